@@ -1,0 +1,1 @@
+"""Benchmarks of Forecourt beside its peers. Run them with scripts/bench."""

@@ -1,0 +1,132 @@
+"""Measures Forecourt beside its peers, and prints Markdown tables.
+
+Exit status: 0 measured, whether or not the targets were met; 1 a check failed; 2 wrong usage.
+"""
+
+import argparse
+import json
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+from http.client import HTTPException
+from pathlib import Path
+from subprocess import SubprocessError
+
+from bench import machine
+from bench.checks import BenchError
+from bench.contenders import CONTENDERS, OURS
+from bench.options import Options
+from bench.report import Table
+from bench.rig import Rig
+from bench.sections import cpu, idle, memory, purge, ratio
+
+ROOT = Path(__file__).resolve().parent.parent
+SECTIONS = {
+    "cpu": cpu.run,
+    "idle": idle.run,
+    "memory": memory.run,
+    "purge": purge.run,
+    "ratio": ratio.run,
+}
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def main() -> int:
+    arguments = _arguments()
+    options = Options(arguments.rounds, arguments.seconds, arguments.only, arguments.case)
+    rig = _rig(arguments.binary.resolve())
+    description = machine.describe()
+    print(f"{description}\n", flush=True)
+
+    tables: dict[str, list[Table]] = {}
+    failures = {}
+    for name in arguments.sections or SECTIONS:
+        tables[name] = []
+        try:
+            _run_section(name, rig, options, tables[name])
+        except (BenchError, HTTPException, OSError, SubprocessError) as error:
+            failures[name] = str(error) if isinstance(error, BenchError) else repr(error)
+            print(f"**The {name} section failed:** {failures[name]}\n", flush=True)
+
+    if arguments.json:
+        report = {"machine": description, "sections": tables, "failures": failures}
+        arguments.json.write_text(json.dumps(report, default=asdict, indent=2) + "\n")
+    return 1 if failures else 0
+
+
+def _run_section(name: str, rig: Rig, options: Options, tables: list[Table]) -> None:
+    with rig.scope():
+        for table in SECTIONS[name](rig, options):
+            if table.rows:
+                tables.append(table)
+                print(table.markdown(), flush=True)
+
+
+def _rig(binary: Path) -> Rig:
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        sys.exit("The benchmarks need two cores: one for the server and one for the load.")
+    # wrk and our own clients inherit this, which keeps them off the server's core.
+    os.sched_setaffinity(0, {cores[1]})
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    for number in STOP_SIGNALS:
+        signal.signal(number, _unwind)
+    return Rig(ROOT / "target/bench", binary, server_core=cores[0], load_core=cores[1])
+
+
+def _unwind(number: int, _frame: object) -> None:
+    # A second Ctrl-C must not cut the clean-up short.
+    for other in STOP_SIGNALS:
+        signal.signal(other, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("scripts/bench", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("sections", nargs="*", type=_one_of(SECTIONS), metavar="SECTION", help=_listed(SECTIONS))
+    add("--rounds", type=_positive, default=3, metavar="N", help="rounds to a median (default: 3)")
+    add("--seconds", type=_positive, default=2, metavar="S", help="of a cpu round (default: 2)")
+    for flag, names in ("--only", CONTENDERS), ("--case", cpu.CASES):
+        add(flag, type=_some_of(names), default=[*names], metavar="NAME,...", help=_listed(names))
+    add("--json", type=Path, metavar="FILE", help="also write the figures to this file")
+    built = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/forecourt"
+    add("--binary", type=Path, default=built, metavar="PATH", help="measure this; build nothing")
+
+    arguments = parser.parse_intermixed_args()
+    if OURS in arguments.only and not os.access(arguments.binary, os.X_OK):
+        parser.error(f"{arguments.binary} is not an executable")
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"{arguments.json.parent} is not a folder")
+    return arguments
+
+
+def _listed(names: Collection[str]) -> str:
+    return f"{', '.join(names)} (default: all)"
+
+
+def _one_of(names: Collection[str]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in names:
+            raise argparse.ArgumentTypeError(f"`{text}` is not one of {', '.join(names)}")
+        return text
+
+    return parse
+
+
+def _some_of(names: Collection[str]) -> Callable[[str], list[str]]:
+    return lambda text: list(dict.fromkeys(map(_one_of(names), text.split(","))))
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"`{text}` is not a whole number above 0")
+    return int(text)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

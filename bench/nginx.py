@@ -1,0 +1,42 @@
+"""The nginx settings shared by its roles: origin, cache and head of the chain."""
+
+import os
+
+from bench.rig import HOST, Rig, Server
+
+
+def start(rig: Rig, name: str, *, server: str, http: str = "", core: int | None = None) -> Server:
+    folder, port = rig.folder(name), rig.free_port()
+    # Root's workers would otherwise run as `nobody`, who cannot enter the scratch folder.
+    user = "user root;" if os.geteuid() == 0 else ""
+    config = f"""
+        {user}
+        daemon off;
+        pid nginx.pid;
+        error_log stderr warn;
+        worker_processes 1;
+        pcre_jit on;
+        events {{ worker_connections 8192; }}
+        http {{
+            access_log off;
+            sendfile on;
+            tcp_nopush on;
+            keepalive_requests 1000000000;
+            keepalive_timeout 10m;
+            open_file_cache max=1000;
+            default_type text/html;
+            client_body_temp_path body;
+            proxy_temp_path proxy;
+            fastcgi_temp_path fastcgi;
+            scgi_temp_path scgi;
+            uwsgi_temp_path uwsgi;
+            {http}
+            server {{
+                listen {HOST}:{port} backlog=4096;
+                {server}
+            }}
+        }}
+    """
+    (folder / "nginx.conf").write_text(config)
+    command = ["nginx", "-p", f"{folder}/", "-c", "nginx.conf"]
+    return rig.start(name, command, folder, port, core)

@@ -1,0 +1,89 @@
+"""The origin: an nginx on the load core, whose request counter tells hits from misses."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from bench import nginx
+from bench.checks import require, wait_until
+from bench.client import Client
+from bench.rig import Rig, Server
+
+LOCATIONS = r"""
+    location = /requests { stub_status; }
+    location ~ ^/public/(\d+)/ {
+        add_header Cache-Control "public, max-age=86400";
+        try_files /$1 =404;
+    }
+    location ~ ^/private/(\d+)/ {
+        add_header Cache-Control "private, no-store";
+        try_files /$1 =404;
+    }
+    location ~ ^/tagged/(\d+)/(\d+)/ {
+        add_header Cache-Control "public, max-age=86400";
+        add_header Surrogate-Key "all group-$2";
+        try_files /$1 =404;
+    }
+"""
+
+
+@dataclass(frozen=True)
+class Pages:
+    """Any number of URLs with one body. `kind` names one of the origin's locations."""
+
+    kind: str
+    size: int
+
+    def path(self, name: object = "page") -> str:
+        return f"/{self.kind}/{self.size}/{name}"
+
+    @property
+    def cacheable(self) -> bool:
+        return self.kind != "private"
+
+    @cached_property
+    def body(self) -> bytes:
+        return random.Random(self.size).randbytes(self.size).hex()[: self.size].encode()
+
+
+class Origin:
+    def __init__(self, rig: Rig, *served: Pages) -> None:
+        self.files = rig.folder("files")
+        for pages in served:
+            (self.files / str(pages.size)).write_bytes(pages.body)
+        config = f'root "{self.files}"; {LOCATIONS}'
+        self.server = nginx.start(rig, "origin", server=config, core=rig.load_core)
+        self._readings = 0
+
+    def requests(self) -> int:
+        """How many requests have arrived, apart from those that ask for this number."""
+        with Client(self.server) as client:
+            status = client.send("GET", "/requests").read()
+        self._readings += 1
+        return int(status.splitlines()[2].split()[2]) - self._readings
+
+    def settle(self) -> None:
+        """Waits for the requests that were under way when a load ended."""
+        counts = [-1]
+
+        def steady() -> bool:
+            counts.append(self.requests())
+            return counts[-3:] == [counts[-1]] * 3
+
+        wait_until(steady, "the origin still gets requests")
+
+    @contextmanager
+    def expecting(self, count: int, during: str) -> Iterator[None]:
+        before = self.requests()
+        yield
+        seen = self.requests() - before
+        require(seen == count, f"{during}: the origin got {seen:,} requests, not {count:,}")
+
+    def verify(self, server: Server, pages: Pages, name: object = "page", *, hit: bool) -> None:
+        """Checks the bytes of one page, and where they came from."""
+        path = pages.path(name)
+        during = f"{server.name}, {'hit' if hit else 'miss'} on {path}"
+        with self.expecting(0 if hit else 1, during), Client(server) as client:
+            client.expect(path, pages.body)

@@ -1,0 +1,126 @@
+"""The cores, ports, folders and processes of a measurement, and their clean-up."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bench import procfs
+from bench.checks import require, wait_until
+
+HOST = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Server:
+    """Something that answers on a port: one program, or several in a row."""
+
+    name: str
+    port: int
+    roots: tuple[int, ...]
+
+    def pids(self) -> list[int]:
+        return [pid for root in self.roots for pid in procfs.family(root)]
+
+    def pss(self) -> int:
+        return self._total("smaps_rollup", "Pss")
+
+    def anonymous_pss(self) -> int:
+        return self._total("smaps_rollup", "Pss_Anon")
+
+    def peak_rss(self) -> int:
+        return self._total("status", "VmHWM")
+
+    def _total(self, file: str, name: str) -> int:
+        return sum(procfs.size(Path(f"/proc/{pid}/{file}"), name) for pid in self.pids())
+
+
+@dataclass
+class Rig:
+    scratch: Path
+    binary: Path
+    server_core: int
+    load_core: int
+    _cleanups: list[ExitStack] = field(default_factory=list)
+    _ports: set[int] = field(default_factory=set)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Stops the processes and removes the folders that were made inside the block."""
+        with ExitStack() as cleanup:
+            self._cleanups.append(cleanup)
+            cleanup.callback(self._cleanups.pop)
+            yield
+
+    def folder(self, name: str) -> Path:
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.scratch))
+        self._cleanups[-1].callback(shutil.rmtree, folder)
+        return folder
+
+    def free_port(self) -> int:
+        with socket.create_server((HOST, 0)) as listener:
+            port: int = listener.getsockname()[1]
+            if port in self._ports:
+                return self.free_port()
+        self._ports.add(port)
+        return port
+
+    def start(
+        self, name: str, command: list[str], folder: Path, port: int, core: int | None = None
+    ) -> Server:
+        """Runs a server, on the server core by default, and waits until it listens."""
+        pinned = ["taskset", "-c", str(self.server_core if core is None else core), *command]
+        process = self._cleanups[-1].enter_context(_running(name, pinned, folder))
+
+        def listening() -> bool:
+            require(process.poll() is None, f"{name} exited with status {process.returncode}")
+            with socket.socket() as probe:
+                probe.settimeout(1)
+                return probe.connect_ex((HOST, port)) == 0
+
+        wait_until(listening, f"{name} does not listen")
+        return Server(name, port, (process.pid,))
+
+
+@contextmanager
+def _running(name: str, command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes]]:
+    log = folder / "output.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            # The kernel stops the server if we are killed before we can.
+            ["setpriv", "--pdeathsig", "TERM", *command],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            process_group=0,
+        )
+    try:
+        yield process
+    except Exception:
+        for line in log.read_text(errors="replace").splitlines()[-10:]:
+            print(f"{name}: {line}", file=sys.stderr)
+        raise
+    finally:
+        _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+    finally:
+        if process.poll() is None:
+            for pid in procfs.family(process.pid):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            process.wait()

@@ -1,0 +1,49 @@
+"""HTTP/1.1 load. Each function returns the number of requests answered."""
+
+import json
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from bench.checks import require
+from bench.origin import Pages
+from bench.rig import HOST, Rig, Server
+
+CONNECTIONS = 64
+SCRIPTS = Path(__file__).parent / "lua"
+SLOWEST_REPLAY_PER_SECOND = 1000
+
+
+def repeat(server: Server, pages: Pages, seconds: int) -> int:
+    """Requests one page for some time."""
+    return _run(server, pages, seconds, "summary.lua")
+
+
+def replay(rig: Rig, server: Server, pages: Pages, names: Iterable[object]) -> int:
+    """Requests each of the named pages, in order."""
+    paths = [pages.path(name) for name in names]
+    with rig.scope():
+        file = rig.folder("replay") / "paths"
+        file.write_text("\n".join(paths) + "\n")
+        seconds = 30 + len(paths) // SLOWEST_REPLAY_PER_SECOND
+        answered = _run(server, pages, seconds, "replay.lua", str(file), str(len(paths)))
+    require(answered == len(paths), f"{server.name} answered {answered:,} of {len(paths):,}")
+    return answered
+
+
+def _run(server: Server, pages: Pages, seconds: int, script: str, *arguments: str) -> int:
+    command = [
+        *("setpriv", "--pdeathsig", "TERM"),
+        *("wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout", "10s", "-s", script),
+        *(f"http://{HOST}:{server.port}{pages.path()}", *arguments),
+    ]
+    run = subprocess.run(command, cwd=SCRIPTS, capture_output=True, text=True, timeout=seconds + 30)
+    # After an error in its script, wrk complains and carries on.
+    require(run.returncode == 0 and not run.stderr, f"wrk failed: {run.stderr.strip()}")
+    totals: dict[str, int] = json.loads(run.stdout.splitlines()[-1])
+    requests, context = totals["requests"], f"{server.name}, {pages.path()}, {totals}"
+    require(requests > 0, f"no answers: {context}")
+    require(totals["socket_errors"] + totals["bad_statuses"] == 0, f"errors: {context}")
+    # wrk counts a redirect or an empty 200 as a success.
+    require(totals["bytes"] > requests * pages.size, f"short bodies: {context}")
+    return requests
