@@ -13,7 +13,7 @@ from bench.report import Figure, Table, progress
 from bench.rig import Rig, Server
 
 LIMIT = "64MB"
-LIMIT_BYTES = 64_000_000
+LIMIT_BYTES = 64 << 20
 TARGET_PERCENT = 115
 CRAWLED = Pages("public", 1_000)
 CRAWLED_URLS = 1_000_000

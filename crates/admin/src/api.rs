@@ -1,0 +1,126 @@
+//! What the API does.
+
+use std::rc::Rc;
+
+use forecourt_runtime::Body;
+use forecourt_server::{Order, Pipeline, Response};
+use forecourt_wire::url::Url;
+use forecourt_wire::{Request, Status, name};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const MAX_REDIRECTS: usize = 5;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Page {
+    pub url: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Refusal {
+    pub error: String,
+}
+
+/// What became of asking for a page.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Warmed {
+    pub outcome: WarmOutcome,
+    pub status: u16,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WarmOutcome {
+    Stored,
+    WasCached,
+    Uncacheable,
+    Failed,
+}
+
+type Outcome = Result<Body, (u16, String)>;
+
+pub(crate) async fn answer(pipeline: &Rc<Pipeline>, request: &Request, body: &[u8]) -> (Status, Body) {
+    let outcome = match (request.method.as_str(), request.path()) {
+        ("GET", "/status") => Ok(json(&pipeline.shared().report())),
+        ("POST", "/purge") => purge(pipeline, body).await,
+        ("POST", "/warm") => warm(pipeline, body).await,
+        ("POST", "/read") => read(pipeline, body).await,
+        _ => Err((404, "there is no such call".into())),
+    };
+    outcome
+        .map_or_else(|(status, error)| (Status(status), json(&Refusal { error })), |body| (Status::OK, body))
+}
+
+async fn purge(pipeline: &Pipeline, body: &[u8]) -> Outcome {
+    let shared = pipeline.shared();
+    let purges = parse::<Order>(body)?.to_purges(&shared.plan).map_err(|error| (400, error.to_string()))?;
+    shared.cache.purge(purges).await.map_err(|error| (503, error.to_string()))?;
+    Ok(json(&serde_json::json!({ "purged": true })))
+}
+
+async fn warm(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {
+    let Response { head, mut body, cache_status, .. } = pipeline.get(&page(body)?).await;
+    let mut outcome = match cache_status.ttl {
+        _ if head.status.0 >= 400 || cache_status.is_outage() => WarmOutcome::Failed,
+        None => WarmOutcome::Uncacheable,
+        Some(_) if cache_status.reason.is_none() => WarmOutcome::WasCached,
+        Some(_) => WarmOutcome::Stored,
+    };
+    // A page is stored when its body has arrived, and waiting for that is what paces the origin.
+    while outcome == WarmOutcome::Stored {
+        match body.piece().await {
+            Ok(Some(_)) => {}
+            Ok(None) => break,
+            Err(_) => outcome = WarmOutcome::Failed,
+        }
+    }
+    Ok(json(&Warmed {
+        outcome,
+        status: head.status.0,
+        reason: cache_status.reason.map(|reason| reason.token().into()),
+    }))
+}
+
+/// Gives the body of one of our own pages, such as a sitemap.
+async fn read(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {
+    let mut url = page(body)?;
+    for _ in 0..=MAX_REDIRECTS {
+        let Response { head, body, cache_status, .. } = pipeline.get(&url).await;
+        match head
+            .headers
+            .get_str(name::LOCATION)
+            .filter(|_| head.status.is_redirect())
+            .and_then(|location| url.join(location))
+        {
+            Some(next) => url = next,
+            None if head.status == Status::OK => return Ok(body),
+            None => {
+                let cause = cache_status
+                    .reason
+                    .filter(|_| matches!(head.status.0, 421 | 502 | 504))
+                    .map_or("", |reason| reason.meaning());
+                return Err((
+                    502,
+                    format!("{url} answers {} {}. {cause}", head.status, head.status.phrase())
+                        .trim_end()
+                        .into(),
+                ));
+            }
+        }
+    }
+    Err((502, format!("{url} is reached through more than {MAX_REDIRECTS} redirects")))
+}
+
+fn page(body: &[u8]) -> Result<Url, (u16, String)> {
+    Url::parse(&parse::<Page>(body)?.url).map_err(|error| (400, error.to_string()))
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, (u16, String)> {
+    serde_json::from_slice(body)
+        .map_err(|error| (400, format!("the request is not the JSON that this call takes: {error}")))
+}
+
+fn json(value: &impl Serialize) -> Body {
+    serde_json::to_string(value).expect("our answers are plain data").into()
+}

@@ -1,0 +1,128 @@
+//! The commands' end of the control socket. Its calls block.
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use forecourt_server::{Order, Report};
+use forecourt_wire::http1::{self, Decoder, Framing};
+use forecourt_wire::url::Url;
+use forecourt_wire::{Method, Request, Status};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::api::{Page, Refusal};
+use crate::{Warmed, socket};
+
+/// The sitemap protocol allows 50 MB.
+const MAX_ANSWER: u64 = 64 << 20;
+const QUICK: Duration = Duration::from_secs(60);
+/// For calls that wait for an origin, which has timeouts of its own.
+const SLOW: Duration = Duration::from_secs(3600);
+
+pub struct Client {
+    state_dir: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("Forecourt is not running: nothing answers in {}", .0.display())]
+    NotRunning(PathBuf),
+    #[error("cannot talk to the server through {}: {error}", .0.display(), error = .1)]
+    Broken(PathBuf, io::Error),
+    /// The call itself was wrong.
+    #[error("{0}")]
+    Rejected(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Client {
+    pub fn new(state_dir: &Path) -> Self {
+        Self { state_dir: state_dir.into() }
+    }
+
+    pub fn status(&self) -> Result<Report, ClientError> {
+        self.decode(&self.call(Method::Get, "/status", b"", QUICK)?)
+    }
+
+    /// When this succeeds, the purge is in effect and on disk.
+    pub fn purge(&self, order: &Order) -> Result<(), ClientError> {
+        self.post("/purge", order, QUICK).map(drop)
+    }
+
+    pub fn warm(&self, url: &Url) -> Result<Warmed, ClientError> {
+        self.decode(&self.post("/warm", &Page { url: url.to_string() }, SLOW)?)
+    }
+
+    /// The body of a page, fetched through the server itself: no name is looked up, and no other host is asked.
+    pub fn read(&self, url: &Url) -> Result<Vec<u8>, ClientError> {
+        self.post("/read", &Page { url: url.to_string() }, SLOW)
+    }
+
+    fn post(&self, path: &str, value: &impl Serialize, patience: Duration) -> Result<Vec<u8>, ClientError> {
+        self.call(Method::Post, path, &serde_json::to_vec(value).expect("our calls are plain data"), patience)
+    }
+
+    fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: &[u8],
+        patience: Duration,
+    ) -> Result<Vec<u8>, ClientError> {
+        let stream = socket::with_address(&self.state_dir, |address| UnixStream::connect(address)).map_err(
+            |error| match error.kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                    ClientError::NotRunning(self.state_dir.clone())
+                }
+                _ => self.broken(error),
+            },
+        )?;
+        let request = Request::new(method, "forecourt", path);
+        let (status, answer) =
+            exchange(stream, &request, body, patience).map_err(|error| self.broken(error))?;
+        if status == Status::OK {
+            return Ok(answer);
+        }
+        let Refusal { error } = self.decode(&answer)?;
+        Err(if status.0 == 400 { ClientError::Rejected(error) } else { ClientError::Failed(error) })
+    }
+
+    fn decode<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<T, ClientError> {
+        serde_json::from_slice(answer).map_err(|error| self.broken(error.into()))
+    }
+
+    fn broken(&self, error: io::Error) -> ClientError {
+        ClientError::Broken(socket::path(&self.state_dir), error)
+    }
+}
+
+fn exchange(
+    mut stream: UnixStream,
+    request: &Request,
+    body: &[u8],
+    patience: Duration,
+) -> io::Result<(Status, Vec<u8>)> {
+    let mut bytes = Vec::new();
+    http1::write_request(&mut bytes, request, Framing::Length(body.len() as u64));
+    stream.set_read_timeout(Some(patience))?;
+    stream.write_all(&[&bytes, body].concat())?;
+    bytes.clear();
+    if stream.take(MAX_ANSWER).read_to_end(&mut bytes)? as u64 == MAX_ANSWER {
+        return Err(io::Error::other(format!("the answer is larger than {} MB", MAX_ANSWER >> 20)));
+    }
+    decode_response(&bytes, &request.method).map_err(io::Error::other)
+}
+
+fn decode_response(bytes: &[u8], method: &Method) -> Result<(Status, Vec<u8>), http1::Error> {
+    let (head, parsed) = http1::parse_response(bytes, method)?.ok_or(http1::Error::Truncated)?;
+    let (mut decoder, mut rest, mut body) = (Decoder::new(parsed.framing), &bytes[parsed.size..], Vec::new());
+    while !decoder.is_done() && !rest.is_empty() {
+        let decoded = decoder.decode(rest)?;
+        body.extend_from_slice(&rest[decoded.content]);
+        rest = &rest[decoded.consumed..];
+    }
+    decoder.close().map(|()| (head.status, body))
+}

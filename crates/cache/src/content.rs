@@ -1,0 +1,92 @@
+//! Where a stored body lies.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use forecourt_runtime::{Body, FileSlice, Piece};
+
+use crate::disk::BodyFile;
+use crate::fill::Fill;
+
+/// A longer body is a file, because from here on `sendfile` is cheaper than a copy.
+pub(crate) const MAX_IN_MEMORY: usize = 16 << 10;
+
+#[derive(Clone)]
+pub enum Content {
+    Memory(Arc<[u8]>),
+    File(Arc<BodyFile>),
+    /// Still coming from the origin.
+    Filling(Arc<Fill>),
+}
+
+/// A whole body that is ready to be sent.
+pub enum Opened<'a> {
+    Memory(&'a [u8]),
+    File(Arc<File>, u64),
+}
+
+impl Content {
+    #[inline]
+    pub fn length(&self) -> Option<u64> {
+        match self {
+            Self::Memory(bytes) => Some(bytes.len() as u64),
+            Self::File(file) => Some(file.length()),
+            Self::Filling(fill) => fill.length(),
+        }
+    }
+
+    /// Fails if the file is not as it was written, or the body is not whole yet.
+    #[inline]
+    pub fn open(&self) -> io::Result<Opened<'_>> {
+        match self {
+            Self::Memory(bytes) => Ok(Opened::Memory(bytes)),
+            Self::File(file) => Ok(Opened::File(file.open()?, file.length())),
+            Self::Filling(_) => Err(io::ErrorKind::WouldBlock.into()),
+        }
+    }
+
+    /// The whole body, or a range that lies within its length. `None` if it can no longer be read.
+    pub fn read(&self, range: Option<Range<u64>>) -> Option<Body> {
+        let whole = |length| range.clone().unwrap_or(0..length);
+        match self {
+            Self::Memory(bytes) => {
+                let range = whole(bytes.len() as u64);
+                Some(Bytes::from_owner(bytes.clone()).slice(range.start as usize..range.end as usize).into())
+            }
+            Self::File(file) => {
+                Some(Piece::File(FileSlice { file: file.open().ok()?, range: whole(file.length()) }).into())
+            }
+            Self::Filling(fill) => fill.read(range),
+        }
+    }
+
+    /// Whether both are the very same stored body.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Memory(ours), Self::Memory(theirs)) => Arc::ptr_eq(ours, theirs),
+            (Self::File(ours), Self::File(theirs)) => Arc::ptr_eq(ours, theirs),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn file(&self) -> Option<&Arc<BodyFile>> {
+        if let Self::File(file) = self { Some(file) } else { None }
+    }
+
+    /// The memory that it holds.
+    pub(crate) fn footprint(&self) -> usize {
+        match self {
+            Self::Memory(bytes) => allocation(16 + bytes.len()),
+            Self::File(_) => allocation(16 + size_of::<BodyFile>()),
+            Self::Filling(_) => 0,
+        }
+    }
+}
+
+/// What the allocator really spends on a block: a header, and rounding.
+pub(crate) const fn allocation(size: usize) -> usize {
+    (size + 8).next_multiple_of(16)
+}

@@ -1,0 +1,256 @@
+//! Large bodies, each in a file of its own.
+//!
+//! A file is only ever appended to and unlinked. A socket goes on referring to the pages that `sendfile` was given, so
+//! writing over them would send one visitor another's page.
+
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use foldhash::HashMap;
+use forecourt_runtime::Log;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::space::{Space, blocks};
+use crate::Content;
+
+/// A file up to this length has its checksum verified when it comes back into use. A longer one would keep its
+/// visitor waiting, so it is synced to disk before the index names it instead.
+const MAX_VERIFIED: u64 = 16 << 20;
+/// For each event loop.
+const MAX_OPEN: usize = 256;
+
+pub struct Files {
+    folder: PathBuf,
+    /// The upper half is chosen anew for each run.
+    next_id: AtomicU64,
+    pub(super) space: Space,
+    /// Files that nothing refers to any more, and the space that they hold. Unlinking can take long, so it is not
+    /// done on an event loop.
+    unwanted: Mutex<Vec<(u64, u64)>>,
+    is_failing: AtomicBool,
+    log: Log,
+}
+
+/// What the index knows of a file.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct FileFacts {
+    pub id: u64,
+    pub length: u64,
+    modified: (i64, i64),
+    checksum: u64,
+}
+
+pub struct BodyFile {
+    files: Arc<Files>,
+    pub(super) facts: FileFacts,
+    /// The index decides when it is unlinked. Until then, that happens when the last user drops it.
+    is_indexed: AtomicBool,
+}
+
+impl Files {
+    pub(super) fn new(folder: PathBuf, space: Space, log: Log) -> Self {
+        let next_id = (u64::from(fastrand::u32(1..1 << 31)) << 32).into();
+        Self { folder, next_id, space, unwanted: Mutex::default(), is_failing: false.into(), log }
+    }
+
+    /// One object may not take the place of everything else.
+    pub(crate) fn max_length(&self) -> u64 {
+        self.space.limit / 4 * 3
+    }
+
+    pub(super) fn unlink(&self, id: u64) {
+        // If this fails the file is an orphan, which the next run removes.
+        let _ = fs::remove_file(self.path(id));
+    }
+
+    pub(super) fn unlink_unwanted(&self) {
+        let unwanted = std::mem::take(&mut *self.unwanted.lock());
+        for (id, length) in unwanted {
+            self.unlink(id);
+            self.space.release(blocks(length));
+        }
+    }
+
+    /// The files of earlier runs, folder by folder.
+    pub(super) fn older_ids(&self) -> impl Iterator<Item = u64> {
+        let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+        list(&self.folder)
+            .flat_map(move |folder| list(&folder.path()))
+            .filter_map(|file| u64::from_str_radix(file.file_name().to_str()?, 16).ok())
+            .filter(|id| id >> 32 != self.next_id.load(Relaxed) >> 32)
+    }
+
+    fn path(&self, id: u64) -> PathBuf {
+        self.folder.join(format!("{:02x}/{id:016x}", id as u8))
+    }
+
+    fn create(&self, id: u64) -> io::Result<File> {
+        let path = self.path(id);
+        let create = || File::options().read(true).write(true).create_new(true).mode(0o600).open(&path);
+        create()
+            .or_else(|_| fs::create_dir_all(path.parent().unwrap_or(&self.folder)).and_then(|()| create()))
+    }
+
+    /// Tells the log when writing starts to fail, not every time.
+    fn report<T>(&self, outcome: io::Result<T>) -> io::Result<T> {
+        match &outcome {
+            Err(error) if error.kind() == ErrorKind::FileTooLarge && error.raw_os_error().is_none() => {}
+            Err(error) if !self.is_failing.swap(true, Relaxed) => {
+                self.log
+                    .warn(format_args!("cannot store large responses in {}: {error}", self.folder.display()));
+            }
+            _ => {}
+        }
+        outcome
+    }
+}
+
+thread_local! {
+    /// By file, with whether it was used since the last look.
+    static OPEN: RefCell<HashMap<u64, (Arc<File>, bool)>> = RefCell::default();
+}
+
+/// Closes this loop's files that were not used since the last call. An open file keeps its space after it is unlinked.
+pub fn close_idle_files() {
+    OPEN.with_borrow_mut(|open| open.retain(|_, (_, was_used)| std::mem::take(was_used)));
+}
+
+impl BodyFile {
+    pub(super) fn indexed(files: &Arc<Files>, facts: FileFacts) -> Self {
+        Self { files: files.clone(), facts, is_indexed: true.into() }
+    }
+
+    #[inline]
+    pub fn length(&self) -> u64 {
+        self.facts.length
+    }
+
+    /// Fails unless the file is as it was written. That is checked on every use, before a head promises its length.
+    pub fn open(&self) -> io::Result<Arc<File>> {
+        let file = OPEN.with_borrow_mut(|open| {
+            if let Some((file, was_used)) = open.get_mut(&self.facts.id) {
+                *was_used = true;
+                return Ok::<_, io::Error>(file.clone());
+            }
+            let file = Arc::new(File::open(self.files.path(self.facts.id))?);
+            if open.len() < MAX_OPEN {
+                open.insert(self.facts.id, (file.clone(), true));
+            }
+            Ok(file)
+        })?;
+        self.check(&file).map(|()| file)
+    }
+
+    /// It blocks, and leaves the file in the page cache, where the event loop wants it.
+    pub(super) fn verify(&self) -> io::Result<()> {
+        let mut file = File::open(self.files.path(self.facts.id))?;
+        self.check(&file)?;
+        if self.length() > MAX_VERIFIED {
+            return Ok(());
+        }
+        let (mut checksum, mut buffer) = (Xxh3Default::new(), vec![0; 64 << 10]);
+        loop {
+            match file.read(&mut buffer)? {
+                0 if checksum.digest() == self.facts.checksum => return Ok(()),
+                0 => return Err(damaged()),
+                count => checksum.update(&buffer[..count]),
+            }
+        }
+    }
+
+    pub(super) fn is_indexed(&self) -> bool {
+        self.is_indexed.load(Relaxed)
+    }
+
+    /// From now on the index accounts for its space.
+    pub(super) fn hand_to_index(&self) {
+        if !self.is_indexed.swap(true, Relaxed) {
+            self.files.space.release(blocks(self.length()));
+        }
+    }
+
+    /// A file whose time differs may only have been copied from elsewhere, but nothing cheaper could tell.
+    #[inline]
+    fn check(&self, file: &File) -> io::Result<()> {
+        let stat = rustix::fs::fstat(file)?;
+        let modified = (stat.st_mtime as i64, stat.st_mtime_nsec as i64);
+        if stat.st_size as u64 == self.length() && modified == self.facts.modified {
+            Ok(())
+        } else {
+            Err(damaged())
+        }
+    }
+}
+
+impl Drop for BodyFile {
+    fn drop(&mut self) {
+        if !self.is_indexed() {
+            self.files.unwanted.lock().push((self.facts.id, self.facts.length));
+        }
+    }
+}
+
+fn damaged() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "its file has been changed or cut short")
+}
+
+/// A file being written. Its methods block.
+pub(crate) struct Spool {
+    /// Its length is the space reserved so far.
+    body: BodyFile,
+    file: Option<Arc<File>>,
+    checksum: Box<Xxh3Default>,
+}
+
+impl Spool {
+    pub fn new(files: Arc<Files>) -> Self {
+        let facts =
+            FileFacts { id: files.next_id.fetch_add(1, Relaxed), length: 0, modified: (0, 0), checksum: 0 };
+        // Until the file exists, there is nothing to unlink.
+        Self { body: BodyFile::indexed(&files, facts), file: None, checksum: Box::default() }
+    }
+
+    pub fn file(&self) -> Option<Arc<File>> {
+        self.file.clone()
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let outcome = self.write(bytes);
+        self.body.files.report(outcome)
+    }
+
+    pub fn finish(mut self) -> io::Result<Content> {
+        let file = self.file.as_ref().ok_or(ErrorKind::NotFound)?;
+        if self.body.length() > MAX_VERIFIED {
+            self.body.files.report(file.sync_data())?;
+        }
+        let metadata = file.metadata()?;
+        self.body.facts.modified = (metadata.mtime(), metadata.mtime_nsec());
+        self.body.facts.checksum = self.checksum.digest();
+        self.body.files.is_failing.store(false, Relaxed);
+        Ok(Content::File(Arc::new(self.body)))
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let BodyFile { files, facts, is_indexed } = &mut self.body;
+        let length = facts.length + bytes.len() as u64;
+        if length > files.max_length() {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
+        files.space.reserve(blocks(length) - blocks(facts.length))?;
+        (facts.length, *is_indexed) = (length, false.into());
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(Arc::new(files.create(facts.id)?)),
+        };
+        self.checksum.update(bytes);
+        (&**file).write_all(bytes)
+    }
+}

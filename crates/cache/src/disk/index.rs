@@ -1,0 +1,301 @@
+//! The SQLite database: one row for each URL, the files that rows refer to, and the purges not yet retired.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
+
+use super::files::BodyFile;
+use super::record::{self, Damaged};
+use super::space::blocks;
+use crate::Entry;
+use crate::ledger::Record;
+
+/// The version of everything in the cache's folder.
+pub const FORMAT: i64 = 1;
+pub const FILE_NAME: &str = "index.sqlite";
+/// Holds the number of the last purge that was acknowledged. An index that is behind it has lost its journal.
+pub const WITNESS: &str = "last-purge";
+const PAGE_SIZE: u64 = 4096;
+
+const SCHEMA: &str = "
+    CREATE TABLE urls (id INTEGER PRIMARY KEY, hash INTEGER NOT NULL UNIQUE, used INTEGER NOT NULL, record BLOB NOT NULL);
+    CREATE TABLE files (id INTEGER PRIMARY KEY, hash INTEGER NOT NULL, length INTEGER NOT NULL);
+    CREATE INDEX files_by_url ON files (hash);
+    CREATE TABLE purges (sequence INTEGER PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE summary (id INTEGER PRIMARY KEY, record BLOB NOT NULL);
+";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Record(#[from] Damaged),
+    #[error("it has lost purges")]
+    LostPurges,
+    #[error("it is in format {0}, and this version reads format {FORMAT}")]
+    Format(i64),
+}
+
+impl Error {
+    /// Whether the contents are at fault, rather than the disk's state at the moment.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Sqlite(error) => error.sqlite_error_code().is_none_or(|code| {
+                matches!(
+                    code,
+                    ErrorCode::DatabaseCorrupt
+                        | ErrorCode::NotADatabase
+                        | ErrorCode::ConstraintViolation
+                        | ErrorCode::Unknown
+                )
+            }),
+            Self::Io(_) => false,
+            Self::Record(_) | Self::LostPurges | Self::Format(_) => true,
+        }
+    }
+}
+
+/// Written with every transaction, so that opening counts nothing.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    /// Every purge up to here is in the table, or has been retired.
+    pub sequence: u64,
+    /// No row is covered by a purge up to here.
+    pub swept: u64,
+    pub urls: u64,
+    pub file_bytes: u64,
+    purges: u64,
+}
+
+pub struct Index {
+    connection: Connection,
+    witness: File,
+    pub summary: Summary,
+}
+
+/// A row, as eviction and the sweeper see it.
+pub struct Row {
+    pub id: i64,
+    pub hash: u64,
+    pub was_used: bool,
+    pub record: Vec<u8>,
+}
+
+/// What a transaction has done to files, to be carried out once it is committed.
+#[derive(Default)]
+pub struct FileChanges {
+    pub adopted: Vec<Arc<BodyFile>>,
+    pub dropped: Vec<u64>,
+}
+
+pub struct Transaction<'a> {
+    inner: rusqlite::Transaction<'a>,
+    pub summary: Summary,
+    changes: FileChanges,
+}
+
+impl Index {
+    /// Opens or creates it. `journal` is the size at which the write-ahead log is folded in.
+    pub fn open(folder: &Path, journal: u64) -> Result<(Self, Vec<Record>), Error> {
+        std::fs::create_dir_all(folder)?;
+        let witness =
+            File::options().read(true).write(true).create(true).truncate(false).open(folder.join(WITNESS))?;
+        let connection = Connection::open(folder.join(FILE_NAME))?;
+        connection.execute_batch(&format!(
+            "PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
+             PRAGMA synchronous = NORMAL; PRAGMA cache_size = -768; PRAGMA journal_size_limit = {journal};
+             PRAGMA wal_autocheckpoint = {};",
+            (journal / PAGE_SIZE).max(1)
+        ))?;
+        let summary = match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            0 => create(&connection)?,
+            FORMAT => record::unseal(
+                &connection.query_row("SELECT record FROM summary", [], |row| row.get::<_, Vec<u8>>(0))?,
+            )?,
+            other => return Err(Error::Format(other)),
+        };
+        let records = connection
+            .prepare("SELECT record FROM purges ORDER BY sequence")?
+            .query_and_then([], |row| Ok::<Record, Error>(record::unseal(&row.get::<_, Vec<u8>>(0)?)?))?
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut acknowledged = [0; 8];
+        witness.read_at(&mut acknowledged, 0)?;
+        if u64::from_le_bytes(acknowledged) > summary.sequence || records.len() as u64 != summary.purges {
+            return Err(Error::LostPurges);
+        }
+        Ok((Self { connection, witness, summary }, records))
+    }
+
+    /// A second connection, so that lookups do not wait for writes.
+    pub fn open_reader(folder: &Path) -> Result<Connection, Error> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(folder.join(FILE_NAME), flags)?;
+        connection.execute_batch("PRAGMA cache_size = -256")?;
+        Ok(connection)
+    }
+
+    /// The record of a URL, and whether it is marked as used.
+    pub fn find(reader: &Connection, hash: u64) -> Result<Option<(Vec<u8>, bool)>, Error> {
+        let mut query = reader.prepare_cached("SELECT record, used FROM urls WHERE hash = ?")?;
+        Ok(query.query_row([hash as i64], |row| Ok((row.get(0)?, row.get(1)?))).optional()?)
+    }
+
+    /// Runs a transaction. With `sync`, it has reached the disk when this returns, and so have all before it.
+    pub fn write(
+        &mut self,
+        sync: bool,
+        work: impl FnOnce(&mut Transaction) -> Result<(), Error>,
+    ) -> Result<FileChanges, Error> {
+        self.connection.pragma_update(None, "synchronous", if sync { "FULL" } else { "NORMAL" })?;
+        let mut transaction = Transaction {
+            inner: self.connection.transaction()?,
+            summary: self.summary,
+            changes: FileChanges::default(),
+        };
+        work(&mut transaction)?;
+        let Transaction { inner, summary, changes } = transaction;
+        if summary != self.summary {
+            inner.prepare_cached("UPDATE summary SET record = ?")?.execute([record::seal(&summary)])?;
+        }
+        inner.commit()?;
+        self.summary = summary;
+        if sync {
+            // Without it we only lose a second line of defence.
+            let _ = self.witness.write_all_at(&summary.sequence.to_le_bytes(), 0);
+        }
+        Ok(changes)
+    }
+
+    /// The space that the database and its files take, and how much of that is free pages.
+    pub fn size(&self) -> Result<(u64, u64), Error> {
+        let pages = |name| self.connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
+        Ok((
+            pages("page_count")? as u64 * PAGE_SIZE + self.summary.file_bytes,
+            pages("freelist_count")? as u64 * PAGE_SIZE,
+        ))
+    }
+
+    /// Gives free pages back to the file system.
+    pub fn shrink(&self, bytes: u64) -> Result<(), Error> {
+        let mut vacuum =
+            self.connection.prepare(&format!("PRAGMA incremental_vacuum({})", bytes.div_ceil(PAGE_SIZE)))?;
+        let mut steps = vacuum.query([])?;
+        while steps.next()?.is_some() {}
+        Ok(())
+    }
+
+    pub fn has_file(&self, id: u64) -> Result<bool, Error> {
+        Ok(self.connection.prepare_cached("SELECT 1 FROM files WHERE id = ?")?.exists([id as i64])?)
+    }
+}
+
+fn create(connection: &Connection) -> Result<Summary, Error> {
+    let (transaction, summary) = (connection.unchecked_transaction()?, Summary::default());
+    transaction.execute_batch(SCHEMA)?;
+    transaction.execute("INSERT INTO summary VALUES (1, ?)", [record::seal(&summary)])?;
+    transaction.pragma_update(None, "user_version", FORMAT)?;
+    transaction.commit()?;
+    Ok(summary)
+}
+
+impl Transaction<'_> {
+    /// Makes these a URL's variants. With none, it removes the row.
+    pub fn put(&mut self, hash: u64, mut entries: Vec<Arc<Entry>>) -> Result<(), Error> {
+        let key = hash as i64;
+        let mut query = self.inner.prepare_cached("SELECT id, length FROM files WHERE hash = ?")?;
+        let old: Vec<(i64, i64)> =
+            query.query_map([key], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?;
+        let was_here = |file: &BodyFile| old.iter().any(|(id, _)| *id as u64 == file.facts.id);
+        // An indexed file that the row does not have any more has been unlinked.
+        entries
+            .retain(|entry| entry.content().file().is_none_or(|file| !file.is_indexed() || was_here(file)));
+        let files = || entries.iter().filter_map(|entry| entry.content().file());
+        for (id, length) in old.iter().filter(|(id, _)| files().all(|file| file.facts.id != *id as u64)) {
+            self.inner.prepare_cached("DELETE FROM files WHERE id = ?")?.execute([id])?;
+            self.summary.file_bytes = self.summary.file_bytes.saturating_sub(blocks(*length as u64));
+            self.changes.dropped.push(*id as u64);
+        }
+        for file in files().filter(|file| !was_here(file)) {
+            let mut insert = self.inner.prepare_cached("INSERT OR IGNORE INTO files VALUES (?, ?, ?)")?;
+            if insert.execute([file.facts.id as i64, key, file.length() as i64])? == 1 {
+                self.summary.file_bytes += blocks(file.length());
+                self.changes.adopted.push(file.clone());
+            }
+        }
+        if entries.is_empty() {
+            let removed = self.inner.prepare_cached("DELETE FROM urls WHERE hash = ?")?.execute([key])?;
+            self.summary.urls = self.summary.urls.saturating_sub(removed as u64);
+            return Ok(());
+        }
+        let record = record::encode(&entries);
+        if self
+            .inner
+            .prepare_cached("UPDATE urls SET record = ? WHERE hash = ?")?
+            .execute(params![record, key])?
+            == 0
+        {
+            self.inner
+                .prepare_cached("INSERT INTO urls VALUES (NULL, ?, 0, ?)")?
+                .execute(params![key, record])?;
+            self.summary.urls += 1;
+        }
+        Ok(())
+    }
+
+    pub fn set_used(&self, hash: u64, was_used: bool) -> Result<(), Error> {
+        self.inner
+            .prepare_cached("UPDATE urls SET used = ? WHERE hash = ?")?
+            .execute(params![was_used, hash as i64])?;
+        Ok(())
+    }
+
+    /// The next rows in the order in which they were first stored, up to a count and about a size.
+    pub fn rows_after(&self, id: i64, count: usize, bytes: u64) -> Result<Vec<Row>, Error> {
+        let mut query =
+            self.inner.prepare_cached("SELECT id, hash, used, record FROM urls WHERE id > ? ORDER BY id")?;
+        let (mut found, mut rows, mut size) = (query.query([id])?, Vec::new(), 0);
+        while rows.len() < count
+            && size < bytes
+            && let Some(row) = found.next()?
+        {
+            let row = Row {
+                id: row.get(0)?,
+                hash: row.get::<_, i64>(1)? as u64,
+                was_used: row.get(2)?,
+                record: row.get(3)?,
+            };
+            size += row.record.len() as u64;
+            rows.push(row);
+        }
+        Ok(rows)
+    }
+
+    pub fn last_id(&self) -> Result<i64, Error> {
+        Ok(self.inner.query_row("SELECT coalesce(max(id), 0) FROM urls", [], |row| row.get(0))?)
+    }
+
+    pub fn add_purges(&mut self, records: &[Record], sequence: u64) -> Result<(), Error> {
+        let mut insert = self.inner.prepare_cached("INSERT INTO purges VALUES (?, ?)")?;
+        for record in records {
+            insert.execute(params![record.sequence as i64, record::seal(record)])?;
+        }
+        self.summary.purges += records.len() as u64;
+        self.summary.sequence = sequence;
+        Ok(())
+    }
+
+    pub fn retire_purges(&mut self, through: u64) -> Result<(), Error> {
+        self.summary.purges -=
+            self.inner.execute("DELETE FROM purges WHERE sequence <= ?", [through as i64])? as u64;
+        self.summary.swept = self.summary.swept.max(through);
+        Ok(())
+    }
+}

@@ -1,0 +1,268 @@
+//! The disk tier: an index in SQLite, and large bodies in files beside it.
+//!
+//! Whatever goes wrong here costs cached copies and a line in the log. Every method but `queue` may block.
+
+mod files;
+mod index;
+mod queue;
+mod record;
+mod space;
+mod writer;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use forecourt_runtime::Log;
+use parking_lot::{FairMutex, Mutex};
+use rusqlite::Connection;
+
+pub(crate) use files::Spool;
+pub use files::{BodyFile, Files, close_idle_files};
+
+use crate::ledger::{Ledger, Record};
+use crate::memory::Variants;
+use crate::{Entry, Key, Limits};
+use index::{Error, Index, Transaction};
+use queue::Queue;
+use space::Space;
+
+/// Each run starts this far past the last number on disk, so that one which was given out but never written is not
+/// given out again.
+const SEQUENCE_GAP: u64 = 1 << 32;
+
+pub(crate) struct Disk {
+    folder: PathBuf,
+    files: Arc<Files>,
+    /// Fair, so that a purge gets its turn between two batches. `None` while the folder cannot be used.
+    index: FairMutex<Option<Index>>,
+    reader: Mutex<Option<Connection>>,
+    queue: Mutex<Queue>,
+    /// URLs that were read, to be marked as used.
+    used: Mutex<Vec<u64>>,
+    /// Where eviction has got to.
+    hand: Mutex<i64>,
+    urls: AtomicU64,
+    /// The index is not to be read until it has been made anew.
+    is_condemned: AtomicBool,
+    fault: Mutex<Option<String>>,
+    log: Log,
+}
+
+impl Disk {
+    pub fn open(folder: &Path, limits: Limits, log: Log) -> (Self, Ledger) {
+        let disk = Self {
+            folder: folder.into(),
+            files: Arc::new(Files::new(folder.join("bodies"), Space::new(limits.disk), log.clone())),
+            index: FairMutex::new(None),
+            reader: Mutex::new(None),
+            queue: Mutex::new(Queue::new(limits.write_queue)),
+            used: Mutex::default(),
+            hand: Mutex::new(0),
+            urls: 0.into(),
+            is_condemned: false.into(),
+            fault: Mutex::new(None),
+            log,
+        };
+        let opened = disk.attach(&mut disk.index.lock(), |stored| stored + SEQUENCE_GAP);
+        let ledger = match opened {
+            Ok((swept, sequence, records)) => Ledger::new(limits.ledger, swept, sequence, records),
+            Err(error) => {
+                // Whatever is there misses this run's purges from now on, so it is never read.
+                disk.note_failure(&error);
+                disk.is_condemned.store(true, Relaxed);
+                let ledger = Ledger::new(limits.ledger, 0, SEQUENCE_GAP, Vec::new());
+                disk.renew_if_condemned(&ledger);
+                ledger
+            }
+        };
+        (disk, ledger)
+    }
+
+    /// Removes the cache in this folder, the index first and for good.
+    pub fn erase(folder: &Path) -> io::Result<()> {
+        let unless_absent = |outcome: io::Result<()>| match outcome {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                Ok(())
+            }
+            outcome => outcome,
+        };
+        for suffix in ["-wal", "-shm", ""] {
+            unless_absent(std::fs::remove_file(folder.join(format!("{}{suffix}", index::FILE_NAME))))?;
+        }
+        unless_absent(std::fs::remove_file(folder.join(index::WITNESS)))?;
+        unless_absent(std::fs::File::open(folder).and_then(|folder| folder.sync_all()))?;
+        // Bodies are harmless without the index. A download may be adding one right now.
+        let _ = std::fs::remove_dir_all(folder.join("bodies"));
+        Ok(())
+    }
+
+    pub fn files(&self) -> &Arc<Files> {
+        &self.files
+    }
+
+    /// URLs, bytes used, and bytes allowed.
+    pub fn usage(&self) -> (u64, u64, u64) {
+        (self.urls.load(Relaxed), self.files.space.used(), self.files.space.limit)
+    }
+
+    pub fn fault(&self) -> Option<String> {
+        self.fault.lock().clone()
+    }
+
+    /// Notes what a URL's variants now are, for the writer.
+    pub fn queue(&self, hash: u64, variants: Option<Variants>) {
+        let mut queue = self.queue.lock();
+        queue.push(hash, variants);
+        if queue.is_filling_up() {
+            self.files.space.call_writer();
+        }
+    }
+
+    /// A URL's variants whose bodies are whole. They have yet to be tested against the ledger.
+    pub fn read(&self, key: &Key, ledger: &Ledger) -> Vec<Arc<Entry>> {
+        let mut entries = self.find(key.hash(), ledger).unwrap_or_else(|error| {
+            self.note_failure(&error);
+            Vec::new()
+        });
+        entries.retain(|entry| {
+            let damage = entry.content().file().and_then(|file| file.verify().err());
+            if let Some(error) = &damage {
+                let key = entry.key();
+                self.log.warn(format_args!(
+                    "dropped the cached copy of {}{}: {error}",
+                    key.authority(),
+                    key.target()
+                ));
+            }
+            damage.is_none() && entry.key().0 == key.parts().0
+        });
+        entries
+    }
+
+    /// Returns once the purges up to this number are on the disk. Those that come together share one sync.
+    pub fn record_purges(&self, ledger: &Ledger, sequence: u64) -> io::Result<()> {
+        let mut index = self.index.lock();
+        if index.as_ref().is_some_and(|index| index.summary.sequence >= sequence) {
+            return Ok(());
+        }
+        self.write_locked(&mut index, true, |transaction| {
+            let (records, sequence) = ledger.after(transaction.summary.sequence);
+            transaction.add_purges(&records, sequence)
+        })
+    }
+
+    fn find(&self, hash: u64, ledger: &Ledger) -> Result<Vec<Arc<Entry>>, Error> {
+        {
+            let queue = self.queue.lock();
+            if let Some(variants) = queue.get(hash) {
+                return Ok(variants.map_or(Vec::new(), |variants| variants.entries().to_vec()));
+            }
+            if queue.has_overflowed || self.is_condemned.load(Relaxed) {
+                return Ok(Vec::new());
+            }
+        }
+        // Before the row is read: by afterwards, the sweeper might have removed it and forgotten why.
+        let swept = ledger.floor();
+        let found =
+            self.reader.lock().as_ref().map(|reader| Index::find(reader, hash)).transpose()?.flatten();
+        let Some((bytes, was_used)) = found else { return Ok(Vec::new()) };
+        let mut used = self.used.lock();
+        if !was_used && used.len() < writer::BATCH_ROWS * 8 {
+            used.push(hash);
+        }
+        Ok(record::decode(&bytes, swept, &self.files)?)
+    }
+
+    /// Opens the index and sets its sequence. Gives how far it is swept, that sequence, and its purges.
+    fn attach(
+        &self,
+        slot: &mut Option<Index>,
+        sequence: impl Fn(u64) -> u64,
+    ) -> Result<(u64, u64, Vec<Record>), Error> {
+        let (mut index, records) = Index::open(&self.folder, self.files.space.journal())?;
+        let sequence = sequence(index.summary.sequence);
+        index.write(true, |transaction| transaction.add_purges(&[], sequence))?;
+        *self.reader.lock() = Some(Index::open_reader(&self.folder)?);
+        self.note_size(&index)?;
+        let swept = slot.insert(index).summary.swept;
+        Ok((swept, sequence, records))
+    }
+
+    fn renew_if_condemned(&self, ledger: &Ledger) {
+        if !self.is_condemned.load(Relaxed) && !self.queue.lock().has_overflowed {
+            return;
+        }
+        let mut index = self.index.lock();
+        self.is_condemned.store(true, Relaxed);
+        (*self.reader.lock(), *index) = (None, None);
+        self.queue.lock().clear();
+        self.files.space.set_indexed(0);
+        self.urls.store(0, Relaxed);
+        // Earlier purges need no record: nothing is written without being tested against them.
+        let renewed = Self::erase(&self.folder)
+            .map_err(Error::from)
+            .and_then(|()| self.attach(&mut index, |_| ledger.sequence()));
+        match renewed {
+            Ok(_) => {
+                self.is_condemned.store(false, Relaxed);
+                *self.fault.lock() = None;
+                self.log.warn(format_args!(
+                    "the cache in {} was dropped, and starts empty",
+                    self.folder.display()
+                ));
+            }
+            Err(error) => self.note_failure(&error),
+        }
+    }
+
+    fn write(&self, work: impl FnOnce(&mut Transaction) -> Result<(), Error>) -> io::Result<()> {
+        self.write_locked(&mut self.index.lock(), false, work)
+    }
+
+    fn write_locked(
+        &self,
+        index: &mut Option<Index>,
+        sync: bool,
+        work: impl FnOnce(&mut Transaction) -> Result<(), Error>,
+    ) -> io::Result<()> {
+        let Some(index) = index.as_mut().filter(|_| !self.is_condemned.load(Relaxed)) else {
+            return Err(io::Error::other(
+                self.fault().unwrap_or_else(|| "the index is being made anew".into()),
+            ));
+        };
+        let before = index.summary;
+        let outcome = index.write(sync, work).and_then(|changes| {
+            changes.dropped.into_iter().for_each(|id| self.files.unlink(id));
+            let noted = self.note_size(index);
+            changes.adopted.iter().for_each(|file| file.hand_to_index());
+            noted
+        });
+        match &outcome {
+            Err(error) => self.note_failure(error),
+            Ok(()) if index.summary != before && self.fault.lock().take().is_some() => {
+                self.log.info(format_args!("the cache in {} can be written again", self.folder.display()));
+            }
+            Ok(()) => {}
+        }
+        outcome.map_err(io::Error::other)
+    }
+
+    fn note_size(&self, index: &Index) -> Result<(), Error> {
+        self.urls.store(index.summary.urls, Relaxed);
+        self.files.space.set_indexed(index.size()?.0);
+        Ok(())
+    }
+
+    fn note_failure(&self, error: &Error) {
+        if error.is_damage() {
+            self.is_condemned.store(true, Relaxed);
+        }
+        let text = error.to_string();
+        if self.fault.lock().replace(text.clone()).as_ref() != Some(&text) {
+            let state = if error.is_damage() { "is damaged" } else { "cannot be written" };
+            self.log.warn(format_args!("the cache in {} {state}: {text}", self.folder.display()));
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Changes that wait to be written to the index. Only the last change to a URL counts.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
+use crate::memory::Variants;
+
+/// What remembering one change costs.
+const OVERHEAD: usize = 80;
+
+pub struct Queue {
+    /// In bytes.
+    capacity: usize,
+    weight: usize,
+    /// `None` removes the URL. The number tells a change from the next one to the same URL.
+    changes: HashMap<u64, (u64, Option<Variants>)>,
+    /// Oldest first.
+    order: VecDeque<u64>,
+    count: u64,
+    /// A removal found no room, so the index may hold what it should not.
+    pub has_overflowed: bool,
+}
+
+pub struct Change {
+    pub hash: u64,
+    number: u64,
+    pub variants: Option<Variants>,
+}
+
+fn weight(variants: Option<&Variants>) -> usize {
+    OVERHEAD + variants.map_or(0, Variants::weight)
+}
+
+impl Queue {
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            capacity,
+            weight: 0,
+            changes: HashMap::default(),
+            order: VecDeque::new(),
+            count: 0,
+            has_overflowed: false,
+        }
+    }
+
+    /// When the disk falls behind, a new version stays in memory only. The old one must go all the same, so a
+    /// quarter of the room is kept for removals.
+    pub fn push(&mut self, hash: u64, variants: Option<Variants>) {
+        let variants = variants.filter(|_| self.weight < self.capacity / 4 * 3);
+        if self.weight >= self.capacity && !self.changes.contains_key(&hash) {
+            self.has_overflowed = true;
+            return;
+        }
+        self.count += 1;
+        self.weight += weight(variants.as_ref());
+        match self.changes.insert(hash, (self.count, variants)) {
+            Some((_, old)) => self.weight -= weight(old.as_ref()),
+            None => self.order.push_back(hash),
+        }
+    }
+
+    pub fn is_filling_up(&self) -> bool {
+        self.weight > self.capacity / 8
+    }
+
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    /// What the URL's row is about to become, if it is about to change.
+    pub fn get(&self, hash: u64) -> Option<Option<&Variants>> {
+        self.changes.get(&hash).map(|(_, variants)| variants.as_ref())
+    }
+
+    /// The oldest changes. They stay here, where lookups see them, until they are [`Queue::written`].
+    pub fn batch(&self, count: usize, bytes: u64) -> Vec<Change> {
+        let mut size = 0;
+        let changes = self.order.iter().take(count).map_while(|hash| {
+            let (number, variants) = self.changes.get(hash).filter(|_| size < bytes)?;
+            size += weight(variants.as_ref()) as u64;
+            Some(Change { hash: *hash, number: *number, variants: variants.clone() })
+        });
+        changes.collect()
+    }
+
+    pub fn written(&mut self, batch: &[Change]) {
+        self.order.drain(..batch.len());
+        for change in batch {
+            if self.changes[&change.hash].0 == change.number {
+                self.changes.remove(&change.hash);
+                self.weight -= weight(change.variants.as_ref());
+            } else {
+                self.order.push_back(change.hash);
+            }
+        }
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::new(self.capacity);
+    }
+}

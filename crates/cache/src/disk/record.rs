@@ -1,0 +1,82 @@
+//! The bytes that the index holds: a checksum, and then a value in `postcard`'s encoding.
+//!
+//! The shapes here and in what they include are the stored format. Changing one takes a new `index::FORMAT`.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::files::{BodyFile, FileFacts, Files};
+use crate::entry::Layout;
+use crate::policy::Lifetime;
+use crate::{Content, Entry};
+
+#[derive(Debug, thiserror::Error)]
+#[error("a record fails its checksum")]
+pub struct Damaged;
+
+#[derive(Serialize, Deserialize)]
+struct Variant<'a> {
+    #[serde(serialize_with = "as_bytes")]
+    text: &'a [u8],
+    layout: Layout,
+    lifetime: Lifetime,
+    checked: u64,
+    #[serde(serialize_with = "as_bytes")]
+    body: &'a [u8],
+    file: Option<FileFacts>,
+}
+
+fn as_bytes<S: serde::Serializer>(bytes: &[u8], output: S) -> Result<S::Ok, S::Error> {
+    output.serialize_bytes(bytes)
+}
+
+pub fn seal(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = postcard::to_extend(value, vec![0; 8]).expect("our records can all be encoded");
+    let checksum = xxh3_64(&bytes[8..]);
+    bytes[..8].copy_from_slice(&checksum.to_le_bytes());
+    bytes
+}
+
+pub fn unseal<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Damaged> {
+    let (checksum, value) = bytes.split_first_chunk().ok_or(Damaged)?;
+    if u64::from_le_bytes(*checksum) != xxh3_64(value) {
+        return Err(Damaged);
+    }
+    postcard::from_bytes(value).map_err(|_| Damaged)
+}
+
+pub fn encode(entries: &[Arc<Entry>]) -> Vec<u8> {
+    let variants = entries.iter().map(|entry| {
+        let ((text, layout), checked) = (entry.raw(), entry.checked());
+        let body = if let Content::Memory(bytes) = entry.content() { &bytes[..] } else { &[] };
+        Variant {
+            text,
+            layout,
+            lifetime: entry.lifetime(),
+            checked,
+            body,
+            file: entry.content().file().map(|file| file.facts),
+        }
+    });
+    seal(&variants.collect::<Vec<_>>())
+}
+
+/// `swept` is a purge up to which the whole index was known to be clean before these bytes were read.
+pub fn decode(bytes: &[u8], swept: u64, files: &Arc<Files>) -> Result<Vec<Arc<Entry>>, Damaged> {
+    let entry = |variant: Variant| {
+        let content = match variant.file {
+            Some(facts) => Content::File(Arc::new(BodyFile::indexed(files, facts))),
+            None => Content::Memory(variant.body.into()),
+        };
+        Arc::new(Entry::assemble(
+            variant.text.into(),
+            variant.layout,
+            content,
+            variant.lifetime,
+            variant.checked.max(swept),
+        ))
+    };
+    Ok(unseal::<Vec<Variant>>(bytes)?.into_iter().map(entry).collect())
+}

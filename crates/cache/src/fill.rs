@@ -1,0 +1,300 @@
+//! A body on its way from the origin into the cache, which any number of clients read meanwhile.
+//!
+//! It arrives in a buffer, and moves from there to a file. If it turns out to have no room, the buffer becomes a
+//! window that moves at the pace of the slowest reader, so that everyone who has begun still gets all of it.
+
+use std::fs::File;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use forecourt_runtime::{Body, Charge, Fault, FileSlice, Piece, event_loop};
+use forecourt_wire::http1;
+use futures_util::Stream;
+use parking_lot::Mutex;
+use slab::Slab;
+
+use crate::content::{Content, MAX_IN_MEMORY};
+use crate::disk::{Files, Spool};
+
+/// How much gathers in memory before it is written, and how far the window reaches.
+const BATCH: usize = 128 << 10;
+const MAX_PIECE: usize = 32 << 10;
+
+pub struct Fill {
+    expected: Option<u64>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// It holds the first `filed` bytes.
+    file: Option<Arc<File>>,
+    filed: u64,
+    /// The bytes from `tail_start` on. That is where the file ends, unless the window has moved.
+    tail: Vec<u8>,
+    tail_start: u64,
+    charge: Charge,
+    /// How far readers may go.
+    published: u64,
+    end: Option<End>,
+    readers: Slab<Place>,
+    /// Waits for readers to move on, or for the end.
+    watchers: Vec<Waker>,
+}
+
+#[derive(Clone)]
+enum End {
+    Stored(Content),
+    Unstored,
+    Broken,
+}
+
+struct Place {
+    position: u64,
+    waker: Option<Waker>,
+}
+
+impl Fill {
+    pub(crate) fn new(expected: Option<u64>) -> Self {
+        let state = State {
+            file: None,
+            filed: 0,
+            tail: Vec::new(),
+            tail_start: 0,
+            charge: event_loop::with_budget(|budget| budget.charge(0)),
+            published: 0,
+            end: None,
+            readers: Slab::new(),
+            watchers: Vec::new(),
+        };
+        Self { expected, state: Mutex::new(state) }
+    }
+
+    pub(crate) fn length(&self) -> Option<u64> {
+        self.expected.or_else(|| {
+            let state = self.state.lock();
+            matches!(state.end, Some(End::Stored(_))).then_some(state.published)
+        })
+    }
+
+    /// How much has arrived.
+    pub fn progress(&self) -> u64 {
+        self.state.lock().published
+    }
+
+    /// Waits for the end, and gives the body if it arrived whole and found room.
+    pub async fn completion(&self) -> Option<Content> {
+        std::future::poll_fn(|cx| {
+            let mut state = self.state.lock();
+            match &state.end {
+                Some(End::Stored(content)) => Poll::Ready(Some(content.clone())),
+                Some(_) => Poll::Ready(None),
+                None => state.watch(cx),
+            }
+        })
+        .await
+    }
+
+    pub(crate) fn read(self: &Arc<Self>, range: Option<Range<u64>>) -> Option<Body> {
+        let mut state = self.state.lock();
+        if state.tail_start > state.filed {
+            return None;
+        }
+        let length = range.as_ref().map(|range| range.end - range.start).or(self.expected);
+        let Range { start, end } = range.unwrap_or(0..u64::MAX);
+        let slot = state.readers.insert(Place { position: start, waker: None });
+        Some(Body::new(length, Reader { fill: self.clone(), slot, end }))
+    }
+}
+
+impl State {
+    fn received(&self) -> u64 {
+        self.tail_start + self.tail.len() as u64
+    }
+
+    fn publish(&mut self) {
+        self.published = self.received();
+        self.readers.iter_mut().filter_map(|(_, place)| place.waker.take()).for_each(Waker::wake);
+    }
+
+    fn watch<T>(&mut self, cx: &Context) -> Poll<T> {
+        if !self.watchers.iter().any(|waker| waker.will_wake(cx.waker())) {
+            self.watchers.push(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+
+    fn wake_watchers(&mut self) {
+        self.watchers.drain(..).for_each(Waker::wake);
+    }
+
+    fn drop_tail_before(&mut self, position: u64) {
+        self.tail.drain(..(position - self.tail_start) as usize);
+        self.tail_start = position;
+        if self.tail.is_empty() {
+            self.tail = Vec::new();
+        }
+        self.charge.set(self.tail.capacity());
+    }
+}
+
+struct Reader {
+    fill: Arc<Fill>,
+    slot: usize,
+    end: u64,
+}
+
+impl Stream for Reader {
+    type Item = Result<Piece, Fault>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
+        let mut state = self.fill.state.lock();
+        let (position, limit) = (state.readers[self.slot].position, self.end.min(state.published));
+        if position >= limit {
+            return match &state.end {
+                _ if position >= self.end => Poll::Ready(None),
+                Some(End::Broken) => Poll::Ready(Some(Err(http1::Error::Truncated.into()))),
+                Some(_) => Poll::Ready(None),
+                None => {
+                    state.readers[self.slot].waker = Some(cx.waker().clone());
+                    Poll::Pending
+                }
+            };
+        }
+        let piece = match &state.file {
+            Some(file) if position < state.filed => {
+                Piece::File(FileSlice { file: file.clone(), range: position..limit.min(state.filed) })
+            }
+            _ => {
+                let unread =
+                    &state.tail[(position - state.tail_start) as usize..(limit - state.tail_start) as usize];
+                Piece::Bytes(Bytes::copy_from_slice(&unread[..unread.len().min(MAX_PIECE)]))
+            }
+        };
+        state.readers[self.slot].position += piece.len();
+        state.wake_watchers();
+        Poll::Ready(Some(Ok(piece)))
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let mut state = self.fill.state.lock();
+        state.readers.remove(self.slot);
+        state.wake_watchers();
+    }
+}
+
+/// The one writer of a fill. If it is dropped before the end, readers see a broken body.
+pub(crate) struct Filler {
+    pub fill: Arc<Fill>,
+    pub body: Body,
+    /// `None` if there is no disk to use.
+    pub files: Option<Arc<Files>>,
+    pub max_in_memory: usize,
+}
+
+impl Filler {
+    /// Reads the body and gives it as it is to be stored, or `None` as soon as there is no room for it.
+    ///
+    /// The last bytes are held back until [`Filler::finish`], so that whoever has them finds the entry stored.
+    pub async fn gather(&mut self) -> Result<Option<Content>, Fault> {
+        let mut spool = self.files.clone().map(Spool::new);
+        loop {
+            let ended = !self.receive().await?;
+            let (received, buffered, filed, tight) = {
+                let mut state = self.fill.state.lock();
+                if !ended && Some(state.received()) != self.fill.expected {
+                    state.publish();
+                }
+                (state.received(), state.tail.len(), state.filed, state.charge.budget().is_tight())
+            };
+            if received > MAX_IN_MEMORY as u64
+                && (ended || tight || buffered >= BATCH)
+                && let Some(open) = spool.take()
+            {
+                match self.write_out(open).await {
+                    Some(open) if ended => return Ok(event_loop::off_loop(|| open.finish()).await.ok()),
+                    Some(open) => spool = Some(open),
+                    None if filed > 0 => return Ok(None),
+                    None => {}
+                }
+            }
+            let allowed = if tight { MAX_IN_MEMORY } else { self.max_in_memory };
+            if spool.is_none() && buffered > allowed {
+                return Ok(None);
+            }
+            if ended {
+                return Ok(Some(Content::Memory(self.fill.state.lock().tail[..].into())));
+            }
+        }
+    }
+
+    pub fn finish(self, content: Content) {
+        self.end(End::Stored(content));
+    }
+
+    /// Passes on the rest of a body that cannot be stored, for as long as anyone reads it.
+    pub async fn pass_on(mut self) -> Result<(), Fault> {
+        loop {
+            self.fill.state.lock().publish();
+            if !std::future::poll_fn(|cx| self.poll_room(cx)).await {
+                return Ok(());
+            }
+            if !self.receive().await? {
+                self.end(End::Unstored);
+                return Ok(());
+            }
+        }
+    }
+
+    /// Adds the next piece to the buffer. False at the end.
+    async fn receive(&mut self) -> Result<bool, Fault> {
+        let Some(bytes) = self.body.bytes().await? else { return Ok(false) };
+        let state = &mut *self.fill.state.lock();
+        state.tail.extend_from_slice(&bytes);
+        state.charge.set(state.tail.capacity());
+        Ok(true)
+    }
+
+    /// Moves the buffer to the file. The spool has told the log if that fails.
+    async fn write_out(&self, mut spool: Spool) -> Option<Spool> {
+        let batch = self.fill.state.lock().tail.clone();
+        let _copy = event_loop::with_budget(|budget| budget.charge(batch.len()));
+        let spool = event_loop::off_loop(move || spool.append(&batch).map(|()| spool)).await.ok()?;
+        let mut state = self.fill.state.lock();
+        (state.file, state.filed) = (spool.file(), state.received());
+        let filed = state.filed;
+        state.drop_tail_before(filed);
+        Some(spool)
+    }
+
+    /// Moves the window up to the slowest reader. False if none is left.
+    fn poll_room(&self, cx: &Context) -> Poll<bool> {
+        let mut state = self.fill.state.lock();
+        let Some(slowest) = state.readers.iter().map(|(_, place)| place.position).min() else {
+            return Poll::Ready(false);
+        };
+        let keep_from = slowest.clamp(state.tail_start, state.received());
+        if state.received() - keep_from >= BATCH as u64 {
+            return state.watch(cx);
+        }
+        state.drop_tail_before(keep_from);
+        Poll::Ready(true)
+    }
+
+    fn end(&self, end: End) {
+        let mut state = self.fill.state.lock();
+        state.end.get_or_insert(end);
+        state.publish();
+        state.wake_watchers();
+    }
+}
+
+impl Drop for Filler {
+    fn drop(&mut self) {
+        self.end(End::Broken);
+    }
+}

@@ -1,0 +1,88 @@
+//! What a URL is stored under.
+
+use forecourt_config::Names;
+use forecourt_wire::url::{self, Scheme};
+use smallvec::SmallVec;
+
+/// The scheme, the host and port in lower case, and the target as it was sent, less the ignored parameters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key {
+    hash: u64,
+    bytes: SmallVec<[u8; 200]>,
+}
+
+/// A key's bytes, wherever they lie.
+#[derive(Clone, Copy)]
+pub struct KeyRef<'a>(pub(crate) &'a [u8]);
+
+impl Key {
+    #[inline]
+    pub fn new(scheme: Scheme, authority: &[u8], target: &str, ignore_query: &Names) -> Self {
+        let mut bytes = SmallVec::new();
+        bytes.push(if scheme == Scheme::Https { b's' } else { b'p' });
+        bytes.extend_from_slice(authority);
+        bytes.make_ascii_lowercase();
+        if ignore_query.is_empty() || !has_parameter(target, ignore_query) {
+            bytes.extend_from_slice(target.as_bytes());
+        } else {
+            bytes.extend_from_slice(url::split_target(target).0.as_bytes());
+            let kept = parameters(target).filter(|pair| !pair.is_empty() && !is_named(pair, ignore_query));
+            for (at, pair) in kept.enumerate() {
+                bytes.push(if at == 0 { b'?' } else { b'&' });
+                bytes.extend_from_slice(pair.as_bytes());
+            }
+        }
+        Self { hash: KeyRef(&bytes).hash(), bytes }
+    }
+
+    #[inline]
+    pub(crate) fn hash(&self) -> u64 {
+        self.hash
+    }
+
+    #[inline]
+    pub fn parts(&self) -> KeyRef<'_> {
+        KeyRef(&self.bytes)
+    }
+}
+
+impl<'a> KeyRef<'a> {
+    /// Stable across restarts, since the disk is indexed by it. Whoever finds something by it compares the bytes too.
+    #[inline]
+    pub(crate) fn hash(self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.0)
+    }
+
+    pub fn scheme(self) -> Scheme {
+        if self.0[0] == b's' { Scheme::Https } else { Scheme::Http }
+    }
+
+    pub fn authority(self) -> &'a str {
+        str::from_utf8(&self.0[1..self.target_start()]).unwrap_or_default()
+    }
+
+    pub fn target(self) -> &'a str {
+        str::from_utf8(&self.0[self.target_start()..]).unwrap_or_default()
+    }
+
+    fn target_start(self) -> usize {
+        memchr::memchr(b'/', self.0).unwrap_or(self.0.len())
+    }
+}
+
+/// The `name=value` pairs of a target's query that have one of these names.
+pub fn parameters_named<'a>(target: &'a str, names: &Names) -> impl Iterator<Item = &'a str> {
+    parameters(target).filter(|pair| is_named(pair, names))
+}
+
+pub(crate) fn has_parameter(target: &str, names: &Names) -> bool {
+    parameters_named(target, names).next().is_some()
+}
+
+fn parameters(target: &str) -> impl Iterator<Item = &str> {
+    url::split_target(target).1.into_iter().flat_map(|query| query.split('&'))
+}
+
+fn is_named(pair: &str, names: &Names) -> bool {
+    names.contains(&url::percent_decode(pair.split('=').next().unwrap_or(pair).as_bytes()))
+}

@@ -1,0 +1,253 @@
+//! The purge ledger.
+//!
+//! A purge removes nothing itself: it takes the next number and is written down. An entry carries the number that
+//! was current when its fetch began, and is tested against the newer purges before it is used. That one rule covers
+//! variants, the disk and fetches in flight, and makes a purge cost the same however much it covers.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use foldhash::HashMap;
+use forecourt_wire::{Timestamp, url};
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::Entry;
+use crate::purge::{self, Purge, Selection};
+
+/// Patterns are tested one by one, so their number bounds what one hit can cost.
+const MAX_PATTERNS: usize = 256;
+
+pub(crate) struct Ledger {
+    sequence: AtomicU64,
+    pages: RwLock<Pages>,
+    capacity: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub sequence: u64,
+    pub at: Timestamp,
+    pub purge: Purge,
+}
+
+#[derive(Default)]
+struct Pages {
+    /// Purges up to here have been applied to everything, and forgotten. An entry from before that cannot be tested
+    /// any more, and counts as purged.
+    floor: u64,
+    /// Oldest first.
+    records: Vec<Record>,
+    footprint: usize,
+    /// By a hash of what they name. A collision purges too much, never too little.
+    newest: HashMap<u64, Newest>,
+    prefix_lengths: BTreeSet<usize>,
+    /// Places in `records`.
+    patterns: Vec<usize>,
+    has_wildcards: bool,
+}
+
+/// The newest purges that cover something.
+#[derive(Clone, Copy, Default)]
+struct Newest {
+    hard: u64,
+    soft: (u64, Timestamp),
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Everything,
+    Url,
+    Prefix,
+    Tag,
+}
+
+impl Ledger {
+    /// `capacity` is in bytes.
+    pub fn new(capacity: usize, floor: u64, sequence: u64, records: Vec<Record>) -> Self {
+        let mut pages = Pages { floor, ..Pages::default() };
+        records.into_iter().for_each(|record| pages.add(record, capacity));
+        Self { sequence: sequence.into(), pages: RwLock::new(pages), capacity }
+    }
+
+    #[inline]
+    pub fn sequence(&self) -> u64 {
+        self.sequence.load(Acquire)
+    }
+
+    pub fn floor(&self) -> u64 {
+        self.pages.read().floor
+    }
+
+    pub fn len(&self) -> usize {
+        self.pages.read().records.len()
+    }
+
+    /// The purges are in effect when this returns. It gives the number of the last.
+    pub fn add(&self, purges: Vec<Purge>, at: Timestamp) -> u64 {
+        let mut pages = self.pages.write();
+        let mut sequence = self.sequence();
+        for purge in purges {
+            sequence += 1;
+            pages.add(Record { sequence, at, purge }, self.capacity);
+        }
+        self.sequence.store(sequence, Release);
+        sequence
+    }
+
+    /// The purges after a number, and the number that they lead up to.
+    pub fn after(&self, sequence: u64) -> (Vec<Record>, u64) {
+        let pages = self.pages.read();
+        let start = pages.records.partition_point(|record| record.sequence <= sequence);
+        (pages.records[start..].to_vec(), self.sequence())
+    }
+
+    /// Whether no hard purge has removed the entry. Soft purges are applied to it on the way.
+    #[inline]
+    pub fn spares(&self, entry: &Entry) -> bool {
+        entry.checked() == self.sequence() || self.test(entry)
+    }
+
+    /// Forgets the purges up to a number, once every entry has been tested against them.
+    pub fn retire(&self, through: u64) {
+        let mut pages = self.pages.write();
+        pages.floor = pages.floor.max(through);
+        pages.keep(|record| record.sequence > through);
+    }
+
+    #[cold]
+    fn test(&self, entry: &Entry) -> bool {
+        let pages = self.pages.read();
+        let checked = entry.checked();
+        if checked < pages.floor {
+            return false;
+        }
+        let newest = pages.covering(entry, checked);
+        if newest.hard > checked {
+            return false;
+        }
+        if newest.soft.0 > checked {
+            entry.soften(newest.soft.1);
+        }
+        entry.note_checked(self.sequence());
+        true
+    }
+}
+
+impl Pages {
+    /// When there is no room, the purge is widened to its site and takes the place of all that this covers.
+    fn add(&mut self, mut record: Record, capacity: usize) {
+        if matches!(record.purge.selection, Selection::Patterns(_))
+            && self.patterns.iter().any(|at| self.records[*at].purge == record.purge)
+        {
+            self.keep(|older| older.purge != record.purge);
+        }
+        if self.footprint + record.purge.footprint() > capacity || self.patterns.len() >= MAX_PATTERNS {
+            self.widen(&mut record.purge);
+            // The site had too little in the ledger to make real room.
+            if self.footprint > capacity / 8 * 7 || self.patterns.len() > MAX_PATTERNS / 8 * 7 {
+                record.purge.host = None;
+                self.widen(&mut record.purge);
+            }
+        }
+        self.push(record);
+    }
+
+    fn widen(&mut self, purge: &mut Purge) {
+        purge.selection = Selection::Everything;
+        self.keep(|older| {
+            let is_covered = purge.host.is_none() || purge.host == older.purge.host;
+            purge.soft &= !is_covered || older.purge.soft;
+            !is_covered
+        });
+    }
+
+    fn keep(&mut self, wanted: impl FnMut(&Record) -> bool) {
+        let old = std::mem::replace(self, Self { floor: self.floor, ..Self::default() });
+        old.records.into_iter().filter(wanted).for_each(|record| self.push(record));
+    }
+
+    fn push(&mut self, record: Record) {
+        let host = record.purge.host.as_deref();
+        self.has_wildcards |= host.is_some_and(|host| host.starts_with('*'));
+        self.footprint += record.purge.footprint();
+        let named = match &record.purge.selection {
+            Selection::Everything => Some((Kind::Everything, &[][..])),
+            Selection::Url(url) => Some((Kind::Url, &url[..])),
+            Selection::Tag(tag) => Some((Kind::Tag, &tag[..])),
+            Selection::Prefix(prefix) => {
+                self.prefix_lengths.insert(prefix.len());
+                Some((Kind::Prefix, &prefix[..]))
+            }
+            Selection::Patterns(_) => None,
+        };
+        match named {
+            Some((kind, text)) => {
+                self.newest.entry(index(scope(host), kind, text)).or_default().merge(Newest::of(&record))
+            }
+            None => self.patterns.push(self.records.len()),
+        }
+        self.records.push(record);
+    }
+
+    fn covering(&self, entry: &Entry, checked: u64) -> Newest {
+        let mut newest = Newest::default();
+        if self.records.last().is_none_or(|record| record.sequence <= checked) {
+            return newest;
+        }
+        let url = purge::normalise(entry.key().target());
+        let host = url::host_of(entry.key().authority().as_bytes());
+        let domains =
+            (1..host.len()).filter(|at| self.has_wildcards && host[*at] == b'.').map(|at| &host[at..]);
+        let scopes: smallvec::SmallVec<[u64; 8]> =
+            [host].into_iter().chain(domains).map(xxh3_64).chain([scope(None)]).collect();
+        let prefixes = self.prefix_lengths.range(..=url.len()).map(|length| (Kind::Prefix, &url[..*length]));
+        let names = [(Kind::Everything, &[][..]), (Kind::Url, &url)].into_iter().chain(prefixes);
+        for (kind, text) in names.chain(entry.tags().map(|tag| (Kind::Tag, tag))) {
+            scopes
+                .iter()
+                .filter_map(|scope| self.newest.get(&index(*scope, kind, text)))
+                .for_each(|found| newest.merge(*found));
+        }
+        for record in self
+            .patterns
+            .iter()
+            .rev()
+            .map(|at| &self.records[*at])
+            .take_while(|record| record.sequence > checked)
+        {
+            if let Selection::Patterns(patterns) = &record.purge.selection
+                && scopes.contains(&scope(record.purge.host.as_deref()))
+                && patterns.iter().all(|(subject, pattern)| subject.matches(pattern, entry, &url))
+            {
+                newest.merge(Newest::of(record));
+            }
+        }
+        newest
+    }
+}
+
+impl Newest {
+    fn of(record: &Record) -> Self {
+        if record.purge.soft {
+            Self { hard: 0, soft: (record.sequence, record.at) }
+        } else {
+            Self { hard: record.sequence, ..Self::default() }
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        *self = Self { hard: self.hard.max(other.hard), soft: self.soft.max(other.soft) };
+    }
+}
+
+/// A wildcard is known by its domain, with the leading dot.
+fn scope(host: Option<&str>) -> u64 {
+    host.map_or(0, |host| xxh3_64(host.trim_start_matches('*').as_bytes()))
+}
+
+fn index(scope: u64, kind: Kind, text: &[u8]) -> u64 {
+    xxh3_64_with_seed(text, scope ^ (kind as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}

@@ -1,0 +1,31 @@
+//! The cache: what may be stored, the stores in memory and on disk, fetches in flight, and purges.
+
+pub mod policy;
+
+mod content;
+mod copies;
+mod disk;
+mod entry;
+mod fill;
+mod flight;
+mod key;
+mod ledger;
+mod lookup;
+mod memory;
+mod permit;
+mod purge;
+mod reason;
+mod store;
+mod uncacheable;
+mod upkeep;
+
+pub use content::{Content, Opened};
+pub use disk::close_idle_files;
+pub use entry::Entry;
+pub use key::{Key, KeyRef, parameters_named};
+pub use lookup::{Lookup, Miss, Role, Waited};
+pub use permit::FetchPermit;
+pub use purge::{Pattern, Purge, Selection, Subject};
+pub use reason::{CacheStatus, Forward, Reason, Source};
+pub use store::{Cache, Limits, NotDurable, Usage};
+pub use upkeep::Upkeep;

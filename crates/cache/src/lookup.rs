@@ -1,0 +1,251 @@
+//! Finding what to do for a request: use a stored response, wait for a fetch, or fetch.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forecourt_wire::Timestamp;
+
+use crate::entry::Mark;
+use crate::flight::{Flight, Flights, Outcome};
+use crate::policy::{Query, Vary};
+use crate::{Cache, Content, Entry, FetchPermit, Reason};
+
+/// After a failed refresh, the next is not tried for one to two seconds.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+pub enum Lookup {
+    Fresh(Arc<Entry>),
+    /// Serve it now. With `refresh`, also look it up again in the background, as [`Role::Refresher`].
+    Stale {
+        entry: Arc<Entry>,
+        reason: Reason,
+        refresh: bool,
+    },
+    /// Another request is fetching it.
+    Wait {
+        flight: Arc<Flight>,
+        miss: Miss,
+    },
+    Fetch {
+        permit: FetchPermit,
+        miss: Miss,
+    },
+}
+
+pub struct Miss {
+    pub reason: Reason,
+    /// A copy to revalidate, and to fall back on.
+    pub stale: Option<Arc<Entry>>,
+}
+
+/// What a request is prepared to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Visitor,
+    /// It has waited in vain, and fetches for itself.
+    Impatient,
+    /// It has no use for a stale copy.
+    Refresher,
+}
+
+pub enum Waited {
+    Shared(Arc<Entry>),
+    /// The response was for its own visitor only.
+    Unshared,
+    Failed(Reason),
+    LookAgain,
+}
+
+impl Cache {
+    /// A fresh, whole response from memory. It takes no exclusive lock and allocates nothing.
+    #[inline]
+    pub fn hit(&self, query: &Query, now: Timestamp) -> Option<Arc<Entry>> {
+        let entry = self.memory.get(query.key.hash())?.into_first(|entry| self.may_use(entry, query))?;
+        let lifetime = entry.lifetime();
+        (lifetime.is_fresh(now) && !query.rejects(&lifetime, now)).then(|| entry.note_use()).map(|()| entry)
+    }
+
+    pub async fn lookup(self: &Arc<Self>, query: &Query<'_>, role: Role) -> Lookup {
+        let lookup = self.hit_with_body(query).map_or_else(|| self.decide(query, role), Lookup::Fresh);
+        if let Lookup::Fetch { permit, miss } = &lookup
+            && miss.reason == Reason::NotCached
+            && !permit.expects_unshared()
+            && permit.load_from_disk().await
+        {
+            drop(lookup);
+            return self.decide(query, role);
+        }
+        lookup
+    }
+
+    /// Waits for the head of another request's fetch.
+    pub async fn wait(&self, flight: &Flight, query: &Query<'_>) -> Waited {
+        match flight.outcome().await {
+            // Only now are the tags known. This request may have come after a purge that the fetch began before.
+            Outcome::Shared(entry)
+                if self.may_use(entry, query)
+                    && entry.lifetime().is_in_grace(self.clock.now())
+                    && !entry.is(Mark::Softened) =>
+            {
+                Waited::Shared(entry.clone())
+            }
+            Outcome::Shared(_) | Outcome::Abandoned => Waited::LookAgain,
+            Outcome::Unshared => Waited::Unshared,
+            Outcome::Failed(reason) => Waited::Failed(*reason),
+        }
+    }
+
+    /// Whether a stale copy may stand in for an origin that has failed.
+    pub fn covers_outage(&self, entry: &Entry) -> bool {
+        self.ledger.spares(entry) && entry.lifetime().covers_outage(self.clock.now())
+    }
+
+    fn hit_with_body(&self, query: &Query) -> Option<Arc<Entry>> {
+        self.hit(query, self.clock.now()).filter(|entry| damage(entry).is_none())
+    }
+
+    #[inline]
+    fn may_use(&self, entry: &Entry, query: &Query) -> bool {
+        entry.follows_policy_of(query)
+            && entry.is_for(query)
+            && entry.matches(query)
+            && self.ledger.spares(entry)
+    }
+
+    fn decide(self: &Arc<Self>, query: &Query, role: Role) -> Lookup {
+        let now = self.clock.now();
+        let mut is_damaged = false;
+        loop {
+            // With this lock held, a response is either stored or in flight, never between the two.
+            let mut flights = self.flights.lock();
+            let variants = self.memory.peek(query.key.hash());
+            let stored = variants.as_ref().map_or(&[][..], |variants| variants.entries());
+            let arriving = flights.of(&query.key).filter_map(|flight| flight.shared());
+            let known: smallvec::SmallVec<[Arc<Entry>; 2]> = arriving.chain(stored).cloned().collect();
+            let entry = known.iter().find(|entry| self.may_use(entry, query));
+            if let Some(entry) = entry
+                && let Some(error) = damage(entry)
+            {
+                drop(flights);
+                self.discard_damaged(entry, &error);
+                is_damaged = true;
+                continue;
+            }
+            let selector = known.first().map_or(Vary(b""), |entry| entry.vary()).selector(query);
+            let underway = joinable(&flights, query, &selector);
+            if let Some(lookup) =
+                entry.and_then(|entry| use_as_it_is(entry, query, role, underway.is_some(), now))
+            {
+                return lookup;
+            }
+            let reason = if is_damaged { Reason::Damaged } else { self.why_not(entry, &known, query, now) };
+            // Only a whole body can be confirmed by a 304.
+            let stale = entry.filter(|entry| !matches!(entry.content(), Content::Filling(_))).cloned();
+            let miss = Miss { reason, stale };
+            let expects_unshared = self.uncacheable.contains(hint_hash(query, &selector), now);
+            let is_alone = expects_unshared
+                || role == Role::Impatient
+                || reason == Reason::Requested
+                || query.forbids_storing();
+            if let Some(flight) = underway.filter(|_| !is_alone) {
+                return Lookup::Wait { flight, miss };
+            }
+            let flight = Arc::new(Flight::new(
+                query,
+                &selector,
+                self.ledger.sequence(),
+                !expects_unshared && !query.forbids_storing(),
+            ));
+            flights.add(flight.clone());
+            let permit = FetchPermit::new(
+                self.clone(),
+                flight,
+                miss.stale.clone(),
+                hint_hash(query, &selector),
+                expects_unshared,
+                now,
+            );
+            return Lookup::Fetch { permit, miss };
+        }
+    }
+
+    fn why_not(
+        &self,
+        usable: Option<&Arc<Entry>>,
+        known: &[Arc<Entry>],
+        query: &Query,
+        now: Timestamp,
+    ) -> Reason {
+        match usable.or_else(|| known.iter().find(|entry| entry.matches(query))) {
+            None if known.is_empty() => Reason::NotCached,
+            None => Reason::OtherVariant,
+            Some(entry) if !entry.follows_policy_of(query) => Reason::RuleChanged,
+            Some(entry) if !entry.is_for(query) => Reason::Personal,
+            Some(_) if usable.is_none() => Reason::Purged,
+            Some(entry) if query.rejects(&entry.lifetime(), now) => Reason::Requested,
+            Some(entry) if entry.is(Mark::Softened) => Reason::SoftPurged,
+            Some(_) => Reason::Expired,
+        }
+    }
+}
+
+fn joinable(flights: &Flights, query: &Query, selector: &[u8]) -> Option<Arc<Flight>> {
+    let suits = |flight: &&Arc<Flight>| {
+        !flight.is_settled() && flight.visitor == query.visitor && *flight.selector == *selector
+    };
+    flights.of(&query.key).find(suits).cloned()
+}
+
+/// What is uncacheable for visitors with cookies may well be cacheable for those without.
+fn hint_hash(query: &Query, selector: &[u8]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64_with_seed(selector, query.key.hash().wrapping_add(query.visitor as u64))
+}
+
+/// Running out of descriptors says nothing about the file.
+fn damage(entry: &Entry) -> Option<std::io::Error> {
+    let error = entry.content().file()?.open().err()?;
+    let is_ours = matches!(
+        error.raw_os_error().map(rustix::io::Errno::from_raw_os_error),
+        Some(rustix::io::Errno::MFILE | rustix::io::Errno::NFILE)
+    );
+    (!is_ours && error.kind() != ErrorKind::OutOfMemory).then_some(error)
+}
+
+/// The answer, if the origin need not be waited for.
+fn use_as_it_is(
+    entry: &Arc<Entry>,
+    query: &Query,
+    role: Role,
+    is_underway: bool,
+    now: Timestamp,
+) -> Option<Lookup> {
+    let lifetime = entry.lifetime();
+    if query.rejects(&lifetime, now) {
+        return None;
+    }
+    if lifetime.is_fresh(now) {
+        entry.note_use();
+        return Some(Lookup::Fresh(entry.clone()));
+    }
+    let has_failed = entry.failed_at().is_some();
+    let must_pause = entry.failed_at().is_some_and(|at| now < at + RETRY_PAUSE);
+    let reason = if role == Role::Refresher {
+        return None;
+    } else if lifetime.is_in_grace(now) {
+        Reason::Grace
+    } else if query.accepts_stale(&lifetime, now) {
+        Reason::StaleAccepted
+    } else if lifetime.covers_outage(now)
+        && (must_pause || has_failed && is_underway || entry.is(Mark::FailedSlowly))
+    {
+        // An origin that fails fast is tried by a visitor, who then sees it recover. One that hangs is tried behind
+        // the visitors' backs.
+        Reason::Outage
+    } else {
+        return None;
+    };
+    entry.note_use();
+    let is_arriving = matches!(entry.content(), Content::Filling(_));
+    Some(Lookup::Stale { entry: entry.clone(), reason, refresh: !is_underway && !must_pause && !is_arriving })
+}

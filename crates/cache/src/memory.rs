@@ -1,0 +1,114 @@
+//! The entries in memory, by URL. `quick_cache` decides what to evict: a page must be asked for again to get past a
+//! small probation queue, so a crawl does not push out the popular ones.
+
+use std::sync::Arc;
+
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
+
+use crate::Entry;
+use crate::content::allocation;
+
+/// Further variants of a URL push out the oldest.
+pub(crate) const MAX_VARIANTS: usize = 64;
+/// What the table spends on each URL, with its share of the keys remembered after eviction and of spare room.
+const TABLE_COST: usize = 96;
+
+/// The variants of one URL, newest first, with their weight when they were put in. It is replaced, never changed.
+#[derive(Clone)]
+pub(crate) enum Variants {
+    One(u32, Arc<Entry>),
+    Several(u32, Arc<Vec<Arc<Entry>>>),
+}
+
+impl Variants {
+    pub fn new(mut entries: Vec<Arc<Entry>>) -> Option<Self> {
+        let weight = TABLE_COST + entries.iter().map(|entry| entry.footprint()).sum::<usize>();
+        Some(match entries.len() {
+            0 | 1 => Self::One(weight as u32, entries.pop()?),
+            _ => Self::Several((weight + 48 + allocation(8 * entries.capacity())) as u32, Arc::new(entries)),
+        })
+    }
+
+    #[inline]
+    pub fn entries(&self) -> &[Arc<Entry>] {
+        match self {
+            Self::One(_, entry) => std::slice::from_ref(entry),
+            Self::Several(_, entries) => entries,
+        }
+    }
+
+    #[inline]
+    pub fn into_first(self, wanted: impl Fn(&Entry) -> bool) -> Option<Arc<Entry>> {
+        match self {
+            Self::One(_, entry) => wanted(&entry).then_some(entry),
+            Self::Several(_, entries) => entries.iter().find(|entry| wanted(entry)).cloned(),
+        }
+    }
+
+    pub fn weight(&self) -> usize {
+        let (Self::One(weight, _) | Self::Several(weight, _)) = self;
+        *weight as usize
+    }
+}
+
+#[derive(Clone)]
+struct ByWeight;
+
+impl Weighter<u64, Variants> for ByWeight {
+    fn weight(&self, _: &u64, variants: &Variants) -> u64 {
+        variants.weight() as u64
+    }
+}
+
+pub(crate) struct Memory {
+    table: Cache<u64, Variants, ByWeight, foldhash::quality::RandomState>,
+}
+
+impl Memory {
+    pub fn new(capacity: u64) -> Self {
+        // A URL must fit one shard, so a small cache has few.
+        let shards = (capacity >> 25).clamp(1, 16) as usize;
+        let options =
+            OptionsBuilder::new().weight_capacity(capacity).shards(shards).hot_allocation(0.9).build();
+        let options = options.expect("the capacity is set");
+        Self {
+            table: Cache::with_options(options, ByWeight, Default::default(), DefaultLifecycle::default()),
+        }
+    }
+
+    /// Counts as a use.
+    #[inline]
+    pub fn get(&self, hash: u64) -> Option<Variants> {
+        self.table.get(&hash)
+    }
+
+    pub fn peek(&self, hash: u64) -> Option<Variants> {
+        self.table.peek(&hash)
+    }
+
+    pub fn set(&self, hash: u64, variants: Option<Variants>) {
+        match variants {
+            // Replacing softly keeps the URL's standing as it is: storing is no sign of popularity.
+            Some(variants) => match self.table.replace(hash, variants, true) {
+                Ok(()) => {}
+                Err((hash, variants)) => self.table.insert(hash, variants),
+            },
+            None => drop(self.table.remove(&hash)),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, Variants)> {
+        self.table.iter()
+    }
+
+    /// The most that one URL may weigh.
+    pub fn max_weight(&self) -> usize {
+        (self.table.shard_capacity() / 4).min(64 << 20) as usize
+    }
+
+    /// URLs, bytes used, and bytes allowed.
+    pub fn usage(&self) -> (u64, u64, u64) {
+        (self.table.len() as u64, self.table.weight(), self.table.capacity())
+    }
+}

@@ -1,0 +1,223 @@
+//! The right to fetch something for the cache, and the ways in which that ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use forecourt_runtime::{Body, Fault, event_loop};
+use forecourt_wire::{ResponseHead, Status, Timestamp};
+
+use crate::content::MAX_IN_MEMORY;
+use crate::fill::{Fill, Filler};
+use crate::flight::{Flight, Outcome};
+use crate::memory::Variants;
+use crate::policy::{self, Arrival, Query, Shareable, Visitor};
+use crate::{Cache, Content, Entry, Reason};
+
+/// A visitor does not wait this long for a second failure.
+const SLOW_FAILURE: Duration = Duration::from_secs(2);
+
+/// However it is dropped, by a panic or a cancellation too, its waiters are released.
+#[must_use]
+pub struct FetchPermit {
+    cache: Arc<Cache>,
+    flight: Arc<Flight>,
+    stale: Option<Arc<Entry>>,
+    /// What this URL is known by among the uncacheable ones.
+    hint: u64,
+    expects_unshared: bool,
+    asked: Timestamp,
+}
+
+impl FetchPermit {
+    pub(crate) fn new(
+        cache: Arc<Cache>,
+        flight: Arc<Flight>,
+        stale: Option<Arc<Entry>>,
+        hint: u64,
+        expects_unshared: bool,
+        asked: Timestamp,
+    ) -> Self {
+        Self { cache, flight, stale, hint, expects_unshared, asked }
+    }
+
+    /// The last answer for this URL could not be shared, so nobody waits for this one.
+    pub fn expects_unshared(&self) -> bool {
+        self.expects_unshared
+    }
+
+    /// Whether the response may be stored, and has room.
+    pub fn admit(
+        &self,
+        query: &Query,
+        head: &ResponseHead,
+        length: Option<u64>,
+    ) -> Result<Shareable, Reason> {
+        let proof = policy::admit(query, head, Arrival { asked: self.asked, now: self.cache.clock.now() })?;
+        if length.is_some_and(|length| length > self.cache.max_length()) {
+            Err(Reason::TooLarge)
+        } else {
+            Ok(proof)
+        }
+    }
+
+    /// Shares a response with the waiters, and stores it once its body is whole.
+    ///
+    /// The body is read by a task of its own, whoever stays or leaves. That starts when the caller next waits, so the
+    /// caller can always begin to read the entry's content.
+    pub fn publish(self, query: &Query, proof: Shareable, head: ResponseHead, body: Body) -> Arc<Entry> {
+        let entry = |content| Entry::new(query, proof, head, content, self.flight.began);
+        if let Some(bytes) = body.as_bytes().filter(|bytes| bytes.len() <= MAX_IN_MEMORY) {
+            let entry = Arc::new(entry(Content::Memory(bytes[..].into())));
+            self.store(&entry, &self.replaced_by_answer_to(query));
+            self.share(&entry);
+            return entry;
+        }
+        let fill = Arc::new(Fill::new(body.length()));
+        let entry = Arc::new(entry(Content::Filling(fill.clone())));
+        let filler =
+            Filler { fill, body, files: self.cache.files(), max_in_memory: self.cache.max_in_memory() };
+        self.share(&entry);
+        let replaced = self.replaced_by_answer_to(query);
+        tokio::task::spawn_local(self.fill(filler, entry.clone(), replaced));
+        entry
+    }
+
+    /// The origin has confirmed the stale copy. `head` is that copy's, brought up to date.
+    pub fn confirm(self, query: &Query, proof: Shareable, head: ResponseHead, stale: &Entry) -> Arc<Entry> {
+        let entry = Entry::new(query, proof, head, stale.content().clone(), self.flight.began);
+        let entry = Arc::new(entry.with_copies_of(stale));
+        self.store(&entry, &self.replaced_by_answer_to(query));
+        self.share(&entry);
+        entry
+    }
+
+    /// The response is for its own visitor only. A definite one also retires the old copy.
+    pub fn decline(self, query: &Query, status: Status) {
+        let now = self.cache.clock.now();
+        if policy::is_definite(status) && !query.forbids_storing() {
+            self.cache.uncacheable.insert(self.hint, now);
+            // That a logged-in visitor gets a private page says nothing about the anonymous one.
+            let is_gone = matches!(status.0, 404 | 410);
+            let is_about = |stale: &&Arc<Entry>| {
+                is_gone || query.visitor == Visitor::Anonymous || !stale.was_fetched_anonymously()
+            };
+            if let Some(stale) = self.stale.as_ref().filter(is_about) {
+                self.cache.discard(stale);
+            }
+        } else if let Some(stale) = self.stale.as_ref().filter(|stale| stale.lifetime().is_in_grace(now)) {
+            stale.note_failure(now, false);
+        }
+        self.flight.settle(Outcome::Unshared);
+    }
+
+    /// The answer to a HEAD had no body to store, but shows that the next GET is worth waiting for.
+    pub fn expect_shared(self) {
+        self.cache.uncacheable.remove(self.hint);
+    }
+
+    /// The origin gave no usable answer.
+    pub fn fail(self, reason: Reason) {
+        self.note_failure();
+        self.flight.settle(Outcome::Failed(reason));
+    }
+
+    /// Brings this URL's variants from disk into memory. False if there are none.
+    pub(crate) async fn load_from_disk(&self) -> bool {
+        let (cache, flight) = (self.cache.clone(), self.flight.clone());
+        if cache.disk.is_none() {
+            return false;
+        }
+        let load = move || {
+            let variants = cache.load(&flight.key);
+            let _flights = cache.flights.lock();
+            let (hash, found) = (flight.key.hash(), variants.is_some());
+            if found && !flight.is_spoiled() && cache.memory.peek(hash).is_none() {
+                cache.memory.set(hash, variants);
+            }
+            Ok(found)
+        };
+        event_loop::off_loop(load).await.unwrap_or(false)
+    }
+
+    async fn fill(self, mut filler: Filler, entry: Arc<Entry>, replaced: Vec<Arc<Entry>>) {
+        let outcome = match filler.gather().await {
+            Ok(Some(content)) => {
+                self.store(&Arc::new(entry.completed(content.clone())), &replaced);
+                // Out of the table first, so that the next request finds the stored entry and not this one.
+                drop(self);
+                return filler.finish(content);
+            }
+            Ok(None) => {
+                self.cache.flights.lock().remove(&self.flight);
+                self.cache.uncacheable.insert(self.hint, self.cache.clock.now());
+                replaced.iter().for_each(|old| self.cache.discard(old));
+                filler.pass_on().await
+            }
+            Err(fault) => {
+                self.cache.flights.lock().remove(&self.flight);
+                self.note_failure();
+                Err(fault)
+            }
+        };
+        if let Err(fault) = outcome {
+            self.report(&fault);
+        }
+    }
+
+    fn report(&self, fault: &Fault) {
+        let (key, token) = (self.flight.key.parts(), Reason::OriginGarbled.token());
+        self.cache.log.warn(format_args!(
+            "{token}: the body of {}{} broke off: {fault}",
+            key.authority(),
+            key.target()
+        ));
+    }
+
+    fn note_failure(&self) {
+        let now = self.cache.clock.now();
+        if let Some(stale) = &self.stale {
+            stale.note_failure(now, now.since(self.asked) >= SLOW_FAILURE);
+        }
+    }
+
+    /// A response that must be checked on every use is stored, but is no good to those who wait.
+    fn share(&self, entry: &Arc<Entry>) {
+        let now = self.cache.clock.now();
+        if entry.lifetime().is_in_grace(now) {
+            self.cache.uncacheable.remove(self.hint);
+            self.flight.settle(Outcome::Shared(entry.clone()));
+        } else {
+            self.cache.uncacheable.insert(self.hint, now);
+            self.flight.settle(Outcome::Unshared);
+        }
+    }
+
+    /// The stored variants that a new response to this request supersedes.
+    fn replaced_by_answer_to(&self, query: &Query) -> Vec<Arc<Entry>> {
+        let is_anonymous = query.visitor == Visitor::Anonymous;
+        let is_replaced = |old: &&Arc<Entry>| {
+            let is_same_side =
+                old.was_fetched_anonymously() == is_anonymous || !query.policy.overrules_origin();
+            !old.follows_policy_of(query) || (is_same_side && old.matches(query))
+        };
+        let variants = self.cache.memory.peek(query.key.hash());
+        variants.iter().flat_map(Variants::entries).filter(is_replaced).cloned().collect()
+    }
+
+    fn store(&self, entry: &Arc<Entry>, replaced: &[Arc<Entry>]) {
+        let _flights = self.cache.flights.lock();
+        if !self.flight.is_spoiled() && self.cache.ledger.spares(entry) {
+            let stays = |old: &Entry| {
+                !old.is_same_variant(entry) && !replaced.iter().any(|other| other.is_same_variant(old))
+            };
+            self.cache.rewrite(self.flight.key.hash(), Some(entry), stays);
+        }
+    }
+}
+
+impl Drop for FetchPermit {
+    fn drop(&mut self) {
+        self.cache.flights.lock().remove(&self.flight);
+        self.flight.settle(Outcome::Abandoned);
+    }
+}

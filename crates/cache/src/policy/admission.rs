@@ -1,0 +1,216 @@
+//! Whether a response may be stored, for whom, and for how long (RFC 9111 §3, and the user's overrides).
+
+use std::time::Duration;
+
+use forecourt_config::CachePolicy;
+use forecourt_wire::{Headers, Name, ResponseHead, Status, Timestamp, name};
+use serde::{Deserialize, Serialize};
+
+use super::directives::Directives;
+use super::{Lifetime, Query, Vary, Visitor, lifetime, tags};
+use crate::Reason;
+
+/// A forced lifetime is cut to this for a page that is not there: it may be uploaded a moment later.
+const MAX_FORCED_ABSENCE: Duration = Duration::from_secs(60);
+
+/// When a response was asked for, and when its head came.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub asked: Timestamp,
+    pub now: Timestamp,
+}
+
+/// Proof that a response may be shared. Only [`admit`] makes one, and nothing is stored without one.
+#[derive(Debug)]
+pub struct Shareable {
+    pub(crate) lifetime: Lifetime,
+    pub(crate) terms: Terms,
+    pub(crate) vary: Vec<u8>,
+}
+
+/// Who may be given a stored response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    audience: Audience,
+    pub fetched_anonymously: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Audience {
+    /// The lifetime is our guess or the user's override, not the origin's word.
+    Anonymous,
+    NotAuthorized,
+    Everyone,
+}
+
+impl Terms {
+    #[inline]
+    pub fn allow(self, query: &Query) -> bool {
+        match query.visitor {
+            // An override must never prolong what was fetched with somebody's cookies.
+            Visitor::Anonymous => self.fetched_anonymously || !query.policy.overrules_origin(),
+            Visitor::WithCookies => self.audience != Audience::Anonymous,
+            Visitor::Authorized => self.audience == Audience::Everyone,
+        }
+    }
+}
+
+pub fn admit(query: &Query, head: &ResponseHead, arrival: Arrival) -> Result<Shareable, Reason> {
+    let (headers, policy, now) = (&head.headers, query.policy, arrival.now);
+    let anonymous = query.visitor == Visitor::Anonymous;
+    let general = Directives::cache_control(headers);
+    // A field aimed at caches overrules `Cache-Control`, but cannot make one visitor's private page everybody's.
+    let is_restricted = general.private || general.no_store;
+    let litespeed = Directives::litespeed(headers).filter(|said| anonymous || said.private || said.no_store);
+    let targeted =
+        litespeed.or_else(|| Directives::targeted(headers).filter(|_| anonymous || !is_restricted));
+    let directives = targeted.unwrap_or(general);
+
+    let overruled = check_permission(query, head, &directives)?;
+    let vary = Vary::names_in(headers, policy.compress)?;
+
+    let born = lifetime::birth(headers, arrival.asked, now);
+    let explicit = lifetime::explicit(&directives, targeted.is_none().then_some(headers), now);
+    let may_guess = anonymous && (has_default_lifetime(head.status) || directives.public);
+    let given = explicit.or_else(|| lifetime::heuristic(headers, now).filter(|_| may_guess));
+    let by_origin = born + given.filter(|_| !directives.no_cache).unwrap_or_default();
+    let expires =
+        forced_expiry(policy, head.status, by_origin, now).filter(|_| anonymous).unwrap_or(by_origin);
+
+    let has_life = expires > born;
+    let (grace, outage_grace) = allowances(policy, &directives, anonymous, has_life);
+    let lifetime = Lifetime { born, expires, grace, outage_grace };
+    let can_be_checked =
+        headers.has_any(&[name::ETAG, name::LAST_MODIFIED]) && (explicit.is_some() || may_guess);
+    let is_for_outages = directives.stale_if_error.is_some() && lifetime.covers_outage(now);
+    // Applications often mark a personal page with no more than `max-age=0`, so that one must not wait for an outage.
+    let is_useful_stale = anonymous && (can_be_checked || lifetime.is_in_grace(now) || is_for_outages);
+    if !lifetime.is_fresh(now) && !is_useful_stale {
+        return Err(why_no_lifetime(head.status, &directives, explicit.is_some(), anonymous));
+    }
+
+    let is_origins_word = explicit.is_some() && !overruled && expires <= by_origin;
+    let audience = if !is_origins_word || general.private || litespeed.is_some() {
+        Audience::Anonymous
+    } else if is_for_authorized(&directives) && !is_restricted {
+        Audience::Everyone
+    } else {
+        Audience::NotAuthorized
+    };
+    Ok(Shareable { lifetime, terms: Terms { audience, fetched_anonymously: anonymous }, vary })
+}
+
+/// Whether an answer tells how things stand with the page, rather than with this request or with the server.
+pub fn is_definite(status: Status) -> bool {
+    matches!(status.0, 200..=205 | 300..=303 | 307 | 308 | 401..=404 | 410 | 451)
+}
+
+/// Fails with what forbids storing. Otherwise says whether a setting had to overrule the origin.
+fn check_permission(query: &Query, head: &ResponseHead, directives: &Directives) -> Result<bool, Reason> {
+    let (status, policy) = (head.status, query.policy);
+    let is_understood = !status.phrase().is_empty();
+    // These answer something in the request that the key does not hold.
+    let is_about_request =
+        matches!(status.0, 100..200 | 206 | 304 | 407 | 408 | 411..=413 | 416 | 417 | 428 | 429 | 431);
+    if is_about_request || (directives.must_understand && !is_understood) {
+        return Err(Reason::Status);
+    }
+    if head.is_event_stream() {
+        return Err(Reason::Stream);
+    }
+    let mut overruled = false;
+    for (applies, setting, reason) in [
+        (directives.private, policy.ignore_private, Reason::Private),
+        // RFC 9111 §5.2.2.3: beside `must-understand`, `no-store` is meant for older caches only.
+        (directives.no_store && !directives.must_understand, policy.ignore_no_store, Reason::NoStore),
+        (head.headers.has(name::SET_COOKIE), policy.drop_set_cookie, Reason::SetCookie),
+        (
+            query.visitor == Visitor::Authorized && !is_for_authorized(directives),
+            false,
+            Reason::Authorization,
+        ),
+        (query.forbids_storing(), false, Reason::NoStore),
+    ] {
+        if applies && !(setting && query.visitor == Visitor::Anonymous) {
+            return Err(reason);
+        }
+        overruled |= applies;
+    }
+    let tag_bytes =
+        head.headers.iter().filter(|(name, _)| tags::is_tag_field(*name)).map(|(_, value)| value.len());
+    if tag_bytes.sum::<usize>() > tags::MAX_TAG_BYTES {
+        return Err(Reason::TooManyTags);
+    }
+    Ok(overruled)
+}
+
+/// RFC 9111 §3.5.
+fn is_for_authorized(directives: &Directives) -> bool {
+    directives.public || directives.must_revalidate || directives.s_maxage.is_some()
+}
+
+/// The statuses that are cacheable without the origin saying so (RFC 9110 §15.1).
+fn has_default_lifetime(status: Status) -> bool {
+    matches!(status.0, 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)
+}
+
+fn forced_expiry(
+    policy: &CachePolicy,
+    status: Status,
+    by_origin: Timestamp,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let longest = match status.0 {
+        200 | 203 | 204 | 300 | 301 | 308 => Duration::MAX,
+        404 | 410 => MAX_FORCED_ABSENCE,
+        _ => return None,
+    };
+    let after = |ttl: Duration| now + ttl.min(longest);
+    policy.ttl.map(after).or_else(|| policy.min_ttl.map(|least| after(least).max(by_origin)))
+}
+
+/// The seconds of grace, and of outage grace.
+fn allowances(policy: &CachePolicy, directives: &Directives, anonymous: bool, has_life: bool) -> (u32, u32) {
+    let overruled = policy.ignore_must_revalidate && anonymous;
+    let forbidden = directives.must_revalidate || directives.proxy_revalidate || directives.no_cache;
+    if forbidden && !overruled {
+        return (0, 0);
+    }
+    // `s-maxage` forbids stale use too (RFC 9111 §5.2.2.10), but not the stale use that the origin asks for beside it.
+    let ours = |setting| if directives.s_maxage.is_none() || overruled { setting } else { Duration::ZERO };
+    let grace = if has_life { ours(policy.grace) } else { Duration::ZERO };
+    let outage_grace = match directives.stale_if_error {
+        Some(stated) if overruled => stated.max(policy.outage_grace),
+        stated => stated.unwrap_or(ours(policy.outage_grace)),
+    };
+    let seconds = |span: Duration| span.as_millis().div_ceil(1000) as u32;
+    (seconds(grace.max(directives.stale_while_revalidate.unwrap_or_default())), seconds(outage_grace))
+}
+
+fn why_no_lifetime(status: Status, directives: &Directives, is_explicit: bool, anonymous: bool) -> Reason {
+    if directives.no_cache {
+        Reason::NoCache
+    } else if is_explicit {
+        Reason::ZeroLifetime
+    } else if !has_default_lifetime(status) {
+        Reason::Status
+    } else if anonymous {
+        Reason::NoLifetime
+    } else {
+        Reason::Cookie
+    }
+}
+
+/// These describe the stored bytes, which a 304 does not change (RFC 9111 §3.2).
+const FIXED_BY_CONTENT: [Name; 4] =
+    [name::CONTENT_ENCODING, name::CONTENT_RANGE, Name::new("Content-MD5"), name::ETAG];
+
+/// Brings a stored head up to date with the 304 that confirmed it.
+pub fn merge_not_modified(stored: &mut Headers, not_modified: &Headers) {
+    let has_etag = stored.has(name::ETAG);
+    let updates = |name: Name| !FIXED_BY_CONTENT.contains(&name) || (name == name::ETAG && !has_etag);
+    stored.retain(|name, _| !(updates(name) && not_modified.has(name)));
+    for (name, value) in not_modified.iter().filter(|(name, _)| updates(*name)) {
+        stored.append(name, value);
+    }
+}

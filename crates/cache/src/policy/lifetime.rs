@@ -1,0 +1,88 @@
+//! How old a response is, and how long it may be used (RFC 9111 §4.2, RFC 5861).
+
+use std::time::Duration;
+
+use forecourt_wire::{Headers, Name, Timestamp, name, syntax};
+use serde::{Deserialize, Serialize};
+
+use super::directives::{self, Directives};
+
+const MAX_HEURISTIC: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lifetime {
+    /// When the age was zero.
+    pub born: Timestamp,
+    pub expires: Timestamp,
+    /// Seconds after expiry in which it is served at once, while it is refreshed.
+    pub grace: u32,
+    /// Seconds after expiry in which it is served if the origin fails.
+    pub outage_grace: u32,
+}
+
+impl Lifetime {
+    #[inline]
+    pub fn is_fresh(&self, now: Timestamp) -> bool {
+        now < self.expires
+    }
+
+    pub fn is_in_grace(&self, now: Timestamp) -> bool {
+        now < self.expires + Duration::from_secs(self.grace.into())
+    }
+
+    pub fn covers_outage(&self, now: Timestamp) -> bool {
+        now < self.expires + Duration::from_secs(self.outage_grace.max(self.grace).into())
+    }
+
+    /// In whole seconds, for `Age`.
+    #[inline]
+    pub fn age(&self, now: Timestamp) -> u64 {
+        now.0.saturating_sub(self.born.0) / 1000
+    }
+
+    /// The seconds left, for `Cache-Status`. Positive while fresh, and negative after.
+    #[inline]
+    pub fn ttl(&self, now: Timestamp) -> i64 {
+        if self.is_fresh(now) {
+            (self.expires.0 - now.0).div_ceil(1000) as i64
+        } else {
+            -((now.0 - self.expires.0).div_ceil(1000).max(1) as i64)
+        }
+    }
+}
+
+/// When the age of a response that was asked for at `asked` and received at `now` was zero (RFC 9111 §4.2.3).
+pub fn birth(headers: &Headers, asked: Timestamp, now: Timestamp) -> Timestamp {
+    // `Date` is cut to whole seconds, and servers reuse it for one more. A page that lives for a second must
+    // not lose it to that.
+    let whole_seconds = date(headers, name::DATE).map_or(0, |date| now.since(date).as_secs());
+    let apparent = Duration::from_secs(whole_seconds.saturating_sub(1));
+    // Without `Age` the response is first-hand: the wait was spent making it, not carrying it.
+    let stated =
+        headers.list(name::AGE).next().map(|age| directives::seconds(syntax::split_once(age, b';').0));
+    let corrected = stated.map_or(Duration::ZERO, |age| age + now.since(asked));
+    Timestamp(now.0.saturating_sub(apparent.max(corrected).as_millis() as u64))
+}
+
+/// The lifetime that the origin gave (RFC 9111 §4.2.1). `Expires` counts only if `headers` are given.
+pub fn explicit(directives: &Directives, headers: Option<&Headers>, now: Timestamp) -> Option<Duration> {
+    directives.s_maxage.or(directives.max_age).or_else(|| {
+        let headers = headers?;
+        // An invalid date, such as 0, means the past.
+        let expires = headers
+            .all(name::EXPIRES)
+            .map(|text| Timestamp::from_http_date(text).unwrap_or_default())
+            .min()?;
+        Some(expires.since(date(headers, name::DATE).unwrap_or(now)))
+    })
+}
+
+/// A tenth of the time since the last change (RFC 9111 §4.2.2).
+pub fn heuristic(headers: &Headers, now: Timestamp) -> Option<Duration> {
+    let unchanged_for = date(headers, name::DATE).unwrap_or(now).since(date(headers, name::LAST_MODIFIED)?);
+    Some((unchanged_for / 10).min(MAX_HEURISTIC))
+}
+
+fn date(headers: &Headers, name: Name) -> Option<Timestamp> {
+    Timestamp::from_http_date(headers.get(name)?)
+}

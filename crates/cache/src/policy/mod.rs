@@ -1,0 +1,17 @@
+//! The cache's decisions, as pure functions of messages, settings and the time.
+
+mod admission;
+mod directives;
+mod lifetime;
+mod query;
+mod vary;
+
+pub mod compression;
+pub mod tags;
+
+pub(crate) use admission::Terms;
+pub use admission::{Arrival, Shareable, admit, is_definite, merge_not_modified};
+pub use directives::SURROGATE_CAPABILITY;
+pub use lifetime::Lifetime;
+pub use query::{Query, Visitor};
+pub(crate) use vary::Vary;

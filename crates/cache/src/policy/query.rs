@@ -1,0 +1,159 @@
+//! A request as the cache sees it: its key, who is asking, and what they will accept.
+
+use std::time::Duration;
+
+use forecourt_config::{CachePolicy, ObeyRequests};
+use forecourt_wire::cookie::cookies;
+use forecourt_wire::url::Scheme;
+use forecourt_wire::{Accepted, Coding, Headers, Method, Request, Timestamp, name};
+
+use super::Lifetime;
+use super::directives::Directives;
+use crate::Reason;
+use crate::key::{self, Key};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visitor {
+    /// No credentials, and no cookies but those that are ignored or part of the key.
+    Anonymous,
+    WithCookies,
+    Authorized,
+}
+
+/// A request that the cache may answer. Only [`Query::new`] makes one.
+#[non_exhaustive]
+pub struct Query<'a> {
+    pub key: Key,
+    pub visitor: Visitor,
+    pub headers: &'a Headers,
+    pub policy: &'a CachePolicy,
+    /// Those of the request's directives that we obey.
+    demands: Option<Directives>,
+}
+
+impl<'a> Query<'a> {
+    /// Fails with the reason to bypass the cache. `may_purge` is asked only if the answer matters.
+    #[inline]
+    pub fn new(
+        request: &'a Request,
+        scheme: Scheme,
+        policy: &'a CachePolicy,
+        may_purge: impl FnOnce() -> bool,
+    ) -> Result<Self, Reason> {
+        let headers = &request.headers;
+        if !matches!(request.method, Method::Get | Method::Head) {
+            return Err(Reason::Method);
+        }
+        if policy.bypass {
+            return Err(Reason::Bypass);
+        }
+        if headers.has_any(&[name::IF_MATCH, name::IF_UNMODIFIED_SINCE]) {
+            return Err(Reason::Precondition);
+        }
+        if !policy.bypass_query.is_empty() && key::has_parameter(&request.target, &policy.bypass_query) {
+            return Err(Reason::BypassQuery);
+        }
+        Ok(Self {
+            visitor: visitor(headers, policy)?,
+            key: Key::new(scheme, request.authority(), &request.target, &policy.ignore_query),
+            demands: headers
+                .has(name::CACHE_CONTROL)
+                .then(|| demands(headers, policy.obey_requests, may_purge)),
+            headers,
+            policy,
+        })
+    }
+
+    pub fn forbids_storing(&self) -> bool {
+        self.demands.is_some_and(|demands| demands.no_store)
+    }
+
+    pub fn forbids_fetching(&self) -> bool {
+        self.demands.is_some_and(|demands| demands.only_if_cached)
+    }
+
+    /// Whether the request wants something newer than this, fresh or not (RFC 9111 §5.2.1).
+    #[inline]
+    pub(crate) fn rejects(&self, lifetime: &Lifetime, now: Timestamp) -> bool {
+        self.demands.as_ref().is_some_and(|demands| {
+            demands.no_cache
+                || demands.max_age.is_some_and(|limit| limit.is_zero() || now.since(lifetime.born) > limit)
+                || demands.min_fresh.is_some_and(|margin| !lifetime.is_fresh(now + margin))
+        })
+    }
+
+    pub(crate) fn accepts_stale(&self, lifetime: &Lifetime, now: Timestamp) -> bool {
+        let limit = self.demands.and_then(|demands| demands.max_stale);
+        limit.is_some_and(|limit: Duration| {
+            now.since(lifetime.expires) <= limit && lifetime.covers_outage(now)
+        })
+    }
+
+    /// The request to send to the origin, if its answer may be stored. It carries nothing that the key leaves out
+    /// on purpose, so that the answer cannot depend on it.
+    pub fn origin_request(&self, method: Method) -> Request {
+        let mut headers = self.headers.clone();
+        if self.visitor == Visitor::Anonymous {
+            keep_key_cookies(&mut headers, self.policy);
+        }
+        headers.set(name::ACCEPT_ENCODING, self.origin_coding());
+        Request { method, target: self.key.parts().target().to_owned(), headers, ..Request::default() }
+    }
+
+    /// This request's headers, as if an anonymous visitor had sent them.
+    pub fn anonymous_headers(&self) -> Headers {
+        let mut headers = self.headers.clone();
+        headers.remove(name::AUTHORIZATION);
+        keep_key_cookies(&mut headers, self.policy);
+        headers
+    }
+
+    /// Browsers spell `Accept-Encoding` in dozens of ways. The origin sees at most two.
+    pub(crate) fn origin_coding(&self) -> &'static str {
+        if !self.policy.compress && Accepted::of(self.headers).allows(Coding::Gzip) {
+            "gzip"
+        } else {
+            "identity"
+        }
+    }
+}
+
+#[inline]
+fn visitor(headers: &Headers, policy: &CachePolicy) -> Result<Visitor, Reason> {
+    let mut visitor = Visitor::Anonymous;
+    if headers.has(name::COOKIE) {
+        for cookie in cookies(headers) {
+            if policy.bypass_cookies.contains(cookie.name) {
+                return Err(Reason::BypassCookie);
+            }
+            if !policy.ignore_cookies.contains(cookie.name) && !policy.key_cookies.contains(cookie.name) {
+                visitor = Visitor::WithCookies;
+            }
+        }
+    }
+    Ok(if headers.has(name::AUTHORIZATION) { Visitor::Authorized } else { visitor })
+}
+
+/// Strangers get to say what costs the origin nothing. Those who may purge can also ask for a refresh.
+fn demands(headers: &Headers, obey: ObeyRequests, may_purge: impl FnOnce() -> bool) -> Directives {
+    let asked = Directives::cache_control(headers);
+    let harmless = Directives {
+        no_store: asked.no_store,
+        only_if_cached: asked.only_if_cached,
+        ..Directives::default()
+    };
+    match obey {
+        ObeyRequests::Nobody => harmless,
+        ObeyRequests::Purgers => Directives { no_cache: asked.no_cache && may_purge(), ..harmless },
+        ObeyRequests::Everyone => asked,
+    }
+}
+
+fn keep_key_cookies(headers: &mut Headers, policy: &CachePolicy) {
+    let kept = cookies(headers).filter(|cookie| policy.key_cookies.contains(cookie.name));
+    let kept = kept.map(|cookie| cookie.pair).collect::<Vec<_>>().join(&b"; "[..]);
+    headers.remove(name::COOKIE);
+    if !kept.is_empty() {
+        headers.append(name::COOKIE, kept);
+    }
+}

@@ -1,0 +1,83 @@
+//! The names by which an origin groups responses for purging, and the fields that are for us alone.
+
+use forecourt_wire::{Headers, Name, name, syntax};
+
+/// All tag fields of one response together. A list cut short would lose purges, so a longer one is not stored.
+pub const MAX_TAG_BYTES: usize = 256 << 10;
+
+const CACHE_GROUPS: Name = Name::new("Cache-Groups");
+const LITESPEED_TAG: Name = Name::new("X-LiteSpeed-Tag");
+
+const TAG_FIELDS: [Name; 9] = [
+    CACHE_GROUPS,
+    Name::new("Surrogate-Key"),
+    Name::new("xkey"),
+    Name::new("Cache-Tag"),
+    Name::new("Cache-Tags"),
+    Name::new("Purge-Cache-Tags"),
+    Name::new("X-Cache-Tags"),
+    Name::new("X-Magento-Tags"),
+    LITESPEED_TAG,
+];
+
+pub fn is_tag_field(name: Name) -> bool {
+    !name.is_common() && TAG_FIELDS.contains(&name)
+}
+
+/// Whether a response field is an instruction to this cache, which visitors do not get to see.
+pub fn is_for_cache(name: Name) -> bool {
+    name == name::SURROGATE_CONTROL
+        || is_tag_field(name)
+        || syntax::starts_with_ignore_case(name.as_bytes(), "X-LiteSpeed-")
+}
+
+/// The tags in stored header lines.
+pub(crate) fn in_lines(lines: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let fields = Headers::split_lines(lines).map(|(name, value)| (Name::from_bytes(name), value));
+    fields.filter(|(name, _)| is_tag_field(*name)).flat_map(|(name, value)| {
+        let (structured, plain) = if name == CACHE_GROUPS { (value, &b""[..]) } else { (&b""[..], value) };
+        let unmarked = move |tag| {
+            if name == LITESPEED_TAG { <[u8]>::strip_prefix(tag, b"public:").unwrap_or(tag) } else { tag }
+        };
+        groups(structured).chain(split(plain).map(unmarked))
+    })
+}
+
+/// Some applications put commas between tags, and some spaces.
+pub fn split(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|byte| matches!(byte, b',' | b' ' | b'\t')).filter(|tag| !tag.is_empty())
+}
+
+/// The strings in a list of cache groups (RFC 9875), without their parameters. Escapes stay as they are written.
+pub fn groups(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    syntax::list(value).map(|member| match member.strip_prefix(b"\"") {
+        Some(quoted) => {
+            let mut escaped = false;
+            let is_end = |byte: &u8| {
+                let was_escaped = escaped;
+                escaped = !was_escaped && *byte == b'\\';
+                !was_escaped && *byte == b'"'
+            };
+            &quoted[..quoted.iter().position(is_end).unwrap_or(quoted.len())]
+        }
+        None => syntax::split_once(member, b';').0,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_dialect_gives_plain_tags() {
+        let headers = Headers::from_iter([
+            ("Cache-Groups", r#""a b";x=1, "c,\"d""#),
+            ("X-Other", "no"),
+            ("surrogate-key", "e  f"),
+            ("X-Magento-Tags", "g,h"),
+            ("X-LiteSpeed-Tag", "public:i"),
+        ]);
+        let tags: Vec<_> = in_lines(headers.as_bytes()).map(|tag| str::from_utf8(tag).unwrap()).collect();
+        assert_eq!(tags, ["a b", r#"c,\"d"#, "e", "f", "g", "h", "i"]);
+    }
+}

@@ -1,0 +1,81 @@
+//! Telling the variants of one URL apart (RFC 9111 §4.1).
+
+use forecourt_wire::cookie::cookies;
+use forecourt_wire::{Headers, Name, name, syntax};
+use smallvec::SmallVec;
+
+use super::{Query, Visitor};
+use crate::Reason;
+
+/// The names in a response's `Vary`: in lower case, sorted, and joined by commas.
+#[derive(Clone, Copy)]
+pub struct Vary<'a>(pub &'a [u8]);
+
+/// A request's values for those names, as header lines. Two requests with the same selector get the same variant.
+pub type Selector = SmallVec<[u8; 256]>;
+
+/// We write the client's address into these, so a variant would serve one client only.
+const PER_CLIENT: [Name; 4] = [Name::new("*"), name::X_FORWARDED_FOR, name::X_REAL_IP, name::FORWARDED];
+/// The key tells these apart already.
+const IN_KEY: [Name; 3] = [name::HOST, name::X_FORWARDED_HOST, name::X_FORWARDED_PROTO];
+
+impl Vary<'_> {
+    /// With `compress`, the origin sees the same `Accept-Encoding` from everyone.
+    pub fn names_in(response: &Headers, compress: bool) -> Result<Vec<u8>, Reason> {
+        let mut names = Vec::new();
+        let members =
+            response.all(name::VARY).flat_map(|line| line.split(|byte| matches!(byte, b',' | b' ' | b'\t')));
+        for name in members.filter(|member| !member.is_empty()).map(Name::from_bytes) {
+            if PER_CLIENT.contains(&name) || !syntax::is_token(name.as_bytes()) {
+                return Err(Reason::VaryAll);
+            }
+            if !(IN_KEY.contains(&name) || compress && name == name::ACCEPT_ENCODING) {
+                names.push(name.as_bytes().to_ascii_lowercase());
+            }
+        }
+        names.sort();
+        names.dedup();
+        Ok(names.join(&b','))
+    }
+
+    /// The values are those that the origin would see.
+    pub fn selector(self, query: &Query) -> Selector {
+        let (mut selector, mut all_cookies) = (Selector::new(), false);
+        for name in syntax::list(self.0).map(Name::from_bytes) {
+            if name == name::COOKIE {
+                all_cookies = query.visitor != Visitor::Anonymous;
+            } else if name == name::ACCEPT_ENCODING {
+                push_line(&mut selector, name, b", ", [query.origin_coding().as_bytes()].into_iter());
+            } else if name == name::ACCEPT_LANGUAGE {
+                let start = selector.len();
+                push_line(&mut selector, name, b",", query.headers.list(name));
+                selector[start..].make_ascii_lowercase();
+            } else {
+                push_line(&mut selector, name, b", ", query.headers.all(name));
+            }
+        }
+        let selecting = cookies(query.headers)
+            .filter(|cookie| all_cookies || query.policy.key_cookies.contains(cookie.name));
+        push_line(&mut selector, name::COOKIE, b"; ", selecting.map(|cookie| cookie.pair));
+        selector
+    }
+
+    #[inline]
+    pub fn selects(self, query: &Query, selector: &[u8]) -> bool {
+        (self.0.is_empty() && query.policy.key_cookies.is_empty()) || *self.selector(query) == *selector
+    }
+}
+
+fn push_line<'a>(
+    selector: &mut Selector,
+    name: Name,
+    separator: &[u8],
+    mut values: impl Iterator<Item = &'a [u8]>,
+) {
+    let Some(first) = values.next() else { return };
+    for part in [name.as_bytes(), b": ", first].into_iter().chain(values.flat_map(|value| [separator, value]))
+    {
+        selector.extend_from_slice(part);
+    }
+    selector.extend_from_slice(b"\r\n");
+}

@@ -1,0 +1,119 @@
+//! What a purge names.
+
+use forecourt_wire::{name, url};
+use regex::bytes::Regex;
+use serde::{Deserialize, Serialize};
+
+use crate::Entry;
+
+/// It is stored on disk as it is: add variants at the end, and change none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Purge {
+    /// A host in lower case without a port, or `*.` and a domain. `None` means every host.
+    pub host: Option<String>,
+    pub selection: Selection,
+    /// Marks responses stale instead of removing them.
+    pub soft: bool,
+}
+
+/// A purge covers both schemes, every port and every variant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Selection {
+    Everything,
+    /// A normalised path and query.
+    Url(Vec<u8>),
+    Prefix(Vec<u8>),
+    Tag(Vec<u8>),
+    /// Every pattern must match.
+    Patterns(Vec<(Subject, Pattern)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Subject {
+    Host,
+    /// The path and query.
+    Url,
+    ContentType,
+    /// Any one of the tags.
+    Tag,
+}
+
+/// A regular expression that runs in linear time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Pattern(Regex);
+
+impl Selection {
+    pub fn url(target: &str) -> Self {
+        Self::Url(normalise(target))
+    }
+
+    pub fn prefix(target: &str) -> Self {
+        let mut prefix = normalise(target);
+        if target.ends_with('?') && !prefix.contains(&b'?') {
+            prefix.push(b'?');
+        }
+        if prefix == b"/" { Self::Everything } else { Self::Prefix(prefix) }
+    }
+}
+
+impl Purge {
+    /// About how much memory the ledger needs for it.
+    pub(crate) fn footprint(&self) -> usize {
+        let selection = match &self.selection {
+            Selection::Everything => 0,
+            Selection::Url(text) | Selection::Prefix(text) | Selection::Tag(text) => text.len() + 24,
+            Selection::Patterns(patterns) => {
+                patterns.iter().map(|(_, pattern)| (32 << 10) + 256 * pattern.0.as_str().len()).sum()
+            }
+        };
+        200 + self.host.as_ref().map_or(0, |host| host.len() + 24) + selection
+    }
+}
+
+impl Subject {
+    /// Plug-ins write patterns against either spelling of a URL or a host, so both are tried.
+    pub(crate) fn matches(self, pattern: &Pattern, entry: &Entry, normalised: &[u8]) -> bool {
+        let (regex, key) = (&pattern.0, entry.key());
+        match self {
+            Self::Host => {
+                let authority = key.authority().as_bytes();
+                regex.is_match(url::host_of(authority)) || regex.is_match(authority)
+            }
+            Self::Url => regex.is_match(normalised) || regex.is_match(key.target().as_bytes()),
+            Self::ContentType => regex.is_match(entry.field(name::CONTENT_TYPE).unwrap_or_default()),
+            Self::Tag => entry.tags().any(|tag| regex.is_match(tag)),
+        }
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        forecourt_config::compile_pattern(&text).map(Self)
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.0.as_str().to_owned()
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+/// The one spelling of a target that purges compare.
+pub(crate) fn normalise(target: &str) -> Vec<u8> {
+    let (path, query) = url::split_target(target);
+    let mut normal = url::normalise_path(path.as_bytes()).into_owned();
+    if let Some(query) = query.filter(|query| !query.is_empty()) {
+        normal.push(b'?');
+        normal.extend_from_slice(&url::percent_decode(query.as_bytes()));
+    }
+    normal
+}

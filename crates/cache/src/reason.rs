@@ -1,0 +1,193 @@
+//! Why a response was not a plain hit, and the `Cache-Status` field (RFC 9211) that says so.
+
+use forecourt_wire::{Status, syntax};
+
+macro_rules! reasons {
+    ($($variant:ident = $token:literal, $meaning:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The word in `Cache-Status`, logs and reports.
+            pub fn token(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $token,)*
+                }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $meaning,)*
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    NotCached = "not-cached", "Nothing was stored for this URL.";
+    OtherVariant = "other-variant", "What was stored was for other values of the headers in `Vary`, or of `key_cookies`.";
+    Personal = "personal", "What was stored is not for a request with these cookies or credentials.";
+    Expired = "expired", "The stored copy was past its lifetime.";
+    Purged = "purged", "The stored copy had been purged.";
+    SoftPurged = "soft-purged", "The stored copy had been marked stale by a soft purge.";
+    RuleChanged = "rule-changed", "The stored copy was admitted under other cache settings.";
+    Damaged = "damaged", "The stored copy's file was missing or had been changed.";
+    Requested = "requested", "The request's `Cache-Control` asked for a newer copy.";
+    Grace = "grace", "A stale copy was served at once, while it is refreshed.";
+    Outage = "outage", "A stale copy was served at once, because the origin has just failed.";
+    StaleAccepted = "stale-accepted", "A stale copy was served, because the request's `max-stale` allows it.";
+
+    Method = "method", "Only GET and HEAD are cached.";
+    Upgrade = "upgrade", "The request asked for another protocol, such as WebSocket.";
+    RequestBody = "request-body", "The request had a body.";
+    Precondition = "precondition", "The request had `If-Match` or `If-Unmodified-Since`, which are for the origin.";
+    Bypass = "bypass", "The site or a route has `cache.bypass`.";
+    BypassCookie = "bypass-cookie", "The request had a cookie in `cache.bypass_cookies`.";
+    BypassQuery = "bypass-query", "The URL had a parameter in `cache.bypass_query`.";
+    Seek = "seek", "The range lay far ahead of what had been fetched so far.";
+
+    NoStore = "no-store", "The origin or the request said `no-store`.";
+    Private = "private", "The origin said `private`.";
+    NoCache = "no-cache", "The origin said `no-cache`, and gave no validator to check a copy with.";
+    SetCookie = "set-cookie", "The response sets a cookie.";
+    Authorization = "authorization", "The request had `Authorization`, and the origin did not say `public`.";
+    Cookie = "cookie", "The request had a cookie not in `cache.ignore_cookies`, and the origin gave no lifetime.";
+    NoLifetime = "no-lifetime", "The origin gave no lifetime, and `cache.ttl` or `cache.min_ttl` gave none either.";
+    ZeroLifetime = "zero-lifetime", "The response was stale on arrival, and had no validator to check a copy with.";
+    VaryAll = "vary-all", "The response varies on `*` or on the client's address.";
+    Status = "status", "Responses with this status are not stored, or only when the origin gives a lifetime.";
+    Stream = "stream", "The response is a stream of events.";
+    TooLarge = "too-large", "The body is larger than the cache can hold.";
+    TooManyTags = "too-many-tags", "The response's tags take more than 256 kB.";
+
+    OriginUnreachable = "origin-unreachable", "No server of the pool took the connection.";
+    OriginTimeout = "origin-timeout", "The origin did not answer within the pool's `timeout`.";
+    OriginHungUp = "origin-hung-up", "The origin closed the connection without answering.";
+    OriginGarbled = "origin-garbled", "The origin's answer was not valid HTTP, or broke off.";
+    OriginError = "origin-error", "The origin answered 500, 502, 503 or 504.";
+
+    NoSite = "no-site", "No site has this host.";
+    BadRequest = "bad-request", "The request was malformed, too large or too slow.";
+    OnlyIfCached = "only-if-cached", "The request said `only-if-cached`, and nothing usable was stored.";
+    Loop = "loop", "The request has passed through this server too many times.";
+    Overloaded = "overloaded", "The share of `memory` for requests in progress was used up.";
+    Purge = "purge", "The request was a purge, and it was carried out.";
+    PurgeForbidden = "purge-forbidden", "Purges are accepted only from this machine and from `purge_from`.";
+    PurgeNotDurable = "purge-not-durable", "The purge is in effect, but could not be written to disk.";
+}
+
+/// What the cache did with one request.
+#[derive(Clone, Copy, Debug)]
+pub struct CacheStatus {
+    pub source: Source,
+    /// The lifetime that the stored response has left, in seconds. Negative if it is stale.
+    pub ttl: Option<i64>,
+    pub reason: Option<Reason>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The origin was not waited for.
+    Hit,
+    Forwarded(Forward),
+    /// Neither the cache nor the origin was asked.
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Forward {
+    pub because: Reason,
+    pub status: Option<Status>,
+    pub stored: bool,
+    /// Another request's fetch served this one too.
+    pub collapsed: bool,
+}
+
+impl Forward {
+    pub fn because(because: Reason) -> Self {
+        Self { because, status: None, stored: false, collapsed: false }
+    }
+
+    /// The `fwd` parameter (RFC 9211 §2.2).
+    pub fn token(self) -> &'static str {
+        match self.because {
+            Reason::NotCached => "uri-miss",
+            Reason::OtherVariant => "vary-miss",
+            Reason::Personal | Reason::Purged | Reason::RuleChanged | Reason::Damaged => "miss",
+            Reason::Expired | Reason::SoftPurged => "stale",
+            Reason::Requested => "request",
+            Reason::Method => "method",
+            Reason::Seek => "partial",
+            _ => "bypass",
+        }
+    }
+}
+
+impl CacheStatus {
+    #[inline]
+    pub fn hit(ttl: i64, reason: Option<Reason>) -> Self {
+        Self { source: Source::Hit, ttl: Some(ttl), reason }
+    }
+
+    pub fn forwarded(forward: Forward, reason: Reason) -> Self {
+        Self { source: Source::Forwarded(forward), ttl: None, reason: Some(reason) }
+    }
+
+    pub fn local(reason: Reason) -> Self {
+        Self { source: Source::Local, ttl: None, reason: Some(reason) }
+    }
+
+    /// Whether an old copy stood in for a newer one.
+    #[inline]
+    pub fn is_stale(&self) -> bool {
+        let is_new = matches!(self.source, Source::Forwarded(forward) if forward.stored);
+        self.ttl.is_some_and(|ttl| ttl < 0) && !is_new
+    }
+
+    /// Whether the origin has failed, whatever was served instead.
+    pub fn is_outage(&self) -> bool {
+        use Reason::{OriginError, OriginGarbled, OriginHungUp, OriginTimeout, OriginUnreachable, Outage};
+        matches!(
+            self.reason,
+            Some(Outage | OriginUnreachable | OriginTimeout | OriginHungUp | OriginGarbled | OriginError)
+        )
+    }
+
+    /// The field's value.
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(b"forecourt");
+        match self.source {
+            Source::Hit => out.extend_from_slice(b"; hit"),
+            Source::Forwarded(forward) => write_forward(out, forward),
+            Source::Local => {}
+        }
+        if let Some(ttl) = self.ttl {
+            out.extend_from_slice(b"; ttl=");
+            syntax::push_number(out, ttl);
+        }
+        if let Some(reason) = self.reason {
+            out.extend_from_slice(b"; detail=");
+            out.extend_from_slice(reason.token().as_bytes());
+        }
+    }
+}
+
+fn write_forward(out: &mut Vec<u8>, forward: Forward) {
+    out.extend_from_slice(b"; fwd=");
+    out.extend_from_slice(forward.token().as_bytes());
+    if let Some(status) = forward.status {
+        out.extend_from_slice(b"; fwd-status=");
+        syntax::push_number(out, status.0);
+    }
+    if forward.collapsed {
+        out.extend_from_slice(b"; collapsed");
+    } else if forward.stored {
+        out.extend_from_slice(b"; stored");
+    }
+}

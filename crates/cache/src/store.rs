@@ -1,0 +1,209 @@
+//! The cache as a whole, and the changes that keep its memory and its disk in step.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use forecourt_runtime::{Log, event_loop};
+use forecourt_wire::Clock;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::disk::{Disk, Files};
+use crate::entry::Mark;
+use crate::flight::Flights;
+use crate::ledger::Ledger;
+use crate::memory::{MAX_VARIANTS, Memory, Variants};
+use crate::uncacheable::Uncacheable;
+use crate::{Entry, Key, Purge};
+
+pub struct Cache {
+    pub(crate) clock: Clock,
+    pub(crate) log: Log,
+    pub(crate) memory: Memory,
+    pub(crate) disk: Option<Disk>,
+    pub(crate) ledger: Ledger,
+    /// Its lock is also held for every change to `memory`, and for queueing that change for the disk.
+    pub(crate) flights: Mutex<Flights>,
+    pub(crate) uncacheable: Uncacheable,
+    /// Popular entries that a soft purge has made stale.
+    pub(crate) to_refresh: Mutex<VecDeque<Weak<Entry>>>,
+    /// Set if a cache from an earlier run lies on disk and could not be removed.
+    leftover: Option<io::Error>,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub entries: u64,
+    pub ledger: usize,
+    /// For entries that wait to be written to disk.
+    pub write_queue: usize,
+    /// Zero keeps nothing on disk.
+    pub disk: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Usage {
+    /// URLs in memory.
+    pub entries: u64,
+    pub bytes: u64,
+    pub max_bytes: u64,
+    pub disk_entries: u64,
+    pub disk_bytes: u64,
+    pub max_disk_bytes: u64,
+    /// Why the disk cannot be written to, if it cannot.
+    pub disk_fault: Option<String>,
+    /// Purges that are in effect, and that the sweeper has yet to retire.
+    pub purges_pending: u64,
+    /// Fetches under way that may store something.
+    pub fetching: u64,
+    /// Requests that wait for one of those.
+    pub waiting: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the purge is in effect, but a restart could undo it, because it could not be written to disk: {0}")]
+pub struct NotDurable(String);
+
+impl Cache {
+    /// A folder that cannot be used costs the disk tier and a line in the log, nothing more.
+    pub fn open(folder: &Path, limits: Limits, clock: Clock, log: Log) -> Arc<Self> {
+        let (disk, ledger, leftover) = if limits.disk == 0 {
+            // It would miss this run's purges, and a later run with `disk` set again would serve it.
+            (None, Ledger::new(limits.ledger, 0, 0, Vec::new()), Disk::erase(folder).err())
+        } else {
+            let (disk, ledger) = Disk::open(folder, limits, log.clone());
+            (Some(disk), ledger, None)
+        };
+        let (memory, uncacheable) = (Memory::new(limits.entries), Uncacheable::new());
+        let (flights, to_refresh) = Default::default();
+        Arc::new(Self { clock, log, memory, disk, ledger, flights, uncacheable, to_refresh, leftover })
+    }
+
+    /// The purges take effect at once. The future ends when a crash can no longer undo them.
+    pub fn purge(
+        self: &Arc<Self>,
+        purges: Vec<Purge>,
+    ) -> impl Future<Output = Result<(), NotDurable>> + use<> {
+        let (cache, sequence) = (self.clone(), self.ledger.add(purges, self.clock.now()));
+        async move {
+            if cache.disk.is_none() {
+                return cache.leftover.as_ref().map_or(Ok(()), |error| Err(NotDurable(error.to_string())));
+            }
+            let record = move || {
+                cache.disk.as_ref().map_or(Ok(()), |disk| disk.record_purges(&cache.ledger, sequence))
+            };
+            event_loop::off_loop(record).await.map_err(|error| NotDurable(error.to_string()))
+        }
+    }
+
+    /// Forgets a URL that has been written to (RFC 9111 §4.4). Unlike a purge, it does not wait for the disk.
+    pub fn invalidate(&self, key: &Key) {
+        let mut flights = self.flights.lock();
+        flights.spoil(key);
+        self.set(key.hash(), None);
+    }
+
+    /// The next popular entry that a soft purge has made stale.
+    pub fn next_to_refresh(&self) -> Option<Arc<Entry>> {
+        let mut queue = self.to_refresh.lock();
+        std::iter::from_fn(|| queue.pop_front()).find_map(|entry| entry.upgrade())
+    }
+
+    pub fn usage(&self) -> Usage {
+        let (entries, bytes, max_bytes) = self.memory.usage();
+        let (disk_entries, disk_bytes, max_disk_bytes) =
+            self.disk.as_ref().map(Disk::usage).unwrap_or_default();
+        let (disk_fault, purges_pending) =
+            (self.disk.as_ref().and_then(Disk::fault), self.ledger.len() as u64);
+        let (fetching, waiting) = self
+            .flights
+            .lock()
+            .all()
+            .fold((0, 0), |(count, waiters), flight| (count + 1, waiters + u64::from(flight.waiters())));
+        Usage {
+            entries,
+            bytes,
+            max_bytes,
+            disk_entries,
+            disk_bytes,
+            max_disk_bytes,
+            disk_fault,
+            purges_pending,
+            fetching,
+            waiting,
+        }
+    }
+
+    /// Removes one variant.
+    pub fn discard(&self, entry: &Entry) {
+        let _flights = self.flights.lock();
+        self.rewrite(entry.key().hash(), None, |other| !other.is_same_variant(entry));
+    }
+
+    pub(crate) fn discard_damaged(&self, entry: &Entry, error: &io::Error) {
+        let key = entry.key();
+        self.log.warn(format_args!(
+            "dropped the cached copy of {}{}: {error}",
+            key.authority(),
+            key.target()
+        ));
+        // A 304 may have just shared the same file through a flight.
+        let mut flights = self.flights.lock();
+        flights.forget_sharing(entry);
+        self.rewrite(key.hash(), None, |other| !other.is_same_variant(entry));
+    }
+
+    /// Replaces a URL's variants by `newest` and those that stay. The caller holds the lock on `flights`.
+    pub(crate) fn rewrite(&self, hash: u64, newest: Option<&Arc<Entry>>, stays: impl Fn(&Entry) -> bool) {
+        let old = self.memory.peek(hash);
+        let same_url = |entry: &Entry| newest.is_none_or(|newest| newest.key().0 == entry.key().0);
+        let kept = old
+            .iter()
+            .flat_map(Variants::entries)
+            .filter(|entry| same_url(entry) && stays(entry) && self.ledger.spares(entry));
+        let mut weight = 0;
+        let fits = |entry: &&Arc<Entry>| {
+            weight += entry.footprint();
+            weight <= self.memory.max_weight()
+        };
+        self.set(
+            hash,
+            Variants::new(
+                newest.into_iter().chain(kept).take(MAX_VARIANTS).take_while(fits).cloned().collect(),
+            ),
+        );
+    }
+
+    /// A URL's variants from disk, if any are there, whole and not purged. It blocks.
+    pub(crate) fn load(&self, key: &Key) -> Option<Variants> {
+        let mut entries = self.disk.as_ref()?.read(key, &self.ledger);
+        entries.retain(|entry| self.ledger.spares(entry));
+        for entry in &entries {
+            entry.mark(Mark::Recent);
+        }
+        Variants::new(entries)
+    }
+
+    pub(crate) fn files(&self) -> Option<Arc<Files>> {
+        self.disk.as_ref().map(|disk| disk.files().clone())
+    }
+
+    /// The longest body that is kept in memory when it cannot be a file.
+    pub(crate) fn max_in_memory(&self) -> usize {
+        self.memory.max_weight() / 2
+    }
+
+    pub(crate) fn max_length(&self) -> u64 {
+        self.disk.as_ref().map_or(0, |disk| disk.files().max_length()).max(self.max_in_memory() as u64)
+    }
+
+    fn set(&self, hash: u64, variants: Option<Variants>) {
+        if let Some(disk) = &self.disk {
+            disk.queue(hash, variants.clone());
+        }
+        self.memory.set(hash, variants);
+    }
+}

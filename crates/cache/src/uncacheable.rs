@@ -1,0 +1,38 @@
+//! A short memory of the URLs whose answers could not be shared, so that their visitors do not wait for each other.
+//!
+//! It is only a hint, so it can be a fixed table without locks, in which a newer URL pushes out an older one.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use forecourt_wire::Timestamp;
+
+const SECONDS: u64 = 120;
+const SLOTS: usize = 16 << 10;
+
+/// Each slot holds the upper half of a hash, and the second at which it is forgotten.
+pub(crate) struct Uncacheable(Box<[AtomicU64]>);
+
+impl Uncacheable {
+    pub fn new() -> Self {
+        Self((0..SLOTS).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    pub fn contains(&self, hash: u64, now: Timestamp) -> bool {
+        let slot = self.slot(hash).load(Relaxed);
+        slot >> 32 == hash >> 32 && u64::from(slot as u32) > now.0 / 1000
+    }
+
+    pub fn insert(&self, hash: u64, now: Timestamp) {
+        self.slot(hash).store(hash >> 32 << 32 | u64::from((now.0 / 1000 + SECONDS) as u32), Relaxed);
+    }
+
+    pub fn remove(&self, hash: u64) {
+        if self.slot(hash).load(Relaxed) >> 32 == hash >> 32 {
+            self.slot(hash).store(0, Relaxed);
+        }
+    }
+
+    fn slot(&self, hash: u64) -> &AtomicU64 {
+        &self.0[hash as usize % SLOTS]
+    }
+}

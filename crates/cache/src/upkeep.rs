@@ -1,0 +1,142 @@
+//! The cache's two threads. The writer takes changes to the disk. The sweeper applies purges to all that is stored,
+//! so that the space is freed and the ledger can forget them.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::entry::Mark;
+use crate::memory::Variants;
+use crate::{Cache, Entry};
+
+/// With the time that writing takes, this is what a crash can lose.
+const WRITE_EVERY: Duration = Duration::from_millis(250);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Even without purges, to drop what has expired for good.
+const SWEEP_EVERY: Duration = Duration::from_secs(3600);
+/// The sweeper rests this many times as long as it worked.
+const REST: u32 = 20;
+const MAX_TO_REFRESH: usize = 1000;
+
+/// Dropping it writes what is queued, and ends the threads.
+pub struct Upkeep {
+    cache: Arc<Cache>,
+    is_stopping: Arc<AtomicBool>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Upkeep {
+    pub fn start(cache: Arc<Cache>) -> io::Result<Self> {
+        let mut upkeep = Self { cache, is_stopping: Arc::default(), threads: Vec::new() };
+        upkeep.spawn("cache-sweeper", keep_sweeping)?;
+        upkeep.spawn("cache-writer", keep_writing)?;
+        Ok(upkeep)
+    }
+
+    fn spawn(&mut self, name: &str, work: fn(&Cache, &dyn Fn() -> bool)) -> io::Result<()> {
+        let (cache, is_stopping) = (self.cache.clone(), self.is_stopping.clone());
+        self.threads.push(
+            thread::Builder::new()
+                .name(name.into())
+                .spawn(move || work(&cache, &|| is_stopping.load(Relaxed)))?,
+        );
+        Ok(())
+    }
+}
+
+impl Drop for Upkeep {
+    fn drop(&mut self) {
+        self.is_stopping.store(true, Relaxed);
+        self.cache.disk.iter().for_each(|disk| disk.wake_writer());
+        for thread in self.threads.drain(..) {
+            thread.thread().unpark();
+            // A thread that panicked has said so already.
+            let _ = thread.join();
+        }
+        self.cache.flush();
+    }
+}
+
+fn keep_writing(cache: &Cache, should_stop: &dyn Fn() -> bool) {
+    let Some(disk) = &cache.disk else { return };
+    while !should_stop() {
+        if cache.flush() { disk.wait_for_work(WRITE_EVERY) } else { thread::park_timeout(RETRY_AFTER) }
+    }
+}
+
+fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
+    cache.disk.iter().for_each(|disk| disk.remove_orphans(should_stop));
+    let (mut last_sweep, mut rest) = (Instant::now(), Duration::ZERO);
+    loop {
+        thread::park_timeout(LOOK_EVERY);
+        if should_stop() {
+            return;
+        }
+        if last_sweep.elapsed() >= if cache.ledger.len() > 0 { rest } else { SWEEP_EVERY } {
+            let start = Instant::now();
+            cache.sweep(should_stop);
+            (last_sweep, rest) = (Instant::now(), start.elapsed() * REST);
+        }
+    }
+}
+
+impl Cache {
+    /// Takes what is queued to the disk. False if that failed, in which case the log says why.
+    pub fn flush(&self) -> bool {
+        self.disk.as_ref().is_none_or(|disk| disk.flush(self).is_ok())
+    }
+
+    /// Applies the purges so far to everything stored, and retires them.
+    pub fn sweep(&self, should_stop: &dyn Fn() -> bool) {
+        let mut through = self.ledger.sequence();
+        // A fetch that is under way still needs the purges since it began.
+        for flight in self.flights.lock().all() {
+            match flight.shared() {
+                Some(entry) => drop(self.ledger.spares(entry)),
+                None => through = through.min(flight.began),
+            }
+        }
+        self.sweep_memory(should_stop);
+        let is_swept = |disk: &crate::disk::Disk| {
+            disk.sweep(self, should_stop).and_then(|()| disk.retire_purges(self, through)).is_ok()
+        };
+        if !should_stop() && self.disk.as_ref().is_none_or(is_swept) {
+            self.ledger.retire(through);
+        }
+    }
+
+    fn sweep_memory(&self, should_stop: &dyn Fn() -> bool) {
+        let now = self.clock.now();
+        let stays = |entry: &Entry| self.ledger.spares(entry) && entry.is_worth_keeping(now);
+        for (hash, variants) in self.memory.iter().take_while(|_| !should_stop()) {
+            if !variants
+                .entries()
+                .iter()
+                .all(|entry| self.ledger.spares(entry) && (self.offer_for_refresh(entry) || stays(entry)))
+            {
+                // The disk has a sweep of its own.
+                let _flights = self.flights.lock();
+                let current = self.memory.peek(hash);
+                let kept = current.iter().flat_map(Variants::entries).filter(|entry| stays(entry));
+                self.memory.set(hash, Variants::new(kept.cloned().collect()));
+            }
+        }
+    }
+
+    /// Says whether it joined the queue.
+    fn offer_for_refresh(&self, entry: &Arc<Entry>) -> bool {
+        let is_due = entry.is(Mark::Softened) && entry.is(Mark::Popular) && entry.was_fetched_anonymously();
+        if !is_due {
+            return false;
+        }
+        let mut queue = self.to_refresh.lock();
+        let joins = queue.len() < MAX_TO_REFRESH && !entry.mark(Mark::RefreshQueued);
+        if joins {
+            queue.push_back(Arc::downgrade(entry));
+        }
+        joins
+    }
+}

@@ -1,0 +1,179 @@
+//! The `cache` table of a site or a route, and the policy that several of them merge into.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::value::{Glob, List, Names, Span};
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table such as { grace = \"20s\" }")]
+pub struct CacheTable {
+    bypass: Option<bool>,
+    ttl: Option<Span>,
+    min_ttl: Option<Span>,
+    grace: Option<Span>,
+    outage_grace: Option<Span>,
+    ignore_cookies: Option<List<Glob>>,
+    key_cookies: Option<List<Glob>>,
+    bypass_cookies: Option<List<Glob>>,
+    ignore_query: Option<List<Glob>>,
+    bypass_query: Option<List<Glob>>,
+    drop_set_cookie: Option<bool>,
+    ignore_private: Option<bool>,
+    ignore_no_store: Option<bool>,
+    ignore_must_revalidate: Option<bool>,
+    obey_requests: Option<ObeyRequests>,
+    litespeed: Option<bool>,
+}
+
+/// Whose `Cache-Control` in a request can send it past a fresh copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ObeyRequests {
+    Nobody,
+    #[default]
+    Purgers,
+    Everyone,
+}
+
+/// What the cache does for one request. docs/configuration.md describes each setting.
+#[derive(Clone, Debug)]
+pub struct CachePolicy {
+    pub bypass: bool,
+    pub ttl: Option<Duration>,
+    pub min_ttl: Option<Duration>,
+    pub grace: Duration,
+    pub outage_grace: Duration,
+    pub ignore_cookies: Names,
+    pub key_cookies: Names,
+    pub bypass_cookies: Names,
+    pub ignore_query: Names,
+    pub bypass_query: Names,
+    pub drop_set_cookie: bool,
+    pub ignore_private: bool,
+    pub ignore_no_store: bool,
+    pub ignore_must_revalidate: bool,
+    pub obey_requests: ObeyRequests,
+    pub litespeed: bool,
+    /// Whether we compress, in which case the origin is asked not to.
+    pub compress: bool,
+    /// Differs between policies, and stays the same across restarts.
+    pub stamp: u32,
+}
+
+const OUTAGE_GRACE: Span = Span::seconds(24 * 3600);
+
+impl CacheTable {
+    pub fn is_empty(&self) -> bool {
+        self.to_toml().is_empty()
+    }
+
+    /// Key by key, with this table first. Reasons to bypass add up.
+    pub fn or(&self, other: &Self) -> Self {
+        let first = |ours: &Option<List<Glob>>, theirs: &Option<List<Glob>>| {
+            ours.as_ref().or(theirs.as_ref()).cloned()
+        };
+        let both = |ours: &Option<List<Glob>>, theirs: &Option<List<Glob>>| match (ours, theirs) {
+            (Some(ours), Some(theirs)) => Some(List([&ours[..], &theirs[..]].concat())),
+            _ => first(ours, theirs),
+        };
+        Self {
+            bypass: self.bypass.or(other.bypass),
+            ttl: self.ttl.or(other.ttl),
+            min_ttl: self.min_ttl.or(other.min_ttl),
+            grace: self.grace.or(other.grace),
+            outage_grace: self.outage_grace.or(other.outage_grace),
+            ignore_cookies: first(&self.ignore_cookies, &other.ignore_cookies),
+            key_cookies: first(&self.key_cookies, &other.key_cookies),
+            bypass_cookies: both(&self.bypass_cookies, &other.bypass_cookies),
+            ignore_query: first(&self.ignore_query, &other.ignore_query),
+            bypass_query: both(&self.bypass_query, &other.bypass_query),
+            drop_set_cookie: self.drop_set_cookie.or(other.drop_set_cookie),
+            ignore_private: self.ignore_private.or(other.ignore_private),
+            ignore_no_store: self.ignore_no_store.or(other.ignore_no_store),
+            ignore_must_revalidate: self.ignore_must_revalidate.or(other.ignore_must_revalidate),
+            obey_requests: self.obey_requests.or(other.obey_requests),
+            litespeed: self.litespeed.or(other.litespeed),
+        }
+    }
+
+    pub fn defaults() -> Self {
+        let none = || Some(List::default());
+        Self {
+            bypass: Some(false),
+            ttl: None,
+            min_ttl: None,
+            grace: Some(Span::seconds(0)),
+            outage_grace: Some(OUTAGE_GRACE),
+            ignore_cookies: none(),
+            key_cookies: none(),
+            bypass_cookies: none(),
+            ignore_query: none(),
+            bypass_query: none(),
+            drop_set_cookie: Some(false),
+            ignore_private: Some(false),
+            ignore_no_store: Some(false),
+            ignore_must_revalidate: Some(false),
+            obey_requests: Some(ObeyRequests::default()),
+            litespeed: Some(false),
+        }
+    }
+
+    /// `origin` names where the responses come from, so that pointing a route elsewhere retires what it stored.
+    pub fn to_policy(&self, compress: bool, origin: &str) -> CachePolicy {
+        let names = |list: &Option<List<Glob>>| Names(list.as_deref().unwrap_or_default().to_vec());
+        CachePolicy {
+            bypass: self.bypass.unwrap_or_default(),
+            ttl: self.ttl.map(|span| span.0),
+            min_ttl: self.min_ttl.map(|span| span.0).filter(|ttl| !ttl.is_zero()),
+            grace: self.grace.map_or(Duration::ZERO, |span| span.0),
+            outage_grace: self.outage_grace.unwrap_or(OUTAGE_GRACE).0,
+            ignore_cookies: names(&self.ignore_cookies),
+            key_cookies: names(&self.key_cookies),
+            bypass_cookies: names(&self.bypass_cookies),
+            ignore_query: names(&self.ignore_query),
+            bypass_query: names(&self.bypass_query),
+            drop_set_cookie: self.drop_set_cookie.unwrap_or_default(),
+            ignore_private: self.ignore_private.unwrap_or_default(),
+            ignore_no_store: self.ignore_no_store.unwrap_or_default(),
+            ignore_must_revalidate: self.ignore_must_revalidate.unwrap_or_default(),
+            obey_requests: self.obey_requests.unwrap_or_default(),
+            litespeed: self.litespeed.unwrap_or_default(),
+            compress,
+            stamp: self.stamp(compress, origin),
+        }
+    }
+
+    /// Only what differs from the defaults counts, so a release that adds a setting keeps everyone's cache.
+    fn stamp(&self, compress: bool, origin: &str) -> u32 {
+        static DEFAULTS: std::sync::LazyLock<String> =
+            std::sync::LazyLock::new(|| CacheTable::defaults().to_toml());
+        let text = self.to_toml();
+        let mut lines: Vec<_> =
+            text.lines().filter(|line| DEFAULTS.lines().all(|other| other != *line)).collect();
+        lines.sort_unstable();
+        xxhash_rust::xxh3::xxh3_64(format!("{origin}\n{compress}\n{}", lines.join("\n")).as_bytes()) as u32
+    }
+
+    fn to_toml(&self) -> String {
+        toml::to_string(self).expect("a cache table holds only text, lists and booleans")
+    }
+}
+
+impl CachePolicy {
+    /// Whether the user has overruled the origin about what may be stored, or for how long.
+    #[inline]
+    pub fn overrules_origin(&self) -> bool {
+        self.ttl.is_some()
+            || self.min_ttl.is_some()
+            || self.drop_set_cookie
+            || self.ignore_private
+            || self.ignore_no_store
+    }
+
+    /// The policy that a `cache` table with these lines gives.
+    pub fn from_toml(lines: &str) -> Result<Self, toml::de::Error> {
+        Ok(toml::from_str::<CacheTable>(lines)?.to_policy(true, ""))
+    }
+}

@@ -1,0 +1,171 @@
+//! The shape of the file. These are plain structs because `toml` loses positions inside anything cleverer.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use toml::Spanned;
+
+use crate::cache::CacheTable;
+use crate::value::{
+    Extension, HostPattern, List, Listen, Network, PathPrefix, Pattern, ServerAddress, Size, Span, Statuses,
+};
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct File {
+    pub listen: Spanned<List<Listen>>,
+    pub state_dir: PathBuf,
+    pub threads: Spanned<usize>,
+    pub memory: Spanned<Size>,
+    pub disk: Spanned<Size>,
+    pub access_log: Option<PathBuf>,
+    pub trusted_proxies: List<Network>,
+    pub purge_from: List<Network>,
+    pub timeouts: TimeoutTable,
+    pub pool: BTreeMap<String, Spanned<PoolTable>>,
+    pub site: Vec<Spanned<SiteTable>>,
+}
+
+pub const MAX_THREADS: usize = 256;
+
+impl Default for File {
+    fn default() -> Self {
+        Self {
+            listen: unplaced(List::default()),
+            state_dir: "var".into(),
+            threads: unplaced(std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)),
+            memory: unplaced(Size(256 << 20)),
+            disk: unplaced(Size(2 << 30)),
+            access_log: None,
+            trusted_proxies: List::default(),
+            purge_from: List::default(),
+            timeouts: TimeoutTable::default(),
+            pool: BTreeMap::new(),
+            site: Vec::new(),
+        }
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table of durations")]
+pub struct TimeoutTable {
+    pub head: Spanned<Span>,
+    pub body: Spanned<Span>,
+    pub send: Spanned<Span>,
+    pub idle: Spanned<Span>,
+    pub stop: Span,
+}
+
+impl Default for TimeoutTable {
+    fn default() -> Self {
+        let [head, body, send, idle] = [30, 60, 60, 75].map(|seconds| unplaced(Span::seconds(seconds)));
+        Self { head, body, send, idle, stop: Span::seconds(30) }
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table that starts with [pool.NAME]")]
+pub struct PoolTable {
+    pub servers: List<ServerAddress>,
+    pub connect_timeout: Spanned<Span>,
+    pub timeout: Spanned<Span>,
+    pub stream_timeout: Spanned<Span>,
+}
+
+impl Default for PoolTable {
+    fn default() -> Self {
+        let [connect_timeout, timeout, stream_timeout] =
+            [5, 60, 3600].map(|seconds| unplaced(Span::seconds(seconds)));
+        Self { servers: List::default(), connect_timeout, timeout, stream_timeout }
+    }
+}
+
+/// Defines the settings that a site and a route both have, and the two tables that hold them.
+macro_rules! tables_with_settings {
+    (settings $settings:tt $($expected:literal $table:ident $own:tt)*) => {
+        tables_with_settings!(@settings $settings);
+        $(tables_with_settings!(@table $expected $table $own $settings);)*
+    };
+    (@settings { $($(#[$meta:meta])* $field:ident: $type:ty,)* }) => {
+        pub struct Settings<'a> {
+            $(pub $field: &'a $type,)*
+        }
+    };
+    (@table $expected:literal $table:ident
+        { $($(#[$own_meta:meta])* $own:ident: $own_type:ty,)* }
+        { $($(#[$meta:meta])* $field:ident: $type:ty,)* }
+    ) => {
+        #[derive(Default, Deserialize, Serialize)]
+        #[serde(deny_unknown_fields, default, expecting = $expected)]
+        pub struct $table {
+            $($(#[$own_meta])* pub $own: $own_type,)*
+            $($(#[$meta])* pub $field: $type,)*
+        }
+
+        impl $table {
+            pub fn settings(&self) -> Settings<'_> {
+                Settings { $($field: &self.$field,)* }
+            }
+        }
+    };
+}
+
+tables_with_settings! {
+    settings {
+        pool: Option<Spanned<String>>,
+        compress: Option<bool>,
+        max_body: Option<Size>,
+        error_page: Option<Spanned<ErrorPages>>,
+        #[serde(skip_serializing_if = "CacheTable::is_empty")]
+        cache: CacheTable,
+    }
+
+    "a table that starts with [[site]]" SiteTable {
+        hosts: Option<Spanned<List<HostPattern>>>,
+        purge_path: Option<PathPrefix>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        route: Vec<Spanned<RouteTable>>,
+    }
+
+    "a table that starts with [[site.route]]" RouteTable {
+        path: Option<PathPrefix>,
+        pattern: Option<Pattern>,
+        #[serde(skip_serializing_if = "List::is_empty")]
+        extensions: List<Extension>,
+    }
+}
+
+/// One file for every error, or a table of files by status.
+#[derive(Serialize)]
+pub struct ErrorPages(pub BTreeMap<Statuses, PathBuf>);
+
+impl<'de> Deserialize<'de> for ErrorPages {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct FileOrTable;
+
+        impl<'de> de::Visitor<'de> for FileOrTable {
+            type Value = BTreeMap<Statuses, PathBuf>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a file's name, or a table such as { 5xx = \"down.html\" }")
+            }
+
+            fn visit_str<E: de::Error>(self, path: &str) -> Result<Self::Value, E> {
+                Ok([(Statuses::any(), path.into())].into())
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+                BTreeMap::deserialize(de::value::MapAccessDeserializer::new(table))
+            }
+        }
+
+        input.deserialize_any(FileOrTable).map(Self)
+    }
+}
+
+/// A default, which stands nowhere in the file.
+fn unplaced<T>(value: T) -> Spanned<T> {
+    Spanned::new(0..0, value)
+}

@@ -1,0 +1,114 @@
+//! The text of a configuration, from a file however an editor saved it.
+
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use crate::cache::CacheTable;
+use crate::file::File;
+use crate::problem::Problem;
+use crate::rules::MAX_BODY;
+use crate::{ConfigError, Plan, check};
+
+const MAX_FILE: u64 = 16 << 20;
+
+pub struct Source {
+    /// What reports call it.
+    name: String,
+    /// Where its relative paths start.
+    folder: PathBuf,
+    text: String,
+}
+
+impl Source {
+    pub fn new(name: &str, folder: &Path, text: &str) -> Self {
+        Self { name: name.into(), folder: folder.into(), text: decode_text(text.as_bytes()) }
+    }
+
+    pub fn read(path: &Path) -> Result<Self, Box<ConfigError>> {
+        let name = path.display().to_string();
+        let unreadable = |error: std::io::Error| {
+            let help = (error.kind() == ErrorKind::NotFound).then_some("name another file with `-c FILE`");
+            ConfigError::unreadable(name.clone(), format!("cannot read {name}: {error}"), help)
+        };
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
+            .map_err(unreadable)?;
+        if bytes.len() as u64 > MAX_FILE {
+            return Err(unreadable(std::io::Error::other(format!(
+                "it is larger than {} MB",
+                MAX_FILE >> 20
+            ))));
+        }
+        let path = std::path::absolute(path).map_err(unreadable)?;
+        let source = Self::new(&name, path.parent().unwrap_or(&path), &decode_text(&bytes));
+        source.check_encoding().map(|()| source)
+    }
+
+    pub fn plan(&self) -> Result<Plan, Box<ConfigError>> {
+        check::plan(&self.parse()?, &self.folder).map_err(|problem| self.report(problem))
+    }
+
+    /// Only where the state lies, so that a running server can be found while the rest of its file is being edited.
+    pub fn state_dir(&self) -> Result<PathBuf, Box<ConfigError>> {
+        #[derive(serde::Deserialize)]
+        struct Outline {
+            state_dir: Option<PathBuf>,
+        }
+        let outline: Outline = toml::from_str(&self.text).map_err(|error| self.report_toml(&error))?;
+        Ok(self.folder.join(outline.state_dir.unwrap_or_else(|| File::default().state_dir)))
+    }
+
+    /// The same configuration with every default written out.
+    pub fn spelled_out(&self) -> Result<toml::Table, Box<ConfigError>> {
+        let mut file = self.parse()?;
+        for site in file.site.iter_mut().map(toml::Spanned::get_mut) {
+            site.cache = site.cache.or(&CacheTable::defaults());
+            site.compress.get_or_insert(true);
+            site.max_body.get_or_insert(MAX_BODY);
+        }
+        Ok(toml::Table::try_from(file).expect("what was read from TOML can be written as TOML"))
+    }
+
+    fn parse(&self) -> Result<File, Box<ConfigError>> {
+        toml::from_str(&self.text).map_err(|error| self.report_toml(&error))
+    }
+
+    /// Bytes of an older encoding do no harm in a comment. Anywhere else we would have to guess their meaning.
+    fn check_encoding(&self) -> Result<(), Box<ConfigError>> {
+        let meaning = |text: &str| text.parse::<toml::Table>().ok();
+        let mut places = self.text.match_indices(char::REPLACEMENT_CHARACTER).take(64);
+        let harmful = places.find(|(at, mark)| {
+            meaning(&format!("{}?{}", &self.text[..*at], &self.text[at + mark.len()..]))
+                != meaning(&self.text)
+        });
+        harmful.map_or(Ok(()), |(at, mark)| {
+            Err(self.report(
+                Problem::at(at..at + mark.len(), "this text is not UTF-8").help("save the file as UTF-8"),
+            ))
+        })
+    }
+
+    fn report_toml(&self, error: &toml::de::Error) -> Box<ConfigError> {
+        self.report(Problem::from_toml(error, &self.text))
+    }
+
+    fn report(&self, problem: Problem) -> Box<ConfigError> {
+        problem.into_error(&self.name, &self.text)
+    }
+}
+
+/// A text file's content: UTF-8, or the UTF-16 that Notepad and PowerShell write, with any kind of line end.
+pub fn decode_text(bytes: &[u8]) -> String {
+    let text = to_unicode(bytes);
+    text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
+fn to_unicode(bytes: &[u8]) -> String {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] | [1..=127, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=127, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8_lossy(bytes).into_owned(),
+    };
+    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+}

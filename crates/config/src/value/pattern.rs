@@ -1,0 +1,230 @@
+//! Values that match things: hosts, paths, names and statuses.
+
+use std::fmt;
+use std::str::FromStr;
+
+use forecourt_wire::{Status, url};
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::written_as_text;
+
+macro_rules! displayed_as_first_field {
+    ($($type:ty),*) => {$(
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+displayed_as_first_field!(HostPattern, PathPrefix, Pattern, Extension, Glob, Statuses);
+written_as_text!(HostPattern, "a host name such as \"example.org\"");
+written_as_text!(PathPrefix, "a path such as \"/images/\"");
+written_as_text!(Pattern, "a regular expression");
+written_as_text!(Extension, "a file extension such as \"jpg\"");
+written_as_text!(Glob, "a name such as \"utm_*\"");
+written_as_text!(Statuses, "a status such as \"502\" or \"5xx\"");
+
+/// `example.org`, `*.example.org` or `*`, in lower case.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPattern(String);
+
+impl HostPattern {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for HostPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim_end_matches('.').to_ascii_lowercase();
+        let lower = if lower.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{lower}]") } else { lower };
+        let name = lower.strip_prefix("*.").unwrap_or(&lower).as_bytes();
+        let is_name = name.first().is_some_and(|first| *first != b'.') && url::is_authority(name);
+        if lower == "*" || (is_name && url::host_of(name) == name) {
+            return Ok(Self(lower));
+        }
+        let meant = url::Url::parse_typed(text);
+        let help = match meant {
+            _ if !text.is_ascii() => "write an international name in its xn-- form".to_owned(),
+            Ok(meant) if !text.starts_with('.') => {
+                format!("did you mean `{}`? It matches on every port", meant.host())
+            }
+            _ => "write \"example.org\", \"*.example.org\" or \"*\"".to_owned(),
+        };
+        Err(format!("`{text}` is not a host name\n{help}"))
+    }
+}
+
+/// The start of a path, as written and normalised.
+#[derive(Clone, Debug)]
+pub struct PathPrefix(String, Vec<u8>);
+
+impl PathPrefix {
+    /// `/private/` also covers `/private`.
+    #[inline]
+    pub fn covers(&self, path: &[u8]) -> bool {
+        path.starts_with(&self.1) || self.1.strip_suffix(b"/") == Some(path)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for PathPrefix {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.contains(['*', '?']) || text.starts_with('^') {
+            let help =
+                "`path` is a plain prefix that covers all below it; `pattern` takes a regular expression";
+            return Err(format!("`{text}` is not a plain path\n{help}"));
+        }
+        if !text.starts_with('/') {
+            return Err(format!("a path starts with a slash\ndid you mean `/{text}`?"));
+        }
+        Ok(Self(text.to_owned(), url::normalise_path(text.as_bytes()).into_owned()))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Pattern(pub Regex);
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        compile_pattern(text).map(Self)
+    }
+}
+
+/// A regular expression that matches in linear time and bounded memory. The error is a sentence for people.
+pub fn compile_pattern(text: &str) -> Result<Regex, String> {
+    let compile = |unicode| {
+        RegexBuilder::new(text).unicode(unicode).size_limit(1 << 20).dfa_size_limit(128 << 10).build()
+    };
+    // Without Unicode `.` matches any byte, so an invalid one cannot slip a path past a pattern.
+    compile(false).or_else(|_| compile(true)).map_err(|error| {
+        let error = error.to_string();
+        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("`{text}` is not a usable regular expression: {cause}")
+    })
+}
+
+/// In lower case, without the dot.
+#[derive(Clone, Debug)]
+pub struct Extension(String);
+
+impl Extension {
+    #[inline]
+    pub fn ends(&self, path: &[u8]) -> bool {
+        let Some(dot) = path.len().checked_sub(self.0.len() + 1) else { return false };
+        path[dot] == b'.' && path[dot + 1..].eq_ignore_ascii_case(self.0.as_bytes())
+    }
+}
+
+impl FromStr for Extension {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bare = text.trim_start_matches('*').trim_start_matches('.');
+        if bare.is_empty() || bare.contains(['/', '*', ',', '|', ' ']) {
+            return Err(format!(
+                "`{text}` is not a file extension\nwrite each on its own, as in [\"jpg\", \"png\"]"
+            ));
+        }
+        Ok(Self(bare.to_ascii_lowercase()))
+    }
+}
+
+/// The name of a cookie or a query parameter, in which `*` stands for anything.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Glob(String);
+
+impl Glob {
+    fn matches(&self, name: &[u8]) -> bool {
+        let mut parts = self.0.as_bytes().split(|byte| *byte == b'*');
+        let Some(rest) = name.strip_prefix(parts.next().unwrap_or_default()) else { return false };
+        let Some(last) = parts.next_back() else { return rest.is_empty() };
+        let mut parts = parts.filter(|part| !part.is_empty());
+        parts
+            .try_fold(rest, |rest, part| {
+                Some(&rest[rest.windows(part.len()).position(|at| at == part)? + part.len()..])
+            })
+            .is_some_and(|rest| rest.ends_with(last))
+    }
+}
+
+impl FromStr for Glob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // A regular expression here would silently match nothing, and so fail to keep a page private.
+        if text.is_empty() || text.contains(['=', ';', '&', ',', ' ', '^', '\\', '(']) || text.ends_with(".+")
+        {
+            let help = "write each name on its own, with `*` for any text, as in [\"_ga\", \"utm_*\"]";
+            return Err(format!("`{text}` is not a name\n{help}"));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Names(pub(crate) Vec<Glob>);
+
+impl Names {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn contains(&self, name: &[u8]) -> bool {
+        self.0.iter().any(|glob| glob.matches(name))
+    }
+}
+
+/// `502`, `5xx` or `*`. They sort from the narrowest to the widest.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Statuses(String);
+
+impl Statuses {
+    pub fn any() -> Self {
+        Self("xxx".into())
+    }
+
+    pub fn covers(&self, status: Status) -> bool {
+        self.0.bytes().zip(status.to_string().bytes()).all(|(ours, digit)| ours == b'x' || ours == digit)
+    }
+}
+
+impl FromStr for Statuses {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.to_ascii_lowercase();
+        match lower.as_bytes() {
+            b"*" | b"xxx" => Ok(Self::any()),
+            [b'4' | b'5', b'x', b'x'] | [b'4' | b'5', b'0'..=b'9', b'0'..=b'9' | b'x'] => Ok(Self(lower)),
+            _ => Err(format!("`{text}` is not an error status\nwrite 404, 502, 50x or 5xx")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_star_stands_for_any_text() {
+        let matches = |glob: &str, name: &str| glob.parse::<Glob>().unwrap().matches(name.as_bytes());
+        assert!(
+            matches("utm_*", "utm_") && matches("*", "a") && matches("a*b*c", "a-b-b-c") && matches("a", "a")
+        );
+        assert!(!matches("a", "ab") && !matches("ab*bc", "abc") && !matches("utm_*", "xutm_a"));
+    }
+}

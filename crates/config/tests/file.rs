@@ -1,0 +1,165 @@
+//! Files as people write them, right and wrong.
+
+use std::path::Path;
+use std::time::Duration;
+
+use forecourt_config::{Plan, PoolId, ServerAddress, Source};
+
+const SMALLEST: &str = r#"listen = ["127.0.0.1:8000"]
+
+[pool.app]
+servers = ["http://127.0.0.1:8080"]
+
+[[site]]
+hosts = ["*"]
+pool = "app"
+"#;
+
+fn source(text: &str) -> Source {
+    Source::new("forecourt.toml", Path::new("/srv"), text)
+}
+
+fn plan(text: &str) -> Plan {
+    source(text).plan().unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn read(bytes: &[u8]) -> Result<String, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let spelled_out = Source::read(file.path()).and_then(|source| source.spelled_out());
+    spelled_out.map(|table| table.to_string()).map_err(|error| error.to_string())
+}
+
+#[test]
+fn the_smallest_file_gets_the_defaults() {
+    let plan = plan(SMALLEST);
+    assert_eq!(
+        (plan.memory, plan.disk, plan.state_dir.as_path()),
+        (256 << 20, 2 << 30, Path::new("/srv/var"))
+    );
+    let rules = plan.sites.find(b"any.test").unwrap().rules("/");
+    assert_eq!((rules.cache.grace, rules.cache.outage_grace), (Duration::ZERO, Duration::from_secs(86_400)));
+}
+
+#[test]
+fn a_file_means_the_same_however_it_was_saved() {
+    let crlf = SMALLEST.replace('\n', "\r\n");
+    let utf16: Vec<u8> = format!("\u{feff}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin1_comment = [b"# caf\xe9\n", SMALLEST.as_bytes()].concat();
+    for bytes in [
+        format!("\u{feff}{crlf}").into_bytes(),
+        SMALLEST.replace('\n', "\r").into_bytes(),
+        utf16,
+        latin1_comment,
+    ] {
+        assert_eq!(read(&bytes), Ok(read(SMALLEST.as_bytes()).unwrap()));
+    }
+    let latin1_value = read(&[b"state_dir = 'caf\xe9'\n", SMALLEST.as_bytes()].concat());
+    assert!(latin1_value.unwrap_err().contains("not UTF-8"));
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_line_its_text_and_a_fix() {
+    for (right, wrong, line, advice) in [
+        ("servers =", "server =", 4, "did you mean `servers`?"),
+        ("pool = \"app\"", "pool = \"apps\"", 8, "did you mean `app`?"),
+        ("pool = \"app\"", "upstream = \"app\"", 8, "did you mean `pool`?"),
+        ("pool = \"app\"", "pool = app", 8, "did you mean `\"app\"`?"),
+        ("pool = \"app\"", "pool = \u{201c}app\u{201d}", 8, "curly quotes"),
+        ("pool = \"app\"", "memory = \"1GB\"", 8, "belongs at the top"),
+        ("pool = \"app\"", "grace = \"1s\"", 8, "did you mean `cache.grace`?"),
+        ("pool = \"app\"", "cache = { grace = \"soon\" }", 8, "a number and a unit"),
+        ("pool = \"app\"", "cache.obey_requests = \"everyon\"", 8, "did you mean `everyone`?"),
+        ("pool = \"app\"", "cache.bypass_cookies = [\"^SESS\"]", 8, "`*` for any text"),
+        ("pool = \"app\"", "route = [{ pattern = '(' }]", 8, "unclosed group"),
+        ("pool = \"app\"", "route = [{ path = 'a/' }]", 8, "did you mean `/a/`?"),
+        ("pool = \"app\"", "error_page = 'absent.html'", 8, "/srv/absent.html"),
+        ("[[site]]", "[site]", 6, "did you mean `[[site]]`?"),
+        ("\"*\"", "\"https://a.test/\"", 7, "did you mean `a.test`?"),
+        (":8080", ":8080/app", 4, "write \"http://127.0.0.1:8080\""),
+        (":8000", ":80000", 1, "up to 65535"),
+        ("listen", "memory = 256\nlisten", 1, "did you mean \"256MB\"?"),
+        ("listen", "memory = \"1,5 GB\"\nlisten", 1, "decimals with a point"),
+        ("listen", "threads = 0\nlisten", 1, "from 1 to 256"),
+    ] {
+        let text = SMALLEST.replacen(right, wrong, 1).replace('\n', "\r\n");
+        let report = source(&text).plan().unwrap_err().to_string();
+        for expected in [&format!("forecourt.toml:{line}:"), wrong.lines().next().unwrap(), advice] {
+            assert!(report.contains(expected), "no {expected:?} in\n{report}");
+        }
+    }
+}
+
+#[test]
+fn what_is_missing_or_doubled_is_named() {
+    for (text, expected) in [
+        (String::new(), "no address to listen on"),
+        ("listen = 80".into(), "has no site"),
+        (SMALLEST.replace("pool = \"app\"", ""), "has no pool"),
+        (SMALLEST.replace("hosts = [\"*\"]", ""), "has no hosts"),
+        (SMALLEST.replace("\"http://127.0.0.1:8080\"", ""), "has no servers"),
+        (format!("{SMALLEST}[[site]]\nhosts = '*'\npool = 'app'"), "an earlier site"),
+        (format!("{SMALLEST}[[site.route]]\ncompress = false"), "does not say what it matches"),
+    ] {
+        let report = source(&text).plan().unwrap_err().to_string();
+        assert!(report.contains(expected), "no {expected:?} in\n{report}");
+    }
+}
+
+#[test]
+fn a_name_beats_the_longest_wildcard_which_beats_the_star() {
+    let sites = ["*.a.test", "*.b.a.test", "X.b.a.test."]
+        .map(|host| format!("[[site]]\nhosts = '{host}'\npool = 'app'\n"));
+    let plan = plan(&(SMALLEST.to_owned() + &sites.concat()));
+    for (host, site) in [
+        ("x.b.a.test", "x.b.a.test"),
+        ("y.z.b.a.test", "*.b.a.test"),
+        ("b.a.test", "*.a.test"),
+        ("a.test", "*"),
+    ] {
+        assert_eq!(plan.sites.find(host.as_bytes()).unwrap().hosts[0].as_str(), site);
+    }
+}
+
+const ROUTES: &str = r#"
+cache = { grace = "1s", min_ttl = "2s", bypass_cookies = ["site"] }
+
+[[site.route]]
+path = "/media/"
+cache = { grace = "10s", bypass_cookies = ["route"] }
+
+[[site.route]]
+extensions = [".JPG", "png"]
+pool = "files"
+cache = { grace = "20s", ttl = "1 hour" }
+
+[pool.files]
+servers = "unix:files.sock"
+"#;
+
+#[test]
+fn each_setting_comes_from_the_first_route_that_has_it_and_bypasses_add_up() {
+    let plan = plan(&format!("{SMALLEST}{ROUTES}"));
+    assert_eq!(plan.pools[1].servers, [ServerAddress::Unix("/srv/files.sock".into())]);
+    let site = plan.sites.find(b"a").unwrap();
+    let seconds = |target| {
+        let rules = site.rules(target);
+        (rules.pool, rules.cache.grace.as_secs(), rules.cache.ttl.map(|ttl| ttl.as_secs()))
+    };
+    assert_eq!(seconds("/x/../%6dedia//a.jpg?x"), (PoolId(1), 10, Some(3600)));
+    assert_eq!(seconds("/media"), (PoolId(0), 10, None));
+    assert_eq!(seconds("/mediate?a.png"), (PoolId(0), 1, None));
+    let cache = &site.rules("/media/a.png").cache;
+    assert_eq!(cache.min_ttl, Some(Duration::from_secs(2)));
+    assert!(cache.bypass_cookies.contains(b"site") && cache.bypass_cookies.contains(b"route"));
+}
+
+#[test]
+fn the_spelled_out_file_is_the_same_policy_and_a_changed_rule_is_not() {
+    let text = format!("{SMALLEST}{ROUTES}");
+    let stamp = |text: &str| plan(text).sites.find(b"a").unwrap().rules("/media/a.png").cache.stamp;
+    let spelled_out = source(&text).spelled_out().unwrap().to_string();
+    assert!(spelled_out.contains("outage_grace = \"24h\"") && spelled_out.contains("memory = \"256MB\""));
+    assert_eq!(stamp(&spelled_out), stamp(&text));
+    assert_ne!(stamp(&text.replace("1 hour", "2 hours")), stamp(&text));
+}

@@ -1,0 +1,37 @@
+//! `forecourt check`.
+
+use serde_json::json;
+
+use crate::Failure;
+use crate::instance::FileArg;
+use crate::output::{self, Format, counted};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: FileArg,
+    /// Print the configuration with its defaults spelled out
+    #[arg(long)]
+    print: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let source = args.config.read()?;
+    let plan = source.plan()?;
+    let (sites, pools) = (plan.sites.iter().len(), plan.pools.len());
+    match (args.print, args.format.json) {
+        (true, true) => output::json(&source.spelled_out()?),
+        (true, false) => output::line(source.spelled_out()?.to_string().trim_end()),
+        (false, true) => {
+            output::json(&json!({ "ok": true, "listen": plan.listen, "sites": sites, "pools": pools }))
+        }
+        (false, false) => output::line(format_args!(
+            "The file is ok: {} and {}.",
+            counted(sites, "site"),
+            counted(pools, "pool")
+        )),
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Finding the configuration, and the running server that it belongs to.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use forecourt_admin::Client;
+use forecourt_config::Source;
+use forecourt_wire::url::Url;
+
+use crate::Failure;
+
+const DEFAULT_FILE: &str = "forecourt.toml";
+
+#[derive(clap::Args)]
+pub struct FileArg {
+    /// The configuration file [default: forecourt.toml]
+    #[arg(short = 'c', long = "config", value_name = "FILE")]
+    pub file: Option<PathBuf>,
+}
+
+impl FileArg {
+    pub fn read(&self) -> Result<Source, Failure> {
+        Ok(Source::read(self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?)
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.file.is_none() && !Path::new(DEFAULT_FILE).exists()
+    }
+
+    /// The file's server. With no file, the one that runs without any; `url` helps to choose among several.
+    pub fn connect(&self, url: Option<&str>) -> Result<Client, Failure> {
+        if !self.is_absent() {
+            return Ok(Client::new(&self.read()?.state_dir()?));
+        }
+        let folders = TemporaryState::all().into_iter().map(|folder| Client::new(&folder));
+        let mut running: Vec<_> =
+            folders.filter_map(|client| Some((client.status().ok()?.listen, client))).collect();
+        let authority = url.and_then(|url| Url::parse_typed(url).ok()).map(|url| url.authority);
+        if let Some(port) = authority
+            .and_then(|authority| authority.rsplit_once(':')?.1.parse::<u16>().ok())
+            .filter(|_| running.len() > 1)
+        {
+            running.retain(|(addresses, _)| addresses.iter().any(|address| address.port() == port));
+        }
+        match (running.pop(), running.is_empty()) {
+            (Some((_, client)), true) => Ok(client),
+            (Some(_), false) => Err(Failure::Usage(
+                "several servers are running without a file, so it is not clear which one is meant".into(),
+            )),
+            (None, _) => Err(Failure::Failed(format!(
+                "Forecourt is not running without a file, and there is no {DEFAULT_FILE} here\nname the server's file with `-c FILE`"
+            ))),
+        }
+    }
+}
+
+/// The state of a server that runs without a file. It lasts as long as that server.
+pub struct TemporaryState(pub PathBuf);
+
+impl TemporaryState {
+    pub fn create() -> Result<Self, Failure> {
+        let parent = Self::parent();
+        let unusable =
+            |error| Failure::Failed(format!("cannot write to the folder {}: {error}", parent.display()));
+        DirBuilder::new().recursive(true).mode(0o700).create(&parent).map_err(unusable)?;
+        if !is_ours_alone(&parent) {
+            return Err(unusable(io::Error::other("it belongs to another user, or is open to others")));
+        }
+        // A folder is named after its process, so one whose process is gone was left by a crash.
+        for folder in Self::all() {
+            let has_process = folder.file_name().is_some_and(|pid| Path::new("/proc").join(pid).exists());
+            if !has_process && File::open(folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok()) {
+                drop(Self(folder));
+            }
+        }
+        let state = Self(parent.join(std::process::id().to_string()));
+        let _ = fs::remove_dir_all(&state.0);
+        Ok(state)
+    }
+
+    fn all() -> Vec<PathBuf> {
+        let parent = Some(Self::parent()).filter(|parent| is_ours_alone(parent));
+        parent.into_iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()).collect()
+    }
+
+    fn parent() -> PathBuf {
+        std::env::temp_dir().join(format!("forecourt-{}", rustix::process::geteuid().as_raw()))
+    }
+}
+
+impl Drop for TemporaryState {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+fn is_ours_alone(folder: &Path) -> bool {
+    let is_private = |metadata: fs::Metadata| {
+        metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o077 == 0
+    };
+    fs::symlink_metadata(folder).is_ok_and(is_private)
+}

@@ -1,0 +1,76 @@
+//! `forecourt purge`.
+
+use clap::ArgGroup;
+use forecourt_server::{Order, Target};
+use serde_json::json;
+
+use crate::Failure;
+use crate::instance::FileArg;
+use crate::output::{self, Format};
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("what").required(true).multiple(true))]
+pub struct Args {
+    /// Pages to purge, with all their variants; a bare path is purged on every host
+    #[arg(value_name = "URL", group = "what")]
+    urls: Vec<String>,
+    /// Purge every URL that starts with this
+    #[arg(long, value_name = "URL", group = "what")]
+    prefix: Vec<String>,
+    /// Purge every URL whose path and query match this regular expression
+    #[arg(long, value_name = "REGEX", group = "what")]
+    pattern: Vec<String>,
+    /// Purge every page with this tag
+    #[arg(long, group = "what")]
+    tag: Vec<String>,
+    /// Purge the whole site of this host; beside tags, patterns or paths, purge them on that site only
+    #[arg(long, value_name = "HOST", group = "what")]
+    site: Option<String>,
+    /// Purge everything
+    #[arg(long, group = "what", conflicts_with_all = ["urls", "prefix", "pattern", "tag"])]
+    all: bool,
+    /// Mark the pages stale instead of removing them
+    #[arg(long)]
+    soft: bool,
+    #[command(flatten)]
+    config: FileArg,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let kinds = [
+        (&args.urls, Target::Url as fn(String) -> Target),
+        (&args.prefix, Target::Prefix),
+        (&args.pattern, Target::Pattern),
+        (&args.tag, Target::Tag),
+    ];
+    let mut targets: Vec<_> = kinds
+        .into_iter()
+        .flat_map(|(texts, target)| texts.iter().map(move |text| target(text.trim().to_owned())))
+        .collect();
+    if targets.is_empty() {
+        targets.push(Target::All);
+    }
+    let order = Order { targets, site: args.site.clone(), soft: args.soft };
+    args.config
+        .connect(args.urls.iter().chain(&args.prefix).chain(&args.site).next().map(String::as_str))?
+        .purge(&order)?;
+    if args.format.json {
+        output::json(&json!({ "ok": true, "purged": order }));
+        return Ok(());
+    }
+    let verb = if args.soft { "Marked stale" } else { "Purged" };
+    let place = args.site.as_ref().map(|site| format!(" on the site of {site}")).unwrap_or_default();
+    for target in &order.targets {
+        let what = match target {
+            Target::Url(url) => url.clone(),
+            Target::Prefix(prefix) => format!("all that starts with {prefix}"),
+            Target::Pattern(pattern) => format!("all that matches {pattern}"),
+            Target::Tag(tag) => format!("all that is tagged {tag}"),
+            Target::All => "everything".into(),
+        };
+        output::line(format_args!("{verb}: {what}{place}"));
+    }
+    Ok(())
+}

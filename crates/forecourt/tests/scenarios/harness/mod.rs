@@ -1,0 +1,205 @@
+//! A server in this process, in front of an origin that answers only when the test says so. Holding an answer back is
+//! the barrier, and time passes only by `advance`, so no scenario sleeps.
+
+mod client;
+mod link;
+mod origin;
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use forecourt_config::Source;
+use forecourt_runtime::Log;
+use forecourt_server::{Report, Server};
+use forecourt_wire::{Clock, Timestamp};
+use tempfile::TempDir;
+
+pub use client::{Ask, Connection, Pending, Reply, ask, get};
+pub use origin::{Answer, Exchange, Origin, answer, ok};
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const HOST: &str = "example.test";
+const START: Timestamp = Timestamp(1_800_000_000_000);
+
+pub struct Scenario {
+    server: Option<Server>,
+    pub origin: Origin,
+    pub clock: Clock,
+    log: LogText,
+    folder: TempDir,
+}
+
+/// Lines for the top of the file, for its one pool `app`, and for its site. `{origin}` stands for the origin's URL.
+#[derive(Clone, Copy, Default)]
+pub struct Setup<'a> {
+    pub top: &'a str,
+    pub pool: &'a str,
+    pub site: &'a str,
+    /// Files to put beside the configuration.
+    pub files: &'a [(&'a str, &'a str)],
+}
+
+impl Setup<'_> {
+    /// Whatever the test's own lines leave out gets the usual value.
+    pub fn to_toml(self, origin: &Origin) -> String {
+        let table = |lines: &str, defaults: &[(&str, &str)]| {
+            let own = || lines.lines().map(str::trim).take_while(|line| !line.starts_with('['));
+            let missing =
+                defaults.iter().filter(|(key, _)| !own().any(|line| line.starts_with(&format!("{key} ="))));
+            missing.map(|(key, value)| format!("{key} = {value}\n")).collect::<String>() + lines
+        };
+        let top = table(self.top, &[("listen", "'127.0.0.1:0'"), ("threads", "2")]);
+        let pool = table(self.pool, &[("servers", "'{origin}'")]);
+        let site = table(self.site, &[("hosts", "'*'"), ("pool", "'app'")]);
+        format!("{top}\n[pool.app]\n{pool}\n[[site]]\n{site}\n").replace("{origin}", &origin.url())
+    }
+}
+
+impl Scenario {
+    pub fn start(site: &str) -> Self {
+        Self::with(Setup { site, ..Setup::default() })
+    }
+
+    pub fn with(setup: Setup) -> Self {
+        let (folder, log) = (TempDir::new().unwrap(), LogText::default());
+        let mut scenario =
+            Self { server: None, origin: Origin::start(), clock: Clock::fake(START), log, folder };
+        scenario.restart(setup);
+        scenario
+    }
+
+    /// Stops gracefully if it is running, and starts on the same state.
+    pub fn restart(&mut self, setup: Setup) {
+        self.stop();
+        for (name, content) in setup.files {
+            let path = self.folder().join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, content).unwrap();
+        }
+        let plan = Source::new("test", self.folder(), &setup.to_toml(&self.origin)).plan();
+        let (plan, log) =
+            (plan.unwrap_or_else(|error| panic!("{error}")), Log::new(self.log.clone()).unwrap());
+        self.server = Some(Server::start(plan, self.clock.clone(), log).unwrap());
+    }
+
+    pub fn stop(&mut self) {
+        self.server = None;
+    }
+
+    pub fn server(&self) -> &Server {
+        self.server.as_ref().expect("the server is stopped")
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.server().shared().addresses[0]
+    }
+
+    pub fn advance(&self, seconds: u64) {
+        self.clock.advance(Duration::from_secs(seconds));
+    }
+
+    /// The HTTP date this many seconds from now.
+    pub fn date(&self, offset: i64) -> String {
+        Timestamp(self.clock.now().0.saturating_add_signed(offset * 1000)).to_http_date()
+    }
+
+    /// Sends a request on a new connection.
+    pub fn send(&self, request: impl Into<Ask>) -> Pending {
+        self.connect().send(request)
+    }
+
+    /// For a request that the origin has no part in.
+    #[track_caller]
+    pub fn get(&self, request: impl Into<Ask>) -> Reply {
+        self.send(request).reply()
+    }
+
+    /// For a request that must reach the origin, which gives this answer.
+    #[track_caller]
+    pub fn fetch(&self, request: impl Into<Ask>, answer: Answer) -> Reply {
+        let pending = self.send(request);
+        let exchange = self.origin.next();
+        // A large answer fits no buffer, so it is written while the client reads.
+        std::thread::scope(|scope| {
+            scope.spawn(|| exchange.reply(answer));
+            pending.reply()
+        })
+    }
+
+    pub fn connect(&self) -> Connection {
+        Connection::open(self.address())
+    }
+
+    pub fn report(&self) -> Report {
+        self.server().shared().report()
+    }
+
+    /// Returns once this many requests wait for a fetch of somebody else's.
+    #[track_caller]
+    pub fn wait_for_waiters(&self, count: u64) {
+        wait_until("requests wait for the fetch", || self.report().cache.waiting == count);
+    }
+
+    /// Returns once every fetch, in the background too, has stored what it will.
+    #[track_caller]
+    pub fn wait_for_fetches(&self) {
+        wait_until("the fetches end", || self.report().cache.fetching == 0);
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        wait_until(&format!("the log says {text:?}"), || self.log().contains(text));
+    }
+
+    pub fn log(&self) -> String {
+        self.log.0.lock().unwrap().clone()
+    }
+}
+
+impl Drop for Scenario {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the server's log:\n{}", self.log());
+        }
+        // Whatever the test has left open is not waited for.
+        if let Some(server) = self.server.take() {
+            server.begin_stop();
+            wait_until("the server stops", || {
+                self.clock.advance(Duration::from_secs(1));
+                server.has_stopped()
+            });
+        }
+    }
+}
+
+/// For an event that shows only as a change of state.
+#[track_caller]
+pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !has_happened() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
+        std::thread::park_timeout(Duration::from_millis(1));
+    }
+}
+
+#[derive(Clone, Default)]
+struct LogText(Arc<Mutex<String>>);
+
+impl Write for LogText {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().push_str(&String::from_utf8_lossy(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}

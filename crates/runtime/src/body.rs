@@ -1,0 +1,188 @@
+//! A message body on its way from wherever it lies to wherever it goes. Nothing is read until it is asked for, and
+//! that is all the back-pressure there is.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+
+use crate::{Fault, event_loop};
+
+/// How much of a file is brought into memory at a time.
+const READ_SIZE: u64 = 64 << 10;
+
+/// Some of a body. It is never empty.
+pub enum Piece {
+    Bytes(Bytes),
+    File(FileSlice),
+}
+
+/// Part of a file that is never written again, so that the kernel can send it without a copy.
+#[derive(Clone)]
+pub struct FileSlice {
+    pub file: Arc<File>,
+    pub range: Range<u64>,
+}
+
+impl FileSlice {
+    pub fn len(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.range.is_empty()
+    }
+}
+
+impl Piece {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::File(slice) => slice.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+type Pieces = Pin<Box<dyn Stream<Item = Result<Piece, Fault>>>>;
+
+pub struct Body {
+    length: Option<u64>,
+    /// A piece that is at hand, ahead of `rest`.
+    first: Option<Piece>,
+    rest: Option<Pieces>,
+}
+
+impl Body {
+    pub fn empty() -> Self {
+        Self { length: Some(0), first: None, rest: None }
+    }
+
+    /// If a length is given, the pieces add up to it or end in an error.
+    pub fn new(length: Option<u64>, pieces: impl Stream<Item = Result<Piece, Fault>> + 'static) -> Self {
+        Self { length, first: None, rest: Some(Box::pin(pieces)) }
+    }
+
+    /// These bodies, one after another.
+    pub fn concat(parts: Vec<Body>) -> Self {
+        let length = parts.iter().map(Body::length).sum();
+        Self::new(length, futures_util::stream::iter(parts).flatten())
+    }
+
+    /// The whole length, if it was known at the start.
+    pub fn length(&self) -> Option<u64> {
+        self.length
+    }
+
+    /// The whole body, if it is in memory already.
+    pub fn as_bytes(&self) -> Option<Bytes> {
+        match (&self.first, &self.rest) {
+            (None, None) => Some(Bytes::new()),
+            (Some(Piece::Bytes(bytes)), None) => Some(bytes.clone()),
+            _ => None,
+        }
+    }
+
+    /// Keeps `guard` until the body has ended or is dropped.
+    pub fn holding(mut self, guard: impl Sized + 'static) -> Self {
+        self.rest = self.rest.map(|rest| -> Pieces {
+            Box::pin(rest.inspect(move |_| {
+                let _held = &guard;
+            }))
+        });
+        self
+    }
+
+    pub fn poll_piece(&mut self, cx: &mut Context) -> Poll<Result<Option<Piece>, Fault>> {
+        if let Some(piece) = self.first.take() {
+            return Poll::Ready(Ok(Some(piece)));
+        }
+        let Some(rest) = &mut self.rest else { return Poll::Ready(Ok(None)) };
+        let next = std::task::ready!(rest.as_mut().poll_next(cx));
+        if next.is_none() {
+            self.rest = None;
+        }
+        Poll::Ready(next.transpose())
+    }
+
+    /// Ready when the next read would not have to wait for the source.
+    pub fn poll_ready(&mut self, cx: &mut Context) -> Poll<()> {
+        match std::task::ready!(self.poll_piece(cx)) {
+            Ok(piece) => self.first = piece,
+            Err(fault) => self.rest = Some(Box::pin(futures_util::stream::iter([Err(fault)]))),
+        }
+        Poll::Ready(())
+    }
+
+    pub async fn piece(&mut self) -> Result<Option<Piece>, Fault> {
+        std::future::poll_fn(|cx| self.poll_piece(cx)).await
+    }
+
+    /// Like [`Body::piece`], for readers that need the bytes themselves.
+    pub async fn bytes(&mut self) -> Result<Option<Bytes>, Fault> {
+        let FileSlice { file, range } = match self.piece().await? {
+            None => return Ok(None),
+            Some(Piece::Bytes(bytes)) => return Ok(Some(bytes)),
+            Some(Piece::File(slice)) => slice,
+        };
+        let end = range.end.min(range.start + READ_SIZE);
+        self.put_back(Piece::File(FileSlice { file: file.clone(), range: end..range.end }));
+        let read = move || {
+            let mut bytes = vec![0; (end - range.start) as usize];
+            file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
+        };
+        Ok(Some(event_loop::off_loop(read).await?.into()))
+    }
+
+    /// Undoes the last [`Body::piece`].
+    pub fn put_back(&mut self, piece: Piece) {
+        self.first = Some(piece).filter(|piece| !piece.is_empty());
+    }
+
+    pub async fn collect(mut self, limit: usize) -> Result<Vec<u8>, Fault> {
+        let mut all = Vec::new();
+        while let Some(bytes) = self.bytes().await? {
+            if all.len() + bytes.len() > limit {
+                return Err(Fault::TooLarge);
+            }
+            all.extend_from_slice(&bytes);
+        }
+        Ok(all)
+    }
+}
+
+impl From<Piece> for Body {
+    fn from(piece: Piece) -> Self {
+        let mut body = Self { length: Some(piece.len()), first: None, rest: None };
+        body.put_back(piece);
+        body
+    }
+}
+
+impl From<Bytes> for Body {
+    fn from(bytes: Bytes) -> Self {
+        Piece::Bytes(bytes).into()
+    }
+}
+
+impl From<String> for Body {
+    fn from(text: String) -> Self {
+        Bytes::from(text).into()
+    }
+}
+
+impl Stream for Body {
+    type Item = Result<Piece, Fault>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
+        self.poll_piece(cx).map(Result::transpose)
+    }
+}

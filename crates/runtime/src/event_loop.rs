@@ -1,0 +1,72 @@
+//! One single-threaded runtime, with the clock and the budget that its tasks use.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::time::Duration;
+
+use forecourt_wire::Clock;
+
+use crate::{Budget, timer};
+
+/// How often timers are looked at, and so how late one may fire.
+pub const TICK: Duration = Duration::from_millis(100);
+
+thread_local! {
+    static CLOCK: RefCell<Clock> = RefCell::new(Clock::system());
+    static BUDGET: RefCell<Budget> = RefCell::new(Budget::new(usize::MAX));
+    static STOPPING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Makes this thread an event loop until `main` ends. Tasks still running then are dropped.
+pub fn run<T>(clock: Clock, main: impl Future<Output = T>) -> io::Result<T> {
+    CLOCK.set(clock);
+    STOPPING.set(false);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(4)
+        .thread_name("blocking")
+        .build_local(Default::default())?;
+    runtime.spawn_local(async {
+        loop {
+            tokio::time::sleep(TICK).await;
+            timer::wake_due(ticks());
+        }
+    });
+    let outcome = runtime.block_on(main);
+    // A name lookup cannot be cancelled, and must not hold up a stop.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    Ok(outcome)
+}
+
+/// See [`Clock::ticks`].
+#[inline]
+pub fn ticks() -> u64 {
+    CLOCK.with_borrow(Clock::ticks)
+}
+
+/// From now on, this loop's buffers count against this budget. Until then they count against none.
+pub fn set_budget(budget: Budget) {
+    BUDGET.set(budget);
+}
+
+pub fn with_budget<T>(action: impl FnOnce(&Budget) -> T) -> T {
+    BUDGET.with_borrow(action)
+}
+
+/// Wakes every task that waits with a timer, so that the idle ones can see [`is_stopping`] and end.
+pub fn begin_stop() {
+    STOPPING.set(true);
+    timer::wake_due(u64::MAX);
+}
+
+#[inline]
+pub fn is_stopping() -> bool {
+    STOPPING.get()
+}
+
+/// Runs work that may block on a thread of its own.
+pub async fn off_loop<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
+}

@@ -1,0 +1,39 @@
+//! What every part that does I/O stands on: the event loop, its timers and buffers, sockets, and streamed bodies.
+//!
+//! Most types here belong to the loop that made them, and cannot be sent to another thread.
+
+pub mod event_loop;
+
+mod body;
+mod budget;
+mod inbound;
+mod log;
+mod reader;
+mod socket;
+mod spare;
+mod timer;
+mod writer;
+
+pub use body::{Body, FileSlice, Piece};
+pub use budget::{Budget, Charge};
+pub use inbound::BodyLimits;
+pub use log::Log;
+pub use reader::Reader;
+pub use socket::Socket;
+pub use timer::{Timer, within};
+pub use writer::{SendError, Writer};
+
+/// Why a message could not be read or written to its end.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Protocol(#[from] forecourt_wire::http1::Error),
+    #[error("nothing moved for too long")]
+    TimedOut,
+    #[error("the body is larger than its limit")]
+    TooLarge,
+    #[error("the memory for buffers is used up")]
+    OutOfMemory,
+}

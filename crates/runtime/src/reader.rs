@@ -1,0 +1,123 @@
+//! The reading half of a connection. It holds memory only while it holds unread bytes.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use tokio::io::ReadBuf;
+
+use crate::spare::{self, Use};
+use crate::{Charge, Fault, Socket, event_loop};
+
+thread_local! {
+    /// Every read lands here first, because its size is not known beforehand.
+    static LANDING: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 << 10].into());
+}
+
+pub struct Reader {
+    socket: Socket,
+    buffer: Vec<u8>,
+    start: usize,
+    charge: Option<Charge>,
+}
+
+impl Reader {
+    pub fn new(socket: Socket) -> Self {
+        Self { socket, buffer: Vec::new(), start: 0, charge: None }
+    }
+
+    pub fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
+    #[inline]
+    pub fn unread(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+
+    #[inline]
+    pub fn consume(&mut self, count: usize) {
+        self.start += count;
+        if self.start == self.buffer.len() {
+            spare::give_back(Use::Reading, &mut self.buffer);
+            (self.start, self.charge) = (0, None);
+        }
+    }
+
+    /// Consumes up to the end of `range`, and gives that part of the unread bytes.
+    pub fn take(&mut self, range: Range<usize>) -> Bytes {
+        if range.end == self.unread().len() && self.buffer.capacity() > spare::SIZE {
+            let skipped = self.start + range.start;
+            (self.start, self.charge) = (0, None);
+            let mut bytes = Bytes::from(std::mem::take(&mut self.buffer));
+            bytes::Buf::advance(&mut bytes, skipped);
+            return bytes;
+        }
+        let bytes = Bytes::copy_from_slice(&self.unread()[range.clone()]);
+        self.consume(range.end);
+        bytes
+    }
+
+    /// Adds to the unread bytes, and says how many. Zero means that the peer has stopped sending.
+    #[inline]
+    pub fn poll_fill(&mut self, cx: &mut Context) -> Poll<Result<usize, Fault>> {
+        let (tight, spent) = event_loop::with_budget(|budget| (budget.is_tight(), budget.is_spent()));
+        if spent && self.unread().len() >= spare::SIZE {
+            return Poll::Ready(Err(Fault::OutOfMemory));
+        }
+        LANDING.with_borrow_mut(|landing| {
+            let mut landing = ReadBuf::new(if tight { &mut landing[..spare::SIZE] } else { landing });
+            if self.socket.poll_read(cx, &mut landing)?.is_pending() {
+                self.shrink();
+                return Poll::Pending;
+            }
+            self.append(landing.filled());
+            Poll::Ready(Ok(landing.filled().len()))
+        })
+    }
+
+    pub async fn fill(&mut self) -> Result<usize, Fault> {
+        std::future::poll_fn(|cx| self.poll_fill(cx)).await
+    }
+
+    /// Ends when the peer stops sending. If it sends something instead, that is kept, and this never ends.
+    pub async fn closed(&mut self) {
+        if !self.unread().is_empty() || self.fill().await.is_ok_and(|count| count > 0) {
+            std::future::pending().await
+        }
+    }
+
+    /// Reads and drops whatever comes, until the peer stops sending.
+    pub async fn discard(&mut self) {
+        while self.fill().await.is_ok_and(|count| count > 0) {
+            self.consume(self.unread().len());
+        }
+    }
+
+    #[inline]
+    fn append(&mut self, bytes: &[u8]) {
+        if self.buffer.capacity() == 0 && (1..=spare::SIZE).contains(&bytes.len()) {
+            self.buffer = spare::take(Use::Reading);
+        }
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        self.buffer.extend_from_slice(bytes);
+        if self.buffer.capacity() > spare::SIZE {
+            self.account();
+        }
+    }
+
+    /// A peer that stalls in mid-message costs what it sent, not a whole buffer.
+    #[inline]
+    fn shrink(&mut self) {
+        if !self.buffer.is_empty() && self.charge.is_none() {
+            self.buffer.shrink_to_fit();
+            self.account();
+        }
+    }
+
+    fn account(&mut self) {
+        let charge = self.charge.get_or_insert_with(|| event_loop::with_budget(|budget| budget.charge(0)));
+        charge.set(self.buffer.capacity());
+    }
+}

@@ -1,0 +1,155 @@
+//! The access log, in the combined format. Loops gather lines, and a thread of its own writes them.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::Duration;
+
+use forecourt_runtime::Log;
+use forecourt_wire::{Request, Status, Timestamp, name, syntax};
+
+/// A loop hands its lines over when it has this much, and ten times a second.
+const BATCH: usize = 16 << 10;
+const MAX_BATCHES: usize = 64;
+/// Of each quoted field.
+const MAX_FIELD: usize = 4096;
+
+pub struct AccessLog {
+    batches: SyncSender<Message>,
+    log: Log,
+}
+
+enum Message {
+    Lines(Vec<u8>),
+    Sync(SyncSender<()>),
+}
+
+/// One loop's lines that are not handed over yet.
+#[derive(Default)]
+pub struct Lines {
+    text: Vec<u8>,
+    /// The last second, as it is written.
+    date: (u64, String),
+}
+
+/// What is logged about one request.
+pub struct Line<'a> {
+    pub client: IpAddr,
+    /// `None` if it could not be read.
+    pub request: Option<&'a Request>,
+    pub status: Status,
+    pub body_bytes: u64,
+}
+
+impl AccessLog {
+    pub fn open(path: &Path, log: Log) -> io::Result<Self> {
+        let (file, path, writer_log) = (open(path)?, path.to_owned(), log.clone());
+        let (batches, queue) = mpsc::sync_channel(MAX_BATCHES);
+        std::thread::Builder::new()
+            .name("access-log".into())
+            .spawn(move || keep_writing(file, &path, &queue, &writer_log))?;
+        Ok(Self { batches, log })
+    }
+
+    pub fn add(&self, lines: &mut Lines, line: &Line, now: Timestamp) {
+        lines.add(line, now);
+        if lines.text.len() >= BATCH {
+            self.hand_over(lines);
+        }
+    }
+
+    pub fn hand_over(&self, lines: &mut Lines) {
+        if lines.text.is_empty() {
+            return;
+        }
+        if self.batches.try_send(Message::Lines(lines.text.clone())).is_err() {
+            self.log.warn("lines of the access log were lost, because its disk cannot keep up");
+        }
+        lines.text.clear();
+    }
+
+    /// Waits, for a few seconds at most, until what was handed over is written.
+    pub fn sync(&self) {
+        let (done, wait) = mpsc::sync_channel(0);
+        if self.batches.try_send(Message::Sync(done)).is_ok() {
+            let _ = wait.recv_timeout(Duration::from_secs(5));
+        }
+    }
+}
+
+impl Lines {
+    fn add(&mut self, line: &Line, now: Timestamp) {
+        if self.date.0 != now.0 / 1000 {
+            self.date = (now.0 / 1000, now.to_log_date());
+        }
+        let out = &mut self.text;
+        write!(out, "{} - - [{}] ", line.client, self.date.1).expect("a vector takes every write");
+        match line.request {
+            Some(request) => push_quoted(
+                out,
+                &[request.method.as_str(), " ", &request.target, " ", request.version.as_str()]
+                    .map(str::as_bytes),
+            ),
+            None => push_quoted(out, &[b"-"]),
+        }
+        for number in [line.status.0.into(), line.body_bytes] {
+            out.push(b' ');
+            syntax::push_number(out, number);
+        }
+        for name in [name::REFERER, name::USER_AGENT] {
+            out.push(b' ');
+            push_quoted(out, &[line.request.and_then(|request| request.headers.get(name)).unwrap_or(b"-")]);
+        }
+        out.push(b'\n');
+    }
+}
+
+/// Escapes as nginx does, so that a visitor cannot end a field or a line.
+fn push_quoted(out: &mut Vec<u8>, parts: &[&[u8]]) {
+    out.push(b'"');
+    for &byte in parts.iter().flat_map(|part| part.iter().take(MAX_FIELD)) {
+        if (byte == b' ' || byte.is_ascii_graphic()) && !matches!(byte, b'"' | b'\\') {
+            out.push(byte);
+        } else {
+            write!(out, "\\x{byte:02X}").expect("a vector takes every write");
+        }
+    }
+    out.push(b'"');
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    path.parent().map(std::fs::create_dir_all).transpose()?;
+    File::options().append(true).create(true).open(path)
+}
+
+/// A file that has been renamed or removed is opened anew, so rotating the log needs no signal.
+fn keep_writing(mut file: File, path: &Path, queue: &Receiver<Message>, log: &Log) {
+    let identity = |metadata: io::Result<std::fs::Metadata>| {
+        metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()))
+    };
+    let mut is_failing = false;
+    for message in queue {
+        let lines = match message {
+            Message::Lines(lines) => lines,
+            Message::Sync(done) => {
+                drop(done);
+                continue;
+            }
+        };
+        if identity(std::fs::metadata(path)) != identity(file.metadata())
+            && let Ok(anew) = open(path)
+        {
+            file = anew;
+        }
+        let outcome = file.write_all(&lines);
+        if let Err(error) = &outcome
+            && !is_failing
+        {
+            log.warn(format_args!("cannot write the access log {}: {error}", path.display()));
+        }
+        is_failing = outcome.is_err();
+    }
+}

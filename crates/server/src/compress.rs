@@ -1,0 +1,214 @@
+//! gzip, Brotli and Zstandard: thoroughly and once for a stored body, quickly and as it passes for any other.
+
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+use std::task::Poll;
+
+use bytes::{Buf, Bytes};
+use forecourt_runtime::{Body, Budget, Charge, Fault, Piece};
+use forecourt_wire::{Accepted, Coding};
+use tokio::sync::Semaphore;
+
+/// Brotli makes the smallest copy. On a body that is sent once, Zstandard's speed counts for more.
+pub const FOR_STORED: [Coding; 3] = [Coding::Brotli, Coding::Zstd, Coding::Gzip];
+const FOR_PASSING: [Coding; 3] = [Coding::Zstd, Coding::Brotli, Coding::Gzip];
+
+#[derive(Clone, Copy)]
+struct Effort {
+    level: u32,
+    /// The window's size is two to this power.
+    window: u32,
+    /// What the encoder needs at most.
+    memory: usize,
+}
+
+impl Effort {
+    fn stored(coding: Coding, length: u64) -> Self {
+        let window = length.next_power_of_two().ilog2().clamp(16, 19);
+        match coding {
+            Coding::Brotli => Self { level: 5, window, memory: (2 << 20) + (5 << window) },
+            Coding::Zstd => Self { level: 7, window, memory: (512 << 10) + (6 << window) },
+            Coding::Gzip => Self { level: 7, window: 15, memory: 448 << 10 },
+        }
+    }
+
+    fn passing(coding: Coding) -> Self {
+        match coding {
+            Coding::Brotli => Self { level: 2, window: 17, memory: 1280 << 10 },
+            Coding::Zstd => Self { level: 1, window: 17, memory: 896 << 10 },
+            Coding::Gzip => Self { level: 3, window: 15, memory: 448 << 10 },
+        }
+    }
+}
+
+/// Limits how many stored bodies are compressed at a time, so that the event loops keep their cores.
+pub struct Compressor {
+    turns: Arc<Semaphore>,
+}
+
+impl Compressor {
+    pub fn new(threads: usize) -> Self {
+        Self { turns: Arc::new(Semaphore::new(threads.div_ceil(2))) }
+    }
+
+    /// The coding for a stored body. A small `memory` rules out the encoders that would not fit it.
+    #[inline]
+    pub fn choose(accepted: Accepted, length: u64, budget: &Budget) -> Option<Coding> {
+        accepted
+            .only(|coding| Effort::stored(coding, length).memory <= budget.limit() / 8 * 3)
+            .best(FOR_STORED)
+    }
+
+    /// Waits for a turn, and gives the work to be done off the event loop.
+    pub async fn prepare(
+        &self,
+        coding: Coding,
+        length: u64,
+        budget: &Budget,
+    ) -> io::Result<impl FnOnce(&mut dyn Read, &mut dyn Write) -> io::Result<()> + Send + use<>> {
+        let turn = self.turns.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let effort = Effort::stored(coding, length);
+        let charge = budget.try_charge_extra(effort.memory).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(move |input: &mut dyn Read, output: &mut dyn Write| {
+            let _held = (turn, charge);
+            let (mut encoder, mut buffer) = (Encoder::new(coding, effort, Some(length))?, vec![0; 32 << 10]);
+            loop {
+                match input.read(&mut buffer)? {
+                    0 => return output.write_all(&encoder.finish()?),
+                    count => encoder.writer().write_all(&buffer[..count])?,
+                }
+                output.write_all(&encoder.take_output())?;
+            }
+        })
+    }
+}
+
+/// Compresses a body as it is read, if the client takes a coding that there is memory for.
+pub fn passing(accepted: Accepted, body: Body, budget: &Budget) -> (Option<Coding>, Body) {
+    let fits = |coding| budget.try_charge_extra(Effort::passing(coding).memory).is_some();
+    let Some(coding) = accepted.only(fits).best(FOR_PASSING) else { return (None, body) };
+    let charge = budget.charge(Effort::passing(coding).memory);
+    let stream = Compressing { coding, body, encoder: None, has_unflushed: false, _charge: charge };
+    let pieces = futures_util::stream::try_unfold(Some(stream), async |stream| {
+        let Some(stream) = stream else { return Ok(None) };
+        let (bytes, stream) = stream.next().await?;
+        Ok(Some((Piece::Bytes(bytes.into()), stream)).filter(|(piece, _)| !piece.is_empty()))
+    });
+    (Some(coding), Body::new(None, pieces))
+}
+
+struct Compressing {
+    coding: Coding,
+    body: Body,
+    /// Made at the first read, which a response to HEAD never gets to.
+    encoder: Option<Encoder>,
+    has_unflushed: bool,
+    _charge: Charge,
+}
+
+impl Compressing {
+    /// The next output, and itself unless that was the last. Whenever the source waits, all that it gave is let out.
+    async fn next(mut self) -> Result<(Vec<u8>, Option<Self>), Fault> {
+        let new = || Encoder::new(self.coding, Effort::passing(self.coding), self.body.length());
+        let mut encoder = self.encoder.take().map_or_else(new, Ok)?;
+        loop {
+            let is_waiting = self.has_unflushed
+                && std::future::poll_fn(|cx| Poll::Ready(self.body.poll_ready(cx).is_pending())).await;
+            if is_waiting {
+                encoder.writer().flush()?;
+            } else if let Some(bytes) = self.body.bytes().await? {
+                encoder.writer().write_all(&bytes)?;
+                // Compressing is work that the loop's other connections wait for.
+                tokio::task::coop::consume_budget().await;
+            } else {
+                return Ok((encoder.finish()?, None));
+            }
+            self.has_unflushed = !is_waiting;
+            let output = encoder.take_output();
+            if !output.is_empty() {
+                return Ok((output, Some(Self { encoder: Some(encoder), ..self })));
+            }
+        }
+    }
+}
+
+/// Undoes gzip, a few kilobytes at a time however much the input expands.
+pub fn gunzip(body: Body, budget: &Budget) -> Body {
+    let start =
+        (body, Bytes::new(), Some(flate2::write::MultiGzDecoder::new(Vec::new())), budget.charge(128 << 10));
+    let pieces =
+        futures_util::stream::try_unfold(start, async |(mut body, mut input, mut decoder, charge)| {
+            while let Some(open) = &mut decoder {
+                let output = if !input.is_empty() {
+                    let used = open.write(&input)?;
+                    input.advance(if used == 0 { input.len() } else { used });
+                    open.flush()?;
+                    std::mem::take(open.get_mut())
+                } else if let Some(bytes) = body.bytes().await? {
+                    input = bytes;
+                    continue;
+                } else {
+                    decoder.take().map(|open| open.finish()).transpose()?.unwrap_or_default()
+                };
+                if !output.is_empty() {
+                    return Ok(Some((Piece::Bytes(output.into()), (body, input, decoder, charge))));
+                }
+            }
+            Ok(None)
+        });
+    Body::new(None, pieces)
+}
+
+enum Encoder {
+    Brotli(Box<brotli::CompressorWriter<Vec<u8>>>),
+    Zstd(zstd::Encoder<'static, Vec<u8>>),
+    Gzip(Box<flate2::write::GzEncoder<Vec<u8>>>),
+}
+
+impl Encoder {
+    fn new(coding: Coding, effort: Effort, length: Option<u64>) -> io::Result<Self> {
+        Ok(match coding {
+            Coding::Brotli => Self::Brotli(Box::new(brotli::CompressorWriter::new(
+                Vec::new(),
+                8 << 10,
+                effort.level,
+                effort.window,
+            ))),
+            Coding::Gzip => Self::Gzip(Box::new(flate2::write::GzEncoder::new(
+                Vec::new(),
+                flate2::Compression::new(effort.level),
+            ))),
+            Coding::Zstd => {
+                let mut encoder = zstd::Encoder::new(Vec::new(), effort.level as i32)?;
+                encoder.window_log(effort.window)?;
+                // Knowing the length, it takes tables no larger than the body needs.
+                encoder.set_pledged_src_size(length)?;
+                Self::Zstd(encoder)
+            }
+        })
+    }
+
+    fn writer(&mut self) -> &mut dyn Write {
+        match self {
+            Self::Brotli(encoder) => encoder,
+            Self::Zstd(encoder) => encoder,
+            Self::Gzip(encoder) => encoder,
+        }
+    }
+
+    fn take_output(&mut self) -> Vec<u8> {
+        std::mem::take(match self {
+            Self::Brotli(encoder) => encoder.get_mut(),
+            Self::Zstd(encoder) => encoder.get_mut(),
+            Self::Gzip(encoder) => encoder.get_mut(),
+        })
+    }
+
+    fn finish(self) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Brotli(encoder) => Ok(encoder.into_inner()),
+            Self::Zstd(encoder) => encoder.finish(),
+            Self::Gzip(encoder) => encoder.finish(),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! How `memory` is divided. The shares are fixed, so that no kind of load can starve another.
+
+use forecourt_cache::Limits;
+use forecourt_config::Plan;
+
+/// The program itself, SQLite's page caches, and the threads that are not event loops.
+const BASE: u64 = 9 << 20;
+/// A loop's stack, its buffers, and its helper threads.
+const PER_THREAD: u64 = 512 << 10;
+
+pub struct Shares {
+    /// Connections, requests in progress, buffers and compressors.
+    pub work: usize,
+    pub cache: Limits,
+}
+
+impl Shares {
+    pub fn of(plan: &Plan) -> Self {
+        let rest = plan.memory.saturating_sub(BASE + PER_THREAD * plan.threads as u64).max(plan.memory / 4);
+        let percent = |share: u64| rest / 100 * share;
+        // The last 5% is for what the allocator loses between blocks.
+        let cache = Limits {
+            entries: percent(60),
+            ledger: percent(4).min(64 << 20) as usize,
+            write_queue: percent(6).min(64 << 20) as usize,
+            disk: plan.disk,
+        };
+        Self { work: percent(25) as usize, cache }
+    }
+}
+
+/// The memory that the process has in use, if the system tells.
+pub fn resident() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kilobytes =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.trim().strip_suffix(" kB")?;
+    Some(kilobytes.parse::<u64>().ok()? << 10)
+}

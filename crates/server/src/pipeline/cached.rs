@@ -1,0 +1,138 @@
+//! A request that the cache may answer: look it up, and act on what is found until there is a response.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+
+use forecourt_cache::policy::Query;
+use forecourt_cache::{CacheStatus, Entry, Forward, Lookup, Miss, Reason, Role, Source, Waited};
+use forecourt_wire::url::Url;
+use forecourt_wire::{Status, name};
+
+use super::fetch::Fetched;
+use super::{Response, Task};
+
+/// After waiting for others this often, a request fetches for itself.
+const MAX_WAITS: usize = 4;
+/// A copy can vanish between being found and being read. After this many rounds, the cache is left out.
+const MAX_ROUNDS: usize = 8;
+
+/// A response, or the role in which to look again.
+type Step = ControlFlow<Response, Role>;
+
+impl Task<'_> {
+    pub(super) async fn through_cache(self, query: &Query<'_>) -> Response {
+        let mut role = Role::Visitor;
+        for round in 1..=MAX_ROUNDS {
+            match self.step(query, role).await {
+                Break(mut response) => {
+                    self.restore_parameters(&mut response);
+                    return response;
+                }
+                Continue(next) => role = if round < MAX_WAITS { next } else { Role::Impatient },
+            }
+        }
+        Box::pin(self.pass(None, Reason::Damaged)).await
+    }
+
+    async fn step(self, query: &Query<'_>, role: Role) -> Step {
+        let cache = &self.shared().cache;
+        match cache.lookup(query, role).await {
+            Lookup::Fresh(entry) => self.serve(entry, Source::Hit, None).await,
+            Lookup::Stale { entry, reason, refresh } => {
+                if refresh {
+                    self.refresh_behind(query, &entry);
+                }
+                self.serve(entry, Source::Hit, Some(reason)).await
+            }
+            Lookup::Wait { .. } | Lookup::Fetch { .. } if query.forbids_fetching() => {
+                Break(self.pipeline.refuse(
+                    Some(self.request),
+                    Status(504),
+                    Reason::OnlyIfCached,
+                    "There is no stored copy.",
+                ))
+            }
+            Lookup::Wait { flight, miss } => {
+                let forward = Forward { collapsed: true, ..Forward::because(miss.reason) };
+                match cache.wait(&flight, query).await {
+                    Waited::Shared(entry) => {
+                        self.serve(entry, Source::Forwarded(forward), Some(miss.reason)).await
+                    }
+                    Waited::LookAgain => Continue(Role::Visitor),
+                    Waited::Unshared => Continue(Role::Impatient),
+                    Waited::Failed(reason) => match self.fallback(miss) {
+                        Some(stale) => self.serve(stale, Source::Forwarded(forward), Some(reason)).await,
+                        None if reason == Reason::OriginTimeout => {
+                            Break(self.origin_failure(forward, reason))
+                        }
+                        // The failure may have had to do with the other request, and trying costs little.
+                        None => Continue(Role::Impatient),
+                    },
+                }
+            }
+            Lookup::Fetch { permit, miss } => {
+                let fetched = self.fetch(query, permit, miss.stale.as_ref()).await;
+                self.answer_with(fetched, miss).await
+            }
+        }
+    }
+
+    async fn answer_with(self, fetched: Fetched, miss: Miss) -> Step {
+        let forward = Forward::because(miss.reason);
+        match fetched {
+            Fetched::Stored { entry, status } => {
+                let forward = Forward { status: Some(status), stored: true, ..forward };
+                self.serve(entry, Source::Forwarded(forward), Some(miss.reason)).await
+            }
+            Fetched::Unshared { answer, status, reason, was_rewritten } => {
+                let forward = Forward { status: Some(status), ..forward };
+                if let Some(stale) = self.fallback(miss).filter(|_| status.is_outage()) {
+                    return self.serve(stale, Source::Forwarded(forward), Some(reason)).await;
+                }
+                if was_rewritten && self.wants_range_of(&answer) {
+                    drop(answer);
+                    return Break(Box::pin(self.pass(None, reason)).await);
+                }
+                Break(self.relay(answer, CacheStatus::forwarded(forward, reason), was_rewritten))
+            }
+            Fetched::Failed(reason) => match self.fallback(miss) {
+                Some(stale) => self.serve(stale, Source::Forwarded(forward), Some(reason)).await,
+                None => Break(self.origin_failure(forward, reason)),
+            },
+            Fetched::LostCopy => Continue(Role::Impatient),
+        }
+    }
+
+    fn fallback(self, miss: Miss) -> Option<Arc<Entry>> {
+        miss.stale.filter(|stale| self.shared().cache.covers_outage(stale))
+    }
+
+    async fn serve(self, entry: Arc<Entry>, source: Source, reason: Option<Reason>) -> Step {
+        Box::pin(self.deliver(entry, source, reason)).await.map_or(Continue(Role::Visitor), Break)
+    }
+
+    /// The origin never saw the ignored parameters, so a redirect within the site would lose them.
+    fn restore_parameters(self, response: &mut Response) {
+        let (head, ignored) = (&mut response.head, &self.rules.cache.ignore_query);
+        let Some(location) = head.headers.get_str(name::LOCATION).filter(|_| head.status.is_redirect())
+        else {
+            return;
+        };
+        let (here, bare) = (self.url(), |url: &Url| url.host().trim_start_matches("www.").to_owned());
+        let dropped: Vec<_> = forecourt_cache::parameters_named(&self.request.target, ignored).collect();
+        let has_them = forecourt_cache::parameters_named(location, ignored).next().is_some();
+        if dropped.is_empty()
+            || has_them
+            || here.join(location).is_none_or(|there| bare(&there) != bare(&here))
+        {
+            return;
+        }
+        let (address, fragment) = location.split_at(location.find('#').unwrap_or(location.len()));
+        let restored = format!(
+            "{address}{}{}{fragment}",
+            if address.contains('?') { '&' } else { '?' },
+            dropped.join("&")
+        );
+        head.headers.set(name::LOCATION, restored);
+    }
+}

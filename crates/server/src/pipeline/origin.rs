@@ -1,0 +1,166 @@
+//! Asking the origin, acting on what its answer says about other pages, and passing on an answer that is not stored.
+
+use forecourt_cache::policy::{compression, tags};
+use forecourt_cache::{CacheStatus, Forward, Key, Reason};
+use forecourt_runtime::{Body, Fault};
+use forecourt_upstream::{Answer, Error, Outgoing, Pool};
+use forecourt_wire::url::{Scheme, Url};
+use forecourt_wire::{Accepted, Coding, Method, Name, Request, ResponseHead, Status, name};
+
+use super::deliver::{mark_coding, not_modified};
+use super::{Response, Task};
+use crate::{compress, purge};
+
+impl Task<'_> {
+    /// Sends the request on as it is, past the cache.
+    pub(super) async fn pass(self, body: Option<Body>, reason: Reason) -> Response {
+        let forward = Forward::because(reason);
+        match self.ask_origin(self.request.clone(), body).await {
+            Ok(answer) => {
+                let forward = Forward { status: Some(answer.head.status), ..forward };
+                self.relay(answer, CacheStatus::forwarded(forward, reason), false)
+            }
+            Err(Error::Upload(fault)) => self.pipeline.refuse_for(Some(self.request), &fault),
+            Err(error) => self.origin_failure(forward, reason_for(&error)),
+        }
+    }
+
+    pub(super) async fn ask_origin(self, mut request: Request, body: Option<Body>) -> Result<Answer, Error> {
+        self.visit.introduce(&mut request, self.request.version, self.rules);
+        let on_interim = &|mut head: ResponseHead| {
+            head.headers.retain(|name, _| !tags::is_for_cache(name));
+            (self.on_interim)(head);
+        };
+        let outgoing = Outgoing { request: &request, body, on_interim };
+        let outcome = self.pool().send(&self.pipeline.connections, outgoing).await;
+        let is_write = !request.method.is_safe();
+        match outcome {
+            Ok(mut answer) => {
+                let head = &mut answer.head;
+                if !head.headers.has(name::DATE) {
+                    head.headers.append(name::DATE, self.shared().clock.now().to_http_date());
+                }
+                if is_write && head.status.0 < 400 {
+                    self.invalidate(head);
+                }
+                if purge::is_announced_in(head, is_write) {
+                    Box::pin(self.obey_purges(head, is_write)).await;
+                }
+                Ok(answer)
+            }
+            Err(error) => {
+                if !matches!(error, Error::Upload(_)) {
+                    self.pipeline.warn(
+                        self.request,
+                        reason_for(&error),
+                        format_args!("pool {}: {error}", self.pool().plan().name),
+                    );
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// With `was_rewritten`, the client's conditions have yet to be evaluated.
+    pub(super) fn relay(self, answer: Answer, cache_status: CacheStatus, was_rewritten: bool) -> Response {
+        let Answer { mut head, mut body, tunnel } = answer;
+        // It asks us to pass each piece on as it comes, which a compressor would at least make dearer.
+        let is_unbuffered = head.headers.lists(const { Name::new("X-Accel-Buffering") }, "no");
+        head.headers.retain(|name, _| !tags::is_for_cache(name));
+        let accepted = Accepted::of(&self.request.headers);
+        if self.rules.cache.compress && !is_unbuffered && compression::is_compressible(&head, body.length()) {
+            compression::add_vary(&mut head.headers);
+            let coding;
+            (coding, body) = compress::passing(accepted, body, &self.shared().budget);
+            mark_coding(&mut head, coding);
+        } else if was_rewritten {
+            body = self.decode_if_needed(&mut head, body);
+        }
+        if was_rewritten && self.has_current_copy(&head) {
+            return Response::new(not_modified(head), Body::empty(), cache_status);
+        }
+        Response {
+            head,
+            body,
+            cache_status,
+            tunnel: tunnel.map(|reader| (reader, self.pool().plan().stream_timeout)),
+        }
+    }
+
+    /// Whether the client wants a part of this whole response, and the origin could give just that.
+    pub(super) fn wants_range_of(self, answer: &Answer) -> bool {
+        self.request.method == Method::Get
+            && self.request.headers.has(name::RANGE)
+            && answer.head.status == Status::OK
+            && answer.head.headers.lists(name::ACCEPT_RANGES, "bytes")
+    }
+
+    pub(super) fn decode_if_needed(self, head: &mut ResponseHead, body: Body) -> Body {
+        if !compression::is_gzipped_text(head) || Accepted::of(&self.request.headers).allows(Coding::Gzip) {
+            return body;
+        }
+        mark_coding(head, Some(Coding::Gzip));
+        head.headers.remove(name::CONTENT_ENCODING);
+        compress::gunzip(body, &self.shared().budget)
+    }
+
+    pub(super) fn origin_failure(self, forward: Forward, reason: Reason) -> Response {
+        let (status, text) = match reason {
+            Reason::OriginTimeout => {
+                (504, "The site is taking too long to answer. Please try again in a moment.")
+            }
+            Reason::Overloaded => (503, "The site is too busy just now. Please try again in a moment."),
+            _ => (502, "The site is not answering just now. Please try again in a moment."),
+        };
+        let response = self.pipeline.refuse(Some(self.request), Status(status), reason, text);
+        Response { cache_status: CacheStatus::forwarded(forward, reason), ..response }
+    }
+
+    pub(super) fn url(self) -> Url {
+        let authority = String::from_utf8_lossy(self.request.authority()).to_lowercase();
+        Url { scheme: self.visit.scheme, authority, target: self.request.target.clone() }
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.shared().pools[self.rules.pool.0]
+    }
+
+    /// A write makes its URL out of date, and those on the same host that its answer points to (RFC 9111 §4.4).
+    fn invalidate(self, head: &ResponseHead) {
+        let here = self.url();
+        let named = [name::LOCATION, name::CONTENT_LOCATION]
+            .into_iter()
+            .filter_map(|name| here.join(head.headers.get_str(name)?));
+        let Some(site) = self.pipeline.site(self.request) else { return };
+        for url in named.filter(|url| url.host() == here.host()).chain([here.clone()]) {
+            let ignored = &site.rules(&url.target).cache.ignore_query;
+            for scheme in [Scheme::Http, Scheme::Https] {
+                self.shared().cache.invalidate(&Key::new(
+                    scheme,
+                    here.authority.as_bytes(),
+                    &url.target,
+                    ignored,
+                ));
+            }
+        }
+    }
+
+    /// The response waits for its purges, so that its visitor's next request finds them done.
+    async fn obey_purges(self, head: &ResponseHead, is_write: bool) {
+        let purges = purge::announced_in(head, is_write, self.url().host(), &self.shared().plan);
+        if let Err(error) = self.shared().cache.purge(purges).await {
+            self.pipeline.warn(self.request, Reason::PurgeNotDurable, error);
+        }
+    }
+}
+
+pub(super) fn reason_for(error: &Error) -> Reason {
+    match error {
+        Error::TimedOut(_) | Error::Unreachable(_, Fault::TimedOut) => Reason::OriginTimeout,
+        Error::Unreachable(..) => Reason::OriginUnreachable,
+        Error::HungUp(_) => Reason::OriginHungUp,
+        Error::Garbled(_, Fault::OutOfMemory) => Reason::Overloaded,
+        Error::Garbled(..) => Reason::OriginGarbled,
+        Error::Upload(_) => Reason::BadRequest,
+    }
+}

@@ -1,0 +1,191 @@
+//! Who sent a request, and the forwarding headers: those that we believe, and those that we set.
+
+use std::io::Write;
+use std::net::{IpAddr, SocketAddr};
+
+use forecourt_cache::policy::SURROGATE_CAPABILITY;
+use forecourt_config::{Plan, Rules};
+use forecourt_wire::url::{self, Scheme};
+use forecourt_wire::{Headers, Name, Request, Version, name, syntax};
+
+/// The other end of a connection.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub address: IpAddr,
+    is_this_machine: bool,
+    is_trusted: bool,
+}
+
+/// The client of one request, who may be behind the peer.
+#[derive(Clone, Copy)]
+pub struct Visit {
+    pub client: IpAddr,
+    pub scheme: Scheme,
+    peer: Peer,
+    /// The request says that it has come through a proxy, whether we believe it or not.
+    is_forwarded: bool,
+}
+
+const FORWARDING: [Name; 6] = [
+    name::X_FORWARDED_FOR,
+    name::X_FORWARDED_HOST,
+    name::X_FORWARDED_PROTO,
+    name::X_REAL_IP,
+    name::FORWARDED,
+    name::VIA,
+];
+
+/// Applications believe these, and a cache key does not hold them. Only a proxy has reason to send one.
+const PROXY_ONLY: [&str; 10] = [
+    "forwarded",
+    "front-end-https",
+    "proxy",
+    "surrogate-capability",
+    "x-forwarded",
+    "x-lscache",
+    "x-original-url",
+    "x-real-ip",
+    "x-rewrite-url",
+    "x-url-scheme",
+];
+
+const VIA_NAME: &str = "forecourt";
+
+impl Peer {
+    /// A connection from a machine to itself has the same address at both ends.
+    pub fn new(address: IpAddr, our_end: impl FnOnce() -> Option<IpAddr>, plan: &Plan) -> Self {
+        let is_this_machine = address.to_canonical().is_loopback() || our_end() == Some(address);
+        Self {
+            address: address.to_canonical(),
+            is_this_machine,
+            is_trusted: plan.trusted_proxies.contains(address),
+        }
+    }
+}
+
+impl Visit {
+    /// Reads the forwarding headers of a trusted peer. The host that they name replaces `Host`.
+    #[inline]
+    pub fn of(request: &mut Request, peer: Peer, plan: &Plan) -> Self {
+        let is_forwarded = request.headers.has_any(&FORWARDING);
+        let mut visit = Self { client: peer.address, scheme: Scheme::Http, peer, is_forwarded };
+        if peer.is_trusted && is_forwarded {
+            visit.believe(&mut request.headers, plan);
+        }
+        visit
+    }
+
+    /// For a request that the server makes for itself.
+    pub fn internal(scheme: Scheme) -> Self {
+        let peer = Peer { address: [127, 0, 0, 1].into(), is_this_machine: false, is_trusted: false };
+        Self { client: peer.address, scheme, peer, is_forwarded: false }
+    }
+
+    pub fn may_purge(&self, plan: &Plan) -> bool {
+        (self.peer.is_this_machine && !self.is_forwarded) || plan.purge_from.contains(self.client)
+    }
+
+    /// Removes what the origin must not get from this client.
+    pub fn clean(&self, headers: &mut Headers) {
+        headers.remove_hop_by_hop();
+        let is_trusted = self.peer.is_trusted;
+        headers.retain(|name, _| {
+            name != name::CONTENT_LENGTH && (is_trusted || !is_proxy_only(name.as_bytes()))
+        });
+    }
+
+    /// Adds what tells the origin about the client, and about us.
+    pub fn introduce(&self, request: &mut Request, version: Version, rules: &Rules) {
+        let (mut chain, mut host) =
+            (request.headers.joined(name::X_FORWARDED_FOR).unwrap_or_default(), request.authority().to_vec());
+        let headers = &mut request.headers;
+        // Origins may echo the host, and the key has it in lower case.
+        if !headers.has(name::HOST) || host.iter().any(u8::is_ascii_uppercase) {
+            host.make_ascii_lowercase();
+            headers.set(name::HOST, &host);
+        }
+        headers.remove_all(&FORWARDING[..5]);
+        if chain.is_empty() && self.client != self.peer.address {
+            push_address(&mut chain, self.client);
+        }
+        push_address(&mut chain, self.peer.address);
+        headers.append(name::X_FORWARDED_FOR, &chain);
+        chain.clear();
+        push_address(&mut chain, self.client);
+        headers.append(name::X_REAL_IP, &chain);
+        headers.append(name::X_FORWARDED_PROTO, self.scheme.as_str());
+        headers.append(name::X_FORWARDED_HOST, &host);
+        headers.append(name::VIA, if version == Version::Http10 { "1.0 forecourt" } else { "1.1 forecourt" });
+        headers.append(name::SURROGATE_CAPABILITY, SURROGATE_CAPABILITY);
+        if rules.cache.litespeed {
+            headers.set(Name::new("X-LSCACHE"), "on");
+        }
+    }
+
+    /// Each proxy appends, so only the end of a list is the trusted peer's own word.
+    fn believe(&mut self, headers: &mut Headers, plan: &Plan) {
+        let is_standard = !headers.has(name::X_FORWARDED_FOR) && headers.has(name::FORWARDED);
+        let hop_count =
+            headers.list(if is_standard { name::FORWARDED } else { name::X_FORWARDED_FOR }).count();
+        let hop = |at: usize| match is_standard {
+            true => parameter(headers.list(name::FORWARDED).nth(at)?, "for"),
+            false => headers.list(name::X_FORWARDED_FOR).nth(at),
+        };
+        let hops = (0..hop_count)
+            .rev()
+            .take(16)
+            .map(hop)
+            .chain(headers.get(name::X_REAL_IP).filter(|_| hop_count == 0).map(Some));
+        for address in hops.map_while(|hop| parse_address(hop?)) {
+            self.client = address;
+            if !plan.trusted_proxies.contains(address) {
+                break;
+            }
+        }
+        let stated = |field, key| match is_standard {
+            true => parameter(headers.list(name::FORWARDED).last()?, key),
+            false => headers.list(field).last(),
+        };
+        self.scheme = stated(name::X_FORWARDED_PROTO, "proto").and_then(Scheme::parse).unwrap_or(self.scheme);
+        let host = stated(name::X_FORWARDED_HOST, "host")
+            .filter(|host| url::is_authority(host) && Some(*host) != headers.get(name::HOST));
+        if let Some(host) = host.map(<[u8]>::to_vec) {
+            headers.set(name::HOST, host);
+        }
+    }
+}
+
+/// How many times the request has been through a Forecourt.
+pub fn laps(headers: &Headers) -> usize {
+    headers.list(name::VIA).filter(|hop| hop.ends_with(VIA_NAME.as_bytes())).count()
+}
+
+/// PHP and WSGI read an underscore in a name as a hyphen.
+fn is_proxy_only(name: &[u8]) -> bool {
+    let same =
+        |(theirs, ours): (&u8, u8)| theirs.to_ascii_lowercase() == ours || (*theirs, ours) == (b'_', b'-');
+    PROXY_ONLY.iter().any(|known| {
+        let fits = name.len() == known.len() || (*known == "x-forwarded" && name.len() > known.len());
+        fits && name.iter().zip(known.bytes()).all(same)
+    })
+}
+
+/// One parameter of a member of `Forwarded` (RFC 7239).
+fn parameter<'a>(member: &'a [u8], key: &str) -> Option<&'a [u8]> {
+    let mut pairs = member.split(|byte| *byte == b';').map(|pair| syntax::split_once(pair, b'='));
+    pairs.find(|(name, _)| name.eq_ignore_ascii_case(key.as_bytes()))?.1.map(syntax::unquote)
+}
+
+fn parse_address(text: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(text).ok()?;
+    let with_port = || text.parse().ok().map(|address: SocketAddr| address.ip());
+    text.trim_matches(['[', ']'])
+        .parse()
+        .ok()
+        .or_else(with_port)
+        .map(|address: IpAddr| address.to_canonical())
+}
+
+fn push_address(list: &mut Vec<u8>, address: IpAddr) {
+    write!(list, "{}{address}", if list.is_empty() { "" } else { ", " }).expect("a vector takes every write");
+}

@@ -1,0 +1,50 @@
+//! Purges that an origin asks for in the headers of a response. They reach its own site only.
+
+use forecourt_cache::policy::tags;
+use forecourt_cache::{Purge, Selection};
+use forecourt_config::Plan;
+use forecourt_wire::{Name, ResponseHead, syntax};
+
+use super::{hosts_of_site, url_selection};
+
+const GROUP_INVALIDATION: Name = Name::new("Cache-Group-Invalidation");
+const LITESPEED: [Name; 2] = [Name::new("X-LiteSpeed-Purge"), Name::new("X-LiteSpeed-Purge2")];
+
+/// Groups are invalidated only by the answer to a write (RFC 9875 §3). LiteSpeed's purges ride on any response.
+#[inline]
+pub fn is_announced_in(head: &ResponseHead, is_write: bool) -> bool {
+    head.headers.has_any(&LITESPEED) || (is_write && head.headers.has(GROUP_INVALIDATION))
+}
+
+pub fn announced_in(head: &ResponseHead, is_write: bool, host: &str, plan: &Plan) -> Vec<Purge> {
+    let groups = head.headers.all(GROUP_INVALIDATION).filter(|_| is_write).flat_map(tags::groups);
+    let mut purges: Vec<_> = groups
+        .map(|group| Purge { host: Some(host.into()), selection: Selection::Tag(group.into()), soft: false })
+        .collect();
+    let (site, hosts) = (plan.sites.find(host.as_bytes()), hosts_of_site(host, plan));
+    // As in `public,stale,tag1,tag2;private,tag3`. We store no private pages, so that part concerns nothing.
+    for part in LITESPEED
+        .iter()
+        .flat_map(|name| head.headers.all(*name))
+        .flat_map(|value| value.split(|byte| *byte == b';'))
+    {
+        let has = |word: &[u8]| syntax::list(part).any(|member| member == word);
+        for member in
+            syntax::list(part).filter(|member| !has(b"private") && !matches!(*member, b"public" | b"stale"))
+        {
+            let selection =
+                match member.strip_prefix(b"tag=").or_else(|| member.strip_prefix(b"url=")).unwrap_or(member)
+                {
+                    b"*" => Selection::Everything,
+                    path @ [b'/', ..] => url_selection(site, &String::from_utf8_lossy(path)),
+                    tag => Selection::Tag(tag.into()),
+                };
+            purges.extend(hosts.iter().map(|host| Purge {
+                host: Some(host.clone()),
+                selection: selection.clone(),
+                soft: has(b"stale"),
+            }));
+        }
+    }
+    purges
+}

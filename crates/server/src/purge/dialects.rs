@@ -1,0 +1,172 @@
+//! The purge requests that existing plug-ins send, written for Varnish, nginx, Symfony or Fastly.
+
+use forecourt_cache::policy::tags;
+use forecourt_cache::{Pattern, Purge, Selection, Subject};
+use forecourt_config::{Plan, Site};
+use forecourt_wire::{Headers, Method, Name, Request, url};
+
+use super::{hosts_of_site, pattern, url_selection};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Asked {
+    Purge,
+    Ban,
+    /// `PURGEKEYS` and `PURGETAGS`.
+    Tags,
+    /// `URIBAN`.
+    Url,
+    /// A GET under the site's `purge_path`.
+    ByPath,
+    FastlyApi,
+}
+
+/// Each holds a plain list of tags. The flag makes the purge soft.
+const TAG_LISTS: [(&str, bool); 4] =
+    [("xkey-softpurge", true), ("xkey-purge", false), ("xkey", false), ("Surrogate-Key", false)];
+const TAG_PATTERNS: [&str; 5] =
+    ["X-Magento-Tags-Pattern", "X-Cache-Tags", "Cache-Tags", "Purge-Cache-Tags", "Cache-Tag"];
+const CONDITIONS: [(&str, Subject); 6] = [
+    ("X-Host", Subject::Host),
+    ("X-Ban-Host", Subject::Host),
+    ("X-Url", Subject::Url),
+    ("X-Ban-Url", Subject::Url),
+    ("X-Purge-Regex", Subject::Url),
+    ("X-Content-Type", Subject::ContentType),
+];
+
+#[inline]
+pub fn recognise(request: &Request, site: Option<&Site>) -> Option<Asked> {
+    match &request.method {
+        Method::Get | Method::Head => site?.purge_target(&request.target).map(|_| Asked::ByPath),
+        Method::Post => (request.headers.has(Name::new("Fastly-Key")) && fastly_action(request).is_some())
+            .then_some(Asked::FastlyApi),
+        Method::Other(method) => match &**method {
+            "PURGE" => Some(Asked::Purge),
+            "BAN" => Some(Asked::Ban),
+            "PURGEKEYS" | "PURGETAGS" => Some(Asked::Tags),
+            "URIBAN" => Some(Asked::Url),
+            _ => None,
+        },
+    }
+}
+
+/// The error is a sentence for whoever sent the request.
+pub fn read(request: &Request, asked: Asked, plan: &Plan) -> Result<Vec<Purge>, String> {
+    let headers = &request.headers;
+    let is_soft = headers.lists(Name::new("Fastly-Soft-Purge"), "1");
+    // Tags and bans come with whatever `Host` the cache was reached by, so they apply to every site.
+    let anywhere = |selection, soft| Purge { host: None, selection, soft: soft || is_soft };
+    let listed = TAG_LISTS.iter().flat_map(|(name, soft)| {
+        headers
+            .all(Name::new(name))
+            .flat_map(tags::split)
+            .map(|tag| anywhere(Selection::Tag(tag.into()), *soft))
+    });
+    let mut purges: Vec<_> = listed.collect();
+    purges.extend(by_conditions(headers, asked)?.into_iter().map(|selection| anywhere(selection, false)));
+    if !purges.is_empty() {
+        return Ok(purges);
+    }
+    let host = String::from_utf8_lossy(url::host_of(request.authority())).to_lowercase();
+    let site = plan.sites.find(host.as_bytes());
+    let (target, mut hosts) = (request.target.as_str(), vec![host]);
+    let selections = match asked {
+        Asked::Tags => return Err("The request names no tags.".into()),
+        Asked::FastlyApi => match fastly_action(request).unwrap_or_default() {
+            "purge_all" => return Ok(vec![anywhere(Selection::Everything, false)]),
+            action => {
+                let tag = action.strip_prefix("purge/").ok_or("The request has no Surrogate-Key header.")?;
+                return Ok(vec![anywhere(Selection::Tag(url::percent_decode(tag.as_bytes()).into()), false)]);
+            }
+        },
+        Asked::Ban => vec![pattern::for_urls(target)?],
+        Asked::Purge if headers.lists(Name::new("X-Purge-Method"), "regex") => {
+            vec![pattern::for_urls(target)?]
+        }
+        Asked::Purge if target == "/purgeall" => {
+            hosts = hosts_of_site(&hosts[0], plan);
+            vec![Selection::Everything]
+        }
+        Asked::Purge => by_target(site, target),
+        Asked::ByPath => by_target(site, site.and_then(|site| site.purge_target(target)).unwrap_or(target)),
+        Asked::Url => vec![url_selection(site, target)],
+    };
+    // A host that is no site's is just the address that we were reached by. Purging too much beats losing the purge.
+    let on_hosts = |selection: Selection| {
+        hosts.iter().map(move |host| Purge {
+            host: site.map(|_| host.clone()),
+            selection: selection.clone(),
+            soft: is_soft,
+        })
+    };
+    Ok(selections.into_iter().flat_map(on_hosts).collect())
+}
+
+/// The media type and the body of the answer.
+pub fn receipt(asked: Asked, is_done: bool, message: &str) -> (&'static str, String) {
+    if asked == Asked::FastlyApi && is_done {
+        ("application/json", "{\"status\": \"ok\"}\n".into())
+    } else {
+        ("text/plain; charset=utf-8", format!("{message}\n"))
+    }
+}
+
+/// W3 Total Cache sends patterns without saying so, and nginx's modules end a prefix with a star. Either could
+/// also be a real URL, so both readings are purged.
+fn by_target(site: Option<&Site>, target: &str) -> Vec<Selection> {
+    let wider = if pattern::looks_like_one(target) {
+        pattern::for_urls(target).ok()
+    } else {
+        target.strip_suffix('*').map(Selection::prefix)
+    };
+    [url_selection(site, target)].into_iter().chain(wider).collect()
+}
+
+/// What the patterns in a request's headers select. Nothing, if it has none.
+fn by_conditions(headers: &Headers, asked: Asked) -> Result<Vec<Selection>, String> {
+    let text = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
+    let stated: Vec<_> = CONDITIONS
+        .iter()
+        .filter_map(|(name, subject)| Some((*subject, text(headers.get(Name::new(name))?))))
+        .collect();
+    let conditions = stated.iter().filter(|(_, pattern)| !pattern::matches_anything(pattern));
+    let conditions = conditions.map(|(subject, pattern)| Ok((*subject, Pattern::try_from(pattern.clone())?)));
+    let conditions: Vec<_> = conditions.collect::<Result<_, String>>()?;
+    let all_that_match = |conditions: Vec<_>| {
+        if conditions.is_empty() { Selection::Everything } else { Selection::Patterns(conditions) }
+    };
+    let mut selections = Vec::new();
+    let mut has_tag_field = false;
+    for value in TAG_PATTERNS.iter().flat_map(|name| headers.all(Name::new(name))) {
+        let pattern = text(value);
+        has_tag_field = true;
+        if asked == Asked::Tags {
+            selections.extend(tags::split(value).map(|tag| Selection::Tag(tag.into())));
+        } else if let Some(tags) =
+            pattern::tags_in(&pattern).filter(|_| conditions.is_empty() && pattern != ".")
+        {
+            selections.extend(tags.into_iter().map(|tag| Selection::Tag(tag.into())));
+        } else if pattern::matches_anything(&pattern) {
+            selections.push(all_that_match(conditions.clone()));
+        } else {
+            selections.push(all_that_match(
+                [conditions.clone(), vec![(Subject::Tag, Pattern::try_from(pattern)?)]].concat(),
+            ));
+        }
+    }
+    if has_tag_field && selections.is_empty() {
+        return Err("The request names no tags.".into());
+    }
+    // On a PURGE, `X-Host` alone only repeats the host.
+    let is_ban = asked == Asked::Ban || stated.iter().any(|(subject, _)| *subject != Subject::Host);
+    if !has_tag_field && !stated.is_empty() && is_ban {
+        selections.push(all_that_match(conditions));
+    }
+    Ok(selections)
+}
+
+/// What follows `/service/ID/`, if that is a purge.
+fn fastly_action(request: &Request) -> Option<&str> {
+    let (_, action) = request.path().strip_prefix("/service/")?.split_once('/')?;
+    (matches!(action, "purge" | "purge_all") || action.starts_with("purge/")).then_some(action)
+}

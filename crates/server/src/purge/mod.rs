@@ -1,0 +1,29 @@
+//! From the ways in which a purge can be asked for, to entries for the ledger.
+
+mod announced;
+mod dialects;
+mod order;
+mod pattern;
+
+use forecourt_cache::{Key, Selection};
+use forecourt_config::{Plan, Site};
+use forecourt_wire::url::Scheme;
+
+pub use announced::{announced_in, is_announced_in};
+pub use dialects::{Asked, read, receipt, recognise};
+pub use order::{Order, OrderError, Target};
+
+/// A URL as it is stored, which is without the parameters that its site ignores.
+fn url_selection(site: Option<&Site>, target: &str) -> Selection {
+    let Some(site) = site else { return Selection::url(target) };
+    Selection::url(
+        Key::new(Scheme::Http, b"", target, &site.rules(target).cache.ignore_query).parts().target(),
+    )
+}
+
+/// A host, and the other names of its site. A site that takes every other host does not stand for them all.
+fn hosts_of_site(host: &str, plan: &Plan) -> Vec<String> {
+    let names =
+        plan.sites.find(host.as_bytes()).into_iter().flat_map(|site| &site.hosts).map(|name| name.as_str());
+    names.filter(|name| *name != "*" && *name != host).chain([host]).map(str::to_owned).collect()
+}

@@ -1,0 +1,98 @@
+//! Purges as the command line and the control API ask for them.
+
+use forecourt_cache::{Pattern, Purge, Selection, Subject};
+use forecourt_config::{Plan, Site};
+use forecourt_wire::url::Url;
+use serde::{Deserialize, Serialize};
+
+use super::{hosts_of_site, url_selection};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Order {
+    pub targets: Vec<Target>,
+    /// Limits the targets that name no host to the site of this one.
+    #[serde(default)]
+    pub site: Option<String>,
+    #[serde(default)]
+    pub soft: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    /// A URL, or a path on every host.
+    Url(String),
+    Prefix(String),
+    /// A regular expression for the path and query.
+    Pattern(String),
+    Tag(String),
+    All,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OrderError {
+    #[error("{0}")]
+    Malformed(String),
+    #[error("no site has the host `{0}`")]
+    NoSite(String),
+}
+
+impl Order {
+    pub fn to_purges(&self, plan: &Plan) -> Result<Vec<Purge>, OrderError> {
+        let everywhere = match &self.site {
+            Some(site) => hosts_of_site(place(site, plan)?.0.host(), plan).into_iter().map(Some).collect(),
+            None => vec![None],
+        };
+        let mut purges = Vec::new();
+        let mut add = |hosts: &[Option<String>], selection: Selection| {
+            purges.extend(hosts.iter().map(|host| Purge {
+                host: host.clone(),
+                selection: selection.clone(),
+                soft: self.soft,
+            }));
+        };
+        for target in &self.targets {
+            match target {
+                Target::Url(path) if path.starts_with('/') => {
+                    let target = parse(&format!("any{path}"))?.target;
+                    let mut spellings: Vec<_> =
+                        plan.sites.iter().map(|site| url_selection(Some(site), &target)).collect();
+                    spellings.dedup();
+                    spellings.into_iter().for_each(|selection| add(&everywhere, selection));
+                }
+                Target::Prefix(path) if path.starts_with('/') => {
+                    add(&everywhere, Selection::prefix(path.trim_end_matches('*')))
+                }
+                Target::Url(text) => {
+                    let (url, site) = place(text, plan)?;
+                    add(&[Some(url.host().into())], url_selection(Some(site), &url.target));
+                }
+                Target::Prefix(text) => {
+                    let (url, _) = place(text, plan)?;
+                    add(&[Some(url.host().into())], Selection::prefix(url.target.trim_end_matches('*')));
+                }
+                Target::Pattern(text) => {
+                    let pattern = Pattern::try_from(text.clone()).map_err(OrderError::Malformed)?;
+                    add(&everywhere, Selection::Patterns(vec![(Subject::Url, pattern)]));
+                }
+                Target::Tag(tag) if tag.trim().is_empty() => {
+                    return Err(OrderError::Malformed("a tag cannot be empty".into()));
+                }
+                Target::Tag(tag) => add(&everywhere, Selection::Tag(tag.trim().into())),
+                Target::All => add(&everywhere, Selection::Everything),
+            }
+        }
+        Ok(purges)
+    }
+}
+
+fn place<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), OrderError> {
+    let url = parse(text)?;
+    let site = plan.sites.find(url.host().as_bytes()).ok_or_else(|| OrderError::NoSite(url.host().into()))?;
+    Ok((url, site))
+}
+
+fn parse(text: &str) -> Result<Url, OrderError> {
+    Url::parse_typed(text).map_err(|error| OrderError::Malformed(format!("cannot purge `{text}`: {error}")))
+}

@@ -1,0 +1,84 @@
+//! Plug-ins write regular expressions for Varnish, but nearly always mean a prefix or a list of tags. The ledger
+//! finds those by hash, while a real pattern has to be tried on every entry.
+
+use forecourt_cache::policy::tags;
+use forecourt_cache::{Pattern, Selection, Subject};
+
+const SPECIAL: &[char] = &['\\', '^', '$', '*', '+', '?', '(', ')', '[', ']', '{', '}', '|'];
+
+pub fn matches_anything(pattern: &str) -> bool {
+    matches!(pattern.trim_start_matches('^').trim_end_matches('$'), ".*" | ".+" | "." | "(.*)")
+        || pattern.is_empty()
+}
+
+/// Whether a target that came with no word on its meaning can hardly be a plain URL.
+pub fn looks_like_one(target: &str) -> bool {
+    [".*", ".+", "\\", "]*", "]+"].iter().any(|sign| target.contains(sign))
+}
+
+/// A pattern that stood in a request line, and so describes URLs from their first slash.
+pub fn for_urls(pattern: &str) -> Result<Selection, String> {
+    match literal(pattern.strip_suffix(".*").unwrap_or(pattern)) {
+        Some(prefix) => Ok(Selection::prefix(&prefix)),
+        None => Ok(Selection::Patterns(vec![(Subject::Url, Pattern::try_from(format!("^(?:{pattern})"))?)])),
+    }
+}
+
+/// The tags in `a|b`, `a b`, `(^|,)(a|b)(,|$)` or `((^|,)a(,|$))|((^|,)b(,|$))`. `None` for any other pattern.
+pub fn tags_in(pattern: &str) -> Option<Vec<String>> {
+    let boundaries = ["(^|,)", "(,|$)", "(^|\\s)", "(\\s|$)", "(,.+)?$", "\\b"];
+    let bare = boundaries.iter().fold(pattern.to_owned(), |rest, boundary| rest.replace(boundary, ""));
+    let ungrouped = |text: &'_ str| {
+        text.strip_prefix('(')?
+            .strip_suffix(')')
+            .filter(|inner| !inner.contains(['(', ')']))
+            .map(str::to_owned)
+    };
+    let bare = ungrouped(&bare).unwrap_or(bare);
+    let names = bare.split('|').map(|name| literal(&ungrouped(name).unwrap_or_else(|| name.to_owned())));
+    let names = names.collect::<Option<Vec<_>>>()?;
+    Some(
+        names
+            .iter()
+            .flat_map(|name| tags::split(name.as_bytes()))
+            .map(|tag| String::from_utf8_lossy(tag).into())
+            .collect(),
+    )
+}
+
+/// The text that a pattern stands for, if it is nothing but text. A bare dot counts as one, as its writer meant.
+fn literal(pattern: &str) -> Option<String> {
+    let (mut text, mut letters) = (String::new(), pattern.chars());
+    while let Some(letter) = letters.next() {
+        text.push(match letter {
+            '\\' => letters.next().filter(|escaped| !escaped.is_alphanumeric())?,
+            _ if SPECIAL.contains(&letter) => return None,
+            _ => letter,
+        });
+    }
+    Some(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_tag_patterns_are_plain_lists() {
+        for pattern in [r"a:1|b.2", r"a:1 b.2", r"(^|,)(a\:1|b\.2)(,|$)", r"((^|,)a:1(,|$))|((^|,)b.2(,|$))"]
+        {
+            assert_eq!(tags_in(pattern).unwrap(), ["a:1", "b.2"], "{pattern}");
+        }
+        for pattern in [r"node:\d+", r"a(b|c)", r"cat_.*", r"(a|b)(c|d)"] {
+            assert_eq!(tags_in(pattern), None, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn the_usual_url_patterns_are_prefixes() {
+        assert_eq!(for_urls("/.*"), Ok(Selection::Everything));
+        assert_eq!(for_urls(r"/my\-post/.*"), Ok(Selection::Prefix(b"/my-post/".into())));
+        assert!(matches!(for_urls(r"/.*\.css"), Ok(Selection::Patterns(_))));
+        assert!(for_urls("/(").is_err());
+    }
+}

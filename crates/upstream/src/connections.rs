@@ -1,0 +1,84 @@
+//! Connections to origins. Each event loop keeps its own idle ones, so that reusing one takes no lock.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use forecourt_config::ServerAddress;
+use forecourt_runtime::{Fault, Reader, Socket, event_loop, within};
+use tokio::net::{TcpStream, UnixStream};
+
+const MAX_IDLE_PER_SERVER: usize = 256;
+const MAX_IDLE_MILLIS: u64 = 30_000;
+/// Origins close idle connections after as little as two seconds. A request that cannot be sent again stays well
+/// clear of that moment.
+const SURELY_OPEN_MILLIS: u64 = 1000;
+
+#[derive(Default)]
+pub struct Connections {
+    /// By server, oldest first.
+    idle: RefCell<BTreeMap<u64, Vec<Idle>>>,
+}
+
+struct Idle {
+    reader: Reader,
+    since: u64,
+}
+
+impl Idle {
+    /// Whether the loop has seen neither a close nor stray bytes, which would be taken for the next response.
+    fn seems_quiet(&mut self) -> bool {
+        self.reader.poll_fill(&mut Context::from_waker(Waker::noop())).is_pending()
+    }
+}
+
+impl Connections {
+    /// Closes those that have been idle for long, or that the origin has closed.
+    pub fn prune(&self) {
+        let now = event_loop::ticks();
+        self.idle.borrow_mut().retain(|_, idle| {
+            idle.retain_mut(|idle| now - idle.since < MAX_IDLE_MILLIS && idle.seems_quiet());
+            !idle.is_empty()
+        });
+    }
+
+    pub(crate) fn take(&self, server: u64, can_resend: bool) -> Option<Reader> {
+        let mut idle = self.idle.borrow_mut();
+        let idle = idle.get_mut(&server)?;
+        let may_use = |idle: &mut Idle| can_resend || event_loop::ticks() - idle.since < SURELY_OPEN_MILLIS;
+        std::iter::from_fn(|| idle.pop_if(may_use)).find_map(|mut idle| {
+            (idle.seems_quiet() && (can_resend || idle.reader.socket().is_quiet())).then_some(idle.reader)
+        })
+    }
+
+    pub(crate) fn put(&self, server: u64, reader: Reader) {
+        let mut idle = self.idle.borrow_mut();
+        let idle = idle.entry(server).or_default();
+        if reader.unread().is_empty() && idle.len() < MAX_IDLE_PER_SERVER {
+            idle.push(Idle { reader, since: event_loop::ticks() });
+        }
+    }
+}
+
+pub(crate) async fn connect(address: &ServerAddress, patience: Duration) -> Result<Reader, Fault> {
+    let connecting = async {
+        Ok::<Socket, Fault>(match address {
+            ServerAddress::Tcp(address) => {
+                let stream = TcpStream::connect(address).await?;
+                stream.set_nodelay(true)?;
+                stream.into()
+            }
+            ServerAddress::Unix(path) => loop {
+                match UnixStream::connect(path).await {
+                    // A full backlog, which TCP would wait out by itself.
+                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+                        tokio::time::sleep(Duration::from_millis(5)).await;
+                    }
+                    stream => break stream?.into(),
+                }
+            },
+        })
+    };
+    within(patience, connecting).await.ok_or(Fault::TimedOut)?.map(Reader::new)
+}

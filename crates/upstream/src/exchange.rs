@@ -1,0 +1,219 @@
+//! One request and its response on one HTTP/1 connection.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use forecourt_config::PoolPlan;
+use forecourt_runtime::{Body, BodyLimits, Fault, Reader, SendError, Writer, within};
+use forecourt_wire::http1::{self, Framing, Parsed};
+use forecourt_wire::{Method, ResponseHead, Status, name, syntax};
+use tokio::task::JoinHandle;
+
+use crate::pool::Lease;
+use crate::{Answer, Connections, Error, Outgoing};
+
+/// How long an origin has to refuse a body before the client is told to send it. Many never answer `Expect` at all.
+const CONTINUE_WAIT: Duration = Duration::from_millis(200);
+
+pub(crate) struct Exchange<'a> {
+    pub pool: &'a PoolPlan,
+    pub lease: Lease,
+    pub connections: &'a Rc<Connections>,
+}
+
+type Head = (ResponseHead, Parsed);
+
+/// How far the request had got when the response began.
+enum Sending {
+    Complete,
+    Abandoned,
+    Underway(Upload),
+}
+
+/// A body being sent by a task of its own, because an origin may answer while it still reads.
+struct Upload {
+    task: JoinHandle<Result<(), SendError>>,
+    complete: Rc<Cell<bool>>,
+}
+
+impl Upload {
+    fn start(mut writer: Writer, body: Body, framing: Framing) -> Self {
+        let complete = Rc::new(Cell::new(false));
+        let flag = complete.clone();
+        let task = tokio::task::spawn_local(async move {
+            let outcome = writer.send_body(body, framing, &mut 0).await;
+            if matches!(outcome, Err(SendError::Source(_))) {
+                // The origin must not take a part for the whole, nor wait for the rest.
+                writer.socket().shut_down();
+            }
+            flag.set(outcome.is_ok());
+            outcome
+        });
+        Self { task, complete }
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Exchange<'_> {
+    /// A body that is at hand stays in `outgoing`, so that the request can be sent again.
+    pub async fn run(self, mut reader: Reader, outgoing: &mut Outgoing<'_>) -> Result<Answer, Error> {
+        let framing = outgoing
+            .body
+            .as_ref()
+            .map_or(Framing::Absent, |body| body.length().map_or(Framing::Chunked, Framing::Length));
+        let mut writer = Writer::new(reader.socket().clone(), self.pool.timeout);
+        http1::write_request(writer.buffer(), outgoing.request, framing);
+        let (head, sending) = match outgoing.body.take_if(|body| body.as_bytes().is_none()) {
+            Some(body) => Box::pin(self.stream(&mut reader, writer, body, framing, outgoing)).await?,
+            None => {
+                let bytes = outgoing.body.as_ref().and_then(Body::as_bytes).unwrap_or_default();
+                let send = async {
+                    writer.write(&bytes).await?;
+                    writer.flush().await
+                };
+                self.await_head(&mut reader, send.await, outgoing).await?
+            }
+        };
+        self.answer(reader, head, sending, outgoing)
+    }
+
+    async fn stream(
+        &self,
+        reader: &mut Reader,
+        mut writer: Writer,
+        body: Body,
+        framing: Framing,
+        outgoing: &Outgoing<'_>,
+    ) -> Result<(Head, Sending), Error> {
+        if outgoing.request.headers.lists(name::EXPECT, "100-continue") {
+            if let Err(fault) = writer.flush().await {
+                return self.await_head(reader, Err(fault), outgoing).await;
+            }
+            if let Ok(head) =
+                tokio::time::timeout(CONTINUE_WAIT, self.read_head(reader, outgoing, true)).await
+            {
+                let head = head?;
+                if head.0.status != Status::CONTINUE {
+                    return Ok((head, Sending::Abandoned));
+                }
+            }
+            (outgoing.on_interim)(ResponseHead::new(Status::CONTINUE));
+        }
+        let mut upload = Upload::start(writer, body, framing);
+        let sent = tokio::select! {
+            biased;
+            sent = &mut upload.task => sent.map_err(|panic| Error::Upload(std::io::Error::other(panic).into()))?,
+            head = self.read_head(reader, outgoing, false) => {
+                let head = head?;
+                let wants_more = head.0.status.is_success();
+                return Ok((head, if wants_more { Sending::Underway(upload) } else { Sending::Abandoned }));
+            }
+        };
+        match sent {
+            Err(SendError::Source(fault)) => Err(Error::Upload(fault)),
+            Err(SendError::Peer(fault)) => self.await_head(reader, Err(fault), outgoing).await,
+            Ok(()) => self.await_head(reader, Ok(()), outgoing).await,
+        }
+    }
+
+    /// An origin that stopped reading may still have said why, so a failed write is not the end.
+    async fn await_head(
+        &self,
+        reader: &mut Reader,
+        sent: Result<(), Fault>,
+        outgoing: &Outgoing<'_>,
+    ) -> Result<(Head, Sending), Error> {
+        let timed_out = || Error::TimedOut(self.lease.0.address.clone());
+        let sending = match sent {
+            Ok(()) => Sending::Complete,
+            Err(Fault::TimedOut) => return Err(timed_out()),
+            Err(_) => Sending::Abandoned,
+        };
+        let head = within(self.pool.timeout, self.read_head(reader, outgoing, false)).await;
+        Ok((head.ok_or_else(timed_out)??, sending))
+    }
+
+    /// Reads up to the final head or, if asked, a 100. It loses nothing when it is cancelled.
+    async fn read_head(
+        &self,
+        reader: &mut Reader,
+        outgoing: &Outgoing<'_>,
+        until_100: bool,
+    ) -> Result<Head, Error> {
+        let garbled = |fault: Fault| Error::Garbled(self.lease.0.address.clone(), fault);
+        loop {
+            let parsed = match reader.unread() {
+                [] => None,
+                bytes => http1::parse_response(bytes, &outgoing.request.method)
+                    .map_err(|error| garbled(error.into()))?,
+            };
+            let Some((mut head, parsed)) = parsed else {
+                match reader.fill().await {
+                    Ok(1..) => continue,
+                    _ if reader.unread().is_empty() => {
+                        return Err(Error::HungUp(self.lease.0.address.clone()));
+                    }
+                    Ok(0) => return Err(garbled(http1::Error::Truncated.into())),
+                    Err(fault) => return Err(garbled(fault)),
+                }
+            };
+            reader.consume(parsed.size);
+            if !head.status.is_interim() || (until_100 && head.status == Status::CONTINUE) {
+                return Ok((head, parsed));
+            }
+            if head.status != Status::CONTINUE {
+                head.headers.remove_hop_by_hop();
+                head.headers.remove(name::CONTENT_LENGTH);
+                (outgoing.on_interim)(head);
+            }
+        }
+    }
+
+    fn answer(
+        self,
+        reader: Reader,
+        (mut head, parsed): Head,
+        sending: Sending,
+        outgoing: &Outgoing,
+    ) -> Result<Answer, Error> {
+        let server = self.lease.0.clone();
+        let garbled = |fault| Error::Garbled(server.address.clone(), fault);
+        let stated_length = head.headers.get(name::CONTENT_LENGTH).and_then(syntax::number);
+        let protocol = head.headers.joined(name::UPGRADE);
+        head.headers.remove_hop_by_hop();
+        head.headers.remove(name::CONTENT_LENGTH);
+        if head.status == Status::SWITCHING_PROTOCOLS {
+            let protocol = protocol.filter(|_| outgoing.request.headers.has(name::UPGRADE));
+            let unasked =
+                || garbled(std::io::Error::other("it switched protocols without being asked to").into());
+            head.headers.append(name::UPGRADE, protocol.ok_or_else(unasked)?);
+            return Ok(Answer { head, body: Body::empty(), tunnel: Some(reader) });
+        }
+        let patience = if head.is_event_stream() { self.pool.stream_timeout } else { self.pool.timeout };
+        let (lease, connections) = (self.lease, self.connections.clone());
+        let release = move |reader| {
+            let request_is_complete = match sending {
+                Sending::Complete => true,
+                Sending::Abandoned => false,
+                Sending::Underway(upload) => upload.complete.get(),
+            };
+            if parsed.keep_alive && request_is_complete {
+                connections.put(lease.0.id, reader);
+            }
+            drop(lease);
+        };
+        let mut body = reader
+            .into_body(parsed.framing, BodyLimits { size: u64::MAX, patience }, release)
+            .map_err(garbled)?;
+        if outgoing.request.method == Method::Head {
+            body = Body::new(stated_length, futures_util::stream::empty());
+        }
+        Ok(Answer { head, body, tunnel: None })
+    }
+}

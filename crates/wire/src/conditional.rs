@@ -1,0 +1,62 @@
+//! The preconditions that a cache evaluates (RFC 9110 §13, RFC 9111 §4.3.2).
+
+use crate::{Headers, Name, Timestamp, name};
+
+/// Whether the client already holds this response.
+pub fn is_not_modified(request: &Headers, response: &Headers) -> bool {
+    if request.has(name::IF_NONE_MATCH) {
+        let ours = response.get(name::ETAG).map(opaque);
+        return request.list(name::IF_NONE_MATCH).any(|tag| tag == b"*" || Some(opaque(tag)) == ours);
+    }
+    let modified = || date(response, name::LAST_MODIFIED).or_else(|| date(response, name::DATE));
+    date(request, name::IF_MODIFIED_SINCE).is_some_and(|since| modified().is_some_and(|at| at <= since))
+}
+
+/// Whether a range of this response continues the copy that the client has. Only a strong validator proves it.
+pub fn if_range_holds(request: &Headers, response: &Headers) -> bool {
+    let Some(validator) = request.get(name::IF_RANGE) else { return true };
+    match Timestamp::from_http_date(validator) {
+        // A date is strong only if the page could not have changed again within that second (RFC 9110 §8.8.2.2).
+        Some(at) => {
+            date(response, name::LAST_MODIFIED) == Some(at)
+                && date(response, name::DATE).is_some_and(|sent| sent > at)
+        }
+        None => !validator.starts_with(b"W/") && response.get(name::ETAG) == Some(validator),
+    }
+}
+
+fn opaque(tag: &[u8]) -> &[u8] {
+    tag.strip_prefix(b"W/").unwrap_or(tag)
+}
+
+fn date(headers: &Headers, name: Name) -> Option<Timestamp> {
+    Timestamp::from_http_date(headers.get(name)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MONDAY: &str = "Mon, 07 Nov 1994 08:00:00 GMT";
+    const TUESDAY: &str = "Tue, 08 Nov 1994 08:00:00 GMT";
+
+    fn page() -> Headers {
+        Headers::from_iter([("ETag", "\"a, b\""), ("Last-Modified", MONDAY), ("Date", TUESDAY)])
+    }
+
+    #[test]
+    fn tags_compare_weakly_and_outrank_dates() {
+        let asks = |fields: &[(&str, &str)]| is_not_modified(&fields.iter().copied().collect(), &page());
+        assert!(asks(&[("If-None-Match", "\"x\", W/\"a, b\"")]));
+        assert!(asks(&[("If-Modified-Since", MONDAY)]));
+        assert!(!asks(&[("If-None-Match", "\"x\""), ("If-Modified-Since", TUESDAY)]));
+        assert!(!asks(&[("If-Modified-Since", "yesterday")]));
+    }
+
+    #[test]
+    fn if_range_needs_an_exact_strong_match() {
+        let holds = |value| if_range_holds(&Headers::from_iter([("If-Range", value)]), &page());
+        assert!(holds("\"a, b\"") && holds(MONDAY));
+        assert!(!holds("W/\"a, b\"") && !holds(TUESDAY));
+    }
+}

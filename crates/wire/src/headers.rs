@@ -1,0 +1,274 @@
+//! The header section of a message.
+
+use std::fmt;
+
+use crate::name::{self, Name};
+use crate::syntax;
+
+/// Fields in order and as spelled. They are kept in HTTP/1 form, so writing them out is one copy.
+#[derive(Clone, Default)]
+pub struct Headers {
+    text: Vec<u8>,
+    fields: Vec<Field>,
+    /// One bit for each name number that occurs.
+    present: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Field {
+    start: u32,
+    name_len: u32,
+    value_len: u32,
+    id: u8,
+}
+
+impl Field {
+    fn name(self, text: &[u8]) -> Name<'_> {
+        Name::with_id(&text[self.start as usize..][..self.name_len as usize], self.id)
+    }
+
+    fn value(self, text: &[u8]) -> &[u8] {
+        &text[(self.start + self.name_len) as usize + 2..][..self.value_len as usize]
+    }
+
+    fn line_len(self) -> usize {
+        (self.name_len + self.value_len) as usize + 4
+    }
+}
+
+/// Fields that describe one connection or one hop's authentication (RFC 9110 §7.6.1, §11.7).
+const HOP_BY_HOP: [Name; 10] = [
+    name::CONNECTION,
+    name::KEEP_ALIVE,
+    name::PROXY_CONNECTION,
+    name::TE,
+    name::TRAILER,
+    name::TRANSFER_ENCODING,
+    name::UPGRADE,
+    Name::new("Proxy-Authenticate"),
+    Name::new("Proxy-Authentication-Info"),
+    Name::new("Proxy-Authorization"),
+];
+
+impl Headers {
+    /// Reads back what [`Headers::as_bytes`] gave.
+    pub fn from_lines(lines: &[u8]) -> Self {
+        let mut headers = Self::default();
+        headers.reserve(16, lines.len());
+        for (name, value) in Self::split_lines(lines) {
+            headers.push(Name::from_bytes(name), value);
+        }
+        headers
+    }
+
+    /// The names and values in what [`Headers::as_bytes`] gave, without building an index.
+    pub fn split_lines(mut lines: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+        std::iter::from_fn(move || {
+            let (line, rest) = lines.split_at(memchr::memchr(b'\n', lines)? + 1);
+            lines = rest;
+            let colon = memchr::memchr(b':', line)?;
+            Some((&line[..colon], line[colon + 1..].trim_ascii()))
+        })
+    }
+
+    /// Every field as a `Name: value` line.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.text
+    }
+
+    /// The heap memory that these headers hold.
+    pub fn footprint(&self) -> usize {
+        self.text.capacity() + self.fields.capacity() * size_of::<Field>()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Name<'_>, &[u8])> {
+        self.fields.iter().map(|field| (field.name(&self.text), field.value(&self.text)))
+    }
+
+    #[inline]
+    pub fn has(&self, name: Name) -> bool {
+        self.may_have(name) && (name.is_common() || self.get(name).is_some())
+    }
+
+    #[inline]
+    pub fn has_any(&self, names: &[Name]) -> bool {
+        names.iter().any(|name| self.has(*name))
+    }
+
+    /// The first field of that name.
+    #[inline]
+    pub fn get(&self, name: Name) -> Option<&[u8]> {
+        self.all(name).next()
+    }
+
+    pub fn get_str(&self, name: Name) -> Option<&str> {
+        str::from_utf8(self.get(name)?).ok()
+    }
+
+    #[inline]
+    pub fn all<'s>(&'s self, name: Name) -> impl Iterator<Item = &'s [u8]> {
+        let fields = if self.may_have(name) { &self.fields[..] } else { &[] };
+        fields
+            .iter()
+            .filter(move |field| field.id == name.id() && field.name(&self.text) == name)
+            .map(|field| field.value(&self.text))
+    }
+
+    /// The members of a comma-separated list, over all its lines.
+    pub fn list<'s>(&'s self, name: Name) -> impl Iterator<Item = &'s [u8]> {
+        self.all(name).flat_map(syntax::list)
+    }
+
+    #[inline]
+    pub fn lists(&self, name: Name, token: &str) -> bool {
+        self.may_have(name) && self.list(name).any(|member| member.eq_ignore_ascii_case(token.as_bytes()))
+    }
+
+    /// All lines of a list field as one value.
+    pub fn joined(&self, name: Name) -> Option<Vec<u8>> {
+        self.has(name).then(|| self.all(name).collect::<Vec<_>>().join(&b", "[..]))
+    }
+
+    /// `Content-Type` without its parameters, as spelled.
+    pub fn media_type(&self) -> &[u8] {
+        syntax::split_once(self.get(name::CONTENT_TYPE).unwrap_or_default(), b';').0
+    }
+
+    /// Adds a field. Control characters in the value become spaces, so a value can never start another field.
+    pub fn append(&mut self, name: Name, value: impl AsRef<[u8]>) {
+        let value = value.as_ref();
+        self.push(name, value);
+        let end = self.text.len() - 2;
+        for byte in &mut self.text[end - value.len()..end] {
+            if byte.is_ascii_control() && *byte != b'\t' {
+                *byte = b' ';
+            }
+        }
+    }
+
+    pub fn set(&mut self, name: Name, value: impl AsRef<[u8]>) {
+        self.remove(name);
+        self.append(name, value);
+    }
+
+    pub fn remove(&mut self, name: Name) {
+        if self.has(name) {
+            self.retain(|other, _| other != name);
+        }
+    }
+
+    pub fn remove_all(&mut self, names: &[Name]) {
+        if self.has_any(names) {
+            self.retain(|name, _| !names.contains(&name));
+        }
+    }
+
+    /// Removes what must not be passed on: the fixed set, and whatever `Connection` names.
+    #[inline]
+    pub fn remove_hop_by_hop(&mut self) {
+        let is_option =
+            |token: &[u8]| token.eq_ignore_ascii_case(b"keep-alive") || token.eq_ignore_ascii_case(b"close");
+        if self.has(name::CONNECTION) && !self.list(name::CONNECTION).all(is_option) {
+            let named = self.joined(name::CONNECTION).unwrap_or_default();
+            let named: Vec<_> = syntax::list(&named).map(Name::from_bytes).collect();
+            self.retain(|name, _| name == name::HOST || !named.contains(&name));
+        }
+        self.remove_all(&HOP_BY_HOP);
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(Name, &[u8]) -> bool) {
+        let (text, mut end, mut present) = (&mut self.text, 0, 0);
+        self.fields.retain_mut(|field| {
+            if !keep(field.name(text), field.value(text)) {
+                return false;
+            }
+            let start = field.start as usize;
+            if start != end {
+                text.copy_within(start..start + field.line_len(), end);
+                field.start = end as u32;
+            }
+            end += field.line_len();
+            present |= 1 << field.id;
+            true
+        });
+        text.truncate(end);
+        self.present = present;
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.text.clear();
+        self.fields.clear();
+        self.present = 0;
+    }
+
+    pub(crate) fn reserve(&mut self, fields: usize, bytes: usize) {
+        self.fields.reserve(fields);
+        self.text.reserve(bytes);
+    }
+
+    /// Adds a field whose value is known to hold no line break.
+    #[inline]
+    pub(crate) fn push(&mut self, name: Name, value: &[u8]) {
+        self.fields.push(Field {
+            start: self.text.len() as u32,
+            name_len: name.as_bytes().len() as u32,
+            value_len: value.len() as u32,
+            id: name.id(),
+        });
+        self.present |= 1 << name.id();
+        self.text.extend_from_slice(name.as_bytes());
+        self.text.extend_from_slice(b": ");
+        self.text.extend_from_slice(value);
+        self.text.extend_from_slice(b"\r\n");
+    }
+
+    #[inline]
+    fn may_have(&self, name: Name) -> bool {
+        self.present & (1 << name.id()) != 0
+    }
+}
+
+impl<'a> FromIterator<(&'a str, &'a str)> for Headers {
+    fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(fields: I) -> Self {
+        let mut headers = Self::default();
+        for (name, value) in fields {
+            headers.append(Name::new(name), value);
+        }
+        headers
+    }
+}
+
+impl fmt::Debug for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\"", self.text.escape_ascii())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_match_in_any_case_and_keep_their_spelling() {
+        let headers = Headers::from_iter([("eTaG", "1"), ("X-Own", "2"), ("X-Other", "3")]);
+        assert_eq!(headers.get_str(name::ETAG), Some("1"));
+        assert_eq!(headers.get_str(Name::new("x-other")), Some("3"));
+        assert!(!headers.has(Name::new("X-Absent")));
+        assert_eq!(headers.as_bytes(), b"eTaG: 1\r\nX-Own: 2\r\nX-Other: 3\r\n");
+    }
+
+    #[test]
+    fn a_value_cannot_start_another_field() {
+        let headers = Headers::from_iter([("Location", "/a\r\nSet-Cookie: x=1")]);
+        assert_eq!(headers.as_bytes(), b"Location: /a  Set-Cookie: x=1\r\n");
+    }
+
+    #[test]
+    fn fields_named_by_connection_go_with_it_but_host_stays() {
+        let mut headers =
+            Headers::from_iter([("Connection", "x-hop, Host"), ("X-Hop", "1"), ("Host", "a"), ("TE", "x")]);
+        headers.remove_hop_by_hop();
+        assert_eq!(headers.as_bytes(), b"Host: a\r\n");
+        assert_eq!(headers.get_str(name::HOST), Some("a"));
+    }
+}

@@ -1,0 +1,92 @@
+//! HTTP/1.0 and 1.1 (RFC 9112): one strict codec for both directions.
+//!
+//! A message whose length two readers could understand differently is refused, never guessed at. Heads are always
+//! written anew from their parsed form, so no quirk of the sender's spelling reaches the next hop.
+
+mod body;
+mod parse;
+mod write;
+
+pub use body::{Decoded, Decoder};
+pub use parse::{Parsed, parse_request, parse_response};
+pub use write::{
+    LAST_CHUNK, write_chunk_size, write_framing, write_request, write_response, write_status_line,
+};
+
+use crate::Status;
+
+pub const MAX_TARGET: usize = 32 << 10;
+pub const MAX_REQUEST_HEAD: usize = 64 << 10;
+pub const MAX_REQUEST_FIELDS: usize = 256;
+/// Shops send a hundred kilobytes of cache tags.
+pub const MAX_RESPONSE_HEAD: usize = 2 << 20;
+pub const MAX_RESPONSE_FIELDS: usize = 1024;
+/// A chunk's size line with its extensions, or all trailers together.
+pub const MAX_CHUNK_METADATA: usize = 16 << 10;
+
+/// How the end of a body is found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    /// There is no body, and no field says so.
+    Absent,
+    Length(u64),
+    Chunked,
+    UntilClose,
+}
+
+impl Framing {
+    pub fn is_empty(self) -> bool {
+        matches!(self, Self::Absent | Self::Length(0))
+    }
+
+    pub fn length(self) -> Option<u64> {
+        match self {
+            Self::Absent => Some(0),
+            Self::Length(length) => Some(length),
+            Self::Chunked | Self::UntilClose => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the first line is not HTTP/1")]
+    StartLine,
+    #[error("only HTTP/1.0 and HTTP/1.1 are spoken here")]
+    Version,
+    #[error("a header line is malformed")]
+    Field,
+    #[error("the request's target is neither a path nor an HTTP URL")]
+    Target,
+    #[error("the Host header is missing, repeated or malformed")]
+    Host,
+    #[error("the URL is longer than {} kB", MAX_TARGET >> 10)]
+    TargetTooLong,
+    #[error("the headers are too large")]
+    HeadTooLarge,
+    #[error("there are too many headers")]
+    TooManyFields,
+    #[error("Content-Length is not one plain number")]
+    Length,
+    #[error("Transfer-Encoding leaves the body's length in doubt")]
+    AmbiguousFraming,
+    #[error("the only transfer coding supported is chunked")]
+    TransferCoding,
+    #[error("a chunk is malformed")]
+    Chunk,
+    #[error("the connection closed in the middle of the message")]
+    Truncated,
+}
+
+impl Error {
+    /// The answer to a client whose request has this fault.
+    pub fn status(self) -> Status {
+        Status(match self {
+            Self::TargetTooLong => 414,
+            Self::HeadTooLarge | Self::TooManyFields => 431,
+            Self::TransferCoding => 501,
+            Self::Version => 505,
+            _ => 400,
+        })
+    }
+}

@@ -1,0 +1,21 @@
+//! HTTP messages and the HTTP/1 codec. Nothing here touches a socket.
+
+pub mod cookie;
+pub mod http1;
+pub mod name;
+pub mod range;
+pub mod syntax;
+pub mod url;
+
+mod coding;
+mod conditional;
+mod headers;
+mod message;
+mod time;
+
+pub use coding::{Accepted, Coding};
+pub use conditional::{if_range_holds, is_not_modified};
+pub use headers::Headers;
+pub use message::{Method, Request, ResponseHead, Status, Version};
+pub use name::Name;
+pub use time::{Clock, Timestamp};

@@ -1,0 +1,125 @@
+//! Field names. The common ones have a number, so that asking a message for one that it lacks is a bit test.
+
+/// A field name, compared without regard to case.
+#[derive(Clone, Copy, Debug)]
+pub struct Name<'a> {
+    text: &'a [u8],
+    id: u8,
+}
+
+/// The number that all uncommon names share.
+pub(crate) const UNCOMMON: u8 = 63;
+
+impl<'a> Name<'a> {
+    pub const fn new(text: &'a str) -> Self {
+        Self::from_bytes(text.as_bytes())
+    }
+
+    #[inline]
+    pub const fn from_bytes(text: &'a [u8]) -> Self {
+        let id = if text.is_empty() { UNCOMMON } else { TABLE[slot(text)] };
+        let common = id != UNCOMMON && COMMON[id as usize].as_bytes().eq_ignore_ascii_case(text);
+        Self { text, id: if common { id } else { UNCOMMON } }
+    }
+
+    pub(crate) const fn with_id(text: &'a [u8], id: u8) -> Self {
+        Self { text, id }
+    }
+
+    pub(crate) const fn id(self) -> u8 {
+        self.id
+    }
+
+    pub const fn as_bytes(self) -> &'a [u8] {
+        self.text
+    }
+
+    pub fn is_common(self) -> bool {
+        self.id != UNCOMMON
+    }
+}
+
+impl PartialEq for Name<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id && (self.id != UNCOMMON || self.text.eq_ignore_ascii_case(other.text))
+    }
+}
+
+/// A hash that is perfect for the common names. If a new name collides, the build fails: change the factors.
+const fn slot(text: &[u8]) -> usize {
+    let (first, last) = ((text[0] | 0x20) as usize, (text[text.len() - 1] | 0x20) as usize);
+    (text.len() * 8 + first * 10 + last) % 512
+}
+
+const TABLE: [u8; 512] = {
+    assert!(COMMON.len() < UNCOMMON as usize);
+    let mut table = [UNCOMMON; 512];
+    let mut id = 0;
+    while id < COMMON.len() {
+        let slot = slot(COMMON[id].as_bytes());
+        assert!(table[slot] == UNCOMMON, "two common names share a slot");
+        table[slot] = id as u8;
+        id += 1;
+    }
+    table
+};
+
+macro_rules! common_names {
+    ($($constant:ident = $text:literal,)*) => {
+        const COMMON: &[&str] = &[$($text),*];
+        $(pub const $constant: Name<'static> = Name::new($text);)*
+    };
+}
+
+common_names! {
+    ACCEPT = "Accept",
+    ACCEPT_ENCODING = "Accept-Encoding",
+    ACCEPT_LANGUAGE = "Accept-Language",
+    ACCEPT_RANGES = "Accept-Ranges",
+    AGE = "Age",
+    AUTHORIZATION = "Authorization",
+    CACHE_CONTROL = "Cache-Control",
+    CACHE_STATUS = "Cache-Status",
+    CDN_CACHE_CONTROL = "CDN-Cache-Control",
+    CONNECTION = "Connection",
+    CONTENT_ENCODING = "Content-Encoding",
+    CONTENT_LENGTH = "Content-Length",
+    CONTENT_LOCATION = "Content-Location",
+    CONTENT_RANGE = "Content-Range",
+    CONTENT_TYPE = "Content-Type",
+    COOKIE = "Cookie",
+    DATE = "Date",
+    ETAG = "ETag",
+    EXPECT = "Expect",
+    EXPIRES = "Expires",
+    FORWARDED = "Forwarded",
+    HOST = "Host",
+    IF_MATCH = "If-Match",
+    IF_MODIFIED_SINCE = "If-Modified-Since",
+    IF_NONE_MATCH = "If-None-Match",
+    IF_RANGE = "If-Range",
+    IF_UNMODIFIED_SINCE = "If-Unmodified-Since",
+    KEEP_ALIVE = "Keep-Alive",
+    LAST_MODIFIED = "Last-Modified",
+    LOCATION = "Location",
+    PRAGMA = "Pragma",
+    PROXY_CONNECTION = "Proxy-Connection",
+    RANGE = "Range",
+    REFERER = "Referer",
+    RETRY_AFTER = "Retry-After",
+    SET_COOKIE = "Set-Cookie",
+    SURROGATE_CAPABILITY = "Surrogate-Capability",
+    SURROGATE_CONTROL = "Surrogate-Control",
+    TE = "TE",
+    TRAILER = "Trailer",
+    TRANSFER_ENCODING = "Transfer-Encoding",
+    UPGRADE = "Upgrade",
+    USER_AGENT = "User-Agent",
+    VARY = "Vary",
+    VIA = "Via",
+    X_FORWARDED_FOR = "X-Forwarded-For",
+    X_FORWARDED_HOST = "X-Forwarded-Host",
+    X_FORWARDED_PROTO = "X-Forwarded-Proto",
+    X_REAL_IP = "X-Real-IP",
+}

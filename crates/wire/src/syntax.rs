@@ -1,0 +1,85 @@
+//! The small grammars that many fields share (RFC 9110 §5.6).
+
+/// The non-empty members of a comma-separated list. A comma inside quotes does not separate.
+pub fn list(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        while !rest.is_empty() {
+            let end = member_end(rest);
+            let member = rest[..end].trim_ascii();
+            rest = rest.get(end + 1..).unwrap_or_default();
+            if !member.is_empty() {
+                return Some(member);
+            }
+        }
+        None
+    })
+}
+
+fn member_end(text: &[u8]) -> usize {
+    let (mut quoted, mut escaped) = (false, false);
+    for (at, byte) in text.iter().enumerate() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' if quoted => escaped = true,
+            b'"' => quoted = !quoted,
+            b',' if !quoted => return at,
+            _ => {}
+        }
+    }
+    text.len()
+}
+
+/// What stands before and after the first separator, trimmed.
+pub fn split_once(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
+    match text.iter().position(|byte| *byte == separator) {
+        Some(at) => (text[..at].trim_ascii(), Some(text[at + 1..].trim_ascii())),
+        None => (text.trim_ascii(), None),
+    }
+}
+
+pub fn unquote(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(text)
+}
+
+/// Decimal digits and nothing else. A number too large to hold becomes `u64::MAX`.
+pub fn number(text: &[u8]) -> Option<u64> {
+    if text.is_empty() {
+        return None;
+    }
+    text.iter().try_fold(0u64, |sum, byte| {
+        byte.is_ascii_digit().then(|| sum.saturating_mul(10).saturating_add(u64::from(byte - b'0')))
+    })
+}
+
+pub fn is_token(text: &[u8]) -> bool {
+    !text.is_empty() && text.iter().all(|b| b.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(b))
+}
+
+pub fn starts_with_ignore_case(text: &[u8], prefix: &str) -> bool {
+    text.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+}
+
+#[inline]
+pub fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_skip_empty_members_and_respect_quotes() {
+        let members: Vec<_> = list(br#" , a="x,\"y", ,b ,"#).collect();
+        assert_eq!(members, [&br#"a="x,\"y""#[..], b"b"]);
+    }
+
+    #[test]
+    fn numbers_are_digits_only() {
+        assert_eq!(number(b"0036"), Some(36));
+        assert_eq!(number(b"99999999999999999999999"), Some(u64::MAX));
+        for text in ["", "+1", "-1", "1.0", "1 ", "0x1"] {
+            assert_eq!(number(text.as_bytes()), None, "{text}");
+        }
+    }
+}

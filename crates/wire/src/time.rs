@@ -1,0 +1,120 @@
+//! Points in time, HTTP dates, and a clock that tests can move.
+
+use std::ops::Add;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, UNIX_EPOCH};
+
+/// Milliseconds since 1970.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    /// Zero if `earlier` is in fact later, as after the system's clock was set back.
+    #[inline]
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+
+    /// Reads any of the three date formats of RFC 9110 §5.6.7.
+    pub fn from_http_date(text: &[u8]) -> Option<Self> {
+        let time = httpdate::parse_http_date(str::from_utf8(text).ok()?).ok()?;
+        Some(Self::default() + time.duration_since(UNIX_EPOCH).ok()?)
+    }
+
+    pub fn to_http_date(self) -> String {
+        httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_millis(self.0))
+    }
+
+    /// As in `1994-11-06T08:49:37Z`.
+    pub fn to_iso_date(self) -> String {
+        let date = self.to_http_date();
+        let month = "JanFebMarAprMayJunJulAugSepOctNovDec".find(&date[8..11]).unwrap_or(0) / 3 + 1;
+        format!("{}-{month:02}-{}T{}Z", &date[12..16], &date[5..7], &date[17..25])
+    }
+
+    /// As in `06/Nov/1994:08:49:37 +0000`, the form of the common log format.
+    pub fn to_log_date(self) -> String {
+        let date = self.to_http_date();
+        format!("{}/{}/{}:{} +0000", &date[5..7], &date[8..11], &date[12..16], &date[17..25])
+    }
+}
+
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_millis().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// The system's clock, or one that moves only when told to.
+#[derive(Clone, Debug, Default)]
+pub struct Clock {
+    fake: Option<Arc<AtomicU64>>,
+}
+
+impl Clock {
+    pub fn system() -> Self {
+        Self::default()
+    }
+
+    pub fn fake(start: Timestamp) -> Self {
+        Self { fake: Some(Arc::new(AtomicU64::new(start.0))) }
+    }
+
+    /// # Panics
+    /// On the system's clock.
+    pub fn advance(&self, by: Duration) {
+        let fake = self.fake.as_ref().expect("only a fake clock can be moved");
+        fake.fetch_add(by.as_millis() as u64, Ordering::SeqCst);
+    }
+
+    /// The time of day, for ages and dates.
+    #[inline]
+    pub fn now(&self) -> Timestamp {
+        Timestamp(self.read(libc::CLOCK_REALTIME_COARSE))
+    }
+
+    /// Milliseconds from an arbitrary start, never set back: for timeouts.
+    #[inline]
+    pub fn ticks(&self) -> u64 {
+        self.read(libc::CLOCK_MONOTONIC_COARSE)
+    }
+
+    #[inline]
+    fn read(&self, id: libc::clockid_t) -> u64 {
+        self.fake.as_ref().map_or_else(|| read_coarse(id), |fake| fake.load(Ordering::SeqCst))
+    }
+}
+
+/// The coarse clocks are a plain memory read, good to a few milliseconds. The standard library offers only the
+/// precise ones, which are a system call on some virtual machines.
+#[inline]
+#[allow(unsafe_code)]
+fn read_coarse(id: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live `timespec`, the only thing that the call writes.
+    unsafe { libc::clock_gettime(id, &mut time) };
+    time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_three_date_formats_mean_the_same() {
+        for text in
+            ["Sun, 06 Nov 1994 08:49:37 GMT", "Sunday, 06-Nov-94 08:49:37 GMT", "Sun Nov  6 08:49:37 1994"]
+        {
+            assert_eq!(Timestamp::from_http_date(text.as_bytes()), Some(Timestamp(784_111_777_000)));
+        }
+        assert_eq!(Timestamp::from_http_date(b"0"), None);
+        assert_eq!(Timestamp(784_111_777_000).to_iso_date(), "1994-11-06T08:49:37Z");
+        assert_eq!(Timestamp(784_111_777_000).to_log_date(), "06/Nov/1994:08:49:37 +0000");
+    }
+}

@@ -1,0 +1,232 @@
+//! URLs, hosts and paths.
+
+use std::borrow::Cow;
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
+impl Scheme {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        [Self::Http, Self::Https]
+            .into_iter()
+            .find(|scheme| text.eq_ignore_ascii_case(scheme.as_str().as_bytes()))
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Https => "https",
+        }
+    }
+}
+
+/// An absolute `http` or `https` URL, without its fragment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Url {
+    pub scheme: Scheme,
+    /// In lower case, with the port if one was written.
+    pub authority: String,
+    /// The path and query. It starts with a slash.
+    pub target: String,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum UrlError {
+    #[error("a URL starts with http:// or https://")]
+    Scheme,
+    #[error("the URL has no valid host name (write an international name in its xn-- form)")]
+    Host,
+}
+
+impl Url {
+    /// Reads a URL as a program or a person writes it. Spaces and letters outside ASCII are escaped, as a browser
+    /// would send them.
+    pub fn parse(text: &str) -> Result<Self, UrlError> {
+        let (scheme, authority, target) = split_absolute(text.trim())?;
+        Ok(Self { scheme, authority: authority.to_ascii_lowercase(), target: escape_target(target) })
+    }
+
+    /// Like [`Url::parse`], but without a scheme it takes `http`.
+    pub fn parse_typed(text: &str) -> Result<Self, UrlError> {
+        let has_scheme = text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']));
+        if has_scheme { Self::parse(text) } else { Self::parse(&format!("http://{}", text.trim())) }
+    }
+
+    /// Where a `Location` value leads from here (RFC 3986 §5.2), if that is an HTTP URL.
+    pub fn join(&self, reference: &str) -> Option<Self> {
+        let path = split_target(&self.target).0;
+        let target = match reference.as_bytes() {
+            [b'/', b'/', ..] => return Self::parse(&format!("{}:{reference}", self.scheme.as_str())).ok(),
+            [b'/', ..] => reference.to_owned(),
+            [] | [b'#', ..] => self.target.clone(),
+            [b'?', ..] => format!("{path}{reference}"),
+            _ if reference.split(['/', '?', '#']).next()?.contains(':') => {
+                return Self::parse(reference).ok();
+            }
+            _ => format!("{}{reference}", &path[..=path.rfind('/')?]),
+        };
+        let target = escape_target(&target);
+        let path = split_target(&target).0;
+        let tidy = String::from_utf8(remove_dot_segments(path.as_bytes())).ok()?;
+        Some(Self { target: tidy + &target[path.len()..], ..self.clone() })
+    }
+
+    pub fn host(&self) -> &str {
+        &self.authority[..host_of(self.authority.as_bytes()).len()]
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", self.scheme.as_str(), self.authority, self.target)
+    }
+}
+
+/// The scheme, the authority, and whatever follows it.
+pub(crate) fn split_absolute(text: &str) -> Result<(Scheme, &str, &str), UrlError> {
+    let (scheme, rest) = text.split_once("://").ok_or(UrlError::Scheme)?;
+    let scheme = Scheme::parse(scheme.as_bytes()).ok_or(UrlError::Scheme)?;
+    let (authority, target) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    if host_of(authority.as_bytes()).is_empty() || !is_authority(authority.as_bytes()) {
+        return Err(UrlError::Host);
+    }
+    Ok((scheme, authority, target))
+}
+
+fn escape_target(text: &str) -> String {
+    let mut target = String::from(if text.starts_with('/') { "" } else { "/" });
+    for byte in text.bytes().take_while(|byte| *byte != b'#') {
+        if byte.is_ascii_graphic() {
+            target.push(char::from(byte));
+        } else {
+            target.push_str(&format!("%{byte:02X}"));
+        }
+    }
+    target
+}
+
+/// The path, and the query without its question mark.
+#[inline]
+pub fn split_target(target: &str) -> (&str, Option<&str>) {
+    target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)))
+}
+
+/// Whether this is a host name or address, with or without a port.
+#[inline]
+pub fn is_authority(text: &[u8]) -> bool {
+    let (host, port) = text.split_at(host_end(text));
+    let host_is_valid = match host {
+        [b'[', address @ .., b']'] => {
+            address.iter().all(|b| b.is_ascii_hexdigit() || matches!(b, b':' | b'.'))
+        }
+        _ => host.iter().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'-' | b'_')),
+    };
+    let port_is_valid = match port {
+        [] => true,
+        [b':', digits @ ..] => digits.len() <= 5 && digits.iter().all(u8::is_ascii_digit),
+        _ => false,
+    };
+    host.len() <= 255 && host_is_valid && port_is_valid
+}
+
+/// The host without a port or a final dot.
+#[inline]
+pub fn host_of(authority: &[u8]) -> &[u8] {
+    let host = &authority[..host_end(authority)];
+    host.strip_suffix(b".").unwrap_or(host)
+}
+
+#[inline]
+fn host_end(authority: &[u8]) -> usize {
+    let end = match authority.first() {
+        Some(b'[') => authority.iter().position(|byte| *byte == b']').map(|at| at + 1),
+        _ => authority.iter().position(|byte| *byte == b':'),
+    };
+    end.unwrap_or(authority.len())
+}
+
+/// The one spelling of a path that rules and purges are matched against: escapes decoded once, repeated slashes
+/// merged, and dot segments resolved.
+#[inline]
+pub fn normalise_path(path: &[u8]) -> Cow<'_, [u8]> {
+    let is_plain = !path.contains(&b'%') && !path.windows(2).any(|pair| matches!(pair, b"//" | b"/."));
+    if is_plain { Cow::Borrowed(path) } else { Cow::Owned(remove_dot_segments(&percent_decode(path))) }
+}
+
+/// A percent sign that starts no escape stands for itself.
+pub fn percent_decode(text: &[u8]) -> Cow<'_, [u8]> {
+    if !text.contains(&b'%') {
+        return Cow::Borrowed(text);
+    }
+    let digit = |at: usize| char::from(*text.get(at)?).to_digit(16);
+    let (mut decoded, mut at) = (Vec::with_capacity(text.len()), 0);
+    while let Some(&byte) = text.get(at) {
+        let escaped = (byte == b'%').then(|| Some(digit(at + 1)? * 16 + digit(at + 2)?)).flatten();
+        decoded.push(escaped.map_or(byte, |value| value as u8));
+        at += if escaped.is_some() { 3 } else { 1 };
+    }
+    Cow::Owned(decoded)
+}
+
+fn remove_dot_segments(path: &[u8]) -> Vec<u8> {
+    let mut tidy = Vec::with_capacity(path.len());
+    let mut names_folder = true;
+    for segment in path.split(|byte| *byte == b'/') {
+        names_folder = matches!(segment, b"" | b"." | b"..");
+        if segment == b".." {
+            tidy.truncate(tidy.iter().rposition(|byte| *byte == b'/').unwrap_or(0));
+        } else if !names_folder {
+            tidy.push(b'/');
+            tidy.extend_from_slice(segment);
+        }
+    }
+    if names_folder {
+        tidy.push(b'/');
+    }
+    tidy
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_path_normalises_alike() {
+        for path in ["/a/b", "//a///b", "/%61/b", "/a/./b", "/x/../a/b", "/../a/b", "/a%2Fb", "/x/%2e%2E/a/b"]
+        {
+            assert_eq!(&*normalise_path(path.as_bytes()), b"/a/b", "{path}");
+        }
+        assert_eq!(&*normalise_path(b"/a/b/.."), b"/a/");
+        assert_eq!(&*normalise_path(b"/100%/%2541"), b"/100%/%41");
+    }
+
+    #[test]
+    fn typed_urls_become_what_a_browser_sends() {
+        let url = Url::parse(" HTTP://Example.org:8000/caf\u{e9} au lait?x#top\n").unwrap();
+        assert_eq!(url.to_string(), "http://example.org:8000/caf%C3%A9%20au%20lait?x");
+        assert_eq!(url.host(), "example.org");
+        assert_eq!(Url::parse("https://[::1]:8?q").unwrap().target, "/?q");
+        assert_eq!(Url::parse("ftp://a/"), Err(UrlError::Scheme));
+        assert_eq!(Url::parse("http://user@a/"), Err(UrlError::Host));
+    }
+
+    #[test]
+    fn references_resolve_against_a_base() {
+        let base = Url::parse("http://a/b/c?q").unwrap();
+        for (reference, expected) in [
+            ("d", "http://a/b/d"),
+            ("../d?x=/../", "http://a/d?x=/../"),
+            ("/d#f", "http://a/d"),
+            ("?y", "http://a/b/c?y"),
+            ("//z/d", "http://z/d"),
+            ("https://z", "https://z/"),
+        ] {
+            assert_eq!(base.join(reference).unwrap().to_string(), expected);
+        }
+        assert_eq!(base.join("mailto:a@b"), None);
+    }
+}
