@@ -1,6 +1,6 @@
 //! The event loops. The first also accepts connections, and gives each to the loop that has the fewest.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -84,14 +84,18 @@ async fn work(pipeline: Rc<Pipeline>, mut inbox: mpsc::UnboundedReceiver<Accepte
         }
     }
     event_loop::begin_stop();
-    let counters = &pipeline.counters;
     // WebSockets and event streams never finish, so they are not waited for.
+    let is_busy =
+        |counters: &Arc<Counters>| counters.connections.load(Relaxed) > counters.endless.load(Relaxed);
+    // A visitor of another loop may be reading from a fetch that runs on this one.
     let requests_finished = async {
-        while counters.connections.load(Relaxed) > counters.endless.load(Relaxed) {
+        while pipeline.shared.counters.iter().any(is_busy) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    if within(pipeline.shared.plan.timeouts.stop, requests_finished).await.is_none() {
+    if within(pipeline.shared.plan.timeouts.stop, requests_finished).await.is_none()
+        && is_busy(&pipeline.counters)
+    {
         pipeline
             .shared
             .log
@@ -149,7 +153,8 @@ fn hand_over(shared: &Shared, inboxes: &Inboxes, mut stream: TcpStream, address:
         shared.log.warn(
             "overloaded: a connection was refused, because the share of `memory` for requests is used up",
         );
-        let _ = stream.write(NO_ROOM);
+        // Closing with the request unread would be a reset, which can destroy the answer.
+        let _ = (stream.read(&mut [0; 8 << 10]), stream.write(NO_ROOM));
         return;
     };
     let loops = shared.counters.iter().zip(inboxes.iter()).filter(|(_, inbox)| !inbox.is_closed());
