@@ -66,8 +66,9 @@ impl Server {
     /// It accepts connections when this returns.
     pub fn start(plan: Plan, clock: Clock, log: Log) -> Result<Self, StartError> {
         listen::raise_file_limit();
-        let listeners = listen::bind_all(&plan.listen)?;
+        // In this order, a second start is told that the first is running, and not only that its port is taken.
         let state_dir = StateDir::claim(&plan.state_dir)?;
+        let listeners = listen::bind_all(&plan.listen)?;
         let open_log = |path: &PathBuf| {
             AccessLog::open(path, log.clone()).map_err(|error| StartError::AccessLog(path.clone(), error))
         };
