@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::ReadBuf;
@@ -88,9 +89,9 @@ impl Reader {
         }
     }
 
-    /// Reads and drops whatever comes, until the peer stops sending.
-    pub async fn discard(&mut self) {
-        while self.fill().await.is_ok_and(|count| count > 0) {
+    /// Reads and drops whatever comes, until the peer stops sending or is silent for this long.
+    pub async fn discard(&mut self, silence: Duration) {
+        while let Ok(Ok(1..)) = tokio::time::timeout(silence, self.fill()).await {
             self.consume(self.unread().len());
         }
     }

@@ -49,10 +49,10 @@ impl Socket {
         let _ = self.with_fd(|fd| rustix::net::shutdown(fd, Shutdown::Write));
     }
 
-    /// Makes the coming close a reset, which no peer can take for the end of a whole message.
-    pub fn reset_on_close(&self) {
-        let _ =
-            self.with_fd(|fd| rustix::net::sockopt::set_socket_linger(fd, Some(std::time::Duration::ZERO)));
+    /// Whether a close is to be a reset, which no peer can take for the end of a whole message.
+    pub fn reset_on_close(&self, resets: bool) {
+        let linger = resets.then_some(std::time::Duration::ZERO);
+        let _ = self.with_fd(|fd| rustix::net::sockopt::set_socket_linger(fd, linger));
     }
 
     /// Asks the kernel, not the loop's last notice, whether the connection is open with nothing to read.

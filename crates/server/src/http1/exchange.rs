@@ -18,8 +18,9 @@ use crate::pipeline::{REQUEST_COST, Visit};
 use crate::stats::Counters;
 
 /// Closing a socket with unread input resets it, which can destroy the response. So after refusing a request, we
-/// read on for this long.
-const LINGER: Duration = Duration::from_secs(2);
+/// read on for up to this long: many clients look for a response only when their upload is done.
+const LINGER: Duration = Duration::from_secs(30);
+const LINGER_SILENCE: Duration = Duration::from_secs(2);
 /// Further interim responses to one request are dropped.
 const MAX_INTERIM: usize = 16;
 
@@ -76,7 +77,7 @@ impl Connection {
         if self.writer.flush().await.is_ok() && may_be_sending {
             let socket = self.writer.socket();
             socket.shut_down();
-            let _ = tokio::time::timeout(LINGER, Reader::new(socket.clone()).discard()).await;
+            let _ = tokio::time::timeout(LINGER, Reader::new(socket.clone()).discard(LINGER_SILENCE)).await;
         }
     }
 
@@ -156,6 +157,10 @@ impl Connection {
         if is_head || framing == Framing::Absent {
             return self.writer.flush().await.is_ok() && goes_on;
         }
+        if framing == Framing::UntilClose {
+            // Whatever cuts this body off, be it a timeout, a stop or a crash, must not look like its end.
+            self.writer.socket().reset_on_close(true);
+        }
         let sending = self.writer.send_body(body, framing, sent);
         let outcome = match &mut self.reader {
             // A quiet stream would never find out by writing that its client has left.
@@ -170,14 +175,18 @@ impl Connection {
             _ => sending.await,
         };
         if let Err(SendError::Source(fault)) = &outcome {
-            self.pipeline.warn(
-                request,
-                Reason::OriginGarbled,
-                format_args!("the response broke off: {fault}"),
-            );
-            if framing == Framing::UntilClose {
-                self.writer.socket().reset_on_close();
-            }
+            let reason = match fault {
+                Fault::TimedOut => Reason::OriginTimeout,
+                Fault::OutOfMemory => Reason::Overloaded,
+                _ => Reason::OriginGarbled,
+            };
+            self.pipeline.warn(request, reason, format_args!("the response broke off: {fault}"));
+        }
+        match (framing, &outcome) {
+            (Framing::UntilClose, Ok(())) => self.writer.socket().reset_on_close(false),
+            // Lingering would begin with an orderly close.
+            (Framing::UntilClose, Err(_)) => self.reader = Some(Reader::new(self.writer.socket().clone())),
+            _ => {}
         }
         outcome.is_ok() && goes_on
     }
