@@ -36,19 +36,13 @@ const FORWARDING: [Name; 6] = [
 ];
 
 /// Applications believe these, and a cache key does not hold them. Only a proxy has reason to send one.
-const PROXY_ONLY: [&str; 10] = [
-    "forwarded",
-    "front-end-https",
-    "proxy",
-    "surrogate-capability",
-    "x-forwarded",
-    "x-lscache",
-    "x-original-url",
-    "x-real-ip",
-    "x-rewrite-url",
-    "x-url-scheme",
-];
+const PROXY_ONLY: [&str; 6] =
+    ["forwarded", "front-end-https", "surrogate-capability", "x-forwarded", "x-real-ip", "x-url-scheme"];
+/// Applications believe these too, but a proxy in front of us passes them on as its client wrote them.
+const NEVER_PASSED: [&str; 4] = ["proxy", "x-lscache", "x-original-url", "x-rewrite-url"];
 
+/// For an HTTP/1.0 request that names none, as health checks do. Many origins refuse an empty `Host`.
+const DEFAULT_HOST: &[u8] = b"localhost";
 const VIA_NAME: &str = "forecourt";
 
 impl Peer {
@@ -88,10 +82,12 @@ impl Visit {
     /// Removes what the origin must not get from this client.
     pub fn clean(&self, headers: &mut Headers) {
         headers.remove_hop_by_hop();
-        let is_trusted = self.peer.is_trusted;
-        headers.retain(|name, _| {
-            name != name::CONTENT_LENGTH && (is_trusted || !is_proxy_only(name.as_bytes()))
-        });
+        // No proxy spells its own fields with an underscore.
+        let is_peers_word = |name: &[u8]| self.peer.is_trusted && !name.contains(&b'_');
+        let may_pass = |name: &[u8]| {
+            !is_among(&NEVER_PASSED, name) && (!is_among(&PROXY_ONLY, name) || is_peers_word(name))
+        };
+        headers.retain(|name, _| name != name::CONTENT_LENGTH && may_pass(name.as_bytes()));
     }
 
     /// Adds what tells the origin about the client, and about us.
@@ -99,8 +95,11 @@ impl Visit {
         let (mut chain, mut host) =
             (request.headers.joined(name::X_FORWARDED_FOR).unwrap_or_default(), request.authority().to_vec());
         let headers = &mut request.headers;
-        // Origins may echo the host, and the key has it in lower case.
-        if !headers.has(name::HOST) || host.iter().any(u8::is_ascii_uppercase) {
+        if host.is_empty() {
+            host.extend_from_slice(DEFAULT_HOST);
+            headers.set(name::HOST, &host);
+        } else if host.iter().any(u8::is_ascii_uppercase) {
+            // Origins may echo the host, and the key has it in lower case.
             host.make_ascii_lowercase();
             headers.set(name::HOST, &host);
         }
@@ -161,10 +160,10 @@ pub fn laps(headers: &Headers) -> usize {
 }
 
 /// PHP and WSGI read an underscore in a name as a hyphen.
-fn is_proxy_only(name: &[u8]) -> bool {
+fn is_among(names: &[&str], name: &[u8]) -> bool {
     let same =
         |(theirs, ours): (&u8, u8)| theirs.to_ascii_lowercase() == ours || (*theirs, ours) == (b'_', b'-');
-    PROXY_ONLY.iter().any(|known| {
+    names.iter().any(|known| {
         let fits = name.len() == known.len() || (*known == "x-forwarded" && name.len() > known.len());
         fits && name.iter().zip(known.bytes()).all(same)
     })
