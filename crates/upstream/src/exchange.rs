@@ -7,7 +7,7 @@ use std::time::Duration;
 use forecourt_config::PoolPlan;
 use forecourt_runtime::{Body, BodyLimits, Fault, Reader, SendError, Writer, within};
 use forecourt_wire::http1::{self, Framing, Parsed};
-use forecourt_wire::{Method, ResponseHead, Status, name, syntax};
+use forecourt_wire::{Method, Request, ResponseHead, Status, name, syntax};
 use tokio::task::JoinHandle;
 
 use crate::pool::Lease;
@@ -197,13 +197,14 @@ impl Exchange<'_> {
         }
         let patience = if head.is_event_stream() { self.pool.stream_timeout } else { self.pool.timeout };
         let (lease, connections) = (self.lease, self.connections.clone());
+        let is_reusable = parsed.keep_alive && !signs_connection_in(outgoing.request);
         let release = move |reader| {
             let request_is_complete = match sending {
                 Sending::Complete => true,
                 Sending::Abandoned => false,
                 Sending::Underway(upload) => upload.complete.get(),
             };
-            if parsed.keep_alive && request_is_complete {
+            if is_reusable && request_is_complete {
                 connections.put(lease.0.id, reader);
             }
             drop(lease);
@@ -216,4 +217,11 @@ impl Exchange<'_> {
         }
         Ok(Answer { head, body, tunnel: None })
     }
+}
+
+/// NTLM and Negotiate sign in the connection, not the request, so its next user would be taken for this visitor.
+fn signs_connection_in(request: &Request) -> bool {
+    request.headers.all(name::AUTHORIZATION).any(|credentials| {
+        ["ntlm", "negotiate"].iter().any(|scheme| syntax::starts_with_ignore_case(credentials, scheme))
+    })
 }
