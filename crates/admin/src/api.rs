@@ -67,19 +67,16 @@ async fn warm(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {
         Some(_) if cache_status.reason.is_none() => WarmOutcome::WasCached,
         Some(_) => WarmOutcome::Stored,
     };
+    let mut reason = cache_status.reason.map(|reason| reason.token());
     // A page is stored when its body has arrived, and waiting for that is what paces the origin.
     while outcome == WarmOutcome::Stored {
         match body.piece().await {
             Ok(Some(_)) => {}
             Ok(None) => break,
-            Err(_) => outcome = WarmOutcome::Failed,
+            Err(_) => (outcome, reason) = (WarmOutcome::Failed, Some("broke-off")),
         }
     }
-    Ok(json(&Warmed {
-        outcome,
-        status: head.status.0,
-        reason: cache_status.reason.map(|reason| reason.token().into()),
-    }))
+    Ok(json(&Warmed { outcome, status: head.status.0, reason: reason.map(Into::into) }))
 }
 
 /// Gives the body of one of our own pages, such as a sitemap.
