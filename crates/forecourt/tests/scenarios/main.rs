@@ -2,4 +2,15 @@
 
 mod harness;
 
+mod access_log;
+mod bad_requests;
+mod control_commands;
+mod forwarding;
 mod freshness;
+mod http1;
+mod origins;
+mod run_command;
+mod sites;
+mod stopping;
+mod streams;
+mod warm_command;

@@ -4,10 +4,12 @@
 mod client;
 mod link;
 mod origin;
+mod process;
 
 use std::io::Write;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -19,6 +21,7 @@ use tempfile::TempDir;
 
 pub use client::{Ask, Connection, Pending, Reply, ask, get};
 pub use origin::{Answer, Exchange, Origin, answer, ok};
+pub use process::{Folder, Process};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -104,6 +107,20 @@ impl Scenario {
 
     pub fn advance(&self, seconds: u64) {
         self.clock.advance(Duration::from_secs(seconds));
+    }
+
+    /// Runs `wait` while the clock races ahead, for a timeout whose start the test cannot see.
+    pub fn while_time_passes<T>(&self, wait: impl FnOnce() -> T) -> T {
+        let (clock, (waiting, ended)) = (&self.clock, std::sync::mpsc::channel::<()>());
+        std::thread::scope(move |scope| {
+            scope.spawn(move || {
+                while ended.recv_timeout(Duration::from_millis(1)) == Err(RecvTimeoutError::Timeout) {
+                    clock.advance(Duration::from_secs(1));
+                }
+            });
+            let _waiting = waiting;
+            wait()
+        })
     }
 
     /// The HTTP date this many seconds from now.

@@ -1,0 +1,69 @@
+//! A hit allocates nothing. This has a binary of its own, so that no other test's loops are counted.
+
+#[allow(dead_code, unused_imports)]
+#[path = "scenarios/harness/mod.rs"]
+mod harness;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use harness::{Scenario, Setup, ok};
+
+static IS_COUNTING: AtomicBool = AtomicBool::new(false);
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+struct Counting;
+
+#[allow(unsafe_code)]
+// SAFETY: every call goes to the system's allocator unchanged, and `thread::current` does not call this one.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if IS_COUNTING.load(SeqCst) && std::thread::current().name() == Some("loop-0") {
+            COUNT.fetch_add(1, SeqCst);
+        }
+        // SAFETY: the caller's promise is the one that this call needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the block came from `System`, with this layout.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+fn allocations_of_the_loop(work: impl FnOnce()) -> usize {
+    IS_COUNTING.store(true, SeqCst);
+    work();
+    IS_COUNTING.store(false, SeqCst);
+    COUNT.swap(0, SeqCst)
+}
+
+#[test]
+fn a_hit_on_a_kept_connection_allocates_nothing() {
+    let site = "cache.ignore_cookies = ['_ga']\n[[site.route]]\npath = '/pages/'\ncache.grace = '1m'";
+    let site = Scenario::with(Setup { top: "threads = 1", site, ..Setup::default() });
+    // Gathered with its head, written from memory, and sent from a file.
+    for size in [468, 12_000, 45_000] {
+        let path = format!("/pages/{size}?a=1");
+        let miss = || _ = site.fetch(&*path, ok("x".repeat(size)).header("ETag", "\"a\""));
+        assert!(allocations_of_the_loop(miss) > 0);
+        site.wait_for_fetches();
+
+        let request = format!(
+            "GET {path} HTTP/1.1\r\nHost: example.test\r\nAccept-Encoding: gzip, br\r\nCookie: _ga=1\r\n\r\n"
+        );
+        let mut client = site.connect();
+        let mut hits = || {
+            for _ in 0..200 {
+                client.write(&request);
+                assert_eq!(client.reply().assert_hit().body.len(), size);
+            }
+        };
+        // The first hits open the file and grow the loop's buffers.
+        hits();
+        assert_eq!(allocations_of_the_loop(hits), 0, "{size} bytes");
+    }
+}

@@ -1,0 +1,66 @@
+//! The access log.
+
+use std::fs;
+
+use crate::harness::{Scenario, Setup, answer, ask, get, ok, wait_until};
+
+fn start() -> Scenario {
+    let top = "threads = 1\naccess_log = 'logs/access.log'\ntrusted_proxies = '127.0.0.1'";
+    Scenario::with(Setup { top, ..Setup::default() })
+}
+
+fn lines(site: &Scenario, name: &str) -> Vec<String> {
+    fs::read_to_string(site.folder().join("logs").join(name))
+        .unwrap_or_default()
+        .lines()
+        .map(Into::into)
+        .collect()
+}
+
+#[test]
+fn misses_hits_and_refusals_are_logged_in_the_combined_format_by_the_time_of_a_stop() {
+    let mut site = start();
+    site.fetch(get("/a?b=1").header("Referer", "http://r.test/").header("User-Agent", "Lynx 2"), ok("12345"));
+    site.advance(1);
+    site.get(get("/a?b=1").header("X-Forwarded-For", "2001:db8::1"));
+    site.get(ask("HEAD", "/a?b=1"));
+    let mut client = site.connect();
+    client.write("nonsense\r\n\r\n");
+    let refusal = client.reply().body.len();
+    drop(client);
+    site.stop();
+    assert_eq!(
+        lines(&site, "access.log"),
+        [
+            r#"127.0.0.1 - - [15/Jan/2027:08:00:00 +0000] "GET /a?b=1 HTTP/1.1" 200 5 "http://r.test/" "Lynx 2""#,
+            r#"2001:db8::1 - - [15/Jan/2027:08:00:01 +0000] "GET /a?b=1 HTTP/1.1" 200 5 "-" "-""#,
+            r#"127.0.0.1 - - [15/Jan/2027:08:00:01 +0000] "HEAD /a?b=1 HTTP/1.1" 200 0 "-" "-""#,
+            &format!(r#"127.0.0.1 - - [15/Jan/2027:08:00:01 +0000] "-" 400 {refusal} "-" "-""#),
+        ]
+    );
+}
+
+#[test]
+fn a_visitor_cannot_end_a_field() {
+    let mut site = start();
+    site.fetch(get("/\"é").header("User-Agent", "a\" \"b\\\tc"), answer(204, ""));
+    site.stop();
+    let line = &lines(&site, "access.log")[0];
+    assert!(
+        line.contains(r#""GET /\x22\xC3\xA9 HTTP/"#) && line.ends_with(r#" "a\x22 \x22b\x5C\x09c""#),
+        "{line}"
+    );
+}
+
+#[test]
+fn a_log_that_is_moved_away_is_begun_anew_without_a_signal() {
+    let site = start();
+    let log_one = |path| {
+        site.fetch(path, ok(""));
+        wait_until("the line is written", || lines(&site, "access.log").concat().contains(path));
+    };
+    log_one("/before");
+    fs::rename(site.folder().join("logs/access.log"), site.folder().join("logs/access.log.1")).unwrap();
+    log_one("/after");
+    assert_eq!([lines(&site, "access.log.1").len(), lines(&site, "access.log").len()], [1, 1]);
+}

@@ -1,0 +1,142 @@
+//! `run`, `demo` and `check`, with the real binary.
+
+use std::fs;
+use std::net::TcpListener;
+
+use rustix::process::Signal;
+
+use crate::harness::{Folder, Origin, Setup, ok, wait_until};
+
+fn with_top(top: &str, origin: &Origin) -> Folder {
+    Folder::with(Setup { top, ..Setup::default() }, origin)
+}
+
+#[test]
+fn sigterm_finishes_the_request_in_flight_and_the_next_run_has_its_page() {
+    let origin = Origin::start();
+    let folder = with_top("", &origin);
+    let server = folder.serve("run");
+    let (pending, exchange) = (server.send("/"), origin.next());
+    server.signal(Signal::TERM);
+    server.wait_for_log("stopping");
+    exchange.reply(ok("late"));
+    pending.reply().assert_body("late");
+    server.wait().assert_exit(0);
+    folder.serve("run").get("/").assert_hit().assert_body("late");
+}
+
+#[test]
+fn a_second_signal_stops_at_once() {
+    let origin = Origin::start();
+    let folder = with_top("", &origin);
+    let server = folder.serve("run");
+    let _open = (server.send("/"), origin.next());
+    server.signal(Signal::INT);
+    server.wait_for_log("stopping");
+    server.signal(Signal::INT);
+    server.wait().assert_exit(1).assert_complains("second signal");
+}
+
+#[test]
+fn without_a_file_it_serves_is_found_by_the_other_commands_and_leaves_nothing() {
+    let (origin, folder) = (Origin::start(), Folder::empty());
+    let server = folder.serve(&format!("run --origin {} --listen 127.0.0.1:0", origin.url()));
+    server.fetch("/", &origin, ok("old"));
+    server.get("/").assert_hit();
+    folder.run("purge /").assert_exit(0);
+    server.fetch("/", &origin, ok("new")).assert_body("new");
+    server.signal(Signal::TERM);
+    server.wait().assert_exit(0);
+    let states = fs::read_dir(folder.path("tmp")).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(fs::read_dir(states).unwrap().count(), 0);
+}
+
+#[test]
+fn wrong_usage_exits_2_and_says_what_to_do() {
+    let folder = Folder::empty();
+    folder.run("run").assert_exit(2).assert_complains("--origin");
+    folder.run("run -c nowhere.toml").assert_exit(2).assert_complains("cannot read nowhere.toml");
+    folder.run("run --origin ftp://a").assert_exit(2).assert_complains("http://127.0.0.1:8080");
+    folder.run("purge").assert_exit(2);
+}
+
+#[test]
+fn a_port_in_use_is_named() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
+    let outcome = with_top(&format!("listen = '{address}'"), &Origin::start()).run("run");
+    outcome.assert_exit(1).assert_complains(&format!("{address}: the port is already in use"));
+}
+
+#[test]
+fn an_unwritable_folder_is_named() {
+    for (key, what) in [("state_dir", "the state folder"), ("access_log", "the access log")] {
+        let folder = with_top(&format!("{key} = 'plain/below'"), &Origin::start());
+        folder.write("plain", "");
+        folder.run("run").assert_exit(1).assert_complains(what).assert_complains("plain/below");
+    }
+}
+
+#[test]
+fn a_second_server_on_one_state_is_refused_until_the_first_is_gone_however_it_went() {
+    let origin = Origin::start();
+    let folder = with_top("", &origin);
+    let first = folder.serve("run");
+    let top = &format!("listen = '{}'", first.address());
+    folder.write("same-port.toml", Setup { top, ..Setup::default() }.to_toml(&origin));
+    let running = format!("already running as process {}", first.id());
+    folder.run("run -c same-port.toml").assert_exit(1).assert_complains(&running);
+    folder.run("status").assert_exit(0);
+
+    drop(first);
+    folder.run("status").assert_exit(1).assert_complains("not running");
+    let second = folder.serve("run");
+    assert_eq!(folder.run("status --json").json()["pid"], second.id());
+}
+
+#[test]
+fn the_state_lies_beside_the_file_and_its_path_may_be_long() {
+    let (folder, deep) = (Folder::empty(), ["folder"; 30].join("/"));
+    folder.write(&format!("{deep}/site.toml"), Setup::default().to_toml(&Origin::start()));
+    let _server = folder.serve(&format!("run -c {deep}/site.toml"));
+    assert!(folder.path(&deep).join("var/control.sock").exists());
+    folder.run(&format!("status -c {deep}/site.toml")).assert_exit(0);
+}
+
+#[test]
+fn the_demo_says_what_to_try_and_serves_its_site_through_the_cache() {
+    let folder = Folder::empty();
+    let demo = folder.serve("demo --listen 127.0.0.1:0");
+    wait_until("it says what to try", || demo.stdout().contains(&format!("http://{}/bread", demo.address())));
+    let first = demo.get("/bread");
+    first.assert_status(200).assert_reason("not-cached");
+    demo.get("/bread").assert_hit().assert_body(&first.body);
+}
+
+#[test]
+fn a_wrong_file_exits_2_with_its_place_and_a_suggestion() {
+    let folder = Folder::empty();
+    folder.write("forecourt.toml", "listen = '127.0.0.1:0'\n\n[pool.app]\nserver = ['http://127.0.0.1:1']\n");
+    for command in ["check", "run"] {
+        let outcome = folder.run(command);
+        outcome.assert_exit(2).assert_complains("forecourt.toml:4").assert_complains("server = [");
+        outcome.assert_complains("did you mean `servers`?");
+    }
+    let report = folder.run("check --json").assert_exit(2).json();
+    assert_eq!((&report["ok"], &report["error"]["line"]), (&false.into(), &4.into()));
+}
+
+#[test]
+fn check_starts_nothing_and_prints_a_file_that_means_the_same() {
+    let site = "cache.grace = '20 min'\n[[site.route]]\nextensions = ['png']\ncache.ttl = '1h'";
+    let folder = Folder::with(Setup { top: "memory = '1.5 GB'", site, ..Setup::default() }, &Origin::start());
+    folder.run("check").assert_exit(0).assert_prints("1 site and 1 pool");
+    assert_eq!(folder.run("check --json").json()["ok"], true);
+    assert_eq!(folder.run("check --print --json").json()["state_dir"], "var");
+    assert!(!folder.path("var").exists());
+
+    let printed = folder.run("check --print");
+    printed.assert_prints("outage_grace");
+    folder.write("printed.toml", &printed.stdout);
+    assert_eq!(folder.run("check --print -c printed.toml").stdout, printed.stdout);
+}
