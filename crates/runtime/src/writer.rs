@@ -76,7 +76,11 @@ impl Writer {
     }
 
     pub async fn write(&mut self, mut bytes: &[u8]) -> Result<(), Fault> {
-        if self.gather(bytes) { Ok(()) } else { poll_fn(|cx| self.poll_drain(cx, &mut bytes, false)).await }
+        if bytes.len() <= GATHER / 4 && self.gather(bytes) {
+            Ok(())
+        } else {
+            poll_fn(|cx| self.poll_drain(cx, &mut bytes, false)).await
+        }
     }
 
     /// Sends what is gathered and then the slice, which is left as the part that was not sent.

@@ -6,7 +6,7 @@ use crate::name::{self, Name};
 use crate::syntax;
 
 /// Fields in order and as spelled. They are kept in HTTP/1 form, so writing them out is one copy.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Headers {
     text: Vec<u8>,
     fields: Vec<Field>,
@@ -45,9 +45,9 @@ const HOP_BY_HOP: [Name; 10] = [
     name::TRAILER,
     name::TRANSFER_ENCODING,
     name::UPGRADE,
-    Name::new("Proxy-Authenticate"),
-    Name::new("Proxy-Authentication-Info"),
-    Name::new("Proxy-Authorization"),
+    name::PROXY_AUTHENTICATE,
+    name::PROXY_AUTHENTICATION_INFO,
+    name::PROXY_AUTHORIZATION,
 ];
 
 impl Headers {
@@ -92,7 +92,7 @@ impl Headers {
 
     #[inline]
     pub fn has_any(&self, names: &[Name]) -> bool {
-        names.iter().any(|name| self.has(*name))
+        self.present & numbers(names) != 0 && names.iter().any(|name| self.has(*name))
     }
 
     /// The first field of that name.
@@ -140,9 +140,7 @@ impl Headers {
         self.push(name, value);
         let end = self.text.len() - 2;
         for byte in &mut self.text[end - value.len()..end] {
-            if byte.is_ascii_control() && *byte != b'\t' {
-                *byte = b' ';
-            }
+            *byte = if byte.is_ascii_control() && *byte != b'\t' { b' ' } else { *byte };
         }
     }
 
@@ -157,9 +155,13 @@ impl Headers {
         }
     }
 
+    #[inline]
     pub fn remove_all(&mut self, names: &[Name]) {
-        if self.has_any(names) {
-            self.retain(|name, _| !names.contains(&name));
+        let wanted = numbers(names);
+        if self.present & wanted != 0 {
+            self.retain(|name, _| {
+                wanted & (1 << name.id()) == 0 || !(name.is_common() || names.contains(&name))
+            });
         }
     }
 
@@ -201,9 +203,11 @@ impl Headers {
         self.present = 0;
     }
 
+    /// With some more, for what a proxy adds.
+    #[inline]
     pub(crate) fn reserve(&mut self, fields: usize, bytes: usize) {
-        self.fields.reserve(fields);
-        self.text.reserve(bytes);
+        self.fields.reserve(fields + 8);
+        self.text.reserve(bytes + 256);
     }
 
     /// Adds a field whose value is known to hold no line break.
@@ -225,6 +229,23 @@ impl Headers {
     #[inline]
     fn may_have(&self, name: Name) -> bool {
         self.present & (1 << name.id()) != 0
+    }
+}
+
+/// For a constant list, this is worked out when compiling.
+#[inline(always)]
+fn numbers(names: &[Name]) -> u64 {
+    names.iter().fold(0, |bits, name| bits | 1 << name.id())
+}
+
+/// Headers are copied to be sent on, so the copy has room for what a proxy adds.
+impl Clone for Headers {
+    fn clone(&self) -> Self {
+        let mut copy = Self { present: self.present, ..Self::default() };
+        copy.reserve(self.fields.len(), self.text.len());
+        copy.fields.extend_from_slice(&self.fields);
+        copy.text.extend_from_slice(&self.text);
+        copy
     }
 }
 

@@ -11,6 +11,7 @@ pub struct Name<'a> {
 pub(crate) const UNCOMMON: u8 = 63;
 
 impl<'a> Name<'a> {
+    #[inline]
     pub const fn new(text: &'a str) -> Self {
         Self::from_bytes(text.as_bytes())
     }
@@ -49,7 +50,7 @@ impl PartialEq for Name<'_> {
 /// A hash that is perfect for the common names. If a new name collides, the build fails: change the factors.
 const fn slot(text: &[u8]) -> usize {
     let (first, last) = ((text[0] | 0x20) as usize, (text[text.len() - 1] | 0x20) as usize);
-    (text.len() * 8 + first * 10 + last) % 512
+    (text.len() * 8 + first * 14 + last) % 512
 }
 
 const TABLE: [u8; 512] = {
@@ -104,10 +105,14 @@ common_names! {
     LAST_MODIFIED = "Last-Modified",
     LOCATION = "Location",
     PRAGMA = "Pragma",
+    PROXY_AUTHENTICATE = "Proxy-Authenticate",
+    PROXY_AUTHENTICATION_INFO = "Proxy-Authentication-Info",
+    PROXY_AUTHORIZATION = "Proxy-Authorization",
     PROXY_CONNECTION = "Proxy-Connection",
     RANGE = "Range",
     REFERER = "Referer",
     RETRY_AFTER = "Retry-After",
+    SERVER = "Server",
     SET_COOKIE = "Set-Cookie",
     SURROGATE_CAPABILITY = "Surrogate-Capability",
     SURROGATE_CONTROL = "Surrogate-Control",

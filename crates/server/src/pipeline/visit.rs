@@ -43,6 +43,8 @@ const NEVER_PASSED: [&str; 4] = ["proxy", "x-lscache", "x-original-url", "x-rewr
 
 /// For an HTTP/1.0 request that names none, as health checks do. Many origins refuse an empty `Host`.
 const DEFAULT_HOST: &[u8] = b"localhost";
+type Text = smallvec::SmallVec<[u8; 64]>;
+
 const VIA_NAME: &str = "forecourt";
 
 impl Peer {
@@ -92,8 +94,8 @@ impl Visit {
 
     /// Adds what tells the origin about the client, and about us.
     pub fn introduce(&self, request: &mut Request, version: Version, rules: &Rules) {
-        let (mut chain, mut host) =
-            (request.headers.joined(name::X_FORWARDED_FOR).unwrap_or_default(), request.authority().to_vec());
+        let mut chain = Text::from_vec(request.headers.joined(name::X_FORWARDED_FOR).unwrap_or_default());
+        let mut host = Text::from_slice(request.authority());
         let headers = &mut request.headers;
         if host.is_empty() {
             host.extend_from_slice(DEFAULT_HOST);
@@ -185,6 +187,18 @@ fn parse_address(text: &[u8]) -> Option<IpAddr> {
         .map(|address: IpAddr| address.to_canonical())
 }
 
-fn push_address(list: &mut Vec<u8>, address: IpAddr) {
-    write!(list, "{}{address}", if list.is_empty() { "" } else { ", " }).expect("a vector takes every write");
+fn push_address(list: &mut Text, address: IpAddr) {
+    if !list.is_empty() {
+        list.extend_from_slice(b", ");
+    }
+    match address {
+        // The formatter takes several times as long, on every request that is passed on.
+        IpAddr::V4(address) => {
+            for (octet, after) in address.octets().into_iter().zip([".", ".", ".", ""]) {
+                list.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
+                list.extend_from_slice(after.as_bytes());
+            }
+        }
+        IpAddr::V6(address) => write!(list, "{address}").expect("a vector takes every write"),
+    }
 }

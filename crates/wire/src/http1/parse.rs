@@ -91,8 +91,7 @@ fn version(minor: Option<u8>) -> Version {
 
 fn copy_fields(raw: &[httparse::Header], size: usize, headers: &mut Headers) {
     headers.clear();
-    // With room for what a proxy adds.
-    headers.reserve(raw.len() + 8, size + 256);
+    headers.reserve(raw.len(), size);
     for field in raw {
         headers.push(Name::new(field.name), field.value);
     }
