@@ -6,6 +6,8 @@ use quick_xml::events::Event;
 
 /// Before and after unpacking.
 pub const MAX_BYTES: u64 = 64 << 20;
+/// What exports call the column that has the URLs, the surest first.
+const URL_HEADINGS: [&str; 7] = ["url", "urls", "address", "loc", "link", "path", "page"];
 
 #[derive(Debug, PartialEq)]
 pub struct Item {
@@ -35,16 +37,38 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Item>, String> {
 }
 
 fn list(text: &str) -> Result<Vec<Item>, String> {
-    let lines = (1..).zip(text.lines()).map(|(line, text)| (line, text.trim()));
+    let is_entry = |(_, text): &(usize, &str)| !text.trim().is_empty() && !text.trim_start().starts_with('#');
+    let mut lines = (1..).zip(text.lines()).filter(is_entry).peekable();
+    // A URL may hold commas and semicolons, so only a row of headings can make them separators.
+    let heading = lines.peek().and_then(|(_, text)| url_column(text));
+    let (separator, column) = heading.unwrap_or(('\t', 0));
     let item = |(line, text): (usize, &str)| {
-        // A spreadsheet puts further columns after a tab, or after the quotes.
-        let first =
-            text.strip_prefix('"').map_or_else(|| text.split('\t').next(), |quoted| quoted.split('"').next());
-        Item { kind: Kind::Page, text: first.unwrap_or(text).trim().into(), line }
+        let row = if heading.is_some() { text } else { text.trim() };
+        let cell = cells(row, separator).nth(column).filter(|cell| !cell.is_empty())?;
+        Some(Item { kind: Kind::Page, text: cell.into(), line })
     };
-    let items: Vec<_> =
-        lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#')).map(item).collect();
+    let items: Vec<_> = lines.skip(heading.iter().len()).filter_map(item).collect();
     if items.is_empty() { Err("it lists no URL".into()) } else { Ok(items) }
+}
+
+/// If this is a spreadsheet's row of headings: its separator, and the column that has the URLs.
+fn url_column(row: &str) -> Option<(char, usize)> {
+    let separator = row.chars().find(|letter| ['\t', ',', ';'].contains(letter)).unwrap_or('\t');
+    let place = |heading: &&str| cells(row, separator).position(|cell| cell.eq_ignore_ascii_case(heading));
+    let column =
+        URL_HEADINGS.iter().find_map(place).filter(|_| !row.contains("://") && !row.starts_with('/'));
+    Some((separator, column?))
+}
+
+fn cells(row: &str, separator: char) -> impl Iterator<Item = &str> {
+    let mut is_quoted = false;
+    let ends_cell = move |letter| {
+        is_quoted ^= letter == '"';
+        letter == separator && !is_quoted
+    };
+    row.split(ends_cell)
+        .map(str::trim)
+        .map(|cell| cell.strip_prefix('"').and_then(|quoted| quoted.split('"').next()).unwrap_or(cell).trim())
 }
 
 /// Only a `loc` directly inside `url` or `sitemap` counts: images and videos have theirs deeper.
@@ -122,6 +146,18 @@ mod tests {
     fn a_list_is_read_as_editors_and_spreadsheets_save_it() {
         let list = "\u{feff}# pages\r\n\r\n http://a/1 \r\"http://a/2,3\",200\nhttp://a/4\tTitle";
         assert_eq!(texts(list.as_bytes()), ["http://a/1", "http://a/2,3", "http://a/4"]);
+    }
+
+    #[test]
+    fn a_row_of_headings_says_where_the_urls_are() {
+        for table in [
+            "URL\nhttp://a/1\nhttp://a/2,3",
+            "url,views\nhttp://a/1,10\n,\n\"http://a/2,3\",5",
+            "Page;Address\n\"Home; sweet\";http://a/1\n;http://a/2,3",
+        ] {
+            assert_eq!(texts(table.as_bytes()), ["http://a/1", "http://a/2,3"], "{table}");
+        }
+        assert_eq!(texts(b"http://a/1,url"), ["http://a/1,url"]);
     }
 
     #[test]

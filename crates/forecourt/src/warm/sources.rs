@@ -32,9 +32,11 @@ pub fn gather(client: &Client, sources: &[String], base: Option<&Url>) -> Result
         let url = Url::parse(source).ok().filter(|_| !is_file);
         let bytes = match &url {
             Some(url) => client.read(url)?,
-            None => {
-                read_file(source).map_err(|error| Failure::Usage(format!("cannot read {source}: {error}")))?
-            }
+            None => read_file(source).map_err(|error| {
+                let help =
+                    if is_file { "" } else { "\nname a file, or a URL that starts with http:// or https://" };
+                Failure::Usage(format!("cannot read {source}: {error}{help}"))
+            })?,
         };
         found.seen_sitemaps.extend(url.as_ref().map(Url::to_string));
         found
