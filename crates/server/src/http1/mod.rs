@@ -123,7 +123,10 @@ impl Connection {
     fn poll_patience(&mut self, cx: &mut Context) -> Poll<Event> {
         let timeouts = &self.pipeline.shared.plan.timeouts;
         let patience = match self.waiting {
-            Waiting::Next if event_loop::is_stopping() => return Poll::Ready(Event::Close),
+            // A request that has arrived, but that the loop has yet to notice, is still answered.
+            Waiting::Next if event_loop::is_stopping() && self.writer.socket().is_quiet() => {
+                return Poll::Ready(Event::Close);
+            }
             Waiting::First if event_loop::is_stopping() => {
                 self.wait_for(Waiting::LastCall);
                 LAST_CALL
