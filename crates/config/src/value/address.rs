@@ -60,10 +60,10 @@ impl FromStr for ServerAddress {
             return if path.is_empty() { Err(wrong(examples)) } else { Ok(Self::Unix(path.into())) };
         }
         let has_scheme = text.contains("://");
-        let url = Url::parse_typed(text)
-            .ok()
-            .filter(|url| url.scheme == Scheme::Http)
-            .ok_or_else(|| wrong(examples))?;
+        let url = Url::parse_typed(text).map_err(|_| wrong(examples))?;
+        if url.scheme != Scheme::Http {
+            return Err(wrong(&format!("origins are reached without TLS: {examples}")));
+        }
         if url.target != "/" {
             return Err(wrong(&format!("a server has no path: write \"http://{}\"", url.authority)));
         }
