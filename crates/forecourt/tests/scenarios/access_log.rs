@@ -21,6 +21,7 @@ fn lines(site: &Scenario, name: &str) -> Vec<String> {
 fn misses_hits_and_refusals_are_logged_in_the_combined_format_by_the_time_of_a_stop() {
     let mut site = start();
     site.fetch(get("/a?b=1").header("Referer", "http://r.test/").header("User-Agent", "Lynx 2"), ok("12345"));
+    wait_until("the first line is written", || lines(&site, "access.log").len() == 1);
     site.advance(1);
     site.get(get("/a?b=1").header("X-Forwarded-For", "2001:db8::1"));
     site.get(ask("HEAD", "/a?b=1"));
