@@ -86,8 +86,12 @@ impl FetchPermit {
     pub fn confirm(self, query: &Query, proof: Shareable, head: ResponseHead, stale: &Entry) -> Arc<Entry> {
         let entry = Entry::new(query, proof, head, stale.content().clone(), self.flight.began);
         let entry = Arc::new(entry.with_copies_of(stale));
-        self.store(&entry, &self.replaced_by_answer_to(query));
-        self.share(&entry);
+        // The new entry cannot answer for the old body: the 304 may have changed its tags, and a purge may have come
+        // between finding the copy and beginning the fetch.
+        if self.cache.ledger.spares(stale) {
+            self.store(&entry, &self.replaced_by_answer_to(query));
+            self.share(&entry);
+        }
         entry
     }
 
