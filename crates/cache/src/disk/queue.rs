@@ -47,7 +47,7 @@ impl Queue {
     /// When the disk falls behind, a new version stays in memory only. The old one must go all the same, so a
     /// quarter of the room is kept for removals.
     pub fn push(&mut self, hash: u64, variants: Option<Variants>) {
-        let variants = variants.filter(|_| self.weight < self.capacity / 4 * 3);
+        let variants = variants.filter(|new| self.weight + weight(Some(new)) <= self.capacity / 4 * 3);
         if self.weight >= self.capacity && !self.changes.contains_key(&hash) {
             self.has_overflowed = true;
             return;
