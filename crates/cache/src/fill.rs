@@ -99,7 +99,7 @@ impl Fill {
 
     pub(crate) fn read(self: &Arc<Self>, range: Option<Range<u64>>) -> Option<Body> {
         let mut state = self.state.lock();
-        if state.tail_start > state.filed {
+        if state.tail_start > state.filed || matches!(state.end, Some(End::Broken)) {
             return None;
         }
         let length = range.as_ref().map(|range| range.end - range.start).or(self.expected);
