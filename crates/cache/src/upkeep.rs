@@ -111,12 +111,12 @@ impl Cache {
     fn sweep_memory(&self, should_stop: &dyn Fn() -> bool) {
         let now = self.clock.now();
         let stays = |entry: &Entry| self.ledger.spares(entry) && entry.is_worth_keeping(now);
+        let goes = |entry: &Arc<Entry>| {
+            !(self.ledger.spares(entry) && (self.offer_for_refresh(entry) || entry.is_worth_keeping(now)))
+        };
         for (hash, variants) in self.memory.iter().take_while(|_| !should_stop()) {
-            if !variants
-                .entries()
-                .iter()
-                .all(|entry| self.ledger.spares(entry) && (self.offer_for_refresh(entry) || stays(entry)))
-            {
+            // Counting gives every variant its chance of a refresh.
+            if variants.entries().iter().filter(|entry| goes(entry)).count() > 0 {
                 // The disk has a sweep of its own.
                 let _flights = self.flights.lock();
                 let current = self.memory.peek(hash);
