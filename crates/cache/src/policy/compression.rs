@@ -48,16 +48,20 @@ pub fn is_gzipped_text(head: &ResponseHead) -> bool {
         && may_recode(head)
 }
 
-fn may_recode(head: &ResponseHead) -> bool {
-    let media_type = head.headers.media_type();
+/// Whether the media type is one that compresses well.
+pub fn is_text(headers: &Headers) -> bool {
+    let media_type = headers.media_type();
     let ends_with = |end: &[u8]| {
         media_type.len().checked_sub(end.len()).is_some_and(|at| media_type[at..].eq_ignore_ascii_case(end))
     };
-    let is_text = syntax::starts_with_ignore_case(media_type, "text/")
+    syntax::starts_with_ignore_case(media_type, "text/")
         || ends_with(b"+json")
         || ends_with(b"+xml")
-        || MEDIA_TYPES.iter().any(|known| media_type.eq_ignore_ascii_case(known.as_bytes()));
-    is_text
+        || MEDIA_TYPES.iter().any(|known| media_type.eq_ignore_ascii_case(known.as_bytes()))
+}
+
+fn may_recode(head: &ResponseHead) -> bool {
+    is_text(&head.headers)
         && head.status.allows_body()
         && head.status != Status::PARTIAL_CONTENT
         && !head.is_event_stream()

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use forecourt_cache::policy::compression;
 use forecourt_cache::{CacheStatus, Content, Entry, Reason, Source};
 use forecourt_runtime::Body;
 use forecourt_wire::range::{self, Selection};
@@ -69,7 +70,9 @@ impl Task<'_> {
                 drop(whole);
                 return Some(Box::pin(self.pass(None, Reason::Seek)).await);
             }
-            Some((Selection::Parts(parts), length)) => partial(&mut head, entry.content(), &parts, length)?,
+            Some((Selection::Parts(parts), length)) if can_be_read(&entry, &parts) => {
+                partial(&mut head, entry.content(), &parts, length)?
+            }
             Some((Selection::Unsatisfiable, length)) => unsatisfiable(&mut head, length),
             _ if entry.is_encoded() => self.decode_if_needed(&mut head, whole),
             _ => {
@@ -86,6 +89,19 @@ impl Task<'_> {
 
     pub(super) fn has_current_copy(self, head: &ResponseHead) -> bool {
         head.status.is_success() && is_not_modified(&self.request.headers, &head.headers)
+    }
+
+    /// The origin's own 206 or 304 must agree with the 200 that we would compress, since clients merge their headers.
+    pub(super) fn match_compressed_form(self, head: &mut ResponseHead) {
+        let is_weakened = |tag: &[u8]| {
+            self.request.headers.list(name::IF_NONE_MATCH).any(|held| held.strip_prefix(b"W/") == Some(tag))
+        };
+        if head.status == Status::NOT_MODIFIED && head.headers.get(name::ETAG).is_some_and(is_weakened) {
+            weaken_tag(head);
+            compression::add_vary(&mut head.headers);
+        } else if head.status == Status::PARTIAL_CONTENT && compression::is_text(&head.headers) {
+            compression::add_vary(&mut head.headers);
+        }
     }
 
     /// The stored entry, if the body of this one arrives in time. Otherwise this one.
@@ -132,11 +148,15 @@ impl Task<'_> {
     }
 }
 
-/// The bytes differ from the origin's, so its tag may claim no more than the same meaning.
 pub(super) fn mark_coding(head: &mut ResponseHead, coding: Option<Coding>) {
     let Some(coding) = coding else { return };
     head.headers.remove(name::ACCEPT_RANGES);
     head.headers.set(name::CONTENT_ENCODING, coding.as_str());
+    weaken_tag(head);
+}
+
+/// The bytes differ from the origin's, so its tag may claim no more than the same meaning.
+fn weaken_tag(head: &mut ResponseHead) {
     if let Some(tag) = head.headers.get(name::ETAG).filter(|tag| !tag.starts_with(b"W/")) {
         let weak = [b"W/", tag].concat();
         head.headers.set(name::ETAG, weak);
@@ -158,6 +178,12 @@ pub(super) fn not_modified(mut head: ResponseHead) -> ResponseHead {
 fn is_far_ahead(entry: &Entry, parts: &[Range<u64>]) -> bool {
     let Content::Filling(fill) = entry.content() else { return false };
     parts[0].start > fill.progress() + MAX_SEEK && entry.origin_serves_ranges()
+}
+
+/// A body that is arriving may find no room, and then passes only once. A part would wait for ever for a later one to
+/// be read.
+fn can_be_read(entry: &Entry, parts: &[Range<u64>]) -> bool {
+    !matches!(entry.content(), Content::Filling(_)) || parts.is_sorted_by_key(|part| part.start)
 }
 
 fn partial(head: &mut ResponseHead, content: &Content, parts: &[Range<u64>], length: u64) -> Option<Body> {

@@ -75,6 +75,8 @@ impl Task<'_> {
             mark_coding(&mut head, coding);
         } else if was_rewritten {
             body = self.decode_if_needed(&mut head, body);
+        } else if self.rules.cache.compress {
+            self.match_compressed_form(&mut head);
         }
         if was_rewritten && self.has_current_copy(&head) {
             return Response::new(not_modified(head), Body::empty(), cache_status);
