@@ -2,6 +2,7 @@
 //! the barrier, and time passes only by `advance`, so no scenario sleeps.
 
 mod client;
+mod content;
 mod link;
 mod origin;
 mod process;
@@ -20,6 +21,7 @@ use forecourt_wire::{Clock, Timestamp};
 use tempfile::TempDir;
 
 pub use client::{Ask, Connection, Pending, Reply, ask, get};
+pub use content::{noise, page, prose};
 pub use origin::{Answer, Exchange, Origin, answer, ok};
 pub use process::{Folder, Process};
 
