@@ -35,9 +35,10 @@ const SEQUENCE_GAP: u64 = 1 << 32;
 pub(crate) struct Disk {
     folder: PathBuf,
     files: Arc<Files>,
+    /// It is closed first, because only the writer can fold the journal in, and only if it is the last.
+    reader: Mutex<Option<Connection>>,
     /// Fair, so that a purge gets its turn between two batches. `None` while the folder cannot be used.
     index: FairMutex<Option<Index>>,
-    reader: Mutex<Option<Connection>>,
     queue: Mutex<Queue>,
     /// URLs that were read, to be marked as used.
     used: Mutex<Vec<u64>>,
