@@ -250,6 +250,11 @@ impl Entry {
         self.layout.terms.allow(query)
     }
 
+    /// Once it is stale, it may be for fewer visitors.
+    pub(crate) fn is_still_for(&self, query: &Query, now: Timestamp) -> bool {
+        self.is_for(query) && (self.lifetime().is_fresh(now) || self.layout.terms.allow_stale(query))
+    }
+
     #[inline]
     pub(crate) fn follows_policy_of(&self, query: &Query) -> bool {
         self.layout.policy == query.policy.stamp

@@ -85,6 +85,7 @@ impl Cache {
             // Only now are the tags known. This request may have come after a purge that the fetch began before.
             Outcome::Shared(entry)
                 if self.may_use(entry, query)
+                    && entry.is_still_for(query, self.clock.now())
                     && entry.lifetime().is_in_grace(self.clock.now())
                     && !entry.is(Mark::Softened) =>
             {
@@ -123,7 +124,8 @@ impl Cache {
             let stored = variants.as_ref().map_or(&[][..], |variants| variants.entries());
             let arriving = flights.of(&query.key).filter_map(|flight| flight.shared());
             let known: smallvec::SmallVec<[Arc<Entry>; 2]> = arriving.chain(stored).cloned().collect();
-            let entry = known.iter().find(|entry| self.may_use(entry, query));
+            let entry =
+                known.iter().find(|entry| self.may_use(entry, query) && entry.is_still_for(query, now));
             if let Some(entry) = entry
                 && let Some(error) = damage(entry)
             {
@@ -181,7 +183,7 @@ impl Cache {
             None if known.is_empty() => Reason::NotCached,
             None => Reason::OtherVariant,
             Some(entry) if !entry.follows_policy_of(query) => Reason::RuleChanged,
-            Some(entry) if !entry.is_for(query) => Reason::Personal,
+            Some(entry) if !entry.is_still_for(query, now) => Reason::Personal,
             Some(_) if usable.is_none() => Reason::Purged,
             Some(entry) if query.rejects(&entry.lifetime(), now) => Reason::Requested,
             Some(entry) if entry.is(Mark::Softened) => Reason::SoftPurged,

@@ -170,6 +170,7 @@ impl CachePolicy {
             || self.drop_set_cookie
             || self.ignore_private
             || self.ignore_no_store
+            || self.ignore_must_revalidate
     }
 
     /// The policy that a `cache` table with these lines gives.

@@ -33,6 +33,8 @@ pub struct Shareable {
 pub(crate) struct Terms {
     audience: Audience,
     pub fetched_anonymously: bool,
+    /// The origin forbade stale use, and `ignore_must_revalidate` allowed it.
+    is_stale_use_forced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +54,10 @@ impl Terms {
             Visitor::WithCookies => self.audience != Audience::Anonymous,
             Visitor::Authorized => self.audience == Audience::Everyone,
         }
+    }
+
+    pub fn allow_stale(self, query: &Query) -> bool {
+        query.visitor == Visitor::Anonymous || !self.is_stale_use_forced
     }
 }
 
@@ -97,7 +103,9 @@ pub fn admit(query: &Query, head: &ResponseHead, arrival: Arrival) -> Result<Sha
     } else {
         Audience::NotAuthorized
     };
-    Ok(Shareable { lifetime, terms: Terms { audience, fetched_anonymously: anonymous }, vary })
+    let is_stale_use_forced = (grace, outage_grace) != allowances(policy, &directives, false, has_life);
+    let terms = Terms { audience, fetched_anonymously: anonymous, is_stale_use_forced };
+    Ok(Shareable { lifetime, terms, vary })
 }
 
 /// Whether an answer tells how things stand with the page, rather than with this request or with the server.

@@ -2,7 +2,7 @@
 
 use forecourt_wire::http1::Framing;
 
-use crate::harness::{Scenario, answer, get, ok, wait_until};
+use crate::harness::{Scenario, answer, get, ok};
 
 #[test]
 fn stale_page_is_served_while_one_refresh_runs() {
@@ -69,10 +69,7 @@ fn refresh_that_breaks_off_or_times_out_does_not_block_the_next() {
     site.advance(2);
     site.get("/").assert_body("old");
     let _unanswered = site.origin.next();
-    wait_until("the refresh times out", || {
-        site.advance(1);
-        site.report().cache.fetching == 0
-    });
+    site.while_time_passes(|| site.wait_for_fetches());
 
     site.advance(2);
     site.get("/").assert_body("old");
@@ -168,5 +165,6 @@ fn must_revalidate_is_overruled_for_anonymous_visitors_only() {
     site.get(logged_in()).assert_hit();
     site.advance(60);
     site.fetch(logged_in(), answer(503, "down")).assert_status(503);
+    site.fetch(logged_in(), ok("ann").cache_control("max-age=60, must-revalidate")).assert_reason("personal");
     site.get("/").assert_reason("grace").assert_body("old");
 }
