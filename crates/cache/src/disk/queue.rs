@@ -100,3 +100,20 @@ impl Queue {
         *self = Self::new(self.capacity);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn a_heavy_url_does_not_take_the_room_of_removals() {
+        let mut queue = Queue::new(10_000);
+        queue.push(1, Some(Variants::Several(20_000, Arc::default())));
+        queue.push(2, None);
+        assert!(!queue.has_overflowed && matches!(queue.get(1), Some(None)));
+        (3..200).for_each(|hash| queue.push(hash, None));
+        assert!(queue.has_overflowed);
+    }
+}

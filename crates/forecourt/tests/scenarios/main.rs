@@ -8,6 +8,7 @@ mod capacity;
 mod coalescing;
 mod compression;
 mod control_commands;
+mod crashes;
 mod disk;
 mod forwarding;
 mod freshness;
