@@ -50,7 +50,11 @@ impl Directives {
         const FIELD: Name = Name::new("X-LiteSpeed-Cache-Control");
         let mut directives = headers.has(FIELD).then(Self::default)?;
         headers.list(FIELD).for_each(|directive| directives.add(directive, headers));
-        directives.no_store |= directives.no_cache || headers.lists(FIELD, "esi=on");
+        // A `value`, such as that the visitor has a phone, is worked out by rewrite rules that we do not run.
+        let mut varies_on = headers.list(Name::new("X-LiteSpeed-Vary"));
+        directives.no_store |= directives.no_cache
+            || headers.lists(FIELD, "esi=on")
+            || varies_on.any(|member| member.starts_with(b"value="));
         Some(directives)
     }
 

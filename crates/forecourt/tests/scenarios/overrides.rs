@@ -189,6 +189,8 @@ fn litespeed_plug_in_is_switched_on_and_its_pages_go_to_anonymous_visitors_only(
     visitor.reply().assert_no_header("X-LiteSpeed-Cache-Control");
     site.fetch(with_cookie("_lscache_vary=x"), saying("public,max-age=600", "ann")).assert_body("ann");
     site.get("/").assert_hit().assert_body("page");
+    let for_phones = saying("public,max-age=600", "").header("X-LiteSpeed-Vary", "value=ismobile");
+    site.fetch("/mobile", for_phones).assert_reason("no-store");
     site.fetch("/cart", saying("private,max-age=600", "")).assert_reason("private");
     site.fetch("/form", saying("no-cache", "").cache_control("max-age=60")).assert_reason("no-store");
 }
