@@ -18,6 +18,7 @@ mod overrides;
 mod privacy;
 mod purge_dialects;
 mod purging;
+mod races;
 mod ranges;
 mod revalidation;
 mod run_command;
