@@ -222,7 +222,8 @@ impl<'a> World<'a> {
         for (since, page, lookup) in std::mem::take(&mut self.waiters) {
             let Lookup::Wait { flight, .. } = &lookup else { unreachable!() };
             match self.cache().wait(flight, &self.query(&page.request())).now_or_never() {
-                Some(Waited::Shared(entry)) => {
+                // A 304 can confirm a file that has been evicted meanwhile. Its waiters then look again.
+                Some(Waited::Shared(entry)) if entry.content().read(None).is_some() => {
                     self.check(&entry, page, since, true).await;
                     self.tally.shared += 1;
                 }
