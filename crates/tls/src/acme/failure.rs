@@ -1,0 +1,55 @@
+//! Why an order failed, and what that means for the next one.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use instant_acme::Error;
+
+use crate::Problem;
+use crate::schedule::HOUR;
+
+/// The authority writes most of a cause, and it is stored and shown.
+const MAX_CAUSE: usize = 700;
+
+pub(super) struct Failure {
+    pub cause: String,
+    /// Zero unless the authority asked us to stay away.
+    pub demanded_wait: Duration,
+    /// It happened before any name was mentioned.
+    pub concerns_all: bool,
+}
+
+impl Failure {
+    pub fn new(cause: impl Display) -> Self {
+        let cause = cause.to_string().chars().take(MAX_CAUSE).collect();
+        Self { cause, demanded_wait: Duration::ZERO, concerns_all: false }
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self::new(problem)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let problem = match error {
+            Error::Api(problem) => problem,
+            Error::Json(error) => {
+                return Self::new(format_args!("the authority's answer is not ACME: {error}"));
+            }
+            other => return Self::new(other),
+        };
+        let details = problem.detail.iter().chain(problem.subproblems.iter().flat_map(|part| &part.detail));
+        let details: Vec<&str> = details.map(String::as_str).collect();
+        let kind = kind_of(&problem);
+        let failure = Self::new(format_args!("the authority says: {} ({kind})", details.join(": ")));
+        Self { demanded_wait: if kind == "rateLimited" { HOUR } else { Duration::ZERO }, ..failure }
+    }
+}
+
+/// As in RFC 8555 §6.7, without the namespace.
+pub(super) fn kind_of(problem: &instant_acme::Problem) -> &str {
+    problem.r#type.as_deref().unwrap_or("unknown").trim_start_matches("urn:ietf:params:acme:error:")
+}

@@ -1,0 +1,162 @@
+//! One attempt to get a certificate for one name: account, order, challenge, certificate.
+
+use std::time::Duration;
+
+use forecourt_runtime::Log;
+use instant_acme::{
+    Account, AuthorizationStatus, ChallengeType, Error, Identifier, NewAccount, NewOrder, Order, OrderStatus,
+    RetryPolicy,
+};
+use rcgen::{CertificateParams, CertificateSigningRequest, DistinguishedName};
+
+use super::challenges::{Challenges, Proof};
+use super::failure::{Failure, kind_of};
+use super::http::Http;
+use super::records::{Records, Registration};
+use crate::Acme;
+use crate::identity::new_key;
+
+/// For the authority's verdict, and again for the certificate.
+const PATIENCE: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(90));
+
+pub(super) struct Attempt<'a> {
+    pub name: &'a str,
+    /// Best first.
+    pub challenge_types: &'a [ChallengeType],
+    pub settings: &'a Acme,
+    pub http: Http,
+    pub records: &'a Records,
+    pub challenges: &'a Challenges,
+    pub log: &'a Log,
+}
+
+impl Attempt<'_> {
+    /// The chain and its new key, in PEM.
+    pub async fn run(&self) -> Result<(String, String), Failure> {
+        let steps = async {
+            let mut order = self.place_order().await?;
+            self.prove_control(&mut order).await?;
+            let (request, key) = signing_request(self.name).map_err(Failure::new)?;
+            order.finalize_csr(request.der()).await?;
+            Ok((order.poll_certificate(&PATIENCE).await?, key))
+        };
+        steps.await.map_err(|failure: Failure| Failure {
+            demanded_wait: self.http.demanded_wait().unwrap_or(failure.demanded_wait),
+            ..failure
+        })
+    }
+
+    async fn place_order(&self) -> Result<Order, Failure> {
+        let identifiers = [Identifier::Dns(self.name.into())];
+        let request = NewOrder::new(&identifiers);
+        match self.account().await?.new_order(&request).await {
+            Err(Error::Api(problem)) if means_account_is_gone(&problem) => {
+                self.records.set_account_aside().await?;
+                Ok(self.account().await?.new_order(&request).await?)
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    async fn account(&self) -> Result<Account, Failure> {
+        let account = match self.records.account().await? {
+            Some(registration) => self.sign_in(registration).await,
+            None => self.register().await,
+        };
+        account.map_err(|failure| Failure { concerns_all: true, ..failure })
+    }
+
+    async fn register(&self) -> Result<Account, Failure> {
+        let contact = self.contact();
+        let request = NewAccount {
+            contact: &Vec::from_iter(contact.as_deref()),
+            terms_of_service_agreed: true,
+            only_return_existing: false,
+        };
+        let builder = Account::builder_with_http(Box::new(self.http.clone()));
+        let (account, credentials) = builder.create(&request, self.settings.directory.clone(), None).await?;
+        self.records.save_account(Registration { email: self.settings.email.clone(), credentials }).await?;
+        self.log.info(format_args!("registered the ACME account {}", account.id()));
+        Ok(account)
+    }
+
+    async fn sign_in(&self, Registration { email, credentials }: Registration) -> Result<Account, Failure> {
+        let account =
+            Account::builder_with_http(Box::new(self.http.clone())).from_credentials(credentials).await?;
+        // An old address is no reason to go without a certificate.
+        if email != self.settings.email
+            && let Err(failure) = self.change_email(&account).await
+        {
+            self.log.warn(format_args!("cannot change the ACME account's email: {}", failure.cause));
+        }
+        Ok(account)
+    }
+
+    async fn change_email(&self, account: &Account) -> Result<(), Failure> {
+        account.update_contacts(&Vec::from_iter(self.contact().as_deref())).await?;
+        let Some(stored) = self.records.account().await? else { return Ok(()) };
+        self.records.save_account(Registration { email: self.settings.email.clone(), ..stored }).await
+    }
+
+    fn contact(&self) -> Option<String> {
+        self.settings.email.as_ref().map(|email| format!("mailto:{email}"))
+    }
+
+    async fn prove_control(&self, order: &mut Order) -> Result<(), Failure> {
+        // The authority may remember an earlier proof.
+        if order.state().status == OrderStatus::Ready {
+            return Ok(());
+        }
+        let mut authorizations = order.authorizations();
+        let mut authorization =
+            authorizations.next().await.ok_or(Error::Str("the order's authorization"))??;
+        let mut _offer = None;
+        if authorization.status == AuthorizationStatus::Pending {
+            let is_offered =
+                |kind: &&ChallengeType| authorization.challenges.iter().any(|it| it.r#type == **kind);
+            let kind = self.challenge_types.iter().find(is_offered);
+            let mut challenge =
+                kind.and_then(|kind| authorization.challenge(kind.clone())).ok_or_else(|| {
+                    Failure::new("the authority offers no challenge that our listeners can answer")
+                })?;
+            let answer = challenge.key_authorization();
+            _offer = Some(self.challenges.offer(match challenge.r#type {
+                ChallengeType::Http01 => {
+                    Proof::Http { token: challenge.token.clone(), answer: answer.as_str().into() }
+                }
+                _ => Proof::tls(self.name, &answer).map_err(Failure::new)?,
+            }));
+            challenge.set_ready().await?;
+        }
+        match order.poll_ready(&PATIENCE).await? {
+            OrderStatus::Ready => Ok(()),
+            _ => Err(why_refused(order).await.into()),
+        }
+    }
+}
+
+/// With its key in PEM.
+fn signing_request(name: &str) -> Result<(CertificateSigningRequest, String), rcgen::Error> {
+    let mut params = CertificateParams::new([name.to_owned()])?;
+    // rcgen fills in a common name, which the authority would take for a second host.
+    params.distinguished_name = DistinguishedName::new();
+    let key = new_key()?;
+    Ok((params.serialize_request(&key)?, key.serialize_pem()))
+}
+
+/// The order only says that it is invalid. What went wrong is written on the challenge.
+async fn why_refused(order: &mut Order) -> Error {
+    if let Some(Ok(mut authorization)) = order.authorizations().next().await
+        && let Ok(state) = authorization.refresh().await
+        && let Some(problem) = state.challenges.iter().find_map(|challenge| challenge.error.clone())
+    {
+        return problem.into();
+    }
+    Error::Other("the authority refused the order, and gave no reason".into())
+}
+
+/// `unauthorized` alone is not enough: some authorities say that of a name, and each retry would make an account.
+fn means_account_is_gone(problem: &instant_acme::Problem) -> bool {
+    let is_deactivated = problem.detail.as_ref().is_some_and(|detail| detail.contains("deactivated"));
+    matches!((kind_of(problem), is_deactivated), ("accountDoesNotExist", _) | ("unauthorized", true))
+}

@@ -1,0 +1,151 @@
+//! All of a configuration's certificates: who gets which, and their upkeep.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use forecourt_runtime::Log;
+use forecourt_runtime::event_loop::off_loop;
+use forecourt_wire::Clock;
+use parking_lot::Mutex;
+
+use crate::acme::{Challenges, Orders};
+use crate::files::Watch;
+use crate::folder::Folder;
+use crate::handshake::Tickets;
+use crate::local::Authority;
+use crate::names::{self, Index};
+use crate::slot::{Issuer, Slot};
+use crate::{Acme, CertificateStatus, POLL, Problem, SiteCertificate, Source};
+
+pub struct Certificates {
+    slots: Vec<Arc<Slot>>,
+    index: Index,
+    /// For a handshake that names no host, or none of ours.
+    fallback: Option<usize>,
+    pub(crate) challenges: Arc<Challenges>,
+    pub(crate) tickets: Tickets,
+    // Only `open` and `maintain` take these three locks.
+    watches: Mutex<Vec<Watch>>,
+    local: Mutex<Authority>,
+    orders: tokio::sync::Mutex<Orders>,
+    clock: Clock,
+    log: Log,
+}
+
+impl Certificates {
+    /// Gives every host a certificate, without the network. Blocks. `folder` is made only when something must be kept.
+    pub fn open(
+        folder: &Path,
+        sites: Vec<SiteCertificate>,
+        acme: Acme,
+        clock: Clock,
+        log: Log,
+    ) -> Result<Arc<Self>, Problem> {
+        let tickets = Tickets::new().map_err(|error| Problem::fatal(folder, error))?;
+        let folder = Folder::new(folder, log.clone());
+        let challenges = Arc::new(Challenges::default());
+        let orders = Orders::new(acme, folder.clone(), challenges.clone(), clock.clone(), log.clone());
+        let mut certificates = Self {
+            slots: Vec::new(),
+            index: Index::default(),
+            fallback: None,
+            challenges,
+            tickets,
+            watches: Mutex::default(),
+            local: Mutex::new(Authority::new(folder)),
+            orders: orders.into(),
+            clock,
+            log,
+        };
+        for site in sites {
+            certificates.add_site(site)?;
+        }
+        certificates.fallback = certificates.index.for_any_other().or(certificates.fallback);
+        certificates.look();
+        Ok(Arc::new(certificates))
+    }
+
+    /// Whether `host` (in lower case, without a port) has a certificate from files or ACME that covers it, so that
+    /// its visitors can be sent to HTTPS. Allocates nothing and takes no exclusive lock.
+    pub fn is_trusted_for(&self, host: &str) -> bool {
+        self.index.find(host).is_some_and(|place| self.slots[place].is_trusted_for(host))
+    }
+
+    /// The body for `/.well-known/acme-challenge/<token>`, while that challenge is open.
+    pub fn http_challenge(&self, token: &str) -> Option<String> {
+        self.challenges.answer_for(token)
+    }
+
+    /// Picks up changed files, and obtains and renews the other certificates. It never returns, and may be dropped at
+    /// any point. Start it once the listeners accept: an authority calls back within a second.
+    pub async fn maintain(self: Arc<Self>) {
+        let on_disk = async {
+            loop {
+                tokio::time::sleep(POLL).await;
+                let certificates = self.clone();
+                // Only a panic makes this fail, and that has been reported.
+                let _ = off_loop(move || {
+                    certificates.look();
+                    Ok(())
+                })
+                .await;
+            }
+        };
+        // Side by side, so that a slow authority does not hold up a changed file.
+        tokio::join!(on_disk, async { self.orders.lock().await.run().await });
+    }
+
+    pub fn status(&self) -> Vec<CertificateStatus> {
+        self.slots.iter().map(|slot| slot.status()).collect()
+    }
+
+    pub(crate) fn slot_for(&self, name: Option<&str>) -> Option<&Slot> {
+        Some(&self.slots[name.and_then(|name| self.index.find(name)).or(self.fallback)?])
+    }
+
+    fn add_site(&mut self, SiteCertificate { hosts, source }: SiteCertificate) -> Result<(), Problem> {
+        // A client that connects to an address sends no name, so the address has the best claim to such handshakes.
+        let nameless = hosts.iter().find(|host| names::address(host).is_some()).or(hosts.first()).cloned();
+        match source {
+            Source::Files { cert, key } => {
+                let watch = Watch::open(hosts, cert, key)?;
+                self.add_slot(watch.slot().clone());
+                self.watches.get_mut().push(watch);
+            }
+            Source::Local => self.add_local(hosts)?,
+            Source::Automatic => {
+                let orders = self.orders.get_mut();
+                let (public, others): (Vec<_>, _) = hosts.into_iter().partition(|host| orders.can_get(host));
+                for name in public {
+                    let slot = self.orders.get_mut().add(name, self.local.get_mut())?;
+                    self.add_slot(slot);
+                }
+                self.add_local(others)?;
+            }
+        }
+        self.fallback = self.fallback.or_else(|| self.index.find(&nameless?));
+        Ok(())
+    }
+
+    fn add_local(&mut self, hosts: Vec<String>) -> Result<(), Problem> {
+        if !hosts.is_empty() {
+            let obtained = self.clock.now();
+            let identity = self.local.get_mut().issue(&hosts, obtained)?;
+            self.add_slot(Slot::new(hosts, identity, Issuer::Local { obtained, awaits_acme: false }));
+        }
+        Ok(())
+    }
+
+    fn add_slot(&mut self, slot: Arc<Slot>) {
+        slot.hosts.iter().for_each(|host| self.index.add(host, self.slots.len()));
+        self.slots.push(slot);
+    }
+
+    /// The upkeep that needs no network. Blocks.
+    fn look(&self) {
+        let now = self.clock.now();
+        self.watches.lock().iter_mut().for_each(|watch| watch.look(now, &self.log));
+        let mut local = self.local.lock();
+        self.slots.iter().for_each(|slot| local.renew_if_due(slot, now, &self.log));
+    }
+}

@@ -1,0 +1,135 @@
+//! Certificates in the user's own files: checked, and picked up again when they change.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use forecourt_runtime::Log;
+use forecourt_wire::Timestamp;
+
+use crate::identity::{Identity, Unusable};
+use crate::slot::{Issuer, Slot};
+use crate::{Problem, pem};
+
+/// Everything that is wrong with serving `hosts` from these files.
+pub fn check_files(cert: &Path, key: &Path, hosts: &[String], now: Timestamp) -> Vec<Problem> {
+    match load(cert, key) {
+        Ok(identity) => warnings(&identity, cert, hosts, now),
+        Err(problem) => vec![problem],
+    }
+}
+
+/// One site's pair of files.
+pub(crate) struct Watch {
+    slot: Arc<Slot>,
+    cert: PathBuf,
+    key: PathBuf,
+    /// At the last look, and at the last attempt to load.
+    seen: Stamps,
+    tried: Stamps,
+    /// Why the files as they are now are not the ones being served.
+    refusal: Option<Problem>,
+    warnings: Vec<Problem>,
+}
+
+/// `None` for a file that cannot be reached.
+type Stamps = [Option<Stamp>; 2];
+
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    file: (u64, u64),
+    length: u64,
+    /// Of the inode, which no tool can set back, and which also moves when permissions are mended.
+    changed: (i64, i64),
+}
+
+impl Watch {
+    pub fn open(hosts: Vec<String>, cert: PathBuf, key: PathBuf) -> Result<Self, Problem> {
+        // Taken first, so that a change during the reading counts as one after it.
+        let seen = stamps(&cert, &key);
+        let slot = Slot::new(hosts, load(&cert, &key)?, Issuer::Files);
+        Ok(Self { slot, cert, key, seen, tried: seen, refusal: None, warnings: Vec::new() })
+    }
+
+    pub fn slot(&self) -> &Arc<Slot> {
+        &self.slot
+    }
+
+    /// Blocks. Logs each piece of news once.
+    pub fn look(&mut self, now: Timestamp, log: &Log) {
+        let current = stamps(&self.cert, &self.key);
+        // The two files are written one after the other, so wait until they have been still between two looks.
+        if current == self.seen && current != self.tried {
+            self.tried = current;
+            self.reload(log);
+        }
+        self.seen = current;
+
+        let warnings = warnings(&self.slot.identity(), &self.cert, &self.slot.hosts, now);
+        warnings.iter().filter(|warning| !self.warnings.contains(warning)).for_each(|new| log.warn(new));
+        self.warnings = warnings;
+        self.slot.set_error(self.refusal.as_ref().or(self.warnings.first()).map(Problem::to_string));
+    }
+
+    fn reload(&mut self, log: &Log) {
+        match load(&self.cert, &self.key) {
+            Ok(identity) => {
+                let until = identity.validity.until.to_iso_date();
+                self.slot.serve(identity, Issuer::Files);
+                self.refusal = None;
+                log.info(format_args!(
+                    "{}: loaded the certificate, valid until {until}",
+                    self.cert.display()
+                ));
+            }
+            Err(problem) if self.refusal.as_ref() == Some(&problem) => {}
+            Err(problem) => {
+                log.warn(format_args!("{problem}; the previous certificate stays in use"));
+                self.refusal = Some(problem);
+            }
+        }
+    }
+}
+
+/// Follows symbolic links, which is how certbot and Kubernetes switch files.
+fn stamps(cert: &Path, key: &Path) -> Stamps {
+    [cert, key].map(|path| {
+        let about = fs::metadata(path).ok()?;
+        let changed = (about.ctime(), about.ctime_nsec());
+        Some(Stamp { file: (about.dev(), about.ino()), length: about.len(), changed })
+    })
+}
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Problem> {
+    pem::read(path).map_err(|error| Problem::fatal(path, format_args!("cannot be read: {error}")))
+}
+
+fn load(cert: &Path, key: &Path) -> Result<Identity, Problem> {
+    Identity::parse(&read(cert)?, &read(key)?).map_err(|why| match why {
+        Unusable::Chain(_) => Problem::fatal(cert, why),
+        Unusable::Key(_) => Problem::fatal(key, why),
+        Unusable::Mismatch => Problem::fatal(cert, format_args!("{why} in {}", key.display())),
+    })
+}
+
+fn warnings(identity: &Identity, cert: &Path, hosts: &[String], now: Timestamp) -> Vec<Problem> {
+    let mut causes = Vec::new();
+    let validity = identity.validity;
+    if now > validity.until {
+        causes.push(format!("the certificate expired on {}", validity.until.to_iso_date()));
+    } else if now < validity.from {
+        causes.push(format!("the certificate is not valid before {}", validity.from.to_iso_date()));
+    }
+    // No certificate covers every name, so `*` asks for none in particular.
+    let missing: Vec<&str> =
+        hosts.iter().map(String::as_str).filter(|host| *host != "*" && !identity.covers(host)).collect();
+    if !missing.is_empty() {
+        let has = match identity.subjects().join(", ") {
+            none if none.is_empty() => "it has no subjectAltName, and browsers ignore the common name".into(),
+            subjects => format!("it is for {subjects}"),
+        };
+        causes.push(format!("the certificate does not cover {}; {has}", missing.join(", ")));
+    }
+    causes.into_iter().map(|cause| Problem::warning(cert, cause)).collect()
+}

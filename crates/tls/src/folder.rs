@@ -1,0 +1,111 @@
+//! Keys and certificates on disk. They are users' data: private, replaced whole or not at all, and never deleted.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use forecourt_runtime::Log;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Problem, pem};
+
+const FORMAT: u32 = 1;
+
+/// All its methods block.
+#[derive(Clone)]
+pub(crate) struct Folder {
+    root: PathBuf,
+    log: Log,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    format: u32,
+}
+
+impl Folder {
+    pub fn new(root: &Path, log: Log) -> Self {
+        Self { root: root.into(), log }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    /// `None` if there is no such file, or if it did not pass `check` and has been set aside.
+    pub fn load<T: DeserializeOwned, U>(
+        &self,
+        name: &str,
+        check: impl FnOnce(T) -> Result<U, String>,
+    ) -> Result<Option<U>, Problem> {
+        let path = self.path(name);
+        let bytes = match pem::read(&path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(Problem::fatal(&path, format_args!("cannot be read: {error}"))),
+        };
+        if let Ok(Version { format }) = serde_json::from_slice(&bytes)
+            && format > FORMAT
+        {
+            let cause = format!("a newer Forecourt wrote it, in format {format}; this one reads {FORMAT}");
+            return Err(Problem::fatal(&path, cause));
+        }
+        let stored = serde_json::from_slice::<Versioned<T>>(&bytes).map_err(|error| error.to_string());
+        match stored.and_then(|stored| check(stored.content)) {
+            Ok(content) => Ok(Some(content)),
+            Err(cause) => self.set_aside(name, &format!("it is damaged ({cause})")).map(|()| None),
+        }
+    }
+
+    pub fn save(&self, name: &str, content: &impl Serialize) -> Result<(), Problem> {
+        let json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, content });
+        self.write(name, &json.expect("our records are plain structs"))
+    }
+
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Problem> {
+        let path = self.path(name);
+        let written = self.replace(&path, bytes);
+        written.map_err(|error| Problem::fatal(&path, format_args!("cannot be written: {error}")))
+    }
+
+    pub fn set_aside(&self, name: &str, why: &str) -> Result<(), Problem> {
+        let path = self.path(name);
+        let mut places = (1u64..).map(|number| self.path(&format!("{name}.aside-{number}")));
+        let place = places.find(|place| !place.exists()).expect("the numbers do not end");
+        fs::rename(&path, &place).map_err(|error| {
+            Problem::fatal(&path, format_args!("{why}, and cannot be set aside: {error}"))
+        })?;
+        self.log.warn(format_args!("{}: {why}; set aside as {}", path.display(), place.display()));
+        Ok(())
+    }
+
+    fn replace(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let parent = path.parent().unwrap_or(&self.root);
+        DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+        // Someone else may have made the folder.
+        if fs::metadata(&self.root)?.permissions().mode() & 0o077 != 0 {
+            fs::set_permissions(&self.root, Permissions::from_mode(0o700))?;
+        }
+        // A name of its own, since an old and a new server overlap during a reload or an upgrade.
+        let draft = parent.join(format!(".draft-{:016x}", fastrand::u64(..)));
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+        let placed =
+            file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft, path));
+        placed.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        // Any of the folders on the way may be as new as the file.
+        let mut ours = parent.ancestors().take_while(|folder| folder.starts_with(&self.root));
+        ours.try_for_each(|folder| File::open(folder)?.sync_all())?;
+        // The one above is not ours, and need not be readable.
+        let _ = File::open(self.root.join("..")).and_then(|above| above.sync_all());
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! The certificates that HTTPS is served with, and the TLS settings that use them.
+//!
+//! A certificate comes from the user's files, from an ACME authority, or from a local authority of our own. Every
+//! host has one from the moment of [`Certificates::open`], and [`Certificates::maintain`] only ever replaces it with
+//! one that works. This crate opens no listener: the server passes handshakes and challenges on to it.
+
+mod acme;
+mod certificates;
+mod client;
+mod files;
+mod folder;
+mod handshake;
+mod identity;
+mod local;
+mod names;
+mod pem;
+mod problem;
+mod schedule;
+mod slot;
+
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+
+pub use certificates::Certificates;
+pub use client::client_config;
+pub use files::check_files;
+pub use problem::Problem;
+pub use slot::CertificateStatus;
+
+/// The protocol of a TLS-ALPN-01 check (RFC 8737). A connection that agreed on it is done after the handshake.
+pub const ACME_ALPN: &[u8] = b"acme-tls/1";
+
+/// How often files and schedules are looked at. This is real time, so that a fake clock's jump is noticed.
+const POLL: Duration = Duration::from_millis(250);
+
+/// Always passed by hand: rustls's own choice panics once any crate in the build turns on a second provider.
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SiteCertificate {
+    /// Names in lower case, IP addresses (IPv6 in brackets), `*.domain` for any depth, or `*`.
+    pub hosts: Vec<String>,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Files {
+        cert: PathBuf,
+        key: PathBuf,
+    },
+    /// ACME for public names, the local authority for the others.
+    Automatic,
+    Local,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Acme {
+    pub directory: String,
+    pub email: Option<String>,
+    /// An extra root for the directory's own TLS.
+    pub ca: Option<PathBuf>,
+    /// There is a plain listener, which asks [`Certificates::http_challenge`].
+    pub http_challenge: bool,
+}

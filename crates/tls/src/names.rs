@@ -1,0 +1,80 @@
+//! Which certificate a name gets, and who can issue it.
+
+use std::net::IpAddr;
+
+use foldhash::HashMap;
+
+/// No public authority issues for these (RFC 2606, 6762 and 8375, and ICANN's `.internal`). A private one may.
+const RESERVED: [&str; 6] = [".test", ".local", ".internal", ".example", ".invalid", ".home.arpa"];
+
+/// From the hosts of the configuration to places in a list.
+#[derive(Default)]
+pub(crate) struct Index {
+    by_name: HashMap<String, usize>,
+    /// With the leading dot.
+    by_suffix: HashMap<String, usize>,
+    for_any_other: Option<usize>,
+}
+
+impl Index {
+    pub fn add(&mut self, host: &str, place: usize) {
+        match host.strip_prefix('*') {
+            Some("") => self.for_any_other.get_or_insert(place),
+            Some(suffix) => self.by_suffix.entry(suffix.into()).or_insert(place),
+            None => self.by_name.entry(host.into()).or_insert(place),
+        };
+    }
+
+    /// By name, else by the longest wildcard, else `*`: the order in which a request finds its site.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        let by_suffix = || name.match_indices('.').find_map(|(at, _)| self.by_suffix.get(&name[at..]));
+        self.by_name.get(name).or_else(by_suffix).copied().or(self.for_any_other)
+    }
+
+    pub fn for_any_other(&self) -> Option<usize> {
+        self.for_any_other
+    }
+}
+
+pub(crate) fn address(host: &str) -> Option<IpAddr> {
+    host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host).parse().ok()
+}
+
+/// Whether the authority at `directory` is asked for this host. Wildcards would need a DNS challenge.
+pub(crate) fn is_public(host: &str, directory: &str) -> bool {
+    let is_name = host.contains('.') && !host.starts_with('*') && address(host).is_none();
+    let is_reserved = host == "home.arpa" || RESERVED.iter().any(|suffix| host.ends_with(suffix));
+    is_name && !host.ends_with(".localhost") && !(is_reserved && is_lets_encrypt(directory))
+}
+
+fn is_lets_encrypt(directory: &str) -> bool {
+    host_of(directory).ends_with(".letsencrypt.org")
+}
+
+/// In lower case, and empty if this is no URL.
+pub(crate) fn host_of(url: &str) -> String {
+    url.parse::<hyper::Uri>().ok().and_then(|url| url.host().map(str::to_ascii_lowercase)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
+    const PRIVATE: &str = "https://ca.internal/acme.letsencrypt.org";
+
+    #[test]
+    fn only_names_that_an_authority_can_check_are_public() {
+        for host in
+            ["localhost", "a.localhost", "intranet", "192.0.2.1", "[::ffff:192.0.2.1]", "*.a.org", "*"]
+        {
+            assert!(!is_public(host, LETS_ENCRYPT) && !is_public(host, PRIVATE), "{host}");
+        }
+        for host in ["a.test", "a.local", "a.internal", "a.example", "a.invalid", "a.home.arpa"] {
+            assert!(!is_public(host, LETS_ENCRYPT) && is_public(host, PRIVATE), "{host}");
+        }
+        for host in ["plone.org", "test.org", "a.contest"] {
+            assert!(is_public(host, LETS_ENCRYPT), "{host}");
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The crate as the server uses it, judged by real handshakes.
+
+#[cfg(feature = "outside")]
+mod acme;
+mod files;
+mod handshakes;
+mod local;
+#[cfg(feature = "outside")]
+#[path = "../support/pebble.rs"]
+mod pebble;
+mod refusals;
+mod scene;
