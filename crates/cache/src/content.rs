@@ -1,8 +1,9 @@
 //! Where a stored body lies.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -24,8 +25,26 @@ pub enum Content {
 
 /// A whole body that is ready to be sent.
 pub enum Opened<'a> {
-    Memory(&'a [u8]),
+    Memory(&'a Arc<[u8]>),
     File(Arc<File>, u64),
+}
+
+impl Opened<'_> {
+    #[inline]
+    pub fn length(&self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::File(_, length) => *length,
+        }
+    }
+
+    /// For a thread that may block. It fails if a file ends early.
+    pub fn into_reader(self) -> Box<dyn Read + Send> {
+        match self {
+            Self::Memory(bytes) => Box::new(io::Cursor::new(bytes.clone())),
+            Self::File(file, length) => Box::new(FileReader { file, position: 0 }.take(length)),
+        }
+    }
 }
 
 impl Content {
@@ -89,4 +108,18 @@ impl Content {
 /// What the allocator really spends on a block: a header, and rounding.
 pub(crate) const fn allocation(size: usize) -> usize {
     (size + 8).next_multiple_of(16)
+}
+
+/// Reads without moving the descriptor's own position, which others share.
+struct FileReader {
+    file: Arc<File>,
+    position: u64,
+}
+
+impl Read for FileReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(buffer, self.position)?;
+        self.position += count as u64;
+        if count == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(count) }
+    }
 }

@@ -1,7 +1,6 @@
 //! Compressed copies of stored bodies, each made once however many ask for it.
 
 use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use forecourt_runtime::event_loop;
@@ -35,13 +34,7 @@ impl Cache {
         let make = async || {
             let (compress, cache, original) = (prepare.await?, self.clone(), entry.content().clone());
             is_new = true;
-            let input: Box<dyn Read + Send> = match &original {
-                Content::Memory(bytes) => Box::new(io::Cursor::new(bytes.clone())),
-                Content::File(file) => {
-                    Box::new(FileReader { file: file.open()?, position: 0 }.take(file.length()))
-                }
-                Content::Filling(_) => return Err(io::ErrorKind::WouldBlock.into()),
-            };
+            let input = original.open()?.into_reader();
             event_loop::off_loop(move || cache.make_copy(input, original.length(), compress)).await
         };
         let copy = cell.get_or_try_init(make).await?.clone();
@@ -72,20 +65,6 @@ impl Cache {
         if let Some(variants) = self.memory.peek(hash) {
             self.memory.set(hash, Variants::new(variants.entries().to_vec()));
         }
-    }
-}
-
-/// Reads without moving the descriptor's own position, which others share.
-struct FileReader {
-    file: Arc<std::fs::File>,
-    position: u64,
-}
-
-impl Read for FileReader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.read_at(buffer, self.position)?;
-        self.position += count as u64;
-        if count == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(count) }
     }
 }
 

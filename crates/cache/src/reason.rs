@@ -71,6 +71,18 @@ reasons! {
     OriginGarbled = "origin-garbled", "The origin's answer was not valid HTTP, or broke off.";
     OriginError = "origin-error", "The origin answered 500, 502, 503 or 504.";
 
+    File = "file", "The response is a file under `root`.";
+    NoFile = "no-file", "No file that may be served has this path, and there is no pool to ask.";
+    Unreadable = "unreadable", "The file is there, but could not be opened.";
+    Redirect = "redirect", "The response is a redirect of our own: by a route, to HTTPS, or to a folder's slash.";
+    Fixed = "fixed", "The response is a route's `respond`, or the answer to an ACME challenge.";
+    RewriteLoop = "rewrite-loop", "The site's rewrites go in a circle. The log names the route.";
+    AddressRefused = "address-refused", "The client is not in `allow`, or is in `deny`.";
+    Hotlink = "hotlink", "The referring page is not in `referrers`.";
+    RateLimited = "rate-limited", "The client has passed a `rate`.";
+    BadSignature = "bad-signature", "The route is `signed`, and the link's signature is missing or wrong.";
+    LinkExpired = "link-expired", "The route is `signed`, and the link has expired.";
+    PasswordNeeded = "password-needed", "The route has `auth`, and the request had no right password.";
     NoSite = "no-site", "No site has this host.";
     BadRequest = "bad-request", "The request was malformed, too large or too slow.";
     OnlyIfCached = "only-if-cached", "The request said `only-if-cached`, and nothing usable was stored.";

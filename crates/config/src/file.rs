@@ -8,14 +8,21 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use toml::Spanned;
 
 use crate::cache::CacheTable;
+use crate::edits::EditTable;
+use crate::guard::{AuthTable, RateTable, SignedTable};
+use crate::handler::{CgiTable, MountTable, RedirectTable, RespondTable, RewriteTable};
+use crate::tls::{Acme, Certificate, HstsTable};
 use crate::value::{
-    Extension, HostPattern, List, Listen, Network, PathPrefix, Pattern, ServerAddress, Size, Span, Statuses,
+    Extension, HostPattern, List, Listen, Network, PathPrefix, Pattern, ServerAddress, Short, Size, Span,
+    Statuses,
 };
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct File {
     pub listen: Spanned<List<Listen>>,
+    pub listen_tls: Spanned<List<Listen>>,
+    pub http3: bool,
     pub state_dir: PathBuf,
     pub threads: Spanned<usize>,
     pub memory: Spanned<Size>,
@@ -24,6 +31,7 @@ pub struct File {
     pub trusted_proxies: List<Network>,
     pub purge_from: List<Network>,
     pub timeouts: TimeoutTable,
+    pub acme: Spanned<Acme>,
     pub pool: BTreeMap<String, Spanned<PoolTable>>,
     pub site: Vec<Spanned<SiteTable>>,
 }
@@ -34,6 +42,9 @@ impl Default for File {
     fn default() -> Self {
         Self {
             listen: unplaced(List::default()),
+            listen_tls: unplaced(List::default()),
+            http3: true,
+            acme: unplaced(Acme::default()),
             state_dir: "var".into(),
             threads: unplaced(std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)),
             memory: unplaced(Size(256 << 20)),
@@ -72,13 +83,22 @@ pub struct PoolTable {
     pub connect_timeout: Spanned<Span>,
     pub timeout: Spanned<Span>,
     pub stream_timeout: Spanned<Span>,
+    pub ca: Option<PathBuf>,
+    pub script_root: Option<PathBuf>,
 }
 
 impl Default for PoolTable {
     fn default() -> Self {
         let [connect_timeout, timeout, stream_timeout] =
             [5, 60, 3600].map(|seconds| unplaced(Span::seconds(seconds)));
-        Self { servers: List::default(), connect_timeout, timeout, stream_timeout }
+        Self {
+            servers: List::default(),
+            connect_timeout,
+            timeout,
+            stream_timeout,
+            ca: None,
+            script_root: None,
+        }
     }
 }
 
@@ -115,6 +135,24 @@ macro_rules! tables_with_settings {
 tables_with_settings! {
     settings {
         pool: Option<Spanned<String>>,
+        root: Option<Spanned<PathBuf>>,
+        index: Option<Spanned<List<String>>>,
+        fallback: Option<Spanned<String>>,
+        follow_symlinks: Option<bool>,
+        redirect: Option<Spanned<Short<RedirectTable>>>,
+        respond: Option<Spanned<Short<RespondTable>>>,
+        auth: Option<Spanned<Short<AuthTable>>>,
+        allow: Option<List<Network>>,
+        deny: Option<List<Network>>,
+        referrers: Option<List<HostPattern>>,
+        signed: Option<Spanned<SignedTable>>,
+        rate: Option<Short<RateTable>>,
+        expires: Option<Span>,
+        content_type: Option<String>,
+        #[serde(skip_serializing_if = "EditTable::is_empty")]
+        request_headers: EditTable,
+        #[serde(skip_serializing_if = "EditTable::is_empty")]
+        response_headers: EditTable,
         compress: Option<bool>,
         max_body: Option<Size>,
         error_page: Option<Spanned<ErrorPages>>,
@@ -124,6 +162,9 @@ tables_with_settings! {
 
     "a table that starts with [[site]]" SiteTable {
         hosts: Option<Spanned<List<HostPattern>>>,
+        tls: Option<Spanned<Certificate>>,
+        redirect_https: Option<bool>,
+        hsts: Option<Short<HstsTable>>,
         purge_path: Option<PathPrefix>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         route: Vec<Spanned<RouteTable>>,
@@ -134,6 +175,10 @@ tables_with_settings! {
         pattern: Option<Pattern>,
         #[serde(skip_serializing_if = "List::is_empty")]
         extensions: List<Extension>,
+        alias: Option<Spanned<PathBuf>>,
+        rewrite: Option<Spanned<Short<RewriteTable>>>,
+        mount: Option<Spanned<Short<MountTable>>>,
+        cgi: Option<Spanned<Short<CgiTable>>>,
     }
 }
 

@@ -2,18 +2,32 @@
 
 mod cache;
 mod check;
+mod edits;
 mod file;
+mod guard;
+mod handler;
+mod htpasswd;
 mod plan;
 mod problem;
 mod rules;
 mod sites;
 mod source;
+mod template;
+mod tls;
 mod value;
 
 pub use cache::{CachePolicy, ObeyRequests};
+pub use edits::HeaderEdits;
+pub use guard::{Guard, Secret};
+pub use handler::{Cgi, Handler, Jump, Mount, Root};
+pub use htpasswd::{PasswordHash, Users};
 pub use plan::{Plan, PoolId, PoolPlan, Timeouts};
 pub use problem::ConfigError;
-pub use rules::{ErrorPage, Rules};
-pub use sites::{Site, Sites};
+pub use rules::{ErrorPage, FileRules, Rules};
+pub use sites::{RouteError, Routed, Site, SiteSettings, Sites};
 pub use source::{Source, decode_text};
-pub use value::{HostPattern, Listen, Names, Networks, ServerAddress, Size, Span, compile_pattern};
+pub use template::{Destination, Place};
+pub use tls::{Acme, Certificate, CertificateFiles};
+pub use value::{
+    Endpoint, HostPattern, Listen, Names, Networks, Protocol, ServerAddress, Size, Span, compile_pattern,
+};

@@ -2,13 +2,17 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Networks, ServerAddress, Sites};
+use crate::{Acme, Cgi, Networks, Protocol, ServerAddress, Sites};
 
 #[derive(Debug)]
 pub struct Plan {
     pub listen: Vec<SocketAddr>,
+    pub listen_tls: Vec<SocketAddr>,
+    pub http3: bool,
+    pub acme: Acme,
     pub state_dir: PathBuf,
     pub threads: usize,
     pub memory: u64,
@@ -19,6 +23,10 @@ pub struct Plan {
     pub timeouts: Timeouts,
     pub pools: Vec<PoolPlan>,
     pub sites: Sites,
+    pub cgi: Vec<Arc<Cgi>>,
+    pub password_files: Vec<PathBuf>,
+    /// Files and folders that are never served, even from under a `root`.
+    pub private_paths: Vec<PathBuf>,
 }
 
 /// How long we wait for clients.
@@ -49,4 +57,14 @@ pub struct PoolPlan {
     pub timeout: Duration,
     /// For more of an event stream, or for either side of a WebSocket.
     pub stream_timeout: Duration,
+    /// A further root for the certificates of HTTPS servers.
+    pub ca: Option<PathBuf>,
+    /// Where a FastCGI server sees the site's `root`, if not in the same place.
+    pub script_root: Option<PathBuf>,
+}
+
+impl PoolPlan {
+    pub fn is_fastcgi(&self) -> bool {
+        self.servers.iter().any(|server| server.protocol == Protocol::FastCgi)
+    }
 }

@@ -40,8 +40,18 @@ pub(crate) struct Problem {
 }
 
 /// Keys that belong above the first table. TOML puts one that is written lower into the table before it.
-const TOP_KEYS: [&str; 8] =
-    ["listen", "state_dir", "threads", "memory", "disk", "access_log", "trusted_proxies", "purge_from"];
+const TOP_KEYS: [&str; 10] = [
+    "listen",
+    "listen_tls",
+    "http3",
+    "state_dir",
+    "threads",
+    "memory",
+    "disk",
+    "access_log",
+    "trusted_proxies",
+    "purge_from",
+];
 
 /// Other servers' words for our keys.
 const SYNONYMS: [(&str, &str); 10] = [

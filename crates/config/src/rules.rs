@@ -1,21 +1,51 @@
 //! The settings that apply to one request, and how those of routes and sites merge into them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use forecourt_wire::Status;
 
 use crate::PoolId;
 use crate::cache::{CachePolicy, CacheTable};
+use crate::edits::{EditTable, HeaderEdits};
+use crate::guard::Guard;
+use crate::handler::{Handler, Root};
 use crate::value::{Size, Statuses};
 
 pub(crate) const MAX_BODY: Size = Size(10 << 30);
 
 #[derive(Debug)]
 pub struct Rules {
-    pub pool: PoolId,
+    pub handler: Handler,
+    pub pool: Option<PoolId>,
+    pub files: Option<Arc<FileRules>>,
+    /// In the order in which to check them.
+    pub guards: Vec<Arc<Guard>>,
     pub cache: CachePolicy,
     pub max_body: u64,
+    pub request_headers: HeaderEdits,
+    pub response_headers: HeaderEdits,
+    /// How long browsers may keep a good response.
+    pub expires: Option<Duration>,
+    /// For a good response.
+    pub content_type: Option<String>,
     error_pages: Vec<(Statuses, Arc<ErrorPage>)>,
+}
+
+/// How a path becomes a file.
+#[derive(Debug)]
+pub struct FileRules {
+    /// Equal for rules that find the same files.
+    pub id: u64,
+    pub root: Root,
+    pub index: Vec<String>,
+    /// The path that stands in for one that names no file.
+    pub fallback: Option<String>,
+    pub follow_symlinks: bool,
+    /// The pool speaks FastCGI.
+    pub runs_php: bool,
+    pub compress: bool,
+    pub content_type: Option<String>,
 }
 
 #[derive(Debug)]
@@ -33,29 +63,136 @@ impl Rules {
 /// What one site or one route says.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layer {
-    pub pool: Option<(PoolId, String)>,
+    pub handler: Option<Handler>,
+    pub pool: Option<PoolChoice>,
+    pub root: Option<Root>,
+    pub index: Option<Vec<String>>,
+    /// Empty for none.
+    pub fallback: Option<String>,
+    pub follow_symlinks: Option<bool>,
+    pub guards: Vec<Arc<Guard>>,
     pub compress: Option<bool>,
     pub max_body: Option<Size>,
+    pub request_headers: EditTable,
+    pub response_headers: EditTable,
+    pub expires: Option<Duration>,
+    pub content_type: Option<String>,
     pub error_pages: Vec<(Statuses, Arc<ErrorPage>)>,
     pub cache: CacheTable,
 }
 
+#[derive(Clone, Debug)]
+pub(crate) struct PoolChoice {
+    pub id: PoolId,
+    pub name: String,
+    pub is_fastcgi: bool,
+}
+
 impl Layer {
-    /// For each setting, the first layer that has it wins.
-    pub fn merge<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> Rules {
-        let merged = layers.into_iter().fold(Self::default(), |first, next| Self {
-            pool: first.pool.or_else(|| next.pool.clone()),
-            compress: first.compress.or(next.compress),
-            max_body: first.max_body.or(next.max_body),
-            error_pages: [&first.error_pages[..], &next.error_pages].concat(),
-            cache: first.cache.or(&next.cache),
-        });
-        let (pool, origin) = merged.pool.expect("every site was checked to have a pool");
+    /// For each setting, the first of `layers` that has it wins. Guards add up, and `guarding` gives only those.
+    pub fn merge(layers: &[&Layer], guarding: &[&Layer]) -> Rules {
+        fn first<T: Clone>(layers: &[&Layer], setting: impl Fn(&Layer) -> &Option<T>) -> Option<T> {
+            layers.iter().find_map(|layer| setting(layer).clone())
+        }
+        let mut handlers = layers.iter().filter_map(|layer| layer.handler.as_ref());
+        let handler =
+            handlers.find(|handler| !matches!(handler, Handler::Rewrite(..))).cloned().unwrap_or_default();
+        // A mount's server is its own, whatever pool an earlier route or the site has.
+        let is_mount = |layer: &&&Layer| matches!(layer.handler, Some(Handler::Mount(_)));
+        let pool = layers
+            .iter()
+            .filter(|layer| is_mount(layer) == matches!(handler, Handler::Mount(_)))
+            .find_map(|layer| layer.pool.clone());
+        let (compress, content_type) = (
+            first(layers, |layer| &layer.compress).unwrap_or(true),
+            first(layers, |layer| &layer.content_type),
+        );
+        let files =
+            first(layers, |layer| &layer.root).filter(|_| matches!(handler, Handler::Serve)).map(|root| {
+                let runs_php = pool.as_ref().is_some_and(|pool| pool.is_fastcgi);
+                let usual_index = || {
+                    ["index.php", "index.html", "index.htm"][usize::from(!runs_php)..]
+                        .iter()
+                        .map(|name| (*name).into())
+                        .collect()
+                };
+                let index = first(layers, |layer| &layer.index).unwrap_or_else(usual_index);
+                let fallback = first(layers, |layer| &layer.fallback)
+                    .or_else(|| runs_php.then(|| "/index.php".into()))
+                    .filter(|path| !path.is_empty());
+                let follow_symlinks = first(layers, |layer| &layer.follow_symlinks).unwrap_or_default();
+                let files = FileRules {
+                    id: 0,
+                    root,
+                    index,
+                    fallback,
+                    follow_symlinks,
+                    runs_php,
+                    compress,
+                    content_type: content_type.clone(),
+                };
+                Arc::new(FileRules {
+                    id: xxhash_rust::xxh3::xxh3_64(format!("{files:?}").as_bytes()),
+                    ..files
+                })
+            });
+        let mut guards: Vec<_> =
+            layers.iter().chain(guarding).flat_map(|layer| layer.guards.iter().cloned()).collect();
+        guards.sort_by_key(|guard| (guard.rank(), Arc::as_ptr(guard)));
+        guards.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        let (mut request_headers, mut response_headers) = <(HeaderEdits, HeaderEdits)>::default();
+        for layer in layers {
+            request_headers.fill_from(&layer.request_headers);
+            response_headers.fill_from(&layer.response_headers);
+        }
+        let origin = describe_origin(
+            layers,
+            pool.as_ref(),
+            files.as_deref(),
+            &request_headers,
+            content_type.as_deref(),
+        );
+        let cache = layers.iter().fold(CacheTable::default(), |merged, layer| merged.or(&layer.cache));
         Rules {
-            pool,
-            cache: merged.cache.to_policy(merged.compress.unwrap_or(true), &origin),
-            max_body: merged.max_body.unwrap_or(MAX_BODY).0,
-            error_pages: merged.error_pages,
+            cache: cache.to_policy(compress, &origin),
+            max_body: first(layers, |layer| &layer.max_body).unwrap_or(MAX_BODY).0,
+            expires: first(layers, |layer| &layer.expires),
+            error_pages: layers.iter().flat_map(|layer| layer.error_pages.iter().cloned()).collect(),
+            pool: pool.map(|pool| pool.id),
+            handler,
+            files,
+            guards,
+            request_headers,
+            response_headers,
+            content_type,
         }
     }
+}
+
+/// Whatever decides what the origin is asked, so that changing it retires what was stored.
+fn describe_origin(
+    layers: &[&Layer],
+    pool: Option<&PoolChoice>,
+    files: Option<&FileRules>,
+    request_headers: &HeaderEdits,
+    content_type: Option<&str>,
+) -> String {
+    let rewrites = layers.iter().filter_map(|layer| match &layer.handler {
+        Some(Handler::Rewrite(jump, _)) => Some(jump.template.to_string()),
+        Some(Handler::Cgi(cgi)) => Some(cgi.root.folder.display().to_string()),
+        _ => None,
+    });
+    let scripts = files.filter(|files| files.runs_php).map(|files| {
+        format!("{} {}", files.root.folder.display(), files.fallback.as_deref().unwrap_or_default())
+    });
+    let headers =
+        (!request_headers.is_empty()).then(|| request_headers.added().as_bytes().escape_ascii().to_string());
+    let parts = pool
+        .map(|pool| pool.name.clone())
+        .into_iter()
+        .chain(rewrites)
+        .chain(scripts)
+        .chain(headers)
+        .chain(content_type.map(str::to_owned));
+    parts.collect::<Vec<_>>().join("\n")
 }

@@ -1,18 +1,24 @@
 //! From a host to its site, and from a path to its rules.
 
 use std::borrow::Cow;
+use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use forecourt_wire::url;
+use forecourt_wire::url::{self, Scheme};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use crate::rules::{Layer, Rules};
+use crate::template::{Destination, Place};
 use crate::value::{Extension, HostPattern, PathPrefix, Pattern};
+use crate::{Certificate, Guard, Handler};
 
 /// How many combinations of routes a site keeps merged. Any further one is merged for each request.
 const MAX_COMBINATIONS: usize = 1024;
+const MAX_REWRITES: usize = 10;
+const MAX_REWRITTEN: usize = 128 << 10;
 
 #[derive(Debug, Default)]
 pub struct Sites {
@@ -25,13 +31,44 @@ pub struct Sites {
 
 #[derive(Debug)]
 pub struct Site {
-    pub hosts: Vec<HostPattern>,
-    purge_path: Option<PathPrefix>,
+    own: SiteSettings,
     layer: Layer,
     rules: Arc<Rules>,
     routes: Vec<Route>,
     combinations: RwLock<HashMap<Box<[u32]>, Arc<Rules>>>,
 }
+
+/// What a site says that a route cannot.
+#[derive(Debug)]
+pub struct SiteSettings {
+    pub hosts: Vec<HostPattern>,
+    pub certificate: Certificate,
+    /// If not set, it is done once the site has a certificate that browsers trust.
+    pub redirect_https: Option<bool>,
+    /// The value of `Strict-Transport-Security`.
+    pub hsts: Option<String>,
+    pub(crate) purge_path: Option<PathPrefix>,
+}
+
+/// What the routes make of a request.
+pub struct Routed<'a> {
+    pub rules: Cow<'a, Arc<Rules>>,
+    /// Normalised, and after any rewrite.
+    pub path: Cow<'a, [u8]>,
+    pub rewritten: Option<Box<Destination>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum RouteError {
+    /// It describes the route that would have rewritten once too often.
+    Loop(String),
+    /// Captured text would have led out of the place that a rewrite names.
+    Escape,
+    TooLong,
+}
+
+/// Places in a site's routes.
+type Indexes = SmallVec<[u32; 8]>;
 
 #[derive(Debug)]
 struct Route {
@@ -42,8 +79,9 @@ struct Route {
 }
 
 /// Every condition that is given must hold.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Matcher {
+    pub line: usize,
     pub path: Option<PathPrefix>,
     pub pattern: Option<Pattern>,
     pub extensions: Vec<Extension>,
@@ -84,41 +122,79 @@ impl Sites {
 }
 
 impl Site {
-    pub(crate) fn new(
-        hosts: Vec<HostPattern>,
-        purge_path: Option<PathPrefix>,
-        layer: Layer,
-        routes: Vec<(Matcher, Layer)>,
-    ) -> Self {
+    pub(crate) fn new(own: SiteSettings, layer: Layer, routes: Vec<(Matcher, Layer)>) -> Self {
         let route = |(matcher, own): (Matcher, Layer)| Route {
             matcher,
-            rules: Arc::new(Layer::merge([&own, &layer])),
+            rules: Arc::new(Layer::merge(&[&own, &layer], &[])),
             layer: own,
         };
         let routes = routes.into_iter().map(route).collect();
         Self {
-            hosts,
-            purge_path,
-            rules: Arc::new(Layer::merge([&layer])),
+            own,
+            rules: Arc::new(Layer::merge(&[&layer], &[])),
             layer,
             routes,
             combinations: RwLock::default(),
         }
     }
 
-    /// The rules for a request's target.
+    /// Matches the routes, and again after each rewrite.
     #[inline]
-    pub fn rules(&self, target: &str) -> Cow<'_, Arc<Rules>> {
+    pub fn route<'a>(
+        &'a self,
+        scheme: Scheme,
+        host: &[u8],
+        target: &'a str,
+    ) -> Result<Routed<'a>, RouteError> {
+        let sent = url::split_target(target).0.as_bytes();
+        let mut routed =
+            Routed { rules: Cow::Borrowed(&self.rules), path: url::normalise_path(sent), rewritten: None };
         if self.routes.is_empty() {
-            return Cow::Borrowed(&self.rules);
+            return Ok(routed);
         }
-        let path = url::normalise_path(url::split_target(target).0.as_bytes());
-        let matching = (0..).zip(&self.routes).filter(|(_, route)| route.matcher.matches(&path));
-        match matching.map(|(index, _)| index).collect::<SmallVec<[u32; 8]>>()[..] {
-            [] => Cow::Borrowed(&self.rules),
-            [only] => Cow::Borrowed(&self.routes[only as usize].rules),
-            ref several => Cow::Owned(self.combine(several)),
+        let (mut applying, mut guarding, mut may_rewrite) = (Indexes::new(), Indexes::new(), true);
+        if matches!(routed.path, Cow::Owned(_)) {
+            // The origin gets the path as it was sent, and may not read `/private/../` as we do.
+            guarding.extend(self.matching(&url::merge_slashes(&url::percent_decode(sent))));
         }
+        loop {
+            let matching: Indexes = self.matching(&routed.path).collect();
+            let is_rewrite =
+                |index: &u32| matches!(self.layer_of(*index).handler, Some(Handler::Rewrite(..)));
+            let first = matching.iter().find(|index| {
+                self.layer_of(**index).handler.is_some() && (may_rewrite || !is_rewrite(index))
+            });
+            let Some((index, Some(Handler::Rewrite(jump, is_last)))) =
+                first.map(|index| (*index, &self.layer_of(*index).handler))
+            else {
+                applying.extend(matching.iter().copied().filter(|index| !is_rewrite(index)));
+                guarding.extend(matching.into_iter().filter(is_rewrite));
+                break;
+            };
+            if applying.len() == MAX_REWRITES {
+                return Err(RouteError::Loop(jump.matcher.to_string()));
+            }
+            routed
+                .follow(jump.from(Place { scheme, host, path: &routed.path }).ok_or(RouteError::Escape)?)?;
+            applying.push(index);
+            guarding.extend(matching);
+            may_rewrite = !is_last;
+        }
+        guarding.retain(|index| !self.layer_of(*index).guards.is_empty());
+        routed.rules = self.combine(applying, &guarding);
+        Ok(routed)
+    }
+
+    /// The rules for a target, or the site's own if its rewrites lead nowhere.
+    pub fn rules(&self, host: &[u8], target: &str) -> Arc<Rules> {
+        self.route(Scheme::Http, host, target)
+            .map_or_else(|_| self.rules.clone(), |routed| routed.rules.into_owned())
+    }
+
+    /// The guards of the routes that match a normalised path.
+    pub fn guards_of(&self, path: &[u8]) -> impl Iterator<Item = &Arc<Guard>> {
+        let guarded = self.routes.iter().filter(|route| !route.layer.guards.is_empty());
+        guarded.filter(move |route| route.matcher.matches(path)).flat_map(|route| &route.layer.guards)
     }
 
     /// For a target under the site's `purge_path`, the target that it asks to purge.
@@ -128,17 +204,76 @@ impl Site {
         target.strip_prefix(prefix).filter(|rest| rest.starts_with('/'))
     }
 
-    fn combine(&self, routes: &[u32]) -> Arc<Rules> {
-        if let Some(rules) = self.combinations.read().get(routes) {
-            return rules.clone();
+    #[inline]
+    fn matching(&self, path: &[u8]) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.routes).filter(move |(_, route)| route.matcher.matches(path)).map(|(index, _)| index)
+    }
+
+    fn layer_of(&self, index: u32) -> &Layer {
+        &self.routes[index as usize].layer
+    }
+
+    #[inline]
+    fn combine(&self, mut applying: Indexes, guarding: &[u32]) -> Cow<'_, Arc<Rules>> {
+        match (&applying[..], guarding) {
+            ([], []) => return Cow::Borrowed(&self.rules),
+            ([only], []) => return Cow::Borrowed(&self.routes[*only as usize].rules),
+            _ => {}
         }
-        let layers = routes.iter().map(|index| &self.routes[*index as usize].layer);
-        let rules = Arc::new(Layer::merge(layers.chain([&self.layer])));
+        let count = applying.len();
+        applying.extend([u32::MAX].into_iter().chain(guarding.iter().copied()));
+        if let Some(rules) = self.combinations.read().get(&applying[..]) {
+            return Cow::Owned(rules.clone());
+        }
+        let layers = |indexes: &[u32]| indexes.iter().map(|index| self.layer_of(*index)).collect::<Vec<_>>();
+        let rules = Arc::new(Layer::merge(
+            &[layers(&applying[..count]), vec![&self.layer]].concat(),
+            &layers(guarding),
+        ));
         let mut combinations = self.combinations.write();
         if combinations.len() < MAX_COMBINATIONS {
-            combinations.insert(routes.into(), rules.clone());
+            combinations.insert(applying[..].into(), rules.clone());
         }
-        rules
+        Cow::Owned(rules)
+    }
+}
+
+impl Deref for Site {
+    type Target = SiteSettings;
+
+    fn deref(&self) -> &SiteSettings {
+        &self.own
+    }
+}
+
+impl Routed<'_> {
+    fn follow(&mut self, mut next: Destination) -> Result<(), RouteError> {
+        if let Some(earlier) = self.rewritten.take().filter(|_| next.keeps_query) {
+            next.keeps_query = earlier.keeps_query;
+            next.query = [next.query, earlier.query]
+                .into_iter()
+                .filter(|query| !query.is_empty())
+                .collect::<Vec<_>>()
+                .join("&");
+        }
+        if next.path.len() + next.query.len() > MAX_REWRITTEN {
+            return Err(RouteError::TooLong);
+        }
+        self.path = Cow::Owned(url::normalise_path(next.path.as_bytes()).into_owned());
+        self.rewritten = Some(Box::new(next));
+        Ok(())
+    }
+}
+
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = self
+            .pattern
+            .as_ref()
+            .map(ToString::to_string)
+            .or_else(|| self.path.as_ref().map(ToString::to_string));
+        let extensions = || self.extensions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        write!(f, "the route for `{}` on line {}", what.unwrap_or_else(extensions), self.line)
     }
 }
 

@@ -46,7 +46,10 @@ impl Source {
     }
 
     pub fn plan(&self) -> Result<Plan, Box<ConfigError>> {
-        check::plan(&self.parse()?, &self.folder).map_err(|problem| self.report(problem))
+        let mut plan =
+            check::plan(&self.parse()?, &self.folder, &self.text).map_err(|problem| self.report(problem))?;
+        plan.private_paths.extend(Path::new(&self.name).file_name().map(|name| self.folder.join(name)));
+        Ok(plan)
     }
 
     /// Only where the state lies, so that a running server can be found while the rest of its file is being edited.

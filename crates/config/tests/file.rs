@@ -37,7 +37,7 @@ fn the_smallest_file_gets_the_defaults() {
         (plan.memory, plan.disk, plan.state_dir.as_path()),
         (256 << 20, 2 << 30, Path::new("/srv/var"))
     );
-    let rules = plan.sites.find(b"any.test").unwrap().rules("/");
+    let rules = plan.sites.find(b"any.test").unwrap().rules(b"a", "/");
     assert_eq!((rules.cache.grace, rules.cache.outage_grace), (Duration::ZERO, Duration::from_secs(86_400)));
 }
 
@@ -140,16 +140,16 @@ servers = "unix:files.sock"
 #[test]
 fn each_setting_comes_from_the_first_route_that_has_it_and_bypasses_add_up() {
     let plan = plan(&format!("{SMALLEST}{ROUTES}"));
-    assert_eq!(plan.pools[1].servers, [ServerAddress::Unix("/srv/files.sock".into())]);
+    assert_eq!(plan.pools[1].servers, ["unix:/srv/files.sock".parse::<ServerAddress>().unwrap()]);
     let site = plan.sites.find(b"a").unwrap();
     let seconds = |target| {
-        let rules = site.rules(target);
-        (rules.pool, rules.cache.grace.as_secs(), rules.cache.ttl.map(|ttl| ttl.as_secs()))
+        let rules = site.rules(b"a", target);
+        (rules.pool.unwrap(), rules.cache.grace.as_secs(), rules.cache.ttl.map(|ttl| ttl.as_secs()))
     };
     assert_eq!(seconds("/x/../%6dedia//a.jpg?x"), (PoolId(1), 10, Some(3600)));
     assert_eq!(seconds("/media"), (PoolId(0), 10, None));
     assert_eq!(seconds("/mediate?a.png"), (PoolId(0), 1, None));
-    let cache = &site.rules("/media/a.png").cache;
+    let cache = &site.rules(b"a", "/media/a.png").cache;
     assert_eq!(cache.min_ttl, Some(Duration::from_secs(2)));
     assert!(cache.bypass_cookies.contains(b"site") && cache.bypass_cookies.contains(b"route"));
 }
@@ -157,7 +157,7 @@ fn each_setting_comes_from_the_first_route_that_has_it_and_bypasses_add_up() {
 #[test]
 fn the_spelled_out_file_is_the_same_policy_and_a_changed_rule_is_not() {
     let text = format!("{SMALLEST}{ROUTES}");
-    let stamp = |text: &str| plan(text).sites.find(b"a").unwrap().rules("/media/a.png").cache.stamp;
+    let stamp = |text: &str| plan(text).sites.find(b"a").unwrap().rules(b"a", "/media/a.png").cache.stamp;
     let spelled_out = source(&text).spelled_out().unwrap().to_string();
     assert!(spelled_out.contains("outage_grace = \"24h\"") && spelled_out.contains("memory = \"256MB\""));
     assert_eq!(stamp(&spelled_out), stamp(&text));

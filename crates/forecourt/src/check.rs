@@ -1,5 +1,6 @@
 //! `forecourt check`.
 
+use forecourt_wire::Clock;
 use serde_json::json;
 
 use crate::Failure;
@@ -20,6 +21,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     let source = args.config.read()?;
     let plan = source.plan()?;
+    let problems = forecourt_server::check_certificates(&plan, Clock::system().now());
+    if !problems.is_empty() {
+        return Err(Failure::Usage(problems.join("\nerror: ")));
+    }
     let (sites, pools) = (plan.sites.iter().len(), plan.pools.len());
     match (args.print, args.format.json) {
         (true, true) => output::json(&source.spelled_out()?),

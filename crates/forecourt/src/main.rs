@@ -7,6 +7,7 @@ mod instance;
 mod output;
 mod purge;
 mod run;
+mod sign;
 mod status;
 mod warm;
 
@@ -32,7 +33,7 @@ struct Cli {
 enum Command {
     /// Serve a small, slow built-in site through the real proxy
     Demo(demo::Args),
-    /// Run in the foreground, from a file or in front of one origin
+    /// Run in the foreground, from a file or for one origin or folder
     Run(run::Args),
     /// Check the configuration file
     Check(check::Args),
@@ -42,6 +43,8 @@ enum Command {
     Purge(purge::Args),
     /// Fill the cache from a sitemap or a list of URLs
     Warm(warm::Args),
+    /// Make a link that expires, for a route that is `signed`
+    Sign(sign::Args),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
         Command::Check(args) => (args.format.json, check::run(&args)),
         Command::Status(args) => (args.format.json, status::run(&args)),
         Command::Purge(args) => (args.format.json, purge::run(&args)),
+        Command::Sign(args) => (args.format.json, sign::run(&args)),
         Command::Warm(args) => (args.format.json, warm::run(&args)),
     };
     outcome.map_or_else(|failure: Failure| failure.report(wants_json), |()| ExitCode::SUCCESS)

@@ -16,14 +16,18 @@ use crate::Failure;
 use crate::instance::{FileArg, TemporaryState};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("without_file").multiple(true).conflicts_with("file"))]
 pub struct Args {
     #[command(flatten)]
     config: FileArg,
     /// Run without a file, in front of this server; repeat it for several
-    #[arg(long, value_name = "URL", conflicts_with = "file")]
+    #[arg(long, value_name = "URL", group = "without_file")]
     origin: Vec<ServerAddress>,
-    /// Where to listen, with --origin [default: 127.0.0.1:8000]
-    #[arg(long, value_name = "ADDR", requires = "origin")]
+    /// Run without a file, serving the files in this folder
+    #[arg(long, value_name = "DIR", group = "without_file")]
+    root: Option<String>,
+    /// Where to listen, with --origin or --root [default: 127.0.0.1:8000]
+    #[arg(long, value_name = "ADDR", requires = "without_file")]
     listen: Vec<Listen>,
 }
 
@@ -31,9 +35,9 @@ pub const DEFAULT_LISTEN: Listen =
     Listen(SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 8000));
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    if !args.origin.is_empty() {
+    if !args.origin.is_empty() || args.root.is_some() {
         let listen = if args.listen.is_empty() { &[DEFAULT_LISTEN][..] } else { &args.listen };
-        return without_file(listen, &args.origin, |_| {});
+        return without_file(listen, &args.origin, args.root.as_deref(), |_| {});
     }
     if args.config.is_absent() {
         return Err(Failure::Usage(
@@ -49,18 +53,18 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 pub fn without_file(
     listen: &[Listen],
     servers: &[ServerAddress],
+    root: Option<&str>,
     on_ready: impl FnOnce(&[SocketAddr]),
 ) -> Result<(), Failure> {
     let listen: Vec<_> = listen.iter().map(Listen::to_string).collect();
     let servers: Vec<_> = servers.iter().map(ServerAddress::to_string).collect();
-    let file = toml::toml! {
-        listen = listen
-        [pool.origin]
-        servers = servers
-        [[site]]
-        hosts = ["*"]
-        pool = "origin"
-    };
+    let (mut file, mut site) = (toml::toml! { listen = listen }, toml::toml! { hosts = ["*"] });
+    site.extend(root.map(|root| ("root".into(), root.into())));
+    if !servers.is_empty() {
+        file.extend(toml::toml! { pool.origin.servers = servers });
+        site.insert("pool".into(), "origin".into());
+    }
+    file.insert("site".into(), vec![site].into());
     let plan = Source::new("the command line", Path::new(""), &file.to_string()).plan()?;
     let state = TemporaryState::create()?;
     serve(Plan { state_dir: state.0.clone(), ..plan }, on_ready)
@@ -87,6 +91,7 @@ async fn until_stopped(
     let (shared, state_dir) = (server.shared(), server.state_dir().path());
     let control = Control::bind(state_dir).map_err(|error| StartError::StateDir(state_dir.into(), error))?;
     shared.addresses.iter().for_each(|address| log.info(format_args!("listening on http://{address}")));
+    shared.tls_addresses.iter().for_each(|address| log.info(format_args!("listening on https://{address}")));
     log.flush();
     on_ready(&shared.addresses);
     let stop = async {

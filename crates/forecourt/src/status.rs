@@ -1,6 +1,7 @@
 //! `forecourt status`.
 
 use std::cmp::Reverse;
+use std::net::SocketAddr;
 
 use forecourt_config::Size;
 use forecourt_server::{Report, Requests};
@@ -36,7 +37,10 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 fn rows(report: &Report) -> Vec<(&'static str, String)> {
     let (cache, memory) = (&report.cache, &report.memory);
     let share = |used, limit| format!("{} of {}", Size(used).rounded(), Size(limit).rounded());
-    let addresses: Vec<_> = report.listen.iter().map(|address| format!("http://{address}")).collect();
+    let urls = |scheme, addresses: &[SocketAddr]| {
+        addresses.iter().map(|address| format!("{scheme}://{address}")).collect::<Vec<_>>()
+    };
+    let addresses = [urls("http", &report.listen), urls("https", &report.listen_tls)].concat();
     let mut rows = vec![
         (
             "Listening",
@@ -84,6 +88,14 @@ fn rows(report: &Report) -> Vec<(&'static str, String)> {
             counted(server.failures, "failure")
         );
         rows.push(("Pool", format!("{}: {}{state}, {counts}", pool.name, server.address)));
+    }
+    for certificate in &report.certificates {
+        let expiry = certificate.expires.as_ref().map_or("none yet".into(), |date| format!("until {date}"));
+        let error = certificate.error.as_ref().map(|error| format!("; {error}")).unwrap_or_default();
+        rows.push((
+            "TLS",
+            format!("{}: {}, {expiry}{error}", certificate.hosts.join(", "), certificate.source),
+        ));
     }
     rows
 }

@@ -2,6 +2,7 @@
 //! that is all the back-pressure there is.
 
 use std::fs::File;
+use std::io::IoSliceMut;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::pin::Pin;
@@ -10,6 +11,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
+use rustix::io::ReadWriteFlags;
 
 use crate::{Fault, event_loop};
 
@@ -36,6 +38,18 @@ impl FileSlice {
 
     pub fn is_empty(&self) -> bool {
         self.range.is_empty()
+    }
+
+    /// The bytes, if the kernel has them all in memory, so that reading them does not block.
+    pub fn read_if_cached(&self) -> Option<Bytes> {
+        let mut bytes = vec![0; self.len() as usize];
+        let count = rustix::io::preadv2(
+            &*self.file,
+            &mut [IoSliceMut::new(&mut bytes)],
+            self.range.start,
+            ReadWriteFlags::NOWAIT,
+        );
+        (count == Ok(bytes.len())).then(|| bytes.into())
     }
 }
 
@@ -91,6 +105,30 @@ impl Body {
         }
     }
 
+    /// Takes in what has arrived, up to about `limit`. If that turns out to be all, the body is then in memory, and
+    /// has a length. An error means that this part is already faulty.
+    pub async fn settle(mut self, limit: usize) -> Result<Self, Fault> {
+        let mut arrived = Vec::new();
+        while arrived.len() < limit && self.rest.is_some() {
+            match std::future::poll_fn(|cx| Poll::Ready(self.poll_piece(cx))).await? {
+                Poll::Ready(Some(Piece::Bytes(bytes))) => arrived.extend_from_slice(&bytes),
+                Poll::Ready(Some(piece)) => {
+                    self.put_back(piece);
+                    return Ok(Self {
+                        length: self.length,
+                        ..Self::concat(vec![Bytes::from(arrived).into(), self])
+                    });
+                }
+                Poll::Ready(None) => return Ok(Bytes::from(arrived).into()),
+                Poll::Pending => break,
+            }
+        }
+        if !arrived.is_empty() {
+            self.put_back(Piece::Bytes(arrived.into()));
+        }
+        Ok(self)
+    }
+
     /// Keeps `guard` until the body has ended or is dropped.
     pub fn holding(mut self, guard: impl Sized + 'static) -> Self {
         self.rest = self.rest.map(|rest| -> Pieces {
@@ -135,9 +173,13 @@ impl Body {
         };
         let end = range.end.min(range.start + READ_SIZE);
         self.put_back(Piece::File(FileSlice { file: file.clone(), range: end..range.end }));
+        let slice = FileSlice { file, range: range.start..end };
+        if let Some(bytes) = slice.read_if_cached() {
+            return Ok(Some(bytes));
+        }
         let read = move || {
-            let mut bytes = vec![0; (end - range.start) as usize];
-            file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
+            let mut bytes = vec![0; slice.len() as usize];
+            slice.file.read_exact_at(&mut bytes, slice.range.start).map(|()| bytes)
         };
         Ok(Some(event_loop::off_loop(read).await?.into()))
     }

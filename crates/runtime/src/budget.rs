@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use bytes::Bytes;
+
 #[derive(Clone, Debug)]
 pub struct Budget(Arc<Account>);
 
@@ -64,8 +66,24 @@ impl Charge {
         self.bytes = bytes;
     }
 
+    /// The charge lasts as long as any part of these bytes does.
+    pub fn attach_to(self, bytes: impl AsRef<[u8]> + Send + 'static) -> Bytes {
+        Bytes::from_owner(Charged { bytes, _charge: self })
+    }
+
     pub fn budget(&self) -> &Budget {
         &self.budget
+    }
+}
+
+struct Charged<T> {
+    bytes: T,
+    _charge: Charge,
+}
+
+impl<T: AsRef<[u8]>> AsRef<[u8]> for Charged<T> {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes.as_ref()
     }
 }
 

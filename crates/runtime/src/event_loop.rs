@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::task::Poll;
 use std::time::Duration;
 
 use forecourt_wire::Clock;
@@ -62,6 +63,13 @@ pub fn begin_stop() {
 #[inline]
 pub fn is_stopping() -> bool {
     STOPPING.get()
+}
+
+/// Ends once [`begin_stop`] has been called.
+pub async fn stopping() {
+    let mut timer = timer::Timer::default();
+    std::future::poll_fn(|cx| if is_stopping() { Poll::Ready(()) } else { timer.poll(cx, Duration::MAX) })
+        .await;
 }
 
 /// Runs work that may block on a thread of its own.

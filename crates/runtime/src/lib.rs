@@ -11,6 +11,7 @@ mod log;
 mod reader;
 mod socket;
 mod spare;
+mod spool;
 mod timer;
 mod writer;
 
@@ -20,6 +21,7 @@ pub use inbound::BodyLimits;
 pub use log::Log;
 pub use reader::Reader;
 pub use socket::Socket;
+pub use spool::Spooler;
 pub use timer::{Timer, within};
 pub use writer::{SendError, Writer};
 

@@ -5,11 +5,12 @@ use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown};
-use tokio::io::{AsyncRead, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsStream;
 
 use crate::FileSlice;
 
@@ -19,13 +20,19 @@ pub struct Socket(Rc<RefCell<Stream>>);
 enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
+    Tls(Box<TlsStream<TcpStream>>),
 }
 
+/// Acts on the socket itself, below any encryption.
 macro_rules! either {
     ($stream:expr, $inner:ident => $action:expr) => {
         match $stream {
             Stream::Tcp($inner) => $action,
             Stream::Unix($inner) => $action,
+            Stream::Tls(tls) => {
+                let $inner = tls.get_ref().0;
+                $action
+            }
         }
     };
 }
@@ -42,10 +49,25 @@ impl From<UnixStream> for Socket {
     }
 }
 
+impl From<TlsStream<TcpStream>> for Socket {
+    fn from(stream: TlsStream<TcpStream>) -> Self {
+        Self(Rc::new(RefCell::new(Stream::Tls(Box::new(stream)))))
+    }
+}
+
 impl Socket {
+    /// Then files cannot be sent by the kernel, and what is written has to be flushed.
+    #[inline]
+    pub fn is_encrypted(&self) -> bool {
+        matches!(*self.0.borrow(), Stream::Tls(_))
+    }
+
     /// Tells the peer that nothing more will be written.
     pub fn shut_down(&self) {
-        // It fails only if the peer has gone already.
+        // These fail only if the peer has gone already, or has stopped reading.
+        if let Stream::Tls(tls) = &mut *self.0.borrow_mut() {
+            let _ = Pin::new(tls).poll_shutdown(&mut Context::from_waker(Waker::noop()));
+        }
         let _ = self.with_fd(|fd| rustix::net::shutdown(fd, Shutdown::Write));
     }
 
@@ -53,6 +75,10 @@ impl Socket {
     pub fn reset_on_close(&self, resets: bool) {
         let linger = resets.then_some(std::time::Duration::ZERO);
         let _ = self.with_fd(|fd| rustix::net::sockopt::set_socket_linger(fd, linger));
+    }
+
+    pub fn resets_on_close(&self) -> bool {
+        self.with_fd(|fd| rustix::net::sockopt::socket_linger(fd)).is_ok_and(|linger| linger.is_some())
     }
 
     /// Asks the kernel, not the loop's last notice, whether the connection is open with nothing to read.
@@ -63,8 +89,20 @@ impl Socket {
 
     /// After a short read this waits for the next notice, instead of making a call that would only say "nothing".
     #[inline]
-    pub(crate) fn poll_read(&self, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        either!(&mut *self.0.borrow_mut(), stream => Pin::new(stream).poll_read(cx, buffer))
+    pub fn poll_read(&self, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        match &mut *self.0.borrow_mut() {
+            Stream::Tcp(stream) => Pin::new(stream).poll_read(cx, buffer),
+            Stream::Unix(stream) => Pin::new(stream).poll_read(cx, buffer),
+            Stream::Tls(stream) => Pin::new(stream).poll_read(cx, buffer),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn poll_flush(&self, cx: &mut Context) -> Poll<io::Result<()>> {
+        match &mut *self.0.borrow_mut() {
+            Stream::Tls(stream) => Pin::new(stream).poll_flush(cx),
+            _ => Poll::Ready(Ok(())),
+        }
     }
 
     /// With `more`, the kernel holds the bytes back to share a packet with what follows.
@@ -75,6 +113,9 @@ impl Socket {
         parts: [&[u8]; 2],
         more: bool,
     ) -> Poll<io::Result<usize>> {
+        if let Stream::Tls(stream) = &mut *self.0.borrow_mut() {
+            return Pin::new(stream).poll_write_vectored(cx, &parts.map(IoSlice::new));
+        }
         let flags = if more { SendFlags::NOSIGNAL | SendFlags::MORE } else { SendFlags::NOSIGNAL };
         self.poll_send(cx, |fd| match parts {
             [only, []] | [[], only] => rustix::net::send(fd, only, flags),

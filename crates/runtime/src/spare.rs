@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 
 pub const SIZE: usize = 4 << 10;
-const MAX_SIZE: usize = 32 << 10;
-const MAX_KEPT: usize = 8;
+const MAX_SIZE: usize = 128 << 10;
+const MAX_KEPT: usize = 4;
 
 /// Each direction has its own spares, because only buffers for writing grow.
 #[derive(Clone, Copy)]

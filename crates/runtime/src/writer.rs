@@ -83,7 +83,7 @@ impl Writer {
         }
     }
 
-    /// Sends what is gathered and then the slice, which is left as the part that was not sent.
+    /// Not for an encrypted socket. Sends what is gathered and then the slice, which is left as the part that was not sent.
     pub fn send_file(&mut self, slice: &mut FileSlice) -> impl Future<Output = Result<(), SendError>> {
         poll_fn(|cx| {
             ready!(self.poll_drain(cx, &mut &[][..], !slice.is_empty()))?;
@@ -111,7 +111,11 @@ impl Writer {
         sent: &mut u64,
     ) -> Result<(), SendError> {
         let chunked = framing == Framing::Chunked;
-        while let Some(piece) = poll_fn(|cx| self.poll_next_piece(cx, &mut body)).await? {
+        while let Some(mut piece) = poll_fn(|cx| self.poll_next_piece(cx, &mut body)).await? {
+            if matches!(piece, Piece::File(_)) && self.socket.is_encrypted() {
+                body.put_back(piece);
+                piece = Piece::Bytes(body.bytes().await.map_err(SendError::Source)?.unwrap_or_default());
+            }
             let length = piece.len();
             if chunked {
                 http1::write_chunk_size(self.buffer(), length);
@@ -156,6 +160,13 @@ impl Writer {
             let count = ready!(self.timer.watch(cx, self.patience, sent))?;
             *extra = &extra[count.saturating_sub(gathered.len())..];
             self.written += count.min(gathered.len());
+        }
+        if self.socket.is_encrypted() {
+            let flushed = self.socket.poll_flush(cx).map_err(Fault::from);
+            if flushed.is_pending() && self.charge.is_none() {
+                self.charge = Some(event_loop::with_budget(|budget| budget.charge(64 << 10)));
+            }
+            ready!(self.timer.watch(cx, self.patience, flushed))?;
         }
         spare::give_back(Use::Writing, &mut self.buffer);
         (self.written, self.charge) = (0, None);

@@ -4,13 +4,15 @@ use forecourt_cache::Limits;
 use forecourt_config::Plan;
 
 /// The program itself, SQLite's page caches, and the threads that are not event loops.
-const BASE: u64 = 9 << 20;
+const BASE: u64 = 12 << 20;
 /// A loop's stack, its buffers, and its helper threads.
 const PER_THREAD: u64 = 512 << 10;
 
 pub struct Shares {
     /// Connections, requests in progress, buffers and compressors.
     pub work: usize,
+    /// Compressed copies of files.
+    pub file_copies: u64,
     pub cache: Limits,
 }
 
@@ -20,12 +22,12 @@ impl Shares {
         let percent = |share: u64| rest / 100 * share;
         // The last 5% is for what the allocator loses between blocks.
         let cache = Limits {
-            entries: percent(60),
+            entries: percent(56),
             ledger: percent(4).min(64 << 20) as usize,
             write_queue: percent(6).min(64 << 20) as usize,
             disk: plan.disk,
         };
-        Self { work: percent(25) as usize, cache }
+        Self { work: percent(25) as usize, file_copies: percent(4), cache }
     }
 }
 

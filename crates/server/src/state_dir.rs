@@ -40,6 +40,10 @@ impl StateDir {
         &self.path
     }
 
+    pub fn certificates(&self) -> PathBuf {
+        self.path.join("certificates")
+    }
+
     pub fn cache(&self) -> PathBuf {
         self.path.join("cache")
     }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use forecourt_cache::{CacheStatus, Reason, Source, Usage};
+use forecourt_tls::CertificateStatus;
 use forecourt_upstream::{Pool, PoolStatus};
 use serde::{Deserialize, Serialize};
 
@@ -35,12 +36,14 @@ pub struct Report {
     pub pid: u32,
     pub uptime_seconds: u64,
     pub listen: Vec<SocketAddr>,
+    pub listen_tls: Vec<SocketAddr>,
     pub threads: usize,
     pub connections: u64,
     pub requests: Requests,
     pub cache: Usage,
     pub memory: MemoryReport,
     pub pools: Vec<PoolStatus>,
+    pub certificates: Vec<CertificateStatus>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,7 +53,7 @@ pub struct Requests {
     pub stale: u64,
     pub misses: u64,
     pub bypassed: u64,
-    /// Refusals and purges.
+    /// Files, redirects, refusals and purges.
     pub local: u64,
     pub reasons: BTreeMap<String, u64>,
 }
@@ -107,6 +110,8 @@ impl Shared {
             pid: std::process::id(),
             uptime_seconds: self.clock.now().since(self.started).as_secs(),
             listen: self.addresses.clone(),
+            listen_tls: self.tls_addresses.clone(),
+            certificates: self.tls.as_ref().map(|tls| tls.certificates.status()).unwrap_or_default(),
             threads: self.plan.threads,
             connections: sum(&|counters| &counters.connections),
             requests: Requests { total: kinds.iter().sum(), hits, stale, misses, bypassed, local, reasons },

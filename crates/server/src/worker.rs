@@ -1,4 +1,5 @@
 //! The event loops. The first also accepts connections, and gives each to the loop that has the fewest.
+//! The last has the sockets of HTTP/3.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -14,9 +15,10 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 
-use crate::pipeline::Peer;
+use crate::listen::Sockets;
+use crate::pipeline::{Listener, Peer};
 use crate::stats::Counters;
-use crate::{Pipeline, Shared, http1};
+use crate::{Pipeline, Shared, establish, multiplex};
 
 /// What an idle connection costs: its task, its socket's registration, and its timer.
 const CONNECTION_COST: usize = 1536;
@@ -27,13 +29,33 @@ const NO_ROOM: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r
 struct Accepted {
     stream: TcpStream,
     address: SocketAddr,
+    listener: Listener,
     seat: Seat,
 }
 
 /// A connection's place in the budget and in its loop's count.
-struct Seat {
+pub struct Seat {
     counters: Arc<Counters>,
-    _charge: Charge,
+    charge: Charge,
+    cost: usize,
+}
+
+impl Seat {
+    pub fn take(shared: &Shared, counters: &Arc<Counters>, cost: usize) -> Option<Self> {
+        let charge = shared.budget.try_charge(cost).or_else(|| {
+            shared.warn_overloaded();
+            None
+        })?;
+        counters.connections.fetch_add(1, Relaxed);
+        Some(Self { counters: counters.clone(), charge, cost })
+    }
+
+    /// False if there is no room for what the connection turns out to need.
+    pub fn widen(&mut self, more: usize) -> bool {
+        self.cost += more;
+        self.charge.set(self.cost);
+        !self.charge.budget().is_spent()
+    }
 }
 
 impl Drop for Seat {
@@ -47,23 +69,48 @@ type Inboxes = Rc<[mpsc::UnboundedSender<Accepted>]>;
 
 pub fn start_all(
     shared: &Arc<Shared>,
-    listeners: Vec<TcpListener>,
+    sockets: Sockets,
     stopping: &watch::Receiver<bool>,
 ) -> io::Result<Vec<JoinHandle<()>>> {
     let (senders, inboxes): (Vec<_>, Vec<_>) =
         shared.counters.iter().map(|_| mpsc::unbounded_channel()).unzip();
-    let mut accepting = Some((listeners, senders, stopping.clone()));
+    let Sockets { plain, tls, quic } = sockets;
+    let encrypted = |socket: TcpListener| {
+        Ok((Listener::encrypted(socket.local_addr()?.port(), shared.plan.http3), socket))
+    };
+    let listeners =
+        plain.into_iter().map(|socket| Ok((Listener::PLAIN, socket))).chain(tls.into_iter().map(encrypted));
+    let mut accepting = Some((listeners.collect::<io::Result<Vec<_>>>()?, senders, stopping.clone()));
+    let mut quic = shared.tls.as_ref().map(multiplex::quic_config).transpose()?.map(|config| (quic, config));
     let start = |(index, inbox)| {
         let (shared, accepting) = (shared.clone(), accepting.take());
+        let quic = quic.take_if(|_| index + 1 == shared.counters.len());
         std::thread::Builder::new().name(format!("loop-{index}")).spawn(move || {
             let main = async {
                 let pipeline = Pipeline::counting_in(shared.clone(), Arc::clone(&shared.counters[index]));
                 if let Some((listeners, senders, stopping)) = accepting {
                     let inboxes = Inboxes::from(senders);
-                    for listener in listeners {
-                        spawn_local(accept(shared.clone(), listener, inboxes.clone(), stopping.clone()));
+                    for (listener, socket) in listeners {
+                        spawn_local(accept(
+                            shared.clone(),
+                            socket,
+                            listener,
+                            inboxes.clone(),
+                            stopping.clone(),
+                        ));
                     }
                     spawn_local(pipeline.clone().keep_refreshing());
+                    shared.tls.iter().for_each(|tls| drop(spawn_local(tls.certificates.clone().maintain())));
+                }
+                if let Some((sockets, config)) = quic {
+                    for (socket, address) in sockets.into_iter().zip(&shared.tls_addresses) {
+                        spawn_local(multiplex::accept_http3(
+                            pipeline.clone(),
+                            socket,
+                            config.clone(),
+                            Listener::encrypted(address.port(), true),
+                        ));
+                    }
                 }
                 work(pipeline, inbox).await;
             };
@@ -77,10 +124,11 @@ pub fn start_all(
 
 /// The inbox closes when the last listener does, and that is the signal to stop.
 async fn work(pipeline: Rc<Pipeline>, mut inbox: mpsc::UnboundedReceiver<Accepted>) {
-    while let Some(Accepted { stream, address, seat }) = inbox.recv().await {
-        let peer = Peer::new(address.ip(), || Some(stream.local_addr().ok()?.ip()), &pipeline.shared.plan);
+    while let Some(Accepted { stream, address, listener, seat }) = inbox.recv().await {
+        let peer =
+            Peer::new(address.ip(), || Some(stream.local_addr().ok()?.ip()), listener, &pipeline.shared.plan);
         if let Ok(stream) = tokio::net::TcpStream::from_std(stream) {
-            spawn_local(http1::serve(pipeline.clone(), stream.into(), peer, seat));
+            establish::start(&pipeline, stream, peer, seat);
         }
     }
     event_loop::begin_stop();
@@ -106,26 +154,27 @@ async fn work(pipeline: Rc<Pipeline>, mut inbox: mpsc::UnboundedReceiver<Accepte
 
 async fn accept(
     shared: Arc<Shared>,
-    listener: TcpListener,
+    socket: TcpListener,
+    listener: Listener,
     inboxes: Inboxes,
     mut stopping: watch::Receiver<bool>,
 ) {
     // Tokio's own listener would register each connection with this loop, only for us to undo that.
     #[allow(unsafe_code)]
     // SAFETY: the listener owns its descriptor, and is neither replaced nor closed while it is registered.
-    let registered = unsafe { AsyncFd::register_with_interest(listener, Interest::READABLE) };
-    let listener = match registered {
-        Ok(listener) => listener,
+    let registered = unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) };
+    let socket = match registered {
+        Ok(socket) => socket,
         Err(error) => return shared.log.warn(format_args!("cannot accept connections: {error}")),
     };
     loop {
         let outcome = tokio::select! {
             biased;
             _ = stopping.changed() => break,
-            outcome = listener.async_io(Interest::READABLE, accept_one) => outcome,
+            outcome = socket.async_io(Interest::READABLE, accept_one) => outcome,
         };
         match outcome {
-            Ok((stream, address)) => hand_over(&shared, &inboxes, stream, address),
+            Ok((stream, address)) => hand_over(&shared, &inboxes, stream, address, listener),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 shared.log.warn(format_args!("cannot accept a connection: {error}"));
@@ -134,8 +183,8 @@ async fn accept(
         }
     }
     // These clients are connected already, as far as they know.
-    for (stream, address) in std::iter::from_fn(|| accept_one(listener.get_ref()).ok()).take(4096) {
-        hand_over(&shared, &inboxes, stream, address);
+    for (stream, address) in std::iter::from_fn(|| accept_one(socket.get_ref()).ok()).take(4096) {
+        hand_over(&shared, &inboxes, stream, address, listener);
     }
 }
 
@@ -148,20 +197,21 @@ fn accept_one(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
     Ok((socket.into(), address))
 }
 
-fn hand_over(shared: &Shared, inboxes: &Inboxes, mut stream: TcpStream, address: SocketAddr) {
-    let Some(charge) = shared.budget.try_charge(CONNECTION_COST) else {
-        shared.log.warn(
-            "overloaded: a connection was refused, because the share of `memory` for requests is used up",
-        );
-        // Closing with the request unread would be a reset, which can destroy the answer.
-        let _ = (stream.read(&mut [0; 8 << 10]), stream.write(NO_ROOM));
-        return;
-    };
+fn hand_over(
+    shared: &Shared,
+    inboxes: &Inboxes,
+    mut stream: TcpStream,
+    address: SocketAddr,
+    listener: Listener,
+) {
     let loops = shared.counters.iter().zip(inboxes.iter()).filter(|(_, inbox)| !inbox.is_closed());
     let Some((counters, inbox)) = loops.min_by_key(|(counters, _)| counters.connections.load(Relaxed)) else {
         return;
     };
-    counters.connections.fetch_add(1, Relaxed);
-    let _ =
-        inbox.send(Accepted { stream, address, seat: Seat { counters: counters.clone(), _charge: charge } });
+    match Seat::take(shared, counters, CONNECTION_COST) {
+        Some(seat) => drop(inbox.send(Accepted { stream, address, listener, seat })),
+        None if listener.is_encrypted => {}
+        // Closing with the request unread would be a reset, which can destroy the answer.
+        None => drop((stream.read(&mut [0; 8 << 10]), stream.write(NO_ROOM))),
+    }
 }

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use forecourt_config::ServerAddress;
+use forecourt_config::{Endpoint, Protocol, ServerAddress};
 use forecourt_runtime::{Fault, Reader, Socket, event_loop, within};
 use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::{TlsConnector, TlsStream};
 
 const MAX_IDLE_PER_SERVER: usize = 256;
 const MAX_IDLE_MILLIS: u64 = 30_000;
@@ -61,15 +63,22 @@ impl Connections {
     }
 }
 
-pub(crate) async fn connect(address: &ServerAddress, patience: Duration) -> Result<Reader, Fault> {
+pub(crate) async fn connect(
+    address: &ServerAddress,
+    tls: Option<&TlsConnector>,
+    patience: Duration,
+) -> Result<Reader, Fault> {
     let connecting = async {
-        Ok::<Socket, Fault>(match address {
-            ServerAddress::Tcp(address) => {
-                let stream = TcpStream::connect(address).await?;
+        Ok::<Socket, Fault>(match &address.endpoint {
+            Endpoint::Tcp(name) => {
+                let stream = TcpStream::connect(name).await?;
                 stream.set_nodelay(true)?;
-                stream.into()
+                match tls.filter(|_| address.protocol == Protocol::Https) {
+                    Some(tls) => TlsStream::from(tls.connect(server_name(name)?, stream).await?).into(),
+                    None => stream.into(),
+                }
             }
-            ServerAddress::Unix(path) => loop {
+            Endpoint::Unix(path) => loop {
                 match UnixStream::connect(path).await {
                     // A full backlog, which TCP would wait out by itself.
                     Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
@@ -81,4 +90,10 @@ pub(crate) async fn connect(address: &ServerAddress, patience: Duration) -> Resu
         })
     };
     within(patience, connecting).await.ok_or(Fault::TimedOut)?.map(Reader::new)
+}
+
+/// The name that the certificate of `host:port` must have.
+fn server_name(address: &str) -> std::io::Result<ServerName<'static>> {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    ServerName::try_from(host.to_owned()).map_err(std::io::Error::other)
 }

@@ -32,13 +32,13 @@ enum Sending {
 }
 
 /// A body being sent by a task of its own, because an origin may answer while it still reads.
-struct Upload {
+pub(crate) struct Upload {
     task: JoinHandle<Result<(), SendError>>,
     complete: Rc<Cell<bool>>,
 }
 
 impl Upload {
-    fn start(mut writer: Writer, body: Body, framing: Framing) -> Self {
+    pub fn start(mut writer: Writer, body: Body, framing: Framing) -> Self {
         let complete = Rc::new(Cell::new(false));
         let flag = complete.clone();
         let task = tokio::task::spawn_local(async move {
@@ -129,7 +129,7 @@ impl Exchange<'_> {
         sent: Result<(), Fault>,
         outgoing: &Outgoing<'_>,
     ) -> Result<(Head, Sending), Error> {
-        let timed_out = || Error::TimedOut(self.lease.0.address.clone());
+        let timed_out = || Error::TimedOut(self.lease.0.address.to_string());
         let sending = match sent {
             Ok(()) => Sending::Complete,
             Err(Fault::TimedOut) => return Err(timed_out()),
@@ -146,7 +146,7 @@ impl Exchange<'_> {
         outgoing: &Outgoing<'_>,
         until_100: bool,
     ) -> Result<Head, Error> {
-        let garbled = |fault: Fault| Error::Garbled(self.lease.0.address.clone(), fault);
+        let garbled = |fault: Fault| Error::Garbled(self.lease.0.address.to_string(), fault);
         loop {
             let parsed = match reader.unread() {
                 [] => None,
@@ -157,7 +157,7 @@ impl Exchange<'_> {
                 match reader.fill().await {
                     Ok(1..) => continue,
                     _ if reader.unread().is_empty() => {
-                        return Err(Error::HungUp(self.lease.0.address.clone()));
+                        return Err(Error::HungUp(self.lease.0.address.to_string()));
                     }
                     Ok(0) => return Err(garbled(http1::Error::Truncated.into())),
                     Err(fault) => return Err(garbled(fault)),
@@ -183,7 +183,7 @@ impl Exchange<'_> {
         outgoing: &Outgoing,
     ) -> Result<Answer, Error> {
         let server = self.lease.0.clone();
-        let garbled = |fault| Error::Garbled(server.address.clone(), fault);
+        let garbled = |fault| Error::Garbled(server.address.to_string(), fault);
         let stated_length = head.headers.get(name::CONTENT_LENGTH).and_then(syntax::number);
         let protocol = head.headers.joined(name::UPGRADE);
         head.headers.remove_hop_by_hop();

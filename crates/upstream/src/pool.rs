@@ -4,13 +4,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use forecourt_config::{PoolPlan, ServerAddress};
+use forecourt_config::{PoolPlan, Protocol, ServerAddress};
 use forecourt_runtime::event_loop;
 use serde::{Deserialize, Serialize};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::ClientConfig;
 
 use crate::connections::{self, Connections};
 use crate::exchange::Exchange;
-use crate::{Answer, Error, Outgoing};
+use crate::{Answer, Error, Outgoing, fastcgi};
 
 /// For this long after a failed connection, a server is tried only when no other is left.
 const AVOID_MILLIS: u64 = 2000;
@@ -18,6 +20,7 @@ const AVOID_MILLIS: u64 = 2000;
 pub struct Pool {
     plan: PoolPlan,
     servers: Vec<Arc<Server>>,
+    tls: Option<TlsConnector>,
     turn: AtomicUsize,
 }
 
@@ -66,7 +69,8 @@ pub struct ServerStatus {
 }
 
 impl Pool {
-    pub fn new(plan: PoolPlan) -> Self {
+    /// `tls` is needed if any of the servers speaks HTTPS.
+    pub fn new(plan: PoolPlan, tls: Option<Arc<ClientConfig>>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let server = |address: &ServerAddress| Server {
             id: NEXT_ID.fetch_add(1, Relaxed),
@@ -77,7 +81,12 @@ impl Pool {
             failures: 0.into(),
             avoid_until: 0.into(),
         };
-        Self { servers: plan.servers.iter().map(server).map(Arc::new).collect(), plan, turn: 0.into() }
+        Self {
+            servers: plan.servers.iter().map(server).map(Arc::new).collect(),
+            plan,
+            tls: tls.map(TlsConnector::from),
+            turn: 0.into(),
+        }
     }
 
     pub fn plan(&self) -> &PoolPlan {
@@ -149,13 +158,18 @@ impl Pool {
             }
         }
         let exchange = exchange();
-        let connected = Box::pin(connections::connect(&server.address, self.plan.connect_timeout)).await;
+        let connected =
+            Box::pin(connections::connect(&server.address, self.tls.as_ref(), self.plan.connect_timeout))
+                .await;
         server
             .avoid_until
             .store(if connected.is_ok() { 0 } else { event_loop::ticks() + AVOID_MILLIS }, Relaxed);
-        let reader = connected.map_err(|fault| Error::Unreachable(server.address.clone(), fault))?;
+        let reader = connected.map_err(|fault| Error::Unreachable(server.address.to_string(), fault))?;
         server.connections.fetch_add(1, Relaxed);
         server.requests.fetch_add(1, Relaxed);
+        if server.address.protocol == Protocol::FastCgi {
+            return Box::pin(fastcgi::run(&self.plan, exchange.lease, reader, outgoing)).await;
+        }
         exchange.run(reader, outgoing).await
     }
 }

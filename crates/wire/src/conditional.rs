@@ -12,6 +12,17 @@ pub fn is_not_modified(request: &Headers, response: &Headers) -> bool {
     date(request, name::IF_MODIFIED_SINCE).is_some_and(|since| modified().is_some_and(|at| at <= since))
 }
 
+/// False if the client wants this response only as it once was. A cache leaves this to the origin.
+pub fn preconditions_hold(request: &Headers, response: &Headers) -> bool {
+    if request.has(name::IF_MATCH) {
+        let ours = response.get(name::ETAG).filter(|tag| !tag.starts_with(b"W/"));
+        return request.list(name::IF_MATCH).any(|tag| tag == b"*" || Some(tag) == ours);
+    }
+    date(request, name::IF_UNMODIFIED_SINCE)
+        .zip(date(response, name::LAST_MODIFIED))
+        .is_none_or(|(since, at)| at <= since)
+}
+
 /// Whether a range of this response continues the copy that the client has. Only a strong validator proves it.
 pub fn if_range_holds(request: &Headers, response: &Headers) -> bool {
     let Some(validator) = request.get(name::IF_RANGE) else { return true };

@@ -197,7 +197,7 @@ impl Headers {
         self.present = present;
     }
 
-    pub(crate) fn clear(&mut self) {
+    pub fn clear(&mut self) {
         self.text.clear();
         self.fields.clear();
         self.present = 0;

@@ -1,6 +1,8 @@
 //! HTTP messages and the HTTP/1 codec. Nothing here touches a socket.
 
+pub mod cgi;
 pub mod cookie;
+pub mod fastcgi;
 pub mod http1;
 pub mod name;
 pub mod range;
@@ -14,7 +16,7 @@ mod message;
 mod time;
 
 pub use coding::{Accepted, Coding};
-pub use conditional::{if_range_holds, is_not_modified};
+pub use conditional::{if_range_holds, is_not_modified, preconditions_hold};
 pub use headers::Headers;
 pub use message::{Method, Request, ResponseHead, Status, Version};
 pub use name::Name;

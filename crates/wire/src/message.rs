@@ -49,6 +49,8 @@ pub enum Version {
     Http10,
     #[default]
     Http11,
+    Http2,
+    Http3,
 }
 
 impl Version {
@@ -56,6 +58,8 @@ impl Version {
         match self {
             Self::Http10 => "HTTP/1.0",
             Self::Http11 => "HTTP/1.1",
+            Self::Http2 => "HTTP/2.0",
+            Self::Http3 => "HTTP/3.0",
         }
     }
 }

@@ -98,15 +98,9 @@ pub(crate) fn split_absolute(text: &str) -> Result<(Scheme, &str, &str), UrlErro
 }
 
 fn escape_target(text: &str) -> String {
-    let mut target = String::from(if text.starts_with('/') { "" } else { "/" });
-    for byte in text.bytes().take_while(|byte| *byte != b'#') {
-        if byte.is_ascii_graphic() {
-            target.push(char::from(byte));
-        } else {
-            target.push_str(&format!("%{byte:02X}"));
-        }
-    }
-    target
+    let target = text.split('#').next().unwrap_or(text);
+    let start = if target.starts_with('/') { "" } else { "/" };
+    format!("{start}{}", percent_encode(target.as_bytes(), b"!\"$%&'()*+,/:;<=>?@[\\]^`{|}"))
 }
 
 /// The path, and the query without its question mark.
@@ -155,6 +149,28 @@ fn host_end(authority: &[u8]) -> usize {
 pub fn normalise_path(path: &[u8]) -> Cow<'_, [u8]> {
     let is_plain = !path.contains(&b'%') && !path.windows(2).any(|pair| matches!(pair, b"//" | b"/."));
     if is_plain { Cow::Borrowed(path) } else { Cow::Owned(remove_dot_segments(&percent_decode(path))) }
+}
+
+/// What may stand unescaped in a path, besides letters, digits and `-._~`.
+pub const KEPT_IN_PATH: &[u8] = b"/!$&'()*+,:=@";
+
+/// Escapes all but letters, digits, `-._~` and the bytes in `kept`.
+pub fn percent_encode(text: &[u8], kept: &[u8]) -> String {
+    let mut encoded = String::with_capacity(text.len());
+    for byte in text {
+        if byte.is_ascii_alphanumeric() || b"-._~".contains(byte) || kept.contains(byte) {
+            encoded.push(char::from(*byte));
+        } else {
+            encoded.push_str(&format!("%{byte:02X}"));
+        }
+    }
+    encoded
+}
+
+pub fn merge_slashes(path: &[u8]) -> Vec<u8> {
+    let mut merged = path.to_vec();
+    merged.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
+    merged
 }
 
 /// A percent sign that starts no escape stands for itself.

@@ -41,7 +41,20 @@ impl fmt::Display for Listen {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ServerAddress {
+pub struct ServerAddress {
+    pub protocol: Protocol,
+    pub endpoint: Endpoint,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Http,
+    Https,
+    FastCgi,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Endpoint {
     /// `host:port`, where the host may be a name.
     Tcp(String),
     Unix(PathBuf),
@@ -54,33 +67,41 @@ impl FromStr for ServerAddress {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let wrong = |help: &str| format!("`{text}` is not a server's address\n{help}");
-        let examples = "write \"http://127.0.0.1:8080\" or \"unix:/run/app.sock\"";
-        if let Some(path) = text.strip_prefix("unix:") {
-            let path = path.strip_prefix("//").unwrap_or(path);
-            return if path.is_empty() { Err(wrong(examples)) } else { Ok(Self::Unix(path.into())) };
+        let examples = "write \"http://127.0.0.1:8080\", \"unix:/run/app.sock\", \"fastcgi://127.0.0.1:9000\" or \"fastcgi+unix:/run/php.sock\"";
+        for (start, protocol) in [("unix:", Protocol::Http), ("fastcgi+unix:", Protocol::FastCgi)] {
+            if let Some(path) = text.strip_prefix(start).map(|path| path.strip_prefix("//").unwrap_or(path)) {
+                let endpoint = Endpoint::Unix(path.into());
+                return if path.is_empty() { Err(wrong(examples)) } else { Ok(Self { protocol, endpoint }) };
+            }
         }
-        let has_scheme = text.contains("://");
-        let url = Url::parse_typed(text).map_err(|_| wrong(examples))?;
-        if url.scheme != Scheme::Http {
-            return Err(wrong(&format!("origins are reached without TLS: {examples}")));
-        }
+        let fastcgi = text.strip_prefix("fastcgi://");
+        let url = Url::parse_typed(fastcgi.unwrap_or(text)).map_err(|_| wrong(examples))?;
         if url.target != "/" {
-            return Err(wrong(&format!("a server has no path: write \"http://{}\"", url.authority)));
+            let scheme = fastcgi.map_or(url.scheme.as_str(), |_| "fastcgi");
+            return Err(wrong(&format!("a server has no path: write \"{scheme}://{}\"", url.authority)));
         }
+        let (protocol, usual_port) = match url.scheme {
+            _ if fastcgi.is_some() => (Protocol::FastCgi, 9000),
+            Scheme::Http => (Protocol::Http, 80),
+            Scheme::Https => (Protocol::Https, 443),
+        };
         let port = match url.authority[url.host().len()..].split_once(':') {
             Some((_, port)) => port.parse().ok().filter(|port| *port != 0u16),
-            None => has_scheme.then_some(80),
+            None => text.contains("://").then_some(usual_port),
         };
         let port = port.ok_or_else(|| wrong(&format!("it needs a port from 1 to 65535: {examples}")))?;
-        Ok(Self::Tcp(format!("{}:{port}", url.host())))
+        Ok(Self { protocol, endpoint: Endpoint::Tcp(format!("{}:{port}", url.host())) })
     }
 }
 
 impl fmt::Display for ServerAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(address) => write!(f, "http://{address}"),
-            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        match (&self.endpoint, self.protocol) {
+            (Endpoint::Tcp(address), Protocol::Http) => write!(f, "http://{address}"),
+            (Endpoint::Tcp(address), Protocol::Https) => write!(f, "https://{address}"),
+            (Endpoint::Tcp(address), Protocol::FastCgi) => write!(f, "fastcgi://{address}"),
+            (Endpoint::Unix(path), Protocol::FastCgi) => write!(f, "fastcgi+unix:{}", path.display()),
+            (Endpoint::Unix(path), _) => write!(f, "unix:{}", path.display()),
         }
     }
 }

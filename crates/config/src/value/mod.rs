@@ -4,6 +4,7 @@ mod address;
 mod list;
 mod pattern;
 mod quantity;
+mod short;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -11,10 +12,12 @@ use std::str::FromStr;
 
 use serde::de;
 
-pub use address::{Listen, Network, Networks, ServerAddress};
+pub use address::{Endpoint, Listen, Network, Networks, Protocol, ServerAddress};
 pub use list::List;
 pub use pattern::{Extension, Glob, HostPattern, Names, PathPrefix, Pattern, Statuses, compile_pattern};
 pub use quantity::{Size, Span};
+pub(crate) use short::main_keys;
+pub use short::{HasMainKey, Short};
 
 /// Reads a type through its `FromStr`, from a string or a bare number, and writes it through its `Display`.
 macro_rules! written_as_text {
@@ -32,9 +35,9 @@ macro_rules! written_as_text {
         }
     };
 }
-use written_as_text;
+pub(crate) use written_as_text;
 
-struct TextVisitor<T>(&'static str, PhantomData<T>);
+pub(crate) struct TextVisitor<T>(pub &'static str, pub PhantomData<T>);
 
 impl<T: FromStr<Err = String>> de::Visitor<'_> for TextVisitor<T> {
     type Value = T;

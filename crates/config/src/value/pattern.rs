@@ -31,6 +31,11 @@ written_as_text!(Statuses, "a status such as \"502\" or \"5xx\"");
 pub struct HostPattern(String);
 
 impl HostPattern {
+    /// The host is in lower case, without a port.
+    pub fn covers(&self, host: &str) -> bool {
+        self.0.strip_prefix('*').map_or(self.0 == host, |domain| host.ends_with(domain))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -68,6 +73,22 @@ impl PathPrefix {
     #[inline]
     pub fn covers(&self, path: &[u8]) -> bool {
         path.starts_with(&self.1) || self.1.strip_suffix(b"/") == Some(path)
+    }
+
+    /// What follows it in a path that it covers.
+    #[inline]
+    pub fn rest<'a>(&self, path: &'a [u8]) -> &'a [u8] {
+        path.get(self.1.len()..).unwrap_or_default()
+    }
+
+    /// Normalised.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.1
+    }
+
+    /// The same prefix with a slash at its end, so that it covers `/a` and `/a/b`, but not `/about`.
+    pub(crate) fn as_folder(&self) -> Self {
+        format!("{}/", self.0.trim_end_matches('/')).parse().expect("a slash keeps a path valid")
     }
 
     pub fn as_str(&self) -> &str {

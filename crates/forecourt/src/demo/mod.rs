@@ -5,7 +5,7 @@ mod site;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
-use forecourt_config::{Listen, ServerAddress};
+use forecourt_config::{Endpoint, Listen, Protocol, ServerAddress};
 
 use crate::run::{self, DEFAULT_LISTEN};
 use crate::{Failure, output};
@@ -20,8 +20,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     let origin =
         origin::start().map_err(|error| Failure::Failed(format!("cannot start the demo's site: {error}")))?;
+    let origin = ServerAddress { protocol: Protocol::Http, endpoint: Endpoint::Tcp(origin.to_string()) };
     let listen = args.listen.unwrap_or_else(free_port);
-    run::without_file(&[listen], &[ServerAddress::Tcp(origin.to_string())], |addresses| suggest(addresses[0]))
+    run::without_file(&[listen], &[origin], None, |addresses| suggest(addresses[0]))
 }
 
 fn free_port() -> Listen {

@@ -169,7 +169,7 @@ fn when_memory_is_spent_new_work_gets_503_and_hits_go_on() {
     client.write(request("/stored") + &request("/other"));
     client.reply().assert_hit();
     client.reply().assert_status(503).assert_reason("overloaded").assert_header("Retry-After", "1");
-    site.wait_for_log("overloaded: a request was refused");
+    site.wait_for_log("overloaded: a client was refused");
 
     drop((spent, client));
     site.fetch("/other", ok("other")).assert_body("other");

@@ -8,21 +8,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use forecourt_cache::Reason;
-use forecourt_runtime::{Body, BodyLimits, Fault, Reader, SendError, event_loop};
+use forecourt_runtime::{Body, Fault, Reader, SendError, event_loop};
 use forecourt_wire::http1::{self, Framing, Parsed};
 use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name};
 
 use super::{Connection, end_head, tunnel};
 use crate::Response;
-use crate::pipeline::{REQUEST_COST, Visit};
+use crate::pipeline::{MAX_INTERIM, REQUEST_COST, Visit};
 use crate::stats::Counters;
 
 /// Closing a socket with unread input resets it, which can destroy the response. So after refusing a request, we
 /// read on for up to this long: many clients look for a response only when their upload is done.
 const LINGER: Duration = Duration::from_secs(30);
 const LINGER_SILENCE: Duration = Duration::from_secs(2);
-/// Further interim responses to one request are dropped.
-const MAX_INTERIM: usize = 16;
 
 /// Where a request's body puts the reader back.
 type Lent = Rc<Cell<Option<Reader>>>;
@@ -74,9 +72,13 @@ impl Connection {
 
     pub(super) async fn close(&mut self) {
         let may_be_sending = self.reader.take().is_none_or(|reader| !reader.unread().is_empty());
-        if self.writer.flush().await.is_ok() && may_be_sending {
-            let socket = self.writer.socket();
+        let is_flushed = self.writer.flush().await.is_ok();
+        let socket = self.writer.socket();
+        // Under TLS, only its own goodbye tells the end of a body from a broken connection.
+        if is_flushed && (may_be_sending || socket.is_encrypted()) && !socket.resets_on_close() {
             socket.shut_down();
+        }
+        if is_flushed && may_be_sending {
             let _ = tokio::time::timeout(LINGER, Reader::new(socket.clone()).discard(LINGER_SILENCE)).await;
         }
     }
@@ -90,8 +92,7 @@ impl Connection {
         let Some((reader, lent)) = lent.and_then(|lent| Some((self.reader.take()?, lent))) else {
             return Ok(None);
         };
-        let size = self.pipeline.rules(request).map_or(u64::MAX, |rules| rules.max_body);
-        let limits = BodyLimits { size, patience: self.pipeline.shared.plan.timeouts.body };
+        let limits = self.pipeline.body_limits(request);
         reader.into_body(parsed.framing, limits, move |reader| lent.set(Some(reader))).map(Some)
     }
 
@@ -175,12 +176,7 @@ impl Connection {
             _ => sending.await,
         };
         if let Err(SendError::Source(fault)) = &outcome {
-            let reason = match fault {
-                Fault::TimedOut => Reason::OriginTimeout,
-                Fault::OutOfMemory => Reason::Overloaded,
-                _ => Reason::OriginGarbled,
-            };
-            self.pipeline.warn(request, reason, format_args!("the response broke off: {fault}"));
+            self.pipeline.warn_broken_off(request, fault);
         }
         match (framing, &outcome) {
             (Framing::UntilClose, Ok(())) => self.writer.socket().reset_on_close(false),

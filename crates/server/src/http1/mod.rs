@@ -9,9 +9,11 @@ mod tunnel;
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use forecourt_cache::Opened;
 use forecourt_runtime::{Fault, FileSlice, Reader, Socket, Timer, Writer, event_loop};
 use forecourt_wire::http1::{self, Framing, Parsed};
@@ -23,7 +25,7 @@ use crate::pipeline::{Hit, Peer, Visit};
 /// A longer hit takes the general way, which logs how much of it was really sent.
 const MAX_SHORT_CUT: u64 = 256 << 10;
 /// When the server stops, a client that has only just connected gets this long to send its request.
-const LAST_CALL: Duration = Duration::from_secs(1);
+pub const LAST_CALL: Duration = Duration::from_secs(1);
 
 thread_local! {
     /// Requests are parsed into this, so that a hit needs no memory of its own.
@@ -51,7 +53,7 @@ enum Waiting {
 /// What interrupts a run of small hits.
 enum Event {
     SendFile(FileSlice, bool),
-    SendBytes(Hit, bool),
+    SendBytes(Arc<[u8]>, bool),
     Request(Box<(Request, Parsed, Visit)>),
     /// A client has pipelined so much that it must read before it gets more.
     Flush,
@@ -77,10 +79,7 @@ pub fn serve(
                 Event::SendFile(mut slice, goes_on) => {
                     connection.writer.send_file(&mut slice).await.is_ok() && goes_on
                 }
-                Event::SendBytes(hit, goes_on) => match hit.content().open() {
-                    Ok(Opened::Memory(bytes)) => connection.writer.write(bytes).await.is_ok() && goes_on,
-                    _ => false,
-                },
+                Event::SendBytes(bytes, goes_on) => connection.writer.write(&bytes).await.is_ok() && goes_on,
                 Event::Request(request) => {
                     Box::pin(connection.exchange(request.0, request.1, request.2)).await
                 }
@@ -171,43 +170,62 @@ impl Connection {
         reader.consume(parsed.size);
         self.wait_for(Waiting::Next);
         let visit = Visit::of(request, self.peer, &self.pipeline.shared.plan);
-        let hit = if parsed.framing.is_empty() { self.pipeline.hit(request, &visit) } else { None };
-        hit.and_then(|hit| self.answer_hit(hit, request, parsed, visit))
-            .unwrap_or_else(|| Taken::Event(Event::Request(Box::new((request.clone(), parsed, visit)))))
+        let (pipeline, writer) = (&*self.pipeline, &mut self.writer);
+        let answer = |hit: Hit| answer_hit(pipeline, writer, hit, request, parsed, visit);
+        let taken = if parsed.framing.is_empty() { pipeline.hit(request, &visit, answer) } else { None };
+        taken.unwrap_or_else(|| Taken::Event(Event::Request(Box::new((request.clone(), parsed, visit)))))
     }
+}
 
-    /// `None` if it takes the general way after all.
-    #[inline]
-    fn answer_hit(&mut self, hit: Hit, request: &Request, parsed: Parsed, visit: Visit) -> Option<Taken> {
-        let (content, status) = (hit.content(), hit.status());
-        let length = content.length().filter(|length| *length <= MAX_SHORT_CUT)?;
-        let opened =
-            if request.method == Method::Head { Opened::Memory(&[]) } else { content.open().ok()? };
-        let goes_on = parsed.keep_alive && !event_loop::is_stopping();
-        let out = self.writer.buffer();
-        http1::write_status_line(out, status);
-        hit.write_fields(out);
-        http1::write_framing(
-            out,
-            if status.allows_body() { Framing::Length(length) } else { Framing::Absent },
-        );
-        end_head(out, request.version, goes_on);
-        let sent = if request.method == Method::Head { 0 } else { length };
-        self.pipeline.record(visit.client, Some(request), status, &hit.cache_status(), sent);
-        Some(match opened {
-            Opened::Memory(bytes) if self.writer.gather(bytes) || bytes.is_empty() => {
-                match (goes_on, self.writer.is_full()) {
-                    (true, false) => Taken::Answered,
-                    (true, true) => Taken::Event(Event::Flush),
-                    (false, _) => Taken::Event(Event::Close),
-                }
+/// `None` if it takes the general way after all.
+#[inline]
+fn answer_hit(
+    pipeline: &Pipeline,
+    writer: &mut Writer,
+    hit: Hit,
+    request: &Request,
+    parsed: Parsed,
+    visit: Visit,
+) -> Option<Taken> {
+    let length = Some(hit.body.length()).filter(|length| *length <= MAX_SHORT_CUT)?;
+    let sent = if request.method == Method::Head { 0 } else { length };
+    let read: Bytes;
+    let in_memory: Option<&[u8]> = match &hit.body {
+        _ if sent == 0 => Some(&[]),
+        Opened::Memory(bytes) => Some(bytes),
+        Opened::File(file, _) if writer.socket().is_encrypted() => {
+            read = FileSlice {
+                file: file.clone(),
+                range: 0..Some(length).filter(|length| *length <= 64 << 10)?,
             }
-            Opened::Memory(_) => Taken::Event(Event::SendBytes(hit, goes_on)),
-            Opened::File(file, length) => {
-                Taken::Event(Event::SendFile(FileSlice { file, range: 0..length }, goes_on))
-            }
-        })
+            .read_if_cached()?;
+            Some(&read)
+        }
+        Opened::File(..) => None,
+    };
+    let goes_on = parsed.keep_alive && !event_loop::is_stopping();
+    let out = writer.buffer();
+    http1::write_status_line(out, hit.status);
+    hit.write_fields(out);
+    http1::write_framing(
+        out,
+        if hit.status.allows_body() { Framing::Length(length) } else { Framing::Absent },
+    );
+    end_head(out, request.version, goes_on);
+    pipeline.record(visit.client, Some(request), hit.status, &hit.cache_status, sent);
+    match (in_memory, hit.body) {
+        (Some(bytes), _) if bytes.is_empty() || writer.gather(bytes) => {}
+        (_, Opened::Memory(bytes)) => return Some(Taken::Event(Event::SendBytes(bytes.clone(), goes_on))),
+        (Some(bytes), Opened::File(..)) => writer.buffer().extend_from_slice(bytes),
+        (None, Opened::File(file, _)) => {
+            return Some(Taken::Event(Event::SendFile(FileSlice { file, range: 0..length }, goes_on)));
+        }
     }
+    Some(match (goes_on, writer.is_full()) {
+        (true, false) => Taken::Answered,
+        (true, true) => Taken::Event(Event::Flush),
+        (false, _) => Taken::Event(Event::Close),
+    })
 }
 
 enum Taken {
@@ -219,8 +237,8 @@ enum Taken {
 #[inline]
 fn end_head(out: &mut Vec<u8>, version: Version, goes_on: bool) {
     out.extend_from_slice(match (goes_on, version) {
-        (true, Version::Http11) => b"\r\n",
         (true, Version::Http10) => b"Connection: keep-alive\r\n\r\n",
+        (true, _) => b"\r\n",
         (false, _) => b"Connection: close\r\n\r\n",
     });
 }

@@ -63,6 +63,7 @@ impl Pipeline {
             for _ in 0..10 {
                 tokio::time::sleep(event_loop::TICK).await;
                 self.flush_access_log();
+                self.files.forget_old();
             }
             self.connections.prune();
             forecourt_cache::close_idle_files();
@@ -71,8 +72,19 @@ impl Pipeline {
 
     /// Gives the new entry, if it fetched one.
     async fn refresh(self: &Rc<Self>, request: &Request, visit: Visit) -> Option<Arc<Entry>> {
-        let rules = self.rules(request)?;
-        let task = Task { pipeline: self, request, visit, rules: &rules, on_interim: &drop };
+        let route = self
+            .route(self.site(request)?, request, visit.scheme)
+            .ok()
+            .filter(|route| route.asks_origin())?;
+        let task = Task {
+            pipeline: self,
+            request,
+            visit,
+            route: &route,
+            rules: &route.rules,
+            user: None,
+            on_interim: &drop,
+        };
         let query = task.query().ok()?;
         let Lookup::Fetch { permit, miss } = self.shared.cache.lookup(&query, Role::Refresher).await else {
             return None;

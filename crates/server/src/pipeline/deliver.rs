@@ -71,7 +71,7 @@ impl Task<'_> {
                 return Some(Box::pin(self.pass(None, Reason::Seek)).await);
             }
             Some((Selection::Parts(parts), length)) if can_be_read(&entry, &parts) => {
-                partial(&mut head, entry.content(), &parts, length)?
+                partial(&mut head, &parts, length, |part| entry.content().read(Some(part)))?
             }
             Some((Selection::Unsatisfiable, length)) => unsatisfiable(&mut head, length),
             _ if entry.is_encoded() => self.decode_if_needed(&mut head, whole),
@@ -186,14 +186,19 @@ fn can_be_read(entry: &Entry, parts: &[Range<u64>]) -> bool {
     !matches!(entry.content(), Content::Filling(_)) || parts.is_sorted_by_key(|part| part.start)
 }
 
-fn partial(head: &mut ResponseHead, content: &Content, parts: &[Range<u64>], length: u64) -> Option<Body> {
+pub(super) fn partial(
+    head: &mut ResponseHead,
+    parts: &[Range<u64>],
+    length: u64,
+    read: impl Fn(Range<u64>) -> Option<Body>,
+) -> Option<Body> {
     let content_range = |part: &Range<u64>| format!("bytes {}-{}/{length}", part.start, part.end - 1);
     head.status = Status::PARTIAL_CONTENT;
     head.headers.retain(|name, _| !["Content-MD5", "Content-Digest"].map(Name::new).contains(&name));
     head.headers.append(name::ACCEPT_RANGES, "bytes");
     if let [part] = parts {
         head.headers.set(name::CONTENT_RANGE, content_range(part));
-        return content.read(Some(part.clone()));
+        return read(part.clone());
     }
     let boundary = format!("{:032x}", fastrand::u128(..));
     let content_type = head
@@ -208,14 +213,14 @@ fn partial(head: &mut ResponseHead, content: &Content, parts: &[Range<u64>], len
             format!("\r\n--{boundary}\r\n{content_type}Content-Range: {}\r\n\r\n", content_range(part))
                 .into(),
         );
-        bodies.push(content.read(Some(part.clone()))?);
+        bodies.push(read(part.clone())?);
     }
     bodies.push(format!("\r\n--{boundary}--\r\n").into());
     Some(Body::concat(bodies))
 }
 
 /// It keeps nothing that could make another cache store it in the page's place.
-fn unsatisfiable(head: &mut ResponseHead, length: u64) -> Body {
+pub(super) fn unsatisfiable(head: &mut ResponseHead, length: u64) -> Body {
     head.status = Status(416);
     head.headers.retain(|name, _| {
         name == name::DATE || syntax::starts_with_ignore_case(name.as_bytes(), "Access-Control-")

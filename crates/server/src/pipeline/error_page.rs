@@ -3,12 +3,12 @@
 use bytes::Bytes;
 use forecourt_cache::{CacheStatus, Reason};
 use forecourt_runtime::{Body, Fault};
-use forecourt_wire::{Request, ResponseHead, Status, name};
+use forecourt_wire::{Name, Request, ResponseHead, Status, name};
 
 use super::{Pipeline, Response};
 
 impl Pipeline {
-    /// The site's page for this status, or our plain one with `text`, which never holds anything that a client sent.
+    /// The site's page for this status, or our plain one with `text`.
     pub(crate) fn refuse(
         &self,
         request: Option<&Request>,
@@ -42,7 +42,7 @@ impl Pipeline {
             Fault::TimedOut => (408, "The request took too long to arrive.".into()),
             Fault::TooLarge => (413, "The upload is larger than this site accepts.".into()),
             Fault::OutOfMemory => {
-                self.shared.log.warn("overloaded: a request was refused, because the share of `memory` for requests is used up");
+                self.shared.warn_overloaded();
                 return self.refuse(
                     request,
                     Status(503),
@@ -54,6 +54,16 @@ impl Pipeline {
         self.refuse(request, Status(status), Reason::BadRequest, &text)
     }
 
+    pub(super) fn redirect(&self, status: Status, location: &str) -> Response {
+        let mut head = self.dated_head(status);
+        head.headers.append(name::LOCATION, location);
+        Response::new(head, Body::empty(), CacheStatus::local(Reason::Redirect))
+    }
+
+    pub(super) fn dated_head(&self, status: Status) -> ResponseHead {
+        ResponseHead { status, headers: self.with_date(|date| [("Date", date)].into_iter().collect()) }
+    }
+
     pub(super) fn own_response(
         &self,
         status: Status,
@@ -61,23 +71,16 @@ impl Pipeline {
         media_type: &str,
         body: Body,
     ) -> Response {
-        let date = self.shared.clock.now().to_http_date();
-        let fields = [
-            ("Date", date.as_str()),
-            ("Content-Type", media_type),
-            ("Cache-Control", "no-store"),
-            ("X-Content-Type-Options", "nosniff"),
-        ];
-        Response::new(
-            ResponseHead { status, headers: fields.into_iter().collect() },
-            body,
-            CacheStatus::local(reason),
-        )
+        let mut head = self.dated_head(status);
+        head.headers.append(name::CONTENT_TYPE, media_type);
+        head.headers.append(name::CACHE_CONTROL, "no-store");
+        head.headers.append(Name::new("X-Content-Type-Options"), "nosniff");
+        Response::new(head, body, CacheStatus::local(reason))
     }
 }
 
 fn plain_page(status: Status, text: &str) -> String {
-    let phrase = status.phrase();
+    let (phrase, text) = (status.phrase(), text.replace('&', "&amp;").replace('<', "&lt;"));
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\

@@ -8,10 +8,14 @@ mod deliver;
 mod error_page;
 mod fetch;
 mod hit;
+mod local;
+mod mount;
 mod origin;
+mod route;
+mod script;
+mod trim;
 mod visit;
 
-use std::borrow::Cow;
 use std::cell::RefCell;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -20,28 +24,41 @@ use std::time::Duration;
 
 use forecourt_cache::{CacheStatus, Reason, policy::Query};
 use forecourt_config::{Rules, Site};
-use forecourt_runtime::{Body, Reader, event_loop};
+use forecourt_runtime::{Body, BodyLimits, Fault, Reader, event_loop};
 use forecourt_upstream::Connections;
-use forecourt_wire::url::{self, Url};
+use forecourt_wire::url::{self, Scheme, Url};
 use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name, syntax};
+use smallvec::SmallVec;
 
 pub(crate) use background::REQUEST_COST;
 pub(crate) use hit::Hit;
-pub(crate) use visit::{Peer, Visit};
+pub(crate) use visit::{Listener, Peer, Visit};
+
+use route::{Answerer, Route};
+use trim::Trimmings;
 
 use crate::access_log::{Line, Lines};
+use crate::files::Files;
+use crate::guards::Admission;
 use crate::stats::Counters;
+use crate::tls::Tls;
 use crate::{Shared, purge};
 
 /// A request that has been through us this often is going in circles.
 const MAX_LAPS: usize = 8;
+/// Further interim responses to one request are dropped.
+pub(crate) const MAX_INTERIM: usize = 16;
+const ACME_PATH: &str = "/.well-known/acme-challenge/";
 
 /// One event loop's view of the server.
 pub struct Pipeline {
     pub(crate) shared: Arc<Shared>,
     pub(crate) counters: Arc<Counters>,
     connections: Rc<Connections>,
+    files: Files,
     log_lines: RefCell<Lines>,
+    /// The last second, as `Date` has it.
+    date: RefCell<(u64, String)>,
 }
 
 pub struct Response {
@@ -61,7 +78,10 @@ struct Task<'a> {
     /// Cleaned of what the origin must not get.
     request: &'a Request,
     visit: Visit,
-    rules: &'a Arc<Rules>,
+    route: &'a Route,
+    rules: &'a Rules,
+    /// Whom `auth` has let in.
+    user: Option<&'a str>,
     on_interim: &'a dyn Fn(ResponseHead),
 }
 
@@ -80,8 +100,8 @@ impl Pipeline {
     /// Makes the calling event loop one of the server's.
     pub(crate) fn counting_in(shared: Arc<Shared>, counters: Arc<Counters>) -> Rc<Self> {
         event_loop::set_budget(shared.budget.clone());
-        let pipeline =
-            Rc::new(Self { shared, counters, connections: Rc::default(), log_lines: RefCell::default() });
+        let (connections, files, log_lines, date) = Default::default();
+        let pipeline = Rc::new(Self { shared, counters, connections, files, log_lines, date });
         tokio::task::spawn_local(pipeline.clone().keep_house());
         pipeline
     }
@@ -105,6 +125,9 @@ impl Pipeline {
         on_interim: &dyn Fn(ResponseHead),
     ) -> Response {
         let site = self.site(request);
+        if let Some(answer) = self.acme_answer(request) {
+            return self.own_response(Status::OK, Reason::Fixed, "text/plain", answer.into());
+        }
         if let Some(asked) = purge::recognise(request, site) {
             return Box::pin(self.answer_purge(request, asked, visit)).await;
         }
@@ -120,24 +143,97 @@ impl Pipeline {
                 "The site's settings lead in a circle.",
             );
         }
-        let protocol = wanted_protocol(request);
-        visit.clean(&mut request.headers);
-        if let Some(protocol) = &protocol {
-            request.headers.append(name::CONNECTION, "upgrade");
-            request.headers.append(name::UPGRADE, protocol);
+        if self.wants_https(site, request, &visit) {
+            return self.redirect_to_https(request);
         }
-        let task = Task { pipeline: self, request, visit, rules: &site.rules(&request.target), on_interim };
-        let reason = match task.query() {
-            Ok(_) if protocol.is_some() => Reason::Upgrade,
-            Ok(_) if body.as_ref().is_some_and(|body| body.length() != Some(0)) => Reason::RequestBody,
-            Ok(query) => return task.through_cache(&query).await,
-            Err(reason) => reason,
+        let route = match self.route(site, request, visit.scheme) {
+            Ok(route) => route,
+            Err(error) => return self.refuse_route(request, &error),
         };
-        task.pass(body, reason).await
+        let is_guarded = !route.rules.guards.is_empty() || matches!(route.answerer, Answerer::Found(_));
+        let admitted = if is_guarded && !visit.is_internal {
+            Box::pin(self.admit(site, &route, request, visit)).await
+        } else {
+            Ok(Admission::default())
+        };
+        let (mut response, is_exclusive) = match admitted {
+            Ok(mut admission) => {
+                admission.tidy(request);
+                prepare(request, &route, visit);
+                let user = admission.user.as_deref();
+                let task = Task {
+                    pipeline: self,
+                    request,
+                    visit,
+                    route: &route,
+                    rules: &route.rules,
+                    user,
+                    on_interim,
+                };
+                (task.answer(body).await, admission.is_exclusive)
+            }
+            Err(refusal) => (refusal, true),
+        };
+        let is_shared = response.cache_status.ttl.is_some() || !route.asks_origin();
+        Trimmings::new(site, &route.rules, &visit, response.head.status).apply(
+            &mut response.head,
+            is_shared,
+            is_exclusive,
+        );
+        response
     }
 
-    pub(crate) fn rules(&self, request: &Request) -> Option<Cow<'_, Arc<Rules>>> {
-        Some(self.site(request)?.rules(&request.target))
+    pub(crate) fn body_limits(&self, request: &Request) -> BodyLimits {
+        BodyLimits {
+            size: self.rules(request).map_or(u64::MAX, |rules| rules.max_body),
+            patience: self.shared.plan.timeouts.body,
+        }
+    }
+
+    fn rules(&self, request: &Request) -> Option<Arc<Rules>> {
+        Some(self.site(request)?.rules(url::host_of(request.authority()), &request.target))
+    }
+
+    /// Formatting the date would cost a file's response as much as all the rest of its head.
+    #[inline]
+    fn with_date<T>(&self, action: impl FnOnce(&str) -> T) -> T {
+        let (now, mut date) = (self.shared.clock.now(), self.date.borrow_mut());
+        if date.0 != now.0 / 1000 {
+            *date = (now.0 / 1000, now.to_http_date());
+        }
+        action(&date.1)
+    }
+
+    fn acme_answer(&self, request: &Request) -> Option<String> {
+        self.shared.tls.as_ref()?.certificates.http_challenge(request.path().strip_prefix(ACME_PATH)?)
+    }
+
+    #[inline]
+    fn wants_https(&self, site: &Site, request: &Request, visit: &Visit) -> bool {
+        let has_certificate = |tls: &Tls| {
+            let mut host = SmallVec::<[u8; 64]>::from_slice(url::host_of(request.authority()));
+            host.make_ascii_lowercase();
+            str::from_utf8(&host).is_ok_and(|host| tls.certificates.is_trusted_for(host))
+        };
+        visit.scheme == Scheme::Http
+            && site.redirect_https.unwrap_or_else(|| self.shared.tls.as_ref().is_some_and(has_certificate))
+            && request.target.starts_with('/')
+            && !request.authority().is_empty()
+    }
+
+    /// A client that came by the usual port is sent to the usual port, whatever a router maps those to.
+    fn redirect_to_https(&self, request: &Request) -> Response {
+        let (authority, host) = (request.authority(), url::host_of(request.authority()));
+        let has_port = authority[host.len()..].contains(&b':') && !authority.ends_with(b":80");
+        let port = self
+            .shared
+            .tls_addresses
+            .first()
+            .map(|address| address.port())
+            .filter(|port| has_port && *port != 443);
+        let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+        let status = if matches!(request.method, Method::Get | Method::Head) { 301 } else { 308 };
+        self.redirect(Status(status), &format!("https://{}{port}{}", host.escape_ascii(), request.target))
     }
 
     /// Counts and logs a request that has been answered.
@@ -172,6 +268,15 @@ impl Pipeline {
             reason.token(),
             request.path()
         ));
+    }
+
+    pub(crate) fn warn_broken_off(&self, request: &Request, fault: &Fault) {
+        let reason = match fault {
+            Fault::TimedOut => Reason::OriginTimeout,
+            Fault::OutOfMemory => Reason::Overloaded,
+            _ => Reason::OriginGarbled,
+        };
+        self.warn(request, reason, format_args!("the response broke off: {fault}"));
     }
 
     #[inline]
@@ -214,10 +319,36 @@ impl<'a> Task<'a> {
         &self.pipeline.shared
     }
 
+    async fn answer(self, body: Option<Body>) -> Response {
+        if !self.route.asks_origin() {
+            return Box::pin(self.answer_locally()).await;
+        }
+        let reason = match self.query() {
+            Ok(_) if self.request.headers.has(name::UPGRADE) => Reason::Upgrade,
+            Ok(_) if body.as_ref().is_some_and(|body| body.length() != Some(0)) => Reason::RequestBody,
+            Ok(query) => return self.through_cache(&query).await,
+            Err(reason) => reason,
+        };
+        self.pass(body, reason).await
+    }
+
     fn query(&self) -> Result<Query<'a>, Reason> {
         Query::new(self.request, self.visit.scheme, &self.rules.cache, || {
             self.visit.may_purge(&self.shared().plan)
         })
+    }
+}
+
+/// Takes out of a request what its origin must not get.
+fn prepare(request: &mut Request, route: &Route, visit: Visit) {
+    let protocol = wanted_protocol(request).filter(|_| route.script().is_none());
+    visit.clean(&mut request.headers);
+    if let Some(protocol) = protocol {
+        request.headers.append(name::CONNECTION, "upgrade");
+        request.headers.append(name::UPGRADE, protocol);
+    }
+    if matches!(route.answerer, Answerer::Mount(..)) {
+        mount::make_anonymous(&mut request.headers);
     }
 }
 

@@ -2,13 +2,17 @@
 
 use forecourt_cache::policy::{compression, tags};
 use forecourt_cache::{CacheStatus, Forward, Key, Reason};
+use forecourt_config::Handler;
 use forecourt_runtime::{Body, Fault};
 use forecourt_upstream::{Answer, Error, Outgoing, Pool};
+use forecourt_wire::cgi::Variables;
 use forecourt_wire::url::{Scheme, Url};
 use forecourt_wire::{Accepted, Coding, Method, Name, Request, ResponseHead, Status, name};
 
 use super::deliver::{mark_coding, not_modified};
-use super::{Response, Task};
+use super::route::Answerer;
+use super::{Response, Task, mount};
+use crate::files::Script;
 use crate::{compress, purge};
 
 impl Task<'_> {
@@ -26,38 +30,85 @@ impl Task<'_> {
     }
 
     pub(super) async fn ask_origin(self, mut request: Request, body: Option<Body>) -> Result<Answer, Error> {
-        self.visit.introduce(&mut request, self.request.version, self.rules);
+        let mount = if let Answerer::Mount(mount, _) = &self.route.answerer { Some(mount) } else { None };
+        match mount {
+            Some(mount) => mount::address(mount, &mut request),
+            None => self.visit.introduce(&mut request, self.request.version, self.rules),
+        }
+        self.rules.request_headers.apply(&mut request.headers);
+        let outer_target = self
+            .route
+            .inner_target(&request.target)
+            .map(|inner| std::mem::replace(&mut request.target, inner));
         let on_interim = &|mut head: ResponseHead| {
-            head.headers.retain(|name, _| !tags::is_for_cache(name));
+            head.headers.retain(|name, _| mount.is_none() && !tags::is_for_cache(name));
             (self.on_interim)(head);
         };
-        let outgoing = Outgoing { request: &request, body, on_interim };
-        let outcome = self.pool().send(&self.pipeline.connections, outgoing).await;
-        let is_write = !request.method.is_safe();
-        match outcome {
-            Ok(mut answer) => {
-                let head = &mut answer.head;
-                if !head.headers.has(name::DATE) {
-                    head.headers.append(name::DATE, self.shared().clock.now().to_http_date());
-                }
-                if is_write && head.status.0 < 400 {
-                    self.invalidate(head);
-                }
-                if purge::is_announced_in(head, is_write) {
-                    Box::pin(self.obey_purges(head, is_write)).await;
-                }
-                Ok(answer)
+        let outgoing = Outgoing {
+            request: &request,
+            body,
+            variables: Variables::default(),
+            log: &self.shared().log,
+            on_interim,
+        };
+        let outcome = match (self.route.script(), self.pool()) {
+            (None, Some(pool)) => pool.send(&self.pipeline.connections, outgoing).await,
+            (Some(script), _) => Box::pin(self.run_script(script, outgoing, outer_target.as_deref())).await,
+            (None, None) => unreachable!("a route without a script asks an origin only if it has a pool"),
+        };
+        let mut answer = outcome.inspect_err(|error| self.report(error))?;
+        let (head, is_write) = (&mut answer.head, !request.method.is_safe());
+        mount.into_iter().for_each(|mount| mount::adopt(mount, &request.target, head));
+        if !head.headers.has(name::DATE) {
+            self.pipeline.with_date(|date| head.headers.append(name::DATE, date));
+        }
+        if let Some(media_type) = self
+            .rules
+            .content_type
+            .as_ref()
+            .filter(|_| head.status.is_success() || head.status == Status::NOT_MODIFIED)
+            && !head.headers.media_type().starts_with(b"multipart/byteranges")
+        {
+            head.headers.set(name::CONTENT_TYPE, media_type);
+        }
+        if is_write && head.status.0 < 400 {
+            self.invalidate(head);
+        }
+        if mount.is_none() && purge::is_announced_in(head, is_write) {
+            Box::pin(self.obey_purges(head, is_write)).await;
+        }
+        Ok(answer)
+    }
+
+    /// A script must be told its body's length, and is too dear to keep waiting for a slow client. So it gets its
+    /// request only when all of that has arrived.
+    async fn run_script(
+        self,
+        script: &Script,
+        mut outgoing: Outgoing<'_>,
+        outer_target: Option<&str>,
+    ) -> Result<Answer, Error> {
+        if let Some(body) = outgoing.body.take() {
+            if body.as_bytes().is_none() && outgoing.request.headers.has(name::EXPECT) {
+                (self.on_interim)(ResponseHead::new(Status::CONTINUE));
             }
-            Err(error) => {
-                if !matches!(error, Error::Upload(_)) {
-                    self.pipeline.warn(
-                        self.request,
-                        reason_for(&error),
-                        format_args!("pool {}: {error}", self.pool().plan().name),
-                    );
-                }
-                Err(error)
-            }
+            outgoing.body = Some(self.shared().spooler.spool(body).await.map_err(Error::Upload)?);
+        }
+        let (request, length) = (outgoing.request, outgoing.body.as_ref().and_then(Body::length));
+        let their_root = self.pool().and_then(|pool| pool.plan().script_root.as_deref());
+        outgoing.variables =
+            self.variables(script, request, outer_target.unwrap_or(&request.target), length, their_root);
+        match (&self.rules.handler, self.pool()) {
+            (Handler::Cgi(cgi), _) => self.shared().cgi[cgi.id].run(&script.file, outgoing).await,
+            (_, Some(pool)) => pool.send(&self.pipeline.connections, outgoing).await,
+            (_, None) => unreachable!("PHP is found only where there is a pool to run it"),
+        }
+    }
+
+    fn report(self, error: &Error) {
+        if !matches!(error, Error::Upload(_)) {
+            let pool = self.pool().map(|pool| format!("pool {}: ", pool.plan().name)).unwrap_or_default();
+            self.pipeline.warn(self.request, reason_for(error), format_args!("{pool}{error}"));
         }
     }
 
@@ -85,7 +136,7 @@ impl Task<'_> {
             head,
             body,
             cache_status,
-            tunnel: tunnel.map(|reader| (reader, self.pool().plan().stream_timeout)),
+            tunnel: tunnel.zip(self.pool().map(|pool| pool.plan().stream_timeout)),
         }
     }
 
@@ -123,8 +174,11 @@ impl Task<'_> {
         Url { scheme: self.visit.scheme, authority, target: self.request.target.clone() }
     }
 
-    fn pool(&self) -> &Pool {
-        &self.shared().pools[self.rules.pool.0]
+    fn pool(&self) -> Option<&Pool> {
+        self.rules
+            .pool
+            .filter(|_| !matches!(self.rules.handler, Handler::Cgi(_)))
+            .map(|pool| &self.shared().pools[pool.0])
     }
 
     /// A write makes its URL out of date, and those on the same host that its answer points to (RFC 9111 §4.4).
@@ -135,7 +189,7 @@ impl Task<'_> {
             .filter_map(|name| here.join(head.headers.get_str(name)?));
         let Some(site) = self.pipeline.site(self.request) else { return };
         for url in named.filter(|url| url.host() == here.host()).chain([here.clone()]) {
-            let ignored = &site.rules(&url.target).cache.ignore_query;
+            let ignored = &site.rules(here.host().as_bytes(), &url.target).cache.ignore_query;
             for scheme in [Scheme::Http, Scheme::Https] {
                 self.shared().cache.invalidate(&Key::new(
                     scheme,
@@ -161,7 +215,7 @@ pub(super) fn reason_for(error: &Error) -> Reason {
         Error::TimedOut(_) | Error::Unreachable(_, Fault::TimedOut) => Reason::OriginTimeout,
         Error::Unreachable(..) => Reason::OriginUnreachable,
         Error::HungUp(_) => Reason::OriginHungUp,
-        Error::Garbled(_, Fault::OutOfMemory) => Reason::Overloaded,
+        Error::Garbled(_, Fault::OutOfMemory) | Error::Busy(_) => Reason::Overloaded,
         Error::Garbled(..) => Reason::OriginGarbled,
         Error::Upload(_) => Reason::BadRequest,
     }

@@ -8,12 +8,20 @@ use forecourt_config::{Plan, Rules};
 use forecourt_wire::url::{self, Scheme};
 use forecourt_wire::{Headers, Name, Request, Version, name, syntax};
 
+/// Where a connection came in.
+#[derive(Clone, Copy)]
+pub struct Listener {
+    pub is_encrypted: bool,
+    http3_port: Option<u16>,
+}
+
 /// The other end of a connection.
 #[derive(Clone, Copy)]
 pub struct Peer {
     pub address: IpAddr,
     is_this_machine: bool,
     is_trusted: bool,
+    listener: Listener,
 }
 
 /// The client of one request, who may be behind the peer.
@@ -24,6 +32,8 @@ pub struct Visit {
     peer: Peer,
     /// The request says that it has come through a proxy, whether we believe it or not.
     is_forwarded: bool,
+    /// The server is asking for itself, so guards do not apply.
+    pub is_internal: bool,
 }
 
 const FORWARDING: [Name; 6] = [
@@ -47,15 +57,44 @@ type Text = smallvec::SmallVec<[u8; 64]>;
 
 const VIA_NAME: &str = "forecourt";
 
+impl Listener {
+    pub const PLAIN: Self = Self { is_encrypted: false, http3_port: None };
+
+    pub fn encrypted(port: u16, has_http3: bool) -> Self {
+        Self { is_encrypted: true, http3_port: has_http3.then_some(port) }
+    }
+}
+
 impl Peer {
     /// A connection from a machine to itself has the same address at both ends.
-    pub fn new(address: IpAddr, our_end: impl FnOnce() -> Option<IpAddr>, plan: &Plan) -> Self {
+    pub fn new(
+        address: IpAddr,
+        our_end: impl FnOnce() -> Option<IpAddr>,
+        listener: Listener,
+        plan: &Plan,
+    ) -> Self {
         let is_this_machine = address.to_canonical().is_loopback() || our_end() == Some(address);
         Self {
             address: address.to_canonical(),
             is_this_machine,
             is_trusted: plan.trusted_proxies.contains(address),
+            listener,
         }
+    }
+
+    /// The client that a PROXY header names. It has come through a proxy, so it is not this machine, and HTTP/3 would
+    /// not reach us the same way.
+    pub fn standing_in_for(self, client: IpAddr, plan: &Plan) -> Self {
+        let listener = Listener { http3_port: None, ..self.listener };
+        Self { is_this_machine: false, ..Self::new(client, || None, listener, plan) }
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.is_trusted
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.listener.is_encrypted
     }
 }
 
@@ -64,7 +103,8 @@ impl Visit {
     #[inline]
     pub fn of(request: &mut Request, peer: Peer, plan: &Plan) -> Self {
         let is_forwarded = request.headers.has_any(&FORWARDING);
-        let mut visit = Self { client: peer.address, scheme: Scheme::Http, peer, is_forwarded };
+        let scheme = if peer.is_encrypted() { Scheme::Https } else { Scheme::Http };
+        let mut visit = Self { client: peer.address, scheme, peer, is_forwarded, is_internal: false };
         if peer.is_trusted && is_forwarded {
             visit.believe(&mut request.headers, plan);
         }
@@ -73,8 +113,19 @@ impl Visit {
 
     /// For a request that the server makes for itself.
     pub fn internal(scheme: Scheme) -> Self {
-        let peer = Peer { address: [127, 0, 0, 1].into(), is_this_machine: false, is_trusted: false };
-        Self { client: peer.address, scheme, peer, is_forwarded: false }
+        let peer = Peer {
+            address: [127, 0, 0, 1].into(),
+            is_this_machine: false,
+            is_trusted: false,
+            listener: Listener::PLAIN,
+        };
+        Self { client: peer.address, scheme, peer, is_forwarded: false, is_internal: true }
+    }
+
+    /// Where to announce HTTP/3. A proxy in front of us has ports of its own.
+    #[inline]
+    pub fn http3_port(&self) -> Option<u16> {
+        self.peer.listener.http3_port.filter(|_| !(self.peer.is_trusted && self.is_forwarded))
     }
 
     pub fn may_purge(&self, plan: &Plan) -> bool {
@@ -116,7 +167,13 @@ impl Visit {
         headers.append(name::X_REAL_IP, &chain);
         headers.append(name::X_FORWARDED_PROTO, self.scheme.as_str());
         headers.append(name::X_FORWARDED_HOST, &host);
-        headers.append(name::VIA, if version == Version::Http10 { "1.0 forecourt" } else { "1.1 forecourt" });
+        let via = match version {
+            Version::Http10 => "1.0 forecourt",
+            Version::Http11 => "1.1 forecourt",
+            Version::Http2 => "2 forecourt",
+            Version::Http3 => "3 forecourt",
+        };
+        headers.append(name::VIA, via);
         headers.append(name::SURROGATE_CAPABILITY, SURROGATE_CAPABILITY);
         if rules.cache.litespeed {
             headers.set(Name::new("X-LSCACHE"), "on");

@@ -17,7 +17,7 @@ pub use order::{Order, OrderError, Target};
 fn url_selection(site: Option<&Site>, target: &str) -> Selection {
     let Some(site) = site else { return Selection::url(target) };
     Selection::url(
-        Key::new(Scheme::Http, b"", target, &site.rules(target).cache.ignore_query).parts().target(),
+        Key::new(Scheme::Http, b"", target, &site.rules(b"", target).cache.ignore_query).parts().target(),
     )
 }
 

@@ -77,7 +77,7 @@ fn request_error(error: httparse::Error, input: &[u8]) -> Error {
     if error == httparse::Error::Version && names_version { Error::Version } else { syntax_error(error) }
 }
 
-fn syntax_error(error: httparse::Error) -> Error {
+pub(crate) fn syntax_error(error: httparse::Error) -> Error {
     match error {
         httparse::Error::HeaderName | httparse::Error::HeaderValue | httparse::Error::NewLine => Error::Field,
         httparse::Error::TooManyHeaders => Error::TooManyFields,
@@ -89,7 +89,7 @@ fn version(minor: Option<u8>) -> Version {
     if minor == Some(0) { Version::Http10 } else { Version::Http11 }
 }
 
-fn copy_fields(raw: &[httparse::Header], size: usize, headers: &mut Headers) {
+pub(crate) fn copy_fields(raw: &[httparse::Header], size: usize, headers: &mut Headers) {
     headers.clear();
     headers.reserve(raw.len(), size);
     for field in raw {
@@ -139,6 +139,12 @@ fn framing(headers: &Headers, version: Version) -> Result<Framing, Error> {
             Ok(Framing::Chunked)
         };
     }
+    stated_length(headers)
+}
+
+/// What `Content-Length` says, if it is there.
+#[inline]
+pub(crate) fn stated_length(headers: &Headers) -> Result<Framing, Error> {
     let mut framing = Framing::Absent;
     for value in headers.all(name::CONTENT_LENGTH).flat_map(|line| line.split(|byte| *byte == b',')) {
         let length = syntax::number(value.trim_ascii()).filter(|length| i64::try_from(*length).is_ok());

@@ -1,0 +1,167 @@
+//! Checking what a site or a route answers with.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forecourt_wire::Status;
+use forecourt_wire::url::Url;
+use toml::Spanned;
+
+use super::sites::SiteChecker;
+use crate::file::{PoolTable, RouteTable, Settings};
+use crate::handler::{CgiTable, MountTable};
+use crate::problem::Problem;
+use crate::rules::{Layer, PoolChoice};
+use crate::sites::Matcher;
+use crate::template::Template;
+use crate::value::PathPrefix;
+use crate::{Cgi, Handler, Jump, Mount, PoolId, PoolPlan, Root};
+
+const CGI_MAX_ACTIVE: usize = 8;
+const CGI_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The handlers that a site can have as well as a route.
+pub fn shared(settings: &Settings, matcher: &Matcher) -> Result<Option<Handler>, Problem> {
+    only_one(&[
+        key("redirect", settings.redirect),
+        key("respond", settings.respond),
+        key("pool", settings.pool).or(key("root", settings.root)),
+    ])?;
+    if let Some(redirect) = settings.redirect {
+        let status = Status(redirect.get_ref().status.unwrap_or(301));
+        if !status.is_redirect() {
+            return Err(Problem::at(redirect.span(), format!("{status} is not a redirect's status"))
+                .help("choose 301, 302, 303, 307 or 308"));
+        }
+        return Ok(Some(Handler::Redirect(jump(&redirect.get_ref().to, matcher, redirect.span())?, status)));
+    }
+    let Some(respond) = settings.respond else { return Ok(None) };
+    let (status, body) = (Status(respond.get_ref().status.unwrap_or(200)), &respond.get_ref().body);
+    if !(200..600).contains(&status.0) || (!status.allows_body() && !body.is_empty()) {
+        return Err(Problem::at(respond.span(), format!("this response cannot have the status {status}"))
+            .help("choose one from 200 to 599; 204 and 304 have no body"));
+    }
+    Ok(Some(Handler::Fixed(status, body.as_bytes().into())))
+}
+
+impl SiteChecker<'_> {
+    /// The handlers that only a route can have.
+    pub(super) fn add_route_handler(
+        &mut self,
+        route: &RouteTable,
+        matcher: &Matcher,
+        layer: &mut Layer,
+    ) -> Result<(), Problem> {
+        let answers = [
+            key("redirect", &route.redirect),
+            key("respond", &route.respond),
+            key("mount", &route.mount),
+            key("cgi", &route.cgi),
+        ];
+        let folder = [key("root", &route.root), key("alias", &route.alias)];
+        // A rewrite hands the request on, so it can say where to.
+        only_one(&[&answers[..], &[key("pool", &route.pool)]].concat())?;
+        only_one(&[&answers[..], &[key("rewrite", &route.rewrite)]].concat())?;
+        only_one(&[&answers[..], &folder].concat())?;
+        only_one(&[key("rewrite", &route.rewrite), key("alias", &route.alias)])?;
+        let prefix = |what: &str, place| {
+            matcher
+                .path
+                .clone()
+                .ok_or_else(|| Problem::at(place, format!("`{what}` needs the route to have a `path`")))
+        };
+        if let Some(alias) = &route.alias {
+            layer.root = Some(Root {
+                folder: self.existing_folder((alias.get_ref(), alias.span()))?,
+                prefix: Some(prefix("alias", alias.span())?),
+            });
+            layer.handler = Some(Handler::Serve);
+        } else if let Some(rewrite) = &route.rewrite {
+            let table = rewrite.get_ref();
+            if table.to.is_absolute() {
+                return Err(Problem::at(rewrite.span(), "a rewrite stays within the site")
+                    .help("write a path here; `redirect` and `mount` lead to other sites"));
+            }
+            layer.handler = Some(Handler::Rewrite(jump(&table.to, matcher, rewrite.span())?, table.last));
+        } else if let Some(mount) = &route.mount {
+            let (handler, pool) =
+                self.mount(mount.get_ref(), prefix("mount", mount.span())?, mount.span())?;
+            (layer.handler, layer.pool) = (Some(handler), Some(pool));
+        } else if let Some(cgi) = &route.cgi {
+            layer.handler = Some(self.cgi_folder(cgi.get_ref(), prefix("cgi", cgi.span())?, cgi.span())?);
+        }
+        Ok(())
+    }
+
+    fn mount(
+        &mut self,
+        table: &MountTable,
+        prefix: PathPrefix,
+        place: Range<usize>,
+    ) -> Result<(Handler, PoolChoice), Problem> {
+        let wrong =
+            |cause: &str| Problem::at(place.clone(), format!("cannot mount `{}`: {cause}", table.url));
+        let url = Url::parse(&table.url).map_err(|error| wrong(&error.to_string()))?;
+        if table.url.contains(['$', '?']) {
+            return Err(wrong("a mount is one fixed place, with no query and nothing filled in"));
+        }
+        let server = format!("{}://{}", url.scheme.as_str(), url.authority)
+            .parse()
+            .map_err(|_| wrong("its port is not valid"))?;
+        let usual = PoolTable::default();
+        self.pools.push(PoolPlan {
+            name: format!("mount {url}"),
+            servers: vec![server],
+            connect_timeout: usual.connect_timeout.get_ref().0,
+            timeout: table.timeout.unwrap_or(*usual.timeout.get_ref()).0,
+            stream_timeout: usual.stream_timeout.get_ref().0,
+            ca: table.ca.as_ref().map(|path| self.folder.join(path)),
+            script_root: None,
+        });
+        let pool = PoolChoice {
+            id: PoolId(self.pools.len() - 1),
+            name: format!("{prefix} {url}"),
+            is_fastcgi: false,
+        };
+        Ok((Handler::Mount(Arc::new(Mount { prefix, url })), pool))
+    }
+
+    fn cgi_folder(
+        &mut self,
+        table: &CgiTable,
+        prefix: PathPrefix,
+        place: Range<usize>,
+    ) -> Result<Handler, Problem> {
+        let cgi = Arc::new(Cgi {
+            id: self.cgi.len(),
+            root: Root { folder: self.existing_folder((&table.dir, place))?, prefix: Some(prefix) },
+            max_active: table.max_active.map_or(CGI_MAX_ACTIVE, |count| count.get().into()),
+            timeout: table.timeout.map_or(CGI_TIMEOUT, |span| span.0),
+        });
+        self.cgi.push(cgi.clone());
+        Ok(Handler::Cgi(cgi))
+    }
+}
+
+fn jump(template: &Template, matcher: &Matcher, place: Range<usize>) -> Result<Arc<Jump>, Problem> {
+    template.check(matcher).map_err(|message| Problem::at(place, message))?;
+    Ok(Arc::new(Jump { template: template.clone(), matcher: matcher.clone() }))
+}
+
+type Key = Option<(&'static str, Range<usize>)>;
+
+fn key<T>(name: &'static str, value: &Option<Spanned<T>>) -> Key {
+    value.as_ref().map(|value| (name, value.span()))
+}
+
+fn only_one(keys: &[Key]) -> Result<(), Problem> {
+    let mut present = keys.iter().flatten();
+    match (present.next(), present.next()) {
+        (Some((one, _)), Some((other, place))) => {
+            Err(Problem::at(place.clone(), format!("`{one}` and `{other}` cannot both answer"))
+                .help("give each a route of its own"))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,142 @@
+//! The checks that look at more than one value, and the plan that a file which passes them becomes.
+
+mod guards;
+mod handlers;
+mod sites;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use toml::Spanned;
+
+use crate::file::{File, MAX_THREADS, PoolTable};
+use crate::problem::Problem;
+use crate::{Acme, Endpoint, Networks, Plan, PoolPlan, Protocol, ServerAddress, Size, Span, Timeouts};
+use sites::SiteChecker;
+
+const MIN_MEMORY: Size = Size(16 << 20);
+const MIN_DISK: Size = Size(1 << 20);
+
+/// Relative paths start at `folder`.
+pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
+    let pools: Vec<_> =
+        file.pool.iter().map(|(name, table)| pool(name, table, folder)).collect::<Result<_, _>>()?;
+    let timeouts = &file.timeouts;
+    let [listen, listen_tls] = listen(file)?;
+    let mut checker = SiteChecker::new(pools, folder, text, !listen_tls.is_empty());
+    let sites = checker.sites(&file.site)?;
+    let SiteChecker { pools, cgi, password_files, mut private_paths, .. } = checker;
+    let (state_dir, access_log) =
+        (folder.join(&file.state_dir), file.access_log.as_ref().map(|path| folder.join(path)));
+    private_paths.extend(password_files.iter().chain(&access_log).chain([&state_dir]).cloned());
+    Ok(Plan {
+        listen,
+        listen_tls,
+        http3: file.http3,
+        acme: acme(&file.acme, folder)?,
+        state_dir,
+        threads: threads(&file.threads)?,
+        memory: at_least(&file.memory, MIN_MEMORY, "memory")?,
+        disk: if file.disk.get_ref().0 == 0 { 0 } else { at_least(&file.disk, MIN_DISK, "disk")? },
+        access_log,
+        trusted_proxies: Networks(file.trusted_proxies.to_vec()),
+        purge_from: Networks(file.purge_from.to_vec()),
+        timeouts: Timeouts {
+            head: timeout(&timeouts.head)?,
+            body: timeout(&timeouts.body)?,
+            send: timeout(&timeouts.send)?,
+            idle: timeout(&timeouts.idle)?,
+            stop: timeouts.stop.0,
+        },
+        sites,
+        cgi,
+        password_files,
+        private_paths,
+        pools,
+    })
+}
+
+/// The plain addresses, and those for TLS.
+fn listen(file: &File) -> Result<[Vec<SocketAddr>; 2], Problem> {
+    let mut seen = Vec::new();
+    for list in [&file.listen, &file.listen_tls] {
+        for address in list.get_ref().iter().map(|listen| listen.0) {
+            if address.port() != 0 && seen.contains(&address) {
+                return Err(Problem::at(list.span(), format!("`{address}` is listed twice")));
+            }
+            seen.push(address);
+        }
+    }
+    if seen.is_empty() {
+        return Err(Problem::at(file.listen.span(), "there is no address to listen on")
+            .help("put `listen = [\"127.0.0.1:8000\"]` at the top of the file"));
+    }
+    let for_tls = seen.split_off(file.listen.get_ref().len());
+    Ok([seen, for_tls])
+}
+
+fn acme(table: &Spanned<Acme>, folder: &Path) -> Result<Acme, Problem> {
+    let acme = table.get_ref();
+    if !acme.directory.starts_with("https://") {
+        return Err(Problem::at(
+            table.span(),
+            format!("the directory `{}` is not an https:// URL", acme.directory),
+        ));
+    }
+    Ok(Acme { ca: acme.ca.as_ref().map(|path| folder.join(path)), ..acme.clone() })
+}
+
+fn threads(threads: &Spanned<usize>) -> Result<usize, Problem> {
+    Some(*threads.get_ref()).filter(|count| (1..=MAX_THREADS).contains(count)).ok_or_else(|| {
+        Problem::at(threads.span(), format!("`threads` must be from 1 to {MAX_THREADS}"))
+            .help("leave it out to get one for each core")
+    })
+}
+
+fn at_least(size: &Spanned<Size>, least: Size, key: &str) -> Result<u64, Problem> {
+    let Size(bytes) = *size.get_ref();
+    if bytes >= least.0 {
+        return Ok(bytes);
+    }
+    let problem = Problem::at(size.span(), format!("`{key}` must be at least {least}"));
+    let lacks_unit = (1..=65_536).contains(&bytes);
+    Err(if lacks_unit {
+        problem.help(format!("a bare number is in bytes: did you mean \"{bytes}MB\"?"))
+    } else {
+        problem
+    })
+}
+
+fn timeout(span: &Spanned<Span>) -> Result<Duration, Problem> {
+    Some(span.get_ref().0).filter(|duration| !duration.is_zero()).ok_or_else(|| {
+        Problem::at(span.span(), "a timeout cannot be zero")
+            .help("every wait has a limit: choose a long one, such as \"1h\"")
+    })
+}
+
+fn pool(name: &str, table: &Spanned<PoolTable>, folder: &Path) -> Result<PoolPlan, Problem> {
+    let (place, table) = (table.span(), table.get_ref());
+    if table.servers.is_empty() {
+        return Err(Problem::at(place, format!("the pool `{name}` has no servers"))
+            .help("add `servers = [\"http://127.0.0.1:8080\"]`"));
+    }
+    let is_fastcgi = |server: &ServerAddress| server.protocol == Protocol::FastCgi;
+    if table.servers.iter().any(is_fastcgi) && !table.servers.iter().all(is_fastcgi) {
+        return Err(Problem::at(place, format!("the pool `{name}` has both FastCGI and HTTP servers"))
+            .help("give each kind a pool of its own"));
+    }
+    let placed = |server: &ServerAddress| match &server.endpoint {
+        Endpoint::Unix(path) => ServerAddress { endpoint: Endpoint::Unix(folder.join(path)), ..*server },
+        Endpoint::Tcp(_) => server.clone(),
+    };
+    Ok(PoolPlan {
+        name: name.to_owned(),
+        servers: table.servers.iter().map(placed).collect(),
+        connect_timeout: timeout(&table.connect_timeout)?,
+        timeout: timeout(&table.timeout)?,
+        stream_timeout: timeout(&table.stream_timeout)?,
+        ca: table.ca.as_ref().map(|path| folder.join(path)),
+        script_root: table.script_root.clone(),
+    })
+}

@@ -1,0 +1,234 @@
+//! Checking sites and their routes.
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use toml::Spanned;
+
+use crate::file::{ErrorPages, RouteTable, Settings, SiteTable};
+use crate::problem::{Problem, closest};
+use crate::rules::{ErrorPage, Layer, PoolChoice};
+use crate::sites::Matcher;
+use crate::value::Statuses;
+use crate::{
+    Certificate, CertificateFiles, Cgi, Handler, PoolId, PoolPlan, Root, Site, SiteSettings, Sites, Size,
+};
+
+const MAX_ERROR_PAGE: Size = Size(1 << 20);
+
+/// It gathers what the sites need besides themselves.
+pub struct SiteChecker<'a> {
+    /// First the named ones, sorted, and then one for each mount.
+    pub pools: Vec<PoolPlan>,
+    pub cgi: Vec<Arc<Cgi>>,
+    pub password_files: Vec<PathBuf>,
+    pub private_paths: Vec<PathBuf>,
+    pub(super) folder: &'a Path,
+    pub(super) rates: u32,
+    named_pools: usize,
+    line_ends: Vec<usize>,
+    has_tls: bool,
+}
+
+impl<'a> SiteChecker<'a> {
+    pub fn new(pools: Vec<PoolPlan>, folder: &'a Path, text: &str, has_tls: bool) -> Self {
+        let (cgi, password_files, private_paths) = Default::default();
+        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
+        Self {
+            named_pools: pools.len(),
+            pools,
+            cgi,
+            password_files,
+            private_paths,
+            folder,
+            rates: 0,
+            line_ends,
+            has_tls,
+        }
+    }
+
+    pub fn sites(&mut self, tables: &[Spanned<SiteTable>]) -> Result<Sites, Problem> {
+        if tables.is_empty() {
+            return Err(Problem::at(0..0, "the file has no site")
+                .help("add a `[[site]]` table with `hosts = [\"*\"]` and `pool = \"NAME\"`"));
+        }
+        let mut sites = Sites::default();
+        for table in tables {
+            let hosts =
+                table.get_ref().hosts.as_ref().filter(|hosts| !hosts.get_ref().is_empty()).ok_or_else(
+                    || {
+                        Problem::at(table.span(), "this site has no hosts")
+                            .help("add `hosts = [\"example.org\"]`, or `hosts = [\"*\"]` for any name")
+                    },
+                )?;
+            let own = SiteSettings {
+                hosts: hosts.get_ref().to_vec(),
+                certificate: self.certificate(table.get_ref())?,
+                redirect_https: table.get_ref().redirect_https,
+                hsts: table.get_ref().hsts.as_ref().map(|hsts| hsts.to_header()),
+                purge_path: table.get_ref().purge_path.clone(),
+            };
+            sites.add(self.site(table, own)?).map_err(|host| {
+                Problem::at(hosts.span(), format!("`{host}` belongs to an earlier site already"))
+            })?;
+        }
+        Ok(sites)
+    }
+
+    fn site(&mut self, table: &Spanned<SiteTable>, own: SiteSettings) -> Result<Site, Problem> {
+        let layer = self.layer(table.get_ref().settings(), &Matcher::default())?;
+        let routes: Vec<_> =
+            table.get_ref().route.iter().map(|route| self.route(route)).collect::<Result<_, _>>()?;
+        let layers = || routes.iter().map(|(_, layer)| layer).chain([&layer]);
+        if layers().all(|layer| layer.handler.is_none()) {
+            let example = self.pools.first().map_or("NAME", |pool| &pool.name);
+            return Err(Problem::at(table.span(), "this site has no pool, and nothing else to answer with")
+                .help(format!("add `pool = \"{example}\"`, or `root = \"public\"` for files")));
+        }
+        if layers().any(|own| {
+            own.pool.as_ref().is_some_and(|pool| pool.is_fastcgi)
+                && own.root.is_none()
+                && layer.root.is_none()
+        }) {
+            return Err(Problem::at(table.span(), "this site has a FastCGI pool, but no `root`")
+                .help("add `root = \"FOLDER\"`, with the folder that holds the scripts"));
+        }
+        Ok(Site::new(own, layer, routes))
+    }
+
+    fn certificate(&mut self, site: &SiteTable) -> Result<Certificate, Problem> {
+        let Some(tls) = &site.tls else { return Ok(Certificate::Auto) };
+        if !self.has_tls {
+            return Err(Problem::at(tls.span(), "this site has `tls`, but nothing listens for it")
+                .help("put `listen_tls = [\"[::]:443\"]` at the top of the file"));
+        }
+        let Certificate::Files(files) = tls.get_ref() else { return Ok(tls.get_ref().clone()) };
+        self.private_paths.push(self.folder.join(&files.key));
+        Ok(Certificate::Files(CertificateFiles {
+            cert: self.folder.join(&files.cert),
+            key: self.folder.join(&files.key),
+        }))
+    }
+
+    fn route(&mut self, table: &Spanned<RouteTable>) -> Result<(Matcher, Layer), Problem> {
+        let route = table.get_ref();
+        if route.path.is_none() && route.pattern.is_none() && route.extensions.is_empty() {
+            return Err(Problem::at(table.span(), "this route does not say what it matches")
+                .help("add `path`, `pattern` or `extensions`"));
+        }
+        let is_folder = route.alias.is_some() || route.mount.is_some() || route.cgi.is_some();
+        let matcher = Matcher {
+            line: self.line_ends.partition_point(|end| *end < table.span().start) + 1,
+            path: route.path.as_ref().map(|path| if is_folder { path.as_folder() } else { path.clone() }),
+            pattern: route.pattern.clone(),
+            extensions: route.extensions.to_vec(),
+        };
+        let mut layer = self.layer(route.settings(), &matcher)?;
+        self.add_route_handler(route, &matcher, &mut layer)?;
+        Ok((matcher, layer))
+    }
+
+    fn layer(&mut self, settings: Settings, matcher: &Matcher) -> Result<Layer, Problem> {
+        let root = |folder| Ok(Root { folder: self.existing_folder(folder)?, prefix: None });
+        let root =
+            settings.root.as_ref().map(|folder| root((folder.get_ref(), folder.span()))).transpose()?;
+        let pool = settings.pool.as_ref().map(|name| self.pool_named(name)).transpose()?;
+        Ok(Layer {
+            handler: super::handlers::shared(&settings, matcher)?
+                .or((root.is_some() || pool.is_some()).then_some(Handler::Serve)),
+            pool,
+            root,
+            index: settings
+                .index
+                .as_ref()
+                .map(|names| index_names(names.get_ref(), names.span()))
+                .transpose()?,
+            fallback: settings.fallback.as_ref().map(fallback).transpose()?,
+            follow_symlinks: *settings.follow_symlinks,
+            guards: self.guards(&settings)?,
+            compress: *settings.compress,
+            max_body: *settings.max_body,
+            request_headers: settings.request_headers.clone(),
+            response_headers: settings.response_headers.clone(),
+            expires: settings.expires.map(|span| span.0),
+            content_type: settings.content_type.clone(),
+            error_pages: settings
+                .error_page
+                .as_ref()
+                .map_or(Ok(Vec::new()), |pages| self.error_pages(pages))?,
+            cache: settings.cache.clone(),
+        })
+    }
+
+    pub(super) fn existing_folder(
+        &self,
+        (path, place): (&PathBuf, Range<usize>),
+    ) -> Result<PathBuf, Problem> {
+        let path = self.folder.join(path);
+        match std::fs::metadata(&path) {
+            Ok(metadata) if metadata.is_dir() => Ok(path),
+            Ok(_) => Err(Problem::at(place, format!("{} is a file, not a folder", path.display()))),
+            Err(error) => {
+                Err(Problem::at(place, format!("cannot use the folder {}: {error}", path.display())))
+            }
+        }
+    }
+
+    fn pool_named(&self, name: &Spanned<String>) -> Result<PoolChoice, Problem> {
+        let wanted = name.get_ref();
+        let index =
+            self.pools[..self.named_pools].binary_search_by(|pool| pool.name.cmp(wanted)).map_err(|_| {
+                let help = match closest(wanted, self.pools.iter().map(|pool| pool.name.as_str())) {
+                    Some(meant) => format!("did you mean `{meant}`?"),
+                    None => format!("add a `[pool.{wanted}]` table with its `servers`"),
+                };
+                Problem::at(name.span(), format!("no pool is named `{wanted}`")).help(help)
+            })?;
+        Ok(PoolChoice { id: PoolId(index), name: wanted.clone(), is_fastcgi: self.pools[index].is_fastcgi() })
+    }
+
+    fn error_pages(&self, pages: &Spanned<ErrorPages>) -> Result<Vec<(Statuses, Arc<ErrorPage>)>, Problem> {
+        let load = |(statuses, path): (&Statuses, &PathBuf)| {
+            let path = self.folder.join(path);
+            let page = read_error_page(&path).map_err(|error| {
+                Problem::at(pages.span(), format!("cannot use {} as an error page: {error}", path.display()))
+            })?;
+            Ok((statuses.clone(), Arc::new(page)))
+        };
+        pages.get_ref().0.iter().map(load).collect()
+    }
+}
+
+fn read_error_page(path: &Path) -> std::io::Result<ErrorPage> {
+    let mut content = Vec::new();
+    std::fs::File::open(path)?.take(MAX_ERROR_PAGE.0 + 1).read_to_end(&mut content)?;
+    if content.len() as u64 > MAX_ERROR_PAGE.0 {
+        return Err(std::io::Error::other(format!("it is larger than {MAX_ERROR_PAGE}")));
+    }
+    let media_type = match path.extension().and_then(|extension| extension.to_str()) {
+        Some("json") => "application/json",
+        Some("txt") => "text/plain; charset=utf-8",
+        _ if str::from_utf8(&content).is_ok() => "text/html; charset=utf-8",
+        _ => "text/html",
+    };
+    Ok(ErrorPage { media_type, content: content.into() })
+}
+
+fn index_names(names: &[String], place: Range<usize>) -> Result<Vec<String>, Problem> {
+    match names.iter().find(|name| name.is_empty() || name.contains(['/', ' ']) || name.starts_with('.')) {
+        Some(name) => Err(Problem::at(place, format!("`{name}` is not the name of an index file"))
+            .help("write [\"index.php\", \"index.html\"]")),
+        None => Ok(names.to_vec()),
+    }
+}
+
+fn fallback(path: &Spanned<String>) -> Result<String, Problem> {
+    let text = path.get_ref();
+    if text.contains("/.") || text.contains(['?', '$']) || text.starts_with('.') {
+        return Err(Problem::at(path.span(), format!("`{text}` is not the path of a file under `root`"))
+            .help("write \"/index.php\", or \"\" for none. The query is kept by itself"));
+    }
+    Ok(if text.is_empty() || text.starts_with('/') { text.clone() } else { format!("/{text}") })
+}

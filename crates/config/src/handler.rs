@@ -1,0 +1,105 @@
+//! What answers a request, other than a pool: as the file says it, and as the server needs it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forecourt_wire::Status;
+use forecourt_wire::url::Url;
+use serde::{Deserialize, Serialize};
+
+use crate::sites::Matcher;
+use crate::template::{Destination, Place, Template};
+use crate::value::{PathPrefix, Span, main_keys};
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct RedirectTable {
+    pub to: Template,
+    pub status: Option<u16>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct RewriteTable {
+    pub to: Template,
+    #[serde(default)]
+    pub last: bool,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct RespondTable {
+    pub status: Option<u16>,
+    #[serde(default)]
+    pub body: String,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct MountTable {
+    pub url: String,
+    pub ca: Option<PathBuf>,
+    pub timeout: Option<Span>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct CgiTable {
+    pub dir: PathBuf,
+    pub max_active: Option<std::num::NonZeroU16>,
+    pub timeout: Option<Span>,
+}
+
+main_keys!(RedirectTable => "to", RewriteTable => "to", RespondTable => "body", MountTable => "url", CgiTable => "dir");
+
+#[derive(Clone, Debug, Default)]
+pub enum Handler {
+    /// A file under `root`, or else the pool.
+    #[default]
+    Serve,
+    Redirect(Arc<Jump>, Status),
+    Fixed(Status, Arc<[u8]>),
+    Mount(Arc<Mount>),
+    Cgi(Arc<Cgi>),
+    /// Never in the rules that [`crate::Site::route`] gives. With the flag, no other rewrite follows.
+    Rewrite(Arc<Jump>, bool),
+}
+
+/// A template, and the route whose captures it uses.
+#[derive(Debug)]
+pub struct Jump {
+    pub(crate) template: Template,
+    pub(crate) matcher: Matcher,
+}
+
+impl Jump {
+    /// `None` if the request's path would steer it out of the place that it names.
+    pub fn from(&self, place: Place) -> Option<Destination> {
+        self.template.expand(&self.matcher, place)
+    }
+}
+
+/// Another site under a path of ours. Its server is a pool of its own.
+#[derive(Debug)]
+pub struct Mount {
+    pub prefix: PathPrefix,
+    pub url: Url,
+}
+
+#[derive(Debug)]
+pub struct Cgi {
+    /// Its place in [`crate::Plan::cgi`].
+    pub id: usize,
+    pub root: Root,
+    pub max_active: usize,
+    pub timeout: Duration,
+}
+
+/// A folder, and the paths that stand for what is in it.
+#[derive(Clone, Debug)]
+pub struct Root {
+    pub folder: PathBuf,
+    /// For `alias`, the part of the path that the folder takes the place of.
+    pub prefix: Option<PathPrefix>,
+}

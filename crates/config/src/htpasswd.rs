@@ -1,0 +1,81 @@
+//! Password files, as Apache's `htpasswd` writes them and editors save them.
+
+use std::io::Read;
+use std::path::Path;
+
+use foldhash::HashMap;
+
+use crate::decode_text;
+
+const MAX_FILE: u64 = 4 << 20;
+
+#[derive(Debug, Default)]
+pub struct Users(HashMap<String, PasswordHash>);
+
+#[derive(Clone, Debug)]
+pub enum PasswordHash {
+    Bcrypt(String),
+    /// `magic` is `$apr1$`, or the `$1$` of the same method's older name.
+    Md5 {
+        magic: &'static str,
+        salt: String,
+        digest: String,
+    },
+    /// In base 64.
+    Sha1(String),
+}
+
+impl Users {
+    /// The users who can be read, and a sentence about each line that cannot. It never quotes a hash.
+    pub fn read(path: &Path) -> std::io::Result<(Self, Vec<String>)> {
+        let mut bytes = Vec::new();
+        if std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE {
+            return Err(std::io::Error::other(format!("it is larger than {} MB", MAX_FILE >> 20)));
+        }
+        let (mut users, mut problems) = (Self::default(), Vec::new());
+        let text = decode_text(&bytes);
+        for (number, line) in (1..)
+            .zip(text.lines().map(str::trim))
+            .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+        {
+            match parse_line(line) {
+                // As in Apache, the first line for a name counts.
+                Ok((name, hash)) => drop(users.0.entry(name.into()).or_insert(hash)),
+                Err(problem) => problems.push(format!("{}:{number}: {problem}", path.display())),
+            }
+        }
+        Ok((users, problems))
+    }
+
+    pub fn hash_of(&self, name: &str) -> Option<&PasswordHash> {
+        self.0.get(name)
+    }
+
+    /// Checking against this takes as long for a name that does not exist as for one that does.
+    pub fn any_hash(&self) -> Option<&PasswordHash> {
+        self.0.values().next()
+    }
+}
+
+fn parse_line(line: &str) -> Result<(&str, PasswordHash), String> {
+    let (name, rest) = line.split_once(':').ok_or("the line is not `name:hash`")?;
+    // nginx allows a comment as a third field.
+    let hash = rest.trim_start().split([':', ' ', '\t']).next().unwrap_or_default();
+    let md5 = ["$apr1$", "$1$"].into_iter().find_map(|magic| {
+        let (salt, digest) =
+            hash.strip_prefix(magic)?.split_once('$').filter(|(_, digest)| digest.len() == 22)?;
+        Some(PasswordHash::Md5 { magic, salt: salt.into(), digest: digest.into() })
+    });
+    let is_bcrypt = hash.len() == 60 && ["$2a$", "$2b$", "$2y$"].iter().any(|start| hash.starts_with(start));
+    let sha1 = hash
+        .strip_prefix("{SHA}")
+        .filter(|digest| digest.len() == 28)
+        .map(|digest| PasswordHash::Sha1(digest.into()));
+    let hash = md5.or(sha1).or_else(|| is_bcrypt.then(|| PasswordHash::Bcrypt(hash.into())));
+    let unusable = || {
+        format!(
+            "the password of `{name:.50}` is not a whole bcrypt, apr1 or SHA hash: set it again with `htpasswd -B`"
+        )
+    };
+    Ok((name.trim_end(), hash.ok_or_else(unusable)?))
+}

@@ -1,0 +1,220 @@
+//! Where a redirect or a rewrite leads, with parts of the request filled in.
+//!
+//! What is filled in stays text. It is escaped for the place where it lands, it cannot be part of a host name, and it
+//! cannot climb out of a folder.
+
+use std::fmt;
+use std::str::FromStr;
+
+use forecourt_wire::url::{self, Scheme, Url};
+use regex::bytes::Regex;
+
+use crate::sites::Matcher;
+use crate::value::written_as_text;
+
+#[derive(Clone, Debug)]
+pub struct Template {
+    text: String,
+    /// The scheme and the host, if it has them.
+    origin: Vec<Part>,
+    path: Vec<Part>,
+    query: Vec<Part>,
+    fragment: Vec<Part>,
+    /// It ends in a question mark.
+    drops_query: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Part {
+    Text(String),
+    Scheme,
+    Host,
+    Path,
+    /// What follows the route's `path`.
+    Rest,
+    /// A group of the route's `pattern`, by number or name.
+    Group(String),
+}
+
+/// The parts of a request that a template can use.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub scheme: Scheme,
+    /// Without a port.
+    pub host: &'a [u8],
+    /// Normalised.
+    pub path: &'a [u8],
+}
+
+/// A template, filled in.
+#[derive(Clone, Debug)]
+pub struct Destination {
+    pub(crate) origin: String,
+    pub path: String,
+    pub(crate) query: String,
+    fragment: String,
+    pub(crate) keeps_query: bool,
+}
+
+written_as_text!(Template, "a path or a URL such as \"/new/$1\"");
+
+impl FromStr for Template {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let wrong = |help: &str| format!("`{text}` is not a usable destination\n{help}");
+        let (address, fragment) = text.split_once('#').unwrap_or((text, ""));
+        let (address, drops_query) = address.strip_suffix('?').map_or((address, false), |rest| (rest, true));
+        let (address, query) = address.split_once('?').unwrap_or((address, ""));
+        let host_start = address.find("://").filter(|at| !address[..*at].contains('/')).map(|at| at + 3);
+        let path_start = host_start.map_or(0, |start| {
+            let starts = ["/", "$path", "${path}"].into_iter().filter_map(|mark| address[start..].find(mark));
+            starts.min().map_or(address.len(), |at| start + at)
+        });
+        let (origin, path) = address.split_at(path_start);
+        // A bare host keeps the path.
+        let path = if path.is_empty() && !origin.is_empty() { "$path" } else { path };
+        let [origin, path, query, fragment] =
+            [origin, path, query, fragment].map(|text| parse(text).map_err(|help| wrong(&help)));
+        let template = Self {
+            text: text.into(),
+            origin: origin?,
+            path: path?,
+            query: query?,
+            fragment: fragment?,
+            drops_query,
+        };
+        if template.origin.iter().any(|part| matches!(part, Part::Rest | Part::Group(_))) {
+            return Err(wrong("captured text cannot be part of the host: put a slash before it"));
+        }
+        let sample = Place { scheme: Scheme::Http, host: b"a", path: b"/" };
+        if template.is_absolute() && Url::parse(&fill(&template.origin, sample, None, b"")).is_err() {
+            return Err(wrong("a URL starts with http:// or https:// and a host name"));
+        }
+        match template.path.first() {
+            Some(Part::Text(start)) if !start.starts_with('/') || start.starts_with("//") => {
+                Err(wrong("write a path that starts with one slash, or a URL that starts with https://"))
+            }
+            None => Err(wrong("write a path or a URL")),
+            _ => Ok(template),
+        }
+    }
+}
+
+impl Template {
+    pub(crate) fn is_absolute(&self) -> bool {
+        !self.origin.is_empty()
+    }
+
+    /// Fails with a name in it that this route does not define.
+    pub(crate) fn check(&self, matcher: &Matcher) -> Result<(), String> {
+        let has_group = |regex: &Regex, group: &str| match group.parse::<usize>() {
+            Ok(number) => number < regex.captures_len(),
+            Err(_) => regex.capture_names().flatten().any(|name| name == group),
+        };
+        [&self.path, &self.query, &self.fragment].into_iter().flatten().try_for_each(|part| match part {
+            Part::Group(group)
+                if !matcher.pattern.as_ref().is_some_and(|pattern| has_group(&pattern.0, group)) =>
+            {
+                Err(format!("`${group}` is not a group of this route's `pattern`"))
+            }
+            Part::Rest if matcher.path.is_none() => {
+                Err("`$rest` is what follows the route's `path`, and it has none".into())
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// `None` if what was captured would make a dot segment, and so lead somewhere else than the template says.
+    pub(crate) fn expand(&self, matcher: &Matcher, place: Place) -> Option<Destination> {
+        let filled = |parts: &[Part], kept| fill(parts, place, Some(matcher), kept);
+        // Two slashes at the start would name a host.
+        let path = format!("/{}", filled(&self.path, url::KEPT_IN_PATH).trim_start_matches('/'));
+        let is_straight = url::percent_decode(path.as_bytes())
+            .split(|byte| *byte == b'/')
+            .all(|segment| !matches!(segment, b"." | b".."));
+        is_straight.then(|| Destination {
+            origin: filled(&self.origin, b""),
+            path,
+            query: filled(&self.query, b"/"),
+            fragment: filled(&self.fragment, b"/"),
+            keeps_query: !self.drops_query,
+        })
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
+}
+
+impl Destination {
+    /// The request's own query follows the template's.
+    pub fn with_query(&self, query: Option<&str>) -> String {
+        let mut text = format!("{}{}", self.origin, self.path);
+        let queries = [Some(self.query.as_str()), query.filter(|_| self.keeps_query)];
+        for (separator, query) in
+            ["?", "&"].into_iter().zip(queries.into_iter().flatten().filter(|query| !query.is_empty()))
+        {
+            text.extend([separator, query]);
+        }
+        if !self.fragment.is_empty() {
+            text.extend(["#", &self.fragment]);
+        }
+        text
+    }
+}
+
+fn parse(mut text: &str) -> Result<Vec<Part>, String> {
+    let mut parts = Vec::new();
+    while !text.is_empty() {
+        let Some(variable) = text.strip_prefix('$') else {
+            let (plain, rest) = text.split_at(text.find('$').unwrap_or(text.len()));
+            parts.push(Part::Text(url::percent_encode(plain.as_bytes(), b"!#%&'()*+,/:;=?@[]")));
+            text = rest;
+            continue;
+        };
+        let name;
+        (name, text) = match variable.as_bytes() {
+            [b'{', ..] => variable[1..].split_once('}').ok_or("a `${` has no `}`")?,
+            [b'$' | b'0'..=b'9', ..] => variable.split_at(1),
+            _ => variable.split_at(
+                variable
+                    .find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
+                    .unwrap_or(variable.len()),
+            ),
+        };
+        parts.push(match name {
+            "" => return Err("write `$$` for a dollar sign".into()),
+            "$" => Part::Text("$".into()),
+            "scheme" => Part::Scheme,
+            "host" => Part::Host,
+            "path" => Part::Path,
+            "rest" => Part::Rest,
+            "request_uri" | "uri" => return Err("did you mean `$path`? The query is kept by itself".into()),
+            group => Part::Group(group.into()),
+        });
+    }
+    Ok(parts)
+}
+
+/// Of what comes from the path, only letters, digits, `-._~` and the bytes in `kept` stay unescaped.
+fn fill(parts: &[Part], place: Place, matcher: Option<&Matcher>, kept: &[u8]) -> String {
+    let group = |name: &str| {
+        let groups = matcher?.pattern.as_ref()?.0.captures(place.path)?;
+        Some(name.parse().map_or_else(|_| groups.name(name), |number| groups.get(number))?.as_bytes())
+    };
+    let text = |part: &Part| match part {
+        Part::Text(text) => text.clone(),
+        Part::Scheme => place.scheme.as_str().into(),
+        Part::Host => url::percent_encode(&place.host.to_ascii_lowercase(), b"[]:"),
+        Part::Path => url::percent_encode(place.path, kept),
+        Part::Rest => url::percent_encode(
+            matcher.and_then(|matcher| matcher.path.as_ref()).map_or(b"", |prefix| prefix.rest(place.path)),
+            kept,
+        ),
+        Part::Group(name) => url::percent_encode(group(name).unwrap_or_default(), kept),
+    };
+    parts.iter().map(text).collect()
+}

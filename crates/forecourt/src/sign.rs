@@ -1,0 +1,47 @@
+//! `forecourt sign`.
+
+use forecourt_config::{Guard, Span};
+use forecourt_wire::Clock;
+use forecourt_wire::url::Url;
+use serde_json::json;
+
+use crate::Failure;
+use crate::instance::FileArg;
+use crate::output::{self, Format};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The link to sign
+    #[arg(value_parser = Url::parse_typed)]
+    url: Url,
+    /// How long it is to work
+    #[arg(long = "for", value_name = "DURATION", default_value = "1h")]
+    lifetime: Span,
+    #[command(flatten)]
+    config: FileArg,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let (plan, url) = (args.config.read()?.plan()?, &args.url);
+    let site = plan
+        .sites
+        .find(url.host().as_bytes())
+        .ok_or_else(|| Failure::Usage(format!("no site has the host `{}`", url.host())))?;
+    let rules = site.rules(url.host().as_bytes(), &url.target);
+    let secret = rules
+        .guards
+        .iter()
+        .find_map(|guard| if let Guard::Signed(secret) = &**guard { Some(secret) } else { None });
+    let secret = secret.ok_or_else(|| Failure::Usage(format!("no route for {url} is `signed`")))?;
+    let expires = Clock::system().now() + args.lifetime.0;
+    let link =
+        Url { target: forecourt_server::sign(secret, &url.target, expires), ..url.clone() }.to_string();
+    if args.format.json {
+        output::json(&json!({ "url": link, "expires": expires.to_iso_date() }))
+    } else {
+        output::line(link)
+    }
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! Compressed copies of files, each made once for as long as it stays popular.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use forecourt_runtime::{Budget, event_loop};
+use forecourt_wire::Coding;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
+
+use super::Form;
+use super::static_file::Version;
+use crate::compress::Compressor;
+
+type Key = (Version, u8);
+
+pub struct Copies(Cache<Key, Arc<[u8]>, BySize, foldhash::quality::RandomState>);
+
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<Key, Arc<[u8]>> for BySize {
+    fn weight(&self, _: &Key, copy: &Arc<[u8]>) -> u64 {
+        copy.len() as u64 + 160
+    }
+}
+
+impl Copies {
+    pub fn new(capacity: u64) -> Self {
+        let options =
+            OptionsBuilder::new().weight_capacity(capacity).shards(1).build().expect("the capacity is set");
+        Self(Cache::with_options(options, BySize, Default::default(), DefaultLifecycle::default()))
+    }
+
+    /// A longer file is compressed as it is sent: its copy would push out all the others.
+    pub fn takes(&self, file: &Form) -> bool {
+        file.length() <= (self.0.capacity() / 2).min(4 << 20)
+    }
+
+    #[inline]
+    pub fn get(&self, file: &Form, coding: Coding) -> Option<Arc<[u8]>> {
+        self.0.get(&(file.version, coding as u8))
+    }
+
+    pub async fn get_or_make(
+        &self,
+        file: &Form,
+        coding: Coding,
+        compressor: &Compressor,
+        budget: &Budget,
+    ) -> io::Result<Arc<[u8]>> {
+        let make = async {
+            let compress = compressor.prepare(coding, file.length(), budget).await?;
+            let (_output, original) =
+                (budget.charge(file.length() as usize / 2), file.opened().into_reader());
+            event_loop::off_loop(move || {
+                let mut copy = Vec::new();
+                compress(&mut { original } as &mut dyn Read, &mut copy).map(|()| copy.into())
+            })
+            .await
+        };
+        self.0.get_or_insert_async(&(file.version, coding as u8), make).await
+    }
+}

@@ -1,0 +1,246 @@
+//! From a normalised path to the file or script that it names. What may be served is decided on the file's real
+//! path, after every link is followed.
+
+use std::ffi::OsStr;
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use forecourt_config::{FileRules, Root};
+
+use super::StaticFile;
+
+/// A name with one of these after any of its dots is a script, or an editor's copy of one.
+const SCRIPTS: [&str; 10] = ["php", "php3", "php4", "php5", "php7", "php8", "phps", "phtml", "phar", "fcgi"];
+/// These only at the end of a name, or before a backup's suffix: `messages.pl.json` is Polish.
+const SCRIPT_ENDINGS: [&str; 4] = ["cgi", "pl", "inc", "wsgi"];
+const BACKUPS: [&str; 9] = ["", "bak", "old", "orig", "save", "swp", "gz", "br", "zst"];
+
+pub enum Found {
+    File(Box<StaticFile>),
+    Script(Script),
+    /// A folder with an index, named without its final slash.
+    Folder,
+    Nothing,
+    /// It is there, but cannot be read.
+    Failed(io::Error),
+}
+
+#[derive(Clone)]
+pub struct Script {
+    /// The real paths of the folder, and of the script.
+    pub root: PathBuf,
+    pub file: PathBuf,
+    /// The path by which it is known, and what follows that in the request.
+    pub name: Vec<u8>,
+    pub path_info: Vec<u8>,
+    real_name: Vec<u8>,
+}
+
+/// Something that exists and may be used.
+pub(super) struct Entry {
+    pub root: PathBuf,
+    pub file: PathBuf,
+    pub metadata: Metadata,
+    /// The path that leads to it without links.
+    pub real_name: Vec<u8>,
+}
+
+pub(super) struct Finder<'a> {
+    root: &'a Root,
+    follow_symlinks: bool,
+    private: &'a [PathBuf],
+}
+
+impl Found {
+    /// The paths by which it is known, which may differ from the request's through an index, a link or a fallback.
+    #[inline]
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        let names = match self {
+            Self::File(file) => Some([&file.name[..], &file.real_name]),
+            Self::Script(script) => Some([&script.name[..], &script.real_name]),
+            _ => None,
+        };
+        names.into_iter().flatten()
+    }
+
+    #[inline]
+    pub(super) fn is_unchanged(&self) -> bool {
+        if let Self::File(file) = self { file.is_unchanged() } else { true }
+    }
+
+    pub(super) fn footprint(&self) -> usize {
+        512 + self.names().map(<[u8]>::len).sum::<usize>()
+            + if let Self::File(file) = self { file.footprint() } else { 0 }
+    }
+}
+
+pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> Found {
+    let finder = Finder { root: &rules.root, follow_symlinks: rules.follow_symlinks, private };
+    let (inner, ends_in_slash) = (finder.inner(path), path.ends_with(b"/"));
+    let find = || {
+        if is_hidden(inner) {
+            return Ok(None);
+        }
+        // A script that is missing is not the front controller's business: `/upload.jpg/x.php` must run nothing.
+        if rules.runs_php && inner.split(|byte| *byte == b'/').any(is_php) {
+            return Ok(finder.script(inner, is_php)?.map(Found::Script));
+        }
+        let found = match finder.entry(inner)? {
+            Some(entry) if entry.metadata.is_dir() => {
+                let folder =
+                    if inner.is_empty() || ends_in_slash { inner.to_vec() } else { [inner, b"/"].concat() };
+                let mut indexes =
+                    rules.index.iter().map(|name| finder.named(rules, &[&folder, name.as_bytes()].concat()));
+                let index = indexes.find_map(Result::transpose).transpose()?;
+                index.map(|index| if ends_in_slash { index } else { Found::Folder })
+            }
+            Some(entry) => finder.open(rules, inner, entry)?,
+            None => None,
+        };
+        match (found, &rules.fallback) {
+            (None, Some(fallback)) => finder.named(rules, &fallback.as_bytes()[1..]),
+            (found, _) => Ok(found),
+        }
+    };
+    find().map_or_else(Found::Failed, |found| found.unwrap_or(Found::Nothing))
+}
+
+/// The first file along the path. Whatever follows it is for the script.
+pub fn find_cgi_script(root: &Root, path: &[u8]) -> Found {
+    let finder = Finder { root, follow_symlinks: false, private: &[] };
+    let inner = finder.inner(path);
+    finder
+        .script(inner, |_| true)
+        .map_or_else(Found::Failed, |script| script.map_or(Found::Nothing, Found::Script))
+}
+
+impl Finder<'_> {
+    /// The part of a path that is relative to the folder.
+    fn inner<'p>(&self, path: &'p [u8]) -> &'p [u8] {
+        self.root.prefix.as_ref().map_or(path.get(1..).unwrap_or_default(), |prefix| prefix.rest(path))
+    }
+
+    pub(super) fn outer(&self, inner: &[u8]) -> Vec<u8> {
+        [self.root.prefix.as_ref().map_or(&b"/"[..], |prefix| prefix.as_bytes()), inner].concat()
+    }
+
+    fn named(&self, rules: &FileRules, inner: &[u8]) -> io::Result<Option<Found>> {
+        if rules.runs_php && is_php(inner) {
+            return Ok(self.script(inner, is_php)?.map(Found::Script));
+        }
+        self.entry(inner)?.map_or(Ok(None), |entry| self.open(rules, inner, entry))
+    }
+
+    fn open(&self, rules: &FileRules, inner: &[u8], entry: Entry) -> io::Result<Option<Found>> {
+        let is_plain = is_plain_file(&entry) && !is_script(inner);
+        is_plain
+            .then(|| StaticFile::open(self, rules, inner, entry).map(Box::new).map(Found::File))
+            .transpose()
+    }
+
+    fn script(&self, inner: &[u8], may_be_one: fn(&[u8]) -> bool) -> io::Result<Option<Script>> {
+        let ends = (1..=inner.len()).filter(|at| inner.get(*at).is_none_or(|byte| *byte == b'/'));
+        for (name, path_info) in ends.map(|end| inner.split_at(end)).filter(|(name, _)| may_be_one(name)) {
+            let Some(Entry { root, file, metadata, real_name }) = self.entry(name)? else { break };
+            if metadata.is_file() {
+                let script =
+                    Script { root, file, name: self.outer(name), path_info: path_info.into(), real_name };
+                return Ok(Some(script).filter(|_| !path_info.contains(&0)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `inner` has no dot segments, since paths are normalised and settings are checked.
+    pub(super) fn entry(&self, inner: &[u8]) -> io::Result<Option<Entry>> {
+        if is_hidden(inner) {
+            return Ok(None);
+        }
+        let path = self.root.folder.join(OsStr::from_bytes(inner));
+        let found = fs::metadata(&path).and_then(|metadata| {
+            Ok((metadata, fs::canonicalize(&self.root.folder)?, fs::canonicalize(&path)?))
+        });
+        let (metadata, root, file) = match found {
+            Err(error) if is_absence(&error) => return Ok(None),
+            found => found?,
+        };
+        let real = file.strip_prefix(&root).ok().map(|real| real.as_os_str().as_bytes());
+        let is_private =
+            self.private.iter().any(|private| file.starts_with(private) && !root.starts_with(private));
+        if is_private || real.map_or(!self.follow_symlinks, is_hidden) {
+            return Ok(None);
+        }
+        let real_name = self.outer(real.unwrap_or(inner));
+        Ok(Some(Entry { root, file, metadata, real_name }))
+    }
+}
+
+/// Not a device or a pipe, and not a script that a link has given another name.
+pub(super) fn is_plain_file(entry: &Entry) -> bool {
+    entry.metadata.is_file() && !is_script(entry.file.as_os_str().as_bytes())
+}
+
+fn is_absence(error: &io::Error) -> bool {
+    let is_link_loop = rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::LOOP);
+    is_link_loop
+        || matches!(
+            error.kind(),
+            ErrorKind::NotFound
+                | ErrorKind::NotADirectory
+                | ErrorKind::InvalidFilename
+                | ErrorKind::InvalidInput
+        )
+}
+
+fn is_hidden(inner: &[u8]) -> bool {
+    inner.starts_with(b"/")
+        || inner
+            .split(|byte| *byte == b'/')
+            .any(|segment| segment.starts_with(b".") && segment != b".well-known")
+}
+
+fn is_php(name: &[u8]) -> bool {
+    name.ends_with(b".php")
+}
+
+fn is_script(path: &[u8]) -> bool {
+    let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or(path);
+    let is_among =
+        |known: &[&str], part: &[u8]| known.iter().any(|known| part.eq_ignore_ascii_case(known.as_bytes()));
+    let suffixes = name.split(|byte| *byte == b'.').skip(1);
+    let words =
+        suffixes.map(|suffix| suffix.split(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or(suffix));
+    words.clone().any(|word| is_among(&SCRIPTS, word))
+        || words
+            .filter(|word| !is_among(&BACKUPS, word))
+            .last()
+            .is_some_and(|last| is_among(&SCRIPT_ENDINGS, last))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scripts_and_their_backups_are_told_from_other_files() {
+        for name in [
+            "a.php",
+            "d/A.PHP",
+            "a.php~",
+            "a.php.bak",
+            "a.php_old",
+            "a.php.txt",
+            "a.pl",
+            "a.cgi.orig",
+            "a.pl~",
+            "db.inc",
+        ] {
+            assert!(is_script(name.as_bytes()), "{name}");
+        }
+        for name in ["php", "php.png", "a.php/b.css", "messages.pl.json", "a.phpdoc", "a.plist", "a.tar.gz"] {
+            assert!(!is_script(name.as_bytes()), "{name}");
+        }
+    }
+}

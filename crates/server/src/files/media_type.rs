@@ -1,0 +1,25 @@
+//! What kind of thing a file is, by its name.
+
+/// Text is declared as UTF-8, except HTML and XML, which can say otherwise themselves.
+pub fn of(name: &[u8]) -> String {
+    let extension = name
+        .rsplit(|byte| matches!(byte, b'.' | b'/'))
+        .next()
+        .filter(|last| name.len() > last.len() && name[name.len() - last.len() - 1] == b'.');
+    let extension = String::from_utf8_lossy(extension.unwrap_or_default()).to_lowercase();
+    // Where the web's usage has moved on from the table's.
+    let media_type = match extension.as_str() {
+        "js" | "mjs" | "cjs" => "text/javascript",
+        "map" => "application/json",
+        "woff" => "font/woff",
+        "m3u8" => "application/vnd.apple.mpegurl",
+        "ts" => "video/mp2t",
+        "xml" => "application/xml",
+        other => mime_guess::from_ext(other).first_raw().unwrap_or("application/octet-stream"),
+    };
+    if media_type.starts_with("text/") && media_type != "text/html" {
+        format!("{media_type}; charset=utf-8")
+    } else {
+        media_type.into()
+    }
+}

@@ -1,0 +1,184 @@
+//! A file that is ready to be sent: its head, its bytes or its descriptor, and its precompressed siblings.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use forecourt_cache::Opened;
+use forecourt_cache::policy::compression;
+use forecourt_config::FileRules;
+use forecourt_runtime::{Body, FileSlice, Piece};
+use forecourt_wire::{Accepted, Coding, ResponseHead, Status, Timestamp, name};
+
+use super::find::{self, Entry, Finder};
+use super::media_type;
+
+/// A longer file is sent with `sendfile`.
+const MAX_IN_MEMORY: u64 = 16 << 10;
+
+pub struct StaticFile {
+    pub name: Vec<u8>,
+    pub real_name: Vec<u8>,
+    /// `Content-Type`, `Last-Modified`, and `Vary` if it has other codings.
+    pub head: ResponseHead,
+    /// The header line.
+    pub etag: String,
+    pub plain: Form,
+    pub is_compressible: bool,
+    siblings: [Option<Form>; 3],
+}
+
+/// The bytes of one file.
+#[derive(Clone)]
+pub struct Form {
+    pub version: Version,
+    content: Content,
+}
+
+#[derive(Clone)]
+enum Content {
+    Memory(Arc<[u8]>),
+    Open(Arc<File>),
+}
+
+/// It differs whenever the bytes may.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Version {
+    file: (u64, u64),
+    length: u64,
+    /// Unlike the time of modification, this one cannot be set back.
+    changed: (i64, i64),
+}
+
+impl Version {
+    fn of(metadata: &Metadata) -> Self {
+        Self {
+            file: (metadata.dev(), metadata.ino()),
+            length: metadata.len(),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+impl StaticFile {
+    pub(super) fn open(finder: &Finder, rules: &FileRules, inner: &[u8], entry: Entry) -> io::Result<Self> {
+        let (plain, metadata) = Form::open(&entry.file)?;
+        let mut head = ResponseHead::new(Status::OK);
+        head.headers
+            .append(name::CONTENT_TYPE, rules.content_type.clone().unwrap_or_else(|| media_type::of(inner)));
+        let modified = Timestamp(metadata.mtime().clamp(0, 200_000_000_000) as u64 * 1000);
+        head.headers.append(name::LAST_MODIFIED, modified.to_http_date());
+        let has_codings = rules.compress && compression::is_compressible(&head, None);
+        let sibling = |coding| {
+            let suffix = match coding {
+                Coding::Brotli => ".br",
+                Coding::Zstd => ".zst",
+                Coding::Gzip => ".gz",
+            };
+            let sibling = finder.entry(&[inner, suffix.as_bytes()].concat()).ok()??;
+            // An older one was made from an earlier version. A build may write the two a moment apart.
+            let is_current = sibling.metadata.mtime() + 1 >= metadata.mtime();
+            Some(
+                Form::open(&Some(sibling).filter(|sibling| is_current && find::is_plain_file(sibling))?.file)
+                    .ok()?
+                    .0,
+            )
+        };
+        let siblings = if has_codings { Coding::ALL.map(sibling) } else { [None, None, None] };
+        let is_compressible = has_codings && compression::is_compressible(&head, Some(plain.length()));
+        if is_compressible || siblings.iter().any(Option::is_some) {
+            compression::add_vary(&mut head.headers);
+        }
+        let etag =
+            format!("ETag: \"{:x}.{:x}-{:x}\"\r\n", metadata.mtime(), metadata.mtime_nsec(), plain.length());
+        Ok(Self {
+            name: finder.outer(inner),
+            real_name: entry.real_name,
+            head,
+            etag,
+            plain,
+            is_compressible,
+            siblings,
+        })
+    }
+
+    /// The precompressed form that the client likes best.
+    #[inline]
+    pub fn sibling(&self, accepted: Accepted) -> Option<(Coding, &Form)> {
+        let coding = accepted.only(|coding| self.siblings[coding as usize].is_some()).best(Coding::ALL)?;
+        Some((coding, self.siblings[coding as usize].as_ref()?))
+    }
+
+    /// An open file that has been written to since would no longer fit its head.
+    #[inline]
+    pub(super) fn is_unchanged(&self) -> bool {
+        self.forms().all(Form::is_unchanged)
+    }
+
+    pub(super) fn footprint(&self) -> usize {
+        self.head.headers.footprint()
+            + self.forms().map(|form| form.length().min(MAX_IN_MEMORY) as usize).sum::<usize>()
+    }
+
+    #[inline]
+    fn forms(&self) -> impl Iterator<Item = &Form> {
+        [&self.plain].into_iter().chain(self.siblings.iter().flatten())
+    }
+}
+
+impl Form {
+    fn open(path: &Path) -> io::Result<(Self, Metadata)> {
+        // The path was real a moment ago. If it has become a link or a pipe since, it is not followed or waited for.
+        let flags = rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK;
+        let file = File::options().read(true).custom_flags(flags.bits() as i32).open(path)?;
+        let metadata = file.metadata()?;
+        let mut version = Version::of(&metadata);
+        if version.length > MAX_IN_MEMORY {
+            return Ok((Self { version, content: Content::Open(Arc::new(file)) }, metadata));
+        }
+        let mut bytes = Vec::with_capacity(version.length as usize);
+        version.length = file.take(version.length).read_to_end(&mut bytes)? as u64;
+        Ok((Self { version, content: Content::Memory(bytes.into()) }, metadata))
+    }
+
+    #[inline]
+    pub fn length(&self) -> u64 {
+        self.version.length
+    }
+
+    #[inline]
+    pub fn opened(&self) -> Opened<'_> {
+        match &self.content {
+            Content::Memory(bytes) => Opened::Memory(bytes),
+            Content::Open(file) => Opened::File(file.clone(), self.length()),
+        }
+    }
+
+    /// A range within its length.
+    pub fn read(&self, range: Range<u64>) -> Body {
+        match &self.content {
+            Content::Memory(bytes) => {
+                Bytes::from_owner(bytes.clone()).slice(range.start as usize..range.end as usize).into()
+            }
+            Content::Open(file) => Piece::File(FileSlice { file: file.clone(), range }).into(),
+        }
+    }
+
+    pub fn whole(&self) -> Body {
+        self.read(0..self.length())
+    }
+
+    #[inline]
+    fn is_unchanged(&self) -> bool {
+        let Content::Open(file) = &self.content else { return true };
+        let is_same = |stat: rustix::fs::Stat| {
+            (stat.st_size as u64, (stat.st_ctime, stat.st_ctime_nsec as i64))
+                == (self.length(), self.version.changed)
+        };
+        rustix::fs::fstat(&**file).is_ok_and(is_same)
+    }
+}

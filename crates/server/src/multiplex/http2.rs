@@ -1,0 +1,221 @@
+//! A client's HTTP/2 connection. Small hits are answered as they are accepted; any other request gets a task.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use forecourt_cache::Opened;
+use forecourt_runtime::{Body, Fault, FileSlice, Piece, Reader, Socket, Timer, within};
+use forecourt_wire::{Method, Request, Version, http1};
+use h2::server::SendResponse;
+use h2::{RecvStream, SendStream};
+
+use super::batched::Batched;
+use super::exchange::{self, Incoming, Outlet};
+use super::{CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
+use crate::Pipeline;
+use crate::pipeline::{Hit, Peer, Visit};
+use crate::worker::Seat;
+
+/// The crate's buffers and tables.
+const COST: usize = 24 << 10;
+/// A longer hit goes at the pace of the client's window, instead of into the crate's queue at once.
+const MAX_SHORT_CUT: u64 = 64 << 10;
+/// A client that is still sending when we close would never read why.
+const LINGER: Duration = Duration::from_secs(1);
+
+thread_local! {
+    static SCRATCH: RefCell<Request> = RefCell::default();
+}
+
+struct Connection {
+    inner: h2::server::Connection<Batched, Bytes>,
+    pipeline: Rc<Pipeline>,
+    peer: Peer,
+    streams: Rc<Streams>,
+    timer: Timer,
+    is_closing: bool,
+}
+
+pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut seat: Seat) {
+    if !seat.widen(COST) {
+        return pipeline.shared.warn_overloaded();
+    }
+    let timeouts = pipeline.shared.plan.timeouts;
+    let link = Batched::new(socket.clone(), timeouts.send);
+    let handshake = h2::server::Builder::new()
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+        .max_header_list_size(http1::MAX_REQUEST_HEAD as u32)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_send_buffer_size(64 << 10)
+        .handshake(link.clone());
+    if let Some(Some(Ok(inner))) = link.sending_during(within(timeouts.head, handshake)).await {
+        let mut connection = Connection {
+            inner,
+            pipeline,
+            peer,
+            streams: Streams::new(),
+            timer: Timer::default(),
+            is_closing: false,
+        };
+        link.sending_during(poll_fn(|cx| connection.poll(cx))).await;
+    }
+    if poll_fn(|cx| link.poll_send(cx)).await.is_ok() {
+        socket.shut_down();
+        within(LINGER, Reader::new(socket).discard(LINGER)).await;
+    }
+}
+
+impl Connection {
+    fn poll(&mut self, cx: &mut Context) -> Poll<()> {
+        loop {
+            while let Poll::Ready(accepted) = self.inner.poll_accept(cx) {
+                let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
+                self.take(request, respond);
+                if self.streams.is_abusive() {
+                    self.pipeline.shared.log.warn(format_args!(
+                        "closed a connection from {}, which cancels too many requests",
+                        self.peer.address
+                    ));
+                    self.inner.abrupt_shutdown(h2::Reason::ENHANCE_YOUR_CALM);
+                    let _ = self.inner.poll_closed(cx);
+                    return Poll::Ready(());
+                }
+            }
+            let shared = &self.pipeline.shared;
+            if self.is_closing && self.streams.is_overdue(shared, self.inner.has_streams()) {
+                return Poll::Ready(());
+            }
+            if !self.is_closing && self.streams.has_outstayed(shared) {
+                self.is_closing = true;
+                self.streams.note_activity();
+                self.inner.graceful_shutdown();
+                continue;
+            }
+            std::task::ready!(self.timer.poll(cx, LOOK_EVERY));
+            self.timer.reset();
+        }
+    }
+
+    fn take(&mut self, request: http::Request<RecvStream>, mut respond: SendResponse<Bytes>) {
+        self.streams.note_activity();
+        if respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready() {
+            return self.streams.note_reset();
+        }
+        let (parts, body) = request.into_parts();
+        let body = Some(body).filter(|body| !body.is_end_stream());
+        SCRATCH.with_borrow_mut(|request| {
+            let length = convert::read_request(&parts, Version::Http2, request);
+            let visit = Visit::of(request, self.peer, &self.pipeline.shared.plan);
+            let answer = |hit: Hit| self.answer_hit(&hit, request, visit, &mut respond);
+            if body.is_none() && length.is_ok() && self.pipeline.hit(request, &visit, answer).is_some() {
+                return;
+            }
+            let incoming = Incoming { request: request.clone(), visit, length, body: body.map(receive) };
+            let outlet = Stream { respond, body: None, is_ended: false };
+            tokio::task::spawn_local(exchange::run(
+                self.pipeline.clone(),
+                incoming,
+                outlet,
+                self.streams.begin(),
+            ));
+        });
+    }
+
+    /// `None` if it takes the general way after all.
+    fn answer_hit(
+        &self,
+        hit: &Hit,
+        request: &Request,
+        visit: Visit,
+        respond: &mut SendResponse<Bytes>,
+    ) -> Option<()> {
+        let length = hit.body.length();
+        let sent = Some(if request.method == Method::Head { 0 } else { length })
+            .filter(|sent| *sent <= MAX_SHORT_CUT)?;
+        let charge = self.pipeline.shared.budget.try_charge_extra(sent as usize + 1024)?;
+        let body = match &hit.body {
+            _ if sent == 0 => None,
+            Opened::Memory(bytes) => Some(charge.attach_to(std::sync::Arc::clone(bytes))),
+            Opened::File(file, _) => {
+                Some(charge.attach_to(FileSlice { file: file.clone(), range: 0..length }.read_if_cached()?))
+            }
+        };
+        let mut lines = Vec::with_capacity(512);
+        hit.write_fields(&mut lines);
+        let head = convert::response(hit.status, &lines.into(), Some(length));
+        // It fails only if the client has cancelled the request.
+        if let (Ok(mut stream), Some(body)) = (respond.send_response(head, body.is_none()), body) {
+            let _ = stream.send_data(body, true);
+        }
+        self.pipeline.record(visit.client, Some(request), hit.status, &hit.cache_status, sent);
+        Some(())
+    }
+}
+
+/// The client gets room for more as each piece is taken.
+fn receive(stream: RecvStream) -> Body {
+    let pieces = futures_util::stream::try_unfold(stream, async |mut stream| {
+        while let Some(bytes) = stream.data().await.transpose().map_err(fault)? {
+            stream.flow_control().release_capacity(bytes.len()).map_err(fault)?;
+            if !bytes.is_empty() {
+                return Ok(Some((Piece::Bytes(bytes), stream)));
+            }
+        }
+        Ok(None)
+    });
+    Body::new(None, pieces)
+}
+
+struct Stream {
+    respond: SendResponse<Bytes>,
+    body: Option<SendStream<Bytes>>,
+    is_ended: bool,
+}
+
+impl Outlet for Stream {
+    async fn send_interim(&mut self, head: http::Response<()>) {
+        // A failure shows again when the response is sent.
+        let _ = self.respond.send_informational(head);
+    }
+
+    async fn send_head(&mut self, head: http::Response<()>, is_last: bool) -> Result<(), Fault> {
+        (self.body, self.is_ended) =
+            (Some(self.respond.send_response(head, is_last).map_err(fault)?), is_last);
+        Ok(())
+    }
+
+    async fn send_some(&mut self, bytes: &mut Bytes, is_last: bool) -> Result<(), Fault> {
+        let closed = || Fault::from(io::Error::from(io::ErrorKind::ConnectionReset));
+        let stream = self.body.as_mut().ok_or_else(closed)?;
+        stream.reserve_capacity(bytes.len());
+        while stream.capacity() == 0 && !bytes.is_empty() {
+            poll_fn(|cx| stream.poll_capacity(cx)).await.ok_or_else(closed)?.map_err(fault)?;
+        }
+        let part = bytes.split_to(bytes.len().min(stream.capacity()));
+        self.is_ended = is_last && bytes.is_empty();
+        stream.send_data(part, self.is_ended).map_err(fault)
+    }
+
+    async fn closed(&mut self) {
+        let _ = poll_fn(|cx| self.body.as_mut().map_or(Poll::Pending, |stream| stream.poll_reset(cx))).await;
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if !self.is_ended {
+            self.respond.send_reset(h2::Reason::INTERNAL_ERROR);
+        }
+    }
+}
+
+fn fault(error: h2::Error) -> Fault {
+    io::Error::other(error).into()
+}

@@ -1,0 +1,248 @@
+//! HTTP/3. One event loop has the UDP socket, and so all of its connections.
+
+use std::io;
+use std::net::UdpSocket;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use forecourt_runtime::{Body, Fault, Piece, event_loop, within};
+use forecourt_wire::{Request, Version, http1};
+use h3::error::Code;
+use h3::server::{RequestResolver, RequestStream};
+use quinn::crypto::rustls::QuicServerConfig;
+use tokio::task::spawn_local;
+
+use super::exchange::{self, Incoming, Outlet};
+use super::metered::Metered;
+use super::{Active, CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
+use crate::Pipeline;
+use crate::pipeline::{Listener, Peer, Visit};
+use crate::tls::Tls;
+use crate::worker::Seat;
+
+/// A connection's keys, tables and timers.
+const COST: usize = 48 << 10;
+/// What may be sent and not yet acknowledged. It bounds one client's speed to this much for each round trip.
+const SEND_WINDOW: u64 = 1 << 20;
+/// Without any packet. Our own timeouts end a connection that is merely unused.
+const SILENCE: Duration = Duration::from_secs(120);
+
+type Quic = Metered<h3_quinn::Connection>;
+
+pub fn server_config(tls: &Tls) -> io::Result<quinn::ServerConfig> {
+    let crypto = QuicServerConfig::try_from(tls.certificates.quic_config()).map_err(io::Error::other)?;
+    let mut transport = quinn::TransportConfig::default();
+    transport
+        .max_concurrent_bidi_streams(MAX_STREAMS.into())
+        .max_concurrent_uni_streams(8u8.into())
+        .stream_receive_window(STREAM_WINDOW.into())
+        .receive_window(CONNECTION_WINDOW.into())
+        .send_window(SEND_WINDOW)
+        .datagram_receive_buffer_size(None)
+        .max_idle_timeout(SILENCE.try_into().ok())
+        .keep_alive_interval(Some(Duration::from_secs(20)));
+    let mut config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
+    config
+        .transport_config(Arc::new(transport))
+        .max_incoming(256)
+        .incoming_buffer_size(16 << 10)
+        .incoming_buffer_size_total(1 << 20);
+    Ok(config)
+}
+
+pub async fn accept(
+    pipeline: Rc<Pipeline>,
+    socket: UdpSocket,
+    config: quinn::ServerConfig,
+    listener: Listener,
+) {
+    let shared = &pipeline.shared;
+    let endpoint = match quinn::Endpoint::new(
+        quinn::EndpointConfig::default(),
+        Some(config),
+        socket,
+        Arc::new(quinn::TokioRuntime),
+    ) {
+        Ok(endpoint) => endpoint,
+        Err(error) => return shared.log.warn(format_args!("cannot serve HTTP/3: {error}")),
+    };
+    while let Some(incoming) = endpoint.accept().await {
+        // The sender of a first packet may be made up. When memory is short, it must prove itself before it gets any.
+        if shared.budget.is_tight() && incoming.may_retry() && !incoming.remote_address_validated() {
+            let _ = incoming.retry();
+            continue;
+        }
+        match Seat::take(shared, &pipeline.counters, COST).filter(|_| !event_loop::is_stopping()) {
+            Some(seat) => drop(spawn_local(serve(pipeline.clone(), incoming, listener, seat))),
+            None => incoming.refuse(),
+        }
+    }
+}
+
+async fn serve(
+    pipeline: Rc<Pipeline>,
+    incoming: quinn::Incoming,
+    listener: Listener,
+    _seat: Seat,
+) -> Option<()> {
+    let (shared, our_end) = (&pipeline.shared, incoming.local_ip());
+    let handshake = async {
+        let quic = incoming.await.ok()?;
+        let mut builder = h3::server::builder();
+        builder.max_field_section_size(http1::MAX_REQUEST_HEAD as u64).send_grease(false);
+        Some((
+            builder.build::<Quic, Bytes>(Metered::new(h3_quinn::Connection::new(quic.clone()))).await.ok()?,
+            quic,
+        ))
+    };
+    let (mut connection, quic) = within(shared.plan.timeouts.head, handshake).await??;
+    // The address that the handshake proved. One that the client moves to later is not proved until it has answered.
+    let peer = Peer::new(quic.remote_address().ip(), || our_end, listener, &shared.plan);
+    let (streams, mut is_closing) = (Streams::new(), false);
+    let code = loop {
+        let accepted = tokio::select! {
+            biased;
+            accepted = within(LOOK_EVERY, connection.accept()) => accepted,
+            () = event_loop::stopping(), if !is_closing => None,
+        };
+        match accepted {
+            Some(Ok(Some(resolver))) => {
+                drop(spawn_local(answer(pipeline.clone(), resolver, quic.clone(), peer, streams.begin())))
+            }
+            Some(Ok(None)) => break Code::H3_NO_ERROR,
+            Some(Err(_)) => return None,
+            None if is_closing && streams.is_overdue(shared, false) => break Code::H3_NO_ERROR,
+            None if !is_closing && streams.has_outstayed(shared) => {
+                is_closing = true;
+                streams.note_activity();
+                within(shared.plan.timeouts.send, connection.shutdown(0)).await?.ok()?;
+            }
+            None => {}
+        }
+        if streams.is_abusive() {
+            shared.log.warn(format_args!(
+                "closed a connection from {}, which cancels too many requests",
+                peer.address
+            ));
+            break Code::H3_EXCESSIVE_LOAD;
+        }
+    };
+    if code == Code::H3_NO_ERROR {
+        within(shared.plan.timeouts.send, until_delivered(&quic)).await;
+    }
+    quic.close(code.value().try_into().ok()?, b"");
+    // Lets the packet that says so leave, even if this is the loop's last connection.
+    tokio::time::sleep(Duration::from_millis(5)).await;
+    Some(())
+}
+
+/// Closing discards what is not acknowledged yet. Nothing tells when that is all, but the sending stops.
+async fn until_delivered(quic: &quinn::Connection) {
+    loop {
+        let (before, pause) =
+            (quic.stats().frame_tx.stream, (4 * quic.rtt()).max(Duration::from_millis(100)));
+        if tokio::time::timeout(pause, quic.closed()).await.is_ok() || quic.stats().frame_tx.stream == before
+        {
+            return;
+        }
+    }
+}
+
+async fn answer(
+    pipeline: Rc<Pipeline>,
+    resolver: RequestResolver<Quic, Bytes>,
+    quic: quinn::Connection,
+    peer: Peer,
+    active: Active,
+) {
+    let Some(Ok((head, stream))) =
+        within(pipeline.shared.plan.timeouts.head, resolver.resolve_request()).await
+    else {
+        return active.0.note_reset();
+    };
+    let ((sending, receiving), mut request) = (stream.split(), Request::default());
+    let length = convert::read_request(&head.into_parts().0, Version::Http3, &mut request);
+    let visit = Visit::of(&mut request, peer, &pipeline.shared.plan);
+    let pieces = futures_util::stream::try_unfold(receiving, async |mut stream| {
+        loop {
+            match stream
+                .recv_data()
+                .await
+                .map_err(fault)?
+                .map(|mut data| data.copy_to_bytes(data.remaining()))
+            {
+                Some(bytes) if bytes.is_empty() => {}
+                bytes => return Ok(bytes.map(|bytes| (Piece::Bytes(bytes), stream))),
+            }
+        }
+    });
+    let incoming = Incoming { request, visit, length, body: Some(Body::new(None, pieces)) };
+    let charge = pipeline.shared.budget.charge(0);
+    exchange::run(
+        pipeline,
+        incoming,
+        Stream { inner: sending, quic, is_ended: false, sent: 0, charge },
+        active,
+    )
+    .await;
+}
+
+struct Stream {
+    inner: RequestStream<h3_quinn::SendStream<Bytes>, Bytes>,
+    quic: quinn::Connection,
+    is_ended: bool,
+    sent: usize,
+    /// For the copy that is kept until the client acknowledges it.
+    charge: forecourt_runtime::Charge,
+}
+
+impl Stream {
+    async fn finish_if(&mut self, is_last: bool) -> Result<(), Fault> {
+        if is_last {
+            self.inner.finish().await.map_err(fault)?;
+            self.is_ended = true;
+        }
+        Ok(())
+    }
+}
+
+impl Outlet for Stream {
+    async fn send_interim(&mut self, head: http::Response<()>) {
+        // A failure shows again when the response is sent.
+        let _ = self.inner.send_response(head).await;
+    }
+
+    async fn send_head(&mut self, head: http::Response<()>, is_last: bool) -> Result<(), Fault> {
+        self.inner.send_response(head).await.map_err(fault)?;
+        self.finish_if(is_last).await
+    }
+
+    async fn send_some(&mut self, bytes: &mut Bytes, is_last: bool) -> Result<(), Fault> {
+        if !bytes.is_empty() {
+            let part = bytes.split_to(bytes.len().min(64 << 10));
+            self.sent += part.len();
+            self.charge.set(self.sent.min(STREAM_WINDOW as usize));
+            self.inner.send_data(part).await.map_err(fault)?;
+        }
+        self.finish_if(is_last && bytes.is_empty()).await
+    }
+
+    async fn closed(&mut self) {
+        self.quic.closed().await;
+    }
+}
+
+/// QUIC would otherwise end the stream in good order, and a part would pass for the whole.
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if !self.is_ended {
+            self.inner.stop_stream(Code::H3_INTERNAL_ERROR);
+        }
+    }
+}
+
+fn fault(error: h3::error::StreamError) -> Fault {
+    io::Error::other(error).into()
+}

@@ -1,0 +1,195 @@
+//! QUIC streams for the `h3` crate that refuse an oversized frame. The crate gathers every frame but DATA in memory
+//! before it looks at any limit, so a client could announce a gigabyte of headers and have them kept.
+
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use forecourt_runtime::{Charge, event_loop};
+use forecourt_wire::http1;
+use h3::error::Code;
+use h3::quic::{self, ConnectionErrorIncoming, StreamErrorIncoming, StreamId, WriteBuf};
+
+const DATA: u64 = 0;
+const CONTROL_STREAM: u64 = 0;
+
+/// A connection, or one of its streams.
+pub struct Metered<T> {
+    inner: T,
+    meter: Meter,
+}
+
+/// Follows the frames of one stream (RFC 9114 §7.1).
+struct Meter {
+    state: State,
+    /// The integer that is being read, and how many bytes of it are to come.
+    number: (u64, u8),
+    charge: Option<Charge>,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    StreamType,
+    FrameType,
+    Length { is_data: bool },
+    Payload(u64),
+}
+
+impl<T> Metered<T> {
+    pub fn new(inner: T) -> Self {
+        Self::starting_at(State::FrameType, inner)
+    }
+
+    fn starting_at(state: State, inner: T) -> Self {
+        Self { inner, meter: Meter { state, number: (0, 0), charge: None } }
+    }
+}
+
+impl Meter {
+    /// False if these bytes announce a frame that there is no room for.
+    fn allows(&mut self, mut bytes: &[u8]) -> bool {
+        while let Some((&byte, rest)) = bytes.split_first() {
+            if let State::Payload(left @ 1..) = self.state {
+                let count = left.min(bytes.len() as u64);
+                (self.state, bytes) = (State::Payload(left - count), &bytes[count as usize..]);
+                continue;
+            }
+            bytes = rest;
+            self.number = match self.number {
+                (_, 0) => (u64::from(byte & 0x3f), (1 << (byte >> 6)) - 1),
+                (high, left) => (high << 8 | u64::from(byte), left - 1),
+            };
+            let (number, 0) = self.number else { continue };
+            let state = self.state;
+            self.state = match state {
+                State::StreamType if number == CONTROL_STREAM => State::FrameType,
+                // The crate reads no further in the other kinds.
+                State::StreamType => State::Payload(u64::MAX),
+                State::FrameType | State::Payload(_) => State::Length { is_data: number == DATA },
+                State::Length { is_data } if is_data || self.makes_room(number) => State::Payload(number),
+                State::Length { .. } => return false,
+            };
+        }
+        true
+    }
+
+    fn makes_room(&mut self, length: u64) -> bool {
+        // Ordinary heads are paid for as requests, and get their refusal as a response.
+        let is_small = length <= 4096;
+        let fits = !is_small && length <= 2 * http1::MAX_REQUEST_HEAD as u64;
+        self.charge =
+            fits.then(|| event_loop::with_budget(|budget| budget.try_charge(length as usize))).flatten();
+        is_small || self.charge.is_some()
+    }
+}
+
+impl<T: quic::RecvStream<Buf = Bytes>> quic::RecvStream for Metered<T> {
+    type Buf = Bytes;
+
+    fn poll_data(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, StreamErrorIncoming>> {
+        let data = ready!(self.inner.poll_data(cx))?;
+        if data.as_ref().is_some_and(|bytes| !self.meter.allows(bytes)) {
+            let connection_error = ConnectionErrorIncoming::InternalError("a frame is too large".into());
+            return Poll::Ready(Err(StreamErrorIncoming::ConnectionErrorIncoming { connection_error }));
+        }
+        Poll::Ready(Ok(data))
+    }
+
+    fn stop_sending(&mut self, code: u64) {
+        self.inner.stop_sending(code);
+    }
+
+    fn recv_id(&self) -> StreamId {
+        self.inner.recv_id()
+    }
+}
+
+impl<B: Buf, T: quic::SendStream<B>> quic::SendStream<B> for Metered<T> {
+    fn poll_ready(&mut self, cx: &mut Context) -> Poll<Result<(), StreamErrorIncoming>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn send_data<D: Into<WriteBuf<B>>>(&mut self, data: D) -> Result<(), StreamErrorIncoming> {
+        self.inner.send_data(data)
+    }
+
+    fn poll_finish(&mut self, cx: &mut Context) -> Poll<Result<(), StreamErrorIncoming>> {
+        self.inner.poll_finish(cx)
+    }
+
+    fn reset(&mut self, code: u64) {
+        self.inner.reset(code);
+    }
+
+    fn send_id(&self) -> StreamId {
+        self.inner.send_id()
+    }
+}
+
+impl<B: Buf> quic::BidiStream<B> for Metered<h3_quinn::BidiStream<B>> {
+    type SendStream = h3_quinn::SendStream<B>;
+    type RecvStream = Metered<h3_quinn::RecvStream>;
+
+    fn split(self) -> (Self::SendStream, Self::RecvStream) {
+        let (sending, inner) = self.inner.split();
+        (sending, Metered { inner, meter: self.meter })
+    }
+}
+
+impl<B: Buf, T: quic::OpenStreams<B, BidiStream = h3_quinn::BidiStream<B>>> quic::OpenStreams<B>
+    for Metered<T>
+{
+    type BidiStream = Metered<T::BidiStream>;
+    type SendStream = T::SendStream;
+
+    fn poll_open_bidi(&mut self, cx: &mut Context) -> Poll<Result<Self::BidiStream, StreamErrorIncoming>> {
+        self.inner.poll_open_bidi(cx).map_ok(Metered::new)
+    }
+
+    fn poll_open_send(&mut self, cx: &mut Context) -> Poll<Result<Self::SendStream, StreamErrorIncoming>> {
+        self.inner.poll_open_send(cx)
+    }
+
+    fn close(&mut self, code: Code, reason: &[u8]) {
+        self.inner.close(code, reason);
+    }
+}
+
+impl<B: Buf> quic::Connection<B> for Metered<h3_quinn::Connection> {
+    type RecvStream = Metered<h3_quinn::RecvStream>;
+    type OpenStreams = Metered<h3_quinn::OpenStreams>;
+
+    fn poll_accept_recv(
+        &mut self,
+        cx: &mut Context,
+    ) -> Poll<Result<Self::RecvStream, ConnectionErrorIncoming>> {
+        quic::Connection::<B>::poll_accept_recv(&mut self.inner, cx)
+            .map_ok(|stream| Metered::starting_at(State::StreamType, stream))
+    }
+
+    fn poll_accept_bidi(
+        &mut self,
+        cx: &mut Context,
+    ) -> Poll<Result<Self::BidiStream, ConnectionErrorIncoming>> {
+        self.inner.poll_accept_bidi(cx).map_ok(Metered::new)
+    }
+
+    fn opener(&self) -> Self::OpenStreams {
+        Metered::new(quic::Connection::<B>::opener(&self.inner))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_may_be_any_size_and_other_frames_not_however_the_bytes_are_split() {
+        let million = [0x80, 0x0f, 0x42, 0x40];
+        let allowed = [&[1, 3, 9, 9, 9, 0][..], &million, &[1; 1_000_000], &[1, 0]].concat();
+        for size in [1, 3, usize::MAX] {
+            let mut meter = Metered::new(()).meter;
+            assert!(allowed.chunks(size).all(|bytes| meter.allows(bytes)));
+            assert!(![&[1][..], &million].concat().chunks(size).all(|bytes| meter.allows(bytes)));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! HTTP/2 and HTTP/3: adapters from the `h2` and `h3` crates to the pipeline.
+
+mod batched;
+mod convert;
+mod exchange;
+mod http2;
+mod http3;
+mod metered;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use forecourt_runtime::event_loop;
+
+pub use http2::serve as serve_http2;
+pub use http3::{accept as accept_http3, server_config as quic_config};
+
+use crate::Shared;
+use crate::http1::LAST_CALL;
+
+const MAX_STREAMS: u32 = 128;
+/// A request goes on after its client has cancelled it, since others may wait for its fetch. So cancelling must not be
+/// a way to have ever more under way, or to ask at no cost.
+const MAX_ACTIVE: u32 = 2 * MAX_STREAMS;
+const MAX_RESETS: u32 = 1000;
+const RESET_PERIOD_MILLIS: u64 = 10_000;
+/// How much of an upload a client may send ahead, on one stream and on all together.
+const STREAM_WINDOW: u32 = 256 << 10;
+const CONNECTION_WINDOW: u32 = 512 << 10;
+/// How often a quiet connection looks whether it is still wanted.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// These connections cost twenty times what an idle HTTP/1 one does, so they are the first to go.
+const IDLE_WHEN_TIGHT: Duration = Duration::from_secs(3);
+
+/// What the requests of one connection are doing.
+struct Streams {
+    active: Cell<u32>,
+    last_active: Cell<u64>,
+    /// When the present period began, and the count in it.
+    resets: Cell<(u64, u32)>,
+}
+
+/// One request that is under way.
+struct Active(Rc<Streams>);
+
+impl Streams {
+    fn new() -> Rc<Self> {
+        Rc::new(Self { active: 0.into(), last_active: event_loop::ticks().into(), resets: Cell::default() })
+    }
+
+    fn begin(self: &Rc<Self>) -> Active {
+        self.active.update(|count| count + 1);
+        Active(self.clone())
+    }
+
+    fn note_activity(&self) {
+        self.last_active.set(event_loop::ticks());
+    }
+
+    fn note_reset(&self) {
+        let now = event_loop::ticks();
+        self.resets.update(
+            |(since, count)| if now - since < RESET_PERIOD_MILLIS { (since, count + 1) } else { (now, 1) },
+        );
+    }
+
+    fn is_abusive(&self) -> bool {
+        self.active.get() > MAX_ACTIVE || self.resets.get().1 > MAX_RESETS
+    }
+
+    fn has_been_idle_for(&self, patience: Duration) -> bool {
+        self.active.get() == 0
+            && Duration::from_millis(event_loop::ticks() - self.last_active.get()) >= patience
+    }
+
+    /// Whether to tell the client to go away.
+    fn has_outstayed(&self, shared: &Shared) -> bool {
+        let idle = shared.plan.timeouts.idle;
+        event_loop::is_stopping()
+            || self.has_been_idle_for(if shared.budget.is_tight() { idle.min(IDLE_WHEN_TIGHT) } else { idle })
+    }
+
+    /// After that, whether to stop waiting for it to do so. `is_sending` means that responses are still buffered.
+    fn is_overdue(&self, shared: &Shared, is_sending: bool) -> bool {
+        self.has_been_idle_for(if is_sending { shared.plan.timeouts.send } else { LAST_CALL })
+    }
+}
+
+impl Drop for Active {
+    fn drop(&mut self) {
+        self.0.active.update(|count| count - 1);
+        self.0.note_activity();
+    }
+}

@@ -1,0 +1,81 @@
+//! Another site under a path of ours. It learns nothing about our visitors, and has no say over our domain.
+
+use forecourt_config::Mount;
+use forecourt_wire::url::{self, Url};
+use forecourt_wire::{Headers, Name, Request, ResponseHead, name};
+
+/// Only these reach the other site. Anything else might be a credential under a name that we do not know.
+const PASSED: [Name; 22] = [
+    name::HOST,
+    name::ACCEPT,
+    name::ACCEPT_ENCODING,
+    name::ACCEPT_LANGUAGE,
+    name::CACHE_CONTROL,
+    name::CONNECTION,
+    name::CONTENT_ENCODING,
+    name::CONTENT_TYPE,
+    name::EXPECT,
+    name::IF_MATCH,
+    name::IF_MODIFIED_SINCE,
+    name::IF_NONE_MATCH,
+    name::IF_RANGE,
+    name::IF_UNMODIFIED_SINCE,
+    name::RANGE,
+    name::UPGRADE,
+    name::USER_AGENT,
+    name::VIA,
+    Name::new("Last-Event-ID"),
+    Name::new("Sec-WebSocket-Extensions"),
+    Name::new("Sec-WebSocket-Key"),
+    Name::new("Sec-WebSocket-Version"),
+];
+
+/// Browsers would take these to be about our whole site.
+const WITHHELD: [Name; 8] = [
+    name::SET_COOKIE,
+    Name::new("Alt-Svc"),
+    Name::new("Clear-Site-Data"),
+    Name::new("NEL"),
+    Name::new("Report-To"),
+    Name::new("Service-Worker-Allowed"),
+    Name::new("Strict-Transport-Security"),
+    Name::new("WWW-Authenticate"),
+];
+
+/// It is made from the normalised path, so no spelling of `..` gets above the mounted URL.
+pub fn inner_path(mount: &Mount, path: &[u8]) -> String {
+    match mount.prefix.rest(path) {
+        b"" => mount.url.target.clone(),
+        rest => format!(
+            "{}/{}",
+            mount.url.target.trim_end_matches('/'),
+            url::percent_encode(rest, url::KEPT_IN_PATH)
+        ),
+    }
+}
+
+/// Before the cache looks, so that every visitor is anonymous to it.
+pub fn make_anonymous(headers: &mut Headers) {
+    headers.retain(|name, _| PASSED.contains(&name));
+}
+
+pub fn address(mount: &Mount, request: &mut Request) {
+    request.headers.set(name::HOST, &mount.url.authority);
+    request.headers.append(name::VIA, "1.1 forecourt");
+}
+
+/// A redirect within the mounted URL stays within our path. Any other leads to the other site itself.
+pub fn adopt(mount: &Mount, asked: &str, head: &mut ResponseHead) {
+    head.headers.remove_all(&WITHHELD);
+    let asked = Url { target: asked.into(), ..mount.url.clone() };
+    let Some(there) = head.headers.get_str(name::LOCATION).and_then(|location| asked.join(location)) else {
+        return;
+    };
+    let is_same_site = (there.scheme, &there.authority) == (asked.scheme, &asked.authority);
+    let rest = there
+        .target
+        .strip_prefix(mount.url.target.trim_end_matches('/'))
+        .and_then(|rest| rest.strip_prefix('/'));
+    let ours = |rest| format!("{}{rest}", url::percent_encode(mount.prefix.as_bytes(), url::KEPT_IN_PATH));
+    head.headers.set(name::LOCATION, rest.filter(|_| is_same_site).map_or_else(|| there.to_string(), ours));
+}

@@ -1,0 +1,68 @@
+//! The plan's TLS settings, in the terms of the crate that handles certificates.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use forecourt_config::{Certificate, Plan, PoolPlan, Protocol, Site};
+use forecourt_runtime::Log;
+use forecourt_tls::{Acme, Certificates, Problem, SiteCertificate, Source};
+use forecourt_wire::{Clock, Timestamp};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ClientConfig;
+
+pub struct Tls {
+    pub certificates: Arc<Certificates>,
+    pub acceptor: TlsAcceptor,
+}
+
+impl Tls {
+    /// `None` if nothing listens for it.
+    pub fn open(plan: &Plan, folder: &Path, clock: &Clock, log: &Log) -> Result<Option<Self>, Problem> {
+        if plan.listen_tls.is_empty() {
+            return Ok(None);
+        }
+        let site = |site: &Site| {
+            let source = match &site.certificate {
+                Certificate::Auto => Source::Automatic,
+                Certificate::Local => Source::Local,
+                Certificate::Files(files) => {
+                    Source::Files { cert: files.cert.clone(), key: files.key.clone() }
+                }
+            };
+            SiteCertificate { hosts: hosts(site), source }
+        };
+        let forecourt_config::Acme { email, directory, ca } = plan.acme.clone();
+        let acme = Acme { directory, email, ca, http_challenge: !plan.listen.is_empty() };
+        let certificates = Certificates::open(
+            folder,
+            plan.sites.iter().map(site).collect(),
+            acme,
+            clock.clone(),
+            log.clone(),
+        )?;
+        Ok(Some(Self { acceptor: certificates.tcp_config().into(), certificates }))
+    }
+}
+
+/// For a pool with HTTPS servers.
+pub fn client_config(pool: &PoolPlan) -> Result<Option<Arc<ClientConfig>>, Problem> {
+    let is_needed = pool.servers.iter().any(|server| server.protocol == Protocol::Https);
+    is_needed.then(|| forecourt_tls::client_config(pool.ca.as_deref())).transpose()
+}
+
+/// What is wrong with the certificates and keys that a plan names.
+pub fn check_certificates(plan: &Plan, now: Timestamp) -> Vec<String> {
+    let of_sites = plan.sites.iter().flat_map(|site| match &site.certificate {
+        Certificate::Files(files) => forecourt_tls::check_files(&files.cert, &files.key, &hosts(site), now),
+        Certificate::Auto | Certificate::Local => Vec::new(),
+    });
+    let roots = plan.pools.iter().filter_map(|pool| pool.ca.as_deref()).chain(plan.acme.ca.as_deref());
+    of_sites
+        .chain(roots.filter_map(|ca| forecourt_tls::client_config(Some(ca)).err()))
+        .map(|problem| problem.to_string())
+        .collect()
+}
+
+fn hosts(site: &Site) -> Vec<String> {
+    site.hosts.iter().map(ToString::to_string).collect()
+}

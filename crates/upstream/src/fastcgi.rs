@@ -1,0 +1,85 @@
+//! One request to a FastCGI server, on a connection of its own: an idle one would hold a whole PHP worker.
+
+use std::time::Duration;
+
+use forecourt_config::PoolPlan;
+use forecourt_runtime::{Body, Fault, Piece, Reader, Writer, within};
+use forecourt_wire::fastcgi::{self, Decoder, Event};
+use forecourt_wire::http1::{self, Framing};
+
+use crate::exchange::Upload;
+use crate::gateway::{self, Stderr};
+use crate::pool::Lease;
+use crate::{Answer, Error, Outgoing};
+
+struct Output {
+    reader: Reader,
+    decoder: Decoder,
+    stderr: Stderr,
+    patience: Duration,
+    _upload: Upload,
+    _lease: Lease,
+}
+
+pub(crate) async fn run(
+    pool: &PoolPlan,
+    lease: Lease,
+    reader: Reader,
+    outgoing: &mut Outgoing<'_>,
+) -> Result<Answer, Error> {
+    let origin = lease.0.address.to_string();
+    let mut writer = Writer::new(reader.socket().clone(), pool.timeout);
+    fastcgi::write_request(writer.buffer(), &outgoing.variables);
+    let output = Output {
+        reader,
+        decoder: Decoder::default(),
+        stderr: Stderr::new(outgoing.log, format!("{origin} for {:.300}", outgoing.request.path())),
+        patience: pool.timeout,
+        _upload: Upload::start(
+            writer,
+            in_records(outgoing.body.take().unwrap_or_else(Body::empty)),
+            Framing::UntilClose,
+        ),
+        _lease: lease,
+    };
+    let pieces = futures_util::stream::try_unfold(output, async |mut output| {
+        Ok(output.next().await?.map(|piece| (piece, output)))
+    });
+    gateway::answer(&origin, Body::new(None, pieces), &outgoing.request.method, pool.timeout).await
+}
+
+fn in_records(body: Body) -> Body {
+    let pieces = futures_util::stream::try_unfold(Some(body), async |mut body| {
+        let Some(rest) = &mut body else { return Ok(None) };
+        let mut records = Vec::new();
+        match rest.bytes().await? {
+            Some(bytes) => fastcgi::write_body(&mut records, &bytes),
+            None => {
+                fastcgi::write_body_end(&mut records);
+                body = None;
+            }
+        }
+        Ok(Some((Piece::Bytes(records.into()), body)))
+    });
+    Body::new(None, pieces)
+}
+
+impl Output {
+    async fn next(&mut self) -> Result<Option<Piece>, Fault> {
+        loop {
+            let (event, used) = self.decoder.decode(self.reader.unread()).map_err(std::io::Error::other)?;
+            match event {
+                Event::Stdout(range) => return Ok(Some(Piece::Bytes(self.reader.take(range)))),
+                Event::Stderr(range) => self.stderr.write(&self.reader.take(range)),
+                Event::End => return Ok(None),
+                Event::NeedMore => {
+                    self.reader.consume(used);
+                    match within(self.patience, self.reader.fill()).await.ok_or(Fault::TimedOut)? {
+                        Ok(0) | Err(Fault::Io(_)) => return Err(http1::Error::Truncated.into()),
+                        outcome => outcome?,
+                    };
+                }
+            }
+        }
+    }
+}

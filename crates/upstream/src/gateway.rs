@@ -1,0 +1,107 @@
+//! From a script's output to a response, for FastCGI and CGI alike.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use forecourt_runtime::{Body, Fault, Log, Piece, event_loop, within};
+use forecourt_wire::cgi::{self, ScriptHead};
+use forecourt_wire::{Method, http1};
+
+use crate::{Answer, Error};
+
+/// Output that has arrived whole by the time that its head is read goes on with a length, up to this size.
+const MAX_SETTLED: usize = 128 << 10;
+/// Of one request. A script in a loop of warnings must not drown the log.
+const MAX_STDERR_LINES: usize = 20;
+
+/// `output` ends in an error unless the script is known to have finished it.
+pub(crate) async fn answer(
+    origin: &str,
+    mut output: Body,
+    method: &Method,
+    patience: Duration,
+) -> Result<Answer, Error> {
+    let failure = |fault| match fault {
+        Fault::TimedOut => Error::TimedOut(origin.into()),
+        fault => Error::Garbled(origin.into(), fault),
+    };
+    let ScriptHead { head, length, .. } = match within(patience, read_head(&mut output)).await {
+        None => return Err(failure(Fault::TimedOut)),
+        Some(Ok(None)) => return Err(Error::HungUp(origin.into())),
+        Some(Ok(Some(head))) => head,
+        Some(Err(fault)) => return Err(failure(fault)),
+    };
+    let body = if *method == Method::Head || !head.status.allows_body() {
+        // The script may still have work to do, and dropping its output would end it.
+        tokio::task::spawn_local(within(
+            patience,
+            async move { while let Ok(Some(_)) = output.piece().await {} },
+        ));
+        if *method == Method::Head { Body::new(length, futures_util::stream::empty()) } else { Body::empty() }
+    } else {
+        let output = output.settle(MAX_SETTLED).await.map_err(failure)?;
+        match length.filter(|length| output.length() != Some(*length)) {
+            Some(length) => of_length(output, length).settle(MAX_SETTLED).await.map_err(failure)?,
+            None => output,
+        }
+    };
+    Ok(Answer { head, body, tunnel: None })
+}
+
+/// `None` if there was no output at all.
+async fn read_head(output: &mut Body) -> Result<Option<ScriptHead>, Fault> {
+    let (mut start, mut charge) = (Vec::new(), event_loop::with_budget(|budget| budget.charge(0)));
+    loop {
+        match output.bytes().await {
+            Ok(Some(bytes)) => start.extend_from_slice(&bytes),
+            Ok(None) | Err(Fault::Protocol(http1::Error::Truncated)) if start.is_empty() => return Ok(None),
+            Ok(None) => {
+                return Err(std::io::Error::other("the output has no empty line after its headers").into());
+            }
+            Err(fault) => return Err(fault),
+        }
+        charge.set(start.capacity());
+        if let Some(parsed) = cgi::parse_head(&start)? {
+            output.put_back(Piece::Bytes(Bytes::from(start).slice(parsed.size..)));
+            return Ok(Some(parsed));
+        }
+    }
+}
+
+/// Holds a script to the length that it stated. The last bytes wait for the script's end, since until then nothing
+/// proves that the response is whole.
+fn of_length(output: Body, length: u64) -> Body {
+    let pieces = futures_util::stream::try_unfold((output, length), async |(mut output, left)| {
+        if left == 0 {
+            return Ok(None);
+        }
+        let mut bytes = output.bytes().await?.ok_or(http1::Error::Truncated)?;
+        bytes.truncate(left.try_into().unwrap_or(usize::MAX));
+        let left = left - bytes.len() as u64;
+        while left == 0 && output.piece().await?.is_some() {}
+        Ok(Some((Piece::Bytes(bytes), (output, left))))
+    });
+    Body::new(Some(length), pieces)
+}
+
+/// A script's standard error, on its way to our log.
+pub(crate) struct Stderr {
+    log: Log,
+    script: String,
+    lines: usize,
+}
+
+impl Stderr {
+    pub fn new(log: &Log, script: String) -> Self {
+        Self { log: log.clone(), script, lines: 0 }
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) {
+        let lines =
+            bytes.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
+        for line in lines.take(MAX_STDERR_LINES - self.lines) {
+            self.lines += 1;
+            self.log.warn(format_args!("{}: {}", self.script, String::from_utf8_lossy(line)));
+        }
+    }
+}
