@@ -17,20 +17,25 @@ from subprocess import SubprocessError
 
 from bench import machine
 from bench.checks import BenchError
-from bench.contenders import CONTENDERS, OURS
+from bench.contenders import NAMES, OURS
 from bench.options import Options
 from bench.report import Table
 from bench.rig import Rig
-from bench.sections import cpu, idle, memory, purge, ratio
+from bench.sections import cpu, handshake, http2, http3, idle, memory, purge, ratio, static
 
 ROOT = Path(__file__).resolve().parent.parent
 SECTIONS = {
     "cpu": cpu.run,
+    "static": static.run,
+    "http2": http2.run,
+    "http3": http3.run,
+    "handshake": handshake.run,
     "idle": idle.run,
     "memory": memory.run,
     "purge": purge.run,
     "ratio": ratio.run,
 }
+CASES = [*cpu.CASES, *static.CASES, *http2.CASES, *http3.CASES, *handshake.CASES]
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -90,8 +95,8 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("sections", nargs="*", type=_one_of(SECTIONS), metavar="SECTION", help=_listed(SECTIONS))
     add("--rounds", type=_positive, default=3, metavar="N", help="rounds to a median (default: 3)")
-    add("--seconds", type=_positive, default=2, metavar="S", help="of a cpu round (default: 2)")
-    for flag, names in ("--only", CONTENDERS), ("--case", cpu.CASES):
+    add("--seconds", type=_positive, default=2, metavar="S", help="of a timed round (default: 2)")
+    for flag, names in ("--only", NAMES), ("--case", CASES):
         add(flag, type=_some_of(names), default=[*names], metavar="NAME,...", help=_listed(names))
     add("--json", type=Path, metavar="FILE", help="also write the figures to this file")
     built = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/forecourt"

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench import peers
 from bench.forecourt import Forecourt
+from bench.origin import Pages, document_root
 from bench.rig import Rig, Server
+from bench.tls import Certificate
 
 OURS = "forecourt"
 
@@ -23,3 +26,40 @@ CONTENDERS = {
     "varnish": Contender("Varnish", peers.varnish),
     "chain": Contender("nginx, Varnish, HAProxy in a chain", peers.chain),
 }
+# H2O has no cache, so it enters only where it can serve a file.
+NAMES = [*CONTENDERS, "h2o"]
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A contender that is running."""
+
+    title: str
+    server: Server
+
+
+def start_caches(rig: Rig, names: list[str], upstream: Server) -> dict[str, Entrant]:
+    chosen = {name: CONTENDERS[name] for name in names if name in CONTENDERS}
+    return {name: Entrant(each.title, each.start(rig, upstream)) for name, each in chosen.items()}
+
+
+def start_file_servers(rig: Rig, names: list[str], root: Path) -> dict[str, Entrant]:
+    starts: dict[str, Callable[[], Entrant]] = {
+        OURS: lambda: Entrant("Forecourt", Forecourt(rig, root).server),
+        "nginx": lambda: Entrant("nginx", peers.nginx_files(rig, root)),
+        "h2o": lambda: Entrant("H2O", peers.h2o_files(rig, root)),
+    }
+    return {name: start() for name, start in starts.items() if name in names}
+
+
+def start_with_tls(
+    rig: Rig, names: list[str], upstream: Server, served: list[Pages], tls: Certificate
+) -> dict[str, Entrant]:
+    root = document_root(rig, *served)
+    starts: dict[str, Callable[[], Entrant]] = {
+        OURS: lambda: Entrant("Forecourt", Forecourt(rig, upstream, tls).server),
+        "nginx": lambda: Entrant("nginx cache", peers.nginx_cache(rig, upstream, tls)),
+        "haproxy": lambda: Entrant("HAProxy cache", peers.haproxy_cache(rig, upstream, tls)),
+        "h2o": lambda: Entrant("H2O, static file", peers.h2o_files(rig, root, tls)),
+    }
+    return {name: start() for name, start in starts.items() if name in names}

@@ -2,25 +2,33 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 from bench.checks import require
 from bench.rig import HOST, Rig, Server
+from bench.tls import Certificate
 
 
 class Forecourt:
-    def __init__(self, rig: Rig, upstream: Server, **settings: str) -> None:
+    def __init__(
+        self, rig: Rig, source: Server | Path, tls: Certificate | None = None, **settings: str
+    ) -> None:
+        """In front of an origin, or serving a folder."""
         folder, port = rig.folder("forecourt"), rig.free_port()
         lines = [
-            f'listen = ["{HOST}:{port}"]',
+            f'{"listen_tls" if tls else "listen"} = ["{HOST}:{port}"]',
             'state_dir = "state"',
             "threads = 1",
             *(f'{name} = "{value}"' for name, value in settings.items()),
-            "[pool.app]",
-            f'servers = ["http://{HOST}:{upstream.port}"]',
             "[[site]]",
             'hosts = ["*"]',
-            'pool = "app"',
         ]
+        if tls:
+            lines.append(f'tls = {{ cert = "{tls.chain}", key = "{tls.key}" }}')
+        if isinstance(source, Path):
+            lines.append(f'root = "{source}"')
+        else:
+            lines += ['pool = "app"', "[pool.app]", f'servers = ["http://{HOST}:{source.port}"]']
         (folder / "forecourt.toml").write_text("\n".join(lines) + "\n")
         self._binary, self._folder = str(rig.binary), folder
         self.server = rig.start("forecourt", self._command("run"), folder, port)

@@ -12,6 +12,8 @@ VERSION_COMMANDS = {
     "nginx": ["nginx", "-v"],
     "HAProxy": ["haproxy", "-v"],
     "Varnish": ["varnishd", "-V"],
+    "H2O": ["h2o", "--version"],
+    "h2load": ["h2load", "--version"],
     "wrk": ["wrk", "-v"],
 }
 

@@ -1,14 +1,29 @@
-"""The nginx settings shared by its roles: origin, cache and head of the chain."""
+"""The nginx settings shared by its roles: origin, cache, file server and head of the chain."""
 
 import os
 
 from bench.rig import HOST, Rig, Server
+from bench.tls import Certificate
 
 
-def start(rig: Rig, name: str, *, server: str, http: str = "", core: int | None = None) -> Server:
+def start(
+    rig: Rig,
+    name: str,
+    *,
+    server: str,
+    http: str = "",
+    core: int | None = None,
+    tls: Certificate | None = None,
+) -> Server:
     folder, port = rig.folder(name), rig.free_port()
     # Root's workers would otherwise run as `nobody`, who cannot enter the scratch folder.
     user = "user root;" if os.geteuid() == 0 else ""
+    if tls:
+        http += f"""
+            ssl_certificate "{tls.chain}";
+            ssl_certificate_key "{tls.key}";
+            ssl_protocols TLSv1.3;
+        """
     config = f"""
         {user}
         daemon off;
@@ -32,7 +47,7 @@ def start(rig: Rig, name: str, *, server: str, http: str = "", core: int | None 
             uwsgi_temp_path uwsgi;
             {http}
             server {{
-                listen {HOST}:{port} backlog=4096;
+                listen {HOST}:{port} {"ssl http2" if tls else ""} backlog=4096;
                 {server}
             }}
         }}

@@ -1,6 +1,10 @@
 """What the command line asks of the sections."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -12,3 +16,6 @@ class Options:
 
     def chosen(self, *names: str) -> list[str]:
         return [name for name in names if name in self.only]
+
+    def cases_of(self, section: Mapping[str, T]) -> list[T]:
+        return [section[name] for name in self.cases if name in section]

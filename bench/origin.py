@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from bench import nginx
 from bench.checks import require, wait_until
 from bench.client import Client
 from bench.rig import Rig, Server
 
+PAGE = "page.html"
 LOCATIONS = r"""
     location = /requests { stub_status; }
     location ~ ^/public/(\d+)/ {
@@ -36,7 +38,7 @@ class Pages:
     kind: str
     size: int
 
-    def path(self, name: object = "page") -> str:
+    def path(self, name: object = PAGE) -> str:
         return f"/{self.kind}/{self.size}/{name}"
 
     @property
@@ -46,6 +48,16 @@ class Pages:
     @cached_property
     def body(self) -> bytes:
         return random.Random(self.size).randbytes(self.size).hex()[: self.size].encode()
+
+
+def document_root(rig: Rig, *served: Pages) -> Path:
+    """A folder with a file at the usual path of each."""
+    root = rig.folder("root")
+    for pages in served:
+        file = root / pages.path().lstrip("/")
+        file.parent.mkdir(parents=True)
+        file.write_bytes(pages.body)
+    return root
 
 
 class Origin:
@@ -81,7 +93,7 @@ class Origin:
         seen = self.requests() - before
         require(seen == count, f"{during}: the origin got {seen:,} requests, not {count:,}")
 
-    def verify(self, server: Server, pages: Pages, name: object = "page", *, hit: bool) -> None:
+    def verify(self, server: Server, pages: Pages, name: object = PAGE, *, hit: bool) -> None:
         """Checks the bytes of one page, and where they came from."""
         path = pages.path(name)
         during = f"{server.name}, {'hit' if hit else 'miss'} on {path}"

@@ -1,19 +1,52 @@
 """The peers, each tuned as its operator would for one core."""
 
+import json
+import os
+from pathlib import Path
+
 from bench import nginx
 from bench.rig import HOST, Rig, Server
+from bench.tls import Certificate
 
 
-def nginx_cache(rig: Rig, upstream: Server) -> Server:
+def nginx_cache(rig: Rig, upstream: Server, tls: Certificate | None = None) -> Server:
     return _nginx_proxy(
         rig,
         upstream,
         http="proxy_cache_path cache keys_zone=pages:8m inactive=1d use_temp_path=off;",
         location="proxy_cache pages;",
+        tls=tls,
     )
 
 
-def haproxy_cache(rig: Rig, upstream: Server) -> Server:
+def nginx_files(rig: Rig, root: Path) -> Server:
+    return nginx.start(rig, "nginx", server=f'root "{root}";')
+
+
+def h2o_files(rig: Rig, root: Path, tls: Certificate | None = None) -> Server:
+    folder, port = rig.folder("h2o"), rig.free_port()
+    listen: dict[str, object] = {"host": HOST, "port": port}
+    if tls:
+        listen["ssl"] = {
+            "certificate-file": str(tls.chain),
+            "key-file": str(tls.key),
+            "ocsp-update-interval": 0,
+            # It would sign in a second process, which the others do not pay for.
+            "neverbleed": "OFF",
+        }
+    config = {
+        "num-threads": 1,
+        "listen": listen,
+        "hosts": {"default": {"paths": {"/": {"file.dir": str(root)}}}},
+        # Root would otherwise become `nobody`, who cannot enter the scratch folder.
+        **({"user": "root"} if os.geteuid() == 0 else {}),
+    }
+    # JSON is YAML.
+    (folder / "h2o.conf").write_text(json.dumps(config, indent=2))
+    return rig.start("h2o", ["h2o", "-c", "h2o.conf"], folder, port)
+
+
+def haproxy_cache(rig: Rig, upstream: Server, tls: Certificate | None = None) -> Server:
     return _haproxy(
         rig,
         upstream,
@@ -25,6 +58,7 @@ def haproxy_cache(rig: Rig, upstream: Server) -> Server:
             max-object-size 2097152
             max-age 86400
         """,
+        tls,
     )
 
 
@@ -49,7 +83,9 @@ def chain(rig: Rig, upstream: Server) -> Server:
     return Server("chain", front.port, front.roots + middle.roots + back.roots)
 
 
-def _nginx_proxy(rig: Rig, upstream: Server, http: str = "", location: str = "") -> Server:
+def _nginx_proxy(
+    rig: Rig, upstream: Server, http: str = "", location: str = "", tls: Certificate | None = None
+) -> Server:
     return nginx.start(
         rig,
         "nginx",
@@ -72,11 +108,14 @@ def _nginx_proxy(rig: Rig, upstream: Server, http: str = "", location: str = "")
                 {location}
             }}
         """,
+        tls=tls,
     )
 
 
-def _haproxy(rig: Rig, upstream: Server, rules: str = "") -> Server:
+def _haproxy(rig: Rig, upstream: Server, rules: str = "", tls: Certificate | None = None) -> Server:
     folder, port = rig.folder("haproxy"), rig.free_port()
+    # It finds the key by adding `.key` to the name.
+    secure = f'ssl crt "{tls.chain}" alpn h2,http/1.1' if tls else ""
     config = f"""
         global
             nbthread 1
@@ -89,7 +128,7 @@ def _haproxy(rig: Rig, upstream: Server, rules: str = "") -> Server:
             timeout server 10m
             http-reuse always
         listen site
-            bind {HOST}:{port}
+            bind {HOST}:{port} {secure}
             server app {HOST}:{upstream.port}
         {rules}
     """

@@ -1,4 +1,4 @@
-"""HTTP/1.1 load. Each function returns the number of requests answered."""
+"""HTTP/1.1 load. A run returns the number of requests answered."""
 
 import json
 import subprocess
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bench.checks import require
+from bench.client import Client
 from bench.origin import Pages
 from bench.rig import HOST, Rig, Server
 
@@ -14,9 +15,15 @@ SCRIPTS = Path(__file__).parent / "lua"
 SLOWEST_REPLAY_PER_SECOND = 1000
 
 
-def repeat(server: Server, pages: Pages, seconds: int) -> int:
-    """Requests one page for some time."""
-    return _run(server, pages, seconds, "summary.lua")
+class Load:
+    description = f"`wrk -t1 -c{CONNECTIONS}`"
+
+    def verify(self, server: Server, pages: Pages) -> None:
+        with Client(server) as client:
+            client.expect(pages.path(), pages.body)
+
+    def run(self, server: Server, pages: Pages, seconds: int) -> int:
+        return _run(server, pages, seconds, "summary.lua")
 
 
 def replay(rig: Rig, server: Server, pages: Pages, names: Iterable[object]) -> int:

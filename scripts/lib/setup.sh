@@ -20,6 +20,18 @@ need_programs() {
     fi
 }
 
+# Puts the packages of python-tools.txt in target/python.
+need_python_tools() (
+    cd "$root" || exit
+    need_programs python3=python3
+    if ! cmp -s scripts/lib/python-tools.txt target/python/installed.txt; then
+        python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+        python3 -m venv --clear target/python
+        target/python/bin/pip install --quiet --disable-pip-version-check -r scripts/lib/python-tools.txt
+        cp scripts/lib/python-tools.txt target/python/installed.txt
+    fi
+)
+
 # A subshell, so that the trap fires as soon as the installation ends.
 install_packages() (
     if ! command -v apt-get >/dev/null; then

@@ -1,0 +1,107 @@
+"""Rounds in turn under one load, and the tables of who spent how much CPU."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Protocol
+
+from bench.contenders import OURS, Entrant
+from bench.meter import cpu_per_request
+from bench.options import Options
+from bench.origin import Origin, Pages
+from bench.report import Figure, Table, progress
+from bench.rig import Server
+
+WARM_UP_SECONDS = 1
+
+
+class Load(Protocol):
+    @property
+    def description(self) -> str: ...
+
+    def verify(self, server: Server, pages: Pages) -> None:
+        """Fetches the page once, over the load's protocol, and checks its bytes."""
+
+    def run(self, server: Server, pages: Pages, seconds: int) -> int:
+        """Returns the number of requests answered. None may fail."""
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    pages: Pages
+    # The least that a peer's CPU per request, divided by ours, should be.
+    targets: dict[str, float] = field(default_factory=dict)
+    # A peer that we should equal, within the noise.
+    level_with: str | None = None
+
+    def target(self, peer: str, theirs: list[float], ours: list[float]) -> float | None:
+        if peer != self.level_with:
+            return self.targets.get(peer)
+        # The ratio of the medians at which our best round would equal the peer's worst.
+        return round(median(theirs) / max(theirs) * min(ours) / median(ours), 2)
+
+
+def compare(
+    title: str,
+    cases: list[Case],
+    entrants: dict[str, Entrant],
+    load: Load,
+    origin: Origin,
+    options: Options,
+    remark: str = "",
+) -> Iterator[Table]:
+    costs: dict[str, dict[str, Figure]] = defaultdict(dict)
+    ratios: dict[str, dict[str, Figure]] = defaultdict(dict)
+    for case in cases:
+        samples = _rounds(case, entrants, load, origin, options)
+        for name, rounds in samples.items():
+            row = entrants[name].title
+            costs[row][case.title] = Figure(median(rounds), samples=rounds)
+            if name != OURS and OURS in samples:
+                ratio = median(rounds) / median(samples[OURS])
+                target = case.target(name, rounds, samples[OURS])
+                ratios[row][case.title] = Figure(ratio, digits=2, at_least=target)
+
+    note = (
+        f"All the server's processes, on one core; {load.description} and the origin share "
+        f"another. The median of {options.rounds} rounds of {options.seconds} s, in turn. {remark}"
+    )
+    yield Table(f"{title}, in µs", note.strip(), dict(costs))
+    note = "Above 1, we cost less." + "".join(
+        f" The target for {case.title} is to be level within the noise: our best round costs no "
+        f"more than {entrants[case.level_with].title}'s worst."
+        for case in cases
+        if case.level_with in entrants
+    )
+    yield Table("The peer's CPU divided by ours", note, dict(ratios))
+
+
+def _rounds(
+    case: Case, entrants: dict[str, Entrant], load: Load, origin: Origin, options: Options
+) -> dict[str, list[float]]:
+    for entrant in entrants.values():
+        load.verify(entrant.server, case.pages)
+        _measure(entrant.server, case.pages, load, origin, WARM_UP_SECONDS)
+
+    samples: dict[str, list[float]] = {name: [] for name in entrants}
+    for _ in range(options.rounds):
+        for name, entrant in entrants.items():
+            cost = _measure(entrant.server, case.pages, load, origin, options.seconds)
+            samples[name].append(cost)
+            progress(f"{case.title}: {name} {cost:.2f} µs")
+    return samples
+
+
+def _measure(server: Server, pages: Pages, load: Load, origin: Origin, seconds: int) -> float:
+    hits = pages.cacheable
+
+    def verify() -> None:
+        with origin.expecting(0 if hits else 1, f"{server.name}, {pages.path()}"):
+            load.verify(server, pages)
+
+    verify()
+    cost = cpu_per_request(server, origin, lambda: load.run(server, pages, seconds), hits=hits)
+    verify()
+    return cost
