@@ -72,7 +72,7 @@ impl CgiRunner {
                     Duration::from_millis(due.saturating_sub(event_loop::ticks())),
                 );
                 match within(left, stdout.read_buf(&mut bytes)).await.ok_or(Fault::TimedOut)?? {
-                    0 => verdict.await.unwrap_or(Err(Fault::TimedOut)).map(|()| None),
+                    0 => verdict.await.unwrap_or(Err(Fault::TimedOut)).map(Group::spare).map(|()| None),
                     _ => Ok(Some((Piece::Bytes(bytes.freeze()), (stdout, verdict)))),
                 }
             });
@@ -86,7 +86,7 @@ async fn supervise(
     body: Body,
     log: Stderr,
     timeout: Duration,
-    mut verdict: oneshot::Sender<Result<(), Fault>>,
+    mut verdict: oneshot::Sender<Result<Group, Fault>>,
 ) {
     let (stdin, stderr) = (child.stdin.take(), child.stderr.take());
     let group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
@@ -104,12 +104,8 @@ async fn supervise(
         // Nobody wants its output any more.
         () = verdict.closed() => Err(Fault::TimedOut),
     };
-    if outcome.is_ok() {
-        group.spare()
-    } else {
-        drop(group)
-    }
-    let _ = verdict.send(outcome);
+    // What the script has started may still hold its output open, so it is spared only once that has ended.
+    let _ = verdict.send(outcome.map(|()| group));
     let _ = child.wait().await;
 }
 

@@ -38,6 +38,10 @@ pub(crate) async fn answer(
             async move { while let Ok(Some(_)) = output.piece().await {} },
         ));
         if *method == Method::Head { Body::new(length, futures_util::stream::empty()) } else { Body::empty() }
+    } else if length == Some(0) {
+        // There are no last bytes to hold back until the script's end, so the head waits for it.
+        while output.piece().await.map_err(failure)?.is_some() {}
+        Body::empty()
     } else {
         let output = output.settle(MAX_SETTLED).await.map_err(failure)?;
         match length.filter(|length| output.length() != Some(*length)) {
