@@ -61,7 +61,7 @@ impl Guard {
         !matches!(self, Self::Referrers(_) | Self::Rate { .. })
     }
 
-    pub(crate) fn rank(&self) -> u8 {
+    pub fn rank(&self) -> u8 {
         match self {
             Self::Deny(_) | Self::Allow(_) | Self::Referrers(_) => 0,
             Self::Rate { .. } => 1,

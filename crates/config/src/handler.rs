@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forecourt_wire::Status;
-use forecourt_wire::url::Url;
+use forecourt_wire::url::{self, Url};
 use serde::{Deserialize, Serialize};
 
 use crate::sites::Matcher;
@@ -75,8 +75,18 @@ pub struct Jump {
 
 impl Jump {
     /// `None` if the request's path would steer it out of the place that it names.
-    pub fn from(&self, place: Place) -> Option<Destination> {
+    pub(crate) fn from(&self, place: Place) -> Option<Destination> {
         self.template.expand(&self.matcher, place)
+    }
+
+    /// Where a redirect sends a request for `target`. Another host gets the path as it was sent, since an application
+    /// may tell `%2F` from a slash.
+    pub fn location(&self, place: Place, target: &str) -> Option<String> {
+        let (mut destination, (path, query)) = (self.from(place)?, url::split_target(target));
+        if self.template.only_changes_host() && path.starts_with('/') {
+            destination.path = path.into();
+        }
+        Some(destination.with_query(query))
     }
 }
 

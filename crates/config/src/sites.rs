@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use forecourt_wire::Status;
 use forecourt_wire::url::{self, Scheme};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
@@ -155,7 +156,7 @@ impl Site {
         let (mut applying, mut guarding, mut may_rewrite) = (Indexes::new(), Indexes::new(), true);
         if matches!(routed.path, Cow::Owned(_)) {
             // The origin gets the path as it was sent, and may not read `/private/../` as we do.
-            guarding.extend(self.matching(&url::merge_slashes(&url::percent_decode(sent))));
+            url::other_readings(sent).iter().for_each(|path| guarding.extend(self.matching(path)));
         }
         loop {
             let matching: Indexes = self.matching(&routed.path).collect();
@@ -181,6 +182,8 @@ impl Site {
             may_rewrite = !is_last;
         }
         guarding.retain(|index| !self.layer_of(*index).guards.is_empty());
+        guarding.sort_unstable();
+        guarding.dedup();
         routed.rules = self.combine(applying, &guarding);
         Ok(routed)
     }
@@ -195,6 +198,14 @@ impl Site {
     pub fn guards_of(&self, path: &[u8]) -> impl Iterator<Item = &Arc<Guard>> {
         let guarded = self.routes.iter().filter(|route| !route.layer.guards.is_empty());
         guarded.filter(move |route| route.matcher.matches(path)).flat_map(|route| &route.layer.guards)
+    }
+
+    /// The error with which a route's `respond` answers a normalised path.
+    pub fn refusal_of(&self, path: &[u8]) -> Option<(Status, &Arc<[u8]>)> {
+        match self.matching(path).find_map(|index| self.layer_of(index).handler.as_ref())? {
+            Handler::Fixed(status, body) if status.0 >= 400 => Some((*status, body)),
+            _ => None,
+        }
     }
 
     /// For a target under the site's `purge_path`, the target that it asks to purge.

@@ -106,6 +106,14 @@ impl Template {
         !self.origin.is_empty()
     }
 
+    pub(crate) fn has_fragment(&self) -> bool {
+        !self.fragment.is_empty()
+    }
+
+    pub(crate) fn only_changes_host(&self) -> bool {
+        self.is_absolute() && self.path == [Part::Path]
+    }
+
     /// Fails with a name in it that this route does not define.
     pub(crate) fn check(&self, matcher: &Matcher) -> Result<(), String> {
         let has_group = |regex: &Regex, group: &str| match group.parse::<usize>() {
@@ -130,9 +138,7 @@ impl Template {
         let filled = |parts: &[Part], kept| fill(parts, place, Some(matcher), kept);
         // Two slashes at the start would name a host.
         let path = format!("/{}", filled(&self.path, url::KEPT_IN_PATH).trim_start_matches('/'));
-        let is_straight = url::percent_decode(path.as_bytes())
-            .split(|byte| *byte == b'/')
-            .all(|segment| !matches!(segment, b"." | b".."));
+        let is_straight = !url::has_dot_segment(&url::percent_decode(path.as_bytes()));
         is_straight.then(|| Destination {
             origin: filled(&self.origin, b""),
             path,

@@ -151,6 +151,39 @@ pub fn normalise_path(path: &[u8]) -> Cow<'_, [u8]> {
     if is_plain { Cow::Borrowed(path) } else { Cow::Owned(remove_dot_segments(&percent_decode(path))) }
 }
 
+/// What other servers take a path for, decoded. They differ in whether they resolve dot segments at all, whether an
+/// escaped dot or slash counts for that, and whether an empty segment does.
+pub fn other_readings(path: &[u8]) -> Vec<Vec<u8>> {
+    let decoded = percent_decode(path);
+    let mut readings = vec![merge_slashes(&decoded)];
+    if !has_dot_segment(&decoded) {
+        return readings;
+    }
+    type Decode = fn(&[u8]) -> Cow<'_, [u8]>;
+    let (keep, decode): (Decode, Decode) = (|text| Cow::Borrowed(text), percent_decode);
+    for (path, to_compare, to_finish) in
+        [(path, keep, decode), (path, decode, decode), (&decoded, keep, keep)]
+    {
+        for path in [path, &merge_slashes(path)] {
+            let mut segments = Vec::new();
+            for segment in path.split(|byte| *byte == b'/').skip(1) {
+                match &*to_compare(segment) {
+                    b"." => {}
+                    b".." => drop(segments.pop()),
+                    _ => segments.push(segment),
+                }
+            }
+            readings.push(merge_slashes(&to_finish(&[b"/", &segments.join(&b'/')[..]].concat())));
+        }
+    }
+    readings
+}
+
+/// Whether a decoded path has a segment that some server resolves. On Windows a backslash ends one too.
+pub fn has_dot_segment(path: &[u8]) -> bool {
+    path.split(|byte| matches!(byte, b'/' | b'\\')).any(|segment| matches!(segment, b"." | b".."))
+}
+
 /// What may stand unescaped in a path, besides letters, digits and `-._~`.
 pub const KEPT_IN_PATH: &[u8] = b"/!$&'()*+,:=@";
 
@@ -167,7 +200,7 @@ pub fn percent_encode(text: &[u8], kept: &[u8]) -> String {
     encoded
 }
 
-pub fn merge_slashes(path: &[u8]) -> Vec<u8> {
+fn merge_slashes(path: &[u8]) -> Vec<u8> {
     let mut merged = path.to_vec();
     merged.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
     merged

@@ -15,7 +15,7 @@ use crate::problem::Problem;
 use crate::rules::{Layer, PoolChoice};
 use crate::sites::Matcher;
 use crate::template::Template;
-use crate::value::PathPrefix;
+use crate::value::{PathPrefix, Span};
 use crate::{Cgi, Handler, Jump, Mount, PoolId, PoolPlan, Root};
 
 const CGI_MAX_ACTIVE: usize = 8;
@@ -83,6 +83,11 @@ impl SiteChecker<'_> {
                 return Err(Problem::at(rewrite.span(), "a rewrite stays within the site")
                     .help("write a path here; `redirect` and `mount` lead to other sites"));
             }
+            if table.to.has_fragment() {
+                return Err(Problem::at(rewrite.span(), "a rewrite cannot have a `#`").help(
+                    "only browsers know fragments: use `redirect`, or write `%23` for the sign itself",
+                ));
+            }
             layer.handler = Some(Handler::Rewrite(jump(&table.to, matcher, rewrite.span())?, table.last));
         } else if let Some(mount) = &route.mount {
             let (handler, pool) =
@@ -114,7 +119,7 @@ impl SiteChecker<'_> {
             name: format!("mount {url}"),
             servers: vec![server],
             connect_timeout: usual.connect_timeout.get_ref().0,
-            timeout: table.timeout.unwrap_or(*usual.timeout.get_ref()).0,
+            timeout: timeout(table.timeout, usual.timeout.get_ref().0, place)?,
             stream_timeout: usual.stream_timeout.get_ref().0,
             ca: table.ca.as_ref().map(|path| self.folder.join(path)),
             script_root: None,
@@ -135,9 +140,9 @@ impl SiteChecker<'_> {
     ) -> Result<Handler, Problem> {
         let cgi = Arc::new(Cgi {
             id: self.cgi.len(),
-            root: Root { folder: self.existing_folder((&table.dir, place))?, prefix: Some(prefix) },
+            root: Root { folder: self.existing_folder((&table.dir, place.clone()))?, prefix: Some(prefix) },
             max_active: table.max_active.map_or(CGI_MAX_ACTIVE, |count| count.get().into()),
-            timeout: table.timeout.map_or(CGI_TIMEOUT, |span| span.0),
+            timeout: timeout(table.timeout, CGI_TIMEOUT, place)?,
         });
         self.cgi.push(cgi.clone());
         Ok(Handler::Cgi(cgi))
@@ -147,6 +152,10 @@ impl SiteChecker<'_> {
 fn jump(template: &Template, matcher: &Matcher, place: Range<usize>) -> Result<Arc<Jump>, Problem> {
     template.check(matcher).map_err(|message| Problem::at(place, message))?;
     Ok(Arc::new(Jump { template: template.clone(), matcher: matcher.clone() }))
+}
+
+fn timeout(own: Option<Span>, usual: Duration, place: Range<usize>) -> Result<Duration, Problem> {
+    own.map_or(Ok(usual), |span| super::timeout(&Spanned::new(place, span)))
 }
 
 type Key = Option<(&'static str, Range<usize>)>;

@@ -126,9 +126,14 @@ impl FromStr for Pattern {
 /// A regular expression that matches in linear time and bounded memory. The error is a sentence for people.
 pub fn compile_pattern(text: &str) -> Result<Regex, String> {
     let compile = |unicode| {
-        RegexBuilder::new(text).unicode(unicode).size_limit(1 << 20).dfa_size_limit(128 << 10).build()
+        RegexBuilder::new(text)
+            .unicode(unicode)
+            .dot_matches_new_line(true)
+            .size_limit(1 << 20)
+            .dfa_size_limit(128 << 10)
+            .build()
     };
-    // Without Unicode `.` matches any byte, so an invalid one cannot slip a path past a pattern.
+    // Without Unicode `.` matches any byte, so neither an invalid one nor `%0A` can slip a path past a pattern.
     compile(false).or_else(|_| compile(true)).map_err(|error| {
         let error = error.to_string();
         let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");

@@ -167,8 +167,9 @@ impl Finder<'_> {
             found => found?,
         };
         let real = file.strip_prefix(&root).ok().map(|real| real.as_os_str().as_bytes());
-        let is_private =
-            self.private.iter().any(|private| file.starts_with(private) && !root.starts_with(private));
+        // A root may be one of the folders in `state_dir`, but not that folder itself.
+        let holds_root = |private: &PathBuf| root.starts_with(private) && root != *private;
+        let is_private = self.private.iter().any(|private| file.starts_with(private) && !holds_root(private));
         if is_private || real.map_or(!self.follow_symlinks, is_hidden) {
             return Ok(None);
         }

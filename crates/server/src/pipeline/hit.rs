@@ -7,6 +7,7 @@ use forecourt_cache::{CacheStatus, Content, Entry, Opened, Reason};
 use forecourt_config::{Handler, Rules, Site};
 use forecourt_wire::{Accepted, Coding, Method, Name, Request, Status, name, syntax, url};
 
+use super::route::refusal_of_script;
 use super::trim::Trimmings;
 use super::{Pipeline, Visit};
 use crate::compress::Compressor;
@@ -76,7 +77,7 @@ impl Pipeline {
         }
         match &*found {
             Found::File(file) => self.file_hit(asked, file, send),
-            Found::Script(_) => self.stored_hit(asked, send),
+            Found::Script(_) if refusal_of_script(site, &found).is_none() => self.stored_hit(asked, send),
             _ => None,
         }
     }

@@ -42,15 +42,17 @@ const WITHHELD: [Name; 8] = [
     Name::new("WWW-Authenticate"),
 ];
 
-/// It is made from the normalised path, so no spelling of `..` gets above the mounted URL.
-pub fn inner_path(mount: &Mount, path: &[u8]) -> String {
+/// It is made from the normalised path, so no spelling of `..` gets above the mounted URL. `None` for `..\`, which only
+/// the other server might resolve.
+pub fn inner_path(mount: &Mount, path: &[u8]) -> Option<String> {
     match mount.prefix.rest(path) {
-        b"" => mount.url.target.clone(),
-        rest => format!(
+        b"" => Some(mount.url.target.clone()),
+        rest if url::has_dot_segment(rest) => None,
+        rest => Some(format!(
             "{}/{}",
             mount.url.target.trim_end_matches('/'),
             url::percent_encode(rest, url::KEPT_IN_PATH)
-        ),
+        )),
     }
 }
 
@@ -68,14 +70,18 @@ pub fn address(mount: &Mount, request: &mut Request) {
 pub fn adopt(mount: &Mount, asked: &str, head: &mut ResponseHead) {
     head.headers.remove_all(&WITHHELD);
     let asked = Url { target: asked.into(), ..mount.url.clone() };
-    let Some(there) = head.headers.get_str(name::LOCATION).and_then(|location| asked.join(location)) else {
-        return;
-    };
+    let Some(location) = head.headers.get_str(name::LOCATION) else { return };
+    let Some(there) = asked.join(location) else { return };
+    let fragment = location.find('#').map_or("", |at| &location[at..]);
     let is_same_site = (there.scheme, &there.authority) == (asked.scheme, &asked.authority);
+    // Our folder stands for a mounted `/docs`, so a redirect from there to `/docs/` would come back to itself.
+    let leads_back = |rest: &str| url::split_target(rest).0.is_empty() && !mount.url.target.ends_with('/');
     let rest = there
         .target
         .strip_prefix(mount.url.target.trim_end_matches('/'))
-        .and_then(|rest| rest.strip_prefix('/'));
+        .and_then(|rest| rest.strip_prefix('/'))
+        .filter(|rest| is_same_site && !leads_back(rest));
     let ours = |rest| format!("{}{rest}", url::percent_encode(mount.prefix.as_bytes(), url::KEPT_IN_PATH));
-    head.headers.set(name::LOCATION, rest.filter(|_| is_same_site).map_or_else(|| there.to_string(), ours));
+    let location = rest.map_or_else(|| there.to_string(), ours) + fragment;
+    head.headers.set(name::LOCATION, location);
 }

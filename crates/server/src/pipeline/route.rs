@@ -51,25 +51,42 @@ impl Route {
     }
 }
 
+/// A route that turns `/xmlrpc.php` away means `/xmlrpc.php/x` too, which runs the same script.
+#[inline]
+pub(super) fn refusal_of_script<'a>(site: &'a Site, found: &Found) -> Option<(Status, &'a Arc<[u8]>)> {
+    match found {
+        Found::Script(script) if !script.path_info.is_empty() => site.refusal_of(&script.name),
+        _ => None,
+    }
+}
+
 impl Pipeline {
     pub(super) fn route(&self, site: &Site, request: &Request, scheme: Scheme) -> Result<Route, RouteError> {
         let host = url::host_of(request.authority());
         let routed = site.route(scheme, host, &request.target)?;
         let answerer = match &routed.rules.handler {
             Handler::Redirect(jump, status) => {
-                let destination =
-                    jump.from(Place { scheme, host, path: &routed.path }).ok_or(RouteError::Escape)?;
-                Answerer::Redirect(*status, destination.with_query(url::split_target(&request.target).1))
+                let query = url::split_target(&request.target).1;
+                let rewritten = routed.rewritten.as_ref().map(|rewritten| rewritten.with_query(query));
+                let place = Place { scheme, host, path: &routed.path };
+                let location = jump.location(place, rewritten.as_deref().unwrap_or(&request.target));
+                Answerer::Redirect(*status, location.ok_or(RouteError::Escape)?)
             }
             Handler::Fixed(status, body) => Answerer::Fixed(*status, body.clone()),
             Handler::Mount(mount) => {
-                Answerer::Mount(mount.clone(), super::mount::inner_path(mount, &routed.path))
+                let path = super::mount::inner_path(mount, &routed.path).ok_or(RouteError::Escape)?;
+                Answerer::Mount(mount.clone(), path)
             }
             Handler::Cgi(cgi) => Answerer::Found(Rc::new(files::find_cgi_script(&cgi.root, &routed.path))),
             Handler::Serve | Handler::Rewrite(..) => {
                 self.file_or_pool(&routed, &request.method).map_or(Answerer::Pool, Answerer::Found)
             }
         };
+        let refusal = match &answerer {
+            Answerer::Found(found) => refusal_of_script(site, found),
+            _ => None,
+        };
+        let answerer = refusal.map_or(answerer, |(status, body)| Answerer::Fixed(status, body.clone()));
         Ok(Route { rules: routed.rules.into_owned(), rewritten: routed.rewritten, answerer })
     }
 
@@ -123,6 +140,7 @@ impl Pipeline {
                 }
             }
         }
+        guards.sort_by_key(|guard| guard.rank());
         let mut admission = Admission::default();
         for guard in guards {
             let checked =
