@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use forecourt_config::{Plan, PoolId, ServerAddress, Source};
+use forecourt_config::{Plan, PoolId, Routed, ServerAddress, Source};
+use forecourt_wire::url::{self, Scheme, Url};
 
 const SMALLEST: &str = r#"listen = ["127.0.0.1:8000"]
 
@@ -162,4 +163,109 @@ fn the_spelled_out_file_is_the_same_policy_and_a_changed_rule_is_not() {
     assert!(spelled_out.contains("outage_grace = \"24h\"") && spelled_out.contains("memory = \"256MB\""));
     assert_eq!(stamp(&spelled_out), stamp(&text));
     assert_ne!(stamp(&text.replace("1 hour", "2 hours")), stamp(&text));
+}
+
+#[test]
+fn a_mistake_in_a_route_is_reported_with_its_line_and_a_fix() {
+    let folder = tempfile::TempDir::new().unwrap();
+    std::fs::write(folder.path().join("old"), "# Staff\r\nann:SxmoAXSSkEZZs\r\n").unwrap();
+    for (wrong, advice) in [
+        ("redirect = '/b/$1'", "not a group of this route's `pattern`"),
+        ("redirect = 'https://a.test$rest'", "cannot be part of the host"),
+        ("redirect = 'a.test/b'", "starts with one slash"),
+        ("redirect = 'https://a.test/$request_uri'", "did you mean `$path`?"),
+        ("redirect = { to = '/b', status = 200 }", "choose 301"),
+        ("rewrite = 'https://a.test/'", "stays within the site"),
+        ("rewrite = '/b#c'", "only browsers know fragments"),
+        ("respond = { status = 204, body = 'a' }", "have no body"),
+        ("mount = 'a.test'", "starts with http://"),
+        ("mount = 'https://a.test/$rest'", "one fixed place"),
+        ("mount = { url = 'https://a.test', timeout = 0 }", "cannot be zero"),
+        ("cgi = { dir = '.', timeout = '0s' }", "cannot be zero"),
+        ("cgi = { dir = '.', max_actve = 1 }", "did you mean `max_active`?"),
+        ("root = 'absent'", "cannot use the folder"),
+        ("alias = 'old'", "is a file, not a folder"),
+        ("index = 'index.php index.html'", "not the name of an index file"),
+        ("fallback = '/index.php?$args'", "The query is kept by itself"),
+        ("response_headers = { 'X-A:' = 'b' }", "without a colon"),
+        ("response_headers = { Content-Length = 1 }", "cannot be set"),
+        ("auth = 'absent'", "cannot read the password file"),
+        ("auth = 'old'", "old:2: the password of `ann`"),
+        ("signed = { secret = 'short' }", "at least 16 characters"),
+        ("signed = {}", "either `secret` or `secret_file`"),
+        ("rate = '10'", "such as \"10/s\""),
+        ("allow = '10.0.0.0/33'", "10.0.0.0/33"),
+    ] {
+        let text = format!("{SMALLEST}[[site.route]]\npath = '/a/'\n{wrong}\n");
+        let report = Source::new("forecourt.toml", folder.path(), &text).plan().expect_err(wrong).to_string();
+        assert!(
+            report.contains("forecourt.toml:11:") && report.contains(advice),
+            "no {advice:?} in\n{report}"
+        );
+        assert!(!report.contains("SxmoAXSS"), "{report}");
+    }
+}
+
+/// Some of these, each with or without escapes.
+fn scramble(random: &mut fastrand::Rng, pieces: &[&str]) -> String {
+    let text: String = (0..random.usize(..8)).map(|_| *random.choice(pieces).unwrap()).collect();
+    escape_some(random, &text)
+}
+
+fn escape_some(random: &mut fastrand::Rng, text: &str) -> String {
+    let spell = |byte: u8| match random.u8(..8) {
+        0 => format!("%{byte:02x}"),
+        1 => format!("%{byte:02X}"),
+        _ if byte.is_ascii_control() || b"%?#".contains(&byte) => format!("%{byte:02X}"),
+        _ => char::from(byte).into(),
+    };
+    text.bytes().map(spell).collect()
+}
+
+#[test]
+fn no_spelling_of_a_path_gets_past_a_guard() {
+    let routes =
+        "route = [{ path = '/staff/', allow = '::1' }, { pattern = '^/files/.*\\.pdf$', allow = '::1' }]";
+    let plan = plan(&format!("{SMALLEST}{routes}"));
+    let is_guarded = |target: &str| !plan.sites.find(b"a").unwrap().rules(b"a", target).guards.is_empty();
+    let mut random = fastrand::Rng::with_seed(4);
+    for _ in 0..5000 {
+        let detour = scramble(&mut random, &["/", "./", "x/../", "../", "x/y/../../", "x\n/.././"]);
+        let name = scramble(&mut random, &["a", "\n", "\0", "?", "#", "%", ";", "\\", "\u{e9}"]);
+        let [staff, files, open] =
+            ["staff/", "files/", "open/"].map(|folder| escape_some(&mut random, folder));
+        for target in [format!("/{detour}{staff}{name}"), format!("/{detour}{files}{name}.pdf")] {
+            assert!(is_guarded(&target), "{target}");
+        }
+        assert!(!is_guarded(&format!("/{detour}{open}{name}")), "/{detour}{open}{name}");
+        // As `Url::join` and most frameworks do, an origin may resolve dots before it decodes.
+        let sent = format!("/{}", scramble(&mut random, &["staff/", "a/", "a", "../", "./", "/"]));
+        let resolved = Url::parse("http://a").unwrap().join(&format!("/.{sent}")).unwrap().target;
+        assert!(
+            !url::percent_decode(resolved.as_bytes()).starts_with(b"/staff/") || is_guarded(&sent),
+            "{sent}"
+        );
+    }
+}
+
+#[test]
+fn no_spelling_of_a_path_gets_out_of_a_rewrites_folder() {
+    let plan = plan(&format!("{SMALLEST}route = [{{ pattern = '^/get(.*)$', rewrite = '/open/$1' }}]"));
+    let (site, mut random, mut rewrites) = (plan.sites.find(b"a").unwrap(), fastrand::Rng::with_seed(4), 0);
+    for _ in 0..5000 {
+        let pieces = ["..", ".", "/", "a", "%2e", "%2f", "\\", "?", "#", "\r\n", "\0"];
+        let target = format!("/get{}", scramble(&mut random, &pieces));
+        let Ok(Routed { path, rewritten: Some(to), .. }) = site.route(Scheme::Http, b"a", &target) else {
+            continue;
+        };
+        let asked = to.with_query(None);
+        assert!(path.starts_with(b"/open/"), "{target}");
+        assert!(
+            url::other_readings(asked.as_bytes()).iter().all(|path| path.starts_with(b"/open/")),
+            "{target}"
+        );
+        assert!(asked.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#\\".contains(&byte)), "{target}");
+        rewrites += 1;
+    }
+    assert!(rewrites > 2000, "{rewrites}");
 }

@@ -3,6 +3,7 @@
 
 mod client;
 mod content;
+mod files;
 mod link;
 mod origin;
 mod process;

@@ -1,0 +1,26 @@
+//! Sites that have a folder of their own.
+
+use std::fs;
+
+use super::{Scenario, Setup};
+
+impl Scenario {
+    pub fn with_files(site: &str, files: &[(&str, &str)]) -> Self {
+        Self::with(Setup { site, files, ..Setup::default() })
+    }
+
+    /// The usual site, which has one, is left a host that nobody asks for.
+    pub fn without_pool(site: &str, files: &[(&str, &str)]) -> Self {
+        Self::with_files(&format!("hosts = 'unused.test'\n[[site]]\nhosts = '*'\n{site}"), files)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.folder().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    pub fn link(&self, name: &str, target: &str) {
+        std::os::unix::fs::symlink(target, self.folder().join(name)).unwrap();
+    }
+}
