@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::{Body, Budget, Fault, FileSlice, Piece, event_loop};
+use crate::{Body, Budget, Fault, FileSlice, Log, Piece, event_loop};
 
 const MAX_IN_MEMORY: usize = 64 << 10;
 /// The file system keeps this much free, for the application and its database.
@@ -18,11 +18,12 @@ pub struct Spooler {
     /// For all files together.
     space: Budget,
     count: AtomicU64,
+    log: Log,
 }
 
 impl Spooler {
-    pub fn new(folder: PathBuf, limit: u64) -> Self {
-        Self { folder, space: Budget::new(limit.try_into().unwrap_or(usize::MAX)), count: 0.into() }
+    pub fn new(folder: PathBuf, limit: u64, log: Log) -> Self {
+        Self { folder, space: Budget::new(limit.try_into().unwrap_or(usize::MAX)), count: 0.into(), log }
     }
 
     /// Gives the same body, with its length known and nothing left to wait for. [`Fault::OutOfMemory`] also stands for
@@ -48,7 +49,7 @@ impl Spooler {
                 file = Some(
                     event_loop::off_loop(move || spooler.append(open, &batch))
                         .await
-                        .map_err(|_| Fault::OutOfMemory)?,
+                        .map_err(|error| self.report(&error))?,
                 );
                 memory.set(0);
             }
@@ -58,6 +59,11 @@ impl Spooler {
                 return Ok(Body::new(whole.length(), whole).holding(space));
             }
         }
+    }
+
+    fn report(&self, error: &io::Error) -> Fault {
+        self.log.warn(format_args!("cannot keep an upload in {}: {error}", self.folder.display()));
+        Fault::OutOfMemory
     }
 
     fn append(&self, file: Option<File>, bytes: &[u8]) -> io::Result<File> {

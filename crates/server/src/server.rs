@@ -101,7 +101,7 @@ impl Server {
                 .map_err(StartError::Certificate)?,
             pools: plan.pools.iter().map(pool).collect::<Result<_, _>>().map_err(StartError::Certificate)?,
             cgi: plan.cgi.iter().map(|cgi| CgiRunner::new(cgi.max_active, cgi.timeout)).collect(),
-            spooler: Arc::new(Spooler::new(state_dir.path().into(), MAX_SPOOLED)),
+            spooler: Arc::new(Spooler::new(state_dir.path().into(), MAX_SPOOLED, log.clone())),
             guards: Guards::new(&plan, &clock, &log),
             private_paths: private_paths(&plan),
             file_copies: Copies::new(shares.file_copies),

@@ -59,6 +59,10 @@ fn a_change_to_the_password_file_takes_effect_within_a_second() {
     site.advance(1);
     site.get(as_ann("/staff/")).assert_status(401);
     site.get(signed_in("/staff/", "anna:open sesame")).assert_status(200);
+    site.write("users", "");
+    site.advance(1);
+    site.get(signed_in("/staff/", "anna:open sesame")).assert_status(401);
+    site.wait_for_log("has no users");
     std::fs::remove_file(site.folder().join("users")).unwrap();
     site.advance(1);
     site.get(signed_in("/staff/", "anna:open sesame")).assert_status(401);
@@ -79,6 +83,14 @@ fn a_guard_on_a_folder_covers_every_spelling_link_and_rewrite() {
     site.get("/staff").assert_status(401);
     site.get("/staff/absent").assert_status(401);
     site.get("/staffroom.txt").assert_body("open");
+}
+
+#[test]
+fn a_guard_on_a_file_covers_its_precompressed_siblings() {
+    let site = with_staff_folder("[[site.route]]\nextensions = 'json'\nauth = 'users'");
+    site.write("public/pay.json.gz", "packed");
+    site.get(as_ann("/pay.json.gz")).assert_body("packed");
+    site.get("/pay.json.gz").assert_status(401);
 }
 
 #[test]

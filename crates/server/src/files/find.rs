@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use forecourt_config::{FileRules, Root};
+use forecourt_wire::Coding;
 
 use super::StaticFile;
 
@@ -55,6 +56,7 @@ pub(super) struct Finder<'a> {
 
 impl Found {
     /// The paths by which it is known, which may differ from the request's through an index, a link or a fallback.
+    /// A precompressed file also has those of the file whose content it holds.
     #[inline]
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
         let names = match self {
@@ -62,7 +64,11 @@ impl Found {
             Self::Script(script) => Some([&script.name[..], &script.real_name]),
             _ => None,
         };
-        names.into_iter().flatten()
+        names.into_iter().flatten().flat_map(|name| {
+            let original =
+                Coding::ALL.into_iter().find_map(|coding| name.strip_suffix(sibling_suffix(coding)));
+            [name].into_iter().chain(original)
+        })
     }
 
     #[inline]
@@ -175,6 +181,15 @@ impl Finder<'_> {
         }
         let real_name = self.outer(real.unwrap_or(inner));
         Ok(Some(Entry { root, file, metadata, real_name }))
+    }
+}
+
+#[inline]
+pub(super) fn sibling_suffix(coding: Coding) -> &'static [u8] {
+    match coding {
+        Coding::Brotli => b".br",
+        Coding::Zstd => b".zst",
+        Coding::Gzip => b".gz",
     }
 }
 

@@ -74,12 +74,7 @@ impl StaticFile {
         head.headers.append(name::LAST_MODIFIED, modified.to_http_date());
         let has_codings = rules.compress && compression::is_compressible(&head, None);
         let sibling = |coding| {
-            let suffix = match coding {
-                Coding::Brotli => ".br",
-                Coding::Zstd => ".zst",
-                Coding::Gzip => ".gz",
-            };
-            let sibling = finder.entry(&[inner, suffix.as_bytes()].concat()).ok()??;
+            let sibling = finder.entry(&[inner, find::sibling_suffix(coding)].concat()).ok()??;
             // An older one was made from an earlier version. A build may write the two a moment apart.
             let is_current = sibling.metadata.mtime() + 1 >= metadata.mtime();
             Some(

@@ -95,6 +95,12 @@ impl PasswordFile {
         };
         let (users, problems) = Users::read(&self.path).unwrap_or_else(unreadable);
         problems.iter().take(10).for_each(|problem| self.log.warn(problem));
+        if problems.is_empty() && users.any_hash().is_none() {
+            self.log.warn(format_args!(
+                "the password file {} has no users, so it lets nobody in",
+                self.path.display()
+            ));
+        }
         Arc::new(Edition { version, users, verified: Cache::new(MAX_REMEMBERED) })
     }
 }
