@@ -42,6 +42,8 @@ pub(crate) struct Layout {
     compressible: bool,
     /// The origin sent gzip, which a client may not understand.
     encoded: bool,
+    /// The origin said `Accept-Ranges: bytes`. Whatever it can do, we serve ranges of what we hold, and say so ourselves.
+    serves_ranges: bool,
 }
 
 /// The pieces of an entry's text, in order. They share one allocation, since a small page is mostly overhead.
@@ -89,8 +91,9 @@ impl Entry {
         if compressible || encoded {
             compression::add_vary(&mut head.headers);
         }
+        let serves_ranges = head.headers.lists(name::ACCEPT_RANGES, "bytes");
         // The cookie is here only if `drop_set_cookie` let the response in.
-        head.headers.remove_all(&[name::AGE, name::SET_COOKIE]);
+        head.headers.remove_all(&[name::ACCEPT_RANGES, name::AGE, name::SET_COOKIE]);
         let selector = Vary(&proof.vary).selector(query);
         let key = query.key.parts().0;
         let mut text =
@@ -118,6 +121,7 @@ impl Entry {
             terms: proof.terms,
             compressible,
             encoded,
+            serves_ranges,
         };
         Self::assemble(text.into(), layout, content, proof.lifetime, checked)
     }
@@ -184,7 +188,11 @@ impl Entry {
 
     /// The head with the fields that only the cache reads.
     pub fn full_head(&self) -> ResponseHead {
-        self.head_through(Part::HiddenFields)
+        let mut head = self.head_through(Part::HiddenFields);
+        if self.layout.serves_ranges {
+            head.headers.append(name::ACCEPT_RANGES, "bytes");
+        }
+        head
     }
 
     #[inline]
@@ -204,7 +212,7 @@ impl Entry {
 
     /// Whether the origin said that it serves ranges.
     pub fn origin_serves_ranges(&self) -> bool {
-        self.field(name::ACCEPT_RANGES).is_some_and(|unit| unit.eq_ignore_ascii_case(b"bytes"))
+        self.layout.serves_ranges
     }
 
     /// `None` until the copy is made, and `Some(None)` if it is not worth having.
@@ -365,8 +373,7 @@ impl Entry {
 fn part_for(name: Name) -> Part {
     if name == name::ETAG {
         Part::EtagField
-    } else if name == name::ACCEPT_RANGES || tags::is_for_cache(name) {
-        // Whatever the origin can do, we serve ranges of what we hold, and say so ourselves.
+    } else if tags::is_for_cache(name) {
         Part::HiddenFields
     } else {
         Part::Fields

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use foldhash::HashMap;
-use forecourt_runtime::Log;
+use forecourt_runtime::{Log, Recheck};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
@@ -113,13 +113,19 @@ impl Files {
 }
 
 thread_local! {
-    /// By file, with whether it was used since the last look.
-    static OPEN: RefCell<HashMap<u64, (Arc<File>, bool)>> = RefCell::default();
+    static OPEN: RefCell<HashMap<u64, OpenFile>> = RefCell::default();
+}
+
+struct OpenFile {
+    file: Arc<File>,
+    /// Since the last look for idle ones.
+    was_used: bool,
+    recheck: Recheck,
 }
 
 /// Closes this loop's files that were not used since the last call. An open file keeps its space after it is unlinked.
 pub fn close_idle_files() {
-    OPEN.with_borrow_mut(|open| open.retain(|_, (_, was_used)| std::mem::take(was_used)));
+    OPEN.with_borrow_mut(|open| open.retain(|_, open| std::mem::take(&mut open.was_used)));
 }
 
 impl BodyFile {
@@ -132,20 +138,26 @@ impl BodyFile {
         self.facts.length
     }
 
-    /// Fails unless the file is as it was written. That is checked on every use, before a head promises its length.
+    /// Fails unless the file is as it was written. That is checked here, before a head promises its length.
     pub fn open(&self) -> io::Result<Arc<File>> {
-        let file = OPEN.with_borrow_mut(|open| {
-            if let Some((file, was_used)) = open.get_mut(&self.facts.id) {
+        OPEN.with_borrow_mut(|open| {
+            if let Some(OpenFile { file, was_used, recheck }) = open.get_mut(&self.facts.id) {
+                if recheck.is_due() {
+                    self.check(file).inspect_err(|_| recheck.reset())?;
+                }
                 *was_used = true;
-                return Ok::<_, io::Error>(file.clone());
+                return Ok(file.clone());
             }
             let file = Arc::new(File::open(self.files.path(self.facts.id))?);
+            self.check(&file)?;
             if open.len() < MAX_OPEN {
-                open.insert(self.facts.id, (file.clone(), true));
+                open.insert(
+                    self.facts.id,
+                    OpenFile { file: file.clone(), was_used: true, recheck: Recheck::default() },
+                );
             }
             Ok(file)
-        })?;
-        self.check(&file).map(|()| file)
+        })
     }
 
     /// It blocks, and leaves the file in the page cache, where the event loop wants it.

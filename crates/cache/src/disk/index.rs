@@ -103,7 +103,7 @@ pub struct Transaction<'a> {
 }
 
 impl Index {
-    /// Opens or creates it. `journal` is the size at which the write-ahead log is folded in.
+    /// Opens or creates it. The write-ahead log is cut back to `journal`, and folds itself in at twice that.
     pub fn open(folder: &Path, journal: u64) -> Result<(Self, Vec<Record>), Error> {
         std::fs::create_dir_all(folder)?;
         let witness =
@@ -113,7 +113,7 @@ impl Index {
             "PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
              PRAGMA synchronous = NORMAL; PRAGMA cache_size = -768; PRAGMA journal_size_limit = {journal};
              PRAGMA wal_autocheckpoint = {};",
-            (journal / PAGE_SIZE).max(1)
+            (2 * journal / PAGE_SIZE).max(1)
         ))?;
         let summary = match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
             0 => create(&connection)?,
@@ -140,6 +140,17 @@ impl Index {
         let connection = Connection::open_with_flags(folder.join(FILE_NAME), flags)?;
         connection.execute_batch("PRAGMA cache_size = -256")?;
         Ok(connection)
+    }
+
+    pub fn open_checkpointer(folder: &Path) -> Result<Connection, Error> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(folder.join(FILE_NAME), flags)?;
+        connection.execute_batch("PRAGMA cache_size = -16; PRAGMA journal_mode = WAL")?;
+        Ok(connection)
+    }
+
+    pub fn journal_length(folder: &Path) -> u64 {
+        std::fs::metadata(folder.join(format!("{FILE_NAME}-wal"))).map_or(0, |metadata| metadata.len())
     }
 
     /// The record of a URL, and whether it is marked as used.

@@ -35,8 +35,10 @@ const SEQUENCE_GAP: u64 = 1 << 32;
 pub(crate) struct Disk {
     folder: PathBuf,
     files: Arc<Files>,
-    /// It is closed first, because only the writer can fold the journal in, and only if it is the last.
+    /// It is closed first, because only a writer can fold the journal in for good, and only if it is the last.
     reader: Mutex<Option<Connection>>,
+    /// Folding the journal in takes a tenth of a second after a crawl, and a purge must not wait for that.
+    checkpointer: Mutex<Option<Connection>>,
     /// Fair, so that a purge gets its turn between two batches. `None` while the folder cannot be used.
     index: FairMutex<Option<Index>>,
     queue: Mutex<Queue>,
@@ -58,6 +60,7 @@ impl Disk {
             files: Arc::new(Files::new(folder.join("bodies"), Space::new(limits.disk), log.clone())),
             index: FairMutex::new(None),
             reader: Mutex::new(None),
+            checkpointer: Mutex::new(None),
             queue: Mutex::new(Queue::new(limits.write_queue)),
             used: Mutex::default(),
             hand: Mutex::new(0),
@@ -186,6 +189,7 @@ impl Disk {
         let sequence = sequence(index.summary.sequence);
         index.write(true, |transaction| transaction.add_purges(&[], sequence))?;
         *self.reader.lock() = Some(Index::open_reader(&self.folder)?);
+        *self.checkpointer.lock() = Some(Index::open_checkpointer(&self.folder)?);
         self.note_size(&index)?;
         let swept = slot.insert(index).summary.swept;
         Ok((swept, sequence, records))
@@ -197,7 +201,7 @@ impl Disk {
         }
         let mut index = self.index.lock();
         self.is_condemned.store(true, Relaxed);
-        (*self.reader.lock(), *index) = (None, None);
+        (*self.reader.lock(), *self.checkpointer.lock(), *index) = (None, None, None);
         self.queue.lock().clear();
         self.files.space.set_indexed(0);
         self.urls.store(0, Relaxed);
@@ -219,7 +223,17 @@ impl Disk {
     }
 
     fn write(&self, work: impl FnOnce(&mut Transaction) -> Result<(), Error>) -> io::Result<()> {
+        self.checkpoint_if_due();
         self.write_locked(&mut self.index.lock(), false, work)
+    }
+
+    /// The caller does not hold the index. If this fails, so will the write that follows, and that is reported.
+    fn checkpoint_if_due(&self) {
+        if let Some(connection) = &*self.checkpointer.lock()
+            && Index::journal_length(&self.folder) > self.files.space.journal()
+        {
+            let _ = connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+        }
     }
 
     fn write_locked(

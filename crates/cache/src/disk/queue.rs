@@ -94,6 +94,10 @@ impl Queue {
                 self.order.push_back(change.hash);
             }
         }
+        // The tables grow in a crawl, and would keep that size.
+        if self.order.is_empty() {
+            (self.changes, self.order) = Default::default();
+        }
     }
 
     pub fn clear(&mut self) {

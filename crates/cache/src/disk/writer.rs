@@ -78,6 +78,7 @@ impl Disk {
 
     /// Says how many changes it wrote.
     fn write_batch(&self, cache: &Cache) -> io::Result<usize> {
+        self.checkpoint_if_due();
         // The index is held throughout, so that the queue is not cleared under the batch.
         let mut index = self.index.lock();
         let batch = self.queue.lock().batch(BATCH_ROWS, self.batch_bytes());

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use forecourt_cache::Opened;
 use forecourt_cache::policy::compression;
 use forecourt_config::FileRules;
-use forecourt_runtime::{Body, FileSlice, Piece};
+use forecourt_runtime::{Body, FileSlice, Piece, Recheck};
 use forecourt_wire::{Accepted, Coding, ResponseHead, Status, Timestamp, name};
 
 use super::find::{self, Entry, Finder};
@@ -30,6 +30,7 @@ pub struct StaticFile {
     pub plain: Form,
     pub is_compressible: bool,
     siblings: [Option<Form>; 3],
+    recheck: Recheck,
 }
 
 /// The bytes of one file.
@@ -98,6 +99,7 @@ impl StaticFile {
             plain,
             is_compressible,
             siblings,
+            recheck: Recheck::default(),
         })
     }
 
@@ -111,7 +113,7 @@ impl StaticFile {
     /// An open file that has been written to since would no longer fit its head.
     #[inline]
     pub(super) fn is_unchanged(&self) -> bool {
-        self.forms().all(Form::is_unchanged)
+        !self.recheck.is_due() || self.forms().all(Form::is_unchanged)
     }
 
     pub(super) fn footprint(&self) -> usize {
