@@ -64,7 +64,7 @@ pub fn parse_head(output: &[u8]) -> Result<Option<ScriptHead>, Error> {
         return incomplete();
     };
     let mut headers = Headers::default();
-    http1::copy_fields(fields, size, &mut headers);
+    headers.copy_from(&output[..start + size], fields);
     let stated = status_line.and_then(|line| syntax::split_once(line, b' ').1).or(headers.get(STATUS));
     let status = match stated.map(|text| syntax::number(syntax::split_once(text, b' ').0)) {
         Some(Some(code @ 200..=999)) => Status(code as u16),

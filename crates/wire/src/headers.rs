@@ -66,7 +66,7 @@ impl Headers {
         std::iter::from_fn(move || {
             let (line, rest) = lines.split_at(memchr::memchr(b'\n', lines)? + 1);
             lines = rest;
-            let colon = memchr::memchr(b':', line)?;
+            let colon = line.iter().position(|byte| *byte == b':')?;
             Some((&line[..colon], line[colon + 1..].trim_ascii()))
         })
     }
@@ -205,14 +205,44 @@ impl Headers {
 
     /// With some more, for what a proxy adds.
     #[inline]
-    pub(crate) fn reserve(&mut self, fields: usize, bytes: usize) {
+    fn reserve(&mut self, fields: usize, bytes: usize) {
         self.fields.reserve(fields + 8);
         self.text.reserve(bytes + 256);
     }
 
+    /// Takes fields that lie in `block`. Nearly every sender writes them as we would, and then this is one copy.
+    #[inline]
+    pub(crate) fn copy_from(&mut self, block: &[u8], fields: &[httparse::Header]) {
+        self.clear();
+        self.reserve(fields.len(), block.len());
+        let offset = |part: &[u8]| (part.as_ptr() as usize).wrapping_sub(block.as_ptr() as usize);
+        let first = fields.first().map_or(0, |field| offset(field.name.as_bytes()));
+        let (mut end, mut rest) = (first, fields);
+        while let [httparse::Header { name, value }, others @ ..] = rest {
+            let (colon, line_end) = (end + name.len(), end + name.len() + 2 + value.len());
+            let is_usual = offset(value) == colon + 2
+                && block[colon + 1] == b' '
+                && block.get(line_end..line_end + 2) == Some(b"\r\n");
+            if !is_usual {
+                break;
+            }
+            let id = Name::new(name).id();
+            self.fields.push(Field {
+                start: (end - first) as u32,
+                name_len: name.len() as u32,
+                value_len: value.len() as u32,
+                id,
+            });
+            self.present |= 1 << id;
+            (end, rest) = (line_end + 2, others);
+        }
+        self.text.extend_from_slice(&block[first..end]);
+        rest.iter().for_each(|field| self.push(Name::new(field.name), field.value));
+    }
+
     /// Adds a field whose value is known to hold no line break.
     #[inline]
-    pub(crate) fn push(&mut self, name: Name, value: &[u8]) {
+    fn push(&mut self, name: Name, value: &[u8]) {
         self.fields.push(Field {
             start: self.text.len() as u32,
             name_len: name.as_bytes().len() as u32,

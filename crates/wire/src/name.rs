@@ -18,8 +18,8 @@ impl<'a> Name<'a> {
 
     #[inline]
     pub const fn from_bytes(text: &'a [u8]) -> Self {
-        let id = if text.is_empty() { UNCOMMON } else { TABLE[slot(text)] };
-        let common = id != UNCOMMON && COMMON[id as usize].as_bytes().eq_ignore_ascii_case(text);
+        let id = if text.len() < 2 { UNCOMMON } else { TABLE[slot(text)] };
+        let common = id != UNCOMMON && is_spelled(COMMON[id as usize].as_bytes(), text);
         Self { text, id: if common { id } else { UNCOMMON } }
     }
 
@@ -45,6 +45,27 @@ impl PartialEq for Name<'_> {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id && (self.id != UNCOMMON || self.text.eq_ignore_ascii_case(other.text))
     }
+}
+
+/// Compares with a common name, eight bytes at a time. Those names are letters and hyphens, so ignoring one bit
+/// ignores case: only CR differs from a hyphen by that bit, and no name holds one.
+#[inline]
+const fn is_spelled(mut common: &[u8], mut text: &[u8]) -> bool {
+    const fn same(a: &[u8; 8], b: &[u8; 8]) -> bool {
+        (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)) & !0x2020_2020_2020_2020 == 0
+    }
+    let (Some(our_end), Some(their_end)) = (common.last_chunk(), text.last_chunk()) else {
+        return common.eq_ignore_ascii_case(text);
+    };
+    while let (Some((ours, our_rest)), Some((theirs, their_rest))) =
+        (common.split_first_chunk(), text.split_first_chunk())
+    {
+        if !same(ours, theirs) {
+            return false;
+        }
+        (common, text) = (our_rest, their_rest);
+    }
+    common.len() == text.len() && same(our_end, their_end)
 }
 
 /// A hash that is perfect for the common names. If a new name collides, the build fails: change the factors.
@@ -79,6 +100,7 @@ common_names! {
     ACCEPT_LANGUAGE = "Accept-Language",
     ACCEPT_RANGES = "Accept-Ranges",
     AGE = "Age",
+    ALT_SVC = "Alt-Svc",
     AUTHORIZATION = "Authorization",
     CACHE_CONTROL = "Cache-Control",
     CACHE_STATUS = "Cache-Status",
@@ -127,4 +149,22 @@ common_names! {
     X_FORWARDED_HOST = "X-Forwarded-Host",
     X_FORWARDED_PROTO = "X-Forwarded-Proto",
     X_REAL_IP = "X-Real-IP",
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_common_name_is_known_in_any_case_and_no_near_miss_is() {
+        for name in COMMON {
+            assert!(
+                Name::new(&name.to_uppercase()).is_common() && Name::new(&name.to_lowercase()).is_common()
+            );
+            for at in 0..name.len() {
+                let near_miss = format!("{}_{}", &name[..at], &name[at + 1..]);
+                assert!(!Name::new(&near_miss).is_common(), "{near_miss}");
+            }
+        }
+    }
 }

@@ -106,7 +106,10 @@ fn escape_target(text: &str) -> String {
 /// The path, and the query without its question mark.
 #[inline]
 pub fn split_target(target: &str) -> (&str, Option<&str>) {
-    target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)))
+    target
+        .bytes()
+        .position(|byte| byte == b'?')
+        .map_or((target, None), |at| (&target[..at], Some(&target[at + 1..])))
 }
 
 /// Whether this is a host name or address, with or without a port.
@@ -147,7 +150,11 @@ fn host_end(authority: &[u8]) -> usize {
 /// merged, and dot segments resolved.
 #[inline]
 pub fn normalise_path(path: &[u8]) -> Cow<'_, [u8]> {
-    let is_plain = !path.contains(&b'%') && !path.windows(2).any(|pair| matches!(pair, b"//" | b"/."));
+    // Without early exits these loops take many bytes at a time.
+    let is_odd =
+        |(byte, next): (&u8, &u8)| (*next == b'%') | ((*byte == b'/') & ((*next == b'/') | (*next == b'.')));
+    let is_plain = path.first() != Some(&b'%')
+        && !path.iter().zip(path.get(1..).unwrap_or_default()).fold(false, |odd, pair| odd | is_odd(pair));
     if is_plain { Cow::Borrowed(path) } else { Cow::Owned(remove_dot_segments(&percent_decode(path))) }
 }
 

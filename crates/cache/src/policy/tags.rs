@@ -25,10 +25,12 @@ pub fn is_tag_field(name: Name) -> bool {
 }
 
 /// Whether a response field is an instruction to this cache, which visitors do not get to see.
+#[inline]
 pub fn is_for_cache(name: Name) -> bool {
-    name == name::SURROGATE_CONTROL
-        || is_tag_field(name)
-        || syntax::starts_with_ignore_case(name.as_bytes(), "X-LiteSpeed-")
+    if name.is_common() {
+        return name == name::SURROGATE_CONTROL;
+    }
+    is_tag_field(name) || syntax::starts_with_ignore_case(name.as_bytes(), "X-LiteSpeed-")
 }
 
 /// The tags in stored header lines.

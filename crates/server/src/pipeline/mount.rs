@@ -31,9 +31,8 @@ const PASSED: [Name; 22] = [
 ];
 
 /// Browsers would take these to be about our whole site.
-const WITHHELD: [Name; 8] = [
+const WITHHELD: [Name; 7] = [
     name::SET_COOKIE,
-    Name::new("Alt-Svc"),
     Name::new("Clear-Site-Data"),
     Name::new("NEL"),
     Name::new("Report-To"),

@@ -59,6 +59,8 @@ impl Task<'_> {
         let mut answer = outcome.inspect_err(|error| self.report(error))?;
         let (head, is_write) = (&mut answer.head, !request.method.is_safe());
         mount.into_iter().for_each(|mount| mount::adopt(mount, &request.target, head));
+        // It names the origin's own ports, which visitors are not meant to use.
+        head.headers.remove(name::ALT_SVC);
         if !head.headers.has(name::DATE) {
             self.pipeline.with_date(|date| head.headers.append(name::DATE, date));
         }

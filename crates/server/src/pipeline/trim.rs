@@ -9,7 +9,6 @@ use smallvec::SmallVec;
 
 use super::Visit;
 
-const ALT_SVC: Name = Name::new("Alt-Svc");
 const HSTS: Name = Name::new("Strict-Transport-Security");
 /// `Age` would be taken off the lifetime that we give.
 const LIFETIME: [Name; 4] = [name::CACHE_CONTROL, name::EXPIRES, name::PRAGMA, name::AGE];
@@ -37,10 +36,10 @@ impl<'a> Trimmings<'a> {
     pub fn apply(mut self, head: &mut ResponseHead, is_shared: bool, is_exclusive: bool) {
         let headers = &mut head.headers;
         self.expires.take_if(|_| !is_shared && headers.lists(name::CACHE_CONTROL, "no-store"));
-        if self.changes_anything() {
+        if self.replaces_anything() {
             headers.retain(|name, _| !self.replaces(name));
-            self.each_added(|name, value| headers.append(name, value));
         }
+        self.each_added(|name, value| headers.append(name, value));
         if is_exclusive || (self.expires.is_some() && !is_shared) {
             mark_private(headers);
         }
@@ -49,36 +48,35 @@ impl<'a> Trimmings<'a> {
     /// For a shared response whose header lines start at `start`.
     #[inline]
     pub fn apply_to_lines(self, out: &mut Vec<u8>, start: usize) {
-        if !self.changes_anything() {
+        if self.replaces_anything() {
+            let (mut read, mut kept) = (start, start);
+            while let Some(length) = memchr::memchr(b'\n', &out[read..]).map(|end| end + 1) {
+                if !self.replaces(Name::from_bytes(
+                    out[read..].split(|byte| *byte == b':').next().unwrap_or_default(),
+                )) {
+                    out.copy_within(read..read + length, kept);
+                    kept += length;
+                }
+                read += length;
+            }
+            out.truncate(kept);
+        } else if self.http3_port.is_none() {
             return;
         }
-        let (mut read, mut kept) = (start, start);
-        while let Some(length) = memchr::memchr(b'\n', &out[read..]).map(|end| end + 1) {
-            if !self.replaces(Name::from_bytes(syntax::split_once(&out[read..read + length], b':').0)) {
-                out.copy_within(read..read + length, kept);
-                kept += length;
-            }
-            read += length;
-        }
-        out.truncate(kept);
         self.each_added(|name, value| {
             [name.as_bytes(), b": ", value, b"\r\n"].iter().for_each(|part| out.extend_from_slice(part))
         });
     }
 
     #[inline]
-    fn changes_anything(self) -> bool {
-        self.expires.is_some()
-            || self.hsts.is_some()
-            || self.http3_port.is_some()
-            || !self.rules.response_headers.is_empty()
+    fn replaces_anything(self) -> bool {
+        self.expires.is_some() || self.hsts.is_some() || !self.rules.response_headers.is_empty()
     }
 
     #[inline]
     fn replaces(self, name: Name) -> bool {
         (self.expires.is_some() && LIFETIME.contains(&name))
             || (self.hsts.is_some() && name == HSTS)
-            || (self.http3_port.is_some() && name == ALT_SVC)
             || self.rules.response_headers.replaces(name.as_bytes())
     }
 
@@ -87,8 +85,8 @@ impl<'a> Trimmings<'a> {
         edits.added().iter().for_each(|(name, value)| add(name, value));
         let mut add_own = |name: Name, parts: &[&str]| {
             if !edits.replaces(name.as_bytes()) {
-                let mut value = SmallVec::<[u8; 64]>::new();
-                parts.iter().for_each(|part| value.extend_from_slice(part.as_bytes()));
+                let mut value = SmallVec::<[u8; 64]>::from_slice(parts[0].as_bytes());
+                parts[1..].iter().for_each(|part| value.extend_from_slice(part.as_bytes()));
                 add(name, &value);
             }
         };
@@ -98,9 +96,9 @@ impl<'a> Trimmings<'a> {
             None => {}
         }
         self.hsts.into_iter().for_each(|value| add_own(HSTS, &[value]));
-        self.http3_port
-            .into_iter()
-            .for_each(|port| add_own(ALT_SVC, &["h3=\":", itoa::Buffer::new().format(port), "\"; ma=86400"]));
+        self.http3_port.into_iter().for_each(|port| {
+            add_own(name::ALT_SVC, &["h3=\":", itoa::Buffer::new().format(port), "\"; ma=86400"])
+        });
     }
 }
 

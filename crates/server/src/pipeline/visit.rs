@@ -140,7 +140,12 @@ impl Visit {
         let may_pass = |name: &[u8]| {
             !is_among(&NEVER_PASSED, name) && (!is_among(&PROXY_ONLY, name) || is_peers_word(name))
         };
-        headers.retain(|name, _| name != name::CONTENT_LENGTH && may_pass(name.as_bytes()));
+        let is_harmless = |name: Name| {
+            name.is_common() && !FORWARDING.contains(&name) && name != name::SURROGATE_CAPABILITY
+        };
+        headers.retain(|name, _| {
+            name != name::CONTENT_LENGTH && (is_harmless(name) || may_pass(name.as_bytes()))
+        });
     }
 
     /// Adds what tells the origin about the client, and about us.
@@ -251,10 +256,15 @@ fn push_address(list: &mut Text, address: IpAddr) {
     match address {
         // The formatter takes several times as long, on every request that is passed on.
         IpAddr::V4(address) => {
-            for (octet, after) in address.octets().into_iter().zip([".", ".", ".", ""]) {
-                list.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
-                list.extend_from_slice(after.as_bytes());
+            let (mut text, mut length) = ([b'.'; 16], 0);
+            for octet in address.octets() {
+                for worth in [100, 10, 1].into_iter().filter(|worth| octet >= *worth || *worth == 1) {
+                    text[length] = b'0' + octet / worth % 10;
+                    length += 1;
+                }
+                length += 1;
             }
+            list.extend_from_slice(&text[..length - 1]);
         }
         IpAddr::V6(address) => write!(list, "{address}").expect("a vector takes every write"),
     }

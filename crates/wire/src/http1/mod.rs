@@ -9,7 +9,7 @@ mod write;
 
 pub use body::{Decoded, Decoder};
 pub use parse::{Parsed, parse_request, parse_response};
-pub(crate) use parse::{copy_fields, stated_length, syntax_error};
+pub(crate) use parse::{stated_length, syntax_error};
 pub use write::{
     LAST_CHUNK, write_chunk_size, write_framing, write_request, write_response, write_status_line,
 };

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use super::{
     Error, Framing, MAX_REQUEST_FIELDS, MAX_REQUEST_HEAD, MAX_RESPONSE_FIELDS, MAX_RESPONSE_HEAD, MAX_TARGET,
 };
-use crate::{Headers, Method, Name, Request, ResponseHead, Status, Version, name, syntax, url};
+use crate::{Headers, Method, Request, ResponseHead, Status, Version, name, syntax, url};
 
 /// What a head says about its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub fn parse_request(input: &[u8], request: &mut Request) -> Result<Option<Parse
     };
     request.method = Method::new(raw.method.unwrap_or_default());
     request.version = version(raw.version);
-    copy_fields(raw.headers, size, &mut request.headers);
+    request.headers.copy_from(&input[..size], raw.headers);
     check_host(request)?;
     set_target(raw.path.unwrap_or_default(), request)?;
     let framing = framing(&request.headers, request.version)?;
@@ -56,7 +56,7 @@ pub fn parse_response(input: &[u8], method: &Method) -> Result<Option<(ResponseH
     };
     let status = raw.code.filter(|code| *code >= 100).ok_or(Error::StartLine)?;
     let mut head = ResponseHead::new(Status(status));
-    copy_fields(raw.headers, size, &mut head.headers);
+    head.headers.copy_from(&input[..size], raw.headers);
     let version = version(raw.version);
     let framing = if *method == Method::Head || !head.status.allows_body() {
         Framing::Absent
@@ -87,14 +87,6 @@ pub(crate) fn syntax_error(error: httparse::Error) -> Error {
 
 fn version(minor: Option<u8>) -> Version {
     if minor == Some(0) { Version::Http10 } else { Version::Http11 }
-}
-
-pub(crate) fn copy_fields(raw: &[httparse::Header], size: usize, headers: &mut Headers) {
-    headers.clear();
-    headers.reserve(raw.len(), size);
-    for field in raw {
-        headers.push(Name::new(field.name), field.value);
-    }
 }
 
 fn check_host(request: &Request) -> Result<(), Error> {
