@@ -63,7 +63,7 @@ async fn greet(
 ) -> io::Result<(Socket, Peer, bool)> {
     let shared = &pipeline.shared;
     if peer.is_trusted() {
-        let header = read_proxy_header(&mut stream).await;
+        let header = read_proxy_header(&mut stream, peer.address).await;
         let warn = |error: &io::Error| {
             if error.kind() == io::ErrorKind::InvalidData {
                 shared
@@ -88,7 +88,8 @@ async fn greet(
 }
 
 /// The client that the connection's PROXY header names, if it begins with one. Nothing after the header is read.
-async fn read_proxy_header(stream: &mut TcpStream) -> io::Result<Option<IpAddr>> {
+/// A header that names nobody gives `proxy`: whoever is behind it is still not on this machine.
+async fn read_proxy_header(stream: &mut TcpStream, proxy: IpAddr) -> io::Result<Option<IpAddr>> {
     let invalid = |cause: String| io::Error::new(io::ErrorKind::InvalidData, cause);
     let mut start = [0; MAX_PROXY_V1];
     let length = loop {
@@ -122,7 +123,7 @@ async fn read_proxy_header(stream: &mut TcpStream) -> io::Result<Option<IpAddr>>
             {
                 ppp::v1::Addresses::Tcp4(addresses) => Some(addresses.source_address.into()),
                 ppp::v1::Addresses::Tcp6(addresses) => Some(addresses.source_address.into()),
-                ppp::v1::Addresses::Unknown => None,
+                ppp::v1::Addresses::Unknown => Some(proxy),
             },
         );
     }
@@ -134,6 +135,6 @@ async fn read_proxy_header(stream: &mut TcpStream) -> io::Result<Option<IpAddr>>
         (ppp::v2::Command::Proxy, ppp::v2::Addresses::IPv6(addresses)) => {
             Some(addresses.source_address.into())
         }
-        _ => None,
+        _ => Some(proxy),
     })
 }

@@ -53,7 +53,7 @@ fn bind(address: SocketAddr, kind: Type, all: &[SocketAddr]) -> Result<Socket, S
     // `[::]` takes IPv4 too, unless IPv4 has a listener of its own on that port.
     let takes_ipv4 = address.is_ipv6()
         && address.ip().is_unspecified()
-        && !all.iter().any(|other| other.is_ipv4() && other.port() == address.port());
+        && !all.iter().any(|other| other.is_ipv4() && other.port() == address.port() && other.port() != 0);
     match open(address, kind, takes_ipv4) {
         Err(error) if takes_ipv4 && Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT) => {
             open((Ipv4Addr::UNSPECIFIED, address.port()).into(), kind, false)

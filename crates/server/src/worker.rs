@@ -102,17 +102,17 @@ pub fn start_all(
                     spawn_local(pipeline.clone().keep_refreshing());
                     shared.tls.iter().for_each(|tls| drop(spawn_local(tls.certificates.clone().maintain())));
                 }
+                let mut endpoints = Vec::new();
                 if let Some((sockets, config)) = quic {
                     for (socket, address) in sockets.into_iter().zip(&shared.tls_addresses) {
-                        spawn_local(multiplex::accept_http3(
-                            pipeline.clone(),
-                            socket,
-                            config.clone(),
-                            Listener::encrypted(address.port(), true),
-                        ));
+                        let listener = Listener::encrypted(address.port(), true);
+                        endpoints.extend(multiplex::open_http3(&pipeline, socket, config.clone(), listener));
                     }
                 }
                 work(pipeline, inbox).await;
+                for endpoint in endpoints {
+                    multiplex::close_http3(endpoint).await;
+                }
             };
             if let Err(error) = event_loop::run(shared.clock.clone(), main) {
                 shared.log.warn(format_args!("an event loop could not start: {error}"));

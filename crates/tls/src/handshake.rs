@@ -26,7 +26,7 @@ impl Tickets {
 
 impl Certificates {
     pub fn tcp_config(self: &Arc<Self>) -> Arc<ServerConfig> {
-        self.config(&[&TLS13, &TLS12], &[b"h2", b"http/1.1", ACME_ALPN], &self.tickets.tcp)
+        self.config(&[&TLS13, &TLS12], &[b"h2", b"http/1.1", b"http/1.0", ACME_ALPN], &self.tickets.tcp)
     }
 
     pub fn quic_config(self: &Arc<Self>) -> Arc<ServerConfig> {

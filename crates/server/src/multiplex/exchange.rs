@@ -9,7 +9,7 @@ use std::task::Poll;
 
 use bytes::Bytes;
 use forecourt_runtime::{Body, BodyLimits, Fault, Piece, SendError, event_loop, within};
-use forecourt_wire::{Method, Request, ResponseHead, http1};
+use forecourt_wire::{Method, Request, ResponseHead, http1, name};
 
 use super::{Active, STREAM_WINDOW, convert};
 use crate::pipeline::{MAX_INTERIM, REQUEST_COST, Visit};
@@ -69,6 +69,9 @@ async fn open_body(
     if length.is_some_and(|length| length > limits.size) {
         return Err(Fault::TooLarge);
     }
+    if body.is_none() && length.is_none() {
+        return Ok(None);
+    }
     let pieces = futures_util::stream::try_unfold(
         (body.unwrap_or_else(Body::empty), 0),
         move |(mut body, received)| async move {
@@ -84,7 +87,8 @@ async fn open_body(
         },
     );
     let mut body = Body::new(length, pieces);
-    let is_unlikely = length.is_none() && matches!(request.method, Method::Get | Method::Head);
+    let is_upload = matches!(request.method.as_str(), "POST" | "PUT" | "PATCH");
+    let is_unlikely = length.is_none() && !is_upload && !request.headers.has(name::EXPECT);
     if is_unlikely || length == Some(0) {
         // The end of the stream may come a moment after its head.
         let Some(piece) = body.piece().await? else { return Ok((!is_unlikely).then(Body::empty)) };

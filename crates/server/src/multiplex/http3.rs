@@ -15,9 +15,10 @@ use quinn::crypto::rustls::QuicServerConfig;
 use tokio::task::spawn_local;
 
 use super::exchange::{self, Incoming, Outlet};
-use super::metered::Metered;
+use super::metered::{MAX_EMPTY_FRAMES, Metered};
 use super::{Active, CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
 use crate::Pipeline;
+use crate::http1::LAST_CALL;
 use crate::pipeline::{Listener, Peer, Visit};
 use crate::tls::Tls;
 use crate::worker::Seat;
@@ -28,6 +29,9 @@ const COST: usize = 48 << 10;
 const SEND_WINDOW: u64 = 1 << 20;
 /// Without any packet. Our own timeouts end a connection that is merely unused.
 const SILENCE: Duration = Duration::from_secs(120);
+
+/// How soon a connection that is closing sees that its last request has ended.
+const LOOK_WHEN_CLOSING: Duration = Duration::from_millis(20);
 
 type Quic = Metered<h3_quinn::Connection>;
 
@@ -52,22 +56,30 @@ pub fn server_config(tls: &Tls) -> io::Result<quinn::ServerConfig> {
     Ok(config)
 }
 
-pub async fn accept(
-    pipeline: Rc<Pipeline>,
+/// Starts to accept connections. The endpoint is for [`close`].
+pub fn open(
+    pipeline: &Rc<Pipeline>,
     socket: UdpSocket,
     config: quinn::ServerConfig,
     listener: Listener,
-) {
+) -> Option<quinn::Endpoint> {
+    let endpoint =
+        quinn::Endpoint::new(Default::default(), Some(config), socket, Arc::new(quinn::TokioRuntime))
+            .inspect_err(|error| pipeline.shared.log.warn(format_args!("cannot serve HTTP/3: {error}")))
+            .ok()?;
+    spawn_local(accept(pipeline.clone(), endpoint.clone(), listener));
+    Some(endpoint)
+}
+
+/// No kernel tells a QUIC client that the server has gone: it would wait for its own timeout.
+pub async fn close(endpoint: quinn::Endpoint) {
+    endpoint.close(Code::H3_NO_ERROR.value().try_into().unwrap_or_default(), b"");
+    // Long enough for the packets that say so to leave.
+    let _ = tokio::time::timeout(Duration::from_millis(20), endpoint.wait_idle()).await;
+}
+
+async fn accept(pipeline: Rc<Pipeline>, endpoint: quinn::Endpoint, listener: Listener) {
     let shared = &pipeline.shared;
-    let endpoint = match quinn::Endpoint::new(
-        quinn::EndpointConfig::default(),
-        Some(config),
-        socket,
-        Arc::new(quinn::TokioRuntime),
-    ) {
-        Ok(endpoint) => endpoint,
-        Err(error) => return shared.log.warn(format_args!("cannot serve HTTP/3: {error}")),
-    };
     while let Some(incoming) = endpoint.accept().await {
         // The sender of a first packet may be made up. When memory is short, it must prove itself before it gets any.
         if shared.budget.is_tight() && incoming.may_retry() && !incoming.remote_address_validated() {
@@ -106,18 +118,20 @@ async fn serve(
             biased;
             accepted = within(LOOK_EVERY, connection.accept()) => accepted,
             () = event_loop::stopping(), if !is_closing => None,
+            () = tokio::time::sleep(LOOK_WHEN_CLOSING), if is_closing => None,
         };
         match accepted {
+            Some(Ok(Some(resolver))) if is_closing => drop(spawn_local(reject(resolver))),
             Some(Ok(Some(resolver))) => {
                 drop(spawn_local(answer(pipeline.clone(), resolver, quic.clone(), peer, streams.begin())))
             }
             Some(Ok(None)) => break Code::H3_NO_ERROR,
             Some(Err(_)) => return None,
-            None if is_closing && streams.is_overdue(shared, false) => break Code::H3_NO_ERROR,
+            None if is_closing && streams.has_been_idle_for(Duration::ZERO) => break Code::H3_NO_ERROR,
             None if !is_closing && streams.has_outstayed(shared) => {
                 is_closing = true;
-                streams.note_activity();
-                within(shared.plan.timeouts.send, connection.shutdown(0)).await?.ok()?;
+                // GOAWAY names the first request that is not served. With 0, the crate would name the last that is.
+                within(shared.plan.timeouts.send, connection.shutdown(1)).await?.ok()?;
             }
             None => {}
         }
@@ -133,20 +147,24 @@ async fn serve(
         within(shared.plan.timeouts.send, until_delivered(&quic)).await;
     }
     quic.close(code.value().try_into().ok()?, b"");
-    // Lets the packet that says so leave, even if this is the loop's last connection.
-    tokio::time::sleep(Duration::from_millis(5)).await;
     Some(())
 }
 
 /// Closing discards what is not acknowledged yet. Nothing tells when that is all, but the sending stops.
 async fn until_delivered(quic: &quinn::Connection) {
     loop {
-        let (before, pause) =
-            (quic.stats().frame_tx.stream, (4 * quic.rtt()).max(Duration::from_millis(100)));
+        let (before, pause) = (quic.stats().frame_tx.stream, (4 * quic.rtt()).max(LAST_CALL));
         if tokio::time::timeout(pause, quic.closed()).await.is_ok() || quic.stats().frame_tx.stream == before
         {
             return;
         }
+    }
+}
+
+/// The crate lets through the request that GOAWAY has named, and the client is going to send that one again.
+async fn reject(resolver: RequestResolver<Quic, Bytes>) {
+    if let Some(Ok((_, mut stream))) = within(LAST_CALL, resolver.resolve_request()).await {
+        stream.stop_stream(Code::H3_REQUEST_REJECTED);
     }
 }
 
@@ -166,17 +184,14 @@ async fn answer(
     let length = convert::read_request(&head.into_parts().0, Version::Http3, &mut request);
     let visit = Visit::of(&mut request, peer, &pipeline.shared.plan);
     let pieces = futures_util::stream::try_unfold(receiving, async |mut stream| {
-        loop {
-            match stream
-                .recv_data()
-                .await
-                .map_err(fault)?
-                .map(|mut data| data.copy_to_bytes(data.remaining()))
-            {
-                Some(bytes) if bytes.is_empty() => {}
-                bytes => return Ok(bytes.map(|bytes| (Piece::Bytes(bytes), stream))),
+        // The crate reports an empty frame as the end of the body. Only the true end is reported again and again.
+        for _ in 0..=MAX_EMPTY_FRAMES {
+            let data = stream.recv_data().await.map_err(fault)?;
+            if let Some(bytes) = data.map(|mut data| data.copy_to_bytes(data.remaining())) {
+                return Ok(Some((Piece::Bytes(bytes), stream)));
             }
         }
+        Ok(None)
     });
     let incoming = Incoming { request, visit, length, body: Some(Body::new(None, pieces)) };
     let charge = pipeline.shared.budget.charge(0);

@@ -11,6 +11,8 @@ use h3::quic::{self, ConnectionErrorIncoming, StreamErrorIncoming, StreamId, Wri
 
 const DATA: u64 = 0;
 const CONTROL_STREAM: u64 = 0;
+/// DATA frames with nothing in them, one after the other.
+pub const MAX_EMPTY_FRAMES: u8 = 8;
 
 /// A connection, or one of its streams.
 pub struct Metered<T> {
@@ -23,6 +25,7 @@ struct Meter {
     state: State,
     /// The integer that is being read, and how many bytes of it are to come.
     number: (u64, u8),
+    empty_frames: u8,
     charge: Option<Charge>,
 }
 
@@ -40,7 +43,7 @@ impl<T> Metered<T> {
     }
 
     fn starting_at(state: State, inner: T) -> Self {
-        Self { inner, meter: Meter { state, number: (0, 0), charge: None } }
+        Self { inner, meter: Meter { state, number: (0, 0), empty_frames: 0, charge: None } }
     }
 }
 
@@ -65,11 +68,17 @@ impl Meter {
                 // The crate reads no further in the other kinds.
                 State::StreamType => State::Payload(u64::MAX),
                 State::FrameType | State::Payload(_) => State::Length { is_data: number == DATA },
-                State::Length { is_data } if is_data || self.makes_room(number) => State::Payload(number),
+                State::Length { is_data: true } if self.counts_data(number) => State::Payload(number),
+                State::Length { is_data: false } if self.makes_room(number) => State::Payload(number),
                 State::Length { .. } => return false,
             };
         }
         true
+    }
+
+    fn counts_data(&mut self, length: u64) -> bool {
+        self.empty_frames = if length == 0 { self.empty_frames.saturating_add(1) } else { 0 };
+        self.empty_frames <= MAX_EMPTY_FRAMES
     }
 
     fn makes_room(&mut self, length: u64) -> bool {
@@ -88,7 +97,8 @@ impl<T: quic::RecvStream<Buf = Bytes>> quic::RecvStream for Metered<T> {
     fn poll_data(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, StreamErrorIncoming>> {
         let data = ready!(self.inner.poll_data(cx))?;
         if data.as_ref().is_some_and(|bytes| !self.meter.allows(bytes)) {
-            let connection_error = ConnectionErrorIncoming::InternalError("a frame is too large".into());
+            let connection_error =
+                ConnectionErrorIncoming::InternalError("a frame is too large, or too many are empty".into());
             return Poll::Ready(Err(StreamErrorIncoming::ConnectionErrorIncoming { connection_error }));
         }
         Poll::Ready(Ok(data))

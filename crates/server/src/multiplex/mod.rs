@@ -14,7 +14,7 @@ use std::time::Duration;
 use forecourt_runtime::event_loop;
 
 pub use http2::serve as serve_http2;
-pub use http3::{accept as accept_http3, server_config as quic_config};
+pub use http3::{close as close_http3, open as open_http3, server_config as quic_config};
 
 use crate::Shared;
 use crate::http1::LAST_CALL;
