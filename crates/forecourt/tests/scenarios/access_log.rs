@@ -30,13 +30,16 @@ fn misses_hits_and_refusals_are_logged_in_the_combined_format_by_the_time_of_a_s
     let refusal = client.reply().body.len();
     drop(client);
     site.stop();
+    let version = site.protocol.version();
     assert_eq!(
         lines(&site, "access.log"),
         [
-            r#"127.0.0.1 - - [15/Jan/2027:08:00:00 +0000] "GET /a?b=1 HTTP/1.1" 200 5 "http://r.test/" "Lynx 2""#,
-            r#"2001:db8::1 - - [15/Jan/2027:08:00:01 +0000] "GET /a?b=1 HTTP/1.1" 200 5 "-" "-""#,
-            r#"127.0.0.1 - - [15/Jan/2027:08:00:01 +0000] "HEAD /a?b=1 HTTP/1.1" 200 0 "-" "-""#,
-            &format!(r#"127.0.0.1 - - [15/Jan/2027:08:00:01 +0000] "-" 400 {refusal} "-" "-""#),
+            format!(
+                r#"127.0.0.1 - - [15/Jan/2027:08:00:00 +0000] "GET /a?b=1 {version}" 200 5 "http://r.test/" "Lynx 2""#
+            ),
+            format!(r#"2001:db8::1 - - [15/Jan/2027:08:00:01 +0000] "GET /a?b=1 {version}" 200 5 "-" "-""#),
+            format!(r#"127.0.0.1 - - [15/Jan/2027:08:00:01 +0000] "HEAD /a?b=1 {version}" 200 0 "-" "-""#),
+            format!(r#"127.0.0.1 - - [15/Jan/2027:08:00:01 +0000] "-" 400 {refusal} "-" "-""#),
         ]
     );
 }

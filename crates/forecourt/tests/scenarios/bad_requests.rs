@@ -99,7 +99,9 @@ fn an_upload_that_goes_wrong_midway_never_looks_whole_to_the_origin() {
 #[test]
 fn a_head_that_trickles_in_gets_408_however_steadily_it_comes() {
     let site = with_only_timeout("head");
-    site.fetch("/", ok("page"));
+    let pending = site.connect().send("/");
+    site.origin.next().reply(ok("page"));
+    pending.reply();
     let mut client = site.connect();
     client.write("GET / HTTP/1.1\r\nHost: example.test\r\n\r\nGET / HTTP/1.1\r\nX: ");
     client.reply().assert_hit();

@@ -33,8 +33,9 @@ fn forwarded() -> Ask {
 
 #[test]
 fn even_loopback_is_not_believed_unless_it_is_listed() {
-    let told = received(&Scenario::start(""), forwarded(), TOLD);
-    assert_eq!(told, ["example.test", "example.test", "http", "127.0.0.1", "127.0.0.1"]);
+    let site = Scenario::start("");
+    let told = received(&site, forwarded(), TOLD);
+    assert_eq!(told, ["example.test", "example.test", site.scheme(), "127.0.0.1", "127.0.0.1"]);
 }
 
 #[test]
@@ -66,7 +67,7 @@ fn a_forwarded_scheme_and_host_have_their_own_copies() {
     let site = behind_proxies();
     let requests = [
         get("/"),
-        get("/").header("X-Forwarded-Proto", "https"),
+        get("/").header("X-Forwarded-Proto", if site.scheme() == "http" { "https" } else { "http" }),
         get("/").header("X-Forwarded-Host", "b.test"),
     ];
     for (request, body) in requests.iter().zip(["a", "b", "c"]) {

@@ -4,7 +4,7 @@ use std::net::Shutdown;
 
 use forecourt_wire::http1::Framing;
 
-use crate::harness::{HOST, Scenario, answer, ask, ok};
+use crate::harness::{HOST, Protocol, Scenario, Setup, answer, ask, ok};
 
 fn head(line: &str, fields: &str) -> String {
     format!("{line}\r\nHost: {HOST}\r\n{fields}\r\n")
@@ -95,7 +95,7 @@ fn an_http_10_origin_ends_its_body_by_closing_and_the_client_stays() {
 
 #[test]
 fn pipelined_hits_misses_and_uploads_are_answered_in_order() {
-    let site = Scenario::start("");
+    let site = Scenario::over(Protocol::Http1, Setup::default());
     let sizes = [5, 12_000, 100_000, 300_000];
     for size in sizes {
         site.fetch(&*format!("/{size}"), ok("x".repeat(size)));
@@ -199,7 +199,7 @@ fn early_hints_reach_the_client_before_the_page_is_made() {
 
 #[test]
 fn a_head_response_states_its_length_and_leaves_no_body_on_the_connection() {
-    let site = Scenario::start("");
+    let site = Scenario::over(Protocol::Http1, Setup::default());
     site.fetch("/stored", ok("12345"));
     let mut client = site.connect();
     client.write(head("HEAD /stored HTTP/1.1", "") + &head("HEAD /own HTTP/1.1", "Connection: close\r\n"));

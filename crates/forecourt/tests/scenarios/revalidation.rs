@@ -98,9 +98,11 @@ fn write_invalidates_the_locations_it_names_on_its_own_host() {
     let post = || ask("POST", "/dir/form").body("x");
     site.fetch(
         post(),
-        answer(303, "").header("Location", "http://example.test/a").header("Content-Location", "b"),
+        answer(303, "")
+            .header("Location", &format!("{}://example.test/a", site.scheme()))
+            .header("Content-Location", "b"),
     );
-    site.fetch(post(), answer(303, "").header("Location", "http://other.test/c"));
+    site.fetch(post(), answer(303, "").header("Location", &format!("{}://other.test/c", site.scheme())));
     site.fetch("/a", ok("new"));
     site.fetch("/dir/b", ok("new"));
     site.get("/c").assert_hit();

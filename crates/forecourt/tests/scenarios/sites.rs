@@ -6,10 +6,12 @@ use crate::harness::{Connection, Origin, Scenario, Setup, answer, ask, get, ok};
 
 #[test]
 fn all_listeners_serve_one_cache_and_only_their_own_address() {
-    let site = Scenario::with(Setup { top: "listen = ['127.0.0.1:0', '127.0.0.2:0']", ..Setup::default() });
+    let top = "listen = ['127.0.0.1:0', '127.0.0.2:0']\nlisten_tls = ['127.0.0.1:0', '127.0.0.2:0']";
+    let site = Scenario::with(Setup { top, site: "tls = 'local'", ..Setup::default() });
     site.fetch("/", ok("page"));
-    let second = site.server().shared().addresses[1];
-    Connection::open(second).send("/").reply().assert_hit();
+    let shared = site.server().shared();
+    let second = if site.scheme() == "http" { shared.addresses[1] } else { shared.tls_addresses[1] };
+    site.send_to(second, "/").reply().assert_hit();
     assert!(TcpListener::bind(("127.0.0.3", second.port())).is_ok());
 }
 
@@ -72,7 +74,9 @@ fn a_route_can_have_its_own_pool() {
 #[test]
 fn the_plain_error_page_is_not_kept_and_tells_a_visitor_no_secret() {
     let site = Scenario::with(Setup { pool: "servers = 'unix:secret.sock'", ..Setup::default() });
-    let reply = site.get("/<script>");
+    // The other protocols' clients cannot send this target.
+    let reply = site.connect().send("/<script>").reply();
+    site.get("/%3Cscript%3E").assert_body(&reply.body).assert_header("Cache-Control", "no-store");
     reply
         .assert_header("Content-Type", "text/html; charset=utf-8")
         .assert_header("Cache-Control", "no-store");

@@ -73,14 +73,15 @@ fn redirect_is_stored_for_its_own_host_and_scheme_only() {
         ..Setup::default()
     });
     let moved = |to| answer(301, "").cache_control("max-age=60").header("Location", to);
+    let plain = || get("/").header("X-Forwarded-Proto", "http");
     let secure = || get("/").header("X-Forwarded-Proto", "https");
     site.fetch(get("/").host("www.example.test"), moved("http://example.test/"));
-    site.fetch("/", moved("https://example.test/"));
+    site.fetch(plain(), moved("https://example.test/"));
     site.fetch(secure(), ok("home"));
     site.get(get("/").host("WWW.Example.test"))
         .assert_hit()
         .assert_header("Location", "http://example.test/");
-    site.get("/").assert_hit().assert_header("Location", "https://example.test/");
+    site.get(plain()).assert_hit().assert_header("Location", "https://example.test/");
     site.get(secure()).assert_hit().assert_body("home");
 }
 

@@ -7,6 +7,7 @@ use forecourt_wire::{Method, Name, Request, ResponseHead, name};
 
 use super::HOST;
 use super::link::Link;
+use super::session::Stream;
 
 #[derive(Clone)]
 pub struct Ask {
@@ -62,7 +63,7 @@ impl Connection {
             body.as_ref().map_or(Framing::Absent, |body| Framing::Length(body.len() as u64)),
         );
         self.write([bytes, body.unwrap_or_default()].concat());
-        Pending { connection: self, method: request.method, started: None }
+        Pending { source: Source::Http1(self, request.method, Decoder::new(Framing::Absent)), started: None }
     }
 
     #[track_caller]
@@ -92,12 +93,48 @@ impl Connection {
 
 /// A request that has been sent.
 pub struct Pending {
-    connection: Connection,
-    method: Method,
-    started: Option<(Reply, Decoder)>,
+    source: Source,
+    started: Option<Reply>,
+}
+
+enum Source {
+    Http1(Connection, Method, Decoder),
+    Stream(Stream),
 }
 
 impl Pending {
+    pub(super) fn on_stream(stream: Stream) -> Self {
+        Self { source: Source::Stream(stream), started: None }
+    }
+
+    /// Sends one frame of a body that [`super::Session::begin`] has left open.
+    pub fn write(&mut self, bytes: impl Into<Vec<u8>>) {
+        self.stream().upload(Some(bytes.into().into()));
+    }
+
+    pub fn end(&mut self) {
+        self.stream().upload(None);
+    }
+
+    fn stream(&mut self) -> &mut Stream {
+        let Source::Stream(stream) = &mut self.source else { panic!("write to the connection instead") };
+        stream
+    }
+
+    /// The next response, interim or final, without its body. An error if the stream was reset.
+    #[track_caller]
+    pub fn next_head(&mut self) -> std::io::Result<&Reply> {
+        let reply = match &mut self.source {
+            Source::Http1(connection, method, decoder) => {
+                let reply;
+                (reply, *decoder) = connection.read_head(method);
+                reply
+            }
+            Source::Stream(stream) => Reply { head: stream.read_head()?, body: Vec::new() },
+        };
+        Ok(self.started.insert(reply))
+    }
+
     /// The final response so far, once its body has this many bytes or has ended.
     #[track_caller]
     pub fn read(&mut self, wanted: usize) -> &Reply {
@@ -107,7 +144,7 @@ impl Pending {
     #[track_caller]
     pub fn reply(mut self) -> Reply {
         self.read(usize::MAX);
-        self.started.unwrap().0
+        self.started.unwrap()
     }
 
     /// The client can tell that the response is not whole.
@@ -118,11 +155,17 @@ impl Pending {
 
     #[track_caller]
     fn try_read(&mut self, wanted: usize) -> std::io::Result<&Reply> {
-        while self.started.as_ref().is_none_or(|(reply, _)| reply.head.status.is_interim()) {
-            self.started = Some(self.connection.read_head(&self.method));
+        while self.started.as_ref().is_none_or(|reply| reply.head.status.is_interim()) {
+            self.next_head()?;
         }
-        let (reply, decoder) = self.started.as_mut().unwrap();
-        self.connection.link.read_body(decoder, &mut reply.body, wanted).map(|()| &*reply)
+        let reply = self.started.as_mut().unwrap();
+        match &mut self.source {
+            Source::Http1(connection, _, decoder) => {
+                connection.link.read_body(decoder, &mut reply.body, wanted)?
+            }
+            Source::Stream(stream) => stream.read_body(&mut reply.body, wanted)?,
+        }
+        Ok(reply)
     }
 }
 

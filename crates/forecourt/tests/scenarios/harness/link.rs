@@ -10,6 +10,7 @@ use super::PATIENCE;
 pub struct Link {
     pub stream: TcpStream,
     pub unread: Vec<u8>,
+    pub tls: Option<Box<rustls::ClientConnection>>,
 }
 
 impl Link {
@@ -17,18 +18,23 @@ impl Link {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self { stream, unread: Vec::new() }
+        Self { stream, unread: Vec::new(), tls: None }
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.write_all(bytes)
+        let Some(tls) = &mut self.tls else { return self.stream.write_all(bytes) };
+        let mut stream = rustls::Stream::new(&mut **tls, &mut self.stream);
+        stream.write_all(bytes).and_then(|()| stream.flush())
     }
 
     /// False at the end of the input. Silence is no way for a test to pass, so it panics.
     #[track_caller]
     pub fn fill(&mut self) -> io::Result<bool> {
         let mut piece = vec![0; 64 << 10];
-        let count = self.stream.read(&mut piece);
+        let count = match &mut self.tls {
+            Some(tls) => rustls::Stream::new(&mut **tls, &mut self.stream).read(&mut piece),
+            None => self.stream.read(&mut piece),
+        };
         assert!(
             !count.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock),
             "nothing arrives"

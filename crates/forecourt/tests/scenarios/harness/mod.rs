@@ -7,10 +7,12 @@ mod files;
 mod link;
 mod origin;
 mod process;
+mod secure;
+mod session;
 
 use std::io::Write;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -25,6 +27,8 @@ pub use client::{Ask, Connection, Pending, Reply, ask, get};
 pub use content::{noise, page, prose};
 pub use origin::{Answer, Exchange, Origin, answer, ok};
 pub use process::{Folder, Process};
+pub use secure::{Protocol, TlsClient};
+pub use session::Session;
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -35,6 +39,8 @@ pub struct Scenario {
     server: Option<Server>,
     pub origin: Origin,
     pub clock: Clock,
+    /// What `send`, `get` and `fetch` speak.
+    pub protocol: Protocol,
     log: LogText,
     folder: TempDir,
 }
@@ -71,9 +77,14 @@ impl Scenario {
     }
 
     pub fn with(setup: Setup) -> Self {
+        Self::over(Protocol::from_environment(), setup)
+    }
+
+    /// For a scenario that is about one protocol.
+    pub fn over(protocol: Protocol, setup: Setup) -> Self {
         let (folder, log) = (TempDir::new().unwrap(), LogText::default());
         let mut scenario =
-            Self { server: None, origin: Origin::start(), clock: Clock::fake(START), log, folder };
+            Self { server: None, origin: Origin::start(), clock: Clock::fake(START), protocol, log, folder };
         scenario.restart(setup);
         scenario
     }
@@ -86,7 +97,8 @@ impl Scenario {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, content).unwrap();
         }
-        let plan = Source::new("test", self.folder(), &setup.to_toml(&self.origin)).plan();
+        let plan =
+            Source::new("test", self.folder(), &self.protocol.adapt(setup.to_toml(&self.origin))).plan();
         let (plan, log) =
             (plan.unwrap_or_else(|error| panic!("{error}")), Log::new(self.log.clone()).unwrap());
         self.server = Some(Server::start(plan, self.clock.clone(), log).unwrap());
@@ -133,7 +145,19 @@ impl Scenario {
 
     /// Sends a request on a new connection.
     pub fn send(&self, request: impl Into<Ask>) -> Pending {
-        self.connect().send(request)
+        self.send_to(
+            if self.protocol == Protocol::Http1 { self.address() } else { self.tls_address() },
+            request,
+        )
+    }
+
+    /// The listener must be one for the scenario's protocol.
+    pub fn send_to(&self, listener: SocketAddr, request: impl Into<Ask>) -> Pending {
+        match self.protocol {
+            Protocol::Http1 => Connection::open(listener).send(request),
+            Protocol::Http1OverTls => self.connect_tls_to(listener).send(request),
+            Protocol::Http2 | Protocol::Http3 => self.session_to(listener).send(request),
+        }
     }
 
     /// For a request that the origin has no part in.
@@ -154,8 +178,48 @@ impl Scenario {
         })
     }
 
+    /// Plain HTTP/1, whatever the protocol.
     pub fn connect(&self) -> Connection {
         Connection::open(self.address())
+    }
+
+    pub fn connect_tls(&self) -> Connection {
+        self.connect_tls_to(self.tls_address())
+    }
+
+    fn connect_tls_to(&self, listener: SocketAddr) -> Connection {
+        TlsClient::new(&self.local_root(), "http/1.1").connect(listener, &self.server_name()).unwrap()
+    }
+
+    pub fn session(&self) -> Session {
+        self.session_to(self.tls_address())
+    }
+
+    fn session_to(&self, listener: SocketAddr) -> Session {
+        let (client, name) = (|alpn| TlsClient::new(&self.local_root(), alpn), self.server_name());
+        match self.protocol {
+            Protocol::Http2 => Session::http2(&client("h2"), listener, &name),
+            Protocol::Http3 => Session::http3(&client("h3"), listener, &name),
+            other => panic!("{other:?} has no streams"),
+        }
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        self.protocol.scheme()
+    }
+
+    pub fn tls_address(&self) -> SocketAddr {
+        self.server().shared().tls_addresses[0]
+    }
+
+    pub fn local_root(&self) -> PathBuf {
+        self.server().state_dir().path().join("certificates/local-ca.pem")
+    }
+
+    /// A name that the first site's certificate covers. A request may then be for any host.
+    fn server_name(&self) -> String {
+        let site = self.server().shared().plan.sites.iter().next().unwrap();
+        site.hosts[0].to_string().replace('*', "localhost")
     }
 
     pub fn report(&self) -> Report {

@@ -1,0 +1,98 @@
+//! Connections that begin with a PROXY header.
+
+use crate::harness::{Connection, Protocol, Scenario, Setup, TlsClient, ask, ok};
+
+const V1: &[u8] = b"PROXY TCP4 203.0.113.7 192.0.2.1 4711 443\r\n";
+/// The same, with a field of padding after the addresses.
+const V2: &[u8] =
+    b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x10\xcb\0\x71\x07\xc0\0\x02\x01\x12\x67\x01\xbb\x04\0\x01\0";
+const V2_UNSPECIFIED: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x21\0\0\0";
+
+fn start(top: &str) -> Scenario {
+    Scenario::over(Protocol::Http1OverTls, Setup { top, ..Setup::default() })
+}
+
+fn behind_proxy() -> Scenario {
+    start("trusted_proxies = '127.0.0.1'")
+}
+
+fn plain(site: &Scenario, header: &[u8]) -> Connection {
+    let mut connection = site.connect();
+    connection.write(header);
+    connection
+}
+
+fn encrypted(site: &Scenario, header: &[u8]) -> std::io::Result<Connection> {
+    let mut connection = Connection::open(site.tls_address());
+    connection.write(header);
+    TlsClient::new(&site.local_root(), "http/1.1").secure(connection, "localhost")
+}
+
+#[test]
+fn the_client_that_a_trusted_peer_names_is_the_one_that_the_origin_hears_of() {
+    let site = behind_proxy();
+    for (header, client) in [
+        (V1, "203.0.113.7"),
+        (V2, "203.0.113.7"),
+        (b"PROXY TCP6 2001:db8::1 2001:db8::2 4711 443\r\n", "2001:db8::1"),
+        (b"PROXY UNKNOWN\r\n", "127.0.0.1"),
+        (b"", "127.0.0.1"),
+    ] {
+        for (connection, scheme) in
+            [(plain(&site, header), "http"), (encrypted(&site, header).unwrap(), "https")]
+        {
+            let (_pending, exchange) = (connection.send(ask("POST", "/")), site.origin.next());
+            assert_eq!(exchange.header("X-Forwarded-For"), Some(client));
+            assert_eq!(exchange.header("X-Forwarded-Proto"), Some(scheme));
+        }
+    }
+}
+
+#[test]
+fn the_named_client_is_not_trusted_as_its_proxy_is_and_is_not_sent_to_our_http3_port() {
+    let site = behind_proxy();
+    let pending = encrypted(&site, V2).unwrap().send(ask("POST", "/").header("X-Forwarded-For", "192.0.2.9"));
+    let exchange = site.origin.next();
+    assert_eq!(exchange.header("X-Forwarded-For"), Some("203.0.113.7"));
+    exchange.reply(ok(""));
+    pending.reply().assert_no_header("Alt-Svc");
+}
+
+#[test]
+fn a_header_from_an_untrusted_peer_is_refused() {
+    let site = start("");
+    for header in [V1, V2] {
+        plain(&site, &[header, b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"].concat()).reply().assert_status(400);
+        assert!(encrypted(&site, header).is_err());
+    }
+    assert_eq!(site.origin.requests_seen(), 0);
+}
+
+#[test]
+fn a_header_that_cannot_be_read_closes_the_connection_and_is_logged() {
+    let site = behind_proxy();
+    let endless = [b"PROXY ", &[b'x'; 200][..]].concat();
+    for header in [&b"PROXY TCP4 nobody\r\n"[..], &endless, b"\r\n\r\n\0\r\nQUIT\n\x21\x11\xff\xff"] {
+        plain(&site, header).link.assert_closed();
+    }
+    site.wait_for_log("127.0.0.1 sent a PROXY header that cannot be read");
+}
+
+#[test]
+fn whoever_comes_through_a_proxy_on_this_machine_cannot_purge() {
+    let site = behind_proxy();
+    site.fetch("/", ok("page"));
+    for header in
+        [V1, V2, b"PROXY TCP4 127.0.0.1 127.0.0.1 4711 80\r\n", b"PROXY UNKNOWN\r\n", V2_UNSPECIFIED]
+    {
+        plain(&site, header).send(ask("PURGE", "/")).reply().assert_status(403);
+    }
+    site.get("/").assert_hit();
+    plain(&site, b"").send(ask("PURGE", "/")).reply().assert_status(200);
+}
+
+#[test]
+fn purge_from_goes_by_the_named_client() {
+    let site = start("trusted_proxies = '127.0.0.1'\npurge_from = '203.0.113.7'");
+    plain(&site, V1).send(ask("PURGE", "/")).reply().assert_status(200);
+}
