@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{Ask, Scenario, Setup, ask, get, noise, wait_until};
+use crate::harness::{Ask, Protocol, Scenario, Setup, ask, get, noise, wait_until};
 
 const VARIABLES: &str = "<?php echo json_encode($_SERVER);";
 const FILES: &[(&str, &str)] = &[
@@ -237,5 +237,26 @@ fn a_guard_on_a_folder_covers_its_scripts() {
         site.get(target).assert_status(401);
         let request = get(target).header("Authorization", "Basic YW5uOm9wZW4gc2VzYW1l");
         assert_variables(&site, request, &[("REMOTE_USER", "ann")]);
+    }
+}
+
+#[test]
+fn over_http2_and_3_php_gets_the_host_and_the_length_of_a_body_that_states_none() {
+    let fpm = Fpm::on_socket();
+    let pool = &format!("servers = '{}'", fpm.server);
+    for protocol in Protocol::MULTIPLEXED {
+        let site = Scenario::over(protocol, Setup { pool, site: "root = 'public'", files: FILES, top: "" });
+        assert_variables(
+            &site,
+            get("/").host("example.test:8443"),
+            &[("HTTP_HOST", "example.test:8443"), ("HTTPS", "on"), ("SERVER_PROTOCOL", protocol.version())],
+        );
+        for length in [0, 5, 200_000] {
+            let (body, session) = (noise(4, length), site.session());
+            let mut pending = session.begin(ask("POST", "/echo.php"));
+            body.chunks(30_000).for_each(|frame| pending.write(frame));
+            pending.end();
+            pending.reply().assert_header("X-Length", &length.to_string()).assert_body(&body);
+        }
     }
 }
