@@ -1,0 +1,117 @@
+// Has Chromium, from PATH, load a page over HTTP/2 and over HTTP/3: from files, from an origin and from the cache.
+//
+//     node conformance/browser.mjs BINARY
+
+import { X509Certificate, createHash } from "node:crypto";
+import { EventEmitter, once } from "node:events";
+import { mkdtempSync, readFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { json } from "node:stream/consumers";
+import { connect } from "node:tls";
+
+import { conclude, onStage } from "./stage.mjs";
+
+const PATIENCE_MS = 60_000;
+/** Several frames and many packets long. What takes effect comes after it, so that a body cut short shows. */
+const FILLER = Array.from({ length: 3000 }, (_, line) => createHash("sha1").update(`${line}`).digest("hex")).join("\n");
+const EFFECTS = { colour: "rgb(1, 2, 3)", script: "ran", imageWidth: 17 };
+
+const PAGE = `<!doctype html>
+<link rel="icon" href="data:,"><link rel="stylesheet" href="style.css"><script src="script.js"></script>
+<body><img src="image.svg"><!-- ${FILLER} -->
+<script>
+  onload = () => fetch("/report", { method: "POST", body: JSON.stringify({
+    effects: { colour: getComputedStyle(document.body).color, script: window.script, imageWidth: document.images[0].naturalWidth },
+    entries: performance.getEntries().filter((entry) => entry instanceof PerformanceResourceTiming),
+  }) });
+</script>`;
+const RESOURCES = {
+  "page.html": ["text/html", PAGE],
+  "style.css": ["text/css", `/* ${FILLER} */ body { color: ${EFFECTS.colour} }`],
+  "script.js": ["text/javascript", `/* ${FILLER} */ window.script = "${EFFECTS.script}";`],
+  "image.svg": [
+    "image/svg+xml",
+    `<!-- ${FILLER} --><svg xmlns="http://www.w3.org/2000/svg" width="${EFFECTS.imageWidth}" height="1"/>`,
+  ],
+};
+
+const reports = new EventEmitter();
+let fetches = 0;
+
+async function answer(request, response) {
+  if (request.url === "/report") {
+    const report = await json(request);
+    response.end();
+    return reports.emit("report", report);
+  }
+  const [type, body] = RESOURCES[basename(request.url)] ?? [];
+  if (!body) return response.writeHead(404).end();
+  fetches += 1;
+  response.writeHead(200, { "Content-Type": type, "Cache-Control": "public, max-age=3600" }).end(body);
+}
+
+/** The hash by which Chromium is told to trust the server's key. */
+async function keyHash(stage, { hostname, port }) {
+  const ca = readFileSync(join(stage.folder, "var/certificates/local-ca.pem"));
+  const socket = connect({ host: hostname, port, ca });
+  await once(socket, "secureConnect");
+  const key = new X509Certificate(socket.getPeerCertificate().raw).publicKey.export({ type: "spki", format: "der" });
+  socket.destroy();
+  return createHash("sha256").update(key).digest("base64");
+}
+
+/** In a new profile, so with an empty cache. Resolves to what the page reports. */
+async function visit(stage, url, flags) {
+  const profile = mkdtempSync(join(stage.folder, "profile-"));
+  const args = [
+    ...["--headless", "--disable-gpu", "--no-first-run", `--user-data-dir=${profile}`],
+    ...["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-proxy-server"],
+    `--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE ${url.hostname}`,
+    ...(process.getuid() === 0 ? ["--no-sandbox"] : []),
+    ...flags,
+    url.href,
+  ];
+  const browser = stage.spawn("chromium", args, { env: { XDG_CONFIG_HOME: profile, XDG_CACHE_HOME: profile } });
+  const reported = once(reports, "report", { signal: AbortSignal.timeout(PATIENCE_MS) }).then(([report]) => report);
+  const report = await Promise.race([reported.catch(() => null), browser.ended.then(() => null)]);
+  const output = await browser.stop();
+  if (!report) throw new Error(`${url} sent no report:\n${output}`);
+  return report;
+}
+
+function* judge({ effects, entries }, protocol) {
+  for (const [name, expected] of Object.entries(EFFECTS)) {
+    if (effects[name] !== expected) yield `${name} is ${effects[name]}, not ${expected}`;
+  }
+  for (const [name, [, body]] of Object.entries(RESOURCES)) {
+    const { nextHopProtocol, encodedBodySize, decodedBodySize } = entries.find((each) => basename(each.name) === name) ?? {};
+    if (nextHopProtocol !== protocol) yield `${name} came over ${nextHopProtocol}`;
+    if (decodedBodySize !== body.length) yield `${name} has ${decodedBodySize} B, not ${body.length}`;
+    if (encodedBodySize >= decodedBodySize) yield `${name} was not compressed`;
+  }
+}
+
+async function check(stage) {
+  for (const [name, [, body]] of Object.entries(RESOURCES)) stage.write(`public/files/${name}`, body);
+  const site = await stage.startHttps(process.argv[2], answer, 'root = "public"');
+  const trust = `--ignore-certificate-errors-spki-list=${await keyHash(stage, site)}`;
+  const protocols = { h2: "--disable-quic", h3: `--origin-to-force-quic-on=${site.host}` };
+  const problems = [];
+  for (const [protocol, flag] of Object.entries(protocols)) {
+    const visits = [
+      ["files", "/files/page.html", 0],
+      ["the origin", `/${protocol}/page.html`, Object.keys(RESOURCES).length],
+      ["the cache", `/${protocol}/page.html`, 0],
+    ];
+    for (const [source, path, expectedFetches] of visits) {
+      fetches = 0;
+      const found = [...judge(await visit(stage, new URL(path, site), [trust, flag]), protocol)];
+      if (fetches !== expectedFetches) found.push(`the origin got ${fetches} requests, not ${expectedFetches}`);
+      console.log(`Chromium, ${protocol}, from ${source}: ${found.length ? "failed" : "ok"}`);
+      problems.push(...found.map((problem) => `${protocol}, from ${source}: ${problem}`));
+    }
+  }
+  return problems;
+}
+
+conclude(await onStage(check));
