@@ -153,7 +153,7 @@ impl Drop for Process {
 }
 
 /// Free for both TCP and UDP. All are held until the last is found, so that they differ.
-fn free_ports<const N: usize>() -> [u16; N] {
+pub fn free_ports<const N: usize>() -> [u16; N] {
     let held: [TcpListener; N] = std::array::from_fn(|_| {
         let mut listeners = std::iter::repeat_with(|| TcpListener::bind("127.0.0.1:0").unwrap());
         listeners.find(|listener| UdpSocket::bind(listener.local_addr().unwrap()).is_ok()).unwrap()
