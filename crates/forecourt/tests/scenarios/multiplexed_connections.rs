@@ -83,19 +83,33 @@ fn cancelling_is_no_way_to_have_ever_more_requests_under_way() {
 
 #[test]
 fn a_thousand_cancellations_in_ten_seconds_close_the_connection() {
-    let site = Scenario::over(Protocol::Http2, Setup { pool: "timeout = '1h'", ..Setup::default() });
-    let (mut other, mut exchange) = (site.send("/"), site.origin.next());
-    exchange.begin(ok(""), Framing::Length(4));
-    other.read(0);
-    let session = site.session();
-    let cancel = |_: &u32| session.try_send("/").is_ok_and(|mut pending| pending.next_head().is_ok());
-    assert_eq!((0..600).take_while(cancel).count(), 600);
-    site.advance(10);
-    let count = (0..1200).take_while(cancel).count();
-    assert!((990..1100).contains(&count), "{count}");
-    site.wait_for_log("cancels too many requests");
-    exchange.write("page");
-    other.reply().assert_body("page");
+    over_both(Setup { pool: "timeout = '1h'", ..Setup::default() }, |site| {
+        let (mut other, mut exchange) = (site.send("/"), site.origin.next());
+        exchange.begin(ok(""), Framing::Length(4));
+        other.read(0);
+        let session = site.session();
+        let cancel = |_: &u32| session.try_send("/").is_ok_and(|mut pending| pending.next_head().is_ok());
+        assert_eq!((0..600).take_while(cancel).count(), 600);
+        site.advance(10);
+        let count = (0..1200).take_while(cancel).count();
+        assert!((990..1100).contains(&count), "{count}");
+        site.wait_for_log("cancels too many requests");
+        exchange.write("page");
+        other.reply().assert_body("page");
+    });
+}
+
+#[test]
+fn cancelling_a_quiet_event_stream_lets_its_origin_go_while_the_connection_stays() {
+    over_both(Setup::default(), |site| {
+        let session = site.session();
+        let (mut pending, mut exchange) = (session.send("/events"), site.origin.next());
+        exchange.begin(answer(200, "").header("Content-Type", "text/event-stream"), Framing::Chunked);
+        pending.read(0);
+        drop(pending);
+        exchange.link.assert_closed();
+        session.send(probe()).reply().assert_status(504);
+    });
 }
 
 #[test]

@@ -16,6 +16,7 @@ use tokio::task::spawn_local;
 
 use super::exchange::{self, Incoming, Outlet};
 use super::metered::{MAX_EMPTY_FRAMES, Metered};
+use super::quic::{Cancellation, Connection, Sending};
 use super::{Active, CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
 use crate::Pipeline;
 use crate::http1::LAST_CALL;
@@ -33,7 +34,7 @@ const SILENCE: Duration = Duration::from_secs(120);
 /// How soon a connection that is closing sees that its last request has ended.
 const LOOK_WHEN_CLOSING: Duration = Duration::from_millis(20);
 
-type Quic = Metered<h3_quinn::Connection>;
+type Quic = Metered<Connection>;
 
 pub fn server_config(tls: &Tls) -> io::Result<quinn::ServerConfig> {
     let crypto = QuicServerConfig::try_from(tls.certificates.quic_config()).map_err(io::Error::other)?;
@@ -104,12 +105,11 @@ async fn serve(
         let quic = incoming.await.ok()?;
         let mut builder = h3::server::builder();
         builder.max_field_section_size(http1::MAX_REQUEST_HEAD as u64).send_grease(false);
-        Some((
-            builder.build::<Quic, Bytes>(Metered::new(h3_quinn::Connection::new(quic.clone()))).await.ok()?,
-            quic,
-        ))
+        let streams = Connection::new(&quic);
+        let latest = streams.latest.clone();
+        Some((builder.build::<Quic, Bytes>(Metered::new(streams)).await.ok()?, quic, latest))
     };
-    let (mut connection, quic) = within(shared.plan.timeouts.head, handshake).await??;
+    let (mut connection, quic, latest) = within(shared.plan.timeouts.head, handshake).await??;
     // The address that the handshake proved. One that the client moves to later is not proved until it has answered.
     let peer = Peer::new(quic.remote_address().ip(), || our_end, listener, &shared.plan);
     let (streams, mut is_closing) = (Streams::new(), false);
@@ -123,7 +123,7 @@ async fn serve(
         match accepted {
             Some(Ok(Some(resolver))) if is_closing => drop(spawn_local(reject(resolver))),
             Some(Ok(Some(resolver))) => {
-                drop(spawn_local(answer(pipeline.clone(), resolver, quic.clone(), peer, streams.begin())))
+                drop(spawn_local(answer(pipeline.clone(), resolver, latest.take()?, peer, streams.begin())))
             }
             Some(Ok(None)) => break Code::H3_NO_ERROR,
             Some(Err(_)) => return None,
@@ -171,7 +171,7 @@ async fn reject(resolver: RequestResolver<Quic, Bytes>) {
 async fn answer(
     pipeline: Rc<Pipeline>,
     resolver: RequestResolver<Quic, Bytes>,
-    quic: quinn::Connection,
+    cancellation: Cancellation,
     peer: Peer,
     active: Active,
 ) {
@@ -198,15 +198,15 @@ async fn answer(
     exchange::run(
         pipeline,
         incoming,
-        Stream { inner: sending, quic, is_ended: false, sent: 0, charge },
+        Stream { inner: sending, cancellation, is_ended: false, sent: 0, charge },
         active,
     )
     .await;
 }
 
 struct Stream {
-    inner: RequestStream<h3_quinn::SendStream<Bytes>, Bytes>,
-    quic: quinn::Connection,
+    inner: RequestStream<Sending, Bytes>,
+    cancellation: Cancellation,
     is_ended: bool,
     sent: usize,
     /// For the copy that is kept until the client acknowledges it.
@@ -245,7 +245,7 @@ impl Outlet for Stream {
     }
 
     async fn closed(&mut self) {
-        self.quic.closed().await;
+        self.cancellation.as_mut().await;
     }
 }
 

@@ -9,6 +9,8 @@ use forecourt_wire::http1;
 use h3::error::Code;
 use h3::quic::{self, ConnectionErrorIncoming, StreamErrorIncoming, StreamId, WriteBuf};
 
+use super::quic::{Both, Connection, Receiving, Sending};
+
 const DATA: u64 = 0;
 const CONTROL_STREAM: u64 = 0;
 /// DATA frames with nothing in them, one after the other.
@@ -135,24 +137,22 @@ impl<B: Buf, T: quic::SendStream<B>> quic::SendStream<B> for Metered<T> {
     }
 }
 
-impl<B: Buf> quic::BidiStream<B> for Metered<h3_quinn::BidiStream<B>> {
-    type SendStream = h3_quinn::SendStream<B>;
-    type RecvStream = Metered<h3_quinn::RecvStream>;
+impl quic::BidiStream<Bytes> for Metered<Both> {
+    type SendStream = Sending;
+    type RecvStream = Metered<Receiving>;
 
     fn split(self) -> (Self::SendStream, Self::RecvStream) {
-        let (sending, inner) = self.inner.split();
+        let Both(sending, inner) = self.inner;
         (sending, Metered { inner, meter: self.meter })
     }
 }
 
-impl<B: Buf, T: quic::OpenStreams<B, BidiStream = h3_quinn::BidiStream<B>>> quic::OpenStreams<B>
-    for Metered<T>
-{
-    type BidiStream = Metered<T::BidiStream>;
+impl<T: quic::OpenStreams<Bytes>> quic::OpenStreams<Bytes> for Metered<T> {
+    type BidiStream = Metered<Both>;
     type SendStream = T::SendStream;
 
-    fn poll_open_bidi(&mut self, cx: &mut Context) -> Poll<Result<Self::BidiStream, StreamErrorIncoming>> {
-        self.inner.poll_open_bidi(cx).map_ok(Metered::new)
+    fn poll_open_bidi(&mut self, _: &mut Context) -> Poll<Result<Self::BidiStream, StreamErrorIncoming>> {
+        Poll::Ready(Err(StreamErrorIncoming::Unknown("a server makes no requests".into())))
     }
 
     fn poll_open_send(&mut self, cx: &mut Context) -> Poll<Result<Self::SendStream, StreamErrorIncoming>> {
@@ -164,7 +164,7 @@ impl<B: Buf, T: quic::OpenStreams<B, BidiStream = h3_quinn::BidiStream<B>>> quic
     }
 }
 
-impl<B: Buf> quic::Connection<B> for Metered<h3_quinn::Connection> {
+impl quic::Connection<Bytes> for Metered<Connection> {
     type RecvStream = Metered<h3_quinn::RecvStream>;
     type OpenStreams = Metered<h3_quinn::OpenStreams>;
 
@@ -172,7 +172,7 @@ impl<B: Buf> quic::Connection<B> for Metered<h3_quinn::Connection> {
         &mut self,
         cx: &mut Context,
     ) -> Poll<Result<Self::RecvStream, ConnectionErrorIncoming>> {
-        quic::Connection::<B>::poll_accept_recv(&mut self.inner, cx)
+        quic::Connection::<Bytes>::poll_accept_recv(&mut self.inner.others, cx)
             .map_ok(|stream| Metered::starting_at(State::StreamType, stream))
     }
 
@@ -180,11 +180,11 @@ impl<B: Buf> quic::Connection<B> for Metered<h3_quinn::Connection> {
         &mut self,
         cx: &mut Context,
     ) -> Poll<Result<Self::BidiStream, ConnectionErrorIncoming>> {
-        self.inner.poll_accept_bidi(cx).map_ok(Metered::new)
+        self.inner.poll_request(cx).map_ok(Metered::new)
     }
 
     fn opener(&self) -> Self::OpenStreams {
-        Metered::new(quic::Connection::<B>::opener(&self.inner))
+        Metered::new(quic::Connection::<Bytes>::opener(&self.inner.others))
     }
 }
 

@@ -6,6 +6,7 @@ mod exchange;
 mod http2;
 mod http3;
 mod metered;
+mod quic;
 
 use std::cell::Cell;
 use std::rc::Rc;
