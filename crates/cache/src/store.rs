@@ -179,8 +179,15 @@ impl Cache {
 
     /// A URL's variants from disk, if any are there, whole and not purged. It blocks.
     pub(crate) fn load(&self, key: &Key) -> Option<Variants> {
-        let mut entries = self.disk.as_ref()?.read(key, &self.ledger);
-        entries.retain(|entry| self.ledger.spares(entry));
+        let entries = loop {
+            let floor = self.ledger.floor();
+            let mut entries = self.disk.as_ref()?.read(key, &self.ledger);
+            entries.retain(|entry| self.ledger.spares(entry));
+            // What was read while the sweeper retired purges counts as purged, though the row may have outlived them.
+            if self.ledger.floor() == floor {
+                break entries;
+            }
+        };
         for entry in &entries {
             entry.mark(Mark::Recent);
         }
