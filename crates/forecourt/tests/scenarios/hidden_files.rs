@@ -91,12 +91,22 @@ fn the_servers_own_files_are_withheld_from_a_root_that_holds_them() {
         "listen = '127.0.0.1:0'\naccess_log = 'access.log'\n[[site]]\nhosts = '*'\nroot = '.'\n\
          [[site.route]]\npath = '/x/'\nauth = 'users'\nsigned = { secret_file = 'links.key' }",
     );
-    for name in ["users", "links.key", "var/note.txt", "open.txt"] {
+    for name in ["users", "links.key", "var/note.txt", "open.txt", "users.html", "users~", "access.log.2.gz"]
+    {
         folder.write(name, "# sixteen letters or more");
     }
     let server = folder.serve("run");
     server.get("/open.txt").assert_status(200);
-    for target in ["/forecourt.toml", "/users", "/links.key", "/access.log", "/var/note.txt"] {
+    server.get("/users.html").assert_status(200);
+    for target in [
+        "/forecourt.toml",
+        "/users~",
+        "/access.log.2.gz",
+        "/users",
+        "/links.key",
+        "/access.log",
+        "/var/note.txt",
+    ] {
         server.get(target).assert_status(404);
     }
 }

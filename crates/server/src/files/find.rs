@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use forecourt_config::{FileRules, Root};
 use forecourt_wire::Coding;
@@ -175,7 +175,10 @@ impl Finder<'_> {
         let real = file.strip_prefix(&root).ok().map(|real| real.as_os_str().as_bytes());
         // A root may be one of the folders in `state_dir`, but not that folder itself.
         let holds_root = |private: &PathBuf| root.starts_with(private) && root != *private;
-        let is_private = self.private.iter().any(|private| file.starts_with(private) && !holds_root(private));
+        let is_private = self
+            .private
+            .iter()
+            .any(|private| (file.starts_with(private) && !holds_root(private)) || is_copy_of(&file, private));
         if is_private || real.map_or(!self.follow_symlinks, is_hidden) {
             return Ok(None);
         }
@@ -196,6 +199,15 @@ pub(super) fn sibling_suffix(coding: Coding) -> &'static [u8] {
 /// Not a device or a pipe, and not a script that a link has given another name.
 pub(super) fn is_plain_file(entry: &Entry) -> bool {
     entry.metadata.is_file() && !is_script(entry.file.as_os_str().as_bytes())
+}
+
+/// As in `access.log.2.gz` and `forecourt.toml~`.
+fn is_copy_of(file: &Path, original: &Path) -> bool {
+    let suffix = file.as_os_str().as_bytes().strip_prefix(original.as_os_str().as_bytes());
+    let is_mark = |word: &[u8]| {
+        word.iter().all(u8::is_ascii_digit) || BACKUPS.iter().any(|known| known.as_bytes() == word)
+    };
+    matches!(suffix, Some([b'.' | b'-' | b'~', rest @ ..]) if rest.split(|byte| matches!(byte, b'.' | b'-' | b'~')).all(is_mark))
 }
 
 fn is_absence(error: &io::Error) -> bool {
