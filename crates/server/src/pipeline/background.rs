@@ -19,7 +19,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(50);
 
 impl Task<'_> {
     /// Refreshes a stale entry while its visitor goes on.
-    pub(super) fn refresh_behind(self, query: &Query, entry: &Entry) {
+    pub(super) fn refresh_behind(&self, query: &Query, entry: &Entry) {
         // An anonymous page is refreshed as one, whoever happened to ask for it.
         let mut headers =
             if entry.was_fetched_anonymously() { query.anonymous_headers() } else { query.headers.clone() };

@@ -20,7 +20,7 @@ const MAX_ROUNDS: usize = 8;
 type Step = ControlFlow<Response, Role>;
 
 impl Task<'_> {
-    pub(super) async fn through_cache(self, query: &Query<'_>) -> Response {
+    pub(super) async fn through_cache(&self, query: &Query<'_>) -> Response {
         let mut role = Role::Visitor;
         for round in 1..=MAX_ROUNDS {
             match self.step(query, role).await {
@@ -34,7 +34,7 @@ impl Task<'_> {
         Box::pin(self.pass(None, Reason::Damaged)).await
     }
 
-    async fn step(self, query: &Query<'_>, role: Role) -> Step {
+    async fn step(&self, query: &Query<'_>, role: Role) -> Step {
         let cache = &self.shared().cache;
         match cache.lookup(query, role).await {
             Lookup::Fresh(entry) => self.serve(entry, Source::Hit, None).await,
@@ -77,7 +77,7 @@ impl Task<'_> {
         }
     }
 
-    async fn answer_with(self, fetched: Fetched, miss: Miss) -> Step {
+    async fn answer_with(&self, fetched: Fetched, miss: Miss) -> Step {
         let forward = Forward::because(miss.reason);
         match fetched {
             Fetched::Stored { entry, status } => {
@@ -103,16 +103,16 @@ impl Task<'_> {
         }
     }
 
-    fn fallback(self, miss: Miss) -> Option<Arc<Entry>> {
+    fn fallback(&self, miss: Miss) -> Option<Arc<Entry>> {
         miss.stale.filter(|stale| self.shared().cache.covers_outage(stale))
     }
 
-    async fn serve(self, entry: Arc<Entry>, source: Source, reason: Option<Reason>) -> Step {
+    async fn serve(&self, entry: Arc<Entry>, source: Source, reason: Option<Reason>) -> Step {
         Box::pin(self.deliver(entry, source, reason)).await.map_or(Continue(Role::Visitor), Break)
     }
 
     /// The origin never saw the ignored parameters, so a redirect within the site would lose them.
-    fn restore_parameters(self, response: &mut Response) {
+    fn restore_parameters(&self, response: &mut Response) {
         let (head, ignored) = (&mut response.head, &self.rules.cache.ignore_query);
         let Some(location) = head.headers.get_str(name::LOCATION).filter(|_| head.status.is_redirect())
         else {

@@ -29,7 +29,7 @@ const MAX_COMPRESSED: u64 = 128 << 20;
 impl Task<'_> {
     /// `None` if the entry's body can no longer be read.
     pub(super) async fn deliver(
-        self,
+        &self,
         entry: Arc<Entry>,
         source: Source,
         reason: Option<Reason>,
@@ -87,12 +87,12 @@ impl Task<'_> {
         Some(Response::new(head, body, cache_status))
     }
 
-    pub(super) fn has_current_copy(self, head: &ResponseHead) -> bool {
+    pub(super) fn has_current_copy(&self, head: &ResponseHead) -> bool {
         head.status.is_success() && is_not_modified(&self.request.headers, &head.headers)
     }
 
     /// The origin's own 206 or 304 must agree with the 200 that we would compress, since clients merge their headers.
-    pub(super) fn match_compressed_form(self, head: &mut ResponseHead) {
+    pub(super) fn match_compressed_form(&self, head: &mut ResponseHead) {
         let is_weakened = |tag: &[u8]| {
             self.request.headers.list(name::IF_NONE_MATCH).any(|held| held.strip_prefix(b"W/") == Some(tag))
         };
@@ -105,13 +105,13 @@ impl Task<'_> {
     }
 
     /// The stored entry, if the body of this one arrives in time. Otherwise this one.
-    async fn completed(self, entry: Arc<Entry>, patience: Duration) -> Arc<Entry> {
+    async fn completed(&self, entry: Arc<Entry>, patience: Duration) -> Arc<Entry> {
         let Content::Filling(fill) = entry.content() else { return entry };
         let content = tokio::time::timeout(patience, fill.completion()).await.ok().flatten();
         content.and_then(|content| self.shared().cache.stored_form(&entry, &content)).unwrap_or(entry)
     }
 
-    async fn encode(self, entry: &Arc<Entry>, accepted: Accepted, whole: Body) -> (Option<Coding>, Body) {
+    async fn encode(&self, entry: &Arc<Entry>, accepted: Accepted, whole: Body) -> (Option<Coding>, Body) {
         let shared = self.shared();
         let length = entry.content().length();
         if !entry.is_compressible() || length.is_some_and(|length| length > MAX_COMPRESSED) {

@@ -33,7 +33,7 @@ pub enum Fetched {
 
 impl Task<'_> {
     pub(super) async fn fetch(
-        self,
+        &self,
         query: &Query<'_>,
         permit: FetchPermit,
         stale: Option<&Arc<Entry>>,

@@ -58,7 +58,7 @@ impl Pipeline {
         let site = self.site(request)?;
         if !matches!(request.method, Method::Get | Method::Head)
             || request.headers.has_any(&NEEDS_THOUGHT)
-            || request.target.starts_with(super::ACME_PATH)
+            || request.target.starts_with(super::https::ACME_PATH)
             || site.purge_target(&request.target).is_some()
             || self.wants_https(site, request, visit)
         {

@@ -21,7 +21,7 @@ const FLV_HEADER: &[u8] = b"FLV\x01\x05\0\0\0\x09\0\0\0\0";
 const MAX_COMPRESSED: u64 = 32 << 20;
 
 impl Task<'_> {
-    pub(super) async fn answer_locally(self) -> Response {
+    pub(super) async fn answer_locally(&self) -> Response {
         let refuse =
             |status, reason, text| self.pipeline.refuse(Some(self.request), Status(status), reason, text);
         let found = match &self.route.answerer {
@@ -70,7 +70,7 @@ impl Task<'_> {
         }
     }
 
-    async fn send_file(self, file: &StaticFile) -> Response {
+    async fn send_file(&self, file: &StaticFile) -> Response {
         let (request, length) = (&self.request.headers, file.plain.length());
         let mut head = self.pipeline.dated_head(Status::OK);
         let etag = Headers::from_lines(file.etag.as_bytes());
@@ -118,7 +118,7 @@ impl Task<'_> {
         respond(head, body)
     }
 
-    async fn encode_file(self, file: &StaticFile, accepted: Accepted) -> (Option<Coding>, Body) {
+    async fn encode_file(&self, file: &StaticFile, accepted: Accepted) -> (Option<Coding>, Body) {
         let (shared, plain) = (self.shared(), &file.plain);
         if let Some((coding, sibling)) = file.sibling(accepted) {
             return (Some(coding), sibling.whole());
@@ -141,7 +141,7 @@ impl Task<'_> {
     }
 
     /// Flash players seek by asking for the file from a byte on, and expect it to begin with a header all the same.
-    fn flv_start(self, head: &ResponseHead) -> Option<u64> {
+    fn flv_start(&self, head: &ResponseHead) -> Option<u64> {
         let query = url::split_target(&self.request.target)
             .1
             .filter(|_| head.headers.media_type() == b"video/x-flv")?;

@@ -8,27 +8,28 @@ mod deliver;
 mod error_page;
 mod fetch;
 mod hit;
+mod https;
 mod local;
 mod mount;
 mod origin;
+mod purging;
+mod record;
 mod route;
 mod script;
 mod trim;
 mod visit;
 
 use std::cell::RefCell;
-use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use forecourt_cache::{CacheStatus, Reason, policy::Query};
 use forecourt_config::{Rules, Site};
-use forecourt_runtime::{Body, BodyLimits, Fault, Reader, event_loop};
+use forecourt_runtime::{Body, BodyLimits, Reader, event_loop};
 use forecourt_upstream::Connections;
-use forecourt_wire::url::{self, Scheme, Url};
+use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name, syntax};
-use smallvec::SmallVec;
 
 pub(crate) use background::REQUEST_COST;
 pub(crate) use hit::Hit;
@@ -37,18 +38,16 @@ pub(crate) use visit::{Listener, Peer, Visit};
 use route::{Answerer, Route};
 use trim::Trimmings;
 
-use crate::access_log::{Line, Lines};
+use crate::access_log::Lines;
 use crate::files::Files;
 use crate::guards::Admission;
 use crate::stats::Counters;
-use crate::tls::Tls;
 use crate::{Shared, purge};
 
 /// A request that has been through us this often is going in circles.
 const MAX_LAPS: usize = 8;
 /// Further interim responses to one request are dropped.
 pub(crate) const MAX_INTERIM: usize = 16;
-const ACME_PATH: &str = "/.well-known/acme-challenge/";
 
 /// One event loop's view of the server.
 pub struct Pipeline {
@@ -72,7 +71,6 @@ pub struct Response {
 }
 
 /// A request that has found its site.
-#[derive(Clone, Copy)]
 struct Task<'a> {
     pipeline: &'a Rc<Pipeline>,
     /// Cleaned of what the origin must not get.
@@ -204,81 +202,6 @@ impl Pipeline {
         action(&date.1)
     }
 
-    fn acme_answer(&self, request: &Request) -> Option<String> {
-        self.shared.tls.as_ref()?.certificates.http_challenge(request.path().strip_prefix(ACME_PATH)?)
-    }
-
-    #[inline]
-    fn wants_https(&self, site: &Site, request: &Request, visit: &Visit) -> bool {
-        let has_certificate = |tls: &Tls| {
-            let mut host = SmallVec::<[u8; 64]>::from_slice(url::host_of(request.authority()));
-            host.make_ascii_lowercase();
-            str::from_utf8(&host).is_ok_and(|host| tls.certificates.is_trusted_for(host))
-        };
-        visit.scheme == Scheme::Http
-            && site.redirect_https.unwrap_or_else(|| self.shared.tls.as_ref().is_some_and(has_certificate))
-            && request.target.starts_with('/')
-            && !request.authority().is_empty()
-    }
-
-    /// A client that came by the usual port is sent to the usual port, whatever a router maps those to.
-    fn redirect_to_https(&self, request: &Request) -> Response {
-        let (authority, host) = (request.authority(), url::host_of(request.authority()));
-        let has_port = authority[host.len()..].contains(&b':') && !authority.ends_with(b":80");
-        let port = self
-            .shared
-            .tls_addresses
-            .first()
-            .map(|address| address.port())
-            .filter(|port| has_port && *port != 443);
-        let port = port.map(|port| format!(":{port}")).unwrap_or_default();
-        let status = if matches!(request.method, Method::Get | Method::Head) { 301 } else { 308 };
-        self.redirect(Status(status), &format!("https://{}{port}{}", host.escape_ascii(), request.target))
-    }
-
-    /// Counts and logs a request that has been answered.
-    #[inline]
-    pub(crate) fn record(
-        &self,
-        client: IpAddr,
-        request: Option<&Request>,
-        status: Status,
-        cache: &CacheStatus,
-        body_bytes: u64,
-    ) {
-        self.counters.count(cache);
-        if let Some(log) = &self.shared.access_log {
-            log.add(
-                &mut self.log_lines.borrow_mut(),
-                &Line { client, request, status, body_bytes },
-                self.shared.clock.now(),
-            );
-        }
-    }
-
-    pub(crate) fn flush_access_log(&self) {
-        self.shared.access_log.iter().for_each(|log| log.hand_over(&mut self.log_lines.borrow_mut()));
-    }
-
-    /// The query is left out, since it may hold a password.
-    pub(crate) fn warn(&self, request: &Request, reason: Reason, cause: impl std::fmt::Display) {
-        let (method, host) = (request.method.as_str(), request.authority().escape_ascii());
-        self.shared.log.warn(format_args!(
-            "{}: {method} {host}{:.300}: {cause}",
-            reason.token(),
-            request.path()
-        ));
-    }
-
-    pub(crate) fn warn_broken_off(&self, request: &Request, fault: &Fault) {
-        let reason = match fault {
-            Fault::TimedOut => Reason::OriginTimeout,
-            Fault::OutOfMemory => Reason::Overloaded,
-            _ => Reason::OriginGarbled,
-        };
-        self.warn(request, reason, format_args!("the response broke off: {fault}"));
-    }
-
     #[inline]
     fn site(&self, request: &Request) -> Option<&Site> {
         let (sites, host) = (&self.shared.plan.sites, url::host_of(request.authority()));
@@ -288,30 +211,6 @@ impl Pipeline {
             sites.find(host)
         }
     }
-
-    async fn answer_purge(&self, request: &Request, asked: purge::Asked, visit: Visit) -> Response {
-        let (status, reason, message) = if !visit.may_purge(&self.shared.plan) {
-            self.warn(
-                request,
-                Reason::PurgeForbidden,
-                format_args!("{} is not in `purge_from`", visit.client),
-            );
-            (403, Reason::PurgeForbidden, Reason::PurgeForbidden.meaning().to_owned())
-        } else {
-            match purge::read(request, asked, &self.shared.plan) {
-                Err(problem) => (400, Reason::BadRequest, problem),
-                Ok(purges) => match self.shared.cache.purge(purges).await {
-                    Ok(()) => (200, Reason::Purge, "Purged.".to_owned()),
-                    Err(error) => (503, Reason::PurgeNotDurable, error.to_string()),
-                },
-            }
-        };
-        if matches!(reason, Reason::BadRequest | Reason::PurgeNotDurable) {
-            self.warn(request, reason, &message);
-        }
-        let (media_type, text) = purge::receipt(asked, status == 200, &message);
-        self.own_response(Status(status), reason, media_type, text.into())
-    }
 }
 
 impl<'a> Task<'a> {
@@ -319,7 +218,7 @@ impl<'a> Task<'a> {
         &self.pipeline.shared
     }
 
-    async fn answer(self, body: Option<Body>) -> Response {
+    async fn answer(&self, body: Option<Body>) -> Response {
         if !self.route.asks_origin() {
             return Box::pin(self.answer_locally()).await;
         }

@@ -17,7 +17,7 @@ use crate::{compress, purge};
 
 impl Task<'_> {
     /// Sends the request on as it is, past the cache.
-    pub(super) async fn pass(self, body: Option<Body>, reason: Reason) -> Response {
+    pub(super) async fn pass(&self, body: Option<Body>, reason: Reason) -> Response {
         let forward = Forward::because(reason);
         match self.ask_origin(self.request.clone(), body).await {
             Ok(answer) => {
@@ -29,7 +29,7 @@ impl Task<'_> {
         }
     }
 
-    pub(super) async fn ask_origin(self, mut request: Request, body: Option<Body>) -> Result<Answer, Error> {
+    pub(super) async fn ask_origin(&self, mut request: Request, body: Option<Body>) -> Result<Answer, Error> {
         let mount = if let Answerer::Mount(mount, _) = &self.route.answerer { Some(mount) } else { None };
         match mount {
             Some(mount) => mount::address(mount, &mut request),
@@ -85,7 +85,7 @@ impl Task<'_> {
     /// A script must be told its body's length, and is too dear to keep waiting for a slow client. So it gets its
     /// request only when all of that has arrived.
     async fn run_script(
-        self,
+        &self,
         script: &Script,
         mut outgoing: Outgoing<'_>,
         outer_target: Option<&str>,
@@ -107,7 +107,7 @@ impl Task<'_> {
         }
     }
 
-    fn report(self, error: &Error) {
+    fn report(&self, error: &Error) {
         if !matches!(error, Error::Upload(_)) {
             let pool = self.pool().map(|pool| format!("pool {}: ", pool.plan().name)).unwrap_or_default();
             self.pipeline.warn(self.request, reason_for(error), format_args!("{pool}{error}"));
@@ -115,7 +115,7 @@ impl Task<'_> {
     }
 
     /// With `was_rewritten`, the client's conditions have yet to be evaluated.
-    pub(super) fn relay(self, answer: Answer, cache_status: CacheStatus, was_rewritten: bool) -> Response {
+    pub(super) fn relay(&self, answer: Answer, cache_status: CacheStatus, was_rewritten: bool) -> Response {
         let Answer { mut head, mut body, tunnel } = answer;
         // It asks us to pass each piece on as it comes, which a compressor would at least make dearer.
         let is_unbuffered = head.headers.lists(const { Name::new("X-Accel-Buffering") }, "no");
@@ -143,14 +143,14 @@ impl Task<'_> {
     }
 
     /// Whether the client wants a part of this whole response, and the origin could give just that.
-    pub(super) fn wants_range_of(self, answer: &Answer) -> bool {
+    pub(super) fn wants_range_of(&self, answer: &Answer) -> bool {
         self.request.method == Method::Get
             && self.request.headers.has(name::RANGE)
             && answer.head.status == Status::OK
             && answer.head.headers.lists(name::ACCEPT_RANGES, "bytes")
     }
 
-    pub(super) fn decode_if_needed(self, head: &mut ResponseHead, body: Body) -> Body {
+    pub(super) fn decode_if_needed(&self, head: &mut ResponseHead, body: Body) -> Body {
         if !compression::is_gzipped_text(head) || Accepted::of(&self.request.headers).allows(Coding::Gzip) {
             return body;
         }
@@ -159,7 +159,7 @@ impl Task<'_> {
         compress::gunzip(body, &self.shared().budget)
     }
 
-    pub(super) fn origin_failure(self, forward: Forward, reason: Reason) -> Response {
+    pub(super) fn origin_failure(&self, forward: Forward, reason: Reason) -> Response {
         let (status, text) = match reason {
             Reason::OriginTimeout => {
                 (504, "The site is taking too long to answer. Please try again in a moment.")
@@ -171,7 +171,7 @@ impl Task<'_> {
         Response { cache_status: CacheStatus::forwarded(forward, reason), ..response }
     }
 
-    pub(super) fn url(self) -> Url {
+    pub(super) fn url(&self) -> Url {
         let authority = String::from_utf8_lossy(self.request.authority()).to_lowercase();
         Url { scheme: self.visit.scheme, authority, target: self.request.target.clone() }
     }
@@ -184,7 +184,7 @@ impl Task<'_> {
     }
 
     /// A write makes its URL out of date, and those on the same host that its answer points to (RFC 9111 §4.4).
-    fn invalidate(self, head: &ResponseHead) {
+    fn invalidate(&self, head: &ResponseHead) {
         let here = self.url();
         let named = [name::LOCATION, name::CONTENT_LOCATION]
             .into_iter()
@@ -204,7 +204,7 @@ impl Task<'_> {
     }
 
     /// The response waits for its purges, so that its visitor's next request finds them done.
-    async fn obey_purges(self, head: &ResponseHead, is_write: bool) {
+    async fn obey_purges(&self, head: &ResponseHead, is_write: bool) {
         let purges = purge::announced_in(head, is_write, self.url().host(), &self.shared().plan);
         if let Err(error) = self.shared().cache.purge(purges).await {
             self.pipeline.warn(self.request, Reason::PurgeNotDurable, error);

@@ -17,7 +17,7 @@ impl Task<'_> {
     /// `request` has the target after any rewrite, and `uri` is the one before. With `their_root`, the script's server
     /// sees the folder in that place.
     pub(super) fn variables(
-        self,
+        &self,
         script: &Script,
         request: &Request,
         uri: &str,
