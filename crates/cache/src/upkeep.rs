@@ -19,8 +19,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 /// The sweeper rests this many times as long as it worked.
 const REST: u32 = 20;
-/// By how much what is stored must have changed.
-const RELEASE_AFTER: u64 = 8 << 20;
 const MAX_TO_REFRESH: usize = 1000;
 
 /// Dropping it writes what is queued, and ends the threads.
@@ -72,20 +70,10 @@ fn keep_writing(cache: &Cache, should_stop: &dyn Fn() -> bool) {
 fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
     cache.disk.iter().for_each(|disk| disk.remove_orphans(should_stop));
     let (mut last_sweep, mut rest) = (Instant::now(), Duration::ZERO);
-    let (mut weight_then, mut weight_released) = (0, 0u64);
     loop {
         thread::park_timeout(LOOK_EVERY);
         if should_stop() {
             return;
-        }
-        // A crawl or a great purge leaves holes in the heap. They are given back when it has come to rest.
-        let (_, weight, _) = cache.memory.usage();
-        if std::mem::replace(&mut weight_then, weight) == weight
-            && weight_released.abs_diff(weight) > RELEASE_AFTER
-            && !cache.is_writing()
-        {
-            forecourt_runtime::release_free_memory();
-            weight_released = weight;
         }
         if last_sweep.elapsed() >= if cache.ledger.len() > 0 { rest } else { SWEEP_EVERY } {
             let start = Instant::now();
@@ -118,10 +106,6 @@ impl Cache {
         if !should_stop() && self.disk.as_ref().is_none_or(is_swept) {
             self.ledger.retire(through);
         }
-    }
-
-    fn is_writing(&self) -> bool {
-        self.disk.as_ref().is_some_and(|disk| disk.has_backlog())
     }
 
     fn sweep_memory(&self, should_stop: &dyn Fn() -> bool) {

@@ -93,16 +93,6 @@ impl Drop for Charge {
     }
 }
 
-/// Gives the pages that the allocator has no use for back to the system. glibc keeps any that lie below one in use.
-#[allow(unsafe_code)]
-pub fn release_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, and locks each arena as `malloc` does.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

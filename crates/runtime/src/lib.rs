@@ -17,7 +17,7 @@ mod timer;
 mod writer;
 
 pub use body::{Body, FileSlice, Piece};
-pub use budget::{Budget, Charge, release_free_memory};
+pub use budget::{Budget, Charge};
 pub use inbound::BodyLimits;
 pub use log::Log;
 pub use reader::Reader;

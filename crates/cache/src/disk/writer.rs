@@ -17,10 +17,6 @@ impl Disk {
         self.files.space.wait_for_call(at_most);
     }
 
-    pub fn has_backlog(&self) -> bool {
-        self.queue.lock().len() > 0
-    }
-
     pub fn wake_writer(&self) {
         self.files.space.call_writer();
     }
