@@ -11,10 +11,10 @@ use crate::cache::CacheTable;
 use crate::edits::EditTable;
 use crate::guard::{AuthTable, RateTable, SignedTable};
 use crate::handler::{CgiTable, MountTable, RedirectTable, RespondTable, RewriteTable};
+use crate::pool::PoolTable;
 use crate::tls::{Acme, Certificate, HstsTable};
 use crate::value::{
-    Extension, HostPattern, List, Listen, Network, PathPrefix, Pattern, ServerAddress, Short, Size, Span,
-    Statuses,
+    Extension, HostPattern, List, Listen, Network, PathPrefix, Pattern, Short, Size, Span, Statuses,
 };
 
 #[derive(Deserialize, Serialize)]
@@ -24,6 +24,7 @@ pub struct File {
     pub listen_tls: Spanned<List<Listen>>,
     pub http3: bool,
     pub state_dir: PathBuf,
+    pub user: Option<Spanned<String>>,
     pub threads: Spanned<usize>,
     pub memory: Spanned<Size>,
     pub disk: Spanned<Size>,
@@ -46,6 +47,7 @@ impl Default for File {
             http3: true,
             acme: unplaced(Acme::default()),
             state_dir: "var".into(),
+            user: None,
             threads: unplaced(std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)),
             memory: unplaced(Size(256 << 20)),
             disk: unplaced(Size(2 << 30)),
@@ -67,38 +69,13 @@ pub struct TimeoutTable {
     pub send: Spanned<Span>,
     pub idle: Spanned<Span>,
     pub stop: Span,
+    pub retire: Span,
 }
 
 impl Default for TimeoutTable {
     fn default() -> Self {
         let [head, body, send, idle] = [30, 60, 60, 75].map(|seconds| unplaced(Span::seconds(seconds)));
-        Self { head, body, send, idle, stop: Span::seconds(30) }
-    }
-}
-
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields, default, expecting = "a table that starts with [pool.NAME]")]
-pub struct PoolTable {
-    pub servers: List<ServerAddress>,
-    pub connect_timeout: Spanned<Span>,
-    pub timeout: Spanned<Span>,
-    pub stream_timeout: Spanned<Span>,
-    pub ca: Option<PathBuf>,
-    pub script_root: Option<PathBuf>,
-}
-
-impl Default for PoolTable {
-    fn default() -> Self {
-        let [connect_timeout, timeout, stream_timeout] =
-            [5, 60, 3600].map(|seconds| unplaced(Span::seconds(seconds)));
-        Self {
-            servers: List::default(),
-            connect_timeout,
-            timeout,
-            stream_timeout,
-            ca: None,
-            script_root: None,
-        }
+        Self { head, body, send, idle, stop: Span::seconds(30), retire: Span::seconds(3600) }
     }
 }
 
@@ -211,6 +188,6 @@ impl<'de> Deserialize<'de> for ErrorPages {
 }
 
 /// A default, which stands nowhere in the file.
-fn unplaced<T>(value: T) -> Spanned<T> {
+pub fn unplaced<T>(value: T) -> Spanned<T> {
     Spanned::new(0..0, value)
 }

@@ -2,12 +2,14 @@
 
 mod cache;
 mod check;
+mod crew;
 mod edits;
 mod file;
 mod guard;
 mod handler;
 mod htpasswd;
 mod plan;
+mod pool;
 mod problem;
 mod rules;
 mod sites;
@@ -17,11 +19,13 @@ mod tls;
 mod value;
 
 pub use cache::{CachePolicy, ObeyRequests};
+pub use crew::{Crew, Launch, LogLimits, Speaks, StopSignal, placeholder};
 pub use edits::HeaderEdits;
 pub use guard::{Guard, Secret};
 pub use handler::{Cgi, Handler, Jump, Mount, Root};
 pub use htpasswd::{PasswordHash, Users};
-pub use plan::{Plan, PoolId, PoolPlan, Timeouts};
+pub use plan::{Plan, Timeouts};
+pub use pool::{Balance, Eject, Health, PoolId, PoolPlan, Queue, Server, Sticky};
 pub use problem::ConfigError;
 pub use rules::{ErrorPage, FileRules, Rules};
 pub use sites::{RouteError, Routed, Site, SiteSettings, Sites};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Acme, Cgi, Networks, Protocol, ServerAddress, Sites};
+use crate::{Acme, Cgi, Networks, PoolPlan, Sites};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -14,6 +14,8 @@ pub struct Plan {
     pub http3: bool,
     pub acme: Acme,
     pub state_dir: PathBuf,
+    /// Whom the server runs as.
+    pub user: Option<String>,
     pub threads: usize,
     pub memory: u64,
     pub disk: u64,
@@ -42,29 +44,6 @@ pub struct Timeouts {
     pub idle: Duration,
     /// For open requests to finish, when the server stops.
     pub stop: Duration,
-}
-
-/// A place in [`Plan::pools`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PoolId(pub usize);
-
-#[derive(Clone, Debug)]
-pub struct PoolPlan {
-    pub name: String,
-    pub servers: Vec<ServerAddress>,
-    pub connect_timeout: Duration,
-    /// For a response to begin, and then for more of it.
-    pub timeout: Duration,
-    /// For more of an event stream, or for either side of a WebSocket.
-    pub stream_timeout: Duration,
-    /// A further root for the certificates of HTTPS servers.
-    pub ca: Option<PathBuf>,
-    /// Where a FastCGI server sees the site's `root`, if not in the same place.
-    pub script_root: Option<PathBuf>,
-}
-
-impl PoolPlan {
-    pub fn is_fastcgi(&self) -> bool {
-        self.servers.iter().any(|server| server.protocol == Protocol::FastCgi)
-    }
+    /// For what is open to end, when another server has taken over.
+    pub retire: Duration,
 }

@@ -40,8 +40,9 @@ pub(crate) struct Problem {
 }
 
 /// Keys that belong above the first table. TOML puts one that is written lower into the table before it.
-const TOP_KEYS: [&str; 10] = [
+const TOP_KEYS: [&str; 11] = [
     "listen",
+    "user",
     "listen_tls",
     "http3",
     "state_dir",
@@ -54,7 +55,12 @@ const TOP_KEYS: [&str; 10] = [
 ];
 
 /// Other servers' words for our keys.
-const SYNONYMS: [(&str, &str); 10] = [
+const SYNONYMS: [(&str, &str); 15] = [
+    ("cwd", "dir"),
+    ("directory", "dir"),
+    ("environment", "env"),
+    ("maxconn", "max_active"),
+    ("numprocs", "workers"),
     ("backend", "pool"),
     ("backends", "servers"),
     ("bind", "listen"),
@@ -94,7 +100,9 @@ impl Problem {
             .replace("found sequence", "found a list")
             .replace("a sequence", "a list")
             .replace("expected a map", "expected a table")
-            .replace("expected usize", "expected a whole number");
+            .replace("expected usize", "expected a whole number")
+            .replace("expected u32", "expected a whole number")
+            .replace("expected u64", "expected a whole number");
         Self { help: syntax_help(line, &message), ..Self::at(place, message) }
     }
 

@@ -11,6 +11,7 @@ use crate::{ConfigError, Plan, check};
 
 const MAX_FILE: u64 = 16 << 20;
 
+#[derive(Clone, serde::Deserialize, serde::Serialize)]
 pub struct Source {
     /// What reports call it.
     name: String,

@@ -141,7 +141,7 @@ servers = "unix:files.sock"
 #[test]
 fn each_setting_comes_from_the_first_route_that_has_it_and_bypasses_add_up() {
     let plan = plan(&format!("{SMALLEST}{ROUTES}"));
-    assert_eq!(plan.pools[1].servers, ["unix:/srv/files.sock".parse::<ServerAddress>().unwrap()]);
+    assert_eq!(plan.pools[1].servers[0].address, "unix:/srv/files.sock".parse::<ServerAddress>().unwrap());
     let site = plan.sites.find(b"a").unwrap();
     let seconds = |target| {
         let rules = site.rules(b"a", target);

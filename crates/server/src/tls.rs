@@ -46,8 +46,7 @@ impl Tls {
 
 /// For a pool with HTTPS servers.
 pub fn client_config(pool: &PoolPlan) -> Result<Option<Arc<ClientConfig>>, Problem> {
-    let is_needed = pool.servers.iter().any(|server| server.protocol == Protocol::Https);
-    is_needed.then(|| forecourt_tls::client_config(pool.ca.as_deref())).transpose()
+    pool.speaks(Protocol::Https).then(|| forecourt_tls::client_config(pool.ca.as_deref())).transpose()
 }
 
 /// What is wrong with the certificates and keys that a plan names.

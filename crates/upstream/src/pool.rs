@@ -82,7 +82,7 @@ impl Pool {
             avoid_until: 0.into(),
         };
         Self {
-            servers: plan.servers.iter().map(server).map(Arc::new).collect(),
+            servers: plan.servers.iter().map(|own| server(&own.address)).map(Arc::new).collect(),
             plan,
             tls: tls.map(TlsConnector::from),
             turn: 0.into(),

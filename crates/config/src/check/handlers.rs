@@ -9,7 +9,7 @@ use forecourt_wire::url::Url;
 use toml::Spanned;
 
 use super::sites::SiteChecker;
-use crate::file::{PoolTable, RouteTable, Settings};
+use crate::file::{RouteTable, Settings};
 use crate::handler::{CgiTable, MountTable};
 use crate::problem::Problem;
 use crate::rules::{Layer, PoolChoice};
@@ -114,15 +114,11 @@ impl SiteChecker<'_> {
         let server = format!("{}://{}", url.scheme.as_str(), url.authority)
             .parse()
             .map_err(|_| wrong("its port is not valid"))?;
-        let usual = PoolTable::default();
+        let usual = PoolPlan::of(format!("mount {url}"), server);
         self.pools.push(PoolPlan {
-            name: format!("mount {url}"),
-            servers: vec![server],
-            connect_timeout: usual.connect_timeout.get_ref().0,
-            timeout: timeout(table.timeout, usual.timeout.get_ref().0, place)?,
-            stream_timeout: usual.stream_timeout.get_ref().0,
+            timeout: timeout(table.timeout, usual.timeout, place)?,
             ca: table.ca.as_ref().map(|path| self.folder.join(path)),
-            script_root: None,
+            ..usual
         });
         let pool = PoolChoice {
             id: PoolId(self.pools.len() - 1),

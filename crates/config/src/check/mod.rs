@@ -1,7 +1,9 @@
 //! The checks that look at more than one value, and the plan that a file which passes them becomes.
 
+mod crews;
 mod guards;
 mod handlers;
+mod pools;
 mod sites;
 
 use std::net::SocketAddr;
@@ -10,9 +12,9 @@ use std::time::Duration;
 
 use toml::Spanned;
 
-use crate::file::{File, MAX_THREADS, PoolTable};
+use crate::file::{File, MAX_THREADS};
 use crate::problem::Problem;
-use crate::{Acme, Endpoint, Networks, Plan, PoolPlan, Protocol, ServerAddress, Size, Span, Timeouts};
+use crate::{Acme, Networks, Plan, Size, Span, Timeouts};
 use sites::SiteChecker;
 
 const MIN_MEMORY: Size = Size(16 << 20);
@@ -20,8 +22,7 @@ const MIN_DISK: Size = Size(1 << 20);
 
 /// Relative paths start at `folder`.
 pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
-    let pools: Vec<_> =
-        file.pool.iter().map(|(name, table)| pool(name, table, folder)).collect::<Result<_, _>>()?;
+    let pools = pools::all(file, folder)?;
     let timeouts = &file.timeouts;
     let [listen, listen_tls] = listen(file)?;
     let mut checker = SiteChecker::new(pools, folder, text, !listen_tls.is_empty());
@@ -36,6 +37,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
         http3: file.http3,
         acme: acme(&file.acme, folder)?,
         state_dir,
+        user: file.user.as_ref().map(|user| user.get_ref().clone()),
         threads: threads(&file.threads)?,
         memory: at_least(&file.memory, MIN_MEMORY, "memory")?,
         disk: if file.disk.get_ref().0 == 0 { 0 } else { at_least(&file.disk, MIN_DISK, "disk")? },
@@ -48,6 +50,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
             send: timeout(&timeouts.send)?,
             idle: timeout(&timeouts.idle)?,
             stop: timeouts.stop.0,
+            retire: timeouts.retire.0,
         },
         sites,
         cgi,
@@ -112,31 +115,5 @@ fn timeout(span: &Spanned<Span>) -> Result<Duration, Problem> {
     Some(span.get_ref().0).filter(|duration| !duration.is_zero()).ok_or_else(|| {
         Problem::at(span.span(), "a timeout cannot be zero")
             .help("every wait has a limit: choose a long one, such as \"1h\"")
-    })
-}
-
-fn pool(name: &str, table: &Spanned<PoolTable>, folder: &Path) -> Result<PoolPlan, Problem> {
-    let (place, table) = (table.span(), table.get_ref());
-    if table.servers.is_empty() {
-        return Err(Problem::at(place, format!("the pool `{name}` has no servers"))
-            .help("add `servers = [\"http://127.0.0.1:8080\"]`"));
-    }
-    let is_fastcgi = |server: &ServerAddress| server.protocol == Protocol::FastCgi;
-    if table.servers.iter().any(is_fastcgi) && !table.servers.iter().all(is_fastcgi) {
-        return Err(Problem::at(place, format!("the pool `{name}` has both FastCGI and HTTP servers"))
-            .help("give each kind a pool of its own"));
-    }
-    let placed = |server: &ServerAddress| match &server.endpoint {
-        Endpoint::Unix(path) => ServerAddress { endpoint: Endpoint::Unix(folder.join(path)), ..*server },
-        Endpoint::Tcp(_) => server.clone(),
-    };
-    Ok(PoolPlan {
-        name: name.to_owned(),
-        servers: table.servers.iter().map(placed).collect(),
-        connect_timeout: timeout(&table.connect_timeout)?,
-        timeout: timeout(&table.timeout)?,
-        stream_timeout: timeout(&table.stream_timeout)?,
-        ca: table.ca.as_ref().map(|path| folder.join(path)),
-        script_root: table.script_root.clone(),
     })
 }

@@ -186,6 +186,10 @@ impl<'a> SiteChecker<'a> {
                 };
                 Problem::at(name.span(), format!("no pool is named `{wanted}`")).help(help)
             })?;
+        if !self.pools[index].takes_requests() {
+            return Err(Problem::at(name.span(), format!("the pool `{wanted}` takes no requests"))
+                .help("its `protocol` is \"other\""));
+        }
         Ok(PoolChoice { id: PoolId(index), name: wanted.clone(), is_fastcgi: self.pools[index].is_fastcgi() })
     }
 

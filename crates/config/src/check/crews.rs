@@ -1,0 +1,208 @@
+//! Checking how a pool's own workers are run.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+
+use forecourt_wire::url::Url;
+use toml::Spanned;
+
+use super::pools::{is_path, placed, within};
+use super::{at_least, timeout};
+use crate::file::File;
+use crate::placeholder::{FD, PORT, SOCKET, WORKER};
+use crate::pool::PoolTable;
+use crate::problem::{Problem, closest};
+use crate::value::List;
+use crate::{Crew, Health, Launch, PoolPlan, Size, Span, Speaks};
+
+const MAX_WORKERS: u32 = 256;
+const MAX_WARM: usize = 100;
+const MAX_NAME: usize = 40;
+
+/// `None` for a pool of outside servers.
+pub fn crew(
+    name: &str,
+    pool: &Spanned<PoolTable>,
+    health: Option<&Health>,
+    file: &File,
+    folder: &Path,
+) -> Result<Option<Crew>, Problem> {
+    let table = pool.get_ref();
+    let Some(command) = &table.command else { return refuse_crew_keys(table).map(|()| None) };
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    if !(1..=MAX_NAME).contains(&name.len()) || !name.bytes().all(is_plain) {
+        return Err(Problem::at(pool.span(), format!("`{name}` cannot name a pool that runs workers")).help(
+            format!("its files are named after it: use up to {MAX_NAME} letters, digits, `-` and `_`"),
+        ));
+    }
+    let usual = Crew::of(name.into(), launch(command, table, file, folder)?);
+    if let Some(ready) = table.ready.as_ref().filter(|_| usual.launch.speaks != Speaks::Other) {
+        return Err(Problem::at(ready.span(), "`ready` is for a program with `protocol = \"other\"`")
+            .help("a worker is ready when it answers `health.path`"));
+    }
+    let wait = |own: &Option<Spanned<Span>>, usual| own.as_ref().map_or(Ok(usual), timeout);
+    let size = |own: &Option<Spanned<Size>>, key| {
+        own.as_ref().map(|size| at_least(size, Size(1 << 20), key)).transpose()
+    };
+    let max_memory = size(&table.max_memory, "max_memory")?;
+    if let Some(log) = &table.log {
+        at_least(&Spanned::new(log.span(), log.get_ref().size), Size(1 << 10), "log.size")?;
+    }
+    let workers = table.workers.as_ref().map(|count| within(count, 1..=MAX_WORKERS, "workers"));
+    let max_requests = table.max_requests.as_ref().map(|count| within(count, 1..=1 << 40, "max_requests"));
+    Ok(Some(Crew {
+        workers: workers.transpose()?.or(usual.workers),
+        worker_memory: size(&table.worker_memory, "worker_memory")?
+            .or(max_memory)
+            .unwrap_or(usual.worker_memory),
+        after: table.after.as_ref().map(|names| names.get_ref().to_vec()).unwrap_or_default(),
+        probe: health.cloned().unwrap_or(usual.probe),
+        ready: table.ready.as_ref().map(|address| placed(address.get_ref(), folder)),
+        start_timeout: wait(&table.start_timeout, usual.start_timeout)?,
+        drain_timeout: wait(&table.drain_timeout, usual.drain_timeout)?,
+        stop_timeout: wait(&table.stop_timeout, usual.stop_timeout)?,
+        stop_signal: value_or_default(&table.stop_signal),
+        max_memory,
+        max_requests: max_requests.transpose()?,
+        log: value_or_default(&table.log),
+        ..usual
+    }))
+}
+
+fn launch(
+    command: &Spanned<List<String>>,
+    table: &PoolTable,
+    file: &File,
+    folder: &Path,
+) -> Result<Launch, Problem> {
+    let dir = table.dir.as_ref().map_or(folder.into(), |dir| folder.join(dir.get_ref()));
+    if let Some(own) = table.dir.as_ref().filter(|_| !dir.is_dir() && !dir.to_string_lossy().contains(WORKER))
+    {
+        return Err(Problem::at(own.span(), format!("there is no folder {}", dir.display())));
+    }
+    let wrong = |message: &str| Problem::at(command.span(), message);
+    match &command.get_ref()[..] {
+        [] => return Err(wrong("the command is empty")),
+        [program, ..] if program.is_empty() => return Err(wrong("the command is empty")),
+        words if words.iter().any(|word| word.contains('\0')) => {
+            return Err(wrong("a command cannot hold NUL"));
+        }
+        [line] if line.contains(' ') && !dir.join(line).exists() => {
+            let words: Vec<_> = line.split_whitespace().collect();
+            return Err(wrong("a command is a list of words, since no shell reads it")
+                .help(format!("did you mean `command = {words:?}`?")));
+        }
+        _ => {}
+    }
+    let launch = Launch {
+        command: command.get_ref().to_vec(),
+        dir,
+        env: table.env.as_ref().map(environment).transpose()?.unwrap_or_default(),
+        user: table.user.as_ref().or(file.user.as_ref()).map(|user| user.get_ref().clone()),
+        speaks: value_or_default(&table.protocol),
+        preload: value_or_default(&table.preload),
+    };
+    let ways: Vec<_> = [PORT, SOCKET, FD].into_iter().filter(|way| launch.mentions(way)).collect();
+    match ways[..] {
+        [one, other, ..] => {
+            Err(wrong(&format!("a worker listens in one way, but has both {one} and {other}")))
+        }
+        [way @ (PORT | SOCKET)] if launch.preload => {
+            Err(wrong(&format!("with `preload`, a worker inherits its socket, so there is no {way}")))
+        }
+        _ if launch.preload && launch.speaks == Speaks::Other => {
+            Err(wrong("`preload` is for workers that take requests"))
+        }
+        _ => Ok(launch),
+    }
+}
+
+/// Numbers and booleans are welcome without quotes.
+fn environment(table: &Spanned<BTreeMap<String, toml::Value>>) -> Result<BTreeMap<String, String>, Problem> {
+    let variable = |(name, value): (&String, &toml::Value)| {
+        let text = match value {
+            toml::Value::String(text) => Some(text.clone()),
+            toml::Value::Array(_) | toml::Value::Table(_) => None,
+            other => Some(other.to_string()),
+        };
+        let is_sound =
+            |text: &String| !name.is_empty() && !name.contains(['=', '\0']) && !text.contains('\0');
+        text.filter(is_sound).map(|text| (name.clone(), text)).ok_or_else(|| {
+            Problem::at(table.span(), format!("`{name}` cannot be passed as a variable"))
+                .help("a name has no `=`, and a value is text or a number")
+        })
+    };
+    table.get_ref().iter().map(variable).collect()
+}
+
+pub fn warm(list: &Spanned<List<String>>) -> Result<Vec<String>, Problem> {
+    if let Some(wrong) = list.get_ref().iter().find(|page| !is_path(page) && Url::parse(page).is_err()) {
+        return Err(Problem::at(list.span(), format!("`{wrong}` is neither a path nor a URL")));
+    }
+    if list.get_ref().len() > MAX_WARM {
+        return Err(Problem::at(list.span(), format!("`warm` takes up to {MAX_WARM} pages")));
+    }
+    Ok(list.get_ref().to_vec())
+}
+
+/// Every `after` names another crew, and none leads back to itself.
+pub fn check_order(pools: &[PoolPlan], file: &File) -> Result<(), Problem> {
+    let crews: BTreeMap<&str, &Crew> =
+        pools.iter().filter_map(|pool| Some((&*pool.name, pool.crew.as_ref()?))).collect();
+    for (name, crew) in &crews {
+        let after = file.pool.get(*name).and_then(|table| table.get_ref().after.as_ref());
+        let place = after.map_or(0..0, Spanned::span);
+        if let Some(wanted) = crew.after.iter().find(|wanted| !crews.contains_key(wanted.as_str())) {
+            let problem = Problem::at(place, format!("no pool that runs workers is named `{wanted}`"));
+            return Err(match closest(wanted, crews.keys().copied()) {
+                Some(meant) => problem.help(format!("did you mean `{meant}`?")),
+                None => problem,
+            });
+        }
+        let (mut reached, mut next) = (Vec::new(), crew.after.iter().collect::<Vec<_>>());
+        while let Some(earlier) = next.pop() {
+            if earlier == name {
+                return Err(Problem::at(place, format!("the pool `{name}` would wait for itself")));
+            }
+            if !reached.contains(&earlier) {
+                reached.push(earlier);
+                next.extend(crews.get(earlier.as_str()).into_iter().flat_map(|crew| &crew.after));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn refuse_crew_keys(table: &PoolTable) -> Result<(), Problem> {
+    macro_rules! present {
+        ($($key:ident),*) => { [$(table.$key.as_ref().map(|value| (stringify!($key), value.span()))),*] };
+    }
+    let keys: [Option<(&str, Range<usize>)>; _] = present!(
+        protocol,
+        workers,
+        worker_memory,
+        dir,
+        env,
+        user,
+        after,
+        ready,
+        preload,
+        warm,
+        start_timeout,
+        drain_timeout,
+        stop_timeout,
+        stop_signal,
+        max_memory,
+        max_requests,
+        log
+    );
+    keys.into_iter().flatten().next().map_or(Ok(()), |(key, place)| {
+        Err(Problem::at(place, format!("`{key}` is for a pool that runs its own workers"))
+            .help("add a `command`, or leave it out"))
+    })
+}
+
+fn value_or_default<T: Copy + Default>(value: &Option<Spanned<T>>) -> T {
+    value.as_ref().map(|value| *value.get_ref()).unwrap_or_default()
+}

@@ -1,0 +1,144 @@
+//! Checking a pool's servers, and how requests are shared among them.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use forecourt_wire::url;
+use toml::Spanned;
+
+use super::{crews, timeout};
+use crate::file::File;
+use crate::pool::PoolTable;
+use crate::problem::Problem;
+use crate::value::{List, Short};
+use crate::{Endpoint, Health, PoolPlan, Protocol, Queue, Server, ServerAddress, Sticky};
+
+const MAX_WEIGHT: u32 = 1000;
+const MAX_QUEUE: usize = 1_000_000;
+const MAX_RETRIES: u32 = 10;
+
+/// Sorted by name.
+pub fn all(file: &File, folder: &Path) -> Result<Vec<PoolPlan>, Problem> {
+    let one = |(name, table): (&String, _)| pool(name, table, file, folder);
+    let pools = file.pool.iter().map(one).collect::<Result<Vec<_>, _>>()?;
+    crews::check_order(&pools, file)?;
+    Ok(pools)
+}
+
+fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> Result<PoolPlan, Problem> {
+    let (place, table) = (placed.span(), placed.get_ref());
+    let health = table.health.as_ref().map(health).transpose()?;
+    let crew = crews::crew(name, placed, health.as_ref(), file, folder)?;
+    let (servers, backups) = (servers(&table.servers, folder)?, servers(&table.backups, folder)?);
+    if crew.is_some() && !servers.is_empty() {
+        return Err(Problem::at(table.servers.span(), format!("the pool `{name}` has workers of its own"))
+            .help("leave `servers` out, or list them under `backups`"));
+    }
+    if crew.is_none() && servers.is_empty() {
+        return Err(Problem::at(place, format!("the pool `{name}` has no servers"))
+            .help("add `servers = [\"http://127.0.0.1:8080\"]`, or a `command` that runs one"));
+    }
+    if let Some(both) = backups.iter().find(|backup| servers.iter().any(|own| own.address == backup.address))
+    {
+        return Err(Problem::at(table.backups.span(), format!("`{}` is in `servers` too", both.address)));
+    }
+    let max_active =
+        table.max_active.as_ref().map(|cap| within(cap, 1..=1_000_000, "max_active")).transpose()?;
+    let pool = PoolPlan {
+        name: name.to_owned(),
+        servers,
+        backups,
+        balance: table.balance,
+        max_active,
+        queue: queue(&table.queue)?,
+        sticky: table.sticky.as_ref().map(sticky).transpose()?,
+        health,
+        eject: table.eject,
+        slow_start: table.slow_start.0,
+        retries: within(&table.retries, 0..=MAX_RETRIES, "retries")?,
+        spool: table.spool.unwrap_or(max_active.is_some() || crew.is_some()),
+        warm: table.warm.as_ref().map(crews::warm).transpose()?,
+        connect_timeout: timeout(&table.connect_timeout)?,
+        timeout: timeout(&table.timeout)?,
+        stream_timeout: timeout(&table.stream_timeout)?,
+        ca: table.ca.as_ref().map(|path| folder.join(path)),
+        script_root: table.script_root.clone(),
+        crew,
+    };
+    if pool.is_fastcgi() && (pool.speaks(Protocol::Http) || pool.speaks(Protocol::Https)) {
+        return Err(Problem::at(place, format!("the pool `{name}` has both FastCGI and HTTP servers"))
+            .help("give each kind a pool of its own"));
+    }
+    Ok(pool)
+}
+
+fn servers(list: &Spanned<List<Short<Server>>>, folder: &Path) -> Result<Vec<Server>, Problem> {
+    let mut servers: Vec<Server> = Vec::new();
+    for Short(Server { address, weight }) in list.get_ref().iter() {
+        let address = placed(address, folder);
+        if servers.iter().any(|earlier| earlier.address == address) {
+            return Err(Problem::at(list.span(), format!("`{address}` is listed twice"))
+                .help(format!("to give it more, write {{ address = \"{address}\", weight = 2 }}")));
+        }
+        let weight = within(&Spanned::new(list.span(), *weight), 1..=MAX_WEIGHT, "weight")?;
+        servers.push(Server { address, weight });
+    }
+    Ok(servers)
+}
+
+/// A socket's path starts at the file's folder.
+pub(super) fn placed(address: &ServerAddress, folder: &Path) -> ServerAddress {
+    match &address.endpoint {
+        Endpoint::Unix(path) => ServerAddress { endpoint: Endpoint::Unix(folder.join(path)), ..*address },
+        Endpoint::Tcp(_) => address.clone(),
+    }
+}
+
+fn queue(queue: &Spanned<Queue>) -> Result<Queue, Problem> {
+    let Queue { size, timeout: wait } = *queue.get_ref();
+    within(&Spanned::new(queue.span(), size), 0..=MAX_QUEUE, "queue.size")?;
+    timeout(&Spanned::new(queue.span(), wait)).map(|_| *queue.get_ref())
+}
+
+fn sticky(table: &Spanned<Short<Sticky>>) -> Result<Sticky, Problem> {
+    let Short(sticky) = table.get_ref();
+    let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"()<>@,;:\\\"/[]?={}".contains(&byte);
+    let name = sticky.cookie.strip_suffix('*').filter(|_| !sticky.set).unwrap_or(&sticky.cookie);
+    if name.is_empty() || !name.bytes().all(is_plain) {
+        return Err(Problem::at(table.span(), format!("`{}` is not a cookie's name", sticky.cookie)));
+    }
+    Ok(sticky.clone())
+}
+
+fn health(table: &Spanned<Short<Health>>) -> Result<Health, Problem> {
+    let (place, Short(health)) = (table.span(), table.get_ref());
+    if !is_path(&health.path) {
+        return Err(Problem::at(place, format!("`{}` is not a path", health.path))
+            .help("write one such as \"/ok\", with any space as %20"));
+    }
+    if let Some(host) = health.host.as_ref().filter(|host| !url::is_authority(host.as_bytes())) {
+        return Err(Problem::at(place, format!("`{host}` is not a host")));
+    }
+    if health.every.0.as_millis() < 100 {
+        return Err(Problem::at(place, "`health.every` must be at least 100ms"));
+    }
+    timeout(&Spanned::new(place.clone(), health.timeout))?;
+    within(&Spanned::new(place.clone(), health.rise), 1..=100, "health.rise")?;
+    within(&Spanned::new(place.clone(), health.fall), 1..=100, "health.fall")?;
+    within(&Spanned::new(place, health.fails_from), 300..=1000, "health.fails_from")?;
+    Ok(health.clone())
+}
+
+pub(super) fn is_path(text: &str) -> bool {
+    text.starts_with('/') && text.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+pub(super) fn within<T: Copy + PartialOrd + std::fmt::Display>(
+    number: &Spanned<T>,
+    range: RangeInclusive<T>,
+    key: &str,
+) -> Result<T, Problem> {
+    Some(*number.get_ref()).filter(|number| range.contains(number)).ok_or_else(|| {
+        Problem::at(number.span(), format!("`{key}` must be from {} to {}", range.start(), range.end()))
+    })
+}

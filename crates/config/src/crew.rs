@@ -1,0 +1,136 @@
+//! The workers that the keeper runs for a pool.
+//!
+//! A server tells the keeper these as JSON, and after an upgrade the two may be of different releases. So a new field
+//! needs a default, and an unknown one is ignored.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Health, Protocol, ServerAddress, Size};
+
+/// In a command, a folder or a variable's value, each of these stands for something that differs between workers.
+pub mod placeholder {
+    pub const PORT: &str = "{port}";
+    pub const SOCKET: &str = "{socket}";
+    /// The descriptor of an inherited socket.
+    pub const FD: &str = "{fd}";
+    /// The worker's number, from 1.
+    pub const WORKER: &str = "{worker}";
+    /// As a command's first word: this program itself.
+    pub const OURSELVES: &str = "{forecourt}";
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Crew {
+    pub name: String,
+    pub launch: Launch,
+    /// `None` follows the cores and the memory.
+    pub workers: Option<u32>,
+    /// What one worker is expected to take.
+    pub worker_memory: u64,
+    /// The crews that must be ready before it starts, and that stop after it.
+    pub after: Vec<String>,
+    /// What a worker must answer to count as ready.
+    pub probe: Health,
+    /// For a program that takes no requests: where it accepts connections once it is ready.
+    pub ready: Option<ServerAddress>,
+    pub start_timeout: Duration,
+    pub drain_timeout: Duration,
+    pub stop_timeout: Duration,
+    pub stop_signal: StopSignal,
+    pub max_memory: Option<u64>,
+    pub max_requests: Option<u64>,
+    pub log: LogLimits,
+}
+
+/// What a worker is started with. When any of it changes, the workers are replaced.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Launch {
+    pub command: Vec<String>,
+    pub dir: PathBuf,
+    pub env: BTreeMap<String, String>,
+    pub user: Option<String>,
+    pub speaks: Speaks,
+    /// The command is run once, and forks each worker when it is asked to.
+    pub preload: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Speaks {
+    #[default]
+    Http,
+    FastCgi,
+    /// It takes no requests from us.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum StopSignal {
+    #[default]
+    #[serde(alias = "SIGTERM")]
+    Term,
+    #[serde(alias = "SIGINT")]
+    Int,
+    #[serde(alias = "SIGQUIT")]
+    Quit,
+    #[serde(alias = "SIGHUP")]
+    Hup,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table such as { size = \"10MB\", keep = 5 }")]
+pub struct LogLimits {
+    pub size: Size,
+    /// Full files, besides the one being written.
+    pub keep: u8,
+}
+
+impl Crew {
+    /// With the usual settings.
+    pub fn of(name: String, launch: Launch) -> Self {
+        Self {
+            name,
+            workers: (launch.speaks == Speaks::Other).then_some(1),
+            launch,
+            worker_memory: 256 << 20,
+            after: Vec::new(),
+            // Whatever an application answers to a stranger, short of its own failure, shows that it has loaded.
+            probe: Health { fails_from: 500, ..Health::default() },
+            ready: None,
+            start_timeout: Duration::from_secs(120),
+            drain_timeout: Duration::from_secs(60),
+            stop_timeout: Duration::from_secs(10),
+            stop_signal: StopSignal::default(),
+            max_memory: None,
+            max_requests: None,
+            log: LogLimits::default(),
+        }
+    }
+}
+
+impl Launch {
+    pub fn mentions(&self, placeholder: &str) -> bool {
+        self.command.iter().chain(self.env.values()).any(|text| text.contains(placeholder))
+    }
+}
+
+impl Speaks {
+    pub fn protocol(self) -> Option<Protocol> {
+        match self {
+            Self::Http => Some(Protocol::Http),
+            Self::FastCgi => Some(Protocol::FastCgi),
+            Self::Other => None,
+        }
+    }
+}
+
+impl Default for LogLimits {
+    fn default() -> Self {
+        Self { size: Size(10 << 20), keep: 5 }
+    }
+}
