@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use forecourt_runtime::{Body, Fault, event_loop};
+use forecourt_runtime::{Body, Fault, Spooler, event_loop};
 use forecourt_wire::{ResponseHead, Status, Timestamp};
 
 use crate::content::MAX_IN_MEMORY;
@@ -26,6 +26,7 @@ pub struct FetchPermit {
     hint: u64,
     expects_unshared: bool,
     asked: Timestamp,
+    spooler: Option<Arc<Spooler>>,
 }
 
 impl FetchPermit {
@@ -37,12 +38,26 @@ impl FetchPermit {
         expects_unshared: bool,
         asked: Timestamp,
     ) -> Self {
-        Self { cache, flight, stale, hint, expects_unshared, asked }
+        Self { cache, flight, stale, hint, expects_unshared, asked, spooler: None }
     }
 
     /// The last answer for this URL could not be shared, so nobody waits for this one.
     pub fn expects_unshared(&self) -> bool {
         self.expects_unshared
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        self.flight.waiters() > 0
+    }
+
+    /// Whether there is a stale copy to serve if the fetch fails.
+    pub fn has_fallback(&self) -> bool {
+        self.stale.as_ref().is_some_and(|stale| self.cache.covers_outage(stale))
+    }
+
+    /// A body that turns out to have no room in the cache is then read ahead, and not at its slowest reader's pace.
+    pub fn spool_with(&mut self, spooler: &Arc<Spooler>) {
+        self.spooler = Some(spooler.clone());
     }
 
     /// Whether the response may be stored, and has room.
@@ -155,6 +170,9 @@ impl FetchPermit {
                 self.cache.flights.lock().remove(&self.flight);
                 self.cache.uncacheable.insert(self.hint, self.cache.clock.now());
                 replaced.iter().for_each(|old| self.cache.discard(old));
+                if let Some(spooler) = &self.spooler {
+                    filler.body = spooler.read_ahead(std::mem::replace(&mut filler.body, Body::empty()));
+                }
                 filler.pass_on().await
             }
             Err(fault) => {

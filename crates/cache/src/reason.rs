@@ -70,6 +70,10 @@ reasons! {
     OriginHungUp = "origin-hung-up", "The origin closed the connection without answering.";
     OriginGarbled = "origin-garbled", "The origin's answer was not valid HTTP, or broke off.";
     OriginError = "origin-error", "The origin answered 500, 502, 503 or 504.";
+    NoServer = "no-server", "Every server of the pool was down or drained.";
+    QueueFull = "queue-full", "Every server was at its `max_active`, and the pool's queue had no place.";
+    QueueTimeout = "queue-timeout", "No server became free within the pool's `queue.timeout`.";
+    ClientLeft = "client-left", "The client left while its request was in the pool's queue.";
 
     File = "file", "The response is a file under `root`.";
     NoFile = "no-file", "No file that may be served has this path, and there is no pool to ask.";
@@ -163,10 +167,20 @@ impl CacheStatus {
 
     /// Whether the origin has failed, whatever was served instead.
     pub fn is_outage(&self) -> bool {
-        use Reason::{OriginError, OriginGarbled, OriginHungUp, OriginTimeout, OriginUnreachable, Outage};
+        use Reason::{
+            NoServer, OriginError, OriginGarbled, OriginHungUp, OriginTimeout, OriginUnreachable, Outage,
+        };
         matches!(
             self.reason,
-            Some(Outage | OriginUnreachable | OriginTimeout | OriginHungUp | OriginGarbled | OriginError)
+            Some(
+                Outage
+                    | OriginUnreachable
+                    | OriginTimeout
+                    | OriginHungUp
+                    | OriginGarbled
+                    | OriginError
+                    | NoServer
+            )
         )
     }
 

@@ -48,6 +48,8 @@ pub struct CachePolicy {
     pub ignore_cookies: Names,
     pub key_cookies: Names,
     pub bypass_cookies: Names,
+    /// The sticky cookies that we set ourselves, which say nothing about a visitor.
+    pub own_cookies: Names,
     pub ignore_query: Names,
     pub bypass_query: Names,
     pub drop_set_cookie: bool,
@@ -132,6 +134,7 @@ impl CacheTable {
             ignore_cookies: names(&self.ignore_cookies),
             key_cookies: names(&self.key_cookies),
             bypass_cookies: names(&self.bypass_cookies),
+            own_cookies: Names::default(),
             ignore_query: names(&self.ignore_query),
             bypass_query: names(&self.bypass_query),
             drop_set_cookie: self.drop_set_cookie.unwrap_or_default(),

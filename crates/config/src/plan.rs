@@ -22,6 +22,8 @@ pub struct Plan {
     pub access_log: Option<PathBuf>,
     pub trusted_proxies: Networks,
     pub purge_from: Networks,
+    /// In bytes a second. Zero for none.
+    pub min_upload_rate: u64,
     pub timeouts: Timeouts,
     pub pools: Vec<PoolPlan>,
     pub sites: Sites,

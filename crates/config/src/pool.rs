@@ -83,6 +83,9 @@ pub struct Sticky {
     /// The cookie is ours, and not the application's.
     #[serde(default)]
     pub set: bool,
+    /// How long a visitor waits for its own server while another is free.
+    #[serde(default = "Sticky::usual_wait")]
+    pub wait: Span,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -150,6 +153,20 @@ impl PoolPlan {
     /// False for a program that is only kept running, such as a database.
     pub fn takes_requests(&self) -> bool {
         self.crew.as_ref().is_none_or(|crew| crew.launch.speaks != Speaks::Other)
+    }
+}
+
+impl Sticky {
+    pub fn usual_wait() -> Span {
+        Span(Duration::from_millis(250))
+    }
+
+    /// A `*` at the end of the name stands for anything.
+    pub fn matches(&self, name: &[u8]) -> bool {
+        match self.cookie.strip_suffix('*') {
+            Some(start) => name.starts_with(start.as_bytes()),
+            None => name == self.cookie.as_bytes(),
+        }
     }
 }
 

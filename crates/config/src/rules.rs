@@ -10,7 +10,7 @@ use crate::cache::{CachePolicy, CacheTable};
 use crate::edits::{EditTable, HeaderEdits};
 use crate::guard::Guard;
 use crate::handler::{Handler, Root};
-use crate::value::{Size, Statuses};
+use crate::value::{Names, Size, Statuses};
 
 pub(crate) const MAX_BODY: Size = Size(10 << 30);
 
@@ -79,6 +79,8 @@ pub(crate) struct Layer {
     pub content_type: Option<String>,
     pub error_pages: Vec<(Statuses, Arc<ErrorPage>)>,
     pub cache: CacheTable,
+    /// Those of every pool, since a browser sends them along to every route.
+    pub own_cookies: Names,
 }
 
 #[derive(Clone, Debug)]
@@ -153,8 +155,9 @@ impl Layer {
             content_type.as_deref(),
         );
         let cache = layers.iter().fold(CacheTable::default(), |merged, layer| merged.or(&layer.cache));
+        let own_cookies = layers.first().map(|layer| layer.own_cookies.clone()).unwrap_or_default();
         Rules {
-            cache: cache.to_policy(compress, &origin),
+            cache: CachePolicy { own_cookies, ..cache.to_policy(compress, &origin) },
             max_body: first(layers, |layer| &layer.max_body).unwrap_or(MAX_BODY).0,
             expires: first(layers, |layer| &layer.expires),
             error_pages: layers.iter().flat_map(|layer| layer.error_pages.iter().cloned()).collect(),

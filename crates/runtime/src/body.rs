@@ -8,17 +8,19 @@ use std::os::unix::fs::FileExt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use rustix::io::ReadWriteFlags;
 
-use crate::{Fault, event_loop};
+use crate::{Fault, event_loop, within};
 
 /// How much of a file is brought into memory at a time.
 const READ_SIZE: u64 = 64 << 10;
 
 /// Some of a body. It is never empty.
+#[derive(Clone)]
 pub enum Piece {
     Bytes(Bytes),
     File(FileSlice),
@@ -103,6 +105,35 @@ impl Body {
             (Some(Piece::Bytes(bytes)), None) => Some(bytes.clone()),
             _ => None,
         }
+    }
+
+    /// Whether all of it is in memory or in a file, with nothing left to wait for.
+    #[inline]
+    pub fn is_at_hand(&self) -> bool {
+        self.rest.is_none()
+    }
+
+    /// Another of a body that is at hand.
+    pub fn duplicate(&self) -> Option<Self> {
+        self.is_at_hand().then(|| Self { length: self.length, first: self.first.clone(), rest: None })
+    }
+
+    /// Takes a body that is known to be small into memory, as far as it arrives within `patience`.
+    pub async fn gather(mut self, patience: Duration) -> Result<Self, Fault> {
+        let length = self.length.unwrap_or(0) as usize;
+        let Some(charge) = event_loop::with_budget(|budget| budget.try_charge_extra(length)) else {
+            return Ok(self);
+        };
+        let mut arrived = Vec::with_capacity(length);
+        let all = async {
+            while let Some(bytes) = self.bytes().await? {
+                arrived.extend_from_slice(&bytes);
+            }
+            Ok::<_, Fault>(())
+        };
+        within(patience, all).await.transpose()?;
+        self.put_back(Piece::Bytes(charge.attach_to(arrived)));
+        Ok(self)
     }
 
     /// Takes in what has arrived, up to about `limit`. If that turns out to be all, the body is then in memory, and

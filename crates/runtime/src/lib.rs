@@ -4,10 +4,12 @@
 
 pub mod event_loop;
 
+mod ahead;
 mod body;
 mod budget;
 mod inbound;
 mod log;
+mod pace;
 mod reader;
 mod recheck;
 mod socket;
@@ -22,7 +24,7 @@ pub use inbound::BodyLimits;
 pub use log::Log;
 pub use reader::Reader;
 pub use recheck::Recheck;
-pub use socket::Socket;
+pub use socket::{Presence, Socket};
 pub use spool::Spooler;
 pub use timer::{Timer, within};
 pub use writer::{SendError, Writer};

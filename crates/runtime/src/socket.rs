@@ -7,6 +7,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
@@ -21,6 +22,15 @@ enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
     Tls(Box<TlsStream<TcpStream>>),
+}
+
+/// What the kernel knows of the peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Open,
+    /// It has closed its half of the connection, or both.
+    DoneSending,
+    Gone,
 }
 
 /// Acts on the socket itself, below any encryption.
@@ -85,6 +95,19 @@ impl Socket {
     pub fn is_quiet(&self) -> bool {
         let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
         self.with_fd(|fd| rustix::net::recv(fd, &mut [0; 1], flags)).err() == Some(rustix::io::Errno::AGAIN)
+    }
+
+    /// Unlike a read, this sees past unread bytes.
+    pub fn presence(&self) -> Presence {
+        let events = self.with_fd(|fd| {
+            let mut watched = [PollFd::new(&fd, PollFlags::RDHUP)];
+            rustix::event::poll(&mut watched, Some(&Timespec::default())).map(|_| watched[0].revents())
+        });
+        match events {
+            Ok(events) if events.intersects(PollFlags::HUP | PollFlags::ERR) => Presence::Gone,
+            Ok(events) if events.contains(PollFlags::RDHUP) => Presence::DoneSending,
+            _ => Presence::Open,
+        }
     }
 
     /// After a short read this waits for the next notice, instead of making a call that would only say "nothing".

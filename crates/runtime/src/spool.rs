@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::{Body, Budget, Fault, FileSlice, Log, Piece, event_loop};
+use crate::{Body, Budget, Charge, Fault, FileSlice, Log, Piece, event_loop};
 
 const MAX_IN_MEMORY: usize = 64 << 10;
 /// The file system keeps this much free, for the application and its database.
@@ -16,7 +16,7 @@ const SPARED: u64 = 64 << 20;
 pub struct Spooler {
     folder: PathBuf,
     /// For all files together.
-    space: Budget,
+    pub(crate) space: Budget,
     count: AtomicU64,
     log: Log,
 }
@@ -26,12 +26,9 @@ impl Spooler {
         Self { folder, space: Budget::new(limit.try_into().unwrap_or(usize::MAX)), count: 0.into(), log }
     }
 
-    /// Gives the same body, with its length known and nothing left to wait for. [`Fault::OutOfMemory`] also stands for
-    /// a disk that has no room.
-    pub async fn spool(self: &Arc<Self>, mut body: Body) -> Result<Body, Fault> {
-        if body.as_bytes().is_some() {
-            return Ok(body);
-        }
+    /// Gives the same body at hand, and the space that it takes. [`Fault::OutOfMemory`] also stands for a disk that has
+    /// no room.
+    pub async fn spool(self: &Arc<Self>, mut body: Body) -> Result<(Body, Charge), Fault> {
         let (mut buffer, mut file, mut length) = (Vec::new(), None, 0);
         let (mut memory, mut space) =
             (event_loop::with_budget(|budget| budget.charge(0)), self.space.charge(0));
@@ -40,44 +37,40 @@ impl Spooler {
             buffer.extend_from_slice(bytes.as_deref().unwrap_or_default());
             memory.set(buffer.capacity());
             if bytes.is_none() && file.is_none() {
-                return Ok(memory.attach_to(buffer).into());
+                return Ok((memory.attach_to(buffer).into(), space));
             }
             if bytes.is_none() || buffer.len() > MAX_IN_MEMORY || memory.budget().is_tight() {
                 length += buffer.len();
                 space.set(length);
                 let (spooler, batch, open) = (self.clone(), std::mem::take(&mut buffer), file.take());
-                file = Some(
-                    event_loop::off_loop(move || spooler.append(open, &batch))
-                        .await
-                        .map_err(|error| self.report(&error))?,
-                );
+                let appended = event_loop::off_loop(move || spooler.append(open, &batch)).await;
+                appended.as_ref().err().into_iter().for_each(|error| self.report("an upload", error));
+                file = Some(appended.map_err(|_| Fault::OutOfMemory)?);
                 memory.set(0);
             }
             if let Some(file) = file.take_if(|_| bytes.is_none()) {
-                let whole =
-                    Body::from(Piece::File(FileSlice { file: Arc::new(file), range: 0..length as u64 }));
-                return Ok(Body::new(whole.length(), whole).holding(space));
+                return Ok((Piece::File(FileSlice { file, range: 0..length as u64 }).into(), space));
             }
         }
     }
 
-    fn report(&self, error: &io::Error) -> Fault {
-        self.log.warn(format_args!("cannot keep an upload in {}: {error}", self.folder.display()));
-        Fault::OutOfMemory
+    pub(crate) fn report(&self, what: &str, error: &io::Error) {
+        self.log.warn(format_args!("cannot keep {what} in {}: {error}", self.folder.display()));
     }
 
-    fn append(&self, file: Option<File>, bytes: &[u8]) -> io::Result<File> {
-        let mut file = file.map_or_else(|| self.create(), Ok)?;
+    pub(crate) fn append(&self, file: Option<Arc<File>>, bytes: &[u8]) -> io::Result<Arc<File>> {
+        let file = file.map_or_else(|| self.create().map(Arc::new), Ok)?;
         let system = rustix::fs::fstatvfs(&file)?;
         if self.space.used() > self.space.limit() || system.f_bavail * system.f_frsize < SPARED {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        file.write_all(bytes).map(|()| file)
+        (&*file).write_all(bytes).map(|()| file)
     }
 
-    /// It is unlinked at once, so that a crash leaves nothing behind.
+    /// It is unlinked at once, so that a crash leaves nothing behind. During an upgrade, two processes share the folder.
     fn create(&self) -> io::Result<File> {
-        let path = self.folder.join(format!("upload-{}", self.count.fetch_add(1, Relaxed)));
+        let path =
+            self.folder.join(format!("spool-{}-{}", std::process::id(), self.count.fetch_add(1, Relaxed)));
         let file =
             File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(&path)?;
         std::fs::remove_file(path).map(|()| file)

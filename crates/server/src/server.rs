@@ -89,7 +89,9 @@ impl Server {
         let open_log = |path: &PathBuf| {
             AccessLog::open(path, log.clone()).map_err(|error| StartError::AccessLog(path.clone(), error))
         };
-        let pool = |pool: &PoolPlan| Ok(Pool::new(pool.clone(), tls::client_config(pool)?));
+        let pool = |pool: &PoolPlan| {
+            Ok(Pool::new(pool.clone(), tls::client_config(pool)?, clock.clone(), log.clone()))
+        };
         let shares = Shares::of(&plan);
         let shared = Arc::new(Shared {
             access_log: plan.access_log.as_ref().map(open_log).transpose()?,

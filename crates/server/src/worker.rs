@@ -100,6 +100,10 @@ pub fn start_all(
                         ));
                     }
                     spawn_local(pipeline.clone().keep_refreshing());
+                    for index in 0..shared.pools.len() {
+                        let shared = shared.clone();
+                        spawn_local(async move { shared.pools[index].keep_watch().await });
+                    }
                     shared.tls.iter().for_each(|tls| drop(spawn_local(tls.certificates.clone().maintain())));
                 }
                 let mut endpoints = Vec::new();

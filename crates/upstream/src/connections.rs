@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
@@ -65,31 +66,43 @@ impl Connections {
 
 pub(crate) async fn connect(
     address: &ServerAddress,
+    routes: &[SocketAddr],
     tls: Option<&TlsConnector>,
     patience: Duration,
 ) -> Result<Reader, Fault> {
-    let connecting = async {
-        Ok::<Socket, Fault>(match &address.endpoint {
-            Endpoint::Tcp(name) => {
-                let stream = TcpStream::connect(name).await?;
-                stream.set_nodelay(true)?;
-                match tls.filter(|_| address.protocol == Protocol::Https) {
-                    Some(tls) => TlsStream::from(tls.connect(server_name(name)?, stream).await?).into(),
-                    None => stream.into(),
-                }
+    within(patience, open(address, routes, tls)).await.ok_or(Fault::TimedOut)?
+}
+
+/// Without `routes`, a host name is looked up now.
+pub(crate) async fn open(
+    address: &ServerAddress,
+    routes: &[SocketAddr],
+    tls: Option<&TlsConnector>,
+) -> Result<Reader, Fault> {
+    let socket: Socket = match &address.endpoint {
+        Endpoint::Tcp(name) => {
+            let stream = if routes.is_empty() {
+                TcpStream::connect(name).await?
+            } else {
+                TcpStream::connect(routes).await?
+            };
+            stream.set_nodelay(true)?;
+            match tls.filter(|_| address.protocol == Protocol::Https) {
+                Some(tls) => TlsStream::from(tls.connect(server_name(name)?, stream).await?).into(),
+                None => stream.into(),
             }
-            Endpoint::Unix(path) => loop {
-                match UnixStream::connect(path).await {
-                    // A full backlog, which TCP would wait out by itself.
-                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
-                        tokio::time::sleep(Duration::from_millis(5)).await;
-                    }
-                    stream => break stream?.into(),
+        }
+        Endpoint::Unix(path) => loop {
+            match UnixStream::connect(path).await {
+                // A full backlog, which TCP would wait out by itself.
+                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+                    tokio::time::sleep(Duration::from_millis(5)).await;
                 }
-            },
-        })
+                stream => break stream?.into(),
+            }
+        },
     };
-    within(patience, connecting).await.ok_or(Fault::TimedOut)?.map(Reader::new)
+    Ok(Reader::new(socket))
 }
 
 /// The name that the certificate of `host:port` must have.

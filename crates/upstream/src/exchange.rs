@@ -4,13 +4,15 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use forecourt_config::PoolPlan;
 use forecourt_runtime::{Body, BodyLimits, Fault, Reader, SendError, Writer, within};
 use forecourt_wire::http1::{self, Framing, Parsed};
 use forecourt_wire::{Method, Request, ResponseHead, Status, name, syntax};
 use tokio::task::JoinHandle;
 
-use crate::pool::Lease;
+use crate::dispatch::Server;
+use crate::lease::Lease;
 use crate::{Answer, Connections, Error, Outgoing};
 
 /// How long an origin has to refuse a body before the client is told to send it. Many never answer `Expect` at all.
@@ -18,9 +20,11 @@ const CONTINUE_WAIT: Duration = Duration::from_millis(200);
 
 pub(crate) struct Exchange<'a> {
     pub pool: &'a PoolPlan,
-    pub lease: Lease,
-    pub connections: &'a Rc<Connections>,
+    pub server: &'a Server,
 }
+
+/// A response whose head has arrived.
+pub(crate) struct Begun(Head, Sending);
 
 type Head = (ResponseHead, Parsed);
 
@@ -61,26 +65,23 @@ impl Drop for Upload {
 }
 
 impl Exchange<'_> {
-    /// A body that is at hand stays in `outgoing`, so that the request can be sent again.
-    pub async fn run(self, mut reader: Reader, outgoing: &mut Outgoing<'_>) -> Result<Answer, Error> {
+    pub async fn run(&self, reader: &mut Reader, outgoing: &mut Outgoing<'_>) -> Result<Begun, Error> {
         let framing = outgoing
             .body
             .as_ref()
             .map_or(Framing::Absent, |body| body.length().map_or(Framing::Chunked, Framing::Length));
         let mut writer = Writer::new(reader.socket().clone(), self.pool.timeout);
         http1::write_request(writer.buffer(), outgoing.request, framing);
-        let (head, sending) = match outgoing.body.take_if(|body| body.as_bytes().is_none()) {
-            Some(body) => Box::pin(self.stream(&mut reader, writer, body, framing, outgoing)).await?,
-            None => {
-                let bytes = outgoing.body.as_ref().and_then(Body::as_bytes).unwrap_or_default();
-                let send = async {
-                    writer.write(&bytes).await?;
-                    writer.flush().await
-                };
-                self.await_head(&mut reader, send.await, outgoing).await?
-            }
+        let bytes = outgoing.body.as_ref().map_or(Some(Bytes::new()), Body::as_bytes);
+        let Some(bytes) = bytes else {
+            let body = outgoing.body_to_send().unwrap_or_else(Body::empty);
+            return Box::pin(self.stream(reader, writer, body, framing, outgoing)).await;
         };
-        self.answer(reader, head, sending, outgoing)
+        let send = async {
+            writer.write(&bytes).await?;
+            writer.flush().await
+        };
+        self.await_head(reader, send.await, outgoing).await
     }
 
     async fn stream(
@@ -90,7 +91,7 @@ impl Exchange<'_> {
         body: Body,
         framing: Framing,
         outgoing: &Outgoing<'_>,
-    ) -> Result<(Head, Sending), Error> {
+    ) -> Result<Begun, Error> {
         if outgoing.request.headers.lists(name::EXPECT, "100-continue") {
             if let Err(fault) = writer.flush().await {
                 return self.await_head(reader, Err(fault), outgoing).await;
@@ -100,7 +101,7 @@ impl Exchange<'_> {
             {
                 let head = head?;
                 if head.0.status != Status::CONTINUE {
-                    return Ok((head, Sending::Abandoned));
+                    return Ok(Begun(head, Sending::Abandoned));
                 }
             }
             (outgoing.on_interim)(ResponseHead::new(Status::CONTINUE));
@@ -112,7 +113,7 @@ impl Exchange<'_> {
             head = self.read_head(reader, outgoing, false) => {
                 let head = head?;
                 let wants_more = head.0.status.is_success();
-                return Ok((head, if wants_more { Sending::Underway(upload) } else { Sending::Abandoned }));
+                return Ok(Begun(head, if wants_more { Sending::Underway(upload) } else { Sending::Abandoned }));
             }
         };
         match sent {
@@ -128,15 +129,15 @@ impl Exchange<'_> {
         reader: &mut Reader,
         sent: Result<(), Fault>,
         outgoing: &Outgoing<'_>,
-    ) -> Result<(Head, Sending), Error> {
-        let timed_out = || Error::TimedOut(self.lease.0.address.to_string());
+    ) -> Result<Begun, Error> {
+        let timed_out = || Error::TimedOut(self.server.address.clone());
         let sending = match sent {
             Ok(()) => Sending::Complete,
             Err(Fault::TimedOut) => return Err(timed_out()),
             Err(_) => Sending::Abandoned,
         };
         let head = within(self.pool.timeout, self.read_head(reader, outgoing, false)).await;
-        Ok((head.ok_or_else(timed_out)??, sending))
+        Ok(Begun(head.ok_or_else(timed_out)??, sending))
     }
 
     /// Reads up to the final head or, if asked, a 100. It loses nothing when it is cancelled.
@@ -146,7 +147,7 @@ impl Exchange<'_> {
         outgoing: &Outgoing<'_>,
         until_100: bool,
     ) -> Result<Head, Error> {
-        let garbled = |fault: Fault| Error::Garbled(self.lease.0.address.to_string(), fault);
+        let garbled = |fault: Fault| Error::Garbled(self.server.address.clone(), fault);
         loop {
             let parsed = match reader.unread() {
                 [] => None,
@@ -157,7 +158,7 @@ impl Exchange<'_> {
                 match reader.fill().await {
                     Ok(1..) => continue,
                     _ if reader.unread().is_empty() => {
-                        return Err(Error::HungUp(self.lease.0.address.to_string()));
+                        return Err(Error::HungUp(self.server.address.clone()));
                     }
                     Ok(0) => return Err(garbled(http1::Error::Truncated.into())),
                     Err(fault) => return Err(garbled(fault)),
@@ -174,16 +175,24 @@ impl Exchange<'_> {
             }
         }
     }
+}
 
-    fn answer(
+impl Begun {
+    pub fn status(&self) -> Status {
+        self.0.0.status
+    }
+
+    /// The slot is given up when the body has ended.
+    pub fn into_answer(
         self,
+        pool: &PoolPlan,
+        lease: Lease,
         reader: Reader,
-        (mut head, parsed): Head,
-        sending: Sending,
+        connections: &Rc<Connections>,
         outgoing: &Outgoing,
     ) -> Result<Answer, Error> {
-        let server = self.lease.0.clone();
-        let garbled = |fault| Error::Garbled(server.address.to_string(), fault);
+        let (Self((mut head, parsed), sending), server) = (self, lease.server.clone());
+        let garbled = |fault| Error::Garbled(server.address.clone(), fault);
         let stated_length = head.headers.get(name::CONTENT_LENGTH).and_then(syntax::number);
         let protocol = head.headers.joined(name::UPGRADE);
         head.headers.remove_hop_by_hop();
@@ -193,10 +202,10 @@ impl Exchange<'_> {
             let unasked =
                 || garbled(std::io::Error::other("it switched protocols without being asked to").into());
             head.headers.append(name::UPGRADE, protocol.ok_or_else(unasked)?);
-            return Ok(Answer { head, body: Body::empty(), tunnel: Some(reader) });
+            return Ok(Answer { head, body: Body::empty(), tunnel: Some(reader), server: 0 });
         }
-        let patience = if head.is_event_stream() { self.pool.stream_timeout } else { self.pool.timeout };
-        let (lease, connections) = (self.lease, self.connections.clone());
+        let patience = if head.is_event_stream() { pool.stream_timeout } else { pool.timeout };
+        let connections = connections.clone();
         let is_reusable = parsed.keep_alive && !signs_connection_in(outgoing.request);
         let release = move |reader| {
             let request_is_complete = match sending {
@@ -205,7 +214,7 @@ impl Exchange<'_> {
                 Sending::Underway(upload) => upload.complete.get(),
             };
             if is_reusable && request_is_complete {
-                connections.put(lease.0.id, reader);
+                connections.put(lease.server.id, reader);
             }
             drop(lease);
         };
@@ -215,7 +224,7 @@ impl Exchange<'_> {
         if outgoing.request.method == Method::Head {
             body = Body::new(stated_length, futures_util::stream::empty());
         }
-        Ok(Answer { head, body, tunnel: None })
+        Ok(Answer { head, body, tunnel: None, server: 0 })
     }
 }
 

@@ -9,7 +9,7 @@ use forecourt_wire::http1::{self, Framing};
 
 use crate::exchange::Upload;
 use crate::gateway::{self, Stderr};
-use crate::pool::Lease;
+use crate::lease::Lease;
 use crate::{Answer, Error, Outgoing};
 
 struct Output {
@@ -27,7 +27,7 @@ pub(crate) async fn run(
     reader: Reader,
     outgoing: &mut Outgoing<'_>,
 ) -> Result<Answer, Error> {
-    let origin = lease.0.address.to_string();
+    let origin = lease.server.address.clone();
     let mut writer = Writer::new(reader.socket().clone(), pool.timeout);
     fastcgi::write_request(writer.buffer(), &outgoing.variables);
     let output = Output {
@@ -37,7 +37,7 @@ pub(crate) async fn run(
         patience: pool.timeout,
         _upload: Upload::start(
             writer,
-            in_records(outgoing.body.take().unwrap_or_else(Body::empty)),
+            in_records(outgoing.body_to_send().unwrap_or_else(Body::empty)),
             Framing::UntilClose,
         ),
         _lease: lease,

@@ -3,10 +3,18 @@
 
 mod cgi;
 mod connections;
+mod dispatch;
 mod exchange;
 mod fastcgi;
 mod gateway;
+mod lease;
 mod pool;
+mod probe;
+mod send;
+mod sticky;
+mod watch;
+
+use std::task::Context;
 
 use forecourt_runtime::{Body, Fault, Log, Reader};
 use forecourt_wire::cgi::Variables;
@@ -14,7 +22,13 @@ use forecourt_wire::{Request, ResponseHead};
 
 pub use cgi::CgiRunner;
 pub use connections::Connections;
-pub use pool::{Pool, PoolStatus, ServerStatus};
+pub use dispatch::{Class, Load, PoolStatus, Refusal, Refusals, ServerStatus};
+pub use pool::Pool;
+pub use probe::probe;
+
+/// How urgent a request is by now, or `None` if nobody wants its answer any more. It is asked only while the request
+/// has to wait, and may arrange a wake-up for when its answer changes.
+pub type Demand<'a> = &'a dyn Fn(&mut Context) -> Option<Class>;
 
 /// A request as it is to be sent. Its headers hold no framing fields.
 pub struct Outgoing<'a> {
@@ -26,6 +40,28 @@ pub struct Outgoing<'a> {
     pub log: &'a Log,
     /// Gets each 1xx response but 101.
     pub on_interim: &'a dyn Fn(ResponseHead),
+    /// Requests with the same value go to the same server.
+    pub affinity: Option<u64>,
+    /// There is a stale copy, so it is not worth waiting for a server to come up.
+    pub has_fallback: bool,
+    pub demand: Demand<'a>,
+}
+
+impl<'a> Outgoing<'a> {
+    pub fn new(
+        request: &'a Request,
+        body: Option<Body>,
+        log: &'a Log,
+        on_interim: &'a dyn Fn(ResponseHead),
+    ) -> Self {
+        let (variables, demand) = (Variables::default(), &|_: &mut Context| Some(Class::Anonymous));
+        Self { request, body, variables, log, on_interim, affinity: None, has_fallback: false, demand }
+    }
+
+    /// A body that is at hand also stays here, so that the request can be sent again.
+    fn body_to_send(&mut self) -> Option<Body> {
+        self.body.as_ref().and_then(Body::duplicate).or_else(|| self.body.take())
+    }
 }
 
 /// An origin's final response, without framing or hop-by-hop fields.
@@ -35,9 +71,11 @@ pub struct Answer {
     pub body: Body,
     /// After a 101, the connection.
     pub tunnel: Option<Reader>,
+    /// Which server of a pool gave it. Zero for a CGI script.
+    pub server: u64,
 }
 
-/// Each names the server or the script.
+/// Most name the server or the script.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot connect to {0}: {1}")]
@@ -50,6 +88,9 @@ pub enum Error {
     Garbled(String, Fault),
     #[error("{0} has had no free turn for too long")]
     Busy(String),
+    /// The pool has told the log.
+    #[error(transparent)]
+    Refused(Refusal),
     /// The client's fault, not the origin's.
     #[error("cannot read the request's body: {0}")]
     Upload(Fault),

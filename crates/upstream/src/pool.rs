@@ -1,175 +1,96 @@
-//! A pool: its servers, what they are doing, and which one gets the next request.
+//! A pool, as the server and the keeper's messages see it.
 
-use std::rc::Rc;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use forecourt_config::{PoolPlan, Protocol, ServerAddress};
-use forecourt_runtime::event_loop;
-use serde::{Deserialize, Serialize};
+use forecourt_config::{PoolPlan, ServerAddress};
+use forecourt_runtime::Log;
+use forecourt_wire::Clock;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 
-use crate::connections::{self, Connections};
-use crate::exchange::Exchange;
-use crate::{Answer, Error, Outgoing, fastcgi};
+use crate::dispatch::{Change, Event, Load, PoolStatus, Refusal, Server};
+use crate::lease::Desk;
 
-/// For this long after a failed connection, a server is tried only when no other is left.
-const AVOID_MILLIS: u64 = 2000;
+/// A flood is refused thousands of times a second, and must not crowd everything else out of the log.
+const COMPLAIN_EVERY_MILLIS: u64 = 5000;
 
 pub struct Pool {
-    plan: PoolPlan,
-    servers: Vec<Arc<Server>>,
-    tls: Option<TlsConnector>,
-    turn: AtomicUsize,
-}
-
-pub(crate) struct Server {
-    /// Unique in the process.
-    pub id: u64,
-    pub address: ServerAddress,
-    active: AtomicU64,
-    requests: AtomicU64,
-    connections: AtomicU64,
-    failures: AtomicU64,
-    avoid_until: AtomicU64,
-}
-
-/// Counts as one active request until it is dropped.
-pub(crate) struct Lease(pub Arc<Server>);
-
-impl Lease {
-    fn new(server: &Arc<Server>) -> Self {
-        server.active.fetch_add(1, Relaxed);
-        Self(server.clone())
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.0.active.fetch_sub(1, Relaxed);
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct PoolStatus {
-    pub name: String,
-    pub servers: Vec<ServerStatus>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ServerStatus {
-    pub address: String,
-    /// False if the last attempt to connect failed.
-    pub reachable: bool,
-    pub active: u64,
-    pub requests: u64,
-    pub connections: u64,
-    pub failures: u64,
+    pub(crate) plan: PoolPlan,
+    pub(crate) desk: Arc<Desk>,
+    pub(crate) tls: Option<TlsConnector>,
+    pub(crate) log: Log,
+    /// For each kind of refusal.
+    quiet_until: [AtomicU64; 4],
 }
 
 impl Pool {
     /// `tls` is needed if any of the servers speaks HTTPS.
-    pub fn new(plan: PoolPlan, tls: Option<Arc<ClientConfig>>) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let server = |address: &ServerAddress| Server {
-            id: NEXT_ID.fetch_add(1, Relaxed),
-            address: address.clone(),
-            active: 0.into(),
-            requests: 0.into(),
-            connections: 0.into(),
-            failures: 0.into(),
-            avoid_until: 0.into(),
-        };
-        Self {
-            servers: plan.servers.iter().map(|own| server(&own.address)).map(Arc::new).collect(),
-            plan,
-            tls: tls.map(TlsConnector::from),
-            turn: 0.into(),
-        }
+    pub fn new(plan: PoolPlan, tls: Option<Arc<ClientConfig>>, clock: Clock, log: Log) -> Self {
+        let desk = Desk::new(&plan, clock);
+        Self { plan, desk, tls: tls.map(TlsConnector::from), log, quiet_until: Default::default() }
+    }
+
+    /// For a reload. Both share the queue and the members, and those follow the new plan from this call on.
+    pub fn renewed(&self, plan: PoolPlan, tls: Option<Arc<ClientConfig>>) -> Self {
+        self.desk.with(|dispatcher, now| dispatcher.follow(&plan, now));
+        let (desk, log) = (self.desk.clone(), self.log.clone());
+        Self { plan, desk, tls: tls.map(TlsConnector::from), log, quiet_until: Default::default() }
     }
 
     pub fn plan(&self) -> &PoolPlan {
         &self.plan
     }
 
-    /// Sends the request to the least busy server, or to the next if that one cannot be reached.
-    pub async fn send(
-        &self,
-        connections: &Rc<Connections>,
-        mut outgoing: Outgoing<'_>,
-    ) -> Result<Answer, Error> {
-        let mut unreachable = Vec::new();
-        loop {
-            let server = self.choose(&unreachable);
-            let outcome = self.send_to(server, connections, &mut outgoing).await;
-            if outcome.as_ref().is_err_and(|error| !matches!(error, Error::Upload(_))) {
-                server.failures.fetch_add(1, Relaxed);
-            }
-            match outcome {
-                Err(Error::Unreachable(..)) if unreachable.len() + 1 < self.servers.len() => {
-                    unreachable.push(server.id)
-                }
-                outcome => return outcome,
-            }
-        }
+    /// The keeper's ready workers, each with the name of its slot. While there is none, requests wait only if more are
+    /// expected.
+    pub fn set_workers(&self, workers: &[(String, ServerAddress)], more_expected: bool) {
+        self.desk.with(|dispatcher, now| dispatcher.set_workers(workers, more_expected, now));
+    }
+
+    /// Exactly these members, by name or address, take no new requests.
+    pub fn set_drained(&self, names: &[String]) {
+        self.desk.with(|dispatcher, now| dispatcher.set_drained(names, now));
+    }
+
+    /// By address, the slots that a retiring server process still has busy.
+    pub fn set_held(&self, held: &BTreeMap<String, u32>) {
+        self.desk.with(|dispatcher, now| dispatcher.set_held(held, now));
+    }
+
+    /// By address, with former members that are still busy.
+    pub fn load(&self) -> BTreeMap<String, Load> {
+        self.desk.with(|dispatcher, _| dispatcher.load())
     }
 
     pub fn status(&self) -> PoolStatus {
-        let status = |server: &Arc<Server>| ServerStatus {
-            address: server.address.to_string(),
-            reachable: server.avoid_until.load(Relaxed) == 0,
-            active: server.active.load(Relaxed),
-            requests: server.requests.load(Relaxed),
-            connections: server.connections.load(Relaxed),
-            failures: server.failures.load(Relaxed),
-        };
-        PoolStatus { name: self.plan.name.clone(), servers: self.servers.iter().map(status).collect() }
+        self.desk.with(|dispatcher, now| dispatcher.status(&self.plan.name, now))
     }
 
-    fn choose(&self, excluded: &[u64]) -> &Arc<Server> {
-        if let [only] = &self.servers[..] {
-            return only;
-        }
-        let (now, first) = (event_loop::ticks(), self.turn.fetch_add(1, Relaxed) % self.servers.len());
-        let in_turn = self.servers[first..].iter().chain(&self.servers[..first]);
-        in_turn
-            .filter(|server| !excluded.contains(&server.id))
-            .min_by_key(|server| (server.avoid_until.load(Relaxed) > now, server.active.load(Relaxed)))
-            .expect("the last server is never excluded")
+    pub(crate) fn note(&self, server: &Server, event: Event) {
+        self.report(server, self.desk.with(|dispatcher, now| dispatcher.note(server.id, event, now)));
     }
 
-    async fn send_to(
-        &self,
-        server: &Arc<Server>,
-        connections: &Rc<Connections>,
-        outgoing: &mut Outgoing<'_>,
-    ) -> Result<Answer, Error> {
-        let exchange = || Exchange { pool: &self.plan, lease: Lease::new(server), connections };
-        let at_hand = outgoing.body.as_ref().is_none_or(|body| body.as_bytes().is_some());
-        let can_resend = at_hand && outgoing.request.method.is_idempotent();
-        if let Some(reader) = connections.take(server.id, can_resend) {
-            server.requests.fetch_add(1, Relaxed);
-            match exchange().run(reader, outgoing).await {
-                // The origin closed the idle connection as our request was on its way.
-                Err(Error::HungUp(_)) if can_resend => {}
-                Ok(answer) if can_resend && answer.head.status.0 == 408 => {}
-                outcome => return outcome,
-            }
+    pub(crate) fn report(&self, server: &Server, change: Option<Change>) {
+        let Some(change) = change else { return };
+        let (pool, eject, Server { name, address, .. }) = (&self.plan.name, self.plan.eject, server);
+        let server = if name == address { name.clone() } else { format!("{name} ({address})") };
+        match change {
+            Change::Up => self.log.info(format_args!("pool {pool}: {server} is up")),
+            Change::Down(why) => self.log.warn(format_args!("pool {pool}: {server} is down: {why}")),
+            Change::Ejected => self.log.warn(format_args!(
+                "pool {pool}: {server} is ejected for {}: it has failed {} requests in a row",
+                eject.pause, eject.after
+            )),
         }
-        let exchange = exchange();
-        let connected =
-            Box::pin(connections::connect(&server.address, self.tls.as_ref(), self.plan.connect_timeout))
-                .await;
-        server
-            .avoid_until
-            .store(if connected.is_ok() { 0 } else { event_loop::ticks() + AVOID_MILLIS }, Relaxed);
-        let reader = connected.map_err(|fault| Error::Unreachable(server.address.to_string(), fault))?;
-        server.connections.fetch_add(1, Relaxed);
-        server.requests.fetch_add(1, Relaxed);
-        if server.address.protocol == Protocol::FastCgi {
-            return Box::pin(fastcgi::run(&self.plan, exchange.lease, reader, outgoing)).await;
+    }
+
+    pub(crate) fn complain(&self, refusal: Refusal) {
+        let (now, quiet_until) = (self.desk.clock.ticks(), &self.quiet_until[refusal as usize]);
+        if refusal != Refusal::ClientLeft && now >= quiet_until.load(Relaxed) {
+            quiet_until.store(now + COMPLAIN_EVERY_MILLIS, Relaxed);
+            self.log.warn(format_args!("pool {}: requests are refused, because {refusal}", self.plan.name));
         }
-        exchange.run(reader, outgoing).await
     }
 }

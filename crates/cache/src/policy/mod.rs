@@ -13,5 +13,5 @@ pub(crate) use admission::Terms;
 pub use admission::{Arrival, Shareable, admit, is_definite, merge_not_modified};
 pub use directives::SURROGATE_CAPABILITY;
 pub use lifetime::Lifetime;
-pub use query::{Query, Visitor};
+pub use query::{Query, Visitor, is_personal, remove_own_cookies};
 pub(crate) use vary::Vary;

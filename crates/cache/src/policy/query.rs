@@ -118,11 +118,25 @@ impl<'a> Query<'a> {
     }
 }
 
+/// Whether the request has credentials, or a cookie that may stand for a login.
+pub fn is_personal(headers: &Headers, policy: &CachePolicy) -> bool {
+    visitor(headers, policy) != Ok(Visitor::Anonymous)
+}
+
+/// The origin has no use for our sticky cookies, and might let one into a page.
+#[inline]
+pub fn remove_own_cookies(headers: &mut Headers, policy: &CachePolicy) {
+    let is_ours = |name: &[u8]| policy.own_cookies.contains(name);
+    if !policy.own_cookies.is_empty() && cookies(headers).any(|cookie| is_ours(cookie.name)) {
+        keep_cookies(headers, |name| !is_ours(name));
+    }
+}
+
 #[inline]
 fn visitor(headers: &Headers, policy: &CachePolicy) -> Result<Visitor, Reason> {
     let mut visitor = Visitor::Anonymous;
     if headers.has(name::COOKIE) {
-        for cookie in cookies(headers) {
+        for cookie in cookies(headers).filter(|cookie| !policy.own_cookies.contains(cookie.name)) {
             if policy.bypass_cookies.contains(cookie.name) {
                 return Err(Reason::BypassCookie);
             }
@@ -150,7 +164,11 @@ fn demands(headers: &Headers, obey: ObeyRequests, may_purge: impl FnOnce() -> bo
 }
 
 fn keep_key_cookies(headers: &mut Headers, policy: &CachePolicy) {
-    let kept = cookies(headers).filter(|cookie| policy.key_cookies.contains(cookie.name));
+    keep_cookies(headers, |name| policy.key_cookies.contains(name));
+}
+
+fn keep_cookies(headers: &mut Headers, is_kept: impl Fn(&[u8]) -> bool) {
+    let kept = cookies(headers).filter(|cookie| is_kept(cookie.name));
     let kept = kept.map(|cookie| cookie.pair).collect::<Vec<_>>().join(&b"; "[..]);
     headers.remove(name::COOKIE);
     if !kept.is_empty() {

@@ -55,6 +55,7 @@ impl Vary<'_> {
             }
         }
         let selecting = cookies(query.headers)
+            .filter(|cookie| !query.policy.own_cookies.contains(cookie.name))
             .filter(|cookie| all_cookies || query.policy.key_cookies.contains(cookie.name));
         push_line(&mut selector, name::COOKIE, b"; ", selecting.map(|cookie| cookie.pair));
         selector

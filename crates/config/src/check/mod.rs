@@ -44,6 +44,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
         access_log,
         trusted_proxies: Networks(file.trusted_proxies.to_vec()),
         purge_from: Networks(file.purge_from.to_vec()),
+        min_upload_rate: file.min_upload_rate.0,
         timeouts: Timeouts {
             head: timeout(&timeouts.head)?,
             body: timeout(&timeouts.body)?,

@@ -102,7 +102,7 @@ fn queue(queue: &Spanned<Queue>) -> Result<Queue, Problem> {
 
 fn sticky(table: &Spanned<Short<Sticky>>) -> Result<Sticky, Problem> {
     let Short(sticky) = table.get_ref();
-    let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"()<>@,;:\\\"/[]?={}".contains(&byte);
+    let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"*&^()<>@,;:\\\"/[]?={}".contains(&byte);
     let name = sticky.cookie.strip_suffix('*').filter(|_| !sticky.set).unwrap_or(&sticky.cookie);
     if name.is_empty() || !name.bytes().all(is_plain) {
         return Err(Problem::at(table.span(), format!("`{}` is not a cookie's name", sticky.cookie)));

@@ -13,7 +13,8 @@ use crate::rules::{ErrorPage, Layer, PoolChoice};
 use crate::sites::Matcher;
 use crate::value::Statuses;
 use crate::{
-    Certificate, CertificateFiles, Cgi, Handler, PoolId, PoolPlan, Root, Site, SiteSettings, Sites, Size,
+    Certificate, CertificateFiles, Cgi, Handler, Names, PoolId, PoolPlan, Root, Site, SiteSettings, Sites,
+    Size,
 };
 
 const MAX_ERROR_PAGE: Size = Size(1 << 20);
@@ -159,7 +160,13 @@ impl<'a> SiteChecker<'a> {
                 .as_ref()
                 .map_or(Ok(Vec::new()), |pages| self.error_pages(pages))?,
             cache: settings.cache.clone(),
+            own_cookies: self.own_cookies(),
         })
+    }
+
+    fn own_cookies(&self) -> Names {
+        let ours = self.pools.iter().filter_map(|pool| pool.sticky.as_ref()).filter(|sticky| sticky.set);
+        Names(ours.filter_map(|sticky| sticky.cookie.parse().ok()).collect())
     }
 
     pub(super) fn existing_folder(

@@ -141,7 +141,7 @@ fn an_upload_takes_no_worker_until_it_has_all_arrived() {
 #[test]
 fn an_upload_that_cannot_be_kept_is_refused_and_the_log_says_why() {
     let Gateway { site, listener: _listener } = Gateway::start();
-    std::fs::create_dir(site.folder().join("var/upload-0")).unwrap();
+    std::fs::create_dir(site.folder().join(format!("var/spool-{}-0", std::process::id()))).unwrap();
     let mut connection = site.connect();
     connection.write("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000\r\n\r\n");
     connection.write([0; 66_000]);

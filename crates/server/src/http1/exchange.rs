@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Context;
 use std::time::Duration;
 
 use forecourt_cache::Reason;
@@ -96,17 +97,19 @@ impl Connection {
         reader.into_body(parsed.framing, limits, move |reader| lent.set(Some(reader))).map(Some)
     }
 
-    /// Passes interim responses on while it waits. A client that has gone does not end the wait: others may be
-    /// waiting for the same fetch, and a purge must be finished.
+    /// Passes interim responses on while it waits. A client that has gone does not end the wait, unless its request is
+    /// still in a queue: others may be waiting for the same fetch, and a purge must be finished.
     async fn await_response(&mut self, request: &mut Request, body: Option<Body>, visit: Visit) -> Response {
         let (writer, count) = (RefCell::new(&mut self.writer), Cell::new(0));
-        let takes_interim = request.version == Version::Http11;
+        let (takes_interim, departure) = (request.version == Version::Http11, &self.departure);
         let on_interim = |head: ResponseHead| {
             if takes_interim && count.replace(count.get() + 1) < MAX_INTERIM {
-                http1::write_response(writer.borrow_mut().buffer(), &head, Framing::Absent);
+                let write = |out: &mut Vec<u8>| http1::write_response(out, &head, Framing::Absent);
+                departure.begin_head(writer.borrow_mut().buffer(), write);
             }
         };
-        let mut response = pin!(self.pipeline.respond(request, body, visit, &on_interim));
+        let has_left = |cx: &mut Context| departure.has_happened(&mut writer.borrow_mut(), cx);
+        let mut response = pin!(self.pipeline.respond(request, body, visit, &on_interim, Some(&has_left)));
         poll_fn(|cx| {
             let response = response.as_mut().poll(cx);
             if response.is_pending() {
@@ -140,7 +143,7 @@ impl Connection {
             && framing != Framing::UntilClose
             && !event_loop::is_stopping();
         let out = self.writer.buffer();
-        http1::write_status_line(out, head.status);
+        self.departure.begin_head(out, |out| http1::write_status_line(out, head.status));
         out.extend_from_slice(head.headers.as_bytes());
         out.extend_from_slice(b"Cache-Status: ");
         cache_status.write(out);

@@ -3,6 +3,7 @@
 //! We run this loop ourselves because no library's can use `sendfile`. What it holds while it waits is what an idle
 //! connection costs, so everything but a hit runs in a future of its own.
 
+mod departure;
 mod exchange;
 mod tunnel;
 
@@ -18,6 +19,8 @@ use forecourt_cache::Opened;
 use forecourt_runtime::{Fault, FileSlice, Reader, Socket, Timer, Writer, event_loop};
 use forecourt_wire::http1::{self, Framing, Parsed};
 use forecourt_wire::{Method, Request, Version};
+
+use departure::Departure;
 
 use crate::Pipeline;
 use crate::pipeline::{Hit, Peer, Visit};
@@ -40,6 +43,7 @@ struct Connection {
     writer: Writer,
     timer: Timer,
     waiting: Waiting,
+    departure: Departure,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,8 +74,15 @@ pub fn serve(
 ) -> impl Future<Output = ()> {
     let writer = Writer::new(socket.clone(), pipeline.shared.plan.timeouts.send);
     let reader = Some(Reader::new(socket));
-    let mut connection =
-        Connection { pipeline, peer, reader, writer, timer: Timer::default(), waiting: Waiting::First };
+    let mut connection = Connection {
+        pipeline,
+        peer,
+        reader,
+        writer,
+        timer: Timer::default(),
+        waiting: Waiting::First,
+        departure: Departure::default(),
+    };
     async move {
         let _seat = &seat;
         loop {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use forecourt_runtime::{Body, BodyLimits, Fault, Piece, SendError, event_loop, within};
@@ -21,8 +21,8 @@ pub trait Outlet {
     async fn send_head(&mut self, head: http::Response<()>, is_last: bool) -> Result<(), Fault>;
     /// Sends some of the bytes, or all, as soon as the client has room, and leaves the others.
     async fn send_some(&mut self, bytes: &mut Bytes, is_last: bool) -> Result<(), Fault>;
-    /// Ends when the client is known to have gone.
-    async fn closed(&mut self);
+    /// Ready once the client is known to have gone.
+    fn poll_closed(&mut self, cx: &mut Context) -> Poll<()>;
 }
 
 pub struct Incoming {
@@ -110,7 +110,13 @@ async fn await_response(
             queue.borrow_mut().push_back(head);
         }
     };
-    let (mut responding, mut response) = (pin!(pipeline.respond(request, body, visit, &on_interim)), None);
+    // The pipeline and the loop below take turns, so each finds the outlet here.
+    let outlet = RefCell::new(Some(outlet));
+    let has_left = |cx: &mut Context| {
+        outlet.borrow_mut().as_mut().is_some_and(|outlet| outlet.poll_closed(cx).is_ready())
+    };
+    let mut responding = pin!(pipeline.respond(request, body, visit, &on_interim, Some(&has_left)));
+    let mut response = None;
     loop {
         poll_fn(|cx| {
             response =
@@ -120,7 +126,9 @@ async fn await_response(
         .await;
         for head in queue.take() {
             let head = convert::response(head.status, &Bytes::copy_from_slice(head.headers.as_bytes()), None);
-            within(pipeline.shared.plan.timeouts.send, outlet.send_interim(head)).await;
+            let Some(borrowed) = outlet.take() else { continue };
+            within(pipeline.shared.plan.timeouts.send, borrowed.send_interim(head)).await;
+            outlet.replace(Some(borrowed));
         }
         if let Some(response) = response.take() {
             return response;
@@ -149,7 +157,7 @@ async fn send(
         let next = tokio::select! {
             biased;
             next = body.bytes() => next.map_err(SendError::Source)?,
-            () = outlet.closed() => return Err(Fault::from(std::io::Error::from(std::io::ErrorKind::ConnectionReset)).into()),
+            () = poll_fn(|cx| outlet.poll_closed(cx)) => return Err(Fault::from(std::io::Error::from(std::io::ErrorKind::ConnectionReset)).into()),
             () = event_loop::stopping(), if is_endless => None,
         };
         is_last = next.as_ref().is_none_or(|bytes| Some(*sent + bytes.len() as u64) == length);

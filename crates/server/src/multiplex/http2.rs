@@ -203,8 +203,11 @@ impl Outlet for Stream {
         stream.send_data(part, self.is_ended).map_err(fault)
     }
 
-    async fn closed(&mut self) {
-        let _ = poll_fn(|cx| self.body.as_mut().map_or(Poll::Pending, |stream| stream.poll_reset(cx))).await;
+    fn poll_closed(&mut self, cx: &mut Context) -> Poll<()> {
+        match &mut self.body {
+            Some(stream) => stream.poll_reset(cx).map(drop),
+            None => self.respond.poll_reset(cx).map(drop),
+        }
     }
 }
 

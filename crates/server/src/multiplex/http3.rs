@@ -4,6 +4,7 @@ use std::io;
 use std::net::UdpSocket;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -198,7 +199,7 @@ async fn answer(
     exchange::run(
         pipeline,
         incoming,
-        Stream { inner: sending, cancellation, is_ended: false, sent: 0, charge },
+        Stream { inner: sending, cancellation: Some(cancellation), is_ended: false, sent: 0, charge },
         active,
     )
     .await;
@@ -206,7 +207,8 @@ async fn answer(
 
 struct Stream {
     inner: RequestStream<Sending, Bytes>,
-    cancellation: Cancellation,
+    /// `None` once it has happened.
+    cancellation: Option<Cancellation>,
     is_ended: bool,
     sent: usize,
     /// For the copy that is kept until the client acknowledges it.
@@ -244,8 +246,12 @@ impl Outlet for Stream {
         self.finish_if(is_last && bytes.is_empty()).await
     }
 
-    async fn closed(&mut self) {
-        self.cancellation.as_mut().await;
+    fn poll_closed(&mut self, cx: &mut Context) -> Poll<()> {
+        if let Some(cancellation) = &mut self.cancellation {
+            ready!(cancellation.as_mut().poll(cx));
+            self.cancellation = None;
+        }
+        Poll::Ready(())
     }
 }
 

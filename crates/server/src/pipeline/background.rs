@@ -84,6 +84,7 @@ impl Pipeline {
             rules: &route.rules,
             user: None,
             on_interim: &drop,
+            has_left: None,
         };
         let query = task.query().ok()?;
         let Lookup::Fetch { permit, miss } = self.shared.cache.lookup(&query, Role::Refresher).await else {

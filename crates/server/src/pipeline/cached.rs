@@ -62,7 +62,7 @@ impl Task<'_> {
                     Waited::Unshared => Continue(Role::Impatient),
                     Waited::Failed(reason) => match self.fallback(miss) {
                         Some(stale) => self.serve(stale, Source::Forwarded(forward), Some(reason)).await,
-                        None if reason == Reason::OriginTimeout => {
+                        None if matches!(reason, Reason::OriginTimeout | Reason::QueueTimeout) => {
                             Break(self.origin_failure(forward, reason))
                         }
                         // The failure may have had to do with the other request, and trying costs little.
@@ -95,7 +95,7 @@ impl Task<'_> {
                 }
                 Break(self.relay(answer, CacheStatus::forwarded(forward, reason), was_rewritten))
             }
-            Fetched::Failed(reason) => match self.fallback(miss) {
+            Fetched::Failed(reason) => match self.fallback(miss).filter(|_| reason != Reason::ClientLeft) {
                 Some(stale) => self.serve(stale, Source::Forwarded(forward), Some(reason)).await,
                 None => Break(self.origin_failure(forward, reason)),
             },

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use forecourt_cache::policy::{self, Query};
 use forecourt_cache::{Entry, FetchPermit, Reason};
-use forecourt_upstream::Answer;
+use forecourt_upstream::{Answer, Error, Refusal};
 use forecourt_wire::{Headers, Method, Name, Status, name};
 
 use super::Task;
@@ -35,7 +35,7 @@ impl Task<'_> {
     pub(super) async fn fetch(
         &self,
         query: &Query<'_>,
-        permit: FetchPermit,
+        mut permit: FetchPermit,
         stale: Option<&Arc<Entry>>,
     ) -> Fetched {
         // To fill the cache, we ask for all of it. Where that is unlikely to succeed, the client's own request is better.
@@ -51,8 +51,10 @@ impl Task<'_> {
             !head.status.is_success() || !add_validators(&mut request.headers, &head.headers)
         });
         let is_head = request.method == Method::Head;
-        let mut answer = match self.ask_origin(request, None).await {
+        let mut answer = match self.ask_origin(request, None, Some(&permit)).await {
             Ok(answer) => answer,
+            // That says nothing about the origin. Whoever has joined since then looks again.
+            Err(Error::Refused(Refusal::ClientLeft)) => return Fetched::Failed(Reason::ClientLeft),
             Err(error) => {
                 permit.fail(reason_for(&error));
                 return Fetched::Failed(reason_for(&error));
@@ -82,6 +84,9 @@ impl Task<'_> {
                 unshared(answer, Reason::NotCached)
             }
             (Ok(proof), None) => {
+                if self.spools() {
+                    permit.spool_with(&self.shared().spooler);
+                }
                 Fetched::Stored { entry: permit.publish(query, proof, answer.head, answer.body), status }
             }
             (Ok(proof), Some(stale)) => {

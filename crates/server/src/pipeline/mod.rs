@@ -12,6 +12,7 @@ mod https;
 mod local;
 mod mount;
 mod origin;
+mod pooling;
 mod purging;
 mod record;
 mod route;
@@ -33,6 +34,7 @@ use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name, synta
 
 pub(crate) use background::REQUEST_COST;
 pub(crate) use hit::Hit;
+pub(crate) use pooling::HasLeft;
 pub(crate) use visit::{Listener, Peer, Visit};
 
 use route::{Answerer, Route};
@@ -81,6 +83,8 @@ struct Task<'a> {
     /// Whom `auth` has let in.
     user: Option<&'a str>,
     on_interim: &'a dyn Fn(ResponseHead),
+    /// `None` for work in the background.
+    has_left: Option<HasLeft<'a>>,
 }
 
 impl Response {
@@ -112,7 +116,7 @@ impl Pipeline {
     pub async fn get(self: &Rc<Self>, url: &Url) -> Response {
         let mut request = Request::new(Method::Get, &url.authority, &url.target);
         background::add_browser_headers(&mut request.headers);
-        self.respond(&mut request, None, Visit::internal(url.scheme), &drop).await
+        self.respond(&mut request, None, Visit::internal(url.scheme), &drop, None).await
     }
 
     pub(crate) async fn respond(
@@ -121,6 +125,7 @@ impl Pipeline {
         body: Option<Body>,
         visit: Visit,
         on_interim: &dyn Fn(ResponseHead),
+        has_left: Option<HasLeft<'_>>,
     ) -> Response {
         let site = self.site(request);
         if let Some(answer) = self.acme_answer(request) {
@@ -167,6 +172,7 @@ impl Pipeline {
                     rules: &route.rules,
                     user,
                     on_interim,
+                    has_left,
                 };
                 (task.answer(body).await, admission.is_exclusive)
             }

@@ -1,11 +1,12 @@
 //! Asking the origin, acting on what its answer says about other pages, and passing on an answer that is not stored.
 
-use forecourt_cache::policy::{compression, tags};
-use forecourt_cache::{CacheStatus, Forward, Key, Reason};
+use std::task::Context;
+
+use forecourt_cache::policy::{self, compression, tags};
+use forecourt_cache::{CacheStatus, FetchPermit, Forward, Key, Reason};
 use forecourt_config::Handler;
 use forecourt_runtime::{Body, Fault};
-use forecourt_upstream::{Answer, Error, Outgoing, Pool};
-use forecourt_wire::cgi::Variables;
+use forecourt_upstream::{Answer, Error, Outgoing, Pool, Refusal};
 use forecourt_wire::url::{Scheme, Url};
 use forecourt_wire::{Accepted, Coding, Method, Name, Request, ResponseHead, Status, name};
 
@@ -19,7 +20,7 @@ impl Task<'_> {
     /// Sends the request on as it is, past the cache.
     pub(super) async fn pass(&self, body: Option<Body>, reason: Reason) -> Response {
         let forward = Forward::because(reason);
-        match self.ask_origin(self.request.clone(), body).await {
+        match self.ask_origin(self.request.clone(), body, None).await {
             Ok(answer) => {
                 let forward = Forward { status: Some(answer.head.status), ..forward };
                 self.relay(answer, CacheStatus::forwarded(forward, reason), false)
@@ -29,11 +30,22 @@ impl Task<'_> {
         }
     }
 
-    pub(super) async fn ask_origin(&self, mut request: Request, body: Option<Body>) -> Result<Answer, Error> {
+    pub(super) async fn ask_origin(
+        &self,
+        mut request: Request,
+        mut body: Option<Body>,
+        permit: Option<&FetchPermit>,
+    ) -> Result<Answer, Error> {
         let mount = if let Answerer::Mount(mount, _) = &self.route.answerer { Some(mount) } else { None };
         match mount {
             Some(mount) => mount::address(mount, &mut request),
             None => self.visit.introduce(&mut request, self.request.version, self.rules),
+        }
+        policy::remove_own_cookies(&mut request.headers, &self.rules.cache);
+        let mut _space = None;
+        if let Some(arriving) = body.take_if(|body| !body.is_at_hand()) {
+            let (upload, space) = Box::pin(self.take_upload(&mut request, arriving)).await?;
+            (body, _space) = (Some(upload), space);
         }
         self.rules.request_headers.apply(&mut request.headers);
         let outer_target = self
@@ -44,12 +56,12 @@ impl Task<'_> {
             head.headers.retain(|name, _| mount.is_none() && !tags::is_for_cache(name));
             (self.on_interim)(head);
         };
+        let client = Some(self.visit.client).filter(|_| !self.visit.is_internal);
         let outgoing = Outgoing {
-            request: &request,
-            body,
-            variables: Variables::default(),
-            log: &self.shared().log,
-            on_interim,
+            affinity: self.pool().and_then(|pool| pool.affinity(&self.request.headers, client)),
+            has_fallback: permit.is_some_and(FetchPermit::has_fallback),
+            demand: &|cx: &mut Context| self.demand(permit, cx),
+            ..Outgoing::new(&request, body, &self.shared().log, on_interim)
         };
         let outcome = match (self.route.script(), self.pool()) {
             (None, Some(pool)) => pool.send(&self.pipeline.connections, outgoing).await,
@@ -82,20 +94,12 @@ impl Task<'_> {
         Ok(answer)
     }
 
-    /// A script must be told its body's length, and is too dear to keep waiting for a slow client. So it gets its
-    /// request only when all of that has arrived.
     async fn run_script(
         &self,
         script: &Script,
         mut outgoing: Outgoing<'_>,
         outer_target: Option<&str>,
     ) -> Result<Answer, Error> {
-        if let Some(body) = outgoing.body.take() {
-            if body.as_bytes().is_none() && outgoing.request.headers.has(name::EXPECT) {
-                (self.on_interim)(ResponseHead::new(Status::CONTINUE));
-            }
-            outgoing.body = Some(self.shared().spooler.spool(body).await.map_err(Error::Upload)?);
-        }
         let (request, length) = (outgoing.request, outgoing.body.as_ref().and_then(Body::length));
         let their_root = self.pool().and_then(|pool| pool.plan().script_root.as_deref());
         outgoing.variables =
@@ -108,17 +112,26 @@ impl Task<'_> {
     }
 
     fn report(&self, error: &Error) {
-        if !matches!(error, Error::Upload(_)) {
+        if !matches!(error, Error::Upload(_) | Error::Refused(_)) {
             let pool = self.pool().map(|pool| format!("pool {}: ", pool.plan().name)).unwrap_or_default();
             self.pipeline.warn(self.request, reason_for(error), format_args!("{pool}{error}"));
         }
     }
 
     /// With `was_rewritten`, the client's conditions have yet to be evaluated.
-    pub(super) fn relay(&self, answer: Answer, cache_status: CacheStatus, was_rewritten: bool) -> Response {
-        let Answer { mut head, mut body, tunnel } = answer;
+    pub(super) fn relay(
+        &self,
+        mut answer: Answer,
+        cache_status: CacheStatus,
+        was_rewritten: bool,
+    ) -> Response {
+        self.set_own_cookie(&mut answer);
+        let Answer { mut head, mut body, tunnel, .. } = answer;
         // It asks us to pass each piece on as it comes, which a compressor would at least make dearer.
         let is_unbuffered = head.headers.lists(const { Name::new("X-Accel-Buffering") }, "no");
+        if !is_unbuffered {
+            body = self.read_ahead(&head, body);
+        }
         head.headers.retain(|name, _| !tags::is_for_cache(name));
         let accepted = Accepted::of(&self.request.headers);
         if self.rules.cache.compress && !is_unbuffered && compression::is_compressible(&head, body.length()) {
@@ -164,7 +177,12 @@ impl Task<'_> {
             Reason::OriginTimeout => {
                 (504, "The site is taking too long to answer. Please try again in a moment.")
             }
-            Reason::Overloaded => (503, "The site is too busy just now. Please try again in a moment."),
+            Reason::Overloaded | Reason::QueueFull | Reason::QueueTimeout => {
+                (503, "The site is too busy just now. Please try again in a moment.")
+            }
+            Reason::NoServer => (503, "The site is not available just now. Please try again in a moment."),
+            // Only the access log sees this status, which its readers know from nginx.
+            Reason::ClientLeft => (499, "The request was cancelled."),
             _ => (502, "The site is not answering just now. Please try again in a moment."),
         };
         let response = self.pipeline.refuse(Some(self.request), Status(status), reason, text);
@@ -176,7 +194,7 @@ impl Task<'_> {
         Url { scheme: self.visit.scheme, authority, target: self.request.target.clone() }
     }
 
-    fn pool(&self) -> Option<&Pool> {
+    pub(super) fn pool(&self) -> Option<&Pool> {
         self.rules
             .pool
             .filter(|_| !matches!(self.rules.handler, Handler::Cgi(_)))
@@ -220,5 +238,9 @@ pub(super) fn reason_for(error: &Error) -> Reason {
         Error::Garbled(_, Fault::OutOfMemory) | Error::Busy(_) => Reason::Overloaded,
         Error::Garbled(..) => Reason::OriginGarbled,
         Error::Upload(_) => Reason::BadRequest,
+        Error::Refused(Refusal::QueueFull) => Reason::QueueFull,
+        Error::Refused(Refusal::QueueTimeout) => Reason::QueueTimeout,
+        Error::Refused(Refusal::NoServer) => Reason::NoServer,
+        Error::Refused(Refusal::ClientLeft) => Reason::ClientLeft,
     }
 }

@@ -1,0 +1,180 @@
+//! Reading a response as fast as its origin writes it, whatever the pace of its client.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::fs::File;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use futures_util::Stream;
+use tokio::task::JoinHandle;
+
+use crate::{Body, Charge, Fault, FileSlice, Piece, Spooler, event_loop};
+
+const MAX_IN_MEMORY: usize = 256 << 10;
+const MAX_ON_DISK: u64 = 1 << 30;
+/// What a piece takes besides its bytes.
+const PIECE_COST: usize = 64;
+
+/// What the origin has written and the client has yet to read.
+struct Backlog {
+    pieces: VecDeque<Piece>,
+    in_memory: usize,
+    memory: Charge,
+    space: Charge,
+    end: Option<Result<(), Fault>>,
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+}
+
+struct Pump {
+    backlog: Rc<RefCell<Backlog>>,
+    spooler: Arc<Spooler>,
+    /// Only ever appended to, since its parts are given to `sendfile`.
+    file: Option<Arc<File>>,
+    filed: u64,
+    has_disk: bool,
+}
+
+struct Reader {
+    backlog: Rc<RefCell<Backlog>>,
+    pump: JoinHandle<()>,
+}
+
+impl Spooler {
+    /// Gives the same body, which a task of its own now reads: into memory, and then into a file. Where there is no
+    /// more room, the rest goes at the client's pace.
+    pub fn read_ahead(self: &Arc<Self>, body: Body) -> Body {
+        let backlog = Rc::new(RefCell::new(Backlog {
+            pieces: VecDeque::new(),
+            in_memory: 0,
+            memory: event_loop::with_budget(|budget| budget.charge(0)),
+            space: self.space.charge(0),
+            end: None,
+            reader: None,
+            writer: None,
+        }));
+        let pump =
+            Pump { backlog: backlog.clone(), spooler: self.clone(), file: None, filed: 0, has_disk: true };
+        Body::new(body.length(), Reader { backlog, pump: tokio::task::spawn_local(pump.run(body)) })
+    }
+}
+
+impl Backlog {
+    fn has_room_for(&self, bytes: &Bytes) -> bool {
+        self.pieces.is_empty()
+            || (self.in_memory + bytes.len() <= MAX_IN_MEMORY && !self.memory.budget().is_tight())
+    }
+
+    fn push(&mut self, piece: Piece) {
+        match (self.pieces.back_mut(), piece) {
+            (Some(Piece::File(last)), Piece::File(next)) => last.range.end = next.range.end,
+            (_, piece) => {
+                self.in_memory += cost(&piece);
+                self.memory.set(self.in_memory);
+                self.pieces.push_back(piece);
+            }
+        }
+        self.reader.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn pop(&mut self) -> Option<Piece> {
+        let piece = self.pieces.pop_front()?;
+        self.in_memory -= cost(&piece);
+        self.memory.set(self.in_memory);
+        self.writer.take().into_iter().for_each(Waker::wake);
+        Some(piece)
+    }
+
+    fn finish(&mut self, end: Result<(), Fault>) {
+        self.end.get_or_insert(end);
+        self.reader.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+fn cost(piece: &Piece) -> usize {
+    PIECE_COST + if let Piece::Bytes(bytes) = piece { bytes.len() } else { 0 }
+}
+
+impl Pump {
+    async fn run(mut self, mut body: Body) {
+        let end = loop {
+            match body.bytes().await {
+                Ok(Some(bytes)) => self.keep(bytes).await,
+                Ok(None) => break Ok(()),
+                Err(fault) => break Err(fault),
+            }
+        };
+        self.backlog.borrow_mut().finish(end);
+    }
+
+    async fn keep(&mut self, bytes: Bytes) {
+        if !self.backlog.borrow().has_room_for(&bytes) {
+            let _held = event_loop::with_budget(|budget| budget.charge(bytes.len()));
+            if let Some(slice) = self.write(bytes.clone()).await {
+                return self.backlog.borrow_mut().push(Piece::File(slice));
+            }
+            poll_fn(|cx| {
+                let mut backlog = self.backlog.borrow_mut();
+                backlog.writer = Some(cx.waker().clone());
+                if backlog.has_room_for(&bytes) { Poll::Ready(()) } else { Poll::Pending }
+            })
+            .await;
+        }
+        self.backlog.borrow_mut().push(Piece::Bytes(bytes));
+    }
+
+    /// Responses can do without the disk and uploads cannot, so responses stop at half of the space.
+    async fn write(&mut self, bytes: Bytes) -> Option<FileSlice> {
+        let range = self.filed..self.filed + bytes.len() as u64;
+        if !self.has_disk || range.end > MAX_ON_DISK || self.spooler.space.is_tight() {
+            return None;
+        }
+        self.backlog.borrow_mut().space.set(range.end as usize);
+        let (spooler, file) = (self.spooler.clone(), self.file.clone());
+        match event_loop::off_loop(move || spooler.append(file, &bytes)).await {
+            Ok(file) => {
+                (self.file, self.filed) = (Some(file.clone()), range.end);
+                Some(FileSlice { file, range })
+            }
+            Err(error) => {
+                self.has_disk = false;
+                self.spooler.report("a response for a slow client", &error);
+                None
+            }
+        }
+    }
+}
+
+/// However it ends, the client must not wait for ever, nor take a part for the whole.
+impl Drop for Pump {
+    fn drop(&mut self) {
+        self.backlog.borrow_mut().finish(Err(forecourt_wire::http1::Error::Truncated.into()));
+    }
+}
+
+impl Stream for Reader {
+    type Item = Result<Piece, Fault>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
+        let mut backlog = self.backlog.borrow_mut();
+        if let Some(piece) = backlog.pop() {
+            return Poll::Ready(Some(Ok(piece)));
+        }
+        let Some(end) = &mut backlog.end else {
+            backlog.reader = Some(cx.waker().clone());
+            return Poll::Pending;
+        };
+        Poll::Ready(std::mem::replace(end, Ok(())).err().map(Err))
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.pump.abort();
+    }
+}

@@ -1,0 +1,113 @@
+//! What a pool tells the operator and the keeper.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::member::{Member, Standing};
+use super::{Dispatcher, Refusal};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PoolStatus {
+    pub name: String,
+    pub servers: Vec<ServerStatus>,
+    /// The requests that wait for a server now.
+    pub queued: u64,
+    pub refusals: Refusals,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ServerStatus {
+    /// A worker's slot, or the address as the file has it.
+    pub name: String,
+    pub address: String,
+    /// `up`, `backup`, `down`, `unreachable`, `ejected`, `draining`, `drained` or `leaving`.
+    pub state: String,
+    /// Why the last probe failed, if it did.
+    pub error: Option<String>,
+    /// False if the last attempt to connect failed.
+    pub reachable: bool,
+    pub active: u64,
+    pub requests: u64,
+    pub connections: u64,
+    pub failures: u64,
+}
+
+/// The requests that got no server, by cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusals {
+    pub queue_full: u64,
+    pub queue_timeout: u64,
+    pub no_server: u64,
+    pub client_left: u64,
+}
+
+/// What this process has under way at one address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    pub active: u32,
+    /// The part of `active` that is event streams.
+    pub streams: u32,
+    pub requests: u64,
+}
+
+impl Refusals {
+    pub fn total(&self) -> u64 {
+        self.queue_full + self.queue_timeout + self.no_server + self.client_left
+    }
+
+    pub(super) fn count(&mut self, refusal: Refusal) {
+        *match refusal {
+            Refusal::QueueFull => &mut self.queue_full,
+            Refusal::QueueTimeout => &mut self.queue_timeout,
+            Refusal::NoServer => &mut self.no_server,
+            Refusal::ClientLeft => &mut self.client_left,
+        } += 1;
+    }
+}
+
+impl Dispatcher {
+    pub fn status(&self, name: &str, now: u64) -> PoolStatus {
+        let status = |member: &Member| ServerStatus {
+            name: member.server.name.clone(),
+            address: member.server.address.clone(),
+            state: state(member, now).into(),
+            error: member.probes.last_error.clone(),
+            reachable: member.refusing_since.is_none(),
+            active: member.active.into(),
+            requests: member.requests,
+            connections: member.connections,
+            failures: member.failures,
+        };
+        PoolStatus {
+            name: name.into(),
+            servers: self.members.iter().map(status).collect(),
+            queued: self.queue.len() as u64,
+            refusals: self.refusals,
+        }
+    }
+
+    pub fn load(&self) -> BTreeMap<String, Load> {
+        let mut loads = BTreeMap::<_, Load>::new();
+        for member in &self.members {
+            let load = loads.entry(member.server.address.clone()).or_default();
+            load.active += member.active;
+            load.streams += member.streams.min(member.active);
+            load.requests += member.requests;
+        }
+        loads
+    }
+}
+
+fn state(member: &Member, now: u64) -> &'static str {
+    match member.standing(now) {
+        None if !member.is_listed => "leaving",
+        None if member.is_drained && member.busy() > 0 => "draining",
+        None if member.is_drained => "drained",
+        None => "down",
+        Some(_) if member.refusing_since.is_some() => "unreachable",
+        Some(Standing::Ejected) => "ejected",
+        Some(_) if member.is_backup => "backup",
+        Some(_) => "up",
+    }
+}

@@ -1,0 +1,1 @@
+//! The dispatcher, on a clock that is a number.

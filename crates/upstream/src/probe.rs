@@ -1,0 +1,146 @@
+//! Asking a server whether it is well, on a connection of its own.
+
+use std::net::SocketAddr;
+
+use forecourt_config::{Endpoint, Health, Protocol, ServerAddress, Span};
+use forecourt_runtime::{BodyLimits, Fault, Reader, Writer};
+use forecourt_wire::cgi::{self, Variables};
+use forecourt_wire::fastcgi::{self, Decoder, Event};
+use forecourt_wire::http1::{self, Framing};
+use forecourt_wire::{Method, Request, Status, name, url};
+use tokio_rustls::TlsConnector;
+
+use crate::connections;
+
+/// An application logs an error if we hang up on its answer, so this much of it is read.
+const MAX_BODY: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("cannot connect: {0}")]
+    Unreachable(Fault),
+    #[error("no connection within {0}")]
+    NoConnection(Span),
+    #[error("no answer within {0}")]
+    NoAnswer(Span),
+    #[error("cannot read the answer: {0}")]
+    Garbled(#[from] Fault),
+    #[error("{0} answered {1}")]
+    Status(String, Status),
+}
+
+/// One probe, in HTTP or FastCGI. The error says what was wrong.
+pub async fn probe(
+    address: &ServerAddress,
+    health: &Health,
+    tls: Option<&TlsConnector>,
+) -> Result<(), String> {
+    run(address, &[], health, tls).await.map_err(|failure| failure.to_string())
+}
+
+pub(crate) async fn run(
+    address: &ServerAddress,
+    routes: &[SocketAddr],
+    health: &Health,
+    tls: Option<&TlsConnector>,
+) -> Result<(), Failure> {
+    let patience = health.timeout.0;
+    let connected = tokio::time::timeout(patience, connections::open(address, routes, tls)).await;
+    let reader =
+        connected.map_err(|_| Failure::NoConnection(health.timeout))?.map_err(Failure::Unreachable)?;
+    let (request, mut writer) = (request(address, health), Writer::new(reader.socket().clone(), patience));
+    let exchange = async {
+        if address.protocol == Protocol::FastCgi {
+            fastcgi::write_request(writer.buffer(), &variables(&request));
+            fastcgi::write_body_end(writer.buffer());
+            writer.flush().await?;
+            read_fastcgi(reader).await
+        } else {
+            http1::write_request(writer.buffer(), &request, Framing::Absent);
+            writer.flush().await?;
+            read_http(reader, BodyLimits { size: MAX_BODY as u64, patience }).await
+        }
+    };
+    let status =
+        tokio::time::timeout(patience, exchange).await.map_err(|_| Failure::NoAnswer(health.timeout))??;
+    if status.0 < health.fails_from { Ok(()) } else { Err(Failure::Status(health.path.clone(), status)) }
+}
+
+fn request(address: &ServerAddress, health: &Health) -> Request {
+    let own_host = match &address.endpoint {
+        Endpoint::Tcp(authority) => authority,
+        Endpoint::Unix(_) => "localhost",
+    };
+    let mut request = Request::new(Method::Get, health.host.as_deref().unwrap_or(own_host), &health.path);
+    request
+        .headers
+        .append(name::USER_AGENT, concat!("Forecourt/", env!("CARGO_PKG_VERSION"), " (health check)"));
+    request.headers.append(name::ACCEPT, "*/*");
+    request.headers.append(name::CONNECTION, "close");
+    request
+}
+
+/// The path serves as PHP-FPM's `ping.path`, or as the whole path of a script.
+fn variables(request: &Request) -> Variables {
+    let ((path, query), mut variables) = (url::split_target(&request.target), Variables::default());
+    for (name, value) in [
+        ("GATEWAY_INTERFACE", "CGI/1.1"),
+        ("SERVER_PROTOCOL", "HTTP/1.1"),
+        ("SERVER_PORT", "80"),
+        ("REQUEST_METHOD", "GET"),
+        ("REQUEST_URI", &request.target),
+        ("QUERY_STRING", query.unwrap_or_default()),
+        ("SCRIPT_NAME", path),
+        ("SCRIPT_FILENAME", path),
+        ("REMOTE_ADDR", "127.0.0.1"),
+        ("REDIRECT_STATUS", "200"),
+    ] {
+        variables.add(name, value);
+    }
+    variables.add("SERVER_NAME", url::host_of(request.authority()));
+    variables.add_headers(&request.headers);
+    variables
+}
+
+async fn read_http(mut reader: Reader, limits: BodyLimits) -> Result<Status, Fault> {
+    let (head, parsed) = loop {
+        let Some((head, parsed)) = http1::parse_response(reader.unread(), &Method::Get)? else {
+            read_more(&mut reader).await?;
+            continue;
+        };
+        reader.consume(parsed.size);
+        if !head.status.is_interim() {
+            break (head, parsed);
+        }
+    };
+    let rest = async {
+        let mut body = reader.into_body(parsed.framing, limits, drop)?;
+        while !head.is_event_stream() && body.piece().await?.is_some() {}
+        Ok(())
+    };
+    match rest.await {
+        Ok(()) | Err(Fault::TooLarge) => Ok(head.status),
+        Err(fault) => Err(fault),
+    }
+}
+
+async fn read_fastcgi(mut reader: Reader) -> Result<Status, Fault> {
+    let (mut decoder, mut output) = (Decoder::default(), Vec::new());
+    while output.len() < MAX_BODY {
+        let (event, used) = decoder.decode(reader.unread()).map_err(std::io::Error::other)?;
+        match event {
+            Event::Stdout(range) => output.extend_from_slice(&reader.take(range)),
+            Event::Stderr(range) => reader.consume(range.end),
+            Event::End => break,
+            Event::NeedMore => {
+                reader.consume(used);
+                read_more(&mut reader).await?;
+            }
+        }
+    }
+    Ok(cgi::parse_head(&output)?.ok_or(http1::Error::Truncated)?.head.status)
+}
+
+async fn read_more(reader: &mut Reader) -> Result<(), Fault> {
+    if reader.fill().await? == 0 { Err(http1::Error::Truncated.into()) } else { Ok(()) }
+}

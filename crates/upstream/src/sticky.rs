@@ -1,0 +1,51 @@
+//! What keeps a visitor with one server: a cookie's value, or the client's address.
+
+use std::net::IpAddr;
+
+use forecourt_config::{Balance, Sticky};
+use forecourt_wire::Headers;
+use forecourt_wire::cookie::cookies;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Answer, Pool};
+
+/// A draw finds a given server about once in as many times as there are servers.
+const MAX_DRAWS: usize = 256;
+
+impl Pool {
+    /// For [`crate::Outgoing::affinity`].
+    #[inline]
+    pub fn affinity(&self, headers: &Headers, client: Option<IpAddr>) -> Option<u64> {
+        let by_cookie = self.plan.sticky.as_ref().and_then(|sticky| value(sticky, headers)).map(xxh3_64);
+        by_cookie.or_else(|| client.filter(|_| self.plan.balance == Balance::ClientIp).map(hash_address))
+    }
+
+    /// A `Set-Cookie` that keeps a new visitor with the server that has answered, if the cookie is ours to set.
+    ///
+    /// Its value is a random number that happens to hash there. So it names no server, and needs no table.
+    pub fn new_cookie(&self, request: &Headers, answer: &Answer, is_secure: bool) -> Option<String> {
+        let sticky =
+            self.plan.sticky.as_ref().filter(|sticky| sticky.set && value(sticky, request).is_none())?;
+        let leads_there = |token: &String| {
+            self.desk.with(|dispatcher, now| dispatcher.home(xxh3_64(token.as_bytes()), now))
+                == Some(answer.server)
+        };
+        let draws = std::iter::repeat_with(|| format!("{:016x}", fastrand::u64(..)));
+        let token = draws.take(MAX_DRAWS).find(leads_there)?;
+        let secure = if is_secure { "; Secure" } else { "" };
+        Some(format!("{}={token}; Path=/; HttpOnly; SameSite=Lax{secure}", sticky.cookie))
+    }
+}
+
+fn value<'a>(sticky: &Sticky, headers: &'a Headers) -> Option<&'a [u8]> {
+    let named = cookies(headers).filter(|cookie| sticky.matches(cookie.name));
+    named.filter_map(|cookie| cookie.pair.get(cookie.name.len() + 1..)).find(|value| !value.is_empty())
+}
+
+/// An IPv6 client changes the second half of its address every day or so.
+fn hash_address(client: IpAddr) -> u64 {
+    match client {
+        IpAddr::V4(address) => xxh3_64(&address.octets()),
+        IpAddr::V6(address) => xxh3_64(&address.octets()[..8]),
+    }
+}
