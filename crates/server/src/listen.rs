@@ -1,10 +1,12 @@
-//! Binding the listening sockets.
+//! Binding the listening sockets, and taking over those that are bound already.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
 
 use forecourt_config::Plan;
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
 use crate::StartError;
@@ -12,41 +14,122 @@ use crate::StartError;
 /// The kernel cuts this to its own limit.
 const BACKLOG: i32 = 65_535;
 
+/// Where a plan wants to listen.
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+pub struct Listeners {
+    plain: Vec<SocketAddr>,
+    tls: Vec<SocketAddr>,
+    http3: bool,
+}
+
+#[derive(Default)]
 pub struct Sockets {
-    pub plain: Vec<TcpListener>,
-    pub tls: Vec<TcpListener>,
+    pub(crate) plain: Vec<TcpListener>,
+    pub(crate) tls: Vec<TcpListener>,
     /// One for each of `tls`, on the same port, unless HTTP/3 is off.
-    pub quic: Vec<UdpSocket>,
+    pub(crate) quic: Vec<UdpSocket>,
+}
+
+/// Bound sockets that are used before any new one, each with the address that it stands for.
+struct Stock {
+    sockets: Vec<(SocketAddr, Type, Socket)>,
+    /// They were bound by a service manager, whose spelling of an address need not be ours.
+    is_foreign: bool,
+}
+
+impl Listeners {
+    pub fn of(plan: &Plan) -> Self {
+        Self { plain: plan.listen.clone(), tls: plan.listen_tls.clone(), http3: plan.http3 }
+    }
 }
 
 impl Sockets {
-    pub fn bind(plan: &Plan) -> Result<Self, StartError> {
-        let all = [&plan.listen[..], &plan.listen_tls].concat();
-        let tcp = |address: &SocketAddr| bind(*address, Type::STREAM, &all).map(TcpListener::from);
-        let plain = plan.listen.iter().map(tcp).collect::<Result<_, _>>()?;
-        let mut sockets = Self { plain, tls: Vec::new(), quic: Vec::new() };
-        for address in &plan.listen_tls {
-            let both = || {
-                let listener = tcp(address)?;
+    /// Also gives the addresses of the inherited sockets that it has no use for.
+    pub fn bind(wanted: &Listeners, inherited: Vec<OwnedFd>) -> Result<(Self, Vec<SocketAddr>), StartError> {
+        let known = |socket: OwnedFd| {
+            let socket = Socket::from(socket);
+            let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidInput)?;
+            tune(&socket, socket.r#type()?)?;
+            Ok((address, socket.r#type()?, socket))
+        };
+        let sockets = inherited.into_iter().map(known).collect::<io::Result<_>>()?;
+        let mut stock = Stock { sockets, is_foreign: true };
+        let bound = Self::from_stock(wanted, &mut stock)?;
+        Ok((bound, stock.sockets.into_iter().map(|(address, ..)| address).collect()))
+    }
+
+    /// It shares with `old` the sockets whose address stays.
+    pub fn rebind(wanted: &Listeners, old: &Self, were: &Listeners) -> Result<Self, StartError> {
+        let ports = old.quic.iter().map(UdpSocket::local_addr).collect::<io::Result<Vec<_>>>()?;
+        let for_quic = were.tls.iter().zip(ports).map(|(own, bound)| SocketAddr::new(own.ip(), bound.port()));
+        let places = (were.plain.iter().chain(&were.tls).map(|address| (*address, Type::STREAM)))
+            .chain(for_quic.map(|address| (address, Type::DGRAM)));
+        let sockets = places.zip(old.descriptors()?).map(|((address, kind), socket)| (address, kind, socket.into()));
+        let is_ours = |port| were.plain.iter().chain(&were.tls).any(|own| own.port() == port && port != 0);
+        Self::from_stock(wanted, &mut Stock { sockets: sockets.collect(), is_foreign: false }).map_err(|error| match error {
+            StartError::Listen(address, _) if is_ours(address.port()) => StartError::Listen(
+                address,
+                "Forecourt has this port on another address, so this change takes a stop and a start".into(),
+            ),
+            error => error,
+        })
+    }
+
+    fn from_stock(wanted: &Listeners, stock: &mut Stock) -> Result<Self, StartError> {
+        let all = [&wanted.plain[..], &wanted.tls].concat();
+        let mut get = |address, kind| stock.take(address, kind, &all).map_or_else(|| bind(address, kind, &all), Ok);
+        let plain = wanted.plain.iter().map(|address| get(*address, Type::STREAM).map(TcpListener::from));
+        let mut sockets = Self { plain: plain.collect::<Result<_, _>>()?, ..Self::default() };
+        for address in &wanted.tls {
+            let mut both = || {
+                let listener = TcpListener::from(get(*address, Type::STREAM)?);
                 let bound = SocketAddr::new(address.ip(), listener.local_addr()?.port());
-                Ok::<_, StartError>((
-                    listener,
-                    plan.http3.then(|| bind(bound, Type::DGRAM, &all)).transpose()?,
-                ))
+                Ok::<_, StartError>((listener, wanted.http3.then(|| get(bound, Type::DGRAM)).transpose()?))
             };
             // A port that the kernel chose for TCP may be taken for UDP.
-            let (listener, quic) = (0..if address.port() == 0 { 8 } else { 0 })
-                .find_map(|_| both().ok())
-                .map_or_else(both, Ok)?;
+            let tries = if address.port() == 0 { 8 } else { 0 };
+            let (listener, quic) = (0..tries).find_map(|_| both().ok()).map_or_else(both, Ok)?;
             sockets.tls.push(listener);
             sockets.quic.extend(quic.map(UdpSocket::from));
         }
         Ok(sockets)
     }
+
+    /// Copies of them all, for another process.
+    pub fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
+        let tcp = self.plain.iter().chain(&self.tls).map(AsFd::as_fd);
+        tcp.chain(self.quic.iter().map(AsFd::as_fd)).map(|socket| socket.try_clone_to_owned()).collect()
+    }
+
+    /// The other way round.
+    pub fn from_descriptors(wanted: &Listeners, descriptors: Vec<OwnedFd>) -> Self {
+        let mut rest = descriptors.into_iter();
+        Self {
+            plain: rest.by_ref().take(wanted.plain.len()).map(Into::into).collect(),
+            tls: rest.by_ref().take(wanted.tls.len()).map(Into::into).collect(),
+            quic: rest.map(Into::into).collect(),
+        }
+    }
+
+    /// The plain ones and those for TLS, as bound, which tells the port where the plan left it open.
+    pub fn addresses(&self) -> io::Result<[Vec<SocketAddr>; 2]> {
+        let of = |listeners: &[TcpListener]| listeners.iter().map(TcpListener::local_addr).collect::<io::Result<_>>();
+        Ok([of(&self.plain)?, of(&self.tls)?])
+    }
 }
 
-pub fn addresses(listeners: &[TcpListener]) -> io::Result<Vec<SocketAddr>> {
-    listeners.iter().map(TcpListener::local_addr).collect()
+impl Stock {
+    fn take(&mut self, wanted: SocketAddr, kind: Type, all: &[SocketAddr]) -> Option<Socket> {
+        let is_near = |address: &SocketAddr| {
+            let has_ip = address.ip() == wanted.ip() || address.ip().is_unspecified() || wanted.ip().is_unspecified();
+            self.is_foreign && has_ip && [0, address.port()].contains(&wanted.port()) && !all.contains(address)
+        };
+        let find = |fits: &dyn Fn(&SocketAddr) -> bool| {
+            self.sockets.iter().position(|(address, own_kind, _)| *own_kind == kind && fits(address))
+        };
+        let place = find(&|address| *address == wanted).or_else(|| find(&is_near))?;
+        Some(self.sockets.remove(place).2)
+    }
 }
 
 fn bind(address: SocketAddr, kind: Type, all: &[SocketAddr]) -> Result<Socket, StartError> {
@@ -72,16 +155,19 @@ fn open(address: SocketAddr, kind: Type, takes_ipv4: bool) -> io::Result<Socket>
     if address.is_ipv6() {
         socket.set_only_v6(!takes_ipv4)?;
     }
-    socket.set_nonblocking(true)?;
+    tune(&socket, kind)?;
     if kind == Type::DGRAM {
-        socket.set_recv_buffer_size(2 << 20)?;
         return socket.bind(&address.into()).map(|()| socket);
     }
     socket.set_reuse_address(true)?;
-    // Accepted connections inherit this one, which saves a call for each.
-    socket.set_tcp_nodelay(true)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG).map(|()| socket)
+}
+
+fn tune(socket: &Socket, kind: Type) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    // Accepted connections inherit the second, which saves a call for each.
+    if kind == Type::DGRAM { socket.set_recv_buffer_size(2 << 20) } else { socket.set_tcp_nodelay(true) }
 }
 
 fn explain(error: &io::Error) -> String {

@@ -1,62 +1,61 @@
-//! Starting and stopping the server, and what its loops share.
+//! Starting the server, changing its plan, and its two ways to end: stopping, and retiring for a successor.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use forecourt_cache::{Cache, Upkeep};
-use forecourt_config::{Plan, PoolPlan};
+use forecourt_config::Plan;
 use forecourt_runtime::{Budget, Log, Spooler};
-use forecourt_upstream::{CgiRunner, Pool};
-use forecourt_wire::{Clock, Timestamp};
+use forecourt_upstream::{Load, Pool};
+use forecourt_wire::Clock;
 use tokio::sync::watch;
 
 use crate::access_log::AccessLog;
 use crate::compress::Compressor;
 use crate::files::Copies;
-use crate::guards::Guards;
-use crate::listen::Sockets;
-use crate::memory::Shares;
-use crate::stats::Counters;
-use crate::tls::{self, Tls};
-use crate::{StateDir, listen, worker};
+use crate::memory::{self, Shares};
+use crate::shared::{Gear, Lasting};
+use crate::{Lineage, Listeners, Roster, Shared, Sockets, StateDir, listen, pipeline, worker};
 
-/// The disk that uploads for scripts may take, all together.
+/// The disk that bodies on their way through may take, all together.
 const MAX_SPOOLED: u64 = 16 << 30;
+
+/// A server that has done all that it can while another one owns the state.
+pub struct Prepared {
+    plan: Plan,
+    gear: Gear,
+    sockets: Sockets,
+    lineage: Lineage,
+    relay: Option<UnixListener>,
+    clock: Clock,
+    log: Log,
+}
 
 /// Dropping it is a graceful stop: it returns when open requests are finished and the cache is on disk.
 pub struct Server {
     shared: Arc<Shared>,
-    stop: watch::Sender<bool>,
+    editions: watch::Sender<Arc<Shared>>,
+    phase: watch::Sender<Phase>,
     workers: Vec<JoinHandle<()>>,
-    _upkeep: Upkeep,
-    state_dir: StateDir,
+    /// Pools that a reload has removed, for as long as they have requests.
+    departed: Vec<Pool>,
+    /// `None` once it has retired.
+    state: Option<(Upkeep, StateDir)>,
 }
 
-pub struct Shared {
-    pub plan: Plan,
-    pub cache: Arc<Cache>,
-    pub clock: Clock,
-    pub budget: Budget,
-    pub log: Log,
-    /// As bound, which tells the port where the plan left it open.
-    pub addresses: Vec<SocketAddr>,
-    pub tls_addresses: Vec<SocketAddr>,
-    pub(crate) tls: Option<Tls>,
-    pub(crate) pools: Vec<Pool>,
-    pub(crate) cgi: Vec<CgiRunner>,
-    pub(crate) spooler: Arc<Spooler>,
-    pub(crate) guards: Guards,
-    /// The real paths of the plan's `private_paths`, and of its CGI folders.
-    pub(crate) private_paths: Vec<PathBuf>,
-    pub(crate) file_copies: Copies,
-    pub(crate) compressor: Compressor,
-    pub(crate) access_log: Option<AccessLog>,
-    /// One for each loop.
-    pub(crate) counters: Vec<Arc<Counters>>,
-    pub(crate) started: Timestamp,
+/// It tells the latest [`Shared`].
+pub type Editions = watch::Receiver<Arc<Shared>>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Phase {
+    Serving,
+    Retired,
+    Stopping,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -79,82 +78,118 @@ pub enum StartError {
     System(#[from] io::Error),
 }
 
-impl Server {
-    /// It accepts connections when this returns.
-    pub fn start(plan: Plan, clock: Clock, log: Log) -> Result<Self, StartError> {
+impl Prepared {
+    /// `relay` is bound to the lineage's name.
+    pub fn new(
+        plan: Plan,
+        sockets: Sockets,
+        (lineage, relay): (Lineage, Option<UnixListener>),
+        clock: Clock,
+        log: Log,
+    ) -> Result<Self, StartError> {
         listen::raise_file_limit();
-        // In this order, a second start is told that the first is running, and not only that its port is taken.
-        let state_dir = StateDir::claim(&plan.state_dir)?;
-        let sockets = Sockets::bind(&plan)?;
-        let open_log = |path: &PathBuf| {
-            AccessLog::open(path, log.clone()).map_err(|error| StartError::AccessLog(path.clone(), error))
-        };
-        let pool = |pool: &PoolPlan| {
-            Ok(Pool::new(pool.clone(), tls::client_config(pool)?, clock.clone(), log.clone()))
-        };
-        let shares = Shares::of(&plan);
-        let shared = Arc::new(Shared {
-            access_log: plan.access_log.as_ref().map(open_log).transpose()?,
+        Ok(Self { gear: Gear::new(&plan, None, &clock, &log)?, plan, sockets, lineage, relay, clock, log })
+    }
+
+    /// It accepts connections when this returns.
+    pub fn serve(self, roster: Roster) -> Result<Server, StartError> {
+        let Self { plan, gear, sockets, lineage, relay, clock, log } = self;
+        let (state_dir, shares) = (StateDir::claim(&plan.state_dir)?, Shares::of(&plan));
+        let [addresses, tls_addresses] = sockets.addresses()?;
+        let lasting = Lasting {
             cache: Cache::open(&state_dir.cache(), shares.cache, clock.clone(), log.clone()),
             budget: Budget::new(shares.work),
-            addresses: listen::addresses(&sockets.plain)?,
-            tls_addresses: listen::addresses(&sockets.tls)?,
-            tls: Tls::open(&plan, &state_dir.certificates(), &clock, &log)
-                .map_err(StartError::Certificate)?,
-            pools: plan.pools.iter().map(pool).collect::<Result<_, _>>().map_err(StartError::Certificate)?,
-            cgi: plan.cgi.iter().map(|cgi| CgiRunner::new(cgi.max_active, cgi.timeout)).collect(),
-            spooler: Arc::new(Spooler::new(state_dir.path().into(), MAX_SPOOLED, log.clone())),
-            guards: Guards::new(&plan, &clock, &log),
-            private_paths: private_paths(&plan),
+            spooler: Arc::new(Spooler::new(plan.state_dir.clone(), MAX_SPOOLED, log.clone())),
             file_copies: Copies::new(shares.file_copies),
             compressor: Compressor::new(plan.threads),
             counters: (0..plan.threads).map(|_| Arc::default()).collect(),
             started: clock.now(),
-            plan,
+            successor: Default::default(),
+            roster: roster.into(),
+            addresses,
+            tls_addresses,
+            lineage,
             clock,
             log,
-        });
-        let upkeep = Upkeep::start(shared.cache.clone())?;
-        let (stop, stopping) = watch::channel(false);
-        let workers = worker::start_all(&shared, sockets, &stopping)?;
-        Ok(Self { shared, stop, workers, _upkeep: upkeep, state_dir })
+        };
+        let shared = Shared::new(plan, gear, Arc::new(lasting));
+        let state = Some((Upkeep::start(shared.cache.clone())?, state_dir));
+        let (editions, phase) = (watch::Sender::new(shared.clone()), watch::Sender::new(Phase::Serving));
+        let workers = worker::start_all(&editions.subscribe(), sockets, relay, &phase.subscribe())?;
+        Ok(Server { shared, editions, phase, workers, departed: Vec::new(), state })
+    }
+}
+
+impl Server {
+    /// Binds the sockets itself, and has no keeper.
+    pub fn start(plan: Plan, clock: Clock, log: Log) -> Result<Self, StartError> {
+        let (sockets, _) = Sockets::bind(&Listeners::of(&plan), Vec::new())?;
+        Prepared::new(plan, sockets, (Lineage::first(), None), clock, log)?.serve(Roster::default())
     }
 
     pub fn shared(&self) -> &Arc<Shared> {
         &self.shared
     }
 
-    pub fn state_dir(&self) -> &StateDir {
-        &self.state_dir
+    pub fn editions(&self) -> Editions {
+        self.editions.subscribe()
+    }
+
+    /// Every request from now on follows this plan, except for the listeners, `threads`, `memory` and `disk`.
+    pub fn reload(&mut self, plan: Plan) -> Result<(), StartError> {
+        let old = self.shared.clone();
+        let gear = Gear::new(&plan, Some(&old), &old.clock, &old.log)?;
+        let is_gone = |pool: &&Pool| plan.pools.iter().all(|own| own.name != pool.plan().name);
+        self.departed.retain(|pool| pool.load().values().any(|load| load.active > 0));
+        self.departed.extend(old.gear.pools.iter().filter(is_gone).cloned());
+        self.shared = Shared::new(plan, gear, old.lasting.clone());
+        self.editions.send_replace(self.shared.clone());
+        old.set_outdated();
+        Ok(())
+    }
+
+    pub fn set_roster(&self, roster: Roster) {
+        *self.shared.roster.lock() = roster;
+        self.shared.follow_roster();
+    }
+
+    /// By address, over all pools.
+    pub fn load(&self) -> BTreeMap<String, Load> {
+        let mut sum = BTreeMap::<String, Load>::new();
+        for (address, load) in self.shared.gear.pools.iter().chain(&self.departed).flat_map(Pool::load) {
+            let total = sum.entry(address).or_default();
+            total.active += load.active;
+            total.streams += load.streams;
+            total.requests += load.requests;
+        }
+        sum
+    }
+
+    /// Stops accepting, writes the cache to disk, and gives up the state. From then on it passes new requests and
+    /// purges on to whichever server has taken over.
+    pub fn retire(&mut self) {
+        let Some((upkeep, state_dir)) = self.state.take() else { return };
+        // In this order, a purge is either on disk before the cache closes or sees that there is a successor.
+        self.shared.successor.get_or_init(|| pipeline::successor(&self.shared));
+        self.phase.send_if_modified(|phase| {
+            let was_serving = *phase == Phase::Serving;
+            *phase = if was_serving { Phase::Retired } else { *phase };
+            was_serving
+        });
+        drop(upkeep);
+        self.shared.cache.close();
+        drop(state_dir);
+        memory::give_back();
     }
 
     /// Stops accepting, and lets open requests finish.
     pub fn begin_stop(&self) {
-        self.stop.send_replace(true);
+        self.phase.send_replace(Phase::Stopping);
     }
 
     pub fn has_stopped(&self) -> bool {
         self.workers.iter().all(JoinHandle::is_finished)
     }
-}
-
-impl Shared {
-    pub(crate) fn warn_overloaded(&self) {
-        self.log
-            .warn("overloaded: a client was refused, because the share of `memory` for requests is used up");
-    }
-}
-
-/// A link may be pointed elsewhere later, as certbot does with keys, so both its ends count.
-fn private_paths(plan: &Plan) -> Vec<PathBuf> {
-    let named = plan.private_paths.iter().chain(plan.cgi.iter().map(|cgi| &cgi.root.folder));
-    let both_ends = |path: &PathBuf| {
-        [
-            path.canonicalize().ok(),
-            path.parent().and_then(|parent| Some(parent.canonicalize().ok()?.join(path.file_name()?))),
-        ]
-    };
-    named.flat_map(both_ends).flatten().collect()
 }
 
 impl Drop for Server {
@@ -164,6 +199,6 @@ impl Drop for Server {
             // A thread that panicked has said so already.
             let _ = worker.join();
         }
-        self.shared.access_log.iter().for_each(AccessLog::sync);
+        self.shared.gear.access_log.iter().for_each(AccessLog::sync);
     }
 }

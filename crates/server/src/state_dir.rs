@@ -2,49 +2,70 @@
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::StartError;
 
+/// A process that has been killed takes a moment to let go.
+const WAIT_FOR_OWNER: Duration = Duration::from_secs(1);
+
 pub struct StateDir {
     path: PathBuf,
-    /// The kernel gives it up when the process ends, however it ends.
-    _lock: File,
+    _lock: Lock,
+}
+
+/// The kernel gives it up when the process ends, however it ends.
+pub struct Lock {
+    _file: File,
 }
 
 impl StateDir {
+    /// What a server keeps in it, and so must be able to write.
+    pub const CONTENTS: [&str; 3] = ["server.lock", "cache", "certificates"];
+
     pub fn claim(path: &Path) -> Result<Self, StartError> {
-        let unwritable = |error: io::Error| StartError::StateDir(path.into(), error);
-        let private = |path: &Path| DirBuilder::new().recursive(true).mode(0o700).create(path);
-        private(path).map_err(unwritable)?;
-        let lock_path = path.join("lock");
-        let mut lock =
-            File::options().write(true).create(true).truncate(false).open(&lock_path).map_err(unwritable)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::Error(error)) => return Err(unwritable(error)),
-            Err(TryLockError::WouldBlock) => {
-                let owner = std::fs::read_to_string(lock_path).ok().and_then(|text| text.trim().parse().ok());
-                return Err(StartError::AlreadyRunning(path.into(), owner));
-            }
-        }
-        // Neither is worth refusing to start for, on a disk that is merely full.
-        let _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
-        let state_dir = Self { path: path.into(), _lock: lock };
-        let _ = private(&state_dir.cache());
+        let state_dir = Self { path: path.into(), _lock: Lock::take(path, Self::CONTENTS[0])? };
+        // It is not worth refusing to start for, on a disk that is merely full.
+        let _ = make_private(&state_dir.cache());
         Ok(state_dir)
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn certificates(&self) -> PathBuf {
-        self.path.join("certificates")
+    pub fn certificates(state_dir: &Path) -> PathBuf {
+        state_dir.join(Self::CONTENTS[2])
     }
 
     pub fn cache(&self) -> PathBuf {
-        self.path.join("cache")
+        self.path.join(Self::CONTENTS[1])
     }
+}
+
+impl Lock {
+    /// It makes the folder if need be.
+    pub fn take(folder: &Path, name: &str) -> Result<Self, StartError> {
+        let unwritable = |error: io::Error| StartError::StateDir(folder.into(), error);
+        make_private(folder).map_err(unwritable)?;
+        let (path, start) = (folder.join(name), Instant::now());
+        let mut options = File::options();
+        options.write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+        let mut file = options.open(&path).map_err(unwritable)?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::Error(error)) => return Err(unwritable(error)),
+                Err(_) if start.elapsed() < WAIT_FOR_OWNER => std::thread::sleep(Duration::from_millis(5)),
+                Err(TryLockError::WouldBlock) => {
+                    let owner = std::fs::read_to_string(path).ok().and_then(|text| text.trim().parse().ok());
+                    return Err(StartError::AlreadyRunning(folder.into(), owner));
+                }
+            }
+        }
+        let _ = file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id()));
+        Ok(Self { _file: file })
+    }
+}
+
+fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }

@@ -1,221 +1,166 @@
-//! The event loops. The first also accepts connections, and gives each to the loop that has the fewest.
-//! The last has the sockets of HTTP/3.
+//! The event loops. The first also accepts connections and does the background work. The last has the sockets of
+//! HTTP/3.
 
-use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::io;
+use std::net::{TcpListener, UdpSocket};
+use std::os::unix::net::UnixListener;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use forecourt_runtime::{Charge, event_loop, within};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use forecourt_runtime::{event_loop, within};
+use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 
+use crate::accept::{Accepted, Inboxes, accept, accept_relayed};
 use crate::listen::Sockets;
 use crate::pipeline::{Listener, Peer};
+use crate::server::Phase;
 use crate::stats::Counters;
-use crate::{Pipeline, Shared, establish, multiplex};
+use crate::{Editions, Pipeline, establish, multiplex};
 
-/// What an idle connection costs: its task, its socket's registration, and its timer.
-const CONNECTION_COST: usize = 1536;
-
-const NO_ROOM: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nRetry-After: 1\r\n\
-    Cache-Status: forecourt; detail=overloaded\r\nConnection: close\r\n\r\n";
-
-struct Accepted {
-    stream: TcpStream,
-    address: SocketAddr,
-    listener: Listener,
-    seat: Seat,
+/// What only the first loop has.
+struct Door {
+    listeners: Vec<(Listener, TcpListener)>,
+    relay: Option<UnixListener>,
+    inboxes: Vec<mpsc::UnboundedSender<Accepted>>,
 }
 
-/// A connection's place in the budget and in its loop's count.
-pub struct Seat {
+struct Loop {
     counters: Arc<Counters>,
-    charge: Charge,
-    cost: usize,
+    editions: Editions,
+    phase: watch::Receiver<Phase>,
+    inbox: mpsc::UnboundedReceiver<Accepted>,
+    door: Option<Door>,
+    quic: Vec<UdpSocket>,
 }
-
-impl Seat {
-    pub fn take(shared: &Shared, counters: &Arc<Counters>, cost: usize) -> Option<Self> {
-        let charge = shared.budget.try_charge(cost).or_else(|| {
-            shared.warn_overloaded();
-            None
-        })?;
-        counters.connections.fetch_add(1, Relaxed);
-        Some(Self { counters: counters.clone(), charge, cost })
-    }
-
-    /// False if there is no room for what the connection turns out to need.
-    pub fn widen(&mut self, more: usize) -> bool {
-        self.cost += more;
-        self.charge.set(self.cost);
-        !self.charge.budget().is_spent()
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.counters.connections.fetch_sub(1, Relaxed);
-    }
-}
-
-/// The budget bounds these channels: every connection in one has been charged for.
-type Inboxes = Rc<[mpsc::UnboundedSender<Accepted>]>;
 
 pub fn start_all(
-    shared: &Arc<Shared>,
+    editions: &Editions,
     sockets: Sockets,
-    stopping: &watch::Receiver<bool>,
+    relay: Option<UnixListener>,
+    phase: &watch::Receiver<Phase>,
 ) -> io::Result<Vec<JoinHandle<()>>> {
-    let (senders, inboxes): (Vec<_>, Vec<_>) =
-        shared.counters.iter().map(|_| mpsc::unbounded_channel()).unzip();
-    let Sockets { plain, tls, quic } = sockets;
-    let encrypted = |socket: TcpListener| {
-        Ok((Listener::encrypted(socket.local_addr()?.port(), shared.plan.http3), socket))
-    };
-    let listeners =
-        plain.into_iter().map(|socket| Ok((Listener::PLAIN, socket))).chain(tls.into_iter().map(encrypted));
-    let mut accepting = Some((listeners.collect::<io::Result<Vec<_>>>()?, senders, stopping.clone()));
-    let mut quic = shared.tls.as_ref().map(multiplex::quic_config).transpose()?.map(|config| (quic, config));
+    let shared = editions.borrow().clone();
+    let (senders, inboxes): (Vec<_>, Vec<_>) = shared.counters.iter().map(|_| mpsc::unbounded_channel()).unzip();
+    let Sockets { plain, tls, mut quic } = sockets;
+    let encrypted = shared.tls_addresses.iter().map(|address| Listener::encrypted(address.port(), shared.plan.http3));
+    let listeners = plain.into_iter().map(|socket| (Listener::PLAIN, socket)).chain(encrypted.zip(tls)).collect();
+    let mut door = Some(Door { listeners, relay, inboxes: senders });
     let start = |(index, inbox)| {
-        let (shared, accepting) = (shared.clone(), accepting.take());
-        let quic = quic.take_if(|_| index + 1 == shared.counters.len());
+        let this = Loop {
+            counters: Arc::clone(&shared.counters[index]),
+            editions: editions.clone(),
+            phase: phase.clone(),
+            inbox,
+            door: door.take(),
+            quic: if index + 1 == shared.counters.len() { std::mem::take(&mut quic) } else { Vec::new() },
+        };
+        let (clock, log) = (shared.clock.clone(), shared.log.clone());
         std::thread::Builder::new().name(format!("loop-{index}")).spawn(move || {
-            let main = async {
-                let pipeline = Pipeline::counting_in(shared.clone(), Arc::clone(&shared.counters[index]));
-                if let Some((listeners, senders, stopping)) = accepting {
-                    let inboxes = Inboxes::from(senders);
-                    for (listener, socket) in listeners {
-                        spawn_local(accept(
-                            shared.clone(),
-                            socket,
-                            listener,
-                            inboxes.clone(),
-                            stopping.clone(),
-                        ));
-                    }
-                    spawn_local(pipeline.clone().keep_refreshing());
-                    for index in 0..shared.pools.len() {
-                        let shared = shared.clone();
-                        spawn_local(async move { shared.pools[index].keep_watch().await });
-                    }
-                    shared.tls.iter().for_each(|tls| drop(spawn_local(tls.certificates.clone().maintain())));
-                }
-                let mut endpoints = Vec::new();
-                if let Some((sockets, config)) = quic {
-                    for (socket, address) in sockets.into_iter().zip(&shared.tls_addresses) {
-                        let listener = Listener::encrypted(address.port(), true);
-                        endpoints.extend(multiplex::open_http3(&pipeline, socket, config.clone(), listener));
-                    }
-                }
-                work(pipeline, inbox).await;
-                for endpoint in endpoints {
-                    multiplex::close_http3(endpoint).await;
-                }
-            };
-            if let Err(error) = event_loop::run(shared.clock.clone(), main) {
-                shared.log.warn(format_args!("an event loop could not start: {error}"));
+            if let Err(error) = event_loop::run(clock, this.run()) {
+                log.warn(format_args!("an event loop could not start: {error}"));
             }
         })
     };
     inboxes.into_iter().enumerate().map(start).collect()
 }
 
-/// The inbox closes when the last listener does, and that is the signal to stop.
-async fn work(pipeline: Rc<Pipeline>, mut inbox: mpsc::UnboundedReceiver<Accepted>) {
-    while let Some(Accepted { stream, address, listener, seat }) = inbox.recv().await {
-        let peer =
-            Peer::new(address.ip(), || Some(stream.local_addr().ok()?.ip()), listener, &pipeline.shared.plan);
-        if let Ok(stream) = tokio::net::TcpStream::from_std(stream) {
-            establish::start(&pipeline, stream, peer, seat);
+impl Loop {
+    async fn run(mut self) {
+        let mut pipeline = Pipeline::counting_in(self.editions.clone(), self.counters.clone());
+        if let Some(door) = self.door.take() {
+            self.open(door, &pipeline);
         }
-    }
-    event_loop::begin_stop();
-    // WebSockets and event streams never finish, so they are not waited for.
-    let is_busy =
-        |counters: &Arc<Counters>| counters.connections.load(Relaxed) > counters.endless.load(Relaxed);
-    // A visitor of another loop may be reading from a fetch that runs on this one.
-    let requests_finished = async {
-        while pipeline.shared.counters.iter().any(is_busy) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    if within(pipeline.shared.plan.timeouts.stop, requests_finished).await.is_none()
-        && is_busy(&pipeline.counters)
-    {
-        pipeline
-            .shared
-            .log
-            .warn("some requests were cut off, because they had not finished within `timeouts.stop`");
-    }
-    pipeline.flush_access_log();
-}
-
-async fn accept(
-    shared: Arc<Shared>,
-    socket: TcpListener,
-    listener: Listener,
-    inboxes: Inboxes,
-    mut stopping: watch::Receiver<bool>,
-) {
-    // Tokio's own listener would register each connection with this loop, only for us to undo that.
-    #[allow(unsafe_code)]
-    // SAFETY: the listener owns its descriptor, and is neither replaced nor closed while it is registered.
-    let registered = unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) };
-    let socket = match registered {
-        Ok(socket) => socket,
-        Err(error) => return shared.log.warn(format_args!("cannot accept connections: {error}")),
-    };
-    loop {
-        let outcome = tokio::select! {
-            biased;
-            _ = stopping.changed() => break,
-            outcome = socket.async_io(Interest::READABLE, accept_one) => outcome,
+        let open = |(socket, address): (_, &std::net::SocketAddr)| {
+            multiplex::open_http3(&pipeline, socket, Listener::encrypted(address.port(), true))
         };
-        match outcome {
-            Ok((stream, address)) => hand_over(&shared, &inboxes, stream, address, listener),
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                shared.log.warn(format_args!("cannot accept a connection: {error}"));
-                tokio::time::sleep(Duration::from_millis(100)).await;
+        let endpoints: Vec<_> = self.quic.drain(..).zip(&pipeline.shared.tls_addresses).filter_map(open).collect();
+        // The inbox closes when the last listener does.
+        while let Some(Accepted { stream, address, listener, seat }) = self.inbox.recv().await {
+            pipeline.catch_up();
+            let peer = Peer::new(address.ip(), || Some(stream.local_addr().ok()?.ip()), listener, &pipeline.shared.plan);
+            if let Ok(stream) = tokio::net::TcpStream::from_std(stream) {
+                establish::start(&pipeline, stream, peer, seat);
             }
         }
+        pipeline.catch_up();
+        self.wind_down(&pipeline).await;
+        pipeline.flush_access_log();
+        for endpoint in endpoints {
+            multiplex::close_http3(endpoint).await;
+        }
     }
-    // These clients are connected already, as far as they know.
-    for (stream, address) in std::iter::from_fn(|| accept_one(socket.get_ref()).ok()).take(4096) {
-        hand_over(&shared, &inboxes, stream, address, listener);
+
+    fn open(&self, door: Door, pipeline: &Rc<Pipeline>) {
+        let inboxes = Inboxes::from(door.inboxes);
+        for (listener, socket) in door.listeners {
+            spawn_local(accept(pipeline.shared.lasting.clone(), socket, listener, inboxes.clone(), self.phase.clone()));
+        }
+        door.relay.map(|socket| spawn_local(accept_relayed(pipeline.clone(), socket, self.phase.clone())));
+        spawn_local(keep_watch(self.editions.clone()));
+        let (pipeline, editions, mut phase) = (pipeline.clone(), self.editions.clone(), self.phase.clone());
+        // These write to the state, which a retired server no longer owns.
+        spawn_local(async move {
+            tokio::select! {
+                () = pipeline.keep_refreshing() => {}
+                () = keep_certificates(editions) => {}
+                _ = phase.changed() => {}
+            }
+        });
+    }
+
+    /// A visitor of another loop may be reading from a fetch that runs on this one, so each waits for all.
+    async fn wind_down(&mut self, pipeline: &Pipeline) {
+        let shared = &pipeline.shared;
+        let until_none = async |is_open: fn(&Arc<Counters>) -> bool| {
+            while shared.counters.iter().any(is_open) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        if *self.phase.borrow() == Phase::Retired {
+            event_loop::begin_retire();
+            tokio::select! {
+                _ = within(shared.plan.timeouts.retire, until_none(|counters| counters.connections.load(Relaxed) > 0)) => {}
+                _ = self.phase.wait_for(|phase| *phase == Phase::Stopping) => {}
+            }
+        }
+        event_loop::begin_stop();
+        // WebSockets and event streams never finish, so they are not waited for.
+        let is_busy = |counters: &Arc<Counters>| counters.connections.load(Relaxed) > counters.endless.load(Relaxed);
+        if within(shared.plan.timeouts.stop, until_none(is_busy)).await.is_none() && is_busy(&self.counters) {
+            shared.log.warn("some requests were cut off, because they had not finished within `timeouts.stop`");
+        }
     }
 }
 
-fn accept_one(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
-    use rustix::net::SocketFlags;
-    let (socket, address) =
-        rustix::net::acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
-    let address =
-        address.and_then(|address| address.try_into().ok()).ok_or(io::ErrorKind::ConnectionAborted)?;
-    Ok((socket.into(), address))
+/// Probes and name lookups, for whichever pools the plan has.
+async fn keep_watch(mut editions: Editions) {
+    loop {
+        let shared = editions.borrow_and_update().clone();
+        let watching = async {
+            join_all(shared.gear.pools.iter().map(|pool| pool.keep_watch())).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = watching => {}
+            changed = editions.changed() => if changed.is_err() { return },
+        }
+    }
 }
 
-fn hand_over(
-    shared: &Shared,
-    inboxes: &Inboxes,
-    mut stream: TcpStream,
-    address: SocketAddr,
-    listener: Listener,
-) {
-    let loops = shared.counters.iter().zip(inboxes.iter()).filter(|(_, inbox)| !inbox.is_closed());
-    let Some((counters, inbox)) = loops.min_by_key(|(counters, _)| counters.connections.load(Relaxed)) else {
-        return;
-    };
-    match Seat::take(shared, counters, CONNECTION_COST) {
-        Some(seat) => drop(inbox.send(Accepted { stream, address, listener, seat })),
-        None if listener.is_encrypted => {}
-        // Closing with the request unread would be a reset, which can destroy the answer.
-        None => drop((stream.read(&mut [0; 8 << 10]), stream.write(NO_ROOM))),
+/// An order with an authority goes on through a reload that leaves the certificates as they are.
+async fn keep_certificates(mut editions: Editions) {
+    let of = |shared: &crate::Shared| shared.gear.tls.as_ref().map(|tls| tls.certificates.clone());
+    loop {
+        let Some(certificates) = of(&editions.borrow()) else { return std::future::pending().await };
+        let are_others = |shared: &Arc<_>| of(shared).is_none_or(|own| !Arc::ptr_eq(&own, &certificates));
+        tokio::select! {
+            () = certificates.clone().maintain() => {}
+            changed = editions.wait_for(are_others) => if changed.is_err() { return },
+        }
     }
 }

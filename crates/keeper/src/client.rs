@@ -1,0 +1,104 @@
+//! The commands' end of the keeper's socket. Its calls block, for as long as the keeper's own timeouts allow.
+
+use std::io::{self, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use forecourt_runtime::unix;
+use serde_json::Value;
+
+use crate::commands::{Command, Reply};
+use crate::folder::KEEPER_SOCKET;
+use crate::{Refusal, Report};
+
+pub struct Client {
+    state_dir: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("Forecourt is not running: nothing answers in {}", .0.display())]
+    NotRunning(PathBuf),
+    #[error("cannot talk to Forecourt through {}: {error}", .0.display(), error = .1)]
+    Broken(PathBuf, io::Error),
+    #[error("Forecourt ended before it had answered")]
+    Ended,
+    #[error(transparent)]
+    Refused(Refusal),
+}
+
+/// Gets each step of a change as it is done.
+type Progress<'a> = &'a mut dyn FnMut(&str);
+
+impl Client {
+    pub fn new(state_dir: &Path) -> Self {
+        Self { state_dir: state_dir.into() }
+    }
+
+    pub fn status(&self) -> Result<Report, ClientError> {
+        serde_json::from_value(self.call(&Command::Status, &mut |_| {})?).map_err(|error| self.broken(error.into()))
+    }
+
+    /// Returns when every process has ended, and the state is free for another start.
+    pub fn stop(&self) -> Result<(), ClientError> {
+        let mut pid = String::new();
+        match self.call(&Command::Stop, &mut |text| pid = text.into()) {
+            Ok(_) | Err(ClientError::Ended) => {}
+            Err(error) => return Err(error),
+        }
+        // Its socket closes a moment before it is gone. After that only its parent has a use for it.
+        let is_running = || {
+            let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+            !pid.is_empty() && stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'))
+        };
+        (0..1000).take_while(|_| is_running()).for_each(|_| std::thread::sleep(Duration::from_millis(5)));
+        Ok(())
+    }
+
+    pub fn reload(&self, file: Option<PathBuf>, progress: Progress) -> Result<(), ClientError> {
+        self.call(&Command::Reload { file }, progress).map(drop)
+    }
+
+    pub fn restart(&self, pool: Option<String>, progress: Progress) -> Result<(), ClientError> {
+        self.call(&Command::Restart { pool }, progress).map(drop)
+    }
+
+    /// Without a program, the one that now stands where the keeper's did.
+    pub fn upgrade(&self, program: Option<PathBuf>, progress: Progress) -> Result<(), ClientError> {
+        self.call(&Command::Upgrade { program }, progress).map(drop)
+    }
+
+    pub fn set_drained(&self, pool: &str, server: &str, is_drained: bool) -> Result<(), ClientError> {
+        self.call(&Command::Drain { pool: pool.into(), server: server.into(), is_drained }, &mut |_| {}).map(drop)
+    }
+
+    fn call(&self, command: &Command, progress: Progress) -> Result<Value, ClientError> {
+        let connected = unix::with_short_address(&self.socket(), |address| UnixStream::connect(address));
+        let mut stream = connected.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => ClientError::NotRunning(self.state_dir.clone()),
+            _ => self.broken(error),
+        })?;
+        let patience = matches!(command, Command::Status).then_some(Duration::from_secs(60));
+        stream.set_read_timeout(patience).map_err(|error| self.broken(error))?;
+        let bytes = serde_json::to_vec(command).map_err(|error| self.broken(error.into()))?;
+        // If this fails, the keeper has refused without reading, and its reply says why.
+        let _ = stream.write_all(&bytes);
+        for reply in serde_json::Deserializer::from_reader(BufReader::new(stream)).into_iter() {
+            match reply.map_err(|error| self.broken(error.into()))? {
+                Reply::Progress(text) => progress(&text),
+                Reply::Done(value) => return Ok(value),
+                Reply::Refused(refusal) => return Err(ClientError::Refused(refusal)),
+            }
+        }
+        Err(ClientError::Ended)
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.state_dir.join(KEEPER_SOCKET)
+    }
+
+    fn broken(&self, error: io::Error) -> ClientError {
+        ClientError::Broken(self.socket(), error)
+    }
+}

@@ -1,0 +1,163 @@
+//! The keeper's end of its socket. Each connection carries one command, and the replies to it.
+//!
+//! A command may come from a later release than the keeper's, so this changes only as `protocol` may.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::crew::{Crew, State};
+use crate::keeper::Keeper;
+use crate::{Channel, Refusal};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Deserialize, Serialize)]
+#[serde(tag = "command", rename_all = "snake_case")]
+pub enum Command {
+    Status,
+    /// The connection closes when the process has ended.
+    Stop,
+    Reload { file: Option<PathBuf> },
+    Restart { pool: Option<String> },
+    Upgrade { program: Option<PathBuf> },
+    Drain { pool: String, server: String, is_drained: bool },
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Progress(String),
+    Done(Value),
+    Refused(Refusal),
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Report {
+    pub pid: u32,
+    pub uptime_seconds: u64,
+    /// `None` while it cannot be started.
+    pub server_pid: Option<u32>,
+    pub server_crashes: u32,
+    /// Earlier servers that are finishing what they have open.
+    pub retiring_pids: Vec<u32>,
+    pub crews: Vec<CrewReport>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct CrewReport {
+    pub pool: String,
+    pub wanted: u32,
+    pub crashes: u32,
+    /// Why a worker is missing.
+    pub failure: Option<String>,
+    pub log: PathBuf,
+    pub workers: Vec<WorkerReport>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct WorkerReport {
+    pub name: String,
+    pub pid: u32,
+    pub state: State,
+    pub address: Option<String>,
+    pub uptime_seconds: u64,
+    pub requests: u64,
+    /// In bytes, with its own children, and with shared pages divided among their users.
+    pub memory: Option<u64>,
+}
+
+impl Keeper {
+    pub async fn take_commands(self: Rc<Self>, listener: UnixListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(tokio::task::spawn_local(self.clone().take_command(stream))),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
+
+    /// A command goes on if its caller leaves.
+    async fn take_command(self: Rc<Self>, stream: UnixStream) -> Option<()> {
+        let is_allowed = [0, rustix::process::geteuid().as_raw()].contains(&stream.peer_cred().ok()?.uid());
+        let channel = Channel::new(stream.into_std().ok()?.into()).ok()?;
+        let reply = |reply: Reply| channel.post(&reply, Vec::new());
+        let outcome = if is_allowed {
+            match tokio::time::timeout(PATIENCE, channel.receive()).await.ok()? {
+                Ok(command) => self.obey(command, &|text| reply(Reply::Progress(text))).await,
+                Err(error) => Err(Refusal::failed(format!("the running Forecourt does not know this command: {error}"))),
+            }
+        } else {
+            Err(Refusal::failed("only root, and the user who started Forecourt, may do this"))
+        };
+        reply(outcome.map_or_else(Reply::Refused, Reply::Done));
+        Some(())
+    }
+
+    async fn obey(self: &Rc<Self>, command: Command, tell: &dyn Fn(String)) -> Result<Value, Refusal> {
+        match command {
+            Command::Status => return serde_json::to_value(self.report().await).map_err(Refusal::failed),
+            Command::Stop => {
+                self.begin_stop();
+                tell(std::process::id().to_string());
+                std::future::pending().await
+            }
+            Command::Reload { file } => self.reload(file, tell).await?,
+            Command::Restart { pool } => self.restart(pool.as_deref(), tell).await?,
+            Command::Upgrade { program } => self.upgrade(&program.unwrap_or(self.installed.clone()), tell).await?,
+            Command::Drain { pool, server, is_drained } => self.set_drained(pool, server, is_drained).await,
+        }
+        Ok(Value::Null)
+    }
+
+    /// It returns when the server knows.
+    async fn set_drained(&self, pool: String, server: String, is_drained: bool) {
+        self.log.info(format_args!("{server} of the pool {pool} is {}", if is_drained { "drained" } else { "enabled" }));
+        {
+            let mut drained = self.drained.borrow_mut();
+            let servers = drained.entry(pool).or_default();
+            servers.retain(|other| *other != server);
+            servers.extend(is_drained.then_some(server));
+        }
+        self.publish();
+        self.count_requests().await;
+    }
+
+    async fn report(&self) -> Report {
+        // A server that hangs must not hide the rest.
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.count_requests()).await;
+        let memory = self.weigh(&self.workers()).await;
+        let mut workers = self.workers();
+        workers.sort_by_key(|worker| (worker.number, worker.started));
+        let crew = |crew: &Rc<Crew>| CrewReport {
+            pool: crew.name.clone(),
+            wanted: crew.count(),
+            crashes: crew.crashes(),
+            failure: crew.failure(),
+            log: self.folder.log_file(&format!("pool-{}", crew.name)).unwrap_or_default(),
+            workers: (workers.iter().filter(|worker| worker.recipe.spec().name == crew.name))
+                .map(|worker| WorkerReport {
+                    name: worker.name.clone(),
+                    pid: worker.child.id(),
+                    state: worker.state(),
+                    address: worker.address().map(ToString::to_string),
+                    uptime_seconds: worker.started.elapsed().as_secs(),
+                    requests: worker.requests(),
+                    memory: memory.get(&worker.child.id()).copied(),
+                })
+                .collect(),
+        };
+        Report {
+            pid: std::process::id(),
+            uptime_seconds: self.started.elapsed().as_secs(),
+            server_pid: self.servers.current().map(|server| server.child.id()),
+            server_crashes: self.servers.crashes.get(),
+            retiring_pids: self.servers.retired().iter().map(|server| server.child.id()).collect(),
+            crews: self.crews().iter().map(crew).collect(),
+        }
+    }
+}

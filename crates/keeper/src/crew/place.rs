@@ -1,0 +1,89 @@
+//! Where a worker listens. Each gets a place of its own, so that it can run beside the one that it replaces.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt, lchown};
+use std::os::unix::net::UnixListener;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use forecourt_config::{Endpoint, Protocol, ServerAddress, placeholder};
+
+use super::recipe::Recipe;
+use crate::keeper::Keeper;
+
+/// Below those that the kernel gives to outgoing connections, so none takes the port before the worker does.
+const PORTS: Range<u16> = 20_000..32_000;
+
+pub struct Place {
+    /// `None` for a program that listens nowhere, or where it likes.
+    pub address: Option<ServerAddress>,
+    /// The socket to inherit. We keep no copy, so that connecting to a dead worker fails at once.
+    pub listener: Option<OwnedFd>,
+}
+
+impl Place {
+    pub fn new(keeper: &Keeper, recipe: &Recipe) -> io::Result<Self> {
+        static SERIAL: AtomicU64 = AtomicU64::new(1);
+        let (launch, serial) = (&recipe.spec().launch, SERIAL.fetch_add(1, Relaxed));
+        let protocol = launch.speaks.protocol().unwrap_or(Protocol::Http);
+        let at = |endpoint, listener| Self { address: Some(ServerAddress { protocol, endpoint }), listener };
+        if launch.mentions(placeholder::PORT) {
+            return Ok(at(Endpoint::Tcp(free_port(keeper)?), None));
+        }
+        if launch.mentions(placeholder::SOCKET) {
+            return Ok(at(Endpoint::Unix(recipe.room.join(format!("{serial}.sock"))), None));
+        }
+        if recipe.is_exclusive() && !launch.mentions(placeholder::FD) {
+            return Ok(Self { address: None, listener: None });
+        }
+        let path = keeper.folder.own_socket(serial);
+        let listener = UnixListener::bind(&path)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+        lchown(&path, recipe.server_user.as_ref().map(|user| user.id), None)?;
+        Ok(at(Endpoint::Unix(path), Some(listener.into())))
+    }
+
+    /// What the placeholders stand for.
+    pub fn values(&self) -> Vec<(&'static str, String)> {
+        let value = |address: &ServerAddress| match &address.endpoint {
+            Endpoint::Tcp(address) => (placeholder::PORT, address.rsplit(':').next().unwrap_or_default().into()),
+            Endpoint::Unix(path) => (placeholder::SOCKET, path.to_string_lossy().into()),
+        };
+        self.address.iter().map(value).collect()
+    }
+
+    /// A worker of another user has made its socket as it saw fit. Its folder decides who gets this far.
+    pub fn open_to_server(&self, recipe: &Recipe) -> io::Result<()> {
+        let Some(path) = self.socket().filter(|path| path.starts_with(&recipe.room)) else { return Ok(()) };
+        // Through a descriptor, so that the worker cannot put a link in the socket's place.
+        let socket = File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)?;
+        if !socket.metadata()?.file_type().is_socket() {
+            return Err(io::Error::other(format!("{} is not a socket", path.display())));
+        }
+        fs::set_permissions(format!("/proc/self/fd/{}", socket.as_raw_fd()), Permissions::from_mode(0o666))
+    }
+
+    fn socket(&self) -> Option<&std::path::Path> {
+        if let Endpoint::Unix(path) = &self.address.as_ref()?.endpoint { Some(path) } else { None }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.socket().map(fs::remove_file);
+    }
+}
+
+fn free_port(keeper: &Keeper) -> io::Result<String> {
+    let is_promised = |address: &String| {
+        let endpoint = Endpoint::Tcp(address.clone());
+        keeper.workers().iter().any(|worker| worker.address().is_some_and(|own| own.endpoint == endpoint))
+    };
+    (0..100)
+        .map(|_| format!("{}:{}", Ipv4Addr::LOCALHOST, fastrand::u16(PORTS)))
+        .find(|address| !is_promised(address) && TcpListener::bind(address).is_ok())
+        .ok_or_else(|| io::Error::other(format!("no port from {} to {} is free", PORTS.start, PORTS.end)))
+}

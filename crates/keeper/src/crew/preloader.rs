@@ -1,0 +1,70 @@
+//! A process that has loaded the application once, and forks workers from it. `docs/workers.md` has the protocol.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::Channel;
+use crate::process::{Child, Output, Reaper};
+
+const FORK_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Preloader {
+    child: Child,
+    channel: Channel,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    pid: Option<u32>,
+    error: Option<String>,
+}
+
+impl Preloader {
+    /// `spawn` gets the child's end of the channel.
+    pub async fn start(
+        spawn: impl FnOnce(OwnedFd) -> io::Result<Child>,
+        patience: Duration,
+    ) -> Result<Self, String> {
+        let start = || {
+            let (ours, theirs) =
+                rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+            Ok::<_, io::Error>(Self { child: spawn(theirs)?, channel: Channel::new(ours)? })
+        };
+        let preloader = start().map_err(|error| format!("has a preloader that could not start: {error}"))?;
+        preloader.reply(patience).await.map(|_| preloader)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !self.child.has_ended()
+    }
+
+    pub async fn fork(
+        &self,
+        name: &str,
+        listener: OwnedFd,
+        mut output: Output,
+        reaper: &Reaper,
+    ) -> Result<Child, String> {
+        self.channel.post(&json!({ "name": name }), vec![listener, output.take_inlet().into()]);
+        let pid = self.reply(FORK_TIMEOUT).await?.ok_or("has a preloader that named no process")?;
+        Child::adopt(pid, output, reaper).map_err(|error| format!("was forked, but {error}"))
+    }
+
+    async fn reply(&self, patience: Duration) -> Result<Option<u32>, String> {
+        let cause = match tokio::time::timeout(patience, self.channel.receive()).await {
+            Ok(Ok(Reply { error: None, pid })) => return Ok(pid),
+            Ok(Ok(Reply { error: Some(error), .. })) => format!("failed ({error:.500})"),
+            Ok(Err(error)) => match tokio::time::timeout(Duration::from_secs(5), self.child.ended()).await {
+                Ok(ending) => ending.to_string(),
+                Err(_) => format!("cannot be understood ({error})"),
+            },
+            Err(_) => format!("did not answer within {}", forecourt_config::Span(patience)),
+        };
+        Err(self.child.with_last_output(format_args!("has a preloader that {cause}")).await)
+    }
+}

@@ -1,0 +1,124 @@
+//! How one generation of a crew's workers is started. A restart makes a new one, and with it a new preloader.
+
+use std::cell::{Ref, RefCell};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use forecourt_config::{Crew as Spec, Speaks, placeholder};
+use tokio::sync::Mutex;
+
+use super::place::Place;
+use super::preloader::Preloader;
+use crate::folder::CONTROL_SOCKET;
+use crate::keeper::Keeper;
+use crate::logs::Sink;
+use crate::process::{Child, INHERITED, Input, Launcher, Output};
+use crate::{Refusal, User};
+
+pub struct Recipe {
+    /// All but its `launch` may change.
+    spec: RefCell<Spec>,
+    pub user: Option<User>,
+    /// The server's, who must be able to connect.
+    pub server_user: Option<User>,
+    /// The folder for the workers' sockets.
+    pub room: PathBuf,
+    pub sink: Sink,
+    preloader: Mutex<Option<Preloader>>,
+}
+
+impl Recipe {
+    pub fn new(keeper: &Keeper, spec: Spec, server_user: Option<User>, sink: Sink) -> Result<Self, Refusal> {
+        let user = User::other(spec.launch.user.as_deref())?;
+        let room = keeper.folder.room_for(&spec.name, user.as_ref(), server_user.as_ref())?;
+        Ok(Self { spec: spec.into(), user, server_user, room, sink, preloader: Mutex::default() })
+    }
+
+    pub fn spec(&self) -> Ref<'_, Spec> {
+        self.spec.borrow()
+    }
+
+    pub fn amend(&self, spec: Spec) {
+        self.sink.set_limits(spec.log);
+        self.spec.replace(spec);
+    }
+
+    /// A database cannot run beside its own replacement.
+    pub fn is_exclusive(&self) -> bool {
+        self.spec().launch.speaks == Speaks::Other
+    }
+
+    pub async fn start(&self, keeper: &Keeper, number: u32, place: &mut Place) -> Result<Child, String> {
+        let (name, listener) = (self.name_of(number), place.listener.take());
+        let output = Output::to(&self.sink, Some(&name)).map_err(|error| format!("could not start: {error}"))?;
+        let (is_forked, speaks) = (self.spec().launch.preload, self.spec().launch.speaks);
+        let input = match (listener, speaks) {
+            (Some(listener), _) if is_forked => return self.fork(keeper, &name, listener, output).await,
+            (Some(listener), Speaks::FastCgi) => Some((Input::FastCgiListener, listener)),
+            (listener, _) => listener.map(|listener| (Input::Listener, listener)),
+        };
+        let mut values = place.values();
+        values.push((placeholder::WORKER, number.to_string()));
+        self.spawn(keeper, &name, &values, input, output).map_err(|error| format!("could not start: {error}"))
+    }
+
+    pub fn name_of(&self, number: u32) -> String {
+        format!("{}-{number}", self.spec().name)
+    }
+
+    async fn fork(&self, keeper: &Keeper, name: &str, listener: OwnedFd, output: Output) -> Result<Child, String> {
+        // It is put back only when it has answered, so a call that was cancelled leaves no answer for the next.
+        let mut kept = self.preloader.lock().await;
+        let preloader = match kept.take().filter(Preloader::is_alive) {
+            Some(preloader) => preloader,
+            None => {
+                let name = format!("{}-preloader", self.spec().name);
+                let spawn = |channel| {
+                    let output = Output::to(&self.sink, Some(&name))?;
+                    self.spawn(keeper, &name, &[], Some((Input::Channel, channel)), output)
+                };
+                Preloader::start(spawn, self.spec().start_timeout).await?
+            }
+        };
+        let worker = preloader.fork(name, listener, output, &keeper.reaper).await?;
+        *kept = Some(preloader);
+        Ok(worker)
+    }
+
+    fn spawn(
+        &self,
+        keeper: &Keeper,
+        name: &str,
+        values: &[(&str, String)],
+        input: Option<(Input, OwnedFd)>,
+        output: Output,
+    ) -> io::Result<Child> {
+        let launch = &self.spec().launch;
+        let fill = |text: &str| {
+            let text = text.replace(placeholder::FD, &INHERITED.to_string());
+            values.iter().fold(text, |text, (placeholder, value)| text.replace(placeholder, value))
+        };
+        let launcher = Launcher {
+            command: launch.command.iter().map(|word| fill(word)).collect(),
+            dir: fill(&launch.dir.to_string_lossy()).into(),
+            user: self.user.as_ref().map(|user| user.name.clone()),
+            input: input.as_ref().map_or(Input::Nothing, |(kind, _)| *kind),
+            ourselves: keeper.setup().program.path(),
+        };
+        let mut command = launcher.command();
+        command.stdin(input.map_or(Stdio::null(), |(_, socket)| socket.into()));
+        if let Some(user) = &self.user {
+            command.env("HOME", &user.home).env("USER", &user.name).env("LOGNAME", &user.name);
+        }
+        command
+            .env("FORECOURT_WORKER", name)
+            .env("FORECOURT_RUN", &self.room)
+            .env("FORECOURT_CONTROL", keeper.folder.path().join(CONTROL_SOCKET))
+            // Python would keep its last words in a buffer.
+            .env("PYTHONUNBUFFERED", "1")
+            .envs(launch.env.iter().map(|(name, value)| (name, fill(value))));
+        Child::spawn(command, output, &keeper.reaper)
+    }
+}

@@ -1,0 +1,68 @@
+//! Replacing workers that have grown too large, or have served their number of requests.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use forecourt_config::Size;
+
+use super::{Crew, Worker};
+use crate::keeper::Keeper;
+
+const COUNT_EVERY: Duration = Duration::from_millis(250);
+/// Adding up a process's pages takes the kernel milliseconds.
+const WEIGH_EVERY: Duration = Duration::from_secs(2);
+/// A limit that even a new worker exceeds must not keep the machine busy with starting.
+const TOO_YOUNG_TO_WEIGH: Duration = Duration::from_secs(5);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
+
+/// It runs for as long as the keeper has this crew.
+pub async fn keep_recycling(keeper: Rc<Keeper>, crew: Rc<Crew>) {
+    let is_kept = || keeper.crew(&crew.name).is_some_and(|kept| Rc::ptr_eq(&kept, &crew));
+    let has_limits = || crew.spec().max_memory.or(crew.spec().max_requests).is_some();
+    let mut weighed = Instant::now();
+    loop {
+        keeper.until(|| !is_kept() || has_limits()).await;
+        if !is_kept() {
+            return;
+        }
+        tokio::time::sleep(COUNT_EVERY).await;
+        if crew.spec().max_requests.is_some() {
+            keeper.count_requests().await;
+        }
+        let mut memory = HashMap::new();
+        if crew.spec().max_memory.is_some() && weighed.elapsed() >= WEIGH_EVERY {
+            (memory, weighed) = (keeper.weigh(&crew.serving()).await, Instant::now());
+        }
+        let due = |worker: Rc<Worker>| Some((why(&crew, &worker, memory.get(&worker.child.id()))?, worker));
+        let oldest = crew.serving().into_iter().filter_map(due).min_by_key(|(_, worker)| worker.started);
+        if let Some((cause, worker)) = oldest
+            && let Err(failure) = recycle(&keeper, &crew, &worker, &cause).await
+        {
+            keeper.warn_at_length(&format!("{} stays for now, because the new {failure}", worker.name));
+            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+        }
+    }
+}
+
+fn why(crew: &Crew, worker: &Worker, memory: Option<&u64>) -> Option<String> {
+    let spec = crew.spec();
+    if spec.max_requests.is_some_and(|limit| worker.requests() >= limit) {
+        return Some(format!("has served {} requests", worker.requests()));
+    }
+    let (memory, limit) = (*memory?, spec.max_memory?);
+    (memory > limit && worker.started.elapsed() >= TOO_YOUNG_TO_WEIGH)
+        .then(|| format!("takes {}, more than its `max_memory`", Size(memory).rounded()))
+}
+
+async fn recycle(keeper: &Rc<Keeper>, crew: &Rc<Crew>, worker: &Rc<Worker>, cause: &str) -> Result<(), String> {
+    let replace = async {
+        let _turn = crew.turn.lock().await;
+        if !crew.worker(worker.number).is_some_and(|seated| Rc::ptr_eq(&seated, worker)) {
+            return Ok(());
+        }
+        keeper.log.info(format_args!("replacing {}, which {cause}", worker.name));
+        crew.replace(keeper, &crew.recipe(), worker.number).await
+    };
+    keeper.unless_stopping(replace).await.unwrap_or(Ok(()))
+}

@@ -1,0 +1,143 @@
+//! The keeper's part of `state_dir`, and who may use the rest.
+//!
+//! The folder stays the keeper's own even where the server runs as another user. That user's group may add to it, and
+//! the sticky bit keeps it from replacing what is ours, so root never follows a path that the server could bend.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
+use forecourt_runtime::unix;
+use forecourt_server::{Lock, StartError, StateDir};
+
+use crate::{Refusal, User};
+
+pub const CONTROL_SOCKET: &str = "control.sock";
+pub const KEEPER_SOCKET: &str = "keeper.sock";
+/// What a socket's address holds, less room for a pool's name and a number.
+const MAX_RUN_PATH: usize = 107 - 52;
+
+pub struct Folder {
+    path: PathBuf,
+    /// For the workers' sockets. It is emptied at every start and stop.
+    run: PathBuf,
+    _lock: Lock,
+}
+
+impl Folder {
+    pub fn claim(path: &Path) -> Result<Self, StartError> {
+        let lock = Lock::take(path, "lock")?;
+        let mut run = path.join("run");
+        if run.as_os_str().len() > MAX_RUN_PATH {
+            let mut hasher = DefaultHasher::new();
+            path.hash(&mut hasher);
+            run = format!("/tmp/forecourt-run-{:016x}", hasher.finish()).into();
+        }
+        let folder = Self { path: path.into(), run, _lock: lock };
+        folder.tidy();
+        Ok(folder)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn log_file(&self, name: &str) -> io::Result<PathBuf> {
+        let logs = self.path.join("logs");
+        make_ours(&logs, 0o750).map(|()| logs.join(name).with_added_extension("log"))
+    }
+
+    /// Whoever can reach it may connect. Its users ask the kernel who has.
+    pub fn listen(&self, name: &str) -> Result<UnixListener, StartError> {
+        let path = self.path.join(name);
+        let bind = || {
+            let _ = fs::remove_file(&path);
+            let listener = unix::with_short_address(&path, |address| UnixListener::bind(address))?;
+            listener.set_nonblocking(true)?;
+            fs::set_permissions(&path, Permissions::from_mode(0o666)).map(|()| listener)
+        };
+        bind().map_err(|error| StartError::StateDir(self.path.clone(), error))
+    }
+
+    /// Lets a server that runs as this user have its state and its access log.
+    pub fn admit_server(&self, user: &User, access_log: Option<&Path>) -> Result<(), Refusal> {
+        let admit = || {
+            self.log_file("")?;
+            make_ours(&self.run, 0o711)?;
+            lchown(&self.path, Some(0), Some(user.group))?;
+            fs::set_permissions(&self.path, Permissions::from_mode(0o1771))?;
+            StateDir::CONTENTS.iter().try_for_each(|name| give(&self.path.join(name), user))
+        };
+        let refused = |path: &Path, error| {
+            Refusal::failed(format!("cannot give {} to the user {}: {error}", path.display(), user.name))
+        };
+        admit().map_err(|error| refused(&self.path, error))?;
+        access_log.map_or(Ok(()), |path| give_log(path, user).map_err(|error| refused(path, error)))
+    }
+
+    /// A folder that only this pool's workers can write to, and that only they and the server can enter.
+    pub fn room_for(&self, pool: &str, user: Option<&User>, server: Option<&User>) -> io::Result<PathBuf> {
+        let room = self.run.join(pool);
+        make_ours(&self.run, 0o711)?;
+        DirBuilder::new().recursive(true).mode(0o710).create(&room)?;
+        if rustix::process::geteuid().is_root() {
+            lchown(&room, Some(user.map_or(0, |user| user.id)), Some(server.map_or(0, |user| user.group)))?;
+            fs::set_permissions(&room, Permissions::from_mode(0o710))?;
+        }
+        if user.is_some() {
+            fs::set_permissions(&self.path, Permissions::from_mode(fs::metadata(&self.path)?.mode() | 0o011))?;
+        }
+        Ok(room)
+    }
+
+    /// For a socket that the keeper binds itself. No pool's name has a dot.
+    pub fn own_socket(&self, serial: u64) -> PathBuf {
+        self.run.join(format!("{serial}.sock"))
+    }
+
+    pub fn tidy(&self) {
+        for name in [CONTROL_SOCKET, KEEPER_SOCKET] {
+            let _ = fs::remove_file(self.path.join(name));
+        }
+        let _ = fs::remove_dir_all(&self.run);
+    }
+}
+
+fn make_ours(path: &Path, mode: u32) -> io::Result<()> {
+    let explain = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+    match fs::create_dir(path) {
+        Ok(()) => fs::set_permissions(path, Permissions::from_mode(mode)).map_err(explain),
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(explain(error)),
+        Err(_) if fs::symlink_metadata(path)?.uid() == rustix::process::geteuid().as_raw() => Ok(()),
+        Err(_) => Err(explain(io::Error::other("it belongs to another user"))),
+    }
+}
+
+/// From the inside out, so that nothing is the user's to meddle with until its contents are done.
+fn give(path: &Path, user: &User) -> io::Result<()> {
+    let Some(metadata) = fs::symlink_metadata(path).ok().filter(|metadata| metadata.uid() != user.id) else {
+        return Ok(());
+    };
+    if metadata.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| give(&entry?.path(), user))?;
+    }
+    match lchown(path, Some(user.id), Some(user.group)) {
+        // A running server may just have evicted it.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// A link, or a device such as `/dev/stdout`, is left as it is.
+fn give_log(path: &Path, user: &User) -> io::Result<()> {
+    if fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+        return Ok(());
+    }
+    path.parent().map(fs::create_dir_all).transpose()?;
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    let file = File::options().append(true).create(true).mode(0o640).custom_flags(flags).open(path)?;
+    if file.metadata()?.nlink() == 1 { fchown(&file, Some(user.id), None) } else { Ok(()) }
+}

@@ -1,0 +1,306 @@
+//! The keeper's own life, and what its tasks share.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use forecourt_config::{LogLimits, Source};
+use forecourt_runtime::{Log, event_loop};
+use forecourt_server::{Roster, Sockets};
+use forecourt_wire::Clock;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Mutex, Notify};
+use tokio::task::spawn_local;
+
+use crate::crew::{Crew, Worker};
+use crate::folder::{Folder, KEEPER_SOCKET};
+use crate::logs::Sink;
+use crate::process::Reaper;
+use crate::server::{Link, Program, Servers};
+use crate::{Order, Outline, Refusal, machine, systemd};
+
+pub struct Options {
+    pub source: Source,
+    /// Where a reload reads it again.
+    pub file: Option<PathBuf>,
+    /// The log goes to a file, and a worker that fails to start is the end. In the foreground it is tried again.
+    pub in_background: bool,
+    /// The path that this program was started by, where an upgrade looks for its successor.
+    pub installed: PathBuf,
+}
+
+pub(crate) struct Keeper {
+    pub log: Log,
+    /// Where the log goes, and the server's with it.
+    pub sink: Sink,
+    pub folder: Folder,
+    pub reaper: Reaper,
+    pub servers: Servers,
+    pub started: Instant,
+    pub installed: PathBuf,
+    pub file: RefCell<Option<PathBuf>>,
+    pub crews: RefCell<BTreeMap<String, Rc<Crew>>>,
+    /// By pool, the servers that the operator has taken out.
+    pub drained: RefCell<BTreeMap<String, Vec<String>>>,
+    /// Held by a reload, a restart or an upgrade.
+    pub turn: Mutex<()>,
+    setup: RefCell<Option<Rc<Setup>>>,
+    /// Every worker that has a process, whatever its state.
+    workers: RefCell<Vec<Rc<Worker>>>,
+    is_stopping: Cell<bool>,
+    changed: Notify,
+}
+
+/// All that is needed to start a server.
+pub(crate) struct Setup {
+    pub source: Source,
+    pub outline: Outline,
+    pub program: Rc<Program>,
+    pub sockets: RefCell<Sockets>,
+}
+
+/// Runs until it is stopped. `on_ready` gets the plain listeners' addresses once the workers have started.
+pub fn run(options: Options, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), Refusal> {
+    let inherited = systemd::inherited_sockets()?;
+    event_loop::run(Clock::system(), async {
+        let keeper = Keeper::new(&options)?;
+        let outcome = keeper.live(options, inherited, on_ready).await;
+        keeper.folder.tidy();
+        keeper.log.flush();
+        keeper.sink.settle().await;
+        outcome
+    })?
+}
+
+impl Keeper {
+    fn new(options: &Options) -> Result<Rc<Self>, Refusal> {
+        let folder = Folder::claim(&options.source.state_dir()?)?;
+        let sink = if options.in_background {
+            Sink::file(folder.log_file("forecourt")?, LogLimits::default())?
+        } else {
+            Sink::standard_error()?
+        };
+        let (crews, drained, turn, setup, workers, is_stopping, changed) = Default::default();
+        Ok(Rc::new(Self {
+            log: Log::new(sink.clone())?,
+            reaper: Reaper::start()?,
+            servers: Servers::new(&folder)?,
+            started: Instant::now(),
+            installed: options.installed.clone(),
+            file: options.file.clone().into(),
+            sink,
+            folder,
+            crews,
+            drained,
+            turn,
+            setup,
+            workers,
+            is_stopping,
+            changed,
+        }))
+    }
+
+    async fn live(
+        self: &Rc<Self>,
+        options: Options,
+        inherited: Vec<OwnedFd>,
+        on_ready: impl FnOnce(&[SocketAddr]),
+    ) -> Result<(), Refusal> {
+        self.follow_signals()?;
+        let commands = self.folder.listen(KEEPER_SOCKET)?;
+        let serve = async {
+            self.start(options.source, inherited).await?;
+            spawn_local(self.clone().take_commands(tokio::net::UnixListener::from_std(commands)?));
+            let announce = async {
+                if let Some(failure) = self.workers_started().await.filter(|_| options.in_background) {
+                    return Err(Refusal::failed(failure));
+                }
+                systemd::notify("READY=1");
+                on_ready(&self.setup().sockets.borrow().addresses()?[0]);
+                Ok(())
+            };
+            let keep_server = async { Ok(self.clone().keep_server().await) };
+            tokio::try_join!(announce, keep_server).map(drop)
+        };
+        let outcome = self.unless_stopping(serve).await.unwrap_or(Ok(()));
+        self.stop().await;
+        outcome
+    }
+
+    /// The server comes first, so that it serves what is cached while the application starts.
+    async fn start(self: &Rc<Self>, source: Source, inherited: Vec<OwnedFd>) -> Result<(), Refusal> {
+        let program = Rc::new(Program::ours()?);
+        let server = Link::spawn(self, &program.path())?;
+        let outline: Outline = server.ask(Order::Outline(source.clone())).await?;
+        let (sockets, unused) = Sockets::bind(&outline.fixed.listeners, inherited)?;
+        for address in unused {
+            self.log.warn(format_args!("the inherited socket {address} is in neither `listen` nor `listen_tls`"));
+        }
+        let setup = Rc::new(Setup { source, outline, program, sockets: sockets.into() });
+        let crews = self.crews_for(&setup.outline)?;
+        self.prepare(&server, &setup).await?;
+        self.set_setup(setup);
+        self.hand_over(server).await?;
+        self.log_addresses();
+        self.adopt(crews);
+        Ok(())
+    }
+
+    /// Gives the first failure, if they have not all started.
+    async fn workers_started(&self) -> Option<String> {
+        let failure = || self.crews().iter().find_map(|crew| crew.failure());
+        let settled = || failure().is_some() || self.crews().iter().all(|crew| crew.is_ready());
+        while tokio::time::timeout(Duration::from_secs(5), self.until(settled)).await.is_err() {
+            // Each worker has a `start_timeout` of its own.
+            systemd::notify("EXTEND_TIMEOUT_USEC=30000000");
+        }
+        failure()
+    }
+
+    fn follow_signals(self: &Rc<Self>) -> std::io::Result<()> {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut hang_up = signal(SignalKind::hangup())?;
+        // Passing a limit on file sizes must be an error from the write, not the end of the process.
+        let _ = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+        let keeper = self.clone();
+        spawn_local(async move {
+            let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+            stop_signal().await;
+            keeper.begin_stop();
+            stop_signal().await;
+            keeper.log.warn("stopping at once, on a second signal");
+            keeper.log.flush();
+            keeper.sink.settle().await;
+            std::process::exit(1);
+        });
+        let keeper = self.clone();
+        spawn_local(async move {
+            keeper.until(|| keeper.servers.current().is_some()).await;
+            while hang_up.recv().await.is_some() {
+                // The log has the outcome.
+                let _ = keeper.reload(None, &drop).await;
+            }
+        });
+        Ok(())
+    }
+
+    pub fn begin_stop(&self) {
+        if !self.is_stopping.replace(true) {
+            self.log.info("stopping, once the open requests are finished");
+            self.changed.notify_waiters();
+        }
+    }
+
+    /// Workers stop after the requests that they serve, and before the crews that they need.
+    async fn stop(&self) {
+        self.is_stopping.set(true);
+        self.changed.notify_waiters();
+        systemd::notify("STOPPING=1");
+        let Some(setup) = self.setup.borrow().clone() else { return };
+        setup.sockets.take();
+        self.stop_servers(setup.outline.stop_timeout).await;
+        while !self.crews.borrow().is_empty() {
+            let all = self.crews();
+            let is_needed = |crew: &Crew| all.iter().any(|other| other.spec().after.contains(&crew.name));
+            let last: Vec<_> = all.iter().filter(|crew| !is_needed(crew)).collect();
+            last.iter().for_each(|crew| crew.vacate());
+            self.crews.borrow_mut().retain(|_, crew| is_needed(crew));
+            self.until(|| self.workers().iter().all(|worker| self.crew(&worker.recipe.spec().name).is_some())).await;
+            for crew in last {
+                crew.recipe().sink.settle().await;
+            }
+        }
+        self.until(|| self.workers.borrow().is_empty()).await;
+    }
+
+    /// `None` if the keeper is told to stop first, which cancels the work.
+    pub async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.until(|| self.is_stopping.get()) => None,
+            outcome = work => Some(outcome),
+        }
+    }
+
+    /// The condition is looked at whenever a server, a crew or a worker changes.
+    pub async fn until(&self, has_happened: impl Fn() -> bool) {
+        loop {
+            let change = self.changed.notified();
+            if has_happened() {
+                return;
+            }
+            change.await;
+        }
+    }
+
+    /// Tells the servers, and our own tasks, how things stand now.
+    pub fn publish(&self) {
+        self.servers.publish(self.roster());
+        self.changed.notify_waiters();
+    }
+
+    pub fn roster(&self) -> Roster {
+        let crews = self.crews();
+        Roster {
+            workers: crews.iter().map(|crew| (crew.name.clone(), crew.workers(self))).collect(),
+            drained: self.drained.borrow().clone(),
+            held: BTreeMap::new(),
+            purgers: self.workers().iter().filter_map(|worker| Some(worker.recipe.user.as_ref()?.id)).collect(),
+        }
+    }
+
+    pub fn setup(&self) -> Rc<Setup> {
+        self.setup.borrow().clone().expect("nothing else runs until the first server does")
+    }
+
+    pub fn set_setup(&self, setup: Rc<Setup>) {
+        self.setup.replace(Some(setup));
+    }
+
+    pub fn crew(&self, name: &str) -> Option<Rc<Crew>> {
+        self.crews.borrow().get(name).cloned()
+    }
+
+    pub fn crews(&self) -> Vec<Rc<Crew>> {
+        self.crews.borrow().values().cloned().collect()
+    }
+
+    pub fn workers(&self) -> Vec<Rc<Worker>> {
+        self.workers.borrow().clone()
+    }
+
+    pub fn enrol(&self, worker: Rc<Worker>) {
+        self.workers.borrow_mut().push(worker);
+        self.publish();
+    }
+
+    pub fn strike_off(&self, worker: &Rc<Worker>) {
+        self.workers.borrow_mut().retain(|other| !Rc::ptr_eq(other, worker));
+        self.changed.notify_waiters();
+    }
+
+    /// The memory that each takes with its own children, by process.
+    pub async fn weigh(&self, workers: &[Rc<Worker>]) -> HashMap<u32, u64> {
+        let groups: Vec<_> = workers.iter().map(|worker| worker.child.id()).collect();
+        if groups.is_empty() {
+            return HashMap::new();
+        }
+        event_loop::off_loop(move || Ok(machine::memory_of_groups(&groups))).await.unwrap_or_default()
+    }
+
+    pub fn log_addresses(&self) {
+        let addresses = self.setup().sockets.borrow().addresses().unwrap_or_default();
+        for (scheme, addresses) in ["http", "https"].into_iter().zip(addresses) {
+            addresses.iter().for_each(|address| self.log.info(format_args!("listening on {scheme}://{address}")));
+        }
+    }
+
+    /// For a text of several lines.
+    pub fn warn_at_length(&self, text: &str) {
+        text.lines().for_each(|line| self.log.warn(line));
+    }
+}

@@ -1,0 +1,104 @@
+//! Child processes. Each leads a process group, which ends with it, and with the keeper however that ends.
+
+mod launcher;
+mod output;
+mod reaper;
+mod user;
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::rc::Rc;
+use std::time::Duration;
+
+use forecourt_runtime::Tether;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process_group};
+
+pub use launcher::{INHERITED, Input, Launcher};
+pub use output::Output;
+pub use reaper::{Ending, Reaper};
+pub use user::User;
+
+use crate::systemd;
+
+/// Dropping it kills all of its group.
+pub struct Child {
+    pid: Pid,
+    ending: Rc<tokio::sync::SetOnce<Ending>>,
+    tether: std::cell::Cell<Option<Tether>>,
+    output: Output,
+}
+
+impl Child {
+    pub fn spawn(mut command: Command, mut output: Output, reaper: &Reaper) -> io::Result<Self> {
+        let pipe = output.take_inlet();
+        command.arg0("forecourt").process_group(0).stdout(pipe.try_clone()?).stderr(pipe);
+        for name in systemd::VARIABLES {
+            command.env_remove(name);
+        }
+        Self::adopt(command.spawn()?.id(), output, reaper)
+    }
+
+    /// For a process that has become our child, and leads its group.
+    pub fn adopt(pid: u32, output: Output, reaper: &Reaper) -> io::Result<Self> {
+        let pid = pid.try_into().ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidInput)?;
+        let ending = reaper.watch(pid)?;
+        let tether = Tether::to(pid).inspect_err(|_| drop(kill_process(pid, Signal::KILL)))?;
+        Ok(Self { pid, ending, tether: Some(tether).into(), output })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.pid.as_raw_pid() as u32
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ending.initialized()
+    }
+
+    pub async fn ended(&self) -> Ending {
+        *self.ending.wait().await
+    }
+
+    pub fn kill(&self) {
+        self.tether.take();
+        self.signal(Signal::KILL);
+    }
+
+    /// Asks the leader first, as it may want to end the others in its own way. False if anything had to be killed.
+    pub async fn stop(&self, signal: Signal, patience: Duration) -> bool {
+        self.signal(signal);
+        let all_ended = async {
+            self.ended().await;
+            // A group's number is not given out again while it has a member.
+            let mut others = kill_process_group(self.pid, signal);
+            while others.is_ok() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                others = test_kill_process_group(self.pid);
+            }
+        };
+        let is_orderly = self.has_ended() || tokio::time::timeout(patience, all_ended).await.is_ok();
+        self.kill();
+        self.ended().await;
+        is_orderly
+    }
+
+    /// `message`, and below it the process's last lines.
+    pub async fn with_last_output(&self, message: impl std::fmt::Display) -> String {
+        match &self.output.last_lines(self.has_ended()).await[..] {
+            [] => format!("{message}, and wrote nothing"),
+            lines => format!("{message}. Its last output:\n    {}", lines.join("\n    ")),
+        }
+    }
+
+    /// Waits a moment for what it wrote last to be passed on.
+    pub async fn settle_output(&self) {
+        self.output.last_lines(true).await;
+    }
+
+    fn signal(&self, signal: Signal) {
+        // Until we have reaped it, the number cannot be another process's.
+        if !self.has_ended() {
+            let _ = kill_process(self.pid, signal);
+        }
+    }
+}

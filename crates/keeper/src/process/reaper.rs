@@ -1,0 +1,55 @@
+//! Learning that children have ended. Orphans among our descendants become our children too, and are cleared away.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::{fmt, io};
+
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::SetOnce;
+
+#[derive(Clone, Default)]
+pub struct Reaper(Rc<RefCell<HashMap<Pid, Rc<SetOnce<Ending>>>>>);
+
+/// It displays as in "exited with status 1".
+#[derive(Clone, Copy)]
+pub struct Ending(WaitStatus);
+
+impl Reaper {
+    pub fn start() -> io::Result<Self> {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        let (reaper, mut deaths) = (Self::default(), signal(SignalKind::child())?);
+        let watched = reaper.0.clone();
+        tokio::task::spawn_local(async move {
+            while deaths.recv().await.is_some() {
+                while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+                    watched.borrow_mut().remove(&pid).map(|ending| ending.set(Ending(status)));
+                }
+            }
+        });
+        Ok(reaper)
+    }
+
+    /// Fails unless it is a child of ours that nobody watches yet, so no process can have us signal a stranger.
+    pub fn watch(&self, pid: Pid) -> io::Result<Rc<SetOnce<Ending>>> {
+        let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let mut watched = self.0.borrow_mut();
+        if watched.contains_key(&pid) || rustix::process::waitid(WaitId::Pid(pid), look).is_err() {
+            return Err(io::Error::other(format!("process {} has ended, or is not ours", pid.as_raw_pid())));
+        }
+        Ok(watched.entry(pid).or_default().clone())
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.terminating_signal() {
+            Some(libc::SIGKILL) => f.write_str("was killed (SIGKILL), by someone or for lack of memory"),
+            Some(libc::SIGSEGV) => f.write_str("crashed (SIGSEGV)"),
+            Some(libc::SIGABRT) => f.write_str("crashed (SIGABRT)"),
+            Some(signal) => write!(f, "was ended by signal {signal}"),
+            None => write!(f, "exited with status {}", self.0.exit_status().unwrap_or_default()),
+        }
+    }
+}

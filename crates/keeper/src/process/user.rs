@@ -1,0 +1,58 @@
+//! The users that children run as.
+
+use std::ffi::CString;
+use std::io;
+use std::path::PathBuf;
+
+use rustix::process::{Signal, geteuid};
+use uzers::os::unix::UserExt;
+
+use crate::Refusal;
+
+#[derive(Clone, Debug)]
+pub struct User {
+    pub name: String,
+    pub id: u32,
+    pub group: u32,
+    pub home: PathBuf,
+}
+
+impl User {
+    /// By name or by number.
+    pub fn named(name: &str) -> Result<Self, Refusal> {
+        let user = uzers::get_user_by_name(name).or_else(|| uzers::get_user_by_uid(name.parse().ok()?));
+        let user = user.ok_or_else(|| Refusal::usage(format!("this machine has no user `{name}`")))?;
+        let name = user.name().to_string_lossy().into();
+        Ok(Self { name, id: user.uid(), group: user.primary_group_id(), home: user.home_dir().into() })
+    }
+
+    /// The user to change to. `None` if there is no name, or if it is our own.
+    pub fn other(name: Option<&str>) -> Result<Option<Self>, Refusal> {
+        match name.map(Self::named).transpose()?.filter(|user| user.id != geteuid().as_raw()) {
+            Some(user) if !geteuid().is_root() => Err(Refusal::failed(format!(
+                "only root can run something as the user `{}`\nstart Forecourt as root, or leave `user` out",
+                user.name
+            ))),
+            user => Ok(user),
+        }
+    }
+
+    /// Makes this process the user's for good, with the user's groups.
+    #[allow(unsafe_code)]
+    pub fn assume(&self) -> io::Result<()> {
+        let name = CString::new(&*self.name)?;
+        // SAFETY: the one pointer is to a string that ends in NUL and outlives the call. Unlike the bare system calls,
+        // these change every thread.
+        let is_done = unsafe {
+            libc::initgroups(name.as_ptr(), self.group) == 0
+                && libc::setgid(self.group) == 0
+                && libc::setuid(self.id) == 0
+        };
+        if !is_done {
+            let error = io::Error::last_os_error();
+            return Err(io::Error::other(format!("cannot become the user `{}`: {error}", self.name)));
+        }
+        // The change has cleared it.
+        Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
+    }
+}

@@ -1,0 +1,92 @@
+//! What the keeper tells a server, which answers each call.
+//!
+//! After an upgrade the server is of a later release than the keeper. So no order changes its meaning, a new field
+//! needs a default, and an unknown one is ignored.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use forecourt_config::{Crew, Plan, ServerAddress, Source};
+use forecourt_server::{Lineage, Listeners, Roster};
+use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
+
+#[derive(Deserialize, Serialize)]
+pub struct Call<T = Order> {
+    pub id: u64,
+    pub order: T,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Answer {
+    pub id: u64,
+    pub outcome: Result<serde_json::Value, Refusal>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// Check this file, change nothing, and give its [`Outline`].
+    Outline(Source),
+    /// Do all that can fail and does not disturb a running server.
+    Prepare(Preparation),
+    /// Take the state, and accept connections.
+    Serve(Roster),
+    /// Follow this file from now on.
+    Reload(Source),
+    Roster(Roster),
+    /// Ask this worker for the pool's pages, and throw the answers away.
+    Warm { pool: String, address: ServerAddress },
+    /// Tell what each of the pools' servers is busy with.
+    Load,
+    /// Stop accepting, give up the state, and only finish what is open.
+    Retire,
+    Stop,
+}
+
+/// It comes with descriptors: the plain listeners, those for TLS, those for QUIC, the relay's, and the control socket.
+#[derive(Deserialize, Serialize)]
+pub struct Preparation {
+    pub source: Source,
+    pub lineage: Lineage,
+}
+
+/// As much of the configuration as concerns the keeper.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Outline {
+    pub version: String,
+    pub state_dir: PathBuf,
+    pub access_log: Option<PathBuf>,
+    pub memory: u64,
+    pub stop_timeout: Duration,
+    pub fixed: Fixed,
+    pub crews: Vec<Crew>,
+}
+
+/// What a running server cannot change.
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+pub struct Fixed {
+    pub listeners: Listeners,
+    pub user: Option<String>,
+    /// The keeper only compares it.
+    others: String,
+}
+
+impl Outline {
+    pub fn of(plan: &Plan) -> Self {
+        Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            state_dir: plan.state_dir.clone(),
+            access_log: plan.access_log.clone(),
+            memory: plan.memory,
+            stop_timeout: plan.timeouts.stop,
+            fixed: Fixed {
+                listeners: Listeners::of(plan),
+                user: plan.user.clone(),
+                others: format!("{} {} {}", plan.threads, plan.memory, plan.disk),
+            },
+            crews: plan.pools.iter().filter_map(|pool| pool.crew.clone()).collect(),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! One server process, as the keeper talks to it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::rc::Rc;
+use std::time::Duration;
+
+use forecourt_config::Span;
+use forecourt_server::Load;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use crate::keeper::Keeper;
+use crate::process::{Child, Output};
+use crate::{Answer, Call, Channel, Order, Refusal};
+
+/// For every order but warming. Opening or flushing a large cache takes seconds at most.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+type Waiting = RefCell<HashMap<u64, oneshot::Sender<Result<Value, Refusal>>>>;
+
+/// Dropping it kills the server.
+pub struct Link {
+    pub child: Child,
+    /// What it kept busy when it was last asked, if it is retiring.
+    pub held: RefCell<BTreeMap<String, u32>>,
+    channel: Rc<Channel>,
+    waiting: Rc<Waiting>,
+    last_id: Cell<u64>,
+}
+
+/// A program that is known to start. It is held open, so that a crash brings back this one and not whatever has been
+/// installed since.
+pub struct Program(File);
+
+impl Program {
+    pub fn ours() -> io::Result<Self> {
+        File::open("/proc/self/exe").map(Self)
+    }
+
+    /// A path that the keeper's children can run.
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd()).into()
+    }
+}
+
+impl Link {
+    pub fn spawn(keeper: &Keeper, program: &Path) -> Result<Rc<Self>, Refusal> {
+        let spawn = || {
+            let (ours, theirs) = UnixStream::pair()?;
+            let mut command = Command::new(program);
+            command.arg("server").stdin(OwnedFd::from(theirs));
+            let child = Child::spawn(command, Output::to(&keeper.sink, None)?, &keeper.reaper)?;
+            Ok::<_, io::Error>((child, Rc::new(Channel::new(ours.into())?)))
+        };
+        let (child, channel) =
+            spawn().map_err(|error| Refusal::failed(format!("cannot run {}: {error}", program.display())))?;
+        let waiting = Rc::<Waiting>::default();
+        tokio::task::spawn_local(take_answers(channel.clone(), waiting.clone()));
+        Ok(Rc::new(Self { child, held: RefCell::default(), channel, waiting, last_id: 0.into() }))
+    }
+
+    /// What it really runs, which differs from `named` if that was a script.
+    pub fn program(&self, named: &Path) -> io::Result<Program> {
+        File::open(format!("/proc/{}/exe", self.child.id())).or_else(|_| File::open(named)).map(Program)
+    }
+
+    /// For an order whose answer does not matter.
+    pub fn tell(&self, order: Order) {
+        self.channel.post(&Call { id: 0, order }, Vec::new());
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, order: Order) -> Result<T, Refusal> {
+        self.ask_with(order, Vec::new()).await
+    }
+
+    pub async fn ask_with<T: DeserializeOwned>(&self, order: Order, descriptors: Vec<OwnedFd>) -> Result<T, Refusal> {
+        let patience = if matches!(order, Order::Warm { .. }) { Duration::MAX } else { PATIENCE };
+        let ((sender, answer), id) = (oneshot::channel(), self.last_id.get() + 1);
+        self.last_id.set(id);
+        self.waiting.borrow_mut().insert(id, sender);
+        self.channel.post(&Call { id, order }, descriptors);
+        let cause = tokio::select! {
+            biased;
+            Ok(outcome) = answer => {
+                return serde_json::from_value(outcome?)
+                    .map_err(|error| Refusal::failed(format!("the server cannot be understood: {error}")));
+            }
+            ending = self.child.ended() => ending.to_string(),
+            () = tokio::time::sleep(patience) => format!("did not answer within {}", Span(patience)),
+        };
+        self.waiting.borrow_mut().remove(&id);
+        Err(Refusal::failed(self.child.with_last_output(format_args!("the server {cause}")).await))
+    }
+
+    /// By address. A server that has ended keeps nothing busy.
+    pub async fn load(&self) -> BTreeMap<String, Load> {
+        self.ask(Order::Load).await.unwrap_or_default()
+    }
+}
+
+async fn take_answers(channel: Rc<Channel>, waiting: Rc<Waiting>) {
+    while let Ok(Answer { id, outcome }) = channel.receive().await {
+        waiting.borrow_mut().remove(&id).map(|sender| sender.send(outcome));
+    }
+}

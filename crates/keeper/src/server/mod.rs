@@ -1,0 +1,215 @@
+//! The server that accepts connections, its return after a crash, and the earlier ones that finish what they have open.
+
+mod link;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use forecourt_config::{ServerAddress, Span};
+use forecourt_server::{Lineage, Load, Roster};
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+pub use link::{Link, Program};
+
+use crate::backoff::Backoff;
+use crate::channel::MAX_DESCRIPTORS;
+use crate::folder::{CONTROL_SOCKET, Folder};
+use crate::keeper::{Keeper, Setup};
+use crate::{Order, Preparation, Refusal, User};
+
+/// With one more, the oldest is stopped.
+const MAX_RETIRED: usize = 4;
+const LOOK_WHEN_BUSY: Duration = Duration::from_millis(10);
+const LOOK_WHEN_QUIET: Duration = Duration::from_millis(200);
+/// Beyond `timeouts.stop`, for writing the cache to disk.
+const TIME_TO_FLUSH: Duration = Duration::from_secs(30);
+
+pub struct Servers {
+    current: RefCell<Option<Rc<Link>>>,
+    /// Oldest first.
+    retired: RefCell<Vec<Rc<Link>>>,
+    /// Held while the current server, or the plan that it follows, is being changed.
+    pub turn: Mutex<()>,
+    pub crashes: Cell<u32>,
+    lineage: RefCell<Lineage>,
+    /// Like the listeners, these outlive every server, so a call waits for the next instead of failing.
+    relay: UnixListener,
+    control: UnixListener,
+}
+
+impl Servers {
+    pub fn new(folder: &Folder) -> Result<Self, Refusal> {
+        let lineage = Lineage::first();
+        let relay = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&lineage.relay)?)?;
+        relay.set_nonblocking(true)?;
+        let (current, retired, turn, crashes) = Default::default();
+        Ok(Self { current, retired, turn, crashes, lineage: lineage.into(), relay, control: folder.listen(CONTROL_SOCKET)? })
+    }
+
+    pub fn current(&self) -> Option<Rc<Link>> {
+        self.current.borrow().clone().filter(|server| !server.child.has_ended())
+    }
+
+    pub fn retired(&self) -> Vec<Rc<Link>> {
+        self.retired.borrow().clone()
+    }
+
+    /// Only the current server makes room for what the others hold.
+    pub fn publish(&self, roster: Roster) {
+        self.retired().iter().for_each(|server| server.tell(Order::Roster(roster.clone())));
+        self.current().inspect(|server| server.tell(Order::Roster(self.with_held(roster))));
+    }
+
+    fn with_held(&self, mut roster: Roster) -> Roster {
+        for (address, count) in self.retired().iter().flat_map(|server| server.held.borrow().clone()) {
+            *roster.held.entry(address).or_default() += count;
+        }
+        roster
+    }
+}
+
+impl Keeper {
+    /// Has a new server prove that it can start.
+    pub async fn prepare(&self, server: &Link, setup: &Setup) -> Result<(), Refusal> {
+        if let Some(user) = User::other(setup.outline.fixed.user.as_deref())? {
+            self.folder.admit_server(&user, setup.outline.access_log.as_deref())?;
+        }
+        let mut descriptors = setup.sockets.borrow().descriptors()?;
+        for listener in [&self.servers.relay, &self.servers.control] {
+            descriptors.push(OwnedFd::from(listener.try_clone()?));
+        }
+        if descriptors.len() > MAX_DESCRIPTORS {
+            return Err(Refusal::usage(format!("there can be {} listening sockets at most", MAX_DESCRIPTORS - 2)));
+        }
+        self.servers.lineage.borrow_mut().generation += 1;
+        let preparation = Preparation { source: setup.source.clone(), lineage: self.servers.lineage.borrow().clone() };
+        server.ask_with(Order::Prepare(preparation), descriptors).await
+    }
+
+    /// Puts a prepared server in the current one's place. Meanwhile new connections wait in the kernel. The caller
+    /// holds the servers' turn.
+    pub async fn hand_over(self: &Rc<Self>, successor: Rc<Link>) -> Result<(), Refusal> {
+        if let Some(old) = self.servers.current() {
+            self.servers.current.take();
+            self.servers.retired.borrow_mut().push(old.clone());
+            if let Err(refusal) = old.ask::<()>(Order::Retire).await {
+                self.warn_at_length(&refusal.within("the old server cannot finish its requests").message);
+                old.child.kill();
+                old.child.ended().await;
+            }
+            old.held.replace(busy(old.load().await));
+            tokio::task::spawn_local(self.clone().see_off(old));
+            self.servers.retired().iter().rev().skip(MAX_RETIRED).for_each(|oldest| oldest.tell(Order::Stop));
+        }
+        let outcome = successor.ask(Order::Serve(self.servers.with_held(self.roster()))).await;
+        self.servers.current.replace(outcome.is_ok().then_some(successor));
+        self.publish();
+        outcome
+    }
+
+    /// Starts a server whenever there is none, with the program and the file that last worked.
+    pub async fn keep_server(self: Rc<Self>) {
+        let mut backoff = Backoff::default();
+        loop {
+            let (current, since) = (self.servers.current.borrow().clone(), Instant::now());
+            let mut pause = Duration::ZERO;
+            if let Some(server) = current {
+                let is_current = || self.servers.current.borrow().as_ref().is_some_and(|own| Rc::ptr_eq(own, &server));
+                let ending = tokio::select! {
+                    biased;
+                    () = self.until(|| !is_current()) => continue,
+                    ending = server.child.ended() => ending,
+                };
+                self.servers.current.take();
+                self.servers.crashes.update(|count| count + 1);
+                self.log.warn(format_args!("the server {ending}; starting it again"));
+                pause = backoff.pause_after(Some(since.elapsed()));
+            }
+            // Every moment without a server is an outage, so it never rests as long as a worker does.
+            sleep(pause.min(Duration::from_millis(500))).await;
+            if let Err(refusal) = self.revive().await {
+                let pause = backoff.pause_after(None);
+                self.warn_at_length(&refusal.within(format_args!("the server is tried again in {}", Span(pause))).message);
+                sleep(pause).await;
+            }
+        }
+    }
+
+    async fn revive(self: &Rc<Self>) -> Result<(), Refusal> {
+        let _turn = self.servers.turn.lock().await;
+        if self.servers.current.borrow().is_some() {
+            return Ok(());
+        }
+        let setup = self.setup();
+        let server = Link::spawn(self, &setup.program.path())?;
+        self.prepare(&server, &setup).await?;
+        self.hand_over(server).await
+    }
+
+    /// Keeps count of the workers' slots that a retired server has busy, until it ends.
+    async fn see_off(self: Rc<Self>, server: Rc<Link>) {
+        while !server.child.has_ended() {
+            let held = busy(server.load().await);
+            let pause = if held.is_empty() { LOOK_WHEN_QUIET } else { LOOK_WHEN_BUSY };
+            if server.held.replace(held.clone()) != held {
+                self.publish();
+            }
+            let _ = timeout(pause, server.child.ended()).await;
+        }
+        self.servers.retired.borrow_mut().retain(|other| !Rc::ptr_eq(other, &server));
+        self.publish();
+    }
+
+    /// Ends when no server has a request at this address. Event streams never finish, so they do not count.
+    pub async fn drained(&self, address: &ServerAddress) {
+        let address = address.to_string();
+        for server in self.servers.retired().into_iter().chain(self.servers.current()) {
+            while server.load().await.get(&address).is_some_and(|load| load.active > load.streams) {
+                sleep(LOOK_WHEN_BUSY).await;
+            }
+        }
+    }
+
+    /// A server that crashes meanwhile says nothing about the worker.
+    pub async fn warm(&self, pool: String, address: ServerAddress) -> Result<(), String> {
+        let Some(server) = self.servers.current() else { return Ok(()) };
+        match server.ask(Order::Warm { pool, address }).await {
+            Err(refusal) if !server.child.has_ended() => Err(refusal.message),
+            Ok(()) | Err(_) => Ok(()),
+        }
+    }
+
+    pub async fn count_requests(&self) {
+        let Some(server) = self.servers.current() else { return };
+        let load = server.load().await;
+        for worker in self.workers() {
+            if let Some(load) = worker.address().and_then(|address| load.get(&address.to_string())) {
+                worker.note_requests(server.child.id(), load.requests);
+            }
+        }
+    }
+
+    /// The retired ones first, since they pass requests and purges on to the current one.
+    pub async fn stop_servers(&self, patience: Duration) {
+        for group in [self.servers.retired(), Vec::from_iter(self.servers.current())] {
+            group.iter().for_each(|server| server.tell(Order::Stop));
+            for server in group {
+                if timeout(patience + TIME_TO_FLUSH, server.child.ended()).await.is_err() {
+                    self.log.warn("the server was killed, because it did not stop");
+                }
+                server.child.kill();
+                server.child.settle_output().await;
+            }
+        }
+    }
+}
+
+fn busy(load: BTreeMap<String, Load>) -> BTreeMap<String, u32> {
+    load.into_iter().map(|(address, load)| (address, load.active)).filter(|(_, active)| *active > 0).collect()
+}

@@ -1,0 +1,46 @@
+//! Readiness notices and socket activation, as `sd_notify(3)` and `sd_listen_fds(3)` describe them.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use forecourt_wire::Clock;
+
+/// These are about the keeper, and would mislead a child.
+pub const VARIABLES: [&str; 6] =
+    ["NOTIFY_SOCKET", "LISTEN_FDS", "LISTEN_PID", "LISTEN_FDNAMES", "WATCHDOG_USEC", "WATCHDOG_PID"];
+
+/// Does nothing unless a service manager has asked for notices.
+pub fn notify(notice: &str) {
+    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
+    let send = || {
+        let address = match name.as_bytes() {
+            [b'@', rest @ ..] => SocketAddr::from_abstract_name(rest)?,
+            _ => SocketAddr::from_pathname(&name)?,
+        };
+        let socket = UnixDatagram::unbound()?;
+        socket.set_nonblocking(true)?;
+        socket.send_to_addr(notice.as_bytes(), &address)
+    };
+    // The manager's own timeout reports it if this fails.
+    let _ = send();
+}
+
+pub fn notify_reloading() {
+    // The coarse clock may be a few milliseconds behind, and a time before the manager's signal would be ignored.
+    notify(&format!("RELOADING=1\nMONOTONIC_USEC={}", (Clock::system().ticks() + 20) * 1000));
+}
+
+/// The sockets that were bound for us. Call it before any thread is started, since it edits the environment.
+pub fn inherited_sockets() -> io::Result<Vec<OwnedFd>> {
+    let mut inherited = listenfd::ListenFd::from_env();
+    let count = inherited.len();
+    let take = |index| {
+        let tcp = inherited.take_tcp_listener(index).map(|socket| socket.map(OwnedFd::from));
+        let socket = tcp.or_else(|_| inherited.take_udp_socket(index).map(|socket| socket.map(OwnedFd::from)));
+        socket.map_err(|_| io::Error::other(format!("the inherited socket {} is not TCP or UDP", index + 3)))
+    };
+    (0..count).map(take).filter_map(Result::transpose).collect()
+}

@@ -1,0 +1,101 @@
+//! What a retired server passes on to the one that has taken over: each new request on a connection that it still has,
+//! and the purges that its last answers bring. It goes over a socket that the keeper holds, so it waits for a server
+//! that is still starting.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use forecourt_cache::{CacheStatus, Forward, Purge, Reason};
+use forecourt_config::{Endpoint, PoolPlan, Protocol, ServerAddress};
+use forecourt_runtime::Body;
+use forecourt_upstream::{Answer, Error, Outgoing, Pool};
+use forecourt_wire::{Method, Request, ResponseHead, Status, name};
+
+use super::origin::reason_for;
+use super::{Pipeline, Response, Visit, wanted_protocol};
+use crate::Shared;
+
+/// The successor has timeouts of its own.
+const PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const PURGE_PATIENCE: Duration = Duration::from_secs(60);
+const MAX_PURGES: usize = 64 << 20;
+
+pub(crate) fn successor(shared: &Shared) -> Pool {
+    let endpoint = Endpoint::Unix(format!("\0{}", shared.lineage.relay).into());
+    let usual = PoolPlan::of("successor".into(), ServerAddress { protocol: Protocol::Http, endpoint });
+    let plan = PoolPlan { connect_timeout: PURGE_PATIENCE, timeout: PATIENCE, stream_timeout: PATIENCE, ..usual };
+    Pool::new(plan, None, shared.clock.clone(), shared.log.clone())
+}
+
+impl Pipeline {
+    /// When this succeeds, the purges are in effect and on disk, in whichever server owns the cache.
+    pub async fn purge(&self, purges: Vec<Purge>) -> Result<(), String> {
+        if self.shared.successor.get().is_some() {
+            return self.hand_on(purges).await;
+        }
+        let outcome = self.shared.cache.purge(purges.clone()).await.map_err(|error| error.to_string());
+        // The cache may have closed meanwhile.
+        if self.shared.successor.get().is_some() { self.hand_on(purges).await } else { outcome }
+    }
+
+    async fn hand_on(&self, purges: Vec<Purge>) -> Result<(), String> {
+        let successor = self.shared.successor.get().expect("only a retired server hands purges on");
+        let (request, text) = (Request::new(Method::Post, "forecourt", "/"), serde_json::to_string(&purges));
+        let body = Some(text.expect("purges are plain data").into());
+        let sending = successor.send(&self.connections, Outgoing::new(&request, body, &self.shared.log, &drop));
+        let cause = match forecourt_runtime::within(PURGE_PATIENCE, Box::pin(sending)).await {
+            Some(Ok(answer)) if answer.head.status == Status::OK => return Ok(()),
+            Some(Ok(answer)) => String::from_utf8_lossy(&answer.body.collect(4096).await.unwrap_or_default()).into(),
+            Some(Err(error)) => error.to_string(),
+            None => "it did not answer in time".into(),
+        };
+        Err(format!("the purge was not taken by the server that has replaced this one: {cause}"))
+    }
+
+    /// The other end of [`Pipeline::hand_on`].
+    pub(super) async fn take_purges(&self, body: Option<Body>) -> Response {
+        let take = async {
+            let text = body.unwrap_or_else(Body::empty).collect(MAX_PURGES).await.map_err(|fault| fault.to_string())?;
+            self.purge(serde_json::from_slice(&text).map_err(|error| error.to_string())?).await
+        };
+        match take.await {
+            Ok(()) => self.own_response(Status::OK, Reason::Relayed, "text/plain", Body::empty()),
+            Err(cause) => self.own_response(Status(503), Reason::Relayed, "text/plain", cause.into()),
+        }
+    }
+
+    /// The successor does all the work, and the counting and logging too.
+    pub(super) async fn relay(
+        self: &Rc<Self>,
+        successor: &Pool,
+        request: &Request,
+        body: Option<Body>,
+        visit: Visit,
+        on_interim: &dyn Fn(ResponseHead),
+    ) -> Response {
+        let (mut passed, protocol) = (request.clone(), wanted_protocol(request));
+        passed.headers.remove_hop_by_hop();
+        passed.headers.remove(name::CONTENT_LENGTH);
+        if let Some(protocol) = protocol {
+            passed.headers.append(name::CONNECTION, "upgrade");
+            passed.headers.append(name::UPGRADE, protocol);
+        }
+        if !passed.headers.has(name::HOST) {
+            passed.headers.append(name::HOST, "localhost");
+        }
+        visit.write_for_successor(&mut passed.headers);
+        match successor.send(&self.connections, Outgoing::new(&passed, body, &self.shared.log, on_interim)).await {
+            Ok(Answer { head, body, tunnel }) => Response {
+                tunnel: tunnel.map(|reader| (reader, PATIENCE)),
+                ..Response::new(head, body, CacheStatus::local(Reason::Relayed))
+            },
+            Err(Error::Upload(fault)) => self.refuse_for(Some(request), &fault),
+            Err(error) => {
+                let reason = reason_for(&error);
+                self.warn(request, reason, "the server that has replaced this one did not answer");
+                let response = self.refuse(Some(request), Status(502), reason, "Please try again in a moment.");
+                Response { cache_status: CacheStatus::forwarded(Forward::because(Reason::Relayed), reason), ..response }
+            }
+        }
+    }
+}

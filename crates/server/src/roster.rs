@@ -1,0 +1,47 @@
+//! What a server learns from its keeper. These pass between releases as JSON, so a new field needs a default.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use forecourt_config::ServerAddress;
+use serde::{Deserialize, Serialize};
+
+/// Who is to get requests.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Roster {
+    /// By pool.
+    pub workers: BTreeMap<String, Workers>,
+    /// By pool, the servers that the operator has taken out.
+    pub drained: BTreeMap<String, Vec<String>>,
+    /// By address, the slots that retired servers still have busy.
+    pub held: BTreeMap<String, u32>,
+    /// The users that workers run as.
+    pub purgers: BTreeSet<u32>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Workers {
+    /// With their names.
+    pub ready: Vec<(String, ServerAddress)>,
+    /// Another is on its way, and worth waiting for.
+    pub more_expected: bool,
+}
+
+/// What the successive servers of one keeper have in common, and what tells them apart.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Lineage {
+    /// The abstract name of the socket on which the current server takes requests from retired ones.
+    pub relay: String,
+    /// No other process knows it.
+    pub secret: [u8; 32],
+    /// It grows with each server.
+    pub generation: u64,
+}
+
+impl Lineage {
+    pub fn first() -> Self {
+        let mut secret = [0; 32];
+        aws_lc_rs::rand::fill(&mut secret).expect("the kernel has random numbers");
+        Self { relay: format!("forecourt-{}-{:016x}", std::process::id(), fastrand::u64(..)), secret, generation: 0 }
+    }
+}

@@ -1,0 +1,159 @@
+//! What the loops share: a plan with all that is made for it, and what outlasts a reload.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use forecourt_cache::Cache;
+use forecourt_config::{Cgi, Plan, PoolPlan};
+use forecourt_runtime::{Budget, Log, Spooler};
+use forecourt_upstream::{CgiRunner, Pool};
+use forecourt_wire::{Clock, Timestamp};
+
+use crate::access_log::AccessLog;
+use crate::compress::Compressor;
+use crate::files::Copies;
+use crate::guards::Guards;
+use crate::stats::Counters;
+use crate::tls::{self, Tls};
+use crate::{Lineage, Roster, StartError};
+
+/// A reload makes a new one. A request keeps the one that it began with.
+pub struct Shared {
+    pub plan: Plan,
+    pub(crate) gear: Gear,
+    pub(crate) lasting: Arc<Lasting>,
+    is_outdated: AtomicBool,
+}
+
+/// What is made for a plan. Making it changes nothing in a running server.
+pub(crate) struct Gear {
+    pub tls: Option<Tls>,
+    pub pools: Vec<Pool>,
+    pub cgi: Vec<CgiRunner>,
+    pub guards: Guards,
+    /// The real paths of the plan's `private_paths`, and of its CGI folders.
+    pub private_paths: Vec<PathBuf>,
+    pub access_log: Option<AccessLog>,
+}
+
+/// What lasts as long as the process.
+pub struct Lasting {
+    pub cache: Arc<Cache>,
+    pub clock: Clock,
+    pub budget: Budget,
+    pub log: Log,
+    /// As bound, which tells the port where the plan left it open.
+    pub addresses: Vec<SocketAddr>,
+    pub tls_addresses: Vec<SocketAddr>,
+    pub(crate) spooler: Arc<Spooler>,
+    pub(crate) file_copies: Copies,
+    pub(crate) compressor: Compressor,
+    /// One for each loop.
+    pub(crate) counters: Vec<Arc<Counters>>,
+    pub(crate) started: Timestamp,
+    pub(crate) lineage: Lineage,
+    /// Set once this server has retired. It leads to the one that has taken over.
+    pub(crate) successor: OnceLock<Pool>,
+    pub(crate) roster: parking_lot::Mutex<Roster>,
+}
+
+impl Deref for Shared {
+    type Target = Lasting;
+
+    #[inline]
+    fn deref(&self) -> &Lasting {
+        &self.lasting
+    }
+}
+
+impl Shared {
+    pub(crate) fn new(plan: Plan, gear: Gear, lasting: Arc<Lasting>) -> Arc<Self> {
+        let shared = Self { plan, gear, lasting, is_outdated: false.into() };
+        shared.follow_roster();
+        Arc::new(shared)
+    }
+
+    #[inline]
+    pub(crate) fn is_outdated(&self) -> bool {
+        self.is_outdated.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn set_outdated(&self) {
+        self.is_outdated.store(true, Ordering::Release);
+    }
+
+    pub(crate) fn follow_roster(&self) {
+        let (roster, nothing) = (self.roster.lock(), BTreeMap::new());
+        for pool in &self.gear.pools {
+            let name = &pool.plan().name;
+            if let Some(workers) = roster.workers.get(name).filter(|_| pool.plan().crew.is_some()) {
+                pool.set_workers(&workers.ready, workers.more_expected);
+            }
+            pool.set_drained(roster.drained.get(name).map_or(&[], |servers| servers));
+            pool.set_held(if pool.plan().max_active.is_some() { &roster.held } else { &nothing });
+        }
+    }
+}
+
+impl Lasting {
+    /// Whether a process of this user may purge through the control socket, because it is one of our workers.
+    pub fn lets_purge(&self, user: u32) -> bool {
+        self.roster.lock().purgers.contains(&user)
+    }
+
+    pub(crate) fn warn_overloaded(&self) {
+        self.log
+            .warn("overloaded: a client was refused, because the share of `memory` for requests is used up");
+    }
+}
+
+impl Gear {
+    /// What `before` has is kept wherever the plan still wants it.
+    pub fn new(plan: &Plan, before: Option<&Shared>, clock: &Clock, log: &Log) -> Result<Self, StartError> {
+        let access_log = |path: &PathBuf| match before.filter(|old| old.plan.access_log.as_ref() == Some(path)) {
+            Some(Shared { gear: Self { access_log: Some(open), .. }, .. }) => Ok(open.clone()),
+            _ => AccessLog::open(path, log.clone()).map_err(|error| StartError::AccessLog(path.clone(), error)),
+        };
+        let cgi = |cgi: &Arc<Cgi>| {
+            let settings = |cgi: &Cgi| (cgi.root.folder.clone(), cgi.max_active, cgi.timeout);
+            let same = before.and_then(|old| {
+                Some(&old.gear.cgi[old.plan.cgi.iter().find(|other| settings(other) == settings(cgi))?.id])
+            });
+            same.cloned().unwrap_or_else(|| CgiRunner::new(cgi.max_active, cgi.timeout))
+        };
+        let access_log = plan.access_log.as_ref().map(access_log).transpose()?;
+        let tls = Tls::open(plan, before.and_then(|old| old.gear.tls.as_ref()), clock, log);
+        let tls = tls.map_err(StartError::Certificate)?;
+        let clients = plan.pools.iter().map(tls::client_config).collect::<Result<Vec<_>, _>>();
+        // A renewed pool is shared with the old one, so this comes after all that can fail.
+        let mut old_pools: Vec<&Pool> = before.iter().flat_map(|old| &old.gear.pools).collect();
+        let pool = |(pool, client): (&PoolPlan, _)| match old_pools.iter().position(|old| old.plan().name == pool.name) {
+            Some(place) => old_pools.remove(place).renewed(pool.clone(), client),
+            None => Pool::new(pool.clone(), client, clock.clone(), log.clone()),
+        };
+        Ok(Self {
+            pools: plan.pools.iter().zip(clients.map_err(StartError::Certificate)?).map(pool).collect(),
+            cgi: plan.cgi.iter().map(cgi).collect(),
+            guards: Guards::new(plan, before.map(|old| &old.gear.guards), clock, log),
+            private_paths: private_paths(plan),
+            tls,
+            access_log,
+        })
+    }
+}
+
+/// A link may be pointed elsewhere later, as certbot does with keys, so both its ends count.
+fn private_paths(plan: &Plan) -> Vec<PathBuf> {
+    let named = plan.private_paths.iter().chain(plan.cgi.iter().map(|cgi| &cgi.root.folder));
+    let both_ends = |path: &PathBuf| {
+        [
+            path.canonicalize().ok(),
+            path.parent().and_then(|parent| Some(parent.canonicalize().ok()?.join(path.file_name()?))),
+        ]
+    };
+    named.flat_map(both_ends).flatten().collect()
+}
