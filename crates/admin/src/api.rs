@@ -38,12 +38,20 @@ pub enum WarmOutcome {
     Failed,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Caller {
+    Operator,
+    /// It runs as another user, and may only purge.
+    Worker,
+}
+
 type Outcome = Result<Body, (u16, String)>;
 
-pub(crate) async fn answer(pipeline: &Rc<Pipeline>, request: &Request, body: &[u8]) -> (Status, Body) {
+pub(crate) async fn answer(pipeline: &Rc<Pipeline>, request: &Request, body: &[u8], caller: Caller) -> (Status, Body) {
     let outcome = match (request.method.as_str(), request.path()) {
-        ("GET", "/status") => Ok(json(&pipeline.shared().report())),
         ("POST", "/purge") => purge(pipeline, body).await,
+        _ if caller == Caller::Worker => Err((403, "only root, and the user who started Forecourt, may do this".into())),
+        ("GET", "/status") => Ok(json(&pipeline.shared().report())),
         ("POST", "/warm") => warm(pipeline, body).await,
         ("POST", "/read") => read(pipeline, body).await,
         _ => Err((404, "there is no such call".into())),
@@ -55,7 +63,7 @@ pub(crate) async fn answer(pipeline: &Rc<Pipeline>, request: &Request, body: &[u
 async fn purge(pipeline: &Pipeline, body: &[u8]) -> Outcome {
     let shared = pipeline.shared();
     let purges = parse::<Order>(body)?.to_purges(&shared.plan).map_err(|error| (400, error.to_string()))?;
-    shared.cache.purge(purges).await.map_err(|error| (503, error.to_string()))?;
+    pipeline.purge(purges).await.map_err(|error| (503, error))?;
     Ok(json(&serde_json::json!({ "purged": true })))
 }
 

@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use forecourt_runtime::unix;
 use forecourt_server::{Order, Report};
 use forecourt_wire::http1::{self, Decoder, Framing};
 use forecourt_wire::url::Url;
@@ -13,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::api::{Page, Refusal};
-use crate::{Warmed, socket};
+use crate::Warmed;
 
 /// The sitemap protocol allows 50 MB.
 const MAX_ANSWER: u64 = 64 << 20;
@@ -72,7 +73,7 @@ impl Client {
         body: &[u8],
         patience: Duration,
     ) -> Result<Vec<u8>, ClientError> {
-        let stream = socket::with_address(&self.state_dir, |address| UnixStream::connect(address)).map_err(
+        let stream = unix::with_short_address(&self.socket(), |address| UnixStream::connect(address)).map_err(
             |error| match error.kind() {
                 io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
                     ClientError::NotRunning(self.state_dir.clone())
@@ -94,8 +95,12 @@ impl Client {
         serde_json::from_slice(answer).map_err(|error| self.broken(error.into()))
     }
 
+    fn socket(&self) -> PathBuf {
+        self.state_dir.join(forecourt_keeper::CONTROL_SOCKET)
+    }
+
     fn broken(&self, error: io::Error) -> ClientError {
-        ClientError::Broken(socket::path(&self.state_dir), error)
+        ClientError::Broken(self.socket(), error)
     }
 }
 

@@ -1,69 +1,51 @@
 //! The server's end of the control socket. Each connection carries one call.
 
-use std::fs::Permissions;
-use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use forecourt_runtime::{BodyLimits, Fault, Reader, Socket, Writer, within};
-use forecourt_server::{Pipeline, Shared};
+use forecourt_server::Pipeline;
 use forecourt_wire::http1::{self, Framing};
 use forecourt_wire::{Request, ResponseHead};
 use tokio::net::UnixListener;
+use tokio::task::JoinSet;
 
-use crate::{api, socket};
+use crate::api::{self, Caller};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_BODY: usize = 4 << 20;
+/// For the calls that are open when the server ends.
+const LAST_CALL: Duration = Duration::from_secs(5);
 
-pub struct Control {
-    listener: UnixListener,
-    path: PathBuf,
-}
-
-impl Control {
-    /// The caller owns the folder, so a socket that is there already is a leftover.
-    pub fn bind(state_dir: &Path) -> io::Result<Self> {
-        let path = socket::path(state_dir);
-        let _ = std::fs::remove_file(&path);
-        let listener = socket::with_address(state_dir, |address| UnixListener::bind(address))?;
-        std::fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        Ok(Self { listener, path })
-    }
-
-    /// It runs on the calling event loop, until it is dropped.
-    pub async fn serve(self, shared: Arc<Shared>) {
-        let pipeline = Pipeline::new(shared);
+/// Takes calls on the calling event loop until `end`, and then finishes those that it has. `owner` is the keeper's user.
+pub async fn serve(listener: UnixListener, mut pipeline: Rc<Pipeline>, owner: u32, end: impl Future<Output = ()>) {
+    let mut calls = JoinSet::new();
+    let accept = async {
         loop {
-            let Ok((stream, _)) = self.listener.accept().await else {
+            let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            // The socket's mode was set only after it appeared.
-            if stream
-                .peer_cred()
-                .is_ok_and(|peer| [0, rustix::process::geteuid().as_raw()].contains(&peer.uid()))
-            {
-                tokio::task::spawn_local(take_call(pipeline.clone(), stream.into()));
-            }
+            pipeline.catch_up();
+            let caller = match stream.peer_cred().map(|peer| peer.uid()) {
+                Ok(user) if [0, owner].contains(&user) => Caller::Operator,
+                Ok(user) if pipeline.shared().lets_purge(user) => Caller::Worker,
+                _ => continue,
+            };
+            while calls.try_join_next().is_some() {}
+            calls.spawn_local(take_call(pipeline.clone(), stream.into(), caller));
         }
-    }
+    };
+    tokio::select! { biased; () = end => {}, () = accept => {} }
+    drop(listener);
+    within(LAST_CALL, async { while calls.join_next().await.is_some() {} }).await;
 }
 
-impl Drop for Control {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.path);
-    }
-}
-
-async fn take_call(pipeline: Rc<Pipeline>, socket: Socket) {
+async fn take_call(pipeline: Rc<Pipeline>, socket: Socket, caller: Caller) {
     let Some(Ok((request, body))) = within(PATIENCE, read_call(Reader::new(socket.clone()))).await else {
         return;
     };
-    let (status, body) = api::answer(&pipeline, &request, &body).await;
+    let (status, body) = api::answer(&pipeline, &request, &body, caller).await;
     let head = ResponseHead { status, headers: [("Connection", "close")].into_iter().collect() };
     let framing = body.length().map_or(Framing::Chunked, Framing::Length);
     let mut writer = Writer::new(socket, PATIENCE);

@@ -3,8 +3,7 @@
 mod api;
 mod client;
 mod control;
-mod socket;
 
 pub use api::{WarmOutcome, Warmed};
 pub use client::{Client, ClientError};
-pub use control::Control;
+pub use control::serve;

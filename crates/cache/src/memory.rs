@@ -98,6 +98,10 @@ impl Memory {
         }
     }
 
+    pub fn clear(&self) {
+        self.table.clear();
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (u64, Variants)> {
         self.table.iter()
     }

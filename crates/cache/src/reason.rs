@@ -93,6 +93,7 @@ reasons! {
     Loop = "loop", "The request has passed through this server too many times.";
     Overloaded = "overloaded", "The share of `memory` for requests in progress was used up.";
     Purge = "purge", "The request was a purge, and it was carried out.";
+    Relayed = "relayed", "A retiring server passed the request on to the one that has replaced it.";
     PurgeForbidden = "purge-forbidden", "Purges are accepted only from this machine and from `purge_from`.";
     PurgeNotDurable = "purge-not-durable", "The purge is in effect, but could not be written to disk.";
 }

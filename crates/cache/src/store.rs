@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use forecourt_runtime::{Log, event_loop};
-use forecourt_wire::Clock;
+use forecourt_wire::{Clock, Status, name};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -106,6 +106,22 @@ impl Cache {
         self.set(key.hash(), None);
     }
 
+    /// Lets go of the disk, which another server is about to open, and of all that is in memory. The [`crate::Upkeep`]
+    /// has been dropped. Fetches under way still reach those who wait for them.
+    pub fn close(&self) {
+        self.disk.iter().for_each(Disk::close);
+        self.memory.clear();
+    }
+
+    /// Pages that many have asked for and that are the same for all, among the first so many entries.
+    pub fn popular_pages(&self, among: usize) -> Vec<Arc<Entry>> {
+        let is_page = |entry: &Arc<Entry>| {
+            let is_html = entry.field(name::CONTENT_TYPE).is_some_and(|media_type| media_type.starts_with(b"text/html"));
+            is_html && entry.status() == Status::OK && entry.is(Mark::Popular) && entry.was_fetched_anonymously()
+        };
+        self.memory.iter().take(among).filter_map(|(_, variants)| variants.entries().iter().find(|entry| is_page(entry)).cloned()).collect()
+    }
+
     /// The next popular entry that a soft purge has made stale.
     pub fn next_to_refresh(&self) -> Option<Arc<Entry>> {
         let mut queue = self.to_refresh.lock();
@@ -195,7 +211,7 @@ impl Cache {
     }
 
     pub(crate) fn files(&self) -> Option<Arc<Files>> {
-        self.disk.as_ref().map(|disk| disk.files().clone())
+        self.disk.as_ref().filter(|disk| !disk.is_closed()).map(|disk| disk.files().clone())
     }
 
     /// The longest body that is kept in memory when it cannot be a file.

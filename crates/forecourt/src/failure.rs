@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use forecourt_admin::ClientError;
 use forecourt_config::ConfigError;
-use forecourt_server::StartError;
+use forecourt_keeper::Refusal;
 use serde_json::json;
 
 use crate::output;
@@ -15,6 +15,8 @@ pub enum Failure {
     Failed(String),
     /// The command's report has said what went wrong.
     Reported,
+    /// Another process has said what went wrong, and ended with this status.
+    Passed(u8),
 }
 
 impl Failure {
@@ -25,6 +27,7 @@ impl Failure {
             Self::Usage(message) => (2, format!("error: {message}"), json!({ "message": message })),
             Self::Failed(message) => (1, format!("error: {message}"), json!({ "message": message })),
             Self::Reported => return ExitCode::FAILURE,
+            Self::Passed(status) => return ExitCode::from(status),
         };
         output::note(text);
         if wants_json {
@@ -49,11 +52,23 @@ impl From<ClientError> for Failure {
     }
 }
 
-impl From<StartError> for Failure {
-    fn from(error: StartError) -> Self {
+impl From<forecourt_keeper::ClientError> for Failure {
+    fn from(error: forecourt_keeper::ClientError) -> Self {
         match error {
-            StartError::Certificate(_) => Self::Usage(error.to_string()),
-            _ => Self::Failed(error.to_string()),
+            forecourt_keeper::ClientError::Refused(refusal) => refusal.into(),
+            error => Self::Failed(error.to_string()),
         }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(Refusal { message, is_usage }: Refusal) -> Self {
+        if is_usage { Self::Usage(message) } else { Self::Failed(message) }
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::Failed(error.to_string())
     }
 }

@@ -22,21 +22,37 @@ pub struct FileArg {
 
 impl FileArg {
     pub fn read(&self) -> Result<Source, Failure> {
-        Ok(Source::read(self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?)
+        Ok(Source::read(self.path())?)
+    }
+
+    pub fn absolute_path(&self) -> io::Result<PathBuf> {
+        std::path::absolute(self.path())
+    }
+
+    fn path(&self) -> &Path {
+        self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
     }
 
     pub fn is_absent(&self) -> bool {
         self.file.is_none() && !Path::new(DEFAULT_FILE).exists()
     }
 
-    /// The file's server. With no file, the one that runs without any; `url` helps to choose among several.
     pub fn connect(&self, url: Option<&str>) -> Result<Client, Failure> {
+        Ok(Client::new(&self.state_dir(url)?))
+    }
+
+    pub fn keeper(&self) -> Result<forecourt_keeper::Client, Failure> {
+        Ok(forecourt_keeper::Client::new(&self.state_dir(None)?))
+    }
+
+    /// The file's. With no file, that of the server which runs without any; `url` helps to choose among several.
+    pub fn state_dir(&self, url: Option<&str>) -> Result<PathBuf, Failure> {
         if !self.is_absent() {
-            return Ok(Client::new(&self.read()?.state_dir()?));
+            return Ok(self.read()?.state_dir()?);
         }
-        let folders = TemporaryState::all().into_iter().map(|folder| Client::new(&folder));
+        let folders = TemporaryState::all().into_iter();
         let mut running: Vec<_> =
-            folders.filter_map(|client| Some((client.status().ok()?.listen, client))).collect();
+            folders.filter_map(|folder| Some((Client::new(&folder).status().ok()?.listen, folder))).collect();
         let authority = url.and_then(|url| Url::parse_typed(url).ok()).map(|url| url.authority);
         if let Some(port) = authority
             .and_then(|authority| authority.rsplit_once(':')?.1.parse::<u16>().ok())
@@ -45,7 +61,7 @@ impl FileArg {
             running.retain(|(addresses, _)| addresses.iter().any(|address| address.port() == port));
         }
         match (running.pop(), running.is_empty()) {
-            (Some((_, client)), true) => Ok(client),
+            (Some((_, folder)), true) => Ok(folder),
             (Some(_), false) => Err(Failure::Usage(
                 "several servers are running without a file, so it is not clear which one is meant".into(),
             )),

@@ -1,19 +1,24 @@
 //! The command line.
 
+mod change;
 mod check;
 mod demo;
+mod drain;
 mod failure;
 mod instance;
 mod output;
 mod purge;
 mod run;
+mod serve;
 mod sign;
+mod start;
 mod status;
 mod warm;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use forecourt_keeper::Launcher;
 
 use failure::Failure;
 
@@ -35,6 +40,20 @@ enum Command {
     Demo(demo::Args),
     /// Run in the foreground, from a file or for one origin or folder
     Run(run::Args),
+    /// Run in the background, and return once the workers are ready
+    Start(start::Args),
+    /// Finish the open requests, and stop
+    Stop(change::Args),
+    /// Apply the changed file; a bad file changes nothing
+    Reload(change::Args),
+    /// Replace the workers one by one
+    Restart(change::RestartArgs),
+    /// Replace the server with the program that is now installed
+    Upgrade(change::UpgradeArgs),
+    /// Send no more requests to a server or a worker, and wait until it is idle
+    Drain(drain::Args),
+    /// Undo a drain
+    Enable(drain::Args),
     /// Check the configuration file
     Check(check::Args),
     /// Report on the running server
@@ -45,12 +64,27 @@ enum Command {
     Warm(warm::Args),
     /// Make a link that expires, for a route that is `signed`
     Sign(sign::Args),
+    /// Be the server, for the keeper at the other end of the standard input
+    #[command(hide = true)]
+    Server,
+    /// Turn into a worker, as the keeper instructs
+    #[command(hide = true)]
+    Launch { instructions: String },
 }
 
 fn main() -> ExitCode {
     let (wants_json, outcome) = match Cli::parse().command {
         Command::Demo(args) => (false, demo::run(&args)),
         Command::Run(args) => (false, run::run(&args)),
+        Command::Start(args) => (args.format.json, start::run(&args)),
+        Command::Stop(args) => (args.format.json, change::stop(&args)),
+        Command::Reload(args) => (args.format.json, change::reload(&args)),
+        Command::Restart(args) => (args.common.format.json, change::restart(&args)),
+        Command::Upgrade(args) => (args.common.format.json, change::upgrade(&args)),
+        Command::Drain(args) => (args.format.json, drain::run(&args, true)),
+        Command::Enable(args) => (args.format.json, drain::run(&args, false)),
+        Command::Server => (false, serve::run()),
+        Command::Launch { instructions } => (false, Err(Failure::Failed(Launcher::exec(&instructions).to_string()))),
         Command::Check(args) => (args.format.json, check::run(&args)),
         Command::Status(args) => (args.format.json, status::run(&args)),
         Command::Purge(args) => (args.format.json, purge::run(&args)),

@@ -1,16 +1,12 @@
 //! `forecourt run`.
 
-use std::io;
+use std::ffi::{CStr, OsStr};
 use std::net::SocketAddr;
-use std::path::Path;
-use std::time::Duration;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use forecourt_admin::Control;
-use forecourt_config::{Listen, Plan, ServerAddress, Source};
-use forecourt_runtime::{Log, event_loop};
-use forecourt_server::{Server, StartError};
-use forecourt_wire::Clock;
-use tokio::signal::unix::{SignalKind, signal};
+use forecourt_config::{Listen, ServerAddress, Source};
+use forecourt_keeper::Options;
 
 use crate::Failure;
 use crate::instance::{FileArg, TemporaryState};
@@ -46,7 +42,11 @@ pub fn run(args: &Args) -> Result<(), Failure> {
                 .into(),
         ));
     }
-    serve(args.config.read()?.plan()?, |_| {})
+    with_file(&args.config, false, |_| {})
+}
+
+pub fn with_file(config: &FileArg, in_background: bool, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), Failure> {
+    keep(config.read()?, Some(config.absolute_path()?), in_background, on_ready)
 }
 
 /// Runs the smallest useful configuration, with a cache that lasts as long as the process.
@@ -65,47 +65,21 @@ pub fn without_file(
         site.insert("pool".into(), "origin".into());
     }
     file.insert("site".into(), vec![site].into());
-    let plan = Source::new("the command line", Path::new(""), &file.to_string()).plan()?;
     let state = TemporaryState::create()?;
-    serve(Plan { state_dir: state.0.clone(), ..plan }, on_ready)
+    file.insert("state_dir".into(), state.0.to_string_lossy().into_owned().into());
+    keep(Source::new("the command line", Path::new(""), &file.to_string()), None, false, on_ready)
 }
 
-fn serve(plan: Plan, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), Failure> {
-    let log = Log::new(io::stderr()).map_err(StartError::from)?;
-    let outcome = event_loop::run(Clock::system(), until_stopped(plan, &log, on_ready));
-    log.flush();
-    Ok(outcome.map_err(StartError::from)??)
+fn keep(source: Source, file: Option<PathBuf>, in_background: bool, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), Failure> {
+    source.plan()?;
+    Ok(forecourt_keeper::run(Options { source, file, in_background, installed: installed()? }, on_ready)?)
 }
 
-async fn until_stopped(
-    plan: Plan,
-    log: &Log,
-    on_ready: impl FnOnce(&[SocketAddr]),
-) -> Result<(), StartError> {
-    // Before the first client can connect, so that no signal cuts a request off.
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // Passing a limit on file sizes must be an error from the write, not the end of the process.
-    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-    let server = Server::start(plan, Clock::system(), log.clone())?;
-    let (shared, state_dir) = (server.shared(), server.state_dir().path());
-    let control = Control::bind(state_dir).map_err(|error| StartError::StateDir(state_dir.into(), error))?;
-    shared.addresses.iter().for_each(|address| log.info(format_args!("listening on http://{address}")));
-    shared.tls_addresses.iter().for_each(|address| log.info(format_args!("listening on https://{address}")));
-    log.flush();
-    on_ready(&shared.addresses);
-    let stop = async {
-        stop_signal().await;
-        log.info("stopping, once the open requests are finished");
-        server.begin_stop();
-        while !server.has_stopped() {
-            if tokio::time::timeout(Duration::from_millis(10), stop_signal()).await.is_ok() {
-                log.warn("stopping at once, on a second signal");
-                log.flush();
-                std::process::exit(1);
-            }
-        }
-    };
-    tokio::select! { () = control.serve(shared.clone()) => {}, () = stop => {} }
-    Ok(())
+/// The path that we were run by. Its links are not followed, since installing a release may be pointing one elsewhere.
+#[allow(unsafe_code)]
+pub fn installed() -> std::io::Result<PathBuf> {
+    // SAFETY: the kernel gives every process this entry, a string that ends in NUL and lasts as long as the process.
+    let name = unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const _) };
+    let path = std::path::absolute(OsStr::from_bytes(name.to_bytes()))?;
+    if path.starts_with("/proc") || path.starts_with("/dev") { std::env::current_exe() } else { Ok(path) }
 }

@@ -1,14 +1,19 @@
 //! `forecourt status`.
 
+mod pools;
+
 use std::cmp::Reverse;
-use std::net::SocketAddr;
 
 use forecourt_config::Size;
 use forecourt_server::{Report, Requests};
+use serde_json::json;
 
 use crate::Failure;
 use crate::instance::FileArg;
 use crate::output::{self, Format, counted};
+
+/// A label, and a line of text.
+type Row = (&'static str, String);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,32 +24,50 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let report = args.config.connect(None)?.status()?;
+    let keeper = args.config.keeper()?.status()?;
+    let report = keeper.server_pid.map(|_| Ok::<_, Failure>(args.config.connect(None)?.status()?)).transpose()?;
     if args.format.json {
-        output::json(&report);
-        return Ok(());
+        let mut all = report.as_ref().map_or(json!({}), |report| json!(report));
+        json!(keeper).as_object().into_iter().flatten().for_each(|(key, value)| all[key] = value.clone());
+        output::json(&all);
+    } else {
+        let version = report.as_ref().map_or(env!("CARGO_PKG_VERSION"), |report| &report.version);
+        let uptime = roughly(keeper.uptime_seconds);
+        output::line(format_args!("Forecourt {version} is running as process {}, for {uptime}.\n", keeper.pid));
+        let pools = pools::rows(report.as_ref().map_or(&[], |report| &report.pools), &keeper.crews);
+        let rows = [vec![server(&keeper, report.as_ref())], report.as_ref().map(rows).unwrap_or_default(), pools];
+        rows.concat().into_iter().for_each(|(label, text)| output::line(format_args!("{label:<10} {text}")));
     }
-    output::line(format_args!(
-        "Forecourt {} is running as process {}, for {}.\n",
-        report.version,
-        report.pid,
-        roughly(report.uptime_seconds)
-    ));
-    rows(&report).into_iter().for_each(|(label, text)| output::line(format_args!("{label:<10} {text}")));
-    Ok(())
+    report.map(drop).ok_or(Failure::Reported)
 }
 
-fn rows(report: &Report) -> Vec<(&'static str, String)> {
+/// As in "http://[::]:80 and https://[::]:443".
+pub fn urls(report: &Report) -> String {
+    let schemes = [("http", &report.listen), ("https", &report.listen_tls)].into_iter();
+    let urls = schemes.flat_map(|(scheme, addresses)| addresses.iter().map(move |address| format!("{scheme}://{address}")));
+    urls.collect::<Vec<_>>().join(" and ")
+}
+
+fn server(keeper: &forecourt_keeper::Report, report: Option<&Report>) -> Row {
+    let mut text = report.map_or("not running, and being started again: see the log".into(), |report| {
+        format!("process {}, for {}", report.pid, roughly(report.uptime_seconds))
+    });
+    if keeper.server_crashes > 0 {
+        text += &format!("; it has been started again {}", counted(keeper.server_crashes, "time"));
+    }
+    if !keeper.retiring_pids.is_empty() {
+        text += &format!("; {} still finishing", counted(keeper.retiring_pids.len(), "earlier one"));
+    }
+    ("Server", text)
+}
+
+fn rows(report: &Report) -> Vec<Row> {
     let (cache, memory) = (&report.cache, &report.memory);
     let share = |used, limit| format!("{} of {}", Size(used).rounded(), Size(limit).rounded());
-    let urls = |scheme, addresses: &[SocketAddr]| {
-        addresses.iter().map(|address| format!("{scheme}://{address}")).collect::<Vec<_>>()
-    };
-    let addresses = [urls("http", &report.listen), urls("https", &report.listen_tls)].concat();
     let mut rows = vec![
         (
             "Listening",
-            format!("{}, with {}", addresses.join(" and "), counted(report.connections, "open connection")),
+            format!("{}, with {}", urls(report), counted(report.connections, "open connection")),
         ),
         ("Requests", requests(&report.requests)),
     ];
@@ -77,18 +100,6 @@ fn rows(report: &Report) -> Vec<(&'static str, String)> {
         ));
     }
     rows.extend(cache.disk_fault.iter().map(|fault| ("", format!("The disk cannot be written: {fault}"))));
-    for (pool, server) in
-        report.pools.iter().flat_map(|pool| pool.servers.iter().map(move |server| (pool, server)))
-    {
-        let state = if server.reachable { "" } else { " (unreachable)" };
-        let counts = format!(
-            "{} active, {}, {}",
-            server.active,
-            counted(server.requests, "request"),
-            counted(server.failures, "failure")
-        );
-        rows.push(("Pool", format!("{}: {}{state}, {counts}", pool.name, server.address)));
-    }
     for certificate in &report.certificates {
         let expiry = certificate.expires.as_ref().map_or("none yet".into(), |date| format!("until {date}"));
         let error = certificate.error.as_ref().map(|error| format!("; {error}")).unwrap_or_default();

@@ -16,12 +16,14 @@ thread_local! {
     static CLOCK: RefCell<Clock> = RefCell::new(Clock::system());
     static BUDGET: RefCell<Budget> = RefCell::new(Budget::new(usize::MAX));
     static STOPPING: Cell<bool> = const { Cell::new(false) };
+    static WINDING_DOWN: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Makes this thread an event loop until `main` ends. Tasks still running then are dropped.
 pub fn run<T>(clock: Clock, main: impl Future<Output = T>) -> io::Result<T> {
     CLOCK.set(clock);
     STOPPING.set(false);
+    WINDING_DOWN.set(false);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(4)
@@ -57,7 +59,19 @@ pub fn with_budget<T>(action: impl FnOnce(&Budget) -> T) -> T {
 /// Wakes every task that waits with a timer, so that the idle ones can see [`is_stopping`] and end.
 pub fn begin_stop() {
     STOPPING.set(true);
+    begin_retire();
+}
+
+/// Less than a stop: clients are asked to take their next request elsewhere, and nothing is ended for them.
+pub fn begin_retire() {
+    WINDING_DOWN.set(true);
     timer::wake_due(u64::MAX);
+}
+
+/// Whether it is retiring or stopping.
+#[inline]
+pub fn is_winding_down() -> bool {
+    WINDING_DOWN.get()
 }
 
 #[inline]

@@ -3,6 +3,7 @@
 //! Most types here belong to the loop that made them, and cannot be sent to another thread.
 
 pub mod event_loop;
+pub mod unix;
 
 mod ahead;
 mod body;
@@ -15,6 +16,7 @@ mod recheck;
 mod socket;
 mod spare;
 mod spool;
+mod tether;
 mod timer;
 mod writer;
 
@@ -26,6 +28,7 @@ pub use reader::Reader;
 pub use recheck::Recheck;
 pub use socket::{Presence, Socket};
 pub use spool::Spooler;
+pub use tether::Tether;
 pub use timer::{Timer, within};
 pub use writer::{SendError, Writer};
 

@@ -14,7 +14,7 @@ const F_SETSIG: libc::c_int = 10;
 
 /// Dropping it kills the group.
 pub struct Tether {
-    _ends: (PipeReader, PipeWriter),
+    ends: (PipeReader, PipeWriter),
 }
 
 impl Tether {
@@ -23,7 +23,15 @@ impl Tether {
         // Either may be the first to close.
         arm(ends.0.as_fd(), group)?;
         arm(ends.1.as_fd(), group)?;
-        Ok(Self { _ends: ends })
+        Ok(Self { ends })
+    }
+
+    /// Lets the group live on.
+    pub fn cut(self) {
+        for end in [self.ends.0.as_fd(), self.ends.1.as_fd()] {
+            // It cannot fail on an open pipe.
+            let _ = rustix::fs::fcntl_setfl(end, rustix::fs::OFlags::empty());
+        }
     }
 }
 

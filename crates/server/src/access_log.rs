@@ -17,6 +17,7 @@ const MAX_BATCHES: usize = 64;
 /// Of each quoted field.
 const MAX_FIELD: usize = 4096;
 
+#[derive(Clone)]
 pub struct AccessLog {
     batches: SyncSender<Message>,
     log: Log,

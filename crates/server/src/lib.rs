@@ -1,5 +1,6 @@
 //! The server: listeners, one event loop for each core, and the pipeline that every request goes through.
 
+mod accept;
 mod access_log;
 mod compress;
 mod establish;
@@ -11,16 +12,22 @@ mod memory;
 mod multiplex;
 mod pipeline;
 mod purge;
+mod roster;
 mod server;
+mod shared;
 mod state_dir;
 mod stats;
 mod tls;
 mod worker;
 
 pub use guards::signed::sign;
+pub use forecourt_upstream::{Load, PoolStatus, ServerStatus};
+pub use listen::{Listeners, Sockets};
 pub use pipeline::{Pipeline, Response};
 pub use purge::{Order, OrderError, Target};
-pub use server::{Server, Shared, StartError};
-pub use state_dir::StateDir;
+pub use roster::{Lineage, Roster, Workers};
+pub use server::{Editions, Prepared, Server, StartError};
+pub use shared::{Lasting, Shared};
+pub use state_dir::{Lock, StateDir};
 pub use stats::{MemoryReport, Report, Requests};
 pub use tls::check_certificates;

@@ -38,3 +38,13 @@ pub fn resident() -> Option<u64> {
         status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.trim().strip_suffix(" kB")?;
     Some(kilobytes.parse::<u64>().ok()? << 10)
 }
+
+/// Returns freed memory to the system. The allocator would keep it, for a process that needs no more.
+#[allow(unsafe_code)]
+pub fn give_back() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and may be called from any thread at any time.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

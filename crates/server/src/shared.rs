@@ -1,6 +1,5 @@
 //! What the loops share: a plan with all that is made for it, and what outlasts a reload.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -87,14 +86,14 @@ impl Shared {
     }
 
     pub(crate) fn follow_roster(&self) {
-        let (roster, nothing) = (self.roster.lock(), BTreeMap::new());
+        let roster = self.roster.lock();
         for pool in &self.gear.pools {
             let name = &pool.plan().name;
             if let Some(workers) = roster.workers.get(name).filter(|_| pool.plan().crew.is_some()) {
                 pool.set_workers(&workers.ready, workers.more_expected);
             }
             pool.set_drained(roster.drained.get(name).map_or(&[], |servers| servers));
-            pool.set_held(if pool.plan().max_active.is_some() { &roster.held } else { &nothing });
+            pool.set_held(&roster.held);
         }
     }
 }

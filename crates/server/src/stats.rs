@@ -111,7 +111,7 @@ impl Shared {
             uptime_seconds: self.clock.now().since(self.started).as_secs(),
             listen: self.addresses.clone(),
             listen_tls: self.tls_addresses.clone(),
-            certificates: self.tls.as_ref().map(|tls| tls.certificates.status()).unwrap_or_default(),
+            certificates: self.gear.tls.as_ref().map(|tls| tls.certificates.status()).unwrap_or_default(),
             threads: self.plan.threads,
             connections: sum(&|counters| &counters.connections),
             requests: Requests { total: kinds.iter().sum(), hits, stale, misses, bypassed, local, reasons },
@@ -122,7 +122,7 @@ impl Shared {
                 work: self.budget.used() as u64,
                 max_work: self.budget.limit() as u64,
             },
-            pools: self.pools.iter().map(Pool::status).collect(),
+            pools: self.gear.pools.iter().map(Pool::status).collect(),
         }
     }
 }

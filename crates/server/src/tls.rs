@@ -1,6 +1,5 @@
 //! The plan's TLS settings, in the terms of the crate that handles certificates.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use forecourt_config::{Certificate, Plan, PoolPlan, Protocol, Site};
@@ -10,14 +9,19 @@ use forecourt_wire::{Clock, Timestamp};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ClientConfig;
 
+use crate::StateDir;
+
+#[derive(Clone)]
 pub struct Tls {
+    /// What it was made from.
+    wishes: (Vec<SiteCertificate>, Acme),
     pub certificates: Arc<Certificates>,
     pub acceptor: TlsAcceptor,
 }
 
 impl Tls {
-    /// `None` if nothing listens for it.
-    pub fn open(plan: &Plan, folder: &Path, clock: &Clock, log: &Log) -> Result<Option<Self>, Problem> {
+    /// `None` if nothing listens for it. Where the plan asks for the same, it is `before`, with its session tickets.
+    pub fn open(plan: &Plan, before: Option<&Self>, clock: &Clock, log: &Log) -> Result<Option<Self>, Problem> {
         if plan.listen_tls.is_empty() {
             return Ok(None);
         }
@@ -33,14 +37,13 @@ impl Tls {
         };
         let forecourt_config::Acme { email, directory, ca } = plan.acme.clone();
         let acme = Acme { directory, email, ca, http_challenge: !plan.listen.is_empty() };
-        let certificates = Certificates::open(
-            folder,
-            plan.sites.iter().map(site).collect(),
-            acme,
-            clock.clone(),
-            log.clone(),
-        )?;
-        Ok(Some(Self { acceptor: certificates.tcp_config().into(), certificates }))
+        let wishes = (plan.sites.iter().map(site).collect(), acme);
+        if let Some(same) = before.filter(|before| before.wishes == wishes) {
+            return Ok(Some(same.clone()));
+        }
+        let (folder, (sites, acme)) = (StateDir::certificates(&plan.state_dir), wishes.clone());
+        let certificates = Certificates::open(&folder, sites, acme, clock.clone(), log.clone())?;
+        Ok(Some(Self { wishes, acceptor: certificates.tcp_config().into(), certificates }))
     }
 }
 

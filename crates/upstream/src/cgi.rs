@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use forecourt_runtime::{Body, Fault, Piece, event_loop, within};
-use rustix::process::{Pid, Signal};
+use forecourt_runtime::{Body, Fault, Piece, Tether, event_loop, within};
+use rustix::process::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, Command};
 use tokio::sync::{Semaphore, oneshot};
@@ -21,6 +21,7 @@ use crate::{Answer, Error, Outgoing};
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// The scripts of one folder.
+#[derive(Clone)]
 pub struct CgiRunner {
     turns: Arc<Semaphore>,
     timeout: Duration,
@@ -53,6 +54,9 @@ impl CgiRunner {
         let mut child = command
             .spawn()
             .map_err(|error| Error::Unreachable(name.clone(), explain(error, script).into()))?;
+        // The script and whatever it starts are killed when this is dropped, and when the server crashes.
+        let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound.into());
+        let group = leader.and_then(Tether::to).map_err(|error| Error::Unreachable(name.clone(), error.into()))?;
         let stdout = child.stdout.take().expect("it was piped");
         let (verdict_sender, verdict) = oneshot::channel();
         let (body, stderr, timeout) = (
@@ -63,7 +67,7 @@ impl CgiRunner {
         let due = event_loop::ticks() + timeout.as_millis() as u64;
         tokio::task::spawn_local(async move {
             let _turn = turn;
-            supervise(child, body, stderr, timeout, verdict_sender).await;
+            supervise(child, group, body, stderr, timeout, verdict_sender).await;
         });
         let pieces =
             futures_util::stream::try_unfold((stdout, verdict), move |(mut stdout, verdict)| async move {
@@ -72,7 +76,7 @@ impl CgiRunner {
                     Duration::from_millis(due.saturating_sub(event_loop::ticks())),
                 );
                 match within(left, stdout.read_buf(&mut bytes)).await.ok_or(Fault::TimedOut)?? {
-                    0 => verdict.await.unwrap_or(Err(Fault::TimedOut)).map(Group::spare).map(|()| None),
+                    0 => verdict.await.unwrap_or(Err(Fault::TimedOut)).map(Tether::cut).map(|()| None),
                     _ => Ok(Some((Piece::Bytes(bytes.freeze()), (stdout, verdict)))),
                 }
             });
@@ -83,13 +87,13 @@ impl CgiRunner {
 /// Says whether the script ended by itself. Old scripts exit with any status, so only a signal counts against them.
 async fn supervise(
     mut child: Child,
+    group: Tether,
     body: Body,
     log: Stderr,
     timeout: Duration,
-    mut verdict: oneshot::Sender<Result<Group, Fault>>,
+    mut verdict: oneshot::Sender<Result<Tether, Fault>>,
 ) {
     let (stdin, stderr) = (child.stdin.take(), child.stderr.take());
-    let group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
     tokio::task::spawn_local(within(
         timeout,
         futures_util::future::join(feed(stdin, body), drain(stderr, log)),
@@ -107,22 +111,6 @@ async fn supervise(
     // What the script has started may still hold its output open, so it is spared only once that has ended.
     let _ = verdict.send(outcome.map(|()| group));
     let _ = child.wait().await;
-}
-
-/// A script and whatever it has started. Dropping it kills them.
-struct Group(Option<Pid>);
-
-impl Group {
-    fn spare(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        // It fails only if they have all gone already.
-        let _ = self.0.map(|leader| rustix::process::kill_process_group(leader, Signal::KILL));
-    }
 }
 
 /// A script need not read its input.

@@ -49,6 +49,8 @@ pub(crate) struct Disk {
     urls: AtomicU64,
     /// The index is not to be read until it has been made anew.
     is_condemned: AtomicBool,
+    /// Another process owns the folder now.
+    is_closed: AtomicBool,
     fault: Mutex<Option<String>>,
     log: Log,
 }
@@ -66,6 +68,7 @@ impl Disk {
             hand: Mutex::new(0),
             urls: 0.into(),
             is_condemned: false.into(),
+            is_closed: false.into(),
             fault: Mutex::new(None),
             log,
         };
@@ -100,6 +103,18 @@ impl Disk {
         // Bodies are harmless without the index. A download may be adding one right now.
         let _ = std::fs::remove_dir_all(folder.join("bodies"));
         Ok(())
+    }
+
+    /// For good. No thread writes or sweeps any more.
+    pub fn close(&self) {
+        let mut index = self.index.lock();
+        self.is_closed.store(true, Relaxed);
+        (*self.reader.lock(), *self.checkpointer.lock(), *index) = (None, None, None);
+        self.queue.lock().clear();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
     }
 
     pub fn files(&self) -> &Arc<Files> {

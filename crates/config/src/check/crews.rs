@@ -77,7 +77,9 @@ fn launch(
     folder: &Path,
 ) -> Result<Launch, Problem> {
     let dir = table.dir.as_ref().map_or(folder.into(), |dir| folder.join(dir.get_ref()));
-    if let Some(own) = table.dir.as_ref().filter(|_| !dir.is_dir() && !dir.to_string_lossy().contains(WORKER))
+    // The server checks this, and may not be allowed to look.
+    let is_missing = dir.is_file() || dir.try_exists().is_ok_and(|exists| !exists);
+    if let Some(own) = table.dir.as_ref().filter(|_| is_missing && !dir.to_string_lossy().contains(WORKER))
     {
         return Err(Problem::at(own.span(), format!("there is no folder {}", dir.display())));
     }

@@ -6,6 +6,7 @@ mod rate;
 pub mod signed;
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use forecourt_config::{Guard, HostPattern, Plan};
@@ -17,7 +18,7 @@ use password_file::PasswordFile;
 use rate::Rates;
 
 pub struct Guards {
-    rates: Rates,
+    rates: Arc<Rates>,
     password_files: Vec<PasswordFile>,
     clock: Clock,
 }
@@ -43,10 +44,12 @@ pub struct Admission {
 }
 
 impl Guards {
-    pub fn new(plan: &Plan, clock: &Clock, log: &Log) -> Self {
+    /// A reload gives no client a new allowance.
+    pub fn new(plan: &Plan, before: Option<&Self>, clock: &Clock, log: &Log) -> Self {
         let password_files =
             plan.password_files.iter().map(|path| PasswordFile::new(path, log.clone())).collect();
-        Self { rates: Rates::new(), password_files, clock: clock.clone() }
+        let rates = before.map_or_else(|| Arc::new(Rates::new()), |before| before.rates.clone());
+        Self { rates, password_files, clock: clock.clone() }
     }
 
     /// `own_hosts` are those of the site, whose pages may always refer to it.

@@ -93,7 +93,11 @@ impl Connection {
         let Some((reader, lent)) = lent.and_then(|lent| Some((self.reader.take()?, lent))) else {
             return Ok(None);
         };
-        let limits = self.pipeline.body_limits(request);
+        let mut limits = self.pipeline.body_limits(request);
+        if self.peer.is_relay() {
+            // The server that took the request holds it to the limit.
+            limits.size = u64::MAX;
+        }
         reader.into_body(parsed.framing, limits, move |reader| lent.set(Some(reader))).map(Some)
     }
 
@@ -141,7 +145,7 @@ impl Connection {
         let goes_on = keep_alive
             && self.reader.is_some()
             && framing != Framing::UntilClose
-            && !event_loop::is_stopping();
+            && !event_loop::is_winding_down();
         let out = self.writer.buffer();
         self.departure.begin_head(out, |out| http1::write_status_line(out, head.status));
         out.extend_from_slice(head.headers.as_bytes());

@@ -180,6 +180,9 @@ impl Connection {
         };
         reader.consume(parsed.size);
         self.wait_for(Waiting::Next);
+        if self.pipeline.catch_up() {
+            self.peer.reassess(&self.pipeline.shared.plan);
+        }
         let visit = Visit::of(request, self.peer, &self.pipeline.shared.plan);
         let (pipeline, writer) = (&*self.pipeline, &mut self.writer);
         let answer = |hit: Hit| answer_hit(pipeline, writer, hit, request, parsed, visit);
@@ -214,7 +217,7 @@ fn answer_hit(
         }
         Opened::File(..) => None,
     };
-    let goes_on = parsed.keep_alive && !event_loop::is_stopping();
+    let goes_on = parsed.keep_alive && !event_loop::is_winding_down();
     let out = writer.buffer();
     http1::write_status_line(out, hit.status);
     hit.write_fields(out);

@@ -19,7 +19,7 @@ use super::exchange::{self, Incoming, Outlet};
 use super::{CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
 use crate::Pipeline;
 use crate::pipeline::{Hit, Peer, Visit};
-use crate::worker::Seat;
+use crate::accept::Seat;
 
 /// The crate's buffers and tables.
 const COST: usize = 24 << 10;
@@ -107,6 +107,9 @@ impl Connection {
         self.streams.note_activity();
         if respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready() {
             return self.streams.note_reset();
+        }
+        if self.pipeline.catch_up() {
+            self.peer.reassess(&self.pipeline.shared.plan);
         }
         let (parts, body) = request.into_parts();
         let body = Some(body).filter(|body| !body.is_end_stream());

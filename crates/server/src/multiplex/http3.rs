@@ -23,7 +23,7 @@ use crate::Pipeline;
 use crate::http1::LAST_CALL;
 use crate::pipeline::{Listener, Peer, Visit};
 use crate::tls::Tls;
-use crate::worker::Seat;
+use crate::accept::Seat;
 
 /// A connection's keys, tables and timers.
 const COST: usize = 48 << 10;
@@ -37,7 +37,7 @@ const LOOK_WHEN_CLOSING: Duration = Duration::from_millis(20);
 
 type Quic = Metered<Connection>;
 
-pub fn server_config(tls: &Tls) -> io::Result<quinn::ServerConfig> {
+fn server_config(tls: &Tls) -> io::Result<quinn::ServerConfig> {
     let crypto = QuicServerConfig::try_from(tls.certificates.quic_config()).map_err(io::Error::other)?;
     let mut transport = quinn::TransportConfig::default();
     transport
@@ -62,11 +62,11 @@ pub fn server_config(tls: &Tls) -> io::Result<quinn::ServerConfig> {
 pub fn open(
     pipeline: &Rc<Pipeline>,
     socket: UdpSocket,
-    config: quinn::ServerConfig,
     listener: Listener,
 ) -> Option<quinn::Endpoint> {
-    let endpoint =
-        quinn::Endpoint::new(Default::default(), Some(config), socket, Arc::new(quinn::TokioRuntime))
+    let config = server_config(pipeline.shared.gear.tls.as_ref()?);
+    let endpoint = config
+        .and_then(|config| quinn::Endpoint::new(Default::default(), Some(config), socket, Arc::new(quinn::TokioRuntime)))
             .inspect_err(|error| pipeline.shared.log.warn(format_args!("cannot serve HTTP/3: {error}")))
             .ok()?;
     spawn_local(accept(pipeline.clone(), endpoint.clone(), listener));
@@ -80,16 +80,21 @@ pub async fn close(endpoint: quinn::Endpoint) {
     let _ = tokio::time::timeout(Duration::from_millis(20), endpoint.wait_idle()).await;
 }
 
-async fn accept(pipeline: Rc<Pipeline>, endpoint: quinn::Endpoint, listener: Listener) {
-    let shared = &pipeline.shared;
+async fn accept(mut pipeline: Rc<Pipeline>, endpoint: quinn::Endpoint, listener: Listener) {
+    let mut config = None;
     while let Some(incoming) = endpoint.accept().await {
+        if pipeline.catch_up() {
+            // The plan may have other certificates.
+            config = pipeline.shared.gear.tls.as_ref().and_then(|tls| server_config(tls).ok()).map(Arc::new);
+        }
+        let shared = &pipeline.shared;
         // The sender of a first packet may be made up. When memory is short, it must prove itself before it gets any.
         if shared.budget.is_tight() && incoming.may_retry() && !incoming.remote_address_validated() {
             let _ = incoming.retry();
             continue;
         }
         match Seat::take(shared, &pipeline.counters, COST).filter(|_| !event_loop::is_stopping()) {
-            Some(seat) => drop(spawn_local(serve(pipeline.clone(), incoming, listener, seat))),
+            Some(seat) => drop(spawn_local(serve(pipeline.clone(), (incoming, config.clone()), listener, seat))),
             None => incoming.refuse(),
         }
     }
@@ -97,13 +102,17 @@ async fn accept(pipeline: Rc<Pipeline>, endpoint: quinn::Endpoint, listener: Lis
 
 async fn serve(
     pipeline: Rc<Pipeline>,
-    incoming: quinn::Incoming,
+    (incoming, config): (quinn::Incoming, Option<Arc<quinn::ServerConfig>>),
     listener: Listener,
     _seat: Seat,
 ) -> Option<()> {
     let (shared, our_end) = (&pipeline.shared, incoming.local_ip());
     let handshake = async {
-        let quic = incoming.await.ok()?;
+        let connecting = match config {
+            Some(config) => incoming.accept_with(config),
+            None => incoming.accept(),
+        };
+        let quic = connecting.ok()?.await.ok()?;
         let mut builder = h3::server::builder();
         builder.max_field_section_size(http1::MAX_REQUEST_HEAD as u64).send_grease(false);
         let streams = Connection::new(&quic);
@@ -170,10 +179,10 @@ async fn reject(resolver: RequestResolver<Quic, Bytes>) {
 }
 
 async fn answer(
-    pipeline: Rc<Pipeline>,
+    mut pipeline: Rc<Pipeline>,
     resolver: RequestResolver<Quic, Bytes>,
     cancellation: Cancellation,
-    peer: Peer,
+    mut peer: Peer,
     active: Active,
 ) {
     let Some(Ok((head, stream))) =
@@ -183,6 +192,9 @@ async fn answer(
     };
     let ((sending, receiving), mut request) = (stream.split(), Request::default());
     let length = convert::read_request(&head.into_parts().0, Version::Http3, &mut request);
+    if pipeline.catch_up() {
+        peer.reassess(&pipeline.shared.plan);
+    }
     let visit = Visit::of(&mut request, peer, &pipeline.shared.plan);
     let pieces = futures_util::stream::try_unfold(receiving, async |mut stream| {
         // The crate reports an empty frame as the end of the body. Only the true end is reported again and again.

@@ -15,7 +15,7 @@ use std::time::Duration;
 use forecourt_runtime::event_loop;
 
 pub use http2::serve as serve_http2;
-pub use http3::{close as close_http3, open as open_http3, server_config as quic_config};
+pub use http3::{close as close_http3, open as open_http3};
 
 use crate::Shared;
 use crate::http1::LAST_CALL;
@@ -78,7 +78,7 @@ impl Streams {
     /// Whether to tell the client to go away.
     fn has_outstayed(&self, shared: &Shared) -> bool {
         let idle = shared.plan.timeouts.idle;
-        event_loop::is_stopping()
+        event_loop::is_winding_down()
             || self.has_been_idle_for(if shared.budget.is_tight() { idle.min(IDLE_WHEN_TIGHT) } else { idle })
     }
 

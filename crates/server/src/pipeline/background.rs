@@ -1,4 +1,4 @@
-//! What a loop does for no visitor in particular: refreshing stale pages, and tidying up.
+//! Refreshing stale pages, for no visitor in particular.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -40,8 +40,9 @@ impl Task<'_> {
 impl Pipeline {
     /// After a soft purge, fetches the popular pages anew. It asks for one at a time, and then rests for as long as
     /// that took, so it never takes more than half of one worker.
-    pub(crate) async fn keep_refreshing(self: Rc<Self>) {
+    pub(crate) async fn keep_refreshing(mut self: Rc<Self>) {
         loop {
+            self.catch_up();
             let start = Instant::now();
             let Some(entry) = self.shared.cache.next_to_refresh() else {
                 tokio::time::sleep(event_loop::TICK).await;
@@ -58,34 +59,13 @@ impl Pipeline {
         }
     }
 
-    pub(crate) async fn keep_house(self: Rc<Self>) {
-        loop {
-            for _ in 0..10 {
-                tokio::time::sleep(event_loop::TICK).await;
-                self.flush_access_log();
-                self.files.forget_old();
-            }
-            self.connections.prune();
-            forecourt_cache::close_idle_files();
-        }
-    }
-
     /// Gives the new entry, if it fetched one.
     async fn refresh(self: &Rc<Self>, request: &Request, visit: Visit) -> Option<Arc<Entry>> {
         let route = self
             .route(self.site(request)?, request, visit.scheme)
             .ok()
             .filter(|route| route.asks_origin())?;
-        let task = Task {
-            pipeline: self,
-            request,
-            visit,
-            route: &route,
-            rules: &route.rules,
-            user: None,
-            on_interim: &drop,
-            has_left: None,
-        };
+        let task = Task::unattended(self, request, visit, &route);
         let query = task.query().ok()?;
         let Lookup::Fetch { permit, miss } = self.shared.cache.lookup(&query, Role::Refresher).await else {
             return None;

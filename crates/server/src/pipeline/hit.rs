@@ -57,6 +57,7 @@ impl Pipeline {
     ) -> Option<T> {
         let site = self.site(request)?;
         if !matches!(request.method, Method::Get | Method::Head)
+            || self.shared.successor.get().is_some()
             || request.headers.has_any(&NEEDS_THOUGHT)
             || request.target.starts_with(super::https::ACME_PATH)
             || site.purge_target(&request.target).is_some()

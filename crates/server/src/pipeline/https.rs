@@ -12,7 +12,7 @@ pub const ACME_PATH: &str = "/.well-known/acme-challenge/";
 
 impl Pipeline {
     pub(super) fn acme_answer(&self, request: &Request) -> Option<String> {
-        self.shared.tls.as_ref()?.certificates.http_challenge(request.path().strip_prefix(ACME_PATH)?)
+        self.shared.gear.tls.as_ref()?.certificates.http_challenge(request.path().strip_prefix(ACME_PATH)?)
     }
 
     #[inline]
@@ -23,7 +23,7 @@ impl Pipeline {
             str::from_utf8(&host).is_ok_and(|host| tls.certificates.is_trusted_for(host))
         };
         visit.scheme == Scheme::Http
-            && site.redirect_https.unwrap_or_else(|| self.shared.tls.as_ref().is_some_and(has_certificate))
+            && site.redirect_https.unwrap_or_else(|| self.shared.gear.tls.as_ref().is_some_and(has_certificate))
             && request.target.starts_with('/')
             && !request.authority().is_empty()
     }

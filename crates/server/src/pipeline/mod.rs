@@ -8,6 +8,7 @@ mod deliver;
 mod error_page;
 mod fetch;
 mod hit;
+mod home;
 mod https;
 mod local;
 mod mount;
@@ -15,10 +16,12 @@ mod origin;
 mod pooling;
 mod purging;
 mod record;
+mod relay;
 mod route;
 mod script;
 mod trim;
 mod visit;
+mod warm;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -27,20 +30,21 @@ use std::time::Duration;
 
 use forecourt_cache::{CacheStatus, Reason, policy::Query};
 use forecourt_config::{Rules, Site};
-use forecourt_runtime::{Body, BodyLimits, Reader, event_loop};
-use forecourt_upstream::Connections;
+use forecourt_runtime::{Body, BodyLimits, Reader};
+use forecourt_upstream::{Connections, Pool};
 use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name, syntax};
 
 pub(crate) use background::REQUEST_COST;
 pub(crate) use hit::Hit;
 pub(crate) use pooling::HasLeft;
+pub(crate) use relay::successor;
 pub(crate) use visit::{Listener, Peer, Visit};
 
+use home::Home;
 use route::{Answerer, Route};
 use trim::Trimmings;
 
-use crate::access_log::Lines;
 use crate::files::Files;
 use crate::guards::Admission;
 use crate::stats::Counters;
@@ -51,13 +55,15 @@ const MAX_LAPS: usize = 8;
 /// Further interim responses to one request are dropped.
 pub(crate) const MAX_INTERIM: usize = 16;
 
-/// One event loop's view of the server.
+/// One event loop's view of the server, under one plan.
 pub struct Pipeline {
     pub(crate) shared: Arc<Shared>,
     pub(crate) counters: Arc<Counters>,
     connections: Rc<Connections>,
     files: Files,
-    log_lines: RefCell<Lines>,
+    home: Rc<Home>,
+    /// For warming a worker: the pool that stands in for every other.
+    pinned: Option<Box<Pool>>,
     /// The last second, as `Date` has it.
     date: RefCell<(u64, String)>,
 }
@@ -94,20 +100,6 @@ impl Response {
 }
 
 impl Pipeline {
-    /// For a loop that takes no visitors, and so counts none.
-    pub fn new(shared: Arc<Shared>) -> Rc<Self> {
-        Self::counting_in(shared, Arc::default())
-    }
-
-    /// Makes the calling event loop one of the server's.
-    pub(crate) fn counting_in(shared: Arc<Shared>, counters: Arc<Counters>) -> Rc<Self> {
-        event_loop::set_budget(shared.budget.clone());
-        let (connections, files, log_lines, date) = Default::default();
-        let pipeline = Rc::new(Self { shared, counters, connections, files, log_lines, date });
-        tokio::task::spawn_local(pipeline.clone().keep_house());
-        pipeline
-    }
-
     pub fn shared(&self) -> &Arc<Shared> {
         &self.shared
     }
@@ -127,6 +119,12 @@ impl Pipeline {
         on_interim: &dyn Fn(ResponseHead),
         has_left: Option<HasLeft<'_>>,
     ) -> Response {
+        if visit.brings_purges() {
+            return Box::pin(self.take_purges(body)).await;
+        }
+        if let Some(successor) = self.shared.successor.get().filter(|_| !visit.is_internal) {
+            return Box::pin(self.relay(successor, request, body, visit, on_interim)).await;
+        }
         let site = self.site(request);
         if let Some(answer) = self.acme_answer(request) {
             return self.own_response(Status::OK, Reason::Fixed, "text/plain", answer.into());
@@ -220,6 +218,11 @@ impl Pipeline {
 }
 
 impl<'a> Task<'a> {
+    /// For a request that no visitor waits for.
+    fn unattended(pipeline: &'a Rc<Pipeline>, request: &'a Request, visit: Visit, route: &'a Route) -> Self {
+        Self { pipeline, request, visit, route, rules: &route.rules, user: None, on_interim: &drop, has_left: None }
+    }
+
     fn shared(&self) -> &'a Arc<Shared> {
         &self.pipeline.shared
     }

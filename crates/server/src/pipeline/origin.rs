@@ -105,7 +105,7 @@ impl Task<'_> {
         outgoing.variables =
             self.variables(script, request, outer_target.unwrap_or(&request.target), length, their_root);
         match (&self.rules.handler, self.pool()) {
-            (Handler::Cgi(cgi), _) => self.shared().cgi[cgi.id].run(&script.file, outgoing).await,
+            (Handler::Cgi(cgi), _) => self.shared().gear.cgi[cgi.id].run(&script.file, outgoing).await,
             (_, Some(pool)) => pool.send(&self.pipeline.connections, outgoing).await,
             (_, None) => unreachable!("PHP is found only where there is a pool to run it"),
         }
@@ -198,7 +198,7 @@ impl Task<'_> {
         self.rules
             .pool
             .filter(|_| !matches!(self.rules.handler, Handler::Cgi(_)))
-            .map(|pool| &self.shared().pools[pool.0])
+            .map(|pool| &self.shared().gear.pools[pool.0])
     }
 
     /// A write makes its URL out of date, and those on the same host that its answer points to (RFC 9111 §4.4).

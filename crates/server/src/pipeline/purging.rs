@@ -23,9 +23,9 @@ impl Pipeline {
         } else {
             match purge::read(request, asked, &self.shared.plan) {
                 Err(problem) => (400, Reason::BadRequest, problem),
-                Ok(purges) => match self.shared.cache.purge(purges).await {
+                Ok(purges) => match self.purge(purges).await {
                     Ok(()) => (200, Reason::Purge, "Purged.".to_owned()),
-                    Err(error) => (503, Reason::PurgeNotDurable, error.to_string()),
+                    Err(error) => (503, Reason::PurgeNotDurable, error),
                 },
             }
         };

@@ -20,10 +20,13 @@ impl Pipeline {
         cache: &CacheStatus,
         body_bytes: u64,
     ) {
+        if cache.reason == Some(Reason::Relayed) {
+            return;
+        }
         self.counters.count(cache);
-        if let Some(log) = &self.shared.access_log {
+        if let Some(log) = &self.shared.gear.access_log {
             log.add(
-                &mut self.log_lines.borrow_mut(),
+                &mut self.home.log_lines.borrow_mut(),
                 &Line { client, request, status, body_bytes },
                 self.shared.clock.now(),
             );
@@ -31,7 +34,7 @@ impl Pipeline {
     }
 
     pub(crate) fn flush_access_log(&self) {
-        self.shared.access_log.iter().for_each(|log| log.hand_over(&mut self.log_lines.borrow_mut()));
+        self.shared.gear.access_log.iter().for_each(|log| log.hand_over(&mut self.home.log_lines.borrow_mut()));
     }
 
     /// The query is left out, since it may hold a password.

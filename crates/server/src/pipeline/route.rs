@@ -100,7 +100,7 @@ impl Pipeline {
         if has_http_pool && !matches!(method, Method::Get | Method::Head) {
             return None;
         }
-        Some(self.files.find(rules, &routed.path, &self.shared.private_paths))
+        Some(self.files.find(rules, &routed.path, &self.shared.gear.private_paths))
             .filter(|found| !has_http_pool || !matches!(**found, Found::Nothing))
     }
 
@@ -144,7 +144,7 @@ impl Pipeline {
         let mut admission = Admission::default();
         for guard in guards {
             let checked =
-                self.shared.guards.check(guard, request, visit.client, &site.hosts, &mut admission).await;
+                self.shared.gear.guards.check(guard, request, visit.client, &site.hosts, &mut admission).await;
             checked.map_err(|refusal| self.turn_away(request, refusal))?;
         }
         Ok(admission)

@@ -1,7 +1,7 @@
 //! Who sent a request, and the forwarding headers: those that we believe, and those that we set.
 
 use std::io::Write;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use forecourt_cache::policy::SURROGATE_CAPABILITY;
 use forecourt_config::{Plan, Rules};
@@ -21,6 +21,8 @@ pub struct Peer {
     pub address: IpAddr,
     is_this_machine: bool,
     is_trusted: bool,
+    /// It is a server that has retired, and says with each request whose it is.
+    is_relay: bool,
     listener: Listener,
 }
 
@@ -55,6 +57,7 @@ const NEVER_PASSED: [&str; 4] = ["proxy", "x-lscache", "x-original-url", "x-rewr
 const DEFAULT_HOST: &[u8] = b"localhost";
 type Text = smallvec::SmallVec<[u8; 64]>;
 
+const RELAYED_FOR: Name = Name::new("Forecourt-Relayed-For");
 const VIA_NAME: &str = "forecourt";
 
 impl Listener {
@@ -66,6 +69,15 @@ impl Listener {
 }
 
 impl Peer {
+    pub const RETIRED_SERVER: Self = Self { is_relay: true, ..Self::NOBODY };
+    const NOBODY: Self = Self {
+        address: IpAddr::V4(Ipv4Addr::LOCALHOST),
+        is_this_machine: false,
+        is_trusted: false,
+        is_relay: false,
+        listener: Listener::PLAIN,
+    };
+
     /// A connection from a machine to itself has the same address at both ends.
     pub fn new(
         address: IpAddr,
@@ -78,6 +90,7 @@ impl Peer {
             address: address.to_canonical(),
             is_this_machine,
             is_trusted: plan.trusted_proxies.contains(address),
+            is_relay: false,
             listener,
         }
     }
@@ -87,6 +100,15 @@ impl Peer {
     pub fn standing_in_for(self, client: IpAddr, plan: &Plan) -> Self {
         let listener = Listener { http3_port: None, ..self.listener };
         Self { is_this_machine: false, ..Self::new(client, || None, listener, plan) }
+    }
+
+    /// After a reload.
+    pub fn reassess(&mut self, plan: &Plan) {
+        self.is_trusted = plan.trusted_proxies.contains(self.address);
+    }
+
+    pub fn is_relay(&self) -> bool {
+        self.is_relay
     }
 
     pub fn is_trusted(&self) -> bool {
@@ -105,7 +127,9 @@ impl Visit {
         let is_forwarded = request.headers.has_any(&FORWARDING);
         let scheme = if peer.is_encrypted() { Scheme::Https } else { Scheme::Http };
         let mut visit = Self { client: peer.address, scheme, peer, is_forwarded, is_internal: false };
-        if peer.is_trusted && is_forwarded {
+        if peer.is_relay {
+            visit.read_from_predecessor(&mut request.headers);
+        } else if peer.is_trusted && is_forwarded {
             visit.believe(&mut request.headers, plan);
         }
         visit
@@ -113,13 +137,37 @@ impl Visit {
 
     /// For a request that the server makes for itself.
     pub fn internal(scheme: Scheme) -> Self {
-        let peer = Peer {
-            address: [127, 0, 0, 1].into(),
-            is_this_machine: false,
-            is_trusted: false,
-            listener: Listener::PLAIN,
-        };
+        let peer = Peer::NOBODY;
         Self { client: peer.address, scheme, peer, is_forwarded: false, is_internal: true }
+    }
+
+    /// A retired server sends nothing else in its own name.
+    pub fn brings_purges(&self) -> bool {
+        self.peer.is_relay
+    }
+
+    /// The successor is of a later release, so the order stays, and new words go at the end.
+    pub fn write_for_successor(&self, headers: &mut Headers) {
+        let Peer { address, is_this_machine, is_trusted, listener, .. } = self.peer;
+        let flags = [is_this_machine, is_trusted, self.is_forwarded, listener.is_encrypted].map(|flag| if flag { 'y' } else { 'n' });
+        let (scheme, port, flags) = (self.scheme.as_str(), listener.http3_port.unwrap_or(0), String::from_iter(flags));
+        headers.set(RELAYED_FOR, format!("{} {address} {scheme} {port} {flags}", self.client));
+    }
+
+    #[cold]
+    fn read_from_predecessor(&mut self, headers: &mut Headers) {
+        let Some(text) = headers.get_str(RELAYED_FOR) else { return };
+        let mut words = text.split(' ');
+        let mut read = || {
+            let (client, address) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+            let (scheme, port) = (Scheme::parse(words.next()?.as_bytes())?, words.next()?.parse().ok()?);
+            let [is_this_machine, is_trusted, is_forwarded, is_encrypted] = words.next()?.as_bytes().first_chunk()?.map(|flag| flag == b'y');
+            let listener = Listener { is_encrypted, http3_port: Some(port).filter(|port| *port != 0) };
+            let peer = Peer { address, is_this_machine, is_trusted, is_relay: false, listener };
+            Some(Self { client, scheme, peer, is_forwarded, is_internal: false })
+        };
+        *self = read().unwrap_or(Self { peer: Peer::NOBODY, ..*self });
+        headers.remove(RELAYED_FOR);
     }
 
     /// Where to announce HTTP/3. A proxy in front of us has ports of its own.

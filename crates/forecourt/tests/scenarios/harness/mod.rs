@@ -213,7 +213,7 @@ impl Scenario {
     }
 
     pub fn local_root(&self) -> PathBuf {
-        self.server().state_dir().path().join("certificates/local-ca.pem")
+        self.server().shared().plan.state_dir.join("certificates/local-ca.pem")
     }
 
     /// A name that the first site's certificate covers. A request may then be for any host.

@@ -1,0 +1,70 @@
+//! `forecourt stop`, `reload`, `restart` and `upgrade`. Each returns when the keeper has done it.
+
+use std::path::PathBuf;
+
+use forecourt_keeper::{Client, ClientError};
+use serde_json::json;
+
+use crate::Failure;
+use crate::instance::FileArg;
+use crate::output::{self, Format};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: FileArg,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct RestartArgs {
+    /// [default: every pool whose workers take requests]
+    pool: Option<String>,
+    #[command(flatten)]
+    pub common: Args,
+}
+
+#[derive(clap::Args)]
+pub struct UpgradeArgs {
+    /// The new program [default: the path that Forecourt was started by]
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: Args,
+}
+
+pub fn stop(args: &Args) -> Result<(), Failure> {
+    args.carry_out("Stopped.", |keeper, _| keeper.stop())
+}
+
+pub fn reload(args: &Args) -> Result<(), Failure> {
+    let mut file = None;
+    if !args.config.is_absent() {
+        args.config.read()?.plan()?;
+        file = Some(args.config.absolute_path()?);
+    }
+    args.carry_out("Reloaded.", |keeper, progress| keeper.reload(file, progress))
+}
+
+pub fn restart(args: &RestartArgs) -> Result<(), Failure> {
+    args.common.carry_out("Restarted.", |keeper, progress| keeper.restart(args.pool.clone(), progress))
+}
+
+pub fn upgrade(args: &UpgradeArgs) -> Result<(), Failure> {
+    let program = args.binary.as_ref().map(std::path::absolute).transpose()?;
+    args.common.carry_out("Upgraded.", |keeper, progress| keeper.upgrade(program, progress))
+}
+
+impl Args {
+    fn carry_out(
+        &self,
+        done: &str,
+        change: impl FnOnce(Client, &mut dyn FnMut(&str)) -> Result<(), ClientError>,
+    ) -> Result<(), Failure> {
+        let mut steps = Vec::new();
+        change(self.config.keeper()?, &mut |step| if self.format.json { steps.push(step.to_owned()) } else { output::line(step) })?;
+        if self.format.json { output::json(&json!({ "ok": true, "steps": steps })) } else { output::line(done) }
+        Ok(())
+    }
+}

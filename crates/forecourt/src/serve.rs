@@ -1,0 +1,141 @@
+//! `forecourt server`: the server's process, which does as its keeper says.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+use std::rc::Rc;
+use std::time::Duration;
+
+use forecourt_keeper::{Answer, Call, Channel, Order, Outline, Preparation, Refusal, User};
+use forecourt_runtime::{Log, event_loop};
+use forecourt_server::{Listeners, Pipeline, Prepared, Roster, Server, Sockets};
+use forecourt_wire::Clock;
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, spawn_local};
+
+use crate::Failure;
+
+struct Process {
+    channel: Rc<Channel>,
+    log: Log,
+    /// The keeper's user.
+    owner: u32,
+    prepared: Option<(Prepared, UnixListener)>,
+    running: Option<Running>,
+}
+
+struct Running {
+    server: Server,
+    pipeline: Rc<Pipeline>,
+    control: JoinHandle<()>,
+    /// Dropping it leaves the control socket to the next server.
+    takes_calls: Option<oneshot::Sender<()>>,
+    is_ending: bool,
+}
+
+pub fn run() -> Result<(), Failure> {
+    // It has been run through a descriptor, and would be listed by that number.
+    let _ = std::fs::write("/proc/self/comm", "forecourt");
+    let log = Log::new(io::stderr())?;
+    let outcome = event_loop::run(Clock::system(), obey(log.clone()));
+    log.flush();
+    outcome?
+}
+
+async fn obey(log: Log) -> Result<(), Failure> {
+    let channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?)
+        .map_err(|_| Failure::Usage("this is how the keeper starts its server\nuse `forecourt run`".into()))?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // A reload is the keeper's business, and passing a limit on file sizes must be an error from the write.
+    let _ignored = [signal(SignalKind::hangup())?, signal(SignalKind::from_raw(libc::SIGXFSZ))?];
+    let owner = rustix::process::geteuid().as_raw();
+    let mut process = Process { channel: Rc::new(channel), log, owner, prepared: None, running: None };
+    while !process.running.as_ref().is_some_and(|running| running.server.has_stopped()) {
+        let is_ending = process.running.as_ref().is_some_and(|running| running.is_ending);
+        tokio::select! {
+            call = process.channel.receive() => process.answer(call?),
+            _ = terminate.recv() => process.stop()?,
+            _ = interrupt.recv() => process.stop()?,
+            // Loops that have all died of a panic are noticed too.
+            () = tokio::time::sleep(Duration::from_millis(if is_ending { 10 } else { 1000 })) => {}
+        }
+    }
+    if let Some(Running { control, takes_calls, server, .. }) = process.running {
+        drop(takes_calls);
+        let _ = control.await;
+        drop(server);
+    }
+    Ok(())
+}
+
+impl Process {
+    fn answer(&mut self, Call { id, order }: Call<Value>) {
+        let channel = self.channel.clone();
+        let reply = move |outcome| channel.post(&Answer { id, outcome }, Vec::new());
+        match (serde_json::from_value(order), &mut self.running) {
+            (Ok(Order::Warm { pool, address }), Some(Running { pipeline, .. })) => {
+                pipeline.catch_up();
+                let pipeline = pipeline.clone();
+                spawn_local(async move {
+                    reply(pipeline.warm_worker(&pool, address).await.map(|()| Value::Null).map_err(Refusal::failed));
+                });
+            }
+            (Ok(order), _) => reply(self.carry_out(order)),
+            (Err(error), _) => reply(Err(Refusal::failed(format!("this server is older than its keeper: {error}")))),
+        }
+    }
+
+    fn carry_out(&mut self, order: Order) -> Result<Value, Refusal> {
+        match (order, &mut self.running) {
+            (Order::Outline(source), _) => {
+                return serde_json::to_value(Outline::of(&source.plan()?)).map_err(Refusal::failed);
+            }
+            (Order::Prepare(preparation), None) => self.prepare(preparation)?,
+            (Order::Serve(roster), None) => self.serve(roster)?,
+            (Order::Reload(source), Some(running)) => running.server.reload(source.plan()?)?,
+            (Order::Roster(roster), Some(running)) => running.server.set_roster(roster),
+            (Order::Load, Some(running)) => return Ok(json!(running.server.load())),
+            (Order::Retire, Some(running)) => {
+                (running.takes_calls, running.is_ending) = (None, true);
+                running.server.retire();
+            }
+            (Order::Stop, _) => self.stop()?,
+            _ => return Err(Refusal::failed("the server was given an order out of turn")),
+        }
+        Ok(Value::Null)
+    }
+
+    /// The file is checked again as the user who has to follow it.
+    fn prepare(&mut self, Preparation { source, lineage }: Preparation) -> Result<(), Refusal> {
+        let mut plan = source.plan()?;
+        if let Some(user) = User::other(plan.user.as_deref())? {
+            user.assume()?;
+            plan = source.plan()?;
+        }
+        let mut descriptors = self.channel.take_descriptors();
+        let (control, relay) =
+            descriptors.pop().zip(descriptors.pop()).ok_or_else(|| Refusal::failed("the keeper sent no sockets"))?;
+        let sockets = Sockets::from_descriptors(&Listeners::of(&plan), descriptors);
+        let prepared = Prepared::new(plan, sockets, (lineage, Some(relay.into())), Clock::system(), self.log.clone())?;
+        self.prepared = Some((prepared, control.into()));
+        Ok(())
+    }
+
+    fn serve(&mut self, roster: Roster) -> Result<(), Refusal> {
+        let (prepared, listener) = self.prepared.take().ok_or_else(|| Refusal::failed("the server is not prepared"))?;
+        let (listener, server) = (tokio::net::UnixListener::from_std(listener)?, prepared.serve(roster)?);
+        let (pipeline, (takes_calls, end)) = (Pipeline::new(server.editions()), oneshot::channel());
+        let control = spawn_local(forecourt_admin::serve(listener, pipeline.clone(), self.owner, async { drop(end.await) }));
+        self.running = Some(Running { server, pipeline, control, takes_calls: Some(takes_calls), is_ending: false });
+        Ok(())
+    }
+
+    fn stop(&mut self) -> Result<(), Refusal> {
+        let running = self.running.as_mut().ok_or_else(|| Refusal::failed("stopped before it had started"))?;
+        running.is_ending = true;
+        running.server.begin_stop();
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! `forecourt start`. It runs itself again, in a session of its own, and waits until that process is ready or has
+//! reported why not.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::instance::FileArg;
+use crate::output::{self, Format};
+use crate::{Failure, run};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: FileArg,
+    #[command(flatten)]
+    pub format: Format,
+    /// This is the second process. Its standard input is a pipe to write to when it is ready.
+    #[arg(long, hide = true)]
+    detached: bool,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    if args.detached {
+        rustix::process::setsid().map_err(io::Error::from)?;
+        return run::with_file(&args.config, true, |_| drop(let_go()));
+    }
+    args.config.read()?.plan()?;
+    let (mut sign, theirs) = io::pipe()?;
+    let mut keeper = Command::new(run::installed()?)
+        .args(["start", "--detached", "-c"])
+        .arg(args.config.absolute_path()?)
+        .args(args.format.json.then_some("--json"))
+        .stdin(theirs)
+        .spawn()?;
+    if sign.read_exact(&mut [0]).is_err() {
+        return Err(match keeper.wait()?.code() {
+            Some(status @ 1..) => Failure::Passed(status as u8),
+            _ => Failure::Failed("Forecourt was stopped before it was ready".into()),
+        });
+    }
+    let report = args.config.connect(None)?.status()?;
+    let log = args.config.state_dir(None)?.join("logs/forecourt.log");
+    if args.format.json {
+        let (listen, listen_tls) = (report.listen, report.listen_tls);
+        output::json(&json!({ "ok": true, "pid": keeper.id(), "listen": listen, "listen_tls": listen_tls, "log": log }));
+    } else {
+        output::line(format_args!(
+            "Forecourt is running as process {}, on {}.\nIts log is {}.",
+            keeper.id(),
+            crate::status::urls(&report),
+            log.display()
+        ));
+    }
+    Ok(())
+}
+
+/// Whoever started us may be waiting for our output to close.
+#[allow(unsafe_code)]
+fn let_go() -> io::Result<()> {
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    // SAFETY: the standard streams have no owner, and stay open: only what they lead to changes.
+    let replace = |stream| unsafe { libc::dup2(nothing.as_raw_fd(), stream) };
+    replace(libc::STDOUT_FILENO);
+    replace(libc::STDERR_FILENO);
+    let written = rustix::io::write(io::stdin(), b"\n");
+    replace(libc::STDIN_FILENO);
+    Ok(written.map(drop)?)
+}
