@@ -47,10 +47,17 @@ pub(crate) enum Caller {
 
 type Outcome = Result<Body, (u16, String)>;
 
-pub(crate) async fn answer(pipeline: &Rc<Pipeline>, request: &Request, body: &[u8], caller: Caller) -> (Status, Body) {
+pub(crate) async fn answer(
+    pipeline: &Rc<Pipeline>,
+    request: &Request,
+    body: &[u8],
+    caller: Caller,
+) -> (Status, Body) {
     let outcome = match (request.method.as_str(), request.path()) {
         ("POST", "/purge") => purge(pipeline, body).await,
-        _ if caller == Caller::Worker => Err((403, "only root, and the user who started Forecourt, may do this".into())),
+        _ if caller == Caller::Worker => {
+            Err((403, "only root, and the user who started Forecourt, may do this".into()))
+        }
         ("GET", "/status") => Ok(json(&pipeline.shared().report())),
         ("POST", "/warm") => warm(pipeline, body).await,
         ("POST", "/read") => read(pipeline, body).await,

@@ -13,8 +13,8 @@ use forecourt_wire::{Method, Request, Status};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::{Page, Refusal};
 use crate::Warmed;
+use crate::api::{Page, Refusal};
 
 /// The sitemap protocol allows 50 MB.
 const MAX_ANSWER: u64 = 64 << 20;
@@ -73,14 +73,13 @@ impl Client {
         body: &[u8],
         patience: Duration,
     ) -> Result<Vec<u8>, ClientError> {
-        let stream = unix::with_short_address(&self.socket(), |address| UnixStream::connect(address)).map_err(
-            |error| match error.kind() {
+        let stream = unix::with_short_address(&self.socket(), |address| UnixStream::connect(address))
+            .map_err(|error| match error.kind() {
                 io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
                     ClientError::NotRunning(self.state_dir.clone())
                 }
                 _ => self.broken(error),
-            },
-        )?;
+            })?;
         let request = Request::new(method, "forecourt", path);
         let (status, answer) =
             exchange(stream, &request, body, patience).map_err(|error| self.broken(error))?;

@@ -18,7 +18,12 @@ const MAX_BODY: usize = 4 << 20;
 const LAST_CALL: Duration = Duration::from_secs(5);
 
 /// Takes calls on the calling event loop until `end`, and then finishes those that it has. `owner` is the keeper's user.
-pub async fn serve(listener: UnixListener, mut pipeline: Rc<Pipeline>, owner: u32, end: impl Future<Output = ()>) {
+pub async fn serve(
+    listener: UnixListener,
+    mut pipeline: Rc<Pipeline>,
+    owner: u32,
+    end: impl Future<Output = ()>,
+) {
     let mut calls = JoinSet::new();
     let accept = async {
         loop {

@@ -116,10 +116,19 @@ impl Cache {
     /// Pages that many have asked for and that are the same for all, among the first so many entries.
     pub fn popular_pages(&self, among: usize) -> Vec<Arc<Entry>> {
         let is_page = |entry: &Arc<Entry>| {
-            let is_html = entry.field(name::CONTENT_TYPE).is_some_and(|media_type| media_type.starts_with(b"text/html"));
-            is_html && entry.status() == Status::OK && entry.is(Mark::Popular) && entry.was_fetched_anonymously()
+            let is_html = entry
+                .field(name::CONTENT_TYPE)
+                .is_some_and(|media_type| media_type.starts_with(b"text/html"));
+            is_html
+                && entry.status() == Status::OK
+                && entry.is(Mark::Popular)
+                && entry.was_fetched_anonymously()
         };
-        self.memory.iter().take(among).filter_map(|(_, variants)| variants.entries().iter().find(|entry| is_page(entry)).cloned()).collect()
+        self.memory
+            .iter()
+            .take(among)
+            .filter_map(|(_, variants)| variants.entries().iter().find(|entry| is_page(entry)).cloned())
+            .collect()
     }
 
     /// The next popular entry that a soft purge has made stale.

@@ -63,8 +63,14 @@ impl Args {
         change: impl FnOnce(Client, &mut dyn FnMut(&str)) -> Result<(), ClientError>,
     ) -> Result<(), Failure> {
         let mut steps = Vec::new();
-        change(self.config.keeper()?, &mut |step| if self.format.json { steps.push(step.to_owned()) } else { output::line(step) })?;
-        if self.format.json { output::json(&json!({ "ok": true, "steps": steps })) } else { output::line(done) }
+        change(self.config.keeper()?, &mut |step| {
+            if self.format.json { steps.push(step.to_owned()) } else { output::line(step) }
+        })?;
+        if self.format.json {
+            output::json(&json!({ "ok": true, "steps": steps }))
+        } else {
+            output::line(done)
+        }
         Ok(())
     }
 }

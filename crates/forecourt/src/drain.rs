@@ -31,9 +31,13 @@ pub fn run(args: &Args, is_drained: bool) -> Result<(), Failure> {
     let report = server.status()?;
     let meant: Vec<_> = args.meant(&report).collect();
     if meant.is_empty() {
-        let known: Vec<_> = members(&report).map(|(pool, server)| format!("{} (in {pool})", server.name)).collect();
+        let known: Vec<_> =
+            members(&report).map(|(pool, server)| format!("{} (in {pool})", server.name)).collect();
         let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-        return Err(Failure::Usage(format!("no pool has the server `{}`\nthe servers are: {known}", args.server)));
+        return Err(Failure::Usage(format!(
+            "no pool has the server `{}`\nthe servers are: {known}",
+            args.server
+        )));
     }
     for (pool, server) in &meant {
         keeper.set_drained(pool, &server.name, is_drained)?;
@@ -45,13 +49,18 @@ pub fn run(args: &Args, is_drained: bool) -> Result<(), Failure> {
             break;
         } else if start.elapsed() >= args.wait.0 {
             let open = counted(active, "open request");
-            return Err(Failure::Failed(format!("{} gets no new requests, but still has {open}", args.server)));
+            return Err(Failure::Failed(format!(
+                "{} gets no new requests, but still has {open}",
+                args.server
+            )));
         }
         std::thread::sleep(Duration::from_millis(50));
     }
     if args.format.json {
         let pools: Vec<_> = meant.iter().map(|(pool, _)| pool).collect();
-        output::json(&json!({ "ok": true, "server": meant[0].1.name, "pools": pools, "drained": is_drained }));
+        output::json(
+            &json!({ "ok": true, "server": meant[0].1.name, "pools": pools, "drained": is_drained }),
+        );
     } else {
         output::line(format_args!("{} {}.", if is_drained { "Drained" } else { "Enabled" }, meant[0].1.name));
     }
@@ -60,7 +69,8 @@ pub fn run(args: &Args, is_drained: bool) -> Result<(), Failure> {
 
 impl Args {
     fn meant<'a>(&self, report: &'a Report) -> impl Iterator<Item = (&'a str, &'a ServerStatus)> {
-        let address = self.server.parse::<ServerAddress>().map_or(self.server.clone(), |address| address.to_string());
+        let address =
+            self.server.parse::<ServerAddress>().map_or(self.server.clone(), |address| address.to_string());
         members(report).filter(move |(pool, server)| {
             self.pool.as_ref().is_none_or(|wanted| wanted == pool)
                 && (server.name == self.server || server.name == address || server.address == address)

@@ -84,7 +84,9 @@ fn main() -> ExitCode {
         Command::Drain(args) => (args.format.json, drain::run(&args, true)),
         Command::Enable(args) => (args.format.json, drain::run(&args, false)),
         Command::Server => (false, serve::run()),
-        Command::Launch { instructions } => (false, Err(Failure::Failed(Launcher::exec(&instructions).to_string()))),
+        Command::Launch { instructions } => {
+            (false, Err(Failure::Failed(Launcher::exec(&instructions).to_string())))
+        }
         Command::Check(args) => (args.format.json, check::run(&args)),
         Command::Status(args) => (args.format.json, status::run(&args)),
         Command::Purge(args) => (args.format.json, purge::run(&args)),

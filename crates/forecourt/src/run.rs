@@ -45,7 +45,11 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     with_file(&args.config, false, |_| {})
 }
 
-pub fn with_file(config: &FileArg, in_background: bool, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), Failure> {
+pub fn with_file(
+    config: &FileArg,
+    in_background: bool,
+    on_ready: impl FnOnce(&[SocketAddr]),
+) -> Result<(), Failure> {
     keep(config.read()?, Some(config.absolute_path()?), in_background, on_ready)
 }
 
@@ -70,7 +74,12 @@ pub fn without_file(
     keep(Source::new("the command line", Path::new(""), &file.to_string()), None, false, on_ready)
 }
 
-fn keep(source: Source, file: Option<PathBuf>, in_background: bool, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), Failure> {
+fn keep(
+    source: Source,
+    file: Option<PathBuf>,
+    in_background: bool,
+    on_ready: impl FnOnce(&[SocketAddr]),
+) -> Result<(), Failure> {
     source.plan()?;
     Ok(forecourt_keeper::run(Options { source, file, in_background, installed: installed()? }, on_ready)?)
 }

@@ -45,8 +45,9 @@ pub fn run() -> Result<(), Failure> {
 }
 
 async fn obey(log: Log) -> Result<(), Failure> {
-    let channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?)
-        .map_err(|_| Failure::Usage("this is how the keeper starts its server\nuse `forecourt run`".into()))?;
+    let channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?).map_err(|_| {
+        Failure::Usage("this is how the keeper starts its server\nuse `forecourt run`".into())
+    })?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // A reload is the keeper's business, and passing a limit on file sizes must be an error from the write.
     let _ignored = [signal(SignalKind::hangup())?, signal(SignalKind::from_raw(libc::SIGXFSZ))?];
@@ -79,11 +80,19 @@ impl Process {
                 pipeline.catch_up();
                 let pipeline = pipeline.clone();
                 spawn_local(async move {
-                    reply(pipeline.warm_worker(&pool, address).await.map(|()| Value::Null).map_err(Refusal::failed));
+                    reply(
+                        pipeline
+                            .warm_worker(&pool, address)
+                            .await
+                            .map(|()| Value::Null)
+                            .map_err(Refusal::failed),
+                    );
                 });
             }
             (Ok(order), _) => reply(self.carry_out(order)),
-            (Err(error), _) => reply(Err(Refusal::failed(format!("this server is older than its keeper: {error}")))),
+            (Err(error), _) => {
+                reply(Err(Refusal::failed(format!("this server is older than its keeper: {error}"))))
+            }
         }
     }
 
@@ -115,25 +124,33 @@ impl Process {
             plan = source.plan()?;
         }
         let mut descriptors = self.channel.take_descriptors();
-        let (control, relay) =
-            descriptors.pop().zip(descriptors.pop()).ok_or_else(|| Refusal::failed("the keeper sent no sockets"))?;
+        let (control, relay) = descriptors
+            .pop()
+            .zip(descriptors.pop())
+            .ok_or_else(|| Refusal::failed("the keeper sent no sockets"))?;
         let sockets = Sockets::from_descriptors(&Listeners::of(&plan), descriptors);
-        let prepared = Prepared::new(plan, sockets, (lineage, Some(relay.into())), Clock::system(), self.log.clone())?;
+        let prepared =
+            Prepared::new(plan, sockets, (lineage, Some(relay.into())), Clock::system(), self.log.clone())?;
         self.prepared = Some((prepared, control.into()));
         Ok(())
     }
 
     fn serve(&mut self, roster: Roster) -> Result<(), Refusal> {
-        let (prepared, listener) = self.prepared.take().ok_or_else(|| Refusal::failed("the server is not prepared"))?;
+        let (prepared, listener) =
+            self.prepared.take().ok_or_else(|| Refusal::failed("the server is not prepared"))?;
         let (listener, server) = (tokio::net::UnixListener::from_std(listener)?, prepared.serve(roster)?);
         let (pipeline, (takes_calls, end)) = (Pipeline::new(server.editions()), oneshot::channel());
-        let control = spawn_local(forecourt_admin::serve(listener, pipeline.clone(), self.owner, async { drop(end.await) }));
-        self.running = Some(Running { server, pipeline, control, takes_calls: Some(takes_calls), is_ending: false });
+        let control = spawn_local(forecourt_admin::serve(listener, pipeline.clone(), self.owner, async {
+            drop(end.await)
+        }));
+        self.running =
+            Some(Running { server, pipeline, control, takes_calls: Some(takes_calls), is_ending: false });
         Ok(())
     }
 
     fn stop(&mut self) -> Result<(), Refusal> {
-        let running = self.running.as_mut().ok_or_else(|| Refusal::failed("stopped before it had started"))?;
+        let running =
+            self.running.as_mut().ok_or_else(|| Refusal::failed("stopped before it had started"))?;
         running.is_ending = true;
         running.server.begin_stop();
         Ok(())

@@ -46,7 +46,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let log = args.config.state_dir(None)?.join("logs/forecourt.log");
     if args.format.json {
         let (listen, listen_tls) = (report.listen, report.listen_tls);
-        output::json(&json!({ "ok": true, "pid": keeper.id(), "listen": listen, "listen_tls": listen_tls, "log": log }));
+        output::json(
+            &json!({ "ok": true, "pid": keeper.id(), "listen": listen, "listen_tls": listen_tls, "log": log }),
+        );
     } else {
         output::line(format_args!(
             "Forecourt is running as process {}, on {}.\nIts log is {}.",

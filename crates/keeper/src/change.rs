@@ -45,7 +45,10 @@ impl Keeper {
     }
 
     pub async fn upgrade(self: &Rc<Self>, program: &Path, tell: Tell<'_>) -> Result<(), Refusal> {
-        self.carry_out("upgrade", async { self.apply(self.setup().source.clone(), Some(program), tell).await }).await
+        self.carry_out("upgrade", async {
+            self.apply(self.setup().source.clone(), Some(program), tell).await
+        })
+        .await
     }
 
     /// Without a name, every pool that takes requests.
@@ -60,7 +63,9 @@ impl Keeper {
                 let (_turn, old) = (crew.turn.lock().await, crew.recipe());
                 let recipe = Recipe::new(self, crew.spec(), old.server_user.clone(), old.sink.clone())?;
                 drop(old);
-                crew.roll(self, &Rc::new(recipe), tell).await.map_err(|cause| Refusal::failed(format!("the new {cause}")))?;
+                crew.roll(self, &Rc::new(recipe), tell)
+                    .await
+                    .map_err(|cause| Refusal::failed(format!("the new {cause}")))?;
             }
             Ok(())
         };
@@ -70,19 +75,30 @@ impl Keeper {
     fn no_crew(&self, pool: Option<&str>) -> Refusal {
         let names: Vec<_> = self.crews.borrow().keys().map(|name| format!("`{name}`")).collect();
         Refusal::usage(match pool {
-            _ if names.is_empty() => "no pool runs workers of its own\n`forecourt upgrade` replaces the server".into(),
-            Some(pool) => format!("no pool that runs workers is named `{pool}`\nthere is {}", names.join(", ")),
+            _ if names.is_empty() => {
+                "no pool runs workers of its own\n`forecourt upgrade` replaces the server".into()
+            }
+            Some(pool) => {
+                format!("no pool that runs workers is named `{pool}`\nthere is {}", names.join(", "))
+            }
             None => format!("no pool's workers take requests\nname one of {}", names.join(", ")),
         })
     }
 
     /// One change at a time.
-    async fn carry_out(&self, what: &str, work: impl Future<Output = Result<(), Refusal>>) -> Result<(), Refusal> {
+    async fn carry_out(
+        &self,
+        what: &str,
+        work: impl Future<Output = Result<(), Refusal>>,
+    ) -> Result<(), Refusal> {
         let in_turn = async {
             let _turn = self.turn.lock().await;
             work.await
         };
-        let outcome = self.unless_stopping(in_turn).await.unwrap_or_else(|| Err(Refusal::failed("Forecourt is stopping")));
+        let outcome = self
+            .unless_stopping(in_turn)
+            .await
+            .unwrap_or_else(|| Err(Refusal::failed("Forecourt is stopping")));
         let outcome = outcome.map_err(|refusal| refusal.within(format_args!("the {what} failed")));
         match &outcome {
             Ok(()) => self.log.info(format_args!("the {what} is done")),
@@ -92,7 +108,12 @@ impl Keeper {
     }
 
     /// With a program, or where the running server cannot follow the file, a new server takes over.
-    async fn apply(self: &Rc<Self>, source: Source, program: Option<&Path>, tell: Tell<'_>) -> Result<(), Refusal> {
+    async fn apply(
+        self: &Rc<Self>,
+        source: Source,
+        program: Option<&Path>,
+        tell: Tell<'_>,
+    ) -> Result<(), Refusal> {
         let (setup, successor) = self.examine(source, program).await?;
         let mut wanted = self.crews_for(&setup.outline)?;
         if let Some(successor) = &successor {
@@ -109,16 +130,25 @@ impl Keeper {
             self.crews().iter().for_each(|crew| crew.fill(self));
             return Err(refusal);
         }
-        let renewed: Vec<_> = wanted.iter().filter(|wanted| wanted.new_recipe.is_some()).map(|wanted| wanted.crew.clone()).collect();
+        let renewed: Vec<_> = wanted
+            .iter()
+            .filter(|wanted| wanted.new_recipe.is_some())
+            .map(|wanted| wanted.crew.clone())
+            .collect();
         self.adopt(wanted);
-        let half_done = |cause| Refusal::failed(format!("the new settings are in effect, but the new {cause}"));
+        let half_done =
+            |cause| Refusal::failed(format!("the new settings are in effect, but the new {cause}"));
         for crew in renewed {
             crew.roll(self, &crew.recipe(), tell).await.map_err(half_done)?;
         }
         Ok(())
     }
 
-    async fn examine(&self, source: Source, program: Option<&Path>) -> Result<(Rc<Setup>, Option<Rc<Link>>), Refusal> {
+    async fn examine(
+        &self,
+        source: Source,
+        program: Option<&Path>,
+    ) -> Result<(Rc<Setup>, Option<Rc<Link>>), Refusal> {
         let old = self.setup();
         let mut known: Option<Outline> = None;
         if let Some(server) = self.servers.current().filter(|_| program.is_none()) {
@@ -137,7 +167,8 @@ impl Keeper {
         if outline.state_dir.canonicalize().ok() != self.folder.path().canonicalize().ok() {
             return Err(Refusal::usage("`state_dir` cannot change while Forecourt runs"));
         }
-        let sockets = Sockets::rebind(&outline.fixed.listeners, &old.sockets.borrow(), &old.outline.fixed.listeners)?;
+        let sockets =
+            Sockets::rebind(&outline.fixed.listeners, &old.sockets.borrow(), &old.outline.fixed.listeners)?;
         Ok((Rc::new(Setup { source, outline, program, sockets: sockets.into() }), successor))
     }
 
@@ -147,7 +178,9 @@ impl Keeper {
         let want = |spec: Spec| {
             let running = self.crew(&spec.name);
             let id = |user: &Option<User>| user.as_ref().map(|user| user.id);
-            let is_same = |recipe: &Recipe| recipe.spec().launch == spec.launch && id(&recipe.server_user) == id(&server_user);
+            let is_same = |recipe: &Recipe| {
+                recipe.spec().launch == spec.launch && id(&recipe.server_user) == id(&server_user)
+            };
             let count = machine.workers_for(&spec, &outline.crews, outline.memory);
             if let Some(crew) = running.clone().filter(|crew| is_same(&crew.recipe())) {
                 return Ok(Wanted { spec, count, crew, new_recipe: None, proof: None });
@@ -178,17 +211,27 @@ impl Keeper {
         Ok(())
     }
 
-    async fn switch_to(self: &Rc<Self>, setup: Rc<Setup>, successor: Option<Rc<Link>>, tell: Tell<'_>) -> Result<(), Refusal> {
+    async fn switch_to(
+        self: &Rc<Self>,
+        setup: Rc<Setup>,
+        successor: Option<Rc<Link>>,
+        tell: Tell<'_>,
+    ) -> Result<(), Refusal> {
         let _turn = self.servers.turn.lock().await;
         let has_moved = setup.outline.fixed.listeners != self.setup().outline.fixed.listeners;
         if let Some(successor) = successor {
             self.hand_over(successor.clone()).await?;
-            tell(format!("The server is now process {}, version {}.", successor.child.id(), setup.outline.version));
+            tell(format!(
+                "The server is now process {}, version {}.",
+                successor.child.id(),
+                setup.outline.version
+            ));
         } else {
             if let Some(user) = User::other(setup.outline.fixed.user.as_deref())? {
                 self.folder.admit_server(&user, setup.outline.access_log.as_deref())?;
             }
-            let server = self.servers.current().ok_or_else(|| Refusal::failed("the server has just crashed"))?;
+            let server =
+                self.servers.current().ok_or_else(|| Refusal::failed("the server has just crashed"))?;
             server.ask::<()>(Order::Reload(setup.source.clone())).await?;
         }
         self.set_setup(setup);
@@ -200,7 +243,9 @@ impl Keeper {
 
     /// Makes these the crews. The others' workers are drained and stopped.
     pub fn adopt(self: &Rc<Self>, wanted: Vec<Wanted>) {
-        let mut old = self.crews.replace(wanted.iter().map(|wanted| (wanted.spec.name.clone(), wanted.crew.clone())).collect());
+        let mut old = self
+            .crews
+            .replace(wanted.iter().map(|wanted| (wanted.spec.name.clone(), wanted.crew.clone())).collect());
         for Wanted { spec, count, crew, proof, .. } in wanted {
             if old.remove(&crew.name).is_none() {
                 tokio::task::spawn_local(keep_recycling(self.clone(), crew.clone()));

@@ -37,7 +37,8 @@ impl Client {
     }
 
     pub fn status(&self) -> Result<Report, ClientError> {
-        serde_json::from_value(self.call(&Command::Status, &mut |_| {})?).map_err(|error| self.broken(error.into()))
+        serde_json::from_value(self.call(&Command::Status, &mut |_| {})?)
+            .map_err(|error| self.broken(error.into()))
     }
 
     /// Returns when every process has ended, and the state is free for another start.
@@ -70,13 +71,16 @@ impl Client {
     }
 
     pub fn set_drained(&self, pool: &str, server: &str, is_drained: bool) -> Result<(), ClientError> {
-        self.call(&Command::Drain { pool: pool.into(), server: server.into(), is_drained }, &mut |_| {}).map(drop)
+        self.call(&Command::Drain { pool: pool.into(), server: server.into(), is_drained }, &mut |_| {})
+            .map(drop)
     }
 
     fn call(&self, command: &Command, progress: Progress) -> Result<Value, ClientError> {
         let connected = unix::with_short_address(&self.socket(), |address| UnixStream::connect(address));
         let mut stream = connected.map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => ClientError::NotRunning(self.state_dir.clone()),
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                ClientError::NotRunning(self.state_dir.clone())
+            }
             _ => self.broken(error),
         })?;
         let patience = matches!(command, Command::Status).then_some(Duration::from_secs(60));

@@ -22,10 +22,20 @@ pub enum Command {
     Status,
     /// The connection closes when the process has ended.
     Stop,
-    Reload { file: Option<PathBuf> },
-    Restart { pool: Option<String> },
-    Upgrade { program: Option<PathBuf> },
-    Drain { pool: String, server: String, is_drained: bool },
+    Reload {
+        file: Option<PathBuf>,
+    },
+    Restart {
+        pool: Option<String>,
+    },
+    Upgrade {
+        program: Option<PathBuf>,
+    },
+    Drain {
+        pool: String,
+        server: String,
+        is_drained: bool,
+    },
 }
 
 #[derive(Deserialize, Serialize)]
@@ -89,7 +99,9 @@ impl Keeper {
         let outcome = if is_allowed {
             match tokio::time::timeout(PATIENCE, channel.receive()).await.ok()? {
                 Ok(command) => self.obey(command, &|text| reply(Reply::Progress(text))).await,
-                Err(error) => Err(Refusal::failed(format!("the running Forecourt does not know this command: {error}"))),
+                Err(error) => {
+                    Err(Refusal::failed(format!("the running Forecourt does not know this command: {error}")))
+                }
             }
         } else {
             Err(Refusal::failed("only root, and the user who started Forecourt, may do this"))
@@ -108,7 +120,9 @@ impl Keeper {
             }
             Command::Reload { file } => self.reload(file, tell).await?,
             Command::Restart { pool } => self.restart(pool.as_deref(), tell).await?,
-            Command::Upgrade { program } => self.upgrade(&program.unwrap_or(self.installed.clone()), tell).await?,
+            Command::Upgrade { program } => {
+                self.upgrade(&program.unwrap_or(self.installed.clone()), tell).await?
+            }
             Command::Drain { pool, server, is_drained } => self.set_drained(pool, server, is_drained).await,
         }
         Ok(Value::Null)
@@ -116,7 +130,10 @@ impl Keeper {
 
     /// It returns when the server knows.
     async fn set_drained(&self, pool: String, server: String, is_drained: bool) {
-        self.log.info(format_args!("{server} of the pool {pool} is {}", if is_drained { "drained" } else { "enabled" }));
+        self.log.info(format_args!(
+            "{server} of the pool {pool} is {}",
+            if is_drained { "drained" } else { "enabled" }
+        ));
         {
             let mut drained = self.drained.borrow_mut();
             let servers = drained.entry(pool).or_default();

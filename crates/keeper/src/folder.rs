@@ -88,7 +88,10 @@ impl Folder {
             fs::set_permissions(&room, Permissions::from_mode(0o710))?;
         }
         if user.is_some() {
-            fs::set_permissions(&self.path, Permissions::from_mode(fs::metadata(&self.path)?.mode() | 0o011))?;
+            fs::set_permissions(
+                &self.path,
+                Permissions::from_mode(fs::metadata(&self.path)?.mode() | 0o011),
+            )?;
         }
         Ok(room)
     }

@@ -138,7 +138,8 @@ impl Keeper {
         let outline: Outline = server.ask(Order::Outline(source.clone())).await?;
         let (sockets, unused) = Sockets::bind(&outline.fixed.listeners, inherited)?;
         for address in unused {
-            self.log.warn(format_args!("the inherited socket {address} is in neither `listen` nor `listen_tls`"));
+            self.log
+                .warn(format_args!("the inherited socket {address} is in neither `listen` nor `listen_tls`"));
         }
         let setup = Rc::new(Setup { source, outline, program, sockets: sockets.into() });
         let crews = self.crews_for(&setup.outline)?;
@@ -162,13 +163,15 @@ impl Keeper {
     }
 
     fn follow_signals(self: &Rc<Self>) -> std::io::Result<()> {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut hang_up = signal(SignalKind::hangup())?;
         // Passing a limit on file sizes must be an error from the write, not the end of the process.
         let _ = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         let keeper = self.clone();
         spawn_local(async move {
-            let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+            let mut stop_signal =
+                async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
             stop_signal().await;
             keeper.begin_stop();
             stop_signal().await;
@@ -209,7 +212,10 @@ impl Keeper {
             let last: Vec<_> = all.iter().filter(|crew| !is_needed(crew)).collect();
             last.iter().for_each(|crew| crew.vacate());
             self.crews.borrow_mut().retain(|_, crew| is_needed(crew));
-            self.until(|| self.workers().iter().all(|worker| self.crew(&worker.recipe.spec().name).is_some())).await;
+            self.until(|| {
+                self.workers().iter().all(|worker| self.crew(&worker.recipe.spec().name).is_some())
+            })
+            .await;
             for crew in last {
                 crew.recipe().sink.settle().await;
             }
@@ -249,7 +255,11 @@ impl Keeper {
             workers: crews.iter().map(|crew| (crew.name.clone(), crew.workers(self))).collect(),
             drained: self.drained.borrow().clone(),
             held: BTreeMap::new(),
-            purgers: self.workers().iter().filter_map(|worker| Some(worker.recipe.user.as_ref()?.id)).collect(),
+            purgers: self
+                .workers()
+                .iter()
+                .filter_map(|worker| Some(worker.recipe.user.as_ref()?.id))
+                .collect(),
         }
     }
 
@@ -295,7 +305,9 @@ impl Keeper {
     pub fn log_addresses(&self) {
         let addresses = self.setup().sockets.borrow().addresses().unwrap_or_default();
         for (scheme, addresses) in ["http", "https"].into_iter().zip(addresses) {
-            addresses.iter().for_each(|address| self.log.info(format_args!("listening on {scheme}://{address}")));
+            addresses
+                .iter()
+                .for_each(|address| self.log.info(format_args!("listening on {scheme}://{address}")));
         }
     }
 

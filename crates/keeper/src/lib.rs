@@ -69,6 +69,9 @@ impl From<Box<forecourt_config::ConfigError>> for Refusal {
 
 impl From<forecourt_server::StartError> for Refusal {
     fn from(error: forecourt_server::StartError) -> Self {
-        Self { message: error.to_string(), is_usage: matches!(error, forecourt_server::StartError::Certificate(_)) }
+        Self {
+            message: error.to_string(),
+            is_usage: matches!(error, forecourt_server::StartError::Certificate(_)),
+        }
     }
 }

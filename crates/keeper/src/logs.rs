@@ -140,7 +140,10 @@ mod tests {
         let mut log = Rotating { path, limits, file };
         log.write(b"one\ntwo\nthree\na very long line\nfive\n").unwrap();
         let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
-        assert_eq!(["app.log.2", "app.log.1", "app.log"].map(read), ["three\n", "a very long line\n", "five\n"]);
+        assert_eq!(
+            ["app.log.2", "app.log.1", "app.log"].map(read),
+            ["three\n", "a very long line\n", "five\n"]
+        );
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
     }
 }

@@ -32,7 +32,8 @@ impl Machine {
     /// one worker more, since a new one starts before an old one ends.
     pub fn workers_for(self, crew: &Crew, all: &[Crew], server_memory: u64) -> u32 {
         crew.workers.unwrap_or_else(|| {
-            let taken: u64 = all.iter().map(|crew| u64::from(crew.workers.unwrap_or(0)) * crew.worker_memory).sum();
+            let taken: u64 =
+                all.iter().map(|crew| u64::from(crew.workers.unwrap_or(0)) * crew.worker_memory).sum();
             let sharers = all.iter().filter(|crew| crew.workers.is_none()).count().max(1) as u64;
             let share = self.memory.saturating_sub(SPARED + server_memory + taken) / sharers;
             (share / crew.worker_memory.max(1)).saturating_sub(1).clamp(1, self.cores.into()) as u32
@@ -66,7 +67,8 @@ pub fn memory_of_groups(groups: &[u32]) -> HashMap<u32, u64> {
         if process.file_name().as_encoded_bytes()[0].is_ascii_digit()
             && let Some(group) = group_in(&read("stat")).filter(|group| groups.contains(group))
         {
-            let own = kilobytes(&read("smaps_rollup"), "Pss:").or_else(|| kilobytes(&read("status"), "VmRSS:"));
+            let own =
+                kilobytes(&read("smaps_rollup"), "Pss:").or_else(|| kilobytes(&read("status"), "VmRSS:"));
             *taken.entry(group).or_default() += own.unwrap_or(0);
         }
     }
@@ -101,7 +103,10 @@ mod tests {
         let one = "[pool.a]\ncommand = 'app'";
         assert_eq!([counts(4, 8192, one), counts(4, 1200, one), counts(4, 256, one)], [[4], [2], [1]]);
         assert_eq!(counts(8, 2560, "[pool.a]\ncommand = 'app'\n[pool.b]\ncommand = 'app'"), [3, 3]);
-        assert_eq!(counts(8, 2560, "[pool.a]\ncommand = 'app'\n[pool.b]\ncommand = 'app'\nworkers = 5"), [2, 5]);
+        assert_eq!(
+            counts(8, 2560, "[pool.a]\ncommand = 'app'\n[pool.b]\ncommand = 'app'\nworkers = 5"),
+            [2, 5]
+        );
         assert_eq!(counts(8, 4096, "[pool.a]\ncommand = 'app'\nmax_memory = '1GB'"), [2]);
     }
 

@@ -37,7 +37,10 @@ pub enum Order {
     Reload(Source),
     Roster(Roster),
     /// Ask this worker for the pool's pages, and throw the answers away.
-    Warm { pool: String, address: ServerAddress },
+    Warm {
+        pool: String,
+        address: ServerAddress,
+    },
     /// Tell what each of the pools' servers is busy with.
     Load,
     /// Stop accepting, give up the state, and only finish what is open.

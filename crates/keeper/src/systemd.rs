@@ -39,7 +39,8 @@ pub fn inherited_sockets() -> io::Result<Vec<OwnedFd>> {
     let count = inherited.len();
     let take = |index| {
         let tcp = inherited.take_tcp_listener(index).map(|socket| socket.map(OwnedFd::from));
-        let socket = tcp.or_else(|_| inherited.take_udp_socket(index).map(|socket| socket.map(OwnedFd::from)));
+        let socket =
+            tcp.or_else(|_| inherited.take_udp_socket(index).map(|socket| socket.map(OwnedFd::from)));
         socket.map_err(|_| io::Error::other(format!("the inherited socket {} is not TCP or UDP", index + 3)))
     };
     (0..count).map(take).filter_map(Result::transpose).collect()

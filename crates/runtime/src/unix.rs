@@ -8,7 +8,8 @@ use std::path::Path;
 
 /// A socket's address holds about a hundred bytes. One with a longer path is reached through its folder's descriptor.
 pub fn with_short_address<T>(path: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let Some((folder, name)) = path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() >= 100) else {
+    let Some((folder, name)) = path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() >= 100)
+    else {
         return action(path);
     };
     let folder = File::options().read(true).custom_flags(libc::O_PATH).open(folder)?;

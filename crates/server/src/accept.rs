@@ -134,7 +134,11 @@ fn hand_over(
 }
 
 /// Serves the servers that have retired before this one.
-pub async fn accept_relayed(mut pipeline: Rc<Pipeline>, socket: UnixListener, mut phase: watch::Receiver<Phase>) {
+pub async fn accept_relayed(
+    mut pipeline: Rc<Pipeline>,
+    socket: UnixListener,
+    mut phase: watch::Receiver<Phase>,
+) {
     let Ok(socket) = tokio::net::UnixListener::from_std(socket) else { return };
     loop {
         let accepted = tokio::select! {
@@ -147,10 +151,19 @@ pub async fn accept_relayed(mut pipeline: Rc<Pipeline>, socket: UnixListener, mu
             continue;
         };
         // Any process on this machine can connect to an abstract name. The earlier server may still have been root.
-        let is_ours = stream.peer_cred().is_ok_and(|peer| [0, rustix::process::geteuid().as_raw()].contains(&peer.uid()));
+        let is_ours = stream
+            .peer_cred()
+            .is_ok_and(|peer| [0, rustix::process::geteuid().as_raw()].contains(&peer.uid()));
         pipeline.catch_up();
-        if let Some(seat) = Seat::take(&pipeline.shared, &pipeline.counters, CONNECTION_COST).filter(|_| is_ours) {
-            tokio::task::spawn_local(http1::serve(pipeline.clone(), stream.into(), Peer::RETIRED_SERVER, seat));
+        if let Some(seat) =
+            Seat::take(&pipeline.shared, &pipeline.counters, CONNECTION_COST).filter(|_| is_ours)
+        {
+            tokio::task::spawn_local(http1::serve(
+                pipeline.clone(),
+                stream.into(),
+                Peer::RETIRED_SERVER,
+                seat,
+            ));
         }
     }
 }

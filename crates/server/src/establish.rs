@@ -11,8 +11,8 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio_rustls::TlsStream;
 
-use crate::pipeline::Peer;
 use crate::accept::Seat;
+use crate::pipeline::Peer;
 use crate::{Pipeline, http1, multiplex};
 
 /// What rustls holds for a connection, on top of what a plain one costs.
@@ -73,7 +73,8 @@ async fn greet(
         };
         peer = header.inspect_err(warn)?.map_or(peer, |client| peer.standing_in_for(client, &shared.plan));
     }
-    let Some(acceptor) = shared.gear.tls.as_ref().filter(|_| peer.is_encrypted()).map(|tls| &tls.acceptor) else {
+    let Some(acceptor) = shared.gear.tls.as_ref().filter(|_| peer.is_encrypted()).map(|tls| &tls.acceptor)
+    else {
         return Ok((stream.into(), peer, false));
     };
     let stream = acceptor.accept(stream).await?;

@@ -20,8 +20,8 @@ mod stats;
 mod tls;
 mod worker;
 
-pub use guards::signed::sign;
 pub use forecourt_upstream::{Load, PoolStatus, ServerStatus};
+pub use guards::signed::sign;
 pub use listen::{Listeners, Sockets};
 pub use pipeline::{Pipeline, Response};
 pub use purge::{Order, OrderError, Target};

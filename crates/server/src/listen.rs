@@ -64,20 +64,25 @@ impl Sockets {
         let for_quic = were.tls.iter().zip(ports).map(|(own, bound)| SocketAddr::new(own.ip(), bound.port()));
         let places = (were.plain.iter().chain(&were.tls).map(|address| (*address, Type::STREAM)))
             .chain(for_quic.map(|address| (address, Type::DGRAM)));
-        let sockets = places.zip(old.descriptors()?).map(|((address, kind), socket)| (address, kind, socket.into()));
+        let sockets =
+            places.zip(old.descriptors()?).map(|((address, kind), socket)| (address, kind, socket.into()));
         let is_ours = |port| were.plain.iter().chain(&were.tls).any(|own| own.port() == port && port != 0);
-        Self::from_stock(wanted, &mut Stock { sockets: sockets.collect(), is_foreign: false }).map_err(|error| match error {
-            StartError::Listen(address, _) if is_ours(address.port()) => StartError::Listen(
-                address,
-                "Forecourt has this port on another address, so this change takes a stop and a start".into(),
-            ),
-            error => error,
-        })
+        Self::from_stock(wanted, &mut Stock { sockets: sockets.collect(), is_foreign: false }).map_err(
+            |error| match error {
+                StartError::Listen(address, _) if is_ours(address.port()) => StartError::Listen(
+                    address,
+                    "Forecourt has this port on another address, so this change takes a stop and a start"
+                        .into(),
+                ),
+                error => error,
+            },
+        )
     }
 
     fn from_stock(wanted: &Listeners, stock: &mut Stock) -> Result<Self, StartError> {
         let all = [&wanted.plain[..], &wanted.tls].concat();
-        let mut get = |address, kind| stock.take(address, kind, &all).map_or_else(|| bind(address, kind, &all), Ok);
+        let mut get =
+            |address, kind| stock.take(address, kind, &all).map_or_else(|| bind(address, kind, &all), Ok);
         let plain = wanted.plain.iter().map(|address| get(*address, Type::STREAM).map(TcpListener::from));
         let mut sockets = Self { plain: plain.collect::<Result<_, _>>()?, ..Self::default() };
         for address in &wanted.tls {
@@ -113,7 +118,9 @@ impl Sockets {
 
     /// The plain ones and those for TLS, as bound, which tells the port where the plan left it open.
     pub fn addresses(&self) -> io::Result<[Vec<SocketAddr>; 2]> {
-        let of = |listeners: &[TcpListener]| listeners.iter().map(TcpListener::local_addr).collect::<io::Result<_>>();
+        let of = |listeners: &[TcpListener]| {
+            listeners.iter().map(TcpListener::local_addr).collect::<io::Result<_>>()
+        };
         Ok([of(&self.plain)?, of(&self.tls)?])
     }
 }
@@ -121,8 +128,12 @@ impl Sockets {
 impl Stock {
     fn take(&mut self, wanted: SocketAddr, kind: Type, all: &[SocketAddr]) -> Option<Socket> {
         let is_near = |address: &SocketAddr| {
-            let has_ip = address.ip() == wanted.ip() || address.ip().is_unspecified() || wanted.ip().is_unspecified();
-            self.is_foreign && has_ip && [0, address.port()].contains(&wanted.port()) && !all.contains(address)
+            let has_ip =
+                address.ip() == wanted.ip() || address.ip().is_unspecified() || wanted.ip().is_unspecified();
+            self.is_foreign
+                && has_ip
+                && [0, address.port()].contains(&wanted.port())
+                && !all.contains(address)
         };
         let find = |fits: &dyn Fn(&SocketAddr) -> bool| {
             self.sockets.iter().position(|(address, own_kind, _)| *own_kind == kind && fits(address))

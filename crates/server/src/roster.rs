@@ -42,6 +42,10 @@ impl Lineage {
     pub fn first() -> Self {
         let mut secret = [0; 32];
         aws_lc_rs::rand::fill(&mut secret).expect("the kernel has random numbers");
-        Self { relay: format!("forecourt-{}-{:016x}", std::process::id(), fastrand::u64(..)), secret, generation: 0 }
+        Self {
+            relay: format!("forecourt-{}-{:016x}", std::process::id(), fastrand::u64(..)),
+            secret,
+            generation: 0,
+        }
     }
 }

@@ -141,7 +141,9 @@ impl Server {
         let gear = Gear::new(&plan, Some(&old), &old.clock, &old.log)?;
         let is_gone = |pool: &&Pool| plan.pools.iter().all(|own| own.name != pool.plan().name);
         self.departed.retain(|pool| pool.load().values().any(|load| load.active > 0));
-        self.departed.extend(old.gear.pools.iter().filter(is_gone).map(|pool| pool.renewed(pool.plan().clone(), None)));
+        self.departed.extend(
+            old.gear.pools.iter().filter(is_gone).map(|pool| pool.renewed(pool.plan().clone(), None)),
+        );
         self.shared = Shared::new(plan, gear, old.lasting.clone());
         self.editions.send_replace(self.shared.clone());
         old.set_outdated();

@@ -113,10 +113,12 @@ impl Lasting {
 impl Gear {
     /// What `before` has is kept wherever the plan still wants it.
     pub fn new(plan: &Plan, before: Option<&Shared>, clock: &Clock, log: &Log) -> Result<Self, StartError> {
-        let access_log = |path: &PathBuf| match before.filter(|old| old.plan.access_log.as_ref() == Some(path)) {
-            Some(Shared { gear: Self { access_log: Some(open), .. }, .. }) => Ok(open.clone()),
-            _ => AccessLog::open(path, log.clone()).map_err(|error| StartError::AccessLog(path.clone(), error)),
-        };
+        let access_log =
+            |path: &PathBuf| match before.filter(|old| old.plan.access_log.as_ref() == Some(path)) {
+                Some(Shared { gear: Self { access_log: Some(open), .. }, .. }) => Ok(open.clone()),
+                _ => AccessLog::open(path, log.clone())
+                    .map_err(|error| StartError::AccessLog(path.clone(), error)),
+            };
         let cgi = |cgi: &Arc<Cgi>| {
             let settings = |cgi: &Cgi| (cgi.root.folder.clone(), cgi.max_active, cgi.timeout);
             let same = before.and_then(|old| {
@@ -130,7 +132,10 @@ impl Gear {
         let clients = plan.pools.iter().map(tls::client_config).collect::<Result<Vec<_>, _>>();
         // A renewed pool is shared with the old one, so this comes after all that can fail.
         let mut old_pools: Vec<&Pool> = before.iter().flat_map(|old| &old.gear.pools).collect();
-        let pool = |(pool, client): (&PoolPlan, _)| match old_pools.iter().position(|old| old.plan().name == pool.name) {
+        let pool = |(pool, client): (&PoolPlan, _)| match old_pools
+            .iter()
+            .position(|old| old.plan().name == pool.name)
+        {
             Some(place) => old_pools.remove(place).renewed(pool.clone(), client),
             None => Pool::new(pool.clone(), client, clock.clone(), log.clone()),
         };

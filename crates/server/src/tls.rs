@@ -21,7 +21,12 @@ pub struct Tls {
 
 impl Tls {
     /// `None` if nothing listens for it. Where the plan asks for the same, it is `before`, with its session tickets.
-    pub fn open(plan: &Plan, before: Option<&Self>, clock: &Clock, log: &Log) -> Result<Option<Self>, Problem> {
+    pub fn open(
+        plan: &Plan,
+        before: Option<&Self>,
+        clock: &Clock,
+        log: &Log,
+    ) -> Result<Option<Self>, Problem> {
         if plan.listen_tls.is_empty() {
             return Ok(None);
         }

@@ -45,10 +45,13 @@ pub fn start_all(
     phase: &watch::Receiver<Phase>,
 ) -> io::Result<Vec<JoinHandle<()>>> {
     let shared = editions.borrow().clone();
-    let (senders, inboxes): (Vec<_>, Vec<_>) = shared.counters.iter().map(|_| mpsc::unbounded_channel()).unzip();
+    let (senders, inboxes): (Vec<_>, Vec<_>) =
+        shared.counters.iter().map(|_| mpsc::unbounded_channel()).unzip();
     let Sockets { plain, tls, mut quic } = sockets;
-    let encrypted = shared.tls_addresses.iter().map(|address| Listener::encrypted(address.port(), shared.plan.http3));
-    let listeners = plain.into_iter().map(|socket| (Listener::PLAIN, socket)).chain(encrypted.zip(tls)).collect();
+    let encrypted =
+        shared.tls_addresses.iter().map(|address| Listener::encrypted(address.port(), shared.plan.http3));
+    let listeners =
+        plain.into_iter().map(|socket| (Listener::PLAIN, socket)).chain(encrypted.zip(tls)).collect();
     let mut door = Some(Door { listeners, relay, inboxes: senders });
     let start = |(index, inbox)| {
         let this = Loop {
@@ -78,11 +81,17 @@ impl Loop {
         let open = |(socket, address): (_, &std::net::SocketAddr)| {
             multiplex::open_http3(&pipeline, socket, Listener::encrypted(address.port(), true))
         };
-        let endpoints: Vec<_> = self.quic.drain(..).zip(&pipeline.shared.tls_addresses).filter_map(open).collect();
+        let endpoints: Vec<_> =
+            self.quic.drain(..).zip(&pipeline.shared.tls_addresses).filter_map(open).collect();
         // The inbox closes when the last listener does.
         while let Some(Accepted { stream, address, listener, seat }) = self.inbox.recv().await {
             pipeline.catch_up();
-            let peer = Peer::new(address.ip(), || Some(stream.local_addr().ok()?.ip()), listener, &pipeline.shared.plan);
+            let peer = Peer::new(
+                address.ip(),
+                || Some(stream.local_addr().ok()?.ip()),
+                listener,
+                &pipeline.shared.plan,
+            );
             if let Ok(stream) = tokio::net::TcpStream::from_std(stream) {
                 establish::start(&pipeline, stream, peer, seat);
             }
@@ -98,7 +107,13 @@ impl Loop {
     fn open(&self, door: Door, pipeline: &Rc<Pipeline>) {
         let inboxes = Inboxes::from(door.inboxes);
         for (listener, socket) in door.listeners {
-            spawn_local(accept(pipeline.shared.lasting.clone(), socket, listener, inboxes.clone(), self.phase.clone()));
+            spawn_local(accept(
+                pipeline.shared.lasting.clone(),
+                socket,
+                listener,
+                inboxes.clone(),
+                self.phase.clone(),
+            ));
         }
         door.relay.map(|socket| spawn_local(accept_relayed(pipeline.clone(), socket, self.phase.clone())));
         spawn_local(keep_watch(self.editions.clone()));
@@ -130,9 +145,12 @@ impl Loop {
         }
         event_loop::begin_stop();
         // WebSockets and event streams never finish, so they are not waited for.
-        let is_busy = |counters: &Arc<Counters>| counters.connections.load(Relaxed) > counters.endless.load(Relaxed);
+        let is_busy =
+            |counters: &Arc<Counters>| counters.connections.load(Relaxed) > counters.endless.load(Relaxed);
         if within(shared.plan.timeouts.stop, until_none(is_busy)).await.is_none() && is_busy(&self.counters) {
-            shared.log.warn("some requests were cut off, because they had not finished within `timeouts.stop`");
+            shared
+                .log
+                .warn("some requests were cut off, because they had not finished within `timeouts.stop`");
         }
     }
 }

@@ -56,7 +56,8 @@ impl CgiRunner {
             .map_err(|error| Error::Unreachable(name.clone(), explain(error, script).into()))?;
         // The script and whatever it starts are killed when this is dropped, and when the server crashes.
         let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound.into());
-        let group = leader.and_then(Tether::to).map_err(|error| Error::Unreachable(name.clone(), error.into()))?;
+        let group =
+            leader.and_then(Tether::to).map_err(|error| Error::Unreachable(name.clone(), error.into()))?;
         let stdout = child.stdout.take().expect("it was piped");
         let (verdict_sender, verdict) = oneshot::channel();
         let (body, stderr, timeout) = (

@@ -79,8 +79,7 @@ fn launch(
     let dir = table.dir.as_ref().map_or(folder.into(), |dir| folder.join(dir.get_ref()));
     // The server checks this, and may not be allowed to look.
     let is_missing = dir.is_file() || dir.try_exists().is_ok_and(|exists| !exists);
-    if let Some(own) = table.dir.as_ref().filter(|_| is_missing && !dir.to_string_lossy().contains(WORKER))
-    {
+    if let Some(own) = table.dir.as_ref().filter(|_| is_missing && !dir.to_string_lossy().contains(WORKER)) {
         return Err(Problem::at(own.span(), format!("there is no folder {}", dir.display())));
     }
     let wrong = |message: &str| Problem::at(command.span(), message);

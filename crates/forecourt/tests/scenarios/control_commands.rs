@@ -26,7 +26,7 @@ fn status_reports_the_requests_and_the_pool_even_while_the_file_is_being_edited(
 
     let text = folder.run("status");
     text.assert_exit(0).assert_prints("2, 50.0% from the cache").assert_prints("1 not-cached");
-    text.assert_prints(&format!("app: {}, 0 active, 1 request", origin.url()));
+    text.assert_prints(&format!("{}: up, 0 active, 1 request", origin.url()));
     let report = folder.run("status --json").json();
     assert_eq!(report["requests"]["hits"], 1);
     assert_eq!(report["listen"][0], server.address().to_string());

@@ -122,7 +122,12 @@ fn full_disk_costs_no_request_and_purges_say_that_they_are_not_durable() {
     let server = folder.serve("run");
     let limit_files_to = |bytes| {
         let limit = Rlimit { current: bytes, ..getrlimit(Resource::Fsize) };
-        prlimit(Pid::from_raw(server.id() as i32), Resource::Fsize, limit).unwrap();
+        prlimit(
+            Pid::from_raw(folder.run("status --json").json()["server_pid"].as_i64().unwrap() as i32),
+            Resource::Fsize,
+            limit,
+        )
+        .unwrap();
     };
     server.fetch("/a", &origin, ok("old"));
     // The journal is longer than this already, and the log stays shorter.

@@ -58,7 +58,13 @@ impl Crew {
     /// It has no workers until [`Crew::fill`].
     pub fn new(recipe: Rc<Recipe>) -> Rc<Self> {
         let name = recipe.spec().name.clone();
-        Rc::new(Self { name, turn: Mutex::default(), recipe: recipe.into(), count: 0.into(), slots: RefCell::default() })
+        Rc::new(Self {
+            name,
+            turn: Mutex::default(),
+            recipe: recipe.into(),
+            count: 0.into(),
+            slots: RefCell::default(),
+        })
     }
 
     pub fn recipe(&self) -> Rc<Recipe> {
@@ -105,7 +111,12 @@ impl Crew {
     }
 
     /// Replaces, one by one, the workers that were not made from this recipe.
-    pub async fn roll(self: &Rc<Self>, keeper: &Rc<Keeper>, recipe: &Rc<Recipe>, tell: &dyn Fn(String)) -> Result<(), String> {
+    pub async fn roll(
+        self: &Rc<Self>,
+        keeper: &Rc<Keeper>,
+        recipe: &Rc<Recipe>,
+        tell: &dyn Fn(String),
+    ) -> Result<(), String> {
         for number in 1..=self.count() {
             if self.worker(number).is_none_or(|worker| !Rc::ptr_eq(&worker.recipe, recipe)) {
                 self.replace(keeper, recipe, number).await?;
@@ -116,13 +127,24 @@ impl Crew {
     }
 
     /// Returns when the old worker is gone.
-    pub async fn replace(self: &Rc<Self>, keeper: &Rc<Keeper>, recipe: &Rc<Recipe>, number: u32) -> Result<(), String> {
+    pub async fn replace(
+        self: &Rc<Self>,
+        keeper: &Rc<Keeper>,
+        recipe: &Rc<Recipe>,
+        number: u32,
+    ) -> Result<(), String> {
         let old = self.worker(number);
         if recipe.is_exclusive() {
-            self.slots.borrow().get(number as usize - 1).inspect(|post| post.1.abort()).map(|post| post.0.worker.take());
+            self.slots
+                .borrow()
+                .get(number as usize - 1)
+                .inspect(|post| post.1.abort())
+                .map(|post| post.0.worker.take());
         }
         let hired = Engagement::hire(keeper, recipe, number, old.is_some()).await;
-        if let Some(post) = self.slots.borrow_mut().get_mut(number as usize - 1).filter(|_| recipe.is_exclusive()) {
+        if let Some(post) =
+            self.slots.borrow_mut().get_mut(number as usize - 1).filter(|_| recipe.is_exclusive())
+        {
             *post = self.post(keeper, Rc::default(), number);
         }
         self.install(keeper, hired?);

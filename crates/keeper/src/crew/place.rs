@@ -49,7 +49,9 @@ impl Place {
     /// What the placeholders stand for.
     pub fn values(&self) -> Vec<(&'static str, String)> {
         let value = |address: &ServerAddress| match &address.endpoint {
-            Endpoint::Tcp(address) => (placeholder::PORT, address.rsplit(':').next().unwrap_or_default().into()),
+            Endpoint::Tcp(address) => {
+                (placeholder::PORT, address.rsplit(':').next().unwrap_or_default().into())
+            }
             Endpoint::Unix(path) => (placeholder::SOCKET, path.to_string_lossy().into()),
         };
         self.address.iter().map(value).collect()

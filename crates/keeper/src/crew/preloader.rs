@@ -31,8 +31,12 @@ impl Preloader {
         patience: Duration,
     ) -> Result<Self, String> {
         let start = || {
-            let (ours, theirs) =
-                rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+            let (ours, theirs) = rustix::net::socketpair(
+                AddressFamily::UNIX,
+                SocketType::SEQPACKET,
+                SocketFlags::CLOEXEC,
+                None,
+            )?;
             Ok::<_, io::Error>(Self { child: spawn(theirs)?, channel: Channel::new(ours)? })
         };
         let preloader = start().map_err(|error| format!("has a preloader that could not start: {error}"))?;

@@ -52,7 +52,8 @@ impl Recipe {
 
     pub async fn start(&self, keeper: &Keeper, number: u32, place: &mut Place) -> Result<Child, String> {
         let (name, listener) = (self.name_of(number), place.listener.take());
-        let output = Output::to(&self.sink, Some(&name)).map_err(|error| format!("could not start: {error}"))?;
+        let output =
+            Output::to(&self.sink, Some(&name)).map_err(|error| format!("could not start: {error}"))?;
         let (is_forked, speaks) = (self.spec().launch.preload, self.spec().launch.speaks);
         let input = match (listener, speaks) {
             (Some(listener), _) if is_forked => return self.fork(keeper, &name, listener, output).await,
@@ -68,7 +69,13 @@ impl Recipe {
         format!("{}-{number}", self.spec().name)
     }
 
-    async fn fork(&self, keeper: &Keeper, name: &str, listener: OwnedFd, output: Output) -> Result<Child, String> {
+    async fn fork(
+        &self,
+        keeper: &Keeper,
+        name: &str,
+        listener: OwnedFd,
+        output: Output,
+    ) -> Result<Child, String> {
         // It is put back only when it has answered, so a call that was cancelled leaves no answer for the next.
         let mut kept = self.preloader.lock().await;
         let preloader = match kept.take().filter(Preloader::is_alive) {

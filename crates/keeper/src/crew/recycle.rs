@@ -55,7 +55,12 @@ fn why(crew: &Crew, worker: &Worker, memory: Option<&u64>) -> Option<String> {
         .then(|| format!("takes {}, more than its `max_memory`", Size(memory).rounded()))
 }
 
-async fn recycle(keeper: &Rc<Keeper>, crew: &Rc<Crew>, worker: &Rc<Worker>, cause: &str) -> Result<(), String> {
+async fn recycle(
+    keeper: &Rc<Keeper>,
+    crew: &Rc<Crew>,
+    worker: &Rc<Worker>,
+    cause: &str,
+) -> Result<(), String> {
     let replace = async {
         let _turn = crew.turn.lock().await;
         if !crew.worker(worker.number).is_some_and(|seated| Rc::ptr_eq(&seated, worker)) {

@@ -44,6 +44,12 @@ pub enum State {
     Gone,
 }
 
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// The sole claim to a worker. However it is dropped, the worker is drained and stopped in good order.
 pub struct Engagement {
     worker: Rc<Worker>,
@@ -53,15 +59,23 @@ pub struct Engagement {
 impl Engagement {
     /// A worker that is ready and warm, and has had no visitor. A page that fails to warm it rules it out only if it
     /// `must_work`, because there is another to keep instead.
-    pub async fn hire(keeper: &Rc<Keeper>, recipe: &Rc<Recipe>, number: u32, must_work: bool) -> Result<Self, String> {
+    pub async fn hire(
+        keeper: &Rc<Keeper>,
+        recipe: &Rc<Recipe>,
+        number: u32,
+        must_work: bool,
+    ) -> Result<Self, String> {
         let name = recipe.name_of(number);
         if recipe.is_exclusive() {
             keeper.until(|| keeper.workers().iter().all(|other| other.name != name)).await;
         }
-        let mut place = Place::new(keeper, recipe).map_err(|error| format!("{name} has nowhere to listen: {error}"))?;
-        let child = recipe.start(keeper, number, &mut place).await.map_err(|cause| format!("{name} {cause}"))?;
+        let mut place =
+            Place::new(keeper, recipe).map_err(|error| format!("{name} has nowhere to listen: {error}"))?;
+        let child =
+            recipe.start(keeper, number, &mut place).await.map_err(|cause| format!("{name} {cause}"))?;
         let (recipe, started, state) = (recipe.clone(), Instant::now(), State::Starting.into());
-        let worker = Rc::new(Worker { name, number, recipe, child, started, state, tally: Cell::default(), place });
+        let worker =
+            Rc::new(Worker { name, number, recipe, child, started, state, tally: Cell::default(), place });
         keeper.enrol(worker.clone());
         let engagement = Self { worker: worker.clone(), keeper: keeper.clone() };
         let cause = tokio::select! {
@@ -115,7 +129,8 @@ impl Worker {
 
     /// Each server process counts from zero.
     pub fn note_requests(&self, server: u32, count: u64) {
-        self.tally.update(|(counter, last, sum)| (server, count, if counter == server { sum } else { sum + last }));
+        self.tally
+            .update(|(counter, last, sum)| (server, count, if counter == server { sum } else { sum + last }));
     }
 
     pub async fn gone(&self, keeper: &Keeper) {
@@ -158,7 +173,8 @@ impl Worker {
             return Ok(());
         };
         if !self.recipe.is_exclusive() {
-            return forecourt_upstream::probe(address, &Health { timeout: Span(patience), ..probe }, None).await;
+            return forecourt_upstream::probe(address, &Health { timeout: Span(patience), ..probe }, None)
+                .await;
         }
         let connected = match &address.endpoint {
             Endpoint::Tcp(address) => TcpStream::connect(address).await.map(drop),
@@ -169,9 +185,13 @@ impl Worker {
 
     async fn dismiss(&self, keeper: &Keeper) {
         let spec = self.recipe.spec().clone();
-        if let Some(address) = self.address().filter(|_| self.state() == State::Ready && !self.child.has_ended()) {
+        if let Some(address) =
+            self.address().filter(|_| self.state() == State::Ready && !self.child.has_ended())
+        {
             self.state.set(State::Draining);
-            let drained = async { tokio::select! { () = keeper.drained(address) => {}, _ = self.child.ended() => {} } };
+            let drained = async {
+                tokio::select! { () = keeper.drained(address) => {}, _ = self.child.ended() => {} }
+            };
             if timeout(spec.drain_timeout, drained).await.is_err() {
                 keeper.log.warn(format_args!("{} was still busy after its `drain_timeout`", self.name));
             }
@@ -184,7 +204,10 @@ impl Worker {
             StopSignal::Hup => Signal::HUP,
         };
         if !self.child.stop(signal, spec.stop_timeout).await {
-            keeper.log.warn(format_args!("{} was killed, as it had not ended within its `stop_timeout`", self.name));
+            keeper.log.warn(format_args!(
+                "{} was killed, as it had not ended within its `stop_timeout`",
+                self.name
+            ));
         }
         self.child.settle_output().await;
     }

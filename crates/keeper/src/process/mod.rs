@@ -43,7 +43,7 @@ impl Child {
     pub fn adopt(pid: u32, output: Output, reaper: &Reaper) -> io::Result<Self> {
         let pid = pid.try_into().ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidInput)?;
         let ending = reaper.watch(pid)?;
-        let tether = Tether::to(pid).inspect_err(|_| drop(kill_process(pid, Signal::KILL)))?;
+        let tether = Tether::to(pid).inspect_err(|_| _ = kill_process(pid, Signal::KILL))?;
         Ok(Self { pid, ending, tether: Some(tether).into(), output })
     }
 

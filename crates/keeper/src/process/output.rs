@@ -87,7 +87,11 @@ fn next_line(bytes: &[u8], is_all: bool) -> Option<usize> {
 fn printable(line: &[u8]) -> String {
     let mut text = String::new();
     for letter in String::from_utf8_lossy(line).trim_end_matches(['\r', '\n']).chars() {
-        if letter.is_control() && letter != '\t' { text.extend(letter.escape_default()) } else { text.push(letter) }
+        if letter.is_control() && letter != '\t' {
+            text.extend(letter.escape_default())
+        } else {
+            text.push(letter)
+        }
     }
     text
 }

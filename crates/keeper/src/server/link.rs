@@ -81,7 +81,11 @@ impl Link {
         self.ask_with(order, Vec::new()).await
     }
 
-    pub async fn ask_with<T: DeserializeOwned>(&self, order: Order, descriptors: Vec<OwnedFd>) -> Result<T, Refusal> {
+    pub async fn ask_with<T: DeserializeOwned>(
+        &self,
+        order: Order,
+        descriptors: Vec<OwnedFd>,
+    ) -> Result<T, Refusal> {
         let patience = if matches!(order, Order::Warm { .. }) { Duration::MAX } else { PATIENCE };
         let ((sender, answer), id) = (oneshot::channel(), self.last_id.get() + 1);
         self.last_id.set(id);

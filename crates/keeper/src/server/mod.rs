@@ -49,7 +49,15 @@ impl Servers {
         let relay = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&lineage.relay)?)?;
         relay.set_nonblocking(true)?;
         let (current, retired, turn, crashes) = Default::default();
-        Ok(Self { current, retired, turn, crashes, lineage: lineage.into(), relay, control: folder.listen(CONTROL_SOCKET)? })
+        Ok(Self {
+            current,
+            retired,
+            turn,
+            crashes,
+            lineage: lineage.into(),
+            relay,
+            control: folder.listen(CONTROL_SOCKET)?,
+        })
     }
 
     pub fn current(&self) -> Option<Rc<Link>> {
@@ -85,10 +93,14 @@ impl Keeper {
             descriptors.push(OwnedFd::from(listener.try_clone()?));
         }
         if descriptors.len() > MAX_DESCRIPTORS {
-            return Err(Refusal::usage(format!("there can be {} listening sockets at most", MAX_DESCRIPTORS - 2)));
+            return Err(Refusal::usage(format!(
+                "there can be {} listening sockets at most",
+                MAX_DESCRIPTORS - 2
+            )));
         }
         self.servers.lineage.borrow_mut().generation += 1;
-        let preparation = Preparation { source: setup.source.clone(), lineage: self.servers.lineage.borrow().clone() };
+        let preparation =
+            Preparation { source: setup.source.clone(), lineage: self.servers.lineage.borrow().clone() };
         server.ask_with(Order::Prepare(preparation), descriptors).await
     }
 
@@ -120,7 +132,8 @@ impl Keeper {
             let (current, since) = (self.servers.current.borrow().clone(), Instant::now());
             let mut pause = Duration::ZERO;
             if let Some(server) = current {
-                let is_current = || self.servers.current.borrow().as_ref().is_some_and(|own| Rc::ptr_eq(own, &server));
+                let is_current =
+                    || self.servers.current.borrow().as_ref().is_some_and(|own| Rc::ptr_eq(own, &server));
                 let ending = tokio::select! {
                     biased;
                     () = self.until(|| !is_current()) => continue,
@@ -135,7 +148,9 @@ impl Keeper {
             sleep(pause.min(Duration::from_millis(500))).await;
             if let Err(refusal) = self.revive().await {
                 let pause = backoff.pause_after(None);
-                self.warn_at_length(&refusal.within(format_args!("the server is tried again in {}", Span(pause))).message);
+                self.warn_at_length(
+                    &refusal.within(format_args!("the server is tried again in {}", Span(pause))).message,
+                );
                 sleep(pause).await;
             }
         }

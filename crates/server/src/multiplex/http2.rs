@@ -18,8 +18,8 @@ use super::batched::Batched;
 use super::exchange::{self, Incoming, Outlet};
 use super::{CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
 use crate::Pipeline;
-use crate::pipeline::{Hit, Peer, Visit};
 use crate::accept::Seat;
+use crate::pipeline::{Hit, Peer, Visit};
 
 /// The crate's buffers and tables.
 const COST: usize = 24 << 10;

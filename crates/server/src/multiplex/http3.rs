@@ -20,10 +20,10 @@ use super::metered::{MAX_EMPTY_FRAMES, Metered};
 use super::quic::{Cancellation, Connection, Sending};
 use super::{Active, CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
 use crate::Pipeline;
+use crate::accept::Seat;
 use crate::http1::LAST_CALL;
 use crate::pipeline::{Listener, Peer, Visit};
 use crate::tls::Tls;
-use crate::accept::Seat;
 
 /// A connection's keys, tables and timers.
 const COST: usize = 48 << 10;
@@ -59,16 +59,14 @@ fn server_config(tls: &Tls) -> io::Result<quinn::ServerConfig> {
 }
 
 /// Starts to accept connections. The endpoint is for [`close`].
-pub fn open(
-    pipeline: &Rc<Pipeline>,
-    socket: UdpSocket,
-    listener: Listener,
-) -> Option<quinn::Endpoint> {
+pub fn open(pipeline: &Rc<Pipeline>, socket: UdpSocket, listener: Listener) -> Option<quinn::Endpoint> {
     let config = server_config(pipeline.shared.gear.tls.as_ref()?);
     let endpoint = config
-        .and_then(|config| quinn::Endpoint::new(Default::default(), Some(config), socket, Arc::new(quinn::TokioRuntime)))
-            .inspect_err(|error| pipeline.shared.log.warn(format_args!("cannot serve HTTP/3: {error}")))
-            .ok()?;
+        .and_then(|config| {
+            quinn::Endpoint::new(Default::default(), Some(config), socket, Arc::new(quinn::TokioRuntime))
+        })
+        .inspect_err(|error| pipeline.shared.log.warn(format_args!("cannot serve HTTP/3: {error}")))
+        .ok()?;
     spawn_local(accept(pipeline.clone(), endpoint.clone(), listener));
     Some(endpoint)
 }
@@ -94,7 +92,9 @@ async fn accept(mut pipeline: Rc<Pipeline>, endpoint: quinn::Endpoint, listener:
             continue;
         }
         match Seat::take(shared, &pipeline.counters, COST).filter(|_| !event_loop::is_stopping()) {
-            Some(seat) => drop(spawn_local(serve(pipeline.clone(), (incoming, config.clone()), listener, seat))),
+            Some(seat) => {
+                drop(spawn_local(serve(pipeline.clone(), (incoming, config.clone()), listener, seat)))
+            }
             None => incoming.refuse(),
         }
     }

@@ -23,7 +23,9 @@ impl Pipeline {
             str::from_utf8(&host).is_ok_and(|host| tls.certificates.is_trusted_for(host))
         };
         visit.scheme == Scheme::Http
-            && site.redirect_https.unwrap_or_else(|| self.shared.gear.tls.as_ref().is_some_and(has_certificate))
+            && site
+                .redirect_https
+                .unwrap_or_else(|| self.shared.gear.tls.as_ref().is_some_and(has_certificate))
             && request.target.starts_with('/')
             && !request.authority().is_empty()
     }

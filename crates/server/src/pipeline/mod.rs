@@ -220,7 +220,16 @@ impl Pipeline {
 impl<'a> Task<'a> {
     /// For a request that no visitor waits for.
     fn unattended(pipeline: &'a Rc<Pipeline>, request: &'a Request, visit: Visit, route: &'a Route) -> Self {
-        Self { pipeline, request, visit, route, rules: &route.rules, user: None, on_interim: &drop, has_left: None }
+        Self {
+            pipeline,
+            request,
+            visit,
+            route,
+            rules: &route.rules,
+            user: None,
+            on_interim: &drop,
+            has_left: None,
+        }
     }
 
     fn shared(&self) -> &'a Arc<Shared> {

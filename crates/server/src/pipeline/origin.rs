@@ -1,13 +1,13 @@
-//! Asking the origin, acting on what its answer says about other pages, and passing on an answer that is not stored.
+//! Asking the origin, and passing on an answer that is not stored.
 
 use std::task::Context;
 
 use forecourt_cache::policy::{self, compression, tags};
-use forecourt_cache::{CacheStatus, FetchPermit, Forward, Key, Reason};
+use forecourt_cache::{CacheStatus, FetchPermit, Forward, Reason};
 use forecourt_config::Handler;
 use forecourt_runtime::{Body, Fault};
 use forecourt_upstream::{Answer, Error, Outgoing, Pool, Refusal};
-use forecourt_wire::url::{Scheme, Url};
+use forecourt_wire::url::Url;
 use forecourt_wire::{Accepted, Coding, Method, Name, Request, ResponseHead, Status, name};
 
 use super::deliver::{mark_coding, not_modified};
@@ -85,11 +85,12 @@ impl Task<'_> {
         {
             head.headers.set(name::CONTENT_TYPE, media_type);
         }
-        if is_write && head.status.0 < 400 {
-            self.invalidate(head);
-        }
+        let mut purges = if is_write && head.status.0 < 400 { self.invalidate(head) } else { Vec::new() };
         if mount.is_none() && purge::is_announced_in(head, is_write) {
-            Box::pin(self.obey_purges(head, is_write)).await;
+            purges.extend(purge::announced_in(head, is_write, self.url().host(), &self.shared().plan));
+        }
+        if !purges.is_empty() {
+            Box::pin(self.obey(purges)).await;
         }
         Ok(answer)
     }
@@ -198,35 +199,7 @@ impl Task<'_> {
         self.rules
             .pool
             .filter(|_| !matches!(self.rules.handler, Handler::Cgi(_)))
-            .map(|pool| &self.shared().gear.pools[pool.0])
-    }
-
-    /// A write makes its URL out of date, and those on the same host that its answer points to (RFC 9111 §4.4).
-    fn invalidate(&self, head: &ResponseHead) {
-        let here = self.url();
-        let named = [name::LOCATION, name::CONTENT_LOCATION]
-            .into_iter()
-            .filter_map(|name| here.join(head.headers.get_str(name)?));
-        let Some(site) = self.pipeline.site(self.request) else { return };
-        for url in named.filter(|url| url.host() == here.host()).chain([here.clone()]) {
-            let ignored = &site.rules(here.host().as_bytes(), &url.target).cache.ignore_query;
-            for scheme in [Scheme::Http, Scheme::Https] {
-                self.shared().cache.invalidate(&Key::new(
-                    scheme,
-                    here.authority.as_bytes(),
-                    &url.target,
-                    ignored,
-                ));
-            }
-        }
-    }
-
-    /// The response waits for its purges, so that its visitor's next request finds them done.
-    async fn obey_purges(&self, head: &ResponseHead, is_write: bool) {
-        let purges = purge::announced_in(head, is_write, self.url().host(), &self.shared().plan);
-        if let Err(error) = self.shared().cache.purge(purges).await {
-            self.pipeline.warn(self.request, Reason::PurgeNotDurable, error);
-        }
+            .map(|pool| self.pipeline.pinned.as_deref().unwrap_or(&self.shared().gear.pools[pool.0]))
     }
 }
 

@@ -1,9 +1,10 @@
-//! Answering a request that asks for a purge.
+//! Answering a request that asks for a purge, and acting on what an origin's answer says about other pages.
 
-use forecourt_cache::Reason;
-use forecourt_wire::{Request, Status};
+use forecourt_cache::{Key, Purge, Reason, Selection};
+use forecourt_wire::url::Scheme;
+use forecourt_wire::{Request, ResponseHead, Status, name};
 
-use super::{Pipeline, Response, Visit};
+use super::{Pipeline, Response, Task, Visit};
 use crate::purge;
 
 impl Pipeline {
@@ -34,5 +35,35 @@ impl Pipeline {
         }
         let (media_type, text) = purge::receipt(asked, status == 200, &message);
         self.own_response(Status(status), reason, media_type, text.into())
+    }
+}
+
+impl Task<'_> {
+    /// A write makes its URL out of date, and those on the same host that its answer points to (RFC 9111 §4.4). If this
+    /// server has retired, it gives the purges that do the same in its successor.
+    pub(super) fn invalidate(&self, head: &ResponseHead) -> Vec<Purge> {
+        let (here, shared, mut purges) = (self.url(), self.shared(), Vec::new());
+        let named = [name::LOCATION, name::CONTENT_LOCATION]
+            .into_iter()
+            .filter_map(|name| here.join(head.headers.get_str(name)?));
+        let Some(site) = self.pipeline.site(self.request) else { return purges };
+        for url in named.filter(|url| url.host() == here.host()).chain([here.clone()]) {
+            let ignored = &site.rules(here.host().as_bytes(), &url.target).cache.ignore_query;
+            let keys = [Scheme::Http, Scheme::Https]
+                .map(|scheme| Key::new(scheme, here.authority.as_bytes(), &url.target, ignored));
+            keys.iter().for_each(|key| shared.cache.invalidate(key));
+            if shared.successor.get().is_some() {
+                let selection = Selection::url(keys[0].parts().target());
+                purges.push(Purge { host: Some(here.host().into()), selection, soft: false });
+            }
+        }
+        purges
+    }
+
+    /// The response waits for its purges, so that its visitor's next request finds them done.
+    pub(super) async fn obey(&self, purges: Vec<Purge>) {
+        if let Err(error) = self.pipeline.purge(purges).await {
+            self.pipeline.warn(self.request, Reason::PurgeNotDurable, error);
+        }
     }
 }

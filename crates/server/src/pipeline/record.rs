@@ -34,7 +34,11 @@ impl Pipeline {
     }
 
     pub(crate) fn flush_access_log(&self) {
-        self.shared.gear.access_log.iter().for_each(|log| log.hand_over(&mut self.home.log_lines.borrow_mut()));
+        self.shared
+            .gear
+            .access_log
+            .iter()
+            .for_each(|log| log.hand_over(&mut self.home.log_lines.borrow_mut()));
     }
 
     /// The query is left out, since it may hold a password.

@@ -23,7 +23,8 @@ const MAX_PURGES: usize = 64 << 20;
 pub(crate) fn successor(shared: &Shared) -> Pool {
     let endpoint = Endpoint::Unix(format!("\0{}", shared.lineage.relay).into());
     let usual = PoolPlan::of("successor".into(), ServerAddress { protocol: Protocol::Http, endpoint });
-    let plan = PoolPlan { connect_timeout: PURGE_PATIENCE, timeout: PATIENCE, stream_timeout: PATIENCE, ..usual };
+    let plan =
+        PoolPlan { connect_timeout: PURGE_PATIENCE, timeout: PATIENCE, stream_timeout: PATIENCE, ..usual };
     Pool::new(plan, None, shared.clock.clone(), shared.log.clone())
 }
 
@@ -42,10 +43,13 @@ impl Pipeline {
         let successor = self.shared.successor.get().expect("only a retired server hands purges on");
         let (request, text) = (Request::new(Method::Post, "forecourt", "/"), serde_json::to_string(&purges));
         let body = Some(text.expect("purges are plain data").into());
-        let sending = successor.send(&self.connections, Outgoing::new(&request, body, &self.shared.log, &drop));
+        let sending =
+            successor.send(&self.connections, Outgoing::new(&request, body, &self.shared.log, &drop));
         let cause = match forecourt_runtime::within(PURGE_PATIENCE, Box::pin(sending)).await {
             Some(Ok(answer)) if answer.head.status == Status::OK => return Ok(()),
-            Some(Ok(answer)) => String::from_utf8_lossy(&answer.body.collect(4096).await.unwrap_or_default()).into(),
+            Some(Ok(answer)) => {
+                String::from_utf8_lossy(&answer.body.collect(4096).await.unwrap_or_default()).into()
+            }
             Some(Err(error)) => error.to_string(),
             None => "it did not answer in time".into(),
         };
@@ -55,7 +59,11 @@ impl Pipeline {
     /// The other end of [`Pipeline::hand_on`].
     pub(super) async fn take_purges(&self, body: Option<Body>) -> Response {
         let take = async {
-            let text = body.unwrap_or_else(Body::empty).collect(MAX_PURGES).await.map_err(|fault| fault.to_string())?;
+            let text = body
+                .unwrap_or_else(Body::empty)
+                .collect(MAX_PURGES)
+                .await
+                .map_err(|fault| fault.to_string())?;
             self.purge(serde_json::from_slice(&text).map_err(|error| error.to_string())?).await
         };
         match take.await {
@@ -84,8 +92,11 @@ impl Pipeline {
             passed.headers.append(name::HOST, "localhost");
         }
         visit.write_for_successor(&mut passed.headers);
-        match successor.send(&self.connections, Outgoing::new(&passed, body, &self.shared.log, on_interim)).await {
-            Ok(Answer { head, body, tunnel }) => Response {
+        match successor
+            .send(&self.connections, Outgoing::new(&passed, body, &self.shared.log, on_interim))
+            .await
+        {
+            Ok(Answer { head, body, tunnel, .. }) => Response {
                 tunnel: tunnel.map(|reader| (reader, PATIENCE)),
                 ..Response::new(head, body, CacheStatus::local(Reason::Relayed))
             },
@@ -93,8 +104,12 @@ impl Pipeline {
             Err(error) => {
                 let reason = reason_for(&error);
                 self.warn(request, reason, "the server that has replaced this one did not answer");
-                let response = self.refuse(Some(request), Status(502), reason, "Please try again in a moment.");
-                Response { cache_status: CacheStatus::forwarded(Forward::because(Reason::Relayed), reason), ..response }
+                let response =
+                    self.refuse(Some(request), Status(502), reason, "Please try again in a moment.");
+                Response {
+                    cache_status: CacheStatus::forwarded(Forward::because(Reason::Relayed), reason),
+                    ..response
+                }
             }
         }
     }

@@ -143,8 +143,12 @@ impl Pipeline {
         guards.sort_by_key(|guard| guard.rank());
         let mut admission = Admission::default();
         for guard in guards {
-            let checked =
-                self.shared.gear.guards.check(guard, request, visit.client, &site.hosts, &mut admission).await;
+            let checked = self
+                .shared
+                .gear
+                .guards
+                .check(guard, request, visit.client, &site.hosts, &mut admission)
+                .await;
             checked.map_err(|refusal| self.turn_away(request, refusal))?;
         }
         Ok(admission)

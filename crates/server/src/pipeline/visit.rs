@@ -149,8 +149,10 @@ impl Visit {
     /// The successor is of a later release, so the order stays, and new words go at the end.
     pub fn write_for_successor(&self, headers: &mut Headers) {
         let Peer { address, is_this_machine, is_trusted, listener, .. } = self.peer;
-        let flags = [is_this_machine, is_trusted, self.is_forwarded, listener.is_encrypted].map(|flag| if flag { 'y' } else { 'n' });
-        let (scheme, port, flags) = (self.scheme.as_str(), listener.http3_port.unwrap_or(0), String::from_iter(flags));
+        let flags = [is_this_machine, is_trusted, self.is_forwarded, listener.is_encrypted]
+            .map(|flag| if flag { 'y' } else { 'n' });
+        let (scheme, port, flags) =
+            (self.scheme.as_str(), listener.http3_port.unwrap_or(0), String::from_iter(flags));
         headers.set(RELAYED_FOR, format!("{} {address} {scheme} {port} {flags}", self.client));
     }
 
@@ -161,7 +163,8 @@ impl Visit {
         let mut read = || {
             let (client, address) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
             let (scheme, port) = (Scheme::parse(words.next()?.as_bytes())?, words.next()?.parse().ok()?);
-            let [is_this_machine, is_trusted, is_forwarded, is_encrypted] = words.next()?.as_bytes().first_chunk()?.map(|flag| flag == b'y');
+            let [is_this_machine, is_trusted, is_forwarded, is_encrypted] =
+                words.next()?.as_bytes().first_chunk()?.map(|flag| flag == b'y');
             let listener = Listener { is_encrypted, http3_port: Some(port).filter(|port| *port != 0) };
             let peer = Peer { address, is_this_machine, is_trusted, is_relay: false, listener };
             Some(Self { client, scheme, peer, is_forwarded, is_internal: false })

@@ -20,11 +20,14 @@ const MAX_LOOKED_AT: usize = 2000;
 impl Pipeline {
     /// The answers are thrown away. It fails if a page that the pool lists in `warm` does.
     pub async fn warm_worker(self: &Rc<Self>, pool: &str, address: ServerAddress) -> Result<(), String> {
-        let Some(id) = self.shared.plan.pools.iter().position(|own| own.name == pool).map(PoolId) else { return Ok(()) };
+        let Some(id) = self.shared.plan.pools.iter().position(|own| own.name == pool).map(PoolId) else {
+            return Ok(());
+        };
         let plan = &self.shared.plan.pools[id.0];
         let servers = vec![Server { address, weight: 1 }];
         let alone = PoolPlan { servers, backups: Vec::new(), crew: None, sticky: None, ..plan.clone() };
-        let pipeline = self.pinned_to(Pool::new(alone, None, self.shared.clock.clone(), self.shared.log.clone()));
+        let pipeline =
+            self.pinned_to(Pool::new(alone, None, self.shared.clock.clone(), self.shared.log.clone()));
         let Some(listed) = &plan.warm else {
             for (scheme, request) in self.likely_pages(id) {
                 // The log has the cause. A page that we chose is no ground to turn the worker down.
@@ -34,7 +37,8 @@ impl Pipeline {
         };
         for page in listed {
             let home = self.home_pages(id, page).next();
-            let (scheme, request) = Url::parse(page).ok().map(page_at).or(home).ok_or_else(|| not_ours(page))?;
+            let (scheme, request) =
+                Url::parse(page).ok().map(page_at).or(home).ok_or_else(|| not_ours(page))?;
             pipeline.warm_with(id, scheme, request).await.map_err(|cause| format!("{page} {cause}"))?;
         }
         Ok(())
@@ -43,8 +47,10 @@ impl Pipeline {
     /// Pages that were cached for everyone are safe to ask for again.
     fn likely_pages(&self, pool: PoolId) -> Vec<(Scheme, Request)> {
         let popular = self.shared.cache.popular_pages(MAX_LOOKED_AT).into_iter().map(|entry| entry.request());
-        let pages: Vec<_> =
-            popular.filter(|(scheme, request)| self.route_to(pool, *scheme, request).is_some()).take(MAX_PAGES).collect();
+        let pages: Vec<_> = popular
+            .filter(|(scheme, request)| self.route_to(pool, *scheme, request).is_some())
+            .take(MAX_PAGES)
+            .collect();
         if pages.is_empty() { self.home_pages(pool, "/").take(MAX_HOME_PAGES).collect() } else { pages }
     }
 
@@ -65,14 +71,23 @@ impl Pipeline {
         (route.asks_origin() && route.rules.pool == Some(pool)).then_some(route)
     }
 
-    async fn warm_with(self: &Rc<Self>, pool: PoolId, scheme: Scheme, mut request: Request) -> Result<(), String> {
+    async fn warm_with(
+        self: &Rc<Self>,
+        pool: PoolId,
+        scheme: Scheme,
+        mut request: Request,
+    ) -> Result<(), String> {
         background::add_browser_headers(&mut request.headers);
         let route = self.route_to(pool, scheme, &request).ok_or_else(|| not_ours("it"))?;
-        let mut response = Task::unattended(self, &request, Visit::internal(scheme), &route).pass(None, Reason::Bypass).await;
+        let mut response = Task::unattended(self, &request, Visit::internal(scheme), &route)
+            .pass(None, Reason::Bypass)
+            .await;
         if response.head.status.0 >= 500 {
             return Err(format!("answered {} {}", response.head.status, response.head.status.phrase()));
         }
-        while !response.head.is_event_stream() && response.body.piece().await.map_err(|fault| format!("broke off: {fault}"))?.is_some() {}
+        while !response.head.is_event_stream()
+            && response.body.piece().await.map_err(|fault| format!("broke off: {fault}"))?.is_some()
+        {}
         Ok(())
     }
 }

@@ -25,7 +25,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let keeper = args.config.keeper()?.status()?;
-    let report = keeper.server_pid.map(|_| Ok::<_, Failure>(args.config.connect(None)?.status()?)).transpose()?;
+    let report =
+        keeper.server_pid.map(|_| Ok::<_, Failure>(args.config.connect(None)?.status()?)).transpose()?;
     if args.format.json {
         let mut all = report.as_ref().map_or(json!({}), |report| json!(report));
         json!(keeper).as_object().into_iter().flatten().for_each(|(key, value)| all[key] = value.clone());
@@ -33,9 +34,13 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     } else {
         let version = report.as_ref().map_or(env!("CARGO_PKG_VERSION"), |report| &report.version);
         let uptime = roughly(keeper.uptime_seconds);
-        output::line(format_args!("Forecourt {version} is running as process {}, for {uptime}.\n", keeper.pid));
+        output::line(format_args!(
+            "Forecourt {version} is running as process {}, for {uptime}.\n",
+            keeper.pid
+        ));
         let pools = pools::rows(report.as_ref().map_or(&[], |report| &report.pools), &keeper.crews);
-        let rows = [vec![server(&keeper, report.as_ref())], report.as_ref().map(rows).unwrap_or_default(), pools];
+        let rows =
+            [vec![server(&keeper, report.as_ref())], report.as_ref().map(rows).unwrap_or_default(), pools];
         rows.concat().into_iter().for_each(|(label, text)| output::line(format_args!("{label:<10} {text}")));
     }
     report.map(drop).ok_or(Failure::Reported)
@@ -44,7 +49,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 /// As in "http://[::]:80 and https://[::]:443".
 pub fn urls(report: &Report) -> String {
     let schemes = [("http", &report.listen), ("https", &report.listen_tls)].into_iter();
-    let urls = schemes.flat_map(|(scheme, addresses)| addresses.iter().map(move |address| format!("{scheme}://{address}")));
+    let urls = schemes
+        .flat_map(|(scheme, addresses)| addresses.iter().map(move |address| format!("{scheme}://{address}")));
     urls.collect::<Vec<_>>().join(" and ")
 }
 
@@ -65,10 +71,7 @@ fn rows(report: &Report) -> Vec<Row> {
     let (cache, memory) = (&report.cache, &report.memory);
     let share = |used, limit| format!("{} of {}", Size(used).rounded(), Size(limit).rounded());
     let mut rows = vec![
-        (
-            "Listening",
-            format!("{}, with {}", urls(report), counted(report.connections, "open connection")),
-        ),
+        ("Listening", format!("{}, with {}", urls(report), counted(report.connections, "open connection"))),
         ("Requests", requests(&report.requests)),
     ];
     let mut reasons: Vec<_> = report.requests.reasons.iter().collect();

@@ -1,0 +1,78 @@
+//! The pools in `forecourt status`: what the server knows of each member, beside what the keeper knows of each worker.
+
+use forecourt_config::Size;
+use forecourt_keeper::{CrewReport, State, WorkerReport};
+use forecourt_server::{PoolStatus, ServerStatus};
+
+use super::{Row, roughly};
+use crate::output::counted;
+
+pub fn rows(pools: &[PoolStatus], crews: &[CrewReport]) -> Vec<Row> {
+    let mut names: Vec<_> = pools.iter().map(|pool| &pool.name).collect();
+    names.extend(
+        crews.iter().map(|crew| &crew.pool).filter(|name| pools.iter().all(|pool| pool.name != **name)),
+    );
+    let one = |name: &String| {
+        let (pool, crew) =
+            (pools.iter().find(|pool| pool.name == *name), crews.iter().find(|crew| crew.pool == *name));
+        let members = members(pool.map_or(&[], |pool| &pool.servers), crew.map_or(&[], |crew| &crew.workers));
+        let failure =
+            crew.iter().flat_map(|crew| &crew.failure).flat_map(|failure| failure.lines()).map(str::to_owned);
+        let details = members.into_iter().chain(failure).map(|line| ("", format!("  {line}")));
+        [("Pool", heading(name, pool, crew))].into_iter().chain(details).collect::<Vec<_>>()
+    };
+    names.into_iter().flat_map(one).collect()
+}
+
+fn heading(name: &str, pool: Option<&PoolStatus>, crew: Option<&CrewReport>) -> String {
+    let mut parts = Vec::new();
+    if let Some(crew) = crew {
+        let ready = crew.workers.iter().filter(|worker| worker.state == State::Ready).count();
+        parts.push(format!("{ready} of {} ready", counted(crew.wanted, "worker")));
+        parts.extend((crew.crashes > 0).then(|| format!("{} crashed", crew.crashes)));
+    }
+    if let Some(pool) = pool {
+        parts.extend(crew.is_none().then(|| counted(pool.servers.len(), "server")));
+        parts.extend((pool.queued > 0).then(|| format!("{} waiting", pool.queued)));
+        parts.extend((pool.refusals.total() > 0).then(|| format!("{} refused", pool.refusals.total())));
+    }
+    parts.extend(crew.map(|crew| format!("output in {}", crew.log.display())));
+    format!("{name}: {}", parts.join(", "))
+}
+
+fn members(servers: &[ServerStatus], workers: &[WorkerReport]) -> Vec<String> {
+    let is_at =
+        |worker: &WorkerReport, server: &ServerStatus| worker.address.as_ref() == Some(&server.address);
+    let own = workers.iter().map(|worker| {
+        let server = servers.iter().find(|server| is_at(worker, server));
+        let state = server.filter(|_| worker.state == State::Ready).map_or(worker.state.to_string(), state);
+        let memory = worker.memory.map(|bytes| format!(", {}", Size(bytes).rounded())).unwrap_or_default();
+        let counts =
+            server.map(|server| format!(", {}", counts(server, worker.requests))).unwrap_or_default();
+        format!(
+            "{}: {state}, process {} for {}{memory}{counts}",
+            worker.name,
+            worker.pid,
+            roughly(worker.uptime_seconds)
+        )
+    });
+    let outside = servers.iter().filter(|server| !workers.iter().any(|worker| is_at(worker, server)));
+    own.chain(
+        outside
+            .map(|server| format!("{}: {}, {}", server.name, state(server), counts(server, server.requests))),
+    )
+    .collect()
+}
+
+fn state(server: &ServerStatus) -> String {
+    server.error.as_ref().map_or(server.state.clone(), |error| format!("{} ({error})", server.state))
+}
+
+fn counts(server: &ServerStatus, requests: u64) -> String {
+    format!(
+        "{} active, {}, {}",
+        server.active,
+        counted(requests, "request"),
+        counted(server.failures, "failure")
+    )
+}
