@@ -11,7 +11,12 @@ from bench.tls import Certificate
 
 class Forecourt:
     def __init__(
-        self, rig: Rig, source: Server | Path, tls: Certificate | None = None, **settings: str
+        self,
+        rig: Rig,
+        source: Server | Path,
+        tls: Certificate | None = None,
+        max_active: int | None = None,
+        **settings: str,
     ) -> None:
         """In front of an origin, or serving a folder."""
         folder, port = rig.folder("forecourt"), rig.free_port()
@@ -29,6 +34,8 @@ class Forecourt:
             lines.append(f'root = "{source}"')
         else:
             lines += ['pool = "app"', "[pool.app]", f'servers = ["http://{HOST}:{source.port}"]']
+        if max_active:
+            lines.append(f"max_active = {max_active}")
         (folder / "forecourt.toml").write_text("\n".join(lines) + "\n")
         self._binary, self._folder = str(rig.binary), folder
         self.server = rig.start("forecourt", self._command("run"), folder, port)

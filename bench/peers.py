@@ -62,6 +62,14 @@ def haproxy_cache(rig: Rig, upstream: Server, tls: Certificate | None = None) ->
     )
 
 
+def haproxy_capped(rig: Rig, upstream: Server, cap: int, favoured_cookie: str = "") -> Server:
+    rules = ["timeout queue 30s", "option abortonclose"]
+    if favoured_cookie:
+        favoured = f"{{ req.cook({favoured_cookie}) -m found }}"
+        rules.append(f"http-request set-priority-class int(-1) if {favoured}")
+    return _haproxy(rig, upstream, "\n".join(rules), cap=cap)
+
+
 def varnish(rig: Rig, upstream: Server) -> Server:
     folder, port = rig.folder("varnish"), rig.free_port()
     command = [
@@ -112,14 +120,16 @@ def _nginx_proxy(
     )
 
 
-def _haproxy(rig: Rig, upstream: Server, rules: str = "", tls: Certificate | None = None) -> Server:
+def _haproxy(
+    rig: Rig, upstream: Server, rules: str = "", tls: Certificate | None = None, cap: int = 0
+) -> Server:
     folder, port = rig.folder("haproxy"), rig.free_port()
     # It finds the key by adding `.key` to the name.
     secure = f'ssl crt "{tls.chain}" alpn h2,http/1.1' if tls else ""
     config = f"""
         global
             nbthread 1
-            maxconn 1024
+            maxconn {8000 if cap else 1024}
             tune.bufsize 65536
         defaults
             mode http
@@ -129,7 +139,7 @@ def _haproxy(rig: Rig, upstream: Server, rules: str = "", tls: Certificate | Non
             http-reuse always
         listen site
             bind {HOST}:{port} {secure}
-            server app {HOST}:{upstream.port}
+            server app {HOST}:{upstream.port} maxconn {cap}
         {rules}
     """
     (folder / "haproxy.cfg").write_text(config.rstrip() + "\n")

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::future::pending;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use forecourt_config::Health;
@@ -49,7 +50,8 @@ impl Pool {
         let outcome = probe::run(&server.listed, &server.routes, health, self.tls.as_ref()).await;
         let change = self.desk.with(|dispatcher, now| {
             // Behind a slow page, a worker with one thread has no time for a probe. It is busy, not ill.
-            if matches!(outcome, Err(Failure::NoAnswer(_))) && dispatcher.is_full(server.id) {
+            let is_busy = dispatcher.is_full(server.id) && !server.is_suspect.load(Relaxed);
+            if is_busy && matches!(outcome, Err(Failure::NoAnswer(_))) {
                 return None;
             }
             let outcome = outcome.map_err(|failure| failure.to_string());

@@ -68,7 +68,7 @@ impl Fpm {
 
     fn start(folder: TempDir, listen: &str, scheme: &str, is_up: impl Fn() -> bool) -> Option<Self> {
         let (file, log) = (folder.path().join("fpm.conf"), folder.path().join("fpm.log"));
-        let pool = format!("[www]\nlisten = {listen}\npm = static\npm.max_children = 2\n");
+        let pool = format!("[www]\nlisten = {listen}\npm = static\npm.max_children = 2\nping.path = /ping\n");
         std::fs::write(&file, format!("[global]\nerror_log = {}\n{pool}", log.display())).unwrap();
         let mut command = Command::new(program());
         command.args(["--nodaemonize", "--allow-to-run-as-root", "-n", "-d", "log_errors=1", "-y"]).arg(file);
@@ -259,4 +259,17 @@ fn over_http2_and_3_php_gets_the_host_and_the_length_of_a_body_that_states_none(
             pending.reply().assert_header("X-Length", &length.to_string()).assert_body(&body);
         }
     }
+}
+
+#[test]
+fn a_probe_asks_for_the_ping_path() {
+    let fpm = Fpm::on_socket();
+    let probe = |path: &str| {
+        let health = forecourt_config::Health { path: path.into(), ..Default::default() };
+        let address = fpm.server.parse().unwrap();
+        let probing = forecourt_upstream::probe(&address, &health, None);
+        forecourt_runtime::event_loop::run(Default::default(), probing).unwrap()
+    };
+    assert_eq!(probe("/ping"), Ok(()));
+    assert_eq!(probe("/missing.php"), Err("/missing.php answered 404".into()));
 }

@@ -232,6 +232,12 @@ impl Scenario {
         wait_until("requests wait for the fetch", || self.report().cache.waiting == count);
     }
 
+    /// Returns once this many requests wait for a server of the first pool.
+    #[track_caller]
+    pub fn wait_for_queue(&self, count: u64) {
+        wait_until(&format!("{count} requests are queued"), || self.report().pools[0].queued == count);
+    }
+
     /// Returns once every fetch, in the background too, has stored what it will.
     #[track_caller]
     pub fn wait_for_fetches(&self) {

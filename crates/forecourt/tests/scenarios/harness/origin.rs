@@ -90,6 +90,10 @@ impl Origin {
         self.exchanges.lock().unwrap().recv_timeout(PATIENCE).expect("no request reaches the origin")
     }
 
+    pub fn try_next(&self) -> Option<Exchange> {
+        self.exchanges.lock().unwrap().try_recv().ok()
+    }
+
     /// The next request, which must have this method and target.
     #[track_caller]
     pub fn expect(&self, line: &str) -> Exchange {

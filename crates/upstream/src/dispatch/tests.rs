@@ -1,1 +1,0 @@
-//! The dispatcher, on a clock that is a number.
