@@ -30,7 +30,7 @@ macro_rules! reasons {
 
 reasons! {
     NotCached = "not-cached", "Nothing was stored for this URL.";
-    OtherVariant = "other-variant", "What was stored was for other values of the headers in `Vary`, or of `key_cookies`.";
+    OtherVariant = "other-variant", "What was stored was for other values of the headers in `Vary`, or of the `key_` settings.";
     Personal = "personal", "What was stored is not for a request with these cookies or credentials.";
     Expired = "expired", "The stored copy was past its lifetime.";
     Purged = "purged", "The stored copy had been purged.";
@@ -49,6 +49,7 @@ reasons! {
     Bypass = "bypass", "The site or a route has `cache.bypass`.";
     BypassCookie = "bypass-cookie", "The request had a cookie in `cache.bypass_cookies`.";
     BypassQuery = "bypass-query", "The URL had a parameter in `cache.bypass_query`.";
+    BypassHeader = "bypass-header", "The request had a header in `cache.bypass_headers`.";
     Seek = "seek", "The range lay far ahead of what had been fetched so far.";
 
     NoStore = "no-store", "The origin or the request said `no-store`.";
@@ -57,7 +58,7 @@ reasons! {
     SetCookie = "set-cookie", "The response sets a cookie.";
     Authorization = "authorization", "The request had `Authorization`, and the origin did not say `public`.";
     Cookie = "cookie", "The request had a cookie not in `cache.ignore_cookies`, and the origin gave no lifetime.";
-    NoLifetime = "no-lifetime", "The origin gave no lifetime, and `cache.ttl` or `cache.min_ttl` gave none either.";
+    NoLifetime = "no-lifetime", "The origin gave no lifetime, and neither did `cache.ttl`, `min_ttl` or `default_ttl`.";
     ZeroLifetime = "zero-lifetime", "The response was stale on arrival, and had no validator to check a copy with.";
     VaryAll = "vary-all", "The response varies on `*` or on the client's address.";
     Status = "status", "Responses with this status are not stored, or only when the origin gives a lifetime.";

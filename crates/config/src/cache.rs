@@ -4,27 +4,61 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::value::{Glob, List, Names, Span};
+use crate::edits::FieldName;
+use crate::profile::Setting;
+use crate::value::{Glob, Language, List, Names, Span};
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, default, expecting = "a table such as { grace = \"20s\" }")]
-pub struct CacheTable {
-    bypass: Option<bool>,
-    ttl: Option<Span>,
-    min_ttl: Option<Span>,
-    grace: Option<Span>,
-    outage_grace: Option<Span>,
-    ignore_cookies: Option<List<Glob>>,
-    key_cookies: Option<List<Glob>>,
-    bypass_cookies: Option<List<Glob>>,
-    ignore_query: Option<List<Glob>>,
-    bypass_query: Option<List<Glob>>,
-    drop_set_cookie: Option<bool>,
-    ignore_private: Option<bool>,
-    ignore_no_store: Option<bool>,
-    ignore_must_revalidate: Option<bool>,
-    obey_requests: Option<ObeyRequests>,
-    litespeed: Option<bool>,
+/// Defines the table from the keys of which one value wins, and the reasons to bypass the cache, which add up.
+macro_rules! cache_table {
+    (first { $($key:ident: $type:ty,)* } all { $($list:ident: $member:ty,)* }) => {
+        #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+        #[serde(deny_unknown_fields, default, expecting = "a table such as { grace = \"20s\" }")]
+        pub struct CacheTable {
+            bypass: Option<bool>,
+            $($list: Option<List<$member>>,)*
+            $($key: Option<$type>,)*
+        }
+
+        impl Setting for CacheTable {
+            fn fill_from(&mut self, lesser: &Self) {
+                self.bypass.fill_from(&lesser.bypass);
+                $(self.$key.fill_from(&lesser.$key);)*
+                $(if let Some(more) = &lesser.$list {
+                    self.$list = Some(List::joined(self.$list.as_deref().unwrap_or_default(), more));
+                })*
+            }
+
+            fn yield_to(&mut self, greater: &Self) {
+                $(self.$key.yield_to(&greater.$key);)*
+            }
+        }
+    };
+}
+
+cache_table! {
+    first {
+        ttl: Span,
+        min_ttl: Span,
+        default_ttl: Span,
+        grace: Span,
+        outage_grace: Span,
+        ignore_cookies: List<Glob>,
+        key_cookies: List<Glob>,
+        key_accept: bool,
+        key_languages: List<Language>,
+        ignore_query: List<Glob>,
+        drop_set_cookie: bool,
+        ignore_private: bool,
+        ignore_no_store: bool,
+        ignore_must_revalidate: bool,
+        obey_requests: ObeyRequests,
+        litespeed: bool,
+    }
+    all {
+        bypass_cookies: Glob,
+        bypass_query: Glob,
+        bypass_headers: FieldName,
+    }
 }
 
 /// Whose `Cache-Control` in a request can send it past a fresh copy.
@@ -43,10 +77,15 @@ pub struct CachePolicy {
     pub bypass: bool,
     pub ttl: Option<Duration>,
     pub min_ttl: Option<Duration>,
+    pub default_ttl: Option<Duration>,
     pub grace: Duration,
     pub outage_grace: Duration,
     pub ignore_cookies: Names,
     pub key_cookies: Names,
+    pub key_accept: bool,
+    /// In lower case.
+    pub key_languages: Vec<String>,
+    pub bypass_headers: Vec<String>,
     pub bypass_cookies: Names,
     /// The sticky cookies that we set ourselves, which say nothing about a visitor.
     pub own_cookies: Names,
@@ -73,31 +112,9 @@ impl CacheTable {
 
     /// Key by key, with this table first. Reasons to bypass add up.
     pub fn or(&self, other: &Self) -> Self {
-        let first = |ours: &Option<List<Glob>>, theirs: &Option<List<Glob>>| {
-            ours.as_ref().or(theirs.as_ref()).cloned()
-        };
-        let both = |ours: &Option<List<Glob>>, theirs: &Option<List<Glob>>| match (ours, theirs) {
-            (Some(ours), Some(theirs)) => Some(List([&ours[..], &theirs[..]].concat())),
-            _ => first(ours, theirs),
-        };
-        Self {
-            bypass: self.bypass.or(other.bypass),
-            ttl: self.ttl.or(other.ttl),
-            min_ttl: self.min_ttl.or(other.min_ttl),
-            grace: self.grace.or(other.grace),
-            outage_grace: self.outage_grace.or(other.outage_grace),
-            ignore_cookies: first(&self.ignore_cookies, &other.ignore_cookies),
-            key_cookies: first(&self.key_cookies, &other.key_cookies),
-            bypass_cookies: both(&self.bypass_cookies, &other.bypass_cookies),
-            ignore_query: first(&self.ignore_query, &other.ignore_query),
-            bypass_query: both(&self.bypass_query, &other.bypass_query),
-            drop_set_cookie: self.drop_set_cookie.or(other.drop_set_cookie),
-            ignore_private: self.ignore_private.or(other.ignore_private),
-            ignore_no_store: self.ignore_no_store.or(other.ignore_no_store),
-            ignore_must_revalidate: self.ignore_must_revalidate.or(other.ignore_must_revalidate),
-            obey_requests: self.obey_requests.or(other.obey_requests),
-            litespeed: self.litespeed.or(other.litespeed),
-        }
+        let mut merged = self.clone();
+        merged.fill_from(other);
+        merged
     }
 
     pub fn defaults() -> Self {
@@ -106,10 +123,14 @@ impl CacheTable {
             bypass: Some(false),
             ttl: None,
             min_ttl: None,
+            default_ttl: None,
             grace: Some(Span::seconds(0)),
             outage_grace: Some(OUTAGE_GRACE),
             ignore_cookies: none(),
             key_cookies: none(),
+            key_accept: Some(false),
+            key_languages: Some(List::default()),
+            bypass_headers: Some(List::default()),
             bypass_cookies: none(),
             ignore_query: none(),
             bypass_query: none(),
@@ -129,10 +150,24 @@ impl CacheTable {
             bypass: self.bypass.unwrap_or_default(),
             ttl: self.ttl.map(|span| span.0),
             min_ttl: self.min_ttl.map(|span| span.0).filter(|ttl| !ttl.is_zero()),
+            default_ttl: self.default_ttl.map(|span| span.0).filter(|ttl| !ttl.is_zero()),
             grace: self.grace.map_or(Duration::ZERO, |span| span.0),
             outage_grace: self.outage_grace.unwrap_or(OUTAGE_GRACE).0,
             ignore_cookies: names(&self.ignore_cookies),
             key_cookies: names(&self.key_cookies),
+            key_accept: self.key_accept.unwrap_or_default(),
+            key_languages: self
+                .key_languages
+                .iter()
+                .flat_map(|list| list.iter())
+                .map(ToString::to_string)
+                .collect(),
+            bypass_headers: self
+                .bypass_headers
+                .iter()
+                .flat_map(|list| list.iter())
+                .map(|name| name.0.clone())
+                .collect(),
             bypass_cookies: names(&self.bypass_cookies),
             own_cookies: Names::default(),
             ignore_query: names(&self.ignore_query),

@@ -6,13 +6,15 @@ use std::fmt;
 use forecourt_wire::{Headers, Name, name, syntax};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+use crate::profile::Setting;
+
 /// By name, the values to set. None removes the header.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct EditTable(BTreeMap<FieldName, Values>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(try_from = "String")]
-struct FieldName(String);
+pub(crate) struct FieldName(pub String);
 
 #[derive(Clone, Debug, Serialize)]
 struct Values(Vec<String>);
@@ -27,6 +29,18 @@ pub struct HeaderEdits {
 impl EditTable {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+}
+
+impl Setting for EditTable {
+    fn fill_from(&mut self, lesser: &Self) {
+        let mut lesser = lesser.clone();
+        lesser.yield_to(self);
+        self.0.append(&mut lesser.0);
+    }
+
+    fn yield_to(&mut self, greater: &Self) {
+        self.0.retain(|name, _| greater.0.keys().all(|other| !other.0.eq_ignore_ascii_case(&name.0)));
     }
 }
 

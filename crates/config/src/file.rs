@@ -8,14 +8,18 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use toml::Spanned;
 
 use crate::cache::CacheTable;
+use crate::cron::CronTable;
 use crate::edits::EditTable;
 use crate::guard::{AuthTable, RateTable, SignedTable};
 use crate::handler::{CgiTable, MountTable, RedirectTable, RespondTable, RewriteTable};
 use crate::pool::PoolTable;
+use crate::prefix::{PrefixTable, SitePath};
+use crate::profile::Setting;
 use crate::tls::{Acme, Certificate, HstsTable};
 use crate::value::{
-    Extension, HostPattern, List, Listen, Network, PathPrefix, Pattern, Short, Size, Span, Statuses,
+    Extension, Glob, HostPattern, List, Listen, Network, PathPrefix, Pattern, Short, Size, Span, Statuses,
 };
+use crate::write::Write;
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default)]
@@ -96,7 +100,7 @@ macro_rules! tables_with_settings {
         { $($(#[$own_meta:meta])* $own:ident: $own_type:ty,)* }
         { $($(#[$meta:meta])* $field:ident: $type:ty,)* }
     ) => {
-        #[derive(Default, Deserialize, Serialize)]
+        #[derive(Clone, Default, Deserialize, Serialize)]
         #[serde(deny_unknown_fields, default, expecting = $expected)]
         pub struct $table {
             $($(#[$own_meta])* pub $own: $own_type,)*
@@ -106,6 +110,16 @@ macro_rules! tables_with_settings {
         impl $table {
             pub fn settings(&self) -> Settings<'_> {
                 Settings { $($field: &self.$field,)* }
+            }
+
+            #[allow(dead_code, reason = "only a site is filled")]
+            pub fn fill_from(&mut self, lesser: &Settings) {
+                $(self.$field.fill_from(lesser.$field);)*
+            }
+
+            #[allow(dead_code, reason = "only a route yields")]
+            pub fn yield_to(&mut self, greater: &Settings) {
+                $(self.$field.yield_to(greater.$field);)*
             }
         }
     };
@@ -118,6 +132,10 @@ tables_with_settings! {
         index: Option<Spanned<List<String>>>,
         fallback: Option<Spanned<String>>,
         follow_symlinks: Option<bool>,
+        scripts: Option<bool>,
+        site_path: Option<SitePath>,
+        #[serde(skip_serializing_if = "PrefixTable::is_empty")]
+        origin_prefix: Short<PrefixTable>,
         redirect: Option<Spanned<Short<RedirectTable>>>,
         respond: Option<Spanned<Short<RespondTable>>>,
         auth: Option<Spanned<Short<AuthTable>>>,
@@ -141,10 +159,18 @@ tables_with_settings! {
 
     "a table that starts with [[site]]" SiteTable {
         hosts: Option<Spanned<List<HostPattern>>>,
+        profile: Option<Spanned<String>>,
         tls: Option<Spanned<Certificate>>,
         redirect_https: Option<bool>,
         hsts: Option<Short<HstsTable>>,
         purge_path: Option<PathPrefix>,
+        purge_queries: Option<bool>,
+        #[serde(skip_serializing_if = "List::is_empty")]
+        secret_query: List<Glob>,
+        cron: Option<Spanned<Short<CronTable>>>,
+        observe_writes: Option<bool>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        write: Vec<Spanned<Write>>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         route: Vec<Spanned<RouteTable>>,
     }
@@ -162,7 +188,7 @@ tables_with_settings! {
 }
 
 /// One file for every error, or a table of files by status.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct ErrorPages(pub BTreeMap<Statuses, PathBuf>);
 
 impl<'de> Deserialize<'de> for ErrorPages {

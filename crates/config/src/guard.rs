@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::value::{HostPattern, Networks, Span, main_keys, written_as_text};
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct AuthTable {
     pub htpasswd: PathBuf,
@@ -18,14 +18,14 @@ pub struct AuthTable {
     pub forward: Option<bool>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as { secret_file = \"links.key\" }")]
 pub struct SignedTable {
     pub secret: Option<String>,
     pub secret_file: Option<PathBuf>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct RateTable {
     pub limit: Rate,

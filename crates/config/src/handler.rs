@@ -12,14 +12,14 @@ use crate::sites::Matcher;
 use crate::template::{Destination, Place, Template};
 use crate::value::{PathPrefix, Span, main_keys};
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct RedirectTable {
     pub to: Template,
     pub status: Option<u16>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct RewriteTable {
     pub to: Template,
@@ -27,7 +27,7 @@ pub struct RewriteTable {
     pub last: bool,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct RespondTable {
     pub status: Option<u16>,
@@ -35,7 +35,7 @@ pub struct RespondTable {
     pub body: String,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct MountTable {
     pub url: String,
@@ -43,7 +43,7 @@ pub struct MountTable {
     pub timeout: Option<Span>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct CgiTable {
     pub dir: PathBuf,

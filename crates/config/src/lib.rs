@@ -3,6 +3,7 @@
 mod cache;
 mod check;
 mod crew;
+mod cron;
 mod edits;
 mod file;
 mod guard;
@@ -10,23 +11,29 @@ mod handler;
 mod htpasswd;
 mod plan;
 mod pool;
+mod prefix;
 mod problem;
+mod profile;
 mod rules;
 mod sites;
 mod source;
 mod template;
 mod tls;
 mod value;
+mod write;
 
 pub use cache::{CachePolicy, ObeyRequests};
 pub use crew::{Crew, Launch, LogLimits, Speaks, StopSignal, placeholder};
+pub use cron::Cron;
 pub use edits::HeaderEdits;
 pub use guard::{Guard, Secret};
 pub use handler::{Cgi, Handler, Jump, Mount, Root};
 pub use htpasswd::{PasswordHash, Users};
 pub use plan::{Plan, Timeouts};
 pub use pool::{Balance, Eject, Health, PoolId, PoolPlan, Queue, Server, Sticky};
+pub use prefix::{OriginPrefix, Outer, domain_of};
 pub use problem::ConfigError;
+pub use profile::{Profile, Runner};
 pub use rules::{ErrorPage, FileRules, Rules};
 pub use sites::{RouteError, Routed, Site, SiteSettings, Sites};
 pub use source::{Source, decode_text};
@@ -35,3 +42,4 @@ pub use tls::{Acme, Certificate, CertificateFiles};
 pub use value::{
     Endpoint, HostPattern, Listen, Names, Networks, Protocol, ServerAddress, Size, Span, compile_pattern,
 };
+pub use write::{Observed, Outdated, Write};

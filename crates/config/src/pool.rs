@@ -10,7 +10,7 @@ use toml::Spanned;
 use crate::crew::{Crew, LogLimits, Speaks, StopSignal};
 use crate::file::unplaced;
 use crate::value::{List, Short, main_keys};
-use crate::{Protocol, ServerAddress, Size, Span};
+use crate::{Protocol, Runner, ServerAddress, Size, Span};
 
 /// A place in [`crate::Plan::pools`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -234,6 +234,13 @@ pub(crate) struct PoolTable {
     pub max_memory: Option<Spanned<Size>>,
     pub max_requests: Option<Spanned<u64>>,
     pub log: Option<Spanned<LogLimits>>,
+}
+
+impl PoolTable {
+    /// The application that we run in it, if it is one that a profile knows.
+    pub fn runner(&self) -> Option<Runner> {
+        None
+    }
 }
 
 fn is_empty<T>(list: &Spanned<List<T>>) -> bool {

@@ -157,7 +157,7 @@ fn syntax_help(line: &str, message: &str) -> Option<String> {
         "this line has curly quotes: use straight ones (\")".into()
     } else if line.contains('\u{a0}') {
         "this line has a no-break space: replace it with a plain one".into()
-    } else if matches!(line, "[site]" | "[site.route]") {
+    } else if matches!(line, "[site]" | "[site.route]" | "[site.write]") {
         format!("did you mean `[{line}]`?")
     } else if line == "[[pool]]" || line.starts_with("[[pool.") {
         "a pool starts with `[pool.NAME]`".into()

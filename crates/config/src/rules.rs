@@ -10,7 +10,9 @@ use crate::cache::{CachePolicy, CacheTable};
 use crate::edits::{EditTable, HeaderEdits};
 use crate::guard::Guard;
 use crate::handler::{Handler, Root};
-use crate::value::{Names, Size, Statuses};
+use crate::prefix::{OriginPrefix, PrefixTable, SitePath};
+use crate::profile::Setting;
+use crate::value::{Names, Short, Size, Statuses};
 
 pub(crate) const MAX_BODY: Size = Size(10 << 30);
 
@@ -19,6 +21,7 @@ pub struct Rules {
     pub handler: Handler,
     pub pool: Option<PoolId>,
     pub files: Option<Arc<FileRules>>,
+    pub prefix: Option<OriginPrefix>,
     /// In the order in which to check them.
     pub guards: Vec<Arc<Guard>>,
     pub cache: CachePolicy,
@@ -44,6 +47,8 @@ pub struct FileRules {
     pub follow_symlinks: bool,
     /// The pool speaks FastCGI.
     pub runs_php: bool,
+    /// Without it, only `fallback` is run.
+    pub scripts: bool,
     pub compress: bool,
     pub content_type: Option<String>,
 }
@@ -70,6 +75,9 @@ pub(crate) struct Layer {
     /// Empty for none.
     pub fallback: Option<String>,
     pub follow_symlinks: Option<bool>,
+    pub scripts: Option<bool>,
+    pub site_path: Option<SitePath>,
+    pub prefix: Short<PrefixTable>,
     pub guards: Vec<Arc<Guard>>,
     pub compress: Option<bool>,
     pub max_body: Option<Size>,
@@ -130,6 +138,7 @@ impl Layer {
                     fallback,
                     follow_symlinks,
                     runs_php,
+                    scripts: first(layers, |layer| &layer.scripts).unwrap_or(true),
                     compress,
                     content_type: content_type.clone(),
                 };
@@ -143,12 +152,16 @@ impl Layer {
         guards.sort_by_key(|guard| (guard.rank(), Arc::as_ptr(guard)));
         guards.dedup_by(|a, b| Arc::ptr_eq(a, b));
         let (mut request_headers, mut response_headers) = <(HeaderEdits, HeaderEdits)>::default();
+        let mut prefix = Short::<PrefixTable>::default();
         for layer in layers {
+            prefix.fill_from(&layer.prefix);
             request_headers.fill_from(&layer.request_headers);
             response_headers.fill_from(&layer.response_headers);
         }
+        let prefix = prefix.to_prefix(first(layers, |layer| &layer.site_path).as_ref());
         let origin = describe_origin(
             layers,
+            prefix.as_ref(),
             pool.as_ref(),
             files.as_deref(),
             &request_headers,
@@ -164,6 +177,7 @@ impl Layer {
             pool: pool.map(|pool| pool.id),
             handler,
             files,
+            prefix,
             guards,
             request_headers,
             response_headers,
@@ -175,6 +189,7 @@ impl Layer {
 /// Whatever decides what the origin is asked, so that changing it retires what was stored.
 fn describe_origin(
     layers: &[&Layer],
+    prefix: Option<&OriginPrefix>,
     pool: Option<&PoolChoice>,
     files: Option<&FileRules>,
     request_headers: &HeaderEdits,
@@ -193,6 +208,7 @@ fn describe_origin(
     let parts = pool
         .map(|pool| pool.name.clone())
         .into_iter()
+        .chain(prefix.map(ToString::to_string))
         .chain(rewrites)
         .chain(scripts)
         .chain(headers)

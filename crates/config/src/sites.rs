@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use crate::rules::{Layer, Rules};
 use crate::template::{Destination, Place};
 use crate::value::{Extension, HostPattern, PathPrefix, Pattern};
-use crate::{Certificate, Guard, Handler};
+use crate::{Certificate, Cron, Guard, Handler, Names, OriginPrefix, Write};
 
 /// How many combinations of routes a site keeps merged. Any further one is merged for each request.
 const MAX_COMBINATIONS: usize = 1024;
@@ -49,6 +49,12 @@ pub struct SiteSettings {
     /// The value of `Strict-Transport-Security`.
     pub hsts: Option<String>,
     pub(crate) purge_path: Option<PathPrefix>,
+    /// Purging a path also purges it with any query.
+    pub purge_queries: bool,
+    /// Parameters whose values stay out of the access log.
+    pub secret_query: Names,
+    pub cron: Option<Cron>,
+    pub writes: Vec<Write>,
 }
 
 /// What the routes make of a request.
@@ -63,8 +69,10 @@ pub struct Routed<'a> {
 pub enum RouteError {
     /// It describes the route that would have rewritten once too often.
     Loop(String),
-    /// Captured text would have led out of the place that a rewrite names.
+    /// Captured text would have led out of the place that a rewrite names, or the path would steer `origin_prefix`.
     Escape,
+    /// The host cannot stand for `$domain`.
+    NoDomain,
     TooLong,
 }
 
@@ -192,6 +200,11 @@ impl Site {
     pub fn rules(&self, host: &[u8], target: &str) -> Arc<Rules> {
         self.route(Scheme::Http, host, target)
             .map_or_else(|_| self.rules.clone(), |routed| routed.rules.into_owned())
+    }
+
+    /// The site's own, whatever its routes say.
+    pub fn prefix(&self) -> Option<&OriginPrefix> {
+        self.rules.prefix.as_ref()
     }
 
     /// The guards of the routes that match a normalised path.

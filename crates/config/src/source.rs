@@ -7,7 +7,7 @@ use crate::cache::CacheTable;
 use crate::file::File;
 use crate::problem::Problem;
 use crate::rules::MAX_BODY;
-use crate::{ConfigError, Plan, check};
+use crate::{ConfigError, Plan, check, profile};
 
 const MAX_FILE: u64 = 16 << 20;
 
@@ -63,7 +63,7 @@ impl Source {
         Ok(self.folder.join(outline.state_dir.unwrap_or_else(|| File::default().state_dir)))
     }
 
-    /// The same configuration with every default written out.
+    /// The same configuration with every default and profile written out.
     pub fn spelled_out(&self) -> Result<toml::Table, Box<ConfigError>> {
         let mut file = self.parse()?;
         for site in file.site.iter_mut().map(toml::Spanned::get_mut) {
@@ -75,7 +75,9 @@ impl Source {
     }
 
     fn parse(&self) -> Result<File, Box<ConfigError>> {
-        toml::from_str(&self.text).map_err(|error| self.report_toml(&error))
+        let mut file = toml::from_str(&self.text).map_err(|error| self.report_toml(&error))?;
+        profile::spell_out(&mut file).map_err(|problem| self.report(problem))?;
+        Ok(file)
     }
 
     /// Bytes of an older encoding do no harm in a comment. Anywhere else we would have to guess their meaning.

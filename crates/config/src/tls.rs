@@ -35,7 +35,7 @@ pub struct Acme {
     pub ca: Option<PathBuf>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct HstsTable {
     max_age: Span,

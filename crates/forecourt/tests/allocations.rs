@@ -7,7 +7,7 @@ mod harness;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use harness::{Scenario, Setup, ok};
+use harness::{Scenario, Setup, get, ok};
 
 static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -43,17 +43,31 @@ fn allocations_of_the_loop(work: impl FnOnce()) -> usize {
 
 #[test]
 fn a_hit_on_a_kept_connection_allocates_nothing() {
-    let site = "cache.ignore_cookies = ['_ga']\n[[site.route]]\npath = '/pages/'\ncache.grace = '1m'";
+    // One after another, since the count is of every server in the process.
+    assert_hits_allocate_nothing(
+        "cache.ignore_cookies = ['_ga']\n[[site.route]]\npath = '/pages/'\ncache.grace = '1m'",
+    );
+    assert_hits_allocate_nothing("profile = 'plone'");
+    assert_hits_allocate_nothing("profile = 'wordpress'\ncron.every = 0");
+}
+
+fn assert_hits_allocate_nothing(site: &str) {
     let site = Scenario::with(Setup { top: "threads = 1", site, ..Setup::default() });
     // Gathered with its head, written from memory, and sent from a file.
     for size in [468, 12_000, 45_000] {
         let path = format!("/pages/{size}?a=1");
-        let miss = || _ = site.fetch(&*path, ok("x".repeat(size)).header("ETag", "\"a\""));
+        let miss = || {
+            _ = site.fetch(
+                get(&path).header("Accept-Language", "de,en"),
+                ok("x".repeat(size)).header("ETag", "\"a\""),
+            )
+        };
         assert!(allocations_of_the_loop(miss) > 0);
         site.wait_for_fetches();
 
         let request = format!(
-            "GET {path} HTTP/1.1\r\nHost: example.test\r\nAccept-Encoding: gzip, br\r\nCookie: _ga=1\r\n\r\n"
+            "GET {path} HTTP/1.1\r\nHost: example.test\r\nAccept-Encoding: gzip, br\r\nCookie: _ga=1\r\n\
+             Accept: text/html,*/*\r\nAccept-Language: de-AT,de;q=0.9,en;q=0.5\r\n\r\n"
         );
         let mut client = site.connect();
         let mut hits = || {

@@ -1,5 +1,6 @@
 //! The access log, in the combined format. Loops gather lines, and a thread of its own writes them.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::IpAddr;
@@ -8,8 +9,9 @@ use std::path::Path;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
+use forecourt_config::Names;
 use forecourt_runtime::Log;
-use forecourt_wire::{Request, Status, Timestamp, name, syntax};
+use forecourt_wire::{Request, Status, Timestamp, name, syntax, url};
 
 /// A loop hands its lines over when it has this much, and ten times a second.
 const BATCH: usize = 16 << 10;
@@ -43,6 +45,8 @@ pub struct Line<'a> {
     pub request: Option<&'a Request>,
     pub status: Status,
     pub body_bytes: u64,
+    /// Parameters whose values are left out.
+    pub secrets: Option<&'a Names>,
 }
 
 impl AccessLog {
@@ -91,8 +95,13 @@ impl Lines {
         match line.request {
             Some(request) => push_quoted(
                 out,
-                &[request.method.as_str(), " ", &request.target, " ", request.version.as_str()]
-                    .map(str::as_bytes),
+                &[
+                    request.method.as_str().as_bytes(),
+                    b" ",
+                    &without_secrets(request.target.as_bytes(), line.secrets),
+                    b" ",
+                    request.version.as_str().as_bytes(),
+                ],
             ),
             None => push_quoted(out, &[b"-"]),
         }
@@ -100,12 +109,42 @@ impl Lines {
             out.push(b' ');
             syntax::push_number(out, number);
         }
-        for name in [name::REFERER, name::USER_AGENT] {
+        let field = |name| line.request.and_then(|request| request.headers.get(name)).unwrap_or(b"-");
+        for text in [&without_secrets(field(name::REFERER), line.secrets), field(name::USER_AGENT)] {
             out.push(b' ');
-            push_quoted(out, &[line.request.and_then(|request| request.headers.get(name)).unwrap_or(b"-")]);
+            push_quoted(out, &[text]);
         }
         out.push(b'\n');
     }
+}
+
+fn without_secrets<'a>(address: &'a [u8], secrets: Option<&Names>) -> Cow<'a, [u8]> {
+    let Some((secrets, mark)) = secrets
+        .filter(|names| !names.is_empty())
+        .and_then(|names| Some((names, memchr::memchr(b'?', address)?)))
+    else {
+        return address.into();
+    };
+    let (path, query) = address.split_at(mark + 1);
+    let pairs = || query.split(|byte| *byte == b'&');
+    if !pairs().any(|pair| holds_secret(pair, secrets)) {
+        return address.into();
+    }
+    let shown = |pair: &[u8]| match pair.iter().position(|byte| *byte == b'=') {
+        _ if !holds_secret(pair, secrets) => pair.to_vec(),
+        Some(at) => [&pair[..=at], b"-"].concat(),
+        None => b"-".to_vec(),
+    };
+    [path, &pairs().map(shown).collect::<Vec<_>>().join(&b'&')].concat().into()
+}
+
+/// A login form's "where to go next" holds a whole URL, escaped once or twice.
+fn holds_secret(pair: &[u8], secrets: &Names) -> bool {
+    let once = url::percent_decode(pair);
+    let twice = url::percent_decode(&once);
+    twice
+        .split(|byte| matches!(byte, b'?' | b'&' | b';'))
+        .any(|inner| secrets.contains(syntax::split_once(inner, b'=').0))
 }
 
 /// Escapes as nginx does, so that a visitor cannot end a field or a line.

@@ -121,6 +121,7 @@ impl Loop {
         // These write to the state, which a retired server no longer owns.
         spawn_local(async move {
             tokio::select! {
+                () = pipeline.clone().keep_running_cron() => {}
                 () = pipeline.keep_refreshing() => {}
                 () = keep_certificates(editions) => {}
                 _ = phase.changed() => {}

@@ -78,7 +78,10 @@ pub fn admit(query: &Query, head: &ResponseHead, arrival: Arrival) -> Result<Sha
     let born = lifetime::birth(headers, arrival.asked, now);
     let explicit = lifetime::explicit(&directives, targeted.is_none().then_some(headers), now);
     let may_guess = anonymous && (has_default_lifetime(head.status) || directives.public);
-    let given = explicit.or_else(|| lifetime::heuristic(headers, now).filter(|_| may_guess));
+    let usual = policy.default_ttl.zip(longest_forced(head.status)).map(|(ttl, longest)| ttl.min(longest));
+    let given = explicit
+        .or(usual.filter(|_| anonymous))
+        .or_else(|| lifetime::heuristic(headers, now).filter(|_| may_guess));
     let by_origin = born + given.filter(|_| !directives.no_cache).unwrap_or_default();
     let expires =
         forced_expiry(policy, head.status, by_origin, now).filter(|_| anonymous).unwrap_or(by_origin);
@@ -168,13 +171,17 @@ fn forced_expiry(
     by_origin: Timestamp,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    let longest = match status.0 {
-        200 | 203 | 204 | 300 | 301 | 308 => Duration::MAX,
-        404 | 410 => MAX_FORCED_ABSENCE,
-        _ => return None,
-    };
+    let longest = longest_forced(status)?;
     let after = |ttl: Duration| now + ttl.min(longest);
     policy.ttl.map(after).or_else(|| policy.min_ttl.map(|least| after(least).max(by_origin)))
+}
+
+fn longest_forced(status: Status) -> Option<Duration> {
+    match status.0 {
+        200 | 203 | 204 | 300 | 301 | 308 => Some(Duration::MAX),
+        404 | 410 => Some(MAX_FORCED_ABSENCE),
+        _ => None,
+    }
 }
 
 /// The seconds of grace, and of outage grace.

@@ -3,6 +3,7 @@
 mod admission;
 mod directives;
 mod lifetime;
+mod negotiation;
 mod query;
 mod vary;
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use forecourt_config::{CachePolicy, ObeyRequests};
 use forecourt_wire::cookie::cookies;
 use forecourt_wire::url::Scheme;
-use forecourt_wire::{Accepted, Coding, Headers, Method, Request, Timestamp, name};
+use forecourt_wire::{Accepted, Coding, Headers, Method, Name, Request, Timestamp, name};
 
-use super::Lifetime;
 use super::directives::Directives;
+use super::{Lifetime, negotiation};
 use crate::Reason;
 use crate::key::{self, Key};
 
@@ -53,6 +53,9 @@ impl<'a> Query<'a> {
         if !policy.bypass_query.is_empty() && key::has_parameter(&request.target, &policy.bypass_query) {
             return Err(Reason::BypassQuery);
         }
+        if policy.bypass_headers.iter().any(|name| headers.has(Name::new(name))) {
+            return Err(Reason::BypassHeader);
+        }
         Ok(Self {
             visitor: visitor(headers, policy)?,
             key: Key::new(scheme, request.authority(), &request.target, &policy.ignore_query),
@@ -95,6 +98,12 @@ impl<'a> Query<'a> {
         let mut headers = self.headers.clone();
         if self.visitor == Visitor::Anonymous {
             keep_key_cookies(&mut headers, self.policy);
+        }
+        for name in negotiation::names(self.policy) {
+            match negotiation::value(name, self.headers, self.policy) {
+                value if value.is_empty() => headers.remove(name),
+                value => headers.set(name, value),
+            }
         }
         headers.set(name::ACCEPT_ENCODING, self.origin_coding());
         Request { method, target: self.key.parts().target().to_owned(), headers, ..Request::default() }

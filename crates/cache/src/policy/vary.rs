@@ -4,7 +4,7 @@ use forecourt_wire::cookie::cookies;
 use forecourt_wire::{Headers, Name, name, syntax};
 use smallvec::SmallVec;
 
-use super::{Query, Visitor};
+use super::{Query, Visitor, negotiation};
 use crate::Reason;
 
 /// The names in a response's `Vary`: in lower case, sorted, and joined by commas.
@@ -41,7 +41,18 @@ impl Vary<'_> {
     /// The values are those that the origin would see.
     pub fn selector(self, query: &Query) -> Selector {
         let (mut selector, mut all_cookies) = (Selector::new(), false);
-        for name in syntax::list(self.0).map(Name::from_bytes) {
+        let keyed = || negotiation::names(query.policy);
+        for name in keyed() {
+            let value = negotiation::value(name, query.headers, query.policy);
+            push_line(
+                &mut selector,
+                name,
+                b"",
+                Some(&value[..]).filter(|value| !value.is_empty()).into_iter(),
+            );
+        }
+        for name in syntax::list(self.0).map(Name::from_bytes).filter(|name| keyed().all(|own| own != *name))
+        {
             if name == name::COOKIE {
                 all_cookies = query.visitor != Visitor::Anonymous;
             } else if name == name::ACCEPT_ENCODING {
@@ -63,7 +74,9 @@ impl Vary<'_> {
 
     #[inline]
     pub fn selects(self, query: &Query, selector: &[u8]) -> bool {
-        (self.0.is_empty() && query.policy.key_cookies.is_empty()) || *self.selector(query) == *selector
+        let is_keyed =
+            !query.policy.key_cookies.is_empty() || negotiation::names(query.policy).next().is_some();
+        (self.0.is_empty() && !is_keyed) || *self.selector(query) == *selector
     }
 }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use forecourt_wire::url::Scheme;
 use toml::Spanned;
 
 use crate::file::{ErrorPages, RouteTable, Settings, SiteTable};
@@ -13,8 +14,8 @@ use crate::rules::{ErrorPage, Layer, PoolChoice};
 use crate::sites::Matcher;
 use crate::value::Statuses;
 use crate::{
-    Certificate, CertificateFiles, Cgi, Handler, Names, PoolId, PoolPlan, Root, Site, SiteSettings, Sites,
-    Size,
+    Certificate, CertificateFiles, Cgi, Handler, HostPattern, Names, PoolId, PoolPlan, Root, Site,
+    SiteSettings, Sites, Size,
 };
 
 const MAX_ERROR_PAGE: Size = Size(1 << 20);
@@ -64,18 +65,33 @@ impl<'a> SiteChecker<'a> {
                             .help("add `hosts = [\"example.org\"]`, or `hosts = [\"*\"]` for any name")
                     },
                 )?;
-            let own = SiteSettings {
-                hosts: hosts.get_ref().to_vec(),
-                certificate: self.certificate(table.get_ref())?,
-                redirect_https: table.get_ref().redirect_https,
-                hsts: table.get_ref().hsts.as_ref().map(|hsts| hsts.to_header()),
-                purge_path: table.get_ref().purge_path.clone(),
-            };
+            let own = self.own_settings(table.get_ref(), hosts.get_ref())?;
             sites.add(self.site(table, own)?).map_err(|host| {
                 Problem::at(hosts.span(), format!("`{host}` belongs to an earlier site already"))
             })?;
         }
         Ok(sites)
+    }
+
+    fn own_settings(&mut self, table: &SiteTable, hosts: &[HostPattern]) -> Result<SiteSettings, Problem> {
+        let scheme = if self.has_tls { Scheme::Https } else { Scheme::Http };
+        let cron = table.cron.as_ref().map_or(Ok(None), |cron| {
+            cron.get_ref().to_cron(scheme, hosts).map_err(|message| Problem::at(cron.span(), message))
+        })?;
+        for write in &table.write {
+            write.get_ref().check().map_err(|message| Problem::at(write.span(), message))?;
+        }
+        Ok(SiteSettings {
+            hosts: hosts.to_vec(),
+            certificate: self.certificate(table)?,
+            redirect_https: table.redirect_https,
+            hsts: table.hsts.as_ref().map(|hsts| hsts.to_header()),
+            purge_path: table.purge_path.clone(),
+            purge_queries: table.purge_queries.unwrap_or_default(),
+            secret_query: Names(table.secret_query.to_vec()),
+            cron,
+            writes: table.write.iter().map(|write| write.get_ref().clone()).collect(),
+        })
     }
 
     fn site(&mut self, table: &Spanned<SiteTable>, own: SiteSettings) -> Result<Site, Problem> {
@@ -148,6 +164,9 @@ impl<'a> SiteChecker<'a> {
                 .transpose()?,
             fallback: settings.fallback.as_ref().map(fallback).transpose()?,
             follow_symlinks: *settings.follow_symlinks,
+            scripts: *settings.scripts,
+            site_path: settings.site_path.clone(),
+            prefix: settings.origin_prefix.clone(),
             guards: self.guards(&settings)?,
             compress: *settings.compress,
             max_body: *settings.max_body,

@@ -17,6 +17,13 @@ impl<T> List<T> {
     }
 }
 
+impl<T: Clone + PartialEq> List<T> {
+    /// The members of both, each once.
+    pub fn joined(first: &[T], second: &[T]) -> Self {
+        Self(first.iter().chain(second.iter().filter(|member| !first.contains(member))).cloned().collect())
+    }
+}
+
 impl<T> Default for List<T> {
     fn default() -> Self {
         Self(Vec::new())

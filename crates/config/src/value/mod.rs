@@ -14,7 +14,9 @@ use serde::de;
 
 pub use address::{Endpoint, Listen, Network, Networks, Protocol, ServerAddress};
 pub use list::List;
-pub use pattern::{Extension, Glob, HostPattern, Names, PathPrefix, Pattern, Statuses, compile_pattern};
+pub use pattern::{
+    Extension, Glob, HostPattern, Language, Names, PathPrefix, Pattern, Statuses, compile_pattern,
+};
 pub use quantity::{Size, Span};
 pub(crate) use short::main_keys;
 pub use short::{HasMainKey, Short};

@@ -18,12 +18,13 @@ macro_rules! displayed_as_first_field {
     )*};
 }
 
-displayed_as_first_field!(HostPattern, PathPrefix, Pattern, Extension, Glob, Statuses);
+displayed_as_first_field!(HostPattern, PathPrefix, Pattern, Extension, Glob, Language, Statuses);
 written_as_text!(HostPattern, "a host name such as \"example.org\"");
 written_as_text!(PathPrefix, "a path such as \"/images/\"");
 written_as_text!(Pattern, "a regular expression");
 written_as_text!(Extension, "a file extension such as \"jpg\"");
 written_as_text!(Glob, "a name such as \"utm_*\"");
+written_as_text!(Language, "a language such as \"de\"");
 written_as_text!(Statuses, "a status such as \"502\" or \"5xx\"");
 
 /// `example.org`, `*.example.org` or `*`, in lower case.
@@ -211,6 +212,25 @@ impl Names {
     #[inline]
     pub fn contains(&self, name: &[u8]) -> bool {
         self.0.iter().any(|glob| glob.matches(name))
+    }
+}
+
+/// `de`, `pt-br` or `*`, in lower case.
+#[derive(Clone, Debug)]
+pub struct Language(String);
+
+impl FromStr for Language {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let tag = text.to_ascii_lowercase().replace('_', "-");
+        let is_part = |part: &str| {
+            (1..=8).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        };
+        if tag == "*" || (tag.len() <= 35 && tag.split('-').all(is_part)) {
+            return Ok(Self(tag));
+        }
+        Err(format!("`{text}` is not a language\nwrite each on its own, as in [\"en\", \"pt-BR\"]"))
     }
 }
 

@@ -4,14 +4,14 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use serde::de::value::{MapAccessDeserializer, MapDeserializer};
+use serde::de::value::MapAccessDeserializer;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 pub trait HasMainKey {
     const MAIN_KEY: &'static str;
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(transparent)]
 pub struct Short<T>(pub T);
 
@@ -39,7 +39,8 @@ impl<'de, T: Deserialize<'de> + HasMainKey> de::Visitor<'de> for TextOrTable<T> 
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        T::deserialize(MapDeserializer::new([(T::MAIN_KEY, text)].into_iter()))
+        let table = toml::Table::from_iter([(T::MAIN_KEY.to_owned(), text.into())]);
+        T::deserialize(table).map_err(|error| E::custom(error.message()))
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<T, A::Error> {

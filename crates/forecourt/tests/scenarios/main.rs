@@ -30,6 +30,8 @@ mod overrides;
 mod passwords;
 #[cfg(feature = "outside")]
 mod php;
+mod php_profiles;
+mod plone_profile;
 mod privacy;
 mod proxy_protocol;
 mod purge_dialects;

@@ -91,14 +91,14 @@ pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> Found
         }
         // A script that is missing is not the front controller's business: `/upload.jpg/x.php` must run nothing.
         if rules.runs_php && inner.split(|byte| *byte == b'/').any(is_php) {
-            return Ok(finder.script(inner, is_php)?.map(Found::Script));
+            return Ok(finder.script(inner, is_php)?.filter(|_| rules.scripts).map(Found::Script));
         }
         let found = match finder.entry(inner)? {
             Some(entry) if entry.metadata.is_dir() => {
                 let folder =
                     if inner.is_empty() || ends_in_slash { inner.to_vec() } else { [inner, b"/"].concat() };
-                let mut indexes =
-                    rules.index.iter().map(|name| finder.named(rules, &[&folder, name.as_bytes()].concat()));
+                let names = rules.index.iter().filter(|name| rules.scripts || !is_php(name.as_bytes()));
+                let mut indexes = names.map(|name| finder.named(rules, &[&folder, name.as_bytes()].concat()));
                 let index = indexes.find_map(Result::transpose).transpose()?;
                 index.map(|index| if ends_in_slash { index } else { Found::Folder })
             }

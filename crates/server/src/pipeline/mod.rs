@@ -4,6 +4,7 @@
 
 mod background;
 mod cached;
+mod cron;
 mod deliver;
 mod error_page;
 mod fetch;
@@ -22,6 +23,7 @@ mod script;
 mod trim;
 mod visit;
 mod warm;
+mod writes;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -246,7 +248,10 @@ impl<'a> Task<'a> {
             Ok(query) => return self.through_cache(&query).await,
             Err(reason) => reason,
         };
-        self.pass(body, reason).await
+        match self.pipeline.site(self.request).filter(|site| !site.writes.is_empty()) {
+            Some(site) => Box::pin(self.pass_observed(site, body, reason)).await,
+            None => self.pass(body, reason).await,
+        }
     }
 
     fn query(&self) -> Result<Query<'a>, Reason> {

@@ -25,9 +25,10 @@ impl Pipeline {
         }
         self.counters.count(cache);
         if let Some(log) = &self.shared.gear.access_log {
+            let secrets = request.and_then(|request| self.site(request)).map(|site| &site.secret_query);
             log.add(
                 &mut self.home.log_lines.borrow_mut(),
-                &Line { client, request, status, body_bytes },
+                &Line { client, request, status, body_bytes, secrets },
                 self.shared.clock.now(),
             );
         }

@@ -16,6 +16,8 @@ pub struct Route {
     pub rules: Arc<Rules>,
     pub rewritten: Option<Box<Destination>>,
     pub answerer: Answerer,
+    /// What `origin_prefix` puts before the target.
+    prefix: Option<String>,
 }
 
 pub enum Answerer {
@@ -42,6 +44,9 @@ impl Route {
     pub fn inner_target(&self, target: &str) -> Option<String> {
         let rewritten =
             self.rewritten.as_ref().map(|rewritten| rewritten.with_query(url::split_target(target).1));
+        if let Some(prefix) = &self.prefix {
+            return Some([prefix, rewritten.as_deref().unwrap_or(target)].concat());
+        }
         let Answerer::Mount(_, path) = &self.answerer else { return rewritten };
         Some(
             url::split_target(rewritten.as_deref().unwrap_or(target))
@@ -87,7 +92,18 @@ impl Pipeline {
             _ => None,
         };
         let answerer = refusal.map_or(answerer, |(status, body)| Answerer::Fixed(status, body.clone()));
-        Ok(Route { rules: routed.rules.into_owned(), rewritten: routed.rewritten, answerer })
+        let prefix =
+            routed.rules.prefix.as_ref().filter(|_| matches!(answerer, Answerer::Pool)).map(|prefix| {
+                let query = url::split_target(&request.target).1;
+                let rewritten = routed.rewritten.as_ref().map(|rewritten| rewritten.with_query(query));
+                prefix.expand(scheme, request.authority(), rewritten.as_deref().unwrap_or(&request.target))
+            });
+        Ok(Route {
+            prefix: prefix.transpose()?,
+            rules: routed.rules.into_owned(),
+            rewritten: routed.rewritten,
+            answerer,
+        })
     }
 
     /// `None` if the request is for an HTTP pool.
@@ -118,6 +134,12 @@ impl Pipeline {
             RouteError::Escape => {
                 self.refuse(Some(request), Status(400), Reason::BadRequest, "This path leads nowhere.")
             }
+            RouteError::NoDomain => self.refuse(
+                Some(request),
+                Status(421),
+                Reason::NoSite,
+                "This server has no site of that name.",
+            ),
             RouteError::TooLong => {
                 self.refuse(Some(request), Status(414), Reason::BadRequest, "This path is too long.")
             }

@@ -5,7 +5,7 @@ use forecourt_cache::{Purge, Selection};
 use forecourt_config::Plan;
 use forecourt_wire::{Name, ResponseHead, syntax};
 
-use super::{hosts_of_site, url_selection};
+use super::{hosts_of_site, url_selections};
 
 const GROUP_INVALIDATION: Name = Name::new("Cache-Group-Invalidation");
 const LITESPEED: [Name; 2] = [Name::new("X-LiteSpeed-Purge"), Name::new("X-LiteSpeed-Purge2")];
@@ -32,18 +32,20 @@ pub fn announced_in(head: &ResponseHead, is_write: bool, host: &str, plan: &Plan
         for member in
             syntax::list(part).filter(|member| !has(b"private") && !matches!(*member, b"public" | b"stale"))
         {
-            let selection =
+            let selections =
                 match member.strip_prefix(b"tag=").or_else(|| member.strip_prefix(b"url=")).unwrap_or(member)
                 {
-                    b"*" => Selection::Everything,
-                    path @ [b'/', ..] => url_selection(site, &String::from_utf8_lossy(path)),
-                    tag => Selection::Tag(tag.into()),
+                    b"*" => vec![Selection::Everything],
+                    path @ [b'/', ..] => url_selections(site, &String::from_utf8_lossy(path)),
+                    tag => vec![Selection::Tag(tag.into())],
                 };
-            purges.extend(hosts.iter().map(|host| Purge {
-                host: Some(host.clone()),
-                selection: selection.clone(),
-                soft: has(b"stale"),
-            }));
+            for selection in selections {
+                purges.extend(hosts.iter().map(|host| Purge {
+                    host: Some(host.clone()),
+                    selection: selection.clone(),
+                    soft: has(b"stale"),
+                }));
+            }
         }
     }
     purges

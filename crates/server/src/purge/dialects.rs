@@ -5,7 +5,7 @@ use forecourt_cache::{Pattern, Purge, Selection, Subject};
 use forecourt_config::{Plan, Site};
 use forecourt_wire::{Headers, Method, Name, Request, url};
 
-use super::{hosts_of_site, pattern, url_selection};
+use super::{hosts_of_site, inner, pattern, url_selections};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Asked {
@@ -87,9 +87,12 @@ pub fn read(request: &Request, asked: Asked, plan: &Plan) -> Result<Vec<Purge>, 
             hosts = hosts_of_site(&hosts[0], plan);
             vec![Selection::Everything]
         }
-        Asked::Purge => by_target(site, target),
+        Asked::Purge => {
+            purges = inner::behind_prefixes(&hosts[0], target, is_soft, plan);
+            by_target(site, target)
+        }
         Asked::ByPath => by_target(site, site.and_then(|site| site.purge_target(target)).unwrap_or(target)),
-        Asked::Url => vec![url_selection(site, target)],
+        Asked::Url => url_selections(site, target),
     };
     // A host that is no site's is just the address that we were reached by. Purging too much beats losing the purge.
     let on_hosts = |selection: Selection| {
@@ -99,7 +102,8 @@ pub fn read(request: &Request, asked: Asked, plan: &Plan) -> Result<Vec<Purge>, 
             soft: is_soft,
         })
     };
-    Ok(selections.into_iter().flat_map(on_hosts).collect())
+    purges.extend(selections.into_iter().flat_map(on_hosts));
+    Ok(purges)
 }
 
 /// The media type and the body of the answer.
@@ -119,7 +123,7 @@ fn by_target(site: Option<&Site>, target: &str) -> Vec<Selection> {
     } else {
         target.strip_suffix('*').map(Selection::prefix)
     };
-    [url_selection(site, target)].into_iter().chain(wider).collect()
+    url_selections(site, target).into_iter().chain(wider).collect()
 }
 
 /// What the patterns in a request's headers select. Nothing, if it has none.

@@ -2,6 +2,7 @@
 
 mod announced;
 mod dialects;
+mod inner;
 mod order;
 mod pattern;
 
@@ -11,14 +12,18 @@ use forecourt_wire::url::Scheme;
 
 pub use announced::{announced_in, is_announced_in};
 pub use dialects::{Asked, read, receipt, recognise};
+pub use inner::after_write;
 pub use order::{Order, OrderError, Target};
 
-/// A URL as it is stored, which is without the parameters that its site ignores.
-fn url_selection(site: Option<&Site>, target: &str) -> Selection {
-    let Some(site) = site else { return Selection::url(target) };
-    Selection::url(
-        Key::new(Scheme::Http, b"", target, &site.rules(b"", target).cache.ignore_query).parts().target(),
-    )
+/// A URL as it is stored, which is without the parameters that its site ignores. With `purge_queries`, a bare path
+/// also stands for itself with any query.
+fn url_selections(site: Option<&Site>, target: &str) -> Vec<Selection> {
+    let Some(site) = site else { return vec![Selection::url(target)] };
+    let key = Key::new(Scheme::Http, b"", target, &site.rules(b"", target).cache.ignore_query);
+    let target = key.parts().target();
+    let queries =
+        (site.purge_queries && !target.contains('?')).then(|| Selection::prefix(&format!("{target}?")));
+    [Selection::url(target)].into_iter().chain(queries).collect()
 }
 
 /// A host, and the other names of its site. A site that takes every other host does not stand for them all.

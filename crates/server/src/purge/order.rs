@@ -5,7 +5,7 @@ use forecourt_config::{Plan, Site};
 use forecourt_wire::url::Url;
 use serde::{Deserialize, Serialize};
 
-use super::{hosts_of_site, url_selection};
+use super::{hosts_of_site, url_selections};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -57,16 +57,18 @@ impl Order {
                 Target::Url(path) if path.starts_with('/') => {
                     let target = parse(&format!("any{path}"))?.target;
                     let mut spellings: Vec<_> =
-                        plan.sites.iter().map(|site| url_selection(Some(site), &target)).collect();
+                        plan.sites.iter().map(|site| url_selections(Some(site), &target)).collect();
                     spellings.dedup();
-                    spellings.into_iter().for_each(|selection| add(&everywhere, selection));
+                    spellings.into_iter().flatten().for_each(|selection| add(&everywhere, selection));
                 }
                 Target::Prefix(path) if path.starts_with('/') => {
                     add(&everywhere, Selection::prefix(path.trim_end_matches('*')))
                 }
                 Target::Url(text) => {
                     let (url, site) = place(text, plan)?;
-                    add(&[Some(url.host().into())], url_selection(Some(site), &url.target));
+                    for selection in url_selections(Some(site), &url.target) {
+                        add(&[Some(url.host().into())], selection);
+                    }
                 }
                 Target::Prefix(text) => {
                     let (url, _) = place(text, plan)?;

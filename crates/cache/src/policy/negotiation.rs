@@ -1,0 +1,117 @@
+//! `Accept` and `Accept-Language`, cut down to the few values that `key_accept` and `key_languages` tell apart.
+//!
+//! The origin is sent only what is left, so its answer cannot depend on the rest. Cutting a value down twice changes
+//! nothing more, which lets a stored variant be asked for again.
+
+use std::cmp::Reverse;
+
+use forecourt_config::CachePolicy;
+use forecourt_wire::{Headers, Name, name, syntax};
+use smallvec::SmallVec;
+
+const ANY_PAGE: &[u8] = b"text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
+/// What follows each of the languages that are kept.
+const WEIGHTS: [&[u8]; 3] = [b"", b";q=0.9", b";q=0.8"];
+const MAX_READ: usize = 16;
+
+/// Empty for no field at all.
+type Value = SmallVec<[u8; 64]>;
+
+/// The fields that are part of the key.
+#[inline]
+pub fn names(policy: &CachePolicy) -> impl Iterator<Item = Name<'static>> + use<> {
+    let keyed =
+        [(name::ACCEPT, policy.key_accept), (name::ACCEPT_LANGUAGE, !policy.key_languages.is_empty())];
+    keyed.into_iter().filter_map(|(name, is_keyed)| is_keyed.then_some(name))
+}
+
+/// For one of [`names`].
+pub fn value(name: Name, headers: &Headers, policy: &CachePolicy) -> Value {
+    let mut value =
+        if name == name::ACCEPT { accept(headers) } else { language(headers, &policy.key_languages) };
+    value.make_ascii_lowercase();
+    value
+}
+
+/// A program asks for one type alone. Whoever lists several, or takes any, is a browser or content with its page.
+fn accept(headers: &Headers) -> Value {
+    let mut types = headers.list(name::ACCEPT).map(|member| syntax::split_once(member, b';').0);
+    match (types.next(), types.next()) {
+        (Some(only), None) if !only.contains(&b'*') && !only.eq_ignore_ascii_case(b"text/html") => {
+            only.into()
+        }
+        _ => ANY_PAGE.into(),
+    }
+}
+
+/// The best of `offered`, or else its first. With `*` among them, the visitor's first choices without their regions.
+fn language(headers: &Headers, offered: &[String]) -> Value {
+    let mut wanted: SmallVec<[_; MAX_READ]> =
+        headers.list(name::ACCEPT_LANGUAGE).take(MAX_READ).filter_map(weighed).collect();
+    wanted.sort_by_key(|(_, weight)| Reverse(*weight));
+    let mut wanted = wanted.iter().map(|(tag, _)| *tag);
+    let offered = || offered.iter().map(String::as_bytes);
+    if !offered().any(|tag| tag == b"*") {
+        let best = wanted.find_map(|wanted| {
+            let akin = || offered().find(|tag| primary(tag).eq_ignore_ascii_case(primary(wanted)));
+            offered().find(|tag| tag.eq_ignore_ascii_case(wanted)).or_else(akin)
+        });
+        return best.or(offered().next()).unwrap_or_default().into();
+    }
+    let (mut kept, mut value) = (SmallVec::<[&[u8]; WEIGHTS.len()]>::new(), Value::new());
+    for tag in wanted.map(|tag| offered().find(|own| own.eq_ignore_ascii_case(tag)).unwrap_or(primary(tag))) {
+        if kept.len() < WEIGHTS.len() && !kept.iter().any(|known| known.eq_ignore_ascii_case(tag)) {
+            let comma = if kept.is_empty() { &b""[..] } else { b"," };
+            [comma, tag, WEIGHTS[kept.len()]].iter().for_each(|part| value.extend_from_slice(part));
+            kept.push(tag);
+        }
+    }
+    value
+}
+
+/// A language and its weight in thousandths. `None` if it is refused, or is no language.
+fn weighed(member: &[u8]) -> Option<(&[u8], u16)> {
+    let (tag, parameter) = syntax::split_once(member, b';');
+    let weight = match parameter {
+        Some(parameter) => str::from_utf8(syntax::split_once(parameter, b'=').1?).ok()?.parse().ok()?,
+        None => 1.0_f32,
+    };
+    let is_language =
+        (2..=3).contains(&primary(tag).len()) && primary(tag).iter().all(u8::is_ascii_alphabetic);
+    (is_language && weight > 0.0).then_some((tag, (weight * 1000.0) as u16))
+}
+
+fn primary(tag: &[u8]) -> &[u8] {
+    syntax::split_once(tag, b'-').0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cut_down(offered: &[&str], sent: &str) -> String {
+        let offered: Vec<_> = offered.iter().map(|tag| (*tag).to_owned()).collect();
+        let cut = |sent: &str| {
+            let value = language(&Headers::from_iter([("Accept-Language", sent)]), &offered);
+            String::from_utf8(value.to_ascii_lowercase()).unwrap()
+        };
+        assert_eq!(cut(&cut(sent)), cut(sent));
+        cut(sent)
+    }
+
+    #[test]
+    fn any_language_keeps_the_first_three_choices() {
+        assert_eq!(cut_down(&["*"], "en-US,en;q=0.9"), "en");
+        assert_eq!(cut_down(&["*"], "en;q=0.5, DE-at, it;q=0.1, fr;q=0.7, es;q=0"), "de,fr;q=0.9,en;q=0.8");
+        assert_eq!(cut_down(&["pt-br", "*"], "pt-BR,pt;q=0.9"), "pt-br,pt;q=0.9");
+        assert_eq!(cut_down(&["*"], "*, <script>, de;q=x"), "");
+    }
+
+    #[test]
+    fn a_list_of_languages_gives_one_of_them() {
+        let offered = ["en", "pt-pt", "pt-br"];
+        assert_eq!(cut_down(&offered, "fr, pt-BR;q=0.8, en;q=0.5"), "pt-br");
+        assert_eq!(cut_down(&offered, "pt"), "pt-pt");
+        assert_eq!(cut_down(&offered, "fr"), "en");
+    }
+}

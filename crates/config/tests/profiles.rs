@@ -1,0 +1,74 @@
+//! Profiles, and the settings that they need.
+
+use std::path::Path;
+
+use forecourt_config::{Plan, Profile, Source};
+
+fn source(pool: &str, site: &str) -> Source {
+    let text = format!(
+        "listen = 8000\n[pool.app]\nservers = 'http://a:1'\n{pool}\n[[site]]\nhosts = 'a.test'\npool = 'app'\n{site}"
+    );
+    Source::new("forecourt.toml", Path::new("/srv"), &text)
+}
+
+fn plan(source: &Source) -> Plan {
+    source.plan().unwrap_or_else(|error| panic!("{error}"))
+}
+
+#[test]
+fn a_profile_spelled_out_means_the_same() {
+    for name in Profile::names() {
+        let short = source("", &format!("profile = '{name}'\ncache.grace = '5s'\nscripts = true"));
+        let text = short.spelled_out().unwrap().to_string();
+        assert!(!text.contains("profile =") && text.contains("[[site.write]]"), "{text}");
+        let long = Source::new("printed", Path::new("/srv"), &text);
+        assert_eq!(long.spelled_out().unwrap().to_string(), text);
+        for path in ["/", "/login", "/wp-login.php", "/admin/"] {
+            let [short, long] = [&short, &long].map(|source| {
+                format!("{:?}", plan(source).sites.find(b"a.test").unwrap().rules(b"a.test", path))
+            });
+            assert_eq!(short, long);
+        }
+    }
+}
+
+#[test]
+fn a_profile_gives_its_pool_a_sticky_cookie_unless_that_has_one() {
+    let cookie = |pool| plan(&source(pool, "profile = 'plone'")).pools[0].sticky.clone().unwrap().cookie;
+    assert_eq!((cookie(""), cookie("sticky = 'mine'")), ("__ac".into(), "mine".into()));
+}
+
+#[test]
+fn a_site_counts_for_more_than_a_profiles_route_and_for_less_than_its_own() {
+    let scripts = |more: &str| {
+        let plan = plan(&source("", &format!("profile = 'wordpress'\nroot = '/'\n{more}")));
+        let rules = plan.sites.find(b"a.test").unwrap().rules(b"a.test", "/wp-content/uploads/a.php");
+        rules.files.as_ref().unwrap().scripts
+    };
+    assert!(!scripts(""));
+    assert!(scripts("scripts = true"));
+    assert!(!scripts("scripts = true\n[[site.route]]\npath = '/wp-content/'\nscripts = false"));
+}
+
+#[test]
+fn mistakes_are_named() {
+    for (site, expected) in [
+        ("profile = 'Wordpres'", "did you mean `wordpress`?"),
+        ("profile = 'typo3'", "`drupal`, `joomla`, `plone`, `wordpress`"),
+        ("[[site]]\nhosts = 'b.test'\nroot = '/'\nprofile = 'wordpress'", "needs the site to have a pool"),
+        ("site_path = 'Plone'", "did you mean `/Plone`?"),
+        ("site_path = '/$host'", "it can hold `$domain`"),
+        ("site_path = '/a/%2e%2e'", "no `.` or `..`"),
+        ("origin_prefix = '/sites/$host'", "write `$host:$port` or `$domain`"),
+        ("cache.key_languages = 'en, de'", "is not a language"),
+        ("cron.every = '1m'", "needs a `url`"),
+        ("cron = { url = '/a', every = '10ms' }", "at least 1s"),
+        ("cron = 'http://b.test/a'", "not a host of this site"),
+        ("[[site.write]]\npurge = '/'", "needs `when`"),
+        ("[[site.write]]\nwhen.path = '(a)'\npurge = '/$2'", "must number a group"),
+        ("[[site.write]]\nwhen.path = 'a'\npurge = '/news/*'", "not a plain path"),
+    ] {
+        let error = source("", site).plan().expect_err(site).to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}

@@ -1,0 +1,60 @@
+//! Watching what passes the cache for signs that the application has changed something.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use forecourt_cache::{Reason, Source};
+use forecourt_config::{Observed, Site};
+use forecourt_runtime::{Body, Piece, event_loop};
+
+use super::route::Answerer;
+use super::{Response, Task};
+use crate::purge;
+
+/// How much of a request's body the signs are looked for in.
+const MAX_WATCHED: usize = 64 << 10;
+
+type Start = Rc<RefCell<Vec<u8>>>;
+
+impl Task<'_> {
+    /// The response waits for its purges, so that its visitor's next request finds them done.
+    pub(super) async fn pass_observed(&self, site: &Site, body: Option<Body>, reason: Reason) -> Response {
+        let start = Start::default();
+        let needs_body = site.writes.iter().any(|write| write.needs_body_of(self.request));
+        let _charge = needs_body.then(|| event_loop::with_budget(|budget| budget.charge(MAX_WATCHED)));
+        let body = body.map(|body| if needs_body { watched(body, start.clone()) } else { body });
+        let response = self.pass(body, reason).await;
+        let is_answered =
+            matches!(response.cache_status.source, Source::Forwarded(forward) if forward.status.is_some());
+        if !is_answered || matches!(self.route.answerer, Answerer::Mount(..)) {
+            return response;
+        }
+        let seen = Observed { request: self.request, body: &start.take(), response: &response.head };
+        let outdated: Vec<_> = site.writes.iter().flat_map(|write| write.outdated_by(&seen)).collect();
+        if !outdated.is_empty() {
+            let purges = purge::after_write(outdated, site, self.url().host());
+            if let Err(error) = self.pipeline.purge(purges).await {
+                self.pipeline.warn(self.request, Reason::PurgeNotDurable, error);
+            }
+        }
+        response
+    }
+}
+
+/// The same body, whose first bytes are copied as they pass.
+fn watched(body: Body, start: Start) -> Body {
+    let copy = move |bytes: &[u8]| {
+        let room = MAX_WATCHED - start.borrow().len();
+        start.borrow_mut().extend_from_slice(&bytes[..bytes.len().min(room)]);
+    };
+    if let Some(bytes) = body.as_bytes() {
+        copy(&bytes);
+        return body;
+    }
+    let length = body.length();
+    let pieces = futures_util::stream::try_unfold((body, copy), async |(mut body, copy)| {
+        let bytes = body.bytes().await?.inspect(|bytes| copy(bytes));
+        Ok(bytes.map(|bytes| (Piece::Bytes(bytes), (body, copy))))
+    });
+    Body::new(length, pieces)
+}
