@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
+use crate::check::PhpTable;
 use crate::crew::{Crew, LogLimits, Speaks, StopSignal};
 use crate::file::unplaced;
 use crate::value::{List, Short, main_keys};
@@ -217,6 +218,7 @@ pub(crate) struct PoolTable {
 
     // The rest is for a pool whose workers we run.
     pub command: Option<Spanned<List<String>>>,
+    pub php: Option<Spanned<PhpTable>>,
     pub protocol: Option<Spanned<Speaks>>,
     pub workers: Option<Spanned<u32>>,
     pub worker_memory: Option<Spanned<Size>>,
@@ -239,7 +241,7 @@ pub(crate) struct PoolTable {
 impl PoolTable {
     /// The application that we run in it, if it is one that a profile knows.
     pub fn runner(&self) -> Option<Runner> {
-        None
+        self.php.as_ref().map(|_| Runner::Php)
     }
 }
 
@@ -269,6 +271,7 @@ impl Default for PoolTable {
             ca: None,
             script_root: None,
             command: None,
+            php: None,
             protocol: None,
             workers: None,
             worker_memory: None,

@@ -89,7 +89,10 @@ impl Profile {
             .flatten()
             .reduce(|own, lesser| Spanned::new(own.span(), Short(own.get_ref().or(lesser.get_ref()))));
         site.secret_query = List::joined(&site.secret_query, &ours.secret_query);
-        let is_reported = self.reports_writes && pool.runner() == Some(self.runner);
+        let mut is_reported = self.reports_writes && pool.runner() == Some(self.runner);
+        if let Some(php) = pool.php.as_mut().filter(|_| is_reported) {
+            is_reported = *php.get_mut().report_changes.get_or_insert(true);
+        }
         if site.observe_writes.take().unwrap_or(!is_reported) {
             site.write.extend(ours.write.iter().cloned());
         }

@@ -51,6 +51,29 @@ fn a_site_counts_for_more_than_a_profiles_route_and_for_less_than_its_own() {
 }
 
 #[test]
+fn a_pool_with_php_is_one_worker_that_reports_wordpress_edits_but_not_drupals() {
+    let with = |php: &str, profile: &str| {
+        let site = format!("[[site]]\nhosts = '*'\nroot = '/'\npool = 'php'\nprofile = '{profile}'");
+        Source::new("test", Path::new("/"), &format!("listen = 80\n[pool.php]\nphp = {{ {php} }}\n{site}"))
+            .plan()
+    };
+    let is_observed = |plan: &Plan| !plan.sites.find(b"a").unwrap().writes.is_empty();
+    let plan = with("children = 3", "wordpress").unwrap();
+    let (pool, crew) = (&plan.pools[0], plan.pools[0].crew.as_ref().unwrap());
+    assert_eq!((pool.max_active, crew.workers, pool.is_fastcgi()), (Some(3), Some(1), true));
+    assert!(!is_observed(&plan) && is_observed(&with("", "drupal").unwrap()));
+    assert!(is_observed(&with("report_changes = false", "wordpress").unwrap()));
+    for (php, expected) in [
+        ("children = 0", "from 1 to 1024"),
+        ("ini.a = \"1\\nb=2\"", "`a` cannot be passed"),
+        ("childs = 1", "`children`"),
+    ] {
+        let error = with(php, "wordpress").unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
 fn mistakes_are_named() {
     for (site, expected) in [
         ("profile = 'Wordpres'", "did you mean `wordpress`?"),

@@ -5,8 +5,10 @@ mod check;
 mod demo;
 mod drain;
 mod failure;
+mod init;
 mod instance;
 mod output;
+mod php;
 mod purge;
 mod run;
 mod serve;
@@ -38,6 +40,8 @@ struct Cli {
 enum Command {
     /// Serve a small, slow built-in site through the real proxy
     Demo(demo::Args),
+    /// Set up a site, and write its configuration file
+    Init(init::Args),
     /// Run in the foreground, from a file or for one origin or folder
     Run(run::Args),
     /// Run in the background, and return once the workers are ready
@@ -70,11 +74,16 @@ enum Command {
     /// Turn into a worker, as the keeper instructs
     #[command(hide = true)]
     Launch { instructions: String },
+    /// Turn into a pool's PHP-FPM
+    #[command(hide = true)]
+    PhpFpm(php::Args),
 }
 
 fn main() -> ExitCode {
     let (wants_json, outcome) = match Cli::parse().command {
         Command::Demo(args) => (false, demo::run(&args)),
+        Command::Init(args) => (args.format().json, init::run(&args)),
+        Command::PhpFpm(args) => (false, php::run(&args)),
         Command::Run(args) => (false, run::run(&args)),
         Command::Start(args) => (args.format.json, start::run(&args)),
         Command::Stop(args) => (args.format.json, change::stop(&args)),

@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use forecourt_config::{Listen, ServerAddress, Source};
+use clap::builder::PossibleValuesParser;
+use forecourt_config::{Listen, Profile, Runner, ServerAddress, Source};
 use forecourt_keeper::Options;
 
 use crate::Failure;
@@ -25,6 +26,9 @@ pub struct Args {
     /// Where to listen, with --origin or --root [default: 127.0.0.1:8000]
     #[arg(long, value_name = "ADDR", requires = "without_file")]
     listen: Vec<Listen>,
+    /// The application, with --origin; a PHP one with --root alone gets a PHP-FPM of its own
+    #[arg(long, value_name = "NAME", requires = "without_file", value_parser = PossibleValuesParser::new(Profile::names()))]
+    profile: Option<String>,
 }
 
 pub const DEFAULT_LISTEN: Listen =
@@ -33,7 +37,7 @@ pub const DEFAULT_LISTEN: Listen =
 pub fn run(args: &Args) -> Result<(), Failure> {
     if !args.origin.is_empty() || args.root.is_some() {
         let listen = if args.listen.is_empty() { &[DEFAULT_LISTEN][..] } else { &args.listen };
-        return without_file(listen, &args.origin, args.root.as_deref(), |_| {});
+        return without_file(listen, &args.origin, args.root.as_deref(), args.profile.as_deref(), |_| {});
     }
     if args.config.is_absent() {
         return Err(Failure::Usage(
@@ -58,6 +62,7 @@ pub fn without_file(
     listen: &[Listen],
     servers: &[ServerAddress],
     root: Option<&str>,
+    profile: Option<&str>,
     on_ready: impl FnOnce(&[SocketAddr]),
 ) -> Result<(), Failure> {
     let listen: Vec<_> = listen.iter().map(Listen::to_string).collect();
@@ -67,11 +72,28 @@ pub fn without_file(
     if !servers.is_empty() {
         file.extend(toml::toml! { pool.origin.servers = servers });
         site.insert("pool".into(), "origin".into());
+    } else if let Some(name) = profile {
+        file.extend(own_pool(name)?);
+        site.insert("pool".into(), "php".into());
     }
+    site.extend(profile.map(|name| ("profile".into(), name.into())));
     file.insert("site".into(), vec![site].into());
     let state = TemporaryState::create()?;
     file.insert("state_dir".into(), state.0.to_string_lossy().into_owned().into());
     keep(Source::new("the command line", Path::new(""), &file.to_string()), None, false, on_ready)
+}
+
+/// For a profile that has been given no origin.
+fn own_pool(profile: &str) -> Result<toml::Table, Failure> {
+    let refuse =
+        |why: &str| Err(Failure::Usage(format!("{why}\nname the application's server with `--origin URL`")));
+    if Profile::named(profile).is_none_or(|profile| profile.runner != Runner::Php) {
+        return refuse(&format!("`{profile}` cannot be run without a file"));
+    }
+    if rustix::process::geteuid().is_root() {
+        return refuse("PHP would run as root, and only a file can name another `user`");
+    }
+    Ok(toml::toml! { pool.php = { php = {}, dir = "." } })
 }
 
 fn keep(

@@ -8,7 +8,7 @@ use forecourt_wire::url::Url;
 use toml::Spanned;
 
 use super::pools::{is_path, placed, within};
-use super::{at_least, timeout};
+use super::{at_least, php, timeout};
 use crate::file::File;
 use crate::placeholder::{FD, PORT, SOCKET, WORKER};
 use crate::pool::PoolTable;
@@ -29,14 +29,20 @@ pub fn crew(
     folder: &Path,
 ) -> Result<Option<Crew>, Problem> {
     let table = pool.get_ref();
-    let Some(command) = &table.command else { return refuse_crew_keys(table).map(|()| None) };
+    let php = php::command(table, file)?;
+    let Some(command) = php.as_ref().or(table.command.as_ref()) else {
+        return refuse_crew_keys(table).map(|()| None);
+    };
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
     if !(1..=MAX_NAME).contains(&name.len()) || !name.bytes().all(is_plain) {
         return Err(Problem::at(pool.span(), format!("`{name}` cannot name a pool that runs workers")).help(
             format!("its files are named after it: use up to {MAX_NAME} letters, digits, `-` and `_`"),
         ));
     }
-    let usual = Crew::of(name.into(), launch(command, table, file, folder)?);
+    let mut usual = Crew::of(name.into(), launch(command, table, file, folder)?);
+    if php.is_some() {
+        php::adapt(&mut usual);
+    }
     if let Some(ready) = table.ready.as_ref().filter(|_| usual.launch.speaks != Speaks::Other) {
         return Err(Problem::at(ready.span(), "`ready` is for a program with `protocol = \"other\"`")
             .help("a worker is ready when it answers `health.path`"));
@@ -62,7 +68,7 @@ pub fn crew(
         start_timeout: wait(&table.start_timeout, usual.start_timeout)?,
         drain_timeout: wait(&table.drain_timeout, usual.drain_timeout)?,
         stop_timeout: wait(&table.stop_timeout, usual.stop_timeout)?,
-        stop_signal: value_or_default(&table.stop_signal),
+        stop_signal: table.stop_signal.as_ref().map_or(usual.stop_signal, |signal| *signal.get_ref()),
         max_memory,
         max_requests: max_requests.transpose()?,
         log: value_or_default(&table.log),

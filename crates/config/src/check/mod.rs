@@ -3,6 +3,7 @@
 mod crews;
 mod guards;
 mod handlers;
+mod php;
 mod pools;
 mod sites;
 
@@ -15,6 +16,7 @@ use toml::Spanned;
 use crate::file::{File, MAX_THREADS};
 use crate::problem::Problem;
 use crate::{Acme, Networks, Plan, Size, Span, Timeouts};
+pub(crate) use php::PhpTable;
 use sites::SiteChecker;
 
 const MIN_MEMORY: Size = Size(16 << 20);

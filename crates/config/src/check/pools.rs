@@ -44,6 +44,7 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
     }
     let max_active =
         table.max_active.as_ref().map(|cap| within(cap, 1..=1_000_000, "max_active")).transpose()?;
+    let max_active = max_active.or(table.php.as_ref().map(|php| php.get_ref().children));
     let pool = PoolPlan {
         name: name.to_owned(),
         servers,

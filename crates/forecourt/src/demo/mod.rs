@@ -22,7 +22,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         origin::start().map_err(|error| Failure::Failed(format!("cannot start the demo's site: {error}")))?;
     let origin = ServerAddress { protocol: Protocol::Http, endpoint: Endpoint::Tcp(origin.to_string()) };
     let listen = args.listen.unwrap_or_else(free_port);
-    run::without_file(&[listen], &[origin], None, |addresses| suggest(addresses[0]))
+    run::without_file(&[listen], &[origin], None, None, |addresses| suggest(addresses[0]))
 }
 
 fn free_port() -> Listen {

@@ -1,6 +1,6 @@
 //! The `plone` profile, in front of an origin that answers as Plone does.
 
-use crate::harness::{Answer, Ask, Scenario, Setup, answer, ask, get, wait_until};
+use crate::harness::{Answer, Ask, Folder, Origin, Scenario, Setup, answer, ask, get, wait_until};
 
 const PRIVATE: &str = "max-age=0, must-revalidate, private";
 const SHARED: &str = "max-age=0, s-maxage=86400, must-revalidate";
@@ -308,4 +308,16 @@ fn observing_writes_can_be_turned_off() {
     fill(&site, &[get("/docs/d1")]);
     site.fetch(as_editor("DELETE", "/docs"), answer(204, ""));
     site.get("/docs/d1").assert_hit();
+}
+
+#[test]
+fn run_takes_a_profile_without_a_file() {
+    let (folder, origin) = (Folder::empty(), Origin::start());
+    let server = folder.serve(&format!("run --origin {} --profile plone --listen 127.0.0.1:0", origin.url()));
+    let pending = server.send("/docs");
+    origin.expect("GET /VirtualHostBase/http/example.test:80/Plone/VirtualHostRoot/docs").reply(page("docs"));
+    pending.reply();
+    server.get("/docs").assert_hit();
+    folder.run("run --root . --profile plone").assert_exit(2).assert_complains("--origin");
+    folder.run("run --root . --profile plane").assert_exit(2).assert_complains("plone");
 }

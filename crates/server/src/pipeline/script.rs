@@ -35,6 +35,7 @@ impl Task<'_> {
             .rsplit(|byte| *byte == b':')
             .next()
             .filter(|port| port.first().is_some_and(u8::is_ascii_digit));
+        let site = self.pipeline.site(self.request);
         let mut variables = Variables::default();
         for (name, value) in [
             ("GATEWAY_INTERFACE", &b"CGI/1.1"[..]),
@@ -63,6 +64,8 @@ impl Task<'_> {
             ("CONTENT_TYPE", request.headers.get(name::CONTENT_TYPE)),
             ("REMOTE_USER", self.user.map(str::as_bytes)),
             ("AUTH_TYPE", self.user.map(|_| &b"Basic"[..])),
+            ("FORECOURT_SITE", site.map(|site| site.hosts[0].as_str().as_bytes())),
+            ("FORECOURT_CRON", site.and_then(|site| site.cron.as_ref()).map(|_| &b"1"[..])),
         ] {
             value.into_iter().for_each(|value| variables.add(name, value));
         }

@@ -1,0 +1,96 @@
+// Drives Chromium, from PATH, through its DevTools protocol. It can reach no host but the one that it is given.
+
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as pause } from "node:timers/promises";
+
+const PATIENCE_MS = 120_000;
+
+/** A tab with cookies and a cache of its own. */
+class Tab {
+  constructor(call) {
+    this.call = call;
+  }
+
+  /** Resolves once the new page has loaded. */
+  async open(url) {
+    await this.evaluate("window.isOld = true");
+    await this.call("Page.navigate", { url: String(url) });
+    await this.until("!window.isOld && document.readyState === 'complete'");
+  }
+
+  async evaluate(expression) {
+    const { result, exceptionDetails } = await this.call("Runtime.evaluate", { expression, awaitPromise: true, returnByValue: true });
+    if (exceptionDetails) throw new Error(`${expression}: ${result.description}`);
+    return result.value;
+  }
+
+  /** An error counts as false, since the page may be changing. */
+  async until(expression) {
+    const end = Date.now() + PATIENCE_MS;
+    while (!(await this.evaluate(`Boolean(${expression})`).catch(() => false))) {
+      if (Date.now() > end) throw new Error(`waited in vain for ${expression}:\n${await this.evaluate("document.body.innerText")}`);
+      await pause(50);
+    }
+  }
+
+  async click(selector) {
+    const element = `document.querySelector(${JSON.stringify(selector)})`;
+    await this.until(element);
+    await this.evaluate(`${element}.click()`);
+  }
+}
+
+/** Calls `use` with a function that opens tabs. */
+export async function withChromium(hostname, use) {
+  const profile = mkdtempSync(join(tmpdir(), "forecourt-chromium-"));
+  const args = [
+    ...["--headless", "--disable-gpu", "--no-first-run", `--user-data-dir=${profile}`, "--remote-debugging-pipe"],
+    ...["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-proxy-server"],
+    `--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE ${hostname}`,
+    ...(process.getuid() === 0 ? ["--no-sandbox"] : []),
+  ];
+  const env = { ...process.env, XDG_CONFIG_HOME: profile, XDG_CACHE_HOME: profile };
+  const browser = spawn("chromium", args, { env, stdio: ["ignore", "ignore", "ignore", "pipe", "pipe"], timeout: 3 * PATIENCE_MS });
+  const ended = once(browser, "close");
+  const call = caller(browser.stdio[3], browser.stdio[4]);
+  const newTab = async () => {
+    const { browserContextId } = await call("Target.createBrowserContext");
+    const { targetId } = await call("Target.createTarget", { url: "about:blank", browserContextId });
+    const { sessionId } = await call("Target.attachToTarget", { targetId, flatten: true });
+    return new Tab((method, params) => call(method, params, sessionId));
+  };
+  try {
+    return await Promise.race([use(newTab), ended.then(() => Promise.reject(new Error("Chromium ended")))]);
+  } finally {
+    // A signal would leave its helpers writing to the profile.
+    await Promise.race([call("Browser.close"), ended]);
+    await ended;
+    await rm(profile, { recursive: true, force: true, maxRetries: 5 });
+  }
+}
+
+/** Messages are JSON, each ended by a NUL. */
+function caller(output, input) {
+  const open = new Map();
+  let [lastId, unread] = [0, ""];
+  // The end of the process is what gets reported.
+  [output, input].forEach((pipe) => pipe.on("error", () => {}));
+  input.setEncoding("utf8").on("data", (text) => {
+    const messages = (unread + text).split("\0");
+    unread = messages.pop();
+    messages.map((message) => JSON.parse(message)).forEach((message) => open.get(message.id)?.(message));
+  });
+  return async (method, params, sessionId) => {
+    const id = ++lastId;
+    output.write(`${JSON.stringify({ id, method, params, sessionId })}\0`);
+    const { result, error } = await new Promise((answered) => open.set(id, answered));
+    open.delete(id);
+    if (error) throw new Error(`${method}: ${error.message}`);
+    return result;
+  };
+}

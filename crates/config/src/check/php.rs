@@ -1,0 +1,112 @@
+//! A pool's own PHP-FPM, as the crew that runs it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::pools::within;
+use crate::file::File;
+use crate::placeholder::{OURSELVES, SOCKET};
+use crate::pool::PoolTable;
+use crate::problem::Problem;
+use crate::value::List;
+use crate::{Crew, Span, Speaks, StopSignal};
+
+const MAX_CHILDREN: u32 = 1024;
+/// No script can have this name, since hidden files are never found.
+const PING: &str = "/.ping";
+
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table such as { children = 4 }")]
+pub struct PhpTable {
+    pub children: u32,
+    program: Option<String>,
+    max_requests: u32,
+    max_time: Span,
+    /// Whether WordPress is made to report its changes.
+    pub report_changes: Option<bool>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    ini: BTreeMap<String, toml::Value>,
+}
+
+impl Default for PhpTable {
+    fn default() -> Self {
+        // A script spends about as long waiting for its database as computing.
+        let children = std::thread::available_parallelism().map_or(4, |cores| (2 * cores.get()).clamp(4, 32));
+        Self {
+            children: children as u32,
+            program: None,
+            max_requests: 1000,
+            max_time: Span::seconds(600),
+            report_changes: None,
+            ini: BTreeMap::new(),
+        }
+    }
+}
+
+/// `None` for a pool without `php`.
+pub fn command(table: &PoolTable, file: &File) -> Result<Option<Spanned<List<String>>>, Problem> {
+    let Some((place, php)) = table.php.as_ref().map(|php| (php.span(), php.get_ref())) else {
+        return Ok(None);
+    };
+    if table.command.is_some() || table.protocol.is_some() || table.preload.is_some() {
+        return Err(Problem::at(place, "a pool with `php` can have no `command`, `protocol` or `preload`")
+            .help("to choose among several PHP-FPMs, write `php.program`"));
+    }
+    let children = within(&Spanned::new(place.clone(), php.children), 1..=MAX_CHILDREN, "php.children")?;
+    let mut words = vec![
+        OURSELVES.into(),
+        "php-fpm".into(),
+        SOCKET.into(),
+        format!("--children={children}"),
+        format!("--max-requests={}", php.max_requests),
+        format!("--max-seconds={}", php.max_time.0.as_millis().div_ceil(1000)),
+        format!("--ping={PING}"),
+    ];
+    let user = table.user.as_ref().or(file.user.as_ref());
+    words.extend(user.map(|_| "--user-is-chosen".into()));
+    words.extend(php.program.as_ref().map(|program| format!("--program={program}")));
+    words.extend((php.report_changes == Some(true)).then(|| "--report-changes".into()));
+    let settings = flatten("", &php.ini).map_err(|name| {
+        Problem::at(place.clone(), format!("`{name}` cannot be passed to PHP")).help(
+            "a name has letters, digits, `_` and `.`; a value is a number, a boolean or one line of text",
+        )
+    })?;
+    words.extend(settings.iter().map(|setting| format!("--ini={setting}")));
+    Ok(Some(Spanned::new(place, List(words))))
+}
+
+/// One PHP-FPM is a worker, however many children it has.
+pub fn adapt(crew: &mut Crew) {
+    crew.launch.speaks = Speaks::FastCgi;
+    crew.workers = Some(1);
+    crew.probe.path = PING.into();
+    // Any other signal cuts off a job that has already answered, as cron's has.
+    crew.stop_signal = StopSignal::Quit;
+    crew.stop_timeout = crew.drain_timeout;
+}
+
+/// Each as `name=value`. TOML makes a table of a bare `opcache.enable`. Fails with a name.
+fn flatten<'a>(
+    start: &str,
+    table: impl IntoIterator<Item = (&'a String, &'a toml::Value)>,
+) -> Result<Vec<String>, String> {
+    let mut settings = Vec::new();
+    for (key, value) in table {
+        let name = format!("{start}{key}");
+        let is_name =
+            !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
+        match value {
+            _ if !is_name => return Err(name),
+            toml::Value::Table(inner) => settings.extend(flatten(&format!("{name}."), inner)?),
+            toml::Value::String(text) if !text.contains(char::is_control) => {
+                settings.push(format!("{name}={text}"))
+            }
+            toml::Value::Boolean(is_on) => settings.push(format!("{name}={}", u8::from(*is_on))),
+            toml::Value::Integer(_) | toml::Value::Float(_) => settings.push(format!("{name}={value}")),
+            _ => return Err(name),
+        }
+    }
+    Ok(settings)
+}

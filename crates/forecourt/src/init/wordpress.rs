@@ -1,0 +1,245 @@
+//! `forecourt init wordpress`. It changes nothing of the site: its folder gains one file.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use forecourt_config::Listen;
+use forecourt_keeper::User;
+use forecourt_wire::url::{Scheme, Url};
+use serde_json::json;
+use tokio::process::Command;
+
+use super::{FILE_NAME, already_there, quoted, write_file};
+use crate::output::{self, Format};
+use crate::run::DEFAULT_LISTEN;
+use crate::{Failure, php};
+
+const ASK_HOME: &str = include_str!("wordpress.php");
+const PATIENCE: Duration = Duration::from_secs(30);
+/// What distributions call the user of their web servers.
+const WEB_USERS: [&str; 5] = ["www-data", "apache", "nginx", "http", "nobody"];
+/// Deep enough for a theme's or a plug-in's folder, and for the libraries that Debian links to.
+const LINK_DEPTH: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder that holds WordPress, or the one above it
+    dir: PathBuf,
+    /// Where to listen [default: 127.0.0.1:8000, or the site's own port if its address is local]
+    #[arg(long, value_name = "ADDR")]
+    listen: Vec<Listen>,
+    /// Whom root runs the site as [default: the owner of wp-content]
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+struct Site {
+    folder: PathBuf,
+    /// Within the folder.
+    root: String,
+    /// Only root can choose one.
+    user: Option<User>,
+    has_links_out: bool,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let site = Site::find(args)?;
+    if php::program::find("php-fpm").is_none() {
+        return Err(Failure::Failed(
+            "PHP-FPM is not installed\ninstall the packages php-fpm and php-mysql".into(),
+        ));
+    }
+    let home = site.home();
+    let listen = match &args.listen[..] {
+        [] => vec![home.as_ref().ok().and_then(local_address).unwrap_or(DEFAULT_LISTEN)],
+        chosen => chosen.to_vec(),
+    };
+    let file = write_file(&site.folder, &site.to_toml(&listen))?;
+    let notes = site.notes(&home, &listen);
+    if args.format.json {
+        let (home, user) = (home.ok().map(|home| home.to_string()), site.user.map(|user| user.name));
+        output::json(
+            &json!({ "ok": true, "file": file, "listen": listen, "home": home, "user": user, "notes": notes }),
+        );
+    } else {
+        notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
+        output::line(format_args!(
+            "Wrote {0}. Serve the site on {1} with:\n\n    forecourt run -c {0}",
+            file.display(),
+            listen[0]
+        ));
+    }
+    Ok(())
+}
+
+impl Site {
+    fn find(args: &Args) -> Result<Self, Failure> {
+        let folder = fs::canonicalize(&args.dir).map_err(|error| {
+            Failure::Usage(format!("cannot use the folder {}: {error}", args.dir.display()))
+        })?;
+        if folder.join(FILE_NAME).symlink_metadata().is_ok() {
+            return Err(already_there(&folder.join(FILE_NAME)));
+        }
+        let root = root_in(&folder)?;
+        let user = match &args.user {
+            Some(name) => Some(User::named(name).map_err(|refusal| Failure::Usage(refusal.to_string()))?),
+            None if rustix::process::geteuid().is_root() => Some(usual_user(&folder.join(&root))?),
+            None => None,
+        };
+        let real_root = fs::canonicalize(folder.join(&root)).unwrap_or_default();
+        Ok(Self { has_links_out: has_links_out(&real_root, &real_root, LINK_DEPTH), folder, root, user })
+    }
+
+    /// The address that the site's database has for it. This runs the site's own code, so not as root.
+    fn home(&self) -> Result<Url, String> {
+        let root = self.folder.join(&self.root);
+        if ["wp-config.php", "../wp-config.php"].iter().all(|name| !root.join(name).exists()) {
+            return Err(
+                "there is no wp-config.php, so the first visitor will be asked to install WordPress".into()
+            );
+        }
+        let mut command =
+            Command::new(php::program::find("php").ok_or("without `php`, the database was not checked")?);
+        command.args(["-d", "display_errors=1", "-r", ASK_HOME.trim_start_matches("<?php")]);
+        command.current_dir(root).stdin(Stdio::null()).kill_on_drop(true);
+        if let Some(user) = self.user.as_ref().filter(|_| rustix::process::geteuid().is_root()) {
+            command.uid(user.id).gid(user.group);
+        }
+        let asking = async { tokio::time::timeout(PATIENCE, command.output()).await? };
+        let output = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .and_then(|runtime| runtime.block_on(asking))
+            .map_err(|error| {
+                format!("the database was not checked, as PHP could not be run in the folder: {error}")
+            })?;
+        let said = String::from_utf8_lossy(&output.stdout);
+        match said.rsplit_once("\nhome=") {
+            Some((_, "")) => {
+                Err("the database is empty, so the first visitor will be asked to install WordPress".into())
+            }
+            Some((_, home)) => {
+                Url::parse(home).map_err(|error| format!("the site's address {home:?} is faulty: {error}"))
+            }
+            None => Err(format!("WordPress does not start with its wp-config.php: {}", gist(&said))),
+        }
+    }
+
+    fn to_toml(&self, listen: &[Listen]) -> String {
+        let line = |is_wanted: bool, text: &str| if is_wanted { format!("{text}\n") } else { String::new() };
+        let user = self.user.as_ref().map(|user| format!("user = {}\n", quoted(&user.name)));
+        format!(
+            "listen = {}\n{}{}\n\
+             [pool.php]\n\
+             php = {{ ini = {{ upload_max_filesize = \"64M\", post_max_size = \"64M\" }} }}\n\n\
+             [[site]]\n\
+             hosts = [\"*\"]\n\
+             root = {}\n{}\
+             pool = \"php\"\n\
+             profile = \"wordpress\"\n",
+            toml::Value::Array(listen.iter().map(quoted).collect()),
+            user.unwrap_or_default(),
+            line(self.folder.join("var").exists(), "state_dir = \".forecourt\""),
+            quoted(&self.root),
+            line(self.has_links_out, "follow_symlinks = true"),
+        )
+    }
+
+    fn notes(&self, home: &Result<Url, String>, listen: &[Listen]) -> Vec<String> {
+        let is_ours = |home: &&Url| {
+            let port = home.authority.rsplit_once(':').and_then(|(_, port)| port.parse().ok()).unwrap_or(80);
+            home.scheme == Scheme::Http && listen.iter().any(|address| address.0.port() == port)
+        };
+        let is_phps =
+            |user: &&User| user.id != 0 && fs::metadata(&self.folder).is_ok_and(|own| own.uid() == user.id);
+        let notes = [
+            home.as_ref().err().cloned(),
+            home.as_ref().ok().filter(|home| !is_ours(home)).map(|home| {
+                format!("WordPress sends its visitors to {home}, so set `listen`, or `listen_tls` and `hosts`, to match")
+            }),
+            self.has_links_out.then(|| "links lead out of the folder, so `follow_symlinks` is on".into()),
+            self.user.as_ref().filter(is_phps).map(|user| {
+                format!(
+                    "{} owns this folder, so a faulty plug-in could replace a file that root obeys; \
+                     for a public site, keep {FILE_NAME} in a folder of root's",
+                    user.name
+                )
+            }),
+        ];
+        notes.into_iter().flatten().collect()
+    }
+}
+
+/// `.`, or the name of the one folder in it that holds WordPress.
+fn root_in(folder: &Path) -> Result<String, Failure> {
+    let holds_it = |name: &String| folder.join(name).join("wp-load.php").is_file();
+    let inner = folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok());
+    match (Some(".".into()).filter(holds_it), &inner.filter(holds_it).collect::<Vec<_>>()[..]) {
+        (Some(here), _) => Ok(here),
+        // WordPress in a folder of its own, with a front controller above it.
+        (None, [_]) if folder.join("index.php").is_file() => Ok(".".into()),
+        (None, [only]) => Ok(only.clone()),
+        (None, []) => Err(Failure::Usage(format!(
+            "{} holds no WordPress\nname the folder that has wp-load.php",
+            folder.display()
+        ))),
+        (None, _) => Err(Failure::Usage(format!(
+            "{} holds several WordPress folders\nname one of them",
+            folder.display()
+        ))),
+    }
+}
+
+/// Whoever has been writing the uploads.
+fn usual_user(root: &Path) -> Result<User, Failure> {
+    let owners = ["wp-content/uploads", "wp-content", "."]
+        .into_iter()
+        .filter_map(|name| fs::metadata(root.join(name)).ok());
+    let owners = owners.map(|metadata| metadata.uid()).filter(|id| *id != 0).map(|id| id.to_string());
+    owners.chain(WEB_USERS.map(Into::into)).find_map(|name| User::named(&name).ok()).ok_or_else(|| {
+        Failure::Usage(
+            "PHP should not run as root, and no other user suggests itself\nname one with `--user NAME`"
+                .into(),
+        )
+    })
+}
+
+fn has_links_out(folder: &Path, root: &Path, depth: usize) -> bool {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    // What lies under `uploads` may have come from anyone.
+    entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')).any(|entry| {
+        match entry.file_type() {
+            Ok(kind) if kind.is_symlink() => {
+                fs::canonicalize(entry.path()).is_ok_and(|real| !real.starts_with(root))
+            }
+            Ok(kind) if kind.is_dir() && depth > 1 && entry.file_name() != "uploads" => {
+                has_links_out(&entry.path(), root, depth - 1)
+            }
+            _ => false,
+        }
+    })
+}
+
+fn local_address(home: &Url) -> Option<Listen> {
+    let port = home.authority.rsplit_once(':')?.1;
+    let is_local = home.scheme == Scheme::Http && matches!(home.host(), "localhost" | "127.0.0.1");
+    is_local.then(|| format!("127.0.0.1:{port}").parse().ok())?
+}
+
+/// The start of an error page's text.
+fn gist(page: &str) -> String {
+    let body = page.rsplit("</head>").next().unwrap_or(page);
+    let text = body.split('<').map(|piece| piece.split_once('>').map_or(piece, |(_, text)| text));
+    let words = text.flat_map(str::split_whitespace).take(40).collect::<Vec<_>>();
+    words.join(" ").replace(char::is_control, "")
+}

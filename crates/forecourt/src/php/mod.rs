@@ -1,0 +1,139 @@
+//! `forecourt php-fpm`: the first moments of a pool's PHP-FPM. The keeper runs this as the pool's user. It writes a
+//! configuration, has it checked, and turns into PHP-FPM.
+
+pub mod program;
+
+use std::convert::Infallible;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::Failure;
+
+const REPORTER: &str = include_str!("report_changes.php");
+/// The keeper's `stop_timeout` is the real limit. Without any, PHP-FPM would cut running scripts off.
+const GRACEFUL_STOP: &str = "1h";
+
+#[derive(clap::Args)]
+pub struct Args {
+    socket: PathBuf,
+    #[arg(long)]
+    children: u32,
+    #[arg(long)]
+    max_requests: u32,
+    #[arg(long)]
+    max_seconds: u64,
+    #[arg(long)]
+    ping: String,
+    /// The file names a user, who may then be root
+    #[arg(long)]
+    user_is_chosen: bool,
+    #[arg(long)]
+    program: Option<PathBuf>,
+    #[arg(long)]
+    report_changes: bool,
+    #[arg(long, value_name = "NAME=VALUE")]
+    ini: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let Err(message) = turn_into_fpm(args);
+    Err(Failure::Failed(message))
+}
+
+fn turn_into_fpm(args: &Args) -> Result<Infallible, String> {
+    let is_root = rustix::process::geteuid().is_root();
+    if is_root && !args.user_is_chosen {
+        return Err("PHP would run as root: give its pool a `user`, such as \"www-data\"".into());
+    }
+    let program = args.program.clone().or_else(|| program::find("php-fpm")).ok_or(
+        "PHP-FPM is not installed: install the package php-fpm, or name the program in `php.program`",
+    )?;
+    let room = args.socket.parent().ok_or("the socket has no folder")?;
+    // Under a name that tells it from the one that another release of ours has written for a running PHP-FPM.
+    let reporter = room.join(format!("report-changes-{:08x}.php", checksum(REPORTER)));
+    let reporter =
+        args.report_changes.then(|| write(&reporter, REPORTER).map(|()| &*reporter)).transpose()?;
+    let file = room.join(std::env::var("FORECOURT_WORKER").unwrap_or_default() + ".conf");
+    write(&file, &configuration(args, reporter))?;
+    let command = || {
+        let mut command = Command::new(&program);
+        command.args(["--nodaemonize", "--force-stderr", "--fpm-config"]).arg(&file);
+        command.args(is_root.then_some("--allow-to-run-as-root"));
+        command.args(args.ini.iter().flat_map(|setting| ["-d".into(), definition(setting, room)]));
+        command
+    };
+    let unusable = |error| format!("cannot run {}: {error}", program.display());
+    let check = command().arg("--test").output().map_err(unusable)?;
+    let said = String::from_utf8_lossy(&[check.stdout, check.stderr].concat()).into_owned();
+    // PHP only warns of these, and would then serve without a setting or an extension.
+    if !check.status.success()
+        || ["Unable to load dynamic library", "syntax error"].iter().any(|sign| said.contains(sign))
+    {
+        return Err(format!("PHP-FPM's configuration is faulty: {}", said.trim()));
+    }
+    // If the keeper dies, the usual SIGKILL would leave PHP-FPM's children behind.
+    rustix::process::set_parent_process_death_signal(Some(Signal::TERM))
+        .map_err(|error| error.to_string())?;
+    Err(unusable(command().exec()))
+}
+
+fn configuration(args: &Args, reporter: Option<&Path>) -> String {
+    let Args { children, max_requests, max_seconds, .. } = args;
+    let path = |path: &Path| quoted(&path.to_string_lossy());
+    let prepend = reporter.map(|file| format!("php_admin_value[auto_prepend_file] = {}\n", path(file)));
+    format!(
+        "[global]\n\
+         error_log = /dev/null\n\
+         log_level = warning\n\
+         process_control_timeout = {GRACEFUL_STOP}\n\
+         [forecourt]\n\
+         listen = {}\n\
+         pm = static\n\
+         pm.max_children = {children}\n\
+         pm.max_requests = {max_requests}\n\
+         request_terminate_timeout = {max_seconds}s\n\
+         request_terminate_timeout_track_finished = yes\n\
+         ping.path = {}\n\
+         clear_env = no\n\
+         {}",
+        path(&args.socket),
+        quoted(&args.ping),
+        prepend.unwrap_or_default(),
+    )
+}
+
+/// A setting as `-d` takes it.
+fn definition(setting: &str, room: &Path) -> String {
+    let is_expression =
+        |value: &str| value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_&|~^ ".contains(&byte));
+    match setting.split_once('=').unwrap_or((setting, "")) {
+        ("error_reporting", value) if is_expression(value) => setting.into(),
+        ("open_basedir", value) if !value.is_empty() => {
+            format!("open_basedir={}", quoted(&format!("{value}:{}/", room.display())))
+        }
+        (name, value) => format!("{name}={}", quoted(value)),
+    }
+}
+
+/// Text, in the syntax of `php.ini`.
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$"))
+}
+
+fn checksum(text: &str) -> u32 {
+    let mut sum = flate2::Crc::new();
+    sum.update(text.as_bytes());
+    sum.sum()
+}
+
+/// In one step, since the PHP-FPM that this one replaces may be reading it.
+fn write(path: &Path, text: &str) -> Result<(), String> {
+    let draft = path.with_added_extension(std::process::id().to_string());
+    fs::write(&draft, text)
+        .and_then(|()| fs::rename(&draft, path))
+        .map_err(|error| format!("cannot write {}: {error}", path.display()))
+}

@@ -1,0 +1,14 @@
+//! The real WordPress, MariaDB and PHP-FPM, from Debian's packages, behind the real binary.
+
+#![cfg(feature = "outside")]
+
+#[allow(dead_code, unused_imports)]
+#[path = "../scenarios/harness/mod.rs"]
+mod harness;
+
+mod adoption;
+mod edits;
+mod own_fpm;
+mod privacy;
+mod site;
+mod visitor;
