@@ -65,6 +65,11 @@ impl<'a> KeyRef<'a> {
         str::from_utf8(&self.0[self.target_start()..]).unwrap_or_default()
     }
 
+    /// For the log, since a query may hold a password.
+    pub fn path(self) -> &'a str {
+        url::split_target(self.target()).0
+    }
+
     fn target_start(self) -> usize {
         memchr::memchr(b'/', self.0).unwrap_or(self.0.len())
     }

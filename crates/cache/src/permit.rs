@@ -191,7 +191,7 @@ impl FetchPermit {
         self.cache.log.warn(format_args!(
             "{token}: the body of {}{} broke off: {fault}",
             key.authority(),
-            key.target()
+            key.path()
         ));
     }
 
