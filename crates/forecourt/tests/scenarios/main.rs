@@ -22,6 +22,7 @@ mod health;
 mod hidden_files;
 mod http1;
 mod https;
+mod keeper;
 mod mounts;
 mod multiplexed_bodies;
 mod multiplexed_connections;

@@ -18,7 +18,7 @@ use tokio::task::spawn_local;
 use super::exchange::{self, Incoming, Outlet};
 use super::metered::{MAX_EMPTY_FRAMES, Metered};
 use super::quic::{Cancellation, Connection, Sending};
-use super::{Active, CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
+use super::{Active, CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert, steering};
 use crate::Pipeline;
 use crate::accept::Seat;
 use crate::http1::LAST_CALL;
@@ -62,9 +62,7 @@ fn server_config(tls: &Tls) -> io::Result<quinn::ServerConfig> {
 pub fn open(pipeline: &Rc<Pipeline>, socket: UdpSocket, listener: Listener) -> Option<quinn::Endpoint> {
     let config = server_config(pipeline.shared.gear.tls.as_ref()?);
     let endpoint = config
-        .and_then(|config| {
-            quinn::Endpoint::new(Default::default(), Some(config), socket, Arc::new(quinn::TokioRuntime))
-        })
+        .and_then(|config| steering::endpoint(&pipeline.shared.lasting, socket, config))
         .inspect_err(|error| pipeline.shared.log.warn(format_args!("cannot serve HTTP/3: {error}")))
         .ok()?;
     spawn_local(accept(pipeline.clone(), endpoint.clone(), listener));

@@ -7,6 +7,7 @@ mod http2;
 mod http3;
 mod metered;
 mod quic;
+mod steering;
 
 use std::cell::Cell;
 use std::rc::Rc;

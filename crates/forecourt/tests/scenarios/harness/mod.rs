@@ -26,7 +26,7 @@ use tempfile::TempDir;
 pub use client::{Ask, Connection, Pending, Reply, ask, get};
 pub use content::{noise, page, prose};
 pub use origin::{Answer, Exchange, Origin, answer, ok};
-pub use process::{Folder, Process};
+pub use process::{Folder, PROGRAM, Process};
 pub use secure::{Protocol, TlsClient};
 pub use session::Session;
 

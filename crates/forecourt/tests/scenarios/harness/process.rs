@@ -10,6 +10,8 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::{Answer, Ask, Connection, Origin, Pending, Reply, Setup, wait_until};
 
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_forecourt");
+
 /// The working and the temporary folder of commands, so that they find no other test's server.
 pub struct Folder(TempDir);
 
@@ -49,11 +51,24 @@ impl Folder {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// Empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> serde_json::Value {
+        self.run("status --json").json()
+    }
+
     /// The arguments are split at spaces. A file named `stdin`, if there is one, is the standard input.
     pub fn spawn(&self, arguments: &str) -> Process {
+        self.spawn_command(Command::new(PROGRAM).args(arguments.split_whitespace()))
+    }
+
+    pub fn spawn_command(&self, command: &mut Command) -> Process {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        let child = Command::new(env!("CARGO_BIN_EXE_forecourt"))
-            .args(arguments.split_whitespace())
+        let child = command
             .current_dir(self.0.path())
             .env("TMPDIR", self.path("tmp"))
             .stdin(File::open(self.path("stdin")).map_or(Stdio::null(), Stdio::from))
@@ -99,7 +114,14 @@ impl Process {
     /// The first that it listens on.
     #[track_caller]
     pub fn address(&self) -> SocketAddr {
-        let address = || self.log().split_once("listening on http://")?.1.split_once('\n')?.0.parse().ok();
+        self.address_for("http")
+    }
+
+    #[track_caller]
+    pub fn address_for(&self, scheme: &str) -> SocketAddr {
+        let address = || {
+            self.log().split_once(&format!("listening on {scheme}://"))?.1.split_once('\n')?.0.parse().ok()
+        };
         wait_until("the server listens", || address().is_some());
         address().unwrap()
     }

@@ -1,0 +1,48 @@
+//! The real binary with its keeper. Those that run workers use real gunicorn.
+
+#[cfg(feature = "outside")]
+mod deploys;
+mod reloads;
+mod service;
+#[cfg(feature = "outside")]
+mod site;
+#[cfg(feature = "outside")]
+mod traffic;
+mod upgrades;
+#[cfg(feature = "outside")]
+mod workers;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::harness::{Folder, wait_until};
+
+fn pid(value: &Value) -> u32 {
+    value.as_u64().expect("a process") as u32
+}
+
+fn kill(pid: u32) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL).unwrap();
+}
+
+/// A process that only waits for its parent to notice counts as gone.
+fn is_running(pid: u32) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'))
+}
+
+#[track_caller]
+fn wait_for_end(pid: u32) {
+    wait_until(&format!("process {pid} ends"), || !is_running(pid));
+}
+
+fn server_of(folder: &Folder) -> u32 {
+    pid(&folder.status()["server_pid"])
+}
+
+#[track_caller]
+fn edit(folder: &Folder, old: &str, new: &str) {
+    let text = folder.read("forecourt.toml");
+    assert!(text.contains(old), "{old:?} is not in {text}");
+    folder.write("forecourt.toml", text.replacen(old, new, 1));
+}
