@@ -57,6 +57,9 @@ impl Recipe {
         let (is_forked, speaks) = (self.spec().launch.preload, self.spec().launch.speaks);
         let input = match (listener, speaks) {
             (Some(listener), _) if is_forked => return self.fork(keeper, &name, listener, output).await,
+            (Some(listener), _) if self.spec().launch.mentions(placeholder::FD) => {
+                Some((Input::Expected, listener))
+            }
             (Some(listener), Speaks::FastCgi) => Some((Input::FastCgiListener, listener)),
             (listener, _) => listener.map(|listener| (Input::Listener, listener)),
         };
@@ -84,7 +87,7 @@ impl Recipe {
                 let name = format!("{}-preloader", self.spec().name);
                 let spawn = |channel| {
                     let output = Output::to(&self.sink, Some(&name))?;
-                    self.spawn(keeper, &name, &[], Some((Input::Channel, channel)), output)
+                    self.spawn(keeper, &name, &[], Some((Input::Expected, channel)), output)
                 };
                 Preloader::start(spawn, self.spec().start_timeout).await?
             }

@@ -31,10 +31,12 @@ pub struct Launcher {
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
 pub enum Input {
     Nothing,
+    /// It is announced as systemd would.
     Listener,
     /// FastCGI's own convention leaves it as the standard input too.
     FastCgiListener,
-    Channel,
+    /// The command knows where to look, and would take it twice if it were announced too.
+    Expected,
 }
 
 impl Launcher {

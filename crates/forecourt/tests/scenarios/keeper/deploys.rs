@@ -21,7 +21,7 @@ fn restart_reload_and_upgrade_lose_no_request() {
         assert!(site.get("/").text().starts_with("two "));
         traffic.flows();
 
-        edit(&site.folder, "pool = 'app'", "pool = 'app'\nresponse_headers.set = { X-Edition = 'second' }");
+        edit(&site.folder, "pool = 'app'", "pool = 'app'\nresponse_headers = { X-Edition = 'second' }");
         site.folder.run("reload").assert_exit(0);
         site.get("/").assert_header("X-Edition", "second");
         traffic.flows();
@@ -150,9 +150,9 @@ fn a_new_worker_is_warmed_before_the_old_one_is_drained_and_that_one_finishes_it
     assert_eq!(site.wait_for_request("POST /hold?slow"), old);
 
     site.folder.write("go-warm", "");
-    site.keeper.wait_for_log(&format!("as process {new}"));
+    let is_draining = format!("app-1: draining, process {old}");
+    wait_until("the old worker drains", || site.folder.run("status").stdout.contains(&is_draining));
     site.get("/").assert_body(format!("one {new}"));
-    site.folder.run("status").assert_prints(&format!("app-1: draining, process {old}"));
     site.folder.write("go-slow", "");
     slow.reply().assert_body("order");
     restart.wait().assert_exit(0);
@@ -185,7 +185,7 @@ fn a_release_that_does_not_come_up_leaves_the_old_workers() {
         site.folder.run("restart").assert_exit(1).assert_complains("/fragile answered 500");
 
         edit(&site.folder, "'gunicorn'", "'gunicron'");
-        edit(&site.folder, "pool = 'app'", "pool = 'app'\nresponse_headers.set = { X-Edition = 'second' }");
+        edit(&site.folder, "pool = 'app'", "pool = 'app'\nresponse_headers = { X-Edition = 'second' }");
         site.folder.run("reload").assert_exit(1).assert_complains("cannot run `gunicron`: No such file");
     });
     assert_eq!(failures, []);

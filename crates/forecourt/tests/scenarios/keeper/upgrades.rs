@@ -28,7 +28,7 @@ fn kept_alive(keeper: &Process) -> Connection {
 #[test]
 fn the_cache_passes_to_the_new_server_and_the_old_one_ends_with_its_last_request() {
     let (origin, folder, keeper) = start(Setup::default());
-    let (old, large) = (server_of(&folder), noise(100_000));
+    let (old, large) = (server_of(&folder), noise(1, 100_000));
     keeper.fetch("/small", &origin, ok("kept"));
     keeper.fetch("/large", &origin, ok(&large));
     let (slow, held) = (keeper.send("/slow"), origin.next());
@@ -143,7 +143,7 @@ fn requests_over_http2_and_http3_finish_and_their_clients_are_told_to_reconnect(
     let (address, client) = (keeper.address_for("https"), |alpn| {
         TlsClient::new(&folder.path("var/certificates/local-ca.pem"), alpn)
     });
-    let (upload, download) = (noise(200_000), noise(2_000_000));
+    let (upload, download) = (noise(1, 200_000), noise(1, 2_000_000));
     for (connect, alpn) in [(Session::http2 as fn(&_, _, &str) -> _, "h2"), (Session::http3, "h3")] {
         let (old, session) = (server_of(&folder), connect(&client(alpn), address, "localhost"));
         let mut open = session.begin(ask("POST", "/upload"));
