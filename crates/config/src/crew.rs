@@ -35,6 +35,8 @@ pub struct Crew {
     pub after: Vec<String>,
     /// What a worker must answer to count as ready.
     pub probe: Health,
+    /// The server goes on with that probe once the worker is ready.
+    pub is_probed: bool,
     /// For a program that takes no requests: where it accepts connections once it is ready.
     pub ready: Option<ServerAddress>,
     pub start_timeout: Duration,
@@ -101,6 +103,7 @@ impl Crew {
             after: Vec::new(),
             // Whatever an application answers to a stranger, short of its own failure, shows that it has loaded.
             probe: Health { fails_from: 500, ..Health::default() },
+            is_probed: false,
             ready: None,
             start_timeout: Duration::from_secs(120),
             drain_timeout: Duration::from_secs(60),

@@ -141,12 +141,12 @@ impl Keeper {
             servers.extend(is_drained.then_some(server));
         }
         self.publish();
-        self.count_requests().await;
+        self.take_stock().await;
     }
 
     async fn report(&self) -> Report {
         // A server that hangs must not hide the rest.
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.count_requests()).await;
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.take_stock()).await;
         let memory = self.weigh(&self.workers()).await;
         let mut workers = self.workers();
         workers.sort_by_key(|worker| (worker.number, worker.started));

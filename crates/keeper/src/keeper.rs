@@ -123,8 +123,10 @@ impl Keeper {
                 on_ready(&self.setup().sockets.borrow().addresses()?[0]);
                 Ok(())
             };
-            let keep_server = async { Ok(self.clone().keep_server().await) };
-            tokio::try_join!(announce, keep_server).map(drop)
+            tokio::select! {
+                Err(refusal) = announce => Err(refusal),
+                () = self.clone().keep_server() => Ok(()),
+            }
         };
         let outcome = self.unless_stopping(serve).await.unwrap_or(Ok(()));
         self.stop().await;

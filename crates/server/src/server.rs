@@ -163,6 +163,7 @@ impl Server {
             total.active += load.active;
             total.streams += load.streams;
             total.requests += load.requests;
+            total.unanswered_probes += load.unanswered_probes;
         }
         sum
     }

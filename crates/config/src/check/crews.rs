@@ -64,6 +64,7 @@ pub fn crew(
             .unwrap_or(usual.worker_memory),
         after: table.after.as_ref().map(|names| names.get_ref().to_vec()).unwrap_or_default(),
         probe: health.cloned().unwrap_or(usual.probe),
+        is_probed: health.is_some(),
         ready: table.ready.as_ref().map(|address| placed(address.get_ref(), folder)),
         start_timeout: wait(&table.start_timeout, usual.start_timeout)?,
         drain_timeout: wait(&table.drain_timeout, usual.drain_timeout)?,

@@ -89,7 +89,8 @@ impl Recipe {
                     let output = Output::to(&self.sink, Some(&name))?;
                     self.spawn(keeper, &name, &[], Some((Input::Expected, channel)), output)
                 };
-                Preloader::start(spawn, self.spec().start_timeout).await?
+                let patience = self.spec().start_timeout;
+                Preloader::start(spawn, patience).await?
             }
         };
         let worker = preloader.fork(name, listener, output, &keeper.reaper).await?;

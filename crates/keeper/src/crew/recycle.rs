@@ -1,4 +1,4 @@
-//! Replacing workers that have grown too large, or have served their number of requests.
+//! Replacing workers that have grown too large, have served their number of requests, or hang.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -14,12 +14,15 @@ const COUNT_EVERY: Duration = Duration::from_millis(250);
 const WEIGH_EVERY: Duration = Duration::from_secs(2);
 /// A limit that even a new worker exceeds must not keep the machine busy with starting.
 const TOO_YOUNG_TO_WEIGH: Duration = Duration::from_secs(5);
+/// A low `health.fall` takes a worker out quickly, but is too little ground to end it.
+const MIN_UNANSWERED: u32 = 3;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 /// It runs for as long as the keeper has this crew.
 pub async fn keep_recycling(keeper: Rc<Keeper>, crew: Rc<Crew>) {
     let is_kept = || keeper.crew(&crew.name).is_some_and(|kept| Rc::ptr_eq(&kept, &crew));
-    let has_limits = || crew.spec().max_memory.or(crew.spec().max_requests).is_some();
+    let has_limits =
+        || crew.spec().is_probed || crew.spec().max_memory.or(crew.spec().max_requests).is_some();
     let mut weighed = Instant::now();
     loop {
         keeper.until(|| !is_kept() || has_limits()).await;
@@ -27,9 +30,7 @@ pub async fn keep_recycling(keeper: Rc<Keeper>, crew: Rc<Crew>) {
             return;
         }
         tokio::time::sleep(COUNT_EVERY).await;
-        if crew.spec().max_requests.is_some() {
-            keeper.count_requests().await;
-        }
+        keeper.take_stock().await;
         let mut memory = HashMap::new();
         if crew.spec().max_memory.is_some() && weighed.elapsed() >= WEIGH_EVERY {
             (memory, weighed) = (keeper.weigh(&crew.serving()).await, Instant::now());
@@ -49,6 +50,9 @@ fn why(crew: &Crew, worker: &Worker, memory: Option<&u64>) -> Option<String> {
     let spec = crew.spec();
     if spec.max_requests.is_some_and(|limit| worker.requests() >= limit) {
         return Some(format!("has served {} requests", worker.requests()));
+    }
+    if worker.unanswered_probes.get() >= spec.probe.fall.max(MIN_UNANSWERED) {
+        return Some("has stopped answering its health check".into());
     }
     let (memory, limit) = (*memory?, spec.max_memory?);
     (memory > limit && worker.started.elapsed() >= TOO_YOUNG_TO_WEIGH)

@@ -2,13 +2,16 @@
 
 use std::cell::Cell;
 use std::ops::Deref;
+use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forecourt_config::{Endpoint, Health, ServerAddress, Span, StopSignal};
+use forecourt_runtime::{event_loop, unix};
+use forecourt_server::Load;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::place::Place;
@@ -27,6 +30,7 @@ pub struct Worker {
     pub recipe: Rc<Recipe>,
     pub child: Child,
     pub started: Instant,
+    pub unanswered_probes: Cell<u32>,
     state: Cell<State>,
     /// The server that counts its requests now, its count, and the sum of earlier servers' counts.
     tally: Cell<(u32, u64, u64)>,
@@ -74,8 +78,17 @@ impl Engagement {
         let child =
             recipe.start(keeper, number, &mut place).await.map_err(|cause| format!("{name} {cause}"))?;
         let (recipe, started, state) = (recipe.clone(), Instant::now(), State::Starting.into());
-        let worker =
-            Rc::new(Worker { name, number, recipe, child, started, state, tally: Cell::default(), place });
+        let worker = Rc::new(Worker {
+            name,
+            number,
+            recipe,
+            child,
+            started,
+            state,
+            tally: Cell::default(),
+            unanswered_probes: 0.into(),
+            place,
+        });
         keeper.enrol(worker.clone());
         let engagement = Self { worker: worker.clone(), keeper: keeper.clone() };
         let cause = tokio::select! {
@@ -128,9 +141,11 @@ impl Worker {
     }
 
     /// Each server process counts from zero.
-    pub fn note_requests(&self, server: u32, count: u64) {
-        self.tally
-            .update(|(counter, last, sum)| (server, count, if counter == server { sum } else { sum + last }));
+    pub fn note_load(&self, server: u32, load: &Load) {
+        self.unanswered_probes.set(load.unanswered_probes);
+        self.tally.update(|(counter, last, sum)| {
+            (server, load.requests, if counter == server { sum } else { sum + last })
+        });
     }
 
     pub async fn gone(&self, keeper: &Keeper) {
@@ -176,9 +191,13 @@ impl Worker {
             return forecourt_upstream::probe(address, &Health { timeout: Span(patience), ..probe }, None)
                 .await;
         }
-        let connected = match &address.endpoint {
+        let connected = match address.endpoint.clone() {
             Endpoint::Tcp(address) => TcpStream::connect(address).await.map(drop),
-            Endpoint::Unix(path) => UnixStream::connect(path).await.map(drop),
+            Endpoint::Unix(path) => event_loop::off_loop(move || {
+                unix::with_short_address(&path, |path| UnixStream::connect(path))
+            })
+            .await
+            .map(drop),
         };
         connected.map_err(|error| format!("cannot connect to {address}: {error}"))
     }

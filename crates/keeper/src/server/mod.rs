@@ -200,12 +200,13 @@ impl Keeper {
         }
     }
 
-    pub async fn count_requests(&self) {
+    /// Learns what the server knows of each worker.
+    pub async fn take_stock(&self) {
         let Some(server) = self.servers.current() else { return };
         let load = server.load().await;
         for worker in self.workers() {
             if let Some(load) = worker.address().and_then(|address| load.get(&address.to_string())) {
-                worker.note_requests(server.child.id(), load.requests);
+                worker.note_load(server.child.id(), load);
             }
         }
     }

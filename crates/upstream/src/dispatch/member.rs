@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use forecourt_config::ServerAddress;
 
@@ -24,6 +24,8 @@ pub(crate) struct Server {
     pub(super) seed: u64,
     /// Only then is a good answer news, and worth taking the lock for.
     pub is_suspect: AtomicBool,
+    /// The last probes in a row that got no answer at all.
+    pub unanswered_probes: AtomicU32,
 }
 
 pub(super) struct Member {

@@ -160,6 +160,7 @@ fn server(slot: Option<&str>, listed: &ServerAddress, routes: Vec<SocketAddr>) -
         address,
         routes,
         is_suspect: false.into(),
+        unanswered_probes: 0.into(),
     }
 }
 

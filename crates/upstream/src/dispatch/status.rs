@@ -1,6 +1,7 @@
 //! What a pool tells the operator and the keeper.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +50,9 @@ pub struct Load {
     /// The part of `active` that is event streams.
     pub streams: u32,
     pub requests: u64,
+    /// The last probes in a row that got no answer at all.
+    #[serde(default)]
+    pub unanswered_probes: u32,
 }
 
 impl Refusals {
@@ -94,6 +98,7 @@ impl Dispatcher {
             load.active += member.active;
             load.streams += member.streams.min(member.active);
             load.requests += member.requests;
+            load.unanswered_probes = member.server.unanswered_probes.load(Relaxed);
         }
         loads
     }

@@ -1,7 +1,6 @@
 """The application of the keeper's scenarios. Files in its folder steer it, and it writes down what it is asked."""
 
 import os
-import signal
 import time
 from pathlib import Path
 
@@ -45,8 +44,6 @@ def app(environ, start_response):
         print(f"\x1b[2J{'word ' * int(query)}")
     elif path == "/hoard":
         HOARD.append(b"x" * (int(query) << 20))
-    elif path == "/freeze":
-        os.kill(worker, signal.SIGSTOP)
     elif path == "/fragile" and RELEASE == "bad":
         status = "500 Internal Server Error"
     headers = [("Content-Type", "text/html"), ("Cache-Control", lifetime), ("Content-Length", str(len(body)))]

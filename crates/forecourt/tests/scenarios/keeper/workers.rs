@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::site::{GUNICORN, Site, folder};
 use super::{is_running, kill, pid, server_of, wait_for_end};
@@ -59,7 +59,7 @@ fn each_worker_has_its_own_folder_and_environment_even_where_the_state_lies_deep
 #[test]
 fn a_slow_start_gets_no_traffic_and_is_not_held_to_the_health_check() {
     let folder = folder(&format!(
-        "{GUNICORN}\nworkers = 1\nhealth = {{ every = '100ms', timeout = '100ms', fall = 1 }}"
+        "{GUNICORN}\nworkers = 1\nhealth = {{ every = '100ms', timeout = '500ms', fall = 2 }}"
     ));
     folder.write("slow", "");
     let site = Site::run(folder);
@@ -172,13 +172,15 @@ fn nothing_outlives_a_killed_keeper_or_a_killed_worker() {
 }
 
 #[test]
-fn a_worker_that_ignores_its_signal_is_killed() {
-    let site = Site::start("workers = 1\nstop_timeout = '200ms'");
+fn a_worker_that_hangs_is_replaced_and_killed() {
+    let site =
+        Site::start("workers = 1\nstop_timeout = '200ms'\nhealth = { every = '100ms', timeout = '500ms' }");
     let frozen = site.workers()[0];
-    site.get("/freeze");
-    site.folder.run("restart").assert_exit(0);
-    assert!(!is_running(frozen));
+    kill_process_group(Pid::from_raw(frozen as i32).unwrap(), Signal::STOP).unwrap();
+    wait_for_end(frozen);
+    site.keeper.wait_for_log("replacing app-1, which has stopped answering its health check");
     site.keeper.wait_for_log("had not ended within its `stop_timeout`");
+    wait_until("the new one serves", || site.get("/").head.status.is_success());
 }
 
 #[test]
