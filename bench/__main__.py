@@ -21,7 +21,19 @@ from bench.contenders import NAMES, OURS
 from bench.options import Options
 from bench.report import Table
 from bench.rig import Rig
-from bench.sections import cpu, flood, handshake, http2, http3, idle, memory, purge, ratio, static
+from bench.sections import (
+    cpu,
+    flood,
+    handshake,
+    http2,
+    http3,
+    idle,
+    memory,
+    purge,
+    ratio,
+    recovery,
+    static,
+)
 
 ROOT = Path(__file__).resolve().parent.parent
 SECTIONS = {
@@ -35,6 +47,7 @@ SECTIONS = {
     "purge": purge.run,
     "ratio": ratio.run,
     "flood": flood.run,
+    "recovery": recovery.run,
 }
 CASES = [*cpu.CASES, *static.CASES, *http2.CASES, *http3.CASES, *handshake.CASES]
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

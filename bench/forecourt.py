@@ -3,6 +3,7 @@
 import json
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from bench.checks import require
 from bench.rig import HOST, Rig, Server
@@ -40,13 +41,18 @@ class Forecourt:
         self._binary, self._folder = str(rig.binary), folder
         self.server = rig.start("forecourt", self._command("run"), folder, port)
 
+    def command(self, verb: str) -> Any:
+        """Gives its report."""
+        words = [*self._command(verb), "--json"]
+        done = subprocess.run(words, cwd=self._folder, capture_output=True, text=True, timeout=60)
+        require(done.returncode == 0, f"forecourt {verb} failed: {done.stderr.strip()}")
+        return json.loads(done.stdout)
+
+    def status(self) -> Any:
+        return self.command("status")
+
     def cache_status(self, name: str) -> int:
-        command = [*self._command("status"), "--json"]
-        status = subprocess.run(
-            command, cwd=self._folder, capture_output=True, text=True, timeout=30
-        )
-        require(status.returncode == 0, f"forecourt status failed: {status.stderr.strip()}")
-        cache = json.loads(status.stdout).get("cache", {})
+        cache = self.status().get("cache", {})
         require(name in cache, f"forecourt status has no cache.{name}")
         return int(cache[name])
 

@@ -1,4 +1,4 @@
-"""The application of the keeper's scenarios. Files in its folder steer it, and it writes down what it is asked."""
+"""The application of the keeper's scenarios. Files steer it, and it notes what it is asked."""
 
 import os
 import time
@@ -46,6 +46,10 @@ def app(environ, start_response):
         HOARD.append(b"x" * (int(query) << 20))
     elif path == "/fragile" and RELEASE == "bad":
         status = "500 Internal Server Error"
-    headers = [("Content-Type", "text/html"), ("Cache-Control", lifetime), ("Content-Length", str(len(body)))]
+    headers = [
+        ("Content-Type", "text/html"),
+        ("Cache-Control", lifetime),
+        ("Content-Length", str(len(body))),
+    ]
     start_response(status, headers)
     return [body.encode()]
