@@ -1,0 +1,69 @@
+"""`add`: installs into a copy of the environment, so that running workers keep theirs."""
+
+import json
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import environment, files
+from .console import CommandError, Outcome, say
+from .instance import Instance
+
+START_PATIENCE = 600
+
+
+def add(instance: Instance, packages: Sequence[str], lock: files.Lock) -> Outcome:
+    manifest = instance.read()
+    if manifest.before_add:
+        raise CommandError("the last `add` is still open: end it with --commit or --rollback")
+    before = environment.distributions(instance.python())
+    # What add-ons brought may move to other versions. Plone itself may not.
+    movable = {name for addon in manifest.addons for name in addon["brought"]}
+    pins = "".join(f"{name}=={before[name]}\n" for name in before if name not in movable)
+    try:
+        say("Copying the Python environment")
+        python = environment.copy(instance, instance.python())
+        environment.install(python, ["--", *packages], "--constraint", pins, lock)
+        after = environment.distributions(python)
+        brought = [name for name in sorted(after) if after[name] != before.get(name)]
+        brought = [name for name in brought if name != "pip"]
+        profiles = _prove(instance, python, brought)
+        manifest.before_add = {"python": manifest.python, "addons": manifest.addons}
+        manifest.python = str(python.relative_to(instance.root))
+        manifest.addons = [*manifest.addons, {"packages": list(packages), "brought": brought}]
+        instance.write(manifest)
+    finally:
+        environment.prune(instance)
+    installed = [f"{name}=={after[name]}" for name in brought]
+    lines = [f"Installed {', '.join(installed) or 'nothing new'}."]
+    lines += [f"It offers the profile {profile}." for profile in profiles]
+    return Outcome({"python": str(python), "installed": installed, "profiles": profiles}, lines)
+
+
+def _prove(instance: Instance, python: Path, distributions: Sequence[str]) -> list[str]:
+    """Starts Zope in the new environment, and gives the profiles that the newcomers offer."""
+    say("Checking that Zope starts with it")
+    line = [*environment.command(python, "profiles", instance), "--json", *distributions]
+    try:
+        answer = subprocess.run(
+            line, env=environment.variables(), stdout=subprocess.PIPE, timeout=START_PATIENCE
+        )
+    except subprocess.TimeoutExpired:
+        raise CommandError(f"Zope did not start in {START_PATIENCE} s; nothing changed") from None
+    if answer.returncode:
+        raise CommandError("Zope does not start with that package; nothing changed")
+    return list(json.loads(answer.stdout)["profiles"])
+
+
+def conclude(instance: Instance, *, keep: bool) -> Outcome:
+    manifest = instance.read()
+    text = "No `add` is open."
+    if before := manifest.before_add:
+        if not keep:
+            manifest.python, manifest.addons = before["python"], before["addons"]
+        manifest.before_add = None
+        instance.write(manifest)
+        text = "The add-on stays." if keep else "The add-on is taken out again."
+    environment.prune(instance)
+    addons = [package for addon in manifest.addons for package in addon["packages"]]
+    return Outcome({"python": str(instance.python()), "addons": addons}, [text])

@@ -1,0 +1,109 @@
+"""Starting Zope, and working in it outside a request."""
+
+import gc
+import importlib.metadata
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import transaction
+from AccessControl.SecurityManagement import newSecurityManager, noSecurityManager
+from AccessControl.users import UnrestrictedUser
+from App.config import getConfiguration
+from ZODB import DB
+from zope.component.hooks import setSite
+from zope.configuration.fields import PathProcessor
+from zope.globalrequest import clearRequest, setRequest
+from Zope2.App.ClassFactory import ClassFactory
+from Zope2.Startup.run import make_wsgi_app
+
+from .console import Outcome
+from .instance import Instance
+
+
+def start(instance: Instance) -> None:
+    """Loads all code and configuration. It needs no ZEO, and opens no site."""
+    _keep_dollars_in_paths()
+    # Nearly everything that is made now stays, so collecting meanwhile would be wasted.
+    gc.disable()
+    make_wsgi_app({}, str(instance.etc / "zope.conf"))
+    gc.collect()
+    gc.freeze()
+    gc.enable()
+    setSite(None)
+
+
+def _keep_dollars_in_paths() -> None:
+    """ZCML would replace `$NAME` even in the paths that Zope itself hands it."""
+    expand = PathProcessor.expand
+
+    def unless_real(name: str) -> Any:
+        is_real = "$" in name and name.startswith("/") and Path(name).exists()
+        return (name, False) if is_real else expand(name)
+
+    PathProcessor.expand = staticmethod(unless_real)
+
+
+def open_database(storage: Any, kind: type = DB) -> Any:
+    settings = getConfiguration().dbtab.getDatabaseFactory("/").config
+    return kind(
+        storage,
+        # Plone stores this name in its references between items.
+        database_name="main",
+        class_factory=ClassFactory,
+        cache_size=settings.cache_size,
+        cache_size_bytes=settings.cache_size_bytes,
+        pool_size=64,
+    )
+
+
+@contextmanager
+def managing(database: Any) -> Iterator[Any]:
+    """Gives the database's root with a request, and all rights. What is not committed is lost."""
+    from Testing.makerequest import makerequest
+
+    connection = database.open()
+    try:
+        transaction.begin()
+        app = makerequest(connection.root()["Application"])
+        app.REQUEST["PARENTS"] = [app]
+        setRequest(app.REQUEST)
+        manager = UnrestrictedUser("admin", "", ["Manager"], [])
+        newSecurityManager(None, manager.__of__(app.acl_users))
+        yield app
+    finally:
+        transaction.abort()
+        noSecurityManager()
+        setSite(None)
+        clearRequest()
+        connection.close()
+
+
+def enter_site(app: Any, site_id: str) -> Any:
+    """Does what traversing to the site would: its components, skin and browser layers apply."""
+    from plone.browserlayer.layer import mark_layer
+    from zope.traversing.interfaces import BeforeTraverseEvent
+
+    site = app.unrestrictedTraverse(site_id)
+    setSite(site)
+    site.setupCurrentSkin(app.REQUEST)
+    mark_layer(site, BeforeTraverseEvent(site, app.REQUEST))
+    return site
+
+
+def profiles(instance: Instance, distributions: Sequence[str]) -> Outcome:
+    """The profiles with which these distributions can be installed in a site."""
+    start(instance)
+    from Products.GenericSetup import EXTENSION, profile_registry
+
+    paths = [path for name in distributions for path in importlib.metadata.files(name) or []]
+    packages = {".".join(path.parts[:-1]) for path in paths}
+    found = sorted(
+        profile["id"]
+        for profile in profile_registry.listProfileInfo()
+        if profile["type"] == EXTENSION
+        and profile["product"] in packages
+        and "uninstall" not in profile["id"]
+    )
+    return Outcome({"profiles": found}, found)

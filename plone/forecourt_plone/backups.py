@@ -1,0 +1,276 @@
+"""`backup` and `restore`.
+
+A backup is a folder with a repozo repository, the blobs, and `backup.json`. Each is whole in
+itself, yet shares unchanged files with the one before through hard links.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ZODB.scripts import repozo
+
+from . import files, storage
+from .console import CommandError, Outcome, UsageError, megabytes, say
+from .instance import Instance
+
+FORMAT = 1
+MAX_INCREMENTS = 30
+NAME = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ")
+
+
+@dataclass
+class Backup:
+    path: Path
+    storage: str
+    sites: list[str]
+    bytes: int
+    blobs: dict[str, str]
+
+    @classmethod
+    def read(cls, path: Path) -> "Backup":
+        try:
+            fields = json.loads((path / "backup.json").read_bytes())
+            if (found := fields.pop("format")) != FORMAT:
+                raise CommandError(f"{path} has format {found}, and this Forecourt knows {FORMAT}")
+            return cls(path, **fields)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise CommandError(f"{path} is not a readable backup: {error}") from None
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "storage": self.storage,
+            "name": self.path.name,
+            "path": str(self.path),
+            "bytes": self.bytes,
+            "blobs": sum(name.endswith(".blob") for name in self.blobs),
+        }
+
+    def line(self) -> str:
+        return f"{self.path}: {megabytes(self.bytes)}, {self.summary()['blobs']} blobs"
+
+    def verify(self) -> None:
+        _repozo(self.path, "--verify")
+        self.verify_blobs(self.path / "blobs")
+
+    def verify_blobs(self, folder: Path) -> None:
+        for name, digest in self.blobs.items():
+            if _digest(folder / name) != digest:
+                raise CommandError(f"{self.path} is damaged: the blob {name} is lost or changed")
+
+
+def _shelf(instance: Instance, root: Path | None, name: str) -> Path:
+    return (root.resolve() if root else instance.var / "backups") / name
+
+
+def _backups_in(shelf: Path) -> list[Path]:
+    return sorted(path for path in shelf.glob("*") if NAME.fullmatch(path.name))
+
+
+def _digest(path: Path) -> str | None:
+    digest = hashlib.sha256()
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+        return digest.hexdigest()
+    return None
+
+
+@contextmanager
+def _inside(folder: Path) -> Iterator[None]:
+    origin = os.open(".", os.O_PATH)
+    try:
+        os.chdir(folder)
+        yield
+    finally:
+        os.fchdir(origin)
+        os.close(origin)
+
+
+def _repozo(backup: Path, *arguments: str) -> None:
+    # It records the repository's path in a file that it later splits at spaces.
+    with _inside(backup):
+        try:
+            repozo.main([*arguments, "--repository", "data"])
+        except (SystemExit, EOFError, KeyError, ValueError, zlib.error) as error:
+            raise CommandError(f"repozo failed in {backup}: {error}") from None
+
+
+def backup(instance: Instance, sites: list[str], root: Path | None, keep: int) -> Outcome:
+    made, lines = [], []
+    for name in instance.read().storages_of(sites):
+        say(f"Backing up {name}")
+        shelf = _shelf(instance, root, name)
+        shelf.parent.mkdir(parents=True, exist_ok=True)
+        shelf.mkdir(mode=0o700, exist_ok=True)
+        _claim(shelf, instance.read().id)
+        new = _back_up(instance, name, shelf)
+        pruned = [path for path in _backups_in(shelf) if path != new.path][::-1][keep - 1 :]
+        for path in pruned:
+            # Renamed first, so that half a backup is never taken for one.
+            files.remove(path.rename(shelf / ".draft"))
+        made.append({**new.summary(), "pruned": [path.name for path in pruned]})
+        lines.append(f"Made and verified {new.line()}")
+    return Outcome({"backups": made}, lines)
+
+
+def _claim(shelf: Path, instance: str) -> None:
+    """Two instances with a site of the same name would prune each other's backups."""
+    owner = shelf / "instance"
+    if not owner.exists():
+        files.write(owner, instance)
+    if owner.read_text() != instance:
+        raise CommandError(
+            f"{shelf} holds another instance's backups: choose another folder, "
+            f"or remove {owner} to carry them on"
+        )
+
+
+def _back_up(instance: Instance, name: str, shelf: Path) -> Backup:
+    manifest = instance.read()
+    folder = instance.storages / manifest.storages[name].folder
+    last = next(reversed(_backups_in(shelf)), None)
+    if last:
+        # repozo names its files by the second.
+        age = time.time() - last.stat().st_mtime
+        time.sleep(min(1, max(0, 1 - age)))
+    with files.draft_folder(shelf) as draft:
+        with storage.unpacked(folder) as data:
+            size = data.stat().st_size
+            _copy_data(data, draft, last)
+            blobs = _copy_blobs(folder / "blobs", draft / "blobs", last)
+        size += sum((draft / "blobs" / path).stat().st_size for path in blobs)
+        fields = {"storage": name, "sites": manifest.sites_in(name), "bytes": size, "blobs": blobs}
+        files.write(draft / "backup.json", json.dumps({"format": FORMAT, **fields}, indent=1))
+        Backup.read(draft).verify()
+        final = shelf / time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())
+        files.publish(draft, final)
+    return Backup.read(final)
+
+
+def _copy_data(data: Path, draft: Path, last: Path | None) -> None:
+    arguments = ("--backup", "--gzip", "--kill-old-on-full", "--file", str(data))
+    repository = draft / "data"
+    repository.mkdir()
+    if last and len(list(last.glob("data/*.deltafsz"))) < MAX_INCREMENTS:
+        try:
+            for path in last.glob("data/*"):
+                # repozo appends to its list, and only adds the other files.
+                copy = shutil.copyfile if path.suffix == ".dat" else files.link_or_copy
+                copy(path, repository / path.name)
+            _repozo(draft, *arguments)
+            _repozo(draft, "--verify", "--quick")
+            for index in sorted(repository.glob("*.index"))[:-1]:
+                index.unlink()
+            return
+        except CommandError as error:
+            say(f"warning: making a full backup, as the last cannot be built on ({error})")
+            files.remove(repository)
+            repository.mkdir()
+    _repozo(draft, *arguments)
+
+
+def _copy_blobs(source: Path, target: Path, last: Path | None) -> dict[str, str]:
+    known = {}
+    with suppress(CommandError):
+        known = Backup.read(last).blobs if last else {}
+    digests = {}
+    for path in storage.blob_files(source):
+        name = str(path)
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        # A blob's name holds its transaction, so the same name means the same bytes.
+        if last and name in known and _digest(last / "blobs" / path) == known[name]:
+            files.link_or_copy(last / "blobs" / path, target / path)
+            digests[name] = known[name]
+        elif digest := _digest(source / path):
+            # One that vanishes belonged to a commit that was given up.
+            with suppress(FileNotFoundError):
+                shutil.copy2(source / path, target / path)
+                digests[name] = digest
+    return digests
+
+
+def survey(instance: Instance, sites: list[str], root: Path | None, *, verify: bool) -> Outcome:
+    shelves = [_shelf(instance, root, name) for name in instance.read().storages_of(sites)]
+    found = [Backup.read(path) for shelf in shelves for path in _backups_in(shelf)]
+    if verify and not found:
+        raise CommandError("there are no backups")
+    for one in found if verify else []:
+        one.verify()
+    lines = [one.line() + (", verified" if verify else "") for one in found]
+    return Outcome({"backups": [one.summary() for one in found]}, lines or ["No backups."])
+
+
+def restore(instance: Instance, site: str | None, wanted: str | None, root: Path | None) -> Outcome:
+    chosen = _choose(instance, site, wanted, root)
+    manifest = instance.read()
+    for segment in (one.split("/")[0] for one in chosen.sites):
+        if manifest.storage_at(segment) not in (None, chosen.storage):
+            raise CommandError(f"another storage of this instance has a site at /{segment}")
+    say(f"Restoring {chosen.path}")
+    with files.draft_folder(instance.storages) as draft:
+        _repozo(chosen.path, "--recover", "--with-verify", "--output", str(draft / "Data.fs"))
+        for name in chosen.blobs:
+            (draft / "blobs" / name).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.copy2(chosen.path / "blobs" / name, draft / "blobs" / name)
+        chosen.verify_blobs(draft / "blobs")
+        _drop_later_blobs(draft)
+        folder = instance.adopt(draft, chosen.storage)
+    return _put_in_place(instance, chosen.storage, folder, chosen.sites, chosen.path)
+
+
+def _choose(instance: Instance, site: str | None, wanted: str | None, root: Path | None) -> Backup:
+    if wanted and not NAME.fullmatch(wanted):
+        chosen = Backup.read(Path(wanted).resolve())
+        if site and site not in chosen.sites:
+            raise UsageError(f"{wanted} holds {', '.join(chosen.sites)}, not {site}")
+        return chosen
+    shelf = _shelf(instance, root, instance.read().only_storage(site))
+    found = [path for path in _backups_in(shelf) if wanted in (None, path.name)]
+    if not found:
+        raise CommandError(f"there is no backup {wanted + ' ' if wanted else ''}in {shelf}")
+    return Backup.read(found[-1])
+
+
+def _drop_later_blobs(folder: Path) -> None:
+    """Those committed while the backup was made. No pack would ever remove them."""
+    with closing(storage.SiteStorage(folder)) as file:
+        last = int.from_bytes(file.lastTransaction(), "big")
+    for path in list(folder.glob("blobs/**/*.blob")):
+        if int(path.stem, 16) > last:
+            path.unlink()
+
+
+def undo(instance: Instance, site: str | None) -> Outcome:
+    manifest = instance.read()
+    name = manifest.only_storage(site)
+    previous = manifest.storages[name].previous
+    if previous is None or not (instance.storages / previous).exists():
+        raise CommandError(f"{name} has no earlier state from a `restore` or `migrate`")
+    return _put_in_place(instance, name, previous, manifest.sites_in(name), None)
+
+
+def _put_in_place(
+    instance: Instance, name: str, folder: str, sites: list[str], origin: Path | None
+) -> Outcome:
+    old = instance.read().storages.get(name)
+    with ExitStack() as stack:
+        if old:
+            stack.enter_context(storage.frozen(instance, old.folder))
+        storage.switch(instance, name, folder, sites, None)
+    previous = old and str(instance.storages / old.folder)
+    lines = [f"Restored {', '.join(sites)} from {origin or 'its earlier state'}."]
+    if previous:
+        lines.append(f"What it replaced is in {previous}, and `restore --undo` brings that back.")
+    data = {"storage": name, "sites": sites, "backup": origin and str(origin), "previous": previous}
+    return Outcome(data, lines)

@@ -1,0 +1,116 @@
+"""A database whose every commit is reported to the cache, whoever makes it."""
+
+import logging
+from contextlib import ExitStack, closing
+from typing import Any
+
+import transaction
+from transaction.interfaces import TransientError
+from ZODB import DB
+from ZODB.Connection import Connection
+
+from . import changes, storage
+from .reports import Outbox, Report
+from .tags import Tags
+
+FREEZE_PATIENCE = 2
+
+log = logging.getLogger(__name__)
+
+
+class UnwritableError(TransientError):  # type: ignore[misc]
+    """The database is being replaced, so what is written to it would be lost."""
+
+
+class ReportingConnection(Connection):  # type: ignore[misc]
+    _report: Report | None = None
+    _held: ExitStack | None = None
+    _may_be_committed = False
+
+    def commit(self, txn: Any) -> None:
+        database: Database = self.db()
+        self._held = ExitStack()
+        self._may_be_committed = False
+        database.hold_writable(self._held)
+        try:
+            hard = changes.tags_to_purge(self, txn, database.tags)
+        except TransientError:
+            raise
+        except Exception:
+            log.exception("Purging the whole site, as it is unclear what a commit changes")
+            hard = {database.tags.site}
+        if hard:
+            self._report = database.outbox.write([database.tags.site], hard)
+        super().commit(txn)
+
+    def tpc_finish(self, txn: Any) -> None:
+        self._may_be_committed = True
+        try:
+            super().tpc_finish(txn)
+        finally:
+            self._conclude()
+
+    def tpc_abort(self, txn: Any) -> None:
+        try:
+            super().tpc_abort(txn)
+        finally:
+            self._conclude()
+
+    def _conclude(self) -> None:
+        held, report, self._held, self._report = self._held, self._report, None, None
+        if held:
+            held.close()
+        if report and self._may_be_committed:
+            self.db().outbox.send(report)
+        elif report:
+            with closing(report):
+                report.discard()
+
+
+class Database(DB):  # type: ignore[misc]
+    klass = ReportingConnection
+
+    def attach(self, outbox: Outbox, tags: Tags, folder: str) -> None:
+        self.outbox = outbox
+        self.tags = tags
+        self.folder = folder
+
+    def hold_writable(self, held: ExitStack) -> None:
+        instance = self.outbox.instance
+        lock = held.enter_context(storage.write_lock(instance, self.folder))
+        if not lock.take(FREEZE_PATIENCE, shared=True):
+            raise UnwritableError("The site is being upgraded, and takes no changes meanwhile.")
+        if instance.read().storages[self.tags.storage].folder != self.folder:
+            raise UnwritableError("The site has just been replaced, and this change was not saved.")
+
+    def undoMultiple(self, ids: Any, txn: Any = None) -> None:  # noqa: N802
+        txn = txn or transaction.get()
+        super().undoMultiple(ids, txn)
+        txn.join(_Undo(self))
+
+
+class _Undo:
+    """Joins the commit of an undo, which passes no connection and may change anything."""
+
+    transaction_manager = None
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.held = ExitStack()
+
+    def commit(self, _: Any) -> None:
+        self.held.enter_context(self.database.outbox.purging(self.database.tags.site))
+        self.database.hold_writable(self.held)
+
+    def tpc_finish(self, _: Any) -> None:
+        self.held.close()
+
+    def tpc_begin(self, _: Any) -> None:
+        pass
+
+    tpc_abort = abort = tpc_finish
+    tpc_vote = tpc_begin
+
+    def sortKey(self) -> str:  # noqa: N802
+        """After the storage."""
+        return "~~forecourt"

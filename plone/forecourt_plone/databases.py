@@ -1,0 +1,147 @@
+"""The sites' databases in one process. They open on first use, and follow `instance.json`."""
+
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import Zope2
+from App.config import getConfiguration
+from App.ZApplication import ZApplicationWrapper
+from OFS.Application import Application
+from ZEO.Exceptions import ClientDisconnected
+
+from . import application, changes, probe
+from .commits import Database
+from .instance import Instance, Manifest
+from .reports import Outbox
+from .tags import Tags
+from .zeo import Client
+
+REFUSED_FOR = 10
+
+
+class Databases:
+    def __init__(self, instance: Instance, outbox: Outbox, patience: float) -> None:
+        self.instance = instance
+        self.outbox = outbox
+        self.patience = patience
+        self._lock = threading.Lock()
+        self._opening: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._open: dict[str, Database] = {}
+        self._users: dict[str, int] = defaultdict(int)
+        self._refused_until: dict[str, float] = {}
+        self._known: tuple[object, Manifest] | None = None
+        self._thread = threading.local()
+
+    def install(self) -> None:
+        """From now on, Zope's one database is whichever the calling thread is using."""
+        changes.subscribe()
+        Zope2.DB = _Current(self)
+        Zope2.bobo_application = _Root(self)
+        getConfiguration().dbtab.getDatabase = lambda *_, **__: self.current()
+
+    def current(self) -> Any:
+        """In a thread that an add-on started, that is the first site's."""
+        if database := getattr(self._thread, "database", None):
+            return database
+        manifest = self.manifest()
+        with self.using(manifest.sites[manifest.site(None)]) as first:
+            return first
+
+    def manifest(self) -> Manifest:
+        status = self.instance.file.stat()
+        version = (status.st_ino, status.st_mtime_ns, status.st_size)
+        known = self._known
+        if known is None or known[0] != version:
+            manifest = self.instance.read()
+            if known and known[1].storages != manifest.storages:
+                _forget_derived_data()
+            known = self._known = (version, manifest)
+        return known[1]
+
+    @contextmanager
+    def using(self, name: str) -> Iterator[Database]:
+        manifest = self.manifest()
+        folder = manifest.storages[name].folder
+        with self._lock:
+            self._users[folder] += 1
+            opening = self._opening[folder]
+        outer = getattr(self._thread, "database", None)
+        try:
+            with opening:
+                if folder not in self._open:
+                    self._open[folder] = self._connect(Tags(manifest.id, name), folder)
+            self._thread.database = self._open[folder]
+            yield self._open[folder]
+        finally:
+            self._thread.database = outer
+            with self._lock:
+                self._users[folder] -= 1
+
+    def _connect(self, tags: Tags, folder: str) -> Database:
+        if time.monotonic() < self._refused_until.get(folder, 0):
+            raise ClientDisconnected(f"ZEO cannot open {folder}")
+        try:
+            client = Client(self.instance, folder, self.patience)
+        except ClientDisconnected:
+            # Requests for one broken site must not keep the threads from all others.
+            if probe.ask(self.instance) is probe.State.UP:
+                self._refused_until[folder] = time.monotonic() + REFUSED_FOR
+            raise
+        try:
+            database: Database = application.open_database(client, Database)
+        except BaseException:
+            client.close()
+            raise
+        database.attach(self.outbox, tags, folder)
+        return database
+
+    def opened(self) -> list[Database]:
+        return list(self._open.values())
+
+    def close_replaced(self) -> None:
+        self._close(keep={storage.folder for storage in self.manifest().storages.values()})
+
+    def close(self) -> None:
+        self._close(keep=set())
+
+    def _close(self, keep: set[str]) -> None:
+        with self._lock:
+            idle = [one for one in list(self._open) if one not in keep and not self._users[one]]
+            closing = [self._open.pop(folder) for folder in idle]
+        for database in closing:
+            database.close()
+
+
+class _Current:
+    def __init__(self, databases: Databases) -> None:
+        self._databases = databases
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._databases.current(), name)
+
+
+class _Root(ZApplicationWrapper):  # type: ignore[misc]
+    """What Zope calls for a connection's root object."""
+
+    _klass = Application
+    _name = "Application"
+
+    def __init__(self, databases: Databases) -> None:
+        self._databases = databases
+
+    @property
+    def _db(self) -> Any:
+        return self._databases.current()
+
+
+def _forget_derived_data() -> None:
+    """These caches go by counters and times, which a restore turns back."""
+    if ram := sys.modules.get("zope.ramcache.ram"):
+        ram.caches.clear()
+    if theming := sys.modules.get("plone.app.theming.policy"):
+        vars(theming)["_local_cache"] = threading.local()

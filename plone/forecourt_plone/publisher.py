@@ -1,0 +1,208 @@
+"""The WSGI application around Zope: it picks the database, and labels or refuses."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from AccessControl import getSecurityManager
+from Acquisition import aq_base, aq_chain, aq_inner
+from ZEO.Exceptions import ClientDisconnected
+from zExceptions import BadRequest
+from ZODB.POSException import ConflictError
+from zope.component import provideHandler
+from ZPublisher.httpexceptions import HTTPExceptionHandler
+from ZPublisher.HTTPRequest import WSGIRequest
+from ZPublisher.interfaces import IPubAfterTraversal, IPubBeforeAbort
+from ZPublisher.WSGIPublisher import publish_module
+
+from . import tags, visits
+from .commits import Database, UnwritableError
+from .console import without_passwords
+from .databases import Databases
+from .health import Conflicts, Watch
+from .visits import Visit
+
+RECONNECT_PATIENCE = 3
+MAX_PATH_TAGS = 32
+UNREACHABLE = "The database is down: ZEO cannot be reached, or cannot open this site."
+SHAREABLE = ("public", "s-maxage", "proxy-revalidate", "stale-", "private")
+
+Environ = dict[str, Any]
+Headers = list[tuple[str, str]]
+
+
+@dataclass
+class Response:
+    status: str
+    headers: Headers
+    body: Iterable[bytes]
+
+    @classmethod
+    def plain(cls, status: str, text: str, kind: str = "text/plain; charset=utf-8") -> "Response":
+        body = f"{text}\n".encode()
+        headers = [("Content-Type", kind), ("Content-Length", str(len(body)))]
+        return cls(status, [*headers, ("Cache-Control", "no-store")], [body])
+
+    @classmethod
+    def unavailable(cls, reason: str) -> "Response":
+        response = cls.plain("503 Service Unavailable", reason)
+        response.headers.append(("Retry-After", "5"))
+        return response
+
+    @property
+    def code(self) -> int:
+        return int(self.status[:3])
+
+    def take(self, name: str) -> list[str]:
+        """Removes a header, and gives its values."""
+        values = [value for key, value in self.headers if key.lower() == name]
+        self.headers = [(key, value) for key, value in self.headers if key.lower() != name]
+        return values
+
+    def send(self, environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
+        start_response(self.status, self.headers)
+        if environ["REQUEST_METHOD"] == "HEAD" and isinstance(self.body, list):
+            return []
+        return self.body
+
+
+class _Request(WSGIRequest):  # type: ignore[misc]
+    def processInputs(self, *args: Any, **options: Any) -> None:  # noqa: N802
+        """Zope appends a form's `:method` or `:action` to the path, where no proxy can see it."""
+        super().processInputs(*args, **options)
+        given = self.environ.get("PATH_INFO", "").rstrip("/")
+        added = self.other.get("PATH_INFO", given).removeprefix(given).split("/")
+        if any(map(visits.steers, added)) or ".." in given.split("/"):
+            raise BadRequest(
+                "The request tries to leave its site, or to change the site's address."
+            )
+
+
+class Publisher:
+    def __init__(self, databases: Databases) -> None:
+        self.databases = databases
+        self.watch = Watch(databases)
+        self.conflicts = Conflicts()
+        self._zope = HTTPExceptionHandler(partial(publish_module, _request_factory=_Request))
+        provideHandler(_note_traversal, [IPubAfterTraversal])
+        provideHandler(self._note_failure, [IPubBeforeAbort])
+        _tame_page_caches()
+
+    def respond(self, environ: Environ) -> Response:
+        visit = Visit.of(environ)
+        manifest = self.databases.manifest()
+        name = manifest.storage_at(visit.segments[0]) if visit.segments else None
+        if name is None and not visit.is_proxied:
+            name = next(iter(manifest.storages), None)
+        if name is None:
+            response = Response.plain("404 Not Found", "There is no such site.")
+            labels = [tags.unknown_site(manifest.id)]
+        else:
+            with visits.serving(visit):
+                response = self._visit_site(name, visit, environ)
+            labels = _labels(tags.Tags(manifest.id, name), visit, response.code)
+        if visit.is_personal:
+            _make_private(response)
+        labels += [tags.whole_instance(manifest.id), *response.take("surrogate-key")]
+        response.headers.append(("Surrogate-Key", " ".join(labels)))
+        return response
+
+    def _visit_site(self, name: str, visit: Visit, environ: Environ) -> Response:
+        if trouble := self.watch.trouble:
+            return Response.unavailable(trouble)
+        try:
+            with self.databases.using(name) as database:
+                return self._publish(database, visit, environ)
+        except ClientDisconnected:
+            return Response.unavailable(UNREACHABLE)
+        except UnwritableError as error:
+            return Response.unavailable(str(error))
+
+    def _publish(self, database: Database, visit: Visit, environ: Environ) -> Response:
+        database.storage.await_connection(RECONNECT_PATIENCE)
+        generation = database.storage.generation
+        response = Response("", [], [])
+
+        def start_response(status: str, headers: Headers, _: object = None) -> None:
+            response.status, response.headers = status, list(headers)
+
+        try:
+            response.body = self._zope(environ, start_response)
+        except Exception as error:
+            if database.storage.generation != generation:
+                raise ClientDisconnected from error
+            raise
+        finally:
+            visit.parents = []
+        # Plone renders around parts that fail, and such a page must not get into the cache.
+        if database.storage.generation != generation and (visit.only_reads or response.code >= 400):
+            visit.refusal = UNREACHABLE
+        if visit.refusal is None:
+            return response
+        with suppress(AttributeError):
+            response.body.close()  # type: ignore[attr-defined]
+        return Response.unavailable(visit.refusal)
+
+    def _note_failure(self, event: Any) -> None:
+        request, error = event.request, event.exc_info[1]
+        if (visit := visits.current()) is None:
+            return
+        if isinstance(error, (ClientDisconnected, UnwritableError)):
+            # Zope would sleep and try again, although a commit that was cut off may have counted.
+            request.retry_max_count = 0
+            visit.refusal = str(error) if isinstance(error, UnwritableError) else UNREACHABLE
+        elif isinstance(error, ConflictError):
+            self.conflicts.count(visit.path, retried=event.retry)
+        else:
+            _note_traversal(event)
+        # The site's error log is about to keep a copy of the request.
+        for name in ("QUERY_STRING", "REQUEST_URI", "HTTP_REFERER"):
+            if name in request.environ:
+                request.environ[name] = without_passwords(request.environ[name])
+
+
+def _note_traversal(event: Any) -> None:
+    if (visit := visits.current()) is None:
+        return
+    visit.is_personal |= getSecurityManager().getUser().getUserName() != "Anonymous User"
+    visit.parents = list(event.request.get("PARENTS") or ())
+    for parent in [event.request.get("PUBLISHED"), *visit.parents]:
+        for thing in aq_chain(aq_inner(parent)):
+            if isinstance(oid := getattr(aq_base(thing), "_p_oid", None), bytes):
+                visit.oids.add(oid)
+
+
+def _labels(site: tags.Tags, visit: Visit, code: int) -> list[str]:
+    depths = range(2, min(len(visit.segments), MAX_PATH_TAGS) + 1)
+    labels = [site.site, *(site.path(visit.segments[:depth]) for depth in depths)]
+    labels += map(site.item, sorted(visit.oids))
+    return [*labels, site.absent] if code >= 300 and code != 304 else labels
+
+
+def _make_private(response: Response) -> None:
+    given = [part.strip() for value in response.take("cache-control") for part in value.split(",")]
+    kept = [part for part in given if part and not part.lower().startswith(SHAREABLE)]
+    if given or response.code != 304:
+        response.headers.append(("Cache-Control", ", ".join([*kept, "private"])))
+    # A cache that overrides `private` for anonymous pages may not know every way to log in.
+    response.take("surrogate-control")
+    response.headers.append(("Surrogate-Control", "no-store"))
+
+
+def _tame_page_caches() -> None:
+    """Plone's ETags and page cache notice the catalog's changes, but no setting's or portlet's."""
+    try:
+        from plone.app.caching.operations import utils
+    except ImportError:
+        return
+    plones = utils.getETag
+
+    def etag(published: Any, request: Any, *args: Any, **options: Any) -> str | None:
+        tag = plones(published, request, *args, **options)
+        connection = request["PARENTS"][-1]._p_jar
+        return tag and f"{tag}|{connection._normal_storage._start.hex()}"
+
+    utils.getETag = etag
+    utils.getRAMCache = lambda *_, **__: None

@@ -1,0 +1,184 @@
+"""Telling Forecourt what to purge, without ever losing a report.
+
+A report is on disk before the change that it describes, and locked by its author until it is
+delivered. Whoever finds one unlocked knows that its author failed or died, and delivers it.
+"""
+
+import fcntl
+import http.client
+import json
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import files, probe, tags
+from .instance import Instance
+
+ANSWER_PATIENCE = 10
+RETRY_EVERY = 0.25
+MAX_KEPT = 256
+MAX_TAGS = 1000
+
+log = logging.getLogger(__name__)
+
+
+class UndeliveredError(Exception):
+    pass
+
+
+@dataclass
+class Report:
+    path: Path
+    descriptor: int
+    site: Collection[str]
+    hard: Collection[str]
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+
+class Outbox:
+    def __init__(self, instance: Instance, patience: float = 0) -> None:
+        """`patience` is how long an author waits for a server that does not accept."""
+        self.instance = instance
+        self.folder = instance.var / "reports"
+        self.folder.mkdir(exist_ok=True)
+        self.patience = patience
+        control = os.environ.get("FORECOURT_CONTROL")
+        self.control = Path(control).absolute() if control else None
+
+    def write(self, site: Collection[str], hard: Collection[str]) -> Report:
+        """Notes that `hard` must be removed and `site` marked stale."""
+        hard = site if len(hard) > MAX_TAGS else hard
+        draft = self.folder / f"{uuid.uuid4().hex}.draft"
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            with os.fdopen(descriptor, "w", closefd=False) as file:
+                json.dump({"site": sorted(site), "hard": sorted(hard)}, file)
+            os.fsync(descriptor)
+            path = draft.rename(draft.with_suffix(".json"))
+            files.sync(self.folder)
+        except OSError:
+            os.close(descriptor)
+            draft.unlink(missing_ok=True)
+            raise
+        return Report(path, descriptor, site, hard)
+
+    def send(self, report: Report) -> None:
+        """Delivers the report, or leaves it for later. The change is made, so this cannot fail."""
+        try:
+            with closing(report):
+                self._deliver(report.site, report.hard, self.patience)
+                report.discard()
+        except (UndeliveredError, OSError) as error:
+            if self.control:
+                log.warning("The cache will be told of this change later: %s", error)
+            with suppress(OSError):
+                self._condense()
+
+    @contextmanager
+    def purging(self, *tags: str) -> Iterator[None]:
+        """Removes everything with these tags after the change that the block makes."""
+        report = self.write(tags, tags)
+        try:
+            yield
+        finally:
+            self.send(report)
+
+    def deliver_kept(self) -> int:
+        with self._abandoned() as reports:
+            if not reports:
+                return 0
+            # A dead author's commit may still lie in ZEO's input. It is in once ZEO answers.
+            if probe.ask(self.instance) is probe.State.SILENT:
+                raise UndeliveredError("ZEO does not answer")
+            site = {tag for report in reports for tag in report.site}
+            hard = {tag for report in reports for tag in report.hard}
+            self._deliver(site, site if len(hard) > MAX_TAGS else hard, 0)
+            for report in reports:
+                report.discard()
+            return len(reports)
+
+    def keep_delivering(self) -> None:
+        def retry() -> None:
+            while True:
+                with suppress(UndeliveredError, OSError):
+                    if count := self.deliver_kept():
+                        log.info("Told the cache of %d earlier changes", count)
+                time.sleep(RETRY_EVERY)
+
+        if self.control:
+            threading.Thread(target=retry, name="reports", daemon=True).start()
+
+    def _condense(self) -> None:
+        """Replaces too many reports with one for the whole of their sites."""
+        if len(list(self.folder.iterdir())) > MAX_KEPT:
+            with self._abandoned() as reports:
+                if sites := {tag for report in reports for tag in report.site}:
+                    self.write(sites, sites).close()
+                for report in reports:
+                    report.discard()
+
+    @contextmanager
+    def _abandoned(self) -> Iterator[list[Report]]:
+        with ExitStack() as stack:
+            reports = []
+            for path in list(self.folder.glob("*.json"))[: 2 * MAX_KEPT]:
+                with suppress(FileNotFoundError, BlockingIOError):
+                    descriptor = os.open(path, os.O_RDONLY)
+                    stack.callback(os.close, descriptor)
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    reports.append(self._read(path, descriptor))
+            yield reports
+
+    def _read(self, path: Path, descriptor: int) -> Report:
+        try:
+            fields = json.loads(path.read_bytes())
+            return Report(path, descriptor, list(fields["site"]), list(fields["hard"]))
+        except (ValueError, KeyError, TypeError):
+            everything = [tags.whole_instance(self.instance.read().id)]
+            return Report(path, descriptor, everything, everything)
+
+    def _deliver(self, site: Collection[str], hard: Collection[str], patience: float) -> None:
+        if self.control is None:
+            raise UndeliveredError("FORECOURT_CONTROL is not set")
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                _purge(self.control, hard, soft=False)
+                _purge(self.control, [tag for tag in site if tag not in hard], soft=True)
+                return
+            except (OSError, http.client.HTTPException) as error:
+                if time.monotonic() >= deadline:
+                    raise UndeliveredError(f"Forecourt cannot be reached ({error})") from None
+            time.sleep(0.1)
+
+
+def _purge(control: Path, tags: Collection[str], *, soft: bool) -> None:
+    if not tags:
+        return
+    order = json.dumps({"targets": [{"tag": tag} for tag in sorted(tags)], "soft": soft})
+    address, folder = files.socket_address(control)
+    with ExitStack() as stack:
+        stack.callback(os.close, folder)
+        connection = stack.enter_context(closing(http.client.HTTPConnection("forecourt")))
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.settimeout(ANSWER_PATIENCE)
+        connection.sock.connect(address)
+        headers = {"Content-Type": "application/json", "Connection": "close"}
+        connection.request("POST", "/purge", order.encode(), headers)
+        answer = stack.enter_context(connection.getresponse())
+        text = answer.read(1000).decode(errors="replace")
+    if answer.status != 200:
+        raise UndeliveredError(f"Forecourt answered {answer.status} {text}")

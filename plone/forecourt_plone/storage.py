@@ -1,0 +1,84 @@
+"""A storage's folder: `Data.fs` and `blobs/`."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ZODB.FileStorage import FileStorage
+
+from . import files
+from .console import CommandError, say
+from .instance import Instance, Storage
+from .reports import Outbox
+from .tags import Tags, unknown_site
+
+COMMIT_PATIENCE = 600
+
+
+class SiteStorage(FileStorage):  # type: ignore[misc]
+    def __init__(self, folder: Path, *, create: bool = False) -> None:
+        self.folder = folder
+        data = folder / "Data.fs" if create else data_file(folder)
+        super().__init__(str(data), blob_dir=str(folder / "blobs"), pack_keep_old=False)
+
+    def pack(self, *args: Any, **options: Any) -> None:
+        # ZEO packs on after the command that asked has died, and Plone's control panel can ask too.
+        with files.Lock(self.folder / "pack.lock") as lock:
+            lock.take(math.inf)
+            super().pack(*args, **options)
+
+
+def data_file(folder: Path) -> Path:
+    """ZODB would take a missing file for a new database, and delete the blobs."""
+    data, unpacked = folder / "Data.fs", folder / "Data.fs.old"
+    if not data.exists():
+        if not unpacked.exists():
+            raise CommandError(f"{data} is missing: restore a backup")
+        # A pack was cut off between its two renames.
+        unpacked.rename(data)
+    return data
+
+
+def blob_files(blobs: Path) -> list[Path]:
+    """The committed blobs and the note of their layout, relative to their folder."""
+    found = [*blobs.glob(".layout"), *blobs.rglob("*.blob")]
+    return sorted(path.relative_to(blobs) for path in found)
+
+
+@contextmanager
+def unpacked(folder: Path) -> Iterator[Path]:
+    """Gives the data file, which only grows, and whose blobs all stay, until the block ends."""
+    with files.Lock(folder / "pack.lock") as lock:
+        lock.take(math.inf, on_wait=lambda: say("Waiting for ZEO to finish a pack"))
+        yield data_file(folder)
+
+
+def write_lock(instance: Instance, folder: str) -> files.Lock:
+    """Every commit holds this shared."""
+    return instance.lock(f"write-{folder}")
+
+
+@contextmanager
+def frozen(instance: Instance, folder: str) -> Iterator[None]:
+    with write_lock(instance, folder) as lock:
+        if not lock.take(COMMIT_PATIENCE):
+            raise CommandError(f"a commit to {folder} did not end within {COMMIT_PATIENCE} s")
+        yield
+
+
+def switch(
+    instance: Instance, name: str, folder: str, sites: list[str], source: str | None
+) -> None:
+    """Makes `folder` the storage's current one, and keeps the one before. Freeze that first."""
+    manifest = instance.read()
+    old = manifest.storages.get(name)
+    new = Storage(folder, old.folder, old.source) if old else Storage(folder, None, source)
+    manifest.storages[name] = new
+    kept = {site: home for site, home in manifest.sites.items() if home != name or site in sites}
+    manifest.sites = kept | dict.fromkeys(sites, name)
+    with Outbox(instance).purging(Tags(manifest.id, name).site, unknown_site(manifest.id)):
+        instance.write(manifest)
+    if old and old.previous not in (None, folder):
+        files.remove(instance.storages / str(old.previous))

@@ -1,0 +1,43 @@
+"""The names by which responses are labelled and purged."""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+
+
+def whole_instance(instance: str) -> str:
+    return f"p{instance}"
+
+
+def unknown_site(instance: str) -> str:
+    """On the answer for a site that does not exist, or not yet."""
+    return f"p{instance}-unknown"
+
+
+@dataclass(frozen=True)
+class Tags:
+    """The tags of one storage. They are digests, so any name is safe in a header."""
+
+    instance: str
+    storage: str
+
+    @property
+    def site(self) -> str:
+        """On every response."""
+        return self._tag("site", "")
+
+    @property
+    def absent(self) -> str:
+        """On redirects and refusals, which a change anywhere can turn into a page."""
+        return self._tag("absent", "")
+
+    def item(self, oid: bytes) -> str:
+        """On an item and what lies under it, by whatever alias it was reached."""
+        return self._tag("item", oid.hex())
+
+    def path(self, segments: tuple[str, ...]) -> str:
+        """On what was asked for at or under a path. Acquisition may have answered for it."""
+        return self._tag("path", "/".join(segments))
+
+    def _tag(self, kind: str, name: str) -> str:
+        text = f"{self.storage}\0{name}".encode(errors="backslashreplace")
+        return f"p{self.instance}-{kind[0]}{blake2b(text, digest_size=7).hexdigest()}"

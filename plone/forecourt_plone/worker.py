@@ -1,0 +1,169 @@
+"""A Zope worker: waitress on a socket that someone else owns."""
+
+import io
+import logging
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from chameleon.template import BaseTemplate
+from waitress import wasyncore
+from waitress.server import create_server
+from waitress.task import ThreadedTaskDispatcher
+
+from . import application, health, probe
+from .databases import Databases
+from .instance import Instance
+from .publisher import RECONNECT_PATIENCE, Environ, Publisher, Response
+from .reports import Outbox
+
+OWN_PATHS = "/_forecourt/"
+STOP_PATIENCE = 30
+# How long an edit's response waits for a server that is restarting.
+REPORT_PATIENCE = 5
+WARM_PAGES = ("", "login", "search", "sitemap", "no-such-page", "++api++/")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Settings:
+    threads: int
+    stuck_after: float
+
+
+def load(instance: Instance) -> Publisher:
+    application.start(instance)
+    _compile_templates_in_turn()
+    databases = Databases(instance, Outbox(instance, REPORT_PATIENCE), RECONNECT_PATIENCE)
+    databases.install()
+    publisher = Publisher(databases)
+    sites = instance.read().sites
+    if sites and probe.ask(instance) is probe.State.UP:
+        _warm(publisher, next(iter(sites)))
+    return publisher
+
+
+def _compile_templates_in_turn() -> None:
+    """Python 3.11's parser can fail when two threads are in it, and Zope remembers the failure."""
+    lock, cook = threading.RLock(), BaseTemplate.cook
+
+    def cook_alone(*args: Any, **options: Any) -> Any:
+        with lock:
+            return cook(*args, **options)
+
+    BaseTemplate.cook = cook_alone
+
+
+def _warm(publisher: Publisher, site: str) -> None:
+    """The first pages cost a second or more, mostly for templates, which every site shares."""
+    for page in WARM_PAGES:
+        path = f"/VirtualHostBase/http/localhost:80/{site}/VirtualHostRoot/{page}"
+        environ = {
+            "REQUEST_METHOD": "GET",
+            "PATH_INFO": path.encode().decode("latin-1"),
+            "SERVER_NAME": "localhost",
+            "SERVER_PORT": "80",
+            "SERVER_PROTOCOL": "HTTP/1.1",
+            "HTTP_ACCEPT": "text/html",
+            "wsgi.input": io.BytesIO(),
+            "wsgi.url_scheme": "http",
+        }
+        try:
+            if publisher.respond(environ).code == 503:
+                return
+        except Exception:
+            log.exception("%s failed while warming up", path)
+
+
+def _is_own(path: str, headers: Container[str]) -> bool:
+    """A visitor's request bears a proxy's mark, also where no prefix is put before its path."""
+    return path.startswith(OWN_PATHS) and not ("VIA" in headers or "X_FORWARDED_FOR" in headers)
+
+
+class _Lanes:
+    """Waitress's dispatcher, with a thread of their own for questions about the worker."""
+
+    def __init__(self, threads: int) -> None:
+        before = set(threading.enumerate())
+        self.zope = ThreadedTaskDispatcher()
+        self.zope.set_thread_count(threads)
+        self.threads = sorted(one.ident or 0 for one in set(threading.enumerate()) - before)
+        self.own = ThreadedTaskDispatcher()
+        self.own.set_thread_count(1)
+
+    def add_task(self, channel: Any) -> None:
+        request = channel.requests[0]
+        is_own = _is_own(getattr(request, "path", ""), request.headers)
+        (self.own if is_own else self.zope).add_task(channel)
+
+
+class Worker:
+    def __init__(self, publisher: Publisher, settings: Settings) -> None:
+        self.publisher = publisher
+        self.settings = settings
+        self.stopping = False
+
+    def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
+        path = environ["PATH_INFO"]
+        if _is_own(path, [name.removeprefix("HTTP_") for name in environ]):
+            response = self._about_self(path.removeprefix(OWN_PATHS))
+        else:
+            response = self.publisher.respond(environ)
+        return response.send(environ, start_response)
+
+    def _about_self(self, question: str) -> Response:
+        watch, conflicts = self.publisher.watch, self.publisher.conflicts
+        if question == "health":
+            trouble = watch.trouble
+            return Response.unavailable(trouble) if trouble else Response.plain("200 OK", "OK")
+        if question == "status":
+            text = health.status(watch, conflicts, self.lanes.threads, self.settings.stuck_after)
+            return Response.plain("200 OK", text, "application/json")
+        return Response.plain("404 Not Found", "Ask for health or status.")
+
+    def serve(self, listener: socket.socket) -> None:
+        """Returns after SIGTERM, when every request that had arrived is answered."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._stop)
+        self.lanes = _Lanes(self.settings.threads)
+        self.publisher.watch.start()
+        self.publisher.databases.outbox.keep_delivering()
+        channels: dict[int, Any] = {}
+        server = create_server(
+            self,
+            map=channels,
+            _dispatcher=self.lanes,
+            sockets=[listener],
+            ident="Zope",
+            connection_limit=1000,
+            # Forecourt closes idle connections itself, and limits the size of uploads.
+            channel_timeout=3600,
+            max_request_body_size=sys.maxsize,
+            trusted_proxy="*",
+            trusted_proxy_headers="x-forwarded-for",
+        )
+        if listener.family == socket.AF_UNIX:
+            # Waitress would give the socket's path, where Zope needs a number.
+            server.effective_port = 80
+        while not self.stopping:
+            wasyncore.loop(timeout=0.25, use_poll=True, map=channels, count=1)
+        server.accepting = False
+        deadline = time.monotonic() + STOP_PATIENCE
+        while time.monotonic() < deadline:
+            wasyncore.loop(timeout=0.02, use_poll=True, map=channels, count=1)
+            if not any(map(_is_busy, list(server.active_channels.values()))):
+                return
+        log.warning("Giving up on requests that did not end within %d s", STOP_PATIENCE)
+
+    def _stop(self, *_: object) -> None:
+        self.stopping = True
+
+
+def _is_busy(channel: Any) -> bool:
+    return bool(channel.request or channel.requests or channel.total_outbufs_len)

@@ -1,0 +1,74 @@
+import ctypes
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from rig import AWKWARD, HERE, Cluster, Gate, Home
+
+PR_SET_CHILD_SUBREAPER = 36
+
+
+@pytest.fixture(scope="session")
+def installation():
+    """The one real installation. Tests copy its data, and never run it."""
+    root = (HERE.parents[1] / "target/plone").resolve()
+    pins = (HERE.parent / "forecourt_plone/requirements.txt").read_text()
+    installed = root / "installed.txt"
+    if installed.exists() and installed.read_text() != pins:
+        shutil.rmtree(root)
+    Home(root).run("init")
+    installed.write_text(pins)
+    return root
+
+
+@pytest.fixture
+def home(installation, tmp_path):
+    return Home(tmp_path / AWKWARD).copy_of(installation)
+
+
+@pytest.fixture(scope="session")
+def running(installation, tmp_path_factory):
+    assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+    home = Home(tmp_path_factory.mktemp("cluster") / AWKWARD).copy_of(installation)
+    with closing(Cluster(home)) as cluster:
+        cluster.start_zeo()
+        cluster.start_preloader()
+        cluster.fork()
+        cluster.fork()
+        yield cluster
+
+
+@pytest.fixture
+def cluster(running):
+    running.control.forget()
+    running.log.write_text("")
+    yield running
+    print(running.log.read_text())
+
+
+@pytest.fixture
+def control(cluster):
+    return cluster.control
+
+
+@pytest.fixture
+def worker(cluster):
+    return cluster.workers[0]
+
+
+@pytest.fixture
+def other(cluster):
+    return cluster.workers[1]
+
+
+@pytest.fixture
+def gate(meanwhile):
+    with closing(Gate()) as gate:
+        yield gate
+
+
+@pytest.fixture
+def meanwhile():
+    with ThreadPoolExecutor(4) as pool:
+        yield pool.submit

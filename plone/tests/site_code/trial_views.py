@@ -1,0 +1,93 @@
+"""Views that misbehave on purpose. The tests' instances load them through `etc/site.zcml`."""
+
+import logging
+import os
+import socket
+
+import transaction
+from plone.protect.interfaces import IDisableCSRFProtection
+from plone.resource.interfaces import IResourceDirectory
+from Products.Five import BrowserView
+from ZODB.POSException import ConflictError
+from zope.component import getUtility
+from zope.interface import alsoProvides
+
+
+class Trial(BrowserView):
+    def __call__(self):
+        alsoProvides(self.request, IDisableCSRFProtection)
+        return getattr(self, self.request.form["do"])() or "done"
+
+    def wait_for_test(self):
+        with socket.create_connection(("127.0.0.1", int(self.request.form["port"]))) as line:
+            line.recv(1)
+
+    def wait_then_load(self):
+        self.wait_for_test()
+        self.context._p_jar.db().storage.history(self.context._p_oid)
+
+    def wait_then_swallow(self):
+        try:
+            self.wait_then_load()
+        except Exception:
+            return "half a page"
+
+    def conflict(self):
+        self.request.retry_max_count = 1
+        raise ConflictError
+
+    def conflict_once(self):
+        if not self.request.retry_count:
+            raise ConflictError
+
+    def commit_then_fail(self):
+        self.context.title = "Committed on the way"
+        transaction.commit()
+        logging.getLogger("trial").error("Failing for %s", self.request["QUERY_STRING"])
+        raise ValueError
+
+    def abort(self):
+        self.context.title = "Never committed"
+        raise ValueError
+
+    def count_view(self):
+        self.context.views = getattr(self.context, "views", 0) + 1
+
+    def show_errors(self):
+        return repr(self.context.error_log.getLogEntries())
+
+    def undo(self):
+        database = self.context._p_jar.db()
+        database.undo(database.undoLog(0, 1)[0]["id"])
+
+    def client(self):
+        return self.request.getClientAddr()
+
+    def default_page(self):
+        self.context.setDefaultPage(self.request.form["name"])
+
+    def allow_comments(self):
+        self.context.portal_setup.runAllImportStepsFromProfile("plone.app.discussion:default")
+        record = "plone.app.discussion.interfaces.IDiscussionSettings.globally_enabled"
+        self.context.portal_registry[record] = True
+        self.context.allow_discussion = True
+
+    def write_theme_file(self):
+        resources = getUtility(IResourceDirectory, name="persistent")
+        resources.writeFile("theme/trial/style.css", self.request.form["text"].encode())
+
+    def age(self):
+        """Makes the site look as an older Plone and an older add-on would have left it."""
+        setup = self.context.portal_setup
+        current = self.context.portal_migration.getInstanceVersion()
+        setup.setLastVersionForProfile("Products.CMFPlone:plone", str(int(current) - 1))
+        setup.setLastVersionForProfile("plone.app.caching:with-caching-proxy", "0.1")
+
+
+def upgrade(setup):
+    setup.aq_parent.title = "Upgraded"
+    transaction.commit()
+    if port := os.environ.get("TRIAL_FAIL_AFTER_GATE"):
+        with socket.create_connection(("127.0.0.1", int(port))) as line:
+            line.recv(1)
+        raise ValueError("this step is broken")

@@ -1,0 +1,80 @@
+"""A report is made before the response, and is never lost."""
+
+import signal
+
+import pytest
+from rig import Control, until
+
+from forecourt_plone import reports, tags
+from forecourt_plone.instance import Instance
+
+
+def test_a_worker_killed_between_commit_and_report_loses_nothing(
+    cluster, worker, other, control, meanwhile
+):
+    page = worker.add("", "Document")
+    copy = worker.visit(page)
+    control.forget()
+    control.status = 503
+    control.may_answer.clear()
+    edit = meanwhile(worker.api, "PATCH", page, {"title": "Last words"})
+    assert control.asked.wait(60)
+    assert "Last words" in other.visit(page).text
+    worker.end(signal.SIGKILL)
+    assert isinstance(edit.exception(), OSError), "the response came before the purge"
+    assert control.fate(copy) == "fresh"
+    control.status = 200
+    control.may_answer.set()
+    until(lambda: control.fate(copy) == "removed", "the report")
+    until(lambda: not list((cluster.home.root / "var/reports").iterdir()), "its file to go")
+    cluster.fork(worker)
+
+
+def test_an_edit_waits_for_a_server_that_is_restarting(worker, other, control, meanwhile):
+    page = worker.add("", "Document")
+    copy = worker.visit(page)
+    control.forget()
+    control.stop()
+    edit = meanwhile(worker.api, "PATCH", page, {"title": "In between"})
+    until(lambda: "In between" in other.visit(page).text, "the commit")
+    control.start()
+    edit.result()
+    until(lambda: control.fate(copy) == "removed", "the report")
+
+
+@pytest.fixture
+def outbox(home, monkeypatch):
+    monkeypatch.delenv("FORECOURT_CONTROL", raising=False)
+    return reports.Outbox(Instance(home.root))
+
+
+@pytest.fixture
+def listening(home):
+    control = Control(home.root / "control.sock")
+    home.variables["FORECOURT_CONTROL"] = str(control.path)
+    yield control
+    control.stop()
+
+
+def test_reports_wait_for_a_server_that_takes_them(home, outbox, listening):
+    outbox.send(outbox.write(["site"], ["item"]))
+    unfinished = outbox.write(["site"], ["still being committed"])
+    listening.status = 503
+    assert "503" in home.run("report", status=1)
+    listening.status = 200
+    assert home.ask("report") == {"delivered": 1}
+    assert (listening.hard, listening.soft) == ({"item"}, {"site"})
+    unfinished.close()
+
+
+def test_too_many_reports_become_one_for_the_site(home, outbox, listening):
+    for number in range(reports.MAX_KEPT + 1):
+        outbox.send(outbox.write(["site"], [f"item{number}"]))
+    assert home.ask("report") == {"delivered": 1}
+    assert listening.hard == {"site"}
+
+
+def test_an_unreadable_report_purges_the_instance(home, outbox, listening):
+    (outbox.folder / "torn.json").write_text('{"si')
+    home.run("report")
+    assert listening.hard == {tags.whole_instance(home.manifest["id"])}
