@@ -29,6 +29,7 @@ from bench.sections import (
     http3,
     idle,
     memory,
+    plone,
     purge,
     ratio,
     recovery,
@@ -48,6 +49,7 @@ SECTIONS = {
     "ratio": ratio.run,
     "flood": flood.run,
     "recovery": recovery.run,
+    "plone": plone.run,
 }
 CASES = [*cpu.CASES, *static.CASES, *http2.CASES, *http3.CASES, *handshake.CASES]
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

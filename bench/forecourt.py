@@ -42,11 +42,7 @@ class Forecourt:
         self.server = rig.start("forecourt", self._command("run"), folder, port)
 
     def command(self, verb: str) -> Any:
-        """Gives its report."""
-        words = [*self._command(verb), "--json"]
-        done = subprocess.run(words, cwd=self._folder, capture_output=True, text=True, timeout=60)
-        require(done.returncode == 0, f"forecourt {verb} failed: {done.stderr.strip()}")
-        return json.loads(done.stdout)
+        return report_of(self._command(verb), self._folder)
 
     def status(self) -> Any:
         return self.command("status")
@@ -58,3 +54,10 @@ class Forecourt:
 
     def _command(self, verb: str) -> list[str]:
         return [self._binary, verb, "-c", "forecourt.toml"]
+
+
+def report_of(command: list[str], folder: Path) -> Any:
+    words = [*command, "--json"]
+    done = subprocess.run(words, cwd=folder, capture_output=True, text=True, timeout=60)
+    require(done.returncode == 0, f"forecourt {command[1]} failed: {done.stderr.strip()}")
+    return json.loads(done.stdout)

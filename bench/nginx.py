@@ -54,4 +54,4 @@ def start(
     """
     (folder / "nginx.conf").write_text(config)
     command = ["nginx", "-p", f"{folder}/", "-c", "nginx.conf"]
-    return rig.start(name, command, folder, port, core)
+    return rig.start(name, command, folder, port, [] if core is None else [core])

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,6 +51,10 @@ class Rig:
     _cleanups: list[ExitStack] = field(default_factory=list)
     _ports: set[int] = field(default_factory=set)
 
+    @property
+    def cores(self) -> list[int]:
+        return [self.server_core, self.load_core]
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Stops the processes and removes the folders that were made inside the block."""
@@ -74,11 +78,11 @@ class Rig:
         return port
 
     def start(
-        self, name: str, command: list[str], folder: Path, port: int, core: int | None = None
+        self, name: str, command: list[str], folder: Path, port: int, cores: Iterable[int] = (), stdin: int = subprocess.DEVNULL
     ) -> Server:
         """Runs a server, on the server core by default, and waits until it listens."""
-        pinned = ["taskset", "-c", str(self.server_core if core is None else core), *command]
-        process = self._cleanups[-1].enter_context(_running(name, pinned, folder))
+        pinned = ["taskset", "-c", ",".join(map(str, cores or [self.server_core])), *command]
+        process = self._cleanups[-1].enter_context(_running(name, pinned, folder, stdin))
 
         def listening() -> bool:
             require(process.poll() is None, f"{name} exited with status {process.returncode}")
@@ -91,14 +95,14 @@ class Rig:
 
 
 @contextmanager
-def _running(name: str, command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _running(name: str, command: list[str], folder: Path, stdin: int) -> Iterator[subprocess.Popen[bytes]]:
     log = folder / "output.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
             # The kernel stops the server if we are killed before we can.
             ["setpriv", "--pdeathsig", "TERM", *command],
             cwd=folder,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=output,
             stderr=output,
             process_group=0,

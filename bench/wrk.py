@@ -23,7 +23,12 @@ class Load:
             client.expect(pages.path(), pages.body)
 
     def run(self, server: Server, pages: Pages, seconds: int) -> int:
-        return _run(server, pages, seconds, "summary.lua")
+        return count(server, pages.path(), pages.size, seconds)
+
+
+def count(server: Server, path: str, size: int, seconds: int) -> int:
+    """For a page whose body has this size."""
+    return _run(server, (path, size), seconds, "summary.lua")
 
 
 def replay(rig: Rig, server: Server, pages: Pages, names: Iterable[object]) -> int:
@@ -33,24 +38,25 @@ def replay(rig: Rig, server: Server, pages: Pages, names: Iterable[object]) -> i
         file = rig.folder("replay") / "paths"
         file.write_text("\n".join(paths) + "\n")
         seconds = 30 + len(paths) // SLOWEST_REPLAY_PER_SECOND
-        answered = _run(server, pages, seconds, "replay.lua", str(file), str(len(paths)))
+        answered = _run(server, (pages.path(), pages.size), seconds, "replay.lua", str(file), str(len(paths)))
     require(answered == len(paths), f"{server.name} answered {answered:,} of {len(paths):,}")
     return answered
 
 
-def _run(server: Server, pages: Pages, seconds: int, script: str, *arguments: str) -> int:
+def _run(server: Server, page: tuple[str, int], seconds: int, script: str, *arguments: str) -> int:
+    path, size = page
     command = [
         *("setpriv", "--pdeathsig", "TERM"),
         *("wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout", "10s", "-s", script),
-        *(f"http://{HOST}:{server.port}{pages.path()}", *arguments),
+        *(f"http://{HOST}:{server.port}{path}", *arguments),
     ]
     run = subprocess.run(command, cwd=SCRIPTS, capture_output=True, text=True, timeout=seconds + 30)
     # After an error in its script, wrk complains and carries on.
     require(run.returncode == 0 and not run.stderr, f"wrk failed: {run.stderr.strip()}")
     totals: dict[str, int] = json.loads(run.stdout.splitlines()[-1])
-    requests, context = totals["requests"], f"{server.name}, {pages.path()}, {totals}"
+    requests, context = totals["requests"], f"{server.name}, {path}, {totals}"
     require(requests > 0, f"no answers: {context}")
     require(totals["socket_errors"] + totals["bad_statuses"] == 0, f"errors: {context}")
     # wrk counts a redirect or an empty 200 as a success.
-    require(totals["bytes"] > requests * pages.size, f"short bodies: {context}")
+    require(totals["bytes"] > requests * size, f"short bodies: {context}")
     return requests

@@ -87,7 +87,7 @@ def _measure(rig: Rig, start: Start, seconds: int, *, is_ours: bool) -> dict[str
 def _start_origin(rig: Rig) -> Server:
     port = rig.free_port()
     command = [sys.executable, "-I", slow_origin.__file__, *map(str, (port, WORKERS, PAGE_SECONDS))]
-    return rig.start("origin", command, rig.folder("origin"), port, rig.load_core)
+    return rig.start("origin", command, rig.folder("origin"), port, [rig.load_core])
 
 
 def _median(visits: list[Visit]) -> Figure:

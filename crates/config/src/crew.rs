@@ -37,6 +37,8 @@ pub struct Crew {
     pub probe: Health,
     /// The server goes on with that probe once the worker is ready.
     pub is_probed: bool,
+    /// Where a worker tells, as JSON, what it is doing.
+    pub details_path: Option<String>,
     /// For a program that takes no requests: where it accepts connections once it is ready.
     pub ready: Option<ServerAddress>,
     pub start_timeout: Duration,
@@ -104,6 +106,7 @@ impl Crew {
             // Whatever an application answers to a stranger, short of its own failure, shows that it has loaded.
             probe: Health { fails_from: 500, ..Health::default() },
             is_probed: false,
+            details_path: None,
             ready: None,
             start_timeout: Duration::from_secs(120),
             drain_timeout: Duration::from_secs(60),

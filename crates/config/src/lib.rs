@@ -23,6 +23,7 @@ mod value;
 mod write;
 
 pub use cache::{CachePolicy, ObeyRequests};
+pub use check::Plone;
 pub use crew::{Crew, Launch, LogLimits, Speaks, StopSignal, placeholder};
 pub use cron::Cron;
 pub use edits::HeaderEdits;

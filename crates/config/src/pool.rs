@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use crate::check::PhpTable;
+use crate::check::{PhpTable, Plone};
 use crate::crew::{Crew, LogLimits, Speaks, StopSignal};
 use crate::file::unplaced;
 use crate::value::{List, Short, main_keys};
@@ -26,6 +26,8 @@ pub struct PoolPlan {
     pub backups: Vec<Server>,
     /// The workers that the keeper runs for it.
     pub crew: Option<Crew>,
+    /// Set if those are the workers of a Plone.
+    pub plone: Option<Plone>,
     pub balance: Balance,
     /// For each server.
     pub max_active: Option<u32>,
@@ -117,12 +119,21 @@ main_keys!(Server => "address", Sticky => "cookie", Health => "path");
 impl PoolPlan {
     /// With the usual settings.
     pub fn of(name: String, address: ServerAddress) -> Self {
+        Self { servers: vec![Server { address, weight: usual_weight() }], ..Self::empty(name) }
+    }
+
+    pub(crate) fn around(crew: Crew) -> Self {
+        Self { crew: Some(crew.clone()), ..Self::empty(crew.name) }
+    }
+
+    fn empty(name: String) -> Self {
         let usual = PoolTable::default();
         Self {
             name,
-            servers: vec![Server { address, weight: usual_weight() }],
+            servers: Vec::new(),
             backups: Vec::new(),
             crew: None,
+            plone: None,
             balance: usual.balance,
             max_active: None,
             queue: *usual.queue.get_ref(),
@@ -219,6 +230,7 @@ pub(crate) struct PoolTable {
     // The rest is for a pool whose workers we run.
     pub command: Option<Spanned<List<String>>>,
     pub php: Option<Spanned<PhpTable>>,
+    pub plone: Option<Spanned<Short<Plone>>>,
     pub protocol: Option<Spanned<Speaks>>,
     pub workers: Option<Spanned<u32>>,
     pub worker_memory: Option<Spanned<Size>>,
@@ -241,7 +253,7 @@ pub(crate) struct PoolTable {
 impl PoolTable {
     /// The application that we run in it, if it is one that a profile knows.
     pub fn runner(&self) -> Option<Runner> {
-        self.php.as_ref().map(|_| Runner::Php)
+        self.php.as_ref().map(|_| Runner::Php).or(self.plone.as_ref().map(|_| Runner::Plone))
     }
 }
 
@@ -272,6 +284,7 @@ impl Default for PoolTable {
             script_root: None,
             command: None,
             php: None,
+            plone: None,
             protocol: None,
             workers: None,
             worker_memory: None,

@@ -103,7 +103,15 @@ impl Profile {
 /// Afterwards no site names a profile.
 pub(crate) fn spell_out(file: &mut File) -> Result<(), Problem> {
     for site in file.site.iter_mut().map(Spanned::get_mut) {
-        let Some(name) = site.profile.take() else { continue };
+        // Our Zope workers know a site only by the path that the profile gives it.
+        let is_plone = |pool: &&Spanned<String>| {
+            file.pool.get(pool.get_ref()).is_some_and(|pool| pool.get_ref().plone.is_some())
+        };
+        let implied =
+            site.pool.as_ref().filter(is_plone).map(|pool| Spanned::new(pool.span(), "plone".to_owned()));
+        let Some(name) = site.profile.take().or(implied) else {
+            continue;
+        };
         let profile = Profile::named(name.get_ref()).ok_or_else(|| unknown(&name))?;
         let Some(pool) = &site.pool else {
             return Err(Problem::at(

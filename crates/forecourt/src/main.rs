@@ -9,6 +9,7 @@ mod init;
 mod instance;
 mod output;
 mod php;
+mod plone;
 mod purge;
 mod run;
 mod serve;
@@ -42,6 +43,8 @@ enum Command {
     Demo(demo::Args),
     /// Set up a site, and write its configuration file
     Init(init::Args),
+    /// Pack, back up, restore, migrate or extend a Plone
+    Plone(plone::Args),
     /// Run in the foreground, from a file or for one origin or folder
     Run(run::Args),
     /// Run in the background, and return once the workers are ready
@@ -77,12 +80,17 @@ enum Command {
     /// Turn into a pool's PHP-FPM
     #[command(hide = true)]
     PhpFpm(php::Args),
+    /// Turn into one of Plone's processes
+    #[command(hide = true)]
+    PloneLauncher(plone::launcher::Args),
 }
 
 fn main() -> ExitCode {
     let (wants_json, outcome) = match Cli::parse().command {
         Command::Demo(args) => (false, demo::run(&args)),
         Command::Init(args) => (args.format().json, init::run(&args)),
+        Command::Plone(args) => (args.wants_json(), plone::run(&args)),
+        Command::PloneLauncher(args) => (false, plone::launcher::exec(&args).map(drop)),
         Command::PhpFpm(args) => (false, php::run(&args)),
         Command::Run(args) => (false, run::run(&args)),
         Command::Start(args) => (args.format.json, start::run(&args)),

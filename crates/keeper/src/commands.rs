@@ -2,15 +2,17 @@
 //!
 //! A command may come from a later release than the keeper's, so this changes only as `protocol` may.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::crew::{Crew, State};
+use crate::crew::{Crew, State, Worker};
 use crate::keeper::Keeper;
 use crate::{Channel, Refusal};
 
@@ -79,6 +81,8 @@ pub struct WorkerReport {
     pub requests: u64,
     /// In bytes, with its own children, and with shared pages divided among their users.
     pub memory: Option<u64>,
+    /// In its own words.
+    pub details: Option<Value>,
 }
 
 impl Keeper {
@@ -150,6 +154,8 @@ impl Keeper {
         let memory = self.weigh(&self.workers()).await;
         let mut workers = self.workers();
         workers.sort_by_key(|worker| (worker.number, worker.started));
+        let ask = async |worker: &Rc<Worker>| Some((worker.child.id(), worker.details().await?));
+        let details: HashMap<_, _> = join_all(workers.iter().map(ask)).await.into_iter().flatten().collect();
         let crew = |crew: &Rc<Crew>| CrewReport {
             pool: crew.name.clone(),
             wanted: crew.count(),
@@ -165,6 +171,7 @@ impl Keeper {
                     uptime_seconds: worker.started.elapsed().as_secs(),
                     requests: worker.requests(),
                     memory: memory.get(&worker.child.id()).copied(),
+                    details: details.get(&worker.child.id()).cloned(),
                 })
                 .collect(),
         };

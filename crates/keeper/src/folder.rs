@@ -18,7 +18,7 @@ use crate::{Refusal, User};
 pub const CONTROL_SOCKET: &str = "control.sock";
 pub const KEEPER_SOCKET: &str = "keeper.sock";
 /// What a socket's address holds, less room for a pool's name and a number.
-const MAX_RUN_PATH: usize = 107 - 52;
+const MAX_RUN_PATH: usize = 107 - 48;
 
 pub struct Folder {
     path: PathBuf,

@@ -24,7 +24,7 @@ pub use cgi::CgiRunner;
 pub use connections::Connections;
 pub use dispatch::{Class, Load, PoolStatus, Refusal, Refusals, ServerStatus};
 pub use pool::Pool;
-pub use probe::probe;
+pub use probe::{probe, read_page};
 
 /// How urgent a request is by now, or `None` if nobody wants its answer any more. It is asked only while the request
 /// has to wait, and may arrange a wake-up for when its answer changes.

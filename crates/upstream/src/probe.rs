@@ -25,8 +25,8 @@ pub(crate) enum Failure {
     NoAnswer(Span),
     #[error("cannot read the answer: {0}")]
     Garbled(#[from] Fault),
-    #[error("{0} answered {1}")]
-    Status(String, Status),
+    #[error("{0} answered {1}{2}")]
+    Status(String, Status, String),
 }
 
 /// One probe, in HTTP or FastCGI. The error says what was wrong.
@@ -35,7 +35,12 @@ pub async fn probe(
     health: &Health,
     tls: Option<&TlsConnector>,
 ) -> Result<(), String> {
-    run(address, &[], health, tls).await.map_err(|failure| failure.to_string())
+    run(address, &[], health, tls).await.map(drop).map_err(|failure| failure.to_string())
+}
+
+/// The body of an HTTP server's answer to a probe that it passes.
+pub async fn read_page(address: &ServerAddress, health: &Health) -> Option<Vec<u8>> {
+    run(address, &[], health, None).await.ok()
 }
 
 pub(crate) async fn run(
@@ -43,7 +48,7 @@ pub(crate) async fn run(
     routes: &[SocketAddr],
     health: &Health,
     tls: Option<&TlsConnector>,
-) -> Result<(), Failure> {
+) -> Result<Vec<u8>, Failure> {
     let patience = health.timeout.0;
     let connected = tokio::time::timeout(patience, connections::open(address, routes, tls)).await;
     let reader =
@@ -54,16 +59,27 @@ pub(crate) async fn run(
             fastcgi::write_request(writer.buffer(), &variables(&request));
             fastcgi::write_body_end(writer.buffer());
             writer.flush().await?;
-            read_fastcgi(reader).await
+            Ok((read_fastcgi(reader).await?, Vec::new()))
         } else {
             http1::write_request(writer.buffer(), &request, Framing::Absent);
             writer.flush().await?;
             read_http(reader, BodyLimits { size: MAX_BODY as u64, patience }).await
         }
     };
-    let status =
+    let (status, body) =
         tokio::time::timeout(patience, exchange).await.map_err(|_| Failure::NoAnswer(health.timeout))??;
-    if status.0 < health.fails_from { Ok(()) } else { Err(Failure::Status(health.path.clone(), status)) }
+    if status.0 < health.fails_from {
+        return Ok(body);
+    }
+    // A short line says why, where a page of HTML would not.
+    let line = str::from_utf8(body.trim_ascii()).ok().filter(|text| {
+        (1..=200).contains(&text.len()) && !text.contains(|letter: char| letter == '<' || letter.is_control())
+    });
+    Err(Failure::Status(
+        health.path.clone(),
+        status,
+        line.map(|line| format!(": {line}")).unwrap_or_default(),
+    ))
 }
 
 fn request(address: &ServerAddress, health: &Health) -> Request {
@@ -102,7 +118,7 @@ fn variables(request: &Request) -> Variables {
     variables
 }
 
-async fn read_http(mut reader: Reader, limits: BodyLimits) -> Result<Status, Fault> {
+async fn read_http(mut reader: Reader, limits: BodyLimits) -> Result<(Status, Vec<u8>), Fault> {
     let (head, parsed) = loop {
         let Some((head, parsed)) = http1::parse_response(reader.unread(), &Method::Get)? else {
             read_more(&mut reader).await?;
@@ -113,14 +129,12 @@ async fn read_http(mut reader: Reader, limits: BodyLimits) -> Result<Status, Fau
             break (head, parsed);
         }
     };
-    let rest = async {
-        let mut body = reader.into_body(parsed.framing, limits, drop)?;
-        while !head.is_event_stream() && body.piece().await?.is_some() {}
-        Ok(())
-    };
-    match rest.await {
-        Ok(()) | Err(Fault::TooLarge) => Ok(head.status),
-        Err(fault) => Err(fault),
+    if head.is_event_stream() {
+        return Ok((head.status, Vec::new()));
+    }
+    match async { reader.into_body(parsed.framing, limits, drop)?.collect(MAX_BODY).await }.await {
+        Err(Fault::TooLarge) => Ok((head.status, Vec::new())),
+        body => Ok((head.status, body?)),
     }
 }
 

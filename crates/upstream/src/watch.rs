@@ -54,11 +54,11 @@ impl Pool {
             if is_busy && matches!(outcome, Err(Failure::NoAnswer(_))) {
                 return None;
             }
-            let is_answer = matches!(outcome, Ok(()) | Err(Failure::Status(..)));
+            let is_answer = matches!(outcome, Ok(_) | Err(Failure::Status(..)));
             server
                 .unanswered_probes
                 .store(if is_answer { 0 } else { server.unanswered_probes.load(Relaxed) + 1 }, Relaxed);
-            let outcome = outcome.map_err(|failure| failure.to_string());
+            let outcome = outcome.map(drop).map_err(|failure| failure.to_string());
             dispatcher.note_probe(server.id, outcome, (health.rise, health.fall), now)
         });
         self.report(&server, change);

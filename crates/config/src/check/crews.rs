@@ -8,7 +8,7 @@ use forecourt_wire::url::Url;
 use toml::Spanned;
 
 use super::pools::{is_path, placed, within};
-use super::{at_least, php, timeout};
+use super::{Plone, at_least, php, timeout};
 use crate::file::File;
 use crate::placeholder::{FD, PORT, SOCKET, WORKER};
 use crate::pool::PoolTable;
@@ -18,19 +18,20 @@ use crate::{Crew, Health, Launch, PoolPlan, Size, Span, Speaks};
 
 const MAX_WORKERS: u32 = 256;
 const MAX_WARM: usize = 100;
-const MAX_NAME: usize = 40;
+const MAX_NAME: usize = 32;
 
 /// `None` for a pool of outside servers.
 pub fn crew(
     name: &str,
     pool: &Spanned<PoolTable>,
-    health: Option<&Health>,
+    (health, plone): (Option<&Health>, Option<&Plone>),
     file: &File,
     folder: &Path,
 ) -> Result<Option<Crew>, Problem> {
     let table = pool.get_ref();
     let php = php::command(table, file)?;
-    let Some(command) = php.as_ref().or(table.command.as_ref()) else {
+    let zope = plone.map(|plone| plone.command(table));
+    let Some(command) = php.as_ref().or(zope.as_ref()).or(table.command.as_ref()) else {
         return refuse_crew_keys(table).map(|()| None);
     };
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
@@ -43,6 +44,7 @@ pub fn crew(
     if php.is_some() {
         php::adapt(&mut usual);
     }
+    plone.inspect(|plone| plone.adapt(&mut usual, table));
     if let Some(ready) = table.ready.as_ref().filter(|_| usual.launch.speaks != Speaks::Other) {
         return Err(Problem::at(ready.span(), "`ready` is for a program with `protocol = \"other\"`")
             .help("a worker is ready when it answers `health.path`"));
@@ -62,7 +64,7 @@ pub fn crew(
         worker_memory: size(&table.worker_memory, "worker_memory")?
             .or(max_memory)
             .unwrap_or(usual.worker_memory),
-        after: table.after.as_ref().map(|names| names.get_ref().to_vec()).unwrap_or_default(),
+        after: table.after.iter().flat_map(|names| names.get_ref().to_vec()).chain(usual.after).collect(),
         probe: health.cloned().unwrap_or(usual.probe),
         is_probed: health.is_some(),
         ready: table.ready.as_ref().map(|address| placed(address.get_ref(), folder)),

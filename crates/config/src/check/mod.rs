@@ -4,6 +4,7 @@ mod crews;
 mod guards;
 mod handlers;
 mod php;
+mod plone;
 mod pools;
 mod sites;
 
@@ -17,6 +18,7 @@ use crate::file::{File, MAX_THREADS};
 use crate::problem::Problem;
 use crate::{Acme, Networks, Plan, Size, Span, Timeouts};
 pub(crate) use php::PhpTable;
+pub use plone::Plone;
 use sites::SiteChecker;
 
 const MIN_MEMORY: Size = Size(16 << 20);

@@ -6,7 +6,7 @@ use std::path::Path;
 use forecourt_wire::url;
 use toml::Spanned;
 
-use super::{crews, timeout};
+use super::{Plone, crews, plone, timeout};
 use crate::file::File;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
@@ -20,15 +20,27 @@ const MAX_RETRIES: u32 = 10;
 /// Sorted by name.
 pub fn all(file: &File, folder: &Path) -> Result<Vec<PoolPlan>, Problem> {
     let one = |(name, table): (&String, _)| pool(name, table, file, folder);
-    let pools = file.pool.iter().map(one).collect::<Result<Vec<_>, _>>()?;
+    let mut pools = file.pool.iter().map(one).collect::<Result<Vec<_>, _>>()?;
+    let companions = |pool: &PoolPlan| Some(pool.plone.as_ref()?.companions(pool.crew.as_ref()?));
+    for companion in pools.iter().filter_map(companions).flatten().collect::<Vec<_>>() {
+        if let Some(taken) = file.pool.get(&companion.name) {
+            return Err(Problem::at(
+                taken.span(),
+                format!("a pool with `plone` needs the name `{}`", companion.name),
+            ));
+        }
+        pools.push(companion);
+    }
+    pools.sort_by(|one, other| one.name.cmp(&other.name));
     crews::check_order(&pools, file)?;
     Ok(pools)
 }
 
 fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> Result<PoolPlan, Problem> {
     let (place, table) = (placed.span(), placed.get_ref());
-    let health = table.health.as_ref().map(health).transpose()?;
-    let crew = crews::crew(name, placed, health.as_ref(), file, folder)?;
+    let plone = plone::settings(table, folder)?;
+    let health = table.health.as_ref().map(health).transpose()?.or(plone.as_ref().map(|_| Plone::health()));
+    let crew = crews::crew(name, placed, (health.as_ref(), plone.as_ref()), file, folder)?;
     let (servers, backups) = (servers(&table.servers, folder)?, servers(&table.backups, folder)?);
     if crew.is_some() && !servers.is_empty() {
         return Err(Problem::at(table.servers.span(), format!("the pool `{name}` has workers of its own"))
@@ -44,7 +56,9 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
     }
     let max_active =
         table.max_active.as_ref().map(|cap| within(cap, 1..=1_000_000, "max_active")).transpose()?;
-    let max_active = max_active.or(table.php.as_ref().map(|php| php.get_ref().children));
+    let max_active = max_active
+        .or(table.php.as_ref().map(|php| php.get_ref().children))
+        .or(plone.as_ref().map(|plone| plone.threads));
     let pool = PoolPlan {
         name: name.to_owned(),
         servers,
@@ -65,6 +79,7 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
         ca: table.ca.as_ref().map(|path| folder.join(path)),
         script_root: table.script_root.clone(),
         crew,
+        plone,
     };
     if pool.is_fastcgi() && (pool.speaks(Protocol::Http) || pool.speaks(Protocol::Https)) {
         return Err(Problem::at(place, format!("the pool `{name}` has both FastCGI and HTTP servers"))

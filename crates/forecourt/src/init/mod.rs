@@ -1,5 +1,6 @@
 //! `forecourt init`: setting an application up, and writing the file that serves it.
 
+mod plone;
 mod wordpress;
 
 use std::fs::File;
@@ -21,6 +22,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Application {
+    /// Install Plone, and create a site or take one over
+    Plone(plone::Args),
     /// Adopt a WordPress folder and its database
     Wordpress(wordpress::Args),
 }
@@ -28,6 +31,7 @@ enum Application {
 impl Args {
     pub fn format(&self) -> &Format {
         match &self.application {
+            Application::Plone(args) => &args.format,
             Application::Wordpress(args) => &args.format,
         }
     }
@@ -35,6 +39,7 @@ impl Args {
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     match &args.application {
+        Application::Plone(args) => plone::run(args),
         Application::Wordpress(args) => wordpress::run(args),
     }
 }

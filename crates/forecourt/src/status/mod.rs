@@ -1,5 +1,6 @@
 //! `forecourt status`.
 
+mod details;
 mod pools;
 
 use std::cmp::Reverse;

@@ -4,7 +4,7 @@ use forecourt_config::Size;
 use forecourt_keeper::{CrewReport, State, WorkerReport};
 use forecourt_server::{PoolStatus, ServerStatus};
 
-use super::{Row, roughly};
+use super::{Row, details, roughly};
 use crate::output::counted;
 
 pub fn rows(pools: &[PoolStatus], crews: &[CrewReport]) -> Vec<Row> {
@@ -18,8 +18,9 @@ pub fn rows(pools: &[PoolStatus], crews: &[CrewReport]) -> Vec<Row> {
         let members = members(pool.map_or(&[], |pool| &pool.servers), crew.map_or(&[], |crew| &crew.workers));
         let failure =
             crew.iter().flat_map(|crew| &crew.failure).flat_map(|failure| failure.lines()).map(str::to_owned);
-        let details = members.into_iter().chain(failure).map(|line| ("", format!("  {line}")));
-        [("Pool", heading(name, pool, crew))].into_iter().chain(details).collect::<Vec<_>>()
+        let conflicts = crew.iter().flat_map(|crew| details::conflicts(&crew.workers));
+        let lines = members.into_iter().chain(conflicts).chain(failure).map(|line| ("", format!("  {line}")));
+        [("Pool", heading(name, pool, crew))].into_iter().chain(lines).collect::<Vec<_>>()
     };
     names.into_iter().flat_map(one).collect()
 }
@@ -43,18 +44,19 @@ fn heading(name: &str, pool: Option<&PoolStatus>, crew: Option<&CrewReport>) -> 
 fn members(servers: &[ServerStatus], workers: &[WorkerReport]) -> Vec<String> {
     let is_at =
         |worker: &WorkerReport, server: &ServerStatus| worker.address.as_ref() == Some(&server.address);
-    let own = workers.iter().map(|worker| {
+    let own = workers.iter().flat_map(|worker| {
         let server = servers.iter().find(|server| is_at(worker, server));
         let state = server.filter(|_| worker.state == State::Ready).map_or(worker.state.to_string(), state);
         let memory = worker.memory.map(|bytes| format!(", {}", Size(bytes).rounded())).unwrap_or_default();
         let counts =
             server.map(|server| format!(", {}", counts(server, worker.requests))).unwrap_or_default();
-        format!(
+        let line = format!(
             "{}: {state}, process {} for {}{memory}{counts}",
             worker.name,
             worker.pid,
             roughly(worker.uptime_seconds)
-        )
+        );
+        [line].into_iter().chain(details::lines(worker).into_iter().map(|line| format!("  {line}")))
     });
     let outside = servers.iter().filter(|server| !workers.iter().any(|worker| is_at(worker, server)));
     own.chain(

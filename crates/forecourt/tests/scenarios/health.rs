@@ -42,7 +42,7 @@ fn probes_take_a_server_out_after_fall_failures_and_back_after_rise_passes() {
 
     let probe = answer_probes(&site, probe, &[404]);
     let server = &site.report().pools[0].servers[0];
-    assert_eq!((&*server.state, server.error.as_deref()), ("down", Some("/ok answered 404")));
+    assert_eq!((&*server.state, server.error.as_deref()), ("down", Some("/ok answered 404: text")));
     site.wait_for_log("is down: it fails its health check: /ok answered 404");
     site.advance(61);
     site.get("/").assert_body("old").assert_reason("no-server");

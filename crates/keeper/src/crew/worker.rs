@@ -148,6 +148,13 @@ impl Worker {
         });
     }
 
+    /// What it says of itself, if it is one that does, and answers promptly.
+    pub async fn details(&self) -> Option<serde_json::Value> {
+        let path = self.recipe.spec().details_path.clone().filter(|_| self.state() != State::Starting)?;
+        let request = Health { path, timeout: Span::seconds(2), ..Health::default() };
+        serde_json::from_slice(&forecourt_upstream::read_page(self.address()?, &request).await?).ok()
+    }
+
     pub async fn gone(&self, keeper: &Keeper) {
         keeper.until(|| self.state() == State::Gone).await;
     }

@@ -181,7 +181,10 @@ impl Task<'_> {
             Reason::Overloaded | Reason::QueueFull | Reason::QueueTimeout => {
                 (503, "The site is too busy just now. Please try again in a moment.")
             }
-            Reason::NoServer => (503, "The site is not available just now. Please try again in a moment."),
+            Reason::NoServer => (
+                503,
+                "The site or its database is down just now, so nothing was changed. Please try again in a moment.",
+            ),
             // Only the access log sees this status, which its readers know from nginx.
             Reason::ClientLeft => (499, "The request was cancelled."),
             _ => (502, "The site is not answering just now. Please try again in a moment."),

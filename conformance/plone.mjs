@@ -1,0 +1,49 @@
+// Has Chromium log in to Plone and retitle a page in its edit form, while an anonymous visitor reads that page.
+// plone/tests/test_forecourt.py starts the site, and then this.
+//
+//     node conformance/plone.mjs PAGE PASSWORD
+
+import assert from "node:assert/strict";
+
+import { withChromium } from "./chromium.mjs";
+
+const [page, password] = [new URL(process.argv[2]), process.argv[3]];
+const TITLE = "Edited in a browser";
+
+async function fill(tab, selector, text) {
+  await tab.until(`document.querySelector('${selector}')`);
+  await tab.evaluate(`document.querySelector('${selector}').value = ${JSON.stringify(text)}`);
+}
+
+async function logIn(tab) {
+  await tab.open(`${page}/edit`);
+  await fill(tab, "#__ac_name", "admin");
+  await fill(tab, "#__ac_password", password);
+  await tab.click("#buttons-login");
+  await tab.until("document.querySelector('#edit-bar') && document.readyState === 'complete'");
+}
+
+async function retitle(tab) {
+  await fill(tab, "#form-widgets-IDublinCore-title", TITLE);
+  await tab.click("#form-buttons-save");
+  await tab.until("document.body.innerText.includes('Changes saved')");
+}
+
+async function read(tab) {
+  await tab.open(page);
+  return tab.evaluate(`({
+    title: document.querySelector("h1").innerText,
+    isThemed: getComputedStyle(document.querySelector("#portal-globalnav")).display === "flex",
+    isPersonal: Boolean(document.querySelector("#edit-bar, .statusmessage")),
+  })`);
+}
+
+await withChromium(page.hostname, async (newTab) => {
+  const [editor, visitor] = [await newTab(), await newTab()];
+  await logIn(editor);
+  assert.notEqual((await read(visitor)).title, TITLE);
+  assert.match(await visitor.evaluate(`fetch('${page}').then((reply) => reply.headers.get('Cache-Status'))`), /; hit/);
+
+  await retitle(editor);
+  assert.deepEqual(await read(visitor), { title: TITLE, isThemed: true, isPersonal: false });
+});

@@ -1,0 +1,143 @@
+//! A pool's own Plone: its Zope workers, and the pools beside it for ZEO and for scheduled maintenance.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::pools::within;
+use crate::placeholder::OURSELVES;
+use crate::pool::PoolTable;
+use crate::problem::Problem;
+use crate::value::{List, main_keys};
+use crate::{Crew, Endpoint, Health, Launch, PoolPlan, Protocol, ServerAddress, Span, Speaks};
+
+const MAX_THREADS: u32 = 64;
+
+/// In a plan, its paths are absolute.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Plone {
+    /// What `forecourt init plone` has made.
+    pub dir: PathBuf,
+    pub threads: u32,
+    /// From when on `status` shows a request's stack.
+    stuck_after: Span,
+    backup_every: Option<Span>,
+    pub backup_dir: Option<PathBuf>,
+    pub keep_backups: u32,
+    pack_every: Option<Span>,
+    /// The history that a pack keeps.
+    pub keep_history: Span,
+}
+
+main_keys!(Plone => "dir");
+
+impl Default for Plone {
+    fn default() -> Self {
+        Self {
+            dir: "plone".into(),
+            threads: 2,
+            stuck_after: Span::seconds(10),
+            backup_every: None,
+            backup_dir: None,
+            keep_backups: 7,
+            pack_every: None,
+            keep_history: Span::seconds(7 * 86_400),
+        }
+    }
+}
+
+/// `None` for a pool without `plone`.
+pub fn settings(table: &PoolTable, folder: &Path) -> Result<Option<Plone>, Problem> {
+    let Some((place, plone)) = table.plone.as_ref().map(|plone| (plone.span(), &plone.get_ref().0)) else {
+        return Ok(None);
+    };
+    if table.command.is_some() || table.protocol.is_some() || table.php.is_some() {
+        return Err(Problem::at(place, "a pool with `plone` can have no `command`, `protocol` or `php`"));
+    }
+    within(&Spanned::new(place.clone(), plone.threads), 1..=MAX_THREADS, "plone.threads")?;
+    within(&Spanned::new(place.clone(), plone.keep_backups), 1..=10_000, "plone.keep_backups")?;
+    if [plone.backup_every, plone.pack_every].into_iter().flatten().any(|every| every.0.as_secs() == 0) {
+        return Err(Problem::at(place, "backups and packs must be at least a second apart"));
+    }
+    let backup_dir = plone.backup_dir.as_ref().map(|dir| folder.join(dir));
+    Ok(Some(Plone { dir: folder.join(&plone.dir), backup_dir, ..plone.clone() }))
+}
+
+impl Plone {
+    /// Workers fork from a preloader unless the pool says otherwise.
+    pub(super) fn command(&self, table: &PoolTable) -> Spanned<List<String>> {
+        let role = if table.preload.as_ref().is_none_or(|preload| *preload.get_ref()) {
+            "preload"
+        } else {
+            "worker"
+        };
+        let options =
+            [format!("--threads={}", self.threads), format!("--stuck-after={}", seconds(self.stuck_after))];
+        Spanned::new(table.plone.as_ref().map_or(0..0, Spanned::span), List(self.words(role, options)))
+    }
+
+    /// It is answered without a free thread, and fails while the database is down.
+    pub(super) fn health() -> Health {
+        let (every, timeout) = (Span::seconds(1), Span::seconds(10));
+        Health { path: "/_forecourt/health".into(), every, timeout, rise: 1, fall: 2, ..Health::default() }
+    }
+
+    pub(super) fn adapt(&self, crew: &mut Crew, table: &PoolTable) {
+        crew.launch.preload = table.preload.as_ref().is_none_or(|preload| *preload.get_ref());
+        crew.after.push(format!("{}-zeo", crew.name));
+        crew.details_path = Some("/_forecourt/status".into());
+        crew.start_timeout = Span::seconds(600).0;
+    }
+
+    /// The pools that belong to the one with these workers.
+    pub(super) fn companions(&self, workers: &Crew) -> Vec<PoolPlan> {
+        let crew = |name: &str, role, options: Vec<String>| {
+            let launch = Launch {
+                command: self.words(role, options),
+                speaks: Speaks::Other,
+                preload: false,
+                ..workers.launch.clone()
+            };
+            let usual = Crew::of(format!("{}-{name}", workers.name), launch);
+            // A large database takes minutes to index if its index file is missing, and writes that file when it stops.
+            let (start_timeout, stop_timeout) = (Span::seconds(3600).0, Span::seconds(60).0);
+            Crew { log: workers.log, worker_memory: 64 << 20, start_timeout, stop_timeout, ..usual }
+        };
+        let socket = ServerAddress {
+            protocol: Protocol::Http,
+            endpoint: Endpoint::Unix(self.dir.join("var/zeo.sock")),
+        };
+        let database = Crew { ready: Some(socket), ..crew("zeo", "zeo", Vec::new()) };
+        let intervals = [("backup", self.backup_every), ("pack", self.pack_every)];
+        let intervals: Vec<_> = intervals
+            .iter()
+            .filter_map(|(job, every)| Some(format!("--{job}-every={}", seconds((*every)?))))
+            .collect();
+        let schedule = (!intervals.is_empty()).then(|| {
+            let options = [intervals, self.backup_options(), vec![self.pack_option()]].concat();
+            Crew { after: vec![database.name.clone()], ..crew("schedule", "schedule", options) }
+        });
+        [database].into_iter().chain(schedule).map(PoolPlan::around).collect()
+    }
+
+    /// For the launcher.
+    pub fn backup_options(&self) -> Vec<String> {
+        let folder = self.backup_dir.as_ref().map(|dir| format!("--to={}", dir.display()));
+        folder.into_iter().chain([format!("--keep={}", self.keep_backups)]).collect()
+    }
+
+    pub fn pack_option(&self) -> String {
+        format!("--days={}", (seconds(self.keep_history) / 86_400.0).min(10_000.0))
+    }
+
+    fn words(&self, role: &str, options: impl IntoIterator<Item = String>) -> Vec<String> {
+        let start = [OURSELVES, "plone-launcher", &self.dir.to_string_lossy(), role].map(str::to_owned);
+        start.into_iter().chain(options).collect()
+    }
+}
+
+fn seconds(span: Span) -> f64 {
+    span.0.as_secs_f64()
+}

@@ -1,0 +1,21 @@
+//! Lists the files of the Plone launcher, so that the program can carry them.
+
+use std::path::Path;
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    let package = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../plone/forecourt_plone");
+    let mut files = fs::read_dir(&package)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    files.retain(|path| path.extension().is_some_and(|extension| extension == "py" || extension == "txt"));
+    files.sort();
+    let mut list = String::new();
+    for path in files {
+        // Not the folder, which changes whenever Python compiles something. A new module comes with a change to another.
+        println!("cargo::rerun-if-changed={}", path.display());
+        list += &format!("({:?}, include_str!({path:?})),\n", path.file_name().unwrap_or_default());
+    }
+    fs::write(
+        Path::new(&env::var_os("OUT_DIR").unwrap_or_default()).join("launcher.rs"),
+        format!("&[{list}]"),
+    )
+}

@@ -1,0 +1,182 @@
+//! `forecourt init plone`. It can be run again, after a failure or to add a site, and changes nothing that is there.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, lchown};
+use std::path::{Path, PathBuf};
+
+use forecourt_config::{Listen, Source};
+use forecourt_keeper::User;
+use rustix::process::geteuid;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{FILE_NAME, quoted, write_file};
+use crate::Failure;
+use crate::output::{self, Format};
+use crate::plone::launcher::Call;
+use crate::run::DEFAULT_LISTEN;
+
+const INSTANCE: &str = "plone";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder for Plone, its data and the configuration file
+    dir: PathBuf,
+    /// Where to listen [default: 127.0.0.1:8000]
+    #[arg(long, value_name = "ADDR")]
+    listen: Vec<Listen>,
+    /// A site to create, such as example.org; repeat it for several [default: Plone]
+    #[arg(long, value_name = "ID")]
+    site: Vec<String>,
+    /// The password for admin [default: a generated one]
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+    /// The language of new sites [default: en]
+    #[arg(long, value_name = "CODE")]
+    language: Option<String>,
+    /// Take over a copy of this database
+    #[arg(long, value_name = "DATA.FS")]
+    from: Option<PathBuf>,
+    /// The blobs that belong to it [default: those beside it]
+    #[arg(long, value_name = "DIR", requires = "from")]
+    blobs: Option<PathBuf>,
+    /// Use a virtual environment that has Plone already
+    #[arg(long, value_name = "DIR")]
+    venv: Option<PathBuf>,
+    /// The interpreter for a new environment [default: python3]
+    #[arg(long, value_name = "PROGRAM", conflicts_with = "venv")]
+    python: Option<PathBuf>,
+    /// Whom root installs and runs it as
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+/// The launcher's report.
+#[derive(Deserialize)]
+struct Made {
+    sites: Vec<Site>,
+    password: Option<String>,
+    password_file: Option<PathBuf>,
+    needs_migration: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Site {
+    id: String,
+    path: String,
+    new: bool,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let (folder, user) = prepare_folder(args)?;
+    let (file, listen) =
+        (folder.join(FILE_NAME), if args.listen.is_empty() { &[DEFAULT_LISTEN] } else { &args.listen[..] });
+    let has_file = file.symlink_metadata().is_ok();
+    let state_dir = if has_file { Source::read(&file)?.state_dir()? } else { folder.join("var") };
+    let call = Call::new(&folder.join(INSTANCE), "init").reporting_to(&state_dir).option("site", &args.site);
+    let call = call.option("password-file", &args.password_file).option("language", &args.language);
+    let call = call.option("from", &args.from).option("blobs", &args.blobs);
+    let mut report = call.option("venv", &args.venv).option("python", &args.python).report()?;
+    let made: Made = serde_json::from_value(report.clone()).map_err(std::io::Error::from)?;
+    if !has_file {
+        write_file(&folder, &to_toml(&made.sites, listen, user.as_ref()))?;
+    }
+    let notes = notes(&made, has_file, user.is_none() && geteuid().is_root());
+    if args.format.json {
+        for (key, value) in [("ok", json!(true)), ("file", json!(file)), ("notes", json!(notes))] {
+            report[key] = value;
+        }
+        output::json(&report);
+        return Ok(());
+    }
+    notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
+    let start = if has_file {
+        "Serve it".into()
+    } else {
+        format!("Wrote {}. Serve it on {}", file.display(), listen[0])
+    };
+    output::line(format_args!("Plone is ready. {start} with:\n\n    forecourt run -c {}", file.display()));
+    if let Some((password, kept)) = made.password.zip(made.password_file) {
+        output::line(format_args!(
+            "\nLog in as admin with the password {password}\nIt is kept in {}.",
+            kept.display()
+        ));
+    }
+    Ok(())
+}
+
+/// Also gives the instance's owner, if that is not us.
+fn prepare_folder(args: &Args) -> Result<(PathBuf, Option<User>), Failure> {
+    let wanted = User::other(args.user.as_deref())?;
+    let unusable = |error| Failure::Failed(format!("cannot use the folder {}: {error}", args.dir.display()));
+    let (folder, instance) = std::path::absolute(&args.dir)
+        .map(|folder| (folder.clone(), folder.join(INSTANCE)))
+        .map_err(unusable)?;
+    fs::create_dir_all(&instance).map_err(unusable)?;
+    if let Some(user) = wanted.as_ref().filter(|_| is_empty(&instance)) {
+        lchown(&instance, Some(user.id), Some(user.group)).map_err(unusable)?;
+    }
+    let owner = fs::metadata(&instance).map_err(unusable)?.uid();
+    if wanted.is_some_and(|user| user.id != owner) {
+        return Err(Failure::Usage(format!(
+            "{} belongs to another user than `--user` names",
+            instance.display()
+        )));
+    }
+    let user = if owner != 0 && geteuid().is_root() { Some(User::named(&owner.to_string())?) } else { None };
+    Ok((folder, user))
+}
+
+fn is_empty(folder: &Path) -> bool {
+    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
+}
+
+fn to_toml(sites: &[Site], listen: &[Listen], user: Option<&User>) -> String {
+    let mut text = format!("listen = {}\n", toml::Value::from(listen.iter().map(quoted).collect::<Vec<_>>()));
+    text.extend(user.map(|user| format!("user = {}\n", quoted(&user.name))));
+    text += &format!(
+        "\n[pool.cms]\nplone = {{ dir = \"{INSTANCE}\" }}   # for example, add: backup_every = \"1d\", pack_every = \"7d\"\n"
+    );
+    // The first site takes every host that no other does, so that it can be seen before any name leads here.
+    for (place, site) in sites.iter().enumerate() {
+        let hosts =
+            hosts_of(site).into_iter().filter(|_| sites.len() > 1).chain((place == 0).then(|| "*".into()));
+        text += &site_table(site, hosts.collect());
+    }
+    text + "# cache.key_languages = [\"en\"]   # list the site's languages, and each page has only one copy for each\n"
+}
+
+fn site_table(site: &Site, hosts: Vec<String>) -> String {
+    let path =
+        if site.path == "/Plone" { String::new() } else { format!("site_path = {}\n", quoted(&site.path)) };
+    format!("\n[[site]]\nhosts = {}\npool = \"cms\"\nprofile = \"plone\"\n{path}", toml::Value::from(hosts))
+}
+
+/// Browsers take every name under `localhost` to be this machine.
+fn hosts_of(site: &Site) -> Vec<String> {
+    let name =
+        site.id.to_lowercase().replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-");
+    if name.contains('.') {
+        vec![name.clone(), format!("www.{name}")]
+    } else {
+        vec![format!("{name}.localhost")]
+    }
+}
+
+fn notes(made: &Made, had_file: bool, runs_as_root: bool) -> Vec<String> {
+    let outdated = |site| format!("{site} is from an older Plone: run `forecourt plone migrate`");
+    let mut notes: Vec<_> = made.needs_migration.iter().map(outdated).collect();
+    for site in made.sites.iter().filter(|site| had_file && site.new) {
+        let table = site_table(site, hosts_of(site));
+        notes.push(format!(
+            "{FILE_NAME} is left as it is. Unless it has a rule for {}, add this and reload:\n{table}",
+            site.id
+        ));
+    }
+    notes.extend(
+        runs_as_root.then(|| "Plone will run as root; on a server, set it up with `--user NAME`".into()),
+    );
+    notes
+}

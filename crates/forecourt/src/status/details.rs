@@ -1,0 +1,85 @@
+//! What a Plone worker says of itself: what each thread is doing, and where its database conflicts.
+
+use std::collections::BTreeMap;
+
+use forecourt_keeper::WorkerReport;
+use serde::Deserialize;
+
+use crate::output::counted;
+
+const MAX_CONFLICTS: usize = 5;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Details {
+    state: String,
+    threads: Vec<Thread>,
+    /// By path.
+    conflicts: BTreeMap<String, Conflicts>,
+}
+
+#[derive(Deserialize)]
+struct Thread {
+    request: Option<String>,
+    seconds: Option<f64>,
+    /// Only for one that is stuck.
+    stack: Option<Vec<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Conflicts {
+    conflicts: u64,
+    retries: u64,
+    failed: u64,
+}
+
+fn of(worker: &WorkerReport) -> Details {
+    worker.details.clone().and_then(|details| serde_json::from_value(details).ok()).unwrap_or_default()
+}
+
+pub fn lines(worker: &WorkerReport) -> Vec<String> {
+    let details = of(worker);
+    let mut lines = Vec::from_iter((details.state == "database-down").then(|| "its database is down".into()));
+    for (number, thread) in (1..).zip(details.threads) {
+        let (seconds, stuck) =
+            (thread.seconds.unwrap_or(0.0), if thread.stack.is_some() { ", stuck in:" } else { "" });
+        let doing =
+            thread.request.map_or("idle".into(), |request| format!("{request} for {seconds:.1} s{stuck}"));
+        lines.push(format!("thread {number}: {doing}"));
+        lines.extend(
+            thread.stack.iter().flatten().flat_map(|frame| frame.lines()).map(|line| format!("  {line}")),
+        );
+    }
+    lines.iter().map(|line| printable(line)).collect()
+}
+
+/// Those of all the workers together, the worst first.
+pub fn conflicts(workers: &[WorkerReport]) -> Vec<String> {
+    let mut sums = BTreeMap::<String, Conflicts>::new();
+    for (path, own) in workers.iter().flat_map(|worker| of(worker).conflicts) {
+        let sum = sums.entry(path).or_default();
+        *sum = Conflicts {
+            conflicts: sum.conflicts + own.conflicts,
+            retries: sum.retries + own.retries,
+            failed: sum.failed + own.failed,
+        };
+    }
+    let mut worst: Vec<_> = sums.into_iter().collect();
+    worst.sort_by_key(|(_, sum)| std::cmp::Reverse(sum.conflicts));
+    let line = |(path, sum): &(String, Conflicts)| {
+        format!(
+            "{} at {}: {} retried, {} failed",
+            counted(sum.conflicts, "conflict"),
+            printable(path),
+            sum.retries,
+            sum.failed
+        )
+    };
+    worst.iter().take(MAX_CONFLICTS).map(line).collect()
+}
+
+/// Visitors write these paths.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
