@@ -78,7 +78,13 @@ class Rig:
         return port
 
     def start(
-        self, name: str, command: list[str], folder: Path, port: int, cores: Iterable[int] = (), stdin: int = subprocess.DEVNULL
+        self,
+        name: str,
+        command: list[str],
+        folder: Path,
+        port: int,
+        cores: Iterable[int] = (),
+        stdin: int = subprocess.DEVNULL,
     ) -> Server:
         """Runs a server, on the server core by default, and waits until it listens."""
         pinned = ["taskset", "-c", ",".join(map(str, cores or [self.server_core])), *command]
@@ -95,7 +101,9 @@ class Rig:
 
 
 @contextmanager
-def _running(name: str, command: list[str], folder: Path, stdin: int) -> Iterator[subprocess.Popen[bytes]]:
+def _running(
+    name: str, command: list[str], folder: Path, stdin: int
+) -> Iterator[subprocess.Popen[bytes]]:
     log = folder / "output.log"
     with log.open("wb") as output:
         process = subprocess.Popen(

@@ -38,7 +38,9 @@ def replay(rig: Rig, server: Server, pages: Pages, names: Iterable[object]) -> i
         file = rig.folder("replay") / "paths"
         file.write_text("\n".join(paths) + "\n")
         seconds = 30 + len(paths) // SLOWEST_REPLAY_PER_SECOND
-        answered = _run(server, (pages.path(), pages.size), seconds, "replay.lua", str(file), str(len(paths)))
+        answered = _run(
+            server, (pages.path(), pages.size), seconds, "replay.lua", str(file), str(len(paths))
+        )
     require(answered == len(paths), f"{server.name} answered {answered:,} of {len(paths):,}")
     return answered
 

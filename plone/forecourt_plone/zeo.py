@@ -92,6 +92,10 @@ def serve(instance: Instance, *, temporary: bool) -> None:
         return
     lock.take(math.inf, on_wait=lambda: log.info("Waiting for a command's own ZEO to end"))
     server = Server(instance)
+    # The keeper learns that we are ready by connecting and hanging up.
+    logging.getLogger("ZEO.asyncio.server").addFilter(
+        lambda record: not str(record.msg).startswith("Disconnected")
+    )
     for number in (signal.SIGTERM, signal.SIGINT):
         server.events.add_signal_handler(number, server.events.stop)
     if temporary:
@@ -172,6 +176,12 @@ class Client(ClientStorage):  # type: ignore[misc]
     def generation(self) -> int:
         """Changes whenever the connection is lost or made."""
         return int(self._connection_generation)
+
+    def notify_disconnected(self) -> None:
+        # ZEO's own client keeps the object ids that it has fetched ahead. A server that has been
+        # started again gives them out anew, and then every commit of ours that adds an object fails.
+        self._oids = list[bytes]()
+        super().notify_disconnected()
 
     def await_connection(self, patience: float) -> None:
         """Waits here, once. From then on, whatever needs a lost connection fails at once."""

@@ -11,7 +11,7 @@ use crate::file::File;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
 use crate::value::{List, Short};
-use crate::{Endpoint, Health, PoolPlan, Protocol, Queue, Server, ServerAddress, Sticky};
+use crate::{Eject, Endpoint, Health, PoolPlan, Protocol, Queue, Server, ServerAddress, Sticky};
 
 const MAX_WEIGHT: u32 = 1000;
 const MAX_QUEUE: usize = 1_000_000;
@@ -68,7 +68,12 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
         queue: queue(&table.queue)?,
         sticky: table.sticky.as_ref().map(sticky).transpose()?,
         health,
-        eject: table.eject,
+        // Its 503s mean that the database is down, and its health check sees that end sooner.
+        eject: table.eject.unwrap_or(if plone.is_some() {
+            Eject { after: 0, ..Eject::default() }
+        } else {
+            Eject::default()
+        }),
         slow_start: table.slow_start.0,
         retries: within(&table.retries, 0..=MAX_RETRIES, "retries")?,
         spool: table.spool.unwrap_or(max_active.is_some() || crew.is_some()),

@@ -74,8 +74,10 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let (file, listen) =
         (folder.join(FILE_NAME), if args.listen.is_empty() { &[DEFAULT_LISTEN] } else { &args.listen[..] });
     let has_file = file.symlink_metadata().is_ok();
-    let state_dir = if has_file { Source::read(&file)?.state_dir()? } else { folder.join("var") };
-    let call = Call::new(&folder.join(INSTANCE), "init").reporting_to(&state_dir).option("site", &args.site);
+    let mut call = Call::new(&folder.join(INSTANCE), "init").option("site", &args.site);
+    if has_file {
+        call = call.reporting_to(&Source::read(&file)?.state_dir()?);
+    }
     let call = call.option("password-file", &args.password_file).option("language", &args.language);
     let call = call.option("from", &args.from).option("blobs", &args.blobs);
     let mut report = call.option("venv", &args.venv).option("python", &args.python).report()?;

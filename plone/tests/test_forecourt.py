@@ -1,0 +1,260 @@
+"""Plone behind the real Forecourt, as its users meet it."""
+
+import os
+import random
+import signal
+import subprocess
+from urllib.parse import urlencode
+
+import pytest
+from front import PASSWORD, Front, is_hit, load
+from rig import HERE, PATIENCE, until, upload
+from test_addons import wheel
+
+SECOND = "example.org"
+TOOLBAR = 'id="edit-bar"'
+JSON = {"Accept": "application/json"}
+
+
+@pytest.fixture(scope="module")
+def front(installation, tmp_path_factory):
+    front = Front(tmp_path_factory.mktemp("front") / "my $ite")
+    front.root.mkdir()
+    (front.root / "password").write_text(f"{PASSWORD}\r\n")
+    front.made = front.ask(
+        *("init", "plone", ".", "--listen", "127.0.0.1:0", "--password-file", "password"),
+        *("--venv", installation / "env/1", "--site", "Plone", "--site", SECOND),
+    )
+    front.edit_file("[pool.cms]", "[pool.cms]\nworkers = 2")
+    front.edit_file('dir = "plone"', 'dir = "plone", stuck_after = "100ms"')
+    front.edit_file("listen =", 'access_log = "access.log"\nlisten =')
+    front.start()
+    yield front
+    front.stop()
+
+
+@pytest.fixture
+def visitor(front):
+    front.await_workers()
+    yield front.visitor()
+    print((front.root / "log").read_text()[-4000:])
+
+
+def test_init_makes_each_site_and_can_be_run_again(front, visitor):
+    assert [site["id"] for site in front.made["sites"]] == ["Plone", SECOND]
+    before = (front.root / "forecourt.toml").read_text()
+    assert "Plone is ready" in front.run("init", "plone", ".")
+    assert (front.root / "forecourt.toml").read_text() == before
+
+    page = front.visitor(f"www.{SECOND}").add("", "Document")
+    assert f'href="http://{SECOND}{page}"' in front.visitor(SECOND).cached(page).text
+    assert visitor.get(page).status == 404
+
+
+def test_an_editor_logs_in_and_edits_in_chromium_and_a_visitor_sees_it(front, visitor):
+    address = f"http://{front.address}{visitor.add('', 'Document')}"
+    script = HERE.parents[1] / "conformance/plone.mjs"
+    subprocess.run(["node", script, address, PASSWORD], check=True, timeout=3 * PATIENCE)
+
+
+def test_an_editors_page_reaches_nobody_else_however_they_logged_in(front, visitor):
+    token = visitor.api("POST", "/@login", {"login": "admin", "password": PASSWORD}).json["token"]
+    visitor.cookies.clear()
+    query = "?" + urlencode({"__ac_name": "admin", "__ac_password": PASSWORD})
+    for visit in (
+        front.editor().get,
+        lambda page: front.visitor().get(page, {"Authorization": f"Bearer {token}"}),
+        lambda page: front.visitor().get(page + query),
+    ):
+        page = visitor.add("", "Document")
+        assert TOOLBAR in visit(page).text
+        assert TOOLBAR not in visitor.cached(page).text
+        again = visit(page)
+        assert TOOLBAR in again.text
+        assert "fwd=bypass" in again.headers["Cache-Status"]
+    until(lambda: "__ac_password" in (front.root / "access.log").read_text(), "the access log")
+    logs = [front.root / "access.log", front.root / "log", *(front.root / "var/logs").iterdir()]
+    assert not [log for log in logs if "secret" in log.read_text()]
+
+
+def test_a_status_message_is_shown_once_and_to_its_owner_alone(front, visitor):
+    page, editor = visitor.add("", "Document"), front.editor()
+    former = front.visitor()
+    former.cookies = {"statusmessages": editor.cookies["statusmessages"]}
+    assert "You are now logged in" in former.get(page).text
+    assert "You are now logged in" not in former.get(page).text
+    assert "You are now logged in" not in visitor.cached(page).text
+
+
+def test_a_private_file_and_a_private_page_stay_private(front, visitor):
+    folder = visitor.add("", "Folder", publish=False)
+    file = visitor.add(folder, "File", file=upload(b"confidential")) + "/@@download/file"
+    editor = front.editor()
+    assert editor.get(file).body == b"confidential"
+    assert editor.get(folder, JSON).status == 200
+    assert [visitor.get(file).status, visitor.get(folder, JSON).status] == [302, 401]
+
+
+def test_json_and_html_and_head_do_not_stand_in_for_each_other(visitor):
+    page = visitor.add("", "Document")
+    assert visitor.get(page, method="HEAD").headers["Content-Type"].startswith("text/html")
+    assert visitor.cached(page, JSON).json["@type"] == "Document"
+    assert "<html" in visitor.cached(page).text
+
+
+def test_a_client_cannot_steer_the_virtual_host_or_reach_the_workers_own_pages(visitor):
+    steered = "/VirtualHostBase/https/evil.test:443/Plone/VirtualHostRoot/"
+    assert [visitor.get(path).status for path in (steered, "/_vh_x/", "/%5Fvh_x/")] == [400] * 3
+    assert visitor.post("/", {"_vh_x:method": "1"}).status == 400
+    assert visitor.get("/_forecourt/status").status == 404
+
+
+def test_an_edit_shows_on_the_next_request_and_listings_follow(visitor):
+    folder = visitor.add("", "Folder")
+    page = visitor.add(folder, "Document")
+    aliases = [page, f"{folder}{page}", f"/++api++{page}", f"{page}?a=b"]
+    for path in [*aliases, folder]:
+        visitor.cached(path)
+    visitor.api("PATCH", page, {"title": "Edited just now"})
+    assert all("Edited just now" in visitor.get(path).text for path in aliases)
+    until(lambda: "Edited just now" in visitor.get(folder).text, "the listing")
+
+
+def test_retracting_a_folder_hides_all_under_it_at_once(visitor):
+    folder = visitor.add("", "Folder")
+    file = visitor.add(folder, "File", file=upload(b"was public")) + "/@@download/file"
+    assert visitor.cached(file).body == b"was public"
+    visitor.cached(folder)
+    visitor.api("POST", f"{folder}/@workflow/retract")
+    assert [visitor.get(path).status for path in (folder, file)] == [302, 302]
+
+
+def test_a_visitor_who_makes_plone_write_an_image_scale_flushes_nothing(front, visitor):
+    pixels = b"P6 900 900 255\n" + bytes(3 * 900 * 900)
+    image = visitor.add("", "Image", image=upload(pixels, "black.ppm", "image/x-portable-pixmap"))
+    database = front.root / "plone/var/storage/Plone.1/Data.fs"
+    visitor.cached("/")
+    before = database.stat().st_size
+    assert visitor.get(f"{image}/@@images/image/mini").status == 200
+    assert database.stat().st_size > before
+    assert is_hit(visitor.get("/"))
+
+
+def test_a_script_reports_its_commit(front, visitor):
+    page = visitor.add("", "Document")
+    visitor.cached(page)
+    script = "import sys, transaction\nsite[sys.argv[1]].title = sys.argv[2]\ntransaction.commit()"
+    (front.root / "script.py").write_text(script)
+    front.run("plone", "run", "--site", "Plone", "script.py", page[1:], "--from a script")
+    assert "--from a script" in visitor.get(page).text
+
+
+def test_a_killed_worker_and_a_restart_lose_no_request(front, visitor):
+    page, editors = visitor.add("", "Document"), [front.editor(), front.editor()]
+    uncached = lambda: visitor.get(f"{page}?n={random.random()}")  # noqa: E731
+    with load(uncached, *(lambda editor=editor: editor.get(page) for editor in editors)) as met:
+        front.kill("cms")
+        front.await_workers()
+        front.run("restart")
+    assert {status for seen in met for status in seen} == {200}
+
+
+def test_without_zeo_visitors_get_cached_pages_and_editors_a_503(front, visitor):
+    page, editor = visitor.add("", "Document"), front.editor()
+    stale = visitor.add("", "Document")
+    visitor.cached(page)
+    visitor.cached(stale)
+    front.run("purge", "--soft", stale)
+    visits = (lambda: visitor.get(page), lambda: editor.get(page))
+    with load(*visits) as (public, private):
+        # The keeper would replace a dead one within a second, so first it only hangs.
+        os.kill(front.workers("cms-zeo")[0]["pid"], signal.SIGSTOP)
+        until(lambda: 503 in private, "a refusal")
+        until(lambda: "its database is down" in front.run("status"), "the status")
+        refusal = editor.get(page)
+        assert (refusal.status, "database" in refusal.text) == (503, True)
+        assert visitor.get(stale).status == 200
+        front.kill("cms-zeo")
+        front.await_workers()
+        visitor.api("PATCH", stale, {"title": "After the outage"})
+    assert (set(public), set(private)) == ({200}, {200, 503})
+    assert "After the outage" in visitor.get(stale).text
+
+
+def test_zeo_is_killed_under_load_and_no_acknowledged_edit_is_lost(front, visitor):
+    page, saved = visitor.add("", "Document"), []
+
+    def edit():
+        title = f"Edit {random.random()}"
+        response = visitor.api("PATCH", page, {"title": title}, expect=range(1000))
+        saved.append((title, response.status))
+        return response
+
+    with load(edit, lambda: visitor.get("/")) as (edits, _):
+        front.kill("cms-zeo")
+        until(lambda: front.workers("cms-zeo"), "a new ZEO")
+        count = len(edits)
+        until(lambda: edits[count:].count(204) >= 3, "edits to work again")
+    assert set(edits) <= {204, 503}
+    history = visitor.api("GET", f"{page}/@history").json
+    versions = [entry for entry in history if entry["type"] == "versioning"]
+    assert len(versions) >= edits.count(204)
+    assert saved[-1][1] == 204
+    assert saved[-1][0] in visitor.get(page).text
+
+
+def test_status_shows_a_stuck_threads_stack(front, visitor, meanwhile):
+    page = visitor.add("", "Document")
+    zeo = front.workers("cms-zeo")[0]["pid"]
+    os.kill(zeo, signal.SIGSTOP)
+    try:
+        meanwhile(visitor.api, "PATCH", page, {"title": "Stuck"}, range(1000))
+        status = until(lambda: "stuck in" in (text := front.run("status")) and text, "a stack")
+    finally:
+        os.kill(zeo, signal.SIGCONT)
+    assert f"PATCH /Plone{page} for" in status
+    assert ".py" in status.split("stuck in:")[1]
+
+
+def test_a_backup_is_restored_to_identical_content_and_blobs(front, visitor):
+    content = random.Random(1).randbytes(3_000_000)
+    page, file = visitor.add("", "Document"), visitor.add("", "File", file=upload(content))
+    other = front.visitor(SECOND)
+    before = [visitor.api("GET", path).json for path in (page, file)]
+    assert len(front.ask("plone", "backup")["backups"]) == 2
+
+    visitor.api("PATCH", page, {"title": "After the backup"})
+    visitor.api("DELETE", file)
+    later, elsewhere = visitor.add("", "Document"), other.add("", "Document")
+    front.ask("plone", "pack", "--days", "0")
+    visitor.cached(page)
+    visitor.cached(later)
+
+    assert "--site" in front.run("plone", "restore", status=2)
+    front.run("plone", "restore", "--site", "Plone")
+    assert "After the backup" not in visitor.get(page).text
+    assert visitor.get(later).status == 404
+    assert [visitor.api("GET", path).json for path in (page, file)] == before
+    assert visitor.get(f"{file}/@@download/file").body == content
+    assert other.get(elsewhere).status == 200
+
+
+def test_backups_are_made_on_a_schedule(front, visitor):
+    front.edit_file('dir = "plone"', 'dir = "plone", backup_every = "1d", backup_dir = "kept"')
+    workers = [worker["pid"] for worker in front.workers()]
+    front.run("reload")
+    until(lambda: len(front.ask("plone", "backup", "--list")["backups"]) == 2, "the backups")
+    assert (front.root / "kept" / SECOND).is_dir()
+    assert [worker["pid"] for worker in front.workers()] == workers
+
+
+def test_an_addon_comes_by_a_rolling_restart_and_goes_if_that_fails(front, visitor, tmp_path):
+    only_in_workers = "import os\nassert 'FORECOURT_WORKER' not in os.environ, 'not in a worker'"
+    with load(lambda: visitor.get(f"/?n={random.random()}")) as [met]:
+        assert "not in a worker" in front.run(
+            "plone", "add", wheel(tmp_path, only_in_workers), status=1
+        )
+        report = front.ask("plone", "add", wheel(tmp_path), "--site", "Plone")
+    assert set(met) == {200}
+    assert len(report["addons"]) == 1
+    assert "From the add-on" in str(visitor.api("GET", "/").json)
