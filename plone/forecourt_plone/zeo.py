@@ -179,7 +179,7 @@ class Client(ClientStorage):  # type: ignore[misc]
 
     def notify_disconnected(self) -> None:
         # ZEO's own client keeps the object ids that it has fetched ahead. A server that has been
-        # started again gives them out anew, and then every commit of ours that adds an object fails.
+        # started again gives them out anew, and then our commits of new objects fail.
         self._oids = list[bytes]()
         super().notify_disconnected()
 

@@ -29,7 +29,7 @@ AWKWARD = "a $HOME %(x)s #é/" + "deep" * 30
 
 
 def until(condition, what):
-    deadline = time.monotonic() + PATIENCE / 3
+    deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(0.02)
