@@ -1,5 +1,6 @@
 //! `forecourt drain` and `enable`.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use forecourt_config::{ServerAddress, Span};
@@ -40,8 +41,15 @@ pub fn run(args: &Args, is_drained: bool) -> Result<(), Failure> {
         )));
     }
     for (pool, server) in &meant {
-        keeper.set_drained(pool, &server.name, is_drained)?;
+        if is_drained {
+            keeper.set_drained(pool, args.label(server), true)?;
+            continue;
+        }
+        for label in BTreeSet::from([&server.name, &server.address]) {
+            keeper.set_drained(pool, label, false)?;
+        }
     }
+    let label = args.label(meant[0].1);
     let start = Instant::now();
     while is_drained && !args.wait.0.is_zero() {
         let active: u64 = args.meant(&server.status()?).map(|(_, server)| server.active).sum();
@@ -58,19 +66,26 @@ pub fn run(args: &Args, is_drained: bool) -> Result<(), Failure> {
     }
     if args.format.json {
         let pools: Vec<_> = meant.iter().map(|(pool, _)| pool).collect();
-        output::json(
-            &json!({ "ok": true, "server": meant[0].1.name, "pools": pools, "drained": is_drained }),
-        );
+        output::json(&json!({ "ok": true, "server": label, "pools": pools, "drained": is_drained }));
     } else {
-        output::line(format_args!("{} {}.", if is_drained { "Drained" } else { "Enabled" }, meant[0].1.name));
+        output::line(format_args!("{} {label}.", if is_drained { "Drained" } else { "Enabled" }));
     }
     Ok(())
 }
 
 impl Args {
+    fn address(&self) -> String {
+        self.server.parse::<ServerAddress>().map_or(self.server.clone(), |address| address.to_string())
+    }
+
+    /// A worker's name outlasts its address. But a host name stands for all its addresses, and one may be meant.
+    fn label<'a>(&self, server: &'a ServerStatus) -> &'a str {
+        let is_outside = server.name.contains(':');
+        if is_outside && server.address == self.address() { &server.address } else { &server.name }
+    }
+
     fn meant<'a>(&self, report: &'a Report) -> impl Iterator<Item = (&'a str, &'a ServerStatus)> {
-        let address =
-            self.server.parse::<ServerAddress>().map_or(self.server.clone(), |address| address.to_string());
+        let address = self.address();
         members(report).filter(move |(pool, server)| {
             self.pool.as_ref().is_none_or(|wanted| wanted == pool)
                 && (server.name == self.server || server.name == address || server.address == address)

@@ -134,13 +134,13 @@ impl Keeper {
 
     /// It returns when the server knows.
     async fn set_drained(&self, pool: String, server: String, is_drained: bool) {
-        self.log.info(format_args!(
-            "{server} of the pool {pool} is {}",
-            if is_drained { "drained" } else { "enabled" }
-        ));
         {
             let mut drained = self.drained.borrow_mut();
-            let servers = drained.entry(pool).or_default();
+            let servers = drained.entry(pool.clone()).or_default();
+            if servers.contains(&server) != is_drained {
+                let state = if is_drained { "drained" } else { "enabled" };
+                self.log.info(format_args!("{server} of the pool {pool} is {state}"));
+            }
             servers.retain(|other| *other != server);
             servers.extend(is_drained.then_some(server));
         }

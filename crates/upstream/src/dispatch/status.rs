@@ -28,6 +28,7 @@ pub struct ServerStatus {
     pub error: Option<String>,
     /// False if the last attempt to connect failed.
     pub reachable: bool,
+    /// With those that earlier server processes still have there.
     pub active: u64,
     pub requests: u64,
     pub connections: u64,
@@ -78,7 +79,7 @@ impl Dispatcher {
             state: state(member, now).into(),
             error: member.probes.last_error.clone(),
             reachable: member.refusing_since.is_none(),
-            active: member.active.into(),
+            active: member.busy().into(),
             requests: member.requests,
             connections: member.connections,
             failures: member.failures,
