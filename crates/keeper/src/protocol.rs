@@ -6,9 +6,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use forecourt_config::{Crew, Plan, ServerAddress, Source};
+use forecourt_config::{Crew, Health, LogLimits, Plan, ServerAddress, Source};
 use forecourt_server::{Lineage, Listeners, Roster};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
 
 use crate::Refusal;
 
@@ -21,7 +22,7 @@ pub struct Call<T = Order> {
 #[derive(Deserialize, Serialize)]
 pub struct Answer {
     pub id: u64,
-    pub outcome: Result<serde_json::Value, Refusal>,
+    pub outcome: Result<Value, Refusal>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -64,6 +65,7 @@ pub struct Outline {
     pub memory: u64,
     pub stop_timeout: Duration,
     pub fixed: Fixed,
+    #[serde(deserialize_with = "crews_of_any_release")]
     pub crews: Vec<Crew>,
 }
 
@@ -91,5 +93,36 @@ impl Outline {
             },
             crews: plan.pools.iter().filter_map(|pool| pool.crew.clone()).collect(),
         }
+    }
+}
+
+/// Two parts of a crew are also tables of the file, where a key that we do not know is an error.
+fn crews_of_any_release<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Crew>, D::Error> {
+    let tables = [("probe", json!(Health::default())), ("log", json!(LogLimits::default()))];
+    let read = |mut crew: Value| {
+        for (name, known) in &tables {
+            if let Some(Value::Object(table)) = crew.get_mut(name) {
+                table.retain(|key, _| known.get(key).is_some());
+            }
+        }
+        serde_json::from_value(crew).map_err(serde::de::Error::custom)
+    };
+    Vec::deserialize(input)?.into_iter().map(read).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outline_from_a_later_release_may_have_more_fields_anywhere() {
+        let text = "listen = '127.0.0.1:0'\n[[site]]\nhosts = '*'\npool = 'app'\n\
+                    [pool.app]\ncommand = ['app']\nhealth = { host = 'a.test' }\nlog.keep = 2";
+        let outline = Outline::of(&Source::new("a test", "/".as_ref(), text).plan().unwrap());
+        let mut later = json!(outline);
+        for place in ["", "/fixed", "/crews/0", "/crews/0/launch", "/crews/0/probe", "/crews/0/log"] {
+            later.pointer_mut(place).unwrap()["novelty"] = json!(1);
+        }
+        assert_eq!(serde_json::from_value::<Outline>(later).unwrap().crews, outline.crews);
     }
 }
