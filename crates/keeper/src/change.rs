@@ -6,7 +6,7 @@ use std::rc::Rc;
 use forecourt_config::{Crew as Spec, Source};
 use forecourt_server::Sockets;
 
-use crate::crew::{Crew, Engagement, Recipe, keep_recycling};
+use crate::crew::{Crew, Engagement, Recipe, Worker, keep_recycling};
 use crate::keeper::{Keeper, Setup};
 use crate::logs::Sink;
 use crate::machine::Machine;
@@ -25,6 +25,15 @@ pub struct Wanted {
     new_recipe: Option<Rc<Recipe>>,
     /// A worker from that recipe, which shows that it works.
     proof: Option<Engagement>,
+}
+
+/// Crews that a new file no longer has. Dropping it dismisses their workers.
+pub struct Disbanded(Vec<Rc<Crew>>);
+
+impl Drop for Disbanded {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|crew| crew.vacate());
+    }
 }
 
 impl Keeper {
@@ -115,33 +124,49 @@ impl Keeper {
         tell: Tell<'_>,
     ) -> Result<(), Refusal> {
         let (setup, successor) = self.examine(source, program).await?;
-        let mut wanted = self.crews_for(&setup.outline)?;
-        if let Some(successor) = &successor {
-            self.prepare(successor, &setup).await?;
+        // Those that go too: a worker that was being replaced would bring its crew back.
+        let crews = self.crews();
+        if crews.iter().any(|crew| crew.turn.try_lock().is_err()) {
+            tell("Waiting for a worker that is being replaced.".into());
         }
-        let crews: Vec<_> = wanted.iter().map(|wanted| wanted.crew.clone()).collect();
         let _turns = futures_util::future::join_all(crews.iter().map(|crew| crew.turn.lock())).await;
         let switch = async {
+            let mut wanted = self.crews_for(&setup.outline)?;
+            if let Some(successor) = &successor {
+                self.prepare(successor, &setup).await?;
+            }
             self.audition(&mut wanted, tell).await?;
-            self.switch_to(setup, successor, tell).await
+            self.switch_to(setup, successor, tell).await.map(|()| wanted)
         };
-        if let Err(refusal) = switch.await {
-            drop(wanted);
-            self.crews().iter().for_each(|crew| crew.fill(self));
-            return Err(refusal);
-        }
-        let renewed: Vec<_> = wanted
-            .iter()
-            .filter(|wanted| wanted.new_recipe.is_some())
-            .map(|wanted| wanted.crew.clone())
-            .collect();
-        self.adopt(wanted);
+        let wanted = switch.await.inspect_err(|_| self.restore_crews())?;
+        // An earlier reload may have failed half way.
+        let is_due = |wanted: &&Wanted| {
+            let is_behind = |worker: &Rc<Worker>| worker.recipe.spec().launch != wanted.spec.launch;
+            wanted.new_recipe.is_some() || (program.is_none() && wanted.crew.serving().iter().any(is_behind))
+        };
+        let renewed: Vec<_> = wanted.iter().filter(is_due).map(|wanted| wanted.crew.clone()).collect();
+        let _disbanded = self.adopt(wanted);
         let half_done =
             |cause| Refusal::failed(format!("the new settings are in effect, but the new {cause}"));
         for crew in renewed {
+            let is_new = !crews.iter().any(|old| Rc::ptr_eq(old, &crew));
+            let _turn = if is_new { Some(crew.turn.lock().await) } else { None };
             crew.roll(self, &crew.recipe(), tell).await.map_err(half_done)?;
         }
         Ok(())
+    }
+
+    /// Undoes what an audition has changed.
+    fn restore_crews(self: &Rc<Self>) {
+        for crew in self.crews() {
+            let recipe = crew.recipe();
+            if let Err(error) =
+                self.folder.room_for(&crew.name, recipe.user.as_ref(), recipe.server_user.as_ref())
+            {
+                self.log.warn(format_args!("the pool {} cannot have its folder back: {error}", crew.name));
+            }
+            crew.fill(self);
+        }
     }
 
     async fn examine(
@@ -167,6 +192,15 @@ impl Keeper {
         if outline.state_dir.canonicalize().ok() != self.folder.path().canonicalize().ok() {
             return Err(Refusal::usage("`state_dir` cannot change while Forecourt runs"));
         }
+        // The state and the workers' sockets cannot belong to two servers' users at once.
+        let user = |outline: &Outline| {
+            Ok::<_, Refusal>(User::other(outline.fixed.user.as_deref())?.map(|user| user.id))
+        };
+        if user(&outline)? != user(&old.outline)? {
+            return Err(Refusal::usage(
+                "`user` cannot change while Forecourt runs\nstop it, and start it again",
+            ));
+        }
         let sockets =
             Sockets::rebind(&outline.fixed.listeners, &old.sockets.borrow(), &old.outline.fixed.listeners)?;
         Ok((Rc::new(Setup { source, outline, program, sockets: sockets.into() }), successor))
@@ -177,12 +211,8 @@ impl Keeper {
         let (machine, server_user) = (Machine::this(), User::other(outline.fixed.user.as_deref())?);
         let want = |spec: Spec| {
             let running = self.crew(&spec.name);
-            let id = |user: &Option<User>| user.as_ref().map(|user| user.id);
-            let is_same = |recipe: &Recipe| {
-                recipe.spec().launch == spec.launch && id(&recipe.server_user) == id(&server_user)
-            };
             let count = machine.workers_for(&spec, &outline.crews, outline.memory);
-            if let Some(crew) = running.clone().filter(|crew| is_same(&crew.recipe())) {
+            if let Some(crew) = running.clone().filter(|crew| crew.spec().launch == spec.launch) {
                 return Ok(Wanted { spec, count, crew, new_recipe: None, proof: None });
             }
             let sink = match &running {
@@ -241,8 +271,9 @@ impl Keeper {
         Ok(())
     }
 
-    /// Makes these the crews. The others' workers are drained and stopped.
-    pub fn adopt(self: &Rc<Self>, wanted: Vec<Wanted>) {
+    /// Makes these the crews. The others' workers are drained and stopped, but for those that it gives: workers that
+    /// have yet to be replaced need them.
+    pub fn adopt(self: &Rc<Self>, wanted: Vec<Wanted>) -> Disbanded {
         let mut old = self
             .crews
             .replace(wanted.iter().map(|wanted| (wanted.spec.name.clone(), wanted.crew.clone())).collect());
@@ -257,8 +288,10 @@ impl Keeper {
             }
             crew.recipe().amend(spec);
         }
-        old.values().for_each(|crew| crew.vacate());
+        let (needed, others) = old.into_values().partition(|crew| self.is_needed(&crew.name));
+        drop(Disbanded(others));
         self.publish();
+        Disbanded(needed)
     }
 }
 

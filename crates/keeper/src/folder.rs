@@ -3,14 +3,15 @@
 //! The folder stays the keeper's own even where the server runs as another user. That user's group may add to it, and
 //! the sticky bit keeps it from replacing what is ours, so root never follows a path that the server could bend.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use forecourt_runtime::unix;
+use forecourt_runtime::{Log, unix};
 use forecourt_server::{Lock, StartError, StateDir};
 
 use crate::{Refusal, User};
@@ -19,6 +20,7 @@ pub const CONTROL_SOCKET: &str = "control.sock";
 pub const KEEPER_SOCKET: &str = "keeper.sock";
 /// What a socket's address holds, less room for a pool's name and a number.
 const MAX_RUN_PATH: usize = 107 - 48;
+const WAIT_FOR_LAST_SERVER: Duration = Duration::from_secs(10);
 
 pub struct Folder {
     path: PathBuf,
@@ -39,6 +41,20 @@ impl Folder {
         let folder = Self { path: path.into(), run, _lock: lock };
         folder.tidy();
         Ok(folder)
+    }
+
+    /// The server of a keeper that was killed has its ports until the kernel has freed its memory.
+    pub async fn outlast_last_server(&self, log: &Log) {
+        let (path, flags) = (self.path.join(StateDir::LOCK), libc::O_NOFOLLOW | libc::O_NONBLOCK);
+        let Ok(lock) = File::options().read(true).custom_flags(flags).open(path) else { return };
+        let is_held = || matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
+        if is_held() {
+            log.info("waiting for the last server to end");
+        }
+        let start = Instant::now();
+        while is_held() && start.elapsed() < WAIT_FOR_LAST_SERVER {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
     }
 
     pub fn path(&self) -> &Path {

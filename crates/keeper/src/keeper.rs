@@ -12,6 +12,7 @@ use forecourt_config::{LogLimits, Source};
 use forecourt_runtime::{Log, event_loop};
 use forecourt_server::{Roster, Sockets};
 use forecourt_wire::Clock;
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
@@ -66,6 +67,9 @@ pub(crate) struct Setup {
 /// Runs until it is stopped. `on_ready` gets the plain listeners' addresses once the workers have started.
 pub fn run(options: Options, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), Refusal> {
     let inherited = systemd::inherited_sockets()?;
+    // A program that has been given a capability starts with its descriptors closed to its children, who run it
+    // through one. Only a process with the same capability gains anything by this.
+    set_dumpable_behavior(DumpableBehavior::Dumpable).map_err(std::io::Error::from)?;
     event_loop::run(Clock::system(), async {
         let keeper = Keeper::new(&options)?;
         let outcome = keeper.live(options, inherited, on_ready).await;
@@ -138,6 +142,7 @@ impl Keeper {
         let program = Rc::new(Program::ours()?);
         let server = Link::spawn(self, &program.path())?;
         let outline: Outline = server.ask(Order::Outline(source.clone())).await?;
+        self.folder.outlast_last_server(&self.log).await;
         let (sockets, unused) = Sockets::bind(&outline.fixed.listeners, inherited)?;
         for address in unused {
             self.log
@@ -283,6 +288,11 @@ impl Keeper {
 
     pub fn workers(&self) -> Vec<Rc<Worker>> {
         self.workers.borrow().clone()
+    }
+
+    /// Whether a worker that is to stop before this crew still runs.
+    pub fn is_needed(&self, crew: &str) -> bool {
+        self.workers().iter().any(|worker| worker.recipe.spec().after.iter().any(|name| name == crew))
     }
 
     pub fn enrol(&self, worker: Rc<Worker>) {

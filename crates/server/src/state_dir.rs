@@ -22,11 +22,12 @@ pub struct Lock {
 }
 
 impl StateDir {
+    pub const LOCK: &str = "server.lock";
     /// What a server keeps in it, and so must be able to write.
-    pub const CONTENTS: [&str; 3] = ["server.lock", "cache", "certificates"];
+    pub const CONTENTS: [&str; 3] = [Self::LOCK, "cache", "certificates"];
 
     pub fn claim(path: &Path) -> Result<Self, StartError> {
-        let state_dir = Self { path: path.into(), _lock: Lock::take(path, Self::CONTENTS[0])? };
+        let state_dir = Self { path: path.into(), _lock: Lock::take(path, Self::LOCK)? };
         // It is not worth refusing to start for, on a disk that is merely full.
         let _ = make_private(&state_dir.cache());
         Ok(state_dir)

@@ -50,6 +50,12 @@ impl Recipe {
         self.spec().launch.speaks == Speaks::Other
     }
 
+    /// Whether the command says nothing of where it listens, and so must know systemd's convention.
+    pub fn announces_socket(&self) -> bool {
+        let (launch, ways) = (&self.spec().launch, [placeholder::PORT, placeholder::SOCKET, placeholder::FD]);
+        !self.is_exclusive() && !launch.preload && !ways.into_iter().any(|way| launch.mentions(way))
+    }
+
     pub async fn start(&self, keeper: &Keeper, number: u32, place: &mut Place) -> Result<Child, String> {
         let (name, listener) = (self.name_of(number), place.listener.take());
         let output =

@@ -171,6 +171,9 @@ impl Worker {
             }
         };
         if timeout(patience, looking).await.is_err() {
+            if self.recipe.announces_socket() {
+                last += "; its command has no {port} or {socket}, so it has to accept on descriptor 3";
+            }
             return Err(format!("was not ready within its `start_timeout` of {} ({last})", Span(patience)));
         }
         let Some(address) = self.address().filter(|_| !self.recipe.is_exclusive()) else { return Ok(()) };
@@ -221,6 +224,11 @@ impl Worker {
             if timeout(spec.drain_timeout, drained).await.is_err() {
                 keeper.log.warn(format_args!("{} was still busy after its `drain_timeout`", self.name));
             }
+        }
+        let is_free = || keeper.crew(&spec.name).is_some() || !keeper.is_needed(&spec.name);
+        if !self.child.has_ended() {
+            // Its pool is gone, so no other process will stand in for it.
+            let _ = timeout(spec.drain_timeout, keeper.until(is_free)).await;
         }
         self.state.set(State::Stopping);
         let signal = match spec.stop_signal {

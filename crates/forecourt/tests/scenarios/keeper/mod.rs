@@ -2,6 +2,8 @@
 
 #[cfg(feature = "outside")]
 mod deploys;
+#[cfg(feature = "outside")]
+mod overlaps;
 mod reloads;
 mod service;
 #[cfg(feature = "outside")]

@@ -83,6 +83,9 @@ fn a_bad_file_changes_nothing_not_even_after_a_crash() {
     folder.run("reload").assert_exit(1).assert_complains("cannot write the access log");
     with("user = 'nobody-at-all'");
     folder.run("reload").assert_exit(2).assert_complains("no user `nobody-at-all`");
+    with("user = 'nobody'");
+    let is_root = rustix::process::geteuid().is_root();
+    folder.run("reload").assert_complains(if is_root { "`user` cannot change" } else { "only root can" });
     with(&format!("listen_tls = '{}'", taken.local_addr().unwrap()));
     folder.run("reload").assert_exit(1).assert_complains("already in use");
     with("state_dir = 'elsewhere'");
@@ -146,4 +149,35 @@ fn a_drained_server_stays_out_until_it_is_enabled() {
     }
     folder.run(&format!("enable {}", origin.url())).assert_exit(0);
     keeper.fetch("/d", &origin, ok("back")).assert_body("back");
+}
+
+#[test]
+fn a_drain_waits_for_the_requests_of_an_earlier_server_too() {
+    let origin = Origin::start();
+    let folder = Folder::with(Setup::default(), &origin);
+    let keeper = folder.serve("run");
+    let (slow, held) = (keeper.send("/slow"), origin.next());
+    folder.run("upgrade").assert_exit(0);
+    folder
+        .run(&format!("drain {} --wait 100ms", origin.url()))
+        .assert_exit(1)
+        .assert_complains("still has 1 open request");
+    held.reply(ok("late"));
+    slow.reply().assert_body("late");
+    folder.run(&format!("drain {}", origin.url())).assert_exit(0);
+}
+
+#[test]
+fn one_address_of_a_host_name_is_drained_by_itself() {
+    let origin = Origin::start();
+    let (address, name) = (origin.url(), origin.url().replace("127.0.0.1", "localhost"));
+    let folder = Folder::with(Setup { pool: &format!("servers = '{name}'"), ..Setup::default() }, &origin);
+    let keeper = folder.serve("run");
+    let server = || folder.status()["pools"][0]["servers"][0].clone();
+    wait_until("the name is looked up", || server()["address"] == *address);
+    folder.run(&format!("drain {address}")).assert_exit(0).assert_prints(&format!("Drained {address}."));
+    keeper.wait_for_log(&format!("{address} of the pool app is drained"));
+    assert_eq!(server()["state"], "drained");
+    folder.run(&format!("enable {name}")).assert_exit(0);
+    assert_eq!(server()["state"], "up");
 }

@@ -5,7 +5,10 @@ use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
+
+use rustix::fs::{XattrFlags, setxattr};
 
 use super::{pid, server_of};
 use crate::harness::{Connection, Folder, Origin, PATIENCE, PROGRAM, Setup, ok, wait_until};
@@ -102,4 +105,41 @@ fn systemd_is_told_of_each_step_and_its_socket_is_used() {
     let _ = keeper.kill();
     let status = keeper.wait().unwrap();
     assert!(steps.is_ok() && status.success(), "{status}\n{}", folder.read("log"));
+}
+
+#[test]
+fn a_start_waits_for_the_server_of_a_keeper_that_was_killed() {
+    let (origin, listener) = (Origin::start(), TcpListener::bind("127.0.0.3:0").unwrap());
+    let top = format!("listen = '{}'", listener.local_addr().unwrap());
+    let folder = Folder::with(Setup { top: &top, ..Setup::default() }, &origin);
+    // It has these two until the kernel has freed its memory.
+    folder.write("var/server.lock", "");
+    let lock = File::open(folder.path("var/server.lock")).unwrap();
+    lock.lock().unwrap();
+    let keeper = folder.spawn("run");
+    keeper.wait_for_log("waiting for the last server to end");
+    drop((listener, lock));
+    keeper.fetch("/", &origin, ok("hello")).assert_body("hello");
+}
+
+#[test]
+fn a_program_that_was_given_the_capability_for_low_ports_runs_as_any_user() {
+    let origin = Origin::start();
+    let folder = Folder::with(Setup::default(), &origin);
+    fs::set_permissions(folder.path(""), Permissions::from_mode(0o777)).unwrap();
+    // A file that this process had open for writing could not be run while another test forks.
+    let copy = folder.path("forecourt");
+    assert!(Command::new("cp").arg(PROGRAM).arg(&copy).status().unwrap().success());
+    let mut command = Command::new(&copy);
+    if rustix::process::geteuid().is_root() {
+        // What `setcap cap_net_bind_service=+ep` writes.
+        let capability = [0x0200_0001, 1 << 10, 0, 0, 0].map(u32::to_le_bytes).concat();
+        setxattr(&copy, "security.capability", &capability, XattrFlags::empty()).unwrap();
+        command.uid(65534).gid(65534);
+    }
+    let keeper = folder.spawn_command(command.arg("run"));
+    keeper.fetch("/", &origin, ok("kept"));
+    folder.run("upgrade").assert_exit(0);
+    keeper.get("/").assert_hit();
+    folder.run("stop").assert_exit(0);
 }

@@ -203,3 +203,9 @@ fn start_returns_when_the_workers_are_ready_or_fails_with_their_output() {
     assert!(folder.read("var/logs/forecourt.log").contains("app-2 is ready"));
     folder.run("stop").assert_exit(1).assert_complains("not running");
 }
+
+#[test]
+fn a_command_that_ignores_its_inherited_socket_is_told_how_to_get_a_port() {
+    let folder = folder("command = ['sleep', '600']\nworkers = 1\nstart_timeout = '200ms'");
+    folder.run("start").assert_exit(1).assert_complains("has no {port} or {socket}");
+}
