@@ -219,7 +219,8 @@ impl Crew {
             slot.is_hopeless.set(was_ready_for.is_none() || pause > WORTH_WAITING);
             keeper.publish();
             tokio::time::sleep(pause).await;
-            slot.is_hopeless.set(false);
+            // A broken application may take long to fail again, and visitors would wait for each try.
+            slot.is_hopeless.set(was_ready_for.is_none());
             keeper.publish();
         }
     }
@@ -230,6 +231,7 @@ impl Slot {
         worker.set_ready();
         keeper.log.info(format_args!("{} is ready, as process {}", worker.name, worker.child.id()));
         self.failure.take();
+        self.is_hopeless.set(false);
         self.worker.replace(Some(worker));
     }
 

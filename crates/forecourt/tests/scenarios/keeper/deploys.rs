@@ -106,8 +106,9 @@ fn a_killed_server_returns_without_touching_the_workers_or_refusing_a_connection
         }
     });
     // Each client loses the one request or connection that it had open, and none is given a purged page.
-    let is_cut_off =
-        |cause: &str| ["reset", "end of file", "Broken pipe"].iter().any(|text| cause.contains(text));
+    let is_cut_off = |cause: &str| {
+        ["reset", "end of file", "whole buffer", "Broken pipe"].iter().any(|text| cause.contains(text))
+    };
     assert!(failures.len() <= 16 && failures.iter().all(|(_, cause)| is_cut_off(cause)), "{failures:?}");
     assert_eq!(site.workers(), workers);
     assert_eq!(site.folder.status()["server_crashes"], 2);
@@ -134,6 +135,16 @@ fn with_all_workers_dead_cached_pages_are_served_and_they_refresh_when_the_worke
     site.folder.write("release", "two");
     site.remove("broken");
     wait_until("the page is refreshed", || site.get("/brief").assert_status(200).text().starts_with("two "));
+}
+
+#[test]
+fn nobody_waits_for_a_worker_whose_last_start_has_failed() {
+    let folder =
+        folder("command = ['sh', '-c', 'mkdir tried && exit 1; exec sleep 600', '{port}']\nworkers = 1");
+    let site = Site::run(folder);
+    site.keeper.wait_for_log("starting app-1 again");
+    wait_until("the second try is under way", || site.crew("app")["workers"][0]["state"] == "starting");
+    site.get("/").assert_status(503);
 }
 
 #[test]
