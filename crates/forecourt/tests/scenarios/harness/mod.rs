@@ -276,7 +276,9 @@ pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
     let start = Instant::now();
     while !has_happened() {
         assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
-        std::thread::park_timeout(Duration::from_millis(1));
+        // A look may run a command, and must leave the processor to what it waits for.
+        let pause = (start.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(200));
+        std::thread::park_timeout(pause);
     }
 }
 
