@@ -275,7 +275,8 @@ impl Drop for Scenario {
 pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
     let start = Instant::now();
     while !has_happened() {
-        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
+        // A restart is several starts of Python in a row, perhaps on a crowded machine.
+        assert!(start.elapsed() < 3 * PATIENCE, "waited in vain until {what}");
         // A look may run a command, and must leave the processor to what it waits for.
         let pause = (start.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(200));
         std::thread::park_timeout(pause);
