@@ -1,7 +1,7 @@
 //! The keeper's own life, and what its tasks share.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -262,6 +262,7 @@ impl Keeper {
             workers: crews.iter().map(|crew| (crew.name.clone(), crew.workers(self))).collect(),
             drained: self.drained.borrow().clone(),
             held: BTreeMap::new(),
+            down: BTreeSet::new(),
             purgers: self
                 .workers()
                 .iter()

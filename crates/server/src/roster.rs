@@ -15,6 +15,8 @@ pub struct Roster {
     pub drained: BTreeMap<String, Vec<String>>,
     /// By address, the slots that retired servers still have busy.
     pub held: BTreeMap<String, u32>,
+    /// For a server that takes over: the addresses that were failing their health check.
+    pub down: BTreeSet<String>,
     /// The users that workers run as.
     pub purgers: BTreeSet<u32>,
 }

@@ -96,6 +96,7 @@ impl Prepared {
         let Self { plan, gear, sockets, lineage, relay, clock, log } = self;
         let (state_dir, shares) = (StateDir::claim(&plan.state_dir)?, Shares::of(&plan));
         let [addresses, tls_addresses] = sockets.addresses()?;
+        gear.pools.iter().for_each(|pool| pool.begin_down(&roster.down));
         let lasting = Lasting {
             cache: Cache::open(&state_dir.cache(), shares.cache, clock.clone(), log.clone()),
             budget: Budget::new(shares.work),
@@ -159,7 +160,8 @@ impl Server {
     pub fn load(&self) -> BTreeMap<String, Load> {
         let mut sum = BTreeMap::<String, Load>::new();
         for (address, load) in self.shared.gear.pools.iter().chain(&self.departed).flat_map(Pool::load) {
-            let total = sum.entry(address).or_default();
+            let total = sum.entry(address).or_insert(Load { is_down: true, ..Load::default() });
+            total.is_down &= load.is_down;
             total.active += load.active;
             total.streams += load.streams;
             total.requests += load.requests;

@@ -1,6 +1,6 @@
 //! A pool, as the server and the keeper's messages see it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -57,6 +57,13 @@ impl Pool {
     /// By address, the slots that a retiring server process still has busy.
     pub fn set_held(&self, held: &BTreeMap<String, u32>) {
         self.desk.with(|dispatcher, now| dispatcher.set_held(held, now));
+    }
+
+    /// The process before this one has found these addresses down, so they get no request until they pass their probes.
+    pub fn begin_down(&self, addresses: &BTreeSet<String>) {
+        if self.plan.health.is_some() {
+            self.desk.with(|dispatcher, now| dispatcher.begin_down(addresses, now));
+        }
     }
 
     /// By address, with former members that are still busy.

@@ -3,7 +3,7 @@
 mod link;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
@@ -107,10 +107,14 @@ impl Keeper {
     /// Puts a prepared server in the current one's place. Meanwhile new connections wait in the kernel. The caller
     /// holds the servers' turn.
     pub async fn hand_over(self: &Rc<Self>, successor: Rc<Link>) -> Result<(), Refusal> {
+        let mut down = BTreeSet::new();
         if let Some(old) = self.servers.current() {
             self.servers.current.take();
             self.servers.retired.borrow_mut().push(old.clone());
-            if let Err(refusal) = old.ask::<()>(Order::Retire).await {
+            // In this order, since a retired server with nothing open ends at once.
+            let (load, retired) = tokio::join!(biased; old.load(), old.ask::<()>(Order::Retire));
+            down.extend(load.into_iter().filter(|(_, load)| load.is_down).map(|(address, _)| address));
+            if let Err(refusal) = retired {
                 self.warn_at_length(&refusal.within("the old server cannot finish its requests").message);
                 old.child.kill();
                 old.child.ended().await;
@@ -119,7 +123,8 @@ impl Keeper {
             tokio::task::spawn_local(self.clone().see_off(old));
             self.servers.retired().iter().rev().skip(MAX_RETIRED).for_each(|oldest| oldest.tell(Order::Stop));
         }
-        let outcome = successor.ask(Order::Serve(self.servers.with_held(self.roster()))).await;
+        let roster = self.servers.with_held(Roster { down, ..self.roster() });
+        let outcome = successor.ask(Order::Serve(roster)).await;
         self.servers.current.replace(outcome.is_ok().then_some(successor));
         self.publish();
         outcome

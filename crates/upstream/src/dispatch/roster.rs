@@ -1,6 +1,6 @@
 //! Who the members are: the file's servers, the addresses of their names, and the keeper's workers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -24,6 +24,8 @@ pub(super) struct Roster {
     resolved: BTreeMap<String, Vec<Vec<SocketAddr>>>,
     drained: Vec<String>,
     held: BTreeMap<String, u32>,
+    /// Addresses that are to begin as down, once a member has them.
+    were_down: BTreeSet<String>,
 }
 
 struct Wanted {
@@ -46,6 +48,7 @@ impl Dispatcher {
         }
         if plan.health.is_none() {
             self.members.iter_mut().for_each(|member| member.probes = Probes::default());
+            self.roster.were_down.clear();
         }
         self.settings = settings;
         (self.roster.servers, self.roster.backups) = (plan.servers.clone(), plan.backups.clone());
@@ -68,6 +71,11 @@ impl Dispatcher {
 
     pub fn set_held(&mut self, held: &BTreeMap<String, u32>, now: u64) {
         self.roster.held.clone_from(held);
+        self.reconcile(now);
+    }
+
+    pub fn begin_down(&mut self, addresses: &BTreeSet<String>, now: u64) {
+        self.roster.were_down.clone_from(addresses);
         self.reconcile(now);
     }
 
@@ -138,9 +146,10 @@ impl Roster {
         wanted
     }
 
-    fn mark(&self, member: &mut Member, now: u64) {
+    fn mark(&mut self, member: &mut Member, now: u64) {
         let Server { name, address, .. } = &*member.server;
         let is_drained = self.drained.contains(name) || self.drained.contains(address);
+        member.probes.is_down |= self.were_down.remove(address);
         member.held = self.held.get(address).copied().unwrap_or(0);
         if std::mem::replace(&mut member.is_drained, is_drained) && !is_drained {
             member.up_since = Some(now);

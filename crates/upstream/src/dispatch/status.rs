@@ -54,6 +54,9 @@ pub struct Load {
     /// The last probes in a row that got no answer at all.
     #[serde(default)]
     pub unanswered_probes: u32,
+    /// It fails its health check.
+    #[serde(default)]
+    pub is_down: bool,
 }
 
 impl Refusals {
@@ -100,6 +103,7 @@ impl Dispatcher {
             load.streams += member.streams.min(member.active);
             load.requests += member.requests;
             load.unanswered_probes = member.server.unanswered_probes.load(Relaxed);
+            load.is_down |= member.is_listed && member.probes.is_down;
         }
         loads
     }

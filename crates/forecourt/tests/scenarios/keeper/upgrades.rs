@@ -114,6 +114,23 @@ fn the_old_servers_busy_slots_stay_counted() {
 }
 
 #[test]
+fn a_server_that_was_down_gets_no_request_until_it_passes_a_probe() {
+    let pool = "health = { path = '/ok', every = '1h', timeout = '1m', rise = 1 }";
+    let (origin, folder, keeper) = start(Setup { pool, ..Setup::default() });
+    let state = || folder.status()["pools"][0]["servers"][0]["state"].clone();
+    origin.expect("GET /ok").reply(answer(500, "ill"));
+    wait_until("it is down", || state() == "down");
+
+    folder.run("upgrade").assert_exit(0);
+    let probe = origin.expect("GET /ok");
+    assert_eq!(state(), "down");
+    keeper.get("/").assert_status(503);
+    probe.reply(answer(200, "well"));
+    wait_until("it is up", || state() == "up");
+    keeper.fetch("/", &origin, ok("back")).assert_body("back");
+}
+
+#[test]
 fn a_websocket_stays_with_the_old_server_until_its_time_is_up() {
     for (limit, is_cut) in [("1h", false), ("100ms", true)] {
         let (origin, folder, keeper) =

@@ -20,7 +20,7 @@ fn a_worker_that_is_left_out_counts_until_its_last_request_ends() {
     assert_eq!(rig.states(), ["up", "leaving"]);
     assert_eq!(
         rig.dispatcher.load()["unix:/old"],
-        Load { active: 2, streams: 1, requests: 2, unanswered_probes: 0 }
+        Load { active: 2, streams: 1, requests: 2, ..Load::default() }
     );
     [page, stream].iter().for_each(|server| rig.release(server));
     assert_eq!(Vec::from_iter(rig.dispatcher.load().into_keys()), ["unix:/new"]);
