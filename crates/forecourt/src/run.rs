@@ -37,7 +37,7 @@ pub const DEFAULT_LISTEN: Listen =
 pub fn run(args: &Args) -> Result<(), Failure> {
     if !args.origin.is_empty() || args.root.is_some() {
         let listen = if args.listen.is_empty() { &[DEFAULT_LISTEN][..] } else { &args.listen };
-        return without_file(listen, &args.origin, args.root.as_deref(), args.profile.as_deref(), |_| {});
+        return without_file(listen, &args.origin, args.root.as_deref(), args.profile.as_deref());
     }
     if args.config.is_absent() {
         return Err(Failure::Usage(
@@ -57,13 +57,12 @@ pub fn with_file(
     keep(config.read()?, Some(config.absolute_path()?), in_background, on_ready)
 }
 
-/// Runs the smallest useful configuration, with a cache that lasts as long as the process.
-pub fn without_file(
+/// Runs the smallest useful configuration.
+fn without_file(
     listen: &[Listen],
     servers: &[ServerAddress],
     root: Option<&str>,
     profile: Option<&str>,
-    on_ready: impl FnOnce(&[SocketAddr]),
 ) -> Result<(), Failure> {
     let listen: Vec<_> = listen.iter().map(Listen::to_string).collect();
     let servers: Vec<_> = servers.iter().map(ServerAddress::to_string).collect();
@@ -78,6 +77,11 @@ pub fn without_file(
     }
     site.extend(profile.map(|name| ("profile".into(), name.into())));
     file.insert("site".into(), vec![site].into());
+    with_table(file, |_| {})
+}
+
+/// Runs settings that are in no file, with a state that lasts as long as the process.
+pub fn with_table(mut file: toml::Table, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), Failure> {
     let state = TemporaryState::create()?;
     file.insert("state_dir".into(), state.0.to_string_lossy().into_owned().into());
     keep(Source::new("the command line", Path::new(""), &file.to_string()), None, false, on_ready)

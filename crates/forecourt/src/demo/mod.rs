@@ -5,7 +5,7 @@ mod site;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
-use forecourt_config::{Endpoint, Listen, Protocol, ServerAddress};
+use forecourt_config::Listen;
 
 use crate::run::{self, DEFAULT_LISTEN};
 use crate::{Failure, output};
@@ -20,9 +20,12 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     let origin =
         origin::start().map_err(|error| Failure::Failed(format!("cannot start the demo's site: {error}")))?;
-    let origin = ServerAddress { protocol: Protocol::Http, endpoint: Endpoint::Tcp(origin.to_string()) };
     let listen = args.listen.unwrap_or_else(free_port);
-    run::without_file(&[listen], &[origin], None, None, |addresses| suggest(addresses[0]))
+    let settings = include_str!("settings.toml")
+        .replace("{listen}", &listen.to_string())
+        .replace("{origin}", &origin.to_string());
+    let settings = settings.parse().expect("the demo's own settings are valid");
+    run::with_table(settings, |addresses| suggest(addresses[0]))
 }
 
 fn free_port() -> Listen {
