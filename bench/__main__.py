@@ -22,6 +22,7 @@ from bench.options import Options
 from bench.report import Table
 from bench.rig import Rig
 from bench.sections import (
+    count,
     cpu,
     flood,
     handshake,
@@ -40,6 +41,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SECTIONS = {
     "cpu": cpu.run,
     "static": static.run,
+    "count": count.run,
     "http2": http2.run,
     "http3": http3.run,
     "handshake": handshake.run,

@@ -55,7 +55,7 @@ def compare(
     costs: dict[str, dict[str, Figure]] = defaultdict(dict)
     ratios: dict[str, dict[str, Figure]] = defaultdict(dict)
     for case in cases:
-        samples = _rounds(case, entrants, load, origin, options)
+        samples = rounds_in_turn(case, entrants, load, origin, options)
         for name, rounds in samples.items():
             row = entrants[name].title
             costs[row][case.title] = Figure(median(rounds), samples=rounds)
@@ -78,7 +78,7 @@ def compare(
     yield Table("The peer's CPU divided by ours", note, dict(ratios))
 
 
-def _rounds(
+def rounds_in_turn(
     case: Case, entrants: dict[str, Entrant], load: Load, origin: Origin, options: Options
 ) -> dict[str, list[float]]:
     for entrant in entrants.values():

@@ -17,9 +17,10 @@ class Forecourt:
         source: Server | Path,
         tls: Certificate | None = None,
         max_active: int | None = None,
+        site: str = "",
         **settings: str,
     ) -> None:
-        """In front of an origin, or serving a folder."""
+        """In front of an origin, or serving a folder. `site` is further lines for the site."""
         folder, port = rig.folder("forecourt"), rig.free_port()
         lines = [
             f'{"listen_tls" if tls else "listen"} = ["{HOST}:{port}"]',
@@ -28,6 +29,7 @@ class Forecourt:
             *(f'{name} = "{value}"' for name, value in settings.items()),
             "[[site]]",
             'hosts = ["*"]',
+            site,
         ]
         if tls:
             lines.append(f'tls = {{ cert = "{tls.chain}", key = "{tls.key}" }}')

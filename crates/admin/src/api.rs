@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use forecourt_runtime::Body;
+use forecourt_server::views::Unanswered;
 use forecourt_server::{Order, Pipeline, Response};
-use forecourt_wire::url::Url;
+use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Request, Status, name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -41,7 +42,7 @@ pub enum WarmOutcome {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Caller {
     Operator,
-    /// It runs as another user, and may only purge.
+    /// It runs as another user, and may only purge, and read the view counts.
     Worker,
 }
 
@@ -55,6 +56,7 @@ pub(crate) async fn answer(
 ) -> (Status, Body) {
     let outcome = match (request.method.as_str(), request.path()) {
         ("POST", "/purge") => purge(pipeline, body).await,
+        ("GET", "/views") => views(pipeline, request).await,
         _ if caller == Caller::Worker => {
             Err((403, "only root, and the user who started Forecourt, may do this".into()))
         }
@@ -72,6 +74,12 @@ async fn purge(pipeline: &Pipeline, body: &[u8]) -> Outcome {
     let purges = parse::<Order>(body)?.to_purges(&shared.plan).map_err(|error| (400, error.to_string()))?;
     pipeline.purge(purges).await.map_err(|error| (503, error))?;
     Ok(json(&serde_json::json!({ "purged": true })))
+}
+
+async fn views(pipeline: &Pipeline, request: &Request) -> Outcome {
+    let answer = pipeline.views(url::split_target(&request.target).1.unwrap_or_default(), None).await;
+    let status = |error: &Unanswered| if matches!(error, Unanswered::BadQuestion(_)) { 400 } else { 503 };
+    answer.map(|answer| json(&answer)).map_err(|error| (status(&error), error.to_string()))
 }
 
 async fn warm(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {

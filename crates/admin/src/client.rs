@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use forecourt_runtime::unix;
-use forecourt_server::{Order, Report};
+use forecourt_server::{Order, Report, views};
 use forecourt_wire::http1::{self, Decoder, Framing};
 use forecourt_wire::url::Url;
 use forecourt_wire::{Method, Request, Status};
@@ -51,6 +51,11 @@ impl Client {
     /// When this succeeds, the purge is in effect and on disk.
     pub fn purge(&self, order: &Order) -> Result<(), ClientError> {
         self.post("/purge", order, QUICK).map(drop)
+    }
+
+    /// `query` is that of a URL.
+    pub fn views(&self, query: &str) -> Result<views::Answer, ClientError> {
+        self.decode(&self.call(Method::Get, &format!("/views?{query}"), b"", QUICK)?)
     }
 
     pub fn warm(&self, url: &Url) -> Result<Warmed, ClientError> {

@@ -75,6 +75,8 @@ pub(crate) enum Mark {
     RefreshQueued = 16,
     /// The last failed refresh kept its visitor waiting.
     FailedSlowly = 32,
+    /// It has [`tags::COUNT`], so that no other hit need look for that.
+    NamesItem = 64,
 }
 
 impl Entry {
@@ -133,6 +135,10 @@ impl Entry {
         lifetime: Lifetime,
         checked: u64,
     ) -> Self {
+        let hidden =
+            layout.ends[Part::EtagField as usize] as usize..layout.ends[Part::HiddenFields as usize] as usize;
+        let names_item = Headers::split_lines(text.get(hidden).unwrap_or_default())
+            .any(|(name, _)| Name::from_bytes(name) == tags::COUNT);
         let has_copies =
             layout.compressible && content.length().is_none_or(|length| length >= compression::MIN_LENGTH);
         Self {
@@ -146,7 +152,7 @@ impl Entry {
             outage_grace: lifetime.outage_grace,
             checked: checked.into(),
             failed_at: 0.into(),
-            marks: 0.into(),
+            marks: (u8::from(names_item) * Mark::NamesItem as u8).into(),
         }
     }
 
@@ -229,6 +235,12 @@ impl Entry {
 
     pub fn was_fetched_anonymously(&self) -> bool {
         self.layout.terms.fetched_anonymously
+    }
+
+    /// What the origin says that this is a view of.
+    #[inline]
+    pub fn counted_item(&self) -> Option<&[u8]> {
+        if self.is(Mark::NamesItem) { self.field(tags::COUNT) } else { None }
     }
 
     /// A request that selects this variant.

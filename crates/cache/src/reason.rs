@@ -88,6 +88,12 @@ reasons! {
     BadSignature = "bad-signature", "The route is `signed`, and the link's signature is missing or wrong.";
     LinkExpired = "link-expired", "The route is `signed`, and the link has expired.";
     PasswordNeeded = "password-needed", "The route has `auth`, and the request had no right password.";
+    JobPending = "job-pending", "The request is a job that waits or runs.";
+    JobResult = "job-result", "The response is the result of a job.";
+    JobFailed = "job-failed", "The job has ended without a result, or could not be stored.";
+    JobQueueFull = "job-queue-full", "The route's queue of jobs had no place.";
+    NoJob = "no-job", "No job has this URL, or its result has expired.";
+    Views = "views", "The request was for the site's `views_api`.";
     NoSite = "no-site", "No site has this host.";
     BadRequest = "bad-request", "The request was malformed, too large or too slow.";
     OnlyIfCached = "only-if-cached", "The request said `only-if-cached`, and nothing usable was stored.";

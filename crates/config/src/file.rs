@@ -12,6 +12,7 @@ use crate::cron::CronTable;
 use crate::edits::EditTable;
 use crate::guard::{AuthTable, RateTable, SignedTable};
 use crate::handler::{CgiTable, MountTable, RedirectTable, RespondTable, RewriteTable};
+use crate::job::{JobQueueTable, JobSetting};
 use crate::pool::PoolTable;
 use crate::prefix::{PrefixTable, SitePath};
 use crate::profile::Setting;
@@ -19,6 +20,7 @@ use crate::tls::{Acme, Certificate, HstsTable};
 use crate::value::{
     Extension, Glob, HostPattern, List, Listen, Network, PathPrefix, Pattern, Short, Size, Span, Statuses,
 };
+use crate::views::ViewsApi;
 use crate::write::Write;
 
 #[derive(Deserialize, Serialize)]
@@ -39,6 +41,8 @@ pub struct File {
     pub timeouts: TimeoutTable,
     pub acme: Spanned<Acme>,
     pub pool: BTreeMap<String, Spanned<PoolTable>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub queue: BTreeMap<String, Spanned<JobQueueTable>>,
     pub site: Vec<Spanned<SiteTable>>,
 }
 
@@ -62,6 +66,7 @@ impl Default for File {
             min_upload_rate: Size(500),
             timeouts: TimeoutTable::default(),
             pool: BTreeMap::new(),
+            queue: BTreeMap::new(),
             site: Vec::new(),
         }
     }
@@ -144,6 +149,9 @@ tables_with_settings! {
         referrers: Option<List<HostPattern>>,
         signed: Option<Spanned<SignedTable>>,
         rate: Option<Short<RateTable>>,
+        job: Option<Spanned<JobSetting>>,
+        count: Option<bool>,
+        count_query: Option<List<Glob>>,
         expires: Option<Span>,
         content_type: Option<String>,
         #[serde(skip_serializing_if = "EditTable::is_empty")]
@@ -168,6 +176,7 @@ tables_with_settings! {
         #[serde(skip_serializing_if = "List::is_empty")]
         secret_query: List<Glob>,
         cron: Option<Spanned<Short<CronTable>>>,
+        views_api: Option<Short<ViewsApi>>,
         observe_writes: Option<bool>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         write: Vec<Spanned<Write>>,

@@ -9,6 +9,7 @@ mod file;
 mod guard;
 mod handler;
 mod htpasswd;
+mod job;
 mod plan;
 mod pool;
 mod prefix;
@@ -20,6 +21,7 @@ mod source;
 mod template;
 mod tls;
 mod value;
+mod views;
 mod write;
 
 pub use cache::{CachePolicy, ObeyRequests};
@@ -30,6 +32,7 @@ pub use edits::HeaderEdits;
 pub use guard::{Guard, Secret};
 pub use handler::{Cgi, Handler, Jump, Mount, Root};
 pub use htpasswd::{PasswordHash, Users};
+pub use job::{JOB_PARAMETER, JobQueue, JobRule};
 pub use plan::{Plan, Timeouts};
 pub use pool::{Balance, Eject, Health, PoolId, PoolPlan, Queue, Server, Sticky};
 pub use prefix::{OriginPrefix, Outer, domain_of};
@@ -43,4 +46,5 @@ pub use tls::{Acme, Certificate, CertificateFiles};
 pub use value::{
     Endpoint, HostPattern, Listen, Names, Networks, Protocol, ServerAddress, Size, Span, compile_pattern,
 };
+pub use views::ViewsApi;
 pub use write::{Observed, Outdated, Write};

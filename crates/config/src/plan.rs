@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Acme, Cgi, Networks, PoolPlan, Sites};
+use crate::{Acme, Cgi, JobQueue, Networks, PoolPlan, Sites};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -26,6 +26,7 @@ pub struct Plan {
     pub min_upload_rate: u64,
     pub timeouts: Timeouts,
     pub pools: Vec<PoolPlan>,
+    pub queues: Vec<Arc<JobQueue>>,
     pub sites: Sites,
     pub cgi: Vec<Arc<Cgi>>,
     pub password_files: Vec<PathBuf>,

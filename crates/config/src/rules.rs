@@ -10,6 +10,7 @@ use crate::cache::{CachePolicy, CacheTable};
 use crate::edits::{EditTable, HeaderEdits};
 use crate::guard::Guard;
 use crate::handler::{Handler, Root};
+use crate::job::JobRule;
 use crate::prefix::{OriginPrefix, PrefixTable, SitePath};
 use crate::profile::Setting;
 use crate::value::{Names, Short, Size, Statuses};
@@ -24,6 +25,11 @@ pub struct Rules {
     pub prefix: Option<OriginPrefix>,
     /// In the order in which to check them.
     pub guards: Vec<Arc<Guard>>,
+    pub job: Option<JobRule>,
+    /// If not set, only responses that name their item are counted.
+    pub count: Option<bool>,
+    /// The parameters that tell one counted item from another.
+    pub count_query: Names,
     pub cache: CachePolicy,
     pub max_body: u64,
     pub request_headers: HeaderEdits,
@@ -79,6 +85,9 @@ pub(crate) struct Layer {
     pub site_path: Option<SitePath>,
     pub prefix: Short<PrefixTable>,
     pub guards: Vec<Arc<Guard>>,
+    pub job: Option<Option<JobRule>>,
+    pub count: Option<bool>,
+    pub count_query: Option<Names>,
     pub compress: Option<bool>,
     pub max_body: Option<Size>,
     pub request_headers: EditTable,
@@ -172,6 +181,9 @@ impl Layer {
         Rules {
             cache: CachePolicy { own_cookies, ..cache.to_policy(compress, &origin) },
             max_body: first(layers, |layer| &layer.max_body).unwrap_or(MAX_BODY).0,
+            job: first(layers, |layer| &layer.job).flatten(),
+            count: first(layers, |layer| &layer.count),
+            count_query: first(layers, |layer| &layer.count_query).unwrap_or_default(),
             expires: first(layers, |layer| &layer.expires),
             error_pages: layers.iter().flat_map(|layer| layer.error_pages.iter().cloned()).collect(),
             pool: pool.map(|pool| pool.id),

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use crate::rules::{Layer, Rules};
 use crate::template::{Destination, Place};
 use crate::value::{Extension, HostPattern, PathPrefix, Pattern};
-use crate::{Certificate, Cron, Guard, Handler, Names, OriginPrefix, Write};
+use crate::{Certificate, Cron, Guard, Handler, Names, OriginPrefix, ViewsApi, Write};
 
 /// How many combinations of routes a site keeps merged. Any further one is merged for each request.
 const MAX_COMBINATIONS: usize = 1024;
@@ -54,6 +54,7 @@ pub struct SiteSettings {
     /// Parameters whose values stay out of the access log.
     pub secret_query: Names,
     pub cron: Option<Cron>,
+    pub views_api: Option<ViewsApi>,
     pub writes: Vec<Write>,
 }
 

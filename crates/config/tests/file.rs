@@ -269,3 +269,21 @@ fn no_spelling_of_a_path_gets_out_of_a_rewrites_folder() {
     }
     assert!(rewrites > 2000, "{rewrites}");
 }
+
+#[test]
+fn a_job_names_a_queue_that_can_run_it() {
+    let other_pool = "[pool.php]\nservers = 'fastcgi://127.0.0.1:9'";
+    for (lines, complaint) in [
+        ("job = 'lokup'\n[queue.lookup]", "did you mean `lookup`?"),
+        ("job = 3", "a queue's name"),
+        ("[queue.a]\nretries = 11", "`retries` can be 10 at most"),
+        ("[queue.a]\nexpiry = 0", "a second or more"),
+        ("[queue.a]\npool = 'none'", "no pool is named `none`"),
+        (&format!("job = 'a'\n[queue.a]\npool = 'php'\n{other_pool}"), "cannot stand in for `app`"),
+    ] {
+        let error = source(&format!("{SMALLEST}{lines}")).plan().unwrap_err().to_string();
+        assert!(error.contains(complaint), "{error}");
+    }
+    let spelled_out = read(format!("{SMALLEST}job = 'a'\n[queue.a]\nrate = '2/s'").as_bytes()).unwrap();
+    assert_eq!(plan(&spelled_out).queues[0].interval, Duration::from_millis(500));
+}

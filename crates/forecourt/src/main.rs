@@ -16,6 +16,7 @@ mod serve;
 mod sign;
 mod start;
 mod status;
+mod views;
 mod warm;
 
 use std::process::ExitCode;
@@ -69,6 +70,8 @@ enum Command {
     Purge(purge::Args),
     /// Fill the cache from a sitemap or a list of URLs
     Warm(warm::Args),
+    /// Show the most viewed items of a period, or the views of one
+    Views(views::Args),
     /// Make a link that expires, for a route that is `signed`
     Sign(sign::Args),
     /// Be the server, for the keeper at the other end of the standard input
@@ -108,6 +111,7 @@ fn main() -> ExitCode {
         Command::Status(args) => (args.format.json, status::run(&args)),
         Command::Purge(args) => (args.format.json, purge::run(&args)),
         Command::Sign(args) => (args.format.json, sign::run(&args)),
+        Command::Views(args) => (args.format.json, views::run(&args)),
         Command::Warm(args) => (args.format.json, warm::run(&args)),
     };
     outcome.map_or_else(|failure: Failure| failure.report(wants_json), |()| ExitCode::SUCCESS)

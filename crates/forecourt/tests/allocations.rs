@@ -7,7 +7,7 @@ mod harness;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use harness::{Scenario, Setup, get, ok};
+use harness::{Scenario, Setup, get, ok, wait_until};
 
 static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -47,6 +47,7 @@ fn a_hit_on_a_kept_connection_allocates_nothing() {
     assert_hits_allocate_nothing(
         "cache.ignore_cookies = ['_ga']\n[[site.route]]\npath = '/pages/'\ncache.grace = '1m'",
     );
+    assert_hits_allocate_nothing("count = true\ncount_query = 'a'");
     assert_hits_allocate_nothing("profile = 'plone'");
     assert_hits_allocate_nothing("profile = 'wordpress'\ncron.every = 0");
 }
@@ -78,6 +79,9 @@ fn assert_hits_allocate_nothing(site: &str) {
         };
         // The first hits open the file and grow the loop's buffers.
         hits();
+        if site.server().shared().plan.sites.iter().any(|site| site.rules(b"", "/").count.is_some()) {
+            wait_until("the first views are written", || site.folder().join("var/views").exists());
+        }
         assert_eq!(allocations_of_the_loop(hits), 0, "{size} bytes");
     }
 }

@@ -20,6 +20,8 @@ mod stats;
 mod tls;
 mod worker;
 
+pub use forecourt_records::jobs::QueueStatus;
+pub use forecourt_records::views;
 pub use forecourt_upstream::{Load, PoolStatus, ServerStatus};
 pub use guards::signed::sign;
 pub use listen::{Listeners, Sockets};

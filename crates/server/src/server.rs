@@ -10,6 +10,7 @@ use std::thread::JoinHandle;
 
 use forecourt_cache::{Cache, Upkeep};
 use forecourt_config::Plan;
+use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler};
 use forecourt_upstream::{Load, Pool};
 use forecourt_wire::Clock;
@@ -103,6 +104,9 @@ impl Prepared {
             spooler: Arc::new(Spooler::new(plan.state_dir.clone(), MAX_SPOOLED, log.clone())),
             file_copies: Copies::new(shares.file_copies),
             compressor: Compressor::new(plan.threads),
+            jobs: pipeline::Jobs::new(state_dir.jobs(), log.clone()),
+            views: Views::new(state_dir.views(), clock.clone(), log.clone()),
+            views_turn: Arc::default(),
             counters: (0..plan.threads).map(|_| Arc::default()).collect(),
             started: clock.now(),
             successor: Default::default(),
@@ -204,6 +208,7 @@ impl Drop for Server {
             // A thread that panicked has said so already.
             let _ = worker.join();
         }
+        self.shared.views.write();
         self.shared.gear.access_log.iter().for_each(AccessLog::sync);
     }
 }

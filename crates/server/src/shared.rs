@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use forecourt_cache::Cache;
 use forecourt_config::{Cgi, Plan, PoolPlan};
+use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler};
 use forecourt_upstream::{CgiRunner, Pool};
 use forecourt_wire::{Clock, Timestamp};
@@ -16,6 +17,7 @@ use crate::access_log::AccessLog;
 use crate::compress::Compressor;
 use crate::files::Copies;
 use crate::guards::Guards;
+use crate::pipeline::Jobs;
 use crate::stats::Counters;
 use crate::tls::{self, Tls};
 use crate::{Lineage, Roster, StartError};
@@ -51,6 +53,10 @@ pub struct Lasting {
     pub(crate) spooler: Arc<Spooler>,
     pub(crate) file_copies: Copies,
     pub(crate) compressor: Compressor,
+    pub(crate) jobs: Jobs,
+    pub(crate) views: Arc<Views>,
+    /// Held while a question about the views is answered.
+    pub(crate) views_turn: Arc<tokio::sync::Mutex<()>>,
     /// One for each loop.
     pub(crate) counters: Vec<Arc<Counters>>,
     pub(crate) started: Timestamp,

@@ -24,7 +24,7 @@ pub struct Lock {
 impl StateDir {
     pub const LOCK: &str = "server.lock";
     /// What a server keeps in it, and so must be able to write.
-    pub const CONTENTS: [&str; 3] = [Self::LOCK, "cache", "certificates"];
+    pub const CONTENTS: [&str; 5] = [Self::LOCK, "cache", "certificates", "jobs", "views"];
 
     pub fn claim(path: &Path) -> Result<Self, StartError> {
         let state_dir = Self { path: path.into(), _lock: Lock::take(path, Self::LOCK)? };
@@ -39,6 +39,14 @@ impl StateDir {
 
     pub fn cache(&self) -> PathBuf {
         self.path.join(Self::CONTENTS[1])
+    }
+
+    pub fn jobs(&self) -> PathBuf {
+        self.path.join(Self::CONTENTS[3])
+    }
+
+    pub fn views(&self) -> PathBuf {
+        self.path.join(Self::CONTENTS[4])
     }
 }
 

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use forecourt_cache::{CacheStatus, Reason, Source, Usage};
+use forecourt_records::jobs::QueueStatus;
 use forecourt_tls::CertificateStatus;
 use forecourt_upstream::{Pool, PoolStatus};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,8 @@ pub struct Counters {
     pub connections: AtomicU64,
     /// The connections that carry a WebSocket or an event stream.
     pub endless: AtomicU64,
+    /// Those that are being started or run.
+    pub jobs: AtomicU64,
     by_kind: [AtomicU64; 5],
     by_reason: [AtomicU64; Reason::ALL.len()],
 }
@@ -43,6 +46,8 @@ pub struct Report {
     pub cache: Usage,
     pub memory: MemoryReport,
     pub pools: Vec<PoolStatus>,
+    #[serde(default)]
+    pub queues: Vec<QueueStatus>,
     pub certificates: Vec<CertificateStatus>,
 }
 
@@ -69,12 +74,23 @@ pub struct MemoryReport {
 
 impl Default for Counters {
     fn default() -> Self {
-        let (connections, endless, by_kind) = Default::default();
-        Self { connections, endless, by_kind, by_reason: [const { AtomicU64::new(0) }; Reason::ALL.len()] }
+        let (connections, endless, jobs, by_kind) = Default::default();
+        Self {
+            connections,
+            endless,
+            jobs,
+            by_kind,
+            by_reason: [const { AtomicU64::new(0) }; Reason::ALL.len()],
+        }
     }
 }
 
 impl Counters {
+    /// What a server that is ending waits for.
+    pub fn open_work(&self) -> u64 {
+        self.connections.load(Relaxed) + self.jobs.load(Relaxed)
+    }
+
     /// Only the loop that owns these counters calls this, so it needs no atomic addition.
     #[inline]
     pub fn count(&self, status: &CacheStatus) {
@@ -122,6 +138,7 @@ impl Shared {
                 work: self.budget.used() as u64,
                 max_work: self.budget.limit() as u64,
             },
+            queues: self.jobs.status(&self.plan),
             pools: self.gear.pools.iter().map(Pool::status).collect(),
         }
     }

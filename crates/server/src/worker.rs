@@ -99,6 +99,7 @@ impl Loop {
         pipeline.catch_up();
         self.wind_down(&pipeline).await;
         pipeline.flush_access_log();
+        pipeline.hand_over_views();
         for endpoint in endpoints {
             multiplex::close_http3(endpoint).await;
         }
@@ -116,6 +117,7 @@ impl Loop {
             ));
         }
         door.relay.map(|socket| spawn_local(accept_relayed(pipeline.clone(), socket, self.phase.clone())));
+        spawn_local(pipeline.clone().keep_running_jobs(self.phase.clone()));
         spawn_local(keep_watch(self.editions.clone()));
         let (pipeline, editions, mut phase) = (pipeline.clone(), self.editions.clone(), self.phase.clone());
         // These write to the state, which a retired server no longer owns.
@@ -140,14 +142,13 @@ impl Loop {
         if *self.phase.borrow() == Phase::Retired {
             event_loop::begin_retire();
             tokio::select! {
-                _ = within(shared.plan.timeouts.retire, until_none(|counters| counters.connections.load(Relaxed) > 0)) => {}
+                _ = within(shared.plan.timeouts.retire, until_none(|counters| counters.open_work() > 0)) => {}
                 _ = self.phase.wait_for(|phase| *phase == Phase::Stopping) => {}
             }
         }
         event_loop::begin_stop();
         // WebSockets and event streams never finish, so they are not waited for.
-        let is_busy =
-            |counters: &Arc<Counters>| counters.connections.load(Relaxed) > counters.endless.load(Relaxed);
+        let is_busy = |counters: &Arc<Counters>| counters.open_work() > counters.endless.load(Relaxed);
         if within(shared.plan.timeouts.stop, until_none(is_busy)).await.is_none() && is_busy(&self.counters) {
             shared
                 .log

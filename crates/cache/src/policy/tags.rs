@@ -5,6 +5,9 @@ use forecourt_wire::{Headers, Name, name, syntax};
 /// All tag fields of one response together. A list cut short would lose purges, so a longer one is not stored.
 pub const MAX_TAG_BYTES: usize = 256 << 10;
 
+/// It names the item that a response is a view of.
+pub const COUNT: Name = Name::new("Forecourt-Count");
+
 const CACHE_GROUPS: Name = Name::new("Cache-Groups");
 const LITESPEED_TAG: Name = Name::new("X-LiteSpeed-Tag");
 
@@ -30,7 +33,7 @@ pub fn is_for_cache(name: Name) -> bool {
     if name.is_common() {
         return name == name::SURROGATE_CONTROL;
     }
-    is_tag_field(name) || syntax::starts_with_ignore_case(name.as_bytes(), "X-LiteSpeed-")
+    is_tag_field(name) || name == COUNT || syntax::starts_with_ignore_case(name.as_bytes(), "X-LiteSpeed-")
 }
 
 /// The tags in stored header lines.

@@ -3,6 +3,7 @@
 mod crews;
 mod guards;
 mod handlers;
+mod jobs;
 mod php;
 mod plone;
 mod pools;
@@ -30,8 +31,9 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
     let timeouts = &file.timeouts;
     let [listen, listen_tls] = listen(file)?;
     let mut checker = SiteChecker::new(pools, folder, text, !listen_tls.is_empty());
+    checker.add_queues(&file.queue)?;
     let sites = checker.sites(&file.site)?;
-    let SiteChecker { pools, cgi, password_files, mut private_paths, .. } = checker;
+    let SiteChecker { pools, queues, cgi, password_files, mut private_paths, .. } = checker;
     let (state_dir, access_log) =
         (folder.join(&file.state_dir), file.access_log.as_ref().map(|path| folder.join(path)));
     private_paths.extend(password_files.iter().chain(&access_log).chain([&state_dir]).cloned());
@@ -57,6 +59,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
             stop: timeouts.stop.0,
             retire: timeouts.retire.0,
         },
+        queues,
         sites,
         cgi,
         password_files,

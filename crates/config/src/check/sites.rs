@@ -14,7 +14,7 @@ use crate::rules::{ErrorPage, Layer, PoolChoice};
 use crate::sites::Matcher;
 use crate::value::Statuses;
 use crate::{
-    Certificate, CertificateFiles, Cgi, Handler, HostPattern, Names, PoolId, PoolPlan, Root, Site,
+    Certificate, CertificateFiles, Cgi, Handler, HostPattern, JobQueue, Names, PoolId, PoolPlan, Root, Site,
     SiteSettings, Sites, Size,
 };
 
@@ -24,6 +24,7 @@ const MAX_ERROR_PAGE: Size = Size(1 << 20);
 pub struct SiteChecker<'a> {
     /// First the named ones, sorted, and then one for each mount.
     pub pools: Vec<PoolPlan>,
+    pub queues: Vec<Arc<JobQueue>>,
     pub cgi: Vec<Arc<Cgi>>,
     pub password_files: Vec<PathBuf>,
     pub private_paths: Vec<PathBuf>,
@@ -45,6 +46,7 @@ impl<'a> SiteChecker<'a> {
             password_files,
             private_paths,
             folder,
+            queues: Vec::new(),
             rates: 0,
             line_ends,
             has_tls,
@@ -88,8 +90,9 @@ impl<'a> SiteChecker<'a> {
             hsts: table.hsts.as_ref().map(|hsts| hsts.to_header()),
             purge_path: table.purge_path.clone(),
             purge_queries: table.purge_queries.unwrap_or_default(),
-            secret_query: Names(table.secret_query.to_vec()),
+            secret_query: super::jobs::secret_query(table),
             cron,
+            views_api: table.views_api.as_ref().map(|api| api.0.clone()),
             writes: table.write.iter().map(|write| write.get_ref().clone()).collect(),
         })
     }
@@ -111,6 +114,16 @@ impl<'a> SiteChecker<'a> {
         }) {
             return Err(Problem::at(table.span(), "this site has a FastCGI pool, but no `root`")
                 .help("add `root = \"FOLDER\"`, with the folder that holds the scripts"));
+        }
+        for own in layers().filter(|own| !matches!(own.handler, Some(Handler::Mount(_) | Handler::Cgi(_)))) {
+            if let Some(Some(job)) = own.job.as_ref().or(layer.job.as_ref())
+                && let Some(pool) = own.pool.as_ref().or(layer.pool.as_ref())
+                && !self.can_stand_in(job, pool)
+            {
+                let (queue, pool) = (&job.queue.name, &pool.name);
+                let message = format!("the pool of the queue `{queue}` cannot stand in for `{pool}`");
+                return Err(Problem::at(table.span(), message).help("both must speak HTTP, or both FastCGI"));
+            }
         }
         Ok(Site::new(own, layer, routes))
     }
@@ -168,6 +181,9 @@ impl<'a> SiteChecker<'a> {
             site_path: settings.site_path.clone(),
             prefix: settings.origin_prefix.clone(),
             guards: self.guards(&settings)?,
+            job: settings.job.as_ref().map(|job| self.job(job)).transpose()?,
+            count: *settings.count,
+            count_query: settings.count_query.as_ref().map(|names| Names(names.to_vec())),
             compress: *settings.compress,
             max_body: *settings.max_body,
             request_headers: settings.request_headers.clone(),
@@ -202,7 +218,7 @@ impl<'a> SiteChecker<'a> {
         }
     }
 
-    fn pool_named(&self, name: &Spanned<String>) -> Result<PoolChoice, Problem> {
+    pub(super) fn pool_named(&self, name: &Spanned<String>) -> Result<PoolChoice, Problem> {
         let wanted = name.get_ref();
         let index =
             self.pools[..self.named_pools].binary_search_by(|pool| pool.name.cmp(wanted)).map_err(|_| {

@@ -1,5 +1,6 @@
 //! `forecourt demo`: the real proxy in front of a built-in site that is slow on purpose.
 
+mod cellar;
 mod origin;
 mod site;
 
@@ -59,7 +60,9 @@ Each of its pages takes a second to make. Things to try:
   Send fifty visitors to a cold page. The kitchen makes it once:
       seq 50 | xargs -P 50 -I@ curl -s http://{address}/soup | grep -o 'dish no. [0-9]*' | uniq -c
   Press \"Cut the power\" on any page. The ones that you have seen stay up.
-  See the totals with `forecourt status`.
+  Ask the slow cellar in the background, and fetch the answer from the Location that you get:
+      curl -i -H 'Prefer: respond-async' 'http://{address}/cellar?for=soup'
+  See the totals with `forecourt status`, and the most viewed recipes with `forecourt views`.
 
 Ctrl-C stops it."
     ));

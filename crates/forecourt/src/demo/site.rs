@@ -54,6 +54,11 @@ impl Kitchen {
                             so it is down.</p>";
                 (html(200, "no-store"), self.page("The power is off", text))
             }
+            (_, "/front.js") => {
+                let fields =
+                    [("Content-Type", "text/javascript; charset=utf-8"), ("Cache-Control", "max-age=60")];
+                (head(200, &fields), include_str!("front.js").into())
+            }
             _ if now < self.dark_until.load(Relaxed) => (
                 html(503, "no-store"),
                 self.page(
@@ -61,6 +66,10 @@ impl Kitchen {
                     "<p>Forecourt has no copy of this page to show instead.</p>",
                 ),
             ),
+            (_, "/cellar") => {
+                let fields = [("Content-Type", "text/plain; charset=utf-8"), ("Cache-Control", "max-age=20")];
+                (head(200, &fields), super::cellar::recommend(&request.target).into())
+            }
             _ => self.cook(path),
         }
     }
@@ -79,7 +88,11 @@ impl Kitchen {
                 (
                     html(200, CACHEABLE),
                     "Good things take time",
-                    format!("<ul>{}{special}</ul>", RECIPES.iter().map(card).collect::<String>()),
+                    format!(
+                        "<ul>{}{special}</ul>{}",
+                        RECIPES.iter().map(card).collect::<String>(),
+                        include_str!("front.html")
+                    ),
                 )
             }
             ("/today", _) => {

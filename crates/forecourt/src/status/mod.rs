@@ -6,7 +6,7 @@ mod pools;
 use std::cmp::Reverse;
 
 use forecourt_config::Size;
-use forecourt_server::{Report, Requests};
+use forecourt_server::{QueueStatus, Report, Requests};
 use serde_json::json;
 
 use crate::Failure;
@@ -104,6 +104,7 @@ fn rows(report: &Report) -> Vec<Row> {
         ));
     }
     rows.extend(cache.disk_fault.iter().map(|fault| ("", format!("The disk cannot be written: {fault}"))));
+    rows.extend(report.queues.iter().map(queue));
     for certificate in &report.certificates {
         let expiry = certificate.expires.as_ref().map_or("none yet".into(), |date| format!("until {date}"));
         let error = certificate.error.as_ref().map(|error| format!("; {error}")).unwrap_or_default();
@@ -113,6 +114,15 @@ fn rows(report: &Report) -> Vec<Row> {
         ));
     }
     rows
+}
+
+fn queue(queue: &QueueStatus) -> Row {
+    let QueueStatus { name, queued, running, done, failed, paused_seconds } = queue;
+    let pause = match paused_seconds {
+        0 => String::new(),
+        seconds => format!("; paused by the origin for another {}", roughly(*seconds)),
+    };
+    ("Jobs", format!("{name}: {running} running, {queued} queued, {done} done, {failed} failed{pause}"))
 }
 
 fn requests(requests: &Requests) -> String {

@@ -33,7 +33,12 @@ impl Gateway {
         let files = &[("public/index.php", "source")];
         Self {
             listener,
-            site: Scenario::with(Setup { pool, site: "root = 'public'", files, ..Setup::default() }),
+            site: Scenario::with(Setup {
+                pool,
+                site: "root = 'public'\njob = true",
+                files,
+                ..Setup::default()
+            }),
         }
     }
 
@@ -147,4 +152,12 @@ fn an_upload_that_cannot_be_kept_is_refused_and_the_log_says_why() {
     connection.write([0; 66_000]);
     connection.reply().assert_status(503);
     site.wait_for_log("cannot keep an upload in");
+}
+
+#[test]
+fn a_script_can_be_run_as_a_job() {
+    let gateway = Gateway::start();
+    let job = gateway.site.get(ask("POST", "/report").later().body("a=1")).job();
+    gateway.next().write_all(&whole("report")).unwrap();
+    gateway.site.get(job).assert_body("report");
 }

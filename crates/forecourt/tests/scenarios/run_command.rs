@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use rustix::process::Signal;
 
-use crate::harness::{Folder, Origin, Setup, ok, wait_until};
+use crate::harness::{Folder, Origin, Setup, get, ok, wait_until};
 
 fn with_top(top: &str, origin: &Origin) -> Folder {
     Folder::with(Setup { top, ..Setup::default() }, origin)
@@ -111,6 +111,9 @@ fn the_demo_says_what_to_try_and_serves_its_site_through_the_cache() {
     let first = demo.get("/bread");
     first.assert_status(200).assert_reason("not-cached");
     demo.get("/bread").assert_hit().assert_body(&first.body);
+    wait_until("both views are counted", || demo.get("/views?from=1d").json()["items"][0]["views"] == 2);
+    let job = demo.get(get("/cellar?for=soup").later()).job();
+    assert!(demo.get(job).text().contains("sherry"));
 }
 
 #[test]

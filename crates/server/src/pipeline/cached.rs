@@ -20,8 +20,11 @@ const MAX_ROUNDS: usize = 8;
 type Step = ControlFlow<Response, Role>;
 
 impl Task<'_> {
-    pub(super) async fn through_cache(&self, query: &Query<'_>) -> Response {
-        let mut role = Role::Visitor;
+    pub(super) fn through_cache(&self, query: &Query<'_>) -> impl Future<Output = Response> {
+        self.through_cache_as(query, Role::Visitor)
+    }
+
+    pub(super) async fn through_cache_as(&self, query: &Query<'_>, mut role: Role) -> Response {
         for round in 1..=MAX_ROUNDS {
             match self.step(query, role).await {
                 Break(mut response) => {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forecourt_cache::policy::compression;
+use forecourt_cache::policy::{compression, tags};
 use forecourt_cache::{CacheStatus, Content, Entry, Reason, Source};
 use forecourt_runtime::Body;
 use forecourt_wire::range::{self, Selection};
@@ -39,6 +39,7 @@ impl Task<'_> {
         let (lifetime, now) = (entry.lifetime(), self.shared().clock.now());
         let cache_status = CacheStatus { source, ttl: Some(lifetime.ttl(now)), reason };
         let mut head = entry.head();
+        entry.counted_item().into_iter().for_each(|item| head.headers.append(tags::COUNT, item));
         let is_first_hand = matches!(source, Source::Forwarded(forward) if forward.stored);
         if !is_first_hand || lifetime.age(now) > 0 {
             head.headers.append(name::AGE, lifetime.age(now).to_string());

@@ -61,6 +61,8 @@ impl Pipeline {
             || request.headers.has_any(&NEEDS_THOUGHT)
             || request.target.starts_with(super::https::ACME_PATH)
             || site.purge_target(&request.target).is_some()
+            || site.views_api.as_ref().is_some_and(|api| api.is_at(request.path()))
+            || self.job_secret(request).is_some()
             || self.wants_https(site, request, visit)
         {
             return None;
@@ -104,6 +106,7 @@ impl Pipeline {
             pipeline: self,
             trimmings: Trimmings::new(site, rules, visit, status),
         })
+        .inspect(|_| self.count_view(site, rules, request, status, entry.counted_item()))
     }
 
     /// `None` if the client should get a copy that is not made yet.
@@ -149,6 +152,7 @@ impl Pipeline {
             pipeline: self,
             trimmings: Trimmings::new(asked.site, asked.rules, asked.visit, Status::OK),
         })
+        .inspect(|_| self.count_view(asked.site, asked.rules, asked.request, Status::OK, None))
     }
 }
 

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
+use forecourt_records::views::Tally;
 use forecourt_runtime::event_loop;
 use forecourt_upstream::Pool;
 
@@ -17,6 +18,7 @@ pub(super) struct Home {
     editions: Editions,
     latest: RefCell<Weak<Pipeline>>,
     pub log_lines: RefCell<Lines>,
+    pub views: RefCell<Tally>,
 }
 
 impl Pipeline {
@@ -29,7 +31,9 @@ impl Pipeline {
     pub(crate) fn counting_in(editions: Editions, counters: Arc<Counters>) -> Rc<Self> {
         let shared = editions.borrow().clone();
         event_loop::set_budget(shared.budget.clone());
-        let home = Rc::new(Home { editions, latest: RefCell::default(), log_lines: RefCell::default() });
+        let views = Tally::new(super::views::TALLY_ROWS).into();
+        let home =
+            Rc::new(Home { views, editions, latest: RefCell::default(), log_lines: RefCell::default() });
         let (connections, files, date) = Default::default();
         let pipeline = Rc::new(Self { shared, counters, home, connections, files, date, pinned: None });
         pipeline.home.latest.replace(Rc::downgrade(&pipeline));
@@ -47,8 +51,12 @@ impl Pipeline {
         is_behind
     }
 
+    pub(super) fn editions(&self) -> Editions {
+        self.home.editions.clone()
+    }
+
     #[cold]
-    fn latest(&self) -> Rc<Self> {
+    pub(super) fn latest(&self) -> Rc<Self> {
         let shared = self.home.editions.borrow().clone();
         let made = self.home.latest.borrow().upgrade().filter(|latest| Arc::ptr_eq(&latest.shared, &shared));
         made.unwrap_or_else(|| {
@@ -74,6 +82,7 @@ impl Pipeline {
             for _ in 0..10 {
                 tokio::time::sleep(event_loop::TICK).await;
                 self.flush_access_log();
+                self.hand_over_views();
                 self.catch_up();
                 self.files.forget_old();
             }

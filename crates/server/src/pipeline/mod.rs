@@ -11,6 +11,7 @@ mod fetch;
 mod hit;
 mod home;
 mod https;
+mod jobs;
 mod local;
 mod mount;
 mod origin;
@@ -21,6 +22,7 @@ mod relay;
 mod route;
 mod script;
 mod trim;
+mod views;
 mod visit;
 mod warm;
 mod writes;
@@ -39,6 +41,7 @@ use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name, synta
 
 pub(crate) use background::REQUEST_COST;
 pub(crate) use hit::Hit;
+pub(crate) use jobs::Jobs;
 pub(crate) use pooling::HasLeft;
 pub(crate) use relay::successor;
 pub(crate) use visit::{Listener, Peer, Visit};
@@ -93,6 +96,8 @@ struct Task<'a> {
     on_interim: &'a dyn Fn(ResponseHead),
     /// `None` for work in the background.
     has_left: Option<HasLeft<'a>>,
+    /// For a job that is being run.
+    errand: Option<&'a jobs::Errand>,
 }
 
 impl Response {
@@ -153,14 +158,18 @@ impl Pipeline {
             Ok(route) => route,
             Err(error) => return self.refuse_route(request, &error),
         };
+        // Such a request is spared some guards, so it must lead to nothing but a result.
+        let job_secret = self.job_secret(request).filter(|_| !visit.is_internal).map(str::to_owned);
         let is_guarded = !route.rules.guards.is_empty() || matches!(route.answerer, Answerer::Found(_));
         let admitted = if is_guarded && !visit.is_internal {
-            Box::pin(self.admit(site, &route, request, visit)).await
+            Box::pin(self.admit(site, &route, request, visit, job_secret.is_some())).await
         } else {
             Ok(Admission::default())
         };
         let (mut response, is_exclusive) = match admitted {
             Ok(mut admission) => {
+                let wish = jobs::Wish::of(request, job_secret, &route.rules, admission.user.as_deref())
+                    .filter(|_| !visit.is_internal);
                 admission.tidy(request);
                 prepare(request, &route, visit);
                 let user = admission.user.as_deref();
@@ -173,8 +182,18 @@ impl Pipeline {
                     user,
                     on_interim,
                     has_left,
+                    errand: None,
                 };
-                (task.answer(body).await, admission.is_exclusive)
+                let views_api = site.views_api.as_ref().filter(|api| api.is_at(request.path()));
+                let mut response = match (views_api, wish) {
+                    (_, Some(wish)) if views_api.is_none() || wish.is_for_result() => {
+                        Box::pin(task.answer_wish(&wish, body)).await
+                    }
+                    (Some(api), _) => Box::pin(task.answer_views(site, api.open)).await,
+                    (None, _) => task.answer(body).await,
+                };
+                task.count_view(site, &mut response);
+                (response, admission.is_exclusive)
             }
             Err(refusal) => (refusal, true),
         };
@@ -184,6 +203,7 @@ impl Pipeline {
             is_shared,
             is_exclusive,
         );
+        jobs::keep_from_caches(&mut response);
         response
     }
 
@@ -231,6 +251,7 @@ impl<'a> Task<'a> {
             user: None,
             on_interim: &drop,
             has_left: None,
+            errand: None,
         }
     }
 

@@ -30,8 +30,9 @@ const PASSED: [Name; 22] = [
     Name::new("Sec-WebSocket-Version"),
 ];
 
-/// Browsers would take these to be about our whole site.
-const WITHHELD: [Name; 7] = [
+/// Browsers would take these to be about our whole site, and we the first to be about our counts.
+const WITHHELD: [Name; 8] = [
+    forecourt_cache::policy::tags::COUNT,
     name::SET_COOKIE,
     Name::new("Clear-Site-Data"),
     Name::new("NEL"),

@@ -70,6 +70,7 @@ impl Task<'_> {
         };
         let mut answer = outcome.inspect_err(|error| self.report(error))?;
         let (head, is_write) = (&mut answer.head, !request.method.is_safe());
+        self.errand.into_iter().for_each(|errand| errand.note(head, self.shared().clock.now()));
         mount.into_iter().for_each(|mount| mount::adopt(mount, &request.target, head));
         // It names the origin's own ports, which visitors are not meant to use.
         head.headers.remove(name::ALT_SVC);
@@ -133,7 +134,8 @@ impl Task<'_> {
         if !is_unbuffered {
             body = self.read_ahead(&head, body);
         }
-        head.headers.retain(|name, _| !tags::is_for_cache(name));
+        // The name of the item stays until the view is counted.
+        head.headers.retain(|name, _| !tags::is_for_cache(name) || name == tags::COUNT);
         let accepted = Accepted::of(&self.request.headers);
         if self.rules.cache.compress && !is_unbuffered && compression::is_compressible(&head, body.length()) {
             compression::add_vary(&mut head.headers);
@@ -199,8 +201,9 @@ impl Task<'_> {
     }
 
     pub(super) fn pool(&self) -> Option<&Pool> {
-        self.rules
-            .pool
+        self.errand
+            .and_then(|errand| errand.pool)
+            .or(self.rules.pool)
             .filter(|_| !matches!(self.rules.handler, Handler::Cgi(_)))
             .map(|pool| self.pipeline.pinned.as_deref().unwrap_or(&self.shared().gear.pools[pool.0]))
     }

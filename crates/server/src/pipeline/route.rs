@@ -153,6 +153,7 @@ impl Pipeline {
         route: &Route,
         request: &Request,
         visit: Visit,
+        is_for_result: bool,
     ) -> Result<Admission, Response> {
         let mut guards: Vec<&Arc<Guard>> = route.rules.guards.iter().collect();
         if let Answerer::Found(found) = &route.answerer {
@@ -161,6 +162,16 @@ impl Pipeline {
                     guards.push(guard);
                 }
             }
+        }
+        if is_for_result {
+            // The secret stands for the signature. Waiting for a result uses up no allowance, unless that is what keeps
+            // passwords from being guessed.
+            let has_password = guards.iter().any(|guard| matches!(***guard, Guard::Auth { .. }));
+            guards.retain(|guard| match ***guard {
+                Guard::Signed(_) => false,
+                Guard::Rate { .. } => has_password,
+                _ => true,
+            });
         }
         guards.sort_by_key(|guard| guard.rank());
         let mut admission = Admission::default();

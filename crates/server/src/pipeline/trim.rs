@@ -103,7 +103,7 @@ impl<'a> Trimmings<'a> {
 }
 
 /// Keeps a cache further on from giving the response to someone else.
-fn mark_private(headers: &mut Headers) {
+pub(super) fn mark_private(headers: &mut Headers) {
     let is_for_shared_caches = |directive: &&[u8]| {
         ["public", "private", "s-maxage"].iter().any(|word| syntax::starts_with_ignore_case(directive, word))
     };

@@ -156,6 +156,13 @@ impl Visit {
         headers.set(RELAYED_FOR, format!("{} {address} {scheme} {port} {flags}", self.client));
     }
 
+    /// The other end of [`Visit::write_for_successor`], for a request that has been stored.
+    pub fn written_in(headers: &mut Headers) -> Self {
+        let mut visit = Self { is_internal: false, ..Self::internal(Scheme::Http) };
+        visit.read_from_predecessor(headers);
+        visit
+    }
+
     #[cold]
     fn read_from_predecessor(&mut self, headers: &mut Headers) {
         let Some(text) = headers.get_str(RELAYED_FOR) else { return };

@@ -35,6 +35,11 @@ impl Ask {
         self
     }
 
+    /// As a background job.
+    pub fn later(self) -> Self {
+        self.header("Prefer", "respond-async")
+    }
+
     pub fn host(mut self, host: &str) -> Self {
         self.request.headers.set(name::HOST, host);
         self
@@ -182,6 +187,17 @@ impl Reply {
 
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
+    /// For a job that has been accepted: the request that waits for its result.
+    #[track_caller]
+    pub fn job(&self) -> Ask {
+        get(self.assert_status(202).header("Location").unwrap()).header("Prefer", "wait=60")
     }
 
     /// Our own, which is the last.

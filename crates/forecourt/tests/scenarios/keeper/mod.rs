@@ -4,6 +4,7 @@
 mod deploys;
 #[cfg(feature = "outside")]
 mod overlaps;
+mod records;
 mod reloads;
 mod service;
 #[cfg(feature = "outside")]

@@ -1,0 +1,189 @@
+//! A SQLite file that is made when first needed, carries the version of its format, and is never deleted.
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use forecourt_runtime::Log;
+use forecourt_wire::Clock;
+use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
+
+/// For another server's transaction to end.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Format {
+    pub file_name: &'static str,
+    pub version: i64,
+    pub pragmas: &'static str,
+    pub schema: &'static str,
+}
+
+pub struct Database {
+    format: &'static Format,
+    folder: PathBuf,
+    connection: Option<Connection>,
+    log: Log,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is in format {found}, and this version reads format {known}, so it is left as it is")]
+    Format { found: i64, known: i64 },
+}
+
+impl Database {
+    pub fn new(format: &'static Format, folder: PathBuf, log: Log) -> Self {
+        Self { format, folder, connection: None, log }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.connection.is_some() || self.path().exists()
+    }
+
+    /// When this succeeds, the change is on disk. A damaged file is set aside, and `work` is done on a new one.
+    pub fn change<T>(&mut self, mut work: impl FnMut(&Transaction) -> Result<T, Cause>) -> Result<T, Error> {
+        let outcome = match self.attempt(&mut work) {
+            Err(cause) if cause.is_damage() => self.set_aside(&cause).and_then(|()| self.attempt(&mut work)),
+            outcome => outcome,
+        };
+        outcome.map_err(|cause| Error { path: self.path(), cause })
+    }
+
+    fn attempt<T>(&mut self, work: impl FnOnce(&Transaction) -> Result<T, Cause>) -> Result<T, Cause> {
+        let connection = match &mut self.connection {
+            Some(connection) => connection,
+            None => self.connection.insert(self.format.open(&self.folder)?),
+        };
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        if !self.format.is_set_up(&transaction)? {
+            transaction.execute_batch(self.format.schema)?;
+            transaction.pragma_update(None, "user_version", self.format.version)?;
+        }
+        let value = work(&transaction)?;
+        transaction.commit()?;
+        Ok(value)
+    }
+
+    fn set_aside(&mut self, cause: &Cause) -> Result<(), Cause> {
+        self.connection = None;
+        let name = self.format.file_name;
+        let aside = format!("damaged-{}-{name}", Clock::system().now().0);
+        // The journals go first: one that was left behind would be played into the new file.
+        for suffix in ["-wal", "-shm", "-journal", ""] {
+            let [from, to] = [name, &aside].map(|name| self.folder.join(format!("{name}{suffix}")));
+            match std::fs::rename(from, to) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+                _ => {}
+            }
+        }
+        let path = self.path();
+        self.log
+            .warn(format_args!("{} is damaged ({cause}), and has been set aside as {aside}", path.display()));
+        Ok(())
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.join(self.format.file_name)
+    }
+}
+
+impl Format {
+    /// On a connection of its own, so that no change waits for it. `None` if nothing has ever been written.
+    pub fn read<T>(
+        &self,
+        folder: &Path,
+        work: impl FnOnce(&Transaction) -> Result<T, Cause>,
+    ) -> Result<Option<T>, Error> {
+        let path = folder.join(self.file_name);
+        let read = || {
+            if !path.try_exists()? {
+                return Ok(None);
+            }
+            let mut connection = connect(&path, OpenFlags::empty())?;
+            let transaction = connection.transaction()?;
+            self.is_set_up(&transaction)?.then(|| work(&transaction)).transpose()
+        };
+        read().map_err(|cause| Error { path, cause })
+    }
+
+    fn open(&self, folder: &Path) -> Result<Connection, Cause> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let connection = connect(&folder.join(self.file_name), OpenFlags::SQLITE_OPEN_CREATE)?;
+        // Even a pragma could alter a file of another format.
+        self.is_set_up(&connection)?;
+        connection.execute_batch(self.pragmas)?;
+        Ok(connection)
+    }
+
+    /// Asked in every transaction, since a later release may have taken the file over meanwhile.
+    fn is_set_up(&self, connection: &Connection) -> Result<bool, Cause> {
+        match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            0 => Ok(false),
+            found if found == self.version => Ok(true),
+            found => Err(Cause::Format { found, known: self.version }),
+        }
+    }
+}
+
+impl Cause {
+    fn is_damage(&self) -> bool {
+        let Self::Sqlite(error) = self else { return false };
+        matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+    }
+}
+
+fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    let usual = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(path, usual | flags)?;
+    connection.busy_timeout(PATIENCE)?;
+    connection.execute_batch("PRAGMA cache_size = -1024; PRAGMA synchronous = FULL")?;
+    Ok(connection)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: Format =
+        Format { file_name: "a.sqlite", version: 1, pragmas: "", schema: "CREATE TABLE t (x)" };
+    const SECOND: Format = Format { version: 2, ..FIRST };
+
+    fn add_row(format: &'static Format, folder: &Path) -> Result<usize, Error> {
+        Database::new(format, folder.into(), Log::new(io::sink()).unwrap())
+            .change(|file| Ok(file.execute("INSERT INTO t VALUES (1)", [])?))
+    }
+
+    #[test]
+    fn a_file_of_a_later_format_is_refused_and_left_as_it_is() {
+        let folder = tempfile::tempdir().unwrap();
+        add_row(&SECOND, folder.path()).unwrap();
+        let content = || std::fs::read(folder.path().join("a.sqlite")).unwrap();
+        let before = content();
+        assert!(add_row(&FIRST, folder.path()).unwrap_err().to_string().contains("is in format 2"));
+        assert!(FIRST.read(folder.path(), |_| Ok(())).is_err());
+        assert_eq!(content(), before);
+    }
+
+    #[test]
+    fn a_damaged_file_is_kept_under_another_name() {
+        let (folder, rubbish) = (tempfile::tempdir().unwrap(), "rubbish".repeat(1000));
+        std::fs::write(folder.path().join("a.sqlite"), &rubbish).unwrap();
+        assert_eq!(add_row(&FIRST, folder.path()).unwrap(), 1);
+        let mut paths = std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
+        let aside = paths.find(|path| !path.ends_with("a.sqlite")).unwrap();
+        assert_eq!(std::fs::read_to_string(aside).unwrap(), rubbish);
+    }
+}

@@ -1,0 +1,264 @@
+//! The jobs on disk: each with its request until it ends, and with its result from then until it expires.
+//!
+//! All calls block.
+
+mod round;
+mod runner;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use forecourt_config::JobQueue;
+use forecourt_runtime::Log;
+use forecourt_wire::Timestamp;
+use rusqlite::{Connection, OptionalExtension, params};
+
+pub use round::{QueueStatus, Round, Started};
+
+use crate::Error;
+use crate::database::{Database, Format};
+use runner::Runner;
+
+/// With this much in the file, every queue is full.
+const MAX_STORED: i64 = 1 << 30;
+
+/// A request may hold credentials, which must be gone when its job ends. So there is no write-ahead log, and freed pages
+/// are zeroed. SQLite leaves stray copies of what it moves within its trees; `padding` pushes a message out of those, into
+/// overflow pages, which never move.
+const FORMAT: Format = Format {
+    file_name: "jobs.sqlite",
+    version: 1,
+    pragmas: "PRAGMA page_size = 4096; PRAGMA journal_mode = TRUNCATE; PRAGMA secure_delete = ON",
+    schema: "
+        CREATE TABLE jobs (
+            number INTEGER PRIMARY KEY AUTOINCREMENT,
+            ticket BLOB NOT NULL UNIQUE,
+            queue TEXT NOT NULL,
+            state TEXT NOT NULL,            -- queued, running, done or failed
+            likeness BLOB,                  -- equal for jobs that one fetch may serve
+            is_idempotent INTEGER NOT NULL,
+            tries INTEGER NOT NULL DEFAULT 0,
+            runner INTEGER,
+            not_before INTEGER NOT NULL DEFAULT 0,
+            deadline INTEGER NOT NULL,      -- for starting, and once it has ended, for being fetched
+            keep_for INTEGER NOT NULL,
+            failure TEXT
+        );
+        CREATE INDEX jobs_by_queue ON jobs (state, queue);
+        CREATE INDEX jobs_by_deadline ON jobs (state, deadline);
+        CREATE INDEX jobs_by_likeness ON jobs (likeness) WHERE likeness IS NOT NULL;
+        CREATE TABLE messages (job INTEGER PRIMARY KEY, padding BLOB NOT NULL, head BLOB NOT NULL, body BLOB NOT NULL);
+        CREATE TABLE queues (name TEXT PRIMARY KEY, last_start INTEGER NOT NULL, paused_until INTEGER NOT NULL);
+    ",
+};
+
+/// The longest that an origin can hold up a queue or a job.
+pub const MAX_PAUSE: Duration = Duration::from_secs(3600);
+
+pub type Digest = [u8; 32];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct JobId(i64);
+
+pub struct Store {
+    database: Database,
+    runner: Runner,
+    /// What SQLite last said of changes by other processes.
+    data_version: i64,
+}
+
+/// A request or a result.
+pub struct Message {
+    pub head: Vec<u8>,
+    pub body: Vec<u8>,
+}
+
+pub struct NewJob {
+    /// What it is found by.
+    pub ticket: Digest,
+    pub likeness: Option<Digest>,
+    pub is_idempotent: bool,
+    pub request: Message,
+}
+
+pub enum State {
+    Queued,
+    Running,
+    /// With the size of its result.
+    Done(usize),
+    Failed(Failure),
+}
+
+/// Why a job has no result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Failure {
+    CutOff,
+    Gone,
+    NeverStarted,
+    TimedOut,
+    TooLarge,
+    NoAnswer,
+    NotStored,
+}
+
+pub enum Ending {
+    Done(Message),
+    Failed(Failure),
+    /// It goes back to its queue, for at least this long.
+    Retry(Duration),
+}
+
+impl Store {
+    pub fn new(folder: PathBuf, log: Log) -> Self {
+        Self {
+            runner: Runner::new(folder.clone()),
+            database: Database::new(&FORMAT, folder, log),
+            data_version: 0,
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.database.exists()
+    }
+
+    /// `None` if the queue is full.
+    pub fn add(&mut self, job: &NewJob, queue: &JobQueue, now: Timestamp) -> Result<Option<JobId>, Error> {
+        self.database.change(|file| {
+            let used = "SELECT (page_count - freelist_count) * page_size
+                FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+            let used: i64 = file.query_row(used, [], |row| row.get(0))?;
+            if used >= MAX_STORED || count(file, "queued", &queue.name)? >= queue.size {
+                return Ok(None);
+            }
+            let (deadline, keep_for) = (millis(now + queue.max_wait), queue.expiry.as_millis() as i64);
+            file.execute(
+                "INSERT INTO jobs (ticket, queue, state, likeness, is_idempotent, deadline, keep_for)
+                 VALUES (?, ?, 'queued', ?, ?, ?, ?)",
+                params![job.ticket, queue.name, job.likeness, job.is_idempotent, deadline, keep_for],
+            )?;
+            let id = JobId(file.last_insert_rowid());
+            put_message(file, id, &job.request)?;
+            Ok(Some(id))
+        })
+    }
+
+    pub fn find(&mut self, ticket: &Digest, now: Timestamp) -> Result<Option<(JobId, State)>, Error> {
+        if !self.exists() {
+            return Ok(None);
+        }
+        let sql = "SELECT number, state, failure, length(head) + length(body) FROM jobs LEFT JOIN messages ON job = number
+            WHERE ticket = ? AND (state IN ('queued', 'running') OR deadline > ?)";
+        let read = |row: &rusqlite::Row| {
+            let (number, state, failure, size): (_, String, Option<String>, Option<u32>) = row.try_into()?;
+            let state = match &*state {
+                "queued" => State::Queued,
+                "running" => State::Running,
+                "done" => State::Done(size.unwrap_or(0) as usize),
+                _ => State::Failed(Failure::named(&failure.unwrap_or_default())),
+            };
+            Ok((JobId(number), state))
+        };
+        self.database.change(|file| Ok(file.query_row(sql, params![ticket, millis(now)], read).optional()?))
+    }
+
+    /// A job's result if it `is_done`, and otherwise its request.
+    pub fn message(&mut self, id: JobId, is_done: bool) -> Result<Option<Message>, Error> {
+        let sql = "SELECT head, body FROM messages JOIN jobs ON number = job WHERE job = ? AND (state = 'done') = ?";
+        let read = |row: &rusqlite::Row| Ok(Message { head: row.get(0)?, body: row.get(1)? });
+        self.database.change(|file| Ok(file.query_row(sql, params![id.0, is_done], read).optional()?))
+    }
+
+    /// Those that wait for the fetch of this one.
+    pub fn followers(&mut self, id: JobId) -> Result<Vec<JobId>, Error> {
+        let sql = "SELECT number FROM jobs WHERE likeness = (SELECT likeness FROM jobs WHERE number = ?1) AND number != ?1";
+        self.database.change(|file| {
+            Ok(file
+                .prepare(sql)?
+                .query_map([id.0], |row| row.get(0).map(JobId))?
+                .collect::<Result<_, _>>()?)
+        })
+    }
+
+    /// Lets the followers of this one run side by side, each for itself.
+    pub fn release_followers(&mut self, id: JobId) -> Result<(), Error> {
+        let sql =
+            "UPDATE jobs SET likeness = NULL WHERE likeness = (SELECT likeness FROM jobs WHERE number = ?)";
+        self.database.change(|file| Ok(file.execute(sql, [id.0]).map(drop)?))
+    }
+
+    /// With `pause`, the job's queue starts nothing for that long.
+    pub fn end(
+        &mut self,
+        id: JobId,
+        ending: &Ending,
+        pause: Option<Duration>,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        self.database.change(|file| {
+            if let Some(pause) = pause {
+                let sql = "UPDATE queues SET paused_until = max(paused_until, ?)
+                    WHERE name = (SELECT queue FROM jobs WHERE number = ?)";
+                file.execute(sql, [millis(now + pause.min(MAX_PAUSE)), id.0])?;
+            }
+            Ok(end(file, id, ending, now)?)
+        })
+    }
+}
+
+impl Failure {
+    const NAMES: [(Self, &str); 7] = [
+        (Self::CutOff, "cut-off"),
+        (Self::Gone, "gone"),
+        (Self::NeverStarted, "never-started"),
+        (Self::TimedOut, "timed-out"),
+        (Self::TooLarge, "too-large"),
+        (Self::NoAnswer, "no-answer"),
+        (Self::NotStored, "not-stored"),
+    ];
+
+    /// The word in the file, and for clients.
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(failure, _)| *failure == self).map_or("", |(_, name)| name)
+    }
+
+    fn named(name: &str) -> Self {
+        Self::NAMES.iter().find(|(_, own)| *own == name).map_or(Self::NotStored, |(failure, _)| *failure)
+    }
+}
+
+/// A job ends once: whatever comes after that changes nothing.
+fn end(file: &Connection, id: JobId, ending: &Ending, now: Timestamp) -> rusqlite::Result<()> {
+    let if_open = "WHERE number = ?1 AND state IN ('queued', 'running')";
+    let (state, failure) = match ending {
+        Ending::Done(_) => ("done", None),
+        Ending::Failed(failure) => ("failed", Some(failure.name())),
+        Ending::Retry(pause) => {
+            let sql = format!("UPDATE jobs SET state = 'queued', not_before = ?2 {if_open}");
+            return file.execute(&sql, [id.0, millis(now + *pause)]).map(drop);
+        }
+    };
+    let sql = format!(
+        "UPDATE jobs SET state = ?2, failure = ?3, likeness = NULL, deadline = ?4 + keep_for {if_open}"
+    );
+    if file.execute(&sql, params![id.0, state, failure, millis(now)])? > 0 {
+        file.execute("DELETE FROM messages WHERE job = ?", [id.0])?;
+        if let Ending::Done(result) = ending {
+            put_message(file, id, result)?;
+        }
+    }
+    Ok(())
+}
+
+fn put_message(file: &Connection, id: JobId, message: &Message) -> rusqlite::Result<()> {
+    let sql = "INSERT INTO messages VALUES (?, zeroblob(4096), ?, ?)";
+    file.execute(sql, params![id.0, message.head, message.body]).map(drop)
+}
+
+fn count(file: &Connection, state: &str, queue: &str) -> rusqlite::Result<u32> {
+    file.prepare_cached("SELECT count(*) FROM jobs WHERE state = ? AND queue = ?")?
+        .query_row([state, queue], |row| row.get(0))
+}
+
+fn millis(time: Timestamp) -> i64 {
+    time.0.try_into().unwrap_or(i64::MAX)
+}

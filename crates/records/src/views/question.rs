@@ -1,0 +1,175 @@
+//! What can be asked about the counts, and what is answered.
+
+use forecourt_config::Span;
+use forecourt_wire::{Timestamp, url};
+use serde::{Deserialize, Serialize};
+
+use super::{DAY, HOUR, MINUTE};
+
+const MAX_LIMIT: u32 = 1000;
+/// The end of the year 9999.
+const LAST_SECOND: i64 = 253_402_300_799;
+
+/// Times are in seconds since 1970. `from` is part of the period, and `to` is not.
+#[derive(Debug, Default)]
+pub struct Question {
+    pub site: Option<String>,
+    pub(super) item: Option<String>,
+    pub(super) prefix: String,
+    pub(super) from: Option<i64>,
+    pub(super) to: Option<i64>,
+    /// The length of each point of a series.
+    pub(super) step: Option<i64>,
+    pub(super) limit: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub from: Option<String>,
+    pub to: String,
+    /// Of all the items that were asked about, listed or not.
+    pub views: u64,
+    /// The most viewed first.
+    pub items: Vec<Item>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub series: Option<Vec<Point>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Item {
+    pub site: String,
+    pub item: String,
+    pub views: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Point {
+    pub from: String,
+    pub views: u64,
+}
+
+impl Question {
+    /// From a URL's query. The error is a sentence for people.
+    pub fn parse(query: &str, now: Timestamp) -> Result<Self, String> {
+        let (mut question, now) = (Self { limit: 10, ..Self::default() }, (now.0 / 1000) as i64);
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let value = String::from_utf8_lossy(&url::percent_decode(value.replace('+', " ").as_bytes()))
+                .into_owned();
+            match name {
+                "site" => question.site = Some(value),
+                "item" => question.item = Some(value),
+                "prefix" => question.prefix = value,
+                "from" => question.from = Some(time(&value, now)?),
+                "to" if value == "now" => question.to = None,
+                "to" => question.to = Some(time(&value, now)?),
+                "series" => question.step = Some(step(&value)?),
+                "limit" => question.limit = limit(&value)?,
+                _ => {
+                    return Err(format!(
+                        "`{name}` is not one of `item`, `prefix`, `site`, `from`, `to`, `series` and `limit`"
+                    ));
+                }
+            }
+        }
+        if question.from.unwrap_or(0) >= question.to.unwrap_or(now + 1) {
+            return Err("`from` must be earlier than `to`".into());
+        }
+        Ok(question)
+    }
+}
+
+fn limit(text: &str) -> Result<u32, String> {
+    let limit = text.parse().ok().filter(|limit| (1..=MAX_LIMIT).contains(limit));
+    limit.ok_or_else(|| format!("`limit` must be from 1 to {MAX_LIMIT}"))
+}
+
+fn step(text: &str) -> Result<i64, String> {
+    let Span(step) = text.parse().or_else(|error| format!("1{text}").parse().map_err(|_| error))?;
+    Some(step.as_secs() as i64)
+        .filter(|step| *step >= MINUTE)
+        .ok_or("a series has steps of a minute or more".into())
+}
+
+fn time(text: &str, now: i64) -> Result<i64, String> {
+    let ago = || Some((now - text.trim_end_matches("ago").parse::<Span>().ok()?.0.as_secs() as i64).max(0));
+    let seconds = text.parse().ok().or_else(|| iso_time(text)).or_else(ago);
+    seconds.filter(|seconds| (0..=LAST_SECOND).contains(seconds)).ok_or_else(|| {
+        format!(
+            "`{text}` is not a time: write 2026-03-01, 2026-03-01T18:30:00Z, seconds since 1970, or 7d for that long ago"
+        )
+    })
+}
+
+/// A date, perhaps with a time, perhaps with its offset from UTC. In a query, the offset's plus may have become a space.
+fn iso_time(text: &str) -> Option<i64> {
+    let (date, rest) = text.split_once(['T', ' ']).unwrap_or((text, "00:00"));
+    let (clock, zone) = rest.split_at(rest.find(['Z', '+', '-', ' ']).unwrap_or(rest.len()));
+    let offset = match zone {
+        "" | "Z" | " UTC" => 0,
+        _ => time_of_day(&zone[1..])? * if zone.starts_with('-') { -1 } else { 1 },
+    };
+    Some(day(date)? * DAY + time_of_day(clock.split('.').next()?)? - offset)
+}
+
+/// Since 1970.
+fn day(text: &str) -> Option<i64> {
+    let [year @ 1970..=9999, month @ 1..=12, day] = numbers(text, '-')?[..] else { return None };
+    let leap_days = |through: i64| through / 4 - through / 100 + through / 400;
+    let february = 28 + leap_days(year) - leap_days(year - 1);
+    let lengths = [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    let (before, rest) = lengths.split_at(month as usize - 1);
+    let new_year = (year - 1970) * 365 + leap_days(year - 1) - leap_days(1969);
+    (1..=rest[0]).contains(&day).then(|| new_year + before.iter().sum::<i64>() + day - 1)
+}
+
+fn time_of_day(text: &str) -> Option<i64> {
+    match numbers(text, ':')?[..] {
+        [hour @ 0..24, minute @ 0..60] => Some(hour * HOUR + minute * MINUTE),
+        [hour @ 0..24, minute @ 0..60, second @ 0..=60] => Some(hour * HOUR + minute * MINUTE + second),
+        _ => None,
+    }
+}
+
+fn numbers(text: &str, separator: char) -> Option<Vec<i64>> {
+    text.split(separator).map(|part| part.parse().ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_read_as_people_and_programs_write_them() {
+        let now = 784_111_777 + 7 * DAY;
+        let utc = ["1994-11-06T08:49:37Z", "1994-11-06 08:49:37", "1994-11-06T08:49:37.250Z", "784111777"];
+        for text in utc.into_iter().chain([
+            "1994-11-06T09:49:37+01:00",
+            "1994-11-06T03:49:37-05:00",
+            "7d",
+            "1 week ago",
+        ]) {
+            assert_eq!(time(text, now), Ok(784_111_777), "{text}");
+        }
+        for text in [
+            "",
+            "soon",
+            "2023-02-29",
+            "2024-13-01",
+            "2024-01-01T25:00",
+            "-5",
+            "999999999999999",
+            "2024-01-01Té",
+        ] {
+            assert!(time(text, now).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn every_date_that_we_write_is_read_back() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for seconds in std::iter::repeat_with(|| random.i64(0..LAST_SECOND)).take(5000) {
+            assert_eq!(iso_time(&Timestamp(seconds as u64 * 1000).to_iso_date()), Some(seconds));
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Requests that are answered later: accepting one as a job, running it from its queue, and giving out its result.
+
+mod accept;
+mod message;
+mod result;
+mod run;
+mod schedule;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use aws_lc_rs::digest;
+use forecourt_config::{JOB_PARAMETER, JobRule, Plan, Rules};
+use forecourt_records::jobs::{Digest, JobId, QueueStatus, Store};
+use forecourt_runtime::{Body, Charge, Fault, Log, event_loop};
+use forecourt_wire::{Headers, Name, Request, name, syntax, url};
+use tokio::sync::{Mutex, Notify, broadcast};
+
+pub(super) use result::keep_from_caches;
+pub(super) use run::Errand;
+
+use super::Pipeline;
+
+const PREFER: Name = Name::new("Prefer");
+/// The longest that a request is held for a result.
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
+/// What the loops share about jobs. It has no thread, and no file until the first job.
+pub(crate) struct Jobs {
+    /// Callers wait for their turn on their loops, so only one takes a thread that may block.
+    store: Arc<Mutex<Store>>,
+    /// Some URL may be that of a result, even if no route has `job` any more.
+    is_in_use: AtomicBool,
+    /// A job may be able to start.
+    change: Notify,
+    /// A job that has ended. `None` for any.
+    endings: broadcast::Sender<Option<JobId>>,
+    queues: parking_lot::Mutex<Vec<QueueStatus>>,
+}
+
+/// What a request has to do with jobs. It is read before the request is cleaned for its origin.
+pub(super) struct Wish {
+    kind: Kind,
+    /// Whom `auth` has let in, and so who alone may fetch the result.
+    user: Option<String>,
+    wait: Duration,
+}
+
+enum Kind {
+    Job {
+        rule: JobRule,
+        is_asked_for: bool,
+    },
+    /// With the secret.
+    Result(String),
+}
+
+impl Jobs {
+    pub fn new(folder: PathBuf, log: Log) -> Self {
+        let store = Store::new(folder, log);
+        let (change, queues) = Default::default();
+        let (is_in_use, endings) = (store.exists().into(), broadcast::Sender::new(16));
+        Self { store: Arc::new(store.into()), is_in_use, change, endings, queues }
+    }
+
+    pub fn status(&self, plan: &Plan) -> Vec<QueueStatus> {
+        let known = self.queues.lock();
+        let status = |name: &String| {
+            let unused = || QueueStatus { name: name.clone(), ..QueueStatus::default() };
+            known.iter().find(|status| status.name == *name).cloned().unwrap_or_else(unused)
+        };
+        plan.queues.iter().map(|queue| status(&queue.name)).collect()
+    }
+
+    async fn with_store<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Store) -> Result<T, forecourt_records::Error> + Send + 'static,
+    ) -> Result<T, String> {
+        let mut store = self.store.clone().lock_owned().await;
+        let outcome = event_loop::off_loop(move || work(&mut store).map_err(std::io::Error::other)).await;
+        outcome.map_err(|error| format!("cannot use the jobs in {error}"))
+    }
+}
+
+impl Pipeline {
+    /// The secret, if the request is for a job's result.
+    #[inline]
+    pub(super) fn job_secret<'a>(&self, request: &'a Request) -> Option<&'a str> {
+        if !self.shared.jobs.is_in_use.load(Relaxed) && self.shared.plan.queues.is_empty() {
+            return None;
+        }
+        url::split_target(&request.target)
+            .1?
+            .split('&')
+            .find_map(|pair| pair.strip_prefix(JOB_PARAMETER)?.strip_prefix('='))
+    }
+}
+
+impl Wish {
+    pub fn is_for_result(&self) -> bool {
+        matches!(self.kind, Kind::Result(_))
+    }
+
+    #[inline]
+    pub fn of(
+        request: &Request,
+        secret: Option<String>,
+        rules: &Rules,
+        user: Option<&str>,
+    ) -> Option<Box<Self>> {
+        let kind = match secret {
+            Some(secret) => Kind::Result(secret),
+            None => {
+                let rule = rules.job.as_ref()?;
+                let is_asked_for = preference(&request.headers, "respond-async").is_some();
+                // A browser asks with OPTIONS whether it may send the real request, and cannot wait for a result.
+                let is_wanted = (is_asked_for || rule.always) && request.method.as_str() != "OPTIONS";
+                is_wanted.then(|| Kind::Job { rule: rule.clone(), is_asked_for })?
+            }
+        };
+        let wait = preference(&request.headers, "wait").and_then(syntax::number).map(Duration::from_secs);
+        Some(Box::new(Self {
+            kind,
+            user: user.map(Into::into),
+            wait: wait.unwrap_or_default().min(MAX_WAIT),
+        }))
+    }
+}
+
+/// The value of a preference (RFC 7240), which may be empty.
+fn preference<'a>(headers: &'a Headers, wanted: &str) -> Option<&'a [u8]> {
+    let (_, value) = headers
+        .list(PREFER)
+        .map(name_and_value)
+        .find(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()))?;
+    Some(syntax::unquote(value.unwrap_or_default()))
+}
+
+fn name_and_value(preference: &[u8]) -> (&[u8], Option<&[u8]>) {
+    syntax::split_once(syntax::split_once(preference, b';').0, b'=')
+}
+
+/// What a job is found by. So the file holds no secret, and one is of no use at another path or to another user.
+fn ticket(secret: &str, request: &Request, user: Option<&str>) -> Digest {
+    let host = url::host_of(request.headers.get(name::HOST).unwrap_or_default()).to_ascii_lowercase();
+    let path = url::normalise_path(request.path().as_bytes());
+    digest_of(&[secret.as_bytes(), &host, &path, user.unwrap_or_default().as_bytes()])
+}
+
+fn digest_of(parts: &[&[u8]]) -> Digest {
+    let mut context = digest::Context::new(&digest::SHA256);
+    for part in parts {
+        context.update(&(part.len() as u64).to_le_bytes());
+        context.update(part);
+    }
+    context.finish().as_ref().try_into().expect("that is the length of SHA-256")
+}
+
+/// A whole body, and the charge for it and for the copy that SQLite makes.
+async fn collect(mut body: Body, limit: usize) -> Result<(Vec<u8>, Charge), Fault> {
+    if body.length().is_some_and(|length| length > limit as u64) {
+        return Err(Fault::TooLarge);
+    }
+    let (mut all, mut charge) = (Vec::new(), event_loop::with_budget(|budget| budget.charge(0)));
+    while let Some(bytes) = body.bytes().await? {
+        let length = all.len() + bytes.len();
+        charge.set(2 * length);
+        if length > limit {
+            return Err(Fault::TooLarge);
+        } else if charge.budget().is_spent() {
+            return Err(Fault::OutOfMemory);
+        }
+        all.extend_from_slice(&bytes);
+    }
+    Ok((all, charge))
+}

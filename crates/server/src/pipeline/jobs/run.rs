@@ -1,0 +1,215 @@
+//! One try of a job, and what becomes of the job after it.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use forecourt_cache::policy::tags;
+use forecourt_cache::{CacheStatus, Reason, Role, Source};
+use forecourt_config::{Handler, JobQueue, PoolId};
+use forecourt_records::jobs::{Ending, Failure, JobId, Started};
+use forecourt_runtime::{Body, Charge, Fault, within};
+use forecourt_wire::{ResponseHead, Timestamp, name, syntax};
+
+use super::collect;
+use super::message::{Order, pack_result};
+use crate::pipeline::{Pipeline, REQUEST_COST, Response, Task, prepare};
+
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
+
+/// What a job adds to its request's way through the pipeline.
+#[derive(Default)]
+pub struct Errand {
+    /// In the place of the route's.
+    pub pool: Option<PoolId>,
+    /// How long the origin has asked to be left alone.
+    pause: Cell<Option<Duration>>,
+}
+
+struct Outcome {
+    /// Never a retry.
+    ending: Ending,
+    setback: Option<Setback>,
+    /// The cache has the response, or had it already.
+    is_cached: bool,
+    pause: Option<Duration>,
+    _charge: Option<Charge>,
+}
+
+/// A failure that may pass.
+#[derive(Clone, Copy, PartialEq)]
+enum Setback {
+    /// No origin has seen the request.
+    Unsent,
+    Sent,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    Origin,
+    CacheOnly,
+}
+
+impl Errand {
+    /// It is told every answer, since a stale copy may take that one's place.
+    pub fn note(&self, head: &ResponseHead, now: Timestamp) {
+        let value = head.headers.get(name::RETRY_AFTER).filter(|_| matches!(head.status.0, 429 | 503));
+        let until = |date| Some(Timestamp::from_http_date(date)?.since(now));
+        self.pause.set(
+            value.and_then(|value| syntax::number(value).map(Duration::from_secs).or_else(|| until(value))),
+        );
+    }
+}
+
+impl Pipeline {
+    pub(super) async fn run_job(self: Rc<Self>, job: Started) {
+        let mut outcome = self.try_job(job.id, &job.queue, Reach::Origin).await;
+        let is_safe = |setback| job.is_idempotent || setback == Setback::Unsent;
+        if outcome.setback.is_some_and(is_safe) && job.tries <= job.queue.retries {
+            outcome.ending = Ending::Retry(MAX_BACKOFF.min(Duration::from_secs(1 << (job.tries - 1))));
+        } else if outcome.setback.is_none()
+            && let Err(error) = self.share(&job, outcome.is_cached).await
+        {
+            self.shared.log.warn(error);
+        }
+        self.end_job(job.id, outcome).await;
+    }
+
+    /// The jobs that have waited for this one get what the cache will give them, without a turn of their own. Those that
+    /// it has nothing for stay in the queue.
+    async fn share(self: &Rc<Self>, job: &Started, is_cached: bool) -> Result<(), String> {
+        let (jobs, id) = (&self.shared.jobs, job.id);
+        if self.shared.successor.get().is_some() {
+            return Ok(());
+        } else if !is_cached {
+            return jobs.with_store(move |store| store.release_followers(id)).await;
+        }
+        for follower in jobs.with_store(move |store| store.followers(id)).await? {
+            let outcome = self.try_job(follower, &job.queue, Reach::CacheOnly).await;
+            if outcome.is_cached {
+                self.end_job(follower, outcome).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// The job counts as running until the file says otherwise, so this does not give up.
+    async fn end_job(&self, id: JobId, Outcome { ending, pause, _charge, .. }: Outcome) {
+        let (jobs, mut ending) = (&self.shared.jobs, Arc::new(ending));
+        for failures in 0.. {
+            let (now, own) = (self.shared.clock.now(), ending.clone());
+            let Err(error) = jobs.with_store(move |store| store.end(id, &own, pause, now)).await else {
+                break;
+            };
+            match failures {
+                0 => self.shared.log.warn(error),
+                // The disk may have room for that much.
+                10 if matches!(*ending, Ending::Done(_)) => {
+                    ending = Arc::new(Ending::Failed(Failure::NotStored))
+                }
+                _ => {}
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        let _ = jobs.endings.send(Some(id));
+        jobs.change.notify_one();
+    }
+
+    async fn try_job(self: &Rc<Self>, id: JobId, queue: &JobQueue, reach: Reach) -> Outcome {
+        let message = self.shared.jobs.with_store(move |store| store.message(id, false)).await;
+        let message = message.inspect_err(|error| self.shared.log.warn(error)).ok().flatten();
+        let Some(Order { mut request, visit, user, body }) = message.and_then(Order::unpack) else {
+            return Outcome::failed(Failure::NotStored, Some(Setback::Unsent));
+        };
+        let _charge =
+            self.shared.budget.charge(REQUEST_COST + request.footprint() + body.as_ref().map_or(0, Vec::len));
+        let route = self.site(&request).and_then(|site| self.route(site, &request, visit.scheme).ok());
+        let Some(route) = route.filter(|route| route.asks_origin() && route.rules.job.is_some()) else {
+            return Outcome::failed(Failure::Gone, None);
+        };
+        // The route may have become a mount meanwhile.
+        prepare(&mut request, &route, visit);
+        if reach == Reach::CacheOnly {
+            request.headers.set(name::CACHE_CONTROL, "only-if-cached");
+        }
+        let is_fastcgi = |pool: PoolId| self.shared.plan.pools[pool.0].is_fastcgi();
+        let can_stand_in = |pool: &PoolId| {
+            !matches!(route.rules.handler, Handler::Mount(_))
+                && route.rules.pool.map(is_fastcgi) == Some(is_fastcgi(*pool))
+        };
+        let errand = Errand { pool: queue.pool.filter(can_stand_in), ..Errand::default() };
+        let task = Task {
+            user: user.as_deref(),
+            errand: Some(&errand),
+            ..Task::unattended(self, &request, visit, &route)
+        };
+        let work = task.do_job(body.map(|body| Bytes::from(body).into()), queue, reach);
+        let outcome = within(queue.timeout, Box::pin(work)).await.unwrap_or_else(|| {
+            self.warn(
+                &request,
+                Reason::JobFailed,
+                format_args!("the `timeout` of the queue {} passed", queue.name),
+            );
+            Outcome::failed(Failure::TimedOut, Some(Setback::Sent))
+        });
+        Outcome { pause: errand.pause.get(), ..outcome }
+    }
+}
+
+impl Task<'_> {
+    async fn do_job(&self, body: Option<Body>, queue: &JobQueue, reach: Reach) -> Outcome {
+        let query = self.query().ok().filter(|_| body.as_ref().is_none_or(|body| body.length() == Some(0)));
+        let Response { mut head, body, cache_status, .. } = match query {
+            // Nobody is waiting, and refreshing a stale copy behind the job would get past the queue's concurrency.
+            Some(query) => self.through_cache_as(&query, Role::Refresher).await,
+            None if reach == Reach::CacheOnly => return Outcome::failed(Failure::NoAnswer, None),
+            None => self.answer(body).await,
+        };
+        if let Some((failure, setback)) = failure_in(&cache_status) {
+            return Outcome::failed(failure, Some(setback));
+        }
+        head.headers.remove(tags::COUNT);
+        match collect(body, queue.max_result).await {
+            Ok((body, charge)) => Outcome {
+                ending: Ending::Done(pack_result(&head, body)),
+                setback: matches!(head.status.0, 429 | 502..=504).then_some(Setback::Sent),
+                is_cached: cache_status.ttl.is_some(),
+                pause: None,
+                _charge: Some(charge),
+            },
+            Err(Fault::TooLarge) => {
+                let cause =
+                    format_args!("the result is larger than the `max_result` of the queue {}", queue.name);
+                self.pipeline.warn(self.request, Reason::JobFailed, cause);
+                Outcome::failed(Failure::TooLarge, None)
+            }
+            Err(fault) => {
+                self.pipeline.warn_broken_off(self.request, &fault);
+                Outcome::failed(Failure::NoAnswer, Some(Setback::Sent))
+            }
+        }
+    }
+}
+
+impl Outcome {
+    fn failed(failure: Failure, setback: Option<Setback>) -> Self {
+        Self { ending: Ending::Failed(failure), setback, is_cached: false, pause: None, _charge: None }
+    }
+}
+
+/// For a response that is an error page of ours, and so neither the origin's nor a stored one.
+fn failure_in(status: &CacheStatus) -> Option<(Failure, Setback)> {
+    if status.ttl.is_some() || matches!(status.source, Source::Forwarded(forward) if forward.status.is_some())
+    {
+        return None;
+    }
+    Some(match status.reason? {
+        Reason::OriginUnreachable | Reason::NoServer | Reason::QueueFull | Reason::QueueTimeout => {
+            (Failure::NoAnswer, Setback::Unsent)
+        }
+        Reason::OriginTimeout => (Failure::TimedOut, Setback::Sent),
+        _ => (Failure::NoAnswer, Setback::Sent),
+    })
+}

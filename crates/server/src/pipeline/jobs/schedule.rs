@@ -1,0 +1,79 @@
+//! Starting jobs when it is their turn. Only the server that owns the state does this.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use forecourt_records::jobs::Round;
+use tokio::sync::watch;
+
+use crate::Pipeline;
+use crate::server::Phase;
+use crate::stats::Counters;
+
+/// Nothing tells us when a retry is due, a result expires, or an earlier server ends a job.
+const LOOK_WHEN_BUSY: Duration = Duration::from_millis(200);
+const LOOK_WHEN_QUIET: Duration = Duration::from_secs(1);
+
+/// Work that a stop waits for.
+struct Busy(Arc<Counters>);
+
+impl Pipeline {
+    /// It ends by itself, and only between rounds: a job that is marked as running must be run.
+    pub(crate) async fn keep_running_jobs(mut self: Rc<Self>, mut phase: watch::Receiver<Phase>) {
+        let (lasting, mut editions, mut is_failing) = (self.shared.lasting.clone(), self.editions(), false);
+        while *phase.borrow_and_update() == Phase::Serving {
+            editions.mark_unchanged();
+            self = self.latest();
+            let is_needed = lasting.jobs.is_in_use.load(Relaxed) || !self.shared.plan.queues.is_empty();
+            let outcome = if is_needed { self.start_due_jobs().await } else { Ok(None) };
+            if let Err(error) = &outcome
+                && !is_failing
+            {
+                lasting.log.warn(error);
+            }
+            is_failing = outcome.is_err();
+            let pause = outcome.unwrap_or(Some(LOOK_WHEN_QUIET));
+            tokio::select! {
+                () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+                () = lasting.jobs.change.notified() => {}
+                changed = editions.changed() => if changed.is_err() { return },
+                changed = phase.changed() => if changed.is_err() { return },
+            }
+        }
+    }
+
+    /// Gives the time after which to look again, unless nothing can happen unannounced.
+    async fn start_due_jobs(self: &Rc<Self>) -> Result<Option<Duration>, String> {
+        let (shared, _busy) = (&self.shared, Busy::new(&self.counters));
+        let (queues, clock) = (shared.plan.queues.clone(), shared.clock.clone());
+        let Round { started, has_news, next_turn, has_jobs, queues } =
+            shared.jobs.with_store(move |store| store.round(&queues, clock.now())).await?;
+        if has_news {
+            let _ = shared.jobs.endings.send(None);
+        }
+        for job in started {
+            let (pipeline, busy) = (self.clone(), Busy::new(&self.counters));
+            tokio::task::spawn_local(async move { drop((pipeline.run_job(job).await, busy)) });
+        }
+        let is_busy = queues.iter().any(|queue| queue.queued + queue.running > 0);
+        *shared.jobs.queues.lock() = queues;
+        let usual = if is_busy { LOOK_WHEN_BUSY } else { LOOK_WHEN_QUIET };
+        let pause = next_turn.map_or(usual, |turn| turn.since(shared.clock.now()).min(usual));
+        Ok((has_jobs || !shared.plan.queues.is_empty()).then_some(pause))
+    }
+}
+
+impl Busy {
+    fn new(counters: &Arc<Counters>) -> Self {
+        counters.jobs.fetch_add(1, Relaxed);
+        Self(counters.clone())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.jobs.fetch_sub(1, Relaxed);
+    }
+}
