@@ -1,4 +1,5 @@
-// Has Chromium, from PATH, load a page over HTTP/2 and over HTTP/3: from files, from an origin and from the cache.
+// Has Chromium, from PATH, load a page over HTTP/2 and over HTTP/3: from files, from an origin and from the cache. Then
+// the origin holds the page back until an Early Hint has made Chromium ask for its style sheet.
 //
 //     node conformance/browser.mjs BINARY
 
@@ -37,6 +38,7 @@ const RESOURCES = {
 
 const reports = new EventEmitter();
 let fetches = 0;
+let styleAsked = null;
 
 async function answer(request, response) {
   if (request.url === "/report") {
@@ -47,7 +49,15 @@ async function answer(request, response) {
   const [type, body] = RESOURCES[basename(request.url)] ?? [];
   if (!body) return response.writeHead(404).end();
   fetches += 1;
-  response.writeHead(200, { "Content-Type": type, "Cache-Control": "public, max-age=3600" }).end(body);
+  let caching = { "Cache-Control": "public, max-age=3600" };
+  if (request.url === "/hinted/page.html") {
+    caching = { "Cache-Control": "no-cache", ETag: '"1"' };
+    await styleAsked;
+  } else if (request.url === "/hinted/style.css") {
+    caching = { "Cache-Control": "private, max-age=60" };
+    reports.emit("style");
+  }
+  response.writeHead(200, { "Content-Type": type, ...caching }).end(body);
 }
 
 /** The hash by which Chromium is told to trust the server's key. */
@@ -93,7 +103,7 @@ function* judge({ effects, entries }, protocol) {
 
 async function check(stage) {
   for (const [name, [, body]] of Object.entries(RESOURCES)) stage.write(`public/files/${name}`, body);
-  const site = await stage.startHttps(process.argv[2], answer, 'root = "public"');
+  const site = await stage.startHttps(process.argv[2], answer, 'root = "public"\nroute = [{ path = "/hinted/", assets.early_hints = true }]');
   const trust = `--ignore-certificate-errors-spki-list=${await keyHash(stage, site)}`;
   const protocols = { h2: "--disable-quic", h3: `--origin-to-force-quic-on=${site.host}` };
   const problems = [];
@@ -110,6 +120,13 @@ async function check(stage) {
       console.log(`Chromium, ${protocol}, from ${source}: ${found.length ? "failed" : "ok"}`);
       problems.push(...found.map((problem) => `${protocol}, from ${source}: ${problem}`));
     }
+  }
+  const hinted = new URL("/hinted/page.html", site);
+  await visit(stage, hinted, [trust]);
+  for (const [protocol, flag] of Object.entries(protocols)) {
+    styleAsked = once(reports, "style");
+    await visit(stage, hinted, [trust, flag]);
+    console.log(`Chromium, ${protocol}, with an Early Hint: ok`);
   }
   return problems;
 }

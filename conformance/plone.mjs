@@ -1,13 +1,16 @@
 // Has Chromium log in to Plone and retitle a page in its edit form, while an anonymous visitor reads that page.
+// Then it compares pages with and without the `assets` options.
 // plone/tests/test_forecourt.py starts the site, and then this.
 //
-//     node conformance/plone.mjs PAGE PASSWORD
+//     node conformance/plone.mjs PAGE PASSWORD PROGRAM FOLDER
 
 import assert from "node:assert/strict";
 
+import { compare } from "./assets.mjs";
 import { withChromium } from "./chromium.mjs";
 
-const [page, password] = [new URL(process.argv[2]), process.argv[3]];
+const page = new URL(process.argv[2]);
+const [password, program, folder] = process.argv.slice(3);
 const TITLE = "Edited in a browser";
 
 async function fill(tab, selector, text) {
@@ -46,4 +49,12 @@ await withChromium(page.hostname, async (newTab) => {
 
   await retitle(editor);
   assert.deepEqual(await read(visitor), { title: TITLE, isThemed: true, isPersonal: false });
+
+  // The search box gets its list of results from a module that Plone's bundle loads.
+  const hasRun = "window.jQuery && document.querySelector('.livesearch-results')";
+  const check = async () => {
+    await editor.open(`${page}/edit`);
+    await editor.until("document.querySelector('.tox-tinymce')");
+  };
+  await compare({ newTab, program, folder, pages: [page, new URL("/", page)], hasRun, check });
 });

@@ -1,13 +1,16 @@
 // Has Chromium log in to WordPress and retitle a post in the block editor, while an anonymous visitor reads that post.
+// Then it compares pages with and without the `assets` options.
 // The test in crates/forecourt/tests/wordpress starts the site, and then this.
 //
-//     node conformance/wordpress.mjs URL
+//     node conformance/wordpress.mjs URL PROGRAM FOLDER
 
 import assert from "node:assert/strict";
 
+import { compare, sizeOf } from "./assets.mjs";
 import { withChromium } from "./chromium.mjs";
 
 const site = new URL(process.argv[2]);
+const [program, folder] = process.argv.slice(3);
 const post = new URL("/hello-world/", site);
 const TITLE = "Edited in a browser";
 
@@ -37,4 +40,12 @@ await withChromium(site.hostname, async (newTab) => {
   await retitle(editor);
   const seen = await read(visitor);
   assert.ok(seen.title.startsWith(TITLE) && !seen.hasToolbar, JSON.stringify(seen));
+
+  const hasRun = "document.querySelector('#trial').textContent === '42'";
+  const check = (scripts, [before], [after]) => {
+    for (const name of ["/jquery.js", "/buttons.css"]) assert.ok(sizeOf(after, name) < 0.8 * sizeOf(before, name), name);
+    assert.ok(after.looks.fonts.includes("dashicons"));
+    assert.ok(before.blocking >= 3 && (scripts === "defer" || after.blocking === 0));
+  };
+  await compare({ newTab, program, folder, pages: [post, site], hasRun, check });
 });

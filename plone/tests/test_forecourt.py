@@ -7,7 +7,7 @@ import subprocess
 from urllib.parse import urlencode
 
 import pytest
-from front import PASSWORD, Front, is_hit, load
+from front import PASSWORD, PROGRAM, Front, is_hit, load
 from rig import HERE, PATIENCE, until, upload
 from test_addons import wheel
 
@@ -51,10 +51,11 @@ def test_init_makes_each_site_and_can_be_run_again(front, visitor):
     assert visitor.get(page).status == 404
 
 
-def test_an_editor_logs_in_and_edits_in_chromium_and_a_visitor_sees_it(front, visitor):
+def test_in_chromium_an_edit_shows_and_pages_work_with_all_asset_options(front, visitor):
     address = f"http://{front.address}{visitor.add('', 'Document')}"
     script = HERE.parents[1] / "conformance/plone.mjs"
-    subprocess.run(["node", script, address, PASSWORD], check=True, timeout=3 * PATIENCE)
+    command = ["node", script, address, PASSWORD, PROGRAM, front.root]
+    subprocess.run(command, check=True, timeout=3 * PATIENCE)
 
 
 def test_an_editors_page_reaches_nobody_else_however_they_logged_in(front, visitor):

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use toml::Spanned;
 
+use crate::assets::AssetTable;
 use crate::cache::CacheTable;
 use crate::cron::CronTable;
 use crate::edits::EditTable;
@@ -163,6 +164,8 @@ tables_with_settings! {
         error_page: Option<Spanned<ErrorPages>>,
         #[serde(skip_serializing_if = "CacheTable::is_empty")]
         cache: CacheTable,
+        #[serde(skip_serializing_if = "AssetTable::is_empty")]
+        assets: AssetTable,
     }
 
     "a table that starts with [[site]]" SiteTable {

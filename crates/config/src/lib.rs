@@ -1,5 +1,6 @@
 //! The configuration file, checked and turned into the immutable [`Plan`] that the server follows.
 
+mod assets;
 mod cache;
 mod check;
 mod crew;
@@ -24,6 +25,7 @@ mod value;
 mod views;
 mod write;
 
+pub use assets::{Assets, Scripts, marked, unmarked};
 pub use cache::{CachePolicy, ObeyRequests};
 pub use check::Plone;
 pub use crew::{Crew, Launch, LogLimits, Speaks, StopSignal, placeholder};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use forecourt_wire::Status;
 
 use crate::PoolId;
+use crate::assets::{AssetTable, Assets};
 use crate::cache::{CachePolicy, CacheTable};
 use crate::edits::{EditTable, HeaderEdits};
 use crate::guard::Guard;
@@ -31,6 +32,8 @@ pub struct Rules {
     /// The parameters that tell one counted item from another.
     pub count_query: Names,
     pub cache: CachePolicy,
+    /// `None` if all of it is off.
+    pub assets: Option<Arc<Assets>>,
     pub max_body: u64,
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
@@ -96,6 +99,9 @@ pub(crate) struct Layer {
     pub content_type: Option<String>,
     pub error_pages: Vec<(Statuses, Arc<ErrorPage>)>,
     pub cache: CacheTable,
+    pub assets: AssetTable,
+    /// For a site: all that decides how its pages name their assets, which depends on the assets' routes too.
+    pub asset_routes: String,
     /// Those of every pool, since a browser sends them along to every route.
     pub own_cookies: Names,
 }
@@ -162,13 +168,15 @@ impl Layer {
         guards.dedup_by(|a, b| Arc::ptr_eq(a, b));
         let (mut request_headers, mut response_headers) = <(HeaderEdits, HeaderEdits)>::default();
         let mut prefix = Short::<PrefixTable>::default();
+        let mut assets = AssetTable::default();
         for layer in layers {
+            assets.fill_from(&layer.assets);
             prefix.fill_from(&layer.prefix);
             request_headers.fill_from(&layer.request_headers);
             response_headers.fill_from(&layer.response_headers);
         }
         let prefix = prefix.to_prefix(first(layers, |layer| &layer.site_path).as_ref());
-        let origin = describe_origin(
+        let mut origin = describe_origin(
             layers,
             prefix.as_ref(),
             pool.as_ref(),
@@ -176,6 +184,10 @@ impl Layer {
             &request_headers,
             content_type.as_deref(),
         );
+        let assets = assets.to_assets().map(Arc::new);
+        if assets.is_some() {
+            origin.extend(layers.iter().map(|layer| &*layer.asset_routes));
+        }
         let cache = layers.iter().fold(CacheTable::default(), |merged, layer| merged.or(&layer.cache));
         let own_cookies = layers.first().map(|layer| layer.own_cookies.clone()).unwrap_or_default();
         Rules {
@@ -187,6 +199,7 @@ impl Layer {
             expires: first(layers, |layer| &layer.expires),
             error_pages: layers.iter().flat_map(|layer| layer.error_pages.iter().cloned()).collect(),
             pool: pool.map(|pool| pool.id),
+            assets,
             handler,
             files,
             prefix,

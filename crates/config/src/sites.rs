@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use forecourt_wire::Status;
-use forecourt_wire::url::{self, Scheme};
+use forecourt_wire::url::{self, Scheme, Url};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
@@ -28,6 +28,8 @@ pub struct Sites {
     /// Keyed by what follows the star.
     by_suffix: HashMap<Box<[u8]>, usize>,
     for_any_other: Option<usize>,
+    /// Each CDN, and the site that it pulls from.
+    cdns: Vec<(Url, usize)>,
 }
 
 #[derive(Debug)]
@@ -126,13 +128,31 @@ impl Sites {
                 return Err(host.clone());
             }
         }
+        let layers = site.routes.iter().map(|route| &route.layer).chain([&site.layer]);
+        self.cdns.extend(layers.filter_map(|layer| layer.assets.cdn()).map(|cdn| (cdn.clone(), index)));
         self.sites.push(site);
         Ok(())
+    }
+
+    #[inline]
+    pub fn has_cdn(&self) -> bool {
+        !self.cdns.is_empty()
+    }
+
+    /// The site whose CDN has this host and port, unless a site lists that host as its own.
+    pub fn behind_cdn(&self, authority: &[u8]) -> Option<&Site> {
+        let is_meant = |cdn: &Url| {
+            let asked = if cdn.authority == cdn.host() { url::host_of(authority) } else { authority };
+            asked.eq_ignore_ascii_case(cdn.authority.as_bytes())
+                && !self.by_name.contains_key(cdn.host().as_bytes())
+        };
+        self.cdns.iter().find(|(cdn, _)| is_meant(cdn)).map(|(_, index)| &self.sites[*index])
     }
 }
 
 impl Site {
-    pub(crate) fn new(own: SiteSettings, layer: Layer, routes: Vec<(Matcher, Layer)>) -> Self {
+    pub(crate) fn new(own: SiteSettings, mut layer: Layer, routes: Vec<(Matcher, Layer)>) -> Self {
+        layer.asset_routes = describe_assets(&layer, &routes);
         let route = |(matcher, own): (Matcher, Layer)| Route {
             matcher,
             rules: Arc::new(Layer::merge(&[&own, &layer], &[])),
@@ -261,6 +281,23 @@ impl Site {
         }
         Cow::Owned(rules)
     }
+}
+
+fn describe_assets(site: &Layer, routes: &[(Matcher, Layer)]) -> String {
+    let describe = |layer: &Layer| {
+        let is_closed = layer.guards.iter().any(|guard| guard.is_exclusive());
+        layer.assets.describe() + if is_closed { "guarded\n" } else { "" }
+    };
+    let mut text = describe(site);
+    for (Matcher { path, pattern, extensions, .. }, layer) in
+        routes.iter().filter(|(_, layer)| !describe(layer).is_empty())
+    {
+        text.extend(path.iter().map(|path| format!("{path} ")));
+        text.extend(pattern.iter().map(|pattern| format!("{pattern} ")));
+        text.extend(extensions.iter().map(|extension| format!("{extension} ")));
+        text += &describe(layer);
+    }
+    text
 }
 
 impl Deref for Site {

@@ -7,6 +7,8 @@ mod drain;
 mod failure;
 mod init;
 mod instance;
+#[cfg(feature = "minify")]
+mod minify;
 mod output;
 mod php;
 mod plone;
@@ -80,6 +82,10 @@ enum Command {
     /// Turn into a worker, as the keeper instructs
     #[command(hide = true)]
     Launch { instructions: String },
+    /// Minify the standard input, for the server
+    #[cfg(feature = "minify")]
+    #[command(hide = true)]
+    Minify(minify::Args),
     /// Turn into a pool's PHP-FPM
     #[command(hide = true)]
     PhpFpm(php::Args),
@@ -94,6 +100,8 @@ fn main() -> ExitCode {
         Command::Init(args) => (args.format().json, init::run(&args)),
         Command::Plone(args) => (args.wants_json(), plone::run(&args)),
         Command::PloneLauncher(args) => (false, plone::launcher::exec(&args).map(drop)),
+        #[cfg(feature = "minify")]
+        Command::Minify(args) => (false, minify::run(&args)),
         Command::PhpFpm(args) => (false, php::run(&args)),
         Command::Run(args) => (false, run::run(&args)),
         Command::Start(args) => (args.format.json, start::run(&args)),

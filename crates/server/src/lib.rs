@@ -2,6 +2,7 @@
 
 mod accept;
 mod access_log;
+mod assets;
 mod compress;
 mod establish;
 mod files;
@@ -20,6 +21,7 @@ mod stats;
 mod tls;
 mod worker;
 
+pub use assets::minify_with;
 pub use forecourt_records::jobs::QueueStatus;
 pub use forecourt_records::views;
 pub use forecourt_upstream::{Load, PoolStatus, ServerStatus};

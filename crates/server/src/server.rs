@@ -17,6 +17,7 @@ use forecourt_wire::Clock;
 use tokio::sync::watch;
 
 use crate::access_log::AccessLog;
+use crate::assets::Workshop;
 use crate::compress::Compressor;
 use crate::files::Copies;
 use crate::memory::{self, Shares};
@@ -98,9 +99,11 @@ impl Prepared {
         let (state_dir, shares) = (StateDir::claim(&plan.state_dir)?, Shares::of(&plan));
         let [addresses, tls_addresses] = sockets.addresses()?;
         gear.pools.iter().for_each(|pool| pool.begin_down(&roster.down));
+        let budget = Budget::new(shares.work);
         let lasting = Lasting {
             cache: Cache::open(&state_dir.cache(), shares.cache, clock.clone(), log.clone()),
-            budget: Budget::new(shares.work),
+            workshop: Workshop::new(plan.threads, &budget),
+            budget,
             spooler: Arc::new(Spooler::new(plan.state_dir.clone(), MAX_SPOOLED, log.clone())),
             file_copies: Copies::new(shares.file_copies),
             compressor: Compressor::new(plan.threads),

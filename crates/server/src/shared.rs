@@ -14,6 +14,7 @@ use forecourt_upstream::{CgiRunner, Pool};
 use forecourt_wire::{Clock, Timestamp};
 
 use crate::access_log::AccessLog;
+use crate::assets::Workshop;
 use crate::compress::Compressor;
 use crate::files::Copies;
 use crate::guards::Guards;
@@ -57,6 +58,7 @@ pub struct Lasting {
     pub(crate) views: Arc<Views>,
     /// Held while a question about the views is answered.
     pub(crate) views_turn: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) workshop: Workshop,
     /// One for each loop.
     pub(crate) counters: Vec<Arc<Counters>>,
     pub(crate) started: Timestamp,

@@ -195,6 +195,8 @@ impl<'a> SiteChecker<'a> {
                 .as_ref()
                 .map_or(Ok(Vec::new()), |pages| self.error_pages(pages))?,
             cache: settings.cache.clone(),
+            assets: settings.assets.clone(),
+            asset_routes: String::new(),
             own_cookies: self.own_cookies(),
         })
     }

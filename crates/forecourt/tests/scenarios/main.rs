@@ -3,6 +3,7 @@
 mod harness;
 
 mod access_log;
+mod assets;
 mod bad_requests;
 mod balancing;
 mod capacity;

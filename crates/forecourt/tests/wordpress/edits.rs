@@ -67,10 +67,18 @@ fn a_scheduled_post_shows_on_a_site_that_is_all_cached() {
 }
 
 #[test]
-fn an_edit_in_chromium_shows_to_an_anonymous_visitor() {
+fn in_chromium_an_edit_shows_and_pages_work_with_all_asset_options() {
     let site = Site::start();
+    let folder = &site.installation.folder;
+    folder.write("public/wp-content/mu-plugins/assets.php", include_str!("assets.php"));
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../conformance/wordpress.mjs");
-    output_of(Command::new("node").arg(script).arg(format!("http://{}", site.server.address())));
+    output_of(
+        Command::new("node")
+            .arg(script)
+            .arg(format!("http://{}", site.server.address()))
+            .arg(crate::harness::PROGRAM)
+            .arg(folder.path("")),
+    );
 }
 
 fn assert_edits_show(site: &Site, editor: &mut Visitor) {

@@ -1,4 +1,4 @@
-//! Compressed copies of files, each made once for as long as it stays popular.
+//! Compressed and otherwise changed copies of files, each made once for as long as it stays popular.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -12,7 +12,9 @@ use super::Form;
 use super::static_file::Version;
 use crate::compress::Compressor;
 
+/// With a coding's number, or `CHANGED`.
 type Key = (Version, u8);
+const CHANGED: u8 = u8::MAX;
 
 pub struct Copies(Cache<Key, Arc<[u8]>, BySize, foldhash::quality::RandomState>);
 
@@ -21,7 +23,7 @@ struct BySize;
 
 impl Weighter<Key, Arc<[u8]>> for BySize {
     fn weight(&self, _: &Key, copy: &Arc<[u8]>) -> u64 {
-        copy.len() as u64 + 160
+        copy.len() as u64 + 168
     }
 }
 
@@ -40,6 +42,16 @@ impl Copies {
     #[inline]
     pub fn get(&self, file: &Form, coding: Coding) -> Option<Arc<[u8]>> {
         self.0.get(&(file.version, coding as u8))
+    }
+
+    /// What `make` made of this version of the file, for this `variant`.
+    pub async fn changed(
+        &self,
+        file: &Form,
+        variant: u64,
+        make: impl Future<Output = io::Result<Arc<[u8]>>>,
+    ) -> io::Result<Arc<[u8]>> {
+        self.0.get_or_insert_async(&(file.version.varied(variant), CHANGED), make).await
     }
 
     pub async fn get_or_make(

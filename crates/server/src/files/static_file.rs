@@ -53,6 +53,8 @@ pub struct Version {
     length: u64,
     /// Unlike the time of modification, this one cannot be set back.
     changed: (i64, i64),
+    /// Zero for the file's own bytes.
+    variant: u64,
 }
 
 impl Version {
@@ -61,7 +63,12 @@ impl Version {
             file: (metadata.dev(), metadata.ino()),
             length: metadata.len(),
             changed: (metadata.ctime(), metadata.ctime_nsec()),
+            variant: 0,
         }
+    }
+
+    pub(super) fn varied(self, variant: u64) -> Self {
+        Self { variant, ..self }
     }
 }
 
@@ -101,6 +108,21 @@ impl StaticFile {
             siblings,
             recheck: Recheck::default(),
         })
+    }
+
+    /// What `variant` makes of this file. The siblings hold the original, so it has none.
+    pub fn with_content(&self, bytes: Arc<[u8]>, variant: u64) -> Self {
+        let version = Version { length: bytes.len() as u64, variant, ..self.plain.version };
+        Self {
+            name: Vec::new(),
+            real_name: Vec::new(),
+            head: self.head.clone(),
+            etag: self.etag.replace("\"\r", &format!("-{variant:x}-{:x}\"\r", version.length)),
+            plain: Form { version, content: Content::Memory(bytes) },
+            is_compressible: self.is_compressible,
+            siblings: [None, None, None],
+            recheck: Recheck::default(),
+        }
     }
 
     /// The precompressed form that the client likes best.

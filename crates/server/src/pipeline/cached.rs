@@ -56,6 +56,7 @@ impl Task<'_> {
                 ))
             }
             Lookup::Wait { flight, miss } => {
+                self.send_hints(query, role);
                 let forward = Forward { collapsed: true, ..Forward::because(miss.reason) };
                 match cache.wait(&flight, query).await {
                     Waited::Shared(entry) => {
@@ -74,6 +75,7 @@ impl Task<'_> {
                 }
             }
             Lookup::Fetch { permit, miss } => {
+                self.send_hints(query, role);
                 let fetched = self.fetch(query, permit, miss.stale.as_ref()).await;
                 self.answer_with(fetched, miss).await
             }

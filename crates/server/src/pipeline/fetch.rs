@@ -50,6 +50,9 @@ impl Task<'_> {
         stored_head.take_if(|head| {
             !head.status.is_success() || !add_validators(&mut request.headers, &head.headers)
         });
+        if stored_head.is_some() && self.rules.assets.is_some() {
+            super::assets::restore_tag(&mut request.headers);
+        }
         let is_head = request.method == Method::Head;
         let mut answer = match self.ask_origin(request, None, Some(&permit)).await {
             Ok(answer) => answer,
@@ -84,6 +87,9 @@ impl Task<'_> {
                 unshared(answer, Reason::NotCached)
             }
             (Ok(proof), None) => {
+                if self.rules.assets.is_some() {
+                    answer = Box::pin(self.with_assets(query, answer)).await;
+                }
                 if self.spools() {
                     permit.spool_with(&self.shared().spooler);
                 }
@@ -94,6 +100,7 @@ impl Task<'_> {
             }
             (Err(reason), _) => {
                 let body = confirmed.map(|stale| stale.content().read(None));
+                self.remember_hints(query, &answer.head, String::new());
                 permit.decline(query, answer.head.status);
                 match body {
                     Some(None) => Fetched::LostCopy,

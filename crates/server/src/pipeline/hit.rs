@@ -10,6 +10,7 @@ use forecourt_wire::{Accepted, Coding, Method, Name, Request, Status, name, synt
 use super::route::refusal_of_script;
 use super::trim::Trimmings;
 use super::{Pipeline, Visit};
+use crate::assets::Kind;
 use crate::compress::Compressor;
 use crate::files::{Found, StaticFile};
 
@@ -104,7 +105,13 @@ impl Pipeline {
             coding,
             age: Some(lifetime.age(now)),
             pipeline: self,
-            trimmings: Trimmings::new(site, rules, visit, status),
+            trimmings: Trimmings::new(site, rules, visit, status).for_asset(
+                &request.target,
+                status,
+                entry.fields()[0],
+                true,
+                false,
+            ),
         })
         .inspect(|_| self.count_view(site, rules, request, status, entry.counted_item()))
     }
@@ -124,6 +131,11 @@ impl Pipeline {
     #[inline]
     fn file_hit<T>(&self, asked: Asked, file: &StaticFile, send: impl FnOnce(Hit) -> Option<T>) -> Option<T> {
         if asked.request.target.as_bytes().contains(&b'?') && asked.request.target.contains("start=") {
+            return None;
+        }
+        if let Some(assets) = &asked.rules.assets
+            && Kind::of(&file.head.headers, &asked.request.target, assets).is_some()
+        {
             return None;
         }
         let (accepted, plain) = (Accepted::of(&asked.request.headers), &file.plain);
@@ -150,7 +162,13 @@ impl Pipeline {
             coding,
             age: None,
             pipeline: self,
-            trimmings: Trimmings::new(asked.site, asked.rules, asked.visit, Status::OK),
+            trimmings: Trimmings::new(asked.site, asked.rules, asked.visit, Status::OK).for_asset(
+                &asked.request.target,
+                Status::OK,
+                file.head.headers.as_bytes(),
+                true,
+                false,
+            ),
         })
         .inspect(|_| self.count_view(asked.site, asked.rules, asked.request, Status::OK, None))
     }

@@ -44,7 +44,11 @@ impl Task<'_> {
         };
         match found {
             Found::File(file) if matches!(self.request.method, Method::Get | Method::Head) => {
-                self.send_file(file).await
+                let changed = match self.rules.assets {
+                    Some(_) => Box::pin(self.file_with_assets(file)).await,
+                    None => None,
+                };
+                self.send_file(changed.as_ref().unwrap_or(file)).await
             }
             Found::File(_) => {
                 let mut response = refuse(405, Reason::Method, "A file can only be read.");

@@ -2,6 +2,7 @@
 //!
 //! [`Pipeline::hit`] is the short cut for the common case. [`Pipeline::respond`] handles every case, that one too.
 
+mod assets;
 mod background;
 mod cached;
 mod cron;
@@ -198,11 +199,10 @@ impl Pipeline {
             Err(refusal) => (refusal, true),
         };
         let is_shared = response.cache_status.ttl.is_some() || !route.asks_origin();
-        Trimmings::new(site, &route.rules, &visit, response.head.status).apply(
-            &mut response.head,
-            is_shared,
-            is_exclusive,
-        );
+        let head = &mut response.head;
+        Trimmings::new(site, &route.rules, &visit, head.status)
+            .for_asset(&request.target, head.status, head.headers.as_bytes(), is_shared, is_exclusive)
+            .apply(head, is_shared, is_exclusive);
         jobs::keep_from_caches(&mut response);
         response
     }

@@ -4,7 +4,7 @@ use std::task::Context;
 
 use forecourt_cache::policy::{self, compression, tags};
 use forecourt_cache::{CacheStatus, FetchPermit, Forward, Reason};
-use forecourt_config::Handler;
+use forecourt_config::{Handler, unmarked};
 use forecourt_runtime::{Body, Fault};
 use forecourt_upstream::{Answer, Error, Outgoing, Pool, Refusal};
 use forecourt_wire::url::Url;
@@ -40,6 +40,11 @@ impl Task<'_> {
         match mount {
             Some(mount) => mount::address(mount, &mut request),
             None => self.visit.introduce(&mut request, self.request.version, self.rules),
+        }
+        if self.rules.assets.is_some()
+            && let Some(original) = unmarked(&request.target)
+        {
+            request.target.truncate(original.len());
         }
         policy::remove_own_cookies(&mut request.headers, &self.rules.cache);
         let mut _space = None;

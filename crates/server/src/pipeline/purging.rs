@@ -48,10 +48,15 @@ impl Task<'_> {
             .filter_map(|name| here.join(head.headers.get_str(name)?));
         let Some(site) = self.pipeline.site(self.request) else { return purges };
         for url in named.filter(|url| url.host() == here.host()).chain([here.clone()]) {
-            let ignored = &site.rules(here.host().as_bytes(), &url.target).cache.ignore_query;
-            let keys = [Scheme::Http, Scheme::Https]
-                .map(|scheme| Key::new(scheme, here.authority.as_bytes(), &url.target, ignored));
-            keys.iter().for_each(|key| shared.cache.invalidate(key));
+            let rules = site.rules(here.host().as_bytes(), &url.target);
+            let keys_of = |target: &str| {
+                [Scheme::Http, Scheme::Https].map(|scheme| {
+                    Key::new(scheme, here.authority.as_bytes(), target, &rules.cache.ignore_query)
+                })
+            };
+            let keys = keys_of(&url.target);
+            let minified = rules.assets.as_ref().map(|_| keys_of(&forecourt_config::marked(&url.target)));
+            keys.iter().chain(minified.iter().flatten()).for_each(|key| shared.cache.invalidate(key));
             if shared.successor.get().is_some() {
                 let selection = Selection::url(keys[0].parts().target());
                 purges.push(Purge { host: Some(here.host().into()), selection, soft: false });

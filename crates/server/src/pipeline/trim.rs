@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use forecourt_assets::{is_asset, is_versioned};
 use forecourt_config::{Rules, Site};
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Headers, Name, ResponseHead, Status, name, syntax};
@@ -10,6 +11,8 @@ use smallvec::SmallVec;
 use super::Visit;
 
 const HSTS: Name = Name::new("Strict-Transport-Security");
+const ALLOW_ORIGIN: Name = Name::new("Access-Control-Allow-Origin");
+const FAR_FUTURE: Duration = Duration::from_secs(365 * 24 * 3600);
 /// `Age` would be taken off the lifetime that we give.
 const LIFETIME: [Name; 4] = [name::CACHE_CONTROL, name::EXPIRES, name::PRAGMA, name::AGE];
 
@@ -17,6 +20,8 @@ const LIFETIME: [Name; 4] = [name::CACHE_CONTROL, name::EXPIRES, name::PRAGMA, n
 pub struct Trimmings<'a> {
     rules: &'a Rules,
     expires: Option<Duration>,
+    is_immutable: bool,
+    allows_any_origin: bool,
     hsts: Option<&'a str>,
     http3_port: Option<u16>,
 }
@@ -27,9 +32,37 @@ impl<'a> Trimmings<'a> {
         Self {
             rules,
             expires: rules.expires.filter(|_| status.is_success() || matches!(status.0, 301 | 304 | 308)),
+            is_immutable: false,
+            allows_any_origin: false,
             hsts: site.hsts.as_deref().filter(|_| visit.scheme == Scheme::Https),
             http3_port: visit.http3_port(),
         }
+    }
+
+    /// Adds what the `assets` settings give to a response with these header lines.
+    #[inline]
+    pub fn for_asset(
+        mut self,
+        target: &str,
+        status: Status,
+        lines: &[u8],
+        is_shared: bool,
+        is_exclusive: bool,
+    ) -> Self {
+        let Some(assets) = self.rules.assets.as_deref().filter(|_| !is_exclusive && is_asset(target)) else {
+            return self;
+        };
+        let fields = || Headers::split_lines(lines).map(|(name, value)| (Name::from_bytes(name), value));
+        // Fonts, modules and whatever has `integrity` need it on another host. It opens nothing that takes credentials.
+        self.allows_any_origin = assets.cdn.is_some() && fields().all(|(name, _)| name != ALLOW_ORIGIN);
+        self.is_immutable = assets.far_future
+            && is_shared
+            && self.rules.expires.is_none()
+            && matches!(status.0, 200 | 206 | 304)
+            && is_versioned(target, assets)
+            && !fields().any(forbids_far_future);
+        self.expires = self.expires.or(self.is_immutable.then_some(FAR_FUTURE));
+        self
     }
 
     /// With `is_shared`, the response is the same for everybody. With `is_exclusive`, only some may see it.
@@ -60,7 +93,7 @@ impl<'a> Trimmings<'a> {
                 read += length;
             }
             out.truncate(kept);
-        } else if self.http3_port.is_none() {
+        } else if self.http3_port.is_none() && !self.allows_any_origin {
             return;
         }
         self.each_added(|name, value| {
@@ -92,14 +125,31 @@ impl<'a> Trimmings<'a> {
         };
         match self.expires.map(|expires| expires.as_secs()) {
             Some(0) => add_own(name::CACHE_CONTROL, &["no-cache"]),
-            Some(seconds) => add_own(name::CACHE_CONTROL, &["max-age=", itoa::Buffer::new().format(seconds)]),
+            Some(seconds) => {
+                let more = if self.is_immutable { ", immutable" } else { "" };
+                add_own(name::CACHE_CONTROL, &["max-age=", itoa::Buffer::new().format(seconds), more]);
+            }
             None => {}
+        }
+        if self.allows_any_origin {
+            add_own(ALLOW_ORIGIN, &["*"]);
         }
         self.hsts.into_iter().for_each(|value| add_own(HSTS, &[value]));
         self.http3_port.into_iter().for_each(|port| {
             add_own(name::ALT_SVC, &["h3=\":", itoa::Buffer::new().format(port), "\"; ma=86400"])
         });
     }
+}
+
+/// A page under an asset's URL is a fallback for one that is missing.
+fn forbids_far_future((name, value): (Name, &[u8])) -> bool {
+    let lists = |words: &[&str]| {
+        syntax::list(value)
+            .any(|member| words.iter().any(|word| syntax::starts_with_ignore_case(member, word)))
+    };
+    (name == name::CACHE_CONTROL && lists(&["private", "no-store", "no-cache", "no-transform"]))
+        || (name == name::VARY && lists(&["cookie", "authorization"]))
+        || (name == name::CONTENT_TYPE && lists(&["text/html"]))
 }
 
 /// Keeps a cache further on from giving the response to someone else.

@@ -132,6 +132,9 @@ impl Visit {
         } else if peer.is_trusted && is_forwarded {
             visit.believe(&mut request.headers, plan);
         }
+        if plan.sites.has_cdn() {
+            receive_from_cdn(&mut request.headers, plan);
+        }
         visit
     }
 
@@ -274,6 +277,19 @@ impl Visit {
             headers.set(name::HOST, host);
         }
     }
+}
+
+/// A CDN that pulls under its own name gets what an anonymous visitor of the site gets. So the application need not know
+/// that name, and a purge of the site covers both.
+fn receive_from_cdn(headers: &mut Headers, plan: &Plan) {
+    let authority = headers.get(name::HOST).unwrap_or_default();
+    let Some(site) = plan.sites.behind_cdn(authority) else { return };
+    if let Some(host) = site.hosts.iter().map(|host| host.as_str()).find(|host| !host.starts_with('*')) {
+        let port = &authority[url::host_of(authority).len()..];
+        let own = [host.as_bytes(), port.strip_prefix(b".").unwrap_or(port)].concat();
+        headers.set(name::HOST, own);
+    }
+    headers.remove_all(&[name::COOKIE, name::AUTHORIZATION]);
 }
 
 /// How many times the request has been through a Forecourt.

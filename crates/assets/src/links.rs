@@ -1,0 +1,231 @@
+//! The URLs by which a page loads its assets: which go to the CDN, and which ask for a minified copy.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use forecourt_config::{Assets, Guard, Rules, marked, unmarked};
+use forecourt_wire::Name;
+use forecourt_wire::url::{Scheme, Url};
+
+use crate::address::{file_name, is_asset};
+use crate::csp::Policies;
+use crate::survey::{Survey, Tag};
+use crate::{Edit, Page};
+
+/// Further URLs stay as they are.
+const MAX_LINKS: usize = 4096;
+const MAX_URL: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Style,
+    Script,
+    Module,
+    Font,
+    Image,
+    Media,
+}
+
+pub struct Link<'a> {
+    pub tag: &'a Tag,
+    pub kind: Kind,
+    /// As the page is to have it.
+    pub url: Url,
+    /// The rules for it, if it is the site's own.
+    pub rules: Option<Arc<Rules>>,
+    /// Without the fragment.
+    place: Range<usize>,
+    is_changed: bool,
+    /// A hash can be checked on another origin only with CORS.
+    pub gains_cors: bool,
+}
+
+/// In the page's order.
+pub struct Links<'a>(pub Vec<Link<'a>>);
+
+impl<'a> Links<'a> {
+    pub fn of(page: &Page, survey: &'a Survey) -> Self {
+        let mut links = find(page, survey);
+        let targets = |is_meant: fn(&Link) -> bool| -> HashSet<String> {
+            links.iter().filter(|link| is_meant(link)).map(|link| link.url.target.clone()).collect()
+        };
+        // A preload must keep matching its use, so these go by URL and not by tag.
+        let (hashed, modules) =
+            (targets(|link| link.tag.has("integrity")), targets(|link| link.kind == Kind::Module));
+        let preloaded = page.headers.joined(Name::new("Link")).unwrap_or_default();
+        let (preloaded, policies) = (String::from_utf8_lossy(&preloaded), Policies::of(page.headers, survey));
+        let may_move_modules = may_move_modules(survey, &links);
+        for link in &mut links {
+            let Some(rules) = link.rules.clone() else { continue };
+            let Some(own) = rules.assets.as_deref() else { continue };
+            let target = link.url.target.clone();
+            if !is_asset(&target) || link.tag.has("data-keep") || preloaded.contains(file_name(&target)) {
+                continue;
+            }
+            let (is_hashed, is_module) = (hashed.contains(&target), modules.contains(&target));
+            // A module that is known by two URLs runs twice.
+            if page.assets.minify && !is_hashed && !is_module && is_worth_minifying(link, own, &rules) {
+                (link.url.target, link.is_changed) = (marked(&target), true);
+            }
+            let stays =
+                (is_module && !may_move_modules) || (link.kind == Kind::Font && survey.has_inline_font);
+            if let Some(cdn) =
+                cdn_for(page, link).filter(|cdn| !stays && policies.allow(link.kind, cdn)).cloned()
+            {
+                link.url = Url { target: link.url.target.clone(), ..cdn };
+                link.is_changed = true;
+                link.gains_cors = is_hashed && !is_module && !link.tag.has("crossorigin");
+            }
+        }
+        Self(links)
+    }
+
+    pub fn edits(&self) -> Vec<Edit> {
+        let mut edits = Vec::new();
+        for link in self.0.iter().filter(|link| link.is_changed) {
+            edits.push((link.place.clone(), link.url.to_string().replace('&', "&amp;")));
+            edits.extend(link.gains_cors.then(|| (link.tag.after_name(), " crossorigin".into())));
+        }
+        edits
+    }
+
+    /// The first that a tag has.
+    pub fn of_tag(&self, tag: &Tag) -> Option<&Link<'a>> {
+        let at = self.0.partition_point(|link| link.tag.place.start < tag.place.start);
+        self.0.get(at).filter(|link| std::ptr::eq(link.tag, tag))
+    }
+}
+
+fn find<'a>(page: &Page, survey: &'a Survey) -> Vec<Link<'a>> {
+    let (mut links, mut base) = (Vec::new(), None);
+    for tag in &survey.tags {
+        if tag.name == "base" && tag.has("href") && base.is_none() {
+            base = resolve(page.url, tag.get("href"));
+            if base.is_none() {
+                return Vec::new();
+            }
+        }
+        for (kind, text, start) in references(tag).into_iter().take(MAX_LINKS - links.len()) {
+            let text = &text[..fragment_start(text)];
+            let Some(url) = resolve(base.as_ref().unwrap_or(page.url), text).filter(|_| !text.is_empty())
+            else {
+                continue;
+            };
+            let rules = (usual_authority(&url) == usual_authority(page.url))
+                .then(|| page.site.rules(url.host().as_bytes(), &url.target));
+            let place = start..start + text.len();
+            links.push(Link { tag, kind, url, rules, place, is_changed: false, gains_cors: false });
+        }
+    }
+    links
+}
+
+/// Each URL that a tag loads, with where it starts.
+fn references(tag: &Tag) -> Vec<(Kind, &str, usize)> {
+    let preloads = |kind| (tag.is_link("preload") || tag.is_link("prefetch")) && tag.says("as", kind);
+    let attributes: &[(&str, Kind)] = match &*tag.name {
+        "script" if tag.is_module() => &[("src", Kind::Module)],
+        "script" if tag.is_classic_script() => &[("src", Kind::Script)],
+        "img" => &[("src", Kind::Image), ("srcset", Kind::Image)],
+        "source" => &[("src", Kind::Media), ("srcset", Kind::Image)],
+        "audio" | "video" => &[("src", Kind::Media), ("poster", Kind::Image)],
+        "link" if tag.is_link("stylesheet") || preloads("style") => &[("href", Kind::Style)],
+        "link" if tag.is_link("modulepreload") => &[("href", Kind::Module)],
+        "link" if preloads("script") => &[("href", Kind::Script)],
+        "link" if preloads("font") => &[("href", Kind::Font)],
+        "link" if preloads("image") || tag.is_link("icon") || tag.is_link("apple-touch-icon") => {
+            &[("href", Kind::Image), ("imagesrcset", Kind::Image)]
+        }
+        _ => &[],
+    };
+    let mut found = Vec::new();
+    for (name, kind) in attributes {
+        let Some(attribute) = tag.attribute(name) else { continue };
+        let value = &*attribute.value;
+        let urls = if name.ends_with("srcset") { candidates(value) } else { vec![value.trim_ascii()] };
+        let start_of = |url: &str| attribute.start + (url.as_ptr() as usize - value.as_ptr() as usize);
+        found.extend(urls.into_iter().map(|url| (*kind, url, start_of(url))));
+    }
+    found
+}
+
+/// The URLs of a `srcset`. One may hold commas, though not at its ends.
+fn candidates(mut rest: &str) -> Vec<&str> {
+    let mut urls = Vec::new();
+    while urls.len() < MAX_LINKS {
+        rest = rest.trim_start_matches(|letter: char| letter == ',' || letter.is_ascii_whitespace());
+        let Some(url) = rest.split_ascii_whitespace().next() else { break };
+        urls.push(url.trim_end_matches(','));
+        rest = &rest[url.len()..];
+        if !url.ends_with(',') {
+            rest = rest.split_once(',').map_or("", |(_descriptors, rest)| rest);
+        }
+    }
+    urls
+}
+
+/// In `&#038;` the sign starts none.
+fn fragment_start(text: &str) -> usize {
+    text.match_indices('#').map(|(at, _)| at).find(|at| !text[..*at].ends_with('&')).unwrap_or(text.len())
+}
+
+/// `None` for whatever a browser or a template engine might read otherwise than we do.
+fn resolve(base: &Url, text: &str) -> Option<Url> {
+    if text.len() > MAX_URL
+        || text.contains(|letter: char| letter.is_control() || "\\\"'<>{}`".contains(letter))
+    {
+        return None;
+    }
+    let mut parts = text.split('&');
+    let mut plain = parts.next()?.to_owned();
+    for part in parts {
+        let rest = ["amp;", "#038;", "#38;", "#x26;"].iter().find_map(|name| part.strip_prefix(name));
+        if rest.is_none() && (part.contains(';') || part.starts_with('#')) {
+            return None;
+        }
+        plain.extend(["&", rest.unwrap_or(part)]);
+    }
+    base.join(&plain).filter(|url| url.target.len() <= MAX_URL && !url.target.contains(['"', '\'', '<', '>']))
+}
+
+fn usual_authority(url: &Url) -> &str {
+    url.authority.trim_end_matches(if url.scheme == Scheme::Https { ":443" } else { ":80" })
+}
+
+/// Imports follow their module to the CDN. All of a page's modules must go, or none, lest one be loaded from both hosts.
+fn may_move_modules(survey: &Survey, links: &[Link]) -> bool {
+    let hides_imports = |tag: &Tag| {
+        tag.name == Tag::UNSEEN
+            || (tag.name == "script" && tag.says("type", "importmap"))
+            || (tag.is_module() && !tag.has("src"))
+    };
+    let mut own = links
+        .iter()
+        .filter(|link| link.kind == Kind::Module && link.rules.is_some())
+        .map(|link| public_cdn(link).filter(|_| is_asset(&link.url.target) && !link.tag.has("data-keep")));
+    let first = own.next();
+    !survey.tags.iter().any(hides_imports) && own.all(|cdn| Some(cdn) == first)
+}
+
+fn is_worth_minifying(link: &Link, own: &Assets, rules: &Rules) -> bool {
+    let target = &link.url.target;
+    own.minify
+        && matches!(link.kind, Kind::Style | Kind::Script)
+        && !file_name(target).contains(".min.")
+        && unmarked(target).is_none()
+        && !rules.guards.iter().any(|guard| matches!(**guard, Guard::Signed(_)))
+}
+
+fn cdn_for<'a>(page: &Page, link: &'a Link) -> Option<&'a Url> {
+    let is_mixed_content = |cdn: &Url| (page.url.scheme, cdn.scheme) == (Scheme::Https, Scheme::Http);
+    public_cdn(link).filter(|cdn| page.assets.cdn.is_some() && !is_mixed_content(cdn))
+}
+
+/// A CDN has no credentials to show.
+fn public_cdn<'a>(link: &'a Link) -> Option<&'a Url> {
+    let rules = link.rules.as_ref()?;
+    let is_public = !rules.guards.iter().any(|guard| guard.is_exclusive())
+        && !link.tag.says("crossorigin", "use-credentials");
+    rules.assets.as_ref()?.cdn.as_ref().filter(|_| is_public)
+}

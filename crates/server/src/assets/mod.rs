@@ -1,0 +1,163 @@
+//! Changing a page, a style sheet or a script as the `assets` settings ask, off the event loops. The pipeline decides
+//! when.
+
+mod hints;
+mod minifier;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use forecourt_assets::Page;
+use forecourt_config::{Assets, Rules, unmarked};
+use forecourt_runtime::{Budget, event_loop, within};
+use forecourt_wire::url::Url;
+use forecourt_wire::{Headers, Name, name, syntax};
+use tokio::sync::Semaphore;
+
+pub use hints::Hints;
+pub use minifier::minify_with;
+
+use crate::Shared;
+
+pub const MAX_LENGTH: usize = 2 << 20;
+/// Visitors are waiting, and the original will do.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+/// With any of these, the bytes are not the text, not all of it, or vouched for.
+const BINDING: [Name; 7] = [
+    name::CONTENT_ENCODING,
+    name::CONTENT_RANGE,
+    Name::new("Content-Digest"),
+    Name::new("Content-MD5"),
+    Name::new("Digest"),
+    Name::new("Repr-Digest"),
+    Name::new("Signature"),
+];
+
+/// What outlasts a reload.
+pub struct Workshop {
+    pub hints: Hints,
+    /// Pages have turns of their own, so that they do not wait behind a long script.
+    page_turns: Semaphore,
+    minifier_turns: Semaphore,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Page,
+    Css,
+    JavaScript,
+}
+
+/// One body to change.
+pub struct Job {
+    pub kind: Kind,
+    pub url: Url,
+    /// As visitors get them.
+    headers: Headers,
+    assets: Arc<Assets>,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    /// `None` if the original is as good.
+    pub body: Option<Bytes>,
+    pub hints: String,
+}
+
+impl Workshop {
+    pub fn new(threads: usize, budget: &Budget) -> Self {
+        let turns = || Semaphore::new(threads.div_ceil(2));
+        Self { hints: Hints::new(budget), page_turns: turns(), minifier_turns: turns() }
+    }
+}
+
+impl Kind {
+    /// `None` if the settings ask nothing for this type at this target.
+    #[inline]
+    pub fn of(headers: &Headers, target: &str, assets: &Assets) -> Option<Self> {
+        let is = |wanted: &str| headers.media_type().eq_ignore_ascii_case(wanted.as_bytes());
+        if is("text/html") {
+            (assets.changes_pages() || assets.early_hints).then_some(Self::Page)
+        } else if !assets.minify || unmarked(target).is_none() {
+            None
+        } else if is("text/css") {
+            Some(Self::Css)
+        } else {
+            ["text/javascript", "application/javascript", "application/x-javascript"]
+                .into_iter()
+                .any(is)
+                .then_some(Self::JavaScript)
+        }
+    }
+}
+
+impl Job {
+    /// `None` if the body of a response with these headers is to stay as it is.
+    pub fn new(url: Url, headers: &Headers, rules: &Rules) -> Option<Self> {
+        let assets = rules.assets.clone()?;
+        let kind = Kind::of(headers, &url.target, &assets)?;
+        let is_bound = |headers: &Headers| {
+            headers.has_any(&BINDING)
+                || headers.lists(name::CACHE_CONTROL, "no-transform")
+                || !is_utf8(headers)
+        };
+        let mut shown = headers.clone();
+        rules.response_headers.apply(&mut shown);
+        (!is_bound(headers) && !is_bound(&shown)).then_some(Self { kind, url, headers: shown, assets })
+    }
+
+    /// An error of the kind `InvalidData` would happen again with the same body.
+    pub async fn run(self, shared: &Arc<Shared>, original: Bytes) -> io::Result<Outcome> {
+        let (workshop, length) = (&shared.workshop, original.len());
+        let (turns, memory) = match self.kind {
+            Kind::Page => (&workshop.page_turns, (1 << 20) + 4 * length + (16 * length).min(6 << 20)),
+            _ if minifier::is_minified(&original) => return Ok(Outcome::default()),
+            _ => (&workshop.minifier_turns, minifier::memory_for(length)),
+        };
+        if memory > shared.budget.limit() / 2 {
+            return Err(unusable("it is too long for this `memory`"));
+        }
+        let _turn = within(PATIENCE, turns.acquire()).await.ok_or_else(busy)?;
+        let mut charge = shared.budget.try_charge_extra(memory).ok_or_else(busy)?;
+        let (body, hints) = if self.kind == Kind::Page {
+            let shared = shared.clone();
+            event_loop::off_loop(move || self.rewrite(&shared, &original)).await?
+        } else {
+            let minified = minifier::run(self.kind, &original).await?;
+            (Some(minified).filter(|minified| (1..length).contains(&minified.len())), String::new())
+        };
+        charge.set(body.as_ref().map_or(0, Vec::capacity));
+        Ok(Outcome { body: body.map(|body| charge.attach_to(body)), hints })
+    }
+
+    fn rewrite(&self, shared: &Shared, original: &[u8]) -> io::Result<(Option<Vec<u8>>, String)> {
+        let html = str::from_utf8(original).map_err(|_| unusable("it is not UTF-8"))?;
+        let site =
+            shared.plan.sites.find(self.url.host().as_bytes()).ok_or_else(|| unusable("it has no site"))?;
+        let page = Page { url: &self.url, headers: &self.headers, assets: &self.assets, site };
+        let rewritten = page.rewrite(html).map_err(unusable)?;
+        Ok((rewritten.html.map(String::into_bytes), rewritten.hints))
+    }
+}
+
+pub fn unusable(why: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, why.into())
+}
+
+pub fn busy() -> io::Error {
+    io::Error::other("the server is too busy")
+}
+
+/// Without a charset, the bytes decide.
+fn is_utf8(headers: &Headers) -> bool {
+    let parameters = headers.get(name::CONTENT_TYPE).unwrap_or_default().split(|byte| *byte == b';');
+    parameters.map(|parameter| syntax::split_once(parameter, b'=')).all(|(name, value)| {
+        !name.eq_ignore_ascii_case(b"charset")
+            || ["utf-8", "utf8"].iter().any(|known| {
+                syntax::unquote(value.unwrap_or_default()).eq_ignore_ascii_case(known.as_bytes())
+            })
+    })
+}

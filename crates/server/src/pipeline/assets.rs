@@ -1,0 +1,171 @@
+//! Where the `assets` settings meet a request: an answer on its way into the cache, a file, and the wait for a miss.
+
+use std::hash::BuildHasher;
+use std::io;
+
+use bytes::Bytes;
+use forecourt_cache::Role;
+use forecourt_cache::policy::{Query, Visitor};
+use forecourt_runtime::{Body, Budget, Fault, within};
+use forecourt_upstream::Answer;
+use forecourt_wire::url::{self, Url};
+use forecourt_wire::{Headers, Method, Name, ResponseHead, Status, Version, name};
+
+use super::Task;
+use crate::assets::{Job, Kind, MAX_LENGTH, PATIENCE, busy, unusable};
+use crate::files::StaticFile;
+
+/// A changed body's `ETag` is this, a hash of the body, and the origin's tag if it had one.
+const OWN_TAG: &str = "\"fc.";
+/// A page that varies by anything else may be one visitor's own.
+const IMPERSONAL: [&str; 5] = ["accept", "accept-encoding", "accept-language", "cookie", "user-agent"];
+
+impl Task<'_> {
+    /// Turns an answer that may be stored into the one to store.
+    pub(super) async fn with_assets(&self, query: &Query<'_>, mut answer: Answer) -> Answer {
+        let url = Url { target: query.key.parts().target().into(), ..self.url() };
+        let is_whole = matches!(answer.head.status.0, 200 | 404 | 410);
+        let Some(job) = Job::new(url, &answer.head.headers, self.rules).filter(|_| is_whole) else {
+            self.remember_hints(query, &answer.head, String::new());
+            return answer;
+        };
+        let outcome = match gather(&mut answer.body, &self.shared().budget).await {
+            Ok(original) => job.run(self.shared(), original).await,
+            Err(error) => Err(error),
+        };
+        let outcome = outcome.inspect_err(|error| self.warn_unchanged(error)).unwrap_or_default();
+        self.remember_hints(query, &answer.head, outcome.hints);
+        if let Some(body) = outcome.body {
+            let headers = &mut answer.head.headers;
+            headers.set(name::ETAG, own_tag(&body, headers.get_str(name::ETAG)));
+            headers.remove_all(&[name::CONTENT_LENGTH, name::ACCEPT_RANGES]);
+            answer.body = body.into();
+        }
+        answer
+    }
+
+    /// `None` if the file is to be sent as it is.
+    pub(super) async fn file_with_assets(&self, file: &StaticFile) -> Option<StaticFile> {
+        let (shared, mut url) = (self.shared(), self.url());
+        let job = Job::new(url.clone(), &file.head.headers, self.rules)?;
+        if !shared.file_copies.takes(&file.plain) || file.plain.length() > MAX_LENGTH as u64 {
+            return None;
+        }
+        url.target.truncate(url::split_target(&url.target).0.len());
+        // A page's copy holds URLs that are resolved against its own, and depends on its policy.
+        let context = (job.kind == Kind::Page)
+            .then(|| (url.to_string(), self.rules.response_headers.added().as_bytes()));
+        let variant = foldhash::quality::FixedState::default().hash_one((self.rules.cache.stamp, context));
+        let make = async {
+            let original = gather(&mut file.plain.whole(), &shared.budget).await?;
+            match job.run(shared, original).await.inspect_err(|error| self.warn_unchanged(error)) {
+                Ok(outcome) => Ok(outcome.body.unwrap_or_default()[..].into()),
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok([].into()),
+                Err(error) => Err(error),
+            }
+        };
+        let bytes = shared.file_copies.changed(&file.plain, variant, make).await.ok()?;
+        (!bytes.is_empty()).then(|| file.with_content(bytes, variant))
+    }
+
+    /// Browsers ignore hints over HTTP/1.1, where some other clients take them for the answer.
+    pub(super) fn send_hints(&self, query: &Query, role: Role) {
+        let Some(assets) = self.rules.assets.as_ref().filter(|assets| assets.early_hints) else { return };
+        let request = self.request;
+        let is_wanted = matches!(role, Role::Visitor)
+            && matches!(request.version, Version::Http2 | Version::Http3)
+            && request.method == Method::Get
+            && request.headers.get(Name::new("Sec-Fetch-Mode")).is_none_or(|mode| mode == b"navigate");
+        // Anybody else is likely to get a page of their own, which names its assets as the origin does.
+        let gets_same_urls = query.visitor == Visitor::Anonymous || !(assets.cdn.is_some() || assets.minify);
+        if is_wanted
+            && gets_same_urls
+            && let Some(links) = self.shared().workshop.hints.get(query)
+        {
+            let mut head = ResponseHead::new(Status(103));
+            head.headers.append(Name::new("Link"), links);
+            (self.on_interim)(head);
+        }
+    }
+
+    /// With no links, the page is forgotten. Only an answer to nobody in particular has a say.
+    pub(super) fn remember_hints(&self, query: &Query, head: &ResponseHead, links: String) {
+        let is_on = self.rules.assets.as_ref().is_some_and(|assets| assets.early_hints);
+        if !is_on || query.visitor != Visitor::Anonymous || self.user.is_some() || head.status.is_outage() {
+            return;
+        }
+        let is_impersonal =
+            |name: &[u8]| IMPERSONAL.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()));
+        if !query.anonymous_headers().has(name::COOKIE) && head.headers.list(name::VARY).all(is_impersonal) {
+            self.shared().workshop.hints.set(query, links);
+        }
+    }
+
+    fn warn_unchanged(&self, error: &io::Error) {
+        let url = self.url();
+        self.shared().log.warn(format_args!(
+            "assets: {}{} is left as it is: {error}",
+            url.authority,
+            self.request.path()
+        ));
+    }
+}
+
+/// All of a body. Whatever happens, `body` can then still be read from its start.
+async fn gather(body: &mut Body, budget: &Budget) -> io::Result<Bytes> {
+    let too_long = || unusable(format!("it is longer than {} MB", MAX_LENGTH >> 20));
+    let length = body.length();
+    let expected = usize::try_from(length.unwrap_or(0))
+        .ok()
+        .filter(|length| *length <= MAX_LENGTH)
+        .ok_or_else(too_long)?;
+    let mut charge = budget.try_charge_extra(expected).ok_or_else(busy)?;
+    let mut arrived = Vec::with_capacity(expected);
+    let read = async {
+        while let Some(bytes) = body.bytes().await? {
+            arrived.extend_from_slice(&bytes);
+            charge.set(arrived.capacity());
+            if arrived.len() > MAX_LENGTH {
+                return Ok(Err(too_long()));
+            } else if budget.is_tight() {
+                return Ok(Err(busy()));
+            }
+        }
+        Ok::<_, Fault>(Ok(()))
+    };
+    let outcome =
+        within(PATIENCE, read).await.unwrap_or_else(|| Ok(Err(io::Error::other("it arrives too slowly"))));
+    let (arrived, rest) = (charge.attach_to(arrived), std::mem::replace(body, Body::empty()));
+    let (rest, error) = match outcome {
+        Ok(Ok(())) => {
+            *body = arrived.clone().into();
+            return Ok(arrived);
+        }
+        Ok(Err(error)) => (rest, error),
+        Err(fault) => {
+            (Body::new(None, futures_util::stream::iter([Err(fault)])), io::Error::other("it broke off"))
+        }
+    };
+    *body = Body::new(length, Body::concat(vec![arrived.into(), rest]));
+    Err(error)
+}
+
+/// Whoever holds an earlier rewrite of the same original must not be told that it is current.
+fn own_tag(body: &[u8], origins: Option<&str>) -> String {
+    let origins = origins.map(|tag| url::percent_encode(tag.as_bytes(), b"/")).unwrap_or_default();
+    format!("{OWN_TAG}{:016x}.{origins}\"", xxhash_rust::xxh3::xxh3_64(body))
+}
+
+/// In a request that revalidates a stored copy, puts the origin's tag back in the place of ours.
+pub(super) fn restore_tag(request: &mut Headers) {
+    let own =
+        request.get_str(name::IF_NONE_MATCH).and_then(|tag| tag.strip_prefix(OWN_TAG)?.strip_suffix('"'));
+    match own
+        .and_then(|own| own.split_once('.'))
+        .map(|(_, tag)| url::percent_decode(tag.as_bytes()).into_owned())
+    {
+        Some(tag) if tag.is_empty() => request.remove(name::IF_NONE_MATCH),
+        Some(tag) => request.set(name::IF_NONE_MATCH, tag),
+        None => {}
+    }
+}
