@@ -1,10 +1,12 @@
 """A real Plone behind the server under test."""
 
+import json
 import os
 import signal
 import socket
 import subprocess
 import time
+from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -19,6 +21,7 @@ from bench.forecourt import report_of
 from bench.rig import HOST, Rig, Server
 
 START_SECONDS = 300
+JSON = "application/json"
 # What the profile puts before a path.
 VIRTUAL_ROOT = f"/VirtualHostBase/http/{HOST}:80/Plone/VirtualHostRoot"
 
@@ -66,16 +69,20 @@ class Cluster:
     def log_in(self, count: int) -> list[Headers]:
         """Sessions that differ, and so are spread over the workers as real ones are."""
         password = (self._instance / "admin-password").read_text().strip()
-        form = urlencode({"__ac_name": "admin", "__ac_password": password, "buttons.login": "1"})
+        return [self._session(f"editor{number}", password) for number in range(count)]
+
+    def _session(self, name: str, password: str) -> Headers:
+        secret = b64encode(f"admin:{password}".encode()).decode()
+        as_admin = {"Authorization": f"Basic {secret}", "Accept": JSON, "Content-Type": JSON}
+        if send(self.server, f"/@users/{name}", as_admin)[0].status != 200:
+            user = {"username": name, "email": f"{name}@example.org", "password": password}
+            send(self.server, "/@users", as_admin, json.dumps({**user, "roles": ["Editor"]}))
+        form = urlencode({"__ac_name": name, "__ac_password": password, "buttons.login": "1"})
         kind = {"Content-Type": "application/x-www-form-urlencoded"}
-        cookies: set[str] = set()
-        while len(cookies) < count:
-            lines = send(self.server, "/login", kind, form)[0].headers.get_all("Set-Cookie", [])
-            own = [line.split(";")[0] for line in lines if line.startswith("__ac=")]
-            require(bool(own), "Plone refused the login")
-            cookies.update(own)
-            time.sleep(0.3)
-        return [{"Cookie": cookie} for cookie in cookies]
+        lines = send(self.server, "/login", kind, form)[0].headers.get_all("Set-Cookie", [])
+        own = [line.split(";")[0] for line in lines if line.startswith("__ac=")]
+        require(bool(own), "Plone refused the login")
+        return {"Cookie": own[0]}
 
     def _is_ready(self) -> bool:
         crew = self._crew("cms")
