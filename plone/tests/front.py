@@ -66,7 +66,10 @@ class Front:
     def await_workers(self):
         def are_up():
             pool = next(one for one in self.ask("status")["pools"] if one["name"] == "cms")
-            return [server["state"] for server in pool["servers"]] == ["up", "up"]
+            # The pool learns of an outage only by its next health check.
+            states = [(worker.get("details") or {}).get("state") for worker in self.workers()]
+            are_connected = all(states) and "database-down" not in states
+            return are_connected and [server["state"] for server in pool["servers"]] == ["up", "up"]
 
         until(are_up, "both workers")
 
