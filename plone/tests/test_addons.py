@@ -16,18 +16,26 @@ PROPERTIES = '<site><property name="title" type="string">From the add-on</proper
 
 
 def wheel(folder, code=""):
-    info = "trial_addon-1.0.dist-info"
+    contents = {
+        "__init__.py": code,
+        "configure.zcml": ZCML,
+        "profile/metadata.xml": "<metadata><version>1</version></metadata>",
+        "profile/properties.xml": PROPERTIES,
+    }
+    return wheel_of(folder, "trial_addon", contents)
+
+
+def wheel_of(folder, package, contents, needs=()):
+    info = f"{package}-1.0.dist-info"
+    needed = "".join(f"Requires-Dist: {name}\n" for name in needs)
     parts = {
-        "trial_addon/__init__.py": code,
-        "trial_addon/configure.zcml": ZCML,
-        "trial_addon/profile/metadata.xml": "<metadata><version>1</version></metadata>",
-        "trial_addon/profile/properties.xml": PROPERTIES,
-        f"{info}/METADATA": "Metadata-Version: 2.1\nName: trial_addon\nVersion: 1.0\n",
+        **{f"{package}/{name}": text for name, text in contents.items()},
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n{needed}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/entry_points.txt": "[plone.autoinclude.plugin]\ntarget = plone\n",
     }
     parts[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in [*parts, f"{info}/RECORD"])
-    path = folder / "trial_addon-1.0-py3-none-any.whl"
+    path = folder / f"{package}-1.0-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as archive:
         for name, text in parts.items():
             archive.writestr(name, text)

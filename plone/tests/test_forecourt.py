@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 from urllib.parse import urlencode
@@ -9,10 +10,15 @@ from urllib.parse import urlencode
 import pytest
 from front import PASSWORD, PROGRAM, Front, is_hit, load
 from rig import HERE, PATIENCE, until, upload
-from test_addons import wheel
+from test_addons import wheel, wheel_of
 
 SECOND = "example.org"
 TOOLBAR = 'id="edit-bar"'
+TILES = """cache.esi = true
+[[site.route]]
+pattern = '/@@trial\\.slow/'
+cache.shared_fragment = true
+"""
 JSON = {"Accept": "application/json"}
 
 
@@ -259,3 +265,29 @@ def test_an_addon_comes_by_a_rolling_restart_and_goes_if_that_fails(front, visit
     assert set(met) == {200}
     assert len(report["addons"]) == 1
     assert "From the add-on" in str(visitor.api("GET", "/").json)
+
+
+def test_a_slow_tile_of_a_logged_in_page_is_rendered_once(front, visitor, tmp_path):
+    source = HERE / "tile_addon"
+    names = ("__init__.py", "configure.zcml", "page.pt", "profile/metadata.xml")
+    contents = {name: (source / name).read_text() for name in names}
+    needs = ("plone.tiles==4.0.0", "plone.app.blocks==8.0.1")
+    front.run("plone", "add", wheel_of(tmp_path, "tile_addon", contents, needs), "--site", "Plone")
+    page, editor = visitor.add("", "Document"), front.editor()
+
+    def rendering(target, headers=None):
+        text = editor.get(f"{target}/@@tiled", headers).text
+        assert TOOLBAR in text
+        assert "esi:include" not in text
+        return re.search("Rendering [0-9a-f]+", text)[0]
+
+    assert rendering(page, {"X-ESI-Enabled": "true"}) != rendering(page)
+    front.edit_file('profile = "plone"\n', f'profile = "plone"\n{TILES}')
+    front.run("reload")
+    first = rendering(page)
+    assert [rendering(page), rendering(page)] == [first, first]
+
+    hidden = visitor.add("", "Document", publish=False)
+    assert rendering(hidden) != rendering(hidden)
+    visitor.api("PATCH", page, {"title": "Edited"})
+    assert rendering(page) != first

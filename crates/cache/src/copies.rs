@@ -1,8 +1,9 @@
-//! Compressed copies of stored bodies, each made once however many ask for it.
+//! Compressed copies and parsed templates of stored bodies, each made once however many ask for it.
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
+use forecourt_esi::Template;
 use forecourt_runtime::event_loop;
 use forecourt_wire::Coding;
 
@@ -42,6 +43,15 @@ impl Cache {
             self.weigh_again(entry);
         }
         Ok(copy)
+    }
+
+    /// One that would take too much of the memory is made again for each use.
+    pub fn keep_template(&self, entry: &Entry, template: Template) -> Arc<Template> {
+        let template = Arc::new(template);
+        if template.footprint() <= self.max_in_memory() && entry.set_template(&template) {
+            self.weigh_again(entry);
+        }
+        template
     }
 
     fn make_copy(

@@ -1,13 +1,14 @@
 //! One stored response.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
+use forecourt_esi::Template;
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Coding, Headers, Method, Name, Request, ResponseHead, Status, Timestamp, name};
 use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 use crate::content::{Content, allocation};
 use crate::key::KeyRef;
@@ -59,9 +60,20 @@ enum Part {
     Selector,
 }
 
-/// The compressed forms of a body. `None` in a cell means that the coding saves nothing.
+/// The other forms of a body. `None` in a cell means that the coding saves nothing.
 #[derive(Default)]
-pub(crate) struct Copies([OnceCell<Option<Content>>; 3]);
+pub(crate) struct Copies {
+    codings: [OnceCell<Option<Content>>; 3],
+    /// Only for a template or a fragment.
+    parsed: OnceLock<Box<Parsed>>,
+}
+
+#[derive(Default)]
+struct Parsed {
+    template: OnceLock<Arc<Template>>,
+    /// Held by whoever makes it.
+    turn: Mutex<()>,
+}
 
 /// Bits that say what has happened to an entry.
 #[derive(Clone, Copy)]
@@ -77,6 +89,8 @@ pub(crate) enum Mark {
     FailedSlowly = 32,
     /// It has [`tags::COUNT`], so that no other hit need look for that.
     NamesItem = 64,
+    /// It is to be assembled, unless it turns out to have no markup.
+    Template = 128,
 }
 
 impl Entry {
@@ -137,22 +151,25 @@ impl Entry {
     ) -> Self {
         let hidden =
             layout.ends[Part::EtagField as usize] as usize..layout.ends[Part::HiddenFields as usize] as usize;
-        let names_item = Headers::split_lines(text.get(hidden).unwrap_or_default())
-            .any(|(name, _)| Name::from_bytes(name) == tags::COUNT);
+        let hidden = text.get(hidden).unwrap_or_default();
+        let names_item = Headers::split_lines(hidden).any(|(name, _)| Name::from_bytes(name) == tags::COUNT);
         let has_copies =
             layout.compressible && content.length().is_none_or(|length| length >= compression::MIN_LENGTH);
+        let is_template = !hidden.is_empty() && forecourt_esi::is_requested(&Headers::from_lines(hidden));
         Self {
             text,
             layout,
             content,
-            copies: has_copies.then(Arc::default),
+            copies: (has_copies || is_template).then(Arc::default),
             born: lifetime.born,
             expires: lifetime.expires.0.into(),
             grace: lifetime.grace,
             outage_grace: lifetime.outage_grace,
             checked: checked.into(),
             failed_at: 0.into(),
-            marks: (u8::from(names_item) * Mark::NamesItem as u8).into(),
+            marks: ((u8::from(names_item) * Mark::NamesItem as u8)
+                | (u8::from(is_template) * Mark::Template as u8))
+                .into(),
         }
     }
 
@@ -165,7 +182,8 @@ impl Entry {
 
     /// After a 304 the body is the same, so its compressed copies still hold.
     pub(crate) fn with_copies_of(mut self, older: &Entry) -> Self {
-        if self.copies.is_some() && older.copies.is_some() {
+        let is_read_alike = self.is_template() == older.is_template() || older.template().is_none();
+        if self.copies.is_some() && older.copies.is_some() && is_read_alike {
             self.copies.clone_from(&older.copies);
         }
         self
@@ -208,7 +226,39 @@ impl Entry {
 
     #[inline]
     pub fn is_compressible(&self) -> bool {
-        self.copies.is_some()
+        self.layout.compressible && self.copies.is_some()
+    }
+
+    #[inline]
+    pub fn is_template(&self) -> bool {
+        self.is(Mark::Template)
+    }
+
+    /// It is sent as it is from now on.
+    pub fn note_plain(&self) {
+        self.unmark(Mark::Template);
+    }
+
+    /// The body as ESI needs it, once that is made.
+    #[inline]
+    pub fn template(&self) -> Option<&Arc<Template>> {
+        self.copies.as_ref()?.parsed.get()?.template.get()
+    }
+
+    /// Whoever has it makes the template, and the others wait for that.
+    pub async fn template_turn(&self) -> Option<MutexGuard<'_, ()>> {
+        Some(self.copies.as_ref()?.parsed.get_or_init(Box::default).turn.lock().await)
+    }
+
+    pub(crate) fn set_template(&self, template: &Arc<Template>) -> bool {
+        self.copies.as_ref().is_some_and(|copies| {
+            copies.parsed.get_or_init(Box::default).template.set(template.clone()).is_ok()
+        })
+    }
+
+    #[inline]
+    pub fn is_personal(&self) -> bool {
+        self.layout.terms.is_personal()
     }
 
     #[inline]
@@ -302,7 +352,7 @@ impl Entry {
 
     #[inline]
     pub(crate) fn copy_cell(&self, coding: Coding) -> Option<&OnceCell<Option<Content>>> {
-        Some(&self.copies.as_ref()?.0[coding as usize])
+        Some(&self.copies.as_ref()?.codings[coding as usize])
     }
 
     pub(crate) fn raw(&self) -> (&[u8], Layout) {
@@ -364,8 +414,10 @@ impl Entry {
     /// The memory that it holds now. It grows as copies are made.
     pub(crate) fn footprint(&self) -> usize {
         let copies = self.copies.as_ref().map_or(0, |copies| {
-            let made = copies.0.iter().filter_map(|cell| cell.get()?.as_ref());
-            allocation(16 + size_of::<Copies>()) + made.map(Content::footprint).sum::<usize>()
+            let made = copies.codings.iter().filter_map(|cell| cell.get()?.as_ref());
+            allocation(16 + size_of::<Copies>())
+                + made.map(Content::footprint).sum::<usize>()
+                + self.template().map_or(0, |template| template.footprint())
         });
         allocation(16 + size_of::<Self>()) + allocation(self.text.len()) + self.content.footprint() + copies
     }

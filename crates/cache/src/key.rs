@@ -11,6 +11,9 @@ pub struct Key {
     bytes: SmallVec<[u8; 200]>,
 }
 
+/// Before each cookie. Neither a target nor a header can hold it.
+const OWNER: u8 = b'\n';
+
 /// A key's bytes, wherever they lie.
 #[derive(Clone, Copy)]
 pub struct KeyRef<'a>(pub(crate) &'a [u8]);
@@ -33,6 +36,15 @@ impl Key {
             }
         }
         Self { hash: KeyRef(&bytes).hash(), bytes }
+    }
+
+    /// The key of one visitor's own copy. Purges see the same URL in it.
+    pub(crate) fn for_visitor<'a>(mut self, cookies: impl Iterator<Item = &'a [u8]>) -> Self {
+        for cookie in cookies {
+            self.bytes.push(OWNER);
+            self.bytes.extend_from_slice(cookie);
+        }
+        Self { hash: KeyRef(&self.bytes).hash(), ..self }
     }
 
     #[inline]
@@ -62,7 +74,8 @@ impl<'a> KeyRef<'a> {
     }
 
     pub fn target(self) -> &'a str {
-        str::from_utf8(&self.0[self.target_start()..]).unwrap_or_default()
+        let url = &self.0[..memchr::memchr(OWNER, self.0).unwrap_or(self.0.len())];
+        str::from_utf8(url.get(self.target_start()..).unwrap_or_default()).unwrap_or_default()
     }
 
     /// For the log, since a query may hold a password.

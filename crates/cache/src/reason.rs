@@ -50,6 +50,7 @@ reasons! {
     BypassCookie = "bypass-cookie", "The request had a cookie in `cache.bypass_cookies`.";
     BypassQuery = "bypass-query", "The URL had a parameter in `cache.bypass_query`.";
     BypassHeader = "bypass-header", "The request had a header in `cache.bypass_headers`.";
+    UnknownVisitor = "unknown-visitor", "The route has `cache.per_visitor`, and the request had no such cookie.";
     Seek = "seek", "The range lay far ahead of what had been fetched so far.";
 
     NoStore = "no-store", "The origin or the request said `no-store`.";
@@ -76,6 +77,7 @@ reasons! {
     QueueTimeout = "queue-timeout", "No server became free within the pool's `queue.timeout`.";
     ClientLeft = "client-left", "The client left while its request was in the pool's queue.";
 
+    Fragment = "fragment", "A fragment of the page could not be included. The log names it.";
     File = "file", "The response is a file under `root`.";
     NoFile = "no-file", "No file that may be served has this path, and there is no pool to ask.";
     Unreadable = "unreadable", "The file is there, but could not be opened.";

@@ -229,7 +229,9 @@ impl Cache {
     }
 
     fn set(&self, hash: u64, variants: Option<Variants>) {
-        if let Some(disk) = &self.disk {
+        // A visitor's own copy has their session in its key.
+        let is_personal = variants.as_ref().is_some_and(|variants| variants.entries()[0].is_personal());
+        if let Some(disk) = self.disk.as_ref().filter(|_| !is_personal) {
             disk.queue(hash, variants.clone());
         }
         self.memory.set(hash, variants);

@@ -53,6 +53,10 @@ cache_table! {
         ignore_must_revalidate: bool,
         obey_requests: ObeyRequests,
         litespeed: bool,
+        esi: bool,
+        shell: bool,
+        shared_fragment: bool,
+        per_visitor: List<Glob>,
     }
     all {
         bypass_cookies: Glob,
@@ -97,6 +101,12 @@ pub struct CachePolicy {
     pub ignore_must_revalidate: bool,
     pub obey_requests: ObeyRequests,
     pub litespeed: bool,
+    /// `None` leaves it to the origin.
+    pub esi: Option<bool>,
+    pub shell: bool,
+    pub shared_fragment: bool,
+    /// The cookies by which each visitor has a copy of their own.
+    pub per_visitor: Names,
     /// Whether we compress, in which case the origin is asked not to.
     pub compress: bool,
     /// Differs between policies, and stays the same across restarts.
@@ -108,6 +118,10 @@ const OUTAGE_GRACE: Span = Span::seconds(24 * 3600);
 impl CacheTable {
     pub fn is_empty(&self) -> bool {
         self.to_toml().is_empty()
+    }
+
+    pub(crate) fn has_esi(&self) -> bool {
+        self.esi == Some(true)
     }
 
     /// Key by key, with this table first. Reasons to bypass add up.
@@ -140,6 +154,10 @@ impl CacheTable {
             ignore_must_revalidate: Some(false),
             obey_requests: Some(ObeyRequests::default()),
             litespeed: Some(false),
+            esi: None,
+            shell: Some(false),
+            shared_fragment: Some(false),
+            per_visitor: none(),
         }
     }
 
@@ -178,6 +196,10 @@ impl CacheTable {
             ignore_must_revalidate: self.ignore_must_revalidate.unwrap_or_default(),
             obey_requests: self.obey_requests.unwrap_or_default(),
             litespeed: self.litespeed.unwrap_or_default(),
+            esi: self.esi,
+            shell: self.shell.unwrap_or_default(),
+            shared_fragment: self.shared_fragment.unwrap_or_default(),
+            per_visitor: names(&self.per_visitor),
             compress,
             stamp: self.stamp(compress, origin),
         }

@@ -32,6 +32,9 @@ pub struct Profile {
     #[serde(default)]
     pool: PoolDefaults,
     site: SiteTable,
+    /// What counts for more than `site` where a site or a route has `cache.esi`.
+    #[serde(default)]
+    with_esi: SiteTable,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -79,6 +82,12 @@ impl Profile {
 
     fn write_into(&self, site: &mut SiteTable, pool: &mut PoolTable) {
         let ours = &self.site;
+        for route in site.route.iter_mut().map(Spanned::get_mut).filter(|route| route.cache.has_esi()) {
+            route.fill_from(&self.with_esi.settings());
+        }
+        if site.cache.has_esi() {
+            site.fill_from(&self.with_esi.settings());
+        }
         let routes = ours.route.iter().map(|route| unplaced(below_site(route.get_ref(), site)));
         site.route.extend(routes.collect::<Vec<_>>());
         site.fill_from(&ours.settings());

@@ -43,6 +43,8 @@ enum Audience {
     Anonymous,
     NotAuthorized,
     Everyone,
+    /// The key names them. Such an entry never goes to disk.
+    Owner,
 }
 
 impl Terms {
@@ -51,25 +53,35 @@ impl Terms {
         match query.visitor {
             // An override must never prolong what was fetched with somebody's cookies.
             Visitor::Anonymous => self.fetched_anonymously || !query.policy.overrules_origin(),
-            Visitor::WithCookies => self.audience != Audience::Anonymous,
+            Visitor::WithCookies => matches!(self.audience, Audience::NotAuthorized | Audience::Everyone),
+            Visitor::Known => self.is_personal(),
             Visitor::Authorized => self.audience == Audience::Everyone,
         }
     }
 
+    #[inline]
+    pub fn is_personal(self) -> bool {
+        self.audience == Audience::Owner
+    }
+
     pub fn allow_stale(self, query: &Query) -> bool {
-        query.visitor == Visitor::Anonymous || !self.is_stale_use_forced
+        matches!(query.visitor, Visitor::Anonymous | Visitor::Known) || !self.is_stale_use_forced
     }
 }
 
 pub fn admit(query: &Query, head: &ResponseHead, arrival: Arrival) -> Result<Shareable, Reason> {
     let (headers, policy, now) = (&head.headers, query.policy, arrival.now);
-    let anonymous = query.visitor == Visitor::Anonymous;
-    let general = Directives::cache_control(headers);
+    // For one visitor's own copy we are a private cache. The user's settings apply, and fields for shared ones do not.
+    let is_own = query.visitor == Visitor::Known;
+    let anonymous = query.visitor == Visitor::Anonymous || is_own;
+    let mut general = Directives::cache_control(headers);
+    general.private &= !is_own;
     // A field aimed at caches overrules `Cache-Control`, but cannot make one visitor's private page everybody's.
     let is_restricted = general.private || general.no_store;
     let litespeed = Directives::litespeed(headers).filter(|said| anonymous || said.private || said.no_store);
     let targeted =
         litespeed.or_else(|| Directives::targeted(headers).filter(|_| anonymous || !is_restricted));
+    let targeted = targeted.filter(|_| !is_own);
     let directives = targeted.unwrap_or(general);
 
     let overruled = check_permission(query, head, &directives)?;
@@ -99,7 +111,9 @@ pub fn admit(query: &Query, head: &ResponseHead, arrival: Arrival) -> Result<Sha
     }
 
     let is_origins_word = explicit.is_some() && !overruled && expires <= by_origin;
-    let audience = if !is_origins_word || general.private || litespeed.is_some() {
+    let audience = if is_own {
+        Audience::Owner
+    } else if !is_origins_word || general.private || litespeed.is_some() {
         Audience::Anonymous
     } else if is_for_authorized(&directives) && !is_restricted {
         Audience::Everyone
@@ -107,7 +121,7 @@ pub fn admit(query: &Query, head: &ResponseHead, arrival: Arrival) -> Result<Sha
         Audience::NotAuthorized
     };
     let is_stale_use_forced = (grace, outage_grace) != allowances(policy, &directives, false, has_life);
-    let terms = Terms { audience, fetched_anonymously: anonymous, is_stale_use_forced };
+    let terms = Terms { audience, fetched_anonymously: anonymous && !is_own, is_stale_use_forced };
     Ok(Shareable { lifetime, terms, vary })
 }
 
@@ -142,7 +156,7 @@ fn check_permission(query: &Query, head: &ResponseHead, directives: &Directives)
         ),
         (query.forbids_storing(), false, Reason::NoStore),
     ] {
-        if applies && !(setting && query.visitor == Visitor::Anonymous) {
+        if applies && !(setting && matches!(query.visitor, Visitor::Anonymous | Visitor::Known)) {
             return Err(reason);
         }
         overruled |= applies;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use forecourt_wire::{Headers, Name, name, syntax};
 
 /// How we introduce ourselves to origins, which may then aim directives at `forecourt`.
-pub const SURROGATE_CAPABILITY: &str = "forecourt=\"Surrogate/1.0\"";
+pub const SURROGATE_CAPABILITY: &str = "forecourt=\"Surrogate/1.0 ESI/1.0\"";
+/// The same, where ESI is turned off.
+pub const WITHOUT_ESI: &str = "forecourt=\"Surrogate/1.0\"";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Directives {

@@ -12,7 +12,7 @@ pub mod tags;
 
 pub(crate) use admission::Terms;
 pub use admission::{Arrival, Shareable, admit, is_definite, merge_not_modified};
-pub use directives::SURROGATE_CAPABILITY;
+pub use directives::{SURROGATE_CAPABILITY, WITHOUT_ESI};
 pub use lifetime::Lifetime;
-pub use query::{Query, Visitor, is_personal, remove_own_cookies};
+pub use query::{Query, Visitor, is_personal, remove_own_cookies, without_credentials};
 pub(crate) use vary::Vary;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use forecourt_config::{CachePolicy, ObeyRequests};
 use forecourt_wire::cookie::cookies;
 use forecourt_wire::url::Scheme;
-use forecourt_wire::{Accepted, Coding, Headers, Method, Name, Request, Timestamp, name};
+use forecourt_wire::{Accepted, Coding, Headers, Method, Name, Request, Timestamp, name, syntax};
 
 use super::directives::Directives;
 use super::{Lifetime, negotiation};
@@ -18,6 +18,8 @@ pub enum Visitor {
     Anonymous,
     WithCookies,
     Authorized,
+    /// The key holds the cookies of `per_visitor`, so whatever is stored is for this visitor alone.
+    Known,
 }
 
 /// A request that the cache may answer. Only [`Query::new`] makes one.
@@ -56,9 +58,16 @@ impl<'a> Query<'a> {
         if policy.bypass_headers.iter().any(|name| headers.has(Name::new(name))) {
             return Err(Reason::BypassHeader);
         }
+        let mut key = Key::new(scheme, request.authority(), &request.target, &policy.ignore_query);
+        let visitor = if policy.per_visitor.is_empty() {
+            visitor(headers, policy)?
+        } else {
+            key = key.for_visitor(own_cookies(headers, policy)?);
+            Visitor::Known
+        };
         Ok(Self {
-            visitor: visitor(headers, policy)?,
-            key: Key::new(scheme, request.authority(), &request.target, &policy.ignore_query),
+            visitor,
+            key,
             demands: headers
                 .has(name::CACHE_CONTROL)
                 .then(|| demands(headers, policy.obey_requests, may_purge)),
@@ -98,6 +107,10 @@ impl<'a> Query<'a> {
         let mut headers = self.headers.clone();
         if self.visitor == Visitor::Anonymous {
             keep_key_cookies(&mut headers, self.policy);
+        } else if self.visitor == Visitor::Known {
+            keep_cookies(&mut headers, |name| {
+                self.policy.per_visitor.contains(name) || self.policy.key_cookies.contains(name)
+            });
         }
         for name in negotiation::names(self.policy) {
             match negotiation::value(name, self.headers, self.policy) {
@@ -111,10 +124,7 @@ impl<'a> Query<'a> {
 
     /// This request's headers, as if an anonymous visitor had sent them.
     pub fn anonymous_headers(&self) -> Headers {
-        let mut headers = self.headers.clone();
-        headers.remove(name::AUTHORIZATION);
-        keep_key_cookies(&mut headers, self.policy);
-        headers
+        without_credentials(self.headers, self.policy)
     }
 
     /// Browsers spell `Accept-Encoding` in dozens of ways. The origin sees at most two.
@@ -130,6 +140,33 @@ impl<'a> Query<'a> {
 /// Whether the request has credentials, or a cookie that may stand for a login.
 pub fn is_personal(headers: &Headers, policy: &CachePolicy) -> bool {
     visitor(headers, policy) != Ok(Visitor::Anonymous)
+}
+
+pub fn without_credentials(headers: &Headers, policy: &CachePolicy) -> Headers {
+    let mut headers = headers.clone();
+    headers.remove(name::AUTHORIZATION);
+    keep_key_cookies(&mut headers, policy);
+    headers
+}
+
+/// The cookies that say who the visitor is, unless something else may say so too.
+#[cold]
+fn own_cookies<'a>(
+    headers: &'a Headers,
+    policy: &CachePolicy,
+) -> Result<impl Iterator<Item = &'a [u8]>, Reason> {
+    let own = || cookies(headers).filter(|cookie| policy.per_visitor.contains(cookie.name));
+    let is_bypassed = |name| policy.bypass_cookies.contains(name) && !policy.per_visitor.contains(name);
+    let has_value = |pair| !syntax::unquote(syntax::split_once(pair, b'=').1.unwrap_or_default()).is_empty();
+    if headers.has(name::AUTHORIZATION) {
+        Err(Reason::Authorization)
+    } else if cookies(headers).any(|cookie| is_bypassed(cookie.name)) {
+        Err(Reason::BypassCookie)
+    } else if !own().any(|cookie| has_value(cookie.pair)) {
+        Err(Reason::UnknownVisitor)
+    } else {
+        Ok(own().map(|cookie| cookie.pair))
+    }
 }
 
 /// The origin has no use for our sticky cookies, and might let one into a page.

@@ -1,21 +1,13 @@
 //! gzip, Brotli and Zstandard, for stored responses and for those that pass through.
 
-use std::io::Write;
-
 use forecourt_wire::http1::Framing;
 
-use crate::harness::{Ask, Scenario, answer, ask, get, noise, ok, page, prose};
+use crate::harness::{Ask, Scenario, answer, ask, get, gzip, noise, ok, page, prose};
 
 const CODINGS: [&str; 3] = ["gzip", "br", "zstd"];
 
 fn accepting(codings: &str) -> Ask {
     get("/").header("Accept-Encoding", codings)
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod disk;
 mod fastcgi;
 mod files;
 mod forwarding;
+mod fragments;
 mod freshness;
 mod guards;
 mod health;
@@ -33,6 +34,7 @@ mod origins;
 mod overrides;
 mod passwords;
 #[cfg(feature = "outside")]
+mod personal_fragments;
 mod php;
 mod php_profiles;
 mod plone_profile;

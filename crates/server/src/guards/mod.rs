@@ -40,7 +40,7 @@ pub struct Admission {
     pub user: Option<String>,
     pub is_exclusive: bool,
     is_signed: bool,
-    hides_password: bool,
+    pub hides_password: bool,
 }
 
 impl Guards {

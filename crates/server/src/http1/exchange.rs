@@ -133,7 +133,7 @@ impl Connection {
         keep_alive: bool,
         sent: &mut u64,
     ) -> bool {
-        let Response { head, body, cache_status, tunnel } = response;
+        let Response { head, body, cache_status, tunnel, .. } = response;
         let is_head = request.method == Method::Head;
         let framing = match body.length() {
             _ if !head.status.allows_body() => Framing::Absent,

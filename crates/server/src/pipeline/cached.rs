@@ -94,6 +94,10 @@ impl Task<'_> {
                 if let Some(stale) = self.fallback(miss).filter(|_| status.is_outage()) {
                     return self.serve(stale, Source::Forwarded(forward), Some(reason)).await;
                 }
+                if self.is_part_of_template(&answer) {
+                    drop(answer);
+                    return Break(Box::pin(self.pass_whole(reason)).await);
+                }
                 if was_rewritten && self.wants_range_of(&answer) {
                     drop(answer);
                     return Break(Box::pin(self.pass(None, reason)).await);

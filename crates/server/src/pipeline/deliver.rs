@@ -35,11 +35,16 @@ impl Task<'_> {
         reason: Option<Reason>,
     ) -> Option<Response> {
         // A body that is arriving is kept only for those who read it, so this comes before any waiting.
-        let whole = entry.content().read(None)?;
+        let mut whole = entry.content().read(None)?;
         let (lifetime, now) = (entry.lifetime(), self.shared().clock.now());
         let cache_status = CacheStatus { source, ttl: Some(lifetime.ttl(now)), reason };
-        let mut head = entry.head();
-        entry.counted_item().into_iter().for_each(|item| head.headers.append(tags::COUNT, item));
+        if entry.is_template() || self.visit.is_fragment {
+            match self.deliver_parsed(&entry, whole, cache_status).await {
+                Ok(response) => return Some(response),
+                Err(body) => whole = body,
+            }
+        }
+        let mut head = counted_head(&entry);
         let is_first_hand = matches!(source, Source::Forwarded(forward) if forward.stored);
         if !is_first_hand || lifetime.age(now) > 0 {
             head.headers.append(name::AGE, lifetime.age(now).to_string());
@@ -228,4 +233,11 @@ pub(super) fn unsatisfiable(head: &mut ResponseHead, length: u64) -> Body {
     });
     head.headers.append(name::CONTENT_RANGE, format!("bytes */{length}"));
     Body::empty()
+}
+
+/// With the name of its item, which stays until the view is counted.
+pub(super) fn counted_head(entry: &Entry) -> ResponseHead {
+    let mut head = entry.head();
+    entry.counted_item().into_iter().for_each(|item| head.headers.append(tags::COUNT, item));
+    head
 }

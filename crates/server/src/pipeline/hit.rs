@@ -7,6 +7,7 @@ use forecourt_cache::{CacheStatus, Content, Entry, Opened, Reason};
 use forecourt_config::{Handler, Rules, Site};
 use forecourt_wire::{Accepted, Coding, Method, Name, Request, Status, name, syntax, url};
 
+use super::esi::is_html;
 use super::route::refusal_of_script;
 use super::trim::Trimmings;
 use super::{Pipeline, Visit};
@@ -80,6 +81,7 @@ impl Pipeline {
             return None;
         }
         match &*found {
+            Found::File(file) if asked.rules.cache.esi == Some(true) && is_html(&file.head.headers) => None,
             Found::File(file) => self.file_hit(asked, file, send),
             Found::Script(_) if refusal_of_script(site, &found).is_none() => self.stored_hit(asked, send),
             _ => None,
@@ -93,7 +95,11 @@ impl Pipeline {
         let now = shared.clock.now();
         let entry = shared.cache.hit(&query, now)?;
         let (lifetime, status) = (entry.lifetime(), entry.status());
-        if entry.is_encoded() || (status.is_redirect() && !rules.cache.ignore_query.is_empty()) {
+        if entry.is_encoded()
+            || entry.is_template()
+            || entry.is_personal()
+            || (status.is_redirect() && !rules.cache.ignore_query.is_empty())
+        {
             return None;
         }
         let (coding, content) = self.stored_form(&entry, request)?;

@@ -10,8 +10,9 @@ use forecourt_wire::{
 };
 
 use super::deliver::{mark_coding, not_modified, partial, unsatisfiable};
+use super::esi::is_html;
 use super::route::Answerer;
-use super::{Response, Task};
+use super::{Markup, Response, Task};
 use crate::compress::{self, Compressor};
 use crate::files::{Found, StaticFile};
 
@@ -84,6 +85,9 @@ impl Task<'_> {
             .chain(etag.iter())
             .for_each(|(name, value)| head.headers.append(name, value));
         let respond = |head, body| Response::new(head, body, CacheStatus::local(Reason::File));
+        if self.rules.cache.esi == Some(true) && is_html(&head.headers) {
+            return Response { markup: Some(Markup::Unread), ..respond(head, file.plain.whole()) };
+        }
         if !preconditions_hold(request, &head.headers) {
             return self.pipeline.refuse(
                 Some(self.request),

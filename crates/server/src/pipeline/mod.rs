@@ -8,6 +8,7 @@ mod cached;
 mod cron;
 mod deliver;
 mod error_page;
+mod esi;
 mod fetch;
 mod hit;
 mod home;
@@ -47,6 +48,7 @@ pub(crate) use pooling::HasLeft;
 pub(crate) use relay::successor;
 pub(crate) use visit::{Listener, Peer, Visit};
 
+use esi::Markup;
 use home::Home;
 use route::{Answerer, Route};
 use trim::Trimmings;
@@ -82,6 +84,8 @@ pub struct Response {
     pub cache_status: CacheStatus,
     /// After a 101: the connection to the origin, and how long it may be silent.
     pub(crate) tunnel: Option<(Reader, Duration)>,
+    /// Set until it has been assembled.
+    markup: Option<Markup>,
 }
 
 /// A request that has found its site.
@@ -103,7 +107,7 @@ struct Task<'a> {
 
 impl Response {
     fn new(head: ResponseHead, body: Body, cache_status: CacheStatus) -> Self {
-        Self { head, body, cache_status, tunnel: None }
+        Self { head, body, cache_status, tunnel: None, markup: None }
     }
 }
 
@@ -119,6 +123,7 @@ impl Pipeline {
         self.respond(&mut request, None, Visit::internal(url.scheme), &drop, None).await
     }
 
+    /// For a fragment, the response keeps its markup.
     pub(crate) async fn respond(
         self: &Rc<Self>,
         request: &mut Request,
@@ -130,7 +135,7 @@ impl Pipeline {
         if visit.brings_purges() {
             return Box::pin(self.take_purges(body)).await;
         }
-        if let Some(successor) = self.shared.successor.get().filter(|_| !visit.is_internal) {
+        if let Some(successor) = self.shared.successor.get().filter(|_| visit.is_direct()) {
             return Box::pin(self.relay(successor, request, body, visit, on_interim)).await;
         }
         let site = self.site(request);
@@ -160,17 +165,23 @@ impl Pipeline {
             Err(error) => return self.refuse_route(request, &error),
         };
         // Such a request is spared some guards, so it must lead to nothing but a result.
-        let job_secret = self.job_secret(request).filter(|_| !visit.is_internal).map(str::to_owned);
+        let job_secret = self.job_secret(request).filter(|_| visit.is_direct()).map(str::to_owned);
         let is_guarded = !route.rules.guards.is_empty() || matches!(route.answerer, Answerer::Found(_));
         let admitted = if is_guarded && !visit.is_internal {
             Box::pin(self.admit(site, &route, request, visit, job_secret.is_some())).await
         } else {
             Ok(Admission::default())
         };
-        let (mut response, is_exclusive) = match admitted {
+        let mut is_assembled = false;
+        let (mut response, mut is_exclusive) = match admitted {
             Ok(mut admission) => {
                 let wish = jobs::Wish::of(request, job_secret, &route.rules, admission.user.as_deref())
-                    .filter(|_| !visit.is_internal);
+                    .filter(|_| visit.is_direct());
+                let password = request
+                    .headers
+                    .get(name::AUTHORIZATION)
+                    .filter(|_| admission.hides_password)
+                    .map(<[u8]>::to_vec);
                 admission.tidy(request);
                 prepare(request, &route, visit);
                 let user = admission.user.as_deref();
@@ -193,11 +204,17 @@ impl Pipeline {
                     (Some(api), _) => Box::pin(task.answer_views(site, api.open)).await,
                     (None, _) => task.answer(body).await,
                 };
+                if response.markup.is_some() && !visit.is_fragment {
+                    (response, is_assembled) =
+                        (Box::pin(self.assemble(request, visit, password, response)).await, true);
+                }
                 task.count_view(site, &mut response);
-                (response, admission.is_exclusive)
+                (response, admission.is_exclusive || !route.rules.cache.per_visitor.is_empty())
             }
             Err(refusal) => (refusal, true),
         };
+        // A site's own headers cannot make a personal page public.
+        is_exclusive |= is_assembled && response.head.headers.lists(name::CACHE_CONTROL, "private");
         let is_shared = response.cache_status.ttl.is_some() || !route.asks_origin();
         let head = &mut response.head;
         Trimmings::new(site, &route.rules, &visit, head.status)
@@ -262,6 +279,12 @@ impl<'a> Task<'a> {
     async fn answer(&self, body: Option<Body>) -> Response {
         if !self.route.asks_origin() {
             return Box::pin(self.answer_locally()).await;
+        }
+        if self.wants_shell()
+            && body.is_none()
+            && let Some(shell) = Box::pin(self.shell()).await
+        {
+            return shell;
         }
         let reason = match self.query() {
             Ok(_) if self.request.headers.has(name::UPGRADE) => Reason::Upgrade,

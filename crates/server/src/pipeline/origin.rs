@@ -12,7 +12,7 @@ use forecourt_wire::{Accepted, Coding, Method, Name, Request, ResponseHead, Stat
 
 use super::deliver::{mark_coding, not_modified};
 use super::route::Answerer;
-use super::{Response, Task, mount};
+use super::{Markup, Response, Task, mount};
 use crate::files::Script;
 use crate::{compress, purge};
 
@@ -21,6 +21,7 @@ impl Task<'_> {
     pub(super) async fn pass(&self, body: Option<Body>, reason: Reason) -> Response {
         let forward = Forward::because(reason);
         match self.ask_origin(self.request.clone(), body, None).await {
+            Ok(answer) if self.is_part_of_template(&answer) => Box::pin(self.pass_whole(reason)).await,
             Ok(answer) => {
                 let forward = Forward { status: Some(answer.head.status), ..forward };
                 self.relay(answer, CacheStatus::forwarded(forward, reason), false)
@@ -28,6 +29,21 @@ impl Task<'_> {
             Err(Error::Upload(fault)) => self.pipeline.refuse_for(Some(self.request), &fault),
             Err(error) => self.origin_failure(forward, reason_for(&error)),
         }
+    }
+
+    /// A range of a template is not that range of the page, and may show what the markup hides.
+    #[inline]
+    pub(super) fn is_part_of_template(&self, answer: &Answer) -> bool {
+        answer.head.status == Status::PARTIAL_CONTENT
+            && self.request.method == Method::Get
+            && self.request.headers.has(name::RANGE)
+            && forecourt_esi::is_requested(&answer.head.headers)
+    }
+
+    pub(super) async fn pass_whole(&self, reason: Reason) -> Response {
+        let mut request = self.request.clone();
+        request.headers.remove_all(&[name::RANGE, name::IF_RANGE]);
+        Box::pin(Task { request: &request, ..*self }.pass(None, reason)).await
     }
 
     pub(super) async fn ask_origin(
@@ -91,6 +107,7 @@ impl Task<'_> {
         {
             head.headers.set(name::CONTENT_TYPE, media_type);
         }
+        self.settle_markup(head, mount.is_some());
         let mut purges = if is_write && head.status.0 < 400 { self.invalidate(head) } else { Vec::new() };
         if mount.is_none() && purge::is_announced_in(head, is_write) {
             purges.extend(purge::announced_in(head, is_write, self.url().host(), &self.shared().plan));
@@ -136,11 +153,18 @@ impl Task<'_> {
         let Answer { mut head, mut body, tunnel, .. } = answer;
         // It asks us to pass each piece on as it comes, which a compressor would at least make dearer.
         let is_unbuffered = head.headers.lists(const { Name::new("X-Accel-Buffering") }, "no");
-        if !is_unbuffered {
+        let has_markup = forecourt_esi::is_requested(&head.headers) && head.status.allows_body();
+        if !is_unbuffered && !has_markup {
             body = self.read_ahead(&head, body);
         }
         // The name of the item stays until the view is counted.
         head.headers.retain(|name, _| !tags::is_for_cache(name) || name == tags::COUNT);
+        if has_markup || self.visit.is_fragment {
+            return Response {
+                markup: has_markup.then_some(Markup::Unread),
+                ..Response::new(head, body, cache_status)
+            };
+        }
         let accepted = Accepted::of(&self.request.headers);
         if self.rules.cache.compress && !is_unbuffered && compression::is_compressible(&head, body.length()) {
             compression::add_vary(&mut head.headers);
@@ -155,12 +179,8 @@ impl Task<'_> {
         if was_rewritten && self.has_current_copy(&head) {
             return Response::new(not_modified(head), Body::empty(), cache_status);
         }
-        Response {
-            head,
-            body,
-            cache_status,
-            tunnel: tunnel.zip(self.pool().map(|pool| pool.plan().stream_timeout)),
-        }
+        let tunnel = tunnel.zip(self.pool().map(|pool| pool.plan().stream_timeout));
+        Response { tunnel, ..Response::new(head, body, cache_status) }
     }
 
     /// Whether the client wants a part of this whole response, and the origin could give just that.
@@ -168,6 +188,7 @@ impl Task<'_> {
         self.request.method == Method::Get
             && self.request.headers.has(name::RANGE)
             && answer.head.status == Status::OK
+            && !forecourt_esi::is_requested(&answer.head.headers)
             && answer.head.headers.lists(name::ACCEPT_RANGES, "bytes")
     }
 

@@ -84,7 +84,7 @@ impl Task<'_> {
             return;
         }
         let is_seek = head.headers.media_type() == b"video/x-flv" && seeks_by_query(self.request);
-        if !self.visit.is_internal && !is_seek && !matches!(reason, Some(Reason::JobResult | Reason::Views)) {
+        if self.visit.is_direct() && !is_seek && !matches!(reason, Some(Reason::JobResult | Reason::Views)) {
             self.pipeline.count_view(site, self.rules, self.request, head.status, named);
         }
         head.headers.remove(tags::COUNT);

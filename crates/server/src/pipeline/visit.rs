@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use forecourt_cache::policy::SURROGATE_CAPABILITY;
+use forecourt_cache::policy::{SURROGATE_CAPABILITY, WITHOUT_ESI};
 use forecourt_config::{Plan, Rules};
 use forecourt_wire::url::{self, Scheme};
 use forecourt_wire::{Headers, Name, Request, Version, name, syntax};
@@ -36,6 +36,8 @@ pub struct Visit {
     is_forwarded: bool,
     /// The server is asking for itself, so guards do not apply.
     pub is_internal: bool,
+    /// It is an include of the page that the client has asked for.
+    pub is_fragment: bool,
 }
 
 const FORWARDING: [Name; 6] = [
@@ -126,7 +128,8 @@ impl Visit {
     pub fn of(request: &mut Request, peer: Peer, plan: &Plan) -> Self {
         let is_forwarded = request.headers.has_any(&FORWARDING);
         let scheme = if peer.is_encrypted() { Scheme::Https } else { Scheme::Http };
-        let mut visit = Self { client: peer.address, scheme, peer, is_forwarded, is_internal: false };
+        let mut visit =
+            Self { client: peer.address, scheme, peer, is_forwarded, is_internal: false, is_fragment: false };
         if peer.is_relay {
             visit.read_from_predecessor(&mut request.headers);
         } else if peer.is_trusted && is_forwarded {
@@ -141,7 +144,24 @@ impl Visit {
     /// For a request that the server makes for itself.
     pub fn internal(scheme: Scheme) -> Self {
         let peer = Peer::NOBODY;
-        Self { client: peer.address, scheme, peer, is_forwarded: false, is_internal: true }
+        Self {
+            client: peer.address,
+            scheme,
+            peer,
+            is_forwarded: false,
+            is_internal: true,
+            is_fragment: false,
+        }
+    }
+
+    /// The client has asked for this very URL.
+    #[inline]
+    pub fn is_direct(&self) -> bool {
+        !self.is_internal && !self.is_fragment
+    }
+
+    pub fn for_fragment(self) -> Self {
+        Self { is_fragment: true, ..self }
     }
 
     /// A retired server sends nothing else in its own name.
@@ -177,7 +197,7 @@ impl Visit {
                 words.next()?.as_bytes().first_chunk()?.map(|flag| flag == b'y');
             let listener = Listener { is_encrypted, http3_port: Some(port).filter(|port| *port != 0) };
             let peer = Peer { address, is_this_machine, is_trusted, is_relay: false, listener };
-            Some(Self { client, scheme, peer, is_forwarded, is_internal: false })
+            Some(Self { client, scheme, peer, is_forwarded, is_internal: false, is_fragment: false })
         };
         *self = read().unwrap_or(Self { peer: Peer::NOBODY, ..*self });
         headers.remove(RELAYED_FOR);
@@ -189,8 +209,10 @@ impl Visit {
         self.peer.listener.http3_port.filter(|_| !(self.peer.is_trusted && self.is_forwarded))
     }
 
+    /// A page is no way to purge, whoever looks at it.
     pub fn may_purge(&self, plan: &Plan) -> bool {
-        (self.peer.is_this_machine && !self.is_forwarded) || plan.purge_from.contains(self.client)
+        !self.is_fragment
+            && ((self.peer.is_this_machine && !self.is_forwarded) || plan.purge_from.contains(self.client))
     }
 
     /// Removes what the origin must not get from this client.
@@ -240,7 +262,10 @@ impl Visit {
             Version::Http3 => "3 forecourt",
         };
         headers.append(name::VIA, via);
-        headers.append(name::SURROGATE_CAPABILITY, SURROGATE_CAPABILITY);
+        headers.append(
+            name::SURROGATE_CAPABILITY,
+            if rules.cache.esi == Some(false) { WITHOUT_ESI } else { SURROGATE_CAPABILITY },
+        );
         if rules.cache.litespeed {
             headers.set(Name::new("X-LSCACHE"), "on");
         }

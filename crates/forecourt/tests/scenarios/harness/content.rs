@@ -1,6 +1,6 @@
 //! Bodies in which a misplaced byte shows, and reading them back out of a content coding.
 
-use std::io::Read;
+use std::io::{Read, Write};
 
 use super::{Answer, Reply, ok};
 
@@ -14,6 +14,12 @@ pub fn noise(seed: u64, length: usize) -> Vec<u8> {
 /// Numbered lines.
 pub fn prose(length: usize) -> Vec<u8> {
     (0..).flat_map(|number| format!("<p>This is line {number}.</p>\n").into_bytes()).take(length).collect()
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
 /// An HTML page that is fresh for a minute.

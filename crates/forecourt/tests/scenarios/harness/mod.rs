@@ -24,7 +24,7 @@ use forecourt_wire::{Clock, Timestamp};
 use tempfile::TempDir;
 
 pub use client::{Ask, Connection, Pending, Reply, ask, get};
-pub use content::{noise, page, prose};
+pub use content::{gzip, noise, page, prose};
 pub use origin::{Answer, Exchange, Origin, answer, ok};
 pub use process::{Folder, PROGRAM, Process};
 pub use secure::{Protocol, TlsClient};

@@ -161,12 +161,18 @@ impl Pipeline {
 impl Task<'_> {
     async fn do_job(&self, body: Option<Body>, queue: &JobQueue, reach: Reach) -> Outcome {
         let query = self.query().ok().filter(|_| body.as_ref().is_none_or(|body| body.length() == Some(0)));
-        let Response { mut head, body, cache_status, .. } = match query {
+        let mut response = match query {
             // Nobody is waiting, and refreshing a stale copy behind the job would get past the queue's concurrency.
             Some(query) => self.through_cache_as(&query, Role::Refresher).await,
             None if reach == Reach::CacheOnly => return Outcome::failed(Failure::NoAnswer, None),
             None => self.answer(body).await,
         };
+        // Its fragments may be for this job's visitor alone.
+        let is_assembled = response.markup.is_some();
+        if is_assembled {
+            response = Box::pin(self.pipeline.assemble(self.request, self.visit, None, response)).await;
+        }
+        let Response { mut head, body, cache_status, .. } = response;
         if let Some((failure, setback)) = failure_in(&cache_status) {
             return Outcome::failed(failure, Some(setback));
         }
@@ -175,7 +181,7 @@ impl Task<'_> {
             Ok((body, charge)) => Outcome {
                 ending: Ending::Done(pack_result(&head, body)),
                 setback: matches!(head.status.0, 429 | 502..=504).then_some(Setback::Sent),
-                is_cached: cache_status.ttl.is_some(),
+                is_cached: cache_status.ttl.is_some() && !is_assembled,
                 pause: None,
                 _charge: Some(charge),
             },

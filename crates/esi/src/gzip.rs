@@ -1,0 +1,78 @@
+//! One gzip stream out of texts that were each compressed beforehand (RFC 1951 and 1952). Assembling a page then costs a
+//! copy and a checksum. And since no text is compressed against another, the length of a page tells nothing about how
+//! alike a secret in one fragment is to a guess in another.
+
+use bytes::Bytes;
+use flate2::{Compress, Compression, Crc, FlushCompress};
+
+use crate::Text;
+
+/// Deflate, with no name and no time, from an unknown system.
+const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+/// An empty block that is the last.
+const LAST_BLOCK: [u8; 2] = [3, 0];
+/// A shorter text would only grow.
+const MIN_DEFLATED: usize = 64;
+
+pub struct Deflater(Compress);
+
+#[derive(Default)]
+pub struct Gzip {
+    checksum: Crc,
+    has_begun: bool,
+}
+
+impl Deflater {
+    /// What it takes while it lasts.
+    pub const MEMORY: usize = 448 << 10;
+
+    /// The level is from 1 to 9.
+    pub fn new(level: u32) -> Self {
+        Self(Compress::new(Compression::new(level), false))
+    }
+
+    /// `None` if it saves nothing.
+    pub(crate) fn deflate(&mut self, plain: &[u8]) -> Option<Bytes> {
+        if plain.len() < MIN_DEFLATED {
+            return None;
+        }
+        self.0.reset();
+        let mut output = Vec::with_capacity(plain.len());
+        self.0.compress_vec(plain, &mut output, FlushCompress::Sync).ok()?;
+        // With room to spare, the flush is complete.
+        let is_whole = self.0.total_in() == plain.len() as u64 && output.len() < output.capacity();
+        is_whole.then(|| output.into_boxed_slice().into())
+    }
+}
+
+impl Gzip {
+    /// A client can decode all that has been written so far.
+    pub fn write(&mut self, text: &Text, output: &mut Vec<u8>) {
+        self.begin(output);
+        self.checksum.update(&text.plain);
+        if let Some(deflated) = &text.deflated {
+            return output.extend_from_slice(deflated);
+        }
+        for block in text.plain.chunks(u16::MAX.into()) {
+            let length = block.len() as u16;
+            for bytes in [&[0][..], &length.to_le_bytes(), &(!length).to_le_bytes(), block] {
+                output.extend_from_slice(bytes);
+            }
+        }
+    }
+
+    pub fn finish(mut self, output: &mut Vec<u8>) {
+        self.begin(output);
+        for bytes in
+            [&LAST_BLOCK[..], &self.checksum.sum().to_le_bytes(), &self.checksum.amount().to_le_bytes()]
+        {
+            output.extend_from_slice(bytes);
+        }
+    }
+
+    fn begin(&mut self, output: &mut Vec<u8>) {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            output.extend_from_slice(&HEADER);
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Finding the markup in a page. The rest need not be XML, or even text, and is kept byte for byte.
+
+use bytes::Bytes;
+use memchr::memmem;
+
+use crate::{Include, Part, Template, Text};
+
+/// A longer element is taken to lack its end. It keeps a page of beginnings from costing quadratic time.
+const MAX_ELEMENT: usize = 16 << 10;
+/// Those that are never closed. After so many, the rest of the page is text.
+const MAX_BROKEN: usize = 64;
+
+const UNKNOWN: &str = "it has an ESI element other than include, remove and comment, which is left as it is";
+const UNCLOSED: &str = "an ESI element has no end, and is left as it is";
+
+struct Parser<'a> {
+    source: &'a Bytes,
+    template: Template,
+    /// Where the text begins that is not in the template yet.
+    kept_from: usize,
+    broken: usize,
+}
+
+/// What stands between `<` and `>`.
+struct Element<'a> {
+    name: &'a [u8],
+    attributes: Vec<(&'a [u8], &'a [u8])>,
+    is_empty: bool,
+    length: usize,
+}
+
+pub fn parse(source: &Bytes) -> Template {
+    let mut parser = Parser { source, template: Template::default(), kept_from: 0, broken: 0 };
+    if memmem::find(source, b"esi:").or_else(|| memmem::find(source, b"<!--esi")).is_some() {
+        parser.scan(0, source.len(), true);
+    }
+    parser.skip(source.len(), source.len());
+    parser.template
+}
+
+impl Parser<'_> {
+    fn scan(&mut self, mut at: usize, end: usize, takes_wrappers: bool) {
+        // Once an end has been looked for in vain, no later beginning has one either.
+        let (mut has_comment_ends, mut has_data_ends) = (true, true);
+        while let Some(start) = memchr::memchr(b'<', &self.source[at..end]).map(|found| at + found)
+            && self.broken < MAX_BROKEN
+        {
+            let rest = &self.source[start..end];
+            let past = |mark: &[u8], from: usize, is_possible: &mut bool| {
+                let found = is_possible.then(|| memmem::find(&rest[from..], mark)).flatten();
+                *is_possible = found.is_some();
+                found.map(|found| start + from + found + mark.len())
+            };
+            let after = if rest.starts_with(b"<!--") {
+                let is_wrapper = takes_wrappers
+                    && rest[4..].starts_with(b"esi")
+                    && !rest.get(7).is_some_and(u8::is_ascii_alphanumeric);
+                past(b"-->", if is_wrapper { 7 } else { 2 }, &mut has_comment_ends).inspect(|after| {
+                    if is_wrapper {
+                        self.drop_markup(start, start + 7);
+                        self.scan(start + 7, after - 3, false);
+                        self.drop_markup(after - 3, *after);
+                    }
+                })
+            } else if rest.starts_with(b"<![CDATA[") {
+                past(b"]]>", 9, &mut has_data_ends)
+            } else if rest.starts_with(b"<esi:") || rest.starts_with(b"</esi:") {
+                self.element(start, end)
+            } else {
+                None
+            };
+            at = after.unwrap_or(start + 1);
+        }
+    }
+
+    /// Says where it ends.
+    fn element(&mut self, start: usize, end: usize) -> Option<usize> {
+        let source = self.source;
+        let Some(element) = Element::read(&source[start..end.min(start + MAX_ELEMENT)]) else {
+            self.broken += 1;
+            self.template.problem.get_or_insert(UNCLOSED);
+            return None;
+        };
+        let mut after = start + element.length;
+        match element.name {
+            b"esi:remove" if !element.is_empty => after = self.end_of_removal(after, end),
+            // An HTML serialiser writes an end tag for every element that it does not know.
+            b"esi:include" | b"/esi:include" | b"esi:comment" | b"/esi:comment" | b"esi:remove"
+            | b"/esi:remove" => {}
+            _ => {
+                self.template.problem.get_or_insert(UNKNOWN);
+                return Some(after);
+            }
+        }
+        self.drop_markup(start, after);
+        if element.name == b"esi:include" {
+            let [src, alt, on_error] = ["src", "alt", "onerror"].map(|name| element.attribute(name));
+            let is_optional = on_error.is_some_and(|action| action == "continue");
+            self.template.parts.push(Part::Include(Include { src, alt, is_optional }));
+        }
+        Some(after)
+    }
+
+    /// What was meant to be hidden stays hidden, even if that is the rest of the page.
+    fn end_of_removal(&mut self, mut at: usize, end: usize) -> usize {
+        let mut depth = 1;
+        while depth > 0 {
+            let Some(name) = memmem::find(&self.source[at..end], b"esi:remove").map(|found| at + found)
+            else {
+                self.template
+                    .problem
+                    .get_or_insert("an esi:remove has no end, so the rest of the page is removed");
+                return end;
+            };
+            let rest = &self.source[name + 10..end];
+            let spaces = rest.len() - rest.trim_ascii_start().len();
+            at = name + 10 + spaces;
+            if rest.get(spaces) == Some(&b'>') {
+                at += 1;
+                depth += i32::from(self.source[..name].ends_with(b"<"))
+                    - i32::from(self.source[..name].ends_with(b"</"));
+            }
+        }
+        at
+    }
+
+    fn drop_markup(&mut self, start: usize, end: usize) {
+        self.template.has_markup = true;
+        self.skip(start, end);
+    }
+
+    fn skip(&mut self, start: usize, end: usize) {
+        self.template.parts.extend(Text::new(self.source.slice(self.kept_from..start)).map(Part::Text));
+        self.kept_from = end;
+    }
+}
+
+impl<'a> Element<'a> {
+    /// A value may hold `>` if it is quoted.
+    fn read(text: &'a [u8]) -> Option<Self> {
+        let split = |text: &'a [u8], ends: fn(&u8) -> bool| Some(text.split_at(text.iter().position(ends)?));
+        let length = 2 + text[2..].iter().position(|byte| ends_name(*byte))?;
+        let (name, mut rest, mut attributes) = (&text[1..length], &text[length..], Vec::new());
+        loop {
+            match rest.trim_ascii_start() {
+                [b'/', b'>', after @ ..] => {
+                    return Some(Self { name, attributes, is_empty: true, length: text.len() - after.len() });
+                }
+                [b'>', after @ ..] => {
+                    return Some(Self {
+                        name,
+                        attributes,
+                        is_empty: false,
+                        length: text.len() - after.len(),
+                    });
+                }
+                [] | [b'<', ..] => return None,
+                [b'/' | b'=', after @ ..] => rest = after,
+                more => {
+                    let (key, after) = split(more, |byte| ends_name(*byte))?;
+                    let (value, after) =
+                        match after.trim_ascii_start().strip_prefix(b"=").map(<[u8]>::trim_ascii_start) {
+                            Some([quote @ (b'"' | b'\''), inner @ ..]) => {
+                                let length = memchr::memchr(*quote, inner)?;
+                                (&inner[..length], &inner[length + 1..])
+                            }
+                            Some(bare) => {
+                                let (value, after) =
+                                    split(bare, |byte| byte.is_ascii_whitespace() || *byte == b'>')?;
+                                bare.split_at(
+                                    value.len()
+                                        - usize::from(value.ends_with(b"/") && after.starts_with(b">")),
+                                )
+                            }
+                            None => (&after[..0], after),
+                        };
+                    attributes.push((key, value));
+                    rest = after;
+                }
+            }
+        }
+    }
+
+    fn attribute(&self, name: &str) -> Option<String> {
+        let (_, value) = self.attributes.iter().find(|(key, _)| key.eq_ignore_ascii_case(name.as_bytes()))?;
+        Some(unescape(&String::from_utf8_lossy(value.trim_ascii()))).filter(|value| !value.is_empty())
+    }
+}
+
+fn ends_name(byte: u8) -> bool {
+    byte.is_ascii_whitespace() || matches!(byte, b'=' | b'/' | b'<' | b'>')
+}
+
+/// An ampersand that begins no reference stands for itself, as it does in the URLs that people write.
+fn unescape(text: &str) -> String {
+    let mut pieces = text.split('&');
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (letter, rest) = piece
+            .split_once(';')
+            .and_then(|(name, rest)| Some((letter_named(name)?, rest)))
+            .unwrap_or(('&', piece));
+        plain.push(letter);
+        plain.push_str(rest);
+    }
+    plain
+}
+
+fn letter_named(name: &str) -> Option<char> {
+    match name {
+        "amp" => Some('&'),
+        "lt" => Some('<'),
+        "gt" => Some('>'),
+        "quot" => Some('"'),
+        "apos" => Some('\''),
+        _ => {
+            let number = name.strip_prefix('#')?;
+            let (digits, radix) = number.strip_prefix(['x', 'X']).map_or((number, 10), |digits| (digits, 16));
+            char::from_u32(u32::from_str_radix(digits, radix).ok()?)
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! Getting what an include stands for, with all that it includes in turn.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use forecourt_cache::{Reason, Source};
+use forecourt_esi::{Include, Part, Template, Text};
+use forecourt_runtime::Charge;
+use forecourt_wire::url::Url;
+use forecourt_wire::{Headers, Method, Name, Request, Version, name};
+use futures_util::future::LocalBoxFuture;
+use smallvec::SmallVec;
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+
+use super::markup::{Read, Reading};
+use super::{MAX_SOURCE, Markup};
+use crate::pipeline::{Pipeline, REQUEST_COST, Response, Visit, mount};
+
+const MAX_DEPTH: usize = 5;
+/// For one page, at all depths together.
+const MAX_INCLUDES: u32 = 256;
+const MAX_PAGE: usize = 32 << 20;
+const MAX_AT_ONCE: usize = 32;
+
+/// These are about the page's own request, and not about its visitor.
+const NOT_INHERITED: [Name; 12] = [
+    name::ACCEPT_ENCODING,
+    name::CONTENT_ENCODING,
+    name::CONTENT_TYPE,
+    name::EXPECT,
+    name::IF_MATCH,
+    name::IF_MODIFIED_SINCE,
+    name::IF_NONE_MATCH,
+    name::IF_RANGE,
+    name::IF_UNMODIFIED_SINCE,
+    name::RANGE,
+    name::UPGRADE,
+    Name::new("Prefer"),
+];
+
+pub type Texts = SmallVec<[Text; 1]>;
+
+/// What is known of one page as it is put together for one visitor.
+pub struct Assembly {
+    pub pipeline: Rc<Pipeline>,
+    /// The page's own, for the log and as the pattern for the others.
+    pub request: Request,
+    visit: Visit,
+    /// What the origin found before the page's path.
+    origin_prefix: Option<String>,
+    /// The level for a fragment that is not stored, if the page is sent compressed.
+    deflate: Option<u32>,
+    pub is_personal: Cell<bool>,
+    /// Nobody is going to read the rest.
+    pub is_abandoned: Cell<bool>,
+    includes: Cell<u32>,
+    length: Cell<usize>,
+    /// For the fragments that the cache does not hold.
+    held: Cell<Vec<Charge>>,
+    turns: Semaphore,
+}
+
+/// A template's URL, and those of the templates that it lies in.
+pub struct Place {
+    pub url: Url,
+    pub outer: Option<Rc<Place>>,
+}
+
+/// The log has been told why.
+pub struct Failed;
+
+pub enum Outcome {
+    Known(Result<Texts, Failed>),
+    /// It goes on if the page is abandoned, since others may be waiting for the same fetch.
+    Awaited(JoinHandle<Result<Texts, Failed>>),
+}
+
+impl Outcome {
+    pub fn poll(&mut self, cx: &mut Context) -> Poll<()> {
+        if let Self::Awaited(task) = self {
+            *self = Self::Known(std::task::ready!(std::pin::Pin::new(task).poll(cx)).unwrap_or(Err(Failed)));
+        }
+        Poll::Ready(())
+    }
+
+    pub async fn texts(mut self) -> Result<Texts, Failed> {
+        poll_fn(|cx| self.poll(cx)).await;
+        if let Self::Known(texts) = self { texts } else { Err(Failed) }
+    }
+}
+
+impl Assembly {
+    pub fn new(
+        pipeline: &Rc<Pipeline>,
+        page: &Request,
+        mut headers: Headers,
+        visit: Visit,
+        is_gzipped: bool,
+    ) -> Rc<Self> {
+        headers.remove_all(&NOT_INHERITED);
+        let (is_personal, is_abandoned, includes, length, held) = Default::default();
+        Rc::new(Self {
+            pipeline: pipeline.clone(),
+            request: Request {
+                method: Method::Get,
+                target: page.target.clone(),
+                version: page.version,
+                headers,
+            },
+            visit: Visit::for_fragment(visit),
+            origin_prefix: pipeline
+                .rules(page)
+                .and_then(|rules| rules.prefix.as_ref()?.expand(visit.scheme, page.authority(), "/").ok()),
+            deflate: is_gzipped.then_some(2),
+            turns: Semaphore::new(MAX_AT_ONCE),
+            is_personal,
+            is_abandoned,
+            includes,
+            length,
+            held,
+        })
+    }
+
+    /// Begins all of a template's includes, side by side. One that the cache can answer needs no task.
+    pub async fn begin(self: &Rc<Self>, template: &Template, place: &Rc<Place>) -> Vec<Outcome> {
+        let mut outcomes = Vec::with_capacity(template.parts.len());
+        for part in &template.parts {
+            outcomes.push(match part {
+                Part::Text(text) => Outcome::Known(self.count_in(text, place)),
+                Part::Include(include) => {
+                    let mut work = self.clone().include(include.clone(), place.clone());
+                    match poll_fn(|cx| Poll::Ready(work.as_mut().poll(cx))).await {
+                        Poll::Ready(texts) => Outcome::Known(texts),
+                        Poll::Pending => Outcome::Awaited(tokio::task::spawn_local(work)),
+                    }
+                }
+            });
+            if matches!(outcomes.last(), Some(Outcome::Known(Err(Failed)))) {
+                break;
+            }
+        }
+        outcomes
+    }
+
+    fn count_in(&self, text: &Text, place: &Place) -> Result<Texts, Failed> {
+        self.length.update(|length| length + text.plain.len());
+        if self.length.get() > MAX_PAGE {
+            return Err(self.fail(
+                &place.url.target,
+                format_args!("the page would be larger than {} MB", MAX_PAGE >> 20),
+            ));
+        }
+        Ok([text.clone()].into())
+    }
+
+    fn include(
+        self: Rc<Self>,
+        include: Include,
+        place: Rc<Place>,
+    ) -> LocalBoxFuture<'static, Result<Texts, Failed>> {
+        Box::pin(async move {
+            if include.src.is_none() {
+                self.fail("an include", "it has no `src`");
+            }
+            for reference in [include.src, include.alt].into_iter().flatten() {
+                match self.expand(&reference, &place).await {
+                    Ok(texts) => return Ok(texts),
+                    Err(cause) => cause.map(|cause| self.fail(&reference, cause)),
+                };
+                // That it failed may have to do with who is asking, and so may what stands in for it.
+                self.is_personal.set(true);
+            }
+            if include.is_optional { Ok(Texts::new()) } else { Err(Failed) }
+        })
+    }
+
+    /// An error has no cause if that lies deeper, and has been logged there.
+    async fn expand(self: &Rc<Self>, reference: &str, outer: &Rc<Place>) -> Result<Texts, Option<String>> {
+        let url = self.locate(reference, outer)?;
+        let template = self.get(&url).await?;
+        let place = Rc::new(Place { url, outer: Some(outer.clone()) });
+        if let [Part::Text(text)] = &template.parts[..] {
+            return self.count_in(text, &place).map_err(|Failed| None);
+        }
+        let mut texts = Texts::new();
+        for outcome in self.begin(&template, &place).await {
+            texts.extend(outcome.texts().await.map_err(|Failed| None)?);
+        }
+        Ok(texts)
+    }
+
+    fn locate(&self, reference: &str, place: &Rc<Place>) -> Result<Url, String> {
+        let mut url = place.url.join(reference).ok_or("it is not an http or https URL")?;
+        let mut outer = std::iter::successors(Some(place), |place| place.outer.as_ref());
+        let page = &outer.clone().last().unwrap_or(place).url;
+        // An application behind us may not know the scheme and the port that its visitors use.
+        url.scheme = page.scheme;
+        if url.host() == page.host() {
+            url.authority.clone_from(&page.authority);
+        } else if !self.is_named(url.host()) {
+            return Err("no site of ours has that host; another server is reached through a `mount`".into());
+        }
+        self.drop_origin_prefix(&mut url);
+        self.includes.update(|count| count + 1);
+        if outer.clone().count() > MAX_DEPTH {
+            Err(format!("includes nest {MAX_DEPTH} deep at most"))
+        } else if outer.any(|place| place.url.target == url.target && place.url.authority == url.authority) {
+            Err("it includes itself, in a loop".into())
+        } else if self.includes.get() > MAX_INCLUDES {
+            Err(format!("a page has {MAX_INCLUDES} includes at most"))
+        } else {
+            Ok(url)
+        }
+    }
+
+    /// An application may build the reference from the path by which it was asked, as Plone's tiles do.
+    fn drop_origin_prefix(&self, url: &mut Url) {
+        let prefix = self.origin_prefix.as_deref();
+        let rest =
+            prefix.and_then(|prefix| url.target.strip_prefix(prefix)).filter(|rest| rest.starts_with('/'));
+        if let Some(rest) = rest {
+            url.target = format!("/{}", rest.trim_start_matches('/'));
+        }
+    }
+
+    /// A site that takes every other host does not stand for them all.
+    fn is_named(&self, host: &str) -> bool {
+        let names =
+            self.pipeline.shared.plan.sites.find(host.as_bytes()).into_iter().flat_map(|site| &site.hosts);
+        names.filter(|name| name.as_str() != "*").any(|name| name.covers(host))
+    }
+
+    async fn get(&self, url: &Url) -> Result<Arc<Template>, String> {
+        let _turn = self.turns.acquire().await;
+        let budget = &self.pipeline.shared.budget;
+        let mut charge = budget.try_charge(REQUEST_COST).ok_or("the memory for requests is used up")?;
+        let mut request = self.request_for(url);
+        let mut response = self.ask(&mut request).await;
+        let was_to_be_stored = matches!(response.cache_status.source, Source::Forwarded(forward) if forward.stored || forward.collapsed);
+        if was_to_be_stored && response.cache_status.reason == Some(Reason::OriginGarbled) {
+            // Its body broke off. The cache has noted the failure, and now gives a stale copy if it may.
+            request.headers.set(name::CACHE_CONTROL, "only-if-cached");
+            response = Some(Box::pin(self.ask(&mut request)).await)
+                .filter(|stale| stale.head.status.is_success())
+                .unwrap_or(response);
+        }
+        let Response { head, body, cache_status, markup, .. } = response;
+        if !head.status.is_success() {
+            let reason =
+                cache_status.reason.map(|reason| format!(" ({})", reason.token())).unwrap_or_default();
+            return Err(format!("it answered {}{reason}", head.status));
+        }
+        let is_shared = cache_status.ttl.is_some() || cache_status.source == Source::Local;
+        if !is_shared || head.headers.lists(name::CACHE_CONTROL, "private") {
+            self.is_personal.set(true);
+        }
+        let has_markup = match markup {
+            Some(Markup::Parsed(template)) => return Ok(template),
+            _ if head.is_event_stream() => return Err("it is a stream of events".into()),
+            unread => unread.is_some(),
+        };
+        let reading = Reading {
+            has_markup,
+            is_gzipped: head.headers.has(name::CONTENT_ENCODING),
+            deflate: self.deflate,
+        };
+        match Box::pin(self.pipeline.read_template(&request, body, reading)).await {
+            Ok(Read::Whole(template)) => {
+                charge.set(template.footprint());
+                let mut held = self.held.take();
+                held.push(charge);
+                self.held.set(held);
+                Ok(Arc::new(template))
+            }
+            Ok(Read::TooLarge(_)) => Err(format!("it is larger than {} MB", MAX_SOURCE >> 20)),
+            Err(fault) => Err(format!("it broke off: {fault}")),
+        }
+    }
+
+    /// Another host learns no more about the visitor than a mounted site does.
+    fn request_for(&self, url: &Url) -> Request {
+        let mut headers = self.request.headers.clone();
+        if !self.request.authority().eq_ignore_ascii_case(url.authority.as_bytes()) {
+            mount::make_anonymous(&mut headers);
+            headers.set(name::HOST, &url.authority);
+        }
+        let version =
+            if self.request.version == Version::Http10 { Version::Http11 } else { self.request.version };
+        Request { method: Method::Get, target: url.target.clone(), version, headers }
+    }
+
+    async fn ask(&self, request: &mut Request) -> Response {
+        let has_left = |_: &mut Context| self.is_abandoned.get();
+        self.pipeline.respond(request, None, self.visit, &drop, Some(&has_left)).await
+    }
+
+    /// The query is left out, since it may hold a secret.
+    fn fail(&self, reference: &str, cause: impl std::fmt::Display) -> Failed {
+        if !self.is_abandoned.get() {
+            let path = forecourt_wire::url::split_target(reference).0;
+            self.pipeline.warn(
+                &self.request,
+                Reason::Fragment,
+                format_args!("cannot include {path:.300}: {cause}"),
+            );
+        }
+        Failed
+    }
+}

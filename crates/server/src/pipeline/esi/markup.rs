@@ -1,0 +1,228 @@
+//! Which responses are templates, and reading one.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use forecourt_cache::{CacheStatus, Content, Entry, Reason, Source};
+use forecourt_esi::{Deflater, Template};
+use forecourt_runtime::{Body, Fault, event_loop};
+use forecourt_wire::{Headers, Name, Request, ResponseHead, Status, name, syntax};
+
+use super::{MAX_SOURCE, Markup};
+use crate::compress;
+use crate::pipeline::deliver::counted_head;
+use crate::pipeline::{Pipeline, Response, Task};
+
+/// A longer source is read off the event loop.
+const QUICK: usize = 16 << 10;
+/// A shorter one is not worth setting a compressor up for.
+const WORTH_DEFLATING: usize = 256;
+
+/// What became of reading a body.
+pub(super) enum Read {
+    Whole(Template),
+    /// With the body as it came.
+    TooLarge(Body),
+}
+
+/// How a body is to be read.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    pub has_markup: bool,
+    pub is_gzipped: bool,
+    /// The level, if it is to be compressed.
+    pub deflate: Option<u32>,
+}
+
+pub fn is_html(headers: &Headers) -> bool {
+    ["text/html", "application/xhtml+xml"]
+        .iter()
+        .any(|html| headers.media_type().eq_ignore_ascii_case(html.as_bytes()))
+}
+
+impl Task<'_> {
+    /// Afterwards the answer's `Surrogate-Control` alone says whether it is a template. A mounted site's never is, for it
+    /// could have our visitors' private pages put into its own.
+    #[inline]
+    pub(in crate::pipeline) fn settle_markup(&self, head: &mut ResponseHead, is_mounted: bool) {
+        let (setting, headers) = (self.rules.cache.esi, &mut head.headers);
+        if setting.is_none() && !headers.has(name::SURROGATE_CONTROL) {
+            return;
+        }
+        let is_readable =
+            !headers.has(name::CONTENT_ENCODING) || headers.lists(name::CONTENT_ENCODING, "gzip");
+        if is_mounted || setting == Some(false) || !is_readable || head.is_event_stream() {
+            return withdraw_request(&mut head.headers);
+        }
+        let headers = &mut head.headers;
+        // A download may be a visitor's upload.
+        let is_download = headers
+            .get(const { Name::new("Content-Disposition") })
+            .is_some_and(|value| !syntax::starts_with_ignore_case(value, "inline"));
+        if setting == Some(true)
+            && is_html(headers)
+            && !is_download
+            && head.status != Status::NOT_MODIFIED
+            && !forecourt_esi::is_requested(headers)
+        {
+            headers.append(name::SURROGATE_CONTROL, forecourt_esi::REQUEST);
+        }
+    }
+
+    /// For a stored template, and for any fragment. It continues with the body if the entry is sent as it is after all.
+    pub(in crate::pipeline) async fn deliver_parsed(
+        &self,
+        entry: &Arc<Entry>,
+        body: Body,
+        cache_status: CacheStatus,
+    ) -> Result<Response, Body> {
+        let mut unparsed = None;
+        let template = match entry.template() {
+            Some(template) => template.clone(),
+            None => match Box::pin(self.parse_once(entry, body, &mut unparsed)).await {
+                Ok(Some(template)) => template,
+                Ok(None) => return Err(unparsed.unwrap_or_else(Body::empty)),
+                Err(fault) => return Ok(self.broken_off(&fault, cache_status)),
+            },
+        };
+        let head =
+            if self.visit.is_fragment { ResponseHead::new(entry.status()) } else { counted_head(entry) };
+        Ok(Response {
+            markup: Some(Markup::Parsed(template)),
+            ..Response::new(head, Body::empty(), cache_status)
+        })
+    }
+
+    /// `None` leaves the body in `unparsed`.
+    async fn parse_once(
+        &self,
+        entry: &Arc<Entry>,
+        mut body: Body,
+        unparsed: &mut Option<Body>,
+    ) -> Result<Option<Arc<Template>>, Fault> {
+        let (cache, mut entry) = (&self.shared().cache, entry.clone());
+        if let Content::Filling(fill) = entry.content() {
+            body = match gather(body).await? {
+                Ok(bytes) => bytes.into(),
+                Err(whole) => return Ok(self.give_up(&entry, whole, unparsed)),
+            };
+            entry = fill
+                .completion()
+                .await
+                .and_then(|content| cache.stored_form(&entry, &content))
+                .unwrap_or(entry);
+        }
+        let _turn = entry.template_turn().await;
+        if let Some(template) = entry.template() {
+            return Ok(Some(template.clone()));
+        }
+        let original = entry.content().read(None);
+        let reading = Reading {
+            has_markup: entry.is_template(),
+            is_gzipped: entry.head().headers.has(name::CONTENT_ENCODING),
+            deflate: self.rules.cache.compress.then_some(6),
+        };
+        match self.pipeline.read_template(self.request, body, reading).await? {
+            Read::TooLarge(whole) => Ok(self.give_up(&entry, whole, unparsed)),
+            Read::Whole(template)
+                if !template.has_markup && !self.visit.is_fragment && original.is_some() =>
+            {
+                entry.note_plain();
+                *unparsed = original;
+                Ok(None)
+            }
+            Read::Whole(template) => Ok(Some(cache.keep_template(&entry, template))),
+        }
+    }
+
+    fn give_up(&self, entry: &Entry, whole: Body, unparsed: &mut Option<Body>) -> Option<Arc<Template>> {
+        if entry.is_template() {
+            self.pipeline.warn_too_large(self.request);
+        }
+        entry.note_plain();
+        *unparsed = Some(whole);
+        None
+    }
+
+    fn broken_off(&self, fault: &Fault, cache_status: CacheStatus) -> Response {
+        let forward = match cache_status.source {
+            Source::Forwarded(forward) => forward,
+            Source::Hit | Source::Local => forecourt_cache::Forward::because(Reason::Damaged),
+        };
+        let is_ours = matches!(fault, Fault::OutOfMemory);
+        self.origin_failure(forward, if is_ours { Reason::Overloaded } else { Reason::OriginGarbled })
+    }
+}
+
+impl Pipeline {
+    pub(super) async fn read_template(
+        &self,
+        request: &Request,
+        body: Body,
+        reading: Reading,
+    ) -> Result<Read, Fault> {
+        let budget = &self.shared.budget;
+        let mut source = match gather(body).await? {
+            Ok(source) => source,
+            Err(whole) => return Ok(Read::TooLarge(whole)),
+        };
+        if reading.is_gzipped {
+            match gather(compress::gunzip(source.clone().into(), budget)).await? {
+                Ok(plain) => source = plain,
+                Err(_) => return Ok(Read::TooLarge(source.into())),
+            }
+        }
+        let (is_quick, level) =
+            (source.len() <= QUICK, reading.deflate.filter(|_| source.len() >= WORTH_DEFLATING));
+        let deflating = level.and_then(|level| Some((level, budget.try_charge_extra(Deflater::MEMORY)?)));
+        let work = move || {
+            let mut template =
+                if reading.has_markup { Template::parse(source) } else { Template::literal(source) };
+            if let Some((level, _charge)) = deflating {
+                template.deflate(&mut Deflater::new(level));
+            }
+            Ok(template)
+        };
+        let template = if is_quick { work() } else { event_loop::off_loop(work).await }?;
+        template.problem.inspect(|problem| self.warn(request, Reason::Fragment, problem));
+        Ok(Read::Whole(template))
+    }
+
+    pub(super) fn warn_too_large(&self, request: &Request) {
+        let cause = format_args!("it is larger than {} MB, so its ESI is left as it is", MAX_SOURCE >> 20);
+        self.warn(request, Reason::Fragment, cause);
+    }
+}
+
+/// All of a body, or the body again if it is too large.
+async fn gather(mut body: Body) -> Result<Result<Bytes, Body>, Fault> {
+    if body.length().is_some_and(|length| length > MAX_SOURCE as u64) {
+        return Ok(Err(body));
+    }
+    if let Some(bytes) = body.as_bytes() {
+        return Ok(Ok(bytes));
+    }
+    let (mut all, mut charge) = (Vec::new(), event_loop::with_budget(|budget| budget.charge(0)));
+    while let Some(bytes) = body.bytes().await? {
+        all.extend_from_slice(&bytes);
+        charge.set(all.capacity());
+        if charge.budget().is_spent() {
+            return Err(Fault::OutOfMemory);
+        }
+        if all.len() > MAX_SOURCE {
+            return Ok(Err(Body::concat(vec![charge.attach_to(all).into(), body])));
+        }
+    }
+    Ok(Ok(all.into_boxed_slice().into()))
+}
+
+fn withdraw_request(headers: &mut Headers) {
+    if forecourt_esi::is_requested(headers) {
+        let others: Vec<_> = headers
+            .list(name::SURROGATE_CONTROL)
+            .filter(|member| !forecourt_esi::is_request(member))
+            .collect();
+        let others = others.join(&b", "[..]);
+        headers.set(name::SURROGATE_CONTROL, others);
+    }
+}

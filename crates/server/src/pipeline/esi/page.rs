@@ -1,0 +1,233 @@
+//! The response that a template becomes: its parts in order, each as soon as it is there.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use forecourt_cache::policy::compression;
+use forecourt_cache::{CacheStatus, Reason};
+use forecourt_esi::{Gzip, Template};
+use forecourt_runtime::{Body, Charge, Fault, Piece};
+use forecourt_wire::url::Url;
+use forecourt_wire::{Accepted, Coding, Headers, Method, Name, Request, ResponseHead, Status, name};
+use futures_util::Stream;
+
+use super::Markup;
+use super::fragment::{Assembly, Failed, Outcome, Place};
+use super::markup::{Read, Reading};
+use crate::pipeline::deliver::mark_coding;
+use crate::pipeline::{Pipeline, Response, Visit};
+
+/// The head waits this long for the fragments. Most failures show by then, and can still be answered with an error page.
+const WAIT_FOR_ALL: Duration = Duration::from_millis(20);
+/// About how much is sent in one piece.
+const BATCH: usize = 128 << 10;
+
+/// These describe the template, and the page changes whenever a fragment does.
+const OF_TEMPLATE: [Name; 12] = [
+    name::ACCEPT_RANGES,
+    name::AGE,
+    name::CACHE_CONTROL,
+    name::CDN_CACHE_CONTROL,
+    name::CONTENT_ENCODING,
+    name::ETAG,
+    name::EXPIRES,
+    name::LAST_MODIFIED,
+    Name::new("Content-Digest"),
+    Name::new("Content-MD5"),
+    Name::new("Digest"),
+    Name::new("Repr-Digest"),
+];
+
+struct Page {
+    assembly: Rc<Assembly>,
+    rest: VecDeque<Outcome>,
+    gzip: Option<Gzip>,
+    is_over: bool,
+    _charge: Charge,
+}
+
+impl Pipeline {
+    /// `password` is the visitor's `Authorization` if a guard has taken that out of the request.
+    pub(in crate::pipeline) async fn assemble(
+        self: &Rc<Self>,
+        request: &Request,
+        visit: Visit,
+        password: Option<Vec<u8>>,
+        response: Response,
+    ) -> Response {
+        let Response { mut head, body, cache_status, markup, .. } = response;
+        let may_compress = self.rules(request).is_some_and(|rules| rules.cache.compress)
+            && !head.headers.lists(name::CACHE_CONTROL, "no-transform");
+        let is_gzipped = may_compress && Accepted::of(&request.headers).allows(Coding::Gzip);
+        let mut charge = self.shared.budget.charge(0);
+        let template = match markup {
+            Some(Markup::Parsed(template)) => template,
+            _ if request.method == Method::Head => Arc::default(),
+            _ => {
+                let has_coding = head.headers.has(name::CONTENT_ENCODING);
+                let reading =
+                    Reading { has_markup: true, is_gzipped: has_coding, deflate: is_gzipped.then_some(2) };
+                match Box::pin(self.read_template(request, body, reading)).await {
+                    Ok(Read::Whole(template)) => {
+                        charge.set(template.footprint());
+                        Arc::new(template)
+                    }
+                    Ok(Read::TooLarge(body)) => {
+                        self.warn_too_large(request);
+                        return Response::new(head, body, cache_status);
+                    }
+                    Err(fault) => {
+                        self.warn_broken_off(request, &fault);
+                        return self.unfinished(request, cache_status);
+                    }
+                }
+            }
+        };
+        let mut headers = request.headers.clone();
+        password.into_iter().for_each(|password| headers.set(name::AUTHORIZATION, password));
+        let assembly = Assembly::new(self, request, headers, visit, is_gzipped);
+        let mut page = Page {
+            assembly,
+            rest: VecDeque::new(),
+            gzip: is_gzipped.then(Gzip::default),
+            is_over: false,
+            _charge: charge,
+        };
+        let has_includes = template.has_markup || request.method == Method::Head;
+        let is_known = request.method != Method::Head && page.begin(&template, visit).await;
+        if page.rest.iter().any(|outcome| matches!(outcome, Outcome::Known(Err(Failed)))) {
+            return self.unfinished(request, cache_status);
+        }
+        if has_includes {
+            describe(&mut head, !is_known || page.assembly.is_personal.get());
+        } else {
+            head.headers.remove(name::CONTENT_ENCODING);
+        }
+        if may_compress {
+            compression::add_vary(&mut head.headers);
+        }
+        mark_coding(&mut head, is_gzipped.then_some(Coding::Gzip));
+        Response::new(head, page.into_body(is_known), cache_status)
+    }
+
+    fn unfinished(&self, request: &Request, cache_status: CacheStatus) -> Response {
+        let text = "A part of this page cannot be had just now. Please try again in a moment.";
+        let refusal = self.refuse(Some(request), Status(502), Reason::Fragment, text);
+        Response {
+            cache_status: CacheStatus { reason: Some(Reason::Fragment), ttl: None, ..cache_status },
+            ..refusal
+        }
+    }
+}
+
+/// No cache further on knows when a fragment changes, or who it was made for.
+fn describe(head: &mut ResponseHead, is_personal: bool) {
+    let says = |headers: &Headers, directive| headers.lists(name::CACHE_CONTROL, directive);
+    let (is_private, is_secret) =
+        (is_personal || says(&head.headers, "private"), says(&head.headers, "no-store"));
+    head.headers.remove_all(&OF_TEMPLATE);
+    let value = match (is_private, is_secret) {
+        (_, true) => "private, no-store",
+        (true, false) => "private, no-cache",
+        (false, false) => "no-cache",
+    };
+    head.headers.append(name::CACHE_CONTROL, value);
+}
+
+impl Page {
+    /// Says whether every part is there.
+    async fn begin(&mut self, template: &Template, visit: Visit) -> bool {
+        let request = &self.assembly.request;
+        let authority = String::from_utf8_lossy(request.authority()).to_lowercase();
+        let url = Url { scheme: visit.scheme, authority, target: request.target.clone() };
+        self.rest = self.assembly.begin(template, &Rc::new(Place { url, outer: None })).await.into();
+        let is_all_known =
+            |rest: &VecDeque<Outcome>| rest.iter().all(|outcome| matches!(outcome, Outcome::Known(_)));
+        if !is_all_known(&self.rest) {
+            let all = poll_fn(|cx| {
+                self.rest.iter_mut().for_each(|outcome| _ = outcome.poll(cx));
+                if is_all_known(&self.rest) { Poll::Ready(()) } else { Poll::Pending }
+            });
+            let _ = tokio::time::timeout(WAIT_FOR_ALL, all).await;
+        }
+        is_all_known(&self.rest)
+    }
+
+    /// A page that is whole and not large has a length.
+    fn into_body(mut self, is_known: bool) -> Body {
+        if !is_known || self.known_length() > BATCH {
+            return Body::new(None, self);
+        }
+        let mut output = Vec::with_capacity(if self.gzip.is_some() {
+            self.known_length() / 3
+        } else {
+            self.known_length()
+        });
+        self.write_known(&mut output);
+        self.finish(&mut output);
+        Bytes::from(output).into()
+    }
+
+    fn known_length(&self) -> usize {
+        let texts = self
+            .rest
+            .iter()
+            .filter_map(|outcome| if let Outcome::Known(Ok(texts)) = outcome { Some(texts) } else { None });
+        texts.flatten().map(|text| text.plain.len()).sum()
+    }
+
+    /// Takes about a batch off the front.
+    fn write_known(&mut self, output: &mut Vec<u8>) {
+        while let Some(Outcome::Known(Ok(texts))) = self.rest.front_mut() {
+            if texts.is_empty() {
+                self.rest.pop_front();
+            } else if output.len() > 2 * BATCH {
+                return;
+            } else if let Some(gzip) = &mut self.gzip {
+                gzip.write(&texts.remove(0), output);
+            } else {
+                output.extend_from_slice(&texts.remove(0).plain);
+            }
+        }
+    }
+
+    fn finish(&mut self, output: &mut Vec<u8>) {
+        self.is_over = true;
+        self.gzip.take().into_iter().for_each(|gzip| gzip.finish(output));
+    }
+}
+
+impl Stream for Page {
+    type Item = Result<Piece, Fault>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
+        let mut output = Vec::new();
+        while output.is_empty() && !self.is_over {
+            match self.rest.front_mut() {
+                None => self.finish(&mut output),
+                Some(Outcome::Known(Err(Failed))) => {
+                    self.is_over = true;
+                    return Poll::Ready(Some(Err(std::io::Error::other("a fragment is missing").into())));
+                }
+                Some(outcome) => {
+                    ready!(outcome.poll(cx));
+                    self.write_known(&mut output);
+                }
+            }
+        }
+        let charge = self.assembly.pipeline.shared.budget.charge(output.capacity());
+        Poll::Ready((!output.is_empty()).then(|| Ok(Piece::Bytes(charge.attach_to(output)))))
+    }
+}
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        self.assembly.is_abandoned.set(true);
+    }
+}
