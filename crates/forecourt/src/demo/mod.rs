@@ -1,6 +1,7 @@
 //! `forecourt demo`: the real proxy in front of a built-in site that is slow on purpose.
 
 mod cellar;
+mod guest;
 mod origin;
 mod site;
 
@@ -59,6 +60,8 @@ Each of its pages takes a second to make. Things to try:
       curl -X PURGE http://{address}/bread
   Send fifty visitors to a cold page. The kitchen makes it once:
       seq 50 | xargs -P 50 -I@ curl -s http://{address}/soup | grep -o 'dish no. [0-9]*' | uniq -c
+  Take a seat. The page still comes from the cache, with a greeting of your own in it:
+      curl -si -b guest=Olive http://{address}/bread | grep -i 'cache-status\\|welcome'
   Press \"Cut the power\" on any page. The ones that you have seen stay up.
   Ask the slow cellar in the background, and fetch the answer from the Location that you get:
       curl -i -H 'Prefer: respond-async' 'http://{address}/cellar?for=soup'

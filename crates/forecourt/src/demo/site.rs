@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use forecourt_wire::{Clock, Method, Request, ResponseHead, Status};
 
+use super::guest;
+
 const COOKING_TIME: Duration = Duration::from_secs(1);
 const POWER_CUT_MILLIS: u64 = 60_000;
 
@@ -66,6 +68,10 @@ impl Kitchen {
                     "<p>Forecourt has no copy of this page to show instead.</p>",
                 ),
             ),
+            (_, "/greeting") => (html(200, "private, no-store"), guest::greeting(request)),
+            (_, "/sit") => {
+                (head(303, &[("Location", "/"), ("Set-Cookie", &guest::cookie(request))]), String::new())
+            }
             (_, "/cellar") => {
                 let fields = [("Content-Type", "text/plain; charset=utf-8"), ("Cache-Control", "max-age=20")];
                 (head(200, &fields), super::cellar::recommend(&request.target).into())

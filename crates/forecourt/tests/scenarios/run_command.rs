@@ -112,6 +112,11 @@ fn the_demo_says_what_to_try_and_serves_its_site_through_the_cache() {
     first.assert_status(200).assert_reason("not-cached");
     demo.get("/bread").assert_hit().assert_body(&first.body);
     wait_until("both views are counted", || demo.get("/views?from=1d").json()["items"][0]["views"] == 2);
+    let seat = demo.get("/sit?as=Olive");
+    let cookie = seat.header("Set-Cookie").unwrap().split(';').next().unwrap();
+    let greeted = demo.get(get("/bread").header("Cookie", cookie));
+    assert!(greeted.assert_hit().text().contains("Welcome back, <b>Olive</b>"));
+    assert!(demo.get("/bread").assert_hit().text().contains("Take a seat"));
     let job = demo.get(get("/cellar?for=soup").later()).job();
     assert!(demo.get(job).text().contains("sherry"));
 }

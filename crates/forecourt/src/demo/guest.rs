@@ -1,0 +1,28 @@
+//! The one part of the demo's pages that differs for each visitor.
+
+use forecourt_wire::Request;
+use forecourt_wire::cookie::cookies;
+
+const GUESTS: [&str; 3] = ["Basil", "Olive", "Saffron"];
+
+/// For `/sit?as=NAME`. Any other name leaves the table.
+pub fn cookie(request: &Request) -> String {
+    let asked = request.target.split_once("?as=").map(|(_, name)| name);
+    match GUESTS.into_iter().find(|name| Some(*name) == asked) {
+        Some(name) => format!("guest={name}; Path=/; SameSite=Lax"),
+        None => "guest=; Path=/; Max-Age=0".into(),
+    }
+}
+
+pub fn greeting(request: &Request) -> String {
+    let is_seated = |name: &&str| {
+        cookies(&request.headers).any(|cookie| cookie.pair == format!("guest={name}").as_bytes())
+    };
+    match GUESTS.into_iter().find(is_seated) {
+        Some(name) => format!("Welcome back, <b>{name}</b>. <a href=\"/sit\">Leave</a>"),
+        None => {
+            let links = GUESTS.map(|name| format!("<a href=\"/sit?as={name}\">{name}</a>"));
+            format!("Take a seat as {}", links.join(", "))
+        }
+    }
+}
