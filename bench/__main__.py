@@ -25,6 +25,7 @@ from bench.sections import (
     count,
     cpu,
     flood,
+    fragments,
     handshake,
     http2,
     http3,
@@ -52,8 +53,9 @@ SECTIONS = {
     "flood": flood.run,
     "recovery": recovery.run,
     "plone": plone.run,
+    "fragments": fragments.run,
 }
-CASES = [*cpu.CASES, *static.CASES, *http2.CASES, *http3.CASES, *handshake.CASES]
+CASES = [*cpu.CASES, *static.CASES, *http2.CASES, *http3.CASES, *handshake.CASES, *fragments.CASES]
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

@@ -1,13 +1,14 @@
 """The origin: an nginx on the load core, whose request counter tells hits from misses."""
 
 import random
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from bench import nginx
+from bench import nginx, slow_origin
 from bench.checks import require, wait_until
 from bench.client import Client
 from bench.rig import Rig, Server
@@ -17,6 +18,11 @@ LOCATIONS = r"""
     location = /requests { stub_status; }
     location ~ ^/public/(\d+)/ {
         add_header Cache-Control "public, max-age=86400";
+        try_files /$1 =404;
+    }
+    location ~ ^/template/(\d+)/ {
+        add_header Cache-Control "public, max-age=86400";
+        add_header Surrogate-Control 'content="ESI/1.0"';
         try_files /$1 =404;
     }
     location ~ ^/private/(\d+)/ {
@@ -49,6 +55,40 @@ class Pages:
     def body(self) -> bytes:
         return random.Random(self.size).randbytes(self.size).hex()[: self.size].encode()
 
+    @property
+    def source(self) -> bytes:
+        """What the origin sends."""
+        return self.body
+
+
+@dataclass(frozen=True)
+class Template(Pages):
+    """A page that includes `count` fragments, each after an equal share of its own text."""
+
+    fragment: Pages
+    count: int
+
+    @cached_property
+    def body(self) -> bytes:
+        return (self._share + self.fragment.body) * self.count
+
+    @property
+    def source(self) -> bytes:
+        include = '<esi:include src="{}"/>'.format
+        tags = (include(self.fragment.path(number)).encode() for number in range(self.count))
+        return b"".join(self._share + tag for tag in tags)
+
+    @property
+    def _share(self) -> bytes:
+        # Varnish takes nothing for a template that does not begin like XML.
+        return b"<p>".ljust(self.size // self.count - self.fragment.size, b"x")
+
+
+def start_slow_origin(rig: Rig, workers: int, seconds: float) -> Server:
+    port = rig.free_port()
+    command = [sys.executable, "-I", slow_origin.__file__, *map(str, (port, workers, seconds))]
+    return rig.start("origin", command, rig.folder("origin"), port, [rig.load_core])
+
 
 def document_root(rig: Rig, *served: Pages) -> Path:
     """A folder with a file at the usual path of each."""
@@ -64,7 +104,7 @@ class Origin:
     def __init__(self, rig: Rig, *served: Pages) -> None:
         self.files = rig.folder("files")
         for pages in served:
-            (self.files / str(pages.size)).write_bytes(pages.body)
+            (self.files / str(pages.size)).write_bytes(pages.source)
         config = f'root "{self.files}"; {LOCATIONS}'
         self.server = nginx.start(rig, "origin", server=config, core=rig.load_core)
         self._readings = 0

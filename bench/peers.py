@@ -8,6 +8,15 @@ from bench import nginx
 from bench.rig import HOST, Rig, Server
 from bench.tls import Certificate
 
+ESI_RULE = """
+    sub vcl_backend_response {
+        if (beresp.http.Surrogate-Control ~ "ESI/1.0") {
+            unset beresp.http.Surrogate-Control;
+            set beresp.do_esi = true;
+        }
+    }
+"""
+
 
 def nginx_cache(rig: Rig, upstream: Server, tls: Certificate | None = None) -> Server:
     return _nginx_proxy(
@@ -70,13 +79,15 @@ def haproxy_capped(rig: Rig, upstream: Server, cap: int, favoured_cookie: str = 
     return _haproxy(rig, upstream, "\n".join(rules), cap=cap)
 
 
-def varnish(rig: Rig, upstream: Server) -> Server:
+def varnish(rig: Rig, upstream: Server, *, has_esi: bool = False) -> Server:
     folder, port = rig.folder("varnish"), rig.free_port()
+    backend = f'backend app {{ .host = "{HOST}"; .port = "{upstream.port}"; }}'
+    (folder / "site.vcl").write_text(f"vcl 4.1;\n{backend}\n{ESI_RULE if has_esi else ''}")
     command = [
         *("varnishd", "-F", "-n", str(folder / "state"), "-T", "none"),
         # Its jail's user could not enter the scratch folder.
         *("-j", "none"),
-        *("-a", f"{HOST}:{port}", "-b", f"{HOST}:{upstream.port}", "-s", "malloc,1G"),
+        *("-a", f"{HOST}:{port}", "-f", str(folder / "site.vcl"), "-s", "malloc,1G"),
         # Enough threads for every connection and its fetch, so that none starts under load.
         *("-p", "thread_pools=1", "-p", "thread_pool_min=200"),
     ]

@@ -2,6 +2,7 @@
 
 Run as a script: slow_origin.py PORT WORKERS SECONDS.
 `/peak` tells the most pages that it has been asked for at once.
+`/including/N` is a template of N pages, and takes no time.
 """
 
 import asyncio
@@ -20,9 +21,15 @@ class Application:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
-                head = await reader.readuntil(b"\r\n\r\n")
-                body = b"%d" % self._peak if head.startswith(b"GET /peak ") else await self._page()
-                fields = b"Cache-Control: private\r\nContent-Length: %d\r\n" % len(body)
+                path = (await reader.readuntil(b"\r\n\r\n")).split()[1]
+                fields = b"Cache-Control: private\r\n"
+                if path.startswith(b"/including/"):
+                    numbers = range(int(path.removeprefix(b"/including/")))
+                    body = b"".join(b'<esi:include src="/%d"/>' % number for number in numbers)
+                    fields += b'Surrogate-Control: content="ESI/1.0"\r\n'
+                else:
+                    body = b"%d" % self._peak if path == b"/peak" else await self._page()
+                fields += b"Content-Length: %d\r\n" % len(body)
                 writer.write(b"HTTP/1.1 200 OK\r\n%b\r\n%b" % (fields, body))
         writer.close()
 

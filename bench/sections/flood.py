@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from bench.client import Client
 from bench.contenders import OURS
 from bench.forecourt import Forecourt
 from bench.options import Options
+from bench.origin import start_slow_origin
 from bench.report import Figure, Table, progress
 from bench.rig import HOST, Rig, Server
 
@@ -67,7 +67,7 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
 
 
 def _measure(rig: Rig, start: Start, seconds: int, *, is_ours: bool) -> dict[str, Figure]:
-    origin = _start_origin(rig)
+    origin = start_slow_origin(rig, WORKERS, PAGE_SECONDS)
     server = start(rig, origin)
     quiet = asyncio.run(_visit(server, seconds))
     require(all(visit.got_page for visit in quiet), f"{server.name} fails without a flood")
@@ -82,12 +82,6 @@ def _measure(rig: Rig, start: Start, seconds: int, *, is_ours: bool) -> dict[str
         "Worst, flooded": Figure(max(during.samples), "ms", 0),
         "Got the page": Figure(100 * served, "%", 0, at_least=100 if is_ours else None),
     }
-
-
-def _start_origin(rig: Rig) -> Server:
-    port = rig.free_port()
-    command = [sys.executable, "-I", slow_origin.__file__, *map(str, (port, WORKERS, PAGE_SECONDS))]
-    return rig.start("origin", command, rig.folder("origin"), port, [rig.load_core])
 
 
 def _median(visits: list[Visit]) -> Figure:
