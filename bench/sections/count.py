@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from bench import wrk
-from bench.checks import require
+from bench.checks import wait_until
 from bench.compare import Case, rounds_in_turn
 from bench.contenders import OURS, Entrant
 from bench.forecourt import Forecourt
@@ -29,9 +29,13 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
     entrants = {name: Entrant(name, ours.server) for name, ours in servers.items()}
     samples = rounds_in_turn(CASE, entrants, load, origin, options)
 
-    views = servers["counting"].command("views")["views"]
+    # A loop hands its counts over a little later.
     requests = servers["counting"].status()["requests"]["total"]
-    require(views == requests, f"{views:,} views were counted of {requests:,} requests")
+    wait_until(
+        lambda: servers["counting"].command("views")["views"] == requests,
+        f"the views counted are not the {requests:,} requests",
+        5,
+    )
 
     plain, counting = samples["plain"], samples["counting"]
     ratios = [ours / theirs for ours, theirs in zip(counting, plain, strict=True)]
