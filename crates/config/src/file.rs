@@ -118,7 +118,6 @@ macro_rules! tables_with_settings {
                 Settings { $($field: &self.$field,)* }
             }
 
-            #[allow(dead_code, reason = "only a site is filled")]
             pub fn fill_from(&mut self, lesser: &Settings) {
                 $(self.$field.fill_from(lesser.$field);)*
             }
