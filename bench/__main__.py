@@ -22,6 +22,7 @@ from bench.options import Options
 from bench.report import Table
 from bench.rig import Rig
 from bench.sections import (
+    agreement,
     count,
     cpu,
     flood,
@@ -54,6 +55,7 @@ SECTIONS = {
     "recovery": recovery.run,
     "plone": plone.run,
     "fragments": fragments.run,
+    "agreement": agreement.run,
 }
 CASES = [*cpu.CASES, *static.CASES, *http2.CASES, *http3.CASES, *handshake.CASES, *fragments.CASES]
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

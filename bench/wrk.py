@@ -1,4 +1,4 @@
-"""HTTP/1.1 load. A run returns the number of requests answered."""
+"""HTTP/1.1 load. `count` and `replay` return the number of requests answered."""
 
 import json
 import subprocess
@@ -28,6 +28,11 @@ class Load:
 
 def count(server: Server, path: str, size: int, seconds: int) -> int:
     """For a page whose body has this size."""
+    return summary(server, path, size, seconds)["requests"]
+
+
+def summary(server: Server, path: str, size: int, seconds: int) -> dict[str, int]:
+    """All that summary.lua prints. Its times are in microseconds."""
     return _run(server, (path, size), seconds, "summary.lua")
 
 
@@ -40,12 +45,14 @@ def replay(rig: Rig, server: Server, pages: Pages, names: Iterable[object]) -> i
         seconds = 30 + len(paths) // SLOWEST_REPLAY_PER_SECOND
         answered = _run(
             server, (pages.path(), pages.size), seconds, "replay.lua", str(file), str(len(paths))
-        )
+        )["requests"]
     require(answered == len(paths), f"{server.name} answered {answered:,} of {len(paths):,}")
     return answered
 
 
-def _run(server: Server, page: tuple[str, int], seconds: int, script: str, *arguments: str) -> int:
+def _run(
+    server: Server, page: tuple[str, int], seconds: int, script: str, *arguments: str
+) -> dict[str, int]:
     path, size = page
     command = [
         *("setpriv", "--pdeathsig", "TERM"),
@@ -61,4 +68,4 @@ def _run(server: Server, page: tuple[str, int], seconds: int, script: str, *argu
     require(totals["socket_errors"] + totals["bad_statuses"] == 0, f"errors: {context}")
     # wrk counts a redirect or an empty 200 as a success.
     require(totals["bytes"] > requests * size, f"short bodies: {context}")
-    return requests
+    return totals

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod bench;
 mod change;
 mod check;
 mod demo;
@@ -74,6 +75,8 @@ enum Command {
     Warm(warm::Args),
     /// Show the most viewed items of a period, or the views of one
     Views(views::Args),
+    /// Load a site, and report its rate and latency
+    Bench(bench::Args),
     /// Make a link that expires, for a route that is `signed`
     Sign(sign::Args),
     /// Be the server, for the keeper at the other end of the standard input
@@ -115,6 +118,7 @@ fn main() -> ExitCode {
         Command::Launch { instructions } => {
             (false, Err(Failure::Failed(Launcher::exec(&instructions).to_string())))
         }
+        Command::Bench(args) => (args.format.json, bench::run(&args)),
         Command::Check(args) => (args.format.json, check::run(&args)),
         Command::Status(args) => (args.format.json, status::run(&args)),
         Command::Purge(args) => (args.format.json, purge::run(&args)),

@@ -6,6 +6,7 @@ mod access_log;
 mod assets;
 mod bad_requests;
 mod balancing;
+mod bench_command;
 mod capacity;
 mod certificates;
 mod cgi;

@@ -1,0 +1,154 @@
+//! Making the load: when each request is sent, and when the run ends.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use parking_lot::Mutex;
+use tokio::signal::unix::Signal;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::connection::{Client, Fault};
+use super::tally::{Figures, Sample, Tally};
+use super::target::Target;
+
+const PROGRESS_EVERY: Duration = Duration::from_millis(200);
+const PROGRESS_STEPS: f64 = 1000.0;
+/// Without it, a server that has gone would be asked as fast as the kernel can refuse.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(20);
+
+/// It has a count, a duration or both, and ends at whichever comes first.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub requests: Option<u64>,
+    pub duration: Option<Duration>,
+    pub rate: Option<f64>,
+    pub concurrency: u32,
+    pub threads: u32,
+    pub timeout: Duration,
+}
+
+struct Shared {
+    load: Load,
+    target: Target,
+    start: Instant,
+    /// The number of the next request.
+    next: AtomicU64,
+    tally: Mutex<Tally>,
+}
+
+impl Load {
+    /// Also tells whether it was interrupted.
+    pub async fn apply(
+        self,
+        target: &Target,
+        title: &str,
+        interrupt: &mut Signal,
+    ) -> io::Result<(Figures, bool)> {
+        let (target, tally) = (target.clone(), Mutex::new(Tally::new()));
+        let shared = Arc::new(Shared { load: self, target, tally, next: 0.into(), start: Instant::now() });
+        let (stop, mut threads) = (watch::Sender::new(false), JoinSet::new());
+        for thread in 0..self.threads {
+            let (shared, stop) = (shared.clone(), stop.subscribe());
+            let clients = (self.concurrency + thread) / self.threads;
+            threads.spawn_blocking(move || shared.run_thread(clients, stop));
+        }
+        let style =
+            ProgressStyle::with_template("{bar:20} {prefix}  {wide_msg}").expect("the template is valid");
+        let bar = ProgressBar::new(PROGRESS_STEPS as u64).with_style(style).with_message(title.to_owned());
+        let bar = bar.with_finish(ProgressFinish::AndClear);
+        loop {
+            tokio::select! {
+                ended = threads.join_next() => match ended {
+                    Some(outcome) => outcome??,
+                    None => break,
+                },
+                _ = interrupt.recv() => stop.send_modify(|is_stopped| *is_stopped = true),
+                () = tokio::time::sleep(PROGRESS_EVERY) => shared.show(&bar),
+            }
+        }
+        let is_interrupted = *stop.borrow();
+        Ok((shared.figures(is_interrupted), is_interrupted))
+    }
+
+    /// At a fixed rate, the time that belongs to this many requests.
+    fn slots(&self, requests: u64) -> Duration {
+        self.rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(requests as f64 / rate))
+    }
+
+    /// How many requests there are to send, as far as that is known.
+    fn scheduled(&self) -> u64 {
+        let in_time =
+            self.rate.zip(self.duration).map(|(rate, time)| (rate * time.as_secs_f64()).ceil() as u64);
+        self.requests.into_iter().chain(in_time).min().unwrap_or(u64::MAX)
+    }
+}
+
+impl Shared {
+    /// Ends early if `stop` changes or is dropped.
+    fn run_thread(self: Arc<Self>, clients: u32, mut stop: watch::Receiver<bool>) -> io::Result<()> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let clients: JoinSet<()> = (0..clients).map(|_| self.clone().run_client()).collect();
+            tokio::select! {
+                _ = clients.join_all() => {}
+                _ = stop.changed() => {}
+            }
+        });
+        Ok(())
+    }
+
+    async fn run_client(self: Arc<Self>) {
+        let mut client = Client::default();
+        while let Some(due) = self.next_turn().await {
+            let sent = Instant::now();
+            let asking = tokio::time::timeout(self.load.timeout, client.ask(&self.target));
+            let outcome = asking.await.unwrap_or(Err(Fault::Timeout));
+            let is_refused = matches!(outcome, Err(Fault::Connect(_)));
+            let sample = Sample { due, sent, ended: Instant::now(), outcome, cost: &client.cost };
+            self.tally.lock().add(self.start, &sample);
+            if is_refused {
+                tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;
+            }
+        }
+    }
+
+    /// Waits until the next request is due, and gives the moment from which its latency counts.
+    async fn next_turn(&self) -> Option<Instant> {
+        let (number, now) = (self.next.fetch_add(1, Relaxed), Instant::now());
+        if number >= self.load.scheduled() || self.load.duration.is_some_and(|time| now >= self.start + time)
+        {
+            return None;
+        }
+        let due = self.load.rate.map_or(now, |_| self.start + self.load.slots(number));
+        if due <= now {
+            return Some(due);
+        }
+        tokio::time::sleep_until(due.into()).await;
+        // The timer's lateness, about a millisecond, is no fault of the server's.
+        Some(Instant::now())
+    }
+
+    fn figures(&self, is_interrupted: bool) -> Figures {
+        let (load, tally) = (&self.load, self.tally.lock());
+        // The last request at a fixed rate has its share of the time too, however quick its answer.
+        let sending = self.start.elapsed().max(load.slots(tally.requests()));
+        let figures = tally.figures(sending.min(load.duration.unwrap_or(Duration::MAX)));
+        let unsent = if is_interrupted { 0 } else { load.scheduled() - tally.requests() };
+        Figures { unsent: load.rate.map(|_| unsent), waited: load.rate.and(figures.waited), ..figures }
+    }
+
+    fn show(&self, bar: &ProgressBar) {
+        let (requests, failed) = {
+            let tally = self.tally.lock();
+            (tally.requests(), tally.failed())
+        };
+        let elapsed = self.start.elapsed().as_secs_f64();
+        let by_time = self.load.duration.map_or(0.0, |duration| elapsed / duration.as_secs_f64());
+        let by_count = requests as f64 / self.load.scheduled() as f64;
+        bar.set_prefix(format!("{requests} done, {failed} failed, {:.0}/s", requests as f64 / elapsed));
+        bar.set_position((by_time.max(by_count).min(1.0) * PROGRESS_STEPS) as u64);
+    }
+}

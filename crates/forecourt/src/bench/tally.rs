@@ -1,0 +1,273 @@
+//! Adding requests up, in memory that does not grow with their number.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+use super::connection::{Cost, Fault, Response};
+
+/// When a run outlasts them, neighbours are merged.
+const MAX_STEPS: usize = 100;
+const FIRST_STEP: Duration = Duration::from_millis(125);
+const MAX_CAUSES: usize = 32;
+/// The points of the latency curve, for each nine of a percentile.
+const POINTS_PER_NINE: u32 = 12;
+const MAX_NINES: f64 = 4.0;
+
+pub struct Sample<'a> {
+    /// Earlier than `sent` if it had to wait for a connection.
+    pub due: Instant,
+    pub sent: Instant,
+    pub ended: Instant,
+    pub outcome: Result<Response, Fault>,
+    pub cost: &'a Cost,
+}
+
+pub struct Tally {
+    /// The counts. What follows from them is filled in at the end.
+    totals: Figures,
+    last_response: Duration,
+    latency: Times,
+    first_byte: Times,
+    waited: Times,
+    step: Duration,
+    steps: Vec<Times>,
+}
+
+/// In microseconds.
+#[derive(Clone)]
+struct Times(Histogram<u64>);
+
+/// Times are in milliseconds.
+#[derive(Clone, Default, Serialize)]
+pub struct Figures {
+    pub seconds: f64,
+    pub requests: u64,
+    /// Those that got no whole response, or a status from 400 up.
+    pub failed: u64,
+    pub unsent: Option<u64>,
+    pub connections: u64,
+    pub bytes: u64,
+    /// Those that got a whole response.
+    pub requests_per_second: f64,
+    pub bytes_per_second: f64,
+    pub cache_hits: Option<u64>,
+    pub statuses: BTreeMap<u16, u64>,
+    /// Why requests got no whole response.
+    pub faults: BTreeMap<String, u64>,
+    pub latency: Option<Spread>,
+    pub first_byte: Option<Spread>,
+    pub waited: Option<Spread>,
+    /// Each is a share of the requests, and the time within which they were answered.
+    #[serde(skip)]
+    pub curve: Vec<(f64, f64)>,
+    /// Each is a second of the run, and the latency of what ended around it.
+    #[serde(skip)]
+    pub timeline: Vec<(f64, Spread)>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Spread {
+    pub min: f64,
+    pub mean: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p95: f64,
+    pub p99: f64,
+    pub p999: f64,
+    pub max: f64,
+}
+
+impl Tally {
+    pub fn new() -> Self {
+        let [latency, first_byte, waited] = [3; 3].map(Times::with_digits);
+        let (totals, last_response, steps) = Default::default();
+        Self { totals, last_response, latency, first_byte, waited, step: FIRST_STEP, steps }
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.totals.requests
+    }
+
+    pub fn failed(&self) -> u64 {
+        self.totals.failed
+    }
+
+    pub fn add(&mut self, start: Instant, sample: &Sample) {
+        let Sample { due, sent, ended, outcome, cost } = sample;
+        let totals = &mut self.totals;
+        totals.requests += 1;
+        totals.failed += u64::from(!outcome.as_ref().is_ok_and(|response| response.status.0 < 400));
+        totals.connections += cost.connections;
+        totals.bytes += cost.bytes;
+        self.waited.add(*sent - *due);
+        match outcome {
+            Ok(Response { status, began, is_hit }) => {
+                *totals.statuses.entry(status.0).or_default() += 1;
+                is_hit.inspect(|is_hit| *totals.cache_hits.get_or_insert(0) += u64::from(*is_hit));
+                self.first_byte.add(*began - *due);
+                self.last_response = self.last_response.max(*ended - start);
+            }
+            Err(fault) => {
+                let cause = fault.to_string().replace(char::is_control, "\u{fffd}");
+                let has_room = totals.faults.len() < MAX_CAUSES || totals.faults.contains_key(&cause);
+                *totals.faults.entry(if has_room { cause } else { "other causes".into() }).or_default() += 1;
+            }
+        }
+        // To leave out the slowest requests would flatter the server, and so would counting refusals as quick answers.
+        if matches!(outcome, Ok(_) | Err(Fault::Timeout)) {
+            self.latency.add(*ended - *due);
+            self.step_at(*ended - start).add(*ended - *due);
+        }
+    }
+
+    /// `sending` is how long requests were sent for.
+    pub fn figures(&self, sending: Duration) -> Figures {
+        let seconds = sending.max(self.last_response).as_secs_f64();
+        let step = self.step.as_secs_f64();
+        let steps = self.steps.iter().enumerate();
+        Figures {
+            seconds,
+            requests_per_second: self.totals.statuses.values().sum::<u64>() as f64 / seconds,
+            bytes_per_second: self.totals.bytes as f64 / seconds,
+            latency: self.latency.spread(),
+            first_byte: self.first_byte.spread(),
+            waited: self.waited.spread(),
+            curve: self.latency.curve(),
+            timeline: steps
+                .filter_map(|(at, times)| Some(((at as f64 + 0.5) * step, times.spread()?)))
+                .collect(),
+            ..self.totals.clone()
+        }
+    }
+
+    fn step_at(&mut self, time: Duration) -> &mut Times {
+        while time >= self.step * MAX_STEPS as u32 {
+            self.steps = self.steps.chunks(2).map(Times::merged).collect();
+            self.step *= 2;
+        }
+        let at = (time.as_nanos() / self.step.as_nanos()) as usize;
+        if at >= self.steps.len() {
+            self.steps.resize(at + 1, Times::with_digits(2));
+        }
+        &mut self.steps[at]
+    }
+}
+
+impl Times {
+    fn with_digits(digits: u8) -> Self {
+        Self(Histogram::new(digits).expect("a histogram can keep up to five digits"))
+    }
+
+    fn merged(parts: &[Self]) -> Self {
+        let mut all = Self::with_digits(2);
+        parts.iter().for_each(|part| all.0.add(&part.0).expect("the histogram grows as needed"));
+        all
+    }
+
+    fn add(&mut self, time: Duration) {
+        self.0.record(time.as_micros() as u64).expect("the histogram grows as needed");
+    }
+
+    fn at(&self, share: f64) -> f64 {
+        self.0.value_at_quantile(share) as f64 / 1000.0
+    }
+
+    fn spread(&self) -> Option<Spread> {
+        let [min, p50, p90, p95, p99, p999, max] =
+            [0.0, 0.5, 0.9, 0.95, 0.99, 0.999, 1.0].map(|share| self.at(share));
+        (!self.0.is_empty()).then(|| Spread {
+            min,
+            mean: self.0.mean() / 1000.0,
+            p50,
+            p90,
+            p95,
+            p99,
+            p999,
+            max,
+        })
+    }
+
+    /// It goes as far into the tail as there are requests to show for it.
+    fn curve(&self) -> Vec<(f64, f64)> {
+        let last = (self.0.len() as f64).log10().min(MAX_NINES);
+        let nines = (0..).map(|point| f64::from(point) / f64::from(POINTS_PER_NINE));
+        let shares = nines.take_while(|nines| *nines <= last).map(|nines| 1.0 - 0.1_f64.powf(nines));
+        let mut curve: Vec<_> = shares.map(|share| (share, self.at(share))).collect();
+        curve.extend(
+            (!curve.is_empty() && last < MAX_NINES).then(|| (1.0 - 0.1_f64.powf(last), self.at(1.0))),
+        );
+        curve
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use forecourt_wire::Status;
+
+    use super::*;
+
+    /// Each request is due, sent and ended at these milliseconds, with this status or a fault.
+    fn tally(requests: impl IntoIterator<Item = ([u64; 3], Result<u16, Fault>)>) -> Tally {
+        let (start, mut tally) = (Instant::now(), Tally::new());
+        for (times, outcome) in requests {
+            let [due, sent, ended] = times.map(|time| start + Duration::from_millis(time));
+            let outcome =
+                outcome.map(|status| Response { status: Status(status), began: ended, is_hit: None });
+            tally.add(
+                start,
+                &Sample { due, sent, ended, outcome, cost: &Cost { connections: 1, bytes: 100 } },
+            );
+        }
+        tally
+    }
+
+    #[track_caller]
+    fn assert_near(found: f64, expected: f64) {
+        assert!((found - expected).abs() <= expected / 500.0, "{found} is not {expected}");
+    }
+
+    #[test]
+    fn percentiles_and_rates_are_those_of_the_requests() {
+        let figures = tally((1..=1000).map(|time| ([0, 0, time], Ok(200)))).figures(Duration::from_secs(2));
+        let Spread { min, mean, p50, p90, p99, max, .. } = figures.latency.unwrap();
+        for (found, expected) in
+            [min, mean, p50, p90, p99, max].into_iter().zip([1, 500, 500, 900, 990, 1000])
+        {
+            assert_near(found, expected.into());
+        }
+        assert_eq!([figures.requests_per_second, figures.bytes_per_second], [500.0, 50_000.0]);
+    }
+
+    #[test]
+    fn waiting_to_be_sent_is_part_of_the_latency() {
+        let figures = tally([([100, 900, 1000], Ok(200))]).figures(Duration::ZERO);
+        assert_near(figures.latency.unwrap().p50, 900.0);
+        assert_near(figures.waited.unwrap().p50, 800.0);
+    }
+
+    #[test]
+    fn a_timeout_is_slow_and_a_hang_up_is_not_fast() {
+        let requests =
+            [([0, 0, 1], Err(Fault::Closed)), ([0, 0, 500], Ok(503)), ([0, 0, 30_000], Err(Fault::Timeout))];
+        let figures = tally(requests).figures(Duration::from_secs(1));
+        assert_near(figures.latency.unwrap().min, 500.0);
+        assert_near(figures.latency.unwrap().max, 30_000.0);
+        assert_eq!((figures.failed, figures.seconds, figures.requests_per_second), (3, 1.0, 1.0));
+    }
+
+    #[test]
+    fn a_long_run_with_many_causes_stays_small_and_loses_no_request() {
+        let answered = (0..5000).map(|minute| ([0, 0, 20].map(|time| minute * 60_000 + time), Ok(200)));
+        let broken = (0..500).map(|cause| ([0; 3], Err(std::io::Error::other(cause.to_string()).into())));
+        let tally = tally(answered.chain(broken));
+        assert!((MAX_STEPS / 2..=MAX_STEPS).contains(&tally.steps.len()));
+        assert_eq!(tally.steps.iter().map(|times| times.0.len()).sum::<u64>(), 5000);
+        assert_eq!(
+            (tally.totals.faults.len(), tally.totals.faults.values().sum::<u64>()),
+            (MAX_CAUSES + 1, 500)
+        );
+    }
+}
