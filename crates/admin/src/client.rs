@@ -53,6 +53,11 @@ impl Client {
         self.post("/purge", order, QUICK).map(drop)
     }
 
+    /// What the traffic shows to be wrong.
+    pub fn findings<T: DeserializeOwned>(&self) -> Result<T, ClientError> {
+        self.decode(&self.call(Method::Get, "/findings", b"", QUICK)?)
+    }
+
     /// `query` is that of a URL.
     pub fn views(&self, query: &str) -> Result<views::Answer, ClientError> {
         self.decode(&self.call(Method::Get, &format!("/views?{query}"), b"", QUICK)?)

@@ -4,6 +4,7 @@ mod bench;
 mod change;
 mod check;
 mod demo;
+mod doctor;
 mod drain;
 mod failure;
 mod init;
@@ -69,6 +70,8 @@ enum Command {
     Check(check::Args),
     /// Report on the running server
     Status(status::Args),
+    /// Tell what costs this site most, and how to mend it
+    Doctor(doctor::Args),
     /// Remove pages from the cache
     Purge(purge::Args),
     /// Fill the cache from a sitemap or a list of URLs
@@ -113,6 +116,7 @@ fn main() -> ExitCode {
         Command::Restart(args) => (args.common.format.json, change::restart(&args)),
         Command::Upgrade(args) => (args.common.format.json, change::upgrade(&args)),
         Command::Drain(args) => (args.format.json, drain::run(&args, true)),
+        Command::Doctor(args) => (args.format.json, doctor::run(&args)),
         Command::Enable(args) => (args.format.json, drain::run(&args, false)),
         Command::Server => (false, serve::run()),
         Command::Launch { instructions } => {

@@ -27,6 +27,7 @@ pub use commands::{CrewReport, Report, WorkerReport};
 pub use crew::State;
 pub use folder::CONTROL_SOCKET;
 pub use keeper::{Options, run};
+pub use machine::Machine;
 pub use process::{Launcher, User};
 pub use protocol::{Answer, Call, Order, Outline, Preparation};
 

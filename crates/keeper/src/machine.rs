@@ -6,9 +6,6 @@ use std::path::Path;
 
 use forecourt_config::Crew;
 
-/// For the kernel, the keeper, and whatever else runs here.
-const SPARED: u64 = 128 << 20;
-
 #[derive(Clone, Copy)]
 pub struct Machine {
     pub cores: u32,
@@ -16,6 +13,9 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// For the kernel, the keeper, and whatever else runs here.
+    pub const SPARED: u64 = 128 << 20;
+
     /// Within the limits of a container or a systemd unit.
     pub fn this() -> Self {
         let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
@@ -35,7 +35,7 @@ impl Machine {
             let taken: u64 =
                 all.iter().map(|crew| u64::from(crew.workers.unwrap_or(0)) * crew.worker_memory).sum();
             let sharers = all.iter().filter(|crew| crew.workers.is_none()).count().max(1) as u64;
-            let share = self.memory.saturating_sub(SPARED + server_memory + taken) / sharers;
+            let share = self.memory.saturating_sub(Self::SPARED + server_memory + taken) / sharers;
             (share / crew.worker_memory.max(1)).saturating_sub(1).clamp(1, self.cores.into()) as u32
         })
     }

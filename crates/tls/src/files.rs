@@ -10,7 +10,7 @@ use forecourt_wire::Timestamp;
 
 use crate::identity::{Identity, Unusable};
 use crate::slot::{Issuer, Slot};
-use crate::{Problem, pem};
+use crate::{CertificateStatus, Problem, pem};
 
 /// Everything that is wrong with serving `hosts` from these files.
 pub fn check_files(cert: &Path, key: &Path, hosts: &[String], now: Timestamp) -> Vec<Problem> {
@@ -18,6 +18,13 @@ pub fn check_files(cert: &Path, key: &Path, hosts: &[String], now: Timestamp) ->
         Ok(identity) => warnings(&identity, cert, hosts, now),
         Err(problem) => vec![problem],
     }
+}
+
+/// What a server would report of these files.
+pub fn status_of_files(cert: &Path, key: &Path, hosts: Vec<String>, now: Timestamp) -> CertificateStatus {
+    let expires = load(cert, key).ok().map(|identity| identity.validity.until.to_iso_date());
+    let error = check_files(cert, key, &hosts, now).first().map(Problem::to_string);
+    CertificateStatus { hosts, source: "files".into(), expires, error }
 }
 
 /// One site's pair of files.

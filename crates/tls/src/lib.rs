@@ -26,7 +26,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
 pub use certificates::Certificates;
 pub use client::client_config;
-pub use files::check_files;
+pub use files::{check_files, status_of_files};
 pub use problem::Problem;
 pub use slot::CertificateStatus;
 

@@ -77,6 +77,18 @@ pub fn command(table: &PoolTable, file: &File) -> Result<Option<Spanned<List<Str
     Ok(Some(Spanned::new(place, List(words))))
 }
 
+impl Crew {
+    /// How many children each worker has, if it is our PHP-FPM.
+    pub fn php_children(&self) -> Option<u32> {
+        match &self.launch.command[..] {
+            [program, verb, options @ ..] if program == OURSELVES && verb == "php-fpm" => {
+                options.iter().find_map(|option| option.strip_prefix("--children=")?.parse().ok())
+            }
+            _ => None,
+        }
+    }
+}
+
 /// One PHP-FPM is a worker, however many children it has.
 pub fn adapt(crew: &mut Crew) {
     crew.launch.speaks = Speaks::FastCgi;

@@ -133,6 +133,10 @@ impl fmt::Display for Network {
 pub struct Networks(pub(crate) Vec<Network>);
 
 impl Networks {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     #[inline]
     pub fn contains(&self, address: IpAddr) -> bool {
         self.0.iter().any(|network| network.0.contains(&address.to_canonical()))

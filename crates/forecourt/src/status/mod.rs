@@ -136,7 +136,7 @@ fn requests(requests: &Requests) -> String {
     )
 }
 
-fn roughly(seconds: u64) -> String {
+pub fn roughly(seconds: u64) -> String {
     let (length, unit) = [(86_400, "day"), (3600, "hour"), (60, "minute")]
         .into_iter()
         .find(|(length, _)| seconds >= 2 * length)

@@ -15,6 +15,7 @@ mod compression;
 mod control_commands;
 mod crashes;
 mod disk;
+mod doctor_host;
 mod fastcgi;
 mod files;
 mod forwarding;

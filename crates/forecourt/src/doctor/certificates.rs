@@ -1,0 +1,89 @@
+//! Whether each site's certificate is good, and for how much longer.
+
+use forecourt_config::{Certificate, Plan};
+use forecourt_tls::CertificateStatus;
+use forecourt_wire::{Clock, Timestamp};
+
+use super::Subject;
+use super::finding::{Finding, Verdict};
+
+const SOON_DAYS: u64 = 14;
+
+pub fn check(subject: &Subject) -> Verdict {
+    let now = Clock::system().now();
+    match (&subject.server, &subject.plan) {
+        (Some(server), _) => server.certificates.iter().map(|certificate| judge(certificate, now)).collect(),
+        (None, Some(plan)) if !plan.listen_tls.is_empty() => check_stopped(plan, now),
+        (None, _) => Verdict::default(),
+    }
+}
+
+fn check_stopped(plan: &Plan, now: Timestamp) -> Verdict {
+    let verdicts = plan.sites.iter().map(|site| {
+        let hosts: Vec<_> = site.hosts.iter().map(ToString::to_string).collect();
+        match &site.certificate {
+            Certificate::Files(files) => {
+                judge(&forecourt_tls::status_of_files(&files.cert, &files.key, hosts, now), now)
+            }
+            _ => Verdict::reading(format!("{}: obtained and renewed while Forecourt runs", hosts.join(", "))),
+        }
+    });
+    verdicts.collect()
+}
+
+fn judge(certificate: &CertificateStatus, now: Timestamp) -> Verdict {
+    let CertificateStatus { hosts, source, expires, error } = certificate;
+    let until = expires.as_ref().map_or("none yet".into(), |date| format!("until {date}"));
+    let figures = format!("{}: {source}, {until}", hosts.join(", "));
+    // ISO dates sort as text.
+    let ends_within = |days: u64| {
+        expires.as_ref().is_some_and(|date| *date < Timestamp(now.0 + days * 86_400_000).to_iso_date())
+    };
+    let is_ours_to_renew = source != "files";
+    let (kind, title) = match error {
+        _ if ends_within(0) => ("certificate-expiry", "A certificate has expired"),
+        Some(_) if is_ours_to_renew => ("certificate-fault", "A certificate cannot be obtained or renewed"),
+        Some(_) => ("certificate-fault", "A certificate is faulty"),
+        // Some authorities issue for less than that, and those that we renew tell of a failure.
+        None if !is_ours_to_renew && ends_within(SOON_DAYS) => {
+            ("certificate-expiry", "A certificate expires soon")
+        }
+        None => return Verdict::reading(figures),
+    };
+    let advice = if is_ours_to_renew {
+        "Forecourt keeps trying. An authority must be able to reach this machine under that name, on port 80 or 443."
+    } else {
+        "Replace its files, which a running server picks up by itself. Without `tls`, Forecourt obtains and renews one."
+    };
+    let mut finding = Finding { site: hosts.first().cloned(), ..Finding::new(kind, title, &figures, advice) };
+    finding.evidence.extend(error.clone());
+    Verdict::reading(figures).with([finding])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_that_we_renew_is_a_finding_only_once_that_fails() {
+        let kinds = |source: &str, days: Option<u64>, error: Option<&str>| {
+            let expires = days.map(|days| Timestamp(days * 86_400_000).to_iso_date());
+            let status = CertificateStatus {
+                hosts: vec![],
+                source: source.into(),
+                expires,
+                error: error.map(Into::into),
+            };
+            judge(&status, Timestamp(100 * 86_400_000)).kinds()
+        };
+        assert_eq!(
+            [kinds("acme", Some(103), None), kinds("acme", None, None), kinds("files", Some(115), None)],
+            [""; 3]
+        );
+        assert_eq!(
+            [kinds("files", Some(113), None), kinds("acme", Some(99), None)],
+            ["certificate-expiry"; 2]
+        );
+        assert_eq!(kinds("acme", Some(125), Some("refused")), "certificate-fault");
+    }
+}

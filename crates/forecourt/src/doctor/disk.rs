@@ -1,0 +1,164 @@
+//! The disk under `state_dir`: how fast it is, and whether the cache has room.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use forecourt_config::Size;
+use rustix::fs::{Advice, fadvise};
+
+use super::Subject;
+use super::finding::{Finding, Verdict};
+use crate::output::milliseconds;
+
+const PIECE: usize = 4 << 20;
+const MAX_PIECES: u64 = 8;
+const PAGE: usize = 4096;
+const MAX_SEEKS: u64 = 200;
+/// For each of writing, reading and seeking.
+const BUDGET: Duration = Duration::from_millis(700);
+/// A solid-state disk takes under a tenth of this.
+const SLOW_SEEK_MILLISECONDS: f64 = 4.0;
+const SLOW_BYTES_PER_SECOND: u64 = 20 << 20;
+/// The test must not be what fills the disk.
+const LEAST_FREE: u64 = 256 << 20;
+
+/// Other work can only slow a try down, so the best tries tell most about the disk itself.
+struct Speed {
+    /// In milliseconds: the median, and what the fastest tenth took at most.
+    usual_seek: f64,
+    quick_seek: f64,
+    /// In bytes a second, for the best piece.
+    writing: u64,
+    reading: u64,
+}
+
+struct Room {
+    free: u64,
+    /// What the cache may take, and what it has taken.
+    allowed: u64,
+    used: u64,
+}
+
+pub fn check(subject: &Subject) -> Verdict {
+    // Before the first start there is no such folder yet.
+    let folder = subject.state_dir.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
+    let unchecked = |error| Verdict::reading(format!("not measured in {}: {error}", folder.display()));
+    let free = match rustix::fs::statvfs(folder) {
+        Ok(about) => about.f_bavail.saturating_mul(about.f_frsize),
+        Err(error) => return unchecked(error.into()),
+    };
+    let speed = if free < LEAST_FREE { Err(io::ErrorKind::StorageFull.into()) } else { measure(folder) };
+    let cache = subject.server.as_ref().map(|server| &server.cache);
+    let used = cache.map_or_else(|| taken(&subject.state_dir.join("cache")), |cache| cache.disk_bytes);
+    let allowed = subject.plan.as_ref().map(|plan| plan.disk).or(cache.map(|cache| cache.max_disk_bytes));
+    let room = Room { free, allowed: allowed.unwrap_or(0), used };
+    let fault = cache.and_then(|cache| cache.disk_fault.as_ref()).map(|fault| {
+        let advice = "Until it can, new responses are kept in memory only. Free some space, or mend the folder's permissions.";
+        Finding::new("disk-fault", "The server cannot write to its disk", fault, advice)
+    });
+    let verdicts = [speed.map_or_else(unchecked, |speed| judge_speed(&speed)), judge_room(&room, folder)];
+    Verdict::from_iter(verdicts).with(fault)
+}
+
+fn judge_speed(speed: &Speed) -> Verdict {
+    let [writing, reading] = [speed.writing, speed.reading].map(|rate| Size(rate).rounded());
+    let figures = format!(
+        "a seek takes {}; it reads {reading}/s and writes {writing}/s",
+        milliseconds(speed.usual_seek)
+    );
+    let is_slow = speed.quick_seek >= SLOW_SEEK_MILLISECONDS
+        || speed.writing.min(speed.reading) < SLOW_BYTES_PER_SECOND;
+    let advice = "Hits that are not in memory wait for it, and so does every purge. \
+                  Put `state_dir` on a solid-state disk, and the database too if it shares this one.";
+    Verdict::reading(&figures)
+        .with(is_slow.then(|| Finding::new("slow-disk", "The disk is slow", figures, advice)))
+}
+
+fn judge_room(room: &Room, folder: &Path) -> Verdict {
+    let [free, allowed, used] = [room.free, room.allowed, room.used].map(|bytes| Size(bytes).rounded());
+    let figures = format!("{free} free in {}; the cache has {used} of its {allowed}", folder.display());
+    let finding = (room.allowed > room.used + room.free).then(|| {
+        let megabytes = ((room.used + room.free) / 2) >> 20;
+        let size = Size(if megabytes < 64 { 0 } else { 1 << (20 + megabytes.ilog2()) });
+        let advice = "A full disk stops the logs, the jobs and any database on it. Free some space, or allow the cache less.";
+        Finding::new("disk-space", "The cache may fill the disk", &figures, advice).paste_at_top(format!("disk = \"{size}\""))
+    });
+    Verdict::reading(figures).with(finding)
+}
+
+/// In a file that has no name, so that nothing stays behind however the command ends.
+fn measure(folder: &Path) -> io::Result<Speed> {
+    let (file, mut piece) = (tempfile::tempfile_in(folder)?, vec![0; PIECE]);
+    // Some file systems compress.
+    fastrand::fill(&mut piece);
+    let offset = |number| number * PIECE as u64;
+    let writes = times(MAX_PIECES, |number| {
+        file.write_all_at(&piece, offset(number)).and_then(|()| file.sync_data())
+    })?;
+    let pieces = writes.len() as u64;
+    forget(&file)?;
+    let reads = times(pieces, |number| file.read_exact_at(&mut piece, offset(number)))?;
+    forget(&file)?;
+    let mut pages: Vec<_> = (0..offset(pieces)).step_by(PAGE).collect();
+    fastrand::shuffle(&mut pages);
+    let seeks = times(MAX_SEEKS, |number| file.read_exact_at(&mut piece[..PAGE], pages[number as usize]))?;
+    let [writing, reading] = [writes[0], reads[0]].map(|seconds| (PIECE as f64 / seconds) as u64);
+    let [usual_seek, quick_seek] = [2, 10].map(|part| seeks[seeks.len() / part] * 1000.0);
+    Ok(Speed { usual_seek, quick_seek, writing, reading })
+}
+
+/// Has the kernel drop its copy, and read no further than it is asked to.
+fn forget(file: &File) -> io::Result<()> {
+    Ok([Advice::DontNeed, Advice::Random]
+        .into_iter()
+        .try_for_each(|advice| fadvise(file, 0, None, advice))?)
+}
+
+/// The seconds that each try took, the shortest first. There is at least one.
+fn times(most: u64, mut action: impl FnMut(u64) -> io::Result<()>) -> io::Result<Vec<f64>> {
+    let start = Instant::now();
+    let tries = (0..most).take_while(|number| *number == 0 || start.elapsed() < BUDGET).map(|number| {
+        let start = Instant::now();
+        action(number).map(|()| start.elapsed().as_secs_f64())
+    });
+    let mut times = tries.collect::<io::Result<Vec<_>>>()?;
+    times.sort_by(f64::total_cmp);
+    Ok(times)
+}
+
+/// What a stopped server's cache takes.
+fn taken(folder: &Path) -> u64 {
+    let size = |entry: std::fs::DirEntry| {
+        let about = entry.metadata().ok()?;
+        Some(if about.is_dir() { taken(&entry.path()) } else { about.len() })
+    };
+    folder.read_dir().into_iter().flatten().flatten().filter_map(size).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_is_slow_only_if_its_best_tries_are() {
+        let kinds = |usual_seek, quick_seek, megabytes: u64| {
+            judge_speed(&Speed { usual_seek, quick_seek, writing: megabytes << 20, reading: 500 << 20 })
+                .kinds()
+        };
+        assert_eq!([kinds(0.1, 0.05, 400), kinds(30.0, 0.2, 400)], ["", ""]);
+        assert_eq!([kinds(9.0, 6.0, 120), kinds(0.5, 0.4, 8)], ["slow-disk"; 2]);
+    }
+
+    #[test]
+    fn what_the_cache_has_taken_counts_as_room_for_it() {
+        let toml = |free: u64, used: u64| {
+            let room = Room { free: free << 20, allowed: 2 << 30, used: used << 20 };
+            judge_room(&room, Path::new("/")).findings.pop().and_then(|finding| finding.toml)
+        };
+        assert_eq!(toml(500, 1800), None);
+        assert_eq!([toml(1500, 0).unwrap(), toml(10, 0).unwrap()], ["disk = \"512MB\"", "disk = \"0B\""]);
+    }
+}

@@ -1,0 +1,111 @@
+//! How many logged-in users the machine can carry. Their pages cannot be shared, so the application sets the limit.
+
+use serde::Serialize;
+
+use super::workers::{self, Kind};
+use super::{PoolTraffic, Subject};
+use crate::output::{counted, milliseconds};
+
+/// A page every half minute, with three requests that reach the application.
+const SECONDS_BETWEEN_REQUESTS: f64 = 10.0;
+/// Above this, queues grow quickly.
+const LOAD: f64 = 0.7;
+const USUAL_REQUEST_SECONDS: f64 = 0.2;
+const LEAST_REQUESTS: u64 = 20;
+/// Over less time, the requests of others are mostly those that fill an empty cache.
+const LEAST_OBSERVED_SECONDS: f64 = 600.0;
+
+#[derive(Serialize)]
+pub struct Estimate {
+    pub users: u64,
+    pub pool: String,
+    /// Whether the time for a request is that of logged-in users.
+    pub measured: bool,
+    pub assumptions: Vec<String>,
+}
+
+/// For the pool on which logged-in users have spent most time. `None` if there is no application.
+pub fn of(subject: &Subject) -> Option<Estimate> {
+    let planned = subject.plan.iter().flat_map(|plan| &plan.pools).filter(|pool| pool.takes_requests());
+    let observed = subject.traffic.iter().flat_map(|traffic| &traffic.pools);
+    let busiest = observed.max_by(|one, other| {
+        one.personal_seconds.total_cmp(&other.personal_seconds).then(one.seconds.total_cmp(&other.seconds))
+    });
+    let unused = || {
+        planned.clone().next().map(|pool| PoolTraffic { name: pool.name.clone(), ..PoolTraffic::default() })
+    };
+    let traffic = busiest.filter(|traffic| traffic.requests > 0).cloned().or_else(unused)?;
+    let (pool, cores) = (planned.clone().find(|pool| pool.name == traffic.name), subject.machine.cores);
+    let staff = workers::staff(subject).into_iter().find(|staff| staff.pool == traffic.name);
+    let cap = pool.and_then(|pool| pool.max_active);
+    let (places, limit) = match (staff, pool) {
+        // Python runs one thread of a process at a time.
+        (Some(staff), _) if staff.kind != Kind::Command => {
+            (staff.count, counted(staff.count, staff.kind.noun()))
+        }
+        (Some(staff), _) => (staff.count.saturating_mul(cap.unwrap_or(1)), counted(staff.count, "worker")),
+        (None, Some(pool)) if let Some(cap) = cap => {
+            (cap.saturating_mul(pool.servers.len() as u32), format!("`max_active = {cap}`"))
+        }
+        (None, _) => (cores, "servers that run on this machine".into()),
+    };
+    let seconds = subject.traffic.as_ref().map_or(0.0, |traffic| traffic.seconds);
+    Some(estimate(&traffic, seconds, places.min(cores), &format!("{} and {limit}", counted(cores, "core"))))
+}
+
+/// The pool works on `at_once` requests, given these `means`.
+fn estimate(traffic: &PoolTraffic, observed_seconds: f64, at_once: u32, means: &str) -> Estimate {
+    let measured = traffic.personal_requests >= LEAST_REQUESTS;
+    let (seconds, source) = if measured {
+        let count = traffic.personal_requests;
+        (traffic.personal_seconds / count as f64, format!("the mean of {count} personal requests"))
+    } else if traffic.requests >= LEAST_REQUESTS {
+        let source = "the mean of all its requests, since few were personal; those usually take longer";
+        (traffic.seconds / traffic.requests as f64, source.into())
+    } else {
+        (USUAL_REQUEST_SECONDS, "a guess, since there were too few to measure".into())
+    };
+    let (seconds, places) = (seconds.max(0.001), f64::from(at_once));
+    let others =
+        (traffic.seconds - traffic.personal_seconds) / observed_seconds.max(LEAST_OBSERVED_SECONDS) / places;
+    let users = ((LOAD - others).max(0.0) * places / seconds * SECONDS_BETWEEN_REQUESTS).round() as u64;
+    let assumptions = vec![
+        format!(
+            "each is active, and sends the application a request every {SECONDS_BETWEEN_REQUESTS} seconds"
+        ),
+        format!("a request takes the pool {} {}: {source}", traffic.name, milliseconds(seconds * 1000.0)),
+        format!("it works on {at_once} at a time, given {means}, and a request keeps a core busy"),
+        format!(
+            "it is kept {:.0}% busy, and other visitors take {:.0}% of its time, as so far",
+            LOAD * 100.0,
+            others * 100.0
+        ),
+        "the database keeps up".into(),
+    ];
+    // More digits would claim more than is known.
+    let unit = 10_u64.pow(users.max(10).ilog10() - 1);
+    Estimate { users: users / unit * unit, pool: traffic.name.clone(), measured, assumptions }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn users_get_what_other_visitors_leave() {
+        let users = |seconds: f64| {
+            let personal =
+                PoolTraffic { personal_requests: 400, personal_seconds: 100.0, ..PoolTraffic::default() };
+            estimate(&PoolTraffic { requests: 9000, seconds, ..personal }, 1000.0, 4, "").users
+        };
+        // 70% of four places, at four requests a second each, for users who ask every ten seconds: 112.
+        assert_eq!([100.0, 1500.0, 3900.0].map(users), [110, 56, 0]);
+    }
+
+    #[test]
+    fn without_traffic_it_says_that_it_guesses() {
+        let guess = estimate(&PoolTraffic::default(), 0.0, 2, "");
+        assert_eq!((guess.users, guess.measured), (70, false));
+        assert!(guess.assumptions[1].contains("200 ms: a guess"));
+    }
+}

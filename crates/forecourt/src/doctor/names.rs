@@ -1,0 +1,245 @@
+//! Whether the sites' names lead to the listeners.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use super::finding::{Finding, Verdict};
+use super::system::read;
+use super::{Subject, side_by_side};
+
+const MAX_NAMES: usize = 64;
+const PATIENCE: Duration = Duration::from_secs(4);
+/// Nobody has public records under these (RFC 2606, 6762 and 8375, and ICANN's `.internal`).
+const RESERVED: [&str; 10] = [
+    "localhost",
+    "test",
+    "local",
+    "internal",
+    "example",
+    "invalid",
+    "home.arpa",
+    "example.com",
+    "example.net",
+    "example.org",
+];
+
+/// This machine, as visitors meet it.
+struct Host {
+    /// Those of its interfaces.
+    addresses: Vec<IpAddr>,
+    listen: Vec<SocketAddr>,
+    listen_tls: Vec<SocketAddr>,
+    /// Then the names rightly lead elsewhere.
+    is_behind_proxy: bool,
+}
+
+pub fn check(subject: &Subject) -> Verdict {
+    let Some(plan) = &subject.plan else { return Verdict::default() };
+    let names = plan.sites.iter().flat_map(|site| &site.hosts).map(ToString::to_string);
+    let mut names: Vec<_> = names.filter(|name| is_public_name(name)).collect();
+    if names.is_empty() {
+        return Verdict::reading("no site has a public name");
+    }
+    if plan.listen.iter().chain(&plan.listen_tls).all(|listener| listener.ip().is_loopback()) {
+        return Verdict::reading("not looked up, since only this machine can connect to the listeners");
+    }
+    let host = Host {
+        addresses: own_addresses(&read("/proc/net/fib_trie"), &read("/proc/net/if_inet6")),
+        listen: plan.listen.clone(),
+        listen_tls: plan.listen_tls.clone(),
+        is_behind_proxy: !plan.trusted_proxies.is_empty(),
+    };
+    let more = names.drain(names.len().min(MAX_NAMES)..).count();
+    let records = side_by_side(names.clone(), PATIENCE, look_up);
+    let verdicts = names.iter().zip(records).map(|(name, records)| match records.flatten() {
+        Some(records) => host.judge(name, &records),
+        None => Verdict::reading(format!("{name}: not checked, since the resolver did not answer")),
+    });
+    verdicts.chain((more > 0).then(|| Verdict::reading(format!("{more} more were not checked")))).collect()
+}
+
+fn is_public_name(host: &str) -> bool {
+    let is_under =
+        |domain: &&str| host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    host.contains('.')
+        && !host.starts_with(['*', '['])
+        && host.parse::<IpAddr>().is_err()
+        && !RESERVED.iter().any(is_under)
+}
+
+/// `None` if it is not known whether there are records.
+fn look_up(name: String) -> Option<Vec<IpAddr>> {
+    // The cause comes only as text, that of glibc or of musl.
+    let has_none = ["not known", "No address", "does not resolve", "no usable address"];
+    match (name, 0).to_socket_addrs() {
+        Ok(addresses) => Some(addresses.map(|address| address.ip()).collect()),
+        Err(error) => has_none.iter().any(|words| error.to_string().contains(words)).then(Vec::new),
+    }
+}
+
+fn own_addresses(routes: &str, ipv6: &str) -> Vec<IpAddr> {
+    let local =
+        routes.lines().zip(routes.lines().skip(1)).filter(|(_, next)| next.trim() == "/32 host LOCAL");
+    let ipv4 = local.filter_map(|(line, _)| line.rsplit(' ').next()?.parse().ok());
+    let ipv6 = ipv6.lines().filter_map(|line| u128::from_str_radix(line.split(' ').next()?, 16).ok());
+    ipv4.chain(ipv6.map(|bits| Ipv6Addr::from(bits).into())).collect()
+}
+
+/// Whether the internet can reach it without a router that translates.
+fn is_public(address: &IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => {
+            let is_carriers = matches!(address.octets(), [100, 64..=127, ..]);
+            !(address.is_private() || address.is_loopback() || address.is_link_local() || is_carriers)
+        }
+        IpAddr::V6(address) => address.segments()[0] >> 13 == 1,
+    }
+}
+
+impl Host {
+    fn judge(&self, name: &str, records: &[IpAddr]) -> Verdict {
+        let figures =
+            format!("{name}: {}", if records.is_empty() { "no address".into() } else { listed(records) });
+        let findings = match records {
+            [] => {
+                let advice = "Add A and AAAA records for it, or take it out of `hosts`.";
+                vec![Finding::new("name-missing", "A name has no address", "", advice)]
+            }
+            _ if records.iter().all(IpAddr::is_loopback) => {
+                return Verdict::reading(format!(
+                    "{figures}; not checked, since /etc/hosts hides its records"
+                ));
+            }
+            _ if self.is_behind_proxy => Vec::new(),
+            _ => {
+                [false, true].into_iter().filter_map(|is_ipv6| self.judge_family(records, is_ipv6)).collect()
+            }
+        };
+        let listeners: Vec<_> = self.listeners().collect();
+        let evidence = vec![figures.clone(), format!("Forecourt listens on {}", listed(&listeners))];
+        let findings = findings.into_iter().map(|finding| Finding {
+            site: Some(name.into()),
+            evidence: evidence.clone(),
+            ..finding
+        });
+        Verdict::reading(&figures).with(findings)
+    }
+
+    fn judge_family(&self, all: &[IpAddr], is_ipv6: bool) -> Option<Finding> {
+        let (kind, family) = if is_ipv6 { ("AAAA", "IPv6") } else { ("A", "IPv4") };
+        let records: Vec<_> = all.iter().filter(|record| record.is_ipv6() == is_ipv6).collect();
+        let own = || self.addresses.iter().filter(|own| own.is_ipv6() == is_ipv6 && !own.is_loopback());
+        let (ours, public): (Vec<_>, Vec<_>) = (
+            own().filter(|own| records.contains(own)).collect(),
+            own().filter(|own| is_public(own)).collect(),
+        );
+        let leads_here = all.iter().any(|record| self.addresses.contains(record));
+        if records.is_empty() {
+            let address = public.into_iter().find(|own| self.hears(own)).filter(|_| leads_here)?;
+            let advice = format!(
+                "Visitors who have only {family} cannot reach it. Add an {kind} record for {address}."
+            );
+            return Some(Finding::new("name-missing", format!("A name has no {kind} record"), "", advice));
+        }
+        // A router may stand in for a machine without a public IPv4 address. For IPv6, hardly any does.
+        if ours.is_empty() && (!public.is_empty() || (is_ipv6 && leads_here)) {
+            let mend = public.first().map_or("Remove it".into(), |own| format!("Point it to {own}"));
+            let advice = format!(
+                "{mend}. If it is that of a proxy or a CDN in front, list that in `trusted_proxies`."
+            );
+            return Some(Finding::new(
+                "name-elsewhere",
+                format!("An {kind} record leads to another machine"),
+                "",
+                advice,
+            ));
+        }
+        let is_heard = match ours[..] {
+            [] => !is_ipv6 && own().any(|own| self.hears(own)) || is_ipv6 && !leads_here,
+            _ => ours.iter().all(|own| self.hears(own)),
+        };
+        (!is_heard).then(|| {
+            let (title, advice) = (
+                format!("Nothing listens where an {kind} record leads"),
+                format!("Visitors who come by {family} are refused."),
+            );
+            Finding::new("name-unheard", title, "", advice).paste_at_top(self.listening_everywhere())
+        })
+    }
+
+    fn listeners(&self) -> impl Iterator<Item = &SocketAddr> {
+        self.listen.iter().chain(&self.listen_tls)
+    }
+
+    /// By HTTP and by HTTPS, as far as each is open to others at all. `[::]` takes IPv4 too.
+    fn hears(&self, address: &IpAddr) -> bool {
+        let takes =
+            |own: IpAddr| own == *address || (own.is_unspecified() && (own.is_ipv6() || address.is_ipv4()));
+        [&self.listen, &self.listen_tls].into_iter().all(|listeners| {
+            listeners.iter().all(|listener| listener.ip().is_loopback())
+                || listeners.iter().any(|listener| takes(listener.ip()))
+        })
+    }
+
+    /// A port that only this machine can connect to stays so.
+    fn listening_everywhere(&self) -> String {
+        let is_open =
+            |port| self.listeners().any(|listener| listener.port() == port && !listener.ip().is_loopback());
+        let keys = [("listen", &self.listen), ("listen_tls", &self.listen_tls)].into_iter();
+        let lines = keys.filter(|(_, listeners)| !listeners.is_empty()).map(|(key, listeners)| {
+            let widened = |own: &SocketAddr| {
+                if is_open(own.port()) { format!("[::]:{}", own.port()) } else { own.to_string() }
+            };
+            let mut addresses: Vec<_> = listeners.iter().map(widened).collect();
+            addresses.sort();
+            addresses.dedup();
+            format!("{key} = {addresses:?}")
+        });
+        lines.collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn listed(items: &[impl ToString]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judge(own: &str, listen: &str, records: &str) -> Verdict {
+        let addresses =
+            |text: &str| text.split_whitespace().map(|word| word.parse().unwrap()).collect::<Vec<_>>();
+        let listen = listen.split(' ').map(|word| word.parse().unwrap()).collect();
+        Host { addresses: addresses(own), listen, listen_tls: vec![], is_behind_proxy: false }
+            .judge("a", &addresses(records))
+    }
+
+    #[test]
+    fn records_are_judged_by_what_the_machine_can_know() {
+        let both = "192.0.2.1 2001:db8::1";
+        for (own, listen, records, kinds) in [
+            (both, "[::]:80", both, ""),
+            (both, "0.0.0.0:80", "192.0.2.1", ""),
+            (both, "[::]:80", "192.0.2.1 192.0.2.2 2001:db8::1", ""),
+            (both, "[::]:80", "127.0.1.1", ""),
+            ("10.0.0.1 2001:db8::1", "[::]:80", both, ""),
+            ("10.0.0.1", "0.0.0.0:80", both, ""),
+            (both, "[::]:80", "192.0.2.1", "name-missing"),
+            (both, "0.0.0.0:80", both, "name-unheard"),
+            ("192.0.2.1 192.0.2.2", "192.0.2.2:80", "192.0.2.1", "name-unheard"),
+            ("10.0.0.1 2001:db8::1", "[2001:db8::1]:80", both, "name-unheard"),
+            (both, "[::]:80", "192.0.2.9", "name-elsewhere"),
+            ("192.0.2.1 fe80::1", "[::]:80", both, "name-elsewhere"),
+        ] {
+            assert_eq!(judge(own, listen, records).kinds(), kinds, "{own} on {listen} for {records}");
+        }
+    }
+
+    #[test]
+    fn the_advice_opens_no_private_port() {
+        let verdict =
+            judge("192.0.2.1 2001:db8::1", "192.0.2.1:80 127.0.0.1:80 127.0.0.1:81", "192.0.2.1 2001:db8::1");
+        assert_eq!(verdict.findings[0].toml.as_deref(), Some(r#"listen = ["127.0.0.1:81", "[::]:80"]"#));
+    }
+}

@@ -1,0 +1,117 @@
+//! The report, for a terminal.
+
+use serde_json::json;
+
+use super::finding::Finding;
+use super::{Reading, Report, Traffic};
+use crate::output::{counted, milliseconds};
+
+const WIDTH: usize = 100;
+const INDENT: &str = "   ";
+
+pub fn lines(report: &Report) -> Vec<String> {
+    let (of_traffic, of_host): (Vec<_>, Vec<_>) =
+        report.findings.iter().zip(1..).partition(|(finding, _)| finding.check.is_none());
+    let mut lines = vec![match (&report.traffic, &report.traffic_error) {
+        (Some(traffic), _) => summary(traffic, of_traffic.len()),
+        (None, error) => format!("Traffic: not checked. {}", error.as_deref().unwrap_or_default()),
+    }];
+    lines.extend(of_traffic.into_iter().flat_map(finding));
+    lines.extend([String::new(), format!("Host: {}.", findings(of_host.len())), String::new()]);
+    lines.extend(report.host.chunk_by(|one, other| one.check == other.check).flat_map(readings));
+    lines.extend(of_host.into_iter().flat_map(finding));
+    if let Some(estimate) = &report.estimate {
+        lines.push(String::new());
+        lines
+            .push(format!("This machine can carry about {}, if:", counted(estimate.users, "logged-in user")));
+        lines.extend(estimate.assumptions.iter().flat_map(|text| wrapped("- ", text)));
+    }
+    lines.iter().map(|line| printable(line)).collect()
+}
+
+fn summary(traffic: &Traffic, count: usize) -> String {
+    format!(
+        "Traffic: {}, in {} over {}, on which the application spent {}.",
+        findings(count),
+        counted(traffic.requests, "request"),
+        crate::status::roughly(traffic.seconds as u64),
+        milliseconds(traffic.application_seconds * 1000.0)
+    )
+}
+
+fn findings(count: usize) -> String {
+    if count == 0 { "no findings".into() } else { counted(count, "finding") }
+}
+
+fn readings(of_one_check: &[Reading]) -> Vec<String> {
+    let name = json!(of_one_check[0].check);
+    let labels = [name.as_str().unwrap_or_default()].into_iter().chain(std::iter::repeat(""));
+    labels.zip(of_one_check).map(|(label, reading)| format!("{INDENT}{label:<13} {}", reading.text)).collect()
+}
+
+fn finding((finding, number): (&Finding, usize)) -> Vec<String> {
+    let Finding { title, site, seconds_lost, evidence, advice, toml, place, risk, .. } = finding;
+    let site = site.as_ref().map(|site| format!(" ({site})")).unwrap_or_default();
+    let cost = if *seconds_lost > 0.0 {
+        format!(": {} lost", milliseconds(seconds_lost * 1000.0))
+    } else {
+        String::new()
+    };
+    let mut lines = vec![String::new(), format!("{number}. {title}{site}{cost}")];
+    lines.extend(evidence.iter().flat_map(|text| wrapped("- ", text)));
+    lines.extend(wrapped("", advice));
+    lines.extend(risk.iter().flat_map(|text| wrapped("Careful: ", text)));
+    if let Some(toml) = toml {
+        lines.extend(wrapped("", &format!("Paste this {}:", place.as_deref().unwrap_or("into the file"))));
+        lines.push(String::new());
+        lines.extend(toml.lines().map(|line| format!("{INDENT}{INDENT}{line}")));
+    }
+    lines
+}
+
+fn wrapped(label: &str, text: &str) -> Vec<String> {
+    let mut lines = Vec::<String>::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() < WIDTH => line.extend([" ", word]),
+            Some(_) => lines.push(format!("{INDENT}{}{word}", " ".repeat(label.len()))),
+            None => lines.push(format!("{INDENT}{label}{word}")),
+        }
+    }
+    lines
+}
+
+/// Visitors choose some of this text, and must not get to steer the terminal or turn a line around.
+fn printable(line: &str) -> String {
+    let steers = |letter: char| {
+        letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    line.replace(steers, "\u{fffd}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_visitors_text_stays_text_and_a_risk_comes_before_the_lines_to_paste() {
+        let text = "a\x1b[2J\r\u{9b}\u{202e}\nb";
+        let finding = json!({ "title": text, "site": text, "evidence": [text], "advice": text, "place": text,
+                              "risk": "it may be private", "toml": "one = 1\ntwo = '\x07'", "seconds_lost": 2.5 });
+        let findings = vec![serde_json::from_value(finding).unwrap()];
+        let report = Report {
+            running: true,
+            traffic: None,
+            traffic_error: None,
+            findings,
+            host: Vec::new(),
+            estimate: None,
+        };
+        let lines = lines(&report);
+        assert!(lines.concat().chars().all(|letter| matches!(letter, ' '..='~' | '\u{fffd}')), "{lines:?}");
+        let place = |end: &str| lines.iter().position(|line| line.ends_with(end)).unwrap();
+        assert!(
+            place("2.5 s lost") < place("Careful: it may be private") && place("private") < place(" one = 1")
+        );
+    }
+}
