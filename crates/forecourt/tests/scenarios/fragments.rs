@@ -314,11 +314,14 @@ fn a_reference_may_begin_with_what_the_origin_found_before_its_own_path() {
 fn a_page_counts_as_one_view_and_is_whole_as_a_jobs_result() {
     let settings =
         format!("{ESI}\ncount = true\njob = 'slow'\nviews_api = {{ path = '/views', open = true }}");
-    let site = Scenario::with(Setup { top: "[queue.slow]", site: &settings, ..Setup::default() });
+    let setup = Setup { top: "[queue.slow]", site: &settings, ..Setup::default() };
+    let mut site = Scenario::with(setup);
     let job = site.get(get("/report").later()).job();
     serve(&site, [("/report", page(format!("[{}]", include("/part")))), ("/part", page("a part"))]);
     site.get(job).assert_body("[a part]");
     site.get("/report").assert_hit().assert_body("[a part]");
+    // A stop writes out what each loop has counted.
+    site.restart(setup);
     let items = site.get("/views?from=1d").json()["items"].clone();
     assert_eq!(items.as_array().unwrap().len(), 1, "{items}");
 }
