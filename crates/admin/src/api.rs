@@ -10,6 +10,8 @@ use forecourt_wire::{Request, Status, name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::{metrics, reports};
+
 const MAX_REDIRECTS: usize = 5;
 
 #[derive(Serialize, Deserialize)]
@@ -46,7 +48,7 @@ pub(crate) enum Caller {
     Worker,
 }
 
-type Outcome = Result<Body, (u16, String)>;
+pub(crate) type Outcome = Result<Body, (u16, String)>;
 
 pub(crate) async fn answer(
     pipeline: &Rc<Pipeline>,
@@ -61,6 +63,13 @@ pub(crate) async fn answer(
             Err((403, "only root, and the user who started Forecourt, may do this".into()))
         }
         ("GET", "/status") => Ok(json(&pipeline.shared().report())),
+        ("GET", "/metrics") => Ok(metrics::render(pipeline.shared()).into()),
+        ("GET", "/history") => reports::history(pipeline, request),
+        ("GET", "/sites") => reports::sites(pipeline),
+        ("GET", "/requests") => reports::requests(pipeline, request),
+        ("GET", "/reasons") => reports::reasons(),
+        ("GET", "/findings") => reports::findings(pipeline).await,
+        ("POST", "/explain") => reports::explain(pipeline, body).await,
         ("POST", "/warm") => warm(pipeline, body).await,
         ("POST", "/read") => read(pipeline, body).await,
         _ => Err((404, "there is no such call".into())),
@@ -136,11 +145,11 @@ fn page(body: &[u8]) -> Result<Url, (u16, String)> {
     Url::parse(&parse::<Page>(body)?.url).map_err(|error| (400, error.to_string()))
 }
 
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, (u16, String)> {
+pub(crate) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, (u16, String)> {
     serde_json::from_slice(body)
         .map_err(|error| (400, format!("the request is not the JSON that this call takes: {error}")))
 }
 
-fn json(value: &impl Serialize) -> Body {
+pub(crate) fn json(value: &impl Serialize) -> Body {
     serde_json::to_string(value).expect("our answers are plain data").into()
 }

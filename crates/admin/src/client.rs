@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use forecourt_runtime::unix;
-use forecourt_server::{Order, Report, views};
+use forecourt_server::insight::Recent;
+use forecourt_server::{Explanation, Order, Report, views};
 use forecourt_wire::http1::{self, Decoder, Framing};
 use forecourt_wire::url::Url;
 use forecourt_wire::{Method, Request, Status};
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Warmed;
 use crate::api::{Page, Refusal};
+use crate::reports::Question;
 
 /// The sitemap protocol allows 50 MB.
 const MAX_ANSWER: u64 = 64 << 20;
@@ -61,6 +63,19 @@ impl Client {
     /// `query` is that of a URL.
     pub fn views(&self, query: &str) -> Result<views::Answer, ClientError> {
         self.decode(&self.call(Method::Get, &format!("/views?{query}"), b"", QUICK)?)
+    }
+
+    /// `filter` is the query of a URL.
+    pub fn requests(&self, filter: &str) -> Result<Recent, ClientError> {
+        self.decode(&self.call(Method::Get, &format!("/requests?{filter}"), b"", QUICK)?)
+    }
+
+    pub fn metrics(&self) -> Result<Vec<u8>, ClientError> {
+        self.call(Method::Get, "/metrics", b"", QUICK)
+    }
+
+    pub fn explain(&self, url: &str, headers: Vec<(String, String)>) -> Result<Explanation, ClientError> {
+        self.decode(&self.post("/explain", &Question { url: url.into(), headers }, SLOW)?)
     }
 
     pub fn warm(&self, url: &Url) -> Result<Warmed, ClientError> {

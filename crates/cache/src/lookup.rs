@@ -4,11 +4,12 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forecourt_wire::Timestamp;
+use forecourt_runtime::event_loop;
+use forecourt_wire::{ResponseHead, Timestamp};
 
 use crate::entry::Mark;
 use crate::flight::{Flight, Flights, Outcome};
-use crate::policy::{Query, Vary};
+use crate::policy::{self, Arrival, Query, Shareable, Vary};
 use crate::{Cache, Content, Entry, FetchPermit, Reason};
 
 /// After a failed refresh, the next is not tried for one to two seconds.
@@ -37,6 +38,17 @@ pub struct Miss {
     pub reason: Reason,
     /// A copy to revalidate, and to fall back on.
     pub stale: Option<Arc<Entry>>,
+}
+
+/// What a request would find.
+pub struct Inspection {
+    /// The copy that it could use, fresh or not.
+    pub entry: Option<Arc<Entry>>,
+    /// Why that would not be a plain hit.
+    pub reason: Option<Reason>,
+    /// The copies of its URL, whomever they are for.
+    pub copies: Vec<Arc<Entry>>,
+    pub is_only_on_disk: bool,
 }
 
 /// What a request is prepared to do.
@@ -77,6 +89,42 @@ impl Cache {
             return self.decide(query, role);
         }
         lookup
+    }
+
+    /// Unlike [`Cache::lookup`], it counts as no use, begins no fetch, and brings nothing into memory.
+    pub async fn inspect(self: &Arc<Self>, query: &Query<'_>) -> Inspection {
+        let (cache, key, in_memory) = (self.clone(), query.key.clone(), self.memory.peek(query.key.hash()));
+        let is_only_on_disk = in_memory.is_none();
+        let variants = match in_memory {
+            None => event_loop::off_loop(move || Ok(cache.load(&key))).await.unwrap_or_default(),
+            found => found,
+        };
+        let (copies, now) =
+            (variants.map(|all| all.entries().to_vec()).unwrap_or_default(), self.clock.now());
+        let entry = copies.iter().find(|entry| self.may_use(entry, query) && entry.is_still_for(query, now));
+        let reason = match entry.map(|entry| entry.lifetime()).filter(|life| !query.rejects(life, now)) {
+            Some(lifetime) if lifetime.is_fresh(now) => None,
+            Some(lifetime) if lifetime.is_in_grace(now) => Some(Reason::Grace),
+            Some(lifetime) if query.accepts_stale(&lifetime, now) => Some(Reason::StaleAccepted),
+            _ => Some(self.why_not(entry, &copies, query, now)),
+        };
+        Inspection { entry: entry.cloned(), reason, is_only_on_disk, copies }
+    }
+
+    /// [`policy::admit`], and whether the response has room.
+    pub fn admit(
+        &self,
+        query: &Query,
+        head: &ResponseHead,
+        length: Option<u64>,
+        asked: Timestamp,
+    ) -> Result<Shareable, Reason> {
+        let proof = policy::admit(query, head, Arrival { asked, now: self.clock.now() })?;
+        if length.is_some_and(|length| length > self.max_length()) {
+            Err(Reason::TooLarge)
+        } else {
+            Ok(proof)
+        }
     }
 
     /// Waits for the head of another request's fetch.

@@ -10,7 +10,7 @@ use crate::content::MAX_IN_MEMORY;
 use crate::fill::{Fill, Filler};
 use crate::flight::{Flight, Outcome};
 use crate::memory::Variants;
-use crate::policy::{self, Arrival, Query, Shareable, Visitor};
+use crate::policy::{self, Query, Shareable, Visitor};
 use crate::{Cache, Content, Entry, Reason};
 
 /// A visitor does not wait this long for a second failure.
@@ -67,12 +67,7 @@ impl FetchPermit {
         head: &ResponseHead,
         length: Option<u64>,
     ) -> Result<Shareable, Reason> {
-        let proof = policy::admit(query, head, Arrival { asked: self.asked, now: self.cache.clock.now() })?;
-        if length.is_some_and(|length| length > self.cache.max_length()) {
-            Err(Reason::TooLarge)
-        } else {
-            Ok(proof)
-        }
+        self.cache.admit(query, head, length, self.asked)
     }
 
     /// Shares a response with the waiters, and stores it once its body is whole.

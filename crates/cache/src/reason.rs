@@ -134,6 +134,26 @@ pub struct Forward {
     pub collapsed: bool,
 }
 
+/// What the counters and logs sort requests by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Hit,
+    Stale,
+    Miss,
+    Bypass,
+    /// Files, redirects, refusals and purges.
+    Local,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] = [Self::Hit, Self::Stale, Self::Miss, Self::Bypass, Self::Local];
+
+    pub fn token(self) -> &'static str {
+        ["hit", "stale", "miss", "bypass", "local"][self as usize]
+    }
+}
+
 impl Forward {
     pub fn because(because: Reason) -> Self {
         Self { because, status: None, stored: false, collapsed: false }
@@ -166,6 +186,17 @@ impl CacheStatus {
 
     pub fn local(reason: Reason) -> Self {
         Self { source: Source::Local, ttl: None, reason: Some(reason) }
+    }
+
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        match self.source {
+            Source::Hit | Source::Forwarded(_) if self.is_stale() => Kind::Stale,
+            Source::Hit => Kind::Hit,
+            Source::Forwarded(forward) if matches!(forward.token(), "bypass" | "method") => Kind::Bypass,
+            Source::Forwarded(_) => Kind::Miss,
+            Source::Local => Kind::Local,
+        }
     }
 
     /// Whether an old copy stood in for a newer one.

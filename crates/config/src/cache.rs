@@ -47,6 +47,7 @@ cache_table! {
         key_accept: bool,
         key_languages: List<Language>,
         ignore_query: List<Glob>,
+        ignore_vary: List<IgnorableField>,
         drop_set_cookie: bool,
         ignore_private: bool,
         ignore_no_store: bool,
@@ -62,6 +63,30 @@ cache_table! {
         bypass_cookies: Glob,
         bypass_query: Glob,
         bypass_headers: FieldName,
+    }
+}
+
+/// A header that the origin can do without.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(try_from = "FieldName")]
+struct IgnorableField(String);
+
+impl TryFrom<FieldName> for IgnorableField {
+    type Error = String;
+
+    fn try_from(FieldName(name): FieldName) -> Result<Self, String> {
+        let help = match &*name.to_ascii_lowercase() {
+            "cookie" => "name the cookies that do not matter in `ignore_cookies`",
+            "authorization" => "a request that has it is never anonymous",
+            "accept-encoding" => "`compress` takes care of it",
+            own if ["host", "via", "forwarded", "x-real-ip"].contains(&own)
+                || own.starts_with("x-forwarded-") =>
+            {
+                "the origin always gets it"
+            }
+            _ => return Ok(Self(name)),
+        };
+        Err(format!("`Vary: {name}` cannot be ignored\n{help}"))
     }
 }
 
@@ -94,6 +119,8 @@ pub struct CachePolicy {
     /// The sticky cookies that we set ourselves, which say nothing about a visitor.
     pub own_cookies: Names,
     pub ignore_query: Names,
+    /// Headers that anonymous visitors' fetches go without, so that `Vary` on them makes no variants.
+    pub ignore_vary: Vec<String>,
     pub bypass_query: Names,
     pub drop_set_cookie: bool,
     pub ignore_private: bool,
@@ -147,6 +174,7 @@ impl CacheTable {
             bypass_headers: Some(List::default()),
             bypass_cookies: none(),
             ignore_query: none(),
+            ignore_vary: Some(List::default()),
             bypass_query: none(),
             drop_set_cookie: Some(false),
             ignore_private: Some(false),
@@ -189,6 +217,12 @@ impl CacheTable {
             bypass_cookies: names(&self.bypass_cookies),
             own_cookies: Names::default(),
             ignore_query: names(&self.ignore_query),
+            ignore_vary: self
+                .ignore_vary
+                .iter()
+                .flat_map(|list| list.iter())
+                .map(|name| name.0.clone())
+                .collect(),
             bypass_query: names(&self.bypass_query),
             drop_set_cookie: self.drop_set_cookie.unwrap_or_default(),
             ignore_private: self.ignore_private.unwrap_or_default(),

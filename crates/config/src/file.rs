@@ -14,6 +14,7 @@ use crate::edits::EditTable;
 use crate::guard::{AuthTable, RateTable, SignedTable};
 use crate::handler::{CgiTable, MountTable, RedirectTable, RespondTable, RewriteTable};
 use crate::job::{JobQueueTable, JobSetting};
+use crate::plan::LogFormat;
 use crate::pool::PoolTable;
 use crate::prefix::{PrefixTable, SitePath};
 use crate::profile::Setting;
@@ -36,6 +37,7 @@ pub struct File {
     pub memory: Spanned<Size>,
     pub disk: Spanned<Size>,
     pub access_log: Option<PathBuf>,
+    pub access_log_format: LogFormat,
     pub trusted_proxies: List<Network>,
     pub purge_from: List<Network>,
     pub min_upload_rate: Size,
@@ -62,6 +64,7 @@ impl Default for File {
             memory: unplaced(Size(256 << 20)),
             disk: unplaced(Size(2 << 30)),
             access_log: None,
+            access_log_format: LogFormat::default(),
             trusted_proxies: List::default(),
             purge_from: List::default(),
             min_upload_rate: Size(500),
@@ -170,6 +173,8 @@ tables_with_settings! {
     "a table that starts with [[site]]" SiteTable {
         hosts: Option<Spanned<List<HostPattern>>>,
         profile: Option<Spanned<String>>,
+        #[serde(skip)]
+        applied_profile: Option<&'static str>,
         tls: Option<Spanned<Certificate>>,
         redirect_https: Option<bool>,
         hsts: Option<Short<HstsTable>>,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Acme, Cgi, JobQueue, Networks, PoolPlan, Sites};
+use crate::{Acme, Cgi, JobQueue, Networks, PoolPlan, Sites, Source};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -20,6 +20,7 @@ pub struct Plan {
     pub memory: u64,
     pub disk: u64,
     pub access_log: Option<PathBuf>,
+    pub access_log_format: LogFormat,
     pub trusted_proxies: Networks,
     pub purge_from: Networks,
     /// In bytes a second. Zero for none.
@@ -32,6 +33,16 @@ pub struct Plan {
     pub password_files: Vec<PathBuf>,
     /// Files and folders that are never served, even from under a `root`.
     pub private_paths: Vec<PathBuf>,
+    /// What it was made from, for telling which line is behind a decision.
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Combined,
+    Json,
 }
 
 /// How long we wait for clients.

@@ -73,6 +73,10 @@ impl Profile {
         TEXTS.iter().map(|(name, _)| *name)
     }
 
+    pub(crate) fn text(name: &str) -> Option<&'static str> {
+        TEXTS.iter().find(|(known, _)| *known == name).map(|(_, text)| *text)
+    }
+
     /// Each is read once, so that all its sites share its compiled patterns.
     pub fn named(name: &str) -> Option<&'static Self> {
         static READ: [OnceLock<Profile>; TEXTS.len()] = [const { OnceLock::new() }; _];
@@ -132,6 +136,7 @@ pub(crate) fn spell_out(file: &mut File) -> Result<(), Problem> {
         // A pool that does not exist is reported with the rest of the site.
         if let Some(pool) = file.pool.get_mut(pool.get_ref()) {
             profile.write_into(site, pool.get_mut());
+            site.applied_profile = Profile::names().find(|known| known == name.get_ref());
         }
     }
     Ok(())

@@ -20,6 +20,10 @@ pub(crate) const MAX_BODY: Size = Size(10 << 30);
 
 #[derive(Debug)]
 pub struct Rules {
+    /// The places of the site's routes that these come from, the strongest first.
+    pub routes: Vec<usize>,
+    /// Those of further routes, of which only the guards apply.
+    pub guarding_routes: Vec<usize>,
     pub handler: Handler,
     pub pool: Option<PoolId>,
     pub files: Option<Arc<FileRules>>,
@@ -77,6 +81,8 @@ impl Rules {
 /// What one site or one route says.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layer {
+    /// For a route: its place in its site.
+    pub place: Option<usize>,
     pub handler: Option<Handler>,
     pub pool: Option<PoolChoice>,
     pub root: Option<Root>,
@@ -190,7 +196,10 @@ impl Layer {
         }
         let cache = layers.iter().fold(CacheTable::default(), |merged, layer| merged.or(&layer.cache));
         let own_cookies = layers.first().map(|layer| layer.own_cookies.clone()).unwrap_or_default();
+        let places = |layers: &[&Layer]| layers.iter().filter_map(|layer| layer.place).collect();
         Rules {
+            routes: places(layers),
+            guarding_routes: places(guarding),
             cache: CachePolicy { own_cookies, ..cache.to_policy(compress, &origin) },
             max_body: first(layers, |layer| &layer.max_body).unwrap_or(MAX_BODY).0,
             job: first(layers, |layer| &layer.job).flatten(),

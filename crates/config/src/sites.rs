@@ -34,6 +34,8 @@ pub struct Sites {
 
 #[derive(Debug)]
 pub struct Site {
+    /// Its place in the file, from zero.
+    pub id: usize,
     own: SiteSettings,
     layer: Layer,
     rules: Arc<Rules>,
@@ -45,6 +47,8 @@ pub struct Site {
 #[derive(Debug)]
 pub struct SiteSettings {
     pub hosts: Vec<HostPattern>,
+    /// Only for reports.
+    pub profile: Option<&'static str>,
     pub certificate: Certificate,
     /// If not set, it is done once the site has a certificate that browsers trust.
     pub redirect_https: Option<bool>,
@@ -116,8 +120,9 @@ impl Sites {
     }
 
     /// Fails with a host that another site has already.
-    pub(crate) fn add(&mut self, site: Site) -> Result<(), HostPattern> {
+    pub(crate) fn add(&mut self, mut site: Site) -> Result<(), HostPattern> {
         let index = self.sites.len();
+        site.id = index;
         for host in &site.hosts {
             let earlier = match host.as_str().as_bytes() {
                 b"*" => self.for_any_other.replace(index),
@@ -151,7 +156,8 @@ impl Sites {
 }
 
 impl Site {
-    pub(crate) fn new(own: SiteSettings, mut layer: Layer, routes: Vec<(Matcher, Layer)>) -> Self {
+    pub(crate) fn new(own: SiteSettings, mut layer: Layer, mut routes: Vec<(Matcher, Layer)>) -> Self {
+        routes.iter_mut().enumerate().for_each(|(place, (_, own))| own.place = Some(place));
         layer.asset_routes = describe_assets(&layer, &routes);
         let route = |(matcher, own): (Matcher, Layer)| Route {
             matcher,
@@ -160,6 +166,7 @@ impl Site {
         };
         let routes = routes.into_iter().map(route).collect();
         Self {
+            id: 0,
             own,
             rules: Arc::new(Layer::merge(&[&layer], &[])),
             layer,
@@ -221,6 +228,16 @@ impl Site {
     pub fn rules(&self, host: &[u8], target: &str) -> Arc<Rules> {
         self.route(Scheme::Http, host, target)
             .map_or_else(|_| self.rules.clone(), |routed| routed.rules.into_owned())
+    }
+
+    /// Its first host, which reports call it by.
+    pub fn name(&self) -> &str {
+        self.hosts[0].as_str()
+    }
+
+    /// What applies where no route matches.
+    pub fn own_rules(&self) -> &Rules {
+        &self.rules
     }
 
     /// The site's own, whatever its routes say.

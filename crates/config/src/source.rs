@@ -11,13 +11,20 @@ use crate::{ConfigError, Plan, check, profile};
 
 const MAX_FILE: u64 = 16 << 20;
 
-#[derive(Clone, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Default, serde::Deserialize, serde::Serialize)]
 pub struct Source {
     /// What reports call it.
-    name: String,
+    pub(crate) name: String,
     /// Where its relative paths start.
     folder: PathBuf,
-    text: String,
+    pub(crate) text: String,
+}
+
+/// The text may hold secrets.
+impl std::fmt::Debug for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
 }
 
 impl Source {
@@ -50,7 +57,7 @@ impl Source {
         let mut plan =
             check::plan(&self.parse()?, &self.folder, &self.text).map_err(|problem| self.report(problem))?;
         plan.private_paths.extend(Path::new(&self.name).file_name().map(|name| self.folder.join(name)));
-        Ok(plan)
+        Ok(Plan { source: self.clone(), ..plan })
     }
 
     /// Only where the state lies, so that a running server can be found while the rest of its file is being edited.

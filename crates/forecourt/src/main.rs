@@ -6,9 +6,11 @@ mod check;
 mod demo;
 mod doctor;
 mod drain;
+mod explain;
 mod failure;
 mod init;
 mod instance;
+mod log;
 #[cfg(feature = "minify")]
 mod minify;
 mod output;
@@ -72,6 +74,10 @@ enum Command {
     Status(status::Args),
     /// Tell what costs this site most, and how to mend it
     Doctor(doctor::Args),
+    /// Tell what becomes of a request for a URL, and why
+    Explain(explain::Args),
+    /// Show requests as they are answered
+    Log(log::Args),
     /// Remove pages from the cache
     Purge(purge::Args),
     /// Fill the cache from a sitemap or a list of URLs
@@ -125,6 +131,8 @@ fn main() -> ExitCode {
         Command::Bench(args) => (args.format.json, bench::run(&args)),
         Command::Check(args) => (args.format.json, check::run(&args)),
         Command::Status(args) => (args.format.json, status::run(&args)),
+        Command::Explain(args) => (args.format.json, explain::run(&args)),
+        Command::Log(args) => (args.format.json, log::run(&args)),
         Command::Purge(args) => (args.format.json, purge::run(&args)),
         Command::Sign(args) => (args.format.json, sign::run(&args)),
         Command::Views(args) => (args.format.json, views::run(&args)),

@@ -40,11 +40,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     let Args { item, prefix, site, from, to, series, limit, config, format } = args;
     let names = ["item", "prefix", "site", "from", "to", "series", "limit"];
-    let pairs =
-        names.into_iter().zip([item, prefix, site, from, to, series, limit]).filter_map(|(name, value)| {
-            Some(format!("{name}={}", url::percent_encode(value.as_ref()?.as_bytes(), b"")))
-        });
-    let answer = config.connect(site.as_deref())?.views(&pairs.collect::<Vec<_>>().join("&"))?;
+    let query = url::to_query(names.into_iter().zip([item, prefix, site, from, to, series, limit]));
+    let answer = config.connect(site.as_deref())?.views(&query)?;
     if format.json {
         output::json(&answer);
         return Ok(());

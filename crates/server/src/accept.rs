@@ -13,10 +13,10 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{mpsc, watch};
 
+use crate::insight::Counters;
 use crate::pipeline::{Listener, Peer};
 use crate::server::Phase;
 use crate::shared::Lasting;
-use crate::stats::Counters;
 use crate::{Pipeline, http1};
 
 /// What an idle connection costs: its task, its socket's registration, and its timer.

@@ -1,6 +1,5 @@
-//! The access log, in the combined format. Loops gather lines, and a thread of its own writes them.
+//! The access log, in the combined format or in JSON. Loops gather lines, and a thread of its own writes them.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::IpAddr;
@@ -11,7 +10,9 @@ use std::time::Duration;
 
 use forecourt_config::Names;
 use forecourt_runtime::Log;
-use forecourt_wire::{Request, Status, Timestamp, name, syntax, url};
+use forecourt_wire::{Request, Timestamp, name, syntax};
+
+use crate::insight::{Outcome, Served, secrets};
 
 /// A loop hands its lines over when it has this much, and ten times a second.
 const BATCH: usize = 16 << 10;
@@ -43,8 +44,7 @@ pub struct Line<'a> {
     pub client: IpAddr,
     /// `None` if it could not be read.
     pub request: Option<&'a Request>,
-    pub status: Status,
-    pub body_bytes: u64,
+    pub outcome: &'a Outcome,
     /// Parameters whose values are left out.
     pub secrets: Option<&'a Names>,
 }
@@ -59,8 +59,7 @@ impl AccessLog {
         Ok(Self { batches, log })
     }
 
-    pub fn add(&self, lines: &mut Lines, line: &Line, now: Timestamp) {
-        lines.add(line, now);
+    pub fn hand_over_if_full(&self, lines: &mut Lines) {
         if lines.text.len() >= BATCH {
             self.hand_over(lines);
         }
@@ -86,7 +85,13 @@ impl AccessLog {
 }
 
 impl Lines {
-    fn add(&mut self, line: &Line, now: Timestamp) {
+    pub fn add_json(&mut self, served: &Served) {
+        serde_json::to_writer(&mut self.text, served)
+            .expect("it is plain data, and a vector takes every write");
+        self.text.push(b'\n');
+    }
+
+    pub fn add(&mut self, line: &Line, now: Timestamp) {
         if self.date.0 != now.0 / 1000 {
             self.date = (now.0 / 1000, now.to_log_date());
         }
@@ -98,53 +103,24 @@ impl Lines {
                 &[
                     request.method.as_str().as_bytes(),
                     b" ",
-                    &without_secrets(request.target.as_bytes(), line.secrets),
+                    &secrets::address(request.target.as_bytes(), line.secrets),
                     b" ",
                     request.version.as_str().as_bytes(),
                 ],
             ),
             None => push_quoted(out, &[b"-"]),
         }
-        for number in [line.status.0.into(), line.body_bytes] {
+        for number in [line.outcome.status.0.into(), line.outcome.body_bytes] {
             out.push(b' ');
             syntax::push_number(out, number);
         }
         let field = |name| line.request.and_then(|request| request.headers.get(name)).unwrap_or(b"-");
-        for text in [&without_secrets(field(name::REFERER), line.secrets), field(name::USER_AGENT)] {
+        for text in [&secrets::address(field(name::REFERER), line.secrets), field(name::USER_AGENT)] {
             out.push(b' ');
             push_quoted(out, &[text]);
         }
         out.push(b'\n');
     }
-}
-
-fn without_secrets<'a>(address: &'a [u8], secrets: Option<&Names>) -> Cow<'a, [u8]> {
-    let Some((secrets, mark)) = secrets
-        .filter(|names| !names.is_empty())
-        .and_then(|names| Some((names, memchr::memchr(b'?', address)?)))
-    else {
-        return address.into();
-    };
-    let (path, query) = address.split_at(mark + 1);
-    let pairs = || query.split(|byte| *byte == b'&');
-    if !pairs().any(|pair| holds_secret(pair, secrets)) {
-        return address.into();
-    }
-    let shown = |pair: &[u8]| match pair.iter().position(|byte| *byte == b'=') {
-        _ if !holds_secret(pair, secrets) => pair.to_vec(),
-        Some(at) => [&pair[..=at], b"-"].concat(),
-        None => b"-".to_vec(),
-    };
-    [path, &pairs().map(shown).collect::<Vec<_>>().join(&b'&')].concat().into()
-}
-
-/// A login form's "where to go next" holds a whole URL, escaped once or twice.
-fn holds_secret(pair: &[u8], secrets: &Names) -> bool {
-    let once = url::percent_decode(pair);
-    let twice = url::percent_decode(&once);
-    twice
-        .split(|byte| matches!(byte, b'?' | b'&' | b';'))
-        .any(|inner| secrets.contains(syntax::split_once(inner, b'=').0))
 }
 
 /// Escapes as nginx does, so that a visitor cannot end a field or a line.

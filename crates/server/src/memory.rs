@@ -13,6 +13,9 @@ pub struct Shares {
     pub work: usize,
     /// Compressed copies of files.
     pub file_copies: u64,
+    /// The latest requests, and the doctor's sample of those that reached an origin.
+    pub tail: usize,
+    pub sample: usize,
     pub cache: Limits,
 }
 
@@ -22,12 +25,14 @@ impl Shares {
         let percent = |share: u64| rest / 100 * share;
         // The last 5% is for what the allocator loses between blocks.
         let cache = Limits {
-            entries: percent(56),
+            entries: percent(55),
             ledger: percent(4).min(64 << 20) as usize,
             write_queue: percent(6).min(64 << 20) as usize,
             disk: plan.disk,
         };
-        Self { work: percent(25) as usize, file_copies: percent(4), cache }
+        let records = percent(1).min(4 << 20) as usize;
+        let (tail, sample) = (records / 4, records / 4 * 3);
+        Self { work: percent(25) as usize, file_copies: percent(4), tail, sample, cache }
     }
 }
 

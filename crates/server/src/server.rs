@@ -20,6 +20,7 @@ use crate::access_log::AccessLog;
 use crate::assets::Workshop;
 use crate::compress::Compressor;
 use crate::files::Copies;
+use crate::insight::{Counters, History, Tail};
 use crate::memory::{self, Shares};
 use crate::shared::{Gear, Lasting};
 use crate::{Lineage, Listeners, Roster, Shared, Sockets, StateDir, listen, pipeline, worker};
@@ -110,7 +111,9 @@ impl Prepared {
             jobs: pipeline::Jobs::new(state_dir.jobs(), log.clone()),
             views: Views::new(state_dir.views(), clock.clone(), log.clone()),
             views_turn: Arc::default(),
-            counters: (0..plan.threads).map(|_| Arc::default()).collect(),
+            counters: (0..plan.threads).map(Counters::new).collect(),
+            history: History::new(clock.now().0 / 1000).into(),
+            tail: Tail::new(shares.tail, clock.now()),
             started: clock.now(),
             successor: Default::default(),
             roster: roster.into(),

@@ -18,8 +18,9 @@ use crate::assets::Workshop;
 use crate::compress::Compressor;
 use crate::files::Copies;
 use crate::guards::Guards;
+use crate::insight::{Counters, History, Sample, SiteTallies, Tail};
+use crate::memory::Shares;
 use crate::pipeline::Jobs;
-use crate::stats::Counters;
 use crate::tls::{self, Tls};
 use crate::{Lineage, Roster, StartError};
 
@@ -40,6 +41,8 @@ pub(crate) struct Gear {
     /// The real paths of the plan's `private_paths`, and of its CGI folders.
     pub private_paths: Vec<PathBuf>,
     pub access_log: Option<AccessLog>,
+    pub site_tallies: SiteTallies,
+    pub sample: Arc<Sample>,
 }
 
 /// What lasts as long as the process.
@@ -61,6 +64,8 @@ pub struct Lasting {
     pub(crate) workshop: Workshop,
     /// One for each loop.
     pub(crate) counters: Vec<Arc<Counters>>,
+    pub(crate) history: parking_lot::Mutex<History>,
+    pub(crate) tail: Tail,
     pub(crate) started: Timestamp,
     pub(crate) lineage: Lineage,
     /// Set once this server has retired. It leads to the one that has taken over.
@@ -152,6 +157,8 @@ impl Gear {
             cgi: plan.cgi.iter().map(cgi).collect(),
             guards: Guards::new(plan, before.map(|old| &old.gear.guards), clock, log),
             private_paths: private_paths(plan),
+            site_tallies: SiteTallies::new(plan, before.map(|old| (&old.plan, &old.gear.site_tallies))),
+            sample: Sample::new(Shares::of(plan).sample),
             tls,
             access_log,
         })

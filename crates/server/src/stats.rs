@@ -1,37 +1,19 @@
-//! What the server has done. Each loop counts for itself, and a report adds them up.
+//! What the server tells the operator about itself.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use forecourt_cache::{CacheStatus, Reason, Source, Usage};
+use forecourt_cache::Usage;
+use forecourt_config::Site;
 use forecourt_records::jobs::QueueStatus;
 use forecourt_tls::CertificateStatus;
 use forecourt_upstream::{Pool, PoolStatus};
 use serde::{Deserialize, Serialize};
 
+use crate::insight::{Counters, Filter, Point, Recent, Sighting, Totals, Traffic};
 use crate::{Shared, memory};
-
-/// Aligned so that no two loops write to one cache line.
-#[repr(align(128))]
-pub struct Counters {
-    pub connections: AtomicU64,
-    /// The connections that carry a WebSocket or an event stream.
-    pub endless: AtomicU64,
-    /// Those that are being started or run.
-    pub jobs: AtomicU64,
-    by_kind: [AtomicU64; 5],
-    by_reason: [AtomicU64; Reason::ALL.len()],
-}
-
-#[derive(Clone, Copy)]
-enum Kind {
-    Hit,
-    Stale,
-    Miss,
-    Bypass,
-    Local,
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -43,6 +25,9 @@ pub struct Report {
     pub threads: usize,
     pub connections: u64,
     pub requests: Requests,
+    /// By the number of seconds that each looks back.
+    #[serde(default)]
+    pub hit_ratio: BTreeMap<String, Option<f64>>,
     pub cache: Usage,
     pub memory: MemoryReport,
     pub pools: Vec<PoolStatus>,
@@ -72,55 +57,41 @@ pub struct MemoryReport {
     pub max_work: u64,
 }
 
-impl Default for Counters {
-    fn default() -> Self {
-        let (connections, endless, jobs, by_kind) = Default::default();
-        Self {
-            connections,
-            endless,
-            jobs,
-            by_kind,
-            by_reason: [const { AtomicU64::new(0) }; Reason::ALL.len()],
-        }
-    }
-}
-
-impl Counters {
-    /// What a server that is ending waits for.
-    pub fn open_work(&self) -> u64 {
-        self.connections.load(Relaxed) + self.jobs.load(Relaxed)
-    }
-
-    /// Only the loop that owns these counters calls this, so it needs no atomic addition.
-    #[inline]
-    pub fn count(&self, status: &CacheStatus) {
-        let add = |counter: &AtomicU64| counter.store(counter.load(Relaxed) + 1, Relaxed);
-        let kind = match status.source {
-            Source::Hit | Source::Forwarded(_) if status.is_stale() => Kind::Stale,
-            Source::Hit => Kind::Hit,
-            Source::Forwarded(forward) if matches!(forward.token(), "bypass" | "method") => Kind::Bypass,
-            Source::Forwarded(_) => Kind::Miss,
-            Source::Local => Kind::Local,
-        };
-        add(&self.by_kind[kind as usize]);
-        if let Some(reason) = status.reason {
-            add(&self.by_reason[reason as usize]);
-        }
-    }
-}
-
 impl Shared {
+    pub fn totals(&self) -> Totals {
+        Counters::sum(&self.counters)
+    }
+
+    pub fn traffic_of(&self, site: &Site) -> Traffic {
+        self.gear.site_tallies.of(site)
+    }
+
+    /// `None` if there is no such step.
+    pub fn history(&self, step: u64) -> Option<Vec<Point>> {
+        self.history.lock().points(step)
+    }
+
+    /// Asking has hits recorded too, for some seconds.
+    pub fn recent(&self, filter: &Filter) -> Recent {
+        self.tail.read(filter, &self.plan.sites, self.clock.ticks())
+    }
+
+    /// The latest requests that have reached an origin under this plan, the oldest first.
+    pub fn sightings(&self) -> Vec<Arc<Sighting>> {
+        self.gear.sample.read()
+    }
+
+    pub(crate) fn add_to_history(&self) {
+        let depths = self.gear.pools.iter().map(Pool::depth);
+        let depth = depths.fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
+        self.history.lock().observe(self.clock.now().0 / 1000, depth, || self.totals());
+    }
+
     pub fn report(&self) -> Report {
-        let sum = |pick: &dyn Fn(&Counters) -> &AtomicU64| {
-            self.counters.iter().map(|counters| pick(counters).load(Relaxed)).sum::<u64>()
-        };
-        let kinds @ [hits, stale, misses, bypassed, local] =
-            [Kind::Hit, Kind::Stale, Kind::Miss, Kind::Bypass, Kind::Local]
-                .map(|kind| sum(&|counters| &counters.by_kind[kind as usize]));
-        let reasons = Reason::ALL.iter().map(|reason| {
-            (reason.token().to_owned(), sum(&|counters| &counters.by_reason[*reason as usize]))
-        });
-        let reasons = reasons.filter(|(_, count)| *count > 0).collect();
+        let Totals { traffic, by_reason, .. } = self.totals();
+        let Traffic { hits, stale, misses, bypassed, local, .. } = traffic;
+        let seen = by_reason.into_iter().filter(|(_, count)| *count > 0);
+        let reasons = seen.map(|(reason, count)| (reason.token().to_owned(), count)).collect();
         Report {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
@@ -129,8 +100,9 @@ impl Shared {
             listen_tls: self.tls_addresses.clone(),
             certificates: self.gear.tls.as_ref().map(|tls| tls.certificates.status()).unwrap_or_default(),
             threads: self.plan.threads,
-            connections: sum(&|counters| &counters.connections),
-            requests: Requests { total: kinds.iter().sum(), hits, stale, misses, bypassed, local, reasons },
+            connections: self.counters.iter().map(|counters| counters.connections.load(Relaxed)).sum(),
+            hit_ratio: self.history.lock().hit_ratios(traffic),
+            requests: Requests { total: traffic.total(), hits, stale, misses, bypassed, local, reasons },
             cache: self.cache.usage(),
             memory: MemoryReport {
                 limit: self.plan.memory,

@@ -16,10 +16,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 
 use crate::accept::{Accepted, Inboxes, accept, accept_relayed};
+use crate::insight::Counters;
 use crate::listen::Sockets;
 use crate::pipeline::{Listener, Peer};
 use crate::server::Phase;
-use crate::stats::Counters;
 use crate::{Editions, Pipeline, establish, multiplex};
 
 /// What only the first loop has.
@@ -119,6 +119,7 @@ impl Loop {
         door.relay.map(|socket| spawn_local(accept_relayed(pipeline.clone(), socket, self.phase.clone())));
         spawn_local(pipeline.clone().keep_running_jobs(self.phase.clone()));
         spawn_local(keep_watch(self.editions.clone()));
+        spawn_local(keep_history(self.editions.clone()));
         let (pipeline, editions, mut phase) = (pipeline.clone(), self.editions.clone(), self.phase.clone());
         // These write to the state, which a retired server no longer owns.
         spawn_local(async move {
@@ -154,6 +155,13 @@ impl Loop {
                 .log
                 .warn("some requests were cut off, because they had not finished within `timeouts.stop`");
         }
+    }
+}
+
+async fn keep_history(editions: Editions) {
+    loop {
+        tokio::time::sleep(event_loop::TICK).await;
+        editions.borrow().add_to_history();
     }
 }
 

@@ -22,9 +22,9 @@ pub fn check_files(cert: &Path, key: &Path, hosts: &[String], now: Timestamp) ->
 
 /// What a server would report of these files.
 pub fn status_of_files(cert: &Path, key: &Path, hosts: Vec<String>, now: Timestamp) -> CertificateStatus {
-    let expires = load(cert, key).ok().map(|identity| identity.validity.until.to_iso_date());
+    let until = load(cert, key).ok().map(|identity| identity.validity.until);
     let error = check_files(cert, key, &hosts, now).first().map(Problem::to_string);
-    CertificateStatus { hosts, source: "files".into(), expires, error }
+    CertificateStatus::new(hosts, "files", until, error)
 }
 
 /// One site's pair of files.

@@ -28,7 +28,17 @@ pub struct CertificateStatus {
     pub source: String,
     /// An ISO date. There is none while a name waits for its first certificate from ACME.
     pub expires: Option<String>,
+    /// The same in seconds since 1970.
+    #[serde(default)]
+    pub expires_at: Option<u64>,
     pub error: Option<String>,
+}
+
+impl CertificateStatus {
+    pub fn new(hosts: Vec<String>, source: &str, until: Option<Timestamp>, error: Option<String>) -> Self {
+        let (expires, expires_at) = until.map(|time| (time.to_iso_date(), time.0 / 1000)).unzip();
+        Self { hosts, source: source.into(), expires, expires_at, error }
+    }
 }
 
 impl Slot {
@@ -67,14 +77,14 @@ impl Slot {
 
     pub fn status(&self) -> CertificateStatus {
         let (identity, issuer) = self.current.read().clone();
-        let until = Some(identity.validity.until.to_iso_date());
-        let (source, expires) = match issuer {
+        let until = Some(identity.validity.until);
+        let (source, until) = match issuer {
             Issuer::Files => ("files", until),
             Issuer::Acme { .. } => ("acme", until),
             Issuer::Local { awaits_acme: true, .. } => ("acme", None),
             Issuer::Local { .. } => ("local", until),
         };
         let error = self.error.lock().clone();
-        CertificateStatus { hosts: self.hosts.clone(), source: source.into(), expires, error }
+        CertificateStatus::new(self.hosts.clone(), source, until, error)
     }
 }

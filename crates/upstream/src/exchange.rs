@@ -202,7 +202,7 @@ impl Begun {
             let unasked =
                 || garbled(std::io::Error::other("it switched protocols without being asked to").into());
             head.headers.append(name::UPGRADE, protocol.ok_or_else(unasked)?);
-            return Ok(Answer { head, body: Body::empty(), tunnel: Some(reader), server: 0 });
+            return Ok(Answer { tunnel: Some(reader), ..Answer::new(head, Body::empty()) });
         }
         let patience = if head.is_event_stream() { pool.stream_timeout } else { pool.timeout };
         let connections = connections.clone();
@@ -224,7 +224,7 @@ impl Begun {
         if outgoing.request.method == Method::Head {
             body = Body::new(stated_length, futures_util::stream::empty());
         }
-        Ok(Answer { head, body, tunnel: None, server: 0 })
+        Ok(Answer::new(head, body))
     }
 }
 

@@ -49,7 +49,7 @@ pub(crate) async fn answer(
             None => output,
         }
     };
-    Ok(Answer { head, body, tunnel: None, server: 0 })
+    Ok(Answer::new(head, body))
 }
 
 /// `None` if there was no output at all.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use forecourt_config::PoolPlan;
 use forecourt_runtime::Timer;
-use forecourt_wire::Clock;
+use forecourt_wire::{Clock, Request};
 use parking_lot::Mutex;
 
 use crate::Demand;
@@ -28,6 +28,8 @@ pub(crate) struct Desk {
 pub(crate) struct Lease {
     desk: Arc<Desk>,
     pub server: Arc<Server>,
+    /// Among the server's current requests.
+    listed_as: Option<u8>,
 }
 
 /// Leaves the queue when it is dropped.
@@ -68,7 +70,7 @@ impl Desk {
     #[inline]
     pub fn take(self: &Arc<Self>, ask: &Ask) -> Option<Lease> {
         let server = self.with(|dispatcher, now| dispatcher.take(ask, now))?;
-        Some(Lease { desk: self.clone(), server })
+        Some(Lease { desk: self.clone(), server, listed_as: None })
     }
 
     pub async fn wait(self: &Arc<Self>, ask: &Ask, demand: Demand<'_>) -> Result<Lease, Refusal> {
@@ -91,12 +93,20 @@ impl Desk {
                 timer.reset();
             }
         });
-        server.await.map(|server| Lease { desk: self.clone(), server })
+        server.await.map(|server| Lease { desk: self.clone(), server, listed_as: None })
+    }
+}
+
+impl Lease {
+    #[inline]
+    pub fn show(&mut self, request: &Request, since_micros: u64) {
+        self.listed_as = self.server.current.add(request, since_micros);
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        self.listed_as.into_iter().for_each(|place| self.server.current.remove(place));
         self.desk.with(|dispatcher, now| dispatcher.release(self.server.id, now));
     }
 }

@@ -3,6 +3,7 @@
 
 mod cgi;
 mod connections;
+mod current;
 mod dispatch;
 mod exchange;
 mod fastcgi;
@@ -22,6 +23,7 @@ use forecourt_wire::{Request, ResponseHead};
 
 pub use cgi::CgiRunner;
 pub use connections::Connections;
+pub use current::CurrentRequest;
 pub use dispatch::{Class, Load, PoolStatus, Refusal, Refusals, ServerStatus};
 pub use pool::Pool;
 pub use probe::{probe, read_page};
@@ -33,6 +35,8 @@ pub type Demand<'a> = &'a dyn Fn(&mut Context) -> Option<Class>;
 /// A request as it is to be sent. Its headers hold no framing fields.
 pub struct Outgoing<'a> {
     pub request: &'a Request,
+    /// What the operator is shown: the request before any rewrite or prefix.
+    pub shown: &'a Request,
     pub body: Option<Body>,
     /// For FastCGI and CGI, which send these instead of the request's head, and need the body's length.
     pub variables: Variables,
@@ -55,7 +59,8 @@ impl<'a> Outgoing<'a> {
         on_interim: &'a dyn Fn(ResponseHead),
     ) -> Self {
         let (variables, demand) = (Variables::default(), &|_: &mut Context| Some(Class::Anonymous));
-        Self { request, body, variables, log, on_interim, affinity: None, has_fallback: false, demand }
+        let shown = request;
+        Self { request, shown, body, variables, log, on_interim, affinity: None, has_fallback: false, demand }
     }
 
     /// A body that is at hand also stays here, so that the request can be sent again.
@@ -73,6 +78,20 @@ pub struct Answer {
     pub tunnel: Option<Reader>,
     /// Which server of a pool gave it. Zero for a CGI script.
     pub server: u64,
+    pub times: Times,
+}
+
+/// What a request has cost until its answer began, in microseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    pub in_queue: u64,
+    pub at_server: u64,
+}
+
+impl Answer {
+    fn new(head: ResponseHead, body: Body) -> Self {
+        Self { head, body, tunnel: None, server: 0, times: Times::default() }
+    }
 }
 
 /// Most name the server or the script.

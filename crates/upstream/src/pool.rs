@@ -72,7 +72,12 @@ impl Pool {
     }
 
     pub fn status(&self) -> PoolStatus {
-        self.desk.with(|dispatcher, now| dispatcher.status(&self.plan.name, now))
+        self.desk.with(|dispatcher, now| dispatcher.status(&self.plan.name, now, self.desk.clock.micros()))
+    }
+
+    /// The requests that wait, and those that are at a server.
+    pub fn depth(&self) -> (u64, u64) {
+        self.desk.with(|dispatcher, _| dispatcher.depth())
     }
 
     pub(crate) fn note(&self, server: &Server, event: Event) {

@@ -13,7 +13,7 @@ use crate::connections::{self, Connections};
 use crate::dispatch::{Ask, Event, Refusal, Server};
 use crate::exchange::Exchange;
 use crate::lease::{Lease, Meter, StreamMark};
-use crate::{Answer, Error, Outgoing, Pool, fastcgi};
+use crate::{Answer, Error, Outgoing, Pool, Times, fastcgi};
 
 /// A killed process closes its connections a moment before its listening socket, which would swallow another try.
 const DYING: Duration = Duration::from_millis(20);
@@ -41,23 +41,28 @@ impl Pool {
         let can_resend =
             outgoing.request.method.is_idempotent() && outgoing.body.as_ref().is_none_or(Body::is_at_hand);
         let mut failures: Option<Box<Failures>> = None;
+        let first_asked = self.desk.clock.micros();
         loop {
-            let lease = match self.desk.take(&ask) {
-                Some(lease) => lease,
+            let (mut lease, leased) = match self.desk.take(&ask) {
+                Some(lease) if failures.is_none() => (lease, first_asked),
+                Some(lease) => (lease, self.desk.clock.micros()),
                 None => match Box::pin(self.desk.wait(&ask, outgoing.demand)).await {
-                    Ok(lease) => lease,
+                    Ok(lease) => (lease, self.desk.clock.micros()),
                     Err(refusal) => return Err(self.refuse(refusal, failures)),
                 },
             };
+            lease.show(outgoing.shown, leased);
+            let times =
+                || Times { in_queue: leased - first_asked, at_server: self.desk.clock.micros() - leased };
             let (server, uploaded) = (lease.server.clone(), outgoing.body.as_ref().and_then(Body::length));
             let error = match self.send_on(lease, connections, &mut outgoing, can_resend).await {
                 Ok(answer) if can_resend && self.awaits_body(&answer, &outgoing) => {
                     match Box::pin(with_body(answer, &server)).await {
-                        Ok(answer) => return Ok(self.accept(answer, &server, uploaded)),
+                        Ok(answer) => return Ok(self.accept(answer, &server, uploaded, times())),
                         Err(error) => error,
                     }
                 }
-                Ok(answer) => return Ok(self.accept(answer, &server, uploaded)),
+                Ok(answer) => return Ok(self.accept(answer, &server, uploaded, times())),
                 Err(error) => error,
             };
             let retries = failures.map_or(0, |failures| failures.retries);
@@ -110,7 +115,7 @@ impl Pool {
     }
 
     #[inline]
-    fn accept(&self, mut answer: Answer, server: &Server, uploaded: Option<u64>) -> Answer {
+    fn accept(&self, mut answer: Answer, server: &Server, uploaded: Option<u64>, times: Times) -> Answer {
         // A 500 is about one page. Whoever knows of such a page must not be able to eject servers with it.
         if matches!(answer.head.status.0, 502..=504) {
             self.note(server, Event::Failed);
@@ -124,7 +129,7 @@ impl Pool {
             let bytes = uploaded.unwrap_or(0) + answer.head.headers.as_bytes().len() as u64;
             answer.body = metered(answer.body, Meter { desk: self.desk.clone(), server: server.id, bytes });
         }
-        Answer { server: server.id, ..answer }
+        Answer { server: server.id, times, ..answer }
     }
 
     /// Fails with `error` if the request is not to be tried again.

@@ -60,6 +60,15 @@ pub fn starts_with_ignore_case(text: &[u8], prefix: &str) -> bool {
 }
 
 #[inline]
+/// A visitor's bytes as text that can neither steer a terminal nor change the direction of what follows it.
+pub fn printable(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    let steers = |letter: char| {
+        letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let text = String::from_utf8_lossy(bytes);
+    if text.contains(steers) { text.replace(steers, "\u{fffd}").into() } else { text }
+}
+
 pub fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }

@@ -1,9 +1,9 @@
 //! Points in time, HTTP dates, and a clock that tests can move.
 
 use std::ops::Add;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, UNIX_EPOCH};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 /// Milliseconds since 1970.
 #[derive(
@@ -83,6 +83,14 @@ impl Clock {
     #[inline]
     pub fn ticks(&self) -> u64 {
         self.read(libc::CLOCK_MONOTONIC_COARSE)
+    }
+
+    /// Microseconds from an arbitrary start, for measuring. It costs more than the other two, so no hit reads it.
+    #[inline]
+    pub fn micros(&self) -> u64 {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let precise = || START.elapsed().as_micros() as u64;
+        self.fake.as_ref().map_or_else(precise, |fake| fake.load(Ordering::SeqCst) * 1000)
     }
 
     #[inline]

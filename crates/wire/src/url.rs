@@ -194,6 +194,14 @@ pub fn has_dot_segment(path: &[u8]) -> bool {
 /// What may stand unescaped in a path, besides letters, digits and `-._~`.
 pub const KEPT_IN_PATH: &[u8] = b"/!$&'()*+,:=@";
 
+/// A query with those of the parameters that have a value.
+pub fn to_query<'a>(parameters: impl Iterator<Item = (&'a str, &'a Option<String>)>) -> String {
+    let pair = |(name, value): (_, &Option<String>)| {
+        Some(format!("{name}={}", percent_encode(value.as_ref()?.as_bytes(), b"")))
+    };
+    parameters.filter_map(pair).collect::<Vec<_>>().join("&")
+}
+
 /// Escapes all but letters, digits, `-._~` and the bytes in `kept`.
 pub fn percent_encode(text: &[u8], kept: &[u8]) -> String {
     let mut encoded = String::with_capacity(text.len());

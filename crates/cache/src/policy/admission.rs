@@ -28,6 +28,17 @@ pub struct Shareable {
     pub(crate) vary: Vec<u8>,
 }
 
+impl Shareable {
+    pub fn lifetime(&self) -> Lifetime {
+        self.lifetime
+    }
+
+    /// Whether visitors with cookies are kept from it.
+    pub fn is_for_anonymous_only(&self) -> bool {
+        self.terms.audience == Audience::Anonymous
+    }
+}
+
 /// Who may be given a stored response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Terms {
@@ -85,7 +96,7 @@ pub fn admit(query: &Query, head: &ResponseHead, arrival: Arrival) -> Result<Sha
     let directives = targeted.unwrap_or(general);
 
     let overruled = check_permission(query, head, &directives)?;
-    let vary = Vary::names_in(headers, policy.compress)?;
+    let vary = Vary::names_in(headers, query)?;
 
     let born = lifetime::birth(headers, arrival.asked, now);
     let explicit = lifetime::explicit(&directives, targeted.is_none().then_some(headers), now);

@@ -12,6 +12,8 @@ use super::{Lifetime, negotiation};
 use crate::Reason;
 use crate::key::{self, Key};
 
+pub const OWN_AGENT: &str = concat!("Forecourt/", env!("CARGO_PKG_VERSION"));
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Visitor {
     /// No credentials, and no cookies but those that are ignored or part of the key.
@@ -105,6 +107,13 @@ impl<'a> Query<'a> {
     /// on purpose, so that the answer cannot depend on it.
     pub fn origin_request(&self, method: Method) -> Request {
         let mut headers = self.headers.clone();
+        for name in self.withheld() {
+            headers.remove(name);
+            if name == name::USER_AGENT {
+                // Many applications turn a request away that has none.
+                headers.append(name, OWN_AGENT);
+            }
+        }
         if self.visitor == Visitor::Anonymous {
             keep_key_cookies(&mut headers, self.policy);
         } else if self.visitor == Visitor::Known {
@@ -120,6 +129,12 @@ impl<'a> Query<'a> {
         }
         headers.set(name::ACCEPT_ENCODING, self.origin_coding());
         Request { method, target: self.key.parts().target().to_owned(), headers, ..Request::default() }
+    }
+
+    /// The headers of `ignore_vary`. An application may tie a login to one, so only anonymous requests go without.
+    pub(crate) fn withheld(&self) -> impl Iterator<Item = Name<'a>> {
+        let names = if self.visitor == Visitor::Anonymous { &self.policy.ignore_vary[..] } else { &[] };
+        names.iter().map(|name| Name::new(name))
     }
 
     /// This request's headers, as if an anonymous visitor had sent them.
@@ -178,6 +193,14 @@ pub fn remove_own_cookies(headers: &mut Headers, policy: &CachePolicy) {
     }
 }
 
+/// Whether a cookie of this name keeps a request from being anonymous.
+#[inline]
+pub fn may_stand_for_login(name: &[u8], policy: &CachePolicy) -> bool {
+    [&policy.ignore_cookies, &policy.key_cookies, &policy.own_cookies]
+        .iter()
+        .all(|names| !names.contains(name))
+}
+
 #[inline]
 fn visitor(headers: &Headers, policy: &CachePolicy) -> Result<Visitor, Reason> {
     let mut visitor = Visitor::Anonymous;
@@ -186,7 +209,7 @@ fn visitor(headers: &Headers, policy: &CachePolicy) -> Result<Visitor, Reason> {
             if policy.bypass_cookies.contains(cookie.name) {
                 return Err(Reason::BypassCookie);
             }
-            if !policy.ignore_cookies.contains(cookie.name) && !policy.key_cookies.contains(cookie.name) {
+            if may_stand_for_login(cookie.name, policy) {
                 visitor = Visitor::WithCookies;
             }
         }

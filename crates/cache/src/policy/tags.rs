@@ -37,7 +37,7 @@ pub fn is_for_cache(name: Name) -> bool {
 }
 
 /// The tags in stored header lines.
-pub(crate) fn in_lines(lines: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn in_lines(lines: &[u8]) -> impl Iterator<Item = &[u8]> {
     let fields = Headers::split_lines(lines).map(|(name, value)| (Name::from_bytes(name), value));
     fields.filter(|(name, _)| is_tag_field(*name)).flat_map(|(name, value)| {
         let (structured, plain) = if name == CACHE_GROUPS { (value, &b""[..]) } else { (&b""[..], value) };

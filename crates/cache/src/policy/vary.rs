@@ -21,15 +21,16 @@ const IN_KEY: [Name; 3] = [name::HOST, name::X_FORWARDED_HOST, name::X_FORWARDED
 
 impl Vary<'_> {
     /// With `compress`, the origin sees the same `Accept-Encoding` from everyone.
-    pub fn names_in(response: &Headers, compress: bool) -> Result<Vec<u8>, Reason> {
-        let mut names = Vec::new();
+    pub fn names_in(response: &Headers, query: &Query) -> Result<Vec<u8>, Reason> {
+        let (mut names, compress) = (Vec::new(), query.policy.compress);
         let members =
             response.all(name::VARY).flat_map(|line| line.split(|byte| matches!(byte, b',' | b' ' | b'\t')));
         for name in members.filter(|member| !member.is_empty()).map(Name::from_bytes) {
             if PER_CLIENT.contains(&name) || !syntax::is_token(name.as_bytes()) {
                 return Err(Reason::VaryAll);
             }
-            if !(IN_KEY.contains(&name) || compress && name == name::ACCEPT_ENCODING) {
+            let is_withheld = query.withheld().any(|own| own == name);
+            if !(IN_KEY.contains(&name) || is_withheld || compress && name == name::ACCEPT_ENCODING) {
                 names.push(name.as_bytes().to_ascii_lowercase());
             }
         }
@@ -78,6 +79,11 @@ impl Vary<'_> {
             !query.policy.key_cookies.is_empty() || negotiation::names(query.policy).next().is_some();
         (self.0.is_empty() && !is_keyed) || *self.selector(query) == *selector
     }
+}
+
+/// The values that tell this request's copy of a response from the other copies of its URL.
+pub fn variant(query: &Query, response: &Headers) -> Headers {
+    Headers::from_lines(&Vary(&Vary::names_in(response, query).unwrap_or_default()).selector(query))
 }
 
 fn push_line<'a>(

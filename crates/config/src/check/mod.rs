@@ -48,6 +48,8 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
         memory: at_least(&file.memory, MIN_MEMORY, "memory")?,
         disk: if file.disk.get_ref().0 == 0 { 0 } else { at_least(&file.disk, MIN_DISK, "disk")? },
         access_log,
+        access_log_format: file.access_log_format,
+        source: crate::Source::default(),
         trusted_proxies: Networks(file.trusted_proxies.to_vec()),
         purge_from: Networks(file.purge_from.to_vec()),
         min_upload_rate: file.min_upload_rate.0,

@@ -85,6 +85,7 @@ impl<'a> SiteChecker<'a> {
         }
         Ok(SiteSettings {
             hosts: hosts.to_vec(),
+            profile: table.applied_profile,
             certificate: self.certificate(table)?,
             redirect_https: table.redirect_https,
             hsts: table.hsts.as_ref().map(|hsts| hsts.to_header()),
@@ -166,6 +167,7 @@ impl<'a> SiteChecker<'a> {
             settings.root.as_ref().map(|folder| root((folder.get_ref(), folder.span()))).transpose()?;
         let pool = settings.pool.as_ref().map(|name| self.pool_named(name)).transpose()?;
         Ok(Layer {
+            place: None,
             handler: super::handlers::shared(&settings, matcher)?
                 .or((root.is_some() || pool.is_some()).then_some(Handler::Serve)),
             pool,

@@ -213,6 +213,11 @@ impl Names {
     pub fn contains(&self, name: &[u8]) -> bool {
         self.0.iter().any(|glob| glob.matches(name))
     }
+
+    /// As they are written in the file.
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|glob| &*glob.0)
+    }
 }
 
 /// `de`, `pt-br` or `*`, in lower case.

@@ -32,13 +32,11 @@ fn check_stopped(plan: &Plan, now: Timestamp) -> Verdict {
 }
 
 fn judge(certificate: &CertificateStatus, now: Timestamp) -> Verdict {
-    let CertificateStatus { hosts, source, expires, error } = certificate;
+    let CertificateStatus { hosts, source, expires, expires_at, error } = certificate;
     let until = expires.as_ref().map_or("none yet".into(), |date| format!("until {date}"));
     let figures = format!("{}: {source}, {until}", hosts.join(", "));
     // ISO dates sort as text.
-    let ends_within = |days: u64| {
-        expires.as_ref().is_some_and(|date| *date < Timestamp(now.0 + days * 86_400_000).to_iso_date())
-    };
+    let ends_within = |days: u64| expires_at.is_some_and(|second| second < now.0 / 1000 + days * 86_400);
     let is_ours_to_renew = source != "files";
     let (kind, title) = match error {
         _ if ends_within(0) => ("certificate-expiry", "A certificate has expired"),
@@ -67,13 +65,8 @@ mod tests {
     #[test]
     fn a_certificate_that_we_renew_is_a_finding_only_once_that_fails() {
         let kinds = |source: &str, days: Option<u64>, error: Option<&str>| {
-            let expires = days.map(|days| Timestamp(days * 86_400_000).to_iso_date());
-            let status = CertificateStatus {
-                hosts: vec![],
-                source: source.into(),
-                expires,
-                error: error.map(Into::into),
-            };
+            let until = days.map(|days| Timestamp(days * 86_400_000));
+            let status = CertificateStatus::new(Vec::new(), source, until, error.map(Into::into));
             judge(&status, Timestamp(100 * 86_400_000)).kinds()
         };
         assert_eq!(

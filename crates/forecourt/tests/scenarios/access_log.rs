@@ -18,6 +18,30 @@ fn lines(site: &Scenario, name: &str) -> Vec<String> {
 }
 
 #[test]
+fn in_json_each_line_is_an_object_with_what_the_cache_did_and_no_secret() {
+    let top = "threads = 1\naccess_log = 'logs/access.log'\naccess_log_format = 'json'";
+    let mut site = Scenario::with(Setup { top, ..Setup::default() });
+    let agent = "a\" b\\\t\u{9b}31m";
+    let pending =
+        site.send(get("/in?password=hunter2").header("User-Agent", agent).header("Cookie", "id=hunter2"));
+    let exchange = site.origin.next();
+    site.advance(2);
+    exchange.reply(answer(404, "12345"));
+    pending.reply();
+    site.stop();
+    let lines = lines(&site, "access.log");
+    let [line] = &lines[..] else { panic!("{lines:?}") };
+    let mut logged: serde_json::Value = line.parse().unwrap();
+    assert!(logged["protocol"].take().as_str().unwrap().starts_with("HTTP/"));
+    let expected = serde_json::json!({
+        "time": 1_800_000_002.0, "client": "127.0.0.1", "method": "GET", "host": "example.test",
+        "target": "/in?password=-", "protocol": null, "status": 404, "kind": "miss", "reason": "cookie", "bytes": 5,
+        "milliseconds": 2000.0, "pool": "app", "user_agent": "a\" b\\\u{fffd}\u{fffd}31m", "referer": null,
+    });
+    assert_eq!(logged, expected);
+}
+
+#[test]
 fn misses_hits_and_refusals_are_logged_in_the_combined_format_by_the_time_of_a_stop() {
     let mut site = start();
     site.fetch(get("/a?b=1").header("Referer", "http://r.test/").header("User-Agent", "Lynx 2"), ok("12345"));

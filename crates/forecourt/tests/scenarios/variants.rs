@@ -112,3 +112,26 @@ fn spellings_of_a_url_are_stored_apart() {
     }
     site.get("/%61").assert_hit().assert_body("/%61");
 }
+
+#[test]
+fn a_header_of_ignore_vary_makes_no_variants_because_anonymous_fetches_go_without_it() {
+    let site = Scenario::start("cache.ignore_vary = ['user-agent', 'Referer']");
+    let from = |agent| get("/").header("User-Agent", agent).header("Referer", "http://r.test/");
+    let pending = site.send(from("Phone"));
+    let exchange = site.origin.next();
+    assert!(exchange.header("User-Agent").unwrap().starts_with("Forecourt/"));
+    assert_eq!(exchange.header("Referer"), None);
+    exchange.reply(ok("for all").header("Vary", "User-Agent, Referer"));
+    pending.reply();
+    site.wait_for_fetches();
+    site.get(from("Desktop")).assert_hit().assert_body("for all");
+
+    let member = |agent| get("/own").header("User-Agent", agent).header("Cookie", "id=1");
+    let pending = site.send(member("Phone"));
+    let exchange = site.origin.next();
+    assert_eq!(exchange.header("User-Agent"), Some("Phone"));
+    exchange.reply(ok("for phones").header("Vary", "User-Agent"));
+    pending.reply();
+    site.fetch(member("Desktop"), ok("for desktops").header("Vary", "User-Agent"))
+        .assert_body("for desktops");
+}

@@ -15,8 +15,8 @@ use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name};
 
 use super::{Connection, end_head, tunnel};
 use crate::Response;
+use crate::insight::Counters;
 use crate::pipeline::{MAX_INTERIM, REQUEST_COST, Visit};
-use crate::stats::Counters;
 
 /// Closing a socket with unread input resets it, which can destroy the response. So after refusing a request, we
 /// read on for up to this long: many clients look for a response only when their upload is done.
@@ -55,19 +55,19 @@ impl Connection {
         if !is_sound {
             self.reader = None;
         }
-        let (status, cache_status, mut sent) = (response.head.status, response.cache_status, 0);
-        let goes_on = self.send(&request, response, parsed.keep_alive, &mut sent).await;
-        pipeline.record(visit.client, Some(&request), status, &cache_status, sent);
+        let mut outcome = response.outcome();
+        let goes_on = self.send(&request, response, parsed.keep_alive, &mut outcome.body_bytes).await;
+        pipeline.record(visit.client, Some(&request), &outcome);
         goes_on
     }
 
     /// Answers a head that cannot be read. The connection never goes on, since nobody knows where the next one begins.
     pub(super) async fn refuse(&mut self, fault: Fault) -> bool {
         let response = self.pipeline.refuse_for(None, &fault);
-        let (status, cache_status, mut sent) = (response.head.status, response.cache_status, 0);
+        let mut outcome = response.outcome();
         self.reader = None;
-        self.send(&Request::default(), response, false, &mut sent).await;
-        self.pipeline.record(self.peer.address, None, status, &cache_status, sent);
+        self.send(&Request::default(), response, false, &mut outcome.body_bytes).await;
+        self.pipeline.record(self.peer.address, None, &outcome);
         false
     }
 

@@ -226,7 +226,7 @@ fn answer_hit(
         if hit.status.allows_body() { Framing::Length(length) } else { Framing::Absent },
     );
     end_head(out, request.version, goes_on);
-    pipeline.record(visit.client, Some(request), hit.status, &hit.cache_status, sent);
+    pipeline.record_hit(visit.client, request, &hit, sent);
     match (in_memory, hit.body) {
         (Some(bytes), _) if bytes.is_empty() || writer.gather(bytes) => {}
         (_, Opened::Memory(bytes)) => return Some(Taken::Event(Event::SendBytes(bytes.clone(), goes_on))),

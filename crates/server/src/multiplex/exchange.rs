@@ -50,13 +50,13 @@ pub async fn run(pipeline: Rc<Pipeline>, incoming: Incoming, mut outlet: impl Ou
         Ok(body) => await_response(&pipeline, &mut request, body, visit, &mut outlet).await,
         Err(fault) => pipeline.refuse_for(Some(&request), &fault),
     };
-    let (status, cache_status, mut sent) = (response.head.status, response.cache_status, 0);
-    match send(&pipeline, &request, response, &mut outlet, &mut sent).await {
+    let mut outcome = response.outcome();
+    match send(&pipeline, &request, response, &mut outlet, &mut outcome.body_bytes).await {
         Ok(()) => {}
         Err(SendError::Source(fault)) => pipeline.warn_broken_off(&request, &fault),
         Err(SendError::Peer(_)) => active.0.note_reset(),
     }
-    pipeline.record(visit.client, Some(&request), status, &cache_status, sent);
+    pipeline.record(visit.client, Some(&request), &outcome);
 }
 
 /// Holds the body to its limits, and to its stated length: an HTTP/1 origin would take any excess for a request.

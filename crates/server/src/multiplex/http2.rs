@@ -157,7 +157,7 @@ impl Connection {
         if let (Ok(mut stream), Some(body)) = (respond.send_response(head, body.is_none()), body) {
             let _ = stream.send_data(body, true);
         }
-        self.pipeline.record(visit.client, Some(request), hit.status, &hit.cache_status, sent);
+        self.pipeline.record_hit(visit.client, request, hit, sent);
         Some(())
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use forecourt_cache::policy::Query;
+use forecourt_cache::policy::{OWN_AGENT, Query};
 use forecourt_cache::{Content, Entry, Lookup, Role};
 use forecourt_runtime::event_loop;
 use forecourt_wire::{Headers, Method, Request, name};
@@ -70,7 +70,7 @@ impl Pipeline {
         let Lookup::Fetch { permit, miss } = self.shared.cache.lookup(&query, Role::Refresher).await else {
             return None;
         };
-        let Fetched::Stored { entry, .. } = task.fetch(&query, permit, miss.stale.as_ref()).await else {
+        let Fetched::Stored { entry, .. } = task.fetch(&query, permit, &miss).await else {
             return None;
         };
         Some(entry)
@@ -79,10 +79,9 @@ impl Pipeline {
 
 /// Applications choose between a page and JSON by `Accept`, often without saying so in `Vary`.
 pub(super) fn add_browser_headers(headers: &mut Headers) {
-    let agent = concat!("Forecourt/", env!("CARGO_PKG_VERSION"));
     for (name, value) in [
         (name::ACCEPT, "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"),
-        (name::USER_AGENT, agent),
+        (name::USER_AGENT, OWN_AGENT),
     ] {
         if !headers.has(name) {
             headers.append(name, value);

@@ -76,7 +76,7 @@ impl Task<'_> {
             }
             Lookup::Fetch { permit, miss } => {
                 self.send_hints(query, role);
-                let fetched = self.fetch(query, permit, miss.stale.as_ref()).await;
+                let fetched = self.fetch(query, permit, &miss).await;
                 self.answer_with(fetched, miss).await
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use forecourt_cache::policy::{self, Query};
-use forecourt_cache::{Entry, FetchPermit, Reason};
+use forecourt_cache::{Entry, FetchPermit, Miss, Reason};
 use forecourt_upstream::{Answer, Error, Refusal};
 use forecourt_wire::{Headers, Method, Name, Status, name};
 
@@ -11,7 +11,8 @@ use super::Task;
 use super::origin::reason_for;
 
 /// What asks for less than the whole response.
-const PARTIAL: [Name; 4] = [name::RANGE, name::IF_RANGE, name::IF_NONE_MATCH, name::IF_MODIFIED_SINCE];
+pub(super) const PARTIAL: [Name; 4] =
+    [name::RANGE, name::IF_RANGE, name::IF_NONE_MATCH, name::IF_MODIFIED_SINCE];
 
 pub enum Fetched {
     /// `status` is the origin's, which is 304 for a confirmed copy.
@@ -32,12 +33,8 @@ pub enum Fetched {
 }
 
 impl Task<'_> {
-    pub(super) async fn fetch(
-        &self,
-        query: &Query<'_>,
-        mut permit: FetchPermit,
-        stale: Option<&Arc<Entry>>,
-    ) -> Fetched {
+    pub(super) async fn fetch(&self, query: &Query<'_>, mut permit: FetchPermit, miss: &Miss) -> Fetched {
+        let stale = miss.stale.as_ref();
         // To fill the cache, we ask for all of it. Where that is unlikely to succeed, the client's own request is better.
         let was_rewritten = stale.is_some() || !permit.expects_unshared();
         let mut request =
@@ -72,6 +69,7 @@ impl Task<'_> {
                 format_args!("the origin answered {status}"),
             );
             permit.fail(Reason::OriginError);
+            self.sight(&mut answer, miss.reason, Some(Reason::OriginError));
             return unshared(answer, Reason::OriginError);
         }
         let confirmed =
@@ -81,7 +79,9 @@ impl Task<'_> {
                 stale
             });
         let length = confirmed.map_or(answer.body.length(), |stale| stale.content().length());
-        match (permit.admit(query, &answer.head, length), confirmed) {
+        let admitted = permit.admit(query, &answer.head, length);
+        self.sight(&mut answer, miss.reason, admitted.as_ref().err().copied());
+        match (admitted, confirmed) {
             (Ok(_), None) if is_head => {
                 permit.expect_shared();
                 unshared(answer, Reason::NotCached)

@@ -30,6 +30,7 @@ pub struct Hit<'a> {
     pub status: Status,
     pub cache_status: CacheStatus,
     pub body: Opened<'a>,
+    pub site: &'a Site,
     /// The header lines but `ETag`, and that one.
     fields: [&'a [u8]; 2],
     coding: Option<Coding>,
@@ -104,6 +105,7 @@ impl Pipeline {
         }
         let (coding, content) = self.stored_form(&entry, request)?;
         send(Hit {
+            site,
             status,
             cache_status: CacheStatus::hit(lifetime.ttl(now), None),
             body: content.open().ok()?,
@@ -161,6 +163,7 @@ impl Pipeline {
             (None, None) => (None, plain.opened()),
         };
         send(Hit {
+            site: asked.site,
             status: Status::OK,
             cache_status: CacheStatus::local(Reason::File),
             body,

@@ -11,7 +11,10 @@ use forecourt_upstream::Pool;
 use super::Pipeline;
 use crate::Editions;
 use crate::access_log::Lines;
-use crate::stats::Counters;
+use crate::insight::{Allowance, Counters, Quota};
+
+/// Ten times a second, for the doctor's sample.
+const SIGHTINGS_PER_TICK: u32 = 20;
 
 /// What they share.
 pub(super) struct Home {
@@ -19,12 +22,14 @@ pub(super) struct Home {
     latest: RefCell<Weak<Pipeline>>,
     pub log_lines: RefCell<Lines>,
     pub views: RefCell<Tally>,
+    pub tail_quota: Quota,
+    pub sightings: Allowance,
 }
 
 impl Pipeline {
     /// For a loop that takes no visitors, and so counts none.
     pub fn new(editions: Editions) -> Rc<Self> {
-        Self::counting_in(editions, Arc::default())
+        Self::counting_in(editions, Counters::new(0))
     }
 
     /// Makes the calling event loop one of the server's.
@@ -32,8 +37,9 @@ impl Pipeline {
         let shared = editions.borrow().clone();
         event_loop::set_budget(shared.budget.clone());
         let views = Tally::new(super::views::TALLY_ROWS).into();
-        let home =
-            Rc::new(Home { views, editions, latest: RefCell::default(), log_lines: RefCell::default() });
+        let (latest, log_lines, tail_quota) = Default::default();
+        let sightings = Allowance::new(SIGHTINGS_PER_TICK);
+        let home = Rc::new(Home { views, editions, latest, log_lines, tail_quota, sightings });
         let (connections, files, date) = Default::default();
         let pipeline = Rc::new(Self { shared, counters, home, connections, files, date, pinned: None });
         pipeline.home.latest.replace(Rc::downgrade(&pipeline));
@@ -83,6 +89,8 @@ impl Pipeline {
                 tokio::time::sleep(event_loop::TICK).await;
                 self.flush_access_log();
                 self.hand_over_views();
+                self.shared.tail.tick(&self.home.tail_quota, self.shared.clock.ticks());
+                self.home.sightings.refill();
                 self.catch_up();
                 self.files.forget_old();
             }

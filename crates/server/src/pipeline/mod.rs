@@ -9,6 +9,7 @@ mod cron;
 mod deliver;
 mod error_page;
 mod esi;
+mod explain;
 mod fetch;
 mod hit;
 mod home;
@@ -34,7 +35,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forecourt_cache::{CacheStatus, Reason, policy::Query};
+use forecourt_cache::{CacheStatus, Reason, Source, policy::Query};
 use forecourt_config::{Rules, Site};
 use forecourt_runtime::{Body, BodyLimits, Reader};
 use forecourt_upstream::{Connections, Pool};
@@ -42,6 +43,7 @@ use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name, syntax};
 
 pub(crate) use background::REQUEST_COST;
+pub use explain::Explanation;
 pub(crate) use hit::Hit;
 pub(crate) use jobs::Jobs;
 pub(crate) use pooling::HasLeft;
@@ -55,7 +57,7 @@ use trim::Trimmings;
 
 use crate::files::Files;
 use crate::guards::Admission;
-use crate::stats::Counters;
+use crate::insight::{Counters, Wait};
 use crate::{Shared, purge};
 
 /// A request that has been through us this often is going in circles.
@@ -86,6 +88,7 @@ pub struct Response {
     pub(crate) tunnel: Option<(Reader, Duration)>,
     /// Set until it has been assembled.
     markup: Option<Markup>,
+    wait: Option<Wait>,
 }
 
 /// A request that has found its site.
@@ -107,7 +110,7 @@ struct Task<'a> {
 
 impl Response {
     fn new(head: ResponseHead, body: Body, cache_status: CacheStatus) -> Self {
-        Self { head, body, cache_status, tunnel: None, markup: None }
+        Self { head, body, cache_status, tunnel: None, markup: None, wait: None }
     }
 }
 
@@ -138,7 +141,7 @@ impl Pipeline {
         if let Some(successor) = self.shared.successor.get().filter(|_| visit.is_direct()) {
             return Box::pin(self.relay(successor, request, body, visit, on_interim)).await;
         }
-        let site = self.site(request);
+        let (site, began) = (self.site(request), self.shared.clock.micros());
         if let Some(answer) = self.acme_answer(request) {
             return self.own_response(Status::OK, Reason::Fixed, "text/plain", answer.into());
         }
@@ -221,6 +224,9 @@ impl Pipeline {
             .for_asset(&request.target, head.status, head.headers.as_bytes(), is_shared, is_exclusive)
             .apply(head, is_shared, is_exclusive);
         jobs::keep_from_caches(&mut response);
+        if matches!(response.cache_status.source, Source::Forwarded(_)) {
+            response.wait = Some(Wait { micros: self.shared.clock.micros() - began, pool: route.rules.pool });
+        }
         response
     }
 

@@ -22,7 +22,8 @@ impl Task<'_> {
         let forward = Forward::because(reason);
         match self.ask_origin(self.request.clone(), body, None).await {
             Ok(answer) if self.is_part_of_template(&answer) => Box::pin(self.pass_whole(reason)).await,
-            Ok(answer) => {
+            Ok(mut answer) => {
+                self.sight(&mut answer, reason, Some(reason));
                 let forward = Forward { status: Some(answer.head.status), ..forward };
                 self.relay(answer, CacheStatus::forwarded(forward, reason), false)
             }
@@ -79,6 +80,7 @@ impl Task<'_> {
         };
         let client = Some(self.visit.client).filter(|_| !self.visit.is_internal);
         let outgoing = Outgoing {
+            shown: self.request,
             affinity: self.pool().and_then(|pool| pool.affinity(&self.request.headers, client)),
             has_fallback: permit.is_some_and(FetchPermit::has_fallback),
             demand: &|cx: &mut Context| self.demand(permit, cx),
@@ -108,6 +110,9 @@ impl Task<'_> {
             head.headers.set(name::CONTENT_TYPE, media_type);
         }
         self.settle_markup(head, mount.is_some());
+        if self.visit.is_trial {
+            return Ok(answer);
+        }
         let mut purges = if is_write && head.status.0 < 400 { self.invalidate(head) } else { Vec::new() };
         if mount.is_none() && purge::is_announced_in(head, is_write) {
             purges.extend(purge::announced_in(head, is_write, self.url().host(), &self.shared().plan));
@@ -129,7 +134,12 @@ impl Task<'_> {
         outgoing.variables =
             self.variables(script, request, outer_target.unwrap_or(&request.target), length, their_root);
         match (&self.rules.handler, self.pool()) {
-            (Handler::Cgi(cgi), _) => self.shared().gear.cgi[cgi.id].run(&script.file, outgoing).await,
+            (Handler::Cgi(cgi), _) => {
+                let began = self.shared().clock.micros();
+                let mut answer = self.shared().gear.cgi[cgi.id].run(&script.file, outgoing).await?;
+                answer.times.at_server = self.shared().clock.micros() - began;
+                Ok(answer)
+            }
             (_, Some(pool)) => pool.send(&self.pipeline.connections, outgoing).await,
             (_, None) => unreachable!("PHP is found only where there is a pool to run it"),
         }

@@ -65,6 +65,20 @@ pub(super) fn refusal_of_script<'a>(site: &'a Site, found: &Found) -> Option<(St
     }
 }
 
+/// The route's guards, and those on the other names of the file that it found, in the order in which to check them.
+pub(super) fn guards_on<'a>(site: &'a Site, route: &'a Route) -> Vec<&'a Arc<Guard>> {
+    let mut guards: Vec<_> = route.rules.guards.iter().collect();
+    if let Answerer::Found(found) = &route.answerer {
+        for guard in found.names().flat_map(|name| site.guards_of(name)) {
+            if !guards.iter().any(|known| Arc::ptr_eq(known, guard)) {
+                guards.push(guard);
+            }
+        }
+    }
+    guards.sort_by_key(|guard| guard.rank());
+    guards
+}
+
 impl Pipeline {
     pub(super) fn route(&self, site: &Site, request: &Request, scheme: Scheme) -> Result<Route, RouteError> {
         let host = url::host_of(request.authority());
@@ -146,7 +160,6 @@ impl Pipeline {
         }
     }
 
-    /// Runs the route's guards, and those on the other names of the file that it found.
     pub(super) async fn admit(
         &self,
         site: &Site,
@@ -155,14 +168,7 @@ impl Pipeline {
         visit: Visit,
         is_for_result: bool,
     ) -> Result<Admission, Response> {
-        let mut guards: Vec<&Arc<Guard>> = route.rules.guards.iter().collect();
-        if let Answerer::Found(found) = &route.answerer {
-            for guard in found.names().flat_map(|name| site.guards_of(name)) {
-                if !guards.iter().any(|known| Arc::ptr_eq(known, guard)) {
-                    guards.push(guard);
-                }
-            }
-        }
+        let mut guards = guards_on(site, route);
         if is_for_result {
             // The secret stands for the signature. Waiting for a result uses up no allowance, unless that is what keeps
             // passwords from being guessed.
@@ -173,7 +179,6 @@ impl Pipeline {
                 _ => true,
             });
         }
-        guards.sort_by_key(|guard| guard.rank());
         let mut admission = Admission::default();
         for guard in guards {
             let checked = self

@@ -38,6 +38,8 @@ pub struct Visit {
     pub is_internal: bool,
     /// It is an include of the page that the client has asked for.
     pub is_fragment: bool,
+    /// The operator only wants to know what would happen, so its answer purges nothing.
+    pub is_trial: bool,
 }
 
 const FORWARDING: [Name; 6] = [
@@ -128,8 +130,7 @@ impl Visit {
     pub fn of(request: &mut Request, peer: Peer, plan: &Plan) -> Self {
         let is_forwarded = request.headers.has_any(&FORWARDING);
         let scheme = if peer.is_encrypted() { Scheme::Https } else { Scheme::Http };
-        let mut visit =
-            Self { client: peer.address, scheme, peer, is_forwarded, is_internal: false, is_fragment: false };
+        let mut visit = Self::of_client(peer.address, scheme, peer, is_forwarded);
         if peer.is_relay {
             visit.read_from_predecessor(&mut request.headers);
         } else if peer.is_trusted && is_forwarded {
@@ -143,15 +144,12 @@ impl Visit {
 
     /// For a request that the server makes for itself.
     pub fn internal(scheme: Scheme) -> Self {
-        let peer = Peer::NOBODY;
-        Self {
-            client: peer.address,
-            scheme,
-            peer,
-            is_forwarded: false,
-            is_internal: true,
-            is_fragment: false,
-        }
+        Self { is_internal: true, ..Self::of_client(Peer::NOBODY.address, scheme, Peer::NOBODY, false) }
+    }
+
+    #[inline]
+    fn of_client(client: IpAddr, scheme: Scheme, peer: Peer, is_forwarded: bool) -> Self {
+        Self { client, scheme, peer, is_forwarded, is_internal: false, is_fragment: false, is_trial: false }
     }
 
     /// The client has asked for this very URL.
@@ -197,7 +195,7 @@ impl Visit {
                 words.next()?.as_bytes().first_chunk()?.map(|flag| flag == b'y');
             let listener = Listener { is_encrypted, http3_port: Some(port).filter(|port| *port != 0) };
             let peer = Peer { address, is_this_machine, is_trusted, is_relay: false, listener };
-            Some(Self { client, scheme, peer, is_forwarded, is_internal: false, is_fragment: false })
+            Some(Self::of_client(client, scheme, peer, is_forwarded))
         };
         *self = read().unwrap_or(Self { peer: Peer::NOBODY, ..*self });
         headers.remove(RELAYED_FOR);

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use forecourt_config::ServerAddress;
 
+use crate::current::Current;
+
 /// The part of its weight that a server begins a slow start with.
 const FIRST_SHARE: f64 = 0.1;
 
@@ -26,6 +28,7 @@ pub(crate) struct Server {
     pub is_suspect: AtomicBool,
     /// The last probes in a row that got no answer at all.
     pub unanswered_probes: AtomicU32,
+    pub current: Current,
 }
 
 pub(super) struct Member {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::member::{Member, Standing};
 use super::{Dispatcher, Refusal};
+use crate::CurrentRequest;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PoolStatus {
@@ -33,6 +34,8 @@ pub struct ServerStatus {
     pub requests: u64,
     pub connections: u64,
     pub failures: u64,
+    #[serde(default)]
+    pub current: Vec<CurrentRequest>,
 }
 
 /// The requests that got no server, by cause.
@@ -75,7 +78,7 @@ impl Refusals {
 }
 
 impl Dispatcher {
-    pub fn status(&self, name: &str, now: u64) -> PoolStatus {
+    pub fn status(&self, name: &str, now: u64, now_micros: u64) -> PoolStatus {
         let status = |member: &Member| ServerStatus {
             name: member.server.name.clone(),
             address: member.server.address.clone(),
@@ -86,6 +89,7 @@ impl Dispatcher {
             requests: member.requests,
             connections: member.connections,
             failures: member.failures,
+            current: member.server.current.list(now_micros),
         };
         PoolStatus {
             name: name.into(),
@@ -93,6 +97,11 @@ impl Dispatcher {
             queued: self.queue.len() as u64,
             refusals: self.refusals,
         }
+    }
+
+    /// The requests that wait, and those that are at a server.
+    pub fn depth(&self) -> (u64, u64) {
+        (self.queue.len() as u64, self.members.iter().map(|member| u64::from(member.busy())).sum())
     }
 
     pub fn load(&self) -> BTreeMap<String, Load> {

@@ -9,8 +9,8 @@ use forecourt_records::jobs::Round;
 use tokio::sync::watch;
 
 use crate::Pipeline;
+use crate::insight::Counters;
 use crate::server::Phase;
-use crate::stats::Counters;
 
 /// Nothing tells us when a retry is due, a result expires, or an earlier server ends a job.
 const LOOK_WHEN_BUSY: Duration = Duration::from_millis(200);

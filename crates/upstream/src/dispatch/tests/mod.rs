@@ -118,7 +118,7 @@ impl Rig {
     }
 
     fn states(&self) -> Vec<String> {
-        self.dispatcher.status("app", self.now).servers.into_iter().map(|server| server.state).collect()
+        self.dispatcher.status("app", self.now, 0).servers.into_iter().map(|server| server.state).collect()
     }
 }
 

@@ -1,0 +1,192 @@
+//! `/metrics`, in Prometheus's text format. Every label's value comes from the file, and none from a visitor.
+
+use std::fmt::{Display, Write};
+
+use forecourt_server::insight::Waits;
+use forecourt_server::{PoolStatus, Report, ServerStatus, Shared};
+
+/// In microseconds.
+const BUCKETS: [u64; 14] = [
+    1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000, 5_000_000,
+    10_000_000, 50_000_000,
+];
+
+type Labels<'a> = Vec<(&'a str, &'a str)>;
+
+#[derive(Default)]
+struct Page(String);
+
+pub fn render(shared: &Shared) -> String {
+    let (mut page, report) = (Page::default(), shared.report());
+    page.process(&report);
+    page.requests(shared);
+    page.cache(&report);
+    page.pools(&report.pools);
+    page.jobs(&report);
+    let expiries = report.certificates.iter().filter_map(|certificate| {
+        Some((vec![("host", &**certificate.hosts.first()?)], certificate.expires_at?))
+    });
+    page.family("certificate_expiry_timestamp_seconds", "When a certificate expires.", expiries);
+    page.0
+}
+
+impl Page {
+    fn process(&mut self, report: &Report) {
+        self.family("build_info", "The server's version.", [(vec![("version", &*report.version)], 1)]);
+        self.single("uptime_seconds", "The time since this server process started.", report.uptime_seconds);
+        self.single("connections", "Visitors' open connections.", report.connections);
+        let memory = &report.memory;
+        self.family(
+            "memory_bytes",
+            "The server's resident memory.",
+            memory.resident.map(|bytes| (Vec::new(), bytes)),
+        );
+        self.single("memory_limit_bytes", "The setting `memory`.", memory.limit);
+        self.single("work_memory_bytes", "The memory of connections and requests in progress.", memory.work);
+        self.single("work_memory_limit_bytes", "Their share of `memory`.", memory.max_work);
+    }
+
+    fn requests(&mut self, shared: &Shared) {
+        let totals = shared.totals();
+        let by_kind = totals.traffic.by_kind().map(|(kind, count)| (vec![("kind", kind.token())], count));
+        self.family("requests_total", "Requests, by what the cache did.", by_kind);
+        let classes = ["1xx", "2xx", "3xx", "4xx", "5xx"].map(|class| vec![("class", class)]);
+        self.family(
+            "responses_total",
+            "Responses, by their status.",
+            classes.into_iter().zip(totals.by_class),
+        );
+        let reasons =
+            totals.by_reason.iter().map(|(reason, count)| (vec![("reason", reason.token())], count));
+        self.family("reasons_total", "Why responses were not plain hits.", reasons);
+        self.single("sent_bytes_total", "The bodies of responses.", totals.traffic.bytes);
+        self.waits(&totals.waits);
+
+        let sites: Vec<_> =
+            shared.plan.sites.iter().map(|site| (("site", site.name()), shared.traffic_of(site))).collect();
+        let by_kind = sites.iter().flat_map(|(site, own)| {
+            own.by_kind().map(|(kind, count)| (vec![*site, ("kind", kind.token())], count))
+        });
+        self.family("site_requests_total", "A site's requests, by what the cache did.", by_kind);
+        let errors = sites.iter().map(|(site, own)| (vec![*site], own.errors));
+        self.family("site_errors_total", "A site's responses with a status from 500 up.", errors);
+        let bytes = sites.iter().map(|(site, own)| (vec![*site], own.bytes));
+        self.family("site_sent_bytes_total", "The bodies of a site's responses.", bytes);
+    }
+
+    fn waits(&mut self, waits: &Waits) {
+        self.head(
+            "wait_seconds",
+            "histogram",
+            "The time until the response began, of requests that waited for an origin.",
+        );
+        for micros in BUCKETS {
+            self.sample(
+                "wait_seconds_bucket",
+                &[("le", &(micros as f64 / 1e6).to_string())],
+                waits.count_up_to(micros),
+            );
+        }
+        self.sample("wait_seconds_bucket", &[("le", "+Inf")], waits.count());
+        self.sample("wait_seconds_sum", &[], waits.micros as f64 / 1e6);
+        self.sample("wait_seconds_count", &[], waits.count());
+    }
+
+    fn cache(&mut self, report: &Report) {
+        let cache = &report.cache;
+        let tiers = |memory, disk| [(vec![("tier", "memory")], memory), (vec![("tier", "disk")], disk)];
+        self.family("cache_urls", "Stored URLs.", tiers(cache.entries, cache.disk_entries));
+        self.family("cache_bytes", "What they take.", tiers(cache.bytes, cache.disk_bytes));
+        self.family("cache_limit_bytes", "What they may take.", tiers(cache.max_bytes, cache.max_disk_bytes));
+        self.single(
+            "cache_disk_failing",
+            "1 while the disk cannot be written.",
+            u8::from(cache.disk_fault.is_some()),
+        );
+        self.single(
+            "cache_pending_purges",
+            "Purges that are in effect and not yet retired.",
+            cache.purges_pending,
+        );
+        self.single("cache_fetches", "Fetches under way that may be stored.", cache.fetching);
+        self.single("cache_waiters", "Requests that wait for another's fetch.", cache.waiting);
+    }
+
+    fn pools(&mut self, pools: &[PoolStatus]) {
+        let queued = pools.iter().map(|pool| (vec![("pool", &*pool.name)], pool.queued));
+        self.family("pool_queued_requests", "Requests that wait for a server.", queued);
+        let refusals = pools.iter().flat_map(|PoolStatus { name, refusals: own, .. }| {
+            let causes = ["queue-full", "queue-timeout", "no-server", "client-left"];
+            let counts = [own.queue_full, own.queue_timeout, own.no_server, own.client_left];
+            causes
+                .into_iter()
+                .zip(counts)
+                .map(|(cause, count)| (vec![("pool", &**name), ("reason", cause)], count))
+        });
+        self.family("pool_refusals_total", "Requests that got no server.", refusals);
+        let mut of_servers = |name, help, value: fn(&ServerStatus) -> u64| {
+            // A name that has resolved to several addresses is several servers, and a worker's two processes are one.
+            let mut sums = std::collections::BTreeMap::<_, u64>::new();
+            for (pool, server) in
+                pools.iter().flat_map(|pool| pool.servers.iter().map(move |server| (pool, server)))
+            {
+                *sums.entry(vec![("pool", &*pool.name), ("server", &server.name)]).or_default() +=
+                    value(server);
+            }
+            self.family(name, help, sums);
+        };
+        of_servers(
+            "server_up",
+            "How many of a server's addresses take requests, or would as backups.",
+            |server| matches!(&*server.state, "up" | "backup").into(),
+        );
+        of_servers("server_active_requests", "Requests in progress at a server.", |server| server.active);
+        of_servers("server_requests_total", "Requests sent to a server.", |server| server.requests);
+        of_servers("server_connections_total", "Connections made to a server.", |server| server.connections);
+        of_servers("server_failures_total", "Requests that a server has failed.", |server| server.failures);
+    }
+
+    fn jobs(&mut self, report: &Report) {
+        let jobs = report.queues.iter().flat_map(|queue| {
+            let states = [
+                ("queued", queue.queued),
+                ("running", queue.running),
+                ("done", queue.done),
+                ("failed", queue.failed),
+            ];
+            states.map(|(state, count)| (vec![("queue", &*queue.name), ("state", state)], count))
+        });
+        self.family("jobs", "Background jobs that are kept, by their state.", jobs);
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, help, [(Vec::new(), value)]);
+    }
+
+    /// A counter if its name says so, and a gauge otherwise.
+    fn family<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels<'a>, impl Display)>,
+    ) {
+        for (at, (labels, value)) in samples.into_iter().enumerate() {
+            if at == 0 {
+                self.head(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
+            }
+            self.sample(name, &labels, value);
+        }
+    }
+
+    fn head(&mut self, name: &str, kind: &str, help: &str) {
+        let _ = writeln!(self.0, "# HELP forecourt_{name} {help}\n# TYPE forecourt_{name} {kind}");
+    }
+
+    fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: impl Display) {
+        let escaped = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+        let labels: Vec<_> =
+            labels.iter().map(|(name, text)| format!("{name}=\"{}\"", escaped(text))).collect();
+        let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+        let _ = writeln!(self.0, "forecourt_{name}{labels} {value}");
+    }
+}

@@ -1,0 +1,134 @@
+//! The calls that tell about the traffic, and change nothing.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use forecourt_cache::Reason;
+use forecourt_runtime::event_loop;
+use forecourt_server::insight::{Filter, Point, Traffic};
+use forecourt_server::{Pipeline, Shared};
+use forecourt_wire::url::{self, Url};
+use forecourt_wire::{Headers, Name, Request, syntax};
+use serde::{Deserialize, Serialize};
+
+use crate::advice;
+use crate::api::{Outcome, json, parse};
+
+/// As for a visitor's request.
+const MAX_HEADERS: usize = 256;
+const MAX_HEAD: usize = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub struct History {
+    pub step: u64,
+    pub points: Vec<Point>,
+}
+
+#[derive(Serialize)]
+struct SiteReport<'a> {
+    name: &'a str,
+    hosts: Vec<&'a str>,
+    pool: Option<&'a str>,
+    root: Option<String>,
+    profile: Option<&'a str>,
+    #[serde(flatten)]
+    traffic: Traffic,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Question {
+    pub url: String,
+    #[serde(default)]
+    pub headers: Vec<(String, String)>,
+}
+
+pub(crate) fn history(pipeline: &Pipeline, request: &Request) -> Outcome {
+    let step = query(request).split('&').find_map(|pair| pair.strip_prefix("step=")).unwrap_or("1");
+    let history = |step| Some(History { step, points: pipeline.shared().history(step)? });
+    let history = step.parse().ok().and_then(history).ok_or((400, "`step` must be 1, 10 or 60".into()))?;
+    Ok(json(&history))
+}
+
+pub(crate) fn sites(pipeline: &Pipeline) -> Outcome {
+    let shared = pipeline.shared();
+    let sites = shared.plan.sites.iter().map(|site| SiteReport {
+        name: site.name(),
+        hosts: site.hosts.iter().map(|host| host.as_str()).collect(),
+        pool: site.own_rules().pool.map(|pool| &*shared.plan.pools[pool.0].name),
+        root: site.own_rules().files.as_ref().map(|files| files.root.folder.display().to_string()),
+        profile: site.profile,
+        traffic: shared.traffic_of(site),
+    });
+    Ok(json(&sites.collect::<Vec<_>>()))
+}
+
+pub(crate) fn requests(pipeline: &Pipeline, request: &Request) -> Outcome {
+    let filter =
+        Filter::parse(query(request), &pipeline.shared().plan.sites).map_err(|error| (400, error))?;
+    Ok(json(&pipeline.shared().recent(&filter)))
+}
+
+pub(crate) fn reasons() -> Outcome {
+    Ok(json(&Reason::ALL.iter().map(|reason| (reason.token(), reason.meaning())).collect::<BTreeMap<_, _>>()))
+}
+
+pub(crate) async fn findings(pipeline: &Pipeline) -> Outcome {
+    let shared = pipeline.shared().clone();
+    let diagnose = move || {
+        Ok(advice::diagnose(&shared.plan, &shared.sightings(), &shared.cache.usage(), shared.clock.now()))
+    };
+    Ok(json(&event_loop::off_loop(diagnose).await.map_err(|error| (503, error.to_string()))?))
+}
+
+pub(crate) async fn explain(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {
+    let Question { url, headers } = parse(body)?;
+    let url =
+        Url::parse(&completed(url.trim(), pipeline.shared())).map_err(|error| (400, error.to_string()))?;
+    let mut fields = Headers::default();
+    for (name, value) in &headers {
+        // The text is not repeated, since a mistyped line may be all password.
+        if !syntax::is_token(name.as_bytes()) {
+            return Err((400, "a header's name has a space or another sign that none can have".into()));
+        }
+        fields.append(Name::new(name), value.trim());
+    }
+    if headers.len() > MAX_HEADERS || url.target.len() + fields.as_bytes().len() > MAX_HEAD {
+        return Err((
+            400,
+            format!("a request can have {MAX_HEADERS} headers, and {} kB in all", MAX_HEAD >> 10),
+        ));
+    }
+    if fields.all(Name::new("Host")).any(|host| !url::is_authority(host)) {
+        return Err((400, "`Host` is not a host".into()));
+    }
+    Ok(json(&pipeline.explain(&url, &fields).await))
+}
+
+/// Without a scheme a URL is as visitors come, which is over HTTPS if they can. A bare path is on the first site.
+fn completed(typed: &str, shared: &Shared) -> String {
+    if typed.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?'])) {
+        return typed.into();
+    }
+    let port_typed = typed.split('/').next().and_then(|authority| authority.rsplit_once(':')?.1.parse().ok());
+    let is_plain =
+        shared.tls_addresses.is_empty() || shared.addresses.iter().any(|own| Some(own.port()) == port_typed);
+    let (scheme, listeners) =
+        if is_plain { ("http", &shared.addresses) } else { ("https", &shared.tls_addresses) };
+    let first = shared.plan.sites.iter().zip(listeners).next().filter(|_| typed.starts_with('/'));
+    let authority = first.map(|(site, listener)| {
+        let named = site.hosts.iter().map(|host| host.as_str()).find(|host| !host.starts_with('*'));
+        let host = match (named, listener.ip()) {
+            (Some(name), _) => name.into(),
+            _ if site.name() != "*" => site.name().replace('*', "www"),
+            (_, IpAddr::V4(address)) if !address.is_unspecified() => address.to_string(),
+            _ => "localhost".into(),
+        };
+        if matches!(listener.port(), 80 | 443) { host } else { format!("{host}:{}", listener.port()) }
+    });
+    format!("{scheme}://{}{typed}", authority.unwrap_or_default())
+}
+
+fn query(request: &Request) -> &str {
+    url::split_target(&request.target).1.unwrap_or_default()
+}

@@ -1,0 +1,239 @@
+//! The latest requests that reached an origin, with what the doctor needs to tell whether they had to.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use forecourt_cache::Reason;
+use forecourt_config::{Rules, Site};
+use forecourt_runtime::{Body, Piece};
+use forecourt_upstream::{Answer, Times};
+use forecourt_wire::cookie::cookies;
+use forecourt_wire::url::Scheme;
+use forecourt_wire::{Headers, Method, Name, Request, ResponseHead, Status, Timestamp, name, syntax};
+use futures_util::TryStreamExt;
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::secrets;
+
+const MAX_SIGHTINGS: usize = 5000;
+/// A request whose target or whose header lines, as they are kept, are longer than this is left out.
+const MAX_TEXT: usize = 4096;
+const MAX_AGENT: usize = 200;
+/// Of a longer body only the start and the length count.
+const MAX_HASHED: u64 = 256 << 10;
+/// What decides whether a response is stored, besides `Set-Cookie`.
+const DECIDING: [Name; 11] = [
+    name::AGE,
+    name::CACHE_CONTROL,
+    name::CDN_CACHE_CONTROL,
+    name::CONTENT_TYPE,
+    name::DATE,
+    name::ETAG,
+    name::EXPIRES,
+    name::LAST_MODIFIED,
+    name::SURROGATE_CONTROL,
+    name::VARY,
+    Name::new("X-LiteSpeed-Cache-Control"),
+];
+
+/// It belongs to one plan, since a reload may have mended what it shows.
+pub struct Sample {
+    kept: Mutex<Kept>,
+    /// Stands between a cookie's value and what is kept of it.
+    disguise: std::hash::RandomState,
+}
+
+struct Kept {
+    sightings: VecDeque<Arc<Sighting>>,
+    room: isize,
+}
+
+pub struct Sighting {
+    pub time: Timestamp,
+    pub site: usize,
+    pub rules: Arc<Rules>,
+    pub client: IpAddr,
+    pub scheme: Scheme,
+    /// The path that a rewrite has led to.
+    pub rewritten: Option<Box<str>>,
+    /// Why the cache did not answer.
+    pub because: Reason,
+    /// Why the answer was not stored, if it was not.
+    pub refused: Option<Reason>,
+    /// How many requests it stands for, itself included.
+    pub weight: u32,
+    pub times: Times,
+    /// `None` unless it is the whole of a 200 for a GET that the cache was asked about.
+    pub body: Option<Fingerprint>,
+    pub(crate) messages: Messages,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fingerprint {
+    pub hash: u64,
+    pub length: u64,
+}
+
+/// As few bytes of them as will do.
+pub(crate) struct Messages {
+    method: Method,
+    target: Box<str>,
+    request: Box<[u8]>,
+    status: Status,
+    response: Box<[u8]>,
+}
+
+/// A sighting whose body is still on its way. It joins the sample when it is dropped.
+struct Pending {
+    sample: Arc<Sample>,
+    sighting: Option<Sighting>,
+    hasher: Box<Xxh3>,
+    seen: u64,
+    is_whole: bool,
+}
+
+impl Sample {
+    pub fn new(bytes: usize) -> Arc<Self> {
+        let kept = Kept { sightings: VecDeque::new(), room: bytes as isize };
+        Arc::new(Self { kept: kept.into(), disguise: Default::default() })
+    }
+
+    /// The oldest first.
+    pub fn read(&self) -> Vec<Arc<Sighting>> {
+        self.kept.lock().sightings.iter().cloned().collect()
+    }
+
+    pub(crate) fn messages(&self, site: &Site, request: &Request, head: &ResponseHead) -> Option<Messages> {
+        let disguised = |value: &[u8]| format!("{:08x}", self.disguise.hash_one(value) as u32).into_bytes();
+        let (mut asked, mut answered) = (Headers::default(), Headers::default());
+        asked.append(name::HOST, request.authority());
+        for (name, value) in request.headers.iter() {
+            if name == name::USER_AGENT {
+                asked.append(name, &value[..value.len().min(MAX_AGENT)]);
+            } else if name == name::REFERER || name == name::AUTHORIZATION {
+                asked.append(name, disguised(value));
+            }
+        }
+        for cookie in cookies(&request.headers) {
+            asked.append(name::COOKIE, [named(cookie.pair), b"=", &disguised(cookie.pair)].concat());
+        }
+        for (name, value) in head.headers.iter() {
+            if name == name::SET_COOKIE {
+                answered.append(name, [named(syntax::split_once(value, b';').0), b"="].concat());
+            } else if DECIDING.contains(&name) {
+                answered.append(name, value);
+            }
+        }
+        let target = secrets::address(request.target.as_bytes(), Some(&site.secret_query));
+        [&target, asked.as_bytes(), answered.as_bytes()].iter().all(|text| text.len() <= MAX_TEXT).then(
+            || Messages {
+                method: request.method.clone(),
+                target: String::from_utf8_lossy(&target).into(),
+                request: asked.as_bytes().into(),
+                status: head.status,
+                response: answered.as_bytes().into(),
+            },
+        )
+    }
+
+    pub(crate) fn add(&self, sighting: Sighting) {
+        let kept = &mut *self.kept.lock();
+        kept.room -= sighting.footprint();
+        kept.sightings.push_back(Arc::new(sighting));
+        while (kept.room < 0 || kept.sightings.len() > MAX_SIGHTINGS)
+            && let Some(oldest) = kept.sightings.pop_front()
+        {
+            kept.room += oldest.footprint();
+        }
+    }
+
+    /// Adds it once the answer's body has gone by.
+    pub(crate) fn add_with_body(self: &Arc<Self>, sighting: Sighting, answer: &mut Answer) {
+        let (sample, sighting, hasher) = (self.clone(), Some(sighting), Box::default());
+        let mut pending = Pending { sample, sighting, hasher, seen: 0, is_whole: false };
+        if let Some(bytes) = answer.body.as_bytes() {
+            pending.take_in(&bytes);
+            pending.is_whole = true;
+        } else if !answer.body.is_at_hand() {
+            let (length, mut body) =
+                (answer.body.length(), std::mem::replace(&mut answer.body, Body::empty()));
+            let pieces = futures_util::stream::poll_fn(move |cx| {
+                let next = std::task::ready!(body.try_poll_next_unpin(cx));
+                match &next {
+                    Some(Ok(Piece::Bytes(bytes))) => pending.take_in(bytes),
+                    Some(_) => pending.finish(),
+                    None => pending.is_whole = true,
+                }
+                // A reader that knows the length need not ask for the end.
+                pending.is_whole |= Some(pending.seen) == length;
+                if pending.is_whole {
+                    pending.finish();
+                }
+                next.into()
+            });
+            answer.body = Body::new(length, pieces);
+        }
+    }
+}
+
+/// What has no `=` is all value.
+fn named(pair: &[u8]) -> &[u8] {
+    match syntax::split_once(pair, b'=') {
+        (name, Some(_)) => name,
+        (_, None) => b"",
+    }
+}
+
+impl Pending {
+    fn take_in(&mut self, bytes: &[u8]) {
+        let wanted = MAX_HASHED.saturating_sub(self.seen).min(bytes.len() as u64);
+        self.hasher.update(&bytes[..wanted as usize]);
+        self.seen += bytes.len() as u64;
+    }
+
+    fn finish(&mut self) {
+        if let Some(sighting) = self.sighting.take() {
+            let body = self.is_whole.then(|| Fingerprint { hash: self.hasher.digest(), length: self.seen });
+            self.sample.add(Sighting { body, ..sighting });
+        }
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+impl Sighting {
+    /// Whether the cache was left out, so that the same reason kept the answer from it.
+    pub fn has_bypassed(&self) -> bool {
+        self.refused == Some(self.because)
+    }
+
+    /// With `Host`, `User-Agent`, and in disguise the cookies, `Authorization` and `Referer`.
+    pub fn request(&self) -> Request {
+        let Messages { method, target, request, .. } = &self.messages;
+        let headers = Headers::from_lines(request);
+        Request { method: method.clone(), target: target.to_string(), headers, ..Request::default() }
+    }
+
+    /// With the fields that decide whether it is stored. Cookies have only their names.
+    pub fn response(&self) -> ResponseHead {
+        ResponseHead { status: self.messages.status, headers: Headers::from_lines(&self.messages.response) }
+    }
+
+    fn footprint(&self) -> isize {
+        let Messages { method, target, request, response, .. } = &self.messages;
+        (size_of::<Self>()
+            + 96
+            + method.as_str().len()
+            + target.len()
+            + request.len()
+            + response.len()
+            + self.rewritten.as_deref().map_or(0, str::len)) as isize
+    }
+}

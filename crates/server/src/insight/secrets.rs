@@ -1,0 +1,100 @@
+//! Keeping passwords and cookies' values out of whatever is logged or shown.
+
+use std::borrow::Cow;
+
+use forecourt_config::Names;
+use forecourt_wire::{Name, name, syntax, url};
+
+/// On every site, a parameter is secret if its name holds one of these, or is one of the next.
+const SECRET_WORDS: [&str; 3] = ["password", "passwd", "secret"];
+const SECRET_NAMES: [&str; 4] = ["access_token", "api_key", "pass", "pwd"];
+
+/// A target or a whole URL, with `-` for each secret. `secrets` are a site's further parameters.
+pub fn address<'a>(text: &'a [u8], secrets: Option<&Names>) -> Cow<'a, [u8]> {
+    if let Some(credentials) = credentials_in(text) {
+        return address(&[&text[..credentials.start], &text[credentials.end..]].concat(), secrets)
+            .into_owned()
+            .into();
+    }
+    let Some(mark) = memchr::memchr(b'?', text) else { return text.into() };
+    let (path, query) = text.split_at(mark + 1);
+    let pairs = || query.split(|byte| *byte == b'&');
+    if !pairs().any(|pair| holds_secret(pair, secrets)) {
+        return text.into();
+    }
+    let shown = |pair: &[u8]| match pair.iter().position(|byte| *byte == b'=') {
+        _ if !holds_secret(pair, secrets) => pair.to_vec(),
+        Some(at) => [&pair[..=at], b"-"].concat(),
+        None => b"-".to_vec(),
+    };
+    [path, &pairs().map(shown).collect::<Vec<_>>().join(&b'&')].concat().into()
+}
+
+/// A header's value, as it may be shown.
+pub fn field(name: Name, value: &[u8], secrets: Option<&Names>) -> String {
+    let unvalued = |pair: &[u8]| match syntax::split_once(pair.trim_ascii(), b'=') {
+        (name, Some(_)) => [name, b"=-"].concat(),
+        (_, None) => b"-".to_vec(),
+    };
+    let shown = if name == name::COOKIE {
+        value.split(|byte| *byte == b';').map(unvalued).collect::<Vec<_>>().join(&b"; "[..])
+    } else if name == name::SET_COOKIE {
+        let (pair, attributes) = value.split_at(memchr::memchr(b';', value).unwrap_or(value.len()));
+        [&unvalued(pair), attributes].concat()
+    } else if is_credential(name) {
+        b"-".to_vec()
+    } else {
+        address(value, secrets).into_owned()
+    };
+    syntax::printable(&shown).into_owned()
+}
+
+fn is_credential(name: Name) -> bool {
+    SECRET_WORDS.iter().chain(&["authorization", "token", "api-key"]).any(|word| holds(name.as_bytes(), word))
+}
+
+/// The `user:password@` of a URL.
+fn credentials_in(text: &[u8]) -> Option<std::ops::Range<usize>> {
+    let start = memchr::memchr(b'/', text).filter(|at| *at > 0 && text[at - 1..].starts_with(b"://"))? + 2;
+    let authority = text[start..].split(|byte| matches!(byte, b'/' | b'?' | b'#')).next()?;
+    Some(start..start + memchr::memrchr(b'@', authority)? + 1)
+}
+
+/// A login form's "where to go next" holds a whole URL, escaped once or twice.
+fn holds_secret(pair: &[u8], secrets: Option<&Names>) -> bool {
+    let once = url::percent_decode(pair);
+    let twice = url::percent_decode(&once);
+    twice.split(|byte| matches!(byte, b'?' | b'&' | b';')).any(|inner| {
+        let (name, value) = syntax::split_once(inner, b'=');
+        let is_usual = || {
+            SECRET_WORDS.iter().any(|word| holds(name, word))
+                || SECRET_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+        };
+        secrets.is_some_and(|secrets| secrets.contains(name)) || (value.is_some() && is_usual())
+    })
+}
+
+fn holds(text: &[u8], word: &str) -> bool {
+    text.windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_secrets_go() {
+        for (name, value, shown) in [
+            ("Location", "/in?user=a&__ac_Password=b&q=password", "/in?user=a&__ac_Password=-&q=password"),
+            ("Location", "/in?next=%2Fa%3Fpwd%3Db&passage=1", "/in?next=-&passage=1"),
+            ("Referer", "https://a:b@c@host/x@y?pass=z", "https://host/x@y?pass=-"),
+            ("Location", "/a/b://c@d", "/a/b://c@d"),
+            ("Cookie", "a=1; nameless;b=\"2\"", "a=-; -; b=-"),
+            ("Set-Cookie", "a=1=2; Path=/", "a=-; Path=/"),
+            ("Authorization", "Basic YTpi", "-"),
+            ("X-CSRF-Token", "abc", "-"),
+        ] {
+            assert_eq!(field(Name::new(name), value.as_bytes(), None), shown);
+        }
+    }
+}

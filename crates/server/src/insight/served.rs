@@ -1,0 +1,113 @@
+//! One request that has been answered, as the live log and the JSON access log have it.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use forecourt_cache::{CacheStatus, Kind};
+use forecourt_config::{Names, Plan, PoolId};
+use forecourt_wire::{Request, Status, Timestamp, name, syntax};
+use serde::{Deserialize, Serialize};
+
+use super::secrets;
+
+/// Of each text.
+const MAX_TEXT: usize = 1024;
+
+/// What became of a request.
+#[derive(Clone, Copy)]
+pub struct Outcome {
+    pub status: Status,
+    pub cache: CacheStatus,
+    pub wait: Option<Wait>,
+    pub body_bytes: u64,
+}
+
+/// For an origin, from the request's head to the response's.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub micros: u64,
+    pub pool: Option<PoolId>,
+}
+
+/// Its texts are printable, and hold no secret. Those of a request that could not be read are empty.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Served<'a> {
+    /// In seconds since 1970.
+    pub time: f64,
+    pub client: IpAddr,
+    pub method: Cow<'a, str>,
+    pub host: Cow<'a, str>,
+    pub target: Cow<'a, str>,
+    pub protocol: Cow<'static, str>,
+    pub status: u16,
+    pub kind: Kind,
+    pub reason: Option<Cow<'static, str>>,
+    pub bytes: u64,
+    pub milliseconds: Option<f64>,
+    pub pool: Option<Cow<'a, str>>,
+    pub user_agent: Option<Cow<'a, str>>,
+    pub referer: Option<Cow<'a, str>>,
+}
+
+impl<'a> Served<'a> {
+    pub(crate) fn new(
+        (time, client): (Timestamp, IpAddr),
+        request: Option<&'a Request>,
+        outcome: &Outcome,
+        secrets: Option<&Names>,
+        plan: &'a Plan,
+    ) -> Self {
+        let address = |bytes| match secrets::address(bytes, secrets) {
+            Cow::Borrowed(bytes) => text(bytes),
+            Cow::Owned(bytes) => text(&bytes).into_owned().into(),
+        };
+        let part = |pick: fn(&Request) -> &[u8]| request.map(pick).unwrap_or_default();
+        let field = |name| request?.headers.get(name);
+        Self {
+            time: time.0 as f64 / 1000.0,
+            client,
+            method: text(part(|request| request.method.as_str().as_bytes())),
+            host: text(part(Request::authority)),
+            target: address(part(|request| request.target.as_bytes())),
+            protocol: request.map_or("", |request| request.version.as_str()).into(),
+            status: outcome.status.0,
+            kind: outcome.cache.kind(),
+            reason: outcome.cache.reason.map(|reason| reason.token().into()),
+            bytes: outcome.body_bytes,
+            milliseconds: outcome.wait.map(|wait| wait.micros as f64 / 1000.0),
+            pool: outcome.wait.and_then(|wait| wait.pool).map(|pool| plan.pools[pool.0].name.as_str().into()),
+            user_agent: field(name::USER_AGENT).map(text),
+            referer: field(name::REFERER).map(address),
+        }
+    }
+
+    pub(super) fn into_owned(self) -> Served<'static> {
+        let own = |text: Cow<str>| Cow::Owned(text.into_owned());
+        Served {
+            time: self.time,
+            client: self.client,
+            method: own(self.method),
+            host: own(self.host),
+            target: own(self.target),
+            protocol: self.protocol,
+            status: self.status,
+            kind: self.kind,
+            reason: self.reason,
+            bytes: self.bytes,
+            milliseconds: self.milliseconds,
+            pool: self.pool.map(own),
+            user_agent: self.user_agent.map(own),
+            referer: self.referer.map(own),
+        }
+    }
+
+    pub(super) fn footprint(&self) -> usize {
+        let optional = [&self.pool, &self.user_agent, &self.referer].into_iter().flatten();
+        let texts = [&self.method, &self.host, &self.target].into_iter().chain(optional);
+        size_of::<Self>() + texts.map(|text| text.len() + 24).sum::<usize>()
+    }
+}
+
+fn text(bytes: &[u8]) -> Cow<'_, str> {
+    syntax::printable(&bytes[..bytes.len().min(MAX_TEXT)])
+}
