@@ -202,7 +202,7 @@ impl Begun {
             let unasked =
                 || garbled(std::io::Error::other("it switched protocols without being asked to").into());
             head.headers.append(name::UPGRADE, protocol.ok_or_else(unasked)?);
-            return Ok(Answer { tunnel: Some(reader), ..Answer::new(head, Body::empty()) });
+            return Ok(Answer { tunnel: Some(reader.into()), ..Answer::new(head, Body::empty()) });
         }
         let patience = if head.is_event_stream() { pool.stream_timeout } else { pool.timeout };
         let connections = connections.clone();

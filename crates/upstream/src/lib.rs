@@ -75,7 +75,7 @@ pub struct Answer {
     /// For HEAD it is empty, but has the length that the origin stated.
     pub body: Body,
     /// After a 101, the connection.
-    pub tunnel: Option<Reader>,
+    pub tunnel: Option<Box<Reader>>,
     /// Which server of a pool gave it. Zero for a CGI script.
     pub server: u64,
     pub times: Times,

@@ -34,6 +34,10 @@ fn the_log_follows_the_requests_that_its_filters_let_through() {
     assert_eq!([&first["kind"], &first["target"], &first["client"]], ["hit", "/before", "127.0.0.1"]);
     assert!(logs[2].stdout().contains("GET b.test/caf%C3%A9?pwd=-"), "{}", logs[2].stdout());
 
+    folder.run("upgrade").assert_exit(0);
+    server.fetch("/after", &origin, ok("page"));
+    wait_until("the log has followed the upgrade", || logs[0].stdout().contains("/after"));
+
     for (words, cause) in
         [("--status 4", "404, or 5xx"), ("--reason why", "set-cookie"), ("--site c.test", "no site")]
     {

@@ -38,7 +38,7 @@ fn a_step_of_the_history_has_its_requests_their_waits_and_the_deepest_queue() {
         [traffic.hits, traffic.misses, traffic.errors, traffic.bytes, point.queued, point.active],
         [1, 2, 1, 10, 1, 1]
     );
-    assert!((2000.0..4000.0).contains(&point.latency.unwrap().p50), "{point:?}");
+    assert!((1600.0..=2000.0).contains(&point.latency.unwrap().p50), "{point:?}");
     assert_eq!(
         site.report().hit_ratio.into_values().collect::<Vec<_>>(),
         [None, Some(1.0 / 3.0), Some(1.0 / 3.0)]

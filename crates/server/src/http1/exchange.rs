@@ -156,7 +156,7 @@ impl Connection {
             out.extend_from_slice(b"Connection: upgrade\r\n\r\n");
             let _endless = Endless::new(&self.pipeline.counters);
             if let Some(client) = &mut self.reader {
-                *sent = Box::pin(tunnel::run(client, &mut self.writer, origin, patience)).await;
+                *sent = Box::pin(tunnel::run(client, &mut self.writer, *origin, patience)).await;
             }
             return false;
         }

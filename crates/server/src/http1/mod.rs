@@ -92,7 +92,10 @@ pub fn serve(
                 }
                 Event::SendBytes(bytes, goes_on) => connection.writer.write(&bytes).await.is_ok() && goes_on,
                 Event::Request(request) => {
-                    Box::pin(connection.exchange(request.0, request.1, request.2)).await
+                    // With its memory there first, the future is built in place. Copying it would touch 5 kB.
+                    let exchange =
+                        Box::write(Box::new_uninit(), connection.exchange(request.0, request.1, request.2));
+                    Box::into_pin(exchange).await
                 }
                 Event::Refuse(fault) => Box::pin(connection.refuse(fault)).await,
                 Event::Flush => connection.writer.flush().await.is_ok(),

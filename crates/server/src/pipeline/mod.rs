@@ -85,7 +85,7 @@ pub struct Response {
     pub body: Body,
     pub cache_status: CacheStatus,
     /// After a 101: the connection to the origin, and how long it may be silent.
-    pub(crate) tunnel: Option<(Reader, Duration)>,
+    pub(crate) tunnel: Option<(Box<Reader>, Duration)>,
     /// Set until it has been assembled.
     markup: Option<Markup>,
     wait: Option<Wait>,
