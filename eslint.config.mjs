@@ -1,4 +1,11 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [{ ignores: ["target/"] }, js.configs.recommended, { languageOptions: { globals: globals.node } }];
+const dashboard = "crates/admin/dashboard/**";
+
+export default [
+  { ignores: ["target/"] },
+  js.configs.recommended,
+  { ignores: [dashboard], languageOptions: { globals: globals.node } },
+  { files: [`${dashboard}/*.js`], languageOptions: { globals: globals.browser } },
+];

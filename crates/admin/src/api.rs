@@ -10,7 +10,7 @@ use forecourt_wire::{Request, Status, name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{metrics, reports};
+use crate::{browse, metrics, reports, steer};
 
 const MAX_REDIRECTS: usize = 5;
 
@@ -70,6 +70,12 @@ pub(crate) async fn answer(
         ("GET", "/reasons") => reports::reasons(),
         ("GET", "/findings") => reports::findings(pipeline).await,
         ("POST", "/explain") => reports::explain(pipeline, body).await,
+        ("GET", "/health") => Ok(json(&serde_json::json!({ "ok": true }))),
+        ("GET", "/keeper") => steer::report(pipeline.shared()).await,
+        ("GET", "/cache") => browse::answer(pipeline.shared(), request).await,
+        ("POST", "/drain") => steer::drain(pipeline.shared(), body).await,
+        ("POST", "/weight") => steer::weigh(pipeline.shared(), body).await,
+        ("POST", "/restart") => steer::restart(pipeline.shared(), body).await,
         ("POST", "/warm") => warm(pipeline, body).await,
         ("POST", "/read") => read(pipeline, body).await,
         _ => Err((404, "there is no such call".into())),

@@ -14,9 +14,10 @@ use forecourt_wire::{Method, Request, Status};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Warmed;
 use crate::api::{Page, Refusal};
 use crate::reports::Question;
+use crate::steer::{Drain, Weight};
+use crate::{Choice, Steered, Warmed};
 
 /// The sitemap protocol allows 50 MB.
 const MAX_ANSWER: u64 = 64 << 20;
@@ -76,6 +77,24 @@ impl Client {
 
     pub fn explain(&self, url: &str, headers: Vec<(String, String)>) -> Result<Explanation, ClientError> {
         self.decode(&self.post("/explain", &Question { url: url.into(), headers }, SLOW)?)
+    }
+
+    /// It does not wait for the requests that are open there.
+    pub fn set_drained(
+        &self,
+        Choice { server, pool }: Choice,
+        drained: bool,
+    ) -> Result<Steered, ClientError> {
+        self.decode(&self.post("/drain", &Drain { server, pool, drained }, QUICK)?)
+    }
+
+    /// `None` goes back to the file's.
+    pub fn set_weight(
+        &self,
+        Choice { server, pool }: Choice,
+        weight: Option<u32>,
+    ) -> Result<Steered, ClientError> {
+        self.decode(&self.post("/weight", &Weight { server, pool, weight }, QUICK)?)
     }
 
     pub fn warm(&self, url: &Url) -> Result<Warmed, ClientError> {

@@ -3,19 +3,19 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use forecourt_runtime::{BodyLimits, Fault, Reader, Socket, Writer, within};
+use forecourt_runtime::{Body, BodyLimits, Fault, Reader, Socket, Writer, within};
 use forecourt_server::Pipeline;
 use forecourt_wire::http1::{self, Framing};
-use forecourt_wire::{Request, ResponseHead};
+use forecourt_wire::{Request, ResponseHead, Status, name};
 use tokio::net::UnixListener;
 use tokio::task::JoinSet;
 
 use crate::api::{self, Caller};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_BODY: usize = 4 << 20;
 /// For the calls that are open when the server ends.
-const LAST_CALL: Duration = Duration::from_secs(5);
+pub(crate) const LAST_CALL: Duration = Duration::from_secs(5);
 
 /// Takes calls on the calling event loop until `end`, and then finishes those that it has. `owner` is the keeper's user.
 pub async fn serve(
@@ -47,30 +47,50 @@ pub async fn serve(
 }
 
 async fn take_call(pipeline: Rc<Pipeline>, socket: Socket, caller: Caller) {
-    let Some(Ok((request, body))) = within(PATIENCE, read_call(Reader::new(socket.clone()))).await else {
-        return;
+    let read = async {
+        let mut reader = Reader::new(socket.clone());
+        let (request, framing) = read_head(&mut reader).await?;
+        Ok::<_, Fault>((request, read_body(reader, framing, MAX_BODY).await?))
     };
+    let Some(Ok((request, body))) = within(PATIENCE, read).await else { return };
     let (status, body) = api::answer(&pipeline, &request, &body, caller).await;
-    let head = ResponseHead { status, headers: [("Connection", "close")].into_iter().collect() };
+    send(socket, head_for(&request, status), body).await;
+}
+
+pub(crate) async fn read_head(reader: &mut Reader) -> Result<(Request, Framing), Fault> {
+    let mut request = Request::default();
+    loop {
+        if reader.fill().await? == 0 {
+            return Err(http1::Error::Truncated.into());
+        }
+        if let Some(parsed) = http1::parse_request(reader.unread(), &mut request)? {
+            reader.consume(parsed.size);
+            return Ok((request, parsed.framing));
+        }
+    }
+}
+
+pub(crate) async fn read_body(reader: Reader, framing: Framing, limit: usize) -> Result<Vec<u8>, Fault> {
+    let body = reader.into_body(framing, BodyLimits { size: limit as u64, patience: PATIENCE }, drop)?;
+    body.collect(limit).await
+}
+
+/// For an answer of the API.
+pub(crate) fn head_for(request: &Request, status: Status) -> ResponseHead {
+    let media_type = match (status, request.path()) {
+        (Status::OK, "/metrics") => "text/plain; version=0.0.4; charset=utf-8",
+        // A site's page must never be taken for one of ours.
+        (Status::OK, "/read") => "application/octet-stream",
+        _ => "application/json",
+    };
+    ResponseHead { status, headers: [("Content-Type", media_type)].into_iter().collect() }
+}
+
+pub(crate) async fn send(socket: Socket, mut head: ResponseHead, body: Body) {
+    head.headers.append(name::CONNECTION, "close");
     let framing = body.length().map_or(Framing::Chunked, Framing::Length);
     let mut writer = Writer::new(socket, PATIENCE);
     http1::write_response(writer.buffer(), &head, framing);
     // The caller finds out by itself if this fails.
     let _ = writer.send_body(body, framing, &mut 0).await;
-}
-
-async fn read_call(mut reader: Reader) -> Result<(Request, Vec<u8>), Fault> {
-    let mut request = Request::default();
-    let parsed = loop {
-        if reader.fill().await? == 0 {
-            return Err(http1::Error::Truncated.into());
-        }
-        if let Some(parsed) = http1::parse_request(reader.unread(), &mut request)? {
-            break parsed;
-        }
-    };
-    reader.consume(parsed.size);
-    let body =
-        reader.into_body(parsed.framing, BodyLimits { size: MAX_BODY as u64, patience: PATIENCE }, drop)?;
-    Ok((request, body.collect(MAX_BODY).await?))
 }

@@ -331,15 +331,15 @@ impl Entry {
     }
 
     #[inline]
-    pub(crate) fn vary(&self) -> Vary<'_> {
+    pub fn vary(&self) -> Vary<'_> {
         Vary(self.part(Part::Vary))
     }
 
-    pub(crate) fn tags(&self) -> impl Iterator<Item = &[u8]> {
+    pub fn tags(&self) -> impl Iterator<Item = &[u8]> {
         tags::in_lines(self.part(Part::HiddenFields))
     }
 
-    pub(crate) fn field(&self, wanted: Name) -> Option<&[u8]> {
+    pub fn field(&self, wanted: Name) -> Option<&[u8]> {
         let mut fields = Headers::split_lines(self.part(part_for(wanted)));
         fields.find(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes())).map(|(_, value)| value)
     }

@@ -2,6 +2,7 @@
 
 pub mod policy;
 
+mod browse;
 mod content;
 mod copies;
 mod disk;
@@ -19,6 +20,7 @@ mod store;
 mod uncacheable;
 mod upkeep;
 
+pub use browse::{Cursor, Page, Tier};
 pub use content::{Content, Opened};
 pub use disk::close_idle_files;
 pub use entry::Entry;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use toml::Spanned;
 
+use crate::admin::AdminTable;
 use crate::assets::AssetTable;
 use crate::cache::CacheTable;
 use crate::cron::CronTable;
@@ -43,6 +44,7 @@ pub struct File {
     pub min_upload_rate: Size,
     pub timeouts: TimeoutTable,
     pub acme: Spanned<Acme>,
+    pub admin: AdminTable,
     pub pool: BTreeMap<String, Spanned<PoolTable>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub queue: BTreeMap<String, Spanned<JobQueueTable>>,
@@ -58,6 +60,7 @@ impl Default for File {
             listen_tls: unplaced(List::default()),
             http3: true,
             acme: unplaced(Acme::default()),
+            admin: AdminTable::default(),
             state_dir: "var".into(),
             user: None,
             threads: unplaced(std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)),

@@ -1,5 +1,6 @@
 //! The configuration file, checked and turned into the immutable [`Plan`] that the server follows.
 
+mod admin;
 mod assets;
 mod cache;
 mod check;
@@ -26,6 +27,7 @@ mod value;
 mod views;
 mod write;
 
+pub use admin::Admin;
 pub use assets::{Assets, Scripts, marked, unmarked};
 pub use cache::{CachePolicy, ObeyRequests};
 pub use check::Plone;
@@ -37,7 +39,7 @@ pub use handler::{Cgi, Handler, Jump, Mount, Root};
 pub use htpasswd::{PasswordHash, Users};
 pub use job::{JOB_PARAMETER, JobQueue, JobRule};
 pub use plan::{LogFormat, Plan, Timeouts};
-pub use pool::{Balance, Eject, Health, PoolId, PoolPlan, Queue, Server, Sticky};
+pub use pool::{Balance, Eject, Health, MAX_WEIGHT, PoolId, PoolPlan, Queue, Server, Sticky};
 pub use prefix::{OriginPrefix, Outer, domain_of};
 pub use problem::ConfigError;
 pub use profile::{Profile, Runner};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Acme, Cgi, JobQueue, Networks, PoolPlan, Sites, Source};
+use crate::{Acme, Admin, Cgi, JobQueue, Networks, PoolPlan, Sites, Source};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -13,6 +13,7 @@ pub struct Plan {
     pub listen_tls: Vec<SocketAddr>,
     pub http3: bool,
     pub acme: Acme,
+    pub admin: Admin,
     pub state_dir: PathBuf,
     /// Whom the server runs as.
     pub user: Option<String>,

@@ -182,6 +182,8 @@ impl Sticky {
     }
 }
 
+pub const MAX_WEIGHT: u32 = 1000;
+
 fn usual_weight() -> u32 {
     1
 }

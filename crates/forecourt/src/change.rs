@@ -21,6 +21,9 @@ pub struct Args {
 pub struct RestartArgs {
     /// [default: every pool whose workers take requests]
     pool: Option<String>,
+    /// Only this worker of the pool
+    #[arg(long, value_name = "NAME", requires = "pool")]
+    worker: Option<String>,
     #[command(flatten)]
     pub common: Args,
 }
@@ -48,7 +51,10 @@ pub fn reload(args: &Args) -> Result<(), Failure> {
 }
 
 pub fn restart(args: &RestartArgs) -> Result<(), Failure> {
-    args.common.carry_out("Restarted.", |keeper, progress| keeper.restart(args.pool.clone(), progress))
+    args.common.carry_out("Restarted.", |keeper, progress| match (args.pool.clone(), args.worker.clone()) {
+        (Some(pool), Some(worker)) => keeper.replace(pool, worker, progress),
+        (pool, _) => keeper.restart(pool, progress),
+    })
 }
 
 pub fn upgrade(args: &UpgradeArgs) -> Result<(), Failure> {

@@ -3,6 +3,7 @@
 mod bench;
 mod change;
 mod check;
+mod dashboard;
 mod demo;
 mod doctor;
 mod drain;
@@ -24,6 +25,7 @@ mod start;
 mod status;
 mod views;
 mod warm;
+mod weight;
 
 use std::process::ExitCode;
 
@@ -68,6 +70,8 @@ enum Command {
     Drain(drain::Args),
     /// Undo a drain
     Enable(drain::Args),
+    /// Change a server's or a worker's share of the requests
+    Weight(weight::Args),
     /// Check the configuration file
     Check(check::Args),
     /// Report on the running server
@@ -78,6 +82,8 @@ enum Command {
     Explain(explain::Args),
     /// Show requests as they are answered
     Log(log::Args),
+    /// Print a link that signs in to the dashboard
+    Dashboard(dashboard::Args),
     /// Remove pages from the cache
     Purge(purge::Args),
     /// Fill the cache from a sitemap or a list of URLs
@@ -124,6 +130,8 @@ fn main() -> ExitCode {
         Command::Drain(args) => (args.format.json, drain::run(&args, true)),
         Command::Doctor(args) => (args.format.json, doctor::run(&args)),
         Command::Enable(args) => (args.format.json, drain::run(&args, false)),
+        Command::Weight(args) => (args.format.json, weight::run(&args)),
+        Command::Dashboard(args) => (args.format.json, dashboard::run(&args)),
         Command::Server => (false, serve::run()),
         Command::Launch { instructions } => {
             (false, Err(Failure::Failed(Launcher::exec(&instructions).to_string())))

@@ -1,6 +1,7 @@
 //! `forecourt server`: the server's process, which does as its keeper says.
 
 use std::io;
+use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::rc::Rc;
@@ -22,7 +23,7 @@ struct Process {
     log: Log,
     /// The keeper's user.
     owner: u32,
-    prepared: Option<(Prepared, UnixListener)>,
+    prepared: Option<(Prepared, UnixListener, Option<TcpListener>)>,
     running: Option<Running>,
 }
 
@@ -32,6 +33,9 @@ struct Running {
     control: JoinHandle<()>,
     /// Dropping it leaves the control socket to the next server.
     takes_calls: Option<oneshot::Sender<()>>,
+    web: Option<JoinHandle<()>>,
+    /// The same for `[admin] listen`. A stop drops it at once, so that `/health` fails.
+    takes_web_calls: Option<oneshot::Sender<()>>,
     is_ending: bool,
 }
 
@@ -63,9 +67,11 @@ async fn obey(log: Log) -> Result<(), Failure> {
             () = tokio::time::sleep(Duration::from_millis(if is_ending { 10 } else { 1000 })) => {}
         }
     }
-    if let Some(Running { control, takes_calls, server, .. }) = process.running {
-        drop(takes_calls);
-        let _ = control.await;
+    if let Some(Running { control, takes_calls, web, takes_web_calls, server, .. }) = process.running {
+        drop((takes_calls, takes_web_calls));
+        for calls in web.into_iter().chain([control]) {
+            let _ = calls.await;
+        }
         drop(server);
     }
     Ok(())
@@ -107,7 +113,7 @@ impl Process {
             (Order::Roster(roster), Some(running)) => running.server.set_roster(roster),
             (Order::Load, Some(running)) => return Ok(json!(running.server.load())),
             (Order::Retire, Some(running)) => {
-                (running.takes_calls, running.is_ending) = (None, true);
+                (running.takes_calls, running.takes_web_calls, running.is_ending) = (None, None, true);
                 running.server.retire();
             }
             (Order::Stop, _) => self.stop()?,
@@ -128,30 +134,37 @@ impl Process {
             .pop()
             .zip(descriptors.pop())
             .ok_or_else(|| Refusal::failed("the keeper sent no sockets"))?;
-        let sockets = Sockets::from_descriptors(&Listeners::of(&plan), descriptors);
+        let mut sockets = Sockets::from_descriptors(&Listeners::of(&plan), descriptors);
+        let admin = sockets.admin.take();
         let prepared =
             Prepared::new(plan, sockets, (lineage, Some(relay.into())), Clock::system(), self.log.clone())?;
-        self.prepared = Some((prepared, control.into()));
+        self.prepared = Some((prepared, control.into(), admin));
         Ok(())
     }
 
     fn serve(&mut self, roster: Roster) -> Result<(), Refusal> {
-        let (prepared, listener) =
+        let (prepared, listener, admin) =
             self.prepared.take().ok_or_else(|| Refusal::failed("the server is not prepared"))?;
+        let admin = admin.map(tokio::net::TcpListener::from_std).transpose()?;
         let (listener, server) = (tokio::net::UnixListener::from_std(listener)?, prepared.serve(roster)?);
         let (pipeline, (takes_calls, end)) = (Pipeline::new(server.editions()), oneshot::channel());
         let control = spawn_local(forecourt_admin::serve(listener, pipeline.clone(), self.owner, async {
             drop(end.await)
         }));
+        let (takes_web_calls, end) = oneshot::channel();
+        let web = admin.map(|listener| {
+            spawn_local(forecourt_admin::serve_web(listener, pipeline.clone(), async { drop(end.await) }))
+        });
+        let (takes_calls, takes_web_calls) = (Some(takes_calls), Some(takes_web_calls));
         self.running =
-            Some(Running { server, pipeline, control, takes_calls: Some(takes_calls), is_ending: false });
+            Some(Running { server, pipeline, control, takes_calls, web, takes_web_calls, is_ending: false });
         Ok(())
     }
 
     fn stop(&mut self) -> Result<(), Refusal> {
         let running =
             self.running.as_mut().ok_or_else(|| Refusal::failed("stopped before it had started"))?;
-        running.is_ending = true;
+        (running.takes_web_calls, running.is_ending) = (None, true);
         running.server.begin_stop();
         Ok(())
     }

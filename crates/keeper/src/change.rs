@@ -81,6 +81,27 @@ impl Keeper {
         self.carry_out("restart", restart).await
     }
 
+    /// Its successor is made as it was, so one that was forked from a preloader has the same code.
+    pub async fn replace(self: &Rc<Self>, pool: &str, worker: &str, tell: Tell<'_>) -> Result<(), Refusal> {
+        let replace = async {
+            let crew = self.crew(pool).ok_or_else(|| self.no_crew(Some(pool)))?;
+            let (_turn, recipe) = (crew.turn.lock().await, crew.recipe());
+            let names: Vec<_> = (1..=crew.count()).map(|number| recipe.name_of(number)).collect();
+            let number = (1..).zip(&names).find(|(_, name)| *name == worker).map(|(number, _)| number);
+            let number = number.ok_or_else(|| {
+                Refusal::usage(format!(
+                    "the pool {pool} has no worker `{worker}`\nit has {}",
+                    names.join(", ")
+                ))
+            })?;
+            let outcome = crew.replace(self, &recipe, number).await;
+            outcome.map_err(|cause| Refusal::failed(format!("the new {cause}")))?;
+            tell(format!("Replaced {worker}."));
+            Ok(())
+        };
+        self.carry_out("restart", replace).await
+    }
+
     fn no_crew(&self, pool: Option<&str>) -> Refusal {
         let names: Vec<_> = self.crews.borrow().keys().map(|name| format!("`{name}`")).collect();
         Refusal::usage(match pool {

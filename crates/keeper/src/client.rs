@@ -1,4 +1,5 @@
-//! The commands' end of the keeper's socket. Its calls block, for as long as the keeper's own timeouts allow.
+//! The commands' end of the keeper's socket. Its calls take as long as the keeper's own timeouts allow, and all but
+//! one of them block.
 
 use std::io::{self, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -10,7 +11,7 @@ use serde_json::Value;
 
 use crate::commands::{Command, Reply};
 use crate::folder::KEEPER_SOCKET;
-use crate::{Refusal, Report};
+use crate::{Access, Channel, Refusal, Report};
 
 pub struct Client {
     state_dir: PathBuf,
@@ -70,19 +71,42 @@ impl Client {
         self.call(&Command::Upgrade { program }, progress).map(drop)
     }
 
-    pub fn set_drained(&self, pool: &str, server: &str, is_drained: bool) -> Result<(), ClientError> {
-        self.call(&Command::Drain { pool: pool.into(), server: server.into(), is_drained }, &mut |_| {})
-            .map(drop)
+    pub fn replace(&self, pool: String, worker: String, progress: Progress) -> Result<(), ClientError> {
+        self.call(&Command::Replace { pool, worker }, progress).map(drop)
     }
 
-    fn call(&self, command: &Command, progress: Progress) -> Result<Value, ClientError> {
+    /// `None` without `[admin] listen`. With `renew`, the old token has stopped working when this returns.
+    pub fn access(&self, renew: bool) -> Result<Option<Access>, ClientError> {
+        serde_json::from_value(self.call(&Command::Access { renew }, &mut |_| {})?)
+            .map_err(|error| self.broken(error.into()))
+    }
+
+    /// For the server, on its event loop: the keeper asks it things before it answers. It also gives the steps taken.
+    pub async fn ask(&self, command: &Command) -> Result<(Value, Vec<String>), ClientError> {
+        let channel = Channel::new(self.connect()?.into()).map_err(|error| self.broken(error))?;
+        channel.post(command, Vec::new());
+        let mut steps = Vec::new();
+        loop {
+            match channel.receive().await.map_err(|error| self.broken(error))? {
+                Reply::Progress(text) => steps.push(text),
+                Reply::Done(value) => return Ok((value, steps)),
+                Reply::Refused(refusal) => return Err(ClientError::Refused(refusal)),
+            }
+        }
+    }
+
+    fn connect(&self) -> Result<UnixStream, ClientError> {
         let connected = unix::with_short_address(&self.socket(), |address| UnixStream::connect(address));
-        let mut stream = connected.map_err(|error| match error.kind() {
+        connected.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
                 ClientError::NotRunning(self.state_dir.clone())
             }
             _ => self.broken(error),
-        })?;
+        })
+    }
+
+    fn call(&self, command: &Command, progress: Progress) -> Result<Value, ClientError> {
+        let mut stream = self.connect()?;
         let patience = matches!(command, Command::Status).then_some(Duration::from_secs(60));
         stream.set_read_timeout(patience).map_err(|error| self.broken(error))?;
         let bytes = serde_json::to_vec(command).map_err(|error| self.broken(error.into()))?;

@@ -3,6 +3,7 @@
 //! A command may come from a later release than the keeper's, so this changes only as `protocol` may.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -38,6 +39,36 @@ pub enum Command {
         server: String,
         is_drained: bool,
     },
+    /// `None` goes back to the file's.
+    Weigh {
+        pool: String,
+        server: String,
+        weight: Option<u32>,
+    },
+    Replace {
+        pool: String,
+        worker: String,
+    },
+    /// Gives the [`Access`], if there is a listener.
+    Access {
+        renew: bool,
+    },
+}
+
+impl Command {
+    /// A server asks for these on behalf of the API. It may run as another user than we do, so none of them names a
+    /// file or a program.
+    fn is_open_to_servers(&self) -> bool {
+        use Command::{Drain, Replace, Restart, Status, Weigh};
+        matches!(self, Status | Drain { .. } | Weigh { .. } | Restart { .. } | Replace { .. })
+    }
+}
+
+/// How to reach the dashboard and the API over TCP.
+#[derive(Deserialize, Serialize)]
+pub struct Access {
+    pub address: SocketAddr,
+    pub token: String,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -57,6 +88,9 @@ pub struct Report {
     pub server_crashes: u32,
     /// Earlier servers that are finishing what they have open.
     pub retiring_pids: Vec<u32>,
+    /// Where the dashboard is.
+    #[serde(default)]
+    pub admin: Option<SocketAddr>,
     pub crews: Vec<CrewReport>,
 }
 
@@ -97,18 +131,23 @@ impl Keeper {
 
     /// A command goes on if its caller leaves.
     async fn take_command(self: Rc<Self>, stream: UnixStream) -> Option<()> {
-        let is_allowed = [0, rustix::process::geteuid().as_raw()].contains(&stream.peer_cred().ok()?.uid());
+        let peer = stream.peer_cred().ok()?;
+        let is_operator = [0, rustix::process::geteuid().as_raw()].contains(&peer.uid());
+        // By process, since workers and scripts may have the server's user.
+        let is_server = peer.pid().is_some_and(|pid| self.servers.has_process(pid.unsigned_abs()));
+        let refused = || Err(Refusal::failed("only root, and the user who started Forecourt, may do this"));
         let channel = Channel::new(stream.into_std().ok()?.into()).ok()?;
         let reply = |reply: Reply| channel.post(&reply, Vec::new());
-        let outcome = if is_allowed {
-            match tokio::time::timeout(PATIENCE, channel.receive()).await.ok()? {
+        let outcome = if is_operator || is_server {
+            match tokio::time::timeout(PATIENCE, channel.receive::<Command>()).await.ok()? {
+                Ok(command) if !is_operator && !command.is_open_to_servers() => refused(),
                 Ok(command) => self.obey(command, &|text| reply(Reply::Progress(text))).await,
                 Err(error) => {
                     Err(Refusal::failed(format!("the running Forecourt does not know this command: {error}")))
                 }
             }
         } else {
-            Err(Refusal::failed("only root, and the user who started Forecourt, may do this"))
+            refused()
         };
         reply(outcome.map_or_else(Reply::Refused, Reply::Done));
         Some(())
@@ -128,6 +167,11 @@ impl Keeper {
                 self.upgrade(&program.unwrap_or(self.installed.clone()), tell).await?
             }
             Command::Drain { pool, server, is_drained } => self.set_drained(pool, server, is_drained).await,
+            Command::Weigh { pool, server, weight } => self.set_weight(pool, server, weight).await,
+            Command::Replace { pool, worker } => self.replace(&pool, &worker, tell).await?,
+            Command::Access { renew } => {
+                return serde_json::to_value(self.access(renew).await?).map_err(Refusal::failed);
+            }
         }
         Ok(Value::Null)
     }
@@ -146,6 +190,31 @@ impl Keeper {
         }
         self.publish();
         self.take_stock().await;
+    }
+
+    /// It returns when the server knows.
+    async fn set_weight(&self, pool: String, server: String, weight: Option<u32>) {
+        {
+            let mut weights = self.weights.borrow_mut();
+            let servers = weights.entry(pool.clone()).or_default();
+            if servers.remove(&server) != weight {
+                let what = weight.map_or("its usual weight".into(), |weight| format!("the weight {weight}"));
+                self.log.info(format_args!("{server} of the pool {pool} has {what}"));
+            }
+            servers.extend(weight.map(|weight| (server, weight)));
+        }
+        self.publish();
+        self.take_stock().await;
+    }
+
+    async fn access(&self, renew: bool) -> Result<Option<Access>, Refusal> {
+        let Some(address) = self.admin_address() else { return Ok(None) };
+        if renew {
+            self.renew_token()?;
+            self.publish();
+            self.take_stock().await;
+        }
+        Ok(self.token.borrow().clone().map(|token| Access { address, token }))
     }
 
     async fn report(&self) -> Report {
@@ -181,6 +250,7 @@ impl Keeper {
             server_pid: self.servers.current().map(|server| server.child.id()),
             server_crashes: self.servers.crashes.get(),
             retiring_pids: self.servers.retired().iter().map(|server| server.child.id()).collect(),
+            admin: self.admin_address(),
             crews: self.crews().iter().map(crew).collect(),
         }
     }

@@ -47,6 +47,10 @@ pub(crate) struct Keeper {
     pub crews: RefCell<BTreeMap<String, Rc<Crew>>>,
     /// By pool, the servers that the operator has taken out.
     pub drained: RefCell<BTreeMap<String, Vec<String>>>,
+    /// By pool, the weights that the operator has given to servers.
+    pub weights: RefCell<BTreeMap<String, BTreeMap<String, u32>>>,
+    /// For `[admin] listen`, from when there first is one.
+    pub token: RefCell<Option<String>>,
     /// Held by a reload, a restart or an upgrade.
     pub turn: Mutex<()>,
     setup: RefCell<Option<Rc<Setup>>>,
@@ -96,6 +100,8 @@ impl Keeper {
             started: Instant::now(),
             installed: options.installed.clone(),
             file: options.file.clone().into(),
+            weights: RefCell::default(),
+            token: RefCell::default(),
             sink,
             folder,
             crews,
@@ -261,6 +267,8 @@ impl Keeper {
         Roster {
             workers: crews.iter().map(|crew| (crew.name.clone(), crew.workers(self))).collect(),
             drained: self.drained.borrow().clone(),
+            weights: self.weights.borrow().clone(),
+            admin_token: self.token.borrow().clone(),
             held: BTreeMap::new(),
             down: BTreeSet::new(),
             purgers: self
@@ -322,6 +330,15 @@ impl Keeper {
                 .iter()
                 .for_each(|address| self.log.info(format_args!("listening on {scheme}://{address}")));
         }
+        if let Some(address) = self.admin_address() {
+            self.log
+                .info(format_args!("the dashboard is on {address}: `forecourt dashboard` prints its link"));
+        }
+    }
+
+    /// As bound.
+    pub fn admin_address(&self) -> Option<SocketAddr> {
+        self.setup().sockets.borrow().admin.as_ref()?.local_addr().ok()
     }
 
     /// For a text of several lines.

@@ -18,12 +18,13 @@ mod process;
 mod protocol;
 mod server;
 mod systemd;
+mod token;
 
 use serde::{Deserialize, Serialize};
 
 pub use channel::Channel;
 pub use client::{Client, ClientError};
-pub use commands::{CrewReport, Report, WorkerReport};
+pub use commands::{Access, Command, CrewReport, Report, WorkerReport};
 pub use crew::State;
 pub use folder::CONTROL_SOCKET;
 pub use keeper::{Options, run};

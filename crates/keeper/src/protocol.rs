@@ -49,7 +49,8 @@ pub enum Order {
     Stop,
 }
 
-/// It comes with descriptors: the plain listeners, those for TLS, those for QUIC, the relay's, and the control socket.
+/// It comes with descriptors: the plain listeners, those for TLS, those for QUIC, the dashboard's, the relay's, and the
+/// control socket.
 #[derive(Deserialize, Serialize)]
 pub struct Preparation {
     pub source: Source,

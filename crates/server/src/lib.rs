@@ -3,6 +3,7 @@
 mod accept;
 mod access_log;
 mod assets;
+mod browse;
 mod compress;
 mod establish;
 mod files;
@@ -23,6 +24,8 @@ mod tls;
 mod worker;
 
 pub use assets::minify_with;
+pub use browse::{Catalogue, Search};
+pub use forecourt_cache::Tier;
 pub use forecourt_records::jobs::QueueStatus;
 pub use forecourt_records::views;
 pub use forecourt_upstream::{CurrentRequest, Load, PoolStatus, ServerStatus};

@@ -20,6 +20,8 @@ pub struct Listeners {
     plain: Vec<SocketAddr>,
     tls: Vec<SocketAddr>,
     http3: bool,
+    #[serde(default)]
+    pub admin: Option<SocketAddr>,
 }
 
 #[derive(Default)]
@@ -28,6 +30,8 @@ pub struct Sockets {
     pub(crate) tls: Vec<TcpListener>,
     /// One for each of `tls`, on the same port, unless HTTP/3 is off.
     pub(crate) quic: Vec<UdpSocket>,
+    /// For the dashboard and the API. The event loops never see it.
+    pub admin: Option<TcpListener>,
 }
 
 /// Bound sockets that are used before any new one, each with the address that it stands for.
@@ -39,7 +43,16 @@ struct Stock {
 
 impl Listeners {
     pub fn of(plan: &Plan) -> Self {
-        Self { plain: plan.listen.clone(), tls: plan.listen_tls.clone(), http3: plan.http3 }
+        Self {
+            plain: plan.listen.clone(),
+            tls: plan.listen_tls.clone(),
+            http3: plan.http3,
+            admin: plan.admin.listen,
+        }
+    }
+
+    fn all(&self) -> Vec<SocketAddr> {
+        [&self.plain, &self.tls, self.admin.as_slice()].concat()
     }
 }
 
@@ -63,10 +76,11 @@ impl Sockets {
         let ports = old.quic.iter().map(UdpSocket::local_addr).collect::<io::Result<Vec<_>>>()?;
         let for_quic = were.tls.iter().zip(ports).map(|(own, bound)| SocketAddr::new(own.ip(), bound.port()));
         let places = (were.plain.iter().chain(&were.tls).map(|address| (*address, Type::STREAM)))
-            .chain(for_quic.map(|address| (address, Type::DGRAM)));
+            .chain(for_quic.map(|address| (address, Type::DGRAM)))
+            .chain(were.admin.map(|address| (address, Type::STREAM)));
         let sockets =
             places.zip(old.descriptors()?).map(|((address, kind), socket)| (address, kind, socket.into()));
-        let is_ours = |port| were.plain.iter().chain(&were.tls).any(|own| own.port() == port && port != 0);
+        let is_ours = |port| were.all().iter().any(|own| own.port() == port && port != 0);
         Self::from_stock(wanted, &mut Stock { sockets: sockets.collect(), is_foreign: false }).map_err(
             |error| match error {
                 StartError::Listen(address, _) if is_ours(address.port()) => StartError::Listen(
@@ -80,7 +94,7 @@ impl Sockets {
     }
 
     fn from_stock(wanted: &Listeners, stock: &mut Stock) -> Result<Self, StartError> {
-        let all = [&wanted.plain[..], &wanted.tls].concat();
+        let all = wanted.all();
         let mut get =
             |address, kind| stock.take(address, kind, &all).map_or_else(|| bind(address, kind, &all), Ok);
         let plain = wanted.plain.iter().map(|address| get(*address, Type::STREAM).map(TcpListener::from));
@@ -97,13 +111,15 @@ impl Sockets {
             sockets.tls.push(listener);
             sockets.quic.extend(quic.map(UdpSocket::from));
         }
+        sockets.admin = wanted.admin.map(|address| get(address, Type::STREAM)).transpose()?.map(Into::into);
         Ok(sockets)
     }
 
     /// Copies of them all, for another process.
     pub fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
         let tcp = self.plain.iter().chain(&self.tls).map(AsFd::as_fd);
-        tcp.chain(self.quic.iter().map(AsFd::as_fd)).map(|socket| socket.try_clone_to_owned()).collect()
+        let all = tcp.chain(self.quic.iter().map(AsFd::as_fd)).chain(self.admin.iter().map(AsFd::as_fd));
+        all.map(|socket| socket.try_clone_to_owned()).collect()
     }
 
     /// The other way round.
@@ -112,7 +128,12 @@ impl Sockets {
         Self {
             plain: rest.by_ref().take(wanted.plain.len()).map(Into::into).collect(),
             tls: rest.by_ref().take(wanted.tls.len()).map(Into::into).collect(),
-            quic: rest.map(Into::into).collect(),
+            quic: rest
+                .by_ref()
+                .take(if wanted.http3 { wanted.tls.len() } else { 0 })
+                .map(Into::into)
+                .collect(),
+            admin: rest.next().map(Into::into),
         }
     }
 

@@ -13,12 +13,16 @@ pub struct Roster {
     pub workers: BTreeMap<String, Workers>,
     /// By pool, the servers that the operator has taken out.
     pub drained: BTreeMap<String, Vec<String>>,
+    /// By pool, the weights that the operator has given to servers.
+    pub weights: BTreeMap<String, BTreeMap<String, u32>>,
     /// By address, the slots that retired servers still have busy.
     pub held: BTreeMap<String, u32>,
     /// For a server that takes over: the addresses that were failing their health check.
     pub down: BTreeSet<String>,
     /// The users that workers run as.
     pub purgers: BTreeSet<u32>,
+    /// What calls over TCP must show. Without one, none of them is let in.
+    pub admin_token: Option<String>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]

@@ -106,6 +106,7 @@ impl Shared {
                 pool.set_workers(&workers.ready, workers.more_expected);
             }
             pool.set_drained(roster.drained.get(name).map_or(&[], |servers| servers));
+            pool.set_weights(roster.weights.get(name).cloned().unwrap_or_default());
             pool.set_held(&roster.held);
         }
     }
@@ -115,6 +116,10 @@ impl Lasting {
     /// Whether a process of this user may purge through the control socket, because it is one of our workers.
     pub fn lets_purge(&self, user: u32) -> bool {
         self.roster.lock().purgers.contains(&user)
+    }
+
+    pub fn admin_token(&self) -> Option<String> {
+        self.roster.lock().admin_token.clone()
     }
 
     pub(crate) fn warn_overloaded(&self) {

@@ -47,7 +47,7 @@ pub fn start_all(
     let shared = editions.borrow().clone();
     let (senders, inboxes): (Vec<_>, Vec<_>) =
         shared.counters.iter().map(|_| mpsc::unbounded_channel()).unzip();
-    let Sockets { plain, tls, mut quic } = sockets;
+    let Sockets { plain, tls, mut quic, .. } = sockets;
     let encrypted =
         shared.tls_addresses.iter().map(|address| Listener::encrypted(address.port(), shared.plan.http3));
     let listeners =

@@ -54,6 +54,11 @@ impl Pool {
         self.desk.with(|dispatcher, now| dispatcher.set_drained(names, now));
     }
 
+    /// Exactly these members, by name or address, have another weight than the file gives them.
+    pub fn set_weights(&self, weights: BTreeMap<String, u32>) {
+        self.desk.with(|dispatcher, now| dispatcher.set_weights(weights, now));
+    }
+
     /// By address, the slots that a retiring server process still has busy.
     pub fn set_held(&self, held: &BTreeMap<String, u32>) {
         self.desk.with(|dispatcher, now| dispatcher.set_held(held, now));

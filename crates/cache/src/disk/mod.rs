@@ -2,6 +2,7 @@
 //!
 //! Whatever goes wrong here costs cached copies and a line in the log. Every method but `queue` may block.
 
+mod browse;
 mod files;
 mod index;
 mod queue;

@@ -38,6 +38,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
         (folder.join(&file.state_dir), file.access_log.as_ref().map(|path| folder.join(path)));
     private_paths.extend(password_files.iter().chain(&access_log).chain([&state_dir]).cloned());
     Ok(Plan {
+        admin: file.admin.check(&[&listen[..], &listen_tls].concat())?,
         listen,
         listen_tls,
         http3: file.http3,

@@ -8,12 +8,12 @@ use toml::Spanned;
 
 use super::{Plone, crews, plone, timeout};
 use crate::file::File;
+use crate::pool::MAX_WEIGHT;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
 use crate::value::{List, Short};
 use crate::{Eject, Endpoint, Health, PoolPlan, Protocol, Queue, Server, ServerAddress, Sticky};
 
-const MAX_WEIGHT: u32 = 1000;
 const MAX_QUEUE: usize = 1_000_000;
 const MAX_RETRIES: u32 = 10;
 

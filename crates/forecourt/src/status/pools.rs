@@ -71,10 +71,13 @@ fn state(server: &ServerStatus) -> String {
 }
 
 fn counts(server: &ServerStatus, requests: u64) -> String {
+    let weight = (server.weight != server.usual_weight)
+        .then(|| format!(", weight {} in the place of {}", server.weight, server.usual_weight));
     format!(
-        "{} active, {}, {}",
+        "{} active, {}, {}{}",
         server.active,
         counted(requests, "request"),
-        counted(server.failures, "failure")
+        counted(server.failures, "failure"),
+        weight.unwrap_or_default()
     )
 }

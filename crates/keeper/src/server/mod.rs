@@ -68,6 +68,11 @@ impl Servers {
         self.retired.borrow().clone()
     }
 
+    pub fn has_process(&self, pid: u32) -> bool {
+        let mut all = self.retired().into_iter().chain(self.current());
+        all.any(|server| server.child.id() == pid && !server.child.has_ended())
+    }
+
     /// Only the current server makes room for what the others hold.
     pub fn publish(&self, roster: Roster) {
         self.retired().iter().for_each(|server| server.tell(Order::Roster(roster.clone())));
@@ -87,6 +92,9 @@ impl Keeper {
     pub async fn prepare(&self, server: &Link, setup: &Setup) -> Result<(), Refusal> {
         if let Some(user) = User::other(setup.outline.fixed.user.as_deref())? {
             self.folder.admit_server(&user, setup.outline.access_log.as_deref())?;
+        }
+        if setup.outline.fixed.listeners.admin.is_some() {
+            self.provide_token();
         }
         let mut descriptors = setup.sockets.borrow().descriptors()?;
         for listener in [&self.servers.relay, &self.servers.control] {

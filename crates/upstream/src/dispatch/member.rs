@@ -34,6 +34,8 @@ pub(crate) struct Server {
 pub(super) struct Member {
     pub server: Arc<Server>,
     pub weight: u32,
+    /// The file's, which the operator may have overridden.
+    pub usual_weight: u32,
     pub is_backup: bool,
     /// One that is not stays only until its requests have ended.
     pub is_listed: bool,
@@ -95,6 +97,7 @@ impl Member {
         Self {
             server,
             weight: 1,
+            usual_weight: 1,
             is_backup: false,
             is_listed: true,
             is_drained: false,

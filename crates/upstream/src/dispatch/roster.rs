@@ -23,6 +23,8 @@ pub(super) struct Roster {
     /// By `host:port`, the routes to each machine.
     resolved: BTreeMap<String, Vec<Vec<SocketAddr>>>,
     drained: Vec<String>,
+    /// By name or address, in the place of the file's.
+    weights: BTreeMap<String, u32>,
     held: BTreeMap<String, u32>,
     /// Addresses that are to begin as down, once a member has them.
     were_down: BTreeSet<String>,
@@ -67,6 +69,13 @@ impl Dispatcher {
     pub fn set_drained(&mut self, names: &[String], now: u64) {
         self.roster.drained = names.to_vec();
         self.reconcile(now);
+    }
+
+    pub fn set_weights(&mut self, weights: BTreeMap<String, u32>, now: u64) {
+        if self.roster.weights != weights {
+            self.roster.weights = weights;
+            self.reconcile(now);
+        }
     }
 
     pub fn set_held(&mut self, held: &BTreeMap<String, u32>, now: u64) {
@@ -114,7 +123,7 @@ impl Dispatcher {
                 Some(member) => renew(member, server),
                 None => Member::new(Arc::new(server), has_others.then_some(now)),
             };
-            (member.weight, member.is_backup, member.is_listed) = (weight, is_backup, true);
+            (member.usual_weight, member.is_backup, member.is_listed) = (weight, is_backup, true);
             // The keeper has probed it already.
             member.probes.has_passed |= is_worker;
             self.members.push(member);
@@ -149,6 +158,8 @@ impl Roster {
     fn mark(&mut self, member: &mut Member, now: u64) {
         let Server { name, address, .. } = &*member.server;
         let is_drained = self.drained.contains(name) || self.drained.contains(address);
+        let weight = self.weights.get(address).or(self.weights.get(name));
+        member.weight = weight.map_or(member.usual_weight, |weight| *weight.max(&1));
         member.probes.is_down |= self.were_down.remove(address);
         member.held = self.held.get(address).copied().unwrap_or(0);
         if std::mem::replace(&mut member.is_drained, is_drained) && !is_drained {

@@ -29,6 +29,11 @@ pub struct ServerStatus {
     pub error: Option<String>,
     /// False if the last attempt to connect failed.
     pub reachable: bool,
+    #[serde(default)]
+    pub weight: u32,
+    /// The file's, from which `weight` differs if the operator has changed it.
+    #[serde(default)]
+    pub usual_weight: u32,
     /// With those that earlier server processes still have there.
     pub active: u64,
     pub requests: u64,
@@ -85,6 +90,8 @@ impl Dispatcher {
             state: state(member, now).into(),
             error: member.probes.last_error.clone(),
             reachable: member.refusing_since.is_none(),
+            weight: member.weight,
+            usual_weight: member.usual_weight,
             active: member.busy().into(),
             requests: member.requests,
             connections: member.connections,

@@ -1,5 +1,7 @@
 //! The real binary with its keeper. Those that run workers use real gunicorn.
 
+mod admin;
+mod browsing;
 #[cfg(feature = "outside")]
 mod deploys;
 #[cfg(feature = "outside")]

@@ -1,0 +1,198 @@
+import { get, post } from "../api.js";
+import { ask, report, toast } from "../dialog.js";
+import { h } from "../dom.js";
+import { bytes, counted, milliseconds, percent, span, whole } from "../format.js";
+import { badge, card, empty, notice, prose, table } from "../parts.js";
+
+/** @import { Context, Crew, Keeper, Pool, Server, View, Worker } from "../types.js" */
+/** @typedef {{ name: string, server?: Server, worker?: Worker }} Member What the server and the keeper each know of it. */
+
+const MAX_WEIGHT = 1000;
+const REQUESTS_SHOWN = 3;
+/** The restarts under way, by pool and worker. They go on while other views are open. */
+const restarting = new Set();
+
+/** @param {Server} server */
+export const isUsable = ({ state }) => state === "up" || state === "backup";
+
+/** @param {Server} server */
+export const isFailing = ({ state }) => ["down", "unreachable", "ejected"].includes(state);
+
+/** @type {View} */
+export const pools = {
+  id: "pools",
+  title: "Pools",
+  about: "The application’s servers and workers. A drain or a weight lasts until Forecourt stops.",
+  icon: "M4 4h16v6.5H4zM4 13.5h16V20H4zM7.5 7.2h.1M7.5 16.7h.1",
+  alarms: (status) => status.pools.reduce((count, { servers }) => count + (servers.filter(isFailing).length || Number(!servers.some(isUsable))), 0),
+  open(context) {
+    /** @type {Keeper} */
+    let keeper;
+    return {
+      every: 2,
+      async load() {
+        keeper = await get("keeper");
+      },
+      draw(status) {
+        const names = new Set([...status.pools.map(({ name }) => name), ...keeper.crews.map(({ pool }) => pool)]);
+        const cards = [...names].map((name) => one(context, name, status.pools.find((pool) => pool.name === name), keeper.crews.find((crew) => crew.pool === name)));
+        const crashes = keeper.server_crashes > 0 && notice("warn", `Forecourt’s own server has crashed ${counted(keeper.server_crashes, "time")}. Its log says why.`);
+        const none = empty("There is no pool", "The sites serve only files and redirects. A pool is where an application runs.", '[pool.app]\nservers = ["http://127.0.0.1:8080"]');
+        return [crashes, ...(cards.length ? cards : [h("section.card", {}, none)])];
+      },
+    };
+  },
+};
+
+/**
+ * @param {Context} context
+ * @param {string} name
+ * @param {Pool | undefined} pool
+ * @param {Crew | undefined} crew
+ */
+function one(context, name, pool, crew) {
+  const [servers, workers] = [pool?.servers ?? [], crew?.workers ?? []];
+  /** @type {Member[]} */
+  const members = [
+    ...workers.map((worker) => ({ name: worker.name, worker, server: servers.find(({ address }) => address === worker.address) })),
+    ...servers.filter((server) => workers.every(({ address }) => address !== server.address)).map((server) => ({ name: server.name, server })),
+  ];
+  const rows = table(
+    [
+      { label: crew ? "Worker" : "Server", kind: "wide", cell: identity },
+      { label: "State", cell: state },
+      { label: "Working on", kind: "wide", cell: work },
+      { label: "Requests", kind: "number", cell: counts },
+      ...(crew ? [{ label: "Memory", kind: /** @type {const} */ ("number"), cell: (/** @type {Member} */ { worker }) => bytes(worker?.memory ?? null) }] : []),
+      { label: "Weight", kind: "number", cell: ({ server }) => (server ? weight(context, name, server) : "–") },
+      { label: "Actions", kind: "actions", cell: ({ server, worker }) => [server && drain(context, name, server, servers), worker && restart(context, name, worker.name)] },
+    ],
+    members,
+    ({ name, server, worker }) => `${name} ${worker?.pid ?? server?.address}`,
+  );
+  const failure = crew?.failure && h("div.failure", {}, notice("bad", prose(`A worker cannot start. Its output is in \`${crew.log}\`.`)), h("pre", {}, crew.failure));
+  return card({ key: name, title: name, note: summary(pool, crew), tools: crew && restart(context, name) }, failure, members.length > 0 && rows);
+}
+
+/**
+ * @param {Pool | undefined} pool
+ * @param {Crew | undefined} crew
+ */
+function summary(pool, crew) {
+  const refused = pool ? pool.refusals.queue_full + pool.refusals.queue_timeout + pool.refusals.no_server : 0;
+  const parts = [
+    crew && `${crew.workers.filter(({ state }) => state === "ready").length} of ${counted(crew.wanted, "worker")} ready`,
+    pool && !crew && `${pool.servers.filter(isUsable).length} of ${counted(pool.servers.length, "server")} up`,
+    pool && `${whole(pool.queued)} waiting`,
+    refused && `${whole(refused)} refused`,
+    crew?.crashes && `${whole(crew.crashes)} crashed`,
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
+/** @param {Member} member */
+function identity({ name, server, worker }) {
+  const note = worker ? `Process ${worker.pid}, up ${span(worker.uptime_seconds)}` : server?.address !== name && server?.address;
+  return [h("b", {}, name), note && h("div.note", {}, note)];
+}
+
+/** @param {Member} member */
+function state({ server, worker }) {
+  const word = (server && (!worker || worker.state === "ready") ? server.state : worker?.state) ?? "";
+  const tone = server && isFailing(server) ? "error" : ["up", "ready"].includes(word) ? "hit" : word === "backup" ? "local" : "miss";
+  return badge(word, tone);
+}
+
+/** @param {Member} member */
+function work({ server, worker }) {
+  const trouble = worker?.details?.state === "database-down" ? "Its database is down" : server?.error;
+  const shown = server?.current.slice(0, REQUESTS_SHOWN) ?? [];
+  const rest = (server?.active ?? 0) - shown.length;
+  return h(
+    "div.work",
+    {},
+    trouble && h("div.refusal", {}, trouble),
+    shown.map(({ request, milliseconds: age }) => h("div.doing", {}, h("span.url", { title: request }, request), h("span.note", {}, milliseconds(age)))),
+    rest > 0 && h("div.note", {}, shown.length ? `and ${whole(rest)} more` : counted(rest, "request")),
+    !trouble && !server?.active && h("span.note", {}, server ? "Idle" : "–"),
+  );
+}
+
+/** @param {Member} member */
+function counts({ server, worker }) {
+  const reused = server?.requests && `${percent(Math.max(1 - server.connections / server.requests, 0))} reused`;
+  const note = server?.failures ? `${whole(server.failures)} failed` : reused;
+  const title = server && `${counted(server.connections, "connection")} made`;
+  return [whole(worker?.requests ?? server?.requests ?? 0), note ? h("div.note", { title }, note) : null];
+}
+
+/**
+ * A worker goes by its name, which outlasts its address.
+ * @param {Server} server
+ */
+const labelOf = ({ name, address }) => (name.includes(":") ? address : name);
+
+/**
+ * @param {Context} context
+ * @param {string} pool
+ * @param {Server} server
+ * @param {Server[]} all
+ */
+function drain(context, pool, server, all) {
+  const [label, drained] = [labelOf(server), !server.state.startsWith("drain")];
+  const onclick = async () => {
+    const isLast = drained && isUsable(server) && all.filter(isUsable).length === 1;
+    const text = "Until one is enabled again, visitors get stored pages where there are any, and otherwise an error.";
+    if (isLast && !(await ask({ title: `Drain the last server of ${pool}?`, text, verb: "Drain" }))) return;
+    await report(post("drain", { pool, server: label, drained }), drained ? `${label} gets no new requests.` : `${label} takes requests again.`);
+    context.reload();
+  };
+  const verb = drained ? "Drain" : "Enable";
+  return server.state !== "leaving" && h("button.small", { "data-key": "drain", "aria-label": `${verb} ${label}`, onclick }, verb);
+}
+
+/**
+ * @param {Context} context
+ * @param {string} pool
+ * @param {Server} server
+ */
+function weight(context, pool, server) {
+  const label = labelOf(server);
+  const onclick = async () => {
+    const input = h("input", { name: "weight", type: "number", min: 1, max: MAX_WEIGHT, required: true, value: server.weight });
+    const isDone = await ask({
+      title: `The weight of ${label}`,
+      text: `Requests are shared in proportion to the weights. Its usual one is ${server.usual_weight}.`,
+      verb: "Set",
+      fields: h("label.field", {}, h("span", {}, "Weight"), input),
+      attempt(form) {
+        const wanted = Number(form.get("weight"));
+        return post("weight", { pool, server: label, weight: wanted === server.usual_weight ? null : wanted });
+      },
+    });
+    if (isDone) toast("good", `${label} has its new weight.`);
+    context.reload();
+  };
+  const usual = server.weight !== server.usual_weight && h("span.note", {}, `was ${server.usual_weight} `);
+  return [usual, h("button.small", { "aria-label": `Change the weight of ${label}, now ${server.weight}`, onclick }, server.weight)];
+}
+
+/**
+ * @param {Context} context
+ * @param {string} pool
+ * @param {string} [worker]
+ */
+function restart(context, pool, worker) {
+  const [key, what] = [`${pool} ${worker}`, worker ?? `the workers of ${pool}`];
+  const onclick = async () => {
+    const text = "A worker that takes requests is replaced only once its successor is ready, and finishes what it has open.";
+    if (restarting.has(key) || !(await ask({ title: `Restart ${what}?`, text, verb: "Restart" }))) return;
+    restarting.add(key);
+    context.redraw();
+    await report(post("restart", { pool, worker }), `Restarted ${what}.`);
+    restarting.delete(key);
+    context.reload();
+  };
+  const text = restarting.has(key) ? "Restarting…" : worker ? "Restart" : "Restart all";
+  return h("button.small", { "data-key": "restart", "aria-label": `Restart ${what}`, "aria-disabled": restarting.has(key), onclick }, text);
+}

@@ -1,0 +1,74 @@
+//! `GET /cache`.
+
+use std::sync::Arc;
+
+use forecourt_runtime::event_loop;
+use forecourt_server::{Search, Shared, Tier};
+use forecourt_wire::{Request, url};
+use serde_json::json;
+use tokio::sync::Mutex;
+
+use crate::api::{Outcome, json};
+
+const USUAL_LIMIT: usize = 50;
+const MAX_LIMIT: usize = 200;
+
+/// One search at a time, so that they take no more than one core from visitors.
+static TURN: Mutex<()> = Mutex::const_new(());
+
+pub(crate) async fn answer(shared: &Arc<Shared>, request: &Request) -> Outcome {
+    let search =
+        parse(url::split_target(&request.target).1.unwrap_or_default()).map_err(|error| (400, error))?;
+    if let Some(host) = search.site.as_ref().filter(|host| shared.plan.sites.find(host.as_bytes()).is_none())
+    {
+        return Err((400, format!("no site has the host `{host}`")));
+    }
+    let (_turn, shared) = (TURN.lock().await, shared.clone());
+    let found = event_loop::off_loop(move || shared.browse(&search)).await;
+    let found = found.map_err(|error| (503, format!("the cache cannot be read: {error}")))?;
+    let next = found.next.map(|(first, second)| format!("{first:x}-{second:x}"));
+    Ok(json(&json!({ "urls": found.urls, "next": next, "partial": found.is_partial })))
+}
+
+fn parse(query: &str) -> Result<Search, String> {
+    let mut search = Search {
+        tier: Tier::Memory,
+        site: None,
+        text: String::new(),
+        tag: None,
+        after: None,
+        limit: USUAL_LIMIT,
+    };
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let value =
+            String::from_utf8_lossy(&url::percent_decode(value.replace('+', " ").as_bytes())).into_owned();
+        match (name, value.trim()) {
+            ("in" | "site" | "text" | "tag" | "after" | "limit", "") => {}
+            ("in", "memory") => search.tier = Tier::Memory,
+            ("in", "disk") => search.tier = Tier::Disk,
+            ("in", other) => return Err(format!("`in` is `memory` or `disk`, not `{other}`")),
+            ("site", host) => search.site = Some(host.to_ascii_lowercase()),
+            ("text", text) => search.text = text.to_lowercase(),
+            ("tag", tag) => search.tag = Some(tag.into()),
+            ("after", text) => {
+                search.after = Some(cursor(text).ok_or("`after` is not the `next` of an answer")?)
+            }
+            ("limit", text) => {
+                let limit = text.parse().ok().filter(|limit| (1..=MAX_LIMIT).contains(limit));
+                search.limit = limit.ok_or_else(|| format!("`limit` must be from 1 to {MAX_LIMIT}"))?;
+            }
+            _ => {
+                return Err(format!(
+                    "`{name}` is not one of `in`, `site`, `text`, `tag`, `after` and `limit`"
+                ));
+            }
+        }
+    }
+    Ok(search)
+}
+
+fn cursor(text: &str) -> Option<(u64, u64)> {
+    let (first, second) = text.split_once('-')?;
+    Some((u64::from_str_radix(first, 16).ok()?, u64::from_str_radix(second, 16).ok()?))
+}

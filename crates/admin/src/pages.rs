@@ -1,0 +1,39 @@
+//! The dashboard's files, which the program carries, and the policy that a browser is to hold them to.
+
+use std::sync::LazyLock;
+
+use aws_lc_rs::digest;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
+const SCRIPT: &str = include_str!("../dashboard/door/door.js");
+const STYLE: &str = include_str!("../dashboard/door/door.css");
+
+/// Nothing is loaded from elsewhere, no string becomes markup or script, and no page may frame ours.
+pub(crate) static POLICY: LazyLock<String> = LazyLock::new(|| {
+    let hash = |text: &str| BASE64_STANDARD.encode(digest::digest(&digest::SHA256, text.as_bytes()));
+    format!(
+        "default-src 'none'; script-src 'self' 'sha256-{}'; style-src 'self' 'sha256-{}'; connect-src 'self'; \
+         img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+         require-trusted-types-for 'script'; trusted-types 'none'",
+        hash(SCRIPT),
+        hash(STYLE)
+    )
+});
+
+/// The page that asks for the token, and then loads the rest. It is all that a stranger gets.
+pub(crate) fn door() -> String {
+    include_str!("../dashboard/door/door.html")
+        .replace("/* door.css */", STYLE)
+        .replace("/* door.js */", SCRIPT)
+}
+
+/// Its media type and its text.
+pub(crate) fn file(name: &str) -> Option<(&'static str, &'static str)> {
+    let (_, text) = FILES.iter().find(|(own, _)| *own == name)?;
+    Some((
+        if name.ends_with(".css") { "text/css; charset=utf-8" } else { "text/javascript; charset=utf-8" },
+        text,
+    ))
+}

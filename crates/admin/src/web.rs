@@ -1,0 +1,162 @@
+//! `[admin] listen`: the API and the dashboard over TCP. Each connection carries one call.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use forecourt_runtime::{Body, Fault, Reader, Socket, within};
+use forecourt_server::Pipeline;
+use forecourt_wire::http1::Framing;
+use forecourt_wire::{Method, Name, Request, ResponseHead, Status};
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::task::{JoinHandle, spawn_local};
+
+use crate::api::{self, Caller, Refusal, json};
+use crate::control::{LAST_CALL, PATIENCE, head_for, read_body, read_head, send};
+use crate::gate::{self, Verdict};
+use crate::pages;
+
+const MAX_CONNECTIONS: usize = 64;
+const MAX_BODY: usize = 256 << 10;
+const HEAD_PATIENCE: Duration = Duration::from_secs(10);
+/// A browser opens connections that it may never use, and they must not hold up a stop.
+const LAST_WORD: Duration = Duration::from_millis(500);
+
+const GUARDS: [(&str, &str); 6] = [
+    ("Cache-Control", "no-store"),
+    ("Cross-Origin-Opener-Policy", "same-origin"),
+    ("Cross-Origin-Resource-Policy", "same-origin"),
+    ("Referrer-Policy", "same-origin"),
+    ("X-Content-Type-Options", "nosniff"),
+    ("X-Frame-Options", "DENY"),
+];
+
+struct Call {
+    task: JoinHandle<()>,
+    has_token: Rc<Cell<bool>>,
+}
+
+/// Takes calls on the calling event loop until `end`, and then finishes those that it has.
+pub async fn serve_web(listener: TcpListener, mut pipeline: Rc<Pipeline>, end: impl Future<Output = ()>) {
+    let mut calls = VecDeque::<Call>::new();
+    let accept = async {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            if make_room(&mut calls) {
+                pipeline.catch_up();
+                let has_token = Rc::<Cell<bool>>::default();
+                let task = spawn_local(take_call(pipeline.clone(), stream.into(), has_token.clone()));
+                calls.push_back(Call { task, has_token });
+            }
+            // It gets to show its token before a burst of others can push it out.
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::select! { biased; () = end => {}, () = accept => {} }
+    drop(listener);
+    finish(&mut calls, LAST_WORD).await;
+    calls.iter().filter(|call| !call.has_token.get()).for_each(|call| call.task.abort());
+    finish(&mut calls, LAST_CALL).await;
+}
+
+/// The oldest stranger gives way, so that idle connections cannot lock the operator out.
+fn make_room(calls: &mut VecDeque<Call>) -> bool {
+    calls.retain(|call| !call.task.is_finished());
+    if calls.len() == MAX_CONNECTIONS
+        && let Some(oldest) = calls.iter().position(|call| !call.has_token.get())
+    {
+        calls.remove(oldest).inspect(|call| call.task.abort());
+    }
+    calls.len() < MAX_CONNECTIONS
+}
+
+async fn finish(calls: &mut VecDeque<Call>, patience: Duration) {
+    let all = async {
+        while let Some(call) = calls.front_mut() {
+            let _ = (&mut call.task).await;
+            calls.pop_front();
+        }
+    };
+    within(patience, all).await;
+}
+
+async fn take_call(pipeline: Rc<Pipeline>, socket: Socket, has_token: Rc<Cell<bool>>) {
+    let mut reader = Reader::new(socket.clone());
+    let (mut head, body) = match within(HEAD_PATIENCE, read_head(&mut reader)).await {
+        Some(Ok((mut request, framing))) => {
+            let is_head = request.method == Method::Head;
+            request.method = if is_head { Method::Get } else { request.method };
+            let (head, body) = answer(&pipeline, &request, (reader, framing), &has_token).await;
+            (head, if is_head { Body::empty() } else { body })
+        }
+        Some(Err(Fault::Protocol(error))) => refusal(error.status().0, &error.to_string()),
+        _ => return,
+    };
+    for (name, value) in GUARDS.into_iter().chain([("Content-Security-Policy", pages::POLICY.as_str())]) {
+        head.headers.append(Name::new(name), value);
+    }
+    if head.status.0 == 401 {
+        head.headers.append(Name::new("WWW-Authenticate"), "Bearer realm=\"Forecourt\"");
+    }
+    let may_have_unread = head.status != Status::OK;
+    send(socket.clone(), head, body).await;
+    if may_have_unread {
+        // Closing on unread bytes is a reset, which could overtake the answer.
+        socket.shut_down();
+        within(LAST_WORD, Reader::new(socket).discard(LAST_WORD)).await;
+    }
+}
+
+/// No body is read before the token has been seen.
+async fn answer(
+    pipeline: &Rc<Pipeline>,
+    request: &Request,
+    (reader, framing): (Reader, Framing),
+    has_token: &Cell<bool>,
+) -> (ResponseHead, Body) {
+    let shared = pipeline.shared();
+    let body = match gate::judge(request, shared.admin_token().as_deref(), &shared.plan.admin.hosts) {
+        Verdict::Refused(status, why) => return refusal(status, why),
+        Verdict::Door { has_token } => {
+            return (
+                head(if has_token { 200 } else { 401 }, "text/html; charset=utf-8"),
+                pages::door().into(),
+            );
+        }
+        Verdict::Session { folder } => {
+            return (head_for(request, Status::OK), json(&json!({ "files": folder })));
+        }
+        Verdict::File(name) => {
+            let found =
+                pages::file(name).map(|(media_type, text)| (head(200, media_type), text.to_owned().into()));
+            return found.unwrap_or_else(|| refusal(404, "the dashboard has no such file"));
+        }
+        Verdict::Open => Vec::new(),
+        Verdict::Operator => {
+            has_token.set(true);
+            match within(PATIENCE, read_body(reader, framing, MAX_BODY)).await.unwrap_or(Err(Fault::TimedOut))
+            {
+                Ok(body) => body,
+                Err(Fault::TooLarge) => {
+                    return refusal(413, &format!("a call over TCP takes {} kB at most", MAX_BODY >> 10));
+                }
+                Err(fault) => return refusal(400, &format!("the body cannot be read: {fault}")),
+            }
+        }
+    };
+    let (status, body) = api::answer(pipeline, request, &body, Caller::Operator).await;
+    (head_for(request, status), body)
+}
+
+fn refusal(status: u16, why: &str) -> (ResponseHead, Body) {
+    (head(status, "application/json"), json(&Refusal { error: why.into() }))
+}
+
+fn head(status: u16, media_type: &str) -> ResponseHead {
+    ResponseHead { status: Status(status), headers: [("Content-Type", media_type)].into_iter().collect() }
+}

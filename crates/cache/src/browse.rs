@@ -1,0 +1,99 @@
+//! Listing what is stored, a page at a time. Looking counts as no use, so it changes nothing about what is evicted.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use crate::{Cache, Entry};
+
+/// The table has no order, so each page takes a pass over it.
+const MAX_SEEN_IN_MEMORY: usize = 1_000_000;
+const MAX_ROWS_READ: usize = 20_000;
+const MAX_BYTES_READ: usize = 64 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tier {
+    Memory,
+    Disk,
+}
+
+/// Where a page ended. In memory it is an entry's birth and hash, and on disk a row's number.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor(pub u64, pub u64);
+
+pub struct Page<T> {
+    /// The newest first.
+    pub urls: Vec<T>,
+    /// A page that has one may be short, or empty, if finding its URLs was much work.
+    pub next: Option<Cursor>,
+    /// Some URLs are on no page.
+    pub is_partial: bool,
+}
+
+impl Cursor {
+    pub const START: Self = Self(u64::MAX, u64::MAX);
+}
+
+impl Cache {
+    /// `describe` gets the variants of a URL that no purge has removed, and may pass it over. It blocks.
+    pub fn browse<T>(
+        &self,
+        tier: Tier,
+        (after, limit): (Cursor, usize),
+        describe: impl Fn(&[Arc<Entry>]) -> Option<T>,
+    ) -> io::Result<Page<T>> {
+        let describe = |entries: &[Arc<Entry>]| {
+            let live: Vec<_> = entries.iter().filter(|entry| self.ledger.spares(entry)).cloned().collect();
+            if live.is_empty() { None } else { describe(&live) }
+        };
+        match tier {
+            Tier::Memory => Ok(self.browse_memory(after, limit, describe)),
+            Tier::Disk => self.browse_disk(after, limit, describe),
+        }
+    }
+
+    fn browse_memory<T>(
+        &self,
+        after: Cursor,
+        limit: usize,
+        describe: impl Fn(&[Arc<Entry>]) -> Option<T>,
+    ) -> Page<T> {
+        let (mut newest, mut has_more, mut all) = (BTreeMap::new(), false, self.memory.iter());
+        for (hash, variants) in all.by_ref().take(MAX_SEEN_IN_MEMORY) {
+            let place = Cursor(variants.entries()[0].lifetime().born.0, hash);
+            let is_too_old = has_more && newest.first_key_value().is_some_and(|(oldest, _)| place < *oldest);
+            if place >= after || is_too_old {
+                continue;
+            }
+            newest.extend(describe(variants.entries()).map(|url| (place, url)));
+            if newest.len() > limit {
+                has_more = newest.pop_first().is_some();
+            }
+        }
+        let next = newest.keys().next().copied().filter(|_| has_more);
+        Page { urls: newest.into_values().rev().collect(), next, is_partial: all.next().is_some() }
+    }
+
+    fn browse_disk<T>(
+        &self,
+        mut after: Cursor,
+        limit: usize,
+        describe: impl Fn(&[Arc<Entry>]) -> Option<T>,
+    ) -> io::Result<Page<T>> {
+        let (mut urls, mut rows_read, mut bytes_read) = (Vec::new(), 0, 0);
+        while let Some(disk) = &self.disk {
+            let rows = disk.rows_before(after.0, &self.ledger)?;
+            if rows.is_empty() {
+                break;
+            }
+            for row in rows {
+                if urls.len() == limit || rows_read == MAX_ROWS_READ || bytes_read >= MAX_BYTES_READ {
+                    return Ok(Page { urls, next: Some(after), is_partial: false });
+                }
+                (after, rows_read, bytes_read) = (Cursor(row.id, 0), rows_read + 1, bytes_read + row.size);
+                urls.extend(describe(&row.entries));
+            }
+        }
+        Ok(Page { urls, next: None, is_partial: false })
+    }
+}

@@ -1,0 +1,40 @@
+//! `forecourt weight`.
+
+use forecourt_admin::{Choice, Steered};
+use serde_json::json;
+
+use crate::Failure;
+use crate::instance::FileArg;
+use crate::output::{self, Format};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A server's address or a worker's name, as `status` shows it
+    server: String,
+    /// From 1 to 1000. It lasts until Forecourt stops
+    #[arg(required_unless_present = "reset")]
+    weight: Option<u32>,
+    /// Go back to the file's weight
+    #[arg(long, conflicts_with = "weight")]
+    reset: bool,
+    /// Only in this pool [default: every pool that has it]
+    #[arg(long)]
+    pool: Option<String>,
+    #[command(flatten)]
+    config: FileArg,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let choice = Choice { server: args.server.clone(), pool: args.pool.clone() };
+    let Steered { server, pools } = args.config.connect(None)?.set_weight(choice, args.weight)?;
+    match args.weight {
+        weight if args.format.json => {
+            output::json(&json!({ "ok": true, "server": server, "pools": pools, "weight": weight }))
+        }
+        Some(weight) => output::line(format_args!("{server} has the weight {weight}.")),
+        None => output::line(format_args!("{server} has its usual weight.")),
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! The token that calls over TCP must show. Its file is ours alone: a server learns it from the roster.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::Refusal;
+use crate::keeper::Keeper;
+
+const FILE: &str = "admin-token";
+const DIGITS: usize = 64;
+
+impl Keeper {
+    /// The last run's is kept, so that browsers and scripts stay signed in. A full disk is no reason not to start.
+    pub fn provide_token(&self) {
+        let path = self.token_path();
+        self.token.borrow_mut().get_or_insert_with(|| {
+            read(&path).unwrap_or_else(|| {
+                let token = fresh();
+                if let Err(error) = write(&path, &token) {
+                    let path = path.display();
+                    self.log.warn(format_args!(
+                        "the token lasts only for this run: cannot write {path}: {error}"
+                    ));
+                }
+                token
+            })
+        });
+    }
+
+    pub fn renew_token(&self) -> Result<(), Refusal> {
+        let (path, token) = (self.token_path(), fresh());
+        write(&path, &token)
+            .map_err(|error| Refusal::failed(format!("cannot write {}: {error}", path.display())))?;
+        self.token.replace(Some(token));
+        self.log.info("the dashboard has a new token");
+        Ok(())
+    }
+
+    fn token_path(&self) -> PathBuf {
+        self.folder.path().join(FILE)
+    }
+}
+
+fn fresh() -> String {
+    let mut bytes = [0; DIGITS / 2];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the kernel has random numbers");
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The server's user can add files to the folder, so one that another user could have written or read is no secret.
+fn read(path: &Path) -> Option<String> {
+    let file =
+        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
+    let (metadata, mut text) = (file.metadata().ok()?, String::new());
+    let is_ours = metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o077 == 0;
+    file.take(2 * DIGITS as u64).read_to_string(&mut text).ok()?;
+    let token = text.trim();
+    (is_ours && token.len() == DIGITS && token.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        .then(|| token.into())
+}
+
+fn write(path: &Path, token: &str) -> io::Result<()> {
+    let _ = fs::remove_file(path);
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    writeln!(file, "{token}")?;
+    file.sync_all()
+}
