@@ -77,14 +77,15 @@ fn without_file(
     }
     site.extend(profile.map(|name| ("profile".into(), name.into())));
     file.insert("site".into(), vec![site].into());
-    with_table(file, |_| {})
+    with_table(file, |_, _| {})
 }
 
-/// Runs settings that are in no file, with a state that lasts as long as the process.
-pub fn with_table(mut file: toml::Table, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), Failure> {
+/// Runs settings that are in no file, with a state that lasts as long as the process. `on_ready` also gets its folder.
+pub fn with_table(mut file: toml::Table, on_ready: impl FnOnce(&[SocketAddr], &Path)) -> Result<(), Failure> {
     let state = TemporaryState::create()?;
     file.insert("state_dir".into(), state.0.to_string_lossy().into_owned().into());
-    keep(Source::new("the command line", Path::new(""), &file.to_string()), None, false, on_ready)
+    let source = Source::new("the command line", Path::new(""), &file.to_string());
+    keep(source, None, false, |addresses| on_ready(addresses, &state.0))
 }
 
 /// For a profile that has been given no origin.

@@ -3,51 +3,59 @@
 mod cellar;
 mod guest;
 mod origin;
+mod pantry;
 mod site;
+mod visitors;
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 
 use forecourt_config::Listen;
+use forecourt_keeper::Client;
 
 use crate::run::{self, DEFAULT_LISTEN};
-use crate::{Failure, output};
+use crate::{Failure, dashboard, output};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Where to listen [default: 127.0.0.1:8000, or the next free port]
     #[arg(long, value_name = "ADDR")]
     listen: Option<Listen>,
+    /// Make up no traffic for the dashboard
+    #[arg(long)]
+    no_visitors: bool,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let origin =
+    let [first, second] =
         origin::start().map_err(|error| Failure::Failed(format!("cannot start the demo's site: {error}")))?;
-    let listen = args.listen.unwrap_or_else(free_port);
-    let settings = include_str!("settings.toml")
-        .replace("{listen}", &listen.to_string())
-        .replace("{origin}", &origin.to_string());
+    let Listen(listen) = args.listen.unwrap_or_else(|| Listen(free_port(DEFAULT_LISTEN.0.port())));
+    let admin = free_port(listen.port().checked_add(1).filter(|_| listen.port() != 0).unwrap_or(0));
+    let places = [("{listen}", listen), ("{admin}", admin), ("{first}", first), ("{second}", second)];
+    let fill = |text: String, (place, address): (&str, SocketAddr)| text.replace(place, &address.to_string());
+    let settings = places.into_iter().fold(include_str!("settings.toml").into(), fill);
     let settings = settings.parse().expect("the demo's own settings are valid");
-    run::with_table(settings, |addresses| suggest(addresses[0]))
-}
-
-fn free_port() -> Listen {
-    let Listen(first) = DEFAULT_LISTEN;
-    let mut candidates = (first.port()..first.port() + 20).map(|port| SocketAddr::new(first.ip(), port));
-    Listen(
-        candidates
-            .find(|address| TcpListener::bind(address).is_ok())
-            .unwrap_or(SocketAddr::new(first.ip(), 0)),
-    )
-}
-
-fn suggest(mut address: SocketAddr) {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
+    run::with_table(settings, |addresses, state_dir| {
+        let (address, keeper) = (dashboard::reachable(addresses[0]), Client::new(state_dir));
+        if !args.no_visitors {
+            visitors::start(address);
+        }
+        // This thread is the keeper's, which has to answer.
+        std::thread::spawn(move || {
+            keeper.access(false).ok().flatten().inspect(|access| suggest(address, &dashboard::link(access)));
         });
-    }
+    })
+}
+
+/// On loopback.
+fn free_port(first: u16) -> SocketAddr {
+    let at = |port| SocketAddr::new(DEFAULT_LISTEN.0.ip(), port);
+    (first..first.saturating_add(20))
+        .map(at)
+        .find(|address| TcpListener::bind(address).is_ok())
+        .unwrap_or(at(0))
+}
+
+fn suggest(address: SocketAddr, dashboard: &str) {
     output::line(format_args!(
         "
 The Slow Kitchen is open at http://{address}/
@@ -65,7 +73,10 @@ Each of its pages takes a second to make. Things to try:
   Press \"Cut the power\" on any page. The ones that you have seen stay up.
   Ask the slow cellar in the background, and fetch the answer from the Location that you get:
       curl -i -H 'Prefer: respond-async' 'http://{address}/cellar?for=soup'
-  See the totals with `forecourt status`, and the most viewed recipes with `forecourt views`.
+  See the figures with `forecourt status`, and the most viewed pages with `forecourt views`.
+
+The dashboard shows all this live, with made-up visitors whose faults the doctor finds:
+  {dashboard}
 
 Ctrl-C stops it."
     ));

@@ -1,4 +1,4 @@
-//! The demo's application server: a few threads, each answering one request at a time, like a real one.
+//! The demo's application servers: a few threads, each answering one request at a time, like a real one.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
@@ -12,8 +12,14 @@ use super::site::Kitchen;
 
 const WORKERS: usize = 4;
 
-pub fn start() -> io::Result<SocketAddr> {
-    let (listener, kitchen) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, Arc::new(Kitchen::default()));
+/// Two, so that one can be drained.
+pub fn start() -> io::Result<[SocketAddr; 2]> {
+    let kitchen = Arc::default();
+    Ok([start_one(&kitchen)?, start_one(&kitchen)?])
+}
+
+fn start_one(kitchen: &Arc<Kitchen>) -> io::Result<SocketAddr> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     for _ in 0..WORKERS {
         let (listener, kitchen) = (listener.try_clone()?, kitchen.clone());
         // The proxy reports any exchange that fails.

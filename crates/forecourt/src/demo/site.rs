@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use forecourt_wire::{Clock, Method, Request, ResponseHead, Status};
 
-use super::guest;
+use super::{guest, pantry};
 
 const COOKING_TIME: Duration = Duration::from_secs(1);
 const POWER_CUT_MILLIS: u64 = 60_000;
@@ -68,6 +68,7 @@ impl Kitchen {
                     "<p>Forecourt has no copy of this page to show instead.</p>",
                 ),
             ),
+            _ if pantry::serves(request) => pantry::respond(request),
             (_, "/greeting") => (html(200, "private, no-store"), guest::greeting(request)),
             (_, "/sit") => {
                 (head(303, &[("Location", "/"), ("Set-Cookie", &guest::cookie(request))]), String::new())
@@ -138,6 +139,6 @@ fn html(status: u16, for_forecourt: &str) -> ResponseHead {
     )
 }
 
-fn head(status: u16, fields: &[(&str, &str)]) -> ResponseHead {
+pub fn head(status: u16, fields: &[(&str, &str)]) -> ResponseHead {
     ResponseHead { status: Status(status), headers: fields.iter().copied().collect() }
 }

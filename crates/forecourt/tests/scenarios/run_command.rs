@@ -119,6 +119,8 @@ fn the_demo_says_what_to_try_and_serves_its_site_through_the_cache() {
     assert!(demo.get("/bread").assert_hit().text().contains("Take a seat"));
     let job = demo.get(get("/cellar?for=soup").later()).job();
     assert!(demo.get(job).text().contains("sherry"));
+    assert!(demo.stdout().contains(folder.run("dashboard").assert_exit(0).stdout.trim()));
+    wait_until("its made-up visitors have come", || folder.run("views").stdout.contains("/shelf/"));
 }
 
 #[test]
