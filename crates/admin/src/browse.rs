@@ -39,10 +39,7 @@ fn parse(query: &str) -> Result<Search, String> {
         after: None,
         limit: USUAL_LIMIT,
     };
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-        let value =
-            String::from_utf8_lossy(&url::percent_decode(value.replace('+', " ").as_bytes())).into_owned();
+    for (name, value) in url::from_query(query) {
         match (name, value.trim()) {
             ("in" | "site" | "text" | "tag" | "after" | "limit", "") => {}
             ("in", "memory") => search.tier = Tier::Memory,

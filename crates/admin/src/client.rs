@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use crate::api::{Page, Refusal};
 use crate::reports::Question;
 use crate::steer::{Drain, Weight};
-use crate::{Choice, Steered, Warmed};
+use crate::{Choice, History, Steered, Warmed};
 
 /// The sitemap protocol allows 50 MB.
 const MAX_ANSWER: u64 = 64 << 20;
@@ -49,6 +49,16 @@ impl Client {
 
     pub fn status(&self) -> Result<Report, ClientError> {
         self.decode(&self.call(Method::Get, "/status", b"", QUICK)?)
+    }
+
+    /// The keeper's report, by way of the server.
+    pub fn keeper(&self) -> Result<forecourt_keeper::Report, ClientError> {
+        self.decode(&self.call(Method::Get, "/keeper", b"", QUICK)?)
+    }
+
+    /// `step` is in seconds.
+    pub fn history(&self, step: u64) -> Result<History, ClientError> {
+        self.decode(&self.call(Method::Get, &format!("/history?step={step}"), b"", QUICK)?)
     }
 
     /// When this succeeds, the purge is in effect and on disk.

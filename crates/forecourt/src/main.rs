@@ -23,6 +23,7 @@ mod serve;
 mod sign;
 mod start;
 mod status;
+mod top;
 mod views;
 mod warm;
 mod weight;
@@ -82,6 +83,8 @@ enum Command {
     Explain(explain::Args),
     /// Show requests as they are answered
     Log(log::Args),
+    /// Show live figures: hit ratios, connections and workers
+    Top(top::Args),
     /// Print a link that signs in to the dashboard
     Dashboard(dashboard::Args),
     /// Remove pages from the cache
@@ -131,6 +134,7 @@ fn main() -> ExitCode {
         Command::Doctor(args) => (args.format.json, doctor::run(&args)),
         Command::Enable(args) => (args.format.json, drain::run(&args, false)),
         Command::Weight(args) => (args.format.json, weight::run(&args)),
+        Command::Top(args) => (args.format.json, top::run(&args)),
         Command::Dashboard(args) => (args.format.json, dashboard::run(&args)),
         Command::Server => (false, serve::run()),
         Command::Launch { instructions } => {

@@ -194,6 +194,14 @@ pub fn has_dot_segment(path: &[u8]) -> bool {
 /// What may stand unescaped in a path, besides letters, digits and `-._~`.
 pub const KEPT_IN_PATH: &[u8] = b"/!$&'()*+,:=@";
 
+/// The names in a query, each with its value as a form would have sent it.
+pub fn from_query(query: &str) -> impl Iterator<Item = (&str, String)> {
+    query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
+        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        (name, String::from_utf8_lossy(&percent_decode(value.replace('+', " ").as_bytes())).into_owned())
+    })
+}
+
 /// A query with those of the parameters that have a value.
 pub fn to_query<'a>(parameters: impl Iterator<Item = (&'a str, &'a Option<String>)>) -> String {
     let pair = |(name, value): (_, &Option<String>)| {

@@ -73,7 +73,7 @@ Each of its pages takes a second to make. Things to try:
   Press \"Cut the power\" on any page. The ones that you have seen stay up.
   Ask the slow cellar in the background, and fetch the answer from the Location that you get:
       curl -i -H 'Prefer: respond-async' 'http://{address}/cellar?for=soup'
-  See the figures with `forecourt status`, and the most viewed pages with `forecourt views`.
+  See the figures with `forecourt top`, and the most viewed pages with `forecourt views`.
 
 The dashboard shows all this live, with made-up visitors whose faults the doctor finds:
   {dashboard}

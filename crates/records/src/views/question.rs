@@ -52,10 +52,7 @@ impl Question {
     /// From a URL's query. The error is a sentence for people.
     pub fn parse(query: &str, now: Timestamp) -> Result<Self, String> {
         let (mut question, now) = (Self { limit: 10, ..Self::default() }, (now.0 / 1000) as i64);
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            let value = String::from_utf8_lossy(&url::percent_decode(value.replace('+', " ").as_bytes()))
-                .into_owned();
+        for (name, value) in url::from_query(query) {
             match name {
                 "site" => question.site = Some(value),
                 "item" => question.item = Some(value),

@@ -132,9 +132,7 @@ impl Filter {
     /// From the query of a URL. An empty value is as good as none.
     pub fn parse(query: &str, sites: &Sites) -> Result<Self, String> {
         let mut filter = Self::default();
-        for (name, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
-            let value = url::percent_decode(value.replace('+', " ").as_bytes()).into_owned();
-            let value = String::from_utf8_lossy(&value);
+        for (name, value) in url::from_query(query) {
             if !value.is_empty() {
                 filter
                     .set(name, &value, sites)

@@ -11,6 +11,7 @@ mod reloads;
 mod service;
 #[cfg(feature = "outside")]
 mod site;
+mod top;
 #[cfg(feature = "outside")]
 mod traffic;
 mod upgrades;
