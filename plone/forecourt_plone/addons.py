@@ -5,20 +5,33 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import environment, files
+from . import drivers, environment, files
 from .console import CommandError, Outcome, say
 from .instance import Instance
 
 START_PATIENCE = 600
 
 
-def add(instance: Instance, packages: Sequence[str], lock: files.Lock) -> Outcome:
+def add_drivers(instance: Instance, lock: files.Lock) -> Outcome:
+    """An environment from `--venv` may have versions of its own, or psycopg2 built from source."""
+    present = {*environment.distributions(instance.python())}
+    if "psycopg2" in present:
+        present.add("psycopg2-binary")
+    if missing := [pin for name, pin in drivers.pins().items() if name not in present]:
+        return add(instance, missing, lock, are_drivers=True)
+    return Outcome({"installed": []}, ["The drivers are installed already."])
+
+
+def add(
+    instance: Instance, packages: Sequence[str], lock: files.Lock, *, are_drivers: bool = False
+) -> Outcome:
     manifest = instance.read()
     if manifest.before_add:
         raise CommandError("the last `add` is still open: end it with --commit or --rollback")
     before = environment.distributions(instance.python())
-    # What add-ons brought may move to other versions. Plone itself may not.
+    # What add-ons brought may move to other versions. Plone itself and the drivers may not.
     movable = {name for addon in manifest.addons for name in addon["brought"]}
+    movable -= drivers.pins().keys()
     pins = "".join(f"{name}=={before[name]}\n" for name in before if name not in movable)
     try:
         say("Copying the Python environment")
@@ -27,7 +40,10 @@ def add(instance: Instance, packages: Sequence[str], lock: files.Lock) -> Outcom
         after = environment.distributions(python)
         brought = [name for name in sorted(after) if after[name] != before.get(name)]
         brought = [name for name in brought if name != "pip"]
-        profiles = _prove(instance, python, brought)
+        if are_drivers:
+            line = [str(python), "-I", "-c", f"import {', '.join(drivers.MODULES)}"]
+            environment.run(line, "the drivers do not load; nothing changed", lock)
+        profiles = [] if are_drivers else _prove(instance, python, brought)
         manifest.before_add = {"python": manifest.python, "addons": manifest.addons}
         manifest.python = str(python.relative_to(instance.root))
         manifest.addons = [*manifest.addons, {"packages": list(packages), "brought": brought}]

@@ -4,10 +4,10 @@ A backup is a folder with a repozo repository, the blobs, and `backup.json`. Eac
 itself, yet shares unchanged files with the one before through hard links.
 """
 
-import hashlib
 import json
 import os
 import re
+import shlex
 import shutil
 import time
 import zlib
@@ -19,7 +19,7 @@ from typing import Any
 
 from ZODB.scripts import repozo
 
-from . import files, storage
+from . import drivers, files, storage
 from .console import CommandError, Outcome, UsageError, megabytes, say
 from .instance import Instance
 
@@ -64,7 +64,7 @@ class Backup:
 
     def verify_blobs(self, folder: Path) -> None:
         for name, digest in self.blobs.items():
-            if _digest(folder / name) != digest:
+            if files.digest(folder / name) != digest:
                 raise CommandError(f"{self.path} is damaged: the blob {name} is lost or changed")
 
 
@@ -74,15 +74,6 @@ def _shelf(instance: Instance, root: Path | None, name: str) -> Path:
 
 def _backups_in(shelf: Path) -> list[Path]:
     return sorted(path for path in shelf.glob("*") if NAME.fullmatch(path.name))
-
-
-def _digest(path: Path) -> str | None:
-    digest = hashlib.sha256()
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        while piece := file.read(1 << 20):
-            digest.update(piece)
-        return digest.hexdigest()
-    return None
 
 
 @contextmanager
@@ -105,9 +96,13 @@ def _repozo(backup: Path, *arguments: str) -> None:
             raise CommandError(f"repozo failed in {backup}: {error}") from None
 
 
-def backup(instance: Instance, sites: list[str], root: Path | None, keep: int) -> Outcome:
+def backup(
+    instance: Instance, sites: list[str], root: Path | None, keep: int, *, files_only: bool
+) -> Outcome:
+    manifest = instance.read()
+    names = manifest.storages_of(sites)
     made, lines = [], []
-    for name in instance.read().storages_of(sites):
+    for name in (name for name in names if not manifest.database_of(name)):
         say(f"Backing up {name}")
         shelf = _shelf(instance, root, name)
         shelf.parent.mkdir(parents=True, exist_ok=True)
@@ -120,7 +115,23 @@ def backup(instance: Instance, sites: list[str], root: Path | None, keep: int) -
             files.remove(path.rename(shelf / ".draft"))
         made.append({**new.summary(), "pruned": [path.name for path in pruned]})
         lines.append(f"Made and verified {new.line()}")
+    if others := {name: found for name in names if (found := manifest.database_of(name))}:
+        if not files_only:
+            # Whoever relies on this command must not believe that all is safe.
+            for line in lines:
+                say(line)
+            raise CommandError(_how_to_dump(others))
+        say(f"warning: {_how_to_dump(others)}")
     return Outcome({"backups": made}, lines)
+
+
+def _how_to_dump(databases: dict[str, str]) -> str:
+    settings = drivers.settings()
+    dump = ["pg_dump", f"--host={settings['host']}", f"--port={settings['port']}"]
+    dump += [f"--username={settings['user']}", "--format=custom"]
+    lines = [f"no backup was made of {', '.join(databases)}: use PostgreSQL's own tools, such as"]
+    lines += [shlex.join([*dump, f"--file={name}.dump", one]) for name, one in databases.items()]
+    return "\n    ".join(lines)
 
 
 def _claim(shelf: Path, instance: str) -> None:
@@ -188,10 +199,10 @@ def _copy_blobs(source: Path, target: Path, last: Path | None) -> dict[str, str]
         name = str(path)
         (target / path).parent.mkdir(parents=True, exist_ok=True)
         # A blob's name holds its transaction, so the same name means the same bytes.
-        if last and name in known and _digest(last / "blobs" / path) == known[name]:
+        if last and name in known and files.digest(last / "blobs" / path) == known[name]:
             files.link_or_copy(last / "blobs" / path, target / path)
             digests[name] = known[name]
-        elif digest := _digest(source / path):
+        elif digest := files.digest(source / path):
             # One that vanishes belonged to a commit that was given up.
             with suppress(FileNotFoundError):
                 shutil.copy2(source / path, target / path)
@@ -225,8 +236,21 @@ def restore(instance: Instance, site: str | None, wanted: str | None, root: Path
                 shutil.copy2(chosen.path / "blobs" / name, draft / "blobs" / name)
         chosen.verify_blobs(draft / "blobs")
         _drop_later_blobs(draft)
-        folder = instance.adopt(draft, chosen.storage)
+        folder = storage.settle(instance, draft, chosen.storage)
     return _put_in_place(instance, chosen.storage, folder, chosen.sites, chosen.path)
+
+
+def restore_database(instance: Instance, site: str | None, database: str) -> Outcome:
+    """Switches to what `pg_restore` has made."""
+    drivers.settings()
+    from . import convert
+
+    manifest = instance.read()
+    name = manifest.only_storage(site)
+    convert.check_database(instance, database, manifest.sites_in(name))
+    with files.draft_folder(instance.storages) as draft:
+        folder = instance.adopt(draft, name, database)
+    return _put_in_place(instance, name, folder, manifest.sites_in(name), database)
 
 
 def _choose(instance: Instance, site: str | None, wanted: str | None, root: Path | None) -> Backup:
@@ -261,14 +285,16 @@ def undo(instance: Instance, site: str | None) -> Outcome:
 
 
 def _put_in_place(
-    instance: Instance, name: str, folder: str, sites: list[str], origin: Path | None
+    instance: Instance, name: str, folder: str, sites: list[str], origin: Path | str | None
 ) -> Outcome:
     old = instance.read().storages.get(name)
     with ExitStack() as stack:
         if old:
             stack.enter_context(storage.frozen(instance, old.folder))
         storage.switch(instance, name, folder, sites, None)
-    previous = old and str(instance.storages / old.folder)
+    previous = old and instance.read().databases.get(
+        old.folder, str(instance.storages / old.folder)
+    )
     lines = [f"Restored {', '.join(sites)} from {origin or 'its earlier state'}."]
     if previous:
         lines.append(f"What it replaced is in {previous}, and `restore --undo` brings that back.")

@@ -10,7 +10,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from . import addons, environment, options, prepare, schedule
+from . import addons, drivers, environment, options, prepare, schedule
 from .console import CommandError, Outcome, UsageError, say, start_log
 from .instance import Instance
 from .reports import Outbox, UndeliveredError
@@ -89,7 +89,7 @@ def _check_descriptor(command: str) -> None:
 
 
 def _jobs(given: Namespace) -> list[schedule.Job]:
-    backup = [f"--keep={given.keep}", *([f"--to={given.to}"] if given.to else [])]
+    backup = ["--files-only", f"--keep={given.keep}", *([f"--to={given.to}"] if given.to else [])]
     jobs = [
         schedule.Job("backup", backup, given.backup_every),
         schedule.Job("pack", [f"--days={given.days}"], given.pack_every),
@@ -108,6 +108,8 @@ def _report(instance: Instance, given: Namespace, line: Sequence[str]) -> Outcom
         return Outcome({"delivered": count}, [f"Delivered {count} reports."])
     if given.command == "add":
         with instance.maintenance("add", given.wait) as lock:
+            if given.drivers:
+                return addons.add_drivers(instance, lock)
             if given.packages:
                 return addons.add(instance, given.packages, lock)
             return addons.conclude(instance, keep=given.commit)
@@ -131,17 +133,26 @@ def _report(instance: Instance, given: Namespace, line: Sequence[str]) -> Outcom
 
 
 def _maintain(instance: Instance, given: Namespace) -> Outcome:
-    from . import backups, zeo
+    from . import backups, packing
 
     match given.command:
         case "pack":
-            return zeo.pack(instance, given.sites, given.days)
+            return packing.pack(instance, given.sites, given.days)
         case "backup" if given.verify:
             return backups.survey(instance, given.sites, given.to, verify=True)
         case "backup":
-            return backups.backup(instance, given.sites, given.to, given.keep)
+            return backups.backup(
+                instance, given.sites, given.to, given.keep, files_only=given.files_only
+            )
         case "restore" if given.undo:
             return backups.undo(instance, given.site)
+        case "restore" if given.database:
+            return backups.restore_database(instance, given.site, given.database)
+        case "convert":
+            drivers.settings()
+            from . import convert
+
+            return convert.convert(instance, given.sites, to_postgres=given.to == "postgres")
         case "restore":
             return backups.restore(instance, given.site, given.backup, given.root)
     from . import migrate

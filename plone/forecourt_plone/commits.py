@@ -47,6 +47,13 @@ class ReportingConnection(Connection):  # type: ignore[misc]
         self._may_be_committed = True
         try:
             super().tpc_finish(txn)
+        except BaseException:
+            # The server may still be committing it, so a purge could come too early. Whoever finds
+            # the report waits for that.
+            report, self._report = self._report, None
+            if report:
+                report.close()
+            raise
         finally:
             self._conclude()
 

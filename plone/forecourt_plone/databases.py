@@ -14,14 +14,17 @@ from App.ZApplication import ZApplicationWrapper
 from OFS.Application import Application
 from ZEO.Exceptions import ClientDisconnected
 
-from . import application, changes, probe
+from . import application, changes, drivers, probe
 from .commits import Database
+from .console import CommandError
 from .instance import Instance, Manifest
 from .reports import Outbox
 from .tags import Tags
 from .zeo import Client
 
 REFUSED_FOR = 10
+# PostgreSQL allows few connections, and each thread has its own for each site.
+REST_AFTER = 30
 
 
 class Databases:
@@ -33,6 +36,7 @@ class Databases:
         self._opening: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._open: dict[str, Database] = {}
         self._users: dict[str, int] = defaultdict(int)
+        self._used_at: dict[str, float] = {}
         self._refused_until: dict[str, float] = {}
         self._known: tuple[object, Manifest] | None = None
         self._thread = threading.local()
@@ -81,17 +85,10 @@ class Databases:
             self._thread.database = outer
             with self._lock:
                 self._users[folder] -= 1
+                self._used_at[folder] = time.monotonic()
 
     def _connect(self, tags: Tags, folder: str) -> Database:
-        if time.monotonic() < self._refused_until.get(folder, 0):
-            raise ClientDisconnected(f"ZEO cannot open {folder}")
-        try:
-            client = Client(self.instance, folder, self.patience)
-        except ClientDisconnected:
-            # Requests for one broken site must not keep the threads from all others.
-            if probe.ask(self.instance) is probe.State.UP:
-                self._refused_until[folder] = time.monotonic() + REFUSED_FOR
-            raise
+        client = self._client(folder)
         try:
             database: Database = application.open_database(client, Database)
         except BaseException:
@@ -100,8 +97,38 @@ class Databases:
         database.attach(self.outbox, tags, folder)
         return database
 
-    def opened(self) -> list[Database]:
-        return list(self._open.values())
+    def _client(self, folder: str) -> Any:
+        if name := self.manifest().databases.get(folder):
+            try:
+                drivers.settings()
+            except CommandError as error:
+                raise ClientDisconnected(str(error)) from None
+            from . import relational
+
+            return relational.Root(name, self.instance.storages / folder)
+        if time.monotonic() < self._refused_until.get(folder, 0):
+            raise ClientDisconnected(f"ZEO cannot open {folder}")
+        try:
+            return Client(self.instance, folder, self.patience)
+        except ClientDisconnected:
+            # Requests for one broken site must not keep the threads from all others.
+            if probe.ask(self.instance) is probe.State.UP:
+                self._refused_until[folder] = time.monotonic() + REFUSED_FOR
+            raise
+
+    def opened(self, *, in_zeo: bool) -> list[Database]:
+        every = list(self._open.values())
+        return [one for one in every if isinstance(one.storage, Client) == in_zeo]
+
+    def rest_idle(self) -> None:
+        """Closes the connections to PostgreSQL that no request has needed for a while."""
+        for database in self.opened(in_zeo=False):
+            with self._lock, database._lock:
+                idle_for = time.monotonic() - self._used_at.get(database.folder, 0)
+                if not self._users[database.folder] and idle_for > REST_AFTER:
+                    for _, connection in database.pool.available:
+                        connection._normal_storage.rest()
+                    database.storage.rest()
 
     def close_replaced(self) -> None:
         self._close(keep={storage.folder for storage in self.manifest().storages.values()})

@@ -1,11 +1,12 @@
 """Writing, locking and copying in ways that a crash cannot leave half done."""
 
 import fcntl
+import hashlib
 import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -43,9 +44,9 @@ def remove(folder: Path) -> None:
 
 
 @contextmanager
-def draft_folder(parent: Path) -> Iterator[Path]:
+def draft_folder(parent: Path, name: str = ".draft") -> Iterator[Path]:
     """An empty folder that goes unless it is published. The caller has `parent` to itself."""
-    draft = parent / ".draft"
+    draft = parent / name
     remove(draft)
     draft.mkdir(parents=True)
     try:
@@ -60,6 +61,16 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         os.link(source, target)
     except OSError:
         shutil.copy2(source, target)
+
+
+def digest(path: Path) -> str | None:
+    """None if there is no such file."""
+    sha = hashlib.sha256()
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            sha.update(piece)
+        return sha.hexdigest()
+    return None
 
 
 def socket_address(path: Path) -> tuple[str, int]:

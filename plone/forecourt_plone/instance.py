@@ -12,7 +12,8 @@ from typing import Any
 from . import files
 from .console import CommandError, UsageError, say
 
-FORMAT = 1
+# The second has `databases`, and is written only if there are any.
+FORMATS = (1, 2)
 
 
 @dataclass
@@ -32,6 +33,17 @@ class Manifest:
     storages: dict[str, Storage] = field(default_factory=dict)
     addons: list[dict[str, Any]] = field(default_factory=list)
     before_add: dict[str, Any] | None = None
+    # The name in PostgreSQL of each folder whose data are there. It then holds only a cache.
+    databases: dict[str, str] = field(default_factory=dict)
+
+    def database_of(self, storage: str) -> str | None:
+        return self.databases.get(self.storages[storage].folder)
+
+    def databases_in_use(self) -> list[str]:
+        return [name for name in map(self.database_of, self.storages) if name]
+
+    def needs_zeo(self) -> bool:
+        return not self.storages or not all(map(self.database_of, self.storages))
 
     def sites_in(self, storage: str) -> list[str]:
         return [site for site, home in self.sites.items() if home == storage]
@@ -74,9 +86,9 @@ class Instance:
     def read(self) -> Manifest:
         try:
             fields = json.loads(self.file.read_bytes())
-            if (found := fields.pop("format")) != FORMAT:
+            if (found := fields.pop("format")) not in FORMATS:
                 raise CommandError(
-                    f"{self.file} has format {found}, and this Forecourt knows only {FORMAT}"
+                    f"{self.file} has format {found}, and this Forecourt knows only 1 and 2"
                 )
             storages = {name: Storage(**one) for name, one in fields.pop("storages").items()}
             return Manifest(**fields, storages=storages)
@@ -86,7 +98,10 @@ class Instance:
             raise CommandError(f"{self.file} is damaged: {error!r}") from None
 
     def write(self, manifest: Manifest) -> None:
-        files.write(self.file, json.dumps({"format": FORMAT, **asdict(manifest)}, indent=2) + "\n")
+        fields = {"format": 2 if manifest.databases else 1, **asdict(manifest)}
+        if not manifest.databases:
+            del fields["databases"]
+        files.write(self.file, json.dumps(fields, indent=2) + "\n")
 
     def python(self) -> Path:
         if (python := self.read().python) is None:
@@ -110,11 +125,16 @@ class Instance:
             os.pwrite(lock.descriptor, f"`{command}` (process {os.getpid()})".encode(), 0)
             yield lock
 
-    def adopt(self, draft: Path, storage: str) -> str:
+    def adopt(self, draft: Path, storage: str, database: str | None = None) -> str:
         """Moves a finished draft to a folder of its own, and gives that folder's name."""
         stem = re.sub(r"[^A-Za-z0-9._-]", "_", storage)[:100]
-        parts = (path.name.rpartition(".") for path in self.storages.iterdir())
+        manifest = self.read()
+        folders = [*(path.name for path in self.storages.iterdir()), *manifest.databases]
+        parts = (folder.rpartition(".") for folder in folders)
         taken = [int(number) for name, _, number in parts if name == stem and number.isdecimal()]
         folder = f"{stem}.{max(taken, default=0) + 1}"
         files.publish(draft, self.storages / folder)
+        if database:
+            manifest.databases[folder] = database
+            self.write(manifest)
         return folder

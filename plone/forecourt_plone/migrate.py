@@ -8,7 +8,7 @@ from typing import Any
 
 import transaction
 
-from . import application, files, storage
+from . import application, drivers, files, storage
 from .console import CommandError, Outcome, say
 from .instance import Instance
 
@@ -42,23 +42,36 @@ def _migrate_storage(
     folder = manifest.storages[name].folder
     with files.draft_folder(instance.storages) as draft:
         if dry_run:
-            return _upgrade_copy(instance.storages / folder, draft, sites)
+            return _upgrade_copy(instance, folder, draft, sites)
         # An edit made after the copy would be lost with the original, so none is accepted.
         with storage.frozen(instance, folder):
-            results = _upgrade_copy(instance.storages / folder, draft, sites)
+            results = _upgrade_copy(instance, folder, draft, sites)
             if any(result["changed"] for result in results):
-                new = instance.adopt(draft, name)
+                new = storage.settle(instance, draft, name)
                 storage.switch(instance, name, new, manifest.sites_in(name), None)
             return results
 
 
-def _upgrade_copy(original: Path, draft: Path, sites: list[str]) -> list[dict[str, Any]]:
-    say(f"Copying {original}")
+def _copy(instance: Instance, folder: str, draft: Path) -> None:
+    original, database = instance.storages / folder, instance.read().databases.get(folder)
+    say(f"Copying {database or original}")
+    if database:
+        drivers.settings()
+        from . import convert
+
+        convert.download(instance, folder, draft)
+        return
     with storage.unpacked(original) as data:
         shutil.copyfile(data, draft / "Data.fs")
         for path in storage.blob_files(original / "blobs"):
             (draft / "blobs" / path).parent.mkdir(parents=True, exist_ok=True)
             files.link_or_copy(original / "blobs" / path, draft / "blobs" / path)
+
+
+def _upgrade_copy(
+    instance: Instance, folder: str, draft: Path, sites: list[str]
+) -> list[dict[str, Any]]:
+    _copy(instance, folder, draft)
     results = []
     with closing(application.open_database(storage.SiteStorage(draft))) as db:
         for site in sites:

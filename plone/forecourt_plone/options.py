@@ -51,6 +51,8 @@ def parser() -> argparse.ArgumentParser:
     command("pack", "Drop old revisions", "sites", "days", "wait", "json")
     migrate = command("migrate", "Run Plone's upgrade steps", "sites", "wait", "json")
     migrate.add_argument("--dry-run", action="store_true", help="upgrade a copy, and discard it")
+    convert = command("convert", "Move sites to PostgreSQL or to ZEO", "sites", "wait", "json")
+    convert.add_argument("--to", choices=["postgres", "zeo"], required=True)
     install = command("install", "Apply an add-on's profile to a site", "site", "json")
     install.add_argument("profile", help="PACKAGE or PACKAGE:NAME")
     run = command("run", "Run a script with `app` and `site` bound", "site")
@@ -109,6 +111,7 @@ def _init(command: argparse.ArgumentParser) -> None:
 def _add(command: argparse.ArgumentParser) -> None:
     add = command.add_mutually_exclusive_group(required=True).add_argument
     add("packages", nargs="*", default=[], metavar="PACKAGE", help="as pip takes it")
+    add("--drivers", action="store_true", help="whatever PostgreSQL needs and is missing")
     add("--commit", action="store_true", help="keep the last one")
     add("--rollback", action="store_true", help="take the last one out again")
 
@@ -117,10 +120,12 @@ def _backup(command: argparse.ArgumentParser) -> None:
     add = command.add_mutually_exclusive_group().add_argument
     add("--list", action="store_true", help="only list the backups")
     add("--verify", action="store_true", help="only check the backups")
+    add("--files-only", action="store_true", help="only warn of sites that are in PostgreSQL")
 
 
 def _restore(command: argparse.ArgumentParser) -> None:
     command.add_argument("--from", dest="root", type=Path, metavar="DIR", help="as backup's --to")
     add = command.add_mutually_exclusive_group().add_argument
     add("--backup", metavar="NAME", help="a backup's name or folder (the newest)")
+    add("--database", metavar="NAME", help="a database that pg_restore has filled")
     add("--undo", action="store_true", help="go back to before the last restore or migrate")

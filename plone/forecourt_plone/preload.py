@@ -25,11 +25,14 @@ log = logging.getLogger(__name__)
 
 def serve(instance: Instance, keeper: socket.socket, settings: worker.Settings) -> None:
     publisher = worker.load(instance)
-    # A fork keeps ZEO's connections but not their threads, so it would hang on them.
+    # A fork would hang on ZEO's connections, whose threads it lacks, and would share PostgreSQL's.
     publisher.databases.close()
     setSite(None)
     for thread in set(threading.enumerate()) - {threading.current_thread()}:
-        log.warning("Forked workers will lack the thread %r: use independent ones", thread.name)
+        # One of the databases' own may have yet to end.
+        thread.join(1)
+        if thread.is_alive():
+            log.warning("Forked workers will lack the thread %r: use independent ones", thread.name)
     # The collector writes to every object that it visits, which would unshare its page.
     gc.collect()
     gc.freeze()

@@ -21,12 +21,13 @@ from . import tags, visits
 from .commits import Database, UnwritableError
 from .console import without_passwords
 from .databases import Databases
-from .health import Conflicts, Watch
+from .health import Conflicts
 from .visits import Visit
+from .watch import Watch
 
 RECONNECT_PATIENCE = 3
 MAX_PATH_TAGS = 32
-UNREACHABLE = "The database is down: ZEO cannot be reached, or cannot open this site."
+UNREACHABLE = "The database is down: it cannot be reached, or cannot open this site."
 SHAREABLE = ("public", "s-maxage", "proxy-revalidate", "stale-", "private")
 
 Environ = dict[str, Any]
@@ -110,7 +111,7 @@ class Publisher:
         return response
 
     def _visit_site(self, name: str, visit: Visit, environ: Environ) -> Response:
-        if trouble := self.watch.trouble:
+        if trouble := self.watch.trouble_of(name):
             return Response.unavailable(trouble)
         try:
             with self.databases.using(name) as database:

@@ -18,7 +18,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import files, probe, tags
+from . import drivers, files, probe, tags
+from .console import CommandError
 from .instance import Instance
 
 ANSWER_PATIENCE = 10
@@ -100,15 +101,27 @@ class Outbox:
         with self._abandoned() as reports:
             if not reports:
                 return 0
-            # A dead author's commit may still lie in ZEO's input. It is in once ZEO answers.
-            if probe.ask(self.instance) is probe.State.SILENT:
-                raise UndeliveredError("ZEO does not answer")
+            self._await_commits()
             site = {tag for report in reports for tag in report.site}
             hard = {tag for report in reports for tag in report.hard}
             self._deliver(site, site if len(hard) > MAX_TAGS else hard, 0)
             for report in reports:
                 report.discard()
             return len(reports)
+
+    def _await_commits(self) -> None:
+        """A dead author's commit may still be on its way. It is in ZEO once that answers."""
+        if probe.ask(self.instance) is probe.State.SILENT:
+            raise UndeliveredError("ZEO does not answer")
+        if databases := self.instance.read().databases_in_use():
+            try:
+                drivers.settings()
+            except CommandError as error:
+                raise UndeliveredError(str(error)) from None
+            from . import postgres
+
+            if not postgres.has_settled(databases):
+                raise UndeliveredError("PostgreSQL does not answer, or is still committing")
 
     def keep_delivering(self) -> None:
         def retry() -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import transaction
 from ZODB.POSException import ConflictError
 
-from . import application, changes, zeo
+from . import application, changes, drivers, zeo
 from .console import CommandError, Outcome, UsageError, say
 from .databases import Databases
 from .instance import Instance
@@ -22,12 +22,26 @@ ATTEMPTS = 3
 
 
 @contextmanager
+def _reachable(instance: Instance, name: str) -> Iterator[None]:
+    if database := instance.read().database_of(name):
+        drivers.settings()
+        from . import postgres
+
+        with postgres.explained():
+            postgres.connect(database).close()
+        yield
+    else:
+        with zeo.running(instance):
+            yield
+
+
+@contextmanager
 def _inside(instance: Instance, site_id: str) -> Iterator[tuple[Any, Any]]:
-    with zeo.running(instance):
+    name = instance.read().sites[site_id]
+    with _reachable(instance, name):
         application.start(instance)
         with closing(Databases(instance, Outbox(instance), ZEO_PATIENCE)) as databases:
             databases.install()
-            name = instance.read().sites[site_id]
             with databases.using(name) as database, application.managing(database) as app:
                 yield app, application.enter_site(app, site_id)
 

@@ -112,7 +112,7 @@ def _create(instance: Instance, site_id: str, password: str, language: str) -> N
             _set_password(app, password)
             _add_site(app, site_id, language)
             transaction.commit()
-        storage.switch(instance, site_id, instance.adopt(draft, site_id), [site_id], None)
+        storage.switch(instance, site_id, storage.settle(instance, draft, site_id), [site_id], None)
 
 
 def _seed(file: Any) -> None:
@@ -183,7 +183,7 @@ def _take_over(instance: Instance, source: Path, wishes: Wishes) -> list[str]:
         sites = list(found)
         name = sites[0].split("/")[0]
         check_free(instance, name, sites)
-        storage.switch(instance, name, instance.adopt(draft, name), sites, str(source))
+        storage.switch(instance, name, storage.settle(instance, draft, name), sites, str(source))
     return [site for site, outdated in found.items() if outdated]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ZODB.FileStorage import FileStorage
 
-from . import files
+from . import drivers, files
 from .console import CommandError, say
 from .instance import Instance, Storage
 from .reports import Outbox
@@ -68,17 +68,41 @@ def frozen(instance: Instance, folder: str) -> Iterator[None]:
         yield
 
 
+def settle(instance: Instance, draft: Path, name: str) -> str:
+    """Adopts a draft, in PostgreSQL if that storage is there, or is new and all others are."""
+    manifest = instance.read()
+    if not (manifest.database_of(name) if name in manifest.storages else not manifest.needs_zeo()):
+        return instance.adopt(draft, name)
+    drivers.settings()
+    from . import convert
+
+    return instance.adopt(draft, name, convert.upload(instance, draft, name))
+
+
 def switch(
-    instance: Instance, name: str, folder: str, sites: list[str], source: str | None
+    instance: Instance,
+    name: str,
+    folder: str,
+    sites: list[str],
+    source: str | None,
+    *,
+    is_final: bool = False,
 ) -> None:
-    """Makes `folder` the storage's current one, and keeps the one before. Freeze that first."""
+    """Makes `folder` the storage's current one, and keeps the one before. Freeze that first.
+
+    A final switch cannot be undone. What came before it is the operator's, and is never removed.
+    """
     manifest = instance.read()
     old = manifest.storages.get(name)
-    new = Storage(folder, old.folder, old.source) if old else Storage(folder, None, source)
-    manifest.storages[name] = new
+    previous = old.folder if old and not is_final else None
+    manifest.storages[name] = Storage(folder, previous, old.source if old else source)
+    known = {one for each in manifest.storages.values() for one in (each.folder, each.previous)}
+    unused = [manifest.databases.pop(one) for one in list(manifest.databases) if one not in known]
     kept = {site: home for site, home in manifest.sites.items() if home != name or site in sites}
     manifest.sites = kept | dict.fromkeys(sites, name)
     with Outbox(instance).purging(Tags(manifest.id, name).site, unknown_site(manifest.id)):
         instance.write(manifest)
-    if old and old.previous not in (None, folder):
+    for database in unused:
+        say(f"The database {database} is no longer used. It stays until you drop it.")
+    if old and old.previous not in (None, folder) and not is_final:
         files.remove(instance.storages / str(old.previous))

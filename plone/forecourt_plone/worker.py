@@ -16,7 +16,7 @@ from waitress import wasyncore
 from waitress.server import create_server
 from waitress.task import ThreadedTaskDispatcher
 
-from . import application, health, probe
+from . import application, health
 from .databases import Databases
 from .instance import Instance
 from .publisher import RECONNECT_PATIENCE, Environ, Publisher, Response
@@ -43,9 +43,9 @@ def load(instance: Instance) -> Publisher:
     databases = Databases(instance, Outbox(instance, REPORT_PATIENCE), RECONNECT_PATIENCE)
     databases.install()
     publisher = Publisher(databases)
-    sites = instance.read().sites
-    if sites and probe.ask(instance) is probe.State.UP:
-        _warm(publisher, next(iter(sites)))
+    for site, name in list(instance.read().sites.items())[:1]:
+        if publisher.watch.reaches(name):
+            _warm(publisher, site)
     return publisher
 
 

@@ -18,10 +18,10 @@ from ZEO.monitor import StorageStats
 from ZEO.StorageServer import LockManager, StorageServer, StorageServerDB, TimeoutThread
 
 from . import environment, files, probe
-from .console import CommandError, Outcome, megabytes, say
+from .console import CommandError
 from .instance import Instance
 from .reports import Outbox
-from .storage import SiteStorage, unpacked
+from .storage import SiteStorage
 
 # How long one client may keep all others from committing.
 COMMIT_TIMEOUT = 300
@@ -56,7 +56,9 @@ class Server(StorageServer):  # type: ignore[misc]
         self.lock_managers[folder] = LockManager(folder, self.stats[folder], timeout)
 
     def _current(self) -> list[str]:
-        return [storage.folder for storage in self.instance.read().storages.values()]
+        manifest = self.instance.read()
+        folders = (storage.folder for storage in manifest.storages.values())
+        return [folder for folder in folders if folder not in manifest.databases]
 
     def _open(self, folder: str) -> SiteStorage | None:
         try:
@@ -204,24 +206,3 @@ class Client(ClientStorage):  # type: ignore[misc]
     def close(self) -> None:
         super().close()
         self._release()
-
-
-def pack(instance: Instance, sites: list[str], days: float) -> Outcome:
-    manifest = instance.read()
-    names = manifest.storages_of(sites)
-    packed, lines = [], []
-    with running(instance):
-        for name in names:
-            folder = manifest.storages[name].folder
-            with unpacked(instance.storages / folder) as data:
-                before = data.stat().st_size
-            say(f"Packing {name}")
-            client = Client(instance, folder, 30)
-            try:
-                client.pack(days=days, wait=True)
-            finally:
-                client.close()
-            after = data.stat().st_size
-            packed.append({"storage": name, "before": before, "after": after})
-            lines.append(f"Packed {name} from {megabytes(before)} to {megabytes(after)}.")
-    return Outcome({"packed": packed}, lines)

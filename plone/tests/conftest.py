@@ -1,12 +1,10 @@
-import ctypes
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from rig import AWKWARD, HERE, Cluster, Gate, Home
-
-PR_SET_CHILD_SUBREAPER = 36
+from servers import Memcached, Postgres
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +20,31 @@ def installation():
     return root
 
 
+@pytest.fixture(scope="session")
+def drivers(installation):
+    """An environment with Plone and all that PostgreSQL needs."""
+    home = Home(installation / "with-drivers")
+    pins = (HERE.parent / "forecourt_plone/requirements-postgres.txt").read_text()
+    installed = home.root / "installed.txt"
+    if not installed.exists() or installed.read_text() != pins:
+        shutil.rmtree(home.root, ignore_errors=True)
+        home.copy_of(installation).run("add", "--drivers")
+        installed.write_text(pins)
+    return home.root / "env/1"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as postgres:
+        yield postgres
+
+
+@pytest.fixture(scope="session")
+def memcached():
+    with closing(Memcached()) as memcached:
+        yield memcached
+
+
 @pytest.fixture
 def home(installation, tmp_path):
     return Home(tmp_path / AWKWARD).copy_of(installation)
@@ -29,7 +52,6 @@ def home(installation, tmp_path):
 
 @pytest.fixture(scope="session")
 def running(installation, tmp_path_factory):
-    assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
     home = Home(tmp_path_factory.mktemp("cluster") / AWKWARD).copy_of(installation)
     with closing(Cluster(home)) as cluster:
         cluster.start_zeo()

@@ -92,6 +92,7 @@ class Visitor:
     def __init__(self, address, host):
         self.address, self.host = address, host
         self.cookies = {}
+        self.password = PASSWORD
 
     def get(self, target, headers=None, method="GET", body=None):
         usual = {"Host": self.host, "Accept": "text/html"}
@@ -122,7 +123,7 @@ class Visitor:
         return until(hit, f"{target} to be cached")
 
     def api(self, method, path, fields=None, expect=(200, 201, 204)):
-        secret = base64.b64encode(f"admin:{PASSWORD}".encode()).decode()
+        secret = base64.b64encode(f"admin:{self.password}".encode()).decode()
         headers = {
             "Accept": "application/json",
             "Content-Type": "application/json",

@@ -1,6 +1,7 @@
 """Real instances and processes, with the tests in the place of Forecourt's keeper and server."""
 
 import base64
+import ctypes
 import http.client
 import json
 import os
@@ -24,6 +25,7 @@ from forecourt_plone.instance import Instance
 
 HERE = Path(__file__).resolve().parent
 PATIENCE = 180
+PR_SET_CHILD_SUBREAPER = 36
 # Too long for a socket's address, and full of what configuration files take for syntax.
 AWKWARD = "a $HOME %(x)s #é/" + "deep" * 30
 
@@ -92,13 +94,15 @@ class Home:
         self.variables = {**os.environ, "PYTHONPATH": f"{HERE.parent}:{HERE / 'site_code'}"}
         self.variables.pop("FORECOURT_CONTROL", None)
 
-    def copy_of(self, installation):
+    def copy_of(self, installation, with_trials=True):
         for part in ("etc", "var/storage"):
             shutil.copytree(installation / part, self.root / part)
         shutil.copy(installation / "admin-password", self.root)
         manifest = json.loads((installation / "instance.json").read_text())
         manifest["python"] = str(installation / manifest["python"])
         (self.root / "instance.json").write_text(json.dumps(manifest))
+        if not with_trials:
+            return self
         zcml = self.root / "etc/site.zcml"
         include = f"<include file={quoteattr(str(HERE / 'site_code/trial.zcml'))} />"
         zcml.write_text(zcml.read_text().replace("</configure>", include + "</configure>"))
@@ -211,6 +215,7 @@ class Worker:
 
 class Cluster:
     def __init__(self, home):
+        assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
         self.home = home
         self.control = Control(home.root / "control.sock")
         home.variables["FORECOURT_CONTROL"] = str(self.control.path)

@@ -107,5 +107,5 @@ def test_someone_elses_folder_is_left_alone(tmp_path):
 
 
 def test_an_instance_of_a_later_format_is_refused(home):
-    (home.root / "instance.json").write_text(json.dumps({**home.manifest, "format": 2}))
-    assert "format 2" in home.run("init", status=1)
+    (home.root / "instance.json").write_text(json.dumps({**home.manifest, "format": 3}))
+    assert "format 3" in home.run("init", status=1)

@@ -30,7 +30,7 @@ mod write;
 pub use admin::Admin;
 pub use assets::{Assets, Scripts, marked, unmarked};
 pub use cache::{CachePolicy, ObeyRequests};
-pub use check::Plone;
+pub use check::{Plone, Postgres};
 pub use crew::{Crew, Launch, LogLimits, Speaks, StopSignal, placeholder};
 pub use cron::Cron;
 pub use edits::HeaderEdits;

@@ -12,6 +12,8 @@ from ZODB.POSException import ConflictError
 from zope.component import getUtility
 from zope.interface import alsoProvides
 
+from forecourt_plone import databases
+
 
 class Trial(BrowserView):
     def __call__(self):
@@ -31,6 +33,9 @@ class Trial(BrowserView):
             self.wait_then_load()
         except Exception:
             return "half a page"
+
+    def rest_soon(self):
+        databases.REST_AFTER = 0
 
     def conflict(self):
         self.request.retry_max_count = 1
@@ -59,6 +64,12 @@ class Trial(BrowserView):
     def undo(self):
         database = self.context._p_jar.db()
         database.undo(database.undoLog(0, 1)[0]["id"])
+
+    def count_revisions(self):
+        return str(len(self.context._p_jar.db().history(self.context._p_oid, 100)))
+
+    def pack(self):
+        self.context._p_jar.db().pack()
 
     def client(self):
         return self.request.getClientAddr()

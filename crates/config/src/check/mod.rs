@@ -7,6 +7,7 @@ mod jobs;
 mod php;
 mod plone;
 mod pools;
+mod postgres;
 mod sites;
 
 use std::net::SocketAddr;
@@ -20,6 +21,7 @@ use crate::problem::Problem;
 use crate::{Acme, Networks, Plan, Size, Span, Timeouts};
 pub(crate) use php::PhpTable;
 pub use plone::Plone;
+pub use postgres::Postgres;
 use sites::SiteChecker;
 
 const MIN_MEMORY: Size = Size(16 << 20);
@@ -37,6 +39,8 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
     let (state_dir, access_log) =
         (folder.join(&file.state_dir), file.access_log.as_ref().map(|path| folder.join(path)));
     private_paths.extend(password_files.iter().chain(&access_log).chain([&state_dir]).cloned());
+    let databases = pools.iter().filter_map(|pool| pool.plone.as_ref()?.postgres());
+    private_paths.extend(databases.filter_map(|postgres| postgres.password_file.clone()));
     Ok(Plan {
         admin: file.admin.check(&[&listen[..], &listen_tls].concat())?,
         listen,

@@ -6,13 +6,16 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::pools::within;
+use super::postgres::{self, Postgres};
 use crate::placeholder::OURSELVES;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
-use crate::value::{List, main_keys};
+use crate::value::{List, Short, main_keys};
 use crate::{Crew, Endpoint, Health, Launch, PoolPlan, Protocol, ServerAddress, Span, Speaks};
 
 const MAX_THREADS: u32 = 64;
+const POSTGRES: &str = "FORECOURT_POSTGRES";
+const MEMCACHED: &str = "FORECOURT_MEMCACHED";
 
 /// In a plan, its paths are absolute.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -29,6 +32,11 @@ pub struct Plone {
     pack_every: Option<Span>,
     /// The history that a pack keeps.
     pub keep_history: Span,
+    /// Which sites are there is for `forecourt plone convert` to say.
+    postgres: Option<Short<Postgres>>,
+    #[serde(skip_serializing_if = "List::is_empty")]
+    pub memcached: List<String>,
+    pub zeo: bool,
 }
 
 main_keys!(Plone => "dir");
@@ -44,6 +52,9 @@ impl Default for Plone {
             keep_backups: 7,
             pack_every: None,
             keep_history: Span::seconds(7 * 86_400),
+            postgres: None,
+            memcached: List::default(),
+            zeo: true,
         }
     }
 }
@@ -61,11 +72,30 @@ pub fn settings(table: &PoolTable, folder: &Path) -> Result<Option<Plone>, Probl
     if [plone.backup_every, plone.pack_every].into_iter().flatten().any(|every| every.0.as_secs() == 0) {
         return Err(Problem::at(place, "backups and packs must be at least a second apart"));
     }
+    if plone.postgres.is_none() && !(plone.zeo && plone.memcached.is_empty()) {
+        return Err(Problem::at(
+            place,
+            "`plone.memcached` and `zeo = false` are for a Plone with `postgres`",
+        ));
+    }
+    let postgres = plone.postgres().map(|own| own.checked(place.clone(), folder)).transpose()?.map(Short);
+    postgres::check_memcached(&plone.memcached, place)?;
     let backup_dir = plone.backup_dir.as_ref().map(|dir| folder.join(dir));
-    Ok(Some(Plone { dir: folder.join(&plone.dir), backup_dir, ..plone.clone() }))
+    Ok(Some(Plone { dir: folder.join(&plone.dir), backup_dir, postgres, ..plone.clone() }))
 }
 
 impl Plone {
+    pub fn postgres(&self) -> Option<&Postgres> {
+        self.postgres.as_ref().map(|Short(postgres)| postgres)
+    }
+
+    /// For the launcher's environment. None holds a password.
+    pub fn variables(&self) -> Vec<(String, String)> {
+        let postgres = self.postgres().map(|postgres| (POSTGRES, postgres.settings().to_string()));
+        let memcached = (!self.memcached.is_empty()).then(|| (MEMCACHED, self.memcached.join(" ")));
+        postgres.into_iter().chain(memcached).map(|(name, value)| (name.into(), value)).collect()
+    }
+
     /// Workers fork from a preloader unless the pool says otherwise.
     pub(super) fn command(&self, table: &PoolTable) -> Spanned<List<String>> {
         let role = if table.preload.as_ref().is_none_or(|preload| *preload.get_ref()) {
@@ -86,7 +116,8 @@ impl Plone {
 
     pub(super) fn adapt(&self, crew: &mut Crew, table: &PoolTable) {
         crew.launch.preload = table.preload.as_ref().is_none_or(|preload| *preload.get_ref());
-        crew.after.push(format!("{}-zeo", crew.name));
+        crew.launch.env.extend(self.variables());
+        crew.after.extend(self.zeo.then(|| format!("{}-zeo", crew.name)));
         crew.details_path = Some("/_forecourt/status".into());
         crew.start_timeout = Span::seconds(600).0;
     }
@@ -109,7 +140,10 @@ impl Plone {
             protocol: Protocol::Http,
             endpoint: Endpoint::Unix(self.dir.join("var/zeo.sock")),
         };
-        let database = Crew { ready: Some(socket), ..crew("zeo", "zeo", Vec::new()) };
+        let mut database = Crew { ready: Some(socket), ..crew("zeo", "zeo", Vec::new()) };
+        // A reload that changes these must not restart it.
+        database.launch.env.retain(|name, _| ![POSTGRES, MEMCACHED].contains(&name.as_str()));
+        let database = self.zeo.then_some(database);
         let intervals = [("backup", self.backup_every), ("pack", self.pack_every)];
         let intervals: Vec<_> = intervals
             .iter()
@@ -117,9 +151,10 @@ impl Plone {
             .collect();
         let schedule = (!intervals.is_empty()).then(|| {
             let options = [intervals, self.backup_options(), vec![self.pack_option()]].concat();
-            Crew { after: vec![database.name.clone()], ..crew("schedule", "schedule", options) }
+            let after = database.iter().map(|zeo| zeo.name.clone()).collect();
+            Crew { after, ..crew("schedule", "schedule", options) }
         });
-        [database].into_iter().chain(schedule).map(PoolPlan::around).collect()
+        database.into_iter().chain(schedule).map(PoolPlan::around).collect()
     }
 
     /// For the launcher.

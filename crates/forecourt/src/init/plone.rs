@@ -76,7 +76,16 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let has_file = file.symlink_metadata().is_ok();
     let mut call = Call::new(&folder.join(INSTANCE), "init").option("site", &args.site);
     if has_file {
-        call = call.reporting_to(&Source::read(&file)?.state_dir()?);
+        let source = Source::read(&file)?;
+        call = call.reporting_to(&source.state_dir()?);
+        // A new site goes to PostgreSQL if all others are there.
+        let mut plones = source.plan().into_iter().flat_map(|plan| plan.pools).filter_map(|pool| pool.plone);
+        let instance = fs::canonicalize(folder.join(INSTANCE))?;
+        if let Some(plone) =
+            plones.find(|plone| fs::canonicalize(&plone.dir).is_ok_and(|dir| dir == instance))
+        {
+            call = call.reaching(&plone);
+        }
     }
     let call = call.option("password-file", &args.password_file).option("language", &args.language);
     let call = call.option("from", &args.from).option("blobs", &args.blobs);

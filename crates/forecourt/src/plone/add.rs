@@ -28,22 +28,14 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         return Err(Failure::Usage(format!("`{option}` is not a package")));
     }
     let found = args.common.place.find()?;
-    let call = || args.common.waiting(found.call("add"));
-    let roll_back =
-        || call().flag("rollback", true).report().and_then(|report| restart(&found).map(|()| report));
     let mut report = json!({});
     if args.rollback {
-        report = roll_back()?;
+        report = roll_back(&found, &args.common)?;
     } else {
         if !args.commit {
-            report = call().words(&args.packages).report()?;
+            report = args.common.waiting(found.call("add")).words(&args.packages).report()?;
         }
-        if let Err(failure) = restart(&found) {
-            output::note("Taking the add-on out again");
-            roll_back()?;
-            return Err(failure);
-        }
-        report["addons"] = call().flag("commit", true).report()?["addons"].take();
+        report["addons"] = put_to_use(&found, &args.common)?["addons"].take();
     }
     let profiles = texts(&report["profiles"]);
     let (sites, usual) =
@@ -64,6 +56,21 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         ));
     }
     Ok(())
+}
+
+/// Ends the open `add`: it stays if the workers start with it.
+pub(super) fn put_to_use(found: &Found, common: &Common) -> Result<Value, Failure> {
+    if let Err(failure) = restart(found) {
+        output::note("Taking the add-on out again");
+        roll_back(found, common)?;
+        return Err(failure);
+    }
+    common.waiting(found.call("add")).flag("commit", true).report()
+}
+
+fn roll_back(found: &Found, common: &Common) -> Result<Value, Failure> {
+    let report = common.waiting(found.call("add")).flag("rollback", true).report()?;
+    restart(found).map(|()| report)
 }
 
 /// Workers that are not running get the environment when they start.

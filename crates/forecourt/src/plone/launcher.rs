@@ -10,6 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use forecourt_config::Plone;
 use forecourt_keeper::User;
 use rustix::process::{Signal, geteuid};
 use serde_json::Value;
@@ -97,6 +98,11 @@ impl Call {
     /// Where it reports its commits.
     pub fn reporting_to(mut self, state_dir: &Path) -> Self {
         self.0.env("FORECOURT_CONTROL", state_dir.join(forecourt_keeper::CONTROL_SOCKET));
+        self
+    }
+
+    pub fn reaching(mut self, plone: &Plone) -> Self {
+        self.0.envs(plone.variables());
         self
     }
 

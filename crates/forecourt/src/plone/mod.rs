@@ -1,6 +1,7 @@
 //! `forecourt plone`: looking after a pool's own Plone. The launcher does the work, whether Forecourt runs or not.
 
 mod add;
+mod convert;
 pub mod launcher;
 
 use std::ffi::OsString;
@@ -53,6 +54,9 @@ enum Job {
         /// Where backups are kept [default: plone.backup_dir]
         #[arg(long, value_name = "DIR")]
         from: Option<PathBuf>,
+        /// Switch to this database in PostgreSQL, which pg_restore has filled
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["backup", "from", "undo"])]
+        database: Option<String>,
         /// Go back to before the last restore or migrate
         #[arg(long, conflicts_with = "backup")]
         undo: bool,
@@ -67,6 +71,8 @@ enum Job {
         #[command(flatten)]
         common: Common,
     },
+    /// Move sites to PostgreSQL or back to ZEO, and verify the copy
+    Convert(convert::Args),
     /// Add an add-on's package, with a rolling restart that is undone if it fails
     Add(add::Args),
     /// Install an add-on in a site
@@ -90,7 +96,7 @@ enum Job {
 
 #[derive(clap::Args)]
 struct Place {
-    /// A site's ID; pack, backup and migrate take several [default: all, or the only one]
+    /// A site's ID; pack, backup, migrate and convert take several [default: all, or the only one]
     #[arg(long, value_name = "ID")]
     site: Vec<String>,
     /// Which Plone, if the file has several
@@ -125,6 +131,7 @@ impl Args {
             | Job::Backup { common, .. }
             | Job::Restore { common, .. }
             | Job::Migrate { common, .. }
+            | Job::Convert(convert::Args { common, .. })
             | Job::Add(add::Args { common, .. }) => common.format.json,
             Job::Install { format, .. } => format.json,
             Job::Run { .. } => false,
@@ -147,14 +154,19 @@ pub fn run(args: &Args) -> Result<(), Failure> {
                 .flag("list", *list)
                 .flag("verify", *verify)
         }
-        Job::Restore { backup, from, undo, common } => {
+        Job::Restore { backup, from, database, undo, common } => {
             common.place.one_site_at_most()?;
+            if database.is_some() {
+                convert::prepare(&common.place.find()?, common)?;
+            }
             let (call, plone) = common.call("restore")?;
             call.option("from", from.as_ref().or(plone.backup_dir.as_ref()))
                 .option("backup", backup)
+                .option("database", database)
                 .flag("undo", *undo)
         }
         Job::Migrate { dry_run, common } => common.call("migrate")?.0.flag("dry-run", *dry_run),
+        Job::Convert(args) => convert::call(args)?,
         Job::Add(args) => return add::run(args),
         Job::Install { profile, place, .. } => place.call_on_one_site("install")?.words([profile]),
         Job::Run { place, script } => place.call_on_one_site("run")?.words(script),
@@ -218,6 +230,6 @@ impl Common {
 
 impl Found {
     fn call(&self, name: &str) -> Call {
-        Call::new(&self.plone.dir, name).reporting_to(&self.state_dir)
+        Call::new(&self.plone.dir, name).reporting_to(&self.state_dir).reaching(&self.plone)
     }
 }

@@ -13,6 +13,7 @@ const MAX_CONFLICTS: usize = 5;
 #[serde(default)]
 struct Details {
     state: String,
+    outages: Vec<String>,
     threads: Vec<Thread>,
     /// By path.
     conflicts: BTreeMap<String, Conflicts>,
@@ -41,6 +42,7 @@ fn of(worker: &WorkerReport) -> Details {
 pub fn lines(worker: &WorkerReport) -> Vec<String> {
     let details = of(worker);
     let mut lines = Vec::from_iter((details.state == "database-down").then(|| "its database is down".into()));
+    lines.extend(details.outages.iter().map(|cause| format!("  {cause}")));
     for (number, thread) in (1..).zip(details.threads) {
         let (seconds, stuck) =
             (thread.seconds.unwrap_or(0.0), if thread.stack.is_some() { ", stuck in:" } else { "" });

@@ -1,0 +1,224 @@
+"""A storage as a row of transactions, in files or in PostgreSQL: copying it, and comparing two."""
+
+import hashlib
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from ZODB.blob import FilesystemHelper, is_blob_record
+from ZODB.FileStorage import FileStorage
+from ZODB.FileStorage.FileStorage import FileIterator
+from ZODB.utils import oid_repr, p64, readable_tid_repr, u64, z64
+
+from . import files, postgres
+from .console import CommandError, say
+from .relational import Link
+from .storage import SiteStorage, data_file
+
+PROGRESS_EVERY = 10
+
+Records = dict[bytes, bytes | None]
+
+
+@dataclass
+class State:
+    """What a reader sees at one moment."""
+
+    last: bytes
+    # Of every object's id, with that of its current revision.
+    digest: str
+
+    @classmethod
+    def of(cls, last: bytes, revisions: Iterable[tuple[bytes, bytes]]) -> "State":
+        digest = hashlib.sha256()
+        for oid, tid in revisions:
+            digest.update(oid + tid)
+        return cls(last, digest.hexdigest())
+
+
+@dataclass
+class Tally:
+    transactions: int = 0
+    records: int = 0
+    blobs: int = 0
+    missing_blobs: int = 0
+
+
+class History(ABC):
+    """Reading one changes nothing in it, and needs no server but its own."""
+
+    @abstractmethod
+    def state(self) -> State: ...
+
+    @abstractmethod
+    def blob(self, oid: bytes, tid: bytes) -> Path | None:
+        """A file with its bytes, which is good until the next call."""
+
+    @abstractmethod
+    def writer(self) -> Any:
+        """The ZODB storage, for `restore`."""
+
+    @abstractmethod
+    def _iterator(self) -> Any: ...
+
+    def transactions(self, after: bytes, until: bytes | None) -> Iterator[tuple[Any, Records]]:
+        """Leaves out those that a pack has emptied."""
+        with closing(self._iterator()) as iterator:
+            for txn in iterator:
+                if until and txn.tid > until:
+                    return
+                if txn.tid > after:
+                    # Of an object that was stored twice, the second record counts.
+                    records = {one.oid: one.data for one in txn}
+                    if records or txn.status != "p":
+                        yield txn, records
+                # What follows may be half written.
+                if txn.tid == until:
+                    return
+
+
+class InFiles(History):
+    def __init__(self, folder: Path, *, create: bool = False) -> None:
+        if create:
+            SiteStorage(folder, create=True).close()
+        self.folder = folder
+        self._data = str(data_file(folder))
+        self._blobs = FilesystemHelper(str(folder / "blobs"))
+
+    def state(self) -> State:
+        with closing(FileStorage(self._data, read_only=True)) as file:
+            headers = (file._read_data_header(place, oid) for oid, place in file._index.items())
+            return State.of(file.lastTransaction(), ((one.oid, one.tid) for one in headers))
+
+    def blob(self, oid: bytes, tid: bytes) -> Path | None:
+        path = Path(self._blobs.getBlobFilename(oid, tid))
+        return path if path.exists() else None
+
+    def writer(self) -> Any:
+        return SiteStorage(self.folder)
+
+    def _iterator(self) -> Any:
+        return FileIterator(self._data)
+
+
+class InPostgres(History):
+    def __init__(self, database: str, scratch: Path, *, create: bool = False) -> None:
+        self._scratch = scratch
+        # `flush` waits for the disk once, instead of for each transaction.
+        self._link = Link(database, is_durable=False)
+        self._storage = self._link.storage(scratch / "blobs", create=create)
+        self._line = postgres.connect(database)
+        self._line.set_session(isolation_level="REPEATABLE READ")
+
+    def hold_off_packs(self) -> None:
+        """Until `close`, by the lock that RelStorage takes for a pack or an undo."""
+        with self._line, self._line.cursor() as cursor:
+            cursor.execute("SELECT pg_try_advisory_lock(-2)")
+            if not cursor.fetchone()[0]:
+                say("Waiting for PostgreSQL to finish a pack")
+                cursor.execute("SELECT pg_advisory_lock(-2)")
+
+    def state(self) -> State:
+        with self._line, self._line.cursor() as cursor, self._line.cursor("current") as rows:
+            cursor.execute("SELECT max(tid) FROM transaction")
+            rows.execute("SELECT zoid, tid FROM current_object ORDER BY zoid")
+            return State.of(p64(cursor.fetchone()[0]), ((p64(oid), p64(tid)) for oid, tid in rows))
+
+    def blob(self, oid: bytes, tid: bytes) -> Path | None:
+        """Past RelStorage's cache, so that what is compared is what the server has."""
+        path = self._scratch / "blob"
+        path.unlink(missing_ok=True)
+        with self._line, self._line.cursor() as cursor:
+            query = "SELECT chunk FROM blob_chunk WHERE zoid = %s AND tid = %s"
+            cursor.execute(query, (u64(oid), u64(tid)))
+            if (row := cursor.fetchone()) is None:
+                return None
+            with closing(self._line.lobject(row[0], "rb")) as source, path.open("wb") as file:
+                while piece := source.read(1 << 20):
+                    file.write(piece)
+        return path
+
+    def writer(self) -> Any:
+        return self._link.storage(self._scratch / "blobs")
+
+    def _iterator(self) -> Any:
+        return self._storage.iterator()
+
+    def flush(self) -> None:
+        """Gives the planner its statistics. That commit takes all earlier ones to the disk."""
+        with self._line, self._line.cursor() as cursor:
+            cursor.execute("ANALYZE object_state, current_object, transaction, blob_chunk")
+
+    def close(self) -> None:
+        self._line.close()
+        self._storage.close()
+        # A failure leaves its iterators open, and a database in use cannot be dropped.
+        self._link.cut()
+
+
+def copy(source: History, target: History, after: bytes, until: bytes | None) -> None:
+    with closing(target.writer()) as storage:
+        for txn, records in _showing("Copied", source.transactions(after, until)):
+            storage.tpc_begin(txn, txn.tid, txn.status)
+            for oid, data in records.items():
+                if is_blob_record(data) and (blob := source.blob(oid, txn.tid)):
+                    # A file storage moves the file, which then is PostgreSQL's copy.
+                    storage.restoreBlob(oid, txn.tid, data, str(blob), None, txn)
+                else:
+                    storage.restore(oid, txn.tid, data, "", None, txn)
+            storage.tpc_vote(txn)
+            storage.tpc_finish(txn)
+
+
+def compare(
+    source: History, target: History, after: bytes, until: bytes | None, tally: Tally
+) -> None:
+    """Reads both anew: every transaction's author and note, every record, and every blob."""
+    pairs = zip_longest(source.transactions(after, until), target.transactions(after, None))
+    for ours, theirs in _showing("Verified", pairs):
+        txn, records = ours or theirs
+        where = f"the transaction {readable_tid_repr(txn.tid)}"
+        if not ours or not theirs or _head(txn) != _head(theirs[0]) or records != theirs[1]:
+            raise CommandError(f"the copy differs in {where}; nothing changed")
+        for oid in (oid for oid, data in records.items() if is_blob_record(data)):
+            digests = [_digest(side.blob(oid, txn.tid)) for side in (source, target)]
+            if digests[0] != digests[1]:
+                blob = f"the blob {oid_repr(oid)}"
+                raise CommandError(f"the copy differs in {blob} of {where}; nothing changed")
+            tally.blobs += digests[0] is not None
+            tally.missing_blobs += digests[0] is None
+        tally.transactions += 1
+        tally.records += len(records)
+
+
+def replicate(source: History, target: History, tally: Tally) -> bytes:
+    """Copies and verifies what has been committed so far, and gives its last transaction."""
+    state = source.state()
+    copy(source, target, z64, state.last)
+    compare(source, target, z64, state.last, tally)
+    # ZODB reads a damaged file up to the damage, and takes that for its end.
+    if target.state().digest != state.digest:
+        raise CommandError("the source is damaged: some of its objects are in no transaction")
+    return state.last
+
+
+def _head(txn: Any) -> tuple[Any, ...]:
+    return txn.tid, txn.status, txn.user, txn.description, txn.extension
+
+
+def _digest(path: Path | None) -> str | None:
+    return files.digest(path) if path else None
+
+
+def _showing(verb: str, transactions: Iterable[Any]) -> Iterator[Any]:
+    shown = time.monotonic()
+    for count, one in enumerate(transactions, 1):
+        yield one
+        if time.monotonic() - shown > PROGRESS_EVERY:
+            say(f"{verb} {count:,} transactions")
+            shown = time.monotonic()

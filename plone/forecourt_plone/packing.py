@@ -1,0 +1,36 @@
+"""`pack`: dropping old revisions, wherever a storage is."""
+
+from contextlib import ExitStack, closing
+
+from . import drivers, zeo
+from .console import Outcome, megabytes, say
+from .instance import Instance
+from .storage import unpacked
+
+
+def pack(instance: Instance, sites: list[str], days: float) -> Outcome:
+    manifest = instance.read()
+    names = manifest.storages_of(sites)
+    packed, lines = [], []
+    with ExitStack() as stack:
+        if not all(map(manifest.database_of, names)):
+            stack.enter_context(zeo.running(instance))
+        for name in names:
+            say(f"Packing {name}")
+            before, after = _pack(instance, manifest.storages[name].folder, days)
+            packed.append({"storage": name, "before": before, "after": after})
+            lines.append(f"Packed {name} from {megabytes(before)} to {megabytes(after)}.")
+    return Outcome({"packed": packed}, lines)
+
+
+def _pack(instance: Instance, folder: str, days: float) -> tuple[int, int]:
+    if database := instance.read().databases.get(folder):
+        drivers.settings()
+        from . import relational
+
+        return relational.pack(database, instance.storages / folder, days)
+    with unpacked(instance.storages / folder) as data:
+        before = data.stat().st_size
+    with closing(zeo.Client(instance, folder, 30)) as client:
+        client.pack(days=days, wait=True)
+    return before, data.stat().st_size
