@@ -175,9 +175,11 @@ class Client(ClientStorage):  # type: ignore[misc]
             raise
 
     @property
-    def generation(self) -> int:
+    def generation(self) -> tuple[bool, int]:
         """Changes whenever the connection is lost or made."""
-        return int(self._connection_generation)
+        # ZEO fails the calls that wait, and only then counts. Their threads may look in between.
+        protocol = self._server.client.protocol
+        return protocol is None or bool(protocol.closed), self._connection_generation
 
     def notify_disconnected(self) -> None:
         # ZEO's own client keeps the object ids that it has fetched ahead. A server that has been
