@@ -297,7 +297,7 @@ impl Entry {
     pub fn request(&self) -> (Scheme, Request) {
         let key = self.key();
         let mut request = Request::new(Method::Get, key.authority(), key.target());
-        for (name, value) in Headers::split_lines(self.part(Part::Selector)) {
+        for (name, value) in Headers::split_lines(Vary::split(self.part(Part::Selector)).1) {
             request.headers.append(Name::from_bytes(name), value);
         }
         (key.scheme(), request)
@@ -328,6 +328,11 @@ impl Entry {
     #[inline]
     pub(crate) fn follows_policy_of(&self, query: &Query) -> bool {
         self.layout.policy == query.policy.stamp
+    }
+
+    /// Whether its request met the conditions of the same routes. If not, its policy may differ and be current too.
+    pub(crate) fn is_on_branch_of(&self, query: &Query) -> bool {
+        *Vary::split(self.part(Part::Selector)).0 == *Vary::branch(query)
     }
 
     #[inline]

@@ -37,6 +37,7 @@ macro_rules! cache_table {
 
 cache_table! {
     first {
+        bypass_personal: bool,
         ttl: Span,
         min_ttl: Span,
         default_ttl: Span,
@@ -104,6 +105,7 @@ pub enum ObeyRequests {
 #[derive(Clone, Debug)]
 pub struct CachePolicy {
     pub bypass: bool,
+    pub bypass_personal: bool,
     pub ttl: Option<Duration>,
     pub min_ttl: Option<Duration>,
     pub default_ttl: Option<Duration>,
@@ -138,6 +140,8 @@ pub struct CachePolicy {
     pub compress: bool,
     /// Differs between policies, and stays the same across restarts.
     pub stamp: u32,
+    /// Stands for the routes with conditions that the request has met. Each such choice has copies of its own.
+    pub branch: Option<u64>,
 }
 
 const OUTAGE_GRACE: Span = Span::seconds(24 * 3600);
@@ -162,6 +166,7 @@ impl CacheTable {
         let none = || Some(List::default());
         Self {
             bypass: Some(false),
+            bypass_personal: Some(false),
             ttl: None,
             min_ttl: None,
             default_ttl: None,
@@ -194,6 +199,7 @@ impl CacheTable {
         let names = |list: &Option<List<Glob>>| Names(list.as_deref().unwrap_or_default().to_vec());
         CachePolicy {
             bypass: self.bypass.unwrap_or_default(),
+            bypass_personal: self.bypass_personal.unwrap_or_default(),
             ttl: self.ttl.map(|span| span.0),
             min_ttl: self.min_ttl.map(|span| span.0).filter(|ttl| !ttl.is_zero()),
             default_ttl: self.default_ttl.map(|span| span.0).filter(|ttl| !ttl.is_zero()),
@@ -236,6 +242,7 @@ impl CacheTable {
             per_visitor: names(&self.per_visitor),
             compress,
             stamp: self.stamp(compress, origin),
+            branch: None,
         }
     }
 

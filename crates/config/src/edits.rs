@@ -47,7 +47,7 @@ impl Setting for EditTable {
 impl HeaderEdits {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.replaced.is_empty()
+        self.replaced.is_empty() && self.added.as_bytes().is_empty()
     }
 
     #[inline]
@@ -70,6 +70,16 @@ impl HeaderEdits {
     /// Takes the table's edits for the headers that have none yet.
     pub(crate) fn fill_from(&mut self, table: &EditTable) {
         table.0.iter().for_each(|(name, values)| self.set_unless_set(&name.0, &values.0));
+    }
+
+    /// Adds to whatever `Vary` the response has.
+    pub(crate) fn vary_by<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
+        let mut names: Vec<_> = names.map(String::as_str).collect();
+        names.sort_unstable();
+        names.dedup();
+        if !names.is_empty() {
+            self.added.append(name::VARY, names.join(", "));
+        }
     }
 
     pub(crate) fn set_unless_set(&mut self, name: &str, values: &[String]) {

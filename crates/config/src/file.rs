@@ -10,6 +10,7 @@ use toml::Spanned;
 use crate::admin::AdminTable;
 use crate::assets::AssetTable;
 use crate::cache::CacheTable;
+use crate::condition::SignTable;
 use crate::cron::CronTable;
 use crate::edits::EditTable;
 use crate::guard::{AuthTable, RateTable, SignedTable};
@@ -19,6 +20,7 @@ use crate::plan::LogFormat;
 use crate::pool::PoolTable;
 use crate::prefix::{PrefixTable, SitePath};
 use crate::profile::Setting;
+use crate::template::Template;
 use crate::tls::{Acme, Certificate, HstsTable};
 use crate::value::{
     Extension, Glob, HostPattern, List, Listen, Network, PathPrefix, Pattern, Short, Size, Span, Statuses,
@@ -199,7 +201,12 @@ tables_with_settings! {
         pattern: Option<Pattern>,
         #[serde(skip_serializing_if = "List::is_empty")]
         extensions: List<Extension>,
+        #[serde(skip_serializing_if = "SignTable::is_empty")]
+        when: SignTable,
+        #[serde(skip_serializing_if = "SignTable::is_empty")]
+        unless: SignTable,
         alias: Option<Spanned<PathBuf>>,
+        origin_path: Option<Spanned<Template>>,
         rewrite: Option<Spanned<Short<RewriteTable>>>,
         mount: Option<Spanned<Short<MountTable>>>,
         cgi: Option<Spanned<Short<CgiTable>>>,

@@ -4,6 +4,7 @@ mod admin;
 mod assets;
 mod cache;
 mod check;
+mod condition;
 mod crew;
 mod cron;
 mod edits;
@@ -30,7 +31,9 @@ mod write;
 pub use admin::Admin;
 pub use assets::{Assets, Scripts, marked, unmarked};
 pub use cache::{CachePolicy, ObeyRequests};
+pub use check::Plone;
 pub use check::{Plone, Postgres};
+pub use condition::{Caller, Sought};
 pub use crew::{Crew, Launch, LogLimits, Speaks, StopSignal, placeholder};
 pub use cron::Cron;
 pub use edits::HeaderEdits;
@@ -47,7 +50,7 @@ pub use provenance::Provenance;
 pub use rules::{ErrorPage, FileRules, Rules};
 pub use sites::{RouteError, Routed, Site, SiteSettings, Sites};
 pub use source::{Source, decode_text};
-pub use template::{Destination, Place};
+pub use template::{Destination, Place, Template};
 pub use tls::{Acme, Certificate, CertificateFiles};
 pub use value::{
     Endpoint, HostPattern, Listen, Names, Networks, Protocol, ServerAddress, Size, Span, compile_pattern,

@@ -10,7 +10,7 @@ use crate::assets::{AssetTable, Assets};
 use crate::cache::{CachePolicy, CacheTable};
 use crate::edits::{EditTable, HeaderEdits};
 use crate::guard::Guard;
-use crate::handler::{Handler, Root};
+use crate::handler::{Handler, Jump, Root};
 use crate::job::JobRule;
 use crate::prefix::{OriginPrefix, PrefixTable, SitePath};
 use crate::profile::Setting;
@@ -84,8 +84,9 @@ pub(crate) struct Layer {
     /// For a route: its place in its site.
     pub place: Option<usize>,
     pub handler: Option<Handler>,
-    pub pool: Option<PoolChoice>,
-    pub root: Option<Root>,
+    pub pool: Option<Option<PoolChoice>>,
+    pub root: Option<Option<Root>>,
+    pub origin_path: Option<Arc<Jump>>,
     pub index: Option<Vec<String>>,
     /// Empty for none.
     pub fallback: Option<String>,
@@ -110,6 +111,10 @@ pub(crate) struct Layer {
     pub asset_routes: String,
     /// Those of every pool, since a browser sends them along to every route.
     pub own_cookies: Names,
+    /// Describes a route that only some of the requests with one cache key match.
+    pub branch: Option<String>,
+    /// The headers by which a route was chosen, or passed over.
+    pub vary: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -133,13 +138,16 @@ impl Layer {
         let pool = layers
             .iter()
             .filter(|layer| is_mount(layer) == matches!(handler, Handler::Mount(_)))
-            .find_map(|layer| layer.pool.clone());
+            .find_map(|layer| layer.pool.clone())
+            .flatten();
         let (compress, content_type) = (
             first(layers, |layer| &layer.compress).unwrap_or(true),
             first(layers, |layer| &layer.content_type),
         );
-        let files =
-            first(layers, |layer| &layer.root).filter(|_| matches!(handler, Handler::Serve)).map(|root| {
+        let files = first(layers, |layer| &layer.root)
+            .flatten()
+            .filter(|_| matches!(handler, Handler::Serve))
+            .map(|root| {
                 let runs_php = pool.as_ref().is_some_and(|pool| pool.is_fastcgi);
                 let usual_index = || {
                     ["index.php", "index.html", "index.htm"][usize::from(!runs_php)..]
@@ -181,6 +189,10 @@ impl Layer {
             request_headers.fill_from(&layer.request_headers);
             response_headers.fill_from(&layer.response_headers);
         }
+        response_headers.vary_by(guarding.iter().flat_map(|layer| &layer.vary));
+        let branches: Vec<_> = layers.iter().filter_map(|layer| layer.branch.as_deref()).collect();
+        let branch =
+            (!branches.is_empty()).then(|| xxhash_rust::xxh3::xxh3_64(branches.join("\n").as_bytes()));
         let prefix = prefix.to_prefix(first(layers, |layer| &layer.site_path).as_ref());
         let mut origin = describe_origin(
             layers,
@@ -200,7 +212,7 @@ impl Layer {
         Rules {
             routes: places(layers),
             guarding_routes: places(guarding),
-            cache: CachePolicy { own_cookies, ..cache.to_policy(compress, &origin) },
+            cache: CachePolicy { own_cookies, branch, ..cache.to_policy(compress, &origin) },
             max_body: first(layers, |layer| &layer.max_body).unwrap_or(MAX_BODY).0,
             job: first(layers, |layer| &layer.job).flatten(),
             count: first(layers, |layer| &layer.count),
@@ -232,7 +244,7 @@ fn describe_origin(
     let rewrites = layers.iter().filter_map(|layer| match &layer.handler {
         Some(Handler::Rewrite(jump, _)) => Some(jump.template.to_string()),
         Some(Handler::Cgi(cgi)) => Some(cgi.root.folder.display().to_string()),
-        _ => None,
+        _ => layer.origin_path.as_ref().map(|jump| jump.template.to_string()),
     });
     let scripts = files.filter(|files| files.runs_php).map(|files| {
         format!("{} {}", files.root.folder.display(), files.fallback.as_deref().unwrap_or_default())

@@ -7,19 +7,22 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use forecourt_wire::Status;
-use forecourt_wire::url::{self, Scheme, Url};
+use forecourt_wire::url::{self, Url};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
+use crate::condition::{Conditions, Sought, Stage};
 use crate::rules::{Layer, Rules};
-use crate::template::{Destination, Place};
+use crate::template::Destination;
 use crate::value::{Extension, HostPattern, PathPrefix, Pattern};
-use crate::{Certificate, Cron, Guard, Handler, Names, OriginPrefix, ViewsApi, Write};
+use crate::{Certificate, Cron, Guard, Handler, Names, Networks, OriginPrefix, ViewsApi, Write};
 
 /// How many combinations of routes a site keeps merged. Any further one is merged for each request.
 const MAX_COMBINATIONS: usize = 1024;
 const MAX_REWRITES: usize = 10;
 const MAX_REWRITTEN: usize = 128 << 10;
+/// Added to a route's index, it means the route's shadow.
+const SHADOW: u32 = 1 << 31;
 
 #[derive(Debug, Default)]
 pub struct Sites {
@@ -90,6 +93,8 @@ type Indexes = SmallVec<[u32; 8]>;
 struct Route {
     matcher: Matcher,
     layer: Layer,
+    /// What it means for a response that the route's conditions were looked at, met or not.
+    shadow: Option<Box<Layer>>,
     /// For when no other route matches too.
     rules: Arc<Rules>,
 }
@@ -101,6 +106,7 @@ pub(crate) struct Matcher {
     pub path: Option<PathPrefix>,
     pub pattern: Option<Pattern>,
     pub extensions: Vec<Extension>,
+    pub conditions: Option<Arc<Conditions>>,
 }
 
 impl Sites {
@@ -160,6 +166,7 @@ impl Site {
         routes.iter_mut().enumerate().for_each(|(place, (_, own))| own.place = Some(place));
         layer.asset_routes = describe_assets(&layer, &routes);
         let route = |(matcher, own): (Matcher, Layer)| Route {
+            shadow: matcher.conditions.as_deref().and_then(|conditions| shadow(conditions, &own)),
             matcher,
             rules: Arc::new(Layer::merge(&[&own, &layer], &[])),
             layer: own,
@@ -177,13 +184,8 @@ impl Site {
 
     /// Matches the routes, and again after each rewrite.
     #[inline]
-    pub fn route<'a>(
-        &'a self,
-        scheme: Scheme,
-        host: &[u8],
-        target: &'a str,
-    ) -> Result<Routed<'a>, RouteError> {
-        let sent = url::split_target(target).0.as_bytes();
+    pub fn route<'a>(&'a self, sought: &Sought<'a>) -> Result<Routed<'a>, RouteError> {
+        let sent = url::split_target(sought.target).0.as_bytes();
         let mut routed =
             Routed { rules: Cow::Borrowed(&self.rules), path: url::normalise_path(sent), rewritten: None };
         if self.routes.is_empty() {
@@ -192,10 +194,14 @@ impl Site {
         let (mut applying, mut guarding, mut may_rewrite) = (Indexes::new(), Indexes::new(), true);
         if matches!(routed.path, Cow::Owned(_)) {
             // The origin gets the path as it was sent, and may not read `/private/../` as we do.
-            url::other_readings(sent).iter().for_each(|path| guarding.extend(self.matching(path)));
+            for path in &url::other_readings(sent) {
+                let matching = self.matching(Stage { sought, path, is_rewritten: false }, &mut guarding);
+                guarding.extend(matching);
+            }
         }
         loop {
-            let matching: Indexes = self.matching(&routed.path).collect();
+            let stage = Stage { sought, path: &routed.path, is_rewritten: routed.rewritten.is_some() };
+            let matching = self.matching(stage, &mut guarding);
             let is_rewrite =
                 |index: &u32| matches!(self.layer_of(*index).handler, Some(Handler::Rewrite(..)));
             let first = matching.iter().find(|index| {
@@ -204,6 +210,9 @@ impl Site {
             let Some((index, Some(Handler::Rewrite(jump, is_last)))) =
                 first.map(|index| (*index, &self.layer_of(*index).handler))
             else {
+                if let Some(jump) = first.and_then(|index| self.layer_of(*index).origin_path.as_ref()) {
+                    routed.ask_for(jump.from(sought.place(&routed.path)).ok_or(RouteError::Escape)?)?;
+                }
                 applying.extend(matching.iter().copied().filter(|index| !is_rewrite(index)));
                 guarding.extend(matching.into_iter().filter(is_rewrite));
                 break;
@@ -211,13 +220,12 @@ impl Site {
             if applying.len() == MAX_REWRITES {
                 return Err(RouteError::Loop(jump.matcher.to_string()));
             }
-            routed
-                .follow(jump.from(Place { scheme, host, path: &routed.path }).ok_or(RouteError::Escape)?)?;
+            routed.follow(jump.from(sought.place(&routed.path)).ok_or(RouteError::Escape)?)?;
             applying.push(index);
             guarding.extend(matching);
             may_rewrite = !is_last;
         }
-        guarding.retain(|index| !self.layer_of(*index).guards.is_empty());
+        guarding.retain(|index| *index >= SHADOW || !self.layer_of(*index).guards.is_empty());
         guarding.sort_unstable();
         guarding.dedup();
         routed.rules = self.combine(applying, &guarding);
@@ -226,8 +234,11 @@ impl Site {
 
     /// The rules for a target, or the site's own if its rewrites lead nowhere.
     pub fn rules(&self, host: &[u8], target: &str) -> Arc<Rules> {
-        self.route(Scheme::Http, host, target)
-            .map_or_else(|_| self.rules.clone(), |routed| routed.rules.into_owned())
+        self.rules_for(&Sought::url(host, target))
+    }
+
+    pub fn rules_for(&self, sought: &Sought) -> Arc<Rules> {
+        self.route(sought).map_or_else(|_| self.rules.clone(), |routed| routed.rules.into_owned())
     }
 
     /// Its first host, which reports call it by.
@@ -245,15 +256,30 @@ impl Site {
         self.rules.prefix.as_ref()
     }
 
-    /// The guards of the routes that match a normalised path.
-    pub fn guards_of(&self, path: &[u8]) -> impl Iterator<Item = &Arc<Guard>> {
+    /// The guards of the routes that match another normalised path that a request leads to.
+    pub fn guards_of<'s, 'r>(
+        &'s self,
+        path: &'r [u8],
+        sought: &'r Sought<'r>,
+        is_rewritten: bool,
+    ) -> impl Iterator<Item = &'s Arc<Guard>> + use<'s, 'r> {
+        let stage = Stage { sought, path, is_rewritten };
         let guarded = self.routes.iter().filter(|route| !route.layer.guards.is_empty());
-        guarded.filter(move |route| route.matcher.matches(path)).flat_map(|route| &route.layer.guards)
+        let layers = guarded.filter(move |route| route.matcher.matches(path)).filter_map(move |route| {
+            if route.is_met(stage) == Some(false) { route.shadow_at(stage) } else { Some(&route.layer) }
+        });
+        layers.flat_map(|layer| &layer.guards)
     }
 
     /// The error with which a route's `respond` answers a normalised path.
-    pub fn refusal_of(&self, path: &[u8]) -> Option<(Status, &Arc<[u8]>)> {
-        match self.matching(path).find_map(|index| self.layer_of(index).handler.as_ref())? {
+    pub fn refusal_of(
+        &self,
+        path: &[u8],
+        sought: &Sought,
+        is_rewritten: bool,
+    ) -> Option<(Status, &Arc<[u8]>)> {
+        let matching = self.matching(Stage { sought, path, is_rewritten }, &mut Indexes::new());
+        match matching.into_iter().find_map(|index| self.layer_of(index).handler.as_ref())? {
             Handler::Fixed(status, body) if status.0 >= 400 => Some((*status, body)),
             _ => None,
         }
@@ -266,13 +292,26 @@ impl Site {
         target.strip_prefix(prefix).filter(|rest| rest.starts_with('/'))
     }
 
+    /// `guarding` gets the shadows, and the routes that may match for all we know.
     #[inline]
-    fn matching(&self, path: &[u8]) -> impl Iterator<Item = u32> {
-        (0..).zip(&self.routes).filter(move |(_, route)| route.matcher.matches(path)).map(|(index, _)| index)
+    fn matching(&self, stage: Stage, guarding: &mut Indexes) -> Indexes {
+        let mut matching = Indexes::new();
+        for (index, route) in (0..).zip(&self.routes).filter(|(_, route)| route.matcher.matches(stage.path)) {
+            match route.is_met(stage) {
+                Some(true) => matching.push(index),
+                Some(false) => {}
+                None => guarding.push(index),
+            }
+            if route.shadow_at(stage).is_some() {
+                guarding.push(index + SHADOW);
+            }
+        }
+        matching
     }
 
     fn layer_of(&self, index: u32) -> &Layer {
-        &self.routes[index as usize].layer
+        let route = &self.routes[(index % SHADOW) as usize];
+        route.shadow.as_deref().filter(|_| index >= SHADOW).unwrap_or(&route.layer)
     }
 
     #[inline]
@@ -298,6 +337,33 @@ impl Site {
         }
         Cow::Owned(rules)
     }
+}
+
+impl Route {
+    #[inline]
+    fn is_met(&self, stage: Stage) -> Option<bool> {
+        self.matcher
+            .conditions
+            .as_ref()
+            .map_or(Some(true), |conditions| conditions.hold(&self.matcher, stage))
+    }
+
+    #[inline]
+    fn shadow_at(&self, stage: Stage) -> Option<&Layer> {
+        let (shadow, conditions) = (self.shadow.as_deref()?, self.matcher.conditions.as_ref()?);
+        (!conditions.exclude_url(&self.matcher, stage)).then_some(shadow)
+    }
+}
+
+/// A cache further on must not give what one visitor got to another who would have fared differently. It can go by
+/// headers, but not by addresses, and is not to be trusted with a guard.
+fn shadow(conditions: &Conditions, own: &Layer) -> Option<Box<Layer>> {
+    let vary: Vec<_> = conditions.headers().map(str::to_owned).collect();
+    let is_private =
+        conditions.ask_address() || (!vary.is_empty() && own.guards.iter().any(|guard| guard.is_exclusive()));
+    // This guard turns nobody away, but marks the response `private`.
+    let guards = Vec::from_iter(is_private.then(|| Arc::new(Guard::Deny(Networks::default()))));
+    (is_private || !vary.is_empty()).then(|| Box::new(Layer { guards, vary, ..Layer::default() }))
 }
 
 fn describe_assets(site: &Layer, routes: &[(Matcher, Layer)]) -> String {
@@ -326,7 +392,12 @@ impl Deref for Site {
 }
 
 impl Routed<'_> {
-    fn follow(&mut self, mut next: Destination) -> Result<(), RouteError> {
+    fn follow(&mut self, next: Destination) -> Result<(), RouteError> {
+        self.path = Cow::Owned(url::normalise_path(next.path.as_bytes()).into_owned());
+        self.ask_for(next)
+    }
+
+    fn ask_for(&mut self, mut next: Destination) -> Result<(), RouteError> {
         if let Some(earlier) = self.rewritten.take().filter(|_| next.keeps_query) {
             next.keeps_query = earlier.keeps_query;
             next.query = [next.query, earlier.query]
@@ -338,7 +409,6 @@ impl Routed<'_> {
         if next.path.len() + next.query.len() > MAX_REWRITTEN {
             return Err(RouteError::TooLong);
         }
-        self.path = Cow::Owned(url::normalise_path(next.path.as_bytes()).into_owned());
         self.rewritten = Some(Box::new(next));
         Ok(())
     }
@@ -352,11 +422,23 @@ impl fmt::Display for Matcher {
             .map(ToString::to_string)
             .or_else(|| self.path.as_ref().map(ToString::to_string));
         let extensions = || self.extensions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        write!(f, "the route for `{}` on line {}", what.unwrap_or_else(extensions), self.line)
+        match what.unwrap_or_else(extensions).as_str() {
+            "" => write!(f, "the route on line {}", self.line),
+            what => write!(f, "the route for `{what}` on line {}", self.line),
+        }
     }
 }
 
 impl Matcher {
+    /// It does not hold the line, so that the cache outlasts an edit elsewhere in the file.
+    pub(crate) fn branch(&self) -> Option<String> {
+        let conditions = self.conditions.as_ref().filter(|conditions| conditions.split_key())?;
+        let parts = (self.path.iter().map(ToString::to_string))
+            .chain(self.pattern.iter().map(ToString::to_string))
+            .chain(self.extensions.iter().map(ToString::to_string));
+        Some(parts.chain([conditions.text.clone()]).collect::<Vec<_>>().join("\n"))
+    }
+
     #[inline]
     fn matches(&self, path: &[u8]) -> bool {
         self.path.as_ref().is_none_or(|prefix| prefix.covers(path))

@@ -29,10 +29,12 @@ enum Part {
     Text(String),
     Scheme,
     Host,
+    /// The host without `www.`
+    Domain,
     Path,
     /// What follows the route's `path`.
     Rest,
-    /// A group of the route's `pattern`, by number or name.
+    /// A group of the route's `pattern` by number or name, or of `when.host` or `when.query` by name.
     Group(String),
 }
 
@@ -44,6 +46,8 @@ pub struct Place<'a> {
     pub host: &'a [u8],
     /// Normalised.
     pub path: &'a [u8],
+    /// As it was sent.
+    pub query: &'a str,
 }
 
 /// A template, filled in.
@@ -87,7 +91,7 @@ impl FromStr for Template {
         if template.origin.iter().any(|part| matches!(part, Part::Rest | Part::Group(_))) {
             return Err(wrong("captured text cannot be part of the host: put a slash before it"));
         }
-        let sample = Place { scheme: Scheme::Http, host: b"a", path: b"/" };
+        let sample = Place { scheme: Scheme::Http, host: b"a", path: b"/", query: "" };
         if template.is_absolute() && Url::parse(&fill(&template.origin, sample, None, b"")).is_err() {
             return Err(wrong("a URL starts with http:// or https:// and a host name"));
         }
@@ -110,12 +114,17 @@ impl Template {
         !self.fragment.is_empty()
     }
 
+    pub(crate) fn is_plain_path(&self) -> bool {
+        !self.is_absolute() && !self.text.contains(['?', '#'])
+    }
+
     pub(crate) fn only_changes_host(&self) -> bool {
         self.is_absolute() && self.path == [Part::Path]
     }
 
-    /// Fails with a name in it that this route does not define.
-    pub(crate) fn check(&self, matcher: &Matcher) -> Result<(), String> {
+    /// Fails with a name in it that this route does not define. Only a redirect may use the query: the cache's key may
+    /// lack the parameter that an origin's answer would then depend on.
+    pub(crate) fn check(&self, matcher: &Matcher, is_redirect: bool) -> Result<(), String> {
         let has_group = |regex: &Regex, group: &str| match group.parse::<usize>() {
             Ok(number) => number < regex.captures_len(),
             Err(_) => regex.capture_names().flatten().any(|name| name == group),
@@ -124,7 +133,13 @@ impl Template {
             Part::Group(group)
                 if !matcher.pattern.as_ref().is_some_and(|pattern| has_group(&pattern.0, group)) =>
             {
-                Err(format!("`${group}` is not a group of this route's `pattern`"))
+                match matcher.conditions.as_ref().and_then(|conditions| conditions.with_group(group)) {
+                    Some((_, true)) if !is_redirect => {
+                        Err(format!("`${group}` is a part of the query, which only `redirect` can use"))
+                    }
+                    Some(_) => Ok(()),
+                    None => Err(format!("`${group}` is not a group of this route's `pattern`")),
+                }
             }
             Part::Rest if matcher.path.is_none() => {
                 Err("`$rest` is what follows the route's `path`, and it has none".into())
@@ -196,6 +211,7 @@ fn parse(mut text: &str) -> Result<Vec<Part>, String> {
             "$" => Part::Text("$".into()),
             "scheme" => Part::Scheme,
             "host" => Part::Host,
+            "domain" => Part::Domain,
             "path" => Part::Path,
             "rest" => Part::Rest,
             "request_uri" | "uri" => return Err("did you mean `$path`? The query is kept by itself".into()),
@@ -211,16 +227,31 @@ fn fill(parts: &[Part], place: Place, matcher: Option<&Matcher>, kept: &[u8]) ->
         let groups = matcher?.pattern.as_ref()?.0.captures(place.path)?;
         Some(name.parse().map_or_else(|_| groups.name(name), |number| groups.get(number))?.as_bytes())
     };
+    let other_group = |name: &str| {
+        let (pattern, is_query) = matcher?.conditions.as_ref()?.with_group(name)?;
+        let within = |text: &[u8]| Some(pattern.0.captures(text)?.name(name)?.as_bytes().to_vec());
+        if !is_query {
+            return within(&place.host.to_ascii_lowercase());
+        }
+        let query = place.query.as_bytes();
+        let as_sent = within(query).map(|text| url::percent_decode(&text).into_owned());
+        as_sent.or_else(|| within(&url::percent_decode(query)))
+    };
+    let host = || url::percent_encode(&place.host.to_ascii_lowercase(), b"[]:");
     let text = |part: &Part| match part {
         Part::Text(text) => text.clone(),
         Part::Scheme => place.scheme.as_str().into(),
-        Part::Host => url::percent_encode(&place.host.to_ascii_lowercase(), b"[]:"),
+        Part::Host => host(),
+        Part::Domain => host().strip_prefix("www.").map_or_else(host, str::to_owned),
         Part::Path => url::percent_encode(place.path, kept),
         Part::Rest => url::percent_encode(
             matcher.and_then(|matcher| matcher.path.as_ref()).map_or(b"", |prefix| prefix.rest(place.path)),
             kept,
         ),
-        Part::Group(name) => url::percent_encode(group(name).unwrap_or_default(), kept),
+        Part::Group(name) => {
+            let text = group(name).map(<[u8]>::to_vec).or_else(|| other_group(name));
+            url::percent_encode(&text.unwrap_or_default(), kept)
+        }
     };
     parts.iter().map(text).collect()
 }

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use forecourt_config::{Plan, PoolId, Routed, ServerAddress, Source};
-use forecourt_wire::url::{self, Scheme, Url};
+use forecourt_config::{Plan, PoolId, Routed, ServerAddress, Sought, Source};
+use forecourt_wire::url::{self, Url};
 
 const SMALLEST: &str = r#"listen = ["127.0.0.1:8000"]
 
@@ -100,6 +100,10 @@ fn what_is_missing_or_doubled_is_named() {
         (SMALLEST.replace("hosts = [\"*\"]", ""), "has no hosts"),
         (SMALLEST.replace("\"http://127.0.0.1:8080\"", ""), "has no servers"),
         (format!("{SMALLEST}[[site]]\nhosts = '*'\npool = 'app'"), "an earlier site"),
+        (format!("{SMALLEST}[[site.route]]\nwhen.file = '$path'"), "to have a `root`"),
+        (format!("{SMALLEST}[[site.route]]\nwhen.query = '(?<a>.)'\nrewrite = '/${{a}}'"), "only `redirect`"),
+        (format!("{SMALLEST}[[site.route]]\nwhen.request.'A:' = ''"), "not a header's name"),
+        (format!("{SMALLEST}[[site.route]]\npath = '/'\norigin_path = '/a'"), "own HTTP `pool`"),
         (format!("{SMALLEST}[[site.route]]\ncompress = false"), "does not say what it matches"),
     ] {
         let report = source(&text).plan().unwrap_err().to_string();
@@ -255,7 +259,7 @@ fn no_spelling_of_a_path_gets_out_of_a_rewrites_folder() {
     for _ in 0..5000 {
         let pieces = ["..", ".", "/", "a", "%2e", "%2f", "\\", "?", "#", "\r\n", "\0"];
         let target = format!("/get{}", scramble(&mut random, &pieces));
-        let Ok(Routed { path, rewritten: Some(to), .. }) = site.route(Scheme::Http, b"a", &target) else {
+        let Ok(Routed { path, rewritten: Some(to), .. }) = site.route(&Sought::url(b"a", &target)) else {
             continue;
         };
         let asked = to.with_query(None);

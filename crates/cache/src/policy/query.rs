@@ -67,6 +67,9 @@ impl<'a> Query<'a> {
             key = key.for_visitor(own_cookies(headers, policy)?);
             Visitor::Known
         };
+        if policy.bypass_personal && matches!(visitor, Visitor::WithCookies | Visitor::Authorized) {
+            return Err(Reason::Personal);
+        }
         Ok(Self {
             visitor,
             key,

@@ -14,6 +14,8 @@ pub struct Vary<'a>(pub &'a [u8]);
 /// A request's values for those names, as header lines. Two requests with the same selector get the same variant.
 pub type Selector = SmallVec<[u8; 256]>;
 
+/// No header's name starts with it.
+const BRANCH: u8 = b'@';
 /// We write the client's address into these, so a variant would serve one client only.
 const PER_CLIENT: [Name; 4] = [Name::new("*"), name::X_FORWARDED_FOR, name::X_REAL_IP, name::FORWARDED];
 /// The key tells these apart already.
@@ -41,7 +43,7 @@ impl Vary<'_> {
 
     /// The values are those that the origin would see.
     pub fn selector(self, query: &Query) -> Selector {
-        let (mut selector, mut all_cookies) = (Selector::new(), false);
+        let (mut selector, mut all_cookies) = (Self::branch(query), false);
         let keyed = || negotiation::names(query.policy);
         for name in keyed() {
             let value = negotiation::value(name, query.headers, query.policy);
@@ -75,9 +77,26 @@ impl Vary<'_> {
 
     #[inline]
     pub fn selects(self, query: &Query, selector: &[u8]) -> bool {
-        let is_keyed =
-            !query.policy.key_cookies.is_empty() || negotiation::names(query.policy).next().is_some();
+        let is_keyed = !query.policy.key_cookies.is_empty()
+            || negotiation::names(query.policy).next().is_some()
+            || query.policy.branch.is_some()
+            || selector.first() == Some(&BRANCH);
         (self.0.is_empty() && !is_keyed) || *self.selector(query) == *selector
+    }
+
+    /// What a selector starts with if the request has met the conditions of some routes.
+    pub fn branch(query: &Query) -> Selector {
+        let mut start = Selector::new();
+        if let Some(branch) = query.policy.branch {
+            start.push(BRANCH);
+            start.extend_from_slice(&branch.to_le_bytes());
+        }
+        start
+    }
+
+    /// A selector's branch, and its header lines.
+    pub fn split(selector: &[u8]) -> (&[u8], &[u8]) {
+        selector.split_at(if selector.first() == Some(&BRANCH) { 1 + size_of::<u64>() } else { 0 })
     }
 }
 

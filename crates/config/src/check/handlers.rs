@@ -34,7 +34,8 @@ pub fn shared(settings: &Settings, matcher: &Matcher) -> Result<Option<Handler>,
             return Err(Problem::at(redirect.span(), format!("{status} is not a redirect's status"))
                 .help("choose 301, 302, 303, 307 or 308"));
         }
-        return Ok(Some(Handler::Redirect(jump(&redirect.get_ref().to, matcher, redirect.span())?, status)));
+        let jump = jump(&redirect.get_ref().to, matcher, true, redirect.span())?;
+        return Ok(Some(Handler::Redirect(jump, status)));
     }
     let Some(respond) = settings.respond else { return Ok(None) };
     let (status, body) = (Status(respond.get_ref().status.unwrap_or(200)), &respond.get_ref().body);
@@ -71,11 +72,20 @@ impl SiteChecker<'_> {
                 .clone()
                 .ok_or_else(|| Problem::at(place, format!("`{what}` needs the route to have a `path`")))
         };
+        if let Some(path) = &route.origin_path {
+            only_one(&[key("rewrite", &route.rewrite), key("origin_path", &route.origin_path)])?;
+            let is_for_http = matches!(&layer.pool, Some(Some(pool)) if !pool.is_fastcgi);
+            if !is_for_http || path.get_ref().is_absolute() || path.get_ref().has_fragment() {
+                return Err(Problem::at(
+                    path.span(),
+                    "`origin_path` is a path for the route's own HTTP `pool`",
+                ));
+            }
+            layer.origin_path = Some(jump(path.get_ref(), matcher, false, path.span())?);
+        }
         if let Some(alias) = &route.alias {
-            layer.root = Some(Root {
-                folder: self.existing_folder((alias.get_ref(), alias.span()))?,
-                prefix: Some(prefix("alias", alias.span())?),
-            });
+            prefix("alias", alias.span())?;
+            layer.root = Some(self.own_root(route, matcher)?);
             layer.handler = Some(Handler::Serve);
         } else if let Some(rewrite) = &route.rewrite {
             let table = rewrite.get_ref();
@@ -88,15 +98,23 @@ impl SiteChecker<'_> {
                     "only browsers know fragments: use `redirect`, or write `%23` for the sign itself",
                 ));
             }
-            layer.handler = Some(Handler::Rewrite(jump(&table.to, matcher, rewrite.span())?, table.last));
+            layer.handler =
+                Some(Handler::Rewrite(jump(&table.to, matcher, false, rewrite.span())?, table.last));
         } else if let Some(mount) = &route.mount {
             let (handler, pool) =
                 self.mount(mount.get_ref(), prefix("mount", mount.span())?, mount.span())?;
-            (layer.handler, layer.pool) = (Some(handler), Some(pool));
+            (layer.handler, layer.pool) = (Some(handler), Some(Some(pool)));
         } else if let Some(cgi) = &route.cgi {
             layer.handler = Some(self.cgi_folder(cgi.get_ref(), prefix("cgi", cgi.span())?, cgi.span())?);
         }
         Ok(())
+    }
+
+    /// From `alias` or `root`.
+    pub(super) fn own_root(&self, route: &RouteTable, matcher: &Matcher) -> Result<Option<Root>, Problem> {
+        let Some(alias) = &route.alias else { return Ok(self.root(&route.root)?.flatten()) };
+        let folder = self.existing_folder((alias.get_ref(), alias.span()))?;
+        Ok(Some(Root { folder, prefix: matcher.path.clone() }))
     }
 
     fn mount(
@@ -145,8 +163,13 @@ impl SiteChecker<'_> {
     }
 }
 
-fn jump(template: &Template, matcher: &Matcher, place: Range<usize>) -> Result<Arc<Jump>, Problem> {
-    template.check(matcher).map_err(|message| Problem::at(place, message))?;
+fn jump(
+    template: &Template,
+    matcher: &Matcher,
+    is_redirect: bool,
+    place: Range<usize>,
+) -> Result<Arc<Jump>, Problem> {
+    template.check(matcher, is_redirect).map_err(|message| Problem::at(place, message))?;
     Ok(Arc::new(Jump { template: template.clone(), matcher: matcher.clone() }))
 }
 

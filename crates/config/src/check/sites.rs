@@ -8,6 +8,7 @@ use std::sync::Arc;
 use forecourt_wire::url::Scheme;
 use toml::Spanned;
 
+use crate::condition::Conditions;
 use crate::file::{ErrorPages, RouteTable, Settings, SiteTable};
 use crate::problem::{Problem, closest};
 use crate::rules::{ErrorPage, Layer, PoolChoice};
@@ -101,7 +102,7 @@ impl<'a> SiteChecker<'a> {
     fn site(&mut self, table: &Spanned<SiteTable>, own: SiteSettings) -> Result<Site, Problem> {
         let layer = self.layer(table.get_ref().settings(), &Matcher::default())?;
         let routes: Vec<_> =
-            table.get_ref().route.iter().map(|route| self.route(route)).collect::<Result<_, _>>()?;
+            table.get_ref().route.iter().map(|route| self.route(route, &layer)).collect::<Result<_, _>>()?;
         let layers = || routes.iter().map(|(_, layer)| layer).chain([&layer]);
         if layers().all(|layer| layer.handler.is_none()) {
             let example = self.pools.first().map_or("NAME", |pool| &pool.name);
@@ -109,16 +110,15 @@ impl<'a> SiteChecker<'a> {
                 .help(format!("add `pool = \"{example}\"`, or `root = \"public\"` for files")));
         }
         if layers().any(|own| {
-            own.pool.as_ref().is_some_and(|pool| pool.is_fastcgi)
-                && own.root.is_none()
-                && layer.root.is_none()
+            matches!(&own.pool, Some(Some(pool)) if pool.is_fastcgi)
+                && !matches!(own.root.as_ref().or(layer.root.as_ref()), Some(Some(_)))
         }) {
             return Err(Problem::at(table.span(), "this site has a FastCGI pool, but no `root`")
                 .help("add `root = \"FOLDER\"`, with the folder that holds the scripts"));
         }
         for own in layers().filter(|own| !matches!(own.handler, Some(Handler::Mount(_) | Handler::Cgi(_)))) {
             if let Some(Some(job)) = own.job.as_ref().or(layer.job.as_ref())
-                && let Some(pool) = own.pool.as_ref().or(layer.pool.as_ref())
+                && let Some(Some(pool)) = own.pool.as_ref().or(layer.pool.as_ref())
                 && !self.can_stand_in(job, pool)
             {
                 let (queue, pool) = (&job.queue.name, &pool.name);
@@ -143,29 +143,37 @@ impl<'a> SiteChecker<'a> {
         }))
     }
 
-    fn route(&mut self, table: &Spanned<RouteTable>) -> Result<(Matcher, Layer), Problem> {
+    fn route(&mut self, table: &Spanned<RouteTable>, site: &Layer) -> Result<(Matcher, Layer), Problem> {
         let route = table.get_ref();
-        if route.path.is_none() && route.pattern.is_none() && route.extensions.is_empty() {
+        let has_conditions = !route.when.is_empty() || !route.unless.is_empty();
+        if route.path.is_none() && route.pattern.is_none() && route.extensions.is_empty() && !has_conditions {
             return Err(Problem::at(table.span(), "this route does not say what it matches")
-                .help("add `path`, `pattern` or `extensions`"));
+                .help("add `path`, `pattern`, `extensions` or `when`"));
         }
         let is_folder = route.alias.is_some() || route.mount.is_some() || route.cgi.is_some();
-        let matcher = Matcher {
+        let mut matcher = Matcher {
             line: self.line_ends.partition_point(|end| *end < table.span().start) + 1,
             path: route.path.as_ref().map(|path| if is_folder { path.as_folder() } else { path.clone() }),
             pattern: route.pattern.clone(),
             extensions: route.extensions.to_vec(),
+            conditions: None,
         };
+        let named_root = self.root(&route.when.root)?.or(self.root(&route.unless.root)?).flatten();
+        let root = named_root.or(self.own_root(route, &matcher)?).or(site.root.clone().flatten());
+        matcher.conditions = Conditions::new(&route.when, &route.unless, root).map(Arc::new);
+        if let Some(conditions) = &matcher.conditions {
+            conditions.check(&matcher).map_err(|message| Problem::at(table.span(), message))?;
+        }
         let mut layer = self.layer(route.settings(), &matcher)?;
         self.add_route_handler(route, &matcher, &mut layer)?;
         Ok((matcher, layer))
     }
 
     fn layer(&mut self, settings: Settings, matcher: &Matcher) -> Result<Layer, Problem> {
-        let root = |folder| Ok(Root { folder: self.existing_folder(folder)?, prefix: None });
-        let root =
-            settings.root.as_ref().map(|folder| root((folder.get_ref(), folder.span()))).transpose()?;
-        let pool = settings.pool.as_ref().map(|name| self.pool_named(name)).transpose()?;
+        let root = self.root(settings.root)?;
+        let pool =
+            |name: &Spanned<String>| (!name.get_ref().is_empty()).then(|| self.pool_named(name)).transpose();
+        let pool = settings.pool.as_ref().map(pool).transpose()?;
         Ok(Layer {
             place: None,
             handler: super::handlers::shared(&settings, matcher)?
@@ -200,7 +208,22 @@ impl<'a> SiteChecker<'a> {
             assets: settings.assets.clone(),
             asset_routes: String::new(),
             own_cookies: self.own_cookies(),
+            origin_path: None,
+            branch: matcher.branch(),
+            vary: Vec::new(),
         })
+    }
+
+    /// An empty name says that there is none.
+    pub(super) fn root(&self, folder: &Option<Spanned<PathBuf>>) -> Result<Option<Option<Root>>, Problem> {
+        let Some(folder) = folder else { return Ok(None) };
+        if folder.get_ref().as_os_str().is_empty() {
+            return Ok(Some(None));
+        }
+        Ok(Some(Some(Root {
+            folder: self.existing_folder((folder.get_ref(), folder.span()))?,
+            prefix: None,
+        })))
     }
 
     fn own_cookies(&self) -> Names {

@@ -13,6 +13,7 @@ mod certificates;
 mod cgi;
 mod coalescing;
 mod compression;
+mod conditions;
 mod control_commands;
 mod crashes;
 mod disk;

@@ -35,7 +35,7 @@ impl Connection {
         let body = charge
             .as_ref()
             .ok_or(Fault::OutOfMemory)
-            .and_then(|_| self.open_body(&request, parsed, lent.clone()));
+            .and_then(|_| self.open_body(&request, &visit, parsed, lent.clone()));
         let (response, is_sound) = match body {
             Err(fault) => (pipeline.refuse_for(Some(&request), &fault), false),
             Ok(_) if !settle_expectation(&mut request, &body) => (
@@ -87,13 +87,14 @@ impl Connection {
     fn open_body(
         &mut self,
         request: &Request,
+        visit: &Visit,
         parsed: Parsed,
         lent: Option<Lent>,
     ) -> Result<Option<Body>, Fault> {
         let Some((reader, lent)) = lent.and_then(|lent| Some((self.reader.take()?, lent))) else {
             return Ok(None);
         };
-        let mut limits = self.pipeline.body_limits(request);
+        let mut limits = self.pipeline.body_limits(request, visit);
         if self.peer.is_relay() {
             // The server that took the request holds it to the limit.
             limits.size = u64::MAX;

@@ -44,7 +44,7 @@ pub async fn run(pipeline: Rc<Pipeline>, incoming: Incoming, mut outlet: impl Ou
     let body = match (&charge, length) {
         (None, _) => Err(Fault::OutOfMemory),
         (_, Err(error)) => Err(error.into()),
-        (_, Ok(length)) => open_body(&request, length, body, pipeline.body_limits(&request)).await,
+        (_, Ok(length)) => open_body(&request, length, body, pipeline.body_limits(&request, &visit)).await,
     };
     let response = match body {
         Ok(body) => await_response(&pipeline, &mut request, body, visit, &mut outlet).await,

@@ -10,7 +10,7 @@ use forecourt_runtime::event_loop;
 use forecourt_wire::{Headers, Method, Request, name};
 
 use super::fetch::Fetched;
-use super::{Pipeline, Task, Visit};
+use super::{Pipeline, Route, Task, Visit};
 
 /// What a request in progress holds besides its own head: its task, and the origin's head.
 pub const REQUEST_COST: usize = 8 << 10;
@@ -31,8 +31,12 @@ impl Task<'_> {
             headers,
         };
         let (pipeline, visit) = (self.pipeline.clone(), self.visit);
+        // Without its cookies the request might meet the conditions of other routes.
+        let route = self.route.clone();
         if let Some(charge) = self.shared().budget.try_charge(REQUEST_COST + request.footprint()) {
-            tokio::task::spawn_local(async move { drop((pipeline.refresh(&request, visit).await, charge)) });
+            tokio::task::spawn_local(async move {
+                drop((pipeline.refresh_by(&route, &request, visit).await, charge))
+            });
         }
     }
 }
@@ -61,11 +65,18 @@ impl Pipeline {
 
     /// Gives the new entry, if it fetched one.
     async fn refresh(self: &Rc<Self>, request: &Request, visit: Visit) -> Option<Arc<Entry>> {
-        let route = self
-            .route(self.site(request)?, request, visit.scheme)
-            .ok()
-            .filter(|route| route.asks_origin())?;
-        let task = Task::unattended(self, request, visit, &route);
+        let route =
+            self.route(self.site(request)?, request, &visit).ok().filter(|route| route.asks_origin())?;
+        self.refresh_by(&route, request, visit).await
+    }
+
+    async fn refresh_by(
+        self: &Rc<Self>,
+        route: &Route,
+        request: &Request,
+        visit: Visit,
+    ) -> Option<Arc<Entry>> {
+        let task = Task::unattended(self, request, visit, route);
         let query = task.query().ok()?;
         let Lookup::Fetch { permit, miss } = self.shared.cache.lookup(&query, Role::Refresher).await else {
             return None;

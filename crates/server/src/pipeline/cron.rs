@@ -45,7 +45,8 @@ impl Pipeline {
         // The path may hold a key.
         let complain =
             |what: &str| self.shared.log.warn(format_args!("the cron page of {} {what}", site.hosts[0]));
-        let Some(route) = self.route(site, &request, url.scheme).ok().filter(|route| route.asks_origin())
+        let Some(route) =
+            self.route(site, &request, &Visit::internal(url.scheme)).ok().filter(|route| route.asks_origin())
         else {
             return complain("is neither a script nor a page of a pool");
         };

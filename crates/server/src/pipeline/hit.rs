@@ -5,7 +5,7 @@ use std::sync::Arc;
 use forecourt_cache::policy::Query;
 use forecourt_cache::{CacheStatus, Content, Entry, Opened, Reason};
 use forecourt_config::{Handler, Rules, Site};
-use forecourt_wire::{Accepted, Coding, Method, Name, Request, Status, name, syntax, url};
+use forecourt_wire::{Accepted, Coding, Method, Name, Request, Status, name, syntax};
 
 use super::esi::is_html;
 use super::route::refusal_of_script;
@@ -70,7 +70,8 @@ impl Pipeline {
         {
             return None;
         }
-        let routed = site.route(visit.scheme, url::host_of(request.authority()), &request.target).ok()?;
+        let sought = visit.seeking(request);
+        let routed = site.route(&sought).ok()?;
         let asked = Asked { request, visit, site, rules: &routed.rules };
         if !asked.rules.guards.is_empty() || !matches!(asked.rules.handler, Handler::Serve) {
             return None;
@@ -78,13 +79,16 @@ impl Pipeline {
         let Some(found) = self.file_or_pool(&routed, &request.method) else {
             return self.stored_hit(asked, send);
         };
-        if found.names().any(|name| name != &*routed.path && site.guards_of(name).next().is_some()) {
+        let is_guarded = |name| site.guards_of(name, &sought, routed.rewritten.is_some()).next().is_some();
+        if found.names().any(|name| name != &*routed.path && is_guarded(name)) {
             return None;
         }
         match &*found {
             Found::File(file) if asked.rules.cache.esi == Some(true) && is_html(&file.head.headers) => None,
             Found::File(file) => self.file_hit(asked, file, send),
-            Found::Script(_) if refusal_of_script(site, &found).is_none() => self.stored_hit(asked, send),
+            Found::Script(_) if refusal_of_script(site, &found, &sought, &routed).is_none() => {
+                self.stored_hit(asked, send)
+            }
             _ => None,
         }
     }

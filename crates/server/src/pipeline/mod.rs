@@ -163,7 +163,7 @@ impl Pipeline {
         if self.wants_https(site, request, &visit) {
             return self.redirect_to_https(request);
         }
-        let route = match self.route(site, request, visit.scheme) {
+        let route = match self.route(site, request, &visit) {
             Ok(route) => route,
             Err(error) => return self.refuse_route(request, &error),
         };
@@ -230,9 +230,10 @@ impl Pipeline {
         response
     }
 
-    pub(crate) fn body_limits(&self, request: &Request) -> BodyLimits {
+    pub(crate) fn body_limits(&self, request: &Request, visit: &Visit) -> BodyLimits {
+        let rules = self.site(request).map(|site| site.rules_for(&visit.seeking(request)));
         BodyLimits {
-            size: self.rules(request).map_or(u64::MAX, |rules| rules.max_body),
+            size: rules.map_or(u64::MAX, |rules| rules.max_body),
             patience: self.shared.plan.timeouts.body,
         }
     }

@@ -4,14 +4,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use forecourt_cache::Reason;
-use forecourt_config::{Destination, Guard, Handler, Mount, Place, RouteError, Routed, Rules, Site};
-use forecourt_wire::url::{self, Scheme};
+use forecourt_config::{Destination, Guard, Handler, Mount, RouteError, Routed, Rules, Site, Sought};
+use forecourt_wire::url;
 use forecourt_wire::{Method, Request, Status, name};
 
 use super::{Pipeline, Response, Visit};
 use crate::files::{self, Found, Script};
 use crate::guards::{Admission, Refusal};
 
+#[derive(Clone)]
 pub struct Route {
     pub rules: Arc<Rules>,
     pub rewritten: Option<Box<Destination>>,
@@ -20,6 +21,7 @@ pub struct Route {
     prefix: Option<String>,
 }
 
+#[derive(Clone)]
 pub enum Answerer {
     Pool,
     /// With the path to ask for.
@@ -58,18 +60,25 @@ impl Route {
 
 /// A route that turns `/xmlrpc.php` away means `/xmlrpc.php/x` too, which runs the same script.
 #[inline]
-pub(super) fn refusal_of_script<'a>(site: &'a Site, found: &Found) -> Option<(Status, &'a Arc<[u8]>)> {
+pub(super) fn refusal_of_script<'a>(
+    site: &'a Site,
+    found: &Found,
+    sought: &Sought,
+    routed: &Routed,
+) -> Option<(Status, &'a Arc<[u8]>)> {
     match found {
-        Found::Script(script) if !script.path_info.is_empty() => site.refusal_of(&script.name),
+        Found::Script(script) if !script.path_info.is_empty() => {
+            site.refusal_of(&script.name, sought, routed.rewritten.is_some())
+        }
         _ => None,
     }
 }
 
 /// The route's guards, and those on the other names of the file that it found, in the order in which to check them.
-pub(super) fn guards_on<'a>(site: &'a Site, route: &'a Route) -> Vec<&'a Arc<Guard>> {
+pub(super) fn guards_on<'a>(site: &'a Site, route: &'a Route, sought: &Sought) -> Vec<&'a Arc<Guard>> {
     let mut guards: Vec<_> = route.rules.guards.iter().collect();
     if let Answerer::Found(found) = &route.answerer {
-        for guard in found.names().flat_map(|name| site.guards_of(name)) {
+        for guard in found.names().flat_map(|name| site.guards_of(name, sought, route.rewritten.is_some())) {
             if !guards.iter().any(|known| Arc::ptr_eq(known, guard)) {
                 guards.push(guard);
             }
@@ -80,14 +89,14 @@ pub(super) fn guards_on<'a>(site: &'a Site, route: &'a Route) -> Vec<&'a Arc<Gua
 }
 
 impl Pipeline {
-    pub(super) fn route(&self, site: &Site, request: &Request, scheme: Scheme) -> Result<Route, RouteError> {
-        let host = url::host_of(request.authority());
-        let routed = site.route(scheme, host, &request.target)?;
+    pub(super) fn route(&self, site: &Site, request: &Request, visit: &Visit) -> Result<Route, RouteError> {
+        let (sought, scheme) = (visit.seeking(request), visit.scheme);
+        let routed = site.route(&sought)?;
         let answerer = match &routed.rules.handler {
             Handler::Redirect(jump, status) => {
                 let query = url::split_target(&request.target).1;
                 let rewritten = routed.rewritten.as_ref().map(|rewritten| rewritten.with_query(query));
-                let place = Place { scheme, host, path: &routed.path };
+                let place = sought.place(&routed.path);
                 let location = jump.location(place, rewritten.as_deref().unwrap_or(&request.target));
                 Answerer::Redirect(*status, location.ok_or(RouteError::Escape)?)
             }
@@ -102,7 +111,7 @@ impl Pipeline {
             }
         };
         let refusal = match &answerer {
-            Answerer::Found(found) => refusal_of_script(site, found),
+            Answerer::Found(found) => refusal_of_script(site, found, &sought, &routed),
             _ => None,
         };
         let answerer = refusal.map_or(answerer, |(status, body)| Answerer::Fixed(status, body.clone()));
@@ -168,7 +177,7 @@ impl Pipeline {
         visit: Visit,
         is_for_result: bool,
     ) -> Result<Admission, Response> {
-        let mut guards = guards_on(site, route);
+        let mut guards = guards_on(site, route, &visit.seeking(request));
         if is_for_result {
             // The secret stands for the signature. Waiting for a result uses up no allowance, unless that is what keeps
             // passwords from being guessed.

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use forecourt_cache::policy::{SURROGATE_CAPABILITY, WITHOUT_ESI};
-use forecourt_config::{Plan, Rules};
+use forecourt_config::{Caller, Plan, Rules, Sought};
 use forecourt_wire::url::{self, Scheme};
 use forecourt_wire::{Headers, Name, Request, Version, name, syntax};
 
@@ -216,17 +216,23 @@ impl Visit {
     /// Removes what the origin must not get from this client.
     pub fn clean(&self, headers: &mut Headers) {
         headers.remove_hop_by_hop();
-        // No proxy spells its own fields with an underscore.
-        let is_peers_word = |name: &[u8]| self.peer.is_trusted && !name.contains(&b'_');
-        let may_pass = |name: &[u8]| {
-            !is_among(&NEVER_PASSED, name) && (!is_among(&PROXY_ONLY, name) || is_peers_word(name))
-        };
         let is_harmless = |name: Name| {
             name.is_common() && !FORWARDING.contains(&name) && name != name::SURROGATE_CAPABILITY
         };
         headers.retain(|name, _| {
-            name != name::CONTENT_LENGTH && (is_harmless(name) || may_pass(name.as_bytes()))
+            name != name::CONTENT_LENGTH && (is_harmless(name) || self.may_pass(name.as_bytes()))
         });
+    }
+
+    fn may_pass(&self, name: &[u8]) -> bool {
+        // No proxy spells its own fields with an underscore.
+        let is_peers_word = || self.peer.is_trusted && !name.contains(&b'_');
+        !is_among(&NEVER_PASSED, name) && (!is_among(&PROXY_ONLY, name) || is_peers_word())
+    }
+
+    #[inline]
+    pub fn seeking<'a>(&'a self, request: &'a Request) -> Sought<'a> {
+        Sought::by(self, self.scheme, request)
     }
 
     /// Adds what tells the origin about the client, and about us.
@@ -299,6 +305,18 @@ impl Visit {
         if let Some(host) = host.map(<[u8]>::to_vec) {
             headers.set(name::HOST, host);
         }
+    }
+}
+
+impl Caller for Visit {
+    fn address(&self) -> IpAddr {
+        self.client
+    }
+
+    fn may_send(&self, request: &Request, name: Name) -> bool {
+        let is_for_this_hop =
+            || request.headers.list(name::CONNECTION).any(|own| Name::from_bytes(own) == name);
+        self.may_pass(name.as_bytes()) && (name == name::UPGRADE || name == name::HOST || !is_for_this_hop())
     }
 }
 

@@ -67,7 +67,7 @@ impl Pipeline {
     }
 
     fn route_to(&self, pool: PoolId, scheme: Scheme, request: &Request) -> Option<Route> {
-        let route = self.route(self.site(request)?, request, scheme).ok()?;
+        let route = self.route(self.site(request)?, request, &Visit::internal(scheme)).ok()?;
         (route.asks_origin() && route.rules.pool == Some(pool)).then_some(route)
     }
 

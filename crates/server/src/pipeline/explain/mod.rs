@@ -102,7 +102,7 @@ impl Teller<'_> {
             self.add("handler", "The site sends plain HTTP on to HTTPS.", self.setting("redirect_https"));
             return self.told.conclude_with(&pipeline.redirect_to_https(&request), Some(site));
         }
-        let route = match pipeline.route(site, &request, visit.scheme) {
+        let route = match pipeline.route(site, &request, &visit) {
             Ok(route) => route,
             Err(error) => {
                 self.tell_dead_end(&error);
@@ -110,7 +110,7 @@ impl Teller<'_> {
             }
         };
         self.tell_routes(&route, &request);
-        self.tell_guards(pipeline, &route, &mut request).await;
+        self.tell_guards(pipeline, &route, &mut request, visit).await;
         if site.views_api.as_ref().is_some_and(|api| api.is_at(request.path())) {
             self.add("handler", "The site's view counts are given here.", self.setting("views_api"));
             return self.told.conclude("local", "Not a page.", Some(Reason::Views));

@@ -8,8 +8,8 @@ use forecourt_wire::{Request, syntax};
 use super::{Teller, shown};
 use crate::files::Found;
 use crate::guards::{Admission, Refusal};
-use crate::pipeline::Pipeline;
 use crate::pipeline::route::{Answerer, Route, guards_on};
+use crate::pipeline::{Pipeline, Visit};
 
 impl Teller<'_> {
     pub(super) fn tell_site(&mut self) {
@@ -49,11 +49,26 @@ impl Teller<'_> {
     }
 
     /// Takes out of the request what is meant for them alone. It uses up no `rate`.
-    pub(super) async fn tell_guards(&mut self, pipeline: &Pipeline, route: &Route, request: &mut Request) {
-        let (guards, mut admission) = (guards_on(self.site, route), Admission::default());
+    pub(super) async fn tell_guards(
+        &mut self,
+        pipeline: &Pipeline,
+        route: &Route,
+        request: &mut Request,
+        visit: Visit,
+    ) {
+        let (guards, mut admission) =
+            (guards_on(self.site, route, &visit.seeking(request)), Admission::default());
         let places = [&self.routes[..], &route.rules.guarding_routes].concat();
         let mut told_keys = Vec::new();
         for guard in guards {
+            if matches!(&**guard, Guard::Deny(networks) if networks.is_empty()) {
+                self.add(
+                    "guard",
+                    "A route's conditions tell visitors apart, so the response is private.",
+                    [],
+                );
+                continue;
+            }
             let (key, mut text) = describe(guard);
             if matches!(**guard, Guard::Referrers(_) | Guard::Signed(_) | Guard::Auth { .. }) {
                 let client = Ipv4Addr::LOCALHOST.into();

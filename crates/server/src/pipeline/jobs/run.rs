@@ -125,7 +125,7 @@ impl Pipeline {
         };
         let _charge =
             self.shared.budget.charge(REQUEST_COST + request.footprint() + body.as_ref().map_or(0, Vec::len));
-        let route = self.site(&request).and_then(|site| self.route(site, &request, visit.scheme).ok());
+        let route = self.site(&request).and_then(|site| self.route(site, &request, &visit).ok());
         let Some(route) = route.filter(|route| route.asks_origin() && route.rules.job.is_some()) else {
             return Outcome::failed(Failure::Gone, None);
         };

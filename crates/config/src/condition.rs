@@ -1,0 +1,311 @@
+//! What a route asks of a request besides its path: the signs in its `when` and `unless`.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use forecourt_wire::cookie::cookies;
+use forecourt_wire::url::{self, Scheme};
+use forecourt_wire::{Method, Name, Request, name, syntax};
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use crate::Root;
+use crate::sites::Matcher;
+use crate::template::{Place, Template};
+use crate::value::{List, Network, Networks, Pattern};
+
+/// A request, as far as routes look at it.
+#[derive(Clone, Copy)]
+pub struct Sought<'a> {
+    pub scheme: Scheme,
+    /// Without a port.
+    pub host: &'a [u8],
+    pub target: &'a str,
+    /// Without one, a route that asks about the caller gives its guards and none of its settings.
+    pub caller: Option<(&'a Request, &'a dyn Caller)>,
+}
+
+pub trait Caller {
+    fn address(&self) -> IpAddr;
+    /// Whether a header is the caller's to send. One that the origin will not get must not choose a route either.
+    fn may_send(&self, request: &Request, name: Name) -> bool;
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table such as { method = 'POST', query = 'debug' }")]
+pub struct SignTable {
+    path: Option<List<Pattern>>,
+    target: Option<List<Pattern>>,
+    query: Option<List<Pattern>>,
+    host: Option<List<Pattern>>,
+    method: Option<List<Pattern>>,
+    parameter: Option<BTreeMap<String, List<Pattern>>>,
+    request: Option<BTreeMap<HeaderName, List<Pattern>>>,
+    cookie: Option<BTreeMap<String, List<Pattern>>>,
+    client: Option<List<Network>>,
+    https: Option<bool>,
+    rewritten: Option<bool>,
+    file: Option<List<Template>>,
+    folder: Option<List<Template>>,
+    /// Where `file` and `folder` look, if not where the route serves from.
+    pub(crate) root: Option<Spanned<PathBuf>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+struct HeaderName(String);
+
+/// Each sign, and whether it must show. What is cheap comes first.
+#[derive(Debug)]
+pub(crate) struct Conditions {
+    signs: Vec<(Sign, bool)>,
+    /// Where `file` and `folder` look.
+    root: Option<Root>,
+    /// The same for the same conditions, in every release.
+    pub text: String,
+}
+
+#[derive(Debug)]
+enum Sign {
+    Https(bool),
+    Rewritten(bool),
+    Method(Pattern),
+    Path(Pattern),
+    Host(Pattern),
+    Target(Pattern),
+    Query(Pattern),
+    Parameter(String, Pattern),
+    Client(Networks),
+    Header(String, Pattern),
+    Cookie(String, Pattern),
+    File(Template),
+    Folder(Template),
+}
+
+/// One of a request's paths: as it was sent, after a rewrite, or the real name of its file.
+#[derive(Clone, Copy)]
+pub(crate) struct Stage<'a> {
+    pub sought: &'a Sought<'a>,
+    pub path: &'a [u8],
+    pub is_rewritten: bool,
+}
+
+impl<'a> Sought<'a> {
+    /// A URL that nobody in particular asks for.
+    pub fn url(host: &'a [u8], target: &'a str) -> Self {
+        Self { scheme: Scheme::Http, host, target, caller: None }
+    }
+
+    #[inline]
+    pub fn by(caller: &'a dyn Caller, scheme: Scheme, request: &'a Request) -> Self {
+        let host = url::host_of(request.authority());
+        Self { scheme, host, target: &request.target, caller: Some((request, caller)) }
+    }
+
+    pub fn place(&self, path: &'a [u8]) -> Place<'a> {
+        Place { scheme: self.scheme, host: self.host, path, query: self.query() }
+    }
+
+    fn query(&self) -> &'a str {
+        url::split_target(self.target).1.unwrap_or_default()
+    }
+}
+
+impl SignTable {
+    pub fn is_empty(&self) -> bool {
+        self.signs().is_empty()
+    }
+
+    fn signs(&self) -> Vec<Sign> {
+        fn each<T: Clone>(list: &Option<List<T>>, sign: fn(T) -> Sign) -> impl Iterator<Item = Sign> {
+            list.iter().flat_map(|list| list.iter().cloned()).map(sign)
+        }
+        fn named<K: AsRef<str>>(
+            table: &Option<BTreeMap<K, List<Pattern>>>,
+            sign: fn(String, Pattern) -> Sign,
+        ) -> impl Iterator<Item = Sign> {
+            let pairs =
+                table.iter().flatten().flat_map(|(name, list)| list.iter().map(move |one| (name, one)));
+            pairs.map(move |(name, pattern)| sign(name.as_ref().into(), pattern.clone()))
+        }
+        (self.https.map(Sign::Https).into_iter())
+            .chain(self.rewritten.map(Sign::Rewritten))
+            .chain(each(&self.method, Sign::Method))
+            .chain(each(&self.path, Sign::Path))
+            .chain(each(&self.host, Sign::Host))
+            .chain(each(&self.target, Sign::Target))
+            .chain(each(&self.query, Sign::Query))
+            .chain(named(&self.parameter, Sign::Parameter))
+            .chain(self.client.as_ref().map(|networks| Sign::Client(Networks(networks.to_vec()))))
+            .chain(named(&self.request, Sign::Header))
+            .chain(named(&self.cookie, Sign::Cookie))
+            .chain(each(&self.file, Sign::File))
+            .chain(each(&self.folder, Sign::Folder))
+            .collect()
+    }
+}
+
+impl Conditions {
+    /// `None` if both tables are empty.
+    pub fn new(when: &SignTable, unless: &SignTable, root: Option<Root>) -> Option<Self> {
+        let wanted = |table: &SignTable, shows| table.signs().into_iter().map(move |sign| (sign, shows));
+        let mut signs: Vec<_> = wanted(when, true).chain(wanted(unless, false)).collect();
+        signs.sort_by_key(|(sign, _)| (sign.template().is_some(), !matches!(sign, Sign::Path(_))));
+        let text =
+            [when, unless].map(|table| toml::to_string(table).expect("signs are text")).join("unless\n");
+        (!signs.is_empty()).then_some(Self { signs, root, text })
+    }
+
+    /// Fails with a message.
+    pub fn check(&self, matcher: &Matcher) -> Result<(), String> {
+        self.signs.iter().filter_map(|(sign, _)| sign.template()).try_for_each(|template| {
+            if self.root.is_none() {
+                Err("`file` and `folder` need the route or its site to have a `root`".into())
+            } else if !template.is_plain_path() {
+                Err(format!("`{template}` is not a path under `root`, such as \"$path.html\""))
+            } else {
+                template.check(matcher, false)
+            }
+        })
+    }
+
+    /// `None` if that depends on a caller, and there is none.
+    pub fn hold(&self, matcher: &Matcher, stage: Stage) -> Option<bool> {
+        let mut outcome = Some(true);
+        for (sign, wanted) in &self.signs {
+            match self.shows(sign, matcher, stage) {
+                Some(shows) if shows != *wanted => return Some(false),
+                Some(_) => {}
+                None => outcome = None,
+            }
+        }
+        outcome
+    }
+
+    /// Whether the route is out of the question for this URL, whoever asks.
+    pub fn exclude_url(&self, matcher: &Matcher, stage: Stage) -> bool {
+        let mut signs = self.signs.iter().filter(|(sign, _)| sign.is_in_key());
+        signs.any(|(sign, wanted)| self.shows(sign, matcher, stage) == Some(!wanted))
+    }
+
+    /// Whether two requests with one cache key can fare differently. The key may lack some of the query.
+    pub fn split_key(&self) -> bool {
+        self.signs.iter().any(|(sign, _)| !sign.is_in_key())
+    }
+
+    /// What a cache further on must tell requests apart by.
+    pub fn headers(&self) -> impl Iterator<Item = &str> {
+        self.signs.iter().filter_map(|(sign, _)| match sign {
+            Sign::Header(name, _) => Some(name.as_str()),
+            Sign::Cookie(..) => Some("Cookie"),
+            _ => None,
+        })
+    }
+
+    pub fn ask_address(&self) -> bool {
+        self.signs.iter().any(|(sign, _)| matches!(sign, Sign::Client(_)))
+    }
+
+    /// The pattern for the host or the query that has a group of this name, and whether it is the query's.
+    pub fn with_group(&self, group: &str) -> Option<(&Pattern, bool)> {
+        let patterns = self.signs.iter().filter_map(|sign| match sign {
+            (Sign::Host(pattern), true) => Some((pattern, false)),
+            (Sign::Query(pattern), true) => Some((pattern, true)),
+            _ => None,
+        });
+        patterns
+            .into_iter()
+            .find(|(pattern, _)| pattern.0.capture_names().flatten().any(|name| name == group))
+    }
+
+    fn shows(&self, sign: &Sign, matcher: &Matcher, stage: Stage) -> Option<bool> {
+        let Stage { sought, path, is_rewritten } = stage;
+        Some(match sign {
+            Sign::Https(wanted) => sought.caller.map(|_| (sought.scheme == Scheme::Https) == *wanted)?,
+            Sign::Rewritten(wanted) => is_rewritten == *wanted,
+            Sign::Path(pattern) => pattern.0.is_match(path),
+            Sign::Host(pattern) if sought.host.iter().any(u8::is_ascii_uppercase) => {
+                pattern.0.is_match(&sought.host.to_ascii_lowercase())
+            }
+            Sign::Host(pattern) => pattern.0.is_match(sought.host),
+            Sign::Target(pattern) => in_either_spelling(pattern, sought.target),
+            Sign::Query(pattern) => in_either_spelling(pattern, sought.query()),
+            Sign::Parameter(wanted, pattern) => sought.query().split('&').any(|pair| {
+                let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+                url::percent_decode(name.as_bytes()) == wanted.as_bytes()
+                    && in_either_spelling(pattern, value)
+            }),
+            Sign::Method(pattern) => {
+                let method = &sought.caller?.0.method;
+                // A HEAD that misses is fetched as a GET.
+                pattern.0.is_match(method.as_str().as_bytes())
+                    || (*method == Method::Head && pattern.0.is_match(b"GET"))
+            }
+            Sign::Client(networks) => networks.contains(sought.caller?.1.address()),
+            Sign::Header(name, pattern) => {
+                let ((request, caller), name) = (sought.caller?, Name::new(name));
+                request.headers.all(name).any(|value| pattern.0.is_match(value))
+                    && caller.may_send(request, name)
+            }
+            Sign::Cookie(wanted, pattern) => {
+                let (request, caller) = sought.caller?;
+                let mut named = cookies(&request.headers).filter(|cookie| cookie.name == wanted.as_bytes());
+                named.any(|cookie| {
+                    pattern.0.is_match(syntax::split_once(cookie.pair, b'=').1.unwrap_or_default())
+                }) && caller.may_send(request, name::COOKIE)
+            }
+            Sign::File(template) => self.look_up(template, matcher, stage).is_some_and(|kind| kind.is_file()),
+            Sign::Folder(template) => {
+                self.look_up(template, matcher, stage).is_some_and(|kind| kind.is_dir())
+            }
+        })
+    }
+
+    fn look_up(&self, template: &Template, matcher: &Matcher, stage: Stage) -> Option<std::fs::Metadata> {
+        let (root, destination) =
+            (self.root.as_ref()?, template.expand(matcher, stage.sought.place(stage.path))?);
+        let path = url::normalise_path(destination.path.as_bytes());
+        let inner = match &root.prefix {
+            Some(prefix) => prefix.covers(&path).then(|| prefix.rest(&path))?,
+            None => &path[1..],
+        };
+        std::fs::metadata(root.folder.join(OsStr::from_bytes(inner))).ok()
+    }
+}
+
+impl Sign {
+    fn is_in_key(&self) -> bool {
+        matches!(self, Self::Https(_) | Self::Rewritten(_) | Self::Path(_) | Self::Host(_))
+    }
+
+    fn template(&self) -> Option<&Template> {
+        if let Self::File(template) | Self::Folder(template) = self { Some(template) } else { None }
+    }
+}
+
+/// An escape must hide nothing from a pattern, and patterns from other servers are written for the escapes.
+fn in_either_spelling(pattern: &Pattern, text: &str) -> bool {
+    let text = text.as_bytes();
+    pattern.0.is_match(text) || (text.contains(&b'%') && pattern.0.is_match(&url::percent_decode(text)))
+}
+
+impl TryFrom<String> for HeaderName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if syntax::is_token(text.as_bytes()) {
+            Ok(Self(text))
+        } else {
+            Err(format!("`{text}` is not a header's name"))
+        }
+    }
+}
+
+impl AsRef<str> for HeaderName {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
