@@ -31,7 +31,6 @@ mod write;
 pub use admin::Admin;
 pub use assets::{Assets, Scripts, marked, unmarked};
 pub use cache::{CachePolicy, ObeyRequests};
-pub use check::Plone;
 pub use check::{Plone, Postgres};
 pub use condition::{Caller, Sought};
 pub use crew::{Crew, Launch, LogLimits, Speaks, StopSignal, placeholder};
