@@ -45,7 +45,7 @@ export class Cursor {
 /** @param {Chart} settings */
 export function chart(settings) {
   const { title, note, times, series, format, formatTime, cursor } = settings;
-  const at = cursor.time === undefined ? -1 : times.indexOf(cursor.time);
+  const at = cursor.time === undefined ? -1 : times.findLastIndex((time) => time <= Number(cursor.time));
   const entries = series.map(({ label, colour, values, summary }) => {
     const value = at < 0 ? summary : values[at];
     return h(`li.${colour}`, {}, label, h("b", {}, value === null ? "–" : format(value)));
@@ -135,5 +135,5 @@ function runs(values) {
  */
 function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
-  return unit * ([1, 2, 4, 6, 8].find((step) => step * unit >= value) ?? 10);
+  return unit * ([1, 2, ...(unit < 10 ? [] : [3]), 4, 6, 8].find((step) => step * unit >= value) ?? 10);
 }

@@ -61,6 +61,6 @@ function lines(toml, place) {
       toast("good", "The lines are selected, for you to copy.");
     }
   };
-  const caption = h("figcaption", {}, h("span", {}, prose(place ?? "In the file")), h("button.small", { onclick: copy }, "Copy"));
+  const caption = h("figcaption", {}, h("span", {}, prose(`Paste this ${place ?? "into the file"}`)), h("button.small", { onclick: copy }, "Copy"));
   return h("figure.toml", {}, caption, h("pre", {}, toml.trimEnd()));
 }

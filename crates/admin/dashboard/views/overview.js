@@ -2,7 +2,7 @@ import { get } from "../api.js";
 import { Cursor, chart } from "../chart.js";
 import { h } from "../dom.js";
 import { brief, bytes, counted, milliseconds, percent, span, time, whole } from "../format.js";
-import { KINDS, bar, card, figure, hitRatio, link, notice, prose, switcher, total } from "../parts.js";
+import { KINDS, bar, card, figure, link, notice, prose, switcher, total } from "../parts.js";
 import { certificates } from "./certificates.js";
 import { isFailing, isUsable } from "./pools.js";
 
@@ -16,7 +16,9 @@ const RANGES = [
   { label: "20 min", step: 10, count: 120 },
   { label: "5 h", step: 60, count: 300 },
 ];
-const MAX_REASONS = 6;
+/** For the small charts, where a column for each step would be only noise. */
+const COARSE_COLUMNS = 30;
+const MAX_REASONS = 5;
 
 /** @type {View} */
 export const overview = {
@@ -70,13 +72,24 @@ function warnings(status, findings) {
 const sum = (items, pick) => items.reduce((all, item) => all + pick(item), 0);
 
 /**
- * The middle one of the steps' own percentiles, since those cannot be added up.
+ * Percentiles cannot be added up, so this is the middle one of the steps' medians.
  * @param {Point[]} points
- * @param {"p50" | "p90" | "p99"} rank
  */
-function usual(points, rank) {
-  const values = points.flatMap(({ latency }) => (latency ? latency[rank] : [])).sort((a, b) => a - b);
+function usualWait(points) {
+  const values = points.flatMap(({ latency }) => latency?.p50 ?? []).sort((a, b) => a - b);
   return values.length ? values[values.length >> 1] : null;
+}
+
+/** @param {Point[]} points */
+function worstWait(points) {
+  const values = points.flatMap(({ latency }) => latency?.p99 ?? []);
+  return values.length ? Math.max(...values) : null;
+}
+
+/** @param {Point[]} points */
+function fromCache(points) {
+  const asked = sum(points, (point) => total(point) - point.local);
+  return asked ? sum(points, (point) => point.hits + point.stale) / asked : null;
 }
 
 /**
@@ -94,9 +107,28 @@ function figures({ requests, hit_ratio, pools, connections }, points, { step, la
     {},
     figure("Hit ratio, 100 s", percent(hit_ratio[100]), `${percent(hit_ratio[10])} in 10 s, ${percent(hit_ratio[1000])} in 1,000 s`),
     figure("Requests a second", brief(rate(total)), [h("span", { id: "total" }, whole(requests.total)), ` in all, ${bytes(rate((point) => point.bytes))}/s now`]),
-    figure("Application’s latency", milliseconds(usual(points, "p50")), failed),
+    figure("Application’s latency", milliseconds(usualWait(points)), failed),
     figure("Waiting for a worker", whole(sum(pools, (pool) => pool.queued)), `${whole(active)} at work, ${counted(connections, "connection")}`),
   );
+}
+
+/**
+ * Cuts the period into so many columns. They begin at round times, so that they keep their points as time moves on.
+ * @param {Point[]} points
+ * @param {Range} range
+ * @param {number} count
+ */
+function columns(points, range, count) {
+  const width = (range.step * range.count) / count;
+  const last = Math.floor((points.at(-1)?.time ?? Date.now() / 1000) / width) * width;
+  const times = Array.from({ length: count }, (_, at) => last - (count - 1 - at) * width);
+  const groups = times.map((time) => points.filter((point) => point.time >= time && point.time < time + width));
+  /** @type {(label: string, colour: string, shape: Series["shape"], measure: (points: Point[]) => number | null) => Series} */
+  const series = (label, colour, shape, measure) => {
+    const values = groups.map((group) => (group.length ? measure(group) : null));
+    return { label, colour, shape, values, summary: points.length ? measure(points) : null };
+  };
+  return { times, series };
 }
 
 /**
@@ -104,32 +136,31 @@ function figures({ requests, hit_ratio, pools, connections }, points, { step, la
  * @param {Range} range
  * @param {Cursor} cursor
  */
-function charts(points, { step, count }, cursor) {
-  const end = points.at(-1)?.time ?? Math.floor(Date.now() / 1000);
-  const times = Array.from({ length: count }, (_, at) => end - (count - 1 - at) * step);
-  const byTime = new Map(points.map((point) => [point.time, point]));
-  /** @type {(label: string, colour: string, shape: Series["shape"], pick: (point: Point) => number | null, summary: number | null) => Series} */
-  const series = (label, colour, shape, pick, summary) => {
-    const values = times.map((time) => byTime.get(time)).map((point) => (point ? pick(point) : null));
-    return { label, colour, shape, values, summary };
+function charts(points, range, cursor) {
+  const [fine, coarse] = [range.count, COARSE_COLUMNS].map((count) => columns(points, range, count));
+  /** @type {(field: Exclude<keyof Point, "latency">) => (points: Point[]) => number} */
+  const rate = (field) => (own) => sum(own, (point) => point[field]) / (own.length * range.step);
+  /** @type {(field: "active" | "queued") => (points: Point[]) => number} */
+  const most = (field) => (own) => Math.max(...own.map((point) => point[field]));
+  const errors = fine.series("5xx", "error", "line", rate("errors"));
+  const traffic = [...KINDS.map(({ id, field, label }) => fine.series(label, id, "bars", rate(field))), { ...errors, values: errors.values.map((value) => value || null) }];
+  const ratio = [coarse.series("From the cache", "hit", "area", fromCache)];
+  const latency = [coarse.series("Median", "stale", "area", usualWait), coarse.series("Worst p99", "miss", "line", worstWait)];
+  const queue = [coarse.series("At work", "stale", "bars", most("active")), coarse.series("Waiting", "miss", "bars", most("queued"))];
+  /** @type {Pick<Chart, "times" | "cursor" | "formatTime" | "format" | "least" | "ifEmpty">} */
+  const common = {
+    times: coarse.times,
+    cursor,
+    formatTime: (seconds) => time(seconds, range.step < 60 ? "second" : "minute"),
+    format: brief,
+    least: 2,
+    ifEmpty: "Nothing went to the application",
   };
-  /** @type {Pick<Chart, "times" | "cursor" | "formatTime">} */
-  const common = { times, cursor, formatTime: (seconds) => time(seconds, step < 60 ? "second" : "minute") };
-  const mean = (/** @type {(point: Point) => number} */ pick) => sum(points, pick) / (points.length * step || 1);
-  const most = (/** @type {"active" | "queued"} */ field) => Math.max(0, ...points.map((point) => point[field]));
-  const [cached, asked] = [sum(points, (point) => point.hits + point.stale), sum(points, (point) => total(point) - point.local)];
-  const traffic = KINDS.map(({ id, field, label }) => series(label, id, "bars", (point) => point[field] / step, mean((point) => point[field])));
-  const errors = series("5xx", "error", "line", (point) => point.errors / step || null, mean((point) => point.errors));
-  const ratio = series("From the cache", "hit", "area", hitRatio, asked ? cached / asked : null);
-  const ranks = /** @type {const} */ ([["p99", "miss"], ["p90", "bypass"], ["p50", "stale"]]);
-  const latency = ranks.map(([rank, colour]) => series(rank, colour, "line", (point) => point.latency?.[rank] ?? null, usual(points, rank)));
-  const queue = [series("At work", "stale", "bars", (point) => point.active, most("active")), series("Waiting", "miss", "bars", (point) => point.queued, most("queued"))];
-  const idle = "Nothing went to the application";
   return [
-    chart({ ...common, title: "Traffic", note: "Requests a second, on average", series: [...traffic, errors], format: brief, least: 2, ifEmpty: "No requests in this period" }),
-    chart({ ...common, title: "Hit ratio", note: "Over the period", series: [ratio], format: percent, least: 1, ifEmpty: "Nothing was asked of the cache" }),
-    chart({ ...common, title: "Latency", note: "Usual wait for the application", series: latency, format: milliseconds, least: 10, ifEmpty: idle }),
-    chart({ ...common, title: "Queue depth", note: "The most at once", series: queue, format: brief, least: 2, ifEmpty: idle }),
+    chart({ ...common, title: "Traffic", note: "Requests a second, on average", times: fine.times, series: traffic, ifEmpty: "No requests in this period" }),
+    chart({ ...common, title: "Hit ratio", note: "Over the period", series: ratio, format: percent, least: 1, ifEmpty: "Nothing was asked of the cache" }),
+    chart({ ...common, title: "Latency", note: "The wait for the application", series: latency, format: milliseconds, least: 10 }),
+    chart({ ...common, title: "Queue depth", note: "The most at once", series: queue }),
   ];
 }
 

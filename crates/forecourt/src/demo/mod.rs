@@ -75,7 +75,7 @@ Each of its pages takes a second to make. Things to try:
       curl -i -H 'Prefer: respond-async' 'http://{address}/cellar?for=soup'
   See the figures with `forecourt top`, and the most viewed pages with `forecourt views`.
 
-The dashboard shows all this live, with made-up visitors whose faults the doctor finds:
+The dashboard shows all this live. After a minute of visitors, its doctor has some advice:
   {dashboard}
 
 Ctrl-C stops it."

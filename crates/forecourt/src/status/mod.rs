@@ -40,8 +40,14 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             keeper.pid
         ));
         let pools = pools::rows(report.as_ref().map_or(&[], |report| &report.pools), &keeper.crews);
-        let rows =
-            [vec![server(&keeper, report.as_ref())], report.as_ref().map(rows).unwrap_or_default(), pools];
+        let dashboard =
+            keeper.admin.map(|address| ("Dashboard", format!("on {address}: see `forecourt dashboard`")));
+        let rows = [
+            vec![server(&keeper, report.as_ref())],
+            Vec::from_iter(dashboard),
+            report.as_ref().map(rows).unwrap_or_default(),
+            pools,
+        ];
         rows.concat().into_iter().for_each(|(label, text)| output::line(format_args!("{label:<10} {text}")));
     }
     report.map(drop).ok_or(Failure::Reported)

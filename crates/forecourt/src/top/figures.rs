@@ -18,7 +18,7 @@ pub struct Figures {
     pub uptime_seconds: u64,
     pub hit_ratio: BTreeMap<String, Option<f64>>,
     pub per_second: Rates,
-    /// Of the last second in the window in which anybody waited.
+    /// Of the last ten seconds that have been summed up.
     pub latency: Option<Latency>,
     pub connections: Connections,
     pub memory: MemoryReport,
@@ -96,7 +96,7 @@ impl Figures {
             uptime_seconds: report.uptime_seconds,
             hit_ratio: report.hit_ratio,
             per_second: Rates::over(recent),
-            latency: recent.iter().rev().find_map(|point| point.latency),
+            latency: client.history(WINDOW as u64)?.points.last().and_then(|point| point.latency),
             connections: Connections {
                 clients: report.connections,
                 made: sum(|member| member.made),

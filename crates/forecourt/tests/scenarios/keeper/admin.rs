@@ -57,7 +57,9 @@ fn over_tcp_all_but_health_and_metrics_needs_the_token() {
     let operator = Operator::of(&folder);
     assert_eq!(folder.read("var/admin-token").trim(), operator.token);
     assert_eq!(fs::metadata(folder.path("var/admin-token")).unwrap().mode() & 0o777, 0o600);
-    assert!(!keeper.log().contains(&operator.token));
+    let status = folder.run("status");
+    status.assert_prints(&format!("on {}", operator.address));
+    assert!(!(keeper.log() + &status.stdout).contains(&operator.token));
 
     assert_eq!(operator.without_token("/health").assert_status(200).json()["ok"], true);
     let metrics = operator.without_token("/metrics");
