@@ -13,7 +13,7 @@ use crate::api::{Outcome, json, parse};
 /// The members of pools that an operator means.
 #[derive(Clone)]
 pub struct Choice {
-    /// A server's address or a worker's name.
+    /// A server's address, or the name of a worker or a node.
     pub server: String,
     /// `None` is every pool that has it.
     pub pool: Option<String>,
@@ -101,7 +101,8 @@ async fn mark(
         }
     }
     let pools = BTreeSet::from_iter(meant.iter().map(|(pool, _)| (*pool).to_owned()));
-    Ok(json(&Steered { server: choice.label(first).clone(), pools: pools.into_iter().collect() }))
+    let server = if choice.is_node_of(first) { &choice.server } else { choice.label(first) };
+    Ok(json(&Steered { server: server.clone(), pools: pools.into_iter().collect() }))
 }
 
 async fn ask(shared: &Shared, command: Command) -> Result<(Value, Vec<String>), (u16, String)> {
@@ -117,8 +118,15 @@ impl Choice {
         let address = self.address();
         members(report).filter(move |(pool, server)| {
             self.pool.as_ref().is_none_or(|wanted| wanted == pool)
-                && (server.name == self.server || server.name == address || server.address == address)
+                && (server.name == self.server
+                    || server.name == address
+                    || server.address == address
+                    || self.is_node_of(server))
         })
+    }
+
+    fn is_node_of(&self, server: &ServerStatus) -> bool {
+        !self.server.contains(':') && server.name.split_once('/').is_some_and(|(node, _)| node == self.server)
     }
 
     fn address(&self) -> String {

@@ -16,6 +16,7 @@ use crate::edits::EditTable;
 use crate::guard::{AuthTable, RateTable, SignedTable};
 use crate::handler::{CgiTable, MountTable, RedirectTable, RespondTable, RewriteTable};
 use crate::job::{JobQueueTable, JobSetting};
+use crate::nodes::NodesTable;
 use crate::plan::LogFormat;
 use crate::pool::PoolTable;
 use crate::prefix::{PrefixTable, SitePath};
@@ -47,6 +48,7 @@ pub struct File {
     pub timeouts: TimeoutTable,
     pub acme: Spanned<Acme>,
     pub admin: AdminTable,
+    pub(crate) nodes: Option<Spanned<NodesTable>>,
     pub pool: BTreeMap<String, Spanned<PoolTable>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub queue: BTreeMap<String, Spanned<JobQueueTable>>,
@@ -74,6 +76,7 @@ impl Default for File {
             purge_from: List::default(),
             min_upload_rate: Size(500),
             timeouts: TimeoutTable::default(),
+            nodes: None,
             pool: BTreeMap::new(),
             queue: BTreeMap::new(),
             site: Vec::new(),

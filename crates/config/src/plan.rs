@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Acme, Admin, Cgi, JobQueue, Networks, PoolPlan, Sites, Source};
+use crate::{Acme, Admin, Cgi, JobQueue, Networks, NodesPlan, PoolPlan, Sites, Source};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -28,6 +28,7 @@ pub struct Plan {
     pub min_upload_rate: u64,
     pub timeouts: Timeouts,
     pub pools: Vec<PoolPlan>,
+    pub nodes: Option<NodesPlan>,
     pub queues: Vec<Arc<JobQueue>>,
     pub sites: Sites,
     pub cgi: Vec<Arc<Cgi>>,

@@ -10,8 +10,9 @@ use toml::Spanned;
 use crate::check::{PhpTable, Plone};
 use crate::crew::{Crew, LogLimits, Speaks, StopSignal};
 use crate::file::unplaced;
+use crate::nodes::NodesSetting;
 use crate::value::{List, Short, main_keys};
-use crate::{Protocol, Runner, ServerAddress, Size, Span};
+use crate::{PoolNodes, Protocol, Runner, ServerAddress, Size, Span};
 
 /// A place in [`crate::Plan::pools`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub struct PoolPlan {
     pub crew: Option<Crew>,
     /// Set if those are the workers of a Plone.
     pub plone: Option<Plone>,
+    /// Set if it has workers on other machines.
+    pub nodes: Option<PoolNodes>,
     pub balance: Balance,
     /// For each server.
     pub max_active: Option<u32>,
@@ -134,6 +137,7 @@ impl PoolPlan {
             backups: Vec::new(),
             crew: None,
             plone: None,
+            nodes: None,
             balance: usual.balance,
             max_active: None,
             queue: *usual.queue.get_ref(),
@@ -150,6 +154,11 @@ impl PoolPlan {
             ca: None,
             script_root: None,
         }
+    }
+
+    /// Whether the keeper tells which servers it has.
+    pub fn has_workers(&self) -> bool {
+        self.crew.is_some() || self.nodes.is_some()
     }
 
     pub fn is_fastcgi(&self) -> bool {
@@ -233,6 +242,7 @@ pub(crate) struct PoolTable {
     pub command: Option<Spanned<List<String>>>,
     pub php: Option<Spanned<PhpTable>>,
     pub plone: Option<Spanned<Short<Plone>>>,
+    pub nodes: Option<Spanned<NodesSetting>>,
     pub protocol: Option<Spanned<Speaks>>,
     pub workers: Option<Spanned<u32>>,
     pub worker_memory: Option<Spanned<Size>>,
@@ -287,6 +297,7 @@ impl Default for PoolTable {
             command: None,
             php: None,
             plone: None,
+            nodes: None,
             protocol: None,
             workers: None,
             worker_memory: None,

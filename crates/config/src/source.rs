@@ -7,7 +7,7 @@ use crate::cache::CacheTable;
 use crate::file::File;
 use crate::problem::Problem;
 use crate::rules::MAX_BODY;
-use crate::{ConfigError, Plan, check, profile};
+use crate::{ConfigError, Plan, WorkerNode, check, profile};
 
 const MAX_FILE: u64 = 16 << 20;
 
@@ -57,7 +57,29 @@ impl Source {
         let mut plan =
             check::plan(&self.parse()?, &self.folder, &self.text).map_err(|problem| self.report(problem))?;
         plan.private_paths.extend(Path::new(&self.name).file_name().map(|name| self.folder.join(name)));
+        if let Some(nodes) = &mut plan.nodes {
+            nodes.private_paths.clone_from(&plan.private_paths);
+        }
         Ok(Plan { source: self.clone(), ..plan })
+    }
+
+    /// `None` unless it is the file of a machine that only runs workers.
+    pub fn worker_node(&self) -> Result<Option<WorkerNode>, Box<ConfigError>> {
+        if !self.is_worker_node() {
+            return Ok(None);
+        }
+        let file = toml::from_str(&self.text).map_err(|error| self.report_toml(&error))?;
+        check::nodes::worker_node(&file, &self.folder).map(Some).map_err(|problem| self.report(problem))
+    }
+
+    /// For either kind of file.
+    pub fn check(&self) -> Result<(), Box<ConfigError>> {
+        self.worker_node()?.map_or_else(|| self.plan().map(drop), |_| Ok(()))
+    }
+
+    fn is_worker_node(&self) -> bool {
+        self.text.contains("worker_node")
+            && self.text.parse::<toml::Table>().is_ok_and(|file| file.contains_key("worker_node"))
     }
 
     /// Only where the state lies, so that a running server can be found while the rest of its file is being edited.
@@ -82,6 +104,10 @@ impl Source {
     }
 
     fn parse(&self) -> Result<File, Box<ConfigError>> {
+        if self.is_worker_node() {
+            let problem = Problem::at(0..0, "this is the file of a worker node, which has no sites");
+            return Err(self.report(problem.help("do this on the first machine")));
+        }
         let mut file = toml::from_str(&self.text).map_err(|error| self.report_toml(&error))?;
         profile::spell_out(&mut file).map_err(|problem| self.report(problem))?;
         Ok(file)

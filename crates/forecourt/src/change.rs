@@ -44,7 +44,7 @@ pub fn stop(args: &Args) -> Result<(), Failure> {
 pub fn reload(args: &Args) -> Result<(), Failure> {
     let mut file = None;
     if !args.config.is_absent() {
-        args.config.read()?.plan()?;
+        args.config.read()?.check()?;
         file = Some(args.config.absolute_path()?);
     }
     args.carry_out("Reloaded.", |keeper, progress| keeper.reload(file, progress))

@@ -20,6 +20,13 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let source = args.config.read()?;
+    if source.worker_node()?.is_some() && !args.print {
+        match args.format.json {
+            true => output::json(&json!({ "ok": true, "worker_node": true })),
+            false => output::line("The file is ok: it is a worker node's."),
+        }
+        return Ok(());
+    }
     let plan = source.plan()?;
     let problems = forecourt_server::check_certificates(&plan, Clock::system().now());
     if !problems.is_empty() {

@@ -12,7 +12,7 @@ use crate::output::{self, Format, counted};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A server's address or a worker's name, as `status` shows it
+    /// A server's address, or the name of a worker or a node, as `status` shows it
     server: String,
     /// Only in this pool [default: every pool that has it]
     #[arg(long)]

@@ -14,6 +14,7 @@ mod instance;
 mod log;
 #[cfg(feature = "minify")]
 mod minify;
+mod nodes;
 mod output;
 mod php;
 mod plone;
@@ -73,6 +74,12 @@ enum Command {
     Enable(drain::Args),
     /// Change a server's or a worker's share of the requests
     Weight(weight::Args),
+    /// Print the command with which another machine joins this one
+    Invite(nodes::InviteArgs),
+    /// Make this machine a worker node of a cluster, or a further front
+    Join(nodes::JoinArgs),
+    /// Shut a machine out of the cluster
+    Revoke(nodes::RevokeArgs),
     /// Check the configuration file
     Check(check::Args),
     /// Report on the running server
@@ -100,6 +107,12 @@ enum Command {
     /// Be the server, for the keeper at the other end of the standard input
     #[command(hide = true)]
     Server,
+    /// Be a front's link to the other machines, for the keeper
+    #[command(hide = true)]
+    FrontLink,
+    /// Be a worker node's link to the other machines, for the keeper
+    #[command(hide = true)]
+    NodeLink,
     /// Turn into a worker, as the keeper instructs
     #[command(hide = true)]
     Launch { instructions: String },
@@ -136,6 +149,11 @@ fn main() -> ExitCode {
         Command::Weight(args) => (args.format.json, weight::run(&args)),
         Command::Top(args) => (args.format.json, top::run(&args)),
         Command::Dashboard(args) => (args.format.json, dashboard::run(&args)),
+        Command::Invite(args) => (args.format.json, nodes::invite(&args)),
+        Command::Join(args) => (args.format.json, nodes::join(&args)),
+        Command::Revoke(args) => (args.format.json, nodes::revoke(&args)),
+        Command::FrontLink => (false, forecourt_nodes::run_front().map_err(Into::into)),
+        Command::NodeLink => (false, forecourt_nodes::run_node().map_err(Into::into)),
         Command::Server => (false, serve::run()),
         Command::Launch { instructions } => {
             (false, Err(Failure::Failed(Launcher::exec(&instructions).to_string())))

@@ -107,8 +107,13 @@ fn keep(
     in_background: bool,
     on_ready: impl FnOnce(&[SocketAddr]),
 ) -> Result<(), Failure> {
-    source.plan()?;
-    Ok(forecourt_keeper::run(Options { source, file, in_background, installed: installed()? }, on_ready)?)
+    source.check()?;
+    let node = source.worker_node()?;
+    let check = || node.as_ref().map_or(Ok(()), |node| crate::nodes::check_standing(node, in_background));
+    check()?;
+    forecourt_keeper::run(Options { source, file, in_background, installed: installed()? }, on_ready)?;
+    // A node that is revoked stops by itself.
+    if in_background { Ok(()) } else { check() }
 }
 
 /// The path that we were run by. Its links are not followed, since installing a release may be pointing one elsewhere.

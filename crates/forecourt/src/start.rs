@@ -28,12 +28,17 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         rustix::process::setsid().map_err(io::Error::from)?;
         return run::with_file(&args.config, true, |_| drop(let_go()));
     }
-    args.config.read()?.plan()?;
+    in_background(&args.config, &args.format)
+}
+
+pub fn in_background(config: &FileArg, format: &Format) -> Result<(), Failure> {
+    let source = config.read()?;
+    source.check()?;
     let (mut sign, theirs) = io::pipe()?;
     let mut keeper = Command::new(run::installed()?)
         .args(["start", "--detached", "-c"])
-        .arg(args.config.absolute_path()?)
-        .args(args.format.json.then_some("--json"))
+        .arg(config.absolute_path()?)
+        .args(format.json.then_some("--json"))
         .stdin(theirs)
         .spawn()?;
     if sign.read_exact(&mut [0]).is_err() {
@@ -42,9 +47,12 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             _ => Failure::Failed("Forecourt was stopped before it was ready".into()),
         });
     }
-    let report = args.config.connect(None)?.status()?;
-    let log = args.config.state_dir(None)?.join("logs/forecourt.log");
-    if args.format.json {
+    if let Some(node) = source.worker_node()? {
+        return crate::nodes::await_pool(&node, keeper.id(), format);
+    }
+    let report = config.connect(None)?.status()?;
+    let log = config.state_dir(None)?.join("logs/forecourt.log");
+    if format.json {
         let (listen, listen_tls) = (report.listen, report.listen_tls);
         output::json(
             &json!({ "ok": true, "pid": keeper.id(), "listen": listen, "listen_tls": listen_tls, "log": log }),

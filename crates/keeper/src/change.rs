@@ -76,7 +76,7 @@ impl Keeper {
                     .await
                     .map_err(|cause| Refusal::failed(format!("the new {cause}")))?;
             }
-            Ok(())
+            self.follow_nodes(tell).await
         };
         self.carry_out("restart", restart).await
     }
@@ -174,7 +174,7 @@ impl Keeper {
             let _turn = if is_new { Some(crew.turn.lock().await) } else { None };
             crew.roll(self, &crew.recipe(), tell).await.map_err(half_done)?;
         }
-        Ok(())
+        self.follow_nodes(tell).await.map_err(|refusal| refusal.within("the new settings are in effect here"))
     }
 
     /// Undoes what an audition has changed.

@@ -95,6 +95,11 @@ impl Client {
         }
     }
 
+    /// For the link to the other machines.
+    pub fn ask_link(&self, question: Value) -> Result<Value, ClientError> {
+        self.call(&Command::Nodes { question }, &mut |_| {})
+    }
+
     fn connect(&self) -> Result<UnixStream, ClientError> {
         let connected = unix::with_short_address(&self.socket(), |address| UnixStream::connect(address));
         connected.map_err(|error| match error.kind() {

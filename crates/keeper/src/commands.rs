@@ -53,6 +53,9 @@ pub enum Command {
     Access {
         renew: bool,
     },
+    Nodes {
+        question: Value,
+    },
 }
 
 impl Command {
@@ -92,6 +95,9 @@ pub struct Report {
     #[serde(default)]
     pub admin: Option<SocketAddr>,
     pub crews: Vec<CrewReport>,
+    /// The other machines, as the link to them tells it.
+    #[serde(default)]
+    pub nodes: Option<Value>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -161,6 +167,7 @@ impl Keeper {
                 tell(std::process::id().to_string());
                 std::future::pending().await
             }
+            Command::Nodes { question } => return self.ask_link(question).await,
             Command::Reload { file } => self.reload(file, tell).await?,
             Command::Restart { pool } => self.restart(pool.as_deref(), tell).await?,
             Command::Upgrade { program } => {
@@ -220,6 +227,7 @@ impl Keeper {
     async fn report(&self) -> Report {
         // A server that hangs must not hide the rest.
         let _ = tokio::time::timeout(Duration::from_secs(1), self.take_stock()).await;
+        let nodes = self.nodes_status().await;
         let memory = self.weigh(&self.workers()).await;
         let mut workers = self.workers();
         workers.sort_by_key(|worker| (worker.number, worker.started));
@@ -252,6 +260,7 @@ impl Keeper {
             retiring_pids: self.servers.retired().iter().map(|server| server.child.id()).collect(),
             admin: self.admin_address(),
             crews: self.crews().iter().map(crew).collect(),
+            nodes,
         }
     }
 }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use forecourt_runtime::{Log, unix};
 use forecourt_server::{Lock, StartError, StateDir};
 
-use crate::{Refusal, User};
+use crate::{NODES_FOLDER, Refusal, User};
 
 pub const CONTROL_SOCKET: &str = "control.sock";
 pub const KEEPER_SOCKET: &str = "keeper.sock";
@@ -92,6 +92,13 @@ impl Folder {
         };
         admit().map_err(|error| refused(&self.path, error))?;
         access_log.map_or(Ok(()), |path| give_log(path, user).map_err(|error| refused(path, error)))
+    }
+
+    /// The link to other machines runs as the server's user.
+    pub fn admit_link(&self, user: Option<&User>) -> io::Result<()> {
+        let path = self.path.join(NODES_FOLDER);
+        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        user.map_or(Ok(()), |user| give(&path, user))
     }
 
     /// A folder that only this pool's workers can write to, and that only they and the server can enter.

@@ -20,6 +20,7 @@ use tokio::task::spawn_local;
 use crate::crew::{Crew, Worker};
 use crate::folder::{Folder, KEEPER_SOCKET};
 use crate::logs::Sink;
+use crate::nodes::Nodes;
 use crate::process::Reaper;
 use crate::server::{Link, Program, Servers};
 use crate::{Order, Outline, Refusal, machine, systemd};
@@ -41,6 +42,9 @@ pub(crate) struct Keeper {
     pub folder: Folder,
     pub reaper: Reaper,
     pub servers: Servers,
+    pub nodes: Nodes,
+    /// Then its server is only a link to the fronts.
+    pub is_worker_node: bool,
     pub started: Instant,
     pub installed: PathBuf,
     pub file: RefCell<Option<PathBuf>>,
@@ -97,6 +101,8 @@ impl Keeper {
             log: Log::new(sink.clone())?,
             reaper: Reaper::start()?,
             servers: Servers::new(&folder)?,
+            nodes: Nodes::default(),
+            is_worker_node: options.source.worker_node()?.is_some(),
             started: Instant::now(),
             installed: options.installed.clone(),
             file: options.file.clone().into(),
@@ -161,7 +167,7 @@ impl Keeper {
         self.hand_over(server).await?;
         self.log_addresses();
         self.adopt(crews);
-        Ok(())
+        self.follow_nodes(&drop).await
     }
 
     /// Gives the first failure, if they have not all started.
@@ -219,6 +225,7 @@ impl Keeper {
         let Some(setup) = self.setup.borrow().clone() else { return };
         setup.sockets.take();
         self.stop_servers(setup.outline.stop_timeout).await;
+        self.stop_link().await;
         while !self.crews.borrow().is_empty() {
             let all = self.crews();
             let is_needed = |crew: &Crew| all.iter().any(|other| other.spec().after.contains(&crew.name));
@@ -259,10 +266,17 @@ impl Keeper {
     /// Tells the servers, and our own tasks, how things stand now.
     pub fn publish(&self) {
         self.servers.publish(self.roster());
+        self.nodes.link().inspect(|link| link.tell(Order::Roster(self.own_roster())));
         self.changed.notify_waiters();
     }
 
     pub fn roster(&self) -> Roster {
+        let mut roster = self.own_roster();
+        self.nodes.add_to(&mut roster);
+        roster
+    }
+
+    fn own_roster(&self) -> Roster {
         let crews = self.crews();
         Roster {
             workers: crews.iter().map(|crew| (crew.name.clone(), crew.workers(self))).collect(),
@@ -325,7 +339,8 @@ impl Keeper {
 
     pub fn log_addresses(&self) {
         let addresses = self.setup().sockets.borrow().addresses().unwrap_or_default();
-        for (scheme, addresses) in ["http", "https"].into_iter().zip(addresses) {
+        let schemes = if self.is_worker_node { ["tls", ""] } else { ["http", "https"] };
+        for (scheme, addresses) in schemes.into_iter().zip(addresses) {
             addresses
                 .iter()
                 .for_each(|address| self.log.info(format_args!("listening on {scheme}://{address}")));

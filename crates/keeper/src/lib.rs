@@ -14,6 +14,7 @@ mod folder;
 mod keeper;
 mod logs;
 mod machine;
+mod nodes;
 mod process;
 mod protocol;
 mod server;
@@ -29,6 +30,7 @@ pub use crew::State;
 pub use folder::CONTROL_SOCKET;
 pub use keeper::{Options, run};
 pub use machine::Machine;
+pub use nodes::{Assignment, LinkOrder, NODES_FOLDER, News};
 pub use process::{Launcher, User};
 pub use protocol::{Answer, Call, Order, Outline, Preparation};
 

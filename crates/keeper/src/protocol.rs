@@ -6,12 +6,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use forecourt_config::{Crew, Health, LogLimits, Plan, ServerAddress, Source};
+use forecourt_config::{Crew, Health, LogLimits, Plan, ServerAddress, Source, WorkerNode};
 use forecourt_server::{Lineage, Listeners, Roster};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use crate::Refusal;
+use crate::{LinkOrder, Refusal};
 
 #[derive(Deserialize, Serialize)]
 pub struct Call<T = Order> {
@@ -47,6 +47,8 @@ pub enum Order {
     /// Stop accepting, give up the state, and only finish what is open.
     Retire,
     Stop,
+    /// Not for a server, but for the link to other machines.
+    Link(LinkOrder),
 }
 
 /// It comes with descriptors: the plain listeners, those for TLS, those for QUIC, the dashboard's, the relay's, and the
@@ -68,6 +70,9 @@ pub struct Outline {
     pub fixed: Fixed,
     #[serde(deserialize_with = "crews_of_any_release")]
     pub crews: Vec<Crew>,
+    /// The keeper only passes it on to the link.
+    #[serde(default)]
+    pub nodes: Option<Value>,
 }
 
 /// What a running server cannot change.
@@ -93,6 +98,24 @@ impl Outline {
                 others: format!("{} {} {}", plan.threads, plan.memory, plan.disk),
             },
             crews: plan.pools.iter().filter_map(|pool| pool.crew.clone()).collect(),
+            nodes: plan.nodes.as_ref().map(|nodes| json!(nodes)),
+        }
+    }
+
+    pub fn of_worker_node(node: &WorkerNode, crews: Vec<Crew>) -> Self {
+        Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            state_dir: node.state_dir.clone(),
+            access_log: None,
+            memory: 32 << 20,
+            stop_timeout: crews.iter().map(|crew| crew.drain_timeout).max().unwrap_or_default(),
+            fixed: Fixed {
+                listeners: Listeners::only(node.listen),
+                user: None,
+                others: format!("{} {:?}", node.first, node.address),
+            },
+            crews,
+            nodes: None,
         }
     }
 }

@@ -30,7 +30,7 @@ pub use forecourt_records::jobs::QueueStatus;
 pub use forecourt_records::views;
 pub use forecourt_upstream::{CurrentRequest, Load, PoolStatus, ServerStatus};
 pub use guards::signed::sign;
-pub use listen::{Listeners, Sockets};
+pub use listen::{Listeners, Sockets, raise_file_limit};
 pub use pipeline::{Explanation, Pipeline, Response};
 pub use purge::{Order, OrderError, Target};
 pub use roster::{Lineage, Roster, Workers};

@@ -54,6 +54,10 @@ impl Listeners {
     fn all(&self) -> Vec<SocketAddr> {
         [&self.plain, &self.tls, self.admin.as_slice()].concat()
     }
+
+    pub fn only(address: SocketAddr) -> Self {
+        Self { plain: vec![address], tls: Vec::new(), http3: false, admin: None }
+    }
 }
 
 impl Sockets {

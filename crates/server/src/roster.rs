@@ -25,7 +25,7 @@ pub struct Roster {
     pub admin_token: Option<String>,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct Workers {
     /// With their names.
     pub ready: Vec<(String, ServerAddress)>,

@@ -102,7 +102,7 @@ impl Shared {
         let roster = self.roster.lock();
         for pool in &self.gear.pools {
             let name = &pool.plan().name;
-            if let Some(workers) = roster.workers.get(name).filter(|_| pool.plan().crew.is_some()) {
+            if let Some(workers) = roster.workers.get(name).filter(|_| pool.plan().has_workers()) {
                 pool.set_workers(&workers.ready, workers.more_expected);
             }
             pool.set_drained(roster.drained.get(name).map_or(&[], |servers| servers));

@@ -108,7 +108,7 @@ impl Pool {
 
     #[inline]
     fn awaits_body(&self, answer: &Answer, outgoing: &Outgoing) -> bool {
-        self.plan.crew.is_some()
+        self.plan.has_workers()
             && outgoing.request.method != Method::Head
             && !answer.body.is_at_hand()
             && answer.body.length().is_some_and(|length| length <= MAX_AWAITED)
@@ -164,7 +164,7 @@ impl Pool {
         if retries + cost > self.plan.retries || (is_late && ask.tried.contains(&server.id)) {
             return Err(error);
         }
-        if cost > 0 && self.plan.crew.is_some() {
+        if cost > 0 && self.plan.has_workers() {
             tokio::time::sleep(DYING).await;
         }
         if !ask.tried.contains(&server.id) {
@@ -176,7 +176,7 @@ impl Pool {
     fn refuse(&self, refusal: Refusal, failures: Option<Box<Failures>>) -> Error {
         match failures {
             // What the last server did says more than that there is no other.
-            Some(failures) if refusal == Refusal::NoServer && self.plan.crew.is_none() => failures.last,
+            Some(failures) if refusal == Refusal::NoServer && !self.plan.has_workers() => failures.last,
             _ => {
                 self.complain(refusal);
                 Error::Refused(refusal)

@@ -4,6 +4,7 @@ mod crews;
 mod guards;
 mod handlers;
 mod jobs;
+pub(crate) mod nodes;
 mod php;
 mod plone;
 mod pools;
@@ -66,6 +67,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
             stop: timeouts.stop.0,
             retire: timeouts.retire.0,
         },
+        nodes: nodes::plan(file, &pools)?,
         queues,
         sites,
         cgi,

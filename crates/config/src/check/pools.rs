@@ -6,7 +6,7 @@ use std::path::Path;
 use forecourt_wire::url;
 use toml::Spanned;
 
-use super::{Plone, crews, plone, timeout};
+use super::{Plone, crews, nodes, plone, timeout};
 use crate::file::File;
 use crate::pool::MAX_WEIGHT;
 use crate::pool::PoolTable;
@@ -40,13 +40,16 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
     let (place, table) = (placed.span(), placed.get_ref());
     let plone = plone::settings(table, folder)?;
     let health = table.health.as_ref().map(health).transpose()?.or(plone.as_ref().map(|_| Plone::health()));
-    let crew = crews::crew(name, placed, (health.as_ref(), plone.as_ref()), file, folder)?;
+    let (nodes, is_elsewhere) = (nodes::of_pool(table, file)?, nodes::is_elsewhere(table, file));
+    let crew = || crews::crew(name, placed, (health.as_ref(), plone.as_ref()), file, folder);
+    let crew = if is_elsewhere { None } else { crew()? };
+    let has_workers = crew.is_some() || is_elsewhere;
     let (servers, backups) = (servers(&table.servers, folder)?, servers(&table.backups, folder)?);
-    if crew.is_some() && !servers.is_empty() {
+    if has_workers && !servers.is_empty() {
         return Err(Problem::at(table.servers.span(), format!("the pool `{name}` has workers of its own"))
             .help("leave `servers` out, or list them under `backups`"));
     }
-    if crew.is_none() && servers.is_empty() {
+    if !has_workers && servers.is_empty() {
         return Err(Problem::at(place, format!("the pool `{name}` has no servers"))
             .help("add `servers = [\"http://127.0.0.1:8080\"]`, or a `command` that runs one"));
     }
@@ -76,7 +79,7 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
         }),
         slow_start: table.slow_start.0,
         retries: within(&table.retries, 0..=MAX_RETRIES, "retries")?,
-        spool: table.spool.unwrap_or(max_active.is_some() || crew.is_some()),
+        spool: table.spool.unwrap_or(max_active.is_some() || has_workers),
         warm: table.warm.as_ref().map(crews::warm).transpose()?,
         connect_timeout: timeout(&table.connect_timeout)?,
         timeout: timeout(&table.timeout)?,
@@ -84,7 +87,8 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
         ca: table.ca.as_ref().map(|path| folder.join(path)),
         script_root: table.script_root.clone(),
         crew,
-        plone,
+        plone: plone.filter(|_| !is_elsewhere),
+        nodes,
     };
     if pool.is_fastcgi() && (pool.speaks(Protocol::Http) || pool.speaks(Protocol::Https)) {
         return Err(Problem::at(place, format!("the pool `{name}` has both FastCGI and HTTP servers"))

@@ -1,6 +1,7 @@
 //! `forecourt status`.
 
 mod details;
+mod nodes;
 mod pools;
 
 use std::cmp::Reverse;
@@ -26,8 +27,12 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let keeper = args.config.keeper()?.status()?;
-    let report =
-        keeper.server_pid.map(|_| Ok::<_, Failure>(args.config.connect(None)?.status()?)).transpose()?;
+    let is_worker_node = keeper.nodes.as_ref().is_some_and(|nodes| nodes["own"]["role"] == "worker");
+    let report = keeper
+        .server_pid
+        .filter(|_| !is_worker_node)
+        .map(|_| Ok::<_, Failure>(args.config.connect(None)?.status()?))
+        .transpose()?;
     if args.format.json {
         let mut all = report.as_ref().map_or(json!({}), |report| json!(report));
         json!(keeper).as_object().into_iter().flatten().for_each(|(key, value)| all[key] = value.clone());
@@ -43,14 +48,15 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         let dashboard =
             keeper.admin.map(|address| ("Dashboard", format!("on {address}: see `forecourt dashboard`")));
         let rows = [
-            vec![server(&keeper, report.as_ref())],
+            Vec::from_iter((!is_worker_node).then(|| server(&keeper, report.as_ref()))),
             Vec::from_iter(dashboard),
             report.as_ref().map(rows).unwrap_or_default(),
+            nodes::rows(&keeper),
             pools,
         ];
         rows.concat().into_iter().for_each(|(label, text)| output::line(format_args!("{label:<10} {text}")));
     }
-    report.map(drop).ok_or(Failure::Reported)
+    keeper.server_pid.map(drop).ok_or(Failure::Reported)
 }
 
 /// As in "http://[::]:80 and https://[::]:443".

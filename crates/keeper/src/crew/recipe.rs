@@ -26,6 +26,8 @@ pub struct Recipe {
     /// The folder for the workers' sockets.
     pub room: PathBuf,
     pub sink: Sink,
+    /// Nodes fetch the application again when it changes.
+    pub release: u64,
     preloader: Mutex<Option<Preloader>>,
 }
 
@@ -33,7 +35,8 @@ impl Recipe {
     pub fn new(keeper: &Keeper, spec: Spec, server_user: Option<User>, sink: Sink) -> Result<Self, Refusal> {
         let user = User::other(spec.launch.user.as_deref())?;
         let room = keeper.folder.room_for(&spec.name, user.as_ref(), server_user.as_ref())?;
-        Ok(Self { spec: spec.into(), user, server_user, room, sink, preloader: Mutex::default() })
+        let release = fastrand::u64(..);
+        Ok(Self { spec: spec.into(), user, server_user, room, sink, release, preloader: Mutex::default() })
     }
 
     pub fn spec(&self) -> Ref<'_, Spec> {

@@ -19,9 +19,9 @@ use tokio::sync::oneshot;
 
 use crate::keeper::Keeper;
 use crate::process::{Child, Output};
-use crate::{Answer, Call, Channel, Order, Refusal};
+use crate::{Answer, Call, Channel, LinkOrder, Order, Refusal};
 
-/// For every order but warming. Opening or flushing a large cache takes seconds at most.
+/// For every order but warming and rolling. Opening or flushing a large cache takes seconds at most.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 type Waiting = RefCell<HashMap<u64, oneshot::Sender<Result<Value, Refusal>>>>;
@@ -53,10 +53,14 @@ impl Program {
 
 impl Link {
     pub fn spawn(keeper: &Keeper, program: &Path) -> Result<Rc<Self>, Refusal> {
+        Self::spawn_as(keeper, program, if keeper.is_worker_node { "node-link" } else { "server" })
+    }
+
+    pub fn spawn_as(keeper: &Keeper, program: &Path, role: &str) -> Result<Rc<Self>, Refusal> {
         let spawn = || {
             let (ours, theirs) = UnixStream::pair()?;
             let mut command = Command::new(program);
-            command.arg("server").stdin(OwnedFd::from(theirs));
+            command.arg(role).stdin(OwnedFd::from(theirs));
             let child = Child::spawn(command, Output::to(&keeper.sink, None)?, &keeper.reaper)?;
             Ok::<_, io::Error>((child, Rc::new(Channel::new(ours.into())?)))
         };
@@ -86,7 +90,8 @@ impl Link {
         order: Order,
         descriptors: Vec<OwnedFd>,
     ) -> Result<T, Refusal> {
-        let patience = if matches!(order, Order::Warm { .. }) { Duration::MAX } else { PATIENCE };
+        let is_long = matches!(order, Order::Warm { .. } | Order::Link(LinkOrder::Roll));
+        let patience = if is_long { Duration::MAX } else { PATIENCE };
         let ((sender, answer), id) = (oneshot::channel(), self.last_id.get() + 1);
         self.last_id.set(id);
         self.waiting.borrow_mut().insert(id, sender);

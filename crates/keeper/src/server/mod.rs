@@ -73,6 +73,18 @@ impl Servers {
         all.any(|server| server.child.id() == pid && !server.child.has_ended())
     }
 
+    /// By address, what they all have under way, and the rest as the current one sees it.
+    pub async fn load(&self) -> BTreeMap<String, Load> {
+        let mut all = BTreeMap::<String, Load>::new();
+        for server in self.retired().into_iter().chain(self.current()) {
+            for (address, load) in server.load().await {
+                let sum = all.entry(address).or_default();
+                *sum = Load { active: sum.active + load.active, streams: sum.streams + load.streams, ..load };
+            }
+        }
+        all
+    }
+
     /// Only the current server makes room for what the others hold.
     pub fn publish(&self, roster: Roster) {
         self.retired().iter().for_each(|server| server.tell(Order::Roster(roster.clone())));
@@ -197,7 +209,9 @@ impl Keeper {
     /// Ends when no server has a request at this address. Event streams never finish, so they do not count.
     pub async fn drained(&self, address: &ServerAddress) {
         let address = address.to_string();
-        for server in self.servers.retired().into_iter().chain(self.servers.current()) {
+        let servers = self.servers.retired().into_iter().chain(self.servers.current());
+        // The link answers for the other fronts.
+        for server in servers.chain(self.nodes.link()) {
             while server.load().await.get(&address).is_some_and(|load| load.active > load.streams) {
                 sleep(LOOK_WHEN_BUSY).await;
             }

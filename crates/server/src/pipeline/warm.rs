@@ -25,7 +25,8 @@ impl Pipeline {
         };
         let plan = &self.shared.plan.pools[id.0];
         let servers = vec![Server { address, weight: 1 }];
-        let alone = PoolPlan { servers, backups: Vec::new(), crew: None, sticky: None, ..plan.clone() };
+        let alone =
+            PoolPlan { servers, backups: Vec::new(), crew: None, nodes: None, sticky: None, ..plan.clone() };
         let pipeline =
             self.pinned_to(Pool::new(alone, None, self.shared.clock.clone(), self.shared.log.clone()));
         let Some(listed) = &plan.warm else {

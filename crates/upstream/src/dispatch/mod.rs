@@ -59,6 +59,7 @@ struct Settings {
     eject_after: u32,
     eject_for: u64,
     has_crew: bool,
+    own_are_backups: bool,
 }
 
 /// What a request wants of a server.
@@ -116,7 +117,8 @@ impl Settings {
             slow_start: millis(plan.slow_start),
             eject_after: plan.eject.after,
             eject_for: millis(plan.eject.pause.0),
-            has_crew: plan.crew.is_some(),
+            has_crew: plan.has_workers(),
+            own_are_backups: plan.nodes.as_ref().is_some_and(|nodes| nodes.own_are_backups),
         }
     }
 }

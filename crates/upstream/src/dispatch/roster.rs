@@ -113,7 +113,7 @@ impl Dispatcher {
     fn reconcile(&mut self, now: u64) {
         let has_others = self.members.iter().any(|member| member.standing(now) == Some(Standing::Up));
         let mut former = std::mem::take(&mut self.members);
-        for Wanted { server, weight, is_backup, is_worker } in self.roster.wanted() {
+        for Wanted { server, weight, is_backup, is_worker } in self.roster.wanted(&self.settings) {
             // Before a name is resolved, one member stands for it. That becomes the first address.
             let is_same = |member: &Member| {
                 let known = &member.server;
@@ -136,11 +136,12 @@ impl Dispatcher {
 }
 
 impl Roster {
-    fn wanted(&self) -> Vec<Wanted> {
+    fn wanted(&self, settings: &Settings) -> Vec<Wanted> {
         let worker = |(name, address): &(String, ServerAddress)| Wanted {
             server: server(Some(name), address, Vec::new()),
             weight: 1,
-            is_backup: false,
+            // A node's workers are named NODE/WORKER.
+            is_backup: settings.own_are_backups && !name.contains('/'),
             is_worker: true,
         };
         let mut wanted: Vec<_> = self.workers.iter().map(worker).collect();

@@ -5,6 +5,8 @@ mod browsing;
 #[cfg(feature = "outside")]
 mod deploys;
 #[cfg(feature = "outside")]
+mod nodes;
+#[cfg(feature = "outside")]
 mod overlaps;
 mod records;
 mod reloads;

@@ -31,10 +31,10 @@ pub struct Traffic {
     failures: Mutex<Vec<(String, String)>>,
 }
 
-struct Client {
-    address: SocketAddr,
-    is_kept_alive: bool,
-    open: Option<BufReader<TcpStream>>,
+pub struct Client {
+    pub address: SocketAddr,
+    pub is_kept_alive: bool,
+    pub open: Option<BufReader<TcpStream>>,
 }
 
 /// Runs `work` under load, and gives the requests that failed. No POST may reach the application twice.
@@ -109,7 +109,7 @@ impl Traffic {
 
 impl Client {
     /// The body of a 200.
-    fn ask(&mut self, line: &str, body: &str) -> io::Result<String> {
+    pub fn ask(&mut self, line: &str, body: &str) -> io::Result<String> {
         let mut link =
             self.open.take().map_or_else(|| TcpStream::connect(self.address).map(BufReader::new), Ok)?;
         link.get_ref().set_read_timeout(Some(PATIENCE))?;

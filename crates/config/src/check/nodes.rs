@@ -1,0 +1,115 @@
+//! Checking what concerns workers on other machines.
+
+use std::net::Ipv6Addr;
+use std::path::{Component, Path, PathBuf};
+
+use toml::Spanned;
+
+use super::pools::within;
+use crate::file::File;
+use crate::nodes::{NodeFile, NodesSetting};
+use crate::placeholder::WORKER;
+use crate::pool::PoolTable;
+use crate::problem::Problem;
+use crate::{
+    Export, NODES_PORT, NodesPlan, Part, PoolNodes, PoolPlan, Span, Speaks, WorkerNode, machine_address,
+};
+
+const MAX_SERVICES: usize = 16;
+
+/// `None` for a pool whose workers are all on this machine.
+pub fn of_pool(table: &PoolTable, file: &File) -> Result<Option<PoolNodes>, Problem> {
+    let Some((place, NodesSetting::On(nodes))) = table.nodes.as_ref().map(|own| (own.span(), own.get_ref()))
+    else {
+        return Ok(None);
+    };
+    let wrong = |message: &str, help: &str| Err(Problem::at(place.clone(), message).help(help));
+    let is_inside = |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_)));
+    let name = |user: &Option<Spanned<String>>| user.as_ref().map(|user| user.get_ref().clone());
+    if file.nodes.is_none() {
+        wrong("a pool with `nodes` needs the table [nodes]", "add it, with `listen = \"10.0.0.1:7700\"`")
+    } else if table.command.is_none() && table.plone.is_none() {
+        wrong("`nodes` is for a pool with a `command` or with `plone`", "nodes run the same workers")
+    } else if table.protocol.as_ref().is_some_and(|protocol| *protocol.get_ref() != Speaks::Http) {
+        wrong("nodes run only workers that speak HTTP", "leave `nodes` or `protocol` out")
+    } else if table.user.is_some() && name(&table.user) != name(&file.user) {
+        wrong("a pool with `nodes` cannot have a `user` of its own", "put `user` at the top of the file")
+    } else if table.dir.as_ref().is_some_and(|dir| dir.get_ref().to_string_lossy().contains(WORKER)) {
+        wrong("a node's workers share one folder", "leave {worker} out of `dir`")
+    } else if table.plone.is_some() && !nodes.files.is_empty() {
+        wrong("nodes know which of a Plone's files they need", "leave `files` out")
+    } else if !nodes.files.iter().all(is_inside) {
+        wrong("`files` must lie in the pool's `dir`", "write paths such as \"src\", without `.` or `..`")
+    } else if !nodes.services.iter().all(|service| service.0.ip().is_loopback() && service.0.port() != 0) {
+        wrong("`services` are addresses on loopback", "write one such as \"127.0.0.1:5432\"")
+    } else if nodes.services.len() > MAX_SERVICES {
+        wrong("there are too many `services`", &format!("a pool can have {MAX_SERVICES}"))
+    } else {
+        Ok(Some(nodes.clone()))
+    }
+}
+
+/// A further front runs none of such a pool's workers, and need not have their files.
+pub fn is_elsewhere(table: &PoolTable, file: &File) -> bool {
+    matches!(table.nodes.as_ref().map(Spanned::get_ref), Some(NodesSetting::On(_)))
+        && file.nodes.as_ref().is_some_and(|nodes| nodes.get_ref().first.is_some())
+}
+
+pub fn plan(file: &File, pools: &[PoolPlan]) -> Result<Option<NodesPlan>, Problem> {
+    let Some((place, table)) = file.nodes.as_ref().map(|nodes| (nodes.span(), nodes.get_ref())) else {
+        return Ok(None);
+    };
+    let part = match (&table.listen, &table.first) {
+        (Some(listen), None) => Part::First { listen: listen.0 },
+        (None, Some(first)) => Part::Front { first: address(first)? },
+        _ => {
+            return Err(Problem::at(place, "[nodes] takes either `listen` or `first`")
+                .help("the first machine has `listen`, and a further front has that address as `first`"));
+        }
+    };
+    let between = |span: &Spanned<Span>, least: u64, most: u64, key: &str| {
+        let (least, most) = (Span::seconds(least), Span::seconds(most));
+        Some(span.get_ref().0)
+            .filter(|time| (least.0..=most.0).contains(time))
+            .ok_or_else(|| Problem::at(span.span(), format!("`{key}` must be from {least} to {most}")))
+    };
+    let shared = pools.iter().filter(|pool| pool.nodes.is_some());
+    if shared.clone().next().is_none() {
+        return Err(Problem::at(place, "no pool has workers on nodes").help("add `nodes = true` to one"));
+    }
+    Ok(Some(NodesPlan {
+        part,
+        timeout: between(&table.timeout, 2, 300, "timeout")?,
+        renew_every: between(&table.renew_every, 1, 7 * 86_400, "renew_every")?,
+        pools: shared.clone().map(|pool| pool.name.clone()).collect(),
+        exports: shared.filter_map(export).collect(),
+        private_paths: Vec::new(),
+    }))
+}
+
+fn export(pool: &PoolPlan) -> Option<Export> {
+    let (crew, nodes) = (pool.crew.clone()?, pool.nodes.as_ref()?);
+    Some(Export {
+        root: pool.plone.as_ref().map_or(&crew.launch.dir, |plone| &plone.dir).clone(),
+        is_plone: pool.plone.is_some(),
+        files: nodes.files.to_vec(),
+        services: nodes.services.iter().map(|service| service.0).collect(),
+        crew,
+    })
+}
+
+pub fn worker_node(file: &NodeFile, folder: &Path) -> Result<WorkerNode, Problem> {
+    let table = &file.worker_node;
+    Ok(WorkerNode {
+        folder: folder.into(),
+        state_dir: folder.join(file.state_dir.clone().unwrap_or_else(|| File::default().state_dir)),
+        first: address(&table.first)?,
+        listen: table.listen.map_or((Ipv6Addr::UNSPECIFIED, NODES_PORT).into(), |listen| listen.0),
+        address: table.address.as_ref().map(address).transpose()?,
+        workers: table.workers.as_ref().map(|count| within(count, 1..=256, "workers")).transpose()?,
+    })
+}
+
+fn address(text: &Spanned<String>) -> Result<String, Problem> {
+    machine_address(text.get_ref(), NODES_PORT).map_err(|message| Problem::at(text.span(), message))
+}

@@ -1,0 +1,45 @@
+//! The cluster's machines in `forecourt status`.
+
+use forecourt_nodes::{MachineStatus, Role, Status};
+use forecourt_wire::Timestamp;
+
+use super::Row;
+use crate::output::counted;
+
+pub fn rows(keeper: &forecourt_keeper::Report) -> Vec<Row> {
+    let status = keeper.nodes.clone().and_then(|status| serde_json::from_value(status).ok());
+    let Some(Status { own, machines }) = status else { return Vec::new() };
+    let others = machines.iter().flat_map(|machine| lines(machine, "")).map(|line| format!("  {line}"));
+    let all = lines(&own, " (this machine)").into_iter().chain(others);
+    all.enumerate().map(|(place, line)| (if place == 0 { "Machines" } else { "" }, line)).collect()
+}
+
+fn lines(machine: &MachineStatus, remark: &str) -> Vec<String> {
+    let role = match machine.role {
+        Role::First => "the first machine",
+        Role::Front => "a front",
+        Role::Worker => "a worker node",
+    };
+    let until = |seconds: u64| {
+        Timestamp(seconds * 1000).to_iso_date().to_string().chars().take(10).collect::<String>()
+    };
+    let parts = [
+        Some(format!("{}{remark}: {}", machine.name, machine.state)),
+        Some(machine.address.as_ref().map_or(role.into(), |address| format!("{role} at {address}"))),
+        machine.workers.map(|count| counted(count, "worker")),
+        machine
+            .version
+            .as_ref()
+            .filter(|own| *own != env!("CARGO_PKG_VERSION"))
+            .map(|own| format!("version {own}")),
+        machine.expires.map(|seconds| format!("certificate until {}", until(seconds))),
+    ];
+    // Another machine has written these, and is not to steer a terminal.
+    let plain = |line: &str| line.chars().filter(|letter| !letter.is_control()).collect();
+    let errors = machine.error.iter().flat_map(|error| error.lines()).map(|line| format!("  {line}"));
+    [parts.into_iter().flatten().collect::<Vec<_>>().join(", ")]
+        .into_iter()
+        .chain(errors)
+        .map(|line| plain(&line))
+        .collect()
+}

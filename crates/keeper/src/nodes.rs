@@ -1,0 +1,201 @@
+//! A front's link to the other machines. It is a process of its own, so that the keeper reads nothing from the
+//! network, and so that an upgrade of the server breaks no worker's connection to its database.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use forecourt_config::ServerAddress;
+use forecourt_server::{Load, Roster, Workers};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+
+use crate::backoff::Backoff;
+use crate::change::Tell;
+use crate::keeper::Keeper;
+use crate::server::Link;
+use crate::{Order, Refusal, User};
+
+/// The folder in `state_dir` with the authority, or with a further front's key.
+pub const NODES_FOLDER: &str = "nodes";
+
+/// A link also takes a server's `Roster`, `Load` and `Stop`, for the workers of this machine.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkOrder {
+    Follow(Assignment),
+    /// The servers follow the last [`News`], and have this load. Give the next, as soon as there is any.
+    Exchange(BTreeMap<String, Load>),
+    Warmed(ServerAddress, Result<(), String>),
+    /// Bring the next node to the current release, and say so. Give nothing when none is left.
+    Roll,
+    /// From the command line, and no concern of the keeper's.
+    Operator(Value),
+    Status,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Assignment {
+    pub plan: Value,
+    /// By pool, a number that changes whenever its workers are started afresh.
+    pub releases: BTreeMap<String, u64>,
+    pub state_dir: PathBuf,
+    /// For the sockets that stand for other machines' workers.
+    pub room: PathBuf,
+    pub user: Option<String>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct News {
+    /// By pool, those on other machines.
+    pub workers: BTreeMap<String, Workers>,
+    pub to_warm: Vec<(String, ServerAddress)>,
+}
+
+#[derive(Default)]
+pub struct Nodes {
+    link: RefCell<Option<Rc<Link>>>,
+    /// The last that worked, for a link that has crashed.
+    assignment: RefCell<Option<Assignment>>,
+    workers: RefCell<BTreeMap<String, Workers>>,
+}
+
+impl Nodes {
+    pub fn link(&self) -> Option<Rc<Link>> {
+        self.link.borrow().clone()
+    }
+
+    pub fn add_to(&self, roster: &mut Roster) {
+        for (pool, theirs) in self.workers.borrow().clone() {
+            let all =
+                roster.workers.entry(pool).or_insert(Workers { ready: Vec::new(), more_expected: false });
+            all.ready.extend(theirs.ready);
+            all.more_expected |= theirs.more_expected;
+        }
+    }
+
+    fn is(&self, link: &Rc<Link>) -> bool {
+        self.link().is_some_and(|own| Rc::ptr_eq(&own, link))
+    }
+}
+
+impl Keeper {
+    /// Starts, changes or ends the link as the file says. Then it takes the nodes to the workers' release, one by one.
+    pub async fn follow_nodes(self: &Rc<Self>, tell: Tell<'_>) -> Result<(), Refusal> {
+        let Some(assignment) = self.assignment()? else {
+            self.stop_link().await;
+            return Ok(());
+        };
+        let link = self.assign(assignment).await?;
+        while let Some(step) = link.ask(Order::Link(LinkOrder::Roll)).await? {
+            tell(step);
+        }
+        Ok(())
+    }
+
+    /// Other fronts finish their requests to our workers first.
+    pub async fn stop_link(&self) {
+        self.nodes.assignment.take();
+        let Some(link) = self.nodes.link.take() else { return };
+        self.forget_nodes();
+        link.tell(Order::Stop);
+        let _ = timeout(self.setup().outline.stop_timeout, link.child.ended()).await;
+        link.child.kill();
+        link.child.settle_output().await;
+    }
+
+    pub async fn ask_link(&self, question: Value) -> Result<Value, Refusal> {
+        let link = self.nodes.link().ok_or_else(|| {
+            Refusal::usage("this is not a cluster's first machine\nthere, the file has [nodes] with `listen`")
+        })?;
+        link.ask(Order::Link(LinkOrder::Operator(question))).await
+    }
+
+    /// A worker node's link stands in the server's place.
+    pub async fn nodes_status(&self) -> Option<Value> {
+        let link = if self.is_worker_node { self.servers.current() } else { self.nodes.link() }?;
+        timeout(Duration::from_secs(10), link.ask(Order::Link(LinkOrder::Status))).await.ok()?.ok()
+    }
+
+    fn assignment(&self) -> Result<Option<Assignment>, Refusal> {
+        let outline = &self.setup().outline;
+        let Some(plan) = outline.nodes.clone() else { return Ok(None) };
+        let user = User::other(outline.fixed.user.as_deref())?;
+        self.folder.admit_link(user.as_ref())?;
+        Ok(Some(Assignment {
+            plan,
+            releases: self.crews().iter().map(|crew| (crew.name.clone(), crew.recipe().release)).collect(),
+            state_dir: self.folder.path().into(),
+            room: self.folder.room_for("nodes.link", user.as_ref(), user.as_ref())?,
+            user: user.map(|user| user.name),
+        }))
+    }
+
+    async fn assign(self: &Rc<Self>, assignment: Assignment) -> Result<Rc<Link>, Refusal> {
+        let running = self.nodes.link();
+        let spawn = || Link::spawn_as(self, &self.setup().program.path(), "front-link");
+        let link = running.clone().map_or_else(spawn, Ok)?;
+        link.ask::<()>(Order::Link(LinkOrder::Follow(assignment.clone()))).await?;
+        self.nodes.assignment.replace(Some(assignment));
+        if running.is_none() {
+            self.nodes.link.replace(Some(link.clone()));
+            self.publish();
+            spawn_local(self.clone().keep_link(link.clone()));
+        }
+        Ok(link)
+    }
+
+    async fn keep_link(self: Rc<Self>, link: Rc<Link>) {
+        let since = Instant::now();
+        while let Ok(news) = link.ask(Order::Link(LinkOrder::Exchange(self.servers.load().await))).await
+            && self.nodes.is(&link)
+        {
+            self.take_news(&link, news);
+        }
+        if !self.nodes.is(&link) {
+            return;
+        }
+        self.nodes.link.take();
+        self.forget_nodes();
+        link.child.kill();
+        let ending = link.child.ended().await;
+        self.log.warn(format_args!("the link to the other machines {ending}; starting it again"));
+        let mut backoff = Backoff::default();
+        sleep(backoff.pause_after(Some(since.elapsed()))).await;
+        while let Err(refusal) = Box::pin(self.revive_link()).await {
+            self.warn_at_length(&refusal.message);
+            sleep(backoff.pause_after(None)).await;
+        }
+    }
+
+    async fn revive_link(self: &Rc<Self>) -> Result<(), Refusal> {
+        let assignment = self.nodes.assignment.borrow().clone().filter(|_| self.nodes.link().is_none());
+        let Some(assignment) = assignment else { return Ok(()) };
+        self.assign(assignment).await.map(drop)
+    }
+
+    fn take_news(self: &Rc<Self>, link: &Rc<Link>, News { workers, to_warm }: News) {
+        if self.nodes.workers.replace(workers.clone()) != workers {
+            self.publish();
+        }
+        for (pool, address) in to_warm {
+            let (keeper, link) = (self.clone(), link.clone());
+            spawn_local(async move {
+                let outcome = keeper.warm(pool, address.clone()).await;
+                link.tell(Order::Link(LinkOrder::Warmed(address, outcome)));
+            });
+        }
+    }
+
+    /// The pools stay in the roster, or a server would keep their last workers.
+    fn forget_nodes(&self) {
+        for workers in self.nodes.workers.borrow_mut().values_mut() {
+            *workers = Workers { ready: Vec::new(), more_expected: false };
+        }
+        self.publish();
+    }
+}

@@ -1,0 +1,72 @@
+//! What a node gets of a pool: its files, and the way to its services.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use forecourt_config::{Endpoint, Export};
+
+use super::First;
+use crate::files::{self, Tree};
+use crate::net::Line;
+use crate::protocol::Application;
+use crate::store::aside;
+use crate::{Error, Result, plone};
+
+impl First {
+    pub(super) async fn export(&self, pool: &str, mut line: Line) {
+        let (application, trees) = match self.describe(pool).await {
+            Ok(described) => described,
+            Err(error) => return line.conclude(Err::<(), _>(error)).await,
+        };
+        if line.agree(&application).await.is_ok() {
+            let private = self.plan.borrow().private_paths.clone();
+            if let Err(error) =
+                files::through(line, move |socket| files::send(socket, &trees, &private)).await
+            {
+                self.machine
+                    .log
+                    .warn(format_args!("a node has not got the files of the pool {pool}: {error}"));
+            }
+        }
+    }
+
+    pub(super) fn service(&self, pool: &str, name: &str) -> Result<Endpoint> {
+        services(&self.export_of(pool)?)
+            .remove(name)
+            .ok_or_else(|| Error::new(format!("{pool} has no service {name}")))
+    }
+
+    async fn describe(&self, pool: &str) -> Result<(Application, Vec<Tree>)> {
+        let (export, release) =
+            (self.export_of(pool)?, self.releases.borrow().get(pool).cloned().unwrap_or_default());
+        aside(move || {
+            let (python, trees) = match &export.files[..] {
+                _ if export.is_plone => {
+                    plone::describe(&export).map(|(python, trees)| (Some(python), trees))?
+                }
+                [] => (None, vec![Tree { name: PathBuf::new(), source: export.root.clone() }]),
+                names => (
+                    None,
+                    names
+                        .iter()
+                        .map(|name| Tree { name: name.clone(), source: export.root.join(name) })
+                        .collect(),
+                ),
+            };
+            let services = services(&export).into_keys().collect();
+            Ok((Application { release, crew: export.crew, root: export.root, services, python }, trees))
+        })
+        .await
+    }
+
+    fn export_of(&self, pool: &str) -> Result<Export> {
+        let export = self.plan.borrow().exports.iter().find(|export| export.crew.name == pool).cloned();
+        export.ok_or_else(|| Error::new(format!("the pool {pool} has no workers on nodes")))
+    }
+}
+
+fn services(export: &Export) -> BTreeMap<String, Endpoint> {
+    let listed =
+        export.services.iter().map(|address| (address.to_string(), Endpoint::Tcp(address.to_string())));
+    listed.chain(export.is_plone.then(|| plone::services(export)).into_iter().flatten()).collect()
+}

@@ -1,0 +1,87 @@
+//! Workers on other machines.
+//!
+//! Each machine runs one *link*, a process that does all its talking to the others, in mutual TLS. A link stands for
+//! what is elsewhere by a unix socket, so pools and workers need not know of it. There are three parts to play:
+//!
+//! - The first machine has the authority, the application and its database. It is a front too.
+//! - A worker node fetches the application, and offers its workers to every front. Its link takes the server's place
+//!   under an ordinary keeper.
+//! - A further front watches the nodes, and the first machine's own workers, as the first machine does.
+
+mod attend;
+mod files;
+mod first;
+mod front;
+mod machine;
+mod net;
+mod node;
+mod offer;
+mod orders;
+mod plone;
+mod protocol;
+mod status;
+mod store;
+mod trust;
+mod watch;
+
+pub use attend::{Joined, check_standing, join};
+pub use first::{Question, Welcome};
+pub use front::run as run_front;
+pub use node::run as run_node;
+pub use status::{MachineStatus, State, Status};
+pub use trust::{Invitation, Role};
+
+use serde::{Deserialize, Serialize};
+
+/// Why something was not done, in words for the operator.
+#[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    /// This machine is no longer a member, so trying again is of no use.
+    #[serde(default)]
+    pub is_final: bool,
+}
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    fn new(message: impl ToString) -> Self {
+        Self { message: message.to_string(), is_final: false }
+    }
+
+    fn for_good(message: impl ToString) -> Self {
+        Self { message: message.to_string(), is_final: true }
+    }
+
+    /// Says first what could not be done.
+    fn within(self, what: impl std::fmt::Display) -> Self {
+        Self { message: format!("{what}: {}", self.message), ..self }
+    }
+}
+
+macro_rules! errors_from {
+    ($($kind:ty),*) => {$(
+        impl From<$kind> for Error {
+            fn from(error: $kind) -> Self {
+                Self::new(error)
+            }
+        }
+    )*};
+}
+errors_from!(std::io::Error, serde_json::Error, rustls::Error, rcgen::Error);
+
+impl From<Error> for forecourt_keeper::Refusal {
+    fn from(error: Error) -> Self {
+        Self::failed(error)
+    }
+}
+
+/// In seconds since 1970.
+fn now() -> u64 {
+    forecourt_wire::Clock::system().now().0 / 1000
+}
+
+fn date(seconds: u64) -> String {
+    forecourt_wire::Timestamp(seconds * 1000).to_iso_date().to_string()
+}

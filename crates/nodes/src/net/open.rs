@@ -1,0 +1,208 @@
+//! Opening a connection, from either end.
+
+use std::cell::RefCell;
+use std::io;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use forecourt_config::Span;
+use rustls::{AlertDescription, CertificateError};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::Line;
+use crate::protocol::{Call, Hello, VERSION};
+use crate::trust::Peer;
+use crate::{Error, Result};
+
+/// Whoever has not yet said who it is can hold this much, for this long.
+const MAX_CALL: u64 = 4 << 10;
+const MAX_UNKNOWN: usize = 1024;
+const MAX_UNKNOWN_FROM_ONE: usize = 128;
+const TIME_TO_CALL: Duration = Duration::from_secs(10);
+
+pub struct Caller {
+    /// `None` if it has shown no certificate.
+    pub peer: Option<Peer>,
+    pub address: IpAddr,
+    pub call: Call,
+    pub line: Line,
+}
+
+/// Gives the answer, and the connection for what may follow it. `patience` is for connecting, and for the answer.
+pub async fn call<T: DeserializeOwned>(
+    connector: &TlsConnector,
+    (address, peer): (&str, &Peer),
+    call: Call,
+    patience: [Duration; 2],
+) -> Result<(T, Line)> {
+    let connect = async {
+        let stream = TcpStream::connect(address).await?;
+        tune(&stream)?;
+        let name = peer.host_name().try_into().map_err(io::Error::other)?;
+        let mut line = Line::new(connector.connect(name, stream).await?);
+        line.send(&Hello { version: VERSION, call }).await.map(|()| line)
+    };
+    let mut line = in_time(address, patience[0], connect).await?;
+    let answer: Result<T> = in_time(address, patience[1], line.receive()).await?;
+    Ok((answer?, line))
+}
+
+/// Runs until it is dropped. The calls that it has taken then go on.
+pub async fn keep_accepting<F: Future<Output = ()> + 'static>(
+    listener: TcpListener,
+    acceptor: impl Fn() -> TlsAcceptor,
+    answer: impl Fn(Caller) -> F + Clone + 'static,
+) {
+    let unknown = Rc::new(RefCell::new(Vec::new()));
+    loop {
+        let Ok((stream, from)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let address = from.ip().to_canonical();
+        let from_there = unknown.borrow().iter().filter(|other| **other == address).count();
+        if from_there >= MAX_UNKNOWN_FROM_ONE || unknown.borrow().len() >= MAX_UNKNOWN {
+            continue;
+        }
+        unknown.borrow_mut().push(address);
+        let (unknown, acceptor, answer) = (unknown.clone(), acceptor(), answer.clone());
+        tokio::task::spawn_local(async move {
+            let caller = timeout(TIME_TO_CALL, greet(stream, address, acceptor)).await;
+            let place = unknown.borrow().iter().position(|other| *other == address);
+            unknown.borrow_mut().swap_remove(place.expect("it was added above"));
+            if let Ok(Some(caller)) = caller {
+                answer(caller).await;
+            }
+        });
+    }
+}
+
+async fn greet(stream: TcpStream, address: IpAddr, acceptor: TlsAcceptor) -> Option<Caller> {
+    tune(&stream).ok()?;
+    let stream = acceptor.accept(stream).await.ok()?;
+    let peer = stream.get_ref().1.peer_certificates().and_then(|chain| Peer::of(chain.first()?));
+    let mut line = Line::new(stream);
+    let Hello::<Value> { version, call } = line.receive_up_to(MAX_CALL).await.ok()?;
+    let why = match serde_json::from_value(call) {
+        Ok(call) if version == VERSION => return Some(Caller { peer, address, call, line }),
+        _ if version != VERSION => {
+            format!("it speaks version {VERSION} between machines, and this one {version}")
+        }
+        _ => "it does not know the call".into(),
+    };
+    let refusal = format!("the other machine has another Forecourt: {why}\ninstall the same release on both");
+    line.conclude(Err::<(), _>(Error::new(refusal))).await;
+    None
+}
+
+async fn in_time<T>(
+    address: &str,
+    patience: Duration,
+    work: impl Future<Output = io::Result<T>>,
+) -> Result<T> {
+    match timeout(patience, work).await {
+        Ok(outcome) => outcome.map_err(|error| Error::new(explain(address, &error))),
+        Err(_) => Err(Error::new(format!("{address} has not answered within {}", Span(patience)))),
+    }
+}
+
+fn explain(address: &str, error: &io::Error) -> String {
+    use CertificateError::{BadSignature, NotValidForNameContext, UnknownIssuer};
+    use rustls::Error::{AlertReceived, InvalidCertificate};
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(
+            InvalidCertificate(UnknownIssuer | BadSignature) | AlertReceived(AlertDescription::UnknownCA),
+        ) => {
+            format!("the machine at {address} belongs to another cluster")
+        }
+        Some(InvalidCertificate(NotValidForNameContext { .. })) => {
+            format!("another of the cluster's machines is at {address}")
+        }
+        Some(InvalidCertificate(cause)) => {
+            format!("{address} is not believed: {cause}; are both clocks right?")
+        }
+        Some(AlertReceived(AlertDescription::CertificateExpired)) => {
+            format!("{address} finds this machine's certificate out of date; are both clocks right?")
+        }
+        Some(cause) => format!("{address} does not answer as a machine of a cluster: {cause}"),
+        None => format!("cannot talk to {address}: {error}"),
+    }
+}
+
+/// The kernel ends an idle tunnel whose other end has vanished.
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    let probes =
+        TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+    SockRef::from(stream).set_tcp_keepalive(&probes)?;
+    stream.set_nodelay(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use forecourt_runtime::event_loop;
+    use forecourt_wire::Clock;
+
+    use super::*;
+    use crate::net::Task;
+    use crate::now;
+    use crate::trust::{Authority, Credentials, LIFETIME, Role, for_invitation};
+
+    fn cluster() -> Authority {
+        Authority::open(&tempfile::tempdir().unwrap().path().join("authority.json"), now()).unwrap()
+    }
+
+    fn machine(cluster: &Authority, role: Role, issued: u64) -> Credentials {
+        let peer = if role == Role::First { Peer::first() } else { Peer { id: "a1".into(), role } };
+        Credentials::of(cluster.identity_for(&peer, issued).unwrap()).unwrap()
+    }
+
+    /// The role that the server sees, or why the call has failed.
+    fn meet(client: &TlsConnector, expected: &Peer, server: &Credentials) -> Result<Option<Role>, String> {
+        let meeting = async {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let (address, acceptor) = (listener.local_addr().unwrap().to_string(), server.acceptor.clone());
+            let answer = |caller: Caller| caller.line.conclude(Ok(caller.peer.map(|peer| peer.role)));
+            let _server = Task::spawn(keep_accepting(listener, move || acceptor.clone(), answer));
+            let outcome = call(client, (&address, expected), Call::Check, [Duration::from_secs(60); 2]).await;
+            outcome.map(|(role, _)| role).map_err(|error| error.to_string())
+        };
+        event_loop::run(Clock::system(), meeting).unwrap()
+    }
+
+    #[test]
+    fn both_ends_know_whom_they_talk_to() {
+        let (ours, other) = (cluster(), cluster());
+        let [first, front, node] =
+            [Role::First, Role::Front, Role::Worker].map(|role| machine(&ours, role, now()));
+        assert_eq!(meet(&front.connector, &node.peer, &node), Ok(Some(Role::Front)));
+        assert!(meet(&front.connector, &first.peer, &node).unwrap_err().contains("another of the cluster's"));
+        let foreign = machine(&other, Role::Front, now());
+        assert!(meet(&foreign.connector, &node.peer, &node).unwrap_err().contains("another cluster"));
+    }
+
+    #[test]
+    fn only_the_first_machine_talks_to_one_without_a_certificate() {
+        let ours = cluster();
+        let [first, node] = [Role::First, Role::Worker].map(|role| machine(&ours, role, now()));
+        let newcomer = for_invitation(ours.fingerprint).unwrap();
+        assert_eq!(meet(&newcomer, &first.peer, &first), Ok(None));
+        assert!(meet(&newcomer, &node.peer, &node).is_err());
+        let misled = for_invitation(cluster().fingerprint).unwrap();
+        assert!(meet(&misled, &first.peer, &first).unwrap_err().contains("another cluster"));
+    }
+
+    #[test]
+    fn an_expired_certificate_is_worth_nothing_at_either_end() {
+        let ours = cluster();
+        let (first, old) =
+            (machine(&ours, Role::First, now()), machine(&ours, Role::Worker, now() - LIFETIME - 9));
+        assert!(meet(&old.connector, &first.peer, &first).is_err());
+        assert!(meet(&first.connector, &old.peer, &old).unwrap_err().contains("expired"));
+    }
+}

@@ -1,0 +1,89 @@
+//! The open connections, so that those to a machine which has gone can be ended at once. TCP would take minutes to
+//! notice, and a request would wait for that instead of going to another worker.
+
+use std::cell::RefCell;
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use forecourt_config::Endpoint;
+use forecourt_runtime::unix;
+use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::Notify;
+
+const MAX_OPEN: usize = 4096;
+
+#[derive(Default)]
+pub struct Tunnels(RefCell<Vec<Rc<(Tag, Notify)>>>);
+
+pub struct Tag {
+    /// The other machine's id.
+    pub peer: String,
+    /// The other machine has opened it.
+    pub is_inbound: bool,
+    /// Set if it leads to one of this pool's workers here.
+    pub pool: Option<String>,
+}
+
+struct Entry<'a>(&'a Tunnels, Rc<(Tag, Notify)>);
+
+impl Tag {
+    pub fn from(peer: &str) -> Self {
+        Self { peer: peer.into(), is_inbound: true, pool: None }
+    }
+
+    pub fn to(peer: &str) -> Self {
+        Self { is_inbound: false, ..Self::from(peer) }
+    }
+}
+
+impl Tunnels {
+    /// `None` if it is cut, or if too many are open.
+    pub async fn carry<T>(&self, tag: Tag, work: impl Future<Output = T>) -> Option<T> {
+        if self.count() >= MAX_OPEN {
+            return None;
+        }
+        let entry = Entry(self, Rc::new((tag, Notify::new())));
+        self.0.borrow_mut().push(entry.1.clone());
+        tokio::select! { biased; () = entry.1.1.notified() => None, outcome = work => Some(outcome) }
+    }
+
+    pub fn cut(&self, is_meant: impl Fn(&Tag) -> bool) {
+        self.0.borrow().iter().filter(|open| is_meant(&open.0)).for_each(|open| open.1.notify_one());
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.borrow().len()
+    }
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        self.0.0.borrow_mut().retain(|open| !Rc::ptr_eq(open, &self.1));
+    }
+}
+
+/// To a worker or a service. The caller limits the wait.
+pub async fn connect_local(endpoint: &Endpoint) -> io::Result<UnixStream> {
+    let path = match endpoint {
+        Endpoint::Tcp(address) => return stream_of(TcpStream::connect(address).await?.into_std()?.into()),
+        Endpoint::Unix(path) => path,
+    };
+    loop {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+        match unix::with_short_address(path, |address| socket.connect(&SockAddr::unix(address)?)) {
+            // A full backlog, which TCP would wait out by itself.
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            outcome => return outcome.and_then(|()| stream_of(socket)),
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+/// Reading, writing and shutting down are the same calls for TCP, so one type does for both.
+pub(super) fn stream_of(socket: Socket) -> io::Result<UnixStream> {
+    socket.set_nonblocking(true)?;
+    let _ = socket.set_tcp_nodelay(true);
+    UnixStream::from_std(std::os::fd::OwnedFd::from(socket).into())
+}

@@ -1,0 +1,138 @@
+//! The copies of the application on a node. All of it can be fetched again, so none of it is synced to disk.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use forecourt_config::{Crew, WorkerNode};
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::{Application, Releases};
+use crate::{Result, store};
+
+/// What the keeper is to run.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Installed {
+    pub pools: BTreeMap<String, Release>,
+    /// After the machine has started again, files that were not synced may be missing or empty.
+    boot: String,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Release {
+    pub application: Application,
+    /// In `state_dir/releases`.
+    pub name: String,
+}
+
+/// All its methods that touch files block.
+impl Installed {
+    pub fn load(node: &WorkerNode) -> Self {
+        let stored = store::load::<Self>(&file(node)).ok().flatten().filter(|stored| stored.boot == boot());
+        let mut installed = stored.unwrap_or_default();
+        installed.pools.retain(|_, release| release.folder(node).is_dir());
+        installed
+    }
+
+    pub fn save(&self, node: &WorkerNode) -> Result<()> {
+        store::save(&file(node), &Self { boot: boot(), ..self.clone() })
+    }
+
+    /// A copy that may have files which a new one needs too. Each is compared before it is used.
+    pub fn any_copy(node: &WorkerNode, pool: &str) -> Option<PathBuf> {
+        Some(store::load::<Self>(&file(node)).ok()??.pools.get(pool)?.folder(node))
+    }
+
+    pub fn releases(&self) -> Releases {
+        self.pools.iter().map(|(pool, own)| (pool.clone(), own.application.release.clone())).collect()
+    }
+
+    pub fn crews(&self, node: &WorkerNode) -> Vec<Crew> {
+        self.pools.values().map(|release| release.crew(node)).collect()
+    }
+
+    pub fn drain_timeout(&self) -> Duration {
+        self.pools.values().map(|own| own.application.crew.drain_timeout).max().unwrap_or_default()
+    }
+
+    /// Removes all other copies.
+    pub fn prune(&self, node: &WorkerNode) {
+        for entry in fs::read_dir(node.state_dir.join("releases")).into_iter().flatten().flatten() {
+            if self.pools.values().all(|release| *release.name != entry.file_name()) {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+    }
+}
+
+impl Release {
+    pub fn new(application: Application) -> Self {
+        // An earlier copy of the same release may have a worker.
+        let name = format!("{}-{}-{:04x}", application.crew.name, application.release, fastrand::u16(..));
+        Self { application, name }
+    }
+
+    pub fn folder(&self, node: &WorkerNode) -> PathBuf {
+        node.state_dir.join("releases").join(&self.name)
+    }
+
+    /// The first machine's, with this copy in the place of its folder.
+    fn crew(&self, node: &WorkerNode) -> Crew {
+        let (Application { crew, root, python, .. }, folder) = (&self.application, self.folder(node));
+        let mut crew = Crew { workers: node.workers, after: Vec::new(), ..crew.clone() };
+        let launch = &mut crew.launch;
+        for text in launch.command.iter_mut().chain(launch.env.values_mut()) {
+            *text = moved(text, root, &folder);
+        }
+        if python.is_some() {
+            let services = services_folder(node, &crew.name);
+            launch.env.insert("FORECOURT_SERVICES".into(), services.to_string_lossy().into());
+        }
+        (launch.dir, launch.user) = (folder, None);
+        crew
+    }
+}
+
+pub fn services_folder(node: &WorkerNode, pool: &str) -> PathBuf {
+    node.state_dir.join("services").join(pool)
+}
+
+/// Paths may stand alone, after the `=` of an option, or in a list with colons.
+fn moved(text: &str, from: &Path, to: &Path) -> String {
+    let part = |part: &str| {
+        let path = part.trim_end_matches([':', '=']);
+        match Path::new(path).strip_prefix(from) {
+            Ok(rest) if rest.as_os_str().is_empty() => format!("{}{}", to.display(), &part[path.len()..]),
+            Ok(rest) => format!("{}{}", to.join(rest).display(), &part[path.len()..]),
+            Err(_) => part.into(),
+        }
+    };
+    if Path::new(text) == from {
+        to.to_string_lossy().into()
+    } else {
+        text.split_inclusive([':', '=']).map(part).collect()
+    }
+}
+
+fn file(node: &WorkerNode) -> PathBuf {
+    node.state_dir.join("releases.json")
+}
+
+fn boot() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_into_the_application_follow_it_and_others_stay() {
+        let moved = |text| moved(text, Path::new("/srv/app/."), Path::new("/ram/1"));
+        assert_eq!(moved("/srv/app"), "/ram/1");
+        assert_eq!(moved("--config=/srv/app/etc/a.ini"), "--config=/ram/1/etc/a.ini");
+        assert_eq!(moved("/srv/app:/srv/apple:/srv/app/lib"), "/ram/1:/srv/apple:/ram/1/lib");
+        assert_eq!(moved("127.0.0.1:{port}"), "127.0.0.1:{port}");
+    }
+}

@@ -1,0 +1,160 @@
+//! Keeping a node at the first machine's release: it fetches the files, and has its keeper reload.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use forecourt_config::Size;
+use forecourt_keeper::Client;
+
+use super::Node;
+use super::releases::{Installed, Release, services_folder};
+use crate::net::{Tag, Task, listen_local, listen_tcp};
+use crate::orders::until;
+use crate::protocol::{Application, Call, Releases};
+use crate::store::{self, aside};
+use crate::{Error, Result, files, plone};
+
+const TRY_AGAIN: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+impl Node {
+    /// The releases that it is to change to.
+    pub(super) fn due(&self) -> Option<Releases> {
+        let wanted = self.attendant.directory.borrow().as_ref()?.releases.clone()?;
+        (wanted != self.installed.borrow().releases()).then_some(wanted)
+    }
+
+    pub(super) async fn keep_current(self: Rc<Self>) {
+        let (mut fetched, mut tried) = (BTreeMap::new(), Instant::now());
+        loop {
+            let has_failed = |wanted: &Releases| {
+                self.failure.borrow().as_ref().is_some_and(|(failed, _)| failed == wanted)
+            };
+            let due = || {
+                self.due().filter(|wanted| {
+                    !self.is_leaving.get() && (!has_failed(wanted) || tried.elapsed() > TRY_AGAIN)
+                })
+            };
+            until(|| due().is_some()).await;
+            let Some(wanted) = due() else { continue };
+            self.failure.borrow_mut().take_if(|(failed, _)| *failed != wanted);
+            let outcome = self.update(&wanted, &mut fetched).await;
+            if let Err(error) = &outcome {
+                error.message.lines().for_each(|line| self.machine.log.warn(line));
+            }
+            // A fetch that was cut off says nothing against the release.
+            tokio::time::sleep(if outcome.is_err() { super::NOTICE } else { Duration::ZERO }).await;
+            let failure = outcome.err().filter(|_| self.attendant.trouble.borrow().is_none());
+            self.failure.replace(failure.map(|error| (wanted, error.message)));
+            tried = Instant::now();
+        }
+    }
+
+    /// `fetched` keeps the copies that have not started, for another try.
+    async fn update(
+        self: &Rc<Self>,
+        wanted: &Releases,
+        fetched: &mut BTreeMap<String, Release>,
+    ) -> Result<()> {
+        let (old, mut new) = (self.installed.borrow().clone(), Installed::default());
+        for (pool, release) in wanted {
+            let at_hand = old
+                .pools
+                .get(pool)
+                .into_iter()
+                .chain(fetched.get(pool))
+                .find(|own| own.application.release == *release);
+            let own = match at_hand.cloned() {
+                Some(own) => own,
+                None => self
+                    .fetch(pool)
+                    .await
+                    .map_err(|error| error.within(format_args!("cannot fetch the pool {pool}")))?,
+            };
+            fetched.insert(pool.clone(), own.clone());
+            new.pools.insert(pool.clone(), own);
+        }
+        self.open_services(&new)?;
+        let (node, next) = (self.settings.clone(), new.clone());
+        aside(move || {
+            next.save(&node)?;
+            let outcome = Client::new(&node.state_dir).reload(None, &mut |_| {});
+            outcome
+                .map_err(|error| Error::new(error.to_string().trim_start_matches("the reload failed: ")))
+                .inspect_err(|_| drop(old.save(&node)))?;
+            next.prune(&node);
+            Ok(())
+        })
+        .await?;
+        fetched.clear();
+        let is_used = |pool: &String, name: &String| {
+            new.pools.get(pool).is_some_and(|own| own.application.services.contains(name))
+        };
+        self.services.borrow_mut().retain(|(pool, name), _| is_used(pool, name));
+        self.installed.replace(new);
+        self.is_outdated.set(self.is_outdated.get() && self.due().is_some());
+        self.review();
+        Ok(())
+    }
+
+    async fn fetch(&self, pool: &str) -> Result<Release> {
+        let first = &self.attendant.first;
+        let (application, line) = self
+            .machine
+            .call_patiently::<Application>(first, Call::Fetch { pool: pool.into() }, PATIENCE)
+            .await?;
+        let (release, node, name) = (Release::new(application), self.settings.clone(), pool.to_owned());
+        let (folder, python) = (release.folder(&node), release.application.python.clone());
+        let receive = move |socket| {
+            let python = python.map(|python| python.twin()).transpose()?;
+            let copied = files::receive(socket, &folder, Installed::any_copy(&node, &name).as_deref());
+            let whole = copied.and_then(|copied| {
+                python.map_or(Ok(()), |python| plone::complete(&folder, &python)).map(|()| copied)
+            });
+            whole.inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))
+        };
+        let copied = self.machine.tunnels.carry(Tag::to(&first.peer.id), files::through(line, receive)).await;
+        let files::Copied { files, fetched, bytes } =
+            copied.ok_or_else(|| Error::new("the first machine has gone"))??;
+        self.machine.log.info(format_args!(
+            "fetched {fetched} of the {files} files of the pool {pool}, {}",
+            Size(bytes).rounded()
+        ));
+        Ok(release)
+    }
+
+    pub(super) fn open_services(self: &Rc<Self>, installed: &Installed) -> Result<()> {
+        let mut services = self.services.borrow_mut();
+        for (pool, release) in &installed.pools {
+            for name in &release.application.services {
+                // Two pools may name the same address.
+                let is_open = |(other, own): &(String, String)| {
+                    own == name && (other == pool || name.parse::<SocketAddr>().is_ok())
+                };
+                if !services.keys().any(is_open) {
+                    let task = self.open_service(pool, name);
+                    let task = task.map_err(|error| {
+                        Error::new(format!("cannot listen on {name} for the pool {pool}: {error}"))
+                    })?;
+                    services.insert((pool.clone(), name.clone()), task);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn open_service(self: &Rc<Self>, pool: &str, name: &str) -> std::io::Result<Task> {
+        let (node, own) = (self.clone(), (pool.to_owned(), name.to_owned()));
+        let carry = move |local| {
+            node.clone().lead_to_first(local, Call::Service { pool: own.0.clone(), name: own.1.clone() })
+        };
+        if let Ok(address) = name.parse::<SocketAddr>() {
+            return listen_tcp(address, carry);
+        }
+        let folder = services_folder(&self.settings, pool);
+        store::make_private(&folder)?;
+        listen_local(&folder.join(name), carry)
+    }
+}

@@ -1,0 +1,285 @@
+//! This machine's workers, as the fronts on other machines get to use them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+
+use forecourt_config::{Endpoint, ServerAddress};
+use forecourt_server::{Load, Roster};
+
+use crate::machine::Machine;
+use crate::net::{Line, Tag, connect_local};
+use crate::protocol::{Offer, Offered, Usage};
+use crate::trust::Peer;
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub struct Offering {
+    workers: RefCell<Vec<Worker>>,
+    /// Only these pools' workers are offered.
+    open: RefCell<BTreeSet<String>>,
+    expected: RefCell<BTreeSet<String>>,
+    serial: Cell<u64>,
+    /// By their id, the fronts that watch, each with the number of its latest call.
+    fronts: RefCell<BTreeMap<String, (u64, Usage)>>,
+}
+
+struct Worker {
+    offered: Offered,
+    address: ServerAddress,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Only whoever warms it knows its id.
+    Warming,
+    /// It is ready, but its pool was closed, and it may not have found its database again.
+    Unproven,
+    Offered,
+    /// It is remembered until no front has a request there.
+    Dismissed,
+}
+
+/// Takes a front off the list when its call ends, however that comes about.
+struct Watching<'a>(&'a Offering, &'a str, u64);
+
+impl Offering {
+    pub fn set_roster(&self, roster: &Roster) {
+        let ready =
+            || roster.workers.iter().flat_map(|(pool, all)| all.ready.iter().map(move |one| (pool, one)));
+        let mut workers = self.workers.borrow_mut();
+        for worker in workers.iter_mut().filter(|worker| worker.is_ready()) {
+            if ready().all(|(_, (_, address))| *address != worker.address) {
+                worker.stage = Stage::Dismissed;
+                self.serial.update(|serial| serial + 1);
+            }
+        }
+        for (pool, (name, address)) in ready() {
+            if !workers.iter().any(|worker| worker.is_ready() && worker.address == *address) {
+                let stage = if self.is_open(pool) { Stage::Offered } else { Stage::Unproven };
+                workers.push(Worker::new(pool, name, address, stage));
+            }
+        }
+        let expected = roster.workers.iter().filter(|(_, workers)| workers.more_expected);
+        self.expected.replace(expected.map(|(pool, _)| pool.clone()).collect());
+        workers.retain(|worker| worker.stage != Stage::Dismissed || self.load_of(worker).active > 0);
+    }
+
+    pub fn is_open(&self, pool: &str) -> bool {
+        self.open.borrow().contains(pool)
+    }
+
+    /// Exactly these pools are open from now on.
+    pub fn set_open(&self, pools: BTreeSet<String>) {
+        for worker in self.workers.borrow_mut().iter_mut() {
+            if worker.stage == Stage::Offered && !pools.contains(&worker.offered.pool) {
+                worker.stage = Stage::Unproven;
+                self.serial.update(|serial| serial + 1);
+            }
+        }
+        self.open.replace(pools);
+    }
+
+    /// In open pools, the workers that are offered once they have passed a probe.
+    pub fn unproven(&self) -> Vec<(Offered, ServerAddress)> {
+        let is_due = |worker: &&Worker| worker.stage == Stage::Unproven && self.is_open(&worker.offered.pool);
+        self.workers
+            .borrow()
+            .iter()
+            .filter(is_due)
+            .map(|one| (one.offered.clone(), one.address.clone()))
+            .collect()
+    }
+
+    pub fn prove(&self, id: u64) {
+        for worker in self.workers.borrow_mut().iter_mut().filter(|worker| worker.offered.id == id) {
+            if worker.stage == Stage::Unproven && self.is_open(&worker.offered.pool) {
+                worker.stage = Stage::Offered;
+            }
+        }
+    }
+
+    /// Lets a worker that is not ready yet be reached, by the id that `work` is given.
+    pub async fn warming<T>(
+        &self,
+        pool: &str,
+        address: &ServerAddress,
+        work: impl AsyncFnOnce(u64) -> T,
+    ) -> T {
+        let worker = Worker::new(pool, "", address, Stage::Warming);
+        let id = worker.offered.id;
+        self.workers.borrow_mut().push(worker);
+        let outcome = work(id).await;
+        self.workers.borrow_mut().retain(|worker| worker.offered.id != id);
+        outcome
+    }
+
+    pub fn offer(&self) -> Offer {
+        let workers = self.workers.borrow();
+        let offered = workers.iter().filter(|worker| worker.stage == Stage::Offered);
+        Offer {
+            serial: self.serial.get(),
+            workers: offered.map(|worker| worker.offered.clone()).collect(),
+            expected: &*self.expected.borrow() & &*self.open.borrow(),
+        }
+    }
+
+    /// By address, over all fronts, as a server would tell the keeper.
+    pub fn load(&self) -> BTreeMap<String, Load> {
+        self.workers
+            .borrow()
+            .iter()
+            .map(|worker| (worker.address.to_string(), self.load_of(worker)))
+            .collect()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.load().values().all(|load| load.active <= load.streams)
+    }
+
+    /// Whether the first machine's pools have some of these workers.
+    pub fn is_used_by_first(&self) -> bool {
+        let fronts = self.fronts.borrow();
+        let usage = fronts.get(&Peer::first().id);
+        usage.is_some_and(|(_, usage)| {
+            self.offer().workers.iter().any(|one| usage.loads.contains_key(&one.id))
+        })
+    }
+
+    fn load_of(&self, worker: &Worker) -> Load {
+        let mut sum = Load::default();
+        for (_, usage) in self.fronts.borrow().values() {
+            let load = usage.loads.get(&worker.offered.id).copied().unwrap_or_default();
+            // A front that has not heard of the withdrawal may send a request at any moment.
+            let is_behind = worker.stage != Stage::Offered && usage.serial < self.serial.get();
+            sum.active = sum.active.saturating_add(load.active.saturating_add(is_behind.into()));
+            sum.streams = sum.streams.saturating_add(load.streams);
+            sum.requests = sum.requests.saturating_add(load.requests);
+            sum.unanswered_probes = sum.unanswered_probes.max(load.unanswered_probes);
+        }
+        sum
+    }
+
+    /// A worker's pool, and where it listens.
+    pub fn find(&self, id: u64) -> Result<(String, Endpoint)> {
+        let workers = self.workers.borrow();
+        let worker = workers.iter().find(|worker| worker.offered.id == id);
+        let place = worker.map(|worker| (worker.offered.pool.clone(), worker.address.endpoint.clone()));
+        place.ok_or_else(|| Error::new("that worker is gone"))
+    }
+}
+
+impl Worker {
+    fn new(pool: &str, name: &str, address: &ServerAddress, stage: Stage) -> Self {
+        let offered = Offered { id: fastrand::u64(..), pool: pool.into(), name: name.into() };
+        Self { offered, address: address.clone(), stage }
+    }
+
+    fn is_ready(&self) -> bool {
+        matches!(self.stage, Stage::Unproven | Stage::Offered)
+    }
+}
+
+impl Watching<'_> {
+    fn is_latest(&self) -> bool {
+        self.0.fronts.borrow().get(self.1).is_some_and(|(call, _)| *call == self.2)
+    }
+}
+
+impl Drop for Watching<'_> {
+    fn drop(&mut self) {
+        if self.is_latest() {
+            self.0.fronts.borrow_mut().remove(self.1);
+        }
+    }
+}
+
+impl Machine {
+    pub async fn be_watched(&self, front: &Peer, mut line: Line) {
+        let offering = &self.offering;
+        let watching = Watching(offering, &front.id, fastrand::u64(..));
+        offering.fronts.borrow_mut().insert(front.id.clone(), (watching.2, Usage::default()));
+        let hear = |usage| {
+            if watching.is_latest() {
+                offering.fronts.borrow_mut().insert(front.id.clone(), (watching.2, usage));
+            }
+        };
+        let work = async {
+            line.agree(&()).await.ok()?;
+            Some(line.converse(|| self.timeout.get(), || offering.offer(), hear).await)
+        };
+        let ending = self.tunnels.carry(Tag::from(&front.id), work).await.flatten();
+        if ending.is_some_and(|ending| ending.is_silence()) && watching.is_latest() {
+            self.tunnels.cut(|tag| tag.peer == front.id && tag.pool.is_some());
+        }
+    }
+
+    pub async fn lead_to_worker(&self, front: &Peer, id: u64, line: Line) {
+        match self.offering.find(id) {
+            Ok((pool, endpoint)) => {
+                self.lead_to(Tag { pool: Some(pool), ..Tag::from(&front.id) }, &endpoint, line).await
+            }
+            Err(error) => line.conclude(Err::<(), _>(error)).await,
+        }
+    }
+
+    /// The far end of a tunnel.
+    pub async fn lead_to(&self, tag: Tag, endpoint: &Endpoint, mut line: Line) {
+        let work = async {
+            let connected = tokio::time::timeout(self.timeout.get(), connect_local(endpoint)).await;
+            match connected.map_err(std::io::Error::from).flatten() {
+                Ok(mut local) if line.agree(&()).await.is_ok() => line.pipe(&mut local).await,
+                Ok(_) => {}
+                Err(error) => line.conclude(Err::<(), _>(error.into())).await,
+            }
+        };
+        self.tunnels.carry(tag, work).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use forecourt_server::Workers;
+
+    use super::*;
+
+    fn roster(sockets: &[&str]) -> Roster {
+        let ready =
+            sockets.iter().map(|name| ("app-1".into(), format!("unix:{name}").parse().unwrap())).collect();
+        Roster {
+            workers: [("app".into(), Workers { ready, more_expected: false })].into(),
+            ..Roster::default()
+        }
+    }
+
+    #[test]
+    fn a_worker_is_busy_until_every_front_has_heard_that_it_goes_and_has_finished() {
+        let offering = Offering::default();
+        offering.set_open(["app".into()].into());
+        offering.set_roster(&roster(&["/old"]));
+        let before = offering.offer();
+        let report = |front: &str, serial, active| {
+            let loads = [(before.workers[0].id, Load { active, ..Load::default() })].into();
+            offering.fronts.borrow_mut().insert(front.into(), (0, Usage { serial, loads }));
+            offering.load()["unix:/old"].active
+        };
+        assert_eq!([report("a", before.serial, 0), report("b", before.serial, 0)], [0, 0]);
+        offering.set_roster(&roster(&["/new"]));
+        let serial = offering.offer().serial;
+        assert_eq!([report("a", serial, 0), report("b", serial, 1), report("b", serial, 0)], [1, 1, 0]);
+    }
+
+    #[test]
+    fn after_its_pool_was_closed_a_worker_has_to_prove_itself() {
+        let offering = Offering::default();
+        offering.set_open(["app".into()].into());
+        offering.set_roster(&roster(&["/one"]));
+        let id = offering.offer().workers[0].id;
+        offering.set_open([].into());
+        offering.prove(id);
+        offering.set_open(["app".into()].into());
+        assert_eq!((offering.offer().workers.len(), offering.unproven().len()), (0, 1));
+        offering.prove(id);
+        assert_eq!(offering.offer().workers.len(), 1);
+    }
+}

@@ -1,0 +1,75 @@
+//! The files that a link keeps: JSON with a format number, private, and replaced whole or not at all. All of it blocks.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{Error, Result};
+
+const FORMAT: u64 = 1;
+
+/// `None` if there is no such file. One that cannot be understood is left as it is.
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        bytes => bytes.map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?,
+    };
+    let damaged = |error| Error::new(format!("{} is damaged: {error}", path.display()));
+    let content: Value = serde_json::from_slice(&bytes).map_err(damaged)?;
+    if content["format"] != FORMAT {
+        let (path, found) = (path.display(), &content["format"]);
+        return Err(Error::new(format!("{path} has format {found}, and this Forecourt knows only {FORMAT}")));
+    }
+    serde_json::from_value(content).map(Some).map_err(damaged)
+}
+
+pub fn save(path: &Path, content: &impl Serialize) -> Result<()> {
+    let mut content = serde_json::to_value(content)?;
+    content["format"] = FORMAT.into();
+    replace(path, &serde_json::to_vec_pretty(&content)?)
+        .map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))
+}
+
+/// Does blocking work on another thread.
+pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    // Not one of the loop's few: a fetch or a reload takes minutes.
+    let (done, outcome) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().name("aside".into()).spawn(move || drop(done.send(work())))?;
+    outcome.await.map_err(Error::new)?
+}
+
+pub fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    make_private(folder)?;
+    let draft = folder.join(format!(".draft-{:016x}", fastrand::u64(..)));
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let placed = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft, path));
+    placed.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    File::open(folder)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_file_and_one_of_a_later_format_are_named_and_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("register.json");
+        assert!(load::<Value>(&path).unwrap().is_none());
+        for (text, cause) in [("{\"format\": 2}", "has format 2"), ("{\"for", "is damaged")] {
+            fs::write(&path, text).unwrap();
+            assert!(load::<Value>(&path).unwrap_err().to_string().contains(cause));
+            assert_eq!(fs::read_to_string(&path).unwrap(), text);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The cluster's own authority. It vouches for nothing but the cluster's machines.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm,
+};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
+
+use super::{Identity, Key, Peer, fingerprint, hex, random};
+use crate::{Error, Result, store};
+
+const DAY: u64 = 86_400;
+/// Of a machine's certificate, in seconds.
+pub const LIFETIME: u64 = 30 * DAY;
+const ROOT_LIFETIME: u64 = 50 * 365 * DAY;
+
+pub struct Authority {
+    signer: Issuer<'static, KeyPair>,
+    pub certificate: String,
+    pub fingerprint: [u8; 16],
+}
+
+#[derive(Deserialize, Serialize)]
+struct Record {
+    name: String,
+    certificate: String,
+    key: String,
+}
+
+/// Another machine's. Its private half never leaves that machine.
+struct PublicKey<'a>(&'a [u8]);
+
+impl Authority {
+    /// Makes one if there is none. It blocks.
+    pub fn open(path: &Path, now: u64) -> Result<Self> {
+        let record = match store::load(path)? {
+            Some(record) => record,
+            None => Record::new(now).and_then(|record| store::save(path, &record).map(|()| record))?,
+        };
+        let damaged = |cause: String| Error::new(format!("{} is damaged: {cause}", path.display()));
+        let key = KeyPair::from_pem(&record.key).map_err(|error| damaged(error.to_string()))?;
+        let root = CertificateDer::from_pem_slice(record.certificate.as_bytes());
+        Ok(Self {
+            fingerprint: fingerprint(&root.map_err(|error| damaged(error.to_string()))?),
+            signer: Issuer::new(root_params(&record.name), key),
+            certificate: record.certificate,
+        })
+    }
+
+    pub fn issue(&self, peer: &Peer, public_key: &[u8], now: u64) -> Result<String> {
+        let mut params = CertificateParams::new([peer.host_name()])?;
+        params.distinguished_name.push(DnType::CommonName, peer.host_name());
+        set_span(&mut params, now, LIFETIME);
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        Ok(params.signed_by(&PublicKey(public_key), &self.signer)?.pem())
+    }
+
+    /// With a new key.
+    pub fn identity_for(&self, peer: &Peer, now: u64) -> Result<Identity> {
+        let key = Key::new()?;
+        Ok(Identity {
+            name: peer.id.clone(),
+            authority: self.certificate.clone(),
+            certificate: self.issue(peer, &key.public, now)?,
+            key: key.private,
+            invitation: String::new(),
+        })
+    }
+}
+
+impl Record {
+    fn new(now: u64) -> Result<Self> {
+        let name = format!("Forecourt cluster {}", hex(&random::<8>()));
+        let (key, mut params) = (KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?, root_params(&name));
+        set_span(&mut params, now, ROOT_LIFETIME);
+        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem(), name })
+    }
+}
+
+impl PublicKeyData for PublicKey<'_> {
+    fn der_bytes(&self) -> &[u8] {
+        self.0
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &PKCS_ECDSA_P256_SHA256
+    }
+}
+
+fn root_params(name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    params
+}
+
+/// It begins a day early, for machines whose clocks are behind.
+fn set_span(params: &mut CertificateParams, now: u64, lifetime: u64) {
+    let at = |seconds| rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(seconds);
+    (params.not_before, params.not_after) = (at(now.saturating_sub(DAY)), at(now + lifetime));
+}

@@ -1,0 +1,194 @@
+//! The first machine's record of invitations and members. It has no clock and no file: times are seconds since 1970.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Invitation, LIFETIME, Peer, Role, hex, random};
+use crate::{Error, Result, date};
+
+const MAX_MEMBERS: usize = 100;
+const MAX_INVITATIONS: usize = 1000;
+const MAX_NAME: usize = 32;
+const INVITE_AGAIN: &str = "`forecourt invite` on the first machine prints a new one";
+
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+pub struct Register {
+    /// By the mark of their secret. Spent ones stay for a while, to be refused with the reason.
+    invitations: BTreeMap<String, Invited>,
+    /// By id.
+    pub members: BTreeMap<String, Member>,
+    /// By id, until their certificates have expired.
+    pub revoked: BTreeMap<String, Revoked>,
+}
+
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+struct Invited {
+    role: Role,
+    name: Option<String>,
+    expires: u64,
+    used: Option<(String, u64)>,
+}
+
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+pub struct Member {
+    pub name: String,
+    pub role: Role,
+    /// Where fronts reach a worker node.
+    pub address: Option<String>,
+    /// The end of its latest certificate.
+    pub expires: u64,
+}
+
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+pub struct Revoked {
+    name: String,
+    at: u64,
+}
+
+impl Register {
+    /// Whoever accepts one with a `name` takes the place of the member that has it.
+    pub fn invite(
+        &mut self,
+        invitation: &Invitation,
+        name: Option<String>,
+        expires: u64,
+        now: u64,
+    ) -> Result<()> {
+        self.forget_old(now);
+        let is_spent = |invited: &Invited| invited.used.is_some() || invited.expires <= now;
+        if self.invitations.len() >= MAX_INVITATIONS {
+            self.invitations.retain(|_, invited| !is_spent(invited));
+        }
+        if self.invitations.len() >= MAX_INVITATIONS {
+            return Err(Error::new(format!("{MAX_INVITATIONS} invitations are open already")));
+        }
+        let invited = Invited { role: invitation.role, name, expires, used: None };
+        self.invitations.insert(Invitation::mark_of(&invitation.secret), invited);
+        Ok(())
+    }
+
+    /// Spends an invitation. After an error the register is not to be kept.
+    pub fn admit(&mut self, secret: &[u8], host_name: &str, now: u64) -> Result<(Peer, String)> {
+        let (mark, refuse) =
+            (Invitation::mark_of(secret), |why| Err(Error::new(format!("{why}\n{INVITE_AGAIN}"))));
+        let invited = match self.invitations.get(&mark).cloned() {
+            None => return refuse("this cluster does not know the invitation".into()),
+            Some(Invited { used: Some((name, at)), .. }) => {
+                return refuse(format!("the invitation has been used already, by {name} at {}", date(at)));
+            }
+            Some(Invited { expires, .. }) if expires <= now => {
+                return refuse(format!("the invitation expired at {}", date(expires)));
+            }
+            Some(invited) => invited,
+        };
+        self.forget_old(now);
+        let name = invited.name.clone().unwrap_or_else(|| self.free_name(host_name));
+        let _ = self.revoke(&name, now);
+        if self.members.len() >= MAX_MEMBERS {
+            return Err(Error::new(format!(
+                "the cluster has {MAX_MEMBERS} members: revoke those that are gone"
+            )));
+        }
+        let (peer, role) = (Peer { id: hex(&random::<8>()), role: invited.role }, invited.role);
+        self.members.insert(
+            peer.id.clone(),
+            Member { name: name.clone(), role, address: None, expires: now + LIFETIME },
+        );
+        self.invitations.insert(mark, Invited { used: Some((name.clone(), now)), ..invited });
+        Ok((peer, name))
+    }
+
+    pub fn revoke(&mut self, name: &str, now: u64) -> Result<()> {
+        let Some((id, _)) = self.members.extract_if(.., |_, member| member.name == name).next() else {
+            let names: Vec<_> = self.members.values().map(|member| member.name.as_str()).collect();
+            let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+            return Err(Error::new(format!("no member is named `{name}`\nthe members are: {names}")));
+        };
+        self.revoked.insert(id, Revoked { name: name.into(), at: now });
+        Ok(())
+    }
+
+    /// A certificate alone is not enough.
+    pub fn member(&self, id: &str) -> Result<&Member> {
+        self.members.get(id).ok_or_else(|| {
+            let why = self.revoked.get(id).map_or("this machine is not a member".into(), |revoked| {
+                format!("{} was revoked at {}", revoked.name, date(revoked.at))
+            });
+            Error::for_good(format!("{why}\nit needs a new invitation to join again"))
+        })
+    }
+
+    fn free_name(&self, host_name: &str) -> String {
+        let letters =
+            host_name.split('.').next().unwrap_or_default().chars().filter(|letter| is_plain(*letter));
+        let stem: String = letters.skip_while(|letter| *letter == '-').take(MAX_NAME - 4).collect();
+        let stem = if check_name(&stem).is_ok() { stem } else { "node".into() };
+        let mut names =
+            (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
+        names
+            .find(|name| self.members.values().all(|member| member.name != *name))
+            .expect("the numbers do not end")
+    }
+
+    fn forget_old(&mut self, now: u64) {
+        self.invitations.retain(|_, invited| now < invited.expires + LIFETIME);
+        self.members.retain(|_, member| now <= member.expires);
+        self.revoked.retain(|_, revoked| now <= revoked.at + 2 * LIFETIME);
+    }
+}
+
+pub fn check_name(name: &str) -> Result<(), String> {
+    let is_sound =
+        (1..=MAX_NAME).contains(&name.len()) && name.chars().all(is_plain) && !name.starts_with('-');
+    match name {
+        "first" => Err("`first` is the first machine's own name".into()),
+        _ if is_sound => Ok(()),
+        _ => {
+            Err(format!("`{name}` cannot name a machine: use up to {MAX_NAME} letters, digits, `-` and `_`"))
+        }
+    }
+}
+
+fn is_plain(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn invite(register: &mut Register, name: Option<&str>) -> [u8; 16] {
+        let invitation = Invitation::new(Role::Worker, "a:1".into(), [0; 16]);
+        register.invite(&invitation, name.map(Into::into), 100, 0).unwrap();
+        invitation.secret
+    }
+
+    fn refusal(register: &Register, secret: &[u8], now: u64) -> String {
+        register.clone().admit(secret, "host", now).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn an_invitation_works_once_and_only_in_time() {
+        let mut register = Register::default();
+        let secret = invite(&mut register, None);
+        assert!(refusal(&register, &secret, 100).contains("expired at 1970-01-01T00:01:40"));
+        assert!(refusal(&register, &[0; 16], 1).contains("does not know"));
+        register.admit(&secret, "web.example.org", 99).unwrap();
+        assert!(refusal(&register, &secret, 99).contains("used already, by web at"));
+    }
+
+    #[test]
+    fn a_machine_cannot_take_a_name_but_an_invitation_can_give_it() {
+        let mut register = Register::default();
+        let mut join = |name, host| {
+            let secret = invite(&mut register, name);
+            register.admit(&secret, host, 1).unwrap()
+        };
+        let (old, _) = join(None, "web");
+        assert_eq!(["web", "../\n", "first"].map(|host| join(None, host).1), ["web-2", "node", "node-2"]);
+        let (new, name) = join(Some("web"), "other");
+        assert_eq!(register.member(&new.id).unwrap().name, name);
+        assert!(register.member(&old.id).err().unwrap().to_string().contains("web was revoked"));
+    }
+}
