@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use forecourt_runtime::Body;
+use forecourt_server::cluster::Receipt;
 use forecourt_server::views::Unanswered;
 use forecourt_server::{Order, Pipeline, Response};
 use forecourt_wire::url::{self, Url};
@@ -22,6 +23,13 @@ pub(crate) struct Page {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Refusal {
     pub error: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Purged {
+    purged: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Receipt>,
 }
 
 /// What became of asking for a page.
@@ -87,8 +95,8 @@ pub(crate) async fn answer(
 async fn purge(pipeline: &Pipeline, body: &[u8]) -> Outcome {
     let shared = pipeline.shared();
     let purges = parse::<Order>(body)?.to_purges(&shared.plan).map_err(|error| (400, error.to_string()))?;
-    pipeline.purge(purges).await.map_err(|error| (503, error))?;
-    Ok(json(&serde_json::json!({ "purged": true })))
+    let cluster = pipeline.purge(purges).await.map_err(|error| (503, error))?;
+    Ok(json(&Purged { purged: true, cluster }))
 }
 
 async fn views(pipeline: &Pipeline, request: &Request) -> Outcome {

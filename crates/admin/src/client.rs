@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use forecourt_runtime::unix;
+use forecourt_server::cluster::Receipt;
 use forecourt_server::insight::Recent;
 use forecourt_server::{Explanation, Order, Report, views};
 use forecourt_wire::http1::{self, Decoder, Framing};
@@ -14,7 +15,7 @@ use forecourt_wire::{Method, Request, Status};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::{Page, Refusal};
+use crate::api::{Page, Purged, Refusal};
 use crate::reports::Question;
 use crate::steer::{Drain, Weight};
 use crate::{Choice, History, Steered, Warmed};
@@ -61,9 +62,9 @@ impl Client {
         self.decode(&self.call(Method::Get, &format!("/history?step={step}"), b"", QUICK)?)
     }
 
-    /// When this succeeds, the purge is in effect and on disk.
-    pub fn purge(&self, order: &Order) -> Result<(), ClientError> {
-        self.post("/purge", order, QUICK).map(drop)
+    /// When this succeeds, the purge is in effect and on disk. In a cluster, the receipt tells of the other fronts.
+    pub fn purge(&self, order: &Order) -> Result<Option<Receipt>, ClientError> {
+        Ok(self.decode::<Purged>(&self.post("/purge", order, QUICK)?)?.cluster)
     }
 
     /// What the traffic shows to be wrong.

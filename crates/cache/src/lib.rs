@@ -17,6 +17,7 @@ mod permit;
 mod purge;
 mod reason;
 mod store;
+mod trust;
 mod uncacheable;
 mod upkeep;
 
@@ -30,4 +31,5 @@ pub use permit::FetchPermit;
 pub use purge::{Pattern, Purge, Selection, Subject};
 pub use reason::{CacheStatus, Forward, Kind, Reason, Source};
 pub use store::{Cache, Limits, NotDurable, Usage};
+pub use trust::Moment;
 pub use upkeep::Upkeep;

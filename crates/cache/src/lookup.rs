@@ -73,7 +73,8 @@ impl Cache {
     /// A fresh, whole response from memory. It takes no exclusive lock and allocates nothing.
     #[inline]
     pub fn hit(&self, query: &Query, now: Timestamp) -> Option<Arc<Entry>> {
-        let entry = self.memory.get(query.key.hash())?.into_first(|entry| self.may_use(entry, query))?;
+        let is_usable = |entry: &Entry| !self.doubts(entry, now) && self.may_use(entry, query);
+        let entry = self.memory.get(query.key.hash())?.into_first(is_usable)?;
         let lifetime = entry.lifetime();
         (lifetime.is_fresh(now) && !query.rejects(&lifetime, now)).then(|| entry.note_use()).map(|()| entry)
     }
@@ -147,7 +148,8 @@ impl Cache {
 
     /// Whether a stale copy may stand in for an origin that has failed.
     pub fn covers_outage(&self, entry: &Entry) -> bool {
-        self.ledger.spares(entry) && entry.lifetime().covers_outage(self.clock.now())
+        let now = self.clock.now();
+        !self.rules_out(entry, now) && self.ledger.spares(entry) && entry.lifetime().covers_outage(now)
     }
 
     fn hit_with_body(&self, query: &Query) -> Option<Arc<Entry>> {
@@ -172,8 +174,13 @@ impl Cache {
             let stored = variants.as_ref().map_or(&[][..], |variants| variants.entries());
             let arriving = flights.of(&query.key).filter_map(|flight| flight.shared());
             let known: smallvec::SmallVec<[Arc<Entry>; 2]> = arriving.chain(stored).cloned().collect();
+            let found = known.iter().find_map(|entry| {
+                let is_doubted = self.doubts(entry, now);
+                (self.may_use(entry, query) && entry.is_still_for(query, now)).then_some((entry, is_doubted))
+            });
+            let is_doubted = found.is_some_and(|(_, is_doubted)| is_doubted);
             let entry =
-                known.iter().find(|entry| self.may_use(entry, query) && entry.is_still_for(query, now));
+                found.map(|(entry, _)| entry).filter(|entry| !is_doubted || self.covers_outage(entry));
             if let Some(entry) = entry
                 && let Some(error) = damage(entry)
             {
@@ -185,11 +192,15 @@ impl Cache {
             let selector = known.first().map_or(Vary(b""), |entry| entry.vary()).selector(query);
             let underway = joinable(&flights, query, &selector);
             if let Some(lookup) =
-                entry.and_then(|entry| use_as_it_is(entry, query, role, underway.is_some(), now))
+                entry.and_then(|entry| use_as_it_is(entry, query, role, underway.is_some(), is_doubted, now))
             {
                 return lookup;
             }
-            let reason = if is_damaged { Reason::Damaged } else { self.why_not(entry, &known, query, now) };
+            let reason = match (is_damaged, is_doubted) {
+                (true, _) => Reason::Damaged,
+                (_, true) => Reason::CutOff,
+                _ => self.why_not(entry, &known, query, now),
+            };
             // Only a whole body can be confirmed by a 304.
             let stale = entry.filter(|entry| !matches!(entry.content(), Content::Filling(_))).cloned();
             let miss = Miss { reason, stale };
@@ -268,13 +279,14 @@ fn use_as_it_is(
     query: &Query,
     role: Role,
     is_underway: bool,
+    is_doubted: bool,
     now: Timestamp,
 ) -> Option<Lookup> {
     let lifetime = entry.lifetime();
     if query.rejects(&lifetime, now) {
         return None;
     }
-    if lifetime.is_fresh(now) {
+    if lifetime.is_fresh(now) && !is_doubted {
         entry.note_use();
         return Some(Lookup::Fresh(entry.clone()));
     }
@@ -282,9 +294,9 @@ fn use_as_it_is(
     let must_pause = entry.failed_at().is_some_and(|at| now < at + RETRY_PAUSE);
     let reason = if role == Role::Refresher {
         return None;
-    } else if lifetime.is_in_grace(now) {
+    } else if lifetime.is_in_grace(now) && !is_doubted {
         Reason::Grace
-    } else if query.accepts_stale(&lifetime, now) {
+    } else if query.accepts_stale(&lifetime, now) && !is_doubted {
         Reason::StaleAccepted
     } else if lifetime.covers_outage(now)
         && (must_pause || has_failed && is_underway || entry.is(Mark::FailedSlowly))

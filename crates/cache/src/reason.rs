@@ -35,6 +35,7 @@ reasons! {
     Expired = "expired", "The stored copy was past its lifetime.";
     Purged = "purged", "The stored copy had been purged.";
     SoftPurged = "soft-purged", "The stored copy had been marked stale by a soft purge.";
+    CutOff = "cut-off", "The stored copy may have been purged on another front, and this one has not been able to find out.";
     RuleChanged = "rule-changed", "The stored copy was admitted under other cache settings.";
     Damaged = "damaged", "The stored copy's file was missing or had been changed.";
     Requested = "requested", "The request's `Cache-Control` asked for a newer copy.";
@@ -164,7 +165,9 @@ impl Forward {
         match self.because {
             Reason::NotCached => "uri-miss",
             Reason::OtherVariant => "vary-miss",
-            Reason::Personal | Reason::Purged | Reason::RuleChanged | Reason::Damaged => "miss",
+            Reason::Personal | Reason::Purged | Reason::CutOff | Reason::RuleChanged | Reason::Damaged => {
+                "miss"
+            }
             Reason::Expired | Reason::SoftPurged => "stale",
             Reason::Requested => "request",
             Reason::Method => "method",

@@ -15,6 +15,7 @@ use crate::entry::Mark;
 use crate::flight::Flights;
 use crate::ledger::Ledger;
 use crate::memory::{MAX_VARIANTS, Memory, Variants};
+use crate::trust::Trust;
 use crate::uncacheable::Uncacheable;
 use crate::{Entry, Key, Purge};
 
@@ -24,6 +25,7 @@ pub struct Cache {
     pub(crate) memory: Memory,
     pub(crate) disk: Option<Disk>,
     pub(crate) ledger: Ledger,
+    pub(crate) trust: Trust,
     /// Its lock is also held for every change to `memory`, and for queueing that change for the disk.
     pub(crate) flights: Mutex<Flights>,
     pub(crate) uncacheable: Uncacheable,
@@ -78,8 +80,8 @@ impl Cache {
             (Some(disk), ledger, None)
         };
         let (memory, uncacheable) = (Memory::new(limits.entries), Uncacheable::new());
-        let (flights, to_refresh) = Default::default();
-        Arc::new(Self { clock, log, memory, disk, ledger, flights, uncacheable, to_refresh, leftover })
+        let (trust, flights, to_refresh) = Default::default();
+        Arc::new(Self { clock, log, memory, disk, ledger, trust, flights, uncacheable, to_refresh, leftover })
     }
 
     /// The purges take effect at once. The future ends when a crash can no longer undo them.

@@ -10,6 +10,7 @@ use toml::Spanned;
 use crate::admin::AdminTable;
 use crate::assets::AssetTable;
 use crate::cache::CacheTable;
+use crate::cluster::ClusterTable;
 use crate::condition::SignTable;
 use crate::cron::CronTable;
 use crate::edits::EditTable;
@@ -48,6 +49,7 @@ pub struct File {
     pub timeouts: TimeoutTable,
     pub acme: Spanned<Acme>,
     pub admin: AdminTable,
+    pub cluster: Option<ClusterTable>,
     pub(crate) nodes: Option<Spanned<NodesTable>>,
     pub pool: BTreeMap<String, Spanned<PoolTable>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -76,6 +78,7 @@ impl Default for File {
             purge_from: List::default(),
             min_upload_rate: Size(500),
             timeouts: TimeoutTable::default(),
+            cluster: None,
             nodes: None,
             pool: BTreeMap::new(),
             queue: BTreeMap::new(),

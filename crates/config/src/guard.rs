@@ -71,7 +71,7 @@ impl Guard {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Secret(pub Vec<u8>);
 
 impl fmt::Debug for Secret {

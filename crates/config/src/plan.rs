@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Acme, Admin, Cgi, JobQueue, Networks, NodesPlan, PoolPlan, Sites, Source};
+use crate::{Acme, Admin, Cgi, ClusterPlan, JobQueue, Networks, NodesPlan, PoolPlan, Sites, Source};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -27,6 +27,7 @@ pub struct Plan {
     /// In bytes a second. Zero for none.
     pub min_upload_rate: u64,
     pub timeouts: Timeouts,
+    pub cluster: Option<ClusterPlan>,
     pub pools: Vec<PoolPlan>,
     pub nodes: Option<NodesPlan>,
     pub queues: Vec<Arc<JobQueue>>,

@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use regex::Regex;
 use serde::Serialize;
 
 /// A file that cannot be used. It displays as a report with the offending line.
@@ -127,22 +129,31 @@ impl Problem {
     }
 
     pub fn into_error(self, file: &str, text: &str) -> Box<ConfigError> {
+        let text = &without_passwords(text);
         let place = text.floor_char_boundary(self.place.start)..text.ceil_char_boundary(self.place.end);
         let line = text[..place.start].matches('\n').count() + 1;
         let snippet = Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(place));
+        let (message, help) = (without_passwords(&self.message), self.help.as_deref().map(without_passwords));
         let report = Level::ERROR
-            .primary_title(&self.message)
+            .primary_title(&message)
             .element(snippet)
-            .elements(self.help.as_ref().map(|help| Level::HELP.message(help)));
+            .elements(help.as_ref().map(|help| Level::HELP.message(help)));
         let report = Renderer::plain().render(&[report]);
-        Box::new(ConfigError {
-            file: file.to_owned(),
-            line: Some(line),
-            message: self.message,
-            help: self.help,
-            report,
-        })
+        Box::new(ConfigError { file: file.to_owned(), line: Some(line), message, help, report })
     }
+}
+
+/// Reports end up in logs. Each byte of a password becomes a star, so that every place stays where it is.
+fn without_passwords(text: &str) -> String {
+    static PASSWORDS: LazyLock<Regex> = LazyLock::new(|| {
+        let in_url = r#"(?:\burl\s*=\s*["']?(?:[^:/\n]*:?//)?|\w://)([^\s,].*)@"#;
+        Regex::new(&format!(r"{in_url}|\bpassword\s*=\s*(.+)")).expect("the pattern is valid")
+    });
+    let mut hidden = text.to_owned();
+    for password in PASSWORDS.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2))) {
+        hidden.replace_range(password.range(), &"*".repeat(password.len()));
+    }
+    hidden
 }
 
 fn is_cache_key(key: &str) -> bool {

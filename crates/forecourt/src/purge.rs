@@ -53,12 +53,17 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         targets.push(Target::All);
     }
     let order = Order { targets, site: args.site.clone(), soft: args.soft };
-    args.config
+    let receipt = args
+        .config
         .connect(args.urls.iter().chain(&args.prefix).chain(&args.site).next().map(String::as_str))?
         .purge(&order)?;
+    let is_acknowledged = receipt.as_ref().is_none_or(|receipt| receipt.acknowledged);
+    let outcome = if is_acknowledged { Ok(()) } else { Err(Failure::Reported) };
     if args.format.json {
-        output::json(&json!({ "ok": true, "purged": order }));
-        return Ok(());
+        let mut answer = json!({ "ok": is_acknowledged, "purged": order });
+        receipt.inspect(|receipt| answer["cluster"] = json!(receipt));
+        output::json(&answer);
+        return outcome;
     }
     let verb = if args.soft { "Marked stale" } else { "Purged" };
     let place = args.site.as_ref().map(|site| format!(" on the site of {site}")).unwrap_or_default();
@@ -72,5 +77,6 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         };
         output::line(format_args!("{verb}: {what}{place}"));
     }
-    Ok(())
+    receipt.into_iter().for_each(output::line);
+    outcome
 }

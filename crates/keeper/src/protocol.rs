@@ -86,6 +86,7 @@ pub struct Fixed {
 
 impl Outline {
     pub fn of(plan: &Plan) -> Self {
+        let cluster = plan.cluster.as_ref().map(|it| format!(" {}", it.fingerprint())).unwrap_or_default();
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
             state_dir: plan.state_dir.clone(),
@@ -95,7 +96,7 @@ impl Outline {
             fixed: Fixed {
                 listeners: Listeners::of(plan),
                 user: plan.user.clone(),
-                others: format!("{} {} {}", plan.threads, plan.memory, plan.disk),
+                others: format!("{} {} {}{cluster}", plan.threads, plan.memory, plan.disk),
             },
             crews: plan.pools.iter().filter_map(|pool| pool.crew.clone()).collect(),
             nodes: plan.nodes.as_ref().map(|nodes| json!(nodes)),

@@ -8,4 +8,4 @@ pub mod views;
 
 mod database;
 
-pub use database::Error;
+pub use database::{Cause, Database, Error, Format};

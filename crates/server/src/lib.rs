@@ -26,6 +26,7 @@ mod worker;
 pub use assets::minify_with;
 pub use browse::{Catalogue, Search};
 pub use forecourt_cache::Tier;
+pub use forecourt_cluster as cluster;
 pub use forecourt_records::jobs::QueueStatus;
 pub use forecourt_records::views;
 pub use forecourt_upstream::{CurrentRequest, Load, PoolStatus, ServerStatus};

@@ -7,6 +7,8 @@ use forecourt_config::Plan;
 const BASE: u64 = 12 << 20;
 /// A loop's stack, its buffers, and its helper threads.
 const PER_THREAD: u64 = 512 << 10;
+/// The outbox, messages and view counts on their way, and two threads.
+const CLUSTER: u64 = 4 << 20;
 
 pub struct Shares {
     /// Connections, requests in progress, buffers and compressors.
@@ -21,7 +23,8 @@ pub struct Shares {
 
 impl Shares {
     pub fn of(plan: &Plan) -> Self {
-        let rest = plan.memory.saturating_sub(BASE + PER_THREAD * plan.threads as u64).max(plan.memory / 4);
+        let base = BASE + if plan.cluster.is_some() { CLUSTER } else { 0 };
+        let rest = plan.memory.saturating_sub(base + PER_THREAD * plan.threads as u64).max(plan.memory / 4);
         let percent = |share: u64| rest / 100 * share;
         // The last 5% is for what the allocator loses between blocks.
         let cache = Limits {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use forecourt_cache::{Cache, Upkeep};
+use forecourt_cluster::{Cluster, Surroundings, Valkey};
 use forecourt_config::Plan;
 use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler};
@@ -32,6 +33,7 @@ const MAX_SPOOLED: u64 = 16 << 30;
 pub struct Prepared {
     plan: Plan,
     gear: Gear,
+    valkey: Option<Valkey>,
     sockets: Sockets,
     lineage: Lineage,
     relay: Option<UnixListener>,
@@ -91,25 +93,45 @@ impl Prepared {
         log: Log,
     ) -> Result<Self, StartError> {
         listen::raise_file_limit();
-        Ok(Self { gear: Gear::new(&plan, None, &clock, &log)?, plan, sockets, lineage, relay, clock, log })
+        let valkey = plan.cluster.as_ref().map(Valkey::of).transpose().map_err(StartError::Certificate)?;
+        Ok(Self {
+            gear: Gear::new(&plan, None, &clock, &log)?,
+            valkey,
+            plan,
+            sockets,
+            lineage,
+            relay,
+            clock,
+            log,
+        })
     }
 
     /// It accepts connections when this returns.
     pub fn serve(self, roster: Roster) -> Result<Server, StartError> {
-        let Self { plan, gear, sockets, lineage, relay, clock, log } = self;
+        let Self { plan, gear, valkey, sockets, lineage, relay, clock, log } = self;
         let (state_dir, shares) = (StateDir::claim(&plan.state_dir)?, Shares::of(&plan));
         let [addresses, tls_addresses] = sockets.addresses()?;
         gear.pools.iter().for_each(|pool| pool.begin_down(&roster.down));
         let budget = Budget::new(shares.work);
+        let cache = Cache::open(&state_dir.cache(), shares.cache, clock.clone(), log.clone());
+        let views = Views::new(state_dir.views(), clock.clone(), log.clone());
+        let surroundings = || Surroundings {
+            folder: state_dir.cluster(),
+            cache: cache.clone(),
+            ports: addresses.iter().chain(&tls_addresses).map(SocketAddr::port).collect(),
+            clock: clock.clone(),
+            log: log.clone(),
+        };
         let lasting = Lasting {
-            cache: Cache::open(&state_dir.cache(), shares.cache, clock.clone(), log.clone()),
+            cluster: valkey.map(|valkey| Cluster::join(valkey, surroundings())).transpose()?,
+            cache,
             workshop: Workshop::new(plan.threads, &budget),
             budget,
             spooler: Arc::new(Spooler::new(plan.state_dir.clone(), MAX_SPOOLED, log.clone())),
             file_copies: Copies::new(shares.file_copies),
             compressor: Compressor::new(plan.threads),
             jobs: pipeline::Jobs::new(state_dir.jobs(), log.clone()),
-            views: Views::new(state_dir.views(), clock.clone(), log.clone()),
+            views,
             views_turn: Arc::default(),
             counters: (0..plan.threads).map(Counters::new).collect(),
             history: History::new(clock.now().0 / 1000).into(),
@@ -146,7 +168,8 @@ impl Server {
         self.editions.subscribe()
     }
 
-    /// Every request from now on follows this plan, except for the listeners, `threads`, `memory` and `disk`.
+    /// Every request from now on follows this plan, except for the listeners, `threads`, `memory`, `disk` and
+    /// `[cluster]`.
     pub fn reload(&mut self, plan: Plan) -> Result<(), StartError> {
         let old = self.shared.clone();
         let gear = Gear::new(&plan, Some(&old), &old.clock, &old.log)?;
@@ -191,6 +214,7 @@ impl Server {
             *phase = if was_serving { Phase::Retired } else { *phase };
             was_serving
         });
+        self.shared.cluster.iter().for_each(|cluster| cluster.leave(false));
         drop(upkeep);
         self.shared.cache.close();
         drop(state_dir);
@@ -215,6 +239,7 @@ impl Drop for Server {
             let _ = worker.join();
         }
         self.shared.views.write();
+        self.shared.cluster.iter().for_each(|cluster| cluster.leave(true));
         self.shared.gear.access_log.iter().for_each(AccessLog::sync);
     }
 }

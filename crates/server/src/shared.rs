@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use forecourt_cache::Cache;
+use forecourt_cluster::Cluster;
 use forecourt_config::{Cgi, Plan, PoolPlan};
 use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler};
@@ -54,6 +55,7 @@ pub struct Lasting {
     /// As bound, which tells the port where the plan left it open.
     pub addresses: Vec<SocketAddr>,
     pub tls_addresses: Vec<SocketAddr>,
+    pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) spooler: Arc<Spooler>,
     pub(crate) file_copies: Copies,
     pub(crate) compressor: Compressor,

@@ -24,7 +24,7 @@ pub struct Lock {
 impl StateDir {
     pub const LOCK: &str = "server.lock";
     /// What a server keeps in it, and so must be able to write.
-    pub const CONTENTS: [&str; 5] = [Self::LOCK, "cache", "certificates", "jobs", "views"];
+    pub const CONTENTS: [&str; 6] = [Self::LOCK, "cache", "certificates", "jobs", "views", "cluster"];
 
     pub fn claim(path: &Path) -> Result<Self, StartError> {
         let state_dir = Self { path: path.into(), _lock: Lock::take(path, Self::LOCK)? };
@@ -47,6 +47,10 @@ impl StateDir {
 
     pub fn views(&self) -> PathBuf {
         self.path.join(Self::CONTENTS[4])
+    }
+
+    pub fn cluster(&self) -> PathBuf {
+        self.path.join(Self::CONTENTS[5])
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use forecourt_cache::Usage;
+use forecourt_cluster::ClusterStatus;
 use forecourt_config::Site;
 use forecourt_records::jobs::QueueStatus;
 use forecourt_tls::CertificateStatus;
@@ -34,6 +35,8 @@ pub struct Report {
     #[serde(default)]
     pub queues: Vec<QueueStatus>,
     pub certificates: Vec<CertificateStatus>,
+    #[serde(default)]
+    pub cluster: Option<ClusterStatus>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -99,6 +102,7 @@ impl Shared {
             listen: self.addresses.clone(),
             listen_tls: self.tls_addresses.clone(),
             certificates: self.gear.tls.as_ref().map(|tls| tls.certificates.status()).unwrap_or_default(),
+            cluster: self.cluster.as_ref().map(|cluster| cluster.status()),
             threads: self.plan.threads,
             connections: self.counters.iter().map(|counters| counters.connections.load(Relaxed)).sum(),
             hit_ratio: self.history.lock().hit_ratios(traffic),

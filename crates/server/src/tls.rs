@@ -64,6 +64,7 @@ pub fn check_certificates(plan: &Plan, now: Timestamp) -> Vec<String> {
         Certificate::Auto | Certificate::Local => Vec::new(),
     });
     let roots = plan.pools.iter().filter_map(|pool| pool.ca.as_deref()).chain(plan.acme.ca.as_deref());
+    let roots = roots.chain(plan.cluster.as_ref().and_then(|cluster| cluster.ca.as_deref()));
     of_sites
         .chain(roots.filter_map(|ca| forecourt_tls::client_config(Some(ca)).err()))
         .map(|problem| problem.to_string())

@@ -1,5 +1,6 @@
 //! The checks that look at more than one value, and the plan that a file which passes them becomes.
 
+mod cluster;
 mod crews;
 mod guards;
 mod handlers;
@@ -42,6 +43,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
     private_paths.extend(password_files.iter().chain(&access_log).chain([&state_dir]).cloned());
     let databases = pools.iter().filter_map(|pool| pool.plone.as_ref()?.postgres());
     private_paths.extend(databases.filter_map(|postgres| postgres.password_file.clone()));
+    let cluster = file.cluster.as_ref().map(|table| cluster::plan(table, folder, &mut private_paths));
     Ok(Plan {
         admin: file.admin.check(&[&listen[..], &listen_tls].concat())?,
         listen,
@@ -67,6 +69,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
             stop: timeouts.stop.0,
             retire: timeouts.retire.0,
         },
+        cluster: cluster.transpose()?,
         nodes: nodes::plan(file, &pools)?,
         queues,
         sites,

@@ -1,5 +1,6 @@
 //! `forecourt status`.
 
+mod cluster;
 mod details;
 mod nodes;
 mod pools;
@@ -116,6 +117,7 @@ fn rows(report: &Report) -> Vec<Row> {
         ));
     }
     rows.extend(cache.disk_fault.iter().map(|fault| ("", format!("The disk cannot be written: {fault}"))));
+    rows.extend(report.cluster.iter().flat_map(cluster::rows));
     rows.extend(report.queues.iter().map(queue));
     for certificate in &report.certificates {
         let expiry = certificate.expires.as_ref().map_or("none yet".into(), |date| format!("until {date}"));

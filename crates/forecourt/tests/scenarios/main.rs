@@ -11,6 +11,8 @@ mod bench_command;
 mod capacity;
 mod certificates;
 mod cgi;
+#[cfg(feature = "outside")]
+mod cluster;
 mod coalescing;
 mod compression;
 mod conditions;

@@ -44,8 +44,11 @@ impl Task<'_> {
         }
         let mut stored_head = stale.map(|stale| stale.full_head());
         // Origins ignore conditions where they would answer anything but 2xx, so a 304 could only be about another page.
+        // And a 304 could renew, time after time, a copy that another front has purged.
         stored_head.take_if(|head| {
-            !head.status.is_success() || !add_validators(&mut request.headers, &head.headers)
+            !head.status.is_success()
+                || !self.shared().cache.is_trusted()
+                || !add_validators(&mut request.headers, &head.headers)
         });
         if stored_head.is_some() && self.rules.assets.is_some() {
             super::assets::restore_tag(&mut request.headers);

@@ -113,7 +113,8 @@ impl Task<'_> {
         if self.visit.is_trial {
             return Ok(answer);
         }
-        let mut purges = if is_write && head.status.0 < 400 { self.invalidate(head) } else { Vec::new() };
+        let mut purges =
+            if is_write && head.status.0 < 400 { Box::pin(self.invalidate(head)).await } else { Vec::new() };
         if mount.is_none() && purge::is_announced_in(head, is_write) {
             purges.extend(purge::announced_in(head, is_write, self.url().host(), &self.shared().plan));
         }

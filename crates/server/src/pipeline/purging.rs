@@ -1,6 +1,7 @@
 //! Answering a request that asks for a purge, and acting on what an origin's answer says about other pages.
 
-use forecourt_cache::{Key, Purge, Reason, Selection};
+use forecourt_cache::{Key, KeyRef, Purge, Reason, Selection};
+use forecourt_cluster::Written;
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Request, ResponseHead, Status, name};
 
@@ -25,7 +26,11 @@ impl Pipeline {
             match purge::read(request, asked, &self.shared.plan) {
                 Err(problem) => (400, Reason::BadRequest, problem),
                 Ok(purges) => match self.purge(purges).await {
-                    Ok(()) => (200, Reason::Purge, "Purged.".to_owned()),
+                    Ok(None) => (200, Reason::Purge, "Purged.".to_owned()),
+                    Ok(Some(receipt)) if receipt.acknowledged => {
+                        (200, Reason::Purge, format!("Purged. {receipt}"))
+                    }
+                    Ok(Some(receipt)) => (202, Reason::Purge, receipt.to_string()),
                     Err(error) => (503, Reason::PurgeNotDurable, error),
                 },
             }
@@ -33,7 +38,7 @@ impl Pipeline {
         if matches!(reason, Reason::BadRequest | Reason::PurgeNotDurable) {
             self.warn(request, reason, &message);
         }
-        let (media_type, text) = purge::receipt(asked, status == 200, &message);
+        let (media_type, text) = purge::receipt(asked, status < 300, &message);
         self.own_response(Status(status), reason, media_type, text.into())
     }
 }
@@ -41,12 +46,12 @@ impl Pipeline {
 impl Task<'_> {
     /// A write makes its URL out of date, and those on the same host that its answer points to (RFC 9111 §4.4). If this
     /// server has retired, it gives the purges that do the same in its successor.
-    pub(super) fn invalidate(&self, head: &ResponseHead) -> Vec<Purge> {
-        let (here, shared, mut purges) = (self.url(), self.shared(), Vec::new());
+    pub(super) async fn invalidate(&self, head: &ResponseHead) -> Vec<Purge> {
+        let (here, shared, mut written) = (self.url(), self.shared(), Vec::new());
         let named = [name::LOCATION, name::CONTENT_LOCATION]
             .into_iter()
             .filter_map(|name| here.join(head.headers.get_str(name)?));
-        let Some(site) = self.pipeline.site(self.request) else { return purges };
+        let Some(site) = self.pipeline.site(self.request) else { return Vec::new() };
         for url in named.filter(|url| url.host() == here.host()).chain([here.clone()]) {
             let rules = site.rules(here.host().as_bytes(), &url.target);
             let keys_of = |target: &str| {
@@ -56,13 +61,23 @@ impl Task<'_> {
             };
             let keys = keys_of(&url.target);
             let minified = rules.assets.as_ref().map(|_| keys_of(&forecourt_config::marked(&url.target)));
-            keys.iter().chain(minified.iter().flatten()).for_each(|key| shared.cache.invalidate(key));
-            if shared.successor.get().is_some() {
-                let selection = Selection::url(keys[0].parts().target());
-                purges.push(Purge { host: Some(here.host().into()), selection, soft: false });
+            for keys in [keys].into_iter().chain(minified) {
+                keys.iter().for_each(|key| shared.cache.invalidate(key));
+                let [key, _] = keys;
+                written.push(key);
             }
         }
-        purges
+        if let Some(cluster) = &shared.cluster {
+            let named =
+                |key: KeyRef| Written { authority: key.authority().into(), target: key.target().into() };
+            cluster.invalidate(written.iter().map(Key::parts).map(named).collect()).await;
+        }
+        let purge = |key: &Key| Purge {
+            host: Some(here.host().into()),
+            selection: Selection::url(key.parts().target()),
+            soft: false,
+        };
+        written.iter().filter(|_| shared.successor.get().is_some()).map(purge).collect()
     }
 
     /// The response waits for its purges, so that its visitor's next request finds them done.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_cache::{CacheStatus, Forward, Purge, Reason};
+use forecourt_cluster::Receipt;
 use forecourt_config::{Endpoint, PoolPlan, Protocol, ServerAddress};
 use forecourt_runtime::Body;
 use forecourt_upstream::{Answer, Error, Outgoing, Pool};
@@ -19,6 +20,7 @@ use crate::Shared;
 const PATIENCE: Duration = Duration::from_secs(24 * 3600);
 const PURGE_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_PURGES: usize = 64 << 20;
+const MAX_RECEIPT: usize = 1 << 20;
 
 pub(crate) fn successor(shared: &Shared) -> Pool {
     let endpoint = Endpoint::Unix(format!("\0{}", shared.lineage.relay).into());
@@ -29,24 +31,34 @@ pub(crate) fn successor(shared: &Shared) -> Pool {
 }
 
 impl Pipeline {
-    /// When this succeeds, the purges are in effect and on disk, in whichever server owns the cache.
-    pub async fn purge(&self, purges: Vec<Purge>) -> Result<(), String> {
+    /// When this succeeds, the purges are in effect and on disk, in whichever server owns the cache. In a cluster, the
+    /// receipt tells of the other fronts.
+    pub async fn purge(&self, purges: Vec<Purge>) -> Result<Option<Receipt>, String> {
         if self.shared.successor.get().is_some() {
             return self.hand_on(purges).await;
         }
-        let outcome = self.shared.cache.purge(purges.clone()).await.map_err(|error| error.to_string());
+        let here = self.shared.cache.purge(purges.clone());
+        let elsewhere = async {
+            let Some(cluster) = &self.shared.cluster else { return Ok(None) };
+            cluster.purge(purges.clone()).await.map(Some)
+        };
+        let (here, receipt) = tokio::join!(here, Box::pin(elsewhere));
+        let outcome = here.map_err(|error| error.to_string()).and(receipt);
         // The cache may have closed meanwhile.
         if self.shared.successor.get().is_some() { self.hand_on(purges).await } else { outcome }
     }
 
-    async fn hand_on(&self, purges: Vec<Purge>) -> Result<(), String> {
+    async fn hand_on(&self, purges: Vec<Purge>) -> Result<Option<Receipt>, String> {
         let successor = self.shared.successor.get().expect("only a retired server hands purges on");
         let (request, text) = (Request::new(Method::Post, "forecourt", "/"), serde_json::to_string(&purges));
         let body = Some(text.expect("purges are plain data").into());
         let sending =
             successor.send(&self.connections, Outgoing::new(&request, body, &self.shared.log, &drop));
         let cause = match forecourt_runtime::within(PURGE_PATIENCE, Box::pin(sending)).await {
-            Some(Ok(answer)) if answer.head.status == Status::OK => return Ok(()),
+            Some(Ok(answer)) if answer.head.status == Status::OK => {
+                let text = answer.body.collect(MAX_RECEIPT).await.unwrap_or_default();
+                return Ok(serde_json::from_slice(&text).ok());
+            }
             Some(Ok(answer)) => {
                 String::from_utf8_lossy(&answer.body.collect(4096).await.unwrap_or_default()).into()
             }
@@ -67,7 +79,10 @@ impl Pipeline {
             self.purge(serde_json::from_slice(&text).map_err(|error| error.to_string())?).await
         };
         match take.await {
-            Ok(()) => self.own_response(Status::OK, Reason::Relayed, "text/plain", Body::empty()),
+            Ok(receipt) => {
+                let text = serde_json::to_string(&receipt).expect("a receipt is plain data");
+                self.own_response(Status::OK, Reason::Relayed, "application/json", text.into())
+            }
             Err(cause) => self.own_response(Status(503), Reason::Relayed, "text/plain", cause.into()),
         }
     }

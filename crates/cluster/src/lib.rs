@@ -1,0 +1,30 @@
+//! What several front servers share through Valkey or Redis: purges, view counts and certificates.
+//!
+//! Valkey only carries things. Each front keeps what it needs on its own disk, so Valkey may lose everything at any time.
+//! All talking is done on a thread of its own, and no request waits for it but one that changes something.
+
+mod change;
+mod cluster;
+mod follower;
+mod fronts;
+mod journal;
+mod outbox;
+mod receipt;
+mod round;
+mod status;
+mod valkey;
+
+pub use change::Written;
+pub use cluster::{Cluster, Surroundings};
+pub use fronts::FrontState;
+pub use receipt::{Missing, Receipt};
+pub use status::{ClusterState, ClusterStatus, FrontStatus};
+pub use valkey::Valkey;
+
+/// It tells nothing, and nothing depends on its being hard to guess.
+fn random_id() -> String {
+    let mut bytes = [0; 8];
+    // Machines that were cloned may seed a generator alike.
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has random numbers");
+    format!("{:016x}", u64::from_le_bytes(bytes))
+}

@@ -1,0 +1,92 @@
+//! Checking `[cluster]`.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use toml::Spanned;
+
+use crate::cluster::ClusterTable;
+use crate::problem::Problem;
+use crate::{ClusterPlan, Endpoint, Secret, decode_text};
+
+/// In seconds.
+const LEASE: RangeInclusive<f64> = 1.0..=60.0;
+const MAX_NAME: usize = 64;
+/// Whoever can read Valkey can try secrets against what is sealed there, as fast as they like.
+const MIN_SECRET: usize = 32;
+
+/// The files with secrets are added to `private_paths`.
+pub fn plan(
+    table: &ClusterTable,
+    folder: &Path,
+    private_paths: &mut Vec<PathBuf>,
+) -> Result<ClusterPlan, Problem> {
+    let mut url = table.url.get_ref().clone();
+    if let Endpoint::Unix(path) = &mut url.endpoint {
+        *path = folder.join(&*path);
+    }
+    if let Some(file) = &table.password_file {
+        if url.password.is_some() {
+            return Err(Problem::at(file.span(), "`url` has a password already").help("keep one of the two"));
+        }
+        url.password = Some(read_secret(file, folder, 1)?);
+    }
+    if url.user.is_some() && url.password.is_none() {
+        return Err(Problem::at(table.url.span(), "this user has no password")
+            .help("put it in a file, and name that in `password_file`"));
+    }
+    if let Some(ca) = table.ca.as_ref().filter(|_| !url.is_tls) {
+        return Err(Problem::at(ca.span(), "`ca` is for TLS, and `url` does not ask for that")
+            .help("start the URL with rediss://"));
+    }
+    let lease = table.lease.get_ref().0;
+    if !LEASE.contains(&lease.as_secs_f64()) {
+        return Err(Problem::at(table.lease.span(), "`lease` must be from 1s to 60s"));
+    }
+    let files = table.password_file.iter().chain(&table.secret_file);
+    private_paths.extend(files.map(|file| folder.join(file.get_ref())));
+    Ok(ClusterPlan {
+        url,
+        ca: table.ca.as_ref().map(|ca| folder.join(ca.get_ref())),
+        secret: table.secret_file.as_ref().map(|file| read_secret(file, folder, MIN_SECRET)).transpose()?,
+        name: table.name.as_ref().map_or_else(|| Ok(host_name()), |name| word(name, "name"))?,
+        prefix: word(&table.prefix, "prefix")?,
+        lease,
+        when_cut_off: table.when_cut_off,
+    })
+}
+
+fn read_secret(file: &Spanned<PathBuf>, folder: &Path, least: usize) -> Result<Secret, Problem> {
+    let path = folder.join(file.get_ref());
+    let wrong = |cause: String| Problem::at(file.span(), cause);
+    let bytes =
+        std::fs::read(&path).map_err(|error| wrong(format!("cannot read {}: {error}", path.display())))?;
+    let text = decode_text(&bytes);
+    match text.trim() {
+        "" => Err(wrong(format!("{} is empty", path.display()))),
+        secret if secret.len() < least => {
+            Err(wrong(format!("a secret must be at least {least} characters long"))
+                .help("`openssl rand -hex 24` makes a good one"))
+        }
+        secret => Ok(Secret(secret.into())),
+    }
+}
+
+fn word(text: &Spanned<String>, key: &str) -> Result<String, Problem> {
+    let word = text.get_ref();
+    if (1..=MAX_NAME).contains(&word.len()) && word.chars().all(is_plain) {
+        return Ok(word.clone());
+    }
+    let rule = format!("`{key}` must be 1 to {MAX_NAME} letters, digits, dots, hyphens or underscores");
+    Err(Problem::at(text.span(), rule))
+}
+
+fn is_plain(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || ".-_".contains(letter)
+}
+
+fn host_name() -> String {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let name: String = name.chars().filter(|letter| is_plain(*letter)).take(MAX_NAME).collect();
+    if name.is_empty() { "front".into() } else { name }
+}
