@@ -14,6 +14,8 @@ const MAX_MESSAGE: usize = 16 << 10;
 pub enum Change {
     Purge(Purge),
     Write(Written),
+    /// For an ACME challenge, sealed.
+    Proof(Vec<u8>),
 }
 
 /// A URL that has been written to. On the other fronts too it takes no ledger entry, so that visitors who post cannot

@@ -2,35 +2,43 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use forecourt_cache::{Cache, Purge};
+use forecourt_records::views::Views;
 use forecourt_runtime::{Log, event_loop};
 use forecourt_wire::Clock;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot, watch};
 
+use crate::certificates::Proofs;
 use crate::change::{self, Change};
 use crate::follower::Follower;
 use crate::fronts::Roll;
 use crate::journal::{Bookmark, Journal, Saved};
 use crate::outbox::Outbox;
+use crate::seal::Seal;
+use crate::valkey::Line;
+use crate::views::Exchange;
 use crate::{Receipt, Valkey, Written};
 
 /// For the first catching up, before requests are taken. Those that came sooner would all be misses.
 const START_PATIENCE: Duration = Duration::from_secs(1);
 /// It outlasts the usual lease of a front that has died, and not the patience of those who send purges.
-const PURGE_PATIENCE: Duration = Duration::from_secs(8);
+pub(crate) const PURGE_PATIENCE: Duration = Duration::from_secs(8);
 /// A visitor's write is not held up for long by a front that has died.
 const WRITE_PATIENCE: Duration = Duration::from_secs(1);
 const LEAVE_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Cluster {
     pub(crate) core: Arc<Core>,
+    /// For certificates.
+    pub(crate) line: Line,
     /// `None` once it has left.
     running: Mutex<Option<Running>>,
 }
@@ -39,6 +47,7 @@ pub struct Cluster {
 pub struct Surroundings {
     pub folder: PathBuf,
     pub cache: Arc<Cache>,
+    pub views: Arc<Views>,
     /// Those that the server listens on.
     pub ports: Vec<u16>,
     pub clock: Clock,
@@ -60,6 +69,13 @@ pub(crate) struct Core {
     pub progress: watch::Sender<Progress>,
     pub saved: watch::Sender<Saved>,
     pub counts: Counts,
+    /// Another for each start of a server.
+    pub process: String,
+    pub seal: Option<Seal>,
+    pub proofs: Mutex<Proofs>,
+    pub views_trouble: Mutex<Option<String>>,
+    /// That of the thread which talks to Valkey.
+    pub runtime: OnceLock<Handle>,
 }
 
 /// How things stood after the last round.
@@ -98,7 +114,7 @@ struct Running {
 impl Cluster {
     /// The cache is in doubt from now until the front has caught up. That is waited for, but not for long.
     pub fn join(valkey: Valkey, surroundings: Surroundings) -> io::Result<Arc<Self>> {
-        let Surroundings { folder, cache, ports, clock, log } = surroundings;
+        let Surroundings { folder, cache, views, ports, clock, log } = surroundings;
         cache.doubt(valkey.plan.lease);
         let (journal, bookmark, outbox) = Journal::open(folder, &log);
         let progress = Progress {
@@ -109,6 +125,11 @@ impl Cluster {
             heard: Instant::now(),
         };
         let core = Arc::new(Core {
+            process: crate::random_id(),
+            seal: valkey.plan.secret.as_ref().map(Seal::new),
+            proofs: Mutex::default(),
+            views_trouble: Mutex::default(),
+            runtime: OnceLock::new(),
             valkey,
             cache,
             ports,
@@ -125,12 +146,17 @@ impl Cluster {
         let ((save, calls), [one, other]) = (mpsc::sync_channel(1), [core.clone(), core.clone()]);
         let journal = spawn("cluster-journal", move || journal.keep_saving(&one, &calls))?;
         let follower = spawn("cluster", move || {
-            if let Err(error) = event_loop::run(Clock::system(), talk(&other, bookmark, started, left)) {
+            if let Err(error) = event_loop::run(Clock::system(), talk(&other, bookmark, views, started, left))
+            {
                 other.progress.send_modify(|progress| progress.link = Link::Down(error.to_string()));
             }
         })?;
         let _ = start.recv_timeout(START_PATIENCE);
-        Ok(Arc::new(Self { core, running: Mutex::new(Some(Running { leave, follower, save, journal })) }))
+        Ok(Arc::new(Self {
+            line: Line::new(core.valkey.clone()),
+            core,
+            running: Mutex::new(Some(Running { leave, follower, save, journal })),
+        }))
     }
 
     /// Has the other fronts do what this one has done. It fails only if a restart could make it forget to.
@@ -181,6 +207,12 @@ impl Cluster {
     }
 }
 
+impl Core {
+    pub fn is_connected(&self) -> bool {
+        !matches!(self.progress.borrow().link, Link::Down(_))
+    }
+}
+
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.leave(true);
@@ -191,19 +223,27 @@ impl Drop for Cluster {
 async fn talk(
     core: &Arc<Core>,
     bookmark: Bookmark,
+    views: Arc<Views>,
     started: mpsc::Sender<()>,
     left: oneshot::Receiver<bool>,
 ) {
     let (mut follower, mut progress) = (Follower::new(core.clone(), bookmark), core.progress.subscribe());
+    let mut exchange = Exchange::new(core.clone(), views);
+    core.runtime.get_or_init(Handle::current);
     tokio::task::spawn_local(async move {
         let _ = progress.wait_for(|progress| progress.link != Link::CatchingUp).await;
         drop(started);
     });
     let has_stopped = tokio::select! {
         () = follower.run() => true,
+        () = exchange.run() => true,
         has_stopped = left => has_stopped.unwrap_or(true),
     };
     let _ = tokio::time::timeout(LEAVE_PATIENCE, follower.leave(has_stopped)).await;
+    // A successor would publish them itself.
+    if has_stopped && core.is_connected() {
+        let _ = tokio::time::timeout(LEAVE_PATIENCE, exchange.publish_last()).await;
+    }
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {

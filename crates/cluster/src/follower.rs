@@ -48,7 +48,8 @@ impl Follower {
             id,
             name: plan.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
-            process: crate::random_id(),
+            process: core.process.clone(),
+            seal: core.seal.as_ref().map(|seal| seal.id.clone()).unwrap_or_default(),
             epoch,
             position,
             lease: plan.lease.as_millis() as u64,
@@ -200,6 +201,7 @@ impl Follower {
         for change in changes {
             match change {
                 Change::Purge(purge) => purges.push(purge),
+                Change::Proof(sealed) => self.core.take_proof(&sealed),
                 Change::Write(written) => written.apply(&self.core.cache, &self.core.ports),
             }
         }

@@ -14,6 +14,9 @@ pub struct Front {
     pub version: String,
     /// Another for each start of a server.
     pub process: String,
+    /// It stands for `secret_file`.
+    #[serde(default)]
+    pub seal: String,
     /// The run of Valkey in which it was last heard from.
     pub run: String,
     pub epoch: String,

@@ -3,6 +3,7 @@
 //! Valkey only carries things. Each front keeps what it needs on its own disk, so Valkey may lose everything at any time.
 //! All talking is done on a thread of its own, and no request waits for it but one that changes something.
 
+mod certificates;
 mod change;
 mod cluster;
 mod follower;
@@ -11,8 +12,10 @@ mod journal;
 mod outbox;
 mod receipt;
 mod round;
+mod seal;
 mod status;
 mod valkey;
+mod views;
 
 pub use change::Written;
 pub use cluster::{Cluster, Surroundings};

@@ -27,6 +27,8 @@ pub struct ClusterStatus {
     pub received: u64,
     /// How often the cache was dropped because purges may have been missed.
     pub distrusted: u64,
+    /// Why view counts are not being exchanged, though Valkey answers.
+    pub views_error: Option<String>,
     /// As Valkey last listed them.
     pub fronts: Vec<FrontStatus>,
 }
@@ -49,6 +51,8 @@ pub struct FrontStatus {
     /// Since it was last heard from.
     pub seen_seconds: f64,
     pub version: String,
+    /// If not, the two cannot share certificates.
+    pub has_same_secret: bool,
 }
 
 impl Cluster {
@@ -63,6 +67,7 @@ impl Cluster {
             behind: roll.lead_over(front),
             seen_seconds: now.saturating_sub(front.seen) as f64 / 1000.0,
             version: front.version.clone(),
+            has_same_secret: front.seal == core.seal.as_ref().map_or("", |seal| &seal.id),
         };
         let (state, error) = match &progress.link {
             Link::InStep => (ClusterState::InStep, None),
@@ -82,6 +87,7 @@ impl Cluster {
             sent: core.counts.sent.load(Relaxed),
             received: core.counts.received.load(Relaxed),
             distrusted: core.counts.distrusted.load(Relaxed),
+            views_error: core.views_trouble.lock().clone().filter(|_| state != ClusterState::CutOff),
             fronts: roll.fronts.iter().map(front).collect(),
         }
     }

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use forecourt_config::{ClusterPlan, Endpoint};
 use forecourt_tls::Problem;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Cmd, FromRedisValue, ProtocolVersion, RedisConnectionInfo, RedisResult,
@@ -30,6 +32,15 @@ pub(crate) struct Connection {
     pub valkey: Valkey,
     inner: MultiplexedConnection,
     driver: AbortHandle,
+    bell: Arc<Notify>,
+}
+
+/// A connection that is made when it is needed, and made again after a failure.
+#[derive(Clone)]
+pub(crate) struct Line {
+    valkey: Valkey,
+    /// One that is in use is taken out, so a call that is dropped halfway leaves none behind.
+    idle: Arc<Mutex<Option<Connection>>>,
 }
 
 /// Why Valkey could not be asked. It never holds the password.
@@ -91,13 +102,14 @@ impl Valkey {
         if let Some(password) = &url.password {
             greeting = greeting.set_password(String::from_utf8_lossy(&password.0));
         }
+        let rung = bell.clone();
         let ring = move |_| {
-            bell.notify_one();
+            rung.notify_one();
             Ok::<_, ()>(())
         };
         let config = AsyncConnectionConfig::new().set_response_timeout(None).set_push_sender(ring);
         let (inner, driver) = MultiplexedConnection::new_with_config(&greeting, stream, config).await?;
-        Ok(Connection { valkey: self.clone(), inner, driver: tokio::spawn(driver).abort_handle() })
+        Ok(Connection { valkey: self.clone(), inner, driver: tokio::spawn(driver).abort_handle(), bell })
     }
 
     async fn within_patience<T>(&self, work: impl Future<Output = RedisResult<T>>) -> Result<T, Unreachable> {
@@ -136,6 +148,32 @@ impl Connection {
         let info: String = self.ask(redis::cmd("INFO").arg("server")).await?;
         let id = info.lines().find_map(|line| line.strip_prefix("run_id:"));
         id.map(str::to_owned).ok_or_else(|| Unreachable("its answer to INFO has no run_id".into()))
+    }
+}
+
+impl Line {
+    pub fn new(valkey: Valkey) -> Self {
+        Self { valkey, idle: Arc::default() }
+    }
+
+    pub async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Unreachable> {
+        let mut connection = self.take().await?;
+        connection.ask(command).await.inspect(|_| *self.idle.lock() = Some(connection))
+    }
+
+    pub async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, Unreachable> {
+        let mut connection = self.take().await?;
+        connection.run(script).await.inspect(|_| *self.idle.lock() = Some(connection))
+    }
+
+    async fn take(&self) -> Result<Connection, Unreachable> {
+        // It subscribes to nothing, so its bell rings only when it has broken.
+        let is_whole = |connection: &Connection| connection.bell.notified().now_or_never().is_none();
+        let idle = self.idle.lock().take().filter(is_whole);
+        match idle {
+            Some(connection) => Ok(connection),
+            None => self.valkey.connect(Arc::default()).await,
+        }
     }
 }
 

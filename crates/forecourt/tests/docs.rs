@@ -22,6 +22,9 @@ fn every_example_is_a_valid_file() {
     }
     std::fs::write(folder.path().join("users"), "").unwrap();
     std::fs::write(folder.path().join("links.key"), "a secret that is long enough").unwrap();
+    for name in ["valkey.password", "cluster.secret"] {
+        std::fs::write(folder.path().join(name), "a secret that is long enough for a cluster").unwrap();
+    }
     let mut count = 0;
     for (name, text) in pages() {
         for example in text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {

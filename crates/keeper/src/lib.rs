@@ -73,9 +73,10 @@ impl From<Box<forecourt_config::ConfigError>> for Refusal {
 
 impl From<forecourt_server::StartError> for Refusal {
     fn from(error: forecourt_server::StartError) -> Self {
+        use forecourt_server::StartError;
         Self {
             message: error.to_string(),
-            is_usage: matches!(error, forecourt_server::StartError::Certificate(_)),
+            is_usage: matches!(error, StartError::Certificate(_) | StartError::Secretless(_)),
         }
     }
 }

@@ -79,6 +79,8 @@ pub enum StartError {
     AccessLog(PathBuf, io::Error),
     #[error("{0}")]
     Certificate(forecourt_tls::Problem),
+    #[error("{0}")]
+    Secretless(String),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
@@ -118,6 +120,7 @@ impl Prepared {
         let surroundings = || Surroundings {
             folder: state_dir.cluster(),
             cache: cache.clone(),
+            views: views.clone(),
             ports: addresses.iter().chain(&tls_addresses).map(SocketAddr::port).collect(),
             clock: clock.clone(),
             log: log.clone(),

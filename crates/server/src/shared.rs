@@ -133,6 +133,7 @@ impl Lasting {
 impl Gear {
     /// What `before` has is kept wherever the plan still wants it.
     pub fn new(plan: &Plan, before: Option<&Shared>, clock: &Clock, log: &Log) -> Result<Self, StartError> {
+        tls::missing_secret(plan).map(StartError::Secretless).map_or(Ok(()), Err)?;
         let access_log =
             |path: &PathBuf| match before.filter(|old| old.plan.access_log.as_ref() == Some(path)) {
                 Some(Shared { gear: Self { access_log: Some(open), .. }, .. }) => Ok(open.clone()),

@@ -68,7 +68,20 @@ pub fn check_certificates(plan: &Plan, now: Timestamp) -> Vec<String> {
     of_sites
         .chain(roots.filter_map(|ca| forecourt_tls::client_config(Some(ca)).err()))
         .map(|problem| problem.to_string())
+        .chain(missing_secret(plan))
         .collect()
+}
+
+/// Fronts could not share the certificates that they order, and would take each other's challenges for strangers'.
+pub fn missing_secret(plan: &Plan) -> Option<String> {
+    plan.cluster.as_ref().filter(|cluster| cluster.secret.is_none() && !plan.listen_tls.is_empty())?;
+    let automatic = plan.sites.iter().filter(|site| matches!(site.certificate, Certificate::Auto));
+    let host =
+        automatic.flat_map(hosts).find(|host| forecourt_tls::is_for_acme(host, &plan.acme.directory))?;
+    Some(format!(
+        "the fronts share the certificate for {host}, so [cluster] needs a `secret_file` to encrypt its key with\n\
+         make one with `openssl rand -hex 24`, and give every front the same"
+    ))
 }
 
 fn hosts(site: &Site) -> Vec<String> {

@@ -185,6 +185,9 @@ async fn keep_certificates(mut editions: Editions) {
     let of = |shared: &crate::Shared| shared.gear.tls.as_ref().map(|tls| tls.certificates.clone());
     loop {
         let Some(certificates) = of(&editions.borrow()) else { return std::future::pending().await };
+        if let Some(cluster) = editions.borrow().cluster.clone() {
+            certificates.share_with(cluster);
+        }
         let are_others = |shared: &Arc<_>| of(shared).is_none_or(|own| !Arc::ptr_eq(&own, &certificates));
         tokio::select! {
             () = certificates.clone().maintain() => {}

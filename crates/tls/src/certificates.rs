@@ -15,7 +15,7 @@ use crate::handshake::Tickets;
 use crate::local::Authority;
 use crate::names::{self, Index};
 use crate::slot::{Issuer, Slot};
-use crate::{Acme, CertificateStatus, POLL, Problem, SiteCertificate, Source};
+use crate::{Acme, CertificateStatus, POLL, Peers, Problem, SiteCertificate, Source};
 
 pub struct Certificates {
     slots: Vec<Arc<Slot>>,
@@ -74,6 +74,11 @@ impl Certificates {
     /// The body for `/.well-known/acme-challenge/<token>`, while that challenge is open.
     pub fn http_challenge(&self, token: &str) -> Option<String> {
         self.challenges.answer_for(token)
+    }
+
+    /// Certificates from ACME are from now on ordered together with these. Call it before [`Certificates::maintain`].
+    pub fn share_with(&self, peers: Arc<dyn Peers>) {
+        self.challenges.peers.get_or_init(|| peers);
     }
 
     /// Picks up changed files, and obtains and renews the other certificates. It never returns, and may be dropped at

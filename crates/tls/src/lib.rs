@@ -13,6 +13,7 @@ mod handshake;
 mod identity;
 mod local;
 mod names;
+mod peers;
 mod pem;
 mod problem;
 mod schedule;
@@ -24,9 +25,11 @@ use std::time::Duration;
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
+pub use acme::Proof;
 pub use certificates::Certificates;
 pub use client::client_config;
 pub use files::{check_files, status_of_files};
+pub use peers::{Peers, Pending};
 pub use problem::Problem;
 pub use slot::CertificateStatus;
 
@@ -65,4 +68,9 @@ pub struct Acme {
     pub ca: Option<PathBuf>,
     /// There is a plain listener, which asks [`Certificates::http_challenge`].
     pub http_challenge: bool,
+}
+
+/// Whether a host with [`Source::Automatic`] gets its certificate from this directory.
+pub fn is_for_acme(host: &str, directory: &str) -> bool {
+    names::is_public(host, directory)
 }

@@ -33,7 +33,7 @@ pub(crate) fn is_renewal_due(validity: Validity, obtained: Timestamp, now: Times
 pub(crate) struct Backoff {
     pub failures: u32,
     pub error: Option<String>,
-    failed_at: Timestamp,
+    pub failed_at: Timestamp,
     pub retry_at: Timestamp,
 }
 

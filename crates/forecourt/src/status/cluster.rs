@@ -32,6 +32,7 @@ pub fn rows(cluster: &ClusterStatus) -> Vec<Row> {
         notes
             .push(format!("The cache was dropped {times}, because purges may have been missed: see the log"));
     }
+    notes.extend(cluster.views_error.iter().map(|error| format!("View counts are not exchanged: {error}")));
     let is_known = cluster.state != ClusterState::CutOff;
     let others =
         cluster.fronts.iter().filter(|front| !front.is_self).map(|it| ("Front", front(it, is_known)));
@@ -51,5 +52,6 @@ fn front(front: &FrontStatus, is_known: bool) -> String {
         0 => String::new(),
         count => format!("; {} behind", counted(count, "purge")),
     };
-    format!("{}: {state}{behind}", front.name)
+    let secret = if front.has_same_secret { "" } else { "; its `secret_file` differs" };
+    format!("{}: {state}{behind}{secret}", front.name)
 }

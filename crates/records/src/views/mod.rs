@@ -2,6 +2,8 @@
 
 mod question;
 mod reading;
+mod sharing;
+mod tables;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -17,10 +19,12 @@ use forecourt_wire::Clock;
 use parking_lot::Mutex;
 
 pub use question::{Answer, Item, Point, Question};
+pub use sharing::{Due, Edition, FORMAT as SHARED_FORMAT, Mark};
 pub use tally::{Key, Tally};
 
 use crate::Error;
 use crate::database::{Database, Format};
+use tables::Tables;
 
 /// With the tenth of a second that a loop keeps its tally, a crash loses well under a second.
 const WRITE_EVERY: Duration = Duration::from_millis(500);
@@ -165,7 +169,10 @@ impl Views {
 impl Writer {
     fn write_batch(&mut self) -> Result<(), Error> {
         if !self.batch.is_empty() {
-            self.database.change(|file| Ok(writing::add(file, &self.batch, MAX_ITEMS)?))?;
+            self.database.change(|file| {
+                writing::add(file, Tables::OWN, writing::counts_in(&self.batch), MAX_ITEMS)?;
+                Ok(sharing::log(file, writing::counts_in(&self.batch))?)
+            })?;
             self.batch.clear();
         }
         Ok(())

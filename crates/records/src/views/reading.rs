@@ -3,6 +3,7 @@
 use forecourt_wire::Timestamp;
 use rusqlite::{Connection, Result, Row, named_params};
 
+use super::tables::Tables;
 use super::{Answer, Item, Point, Question, TIERS};
 
 const MAX_POINTS: i64 = 2000;
@@ -30,14 +31,20 @@ pub fn nothing(question: &Question, now: i64) -> Result<Answer, String> {
 /// With the views of all that were asked about.
 fn most_viewed(file: &Connection, question: &Question, now: i64) -> Result<(u64, Vec<Item>)> {
     let each = if question.from.is_none() && question.to.is_none() {
+        let totals = |tables| {
+            format!(
+                "SELECT site, name, views FROM items{tables} WHERE {IS_WANTED} AND :from < min(:to, :now)"
+            )
+        };
         format!(
-            "SELECT site, name, views * 1.0 AS share FROM items WHERE {IS_WANTED} AND :from < min(:to, :now)"
+            "SELECT site, name, total(views) AS share FROM ({}) GROUP BY name, site",
+            over_all(file, totals)?
         )
     } else {
         format!(
             "SELECT site, name, sum(views * 1.0 * (min(until, :to) - max(start, :from)) / (until - start)) AS share
              FROM ({}) GROUP BY site, name",
-            overlapping(question)
+            over_all(file, |tables| overlapping(question, tables))?
         )
     };
     let sql =
@@ -54,21 +61,27 @@ fn most_viewed(file: &Connection, question: &Question, now: i64) -> Result<(u64,
 fn buckets(file: &Connection, question: &Question, now: i64) -> Result<Vec<Bucket>> {
     let sql = format!(
         "SELECT start, until, total(views) FROM ({}) GROUP BY 1, 2 ORDER BY 1",
-        overlapping(question)
+        over_all(file, |tables| overlapping(question, tables))?
     );
     select(file, &sql, question, now, |row| {
         Ok(Bucket { start: row.get(0)?, end: row.get(1)?, views: row.get(2)? })
     })
 }
 
+/// One query for this front's counts and the other fronts'.
+fn over_all(file: &Connection, query: impl Fn(Tables) -> String) -> Result<String> {
+    Ok(Tables::all(file)?.into_iter().map(query).collect::<Vec<_>>().join(" UNION ALL "))
+}
+
 /// The buckets of the wanted items that reach into the period. One that is still filling ends now.
-fn overlapping(question: &Question) -> String {
+fn overlapping(question: &Question, tables: Tables) -> String {
+    let (items, buckets) = (format!("items{tables}"), format!("buckets{tables} AS buckets"));
     let widths = format!("(VALUES {}) AS tier", TIERS.map(|(width, _)| format!("({width})")).join(", "));
     let tables = match question.item {
         Some(_) => format!(
-            "items CROSS JOIN {widths} CROSS JOIN buckets INDEXED BY buckets_by_item WHERE name = :item AND"
+            "{items} CROSS JOIN {widths} CROSS JOIN {buckets} INDEXED BY buckets_by_item{tables} WHERE name = :item AND"
         ),
-        None => format!("{widths} CROSS JOIN buckets CROSS JOIN items WHERE"),
+        None => format!("{widths} CROSS JOIN {buckets} CROSS JOIN {items} WHERE"),
     };
     format!(
         "SELECT site, name, start, buckets.views, iif(start < :now, min(start + width, :now), start + width) AS until

@@ -15,7 +15,7 @@ fn file() -> Connection {
 fn view(file: &Connection, item: &str, after: i64, views: u64) {
     let (mut tally, minute) = (Tally::new(4), ((START + after) / MINUTE) as u32);
     assert!(tally.add(Key { minute, site: b"a.test", item: item.as_bytes() }, views));
-    writing::add(file, &tally, 20).unwrap();
+    writing::add(file, Tables::OWN, writing::counts_in(&tally), 20).unwrap();
 }
 
 fn ask(file: &Connection, query: &str, after: i64) -> Answer {

@@ -1,20 +1,27 @@
-//! The proof that the authority is about to ask for. Orders run one at a time, so there is one at most.
+//! The proofs that the authority is about to ask for. Orders run one at a time, so this front has one at most.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use instant_acme::KeyAuthorization;
 use parking_lot::RwLock;
 use rcgen::{CertificateParams, CustomExtension};
 use rustls::sign::CertifiedKey;
+use serde::{Deserialize, Serialize};
 
+use crate::Peers;
 use crate::identity::{Identity, new_key};
 
 #[derive(Default)]
-pub(crate) struct Challenges(RwLock<Option<Proof>>);
+pub(crate) struct Challenges {
+    own: RwLock<Option<Proof>>,
+    pub peers: OnceLock<Arc<dyn Peers>>,
+}
 
-pub(super) enum Proof {
+/// Fronts of other releases read it: add variants, and change none.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Proof {
     Http { token: String, answer: String },
-    Tls { name: String, certificate: Arc<CertifiedKey> },
+    Tls { name: String, digest: [u8; 32] },
 }
 
 /// Withdraws the proof when the order ends, however it ends.
@@ -23,39 +30,45 @@ pub(super) struct Offer<'a>(&'a Challenges);
 
 impl Challenges {
     pub fn answer_for(&self, wanted: &str) -> Option<String> {
-        match &*self.0.read() {
-            Some(Proof::Http { token, answer }) if token == wanted => Some(answer.clone()),
-            _ => None,
+        match self.find(&|proof| matches!(proof, Proof::Http { token, .. } if token == wanted))? {
+            Proof::Http { answer, .. } => Some(answer),
+            Proof::Tls { .. } => None,
         }
     }
 
     pub fn certificate_for(&self, wanted: &str) -> Option<Arc<CertifiedKey>> {
-        match &*self.0.read() {
-            Some(Proof::Tls { name, certificate }) if name == wanted => Some(certificate.clone()),
-            _ => None,
+        match self.find(&|proof| matches!(proof, Proof::Tls { name, .. } if name == wanted))? {
+            Proof::Tls { name, digest } => certificate(name, &digest),
+            Proof::Http { .. } => None,
         }
     }
 
-    pub(super) fn offer(&self, proof: Proof) -> Offer<'_> {
-        *self.0.write() = Some(proof);
-        Offer(self)
+    /// The authority may come to any front.
+    pub(super) async fn offer(&self, proof: Proof) -> Offer<'_> {
+        *self.own.write() = Some(proof.clone());
+        let offer = Offer(self);
+        if let Some(peers) = self.peers.get() {
+            peers.announce(&proof).await;
+        }
+        offer
     }
-}
 
-impl Proof {
-    /// RFC 8737 §3.
-    pub fn tls(name: &str, authorization: &KeyAuthorization) -> Result<Self, Box<dyn std::error::Error>> {
-        let mut params = CertificateParams::new([name.to_owned()])?;
-        params.custom_extensions =
-            vec![CustomExtension::new_acme_identifier(authorization.digest().as_ref())];
-        let key = new_key()?;
-        let certificate = Identity::new(&[params.self_signed(&key)?.into()], key.into())?.key;
-        Ok(Self::Tls { name: name.into(), certificate })
+    fn find(&self, is_wanted: &dyn Fn(&Proof) -> bool) -> Option<Proof> {
+        let own = self.own.read().as_ref().filter(|proof| is_wanted(proof)).cloned();
+        own.or_else(|| self.peers.get()?.find_proof(is_wanted))
     }
 }
 
 impl Drop for Offer<'_> {
     fn drop(&mut self) {
-        *self.0.0.write() = None;
+        *self.0.own.write() = None;
     }
+}
+
+/// RFC 8737 §3.
+fn certificate(name: String, digest: &[u8; 32]) -> Option<Arc<CertifiedKey>> {
+    let mut params = CertificateParams::new([name]).ok()?;
+    params.custom_extensions = vec![CustomExtension::new_acme_identifier(digest)];
+    let key = new_key().ok()?;
+    Some(Identity::new(&[params.self_signed(&key).ok()?.into()], key.into()).ok()?.key)
 }

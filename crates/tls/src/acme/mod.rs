@@ -5,6 +5,7 @@ mod failure;
 mod http;
 mod order;
 mod records;
+mod together;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,12 +15,14 @@ use forecourt_wire::{Clock, Timestamp};
 use instant_acme::ChallengeType;
 
 pub(crate) use challenges::Challenges;
+pub use challenges::Proof;
 use failure::Failure;
 use http::Http;
 use order::Attempt;
 use records::{Issued, Records};
 
 use crate::folder::Folder;
+use crate::identity::Identity;
 use crate::local::Authority;
 use crate::schedule::{self, Backoff};
 use crate::slot::{Issuer, Slot};
@@ -38,6 +41,7 @@ pub(crate) struct Orders {
     pause: Backoff,
     records: Records,
     challenges: Arc<Challenges>,
+    began: Timestamp,
     clock: Clock,
     log: Log,
 }
@@ -46,13 +50,26 @@ struct Name {
     name: String,
     slot: Arc<Slot>,
     backoff: Backoff,
+    /// What the slot serves, once that is from ACME.
+    issued: Option<Issued>,
+    contact: together::Contact,
 }
 
 impl Orders {
     pub fn new(settings: Acme, folder: Folder, challenges: Arc<Challenges>, clock: Clock, log: Log) -> Self {
         let records = Records::new(folder, &settings.directory);
         let pause = Backoff::default();
-        Self { settings, names: Vec::new(), http: None, pause, records, challenges, clock, log }
+        Self {
+            settings,
+            names: Vec::new(),
+            http: None,
+            pause,
+            records,
+            challenges,
+            began: clock.now(),
+            clock,
+            log,
+        }
     }
 
     pub fn can_get(&self, host: &str) -> bool {
@@ -66,9 +83,9 @@ impl Orders {
             self.pause = self.records.backoff(None)?;
         }
         let (hosts, now) = (vec![name.clone()], self.clock.now());
-        let (identity, issuer) = match self.records.certificate(&name)? {
-            Some((identity, obtained)) => (identity, Issuer::Acme { obtained }),
-            None => (local.issue(&hosts, now)?, Issuer::Local { obtained: now, awaits_acme: true }),
+        let (identity, issuer, issued) = match self.records.certificate(&name)? {
+            Some((identity, issued)) => (identity, Issuer::Acme { obtained: issued.obtained }, Some(issued)),
+            None => (local.issue(&hosts, now)?, Issuer::Local { obtained: now, awaits_acme: true }, None),
         };
         let slot = Slot::new(hosts, identity, issuer);
         let backoff = self.records.backoff(Some(&name))?;
@@ -78,7 +95,7 @@ impl Orders {
             self.log.warn(format_args!("no new certificate for {name}: {report}"));
         }
         slot.set_error(report(obstacle));
-        self.names.push(Name { name, slot: slot.clone(), backoff });
+        self.names.push(Name { name, slot: slot.clone(), backoff, issued, contact: Default::default() });
         Ok(slot)
     }
 
@@ -87,20 +104,30 @@ impl Orders {
         let Some(http) = self.http.clone() else { return };
         loop {
             for place in 0..self.names.len() {
-                let now = self.clock.now();
-                if self.pause.allows(now) && self.names[place].is_due(now) {
-                    match self.obtain(place, &http).await {
-                        Ok(()) => self.names[place].backoff = Backoff::default(),
-                        Err(failure) => self.note_failure(place, failure).await,
-                    }
+                match self.challenges.peers.get().cloned() {
+                    Some(peers) => self.look_after_together(place, &http, &*peers).await,
+                    None if self.is_due(place) => self.attempt(place, &http).await,
+                    None => {}
                 }
             }
             tokio::time::sleep(POLL).await;
         }
     }
 
-    async fn obtain(&self, place: usize, http: &Http) -> Result<(), Failure> {
-        let Name { name, slot, backoff } = &self.names[place];
+    fn is_due(&self, place: usize) -> bool {
+        let now = self.clock.now();
+        self.pause.allows(now) && self.names[place].is_due(now)
+    }
+
+    async fn attempt(&mut self, place: usize, http: &Http) {
+        match self.obtain(place, http).await {
+            Ok((identity, issued)) => self.install(place, identity, issued, "obtained a").await,
+            Err(failure) => self.note_failure(place, failure).await,
+        }
+    }
+
+    async fn obtain(&self, place: usize, http: &Http) -> Result<(Identity, Issued), Failure> {
+        let Name { name, backoff, .. } = &self.names[place];
         // Written down as failed before it starts, so that a server that keeps crashing still backs off. And if this
         // cannot be written, neither could the certificate.
         let cause = "the last attempt was interrupted".into();
@@ -122,19 +149,24 @@ impl Orders {
         let identity = issued
             .identity(name)
             .map_err(|cause| Failure::new(format_args!("the authority's answer is of no use: {cause}")))?;
+        Ok((identity, issued))
+    }
 
-        let (obtained, until) = (issued.obtained, identity.validity.until.to_iso_date());
-        let saved = self.records.save_certificate(name, issued).await;
+    /// `how` is for the log.
+    async fn install(&mut self, place: usize, identity: Identity, issued: Issued, how: &str) {
+        let Name { name, slot, .. } = &self.names[place];
+        let until = identity.validity.until.to_iso_date();
+        let saved = self.records.save_certificate(name, issued.clone()).await;
         if saved.is_ok() {
             self.remember(Some(name), &Backoff::default()).await;
         }
-        slot.serve(identity, Issuer::Acme { obtained });
-        self.log.info(format_args!("obtained a certificate for {name}, valid until {until}"));
+        slot.serve(identity, Issuer::Acme { obtained: issued.obtained });
+        self.log.info(format_args!("{how} certificate for {name}, valid until {until}"));
         let trouble =
             saved.err().map(|failure| format!("{}; a restart loses the certificate", failure.cause));
         trouble.iter().for_each(|trouble| self.log.warn(trouble));
         slot.set_error(trouble);
-        Ok(())
+        (self.names[place].backoff, self.names[place].issued) = (Backoff::default(), Some(issued));
     }
 
     async fn note_failure(&mut self, place: usize, failure: Failure) {
@@ -147,7 +179,7 @@ impl Orders {
             held_up.for_each(|name| name.slot.set_error(report(&self.pause)));
         }
         self.names[place].backoff = before.after_failure(cause, demanded_wait, fastrand::f64(), now);
-        let Name { name, slot, backoff } = &self.names[place];
+        let Name { name, slot, backoff, .. } = &self.names[place];
         self.remember(Some(name), backoff).await;
         let report = report(backoff);
         report
@@ -163,15 +195,16 @@ impl Orders {
     }
 }
 
+fn wants_certificate(slot: &Slot, now: Timestamp) -> bool {
+    match slot.issuer() {
+        Issuer::Acme { obtained } => schedule::is_renewal_due(slot.identity().validity, obtained, now),
+        _ => true,
+    }
+}
+
 impl Name {
     fn is_due(&self, now: Timestamp) -> bool {
-        self.backoff.allows(now)
-            && match self.slot.issuer() {
-                Issuer::Acme { obtained } => {
-                    schedule::is_renewal_due(self.slot.identity().validity, obtained, now)
-                }
-                _ => true,
-            }
+        self.backoff.allows(now) && wants_certificate(&self.slot, now)
     }
 }
 

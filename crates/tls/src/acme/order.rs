@@ -120,12 +120,16 @@ impl Attempt<'_> {
                     Failure::new("the authority offers no challenge that our listeners can answer")
                 })?;
             let answer = challenge.key_authorization();
-            _offer = Some(self.challenges.offer(match challenge.r#type {
+            let proof = match challenge.r#type {
                 ChallengeType::Http01 => {
                     Proof::Http { token: challenge.token.clone(), answer: answer.as_str().into() }
                 }
-                _ => Proof::tls(self.name, &answer).map_err(Failure::new)?,
-            }));
+                _ => Proof::Tls {
+                    name: self.name.into(),
+                    digest: answer.digest().as_ref().try_into().map_err(Failure::new)?,
+                },
+            };
+            _offer = Some(self.challenges.offer(proof).await);
             challenge.set_ready().await?;
         }
         match order.poll_ready(&PATIENCE).await? {

@@ -22,7 +22,7 @@ pub(super) struct Records {
 }
 
 /// The key and its chain share a file, so that a crash cannot leave the one without the other.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Issued {
     pub obtained: Timestamp,
     pub chain: String,
@@ -51,9 +51,9 @@ impl Records {
         Self { folder, prefix: format!("acme/{}-{hash:08x}", stem(&names::host_of(directory))) }
     }
 
-    /// With the time when it was obtained. Blocks.
-    pub fn certificate(&self, name: &str) -> Result<Option<(Identity, Timestamp)>, Problem> {
-        let check = |issued: Issued| Ok((issued.identity(name)?, issued.obtained));
+    /// Blocks.
+    pub fn certificate(&self, name: &str) -> Result<Option<(Identity, Issued)>, Problem> {
+        let check = |issued: Issued| Ok((issued.identity(name)?, issued));
         self.folder.load(&self.certificate_file(name), check)
     }
 
@@ -88,6 +88,11 @@ impl Records {
         let file = self.account_file();
         self.with_folder(move |folder| folder.set_aside(&file, "the authority has dropped this account"))
             .await
+    }
+
+    /// What a record about a name is called among the fronts.
+    pub fn shared_name(&self, kind: &str, name: &str) -> String {
+        format!("{}/{kind}/{}", self.prefix, stem(name))
     }
 
     fn certificate_file(&self, name: &str) -> String {

@@ -3,10 +3,13 @@
 mod absence;
 mod access;
 mod app;
+mod certificates;
 mod front;
 mod losses;
 mod purges;
+mod sticky;
 mod valkey;
+mod views;
 
 use app::App;
 use front::Front;

@@ -1,0 +1,70 @@
+//! Keeping secrets from Valkey, and from whoever can read or write there: AES-256-GCM, with a key from `secret_file`.
+//!
+//! A sealed value is its format, a random nonce, the ciphertext and the tag. The format and a label are authenticated
+//! with it, so it cannot be passed off as another value.
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use aws_lc_rs::hkdf::{HKDF_SHA256, Salt};
+use forecourt_config::Secret;
+
+const FORMAT: u8 = 1;
+
+pub struct Seal {
+    key: RandomizedNonceKey,
+    /// The same for fronts with the same secret. It tells no more of that than a sealed value does.
+    pub id: String,
+}
+
+impl Seal {
+    pub fn new(secret: &Secret) -> Self {
+        let source = Salt::new(HKDF_SHA256, b"forecourt cluster").extract(&secret.0);
+        let [key, id] = [&b"key"[..], b"id"].map(|purpose| {
+            let mut bytes = [0; 32];
+            source
+                .expand(&[purpose], HKDF_SHA256)
+                .and_then(|it| it.fill(&mut bytes))
+                .expect("the length is the hash's");
+            bytes
+        });
+        Self {
+            key: RandomizedNonceKey::new(&AES_256_GCM, &key).expect("the key has the right length"),
+            id: id[..6].iter().map(|byte| format!("{byte:02x}")).collect(),
+        }
+    }
+
+    pub fn close(&self, label: &str, mut content: Vec<u8>) -> Vec<u8> {
+        let nonce =
+            self.key.seal_in_place_append_tag(context(label), &mut content).expect("it is not too long");
+        [&[FORMAT], &nonce.as_ref()[..], &content].concat()
+    }
+
+    pub fn open(&self, label: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, rest) = sealed.strip_prefix(&[FORMAT])?.split_first_chunk::<NONCE_LEN>()?;
+        let (nonce, mut rest) = (Nonce::assume_unique_for_key(*nonce), rest.to_vec());
+        Some(self.key.open_in_place(nonce, context(label), &mut rest).ok()?.to_vec())
+    }
+}
+
+fn context(label: &str) -> Aad<Vec<u8>> {
+    Aad::from([&[FORMAT], label.as_bytes()].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_opens_only_unchanged_under_its_own_label_and_secret() {
+        let [seal, same, other] = ["one", "one", "two"].map(|secret| Seal::new(&Secret(secret.into())));
+        let sealed = seal.close("a.test", b"the key".into());
+        assert_eq!(same.open("a.test", &sealed).unwrap(), b"the key");
+        assert_ne!(sealed, seal.close("a.test", b"the key".into()));
+        assert!(seal.id == same.id && seal.id != other.id);
+        assert_eq!((seal.open("b.test", &sealed), other.open("a.test", &sealed)), (None, None));
+        for at in 0..sealed.len() {
+            let mut changed = sealed.clone();
+            changed[at] ^= 1;
+            assert_eq!((seal.open("a.test", &changed), seal.open("a.test", &sealed[..at])), (None, None));
+        }
+    }
+}

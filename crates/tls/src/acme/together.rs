@@ -1,0 +1,142 @@
+//! Getting a certificate together with other fronts. Whoever has the turn orders it, and the others take it over.
+//!
+//! Each front keeps what it serves on its own disk, and shares it again whenever the shared record is worse or gone.
+//! Failures are shared too, since the authority limits them by name.
+
+use std::time::{Duration, Instant};
+
+use forecourt_wire::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::http::Http;
+use super::records::Issued;
+use super::{Name, Orders, report};
+use crate::Peers;
+use crate::schedule::Backoff;
+use crate::slot::Issuer;
+
+const FORMAT: u32 = 1;
+/// For a name that is not due.
+const COMPARE_EVERY: Duration = Duration::from_secs(5);
+/// A front that dies with the turn holds up the others for this long.
+const TURN: Duration = Duration::from_secs(20);
+/// Cut off for this long, a front orders by itself. A second certificate does less harm than none.
+const ALONE_AFTER: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub(super) struct Contact {
+    compared: Option<Instant>,
+    /// Since when a name that is due has been waiting for the way to the others.
+    waiting_since: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Shared<T> {
+    format: u32,
+    content: T,
+}
+
+impl Orders {
+    pub(super) async fn look_after_together(&mut self, place: usize, http: &Http, peers: &dyn Peers) {
+        let (is_due, now) = (self.is_due(place), self.clock.now());
+        if !is_due && self.names[place].contact.compared.is_some_and(|last| last.elapsed() < COMPARE_EVERY) {
+            return;
+        }
+        self.names[place].contact.compared = Some(Instant::now());
+        let outcome = self.order_in_turn(place, http, peers).await;
+        let is_due = self.is_due(place);
+        let Name { slot, backoff, contact, .. } = &mut self.names[place];
+        match outcome {
+            Err(cause) if is_due => {
+                slot.set_error(Some(format!("waiting for the other fronts: {cause}")));
+                if now.since(*contact.waiting_since.get_or_insert(now)) >= ALONE_AFTER {
+                    contact.waiting_since = None;
+                    self.attempt(place, http).await;
+                }
+            }
+            Err(_) => {}
+            Ok(()) => contact.waiting_since.take().into_iter().for_each(|_| slot.set_error(report(backoff))),
+        }
+    }
+
+    async fn order_in_turn(&mut self, place: usize, http: &Http, peers: &dyn Peers) -> Result<(), String> {
+        self.compare(place, peers).await?;
+        let turn = self.records.shared_name("order", &self.names[place].name);
+        if !self.is_due(place) || !peers.take_turn(&turn, TURN).await? {
+            return Ok(());
+        }
+        let keep_turn = async {
+            loop {
+                tokio::time::sleep(TURN / 4).await;
+                // To lose it costs a second certificate at worst.
+                let _ = peers.take_turn(&turn, TURN).await;
+            }
+        };
+        let order = async {
+            // The last holder may have finished just now.
+            self.compare(place, peers).await?;
+            if self.is_due(place) {
+                self.attempt(place, http).await;
+                self.compare(place, peers).await?;
+            }
+            Ok(())
+        };
+        let outcome: Result<(), String> =
+            tokio::select! { outcome = order => outcome, never = keep_turn => never };
+        outcome.and(peers.take_turn(&turn, Duration::ZERO).await.map(drop))
+    }
+
+    /// Takes over or shares, whichever is newer.
+    async fn compare(&mut self, place: usize, peers: &dyn Peers) -> Result<(), String> {
+        let name = self.names[place].name.clone();
+        let record = self.records.shared_name("certificate", &name);
+        let theirs = read::<Issued>(peers, &record).await?;
+        let theirs = theirs.and_then(|issued| Some((issued.identity(&name).ok()?, issued)));
+        // The time of the order only breaks a tie, since it is by another machine's clock.
+        let their_rank = theirs.as_ref().map(|(identity, issued)| (identity.validity.from, issued.obtained));
+        let slot = &self.names[place].slot;
+        let own_rank = match slot.issuer() {
+            Issuer::Acme { obtained } => Some((slot.identity().validity.from, obtained)),
+            _ => None,
+        };
+        if let Some((identity, issued)) = theirs.filter(|_| their_rank > own_rank) {
+            self.install(place, identity, issued, "took over another front's").await;
+        } else if let Some(issued) = self.names[place].issued.as_ref().filter(|_| own_rank > their_rank) {
+            write(peers, &record, issued).await?;
+        }
+        self.compare_failures(place, peers).await
+    }
+
+    /// The record is about one certificate's renewal, so failures before the last success do not count.
+    async fn compare_failures(&mut self, place: usize, peers: &dyn Peers) -> Result<(), String> {
+        let Name { name, slot, backoff, issued, .. } = &mut self.names[place];
+        if !super::wants_certificate(slot, self.clock.now()) {
+            return Ok(());
+        }
+        let since = issued.as_ref().map_or(0, |issued| issued.obtained.0);
+        let record = self.records.shared_name(&format!("failures-{since}"), name);
+        let theirs = read::<Backoff>(peers, &record).await?.unwrap_or_default();
+        // Whoever has mended the cause and restarted a front wants it to try.
+        if theirs.retry_at > backoff.retry_at && theirs.failed_at >= self.began {
+            slot.set_error(report(&theirs));
+            *backoff = theirs;
+        } else if theirs.retry_at < backoff.retry_at {
+            write(peers, &record, backoff).await?;
+        }
+        Ok(())
+    }
+}
+
+/// What a later release has written is an error, so that it is not written over.
+async fn read<T: DeserializeOwned>(peers: &dyn Peers, name: &str) -> Result<Option<T>, String> {
+    let Some(json) = peers.read(name).await? else { return Ok(None) };
+    let shared = serde_json::from_slice::<Shared<T>>(&json).ok().filter(|shared| shared.format == FORMAT);
+    Ok(Some(shared.ok_or("another front has written in a format that this release cannot read")?.content))
+}
+
+async fn write(peers: &dyn Peers, name: &str, content: impl Serialize) -> Result<(), String> {
+    let json =
+        serde_json::to_vec(&Shared { format: FORMAT, content }).expect("our records are plain structs");
+    peers.write(name, json).await
+}
