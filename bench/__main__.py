@@ -23,6 +23,7 @@ from bench.report import Table
 from bench.rig import Rig
 from bench.sections import (
     agreement,
+    cluster,
     count,
     cpu,
     flood,
@@ -50,6 +51,7 @@ SECTIONS = {
     "idle": idle.run,
     "memory": memory.run,
     "purge": purge.run,
+    "cluster": cluster.run,
     "ratio": ratio.run,
     "flood": flood.run,
     "recovery": recovery.run,

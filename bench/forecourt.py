@@ -18,9 +18,10 @@ class Forecourt:
         tls: Certificate | None = None,
         max_active: int | None = None,
         site: str = "",
+        tables: str = "",
         **settings: str,
     ) -> None:
-        """In front of an origin, or serving a folder. `site` is further lines for the site."""
+        """In front of an origin, or serving a folder. `site` and `tables` are further lines."""
         folder, port = rig.folder("forecourt"), rig.free_port()
         lines = [
             f'{"listen_tls" if tls else "listen"} = ["{HOST}:{port}"]',
@@ -39,7 +40,7 @@ class Forecourt:
             lines += ['pool = "app"', "[pool.app]", f'servers = ["http://{HOST}:{source.port}"]']
         if max_active:
             lines.append(f"max_active = {max_active}")
-        (folder / "forecourt.toml").write_text("\n".join(lines) + "\n")
+        (folder / "forecourt.toml").write_text("\n".join([*lines, tables]) + "\n")
         self._binary, self._folder = str(rig.binary), folder
         self.server = rig.start("forecourt", self._command("run"), folder, port)
 
