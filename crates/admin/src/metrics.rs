@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use forecourt_server::cluster::{ClusterState, ClusterStatus, FrontState};
 use forecourt_server::insight::Waits;
 use forecourt_server::{PoolStatus, Report, ServerStatus, Shared};
 
@@ -23,6 +24,7 @@ pub fn render(shared: &Shared) -> String {
     page.cache(&report);
     page.pools(&report.pools);
     page.jobs(&report);
+    report.cluster.iter().for_each(|cluster| page.cluster(cluster));
     let expiries = report.certificates.iter().filter_map(|certificate| {
         Some((vec![("host", &**certificate.hosts.first()?)], certificate.expires_at?))
     });
@@ -157,6 +159,30 @@ impl Page {
             states.map(|(state, count)| (vec![("queue", &*queue.name), ("state", state)], count))
         });
         self.family("jobs", "Background jobs that are kept, by their state.", jobs);
+    }
+
+    fn cluster(&mut self, cluster: &ClusterStatus) {
+        let is_connected = cluster.state != ClusterState::CutOff;
+        self.single("cluster_connected", "1 while Valkey answers.", u8::from(is_connected));
+        self.single(
+            "cluster_cache_trusted",
+            "0 while only newly fetched copies are used.",
+            u8::from(cluster.uses_cache),
+        );
+        self.single("cluster_outbox_messages", "Messages that wait to be sent.", cluster.outbox);
+        let messages = [("sent", cluster.sent), ("received", cluster.received)];
+        let messages = messages.map(|(direction, count)| (vec![("direction", direction)], count));
+        self.family("cluster_messages_total", "Purges and writes, to and from other fronts.", messages);
+        self.single(
+            "cluster_cache_drops_total",
+            "How often purges may have been missed.",
+            cluster.distrusted,
+        );
+        let states =
+            [("live", FrontState::Live), ("away", FrontState::Away), ("stopped", FrontState::Stopped)];
+        let count = |state| cluster.fronts.iter().filter(|front| front.state == state).count();
+        let fronts = states.map(|(name, state)| (vec![("state", name)], count(state)));
+        self.family("cluster_fronts", "The fronts, this one too, as far as it knows.", fronts);
     }
 
     fn single(&mut self, name: &str, help: &str, value: impl Display) {

@@ -104,6 +104,7 @@ impl Cache {
             (variants.map(|all| all.entries().to_vec()).unwrap_or_default(), self.clock.now());
         let entry = copies.iter().find(|entry| self.may_use(entry, query) && entry.is_still_for(query, now));
         let reason = match entry.map(|entry| entry.lifetime()).filter(|life| !query.rejects(life, now)) {
+            _ if entry.is_some_and(|entry| self.doubts(entry, now)) => Some(Reason::CutOff),
             Some(lifetime) if lifetime.is_fresh(now) => None,
             Some(lifetime) if lifetime.is_in_grace(now) => Some(Reason::Grace),
             Some(lifetime) if query.accepts_stale(&lifetime, now) => Some(Reason::StaleAccepted),

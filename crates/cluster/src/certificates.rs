@@ -81,7 +81,7 @@ impl Peers for Cluster {
         Box::pin(async move {
             let Some(seal) = &self.core.seal else { return };
             let sealed = seal.close(PROOF_LABEL, serde_json::to_vec(proof).expect("a proof is plain data"));
-            self.receipt(self.post([Change::Proof(sealed)]), PURGE_PATIENCE).await;
+            self.post([Change::Proof(sealed)], PURGE_PATIENCE).1.await;
         })
     }
 

@@ -161,9 +161,9 @@ impl Cluster {
 
     /// Has the other fronts do what this one has done. It fails only if a restart could make it forget to.
     pub async fn purge(&self, purges: Vec<Purge>) -> Result<Receipt, String> {
-        let ticket = self.post(purges.into_iter().map(Change::Purge));
+        let (ticket, receipt) = self.post(purges.into_iter().map(Change::Purge), PURGE_PATIENCE);
         self.running.lock().iter().for_each(|running| _ = running.save.try_send(()));
-        let receipt = self.receipt(ticket, PURGE_PATIENCE).await;
+        let receipt = receipt.await;
         let mut saved = self.core.saved.subscribe();
         let saved = saved.wait_for(|saved| saved.has_tried(ticket)).await.expect("the core outlives this");
         match &saved.failure {
@@ -177,7 +177,7 @@ impl Cluster {
 
     /// Has the other fronts forget URLs that were written to. It waits for no disk.
     pub async fn invalidate(&self, written: Vec<Written>) {
-        self.receipt(self.post(written.into_iter().map(Change::Write)), WRITE_PATIENCE).await;
+        self.post(written.into_iter().map(Change::Write), WRITE_PATIENCE).1.await;
     }
 
     /// Blocks until the outbox is sent or on disk, and the state folder is free for a successor. Unless the front has
@@ -193,17 +193,18 @@ impl Cluster {
         self.core.progress.send_modify(|progress| progress.link = Link::Down(cause));
     }
 
-    /// Gives the last ticket.
-    pub(crate) fn post(&self, changes: impl IntoIterator<Item = Change>) -> u64 {
-        let messages = change::encode(changes);
+    /// Gives the last ticket, and the wait for the other fronts.
+    pub(crate) fn post(
+        &self,
+        changes: impl IntoIterator<Item = Change>,
+        patience: Duration,
+    ) -> (u64, impl Future<Output = Receipt>) {
+        // First, since the follower keeps the list of fronts fresh only while somebody waits.
+        let (progress, messages) = (self.core.progress.subscribe(), change::encode(changes));
         let mut outbox = self.core.outbox.lock();
-        let ticket = messages.into_iter().map(|message| outbox.add(message)).max();
+        let ticket = messages.into_iter().map(|message| outbox.add(message)).max().unwrap_or(0);
         self.core.bell.notify_one();
-        ticket.unwrap_or(0)
-    }
-
-    pub(crate) async fn receipt(&self, ticket: u64, patience: Duration) -> Receipt {
-        Receipt::wait(self.core.progress.subscribe(), ticket, &self.core.valkey.plan.name, patience).await
+        (ticket, Receipt::wait(progress, ticket, &self.core.valkey.plan.name, patience))
     }
 }
 

@@ -89,7 +89,6 @@ impl Follower {
     }
 
     async fn follow(&mut self) -> Result<std::convert::Infallible, Unreachable> {
-        let pause = (self.core.valkey.plan.lease / 5).min(MAX_BETWEEN_ROUNDS);
         let mut is_first = true;
         loop {
             if is_first {
@@ -98,7 +97,7 @@ impl Follower {
             let (id, has_more) = (self.front.id.clone(), self.round(is_first).await?);
             is_first = id != self.front.id;
             if !has_more {
-                let _ = tokio::time::timeout(pause, self.core.bell.notified()).await;
+                let _ = tokio::time::timeout(self.pause(), self.core.bell.notified()).await;
             }
         }
     }
@@ -117,7 +116,9 @@ impl Follower {
     /// Says whether another should follow at once.
     async fn round(&mut self, is_first: bool) -> Result<bool, Unreachable> {
         let (outgoing, through) = self.core.outbox.lock().batch();
+        let wants_fronts = is_first || !outgoing.is_empty() || self.wants_fronts();
         let ask = Ask {
+            wants_fronts,
             front: &self.front,
             is_first,
             remembered: if self.must_introduce { &self.others } else { &[] },
@@ -146,8 +147,22 @@ impl Follower {
         if is_in_step {
             self.trust(began);
         }
-        self.note_progress(roll, through, is_in_step);
+        let is_at_end = self.front.position == roll.last;
+        if wants_fronts {
+            self.note_fronts(roll, through);
+        }
+        self.note_progress(is_at_end.then_some(through), is_in_step);
         Ok(self.front.position != before || self.core.outbox.lock().unsent() > 0)
+    }
+
+    /// Not at every round, or a purge would cost the square of their number.
+    fn wants_fronts(&self) -> bool {
+        let is_old = self.core.progress.borrow().heard.elapsed() >= self.pause();
+        is_old || self.must_introduce || self.core.progress.receiver_count() > 0
+    }
+
+    fn pause(&self) -> Duration {
+        (self.core.valkey.plan.lease / 5).min(MAX_BETWEEN_ROUNDS)
     }
 
     /// Those that are long gone, and the one whose state folder this front has replaced.
@@ -224,21 +239,25 @@ impl Follower {
         }
     }
 
-    fn note_progress(&mut self, roll: Roll, sent: u64, is_in_step: bool) {
+    fn note_fronts(&mut self, roll: Roll, sent: u64) {
         self.others = roll.fronts.iter().filter(|front| front.id != self.front.id).cloned().collect();
         (self.must_introduce, self.known_run) = (false, self.front.run.clone());
+        self.core.progress.send_modify(|progress| {
+            progress.own_id.clone_from(&self.front.id);
+            (progress.sent, progress.roll, progress.heard) = (sent, Arc::new(roll), Instant::now());
+        });
+    }
+
+    /// `covered` is a ticket that it has read past.
+    fn note_progress(&self, covered: Option<u64>, is_in_step: bool) {
         let mut reached = self.core.reached.lock();
-        let covered = if self.front.position == roll.last { sent } else { reached.1 };
-        *reached = (self.bookmark(), covered);
+        *reached = (self.bookmark(), covered.unwrap_or(reached.1));
         drop(reached);
         if matches!(self.core.progress.borrow().link, Link::Down(_)) {
             self.core.log.info(format_args!("{} answers again", self.core.valkey.plan.url));
         }
-        self.core.progress.send_modify(|progress| {
-            progress.link = if is_in_step { Link::InStep } else { Link::CatchingUp };
-            progress.own_id.clone_from(&self.front.id);
-            (progress.sent, progress.roll, progress.heard) = (sent, Arc::new(roll), Instant::now());
-        });
+        let link = if is_in_step { Link::InStep } else { Link::CatchingUp };
+        self.core.progress.send_modify(|progress| progress.link = link);
     }
 
     /// Without what changes at every round, so that an idle front writes nothing.

@@ -168,5 +168,5 @@ end
 for _, id in ipairs(ask.wake) do redis.call('PUBLISH', ask.bell .. ':' .. id, '') end
 
 local list = {}
-for _, text in pairs(fronts) do table.insert(list, text) end
+for _, text in pairs(ask.wants_fronts and fronts or {}) do table.insert(list, text) end
 return { now, held.epoch, held.last, held.unsettled and 0 or 1, list, read() }

@@ -16,6 +16,8 @@ pub struct Ask<'a> {
     pub front: &'a Front,
     /// The first round on this connection, or under this ID.
     pub is_first: bool,
+    /// If not, the answer's roll has none.
+    pub wants_fronts: bool,
     /// Fronts that Valkey may have forgotten.
     pub remembered: &'a [Front],
     pub forget: Vec<String>,

@@ -98,6 +98,14 @@ fn a_front_that_is_cut_off_uses_each_copy_for_one_lease() {
     wait_until("the copy is replaced", || b.get("/page").text() == "3");
     b.wait_for("it has noticed", |cluster| cluster["state"] == "cut_off");
     b.folder.run("status").assert_prints("b, cut off from redis://").assert_prints("is used for 1 s only");
+    assert_eq!(b.folder.run("explain http://example.test/kept --json").json()["reason"], "cut-off");
+    let [well, cut_off] = [&a, &b].map(|front| front.call("GET /metrics", ""));
+    for line in ["connected 1", "fronts{state=\"away\"} 1", "messages_total{direction=\"sent\"} 1"] {
+        assert!(well.contains(&format!("\nforecourt_cluster_{line}\n")), "{well}");
+    }
+    for line in ["connected 0", "cache_trusted 0"] {
+        assert!(cut_off.contains(&format!("\nforecourt_cluster_{line}\n")), "{cut_off}");
+    }
 
     b.reconnect();
     wait_until("its old copies count again", || !b.get("/kept").cache_status().contains("detail="));

@@ -11,7 +11,14 @@ const RIGHTS: &str = "~forecourt:* &forecourt:* +@all -@dangerous +info";
 
 #[track_caller]
 fn assert_keeps_quiet(front: &Front) {
-    let commands = ["status", "status --json", "check --print", "check --print --json", "purge / --json"];
+    let commands = [
+        "status",
+        "status --json",
+        "check --print",
+        "check --print --json",
+        "purge / --json",
+        "explain http://example.test/",
+    ];
     let said = commands.map(|command| format!("{:?}", front.folder.run(command))).concat();
     let said = said + &front.purge("/").text() + &front.keeper().log();
     assert!(!said.contains("hunter2"), "{said}");

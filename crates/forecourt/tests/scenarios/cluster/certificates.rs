@@ -10,6 +10,7 @@ use forecourt_config::Source;
 use forecourt_runtime::Log;
 use forecourt_server::Server;
 use forecourt_wire::Clock;
+use rustix::process::Signal;
 
 use super::Valkey;
 use crate::harness::{Folder, Process, TlsClient, wait_until};
@@ -154,7 +155,9 @@ fn a_renewal_is_ordered_once_and_so_is_one_that_fails() {
     wait_for_other_than(&first);
     assert_eq!(scene.orders(), 2);
 
-    scene.doorman = None;
+    let (doorman, _folder) = scene.doorman.take().unwrap();
+    doorman.signal(Signal::TERM);
+    doorman.wait();
     clock.advance(2 * PAST_DUE);
     wait_until("both know of the failure", || {
         servers.iter().all(|server| error_of(server).contains("next attempt at"))

@@ -1,5 +1,8 @@
 //! One front, in the foreground.
 
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
@@ -70,6 +73,17 @@ impl Front {
     #[track_caller]
     pub fn purge(&self, path: &str) -> Reply {
         self.get(ask("PURGE", path))
+    }
+
+    /// The body of the answer to a call on the control socket.
+    pub fn call(&self, line: &str, body: &str) -> String {
+        let mut socket =
+            UnixStream::connect(self.folder.path("var").join(forecourt_keeper::CONTROL_SOCKET)).unwrap();
+        write!(socket, "{line} HTTP/1.1\r\nHost: forecourt\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+            .unwrap();
+        let mut answer = String::new();
+        socket.read_to_string(&mut answer).unwrap();
+        answer.split_once("\r\n\r\n").unwrap().1.into()
     }
 
     /// Returns once each of them is a hit.

@@ -1,7 +1,5 @@
 //! While all is well: however a purge arises, it has reached every front when it is answered.
 
-use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use serde_json::json;
@@ -65,17 +63,7 @@ fn a_report_on_the_control_socket_is_answered_with_the_fronts() {
     app.edit();
     // As Plone's workers send it.
     let order = json!({ "targets": [{ "tag": "/page" }], "soft": false }).to_string();
-    let mut socket =
-        UnixStream::connect(a.folder.path("var").join(forecourt_keeper::CONTROL_SOCKET)).unwrap();
-    write!(
-        socket,
-        "POST /purge HTTP/1.1\r\nHost: forecourt\r\nContent-Length: {}\r\n\r\n{order}",
-        order.len()
-    )
-    .unwrap();
-    let mut answer = String::new();
-    socket.read_to_string(&mut answer).unwrap();
-    let answer: serde_json::Value = serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap();
+    let answer: serde_json::Value = serde_json::from_str(&a.call("POST /purge", &order)).unwrap();
     let receipt = json!({ "acknowledged": true, "applied": ["a", "b"], "missing": [], "unsent": null });
     assert_eq!(answer, json!({ "purged": true, "cluster": receipt }));
     b.get("/page").assert_body("2");
