@@ -11,7 +11,7 @@ import { onStage } from "./stage.mjs";
 
 /** Without spaces, so that it can be sent as a URL. */
 const MARKUP = `<img/src=x/onerror=window.injected=1><script>window.injected=1</script>"'`;
-const VIEWS = ["overview", "requests", "sites", "viewed", "doctor", "explain", "cache", "pools", "jobs", "certificates"];
+const VIEWS = ["overview", "requests", "sites", "viewed", "doctor", "explain", "cache", "pools", "nodes", "jobs", "certificates"];
 
 const WORKER = `
   import { createServer } from "node:http";
@@ -84,7 +84,7 @@ class Desk {
 }
 
 const STORIES = {
-  async "a stranger is asked to sign in, and the link signs in for good"(desk) {
+  async "a stranger is asked to sign in, and the link signs in until they sign out"(desk) {
     const { tab, link } = desk;
     await tab.open(link.origin);
     await tab.until(shows("Sign in to Forecourt"));
@@ -97,6 +97,10 @@ const STORIES = {
     assert.equal(await tab.evaluate("location.href + document.cookie"), `${link.origin}/`);
     await tab.open("about:blank");
     await tab.open(`${link.origin}/#token=wrong`);
+    await tab.click("#sign-out");
+    await tab.until(shows("Sign in to Forecourt"));
+    assert.equal(await tab.evaluate("localStorage.token"), undefined);
+    await tab.evaluate(`location.hash = "${link.hash}"`);
     await tab.until(find(".content.overview"));
   },
 
@@ -105,6 +109,9 @@ const STORIES = {
     for (const path of ["/news", "/news", "/other"]) await desk.visit(path);
     await desk.tab.until(`${find("#total")}.textContent === "3"`);
     await desk.tab.until(`${find("path.bars.hit")}.getAttribute("d")`);
+    await desk.tab.evaluate(`${find(".area")}.focus()`);
+    await desk.tab.call("Input.dispatchKeyEvent", { type: "keyDown", key: "ArrowLeft" });
+    await desk.tab.until(`/^At \\d/.test(${find(".chart .note")}.textContent)`);
   },
 
   async "a page is found in the cache and purged"(desk) {
@@ -184,7 +191,7 @@ const STORIES = {
     const { responses, problems } = await tab.watch();
     await tab.call("Log.clear");
     problems.length = 0;
-    for (const width of [360, 1400]) {
+    for (const width of [360, 980, 1400]) {
       await tab.call("Emulation.setDeviceMetricsOverride", { width, height: 800, deviceScaleFactor: 1, mobile: false });
       for (const view of VIEWS) {
         await desk.go(view);

@@ -17,6 +17,7 @@
  * @property {Pool[]} pools
  * @property {Queue[]} queues
  * @property {Certificate[]} certificates
+ * @property {Cluster | null} [cluster]
  */
 
 /**
@@ -32,10 +33,16 @@
  */
 
 /**
- * @typedef {{ server_crashes: number, crews: Crew[] }} Keeper
+ * @typedef {{ server_crashes: number, crews: Crew[], nodes?: { own: Machine, machines: Machine[] } | null }} Keeper
  * @typedef {{ pool: string, wanted: number, crashes: number, failure: string | null, log: string, workers: Worker[] }} Crew
  * @typedef {{ name: string, pid: number, state: string, address: string | null, uptime_seconds: number, requests: number,
  *   memory: number | null, details: { state?: string } | null }} Worker
+ * @typedef {{ name: string, role: "first" | "front" | "worker", state: string, error: string | null, address: string | null,
+ *   workers: number | null, version: string | null, expires: number | null }} Machine
+ * @typedef {{ url: string, state: string, error: string | null, uses_cache: boolean, lease_seconds: number, outbox: number,
+ *   sent: number, received: number, distrusted: number, views_error: string | null, fronts: Front[] }} Cluster
+ * @typedef {{ name: string, is_self: boolean, state: string, behind: number, seen_seconds: number, version: string,
+ *   has_same_secret: boolean }} Front
  */
 
 /**

@@ -5,6 +5,7 @@ import { certificates } from "./certificates.js";
 import { doctor } from "./doctor.js";
 import { explain } from "./explain.js";
 import { jobs } from "./jobs.js";
+import { nodes } from "./nodes.js";
 import { overview } from "./overview.js";
 import { pools } from "./pools.js";
 import { requests } from "./requests.js";
@@ -14,5 +15,5 @@ import { viewed } from "./viewed.js";
 export const MENU = [
   { name: "Watch", views: [overview, requests, sites, viewed] },
   { name: "Understand", views: [doctor, explain] },
-  { name: "Run", views: [cache, pools, jobs, certificates] },
+  { name: "Run", views: [cache, pools, nodes, jobs, certificates] },
 ];

@@ -59,6 +59,7 @@ function warnings(status, findings) {
   });
   if (status.cache.disk_fault) found.push(notice("bad", `The cache cannot be written to disk: ${status.cache.disk_fault}`));
   if (certificates.alarms?.(status, findings)) found.push(notice("warn", "A certificate needs a look.", link("certificates", {}, "See the certificates")));
+  if (status.cluster?.state === "cut_off") found.push(notice("bad", "This front is cut off from the others.", link("nodes", {}, "See the nodes")));
   const worst = findings?.findings[0];
   if (worst) found.push(notice("warn", prose(worst.title), link("doctor", {}, `See ${counted(findings.findings.length, "finding")}`)));
   return found.length > 0 && h("div.warnings", {}, found);

@@ -80,9 +80,10 @@ function one(context, name, pool, crew) {
  */
 function summary(pool, crew) {
   const refused = pool ? pool.refusals.queue_full + pool.refusals.queue_timeout + pool.refusals.no_server : 0;
+  const hasOthers = pool && (!crew || pool.servers.some(({ name }) => crew.workers.every((worker) => worker.name !== name)));
   const parts = [
     crew && `${crew.workers.filter(({ state }) => state === "ready").length} of ${counted(crew.wanted, "worker")} ready`,
-    pool && !crew && `${pool.servers.filter(isUsable).length} of ${counted(pool.servers.length, "server")} up`,
+    hasOthers && `${pool.servers.filter(isUsable).length} of ${counted(pool.servers.length, "server")} up`,
     pool && `${whole(pool.queued)} waiting`,
     refused && `${whole(refused)} refused`,
     crew?.crashes && `${whole(crew.crashes)} crashed`,
@@ -92,7 +93,8 @@ function summary(pool, crew) {
 
 /** @param {Member} member */
 function identity({ name, server, worker }) {
-  const note = worker ? `Process ${worker.pid}, up ${span(worker.uptime_seconds)}` : server?.address !== name && server?.address;
+  const address = server && labelOf(server) !== name && server.address;
+  const note = worker ? `Process ${worker.pid}, up ${span(worker.uptime_seconds)}` : address;
   return [h("b", {}, name), note && h("div.note", {}, note)];
 }
 
