@@ -118,8 +118,8 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("sections", nargs="*", type=_one_of(SECTIONS), metavar="SECTION", help=_listed(SECTIONS))
-    add("--rounds", type=_positive, default=3, metavar="N", help="rounds to a median (default: 3)")
-    add("--seconds", type=_positive, default=2, metavar="S", help="of a timed round (default: 2)")
+    add("--rounds", type=_positive, default=7, metavar="N", help="rounds to a median (default: 7)")
+    add("--seconds", type=_positive, default=1, metavar="S", help="of a timed round (default: 1)")
     for flag, names in ("--only", NAMES), ("--case", CASES):
         add(flag, type=_some_of(names), default=[*names], metavar="NAME,...", help=_listed(names))
     add("--json", type=Path, metavar="FILE", help="also write the figures to this file")

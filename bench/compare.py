@@ -60,7 +60,8 @@ def compare(
             row = entrants[name].title
             costs[row][case.title] = Figure(median(rounds), samples=rounds)
             if name != OURS and OURS in samples:
-                ratio = median(rounds) / median(samples[OURS])
+                # The machine's speed drifts, but little within one round.
+                ratio = median(a / b for a, b in zip(rounds, samples[OURS], strict=True))
                 target = case.target(name, rounds, samples[OURS])
                 ratios[row][case.title] = Figure(ratio, digits=2, at_least=target)
 
@@ -69,7 +70,7 @@ def compare(
         f"another. The median of {options.rounds} rounds of {options.seconds} s, in turn. {remark}"
     )
     yield Table(f"{title}, in µs", note.strip(), dict(costs))
-    note = "Above 1, we cost less." + "".join(
+    note = "The median of each round's ratio. Above 1, we cost less." + "".join(
         f" The target for {case.title} is to be level within the noise: our best round costs no "
         f"more than {entrants[case.level_with].title}'s worst."
         for case in cases

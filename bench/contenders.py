@@ -9,6 +9,7 @@ from bench.forecourt import Forecourt
 from bench.origin import Pages, document_root
 from bench.rig import Rig, Server
 from bench.tls import Certificate
+from bench.watcher import watching
 
 OURS = "forecourt"
 
@@ -39,8 +40,16 @@ class Entrant:
 
 
 def start_caches(rig: Rig, names: list[str], upstream: Server) -> dict[str, Entrant]:
-    chosen = {name: CONTENDERS[name] for name in names if name in CONTENDERS}
+    """Ours is watched, so that its figures include its statistics."""
+    contenders = CONTENDERS | {OURS: Contender(CONTENDERS[OURS].title, _start_watched)}
+    chosen = {name: contenders[name] for name in names if name in contenders}
     return {name: Entrant(each.title, each.start(rig, upstream)) for name, each in chosen.items()}
+
+
+def _start_watched(rig: Rig, upstream: Server) -> Server:
+    ours = Forecourt(rig, upstream)
+    rig.enter(watching(ours.control_socket))
+    return ours.server
 
 
 def start_file_servers(rig: Rig, names: list[str], root: Path) -> dict[str, Entrant]:

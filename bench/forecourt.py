@@ -42,6 +42,7 @@ class Forecourt:
             lines.append(f"max_active = {max_active}")
         (folder / "forecourt.toml").write_text("\n".join([*lines, tables]) + "\n")
         self._binary, self._folder = str(rig.binary), folder
+        self.control_socket = folder / "state/control.sock"
         self.server = rig.start("forecourt", self._command("run"), folder, port)
 
     def command(self, verb: str) -> Any:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -68,6 +68,10 @@ class Rig:
         folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.scratch))
         self._cleanups[-1].callback(shutil.rmtree, folder)
         return folder
+
+    def enter(self, context: AbstractContextManager[object]) -> None:
+        """Leaves it at the end of the scope."""
+        self._cleanups[-1].enter_context(context)
 
     def free_port(self) -> int:
         with socket.create_server((HOST, 0)) as listener:

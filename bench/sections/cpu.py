@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bench import wrk
+from bench import watcher, wrk
 from bench.compare import Case, compare
 from bench.contenders import start_caches
 from bench.options import Options
@@ -26,4 +26,6 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
     if cases := options.cases_of(CASES):
         origin = Origin(rig, *(case.pages for case in cases))
         entrants = start_caches(rig, options.only, origin.server)
-        yield from compare("CPU per request", cases, entrants, wrk.Load(), origin, options)
+        yield from compare(
+            "CPU per request", cases, entrants, wrk.Load(), origin, options, watcher.REMARK
+        )

@@ -15,7 +15,8 @@ from bench.rig import HOST, Rig
 
 EDITORS = 8
 # A round of Zope's pages is this many times as long as one of hits, to hold enough of them.
-LONGER = 3
+LONGER = 6
+MAX_ROUNDS = 3
 WARMING_SECONDS = 4
 REQUESTS_EACH = 200
 JSON = {"Accept": "application/json"}
@@ -47,10 +48,12 @@ def _anonymous(rig: Rig, instance: Path, options: Options) -> dict[str, Row]:
         plone.rate(zope, f"{VIRTUAL_ROOT}/", visitors, WARMING_SECONDS)
         size = len(plone.page(cluster.server, "/", {"Host": f"{HOST}:{cluster.server.port}"}))
         bare, cached = [], []
-        for _ in range(options.rounds):
+        for _ in range(min(options.rounds, MAX_ROUNDS)):
             bare.append(plone.rate(zope, f"{VIRTUAL_ROOT}/", visitors, LONGER * options.seconds))
             cached.append(wrk.count(cluster.server, "/", size, options.seconds) / options.seconds)
-        waits = [_return_after_kill(cluster, number) for number in range(options.rounds)]
+        waits = [
+            _return_after_kill(cluster, number) for number in range(min(options.rounds, MAX_ROUNDS))
+        ]
     return {
         "Anonymous: bare Zope, and through Forecourt": _compared(bare, cached, "/s", at_least=1000),
         "From killing the only worker to its next page, worst": {
@@ -74,7 +77,7 @@ def _logged_in(rig: Rig, instance: Path, options: Options) -> dict[str, Row]:
             cluster = Cluster(rig, instance, f"workers = {workers}", rig.cores)
             editors, seconds = cluster.log_in(EDITORS), LONGER * options.seconds
             plone.rate(cluster.server, "/", editors, WARMING_SECONDS)
-            rounds = range(options.rounds)
+            rounds = range(min(options.rounds, MAX_ROUNDS))
             rates.append([plone.rate(cluster.server, "/", editors, seconds) for _ in rounds])
     return {"Logged in: one worker, and two": _compared(rates[0], rates[1], "/s", at_least=1.6)}
 

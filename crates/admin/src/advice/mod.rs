@@ -76,7 +76,7 @@ pub fn diagnose(plan: &Plan, sightings: &[Arc<Sighting>], usage: &Usage, now: Ti
         let single =
             [splits::cookies, splits::parameters, splits::vary].into_iter().filter_map(|check| check(cases));
         let own = single.chain(unstored::check(cases)).chain(crawlers::check(cases));
-        let place = format!("as the first route of the site {}, below the site's own keys", site.name());
+        let place = format!("as the first route of the site `{}`, below the site's own keys", site.name());
         findings.extend(own.map(|finding| Finding {
             site: Some(site.name().into()),
             place: Some(place.clone()),

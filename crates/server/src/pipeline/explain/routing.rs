@@ -16,7 +16,7 @@ impl Teller<'_> {
         let (name, profile) = (self.site.name(), self.site.profile);
         let profile = profile.map(|name| format!(", with the profile {name}")).unwrap_or_default();
         self.told.site = Some(name.into());
-        self.add("site", format!("The host belongs to the site {name}{profile}."), self.setting("hosts"));
+        self.add("site", format!("The host belongs to the site `{name}`{profile}."), self.setting("hosts"));
     }
 
     pub(super) fn tell_dead_end(&mut self, error: &RouteError) {
