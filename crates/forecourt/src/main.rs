@@ -5,6 +5,7 @@ mod change;
 mod check;
 mod dashboard;
 mod demo;
+mod describe;
 mod doctor;
 mod drain;
 mod explain;
@@ -104,6 +105,12 @@ enum Command {
     Bench(bench::Args),
     /// Make a link that expires, for a route that is `signed`
     Sign(sign::Args),
+    /// Print a JSON Schema of the configuration file, for editors
+    Schema,
+    /// Print the script with which a shell completes these commands
+    Completions(describe::CompletionArgs),
+    /// Write a man page for each command
+    Manual(describe::ManualArgs),
     /// Be the server, for the keeper at the other end of the standard input
     #[command(hide = true)]
     Server,
@@ -154,6 +161,9 @@ fn main() -> ExitCode {
         Command::Revoke(args) => (args.format.json, nodes::revoke(&args)),
         Command::FrontLink => (false, forecourt_nodes::run_front().map_err(Into::into)),
         Command::NodeLink => (false, forecourt_nodes::run_node().map_err(Into::into)),
+        Command::Schema => (false, describe::schema()),
+        Command::Completions(args) => (false, describe::completions(&args)),
+        Command::Manual(args) => (false, describe::manual(&args)),
         Command::Server => (false, serve::run()),
         Command::Launch { instructions } => {
             (false, Err(Failure::Failed(Launcher::exec(&instructions).to_string())))
