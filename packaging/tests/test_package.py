@@ -84,7 +84,9 @@ def test_every_command_has_a_man_page_and_is_completed(tree):
     commands = re.findall(r"^  ([a-z]+) ", run(tree / "usr/bin/forecourt", "help").stdout, re.M)
     pages = {page.name for page in (tree / "usr/share/man/man1").iterdir()}
     assert {f"forecourt-{name}.1.gz" for name in commands if name != "help"} <= pages
-    script = 'source "$0"; COMP_WORDS=(forecourt ""); COMP_CWORD=1; _forecourt forecourt "" forecourt'
+    script = (
+        'source "$0"; COMP_WORDS=(forecourt ""); COMP_CWORD=1; _forecourt forecourt "" forecourt'
+    )
     completions = tree / "usr/share/bash-completion/completions/forecourt"
     offered = run("bash", "-c", f'{script}; echo "${{COMPREPLY[@]}}"', completions).stdout.split()
     assert "purge" in commands

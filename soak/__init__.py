@@ -1,0 +1,1 @@
+"""Mixed traffic under faults, for a bounded time. See docs/conformance.md."""

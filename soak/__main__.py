@@ -1,0 +1,145 @@
+"""Runs mixed traffic on loopback while it kills, reloads, upgrades, purges and fills the disk."""
+
+import argparse
+import itertools
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+from soak import server, visitors
+from soak.clients import PROTOCOLS
+from soak.judge import Judge
+from soak.server import Server, Usage
+from soak.versions import open_versions
+
+VISITORS_EACH = 2
+PAUSE_SECONDS = 2
+MAX_MINUTES = 24 * 60
+# What is not growth: connections and open bodies come and go, and the allocator keeps some slack.
+SLACK = Usage(memory=4 << 20, descriptors=40)
+# Before this, the cache is still filling.
+LEAST_MINUTES_FOR_GROWTH = 10
+
+Event = Callable[[], None]
+
+
+def main() -> int:
+    arguments = _arguments()
+    folder, judge, done = Path(tempfile.mkdtemp(prefix="soak-")), Judge(), threading.Event()
+    versions = open_versions(folder)
+    with (
+        server.running(arguments.binary.resolve(), folder) as ours,
+        ThreadPoolExecutor(8) as threads,
+    ):
+        traffic = [threads.submit(visitors.edit, ours.ports, versions, judge, done)] + [
+            threads.submit(visitors.visit, name, ours.ports, judge, f"{name} {number}", done)
+            for name in PROTOCOLS
+            for number in range(VISITORS_EACH)
+        ]
+        try:
+            usage = _torment(ours, judge, arguments.minutes * 60)
+        finally:
+            done.set()
+        for thread in traffic:
+            thread.result()
+    if arguments.minutes >= LEAST_MINUTES_FOR_GROWTH:
+        _judge_growth(usage, judge)
+    if "panicked" in (folder / "log").read_text(errors="replace"):
+        judge.fault("panics", "see the log")
+    for what in (*PROTOCOLS, "hits", "purges acknowledged"):
+        if not judge.counts[what]:
+            judge.fault("nothing to judge", f"no {what}")
+    return _report(judge, folder)
+
+
+def _torment(ours: Server, judge: Judge, seconds: float) -> list[Usage]:
+    """Gives the usage through the second half, in which the server stays one process."""
+
+    def kill(action: Event) -> Event:
+        def event() -> None:
+            judge.note_kill()
+            action()
+            judge.note_kill()
+
+        return event
+
+    def command(verb: str) -> Event:
+        def event() -> None:
+            if (done := ours.command(verb)).returncode:
+                judge.fault("failed commands", f"{verb}: {done.stdout} {done.stderr}")
+
+        return event
+
+    def fill_disk(meanwhile: Event = lambda: None) -> None:
+        with ours.full_disk():
+            time.sleep(PAUSE_SECONDS)
+            meanwhile()
+            time.sleep(PAUSE_SECONDS)
+
+    gentle = {
+        "killed workers": kill(ours.kill_worker),
+        "reloads": command("reload"),
+        "full disks": fill_disk,
+        "restarts": command("restart"),
+    }
+    harsh = gentle | {
+        "killed servers": kill(ours.kill_server),
+        "upgrades": command("upgrade"),
+        "killed servers on a full disk": lambda: fill_disk(kill(ours.kill_server)),
+    }
+    usage: list[Usage] = []
+    for events in harsh, gentle:
+        end, usage = time.monotonic() + seconds / 2, []
+        for number, (name, event) in enumerate(itertools.cycle(events.items())):
+            if number >= len(events) and time.monotonic() > end:
+                break
+            time.sleep(PAUSE_SECONDS)
+            usage.append(ours.usage())
+            event()
+            judge.count(name)
+    return usage
+
+
+def _judge_growth(usage: list[Usage], judge: Judge) -> None:
+    """Compares the middle third of the second half with its last third."""
+    third = len(usage) // 3
+    for name, unit, scale in ("memory", "kB", 1024), ("descriptors", "open", 1):
+        values = [getattr(sample, name) for sample in usage]
+        before, after = median(values[third : 2 * third]), median(values[2 * third :])
+        text = f"{name}: {before / scale:,.0f} {unit}, and later {after / scale:,.0f}"
+        print(text)
+        if after > before + getattr(SLACK, name):
+            judge.fault("growth", text)
+
+
+def _report(judge: Judge, folder: Path) -> int:
+    for what, count in [*sorted(judge.counts.items()), *judge.faults.items()]:
+        print(f"{count:>10,}  {what}")
+    if judge.faults:
+        print(*judge.examples, f"FAILED. The server's log is {folder / 'log'}.", sep="\n")
+        return 1
+    shutil.rmtree(folder)
+    print("No wrong byte, no one else's page, no purged page, and no request lost.")
+    return 0
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("scripts/soak", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--minutes", type=float, default=20, help="(default: 20)")
+    parser.add_argument("--binary", type=Path, required=True, help="run this; build nothing")
+    arguments = parser.parse_args()
+    if not 0 <= arguments.minutes <= MAX_MINUTES:
+        parser.error(f"--minutes must be from 0 to {MAX_MINUTES}")
+    if not shutil.which(arguments.binary):
+        parser.error(f"{arguments.binary} is not an executable")
+    return arguments
+
+
+if __name__ == "__main__":
+    sys.exit(main())
