@@ -83,7 +83,7 @@ impl FromStr for ValkeyUrl {
         let wrong = |cause: &str| {
             format!(
                 "this is not the URL of a Valkey or Redis server: {cause}\n\
-                 write \"redis://10.0.0.5:6379\", \"rediss://user:password@host:6379/0\" or \"unix:/run/valkey.sock\""
+                 write \"redis://10.0.0.5:6379\", \"rediss://host:6379/0\" or \"unix:/run/valkey.sock\""
             )
         };
         let (scheme, rest) = text.split_once(':').unwrap_or_default();

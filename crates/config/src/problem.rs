@@ -146,7 +146,7 @@ impl Problem {
 /// Reports end up in logs. Each byte of a password becomes a star, so that every place stays where it is.
 fn without_passwords(text: &str) -> String {
     static PASSWORDS: LazyLock<Regex> = LazyLock::new(|| {
-        let in_url = r#"(?:\burl\s*=\s*["']?(?:[^:/\n]*:?//)?|\w://)([^\s,].*)@"#;
+        let in_url = r#"(?:\burl\s*=\s*["']?(?:[^:/\n]*:?//)?|(?i:redis|valkey)s?://)(\S.*)@"#;
         Regex::new(&format!(r"{in_url}|\bpassword\s*=\s*(.+)")).expect("the pattern is valid")
     });
     let mut hidden = text.to_owned();

@@ -79,7 +79,8 @@ fn a_mistake_in_the_file_is_named_without_the_password() {
     for (lines, complaint) in [
         ("", "missing field `url`"),
         ("url = 'http://:hunter2@db'", "must start with redis://"),
-        ("url = 'me:hunter2@db:6379'", "must start with redis://"),
+        ("url = 'me:hunter2@db:6379'", "write \"redis://10.0.0.5:6379\", \"rediss://host:6379/0\""),
+        ("url = 'redis://db'\nhome = 'https://example.org/@@login'", "https://example.org/@@login"),
         ("url = 'redis://:hunter2@db:99999'", "a port from 1 to 65535"),
         ("url = 'redis://:hunter2@db/zero'", "the number of a database"),
         ("url = 'redis://db?password=hunter2'", "it needs a host"),
