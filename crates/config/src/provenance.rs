@@ -11,6 +11,9 @@ use crate::{Profile, Site, Source};
 const MAX_VALUE: usize = 200;
 /// Their values may hold a secret.
 const NOT_SHOWN: [&str; 2] = ["signed", "mount"];
+/// So may a condition on one of these.
+const SIGNS_NOT_SHOWN: [&str; 5] = ["cookie", "parameter", "query", "request", "target"];
+const MATCHING: [&str; 5] = ["path", "pattern", "extensions", "when", "unless"];
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -51,9 +54,7 @@ impl Provenance<'_> {
     /// What the route at this place matches.
     pub fn route(&self, place: usize) -> Vec<String> {
         let Some(route) = self.routes.get(place) else { return Vec::new() };
-        let lines: Vec<_> =
-            ["path", "pattern", "extensions"].iter().filter_map(|key| route.cite(key)).collect();
-        if lines.is_empty() { vec![route.place.describe(route.value.span().start)] } else { lines }
+        MATCHING.iter().filter_map(|key| route.cite(key)).collect()
     }
 
     /// Every line that sets a key such as `cache.ttl` for these routes, the one that wins first.
@@ -78,7 +79,8 @@ impl<'a> Table<'a> {
         let place = self.place.describe(value.span().start);
         let written = &self.place.text()[value.span()];
         let is_spread = value.get_ref().is_table() && !written.starts_with('{');
-        if is_spread || NOT_SHOWN.contains(&key) {
+        let asks_for_secret = SIGNS_NOT_SHOWN.iter().any(|sign| value.get_ref().get(*sign).is_some());
+        if is_spread || asks_for_secret || NOT_SHOWN.contains(&key) {
             return Some(format!("{place}: {key}"));
         }
         let lines = written.lines().map(str::trim).filter(|line| !line.starts_with('#'));

@@ -58,7 +58,7 @@ fn finding(path: &[u8], mut waste: Waste, clients: Vec<String>) -> Option<Findin
     finding.evidence.extend(clients.into_iter().take(3));
     Some(Finding {
         advice: "Disallow it in robots.txt, and limit how often one client may ask for it. People seldom meet this limit.".into(),
-        toml: paste::route(&matcher, &format!("rate = {{ limit = \"{PER_MINUTE}/min\", burst = {BURST} }}")),
+        toml: paste::route(&matcher, &format!("when.query = '.'\nrate = {{ limit = \"{PER_MINUTE}/min\", burst = {BURST} }}")),
         ..finding
     })
 }

@@ -195,7 +195,7 @@ fn a_crawler_on_search_is_slowed_down() {
     let requests = each(30, |n| get(&format!("/search?q={n}")).header("User-Agent", "ExampleBot/1.0"));
     let finding = clinic.cure(&requests, "crawler", 10);
     assert!(finding.evidence.last().unwrap().contains("30 different URLs were asked for by ExampleBot/1.0"));
-    clinic.site.fetch("/search-tips", ok("")).assert_status(200);
+    clinic.site.fetch("/search", ok("the form")).assert_status(200);
 }
 
 #[test]

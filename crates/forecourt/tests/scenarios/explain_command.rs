@@ -139,6 +139,19 @@ fn guards_files_and_a_profiles_lines_are_named_and_no_allowance_is_used_up() {
 }
 
 #[test]
+fn a_routes_conditions_are_followed_and_named_without_their_secrets() {
+    let routes = "[[site.route]]\nwhen = { request = { X-Key = '^hunter2$' } }\nunless = { host = '^www' }\nrespond = 'in'";
+    let site = Site::start(routes);
+    let told = site.explain("example.test/ -H X-Key:hunter2", None);
+    let lines = [
+        format!("{}: when", site.line("when")),
+        format!("{}: unless = {{ host = '^www' }}", site.line("unless")),
+    ];
+    assert_eq!((&told["reason"], causes(&told, "route")), (&json!("fixed"), lines.to_vec()));
+    assert!(causes(&site.explain("example.test/", Some(ok(""))), "route").is_empty());
+}
+
+#[test]
 fn bad_input_is_refused_with_its_cause() {
     let site = Site::start("");
     site.folder.run("explain ftp://example.test/").assert_exit(2).assert_complains("http://");
