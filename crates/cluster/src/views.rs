@@ -90,8 +90,12 @@ impl Exchange {
     /// For a front that is leaving.
     pub async fn publish_last(&mut self) -> Result<(), Trouble> {
         let Some(source) = self.on_disk(Views::source).await? else { return Ok(()) };
-        let head: Option<String> = self.line.ask(cmd("HGET").arg(self.heads()).arg(&source)).await?;
-        self.publish(&source, &head.unwrap_or_default()).await
+        // The second round forgets what the first has published, which a copy of this folder would publish again.
+        for _ in 0..2 {
+            let head: Option<String> = self.line.ask(cmd("HGET").arg(self.heads()).arg(&source)).await?;
+            self.publish(&source, &head.unwrap_or_default()).await?;
+        }
+        Ok(())
     }
 
     /// Trouble with one source holds up no other.

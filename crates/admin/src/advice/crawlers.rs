@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use forecourt_cache::policy::Visitor;
 use forecourt_config::Guard;
-use forecourt_wire::name;
+use forecourt_wire::{name, url};
 
 use super::case::Case;
 use super::waste::{Waste, brief};
@@ -31,7 +31,11 @@ pub fn check(cases: &[Case]) -> Vec<Finding> {
     let mut walks = BTreeMap::<_, Vec<&Case>>::new();
     for case in cases.iter().filter(|case| !case.page_and_query().1.is_empty() && !is_limited(case)) {
         if let Some(client) = client_of(case) {
-            walks.entry((&case.path, client)).or_default().push(case);
+            // Guards see the path before any rewrite too, and after one it may be the same for every page.
+            walks
+                .entry((url::normalise_path(case.request.path().as_bytes()), client))
+                .or_default()
+                .push(case);
         }
     }
     let mut by_path = BTreeMap::<_, (Waste, Vec<String>)>::new();
@@ -49,11 +53,11 @@ pub fn check(cases: &[Case]) -> Vec<Finding> {
             waste.cases.extend(walk);
         }
     }
-    by_path.into_iter().filter_map(|(path, (waste, clients))| finding(path, waste, clients)).collect()
+    by_path.into_iter().filter_map(|(path, (waste, clients))| finding(&path, &waste, clients)).collect()
 }
 
-fn finding(path: &[u8], mut waste: Waste, clients: Vec<String>) -> Option<Finding> {
-    let matcher = paste::matcher(&mut waste, &[]);
+fn finding(path: &[u8], waste: &Waste, clients: Vec<String>) -> Option<Finding> {
+    let matcher = paste::exactly(path)?;
     let mut finding = waste.to_finding("crawler", format!("A crawler is walking through {}", brief(path)))?;
     finding.evidence.extend(clients.into_iter().take(3));
     Some(Finding {

@@ -73,15 +73,17 @@ pub fn diagnose(plan: &Plan, sightings: &[Arc<Sighting>], usage: &Usage, now: Ti
     let sites: Vec<_> = plan.sites.iter().collect();
     for cases in cases.chunk_by(|a, b| a.sighting.site == b.sighting.site) {
         let site = sites[cases[0].sighting.site];
-        let single =
-            [splits::cookies, splits::parameters, splits::vary].into_iter().filter_map(|check| check(cases));
-        let own = single.chain(unstored::check(cases)).chain(crawlers::check(cases));
-        let place = format!("as the first route of the site `{}`, below the site's own keys", site.name());
-        findings.extend(own.map(|finding| Finding {
+        let placed = |finding, place| Finding {
             site: Some(site.name().into()),
-            place: Some(place.clone()),
+            place: Some(format!("into the site `{}`, below its own keys and {place}", site.name())),
             ..finding
-        }));
+        };
+        // A route that has a list of its own keeps it.
+        let lists = [splits::cookies, splits::parameters, splits::vary]
+            .map(|check| check(cases, &site.own_rules().cache));
+        findings.extend(lists.into_iter().flatten().map(|finding| placed(finding, "after any routes")));
+        let others = unstored::check(cases).into_iter().chain(crawlers::check(cases));
+        findings.extend(others.map(|finding| placed(finding, "before any routes")));
     }
     let application_seconds = sightings.iter().map(|sighting| seconds(sighting)).sum::<f64>() + 0.0;
     findings.retain(|finding| finding.seconds_lost >= application_seconds * LEAST_SHARE);

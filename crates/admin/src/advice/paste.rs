@@ -36,6 +36,10 @@ pub fn matcher(waste: &mut Waste, spare: &[&Case]) -> String {
     if paths.len() == 1 { format!("pattern = '^{choices}$'") } else { format!("pattern = '^({choices})$'") }
 }
 
+pub fn exactly(path: &[u8]) -> Option<String> {
+    (path.len() <= MAX_PATH).then(|| format!("pattern = '^{}$'", escaped(path)))
+}
+
 /// A TOML array, without repeats.
 pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut seen = BTreeSet::new();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use forecourt_cache::Reason;
 use forecourt_cache::policy::{self, Visitor};
-use forecourt_config::{CachePolicy, Names};
+use forecourt_config::CachePolicy;
 use forecourt_wire::cookie::cookies as cookies_in;
 use forecourt_wire::{Method, Name, Request, name};
 
@@ -49,7 +49,7 @@ const LOGIN_WORDS: &[&str] = &[
 /// What origins often vary on without need.
 const SPLITTING_FIELDS: [Name; 2] = [name::USER_AGENT, name::REFERER];
 
-pub fn cookies(cases: &[Case]) -> Option<Finding> {
+pub fn cookies(cases: &[Case], site: &CachePolicy) -> Option<Finding> {
     let is_doubtful = |name: &str| listed(TRACKING_COOKIES, name).is_none();
     let is_possible = |name: &str| may_ignore(name) && !name.to_ascii_lowercase().ends_with("sid");
     let comparable =
@@ -82,8 +82,9 @@ pub fn cookies(cases: &[Case]) -> Option<Finding> {
             matches!(case.sighting.because, Reason::Personal | Reason::OtherVariant) || !case.is_stored();
         case.visitor == Visitor::WithCookies && is_kept_out
     });
-    let spare: Vec<_> =
-        others.iter().map(|(case, ..)| *case).filter(|case| case.visitor != Visitor::Anonymous).collect();
+    let doubtful = others.iter().map(|(case, ..)| *case).filter(|case| case.visitor != Visitor::Anonymous);
+    let apart =
+        set_apart(&mut waste, cases, |policy| policy.ignore_cookies.iter().eq(site.ignore_cookies.iter()));
     let names_in = |waste: &Waste<'_>| -> Vec<String> {
         let names = waste.cases.iter().flat_map(|case| personal_cookies(case)).map(|(name, _)| name);
         names
@@ -93,7 +94,7 @@ pub fn cookies(cases: &[Case]) -> Option<Finding> {
             .collect()
     };
     let is_known = names_in(&waste).iter().all(|name| TRACKING_COOKIES.contains(&&**name));
-    let matcher = if is_known { paste::WHOLE_SITE.into() } else { paste::matcher(&mut waste, &spare) };
+    let matcher = matcher(&mut waste, apart, (!is_known).then_some(doubtful));
     let names = names_in(&waste);
     let mut finding = waste
         .to_finding("cookie", format!("Visitors with the {} get no cached pages", named("cookie", &names)))?;
@@ -105,16 +106,13 @@ pub fn cookies(cases: &[Case]) -> Option<Finding> {
                 visitor gets the page that strangers get. Never list a cookie that a private page depends on.";
     Some(Finding {
         advice: "Any cookie that is not listed may stand for a login. List these as ignorable.".into(),
-        toml: paste::route(
-            &matcher,
-            &extended("ignore_cookies", &waste, |policy| &policy.ignore_cookies, &names),
-        ),
+        toml: paste::route(&matcher, &extended("ignore_cookies", site.ignore_cookies.iter(), &names)),
         risk: (!is_known).then(|| risk.into()),
         ..finding
     })
 }
 
-pub fn parameters(cases: &[Case]) -> Option<Finding> {
+pub fn parameters(cases: &[Case], site: &CachePolicy) -> Option<Finding> {
     let is_doubtful = |name: &str| listed(TRACKING_PARAMETERS, name).is_none();
     // A parameter on an asset's URL is its version, even while two versions are alike.
     let pages = || cases.iter().filter(|case| case.visitor == Visitor::Anonymous && !case.is_asset());
@@ -131,6 +129,8 @@ pub fn parameters(cases: &[Case]) -> Option<Finding> {
     waste.retain(|case| {
         case.sighting.because == Reason::NotCached && pairs(case).any(|(name, _)| is_ignored(name))
     });
+    let apart =
+        set_apart(&mut waste, cases, |policy| policy.ignore_query.iter().eq(site.ignore_query.iter()));
     let names_in = |waste: &Waste<'_>| -> Vec<String> {
         let names = waste
             .cases
@@ -146,11 +146,9 @@ pub fn parameters(cases: &[Case]) -> Option<Finding> {
     };
     let is_known = names_in(&waste).iter().all(|name| TRACKING_PARAMETERS.contains(&&**name));
     // An error or a redirect may well be about the parameter's value.
-    let spare: Vec<_> = cases
-        .iter()
-        .filter(|case| !case.is_stored() && pairs(case).any(|(name, _)| idle.contains(name)))
-        .collect();
-    let matcher = if is_known { paste::WHOLE_SITE.into() } else { paste::matcher(&mut waste, &spare) };
+    let doubtful =
+        cases.iter().filter(|case| !case.is_stored() && pairs(case).any(|(name, _)| idle.contains(name)));
+    let matcher = matcher(&mut waste, apart, (!is_known).then_some(doubtful));
     let names = names_in(&waste);
     let mut finding =
         waste.to_finding("query", format!("The cache is split by the {}", named("parameter", &names)))?;
@@ -159,16 +157,13 @@ pub fn parameters(cases: &[Case]) -> Option<Finding> {
                 visitor gets the page without it.";
     Some(Finding {
         advice: "Each value gets a copy of its own, and so a miss. Leave them out of the key.".into(),
-        toml: paste::route(
-            &matcher,
-            &extended("ignore_query", &waste, |policy| &policy.ignore_query, &names),
-        ),
+        toml: paste::route(&matcher, &extended("ignore_query", site.ignore_query.iter(), &names)),
         risk: (!is_known).then(|| risk.into()),
         ..finding
     })
 }
 
-pub fn vary(cases: &[Case]) -> Option<Finding> {
+pub fn vary(cases: &[Case], site: &CachePolicy) -> Option<Finding> {
     let splitting = |case: &Case| {
         let is_ignored = |field: &Name| case.policy().ignore_vary.iter().any(|own| Name::new(own) == *field);
         let is_listed =
@@ -180,40 +175,56 @@ pub fn vary(cases: &[Case]) -> Option<Finding> {
     let split = split.filter(|case| !splitting(case).is_empty());
     let mut waste = Waste::of_repeats(split.map(|case| (case, &case.url, case.lifetime)));
     waste.retain(|case| case.sighting.because == Reason::OtherVariant);
+    let mut spare = set_apart(&mut waste, cases, |policy| policy.ignore_vary == site.ignore_vary);
     if waste.changed.len() < waste.cases.len() / 2 {
         // Most pages are the same for all, so the few that are not differ on purpose.
-        let spare = waste.changed.clone();
+        spare.extend(&waste.changed);
         waste = waste.without_changing();
-        let matcher = paste::matcher(&mut waste, &spare);
-        return finding_on_vary(&waste, &matcher, splitting);
     }
-    let matcher = paste::matcher(&mut waste, &[]);
-    finding_on_vary(&waste, &matcher, splitting)
-}
-
-fn finding_on_vary(
-    waste: &Waste,
-    matcher: &str,
-    splitting: impl Fn(&Case) -> Vec<String>,
-) -> Option<Finding> {
+    let matcher = paste::matcher(&mut waste, &spare);
     let fields: BTreeSet<_> = waste.cases.iter().flat_map(|case| splitting(case)).collect();
     let fields = Vec::from_iter(fields);
     let mut finding = waste
         .to_finding("vary", format!("`Vary: {}` gives every browser a copy of its own", fields.join(", ")))?;
     finding.evidence.push(waste.sameness());
-    let all = waste.cases.iter().flat_map(|case| &case.policy().ignore_vary).chain(&fields);
     let risk = "If the application really has other pages for phones or for crawlers, everybody will get the same one.";
     Some(Finding {
         advice: "Have the application leave that out of `Vary`, or keep the header from it.".into(),
-        toml: paste::route(matcher, &format!("cache.ignore_vary = {}", paste::list(all.map(String::as_str)))),
+        toml: paste::route(
+            &matcher,
+            &extended("ignore_vary", site.ignore_vary.iter().map(String::as_str), &fields),
+        ),
         risk: (!waste.changed.is_empty()).then(|| risk.into()),
         ..finding
     })
 }
 
+/// Takes out of the waste, and gives, the cases that a route has a list of its own for. That list must not spread to
+/// other pages, nor be replaced on its own.
+fn set_apart<'a>(
+    waste: &mut Waste,
+    cases: &'a [Case<'a>],
+    has_sites_list: impl Fn(&CachePolicy) -> bool,
+) -> Vec<&'a Case<'a>> {
+    waste.retain(|case| has_sites_list(case.policy()));
+    cases.iter().filter(|case| !has_sites_list(case.policy())).collect()
+}
+
+/// Without `doubtful` cases, the names are known to be harmless anywhere.
+fn matcher<'a>(
+    waste: &mut Waste,
+    mut spare: Vec<&'a Case<'a>>,
+    doubtful: Option<impl Iterator<Item = &'a Case<'a>>>,
+) -> String {
+    if spare.is_empty() && doubtful.is_none() {
+        return paste::WHOLE_SITE.into();
+    }
+    spare.extend(doubtful.into_iter().flatten());
+    paste::matcher(waste, &spare)
+}
+
 /// A route's list replaces its site's, so the line has what was there too.
-fn extended(key: &str, waste: &Waste, present: fn(&CachePolicy) -> &Names, more: &[String]) -> String {
-    let present = waste.cases.iter().flat_map(|case| present(case.policy()).iter());
+fn extended<'a>(key: &str, present: impl Iterator<Item = &'a str>, more: &'a [String]) -> String {
     format!("cache.{key} = {}", paste::list(present.chain(more.iter().map(String::as_str))))
 }
 

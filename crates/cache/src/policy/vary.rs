@@ -102,7 +102,8 @@ impl Vary<'_> {
 
 /// The values that tell this request's copy of a response from the other copies of its URL.
 pub fn variant(query: &Query, response: &Headers) -> Headers {
-    Headers::from_lines(&Vary(&Vary::names_in(response, query).unwrap_or_default()).selector(query))
+    let selector = Vary(&Vary::names_in(response, query).unwrap_or_default()).selector(query);
+    Headers::from_lines(Vary::split(&selector).1)
 }
 
 fn push_line<'a>(

@@ -65,7 +65,11 @@ impl<'a> Clinic<'a> {
         );
         let finding = findings.remove(0);
         let (lines, mut setup) = (finding.toml.clone().unwrap(), self.setup);
-        let site = match setup.site.split_once("[[site.route]]") {
+        let site = match setup
+            .site
+            .split_once("[[site.route]]")
+            .filter(|_| finding.place.as_ref().unwrap().contains("before"))
+        {
             Some((own, routes)) => format!("{own}\n{lines}\n[[site.route]]{routes}"),
             None => format!("{}\n{lines}", setup.site),
         };
@@ -152,6 +156,15 @@ fn a_parameter_that_changes_nothing_is_named_and_one_that_does_is_not() {
 }
 
 #[test]
+fn a_routes_own_list_neither_spreads_nor_is_replaced() {
+    let routes = "[[site.route]]\npath = '/landing'\ncache.ignore_query = 'id'";
+    let mut clinic = Clinic::new(routes, &|exchange| page(&exchange.request.target));
+    let requests = each(14, |n| get(&format!("{}?utm_source={n}", ["/landing", "/item"][n % 2])));
+    let finding = clinic.cure(&requests, "query", 7 + 1);
+    assert!(finding.toml.unwrap().ends_with("'^/item$'\ncache.ignore_query = [\"utm_*\"]\n"));
+}
+
+#[test]
 fn vary_on_the_user_agent_is_named() {
     let mut clinic = Clinic::new("", &|_| page("news").header("Vary", "Accept-Encoding, user-agent"));
     let finding =
@@ -191,11 +204,13 @@ fn pages_that_are_stale_or_private_for_no_reason_are_overruled_but_not_those_tha
 
 #[test]
 fn a_crawler_on_search_is_slowed_down() {
-    let mut clinic = Clinic::new("", &|exchange| page(&exchange.request.target));
+    let routes = "[[site.route]]\npattern = '^/(search|about)$'\nrewrite = '/index'";
+    let mut clinic = Clinic::new(routes, &|exchange| page(&exchange.request.target));
     let requests = each(30, |n| get(&format!("/search?q={n}")).header("User-Agent", "ExampleBot/1.0"));
     let finding = clinic.cure(&requests, "crawler", 10);
     assert!(finding.evidence.last().unwrap().contains("30 different URLs were asked for by ExampleBot/1.0"));
     clinic.site.fetch("/search", ok("the form")).assert_status(200);
+    clinic.site.fetch("/about?us", ok("")).assert_status(200);
 }
 
 #[test]

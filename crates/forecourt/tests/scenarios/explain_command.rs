@@ -152,6 +152,14 @@ fn a_routes_conditions_are_followed_and_named_without_their_secrets() {
 }
 
 #[test]
+fn a_cookie_that_selects_a_copy_is_not_shown_on_a_route_with_conditions() {
+    let site =
+        Site::start("[[site.route]]\nwhen = { cookie = { theme = '.' } }\ncache.key_cookies = 'theme'");
+    let told = site.explain("example.test/ -H Cookie:theme=hunter2", Some(ok("")));
+    assert_eq!(causes(&told, "key")[0], "Cookie: theme=-");
+}
+
+#[test]
 fn bad_input_is_refused_with_its_cause() {
     let site = Site::start("");
     site.folder.run("explain ftp://example.test/").assert_exit(2).assert_complains("http://");

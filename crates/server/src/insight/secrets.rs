@@ -6,8 +6,8 @@ use forecourt_config::Names;
 use forecourt_wire::{Name, name, syntax, url};
 
 /// On every site, a parameter is secret if its name holds one of these, or is one of the next.
-const SECRET_WORDS: [&str; 3] = ["password", "passwd", "secret"];
-const SECRET_NAMES: [&str; 4] = ["access_token", "api_key", "pass", "pwd"];
+const SECRET_WORDS: [&str; 4] = ["password", "passwd", "secret", "token"];
+const SECRET_NAMES: [&str; 4] = ["api_key", "pass", "pwd", "signature"];
 
 /// A target or a whole URL, with `-` for each secret. `secrets` are a site's further parameters.
 pub fn address<'a>(text: &'a [u8], secrets: Option<&Names>) -> Cow<'a, [u8]> {
@@ -50,7 +50,7 @@ pub fn field(name: Name, value: &[u8], secrets: Option<&Names>) -> String {
 }
 
 fn is_credential(name: Name) -> bool {
-    SECRET_WORDS.iter().chain(&["authorization", "token", "api-key"]).any(|word| holds(name.as_bytes(), word))
+    SECRET_WORDS.iter().chain(&["authorization", "api-key"]).any(|word| holds(name.as_bytes(), word))
 }
 
 /// The `user:password@` of a URL.
@@ -88,6 +88,7 @@ mod tests {
             ("Location", "/in?user=a&__ac_Password=b&q=password", "/in?user=a&__ac_Password=-&q=password"),
             ("Location", "/in?next=%2Fa%3Fpwd%3Db&passage=1", "/in?next=-&passage=1"),
             ("Referer", "https://a:b@c@host/x@y?pass=z", "https://host/x@y?pass=-"),
+            ("Location", "/reset?Token=a&signature=b", "/reset?Token=-&signature=-"),
             ("Location", "/a/b://c@d", "/a/b://c@d"),
             ("Cookie", "a=1; nameless;b=\"2\"", "a=-; -; b=-"),
             ("Set-Cookie", "a=1=2; Path=/", "a=-; Path=/"),
