@@ -64,14 +64,16 @@ def _answer(
 
 
 def _spawn(work: Callable[[], None]) -> int:
-    """Forks twice, so that the keeper adopts the worker, and gives its process id."""
+    """Forks twice, so that the keeper adopts the worker, and gives its process id.
+
+    The worker stays in our process group, and so ends with us, until the keeper has taken it.
+    """
     sys.stdout.flush()
     sys.stderr.flush()
     reading, writing = os.pipe()
 
     def middle() -> None:
         if os.fork() == 0:
-            os.setpgid(0, 0)
             os.write(writing, str(os.getpid()).encode())
             os.close(reading)
             os.close(writing)

@@ -101,12 +101,20 @@ class Home:
         manifest = json.loads((installation / "instance.json").read_text())
         manifest["python"] = str(installation / manifest["python"])
         (self.root / "instance.json").write_text(json.dumps(manifest))
+        self.share_templates(installation)
         if not with_trials:
             return self
         zcml = self.root / "etc/site.zcml"
         include = f"<include file={quoteattr(str(HERE / 'site_code/trial.zcml'))} />"
         zcml.write_text(zcml.read_text().replace("</configure>", include + "</configure>"))
         return self
+
+    def share_templates(self, installation):
+        """Compiling them anew would cost each Zope that starts several seconds."""
+        own = self.root / "var/cache/foreign"
+        files.remove(own)
+        own.parent.mkdir(exist_ok=True)
+        own.symlink_to(installation / "var/cache/1")
 
     @property
     def manifest(self):
@@ -241,6 +249,7 @@ class Cluster:
             descriptors = [worker.listener.fileno(), log.fileno()]
             socket.send_fds(self.line, [b'{"name":"cms-1"}'], descriptors)
         worker.pid = json.loads(self.line.recv(4096))["pid"]
+        os.setpgid(worker.pid, worker.pid)
         return worker
 
     def close(self):

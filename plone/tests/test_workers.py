@@ -25,9 +25,18 @@ def await_health(cluster, status):
         until(lambda worker=worker: worker.health().status == status, f"health to be {status}")
 
 
-def test_a_forked_worker_is_the_keepers_child_and_leads_a_group(cluster):
+def test_a_forked_worker_stays_in_the_preloaders_group_until_the_keeper_takes_it(cluster):
+    with socket.create_server(("127.0.0.1", 0)) as listener, cluster.log.open("a") as log:
+        socket.send_fds(cluster.line, [b'{"name":"x"}'], [listener.fileno(), log.fileno()])
+        pid = json.loads(cluster.line.recv(4096))["pid"]
+        group = os.getpgid(pid)
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    assert group == os.getpgid(cluster.preloader.pid)
+
+
+def test_a_forked_worker_is_the_keepers_child(cluster):
     worker = cluster.fork()
-    assert os.getpgid(worker.pid) == worker.pid
     assert f"PPid:\t{os.getpid()}\n" in Path(f"/proc/{worker.pid}/status").read_text()
     page = worker.visit("/")
     assert page.status == 200
@@ -41,8 +50,9 @@ def test_a_forked_worker_is_the_keepers_child_and_leads_a_group(cluster):
 def test_a_new_worker_compiles_templates_for_two_requests_at_once(cluster, other, meanwhile):
     folder = other.add("", "Folder")
     paths = [folder, other.add(folder, "Document"), f"{folder}/summary_view", "/contact-info"]
-    for compiled in cluster.home.root.glob("var/cache/*/*.py"):
-        compiled.unlink()
+    shared = cluster.home.root / "var/cache/foreign"
+    shared.unlink()
+    shared.mkdir()
     worker = cluster.fork()
     requests = [meanwhile(worker.visit, path) for path in paths]
     assert [request.result().status for request in requests] == [200] * 4

@@ -12,7 +12,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_runtime::Tether;
-use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process_group};
+use rustix::process::{
+    Pid, Signal, getpgid, kill_process, kill_process_group, setpgid, test_kill_process_group,
+};
 
 pub use launcher::{INHERITED, Input, Launcher};
 pub use output::Output;
@@ -36,11 +38,22 @@ impl Child {
         for name in systemd::VARIABLES {
             command.env_remove(name);
         }
-        Self::adopt(command.spawn()?.id(), output, reaper)
+        Self::tie(command.spawn()?.id(), output, reaper)
     }
 
-    /// For a process that has become our child, and leads its group.
+    /// For a fork that has become our child. It leaves its parent's group only once it has a tether of its own.
     pub fn adopt(pid: u32, output: Output, reaper: &Reaper) -> io::Result<Self> {
+        let child = Self::tie(pid, output, reaper)?;
+        // After an exec that is refused, but then the process has seen to it itself.
+        let _ = setpgid(Some(child.pid), Some(child.pid));
+        if getpgid(Some(child.pid)).is_ok_and(|group| group != child.pid) {
+            child.kill();
+            return Err(io::Error::other("it has run another program, and does not lead a process group"));
+        }
+        Ok(child)
+    }
+
+    fn tie(pid: u32, output: Output, reaper: &Reaper) -> io::Result<Self> {
         let pid = pid.try_into().ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidInput)?;
         let ending = reaper.watch(pid)?;
         let tether = Tether::to(pid).inspect_err(|_| _ = kill_process(pid, Signal::KILL))?;

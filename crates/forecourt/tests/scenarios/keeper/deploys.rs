@@ -228,6 +228,19 @@ fn a_reload_adds_and_removes_workers_and_pools_and_leaves_the_others_running() {
 }
 
 #[test]
+fn a_worker_that_is_being_forked_ends_with_the_keeper() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let folder = folder("command = ['python3', 'preloader.py']\npreload = true\nworkers = 1");
+        folder.write("stall", "");
+        let site = Site::run(folder);
+        let note = site.folder.path("forked");
+        wait_until("the worker is forked", || note.exists());
+        site.keeper.signal(signal);
+        wait_for_end(std::fs::read_to_string(note).unwrap().parse().unwrap());
+    }
+}
+
+#[test]
 fn forked_workers_share_a_preloader_and_a_restart_brings_a_new_one() {
     let site =
         Site::run(folder("command = ['python3', 'preloader.py']\npreload = true\nworkers = 2")).ready();

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import time
 from pathlib import Path
 
 
@@ -19,7 +20,10 @@ def fork_twice(name, listener, output):
         if worker := os.fork():
             os.write(writer, str(worker).encode())
             os._exit(0)
-        os.setpgid(0, 0)
+        os.close(writer)
+        # It could not be given a group after its exec.
+        while os.getpgrp() != os.getpid():
+            time.sleep(0.005)
         work(name, listener, output)
     os.close(writer)
     os.waitpid(middle, 0)
@@ -37,6 +41,10 @@ while (received := socket.recv_fds(keeper, 4096, 2))[0]:
     message, descriptors = received[:2]
     pid = int(Path("lie").read_text()) if Path("lie").exists() else None
     pid = pid or fork_twice(json.loads(message)["name"], *descriptors)
+    if Path("stall").exists():
+        Path("forked.draft").write_text(str(pid))
+        Path("forked.draft").rename("forked")
+        keeper.recv(1)
     keeper.send(json.dumps({"pid": pid}).encode())
     for descriptor in descriptors:
         os.close(descriptor)
