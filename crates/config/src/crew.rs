@@ -48,6 +48,9 @@ pub struct Crew {
     pub max_memory: Option<u64>,
     pub max_requests: Option<u64>,
     pub log: LogLimits,
+    /// Root does not run it, unless the file names a user.
+    #[serde(default)]
+    pub needs_user: bool,
 }
 
 /// What a worker is started with. When any of it changes, the workers are replaced.
@@ -115,6 +118,7 @@ impl Crew {
             max_memory: None,
             max_requests: None,
             log: LogLimits::default(),
+            needs_user: false,
         }
     }
 }

@@ -93,6 +93,7 @@ impl Crew {
 pub fn adapt(crew: &mut Crew) {
     crew.launch.speaks = Speaks::FastCgi;
     crew.workers = Some(1);
+    crew.needs_user = true;
     crew.probe.path = PING.into();
     // Any other signal cuts off a job that has already answered, as cron's has.
     crew.stop_signal = StopSignal::Quit;

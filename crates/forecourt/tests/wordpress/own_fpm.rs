@@ -65,7 +65,7 @@ fn root_does_not_run_it_without_a_user() {
     let file = fs::read_to_string(folder.path("forecourt.toml")).unwrap();
     folder.write("forecourt.toml", file.replace("user = 'www-data'", ""));
     if geteuid().is_root() {
-        folder.spawn("run").wait_for_log("PHP would run as root");
+        folder.run("run").assert_exit(2).assert_complains("the pool `php` would run as root");
     } else {
         let server = Server::start(&folder);
         let [child, _] = processes(&server);

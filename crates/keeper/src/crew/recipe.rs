@@ -33,6 +33,12 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn new(keeper: &Keeper, spec: Spec, server_user: Option<User>, sink: Sink) -> Result<Self, Refusal> {
+        if spec.needs_user && spec.launch.user.is_none() && rustix::process::geteuid().is_root() {
+            return Err(Refusal::usage(format!(
+                "the pool `{}` would run as root\ngive it or the file a `user`, such as \"www-data\"",
+                spec.name
+            )));
+        }
         let user = User::other(spec.launch.user.as_deref())?;
         let room = keeper.folder.room_for(&spec.name, user.as_ref(), server_user.as_ref())?;
         let release = fastrand::u64(..);
