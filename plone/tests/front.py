@@ -47,11 +47,14 @@ class Front:
         path.write_text(path.read_text().replace(old, new, 1))
 
     def start(self):
+        self.launch()
+        self.await_workers()
+
+    def launch(self):
         with (self.root / "log").open("a") as log:
             self.keeper = subprocess.Popen([PROGRAM, "run"], cwd=self.root, stderr=log)
         until(lambda: (self.root / "var/keeper.sock").exists(), "the keeper")
         self.address = self.ask("status")["listen"][0]
-        self.await_workers()
 
     def stop(self):
         self.keeper.terminate()

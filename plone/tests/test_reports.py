@@ -1,8 +1,11 @@
 """A report is made before the response, and is never lost."""
 
 import signal
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from front import Front, is_hit
 from rig import Control, until
 
 from forecourt_plone import reports, tags
@@ -78,3 +81,35 @@ def test_an_unreadable_report_purges_the_instance(home, outbox, listening):
     (outbox.folder / "torn.json").write_text('{"si')
     home.run("report")
     assert listening.hard == {tags.whole_instance(home.manifest["id"])}
+
+
+def test_a_server_that_starts_heeds_kept_reports_before_it_serves(tmp_path, monkeypatch):
+    """This Plone cannot start, so nothing ever delivers them."""
+    monkeypatch.delenv("FORECOURT_CONTROL", raising=False)
+
+    class Origin(BaseHTTPRequestHandler):
+        def do_GET(self):
+            head = f"Cache-Control: max-age=3600\r\nSurrogate-Key: {self.path[1:]}"
+            self.wfile.write(f"HTTP/1.1 200 OK\r\n{head}\r\nContent-Length: 0\r\n\r\n".encode())
+
+    (tmp_path / "plone/var").mkdir(parents=True)
+    front, paths = Front(tmp_path), ("/item", "/site", "/other")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Origin) as origin:
+        threading.Thread(target=origin.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{origin.server_port}"
+        (tmp_path / "forecourt.toml").write_text(
+            'listen = "127.0.0.1:0"\n[pool.cms]\nplone = "plone"\n'
+            f'[pool.app]\nservers = "{address}"\n[[site]]\nhosts = "*"\npool = "app"\n'
+        )
+        try:
+            front.launch()
+            for path in paths:
+                front.visitor("a.test").cached(path)
+            front.stop()
+            reports.Outbox(Instance(tmp_path / "plone")).write(["site"], ["item"]).close()
+            front.launch()
+            hits = [is_hit(front.visitor("a.test").get(path)) for path in paths]
+            assert hits == [False, False, True]
+        finally:
+            front.stop()
+            origin.shutdown()

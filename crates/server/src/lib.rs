@@ -13,6 +13,7 @@ pub mod insight;
 mod listen;
 mod memory;
 mod multiplex;
+mod overdue;
 mod pipeline;
 mod purge;
 mod roster;

@@ -24,7 +24,7 @@ use crate::files::Copies;
 use crate::insight::{Counters, History, Tail};
 use crate::memory::{self, Shares};
 use crate::shared::{Gear, Lasting};
-use crate::{Lineage, Listeners, Roster, Shared, Sockets, StateDir, listen, pipeline, worker};
+use crate::{Lineage, Listeners, Roster, Shared, Sockets, StateDir, listen, overdue, pipeline, worker};
 
 /// The disk that bodies on their way through may take, all together.
 const MAX_SPOOLED: u64 = 16 << 30;
@@ -148,6 +148,7 @@ impl Prepared {
             clock,
             log,
         };
+        overdue::apply(&plan, &lasting.cache);
         let shared = Shared::new(plan, gear, Arc::new(lasting));
         let state = Some((Upkeep::start(shared.cache.clone())?, state_dir));
         let (editions, phase) = (watch::Sender::new(shared.clone()), watch::Sender::new(Phase::Serving));

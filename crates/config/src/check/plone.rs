@@ -157,6 +157,11 @@ impl Plone {
         database.into_iter().chain(schedule).map(PoolPlan::around).collect()
     }
 
+    /// The folder of the purges that the launcher has yet to deliver.
+    pub fn reports(&self) -> PathBuf {
+        self.dir.join("var/reports")
+    }
+
     /// For the launcher.
     pub fn backup_options(&self) -> Vec<String> {
         let folder = self.backup_dir.as_ref().map(|dir| format!("--to={}", dir.display()));
