@@ -47,6 +47,13 @@ class Wishes:
     language: str
 
 
+@dataclass
+class Traits:
+    is_outdated: bool
+    # The usual one first.
+    languages: list[str]
+
+
 def init(instance: Instance, wishes: Wishes) -> Outcome:
     before = instance.read()
     source = wishes.source and wishes.source.resolve()
@@ -57,13 +64,14 @@ def init(instance: Instance, wishes: Wishes) -> Outcome:
     if source or set(wanted) - set(before.sites):
         say("Starting Zope")
         application.start(instance)
-    outdated = _take_over(instance, source, wishes) if source else []
+    found = _take_over(instance, source, wishes) if source else {}
     generated = None
     for site in wanted:
         if site not in instance.read().sites:
             generated = None if wishes.password else _own_password(instance)
             _create(instance, site, wishes.password or str(generated), wishes.language)
-    return _describe(instance, set(before.sites), generated, outdated)
+            found[site] = Traits(is_outdated=False, languages=[wishes.language])
+    return _describe(instance, set(before.sites), generated, found)
 
 
 def _own_password(instance: Instance) -> str:
@@ -75,8 +83,9 @@ def _own_password(instance: Instance) -> str:
 
 
 def _describe(
-    instance: Instance, old: set[str], password: str | None, outdated: list[str]
+    instance: Instance, old: set[str], password: str | None, found: dict[str, Traits]
 ) -> Outcome:
+    outdated = [site for site, traits in found.items() if traits.is_outdated]
     sites = instance.read().sites
     password_file = instance.root / "admin-password"
     lines = [f"The site {site} is {'as it was' if site in old else 'ready'}." for site in sites]
@@ -94,6 +103,7 @@ def _describe(
         "password": password,
         "password_file": str(password_file) if password_file.exists() else None,
         "needs_migration": outdated,
+        "languages": {site: traits.languages for site, traits in found.items()},
     }
     return Outcome(data, lines)
 
@@ -167,8 +177,7 @@ def check_free(instance: Instance, name: str, sites: list[str]) -> None:
             raise CommandError(f"this instance already has a site at /{segment}")
 
 
-def _take_over(instance: Instance, source: Path, wishes: Wishes) -> list[str]:
-    """Gives the sites that need `migrate`."""
+def _take_over(instance: Instance, source: Path, wishes: Wishes) -> dict[str, Traits]:
     blobs = wishes.blobs or _find_blobs(source)
     say(f"Copying {source}" + (f" and {blobs}" if blobs else ""))
     with files.draft_folder(instance.storages) as draft:
@@ -184,7 +193,7 @@ def _take_over(instance: Instance, source: Path, wishes: Wishes) -> list[str]:
         name = sites[0].split("/")[0]
         check_free(instance, name, sites)
         storage.switch(instance, name, storage.settle(instance, draft, name), sites, str(source))
-    return [site for site, outdated in found.items() if outdated]
+    return found
 
 
 def _find_blobs(source: Path) -> Path | None:
@@ -208,13 +217,13 @@ def _check_blobs(file: Any, *, named: bool) -> None:
         say(f"warning: {missing} of {missing + present} blobs are missing")
 
 
-def _inspect(db: Any, source: Path, password: str | None) -> dict[str, bool]:
-    """The sites in a database, and whether each is from an older Plone."""
+def _inspect(db: Any, source: Path, password: str | None) -> dict[str, Traits]:
+    """The sites in a database."""
     with db.transaction() as connection:
         if "Application" not in connection.root():
             raise CommandError(f"{source} is not a Zope database")
     with application.managing(db) as app:
-        found = {site: _is_outdated(app, site) for site in _sites_in(app)}
+        found = {site: _traits(app, site) for site in _sites_in(app)}
         transaction.abort()
         if not found:
             raise CommandError(f"{source} holds no Plone site")
@@ -225,15 +234,17 @@ def _inspect(db: Any, source: Path, password: str | None) -> dict[str, bool]:
     return found
 
 
-def _is_outdated(app: Any, site: str) -> bool:
+def _traits(app: Any, site: str) -> Traits:
     try:
         portal = application.enter_site(app, site)
-        return bool(
-            portal.portal_migration.needUpgrading() or portal.portal_setup.hasPendingUpgrades()
-        )
+        setup, registry = portal.portal_setup, portal.portal_registry
+        usual = registry.get("plone.default_language")
+        languages = [usual, *(registry.get("plone.available_languages") or [])] if usual else []
+        is_outdated = portal.portal_migration.needUpgrading() or setup.hasPendingUpgrades()
+        return Traits(bool(is_outdated), list(dict.fromkeys(languages)))
     except Exception as error:
         say(f"warning: {site} does not load as it is ({error!r})")
-        return True
+        return Traits(is_outdated=True, languages=[])
 
 
 def _sites_in(folder: Any) -> Iterator[str]:

@@ -55,6 +55,7 @@ def test_a_database_in_use_is_taken_over_with_its_blobs(cluster, worker, install
     line = ("init", "--from", source, "--venv", installation / "env/1", "--password-file", password)
     report = home.ask(*line)
     assert [site["id"] for site in report["sites"]] == ["Plone"]
+    assert report["languages"] == {"Plone": ["en"]}
     assert not (home.root / "env").exists()
     assert source.read_bytes() == original
     assert home.ask(*line)["sites"][0]["new"] is False

@@ -58,7 +58,8 @@ pub use source::{Source, decode_text};
 pub use template::{Destination, Place, Template};
 pub use tls::{Acme, Certificate, CertificateFiles};
 pub use value::{
-    Endpoint, HostPattern, Listen, Names, Networks, Protocol, ServerAddress, Size, Span, compile_pattern,
+    Endpoint, HostPattern, Language, Listen, Names, Networks, Protocol, ServerAddress, Size, Span,
+    compile_pattern,
 };
 pub use views::ViewsApi;
 pub use write::{Observed, Outdated, Write};

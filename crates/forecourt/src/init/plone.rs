@@ -1,10 +1,11 @@
 //! `forecourt init plone`. It can be run again, after a failure or to add a site, and changes nothing that is there.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
-use forecourt_config::{Listen, Source};
+use forecourt_config::{Language, Listen, Source};
 use forecourt_keeper::User;
 use rustix::process::geteuid;
 use serde::Deserialize;
@@ -60,6 +61,8 @@ struct Made {
     password: Option<String>,
     password_file: Option<PathBuf>,
     needs_migration: Vec<String>,
+    /// Of the sites that this run has made or taken over.
+    languages: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -92,7 +95,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let mut report = call.option("venv", &args.venv).option("python", &args.python).report()?;
     let made: Made = serde_json::from_value(report.clone()).map_err(std::io::Error::from)?;
     if !has_file {
-        write_file(&folder, &to_toml(&made.sites, listen, user.as_ref()))?;
+        write_file(&folder, &to_toml(&made, listen, user.as_ref()))?;
     }
     let notes = notes(&made, has_file, user.is_none() && geteuid().is_root());
     if args.format.json {
@@ -144,7 +147,8 @@ fn is_empty(folder: &Path) -> bool {
     fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
 }
 
-fn to_toml(sites: &[Site], listen: &[Listen], user: Option<&User>) -> String {
+fn to_toml(made: &Made, listen: &[Listen], user: Option<&User>) -> String {
+    let sites = &made.sites;
     let mut text = format!("listen = {}\n", toml::Value::from(listen.iter().map(quoted).collect::<Vec<_>>()));
     text.extend(user.map(|user| format!("user = {}\n", quoted(&user.name))));
     text += &format!(
@@ -154,15 +158,26 @@ fn to_toml(sites: &[Site], listen: &[Listen], user: Option<&User>) -> String {
     for (place, site) in sites.iter().enumerate() {
         let hosts =
             hosts_of(site).into_iter().filter(|_| sites.len() > 1).chain((place == 0).then(|| "*".into()));
-        text += &site_table(site, hosts.collect());
+        text += &site_table(made, site, hosts.collect());
     }
-    text + "# cache.key_languages = [\"en\"]   # list the site's languages, and each page has only one copy for each\n"
+    text
 }
 
-fn site_table(site: &Site, hosts: Vec<String>) -> String {
+fn site_table(made: &Made, site: &Site, hosts: Vec<String>) -> String {
     let path =
         if site.path == "/Plone" { String::new() } else { format!("site_path = {}\n", quoted(&site.path)) };
-    format!("\n[[site]]\nhosts = {}\npool = \"cms\"\nprofile = \"plone\"\n{path}", toml::Value::from(hosts))
+    let is_usable =
+        |codes: &&Vec<String>| !codes.is_empty() && codes.iter().all(|code| code.parse::<Language>().is_ok());
+    let languages = match made.languages.get(&site.id).filter(is_usable) {
+        Some(codes) => format!(
+            "cache.key_languages = {}   # add any that the site gains",
+            toml::Value::from(codes.clone())
+        ),
+        None => "# cache.key_languages = [\"en\"]   # list the site's, and a page has only one copy for each"
+            .into(),
+    };
+    let hosts = toml::Value::from(hosts);
+    format!("\n[[site]]\nhosts = {hosts}\npool = \"cms\"\nprofile = \"plone\"\n{path}{languages}\n")
 }
 
 /// Browsers take every name under `localhost` to be this machine.
@@ -180,7 +195,7 @@ fn notes(made: &Made, had_file: bool, runs_as_root: bool) -> Vec<String> {
     let outdated = |site| format!("{site} is from an older Plone: run `forecourt plone migrate`");
     let mut notes: Vec<_> = made.needs_migration.iter().map(outdated).collect();
     for site in made.sites.iter().filter(|site| had_file && site.new) {
-        let table = site_table(site, hosts_of(site));
+        let table = site_table(made, site, hosts_of(site));
         notes.push(format!(
             "{FILE_NAME} is left as it is. Unless it has a rule for {}, add this and reload:\n{table}",
             site.id
