@@ -68,7 +68,7 @@ class Databases:
         return known[1]
 
     @contextmanager
-    def using(self, name: str) -> Iterator[Database]:
+    def using(self, name: str, *, is_visit: bool = True) -> Iterator[Database]:
         manifest = self.manifest()
         folder = manifest.storages[name].folder
         with self._lock:
@@ -85,7 +85,8 @@ class Databases:
             self._thread.database = outer
             with self._lock:
                 self._users[folder] -= 1
-                self._used_at[folder] = time.monotonic()
+                if is_visit:
+                    self._used_at[folder] = time.monotonic()
 
     def _connect(self, tags: Tags, folder: str) -> Database:
         client = self._client(folder)

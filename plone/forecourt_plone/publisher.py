@@ -12,12 +12,13 @@ from ZEO.Exceptions import ClientDisconnected
 from zExceptions import BadRequest
 from ZODB.POSException import ConflictError
 from zope.component import provideHandler
+from zope.component.hooks import getSite
 from ZPublisher.httpexceptions import HTTPExceptionHandler
 from ZPublisher.HTTPRequest import WSGIRequest
 from ZPublisher.interfaces import IPubAfterTraversal, IPubBeforeAbort
 from ZPublisher.WSGIPublisher import publish_module
 
-from . import tags, visits
+from . import dates, tags, visits
 from .commits import Database, UnwritableError
 from .console import without_passwords
 from .databases import Databases
@@ -193,7 +194,7 @@ def _make_private(response: Response) -> None:
 
 
 def _tame_page_caches() -> None:
-    """Plone's ETags and page cache notice the catalog's changes, but no setting's or portlet's."""
+    """Plone's ETags and page cache notice the catalog's changes, but no setting's or date's."""
     try:
         from plone.app.caching.operations import utils
     except ImportError:
@@ -203,7 +204,10 @@ def _tame_page_caches() -> None:
     def etag(published: Any, request: Any, *args: Any, **options: Any) -> str | None:
         tag = plones(published, request, *args, **options)
         connection = request["PARENTS"][-1]._p_jar
-        return tag and f"{tag}|{connection._normal_storage._start.hex()}"
+        return (
+            tag
+            and f"{tag}|{connection._normal_storage._start.hex()}|{dates.last_passed(getSite())}"
+        )
 
     utils.getETag = etag
     utils.getRAMCache = lambda *_, **__: None

@@ -16,7 +16,7 @@ from waitress import wasyncore
 from waitress.server import create_server
 from waitress.task import ThreadedTaskDispatcher
 
-from . import application, health
+from . import application, dates, health
 from .databases import Databases
 from .instance import Instance
 from .publisher import RECONNECT_PATIENCE, Environ, Publisher, Response
@@ -133,6 +133,7 @@ class Worker:
             signal.signal(number, self._stop)
         self.lanes = _Lanes(self.settings.threads)
         self.publisher.watch.start()
+        dates.Clock(self.publisher.databases, self.publisher.watch).start()
         self.publisher.databases.outbox.keep_delivering()
         channels: dict[int, Any] = {}
         server = create_server(

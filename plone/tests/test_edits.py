@@ -3,10 +3,11 @@
 import re
 import struct
 import zlib
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
 import pytest
-from rig import upload
+from rig import until, upload
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
@@ -205,6 +206,25 @@ def test_an_undo_removes_the_site(worker, control, page):
     assert worker.visit("/@@trial?do=undo", "POST").status == 200
     assert control.fate(copy) == "removed"
     assert "A mistake" not in worker.visit(page).text
+
+
+def test_a_date_that_passes_removes_its_item_and_changes_the_listings_etag(
+    cluster, control, folder, page
+):
+    worker = cluster.fork()
+    soon = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
+    ending = worker.add(folder, "Document", expires=soon)
+    embargoed = worker.add(folder, "Document", effective=soon)
+    *copies, listing = cache(worker, control, ending, embargoed, page, folder)
+    assert [item in listing.text for item in (ending, embargoed)] == [True, False]
+
+    worker.visit("/@@trial?do=skip_ahead&seconds=4000")
+    until(lambda: control.fate(listing) != "fresh", "the purge")
+    assert [control.fate(copy) for copy in (*copies, listing)] == ["removed"] * 2 + ["stale"] * 2
+    renewed = worker.visit(folder, headers={"If-None-Match": listing.headers["ETag"]})
+    assert renewed.status == 200
+    assert [item in renewed.text for item in (ending, embargoed)] == [False, True]
+    worker.end()
 
 
 def test_a_script_is_reported_although_it_sends_no_event(cluster, worker, control, folder, page):

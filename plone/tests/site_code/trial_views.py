@@ -3,6 +3,8 @@
 import logging
 import os
 import socket
+import sys
+import time
 
 import transaction
 from plone.protect.interfaces import IDisableCSRFProtection
@@ -33,6 +35,11 @@ class Trial(BrowserView):
             self.wait_then_load()
         except Exception:
             return "half a page"
+
+    def skip_ahead(self):
+        """Sets this worker's clock forward."""
+        seconds, real = int(self.request.form["seconds"]), time.time
+        time.time = sys.modules["DateTime.DateTime"].time = lambda: real() + seconds
 
     def rest_soon(self):
         databases.REST_AFTER = 0
