@@ -163,7 +163,8 @@ def _back_up(instance: Instance, name: str, shelf: Path) -> Backup:
         fields = {"storage": name, "sites": manifest.sites_in(name), "bytes": size, "blobs": blobs}
         files.write(draft / "backup.json", json.dumps({"format": FORMAT, **fields}, indent=1))
         Backup.read(draft).verify()
-        final = shelf / time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())
+        while (final := shelf / time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())).exists():
+            time.sleep(0.1)
         files.publish(draft, final)
     return Backup.read(final)
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from rig import AWKWARD, HERE, Cluster, Gate, Home
+from rig import AWKWARD, HERE, Cluster, Gate, Home, until
 from servers import Memcached, Postgres
 
 
@@ -63,6 +63,8 @@ def running(installation, tmp_path_factory):
 
 @pytest.fixture
 def cluster(running):
+    kept = running.home.root / "var/reports"
+    until(lambda: not any(kept.iterdir()), "the purges of earlier tests")
     running.control.forget()
     running.log.write_text("")
     yield running

@@ -97,6 +97,25 @@ class Postgres:
             for one in [*children, pid]:
                 os.kill(int(one), signal.SIGCONT)
 
+    def certify(self, name):
+        """Turns TLS on, and gives the certificate, which is its own authority."""
+        request = [
+            "openssl",
+            "req",
+            "-x509",
+            "-nodes",
+            "-newkey",
+            "rsa:2048",
+            "-subj",
+            f"/CN={name}",
+        ]
+        files = ["-keyout", "data/server.key", "-out", "data/server.crt"]
+        subprocess.run([*request, *files], cwd=self.root, check=True, **unprivileged())
+        self.sql("ALTER SYSTEM SET ssl = on")
+        self.sql("SELECT pg_reload_conf()")
+        until(lambda: self.sql("SHOW ssl") == ["on"], "TLS")
+        return self.root / "data/server.crt"
+
     def command(self, program):
         place = ["--host", self.root, "--port", str(self.port), "--username", "postgres"]
         return [self.programs / program, *place]

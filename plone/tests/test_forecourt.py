@@ -5,12 +5,16 @@ import random
 import re
 import signal
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 import pytest
 from front import PASSWORD, PROGRAM, Front, is_hit, load
-from rig import HERE, PATIENCE, until, upload
-from test_addons import wheel, wheel_of
+from rig import HERE, PATIENCE, Home, until, upload
+from test_addons import PROPERTIES, wheel, wheel_of
+
+from forecourt_plone.instance import Instance
 
 SECOND = "example.org"
 TOOLBAR = 'id="edit-bar"'
@@ -31,6 +35,7 @@ def front(installation, tmp_path_factory):
         *("init", "plone", ".", "--listen", "127.0.0.1:0", "--password-file", "password"),
         *("--venv", installation / "env/1", "--site", "Plone", "--site", SECOND),
     )
+    Home(front.root / "plone").share_templates(installation)
     front.edit_file("[pool.cms]", "[pool.cms]\nworkers = 2")
     front.edit_file('dir = "plone"', 'dir = "plone", stuck_after = "100ms"')
     front.edit_file("listen =", 'access_log = "access.log"\nlisten =')
@@ -55,6 +60,12 @@ def test_init_makes_each_site_and_can_be_run_again(front, visitor):
     page = front.visitor(f"www.{SECOND}").add("", "Document")
     assert f'href="http://{SECOND}{page}"' in front.visitor(SECOND).cached(page).text
     assert visitor.get(page).status == 404
+
+
+def test_a_site_of_one_language_has_one_copy_of_a_page(visitor):
+    page = visitor.add("", "Document")
+    visitor.cached(page, {"Accept-Language": "de, fr;q=0.5"})
+    assert is_hit(visitor.get(page, {"Accept-Language": "pt-BR"}))
 
 
 def test_in_chromium_an_edit_shows_and_pages_work_with_all_asset_options(front, visitor):
@@ -210,15 +221,27 @@ def test_zeo_is_killed_under_load_and_no_acknowledged_edit_is_lost(front, visito
     assert saved[-1][0] in visitor.get(page).text
 
 
-def test_status_shows_a_stuck_threads_stack(front, visitor, meanwhile):
+def test_status_shows_a_stuck_threads_stack(front, visitor):
     page = visitor.add("", "Document")
-    zeo = front.workers("cms-zeo")[0]["pid"]
-    os.kill(zeo, signal.SIGSTOP)
-    try:
-        meanwhile(visitor.api, "PATCH", page, {"title": "Stuck"}, range(1000))
-        status = until(lambda: "stuck in" in (text := front.run("status")) and text, "a stack")
-    finally:
-        os.kill(zeo, signal.SIGCONT)
+    instance = Instance(front.root / "plone")
+    # Each edit waits two seconds for this lock, and then the next one comes.
+    with instance.lock(f"write-{instance.read().storages['Plone'].folder}") as lock:
+        assert lock.take(PATIENCE)
+        done = threading.Event()
+
+        def edit():
+            while not done.is_set():
+                visitor.api("PATCH", page, {"title": "Stuck"}, [503])
+
+        with ThreadPoolExecutor(1) as pool:
+            edits = pool.submit(edit)
+            try:
+                status = until(
+                    lambda: "stuck in" in (text := front.run("status")) and text, "a stack"
+                )
+            finally:
+                done.set()
+            edits.result()
     assert f"PATCH /Plone{page} for" in status
     assert ".py" in status.split("stuck in:")[1]
 
@@ -255,24 +278,37 @@ def test_backups_are_made_on_a_schedule(front, visitor):
     assert [worker["pid"] for worker in front.workers()] == workers
 
 
-def test_an_addon_comes_by_a_rolling_restart_and_goes_if_that_fails(front, visitor, tmp_path):
+def test_an_addon_with_which_workers_do_not_start_is_taken_out_again(front, visitor, tmp_path):
     only_in_workers = "import os\nassert 'FORECOURT_WORKER' not in os.environ, 'not in a worker'"
     with load(lambda: visitor.get(f"/?n={random.random()}")) as [met]:
-        assert "not in a worker" in front.run(
-            "plone", "add", wheel(tmp_path, only_in_workers), status=1
-        )
-        report = front.ask("plone", "add", wheel(tmp_path), "--site", "Plone")
+        errors = front.run("plone", "add", wheel(tmp_path, only_in_workers), status=1)
+    assert "not in a worker" in errors
+    assert set(met) == {200}
+
+
+@pytest.fixture(scope="module")
+def tiles(front, tmp_path_factory):
+    """Adds them under load. Gives the report, and the statuses that visitors met."""
+    source = HERE / "tile_addon"
+    names = ("__init__.py", "configure.zcml", "page.pt", "profile/metadata.xml")
+    contents = {name: (source / name).read_text() for name in names}
+    contents["profile/properties.xml"] = PROPERTIES
+    needs = ("plone.tiles==4.0.0", "plone.app.blocks==8.0.1")
+    package = wheel_of(tmp_path_factory.mktemp("tiles"), "tile_addon", contents, needs)
+    front.await_workers()
+    with load(lambda: front.visitor().get(f"/?n={random.random()}")) as [met]:
+        report = front.ask("plone", "add", package, "--site", "Plone")
+    return report, met
+
+
+def test_an_addon_comes_by_a_rolling_restart(visitor, tiles):
+    report, met = tiles
     assert set(met) == {200}
     assert len(report["addons"]) == 1
     assert "From the add-on" in str(visitor.api("GET", "/").json)
 
 
-def test_a_slow_tile_of_a_logged_in_page_is_rendered_once(front, visitor, tmp_path):
-    source = HERE / "tile_addon"
-    names = ("__init__.py", "configure.zcml", "page.pt", "profile/metadata.xml")
-    contents = {name: (source / name).read_text() for name in names}
-    needs = ("plone.tiles==4.0.0", "plone.app.blocks==8.0.1")
-    front.run("plone", "add", wheel_of(tmp_path, "tile_addon", contents, needs), "--site", "Plone")
+def test_a_slow_tile_of_a_logged_in_page_is_rendered_once(front, visitor, tiles):
     page, editor = visitor.add("", "Document"), front.editor()
 
     def rendering(target, headers=None):

@@ -127,7 +127,7 @@ def test_a_pack_that_was_cut_off_is_undone_and_needs_no_running_zeo(home):
     data.rename(data.with_name("Data.fs.old"))
     [packed] = home.ask("pack", "--days=0")["packed"]
     assert size == packed["before"] > packed["after"] > size / 10
-    assert home.zeo_state() is State.ABSENT
+    until(lambda: home.zeo_state() is State.ABSENT, "its own ZEO to end")
 
 
 def test_a_lost_data_file_is_not_replaced_by_an_empty_one(home):

@@ -359,8 +359,13 @@ def test_what_keeps_it_from_the_database_is_named(home, postgres, tmp_path):
     assert "password authentication failed" in failure(password_file=str(wrong))
     assert "cannot read a password" in failure(2, password_file=str(tmp_path / "none"))
     postgres.sql(f"CREATE ROLE guest LOGIN PASSWORD '{SECRET} but wrong'")
-    assert "CREATEDB" in failure(user="guest", password_file=str(wrong))
+    guest = {"user": "guest", "password_file": str(wrong)}
+    # Only whoever has got in can hear that.
+    assert "CREATEDB" in failure(**guest, host=str(postgres.root))
     assert "SSL" in failure(sslmode="require")
+    checked = {**guest, "sslmode": "verify-full", "ca": str(postgres.certify("localhost"))}
+    assert "does not match host name" in failure(**checked)
+    assert "CREATEDB" in failure(**checked, host="localhost")
     assert database(home) is None
 
 

@@ -30,7 +30,8 @@ fn edits_show_when_our_own_php_fpm_reports_them() {
     site.server.wait_for_log("will be asked again");
     fs::rename(&away, &socket).unwrap();
     editor.get("/wp-login.php");
-    assert!(site.visitor().get("/").text().contains("Overdue"));
+    // Cron's request may be the one that has found the reminder.
+    wait_until("the post shows", || site.visitor().get("/").text().contains("Overdue"));
 }
 
 #[test]
@@ -46,7 +47,7 @@ fn edits_show_when_they_can_only_be_observed() {
 fn a_scheduled_post_shows_on_a_site_that_is_all_cached() {
     // A control socket whose path is too long for an address.
     let top = format!("state_dir = '{}'\n", "state-".repeat(20));
-    let site = Site::serve(Installation::new(), |file| top + &file);
+    let site = Site::serve(Installation::new(), |file| top + &file + "cron.every = '1h'");
     let post = json!({ "title": "Embargoed", "status": "future", "date": "2099-01-01T00:00:00" });
     let id = &site.visitor().logged_in().rest("POST", "posts", post)["id"];
     assert!(!site.visitor().cached("/").contains("Embargoed"));
@@ -60,7 +61,7 @@ fn a_scheduled_post_shows_on_a_site_that_is_all_cached() {
     let folder = &site.installation.folder;
     folder.write(
         "forecourt.toml",
-        fs::read_to_string(folder.path("forecourt.toml")).unwrap() + "cron.every = '1s'",
+        fs::read_to_string(folder.path("forecourt.toml")).unwrap().replace("'1h'", "'1s'"),
     );
     folder.run("reload").assert_exit(0);
     wait_until("the post shows", || site.visitor().get("/").text().contains("Embargoed"));
