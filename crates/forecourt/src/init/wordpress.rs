@@ -1,6 +1,7 @@
 //! `forecourt init wordpress`. It changes nothing of the site: its folder gains one file.
 
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -23,6 +24,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const WEB_USERS: [&str; 5] = ["www-data", "apache", "nginx", "http", "nobody"];
 /// Deep enough for a theme's or a plug-in's folder, and for the libraries that Debian links to.
 const LINK_DEPTH: usize = 4;
+/// Under `wp-content`, deep enough for `uploads/PLUGIN/FOLDER`.
+const GUARD_DEPTH: usize = 3;
+const MAX_GUARDED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -157,10 +161,20 @@ impl Site {
         };
         let is_phps =
             |user: &&User| user.id != 0 && fs::metadata(&self.folder).is_ok_and(|own| own.uid() == user.id);
+        let root = self.folder.join(&self.root);
+        let guarded = guarded_folders(&root.join("wp-content"), GUARD_DEPTH);
+        let name = |folder: &PathBuf| format!("{:?}", folder.strip_prefix(&root).unwrap_or(folder));
         let notes = [
             home.as_ref().err().cloned(),
             home.as_ref().ok().filter(|home| !is_ours(home)).map(|home| {
                 format!("WordPress sends its visitors to {home}, so set `listen`, or `listen_tls` and `hosts`, to match")
+            }),
+            (!guarded.is_empty()).then(|| {
+                format!(
+                    "`.htaccess` is not read, and denies access in {}; if visitors must not get those files, \
+                     give each a route with `respond = {{ status = 404 }}`",
+                    guarded.iter().take(MAX_GUARDED).map(name).collect::<Vec<_>>().join(", ")
+                )
             }),
             self.has_links_out.then(|| "links lead out of the folder, so `follow_symlinks` is on".into()),
             self.user.as_ref().filter(is_phps).map(|user| {
@@ -228,6 +242,22 @@ fn has_links_out(folder: &Path, root: &Path, depth: usize) -> bool {
             _ => false,
         }
     })
+}
+
+/// Plug-ins keep backups and logs in folders that only Apache would guard. Those of their code hold no secrets.
+fn guarded_folders(folder: &Path, depth: usize) -> Vec<PathBuf> {
+    let (file, mut rules) = (folder.join(".htaccess"), Vec::new());
+    if file.is_file() {
+        let _ = fs::File::open(file).and_then(|file| file.take(1 << 16).read_to_end(&mut rules));
+    }
+    let rules = String::from_utf8_lossy(&rules).to_lowercase();
+    let denies = ["deny from all", "require all denied"].iter().any(|rule| rules.contains(rule));
+    let inner = folder.read_dir().into_iter().flatten().flatten().filter(|entry| {
+        let is_code = ["plugins", "themes"].iter().any(|name| entry.file_name() == *name);
+        depth > 0 && !is_code && entry.file_type().is_ok_and(|kind| kind.is_dir())
+    });
+    let found = inner.flat_map(|entry| guarded_folders(&entry.path(), depth - 1));
+    denies.then(|| folder.to_owned()).into_iter().chain(found).collect()
 }
 
 fn local_address(home: &Url) -> Option<Listen> {

@@ -12,6 +12,7 @@ fn an_adopted_site_has_permalinks_a_cache_and_its_guards() {
     let installation = Installation::new();
     installation.folder.write("public/wp-content/uploads/2020/evil.php", "<?php echo 6 * 7;");
     installation.folder.write("public/wp-content/uploads/2020/index.php", "<?php echo 6 * 7;");
+    installation.folder.write("public/wp-admin/error_log", "PHP Warning");
     let mut site = Site::serve(installation, |file| file);
     let mut visitor = site.visitor();
 
@@ -35,6 +36,7 @@ fn an_adopted_site_has_permalinks_a_cache_and_its_guards() {
     for path in ["2020/evil.php", "2020/evil.php/x.jpg", "../uploads/2020/%65vil.php", "2020/"] {
         visitor.get(&format!("/wp-content/uploads/{path}")).assert_status(404);
     }
+    visitor.get("/wp-admin/error_log").assert_status(404);
     let mut guesses = (0..40).map(|_| visitor.post("/wp-login.php", &[("log", "nobody"), ("pwd", "guess")]));
     assert!(guesses.any(|reply| reply.head.status.0 == 429));
 
@@ -94,6 +96,11 @@ fn init_says_what_is_wrong_with_a_folder() {
         .assert_exit(2)
         .assert_complains("no user `no-such-user`");
     assert!(!folder.path("forecourt.toml").exists());
-    folder.run("init wordpress .").assert_exit(0).assert_complains("there is no wp-config.php");
+    folder.write("a\"b'c/wp-content/backups/.htaccess", "Deny from all");
+    let report = folder.run("init wordpress .");
+    report
+        .assert_exit(0)
+        .assert_complains("there is no wp-config.php")
+        .assert_complains("wp-content/backups");
     folder.run("check").assert_exit(0);
 }
