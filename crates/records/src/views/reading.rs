@@ -1,119 +1,147 @@
 //! Answering a question. A bucket's views are taken to be spread evenly over it.
 
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 use forecourt_wire::Timestamp;
-use rusqlite::{Connection, Result, Row, named_params};
+use rusqlite::{Connection, Result, params, params_from_iter};
 
 use super::tables::Tables;
 use super::{Answer, Item, Point, Question, TIERS};
 
 const MAX_POINTS: i64 = 2000;
-const IS_WANTED: &str = "(:site IS NULL OR site = :site) AND (:item IS NULL OR name = :item)
-    AND substr(name, 1, length(:prefix)) = :prefix";
+/// Finding a bucket by its item costs about as much as passing this many in order.
+const LOOKUP_COST: usize = 16;
 
-/// The views from `start` to just before `end`.
-struct Bucket {
-    start: i64,
-    end: i64,
-    views: f64,
-}
+/// The views of each wanted item of one front, by its id. SQLite would sort all the buckets to add them up, which takes
+/// many times as long.
+type Shares = HashMap<i64, f64>;
+
+/// The views of all wanted items, by the second in which they start and that before which they end.
+type Buckets = BTreeMap<(i64, i64), f64>;
 
 /// The inner error is the question's fault.
 pub fn answer(file: &Connection, question: &Question, now: i64) -> Result<Result<Answer, String>> {
-    let (views, items) = most_viewed(file, question, now)?;
-    let buckets = if question.step.is_some() { buckets(file, question, now)? } else { Vec::new() };
+    let is_all_time = question.from.is_none() && question.to.is_none() && question.step.is_none();
+    let ((wanted, values), mut fronts, mut buckets) = (wanted(question), Vec::new(), Buckets::new());
+    for tables in Tables::all(file)? {
+        let mut select = file.prepare(&format!("SELECT id, views FROM items{tables} {wanted}"))?;
+        let mut shares =
+            select.query_map(params_from_iter(&values), |row| row.try_into())?.collect::<Result<_>>()?;
+        if !is_all_time {
+            add_up_period(file, tables, question, now, &mut shares, &mut buckets)?;
+        }
+        fronts.push((tables, shares));
+    }
+    let views = fronts.iter().flat_map(|(_, shares)| shares.values()).sum::<f64>().round() as u64;
+    let items = most_viewed(file, question, &fronts)?;
     Ok(assemble(question, now, &buckets).map(|answer| Answer { views, items, ..answer }))
 }
 
 pub fn nothing(question: &Question, now: i64) -> Result<Answer, String> {
-    assemble(question, now, &[])
+    assemble(question, now, &Buckets::new())
 }
 
-/// With the views of all that were asked about.
-fn most_viewed(file: &Connection, question: &Question, now: i64) -> Result<(u64, Vec<Item>)> {
-    let each = if question.from.is_none() && question.to.is_none() {
-        let totals = |tables| {
-            format!(
-                "SELECT site, name, views FROM items{tables} WHERE {IS_WANTED} AND :from < min(:to, :now)"
-            )
-        };
-        format!(
-            "SELECT site, name, total(views) AS share FROM ({}) GROUP BY name, site",
-            over_all(file, totals)?
-        )
-    } else {
-        format!(
-            "SELECT site, name, sum(views * 1.0 * (min(until, :to) - max(start, :from)) / (until - start)) AS share
-             FROM ({}) GROUP BY site, name",
-            over_all(file, |tables| overlapping(question, tables))?
-        )
-    };
-    let sql =
-        format!("SELECT site, name, share, sum(share) OVER () FROM ({each}) ORDER BY share DESC, name, site");
-    let read = |row: &Row| {
-        let (site, item, views, all): (_, _, f64, f64) = row.try_into()?;
-        Ok((Item { site, item, views: views.round() as u64 }, all.round() as u64))
-    };
-    let rows = select(file, &format!("{sql} LIMIT {}", question.limit), question, now, read)?;
-    let all = rows.first().map_or(0, |(_, all)| *all);
-    Ok((all, rows.into_iter().map(|(item, _)| item).filter(|item| item.views > 0).collect()))
-}
-
-fn buckets(file: &Connection, question: &Question, now: i64) -> Result<Vec<Bucket>> {
-    let sql = format!(
-        "SELECT start, until, total(views) FROM ({}) GROUP BY 1, 2 ORDER BY 1",
-        over_all(file, |tables| overlapping(question, tables))?
-    );
-    select(file, &sql, question, now, |row| {
-        Ok(Bucket { start: row.get(0)?, end: row.get(1)?, views: row.get(2)? })
-    })
-}
-
-/// One query for this front's counts and the other fronts'.
-fn over_all(file: &Connection, query: impl Fn(Tables) -> String) -> Result<String> {
-    Ok(Tables::all(file)?.into_iter().map(query).collect::<Vec<_>>().join(" UNION ALL "))
-}
-
-/// The buckets of the wanted items that reach into the period. One that is still filling ends now.
-fn overlapping(question: &Question, tables: Tables) -> String {
-    let (items, buckets) = (format!("items{tables}"), format!("buckets{tables} AS buckets"));
-    let widths = format!("(VALUES {}) AS tier", TIERS.map(|(width, _)| format!("({width})")).join(", "));
-    let tables = match question.item {
-        Some(_) => format!(
-            "{items} CROSS JOIN {widths} CROSS JOIN {buckets} INDEXED BY buckets_by_item{tables} WHERE name = :item AND"
+/// A condition on items, and its parameters. It names only what is asked, so that SQLite can choose its index by that.
+fn wanted(question: &Question) -> (String, Vec<&String>) {
+    let conditions = [
+        (question.site.as_ref(), " AND site = :site"),
+        (question.item.as_ref(), " AND name = :item"),
+        // No text in UTF-8 has that byte.
+        (
+            Some(&question.prefix).filter(|prefix| !prefix.is_empty()),
+            " AND name >= :prefix AND name < :prefix || CAST(x'ff' AS TEXT)",
         ),
-        None => format!("{widths} CROSS JOIN {buckets} CROSS JOIN {items} WHERE"),
-    };
-    format!(
-        "SELECT site, name, start, buckets.views, iif(start < :now, min(start + width, :now), start + width) AS until
-         FROM {tables} id = item AND width = tier.column1 AND start > :from - tier.column1 AND start < :to
-         AND until > :from AND {IS_WANTED}"
-    )
+    ];
+    let asked = conditions.into_iter().filter_map(|(value, condition)| Some((value?, condition)));
+    let (values, conditions): (Vec<_>, String) = asked.unzip();
+    (format!("WHERE true{conditions}"), values)
 }
 
-fn select<T>(
+/// Sets each item's share to its views in the period. For a series, it adds to `buckets` too.
+fn add_up_period(
     file: &Connection,
-    sql: &str,
+    tables: Tables,
     question: &Question,
     now: i64,
-    read: impl FnMut(&Row) -> Result<T>,
-) -> Result<Vec<T>> {
-    let Question { site, item, prefix, from, to, .. } = question;
-    let (from, to) = (from.unwrap_or(0), to.unwrap_or(now));
-    let values = named_params! { ":site": site, ":item": item, ":prefix": prefix, ":from": from, ":to": to, ":now": now };
-    file.prepare(sql)?.query_map(values, read)?.collect()
+    shares: &mut Shares,
+    buckets: &mut Buckets,
+) -> Result<()> {
+    let (from, to) = (question.from.unwrap_or(0), question.to.unwrap_or(now));
+    let are_few = question.item.is_some() || {
+        let all: u32 =
+            file.query_row(&format!("SELECT count(*) FROM items{tables}"), [], |row| row.get(0))?;
+        shares.len() * LOOKUP_COST <= all as usize
+    };
+    let (source, passes) = if are_few {
+        (
+            format!("INDEXED BY buckets_by_item{tables} WHERE item = ?1"),
+            shares.keys().copied().map(Some).collect(),
+        )
+    } else {
+        ("WHERE ?1 IS NULL".into(), vec![None])
+    };
+    let mut select = file.prepare(&format!(
+        "SELECT item, start, views FROM buckets{tables} {source} AND width = ?2 AND start > ?3 - ?2 AND start < ?4"
+    ))?;
+    shares.values_mut().for_each(|share| *share = 0.0);
+    for (item, width) in passes.into_iter().flat_map(|item| TIERS.map(|(width, _)| (item, width))) {
+        for row in select.query_map(params![item, width, from, to], |row| row.try_into())? {
+            let (item, start, views): (i64, i64, f64) = row?;
+            // One that is still filling ends now.
+            let end = if start < now { now.min(start + width) } else { start + width };
+            let Some(share) = shares.get_mut(&item).filter(|_| end > from) else { continue };
+            *share += views * (end.min(to) - start.max(from)) as f64 / (end - start) as f64;
+            if question.step.is_some() {
+                *buckets.entry((start, end)).or_default() += views;
+            }
+        }
+    }
+    Ok(())
 }
 
-fn assemble(question: &Question, now: i64, buckets: &[Bucket]) -> Result<Answer, String> {
+/// The items come by name, which brings the fronts' rows for one together, and decides among equals.
+fn most_viewed(file: &Connection, question: &Question, fronts: &[(Tables, Shares)]) -> Result<Vec<Item>> {
+    let ((wanted, values), limit) = (wanted(question), question.limit as usize);
+    let selects = (0..)
+        .zip(fronts)
+        .map(|(front, (tables, _))| format!("SELECT name, site, {front}, id FROM items{tables} {wanted}"));
+    let mut select =
+        file.prepare(&format!("{} ORDER BY name, site", selects.collect::<Vec<_>>().join(" UNION ALL ")))?;
+    let mut best = Vec::<(f64, String, String)>::new();
+    let keep_best = |best: &mut Vec<(f64, _, _)>| {
+        best.sort_by(|one, other| other.0.total_cmp(&one.0));
+        best.truncate(limit);
+    };
+    for row in select.query_map(params_from_iter(values), |row| row.try_into())? {
+        let (name, site, front, id): (String, String, u16, i64) = row?;
+        let share = fronts[usize::from(front)].1[&id];
+        match best.last_mut() {
+            Some(last) if (&last.1, &last.2) == (&name, &site) => last.0 += share,
+            _ => {
+                if best.len() == 2 * limit {
+                    keep_best(&mut best);
+                }
+                best.push((share, name, site));
+            }
+        }
+    }
+    keep_best(&mut best);
+    let items = best.into_iter().map(|(share, item, site)| Item { site, item, views: share.round() as u64 });
+    Ok(items.filter(|item| item.views > 0).collect())
+}
+
+fn assemble(question: &Question, now: i64, buckets: &Buckets) -> Result<Answer, String> {
     let to = question.to.unwrap_or(now);
     let series = question.step.map(|step| {
-        let first = buckets.first().map_or(to, |bucket| bucket.start - bucket.start % step);
+        let first = buckets.keys().next().map_or(to, |(start, _)| start - start % step);
         series(buckets, question.from.unwrap_or(first), to, step)
     });
     let from = question.from.map(date);
     Ok(Answer { from, to: date(to), views: 0, items: Vec::new(), series: series.transpose()? })
 }
 
-fn series(buckets: &[Bucket], from: i64, to: i64, step: i64) -> Result<Vec<Point>, String> {
+fn series(buckets: &Buckets, from: i64, to: i64, step: i64) -> Result<Vec<Point>, String> {
     let count = (to - from + step - 1).max(0) / step;
     if count > MAX_POINTS {
         return Err(format!(
@@ -121,11 +149,11 @@ fn series(buckets: &[Bucket], from: i64, to: i64, step: i64) -> Result<Vec<Point
         ));
     }
     let mut shares = vec![0.0; count as usize];
-    for bucket in buckets {
-        let (start, end) = (bucket.start.max(from), bucket.end.min(to));
+    for (&(start, end), views) in buckets {
+        let (length, start, end) = (end - start, start.max(from), end.min(to));
         for point in (start - from) / step..(end - from + step - 1) / step {
             let overlap = end.min(from + (point + 1) * step) - start.max(from + point * step);
-            shares[point as usize] += bucket.views * overlap as f64 / (bucket.end - bucket.start) as f64;
+            shares[point as usize] += views * overlap as f64 / length as f64;
         }
     }
     // Rounding the running total makes the points add up to the whole.

@@ -81,3 +81,22 @@ fn counts_wait_in_memory_while_the_file_cannot_be_written() {
     std::fs::remove_file(folder).unwrap();
     assert_eq!(views.answer(&Question::parse("", Timestamp(1000)).unwrap()).unwrap().views, 3);
 }
+
+#[test]
+fn the_most_viewed_come_first_and_equals_by_name_however_few_are_asked_about() {
+    let file = file();
+    for (item, views) in [("/d", 2), ("/é", 1), ("/b", 2), ("/z", 5), ("/c", 2), ("/éa", 1), ("/ê", 1)] {
+        view(&file, item, 0, views);
+    }
+    (0..12).for_each(|page| view(&file, &format!("/other/{page}"), 0, 1));
+    assert_eq!(ask(&file, "limit=2", HOUR).items[1].item, "/b");
+    let ranking = |query: &str| {
+        let answer = ask(&file, &format!("{query}&series=1h&to={}", START + HOUR), HOUR);
+        assert_eq!(answer.series.unwrap().iter().map(|point| point.views).sum::<u64>(), answer.views);
+        (answer.items.into_iter().map(|item| item.item).collect::<String>(), answer.views)
+    };
+    assert_eq!(ranking("limit=3"), ("/z/b/c".into(), 26));
+    assert_eq!(ranking("prefix=/é"), ("/é/éa".into(), 2));
+    assert_eq!(ranking("prefix=/d&site=a.test"), ("/d".into(), 2));
+    assert_eq!(ranking("prefix=/d&site=b.test"), (String::new(), 0));
+}
