@@ -73,7 +73,9 @@ fn with_always_no_request_gets_past_the_queue() {
 
 #[test]
 fn wait_gives_a_quick_result_directly_and_a_slow_one_its_url() {
-    let site = Scenario::start(ROUTE);
+    // The clock races ahead, and must end nothing but the wait.
+    let lines = &format!("{ROUTE}\n[queue.default]\ntimeout = '24h'");
+    let site = Scenario::with(Setup { pool: "timeout = '24h'", site: lines, ..Setup::default() });
     let patient = |target| get(target).header("Prefer", "respond-async, wait=5");
     site.fetch(patient("/api/quick"), answer(200, "quick")).assert_body("quick");
     let (slow, _held) = (site.send(patient("/api/slow")), site.origin.next());

@@ -41,8 +41,8 @@ mod multiplexed_connections;
 mod origins;
 mod overrides;
 mod passwords;
-#[cfg(feature = "outside")]
 mod personal_fragments;
+#[cfg(feature = "outside")]
 mod php;
 mod php_profiles;
 mod plone_profile;

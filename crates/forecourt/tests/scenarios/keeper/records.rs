@@ -1,6 +1,9 @@
 //! Jobs and view counts through crashes, reloads and upgrades.
 
-use std::time::Duration;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
+use rusqlite::{Connection as Database, OpenFlags};
 
 use super::{edit, kill, server_of, wait_for_end};
 use crate::harness::{Connection, Folder, Origin, Process, Setup, answer, ask, get, ok, wait_until};
@@ -142,14 +145,48 @@ fn no_view_is_lost_or_doubled_by_a_reload_or_an_upgrade() {
 }
 
 #[test]
-fn a_kill_loses_no_view_that_is_more_than_a_second_old_and_warming_is_none() {
+fn views_reach_the_disk_unasked_and_survive_a_kill_and_warming_is_none() {
     let (origin, folder, keeper) = start("count = true");
     keeper.fetch("/page", &origin, ok("page"));
     folder.write("pages.txt", "http://example.test/page");
     folder.run("warm pages.txt").assert_exit(0);
     (0..9).for_each(|_| _ = keeper.get("/page"));
-    // The promise is about real time. The rest is for a busy disk.
-    std::thread::sleep(Duration::from_secs(2));
+    // Asking the server would make it write.
+    let on_disk = || {
+        let path = folder.path("var/views/views.sqlite");
+        let file = Database::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        file.query_row("SELECT sum(views) FROM items", [], |row| row.get(0))
+    };
+    wait_until("the views are written", || on_disk() == Ok(10));
     crash(&folder);
     assert_eq!(folder.run("views --json").json()["views"], 10);
+}
+
+#[test]
+fn jobs_and_views_that_root_began_go_on_under_another_user() {
+    let (origin, folder, keeper) = start("job = true\ncount = true\n[queue.default]\nconcurrency = 1");
+    keeper.fetch("/page", &origin, ok("page"));
+    let [running, waiting] = ["/1", "/2"].map(|target| keeper.get(ask("POST", target).later()).job());
+    let _held = origin.expect("POST /1");
+    wait_until("the view is counted", || folder.run("views --json").json()["views"] == 1);
+    // That leaves the files of a crash behind, and they are root's.
+    let server = server_of(&folder);
+    drop(keeper);
+    wait_for_end(server);
+
+    std::fs::set_permissions(folder.path(""), Permissions::from_mode(0o755)).unwrap();
+    folder.write("forecourt.toml", format!("user = 'nobody'\n{}", folder.read("forecourt.toml")));
+    if !rustix::process::geteuid().is_root() {
+        folder.run("run").assert_exit(1).assert_complains("only root can run something as the user");
+        return;
+    }
+    let keeper = folder.serve("run");
+    let held = origin.expect("POST /2");
+    assert_eq!(keeper.get(running).json()["error"], "cut-off");
+    folder.run("upgrade").assert_exit(0);
+    held.reply(answer(200, "second"));
+    keeper.get(waiting).assert_body("second");
+    keeper.fetch("/other", &origin, ok("other"));
+    wait_until("both views are counted", || folder.run("views --from 1h --json").json()["views"] == 2);
+    assert!(!keeper.log().contains("cannot"), "{}", keeper.log());
 }
