@@ -108,7 +108,9 @@ fn find<'a>(page: &Page, survey: &'a Survey) -> Vec<Link<'a>> {
         }
         for (kind, text, start) in references(tag).into_iter().take(MAX_LINKS - links.len()) {
             let text = &text[..fragment_start(text)];
-            let Some(url) = resolve(base.as_ref().unwrap_or(page.url), text).filter(|_| !text.is_empty())
+            let is_certain = survey.shows_base() || text.starts_with('/') || Url::parse(text).is_ok();
+            let Some(url) =
+                resolve(base.as_ref().unwrap_or(page.url), text).filter(|_| !text.is_empty() && is_certain)
             else {
                 continue;
             };

@@ -29,6 +29,8 @@ pub struct Survey {
     pub body_end: Option<usize>,
     /// A `<style>` names a font, which is then loaded from the page's own host.
     pub has_inline_font: bool,
+    /// A fragment may bring a `<base>`.
+    has_esi_in_head: bool,
     is_in_body: bool,
     /// How many of the open elements are skipped, and where the outermost starts.
     skipping: (usize, usize),
@@ -76,9 +78,16 @@ impl Survey {
         Ok(Self { has_inline_font: html.contains("@font-face"), ..notes.take() })
     }
 
+    /// Not if a fragment may change it, or if this is only the first part of some page.
+    pub fn shows_base(&self) -> bool {
+        !self.has_esi_in_head && self.body_end.is_some()
+    }
+
     fn note_comment(&mut self, html: &str, comment: &Comment) -> HandlerResult {
         let start = comment.source_location().bytes().start;
-        if html[start..].starts_with("<!--esi") { self.note_unseen(start) } else { Ok(()) }
+        let is_esi = html[start..].starts_with("<!--esi");
+        self.has_esi_in_head |= is_esi && !self.is_in_body;
+        if is_esi { self.note_unseen(start) } else { Ok(()) }
     }
 
     fn note_unseen(&mut self, start: usize) -> HandlerResult {
@@ -101,6 +110,7 @@ fn note_element(notes: &Notes, html: &str, element: &mut Element) -> HandlerResu
     let (is_esi, is_skipping) = (name.starts_with("esi:"), survey.skipping.0 > 0);
     survey.is_document |= matches!(&*name, "html" | "head");
     survey.is_in_body |= !is_skipping && !is_esi && !OF_HEAD.contains(&&*name);
+    survey.has_esi_in_head |= is_esi && !survey.is_in_body;
     let has_handler = name != "body" && ["onload", "onerror"].iter().any(|name| element.has_attribute(name));
     let holds_markup = html[place.start + 1..place.end].contains('<');
     if is_esi || has_handler || (name == "script" && (is_skipping || holds_markup)) {

@@ -283,6 +283,11 @@ impl Entry {
         Lifetime { born: self.born, expires, grace: self.grace, outage_grace: self.outage_grace }
     }
 
+    /// Whether it was chosen by a header or a cookie that its request had.
+    pub fn is_variant(&self) -> bool {
+        !self.part(Part::Selector).is_empty()
+    }
+
     pub fn was_fetched_anonymously(&self) -> bool {
         self.layout.terms.fetched_anonymously
     }

@@ -96,6 +96,11 @@ impl OriginPrefix {
         Ok(values.iter().fold(self.template.clone(), |text, (name, value)| text.replace(name, value)))
     }
 
+    /// Whether a target may start with it, as far as that shows without expanding it.
+    pub fn may_begin(&self, target: &str) -> bool {
+        target.starts_with(self.template.split('$').next().unwrap_or_default())
+    }
+
     /// Whether each domain has a part of the origin to itself.
     pub fn follows_domain(&self) -> bool {
         self.template.contains(DOMAIN)

@@ -167,6 +167,12 @@ pub fn without_credentials(headers: &Headers, policy: &CachePolicy) -> Headers {
     headers
 }
 
+/// The key of this visitor's own copy of a URL, if `per_visitor` would keep one.
+pub fn own_key(key: &Key, headers: &Headers, policy: &CachePolicy) -> Option<Key> {
+    let mut own = cookies(headers).filter(|cookie| policy.per_visitor.contains(cookie.name)).peekable();
+    own.peek().is_some().then(|| key.clone().for_visitor(own.map(|cookie| cookie.pair)))
+}
+
 /// The cookies that say who the visitor is, unless something else may say so too.
 #[cold]
 fn own_cookies<'a>(

@@ -325,3 +325,14 @@ fn a_page_counts_as_one_view_and_is_whole_as_a_jobs_result() {
     let items = site.get("/views?from=1d").json()["items"].clone();
     assert_eq!(items.as_array().unwrap().len(), 1, "{items}");
 }
+
+#[test]
+fn a_visitor_who_follows_a_link_from_elsewhere_gets_the_fragments_that_may_not_be_linked() {
+    let site =
+        Scenario::start(&format!("{ESI}\n[[site.route]]\nextensions = 'svg'\nreferrers = 'friend.test'"));
+    let from_search = |target| get(target).header("Referer", "https://search.test/");
+    let pending = site.send(from_search("/"));
+    serve(&site, [("/", page(include("/logo.svg"))), ("/logo.svg", ok("<svg/>"))]);
+    pending.reply().assert_body("<svg/>");
+    site.get(from_search("/logo.svg")).assert_reason("hotlink");
+}

@@ -182,3 +182,31 @@ fn two_users_hammering_one_page_never_see_each_others_fragment() {
         assert!(outcomes.iter().all(Result::is_ok));
     });
 }
+
+#[test]
+fn a_write_removes_the_writers_own_copy_and_nobody_elses() {
+    let site = Scenario::start(PER_VISITOR);
+    let see_other = || answer(303, "").header("Location", "/me");
+    for (target, response) in [("/me", answer(204, "")), ("/settings", see_other())] {
+        site.get(ask("PURGE", "/me")).assert_status(200);
+        ["ann", "bob"].into_iter().for_each(|name| _ = site.fetch(by(name, "/me"), private("old")));
+        site.fetch(ask("POST", target).header("Cookie", "other=1; session=ann").body("a=1"), response);
+        site.get(by("bob", "/me")).assert_hit();
+        site.fetch(by("ann", "/me"), private("new")).assert_body("new");
+    }
+}
+
+#[test]
+fn a_fragment_that_varies_by_visitor_or_must_not_be_stored_makes_its_page_private() {
+    let site = Scenario::start(&format!("{ESI}\nviews_api = {{ path = '/views', open = true }}"));
+    let varying = [("Cookie", "session=ann"), ("X-User", "ann")];
+    for (name, value) in varying {
+        let (target, part) = (format!("/{name}"), format!("/{name}/me"));
+        let request = get(&target).header(name, value);
+        let pending = site.send(request.clone());
+        serve(&site, [(&target, page(include(&part))), (&part, page("Ann").header("Vary", name))]);
+        pending.reply().assert_body("Ann");
+        site.get(request).assert_hit().assert_body("Ann").assert_header("Cache-Control", "private, no-cache");
+    }
+    site.fetch("/counts", page(include("/views"))).assert_header("Cache-Control", "private, no-cache");
+}

@@ -98,7 +98,9 @@ impl Job {
     /// `None` if the body of a response with these headers is to stay as it is.
     pub fn new(url: Url, headers: &Headers, rules: &Rules) -> Option<Self> {
         let assets = rules.assets.clone()?;
-        let kind = Kind::of(headers, &url.target, &assets)?;
+        // A minifier would take ESI markup for code, or for a comment.
+        let kind = Kind::of(headers, &url.target, &assets)
+            .filter(|kind| *kind == Kind::Page || !forecourt_esi::is_requested(headers))?;
         let is_bound = |headers: &Headers| {
             headers.has_any(&BINDING)
                 || headers.lists(name::CACHE_CONTROL, "no-transform")

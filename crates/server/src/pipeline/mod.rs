@@ -208,8 +208,7 @@ impl Pipeline {
                     (None, _) => task.answer(body).await,
                 };
                 if response.markup.is_some() && !visit.is_fragment {
-                    (response, is_assembled) =
-                        (Box::pin(self.assemble(request, visit, password, response)).await, true);
+                    (response, is_assembled) = (Box::pin(task.assemble(password, response)).await, true);
                 }
                 task.count_view(site, &mut response);
                 (response, admission.is_exclusive || !route.rules.cache.per_visitor.is_empty())

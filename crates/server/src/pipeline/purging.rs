@@ -1,6 +1,6 @@
 //! Answering a request that asks for a purge, and acting on what an origin's answer says about other pages.
 
-use forecourt_cache::{Key, KeyRef, Purge, Reason, Selection};
+use forecourt_cache::{Key, KeyRef, Purge, Reason, Selection, policy};
 use forecourt_cluster::Written;
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Request, ResponseHead, Status, name};
@@ -63,6 +63,9 @@ impl Task<'_> {
             let minified = rules.assets.as_ref().map(|_| keys_of(&forecourt_config::marked(&url.target)));
             for keys in [keys].into_iter().chain(minified) {
                 keys.iter().for_each(|key| shared.cache.invalidate(key));
+                let own =
+                    keys.iter().filter_map(|key| policy::own_key(key, &self.request.headers, &rules.cache));
+                own.for_each(|key| shared.cache.invalidate(&key));
                 let [key, _] = keys;
                 written.push(key);
             }

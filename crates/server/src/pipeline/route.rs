@@ -188,6 +188,8 @@ impl Pipeline {
                 _ => true,
             });
         }
+        // A fragment has its page's `Referer`, but it is our own page that refers to it.
+        guards.retain(|guard| !(visit.is_fragment && matches!(***guard, Guard::Referrers(_))));
         let mut admission = Admission::default();
         for guard in guards {
             let checked = self

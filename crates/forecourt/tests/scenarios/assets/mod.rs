@@ -1,6 +1,7 @@
 //! The `assets` settings: here what they all have in common.
 
 mod cdn;
+mod fragments;
 mod hints;
 #[cfg(feature = "minify")]
 mod minify;

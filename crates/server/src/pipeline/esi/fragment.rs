@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use forecourt_cache::{Reason, Source};
+use forecourt_config::Rules;
 use forecourt_esi::{Include, Part, Template, Text};
 use forecourt_runtime::Charge;
 use forecourt_wire::url::Url;
@@ -18,7 +19,7 @@ use tokio::task::JoinHandle;
 
 use super::markup::{Read, Reading};
 use super::{MAX_SOURCE, Markup};
-use crate::pipeline::{Pipeline, REQUEST_COST, Response, Visit, mount};
+use crate::pipeline::{Pipeline, REQUEST_COST, Response, Task, Visit, mount};
 
 const MAX_DEPTH: usize = 5;
 /// For one page, at all depths together.
@@ -50,8 +51,8 @@ pub struct Assembly {
     /// The page's own, for the log and as the pattern for the others.
     pub request: Request,
     visit: Visit,
-    /// What the origin found before the page's path.
-    origin_prefix: Option<String>,
+    /// The page's.
+    rules: Arc<Rules>,
     /// The level for a fragment that is not stored, if the page is sent compressed.
     deflate: Option<u32>,
     pub is_personal: Cell<bool>,
@@ -94,13 +95,8 @@ impl Outcome {
 }
 
 impl Assembly {
-    pub fn new(
-        pipeline: &Rc<Pipeline>,
-        page: &Request,
-        mut headers: Headers,
-        visit: Visit,
-        is_gzipped: bool,
-    ) -> Rc<Self> {
+    pub fn new(task: &Task, mut headers: Headers, is_gzipped: bool) -> Rc<Self> {
+        let Task { pipeline, request: page, visit, route, .. } = *task;
         headers.remove_all(&NOT_INHERITED);
         let (is_personal, is_abandoned, includes, length, held) = Default::default();
         Rc::new(Self {
@@ -112,9 +108,7 @@ impl Assembly {
                 headers,
             },
             visit: Visit::for_fragment(visit),
-            origin_prefix: pipeline
-                .rules(page)
-                .and_then(|rules| rules.prefix.as_ref()?.expand(visit.scheme, page.authority(), "/").ok()),
+            rules: route.rules.clone(),
             deflate: is_gzipped.then_some(2),
             turns: Semaphore::new(MAX_AT_ONCE),
             is_personal,
@@ -219,9 +213,10 @@ impl Assembly {
 
     /// An application may build the reference from the path by which it was asked, as Plone's tiles do.
     fn drop_origin_prefix(&self, url: &mut Url) {
-        let prefix = self.origin_prefix.as_deref();
+        let prefix = self.rules.prefix.as_ref().filter(|prefix| prefix.may_begin(&url.target));
+        let prefix = prefix.and_then(|prefix| prefix.expand(url.scheme, self.request.authority(), "/").ok());
         let rest =
-            prefix.and_then(|prefix| url.target.strip_prefix(prefix)).filter(|rest| rest.starts_with('/'));
+            prefix.and_then(|prefix| url.target.strip_prefix(&prefix)).filter(|rest| rest.starts_with('/'));
         if let Some(rest) = rest {
             url.target = format!("/{}", rest.trim_start_matches('/'));
         }
@@ -255,7 +250,9 @@ impl Assembly {
             return Err(format!("it answered {}{reason}", head.status));
         }
         let is_shared = cache_status.ttl.is_some() || cache_status.source == Source::Local;
-        if !is_shared || head.headers.lists(name::CACHE_CONTROL, "private") {
+        if !is_shared
+            || ["private", "no-store"].iter().any(|word| head.headers.lists(name::CACHE_CONTROL, word))
+        {
             self.is_personal.set(true);
         }
         let has_markup = match markup {

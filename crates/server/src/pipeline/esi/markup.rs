@@ -85,8 +85,7 @@ impl Task<'_> {
                 Err(fault) => return Ok(self.broken_off(&fault, cache_status)),
             },
         };
-        let head =
-            if self.visit.is_fragment { ResponseHead::new(entry.status()) } else { counted_head(entry) };
+        let head = if self.visit.is_fragment { fragment_head(entry) } else { counted_head(entry) };
         Ok(Response {
             markup: Some(Markup::Parsed(template)),
             ..Response::new(head, Body::empty(), cache_status)
@@ -192,6 +191,15 @@ impl Pipeline {
         let cause = format_args!("it is larger than {} MB, so its ESI is left as it is", MAX_SOURCE >> 20);
         self.warn(request, Reason::Fragment, cause);
     }
+}
+
+/// A page takes no header of its fragments', so not the `Vary` that keeps a variant from other visitors either.
+fn fragment_head(entry: &Entry) -> ResponseHead {
+    let mut head = ResponseHead::new(entry.status());
+    if entry.is_variant() {
+        head.headers.append(name::CACHE_CONTROL, "private");
+    }
+    head
 }
 
 /// All of a body, or the body again if it is too large.

@@ -14,14 +14,14 @@ use forecourt_cache::{CacheStatus, Reason};
 use forecourt_esi::{Gzip, Template};
 use forecourt_runtime::{Body, Charge, Fault, Piece};
 use forecourt_wire::url::Url;
-use forecourt_wire::{Accepted, Coding, Headers, Method, Name, Request, ResponseHead, Status, name};
+use forecourt_wire::{Accepted, Coding, Headers, Method, Name, ResponseHead, Status, name};
 use futures_util::Stream;
 
 use super::Markup;
 use super::fragment::{Assembly, Failed, Outcome, Place};
 use super::markup::{Read, Reading};
 use crate::pipeline::deliver::mark_coding;
-use crate::pipeline::{Pipeline, Response, Visit};
+use crate::pipeline::{Response, Task, Visit};
 
 /// The head waits this long for the fragments. Most failures show by then, and can still be answered with an error page.
 const WAIT_FOR_ALL: Duration = Duration::from_millis(20);
@@ -52,20 +52,19 @@ struct Page {
     _charge: Charge,
 }
 
-impl Pipeline {
+impl Task<'_> {
     /// `password` is the visitor's `Authorization` if a guard has taken that out of the request.
     pub(in crate::pipeline) async fn assemble(
-        self: &Rc<Self>,
-        request: &Request,
-        visit: Visit,
+        &self,
         password: Option<Vec<u8>>,
         response: Response,
     ) -> Response {
+        let Self { pipeline, request, visit, .. } = *self;
         let Response { mut head, body, cache_status, markup, .. } = response;
-        let may_compress = self.rules(request).is_some_and(|rules| rules.cache.compress)
-            && !head.headers.lists(name::CACHE_CONTROL, "no-transform");
+        let may_compress =
+            self.rules.cache.compress && !head.headers.lists(name::CACHE_CONTROL, "no-transform");
         let is_gzipped = may_compress && Accepted::of(&request.headers).allows(Coding::Gzip);
-        let mut charge = self.shared.budget.charge(0);
+        let mut charge = pipeline.shared.budget.charge(0);
         let template = match markup {
             Some(Markup::Parsed(template)) => template,
             _ if request.method == Method::Head => Arc::default(),
@@ -73,25 +72,25 @@ impl Pipeline {
                 let has_coding = head.headers.has(name::CONTENT_ENCODING);
                 let reading =
                     Reading { has_markup: true, is_gzipped: has_coding, deflate: is_gzipped.then_some(2) };
-                match Box::pin(self.read_template(request, body, reading)).await {
+                match Box::pin(pipeline.read_template(request, body, reading)).await {
                     Ok(Read::Whole(template)) => {
                         charge.set(template.footprint());
                         Arc::new(template)
                     }
                     Ok(Read::TooLarge(body)) => {
-                        self.warn_too_large(request);
+                        pipeline.warn_too_large(request);
                         return Response::new(head, body, cache_status);
                     }
                     Err(fault) => {
-                        self.warn_broken_off(request, &fault);
-                        return self.unfinished(request, cache_status);
+                        pipeline.warn_broken_off(request, &fault);
+                        return self.unfinished(cache_status);
                     }
                 }
             }
         };
         let mut headers = request.headers.clone();
         password.into_iter().for_each(|password| headers.set(name::AUTHORIZATION, password));
-        let assembly = Assembly::new(self, request, headers, visit, is_gzipped);
+        let assembly = Assembly::new(self, headers, is_gzipped);
         let mut page = Page {
             assembly,
             rest: VecDeque::new(),
@@ -102,7 +101,7 @@ impl Pipeline {
         let has_includes = template.has_markup || request.method == Method::Head;
         let is_known = request.method != Method::Head && page.begin(&template, visit).await;
         if page.rest.iter().any(|outcome| matches!(outcome, Outcome::Known(Err(Failed)))) {
-            return self.unfinished(request, cache_status);
+            return self.unfinished(cache_status);
         }
         if has_includes {
             describe(&mut head, !is_known || page.assembly.is_personal.get());
@@ -116,9 +115,9 @@ impl Pipeline {
         Response::new(head, page.into_body(is_known), cache_status)
     }
 
-    fn unfinished(&self, request: &Request, cache_status: CacheStatus) -> Response {
+    fn unfinished(&self, cache_status: CacheStatus) -> Response {
         let text = "A part of this page cannot be had just now. Please try again in a moment.";
-        let refusal = self.refuse(Some(request), Status(502), Reason::Fragment, text);
+        let refusal = self.pipeline.refuse(Some(self.request), Status(502), Reason::Fragment, text);
         Response {
             cache_status: CacheStatus { reason: Some(Reason::Fragment), ttl: None, ..cache_status },
             ..refusal

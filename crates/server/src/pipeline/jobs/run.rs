@@ -170,7 +170,7 @@ impl Task<'_> {
         // Its fragments may be for this job's visitor alone.
         let is_assembled = response.markup.is_some();
         if is_assembled {
-            response = Box::pin(self.pipeline.assemble(self.request, self.visit, None, response)).await;
+            response = Box::pin(self.assemble(None, response)).await;
         }
         let Response { mut head, body, cache_status, .. } = response;
         if let Some((failure, setback)) = failure_in(&cache_status) {
