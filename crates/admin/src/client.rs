@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use crate::api::{Page, Purged, Refusal};
 use crate::reports::Question;
 use crate::steer::{Drain, Weight};
-use crate::{Choice, History, Steered, Warmed};
+use crate::{Choice, Findings, History, Steered, Warmed};
 
 /// The sitemap protocol allows 50 MB.
 const MAX_ANSWER: u64 = 64 << 20;
@@ -68,7 +68,7 @@ impl Client {
     }
 
     /// What the traffic shows to be wrong.
-    pub fn findings<T: DeserializeOwned>(&self) -> Result<T, ClientError> {
+    pub fn findings(&self) -> Result<Findings, ClientError> {
         self.decode(&self.call(Method::Get, "/findings", b"", QUICK)?)
     }
 

@@ -52,7 +52,7 @@ pub struct Finding {
     pub risk: Option<String>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PoolWork {
     pub name: String,
     pub requests: u64,

@@ -204,6 +204,10 @@ impl FromStr for Glob {
 pub struct Names(pub(crate) Vec<Glob>);
 
 impl Names {
+    pub fn of(patterns: &[&str]) -> Self {
+        Self(patterns.iter().map(|pattern| Glob((*pattern).into())).collect())
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
 use forecourt_wire::http1::{self, Decoder, Parsed};
-use forecourt_wire::{Method, Name, ResponseHead, Status};
+use forecourt_wire::{Method, Name, ResponseHead, Status, syntax};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -56,6 +56,13 @@ pub enum Fault {
     Timeout,
 }
 
+impl Fault {
+    /// It may quote the server's certificate.
+    pub fn cause(&self) -> String {
+        syntax::printable(self.to_string().as_bytes()).into()
+    }
+}
+
 /// Finds an address that answers, so that a mistyped URL gives one error and not a thousand failures.
 pub async fn reach(target: &mut Target, patience: Duration) -> Result<(), Failure> {
     let mut fault = Fault::Connect(ErrorKind::AddrNotAvailable.into());
@@ -68,7 +75,7 @@ pub async fn reach(target: &mut Target, patience: Duration) -> Result<(), Failur
         }
         target.addresses.rotate_left(1);
     }
-    let cause = fault.to_string().replace(char::is_control, "\u{fffd}");
+    let cause = fault.cause();
     let help =
         if cause.contains("UnknownIssuer") { "\nname its root certificate with `--ca FILE`" } else { "" };
     Err(Failure::Failed(format!("{}: {cause}{help}", target.shown)))

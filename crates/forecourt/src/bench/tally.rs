@@ -111,7 +111,7 @@ impl Tally {
                 self.last_response = self.last_response.max(*ended - start);
             }
             Err(fault) => {
-                let cause = fault.to_string().replace(char::is_control, "\u{fffd}");
+                let cause = fault.cause();
                 let has_room = totals.faults.len() < MAX_CAUSES || totals.faults.contains_key(&cause);
                 *totals.faults.entry(if has_room { cause } else { "other causes".into() }).or_default() += 1;
             }

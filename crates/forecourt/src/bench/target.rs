@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use forecourt_config::Names;
+use forecourt_server::insight::secrets;
 use forecourt_wire::http1::{self, Framing};
 use forecourt_wire::url::{self, Scheme, Url};
 use forecourt_wire::{Headers, Method, Name, Request, name, syntax};
@@ -14,8 +16,9 @@ use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::Failure;
 
-/// A query parameter with one of these in its name is shown without its value.
-const SECRET_WORDS: [&str; 9] = ["pass", "pwd", "secret", "token", "key", "auth", "sig", "sess", "__ac"];
+/// Hidden besides the usual ones, since there is no file to name a site's own.
+const SECRET_QUERY: [&str; 9] =
+    ["*token*", "*Token*", "*key*", "*Key*", "*auth*", "*sig*", "*Sig*", "*sess*", "__ac*"];
 
 #[derive(clap::Args)]
 #[group(id = "request")]
@@ -162,17 +165,8 @@ fn basic(login: &[u8]) -> String {
 }
 
 fn shown(url: &Url) -> String {
-    let text = url.to_string();
-    let Some((start, query)) = text.split_once('?') else { return text };
-    let is_secret = |name: &str| {
-        let name = String::from_utf8_lossy(&url::percent_decode(name.as_bytes())).to_lowercase();
-        SECRET_WORDS.iter().any(|word| name.contains(word))
-    };
-    let pairs = query.split('&').map(|pair| match pair.split_once('=') {
-        Some((name, _)) if is_secret(name) => format!("{name}=***"),
-        _ => pair.into(),
-    });
-    format!("{start}?{}", pairs.collect::<Vec<_>>().join("&"))
+    let names = Names::of(&SECRET_QUERY);
+    String::from_utf8_lossy(&secrets::address(url.to_string().as_bytes(), Some(&names))).into()
 }
 
 fn request(url: &Url, added: &Headers, keep_alive: bool) -> Vec<u8> {

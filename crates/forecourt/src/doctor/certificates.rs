@@ -1,11 +1,12 @@
 //! Whether each site's certificate is good, and for how much longer.
 
+use forecourt_admin::Finding;
 use forecourt_config::{Certificate, Plan};
 use forecourt_tls::CertificateStatus;
 use forecourt_wire::{Clock, Timestamp};
 
 use super::Subject;
-use super::finding::{Finding, Verdict};
+use super::verdict::{self, Verdict};
 
 const SOON_DAYS: u64 = 14;
 
@@ -35,7 +36,6 @@ fn judge(certificate: &CertificateStatus, now: Timestamp) -> Verdict {
     let CertificateStatus { hosts, source, expires, expires_at, error } = certificate;
     let until = expires.as_ref().map_or("none yet".into(), |date| format!("until {date}"));
     let figures = format!("{}: {source}, {until}", hosts.join(", "));
-    // ISO dates sort as text.
     let ends_within = |days: u64| expires_at.is_some_and(|second| second < now.0 / 1000 + days * 86_400);
     let is_ours_to_renew = source != "files";
     let (kind, title) = match error {
@@ -53,7 +53,8 @@ fn judge(certificate: &CertificateStatus, now: Timestamp) -> Verdict {
     } else {
         "Replace its files, which a running server picks up by itself. Without `tls`, Forecourt obtains and renews one."
     };
-    let mut finding = Finding { site: hosts.first().cloned(), ..Finding::new(kind, title, &figures, advice) };
+    let mut finding =
+        Finding { site: hosts.first().cloned(), ..verdict::finding(kind, title, &figures, advice) };
     finding.evidence.extend(error.clone());
     Verdict::reading(figures).with([finding])
 }

@@ -8,8 +8,8 @@ use forecourt_config::{Endpoint, PoolPlan, Site};
 use regex::Regex;
 
 use super::Subject;
-use super::finding::Verdict;
 use super::links::{self, Link};
+use super::verdict::Verdict;
 
 const MAX_CONFIG: u64 = 256 << 10;
 /// Where distributions have the socket that PHP takes `localhost` for.

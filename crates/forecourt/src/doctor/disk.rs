@@ -10,7 +10,7 @@ use forecourt_config::Size;
 use rustix::fs::{Advice, fadvise};
 
 use super::Subject;
-use super::finding::{Finding, Verdict};
+use super::verdict::{self, Verdict};
 use crate::output::milliseconds;
 
 const PIECE: usize = 4 << 20;
@@ -57,7 +57,7 @@ pub fn check(subject: &Subject) -> Verdict {
     let room = Room { free, allowed: allowed.unwrap_or(0), used };
     let fault = cache.and_then(|cache| cache.disk_fault.as_ref()).map(|fault| {
         let advice = "Until it can, new responses are kept in memory only. Free some space, or mend the folder's permissions.";
-        Finding::new("disk-fault", "The server cannot write to its disk", fault, advice)
+        verdict::finding("disk-fault", "The server cannot write to its disk", fault, advice)
     });
     let verdicts = [speed.map_or_else(unchecked, |speed| judge_speed(&speed)), judge_room(&room, folder)];
     Verdict::from_iter(verdicts).with(fault)
@@ -74,7 +74,7 @@ fn judge_speed(speed: &Speed) -> Verdict {
     let advice = "Hits that are not in memory wait for it, and so does every purge. \
                   Put `state_dir` on a solid-state disk, and the database too if it shares this one.";
     Verdict::reading(&figures)
-        .with(is_slow.then(|| Finding::new("slow-disk", "The disk is slow", figures, advice)))
+        .with(is_slow.then(|| verdict::finding("slow-disk", "The disk is slow", figures, advice)))
 }
 
 fn judge_room(room: &Room, folder: &Path) -> Verdict {
@@ -84,7 +84,7 @@ fn judge_room(room: &Room, folder: &Path) -> Verdict {
         let megabytes = ((room.used + room.free) / 2) >> 20;
         let size = Size(if megabytes < 64 { 0 } else { 1 << (20 + megabytes.ilog2()) });
         let advice = "A full disk stops the logs, the jobs and any database on it. Free some space, or allow the cache less.";
-        Finding::new("disk-space", "The cache may fill the disk", &figures, advice).paste_at_top(format!("disk = \"{size}\""))
+        verdict::with_lines(verdict::finding("disk-space", "The cache may fill the disk", &figures, advice), format!("disk = \"{size}\""), verdict::AT_THE_TOP)
     });
     Verdict::reading(figures).with(finding)
 }

@@ -1,9 +1,10 @@
 //! How many logged-in users the machine can carry. Their pages cannot be shared, so the application sets the limit.
 
+use forecourt_admin::PoolWork;
 use serde::Serialize;
 
+use super::Subject;
 use super::workers::{self, Kind};
-use super::{PoolTraffic, Subject};
 use crate::output::{counted, milliseconds};
 
 /// A page every half minute, with three requests that reach the application.
@@ -12,7 +13,8 @@ const SECONDS_BETWEEN_REQUESTS: f64 = 10.0;
 const LOAD: f64 = 0.7;
 const USUAL_REQUEST_SECONDS: f64 = 0.2;
 const LEAST_REQUESTS: u64 = 20;
-/// Over less time, the requests of others are mostly those that fill an empty cache.
+/// Fewer requests in less time may be no more than what fills an empty cache.
+const MANY_REQUESTS: u64 = 2000;
 const LEAST_OBSERVED_SECONDS: f64 = 600.0;
 
 #[derive(Serialize)]
@@ -31,9 +33,8 @@ pub fn of(subject: &Subject) -> Option<Estimate> {
     let busiest = observed.max_by(|one, other| {
         one.personal_seconds.total_cmp(&other.personal_seconds).then(one.seconds.total_cmp(&other.seconds))
     });
-    let unused = || {
-        planned.clone().next().map(|pool| PoolTraffic { name: pool.name.clone(), ..PoolTraffic::default() })
-    };
+    let unused =
+        || planned.clone().next().map(|pool| PoolWork { name: pool.name.clone(), ..PoolWork::default() });
     let traffic = busiest.filter(|traffic| traffic.requests > 0).cloned().or_else(unused)?;
     let (pool, cores) = (planned.clone().find(|pool| pool.name == traffic.name), subject.machine.cores);
     let staff = workers::staff(subject).into_iter().find(|staff| staff.pool == traffic.name);
@@ -49,12 +50,12 @@ pub fn of(subject: &Subject) -> Option<Estimate> {
         }
         (None, _) => (cores, "servers that run on this machine".into()),
     };
-    let seconds = subject.traffic.as_ref().map_or(0.0, |traffic| traffic.seconds);
+    let seconds = subject.traffic.as_ref().map_or(0.0, |traffic| traffic.seconds as f64);
     Some(estimate(&traffic, seconds, places.min(cores), &format!("{} and {limit}", counted(cores, "core"))))
 }
 
 /// The pool works on `at_once` requests, given these `means`.
-fn estimate(traffic: &PoolTraffic, observed_seconds: f64, at_once: u32, means: &str) -> Estimate {
+fn estimate(traffic: &PoolWork, observed_seconds: f64, at_once: u32, means: &str) -> Estimate {
     let measured = traffic.personal_requests >= LEAST_REQUESTS;
     let (seconds, source) = if measured {
         let count = traffic.personal_requests;
@@ -66,8 +67,9 @@ fn estimate(traffic: &PoolTraffic, observed_seconds: f64, at_once: u32, means: &
         (USUAL_REQUEST_SECONDS, "a guess, since there were too few to measure".into())
     };
     let (seconds, places) = (seconds.max(0.001), f64::from(at_once));
-    let others =
-        (traffic.seconds - traffic.personal_seconds) / observed_seconds.max(LEAST_OBSERVED_SECONDS) / places;
+    let period =
+        observed_seconds.max(if traffic.requests < MANY_REQUESTS { LEAST_OBSERVED_SECONDS } else { 1.0 });
+    let others = (traffic.seconds - traffic.personal_seconds) / period / places;
     let users = ((LOAD - others).max(0.0) * places / seconds * SECONDS_BETWEEN_REQUESTS).round() as u64;
     let assumptions = vec![
         format!(
@@ -95,8 +97,8 @@ mod tests {
     fn users_get_what_other_visitors_leave() {
         let users = |seconds: f64| {
             let personal =
-                PoolTraffic { personal_requests: 400, personal_seconds: 100.0, ..PoolTraffic::default() };
-            estimate(&PoolTraffic { requests: 9000, seconds, ..personal }, 1000.0, 4, "").users
+                PoolWork { personal_requests: 400, personal_seconds: 100.0, ..PoolWork::default() };
+            estimate(&PoolWork { requests: 9000, seconds, ..personal }, 1000.0, 4, "").users
         };
         // 70% of four places, at four requests a second each, for users who ask every ten seconds: 112.
         assert_eq!([100.0, 1500.0, 3900.0].map(users), [110, 56, 0]);
@@ -104,7 +106,7 @@ mod tests {
 
     #[test]
     fn without_traffic_it_says_that_it_guesses() {
-        let guess = estimate(&PoolTraffic::default(), 0.0, 2, "");
+        let guess = estimate(&PoolWork::default(), 0.0, 2, "");
         assert_eq!((guess.users, guess.measured), (70, false));
         assert!(guess.assumptions[1].contains("200 ms: a guess"));
     }

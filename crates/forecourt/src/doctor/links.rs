@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use forecourt_config::{Endpoint, ServerAddress};
 use forecourt_runtime::unix;
 
-use super::finding::{Finding, Verdict};
+use super::verdict::{self, Verdict};
 use super::{Subject, side_by_side};
 use crate::output::milliseconds;
 
@@ -78,7 +78,7 @@ fn judge(link: &Link, trip: io::Result<Trip>) -> Verdict {
         Err(error) => {
             let (figures, title) = (format!("{place}: {error}"), format!("A {role} cannot be reached"));
             let advice = "Start it, or mend its address or the firewall between.";
-            return Verdict::reading(&figures).with([Finding::new(
+            return Verdict::reading(&figures).with([verdict::finding(
                 &format!("{role}-unreachable"),
                 title,
                 figures,
@@ -100,7 +100,7 @@ fn judge(link: &Link, trip: io::Result<Trip>) -> Verdict {
     };
     let is_far = !trip.is_on_this_machine && trip.milliseconds >= far;
     let finding = is_far
-        .then(|| Finding::new(&format!("{role}-far"), format!("A {role} is far away"), &figures, advice));
+        .then(|| verdict::finding(&format!("{role}-far"), format!("A {role} is far away"), &figures, advice));
     Verdict::reading(figures).with(finding)
 }
 

@@ -6,11 +6,11 @@ mod certificates;
 mod databases;
 mod disk;
 mod estimate;
-mod finding;
 mod links;
 mod names;
 mod print;
 mod system;
+mod verdict;
 mod workers;
 
 use std::path::PathBuf;
@@ -18,16 +18,16 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-use forecourt_admin::{Client, ClientError};
+use forecourt_admin::{Client, ClientError, Finding, Findings, PoolWork};
 use forecourt_config::Plan;
 use forecourt_keeper::Machine;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::Failure;
 use crate::instance::FileArg;
 use crate::output::{self, Format};
 use estimate::Estimate;
-use finding::{Finding, Verdict};
+use verdict::Verdict;
 
 /// For all checks, which run side by side. Only one that hangs needs it.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -65,30 +65,7 @@ struct Subject {
     /// These are there while Forecourt runs.
     server: Option<forecourt_server::Report>,
     keeper: Option<forecourt_keeper::Report>,
-    traffic: Option<Traffic>,
-}
-
-/// What the server has observed. Times are in seconds.
-#[derive(Clone, Deserialize, Serialize)]
-struct Traffic {
-    seconds: f64,
-    requests: u64,
-    application_seconds: f64,
-    #[serde(default)]
-    pools: Vec<PoolTraffic>,
-    #[serde(skip_serializing)]
-    findings: Vec<Finding>,
-}
-
-#[derive(Clone, Default, Deserialize, Serialize)]
-struct PoolTraffic {
-    name: String,
-    requests: u64,
-    /// At its servers.
-    seconds: f64,
-    queue_seconds: f64,
-    personal_requests: u64,
-    personal_seconds: f64,
+    traffic: Option<Findings>,
 }
 
 #[derive(Serialize)]
@@ -98,9 +75,25 @@ struct Report {
     /// Why there is no `traffic`.
     traffic_error: Option<String>,
     /// Those from traffic, the costliest first, and then those of the host.
-    findings: Vec<Finding>,
+    findings: Vec<Listed>,
     host: Vec<Reading>,
     estimate: Option<Estimate>,
+}
+
+/// How much the server's findings rest on.
+#[derive(Serialize)]
+struct Traffic {
+    seconds: u64,
+    requests: u64,
+    application_seconds: f64,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    /// `None` for a finding from traffic.
+    check: Option<Check>,
+    #[serde(flatten)]
+    finding: Finding,
 }
 
 #[derive(Serialize)]
@@ -110,12 +103,20 @@ struct Reading {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let (subject, traffic_error) = Subject::find(&args.config)?;
+    let (mut subject, traffic_error) = Subject::find(&args.config)?;
+    let of_traffic = subject.traffic.iter_mut().flat_map(|traffic| traffic.findings.drain(..));
+    let findings = of_traffic.map(|finding| Listed { check: None, finding }).collect();
     let subject = Arc::new(subject);
     let mut report = Report {
         running: subject.server.is_some(),
-        findings: subject.traffic.iter().flat_map(|traffic| traffic.findings.clone()).collect(),
-        traffic: subject.traffic.clone(),
+        findings,
+        traffic: subject.traffic.as_ref().map(
+            |&Findings { seconds, requests, application_seconds, .. }| Traffic {
+                seconds,
+                requests,
+                application_seconds,
+            },
+        ),
         traffic_error,
         host: Vec::new(),
         estimate: estimate::of(&subject),
@@ -127,7 +128,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         let Verdict { readings, findings } =
             verdict.unwrap_or_else(|| Verdict::reading("not checked: it took too long"));
         report.host.extend(readings.into_iter().map(|text| Reading { check, text }));
-        report.findings.extend(findings.into_iter().map(|finding| Finding { check: Some(check), ..finding }));
+        report.findings.extend(findings.into_iter().map(|finding| Listed { check: Some(check), finding }));
     }
     if args.format.json {
         output::json(&report);
@@ -153,7 +154,7 @@ impl Subject {
         Ok((Self { state_dir, machine: Machine::this(), plan, server, keeper, traffic: traffic.ok() }, error))
     }
 
-    fn traffic_of(&self, pool: &str) -> Option<&PoolTraffic> {
+    fn traffic_of(&self, pool: &str) -> Option<&PoolWork> {
         self.traffic.as_ref()?.pools.iter().find(|traffic| traffic.name == pool)
     }
 }

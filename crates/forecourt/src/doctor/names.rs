@@ -3,8 +3,10 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use super::finding::{Finding, Verdict};
+use forecourt_admin::Finding;
+
 use super::system::read;
+use super::verdict::{self, Verdict};
 use super::{Subject, side_by_side};
 
 const MAX_NAMES: usize = 64;
@@ -103,7 +105,7 @@ impl Host {
         let findings = match records {
             [] => {
                 let advice = "Add A and AAAA records for it, or take it out of `hosts`.";
-                vec![Finding::new("name-missing", "A name has no address", "", advice)]
+                vec![verdict::finding("name-missing", "A name has no address", "", advice)]
             }
             _ if records.iter().all(IpAddr::is_loopback) => {
                 return Verdict::reading(format!(
@@ -139,7 +141,12 @@ impl Host {
             let advice = format!(
                 "Visitors who have only {family} cannot reach it. Add an {kind} record for {address}."
             );
-            return Some(Finding::new("name-missing", format!("A name has no {kind} record"), "", advice));
+            return Some(verdict::finding(
+                "name-missing",
+                format!("A name has no {kind} record"),
+                "",
+                advice,
+            ));
         }
         // A router may stand in for a machine without a public IPv4 address. For IPv6, hardly any does.
         if ours.is_empty() && (!public.is_empty() || (is_ipv6 && leads_here)) {
@@ -147,7 +154,7 @@ impl Host {
             let advice = format!(
                 "{mend}. If it is that of a proxy or a CDN in front, list that in `trusted_proxies`."
             );
-            return Some(Finding::new(
+            return Some(verdict::finding(
                 "name-elsewhere",
                 format!("An {kind} record leads to another machine"),
                 "",
@@ -163,7 +170,11 @@ impl Host {
                 format!("Nothing listens where an {kind} record leads"),
                 format!("Visitors who come by {family} are refused."),
             );
-            Finding::new("name-unheard", title, "", advice).paste_at_top(self.listening_everywhere())
+            verdict::with_lines(
+                verdict::finding("name-unheard", title, "", advice),
+                self.listening_everywhere(),
+                verdict::AT_THE_TOP,
+            )
         })
     }
 

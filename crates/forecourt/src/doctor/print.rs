@@ -1,9 +1,10 @@
 //! The report, for a terminal.
 
+use forecourt_admin::Finding;
+use forecourt_wire::syntax;
 use serde_json::json;
 
-use super::finding::Finding;
-use super::{Reading, Report, Traffic};
+use super::{Listed, Reading, Report, Traffic};
 use crate::output::{counted, milliseconds};
 
 const WIDTH: usize = 100;
@@ -11,7 +12,7 @@ const INDENT: &str = "   ";
 
 pub fn lines(report: &Report) -> Vec<String> {
     let (of_traffic, of_host): (Vec<_>, Vec<_>) =
-        report.findings.iter().zip(1..).partition(|(finding, _)| finding.check.is_none());
+        report.findings.iter().zip(1..).partition(|(listed, _)| listed.check.is_none());
     let mut lines = vec![match (&report.traffic, &report.traffic_error) {
         (Some(traffic), _) => summary(traffic, of_traffic.len()),
         (None, error) => format!("Traffic: not checked. {}", error.as_deref().unwrap_or_default()),
@@ -26,15 +27,16 @@ pub fn lines(report: &Report) -> Vec<String> {
             .push(format!("This machine can carry about {}, if:", counted(estimate.users, "logged-in user")));
         lines.extend(estimate.assumptions.iter().flat_map(|text| wrapped("- ", text)));
     }
-    lines.iter().map(|line| printable(line)).collect()
+    // Visitors choose some of this text.
+    lines.iter().map(|line| syntax::printable(line.as_bytes()).into()).collect()
 }
 
 fn summary(traffic: &Traffic, count: usize) -> String {
     format!(
-        "Traffic: {}, in {} over {}, on which the application spent {}.",
+        "Traffic: {}, in {} to the application over {}, which took it {}.",
         findings(count),
         counted(traffic.requests, "request"),
-        crate::status::roughly(traffic.seconds as u64),
+        crate::status::roughly(traffic.seconds),
         milliseconds(traffic.application_seconds * 1000.0)
     )
 }
@@ -49,8 +51,8 @@ fn readings(of_one_check: &[Reading]) -> Vec<String> {
     labels.zip(of_one_check).map(|(label, reading)| format!("{INDENT}{label:<13} {}", reading.text)).collect()
 }
 
-fn finding((finding, number): (&Finding, usize)) -> Vec<String> {
-    let Finding { title, site, seconds_lost, evidence, advice, toml, place, risk, .. } = finding;
+fn finding((listed, number): (&Listed, usize)) -> Vec<String> {
+    let Finding { title, site, seconds_lost, evidence, advice, toml, place, risk, .. } = &listed.finding;
     let site = site.as_ref().map(|site| format!(" ({site})")).unwrap_or_default();
     let cost = if *seconds_lost > 0.0 {
         format!(": {} lost", milliseconds(seconds_lost * 1000.0))
@@ -81,14 +83,6 @@ fn wrapped(label: &str, text: &str) -> Vec<String> {
     lines
 }
 
-/// Visitors choose some of this text, and must not get to steer the terminal or turn a line around.
-fn printable(line: &str) -> String {
-    let steers = |letter: char| {
-        letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    line.replace(steers, "\u{fffd}")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -96,9 +90,9 @@ mod tests {
     #[test]
     fn a_visitors_text_stays_text_and_a_risk_comes_before_the_lines_to_paste() {
         let text = "a\x1b[2J\r\u{9b}\u{202e}\nb";
-        let finding = json!({ "title": text, "site": text, "evidence": [text], "advice": text, "place": text,
+        let finding = json!({ "kind": "", "title": text, "site": text, "evidence": [text], "advice": text, "place": text,
                               "risk": "it may be private", "toml": "one = 1\ntwo = '\x07'", "seconds_lost": 2.5 });
-        let findings = vec![serde_json::from_value(finding).unwrap()];
+        let findings = vec![Listed { check: None, finding: serde_json::from_value(finding).unwrap() }];
         let report = Report {
             running: true,
             traffic: None,

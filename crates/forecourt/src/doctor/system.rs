@@ -7,7 +7,7 @@ use forecourt_config::Size;
 use rustix::process::{Resource, getrlimit};
 
 use super::Subject;
-use super::finding::{Finding, Verdict};
+use super::verdict::{self, Verdict};
 
 /// A full queue alone is a thousand connections, and each visitor's browser keeps one open.
 const FEW_FILES: u64 = 4096;
@@ -52,7 +52,7 @@ fn judge_files(limit: u64, open: Option<u64>) -> Verdict {
             "Each connection is an open file, and at the limit visitors are kept waiting. Write `LimitNOFILE={wanted}` \
              in the systemd unit, or raise `nofile` in /etc/security/limits.conf. Then stop Forecourt and start it again."
         );
-        Finding::new("file-limit", "The limit on open files is too low", &figures, advice)
+        verdict::finding("file-limit", "The limit on open files is too low", &figures, advice)
     });
     Verdict::reading(figures).with(finding)
 }
@@ -90,7 +90,7 @@ fn judge_swap(swap: &Swap) -> Verdict {
     let advice = "A request that needs swapped memory waits for the disk. \
                   Run fewer workers, lower `memory` or the database's buffers, or add memory.";
     Verdict::reading(&figures)
-        .with(is_swapping.then(|| Finding::new("swapping", "The machine is swapping", figures, advice)))
+        .with(is_swapping.then(|| verdict::finding("swapping", "The machine is swapping", figures, advice)))
 }
 
 pub fn read(path: &str) -> String {

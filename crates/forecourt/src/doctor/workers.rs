@@ -1,10 +1,11 @@
 //! Whether each pool has as many workers as the cores and the memory call for.
 
+use forecourt_admin::{Finding, PoolWork};
 use forecourt_config::{PoolPlan, Size};
 use forecourt_keeper::{CrewReport, Machine, State};
 
-use super::finding::{Finding, Verdict};
-use super::{PoolTraffic, Subject};
+use super::Subject;
+use super::verdict::{self, Verdict};
 use crate::output::{counted, milliseconds};
 
 /// What one of PHP-FPM's children is taken to need until it can be measured.
@@ -95,12 +96,12 @@ fn failure(crew: &CrewReport) -> Option<Finding> {
     let (title, cause) =
         (format!("A worker of the pool {} does not start", crew.pool), crew.failure.as_ref()?);
     let finding =
-        Finding::new("workers-failing", title, "", format!("Its output is in {}.", crew.log.display()));
+        verdict::finding("workers-failing", title, "", format!("Its output is in {}.", crew.log.display()));
     Some(Finding { evidence: cause.lines().map(Into::into).collect(), ..finding })
 }
 
 /// `room` is the memory that is left for this pool.
-fn judge(staff: &Staff, cores: u32, room: u64, traffic: Option<&PoolTraffic>) -> Verdict {
+fn judge(staff: &Staff, cores: u32, room: u64, traffic: Option<&PoolWork>) -> Verdict {
     let Staff { pool, kind, count, memory, is_measured } = staff;
     let (noun, each) = (kind.noun(), Size(*memory).rounded());
     let figures = format!(
@@ -117,7 +118,7 @@ fn judge(staff: &Staff, cores: u32, room: u64, traffic: Option<&PoolTraffic>) ->
             && traffic.queue_seconds >= LEAST_QUEUE_SECONDS.max(traffic.seconds / 4.0)
     });
     let too_many = |limit: &str, advice| {
-        Finding::new(
+        verdict::finding(
             "too-many-workers",
             format!("The pool {pool} has too many {noun}s for the {limit}"),
             &figures,
@@ -137,16 +138,15 @@ fn judge(staff: &Staff, cores: u32, room: u64, traffic: Option<&PoolTraffic>) ->
         Kind::Php => (format!("children = {right}"), format!("into `php` of [pool.{pool}]")),
         _ => (format!("workers = {right}"), format!("under [pool.{pool}]")),
     };
-    Verdict::reading(&figures)
-        .with(finding.map(|finding| finding.paste(toml, place + ", in place of any such line")))
+    Verdict::reading(&figures).with(finding.map(|finding| verdict::with_lines(finding, toml, &place)))
 }
 
-fn too_few(staff: &Staff, figures: &str, traffic: &PoolTraffic) -> Finding {
+fn too_few(staff: &Staff, figures: &str, traffic: &PoolWork) -> Finding {
     let title = format!("The pool {} has too few {}s", staff.pool, staff.kind.noun());
     let advice = "Requests wait in its queue while there are cores and memory for more.";
     let mut finding = Finding {
         seconds_lost: traffic.queue_seconds,
-        ..Finding::new("too-few-workers", title, figures, advice)
+        ..verdict::finding("too-few-workers", title, figures, advice)
     };
     let [queued, served] =
         [traffic.queue_seconds, traffic.seconds].map(|seconds| milliseconds(seconds * 1000.0));
@@ -180,7 +180,7 @@ mod tests {
     /// On four cores, with workers of 300 MB whose requests took 100 s.
     fn advice(kind: Kind, count: u32, megabytes: u64, queue_seconds: f64) -> String {
         let staff = Staff { pool: "app".into(), kind, count, memory: 300 << 20, is_measured: true };
-        let traffic = PoolTraffic { requests: 500, seconds: 100.0, queue_seconds, ..PoolTraffic::default() };
+        let traffic = PoolWork { requests: 500, seconds: 100.0, queue_seconds, ..PoolWork::default() };
         let finding = judge(&staff, 4, megabytes << 20, Some(&traffic)).findings.pop();
         finding.map(|finding| format!("{}: {}", finding.kind, finding.toml.unwrap())).unwrap_or_default()
     }

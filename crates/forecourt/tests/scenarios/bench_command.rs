@@ -163,16 +163,17 @@ fn a_sweep_takes_each_url_in_turn_and_charts_them() {
 fn secrets_are_sent_but_never_shown_and_a_url_stays_text() {
     for format in [&["--json"][..], &[]] {
         let (origin, folder) = (Origin::start(), Folder::empty());
-        let url = origin.url().replace("//", "//ann:hush%401@") + "/<script>\x1b[2J?a=1&__ac_password=hush2";
+        let url =
+            origin.url().replace("//", "//ann:hush%401@") + "/<script>\x1b[2J?a=1&pwd=hush2&apiKey=hush8";
         let options = ["-C", "id=hush3", "-H", "Cookie: b=hush4", "-H", "X-Key: hush5", "-H", "Host: a.test"];
         let bench = folder
             .spawn_command(Command::new(PROGRAM).args(["bench", "-n1", &url]).args(options).args(format));
-        let exchange = origin.expect("GET /<script>%1B[2J?a=1&__ac_password=hush2");
+        let exchange = origin.expect("GET /<script>%1B[2J?a=1&pwd=hush2&apiKey=hush8");
         let sent = ["Cookie", "X-Key", "Host", "Authorization"].map(|name| exchange.header(name).unwrap());
         assert_eq!(sent, ["b=hush4; id=hush3", "hush5", "a.test", "Basic YW5uOmh1c2hAMQ=="]);
         exchange.reply(ok("hush6").header("Set-Cookie", "id=hush7"));
         let (outcome, report) = (bench.wait(), folder.read(REPORT));
-        outcome.assert_exit(0).assert_prints("/<script>%1B[2J?a=1&__ac_password=***");
+        outcome.assert_exit(0).assert_prints("/<script>%1B[2J?a=1&pwd=-&apiKey=-");
         assert!(report.contains("/&lt;script&gt;%1B[2J?a=1&amp;") && !report.contains("<script"));
         let all = [outcome.stdout, outcome.stderr, report].concat();
         assert!(["hush", "YW5u", "\x1b"].iter().all(|secret| !all.contains(secret)), "{all}");

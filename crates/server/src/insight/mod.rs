@@ -3,7 +3,7 @@
 mod counters;
 mod history;
 mod sample;
-pub(crate) mod secrets;
+pub mod secrets;
 mod served;
 mod tail;
 mod waits;

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::harness::{Folder, Origin, PROGRAM, Setup, ok};
+use crate::harness::{Folder, Origin, PROGRAM, Setup, ok, wait_until};
 
 const CHECKS: [&str; 8] =
     ["disk", "files", "swap", "servers", "databases", "certificates", "names", "workers"];
@@ -111,4 +111,27 @@ fn a_server_without_a_file_is_examined_too() {
     folder.run("doctor").assert_exit(1).assert_complains("-c FILE");
     let _server = folder.serve(&format!("run --listen 127.0.0.1:0 --origin {}", origin.url()));
     doctor(&folder, "servers names databases workers").assert_finds("").assert_says("a round trip takes");
+}
+
+#[test]
+fn a_finding_from_traffic_is_printed_first_with_lines_that_can_be_pasted() {
+    let origin = Origin::start();
+    let folder = Folder::with(Setup::default(), &origin);
+    let server = folder.serve("run");
+    for number in 0..12 {
+        server.fetch(&*format!("/caf%1b?utm_source={number}"), &origin, ok("the same"));
+    }
+    wait_until("the requests are counted", || doctor(&folder, "").0["traffic"]["requests"] == 12);
+    let finding = doctor(&folder, "").0["findings"][0].take();
+    assert_eq!((&finding["kind"], &finding["check"]), (&"query".into(), &Value::Null));
+
+    let printed = folder.run("doctor --skip disk,swap");
+    printed.assert_exit(0).assert_prints("Traffic: 1 finding, in 12 requests");
+    let (_, rest) = printed.stdout.split_once(&format!("1. {}", finding["title"].as_str().unwrap())).unwrap();
+    let lines = rest.split("\n\n").nth(1).unwrap();
+    assert!(lines.contains("ignore_query") && !printed.stdout.contains('\x1b'), "{printed:#?}");
+    folder.write("forecourt.toml", folder.read("forecourt.toml") + lines);
+    folder.run("reload").assert_exit(0);
+    server.fetch("/?utm_source=a", &origin, ok(""));
+    server.get("/?utm_source=b").assert_hit();
 }

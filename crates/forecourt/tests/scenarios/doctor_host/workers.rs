@@ -45,3 +45,25 @@ fn a_worker_that_does_not_start_is_named() {
     wait_until("it has failed", || folder.status()["crews"][0]["failure"].is_string());
     doctor(&folder, "workers").assert_finds("workers-failing").assert_says("pool-app.log");
 }
+
+#[cfg(feature = "outside")]
+#[test]
+fn a_queue_before_one_worker_calls_for_more_and_the_estimate_rests_on_its_requests() {
+    const APP: &str = "import time\ndef app(_, start):\n    time.sleep(0.03)\n    \
+                       start('200 OK', [('Cache-Control', 'private')])\n    return [b'page']";
+    let folder =
+        folder("command = ['gunicorn', '--bind', 'unix:{socket}', 'app:app']\nmax_active = 1\nworkers = 1");
+    folder.write("app.py", APP);
+    folder.write("gunicorn.conf.py", "control_socket_disable = True");
+    let server = folder.serve("run");
+    let load = format!("bench -n 19 -c 19 -C id=ann --no-report {}/page", server.address());
+    wait_until("the worker is ready", || folder.status()["crews"][0]["workers"][0]["state"] == "ready");
+    doctor(&folder, "workers").assert_finds("").assert_says("a guess");
+    (0..2).for_each(|_| _ = folder.run(&load).assert_exit(0));
+    wait_until("the requests are counted", || doctor(&folder, "").0["estimate"]["measured"] == true);
+    let diagnosis = doctor(&folder, "workers");
+    // No request took less than 30 ms, and one worker takes one at a time.
+    assert!(diagnosis.0["estimate"]["users"].as_u64().unwrap() <= 230, "{:#}", diagnosis.0);
+    diagnosis.assert_finds("too-few-workers").paste(&folder, "workers = 1");
+    doctor(&folder, "workers").assert_finds("");
+}
