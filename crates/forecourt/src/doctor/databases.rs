@@ -38,7 +38,14 @@ fn of_pool(pool: &PoolPlan, is_running: bool) -> Vec<Database> {
     let ours = pool.crew.iter().filter_map(|crew| crew.ready.clone());
     let ours =
         ours.map(|address| is_running.then_some(address.endpoint).ok_or("it runs only with Forecourt"));
-    ours.map(|endpoint| (pool.name.clone(), endpoint)).collect()
+    let postgres = pool.plone.iter().filter_map(|plone| Some(("PostgreSQL", plone.postgres()?.endpoint())));
+    let memcached = pool.plone.iter().flat_map(|plone| plone.memcached.iter()).map(|address| {
+        let socket = address.strip_prefix("unix:").map(|path| Endpoint::Unix(path.into()));
+        ("memcached", socket.unwrap_or_else(|| Endpoint::Tcp(address.clone())))
+    });
+    let outside =
+        postgres.chain(memcached).map(|(kind, endpoint)| (format!("{kind} of {}", pool.name), Ok(endpoint)));
+    ours.map(|endpoint| (pool.name.clone(), endpoint)).chain(outside).collect()
 }
 
 fn of_wordpress(site: &Site) -> Option<Database> {

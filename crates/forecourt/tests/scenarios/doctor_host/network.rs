@@ -61,6 +61,25 @@ fn a_database_that_forecourt_runs_is_asked_only_while_it_does() {
     doctor(&folder, "databases").assert_finds("").assert_says("store.sock: a round trip takes");
 }
 
+#[test]
+fn a_plones_postgres_and_memcached_are_asked() {
+    let (origin, sockets) = (Origin::start(), Folder::empty());
+    let memcached = TcpListener::bind("127.0.0.1:0").unwrap();
+    let plone = format!(
+        "[pool.cms.plone]\npostgres = {{ host = '{}', port = 5433 }}\nmemcached = '{}'",
+        sockets.path("").display(),
+        memcached.local_addr().unwrap()
+    );
+    let folder = Folder::with(Setup { pool: &plone, ..Setup::default() }, &origin);
+    let diagnosis = doctor(&folder, "databases");
+    diagnosis
+        .assert_finds("database-unreachable")
+        .assert_says("memcached of cms at")
+        .assert_says("cms-zeo: not checked");
+    let _postgres = UnixListener::bind(sockets.path(".s.PGSQL.5433")).unwrap();
+    doctor(&folder, "databases").assert_finds("").assert_says(".s.PGSQL.5433: a round trip takes");
+}
+
 /// The file of a machine that has 192.0.2.1 and 2001:db8::1. It is never run, and nothing is sent to those.
 fn public_machine(top: &str, hosts: &str) -> Folder {
     let files = &[
