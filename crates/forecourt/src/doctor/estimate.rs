@@ -45,7 +45,7 @@ pub fn of(subject: &Subject) -> Option<Estimate> {
             (staff.count, counted(staff.count, staff.kind.noun()))
         }
         (Some(staff), _) => (staff.count.saturating_mul(cap.unwrap_or(1)), counted(staff.count, "worker")),
-        (None, Some(pool)) if let Some(cap) = cap => {
+        (None, Some(pool)) if let Some(cap) = cap.filter(|_| !pool.servers.is_empty()) => {
             (cap.saturating_mul(pool.servers.len() as u32), format!("`max_active = {cap}`"))
         }
         (None, _) => (cores, "servers that run on this machine".into()),
