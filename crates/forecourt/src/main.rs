@@ -10,6 +10,7 @@ mod doctor;
 mod drain;
 mod explain;
 mod failure;
+mod import;
 mod init;
 mod instance;
 mod log;
@@ -55,6 +56,8 @@ enum Command {
     Demo(demo::Args),
     /// Set up a site, and write its configuration file
     Init(init::Args),
+    /// Print our configuration for the files of nginx, Apache, HAProxy or Varnish
+    Import(import::Args),
     /// Pack, back up, restore, migrate or extend a Plone
     Plone(plone::Args),
     /// Run in the foreground, from a file or for one origin or folder
@@ -138,6 +141,7 @@ enum Command {
 fn main() -> ExitCode {
     let (wants_json, outcome) = match Cli::parse().command {
         Command::Demo(args) => (false, demo::run(&args)),
+        Command::Import(args) => (args.format.json, import::run(&args)),
         Command::Init(args) => (args.format().json, init::run(&args)),
         Command::Plone(args) => (args.wants_json(), plone::run(&args)),
         Command::PloneLauncher(args) => (false, plone::launcher::exec(&args).map(drop)),

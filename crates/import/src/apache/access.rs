@@ -1,0 +1,250 @@
+//! Who may have a page: `Require`, and the older `Order`, `Allow` and `Deny`.
+
+use super::Reader;
+use crate::logic::{Condition, Pattern, Sign, Subject, escape, networks, pcre};
+use crate::model::{Route, Settings};
+use crate::source::Directive;
+
+/// A section that has any of one of the two kinds inherits none of that kind.
+#[derive(Clone, Default, PartialEq)]
+pub struct Access {
+    requirements: Vec<Directive>,
+    older: Vec<Directive>,
+    auth_type: Option<Directive>,
+    provider: Option<Directive>,
+    users: Option<Directive>,
+    realm: Option<String>,
+    pub foreign: Option<Directive>,
+    pub needs_https: bool,
+}
+
+/// The requests for which a requirement says yes, and those for which it says no. It may say neither.
+struct Verdict {
+    grants: Condition,
+    denies: Condition,
+}
+
+impl Access {
+    pub fn is_about(directive: &Directive) -> bool {
+        let names = "require requireall requireany requirenone order allow deny satisfy authtype authname authuserfile authbasicprovider";
+        crate::source::is_among(names, &directive.name)
+    }
+
+    pub fn take_from(&mut self, section: &[Directive]) {
+        let named = |is_meant: &dyn Fn(&str) -> bool| {
+            section.iter().filter(|directive| is_meant(&directive.name)).cloned().collect::<Vec<_>>()
+        };
+        let (requirements, older) = (
+            named(&|name| name.starts_with("require")),
+            named(&|name| matches!(name, "order" | "allow" | "deny" | "satisfy")),
+        );
+        let adds = section
+            .iter()
+            .any(|directive| directive.name == "authmerging" && directive.arg(0).eq_ignore_ascii_case("and"));
+        if adds && let Some(first) = self.requirements.first().cloned() {
+            let group =
+                |name: &str, block| Directive { name: name.into(), block: Some(block), ..first.clone() };
+            self.requirements = vec![group(
+                "requireall",
+                vec![group("requireany", self.requirements.clone()), group("requireany", requirements)],
+            )];
+        } else if !requirements.is_empty() {
+            self.requirements = requirements;
+        }
+        if !older.is_empty() {
+            self.older = older;
+        }
+        for directive in section {
+            match &*directive.name {
+                "authtype" => self.auth_type = Some(directive.clone()),
+                "authbasicprovider" => self.provider = Some(directive.clone()),
+                "authuserfile" => self.users = Some(directive.clone()),
+                "authname" => self.realm = Some(directive.args.join(" ")),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Reader<'_, '_> {
+    pub fn guards(&self, access: &Access) -> Vec<Route> {
+        if let Some(foreign) = &access.foreign {
+            self.report.closed(&foreign.origin, "Forecourt cannot check this");
+            return vec![Settings::closed().into()];
+        }
+        let granted = |has_user| match &access.requirements[..] {
+            [] => Condition::always(),
+            requirements => self.any(requirements, access, has_user).grants,
+        };
+        let (mut for_anyone, mut for_users, older) =
+            (granted(false), granted(true), self.older(&access.older));
+        let is_either = access
+            .older
+            .iter()
+            .any(|directive| directive.name == "satisfy" && directive.arg(0).eq_ignore_ascii_case("any"));
+        for granted in [&mut for_anyone, &mut for_users] {
+            *granted = if is_either { granted.or(&older) } else { granted.and(&older) };
+            if access.needs_https {
+                *granted = granted.and(&Sign::Https.into());
+            }
+        }
+        let mut guards = Route::refusing(&for_users.not());
+        if let Some(users) = access.users.as_ref().filter(|_| for_anyone != for_users) {
+            let auth =
+                Settings::auth(&self.path(users.arg(0)), access.realm.as_deref().unwrap_or("Restricted"));
+            // Whoever is refused anyway may as well need a password too.
+            let without_password = if for_anyone.is_never() { Condition::NEVER } else { for_anyone };
+            guards.extend(Route::each(&without_password.not(), auth));
+        }
+        guards
+    }
+
+    fn any(&self, requirements: &[Directive], access: &Access, has_user: bool) -> Verdict {
+        let each: Vec<_> = requirements.iter().map(|one| self.verdict(one, access, has_user)).collect();
+        let grants = each.iter().fold(Condition::NEVER, |all, one| all.either(&one.grants));
+        Verdict {
+            denies: each.iter().fold(Condition::NEVER, |all, one| all.or(&one.denies)).without(&grants),
+            grants,
+        }
+    }
+
+    fn verdict(&self, directive: &Directive, access: &Access, has_user: bool) -> Verdict {
+        let children: Vec<_> =
+            directive.children().iter().filter(|child| child.name.starts_with("require")).cloned().collect();
+        directive
+            .children()
+            .iter()
+            .filter(|child| !children.contains(child))
+            .for_each(|child| self.report.unknown(&child.origin));
+        match (&*directive.name, &directive.words()[..]) {
+            ("requireany", _) => self.any(&children, access, has_user),
+            ("requirenone", _) => {
+                Verdict { grants: Condition::NEVER, denies: self.any(&children, access, has_user).grants }
+            }
+            ("requireall", _) => {
+                let each: Vec<_> = children.iter().map(|one| self.verdict(one, access, has_user)).collect();
+                let denies = each.iter().fold(Condition::NEVER, |all, one| all.either(&one.denies));
+                Verdict {
+                    grants: each
+                        .iter()
+                        .fold(Condition::NEVER, |all, one| all.or(&one.grants))
+                        .without(&denies),
+                    denies,
+                }
+            }
+            (_, [not, rest @ ..]) if not.eq_ignore_ascii_case("not") => Verdict {
+                grants: Condition::NEVER,
+                denies: self.requirement(rest, directive, access, has_user),
+            },
+            (_, words) => {
+                let grants = self.requirement(words, directive, access, has_user);
+                Verdict { denies: grants.not(), grants }
+            }
+        }
+    }
+
+    fn requirement(
+        &self,
+        words: &[&str],
+        directive: &Directive,
+        access: &Access,
+        has_user: bool,
+    ) -> Condition {
+        let doubt = |cause: &str| pcre::unknown(&directive.origin, self.report, cause);
+        let (kind, values) = words
+            .split_first()
+            .map_or((String::new(), words), |(kind, values)| (kind.to_lowercase(), values));
+        let any = |each: &dyn Fn(&str) -> Condition| {
+            values.iter().fold(Condition::NEVER, |all, value| all.either(&each(value)))
+        };
+        let is_other = |directive: &Option<Directive>, ours: &str| {
+            directive.as_ref().is_some_and(|directive| !directive.args.join(" ").eq_ignore_ascii_case(ours))
+        };
+        match &*kind {
+            "all" => {
+                Condition::constant(values.first().is_some_and(|word| word.eq_ignore_ascii_case("granted")))
+            }
+            "local" => networks::clients(networks::loopback()),
+            "ip" | "host" => any(&|value| {
+                networks::parse(value)
+                    .map_or_else(|| doubt("Forecourt knows clients only by address"), networks::clients)
+            }),
+            "method" => Condition::text(Subject::Method, methods(values)),
+            "env" => any(&|name| self.variable(name, &directive.origin)),
+            "ssl" => Sign::Https.into(),
+            "expr" => self.expression(&values.join(" "), &directive.origin),
+            "valid-user" | "user"
+                if access.users.is_none()
+                    || is_other(&access.auth_type, "basic")
+                    || is_other(&access.provider, "file") =>
+            {
+                doubt("Forecourt checks only Basic passwords in an AuthUserFile")
+            }
+            "valid-user" => Condition::constant(has_user),
+            "user" if self.are_all_users(values, access) => {
+                self.report.note(
+                    &directive.origin,
+                    "these are all the users of the file today. Any who are added will be let in too",
+                );
+                Condition::constant(has_user)
+            }
+            _ => doubt("Forecourt lets in all the users of a file, or none. Give these a file of their own"),
+        }
+    }
+
+    fn are_all_users(&self, names: &[&str], access: &Access) -> bool {
+        let file = access.users.as_ref().and_then(|users| std::fs::read(self.path(users.arg(0))).ok());
+        file.is_some_and(|bytes| {
+            let text = forecourt_config::decode_text(&bytes);
+            text.lines()
+                .filter(|line| !line.starts_with('#'))
+                .filter_map(|line| line.split_once(':'))
+                .all(|(name, _)| names.contains(&name.trim()))
+        })
+    }
+
+    /// Whom they let in.
+    fn older(&self, directives: &[Directive]) -> Condition {
+        let listed = |name: &str| {
+            let entries = directives.iter().filter(|directive| directive.name == name);
+            let entries = entries.flat_map(|directive| {
+                directive
+                    .args
+                    .iter()
+                    .skip(1)
+                    .take_while(|entry| !entry.starts_with('#'))
+                    .map(move |entry| (directive, entry))
+            });
+            entries.fold(Condition::NEVER, |all, (directive, entry)| {
+                all.either(&match (entry.strip_prefix("env="), networks::parse(entry)) {
+                    _ if entry.eq_ignore_ascii_case("all") => Condition::always(),
+                    (Some(name), _) => self
+                        .variable(name.trim_start_matches('!'), &directive.origin)
+                        .negated_if(name.starts_with('!')),
+                    (_, Some(networks)) => networks::clients(networks),
+                    _ => pcre::unknown(
+                        &directive.origin,
+                        self.report,
+                        "Forecourt knows clients only by address",
+                    ),
+                })
+            })
+        };
+        let order = directives
+            .iter()
+            .rfind(|directive| directive.name == "order")
+            .map(|order| order.args.concat().to_lowercase());
+        match order.as_deref() {
+            None | Some("deny,allow") => listed("allow").or(&listed("deny").not()),
+            Some(_) => listed("allow").without(&listed("deny")),
+        }
+    }
+}
+
+pub fn methods(names: &[&str]) -> Pattern {
+    let mut names: Vec<_> = names.iter().map(|name| escape(&name.to_uppercase())).collect();
+    if names.iter().any(|name| name == "GET") && names.iter().all(|name| name != "HEAD") {
+        names.push("HEAD".into());
+    }
+    Pattern::of(&format!("^({})$", names.join("|")))
+}

@@ -1,0 +1,148 @@
+//! The names by which Apache knows the parts of a request, and the simpler of its expressions.
+
+use super::Reader;
+use crate::logic::pcre::{self, Operand};
+use crate::logic::{Condition, Sign, Subject, networks, regex};
+use crate::report::Origin;
+use crate::source::MAX_DEPTH;
+
+/// What stands between `%{` and `}`.
+pub fn operand(name: &str) -> Option<Operand> {
+    let upper = name.to_uppercase();
+    Some(Operand::Text(match upper.as_str() {
+        "REQUEST_URI" | "SCRIPT_URL" | "DOCUMENT_URI" => Subject::Path,
+        "QUERY_STRING" => Subject::Query,
+        "REQUEST_METHOD" => Subject::Method,
+        "SERVER_NAME" => Subject::Host,
+        "REMOTE_ADDR" | "CONN_REMOTE_ADDR" => return Some(Operand::Address),
+        "HTTPS" | "ENV:HTTPS" => return Some(Operand::Scheme("on", "off")),
+        "REQUEST_SCHEME" => return Some(Operand::Scheme("https", "http")),
+        "SERVER_PORT" => return Some(Operand::Scheme("443", "80")),
+        _ => Subject::header(upper.strip_prefix("HTTP_").or(upper.strip_prefix("HTTP:"))?),
+    }))
+}
+
+impl Reader<'_, '_> {
+    /// When `SetEnvIf` and its like set a variable.
+    pub fn variable(&self, name: &str, origin: &Origin) -> Condition {
+        match name {
+            "HTTPS" => return Sign::Https.into(),
+            "REDIRECT_STATUS" => return Sign::Rewritten.into(),
+            _ => {}
+        }
+        let mut setters = Vec::new();
+        let mut waiting: Vec<_> = self.all.iter().chain(self.htaccess.values().flatten()).rev().collect();
+        while let Some(directive) = waiting.pop() {
+            waiting.extend(directive.children().iter().rev());
+            let is_named = |arg: &&String| arg.trim_start_matches('!').split('=').next() == Some(name);
+            let is_setter =
+                directive.name.starts_with("setenvif") || directive.name.starts_with("browsermatch");
+            let skipped = if matches!(&*directive.name, "setenvif" | "setenvifnocase") { 2 } else { 1 };
+            setters.extend(
+                directive
+                    .args
+                    .iter()
+                    .skip(skipped)
+                    .find(is_named)
+                    .filter(|_| is_setter)
+                    .map(|arg| (directive, arg.starts_with('!'))),
+            );
+        }
+        if setters.is_empty() {
+            return pcre::unknown(origin, self.report, format!("Forecourt cannot tell when `{name}` is set"));
+        }
+        setters.into_iter().fold(Condition::NEVER, |set, (directive, unsets)| {
+            let (subject, text) = match directive.name.starts_with("browser") {
+                true => ("User-Agent", directive.arg(0)),
+                false => (directive.arg(0), directive.arg(1)),
+            };
+            let is_header = regex!(r"^[A-Za-z-]+$").is_match(subject);
+            let when = match operand(subject).or(is_header.then(|| Operand::Text(Subject::header(subject)))) {
+                _ if directive.name == "setenvifexpr" => self.expression(subject, &directive.origin),
+                Some(operand) => {
+                    operand
+                        .matching(text, directive.name.ends_with("nocase"), &directive.origin, self.report)
+                        .condition
+                }
+                None => pcre::unknown(
+                    &directive.origin,
+                    self.report,
+                    format!("Forecourt has nothing like `{subject}`"),
+                ),
+            };
+            if unsets { set.without(&when) } else { set.either(&when) }
+        })
+    }
+
+    pub fn expression(&self, text: &str, origin: &Origin) -> Condition {
+        let token = regex!(
+            r#"m#[^#]*#i?|m\|[^|]*\|i?|/(?:\\.|[^/\\])*/i?|'[^']*'|"[^"]*"|%\{[^}]*\}|\w+\('[^']*'\)|&&|\|\||[=!][=~]|[()!]|[^\s()]+"#
+        );
+        let tokens: Vec<_> = token.find_iter(text).map(|found| found.as_str()).collect();
+        let mut rest = &tokens[..];
+        let condition = self.alternatives(&mut rest, origin, 0).filter(|_| rest.is_empty());
+        condition.unwrap_or_else(|| pcre::unknown(origin, self.report, "Forecourt has no such condition"))
+    }
+
+    fn alternatives(&self, rest: &mut &[&str], origin: &Origin, depth: usize) -> Option<Condition> {
+        let (mut any, mut all) = (Condition::NEVER, self.term(rest, origin, depth)?);
+        while let [operator @ ("&&" | "||" | "and" | "or"), more @ ..] = *rest {
+            *rest = more;
+            let next = self.term(rest, origin, depth)?;
+            (any, all) = if matches!(*operator, "&&" | "and") {
+                (any, all.and(&next))
+            } else {
+                (any.either(&all), next)
+            };
+        }
+        Some(any.either(&all))
+    }
+
+    fn term(&self, rest: &mut &[&str], origin: &Origin, depth: usize) -> Option<Condition> {
+        let bare = |text: &str| text.trim_matches(['\'', '"']).to_owned();
+        let subject = |text: &str| {
+            let header = regex!(r"^(?:req|http|req_novary)\('(.*)'\)$")
+                .captures(text)
+                .map(|found| Operand::Text(Subject::header(&found[1])));
+            header.or_else(|| operand(bare(text).strip_prefix("%{")?.strip_suffix('}')?))
+        };
+        let (condition, used) = match **rest {
+            _ if depth > MAX_DEPTH => return None,
+            ["!" | "not", ..] => {
+                *rest = &rest[1..];
+                return self.term(rest, origin, depth + 1).map(|inner| inner.not());
+            }
+            ["(", ..] => {
+                *rest = &rest[1..];
+                (self.alternatives(rest, origin, depth + 1).filter(|_| rest.first() == Some(&")"))?, 1)
+            }
+            [value @ ("true" | "false"), ..] => (Condition::constant(value == "true"), 1),
+            ["-R", network, ..] => (networks::clients(networks::parse(&bare(network))?), 2),
+            ["%{REMOTE_ADDR}", "-ipmatch", network, ..] => {
+                (networks::clients(networks::parse(&bare(network))?), 3)
+            }
+            [operator @ ("-z" | "-n"), name, ..] => {
+                (subject(name)?.equal_to("", false, origin, self.report).negated_if(operator == "-n"), 2)
+            }
+            [name, operator @ ("==" | "=" | "!="), value, ..] if !value.contains("%{") => (
+                subject(name)?
+                    .equal_to(&bare(value), false, origin, self.report)
+                    .negated_if(operator == "!="),
+                3,
+            ),
+            [name, operator @ ("=~" | "!~"), pattern, ..] => {
+                let found = regex!(r"^m?[/#|](.*)[/#|](i?)$").captures(pattern)?;
+                (
+                    subject(name)?
+                        .matching(&found[1], !found[2].is_empty(), origin, self.report)
+                        .condition
+                        .negated_if(operator == "!~"),
+                    3,
+                )
+            }
+            _ => return None,
+        };
+        *rest = &rest[used..];
+        Some(condition)
+    }
+}

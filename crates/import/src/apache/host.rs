@@ -1,0 +1,315 @@
+//! One host's routes, in the order of Apache's phases.
+
+use std::path::{Path, PathBuf};
+
+use super::Reader;
+use super::access::Access;
+use super::conf::{Conf, Runner};
+use super::places::{Place, Target};
+use super::rewrite::{Context, front_controller};
+use super::sections::Section;
+use crate::logic::precedence::{self, Block, within};
+use crate::logic::{Case, Condition, Pattern};
+use crate::model::{Route, Settings};
+use crate::report::Origin;
+use crate::source::{Directive, Error};
+
+const MAX_PARTS: usize = 2000;
+
+/// Some of a place's requests, and what the sections make of them. A request belongs to the first part that it matches.
+struct Part {
+    when: Case,
+    conf: Conf,
+    notes: Vec<String>,
+}
+
+fn is_on(directives: &[Directive]) -> Option<bool> {
+    directives
+        .iter()
+        .rfind(|directive| directive.name == "rewriteengine")
+        .map(|engine| engine.arg(0).eq_ignore_ascii_case("on"))
+}
+
+impl Reader<'_, '_> {
+    pub fn routes(&mut self, origin: &Origin) -> Result<Vec<Route>, Error> {
+        self.php_server = None;
+        let all = self.all.clone();
+        let rules = if is_on(&all) == Some(true) { self.rules(&all, &Context::server()) } else { Vec::new() };
+        let as_place = |rule: &super::rewrite::Rule| {
+            let target = Target::Proxy(rule.url.clone()?);
+            Some(Place {
+                when: rule.route.when.clone().into(),
+                prefix: None,
+                target,
+                handler: Route::default(),
+                origin: origin.clone(),
+            })
+        };
+        let proxies: Vec<_> = rules.iter().filter_map(as_place).chain(self.proxy_places()).collect();
+        let mut first: Vec<_> = proxies.iter().flat_map(|place| place.handler.within(&place.when)).collect();
+        let (own, inherited): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|directive| self.own.contains(&directive.origin));
+        first.extend(self.redirects(&[own, inherited].concat()));
+        let is_final = |route: &Route| route.when.is_always() && route.answers();
+        let has_files = !first.iter().chain(rules.iter().map(|rule| &rule.route)).any(is_final);
+        let places = [proxies, if has_files { self.file_places(origin) } else { Vec::new() }].concat();
+        let (mut blocks, mut redirects, mut later, mut aliased) =
+            (Vec::new(), Vec::new(), Vec::new(), Condition::NEVER);
+        for place in &places {
+            let mut sections = self.sections(place, origin)?;
+            let here = place.when.without(&aliased);
+            for section in sections.iter().skip(1) {
+                redirects.extend(within(&here.and(&section.when), &self.redirects(&section.directives)));
+            }
+            if let Target::Folder(folder) = &place.target {
+                later.extend(within(&here, &self.folder_rules(place, folder, &mut sections)));
+                aliased = aliased.or(&place.when);
+            }
+            let parts = self.parts(place, &sections)?;
+            blocks.extend(self.blocks(place, &parts, &later));
+        }
+        if places.is_empty() {
+            let mut conf = Conf::default();
+            self.apply(&mut conf, &self.all);
+            first.extend(conf.routes());
+        }
+        let rules = rules.into_iter().map(|rule| (rule.route, rule.goes_on)).collect();
+        let (rules, doubtful) = precedence::single_pass(rules, &[]);
+        if !doubtful.is_empty() {
+            self.report.lost(origin, precedence::DOUBTFUL);
+        }
+        Ok([rules, first, redirects, later, precedence::first_wins(&blocks)].concat())
+    }
+
+    /// The deepest folder that says anything to mod_rewrite has its rules run, and no other. A front controller becomes a section.
+    fn folder_rules(&mut self, place: &Place, folder: &Path, sections: &mut Vec<Section>) -> Vec<Route> {
+        let has_rules = |section: &&Section| {
+            section.directives.iter().any(|directive| directive.name.starts_with("rewrite"))
+        };
+        let owners: Vec<Section> = sections.iter().skip(1).filter(has_rules).cloned().collect();
+        let (mut routes, mut deeper) = (Vec::new(), Condition::NEVER);
+        for (at, owner) in owners.iter().enumerate().rev() {
+            let own = owner.folder.as_ref().zip(place.prefix.as_ref());
+            let below = own.and_then(|(own, prefix)| Some((own.strip_prefix(folder).ok()?, prefix)));
+            let Some((below, prefix)) = below else {
+                self.stray_rules(owner, &mut routes);
+                continue;
+            };
+            let prefix =
+                format!("{}/", Path::new(prefix).join(below).display().to_string().trim_end_matches('/'));
+            let is_above = |other: &&Section| {
+                other.folder.as_ref().is_some_and(|above| folder.join(below).starts_with(above))
+            };
+            let is_running = owners[..=at]
+                .iter()
+                .rev()
+                .filter(is_above)
+                .find_map(|other| is_on(&other.directives))
+                .or(is_on(&self.all));
+            let base = owner.directives.iter().rfind(|directive| directive.name == "rewritebase");
+            let base = base.map_or(prefix.clone(), |base| format!("{}/", base.arg(0).trim_end_matches('/')));
+            let root = folder
+                .to_string_lossy()
+                .strip_suffix(place.prefix.as_deref().unwrap_or_default().trim_end_matches('/'))
+                .map(PathBuf::from);
+            let mut directives = owner.directives.clone();
+            if directives.iter().any(|directive| {
+                directive.name == "rewriteoptions" && directive.arg(0).to_lowercase().starts_with("inherit")
+            }) {
+                directives.extend(
+                    owners[..at]
+                        .iter()
+                        .rfind(is_above)
+                        .into_iter()
+                        .flat_map(|other| other.directives.clone()),
+                );
+            }
+            let context = Context { prefix: Some(prefix.clone()), base, root };
+            let mut rules =
+                if is_running == Some(true) { self.rules(&directives, &context) } else { Vec::new() };
+            let region = owner.when.without(&deeper);
+            deeper = deeper.or(&owner.when);
+            if let Some(script) = rules.last().and_then(|rule| front_controller(&rule.route, &prefix)) {
+                rules.pop();
+                let fallback = Directive {
+                    name: "fallbackresource".into(),
+                    args: vec![script],
+                    block: None,
+                    origin: place.origin.clone(),
+                };
+                sections.push(owner.with(region.clone(), vec![fallback]));
+            }
+            let rules = rules.into_iter().flat_map(|rule| {
+                rule.route.within(&region).into_iter().map(move |route| (route, rule.goes_on))
+            });
+            routes.extend(precedence::once_each(rules.collect()));
+        }
+        routes
+    }
+
+    /// For rules above the root, or in a section that is not a plain folder.
+    fn stray_rules(&mut self, owner: &Section, routes: &mut Vec<Route>) {
+        for rule in owner.directives.iter().filter(|directive| directive.name == "rewriterule") {
+            if crate::logic::regex!(r"(?i)[\[,](f|forbidden|r=40\d)[,\]]").is_match(rule.arg(2)) {
+                self.report.closed(
+                    &rule.origin,
+                    "Forecourt follows rules only in a host, or in a folder under its root",
+                );
+                routes.extend(Route::refusing(&owner.when));
+            } else {
+                self.report.lost(
+                    &rule.origin,
+                    "Forecourt follows rules only in a host, or in a folder under its root",
+                );
+            }
+        }
+    }
+
+    /// Each section splits the parts that it has only some of.
+    fn parts(&self, place: &Place, sections: &[Section]) -> Result<Vec<Part>, Error> {
+        let whole = |when: &Case| Part { when: when.clone(), conf: Conf::default(), notes: Vec::new() };
+        let mut parts: Vec<_> = place.when.0.iter().map(whole).collect();
+        for (at, section) in sections.iter().enumerate() {
+            let mut split = Vec::new();
+            for mut part in parts {
+                let mut conf = part.conf.clone();
+                let cases = section.when.and(&part.when.clone().into()).0;
+                let ((), mut notes) = self.report.comments_on(|| {
+                    if !cases.is_empty() {
+                        self.apply(&mut conf, &section.directives)
+                    }
+                });
+                if at == 0 {
+                    self.report.restore(std::mem::take(&mut notes));
+                }
+                let is_moot = conf == part.conf
+                    || (conf.access == part.conf.access
+                        && conf.forbids_php == part.conf.forbids_php
+                        && self.stays_closed(&conf.access, &part.when, &sections[at + 1..]));
+                if is_moot || section.when.0.iter().any(|case| part.when.implies(case)) {
+                    part.conf = if is_moot && !cases.iter().any(|case| part.when.implies(case)) {
+                        part.conf
+                    } else {
+                        conf
+                    };
+                    part.notes.extend(notes);
+                } else {
+                    split.extend(cases.into_iter().map(|when| Part {
+                        when,
+                        conf: conf.clone(),
+                        notes: std::mem::take(&mut notes),
+                    }));
+                }
+                split.push(part);
+            }
+            if split.len() > MAX_PARTS {
+                return Err(place
+                    .origin
+                    .error(format!("its sections overlap in more than {MAX_PARTS} ways")));
+            }
+            parts = split;
+        }
+        Ok(parts)
+    }
+
+    /// Then its other settings do not matter.
+    fn stays_closed(&self, access: &Access, when: &Case, later: &[Section]) -> bool {
+        let leaves_closed = |section: &Section| {
+            let mut access = access.clone();
+            access.take_from(&section.directives);
+            self.is_closed(&access)
+        };
+        let overlaps = |section: &&Section| section.when.0.iter().any(|case| case.overlaps(when));
+        self.is_closed(access) && later.iter().filter(overlaps).all(leaves_closed)
+    }
+
+    fn is_closed(&self, access: &Access) -> bool {
+        let (guards, notes) = self.report.comments_on(|| self.guards(access));
+        self.report.restore(notes);
+        guards.iter().any(|guard| guard.when.is_always() && guard.settings.is_closed())
+    }
+
+    fn blocks(&mut self, place: &Place, parts: &[Part], rules: &[Route]) -> Vec<Block> {
+        let mut blocks = Vec::new();
+        for part in parts {
+            let waiting = self.report.take_comments();
+            let settings = [self.guards(&part.conf.access), part.conf.routes()].concat();
+            let notes = [part.notes.clone(), self.report.take_comments()].concat();
+            self.report.restore(waiting);
+            let handlers = match (&place.target, &part.conf.runner) {
+                (Target::Proxy(_), _) => Vec::new(),
+                (_, Runner::Missing(status)) => vec![Settings::status(*status).into()],
+                (Target::Scripts(_), _) => vec![place.handler.clone()],
+                (Target::Folder(folder), _) => vec![self.files(place, folder, part, parts, rules)],
+            };
+            blocks.push(Block { when: part.when.clone(), handlers, settings, notes, is_transparent: false });
+        }
+        blocks
+    }
+
+    fn files(&mut self, place: &Place, folder: &Path, part: &Part, parts: &[Part], rules: &[Route]) -> Route {
+        let (conf, mut route) = (&part.conf, place.handler.clone());
+        if conf.runner == Runner::Cgi {
+            self.report.lost(
+                &place.origin,
+                "Forecourt runs CGI scripts only in a folder of their own, as ScriptAlias does",
+            );
+            return Settings::status(501).into();
+        }
+        // Our PHP pool takes the scripts of a whole folder. Apache lets a section for them decide.
+        let script = |case: &Case| case.and(&Case::path(Pattern::of(r"/index\.php$")));
+        let sample = script(&part.when).or_else(|| script(&parts.last()?.when)).unwrap_or_default();
+        let for_scripts =
+            parts.iter().find(|other| sample.implies(&other.when)).map_or(conf, |other| &other.conf);
+        let leads_to_php =
+            |route: &Route| route.settings.destination("rewrite").is_some_and(|to| to.contains(".php"));
+        // A site's own file counts on the main one to set PHP up.
+        let is_assumed = !self.preprocessor.is_whole_configuration()
+            && (folder.join("index.php").is_file()
+                || rules.iter().any(leads_to_php)
+                || parts.iter().any(|other| {
+                    other
+                        .conf
+                        .fallback
+                        .iter()
+                        .chain(other.conf.index.iter().flatten().take(1))
+                        .any(|name| name.ends_with(".php"))
+                }));
+        let adds_php = self.php_server.is_some()
+            || self.all.iter().any(|directive| {
+                directive.has(&|inner| inner.name.starts_with("add") && inner.arg(0).contains("php"))
+            });
+        let server = parts.iter().find_map(|other| {
+            if let Runner::Php(server) = &other.conf.runner { Some(server.clone()) } else { None }
+        });
+        let (server, runs) = match &for_scripts.runner {
+            Runner::Php(own) => (Some(own.clone()), true),
+            Runner::Unsaid if is_assumed || adds_php => (Some(server.flatten()), true),
+            _ => (server, false),
+        };
+        let pool = server.and_then(|server| self.php_pool(server.as_deref(), &place.origin));
+        let usual = || {
+            if self.preprocessor.is_whole_configuration() {
+                vec!["index.html".into()]
+            } else {
+                vec!["index.html".to_owned(), "index.php".into(), "index.htm".into()]
+            }
+        };
+        let mut index = conf.index.clone().unwrap_or_else(usual);
+        index.retain(|name| pool.is_some() || !name.ends_with(".php"));
+        let prefix = place.prefix.as_deref().unwrap_or_default().trim_end_matches('/');
+        let fallback = conf
+            .fallback
+            .as_deref()
+            .map(|path| path.strip_prefix(prefix).unwrap_or(path))
+            .filter(|path| !path.contains(['?', '$']) && !path.contains("/."));
+        if pool.is_some() {
+            route.settings.set("scripts", runs && !for_scripts.forbids_php);
+        }
+        route.settings.set("pool", pool.unwrap_or_default());
+        route.settings.set("index", index);
+        route.settings.set("fallback", fallback.unwrap_or_default());
+        route.settings.set("follow_symlinks", !conf.forbids_links);
+        route
+    }
+}

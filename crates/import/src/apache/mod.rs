@@ -1,0 +1,218 @@
+//! Reading Apache's configuration, and the `.htaccess` files under its folders.
+
+mod access;
+mod conf;
+mod expression;
+mod host;
+mod known;
+mod parse;
+mod places;
+mod proxy;
+mod rewrite;
+mod rewrite_cond;
+mod sections;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::Program;
+use crate::logic::networks;
+use crate::model::{Listen, Model, Server, table};
+use crate::report::{Origin, Report};
+use crate::source::{Directive, Error, File, Loader, absolute, is_among};
+use parse::Preprocessor;
+
+struct Reader<'a, 'r> {
+    report: &'r Report,
+    model: &'a mut Model,
+    loader: &'a mut Loader<'r>,
+    preprocessor: Preprocessor,
+    /// The `.htaccess` files that have been named or found, by folder.
+    htaccess: BTreeMap<PathBuf, Vec<Directive>>,
+    /// Folders whose `.htaccess` files say that they are WordPress's.
+    wordpress: Vec<PathBuf>,
+    /// Of the host that is being read: the main server's directives, and then its own.
+    all: Vec<Directive>,
+    own: Vec<Origin>,
+    port: u16,
+    /// The FastCGI server that `ProxyPassMatch` names.
+    php_server: Option<String>,
+}
+
+pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
+    let (htaccess, wordpress, all, own) = Default::default();
+    let preprocessor = Preprocessor::new(files[0]);
+    let mut reader = Reader {
+        report: loader.report,
+        model,
+        loader,
+        preprocessor,
+        htaccess,
+        wordpress,
+        all,
+        own,
+        port: 80,
+        php_server: None,
+    };
+    let mut main = Vec::new();
+    for file in files {
+        if is_htaccess(file) {
+            reader.add_htaccess(file)?;
+        } else if !reader.loader.has_read(file) {
+            main.extend(
+                reader.loader.within(file, |loader, file| reader.preprocessor.load(file, loader, 0))?,
+            );
+        }
+    }
+    let (hosts, mut main): (Vec<_>, Vec<_>) =
+        main.into_iter().partition(|directive| directive.name == "virtualhost");
+    let top = files.iter().filter(|file| is_htaccess(file)).min_by_key(|file| file.path.components().count());
+    let origin = main.first().map_or_else(|| files[0].origin(1, ""), |first| first.origin.clone());
+    if let Some(top) =
+        top.filter(|_| hosts.is_empty() && main.iter().all(|directive| directive.name != "documentroot"))
+    {
+        main.push(Directive {
+            name: "documentroot".into(),
+            args: vec![top.folder().display().to_string()],
+            block: None,
+            origin: origin.clone(),
+        });
+    }
+    if let Some(user) =
+        main.iter().rfind(|directive| directive.name == "user" && !directive.arg(0).starts_with(['$', '#']))
+    {
+        reader.model.top.set("user", user.arg(0));
+    }
+    let listens = main.iter().filter(|directive| directive.name == "listen");
+    let listens: Vec<_> = listens
+        .filter_map(|directive| reader.report.keep(&directive.origin, listen(directive.arg(0))))
+        .collect();
+    reader.model.notes.extend(reader.report.take_comments());
+    for host in &hosts {
+        let own = host
+            .args
+            .iter()
+            .filter_map(|address| reader.report.keep(&host.origin, addresses(address, &listens)));
+        let server =
+            Server { listens: own.flatten().collect(), ..Server::new(Program::Apache, &host.origin) };
+        reader.server(server, &main, host.children())?;
+    }
+    if hosts.is_empty() {
+        let listens = if listens.is_empty() { vec![Listen::everywhere(80)] } else { listens };
+        let origin = Origin { text: "".into(), ..origin };
+        reader.server(Server { listens, ..Server::new(Program::Apache, &origin) }, &[], &main)?;
+    }
+    Ok(())
+}
+
+/// By its name, or by rules that only work in one.
+fn is_htaccess(file: &File) -> bool {
+    let is_named =
+        file.path.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().contains("htaccess"));
+    let is_of_server = crate::logic::regex!(
+        r"(?im)^\s*(<(VirtualHost|Directory|Location)|DocumentRoot|Listen|ProxyPass|Alias)"
+    )
+    .is_match(&file.text);
+    is_named
+        || (!is_of_server
+            && crate::logic::regex!(r#"(?im)^\s*(RewriteBase|RewriteRule\s+"?\^[\w(])"#).is_match(&file.text))
+}
+
+/// A bare port takes IPv6 too.
+fn listen(text: &str) -> Result<Listen, String> {
+    text.trim_start_matches("*:").parse().map(Listen::everywhere).or_else(|_| Listen::parse(text))
+}
+
+/// Where a virtual host gets requests.
+fn addresses(text: &str, listens: &[Listen]) -> Result<Vec<Listen>, String> {
+    let has_port = crate::logic::regex!(r":\d+$").is_match(text);
+    let bare = text.trim_end_matches(":*");
+    // A host's name stands for whatever address it has.
+    let own = Listen::parse(bare)
+        .or_else(|_| Listen::parse(&format!("*:{}", bare.rsplit_once(':').map_or("80", |(_, port)| port))))?;
+    let is_any = own.address.ip().is_unspecified();
+    let fitting = listens.iter().filter(|listen| !has_port || listen.address.port() == own.address.port());
+    let narrowed = |listen: &Listen| {
+        if is_any {
+            *listen
+        } else {
+            Listen { address: (own.address.ip(), listen.address.port()).into(), ..*listen }
+        }
+    };
+    let found: Vec<_> = fitting.map(narrowed).collect();
+    Ok(if found.is_empty() {
+        vec![if is_any { Listen::everywhere(own.address.port()) } else { own }]
+    } else {
+        found
+    })
+}
+
+impl Reader<'_, '_> {
+    fn server(&mut self, mut server: Server, main: &[Directive], own: &[Directive]) -> Result<(), Error> {
+        // A virtual host has rules of its own, unless it asks for the main server's.
+        let inherits = own.iter().any(|directive| {
+            directive.name == "rewriteoptions" && directive.arg(0).to_lowercase().starts_with("inherit")
+        });
+        let inherited = main.iter().filter(|directive| {
+            inherits || !is_among("rewriterule rewritecond rewriteengine", &directive.name)
+        });
+        self.all = inherited.chain(own).cloned().collect();
+        self.own = own.iter().map(|directive| directive.origin.clone()).collect();
+        self.port = server.listens.first().map_or(80, |listen| listen.address.port());
+        for directive in own.iter().filter(|directive| is_among("servername serveralias", &directive.name)) {
+            for name in &directive.args {
+                let name = crate::logic::regex!(r"^\w+://|:\d+$").replace_all(name, "");
+                self.report.keep(&directive.origin, server.add_name(&name));
+            }
+        }
+        if self.last("sslengine").is_some_and(|engine| engine.arg(0).eq_ignore_ascii_case("on"))
+            || (self.port == 443 && self.last("sslcertificatefile").is_some())
+        {
+            server.listens.iter_mut().for_each(|listen| listen.is_tls = true);
+            let file =
+                |name| self.last(name).map(|directive| self.path(directive.arg(0)).display().to_string());
+            let (cert, key) = (file("sslcertificatefile"), file("sslcertificatekeyfile"));
+            server.tls =
+                cert.map(|cert| table([("key", key.unwrap_or(cert.clone()).into()), ("cert", cert.into())]));
+        }
+        for directive in self
+            .all
+            .iter()
+            .filter(|directive| is_among("remoteipinternalproxy remoteiptrustedproxy", &directive.name))
+        {
+            let networks = directive
+                .args
+                .iter()
+                .map(|text| networks::parse(text).ok_or(format!("`{text}` is not an address")));
+            server.trusts.extend(
+                networks.filter_map(|networks| self.report.keep(&directive.origin, networks)).flatten(),
+            );
+        }
+        server.routes = self.routes(&server.origin)?;
+        server.mentions_wordpress = self.wordpress.contains(&self.document_root());
+        server.notes = self.report.take_comments();
+        self.model.servers.push(server);
+        Ok(())
+    }
+
+    fn add_htaccess(&mut self, file: &File) -> Result<(), Error> {
+        if file.text.contains("BEGIN WordPress") {
+            self.wordpress.push(file.folder().into());
+        }
+        let directives = self.preprocessor.load(file, self.loader, 0)?;
+        self.htaccess.insert(file.folder().into(), directives);
+        Ok(())
+    }
+
+    fn last(&self, name: &str) -> Option<&Directive> {
+        self.all.iter().rfind(|directive| directive.name == name)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        absolute(&self.preprocessor.server_root.join(name))
+    }
+
+    fn document_root(&self) -> PathBuf {
+        self.last("documentroot").map_or(Path::new("/var/www/html").into(), |root| self.path(root.arg(0)))
+    }
+}

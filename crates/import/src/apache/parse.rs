@@ -1,0 +1,264 @@
+//! Apache's syntax, and what it settles while reading: includes, variables, macros and `IfModule`.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use crate::logic::regex;
+use crate::source::{Directive, Error, File, Loader, MAX_DEPTH, absolute, expand, has_wildcard, is_among};
+
+/// Debian's build has these without loading them.
+const BUILT_IN: &str = "core so watchdog http http_core log_config logio version unixd";
+const MAX_DIRECTIVES: usize = 1_000_000;
+
+pub struct Preprocessor {
+    pub server_root: PathBuf,
+    variables: HashMap<String, String>,
+    macros: HashMap<String, Directive>,
+    /// `None` if the files load none, as a site's own do not. Then every module is taken to be there.
+    modules: Option<Vec<String>>,
+    count: usize,
+}
+
+impl Preprocessor {
+    pub fn new(first: &File) -> Self {
+        let server_root = first.home(&["apache2.conf", "httpd.conf"]);
+        let mut own =
+            Self { server_root, variables: HashMap::new(), macros: HashMap::new(), modules: None, count: 0 };
+        // Debian's service reads this file first.
+        let exports = std::fs::read_to_string(own.server_root.join("envvars")).unwrap_or_default();
+        for found in regex!(r"(?m)^\s*export (\w+)=(\S*)").captures_iter(&exports) {
+            own.variables
+                .insert(found[1].into(), found[2].replace("$SUFFIX", "").trim_matches(['"', '\'']).into());
+        }
+        own
+    }
+
+    pub fn is_whole_configuration(&self) -> bool {
+        self.modules.is_some()
+    }
+
+    pub fn load(&mut self, file: &File, loader: &mut Loader, depth: usize) -> Result<Vec<Directive>, Error> {
+        self.resolve(parse(file)?, loader, depth)
+    }
+
+    fn resolve(
+        &mut self,
+        directives: Vec<Directive>,
+        loader: &mut Loader,
+        depth: usize,
+    ) -> Result<Vec<Directive>, Error> {
+        let mut resolved = Vec::new();
+        for mut directive in directives {
+            self.count += 1;
+            if depth > MAX_DEPTH || self.count > MAX_DIRECTIVES {
+                return Err(directive.origin.error("the sections and macros are too deep, or too many"));
+            }
+            let fill =
+                |found: &regex::Captures| self.variables.get(&found[1]).cloned().unwrap_or(found[0].into());
+            let filled =
+                |arg: &String| regex!(r"\$\{(\w+)\}").replace_all(arg, fill).chars().take(1 << 16).collect();
+            directive.args = directive.args.iter().map(filled).collect();
+            let (first, is_negated) =
+                (directive.arg(0).trim_start_matches('!').to_owned(), directive.arg(0).starts_with('!'));
+            let holds = match &*directive.name {
+                "ifmodule" => self.has_module(&first),
+                "ifdefine" => self.variables.contains_key(&first),
+                "iffile" => self.server_root.join(&first).exists(),
+                "ifdirective" | "ifsection" => true,
+                "ifversion" => is_our_version(&directive.words()),
+                "include" | "includeoptional" => {
+                    resolved.extend(self.include(&directive, loader, depth)?);
+                    continue;
+                }
+                "use" => {
+                    let body = self
+                        .macros
+                        .get(&first.to_lowercase())
+                        .map(|definition| fill_macro(definition, &directive));
+                    let body =
+                        body.ok_or_else(|| directive.origin.error(format!("no macro is named `{first}`")))?;
+                    resolved.extend(self.resolve(body, loader, depth + 1)?);
+                    continue;
+                }
+                _ if self.define(&directive) => continue,
+                _ => {
+                    directive.block =
+                        directive.block.map(|block| self.resolve(block, loader, depth + 1)).transpose()?;
+                    resolved.push(directive);
+                    continue;
+                }
+            };
+            if holds != is_negated {
+                resolved.extend(self.resolve(directive.block.unwrap_or_default(), loader, depth + 1)?);
+            } else {
+                loader.report.needless(&directive.origin);
+            }
+        }
+        Ok(resolved)
+    }
+
+    /// Says whether that is all that the directive does.
+    fn define(&mut self, directive: &Directive) -> bool {
+        let first = directive.arg(0);
+        match &*directive.name {
+            "define" => drop(self.variables.insert(first.into(), directive.arg(1).into())),
+            "undefine" => drop(self.variables.remove(first)),
+            "macro" => drop(self.macros.insert(first.to_lowercase(), directive.clone())),
+            "undefmacro" => drop(self.macros.remove(&first.to_lowercase())),
+            "loadmodule" => self.modules.get_or_insert_default().push(module_name(first)),
+            "serverroot" => {
+                self.server_root = Some(absolute(first.as_ref()))
+                    .filter(|root| root.is_dir())
+                    .unwrap_or(self.server_root.clone())
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn has_module(&self, name: &str) -> bool {
+        let name = module_name(name);
+        is_among(BUILT_IN, &name)
+            || self
+                .modules
+                .as_ref()
+                .map_or(!is_among("litespeed lsapi", &name), |loaded| loaded.contains(&name))
+    }
+
+    fn include(
+        &mut self,
+        directive: &Directive,
+        loader: &mut Loader,
+        depth: usize,
+    ) -> Result<Vec<Directive>, Error> {
+        let (name, origin) = (directive.arg(0), &directive.origin);
+        let mut paths = expand(&self.server_root, name);
+        if paths.is_empty() && name.ends_with("options-ssl-apache.conf") {
+            loader.report.needless(origin);
+        } else if paths.is_empty() && directive.name == "include" && !has_wildcard(name) {
+            let path = self.server_root.join(name);
+            return Err(
+                origin.error(format!("there is no file {}, and it may hold access rules", path.display()))
+            );
+        }
+        for _ in 0..4 {
+            paths = paths
+                .into_iter()
+                .flat_map(|path| if path.is_dir() { expand(&path, "*") } else { vec![path] })
+                .collect();
+        }
+        let mut included = Vec::new();
+        for path in paths {
+            included.extend(loader.include(&path, origin, |loader, file| self.load(file, loader, depth))?);
+        }
+        Ok(included)
+    }
+}
+
+/// `mod_ssl.c` and `ssl_module` are one. So are PHP's versions.
+fn module_name(name: &str) -> String {
+    let name = name.to_lowercase();
+    let name = name.trim_start_matches("mod_").trim_end_matches(".c").trim_end_matches("_module");
+    if regex!(r"^php\d*$").is_match(name) { "php".into() } else { name.trim_start_matches("mpm_").into() }
+}
+
+fn is_our_version(words: &[&str]) -> bool {
+    let (operator, version) = if let [operator, version] = words {
+        (*operator, *version)
+    } else {
+        ("=", words.last().copied().unwrap_or(""))
+    };
+    let theirs: Vec<u32> =
+        version.split('.').map(|number| number.parse().unwrap_or(0)).chain([0, 0]).take(3).collect();
+    let order = [2, 4, 62][..].cmp(&theirs);
+    match operator.trim_start_matches('!') {
+        "<" => order.is_lt(),
+        "<=" => order.is_le(),
+        ">" => order.is_gt(),
+        ">=" => order.is_ge(),
+        _ => version.replace('\\', "").contains("2.4"),
+    }
+}
+
+fn fill_macro(definition: &Directive, call: &Directive) -> Vec<Directive> {
+    fn fill(directive: &Directive, values: &[(&String, &String)]) -> Directive {
+        let fill_one = |arg: &String| {
+            values.iter().fold(arg.clone(), |arg, (name, value)| {
+                let filled = arg
+                    .replace(&format!("${{{}}}", name.trim_start_matches('$')), value)
+                    .replace(name.as_str(), value);
+                filled.chars().take(1 << 16).collect()
+            })
+        };
+        let block =
+            directive.block.as_ref().map(|block| block.iter().map(|child| fill(child, values)).collect());
+        Directive {
+            args: directive.args.iter().map(fill_one).collect(),
+            block,
+            name: directive.name.clone(),
+            origin: directive.origin.clone(),
+        }
+    }
+    let mut values: Vec<_> =
+        definition.args.iter().zip(&call.args).skip(1).filter(|(name, _)| !name.is_empty()).collect();
+    values.sort_by_key(|(name, _)| std::cmp::Reverse(name.len()));
+    definition.children().iter().map(|child| fill(child, &values)).collect()
+}
+
+/// Names come out in lower case.
+fn parse(file: &File) -> Result<Vec<Directive>, Error> {
+    let mut open = vec![Directive { block: Some(Vec::new()), ..Directive::default() }];
+    let mut lines = (1..).zip(file.text.lines());
+    while let Some((number, line)) = lines.next() {
+        let mut line = line.to_owned();
+        while line.trim_end().ends_with('\\') && !line.trim_end().ends_with(r"\\") {
+            line.truncate(line.trim_end().len() - 1);
+            line += lines.next().map_or("", |(_, next)| next);
+        }
+        let line = line.trim();
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let inside = match line.strip_prefix('<') {
+            Some(rest) => {
+                &rest[..rest
+                    .rfind('>')
+                    .ok_or_else(|| file.error(number, "this section's start has no `>`"))?]
+            }
+            None => line,
+        };
+        let mut args = words(inside);
+        let name = if args.is_empty() { String::new() } else { args.remove(0).to_lowercase() };
+        let mut directive = Directive { name, args, block: None, origin: file.origin(number, line) };
+        if let Some(name) = directive.name.strip_prefix('/').filter(|_| line.starts_with('<')) {
+            let section = open.pop().filter(|section| section.name == name && !open.is_empty());
+            directive = section
+                .ok_or_else(|| file.error(number, format!("`{line}` ends no section that is open")))?;
+        } else if line.starts_with('<') && open.len() > MAX_DEPTH {
+            return Err(file.error(number, format!("the sections are more than {MAX_DEPTH} deep")));
+        } else if line.starts_with('<') {
+            open.push(Directive { block: Some(Vec::new()), ..directive });
+            continue;
+        }
+        open.last_mut()
+            .and_then(|section| section.block.as_mut())
+            .into_iter()
+            .for_each(|block| block.push(directive.clone()));
+    }
+    match open.pop().unwrap_or_default() {
+        section if !open.is_empty() => {
+            Err(section.origin.error(format!("`{}` has no end", section.origin.text)))
+        }
+        whole => Ok(whole.block.unwrap_or_default()),
+    }
+}
+
+/// Within quotes only the quote can be escaped. Outside, a space can, as mod_rewrite has it.
+fn words(line: &str) -> Vec<String> {
+    let word = |found: regex::Captures| match (found.get(1), found.get(2)) {
+        (Some(quoted), _) => quoted.as_str().replace("\\\"", "\""),
+        (_, Some(quoted)) => quoted.as_str().replace(r"\'", "'"),
+        _ => found[0].to_owned(),
+    };
+    regex!(r#""((?:\\.|[^"\\])*)"?|'((?:\\.|[^'\\])*)'?|(?:\\.|\S)+"#).captures_iter(line).map(word).collect()
+}

@@ -1,0 +1,229 @@
+//! `ProxyPass`, balancers, and the servers that they name.
+
+use std::time::Duration;
+
+use super::Reader;
+use super::places::{Place, Target, plain_pieces};
+use crate::logic::{Case, Condition, Pattern, Subject, pcre, regex};
+use crate::model::{Jump, Member, Pool, Route, Settings, span, table, virtual_host};
+use crate::source::{Directive, is_among};
+
+const USUAL_PHP: &str = "unix:/run/php/php-fpm.sock";
+
+/// The scheme, the server, and the rest.
+pub fn split(url: &str) -> Option<(&'static str, &str, &str)> {
+    let found = regex!(r"(?i)^(?:(unix:[^|]+)\|)?(https?|wss?|h2c?|fcgi|balancer)://([^/$%?]+)(.*)$")
+        .captures(url)?;
+    let scheme = match &*found[2].to_lowercase() {
+        "https" | "wss" | "h2" => "https",
+        "fcgi" => "fastcgi",
+        "balancer" => "balancer",
+        _ => "http",
+    };
+    Some((scheme, found.get(1).or(found.get(3))?.as_str(), found.get(4)?.as_str()))
+}
+
+impl Reader<'_, '_> {
+    /// In the order in which they are tried.
+    pub fn proxy_places(&mut self) -> Vec<Place> {
+        let mut passes = Vec::new();
+        let is_pass = |directive: &&Directive| matches!(&*directive.name, "proxypass" | "proxypassmatch");
+        // Of those in a `Location`, the last one wins.
+        for section in self.all.iter().rev().filter(|directive| directive.name.starts_with("location")) {
+            let (path, name) = (
+                section.args.last().cloned(),
+                if section.name == "location" && section.args.len() == 1 {
+                    "proxypass"
+                } else {
+                    "proxypassmatch"
+                },
+            );
+            let spelled_out = |pass: &Directive| Directive {
+                name: name.into(),
+                args: path.iter().chain(&pass.args).cloned().collect(),
+                ..pass.clone()
+            };
+            passes.extend(section.children().iter().filter(is_pass).map(spelled_out));
+        }
+        passes.extend(self.all.iter().filter(is_pass).cloned());
+        let (mut places, mut spared) = (Vec::new(), Condition::NEVER);
+        for pass in passes {
+            let (path, url, origin) = (pass.arg(0), pass.arg(1), pass.origin.clone());
+            let waiting = self.report.take_comments();
+            let found = match &*pass.name {
+                "proxypass" => Condition::from(Case::path(Pattern::under(path))).into(),
+                _ => pcre::matching(Subject::Path, path, false, &origin, self.report),
+            };
+            if url == "!" {
+                spared = spared.or(&found.condition);
+            } else if url.contains("fcgi://") {
+                self.php_server = split(url).map(|(_, server, _)| server.to_owned());
+            } else {
+                let handler = self.pass(&pass, &found).map_err(|cause| format!("{cause}, so it answers 502"));
+                let mut handler = self.report.keep(&origin, handler).unwrap_or(Settings::status(502).into());
+                handler.notes = self.report.take_comments();
+                places.push(Place {
+                    when: found.condition.without(&spared),
+                    prefix: None,
+                    target: Target::Proxy(url.into()),
+                    handler,
+                    origin,
+                });
+            }
+            self.report.restore(waiting);
+        }
+        places
+    }
+
+    fn pass(&mut self, pass: &Directive, found: &pcre::Match) -> Result<Route, String> {
+        let (settings, rest) = self.upstream(pass.arg(1), pass)?;
+        if settings.has("site_path") {
+            return Ok(settings.into());
+        }
+        let (path, is_pattern) = (pass.arg(0), pass.name == "proxypassmatch");
+        match rest.as_str() {
+            rest if is_pattern && rest.contains('$') => {
+                Jump::new(&plain_pieces(&format!("/{}", rest.trim_start_matches('/')), found), true)?
+                    .proxy(settings)
+            }
+            rest if is_pattern => {
+                Jump::moving("/", &format!("{}/", rest.trim_end_matches('/')))?.proxy(settings)
+            }
+            rest if rest == path || (rest.is_empty() && path == "/") => Ok(settings.into()),
+            // Either way round, `/app/x` becomes `/x`.
+            rest => Jump::moving(path, if rest.is_empty() { "/" } else { rest })?.proxy(settings),
+        }
+    }
+
+    /// The settings that send a request to a URL's server, and the rest of the URL.
+    pub fn upstream(&mut self, url: &str, directive: &Directive) -> Result<(Settings, String), String> {
+        let (scheme, server, rest) =
+            split(url).ok_or("Forecourt speaks only HTTP and FastCGI, to fixed servers")?;
+        let mut pool =
+            if scheme == "balancer" { self.balancer(server)? } else { Pool::single(scheme, server)? };
+        self.parameters(directive, &mut pool, None);
+        if let Some(seconds) = self
+            .last("proxytimeout")
+            .and_then(|timeout| timeout.arg(0).parse().ok())
+            .filter(|_| !pool.settings.has("timeout"))
+        {
+            pool.allow_time("timeout", Duration::from_secs(seconds));
+        }
+        let mut settings = Settings::proxy(&self.model.add_pool(pool.settled()?));
+        let keeps_host = self.all.iter().any(|directive| {
+            directive
+                .has(&|inner| inner.name == "proxypreservehost" && inner.arg(0).eq_ignore_ascii_case("on"))
+        });
+        // Otherwise Apache sends the server's own name. Only a public one is likely to insist on it.
+        if !keeps_host && scheme != "balancer" && regex!(r"^[^:]+\.[a-z]+(:\d+)?$").is_match(server) {
+            settings.set_header("request_headers", "Host", Some(server))?;
+        }
+        virtual_host(rest).into_iter().for_each(|path| settings.set("site_path", path));
+        Ok((settings, rest.into()))
+    }
+
+    fn balancer(&self, name: &str) -> Result<Pool, String> {
+        let mut pool =
+            Pool { name: name.into(), settings: Settings::one("balance", "round_robin"), ..Pool::default() };
+        let is_named =
+            |text: &str| text.trim_end_matches('/').eq_ignore_ascii_case(&format!("balancer://{name}"));
+        let sections = self.all.iter().filter(|section| section.name == "proxy" && is_named(section.arg(0)));
+        let outside = self.all.iter().filter(|directive| {
+            is_among("balancermember proxyset", &directive.name) && is_named(directive.arg(0))
+        });
+        for directive in sections.flat_map(Directive::children).chain(outside) {
+            if directive.name == "proxyset" {
+                self.parameters(directive, &mut pool, None);
+            } else if directive.name == "balancermember" {
+                let url = directive.args.iter().find(|url| !is_named(url)).and_then(|url| split(url));
+                let member = url
+                    .filter(|(_, _, rest)| matches!(*rest, "" | "/"))
+                    .ok_or("a balancer's member must be an HTTP server, without a path".to_owned());
+                let Some(mut member) = self.report.keep(
+                    &directive.origin,
+                    member.and_then(|(scheme, server, _)| Member::new(scheme, server)),
+                ) else {
+                    continue;
+                };
+                self.parameters(directive, &mut pool, Some(&mut member));
+                Some(member)
+                    .filter(|member| member.weight > 0)
+                    .into_iter()
+                    .for_each(|member| pool.add(member));
+            }
+        }
+        Ok(pool)
+    }
+
+    fn parameters(&self, directive: &Directive, pool: &mut Pool, mut member: Option<&mut Member>) {
+        let pairs = directive
+            .args
+            .iter()
+            .filter(|_| directive.name != "rewriterule")
+            .filter(|arg| !arg.contains("://") && !arg.starts_with(['/', '^']));
+        for (name, value) in pairs.filter_map(|arg| arg.split_once('=')) {
+            let (number, time) = (
+                value.parse::<u32>().ok().filter(|number| *number > 0),
+                value.parse::<forecourt_config::Span>().ok().map(|span| span.0),
+            );
+            match (&*name.to_lowercase(), member.as_deref_mut(), number, time) {
+                ("loadfactor", Some(member), Some(weight), _) => member.weight = weight.into(),
+                ("status", Some(member), ..)
+                    if value.contains(['D', 'S', 'd', 's']) && !value.starts_with('-') =>
+                {
+                    member.weight = 0
+                }
+                ("status", Some(member), ..) => member.is_backup = value.contains(['H', 'R', 'h', 'r']),
+                ("lbset", Some(member), set, _) => member.is_backup |= set.is_some(),
+                ("timeout", .., Some(time)) => pool.allow_time("timeout", time),
+                ("connectiontimeout", .., Some(time)) => pool.allow_time("connect_timeout", time),
+                ("lbmethod", ..) => pool.settings.set(
+                    "balance",
+                    match value {
+                        "bytraffic" => "traffic",
+                        "byrequests" => "round_robin",
+                        _ => "least_busy",
+                    },
+                ),
+                // That cookie is one that Apache was told to set, from the member's route.
+                ("stickysession", ..) if value.eq_ignore_ascii_case("routeid") => {
+                    pool.settings.set("sticky", table([("cookie", value.into()), ("set", true.into())]))
+                }
+                ("stickysession", ..) => {
+                    self.report.note(
+                        &directive.origin,
+                        "visitors stay with a server by a cookie of Forecourt's own",
+                    );
+                    pool.settings.set("sticky", table([("cookie", "route".into()), ("set", true.into())]));
+                }
+                ("hcuri", ..) if value.starts_with('/') => pool.settings.set("health.path", value),
+                ("hcinterval", _, _, Some(time)) if directive.origin.text.contains("hcuri=/") => {
+                    pool.settings.set("health.every", span(time.max(Duration::from_millis(100))))
+                }
+                (name @ ("hcpasses" | "hcfails"), _, Some(count), _)
+                    if directive.origin.text.contains("hcuri=/") =>
+                {
+                    pool.settings
+                        .set(if name == "hcpasses" { "health.rise" } else { "health.fall" }, count.min(100));
+                }
+                (name, ..)
+                    if is_among(
+                        "route retry keepalive ttl max smax min acquire ping disablereuse enablereuse flush* upgrade hc* nofailover maxattempts scolonpathdelim",
+                        name,
+                    ) => {}
+                _ => self.report.lost(&directive.origin, format!("Forecourt has nothing like `{name}`")),
+            }
+        }
+    }
+
+    /// `None` stands for PHP within Apache.
+    pub fn php_pool(&mut self, server: Option<&str>, origin: &crate::report::Origin) -> Option<String> {
+        let server = server.map(str::to_owned).or(self.php_server.clone());
+        if server.is_none() {
+            self.report.note(origin, format!("PHP is taken to be a PHP-FPM at {USUAL_PHP}. With `php = {{}}` in the place of `servers`, Forecourt runs one"));
+        }
+        let pool =
+            self.report.keep(origin, Pool::single("fastcgi", server.as_deref().unwrap_or(USUAL_PHP)))?;
+        Some(self.model.add_pool(pool))
+    }
+}

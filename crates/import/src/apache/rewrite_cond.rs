@@ -1,0 +1,159 @@
+//! When a rule of mod_rewrite's applies.
+
+use super::Reader;
+use super::expression::operand;
+use super::rewrite::{Context, Groups, flags};
+use crate::logic::pcre::{self, Match, Operand};
+use crate::logic::{Condition, Sign, Subject, escape, regex};
+use crate::source::Directive;
+
+impl Reader<'_, '_> {
+    /// When a rule applies, and the groups of its pattern and of its last condition.
+    pub fn test(
+        &self,
+        rule: &Directive,
+        ignores_case: bool,
+        conditions: &[&Directive],
+        context: &Context,
+    ) -> (Condition, [Groups; 2]) {
+        let (text, is_negated) =
+            rule.arg(0).strip_prefix('!').map_or((rule.arg(0), false), |text| (text, true));
+        let found = pcre::matching(
+            Subject::Path,
+            &context.for_whole_path(text),
+            ignores_case,
+            &rule.origin,
+            self.report,
+        );
+        let own = found.groups.filter(|_| !is_negated);
+        let (mut when, mut any, mut groups) =
+            (found.condition.negated_if(is_negated), Condition::NEVER, None);
+        let mut grouped = 0;
+        for (at, condition) in conditions.iter().enumerate() {
+            let found = self.condition(condition, context, &own);
+            let own_groups = found.groups.filter(|(_, pattern)| pattern.has_group("1"));
+            grouped += usize::from(own_groups.is_some());
+            // Among alternatives, we could not tell whose groups are meant.
+            groups = own_groups.or(groups).filter(|_| grouped < 2);
+            any = any.either(&found.condition);
+            if flags(condition.arg(2)).iter().all(|(name, _)| name != "or") || at + 1 == conditions.len() {
+                (when, grouped) = (when.and(&std::mem::take(&mut any)), 0);
+            }
+        }
+        (when, [own, groups])
+    }
+
+    fn condition(&self, condition: &Directive, context: &Context, rule: &Groups) -> Match {
+        let (subject, origin) = (condition.arg(0), &condition.origin);
+        let (text, is_negated) =
+            condition.arg(1).strip_prefix('!').map_or((condition.arg(1), false), |text| (text, true));
+        let ignores_case = flags(condition.arg(2)).iter().any(|(name, _)| name == "nc");
+        let doubt = |cause: String| Match::from(pcre::unknown(origin, self.report, cause));
+        let name = regex!(r"^%\{([^}]+)\}$")
+            .captures(subject)
+            .map(|found| found[1].to_uppercase())
+            .unwrap_or_default();
+        let pattern = text
+            .strip_prefix('=')
+            .map_or(text.into(), |value| format!("^{}$", escape(value.trim_matches('"'))));
+        let matching =
+            |operand: Operand, text: &str| operand.matching(text, ignores_case, origin, self.report);
+        let found = match (&*name, operand(&name)) {
+            _ if subject.eq_ignore_ascii_case("expr") => self.expression(text, origin).into(),
+            _ if matches!(text, "-l" | "-L" | "-h") => Condition::NEVER.into(),
+            _ if matches!(text, "-f" | "-s" | "-F" | "-d") => {
+                self.existence(subject, text == "-d", context, rule).map_or_else(doubt, Match::from)
+            }
+            _ if regex!(r"^([<>]|-[a-zA-Z]$|-(eq|ne|[gl][te])\d)").is_match(text) => {
+                doubt("Forecourt has no such comparison".into())
+            }
+            (_, Some(operand)) => matching(operand, &pattern),
+            ("ENV:REDIRECT_STATUS", _) => {
+                let [later, first] =
+                    ["200", ""].map(|value| matching(Operand::Constant(value.into()), &pattern).condition);
+                later.and(&Sign::Rewritten.into()).or(&first.without(&Sign::Rewritten.into())).into()
+            }
+            ("REQUEST_FILENAME" | "SCRIPT_FILENAME", _)
+                if !pattern.starts_with('^') || regex!(r"^\^\(?\.[*+]").is_match(&pattern) =>
+            {
+                Match { groups: None, ..matching(Operand::Text(Subject::Path), &pattern) }
+            }
+            ("THE_REQUEST", _) => for_target(&pattern).map_or_else(
+                || doubt("Forecourt cannot ask this of the request line".into()),
+                |text| matching(Operand::Text(Subject::Target), &text),
+            ),
+            _ if subject == "$1"
+                && rule.as_ref().is_some_and(|(_, pattern)| {
+                    regex!(r"^(\(\?i\))?\^[^(]*\(\.[*+]\)\$?$").is_match(pattern.as_str())
+                }) =>
+            {
+                Match {
+                    groups: None,
+                    ..matching(Operand::Text(Subject::Path), &context.for_whole_path(&pattern))
+                }
+            }
+            _ => match name.strip_prefix("ENV:") {
+                Some(_) if matches!(&*pattern, "." | "^1$" | "1" | ".+") => {
+                    self.variable(&subject[6..subject.len() - 1], origin).into()
+                }
+                _ => doubt(format!("Forecourt has nothing like `{subject}`")),
+            },
+        };
+        if is_negated { found.condition.not().into() } else { found }
+    }
+
+    fn existence(
+        &self,
+        name: &str,
+        is_folder: bool,
+        context: &Context,
+        rule: &Groups,
+    ) -> Result<Condition, String> {
+        let own = regex!(r"(?i)^%\{(REQUEST|SCRIPT)_FILENAME\}").find(name).map(|found| &name[found.end()..]);
+        let (root, path) = match (own, name.strip_prefix("%{DOCUMENT_ROOT}")) {
+            // Before a request has been given a file, this is only its path.
+            (Some(_), _) if context.prefix.is_none() => return Ok(Condition::NEVER),
+            (Some(rest), _) => (
+                context.root.clone().ok_or("Forecourt cannot ask for a file under this alias")?,
+                format!("%{{REQUEST_URI}}{rest}"),
+            ),
+            (_, Some(path)) => (
+                self.document_root(),
+                path.replace("_FILENAME}", "_URI}").replace("{SCRIPT_URI", "{REQUEST_URI"),
+            ),
+            _ => {
+                let end = name[..name.find(['$', '%']).unwrap_or(name.len())]
+                    .rfind('/')
+                    .filter(|_| name.starts_with('/'));
+                let (folder, path) = name.split_at(end.ok_or("Forecourt cannot tell which folder is meant")?);
+                (self.path(&format!("{folder}/")), path.into())
+            }
+        };
+        let route = self
+            .jump(
+                &path.replace("/%{REQUEST_URI}", "%{REQUEST_URI}"),
+                &Context::server(),
+                rule.as_ref(),
+                None,
+            )?
+            .rewrite()?;
+        let path = route
+            .settings
+            .destination("rewrite")
+            .filter(|path| route.captures.is_none() && route.named.is_empty() && !path.contains('?'));
+        let path = path.ok_or_else(|| format!("Forecourt cannot ask for the file `{name}`"))?.to_owned();
+        Ok(if is_folder { Sign::Folder(root, path) } else { Sign::File(root, path) }.into())
+    }
+}
+
+/// From a pattern for the request line, of the usual kind, to one for its target.
+fn for_target(text: &str) -> Option<String> {
+    let start = regex!(r"^(\^(\[A-Z\](\{[\d,]+\}|\+)|GET|\(GET\|HEAD\)|\.\*))?(\\s|\\? )[*+]?");
+    let end = regex!(r"((\\s|\\? )[*+]?(HTTP.*)?|\[\\s\?\]|\[\?\\s\]|\[\? \])$");
+    let rest = start.replace(text, "^");
+    let rest =
+        end.replace(&rest, |found: &regex::Captures| if found[0].starts_with('[') { "([?]|$)" } else { "$" });
+    let asks_more = regex!(r"HTTP|^\^[^/(.]|POST").is_match(&rest)
+        || rest.replace(r"[^\s", "").replace(r"[^\ ", "").contains(r"\s");
+    (!asks_more).then(|| rest.into())
+}

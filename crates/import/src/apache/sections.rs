@@ -1,0 +1,342 @@
+//! Sections and `.htaccess` files, in the order in which Apache merges them, and the requests that each is for.
+
+use std::path::{Path, PathBuf};
+
+use super::Reader;
+use super::access::methods;
+use super::places::{Place, Target};
+use crate::logic::pcre::{self, Token};
+use crate::logic::{Case, Condition, Pattern, Subject, escape, regex};
+use crate::report::Origin;
+use crate::source::{Directive, Error, has_wildcard, is_among};
+
+const MAX_FOLDERS: usize = 500_000;
+
+#[derive(Clone)]
+pub struct Section {
+    /// A lower one is merged earlier.
+    rank: (u8, usize),
+    pub when: Condition,
+    pub directives: Vec<Directive>,
+    /// For a plain `Directory` or a `.htaccess` file.
+    pub folder: Option<PathBuf>,
+}
+
+impl Section {
+    /// Another in the same place.
+    pub fn with(&self, when: Condition, directives: Vec<Directive>) -> Self {
+        Self { rank: self.rank, when, directives, folder: None }
+    }
+}
+
+pub fn is_section(directive: &Directive) -> bool {
+    let names = "directory directorymatch files filesmatch location locationmatch proxy proxymatch if elseif else limit limitexcept";
+    directive.block.is_some() && is_among(names, &directive.name)
+}
+
+/// The argument, and whether it is a regular expression.
+fn spelled(section: &Directive) -> (&str, bool) {
+    if section.arg(0) == "~" {
+        (section.arg(1), true)
+    } else {
+        (section.arg(0), section.name.ends_with("match"))
+    }
+}
+
+/// Wildcards do not match a slash.
+fn from_wildcards(text: &str) -> String {
+    escape(text)
+        .replace(r"\*", "[^/]*")
+        .replace(r"\?", "[^/]")
+        .replace(r"\[", "[")
+        .replace(r"\]", "]")
+        .replace("[!", "[^")
+}
+
+/// From a pattern for a file's name to one for its path.
+fn for_last_segment(text: &str) -> String {
+    let text = text
+        .strip_prefix("^.*")
+        .or(text.strip_prefix(".*"))
+        .filter(|rest| !rest.starts_with(['?', '+']))
+        .unwrap_or(text);
+    let spell = |token: &Token| {
+        if token.is("^") {
+            "/"
+        } else if token.is(".") {
+            "[^/]"
+        } else {
+            token.text
+        }
+        .to_owned()
+    };
+    let tokens = pcre::tokens(text);
+    let spelled: String = tokens.iter().map(spell).collect();
+    match tokens.last() {
+        _ if pcre::has_branches(text) => format!("(?:{spelled})[^/]*$"),
+        Some(last) if last.is("$") => spelled,
+        _ => format!("{spelled}[^/]*$"),
+    }
+}
+
+impl Reader<'_, '_> {
+    pub fn sections(&mut self, place: &Place, origin: &Origin) -> Result<Vec<Section>, Error> {
+        let mut sections = Vec::new();
+        self.collect(
+            &self.all,
+            &Section { rank: (0, 0), when: Condition::always(), directives: Vec::new(), folder: None },
+            place,
+            &mut sections,
+        );
+        if let Target::Folder(folder) | Target::Scripts(folder) = &place.target {
+            for (own, is_readable) in self.htaccess_folders(folder, &sections, origin)? {
+                let when = self.under(&own, folder, place);
+                let closed = || {
+                    vec![Directive {
+                        name: "require".into(),
+                        args: vec!["all".into(), "denied".into()],
+                        block: None,
+                        origin: origin.clone(),
+                    }]
+                };
+                let directives = if is_readable { self.htaccess[&own].clone() } else { closed() };
+                let section = Section {
+                    rank: (1, own.components().count()),
+                    when,
+                    directives: Vec::new(),
+                    folder: Some(own),
+                };
+                self.collect(&directives, &section, place, &mut sections);
+            }
+        }
+        sections.retain(|section| !section.when.is_never());
+        sections.sort_by_key(|section| section.rank);
+        Ok(sections)
+    }
+
+    /// Adds a section with these directives, and then those that are within it.
+    fn collect(&self, directives: &[Directive], own: &Section, place: &Place, sections: &mut Vec<Section>) {
+        sections.push(Section { directives: directives.to_vec(), ..own.clone() });
+        let mut taken = Condition::NEVER;
+        for section in directives.iter().filter(|directive| is_section(directive)) {
+            let ((text, is_pattern), origin) = (spelled(section), &section.origin);
+            let matching =
+                |text: &str| pcre::matching(Subject::Path, text, false, origin, self.report).condition;
+            let (inner, mut folder) = (usize::from(own.rank.0 > 0), None);
+            let (rank, when) = match (section.name.trim_end_matches("match"), &place.target) {
+                ("directory", Target::Folder(root) | Target::Scripts(root)) if is_pattern => {
+                    ((2, 0), self.matching_folder(text, root, place, origin))
+                }
+                ("directory", Target::Folder(root) | Target::Scripts(root)) => {
+                    let path = crate::source::absolute(&Path::new("/").join(text));
+                    folder = Some(path.clone()).filter(|_| !has_wildcard(text));
+                    ((1, path.components().count()), self.under(&path, root, place))
+                }
+                ("files", Target::Folder(_) | Target::Scripts(_)) if is_pattern => {
+                    ((3, inner), matching(&for_last_segment(text)))
+                }
+                ("files", Target::Folder(_) | Target::Scripts(_)) => {
+                    ((3, inner), matching(&format!("/{}$", from_wildcards(text)).replacen("/[^/]*", "", 1)))
+                }
+                ("location", _) if is_pattern => ((4, 0), matching(text)),
+                ("location", _) if has_wildcard(text) => {
+                    ((4, 0), matching(&format!("^{}(/|$)", from_wildcards(text.trim_end_matches('/')))))
+                }
+                ("location", _) => ((4, 0), Case::path(Pattern::under(text)).into()),
+                ("proxy", Target::Proxy(url)) => {
+                    let start = text.trim_end_matches(['*', '/']);
+                    let when = match start {
+                        _ if !is_pattern && url.starts_with(start) => Condition::always(),
+                        _ if !is_pattern
+                            && !has_wildcard(start)
+                            && !start.starts_with(url.trim_end_matches('/')) =>
+                        {
+                            Condition::NEVER
+                        }
+                        _ => {
+                            pcre::unknown(origin, self.report, "Forecourt cannot ask about the origin's URL")
+                        }
+                    };
+                    ((1, 0), when)
+                }
+                ("limit" | "limitexcept", _) => (
+                    own.rank,
+                    Condition::text(Subject::Method, methods(&section.words()))
+                        .negated_if(section.name != "limit"),
+                ),
+                (name @ ("if" | "elseif" | "else"), _) => {
+                    let holds = if name == "else" {
+                        Condition::always()
+                    } else {
+                        self.expression(&section.args.join(" "), origin)
+                    };
+                    let earlier = if name == "if" { Condition::NEVER } else { taken };
+                    taken = earlier.or(&holds);
+                    ((5, 0), holds.without(&earlier))
+                }
+                _ => continue,
+            };
+            let rank = rank.max((own.rank.0, 0));
+            self.collect(
+                section.children(),
+                &Section { rank, when: own.when.and(&when), directives: Vec::new(), folder },
+                place,
+                sections,
+            );
+        }
+    }
+
+    /// The requests of a place that lead into a folder, whose name may have wildcards.
+    fn under(&self, folder: &Path, root: &Path, place: &Place) -> Condition {
+        let names = |path: &Path| {
+            path.iter().skip(1).map(|name| from_wildcards(&name.to_string_lossy())).collect::<Vec<_>>()
+        };
+        let (wanted, own) =
+            (names(folder), root.iter().skip(1).map(|name| name.to_string_lossy()).collect::<Vec<_>>());
+        if !wanted.iter().zip(&own).all(|(wanted, own)| Pattern::of(&format!("^{wanted}$")).matches(own)) {
+            return Condition::NEVER;
+        }
+        match (wanted.get(own.len()..).unwrap_or_default(), &place.prefix) {
+            ([], _) => Condition::always(),
+            (rest, Some(prefix)) => Case::path(Pattern::of(&format!(
+                "^{}/{}(/|$)",
+                escape(prefix.trim_end_matches('/')),
+                rest.join("/")
+            )))
+            .into(),
+            (_, None) => pcre::unknown(
+                &place.origin,
+                self.report,
+                format!("Forecourt cannot tell which of its paths lead to {}", folder.display()),
+            ),
+        }
+    }
+
+    /// The pattern is for a file's whole name.
+    fn matching_folder(&self, text: &str, root: &Path, place: &Place, origin: &Origin) -> Condition {
+        let (root, prefix) = (
+            format!("{}/", root.display()),
+            format!("{}/", place.prefix.as_deref().unwrap_or_default().trim_end_matches('/')),
+        );
+        let matching = |text: &str| pcre::matching(Subject::Path, text, false, origin, self.report).condition;
+        let (inside, whole) = (Case::path(Pattern::prefix(&root)), matching(text));
+        let loose = regex!(r"^\^?/?\.[*+]").replace(text, "");
+        let own_part = text
+            .trim_start_matches('^')
+            .strip_prefix(&root)
+            .or(text.trim_start_matches('^').strip_prefix(&escape(&root)));
+        match own_part {
+            _ if whole.0.iter().any(|case| inside.implies(case)) => Condition::always(),
+            _ if !whole.0.iter().any(|case| inside.overlaps(case)) => Condition::NEVER,
+            Some(rest) if !pcre::has_branches(text) && place.prefix.is_some() => {
+                matching(&format!("^{}{rest}", escape(&prefix)))
+            }
+            // It could not begin in the root's name and end after it.
+            _ if !loose.contains('^')
+                && !root.split('/').any(|name| !name.is_empty() && loose.contains(name)) =>
+            {
+                matching(&loose)
+            }
+            _ => {
+                pcre::unknown(origin, self.report, "Forecourt cannot tell which paths lead to these folders")
+            }
+        }
+    }
+
+    /// The folders above, at and below a root whose `.htaccess` files count, and whether each could be read.
+    fn htaccess_folders(
+        &mut self,
+        root: &Path,
+        sections: &[Section],
+        origin: &Origin,
+    ) -> Result<Vec<(PathBuf, bool)>, Error> {
+        let mut settings: Vec<(&Path, bool)> = sections
+            .iter()
+            .filter_map(|section| {
+                let setting =
+                    section.directives.iter().rfind(|directive| directive.name == "allowoverride")?;
+                Some((
+                    section.folder.as_deref().unwrap_or(root),
+                    !setting.arg(0).eq_ignore_ascii_case("none"),
+                ))
+                .filter(|_| !section.when.is_never())
+            })
+            .collect();
+        settings.sort_by_key(|(folder, _)| folder.components().count());
+        // A site's own file may count on the main one to allow them.
+        let usual = !self.preprocessor.is_whole_configuration();
+        let counts = |folder: &Path| {
+            settings
+                .iter()
+                .rfind(|(above, _)| folder.starts_with(above))
+                .map_or(usual && folder.starts_with(root), |(_, counts)| *counts)
+        };
+        let may_count_below = |folder: &Path| {
+            counts(folder) || settings.iter().any(|(below, counts)| *counts && below.starts_with(folder))
+        };
+        if !root.is_dir() && settings.iter().any(|(_, counts)| *counts) && may_count_below(root) {
+            self.report.lost(
+                origin,
+                format!("there is no {} here, so its .htaccess files were not read", root.display()),
+            );
+        }
+        let name = self.last("accessfilename").map_or(".htaccess", |name| name.arg(0)).to_owned();
+        let (mut waiting, mut seen) = (vec![root.to_owned()], std::collections::HashSet::new());
+        let mut folders: Vec<(PathBuf, bool)> =
+            root.ancestors().skip(1).map(|folder| (folder.into(), true)).collect();
+        while let Some(folder) = waiting.pop() {
+            // A link may lead back to where it lies.
+            let is_loop = |real: &PathBuf| {
+                folder.ancestors().skip(1).any(|above| above.canonicalize().is_ok_and(|above| above == *real))
+            };
+            if !may_count_below(&folder)
+                || (folder.is_symlink()
+                    && folder != root
+                    && folder.canonicalize().is_ok_and(|real| is_loop(&real)))
+            {
+                continue;
+            }
+            if seen.insert(folder.clone()) && seen.len() > MAX_FOLDERS {
+                return Err(origin.error(format!(
+                    "{} has more than {MAX_FOLDERS} folders to look for .htaccess files in",
+                    root.display()
+                )));
+            }
+            let entries = std::fs::read_dir(&folder);
+            let is_readable =
+                !entries.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
+            if !is_readable {
+                self.report.lost(
+                    origin,
+                    format!("{} cannot be read and may hold access rules, so it is closed", folder.display()),
+                );
+            }
+            let inner = entries.into_iter().flatten().flatten().filter(|entry| {
+                !entry.file_name().to_string_lossy().starts_with('.') || entry.file_name() == ".well-known"
+            });
+            waiting.extend(
+                inner
+                    .filter(|entry| {
+                        entry
+                            .file_type()
+                            .is_ok_and(|kind| kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()))
+                    })
+                    .map(|entry| entry.path()),
+            );
+            folders.push((folder, is_readable));
+        }
+        folders.retain(|(folder, is_readable)| {
+            !is_readable
+                || self.htaccess.contains_key(folder)
+                || (counts(folder) && folder.join(&name).is_file())
+        });
+        folders.sort();
+        for (folder, _) in folders.iter().filter(|(_, is_readable)| *is_readable) {
+            if !self.htaccess.contains_key(folder) {
+                let file = self.loader.read(&folder.join(&name), None)?;
+                self.add_htaccess(&file)?;
+            }
+        }
+        Ok(folders)
+    }
+}

@@ -1,0 +1,207 @@
+//! Folding a chain of proxies on one machine into one hop, by following their ports.
+
+use super::sites::{default_of, for_host, named};
+use crate::Program;
+use crate::logic::{Case, Condition, Pattern, Sign, Subject, Test, precedence};
+use crate::model::{Listen, Model, Pool, Route, Server, Settings, is_handler, output_of};
+use crate::report::Report;
+
+const MAX_HOPS: usize = 8;
+const VARNISH_PORT: u16 = 6081;
+
+/// The ports of this machine that a server passes requests to.
+pub fn targets(server: &Server, model: &Model) -> Vec<u16> {
+    server.routes.iter().filter_map(|route| port_of(model.pool(route.settings.text("pool")?)?)).collect()
+}
+
+fn port_of(pool: &Pool) -> Option<u16> {
+    let [only] = &pool.members[..] else { return None };
+    only.host_and_port().filter(|_| only.is_local() && !pool.is_fastcgi()).map(|(_, port)| port)
+}
+
+fn listening_on(port: u16, model: &Model) -> Vec<&Server> {
+    model
+        .servers
+        .iter()
+        .filter(|server| server.listens.iter().any(|listen| listen.address.port() == port))
+        .collect()
+}
+
+/// VCL does not say where Varnish listens. If the other files lead to one port that nobody has, that is it.
+pub fn place_varnish(model: &mut Model, report: &Report) {
+    let Some(at) = model.servers.iter().position(|server| server.program == Program::Varnish) else { return };
+    let varnish = &model.servers[at];
+    let mut behind = targets(varnish, model);
+    for _ in 0..MAX_HOPS {
+        let further: Vec<_> = behind
+            .iter()
+            .flat_map(|port| listening_on(*port, model))
+            .flat_map(|server| targets(server, model))
+            .collect();
+        behind.extend(further);
+        behind.sort_unstable();
+        behind.dedup();
+    }
+    let mut open: Vec<u16> = model.servers.iter().flat_map(|server| targets(server, model)).collect();
+    open.retain(|port| !behind.contains(port) && listening_on(*port, model).is_empty());
+    open.sort_unstable();
+    open.dedup();
+    let port = model.varnish_port.unwrap_or_else(|| {
+        let port = match open[..] {
+            [only] => only,
+            [] if model.servers.len() > 1 && listening_on(80, model).is_empty() => 80,
+            _ if open.contains(&80) && !open.contains(&VARNISH_PORT) => 80,
+            _ => VARNISH_PORT,
+        };
+        report.note(&varnish.origin, format!("Varnish is taken to listen on port {port}. If it does not, name its service file too, or say --varnish-port"));
+        port
+    });
+    model.servers[at].listens = vec![Listen::everywhere(port)];
+}
+
+/// The routes of a server for one host, with those of the servers behind it in the place of their pools.
+pub struct Folding<'a> {
+    model: &'a Model,
+    report: &'a Report,
+    /// Every server that it has come by.
+    pub passed: Vec<&'a Server>,
+}
+
+impl<'a> Folding<'a> {
+    pub fn new(model: &'a Model, report: &'a Report) -> Self {
+        Self { model, report, passed: Vec::new() }
+    }
+
+    pub fn routes(&mut self, server: &'a Server, host: &str, hops: usize) -> Vec<Route> {
+        self.passed.push(server);
+        let routes = for_host(&server.routes, host);
+        if routes.iter().all(|route| self.next_hop(route).is_empty()) {
+            return routes;
+        }
+        // What the outer server sets counts for more than what the inner one does.
+        let (handlers, mut folded): (Vec<_>, Vec<_>) =
+            routes.into_iter().partition(|route| route.settings.has_handler());
+        for (at, route) in handlers.iter().enumerate() {
+            let asked = folded
+                .iter()
+                .filter(|other| route.when.implies(&other.when))
+                .find_map(|other| other.settings.text("request_headers.Host"));
+            let (candidates, asked) = (self.next_hop(route), asked.unwrap_or(host).to_owned());
+            match named(&candidates, &asked).or(default_of(&candidates, None)) {
+                Some(inner) if hops < MAX_HOPS => {
+                    let inner_routes = self.routes(inner, &asked, hops + 1);
+                    let inner_routes = self.seen_from_outside(inner, inner_routes, route);
+                    folded.extend(splice(route, &handlers[..at], inner_routes));
+                }
+                Some(_) => {
+                    self.report.lost(&server.origin, "the proxies lead in a circle");
+                    folded.push(Route::new(route.when.clone(), Settings::status(508)));
+                }
+                None => folded.push(route.clone()),
+            }
+        }
+        folded
+    }
+
+    fn next_hop(&self, route: &Route) -> Vec<&'a Server> {
+        let pool =
+            route.settings.text("pool").filter(|_| route.answers()).and_then(|name| self.model.pool(name));
+        pool.and_then(port_of).map(|port| listening_on(port, self.model)).unwrap_or_default()
+    }
+
+    /// The inner server saw the outer one's address, and perhaps another path.
+    fn seen_from_outside(&self, inner: &Server, mut routes: Vec<Route>, outer: &Route) -> Vec<Route> {
+        if inner.trusts.is_empty() {
+            for route in routes.iter_mut().filter(|route| route.when.is_always()) {
+                let list = route.settings.get("allow").and_then(toml::Value::as_array).into_iter().flatten();
+                let lets_proxy_in =
+                    list.filter_map(toml::Value::as_str).any(|network| network.starts_with("127."));
+                route.settings.retain(|key| key != "allow" || !lets_proxy_in);
+            }
+            let asks_address = |route: &Route| {
+                route.when.asks(|sign| matches!(sign, Sign::Client(_)))
+                    || route.settings.has("deny")
+                    || (route.settings.has("allow") && !route.settings.is_closed())
+            };
+            if routes.iter().any(asks_address) {
+                self.report
+                    .note(&inner.origin, "its rules on addresses saw the proxy's, and now see the visitor's");
+            }
+        }
+        let is_virtual = outer.settings.has("site_path");
+        let asked = outer.settings.text("origin_path").map(output_of);
+        let Some(asked) = asked.or(is_virtual.then(|| Pattern::prefix("/VirtualHostBase/"))) else {
+            return routes;
+        };
+        let lost = || {
+            self.report.lost(&inner.origin, "some of its rules are about a path that the proxy before it has changed. Those that refuse requests now refuse them all; the others are left out")
+        };
+        let carry = |mut route: Route| {
+            let mut tests = Vec::new();
+            for test in route.when.0 {
+                let pattern = test.pattern_for(&Subject::Path).or(test.pattern_for(&Subject::Target));
+                match pattern.filter(|pattern| {
+                    !is_virtual || pattern.as_str().trim_start_matches("(?i)").starts_with('^')
+                }) {
+                    None => tests.push(test),
+                    Some(pattern) if !asked.meets(true, pattern, test.shows, true) => return None,
+                    Some(pattern) if !asked.meets(true, pattern, !test.shows, true) => {}
+                    Some(pattern) => {
+                        lost();
+                        tests.push(Test::of(Sign::Unknown(pattern.as_str().into())));
+                    }
+                }
+            }
+            route.when = Case(tests);
+            let uses_path =
+                ["origin_path", "alias", "cgi", "rewrite"].iter().any(|key| route.settings.has(key));
+            if uses_path || route.captures.is_some() || route.settings.text("root").is_some() {
+                lost();
+                route = Route::new(route.when, Settings::status(501));
+            }
+            Some(route)
+        };
+        routes.into_iter().filter_map(carry).collect()
+    }
+}
+
+/// `earlier` are the outer server's handlers before this one, whose requests never reached the inner server.
+fn splice(outer: &Route, earlier: &[Route], inner: Vec<Route>) -> Vec<Route> {
+    let mut spliced =
+        vec![Route { notes: outer.notes.clone(), ..Route::new(outer.when.clone(), Settings::default()) }];
+    let (mut here, mut carried) = (Condition::from(outer.when.clone()), outer.settings.clone());
+    carried.remove("pool");
+    let is_proxy =
+        |route: &Route| route.settings.text("pool").is_some() && route.settings.text("root").is_none();
+    let has_only_pools = inner.iter().all(|route| !route.settings.has_handler() || is_proxy(route));
+    if let Some(root) = outer.settings.text("root").filter(|_| !has_only_pools) {
+        let exists = Condition::from(Sign::File(root.into(), "$path".into()));
+        spliced.extend(Route::each(&here.and(&exists), carried.clone().with("pool", "")));
+        here = here.without(&exists);
+        carried.retain(|key| !is_handler(key) && !matches!(key, "index" | "fallback" | "follow_symlinks"));
+    }
+    let reach = |is_other: &dyn Fn(&Route) -> bool| {
+        earlier
+            .iter()
+            .filter(|route| is_other(route))
+            .fold(here.clone(), |reach, route| reach.without_case(&route.when))
+    };
+    let serves =
+        |route: &Route| route.answers() && !route.settings.has("redirect") && !route.settings.has("respond");
+    let (for_all, for_cache) =
+        (reach(&serves), reach(&|route| route.answers() && route.settings.text("pool").is_some()));
+    for mut route in inner {
+        if is_proxy(&route) {
+            route.settings.extend(&carried);
+            route.captures = route.captures.or(outer.captures.clone());
+            route.named.extend(outer.named.clone());
+        }
+        let region = match &route.settings {
+            settings if settings.has_handler() => &here,
+            settings if settings.keys().all(|key| key.starts_with("cache.")) => &for_cache,
+            _ => &for_all,
+        };
+        spliced.extend(precedence::within(region, &[route]));
+    }
+    spliced
+}

@@ -1,0 +1,118 @@
+//! Which servers face the visitors, and where.
+//!
+//! Our sites are the same on every address. A server that had a port of its own may have been kept from the public that
+//! way, so it is left to a file of its own.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::chain;
+use crate::logic::networks;
+use crate::model::{Listen, Model, Route, Server};
+use crate::report::Report;
+
+pub struct Front {
+    listens: Vec<Listen>,
+    /// Each with only those of its addresses.
+    pub servers: Vec<Server>,
+}
+
+impl Front {
+    pub fn addresses(&self, is_tls: bool) -> Vec<String> {
+        if self.listens.is_empty() && !is_tls {
+            return vec![Listen::everywhere(80).address.to_string()];
+        }
+        self.listens
+            .iter()
+            .filter(|listen| listen.is_tls == is_tls)
+            .map(|listen| listen.address.to_string())
+            .collect()
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.listens.iter().any(|listen| listen.is_tls)
+    }
+}
+
+pub fn choose(model: &Model, wanted: &[u16], report: &Report) -> Front {
+    let inner: Vec<u16> = model.servers.iter().flat_map(|server| chain::targets(server, model)).collect();
+    let is_outer = |listen: &Listen| {
+        matches!(listen.address.port(), 80 | 443) || !inner.contains(&listen.address.port())
+    };
+    let all = || model.servers.iter().flat_map(|server| &server.listens).filter(|listen| is_outer(listen));
+    let usual = |is_tls: bool, port: u16| {
+        let own = || all().filter(|listen| listen.is_tls == is_tls);
+        let chosen = own()
+            .find(|listen| listen.address.port() == port)
+            .or_else(|| own().find(|listen| is_wide(listen)));
+        chosen.or(own().next()).map(|listen| listen.address.port())
+    };
+    let mut ports: Vec<_> = usual(false, 80).into_iter().chain(usual(true, 443)).collect();
+    // Beside a usual port, an odd one of the other kind is likely for insiders.
+    if ports.iter().any(|port| matches!(port, 80 | 443)) {
+        ports.retain(|port| matches!(port, 80 | 443));
+    }
+    let ports = if wanted.is_empty() { &ports } else { wanted };
+    let mut servers = Vec::new();
+    for server in &model.servers {
+        let mut server = server.clone();
+        server.listens.retain(|listen| {
+            if wanted.is_empty() { is_outer(listen) } else { wanted.contains(&listen.address.port()) }
+        });
+        if server.listens.iter().any(|listen| ports.contains(&listen.address.port())) {
+            servers.push(server);
+        } else if let Some(port) = server.listens.first().map(|listen| listen.address.port()) {
+            report.lost(&server.origin, format!("it has a port of its own, and Forecourt serves each site on every port. Import it by itself, with --port {port}"));
+        }
+    }
+    let listens = joined(servers.iter().flat_map(|server| server.listens.iter().copied()).collect());
+    servers.iter_mut().for_each(|server| keep_inside(server, &listens, report));
+    Front { listens, servers }
+}
+
+pub fn is_wide(listen: &Listen) -> bool {
+    !networks::contains(&networks::private(), listen.address.ip())
+}
+
+/// Each address once, and none that another covers. A port that anyone takes for TLS is one for TLS.
+fn joined(all: Vec<Listen>) -> Vec<Listen> {
+    let covers = |wide: SocketAddr, other: SocketAddr| {
+        wide != other
+            && wide.port() == other.port()
+            && wide.ip().is_unspecified()
+            && (wide.is_ipv6() || other.is_ipv4())
+    };
+    let mut kept: Vec<Listen> = Vec::new();
+    for listen in &all {
+        let is_covered = all.iter().any(|other| covers(other.address, listen.address));
+        if !is_covered && kept.iter().all(|other| other.address != listen.address) {
+            let is_tls =
+                all.iter().any(|other| other.is_tls && other.address.port() == listen.address.port());
+            kept.push(Listen { is_tls, ..*listen });
+        }
+    }
+    kept
+}
+
+/// A server that only insiders could reach must not become public by sharing the others' addresses.
+fn keep_inside(server: &mut Server, listens: &[Listen], report: &Report) {
+    let own: Vec<IpAddr> = server.listens.iter().map(|listen| listen.address.ip()).collect();
+    if own.iter().any(IpAddr::is_unspecified)
+        || listens.iter().all(|listen| own.contains(&listen.address.ip()))
+    {
+        return;
+    }
+    if server.listens.iter().any(is_wide) {
+        return report
+            .note(&server.origin, "it now answers to its names on the other servers' addresses too");
+    }
+    let (insiders, who) = match own.iter().all(IpAddr::is_loopback) {
+        true => (networks::loopback(), "this machine"),
+        false => (networks::private(), "private networks"),
+    };
+    let ((), notes) = report.comments_on(|| {
+        report
+            .note(&server.origin, format!("it had an address of its own, and now lets in only {who} instead"))
+    });
+    server.notes.extend(notes);
+    server.routes.extend(Route::refusing(&networks::clients(insiders).not()));
+}

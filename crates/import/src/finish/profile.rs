@@ -1,0 +1,117 @@
+//! Recognising an application that has a profile, and deciding what is cached.
+
+use std::path::Path;
+
+use super::Site;
+use crate::model::{Model, Route, Settings, table};
+use crate::report::Report;
+
+pub fn choose(site: &mut Site, model: &Model, report: &Report) {
+    move_prefixes_to_pools(site, report);
+    let main = site
+        .routes
+        .iter()
+        .find(|route| route.answers() && route.when.is_always())
+        .map(|route| route.settings.clone());
+    let main =
+        main.filter(|main| main.text("pool").is_some() && !main.has("origin_path")).unwrap_or_default();
+    let profile = if main.has("site_path") {
+        Some("plone")
+    } else {
+        is_wordpress(site, &main, model).then_some("wordpress")
+    };
+    for route in site.routes.iter_mut().filter(|route| route.settings.text("pool").is_some()) {
+        let is_other = match profile {
+            Some("plone") => !route.settings.has("site_path"),
+            Some(_) => route.settings.get("pool") != main.get("pool"),
+            None => false,
+        };
+        // A profile overrules its own application about what is private, and must not do that to another.
+        if is_other {
+            route.settings.set("cache.bypass", true);
+        }
+        if profile == Some("plone") && is_other {
+            route.settings.set("origin_prefix", "");
+        }
+    }
+    if profile != Some("plone") {
+        spell_out_prefixes(&mut site.routes);
+    }
+    // Whatever kept a request from any cache of a chain still does.
+    let bypasses = |route: &Route| {
+        !route.settings.has_handler() && route.settings.get("cache.bypass") == Some(&true.into())
+    };
+    let first: Vec<_> = site
+        .routes
+        .iter()
+        .filter(|route| bypasses(route))
+        .map(|route| Route::new(route.when.clone(), Settings::one("cache.bypass", true)))
+        .collect();
+    let had_cache = site.routes.iter().any(|route| route.settings.get("cache.bypass") == Some(&false.into()));
+    site.routes.splice(..0, first.into_iter().filter(|_| had_cache));
+    if let Some(profile) = profile {
+        site.settings.set("profile", profile);
+        report.note(
+            &site.origin,
+            format!(
+                "this is taken for {}, whose profile caches pages for anonymous visitors",
+                if profile == "plone" { "Plone" } else { "WordPress" }
+            ),
+        );
+    } else if site.routes.iter().any(|route| route.settings.text("pool").is_some()) {
+        let note =
+            "Nothing was cached here before. Without `bypass`, Forecourt caches what the application allows.";
+        let notes = Vec::from_iter((!had_cache).then(|| note.to_owned()));
+        site.routes.push(Route { notes, ..Settings::one("cache.bypass", true).into() });
+    }
+}
+
+/// The profile would share pages that another application makes for one visitor, so a mere mention of `wp-admin` is no
+/// proof: plenty of sites name that only to refuse it.
+fn is_wordpress(site: &Site, main: &Settings, model: &Model) -> bool {
+    let Some(pool) = main.text("pool").and_then(|name| model.pool(name)) else { return false };
+    let has = |name: &str| main.text("root").is_some_and(|root| Path::new(root).join(name).exists());
+    if pool.is_fastcgi() && has("index.php") {
+        return has("wp-includes") || has("wp-load.php") || has("wp-blog-header.php");
+    }
+    let is_only_pool =
+        site.routes.iter().filter_map(|route| route.settings.text("pool")).all(|name| name == pool.name);
+    site.mentions_wordpress && is_only_pool
+}
+
+/// A rewrite may put the prefix on before a pool is chosen.
+fn move_prefixes_to_pools(site: &mut Site, report: &Report) {
+    let loose = site.routes.iter_mut().filter(|route| !route.settings.has_handler());
+    let prefixes: Vec<_> =
+        loose.filter_map(|route| Some((route.when.clone(), route.settings.remove("site_path")?))).collect();
+    for route in site.routes.iter_mut().filter(|route| route.settings.text("pool").is_some()) {
+        match prefixes.iter().find(|(when, _)| when.overlaps(&route.when)) {
+            Some((when, path)) if route.when.implies(when) => route.settings.set("site_path", path.clone()),
+            Some(_) => report.lost(
+                &site.origin,
+                "a VirtualHostMonster rewrite covers only a part of a location. Set `origin_prefix` for that",
+            ),
+            None => {}
+        }
+    }
+}
+
+/// For a Zope that has only a part of a site.
+fn spell_out_prefixes(routes: &mut [Route]) {
+    if routes.iter().all(|route| !route.settings.has("site_path")) {
+        return;
+    }
+    for settings in
+        routes.iter_mut().map(|route| &mut route.settings).filter(|settings| settings.text("pool").is_some())
+    {
+        let prefix = settings.remove("site_path").map_or("".into(), |path| {
+            let path = path.as_str().unwrap_or_default().trim_end_matches('/');
+            let reserved = vec!["VirtualHostBase", "VirtualHostRoot", "_vh_*"];
+            table([
+                ("path", format!("/VirtualHostBase/$scheme/$host:$port{path}/VirtualHostRoot").into()),
+                ("reserved", reserved.into()),
+            ])
+        });
+        settings.set("origin_prefix", prefix);
+    }
+}

@@ -1,0 +1,238 @@
+//! Following each host's name through the servers, and making one site of the names that fare alike.
+
+use super::Site;
+use super::chain::Folding;
+use super::front::{Front, is_wide};
+use crate::logic::{Case, Condition, Pattern, Sign, Subject, precedence, regex};
+use crate::model::{Model, Route, Server};
+use crate::report::Report;
+
+pub fn gather(model: &Model, front: &Front, report: &Report) -> Vec<Site> {
+    let with = |is_tls| -> Vec<&Server> {
+        front
+            .servers
+            .iter()
+            .filter(|server| server.listens.iter().any(|listen| listen.is_tls == is_tls))
+            .collect()
+    };
+    let (plain, secure) = (with(false), with(true));
+    let (mut sites, mut reached) = (Vec::<Site>::new(), Vec::new());
+    for host in hosts(model, front) {
+        let pair = match [named(&plain, &host), named(&secure, &host)] {
+            [None, None] => default_pair(&plain, &secure),
+            pair => pair,
+        };
+        let mut folding = Folding::new(model, report);
+        let mut sides = pair.map(|server| server.map(|server| (server, folding.routes(server, &host, 0))));
+        // A certificate is of no use for other names than its own, so these need no second copy of its site.
+        if let [Some((_, plain)), Some((server, secure))] = &sides
+            && host == "*"
+            && !server.names.is_empty()
+            && plain != secure
+            && only_redirects(&given(plain, |sign| (*sign == Sign::Https).then_some(false))).is_none()
+        {
+            sides[1] = None;
+        }
+        let Some(mut site) = join(sides, &host, (front, !plain.is_empty()), report) else { continue };
+        for server in folding.passed {
+            site.mentions_wordpress |= server.mentions_wordpress;
+            if !reached.contains(&&server.origin) {
+                reached.push(&server.origin);
+                site.notes.extend(server.notes.clone());
+            }
+        }
+        site.notes.extend(report.take_comments());
+        let is_same = |other: &&mut Site| (&other.settings, &other.routes) == (&site.settings, &site.routes);
+        match sites.iter_mut().find(is_same) {
+            Some(same) => {
+                same.hosts.push(host);
+                same.notes.extend(site.notes);
+            }
+            None => sites.push(Site { hosts: vec![host], ..site }),
+        }
+    }
+    for server in front.servers.iter().filter(|server| !reached.contains(&&server.origin)) {
+        report
+            .lost(&server.origin, "it has no name of its own, and Forecourt tells sites apart by name alone");
+    }
+    sites
+}
+
+/// The servers' names, those that conditions spell out, and `*`.
+fn hosts(model: &Model, front: &Front) -> Vec<String> {
+    let is_behind = |server: &&Server| {
+        let inner: Vec<_> =
+            model.servers.iter().flat_map(|outer| super::chain::targets(outer, model)).collect();
+        server.listens.iter().any(|listen| inner.contains(&listen.address.port()))
+    };
+    let others =
+        model.servers.iter().filter(|server| front.servers.iter().all(|own| own.origin != server.origin));
+    let servers: Vec<&Server> = front.servers.iter().chain(others.filter(is_behind)).collect();
+    let tests = servers.iter().flat_map(|server| &server.routes).flat_map(|route| &route.when.0);
+    let spelled_out = tests.filter_map(|test| names_in(test.pattern_for(&Subject::Host)?)).flatten();
+    let mut hosts: Vec<String> = Vec::new();
+    for host in servers.iter().flat_map(|server| server.names.clone()).chain(spelled_out) {
+        if host != "*" && !hosts.contains(&host) {
+            hosts.push(host);
+        }
+    }
+    hosts.push("*".into());
+    hosts
+}
+
+fn names_in(pattern: &Pattern) -> Option<Vec<String>> {
+    pattern
+        .texts()
+        .filter(|names| names.iter().all(|name| regex!(r"^[a-z0-9_-]+(\.[a-z0-9_-]+)*$").is_match(name)))
+}
+
+/// By an exact name, or else by the longest wildcard. One that faces the public comes first.
+pub fn named<'a>(servers: &[&'a Server], host: &str) -> Option<&'a Server> {
+    let fit = |name: &String| match name.strip_prefix('*') {
+        _ if name == host => Some(usize::MAX),
+        Some(domain) => host.ends_with(domain).then_some(domain.len()),
+        None => None,
+    };
+    let fitting =
+        servers.iter().rev().filter_map(|server| Some((server.names.iter().filter_map(fit).max()?, *server)));
+    fitting.max_by_key(|(fit, server)| (*fit, server.listens.iter().any(is_wide))).map(|(_, server)| server)
+}
+
+pub fn default_of<'a>(servers: &[&'a Server], is_tls: Option<bool>) -> Option<&'a Server> {
+    let rank = |server: &&&Server| {
+        let listens =
+            || server.listens.iter().filter(|listen| is_tls.is_none_or(|is_tls| listen.is_tls == is_tls));
+        (listens().any(is_wide), listens().any(|listen| listen.is_default))
+    };
+    servers.iter().rev().max_by_key(rank).copied()
+}
+
+fn default_pair<'a>(plain: &[&'a Server], secure: &[&'a Server]) -> [Option<&'a Server>; 2] {
+    let [first, second] = [default_of(plain, Some(false)), default_of(secure, Some(true))];
+    let Some(first) = first else { return [None, second] };
+    let twin = first.names.first().and_then(|name| named(secure, name));
+    let is_for_all = |server: &&Server| server.names.is_empty() || only_redirects(&first.routes).is_some();
+    [Some(first), second.filter(|server| server.names.is_empty()).or(twin).or(second.filter(is_for_all))]
+}
+
+/// Settles the conditions on the host. Each name that one of them spells out has a site of its own.
+pub fn for_host(routes: &[Route], host: &str) -> Vec<Route> {
+    let shows = |sign: &Sign| match sign {
+        Sign::Text(Subject::Host, pattern) if !host.starts_with('*') => Some(pattern.matches(host)),
+        Sign::Text(Subject::Host, pattern) => names_in(pattern).map(|_| false),
+        _ => None,
+    };
+    given(routes, shows)
+}
+
+fn given(routes: &[Route], shows: impl Fn(&Sign) -> Option<bool>) -> Vec<Route> {
+    routes
+        .iter()
+        .filter_map(|route| Some(Route { when: route.when.given(&shows)?, ..route.clone() }))
+        .collect()
+}
+
+type Side<'a> = Option<(&'a Server, Vec<Route>)>;
+
+/// One site, of what a host gets without TLS and with it.
+fn join(
+    [plain, secure]: [Side; 2],
+    host: &str,
+    (front, has_plain): (&Front, bool),
+    report: &Report,
+) -> Option<Site> {
+    let over = |routes: &[Route], is_https| given(routes, |sign| (*sign == Sign::Https).then_some(is_https));
+    let mut site = Site::default();
+    let main = secure.as_ref().or(plain.as_ref())?.0;
+    let is_own = |target: &str| {
+        target.starts_with('$') || target == host || main.names.iter().any(|name| name == target)
+    };
+    let mut redirects = false;
+    site.routes = match (&plain, &secure) {
+        (Some((server, plain)), Some((_, secure))) => {
+            let (outside, inside) = (over(plain, false), over(secure, true));
+            if let Some(target) = only_redirects(&outside).filter(|target| is_own(target)) {
+                if !matches!(target, "$host")
+                    && target != host
+                    && host != "*"
+                    && only_redirects(&inside) != Some(target)
+                {
+                    report.note(
+                        &server.origin,
+                        format!("HTTP now leads to HTTPS under the same name, not always to {target}"),
+                    );
+                }
+                redirects = true;
+                inside
+            } else if plain == secure {
+                secure.clone()
+            } else {
+                let https = Condition::from(Sign::Https);
+                let is_setting = |route: &Route| !route.settings.has_handler();
+                let shared: Vec<_> = inside
+                    .iter()
+                    .filter(|route| is_setting(route) && outside.contains(route))
+                    .cloned()
+                    .collect();
+                let own = |routes: &[Route]| {
+                    routes.iter().filter(|route| !shared.contains(route)).cloned().collect::<Vec<_>>()
+                };
+                let (handlers, settings): (Vec<_>, Vec<_>) =
+                    own(&inside).into_iter().partition(|route| !is_setting(route));
+                [
+                    precedence::within(&https.not(), &own(&outside)),
+                    handlers,
+                    precedence::within(&https, &settings),
+                    shared,
+                ]
+                .concat()
+            }
+        }
+        (None, Some((_, secure))) => {
+            redirects = has_plain;
+            over(secure, true)
+        }
+        (plain, _) => plain.as_ref()?.1.clone(),
+    };
+    let asks_scheme = site.routes.iter().any(|route| route.when.asks(|sign| *sign == Sign::Https));
+    if asks_scheme && !front.has_tls() && main.trusts.is_empty() {
+        report.note(&main.origin, "it asks whether a request came over HTTPS, and nothing here listens for that. Add `listen_tls`, or list the proxy that does in `trusted_proxies`");
+    }
+    let is_upgrade = |route: &Route| {
+        let rest = route.when.given(|sign| (*sign == Sign::Https || is_for_acme(sign)).then_some(false));
+        route.when.asks(|sign| *sign == Sign::Https)
+            && rest == Some(Case::ALWAYS)
+            && https_target(route).is_some_and(is_own)
+    };
+    if site.routes.iter().any(is_upgrade) {
+        (site.routes, redirects) = (over(&site.routes, true), true);
+    }
+    if front.has_tls() {
+        site.settings.set("tls", main.tls.clone().unwrap_or("local".into()));
+    }
+    if redirects || (front.has_tls() && has_plain) {
+        site.settings.set("redirect_https", redirects);
+    }
+    Some(Site { origin: main.origin.clone(), ..site })
+}
+
+fn is_for_acme(sign: &Sign) -> bool {
+    matches!(sign, Sign::Text(Subject::Path | Subject::Target, pattern) if pattern.as_str().contains("well-known"))
+}
+
+/// The host to which a route sends every path, over HTTPS.
+fn https_target(route: &Route) -> Option<&str> {
+    route
+        .settings
+        .destination("redirect")?
+        .strip_prefix("https://")
+        .filter(|host| !host.contains(['/', '?', ':']))
+}
+
+/// The same for a server. A certificate authority follows the redirect, so an exception for it does not count.
+fn only_redirects(routes: &[Route]) -> Option<&str> {
+    let is_exception = |route: &&Route| route.when.0.iter().any(|test| test.shows && is_for_acme(&test.sign));
+    let first =
+        routes.iter().filter(|route| route.settings.has_handler()).find(|route| !is_exception(route))?;
+    https_target(first).filter(|_| first.when.0.iter().all(|test| is_for_acme(&test.sign)))
+}

@@ -1,0 +1,200 @@
+//! Readers spell everything out. This takes away what a person would not have written, and changes no meaning.
+
+use toml::Value;
+
+use super::Site;
+use crate::model::{Model, Route, Settings, adds_up, is_guard, is_handler};
+
+pub fn tidy(site: &mut Site, model: &Model) {
+    let routes = &mut site.routes;
+    for at in 0..routes.len() {
+        let (earlier, rest) = routes.split_at_mut(at);
+        drop_unreachable(&mut rest[0], earlier);
+    }
+    for at in 0..routes.len() {
+        let mut route = std::mem::take(&mut routes[at]);
+        drop_repeated_guards(&mut route, routes);
+        drop_inherited(&mut route, &routes[at + 1..]);
+        routes[at] = route;
+    }
+    let mut kept: Vec<Route> = Vec::new();
+    let mut notes = Vec::new();
+    for mut route in std::mem::take(routes) {
+        notes.append(&mut route.notes);
+        if route.when.is_always() && is_for_site(&route, &site.settings) {
+            site.settings.extend(&route.settings);
+            site.notes.append(&mut notes);
+        } else if !route.settings.is_empty() {
+            route.notes = std::mem::take(&mut notes);
+            add(&mut kept, route);
+        }
+    }
+    site.routes = kept;
+    site.notes.extend(notes);
+    drop_carried(site);
+    drop_defaults(site, model);
+}
+
+/// A rewrite need not take along what the site says, unless a route at its destination says otherwise.
+fn drop_carried(site: &mut Site) {
+    for at in 0..site.routes.len() {
+        let Some(output) = site.routes[at].output() else { continue };
+        let own = site.routes[at].settings.clone();
+        let is_said = |key: &str| {
+            let has_key =
+                |other: &Route| other.settings.has(key) || (key == "root" && other.settings.has("alias"));
+            let mut others = site.routes.iter().enumerate().filter(|(place, _)| *place != at);
+            own.get(key) == site.settings.get(key).or(default_of(key).as_ref())
+                && !others.any(|(_, other)| has_key(other) && other.when.overlaps(&output))
+        };
+        let mut kept = own.clone();
+        kept.retain(|key| !is_said(key));
+        site.routes[at].settings = kept;
+    }
+}
+
+/// All that goes with a handler, and means nothing without it.
+fn is_of_handler(key: &str) -> bool {
+    is_handler(key) || key == "origin_path"
+}
+
+fn drop_unreachable(route: &mut Route, earlier: &[Route]) {
+    for other in
+        earlier.iter().filter(|other| !other.settings.has("rewrite") && route.when.implies(&other.when))
+    {
+        if other.answers() && route.settings.has_handler() {
+            // Its other keys were about how it answers.
+            route.settings.retain(is_guard);
+        }
+        if !route.settings.has("rewrite") {
+            route.settings.retain(|key| adds_up(key) || is_of_handler(key) || !other.settings.has(key));
+        }
+    }
+}
+
+fn drop_repeated_guards(route: &mut Route, others: &[Route]) {
+    if !route.settings.keys().any(adds_up) {
+        return;
+    }
+    for other in others.iter().filter(|other| route.when.implies(&other.when)) {
+        let own = route.settings.clone();
+        route.settings.retain(|key| {
+            !adds_up(key) || (own.get(key) != other.settings.get(key) && !other.settings.is_closed())
+        });
+    }
+}
+
+/// Takes out what the route would get from those after it anyway.
+fn drop_inherited(route: &mut Route, later: &[Route]) {
+    if route.settings.is_empty() || route.settings.has("rewrite") {
+        return;
+    }
+    let later: Vec<&Route> = later.iter().filter(|other| other.when.overlaps(&route.when)).collect();
+    // Whether all that may have the last word agree, up to one that is sure to.
+    let agree = |has_say: &dyn Fn(&Route) -> bool, is_same: &dyn Fn(&Route) -> bool, otherwise: bool| {
+        let mut others = later.iter().filter(|other| has_say(other));
+        others
+            .find(|other| !is_same(other) || route.when.implies(&other.when))
+            .map_or(otherwise, |other| is_same(other))
+    };
+    let handler = |route: &Route| {
+        let mut settings = route.settings.clone();
+        settings.retain(is_of_handler);
+        (settings, route.captures.clone(), route.named.clone())
+    };
+    let is_repeated =
+        agree(&|other| other.settings.has_handler(), &|other| handler(other) == handler(route), false);
+    let is_inherited = |key: &str| {
+        let own = route.settings.get(key);
+        let has_key =
+            |other: &Route| other.settings.has(key) || (key == "root" && other.settings.has("alias"));
+        let has_say = |other: &Route| has_key(other) && !other.settings.has("rewrite");
+        agree(&has_say, &|other| other.settings.get(key) == own, own == default_of(key).as_ref())
+    };
+    // One key must stay, to say that this route answers.
+    let is_proxy = route.settings.text("pool").is_some() && route.settings.text("root").is_none();
+    let main_key = if route.settings.has("alias") {
+        "alias"
+    } else if is_proxy || route.settings.has("origin_path") {
+        "pool"
+    } else {
+        "root"
+    };
+    let is_needless = |key: &str| match key {
+        _ if is_of_handler(key) && is_repeated => true,
+        "pool" | "root" => key != main_key && !route.when.is_always() && is_inherited(key),
+        _ => !is_of_handler(key) && !adds_up(key) && is_inherited(key),
+    };
+    let mut settings = route.settings.clone();
+    settings.retain(|key| !is_needless(key));
+    if !settings.has_handler() {
+        (route.captures, route.named) = (None, Vec::new());
+    }
+    route.settings = settings;
+}
+
+fn default_of(key: &str) -> Option<Value> {
+    match key {
+        "pool" | "root" => Some("".into()),
+        "scripts" | "compress" => Some(true.into()),
+        "follow_symlinks" | "cache.bypass" | "cache.bypass_personal" => Some(false.into()),
+        _ => None,
+    }
+}
+
+fn is_for_site(route: &Route, site: &Settings) -> bool {
+    let is_for_routes =
+        |key: &str| matches!(key, "rewrite" | "alias" | "cgi" | "origin_path") || site.has(key);
+    route.captures.is_none() && route.named.is_empty() && !route.settings.keys().any(is_for_routes)
+}
+
+/// Joins an earlier route for the same requests, unless one between the two has a say in it.
+fn add(routes: &mut Vec<Route>, mut route: Route) {
+    let competes = |other: &Route| {
+        (route.settings.has_handler() && other.settings.has_handler())
+            || route.settings.keys().any(|key| other.settings.has(key))
+    };
+    let is_twin = |other: &Route| {
+        other.when.implies(&route.when) && route.when.implies(&other.when) && !other.settings.has("rewrite")
+    };
+    let nearest = routes
+        .iter()
+        .rposition(|other| other.when.overlaps(&route.when) && (competes(other) || is_twin(other)));
+    match nearest
+        .filter(|at| !competes(&routes[*at]) && !route.settings.has("rewrite"))
+        .map(|at| &mut routes[at])
+    {
+        Some(twin) => {
+            twin.settings.extend(&route.settings);
+            twin.captures = twin.captures.take().or(route.captures);
+            twin.named.append(&mut route.named);
+            twin.notes.append(&mut route.notes);
+        }
+        None => routes.push(route),
+    }
+}
+
+fn drop_defaults(site: &mut Site, model: &Model) {
+    let is_php = |settings: &Settings| {
+        settings.text("pool").and_then(|name| model.pool(name)).is_some_and(|pool| pool.is_fastcgi())
+    };
+    let runs_php = is_php(&site.settings) || site.routes.iter().any(|route| is_php(&route.settings));
+    let usual_fallback = if is_php(&site.settings) { Some("/index.php") } else { (!runs_php).then_some("") };
+    let has_own_fallback = site.settings.get("fallback").is_some_and(|own| own.as_str() != usual_fallback);
+    let keeps_none = site.routes.iter().any(|route| {
+        route.settings.text("fallback").is_some() && route.settings.text("fallback") != usual_fallback
+    });
+    let has_prefix = site.settings.has("profile")
+        || site.routes.iter().any(|route| route.settings.get("origin_prefix").is_some_and(Value::is_table));
+    site.settings.0.retain(|key, value| match key.as_str() {
+        "pool" | "root" => value.as_str() != Some(""),
+        "fallback" => has_own_fallback,
+        "site_path" => value.as_str() != Some("/Plone"),
+        "origin_prefix" => value.as_str() != Some("") || !has_prefix,
+        _ => true,
+    });
+    if usual_fallback == Some("") && !has_own_fallback && !keeps_none {
+        site.routes.iter_mut().for_each(|route| drop(route.settings.remove("fallback")));
+    }
+    site.routes.retain(|route| !route.settings.is_empty());
+}

@@ -1,0 +1,286 @@
+//! Reading HAProxy's configuration.
+
+mod acl;
+mod backend;
+mod parse;
+mod rules;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::Program;
+use crate::logic::precedence::{self, Block};
+use crate::logic::{Case, Condition, networks, regex};
+use crate::model::{Listen, Model, Route, Server, Settings, table};
+use crate::report::Report;
+use crate::source::{Directive, Error, File, Loader, is_among};
+
+/// By a directive's first word, or its first two.
+const NEEDLESS: &str = "log* maxconn fullconn backlog description id unique-id-* capture declare compression filter_compression \
+    timeout email-alert hash-type retry-on http-reuse http-send-name-header stick-table load-server-state-from-file \
+    clitimeout contimeout srvtimeout grace tcp-check errorloc* tcp-request_inspect-delay enabled persist redispatch \
+    option_httplog option_httpslog option_tcplog option_dontlog* option_log* option_forwardfor option_forwarded option_http-server-close \
+    option_httpclose option_forceclose option_http-keep-alive option_http-pretend-keepalive option_redispatch option_abortonclose \
+    option_tcpka option_clitcpka option_srvtcpka option_splice-* option_contstats option_http-buffer-request option_tcp-smart-* \
+    option_allbackups option_prefer-last-server option_http-use-htx option_socket-stats option_nolinger option_http-no-delay \
+    option_tcp-check option_http-ignore-probes option_persist no_option";
+/// They are read where they matter.
+const STRUCTURE: &str = "mode bind acl use_backend default_backend server default-server balance cookie appsession stick retries \
+    option_httpchk http-check http-request http-response http-after-response tcp-request redirect block monitor-uri disabled \
+    reqadd rspadd req* rspdel rspidel";
+
+/// A section, with the `defaults` before it.
+struct Proxy<'a> {
+    section: &'a Directive,
+    defaults: &'a [Directive],
+}
+
+struct Reader<'a> {
+    report: &'a Report,
+    model: &'a mut Model,
+    proxies: &'a [Proxy<'a>],
+    home: PathBuf,
+    certificates: PathBuf,
+}
+
+pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
+    let (mut sections, mut variables) = (Vec::new(), HashMap::new());
+    for file in files {
+        sections.extend(parse::sections(file, &mut variables)?);
+    }
+    let (mut proxies, mut defaults, report) = (Vec::new(), &[][..], loader.report);
+    let home = files[0].folder().to_owned();
+    let mut certificates = home.clone();
+    for section in &sections {
+        let named = sections.iter().find(|other| {
+            other.name == "defaults" && section.arg(1) == "from" && other.arg(0) == section.arg(2)
+        });
+        match &*section.name {
+            "defaults" => defaults = section.children(),
+            "frontend" | "backend" | "listen" => {
+                proxies.push(Proxy { section, defaults: named.map_or(defaults, Directive::children) })
+            }
+            "global" => section.children().iter().for_each(|directive| match &*directive.name {
+                "user" => model.top.set("user", directive.arg(0)),
+                "crt-base" => certificates = home.join(directive.arg(0)),
+                name if name.starts_with("lua-") => report.unknown(&directive.origin),
+                _ => report.needless(&directive.origin),
+            }),
+            "userlist" | "peers" | "resolvers" | "mailers" | "cache" | "ring" | "traces" => {
+                report.needless(&section.origin)
+            }
+            _ => report.unknown(&section.origin),
+        }
+        if section.name == "defaults" {
+            report_rest(section, report);
+        }
+    }
+    model.notes.extend(report.take_comments());
+    let mut reader = Reader { report, model, proxies: &proxies, home, certificates };
+    for proxy in proxies.iter().filter(|proxy| proxy.section.name != "backend") {
+        reader.frontend(proxy);
+    }
+    let is_used = |name: &str| {
+        sections
+            .iter()
+            .flat_map(Directive::children)
+            .any(|line| line.name.ends_with("_backend") && line.arg(0) == name)
+    };
+    for proxy in
+        proxies.iter().filter(|proxy| proxy.section.name == "backend" && !is_used(proxy.section.arg(0)))
+    {
+        report.note(&proxy.section.origin, "nothing here leads to it, so it was not imported");
+    }
+    Ok(())
+}
+
+fn report_rest(section: &Directive, report: &Report) {
+    for directive in section.children() {
+        let (origin, pair) = (&directive.origin, format!("{}_{}", directive.name, directive.arg(0)));
+        let is = |names: &str| is_among(names, &directive.name) || is_among(names, &pair);
+        match &*directive.name {
+            _ if is(NEEDLESS) => report.needless(origin),
+            _ if is(STRUCTURE) => {}
+            "errorfile" if regex!(r"/haproxy/error(s|files)/\d+\.http$").is_match(directive.arg(1)) => {
+                report.needless(origin)
+            }
+            "errorfile" => report.lost(origin, "name the page, without its HTTP head, in `error_page`"),
+            "stats" if is_among("enable uri", directive.arg(0)) => {
+                report.note(origin, "`forecourt status` takes the place of this page")
+            }
+            "stats" => report.needless(origin),
+            _ => report.unknown(origin),
+        }
+    }
+}
+
+impl<'a> Proxy<'a> {
+    /// Those of the defaults first.
+    fn lines(&self) -> impl DoubleEndedIterator<Item = &'a Directive> + use<'a> {
+        self.defaults.iter().chain(self.section.children())
+    }
+
+    /// The last with this name and, unless that is empty, this first argument.
+    fn last(&self, name: &str, first: &str) -> Option<&'a Directive> {
+        self.lines().rfind(|line| line.name == name && (first.is_empty() || line.arg(0) == first))
+    }
+}
+
+impl Reader<'_> {
+    fn frontend(&mut self, proxy: &Proxy) {
+        let (section, origin) = (proxy.section, &proxy.section.origin);
+        let has = |names: &str| proxy.lines().any(|line| is_among(names, &line.name));
+        // A fragment may count on defaults that are elsewhere.
+        let is_http = proxy.last("mode", "").map_or(proxy.defaults.is_empty(), |mode| mode.arg(0) == "http");
+        if has("disabled") || (has("stats") && !has("server use_backend default_backend")) {
+            self.report.note(origin, "it serves no site, so it was not imported");
+        } else if !is_http
+            && proxy
+                .last("default_backend", "")
+                .and_then(|line| self.backend(line.arg(0))?.last("mode", "http"))
+                .is_none()
+        {
+            self.report.lost(origin, "Forecourt speaks only HTTP, and this has `mode tcp`");
+        } else {
+            let mut server = Server::new(Program::Haproxy, origin);
+            let old_form = Directive {
+                args: section.args.iter().skip(1).filter(|arg| arg.contains(':')).cloned().collect(),
+                ..section.clone()
+            };
+            let binds = section
+                .children()
+                .iter()
+                .filter(|line| line.name == "bind")
+                .chain(Some(&old_form).filter(|bind| !bind.args.is_empty()));
+            let guards: Vec<_> = binds.flat_map(|bind| self.bind(bind, &mut server)).collect();
+            if server.listens.is_empty() && !has("bind") {
+                server.listens.push(Listen::everywhere(80));
+            }
+            report_rest(section, self.report);
+            server.notes = self.report.take_comments();
+            server.routes = [guards, self.routes(proxy)].concat();
+            server.notes.extend(self.report.take_comments());
+            self.model.servers.push(server);
+        }
+        self.model.notes.extend(self.report.take_comments());
+    }
+
+    /// Gives the guard that it amounts to.
+    fn bind(&self, bind: &Directive, server: &mut Server) -> Option<Route> {
+        let (words, origin) = (bind.words(), &bind.origin);
+        let value = |name: &str| {
+            words.windows(2).filter(|pair| pair[0] == name).map(|pair| pair[1]).collect::<Vec<_>>()
+        };
+        for address in bind.arg(0).split(',').filter(|address| !address.starts_with("quic")) {
+            let listen = Listen::parse(address.trim_start_matches("ipv4@").trim_start_matches("ipv6@"));
+            server.listens.extend(
+                self.report
+                    .keep(origin, listen)
+                    .map(|listen| Listen { is_tls: words.contains(&"ssl"), ..listen }),
+            );
+        }
+        match value("crt")[..] {
+            [] if words.contains(&"ssl") => {
+                self.report.lost(origin, "give each site its certificate, in `tls`")
+            }
+            [] => {}
+            [file] if !file.ends_with('/') && !self.certificates.join(file).is_dir() => {
+                let cert = self.certificates.join(file).display().to_string();
+                let key = Some(format!("{cert}.key"))
+                    .filter(|key| std::path::Path::new(key).is_file())
+                    .unwrap_or(cert.clone());
+                server.tls = Some(table([("cert", cert.into()), ("key", key.into())]));
+            }
+            _ => self.report.lost(origin, "a site has one certificate: give each its own, in `tls`"),
+        }
+        if words.contains(&"accept-proxy") {
+            self.report.note(
+                origin,
+                "a PROXY header is believed only from `trusted_proxies`, so list your proxy there",
+            );
+            server.trusts.extend(networks::parse("localhost").into_iter().flatten());
+        }
+        value("verify").contains(&"required").then(|| {
+            self.report.closed(origin, "Forecourt cannot check clients' certificates");
+            Settings::closed().into()
+        })
+    }
+
+    fn backend(&self, name: &str) -> Option<&Proxy<'_>> {
+        self.proxies.iter().find(|proxy| proxy.section.name != "frontend" && proxy.section.arg(0) == name)
+    }
+
+    fn routes(&mut self, frontend: &Proxy) -> Vec<Route> {
+        let own = self.rules(frontend, None);
+        let mut choices: Vec<(Condition, &Directive)> = Vec::new();
+        for line in frontend.lines().filter(|line| line.name == "use_backend") {
+            choices.push((
+                self.condition(&line.words()[line.args.len().min(1)..], frontend, &line.origin),
+                line,
+            ));
+        }
+        let is_own_backend = frontend.section.name == "listen" && frontend.last("server", "").is_some();
+        let default = frontend.last("default_backend", "").filter(|_| !is_own_backend);
+        choices.extend(
+            default.or(is_own_backend.then_some(frontend.section)).map(|line| (Condition::always(), line)),
+        );
+        let mut blocks = Vec::new();
+        for (when, line) in choices {
+            let (name, proxies) = (line.arg(0), self.proxies);
+            let backend =
+                proxies.iter().find(|proxy| proxy.section.name != "frontend" && proxy.section.arg(0) == name);
+            let (handlers, settings) = match backend {
+                Some(backend) => self.backend_routes(backend, backend.section == frontend.section),
+                None => {
+                    self.report.lost(&line.origin, "no backend has this name, so it answers 503");
+                    (vec![Settings::status(503).into()], Vec::new())
+                }
+            };
+            let mut notes = self.report.take_comments();
+            let block = |when| Block {
+                when,
+                handlers: handlers.clone(),
+                settings: settings.clone(),
+                notes: std::mem::take(&mut notes),
+                is_transparent: false,
+            };
+            blocks.extend(when.0.into_iter().map(block));
+        }
+        blocks.push(Block {
+            when: Case::ALWAYS,
+            handlers: vec![Settings::status(503).into()],
+            ..Block::default()
+        });
+        [own, precedence::first_wins(&blocks)].concat()
+    }
+
+    /// What answers, and the other settings. A `listen` section's rules have been read as a frontend's.
+    fn backend_routes(&mut self, backend: &Proxy, is_frontend: bool) -> (Vec<Route>, Vec<Route>) {
+        let waiting = self.report.take_comments();
+        report_rest(backend.section, self.report);
+        let pool = self.pool(backend).map(|mut pool| {
+            pool.notes = self.report.take_comments();
+            Settings::proxy(&self.model.add_pool(pool))
+        });
+        self.report.restore(waiting);
+        let own = pool.unwrap_or(Settings::status(503));
+        let rules = if is_frontend { Vec::new() } else { self.rules(backend, Some(&own)) };
+        let (mut handlers, settings): (Vec<_>, Vec<_>) =
+            rules.into_iter().partition(|route| route.settings.has_handler() || route.settings.is_empty());
+        handlers.push(own.into());
+        (handlers, settings)
+    }
+}
+
+/// A bare number is milliseconds.
+fn duration(text: &str) -> Result<Duration, String> {
+    let text = if text.ends_with(|letter: char| letter.is_ascii_digit()) {
+        format!("{text}ms")
+    } else {
+        text.into()
+    };
+    text.parse::<forecourt_config::Span>()
+        .map(|span| span.0)
+        .map_err(|_| format!("`{text}` is not a length of time"))
+}

@@ -1,0 +1,290 @@
+//! What a frontend or a backend does to requests and responses.
+
+use super::{Proxy, Reader};
+use crate::logic::precedence::single_pass;
+use crate::logic::{Case, Condition, Pattern, Subject, pcre, regex};
+use crate::model::{Jump, Piece, Route, Settings, is_forwarding, is_ours, virtual_host};
+use crate::source::{Directive, is_among};
+
+/// What a rule comes to.
+enum Action {
+    /// With what it asks of a request besides the rule's condition.
+    Routes(Condition, Route),
+    /// The rules of its kind that follow are passed over.
+    Stop,
+    Nothing,
+}
+
+/// HAProxy runs them by kind, whatever their order in the file.
+fn phase(line: &Directive) -> Option<u8> {
+    Some(match &*line.name {
+        "tcp-request" if line.arg(0) != "inspect-delay" => 0,
+        "monitor-uri" => 1,
+        "block" | "http-request" => 2,
+        name if name.starts_with("req") => 3,
+        "redirect" => 4,
+        "http-response" | "http-after-response" | "rspadd" | "rspdel" | "rspidel" => 5,
+        _ => return None,
+    })
+}
+
+impl Reader<'_> {
+    /// `pool` is how a backend answers.
+    pub fn rules(&self, proxy: &Proxy, pool: Option<&Settings>) -> Vec<Route> {
+        let mut lines: Vec<_> = proxy.lines().filter_map(|line| Some((phase(line)?, line))).collect();
+        lines.sort_by_key(|(phase, _)| *phase);
+        let (mut handlers, mut moves, mut settings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut stopped = (0, Condition::NEVER);
+        for (phase, line) in lines {
+            let words = line.words();
+            let (action, condition) = words.split_at(
+                words.iter().position(|word| matches!(*word, "if" | "unless")).unwrap_or(words.len()),
+            );
+            let (routes, notes) = self.report.comments_on(|| {
+                if let Some(rate) = rate_limit(action, condition, proxy) {
+                    return vec![Settings::one("rate", rate).into()];
+                }
+                let when = || {
+                    let own = self.condition(condition, proxy, &line.origin);
+                    if stopped.0 == phase { own.without(&stopped.1) } else { own }
+                };
+                match self.report.keep(&line.origin, self.action(line, action, pool)) {
+                    Some(Action::Routes(own, route)) => route.within(&when().and(&own)),
+                    Some(Action::Stop) => {
+                        let when = when();
+                        stopped = (phase, if stopped.0 == phase { stopped.1.or(&when) } else { when });
+                        Vec::new()
+                    }
+                    Some(Action::Nothing) | None => Vec::new(),
+                }
+            });
+            handlers.extend((!notes.is_empty()).then(|| (Route { notes, ..Route::default() }, false)));
+            for route in routes {
+                match &route.settings {
+                    // It must not get in the way of a refusal that follows.
+                    own if own.has("pool") => moves.push(route),
+                    own if own.has_handler() => handlers.push((route, true)),
+                    _ => settings.insert(0, route),
+                }
+            }
+        }
+        if !moves.is_empty() && proxy.lines().any(|line| is_among("deny auth reject", line.arg(0))) {
+            self.report.note(&proxy.section.origin, "its access rules see the path as the visitor sent it");
+        }
+        [single_pass(handlers, &[]).0, moves, settings].concat()
+    }
+
+    fn action(&self, line: &Directive, words: &[&str], pool: Option<&Settings>) -> Result<Action, String> {
+        let always = |settings: Settings| Action::Routes(Condition::always(), settings.into());
+        let needless = || {
+            self.report.needless(&line.origin);
+            Ok(Action::Nothing)
+        };
+        let value = |name: &str| words.windows(2).find(|pair| pair[0] == name).map(|pair| pair[1]);
+        let status =
+            |name: &str, usual: u16| value(name).and_then(|status| status.parse().ok()).unwrap_or(usual);
+        let is_request = line.name == "http-request" || line.name == "reqadd";
+        match (&*line.name, words) {
+            ("monitor-uri", [path]) => Ok(Action::Routes(
+                Case::path(Pattern::exact(path)).into(),
+                Settings::respond(200, "ok")?.into(),
+            )),
+            ("tcp-request", [_, "accept"]) | ("http-request", ["allow"]) => Ok(Action::Stop),
+            ("tcp-request", [_, "reject" | "silent-drop"])
+            | ("http-request", ["reject" | "silent-drop" | "tarpit", ..]) => {
+                self.report.note(&line.origin, "Forecourt answers 403 instead of hanging up");
+                Ok(always(Settings::status(403)))
+            }
+            ("block", _) | ("http-request", ["deny", ..]) => Ok(always(Settings::respond(
+                status("deny_status", status("status", 403)).max(400),
+                value("string").unwrap_or_default(),
+            )?)),
+            ("http-request", ["auth", ..]) => {
+                self.report.closed(
+                    &line.origin,
+                    "Forecourt takes passwords only from a file like Apache's, in `auth`",
+                );
+                Ok(always(Settings::closed()))
+            }
+            (name, _)
+                if regex!("^reqi?(deny|tarpit)$").is_match(name)
+                    || words
+                        .first()
+                        .is_some_and(|word| word.starts_with("lua.") || *word == "send-spoe-group")
+                    || words == ["deny"] =>
+            {
+                self.report.closed(&line.origin, "Forecourt cannot check this");
+                Ok(always(Settings::closed()))
+            }
+            ("http-request", ["return", ..])
+                if value("file").or(value("lf-file")).or(value("lf-string")).or(value("hdr")).is_none() =>
+            {
+                let mut settings =
+                    Settings::respond(status("status", 200), value("string").unwrap_or_default())?;
+                value("content-type")
+                    .filter(|name| *name != "text/plain")
+                    .into_iter()
+                    .for_each(|name| settings.set("content_type", name));
+                Ok(always(settings))
+            }
+            ("http-request", ["return" | "use-service", ..]) => {
+                self.report.lost(&line.origin, "Forecourt cannot answer this way, so it answers 501");
+                Ok(always(Settings::status(501)))
+            }
+            ("redirect", rest) | ("http-request", ["redirect", rest @ ..]) => {
+                Ok(Action::Routes(Condition::always(), redirect(rest, status("code", 302))?))
+            }
+            (
+                "http-request",
+                [kind @ ("set-path" | "replace-path" | "set-uri" | "replace-uri"), rest @ ..],
+            ) => {
+                let (found, text): (pcre::Match, _) = match rest {
+                    [pattern, text] => {
+                        (pcre::matching(Subject::Path, pattern, false, &line.origin, self.report), text)
+                    }
+                    [text] => (Condition::always().into(), text),
+                    _ => return Err("it needs a path".into()),
+                };
+                let route = match (pool, virtual_host(text)) {
+                    (Some(pool), Some(path)) => pool.clone().with("site_path", path).into(),
+                    (Some(pool), None) if pool.has("pool") => {
+                        Jump::new(&pieces(text, found.groups.as_ref())?, *kind != "set-uri")?
+                            .proxy(pool.clone())?
+                    }
+                    _ => Jump::new(&pieces(text, found.groups.as_ref())?, *kind != "set-uri")?.rewrite()?,
+                };
+                Ok(Action::Routes(found.condition, route))
+            }
+            ("http-request", ["cache-use", _]) => Ok(always(Settings::one("cache.bypass", false))),
+            (_, [word, ..]) | ("tcp-request", [_, word, ..])
+                if is_among("cache-store capture track-sc* set-log-level set-var*", word) =>
+            {
+                needless()
+            }
+            ("rspdel" | "rspidel", [pattern]) => {
+                let name = regex!(r"^\^([\w-]+)(:.*)?$")
+                    .captures(pattern)
+                    .ok_or("Forecourt removes a header only by its name")?;
+                let mut settings = Settings::default();
+                settings.set_header("response_headers", &name[1], None).map(|()| always(settings))
+            }
+            (_, [_, name, ..])
+                if is_request && is_forwarding(name) && words.get(2) != Some(&"https")
+                    || !is_request && is_ours(name) =>
+            {
+                needless()
+            }
+            ("reqadd" | "rspadd", [text]) => {
+                let (name, value) = text.split_once(':').ok_or("this is not a header")?;
+                if is_request && is_forwarding(name) {
+                    needless()
+                } else {
+                    self.header(line, is_request, name, Some(value.trim())).map(always)
+                }
+            }
+            (_, ["set-header" | "add-header", name, _])
+                if name.eq_ignore_ascii_case("x-forwarded-proto") && line.origin.text.contains("ssl_fc") =>
+            {
+                needless()
+            }
+            (_, ["add-header", name, _]) if is_among("vary set-cookie cookie", &name.to_lowercase()) => {
+                Err(format!("Forecourt can only replace `{name}`, not add to it"))
+            }
+            (_, ["set-header" | "add-header", name, value]) => {
+                self.header(line, is_request, name, Some(value)).map(always)
+            }
+            (_, ["del-header", name]) => self.header(line, is_request, name, None).map(always),
+            _ => Err("Forecourt has nothing like it".into()),
+        }
+    }
+
+    fn header(
+        &self,
+        line: &Directive,
+        is_request: bool,
+        name: &str,
+        value: Option<&str>,
+    ) -> Result<Settings, String> {
+        let (table, mut settings) =
+            (if is_request { "request_headers" } else { "response_headers" }, Settings::default());
+        let has_variables = value.is_some_and(|value| value.replace("%%", "").contains('%'));
+        if has_variables && !is_request {
+            return Err("a header's value cannot hold variables".into());
+        }
+        // The application believes it, so a visitor must not get to write it.
+        if has_variables {
+            self.report
+                .lost(&line.origin, "a header's value cannot hold variables, so the header is removed");
+        }
+        settings.set_header(
+            table,
+            name,
+            value.filter(|_| !has_variables).map(|value| value.replace("%%", "%")).as_deref(),
+        )?;
+        settings.settle_lifetime();
+        Ok(settings)
+    }
+}
+
+/// `deny if { sc_http_req_rate(0) gt 20 }`, with a table that counts by the client's address.
+fn rate_limit(action: &[&str], condition: &[&str], proxy: &Proxy) -> Option<String> {
+    let acl = |name: &str| {
+        proxy
+            .lines()
+            .find(|line| line.name == "acl" && line.arg(0) == name)
+            .map(|line| line.args[1..].join(" "))
+    };
+    let test = match condition {
+        ["if", name] => acl(name)?,
+        ["if", "{", inside @ .., "}"] => inside.join(" "),
+        _ => return None,
+    };
+    let most = regex!(r"^(?:sc\d?|src)_http_req_rate(?:\(\d?\))? g[te] ([1-9]\d{0,5})$")
+        .captures(&test)
+        .filter(|_| action.first() == Some(&"deny"))?;
+    let tracks_all = proxy.lines().any(|line| regex!(r"track-sc\d src$").is_match(&line.origin.text));
+    let period = regex!(r"http_req_rate\(([1-9]\d{0,4}[smh])\)")
+        .captures(&proxy.last("stick-table", "")?.origin.text)
+        .filter(|_| tracks_all)?;
+    Some(format!("{}/{}", &most[1], &period[1]))
+}
+
+fn redirect(words: &[&str], status: u16) -> Result<Route, String> {
+    let [kind, text, options @ ..] = words else { return Err("it needs a destination".into()) };
+    if options.iter().any(|option| option.ends_with("-cookie")) {
+        return Err("a redirect cannot set a cookie".into());
+    }
+    let mut pieces = match *kind {
+        "scheme" => vec![Piece::Text(format!("{text}://")), Piece::Variable("host")],
+        "prefix" if *text == "/" => Vec::new(),
+        _ => pieces(text, None)?,
+    };
+    pieces.extend((*kind != "location").then_some(Piece::Variable("path")));
+    pieces.extend(options.contains(&"append-slash").then(|| Piece::Text("/".into())));
+    Jump::new(&pieces, *kind != "location" && !options.contains(&"drop-query"))?.redirect(status)
+}
+
+fn pieces(text: &str, groups: Option<&(Subject, Pattern)>) -> Result<Vec<Piece>, String> {
+    let piece = |part: &str| {
+        Ok(match (&*part.to_lowercase(), groups) {
+            ("%[path]" | "%hp" | "%hpo", _) => vec![Piece::Variable("path")],
+            ("%[url]" | "%[pathq]" | "%[capture.req.uri]" | "%hu", _) => {
+                vec![Piece::Variable("path"), Piece::Query]
+            }
+            ("%[query]" | "%hq", _) => vec![Piece::Query],
+            ("%[hdr(host)]" | "%[req.hdr(host)]", _) => vec![Piece::Variable("host")],
+            (lower, _) if regex!(r"^%\[(req\.)?hdr\(host\),regsub\(\^www\\?\.,,?i?\)\]$").is_match(lower) => {
+                vec![Piece::Variable("domain")]
+            }
+            ("%%", _) => vec![Piece::Text("%".into())],
+            (_, Some((subject, pattern))) if part.len() == 2 && part.starts_with('\\') => {
+                vec![Piece::Group(subject.clone(), pattern.clone(), part[1..].into())]
+            }
+            _ if part.starts_with('%') => return Err(format!("a destination cannot hold `{part}`")),
+            _ => vec![Piece::Text(part.into())],
+        })
+    };
+    let parts =
+        regex!(r"%\[[^\]]*\]|%%|%[A-Za-z]*|\\\d|[^%\\]+|.").find_iter(text).map(|part| piece(part.as_str()));
+    Ok(parts.collect::<Result<Vec<_>, _>>()?.concat())
+}

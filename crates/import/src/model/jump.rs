@@ -1,0 +1,198 @@
+//! Where a redirect or a rewrite leads.
+
+use forecourt_config::Template;
+
+use super::{Route, Settings, table};
+use crate::logic::{Pattern, Sign, Subject, Test, pcre, regex};
+
+#[derive(Clone)]
+pub enum Piece {
+    Text(String),
+    /// One of our own, such as `path`.
+    Variable(&'static str),
+    /// The number or the name of a group in the pattern for some part of the request.
+    Group(Subject, Pattern, String),
+    /// The request's own query.
+    Query,
+}
+
+#[derive(Clone, Default)]
+pub struct Jump {
+    /// Without the mark that drops the query.
+    pub text: String,
+    pub keeps_query: bool,
+    route: Route,
+}
+
+/// The path of a site within Zope, if this is a VirtualHostMonster's prefix for a whole host.
+pub fn virtual_host(destination: &str) -> Option<String> {
+    let found = regex!(r"/VirtualHostBase/[^/]+/[^/]+(/[^$%]*?)?/VirtualHostRoot").captures(destination)?;
+    (!destination.contains("/_vh_")).then(|| found.get(1).map_or("/", |path| path.as_str()).into())
+}
+
+impl Jump {
+    /// `keeps_query` says what happens to the request's query if no piece stands for it.
+    pub fn new(pieces: &[Piece], keeps_query: bool) -> Result<Self, String> {
+        let mut jump = Self { keeps_query, ..Self::default() };
+        for piece in pieces {
+            match piece {
+                Piece::Text(text) => jump.text += &text.replace('$', "$$"),
+                Piece::Variable(name) => jump.add_variable(name),
+                Piece::Group(subject, pattern, group) => jump.add_group(subject, pattern, group)?,
+                Piece::Query if jump.text.ends_with('=') => {
+                    return Err("the query cannot become a parameter's value".into());
+                }
+                Piece::Query => jump.keeps_query = true,
+            }
+        }
+        let text = regex!(r"\$\$|\$\{(\w+)\}(\w)?").replace_all(&jump.text, |found: &regex::Captures| {
+            let is_bare = |name: &str| {
+                (name.len() == 1 && name.starts_with(|letter: char| letter.is_ascii_digit()))
+                    || (found.get(2).is_none()
+                        && matches!(name, "path" | "host" | "domain" | "scheme" | "rest"))
+            };
+            match found.get(1).map(|name| name.as_str()) {
+                Some(name) if is_bare(name) => {
+                    format!("${name}{}", found.get(2).map_or("", |next| next.as_str()))
+                }
+                _ => found[0].into(),
+            }
+        });
+        jump.text = text.replace("?&", "?").replace("&&", "&").trim_end_matches(['?', '&']).into();
+        Ok(jump)
+    }
+
+    /// `$rest`, which is what follows `prefix`, after `start`.
+    pub fn moving(prefix: &str, start: &str) -> Result<Self, String> {
+        let whole = Pattern::prefix(prefix);
+        let rest = match whole.as_path() {
+            _ if prefix == "/" && start.ends_with('/') => {
+                return Self::new(
+                    &[Piece::Text(start[..start.len() - 1].into()), Piece::Variable("path")],
+                    true,
+                );
+            }
+            Some(_) if prefix.ends_with('/') && start.ends_with('/') => Piece::Variable("rest"),
+            _ => Piece::Group(Subject::Path, Pattern::new(&format!("{whole}(.*)"))?, "1".into()),
+        };
+        let mut jump = Self::new(&[Piece::Text(start.into()), rest], true)?;
+        jump.route.captures.get_or_insert(whole);
+        Ok(jump)
+    }
+
+    pub fn is_absolute(&self) -> bool {
+        regex!(r"^(https?|\$scheme)://").is_match(&self.text)
+    }
+
+    /// Whether it leads every request to the path and the query that it has.
+    pub fn changes_nothing(&self) -> bool {
+        self.text == "$path" && self.keeps_query
+    }
+
+    pub fn redirect(mut self, status: u16) -> Result<Route, String> {
+        if !matches!(status, 301 | 302 | 303 | 307 | 308) {
+            return Err(format!("Forecourt does not redirect with the status {status}"));
+        }
+        // For us a bare host keeps the path.
+        if let Some(found) = regex!(r"^([^/]+://(?:[^/$?#]|\$host|\$domain)+)(.*)$").captures(&self.text) {
+            self.text = match &found[2] {
+                "$path" | "/$path" => found[1].into(),
+                rest if rest.starts_with('/') || rest.starts_with("$path") => found[0].into(),
+                rest => format!("{}/{rest}", &found[1]),
+            };
+        }
+        let to = self.checked()?;
+        let value = if status == 301 {
+            to.into()
+        } else {
+            table([("to", to.into()), ("status", i64::from(status).into())])
+        };
+        Ok(Route { settings: Settings::one("redirect", value), ..self.route })
+    }
+
+    pub fn rewrite(self) -> Result<Route, String> {
+        Ok(Route { settings: Settings::one("rewrite", self.inner()?), ..self.route })
+    }
+
+    /// Asks the pool in these settings for it.
+    pub fn proxy(self, settings: Settings) -> Result<Route, String> {
+        if self.changes_nothing() {
+            return Ok(settings.into());
+        }
+        Ok(Route { settings: settings.with("origin_path", self.inner()?), ..self.route })
+    }
+
+    fn inner(&self) -> Result<String, String> {
+        if self.route.named.iter().any(|test| test.pattern_for(&Subject::Query).is_some()) {
+            return Err("only a redirect can use a part of the query".into());
+        }
+        if self.is_absolute() || self.text.contains('#') {
+            return Err(format!("`{}` is not a path", self.text));
+        }
+        self.checked()
+    }
+
+    fn checked(&self) -> Result<String, String> {
+        let (address, fragment) = self.text.split_at(self.text.find('#').unwrap_or(self.text.len()));
+        let text = format!("{address}{}{fragment}", if self.keeps_query { "" } else { "?" });
+        text.parse::<Template>().map(|_| text).map_err(|message| message.replace('\n', ": "))
+    }
+
+    fn add_variable(&mut self, name: &str) {
+        self.text += &format!("${{{name}}}");
+    }
+
+    fn add_group(&mut self, subject: &Subject, pattern: &Pattern, group: &str) -> Result<(), String> {
+        if !pattern.has_group(group) {
+            return Err(format!("`{pattern}` has no group {group}"));
+        }
+        let plain = pattern.as_str().trim_start_matches("(?i)");
+        match subject {
+            Subject::Path if group == "1" && regex!(r"^\^?\(/?\.[*+]\)\$?$").is_match(plain) => {
+                self.add_variable("path")
+            }
+            Subject::Path
+                if group == "1"
+                    && regex!(r"^\^?/\??\(\.\*\)\$?$").is_match(plain)
+                    && self.text.ends_with('/')
+                    && !self.text.contains('?') =>
+            {
+                self.text.pop();
+                self.add_variable("path");
+            }
+            Subject::Path if self.route.captures.as_ref().is_some_and(|other| other != pattern) => {
+                return Err("a destination can use the groups of only one pattern for the path".into());
+            }
+            Subject::Path => {
+                self.route.captures = Some(pattern.clone());
+                self.add_variable(group);
+            }
+            Subject::Host
+                if regex!(r"^\^(www\\\.|\(\?:www\\\.\)\??)\((\?P?<\w+>)?\.[*+]\)\$?$").is_match(plain) =>
+            {
+                self.add_variable("domain")
+            }
+            Subject::Host if group == "2" && regex!(r"^\^\(www\\\.\)\??\(\.[*+]\)\$?$").is_match(plain) => {
+                self.add_variable("domain")
+            }
+            Subject::Host | Subject::Query => {
+                let known = self.route.named.iter().position(|test| test.pattern_for(subject).is_some());
+                let earlier = known.map(|at| self.route.named.remove(at));
+                let mut pattern =
+                    earlier.as_ref().and_then(|test| test.pattern_for(subject)).unwrap_or(pattern).clone();
+                let mut name = group.to_owned();
+                if let Ok(number) = group.parse() {
+                    name = format!("{}{number}", if *subject == Subject::Host { "host" } else { "query" });
+                    if !pattern.has_group(&name) {
+                        pattern = pcre::with_name(&pattern, number, &name)
+                            .ok_or(format!("group {group} cannot be used"))?;
+                    }
+                }
+                self.route.named.push(Test::of(Sign::Text(subject.clone(), pattern)));
+                self.add_variable(&name);
+            }
+            _ => return Err("a destination can use groups only from the path, the host and the query".into()),
+        }
+        Ok(())
+    }
+}

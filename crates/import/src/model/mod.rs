@@ -1,0 +1,128 @@
+//! What the readers make of a configuration: servers with routes that mean what ours mean, and pools.
+
+mod headers;
+mod jump;
+mod pool;
+mod route;
+mod settings;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use forecourt_config::HostPattern;
+use ipnet::IpNet;
+
+pub use headers::{header_name, is_forwarding, is_ours};
+pub use jump::{Jump, Piece, virtual_host};
+pub use pool::{Member, Pool};
+pub use route::{Route, cookie_names, output_of};
+pub use settings::{Settings, adds_up, is_guard, is_handler, size, span, table};
+
+use crate::Program;
+use crate::report::Origin;
+
+#[derive(Default)]
+pub struct Model {
+    pub servers: Vec<Server>,
+    pub pools: Vec<Pool>,
+    /// For the top of the file.
+    pub top: Settings,
+    pub purge_from: Vec<IpNet>,
+    pub varnish_port: Option<u16>,
+    pub notes: Vec<String>,
+}
+
+/// A virtual host, a front end, or a whole Varnish.
+#[derive(Clone)]
+pub struct Server {
+    pub program: Program,
+    pub origin: Origin,
+    /// A Varnish has none, since its configuration does not say.
+    pub listens: Vec<Listen>,
+    pub names: Vec<String>,
+    pub tls: Option<toml::Value>,
+    /// Besides our keys, `site_path` stands for a VirtualHostMonster's prefix, and `cache.bypass = false` for a cache.
+    pub routes: Vec<Route>,
+    pub notes: Vec<String>,
+    /// The proxies from which it takes the visitor's address.
+    pub trusts: Vec<IpNet>,
+    pub mentions_wordpress: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Listen {
+    pub address: SocketAddr,
+    pub is_tls: bool,
+    pub is_default: bool,
+}
+
+impl Server {
+    pub fn new(program: Program, origin: &Origin) -> Self {
+        let (listens, names, routes, notes) = Default::default();
+        let origin = origin.clone();
+        Self {
+            program,
+            origin,
+            listens,
+            names,
+            tls: None,
+            routes,
+            notes,
+            trusts: Vec::new(),
+            mentions_wordpress: false,
+        }
+    }
+
+    pub fn add_name(&mut self, name: &str) -> Result<(), String> {
+        let is_usable = |host: &HostPattern| !host.as_str().get(1..).unwrap_or_default().contains('*');
+        let host = name.parse().ok().filter(is_usable).ok_or_else(|| {
+            format!("`{name}` is neither a host's name nor one like `*.example.org`, so its requests go to the default site")
+        })?;
+        self.names.push(host.to_string());
+        Ok(())
+    }
+}
+
+impl Listen {
+    /// `80`, `*:80`, `:80`, `:::80`, `[::]:80`, or an address with or without a port.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !text.ends_with(']') => (host, port),
+            _ if text.bytes().all(|byte| byte.is_ascii_digit()) => ("", text),
+            _ => (text, "80"),
+        };
+        let address: Option<IpAddr> = match host {
+            "" | "*" | "_default_" => Some(Ipv4Addr::UNSPECIFIED.into()),
+            "localhost" => Some(Ipv4Addr::LOCALHOST.into()),
+            _ => host.trim_matches(['[', ']']).parse().ok(),
+        };
+        let address = address
+            .zip(port.parse().ok())
+            .ok_or_else(|| format!("`{text}` is not an IP address and a port"))?;
+        Ok(Self { address: address.into(), is_tls: false, is_default: false })
+    }
+
+    /// On every address, of both kinds.
+    pub fn everywhere(port: u16) -> Self {
+        Self { address: (Ipv6Addr::UNSPECIFIED, port).into(), is_tls: false, is_default: false }
+    }
+}
+
+impl Model {
+    /// Gives the pool's name, which is that of an equal one, or else a new one like the name that it has.
+    pub fn add_pool(&mut self, mut pool: Pool) -> String {
+        if let Some(same) = self.pools.iter_mut().find(|other| other.is_like(&pool)) {
+            same.absorb(pool);
+            return same.name.clone();
+        }
+        let plain = pool.name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_");
+        let plain = if plain.is_empty() { "app".into() } else { plain };
+        let mut names = std::iter::once(plain.clone()).chain((2..).map(|number| format!("{plain}_{number}")));
+        pool.name = names.find(|name| self.pool(name).is_none()).unwrap_or(plain);
+        self.pools.push(pool);
+        self.pools[self.pools.len() - 1].name.clone()
+    }
+
+    pub fn pool(&self, name: &str) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+}

@@ -1,0 +1,123 @@
+//! The servers behind a proxy.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use forecourt_config::{Endpoint, ServerAddress, Span};
+
+use super::{Settings, span};
+
+const MAX_WEIGHT: u64 = 1000;
+
+#[derive(Clone, Default)]
+pub struct Pool {
+    pub name: String,
+    pub members: Vec<Member>,
+    pub settings: Settings,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Member {
+    pub address: ServerAddress,
+    pub weight: u64,
+    pub is_backup: bool,
+}
+
+impl Member {
+    /// `scheme` is `http`, `https` or `fastcgi`. The address is `host`, `host:port` or `unix:/path`.
+    pub fn new(scheme: &str, address: &str) -> Result<Self, String> {
+        let text = match address.strip_prefix("unix:") {
+            Some(path) if scheme == "fastcgi" => format!("fastcgi+unix:{path}"),
+            Some(_) => address.into(),
+            None => format!("{scheme}://{address}"),
+        };
+        let address = text.parse().map_err(|_| format!("`{address}` is not the address of one server"))?;
+        Ok(Self { address, weight: 1, is_backup: false })
+    }
+
+    pub fn host_and_port(&self) -> Option<(&str, u16)> {
+        let Endpoint::Tcp(address) = &self.address.endpoint else { return None };
+        let (host, port) = address.rsplit_once(':')?;
+        Some((host.trim_matches(['[', ']']), port.parse().ok()?))
+    }
+
+    pub fn is_local(&self) -> bool {
+        let is_own = |address: IpAddr| address.is_loopback() || address.is_unspecified();
+        self.host_and_port().is_some_and(|(host, _)| host == "localhost" || host.parse().is_ok_and(is_own))
+    }
+}
+
+impl Pool {
+    /// Named after its one server.
+    pub fn single(scheme: &str, address: &str) -> Result<Self, String> {
+        let member = Member::new(scheme, address)?;
+        let name = match member.host_and_port() {
+            _ if scheme == "fastcgi" => "php".into(),
+            Some((host, _)) if !member.is_local() && host.parse::<IpAddr>().is_err() => host.into(),
+            _ => "app".into(),
+        };
+        Ok(Self { name, members: vec![member], ..Self::default() })
+    }
+
+    /// A server that is listed again counts for more.
+    pub fn add(&mut self, member: Member) {
+        match self.members.iter_mut().find(|known| known.address == member.address) {
+            Some(known) => known.weight = known.weight.saturating_add(member.weight),
+            None => self.members.push(member),
+        }
+    }
+
+    /// Fails if it has no servers.
+    pub fn settled(mut self) -> Result<Self, String> {
+        let most = self.members.iter().map(|member| member.weight).max();
+        let most = most.ok_or_else(|| format!("`{}` has no server that Forecourt can use", self.name))?;
+        let are_equal = self.members.iter().all(|member| member.weight == most);
+        let are_backups = self.members.iter().all(|member| member.is_backup);
+        for member in &mut self.members {
+            member.weight = if are_equal { 1 } else { (member.weight / most.div_ceil(MAX_WEIGHT)).max(1) };
+            member.is_backup &= !are_backups;
+        }
+        if self.members.len() == 1 || self.settings.text("balance") == Some("least_busy") {
+            self.settings.remove("balance");
+        }
+        Ok(self)
+    }
+
+    pub fn is_fastcgi(&self) -> bool {
+        self.members.iter().any(|member| member.address.protocol == forecourt_config::Protocol::FastCgi)
+    }
+
+    /// All of a pool's servers have one cap, so the lowest counts.
+    pub fn limit(&mut self, requests: u32) {
+        let known = self.settings.get("max_active").and_then(toml::Value::as_integer).unwrap_or(1_000_000);
+        self.settings.set("max_active", known.min(requests.into()));
+    }
+
+    /// A pool has one of each timeout, so the longest counts.
+    pub fn allow_time(&mut self, key: &str, duration: Duration) {
+        if !duration.is_zero() && self.time(key).is_none_or(|own| own < duration) {
+            self.settings.set(key, span(duration));
+        }
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        let rest = |pool: &Self| {
+            let mut settings = pool.settings.clone();
+            settings.retain(|key| !key.ends_with("timeout"));
+            settings
+        };
+        self.members == other.members && rest(self) == rest(other)
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        for key in ["connect_timeout", "timeout", "stream_timeout"] {
+            other.time(key).into_iter().for_each(|duration| self.allow_time(key, duration));
+        }
+        self.notes.extend(other.notes);
+    }
+
+    fn time(&self, key: &str) -> Option<Duration> {
+        self.settings.text(key)?.parse::<Span>().ok().map(|span| span.0)
+    }
+}

@@ -1,0 +1,160 @@
+//! Settings, and the requests that they are for.
+
+use super::{Settings, table};
+use crate::logic::{Case, Condition, Pattern, Sign, Subject, Test, escape, networks, regex};
+
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    pub when: Case,
+    /// The pattern for the path whose groups it uses, or the prefix for its `$rest` or `alias`. `when` implies it.
+    pub captures: Option<Pattern>,
+    /// Tests of the host or the query whose groups it uses. `when` implies them.
+    pub named: Vec<Test>,
+    pub settings: Settings,
+    pub notes: Vec<String>,
+}
+
+impl PartialEq for Route {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.when, &self.captures, &self.named, &self.settings)
+            == (&other.when, &other.captures, &other.named, &other.settings)
+    }
+}
+
+impl From<Settings> for Route {
+    fn from(settings: Settings) -> Self {
+        Self::new(Case::ALWAYS, settings)
+    }
+}
+
+impl Route {
+    pub fn new(when: Case, settings: Settings) -> Self {
+        Self { when, settings, ..Self::default() }
+    }
+
+    /// A copy for each case.
+    pub fn within(&self, condition: &Condition) -> Vec<Self> {
+        let cases = condition.0.iter().filter_map(|case| case.and(&self.when));
+        let copy = |(at, when)| Self {
+            when,
+            notes: if at == 0 { self.notes.clone() } else { Vec::new() },
+            ..self.clone()
+        };
+        cases.enumerate().map(copy).collect()
+    }
+
+    pub fn each(condition: &Condition, settings: Settings) -> Vec<Self> {
+        Self::from(settings).within(condition)
+    }
+
+    /// The guards that turn these requests away.
+    pub fn refusing(condition: &Condition) -> Vec<Self> {
+        let guard = |case: &Case| {
+            let (clients, others): (Vec<_>, _) =
+                case.0.iter().cloned().partition(|test| matches!(test.sign, Sign::Client(_)));
+            let listed = |shows: bool| -> Vec<_> {
+                let lists = clients.iter().filter(|test| test.shows == shows);
+                lists
+                    .flat_map(
+                        |test| if let Sign::Client(list) = &test.sign { list.clone() } else { Vec::new() },
+                    )
+                    .collect()
+            };
+            let (key, list) = match (listed(true), listed(false)) {
+                (refused, spared) if refused.is_empty() => ("allow", spared),
+                (refused, spared) => ("deny", networks::without(&refused, &spared)),
+            };
+            Self::new(Case(others), Settings::one(key, list.iter().map(networks::show).collect::<Vec<_>>()))
+        };
+        condition.0.iter().map(guard).collect()
+    }
+
+    /// The settings that keep these requests from the cache. Lists of names need no `Vary`, so they come first.
+    pub fn bypassing(condition: &Condition) -> Vec<Self> {
+        let is_read = Case(vec![Test::of(Sign::Text(Subject::Method, Pattern::of("^(GET|HEAD)$")))]);
+        let method = |name| Case(vec![Test::of(Sign::Text(Subject::Method, Pattern::exact(name)))]);
+        let (mut listed, mut routes) = (Settings::default(), Vec::new());
+        for case in
+            condition.0.iter().filter(|case| ["GET", "HEAD"].iter().any(|name| case.overlaps(&method(name))))
+        {
+            let mut case = case.clone();
+            case.0.retain(|test| !is_read.implies(&Case(vec![test.clone()])));
+            let names = case.0.iter().enumerate().find_map(|(at, test)| Some((at, bypass_list(test)?)));
+            let Some((at, (key, names))) = names else {
+                routes.push(Self::new(case, Settings::one("cache.bypass", true)));
+                continue;
+            };
+            case.0.remove(at);
+            let mut own = Settings::default();
+            names
+                .into_iter()
+                .for_each(|name| if case.is_always() { &mut listed } else { &mut own }.push(key, name));
+            routes.push(Self::new(case, own));
+        }
+        routes.push(listed.into());
+        routes.retain(|route| !route.settings.is_empty());
+        routes
+    }
+
+    /// Whether it decides what answers. A rewrite does not, since it may be passed over.
+    pub fn answers(&self) -> bool {
+        self.settings.has_handler() && !self.settings.has("rewrite")
+    }
+
+    /// The paths that its rewrite can make.
+    pub fn output(&self) -> Option<Case> {
+        self.settings.destination("rewrite").map(|template| Case::path(output_of(template)))
+    }
+
+    pub fn make_last(&mut self) {
+        if let Some(to) = self.settings.destination("rewrite").map(str::to_owned) {
+            self.settings.set("rewrite", table([("to", to.into()), ("last", true.into())]));
+        }
+    }
+}
+
+/// The key and the names that bypass the cache for at least the requests that pass a test.
+fn bypass_list(test: &Test) -> Option<(&'static str, Vec<String>)> {
+    let (Sign::Text(subject, pattern), true) = (&test.sign, test.shows) else { return None };
+    let is_any = matches!(pattern.as_str(), "" | "." | ".+");
+    match subject {
+        Subject::Header(name) if name == "Cookie" && is_any => {
+            Some(("cache.bypass_cookies", vec!["*".into()]))
+        }
+        Subject::Header(name) if name == "Cookie" => {
+            Some(("cache.bypass_cookies", cookie_names(pattern.as_str())?))
+        }
+        Subject::Header(name) if is_any && !super::is_forwarding(name) => {
+            Some(("cache.bypass_headers", vec![name.clone()]))
+        }
+        Subject::Cookie(name) => Some(("cache.bypass_cookies", vec![name.clone()])),
+        Subject::Parameter(name) => Some(("cache.bypass_query", vec![name.clone()])),
+        _ => None,
+    }
+}
+
+/// Names, with stars, that cover the cookies that a pattern for the whole header looks for.
+pub fn cookie_names(pattern: &str) -> Option<Vec<String>> {
+    let start = regex!(r"\((\?:)?(\^\|;|;\|\^)[^()]*\)(\s\*| \*)?");
+    let any_text = regex!(r"(\[[^\]]+\]|\\[wd]|\.)([*+]|\{[\d,]+\})|\[[^\]]+\]");
+    let plain = pattern.trim_start_matches("(?i)");
+    let plain = any_text.replace_all(&start.replace_all(plain, "@"), "%").into_owned();
+    let plain = regex!(r"(^|[^\\])\.").replace_all(&plain, "$1%");
+    let name = |word: String| {
+        let (name, ends) = word.split_once('=').map_or((&*word, false), |(name, _)| (name, true));
+        let (name, starts) = name.strip_prefix('@').map_or((name, false), |name| (name, true));
+        let glob = format!("{}{name}{}", if starts { "" } else { "%" }, if ends { "" } else { "%" });
+        regex!(r"^[\w%.-]*[\w][\w%.-]*$")
+            .is_match(&glob)
+            .then(|| regex!("%+").replace_all(&glob, "*").into_owned())
+    };
+    let mut names = Pattern::new(&plain).ok()?.words()?.into_iter().map(name).collect::<Option<Vec<_>>>()?;
+    names.dedup();
+    Some(names)
+}
+
+pub fn output_of(template: &str) -> Pattern {
+    let path = template.split('?').next().unwrap_or(template);
+    let parts: Vec<_> = regex!(r"\$(\{\w+\}|\d|\w+)").split(path).map(escape).collect();
+    Pattern::of(&format!("^{}$", parts.join(".*")))
+}

@@ -1,0 +1,195 @@
+//! Which location a request gets.
+
+use super::Reader;
+use super::rules::Rules;
+use super::scope::Scope;
+use crate::logic::precedence::{self, Block};
+use crate::logic::{Case, Condition, Pattern, Subject, pcre};
+use crate::model::Route;
+use crate::source::Directive;
+
+#[derive(Clone)]
+pub struct Location<'d> {
+    pub when: Case,
+    pub block: &'d [Directive],
+    pub scope: Scope,
+    pub kind: Kind,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Kind {
+    Exact(String),
+    Prefix(String),
+    Pattern,
+    Named(String),
+}
+
+/// A server's locations. A request gets the first that it matches, and none of the named ones.
+pub struct Locations<'d> {
+    pub ordered: Vec<Location<'d>>,
+    pub named: Vec<Location<'d>>,
+}
+
+impl Location<'_> {
+    pub fn own(&self, name: &str) -> Option<&Directive> {
+        self.block.iter().rfind(|directive| directive.name == name)
+    }
+}
+
+impl<'d> Locations<'d> {
+    /// The first that is sure to take such requests.
+    pub fn taking(&self, case: &Case) -> Option<&Location<'d>> {
+        self.ordered.iter().find(|location| case.implies(&location.when))
+    }
+}
+
+impl Reader<'_> {
+    pub fn routes(&mut self, block: &[Directive], mut scope: Scope) -> Vec<Route> {
+        let Rules { routes: rules, variants } = self.rules(block, &mut scope, None);
+        variants.iter().for_each(|variant| self.report.unknown(&variant.directive.origin));
+        let (mut sure, mut by_prefix) = self.order(block, &Case::ALWAYS, &scope, true);
+        let is_named =
+            |directive: &&Directive| directive.name == "location" && directive.arg(0).starts_with('@');
+        let named = block
+            .iter()
+            .filter(is_named)
+            .map(|directive| self.location(directive, Kind::Named(directive.arg(0).into()), &scope, None));
+        let named = named.collect();
+        if !by_prefix.iter().chain(&sure).any(|location| location.when.is_always()) {
+            let own: Vec<_> = block
+                .iter()
+                .filter(|directive| matches!(&*directive.name, "try_files" | "proxy_pass" | "fastcgi_pass"))
+                .cloned()
+                .collect();
+            let rest = Location {
+                when: Case::ALWAYS,
+                block: &own,
+                scope,
+                kind: Kind::Prefix("/".into()),
+                notes: Vec::new(),
+            };
+            return self
+                .assemble(rules, &Locations { ordered: [sure, by_prefix, vec![rest]].concat(), named });
+        }
+        sure.append(&mut by_prefix);
+        self.assemble(rules, &Locations { ordered: sure, named })
+    }
+
+    fn assemble(&mut self, rules: Vec<(Route, bool)>, locations: &Locations) -> Vec<Route> {
+        let ends_all = rules.iter().any(|(rule, _)| rule.when.is_always() && rule.answers());
+        let mut blocks: Vec<Block> = Vec::new();
+        for location in locations.ordered.iter().filter(|_| !ends_all) {
+            blocks.extend(self.blocks(location, locations, 0));
+        }
+        let routes = precedence::first_wins(&blocks);
+        let (mut rules, doubtful) = precedence::single_pass(rules, &routes);
+        if !doubtful.is_empty() {
+            self.report.lost(&self.server_origin, precedence::DOUBTFUL);
+        }
+        if let Some(last) = locations.ordered.last().filter(|_| ends_all) {
+            rules.extend(self.response_settings(&last.scope, locations));
+        }
+        [rules, routes].concat()
+    }
+
+    /// The locations within a block: those that end the search, and those that a pattern further out still overrules.
+    fn order<'d>(
+        &self,
+        block: &'d [Directive],
+        within: &Case,
+        scope: &Scope,
+        is_top: bool,
+    ) -> (Vec<Location<'d>>, Vec<Location<'d>>) {
+        let mut own: Vec<_> = block
+            .iter()
+            .filter(|directive| directive.name == "location")
+            .map(|directive| (spelled(directive), directive))
+            .collect();
+        own.retain(|((_, text), _)| !text.starts_with('@'));
+        own.sort_by_key(|((modifier, text), _)| match *modifier {
+            "=" => (0, 0),
+            "" | "^~" => (1, usize::MAX - text.len()),
+            _ => (2, 0),
+        });
+        let (mut sure, mut by_prefix) = (Vec::new(), Vec::new());
+        // Only the longest prefix is looked into.
+        let (mut longer, mut shielded) = (Vec::<Case>::new(), Vec::<Case>::new());
+        for ((modifier, text), directive) in own {
+            let (found, notes) = self.report.comments_on(|| match modifier {
+                "=" => Condition::from(Case::path(Pattern::exact(text))).into(),
+                "" | "^~" => Condition::from(Case::path(Pattern::prefix(text))).into(),
+                _ => pcre::matching(Subject::Path, text, modifier == "~*", &directive.origin, self.report),
+            });
+            let kind = match modifier {
+                "=" => Kind::Exact(text.into()),
+                "" | "^~" => Kind::Prefix(text.into()),
+                _ => Kind::Pattern,
+            };
+            let mut location = self.location(directive, kind, scope, found.groups);
+            location.notes.splice(..0, notes);
+            for when in found.condition.and(&within.clone().into()).0 {
+                let (inner_sure, mut inner) = self.order(location.block, &when, &location.scope, false);
+                inner.push(Location { when: when.clone(), ..location.clone() });
+                match modifier {
+                    "=" => sure.extend(inner),
+                    "^~" if is_top => sure.extend(apart_from([inner_sure, inner].concat(), &longer)),
+                    "" | "^~" => {
+                        sure.extend(apart_from(inner_sure, &longer));
+                        by_prefix.extend(inner);
+                        shielded.extend((modifier == "^~").then(|| when.clone()));
+                        longer.push(when);
+                    }
+                    _ => sure.extend(apart_from([inner_sure, inner].concat(), &shielded)),
+                }
+                location.notes.clear();
+            }
+        }
+        (sure, by_prefix)
+    }
+
+    fn location<'d>(
+        &self,
+        directive: &'d Directive,
+        kind: Kind,
+        outer: &Scope,
+        groups: Option<(Subject, Pattern)>,
+    ) -> Location<'d> {
+        let block = directive.children();
+        let (mut scope, notes) = self.report.comments_on(|| self.enter(outer, block));
+        scope.variables.groups.extend(groups);
+        let has_alias = block.iter().any(|directive| directive.name == "alias");
+        if let (Some((prefix, alias)), Kind::Prefix(own), true) = (&mut scope.alias, &kind, has_alias) {
+            *prefix = Some(own.clone());
+            // An alias that ends as its location does is a root.
+            if let Some(root) =
+                alias.arg(0).strip_suffix(own).filter(|root| !root.contains('$') && own.starts_with('/'))
+            {
+                (scope.root, scope.alias) = (Some(self.folder(&format!("{root}/"))), None);
+            }
+        }
+        Location { when: Case::ALWAYS, block, scope, kind, notes }
+    }
+}
+
+fn apart_from<'d>(locations: Vec<Location<'d>>, others: &[Case]) -> Vec<Location<'d>> {
+    let apart = |location: Location<'d>| {
+        let rest = others.iter().fold(location.when.clone().into(), Condition::without_case);
+        rest.0.into_iter().map(move |when| Location { when, ..location.clone() })
+    };
+    locations.into_iter().flat_map(apart).collect()
+}
+
+/// The modifier, and the path or pattern. They may be written as one word.
+fn spelled(directive: &Directive) -> (&str, &str) {
+    match directive.words()[..] {
+        [modifier, text] => (modifier, text),
+        _ => {
+            let text = directive.arg(0);
+            ["=", "~*", "~", "^~"]
+                .into_iter()
+                .find_map(|modifier| Some((modifier, text.strip_prefix(modifier)?)))
+                .unwrap_or(("", text))
+        }
+    }
+}

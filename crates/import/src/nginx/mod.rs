@@ -1,0 +1,177 @@
+//! Reading nginx's configuration.
+
+mod handler;
+mod known;
+mod location;
+mod parse;
+mod rules;
+mod scope;
+mod settings;
+mod try_files;
+mod upstream;
+mod variables;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use crate::Program;
+use crate::logic::{Pattern, Subject, pcre};
+use crate::model::{Listen, Model, Server, table};
+use crate::report::{Origin, Report};
+use crate::source::{Directive, Error, File, Loader};
+use scope::Scope;
+
+struct Reader<'a> {
+    report: &'a Report,
+    model: &'a mut Model,
+    /// Where relative names of files start.
+    home: PathBuf,
+    /// By kind and name: upstreams, maps and zones.
+    defined: HashMap<(&'a str, String), &'a Directive>,
+    /// Of the server that is being read.
+    server_origin: Origin,
+    server_names: Vec<String>,
+    port: u16,
+}
+
+pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
+    let home = files[0].home(&["nginx.conf"]);
+    let mut all = Vec::new();
+    for file in files {
+        if !loader.has_read(file) {
+            all.extend(
+                loader
+                    .within(file, |loader, file| parse::load(file, &file.home(&["nginx.conf"]), loader, 0))?,
+            );
+        }
+    }
+    let http = as_http_block(all);
+    let mut reader = Reader {
+        report: loader.report,
+        model,
+        home,
+        defined: HashMap::new(),
+        server_origin: Origin::default(),
+        server_names: Vec::new(),
+        port: 80,
+    };
+    for directive in &http {
+        reader.define(directive);
+    }
+    let scope = reader.enter(&Scope::default(), &http);
+    reader.model.notes.extend(reader.report.take_comments());
+    for directive in http.iter().filter(|directive| directive.name == "server") {
+        reader.server(directive, &scope);
+    }
+    Ok(())
+}
+
+/// A file may hold a whole configuration, what is within `http`, or what is within a server.
+fn as_http_block(all: Vec<Directive>) -> Vec<Directive> {
+    let inside = |directive: Directive| {
+        if directive.name == "http" { directive.block.unwrap_or_default() } else { vec![directive] }
+    };
+    let all: Vec<_> = all.into_iter().flat_map(inside).collect();
+    let is_of_server = |directive: &Directive| {
+        matches!(
+            &*directive.name,
+            "location"
+                | "listen"
+                | "server_name"
+                | "rewrite"
+                | "return"
+                | "if"
+                | "try_files"
+                | "proxy_pass"
+                | "fastcgi_pass"
+        )
+    };
+    let has_server = all.iter().any(|directive| directive.name == "server");
+    let Some(first) =
+        all.iter().find(|directive| is_of_server(directive) || (!has_server && directive.name == "root"))
+    else {
+        return all;
+    };
+    let origin = first.origin.clone();
+    let (own, mut http): (Vec<_>, Vec<_>) = all.into_iter().partition(is_of_server);
+    http.push(Directive { name: "server".into(), args: Vec::new(), block: Some(own), origin });
+    http
+}
+
+impl<'a> Reader<'a> {
+    fn define(&mut self, directive: &'a Directive) {
+        let zone = || directive.args.iter().find_map(|arg| arg.strip_prefix("zone=")?.split(':').next());
+        let name = match &*directive.name {
+            "upstream" => directive.arg(0),
+            "map" | "geo" => directive.args.last().map_or("", |name| name.trim_start_matches('$')),
+            "limit_req_zone" => zone().unwrap_or_default(),
+            "user" => return self.model.top.set("user", directive.arg(0)),
+            _ => return,
+        };
+        self.defined.insert((&directive.name, name.to_lowercase()), directive);
+    }
+
+    fn find(&self, kind: &'static str, name: &str) -> Option<&'a Directive> {
+        self.defined.get(&(kind, name.to_lowercase())).copied()
+    }
+
+    fn server(&mut self, block: &Directive, http: &Scope) {
+        let mut server = Server::new(Program::Nginx, &block.origin);
+        let has_old_switch =
+            block.children().iter().any(|directive| directive.name == "ssl" && directive.arg(0) == "on");
+        let mut listens = 0;
+        for directive in block.children() {
+            if directive.name == "listen" {
+                listens += 1;
+                server
+                    .listens
+                    .extend(self.report.keep(&directive.origin, listen(directive, has_old_switch)).flatten());
+            } else if directive.name == "server_name" {
+                directive.args.iter().for_each(|name| self.add_name(&mut server, name, directive));
+            }
+        }
+        if listens == 0 {
+            server.listens.extend(Listen::parse("80"));
+        }
+        (self.server_origin, self.server_names) = (block.origin.clone(), server.names.clone());
+        self.port = server.listens.first().map_or(80, |listen| listen.address.port());
+        let scope = self.enter(http, block.children());
+        if let (Some(cert), Some(key)) = (&scope.certificate, &scope.key) {
+            server.tls = Some(table([("cert", cert.as_str().into()), ("key", key.as_str().into())]));
+        }
+        server.trusts = scope.trusts.clone();
+        server.mentions_wordpress =
+            block.has(&|directive| directive.origin.text.contains("wordpress_logged_in"));
+        server.notes = self.report.take_comments();
+        server.routes = self.routes(block.children(), scope);
+        server.notes.extend(self.report.take_comments());
+        self.model.servers.push(server);
+    }
+
+    fn add_name(&self, server: &mut Server, name: &str, directive: &Directive) {
+        let names = match (name.strip_prefix('~'), name.strip_prefix('.')) {
+            _ if matches!(name, "_" | "") => Vec::new(),
+            (Some(text), _) => {
+                let groups =
+                    pcre::matching(Subject::Host, text, true, &directive.origin, &Report::default()).groups;
+                groups
+                    .as_ref()
+                    .and_then(|(_, pattern)| Pattern::texts(pattern))
+                    .unwrap_or_else(|| vec![name.into()])
+            }
+            (_, Some(domain)) => vec![domain.into(), format!("*.{domain}")],
+            _ => vec![name.into()],
+        };
+        for name in names {
+            self.report.keep(&directive.origin, server.add_name(&name));
+        }
+    }
+}
+
+/// `None` for QUIC, which comes with TLS.
+fn listen(directive: &Directive, has_old_switch: bool) -> Result<Option<Listen>, String> {
+    let has = |word: &str| directive.words().contains(&word);
+    let (is_tls, is_default) = (has("ssl") || has_old_switch, has("default_server") || has("default"));
+    let listen = Listen { is_tls, is_default, ..Listen::parse(directive.arg(0))? };
+    Ok(Some(listen).filter(|_| !has("quic") && !has("http3")))
+}

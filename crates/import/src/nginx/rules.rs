@@ -1,0 +1,175 @@
+//! `rewrite`, `return`, `set` and `if`, which run in the order in which they stand.
+
+use super::Reader;
+use super::scope::Scope;
+use super::variables::sole_name;
+use crate::logic::pcre::{self, Match};
+use crate::logic::{Condition, Subject};
+use crate::model::{Route, Settings, virtual_host};
+use crate::source::Directive;
+
+#[derive(Default)]
+pub struct Rules<'d> {
+    /// Each with whether those after it see the path that it makes.
+    pub routes: Vec<(Route, bool)>,
+    pub variants: Vec<Variant<'d>>,
+}
+
+/// An `if` with settings of its own.
+pub struct Variant<'d> {
+    pub when: Condition,
+    pub directive: &'d Directive,
+}
+
+/// The rules of one block, as they are being read.
+struct Run<'r, 'd> {
+    rules: Rules<'d>,
+    /// How the location answers, if this is one. A `break` stays with that.
+    own: Option<&'r Settings>,
+    /// The requests that a `break` has taken out of the run.
+    stopped: Condition,
+}
+
+impl Reader<'_> {
+    pub fn rules<'d>(&self, block: &'d [Directive], scope: &mut Scope, own: Option<&Settings>) -> Rules<'d> {
+        let mut run = Run { rules: Rules::default(), own, stopped: Condition::NEVER };
+        for directive in block {
+            if directive.name != "if" {
+                self.rule(directive, &Condition::always(), scope, &mut run);
+                continue;
+            }
+            if matches!(directive.children(), [only] if self.mapped(directive, only, scope, &mut run)) {
+                continue;
+            }
+            let (found, mut inner) = (self.condition(directive, scope), scope.clone());
+            inner.variables.groups.extend(found.groups);
+            for child in directive.children() {
+                if child.name == "set" {
+                    scope.variables.set(child, &found.condition, self);
+                    inner.variables.set(child, &Condition::always(), self);
+                } else {
+                    self.rule(child, &found.condition, &mut inner, &mut run);
+                }
+            }
+            if directive
+                .children()
+                .iter()
+                .any(|child| !matches!(&*child.name, "set" | "rewrite" | "return" | "break"))
+            {
+                run.rules.variants.push(Variant { when: found.condition, directive });
+            }
+        }
+        run.rules
+    }
+
+    /// `if ($new) { return 301 $new; }`, where a map lists the destinations. Says whether this is one.
+    fn mapped(&self, test: &Directive, rule: &Directive, scope: &Scope, run: &mut Run) -> bool {
+        let is_tested = |word: &&String| {
+            sole_name(word).is_some()
+                && test.args.first().is_some_and(|first| first.trim_matches(['(', ')']) == *word)
+        };
+        let Some(word) = rule
+            .args
+            .iter()
+            .find(is_tested)
+            .filter(|_| test.args.len() == 1 || test.arg(1) == "!=" && test.arg(2).is_empty())
+        else {
+            return false;
+        };
+        let Some(values) = sole_name(word).and_then(|name| self.values(&name, scope, 0)) else {
+            return false;
+        };
+        let mut spared = Condition::NEVER;
+        for (when, value) in values {
+            if matches!(&*value, "" | "0") {
+                spared = spared.or(&when.condition);
+                continue;
+            }
+            let args =
+                rule.args.iter().map(|arg| if arg == word { value.clone() } else { arg.clone() }).collect();
+            let mut scope = scope.clone();
+            scope.variables.groups.extend(when.groups);
+            self.rule(&Directive { args, ..rule.clone() }, &when.condition.without(&spared), &mut scope, run);
+        }
+        true
+    }
+
+    fn rule(&self, directive: &Directive, when: &Condition, scope: &mut Scope, run: &mut Run) {
+        let (origin, when) = (&directive.origin, when.without(&run.stopped));
+        let (made, notes) = self.report.comments_on(|| match &*directive.name {
+            "return" => {
+                self.report.keep(origin, self.answer(directive, scope)).map(|route| (route, when, false))
+            }
+            "rewrite" => {
+                let Match { condition, groups } =
+                    pcre::matching(Subject::Path, directive.arg(0), false, origin, self.report);
+                let mut scope = scope.clone();
+                scope.variables.groups.extend(groups);
+                let route = self.report.keep(origin, self.rewrite(directive, &scope, run.own));
+                route.map(|route| (route, when.and(&condition), directive.arg(2).is_empty()))
+            }
+            "break" => {
+                run.stopped = run.stopped.or(&when);
+                None
+            }
+            _ => None,
+        });
+        if !notes.is_empty() {
+            run.rules.routes.push((Route { notes, ..Route::default() }, false));
+        }
+        if let Some((route, when, goes_on)) = made {
+            run.rules.routes.extend(route.within(&when).into_iter().map(|route| (route, goes_on)));
+        }
+    }
+
+    fn answer(&self, directive: &Directive, scope: &Scope) -> Result<Route, String> {
+        let (status, text) = directive
+            .arg(0)
+            .parse()
+            .map_or((302, directive.arg(0)), |status: u16| (status, directive.arg(1)));
+        if matches!(status, 301 | 302 | 303 | 307 | 308) {
+            return self.jump(text, false, scope)?.redirect(status);
+        }
+        if status == 444 {
+            self.report.note(&directive.origin, "Forecourt answers 403 instead of hanging up");
+            return Ok(Settings::status(403).into());
+        }
+        let body = scope.variables.constant(text).unwrap_or_else(|| {
+            self.report.lost(&directive.origin, "a fixed response cannot hold variables, so it has no body");
+            String::new()
+        });
+        let mut settings = Settings::respond(status, &body)?;
+        let is_type = |header: &&Directive| header.arg(0).eq_ignore_ascii_case("content-type");
+        let media_type = scope.all("add_header").iter().find(is_type).map(|header| header.arg(1));
+        let media_type = media_type.or(scope.last("default_type").map(|directive| directive.arg(0)));
+        if let Some(media_type) = media_type
+            .filter(|name| !body.is_empty() && !matches!(*name, "text/plain" | "application/octet-stream"))
+        {
+            settings.set("content_type", media_type);
+        }
+        Ok(settings.into())
+    }
+
+    fn rewrite(&self, directive: &Directive, scope: &Scope, own: Option<&Settings>) -> Result<Route, String> {
+        let (text, flag) = (directive.arg(1), directive.arg(2));
+        let proxy = own.filter(|own| own.text("pool").is_some() && own.text("root").is_none());
+        if let Some(path) = virtual_host(text) {
+            // Unless it stays in its location, the prefix is put on wherever a pool is asked.
+            return Ok(proxy.cloned().unwrap_or_default().with("site_path", path).into());
+        }
+        let jump = self.jump(text.strip_suffix('?').unwrap_or(text), !text.ends_with('?'), scope)?;
+        match (flag, own) {
+            ("permanent", _) => jump.redirect(301),
+            _ if flag == "redirect" || jump.is_absolute() => jump.redirect(302),
+            ("break", Some(own)) if proxy.is_some() => jump.proxy(own.clone()),
+            ("break", Some(own)) => {
+                let mut route = jump.rewrite()?;
+                route.make_last();
+                route.settings.extend(own);
+                route.settings.retain(|key| !matches!(key, "alias" | "respond"));
+                Ok(route)
+            }
+            _ => jump.rewrite(),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What a block says, and what it inherits from those around it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::variables::Variables;
+use super::{Reader, known};
+use crate::logic::{networks, regex};
+use crate::source::{Directive, absolute, is_among};
+
+/// A block that has one of a kind inherits none of that kind.
+const INHERITED: &str = "allow deny satisfy auth_basic auth_basic_user_file limit_req valid_referers index expires add_header \
+    more_set_headers more_clear_headers error_page client_max_body_size default_type disable_symlinks fastcgi_param \
+    proxy_set_header proxy_ssl_trusted_certificate";
+/// The same, after `proxy_` or `fastcgi_`.
+const OF_UPSTREAM: &str = "cache cache_valid cache_bypass no_cache cache_key cache_use_stale ignore_headers hide_header read_timeout connect_timeout";
+
+#[derive(Clone, Default)]
+pub struct Scope {
+    /// By name, but `deny` is under `allow`.
+    lists: BTreeMap<String, Vec<Directive>>,
+    pub root: Option<PathBuf>,
+    /// With the location's prefix, if that is a plain one.
+    pub alias: Option<(Option<String>, Directive)>,
+    pub certificate: Option<String>,
+    pub key: Option<String>,
+    pub trusts: Vec<IpNet>,
+    pub variables: Variables,
+}
+
+impl Scope {
+    pub fn all(&self, name: &str) -> &[Directive] {
+        self.lists.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn last(&self, name: &str) -> Option<&Directive> {
+        self.all(name).last()
+    }
+
+    /// Unless it is `off`.
+    pub fn on(&self, name: &str) -> Option<&Directive> {
+        self.last(name).filter(|directive| !directive.arg(0).eq_ignore_ascii_case("off"))
+    }
+
+    pub fn foreign_guards(&self) -> impl Iterator<Item = &Directive> {
+        self.lists.keys().filter(|name| known::is_foreign_guard(name)).filter_map(|name| self.on(name))
+    }
+
+    /// Debian's build looks there.
+    pub fn root(&self) -> PathBuf {
+        self.root.clone().unwrap_or_else(|| "/usr/share/nginx/html".into())
+    }
+}
+
+impl Reader<'_> {
+    pub fn enter(&self, outer: &Scope, block: &[Directive]) -> Scope {
+        let (mut scope, mut own) = (outer.clone(), BTreeMap::<String, Vec<Directive>>::new());
+        for directive in block {
+            let (name, origin) = (&*directive.name, &directive.origin);
+            let file = || self.home.join(directive.arg(0)).display().to_string();
+            let of_upstream = name.strip_prefix("proxy_").or(name.strip_prefix("fastcgi_"));
+            match name {
+                "set" => scope.variables.set(directive, &crate::logic::Condition::always(), self),
+                "root" | "alias" if name == "alias" || directive.arg(0).contains('$') => {
+                    match scope.variables.constant(directive.arg(0)).filter(|_| name == "root") {
+                        Some(folder) => (scope.root, scope.alias) = (Some(self.folder(&folder)), None),
+                        None => scope.alias = Some((None, directive.clone())),
+                    }
+                }
+                "root" => (scope.root, scope.alias) = (Some(self.folder(directive.arg(0))), None),
+                "ssl_certificate" | "ssl_certificate_key" if directive.arg(0).contains('$') => {
+                    self.report.lost(origin, "a certificate's name cannot hold variables");
+                }
+                "ssl_certificate" => scope.certificate = Some(file()),
+                "ssl_certificate_key" => scope.key = Some(file()),
+                "set_real_ip_from" => match networks::parse(directive.arg(0)) {
+                    Some(networks) => scope.trusts.extend(networks),
+                    None => self.report.lost(origin, "`trusted_proxies` takes only addresses"),
+                },
+                "real_ip_header"
+                    if is_among(
+                        "x-forwarded-for x-real-ip proxy_protocol",
+                        &directive.arg(0).to_lowercase(),
+                    ) => {}
+                "real_ip_header" => {
+                    self.report.note(origin, "the visitor's address is taken from X-Forwarded-For")
+                }
+                "proxy_pass" | "fastcgi_pass" | "try_files" | "internal" | "limit_except" => {}
+                _ if known::is_foreign_handler(name) => {}
+                _ if is_among(INHERITED, name)
+                    || known::is_foreign_guard(name)
+                    || of_upstream.is_some_and(|rest| is_among(OF_UPSTREAM, rest)) =>
+                {
+                    own.entry(if name == "deny" { "allow" } else { name }.into())
+                        .or_default()
+                        .push(directive.clone());
+                }
+                _ => known::report(directive, self.report),
+            }
+        }
+        scope.lists.extend(own);
+        scope
+    }
+
+    /// A relative one starts at the folder that nginx was built with.
+    pub fn folder(&self, name: &str) -> PathBuf {
+        let places = [self.home.join(name), PathBuf::from("/usr/share/nginx").join(name)];
+        absolute(places.iter().find(|place| place.exists()).unwrap_or(&places[0]))
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let wrong = || format!("`{text}` is not a length of time");
+    if !regex!(r"^(\d{1,10}(ms|[smhdwMy])? ?)+$").is_match(text) {
+        return Err(wrong());
+    }
+    let term = |found: regex::Captures| {
+        let seconds =
+            [("m", 60), ("h", 3600), ("d", 86_400), ("w", 604_800), ("M", 2_592_000), ("y", 31_536_000)];
+        let unit = found.get(2).map_or("s", |unit| unit.as_str());
+        let millis = if unit == "ms" {
+            1
+        } else {
+            1000 * seconds.iter().find(|(name, _)| *name == unit).map_or(1, |(_, worth)| *worth)
+        };
+        found[1].parse::<u64>().unwrap_or(u64::MAX).saturating_mul(millis)
+    };
+    Ok(Duration::from_millis(
+        regex!(r"(\d+)(ms|[smhdwMy])?").captures_iter(text).map(term).fold(0, u64::saturating_add),
+    ))
+}

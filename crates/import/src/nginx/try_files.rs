@@ -1,0 +1,121 @@
+//! `try_files`.
+
+use std::path::Path;
+
+use super::Reader;
+use super::location::{Kind, Location, Locations};
+use super::scope::Scope;
+use crate::logic::precedence::{self, within};
+use crate::logic::{Case, Condition, Pattern, Sign, regex};
+use crate::model::{Jump, Route, Settings};
+use crate::source::Directive;
+
+/// Of named locations that lead to each other.
+const MAX_DETOURS: usize = 4;
+
+impl Reader<'_> {
+    /// The handlers, and the settings of the named location that it may end in.
+    pub fn try_files(
+        &mut self,
+        tries: &Directive,
+        mut content: Route,
+        location: &Location,
+        all: &Locations,
+        detours: usize,
+    ) -> (Vec<Route>, Vec<Route>) {
+        let (words, scope) = (tries.words(), &location.scope);
+        let Some((last, names)) =
+            words.split_last().filter(|_| content.answers() && content.settings.refusal().is_none())
+        else {
+            return (vec![content], Vec::new());
+        };
+        let is_own = |name: &&str| {
+            matches!(name.replace("${uri}", "$uri").as_str(), "$uri" | "$uri/" | "$fastcgi_script_name")
+        };
+        let is_plain = names.iter().all(is_own)
+            && !content.settings.has("origin_path")
+            && content.settings.get("root") != Some(&"".into());
+        let named = all
+            .named
+            .iter()
+            .find(|other| other.kind == Kind::Named((*last).into()))
+            .filter(|_| detours < MAX_DETOURS);
+        let detour = named.map(|named| precedence::first_wins(&self.blocks(named, all, detours + 1)));
+        let (detour_handlers, mut settings): (Vec<_>, Vec<_>) =
+            detour.into_iter().flatten().partition(|route| route.settings.has_handler());
+        if is_plain && self.fold_last(last, &detour_handlers, &mut content, all) {
+            // The named location's guards then cover the files too.
+            return (vec![content], settings);
+        }
+        let (mut routes, mut missing) = (Vec::new(), Condition::always());
+        for name in names {
+            let (path, is_folder) = name.strip_suffix('/').map_or((*name, false), |path| (path, true));
+            let found = self.path_template(path, scope).and_then(|template| match &scope.alias {
+                Some(_) => Err("Forecourt cannot ask for a file under an alias".into()),
+                None if is_folder => Ok(Sign::Folder(scope.root(), template)),
+                None => Ok(Sign::File(scope.root(), template)),
+            });
+            let Some(found) = self.report.keep(&tries.origin, found).map(Condition::from) else { continue };
+            if !is_own(name)
+                && let Some(mut route) =
+                    self.report.keep(&tries.origin, self.jump(name, true, scope).and_then(Jump::rewrite))
+            {
+                route.make_last();
+                route.settings.extend(&content.settings);
+                route.settings.retain(|key| key != "origin_path");
+                routes.extend(route.within(&missing.and(&found)));
+            }
+            missing = missing.without(&found);
+        }
+        let ends = match last.strip_prefix('=') {
+            _ if scope.alias.is_some() => Vec::new(),
+            Some("404") if content.settings.text("root").is_some() => Vec::new(),
+            Some(status) => Vec::from_iter(
+                self.report
+                    .keep(&tries.origin, Settings::respond(status.parse().unwrap_or(0), ""))
+                    .map(Route::from),
+            ),
+            None if last.starts_with('@') && named.is_none() => vec![Settings::status(500).into()],
+            None if last.starts_with('@') => detour_handlers,
+            None => Vec::from_iter(
+                self.report.keep(&tries.origin, self.jump(last, false, scope).and_then(Jump::rewrite)),
+            ),
+        };
+        routes.extend(within(&missing, &ends));
+        routes.push(content);
+        settings = within(&missing, &settings);
+        (routes, settings)
+    }
+
+    /// Whether `fallback`, or a pool beside the root, says what happens to a path that names no file.
+    fn fold_last(&self, last: &str, detour: &[Route], content: &mut Route, all: &Locations) -> bool {
+        if let [Route { when, settings, .. }] = detour
+            && when.is_always()
+            && settings.get("root") == Some(&"".into())
+            && !settings.has("origin_path")
+            && content.settings.text("pool").is_none()
+        {
+            content
+                .settings
+                .extend(&Settings(settings.0.clone().into_iter().filter(|(key, _)| key != "root").collect()));
+            return true;
+        }
+        let Some(found) = regex!(
+            r"^(/[^$?]*[^$?/])(\?\$args|\?\$query_string|\$is_args\$args|\$is_args\$query_string|\?)?$"
+        )
+        .captures(last) else {
+            return last == "=404";
+        };
+        let (path, prefix) = (&found[1], content.captures.as_ref().and_then(Pattern::as_path));
+        let Some(taker) = all.taking(&Case::path(Pattern::exact(path))) else { return false };
+        let is_alike = |scope: &Scope| match content.settings.text("root") {
+            Some(root) => scope.alias.is_none() && scope.root() == Path::new(root),
+            None => scope.alias.is_some(),
+        };
+        let is_served = ["proxy_pass", "return", "rewrite"].iter().all(|name| taker.own(name).is_none())
+            && is_alike(&taker.scope);
+        let inner = prefix.map_or(Some(path), |prefix| path.strip_prefix(prefix.trim_end_matches('/')));
+        let inner = inner.filter(|inner| is_served && !inner.contains("/."));
+        inner.map(|inner| content.settings.set("fallback", inner)).is_some()
+    }
+}

@@ -1,0 +1,149 @@
+//! `proxy_pass`, `fastcgi_pass`, and the servers that they name.
+
+use std::time::Duration;
+
+use super::Reader;
+use super::location::{Kind, Location};
+use super::scope::{Scope, duration};
+use crate::logic::regex;
+use crate::model::{Jump, Member, Piece, Pool, Route, Settings, span, table, virtual_host};
+use crate::source::Directive;
+
+/// The scheme, the server, and the path if there is one.
+fn split(text: &str) -> Option<(&str, &str, &str)> {
+    let found = regex!(r"^(https?)://(?:(unix:[^:]+):?|([^/$]+))(.*)$").captures(text)?;
+    Some((found.get(1)?.as_str(), found.get(2).or(found.get(3))?.as_str(), found.get(4)?.as_str()))
+}
+
+impl Reader<'_> {
+    pub fn proxy(&mut self, pass: &Directive, location: &Location) -> Result<Route, String> {
+        let text = self.with_fixed_server(pass, &location.scope);
+        let (scheme, server, path) = split(&text).ok_or("the server is not a fixed one")?;
+        let mut settings = Settings::proxy(&self.pool(scheme, server, &location.scope, "proxy")?);
+        let names_host = location
+            .scope
+            .all("proxy_set_header")
+            .iter()
+            .any(|header| header.arg(0).eq_ignore_ascii_case("host"));
+        // Without that header nginx sends the server's own name. Only a public one is likely to insist on it.
+        if !names_host
+            && self.find("upstream", server).is_none()
+            && regex!(r"^[^:]+\.[a-z]+(:\d+)?$").is_match(server)
+        {
+            settings.set_header("request_headers", "Host", Some(server))?;
+        }
+        if let Some(site_path) = virtual_host(path) {
+            return Ok(settings.with("site_path", site_path).into());
+        }
+        let jump = match &location.kind {
+            _ if path.is_empty() => return Ok(settings.into()),
+            _ if pass.arg(0).contains('$') => self.jump(path, false, &location.scope)?,
+            Kind::Prefix(prefix) | Kind::Exact(prefix) if prefix == path => return Ok(settings.into()),
+            Kind::Prefix(prefix) => Jump::moving(prefix, path)?,
+            Kind::Exact(_) => Jump::new(&[Piece::Text(path.into())], true)?,
+            _ => return Err("a location with a pattern cannot name a path".into()),
+        };
+        if location.scope.last("proxy_redirect").is_none()
+            && !jump.changes_nothing()
+            && !matches!(location.kind, Kind::Exact(_))
+        {
+            self.report
+                .note(&pass.origin, "the paths in the application's redirects are passed on as they are");
+        }
+        jump.proxy(settings)
+    }
+
+    /// People put the server into a variable to have its name looked up again, as we do anyway.
+    fn with_fixed_server(&self, pass: &Directive, scope: &Scope) -> String {
+        let fill = |found: &regex::Captures| scope.variables.constant(&found[0]).unwrap_or(found[0].into());
+        regex!(r"\$\{?\w+\}?").replace_all(pass.arg(0), fill).into()
+    }
+
+    pub fn pool_of(&mut self, pass: &Directive, scope: &Scope, scheme: &str) -> Result<String, String> {
+        let server = Some(self.with_fixed_server(pass, scope)).filter(|server| !server.contains('$'));
+        self.pool(scheme, &server.ok_or("the server is not a fixed one")?, scope, scheme)
+    }
+
+    fn pool(&mut self, scheme: &str, server: &str, scope: &Scope, module: &str) -> Result<String, String> {
+        let (pool, notes) = self.report.comments_on(|| match self.find("upstream", server) {
+            Some(upstream) => self.upstream(upstream, scheme),
+            None => Pool::single(scheme, server),
+        });
+        let mut pool = Pool { notes, ..pool? };
+        for (theirs, ours, usual) in
+            [("read_timeout", "timeout", 60), ("connect_timeout", "connect_timeout", 5)]
+        {
+            let Some(directive) = scope.last(&format!("{module}_{theirs}")) else { continue };
+            let time = self.report.keep(&directive.origin, duration(directive.arg(0)));
+            time.filter(|time| *time != Duration::from_secs(usual))
+                .into_iter()
+                .for_each(|time| pool.allow_time(ours, time));
+        }
+        if let Some(root) = scope.last("proxy_ssl_trusted_certificate").filter(|_| scheme == "https") {
+            pool.settings.set("ca", self.home.join(root.arg(0)).display().to_string());
+        }
+        Ok(self.model.add_pool(pool))
+    }
+
+    fn upstream(&self, upstream: &Directive, scheme: &str) -> Result<Pool, String> {
+        let mut pool = Pool {
+            name: upstream.arg(0).into(),
+            settings: Settings::one("balance", "round_robin"),
+            ..Pool::default()
+        };
+        for directive in upstream.children() {
+            let origin = &directive.origin;
+            match (&*directive.name, directive.arg(0)) {
+                ("server", _) => _ = self.report.keep(origin, self.member(directive, scheme, &mut pool)),
+                ("least_conn" | "least_time" | "fair", _) => pool.settings.set("balance", "least_busy"),
+                ("ip_hash", _) | ("hash", "$remote_addr" | "$binary_remote_addr") => {
+                    pool.settings.set("balance", "client_ip")
+                }
+                ("hash", key) if key.starts_with("$cookie_") => {
+                    pool.settings.set("sticky", &key["$cookie_".len()..])
+                }
+                ("hash", _) => {
+                    self.report.lost(origin, "Forecourt hashes only on a cookie or the client's address")
+                }
+                ("sticky", "cookie") => pool
+                    .settings
+                    .set("sticky", table([("cookie", directive.arg(1).into()), ("set", true.into())])),
+                (name, _)
+                    if name.starts_with("keepalive") || matches!(name, "zone" | "random" | "resolver") =>
+                {
+                    self.report.needless(origin)
+                }
+                _ => self.report.unknown(origin),
+            }
+        }
+        pool.settled()
+    }
+
+    fn member(&self, directive: &Directive, scheme: &str, pool: &mut Pool) -> Result<(), String> {
+        let address = directive.arg(0);
+        let has_port = address.starts_with("unix:") || regex!(r":\d+$").is_match(address);
+        let mut member =
+            Member::new(scheme, &if has_port { address.into() } else { format!("{address}:80") })?;
+        for option in directive.args.iter().skip(1) {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            let number = || value.parse::<u32>().map_err(|_| format!("`{value}` is not a number"));
+            match name {
+                "down" => {
+                    self.report.needless(&directive.origin);
+                    return Ok(());
+                }
+                "backup" => member.is_backup = true,
+                "weight" => member.weight = number()?.into(),
+                "max_conns" if number()? > 0 => pool.limit(number()?),
+                "max_fails" => pool.settings.set("eject.after", number()?),
+                "fail_timeout" if duration(value)?.is_zero() => pool.settings.set("eject.after", 0),
+                "fail_timeout" => pool.settings.set("eject.for", span(duration(value)?)),
+                "slow_start" => pool.settings.set("slow_start", span(duration(value)?)),
+                "resolve" | "max_conns" => {}
+                _ => self.report.lost(&directive.origin, format!("Forecourt has nothing like `{name}`")),
+            }
+        }
+        pool.add(member);
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! VCL's conditions.
+
+use ipnet::IpNet;
+
+use super::Reader;
+use super::parse::Token;
+use crate::logic::pcre::{self, Operand};
+use crate::logic::{Condition, Subject, networks, regex};
+use crate::report::{Origin, Report};
+use crate::source::MAX_DEPTH;
+
+fn subject(name: &str) -> Option<Subject> {
+    match name.strip_prefix("req.").or(name.strip_prefix("bereq."))? {
+        "url" => Some(Subject::Target),
+        "method" | "request" => Some(Subject::Method),
+        other => other.strip_prefix("http.").map(Subject::header),
+    }
+}
+
+/// Splits at each of these signs that is in no brackets.
+fn split<'t>(tokens: &'t [Token], sign: &str) -> Vec<&'t [Token]> {
+    let mut depth = 0;
+    let splits = |token: &Token| {
+        depth += i32::from(token.word() == "(") - i32::from(token.word() == ")");
+        depth == 0 && token.word() == sign
+    };
+    tokens.split(splits).collect()
+}
+
+/// A pattern for the URL as one for the path, where it asks only about that. Ours see every spelling of a path.
+pub fn for_path(text: &str) -> Option<String> {
+    let text =
+        regex!(r"\(\\\?[^()]*\)\?\$$|\(\\\?(\.\*)?\|\$\)\$?$|\(\$\|\\\?(\.\*)?\)$").replace(text, "$$");
+    let text = text.replace("^[^?]*", "").replace(r"^[^\?]*", "");
+    let is_about_query = regex!(r"\\\?|\[[^\]]*\?|[=&%]").is_match(&text);
+    let is_in_path = regex!(r"^(\(\?i\))?\^|\$$").is_match(&text) && !pcre::has_branches(&text);
+    (is_in_path && !is_about_query).then_some(text)
+}
+
+impl Reader<'_> {
+    pub fn condition(&self, tokens: &[Token], origin: &Origin) -> Condition {
+        self.alternatives(tokens, origin, 0)
+    }
+
+    fn alternatives(&self, tokens: &[Token], origin: &Origin, depth: usize) -> Condition {
+        let all = |part| {
+            split(part, "&&")
+                .into_iter()
+                .fold(Condition::always(), |all, term| all.and(&self.term(term, origin, depth)))
+        };
+        split(tokens, "||").into_iter().fold(Condition::NEVER, |any, part| any.either(&all(part)))
+    }
+
+    fn term(&self, tokens: &[Token], origin: &Origin, depth: usize) -> Condition {
+        let unknown = || Condition::unknown(&format!("{tokens:?}"));
+        match tokens {
+            _ if depth > MAX_DEPTH => unknown(),
+            [first, rest @ ..] if first.word() == "!" => self.term(rest, origin, depth + 1).not(),
+            [first, inside @ .., last] if (first.word(), last.word()) == ("(", ")") => {
+                self.alternatives(inside, origin, depth + 1)
+            }
+            _ => self.comparison(tokens, origin).unwrap_or_else(unknown),
+        }
+    }
+
+    fn comparison(&self, tokens: &[Token], origin: &Origin) -> Option<Condition> {
+        let words: Vec<_> = tokens.iter().map(Token::word).collect();
+        // It is reported only if something that matters depends on it.
+        let quiet = Report::default();
+        Some(match (&words[..], tokens.last()?.text()) {
+            (["true" | "obj.valid" | "obj.cacheable" | "beresp.cacheable"], _)
+            | (["req.restarts" | "bereq.retries", "==", "0"], _) => Condition::always(),
+            (["false"], _) | (["req.restarts" | "bereq.retries", ">", _], _) => Condition::NEVER,
+            ([name], _) => Condition::present(subject(name)?),
+            (["client.ip" | "remote.ip", sign @ ("~" | "!~"), name], _)
+            | (["std.ip", "(", .., ")", sign @ ("~" | "!~"), name], _) => {
+                networks::clients(self.acl(name)?).negated_if(*sign == "!~")
+            }
+            (["client.ip", sign @ ("==" | "!="), _], Some(address)) => {
+                networks::clients(networks::parse(address)?).negated_if(*sign == "!=")
+            }
+            ([name, sign, _] | ["std.tolower", "(", name, ")", sign, _], Some(text))
+                if matches!(*sign, "==" | "!=" | "~" | "!~") =>
+            {
+                let text = if sign.ends_with('=') {
+                    format!("^{}$", crate::logic::escape(text))
+                } else {
+                    text.into()
+                };
+                let (subject, text) = match (subject(name)?, for_path(&text)) {
+                    (Subject::Target, Some(path)) => (Subject::Path, path),
+                    (subject, _) => (subject, text),
+                };
+                let found = match subject {
+                    Subject::Header(_) if text != "^$" => {
+                        pcre::matching(subject, &text, words.len() > 3, origin, &quiet)
+                    }
+                    _ => Operand::Text(subject).matching(&text, words.len() > 3, origin, &quiet),
+                };
+                found.condition.negated_if(sign.starts_with('!'))
+            }
+            _ => return None,
+        })
+    }
+
+    /// `None` if it has a name that is not an address.
+    pub fn acl(&self, name: &str) -> Option<Vec<IpNet>> {
+        let (members, is_whole) = self.known_members(name)?;
+        is_whole.then_some(members)
+    }
+
+    /// The narrowest entry that has an address decides. Also says whether all entries are addresses.
+    pub fn known_members(&self, name: &str) -> Option<(Vec<IpNet>, bool)> {
+        let (mut entries, mut is_whole) = (Vec::new(), true);
+        for entry in self.declared("acl", name)?.children() {
+            let text: String =
+                entry.tokens.iter().map(|token| token.text().unwrap_or(token.word())).collect();
+            let networks = networks::parse(
+                text.trim_matches(['!', '(', ')']).replace("localhost/32", "localhost").as_str(),
+            );
+            is_whole &= networks.is_some();
+            entries.extend(networks.into_iter().flatten().map(|network| (network, text.contains('!'))));
+        }
+        entries.sort_by_key(|(network, _)| network.prefix_len());
+        let add = |members: Vec<IpNet>, (network, is_excepted): (IpNet, bool)| match is_excepted {
+            true => networks::without(&members, &[network]),
+            false => [networks::without(&[network], &members), members].concat(),
+        };
+        let mut members = entries.into_iter().fold(Vec::new(), add);
+        members.sort();
+        Some((members, is_whole))
+    }
+}

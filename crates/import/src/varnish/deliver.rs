@@ -1,0 +1,173 @@
+//! The subroutines after `vcl_recv`: lifetimes, the key, and the headers of responses.
+
+use super::parse::Token;
+use super::walk::Step;
+use super::{Reader, duration};
+use crate::logic::{Case, Condition, Sign, regex};
+use crate::model::{Route, Settings, is_forwarding, is_ours, span};
+use crate::source::is_among;
+
+const SUBS: &str = "vcl_hash vcl_backend_fetch vcl_backend_response vcl_fetch vcl_deliver vcl_hit vcl_miss vcl_pass vcl_pipe \
+    vcl_purge vcl_synth vcl_error vcl_backend_error vcl_init vcl_fini vcl_timeout vcl_discard";
+
+/// A usual caution about the response may share its branch with one about the request.
+fn kept_out(sub: &str, step: &Step, when: &Condition) -> Vec<Route> {
+    let forbids = step.assignment().1 == "beresp.uncacheable"
+        || matches!(step.outcome(), Some("pass" | "hit_for_pass"));
+    let is_about_request = |case: &&Case| {
+        case.0.iter().any(|test| test.shows) && !case.asks(|sign| matches!(sign, Sign::Unknown(_)))
+    };
+    let cases = when.0.iter().filter(|_| forbids && sub != "vcl_pass").filter(is_about_request);
+    Route::bypassing(&Condition(cases.cloned().collect()))
+}
+
+impl Reader<'_> {
+    /// Their settings, and then those that Varnish has without being told.
+    pub fn responses(&self) -> Vec<Route> {
+        let mut routes = Vec::new();
+        for sub in SUBS.split_whitespace() {
+            let mut returned = Condition::NEVER;
+            for step in self.steps(sub) {
+                // A lifetime is for good responses anyway.
+                let is_good = |sign: &Sign| matches!(sign, Sign::Unknown(text) if regex!(r#"^\[Word\("(beresp|obj)\.status"\), Word\("(==|<)"\), Word\("(200|300|400)"\)\]$"#).is_match(text));
+                let cases =
+                    step.when.0.iter().filter_map(|case| case.given(|sign| is_good(sign).then_some(true)));
+                let when = Condition(cases.collect()).without(&returned);
+                if step.outcome().is_some()
+                    && !when.0.iter().any(|case| case.asks(|sign| matches!(sign, Sign::Unknown(_))))
+                {
+                    returned = returned.either(&when);
+                }
+                match self.report.keep(&step.statement.origin, self.setting(sub, &step)) {
+                    Some(settings) if settings.is_empty() => {
+                        routes.splice(..0, kept_out(sub, &step, &when));
+                        self.report.needless(&step.statement.origin);
+                    }
+                    Some(_) if when.is_never() && !step.when.is_never() && returned.is_never() => {
+                        self.report.note(&step.statement.origin, "Forecourt has one lifetime for good responses, and keeps a 404 for at most a minute");
+                    }
+                    Some(settings) => {
+                        self.report_doubts(&when, &step);
+                        routes.splice(..0, Route::each(&when, settings));
+                    }
+                    None => {}
+                }
+            }
+        }
+        // The built-in rules pass whatever still has a cookie. Where they are left out we do so too, which is the safer side.
+        let usual = Settings::one("cache.bypass", false).with("cache.bypass_personal", true);
+        routes.push(usual.with("cache.default_ttl", "2m").with("cache.grace", "10s").into());
+        routes
+    }
+
+    /// Empty if it is needless.
+    fn setting(&self, sub: &str, step: &Step) -> Result<Settings, String> {
+        let (statement, (verb, name), none) = (step.statement, step.assignment(), Settings::default());
+        let name = name.replace("obj.", "beresp.");
+        // Forecourt does not store such responses either, and covers failures by itself.
+        let is_usual_caution = step.is_within(regex!(r"(?i)\.ttl\s*<=?\s*0|cacheable|obj\.valid|http\.(set-cookie|cache-control|surrogate-control|pragma|vary|authorization)|\.status\s*(>=?|!=|==\s*[345])|is_bgfetch"));
+        let time = || duration(statement.value());
+        let is_fetch = matches!(sub, "vcl_backend_response" | "vcl_fetch" | "vcl_hit" | "vcl_miss");
+        let forbids = name == "beresp.uncacheable"
+            || (name == "beresp.cacheable" && statement.first_value() == "false");
+        let is_about_passing = step.branches.last().is_some_and(|branch| {
+            branch.has(&|inner| {
+                regex!(r"uncacheable|\bpass\b|hit_for_pass").is_match(&inner.origin.text)
+                    && inner.block.is_none()
+            })
+        });
+        match (sub, verb, &*name) {
+            ("vcl_init", ..)
+                if verb == "new" && statement.word(3).starts_with("directors.")
+                    || regex!(r"\.(add_backend|reconfigure)$").is_match(verb) =>
+            {
+                Ok(none)
+            }
+            ("vcl_hash", "hash_data" | "set", _) => {
+                let is_ours = |word: &str| {
+                    is_among(
+                        "hash_data set req.hash += + ( ) req.url req.http.host server.ip req.http.x-forwarded-proto req.http.accept-encoding req.http.cookie req.http.authorization",
+                        &word.to_lowercase(),
+                    )
+                };
+                if statement.tokens.iter().all(|token| token.text().is_some() || is_ours(token.word())) {
+                    return Ok(none);
+                }
+                self.report.lost(&statement.origin, "Forecourt cannot tell copies apart by this, so these requests are not cached. See `key_cookies`, or have the application send `Vary`");
+                Ok(Settings::one("cache.bypass", true))
+            }
+            ("vcl_hit" | "vcl_miss" | "vcl_pass" | "vcl_purge", ..)
+                if step.is_within(regex!(r"PURGE|BAN|\.ttl|\.grace|healthy")) || sub == "vcl_purge" =>
+            {
+                Ok(none)
+            }
+            ("vcl_synth" | "vcl_error", ..) if step.is_within(regex!(r"\.status")) => Ok(none),
+            ("vcl_synth" | "vcl_error" | "vcl_backend_error", "synthetic", _)
+            | (_, "set", "resp.body" | "beresp.body") => {
+                self.report
+                    .note(&statement.origin, "errors get Forecourt's own page, or the file in `error_page`");
+                Ok(none)
+            }
+            ("vcl_synth" | "vcl_error" | "vcl_backend_error" | "vcl_pipe", ..) => Ok(none),
+            _ if is_fetch && (forbids || matches!(step.outcome(), Some("pass" | "hit_for_pass"))) => {
+                Ok(if is_usual_caution { none } else { Settings::one("cache.bypass", true) })
+            }
+            _ if matches!(step.outcome(), Some("synth" | "error")) && !is_usual_caution => {
+                self.report
+                    .closed(&statement.origin, "Forecourt refuses a request only before it has a response");
+                Ok(Settings::closed())
+            }
+            _ if step.outcome().is_some() || is_among("std.log std.syslog std.collect", verb) => Ok(none),
+            (_, "set", "beresp.ttl")
+                if is_about_passing || (is_usual_caution && time().is_ok_and(|time| time.is_zero())) =>
+            {
+                Ok(none)
+            }
+            (_, "set", "beresp.ttl") if time()?.is_zero() => Ok(Settings::one("cache.bypass", true)),
+            (_, "set", "beresp.ttl") => Ok(Settings::one("cache.ttl", span(time()?))),
+            (_, "set", "beresp.grace") => Ok(Settings::one("cache.grace", span(time()?))),
+            (_, "set", "beresp.do_esi") | (_, "esi", _)
+                if !step.is_within(regex!("(?i)surrogate-control")) =>
+            {
+                Ok(Settings::one("cache.esi", statement.first_value() != "false"))
+            }
+            (_, "set", _)
+                if is_among(
+                    "beresp.keep beresp.do_* beresp.saintmode beresp.cacheable beresp.storage*",
+                    &name,
+                ) =>
+            {
+                Ok(none)
+            }
+            (_, "unset", "beresp.http.set-cookie") if is_fetch => {
+                Ok(Settings::one("cache.drop_set_cookie", true))
+            }
+            (_, "set" | "unset", _) if name.contains(".http.") => {
+                let (header, mut settings) =
+                    (statement.word(1).splitn(3, '.').last().unwrap_or_default(), none);
+                let is_request = name.starts_with("bereq.") || name.starts_with("req.");
+                match (verb, statement.value()) {
+                    _ if if is_request {
+                        is_forwarding(header)
+                    } else {
+                        is_ours(header) || header.eq_ignore_ascii_case("x-varnish")
+                    } => {}
+                    ("set", [Token::Text(value)]) => settings.set_header(
+                        if is_request { "request_headers" } else { "response_headers" },
+                        header,
+                        Some(value),
+                    )?,
+                    ("set", _) => return Err("a header's value cannot hold variables".into()),
+                    _ => settings.set_header(
+                        if is_request { "request_headers" } else { "response_headers" },
+                        header,
+                        None,
+                    )?,
+                }
+                settings.settle_lifetime();
+                Ok(settings)
+            }
+            _ => Err("Forecourt has nothing like it".into()),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Reading VCL. It is a program, of which we know the common idioms and report the rest.
+
+mod backends;
+mod condition;
+mod deliver;
+mod parse;
+mod receive;
+mod stripping;
+mod synth;
+mod walk;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use crate::Program;
+use crate::logic::regex;
+use crate::model::{Model, Server};
+use crate::report::Report;
+use crate::source::{Error, File, Loader};
+use parse::Statement;
+
+struct Reader<'a> {
+    report: &'a Report,
+    model: &'a mut Model,
+    top: &'a [Statement],
+    /// Subroutines of one name run one after the other.
+    subs: HashMap<&'a str, Vec<&'a Statement>>,
+}
+
+/// For Varnish's service file, or its older `/etc/default/varnish`.
+pub fn port_in_service(text: &str) -> Option<u16> {
+    let lines: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
+    let text = lines.join("\n");
+    let found =
+        regex!(r"(?s)(?:ExecStart=\S*varnishd|DAEMON_OPTS=).*?-a\s*\S*?:(\d+)|VARNISH_LISTEN_PORT=(\d+)")
+            .captures(&text)?;
+    found.get(1).or(found.get(2))?.as_str().parse().ok()
+}
+
+pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
+    let mut top = Vec::new();
+    for file in files {
+        if !loader.has_read(file) {
+            top.extend(loader.within(file, |loader, file| parse::load(file, files[0].folder(), loader, 0))?);
+        }
+    }
+    // A fragment is taken for a part of `vcl_recv`.
+    let (loose, mut top): (Vec<_>, Vec<_>) = top.into_iter().partition(|statement| {
+        regex!("^(if|els.*|elif|set|unset|remove|return|call|error)$").is_match(statement.word(0))
+    });
+    if let Some(origin) = loose.first().map(|first| first.origin.clone()) {
+        let tokens = ["sub", "vcl_recv"].map(|word| parse::Token::Word(word.into())).into();
+        top.push(Statement { tokens, block: Some(loose), origin });
+    }
+    let mut reader = Reader { report: loader.report, model, top: &top, subs: HashMap::new() };
+    for statement in &top {
+        match statement.word(0) {
+            "sub" => reader.subs.entry(statement.word(1)).or_default().push(statement),
+            "backend" | "director" | "probe" | "acl" => {}
+            "vcl" | "import" => reader.report.needless(&statement.origin),
+            _ => reader.report.unknown(&statement.origin),
+        }
+    }
+    let mut server = Server::new(Program::Varnish, &files[0].origin(1, ""));
+    server.mentions_wordpress =
+        top.iter().any(|statement| statement.has(&|inner| inner.origin.text.contains("wordpress_logged_in")));
+    let (settings, notes) = reader.report.comments_on(|| reader.responses());
+    server.routes = [reader.receive(), settings].concat();
+    server.notes = [notes, reader.report.take_comments()].concat();
+    reader.model.servers.push(server);
+    Ok(())
+}
+
+impl<'a> Reader<'a> {
+    fn declared(&self, kind: &str, name: &str) -> Option<&'a Statement> {
+        self.top.iter().find(|statement| statement.word(0) == kind && statement.word(1) == name)
+    }
+}
+
+/// `30s`, `1.5h` or `2 m`.
+fn duration(tokens: &[parse::Token]) -> Result<Duration, String> {
+    let text: String = tokens.iter().map(parse::Token::word).collect();
+    let span = text
+        .parse::<forecourt_config::Span>()
+        .ok()
+        .filter(|_| tokens.iter().all(|token| token.text().is_none()));
+    span.map(|span| span.0).ok_or_else(|| "Forecourt takes only a fixed length of time".into())
+}

@@ -1,0 +1,179 @@
+//! The syntax of VCL, from version 1 to 7.
+
+use std::path::Path;
+
+use crate::logic::regex;
+use crate::report::Origin;
+use crate::source::{Error, File, Loader, MAX_DEPTH, expand};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Token {
+    /// A name, a number, or a sign such as `==`.
+    Word(String),
+    Text(String),
+}
+
+/// Everything is one of these: `set a = b;`, `.host = "a";`, `if (a) { … }`, `backend a { … }`.
+#[derive(Clone, Debug)]
+pub struct Statement {
+    pub tokens: Vec<Token>,
+    pub block: Option<Vec<Statement>>,
+    pub origin: Origin,
+}
+
+struct Parser<'a> {
+    file: &'a File,
+    /// The last one first, each with its line and its place in the text.
+    tokens: Vec<(Token, usize, std::ops::Range<usize>)>,
+}
+
+impl Token {
+    /// Empty for a string.
+    pub fn word(&self) -> &str {
+        if let Self::Word(word) = self { word } else { "" }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+}
+
+impl Statement {
+    /// Empty if there is none, or it is a string.
+    pub fn word(&self, index: usize) -> &str {
+        self.tokens.get(index).map_or("", Token::word)
+    }
+
+    pub fn children(&self) -> &[Statement] {
+        self.block.as_deref().unwrap_or_default()
+    }
+
+    /// As in `.host = "a";`, or the older `set backend.host = "a";`.
+    pub fn field(&self, name: &str) -> Option<&Statement> {
+        self.children().iter().rfind(|child| child.field_name() == name)
+    }
+
+    pub fn field_name(&self) -> &str {
+        self.word(usize::from(self.word(0) == "set")).rsplit('.').next().unwrap_or_default()
+    }
+
+    /// What follows its `=`.
+    pub fn value(&self) -> &[Token] {
+        self.tokens.iter().position(|token| token.word() == "=").map_or(&[], |at| &self.tokens[at + 1..])
+    }
+
+    /// Its value's first string or word.
+    pub fn first_value(&self) -> &str {
+        self.value().first().map_or("", |token| token.text().unwrap_or(token.word()))
+    }
+
+    pub fn has(&self, is_wanted: &dyn Fn(&Statement) -> bool) -> bool {
+        is_wanted(self) || self.children().iter().any(|child| child.has(is_wanted))
+    }
+}
+
+pub fn load(file: &File, home: &Path, loader: &mut Loader, depth: usize) -> Result<Vec<Statement>, Error> {
+    let statements = Parser { file, tokens: tokens(file)? }.block(None, depth)?;
+    resolve(statements, [file.folder(), home], loader, depth)
+}
+
+fn resolve(
+    statements: Vec<Statement>,
+    folders: [&Path; 2],
+    loader: &mut Loader,
+    depth: usize,
+) -> Result<Vec<Statement>, Error> {
+    let mut resolved = Vec::new();
+    for mut statement in statements {
+        let Some(name) =
+            statement.tokens.last().and_then(Token::text).filter(|_| statement.word(0) == "include")
+        else {
+            statement.block =
+                statement.block.map(|block| resolve(block, folders, loader, depth + 1)).transpose()?;
+            resolved.push(statement);
+            continue;
+        };
+        let paths = folders.iter().map(|folder| expand(folder, name)).find(|paths| !paths.is_empty());
+        for path in paths.ok_or_else(|| {
+            statement.origin.error(format!("there is no file {name}, and it may hold access rules"))
+        })? {
+            resolved.extend(
+                loader.include(&path, &statement.origin, |loader, file| {
+                    load(file, folders[1], loader, depth)
+                })?,
+            );
+        }
+    }
+    Ok(resolved)
+}
+
+fn tokens(file: &File) -> Result<Vec<(Token, usize, std::ops::Range<usize>)>, Error> {
+    let any = regex!(
+        r#"(?s)\s+|(?:#|//)[^\n]*|/\*.*?\*/|C\{.*?\}C|"""(.*?)"""|\{"(.*?)"\}|"([^"\n]*)"|/\*|\{"|[\w.][\w.-]*|[=!<>+*/-]=|!~|&&|\|\||."#
+    );
+    let (mut tokens, mut line) = (Vec::new(), 1);
+    for found in any.captures_iter(&file.text) {
+        let (whole, text) = (found.get_match(), found.iter().skip(1).flatten().next());
+        let token = match (whole.as_str(), text) {
+            (_, Some(text)) => Some(Token::Text(text.as_str().into())),
+            ("\"" | "{\"", _) => return Err(file.error(line, "this string does not end")),
+            ("/*", _) => return Err(file.error(line, "this comment does not end")),
+            (other, _) if other.trim().is_empty() || regex!(r"^(#|//|/\*)").is_match(other) => None,
+            (other, _) => Some(Token::Word(other.into())),
+        };
+        tokens.extend(token.map(|token| (token, line, whole.range())));
+        line += whole.as_str().matches('\n').count();
+    }
+    tokens.reverse();
+    Ok(tokens)
+}
+
+impl Parser<'_> {
+    fn block(&mut self, opened_on: Option<usize>, depth: usize) -> Result<Vec<Statement>, Error> {
+        let mut statements = Vec::new();
+        loop {
+            let Some((_, line, first)) = self.tokens.last().cloned() else {
+                return opened_on
+                    .map_or(Ok(statements), |line| Err(self.file.error(line, "this block has no `}`")));
+            };
+            let (mut tokens, mut end, mut brackets) = (Vec::new(), first.end, 0usize);
+            let block = loop {
+                let missing = || self.file.error(line, "this statement has no `;` at its end");
+                let (token, _, place) = self.tokens.pop().ok_or_else(missing)?;
+                match token.word() {
+                    "}" if tokens.is_empty() && opened_on.is_some() => return Ok(statements),
+                    "}" if tokens.is_empty() => return Err(self.file.error(line, "a `}` cannot stand here")),
+                    "}" => return Err(missing()),
+                    ";" | "{" if brackets > 0 => return Err(self.file.error(line, "a `(` has no `)`")),
+                    "{" if depth >= MAX_DEPTH => {
+                        return Err(self
+                            .file
+                            .error(line, format!("the blocks are more than {MAX_DEPTH} deep")));
+                    }
+                    "{" => break Some(self.block(Some(line), depth + 1)?),
+                    ";" => break None,
+                    "(" => brackets += 1,
+                    ")" => {
+                        brackets = brackets
+                            .checked_sub(1)
+                            .ok_or_else(|| self.file.error(line, "a `)` has no `(`"))?
+                    }
+                    _ => {}
+                }
+                let is_program = token.word().starts_with("C{");
+                end = place.end;
+                tokens.push(token);
+                if is_program {
+                    break None;
+                }
+            };
+            if !tokens.is_empty() || block.is_some() {
+                statements.push(Statement {
+                    tokens,
+                    block,
+                    origin: self.file.origin(line, &self.file.text[first.start..end]),
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! What `vcl_recv` takes out of a URL and of the cookies.
+
+use super::Reader;
+use super::parse::Token;
+use super::receive::Reception;
+use super::walk::Step;
+use crate::logic::{Case, Condition, Sign, Subject, regex};
+use crate::model::{Route, Settings, cookie_names, virtual_host};
+
+impl Reader<'_> {
+    pub fn url(&self, step: &Step, when: &Condition, seen: &mut Reception) -> Result<(), String> {
+        let (origin, value) = (&step.statement.origin, step.statement.value());
+        let texts: Vec<_> = value.iter().filter_map(Token::text).collect();
+        let joined: String = value
+            .iter()
+            .map(|token| token.text().unwrap_or(if token.word() == "+" { "" } else { "$" }))
+            .collect();
+        let route = match (virtual_host(&joined), value.first().map_or("", Token::word), &texts[..]) {
+            (Some(path), ..) => Settings::one("site_path", path).into(),
+            (_, "std.querysort", _)
+            | (
+                _,
+                "regsub" | "regsuball",
+                [
+                    r"\?$" | r"\?&" | r"\#.*$" | "#.*$" | "#.*" | r"(\?&?)$" | "[?&]+$" | "[?|&]+$"
+                    | r"(\?|&)$",
+                    _,
+                ],
+            ) => {
+                self.report.needless(origin);
+                return Ok(());
+            }
+            (_, "regsub" | "regsuball", [pattern, "" | "?" | r"\1"])
+                if pattern.contains('=') || pattern.starts_with(r"\?.*") =>
+            {
+                let names =
+                    regex!(r"^(\(\\\?\|&\)|\(&\|\\\?\)|\(?\[[?&\\|]+\]\)?|\\\?|&)(.*?)=").captures(pattern);
+                let names = names.and_then(|found| cookie_names(&format!("(^|;){}=", &found[2])));
+                let names = names
+                    .or(pattern.starts_with(r"\?.*").then(|| vec!["*".into()]))
+                    .ok_or("Forecourt cannot tell which parameters this removes")?;
+                // To ask whether a parameter is there before removing it changes nothing.
+                add_names(
+                    &mut seen.settings,
+                    "cache.ignore_query",
+                    &names,
+                    &widened(&step.when, |sign| matches!(sign, Sign::Text(Subject::Target, _))),
+                );
+                return Ok(());
+            }
+            _ => {
+                let (jump, own) = self.jump(value, step)?;
+                self.report.note(origin, "the other rules see the path as the visitor sent it");
+                Route {
+                    when: own.0.into_iter().next().unwrap_or_default(),
+                    ..jump.proxy(Settings::default())?
+                }
+            }
+        };
+        self.report_doubts(when, step);
+        seen.paths.splice(..0, route.within(when));
+        Ok(())
+    }
+
+    pub fn cookies(&self, step: &Step, seen: &mut Reception) -> Result<(), String> {
+        let (origin, texts) = (
+            &step.statement.origin,
+            step.statement.value().iter().filter_map(Token::text).collect::<Vec<_>>(),
+        );
+        let cookie_patterns =
+            || step.when.0.iter().flat_map(|case| &case.0).filter(|test| asks_cookie(&test.sign));
+        let when = widened(&step.when, asks_cookie);
+        match texts[..] {
+            [] if step.statement.word(0) == "set" => Err("Forecourt can only ignore cookies by name".into()),
+            // What is left after the others have been taken out.
+            [] if step.is_within(regex!(r#"(?i)cookie\s*(==\s*""|~\s*"\^(\\s| |\[[^\]]*\])?\*?\$")"#)) => {
+                self.report.needless(origin);
+                Ok(())
+            }
+            [] => {
+                self.report_doubts(&when, step);
+                let mut settings = Settings::one("cache.ignore_cookies", vec!["*"]);
+                for test in cookie_patterns() {
+                    let names = test
+                        .pattern_for(&Subject::header("cookie"))
+                        .and_then(|pattern| cookie_names(pattern.as_str()));
+                    match (test.shows, names) {
+                        (true, _)
+                            if test
+                                .pattern_for(&Subject::header("cookie"))
+                                .is_some_and(|pattern| pattern.as_str().is_empty()) => {}
+                        (false, Some(names)) => {
+                            names.into_iter().for_each(|name| settings.push("cache.bypass_cookies", name))
+                        }
+                        _ => return Err("Forecourt can only ignore cookies by name".into()),
+                    }
+                }
+                seen.settings.splice(..0, Route::each(&when, settings));
+                Ok(())
+            }
+            // All go but those that are marked by a space.
+            [kept, r"; \1="] => {
+                let names = cookie_names(&format!("(^|;){}", kept.trim_start_matches(';')))
+                    .ok_or("Forecourt cannot tell which cookies this keeps")?;
+                add_names(&mut seen.settings, "cache.ignore_cookies", &["*".into()], &when);
+                add_names(&mut seen.settings, "cache.bypass_cookies", &names, &when);
+                Ok(())
+            }
+            [";"] => {
+                self.report.needless(origin);
+                Ok(())
+            }
+            [tidying, _] if !tidying.replace(r"\s", "").contains(char::is_alphabetic) => {
+                self.report.needless(origin);
+                Ok(())
+            }
+            [removed, "" | r"\1" | ";"] => {
+                let name = regex!(r"^(?:\((?:\?:)?(?:\^\|;|;\|\^)[^()]*\)(?:\\s\*| \*)?)?(.+?)=")
+                    .captures(&removed.replace("[^=]", r"\w"))
+                    .and_then(|found| cookie_names(&format!("(^|;){}=", &found[1])));
+                add_names(
+                    &mut seen.settings,
+                    "cache.ignore_cookies",
+                    &name.ok_or("Forecourt cannot tell which cookies this removes")?,
+                    &when,
+                );
+                Ok(())
+            }
+            _ => Err("Forecourt can only ignore cookies by name".into()),
+        }
+    }
+}
+
+fn asks_cookie(sign: &Sign) -> bool {
+    matches!(sign, Sign::Text(Subject::Header(name), _) if name == "Cookie")
+}
+
+/// Without the tests of one kind.
+fn widened(when: &Condition, is_dropped: impl Fn(&Sign) -> bool) -> Condition {
+    let wider = |case: &Case| {
+        Condition::from(Case(case.0.iter().filter(|test| !is_dropped(&test.sign)).cloned().collect()))
+    };
+    when.0.iter().fold(Condition::NEVER, |all, case| all.or(&wider(case)))
+}
+
+/// Of our lists the first one wins, so each must have the names of those that it hides.
+fn add_names(routes: &mut Vec<Route>, key: &str, names: &[String], when: &Condition) {
+    for case in &when.0 {
+        let wider = routes.iter().position(|route| route.settings.has(key) && case.implies(&route.when));
+        if wider.is_none_or(|at| routes[at].when != *case) {
+            let known = wider.and_then(|at| routes[at].settings.get(key).cloned());
+            let settings = Settings::one(key, known.unwrap_or(Vec::<String>::new().into()));
+            routes.insert(wider.unwrap_or(routes.len()), Route::new(case.clone(), settings));
+        }
+        for route in routes.iter_mut().filter(|route| route.when.implies(case)) {
+            let list = route.settings.get(key).and_then(toml::Value::as_array);
+            if list.is_some_and(|list| !list.contains(&"*".into())) {
+                names.iter().for_each(|name| route.settings.push(key, name.as_str()));
+            }
+        }
+    }
+}

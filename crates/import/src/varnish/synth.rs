@@ -1,0 +1,113 @@
+//! Responses that VCL makes up, and the URLs in them.
+
+use super::Reader;
+use super::condition::for_path;
+use super::parse::Token;
+use super::walk::Step;
+use crate::logic::{Condition, Subject, pcre, regex};
+use crate::model::{Jump, Piece, Route, Settings};
+use crate::report::Report;
+use crate::source::is_among;
+
+impl Reader<'_> {
+    /// `return (synth(403, "No"))` or `error 403 "No"`, with what `vcl_synth` makes of it.
+    pub fn answer(&self, step: &Step, stored: Option<&[Token]>) -> Result<Route, String> {
+        let tokens = &step.statement.tokens;
+        let at = tokens
+            .iter()
+            .position(|token| token.word().parse::<u16>().is_ok())
+            .ok_or("its status is not a fixed one")?;
+        let mut status: u16 = tokens[at].word().parse().unwrap_or_default();
+        let reason = match &tokens[at + 1..] {
+            [comma, reason @ .., _, _] if comma.word() == "," => reason,
+            rest if step.statement.word(0) == "error" => rest,
+            _ => &[],
+        };
+        let (own, mut location, mut body) = (status.to_string(), None, "");
+        let names_status = |branch: &&super::Statement| branch.origin.text.contains(".status");
+        for later in self.steps("vcl_synth vcl_error") {
+            let is_meant = later
+                .branches
+                .iter()
+                .copied()
+                .filter(names_status)
+                .all(|branch| branch.tokens.iter().any(|token| token.word() == own));
+            match (later.assignment(), later.statement) {
+                _ if !is_meant || !later.branches.iter().any(names_status) => {}
+                (("set", name), statement) if name.ends_with(".status") => {
+                    status = statement.first_value().parse().unwrap_or(status)
+                }
+                (("set", name), statement) if name.ends_with(".http.location") => {
+                    location = Some(statement.value())
+                }
+                (("set", name), statement) if name.ends_with(".body") => body = statement.first_value(),
+                (("synthetic", _), statement) => {
+                    body = statement.tokens.iter().find_map(Token::text).unwrap_or_default()
+                }
+                _ => {}
+            }
+        }
+        let Some(location) = location else { return Ok(Settings::respond(status % 1000, body)?.into()) };
+        let text = match location {
+            [Token::Word(name)] if is_among("resp.reason obj.response", name) => reason,
+            [Token::Word(name)] if name.starts_with("req.http.") => stored.unwrap_or(location),
+            _ => location,
+        };
+        let (jump, when) = self.jump(text, step)?;
+        let route = jump.redirect(status)?;
+        Ok(Route { when: when.0.into_iter().next().unwrap_or_default(), ..route })
+    }
+
+    /// Strings and variables that are joined, with at most one `regsub` of the URL, and when that changes it.
+    pub fn jump(&self, tokens: &[Token], step: &Step) -> Result<(Jump, Condition), String> {
+        let (mut pieces, mut when, mut rest) = (Vec::new(), Condition::always(), tokens);
+        while let [first, more @ ..] = rest {
+            rest = more;
+            match (first, &*first.word().to_lowercase(), more) {
+                (Token::Text(text), ..) => pieces.push(Piece::Text(text.clone())),
+                (_, "+", _) => {}
+                (_, "req.url", _) => pieces.extend([Piece::Variable("path"), Piece::Query]),
+                (_, "req.http.host", _) => pieces.push(Piece::Variable("host")),
+                (_, "regsub", [_, name, _, Token::Text(pattern), _, Token::Text(text), _, more @ ..]) => {
+                    rest = more;
+                    if name.word().eq_ignore_ascii_case("req.http.host")
+                        && regex!(r"^\^www\\?\.$").is_match(pattern)
+                        && text.is_empty()
+                    {
+                        pieces.push(Piece::Variable("domain"));
+                        continue;
+                    }
+                    let pattern = for_path(pattern)
+                        .filter(|path| name.word() == "req.url" && path.starts_with('^'))
+                        .ok_or("Forecourt can replace only the start of a path")?;
+                    let tail = (!pattern.ends_with('$')).then(|| {
+                        pcre::tokens(&pattern)
+                            .iter()
+                            .filter(|token| token.is("(") && !pattern[token.at..].starts_with("(?"))
+                            .count()
+                            + 1
+                    });
+                    let found = pcre::matching(
+                        Subject::Path,
+                        &format!("{pattern}{}", tail.map_or("", |_| "(.*)")),
+                        false,
+                        &step.statement.origin,
+                        &Report::default(),
+                    );
+                    let (subject, groups) = found.groups.ok_or("Forecourt cannot use this pattern")?;
+                    let group = |number: &str| Piece::Group(subject.clone(), groups.clone(), number.into());
+                    let parts = regex!(r"\\\d|[^\\]+").find_iter(text).map(|part| part.as_str());
+                    pieces.extend(
+                        parts.map(|part| part.strip_prefix('\\').map_or(Piece::Text(part.into()), group)),
+                    );
+                    pieces.extend(
+                        tail.map(|number| group(&number.to_string())).into_iter().chain([Piece::Query]),
+                    );
+                    when = found.condition;
+                }
+                _ => return Err(format!("a destination cannot hold `{}`", first.word())),
+            }
+        }
+        Ok((Jump::new(&pieces, false)?, when))
+    }
+}

@@ -1,0 +1,105 @@
+//! Going through a subroutine for all requests at once.
+
+use super::Reader;
+use super::parse::Statement;
+use crate::logic::Condition;
+
+const MAX_CALLS: usize = 8;
+const MAX_STEPS: usize = 20_000;
+
+/// A statement that is neither a branch nor a call.
+pub struct Step<'a> {
+    pub statement: &'a Statement,
+    /// The conditions of the branches around it, whatever has returned before.
+    pub when: Condition,
+    /// Those branches, the innermost last.
+    pub branches: Vec<&'a Statement>,
+}
+
+impl Step<'_> {
+    /// What it returns with. Old versions leave the word `return` out.
+    pub fn outcome(&self) -> Option<&str> {
+        match self.statement.word(0) {
+            "return" => Some(self.statement.word(2)),
+            word @ ("pass" | "pipe" | "lookup" | "deliver" | "fetch" | "insert" | "hash" | "error"
+            | "restart") => Some(word),
+            _ => None,
+        }
+    }
+
+    /// `set` or `unset`, and the variable in lower case.
+    pub fn assignment(&self) -> (&str, String) {
+        let verb = if self.statement.word(0) == "remove" { "unset" } else { self.statement.word(0) };
+        (verb, self.statement.word(1).to_lowercase())
+    }
+
+    pub fn is_within(&self, sign: &regex::Regex) -> bool {
+        self.branches.iter().any(|branch| sign.is_match(&branch.origin.text))
+    }
+}
+
+impl<'a> Reader<'a> {
+    /// The steps of the subroutines with these names.
+    pub fn steps(&self, names: &str) -> Vec<Step<'a>> {
+        let mut steps = Vec::new();
+        for sub in names.split(' ').filter_map(|name| self.subs.get(name)).flatten() {
+            self.walk(sub.children(), &Condition::always(), &[], (0, &mut 0), &mut steps);
+        }
+        steps
+    }
+
+    fn walk(
+        &self,
+        block: &'a [Statement],
+        outer: &Condition,
+        branches: &[&'a Statement],
+        (calls, count): (usize, &mut usize),
+        steps: &mut Vec<Step<'a>>,
+    ) {
+        let mut left = Condition::NEVER;
+        for statement in block {
+            *count += 1;
+            let called = self
+                .subs
+                .get(statement.word(1))
+                .filter(|_| statement.word(0) == "call" && calls < MAX_CALLS && *count < MAX_STEPS);
+            if let Some(subs) = called {
+                subs.iter()
+                    .for_each(|sub| self.walk(sub.children(), outer, branches, (calls + 1, count), steps));
+            } else if statement.block.is_some() {
+                if statement.word(0) == "if" {
+                    left = outer.clone();
+                }
+                let start = statement.tokens.iter().position(|token| token.word() == "(");
+                let holds = start.map_or(Condition::always(), |start| {
+                    self.condition(&statement.tokens[start..], &statement.origin)
+                });
+                self.walk(
+                    statement.children(),
+                    &left.and(&holds),
+                    &[branches, &[statement]].concat(),
+                    (calls, count),
+                    steps,
+                );
+                left = left.without(&holds);
+            } else {
+                steps.push(Step { statement, when: outer.clone(), branches: branches.to_vec() });
+            }
+        }
+    }
+
+    /// For a step whose condition matters. Until then, one that we cannot translate has been no loss.
+    pub fn report_doubts(&self, when: &Condition, step: &Step) {
+        let is_unknown = |sign: &crate::logic::Sign| matches!(sign, crate::logic::Sign::Unknown(_));
+        if when.0.iter().any(|case| case.asks(is_unknown)) {
+            let origin = &step.branches.last().copied().unwrap_or(step.statement).origin;
+            self.report.lost(
+                origin,
+                format!(
+                    "Forecourt has no such condition as this, or one before it. {}",
+                    crate::logic::pcre::UNKNOWN
+                ),
+            );
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! What cannot be translated is reported, and opens nothing.
+
+use forecourt_import::Options;
+
+use crate::{Folder, assert_has, bare, import, lost_lines};
+
+#[test]
+fn an_access_rule_that_we_lack_closes_its_route() {
+    let haproxy = |rule| format!("listen app\n bind :80\n server a 10.0.0.1:80\n {rule}\n");
+    let nginx = |rule| format!("server {{\n root www;\n location /in/ {{\n {rule}\n }} }}");
+    let apache = |rule| format!("DocumentRoot www\n<Location /in/>\nAuthUserFile users\n{rule}\n</Location>");
+    for (name, text) in [
+        ("nginx.conf", nginx("auth_request /check;")),
+        ("nginx.conf", nginx("access_by_lua_block { if x then ngx.say('}') end }")),
+        ("nginx.conf", nginx("if ($geoip_country_code = XX) { return 403; }")),
+        ("nginx.conf", nginx("allow office.example.org; deny all;")),
+        ("apache.conf", apache("Require ldap-group cn=staff")),
+        ("apache.conf", apache("Require user ann")),
+        ("apache.conf", apache("Require valid-user\nAuthType Digest")),
+        ("apache.conf", apache("Require host example.org")),
+        ("apache.conf", apache("Deny from .example.org")),
+        ("apache.conf", apache("<If \"%{TIME_HOUR} -gt 17\">\nRequire all denied\n</If>")),
+        ("apache.conf", apache("SSLVerifyClient require")),
+        ("haproxy.cfg", haproxy("http-request auth if { path_beg /in/ } !{ http_auth(staff) }")),
+        ("haproxy.cfg", haproxy("http-request deny if { path_beg /in/ } !{ ssl_c_used }")),
+        ("a.vcl", "backend a { .host = \"a\"; }\nsub vcl_recv {\n\nif (req.url ~ \"^/in/\" && !jwt.valid()) { return (synth(403)); } }".into()),
+    ] {
+        let import = import(&[(name, &text)]);
+        assert!(lost_lines(&import).contains(&4), "{}", import.toml);
+        assert_has(&import, "path = \"/in/\"\nallow = []");
+        assert!(import.toml.contains(&format!("{name}:4: left out")), "{}", import.toml);
+    }
+}
+
+#[test]
+fn all_the_users_of_a_file_are_as_good_as_any() {
+    let import = import(&[(
+        "a.conf",
+        "DocumentRoot www\n<Location />\nAuthUserFile users\nRequire user bob ann\n</Location>",
+    )]);
+    assert!(import.is_whole());
+    assert_has(&import, "auth = { htpasswd = \"{dir}/users\", realm = \"Restricted\" }");
+}
+
+#[test]
+fn a_handler_that_we_lack_does_not_fall_through_to_the_files() {
+    let text =
+        "server { root www; location /a/ { uwsgi_pass a:1; }\nlocation /b/ { proxy_pass http://$arg_to; } }";
+    let import = import(&[("nginx.conf", text)]);
+    assert_eq!(lost_lines(&import), [1, 2]);
+    assert_has(&import, "path = \"/a/\"\nrespond = { status = 501 }");
+    assert_has(&import, "path = \"/b/\"\nrespond = { status = 502 }");
+}
+
+#[test]
+fn a_pattern_that_looks_ahead_still_refuses_what_it_did() {
+    let import = import(&[(
+        "nginx.conf",
+        r"server { location ~ /\.(?!well-known) { deny all; } location / { proxy_pass http://10.0.0.1; } }",
+    )]);
+    assert!(import.is_whole());
+    let plan = forecourt_config::Source::new("a", ".".as_ref(), &import.toml).plan().unwrap();
+    let is_guarded = |path| !plan.sites.find(b"a").unwrap().rules(b"a", path).guards.is_empty();
+    assert_eq!(
+        ["/.git/a", "/a/.env", "/.well-known/.a", "/.well-known/a", "/a.b"].map(is_guarded),
+        [true, true, true, false, false]
+    );
+}
+
+#[test]
+fn a_server_for_insiders_does_not_become_public() {
+    let text = "server { listen 80; root www; }\nserver { listen 8081; server_name admin; return 200 admin; }\n\
+        server { listen 127.0.0.1:80; server_name local; return 200 local; }";
+    let import = import(&[("nginx.conf", text)]);
+    assert!(lost_lines(&import) == [2] && !bare(&import).contains("admin"), "{}", import.toml);
+    assert_has(&import, "respond = \"local\"\nallow = [\"127.0.0.0/8\", \"::1\"]");
+    let import = Folder::new()
+        .import(&[("nginx.conf", text)], &Options { ports: vec![8081], ..Options::default() })
+        .unwrap();
+    assert!(import.is_whole());
+    assert_has(
+        &import,
+        "listen = [\"0.0.0.0:8081\"]\n[[site]]\nhosts = [\"admin\", \"*\"]\nrespond = \"admin\"",
+    );
+}
+
+#[test]
+fn a_key_that_we_lack_turns_the_cache_off() {
+    let nginx = "server { location / { proxy_pass http://10.0.0.1; proxy_cache a; proxy_cache_key $uri$http_x_user; } }";
+    let varnish = "backend a { .host = \"a\"; } sub vcl_hash { hash_data(req.http.X-User); }";
+    for file in [("nginx.conf", nginx), ("a.vcl", varnish)] {
+        let import = import(&[file]);
+        assert!(!import.is_whole() && bare(&import).contains("bypass = true"), "{}", import.toml);
+    }
+}
+
+#[test]
+fn a_header_that_the_application_believes_is_not_left_to_visitors() {
+    let import = import(&[(
+        "nginx.conf",
+        "location / { proxy_pass http://10.0.0.1; proxy_set_header X-User $remote_user; }",
+    )]);
+    assert_has(&import, "request_headers = { X-User = false }");
+}
+
+#[test]
+fn refusing_wordpresss_paths_does_not_bring_its_profile() {
+    let folder = Folder::new();
+    folder.write("www/index.php", "");
+    let text = "server { root www; location ~ wp-(login|admin) { deny all; } location / { try_files $uri /index.php; }\n\
+        location ~ \\.php$ { fastcgi_pass 127.0.0.1:9000; } }";
+    let has_profile =
+        || bare(&folder.import(&[("nginx.conf", text)], &Options::default()).unwrap()).contains("profile");
+    assert!(!has_profile());
+    folder.write("www/wp-load.php", "");
+    assert!(has_profile());
+}
+
+#[test]
+fn a_path_that_is_named_beside_a_usual_caution_stays_out_of_the_cache() {
+    let varnish = r#"backend a { .host = "a"; } sub vcl_backend_response {
+        if (beresp.http.Set-Cookie || bereq.url ~ "^/me/") { set beresp.uncacheable = true; set beresp.ttl = 2m; } }"#;
+    assert_has(&import(&[("a.vcl", varnish)]), "path = \"/me/\"\ncache = { bypass = true }");
+}
+
+#[test]
+fn no_password_is_quoted() {
+    let import = import(&[(
+        "haproxy.cfg",
+        "userlist a\n user ann password secret\nlisten s\n bind :80\n server a a:1\n stats auth ann:secret\n",
+    )]);
+    assert!(!format!("{:?}{}", import.findings, import.toml).contains("secret"));
+}
