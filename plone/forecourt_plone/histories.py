@@ -93,7 +93,7 @@ class InFiles(History):
     def state(self) -> State:
         with closing(FileStorage(self._data, read_only=True)) as file:
             headers = (file._read_data_header(place, oid) for oid, place in file._index.items())
-            return State.of(file.lastTransaction(), ((one.oid, one.tid) for one in headers))
+            return State.of(_last_whole(file), ((one.oid, one.tid) for one in headers))
 
     def blob(self, oid: bytes, tid: bytes) -> Path | None:
         path = Path(self._blobs.getBlobFilename(oid, tid))
@@ -104,6 +104,16 @@ class InFiles(History):
 
     def _iterator(self) -> Any:
         return FileIterator(self._data)
+
+
+def _last_whole(file: Any) -> bytes:
+    """`lastTransaction` also counts one that ZEO is just writing, and that the index leaves out."""
+    if not file._index:
+        return bytes(z64)
+    # A transaction begins with its id, and is followed by its length.
+    file._file.seek(file._pos - 8)
+    file._file.seek(file._pos - 8 - u64(file._file.read(8)))
+    return bytes(file._file.read(8))
 
 
 class InPostgres(History):
