@@ -137,6 +137,11 @@ impl Offering {
         self.load().values().all(|load| load.active <= load.streams)
     }
 
+    /// Whether every front follows the last withdrawal.
+    pub fn is_known_to_all(&self) -> bool {
+        self.fronts.borrow().values().all(|(_, usage)| usage.serial >= self.serial.get())
+    }
+
     /// Whether the first machine's pools have some of these workers.
     pub fn is_used_by_first(&self) -> bool {
         let fronts = self.fronts.borrow();

@@ -240,7 +240,12 @@ impl Keeper {
 
     /// The retired ones first, since they pass requests and purges on to the current one.
     pub async fn stop_servers(&self, patience: Duration) {
-        for group in [self.servers.retired(), Vec::from_iter(self.servers.current())] {
+        let mut groups = [self.servers.retired(), Vec::from_iter(self.servers.current())];
+        if self.is_worker_node {
+            // An earlier link may still carry the connections to the database.
+            groups.reverse();
+        }
+        for group in groups {
             group.iter().for_each(|server| server.tell(Order::Stop));
             for server in group {
                 if timeout(patience + TIME_TO_FLUSH, server.child.ended()).await.is_err() {

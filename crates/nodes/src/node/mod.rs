@@ -29,6 +29,7 @@ use releases::Installed;
 
 /// For what is under way to show: a call that has just been accepted, or the loss of the first machine.
 const NOTICE: Duration = Duration::from_millis(200);
+const MAX_NOTICE: Duration = Duration::from_secs(10);
 /// The keeper gives up sooner, by the pool's `start_timeout`.
 const MAX_WARMING: Duration = Duration::from_secs(3600);
 
@@ -129,17 +130,7 @@ impl Node {
             Order::Roster(roster) => self.machine.offering.set_roster(&roster),
             // All that the file says of the link itself is fixed, and takes a new one.
             Order::Reload(_) => {}
-            Order::Retire => {
-                self.tasks.take();
-                self.services.take();
-                // The fronts turn to the next link, while requests and the workers' own connections go on here.
-                self.machine.tunnels.cut(|tag| tag.is_inbound && tag.pool.is_none());
-                tokio::task::spawn_local(async move {
-                    sleep(NOTICE).await;
-                    until(|| node.machine.tunnels.count() == 0).await;
-                    process.end.notify_one();
-                });
-            }
+            Order::Retire => return Ok(Reply::later(node.retire(process))),
             Order::Stop => {
                 self.is_leaving.set(true);
                 self.review();
@@ -152,6 +143,24 @@ impl Node {
             _ => return Err(out_of_turn()),
         }
         Ok(Reply::now(()))
+    }
+
+    /// The fronts turn to the next link, while requests and the workers' own connections go on here.
+    async fn retire(self: Rc<Self>, process: Rc<Process>) -> Result<(), Refusal> {
+        self.is_leaving.set(true);
+        self.review();
+        // The next link would not know the worker that a front is just calling for.
+        let _ = timeout(MAX_NOTICE, until(|| self.machine.offering.is_known_to_all())).await;
+        sleep(NOTICE).await;
+        self.tasks.take();
+        self.services.take();
+        self.machine.tunnels.cut(|tag| tag.is_inbound && tag.pool.is_none());
+        tokio::task::spawn_local(async move {
+            sleep(NOTICE).await;
+            until(|| self.machine.tunnels.count() == 0).await;
+            process.end.notify_one();
+        });
+        Ok(())
     }
 
     fn whereabouts(&self) -> Whereabouts {

@@ -132,7 +132,7 @@ fn a_request_at_a_node_that_falls_silent_goes_to_another_worker() {
 fn upgrades_fail_no_request() {
     let cluster = Cluster::start(BACKUPS);
     let node = cluster.node("a", 1);
-    without_failure(&[&cluster.first], &["GET"], || {
+    without_failure(&[&cluster.first], BOTH, || {
         for folder in [&cluster.first.folder, &node.folder] {
             folder.run("upgrade").assert_exit(0);
             wait_until("it serves", || cluster.first.answers() == ["one a"]);
