@@ -9,6 +9,7 @@ import traceback
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from pathlib import Path
 
 from . import addons, drivers, environment, options, prepare, schedule
 from .console import CommandError, Outcome, UsageError, say, start_log
@@ -17,6 +18,8 @@ from .reports import Outbox, UndeliveredError
 
 # Carries the password into the instance's interpreter: its file may be a pipe, and read only once.
 PASSWORD = "FORECOURT_PLONE_PASSWORD"
+# On a worker node, the folder of the sockets that lead to the first machine.
+SERVICES = "FORECOURT_SERVICES"
 
 
 def main(line: Sequence[str]) -> int:
@@ -54,11 +57,20 @@ def _run(instance: Instance, given: Namespace, line: Sequence[str]) -> None:
         return
     if given.command in ("worker", "preload"):
         _check_descriptor(given.command)
+        if services := os.environ.get(SERVICES):
+            from .node import NodeInstance
+
+            instance = NodeInstance(instance.root, Path(services))
+            instance.point_drivers_at_tunnels()
     environment.enter(instance, line)
     if given.command == "zeo":
         from . import zeo
 
         zeo.serve(instance, temporary=given.temporary)
+    elif given.command == "nodes":
+        from . import desk
+
+        desk.serve(instance)
     elif given.command == "run":
         from . import scripts
 

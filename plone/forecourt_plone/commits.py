@@ -9,11 +9,9 @@ from transaction.interfaces import TransientError
 from ZODB import DB
 from ZODB.Connection import Connection
 
-from . import changes, storage
+from . import changes
 from .reports import Outbox, Report
 from .tags import Tags
-
-FREEZE_PATIENCE = 2
 
 log = logging.getLogger(__name__)
 
@@ -83,12 +81,8 @@ class Database(DB):  # type: ignore[misc]
         self.folder = folder
 
     def hold_writable(self, held: ExitStack) -> None:
-        instance = self.outbox.instance
-        lock = held.enter_context(storage.write_lock(instance, self.folder))
-        if not lock.take(FREEZE_PATIENCE, shared=True):
-            raise UnwritableError("The site is being upgraded, and takes no changes meanwhile.")
-        if instance.read().storages[self.tags.storage].folder != self.folder:
-            raise UnwritableError("The site has just been replaced, and this change was not saved.")
+        if refusal := self.outbox.instance.hold_writable(held, self.tags.storage, self.folder):
+            raise UnwritableError(refusal)
 
     def undoMultiple(self, ids: Any, txn: Any = None) -> None:  # noqa: N802
         txn = txn or transaction.get()

@@ -57,8 +57,7 @@ class Databases:
             return first
 
     def manifest(self) -> Manifest:
-        status = self.instance.file.stat()
-        version = (status.st_ino, status.st_mtime_ns, status.st_size)
+        version = self.instance.edition()
         known = self._known
         if known is None or known[0] != version:
             manifest = self.instance.read()

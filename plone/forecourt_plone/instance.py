@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from .console import CommandError, UsageError, say
 
 # The second has `databases`, and is written only if there are any.
 FORMATS = (1, 2)
+FREEZE_PATIENCE = 2
 
 
 @dataclass
@@ -74,6 +75,9 @@ class Manifest:
 
 
 class Instance:
+    # On a worker node, all but the code is on another machine.
+    is_remote = False
+
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
         self.file = self.root / "instance.json"
@@ -85,17 +89,29 @@ class Instance:
 
     def read(self) -> Manifest:
         try:
-            fields = json.loads(self.file.read_bytes())
+            return self.parse(self.file.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            raise UsageError(f"{self.root} is not a Plone instance: `init` makes one") from None
+
+    def parse(self, text: str | bytes) -> Manifest:
+        try:
+            fields = json.loads(text)
             if (found := fields.pop("format")) not in FORMATS:
                 raise CommandError(
                     f"{self.file} has format {found}, and this Forecourt knows only 1 and 2"
                 )
             storages = {name: Storage(**one) for name, one in fields.pop("storages").items()}
             return Manifest(**fields, storages=storages)
-        except (FileNotFoundError, NotADirectoryError):
-            raise UsageError(f"{self.root} is not a Plone instance: `init` makes one") from None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CommandError(f"{self.file} is damaged: {error!r}") from None
+
+    def catch_up(self) -> None:
+        """Afterwards, `read` gives nothing older than what is current now."""
+
+    def edition(self) -> object:
+        """Changes whenever what `read` gives does."""
+        status = self.file.stat()
+        return (status.st_ino, status.st_mtime_ns, status.st_size)
 
     def write(self, manifest: Manifest) -> None:
         fields = {"format": 2 if manifest.databases else 1, **asdict(manifest)}
@@ -110,6 +126,22 @@ class Instance:
 
     def lock(self, name: str) -> files.Lock:
         return files.Lock(self.var / f"{name}.lock")
+
+    def write_lock(self, folder: str) -> files.Lock:
+        """Every commit holds this shared."""
+        return self.lock(f"write-{folder}")
+
+    def hold_writable(self, held: ExitStack, storage: str, folder: str) -> str | None:
+        """Keeps the storage from being replaced during a commit, or says why there can be none."""
+        if not held.enter_context(self.write_lock(folder)).take(FREEZE_PATIENCE, shared=True):
+            return "The site is being upgraded, and takes no changes meanwhile."
+        if self.read().storages[storage].folder != folder:
+            return "The site has just been replaced, and this change was not saved."
+        return None
+
+    def blob_options(self, folder: str) -> dict[str, Any]:
+        """For a client of ZEO."""
+        return {"blob_dir": str(self.storages / folder / "blobs"), "shared_blob_dir": True}
 
     @contextmanager
     def maintenance(self, command: str, patience: float) -> Iterator[files.Lock]:

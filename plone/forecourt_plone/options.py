@@ -64,6 +64,7 @@ def parser() -> argparse.ArgumentParser:
     command("report", "Deliver the purges that Forecourt missed", "json")
     zeo = command("zeo", "Run the database server")
     zeo.add_argument("--temporary", action="store_true", help=argparse.SUPPRESS)
+    command("nodes", "Keep the locks and reports of workers on other machines")
     command("worker", "Serve on the socket in descriptor 3", "worker")
     command("preload", "Fork workers as the keeper on descriptor 3 asks", "worker")
     profiles = command("profiles", "Start Zope, and list the profiles of packages", "json")

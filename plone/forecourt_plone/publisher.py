@@ -94,6 +94,11 @@ class Publisher:
 
     def respond(self, environ: Environ) -> Response:
         visit = Visit.of(environ)
+        try:
+            # Otherwise a node could render a page from a storage that has been replaced and purged.
+            self.databases.instance.catch_up()
+        except ClientDisconnected:
+            return Response.unavailable(UNREACHABLE)
         manifest = self.databases.manifest()
         name = manifest.storage_at(visit.segments[0]) if visit.segments else None
         if name is None and not visit.is_proxied:

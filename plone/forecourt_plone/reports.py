@@ -23,6 +23,8 @@ from .console import CommandError
 from .instance import Instance
 
 ANSWER_PATIENCE = 10
+# How long an edit's response waits for a server that is restarting.
+REPORT_PATIENCE = 5
 RETRY_EVERY = 0.25
 MAX_KEPT = 256
 MAX_TAGS = 1000

@@ -55,14 +55,9 @@ def unpacked(folder: Path) -> Iterator[Path]:
         yield data_file(folder)
 
 
-def write_lock(instance: Instance, folder: str) -> files.Lock:
-    """Every commit holds this shared."""
-    return instance.lock(f"write-{folder}")
-
-
 @contextmanager
 def frozen(instance: Instance, folder: str) -> Iterator[None]:
-    with write_lock(instance, folder) as lock:
+    with instance.write_lock(folder) as lock:
         if not lock.take(COMMIT_PATIENCE):
             raise CommandError(f"a commit to {folder} did not end within {COMMIT_PATIENCE} s")
         yield

@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from contextlib import closing
 from typing import Any
 
+from ZEO.Exceptions import ClientDisconnected
+
 from . import drivers, probe
 from .console import CommandError
 from .databases import Databases
@@ -23,23 +25,26 @@ class Watch:
     def __init__(self, databases: Databases) -> None:
         self._databases = databases
         self._zeo, self._postgres = _Zeo(databases), _Postgres(databases)
+        self._desk = _Desk(databases)
 
     def start(self) -> None:
         self._zeo.start()
         self._postgres.start()
+        if self._desk.is_needed():
+            self._desk.start()
 
     @property
     def trouble(self) -> str | None:
         """A worker is of use as long as the server of any site is up."""
         troubles = [server.trouble for server in self._needed()]
-        return troubles[0] if all(troubles) else None
+        return self._desk.trouble or (troubles[0] if all(troubles) else None)
 
     def trouble_of(self, storage: str) -> str | None:
         return self._server_of(storage).trouble
 
     def outages(self) -> list[str]:
         """For the operator, with causes that are not for visitors."""
-        return [server.described() for server in self._needed() if server.trouble]
+        return [server.described() for server in [self._desk, *self._needed()] if server.trouble]
 
     def reaches(self, storage: str) -> bool:
         """Asks now, and leaves nothing open."""
@@ -183,6 +188,25 @@ class _Postgres(_Server):
     def close(self) -> None:
         if self._probe:
             self._probe.close()
+
+
+class _Desk(_Server):
+    def is_needed(self) -> bool:
+        return self.databases.instance.is_remote
+
+    def ask(self) -> State:
+        try:
+            self.databases.instance.catch_up()
+        except ClientDisconnected:
+            return State.SILENT
+        return State.UP
+
+    def summary(self, state: State) -> str:
+        return f"the first machine {state.value}"
+
+    def _look(self) -> None:
+        self._note(self.ask())
+        time.sleep(1 if self.state is State.UP else 0.1)
 
 
 def _new_probe() -> Any:

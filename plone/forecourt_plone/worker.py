@@ -19,13 +19,12 @@ from waitress.task import ThreadedTaskDispatcher
 from . import application, dates, health
 from .databases import Databases
 from .instance import Instance
+from .node import NodeInstance, NodeOutbox
 from .publisher import RECONNECT_PATIENCE, Environ, Publisher, Response
-from .reports import Outbox
+from .reports import REPORT_PATIENCE, Outbox
 
 OWN_PATHS = "/_forecourt/"
 STOP_PATIENCE = 30
-# How long an edit's response waits for a server that is restarting.
-REPORT_PATIENCE = 5
 WARM_PAGES = ("", "login", "search", "sitemap", "no-such-page", "++api++/")
 
 log = logging.getLogger(__name__)
@@ -40,7 +39,10 @@ class Settings:
 def load(instance: Instance) -> Publisher:
     application.start(instance)
     _compile_templates_in_turn()
-    databases = Databases(instance, Outbox(instance, REPORT_PATIENCE), RECONNECT_PATIENCE)
+    outbox = Outbox(instance, REPORT_PATIENCE)
+    if isinstance(instance, NodeInstance):
+        outbox = NodeOutbox(instance)
+    databases = Databases(instance, outbox, RECONNECT_PATIENCE)
     databases.install()
     publisher = Publisher(databases)
     for site, name in list(instance.read().sites.items())[:1]:

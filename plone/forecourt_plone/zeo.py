@@ -163,12 +163,11 @@ class Client(ClientStorage):  # type: ignore[misc]
             super().__init__(
                 address,
                 storage=folder,
-                blob_dir=str(instance.storages / folder / "blobs"),
-                shared_blob_dir=True,
                 cache_size=128 << 20,
                 wait_timeout=patience,
                 # Otherwise a page could be rendered from old data after its purge, and be cached.
                 server_sync=True,
+                **instance.blob_options(folder),
             )
         except BaseException:
             self._release()

@@ -20,7 +20,7 @@ fn a_further_front_has_the_same_pool_but_runs_nothing() {
     let [first, further] =
         [FIRST, "[nodes]\nfirst = 'one.example'"].map(|nodes| front(pool, nodes).plan().unwrap());
     assert_eq!(further.nodes.unwrap().part, Part::Front { first: "one.example:7700".into() });
-    let ([own, _zeo], [same]) = (&first.pools[..], &further.pools[..]) else { panic!("other pools") };
+    let ([own, _, _], [same]) = (&first.pools[..], &further.pools[..]) else { panic!("other pools") };
     assert_eq!(
         (same.max_active, &same.health, &same.sticky, same.spool),
         (Some(3), &own.health, &own.sticky, true)

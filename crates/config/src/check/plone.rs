@@ -1,4 +1,4 @@
-//! A pool's own Plone: its Zope workers, and the pools beside it for ZEO and for scheduled maintenance.
+//! A pool's own Plone: its Zope workers, and the pools beside it for ZEO, for nodes and for scheduled maintenance.
 
 use std::path::{Path, PathBuf};
 
@@ -123,7 +123,7 @@ impl Plone {
     }
 
     /// The pools that belong to the one with these workers.
-    pub(super) fn companions(&self, workers: &Crew) -> Vec<PoolPlan> {
+    pub(super) fn companions(&self, workers: &Crew, has_nodes: bool) -> Vec<PoolPlan> {
         let crew = |name: &str, role, options: Vec<String>| {
             let launch = Launch {
                 command: self.words(role, options),
@@ -136,11 +136,12 @@ impl Plone {
             let (start_timeout, stop_timeout) = (Span::seconds(3600).0, Span::seconds(60).0);
             Crew { log: workers.log, worker_memory: 64 << 20, start_timeout, stop_timeout, ..usual }
         };
-        let socket = ServerAddress {
-            protocol: Protocol::Http,
-            endpoint: Endpoint::Unix(self.dir.join("var/zeo.sock")),
+        let socket = |name| {
+            Some(ServerAddress { protocol: Protocol::Http, endpoint: Endpoint::Unix(self.dir.join(name)) })
         };
-        let mut database = Crew { ready: Some(socket), ..crew("zeo", "zeo", Vec::new()) };
+        let desk =
+            has_nodes.then(|| Crew { ready: socket("var/nodes.sock"), ..crew("nodes", "nodes", Vec::new()) });
+        let mut database = Crew { ready: socket("var/zeo.sock"), ..crew("zeo", "zeo", Vec::new()) };
         // A reload that changes these must not restart it.
         database.launch.env.retain(|name, _| ![POSTGRES, MEMCACHED].contains(&name.as_str()));
         let database = self.zeo.then_some(database);
@@ -154,7 +155,7 @@ impl Plone {
             let after = database.iter().map(|zeo| zeo.name.clone()).collect();
             Crew { after, ..crew("schedule", "schedule", options) }
         });
-        database.into_iter().chain(schedule).map(PoolPlan::around).collect()
+        database.into_iter().chain(desk).chain(schedule).map(PoolPlan::around).collect()
     }
 
     /// The folder of the purges that the launcher has yet to deliver.

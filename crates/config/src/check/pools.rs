@@ -21,7 +21,8 @@ const MAX_RETRIES: u32 = 10;
 pub fn all(file: &File, folder: &Path) -> Result<Vec<PoolPlan>, Problem> {
     let one = |(name, table): (&String, _)| pool(name, table, file, folder);
     let mut pools = file.pool.iter().map(one).collect::<Result<Vec<_>, _>>()?;
-    let companions = |pool: &PoolPlan| Some(pool.plone.as_ref()?.companions(pool.crew.as_ref()?));
+    let companions =
+        |pool: &PoolPlan| Some(pool.plone.as_ref()?.companions(pool.crew.as_ref()?, pool.nodes.is_some()));
     for companion in pools.iter().filter_map(companions).flatten().collect::<Vec<_>>() {
         if let Some(taken) = file.pool.get(&companion.name) {
             return Err(Problem::at(

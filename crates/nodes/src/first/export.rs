@@ -19,7 +19,11 @@ impl First {
             Err(error) => return line.conclude(Err::<(), _>(error)).await,
         };
         if line.agree(&application).await.is_ok() {
-            let private = self.plan.borrow().private_paths.clone();
+            let mut private = self.plan.borrow().private_paths.clone();
+            if application.python.is_some() {
+                // Its workers need the database's password.
+                private.retain(|path| trees.iter().all(|tree| tree.source != *path));
+            }
             if let Err(error) =
                 files::through(line, move |socket| files::send(socket, &trees, &private)).await
             {
