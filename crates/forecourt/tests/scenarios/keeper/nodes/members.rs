@@ -23,7 +23,8 @@ fn join(invitation: &str) -> String {
 
 #[test]
 fn one_command_puts_a_machine_in_the_pool_and_its_state_can_be_lost() {
-    let (cluster, node, ram) = (Cluster::start(BACKUPS), Background(Folder::empty()), Folder::empty());
+    // In this order, the node is stopped while its state is still there to find it by.
+    let (cluster, ram, node) = (Cluster::start(BACKUPS), Folder::empty(), Background(Folder::empty()));
     let printed = cluster.first.folder.run("invite --name a");
     node.0.write("stdin", &printed.assert_exit(0).stdout);
     let line = format!("{} --state-dir {}", join("-"), ram.path("state").display());
