@@ -93,7 +93,13 @@ class NodeInstance(Instance):
     def point_drivers_at_tunnels(self) -> None:
         if drivers.SETTINGS in os.environ:
             settings = {"blob_cache": BLOB_CACHE, **json.loads(os.environ[drivers.SETTINGS])}
-            if settings.get("sslmode") not in ("require", "verify-ca", "verify-full"):
+            host = settings["host"]
+            is_on_first = host.startswith(("/", "127.")) or host in ("localhost", "::1")
+            if is_on_first or settings.get("sslmode") not in (
+                "require",
+                "verify-ca",
+                "verify-full",
+            ):
                 settings["host"] = self.services
             for key, name in (("password_file", "password"), ("ca", "ca.pem")):
                 if settings.get(key):

@@ -49,8 +49,12 @@ pub fn services(export: &Export) -> Vec<(String, Endpoint)> {
     let own = |name: &str| (name.to_owned(), Endpoint::Unix(export.root.join("var").join(name)));
     let mut services = vec![own("zeo.sock"), own("nodes.sock")];
     let postgres = postgres(export);
-    // libpq uses no TLS on a unix socket, so a server that is to be reached with TLS is reached directly.
-    let wants_tls = matches!(postgres["sslmode"].as_str(), Some("require" | "verify-ca" | "verify-full"));
+    // libpq uses no TLS on a unix socket, so another machine's server that is to be reached with TLS is reached directly.
+    let is_here = |host: &str| {
+        host.starts_with('/') || host.starts_with("127.") || ["localhost", "::1"].contains(&host)
+    };
+    let wants_tls = matches!(postgres["sslmode"].as_str(), Some("require" | "verify-ca" | "verify-full"))
+        && !postgres["host"].as_str().is_some_and(is_here);
     if let (Some(host), port, false) =
         (postgres["host"].as_str(), postgres["port"].as_u64().unwrap_or(5432), wants_tls)
     {

@@ -23,8 +23,13 @@ fn debians_default_files_pass_check() {
             "servers = [\"http://127.0.0.1:8080\"]",
         ),
     ] {
-        let text = imports_and_passes_check(&Folder::empty(), file);
-        assert!(text.contains(line), "{text}");
+        let folder = Folder::empty();
+        let outcome = folder.run(&format!("import {file}"));
+        // Other packages on this machine may have added to Apache's files.
+        let mut lost = outcome.stderr.lines().filter(|line| line.contains(": left out:"));
+        assert!(lost.all(|line| line.contains("/conf-enabled/")), "{}", outcome.stderr);
+        folder.write("forecourt.toml", &outcome.assert_prints(line).stdout);
+        folder.run("check").assert_exit(0);
     }
 }
 

@@ -193,6 +193,13 @@ impl Reader<'_, '_> {
             }
             Some(status) => jump.redirect(status)?,
             None if jump.is_absolute() => jump.redirect(302)?,
+            // Outside a folder's rules, Apache looks whether the first segment exists in the file system.
+            None if context.prefix.is_none()
+                && flag("pt").is_none()
+                && regex!("^/(home|mnt|opt|srv|usr|var)/").is_match(text) =>
+            {
+                return Err("the destination is a file's path, and ours are URL paths: use `alias`".into());
+            }
             None if jump.changes_nothing() => return Ok(None),
             None => jump.rewrite()?,
         };

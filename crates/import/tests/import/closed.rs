@@ -33,6 +33,14 @@ fn an_access_rule_that_we_lack_closes_its_route() {
 }
 
 #[test]
+fn a_rewrite_to_a_files_path_is_reported() {
+    let rules =
+        "DocumentRoot www\nRewriteEngine on\nRewriteRule ^/a/(.*) /srv/a/$1\nRewriteRule ^/b /srv/b [PT]";
+    let import = import(&[("a.conf", rules)]);
+    assert!(lost_lines(&import).contains(&3) && !lost_lines(&import).contains(&4), "{}", import.toml);
+}
+
+#[test]
 fn all_the_users_of_a_file_are_as_good_as_any() {
     let import = import(&[(
         "a.conf",

@@ -2,6 +2,7 @@
 
 mod line;
 mod listen;
+mod lobby;
 mod open;
 mod tunnels;
 

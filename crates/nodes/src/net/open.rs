@@ -1,9 +1,7 @@
 //! Opening a connection, from either end.
 
-use std::cell::RefCell;
 use std::io;
 use std::net::IpAddr;
-use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_config::Span;
@@ -16,14 +14,13 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::Line;
+use super::lobby::Lobby;
 use crate::protocol::{Call, Hello, VERSION};
 use crate::trust::Peer;
 use crate::{Error, Result};
 
 /// Whoever has not yet said who it is can hold this much, for this long.
 const MAX_CALL: u64 = 4 << 10;
-const MAX_UNKNOWN: usize = 1024;
-const MAX_UNKNOWN_FROM_ONE: usize = 128;
 const TIME_TO_CALL: Duration = Duration::from_secs(10);
 
 pub struct Caller {
@@ -59,23 +56,20 @@ pub async fn keep_accepting<F: Future<Output = ()> + 'static>(
     acceptor: impl Fn() -> TlsAcceptor,
     answer: impl Fn(Caller) -> F + Clone + 'static,
 ) {
-    let unknown = Rc::new(RefCell::new(Vec::new()));
+    let mut lobby = Lobby::default();
     loop {
         let Ok((stream, from)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         let address = from.ip().to_canonical();
-        let from_there = unknown.borrow().iter().filter(|other| **other == address).count();
-        if from_there >= MAX_UNKNOWN_FROM_ONE || unknown.borrow().len() >= MAX_UNKNOWN {
-            continue;
-        }
-        unknown.borrow_mut().push(address);
-        let (unknown, acceptor, answer) = (unknown.clone(), acceptor(), answer.clone());
+        let Some(place) = lobby.enter(address) else { continue };
+        let (acceptor, answer) = (acceptor(), answer.clone());
         tokio::task::spawn_local(async move {
-            let caller = timeout(TIME_TO_CALL, greet(stream, address, acceptor)).await;
-            let place = unknown.borrow().iter().position(|other| *other == address);
-            unknown.borrow_mut().swap_remove(place.expect("it was added above"));
+            let caller = tokio::select! {
+                caller = timeout(TIME_TO_CALL, greet(stream, address, acceptor)) => caller,
+                _ = place => return,
+            };
             if let Ok(Some(caller)) = caller {
                 answer(caller).await;
             }

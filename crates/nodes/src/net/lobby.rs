@@ -1,0 +1,52 @@
+//! The connections that have not yet said who they are.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+
+use tokio::sync::oneshot;
+
+const MAX_UNKNOWN: usize = 1024;
+const MAX_UNKNOWN_FROM_ONE: usize = 128;
+
+/// The oldest first.
+#[derive(Default)]
+pub struct Lobby(VecDeque<(IpAddr, oneshot::Sender<()>)>);
+
+impl Lobby {
+    /// Gives a place, which is left by dropping it, and which resolves when it is taken away.
+    ///
+    /// A full lobby turns out its oldest. A member needs its place for one handshake, so strangers who hold all of them
+    /// open keep no member out.
+    pub fn enter(&mut self, address: IpAddr) -> Option<oneshot::Receiver<()>> {
+        self.0.retain(|(_, place)| !place.is_closed());
+        if self.0.iter().filter(|(other, _)| *other == address).count() >= MAX_UNKNOWN_FROM_ONE {
+            return None;
+        }
+        if self.0.len() >= MAX_UNKNOWN {
+            self.0.pop_front();
+        }
+        let (held, place) = oneshot::channel();
+        self.0.push_back((address, held));
+        Some(place)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use oneshot::error::TryRecvError;
+
+    use super::*;
+
+    #[test]
+    fn strangers_who_fill_it_keep_no_member_out() {
+        let (mut lobby, address) = (Lobby::default(), |number: usize| IpAddr::from([10, 0, 0, number as u8]));
+        let mut strangers: Vec<_> =
+            (0..MAX_UNKNOWN).map(|at| lobby.enter(address(at / MAX_UNKNOWN_FROM_ONE)).unwrap()).collect();
+        assert!(lobby.enter(address(0)).is_none());
+        let member = lobby.enter(address(100)).unwrap();
+        assert_eq!(strangers[0].try_recv(), Err(TryRecvError::Closed));
+        drop(member);
+        assert!(lobby.enter(address(100)).is_some());
+        assert_eq!(strangers[1].try_recv(), Err(TryRecvError::Empty));
+    }
+}
