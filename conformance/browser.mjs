@@ -25,7 +25,7 @@ const PAGE = `<!doctype html>
     effects: { colour: getComputedStyle(document.body).color, script: window.script, imageWidth: document.images[0].naturalWidth },
     entries: performance.getEntries().filter((entry) => entry instanceof PerformanceResourceTiming),
   }) });
-</script>`;
+</script></body>`;
 const RESOURCES = {
   "page.html": ["text/html", PAGE],
   "style.css": ["text/css", `/* ${FILLER} */ body { color: ${EFFECTS.colour} }`],
