@@ -1,7 +1,7 @@
 //! `forecourt views`.
 
 use forecourt_server::views::{Answer, Item, Point};
-use forecourt_wire::url;
+use forecourt_wire::{syntax, url};
 
 use crate::Failure;
 use crate::instance::FileArg;
@@ -58,7 +58,7 @@ fn print_items(items: &[Item], width: usize) {
     let has_one_site = items.iter().all(|item| item.site == items[0].site);
     for Item { site, item, views } in items {
         // A visitor chooses the path, and must not get to steer the terminal.
-        let item = item.replace(char::is_control, "\u{fffd}");
+        let item = syntax::printable(item.as_bytes());
         let site = if has_one_site { String::new() } else { format!("{site}  ") };
         output::line(format_args!("  {views:>width$}  {site}{item}"));
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use forecourt_keeper::WorkerReport;
+use forecourt_wire::syntax::printable;
 use serde::Deserialize;
 
 use crate::output::counted;
@@ -53,7 +54,8 @@ pub fn lines(worker: &WorkerReport) -> Vec<String> {
             thread.stack.iter().flatten().flat_map(|frame| frame.lines()).map(|line| format!("  {line}")),
         );
     }
-    lines.iter().map(|line| printable(line)).collect()
+    // Visitors write the paths in them.
+    lines.iter().map(|line| printable(line.as_bytes()).into_owned()).collect()
 }
 
 /// Those of all the workers together, the worst first.
@@ -73,15 +75,10 @@ pub fn conflicts(workers: &[WorkerReport]) -> Vec<String> {
         format!(
             "{} at {}: {} retried, {} failed",
             counted(sum.conflicts, "conflict"),
-            printable(path),
+            printable(path.as_bytes()),
             sum.retries,
             sum.failed
         )
     };
     worst.iter().take(MAX_CONFLICTS).map(line).collect()
-}
-
-/// Visitors write these paths.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }
