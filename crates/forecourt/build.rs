@@ -4,7 +4,8 @@ use std::path::Path;
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
-    let package = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../plone/forecourt_plone");
+    let crate_folder = env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default();
+    let package = Path::new(&crate_folder).join("../../plone/forecourt_plone");
     let mut files = fs::read_dir(&package)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     files.retain(|path| path.extension().is_some_and(|extension| extension == "py" || extension == "txt"));
     files.sort();
