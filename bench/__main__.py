@@ -38,11 +38,13 @@ from bench.sections import (
     ratio,
     recovery,
     static,
+    traffic,
 )
 
 ROOT = Path(__file__).resolve().parent.parent
 SECTIONS = {
     "cpu": cpu.run,
+    "traffic": traffic.run,
     "static": static.run,
     "count": count.run,
     "http2": http2.run,
@@ -59,7 +61,11 @@ SECTIONS = {
     "fragments": fragments.run,
     "agreement": agreement.run,
 }
-CASES = [*cpu.CASES, *static.CASES, *http2.CASES, *http3.CASES, *handshake.CASES, *fragments.CASES]
+CASES = [
+    name
+    for each in (cpu, traffic, static, http2, http3, handshake, fragments)
+    for name in each.CASES
+]
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

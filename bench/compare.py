@@ -43,6 +43,16 @@ class Case:
         return round(median(theirs) / max(theirs) * min(ours) / median(ours), 2)
 
 
+@dataclass(frozen=True)
+class Trial:
+    """One column of a table."""
+
+    case: Case
+    entrants: dict[str, Entrant]
+    # Each entrant's CPU per request, round by round.
+    samples: dict[str, list[float]]
+
+
 def compare(
     title: str,
     cases: list[Case],
@@ -52,31 +62,45 @@ def compare(
     options: Options,
     remark: str = "",
 ) -> Iterator[Table]:
+    trials = [run_trial(case, entrants, load, origin, options) for case in cases]
+    return tabulate(title, trials, f"{method(load, options)} {remark}".strip())
+
+
+def method(load: Load, options: Options) -> str:
+    return (
+        f"All the server's processes, on one core; {load.description} and the origin share "
+        f"another. The median of {options.rounds} rounds of {options.seconds} s, in turn."
+    )
+
+
+def run_trial(
+    case: Case, entrants: dict[str, Entrant], load: Load, origin: Origin, options: Options
+) -> Trial:
+    able = {name: each for name, each in entrants.items() if case.pages.cacheable or each.is_proxy}
+    return Trial(case, able, rounds_in_turn(case, able, load, origin, options))
+
+
+def tabulate(title: str, trials: list[Trial], note: str) -> Iterator[Table]:
     costs: dict[str, dict[str, Figure]] = defaultdict(dict)
     ratios: dict[str, dict[str, Figure]] = defaultdict(dict)
-    for case in cases:
-        samples = rounds_in_turn(case, entrants, load, origin, options)
+    ratio_note = "The median of each round's ratio. Above 1, we cost less."
+    for trial in trials:
+        case, samples = trial.case, trial.samples
         for name, rounds in samples.items():
-            row = entrants[name].title
+            row = trial.entrants[name].title
             costs[row][case.title] = Figure(median(rounds), samples=rounds)
             if name != OURS and OURS in samples:
                 # The machine's speed drifts, but little within one round.
                 ratio = median(a / b for a, b in zip(rounds, samples[OURS], strict=True))
                 target = case.target(name, rounds, samples[OURS])
                 ratios[row][case.title] = Figure(ratio, digits=2, at_least=target)
-
-    note = (
-        f"All the server's processes, on one core; {load.description} and the origin share "
-        f"another. The median of {options.rounds} rounds of {options.seconds} s, in turn. {remark}"
-    )
-    yield Table(f"{title}, in µs", note.strip(), dict(costs))
-    note = "The median of each round's ratio. Above 1, we cost less." + "".join(
-        f" The target for {case.title} is to be level within the noise: our best round costs no "
-        f"more than {entrants[case.level_with].title}'s worst."
-        for case in cases
-        if case.level_with in entrants
-    )
-    yield Table("The peer's CPU divided by ours", note, dict(ratios))
+            if name == case.level_with:
+                ratio_note += (
+                    f" The target for {case.title} is to be level within the noise: our best "
+                    f"round costs no more than {row}'s worst."
+                )
+    yield Table(f"{title}, in µs", note, dict(costs))
+    yield Table("The peer's CPU divided by ours", ratio_note, dict(ratios))
 
 
 def rounds_in_turn(

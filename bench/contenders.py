@@ -37,6 +37,7 @@ class Entrant:
 
     title: str
     server: Server
+    is_proxy: bool = True
 
 
 def start_caches(rig: Rig, names: list[str], upstream: Server) -> dict[str, Entrant]:
@@ -44,6 +45,15 @@ def start_caches(rig: Rig, names: list[str], upstream: Server) -> dict[str, Entr
     contenders = CONTENDERS | {OURS: Contender(CONTENDERS[OURS].title, _start_watched)}
     chosen = {name: contenders[name] for name in names if name in contenders}
     return {name: Entrant(each.title, each.start(rig, upstream)) for name, each in chosen.items()}
+
+
+def start_h2o(
+    rig: Rig, names: list[str], root: Path, tls: Certificate | None = None
+) -> dict[str, Entrant]:
+    """It stands beside the caches for what a response can cost at least."""
+    if "h2o" not in names:
+        return {}
+    return {"h2o": Entrant("H2O, static file", peers.h2o_files(rig, root, tls), is_proxy=False)}
 
 
 def _start_watched(rig: Rig, upstream: Server) -> Server:
@@ -64,11 +74,10 @@ def start_file_servers(rig: Rig, names: list[str], root: Path) -> dict[str, Entr
 def start_with_tls(
     rig: Rig, names: list[str], upstream: Server, served: list[Pages], tls: Certificate
 ) -> dict[str, Entrant]:
-    root = document_root(rig, *served)
     starts: dict[str, Callable[[], Entrant]] = {
         OURS: lambda: Entrant("Forecourt", Forecourt(rig, upstream, tls).server),
         "nginx": lambda: Entrant("nginx cache", peers.nginx_cache(rig, upstream, tls)),
         "haproxy": lambda: Entrant("HAProxy cache", peers.haproxy_cache(rig, upstream, tls)),
-        "h2o": lambda: Entrant("H2O, static file", peers.h2o_files(rig, root, tls)),
     }
-    return {name: start() for name, start in starts.items() if name in names}
+    caches = {name: start() for name, start in starts.items() if name in names}
+    return caches | start_h2o(rig, names, document_root(rig, *served), tls)

@@ -26,7 +26,7 @@ class Forecourt:
         lines = [
             f'{"listen_tls" if tls else "listen"} = ["{HOST}:{port}"]',
             'state_dir = "state"',
-            "threads = 1",
+            f"threads = {rig.threads}",
             *(f'{name} = "{value}"' for name, value in settings.items()),
             "[[site]]",
             'hosts = ["*"]',

@@ -18,6 +18,8 @@ def start(
     folder, port = rig.folder(name), rig.free_port()
     # Root's workers would otherwise run as `nobody`, who cannot enter the scratch folder.
     user = "user root;" if os.geteuid() == 0 else ""
+    # Without it, one worker takes nearly every connection.
+    spread = "reuseport" if rig.threads > 1 else ""
     if tls:
         http += f"""
             ssl_certificate "{tls.chain}";
@@ -29,7 +31,7 @@ def start(
         daemon off;
         pid nginx.pid;
         error_log stderr warn;
-        worker_processes 1;
+        worker_processes {rig.threads};
         pcre_jit on;
         events {{ worker_connections 8192; }}
         http {{
@@ -38,7 +40,7 @@ def start(
             tcp_nopush on;
             keepalive_requests 1000000000;
             keepalive_timeout 10m;
-            open_file_cache max=1000;
+            open_file_cache max=12000;
             default_type text/html;
             client_body_temp_path body;
             proxy_temp_path proxy;
@@ -47,7 +49,7 @@ def start(
             uwsgi_temp_path uwsgi;
             {http}
             server {{
-                listen {HOST}:{port} {"ssl http2" if tls else ""} backlog=4096;
+                listen {HOST}:{port} {"ssl http2" if tls else ""} {spread} backlog=4096;
                 {server}
             }}
         }}

@@ -2,10 +2,11 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from bench import nginx, slow_origin
@@ -90,12 +91,12 @@ def start_slow_origin(rig: Rig, workers: int, seconds: float) -> Server:
     return rig.start("origin", command, rig.folder("origin"), port, [rig.load_core])
 
 
-def document_root(rig: Rig, *served: Pages) -> Path:
-    """A folder with a file at the usual path of each."""
+def document_root(rig: Rig, *served: Pages, names: Iterable[object] = ()) -> Path:
+    """A folder with a file at the usual path of each, and under each of the further names."""
     root = rig.folder("root")
-    for pages in served:
-        file = root / pages.path().lstrip("/")
-        file.parent.mkdir(parents=True)
+    for pages, name in product(served, [PAGE, *names]):
+        file = root / pages.path(name).lstrip("/")
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(pages.body)
     return root
 

@@ -44,7 +44,7 @@ def h2o_files(rig: Rig, root: Path, tls: Certificate | None = None) -> Server:
             "neverbleed": "OFF",
         }
     config = {
-        "num-threads": 1,
+        "num-threads": rig.threads,
         "listen": listen,
         "hosts": {"default": {"paths": {"/": {"file.dir": str(root)}}}},
         # Root would otherwise become `nobody`, who cannot enter the scratch folder.
@@ -139,7 +139,7 @@ def _haproxy(
     secure = f'ssl crt "{tls.chain}" alpn h2,http/1.1' if tls else ""
     config = f"""
         global
-            nbthread 1
+            nbthread {rig.threads}
             maxconn {8000 if cap else 1024}
             tune.bufsize 65536
         defaults

@@ -48,6 +48,8 @@ class Rig:
     binary: Path
     server_core: int
     load_core: int
+    # Of each server that is started. With two, it shares the load's core.
+    threads: int = 1
     _cleanups: list[ExitStack] = field(default_factory=list)
     _ports: set[int] = field(default_factory=set)
 
@@ -62,6 +64,14 @@ class Rig:
             self._cleanups.append(cleanup)
             cleanup.callback(self._cleanups.pop)
             yield
+
+    @contextmanager
+    def with_threads(self, threads: int) -> Iterator[None]:
+        before, self.threads = self.threads, threads
+        try:
+            yield
+        finally:
+            self.threads = before
 
     def folder(self, name: str) -> Path:
         self.scratch.mkdir(parents=True, exist_ok=True)
@@ -91,7 +101,12 @@ class Rig:
         stdin: int = subprocess.DEVNULL,
     ) -> Server:
         """Runs a server, on the server core by default, and waits until it listens."""
-        pinned = ["taskset", "-c", ",".join(map(str, cores or [self.server_core])), *command]
+        pinned = [
+            "taskset",
+            "-c",
+            ",".join(map(str, cores or self.cores[: self.threads])),
+            *command,
+        ]
         process = self._cleanups[-1].enter_context(_running(name, pinned, folder, stdin))
 
         def listening() -> bool:

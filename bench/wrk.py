@@ -31,9 +31,17 @@ def count(server: Server, path: str, size: int, seconds: int) -> int:
     return summary(server, path, size, seconds)["requests"]
 
 
-def summary(server: Server, path: str, size: int, seconds: int) -> dict[str, int]:
+def summary(
+    server: Server, path: str, size: int, seconds: int, headers: Iterable[str] = ()
+) -> dict[str, int]:
     """All that summary.lua prints. Its times are in microseconds."""
-    return _run(server, (path, size), seconds, "summary.lua")
+    flags = [f"--header={line}" for line in headers]
+    return _run(server, (path, size), seconds, "summary.lua", *flags)
+
+
+def roam(server: Server, pages: Pages, count: int, seconds: int) -> dict[str, int]:
+    """The same for the pages named 0 to `count` - 1, over and over in a shuffled order."""
+    return _run(server, (pages.path(""), pages.size), seconds, "roam.lua", str(count))
 
 
 def replay(rig: Rig, server: Server, pages: Pages, names: Iterable[object]) -> int:

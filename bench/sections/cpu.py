@@ -4,18 +4,20 @@ from collections.abc import Iterator
 
 from bench import watcher, wrk
 from bench.compare import Case, compare
-from bench.contenders import start_caches
+from bench.contenders import start_caches, start_h2o
 from bench.options import Options
-from bench.origin import Origin, Pages
+from bench.origin import Origin, Pages, document_root
 from bench.report import Table
 from bench.rig import Rig
 
 CASES = {
     "hit-468": Case(
-        "Hit, 468 B", Pages("public", 468), {"nginx": 1.6, "haproxy": 1.3, "varnish": 3.5}
+        "Hit, 468 B",
+        Pages("public", 468),
+        {"nginx": 1.9, "haproxy": 1.3, "varnish": 3.5, "h2o": 1},
     ),
     "hit-45k": Case(
-        "Hit, 45 kB", Pages("public", 45_000), {"nginx": 1.25, "varnish": 3, "chain": 6}
+        "Hit, 45 kB", Pages("public", 45_000), {"nginx": 1.4, "varnish": 3, "chain": 6}
     ),
     "hit-1m": Case("Hit, 1 MiB", Pages("public", 2**20)),
     "uncached": Case("Uncached, 6.3 kB", Pages("private", 6_300), {"nginx": 1, "chain": 6}),
@@ -24,8 +26,10 @@ CASES = {
 
 def run(rig: Rig, options: Options) -> Iterator[Table]:
     if cases := options.cases_of(CASES):
-        origin = Origin(rig, *(case.pages for case in cases))
+        served = [case.pages for case in cases]
+        origin = Origin(rig, *served)
         entrants = start_caches(rig, options.only, origin.server)
+        entrants |= start_h2o(rig, options.only, document_root(rig, *served))
         yield from compare(
             "CPU per request", cases, entrants, wrk.Load(), origin, options, watcher.REMARK
         )
