@@ -99,7 +99,7 @@ impl Assets {
     /// Whether the setting `versioned` matches.
     pub fn calls_versioned(&self, target: &str) -> bool {
         let path = || url::normalise_path(url::split_target(target).0.as_bytes());
-        self.versioned.as_ref().is_some_and(|pattern| pattern.0.is_match(&path()))
+        self.versioned.as_ref().is_some_and(|pattern| pattern.is_match(&path()))
     }
 }
 

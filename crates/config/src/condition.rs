@@ -205,6 +205,17 @@ impl Conditions {
         })
     }
 
+    /// What a path must match for the route to have any bearing on it.
+    pub fn wanted_of_path(&self) -> impl Iterator<Item = &Pattern> {
+        self.signs
+            .iter()
+            .filter_map(|sign| if let (Sign::Path(pattern), true) = sign { Some(pattern) } else { None })
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.signs.iter().filter_map(|(sign, _)| sign.pattern())
+    }
+
     pub fn ask_address(&self) -> bool {
         self.signs.iter().any(|(sign, _)| matches!(sign, Sign::Client(_)))
     }
@@ -218,7 +229,7 @@ impl Conditions {
         });
         patterns
             .into_iter()
-            .find(|(pattern, _)| pattern.0.capture_names().flatten().any(|name| name == group))
+            .find(|(pattern, _)| pattern.regex().capture_names().flatten().any(|name| name == group))
     }
 
     fn shows(&self, sign: &Sign, matcher: &Matcher, stage: Stage) -> Option<bool> {
@@ -226,11 +237,11 @@ impl Conditions {
         Some(match sign {
             Sign::Https(wanted) => sought.caller.map(|_| (sought.scheme == Scheme::Https) == *wanted)?,
             Sign::Rewritten(wanted) => is_rewritten == *wanted,
-            Sign::Path(pattern) => pattern.0.is_match(path),
+            Sign::Path(pattern) => pattern.is_match(path),
             Sign::Host(pattern) if sought.host.iter().any(u8::is_ascii_uppercase) => {
-                pattern.0.is_match(&sought.host.to_ascii_lowercase())
+                pattern.is_match(&sought.host.to_ascii_lowercase())
             }
-            Sign::Host(pattern) => pattern.0.is_match(sought.host),
+            Sign::Host(pattern) => pattern.is_match(sought.host),
             Sign::Target(pattern) => in_either_spelling(pattern, sought.target),
             Sign::Query(pattern) => in_either_spelling(pattern, sought.query()),
             Sign::Parameter(wanted, pattern) => sought.query().split('&').any(|pair| {
@@ -241,20 +252,20 @@ impl Conditions {
             Sign::Method(pattern) => {
                 let method = &sought.caller?.0.method;
                 // A HEAD that misses is fetched as a GET.
-                pattern.0.is_match(method.as_str().as_bytes())
-                    || (*method == Method::Head && pattern.0.is_match(b"GET"))
+                pattern.is_match(method.as_str().as_bytes())
+                    || (*method == Method::Head && pattern.is_match(b"GET"))
             }
             Sign::Client(networks) => networks.contains(sought.caller?.1.address()),
             Sign::Header(name, pattern) => {
                 let ((request, caller), name) = (sought.caller?, Name::new(name));
-                request.headers.all(name).any(|value| pattern.0.is_match(value))
+                request.headers.all(name).any(|value| pattern.is_match(value))
                     && caller.may_send(request, name)
             }
             Sign::Cookie(wanted, pattern) => {
                 let (request, caller) = sought.caller?;
                 let mut named = cookies(&request.headers).filter(|cookie| cookie.name == wanted.as_bytes());
                 named.any(|cookie| {
-                    pattern.0.is_match(syntax::split_once(cookie.pair, b'=').1.unwrap_or_default())
+                    pattern.is_match(syntax::split_once(cookie.pair, b'=').1.unwrap_or_default())
                 }) && caller.may_send(request, name::COOKIE)
             }
             Sign::File(template) => self.look_up(template, matcher, stage).is_some_and(|kind| kind.is_file()),
@@ -281,6 +292,17 @@ impl Sign {
         matches!(self, Self::Https(_) | Self::Rewritten(_) | Self::Path(_) | Self::Host(_))
     }
 
+    fn pattern(&self) -> Option<&Pattern> {
+        match self {
+            Self::Method(pattern) | Self::Path(pattern) | Self::Host(pattern) => Some(pattern),
+            Self::Target(pattern) | Self::Query(pattern) => Some(pattern),
+            Self::Parameter(_, pattern) | Self::Header(_, pattern) | Self::Cookie(_, pattern) => {
+                Some(pattern)
+            }
+            Self::Https(_) | Self::Rewritten(_) | Self::Client(_) | Self::File(_) | Self::Folder(_) => None,
+        }
+    }
+
     fn template(&self) -> Option<&Template> {
         if let Self::File(template) | Self::Folder(template) = self { Some(template) } else { None }
     }
@@ -289,7 +311,7 @@ impl Sign {
 /// An escape must hide nothing from a pattern, and patterns from other servers are written for the escapes.
 fn in_either_spelling(pattern: &Pattern, text: &str) -> bool {
     let text = text.as_bytes();
-    pattern.0.is_match(text) || (text.contains(&b'%') && pattern.0.is_match(&url::percent_decode(text)))
+    pattern.is_match(text) || (text.contains(&b'%') && pattern.is_match(&url::percent_decode(text)))
 }
 
 impl TryFrom<String> for HeaderName {

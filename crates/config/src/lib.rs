@@ -23,6 +23,7 @@ mod profile;
 mod provenance;
 mod rules;
 mod schema;
+mod shortlist;
 mod sites;
 mod source;
 mod template;

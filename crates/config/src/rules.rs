@@ -109,7 +109,7 @@ pub(crate) struct Layer {
     pub assets: AssetTable,
     /// For a site: all that decides how its pages name their assets, which depends on the assets' routes too.
     pub asset_routes: String,
-    /// Those of every pool, since a browser sends them along to every route.
+    /// For a site: those of every pool, since a browser sends them along to every route.
     pub own_cookies: Names,
     /// Describes a route that only some of the requests with one cache key match.
     pub branch: Option<String>,
@@ -207,7 +207,7 @@ impl Layer {
             origin.extend(layers.iter().map(|layer| &*layer.asset_routes));
         }
         let cache = layers.iter().fold(CacheTable::default(), |merged, layer| merged.or(&layer.cache));
-        let own_cookies = layers.first().map(|layer| layer.own_cookies.clone()).unwrap_or_default();
+        let own_cookies = layers.last().map(|layer| layer.own_cookies.clone()).unwrap_or_default();
         let places = |layers: &[&Layer]| layers.iter().filter_map(|layer| layer.place).collect();
         Rules {
             routes: places(layers),

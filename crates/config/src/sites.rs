@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use forecourt_wire::Status;
 use forecourt_wire::url::{self, Url};
 use parking_lot::RwLock;
@@ -13,12 +14,20 @@ use smallvec::SmallVec;
 
 use crate::condition::{Conditions, Sought, Stage};
 use crate::rules::{Layer, Rules};
+use crate::shortlist::Shortlist;
 use crate::template::Destination;
 use crate::value::{Extension, HostPattern, PathPrefix, Pattern};
 use crate::{Certificate, Cron, Guard, Handler, Names, Networks, OriginPrefix, ViewsApi, Write};
 
 /// How many combinations of routes a site keeps merged. Any further one is merged for each request.
 const MAX_COMBINATIONS: usize = 1024;
+/// All sites together keep that many, and this many more for each.
+const COMBINATIONS_FOR_EACH: usize = 8;
+/// The memory that each takes at most: in the plan, and beside it while a reload reads the file again.
+const SITE_COST: usize = 20 << 10;
+const ROUTE_COST: usize = 7 << 10;
+/// With what it usually remembers of its matches.
+const REGEX_COST: usize = 16 << 10;
 const MAX_REWRITES: usize = 10;
 const MAX_REWRITTEN: usize = 128 << 10;
 /// Added to a route's index, it means the route's shadow.
@@ -31,8 +40,9 @@ pub struct Sites {
     /// Keyed by what follows the star.
     by_suffix: HashMap<Box<[u8]>, usize>,
     for_any_other: Option<usize>,
-    /// Each CDN, and the site that it pulls from.
-    cdns: Vec<(Url, usize)>,
+    /// By its host, each CDN and the site that it pulls from.
+    cdns: HashMap<Box<[u8]>, Vec<(Url, usize)>>,
+    spare_combinations: Arc<AtomicUsize>,
 }
 
 #[derive(Debug)]
@@ -43,7 +53,10 @@ pub struct Site {
     layer: Layer,
     rules: Arc<Rules>,
     routes: Vec<Route>,
+    shortlist: Shortlist,
     combinations: RwLock<HashMap<Box<[u32]>, Arc<Rules>>>,
+    /// How many more all sites may keep.
+    spare_combinations: Arc<AtomicUsize>,
 }
 
 /// What a site says that a route cannot.
@@ -92,11 +105,11 @@ type Indexes = SmallVec<[u32; 8]>;
 #[derive(Debug)]
 struct Route {
     matcher: Matcher,
-    layer: Layer,
+    layer: Box<Layer>,
     /// What it means for a response that the route's conditions were looked at, met or not.
     shadow: Option<Box<Layer>>,
-    /// For when no other route matches too.
-    rules: Arc<Rules>,
+    /// For when no other route matches too. Most of a long list is never asked for, so it is merged on first use.
+    rules: OnceLock<Arc<Rules>>,
 }
 
 /// Every condition that is given must hold.
@@ -128,7 +141,9 @@ impl Sites {
     /// Fails with a host that another site has already.
     pub(crate) fn add(&mut self, mut site: Site) -> Result<(), HostPattern> {
         let index = self.sites.len();
-        site.id = index;
+        (site.id, site.spare_combinations) = (index, self.spare_combinations.clone());
+        self.spare_combinations
+            .fetch_add(if index == 0 { MAX_COMBINATIONS } else { COMBINATIONS_FOR_EACH }, Relaxed);
         for host in &site.hosts {
             let earlier = match host.as_str().as_bytes() {
                 b"*" => self.for_any_other.replace(index),
@@ -139,10 +154,21 @@ impl Sites {
                 return Err(host.clone());
             }
         }
-        let layers = site.routes.iter().map(|route| &route.layer).chain([&site.layer]);
-        self.cdns.extend(layers.filter_map(|layer| layer.assets.cdn()).map(|cdn| (cdn.clone(), index)));
+        let layers = site.routes.iter().map(|route| &*route.layer).chain([&site.layer]);
+        for cdn in layers.filter_map(|layer| layer.assets.cdn()) {
+            let host = cdn.host().to_ascii_lowercase().into_bytes();
+            self.cdns.entry(host.into()).or_default().push((cdn.clone(), index));
+        }
         self.sites.push(site);
         Ok(())
+    }
+
+    /// The memory to set aside for them.
+    pub fn footprint(&self) -> usize {
+        let matchers = || self.sites.iter().flat_map(|site| &site.routes).map(|route| &route.matcher);
+        let compiled = matchers().flat_map(Matcher::patterns).filter(|pattern| pattern.is_compiled());
+        let regexes = compiled.map(Pattern::as_str).collect::<HashSet<_>>().len();
+        self.sites.len() * SITE_COST + matchers().count() * ROUTE_COST + regexes * REGEX_COST
     }
 
     #[inline]
@@ -157,18 +183,21 @@ impl Sites {
             asked.eq_ignore_ascii_case(cdn.authority.as_bytes())
                 && !self.by_name.contains_key(cdn.host().as_bytes())
         };
-        self.cdns.iter().find(|(cdn, _)| is_meant(cdn)).map(|(_, index)| &self.sites[*index])
+        let host =
+            SmallVec::<[u8; 128]>::from_iter(url::host_of(authority).iter().map(u8::to_ascii_lowercase));
+        self.cdns.get(&host[..])?.iter().find(|(cdn, _)| is_meant(cdn)).map(|(_, index)| &self.sites[*index])
     }
 }
 
 impl Site {
-    pub(crate) fn new(own: SiteSettings, mut layer: Layer, mut routes: Vec<(Matcher, Layer)>) -> Self {
+    pub(crate) fn new(own: SiteSettings, mut layer: Layer, mut routes: Vec<(Matcher, Box<Layer>)>) -> Self {
         routes.iter_mut().enumerate().for_each(|(place, (_, own))| own.place = Some(place));
         layer.asset_routes = describe_assets(&layer, &routes);
-        let route = |(matcher, own): (Matcher, Layer)| Route {
+        let shortlist = Shortlist::of(routes.iter().map(|(matcher, _)| matcher));
+        let route = |(matcher, own): (Matcher, Box<Layer>)| Route {
             shadow: matcher.conditions.as_deref().and_then(|conditions| shadow(conditions, &own)),
             matcher,
-            rules: Arc::new(Layer::merge(&[&own, &layer], &[])),
+            rules: OnceLock::new(),
             layer: own,
         };
         let routes = routes.into_iter().map(route).collect();
@@ -178,7 +207,9 @@ impl Site {
             rules: Arc::new(Layer::merge(&[&layer], &[])),
             layer,
             routes,
+            shortlist,
             combinations: RwLock::default(),
+            spare_combinations: Arc::default(),
         }
     }
 
@@ -264,11 +295,15 @@ impl Site {
         is_rewritten: bool,
     ) -> impl Iterator<Item = &'s Arc<Guard>> + use<'s, 'r> {
         let stage = Stage { sought, path, is_rewritten };
-        let guarded = self.routes.iter().filter(|route| !route.layer.guards.is_empty());
-        let layers = guarded.filter(move |route| route.matcher.matches(path)).filter_map(move |route| {
-            if route.is_met(stage) == Some(false) { route.shadow_at(stage) } else { Some(&route.layer) }
+        let mut layers = SmallVec::<[&Layer; 8]>::new();
+        self.shortlist.for_each(path, |index| {
+            let route = &self.routes[index as usize];
+            if !route.layer.guards.is_empty() && route.matcher.matches(path) {
+                let is_out = route.is_met(stage) == Some(false);
+                layers.extend(if is_out { route.shadow_at(stage) } else { Some(&*route.layer) });
+            }
         });
-        layers.flat_map(|layer| &layer.guards)
+        layers.into_iter().flat_map(|layer| &layer.guards)
     }
 
     /// The error with which a route's `respond` answers a normalised path.
@@ -296,7 +331,11 @@ impl Site {
     #[inline]
     fn matching(&self, stage: Stage, guarding: &mut Indexes) -> Indexes {
         let mut matching = Indexes::new();
-        for (index, route) in (0..).zip(&self.routes).filter(|(_, route)| route.matcher.matches(stage.path)) {
+        self.shortlist.for_each(stage.path, |index| {
+            let route = &self.routes[index as usize];
+            if !route.matcher.matches(stage.path) {
+                return;
+            }
             match route.is_met(stage) {
                 Some(true) => matching.push(index),
                 Some(false) => {}
@@ -305,7 +344,7 @@ impl Site {
             if route.shadow_at(stage).is_some() {
                 guarding.push(index + SHADOW);
             }
-        }
+        });
         matching
     }
 
@@ -318,7 +357,12 @@ impl Site {
     fn combine(&self, mut applying: Indexes, guarding: &[u32]) -> Cow<'_, Arc<Rules>> {
         match (&applying[..], guarding) {
             ([], []) => return Cow::Borrowed(&self.rules),
-            ([only], []) => return Cow::Borrowed(&self.routes[*only as usize].rules),
+            ([only], []) => {
+                let Route { rules, layer, .. } = &self.routes[*only as usize];
+                return Cow::Borrowed(
+                    rules.get_or_init(|| Arc::new(Layer::merge(&[layer, &self.layer], &[]))),
+                );
+            }
             _ => {}
         }
         let count = applying.len();
@@ -332,7 +376,9 @@ impl Site {
             &layers(guarding),
         ));
         let mut combinations = self.combinations.write();
-        if combinations.len() < MAX_COMBINATIONS {
+        let take_one =
+            || self.spare_combinations.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(1));
+        if combinations.len() < MAX_COMBINATIONS && take_one().is_ok() {
             combinations.insert(applying[..].into(), rules.clone());
         }
         Cow::Owned(rules)
@@ -366,7 +412,7 @@ fn shadow(conditions: &Conditions, own: &Layer) -> Option<Box<Layer>> {
     (is_private || !vary.is_empty()).then(|| Box::new(Layer { guards, vary, ..Layer::default() }))
 }
 
-fn describe_assets(site: &Layer, routes: &[(Matcher, Layer)]) -> String {
+fn describe_assets(site: &Layer, routes: &[(Matcher, Box<Layer>)]) -> String {
     let describe = |layer: &Layer| {
         let is_closed = layer.guards.iter().any(|guard| guard.is_exclusive());
         layer.assets.describe() + if is_closed { "guarded\n" } else { "" }
@@ -439,10 +485,14 @@ impl Matcher {
         Some(parts.chain([conditions.text.clone()]).collect::<Vec<_>>().join("\n"))
     }
 
+    fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.pattern.iter().chain(self.conditions.iter().flat_map(|conditions| conditions.patterns()))
+    }
+
     #[inline]
-    fn matches(&self, path: &[u8]) -> bool {
+    pub(crate) fn matches(&self, path: &[u8]) -> bool {
         self.path.as_ref().is_none_or(|prefix| prefix.covers(path))
             && (self.extensions.is_empty() || self.extensions.iter().any(|extension| extension.ends(path)))
-            && self.pattern.as_ref().is_none_or(|pattern| pattern.0.is_match(path))
+            && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(path))
     }
 }

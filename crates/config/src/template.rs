@@ -131,7 +131,7 @@ impl Template {
         };
         [&self.path, &self.query, &self.fragment].into_iter().flatten().try_for_each(|part| match part {
             Part::Group(group)
-                if !matcher.pattern.as_ref().is_some_and(|pattern| has_group(&pattern.0, group)) =>
+                if !matcher.pattern.as_ref().is_some_and(|pattern| has_group(pattern.regex(), group)) =>
             {
                 match matcher.conditions.as_ref().and_then(|conditions| conditions.with_group(group)) {
                     Some((_, true)) if !is_redirect => {
@@ -224,12 +224,12 @@ fn parse(mut text: &str) -> Result<Vec<Part>, String> {
 /// Of what comes from the path, only letters, digits, `-._~` and the bytes in `kept` stay unescaped.
 fn fill(parts: &[Part], place: Place, matcher: Option<&Matcher>, kept: &[u8]) -> String {
     let group = |name: &str| {
-        let groups = matcher?.pattern.as_ref()?.0.captures(place.path)?;
+        let groups = matcher?.pattern.as_ref()?.regex().captures(place.path)?;
         Some(name.parse().map_or_else(|_| groups.name(name), |number| groups.get(number))?.as_bytes())
     };
     let other_group = |name: &str| {
         let (pattern, is_query) = matcher?.conditions.as_ref()?.with_group(name)?;
-        let within = |text: &[u8]| Some(pattern.0.captures(text)?.name(name)?.as_bytes().to_vec());
+        let within = |text: &[u8]| Some(pattern.regex().captures(text)?.name(name)?.as_bytes().to_vec());
         if !is_query {
             return within(&place.host.to_ascii_lowercase());
         }

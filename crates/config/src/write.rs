@@ -56,7 +56,7 @@ pub struct Outdated {
 impl Write {
     pub fn needs_body_of(&self, request: &Request) -> bool {
         [&self.when, &self.any, &self.unless].iter().any(|signs| signs.body.is_some())
-            && self.when.path.as_ref().is_none_or(|pattern| pattern.0.is_match(&path_of(request)))
+            && self.when.path.as_ref().is_none_or(|pattern| pattern.is_match(&path_of(request)))
     }
 
     /// Nothing, unless it was this kind of write.
@@ -68,7 +68,7 @@ impl Write {
             return Vec::new();
         }
         let path = path_of(seen.request);
-        let groups = self.when.path.as_ref().and_then(|pattern| pattern.0.captures(&path));
+        let groups = self.when.path.as_ref().and_then(|pattern| pattern.regex().captures(&path));
         let outdated = |template: &String, is_soft| {
             let (template, mut path) = (url::percent_decode(template.as_bytes()), Vec::new());
             match &groups {
@@ -87,7 +87,7 @@ impl Write {
         if self.when.is_empty() || (self.purge.is_empty() && self.soft_purge.is_empty()) {
             return Err("a write needs `when`, and `purge` or `soft_purge`".into());
         }
-        let groups = self.when.path.as_ref().map_or(0, |pattern| pattern.0.captures_len());
+        let groups = self.when.path.as_ref().map_or(0, |pattern| pattern.regex().captures_len());
         let is_group = |after: &str| {
             let name = after.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').next();
             name.and_then(|name| name.parse::<usize>().ok()).is_some_and(|number| number < groups)
@@ -115,17 +115,17 @@ impl Signs {
     fn each(&self, seen: &Observed) -> impl Iterator<Item = bool> {
         type Test = fn(&Pattern, &Observed) -> bool;
         let tests: [(_, Test); _] = [
-            (&self.method, |sign, seen| sign.0.is_match(seen.request.method.as_str().as_bytes())),
-            (&self.status, |sign, seen| sign.0.is_match(seen.response.status.to_string().as_bytes())),
-            (&self.path, |sign, seen| sign.0.is_match(&path_of(seen.request))),
+            (&self.method, |sign, seen| sign.is_match(seen.request.method.as_str().as_bytes())),
+            (&self.status, |sign, seen| sign.is_match(seen.response.status.to_string().as_bytes())),
+            (&self.path, |sign, seen| sign.is_match(&path_of(seen.request))),
             (&self.query, |sign, seen| {
                 let query = url::split_target(&seen.request.target).1.unwrap_or_default();
-                sign.0.is_match(&url::percent_decode(query.as_bytes()))
+                sign.is_match(&url::percent_decode(query.as_bytes()))
             }),
-            (&self.body, |sign, seen| sign.0.is_match(seen.body)),
+            (&self.body, |sign, seen| sign.is_match(seen.body)),
         ];
         let in_field = |headers: &Headers, (name, sign): (&String, &Pattern)| {
-            headers.all(Name::new(name)).any(|value| sign.0.is_match(value))
+            headers.all(Name::new(name)).any(|value| sign.is_match(value))
         };
         (tests.into_iter().filter_map(move |(sign, test)| Some(test(sign.as_ref()?, seen))))
             .chain(self.request.iter().map(move |sign| in_field(&seen.request.headers, sign)))

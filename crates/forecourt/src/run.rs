@@ -111,6 +111,11 @@ fn keep(
     let node = source.worker_node()?;
     let check = || node.as_ref().map_or(Ok(()), |node| crate::nodes::check_standing(node, in_background));
     check()?;
+    let on_ready = |addresses: &[SocketAddr]| {
+        // Checking a long file took much that the keeper has no use for.
+        forecourt_server::give_back_memory();
+        on_ready(addresses);
+    };
     forecourt_keeper::run(Options { source, file, in_background, installed: installed()? }, on_ready)?;
     // A node that is revoked stops by itself.
     if in_background { Ok(()) } else { check() }

@@ -95,7 +95,13 @@ impl Process {
                     );
                 });
             }
-            (Ok(order), _) => reply(self.carry_out(order)),
+            (Ok(order), _) => {
+                let reads_file = matches!(order, Order::Outline(_) | Order::Prepare(_) | Order::Reload(_));
+                reply(self.carry_out(order));
+                if reads_file {
+                    forecourt_server::give_back_memory();
+                }
+            }
             (Err(error), _) => {
                 reply(Err(Refusal::failed(format!("this server is older than its keeper: {error}"))))
             }

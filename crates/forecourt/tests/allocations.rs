@@ -47,6 +47,9 @@ fn a_hit_on_a_kept_connection_allocates_nothing() {
     assert_hits_allocate_nothing(
         "cache.ignore_cookies = ['_ga']\n[[site.route]]\npath = '/pages/'\ncache.grace = '1m'",
     );
+    let redirect = |number| format!("[[site.route]]\npattern = '^/pages/{number}/(.*)'\nredirect = '/$1'\n");
+    let long_list: String = (400..500).map(redirect).collect();
+    assert_hits_allocate_nothing(&(long_list + "[[site.route]]\npath = '/pages/'\ncache.grace = '1m'"));
     assert_hits_allocate_nothing("count = true\ncount_query = 'a'");
     assert_hits_allocate_nothing("profile = 'plone'");
     assert_hits_allocate_nothing("profile = 'wordpress'\ncron.every = 0");

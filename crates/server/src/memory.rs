@@ -2,6 +2,7 @@
 
 use forecourt_cache::Limits;
 use forecourt_config::Plan;
+use forecourt_runtime::Log;
 
 /// The program itself, SQLite's page caches, and the threads that are not event loops.
 const BASE: u64 = 12 << 20;
@@ -23,7 +24,7 @@ pub struct Shares {
 
 impl Shares {
     pub fn of(plan: &Plan) -> Self {
-        let base = BASE + if plan.cluster.is_some() { CLUSTER } else { 0 };
+        let base = BASE + plan.sites.footprint() as u64 + if plan.cluster.is_some() { CLUSTER } else { 0 };
         let rest = plan.memory.saturating_sub(base + PER_THREAD * plan.threads as u64).max(plan.memory / 4);
         let percent = |share: u64| rest / 100 * share;
         // The last 5% is for what the allocator loses between blocks.
@@ -36,6 +37,17 @@ impl Shares {
         let records = percent(1).min(4 << 20) as usize;
         let (tail, sample) = (records / 4, records / 4 * 3);
         Self { work: percent(25) as usize, file_copies: percent(4), tail, sample, cache }
+    }
+}
+
+/// Says so if the file is too long for `memory` to hold.
+pub fn check_room(plan: &Plan, log: &Log) {
+    let needed = plan.sites.footprint() as u64;
+    if needed > plan.memory / 2 {
+        log.warn(format_args!(
+            "the sites and routes take up to {} MB, which is more than half of `memory`: raise it",
+            needed.div_ceil(1 << 20)
+        ));
     }
 }
 

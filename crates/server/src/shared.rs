@@ -20,7 +20,7 @@ use crate::compress::Compressor;
 use crate::files::Copies;
 use crate::guards::Guards;
 use crate::insight::{Counters, History, Sample, SiteTallies, Tail};
-use crate::memory::Shares;
+use crate::memory::{self, Shares};
 use crate::pipeline::Jobs;
 use crate::tls::{self, Tls};
 use crate::{Lineage, Roster, StartError};
@@ -134,6 +134,7 @@ impl Gear {
     /// What `before` has is kept wherever the plan still wants it.
     pub fn new(plan: &Plan, before: Option<&Shared>, clock: &Clock, log: &Log) -> Result<Self, StartError> {
         tls::missing_secret(plan).map(StartError::Secretless).map_or(Ok(()), Err)?;
+        memory::check_room(plan, log);
         let access_log =
             |path: &PathBuf| match before.filter(|old| old.plan.access_log.as_ref() == Some(path)) {
                 Some(Shared { gear: Self { access_log: Some(open), .. }, .. }) => Ok(open.clone()),

@@ -1,10 +1,12 @@
 //! Checking sites and their routes.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use forecourt_wire::url::Scheme;
 use toml::Spanned;
 
@@ -32,6 +34,9 @@ pub struct SiteChecker<'a> {
     pub(super) folder: &'a Path,
     pub(super) rates: u32,
     named_pools: usize,
+    own_cookies: Names,
+    /// Each is read once, however many sites name it.
+    error_pages: HashMap<PathBuf, Arc<ErrorPage>>,
     line_ends: Vec<usize>,
     has_tls: bool,
 }
@@ -42,6 +47,8 @@ impl<'a> SiteChecker<'a> {
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
         Self {
             named_pools: pools.len(),
+            own_cookies: own_cookies(&pools),
+            error_pages: HashMap::default(),
             pools,
             cgi,
             password_files,
@@ -101,9 +108,10 @@ impl<'a> SiteChecker<'a> {
 
     fn site(&mut self, table: &Spanned<SiteTable>, own: SiteSettings) -> Result<Site, Problem> {
         let layer = self.layer(table.get_ref().settings(), &Matcher::default())?;
+        let layer = Layer { own_cookies: self.own_cookies.clone(), ..layer };
         let routes: Vec<_> =
             table.get_ref().route.iter().map(|route| self.route(route, &layer)).collect::<Result<_, _>>()?;
-        let layers = || routes.iter().map(|(_, layer)| layer).chain([&layer]);
+        let layers = || routes.iter().map(|(_, layer)| &**layer).chain([&layer]);
         if layers().all(|layer| layer.handler.is_none()) {
             let example = self.pools.first().map_or("NAME", |pool| &pool.name);
             return Err(Problem::at(table.span(), "this site has no pool, and nothing else to answer with")
@@ -143,7 +151,7 @@ impl<'a> SiteChecker<'a> {
         }))
     }
 
-    fn route(&mut self, table: &Spanned<RouteTable>, site: &Layer) -> Result<(Matcher, Layer), Problem> {
+    fn route(&mut self, table: &Spanned<RouteTable>, site: &Layer) -> Result<(Matcher, Box<Layer>), Problem> {
         let route = table.get_ref();
         let has_conditions = !route.when.is_empty() || !route.unless.is_empty();
         if route.path.is_none() && route.pattern.is_none() && route.extensions.is_empty() && !has_conditions {
@@ -166,7 +174,7 @@ impl<'a> SiteChecker<'a> {
         }
         let mut layer = self.layer(route.settings(), &matcher)?;
         self.add_route_handler(route, &matcher, &mut layer)?;
-        Ok((matcher, layer))
+        Ok((matcher, Box::new(layer)))
     }
 
     fn layer(&mut self, settings: Settings, matcher: &Matcher) -> Result<Layer, Problem> {
@@ -207,7 +215,7 @@ impl<'a> SiteChecker<'a> {
             cache: settings.cache.clone(),
             assets: settings.assets.clone(),
             asset_routes: String::new(),
-            own_cookies: self.own_cookies(),
+            own_cookies: Names::default(),
             origin_path: None,
             branch: matcher.branch(),
             vary: Vec::new(),
@@ -224,11 +232,6 @@ impl<'a> SiteChecker<'a> {
             folder: self.existing_folder((folder.get_ref(), folder.span()))?,
             prefix: None,
         })))
-    }
-
-    fn own_cookies(&self) -> Names {
-        let ours = self.pools.iter().filter_map(|pool| pool.sticky.as_ref()).filter(|sticky| sticky.set);
-        Names(ours.filter_map(|sticky| sticky.cookie.parse().ok()).collect())
     }
 
     pub(super) fn existing_folder(
@@ -262,16 +265,28 @@ impl<'a> SiteChecker<'a> {
         Ok(PoolChoice { id: PoolId(index), name: wanted.clone(), is_fastcgi: self.pools[index].is_fastcgi() })
     }
 
-    fn error_pages(&self, pages: &Spanned<ErrorPages>) -> Result<Vec<(Statuses, Arc<ErrorPage>)>, Problem> {
+    fn error_pages(
+        &mut self,
+        pages: &Spanned<ErrorPages>,
+    ) -> Result<Vec<(Statuses, Arc<ErrorPage>)>, Problem> {
         let load = |(statuses, path): (&Statuses, &PathBuf)| {
             let path = self.folder.join(path);
+            if let Some(page) = self.error_pages.get(&path) {
+                return Ok((statuses.clone(), page.clone()));
+            }
             let page = read_error_page(&path).map_err(|error| {
                 Problem::at(pages.span(), format!("cannot use {} as an error page: {error}", path.display()))
             })?;
-            Ok((statuses.clone(), Arc::new(page)))
+            Ok((statuses.clone(), self.error_pages.entry(path).or_insert(Arc::new(page)).clone()))
         };
         pages.get_ref().0.iter().map(load).collect()
     }
+}
+
+fn own_cookies(pools: &[PoolPlan]) -> Names {
+    let ours = pools.iter().filter_map(|pool| pool.sticky.as_ref()).filter(|sticky| sticky.set);
+    let names: BTreeSet<_> = ours.map(|sticky| &sticky.cookie).collect();
+    Names(names.into_iter().filter_map(|name| name.parse().ok()).collect())
 }
 
 fn read_error_page(path: &Path) -> std::io::Result<ErrorPage> {

@@ -1,6 +1,7 @@
 //! The kinds of value that the file holds, read as people type them.
 
 mod address;
+mod expression;
 mod list;
 mod pattern;
 mod quantity;
@@ -13,10 +14,9 @@ use std::str::FromStr;
 use serde::de;
 
 pub use address::{Endpoint, Listen, Network, Networks, Protocol, ServerAddress};
+pub use expression::{Pattern, compile_pattern};
 pub use list::List;
-pub use pattern::{
-    Extension, Glob, HostPattern, Language, Names, PathPrefix, Pattern, Statuses, compile_pattern,
-};
+pub use pattern::{Extension, Glob, HostPattern, Language, Names, PathPrefix, Statuses};
 pub use quantity::{Size, Span};
 pub(crate) use short::main_keys;
 pub use short::{HasMainKey, Short};

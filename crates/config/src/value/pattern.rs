@@ -4,7 +4,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use forecourt_wire::{Status, url};
-use regex::bytes::{Regex, RegexBuilder};
 
 use super::written_as_text;
 
@@ -18,10 +17,9 @@ macro_rules! displayed_as_first_field {
     )*};
 }
 
-displayed_as_first_field!(HostPattern, PathPrefix, Pattern, Extension, Glob, Language, Statuses);
+displayed_as_first_field!(HostPattern, PathPrefix, Extension, Glob, Language, Statuses);
 written_as_text!(HostPattern, "a host name such as \"example.org\"");
 written_as_text!(PathPrefix, "a path such as \"/images/\"");
-written_as_text!(Pattern, "a regular expression");
 written_as_text!(Extension, "a file extension such as \"jpg\"");
 written_as_text!(Glob, "a name such as \"utm_*\"");
 written_as_text!(Language, "a language such as \"de\"");
@@ -111,35 +109,6 @@ impl FromStr for PathPrefix {
         }
         Ok(Self(text.to_owned(), url::normalise_path(text.as_bytes()).into_owned()))
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct Pattern(pub Regex);
-
-impl FromStr for Pattern {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        compile_pattern(text).map(Self)
-    }
-}
-
-/// A regular expression that matches in linear time and bounded memory. The error is a sentence for people.
-pub fn compile_pattern(text: &str) -> Result<Regex, String> {
-    let compile = |unicode| {
-        RegexBuilder::new(text)
-            .unicode(unicode)
-            .dot_matches_new_line(true)
-            .size_limit(1 << 20)
-            .dfa_size_limit(128 << 10)
-            .build()
-    };
-    // Without Unicode `.` matches any byte, so neither an invalid one nor `%0A` can slip a path past a pattern.
-    compile(false).or_else(|_| compile(true)).map_err(|error| {
-        let error = error.to_string();
-        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("`{text}` is not a usable regular expression: {cause}")
-    })
 }
 
 /// In lower case, without the dot.
