@@ -228,10 +228,10 @@ impl CacheStatus {
         )
     }
 
-    /// The field's value.
+    /// As a header line.
     #[inline]
-    pub fn write(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(b"forecourt");
+    pub fn write_line(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(b"Cache-Status: forecourt");
         match self.source {
             Source::Hit => out.extend_from_slice(b"; hit"),
             Source::Forwarded(forward) => write_forward(out, forward),
@@ -245,6 +245,7 @@ impl CacheStatus {
             out.extend_from_slice(b"; detail=");
             out.extend_from_slice(reason.token().as_bytes());
         }
+        out.extend_from_slice(b"\r\n");
     }
 }
 

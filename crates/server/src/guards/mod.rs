@@ -87,15 +87,19 @@ impl Guards {
 
 impl Admission {
     /// Takes out of the request what was meant for the guards alone, so that all who pass share one cached copy.
-    pub fn tidy(&mut self, request: &mut Request) {
+    /// Gives the `Authorization` that it took.
+    pub fn tidy(&mut self, request: &mut Request) -> Option<Vec<u8>> {
         if self.is_signed {
             request.target = signed::without_signature(&request.target);
         }
-        if self.hides_password {
-            request.headers.remove(name::AUTHORIZATION);
-            // A page that may be cached for all users must not be made for one.
-            self.user = None;
+        if !self.hides_password {
+            return None;
         }
+        // A page that may be cached for all users must not be made for one.
+        self.user = None;
+        let password = request.headers.get(name::AUTHORIZATION).map(<[u8]>::to_vec);
+        request.headers.remove(name::AUTHORIZATION);
+        password
     }
 }
 

@@ -150,9 +150,7 @@ impl Connection {
         let out = self.writer.buffer();
         self.departure.begin_head(out, |out| http1::write_status_line(out, head.status));
         out.extend_from_slice(head.headers.as_bytes());
-        out.extend_from_slice(b"Cache-Status: ");
-        cache_status.write(out);
-        out.extend_from_slice(b"\r\n");
+        cache_status.write_line(out);
         if let Some((origin, patience)) = tunnel {
             out.extend_from_slice(b"Connection: upgrade\r\n\r\n");
             let _endless = Endless::new(&self.pipeline.counters);

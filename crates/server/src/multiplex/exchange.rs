@@ -145,9 +145,8 @@ async fn send(
 ) -> Result<(), SendError> {
     let Response { head, mut body, cache_status, .. } = response;
     let (patience, length) = (pipeline.shared.plan.timeouts.send, body.length());
-    let mut lines = [head.headers.as_bytes(), b"Cache-Status: "].concat();
-    cache_status.write(&mut lines);
-    lines.extend_from_slice(b"\r\n");
+    let mut lines = head.headers.as_bytes().to_vec();
+    cache_status.write_line(&mut lines);
     let mut is_last = request.method == Method::Head || !head.status.allows_body() || length == Some(0);
     within(patience, outlet.send_head(convert::response(head.status, &lines.into(), length), is_last))
         .await

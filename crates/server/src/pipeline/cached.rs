@@ -102,7 +102,7 @@ impl Task<'_> {
                     drop(answer);
                     return Break(Box::pin(self.pass(None, reason)).await);
                 }
-                Break(self.relay(answer, CacheStatus::forwarded(forward, reason), was_rewritten))
+                Break(self.pass_on(answer, CacheStatus::forwarded(forward, reason), was_rewritten))
             }
             Fetched::Failed(reason) => match self.fallback(miss).filter(|_| reason != Reason::ClientLeft) {
                 Some(stale) => self.serve(stale, Source::Forwarded(forward), Some(reason)).await,

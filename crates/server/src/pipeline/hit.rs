@@ -211,8 +211,6 @@ impl Hit<'_> {
             None => self.pipeline.with_date(|date| write(out, &[b"Date: ", date.as_bytes(), b"\r\n"])),
         }
         self.trimmings.apply_to_lines(out, start);
-        out.extend_from_slice(b"Cache-Status: ");
-        self.cache_status.write(out);
-        out.extend_from_slice(b"\r\n");
+        self.cache_status.write_line(out);
     }
 }

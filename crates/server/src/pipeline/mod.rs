@@ -2,6 +2,7 @@
 //!
 //! [`Pipeline::hit`] is the short cut for the common case. [`Pipeline::respond`] handles every case, that one too.
 
+mod admit;
 mod assets;
 mod background;
 mod cached;
@@ -36,11 +37,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forecourt_cache::{CacheStatus, Reason, Source, policy::Query};
-use forecourt_config::{Rules, Site};
+use forecourt_config::{RouteError, Rules, Site};
 use forecourt_runtime::{Body, BodyLimits, Reader};
 use forecourt_upstream::{Connections, Pool};
 use forecourt_wire::url::{self, Url};
-use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name, syntax};
+use forecourt_wire::{Method, Request, ResponseHead, Status, name};
 
 pub(crate) use background::REQUEST_COST;
 pub use explain::Explanation;
@@ -52,8 +53,7 @@ pub(crate) use visit::{Listener, Peer, Visit};
 
 use esi::Markup;
 use home::Home;
-use route::{Answerer, Route};
-use trim::Trimmings;
+use route::Route;
 
 use crate::files::Files;
 use crate::guards::Admission;
@@ -148,17 +148,9 @@ impl Pipeline {
         if let Some(asked) = purge::recognise(request, site) {
             return Box::pin(self.answer_purge(request, asked, visit)).await;
         }
-        let Some(site) = site else {
-            return self.refuse(None, Status(421), Reason::NoSite, "This server has no site of that name.");
-        };
+        let Some(site) = site else { return self.refuse_route(request, &RouteError::NoDomain) };
         if visit::laps(&request.headers) >= MAX_LAPS {
-            self.warn(request, Reason::Loop, "a server of the pool leads back to Forecourt");
-            return self.refuse(
-                Some(request),
-                Status(508),
-                Reason::Loop,
-                "The site's settings lead in a circle.",
-            );
+            return self.refuse_loop(request);
         }
         if self.wants_https(site, request, &visit) {
             return self.redirect_to_https(request);
@@ -167,62 +159,43 @@ impl Pipeline {
             Ok(route) => route,
             Err(error) => return self.refuse_route(request, &error),
         };
+
         // Such a request is spared some guards, so it must lead to nothing but a result.
         let job_secret = self.job_secret(request).filter(|_| visit.is_direct()).map(str::to_owned);
-        let is_guarded = !route.rules.guards.is_empty() || matches!(route.answerer, Answerer::Found(_));
-        let admitted = if is_guarded && !visit.is_internal {
-            Box::pin(self.admit(site, &route, request, visit, job_secret.is_some())).await
-        } else {
-            Ok(Admission::default())
-        };
-        let mut is_assembled = false;
-        let (mut response, mut is_exclusive) = match admitted {
-            Ok(mut admission) => {
-                let wish = jobs::Wish::of(request, job_secret, &route.rules, admission.user.as_deref())
-                    .filter(|_| visit.is_direct());
-                let password = request
-                    .headers
-                    .get(name::AUTHORIZATION)
-                    .filter(|_| admission.hides_password)
-                    .map(<[u8]>::to_vec);
-                admission.tidy(request);
-                prepare(request, &route, visit);
-                let user = admission.user.as_deref();
-                let task = Task {
-                    pipeline: self,
-                    request,
-                    visit,
-                    route: &route,
-                    rules: &route.rules,
-                    user,
-                    on_interim,
-                    has_left,
-                    errand: None,
-                };
-                let views_api = site.views_api.as_ref().filter(|api| api.is_at(request.path()));
-                let mut response = match (views_api, wish) {
-                    (_, Some(wish)) if views_api.is_none() || wish.is_for_result() => {
-                        Box::pin(task.answer_wish(&wish, body)).await
-                    }
-                    (Some(api), _) => Box::pin(task.answer_views(site, api.open)).await,
-                    (None, _) => task.answer(body).await,
-                };
-                if response.markup.is_some() && !visit.is_fragment {
-                    (response, is_assembled) = (Box::pin(task.assemble(password, response)).await, true);
+        let mut admission = Admission::default();
+        if route.may_be_guarded() && !visit.is_internal {
+            match Box::pin(self.admit(site, &route, request, visit, job_secret.is_some())).await {
+                Ok(admitted) => admission = admitted,
+                Err(mut refusal) => {
+                    Task::unattended(self, request, visit, &route).trim(site, &mut refusal, true);
+                    return refusal;
                 }
-                task.count_view(site, &mut response);
-                (response, admission.is_exclusive || !route.rules.cache.per_visitor.is_empty())
             }
-            Err(refusal) => (refusal, true),
+        }
+        let wish = jobs::Wish::of(request, job_secret, &route.rules, admission.user.as_deref())
+            .filter(|_| visit.is_direct());
+        let password = admission.tidy(request);
+        visit.clean(request, &route);
+
+        let user = admission.user.as_deref();
+        let task = Task { user, on_interim, has_left, ..Task::unattended(self, request, visit, &route) };
+        let views_api = site.views_api.as_ref().filter(|api| api.is_at(request.path()));
+        let mut response = match (views_api, wish) {
+            (_, Some(wish)) if views_api.is_none() || wish.is_for_result() => {
+                Box::pin(task.answer_wish(&wish, body)).await
+            }
+            (Some(api), _) => Box::pin(task.answer_views(site, api.open)).await,
+            (None, _) => task.answer(body).await,
         };
-        // A site's own headers cannot make a personal page public.
-        is_exclusive |= is_assembled && response.head.headers.lists(name::CACHE_CONTROL, "private");
-        let is_shared = response.cache_status.ttl.is_some() || !route.asks_origin();
-        let head = &mut response.head;
-        Trimmings::new(site, &route.rules, &visit, head.status)
-            .for_asset(&request.target, head.status, head.headers.as_bytes(), is_shared, is_exclusive)
-            .apply(head, is_shared, is_exclusive);
-        jobs::keep_from_caches(&mut response);
+
+        let mut is_exclusive = admission.is_exclusive || !route.rules.cache.per_visitor.is_empty();
+        if response.markup.is_some() && !visit.is_fragment {
+            response = Box::pin(task.assemble(password, response)).await;
+            // A site's own headers cannot make a personal page public.
+            is_exclusive |= response.head.headers.lists(name::CACHE_CONTROL, "private");
+        }
+        task.count_view(site, &mut response);
+        task.trim(site, &mut response, is_exclusive);
         if matches!(response.cache_status.source, Source::Forwarded(_)) {
             response.wait = Some(Wait { micros: self.shared.clock.micros() - began, pool: route.rules.pool });
         }
@@ -304,33 +277,14 @@ impl<'a> Task<'a> {
         }
     }
 
+    /// `None` if the request is not for the cache, for whatever reason.
+    fn query_with(&self, body: Option<&Body>) -> Option<Query<'a>> {
+        self.query().ok().filter(|_| body.is_none_or(|body| body.length() == Some(0)))
+    }
+
     fn query(&self) -> Result<Query<'a>, Reason> {
         Query::new(self.request, self.visit.scheme, &self.rules.cache, || {
             self.visit.may_purge(&self.shared().plan)
         })
     }
-}
-
-/// Takes out of a request what its origin must not get.
-fn prepare(request: &mut Request, route: &Route, visit: Visit) {
-    let protocol = wanted_protocol(request).filter(|_| route.script().is_none());
-    visit.clean(&mut request.headers);
-    if let Some(protocol) = protocol {
-        request.headers.append(name::CONNECTION, "upgrade");
-        request.headers.append(name::UPGRADE, protocol);
-    }
-    if matches!(route.answerer, Answerer::Mount(..)) {
-        mount::make_anonymous(&mut request.headers);
-    }
-}
-
-/// The protocol that a request asks to switch to. Another version of HTTP is never passed on: requests inside that
-/// tunnel would get past every rule.
-fn wanted_protocol(request: &Request) -> Option<Vec<u8>> {
-    let headers = &request.headers;
-    let is_http = |protocol: &[u8]| {
-        ["h2", "http", "tls"].iter().any(|start| syntax::starts_with_ignore_case(protocol, start))
-    };
-    let is_asked = request.version == Version::Http11 && headers.lists(name::CONNECTION, "upgrade");
-    headers.joined(name::UPGRADE).filter(|_| is_asked && !headers.list(name::UPGRADE).any(is_http))
 }

@@ -25,7 +25,7 @@ impl Task<'_> {
             Ok(mut answer) => {
                 self.sight(&mut answer, reason, Some(reason));
                 let forward = Forward { status: Some(answer.head.status), ..forward };
-                self.relay(answer, CacheStatus::forwarded(forward, reason), false)
+                self.pass_on(answer, CacheStatus::forwarded(forward, reason), false)
             }
             Err(Error::Upload(fault)) => self.pipeline.refuse_for(Some(self.request), &fault),
             Err(error) => self.origin_failure(forward, reason_for(&error)),
@@ -154,7 +154,7 @@ impl Task<'_> {
     }
 
     /// With `was_rewritten`, the client's conditions have yet to be evaluated.
-    pub(super) fn relay(
+    pub(super) fn pass_on(
         &self,
         mut answer: Answer,
         cache_status: CacheStatus,

@@ -32,16 +32,22 @@ impl Task<'_> {
         self.pool().is_some_and(|pool| pool.plan().spool)
     }
 
+    /// Holds an upload to `min_upload_rate`.
+    pub(super) fn paced(&self, body: Body) -> Body {
+        let plan = &self.shared().plan;
+        if plan.min_upload_rate == 0 || body.is_at_hand() {
+            return body;
+        }
+        body.at_least(plan.min_upload_rate, plan.timeouts.body)
+    }
+
     /// Readies a body that is still arriving. A script must be told its length, so that always waits for all of it.
     pub(super) async fn take_upload(
         &self,
         request: &mut Request,
-        mut body: Body,
+        body: Body,
     ) -> Result<(Body, Option<Charge>), Error> {
-        let plan = &self.shared().plan;
-        if plan.min_upload_rate > 0 {
-            body = body.at_least(plan.min_upload_rate, plan.timeouts.body);
-        }
+        let body = self.paced(body);
         if !self.spools() && self.route.script().is_none() {
             return Ok((body, None));
         }

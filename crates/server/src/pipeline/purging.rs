@@ -1,7 +1,7 @@
-//! Answering a request that asks for a purge, and acting on what an origin's answer says about other pages.
+//! Purging: on request, and by acting on what an origin's answer says about other pages.
 
 use forecourt_cache::{Key, KeyRef, Purge, Reason, Selection, policy};
-use forecourt_cluster::Written;
+use forecourt_cluster::{Receipt, Written};
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Request, ResponseHead, Status, name};
 
@@ -9,6 +9,23 @@ use super::{Pipeline, Response, Task, Visit};
 use crate::purge;
 
 impl Pipeline {
+    /// When this succeeds, the purges are in effect and on disk, in whichever server owns the cache. In a cluster, the
+    /// receipt tells of the other fronts.
+    pub async fn purge(&self, purges: Vec<Purge>) -> Result<Option<Receipt>, String> {
+        if self.shared.successor.get().is_some() {
+            return self.hand_on(purges).await;
+        }
+        let here = self.shared.cache.purge(purges.clone());
+        let elsewhere = async {
+            let Some(cluster) = &self.shared.cluster else { return Ok(None) };
+            cluster.purge(purges.clone()).await.map(Some)
+        };
+        let (here, receipt) = tokio::join!(here, Box::pin(elsewhere));
+        let outcome = here.map_err(|error| error.to_string()).and(receipt);
+        // The cache may have closed meanwhile.
+        if self.shared.successor.get().is_some() { self.hand_on(purges).await } else { outcome }
+    }
+
     pub(super) async fn answer_purge(
         &self,
         request: &Request,

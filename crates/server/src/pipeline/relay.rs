@@ -13,7 +13,7 @@ use forecourt_upstream::{Answer, Error, Outgoing, Pool};
 use forecourt_wire::{Method, Request, ResponseHead, Status, name};
 
 use super::origin::reason_for;
-use super::{Pipeline, Response, Visit, wanted_protocol};
+use super::{Pipeline, Response, Visit, visit};
 use crate::Shared;
 
 /// The successor has timeouts of its own.
@@ -31,24 +31,7 @@ pub(crate) fn successor(shared: &Shared) -> Pool {
 }
 
 impl Pipeline {
-    /// When this succeeds, the purges are in effect and on disk, in whichever server owns the cache. In a cluster, the
-    /// receipt tells of the other fronts.
-    pub async fn purge(&self, purges: Vec<Purge>) -> Result<Option<Receipt>, String> {
-        if self.shared.successor.get().is_some() {
-            return self.hand_on(purges).await;
-        }
-        let here = self.shared.cache.purge(purges.clone());
-        let elsewhere = async {
-            let Some(cluster) = &self.shared.cluster else { return Ok(None) };
-            cluster.purge(purges.clone()).await.map(Some)
-        };
-        let (here, receipt) = tokio::join!(here, Box::pin(elsewhere));
-        let outcome = here.map_err(|error| error.to_string()).and(receipt);
-        // The cache may have closed meanwhile.
-        if self.shared.successor.get().is_some() { self.hand_on(purges).await } else { outcome }
-    }
-
-    async fn hand_on(&self, purges: Vec<Purge>) -> Result<Option<Receipt>, String> {
+    pub(super) async fn hand_on(&self, purges: Vec<Purge>) -> Result<Option<Receipt>, String> {
         let successor = self.shared.successor.get().expect("only a retired server hands purges on");
         let (request, text) = (Request::new(Method::Post, "forecourt", "/"), serde_json::to_string(&purges));
         let body = Some(text.expect("purges are plain data").into());
@@ -96,13 +79,9 @@ impl Pipeline {
         visit: Visit,
         on_interim: &dyn Fn(ResponseHead),
     ) -> Response {
-        let (mut passed, protocol) = (request.clone(), wanted_protocol(request));
-        passed.headers.remove_hop_by_hop();
+        let mut passed = request.clone();
+        visit::remove_hop_by_hop(&mut passed, true);
         passed.headers.remove(name::CONTENT_LENGTH);
-        if let Some(protocol) = protocol {
-            passed.headers.append(name::CONNECTION, "upgrade");
-            passed.headers.append(name::UPGRADE, protocol);
-        }
         if !passed.headers.has(name::HOST) {
             passed.headers.append(name::HOST, "localhost");
         }

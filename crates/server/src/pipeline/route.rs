@@ -1,16 +1,15 @@
-//! What is to answer a request, and whether its guards let it through.
+//! What is to answer a request.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 use forecourt_cache::Reason;
-use forecourt_config::{Destination, Guard, Handler, Mount, RouteError, Routed, Rules, Site, Sought};
+use forecourt_config::{Destination, Handler, Mount, RouteError, Routed, Rules, Site, Sought};
 use forecourt_wire::url;
-use forecourt_wire::{Method, Request, Status, name};
+use forecourt_wire::{Method, Request, Status};
 
 use super::{Pipeline, Response, Visit};
 use crate::files::{self, Found, Script};
-use crate::guards::{Admission, Refusal};
 
 #[derive(Clone)]
 pub struct Route {
@@ -42,10 +41,14 @@ impl Route {
         matches!(self.answerer, Answerer::Pool | Answerer::Mount(..)) || self.script().is_some()
     }
 
+    /// A file may have guards under another of its names.
+    pub fn may_be_guarded(&self) -> bool {
+        !self.rules.guards.is_empty() || matches!(self.answerer, Answerer::Found(_))
+    }
+
     /// The target as the origin is to see it, given the one that the client's request has become.
     pub fn inner_target(&self, target: &str) -> Option<String> {
-        let rewritten =
-            self.rewritten.as_ref().map(|rewritten| rewritten.with_query(url::split_target(target).1));
+        let rewritten = rewritten_target(self.rewritten.as_deref(), target);
         if let Some(prefix) = &self.prefix {
             return Some([prefix, rewritten.as_deref().unwrap_or(target)].concat());
         }
@@ -56,6 +59,10 @@ impl Route {
                 .map_or(path.clone(), |query| format!("{path}?{query}")),
         )
     }
+}
+
+fn rewritten_target(rewritten: Option<&Destination>, target: &str) -> Option<String> {
+    Some(rewritten?.with_query(url::split_target(target).1))
 }
 
 /// A route that turns `/xmlrpc.php` away means `/xmlrpc.php/x` too, which runs the same script.
@@ -74,28 +81,13 @@ pub(super) fn refusal_of_script<'a>(
     }
 }
 
-/// The route's guards, and those on the other names of the file that it found, in the order in which to check them.
-pub(super) fn guards_on<'a>(site: &'a Site, route: &'a Route, sought: &Sought) -> Vec<&'a Arc<Guard>> {
-    let mut guards: Vec<_> = route.rules.guards.iter().collect();
-    if let Answerer::Found(found) = &route.answerer {
-        for guard in found.names().flat_map(|name| site.guards_of(name, sought, route.rewritten.is_some())) {
-            if !guards.iter().any(|known| Arc::ptr_eq(known, guard)) {
-                guards.push(guard);
-            }
-        }
-    }
-    guards.sort_by_key(|guard| guard.rank());
-    guards
-}
-
 impl Pipeline {
     pub(super) fn route(&self, site: &Site, request: &Request, visit: &Visit) -> Result<Route, RouteError> {
         let (sought, scheme) = (visit.seeking(request), visit.scheme);
         let routed = site.route(&sought)?;
         let answerer = match &routed.rules.handler {
             Handler::Redirect(jump, status) => {
-                let query = url::split_target(&request.target).1;
-                let rewritten = routed.rewritten.as_ref().map(|rewritten| rewritten.with_query(query));
+                let rewritten = rewritten_target(routed.rewritten.as_deref(), &request.target);
                 let place = sought.place(&routed.path);
                 let location = jump.location(place, rewritten.as_deref().unwrap_or(&request.target));
                 Answerer::Redirect(*status, location.ok_or(RouteError::Escape)?)
@@ -117,8 +109,7 @@ impl Pipeline {
         let answerer = refusal.map_or(answerer, |(status, body)| Answerer::Fixed(status, body.clone()));
         let prefix =
             routed.rules.prefix.as_ref().filter(|_| matches!(answerer, Answerer::Pool)).map(|prefix| {
-                let query = url::split_target(&request.target).1;
-                let rewritten = routed.rewritten.as_ref().map(|rewritten| rewritten.with_query(query));
+                let rewritten = rewritten_target(routed.rewritten.as_deref(), &request.target);
                 prefix.expand(scheme, request.authority(), rewritten.as_deref().unwrap_or(&request.target))
             });
         Ok(Route {
@@ -141,6 +132,11 @@ impl Pipeline {
         }
         Some(self.files.find(rules, &routed.path, &self.shared.gear.private_paths))
             .filter(|found| !has_http_pool || !matches!(**found, Found::Nothing))
+    }
+
+    pub(super) fn refuse_loop(&self, request: &Request) -> Response {
+        self.warn(request, Reason::Loop, "a server of the pool leads back to Forecourt");
+        self.refuse(Some(request), Status(508), Reason::Loop, "The site's settings lead in a circle.")
     }
 
     pub(super) fn refuse_route(&self, request: &Request, error: &RouteError) -> Response {
@@ -167,66 +163,5 @@ impl Pipeline {
                 self.refuse(Some(request), Status(414), Reason::BadRequest, "This path is too long.")
             }
         }
-    }
-
-    pub(super) async fn admit(
-        &self,
-        site: &Site,
-        route: &Route,
-        request: &Request,
-        visit: Visit,
-        is_for_result: bool,
-    ) -> Result<Admission, Response> {
-        let mut guards = guards_on(site, route, &visit.seeking(request));
-        if is_for_result {
-            // The secret stands for the signature. Waiting for a result uses up no allowance, unless that is what keeps
-            // passwords from being guessed.
-            let has_password = guards.iter().any(|guard| matches!(***guard, Guard::Auth { .. }));
-            guards.retain(|guard| match ***guard {
-                Guard::Signed(_) => false,
-                Guard::Rate { .. } => has_password,
-                _ => true,
-            });
-        }
-        // A fragment has its page's `Referer`, but it is our own page that refers to it.
-        guards.retain(|guard| !(visit.is_fragment && matches!(***guard, Guard::Referrers(_))));
-        let mut admission = Admission::default();
-        for guard in guards {
-            let checked = self
-                .shared
-                .gear
-                .guards
-                .check(guard, request, visit.client, &site.hosts, &mut admission)
-                .await;
-            checked.map_err(|refusal| self.turn_away(request, refusal))?;
-        }
-        Ok(admission)
-    }
-
-    fn turn_away(&self, request: &Request, refusal: Refusal) -> Response {
-        let (status, reason, text) = match refusal {
-            Refusal::Address => (403, Reason::AddressRefused, "This is not open to your address."),
-            Refusal::Referrer => (403, Reason::Hotlink, "This may not be linked from other sites."),
-            Refusal::Rate(_) => {
-                (429, Reason::RateLimited, "That was too many requests. Please wait a moment.")
-            }
-            Refusal::Signature => (403, Reason::BadSignature, "This link is not valid."),
-            Refusal::Expired => (410, Reason::LinkExpired, "This link has expired."),
-            Refusal::Password(_) => (401, Reason::PasswordNeeded, "This needs a name and a password."),
-        };
-        let mut response = self.refuse(Some(request), Status(status), reason, text);
-        match refusal {
-            Refusal::Rate(wait) => response
-                .head
-                .headers
-                .append(name::RETRY_AFTER, wait.as_micros().div_ceil(1_000_000).to_string()),
-            Refusal::Password(realm) => {
-                let realm = realm.replace('\\', "\\\\").replace('"', "\\\"");
-                let challenge = format!("Basic realm=\"{realm}\", charset=\"UTF-8\"");
-                response.head.headers.append(forecourt_wire::Name::new("WWW-Authenticate"), challenge);
-            }
-            _ => {}
-        }
-        response
     }
 }

@@ -8,7 +8,7 @@ use forecourt_wire::url::Scheme;
 use forecourt_wire::{Headers, Name, ResponseHead, Status, name, syntax};
 use smallvec::SmallVec;
 
-use super::Visit;
+use super::{Response, Task, Visit, jobs};
 
 const HSTS: Name = Name::new("Strict-Transport-Security");
 const ALLOW_ORIGIN: Name = Name::new("Access-Control-Allow-Origin");
@@ -24,6 +24,18 @@ pub struct Trimmings<'a> {
     allows_any_origin: bool,
     hsts: Option<&'a str>,
     http3_port: Option<u16>,
+}
+
+impl Task<'_> {
+    /// With `is_exclusive`, only some may see the response.
+    pub(super) fn trim(&self, site: &Site, response: &mut Response, is_exclusive: bool) {
+        let is_shared = response.cache_status.ttl.is_some() || !self.route.asks_origin();
+        let head = &mut response.head;
+        Trimmings::new(site, self.rules, &self.visit, head.status)
+            .for_asset(&self.request.target, head.status, head.headers.as_bytes(), is_shared, is_exclusive)
+            .apply(head, is_shared, is_exclusive);
+        jobs::keep_from_caches(response);
+    }
 }
 
 impl<'a> Trimmings<'a> {
@@ -66,7 +78,7 @@ impl<'a> Trimmings<'a> {
     }
 
     /// With `is_shared`, the response is the same for everybody. With `is_exclusive`, only some may see it.
-    pub fn apply(mut self, head: &mut ResponseHead, is_shared: bool, is_exclusive: bool) {
+    fn apply(mut self, head: &mut ResponseHead, is_shared: bool, is_exclusive: bool) {
         let headers = &mut head.headers;
         self.expires.take_if(|_| !is_shared && headers.lists(name::CACHE_CONTROL, "no-store"));
         if self.replaces_anything() {

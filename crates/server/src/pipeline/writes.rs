@@ -17,7 +17,6 @@ const MAX_WATCHED: usize = 64 << 10;
 type Start = Rc<RefCell<Vec<u8>>>;
 
 impl Task<'_> {
-    /// The response waits for its purges, so that its visitor's next request finds them done.
     pub(super) async fn pass_observed(&self, site: &Site, body: Option<Body>, reason: Reason) -> Response {
         let start = Start::default();
         let needs_body = site.writes.iter().any(|write| write.needs_body_of(self.request));
@@ -32,10 +31,7 @@ impl Task<'_> {
         let seen = Observed { request: self.request, body: &start.take(), response: &response.head };
         let outdated: Vec<_> = site.writes.iter().flat_map(|write| write.outdated_by(&seen)).collect();
         if !outdated.is_empty() {
-            let purges = purge::after_write(outdated, site, self.url().host());
-            if let Err(error) = self.pipeline.purge(purges).await {
-                self.pipeline.warn(self.request, Reason::PurgeNotDurable, error);
-            }
+            self.obey(purge::after_write(outdated, site, self.url().host())).await;
         }
         response
     }

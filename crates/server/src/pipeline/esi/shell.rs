@@ -3,6 +3,7 @@
 use forecourt_cache::policy;
 use forecourt_wire::{Method, Request, Status, name};
 
+use crate::pipeline::fetch::PARTIAL;
 use crate::pipeline::{Response, Task};
 
 impl Task<'_> {
@@ -18,7 +19,7 @@ impl Task<'_> {
     /// `None` if a stranger would not get a 200, so that the visitor's own request has to go through.
     pub(in crate::pipeline) async fn shell(&self) -> Option<Response> {
         let mut headers = policy::without_credentials(&self.request.headers, &self.rules.cache);
-        headers.remove_all(&[name::RANGE, name::IF_RANGE, name::IF_NONE_MATCH, name::IF_MODIFIED_SINCE]);
+        headers.remove_all(&PARTIAL);
         let request = Request { headers, ..self.request.clone() };
         let stranger = Task { request: &request, user: None, ..*self };
         let mut response = stranger.through_cache(&stranger.query().ok()?).await;

@@ -11,7 +11,7 @@ use forecourt_wire::url::Url;
 use forecourt_wire::{Headers, Method, Name, Request, ResponseHead, syntax};
 use serde::{Deserialize, Serialize};
 
-use super::{Pipeline, Response, Task, Visit, background, prepare};
+use super::{Pipeline, Response, Task, Visit, background};
 use crate::insight::secrets;
 use crate::purge;
 
@@ -115,7 +115,7 @@ impl Teller<'_> {
             self.add("handler", "The site's view counts are given here.", self.setting("views_api"));
             return self.told.conclude("local", "Not a page.", Some(Reason::Views));
         }
-        prepare(&mut request, &route, visit);
+        visit.clean(&mut request, &route);
         self.tell_handler(pipeline, &route, &request);
         let task = Task::unattended(pipeline, &request, visit, &route);
         if route.asks_origin() {

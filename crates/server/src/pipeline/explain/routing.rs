@@ -8,7 +8,8 @@ use forecourt_wire::{Request, syntax};
 use super::{Teller, shown};
 use crate::files::Found;
 use crate::guards::{Admission, Refusal};
-use crate::pipeline::route::{Answerer, Route, guards_on};
+use crate::pipeline::admit::guards_on;
+use crate::pipeline::route::{Answerer, Route};
 use crate::pipeline::{Pipeline, Visit};
 
 impl Teller<'_> {

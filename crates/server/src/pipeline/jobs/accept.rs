@@ -13,10 +13,10 @@ use forecourt_wire::{Method, Name, Request, ResponseHead, Status, name};
 
 use super::message::Order;
 use super::{Kind, PREFER, Wish, collect, digest_of, name_and_value, ticket};
+use crate::pipeline::fetch::PARTIAL;
 use crate::pipeline::{Response, Task};
 
 /// A result is fetched by another request, so it must be whole, and in no coding.
-const NOT_FOR_READS: [Name; 4] = [name::RANGE, name::IF_RANGE, name::IF_NONE_MATCH, name::IF_MODIFIED_SINCE];
 const NOT_FOR_ANY: [Name; 5] = [PREFER, name::ACCEPT_ENCODING, name::EXPECT, name::UPGRADE, name::CONNECTION];
 
 impl Task<'_> {
@@ -36,7 +36,7 @@ impl Task<'_> {
 
     async fn accept(&self, rule: &JobRule, wish: &Wish, body: Option<Body>) -> Response {
         let (shared, queue) = (self.shared(), rule.queue.clone());
-        let query = self.query().ok().filter(|_| body.as_ref().is_none_or(|body| body.length() == Some(0)));
+        let query = self.query_with(body.as_ref());
         if query.as_ref().is_some_and(|query| shared.cache.hit(query, shared.clock.now()).is_some()) {
             return self.answer(body).await;
         }
@@ -74,15 +74,12 @@ impl Task<'_> {
     }
 
     async fn take_body(&self, body: Option<Body>, limit: usize) -> Result<Option<(Vec<u8>, Charge)>, Fault> {
-        let (Some(mut body), plan) = (body, &self.shared().plan) else { return Ok(None) };
+        let Some(body) = body else { return Ok(None) };
         if self.request.headers.has(name::EXPECT) && body.length().is_none_or(|length| length <= limit as u64)
         {
             (self.on_interim)(ResponseHead::new(Status::CONTINUE));
         }
-        if plan.min_upload_rate > 0 && !body.is_at_hand() {
-            body = body.at_least(plan.min_upload_rate, plan.timeouts.body);
-        }
-        collect(body, limit).await.map(Some)
+        collect(self.paced(body), limit).await.map(Some)
     }
 
     fn request_for_later(&self) -> Request {
@@ -97,7 +94,7 @@ impl Task<'_> {
         }
         if matches!(request.method, Method::Get | Method::Head) {
             request.method = Method::Get;
-            request.headers.remove_all(&NOT_FOR_READS);
+            request.headers.remove_all(&PARTIAL);
         }
         request
     }

@@ -15,7 +15,7 @@ use forecourt_wire::{ResponseHead, Timestamp, name, syntax};
 
 use super::collect;
 use super::message::{Order, pack_result};
-use crate::pipeline::{Pipeline, REQUEST_COST, Response, Task, prepare};
+use crate::pipeline::{Pipeline, REQUEST_COST, Response, Task};
 
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
@@ -130,7 +130,7 @@ impl Pipeline {
             return Outcome::failed(Failure::Gone, None);
         };
         // The route may have become a mount meanwhile.
-        prepare(&mut request, &route, visit);
+        visit.clean(&mut request, &route);
         if reach == Reach::CacheOnly {
             request.headers.set(name::CACHE_CONTROL, "only-if-cached");
         }
@@ -160,7 +160,7 @@ impl Pipeline {
 
 impl Task<'_> {
     async fn do_job(&self, body: Option<Body>, queue: &JobQueue, reach: Reach) -> Outcome {
-        let query = self.query().ok().filter(|_| body.as_ref().is_none_or(|body| body.length() == Some(0)));
+        let query = self.query_with(body.as_ref());
         let mut response = match query {
             // Nobody is waiting, and refreshing a stale copy behind the job would get past the queue's concurrency.
             Some(query) => self.through_cache_as(&query, Role::Refresher).await,

@@ -1,30 +1,16 @@
-//! Who sent a request, and the forwarding headers: those that we believe, and those that we set.
+//! Who sent a request: the peer, or the client that a trusted peer's forwarding headers name.
 
-use std::io::Write;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+mod forwarding;
+mod peer;
 
-use forecourt_cache::policy::{SURROGATE_CAPABILITY, WITHOUT_ESI};
-use forecourt_config::{Caller, Plan, Rules, Sought};
+use std::net::{IpAddr, SocketAddr};
+
+use forecourt_config::{Caller, Plan, Sought};
 use forecourt_wire::url::{self, Scheme};
-use forecourt_wire::{Headers, Name, Request, Version, name, syntax};
+use forecourt_wire::{Headers, Name, Request, name, syntax};
 
-/// Where a connection came in.
-#[derive(Clone, Copy)]
-pub struct Listener {
-    pub is_encrypted: bool,
-    http3_port: Option<u16>,
-}
-
-/// The other end of a connection.
-#[derive(Clone, Copy)]
-pub struct Peer {
-    pub address: IpAddr,
-    is_this_machine: bool,
-    is_trusted: bool,
-    /// It is a server that has retired, and says with each request whose it is.
-    is_relay: bool,
-    listener: Listener,
-}
+pub use forwarding::{laps, remove_hop_by_hop};
+pub use peer::{Listener, Peer};
 
 /// The client of one request, who may be behind the peer.
 #[derive(Clone, Copy)]
@@ -51,78 +37,7 @@ const FORWARDING: [Name; 6] = [
     name::VIA,
 ];
 
-/// Applications believe these, and a cache key does not hold them. Only a proxy has reason to send one.
-const PROXY_ONLY: [&str; 6] =
-    ["forwarded", "front-end-https", "surrogate-capability", "x-forwarded", "x-real-ip", "x-url-scheme"];
-/// Applications believe these too, but a proxy in front of us passes them on as its client wrote them.
-const NEVER_PASSED: [&str; 4] = ["proxy", "x-lscache", "x-original-url", "x-rewrite-url"];
-
-/// For an HTTP/1.0 request that names none, as health checks do. Many origins refuse an empty `Host`.
-const DEFAULT_HOST: &[u8] = b"localhost";
-type Text = smallvec::SmallVec<[u8; 64]>;
-
 const RELAYED_FOR: Name = Name::new("Forecourt-Relayed-For");
-const VIA_NAME: &str = "forecourt";
-
-impl Listener {
-    pub const PLAIN: Self = Self { is_encrypted: false, http3_port: None };
-
-    pub fn encrypted(port: u16, has_http3: bool) -> Self {
-        Self { is_encrypted: true, http3_port: has_http3.then_some(port) }
-    }
-}
-
-impl Peer {
-    pub const RETIRED_SERVER: Self = Self { is_relay: true, ..Self::NOBODY };
-    const NOBODY: Self = Self {
-        address: IpAddr::V4(Ipv4Addr::LOCALHOST),
-        is_this_machine: false,
-        is_trusted: false,
-        is_relay: false,
-        listener: Listener::PLAIN,
-    };
-
-    /// A connection from a machine to itself has the same address at both ends.
-    pub fn new(
-        address: IpAddr,
-        our_end: impl FnOnce() -> Option<IpAddr>,
-        listener: Listener,
-        plan: &Plan,
-    ) -> Self {
-        let is_this_machine = address.to_canonical().is_loopback() || our_end() == Some(address);
-        Self {
-            address: address.to_canonical(),
-            is_this_machine,
-            is_trusted: plan.trusted_proxies.contains(address),
-            is_relay: false,
-            listener,
-        }
-    }
-
-    /// The client that a PROXY header names. It has come through a proxy, so it is not this machine, and HTTP/3 would
-    /// not reach us the same way.
-    pub fn standing_in_for(self, client: IpAddr, plan: &Plan) -> Self {
-        let listener = Listener { http3_port: None, ..self.listener };
-        Self { is_this_machine: false, ..Self::new(client, || None, listener, plan) }
-    }
-
-    /// After a reload.
-    pub fn reassess(&mut self, plan: &Plan) {
-        self.is_trusted = plan.trusted_proxies.contains(self.address);
-    }
-
-    pub fn is_relay(&self) -> bool {
-        self.is_relay
-    }
-
-    pub fn is_trusted(&self) -> bool {
-        self.is_trusted
-    }
-
-    pub fn is_encrypted(&self) -> bool {
-        self.listener.is_encrypted
-    }
-}
 
 impl Visit {
     /// Reads the forwarding headers of a trusted peer. The host that they name replaces `Host`.
@@ -213,66 +128,9 @@ impl Visit {
             && ((self.peer.is_this_machine && !self.is_forwarded) || plan.purge_from.contains(self.client))
     }
 
-    /// Removes what the origin must not get from this client.
-    pub fn clean(&self, headers: &mut Headers) {
-        headers.remove_hop_by_hop();
-        let is_harmless = |name: Name| {
-            name.is_common() && !FORWARDING.contains(&name) && name != name::SURROGATE_CAPABILITY
-        };
-        headers.retain(|name, _| {
-            name != name::CONTENT_LENGTH && (is_harmless(name) || self.may_pass(name.as_bytes()))
-        });
-    }
-
-    fn may_pass(&self, name: &[u8]) -> bool {
-        // No proxy spells its own fields with an underscore.
-        let is_peers_word = || self.peer.is_trusted && !name.contains(&b'_');
-        !is_among(&NEVER_PASSED, name) && (!is_among(&PROXY_ONLY, name) || is_peers_word())
-    }
-
     #[inline]
     pub fn seeking<'a>(&'a self, request: &'a Request) -> Sought<'a> {
         Sought::by(self, self.scheme, request)
-    }
-
-    /// Adds what tells the origin about the client, and about us.
-    pub fn introduce(&self, request: &mut Request, version: Version, rules: &Rules) {
-        let mut chain = Text::from_vec(request.headers.joined(name::X_FORWARDED_FOR).unwrap_or_default());
-        let mut host = Text::from_slice(request.authority());
-        let headers = &mut request.headers;
-        if host.is_empty() {
-            host.extend_from_slice(DEFAULT_HOST);
-            headers.set(name::HOST, &host);
-        } else if host.iter().any(u8::is_ascii_uppercase) {
-            // Origins may echo the host, and the key has it in lower case.
-            host.make_ascii_lowercase();
-            headers.set(name::HOST, &host);
-        }
-        headers.remove_all(&FORWARDING[..5]);
-        if chain.is_empty() && self.client != self.peer.address {
-            push_address(&mut chain, self.client);
-        }
-        push_address(&mut chain, self.peer.address);
-        headers.append(name::X_FORWARDED_FOR, &chain);
-        chain.clear();
-        push_address(&mut chain, self.client);
-        headers.append(name::X_REAL_IP, &chain);
-        headers.append(name::X_FORWARDED_PROTO, self.scheme.as_str());
-        headers.append(name::X_FORWARDED_HOST, &host);
-        let via = match version {
-            Version::Http10 => "1.0 forecourt",
-            Version::Http11 => "1.1 forecourt",
-            Version::Http2 => "2 forecourt",
-            Version::Http3 => "3 forecourt",
-        };
-        headers.append(name::VIA, via);
-        headers.append(
-            name::SURROGATE_CAPABILITY,
-            if rules.cache.esi == Some(false) { WITHOUT_ESI } else { SURROGATE_CAPABILITY },
-        );
-        if rules.cache.litespeed {
-            headers.set(Name::new("X-LSCACHE"), "on");
-        }
     }
 
     /// Each proxy appends, so only the end of a list is the trusted peer's own word.
@@ -333,21 +191,6 @@ fn receive_from_cdn(headers: &mut Headers, plan: &Plan) {
     headers.remove_all(&[name::COOKIE, name::AUTHORIZATION]);
 }
 
-/// How many times the request has been through a Forecourt.
-pub fn laps(headers: &Headers) -> usize {
-    headers.list(name::VIA).filter(|hop| hop.ends_with(VIA_NAME.as_bytes())).count()
-}
-
-/// PHP and WSGI read an underscore in a name as a hyphen.
-fn is_among(names: &[&str], name: &[u8]) -> bool {
-    let same =
-        |(theirs, ours): (&u8, u8)| theirs.to_ascii_lowercase() == ours || (*theirs, ours) == (b'_', b'-');
-    names.iter().any(|known| {
-        let fits = name.len() == known.len() || (*known == "x-forwarded" && name.len() > known.len());
-        fits && name.iter().zip(known.bytes()).all(same)
-    })
-}
-
 /// One parameter of a member of `Forwarded` (RFC 7239).
 fn parameter<'a>(member: &'a [u8], key: &str) -> Option<&'a [u8]> {
     let mut pairs = member.split(|byte| *byte == b';').map(|pair| syntax::split_once(pair, b'='));
@@ -362,25 +205,4 @@ fn parse_address(text: &[u8]) -> Option<IpAddr> {
         .ok()
         .or_else(with_port)
         .map(|address: IpAddr| address.to_canonical())
-}
-
-fn push_address(list: &mut Text, address: IpAddr) {
-    if !list.is_empty() {
-        list.extend_from_slice(b", ");
-    }
-    match address {
-        // The formatter takes several times as long, on every request that is passed on.
-        IpAddr::V4(address) => {
-            let (mut text, mut length) = ([b'.'; 16], 0);
-            for octet in address.octets() {
-                for worth in [100, 10, 1].into_iter().filter(|worth| octet >= *worth || *worth == 1) {
-                    text[length] = b'0' + octet / worth % 10;
-                    length += 1;
-                }
-                length += 1;
-            }
-            list.extend_from_slice(&text[..length - 1]);
-        }
-        IpAddr::V6(address) => write!(list, "{address}").expect("a vector takes every write"),
-    }
 }
