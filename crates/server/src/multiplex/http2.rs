@@ -16,7 +16,7 @@ use h2::{RecvStream, SendStream};
 
 use super::batched::Batched;
 use super::exchange::{self, Incoming, Outlet};
-use super::{CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
+use super::{CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert, heads};
 use crate::Pipeline;
 use crate::accept::Seat;
 use crate::pipeline::{Hit, Peer, Visit};
@@ -150,9 +150,7 @@ impl Connection {
                 Some(charge.attach_to(FileSlice { file: file.clone(), range: 0..length }.read_if_cached()?))
             }
         };
-        let mut lines = Vec::with_capacity(512);
-        hit.write_fields(&mut lines);
-        let head = convert::response(hit.status, &lines.into(), Some(length));
+        let head = heads::of(hit);
         // It fails only if the client has cancelled the request.
         if let (Ok(mut stream), Some(body)) = (respond.send_response(head, body.is_none()), body) {
             let _ = stream.send_data(body, true);

@@ -3,6 +3,7 @@
 mod batched;
 mod convert;
 mod exchange;
+mod heads;
 mod http2;
 mod http3;
 mod metered;

@@ -1,0 +1,87 @@
+//! The heads of popular hits, kept in the form that the `h2` crate takes. Copying one costs far less than making it.
+//!
+//! They are found by their whole text, so a head is only ever given for a response that has just that one.
+
+use std::cell::RefCell;
+use std::hash::BuildHasher;
+
+use bytes::Bytes;
+use forecourt_wire::Status;
+
+use super::convert;
+use crate::pipeline::Hit;
+
+/// With the longest lines, these take about 150 kB on each loop.
+const SLOTS: usize = 48;
+const MAX_LINES: usize = 1024;
+
+thread_local! {
+    static HEADS: RefCell<Heads> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Heads {
+    lines: Vec<u8>,
+    slots: Vec<Slot>,
+    hasher: foldhash::fast::RandomState,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// Of the latest head that belongs here. One is kept only when it comes twice in a row, so rare pages pay nothing.
+    hash: u64,
+    kept: Option<(Text, http::Response<()>)>,
+}
+
+/// The status, the length and the lines.
+#[derive(PartialEq, Hash)]
+struct Text<Lines = Bytes>(u16, u64, Lines);
+
+pub fn of(hit: &Hit) -> http::Response<()> {
+    HEADS.with_borrow_mut(|heads| heads.get(hit.status, hit.body.length(), |lines| hit.write_fields(lines)))
+}
+
+impl Heads {
+    fn get(&mut self, status: Status, length: u64, write: impl FnOnce(&mut Vec<u8>)) -> http::Response<()> {
+        self.lines.clear();
+        write(&mut self.lines);
+        if self.lines.len() > MAX_LINES {
+            return convert::response(status, &std::mem::take(&mut self.lines).into(), Some(length));
+        }
+        let text = Text(status.0, length, &self.lines[..]);
+        let hash = self.hasher.hash_one(&text);
+        self.slots.resize_with(SLOTS, Slot::default);
+        let slot = &mut self.slots[hash as usize % SLOTS];
+        if let Some((Text(status, length, lines), head)) = &slot.kept
+            && text == Text(*status, *length, &lines[..])
+        {
+            return head.clone();
+        }
+        let lines = Bytes::copy_from_slice(&self.lines);
+        let head = convert::response(status, &lines, Some(length));
+        if std::mem::replace(&mut slot.hash, hash) == hash {
+            slot.kept = Some((Text(status.0, length, lines), head.clone()));
+        }
+        head
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_response_gets_its_own_head_however_many_share_a_slot() {
+        let (mut heads, mut random) = (Heads::default(), fastrand::Rng::with_seed(1));
+        for _ in 0..5000 {
+            let (status, length, age) = (Status(200 + random.u16(..2)), random.u64(..4), random.u8(..20));
+            let tag = "x".repeat(if age == 0 { MAX_LINES } else { 1 });
+            let head = heads
+                .get(status, length, |lines| lines.extend(format!("Age: {age}\r\nETag: {tag}\r\n").bytes()));
+            let fields: Vec<_> = head.headers().values().map(|value| value.to_str().unwrap()).collect();
+            assert_eq!(fields, [age.to_string(), tag, length.to_string()]);
+            assert_eq!(head.status(), status.0);
+        }
+        assert!(heads.slots.iter().any(|slot| slot.kept.is_some()));
+    }
+}
