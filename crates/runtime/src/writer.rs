@@ -60,6 +60,17 @@ impl Writer {
         poll_fn(|cx| self.poll_flush(cx))
     }
 
+    /// Sends what is gathered, and tells the peer that nothing follows. One packet carries both.
+    pub async fn finish(&mut self) -> Result<(), Fault> {
+        poll_fn(|cx| self.poll_drain(cx, &mut &[][..], true)).await?;
+        self.socket.shut_down();
+        Ok(())
+    }
+
+    pub fn has_gathered(&self) -> bool {
+        !self.buffer.is_empty()
+    }
+
     #[inline]
     pub fn is_full(&self) -> bool {
         self.buffer.len() > 2 * GATHER

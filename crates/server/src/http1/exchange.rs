@@ -73,14 +73,15 @@ impl Connection {
 
     pub(super) async fn close(&mut self) {
         let may_be_sending = self.reader.take().is_none_or(|reader| !reader.unread().is_empty());
-        let is_flushed = self.writer.flush().await.is_ok();
-        let socket = self.writer.socket();
+        let socket = self.writer.socket().clone();
         // Under TLS, only its own goodbye tells the end of a body from a broken connection.
-        if is_flushed && (may_be_sending || socket.is_encrypted()) && !socket.resets_on_close() {
-            socket.shut_down();
-        }
+        let says_goodbye = may_be_sending || socket.is_encrypted() || self.writer.has_gathered();
+        let is_flushed = match says_goodbye && !socket.resets_on_close() {
+            true => self.writer.finish().await.is_ok(),
+            false => self.writer.flush().await.is_ok(),
+        };
         if is_flushed && may_be_sending {
-            let _ = tokio::time::timeout(LINGER, Reader::new(socket.clone()).discard(LINGER_SILENCE)).await;
+            let _ = tokio::time::timeout(LINGER, Reader::new(socket).discard(LINGER_SILENCE)).await;
         }
     }
 
