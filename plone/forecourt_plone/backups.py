@@ -155,7 +155,7 @@ def _back_up(instance: Instance, name: str, shelf: Path) -> Backup:
         age = time.time() - last.stat().st_mtime
         time.sleep(min(1, max(0, 1 - age)))
     with files.draft_folder(shelf) as draft:
-        with storage.unpacked(folder) as data:
+        with storage.holding_off_packs(folder) as data:
             size = data.stat().st_size
             _copy_data(data, draft, last)
             blobs = _copy_blobs(folder / "blobs", draft / "blobs", last)
@@ -243,7 +243,7 @@ def restore(instance: Instance, site: str | None, wanted: str | None, root: Path
 
 def restore_database(instance: Instance, site: str | None, database: str) -> Outcome:
     """Switches to what `pg_restore` has made."""
-    drivers.settings()
+    drivers.require()
     from . import convert
 
     manifest = instance.read()

@@ -161,7 +161,7 @@ def _maintain(instance: Instance, given: Namespace) -> Outcome:
         case "restore" if given.database:
             return backups.restore_database(instance, given.site, given.database)
         case "convert":
-            drivers.settings()
+            drivers.require()
             from . import convert
 
             return convert.convert(instance, given.sites, to_postgres=given.to == "postgres")

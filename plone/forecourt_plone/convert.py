@@ -76,7 +76,7 @@ def _reading(instance: Instance, folder: str) -> Iterator[History]:
             source.hold_off_packs()
             yield source
     else:
-        with storage.unpacked(instance.storages / folder):
+        with storage.holding_off_packs(instance.storages / folder):
             yield InFiles(instance.storages / folder)
 
 

@@ -100,7 +100,7 @@ class Databases:
     def _client(self, folder: str) -> Any:
         if name := self.manifest().databases.get(folder):
             try:
-                drivers.settings()
+                drivers.require()
             except CommandError as error:
                 raise ClientDisconnected(str(error)) from None
             from . import relational

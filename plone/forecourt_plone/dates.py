@@ -13,6 +13,7 @@ import transaction
 from . import files
 from .changes import MAX_NOTED
 from .commits import Database
+from .console import CommandError
 from .databases import Databases
 from .watch import Watch
 
@@ -82,7 +83,7 @@ class Clock:
                 with self.databases.instance.lock("dates") as lock:
                     if lock.take():
                         self._catch_up(minute)
-            except OSError as error:
+            except (CommandError, OSError) as error:
                 log.error("Dates cannot be followed: %s", error)
             while now() == minute:
                 time.sleep(0.5)

@@ -18,10 +18,15 @@ def pins() -> dict[str, str]:
     return {line.partition("==")[0]: line for line in lines if not line.startswith("#")}
 
 
-def settings() -> dict[str, Any]:
-    """How this process reaches PostgreSQL. It fails if it cannot."""
+def require() -> None:
+    """Comes before importing a module that needs the drivers, to fail with a clearer error."""
     if SETTINGS not in os.environ:
         raise CommandError("PostgreSQL is needed, but the pool's `plone` has no `postgres`")
     if not all(map(find_spec, MODULES)):
         raise CommandError("RelStorage or its drivers are missing: `convert` installs them")
+
+
+def settings() -> dict[str, Any]:
+    """How this process reaches PostgreSQL. It fails if it cannot."""
+    require()
     return dict(json.loads(os.environ[SETTINGS]))

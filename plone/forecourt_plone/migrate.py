@@ -56,16 +56,14 @@ def _copy(instance: Instance, folder: str, draft: Path) -> None:
     original, database = instance.storages / folder, instance.read().databases.get(folder)
     say(f"Copying {database or original}")
     if database:
-        drivers.settings()
+        drivers.require()
         from . import convert
 
         convert.download(instance, folder, draft)
         return
-    with storage.unpacked(original) as data:
+    with storage.holding_off_packs(original) as data:
         shutil.copyfile(data, draft / "Data.fs")
-        for path in storage.blob_files(original / "blobs"):
-            (draft / "blobs" / path).parent.mkdir(parents=True, exist_ok=True)
-            files.link_or_copy(original / "blobs" / path, draft / "blobs" / path)
+        storage.copy_blobs(original / "blobs", draft / "blobs", files.link_or_copy)
 
 
 def _upgrade_copy(

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from . import drivers, zeo
 from .console import Outcome, megabytes, say
 from .instance import Instance
-from .storage import unpacked
+from .storage import holding_off_packs
 
 
 def pack(instance: Instance, sites: list[str], days: float) -> Outcome:
@@ -25,11 +25,11 @@ def pack(instance: Instance, sites: list[str], days: float) -> Outcome:
 
 def _pack(instance: Instance, folder: str, days: float) -> tuple[int, int]:
     if database := instance.read().databases.get(folder):
-        drivers.settings()
+        drivers.require()
         from . import relational
 
         return relational.pack(database, instance.storages / folder, days)
-    with unpacked(instance.storages / folder) as data:
+    with holding_off_packs(instance.storages / folder) as data:
         before = data.stat().st_size
     with closing(zeo.Client(instance, folder, 30)) as client:
         client.pack(days=days, wait=True)

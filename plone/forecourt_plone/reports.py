@@ -117,7 +117,7 @@ class Outbox:
             raise UndeliveredError("ZEO does not answer")
         if databases := self.instance.read().databases_in_use():
             try:
-                drivers.settings()
+                drivers.require()
             except CommandError as error:
                 raise UndeliveredError(str(error)) from None
             from . import postgres
@@ -128,7 +128,7 @@ class Outbox:
     def keep_delivering(self) -> None:
         def retry() -> None:
             while True:
-                with suppress(UndeliveredError, OSError):
+                with suppress(UndeliveredError, CommandError, OSError):
                     if count := self.deliver_kept():
                         log.info("Told the cache of %d earlier changes", count)
                 time.sleep(RETRY_EVERY)

@@ -24,7 +24,7 @@ ATTEMPTS = 3
 @contextmanager
 def _reachable(instance: Instance, name: str) -> Iterator[None]:
     if database := instance.read().database_of(name):
-        drivers.settings()
+        drivers.require()
         from . import postgres
 
         with postgres.explained():

@@ -113,7 +113,7 @@ def _create(instance: Instance, site_id: str, password: str, language: str) -> N
 
     if language not in _languagelist and language not in _combinedlanguagelist:
         raise UsageError(f"Plone knows no language `{language}`: use a code such as de or pt-br")
-    check_free(instance, site_id, [site_id])
+    _check_free(instance, site_id, [site_id])
     say(f"Creating the site {site_id}")
     with files.draft_folder(instance.storages) as draft:
         file = storage.SiteStorage(draft, create=True)
@@ -170,7 +170,7 @@ def _set_password(app: Any, password: str) -> None:
         users._doChangeUser(USER, password, ["Manager"], [])
 
 
-def check_free(instance: Instance, name: str, sites: list[str]) -> None:
+def _check_free(instance: Instance, name: str, sites: list[str]) -> None:
     manifest = instance.read()
     for segment in (site.split("/")[0] for site in sites):
         if name in manifest.storages or manifest.storage_at(segment):
@@ -183,15 +183,14 @@ def _take_over(instance: Instance, source: Path, wishes: Wishes) -> dict[str, Tr
     with files.draft_folder(instance.storages) as draft:
         # The data first: if it is in use, every blob that the copy refers to exists by now.
         shutil.copyfile(source, draft / "Data.fs")
-        for path in storage.blob_files(blobs) if blobs else []:
-            (draft / "blobs" / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(Path(str(blobs), path), draft / "blobs" / path)
+        if blobs:
+            storage.copy_blobs(blobs, draft / "blobs", shutil.copyfile)
         with closing(application.open_database(storage.SiteStorage(draft))) as db:
             _check_blobs(db.storage, named=wishes.blobs is not None)
             found = _inspect(db, source, wishes.password)
         sites = list(found)
         name = sites[0].split("/")[0]
-        check_free(instance, name, sites)
+        _check_free(instance, name, sites)
         storage.switch(instance, name, storage.settle(instance, draft, name), sites, str(source))
     return found
 

@@ -1,7 +1,7 @@
 """A storage's folder: `Data.fs` and `blobs/`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,12 +32,12 @@ class SiteStorage(FileStorage):  # type: ignore[misc]
 
 def data_file(folder: Path) -> Path:
     """ZODB would take a missing file for a new database, and delete the blobs."""
-    data, unpacked = folder / "Data.fs", folder / "Data.fs.old"
+    data, old = folder / "Data.fs", folder / "Data.fs.old"
     if not data.exists():
-        if not unpacked.exists():
+        if not old.exists():
             raise CommandError(f"{data} is missing: restore a backup")
         # A pack was cut off between its two renames.
-        unpacked.rename(data)
+        old.rename(data)
     return data
 
 
@@ -47,8 +47,14 @@ def blob_files(blobs: Path) -> list[Path]:
     return sorted(path.relative_to(blobs) for path in found)
 
 
+def copy_blobs(source: Path, target: Path, copy: Callable[[Path, Path], object]) -> None:
+    for path in blob_files(source):
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        copy(source / path, target / path)
+
+
 @contextmanager
-def unpacked(folder: Path) -> Iterator[Path]:
+def holding_off_packs(folder: Path) -> Iterator[Path]:
     """Gives the data file, which only grows, and whose blobs all stay, until the block ends."""
     with files.Lock(folder / "pack.lock") as lock:
         lock.take(math.inf, on_wait=lambda: say("Waiting for ZEO to finish a pack"))
@@ -68,7 +74,7 @@ def settle(instance: Instance, draft: Path, name: str) -> str:
     manifest = instance.read()
     if not (manifest.database_of(name) if name in manifest.storages else not manifest.needs_zeo()):
         return instance.adopt(draft, name)
-    drivers.settings()
+    drivers.require()
     from . import convert
 
     return instance.adopt(draft, name, convert.upload(instance, draft, name))

@@ -210,7 +210,7 @@ class _Desk(_Server):
 
 
 def _new_probe() -> Any:
-    drivers.settings()
+    drivers.require()
     from . import postgres
 
     return postgres.Probe()

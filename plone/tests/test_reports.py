@@ -9,7 +9,8 @@ from front import Front, is_hit
 from rig import Control, until
 
 from forecourt_plone import reports, tags
-from forecourt_plone.instance import Instance
+from forecourt_plone.console import CommandError
+from forecourt_plone.instance import Instance, Manifest
 
 
 def test_a_worker_killed_between_commit_and_report_loses_nothing(
@@ -81,6 +82,33 @@ def test_an_unreadable_report_purges_the_instance(home, outbox, listening):
     (outbox.folder / "torn.json").write_text('{"si')
     home.run("report")
     assert listening.hard == {tags.whole_instance(home.manifest["id"])}
+
+
+def test_delivery_goes_on_after_the_manifest_could_not_be_read(tmp_path, monkeypatch):
+    has_failed = threading.Event()
+
+    class Watched(Instance):
+        def read(self):
+            try:
+                return super().read()
+            except CommandError:
+                has_failed.set()
+                raise
+
+    instance, control = Watched(tmp_path), Control(tmp_path / "control.sock")
+    monkeypatch.setenv("FORECOURT_CONTROL", str(control.path))
+    instance.var.mkdir()
+    instance.file.write_text("{")
+    outbox = reports.Outbox(instance)
+    outbox.write(["site"], ["item"]).close()
+    try:
+        outbox.keep_delivering()
+        assert has_failed.wait(60)
+        instance.write(Manifest(id="mended"))
+        until(lambda: not list(outbox.folder.iterdir()), "the report to go")
+        assert control.hard == {"item"}
+    finally:
+        control.stop()
 
 
 def test_a_server_that_starts_heeds_kept_reports_before_it_serves(tmp_path, monkeypatch):
