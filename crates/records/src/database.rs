@@ -145,6 +145,13 @@ impl Cause {
     }
 }
 
+/// Without the free pages, which are used again before the file grows.
+pub(crate) fn bytes_used(file: &Connection) -> rusqlite::Result<i64> {
+    let sql = "SELECT (page_count - freelist_count) * page_size
+        FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    file.query_row(sql, [], |row| row.get(0))
+}
+
 fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
     let usual = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(path, usual | flags)?;

@@ -16,7 +16,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 pub use round::{QueueStatus, Round, Started};
 
 use crate::Error;
-use crate::database::{Database, Format};
+use crate::database::{Database, Format, bytes_used};
 use runner::Runner;
 
 /// With this much in the file, every queue is full.
@@ -124,10 +124,7 @@ impl Store {
     /// `None` if the queue is full.
     pub fn add(&mut self, job: &NewJob, queue: &JobQueue, now: Timestamp) -> Result<Option<JobId>, Error> {
         self.database.change(|file| {
-            let used = "SELECT (page_count - freelist_count) * page_size
-                FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-            let used: i64 = file.query_row(used, [], |row| row.get(0))?;
-            if used >= MAX_STORED || count(file, "queued", &queue.name)? >= queue.size {
+            if bytes_used(file)? >= MAX_STORED || count(file, "queued", &queue.name)? >= queue.size {
                 return Ok(None);
             }
             let (deadline, keep_for) = (millis(now + queue.max_wait), queue.expiry.as_millis() as i64);

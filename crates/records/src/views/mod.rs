@@ -31,6 +31,8 @@ const WRITE_EVERY: Duration = Duration::from_millis(500);
 /// Different items between two writes.
 const MAX_PENDING: usize = 16_384;
 const MAX_ITEMS: i64 = 100_000;
+/// Of the file. From half of it on, buckets are merged early.
+const MAX_BYTES: i64 = 1 << 30;
 
 const MINUTE: i64 = 60;
 const HOUR: i64 = 3600;
@@ -69,6 +71,7 @@ pub struct Views {
 
 struct Writer {
     database: Database,
+    max_bytes: i64,
     /// It stays until it has been written.
     batch: Tally,
     /// The minute in which nothing was left to merge.
@@ -87,7 +90,13 @@ pub enum Unanswered {
 impl Views {
     pub fn new(folder: PathBuf, clock: Clock, log: Log) -> Arc<Self> {
         let database = Database::new(&FORMAT, folder.clone(), log.clone());
-        let writer = Writer { database, batch: Tally::new(MAX_PENDING), coarsened: 0, is_failing: false };
+        let writer = Writer {
+            database,
+            max_bytes: MAX_BYTES,
+            batch: Tally::new(MAX_PENDING),
+            coarsened: 0,
+            is_failing: false,
+        };
         let (pending, has_thread, lost) = (Tally::new(MAX_PENDING).into(), false.into(), 0.into());
         Arc::new(Self { folder, pending, writer: writer.into(), has_thread, lost, clock, log })
     }
@@ -138,12 +147,17 @@ impl Views {
     /// One step at a time, so that new counts are written in between.
     fn coarsen(&self) {
         let (mut writer, now) = (self.writer.lock(), self.seconds());
-        if writer.coarsened != now / MINUTE && !writer.is_failing {
-            let outcome = writer.database.change(|file| Ok(writing::coarsen(file, now)?));
-            if !matches!(outcome, Ok(true)) {
-                writer.coarsened = now / MINUTE;
-            }
-            self.report(&mut writer, outcome.map(drop));
+        if writer.coarsened == now / MINUTE {
+            return;
+        }
+        let roomy_bytes = writer.max_bytes / 2;
+        let outcome = writer.database.change(|file| Ok(writing::coarsen(file, now, roomy_bytes)?));
+        if !matches!(outcome, Ok(true)) {
+            writer.coarsened = now / MINUTE;
+        }
+        // Success says nothing of whether new counts have room.
+        if let Err(error) = outcome {
+            self.report(&mut writer, Err(error));
         }
     }
 
@@ -170,6 +184,7 @@ impl Writer {
     fn write_batch(&mut self) -> Result<(), Error> {
         if !self.batch.is_empty() {
             self.database.change(|file| {
+                writing::check_room(file, self.max_bytes)?;
                 writing::add(file, Tables::OWN, writing::counts_in(&self.batch), MAX_ITEMS)?;
                 Ok(sharing::log(file, writing::counts_in(&self.batch))?)
             })?;

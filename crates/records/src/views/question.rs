@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{DAY, HOUR, MINUTE};
 
 const MAX_LIMIT: u32 = 1000;
-/// The end of the year 9999.
-const LAST_SECOND: i64 = 253_402_300_799;
+const LAST_SECOND: i64 = (Timestamp::LAST_DATE.0 / 1000) as i64;
 
 /// Times are in seconds since 1970. `from` is part of the period, and `to` is not.
 #[derive(Debug, Default)]

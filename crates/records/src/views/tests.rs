@@ -49,11 +49,30 @@ fn buckets_widen_with_age_and_no_view_is_lost() {
     for (age, buckets, first_hour) in
         [(DAY, 120, 720), (2 * DAY, 2, 720), (62 * DAY, 1, 60), (800 * DAY, 1, 2)]
     {
-        while writing::coarsen(&file, START + age).unwrap() {}
+        while writing::coarsen(&file, START + age, MAX_BYTES).unwrap() {}
         assert_eq!(file.query_row("SELECT count(*) FROM buckets", [], |row| row.get(0)), Ok(buckets));
         assert_eq!(ask(&file, &between(0, HOUR), age).views, first_hour);
         assert_eq!(ask(&file, "from=0", age).views, 1440);
     }
+}
+
+#[test]
+fn a_crowded_file_gives_up_its_oldest_detail_first_and_no_view() {
+    let file = file();
+    (0..20 * 60)
+        .for_each(|minute| view(&file, &format!("/{}", minute % 7), minute * MINUTE, minute as u64 % 2));
+    let (now, used) = (20 * HOUR, crate::database::bytes_used(&file).unwrap());
+    let in_minute = |minute: i64| ask(&file, &between(minute * MINUTE, (minute + 1) * MINUTE), now).views;
+    assert!(!writing::coarsen(&file, START + now, used).unwrap());
+
+    while writing::coarsen(&file, START + now, used - 1).unwrap() {}
+    assert!(crate::database::bytes_used(&file).unwrap() < used);
+    assert_eq!(in_minute(0), in_minute(1), "the first hour is one bucket");
+    assert_eq!([in_minute(1198), in_minute(1199)], [0, 1]);
+
+    while writing::coarsen(&file, START + now, 0).unwrap() {}
+    assert_eq!(file.query_row("SELECT count(*) FROM buckets", [], |row| row.get(0)), Ok(20 * 7));
+    assert_eq!(ask(&file, "from=0", now).views, 600);
 }
 
 #[test]

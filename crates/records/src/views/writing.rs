@@ -4,6 +4,10 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::tables::{Counts, Tables};
 use super::{MINUTE, TIERS, Tally};
+use crate::database::{Cause, bytes_used};
+
+/// They bring two years, the longest that a bucket waits to be merged, down to nothing.
+const MAX_HALVINGS: u32 = 26;
 
 pub fn counts_in(tally: &Tally) -> impl Iterator<Item = Counts> {
     tally.iter().map(|(key, views)| {
@@ -41,19 +45,36 @@ pub fn add(
     if has_new_items { make_room(file, tables, max_items) } else { Ok(()) }
 }
 
-/// Merges the oldest buckets that are due into wider ones. Says whether there were any.
-pub fn coarsen(file: &Connection, now: i64) -> Result<bool> {
-    Tables::all(file)?
-        .into_iter()
-        .try_fold(false, |has_merged, tables| Ok(has_merged || merge(file, tables, now)?))
+/// What has been counted is never given up for room. It is the newest counts that have to wait.
+pub fn check_room(file: &Connection, max_bytes: i64) -> Result<(), Cause> {
+    match bytes_used(file)? {
+        used if used < max_bytes => Ok(()),
+        used => Err(std::io::Error::other(format!("it is full, with {} MB", used >> 20)).into()),
+    }
 }
 
-fn merge(file: &Connection, tables: Tables, now: i64) -> Result<bool> {
+/// Merges the oldest buckets that are due into wider ones. Says whether there were any.
+///
+/// In a file with more than `roomy_bytes`, their ages are halved until some are due. That costs detail, and no view.
+pub fn coarsen(file: &Connection, now: i64, roomy_bytes: i64) -> Result<bool> {
+    let most_halvings = if bytes_used(file)? > roomy_bytes { MAX_HALVINGS } else { 0 };
+    let all = Tables::all(file)?;
+    for halvings in 0..=most_halvings {
+        for tables in &all {
+            if merge(file, *tables, now, halvings)? {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+fn merge(file: &Connection, tables: Tables, now: i64, halvings: u32) -> Result<bool> {
     for ((width, age), (wider, _)) in TIERS.into_iter().zip(TIERS.into_iter().skip(1)) {
         let oldest = format!("SELECT start FROM buckets{tables} WHERE width = ? ORDER BY start LIMIT 1");
         let oldest: Option<i64> = file.query_row(&oldest, [width], |row| row.get(0)).optional()?;
         let start = oldest.map(|oldest| oldest - oldest % wider);
-        let Some(start) = start.filter(|start| start + wider <= now - age) else { continue };
+        let Some(start) = start.filter(|start| start + wider <= now - (age >> halvings)) else { continue };
         let due = format!("FROM buckets{tables} WHERE width = ?1 AND start < ?2 + ?3");
         let merge = format!(
             "INSERT INTO buckets{tables} SELECT item, ?3, ?2, sum(views) {due} GROUP BY item

@@ -84,13 +84,18 @@ impl Views {
 
     /// Adds the parts from `start` on, unless they have been added. A new copy counts once it has been read to its end.
     pub fn take_in(&self, edition: &Edition, start: u64, parts: &[Vec<u8>]) -> Result<(), Error> {
-        self.writer
-            .lock()
-            .database
-            .change(|file| turn_on(file).and_then(|_| take_in(file, edition, start, parts)))?;
+        let mut writer = self.writer.lock();
+        // The rest is kept for this front's own counts, which exist nowhere else.
+        let max_bytes = writer.max_bytes / 8 * 7;
+        let outcome = writer.database.change(|file| {
+            turn_on(file)?;
+            writing::check_room(file, max_bytes)?;
+            take_in(file, edition, start, parts)
+        });
+        drop(writer);
         // A front that has no views of its own has no thread to do that.
         self.coarsen();
-        Ok(())
+        outcome
     }
 }
 

@@ -162,3 +162,28 @@ fn a_damaged_part_adds_nothing() {
     b.read(&published);
     assert_eq!(b.total(), 2);
 }
+
+#[test]
+fn a_file_that_fills_up_refuses_the_others_counts_before_its_own_and_loses_none() {
+    let (a, b) = (Front::new(), Front::new());
+    a.view(["/x"]);
+    b.view(long_names(100));
+    let published = a.publish();
+    b.0.place_in(&published.edition).unwrap();
+    let used = b.0.writer.lock().database.change(|file| Ok(crate::database::bytes_used(file)?)).unwrap();
+    let allow = |bytes| b.0.writer.lock().max_bytes = bytes;
+
+    allow(used + 1);
+    let refusal = b.0.take_in(&published.edition, 0, &published.parts).unwrap_err();
+    assert!(refusal.to_string().contains("it is full"), "{refusal}");
+    b.view(["/y"]);
+    assert_eq!(b.total(), 101);
+
+    allow(used);
+    b.view(["/y"]);
+    assert_eq!(b.total(), 101);
+
+    allow(2 * used);
+    b.read(&published);
+    assert_eq!(b.total(), 103);
+}
