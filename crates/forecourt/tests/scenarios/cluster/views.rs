@@ -1,5 +1,7 @@
 //! View counts add up, whatever happens on the way.
 
+use std::process::Command;
+
 use super::{Front, SHORT, start_with};
 use crate::harness::wait_until;
 
@@ -35,6 +37,40 @@ fn every_front_knows_all_views_and_so_does_one_that_joins_later() {
     b.stop();
     let c = Front::start("c", &valkey, &app, "", COUNTED);
     wait_for_total(&[&a, &c], 14);
+}
+
+#[test]
+fn a_copy_of_a_stopped_fronts_folder_does_not_count_its_last_views_again() {
+    let (valkey, app, [mut a, witness]) = start_with(COUNTED, ["", ""]);
+    let mut total = 1;
+    view(&a, "/page", 1);
+    wait_for_total(&[&witness], total);
+    // A stop gives Valkey half a second, which a crowded machine may need several tries to meet.
+    wait_until("a stop leaves no batch but the last, which is published", || {
+        view(&a, "/page", 3);
+        total += 3;
+        a.stop();
+        let file = rusqlite::Connection::open(a.folder.path("var/views/views.sqlite")).unwrap();
+        let is_tidy = file.query_row("SELECT count(*) FROM batches", [], |row| row.get(0)) == Ok(1);
+        if !is_tidy {
+            a.resume();
+            a.wait_until_in_step();
+        }
+        is_tidy
+    });
+    let mut twin = Front::prepare("twin", &valkey, &app, "", COUNTED);
+    let copied = Command::new("cp").arg("-a").arg(a.folder.path("var")).arg(twin.folder.path("")).status();
+    assert!(copied.unwrap().success());
+
+    // Until the original has published something new, nothing tells the two apart.
+    a.resume();
+    view(&a, "/page", 1);
+    wait_for_total(&[&witness], total + 1);
+
+    twin.resume();
+    twin.keeper().wait_for_log("has parted from it");
+    view(&twin, "/page", 1);
+    wait_for_total(&[&a, &twin, &witness], total + 2);
 }
 
 #[test]
