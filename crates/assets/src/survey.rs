@@ -32,8 +32,8 @@ pub struct Survey {
     /// A fragment may bring a `<base>`.
     has_esi_in_head: bool,
     is_in_body: bool,
-    /// How many of the open elements are skipped, and where the outermost starts.
-    skipping: (usize, usize),
+    /// Where each open element that is skipped starts, the outermost first.
+    skipping: Vec<usize>,
 }
 
 pub struct Tag {
@@ -91,7 +91,7 @@ impl Survey {
     }
 
     fn note_unseen(&mut self, start: usize) -> HandlerResult {
-        let start = if self.skipping.0 > 0 { self.skipping.1 } else { start };
+        let start = self.skipping.first().copied().unwrap_or(start);
         self.note(Tag::UNSEEN.into(), start..start, Vec::new())
     }
 
@@ -107,7 +107,7 @@ impl Survey {
 fn note_element(notes: &Notes, html: &str, element: &mut Element) -> HandlerResult {
     let (name, place, mut survey) =
         (element.tag_name(), element.source_location().bytes(), notes.borrow_mut());
-    let (is_esi, is_skipping) = (name.starts_with("esi:"), survey.skipping.0 > 0);
+    let (is_esi, is_skipping) = (name.starts_with("esi:"), !survey.skipping.is_empty());
     survey.is_document |= matches!(&*name, "html" | "head");
     survey.is_in_body |= !is_skipping && !is_esi && !OF_HEAD.contains(&&*name);
     survey.has_esi_in_head |= is_esi && !survey.is_in_body;
@@ -125,9 +125,8 @@ fn note_element(notes: &Notes, html: &str, element: &mut Element) -> HandlerResu
     };
     if SKIPPED.contains(&&*name) {
         // It fails for one that closes itself.
-        if when_closed(Box::new(|survey, _, _| survey.skipping.0 -= 1)).is_ok() {
-            survey.skipping =
-                (survey.skipping.0 + 1, if is_skipping { survey.skipping.1 } else { place.start });
+        if when_closed(Box::new(|survey, _, _| _ = survey.skipping.pop())).is_ok() {
+            survey.skipping.push(place.start);
         }
     } else if name == "body" && !is_skipping {
         when_closed(Box::new(|survey, end, is_own| survey.body_end = is_own.then_some(end.start)))?;

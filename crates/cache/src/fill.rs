@@ -63,7 +63,7 @@ impl Fill {
             filed: 0,
             tail: Vec::new(),
             tail_start: 0,
-            charge: event_loop::with_budget(|budget| budget.charge(0)),
+            charge: event_loop::charge(0),
             published: 0,
             end: None,
             readers: Slab::new(),
@@ -262,7 +262,7 @@ impl Filler {
     /// Moves the buffer to the file. The spool has told the log if that fails.
     async fn write_out(&self, mut spool: Spool) -> Option<Spool> {
         let batch = self.fill.state.lock().tail.clone();
-        let _copy = event_loop::with_budget(|budget| budget.charge(batch.len()));
+        let _copy = event_loop::charge(batch.len());
         let spool = event_loop::off_loop(move || spool.append(&batch).map(|()| spool)).await.ok()?;
         let mut state = self.fill.state.lock();
         (state.file, state.filed) = (spool.file(), state.received());

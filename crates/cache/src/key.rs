@@ -1,5 +1,7 @@
 //! What a URL is stored under.
 
+use std::fmt;
+
 use forecourt_config::Names;
 use forecourt_wire::url::{self, Scheme};
 use smallvec::SmallVec;
@@ -78,13 +80,19 @@ impl<'a> KeyRef<'a> {
         str::from_utf8(url.get(self.target_start()..).unwrap_or_default()).unwrap_or_default()
     }
 
-    /// For the log, since a query may hold a password.
     pub fn path(self) -> &'a str {
         url::split_target(self.target()).0
     }
 
     fn target_start(self) -> usize {
         memchr::memchr(b'/', self.0).unwrap_or(self.0.len())
+    }
+}
+
+/// For the log: the host and the path. A query may hold a password.
+impl fmt::Display for KeyRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.authority(), self.path())
     }
 }
 

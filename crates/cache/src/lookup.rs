@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forecourt_runtime::event_loop;
 use forecourt_wire::{ResponseHead, Timestamp};
+use rustix::io::Errno;
 
 use crate::entry::Mark;
 use crate::flight::{Flight, Flights, Outcome};
@@ -40,17 +40,6 @@ pub struct Miss {
     pub stale: Option<Arc<Entry>>,
 }
 
-/// What a request would find.
-pub struct Inspection {
-    /// The copy that it could use, fresh or not.
-    pub entry: Option<Arc<Entry>>,
-    /// Why that would not be a plain hit.
-    pub reason: Option<Reason>,
-    /// The copies of its URL, whomever they are for.
-    pub copies: Vec<Arc<Entry>>,
-    pub is_only_on_disk: bool,
-}
-
 /// What a request is prepared to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -76,7 +65,11 @@ impl Cache {
         let is_usable = |entry: &Entry| !self.doubts(entry, now) && self.may_use(entry, query);
         let entry = self.memory.get(query.key.hash())?.into_first(is_usable)?;
         let lifetime = entry.lifetime();
-        (lifetime.is_fresh(now) && !query.rejects(&lifetime, now)).then(|| entry.note_use()).map(|()| entry)
+        if !lifetime.is_fresh(now) || query.rejects(&lifetime, now) {
+            return None;
+        }
+        entry.note_use();
+        Some(entry)
     }
 
     pub async fn lookup(self: &Arc<Self>, query: &Query<'_>, role: Role) -> Lookup {
@@ -90,27 +83,6 @@ impl Cache {
             return self.decide(query, role);
         }
         lookup
-    }
-
-    /// Unlike [`Cache::lookup`], it counts as no use, begins no fetch, and brings nothing into memory.
-    pub async fn inspect(self: &Arc<Self>, query: &Query<'_>) -> Inspection {
-        let (cache, key, in_memory) = (self.clone(), query.key.clone(), self.memory.peek(query.key.hash()));
-        let is_only_on_disk = in_memory.is_none();
-        let variants = match in_memory {
-            None => event_loop::off_loop(move || Ok(cache.load(&key))).await.unwrap_or_default(),
-            found => found,
-        };
-        let (copies, now) =
-            (variants.map(|all| all.entries().to_vec()).unwrap_or_default(), self.clock.now());
-        let entry = copies.iter().find(|entry| self.may_use(entry, query) && entry.is_still_for(query, now));
-        let reason = match entry.map(|entry| entry.lifetime()).filter(|life| !query.rejects(life, now)) {
-            _ if entry.is_some_and(|entry| self.doubts(entry, now)) => Some(Reason::CutOff),
-            Some(lifetime) if lifetime.is_fresh(now) => None,
-            Some(lifetime) if lifetime.is_in_grace(now) => Some(Reason::Grace),
-            Some(lifetime) if query.accepts_stale(&lifetime, now) => Some(Reason::StaleAccepted),
-            _ => Some(self.why_not(entry, &copies, query, now)),
-        };
-        Inspection { entry: entry.cloned(), reason, is_only_on_disk, copies }
     }
 
     /// [`policy::admit`], and whether the response has room.
@@ -158,7 +130,7 @@ impl Cache {
     }
 
     #[inline]
-    fn may_use(&self, entry: &Entry, query: &Query) -> bool {
+    pub(crate) fn may_use(&self, entry: &Entry, query: &Query) -> bool {
         entry.follows_policy_of(query)
             && entry.is_for(query)
             && entry.matches(query)
@@ -205,34 +177,22 @@ impl Cache {
             // Only a whole body can be confirmed by a 304.
             let stale = entry.filter(|entry| !matches!(entry.content(), Content::Filling(_))).cloned();
             let miss = Miss { reason, stale };
-            let expects_unshared = self.uncacheable.contains(hint_hash(query, &selector), now);
-            let is_alone = expects_unshared
-                || role == Role::Impatient
-                || reason == Reason::Requested
-                || query.forbids_storing();
-            if let Some(flight) = underway.filter(|_| !is_alone) {
+            let hint = hint_hash(query, &selector);
+            let expects_unshared = self.uncacheable.contains(hint, now);
+            let is_joinable = !expects_unshared && !query.forbids_storing();
+            let may_wait = is_joinable && role != Role::Impatient && reason != Reason::Requested;
+            if let Some(flight) = underway.filter(|_| may_wait) {
                 return Lookup::Wait { flight, miss };
             }
-            let flight = Arc::new(Flight::new(
-                query,
-                &selector,
-                self.ledger.sequence(),
-                !expects_unshared && !query.forbids_storing(),
-            ));
+            let flight = Arc::new(Flight::new(query, &selector, self.ledger.sequence(), is_joinable));
             flights.add(flight.clone());
-            let permit = FetchPermit::new(
-                self.clone(),
-                flight,
-                miss.stale.clone(),
-                hint_hash(query, &selector),
-                expects_unshared,
-                now,
-            );
+            let permit =
+                FetchPermit::new(self.clone(), flight, miss.stale.clone(), hint, expects_unshared, now);
             return Lookup::Fetch { permit, miss };
         }
     }
 
-    fn why_not(
+    pub(crate) fn why_not(
         &self,
         usable: Option<&Arc<Entry>>,
         known: &[Arc<Entry>],
@@ -267,10 +227,7 @@ fn hint_hash(query: &Query, selector: &[u8]) -> u64 {
 /// Running out of descriptors says nothing about the file.
 fn damage(entry: &Entry) -> Option<std::io::Error> {
     let error = entry.content().file()?.open().err()?;
-    let is_ours = matches!(
-        error.raw_os_error().map(rustix::io::Errno::from_raw_os_error),
-        Some(rustix::io::Errno::MFILE | rustix::io::Errno::NFILE)
-    );
+    let is_ours = matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
     (!is_ours && error.kind() != ErrorKind::OutOfMemory).then_some(error)
 }
 

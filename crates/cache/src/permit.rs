@@ -183,11 +183,7 @@ impl FetchPermit {
 
     fn report(&self, fault: &Fault) {
         let (key, token) = (self.flight.key.parts(), Reason::OriginGarbled.token());
-        self.cache.log.warn(format_args!(
-            "{token}: the body of {}{} broke off: {fault}",
-            key.authority(),
-            key.path()
-        ));
+        self.cache.log.warn(format_args!("{token}: the body of {key} broke off: {fault}"));
     }
 
     fn note_failure(&self) {

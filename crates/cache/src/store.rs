@@ -172,7 +172,7 @@ impl Cache {
 
     pub(crate) fn discard_damaged(&self, entry: &Entry, error: &io::Error) {
         let key = entry.key();
-        self.log.warn(format_args!("dropped the cached copy of {}{}: {error}", key.authority(), key.path()));
+        self.log.warn(format_args!("dropped the cached copy of {key}: {error}"));
         // A 304 may have just shared the same file through a flight.
         let mut flights = self.flights.lock();
         flights.forget_sharing(entry);

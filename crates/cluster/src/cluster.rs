@@ -162,7 +162,10 @@ impl Cluster {
     /// Has the other fronts do what this one has done. It fails only if a restart could make it forget to.
     pub async fn purge(&self, purges: Vec<Purge>) -> Result<Receipt, String> {
         let (ticket, receipt) = self.post(purges.into_iter().map(Change::Purge), PURGE_PATIENCE);
-        self.running.lock().iter().for_each(|running| _ = running.save.try_send(()));
+        if let Some(running) = &*self.running.lock() {
+            // It fails if the journal has been called already.
+            let _ = running.save.try_send(());
+        }
         let receipt = receipt.await;
         let mut saved = self.core.saved.subscribe();
         let saved = saved.wait_for(|saved| saved.has_tried(ticket)).await.expect("the core outlives this");

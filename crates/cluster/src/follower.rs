@@ -143,11 +143,11 @@ impl Follower {
         }
         let before = self.front.position.clone();
         self.apply(messages, &roll.last);
-        let is_in_step = is_settled && self.front.position == roll.last;
+        let is_at_end = self.front.position == roll.last;
+        let is_in_step = is_settled && is_at_end;
         if is_in_step {
             self.trust(began);
         }
-        let is_at_end = self.front.position == roll.last;
         if wants_fronts {
             self.note_fronts(roll, through);
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forecourt_config::{ClusterPlan, Endpoint};
+use forecourt_runtime::server_name;
 use forecourt_tls::Problem;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -18,7 +19,6 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::ServerName;
 
 /// Where it is, and how to get in.
 #[derive(Clone)]
@@ -79,9 +79,7 @@ impl Valkey {
             let socket = TcpStream::connect(address).await?;
             socket.set_nodelay(true)?;
             let Some(tls) = &self.tls else { return self.greet(socket, bell).await };
-            let host = address.rsplit_once(':').unwrap_or_default().0.trim_matches(['[', ']']);
-            let name = ServerName::try_from(host.to_owned()).map_err(std::io::Error::other)?;
-            self.greet(tls.connect(name, socket).await?, bell).await
+            self.greet(tls.connect(server_name(address)?, socket).await?, bell).await
         };
         self.within_patience(connecting).await
     }

@@ -55,8 +55,9 @@ pub struct Exchange {
     core: Arc<Core>,
     views: Arc<Views>,
     line: Line,
-    /// This front's source, and for each other one the head up to which it has been read.
-    known: (Option<String>, HashMap<String, String>),
+    own_source: Option<String>,
+    /// For each other source, the head up to which it has been read.
+    heads_read: HashMap<String, String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -69,7 +70,13 @@ pub enum Trouble {
 
 impl Exchange {
     pub fn new(core: Arc<Core>, views: Arc<Views>) -> Self {
-        Self { line: Line::new(core.valkey.clone()), core, views, known: Default::default() }
+        Self {
+            line: Line::new(core.valkey.clone()),
+            core,
+            views,
+            own_source: None,
+            heads_read: HashMap::default(),
+        }
     }
 
     /// It never returns, and may be dropped at any point.
@@ -103,14 +110,15 @@ impl Exchange {
         let mut heads: std::collections::HashMap<String, String> =
             self.line.ask(cmd("HGETALL").arg(self.heads())).await?;
         let (own, mut outcome) = (self.on_disk(Views::source).await?, Ok(()));
-        if own != self.known.0 {
-            self.known = (own.clone(), HashMap::default());
+        if own != self.own_source {
+            self.own_source.clone_from(&own);
+            self.heads_read.clear();
         }
         if let Some(source) = own {
             outcome = self.publish(&source, &heads.remove(&source).unwrap_or_default()).await;
         }
         for (source, head) in heads {
-            if self.known.1.get(&source) != Some(&head) && !matches!(outcome, Err(Trouble::Valkey(_))) {
+            if self.heads_read.get(&source) != Some(&head) && !matches!(outcome, Err(Trouble::Valkey(_))) {
                 outcome = self.read(source, head).await.and(outcome);
             }
         }
@@ -200,7 +208,7 @@ impl Exchange {
             self.on_disk(move |views| views.take_in(&edition, place, &parts)).await?;
             place = end;
         }
-        self.known.1.insert(source, text);
+        self.heads_read.insert(source, text);
         Ok(())
     }
 

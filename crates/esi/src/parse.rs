@@ -138,52 +138,44 @@ impl Parser<'_> {
 impl<'a> Element<'a> {
     /// A value may hold `>` if it is quoted.
     fn read(text: &'a [u8]) -> Option<Self> {
-        let split = |text: &'a [u8], ends: fn(&u8) -> bool| Some(text.split_at(text.iter().position(ends)?));
         let length = 2 + text[2..].iter().position(|byte| ends_name(*byte))?;
         let (name, mut rest, mut attributes) = (&text[1..length], &text[length..], Vec::new());
-        loop {
+        let (is_empty, after) = loop {
             match rest.trim_ascii_start() {
-                [b'/', b'>', after @ ..] => {
-                    return Some(Self { name, attributes, is_empty: true, length: text.len() - after.len() });
-                }
-                [b'>', after @ ..] => {
-                    return Some(Self {
-                        name,
-                        attributes,
-                        is_empty: false,
-                        length: text.len() - after.len(),
-                    });
-                }
+                [b'/', b'>', after @ ..] => break (true, after),
+                [b'>', after @ ..] => break (false, after),
                 [] | [b'<', ..] => return None,
                 [b'/' | b'=', after @ ..] => rest = after,
                 more => {
-                    let (key, after) = split(more, |byte| ends_name(*byte))?;
-                    let (value, after) =
-                        match after.trim_ascii_start().strip_prefix(b"=").map(<[u8]>::trim_ascii_start) {
-                            Some([quote @ (b'"' | b'\''), inner @ ..]) => {
-                                let length = memchr::memchr(*quote, inner)?;
-                                (&inner[..length], &inner[length + 1..])
-                            }
-                            Some(bare) => {
-                                let (value, after) =
-                                    split(bare, |byte| byte.is_ascii_whitespace() || *byte == b'>')?;
-                                bare.split_at(
-                                    value.len()
-                                        - usize::from(value.ends_with(b"/") && after.starts_with(b">")),
-                                )
-                            }
-                            None => (&after[..0], after),
-                        };
+                    let (key, after) = more.split_at(more.iter().position(|byte| ends_name(*byte))?);
+                    let (value, after) = split_value(after)?;
                     attributes.push((key, value));
                     rest = after;
                 }
             }
-        }
+        };
+        Some(Self { name, attributes, is_empty, length: text.len() - after.len() })
     }
 
     fn attribute(&self, name: &str) -> Option<String> {
         let (_, value) = self.attributes.iter().find(|(key, _)| key.eq_ignore_ascii_case(name.as_bytes()))?;
         Some(unescape(&String::from_utf8_lossy(value.trim_ascii()))).filter(|value| !value.is_empty())
+    }
+}
+
+/// From what follows an attribute's name: its value, and the rest. `None` if the value has no end.
+fn split_value(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    match text.trim_ascii_start().strip_prefix(b"=").map(<[u8]>::trim_ascii_start) {
+        None => Some((b"", text)),
+        Some([quote @ (b'"' | b'\''), inner @ ..]) => {
+            let length = memchr::memchr(*quote, inner)?;
+            Some((&inner[..length], &inner[length + 1..]))
+        }
+        Some(bare) => {
+            let end = bare.iter().position(|byte| byte.is_ascii_whitespace() || *byte == b'>')?;
+            let closes_element = bare[..=end].ends_with(b"/>");
+            Some(bare.split_at(end - usize::from(closes_element)))
+        }
     }
 }
 

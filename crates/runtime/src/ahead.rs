@@ -52,7 +52,7 @@ impl Spooler {
         let backlog = Rc::new(RefCell::new(Backlog {
             pieces: VecDeque::new(),
             in_memory: 0,
-            memory: event_loop::with_budget(|budget| budget.charge(0)),
+            memory: event_loop::charge(0),
             space: self.space.charge(0),
             end: None,
             reader: None,
@@ -114,7 +114,7 @@ impl Pump {
 
     async fn keep(&mut self, bytes: Bytes) {
         if !self.backlog.borrow().has_room_for(&bytes) {
-            let _held = event_loop::with_budget(|budget| budget.charge(bytes.len()));
+            let _held = event_loop::charge(bytes.len());
             if let Some(slice) = self.write(bytes.clone()).await {
                 return self.backlog.borrow_mut().push(Piece::File(slice));
             }

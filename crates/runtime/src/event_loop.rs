@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use forecourt_wire::Clock;
 
-use crate::{Budget, timer};
+use crate::{Budget, Charge, timer};
 
 /// How often timers are looked at, and so how late one may fire.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -54,6 +54,11 @@ pub fn set_budget(budget: Budget) {
 
 pub fn with_budget<T>(action: impl FnOnce(&Budget) -> T) -> T {
     BUDGET.with_borrow(action)
+}
+
+/// [`Budget::charge`], to this loop's budget.
+pub fn charge(bytes: usize) -> Charge {
+    with_budget(|budget| budget.charge(bytes))
 }
 
 /// Wakes every task that waits with a timer, so that the idle ones can see [`is_stopping`] and end.

@@ -26,7 +26,7 @@ pub use inbound::BodyLimits;
 pub use log::Log;
 pub use reader::Reader;
 pub use recheck::Recheck;
-pub use socket::{Presence, Socket};
+pub use socket::{Presence, Socket, server_name};
 pub use spool::Spooler;
 pub use tether::Tether;
 pub use timer::{Timer, within};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
-use forecourt_wire::Clock;
+use forecourt_wire::{Clock, syntax};
 use parking_lot::Mutex;
 
 const MAX_LINE: usize = 1000;
@@ -76,12 +76,25 @@ impl Log {
         let mut line = format!("{} {level}: ", now.to_iso_date());
         // Visitors write the URLs in these lines, and must not be able to write lines or steer a terminal.
         for letter in text.to_string().chars().take(MAX_LINE) {
-            if letter.is_control() { line.extend(letter.escape_default()) } else { line.push(letter) }
+            if syntax::steers(letter) { line.extend(letter.escape_default()) } else { line.push(letter) }
         }
         if pace.skipped > 0 {
             let _ = write!(line, " ({} lines before this one were left out)", pace.skipped);
         }
         line.push('\n');
         pace.skipped = if self.lines.try_send(Message::Line(line)).is_ok() { 0 } else { pace.skipped + 1 };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_visitors_text_can_neither_begin_a_line_nor_turn_one_around() {
+        let (output, sink) = io::pipe().unwrap();
+        Log::new(sink).unwrap().warn("/a\n\x1b[2J\u{202e}é");
+        let written = io::read_to_string(output).unwrap();
+        assert!(written.ends_with(" warning: /a\\n\\u{1b}[2J\\u{202e}é\n"), "{written}");
     }
 }

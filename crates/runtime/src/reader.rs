@@ -118,7 +118,7 @@ impl Reader {
     }
 
     fn account(&mut self) {
-        let charge = self.charge.get_or_insert_with(|| event_loop::with_budget(|budget| budget.charge(0)));
+        let charge = self.charge.get_or_insert_with(|| event_loop::charge(0));
         charge.set(self.buffer.capacity());
     }
 }

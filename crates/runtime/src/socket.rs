@@ -12,6 +12,7 @@ use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
+use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::FileSlice;
 
@@ -175,4 +176,10 @@ impl Socket {
     fn with_fd<T>(&self, action: impl FnOnce(BorrowedFd) -> T) -> T {
         either!(&*self.0.borrow(), stream => action(stream.as_fd()))
     }
+}
+
+/// The name that the certificate of `host:port` must have.
+pub fn server_name(address: &str) -> io::Result<ServerName<'static>> {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    ServerName::try_from(host.to_owned()).map_err(io::Error::other)
 }

@@ -30,8 +30,7 @@ impl Spooler {
     /// no room.
     pub async fn spool(self: &Arc<Self>, mut body: Body) -> Result<(Body, Charge), Fault> {
         let (mut buffer, mut file, mut length) = (Vec::new(), None, 0);
-        let (mut memory, mut space) =
-            (event_loop::with_budget(|budget| budget.charge(0)), self.space.charge(0));
+        let (mut memory, mut space) = (event_loop::charge(0), self.space.charge(0));
         loop {
             let bytes = body.bytes().await?;
             buffer.extend_from_slice(bytes.as_deref().unwrap_or_default());
@@ -44,7 +43,7 @@ impl Spooler {
                 space.set(length);
                 let (spooler, batch, open) = (self.clone(), std::mem::take(&mut buffer), file.take());
                 let appended = event_loop::off_loop(move || spooler.append(open, &batch)).await;
-                appended.as_ref().err().into_iter().for_each(|error| self.report("an upload", error));
+                let appended = appended.inspect_err(|error| self.report("an upload", error));
                 file = Some(appended.map_err(|_| Fault::OutOfMemory)?);
                 memory.set(0);
             }

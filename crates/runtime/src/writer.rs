@@ -166,7 +166,7 @@ impl Writer {
             if sent.is_pending() && self.charge.is_none() {
                 // A longer `extra` is a stored body, which is paid for already.
                 let held = self.buffer.capacity() + extra.len().min(64 << 10);
-                self.charge = Some(event_loop::with_budget(|budget| budget.charge(held)));
+                self.charge = Some(event_loop::charge(held));
             }
             let count = ready!(self.timer.watch(cx, self.patience, sent))?;
             *extra = &extra[count.saturating_sub(gathered.len())..];
@@ -175,7 +175,7 @@ impl Writer {
         if self.socket.is_encrypted() {
             let flushed = self.socket.poll_flush(cx).map_err(Fault::from);
             if flushed.is_pending() && self.charge.is_none() {
-                self.charge = Some(event_loop::with_budget(|budget| budget.charge(64 << 10)));
+                self.charge = Some(event_loop::charge(64 << 10));
             }
             ready!(self.timer.watch(cx, self.patience, flushed))?;
         }

@@ -29,6 +29,7 @@ pub use acme::Proof;
 pub use certificates::Certificates;
 pub use client::client_config;
 pub use files::{check_files, status_of_files};
+pub use names::is_for_acme;
 pub use peers::{Peers, Pending};
 pub use problem::Problem;
 pub use slot::CertificateStatus;
@@ -68,9 +69,4 @@ pub struct Acme {
     pub ca: Option<PathBuf>,
     /// There is a plain listener, which asks [`Certificates::http_challenge`].
     pub http_challenge: bool,
-}
-
-/// Whether a host with [`Source::Automatic`] gets its certificate from this directory.
-pub fn is_for_acme(host: &str, directory: &str) -> bool {
-    names::is_public(host, directory)
 }

@@ -41,7 +41,7 @@ pub(crate) fn address(host: &str) -> Option<IpAddr> {
 }
 
 /// Whether the authority at `directory` is asked for this host. Wildcards would need a DNS challenge.
-pub(crate) fn is_public(host: &str, directory: &str) -> bool {
+pub fn is_for_acme(host: &str, directory: &str) -> bool {
     let is_name = host.contains('.') && !host.starts_with('*') && address(host).is_none();
     let is_reserved = host == "home.arpa" || RESERVED.iter().any(|suffix| host.ends_with(suffix));
     is_name && !host.ends_with(".localhost") && !(is_reserved && is_lets_encrypt(directory))
@@ -68,13 +68,13 @@ mod tests {
         for host in
             ["localhost", "a.localhost", "intranet", "192.0.2.1", "[::ffff:192.0.2.1]", "*.a.org", "*"]
         {
-            assert!(!is_public(host, LETS_ENCRYPT) && !is_public(host, PRIVATE), "{host}");
+            assert!(!is_for_acme(host, LETS_ENCRYPT) && !is_for_acme(host, PRIVATE), "{host}");
         }
         for host in ["a.test", "a.local", "a.internal", "a.example", "a.invalid", "a.home.arpa"] {
-            assert!(!is_public(host, LETS_ENCRYPT) && is_public(host, PRIVATE), "{host}");
+            assert!(!is_for_acme(host, LETS_ENCRYPT) && is_for_acme(host, PRIVATE), "{host}");
         }
         for host in ["plone.org", "test.org", "a.contest"] {
-            assert!(is_public(host, LETS_ENCRYPT), "{host}");
+            assert!(is_for_acme(host, LETS_ENCRYPT), "{host}");
         }
     }
 }

@@ -7,9 +7,8 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use forecourt_config::{Endpoint, Protocol, ServerAddress};
-use forecourt_runtime::{Fault, Reader, Socket, event_loop, within};
+use forecourt_runtime::{Fault, Reader, Socket, event_loop, server_name, within};
 use tokio::net::{TcpStream, UnixStream};
-use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::{TlsConnector, TlsStream};
 
 const MAX_IDLE_PER_SERVER: usize = 256;
@@ -103,10 +102,4 @@ pub(crate) async fn open(
         },
     };
     Ok(Reader::new(socket))
-}
-
-/// The name that the certificate of `host:port` must have.
-fn server_name(address: &str) -> std::io::Result<ServerName<'static>> {
-    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
-    ServerName::try_from(host.to_owned()).map_err(std::io::Error::other)
 }

@@ -24,9 +24,11 @@ pub(crate) struct Exchange<'a> {
 }
 
 /// A response whose head has arrived.
-pub(crate) struct Begun(Head, Sending);
-
-type Head = (ResponseHead, Parsed);
+pub(crate) struct Begun {
+    head: ResponseHead,
+    parsed: Parsed,
+    sending: Sending,
+}
 
 /// How far the request had got when the response began.
 enum Sending {
@@ -99,9 +101,9 @@ impl Exchange<'_> {
             if let Ok(head) =
                 tokio::time::timeout(CONTINUE_WAIT, self.read_head(reader, outgoing, true)).await
             {
-                let head = head?;
-                if head.0.status != Status::CONTINUE {
-                    return Ok(Begun(head, Sending::Abandoned));
+                let (head, parsed) = head?;
+                if head.status != Status::CONTINUE {
+                    return Ok(Begun { head, parsed, sending: Sending::Abandoned });
                 }
             }
             (outgoing.on_interim)(ResponseHead::new(Status::CONTINUE));
@@ -111,9 +113,10 @@ impl Exchange<'_> {
             biased;
             sent = &mut upload.task => sent.map_err(|panic| Error::Upload(std::io::Error::other(panic).into()))?,
             head = self.read_head(reader, outgoing, false) => {
-                let head = head?;
-                let wants_more = head.0.status.is_success();
-                return Ok(Begun(head, if wants_more { Sending::Underway(upload) } else { Sending::Abandoned }));
+                let (head, parsed) = head?;
+                let wants_more = head.status.is_success();
+                let sending = if wants_more { Sending::Underway(upload) } else { Sending::Abandoned };
+                return Ok(Begun { head, parsed, sending });
             }
         };
         match sent {
@@ -137,7 +140,8 @@ impl Exchange<'_> {
             Err(_) => Sending::Abandoned,
         };
         let head = within(self.pool.timeout, self.read_head(reader, outgoing, false)).await;
-        Ok(Begun(head.ok_or_else(timed_out)??, sending))
+        let (head, parsed) = head.ok_or_else(timed_out)??;
+        Ok(Begun { head, parsed, sending })
     }
 
     /// Reads up to the final head or, if asked, a 100. It loses nothing when it is cancelled.
@@ -146,7 +150,7 @@ impl Exchange<'_> {
         reader: &mut Reader,
         outgoing: &Outgoing<'_>,
         until_100: bool,
-    ) -> Result<Head, Error> {
+    ) -> Result<(ResponseHead, Parsed), Error> {
         let garbled = |fault: Fault| Error::Garbled(self.server.address.clone(), fault);
         loop {
             let parsed = match reader.unread() {
@@ -179,7 +183,7 @@ impl Exchange<'_> {
 
 impl Begun {
     pub fn status(&self) -> Status {
-        self.0.0.status
+        self.head.status
     }
 
     /// The slot is given up when the body has ended.
@@ -191,7 +195,7 @@ impl Begun {
         connections: &Rc<Connections>,
         outgoing: &Outgoing,
     ) -> Result<Answer, Error> {
-        let (Self((mut head, parsed), sending), server) = (self, lease.server.clone());
+        let (Self { mut head, parsed, sending }, server) = (self, lease.server.clone());
         let garbled = |fault| Error::Garbled(server.address.clone(), fault);
         let stated_length = head.headers.get(name::CONTENT_LENGTH).and_then(syntax::number);
         let protocol = head.headers.joined(name::UPGRADE);

@@ -21,10 +21,7 @@ pub(crate) async fn answer(
     method: &Method,
     patience: Duration,
 ) -> Result<Answer, Error> {
-    let failure = |fault| match fault {
-        Fault::TimedOut => Error::TimedOut(origin.into()),
-        fault => Error::Garbled(origin.into(), fault),
-    };
+    let failure = |fault| Error::while_reading(origin, fault);
     let ScriptHead { head, length, .. } = match within(patience, read_head(&mut output)).await {
         None => return Err(failure(Fault::TimedOut)),
         Some(Ok(None)) => return Err(Error::HungUp(origin.into())),
@@ -54,7 +51,7 @@ pub(crate) async fn answer(
 
 /// `None` if there was no output at all.
 async fn read_head(output: &mut Body) -> Result<Option<ScriptHead>, Fault> {
-    let (mut start, mut charge) = (Vec::new(), event_loop::with_budget(|budget| budget.charge(0)));
+    let (mut start, mut charge) = (Vec::new(), event_loop::charge(0));
     loop {
         match output.bytes().await {
             Ok(Some(bytes)) => start.extend_from_slice(&bytes),

@@ -106,7 +106,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.listed_as.into_iter().for_each(|place| self.server.current.remove(place));
+        if let Some(place) = self.listed_as {
+            self.server.current.remove(place);
+        }
         self.desk.with(|dispatcher, now| dispatcher.release(self.server.id, now));
     }
 }

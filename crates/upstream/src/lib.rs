@@ -114,3 +114,12 @@ pub enum Error {
     #[error("cannot read the request's body: {0}")]
     Upload(Fault),
 }
+
+impl Error {
+    fn while_reading(origin: &str, fault: Fault) -> Self {
+        match fault {
+            Fault::TimedOut => Self::TimedOut(origin.into()),
+            fault => Self::Garbled(origin.into(), fault),
+        }
+    }
+}

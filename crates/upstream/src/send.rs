@@ -145,6 +145,7 @@ impl Pool {
         if !is_ours && !matches!(error, Error::Unreachable(..)) {
             self.note(server, Event::Failed);
         }
+        // How many of the pool's `retries` another try uses up.
         let cost = match &error {
             Error::Unreachable(_, Fault::TimedOut) => 1,
             // It has cost no time, and no server any work.
@@ -186,10 +187,8 @@ impl Pool {
 }
 
 async fn with_body(answer: Answer, server: &Server) -> Result<Answer, Error> {
-    let body = answer.body.gather(AWAIT_BODY).await.map_err(|fault| match fault {
-        Fault::TimedOut => Error::TimedOut(server.address.clone()),
-        fault => Error::Garbled(server.address.clone(), fault),
-    })?;
+    let body =
+        answer.body.gather(AWAIT_BODY).await.map_err(|fault| Error::while_reading(&server.address, fault))?;
     Ok(Answer { body, ..answer })
 }
 

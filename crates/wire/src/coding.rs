@@ -35,8 +35,7 @@ impl Accepted {
     fn parse(request: &Headers) -> Self {
         let (mut named, mut others, mut identity) = ([None; 3], 0, 0);
         for member in request.list(name::ACCEPT_ENCODING) {
-            let (token, parameter) = syntax::split_once(member, b';');
-            let weight = parameter.map_or(1000, weight);
+            let (token, weight) = syntax::weighed(member);
             let is = |text: &str| token.eq_ignore_ascii_case(text.as_bytes());
             match Coding::ALL.into_iter().find(|coding| is(coding.as_str())) {
                 Some(coding) => named[coding as usize] = Some(weight),
@@ -71,13 +70,6 @@ impl Accepted {
             .filter(|coding| self.allows(*coding))
             .max_by_key(|coding| self.0[*coding as usize])
     }
-}
-
-fn weight(parameter: &[u8]) -> u16 {
-    let value = syntax::split_once(parameter, b'=').1.and_then(|value| str::from_utf8(value).ok());
-    value
-        .and_then(|value| value.parse::<f32>().ok())
-        .map_or(0, |q| (q.clamp(0.0, 1.0) * 1000.0).round() as u16)
 }
 
 #[cfg(test)]

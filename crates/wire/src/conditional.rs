@@ -1,6 +1,6 @@
 //! The preconditions that a cache evaluates (RFC 9110 §13, RFC 9111 §4.3.2).
 
-use crate::{Headers, Name, Timestamp, name};
+use crate::{Headers, Timestamp, name};
 
 /// Whether the client already holds this response.
 pub fn is_not_modified(request: &Headers, response: &Headers) -> bool {
@@ -8,8 +8,8 @@ pub fn is_not_modified(request: &Headers, response: &Headers) -> bool {
         let ours = response.get(name::ETAG).map(opaque);
         return request.list(name::IF_NONE_MATCH).any(|tag| tag == b"*" || Some(opaque(tag)) == ours);
     }
-    let modified = || date(response, name::LAST_MODIFIED).or_else(|| date(response, name::DATE));
-    date(request, name::IF_MODIFIED_SINCE).is_some_and(|since| modified().is_some_and(|at| at <= since))
+    let modified = || response.get_date(name::LAST_MODIFIED).or_else(|| response.get_date(name::DATE));
+    request.get_date(name::IF_MODIFIED_SINCE).is_some_and(|since| modified().is_some_and(|at| at <= since))
 }
 
 /// False if the client wants this response only as it once was. A cache leaves this to the origin.
@@ -18,8 +18,9 @@ pub fn preconditions_hold(request: &Headers, response: &Headers) -> bool {
         let ours = response.get(name::ETAG).filter(|tag| !tag.starts_with(b"W/"));
         return request.list(name::IF_MATCH).any(|tag| tag == b"*" || Some(tag) == ours);
     }
-    date(request, name::IF_UNMODIFIED_SINCE)
-        .zip(date(response, name::LAST_MODIFIED))
+    request
+        .get_date(name::IF_UNMODIFIED_SINCE)
+        .zip(response.get_date(name::LAST_MODIFIED))
         .is_none_or(|(since, at)| at <= since)
 }
 
@@ -29,8 +30,8 @@ pub fn if_range_holds(request: &Headers, response: &Headers) -> bool {
     match Timestamp::from_http_date(validator) {
         // A date is strong only if the page could not have changed again within that second (RFC 9110 §8.8.2.2).
         Some(at) => {
-            date(response, name::LAST_MODIFIED) == Some(at)
-                && date(response, name::DATE).is_some_and(|sent| sent > at)
+            response.get_date(name::LAST_MODIFIED) == Some(at)
+                && response.get_date(name::DATE).is_some_and(|sent| sent > at)
         }
         None => !validator.starts_with(b"W/") && response.get(name::ETAG) == Some(validator),
     }
@@ -38,10 +39,6 @@ pub fn if_range_holds(request: &Headers, response: &Headers) -> bool {
 
 fn opaque(tag: &[u8]) -> &[u8] {
     tag.strip_prefix(b"W/").unwrap_or(tag)
-}
-
-fn date(headers: &Headers, name: Name) -> Option<Timestamp> {
-    Timestamp::from_http_date(headers.get(name)?)
 }
 
 #[cfg(test)]

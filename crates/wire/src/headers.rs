@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::name::{self, Name};
-use crate::syntax;
+use crate::{Timestamp, syntax};
 
 /// Fields in order and as spelled. They are kept in HTTP/1 form, so writing them out is one copy.
 #[derive(Default)]
@@ -103,6 +103,10 @@ impl Headers {
 
     pub fn get_str(&self, name: Name) -> Option<&str> {
         str::from_utf8(self.get(name)?).ok()
+    }
+
+    pub fn get_date(&self, name: Name) -> Option<Timestamp> {
+        Timestamp::from_http_date(self.get(name)?)
     }
 
     #[inline]

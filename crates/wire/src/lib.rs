@@ -1,4 +1,4 @@
-//! HTTP messages and the HTTP/1 codec. Nothing here touches a socket.
+//! HTTP messages, URLs, and the codecs for HTTP/1, CGI and FastCGI. Nothing here touches a socket.
 
 pub mod cgi;
 pub mod cookie;

@@ -51,6 +51,17 @@ pub fn number(text: &[u8]) -> Option<u64> {
     })
 }
 
+/// A member such as `gzip;q=0.5`, and its weight in thousandths (RFC 9110 §12.4.2). One that is no number is zero.
+#[inline]
+pub fn weighed(member: &[u8]) -> (&[u8], u16) {
+    let (choice, parameter) = split_once(member, b';');
+    let weight = |parameter| {
+        let value: f32 = str::from_utf8(split_once(parameter, b'=').1?).ok()?.parse().ok()?;
+        Some((value.clamp(0.0, 1.0) * 1000.0).round() as u16)
+    };
+    (choice, parameter.map_or(Some(1000), weight).unwrap_or(0))
+}
+
 pub fn is_token(text: &[u8]) -> bool {
     !text.is_empty() && text.iter().all(|b| b.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(b))
 }
@@ -59,16 +70,18 @@ pub fn starts_with_ignore_case(text: &[u8], prefix: &str) -> bool {
     text.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
 }
 
-#[inline]
 /// A visitor's bytes as text that can neither steer a terminal nor change the direction of what follows it.
 pub fn printable(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
-    let steers = |letter: char| {
-        letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     let text = String::from_utf8_lossy(bytes);
     if text.contains(steers) { text.replace(steers, "\u{fffd}").into() } else { text }
 }
 
+/// Whether [`printable`] leaves it out.
+pub fn steers(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[inline]
 pub fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }

@@ -12,6 +12,9 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 pub struct Timestamp(pub u64);
 
 impl Timestamp {
+    /// The last second of the year 9999.
+    pub const LAST_DATE: Self = Self(253_402_300_799_000);
+
     /// Zero if `earlier` is in fact later, as after the system's clock was set back.
     #[inline]
     pub fn since(self, earlier: Self) -> Duration {
@@ -24,8 +27,9 @@ impl Timestamp {
         Some(Self::default() + time.duration_since(UNIX_EPOCH).ok()?)
     }
 
+    /// A time past [`Timestamp::LAST_DATE`] is written as that.
     pub fn to_http_date(self) -> String {
-        httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_millis(self.0))
+        httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_millis(self.min(Self::LAST_DATE).0))
     }
 
     /// As in `1994-11-06T08:49:37Z`.
@@ -124,5 +128,10 @@ mod tests {
         assert_eq!(Timestamp::from_http_date(b"0"), None);
         assert_eq!(Timestamp(784_111_777_000).to_iso_date(), "1994-11-06T08:49:37Z");
         assert_eq!(Timestamp(784_111_777_000).to_log_date(), "06/Nov/1994:08:49:37 +0000");
+    }
+
+    #[test]
+    fn a_time_that_no_date_can_name_is_written_as_the_last() {
+        assert_eq!(Timestamp(u64::MAX).to_iso_date(), "9999-12-31T23:59:59Z");
     }
 }

@@ -134,7 +134,6 @@ impl Index {
         Ok((Self { connection, witness, summary }, records))
     }
 
-    /// A second connection, so that lookups do not wait for writes.
     pub fn open_reader(folder: &Path) -> Result<Connection, Error> {
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(folder.join(FILE_NAME), flags)?;

@@ -36,7 +36,7 @@ const SEQUENCE_GAP: u64 = 1 << 32;
 pub(crate) struct Disk {
     folder: PathBuf,
     files: Arc<Files>,
-    /// It is closed first, because only a writer can fold the journal in for good, and only if it is the last.
+    /// So that lookups do not wait for writes.
     reader: Mutex<Option<Connection>>,
     /// Folding the journal in takes a tenth of a second after a crawl, and a purge must not wait for that.
     checkpointer: Mutex<Option<Connection>>,
@@ -110,8 +110,7 @@ impl Disk {
     pub fn close(&self) {
         let mut index = self.index.lock();
         self.is_closed.store(true, Relaxed);
-        (*self.reader.lock(), *self.checkpointer.lock(), *index) = (None, None, None);
-        self.queue.lock().clear();
+        self.detach(&mut index);
     }
 
     pub fn is_closed(&self) -> bool {
@@ -149,12 +148,7 @@ impl Disk {
         entries.retain(|entry| {
             let damage = entry.content().file().and_then(|file| file.verify().err());
             if let Some(error) = &damage {
-                let key = entry.key();
-                self.log.warn(format_args!(
-                    "dropped the cached copy of {}{}: {error}",
-                    key.authority(),
-                    key.target()
-                ));
+                self.log.warn(format_args!("dropped the cached copy of {}: {error}", entry.key()));
             }
             damage.is_none() && entry.key().0 == key.parts().0
         });
@@ -211,14 +205,21 @@ impl Disk {
         Ok((swept, sequence, records))
     }
 
+    /// The writer closes last, because only then can it fold the journal in for good.
+    fn detach(&self, slot: &mut Option<Index>) {
+        *self.reader.lock() = None;
+        *self.checkpointer.lock() = None;
+        *slot = None;
+        self.queue.lock().clear();
+    }
+
     fn renew_if_condemned(&self, ledger: &Ledger) {
         if !self.is_condemned.load(Relaxed) && !self.queue.lock().has_overflowed {
             return;
         }
         let mut index = self.index.lock();
         self.is_condemned.store(true, Relaxed);
-        (*self.reader.lock(), *self.checkpointer.lock(), *index) = (None, None, None);
-        self.queue.lock().clear();
+        self.detach(&mut index);
         self.files.space.set_indexed(0);
         self.urls.store(0, Relaxed);
         // Earlier purges need no record: nothing is written without being tested against them.

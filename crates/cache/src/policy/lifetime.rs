@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use forecourt_wire::{Headers, Name, Timestamp, name, syntax};
+use forecourt_wire::{Headers, Timestamp, name, syntax};
 use serde::{Deserialize, Serialize};
 
 use super::directives::{self, Directives};
@@ -55,7 +55,7 @@ impl Lifetime {
 pub fn birth(headers: &Headers, asked: Timestamp, now: Timestamp) -> Timestamp {
     // `Date` is cut to whole seconds, and servers reuse it for one more. A page that lives for a second must
     // not lose it to that.
-    let whole_seconds = date(headers, name::DATE).map_or(0, |date| now.since(date).as_secs());
+    let whole_seconds = headers.get_date(name::DATE).map_or(0, |date| now.since(date).as_secs());
     let apparent = Duration::from_secs(whole_seconds.saturating_sub(1));
     // Without `Age` the response is first-hand: the wait was spent making it, not carrying it.
     let stated =
@@ -73,16 +73,13 @@ pub fn explicit(directives: &Directives, headers: Option<&Headers>, now: Timesta
             .all(name::EXPIRES)
             .map(|text| Timestamp::from_http_date(text).unwrap_or_default())
             .min()?;
-        Some(expires.since(date(headers, name::DATE).unwrap_or(now)))
+        Some(expires.since(headers.get_date(name::DATE).unwrap_or(now)))
     })
 }
 
 /// A tenth of the time since the last change (RFC 9111 §4.2.2).
 pub fn heuristic(headers: &Headers, now: Timestamp) -> Option<Duration> {
-    let unchanged_for = date(headers, name::DATE).unwrap_or(now).since(date(headers, name::LAST_MODIFIED)?);
+    let unchanged_for =
+        headers.get_date(name::DATE).unwrap_or(now).since(headers.get_date(name::LAST_MODIFIED)?);
     Some((unchanged_for / 10).min(MAX_HEURISTIC))
-}
-
-fn date(headers: &Headers, name: Name) -> Option<Timestamp> {
-    Timestamp::from_http_date(headers.get(name)?)
 }

@@ -46,8 +46,9 @@ fn accept(headers: &Headers) -> Value {
 
 /// The best of `offered`, or else its first. With `*` among them, the visitor's first choices without their regions.
 fn language(headers: &Headers, offered: &[String]) -> Value {
+    let listed = headers.list(name::ACCEPT_LANGUAGE).take(MAX_READ).map(syntax::weighed);
     let mut wanted: SmallVec<[_; MAX_READ]> =
-        headers.list(name::ACCEPT_LANGUAGE).take(MAX_READ).filter_map(weighed).collect();
+        listed.filter(|(tag, weight)| *weight > 0 && is_language(tag)).collect();
     wanted.sort_by_key(|(_, weight)| Reverse(*weight));
     let mut wanted = wanted.iter().map(|(tag, _)| *tag);
     let offered = || offered.iter().map(String::as_bytes);
@@ -69,16 +70,8 @@ fn language(headers: &Headers, offered: &[String]) -> Value {
     value
 }
 
-/// A language and its weight in thousandths. `None` if it is refused, or is no language.
-fn weighed(member: &[u8]) -> Option<(&[u8], u16)> {
-    let (tag, parameter) = syntax::split_once(member, b';');
-    let weight = match parameter {
-        Some(parameter) => str::from_utf8(syntax::split_once(parameter, b'=').1?).ok()?.parse().ok()?,
-        None => 1.0_f32,
-    };
-    let is_language =
-        (2..=3).contains(&primary(tag).len()) && primary(tag).iter().all(u8::is_ascii_alphabetic);
-    (is_language && weight > 0.0).then_some((tag, (weight * 1000.0) as u16))
+fn is_language(tag: &[u8]) -> bool {
+    (2..=3).contains(&primary(tag).len()) && primary(tag).iter().all(u8::is_ascii_alphabetic)
 }
 
 fn primary(tag: &[u8]) -> &[u8] {

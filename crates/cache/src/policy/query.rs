@@ -1,7 +1,5 @@
 //! A request as the cache sees it: its key, who is asking, and what they will accept.
 
-use std::time::Duration;
-
 use forecourt_config::{CachePolicy, ObeyRequests};
 use forecourt_wire::cookie::cookies;
 use forecourt_wire::url::Scheme;
@@ -101,9 +99,7 @@ impl<'a> Query<'a> {
 
     pub(crate) fn accepts_stale(&self, lifetime: &Lifetime, now: Timestamp) -> bool {
         let limit = self.demands.and_then(|demands| demands.max_stale);
-        limit.is_some_and(|limit: Duration| {
-            now.since(lifetime.expires) <= limit && lifetime.covers_outage(now)
-        })
+        limit.is_some_and(|limit| now.since(lifetime.expires) <= limit && lifetime.covers_outage(now))
     }
 
     /// The request to send to the origin, if its answer may be stored. It carries nothing that the key leaves out

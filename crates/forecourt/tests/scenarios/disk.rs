@@ -111,15 +111,16 @@ fn body_file_that_is_cut_or_removed_is_fetched_again() {
 #[test]
 fn one_altered_byte_in_a_body_file_is_noticed_after_a_restart() {
     let (mut site, body) = (Scenario::start(""), noise(1, 100_000));
-    site.fetch("/", ok(&body));
+    site.fetch("/?password=secret", ok(&body));
     site.stop();
     let file = fs::File::options().write(true).open(&body_files(&site)[0]).unwrap();
     let modified = file.metadata().unwrap().modified().unwrap();
     std::os::unix::fs::FileExt::write_all_at(&file, &[!body[70_000]], 70_000).unwrap();
     file.set_modified(modified).unwrap();
     site.restart(Setup::default());
-    site.fetch("/", ok(&body)).assert_body(&body);
-    site.wait_for_log("dropped the cached copy");
+    site.fetch("/?password=secret", ok(&body)).assert_body(&body);
+    site.wait_for_log("dropped the cached copy of example.test/: ");
+    assert!(!site.log().contains("secret"));
 }
 
 #[test]

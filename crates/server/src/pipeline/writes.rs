@@ -20,7 +20,7 @@ impl Task<'_> {
     pub(super) async fn pass_observed(&self, site: &Site, body: Option<Body>, reason: Reason) -> Response {
         let start = Start::default();
         let needs_body = site.writes.iter().any(|write| write.needs_body_of(self.request));
-        let _charge = needs_body.then(|| event_loop::with_budget(|budget| budget.charge(MAX_WATCHED)));
+        let _charge = needs_body.then(|| event_loop::charge(MAX_WATCHED));
         let body = body.map(|body| if needs_body { watched(body, start.clone()) } else { body });
         let response = self.pass(body, reason).await;
         let is_answered =

@@ -73,7 +73,7 @@ impl Orders {
     }
 
     pub fn can_get(&self, host: &str) -> bool {
-        names::is_public(host, &self.settings.directory)
+        names::is_for_acme(host, &self.settings.directory)
     }
 
     /// The slot starts with the stored certificate, else with a local one. Blocks.
@@ -164,7 +164,9 @@ impl Orders {
         self.log.info(format_args!("{how} certificate for {name}, valid until {until}"));
         let trouble =
             saved.err().map(|failure| format!("{}; a restart loses the certificate", failure.cause));
-        trouble.iter().for_each(|trouble| self.log.warn(trouble));
+        if let Some(trouble) = &trouble {
+            self.log.warn(trouble);
+        }
         slot.set_error(trouble);
         (self.names[place].backoff, self.names[place].issued) = (Backoff::default(), Some(issued));
     }
@@ -182,9 +184,9 @@ impl Orders {
         let Name { name, slot, backoff, .. } = &self.names[place];
         self.remember(Some(name), backoff).await;
         let report = report(backoff);
-        report
-            .iter()
-            .for_each(|report| self.log.warn(format_args!("no new certificate for {name}: {report}")));
+        if let Some(report) = &report {
+            self.log.warn(format_args!("no new certificate for {name}: {report}"));
+        }
         slot.set_error(report);
     }
 

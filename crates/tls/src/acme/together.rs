@@ -56,7 +56,11 @@ impl Orders {
                 }
             }
             Err(_) => {}
-            Ok(()) => contact.waiting_since.take().into_iter().for_each(|_| slot.set_error(report(backoff))),
+            Ok(()) => {
+                if contact.waiting_since.take().is_some() {
+                    slot.set_error(report(backoff));
+                }
+            }
         }
     }
 

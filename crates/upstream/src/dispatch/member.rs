@@ -120,12 +120,16 @@ impl Member {
 
     /// `None` if it is to get no request at all.
     pub fn standing(&self, now: u64) -> Option<Standing> {
-        match () {
-            () if !self.is_listed || self.is_drained || self.probes.is_down => None,
-            () if now < self.avoid_until => Some(Standing::Refusing),
-            () if now < self.ejected_until => Some(Standing::Ejected),
-            () if self.is_backup => Some(Standing::Backup),
-            () => Some(Standing::Up),
+        if !self.is_listed || self.is_drained || self.probes.is_down {
+            None
+        } else if now < self.avoid_until {
+            Some(Standing::Refusing)
+        } else if now < self.ejected_until {
+            Some(Standing::Ejected)
+        } else if self.is_backup {
+            Some(Standing::Backup)
+        } else {
+            Some(Standing::Up)
         }
     }
 

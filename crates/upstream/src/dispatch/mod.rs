@@ -173,7 +173,9 @@ impl Dispatcher {
         match self.settled.remove(&ticket) {
             Some(Err(_)) => return,
             Some(Ok(server)) => {
-                self.member(server.id).into_iter().for_each(|member| member.requests -= 1);
+                if let Some(member) = self.member(server.id) {
+                    member.requests -= 1;
+                }
                 self.release(server.id, now);
             }
             None => {}

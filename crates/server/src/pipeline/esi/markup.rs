@@ -210,7 +210,7 @@ async fn gather(mut body: Body) -> Result<Result<Bytes, Body>, Fault> {
     if let Some(bytes) = body.as_bytes() {
         return Ok(Ok(bytes));
     }
-    let (mut all, mut charge) = (Vec::new(), event_loop::with_budget(|budget| budget.charge(0)));
+    let (mut all, mut charge) = (Vec::new(), event_loop::charge(0));
     while let Some(bytes) = body.bytes().await? {
         all.extend_from_slice(&bytes);
         charge.set(all.capacity());

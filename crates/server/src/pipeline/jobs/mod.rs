@@ -163,7 +163,7 @@ async fn collect(mut body: Body, limit: usize) -> Result<(Vec<u8>, Charge), Faul
     if body.length().is_some_and(|length| length > limit as u64) {
         return Err(Fault::TooLarge);
     }
-    let (mut all, mut charge) = (Vec::new(), event_loop::with_budget(|budget| budget.charge(0)));
+    let (mut all, mut charge) = (Vec::new(), event_loop::charge(0));
     while let Some(bytes) = body.bytes().await? {
         let length = all.len() + bytes.len();
         charge.set(2 * length);

@@ -1,0 +1,79 @@
+//! What uses, purges and failed refreshes note on an entry, without a lock.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use forecourt_wire::Timestamp;
+
+use super::Entry;
+
+/// Bits that say what has happened to an entry.
+#[derive(Clone, Copy)]
+pub(crate) enum Mark {
+    Used = 1,
+    /// Used more than once.
+    Popular = 2,
+    /// Used since the disk last looked for something to evict.
+    Recent = 4,
+    Softened = 8,
+    RefreshQueued = 16,
+    /// The last failed refresh kept its visitor waiting.
+    FailedSlowly = 32,
+    /// It has [`crate::policy::tags::COUNT`], so that no other hit need look for that.
+    NamesItem = 64,
+    /// It is to be assembled, unless it turns out to have no markup.
+    Template = 128,
+}
+
+impl Entry {
+    #[inline]
+    pub(crate) fn checked(&self) -> u64 {
+        self.checked.load(Acquire)
+    }
+
+    pub(crate) fn note_checked(&self, sequence: u64) {
+        self.checked.fetch_max(sequence, AcqRel);
+    }
+
+    pub(crate) fn soften(&self, at: Timestamp) {
+        self.expires.fetch_min(at.0, AcqRel);
+        self.mark(Mark::Softened);
+    }
+
+    /// It writes only while there is something new to say, so that cores do not fight over a hot entry.
+    #[inline]
+    pub(crate) fn note_use(&self) {
+        let marks = self.marks.load(Relaxed);
+        let news = Mark::Used as u8 | Mark::Recent as u8 | ((marks & Mark::Used as u8) * Mark::Popular as u8);
+        if marks & news != news {
+            self.marks.fetch_or(news, Relaxed);
+        }
+    }
+
+    pub(crate) fn note_failure(&self, now: Timestamp, slowly: bool) {
+        self.failed_at.store(now.0.div_ceil(1000) as u32, Relaxed);
+        if slowly {
+            self.mark(Mark::FailedSlowly)
+        } else {
+            self.unmark(Mark::FailedSlowly)
+        };
+    }
+
+    /// Rounded up to a whole second.
+    pub(crate) fn failed_at(&self) -> Option<Timestamp> {
+        Some(Timestamp(u64::from(self.failed_at.load(Relaxed)) * 1000)).filter(|at| at.0 != 0)
+    }
+
+    pub(crate) fn is(&self, mark: Mark) -> bool {
+        self.marks.load(Relaxed) & mark as u8 != 0
+    }
+
+    /// Says whether it had the mark already.
+    pub(crate) fn mark(&self, mark: Mark) -> bool {
+        self.marks.fetch_or(mark as u8, Relaxed) & mark as u8 != 0
+    }
+
+    /// Says whether it had the mark.
+    pub(crate) fn unmark(&self, mark: Mark) -> bool {
+        self.marks.fetch_and(!(mark as u8), Relaxed) & mark as u8 != 0
+    }
+}

@@ -1,0 +1,168 @@
+//! One stored response.
+
+mod audience;
+mod forms;
+mod marks;
+mod text;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use forecourt_wire::{Headers, Name, ResponseHead, Status, Timestamp, name};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use marks::Mark;
+
+use crate::content::{Content, allocation};
+use crate::policy::{Lifetime, Query, Shareable, Terms, Vary, compression, tags};
+use forms::Forms;
+use text::{Ends, Part};
+
+/// All that it says is fixed, except for what purges and failed refreshes note on it.
+pub struct Entry {
+    text: Box<[u8]>,
+    layout: Layout,
+    content: Content,
+    forms: Option<Arc<Forms>>,
+    born: Timestamp,
+    /// A soft purge brings it forward.
+    expires: AtomicU64,
+    grace: u32,
+    outage_grace: u32,
+    /// The last purge that is known not to remove it.
+    checked: AtomicU64,
+    /// The second in which a refresh last failed, or zero.
+    failed_at: AtomicU32,
+    marks: AtomicU8,
+}
+
+/// What the text holds, and the other facts that never change. It is stored on disk as it is.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    ends: Ends,
+    /// The stamp of the settings that admitted it.
+    policy: u32,
+    status: Status,
+    terms: Terms,
+    compressible: bool,
+    /// The origin sent gzip, which a client may not understand.
+    encoded: bool,
+    /// The origin said `Accept-Ranges: bytes`. Whatever it can do, we serve ranges of what we hold, and say so ourselves.
+    serves_ranges: bool,
+}
+
+impl Entry {
+    /// `checked` is the number of the last purge before the fetch began.
+    pub(crate) fn new(
+        query: &Query,
+        proof: Shareable,
+        mut head: ResponseHead,
+        content: Content,
+        checked: u64,
+    ) -> Self {
+        let compressible = query.policy.compress && compression::is_compressible(&head, content.length());
+        let encoded = compression::is_gzipped_text(&head);
+        if compressible || encoded {
+            compression::add_vary(&mut head.headers);
+        }
+        let serves_ranges = head.headers.lists(name::ACCEPT_RANGES, "bytes");
+        // The cookie is here only if `drop_set_cookie` let the response in.
+        head.headers.remove_all(&[name::ACCEPT_RANGES, name::AGE, name::SET_COOKIE]);
+        let vary = Vary(&proof.vary);
+        let (text, ends) = text::compose(query.key.parts(), &head.headers, vary, &vary.selector(query));
+        let layout = Layout {
+            ends,
+            policy: query.policy.stamp,
+            status: head.status,
+            terms: proof.terms,
+            compressible,
+            encoded,
+            serves_ranges,
+        };
+        Self::assemble(text, layout, content, proof.lifetime, checked)
+    }
+
+    pub(crate) fn assemble(
+        text: Box<[u8]>,
+        layout: Layout,
+        content: Content,
+        lifetime: Lifetime,
+        checked: u64,
+    ) -> Self {
+        let hidden = Part::HiddenFields.of(&text, &layout.ends);
+        let names_item = Headers::split_lines(hidden).any(|(name, _)| Name::from_bytes(name) == tags::COUNT);
+        let is_template = !hidden.is_empty() && forecourt_esi::is_requested(&Headers::from_lines(hidden));
+        let has_copies =
+            layout.compressible && content.length().is_none_or(|length| length >= compression::MIN_LENGTH);
+        let bit = |applies, mark: Mark| if applies { mark as u8 } else { 0 };
+        Self {
+            text,
+            layout,
+            content,
+            forms: (has_copies || is_template).then(Arc::default),
+            born: lifetime.born,
+            expires: lifetime.expires.0.into(),
+            grace: lifetime.grace,
+            outage_grace: lifetime.outage_grace,
+            checked: checked.into(),
+            failed_at: 0.into(),
+            marks: (bit(names_item, Mark::NamesItem) | bit(is_template, Mark::Template)).into(),
+        }
+    }
+
+    /// The same response, with the body that has now arrived.
+    pub(crate) fn completed(&self, content: Content) -> Self {
+        // In this order: a soft purge moves the expiry before it moves the number.
+        let checked = self.checked();
+        Self::assemble(self.text.clone(), self.layout, content, self.lifetime(), checked)
+    }
+
+    #[inline]
+    pub fn status(&self) -> Status {
+        self.layout.status
+    }
+
+    #[inline]
+    pub fn content(&self) -> &Content {
+        &self.content
+    }
+
+    #[inline]
+    pub fn lifetime(&self) -> Lifetime {
+        let expires = Timestamp(self.expires.load(Acquire));
+        Lifetime { born: self.born, expires, grace: self.grace, outage_grace: self.outage_grace }
+    }
+
+    #[inline]
+    pub fn is_encoded(&self) -> bool {
+        self.layout.encoded
+    }
+
+    /// Whether the origin said that it serves ranges.
+    pub fn origin_serves_ranges(&self) -> bool {
+        self.layout.serves_ranges
+    }
+
+    /// What the origin says that this is a view of.
+    #[inline]
+    pub fn counted_item(&self) -> Option<&[u8]> {
+        if self.is(Mark::NamesItem) { self.field(tags::COUNT) } else { None }
+    }
+
+    /// Whether it can ever be used again: as it is, in an outage, or after a 304.
+    pub(crate) fn is_worth_keeping(&self, now: Timestamp) -> bool {
+        self.lifetime().covers_outage(now)
+            || self.field(name::ETAG).or(self.field(name::LAST_MODIFIED)).is_some()
+    }
+
+    pub(crate) fn raw(&self) -> (&[u8], Layout) {
+        (&self.text, self.layout)
+    }
+
+    /// The memory that it holds now. It grows as copies are made.
+    pub(crate) fn footprint(&self) -> usize {
+        let forms = self.forms.as_deref().map_or(0, Forms::footprint);
+        allocation(16 + size_of::<Self>()) + allocation(self.text.len()) + self.content.footprint() + forms
+    }
+}

@@ -1,0 +1,41 @@
+//! What a lookup would find, for `explain`.
+
+use std::sync::Arc;
+
+use forecourt_runtime::event_loop;
+
+use crate::policy::Query;
+use crate::{Cache, Entry, Reason};
+
+pub struct Inspection {
+    /// The copy that it could use, fresh or not.
+    pub entry: Option<Arc<Entry>>,
+    /// Why that would not be a plain hit.
+    pub reason: Option<Reason>,
+    /// The copies of its URL, whomever they are for.
+    pub copies: Vec<Arc<Entry>>,
+    pub is_only_on_disk: bool,
+}
+
+impl Cache {
+    /// Unlike [`Cache::lookup`], it counts as no use, begins no fetch, and brings nothing into memory.
+    pub async fn inspect(self: &Arc<Self>, query: &Query<'_>) -> Inspection {
+        let (cache, key, in_memory) = (self.clone(), query.key.clone(), self.memory.peek(query.key.hash()));
+        let is_only_on_disk = in_memory.is_none();
+        let variants = match in_memory {
+            None => event_loop::off_loop(move || Ok(cache.load(&key))).await.unwrap_or_default(),
+            found => found,
+        };
+        let (copies, now) =
+            (variants.map(|all| all.entries().to_vec()).unwrap_or_default(), self.clock.now());
+        let entry = copies.iter().find(|entry| self.may_use(entry, query) && entry.is_still_for(query, now));
+        let reason = match entry.map(|entry| entry.lifetime()).filter(|life| !query.rejects(life, now)) {
+            _ if entry.is_some_and(|entry| self.doubts(entry, now)) => Some(Reason::CutOff),
+            Some(lifetime) if lifetime.is_fresh(now) => None,
+            Some(lifetime) if lifetime.is_in_grace(now) => Some(Reason::Grace),
+            Some(lifetime) if query.accepts_stale(&lifetime, now) => Some(Reason::StaleAccepted),
+            _ => Some(self.why_not(entry, &copies, query, now)),
+        };
+        Inspection { entry: entry.cloned(), reason, is_only_on_disk, copies }
+    }
+}
