@@ -7,6 +7,8 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
+use crate::model::Settings;
+
 const MAX_QUOTED: usize = 160;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -65,6 +67,12 @@ impl Report {
     /// For an access rule.
     pub fn closed(&self, origin: &Origin, reason: impl fmt::Display) {
         self.lost(origin, format!("{reason}, so those whom it would let in are refused"));
+    }
+
+    /// For a rule that would have answered. What lies behind it must not answer in its place.
+    pub fn unanswered(&self, origin: &Origin, cause: &str) -> Settings {
+        self.lost(origin, format!("{cause}, so it answers 501"));
+        Settings::status(501)
     }
 
     /// Reports a failure as a loss.

@@ -112,7 +112,9 @@ pub(crate) fn expand(folder: &Path, name: &str) -> Vec<PathBuf> {
     }
     let pattern = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(name.replace("**", "*"));
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    glob::glob_with(&pattern.to_string_lossy(), options).into_iter().flatten().flatten().collect()
+    // A folder that cannot be listed stays in, so that reading it fails aloud.
+    let found = glob::glob_with(&pattern.to_string_lossy(), options).into_iter().flatten();
+    found.map(|path| path.unwrap_or_else(|error| error.path().into())).collect()
 }
 
 pub(crate) fn has_wildcard(name: &str) -> bool {

@@ -10,11 +10,14 @@ use crate::source::Directive;
 pub struct Access {
     requirements: Vec<Directive>,
     older: Vec<Directive>,
+    /// The section that those came from. A `Limit` within it adds to them.
+    older_from: usize,
     auth_type: Option<Directive>,
     provider: Option<Directive>,
     users: Option<Directive>,
     realm: Option<String>,
-    pub foreign: Option<Directive>,
+    /// Checks that we have not got.
+    pub foreign: Vec<Directive>,
     pub needs_https: bool,
 }
 
@@ -30,7 +33,8 @@ impl Access {
         crate::source::is_among(names, &directive.name)
     }
 
-    pub fn take_from(&mut self, section: &[Directive]) {
+    /// `whole` is [`Section::whole`](super::sections::Section::whole).
+    pub fn take_from(&mut self, section: &[Directive], whole: usize) {
         let named = |is_meant: &dyn Fn(&str) -> bool| {
             section.iter().filter(|directive| is_meant(&directive.name)).cloned().collect::<Vec<_>>()
         };
@@ -51,8 +55,10 @@ impl Access {
         } else if !requirements.is_empty() {
             self.requirements = requirements;
         }
-        if !older.is_empty() {
-            self.older = older;
+        if self.older_from == whole {
+            self.older.extend(older);
+        } else if !older.is_empty() {
+            (self.older, self.older_from) = (older, whole);
         }
         for directive in section {
             match &*directive.name {
@@ -68,8 +74,10 @@ impl Access {
 
 impl Reader<'_, '_> {
     pub fn guards(&self, access: &Access) -> Vec<Route> {
-        if let Some(foreign) = &access.foreign {
-            self.report.closed(&foreign.origin, "Forecourt cannot check this");
+        if !access.foreign.is_empty() {
+            for foreign in &access.foreign {
+                self.report.closed(&foreign.origin, "Forecourt cannot check this");
+            }
             return vec![Settings::closed().into()];
         }
         let granted = |has_user| match &access.requirements[..] {
@@ -109,14 +117,19 @@ impl Reader<'_, '_> {
     }
 
     fn verdict(&self, directive: &Directive, access: &Access, has_user: bool) -> Verdict {
-        let children: Vec<_> =
-            directive.children().iter().filter(|child| child.name.starts_with("require")).cloned().collect();
-        directive
-            .children()
-            .iter()
-            .filter(|child| !children.contains(child))
-            .for_each(|child| self.report.unknown(&child.origin));
+        let is_requirement = |child: &Directive| child.has(&|inner| inner.name.starts_with("require"));
+        let (children, others): (Vec<_>, Vec<_>) =
+            directive.children().iter().cloned().partition(is_requirement);
+        others.iter().for_each(|other| self.report.unknown(&other.origin));
         match (&*directive.name, &directive.words()[..]) {
+            (name, _) if !name.starts_with("require") => {
+                let grants = pcre::unknown(
+                    &directive.origin,
+                    self.report,
+                    "Forecourt cannot follow this section here",
+                );
+                Verdict { denies: grants.not(), grants }
+            }
             ("requireany", _) => self.any(&children, access, has_user),
             ("requirenone", _) => {
                 Verdict { grants: Condition::NEVER, denies: self.any(&children, access, has_user).grants }

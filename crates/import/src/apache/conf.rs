@@ -79,8 +79,8 @@ impl Conf {
 
 impl Reader<'_, '_> {
     /// Sections within it are left to the caller.
-    pub fn apply(&self, conf: &mut Conf, section: &[Directive]) {
-        conf.access.take_from(section);
+    pub fn apply(&self, conf: &mut Conf, section: &[Directive], whole: usize) {
+        conf.access.take_from(section, whole);
         let mut has_index = false;
         for directive in section
             .iter()
@@ -109,7 +109,7 @@ impl Reader<'_, '_> {
                 "php_flag" | "php_admin_flag" | "php_value" | "php_admin_value" if first == "engine" => {
                     conf.forbids_php = is_among("off 0 false", &directive.arg(1).to_lowercase());
                 }
-                "removehandler"
+                "removehandler" | "removetype"
                     if directive.args.iter().any(|name| name.trim_start_matches('.') == "php") =>
                 {
                     conf.forbids_php = true
@@ -146,12 +146,18 @@ impl Reader<'_, '_> {
                 "cachedefaultexpire" if first.parse::<u32>().is_ok() => {
                     conf.settings.set("cache.default_ttl", format!("{first}s"))
                 }
+                "alias" | "scriptalias" if directive.args.len() == 1 => {
+                    self.report
+                        .unanswered(origin, "Forecourt follows an alias only if it names its own path");
+                    conf.runner = Runner::Missing(501);
+                }
                 "sslrequiressl" => conf.access.needs_https = true,
                 "authmerging" if first == "and" => {}
-                "sslverifyclient" if first != "require" => conf.access.foreign = None,
-                _ if known::is_foreign_guard(directive) => conf.access.foreign = Some(directive.clone()),
-                _ if directive.block.is_some() && directive.has(&Access::is_about) => {
-                    conf.access.foreign = Some(directive.clone())
+                "sslverifyclient" if first != "require" => {
+                    conf.access.foreign.retain(|guard| guard.name != directive.name)
+                }
+                _ if known::is_foreign_guard(directive) || directive.has(&Access::is_about) => {
+                    conf.access.foreign.push(directive.clone())
                 }
                 "wsgiscriptalias" | "passengerenabled" | "jkmount" | "virtualdocumentroot" => {
                     self.report.lost(origin, "Forecourt cannot answer this way, so it answers 501");

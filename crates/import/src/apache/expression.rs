@@ -4,7 +4,15 @@ use super::Reader;
 use crate::logic::pcre::{self, Operand};
 use crate::logic::{Condition, Sign, Subject, networks, regex};
 use crate::report::Origin;
-use crate::source::MAX_DEPTH;
+use crate::source::{Directive, MAX_DEPTH, is_among};
+
+/// A `SetEnvIf`, or its like, that names a variable.
+struct Setter<'d> {
+    directive: &'d Directive,
+    unsets: bool,
+    /// It runs for every request of the directive that asks. One in another section may not.
+    is_in_reach: bool,
+}
 
 /// What stands between `%{` and `}`.
 pub fn operand(name: &str) -> Option<Operand> {
@@ -17,7 +25,7 @@ pub fn operand(name: &str) -> Option<Operand> {
         "REMOTE_ADDR" | "CONN_REMOTE_ADDR" => return Some(Operand::Address),
         "HTTPS" | "ENV:HTTPS" => return Some(Operand::Scheme("on", "off")),
         "REQUEST_SCHEME" => return Some(Operand::Scheme("https", "http")),
-        "SERVER_PORT" => return Some(Operand::Scheme("443", "80")),
+        "SERVER_PORT" => return Some(Operand::Port),
         _ => Subject::header(upper.strip_prefix("HTTP_").or(upper.strip_prefix("HTTP:"))?),
     }))
 }
@@ -30,28 +38,11 @@ impl Reader<'_, '_> {
             "REDIRECT_STATUS" => return Sign::Rewritten.into(),
             _ => {}
         }
-        let mut setters = Vec::new();
-        let mut waiting: Vec<_> = self.all.iter().chain(self.htaccess.values().flatten()).rev().collect();
-        while let Some(directive) = waiting.pop() {
-            waiting.extend(directive.children().iter().rev());
-            let is_named = |arg: &&String| arg.trim_start_matches('!').split('=').next() == Some(name);
-            let is_setter =
-                directive.name.starts_with("setenvif") || directive.name.starts_with("browsermatch");
-            let skipped = if matches!(&*directive.name, "setenvif" | "setenvifnocase") { 2 } else { 1 };
-            setters.extend(
-                directive
-                    .args
-                    .iter()
-                    .skip(skipped)
-                    .find(is_named)
-                    .filter(|_| is_setter)
-                    .map(|arg| (directive, arg.starts_with('!'))),
-            );
-        }
+        let setters = self.setters(name, origin);
         if setters.is_empty() {
             return pcre::unknown(origin, self.report, format!("Forecourt cannot tell when `{name}` is set"));
         }
-        setters.into_iter().fold(Condition::NEVER, |set, (directive, unsets)| {
+        setters.into_iter().fold(Condition::NEVER, |set, Setter { directive, unsets, is_in_reach }| {
             let (subject, text) = match directive.name.starts_with("browser") {
                 true => ("User-Agent", directive.arg(0)),
                 false => (directive.arg(0), directive.arg(1)),
@@ -70,8 +61,29 @@ impl Reader<'_, '_> {
                     format!("Forecourt has nothing like `{subject}`"),
                 ),
             };
+            let when = match is_in_reach {
+                true => when,
+                false => when.and(&pcre::unknown(
+                    origin,
+                    self.report,
+                    format!("another section sets `{name}` too"),
+                )),
+            };
             if unsets { set.without(&when) } else { set.either(&when) }
         })
+    }
+
+    fn setters(&self, name: &str, asker: &Origin) -> Vec<Setter<'_>> {
+        let mut setters = Vec::new();
+        find_setters(&self.all, name, asker, true, &mut setters);
+        let home = self.htaccess.iter().find(|(_, file)| has_line(file, asker)).map(|(folder, _)| folder);
+        for (folder, file) in &self.htaccess {
+            if home.is_none_or(|home| home.starts_with(folder) || folder.starts_with(home)) {
+                let is_above = home.is_some_and(|home| home.starts_with(folder));
+                find_setters(file, name, asker, is_above, &mut setters);
+            }
+        }
+        setters
     }
 
     pub fn expression(&self, text: &str, origin: &Origin) -> Condition {
@@ -145,4 +157,26 @@ impl Reader<'_, '_> {
         *rest = &rest[used..];
         Some(condition)
     }
+}
+
+fn find_setters<'d>(
+    block: &'d [Directive],
+    name: &str,
+    asker: &Origin,
+    is_in_reach: bool,
+    found: &mut Vec<Setter<'d>>,
+) {
+    for directive in block {
+        if is_among("setenvif* browsermatch*", &directive.name) {
+            let tests = if is_among("setenvif setenvifnocase", &directive.name) { 2 } else { 1 };
+            let is_named = |arg: &&String| arg.trim_start_matches('!').split('=').next() == Some(name);
+            let arg = directive.args.iter().skip(tests).find(is_named);
+            found.extend(arg.map(|arg| Setter { directive, unsets: arg.starts_with('!'), is_in_reach }));
+        }
+        find_setters(directive.children(), name, asker, has_line(directive.children(), asker), found);
+    }
+}
+
+fn has_line(block: &[Directive], line: &Origin) -> bool {
+    block.iter().any(|directive| directive.has(&|inner| inner.origin == *line))
 }

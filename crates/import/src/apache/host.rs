@@ -1,18 +1,18 @@
 //! One host's routes, in the order of Apache's phases.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Reader;
 use super::access::Access;
 use super::conf::{Conf, Runner};
 use super::places::{Place, Target};
-use super::rewrite::{Context, front_controller};
+use super::rewrite::{Context, is_on};
 use super::sections::Section;
 use crate::logic::precedence::{self, Block, within};
 use crate::logic::{Case, Condition, Pattern};
 use crate::model::{Route, Settings};
 use crate::report::Origin;
-use crate::source::{Directive, Error};
+use crate::source::Error;
 
 const MAX_PARTS: usize = 2000;
 
@@ -21,13 +21,6 @@ struct Part {
     when: Case,
     conf: Conf,
     notes: Vec<String>,
-}
-
-fn is_on(directives: &[Directive]) -> Option<bool> {
-    directives
-        .iter()
-        .rfind(|directive| directive.name == "rewriteengine")
-        .map(|engine| engine.arg(0).eq_ignore_ascii_case("on"))
 }
 
 impl Reader<'_, '_> {
@@ -55,22 +48,30 @@ impl Reader<'_, '_> {
         let places = [proxies, if has_files { self.file_places(origin) } else { Vec::new() }].concat();
         let (mut blocks, mut redirects, mut later, mut aliased) =
             (Vec::new(), Vec::new(), Vec::new(), Condition::NEVER);
+        let mut before_proxies = Vec::new();
         for place in &places {
             let mut sections = self.sections(place, origin)?;
             let here = place.when.without(&aliased);
             for section in sections.iter().skip(1) {
-                redirects.extend(within(&here.and(&section.when), &self.redirects(&section.directives)));
+                let own = within(&here.and(&section.when), &self.redirects(&section.directives));
+                // A section's redirects come late, but still before a proxy is asked.
+                if matches!(place.target, Target::Proxy(_)) { &mut before_proxies } else { &mut redirects }
+                    .extend(own);
             }
             if let Target::Folder(folder) = &place.target {
                 later.extend(within(&here, &self.folder_rules(place, folder, &mut sections)));
                 aliased = aliased.or(&place.when);
+            } else {
+                for section in sections.iter().skip(1) {
+                    later.extend(within(&here, &self.stray_rules(section)));
+                }
             }
             let parts = self.parts(place, &sections)?;
             blocks.extend(self.blocks(place, &parts, &later));
         }
         if places.is_empty() {
             let mut conf = Conf::default();
-            self.apply(&mut conf, &self.all);
+            self.apply(&mut conf, &self.all, 0);
             first.extend(conf.routes());
         }
         let rules = rules.into_iter().map(|rule| (rule.route, rule.goes_on)).collect();
@@ -78,91 +79,7 @@ impl Reader<'_, '_> {
         if !doubtful.is_empty() {
             self.report.lost(origin, precedence::DOUBTFUL);
         }
-        Ok([rules, first, redirects, later, precedence::first_wins(&blocks)].concat())
-    }
-
-    /// The deepest folder that says anything to mod_rewrite has its rules run, and no other. A front controller becomes a section.
-    fn folder_rules(&mut self, place: &Place, folder: &Path, sections: &mut Vec<Section>) -> Vec<Route> {
-        let has_rules = |section: &&Section| {
-            section.directives.iter().any(|directive| directive.name.starts_with("rewrite"))
-        };
-        let owners: Vec<Section> = sections.iter().skip(1).filter(has_rules).cloned().collect();
-        let (mut routes, mut deeper) = (Vec::new(), Condition::NEVER);
-        for (at, owner) in owners.iter().enumerate().rev() {
-            let own = owner.folder.as_ref().zip(place.prefix.as_ref());
-            let below = own.and_then(|(own, prefix)| Some((own.strip_prefix(folder).ok()?, prefix)));
-            let Some((below, prefix)) = below else {
-                self.stray_rules(owner, &mut routes);
-                continue;
-            };
-            let prefix =
-                format!("{}/", Path::new(prefix).join(below).display().to_string().trim_end_matches('/'));
-            let is_above = |other: &&Section| {
-                other.folder.as_ref().is_some_and(|above| folder.join(below).starts_with(above))
-            };
-            let is_running = owners[..=at]
-                .iter()
-                .rev()
-                .filter(is_above)
-                .find_map(|other| is_on(&other.directives))
-                .or(is_on(&self.all));
-            let base = owner.directives.iter().rfind(|directive| directive.name == "rewritebase");
-            let base = base.map_or(prefix.clone(), |base| format!("{}/", base.arg(0).trim_end_matches('/')));
-            let root = folder
-                .to_string_lossy()
-                .strip_suffix(place.prefix.as_deref().unwrap_or_default().trim_end_matches('/'))
-                .map(PathBuf::from);
-            let mut directives = owner.directives.clone();
-            if directives.iter().any(|directive| {
-                directive.name == "rewriteoptions" && directive.arg(0).to_lowercase().starts_with("inherit")
-            }) {
-                directives.extend(
-                    owners[..at]
-                        .iter()
-                        .rfind(is_above)
-                        .into_iter()
-                        .flat_map(|other| other.directives.clone()),
-                );
-            }
-            let context = Context { prefix: Some(prefix.clone()), base, root };
-            let mut rules =
-                if is_running == Some(true) { self.rules(&directives, &context) } else { Vec::new() };
-            let region = owner.when.without(&deeper);
-            deeper = deeper.or(&owner.when);
-            if let Some(script) = rules.last().and_then(|rule| front_controller(&rule.route, &prefix)) {
-                rules.pop();
-                let fallback = Directive {
-                    name: "fallbackresource".into(),
-                    args: vec![script],
-                    block: None,
-                    origin: place.origin.clone(),
-                };
-                sections.push(owner.with(region.clone(), vec![fallback]));
-            }
-            let rules = rules.into_iter().flat_map(|rule| {
-                rule.route.within(&region).into_iter().map(move |route| (route, rule.goes_on))
-            });
-            routes.extend(precedence::once_each(rules.collect()));
-        }
-        routes
-    }
-
-    /// For rules above the root, or in a section that is not a plain folder.
-    fn stray_rules(&mut self, owner: &Section, routes: &mut Vec<Route>) {
-        for rule in owner.directives.iter().filter(|directive| directive.name == "rewriterule") {
-            if crate::logic::regex!(r"(?i)[\[,](f|forbidden|r=40\d)[,\]]").is_match(rule.arg(2)) {
-                self.report.closed(
-                    &rule.origin,
-                    "Forecourt follows rules only in a host, or in a folder under its root",
-                );
-                routes.extend(Route::refusing(&owner.when));
-            } else {
-                self.report.lost(
-                    &rule.origin,
-                    "Forecourt follows rules only in a host, or in a folder under its root",
-                );
-            }
-        }
+        Ok([rules, before_proxies, first, redirects, later, precedence::first_wins(&blocks)].concat())
     }
 
     /// Each section splits the parts that it has only some of.
@@ -176,7 +93,7 @@ impl Reader<'_, '_> {
                 let cases = section.when.and(&part.when.clone().into()).0;
                 let ((), mut notes) = self.report.comments_on(|| {
                     if !cases.is_empty() {
-                        self.apply(&mut conf, &section.directives)
+                        self.apply(&mut conf, &section.directives, section.whole)
                     }
                 });
                 if at == 0 {
@@ -216,7 +133,7 @@ impl Reader<'_, '_> {
     fn stays_closed(&self, access: &Access, when: &Case, later: &[Section]) -> bool {
         let leaves_closed = |section: &Section| {
             let mut access = access.clone();
-            access.take_from(&section.directives);
+            access.take_from(&section.directives, section.whole);
             self.is_closed(&access)
         };
         let overlaps = |section: &&Section| section.when.0.iter().any(|case| case.overlaps(when));

@@ -3,7 +3,9 @@
 mod access;
 mod conf;
 mod expression;
+mod folder_rules;
 mod host;
+mod htaccess;
 mod known;
 mod parse;
 mod places;
@@ -21,6 +23,7 @@ use crate::model::{Listen, Model, Server, table};
 use crate::report::{Origin, Report};
 use crate::source::{Directive, Error, File, Loader, absolute, is_among};
 use parse::Preprocessor;
+use rewrite::has_option;
 
 struct Reader<'a, 'r> {
     report: &'r Report,
@@ -149,13 +152,12 @@ fn addresses(text: &str, listens: &[Listen]) -> Result<Vec<Listen>, String> {
 
 impl Reader<'_, '_> {
     fn server(&mut self, mut server: Server, main: &[Directive], own: &[Directive]) -> Result<(), Error> {
-        // A virtual host has rules of its own, unless it asks for the main server's.
-        let inherits = own.iter().any(|directive| {
-            directive.name == "rewriteoptions" && directive.arg(0).to_lowercase().starts_with("inherit")
-        });
-        let inherited = main.iter().filter(|directive| {
-            inherits || !is_among("rewriterule rewritecond rewriteengine", &directive.name)
-        });
+        // A virtual host has rules of its own, unless it asks for the main server's or they are handed down.
+        let inherits = ["inherit", "inheritbefore"].iter().any(|option| has_option(own, option))
+            || (["inheritdown", "inheritdownbefore"].iter().any(|option| has_option(main, option))
+                && !has_option(own, "ignoreinherit"));
+        let inherited =
+            main.iter().filter(|directive| inherits || !is_among("rewriterule rewritecond", &directive.name));
         self.all = inherited.chain(own).cloned().collect();
         self.own = own.iter().map(|directive| directive.origin.clone()).collect();
         self.port = server.listens.first().map_or(80, |listen| listen.address.port());

@@ -77,6 +77,30 @@ pub fn flags(text: &str) -> Vec<(String, &str)> {
         .unwrap_or_default()
 }
 
+/// The status with which a rule with these flags turns a request away.
+pub fn refusal(flags: &[(String, &str)]) -> Option<u16> {
+    flags.iter().find_map(|(name, value)| match &**name {
+        "f" => Some(403),
+        "g" => Some(410),
+        "r" => status_named(value).filter(|status| !(300..400).contains(status)),
+        _ => None,
+    })
+}
+
+/// What `RewriteEngine` says, if it is there.
+pub fn is_on(directives: &[Directive]) -> Option<bool> {
+    directives
+        .iter()
+        .rfind(|directive| directive.name == "rewriteengine")
+        .map(|engine| engine.arg(0).eq_ignore_ascii_case("on"))
+}
+
+/// Whether `RewriteOptions` names this.
+pub fn has_option(directives: &[Directive], option: &str) -> bool {
+    let lines = directives.iter().filter(|directive| directive.name == "rewriteoptions");
+    lines.flat_map(|line| &line.args).any(|word| word.eq_ignore_ascii_case(option))
+}
+
 impl Reader<'_, '_> {
     pub fn rules(&mut self, directives: &[Directive], context: &Context) -> Vec<Rule> {
         let (mut rules, mut conditions) = (Vec::new(), Vec::new());
@@ -103,6 +127,13 @@ impl Reader<'_, '_> {
                 chained = if flag("c").is_some() { when.clone() } else { Condition::always() };
                 let made = self.action(directive, &flags, context, &groups);
                 let is_last = ["l", "end", "pt"].iter().any(|name| flag(name).is_some());
+                let (made, when) = match made {
+                    Err(cause) if flag("r").is_some() || flag("p").is_some() => (
+                        Ok(Some((self.report.unanswered(&directive.origin, &cause).into(), None))),
+                        when.certain(),
+                    ),
+                    made => (made, when),
+                };
                 match self.report.keep(&directive.origin, made) {
                     Some(Some((route, url))) => {
                         rules.extend(route.within(&when).into_iter().map(|route| Rule {
@@ -154,11 +185,7 @@ impl Reader<'_, '_> {
         let flag = |wanted: &str| flags.iter().find(|(name, _)| name == wanted).map(|(_, value)| *value);
         let (text, status) = (rule.arg(1), flag("r").map(|value| status_named(value).unwrap_or(302)));
         self.report_variables(rule, flags);
-        let refusal = flag("f")
-            .map(|_| 403)
-            .or(flag("g").map(|_| 410))
-            .or(status.filter(|status| !(300..400).contains(status)));
-        if let Some(status) = refusal {
+        if let Some(status) = refusal(flags) {
             return Ok(Some((Settings::respond(status, "")?.into(), None)));
         }
         let usual =

@@ -10,8 +10,6 @@ use crate::logic::{Case, Condition, Pattern, Subject, escape, regex};
 use crate::report::Origin;
 use crate::source::{Directive, Error, has_wildcard, is_among};
 
-const MAX_FOLDERS: usize = 500_000;
-
 #[derive(Clone)]
 pub struct Section {
     /// A lower one is merged earlier.
@@ -20,12 +18,14 @@ pub struct Section {
     pub directives: Vec<Directive>,
     /// For a plain `Directory` or a `.htaccess` file.
     pub folder: Option<PathBuf>,
+    /// Tells sections apart, except that a `Limit` counts as the one that it stands in.
+    pub whole: usize,
 }
 
 impl Section {
     /// Another in the same place.
     pub fn with(&self, when: Condition, directives: Vec<Directive>) -> Self {
-        Self { rank: self.rank, when, directives, folder: None }
+        Self { when, directives, folder: None, ..*self }
     }
 }
 
@@ -84,7 +84,13 @@ impl Reader<'_, '_> {
         let mut sections = Vec::new();
         self.collect(
             &self.all,
-            &Section { rank: (0, 0), when: Condition::always(), directives: Vec::new(), folder: None },
+            &Section {
+                rank: (0, 0),
+                when: Condition::always(),
+                directives: Vec::new(),
+                folder: None,
+                whole: 0,
+            },
             place,
             &mut sections,
         );
@@ -105,6 +111,7 @@ impl Reader<'_, '_> {
                     when,
                     directives: Vec::new(),
                     folder: Some(own),
+                    whole: sections.len(),
                 };
                 self.collect(&directives, &section, place, &mut sections);
             }
@@ -177,9 +184,10 @@ impl Reader<'_, '_> {
                 _ => continue,
             };
             let rank = rank.max((own.rank.0, 0));
+            let whole = if section.name.starts_with("limit") { own.whole } else { sections.len() };
             self.collect(
                 section.children(),
-                &Section { rank, when: own.when.and(&when), directives: Vec::new(), folder },
+                &Section { rank, when: own.when.and(&when), directives: Vec::new(), folder, whole },
                 place,
                 sections,
             );
@@ -241,102 +249,5 @@ impl Reader<'_, '_> {
                 pcre::unknown(origin, self.report, "Forecourt cannot tell which paths lead to these folders")
             }
         }
-    }
-
-    /// The folders above, at and below a root whose `.htaccess` files count, and whether each could be read.
-    fn htaccess_folders(
-        &mut self,
-        root: &Path,
-        sections: &[Section],
-        origin: &Origin,
-    ) -> Result<Vec<(PathBuf, bool)>, Error> {
-        let mut settings: Vec<(&Path, bool)> = sections
-            .iter()
-            .filter_map(|section| {
-                let setting =
-                    section.directives.iter().rfind(|directive| directive.name == "allowoverride")?;
-                Some((
-                    section.folder.as_deref().unwrap_or(root),
-                    !setting.arg(0).eq_ignore_ascii_case("none"),
-                ))
-                .filter(|_| !section.when.is_never())
-            })
-            .collect();
-        settings.sort_by_key(|(folder, _)| folder.components().count());
-        // A site's own file may count on the main one to allow them.
-        let usual = !self.preprocessor.is_whole_configuration();
-        let counts = |folder: &Path| {
-            settings
-                .iter()
-                .rfind(|(above, _)| folder.starts_with(above))
-                .map_or(usual && folder.starts_with(root), |(_, counts)| *counts)
-        };
-        let may_count_below = |folder: &Path| {
-            counts(folder) || settings.iter().any(|(below, counts)| *counts && below.starts_with(folder))
-        };
-        if !root.is_dir() && settings.iter().any(|(_, counts)| *counts) && may_count_below(root) {
-            self.report.lost(
-                origin,
-                format!("there is no {} here, so its .htaccess files were not read", root.display()),
-            );
-        }
-        let name = self.last("accessfilename").map_or(".htaccess", |name| name.arg(0)).to_owned();
-        let (mut waiting, mut seen) = (vec![root.to_owned()], std::collections::HashSet::new());
-        let mut folders: Vec<(PathBuf, bool)> =
-            root.ancestors().skip(1).map(|folder| (folder.into(), true)).collect();
-        while let Some(folder) = waiting.pop() {
-            // A link may lead back to where it lies.
-            let is_loop = |real: &PathBuf| {
-                folder.ancestors().skip(1).any(|above| above.canonicalize().is_ok_and(|above| above == *real))
-            };
-            if !may_count_below(&folder)
-                || (folder.is_symlink()
-                    && folder != root
-                    && folder.canonicalize().is_ok_and(|real| is_loop(&real)))
-            {
-                continue;
-            }
-            if seen.insert(folder.clone()) && seen.len() > MAX_FOLDERS {
-                return Err(origin.error(format!(
-                    "{} has more than {MAX_FOLDERS} folders to look for .htaccess files in",
-                    root.display()
-                )));
-            }
-            let entries = std::fs::read_dir(&folder);
-            let is_readable =
-                !entries.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
-            if !is_readable {
-                self.report.lost(
-                    origin,
-                    format!("{} cannot be read and may hold access rules, so it is closed", folder.display()),
-                );
-            }
-            let inner = entries.into_iter().flatten().flatten().filter(|entry| {
-                !entry.file_name().to_string_lossy().starts_with('.') || entry.file_name() == ".well-known"
-            });
-            waiting.extend(
-                inner
-                    .filter(|entry| {
-                        entry
-                            .file_type()
-                            .is_ok_and(|kind| kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()))
-                    })
-                    .map(|entry| entry.path()),
-            );
-            folders.push((folder, is_readable));
-        }
-        folders.retain(|(folder, is_readable)| {
-            !is_readable
-                || self.htaccess.contains_key(folder)
-                || (counts(folder) && folder.join(&name).is_file())
-        });
-        folders.sort();
-        for (folder, _) in folders.iter().filter(|(_, is_readable)| *is_readable) {
-            if !self.htaccess.contains_key(folder) {
-                let file = self.loader.read(&folder.join(&name), None)?;
-                self.add_htaccess(&file)?;
-            }
-        }
-        Ok(folders)
     }
 }

@@ -3,6 +3,7 @@
 use super::{Proxy, Reader};
 use crate::logic::{Condition, Pattern, Sign, Subject, escape, networks, pcre, regex};
 use crate::report::Origin;
+use crate::source::{Loader, is_among};
 
 impl Reader<'_> {
     /// From `if` or `unless` on. Without either, it always holds.
@@ -29,7 +30,27 @@ impl Reader<'_> {
             };
             all = all.and(&term.negated_if(std::mem::take(&mut is_negated)));
         }
-        any.either(&all).negated_if(*keyword == "unless")
+        let as_sent = any.either(&all).negated_if(*keyword == "unless");
+        let condition = as_sent.doubting_headers(|name| self.is_written_before(name, proxy, origin));
+        if condition != as_sent {
+            self.report.lost(
+                origin,
+                format!("it asks about a header that another rule has written. {}", pcre::UNKNOWN),
+            );
+        }
+        condition
+    }
+
+    fn is_written_before(&self, header: &str, proxy: &Proxy, asker: &Origin) -> bool {
+        let is_behind = proxy.section.name == "backend";
+        let frontends = self.proxies.iter().filter(|other| is_behind && other.section.name != "backend");
+        let own =
+            proxy.lines().filter(|line| line.name == "http-request").take_while(|line| line.origin != *asker);
+        frontends.flat_map(Proxy::lines).chain(own).any(|line| {
+            line.name == "http-request"
+                && is_among("set-header add-header del-header", line.arg(0))
+                && line.arg(1).eq_ignore_ascii_case(header)
+        })
     }
 
     fn acl(&self, name: &str, proxy: &Proxy, origin: &Origin) -> Condition {
@@ -145,8 +166,7 @@ impl Reader<'_> {
 
     fn listed_in(&self, name: &str) -> Result<Vec<String>, String> {
         let path = self.home.join(name);
-        let file =
-            crate::source::Loader::new(self.report).read(&path, None).map_err(|error| error.to_string())?;
+        let file = Loader::new(self.report).read(&path, None).map_err(|error| error.to_string())?;
         Ok(file
             .text
             .lines()

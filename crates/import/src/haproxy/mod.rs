@@ -201,10 +201,15 @@ impl Reader<'_> {
             );
             server.trusts.extend(networks::parse("localhost").into_iter().flatten());
         }
-        value("verify").contains(&"required").then(|| {
-            self.report.closed(origin, "Forecourt cannot check clients' certificates");
-            Settings::closed().into()
-        })
+        let lack = if value("verify").contains(&"required") {
+            "Forecourt cannot check clients' certificates"
+        } else if words.iter().any(|word| is_among("interface namespace", word)) {
+            "Forecourt listens on addresses, not on interfaces"
+        } else {
+            return None;
+        };
+        self.report.closed(origin, lack);
+        Some(Settings::closed().into())
     }
 
     fn backend(&self, name: &str) -> Option<&Proxy<'_>> {

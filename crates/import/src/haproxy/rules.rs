@@ -10,20 +10,23 @@ use crate::source::{Directive, is_among};
 enum Action {
     /// With what it asks of a request besides the rule's condition.
     Routes(Condition, Route),
+    /// It stands in for a redirect that we cannot make.
+    Unanswered(Settings),
     /// The rules of its kind that follow are passed over.
     Stop,
     Nothing,
 }
 
 /// HAProxy runs them by kind, whatever their order in the file.
-fn phase(line: &Directive) -> Option<u8> {
+fn phase(line: &Directive) -> Option<usize> {
     Some(match &*line.name {
-        "tcp-request" if line.arg(0) != "inspect-delay" => 0,
-        "monitor-uri" => 1,
-        "block" | "http-request" => 2,
-        name if name.starts_with("req") => 3,
-        "redirect" => 4,
-        "http-response" | "http-after-response" | "rspadd" | "rspdel" | "rspidel" => 5,
+        "tcp-request" => ["connection", "session", "content"].iter().position(|kind| *kind == line.arg(0))?,
+        "monitor-uri" => 3,
+        "block" => 4,
+        "http-request" => 5,
+        name if name.starts_with("req") => 6,
+        "redirect" => 7,
+        "http-response" | "http-after-response" | "rspadd" | "rspdel" | "rspidel" => 8,
         _ => return None,
     })
 }
@@ -50,6 +53,7 @@ impl Reader<'_> {
                 };
                 match self.report.keep(&line.origin, self.action(line, action, pool)) {
                     Some(Action::Routes(own, route)) => route.within(&when().and(&own)),
+                    Some(Action::Unanswered(settings)) => Route::each(&when().certain(), settings),
                     Some(Action::Stop) => {
                         let when = when();
                         stopped = (phase, if stopped.0 == phase { stopped.1.or(&when) } else { when });
@@ -108,10 +112,7 @@ impl Reader<'_> {
             }
             (name, _)
                 if regex!("^reqi?(deny|tarpit)$").is_match(name)
-                    || words
-                        .first()
-                        .is_some_and(|word| word.starts_with("lua.") || *word == "send-spoe-group")
-                    || words == ["deny"] =>
+                    || words.first().is_some_and(|word| is_among("deny lua.* send-spoe-group", word)) =>
             {
                 self.report.closed(&line.origin, "Forecourt cannot check this");
                 Ok(always(Settings::closed()))
@@ -128,11 +129,13 @@ impl Reader<'_> {
                 Ok(always(settings))
             }
             ("http-request", ["return" | "use-service", ..]) => {
-                self.report.lost(&line.origin, "Forecourt cannot answer this way, so it answers 501");
-                Ok(always(Settings::status(501)))
+                Ok(always(self.report.unanswered(&line.origin, "Forecourt cannot answer this way")))
             }
             ("redirect", rest) | ("http-request", ["redirect", rest @ ..]) => {
-                Ok(Action::Routes(Condition::always(), redirect(rest, status("code", 302))?))
+                Ok(match redirect(rest, status("code", 302)) {
+                    Ok(route) => Action::Routes(Condition::always(), route),
+                    Err(cause) => Action::Unanswered(self.report.unanswered(&line.origin, &cause)),
+                })
             }
             (
                 "http-request",

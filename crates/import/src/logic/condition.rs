@@ -170,6 +170,10 @@ impl Case {
         self.0.iter().any(|test| is_meant(&test.sign))
     }
 
+    pub fn is_doubtful(&self) -> bool {
+        self.asks(|sign| matches!(sign, Sign::Unknown(_)))
+    }
+
     pub fn asks_path(&self) -> bool {
         self.asks(|sign| matches!(sign, Sign::Text(Subject::Path, _)))
     }
@@ -294,6 +298,22 @@ impl Condition {
             true => other.0.iter().filter_map(|test| own.clone().with(test.negated())).collect(),
             false => vec![own],
         }))
+    }
+
+    /// With an unknown for each test of a header that is not the visitor's own by then.
+    pub fn doubting_headers(&self, is_written: impl Fn(&str) -> bool) -> Self {
+        let doubt = |test: &Test| match &test.sign {
+            Sign::Text(Subject::Header(name), pattern) if is_written(name) => {
+                Test { sign: Sign::Unknown(format!("{name} ~ {pattern}").into()), shows: test.shows }
+            }
+            _ => test.clone(),
+        };
+        Self(self.0.iter().map(|case| Case(case.0.iter().map(doubt).collect())).collect())
+    }
+
+    /// Only the cases that have no unknown.
+    pub fn certain(&self) -> Self {
+        Self(self.0.iter().filter(|case| !case.is_doubtful()).cloned().collect())
     }
 
     /// Leaves out each case that another covers.

@@ -2,6 +2,7 @@
 
 use super::{Condition, Pattern, Subject, networks, regex};
 use crate::report::{Origin, Report};
+use crate::source::is_among;
 
 pub const UNKNOWN: &str = "A rule that refuses requests now refuses them all; any other is left out";
 
@@ -24,6 +25,8 @@ impl From<Condition> for Match {
 pub enum Operand {
     Text(Subject),
     Address,
+    /// The one that the request came in on.
+    Port,
     /// Its value with HTTPS, and without.
     Scheme(&'static str, &'static str),
     Constant(String),
@@ -38,31 +41,24 @@ pub fn unknown(origin: &Origin, report: &Report, cause: impl std::fmt::Display) 
 impl Operand {
     /// One that is absent counts as empty.
     pub fn matching(&self, text: &str, ignores_case: bool, origin: &Origin, report: &Report) -> Match {
-        let subject = match self {
-            Self::Text(subject) => subject,
-            Self::Address => {
-                let cause = || unknown(origin, report, format!("`{text}` is not a plain list of addresses"));
-                return networks::in_pattern(text).map_or_else(cause, networks::clients).into();
+        let pattern = || Pattern::new(&translate(text, ignores_case));
+        let condition = match self {
+            Self::Text(subject) => return matching_or_absent(subject, text, ignores_case, origin, report),
+            Self::Address => networks::in_pattern(text)
+                .map(networks::clients)
+                .ok_or_else(|| format!("`{text}` is not a plain list of addresses")),
+            Self::Port => {
+                pattern().and_then(|pattern| match pattern.matches("443") || pattern.matches("80") {
+                    true => Ok(Condition::scheme(&pattern, "443", "80")),
+                    false => Err("Forecourt can ask only for HTTPS, not for a port".into()),
+                })
             }
-            Self::Scheme(..) | Self::Constant(_) => {
-                let outcome = Pattern::new(&translate(text, ignores_case)).map(|pattern| match self {
-                    Self::Scheme(with, without) => Condition::scheme(&pattern, with, without),
-                    Self::Constant(value) => Condition::constant(pattern.matches(value)),
-                    _ => unreachable!("these are the two"),
-                });
-                return outcome.unwrap_or_else(|cause| unknown(origin, report, cause)).into();
+            Self::Scheme(with, without) => {
+                pattern().map(|pattern| Condition::scheme(&pattern, with, without))
             }
+            Self::Constant(value) => pattern().map(|pattern| Condition::constant(pattern.matches(value))),
         };
-        let mut found = matching(subject.clone(), text, ignores_case, origin, report);
-        if let Some((_, pattern)) =
-            found.groups.as_ref().filter(|(_, pattern)| subject.may_be_absent() && pattern.matches(""))
-        {
-            found.condition = match pattern.as_str().trim_start_matches("(?i)") {
-                "^$" => Condition::text(subject.clone(), Pattern::of(".")).not(),
-                _ => found.condition.or(&Condition::present(subject.clone()).not()),
-            };
-        }
-        found
+        condition.unwrap_or_else(|cause| unknown(origin, report, cause)).into()
     }
 
     pub fn equal_to(&self, text: &str, ignores_case: bool, origin: &Origin, report: &Report) -> Condition {
@@ -70,7 +66,37 @@ impl Operand {
     }
 }
 
+fn matching_or_absent(
+    subject: &Subject,
+    text: &str,
+    ignores_case: bool,
+    origin: &Origin,
+    report: &Report,
+) -> Match {
+    let mut found = matching(subject.clone(), text, ignores_case, origin, report);
+    if let Some((_, pattern)) =
+        found.groups.as_ref().filter(|(_, pattern)| subject.may_be_absent() && pattern.matches(""))
+    {
+        found.condition = match pattern.as_str().trim_start_matches("(?i)") {
+            "^$" => Condition::text(subject.clone(), Pattern::of(".")).not(),
+            _ => found.condition.or(&Condition::present(subject.clone()).not()),
+        };
+    }
+    found
+}
+
 pub fn matching(subject: Subject, text: &str, ignores_case: bool, origin: &Origin, report: &Report) -> Match {
+    // Forecourt removes these from a visitor's request, so a test of one would never hold.
+    if let Subject::Header(name) = &subject
+        && is_among("X-Forwarded-For X-Real-Ip Forwarded", name)
+    {
+        return unknown(
+            origin,
+            report,
+            format!("Forecourt can ask for the client's address, but not for `{name}`"),
+        )
+        .into();
+    }
     let text = match subject {
         Subject::Host => for_host(text),
         Subject::Method if ignores_case => text.replace("(?i)", "").to_uppercase(),

@@ -94,7 +94,7 @@ impl Reader<'_> {
 
     fn internal(&self, location: &Location, content: &Route) -> Vec<Route> {
         let mut handlers = Vec::new();
-        if let Some(internal) = location.own("internal") {
+        if let Some(internal) = location.scope.last("internal") {
             if content.settings.text("pool").is_none() && !matches!(location.kind, Kind::Exact(_)) {
                 self.report.note(
                     &internal.origin,
@@ -110,8 +110,7 @@ impl Reader<'_> {
     fn content(&mut self, location: &Location, all: &Locations) -> Route {
         let refusal = |status| Route::from(Settings::status(status));
         if let Some(foreign) = location.block.iter().find(|directive| is_foreign_handler(&directive.name)) {
-            self.report.lost(&foreign.origin, "Forecourt cannot answer this way, so it answers 501");
-            return refusal(501);
+            return self.report.unanswered(&foreign.origin, "Forecourt cannot answer this way").into();
         }
         if let Some(pass) = location.own("proxy_pass") {
             let route = self.proxy(pass, location);
@@ -146,8 +145,8 @@ impl Reader<'_> {
         let script = |case: &Case| case.and(&Case::path(Pattern::of(r"/index\.php$")));
         let runner =
             all.taking(&script(&location.when).or_else(|| script(&Case::ALWAYS)).unwrap_or_default());
-        let runner =
-            runner.filter(|runner| runner.own("fastcgi_pass").is_some() && runner.own("internal").is_none());
+        let runner = runner
+            .filter(|runner| runner.own("fastcgi_pass").is_some() && runner.scope.last("internal").is_none());
         let any_runner = runner.or_else(|| {
             all.ordered.iter().chain(&all.named).find(|other| other.own("fastcgi_pass").is_some())
         });

@@ -1,5 +1,8 @@
 //! Reading nginx's configuration.
 
+mod cache;
+mod condition;
+mod guards;
 mod handler;
 mod known;
 mod location;

@@ -33,7 +33,12 @@ struct Run<'r, 'd> {
 impl Reader<'_> {
     pub fn rules<'d>(&self, block: &'d [Directive], scope: &mut Scope, own: Option<&Settings>) -> Rules<'d> {
         let mut run = Run { rules: Rules::default(), own, stopped: Condition::NEVER };
+        scope.variables.rewind(block);
         for directive in block {
+            if directive.name == "set" {
+                scope.variables.set(directive, &Condition::always(), self);
+                continue;
+            }
             if directive.name != "if" {
                 self.rule(directive, &Condition::always(), scope, &mut run);
                 continue;
@@ -97,9 +102,10 @@ impl Reader<'_> {
     fn rule(&self, directive: &Directive, when: &Condition, scope: &mut Scope, run: &mut Run) {
         let (origin, when) = (&directive.origin, when.without(&run.stopped));
         let (made, notes) = self.report.comments_on(|| match &*directive.name {
-            "return" => {
-                self.report.keep(origin, self.answer(directive, scope)).map(|route| (route, when, false))
-            }
+            "return" => Some(match self.answer(directive, scope) {
+                Ok(route) => (route, when, false),
+                Err(cause) => (self.report.unanswered(origin, &cause).into(), when.certain(), false),
+            }),
             "rewrite" => {
                 let Match { condition, groups } =
                     pcre::matching(Subject::Path, directive.arg(0), false, origin, self.report);

@@ -14,7 +14,7 @@ use crate::source::{Directive, absolute, is_among};
 /// A block that has one of a kind inherits none of that kind.
 const INHERITED: &str = "allow deny satisfy auth_basic auth_basic_user_file limit_req valid_referers index expires add_header \
     more_set_headers more_clear_headers error_page client_max_body_size default_type disable_symlinks fastcgi_param \
-    proxy_set_header proxy_ssl_trusted_certificate";
+    proxy_set_header proxy_ssl_trusted_certificate internal";
 /// The same, after `proxy_` or `fastcgi_`.
 const OF_UPSTREAM: &str = "cache cache_valid cache_bypass no_cache cache_key cache_use_stale ignore_headers hide_header read_timeout connect_timeout";
 
@@ -58,6 +58,7 @@ impl Scope {
 impl Reader<'_> {
     pub fn enter(&self, outer: &Scope, block: &[Directive]) -> Scope {
         let (mut scope, mut own) = (outer.clone(), BTreeMap::<String, Vec<Directive>>::new());
+        scope.variables.enter();
         for directive in block {
             let (name, origin) = (&*directive.name, &directive.origin);
             let file = || self.home.join(directive.arg(0)).display().to_string();
@@ -88,7 +89,7 @@ impl Reader<'_> {
                 "real_ip_header" => {
                     self.report.note(origin, "the visitor's address is taken from X-Forwarded-For")
                 }
-                "proxy_pass" | "fastcgi_pass" | "try_files" | "internal" | "limit_except" => {}
+                "proxy_pass" | "fastcgi_pass" | "try_files" | "limit_except" => {}
                 _ if known::is_foreign_handler(name) => {}
                 _ if is_among(INHERITED, name)
                     || known::is_foreign_guard(name)

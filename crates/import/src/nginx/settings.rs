@@ -1,12 +1,12 @@
-//! A location's guards, headers and cache.
+//! All that a location says besides what answers, and its headers and error pages in particular.
 
 use super::Reader;
 use super::location::{Location, Locations};
 use super::scope::{Scope, duration};
 use super::variables::sole_name;
-use crate::logic::{Case, Condition, Pattern, Subject, networks, regex};
-use crate::model::{Route, Settings, is_forwarding, is_ours, size, span, table};
-use crate::source::{Directive, is_among};
+use crate::logic::{Case, Pattern, regex};
+use crate::model::{Route, Settings, is_forwarding, is_ours, size, span};
+use crate::source::Directive;
 
 const YEAR: u64 = 365 * 86_400;
 
@@ -15,34 +15,7 @@ impl Reader<'_> {
         let scope = &location.scope;
         let mut routes = self.response_settings(scope, all);
         if has_guards {
-            routes.extend(self.guards(scope));
-            routes.extend(
-                scope
-                    .all("limit_req")
-                    .iter()
-                    .filter_map(|limit| self.report.keep(&limit.origin, self.rate(limit))),
-            );
-        }
-        if let Some(limit) = location.own("limit_except").filter(|_| has_guards) {
-            let spared = Condition::text(
-                Subject::Method,
-                Pattern::of(&format!(
-                    "^({})$",
-                    limit
-                        .args
-                        .iter()
-                        .map(|name| crate::logic::escape(&name.to_uppercase()))
-                        .collect::<Vec<_>>()
-                        .join("|")
-                )),
-            );
-            let guards = self.guards(&self.enter(&Scope::default(), limit.children()));
-            let guards = if scope.on("auth_basic_user_file").is_some() {
-                self.guards(&self.enter(scope, limit.children()))
-            } else {
-                guards
-            };
-            routes.extend(crate::logic::precedence::within(&spared.not(), &guards));
+            routes.extend(self.access(location));
         }
         let mut own = Settings::default();
         if let Some(limit) = scope.last("client_max_body_size") {
@@ -193,137 +166,5 @@ impl Reader<'_> {
             }
         }
         Ok(())
-    }
-
-    fn guards(&self, scope: &Scope) -> Vec<Route> {
-        if let Some(foreign) = scope.foreign_guards().next() {
-            self.report.closed(&foreign.origin, "Forecourt cannot check this");
-            return vec![Settings::closed().into()];
-        }
-        let entry = |rule: &Directive| match (rule.name == "allow", rule.arg(0), networks::parse(rule.arg(0)))
-        {
-            (allows, "all", _) => (allows, None),
-            (allows, _, Some(networks)) => (allows, Some(networks)),
-            (allows, text, None) => {
-                if text != "unix:" {
-                    self.report.closed(&rule.origin, "this is not an address");
-                }
-                (allows, (allows || text == "unix:").then(Vec::new))
-            }
-        };
-        let entries: Vec<_> = scope.all("allow").iter().map(entry).collect();
-        let refused = networks::refused_by_first_match(&entries);
-        let Some((realm, users)) = scope.on("auth_basic").zip(scope.last("auth_basic_user_file")) else {
-            return Route::refusing(&refused);
-        };
-        if realm.arg(0).contains('$') {
-            self.report
-                .lost(&realm.origin, "a variable cannot turn the password off, so it is always asked for");
-        }
-        let Some(file) = scope.variables.constant(users.arg(0)) else {
-            self.report.closed(&users.origin, "a password file's name cannot hold variables");
-            return vec![Settings::closed().into()];
-        };
-        let auth = Settings::auth(&self.home.join(file), realm.arg(0));
-        if scope.last("satisfy").is_some_and(|satisfy| satisfy.arg(0) == "any") {
-            // An address that no entry has is not let in by that.
-            return Route::each(
-                &networks::refused_by_first_match(&[&entries[..], &[(false, None)]].concat()),
-                auth,
-            );
-        }
-        [Route::refusing(&refused), vec![auth.into()]].concat()
-    }
-
-    fn rate(&self, limit: &Directive) -> Result<Route, String> {
-        let option = |directive: &Directive, name: &str| {
-            directive.args.iter().find_map(|arg| arg.strip_prefix(name)).map(str::to_owned)
-        };
-        let zone = option(limit, "zone=")
-            .and_then(|name| self.find("limit_req_zone", &name))
-            .ok_or("its zone is not in these files")?;
-        if !is_among("$binary_remote_addr $remote_addr", zone.arg(0)) {
-            self.report
-                .lost(&zone.origin, "Forecourt counts requests by the client's address, and by nothing else");
-        }
-        let rate = option(zone, "rate=")
-            .filter(|rate| regex!(r"^[1-9]\d{0,5}r/[sm]$").is_match(rate))
-            .ok_or("its zone has no rate")?;
-        let burst = option(limit, "burst=")
-            .and_then(|burst| burst.parse::<u16>().ok())
-            .map_or(1, |burst| i64::from(burst) + 1);
-        Ok(Settings::one(
-            "rate",
-            table([
-                ("limit", rate.replace("r/s", "/s").replace("r/m", "/min").into()),
-                ("burst", burst.into()),
-            ]),
-        )
-        .into())
-    }
-
-    fn cache(&self, module: &str, scope: &Scope) -> Vec<Route> {
-        let all = |name: &str| scope.all(&format!("{module}_{name}"));
-        if scope.on(&format!("{module}_cache")).is_none() {
-            return Vec::new();
-        }
-        let in_our_key = regex!(
-            r"\$\{?(scheme|request_method|host|http_host|proxy_host|server_name|server_port|request_uri|uri|is_args|args|query_string)\b\}?"
-        );
-        let mut own = Settings::one("cache.bypass", false);
-        for key in all("cache_key") {
-            let rest = in_our_key.replace_all(key.arg(0), "");
-            if regex!(r"\$(cookie_\w+)?").find_iter(&rest).any(|variable| variable.len() == 1) {
-                self.report
-                    .lost(&key.origin, "Forecourt cannot tell copies apart by this, so nothing is cached");
-                return Vec::new();
-            }
-            regex!(r"\$cookie_(\w+)")
-                .captures_iter(&rest)
-                .for_each(|found| own.push("cache.bypass_cookies", &found[1]));
-        }
-        let ignores = |name: &str| {
-            all("ignore_headers")
-                .iter()
-                .flat_map(|list| &list.args)
-                .any(|header| header.eq_ignore_ascii_case(name))
-        };
-        for valid in all("cache_valid") {
-            let Some((time, statuses)) = valid.args.split_last() else { continue };
-            if !statuses.is_empty() && !statuses.iter().any(|status| status == "200" || status == "any") {
-                self.report.note(
-                    &valid.origin,
-                    "Forecourt has one lifetime for good responses, and keeps a 404 for at most a minute",
-                );
-            } else if let Some(time) = self
-                .report
-                .keep(&valid.origin, duration(time))
-                .filter(|_| !own.has("cache.ttl") && !own.has("cache.default_ttl"))
-            {
-                own.set(if ignores("cache-control") { "cache.ttl" } else { "cache.default_ttl" }, span(time));
-            }
-        }
-        for list in all("ignore_headers").iter().filter(|_| ignores("cache-control") || ignores("set-cookie"))
-        {
-            self.report.note(&list.origin, "what says `private` or `no-store`, or sets a cookie, is still not stored. See `ignore_private` and `drop_set_cookie`");
-        }
-        if all("cache_use_stale").iter().any(|cases| cases.words().contains(&"updating")) {
-            own.set("cache.grace", "1m");
-        }
-        let mut bypassed = Condition::NEVER;
-        for directive in all("cache_bypass").iter().chain(all("no_cache")) {
-            let values = regex!(r"\$\{?\w+\}?")
-                .find_iter(&directive.args.join(" "))
-                .map(|found| found.as_str().to_owned())
-                .collect::<Vec<_>>();
-            for value in values
-                .iter()
-                .filter(|value| !is_among("$http_upgrade $http_pragma $http_cache_control", value))
-            {
-                bypassed = bypassed.or(&self.truth(value, scope, &directive.origin));
-            }
-            bypassed = bypassed.or(&Condition::constant(directive.args.iter().any(|value| value == "1")));
-        }
-        [Route::bypassing(&bypassed), vec![own.into()]].concat()
     }
 }

@@ -32,7 +32,10 @@ impl Reader<'_> {
         let is_own = |name: &&str| {
             matches!(name.replace("${uri}", "$uri").as_str(), "$uri" | "$uri/" | "$fastcgi_script_name")
         };
-        let is_plain = names.iter().all(is_own)
+        // Otherwise the file that a path names is not served, though it is there.
+        let tries_own_file = names.iter().any(|name| is_own(name) && !name.ends_with('/'));
+        let is_plain = tries_own_file
+            && names.iter().all(is_own)
             && !content.settings.has("origin_path")
             && content.settings.get("root") != Some(&"".into());
         let named = all
@@ -69,7 +72,7 @@ impl Reader<'_> {
         }
         let ends = match last.strip_prefix('=') {
             _ if scope.alias.is_some() => Vec::new(),
-            Some("404") if content.settings.text("root").is_some() => Vec::new(),
+            Some("404") if tries_own_file && content.settings.text("root").is_some() => Vec::new(),
             Some(status) => Vec::from_iter(
                 self.report
                     .keep(&tries.origin, Settings::respond(status.parse().unwrap_or(0), ""))

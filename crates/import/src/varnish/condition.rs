@@ -70,8 +70,10 @@ impl Reader<'_> {
         Some(match (&words[..], tokens.last()?.text()) {
             (["true" | "obj.valid" | "obj.cacheable" | "beresp.cacheable"], _)
             | (["req.restarts" | "bereq.retries", "==", "0"], _) => Condition::always(),
+            (["req.restarts" | "bereq.retries", "!=", "0"], _) => Condition::NEVER,
+            (["req.restarts" | "bereq.retries", "==" | ">=", count], _) if *count != "0" => Condition::NEVER,
             (["false"], _) | (["req.restarts" | "bereq.retries", ">", _], _) => Condition::NEVER,
-            ([name], _) => Condition::present(subject(name)?),
+            ([name], _) => pcre::matching(subject(name)?, "", false, origin, &quiet).condition,
             (["client.ip" | "remote.ip", sign @ ("~" | "!~"), name], _)
             | (["std.ip", "(", .., ")", sign @ ("~" | "!~"), name], _) => {
                 networks::clients(self.acl(name)?).negated_if(*sign == "!~")

@@ -3,7 +3,7 @@
 use super::parse::Token;
 use super::walk::Step;
 use super::{Reader, duration};
-use crate::logic::{Case, Condition, Sign, regex};
+use crate::logic::{Case, Condition, Sign, Subject, regex};
 use crate::model::{Route, Settings, is_forwarding, is_ours, span};
 use crate::source::is_among;
 
@@ -14,11 +14,18 @@ const SUBS: &str = "vcl_hash vcl_backend_fetch vcl_backend_response vcl_fetch vc
 fn kept_out(sub: &str, step: &Step, when: &Condition) -> Vec<Route> {
     let forbids = step.assignment().1 == "beresp.uncacheable"
         || matches!(step.outcome(), Some("pass" | "hit_for_pass"));
-    let is_about_request = |case: &&Case| {
-        case.0.iter().any(|test| test.shows) && !case.asks(|sign| matches!(sign, Sign::Unknown(_)))
-    };
+    let is_about_request = |case: &&Case| !case.is_always() && !case.is_doubtful();
     let cases = when.0.iter().filter(|_| forbids && sub != "vcl_pass").filter(is_about_request);
     Route::bypassing(&Condition(cases.cloned().collect()))
+}
+
+/// A request with credentials shares no copy at all.
+fn is_in_our_key(sign: &Sign) -> bool {
+    match sign {
+        Sign::Text(Subject::Header(name), _) => is_among("Accept-Encoding Cookie Authorization", name),
+        Sign::Text(..) | Sign::Https => true,
+        _ => false,
+    }
 }
 
 impl Reader<'_> {
@@ -33,9 +40,7 @@ impl Reader<'_> {
                 let cases =
                     step.when.0.iter().filter_map(|case| case.given(|sign| is_good(sign).then_some(true)));
                 let when = Condition(cases.collect()).without(&returned);
-                if step.outcome().is_some()
-                    && !when.0.iter().any(|case| case.asks(|sign| matches!(sign, Sign::Unknown(_))))
-                {
+                if step.outcome().is_some() && !when.0.iter().any(Case::is_doubtful) {
                     returned = returned.either(&when);
                 }
                 match self.report.keep(&step.statement.origin, self.setting(sub, &step)) {
@@ -70,6 +75,10 @@ impl Reader<'_> {
         let is_fetch = matches!(sub, "vcl_backend_response" | "vcl_fetch" | "vcl_hit" | "vcl_miss");
         let forbids = name == "beresp.uncacheable"
             || (name == "beresp.cacheable" && statement.first_value() == "false");
+        let refuses = matches!(
+            (sub, step.outcome()),
+            (_, Some("synth" | "error")) | ("vcl_backend_fetch", Some("abandon" | "fail"))
+        );
         let is_about_passing = step.branches.last().is_some_and(|branch| {
             branch.has(&|inner| {
                 regex!(r"uncacheable|\bpass\b|hit_for_pass").is_match(&inner.origin.text)
@@ -90,7 +99,12 @@ impl Reader<'_> {
                         &word.to_lowercase(),
                     )
                 };
-                if statement.tokens.iter().all(|token| token.text().is_some() || is_ours(token.word())) {
+                // A fixed text tells copies apart by the condition under which it is added.
+                let is_marker = statement.tokens.iter().any(|token| token.text().is_some())
+                    && step.when.0.iter().any(|case| case.asks(|sign| !is_in_our_key(sign)));
+                if !is_marker
+                    && statement.tokens.iter().all(|token| token.text().is_some() || is_ours(token.word()))
+                {
                     return Ok(none);
                 }
                 self.report.lost(&statement.origin, "Forecourt cannot tell copies apart by this, so these requests are not cached. See `key_cookies`, or have the application send `Vary`");
@@ -112,7 +126,7 @@ impl Reader<'_> {
             _ if is_fetch && (forbids || matches!(step.outcome(), Some("pass" | "hit_for_pass"))) => {
                 Ok(if is_usual_caution { none } else { Settings::one("cache.bypass", true) })
             }
-            _ if matches!(step.outcome(), Some("synth" | "error")) && !is_usual_caution => {
+            _ if refuses && !is_usual_caution => {
                 self.report
                     .closed(&statement.origin, "Forecourt refuses a request only before it has a response");
                 Ok(Settings::closed())
@@ -146,23 +160,12 @@ impl Reader<'_> {
                 let (header, mut settings) =
                     (statement.word(1).splitn(3, '.').last().unwrap_or_default(), none);
                 let is_request = name.starts_with("bereq.") || name.starts_with("req.");
+                let table = if is_request { "request_headers" } else { "response_headers" };
                 match (verb, statement.value()) {
-                    _ if if is_request {
-                        is_forwarding(header)
-                    } else {
-                        is_ours(header) || header.eq_ignore_ascii_case("x-varnish")
-                    } => {}
-                    ("set", [Token::Text(value)]) => settings.set_header(
-                        if is_request { "request_headers" } else { "response_headers" },
-                        header,
-                        Some(value),
-                    )?,
+                    _ if is_request && is_forwarding(header) || !is_request && is_ours(header) => {}
+                    ("set", [Token::Text(value)]) => settings.set_header(table, header, Some(value))?,
                     ("set", _) => return Err("a header's value cannot hold variables".into()),
-                    _ => settings.set_header(
-                        if is_request { "request_headers" } else { "response_headers" },
-                        header,
-                        None,
-                    )?,
+                    _ => settings.set_header(table, header, None)?,
                 }
                 settings.settle_lifetime();
                 Ok(settings)

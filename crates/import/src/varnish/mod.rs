@@ -18,6 +18,7 @@ use crate::model::{Model, Server};
 use crate::report::Report;
 use crate::source::{Error, File, Loader};
 use parse::Statement;
+use walk::Step;
 
 struct Reader<'a> {
     report: &'a Report,
@@ -25,6 +26,8 @@ struct Reader<'a> {
     top: &'a [Statement],
     /// Subroutines of one name run one after the other.
     subs: HashMap<&'a str, Vec<&'a Statement>>,
+    /// The steps of `vcl_recv` that write a request's header.
+    header_writes: Vec<Step<'a>>,
 }
 
 /// For Varnish's service file, or its older `/etc/default/varnish`.
@@ -52,7 +55,8 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
         let tokens = ["sub", "vcl_recv"].map(|word| parse::Token::Word(word.into())).into();
         top.push(Statement { tokens, block: Some(loose), origin });
     }
-    let mut reader = Reader { report: loader.report, model, top: &top, subs: HashMap::new() };
+    let mut reader =
+        Reader { report: loader.report, model, top: &top, subs: HashMap::new(), header_writes: Vec::new() };
     for statement in &top {
         match statement.word(0) {
             "sub" => reader.subs.entry(statement.word(1)).or_default().push(statement),
@@ -61,6 +65,8 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
             _ => reader.report.unknown(&statement.origin),
         }
     }
+    reader.header_writes = reader.steps("vcl_recv");
+    reader.header_writes.retain(|step| step.written_header().is_some());
     let mut server = Server::new(Program::Varnish, &files[0].origin(1, ""));
     server.mentions_wordpress =
         top.iter().any(|statement| statement.has(&|inner| inner.origin.text.contains("wordpress_logged_in")));

@@ -3,7 +3,7 @@
 use super::Reader;
 use super::parse::Token;
 use super::walk::Step;
-use crate::logic::{Case, Condition, Pattern, Sign, Subject, regex};
+use crate::logic::{Case, Condition, Pattern, Sign, Subject};
 use crate::model::{Route, Settings, is_forwarding, span};
 use crate::source::is_among;
 
@@ -31,6 +31,12 @@ fn is_purge(step: &Step) -> bool {
         ))]))
     };
     !step.when.is_never() && step.when.0.iter().all(is_purge)
+}
+
+/// Forecourt deals with such requests by itself, without being told to pass them.
+fn is_about_protocol(case: &Case) -> bool {
+    let is_such = |sign: &Sign| matches!(sign, Sign::Text(Subject::Header(name), _) if is_among("Upgrade Expect If-None-Match", name));
+    case.0.iter().any(|test| test.shows && is_such(&test.sign))
 }
 
 impl Reader<'_> {
@@ -99,14 +105,11 @@ impl Reader<'_> {
         let (verb, name) = step.assignment();
         match (step.outcome(), verb, &*name) {
             _ if when.is_never() => needless(),
-            (Some("pass" | "pipe"), ..)
-                if step.is_within(regex!(r"(?i)http\.(upgrade|expect|if-none-match)|restarts")) =>
-            {
-                needless()
-            }
+            (Some("pass" | "pipe"), ..) if step.when.0.iter().all(is_about_protocol) => needless(),
             (Some(outcome @ ("pass" | "pipe")), ..) => {
                 // Among the ways out, only the one to the cache matters to another `pass`.
-                let passed = step.when.without(&seen.looked_up);
+                let mut passed = step.when.without(&seen.looked_up);
+                passed.0.retain(|case| !is_about_protocol(case));
                 self.report_doubts(&passed, step);
                 seen.passed = seen.passed.or(&passed);
                 let is_about_odd_methods = outcome == "pipe"
@@ -128,10 +131,9 @@ impl Reader<'_> {
             }
             (Some("synth" | "error"), ..) => {
                 self.report_doubts(&when, step);
-                let route = self.answer(step, seen.location.as_deref()).or_else(|cause| {
-                    self.report.lost(&statement.origin, format!("{cause}, so it answers 501"));
-                    Ok::<_, String>(Settings::status(501).into())
-                })?;
+                let route = self
+                    .answer(step, seen.location.as_deref())
+                    .unwrap_or_else(|cause| self.report.unanswered(&statement.origin, &cause).into());
                 seen.answers.extend(route.within(&when));
                 Ok(())
             }

@@ -24,6 +24,7 @@ impl Reader<'_> {
             _ => &[],
         };
         let (own, mut location, mut body) = (status.to_string(), None, "");
+        let mut headers = Settings::default();
         let names_status = |branch: &&super::Statement| branch.origin.text.contains(".status");
         for later in self.steps("vcl_synth vcl_error") {
             let is_meant = later
@@ -40,6 +41,9 @@ impl Reader<'_> {
                 (("set", name), statement) if name.ends_with(".http.location") => {
                     location = Some(statement.value())
                 }
+                // Without it, a browser does not ask for the password.
+                (("set", name), statement) if name.ends_with(".http.www-authenticate") => headers
+                    .set_header("response_headers", "WWW-Authenticate", Some(statement.first_value()))?,
                 (("set", name), statement) if name.ends_with(".body") => body = statement.first_value(),
                 (("synthetic", _), statement) => {
                     body = statement.tokens.iter().find_map(Token::text).unwrap_or_default()
@@ -47,7 +51,10 @@ impl Reader<'_> {
                 _ => {}
             }
         }
-        let Some(location) = location else { return Ok(Settings::respond(status % 1000, body)?.into()) };
+        let Some(location) = location else {
+            headers.extend(&Settings::respond(status % 1000, body)?);
+            return Ok(headers.into());
+        };
         let text = match location {
             [Token::Word(name)] if is_among("resp.reason obj.response", name) => reason,
             [Token::Word(name)] if name.starts_with("req.http.") => stored.unwrap_or(location),

@@ -14,7 +14,13 @@ fn an_access_rule_that_we_lack_closes_its_route() {
         ("nginx.conf", nginx("access_by_lua_block { if x then ngx.say('}') end }")),
         ("nginx.conf", nginx("if ($geoip_country_code = XX) { return 403; }")),
         ("nginx.conf", nginx("allow office.example.org; deny all;")),
-        ("apache.conf", apache("Require ldap-group cn=staff")),
+        ("nginx.conf", nginx("if ($server_port = 8080) { return 403; }")),
+("nginx.conf", nginx("if ($http_x_forwarded_for) { return 403; }")),
+("apache.conf", apache("SSLRequire %{SSL_CLIENT_VERIFY} eq 'SUCCESS'\nSSLVerifyClient optional")),
+("apache.conf", apache("RewriteRule ^ - [G]")),
+("haproxy.cfg", haproxy("http-response deny deny_status 403 if { path_beg /in/ }")),
+("a.vcl", "backend a { .host = \"a\"; }\nsub vcl_backend_fetch {\n\nif (bereq.url ~ \"^/in/\") { return (abandon); } }".into()),
+("apache.conf", apache("Require ldap-group cn=staff")),
         ("apache.conf", apache("Require user ann")),
         ("apache.conf", apache("Require valid-user\nAuthType Digest")),
         ("apache.conf", apache("Require host example.org")),
@@ -138,4 +144,47 @@ fn no_password_is_quoted() {
         "userlist a\n user ann password secret\nlisten s\n bind :80\n server a a:1\n stats auth ann:secret\n",
     )]);
     assert!(!format!("{:?}{}", import.findings, import.toml).contains("secret"));
+}
+
+#[test]
+fn a_redirect_that_we_cannot_make_does_not_fall_through() {
+    for file in [
+        ("nginx.conf", "server { root www; location /in/ { return 302 $sign_in; } }"),
+        ("a.conf", "DocumentRoot www\nRewriteEngine on\nRewriteRule ^/in/ %{ENV:SIGN_IN} [R]"),
+        (
+            "haproxy.cfg",
+            "listen a\n bind :80\n server a a:1\n redirect location /a set-cookie A=1 if { path_beg /in/ }",
+        ),
+    ] {
+        assert_has(&import(&[file]), "path = \"/in/\"\nrespond = { status = 501 }");
+    }
+}
+
+#[test]
+fn an_interface_of_its_own_does_not_become_every_interface() {
+    let import = import(&[("haproxy.cfg", "listen a\n bind :80 interface eth1\n server a a:1")]);
+    assert_eq!(lost_lines(&import), [2]);
+    assert_has(&import, "allow = []");
+}
+
+#[test]
+fn a_rewrite_rule_that_refuses_before_a_proxy_closes_its_section() {
+    let text =
+        "ProxyPass / http://10.0.0.1/\n<Location /in/>\nRewriteEngine on\nRewriteRule .* - [F]\n</Location>";
+    let import = import(&[("a.conf", text)]);
+    assert_eq!(lost_lines(&import), [4]);
+    assert_has(&import, "path = \"/in/\"\nallow = []");
+}
+
+#[test]
+fn a_limit_among_requirements_does_not_vanish() {
+    let text = "DocumentRoot www\n<Location /in/>\n<RequireAll>\nRequire all granted\n<Limit POST>\nRequire ip 10.0.0.1\n</Limit>\n</RequireAll>\n</Location>";
+    assert_has(&import(&[("a.conf", text)]), "path = \"/in/\"\nallow = []");
+}
+
+#[test]
+fn a_marker_in_the_key_keeps_its_requests_from_the_cache() {
+    let text =
+        r#"backend a { .host = "a"; } sub vcl_hash { if (client.ip == "10.0.0.1") { hash_data("staff"); } }"#;
+    assert_has(&import(&[("a.vcl", text)]), "when = { client = ['10.0.0.1'] }\ncache = { bypass = true }");
 }

@@ -2,6 +2,7 @@
 
 mod closed;
 mod files;
+mod order;
 mod sites;
 
 use std::path::PathBuf;

@@ -1,0 +1,99 @@
+//! The rules of mod_rewrite that stand in a section or a `.htaccess` file, and not in the host itself.
+
+use std::path::{Path, PathBuf};
+
+use super::Reader;
+use super::places::Place;
+use super::rewrite::{Context, flags, front_controller, has_option, is_on, refusal};
+use super::sections::Section;
+use crate::logic::{Condition, precedence};
+use crate::model::Route;
+use crate::source::Directive;
+
+impl Reader<'_, '_> {
+    /// The deepest folder that says anything to mod_rewrite has its rules run, and no other. A front controller becomes a section.
+    pub fn folder_rules(&mut self, place: &Place, folder: &Path, sections: &mut Vec<Section>) -> Vec<Route> {
+        let has_rules = |section: &&Section| {
+            section.directives.iter().any(|directive| directive.name.starts_with("rewrite"))
+        };
+        let owners: Vec<Section> = sections.iter().skip(1).filter(has_rules).cloned().collect();
+        let (mut routes, mut deeper) = (Vec::new(), Condition::NEVER);
+        for (at, owner) in owners.iter().enumerate().rev() {
+            let own = owner.folder.as_ref().zip(place.prefix.as_ref());
+            let below = own.and_then(|(own, prefix)| Some((own.strip_prefix(folder).ok()?, prefix)));
+            let Some((below, prefix)) = below else {
+                routes.extend(self.stray_rules(owner));
+                continue;
+            };
+            let prefix =
+                format!("{}/", Path::new(prefix).join(below).display().to_string().trim_end_matches('/'));
+            let is_above = |other: &&Section| {
+                other.folder.as_ref().is_some_and(|above| folder.join(below).starts_with(above))
+            };
+            let is_running = owners[..=at]
+                .iter()
+                .rev()
+                .filter(is_above)
+                .find_map(|other| is_on(&other.directives))
+                .or(is_on(&self.all));
+            let base = owner.directives.iter().rfind(|directive| directive.name == "rewritebase");
+            let base = base.map_or(prefix.clone(), |base| format!("{}/", base.arg(0).trim_end_matches('/')));
+            let root = folder
+                .to_string_lossy()
+                .strip_suffix(place.prefix.as_deref().unwrap_or_default().trim_end_matches('/'))
+                .map(PathBuf::from);
+            let directives = owners[..at]
+                .iter()
+                .filter(is_above)
+                .chain([owner])
+                .fold(Vec::new(), |above, own| with_inherited(&own.directives, &above));
+            let context = Context { prefix: Some(prefix.clone()), base, root };
+            let mut rules =
+                if is_running == Some(true) { self.rules(&directives, &context) } else { Vec::new() };
+            let region = owner.when.without(&deeper);
+            deeper = deeper.or(&owner.when);
+            if let Some(script) = rules.last().and_then(|rule| front_controller(&rule.route, &prefix)) {
+                rules.pop();
+                let fallback = Directive {
+                    name: "fallbackresource".into(),
+                    args: vec![script],
+                    block: None,
+                    origin: place.origin.clone(),
+                };
+                sections.push(owner.with(region.clone(), vec![fallback]));
+            }
+            let rules = rules.into_iter().flat_map(|rule| {
+                rule.route.within(&region).into_iter().map(move |route| (route, rule.goes_on))
+            });
+            routes.extend(precedence::once_each(rules.collect()));
+        }
+        routes
+    }
+
+    /// For rules above the root, before a proxy, or in a section that is not a plain folder.
+    pub fn stray_rules(&self, owner: &Section) -> Vec<Route> {
+        let reason = "Forecourt follows rules only in a host, or in a folder under its root";
+        let mut guards = Vec::new();
+        for rule in owner.directives.iter().filter(|directive| directive.name == "rewriterule") {
+            if refusal(&flags(rule.arg(2))).is_some() {
+                self.report.closed(&rule.origin, reason);
+                guards = Route::refusing(&owner.when);
+            } else {
+                self.report.lost(&rule.origin, reason);
+            }
+        }
+        guards
+    }
+}
+
+/// A folder's directives, with those of the folder above where `RewriteOptions` asks for them.
+fn with_inherited(own: &[Directive], above: &[Directive]) -> Vec<Directive> {
+    let is_handed_down = |option| has_option(above, option) && !has_option(own, "ignoreinherit");
+    if has_option(own, "inheritbefore") || is_handed_down("inheritdownbefore") {
+        [above, own].concat()
+    } else if has_option(own, "inherit") || is_handed_down("inheritdown") {
+        [own, above].concat()
+    } else {
+        own.to_vec()
+    }
+}
