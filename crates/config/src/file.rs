@@ -115,6 +115,12 @@ macro_rules! tables_with_settings {
         pub struct Settings<'a> {
             $(pub $field: &'a $type,)*
         }
+
+        impl RouteTable {
+            pub fn yield_to(&mut self, greater: &Settings) {
+                $(self.$field.yield_to(greater.$field);)*
+            }
+        }
     };
     (@table $expected:literal $table:ident
         { $($(#[$own_meta:meta])* $own:ident: $own_type:ty,)* }
@@ -134,11 +140,6 @@ macro_rules! tables_with_settings {
 
             pub fn fill_from(&mut self, lesser: &Settings) {
                 $(self.$field.fill_from(lesser.$field);)*
-            }
-
-            #[allow(dead_code, reason = "only a route yields")]
-            pub fn yield_to(&mut self, greater: &Settings) {
-                $(self.$field.yield_to(greater.$field);)*
             }
         }
     };

@@ -42,7 +42,7 @@ pub(crate) struct Problem {
 }
 
 /// Keys that belong above the first table. TOML puts one that is written lower into the table before it.
-const TOP_KEYS: [&str; 11] = [
+const TOP_KEYS: [&str; 13] = [
     "listen",
     "user",
     "listen_tls",
@@ -52,6 +52,8 @@ const TOP_KEYS: [&str; 11] = [
     "memory",
     "disk",
     "access_log",
+    "access_log_format",
+    "min_upload_rate",
     "trusted_proxies",
     "purge_from",
 ];
@@ -143,11 +145,11 @@ impl Problem {
     }
 }
 
-/// Reports end up in logs. Each byte of a password becomes a star, so that every place stays where it is.
+/// Reports end up in logs. Each byte of a password or a secret becomes a star, so that every place stays where it is.
 fn without_passwords(text: &str) -> String {
     static PASSWORDS: LazyLock<Regex> = LazyLock::new(|| {
         let in_url = r#"(?:\burl\s*=\s*["']?(?:[^:/\n]*:?//)?|(?i:redis|valkey)s?://)(\S.*)@"#;
-        Regex::new(&format!(r"{in_url}|\bpassword\s*=\s*(.+)")).expect("the pattern is valid")
+        Regex::new(&format!(r"{in_url}|\b(?:password|secret)\s*=\s*(.+)")).expect("the pattern is valid")
     });
     let mut hidden = text.to_owned();
     for password in PASSWORDS.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2))) {

@@ -291,3 +291,19 @@ fn a_job_names_a_queue_that_can_run_it() {
     let spelled_out = read(format!("{SMALLEST}job = 'a'\n[queue.a]\nrate = '2/s'").as_bytes()).unwrap();
     assert_eq!(plan(&spelled_out).queues[0].interval, Duration::from_millis(500));
 }
+
+#[test]
+fn a_report_hides_the_secret_of_signed_links() {
+    let text = "listen = 80\n[[site]]\nhosts = '*'\nrespond = 'a'\nsigned = { secret = 'open-sesame' }";
+    let report = forecourt_config::Source::new("a", ".".as_ref(), text).plan().unwrap_err().to_string();
+    assert!(report.contains("at least 16 characters") && !report.contains("sesame"), "{report}");
+}
+
+#[test]
+fn a_top_key_below_a_table_is_sent_to_the_top() {
+    for key in ["memory", "access_log_format", "min_upload_rate"] {
+        let text = format!("[[site]]\n{key} = 1");
+        let error = forecourt_config::Source::new("a", ".".as_ref(), &text).plan().unwrap_err();
+        assert!(error.to_string().contains("belongs at the top"), "{error}");
+    }
+}

@@ -16,7 +16,7 @@ use crate::problem::{Problem, closest};
 use crate::value::List;
 use crate::{Crew, Health, Launch, PoolPlan, Size, Span, Speaks};
 
-const MAX_WORKERS: u32 = 256;
+pub(super) const MAX_WORKERS: u32 = 256;
 const MAX_WARM: usize = 100;
 const MAX_NAME: usize = 32;
 

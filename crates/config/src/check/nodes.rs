@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use toml::Spanned;
 
+use super::crews::MAX_WORKERS;
 use super::pools::within;
 use crate::file::File;
 use crate::nodes::{NodeFile, NodesSetting};
@@ -106,7 +107,7 @@ pub fn worker_node(file: &NodeFile, folder: &Path) -> Result<WorkerNode, Problem
         first: address(&table.first)?,
         listen: table.listen.map_or((Ipv6Addr::UNSPECIFIED, NODES_PORT).into(), |listen| listen.0),
         address: table.address.as_ref().map(address).transpose()?,
-        workers: table.workers.as_ref().map(|count| within(count, 1..=256, "workers")).transpose()?,
+        workers: table.workers.as_ref().map(|count| within(count, 1..=MAX_WORKERS, "workers")).transpose()?,
     })
 }
 

@@ -91,11 +91,13 @@ impl fmt::Display for Size {
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let millis = self.0.as_millis() as u64;
-        write_exactly(
-            f,
-            millis,
-            if millis == 0 { &[(1, "s")] } else { &TIME_UNITS[3 + usize::from(millis == DAY)..] },
-        )
+        // No unit above the day is written, and one day is "24h".
+        let units = match millis {
+            0 => &[(1, "s")],
+            DAY => &TIME_UNITS[4..],
+            _ => &TIME_UNITS[3..],
+        };
+        write_exactly(f, millis, units)
     }
 }
 
