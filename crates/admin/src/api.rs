@@ -100,7 +100,7 @@ async fn purge(pipeline: &Pipeline, body: &[u8]) -> Outcome {
 }
 
 async fn views(pipeline: &Pipeline, request: &Request) -> Outcome {
-    let answer = pipeline.views(url::split_target(&request.target).1.unwrap_or_default(), None).await;
+    let answer = pipeline.views(query(request), None).await;
     let status = |error: &Unanswered| if matches!(error, Unanswered::BadQuestion(_)) { 400 } else { 503 };
     answer.map(|answer| json(&answer)).map_err(|error| (status(&error), error.to_string()))
 }
@@ -166,4 +166,8 @@ pub(crate) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, (u16, String)
 
 pub(crate) fn json(value: &impl Serialize) -> Body {
     serde_json::to_string(value).expect("our answers are plain data").into()
+}
+
+pub(crate) fn query(request: &Request) -> &str {
+    url::split_target(&request.target).1.unwrap_or_default()
 }

@@ -8,7 +8,7 @@ use forecourt_wire::{Request, url};
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use crate::api::{Outcome, json};
+use crate::api::{Outcome, json, query};
 
 const USUAL_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 200;
@@ -17,8 +17,7 @@ const MAX_LIMIT: usize = 200;
 static TURN: Mutex<()> = Mutex::const_new(());
 
 pub(crate) async fn answer(shared: &Arc<Shared>, request: &Request) -> Outcome {
-    let search =
-        parse(url::split_target(&request.target).1.unwrap_or_default()).map_err(|error| (400, error))?;
+    let search = parse(query(request)).map_err(|error| (400, error))?;
     if let Some(host) = search.site.as_ref().filter(|host| shared.plan.sites.find(host.as_bytes()).is_none())
     {
         return Err((400, format!("no site has the host `{host}`")));

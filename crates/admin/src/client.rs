@@ -2,10 +2,10 @@
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use forecourt_runtime::unix;
+use forecourt_keeper::{CONTROL_SOCKET, ClientError, StateSocket};
 use forecourt_server::cluster::Receipt;
 use forecourt_server::insight::Recent;
 use forecourt_server::{Explanation, Order, Report, views};
@@ -27,39 +27,26 @@ const QUICK: Duration = Duration::from_secs(60);
 const SLOW: Duration = Duration::from_secs(3600);
 
 pub struct Client {
-    state_dir: PathBuf,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ClientError {
-    #[error("Forecourt is not running: nothing answers in {}", .0.display())]
-    NotRunning(PathBuf),
-    #[error("cannot talk to the server through {}: {error}", .0.display(), error = .1)]
-    Broken(PathBuf, io::Error),
-    /// The call itself was wrong.
-    #[error("{0}")]
-    Rejected(String),
-    #[error("{0}")]
-    Failed(String),
+    socket: StateSocket,
 }
 
 impl Client {
     pub fn new(state_dir: &Path) -> Self {
-        Self { state_dir: state_dir.into() }
+        Self { socket: StateSocket::new(state_dir, CONTROL_SOCKET) }
     }
 
     pub fn status(&self) -> Result<Report, ClientError> {
-        self.decode(&self.call(Method::Get, "/status", b"", QUICK)?)
+        self.get("/status")
     }
 
     /// The keeper's report, by way of the server.
     pub fn keeper(&self) -> Result<forecourt_keeper::Report, ClientError> {
-        self.decode(&self.call(Method::Get, "/keeper", b"", QUICK)?)
+        self.get("/keeper")
     }
 
     /// `step` is in seconds.
     pub fn history(&self, step: u64) -> Result<History, ClientError> {
-        self.decode(&self.call(Method::Get, &format!("/history?step={step}"), b"", QUICK)?)
+        self.get(&format!("/history?step={step}"))
     }
 
     /// When this succeeds, the purge is in effect and on disk. In a cluster, the receipt tells of the other fronts.
@@ -69,17 +56,17 @@ impl Client {
 
     /// What the traffic shows to be wrong.
     pub fn findings(&self) -> Result<Findings, ClientError> {
-        self.decode(&self.call(Method::Get, "/findings", b"", QUICK)?)
+        self.get("/findings")
     }
 
     /// `query` is that of a URL.
     pub fn views(&self, query: &str) -> Result<views::Answer, ClientError> {
-        self.decode(&self.call(Method::Get, &format!("/views?{query}"), b"", QUICK)?)
+        self.get(&format!("/views?{query}"))
     }
 
     /// `filter` is the query of a URL.
     pub fn requests(&self, filter: &str) -> Result<Recent, ClientError> {
-        self.decode(&self.call(Method::Get, &format!("/requests?{filter}"), b"", QUICK)?)
+        self.get(&format!("/requests?{filter}"))
     }
 
     pub fn metrics(&self) -> Result<Vec<u8>, ClientError> {
@@ -117,6 +104,10 @@ impl Client {
         self.post("/read", &Page { url: url.to_string() }, SLOW)
     }
 
+    fn get<T: DeserializeOwned>(&self, target: &str) -> Result<T, ClientError> {
+        self.decode(&self.call(Method::Get, target, b"", QUICK)?)
+    }
+
     fn post(&self, path: &str, value: &impl Serialize, patience: Duration) -> Result<Vec<u8>, ClientError> {
         self.call(Method::Post, path, &serde_json::to_vec(value).expect("our calls are plain data"), patience)
     }
@@ -128,33 +119,19 @@ impl Client {
         body: &[u8],
         patience: Duration,
     ) -> Result<Vec<u8>, ClientError> {
-        let stream = unix::with_short_address(&self.socket(), |address| UnixStream::connect(address))
-            .map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                    ClientError::NotRunning(self.state_dir.clone())
-                }
-                _ => self.broken(error),
-            })?;
+        let stream = self.socket.connect()?;
         let request = Request::new(method, "forecourt", path);
         let (status, answer) =
-            exchange(stream, &request, body, patience).map_err(|error| self.broken(error))?;
+            exchange(stream, &request, body, patience).map_err(|error| self.socket.broken(error))?;
         if status == Status::OK {
             return Ok(answer);
         }
         let Refusal { error } = self.decode(&answer)?;
-        Err(if status.0 == 400 { ClientError::Rejected(error) } else { ClientError::Failed(error) })
+        Err(ClientError::Refused(forecourt_keeper::Refusal { message: error, is_usage: status.0 == 400 }))
     }
 
     fn decode<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<T, ClientError> {
-        serde_json::from_slice(answer).map_err(|error| self.broken(error.into()))
-    }
-
-    fn socket(&self) -> PathBuf {
-        self.state_dir.join(forecourt_keeper::CONTROL_SOCKET)
-    }
-
-    fn broken(&self, error: io::Error) -> ClientError {
-        ClientError::Broken(self.socket(), error)
+        serde_json::from_slice(answer).map_err(|error| self.socket.broken(error.into()))
     }
 }
 

@@ -15,8 +15,9 @@ mod web;
 
 pub use advice::{Finding, Findings, PoolWork, diagnose};
 pub use api::{WarmOutcome, Warmed};
-pub use client::{Client, ClientError};
+pub use client::Client;
 pub use control::serve;
+pub use forecourt_keeper::ClientError;
 pub use reports::History;
 pub use steer::{Choice, Steered};
 pub use web::serve_web;

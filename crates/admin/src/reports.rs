@@ -13,7 +13,7 @@ use forecourt_wire::{Headers, Name, Request, syntax};
 use serde::{Deserialize, Serialize};
 
 use crate::advice;
-use crate::api::{Outcome, json, parse};
+use crate::api::{Outcome, json, parse, query};
 
 /// As for a visitor's request.
 const MAX_HEADERS: usize = 256;
@@ -127,8 +127,4 @@ fn completed(typed: &str, shared: &Shared) -> String {
         if matches!(listener.port(), 80 | 443) { host } else { format!("{host}:{}", listener.port()) }
     });
     format!("{scheme}://{}{typed}", authority.unwrap_or_default())
-}
-
-fn query(request: &Request) -> &str {
-    url::split_target(&request.target).1.unwrap_or_default()
 }

@@ -2,9 +2,8 @@
 
 use std::process::ExitCode;
 
-use forecourt_admin::ClientError;
 use forecourt_config::ConfigError;
-use forecourt_keeper::Refusal;
+use forecourt_keeper::{ClientError, Refusal};
 use serde_json::json;
 
 use crate::output;
@@ -46,16 +45,7 @@ impl From<Box<ConfigError>> for Failure {
 impl From<ClientError> for Failure {
     fn from(error: ClientError) -> Self {
         match error {
-            ClientError::Rejected(message) => Self::Usage(message),
-            error => Self::Failed(error.to_string()),
-        }
-    }
-}
-
-impl From<forecourt_keeper::ClientError> for Failure {
-    fn from(error: forecourt_keeper::ClientError) -> Self {
-        match error {
-            forecourt_keeper::ClientError::Refused(refusal) => refusal.into(),
+            ClientError::Refused(refusal) => refusal.into(),
             error => Self::Failed(error.to_string()),
         }
     }

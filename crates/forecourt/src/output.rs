@@ -30,6 +30,15 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// As in "90 seconds" and "3 days".
+pub fn roughly(seconds: u64) -> String {
+    let (length, unit) = [(86_400, "day"), (3600, "hour"), (60, "minute")]
+        .into_iter()
+        .find(|(length, _)| seconds >= 2 * length)
+        .unwrap_or((1, "second"));
+    counted(seconds / length, unit)
+}
+
 /// As in "0.0421", "42.1" and "42105": three digits, or all that come before the point.
 pub fn three_digits(number: f64) -> String {
     let decimals = if number > 0.0 { (2.0 - number.log10().floor()).clamp(0.0, 6.0) as usize } else { 0 };

@@ -14,7 +14,13 @@ use crate::folder::KEEPER_SOCKET;
 use crate::{Access, Channel, Refusal, Report};
 
 pub struct Client {
+    socket: StateSocket,
+}
+
+/// One of the sockets in `state_dir`, as a command sees it.
+pub struct StateSocket {
     state_dir: PathBuf,
+    name: &'static str,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -34,12 +40,12 @@ type Progress<'a> = &'a mut dyn FnMut(&str);
 
 impl Client {
     pub fn new(state_dir: &Path) -> Self {
-        Self { state_dir: state_dir.into() }
+        Self { socket: StateSocket::new(state_dir, KEEPER_SOCKET) }
     }
 
     pub fn status(&self) -> Result<Report, ClientError> {
         serde_json::from_value(self.call(&Command::Status, &mut |_| {})?)
-            .map_err(|error| self.broken(error.into()))
+            .map_err(|error| self.socket.broken(error.into()))
     }
 
     /// Returns when every process has ended, and the state is free for another start.
@@ -78,16 +84,17 @@ impl Client {
     /// `None` without `[admin] listen`. With `renew`, the old token has stopped working when this returns.
     pub fn access(&self, renew: bool) -> Result<Option<Access>, ClientError> {
         serde_json::from_value(self.call(&Command::Access { renew }, &mut |_| {})?)
-            .map_err(|error| self.broken(error.into()))
+            .map_err(|error| self.socket.broken(error.into()))
     }
 
     /// For the server, on its event loop: the keeper asks it things before it answers. It also gives the steps taken.
     pub async fn ask(&self, command: &Command) -> Result<(Value, Vec<String>), ClientError> {
-        let channel = Channel::new(self.connect()?.into()).map_err(|error| self.broken(error))?;
+        let channel =
+            Channel::new(self.socket.connect()?.into()).map_err(|error| self.socket.broken(error))?;
         channel.post(command, Vec::new());
         let mut steps = Vec::new();
         loop {
-            match channel.receive().await.map_err(|error| self.broken(error))? {
+            match channel.receive().await.map_err(|error| self.socket.broken(error))? {
                 Reply::Progress(text) => steps.push(text),
                 Reply::Done(value) => return Ok((value, steps)),
                 Reply::Refused(refusal) => return Err(ClientError::Refused(refusal)),
@@ -100,8 +107,31 @@ impl Client {
         self.call(&Command::Nodes { question }, &mut |_| {})
     }
 
-    fn connect(&self) -> Result<UnixStream, ClientError> {
-        let connected = unix::with_short_address(&self.socket(), |address| UnixStream::connect(address));
+    fn call(&self, command: &Command, progress: Progress) -> Result<Value, ClientError> {
+        let mut stream = self.socket.connect()?;
+        let patience = matches!(command, Command::Status).then_some(Duration::from_secs(60));
+        stream.set_read_timeout(patience).map_err(|error| self.socket.broken(error))?;
+        let bytes = serde_json::to_vec(command).map_err(|error| self.socket.broken(error.into()))?;
+        // If this fails, the keeper has refused without reading, and its reply says why.
+        let _ = stream.write_all(&bytes);
+        for reply in serde_json::Deserializer::from_reader(BufReader::new(stream)).into_iter() {
+            match reply.map_err(|error| self.socket.broken(error.into()))? {
+                Reply::Progress(text) => progress(&text),
+                Reply::Done(value) => return Ok(value),
+                Reply::Refused(refusal) => return Err(ClientError::Refused(refusal)),
+            }
+        }
+        Err(ClientError::Ended)
+    }
+}
+
+impl StateSocket {
+    pub fn new(state_dir: &Path, name: &'static str) -> Self {
+        Self { state_dir: state_dir.into(), name }
+    }
+
+    pub fn connect(&self) -> Result<UnixStream, ClientError> {
+        let connected = unix::with_short_address(&self.path(), |address| UnixStream::connect(address));
         connected.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
                 ClientError::NotRunning(self.state_dir.clone())
@@ -110,28 +140,11 @@ impl Client {
         })
     }
 
-    fn call(&self, command: &Command, progress: Progress) -> Result<Value, ClientError> {
-        let mut stream = self.connect()?;
-        let patience = matches!(command, Command::Status).then_some(Duration::from_secs(60));
-        stream.set_read_timeout(patience).map_err(|error| self.broken(error))?;
-        let bytes = serde_json::to_vec(command).map_err(|error| self.broken(error.into()))?;
-        // If this fails, the keeper has refused without reading, and its reply says why.
-        let _ = stream.write_all(&bytes);
-        for reply in serde_json::Deserializer::from_reader(BufReader::new(stream)).into_iter() {
-            match reply.map_err(|error| self.broken(error.into()))? {
-                Reply::Progress(text) => progress(&text),
-                Reply::Done(value) => return Ok(value),
-                Reply::Refused(refusal) => return Err(ClientError::Refused(refusal)),
-            }
-        }
-        Err(ClientError::Ended)
+    pub fn broken(&self, error: io::Error) -> ClientError {
+        ClientError::Broken(self.path(), error)
     }
 
-    fn socket(&self) -> PathBuf {
-        self.state_dir.join(KEEPER_SOCKET)
-    }
-
-    fn broken(&self, error: io::Error) -> ClientError {
-        ClientError::Broken(self.socket(), error)
+    fn path(&self) -> PathBuf {
+        self.state_dir.join(self.name)
     }
 }

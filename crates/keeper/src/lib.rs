@@ -17,6 +17,7 @@ mod machine;
 mod nodes;
 mod process;
 mod protocol;
+mod report;
 mod server;
 mod systemd;
 mod token;
@@ -24,8 +25,8 @@ mod token;
 use serde::{Deserialize, Serialize};
 
 pub use channel::Channel;
-pub use client::{Client, ClientError};
-pub use commands::{Access, Command, CrewReport, Report, WorkerReport};
+pub use client::{Client, ClientError, StateSocket};
+pub use commands::{Access, Command};
 pub use crew::State;
 pub use folder::CONTROL_SOCKET;
 pub use keeper::{Options, run};
@@ -33,6 +34,7 @@ pub use machine::Machine;
 pub use nodes::{Assignment, LinkOrder, NODES_FOLDER, News};
 pub use process::{Launcher, User};
 pub use protocol::{Answer, Call, Order, Outline, Preparation};
+pub use report::{CrewReport, Report, WorkerReport};
 
 /// Why something was not done, in words for the operator.
 #[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]

@@ -62,6 +62,8 @@ pub struct Nodes {
     /// The last that worked, for a link that has crashed.
     assignment: RefCell<Option<Assignment>>,
     workers: RefCell<BTreeMap<String, Workers>>,
+    /// It outlasts each link, so that one which keeps crashing is not started without pause.
+    backoff: RefCell<Backoff>,
 }
 
 impl Nodes {
@@ -164,11 +166,11 @@ impl Keeper {
         link.child.kill();
         let ending = link.child.ended().await;
         self.log.warn(format_args!("the link to the other machines {ending}; starting it again"));
-        let mut backoff = Backoff::default();
-        sleep(backoff.pause_after(Some(since.elapsed()))).await;
+        let pause_after = |was_up_for| self.nodes.backoff.borrow_mut().pause_after(was_up_for);
+        sleep(pause_after(Some(since.elapsed()))).await;
         while let Err(refusal) = Box::pin(self.revive_link()).await {
             self.warn_at_length(&refusal.message);
-            sleep(backoff.pause_after(None)).await;
+            sleep(pause_after(None)).await;
         }
     }
 

@@ -45,7 +45,8 @@ pub struct Attendant {
 /// What the rest of the link has to say, and wants to know.
 pub trait Attentive {
     fn attendance(&self) -> Attendance;
-    fn hear(&self, directory: &Directory, is_first: bool);
+    /// A directory has come. With `is_new_call`, there was none just before.
+    fn hear(&self, is_new_call: bool);
     fn lose_touch(&self, cause: &Error);
 }
 
@@ -160,11 +161,11 @@ impl Attendant {
                 self.machine.tunnels.cut(|tag| directory.members.revoked.contains(&tag.peer));
                 self.has_unsaved.set(true);
             }
-            let is_first = self.directory.replace(Some(directory.clone())).is_none();
+            let is_new_call = self.directory.replace(Some(directory)).is_none();
             if self.trouble.take().is_some() {
                 self.machine.log.info("in touch with the first machine again");
             }
-            link.hear(&directory, is_first);
+            link.hear(is_new_call);
         };
         let say = || Attendance { version: env!("CARGO_PKG_VERSION").into(), ..link.attendance() };
         Error::new(line.converse(|| self.machine.timeout.get(), say, hear).await)

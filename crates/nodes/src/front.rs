@@ -17,7 +17,7 @@ use crate::first::First;
 use crate::machine::{Machine, Other};
 use crate::net::Task;
 use crate::orders::{self, Process, Reply, out_of_turn, until};
-use crate::protocol::{Attendance, Directory, Listed};
+use crate::protocol::{Attendance, Listed};
 use crate::trust::{Peer, Role};
 use crate::watch::Watch;
 use crate::{Error, MachineStatus, Result, State, Status};
@@ -253,7 +253,7 @@ impl Attentive for Further {
         Attendance::default()
     }
 
-    fn hear(&self, _: &Directory, _: bool) {
+    fn hear(&self, _: bool) {
         self.watch_members();
     }
 

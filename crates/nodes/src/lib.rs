@@ -18,6 +18,7 @@ mod node;
 mod offer;
 mod orders;
 mod plone;
+mod presence;
 mod protocol;
 mod status;
 mod store;

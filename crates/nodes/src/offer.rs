@@ -8,6 +8,7 @@ use forecourt_server::{Load, Roster};
 
 use crate::machine::Machine;
 use crate::net::{Line, Tag, connect_local};
+use crate::presence::Presence;
 use crate::protocol::{Offer, Offered, Usage};
 use crate::trust::Peer;
 use crate::{Error, Result};
@@ -19,8 +20,8 @@ pub struct Offering {
     open: RefCell<BTreeSet<String>>,
     expected: RefCell<BTreeSet<String>>,
     serial: Cell<u64>,
-    /// By their id, the fronts that watch, each with the number of its latest call.
-    fronts: RefCell<BTreeMap<String, (u64, Usage)>>,
+    /// Those that watch.
+    fronts: Presence<Usage>,
 }
 
 struct Worker {
@@ -39,9 +40,6 @@ enum Stage {
     /// It is remembered until no front has a request there.
     Dismissed,
 }
-
-/// Takes a front off the list when its call ends, however that comes about.
-struct Watching<'a>(&'a Offering, &'a str, u64);
 
 impl Offering {
     pub fn set_roster(&self, roster: &Roster) {
@@ -139,24 +137,23 @@ impl Offering {
 
     /// Whether every front follows the last withdrawal.
     pub fn is_known_to_all(&self) -> bool {
-        self.fronts.borrow().values().all(|(_, usage)| usage.serial >= self.serial.get())
+        self.fronts.each(|usage| usage.serial).into_iter().all(|serial| serial >= self.serial.get())
     }
 
     /// Whether the first machine's pools have some of these workers.
     pub fn is_used_by_first(&self) -> bool {
-        let fronts = self.fronts.borrow();
-        let usage = fronts.get(&Peer::first().id);
-        usage.is_some_and(|(_, usage)| {
-            self.offer().workers.iter().any(|one| usage.loads.contains_key(&one.id))
-        })
+        self.fronts
+            .said_by(&Peer::first().id)
+            .is_some_and(|usage| self.offer().workers.iter().any(|one| usage.loads.contains_key(&one.id)))
     }
 
     fn load_of(&self, worker: &Worker) -> Load {
         let mut sum = Load::default();
-        for (_, usage) in self.fronts.borrow().values() {
-            let load = usage.loads.get(&worker.offered.id).copied().unwrap_or_default();
+        let load_at =
+            |usage: &Usage| (usage.serial, usage.loads.get(&worker.offered.id).copied().unwrap_or_default());
+        for (serial, load) in self.fronts.each(load_at) {
             // A front that has not heard of the withdrawal may send a request at any moment.
-            let is_behind = worker.stage != Stage::Offered && usage.serial < self.serial.get();
+            let is_behind = worker.stage != Stage::Offered && serial < self.serial.get();
             sum.active = sum.active.saturating_add(load.active.saturating_add(is_behind.into()));
             sum.streams = sum.streams.saturating_add(load.streams);
             sum.requests = sum.requests.saturating_add(load.requests);
@@ -185,30 +182,11 @@ impl Worker {
     }
 }
 
-impl Watching<'_> {
-    fn is_latest(&self) -> bool {
-        self.0.fronts.borrow().get(self.1).is_some_and(|(call, _)| *call == self.2)
-    }
-}
-
-impl Drop for Watching<'_> {
-    fn drop(&mut self) {
-        if self.is_latest() {
-            self.0.fronts.borrow_mut().remove(self.1);
-        }
-    }
-}
-
 impl Machine {
     pub async fn be_watched(&self, front: &Peer, mut line: Line) {
         let offering = &self.offering;
-        let watching = Watching(offering, &front.id, fastrand::u64(..));
-        offering.fronts.borrow_mut().insert(front.id.clone(), (watching.2, Usage::default()));
-        let hear = |usage| {
-            if watching.is_latest() {
-                offering.fronts.borrow_mut().insert(front.id.clone(), (watching.2, usage));
-            }
-        };
+        let watching = offering.fronts.enter(&front.id);
+        let hear = |usage| watching.hear(usage);
         let work = async {
             line.agree(&()).await.ok()?;
             Some(line.converse(|| self.timeout.get(), || offering.offer(), hear).await)
@@ -247,6 +225,7 @@ mod tests {
     use forecourt_server::Workers;
 
     use super::*;
+    use crate::presence::Visit;
 
     fn roster(sockets: &[&str]) -> Roster {
         let ready =
@@ -263,15 +242,16 @@ mod tests {
         offering.set_open(["app".into()].into());
         offering.set_roster(&roster(&["/old"]));
         let before = offering.offer();
-        let report = |front: &str, serial, active| {
+        let [a, b] = ["a", "b"].map(|id| offering.fronts.enter(id));
+        let report = |front: &Visit<Usage>, serial, active| {
             let loads = [(before.workers[0].id, Load { active, ..Load::default() })].into();
-            offering.fronts.borrow_mut().insert(front.into(), (0, Usage { serial, loads }));
+            front.hear(Usage { serial, loads });
             offering.load()["unix:/old"].active
         };
-        assert_eq!([report("a", before.serial, 0), report("b", before.serial, 0)], [0, 0]);
+        assert_eq!([report(&a, before.serial, 0), report(&b, before.serial, 0)], [0, 0]);
         offering.set_roster(&roster(&["/new"]));
         let serial = offering.offer().serial;
-        assert_eq!([report("a", serial, 0), report("b", serial, 1), report("b", serial, 0)], [1, 1, 0]);
+        assert_eq!([report(&a, serial, 0), report(&b, serial, 1), report(&b, serial, 0)], [1, 1, 0]);
     }
 
     #[test]

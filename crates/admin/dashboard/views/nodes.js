@@ -1,10 +1,9 @@
-import { get, post } from "../api.js";
-import { ask, report } from "../dialog.js";
 import { h } from "../dom.js";
 import { counted, span, time, whole } from "../format.js";
+import { drainButton, keeperPage } from "../keeper.js";
 import { badge, card, empty, notice, prose, table } from "../parts.js";
 
-/** @import { Cluster, Context, Front, Keeper, Machine, Server, View } from "../types.js" */
+/** @import { Cluster, Context, Front, Machine, Server, View } from "../types.js" */
 
 const ROLES = { first: "First machine", front: "Front", worker: "Worker node" };
 /** @type {Record<string, string>} */
@@ -17,21 +16,12 @@ export const nodes = {
   about: "The other machines, as this one sees them.",
   icon: "M9 3.5h6v5H9zM3 15.5h6v5H3zM15 15.5h6v5h-6zM12 8.5V12M6 15.5V12h12v3.5",
   alarms: ({ cluster }) => (cluster?.state === "cut_off" ? 1 : (cluster?.fronts.filter(({ state }) => state === "away").length ?? 0)),
-  open(context) {
-    /** @type {Keeper} */
-    let keeper;
-    return {
-      every: 2,
-      async load() {
-        keeper = await get("keeper");
-      },
-      draw({ cluster, pools }) {
-        const servers = pools.flatMap((pool) => pool.servers);
-        if (keeper.nodes || cluster) return [keeper.nodes && machines(context, keeper.nodes, servers), cluster && fronts(cluster)];
-        return h("section.card", {}, empty("This machine works alone", "With `[nodes]`, other machines can join to run workers. With `[cluster]`, several fronts share their purges."));
-      },
-    };
-  },
+  open: (context) =>
+    keeperPage(({ cluster, pools }, keeper) => {
+      const servers = pools.flatMap((pool) => pool.servers);
+      if (keeper.nodes || cluster) return [keeper.nodes && machines(context, keeper.nodes, servers), cluster && fronts(cluster)];
+      return h("section.card", {}, empty("This machine works alone", "With `[nodes]`, other machines can join to run workers. With `[cluster]`, several fronts share their purges."));
+    }),
 };
 
 /** @param {string} state */
@@ -69,14 +59,8 @@ function machines(context, { own, machines: others }, servers) {
  */
 function drain(context, name, workers) {
   const drained = workers.some(({ state }) => !state.startsWith("drain"));
-  const onclick = async () => {
-    const text = `This front will send no new requests to its ${counted(workers.length, "worker")}.`;
-    if (drained && !(await ask({ title: `Drain ${name}?`, text, verb: "Drain" }))) return;
-    await report(post("drain", { server: name, drained }), drained ? `${name} gets no new requests.` : `${name} takes requests again.`);
-    context.reload();
-  };
-  const verb = drained ? "Drain" : "Enable";
-  return workers.length > 0 && h("button.small", { "aria-label": `${verb} ${name}`, onclick }, verb);
+  const text = `This front will send no new requests to its ${counted(workers.length, "worker")}.`;
+  return workers.length > 0 && drainButton(context, { server: name, drained }, { title: `Drain ${name}?`, text });
 }
 
 /** @param {Cluster} cluster */

@@ -1,10 +1,11 @@
-import { get, post } from "../api.js";
+import { post } from "../api.js";
 import { ask, report, toast } from "../dialog.js";
 import { h } from "../dom.js";
 import { bytes, counted, milliseconds, percent, span, whole } from "../format.js";
+import { drainButton, keeperPage } from "../keeper.js";
 import { badge, card, empty, notice, prose, table } from "../parts.js";
 
-/** @import { Context, Crew, Keeper, Pool, Server, View, Worker } from "../types.js" */
+/** @import { Context, Crew, Pool, Server, View, Worker } from "../types.js" */
 /** @typedef {{ name: string, server?: Server, worker?: Worker }} Member What the server and the keeper each know of it. */
 
 const MAX_WEIGHT = 1000;
@@ -25,23 +26,14 @@ export const pools = {
   about: "The application’s servers and workers. A drain or a weight lasts until Forecourt stops.",
   icon: "M4 4h16v6.5H4zM4 13.5h16V20H4zM7.5 7.2h.1M7.5 16.7h.1",
   alarms: (status) => status.pools.reduce((count, { servers }) => count + (servers.filter(isFailing).length || Number(!servers.some(isUsable))), 0),
-  open(context) {
-    /** @type {Keeper} */
-    let keeper;
-    return {
-      every: 2,
-      async load() {
-        keeper = await get("keeper");
-      },
-      draw(status) {
-        const names = new Set([...status.pools.map(({ name }) => name), ...keeper.crews.map(({ pool }) => pool)]);
-        const cards = [...names].map((name) => one(context, name, status.pools.find((pool) => pool.name === name), keeper.crews.find((crew) => crew.pool === name)));
-        const crashes = keeper.server_crashes > 0 && notice("warn", `Forecourt’s own server has crashed ${counted(keeper.server_crashes, "time")}. Its log says why.`);
-        const none = empty("There is no pool", "The sites serve only files and redirects. A pool is where an application runs.", '[pool.app]\nservers = ["http://127.0.0.1:8080"]');
-        return [crashes, ...(cards.length ? cards : [h("section.card", {}, none)])];
-      },
-    };
-  },
+  open: (context) =>
+    keeperPage((status, keeper) => {
+      const names = new Set([...status.pools.map(({ name }) => name), ...keeper.crews.map(({ pool }) => pool)]);
+      const cards = [...names].map((name) => one(context, name, status.pools.find((pool) => pool.name === name), keeper.crews.find((crew) => crew.pool === name)));
+      const crashes = keeper.server_crashes > 0 && notice("warn", `Forecourt’s own server has crashed ${counted(keeper.server_crashes, "time")}. Its log says why.`);
+      const none = empty("There is no pool", "The sites serve only files and redirects. A pool is where an application runs.", '[pool.app]\nservers = ["http://127.0.0.1:8080"]');
+      return [crashes, ...(cards.length ? cards : [h("section.card", {}, none)])];
+    }),
 };
 
 /**
@@ -141,16 +133,10 @@ const labelOf = ({ name, address }) => (name.includes(":") ? address : name);
  * @param {Server[]} all
  */
 function drain(context, pool, server, all) {
-  const [label, drained] = [labelOf(server), !server.state.startsWith("drain")];
-  const onclick = async () => {
-    const isLast = drained && isUsable(server) && all.filter(isUsable).length === 1;
-    const text = "Until one is enabled again, visitors get stored pages where there are any, and otherwise an error.";
-    if (isLast && !(await ask({ title: `Drain the last server of ${pool}?`, text, verb: "Drain" }))) return;
-    await report(post("drain", { pool, server: label, drained }), drained ? `${label} gets no new requests.` : `${label} takes requests again.`);
-    context.reload();
-  };
-  const verb = drained ? "Drain" : "Enable";
-  return server.state !== "leaving" && h("button.small", { "data-key": "drain", "aria-label": `${verb} ${label}`, onclick }, verb);
+  const order = { pool, server: labelOf(server), drained: !server.state.startsWith("drain") };
+  const isLast = isUsable(server) && all.filter(isUsable).length === 1;
+  const text = "Until one is enabled again, visitors get stored pages where there are any, and otherwise an error.";
+  return server.state !== "leaving" && drainButton(context, order, isLast && { title: `Drain the last server of ${pool}?`, text });
 }
 
 /**

@@ -85,6 +85,7 @@ pub fn diagnose(plan: &Plan, sightings: &[Arc<Sighting>], usage: &Usage, now: Ti
         let others = unstored::check(cases).into_iter().chain(crawlers::check(cases));
         findings.extend(others.map(|finding| placed(finding, "before any routes")));
     }
+    // The sum of nothing is -0.0, which would be shown with its sign.
     let application_seconds = sightings.iter().map(|sighting| seconds(sighting)).sum::<f64>() + 0.0;
     findings.retain(|finding| finding.seconds_lost >= application_seconds * LEAST_SHARE);
     findings.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));

@@ -85,15 +85,10 @@ pub fn cookies(cases: &[Case], site: &CachePolicy) -> Option<Finding> {
     let doubtful = others.iter().map(|(case, ..)| *case).filter(|case| case.visitor != Visitor::Anonymous);
     let apart =
         set_apart(&mut waste, cases, |policy| policy.ignore_cookies.iter().eq(site.ignore_cookies.iter()));
-    let names_in = |waste: &Waste<'_>| -> Vec<String> {
-        let names = waste.cases.iter().flat_map(|case| personal_cookies(case)).map(|(name, _)| name);
-        names
-            .map(|name| listed(TRACKING_COOKIES, name).unwrap_or(name).to_owned())
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect()
+    let names_in = |waste: &Waste<'_>| {
+        as_listed(TRACKING_COOKIES, waste.cases.iter().flat_map(|case| personal_cookies(case)))
     };
-    let is_known = names_in(&waste).iter().all(|name| TRACKING_COOKIES.contains(&&**name));
+    let is_known = are_all_listed(TRACKING_COOKIES, &names_in(&waste));
     let matcher = matcher(&mut waste, apart, (!is_known).then_some(doubtful));
     let names = names_in(&waste);
     let mut finding = waste
@@ -131,20 +126,11 @@ pub fn parameters(cases: &[Case], site: &CachePolicy) -> Option<Finding> {
     });
     let apart =
         set_apart(&mut waste, cases, |policy| policy.ignore_query.iter().eq(site.ignore_query.iter()));
-    let names_in = |waste: &Waste<'_>| -> Vec<String> {
-        let names = waste
-            .cases
-            .iter()
-            .flat_map(|case| pairs(case))
-            .map(|(name, _)| name)
-            .filter(|name| is_ignored(name));
-        names
-            .map(|name| listed(TRACKING_PARAMETERS, name).unwrap_or(name).to_owned())
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect()
+    let names_in = |waste: &Waste<'_>| {
+        let all = waste.cases.iter().flat_map(|case| pairs(case));
+        as_listed(TRACKING_PARAMETERS, all.filter(|(name, _)| is_ignored(name)))
     };
-    let is_known = names_in(&waste).iter().all(|name| TRACKING_PARAMETERS.contains(&&**name));
+    let is_known = are_all_listed(TRACKING_PARAMETERS, &names_in(&waste));
     // An error or a redirect may well be about the parameter's value.
     let doubtful =
         cases.iter().filter(|case| !case.is_stored() && pairs(case).any(|(name, _)| idle.contains(name)));
@@ -245,6 +231,16 @@ fn listed(patterns: &[&'static str], name: &str) -> Option<&'static str> {
     let matches =
         |pattern: &&str| pattern.strip_suffix('*').map_or(*pattern == name, |start| name.starts_with(start));
     patterns.iter().copied().find(matches)
+}
+
+/// The names in order, each once, with a pattern in the place of those that it covers.
+fn as_listed<'a>(patterns: &[&'static str], pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
+    let names: BTreeSet<_> = pairs.map(|(name, _)| listed(patterns, name).unwrap_or(name)).collect();
+    names.into_iter().map(str::to_owned).collect()
+}
+
+fn are_all_listed(patterns: &[&str], names: &[String]) -> bool {
+    names.iter().all(|name| patterns.contains(&name.as_str()))
 }
 
 fn may_ignore(name: &str) -> bool {

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use forecourt_config::Span;
 use forecourt_wire::Clock;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -162,8 +162,7 @@ impl Args {
                 "up to {MAX_URLS} URLs can be compared, at up to {MAX_LEVELS} concurrencies"
             )));
         }
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        forecourt_server::raise_file_limit();
         let highest = self.load(levels[levels.len() - 1]);
         // An event loop has a few descriptors of its own.
         let needed = u64::from(highest.concurrency + 8 * highest.threads + 32);

@@ -5,7 +5,7 @@ use forecourt_wire::syntax;
 use serde_json::json;
 
 use super::{Listed, Reading, Report, Traffic};
-use crate::output::{counted, milliseconds};
+use crate::output::{counted, milliseconds, roughly};
 
 const WIDTH: usize = 100;
 const INDENT: &str = "   ";
@@ -36,7 +36,7 @@ fn summary(traffic: &Traffic, count: usize) -> String {
         "Traffic: {}, in {} to the application over {}, which took it {}.",
         findings(count),
         counted(traffic.requests, "request"),
-        crate::status::roughly(traffic.seconds),
+        roughly(traffic.seconds),
         milliseconds(traffic.application_seconds * 1000.0)
     )
 }

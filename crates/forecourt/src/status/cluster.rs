@@ -2,8 +2,8 @@
 
 use forecourt_server::cluster::{ClusterState, ClusterStatus, FrontState, FrontStatus};
 
-use super::{Row, roughly};
-use crate::output::counted;
+use super::Row;
+use crate::output::{counted, roughly};
 
 pub fn rows(cluster: &ClusterStatus) -> Vec<Row> {
     let ClusterStatus { name, url, lease_seconds, .. } = cluster;

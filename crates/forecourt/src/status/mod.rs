@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::Failure;
 use crate::instance::FileArg;
-use crate::output::{self, Format, counted};
+use crate::output::{self, Format, counted, roughly};
 
 /// A label, and a line of text.
 type Row = (&'static str, String);
@@ -148,12 +148,4 @@ fn requests(requests: &Requests) -> String {
     format!(
         "{total}, {ratio:.1}% from the cache (hits {hits}, stale {stale}, misses {misses}, bypassed {bypassed}, other {local})"
     )
-}
-
-pub fn roughly(seconds: u64) -> String {
-    let (length, unit) = [(86_400, "day"), (3600, "hour"), (60, "minute")]
-        .into_iter()
-        .find(|(length, _)| seconds >= 2 * length)
-        .unwrap_or((1, "second"));
-    counted(seconds / length, unit)
 }

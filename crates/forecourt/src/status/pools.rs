@@ -4,8 +4,8 @@ use forecourt_config::Size;
 use forecourt_keeper::{CrewReport, State, WorkerReport};
 use forecourt_server::{PoolStatus, ServerStatus};
 
-use super::{Row, details, roughly};
-use crate::output::counted;
+use super::{Row, details};
+use crate::output::{counted, roughly};
 
 pub fn rows(pools: &[PoolStatus], crews: &[CrewReport]) -> Vec<Row> {
     let mut names: Vec<_> = pools.iter().map(|pool| &pool.name).collect();

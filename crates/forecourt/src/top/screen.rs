@@ -7,8 +7,7 @@ use forecourt_config::Size;
 use forecourt_wire::syntax;
 
 use super::figures::{Figures, Member, Pool, Rates};
-use crate::output::{counted, milliseconds};
-use crate::status::roughly;
+use crate::output::{counted, milliseconds, roughly};
 
 const LABEL_WIDTH: usize = 13;
 const MAX_REASONS: usize = 4;

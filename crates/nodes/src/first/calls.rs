@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::First;
 use crate::net::{Caller, Line, Tag, connect_local};
-use crate::protocol::{Admission, Attendance, Call, Whereabouts};
+use crate::protocol::{Admission, Call, Whereabouts};
 use crate::trust::{LIFETIME, Peer, Role};
 use crate::{Error, Result, now};
 
@@ -18,9 +18,6 @@ const WORKERS_CALLS: [&[u8; 11]; 3] = [b"POST /purge", b"GET /views?", b"GET /vi
 const FORBIDDEN: &[u8] = b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\n\
     {\"error\": \"this is a worker node, which may only purge and read the view counts\"}";
 const TIME_TO_ASK: Duration = Duration::from_secs(30);
-
-/// Takes a member off the list when its call ends, however that comes about.
-struct Present<'a>(&'a First, &'a str, u64);
 
 impl First {
     pub(super) async fn answer(self: Rc<Self>, Caller { peer, address, call, line }: Caller) {
@@ -107,13 +104,8 @@ impl First {
 
     async fn be_attended(&self, peer: &Peer, mut line: Line) {
         let (id, machine) = (&peer.id, &self.machine);
-        let present = Present(self, id, fastrand::u64(..));
-        self.present.borrow_mut().insert(id.clone(), (present.2, Attendance::default()));
-        let hear = |attendance| {
-            if present.is_latest() {
-                self.present.borrow_mut().insert(id.clone(), (present.2, attendance));
-            }
-        };
+        let present = self.present.enter(id);
+        let hear = |attendance| present.hear(attendance);
         let say = || {
             self.renewed();
             self.directory_for(id)
@@ -123,7 +115,11 @@ impl First {
             Some(line.converse(|| machine.timeout.get(), say, hear).await)
         };
         let ending = machine.tunnels.carry(Tag::from(id), work).await.flatten();
-        if ending.is_some_and(|ending| ending.is_silence()) && present.is_latest() {
+        if !present.is_latest() {
+            return;
+        }
+        self.held_back.borrow_mut().remove(id);
+        if ending.is_some_and(|ending| ending.is_silence()) {
             // Its workers may hold locks in the database, for which every other would wait.
             machine.tunnels.cut(|tag| tag.peer == *id && tag.is_inbound);
         }
@@ -141,20 +137,5 @@ impl First {
         control.write_all(&start).await?;
         line.pipe(&mut control).await;
         Ok(())
-    }
-}
-
-impl Present<'_> {
-    fn is_latest(&self) -> bool {
-        self.0.present.borrow().get(self.1).is_some_and(|(call, _)| *call == self.2)
-    }
-}
-
-impl Drop for Present<'_> {
-    fn drop(&mut self) {
-        if self.is_latest() {
-            self.0.present.borrow_mut().remove(self.1);
-            self.0.held_back.borrow_mut().remove(self.1);
-        }
     }
 }

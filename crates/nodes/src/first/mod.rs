@@ -24,6 +24,7 @@ use crate::front::{Front, worker_node};
 use crate::machine::Machine;
 use crate::net::{Task, keep_accepting};
 use crate::orders::until;
+use crate::presence::Presence;
 use crate::protocol::{Attendance, Directory, Listed, Members, Releases};
 use crate::store::{self, aside};
 use crate::trust::{Authority, Credentials, LIFETIME, Member, Peer, Register, Role, fingerprint, hex};
@@ -40,8 +41,8 @@ pub struct First {
     control: PathBuf,
     plan: RefCell<NodesPlan>,
     releases: RefCell<Releases>,
-    /// By id, the members that are in touch, each with the number of its latest call.
-    present: RefCell<BTreeMap<String, (u64, Attendance)>>,
+    /// The members that are in touch.
+    present: Presence<Attendance>,
     /// The nodes that keep their release until their turn has come.
     held_back: RefCell<BTreeSet<String>>,
     /// As bound, which tells the port where the plan left it open.
@@ -87,8 +88,8 @@ impl First {
         };
         let releases: Releases = plan.exports.iter().map(release).collect();
         if self.releases.replace(releases.clone()) != releases {
-            let is_node = |id: &&String| self.member(id).is_ok_and(|member| member.role == Role::Worker);
-            self.held_back.replace(self.present.borrow().keys().filter(is_node).cloned().collect());
+            let is_node = |id: &String| self.member(id).is_ok_and(|member| member.role == Role::Worker);
+            self.held_back.replace(self.present.ids().into_iter().filter(is_node).collect());
         }
         self.plan.replace(plan.clone());
         self.machine.timeout.set(plan.timeout);
@@ -105,12 +106,10 @@ impl First {
         };
         self.held_back.borrow_mut().remove(&id);
         let wanted = self.releases.borrow().clone();
-        let outcome = || match self.present.borrow().get(&id) {
+        let outcome = || match self.present.said_by(&id) {
             None => Some(Ok(format!("{name} has gone, and catches up before it gets requests again."))),
-            Some((_, said)) if said.releases == wanted => {
-                Some(Ok(format!("Replaced the workers of {name}.")))
-            }
-            Some((_, said)) => {
+            Some(said) if said.releases == wanted => Some(Ok(format!("Replaced the workers of {name}."))),
+            Some(said) => {
                 let (_, cause) = said.failure.as_ref().filter(|(failed, _)| *failed == wanted)?;
                 Some(Err(Refusal::failed(format!("{name} cannot start the new release: {cause}"))))
             }

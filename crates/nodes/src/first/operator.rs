@@ -92,8 +92,7 @@ impl First {
     }
 
     fn status_of(&self, id: &str, member: &Member) -> MachineStatus {
-        let (said, watch) =
-            (self.present.borrow().get(id).map(|(_, said)| said.clone()), self.front.watch(id));
+        let (said, watch) = (self.present.said_by(id), self.front.watch(id));
         let trouble = watch.as_ref().and_then(|watch| watch.trouble.borrow().clone());
         let (workers, wanted) = (watch.map(|watch| watch.offered()), self.releases.borrow());
         let failure = said.as_ref().and_then(|said| said.failure.clone()).map(|(_, cause)| cause);

@@ -21,7 +21,7 @@ use crate::attend::{Attendant, Attentive};
 use crate::machine::Machine;
 use crate::net::{Caller, Task, keep_accepting, listen_on};
 use crate::orders::{self, Process, Reply, out_of_turn, until};
-use crate::protocol::{Attendance, Call, Directory, Releases, Whereabouts};
+use crate::protocol::{Attendance, Call, Releases, Whereabouts};
 use crate::store::aside;
 use crate::trust::Role;
 use crate::{Error, MachineStatus, Result, State, Status};
@@ -107,16 +107,15 @@ impl Node {
         self.machine.offering.set_roster(roster);
         self.open_services(&self.installed.borrow())?;
         listener.set_nonblocking(true)?;
-        let [one, two, three, four, five, six] = [(); 6].map(|()| self.clone());
-        let acceptor = move || one.machine.credentials().acceptor.clone();
+        let (machine, for_fronts, for_workers) = (self.machine.clone(), self.clone(), self.clone());
+        let acceptor = move || machine.credentials().acceptor.clone();
+        let answer = move |caller| for_fronts.clone().answer(caller);
         self.tasks.replace(vec![
-            Task::spawn(keep_accepting(TcpListener::from_std(listener)?, acceptor, move |caller| {
-                two.clone().answer(caller)
-            })),
-            listen_on(control, move |local| three.clone().lead_to_control(local))?,
-            Task::spawn(async move { four.attendant.keep(Some(four.whereabouts()), &*four).await }),
-            Task::spawn(five.keep_current()),
-            Task::spawn(six.keep_proving()),
+            Task::spawn(keep_accepting(TcpListener::from_std(listener)?, acceptor, answer)),
+            listen_on(control, move |local| for_workers.clone().lead_to_control(local))?,
+            Task::spawn(self.clone().keep_in_touch()),
+            Task::spawn(self.clone().keep_current()),
+            Task::spawn(self.clone().keep_proving()),
         ]);
         Ok(())
     }
@@ -161,6 +160,10 @@ impl Node {
             process.end.notify_one();
         });
         Ok(())
+    }
+
+    async fn keep_in_touch(self: Rc<Self>) {
+        self.attendant.keep(Some(self.whereabouts()), &*self).await;
     }
 
     fn whereabouts(&self) -> Whereabouts {
@@ -289,8 +292,8 @@ impl Attentive for Node {
         Attendance { releases, failure, ..Attendance::default() }
     }
 
-    fn hear(&self, _: &Directory, is_first: bool) {
-        self.is_outdated.set(self.due().is_some() && (is_first || self.is_outdated.get()));
+    fn hear(&self, is_new_call: bool) {
+        self.is_outdated.set(self.due().is_some() && (is_new_call || self.is_outdated.get()));
         self.review();
     }
 

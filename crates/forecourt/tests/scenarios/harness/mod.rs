@@ -92,11 +92,7 @@ impl Scenario {
     /// Stops gracefully if it is running, and starts on the same state.
     pub fn restart(&mut self, setup: Setup) {
         self.stop();
-        for (name, content) in setup.files {
-            let path = self.folder().join(name);
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, content).unwrap();
-        }
+        setup.files.iter().for_each(|(name, content)| self.write(name, content));
         let plan =
             Source::new("test", self.folder(), &self.protocol.adapt(setup.to_toml(&self.origin))).plan();
         let (plan, log) =
