@@ -27,11 +27,10 @@ pub async fn serve(
     let mut calls = JoinSet::new();
     let accept = async {
         loop {
-            let Ok((stream, _)) = listener.accept().await else {
+            let Ok((stream, _)) = pipeline.keeping_up(listener.accept()).await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            pipeline.catch_up();
             let caller = match stream.peer_cred().map(|peer| peer.uid()) {
                 Ok(user) if [0, owner].contains(&user) => Caller::Operator,
                 Ok(user) if pipeline.shared().lets_purge(user) => Caller::Worker,

@@ -43,12 +43,11 @@ pub async fn serve_web(listener: TcpListener, mut pipeline: Rc<Pipeline>, end: i
     let mut calls = VecDeque::<Call>::new();
     let accept = async {
         loop {
-            let Ok((stream, _)) = listener.accept().await else {
+            let Ok((stream, _)) = pipeline.keeping_up(listener.accept()).await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
             if make_room(&mut calls) {
-                pipeline.catch_up();
                 let has_token = Rc::<Cell<bool>>::default();
                 let task = spawn_local(take_call(pipeline.clone(), stream.into(), has_token.clone()));
                 calls.push_back(Call { task, has_token });

@@ -101,7 +101,7 @@ reasons! {
     BadRequest = "bad-request", "The request was malformed, too large or too slow.";
     OnlyIfCached = "only-if-cached", "The request said `only-if-cached`, and nothing usable was stored.";
     Loop = "loop", "The request has passed through this server too many times.";
-    Overloaded = "overloaded", "The share of `memory` for requests in progress was used up.";
+    Overloaded = "overloaded", "The share of `memory` for requests in progress, or the limit on open files, was used up.";
     Purge = "purge", "The request was a purge, and it was carried out.";
     Relayed = "relayed", "A retiring server passed the request on to the one that has replaced it.";
     PurgeForbidden = "purge-forbidden", "Purges are accepted only from this machine and from `purge_from`.";

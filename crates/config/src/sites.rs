@@ -25,7 +25,7 @@ const MAX_COMBINATIONS: usize = 1024;
 const COMBINATIONS_FOR_EACH: usize = 8;
 /// The memory that each takes at most: in the plan, and beside it while a reload reads the file again.
 const SITE_COST: usize = 20 << 10;
-const ROUTE_COST: usize = 7 << 10;
+const ROUTE_COST: usize = 9 << 10;
 /// With what it usually remembers of its matches.
 const REGEX_COST: usize = 16 << 10;
 const MAX_REWRITES: usize = 10;

@@ -77,6 +77,13 @@ async fn obey(log: Log) -> Result<(), Failure> {
     Ok(())
 }
 
+/// First what reading the file took, and then the old plan, which the loops have let go of by then.
+async fn give_back_memory() {
+    forecourt_server::give_back_memory();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    forecourt_server::give_back_memory();
+}
+
 impl Process {
     fn answer(&mut self, Call { id, order }: Call<Value>) {
         let channel = self.channel.clone();
@@ -99,7 +106,7 @@ impl Process {
                 let reads_file = matches!(order, Order::Outline(_) | Order::Prepare(_) | Order::Reload(_));
                 reply(self.carry_out(order));
                 if reads_file {
-                    forecourt_server::give_back_memory();
+                    spawn_local(give_back_memory());
                 }
             }
             (Err(error), _) => {
@@ -115,7 +122,10 @@ impl Process {
             }
             (Order::Prepare(preparation), None) => self.prepare(preparation)?,
             (Order::Serve(roster), None) => self.serve(roster)?,
-            (Order::Reload(source), Some(running)) => running.server.reload(source.plan()?)?,
+            (Order::Reload(source), Some(running)) => {
+                running.server.reload(source.plan()?)?;
+                running.pipeline.catch_up();
+            }
             (Order::Roster(roster), Some(running)) => running.server.set_roster(roster),
             (Order::Load, Some(running)) => return Ok(json!(running.server.load())),
             (Order::Retire, Some(running)) => {

@@ -3,6 +3,7 @@
 //! Most types here belong to the loop that made them, and cannot be sent to another thread.
 
 pub mod event_loop;
+pub mod room;
 pub mod unix;
 
 mod ahead;
@@ -29,7 +30,7 @@ pub use recheck::Recheck;
 pub use socket::{Presence, Socket, server_name};
 pub use spool::Spooler;
 pub use tether::Tether;
-pub use timer::{Timer, within};
+pub use timer::{Timer, within, within_for_client};
 pub use writer::{SendError, Writer};
 
 /// Why a message could not be read or written to its end.
@@ -43,6 +44,7 @@ pub enum Fault {
     TimedOut,
     #[error("the body is larger than its limit")]
     TooLarge,
+    /// Also for a client that is cut off to [make room](room).
     #[error("the memory for buffers is used up")]
     OutOfMemory,
 }

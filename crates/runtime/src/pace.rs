@@ -1,9 +1,9 @@
 //! Giving up on a body that only trickles in. A limit on silence alone is met by one byte a minute.
 
-use std::task::{Poll, ready};
+use std::task::Poll;
 use std::time::Duration;
 
-use crate::{Body, Fault, Timer, event_loop};
+use crate::{Body, Timer, event_loop};
 
 impl Body {
     /// Fails once the body has fallen behind `bytes_per_second` by more than `patience`. Only time spent waiting for
@@ -14,8 +14,9 @@ impl Body {
         let pieces = futures_util::stream::poll_fn(move |cx| {
             let Poll::Ready(next) = self.poll_piece(cx) else {
                 waits_since.get_or_insert_with(event_loop::ticks);
-                ready!(timer.poll(cx, allowance));
-                return Poll::Ready(Some(Err(Fault::TimedOut)));
+                return timer
+                    .poll_lagging_client(cx, allowance, patience - allowance)
+                    .map(|fault| Some(Err(fault)));
             };
             timer.reset();
             if let Ok(Some(piece)) = &next {

@@ -18,9 +18,17 @@ thread_local! {
 struct Wait {
     due: u64,
     waker: Waker,
+    /// From when a client has kept us waiting. `UNSET` if it is anything else that does.
+    since: u64,
+    is_cut: bool,
 }
 
 const UNSET: u64 = u64::MAX;
+/// The time at which a wait is due once it has been cut short.
+const CUT: u64 = 0;
+/// One in so many of the clients' waits is cut at a time, so that finding them costs little for each.
+const CUT_ONE_IN: usize = 32;
+const CUT_AT_LEAST: usize = 8;
 
 /// Measures a wait, from when it is first polled.
 pub struct Timer {
@@ -44,22 +52,51 @@ impl Timer {
 
     #[inline]
     pub fn poll(&mut self, cx: &mut Context, patience: Duration) -> Poll<()> {
-        let now = event_loop::ticks();
-        if self.due == UNSET {
+        self.poll_wait(cx, patience, None)
+    }
+
+    /// For a wait that is a client's doing. It may be cut short to [make room](crate::room).
+    #[inline]
+    pub fn poll_client(&mut self, cx: &mut Context, patience: Duration) -> Poll<Fault> {
+        self.poll_lagging_client(cx, patience, Duration::ZERO)
+    }
+
+    /// The same for a client that has kept us waiting for `lag` already.
+    #[inline]
+    pub(crate) fn poll_lagging_client(
+        &mut self,
+        cx: &mut Context,
+        patience: Duration,
+        lag: Duration,
+    ) -> Poll<Fault> {
+        self.poll_wait(cx, patience, Some(lag))
+            .map(|()| if self.due == CUT { Fault::OutOfMemory } else { Fault::TimedOut })
+    }
+
+    #[inline]
+    fn poll_wait(&mut self, cx: &mut Context, patience: Duration, lag: Option<Duration>) -> Poll<()> {
+        let (now, is_new) = (event_loop::ticks(), self.due == UNSET);
+        if is_new {
             self.due = now.saturating_add(patience.as_millis().try_into().unwrap_or(UNSET));
         }
         if now >= self.due {
             return Poll::Ready(());
         }
-        WAITS.with_borrow_mut(|waits| match self.slot {
-            Some(slot) => {
-                let wait = &mut waits[slot as usize];
-                wait.due = self.due;
-                wait.waker.clone_from(cx.waker());
+        WAITS.with_borrow_mut(|waits| {
+            let new = || Wait { due: UNSET, waker: cx.waker().clone(), since: UNSET, is_cut: false };
+            let slot = *self.slot.get_or_insert_with(|| waits.insert(new()) as u32);
+            let wait = &mut waits[slot as usize];
+            if is_new {
+                wait.since = lag.map_or(UNSET, |lag| now.saturating_sub(lag.as_millis() as u64));
+                wait.is_cut = false;
+            } else if wait.is_cut {
+                self.due = CUT;
+                return Poll::Ready(());
             }
-            None => self.slot = Some(waits.insert(Wait { due: self.due, waker: cx.waker().clone() }) as u32),
-        });
-        Poll::Pending
+            wait.due = self.due;
+            wait.waker.clone_from(cx.waker());
+            Poll::Pending
+        })
     }
 
     /// Passes on `progress`, unless it has been pending for longer than `patience`.
@@ -95,6 +132,36 @@ pub async fn within<T>(patience: Duration, work: impl Future<Output = T>) -> Opt
         Poll::Pending => timer.poll(cx, patience).map(|()| None),
     })
     .await
+}
+
+/// As [`within`], for work that only a client can hold up.
+pub async fn within_for_client<T>(patience: Duration, work: impl Future<Output = T>) -> Result<T, Fault> {
+    let (mut work, mut timer) = (pin!(work), Timer::default());
+    std::future::poll_fn(|cx| match work.as_mut().poll(cx) {
+        Poll::Ready(outcome) => Poll::Ready(Ok(outcome)),
+        Poll::Pending => timer.poll_client(cx, patience).map(Err),
+    })
+    .await
+}
+
+/// Ends the longest of the waits for clients that have lasted this long, and says how many. Some may be over already,
+/// since a timer that is reset does not tell the table.
+pub(crate) fn cut_longest(least: Duration) -> usize {
+    let Some(latest) = event_loop::ticks().checked_sub(least.as_millis() as u64) else { return 0 };
+    WAITS.with_borrow_mut(|waits| {
+        let mut long: Vec<_> =
+            waits.iter_mut().map(|(_, wait)| wait).filter(|wait| wait.since <= latest).collect();
+        let count = (long.len() / CUT_ONE_IN).max(CUT_AT_LEAST);
+        if long.len() > count {
+            long.select_nth_unstable_by_key(count, |wait| wait.since);
+            long.truncate(count);
+        }
+        for wait in &mut long {
+            (wait.since, wait.is_cut) = (UNSET, true);
+            wait.waker.wake_by_ref();
+        }
+        long.len()
+    })
 }
 
 pub(crate) fn wake_due(now: u64) {

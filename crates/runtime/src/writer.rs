@@ -12,6 +12,8 @@ use crate::{Body, Charge, Fault, FileSlice, Piece, Socket, Timer, event_loop};
 
 /// Up to here, copying into one buffer is cheaper than handing the kernel two.
 const GATHER: usize = 8 << 10;
+/// What rustls has taken, and the piece of a file that it came from.
+const HELD_UNDER_TLS: usize = 128 << 10;
 
 pub struct Writer {
     socket: Socket,
@@ -20,6 +22,7 @@ pub struct Writer {
     /// The longest wait for the peer to take more.
     patience: Duration,
     timer: Timer,
+    is_to_client: bool,
     /// For what a slow peer makes us hold.
     charge: Option<Charge>,
 }
@@ -35,7 +38,20 @@ pub enum SendError {
 
 impl Writer {
     pub fn new(socket: Socket, patience: Duration) -> Self {
-        Self { socket, buffer: Vec::new(), written: 0, patience, timer: Timer::default(), charge: None }
+        Self {
+            socket,
+            buffer: Vec::new(),
+            written: 0,
+            patience,
+            timer: Timer::default(),
+            is_to_client: false,
+            charge: None,
+        }
+    }
+
+    /// A client that stops reading may be cut off to [make room](crate::room).
+    pub fn to_client(socket: Socket, patience: Duration) -> Self {
+        Self { is_to_client: true, ..Self::new(socket, patience) }
     }
 
     pub fn socket(&self) -> &Socket {
@@ -100,7 +116,7 @@ impl Writer {
             ready!(self.poll_drain(cx, &mut &[][..], !slice.is_empty()))?;
             while !slice.is_empty() {
                 let sent = self.socket.poll_send_file(cx, slice).map_err(Fault::from);
-                match ready!(self.timer.watch(cx, self.patience, sent))? {
+                match ready!(self.watch(cx, sent))? {
                     0 => {
                         return Poll::Ready(Err(SendError::Source(
                             io::Error::other("a file has shrunk").into(),
@@ -146,6 +162,17 @@ impl Writer {
         Ok(self.flush().await?)
     }
 
+    #[inline]
+    fn watch<T>(&mut self, cx: &mut Context, progress: Poll<Result<T, Fault>>) -> Poll<Result<T, Fault>> {
+        if progress.is_ready() || !self.is_to_client {
+            return self.timer.watch(cx, self.patience, progress);
+        }
+        let fault = ready!(self.timer.poll_client(cx, self.patience));
+        // Otherwise the kernel would go on holding what is unsent, and the client would never hear of the close.
+        self.socket.reset_on_close(true);
+        Poll::Ready(Err(fault))
+    }
+
     fn poll_next_piece(
         &mut self,
         cx: &mut Context,
@@ -165,19 +192,22 @@ impl Writer {
             let sent = self.socket.poll_write(cx, [gathered, extra], more).map_err(Fault::from);
             if sent.is_pending() && self.charge.is_none() {
                 // A longer `extra` is a stored body, which is paid for already.
-                let held = self.buffer.capacity() + extra.len().min(64 << 10);
+                let rest =
+                    if self.socket.is_encrypted() { HELD_UNDER_TLS } else { extra.len().min(64 << 10) };
+                let held = self.buffer.capacity() + rest;
                 self.charge = Some(event_loop::charge(held));
             }
-            let count = ready!(self.timer.watch(cx, self.patience, sent))?;
-            *extra = &extra[count.saturating_sub(gathered.len())..];
-            self.written += count.min(gathered.len());
+            let gathered = gathered.len();
+            let count = ready!(self.watch(cx, sent))?;
+            *extra = &extra[count.saturating_sub(gathered)..];
+            self.written += count.min(gathered);
         }
         if self.socket.is_encrypted() {
             let flushed = self.socket.poll_flush(cx).map_err(Fault::from);
             if flushed.is_pending() && self.charge.is_none() {
-                self.charge = Some(event_loop::charge(64 << 10));
+                self.charge = Some(event_loop::charge(HELD_UNDER_TLS));
             }
-            ready!(self.timer.watch(cx, self.patience, flushed))?;
+            ready!(self.watch(cx, flushed))?;
         }
         spare::give_back(Use::Writing, &mut self.buffer);
         (self.written, self.charge) = (0, None);

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use forecourt_runtime::Charge;
+use forecourt_runtime::room::{self, Room};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{mpsc, watch};
@@ -81,14 +83,25 @@ pub async fn accept(
         Ok(socket) => socket,
         Err(error) => return shared.log.warn(format_args!("cannot accept connections: {error}")),
     };
+    let mut spare = None;
     loop {
+        spare = spare.or_else(|| room::spare_file().ok());
         let outcome = tokio::select! {
             biased;
             _ = phase.changed() => break,
-            outcome = socket.async_io(Interest::READABLE, accept_one) => outcome,
+            outcome = socket.async_io(Interest::READABLE, |socket| accept_anyhow(socket, &mut spare)) => outcome,
         };
         match outcome {
-            Ok((stream, address)) => hand_over(&shared, &inboxes, stream, address, listener),
+            Ok((stream, address)) => {
+                if spare.is_some() && Room::in_memory().max(Room::after(&stream)) == Room::Ample
+                    || has_made_room().await
+                {
+                    hand_over(&shared, &inboxes, stream, address, listener);
+                } else {
+                    shared.warn_overloaded();
+                    turn_away(stream, listener);
+                }
+            }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 shared.log.warn(format_args!("cannot accept a connection: {error}"));
@@ -105,6 +118,22 @@ pub async fn accept(
     }
 }
 
+/// Memory has its own test when the connection is seated, so this fails only for want of descriptors.
+async fn has_made_room() -> bool {
+    room::make().await;
+    Room::for_files() != Room::Dire
+}
+
+/// With no descriptor left it uses `spare`, since a client that is not accepted cannot even be refused.
+fn accept_anyhow(listener: &TcpListener, spare: &mut Option<OwnedFd>) -> io::Result<(TcpStream, SocketAddr)> {
+    match accept_one(listener) {
+        Err(error) if room::is_out_of_files(&error) && spare.take().is_some() => {
+            accept_one(listener).inspect_err(|_| *spare = room::spare_file().ok())
+        }
+        outcome => outcome,
+    }
+}
+
 fn accept_one(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
     use rustix::net::SocketFlags;
     let (socket, address) =
@@ -117,7 +146,7 @@ fn accept_one(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
 fn hand_over(
     shared: &Lasting,
     inboxes: &Inboxes,
-    mut stream: TcpStream,
+    stream: TcpStream,
     address: SocketAddr,
     listener: Listener,
 ) {
@@ -127,9 +156,14 @@ fn hand_over(
     };
     match Seat::take(shared, counters, CONNECTION_COST) {
         Some(seat) => drop(inbox.send(Accepted { stream, address, listener, seat })),
-        None if listener.is_encrypted => {}
+        None => turn_away(stream, listener),
+    }
+}
+
+fn turn_away(mut stream: TcpStream, listener: Listener) {
+    if !listener.is_encrypted {
         // Closing with the request unread would be a reset, which can destroy the answer.
-        None => drop((stream.read(&mut [0; 8 << 10]), stream.write(NO_ROOM))),
+        drop((stream.read(&mut [0; 8 << 10]), stream.write(NO_ROOM)));
     }
 }
 
@@ -144,7 +178,7 @@ pub async fn accept_relayed(
         let accepted = tokio::select! {
             biased;
             _ = phase.changed() => return,
-            accepted = socket.accept() => accepted,
+            accepted = pipeline.keeping_up(socket.accept()) => accepted,
         };
         let Ok((stream, _)) = accepted else {
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -154,7 +188,6 @@ pub async fn accept_relayed(
         let is_ours = stream
             .peer_cred()
             .is_ok_and(|peer| [0, rustix::process::geteuid().as_raw()].contains(&peer.uid()));
-        pipeline.catch_up();
         if let Some(seat) =
             Seat::take(&pipeline.shared, &pipeline.counters, CONNECTION_COST).filter(|_| is_ours)
         {

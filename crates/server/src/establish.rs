@@ -2,14 +2,16 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::pin::Pin;
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::Duration;
 
-use forecourt_runtime::{Socket, event_loop, within};
+use forecourt_runtime::{Budget, Socket, event_loop, within, within_for_client};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::task::spawn_local;
-use tokio_rustls::TlsStream;
+use tokio_rustls::{Accept, TlsStream, server};
 
 use crate::accept::Seat;
 use crate::pipeline::Peer;
@@ -17,6 +19,8 @@ use crate::{Pipeline, http1, multiplex};
 
 /// What rustls holds for a connection, on top of what a plain one costs.
 const TLS_COST: usize = 10 << 10;
+/// That covers a client's part of a handshake up to this length.
+const USUAL_HANDSHAKE: usize = 4 << 10;
 const PROXY_V1: &[u8] = b"PROXY ";
 const PROXY_V2: &[u8] = b"\r\n\r\n\0";
 const MAX_PROXY_V1: usize = 107;
@@ -43,8 +47,8 @@ async fn establish(pipeline: Rc<Pipeline>, stream: TcpStream, peer: Peer, mut se
     // A handshake that fails is a scanner, or a browser that shows its own message.
     let (socket, peer, is_http2) = tokio::select! {
         biased;
-        greeted = within(pipeline.shared.plan.timeouts.head, greet(&pipeline, stream, peer)) => match greeted {
-            Some(Ok(greeted)) => greeted,
+        greeted = within_for_client(pipeline.shared.plan.timeouts.head, greet(&pipeline, stream, peer)) => match greeted {
+            Ok(Ok(greeted)) => greeted,
             _ => return,
         },
         _ = last_call => return,
@@ -77,7 +81,7 @@ async fn greet(
     else {
         return Ok((stream.into(), peer, false));
     };
-    let stream = acceptor.accept(stream).await?;
+    let stream = shake_hands(acceptor.accept(stream), &shared.budget).await?;
     let protocol = stream.get_ref().1.alpn_protocol();
     let (is_http2, is_challenge) = (protocol == Some(b"h2"), protocol == Some(forecourt_tls::ACME_ALPN));
     let socket = Socket::from(TlsStream::from(stream));
@@ -86,6 +90,32 @@ async fn greet(
         return Err(io::ErrorKind::ConnectionAborted.into());
     }
     Ok((socket, peer, is_http2))
+}
+
+/// rustls gathers a message of up to 64 kB before it looks at it, so what a client has sent counts until the end.
+async fn shake_hands(
+    mut handshake: Accept<TcpStream>,
+    budget: &Budget,
+) -> io::Result<server::TlsStream<TcpStream>> {
+    let unread = |handshake: &Accept<TcpStream>| {
+        handshake.get_ref().and_then(|stream| rustix::io::ioctl_fionread(stream).ok()).unwrap_or(0) as usize
+    };
+    let (mut received, mut charge) = (0, budget.charge(0));
+    std::future::poll_fn(|cx| {
+        let before = unread(&handshake);
+        let outcome = Pin::new(&mut handshake).poll(cx);
+        if outcome.is_pending() && before > 0 {
+            received += before.saturating_sub(unread(&handshake));
+        }
+        if outcome.is_pending() && received > USUAL_HANDSHAKE {
+            charge.set(received.min(64 << 10));
+            if budget.is_spent() {
+                return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+            }
+        }
+        outcome
+    })
+    .await
 }
 
 /// The client that the connection's PROXY header names, if it begins with one. Nothing after the header is read.

@@ -2,7 +2,7 @@
 
 use forecourt_cache::Limits;
 use forecourt_config::Plan;
-use forecourt_runtime::Log;
+use forecourt_runtime::{Budget, Log, event_loop};
 
 /// The program itself, SQLite's page caches, and the threads that are not event loops.
 const BASE: u64 = 12 << 20;
@@ -57,6 +57,20 @@ pub fn resident() -> Option<u64> {
     let kilobytes =
         status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.trim().strip_suffix(" kB")?;
     Some(kilobytes.parse::<u64>().ok()? << 10)
+}
+
+/// Gives memory back after each crowd. Large blocks do not fit into the holes that it leaves, and would come on top.
+pub async fn keep_tidy(budget: Budget) {
+    let mut highest = 0;
+    loop {
+        tokio::time::sleep(event_loop::TICK).await;
+        let used = budget.used();
+        highest = used.max(highest);
+        if highest - used > budget.limit() / 3 {
+            highest = used;
+            let _ = tokio::task::spawn_blocking(give_back).await;
+        }
+    }
 }
 
 /// Returns freed memory to the system. The allocator would keep it, for a process that needs no more.

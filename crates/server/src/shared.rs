@@ -10,7 +10,7 @@ use forecourt_cache::Cache;
 use forecourt_cluster::Cluster;
 use forecourt_config::{Cgi, Plan, PoolPlan};
 use forecourt_records::views::Views;
-use forecourt_runtime::{Budget, Log, Spooler};
+use forecourt_runtime::{Budget, Log, Spooler, room};
 use forecourt_upstream::{CgiRunner, Pool};
 use forecourt_wire::{Clock, Timestamp};
 
@@ -125,8 +125,7 @@ impl Lasting {
     }
 
     pub(crate) fn warn_overloaded(&self) {
-        self.log
-            .warn("overloaded: a client was refused, because the share of `memory` for requests is used up");
+        self.log.warn(format_args!("overloaded: a client was refused, because {}", room::cause()));
     }
 }
 

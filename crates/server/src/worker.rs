@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use forecourt_runtime::{event_loop, within};
+use forecourt_runtime::{event_loop, room, within};
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
@@ -20,7 +20,7 @@ use crate::insight::Counters;
 use crate::listen::Sockets;
 use crate::pipeline::{Listener, Peer};
 use crate::server::Phase;
-use crate::{Editions, Pipeline, establish, multiplex};
+use crate::{Editions, Pipeline, establish, memory, multiplex};
 
 /// What only the first loop has.
 struct Door {
@@ -75,6 +75,7 @@ pub fn start_all(
 impl Loop {
     async fn run(mut self) {
         let mut pipeline = Pipeline::counting_in(self.editions.clone(), self.counters.clone());
+        spawn_local(room::keep(pipeline.shared.log.clone()));
         if let Some(door) = self.door.take() {
             self.open(door, &pipeline);
         }
@@ -84,8 +85,9 @@ impl Loop {
         let endpoints: Vec<_> =
             self.quic.drain(..).zip(&pipeline.shared.tls_addresses).filter_map(open).collect();
         // The inbox closes when the last listener does.
-        while let Some(Accepted { stream, address, listener, seat }) = self.inbox.recv().await {
-            pipeline.catch_up();
+        while let Some(Accepted { stream, address, listener, seat }) =
+            pipeline.keeping_up(self.inbox.recv()).await
+        {
             let peer = Peer::new(
                 address.ip(),
                 || Some(stream.local_addr().ok()?.ip()),
@@ -96,7 +98,6 @@ impl Loop {
                 establish::start(&pipeline, stream, peer, seat);
             }
         }
-        pipeline.catch_up();
         self.wind_down(&pipeline).await;
         pipeline.flush_access_log();
         pipeline.hand_over_views();
@@ -119,13 +120,15 @@ impl Loop {
         door.relay.map(|socket| spawn_local(accept_relayed(pipeline.clone(), socket, self.phase.clone())));
         spawn_local(pipeline.clone().keep_running_jobs(self.phase.clone()));
         spawn_local(keep_watch(self.editions.clone()));
+        spawn_local(memory::keep_tidy(pipeline.shared.budget.clone()));
         spawn_local(keep_history(self.editions.clone()));
-        let (pipeline, editions, mut phase) = (pipeline.clone(), self.editions.clone(), self.phase.clone());
+        let (cron, refreshing) = (pipeline.clone().keep_running_cron(), pipeline.clone().keep_refreshing());
+        let (editions, mut phase) = (self.editions.clone(), self.phase.clone());
         // These write to the state, which a retired server no longer owns.
         spawn_local(async move {
             tokio::select! {
-                () = pipeline.clone().keep_running_cron() => {}
-                () = pipeline.keep_refreshing() => {}
+                () = cron => {}
+                () = refreshing => {}
                 () = keep_certificates(editions) => {}
                 _ = phase.changed() => {}
             }

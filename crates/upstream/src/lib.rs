@@ -99,6 +99,8 @@ impl Answer {
 pub enum Error {
     #[error("cannot connect to {0}: {1}")]
     Unreachable(String, Fault),
+    #[error("cannot connect to {0}: the limit on open files is reached")]
+    NoDescriptor(String),
     #[error("{0} did not answer in time")]
     TimedOut(String),
     #[error("{0} closed the connection without answering")]

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use forecourt_config::{Balance, Protocol};
-use forecourt_runtime::{Body, Fault, Piece, Reader};
+use forecourt_runtime::{Body, Fault, Piece, Reader, room};
 use forecourt_wire::{Method, http1};
 use futures_util::TryStreamExt;
 
@@ -100,7 +100,18 @@ impl Pool {
 
     async fn connect(&self, server: &Server) -> Result<Reader, Error> {
         let (tls, patience) = (self.tls.as_ref(), self.plan.connect_timeout);
-        let connected = connections::connect(&server.listed, &server.routes, tls, patience).await;
+        let connect = || connections::connect(&server.listed, &server.routes, tls, patience);
+        let is_out_of_files =
+            |outcome: &Result<_, _>| matches!(outcome, Err(Fault::Io(error)) if room::is_out_of_files(error));
+        let mut connected = connect().await;
+        if is_out_of_files(&connected) {
+            room::make().await;
+            connected = connect().await;
+        }
+        // That says nothing against the server, and no other would fare better.
+        if is_out_of_files(&connected) {
+            return Err(Error::NoDescriptor(server.address.clone()));
+        }
         // Before the slot is given up, or the next in the queue would be sent the same way.
         self.note(server, if connected.is_ok() { Event::Connected } else { Event::Refused });
         connected.map_err(|fault| Error::Unreachable(server.address.clone(), fault))
@@ -141,7 +152,10 @@ impl Pool {
         retries: u32,
         can_resend: bool,
     ) -> Result<Box<Failures>, Error> {
-        let is_ours = matches!(error, Error::Upload(_) | Error::Garbled(_, Fault::OutOfMemory));
+        let is_ours = matches!(
+            error,
+            Error::Upload(_) | Error::NoDescriptor(_) | Error::Garbled(_, Fault::OutOfMemory)
+        );
         if !is_ours && !matches!(error, Error::Unreachable(..)) {
             self.note(server, Event::Failed);
         }

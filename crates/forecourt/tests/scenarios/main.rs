@@ -39,6 +39,7 @@ mod mounts;
 mod multiplexed_bodies;
 mod multiplexed_connections;
 mod origins;
+mod overload;
 mod overrides;
 mod passwords;
 mod personal_fragments;

@@ -9,7 +9,8 @@ use std::task::Context;
 use std::time::Duration;
 
 use forecourt_cache::Reason;
-use forecourt_runtime::{Body, Fault, Reader, SendError, event_loop};
+use forecourt_runtime::room::{self, Room};
+use forecourt_runtime::{Body, Fault, Reader, SendError, event_loop, within_for_client};
 use forecourt_wire::http1::{self, Framing, Parsed};
 use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name};
 
@@ -30,7 +31,7 @@ impl Connection {
     /// Says whether the connection goes on.
     pub(super) async fn exchange(&mut self, mut request: Request, parsed: Parsed, visit: Visit) -> bool {
         let pipeline = self.pipeline.clone();
-        let charge = pipeline.shared.budget.try_charge(REQUEST_COST + 2 * request.footprint());
+        let charge = room::charge(REQUEST_COST + 2 * request.footprint()).await;
         let lent = (parsed.framing != Framing::Absent).then(Lent::default);
         let body = charge
             .as_ref()
@@ -80,8 +81,8 @@ impl Connection {
             true => self.writer.finish().await.is_ok(),
             false => self.writer.flush().await.is_ok(),
         };
-        if is_flushed && may_be_sending {
-            let _ = tokio::time::timeout(LINGER, Reader::new(socket).discard(LINGER_SILENCE)).await;
+        if is_flushed && may_be_sending && Room::for_files() == Room::Ample {
+            let _ = within_for_client(LINGER, Reader::new(socket).discard(LINGER_SILENCE)).await;
         }
     }
 

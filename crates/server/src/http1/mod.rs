@@ -72,7 +72,7 @@ pub fn serve(
     peer: Peer,
     seat: impl Sized,
 ) -> impl Future<Output = ()> {
-    let writer = Writer::new(socket.clone(), pipeline.shared.plan.timeouts.send);
+    let writer = Writer::to_client(socket.clone(), pipeline.shared.plan.timeouts.send);
     let reader = Some(Reader::new(socket));
     let mut connection = Connection {
         pipeline,
@@ -148,12 +148,15 @@ impl Connection {
             Waiting::First | Waiting::RestOfHead => timeouts.head,
             Waiting::LastCall => LAST_CALL,
         };
-        ready!(self.timer.poll(cx, patience));
-        Poll::Ready(if self.waiting == Waiting::RestOfHead {
-            Event::Refuse(Fault::TimedOut)
-        } else {
-            Event::Close
-        })
+        match ready!(self.timer.poll_client(cx, patience)) {
+            fault if self.waiting == Waiting::RestOfHead => Poll::Ready(Event::Refuse(fault)),
+            // It is to give way, but its request has just arrived.
+            Fault::OutOfMemory if !self.writer.socket().is_quiet() => {
+                self.timer.reset();
+                self.timer.poll_client(cx, patience).map(|_| Event::Close)
+            }
+            _ => Poll::Ready(Event::Close),
+        }
     }
 
     #[inline]

@@ -11,19 +11,29 @@ use std::time::Duration;
 use forecourt_runtime::{Socket, Writer};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::unfinished::Unfinished;
+
 /// With one more frame, this is about what rustls takes at a time.
 const BATCH: usize = 47 << 10;
 
 #[derive(Clone)]
-pub struct Batched(Rc<RefCell<Writer>>);
+pub struct Batched(Rc<RefCell<Link>>);
+
+struct Link {
+    writer: Writer,
+    unfinished: Unfinished,
+}
 
 impl Batched {
     pub fn new(socket: Socket, patience: Duration) -> Self {
-        Self(Rc::new(RefCell::new(Writer::new(socket, patience))))
+        Self(Rc::new(RefCell::new(Link {
+            writer: Writer::to_client(socket, patience),
+            unfinished: Unfinished::default(),
+        })))
     }
 
     pub fn poll_send(&self, cx: &mut Context) -> Poll<io::Result<()>> {
-        self.0.borrow_mut().poll_flush(cx).map_err(io::Error::other)
+        self.0.borrow_mut().writer.poll_flush(cx).map_err(io::Error::other)
     }
 
     /// `None` if the connection fails meanwhile.
@@ -40,7 +50,13 @@ impl Batched {
 
 impl AsyncRead for Batched {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        self.0.borrow().socket().poll_read(cx, buffer)
+        let (Link { writer, unfinished }, start) = (&mut *self.0.borrow_mut(), buffer.filled().len());
+        let outcome = writer.socket().poll_read(cx, buffer);
+        unfinished.follow(&buffer.filled()[start..]);
+        if outcome.is_pending() && !unfinished.account() {
+            return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+        }
+        outcome
     }
 }
 
@@ -54,10 +70,10 @@ impl AsyncWrite for Batched {
         cx: &mut Context,
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        if self.0.borrow_mut().buffer().len() >= BATCH {
+        if self.0.borrow_mut().writer.buffer().len() >= BATCH {
             ready!(self.poll_send(cx))?;
         }
-        let mut writer = self.0.borrow_mut();
+        let writer = &mut self.0.borrow_mut().writer;
         parts.iter().for_each(|part| writer.buffer().extend_from_slice(part));
         Poll::Ready(Ok(parts.iter().map(|part| part.len()).sum()))
     }

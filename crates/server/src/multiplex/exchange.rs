@@ -8,7 +8,9 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use forecourt_runtime::{Body, BodyLimits, Fault, Piece, SendError, event_loop, within};
+use forecourt_runtime::{
+    Body, BodyLimits, Fault, Piece, SendError, event_loop, room, within, within_for_client,
+};
 use forecourt_wire::{Method, Request, ResponseHead, http1, name};
 
 use super::{Active, STREAM_WINDOW, convert};
@@ -39,8 +41,7 @@ pub async fn run(pipeline: Rc<Pipeline>, incoming: Incoming, mut outlet: impl Ou
     let has_body = body.is_some() && !matches!(request.method, Method::Get | Method::Head);
     let sent_ahead =
         if has_body { length.ok().flatten().unwrap_or(u64::MAX).min(STREAM_WINDOW.into()) } else { 0 };
-    let charge =
-        pipeline.shared.budget.try_charge(REQUEST_COST + 2 * request.footprint() + sent_ahead as usize);
+    let charge = room::charge(REQUEST_COST + 2 * request.footprint() + sent_ahead as usize).await;
     let body = match (&charge, length) {
         (None, _) => Err(Fault::OutOfMemory),
         (_, Err(error)) => Err(error.into()),
@@ -75,7 +76,7 @@ async fn open_body(
     let pieces = futures_util::stream::try_unfold(
         (body.unwrap_or_else(Body::empty), 0),
         move |(mut body, received)| async move {
-            let piece = within(limits.patience, body.piece()).await.ok_or(Fault::TimedOut)??;
+            let piece = within_for_client(limits.patience, body.piece()).await??;
             let received = received + piece.as_ref().map_or(0, Piece::len);
             match length {
                 Some(length) if received > length || (piece.is_none() && received < length) => {
@@ -148,9 +149,11 @@ async fn send(
     let mut lines = head.headers.as_bytes().to_vec();
     cache_status.write_line(&mut lines);
     let mut is_last = request.method == Method::Head || !head.status.allows_body() || length == Some(0);
-    within(patience, outlet.send_head(convert::response(head.status, &lines.into(), length), is_last))
-        .await
-        .ok_or(Fault::TimedOut)??;
+    within_for_client(
+        patience,
+        outlet.send_head(convert::response(head.status, &lines.into(), length), is_last),
+    )
+    .await??;
     let is_endless = head.is_event_stream();
     while !is_last {
         let next = tokio::select! {
@@ -165,7 +168,7 @@ async fn send(
         // It counts until the protocol's own buffers have let go of it.
         let mut bytes = pipeline.shared.budget.charge(bytes.len().min(64 << 10)).attach_to(bytes);
         loop {
-            within(patience, outlet.send_some(&mut bytes, is_last)).await.ok_or(Fault::TimedOut)??;
+            within_for_client(patience, outlet.send_some(&mut bytes, is_last)).await??;
             if bytes.is_empty() {
                 break;
             }

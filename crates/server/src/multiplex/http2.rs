@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forecourt_cache::Opened;
-use forecourt_runtime::{Body, Fault, FileSlice, Piece, Reader, Socket, Timer, within};
+use forecourt_runtime::room::Room;
+use forecourt_runtime::{Body, Fault, FileSlice, Piece, Reader, Socket, Timer, within_for_client};
 use forecourt_wire::{Method, Request, Version, http1};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
@@ -55,7 +56,7 @@ pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut seat:
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(64 << 10)
         .handshake(link.clone());
-    if let Some(Some(Ok(inner))) = link.sending_during(within(timeouts.head, handshake)).await {
+    if let Some(Ok(Ok(inner))) = link.sending_during(within_for_client(timeouts.head, handshake)).await {
         let mut connection = Connection {
             inner,
             pipeline,
@@ -68,7 +69,9 @@ pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut seat:
     }
     if poll_fn(|cx| link.poll_send(cx)).await.is_ok() {
         socket.shut_down();
-        within(LINGER, Reader::new(socket).discard(LINGER)).await;
+        if Room::now() == Room::Ample {
+            let _ = within_for_client(LINGER, Reader::new(socket).discard(LINGER)).await;
+        }
     }
 }
 
@@ -83,10 +86,11 @@ impl Connection {
                         "closed a connection from {}, which cancels too many requests",
                         self.peer.address
                     ));
-                    self.inner.abrupt_shutdown(h2::Reason::ENHANCE_YOUR_CALM);
-                    let _ = self.inner.poll_closed(cx);
-                    return Poll::Ready(());
+                    return self.end(cx, h2::Reason::ENHANCE_YOUR_CALM);
                 }
+            }
+            if self.streams.poll_crowded_out(cx).is_ready() {
+                return self.end(cx, h2::Reason::NO_ERROR);
             }
             let shared = &self.pipeline.shared;
             if self.is_closing && self.streams.is_overdue(shared, self.inner.has_streams()) {
@@ -101,6 +105,13 @@ impl Connection {
             std::task::ready!(self.timer.poll(cx, LOOK_EVERY));
             self.timer.reset();
         }
+    }
+
+    /// Says why, and does not wait for the client.
+    fn end(&mut self, cx: &mut Context, reason: h2::Reason) -> Poll<()> {
+        self.inner.abrupt_shutdown(reason);
+        let _ = self.inner.poll_closed(cx);
+        Poll::Ready(())
     }
 
     fn take(&mut self, request: http::Request<RecvStream>, mut respond: SendResponse<Bytes>) {

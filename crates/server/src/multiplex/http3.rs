@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use forecourt_runtime::{Body, Fault, Piece, event_loop, within};
+use forecourt_runtime::{Body, Fault, Piece, event_loop, within, within_for_client};
 use forecourt_wire::{Request, Version, http1};
 use h3::error::Code;
 use h3::server::{RequestResolver, RequestStream};
@@ -77,9 +77,10 @@ pub async fn close(endpoint: quinn::Endpoint) {
 }
 
 async fn accept(mut pipeline: Rc<Pipeline>, endpoint: quinn::Endpoint, listener: Listener) {
-    let mut config = None;
-    while let Some(incoming) = endpoint.accept().await {
-        if pipeline.catch_up() {
+    let (mut config, mut made_for) = (None, Arc::downgrade(&pipeline.shared));
+    while let Some(incoming) = pipeline.keeping_up(endpoint.accept()).await {
+        if made_for.as_ptr() != Arc::as_ptr(&pipeline.shared) {
+            made_for = Arc::downgrade(&pipeline.shared);
             // The plan may have other certificates.
             config = pipeline.shared.gear.tls.as_ref().and_then(|tls| server_config(tls).ok()).map(Arc::new);
         }
@@ -117,7 +118,8 @@ async fn serve(
         let latest = streams.latest.clone();
         Some((builder.build::<Quic, Bytes>(Metered::new(streams)).await.ok()?, quic, latest))
     };
-    let (mut connection, quic, latest) = within(shared.plan.timeouts.head, handshake).await??;
+    let (mut connection, quic, latest) =
+        within_for_client(shared.plan.timeouts.head, handshake).await.ok()??;
     // The address that the handshake proved. One that the client moves to later is not proved until it has answered.
     let peer = Peer::new(quic.remote_address().ip(), || our_end, listener, &shared.plan);
     let (streams, mut is_closing) = (Streams::new(), false);
@@ -127,6 +129,10 @@ async fn serve(
             accepted = within(LOOK_EVERY, connection.accept()) => accepted,
             () = event_loop::stopping(), if !is_closing => None,
             () = tokio::time::sleep(LOOK_WHEN_CLOSING), if is_closing => None,
+            () = std::future::poll_fn(|cx| streams.poll_crowded_out(cx)), if !is_closing => {
+                quic.close(Code::H3_NO_ERROR.value().try_into().ok()?, b"");
+                return None;
+            }
         };
         match accepted {
             Some(Ok(Some(resolver))) if is_closing => drop(spawn_local(reject(resolver))),

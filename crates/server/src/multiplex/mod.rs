@@ -9,12 +9,14 @@ mod http3;
 mod metered;
 mod quic;
 mod steering;
+mod unfinished;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use forecourt_runtime::event_loop;
+use forecourt_runtime::{Timer, event_loop};
 
 pub use http2::serve as serve_http2;
 pub use http3::{close as close_http3, open as open_http3};
@@ -35,6 +37,7 @@ const CONNECTION_WINDOW: u32 = 512 << 10;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// These connections cost twenty times what an idle HTTP/1 one does, so they are the first to go.
 const IDLE_WHEN_TIGHT: Duration = Duration::from_secs(3);
+const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// What the requests of one connection are doing.
 struct Streams {
@@ -42,6 +45,8 @@ struct Streams {
     last_active: Cell<u64>,
     /// When the present period began, and the count in it.
     resets: Cell<(u64, u32)>,
+    /// It runs while there is no request.
+    idle: RefCell<Timer>,
 }
 
 /// One request that is under way.
@@ -49,7 +54,12 @@ struct Active(Rc<Streams>);
 
 impl Streams {
     fn new() -> Rc<Self> {
-        Rc::new(Self { active: 0.into(), last_active: event_loop::ticks().into(), resets: Cell::default() })
+        Rc::new(Self {
+            active: 0.into(),
+            last_active: event_loop::ticks().into(),
+            resets: Cell::default(),
+            idle: RefCell::default(),
+        })
     }
 
     fn begin(self: &Rc<Self>) -> Active {
@@ -59,6 +69,17 @@ impl Streams {
 
     fn note_activity(&self) {
         self.last_active.set(event_loop::ticks());
+        self.idle.borrow_mut().reset();
+    }
+
+    /// Ready if the connection is idle, and is to give way because room is short.
+    fn poll_crowded_out(&self, cx: &mut Context) -> Poll<()> {
+        let mut idle = self.idle.borrow_mut();
+        if self.active.get() > 0 {
+            idle.reset();
+            return Poll::Pending;
+        }
+        idle.poll_client(cx, NEVER).map(drop)
     }
 
     fn note_reset(&self) {

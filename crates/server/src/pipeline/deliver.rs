@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use forecourt_cache::policy::{compression, tags};
 use forecourt_cache::{CacheStatus, Content, Entry, Reason, Source};
-use forecourt_runtime::Body;
+use forecourt_runtime::{Body, Fault};
 use forecourt_wire::range::{self, Selection};
 use forecourt_wire::{
     Accepted, Coding, Method, Name, ResponseHead, Status, if_range_holds, is_not_modified, name, syntax,
@@ -25,6 +25,8 @@ const MAX_SEEK: u64 = 8 << 20;
 const MAX_AWAITED_COPY: u64 = 2 << 20;
 /// A longer body is sent as it is.
 const MAX_COMPRESSED: u64 = 128 << 20;
+/// A socket takes this much at once.
+const LIGHT: u64 = 16 << 10;
 
 impl Task<'_> {
     /// `None` if the entry's body can no longer be read.
@@ -34,6 +36,11 @@ impl Task<'_> {
         source: Source,
         reason: Option<Reason>,
     ) -> Option<Response> {
+        // All who waited for one fetch come here at once, and were let in before they needed buffers or a decoder.
+        let is_light = !entry.is_encoded() && entry.content().length().is_some_and(|length| length <= LIGHT);
+        if !is_light && self.shared().budget.is_spent() {
+            return Some(self.pipeline.refuse_for(Some(self.request), &Fault::OutOfMemory));
+        }
         // A body that is arriving is kept only for those who read it, so this comes before any waiting.
         let mut whole = entry.content().read(None)?;
         let (lifetime, now) = (entry.lifetime(), self.shared().clock.now());

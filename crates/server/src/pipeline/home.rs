@@ -57,6 +57,21 @@ impl Pipeline {
         is_behind
     }
 
+    /// Waits for something that may be long in coming, and keeps no outdated plan in memory meanwhile.
+    pub async fn keeping_up<T>(self: &mut Rc<Self>, event: impl Future<Output = T>) -> T {
+        let (mut event, mut editions) = (std::pin::pin!(event), self.editions());
+        loop {
+            tokio::select! {
+                biased;
+                outcome = &mut event => {
+                    self.catch_up();
+                    return outcome;
+                }
+                Ok(()) = editions.changed() => *self = self.latest(),
+            }
+        }
+    }
+
     pub(super) fn editions(&self) -> Editions {
         self.home.editions.clone()
     }

@@ -251,7 +251,7 @@ pub(super) fn reason_for(error: &Error) -> Reason {
         Error::TimedOut(_) | Error::Unreachable(_, Fault::TimedOut) => Reason::OriginTimeout,
         Error::Unreachable(..) => Reason::OriginUnreachable,
         Error::HungUp(_) => Reason::OriginHungUp,
-        Error::Garbled(_, Fault::OutOfMemory) | Error::Busy(_) => Reason::Overloaded,
+        Error::Garbled(_, Fault::OutOfMemory) | Error::Busy(_) | Error::NoDescriptor(_) => Reason::Overloaded,
         Error::Garbled(..) => Reason::OriginGarbled,
         Error::Upload(_) => Reason::BadRequest,
         Error::Refused(Refusal::QueueFull) => Reason::QueueFull,

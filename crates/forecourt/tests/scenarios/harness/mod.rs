@@ -17,7 +17,7 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use forecourt_config::Source;
+use forecourt_config::{Plan, Source};
 use forecourt_runtime::Log;
 use forecourt_server::{Report, Server};
 use forecourt_wire::{Clock, Timestamp};
@@ -93,11 +93,18 @@ impl Scenario {
     pub fn restart(&mut self, setup: Setup) {
         self.stop();
         setup.files.iter().for_each(|(name, content)| self.write(name, content));
-        let plan =
-            Source::new("test", self.folder(), &self.protocol.adapt(setup.to_toml(&self.origin))).plan();
-        let (plan, log) =
-            (plan.unwrap_or_else(|error| panic!("{error}")), Log::new(self.log.clone()).unwrap());
+        let (plan, log) = (self.plan(setup), Log::new(self.log.clone()).unwrap());
         self.server = Some(Server::start(plan, self.clock.clone(), log).unwrap());
+    }
+
+    pub fn reload(&mut self, setup: Setup) {
+        let plan = self.plan(setup);
+        self.server.as_mut().expect("the server is stopped").reload(plan).unwrap();
+    }
+
+    fn plan(&self, setup: Setup) -> Plan {
+        let source = Source::new("test", self.folder(), &self.protocol.adapt(setup.to_toml(&self.origin)));
+        source.plan().unwrap_or_else(|error| panic!("{error}"))
     }
 
     pub fn stop(&mut self) {
