@@ -100,9 +100,14 @@ impl Task<'_> {
         unparsed: &mut Option<Body>,
     ) -> Result<Option<Arc<Template>>, Fault> {
         let (cache, mut entry) = (&self.shared().cache, entry.clone());
+        // Each who waits for the turn holds a copy of the source.
+        let mut held = event_loop::charge(0);
         if let Content::Filling(fill) = entry.content() {
             body = match gather(body).await? {
-                Ok(bytes) => bytes.into(),
+                Ok(bytes) => {
+                    held.set(bytes.len());
+                    bytes.into()
+                }
                 Err(whole) => return Ok(self.give_up(&entry, whole, unparsed)),
             };
             entry = fill
