@@ -11,6 +11,12 @@ use crate::StartError;
 /// A process that has been killed takes a moment to let go.
 const WAIT_FOR_OWNER: Duration = Duration::from_secs(1);
 
+const CACHE: &str = "cache";
+const CERTIFICATES: &str = "certificates";
+const JOBS: &str = "jobs";
+const VIEWS: &str = "views";
+const CLUSTER: &str = "cluster";
+
 pub struct StateDir {
     path: PathBuf,
     _lock: Lock,
@@ -24,7 +30,7 @@ pub struct Lock {
 impl StateDir {
     pub const LOCK: &str = "server.lock";
     /// What a server keeps in it, and so must be able to write.
-    pub const CONTENTS: [&str; 6] = [Self::LOCK, "cache", "certificates", "jobs", "views", "cluster"];
+    pub const CONTENTS: [&str; 6] = [Self::LOCK, CACHE, CERTIFICATES, JOBS, VIEWS, CLUSTER];
 
     pub fn claim(path: &Path) -> Result<Self, StartError> {
         let state_dir = Self { path: path.into(), _lock: Lock::take(path, Self::LOCK)? };
@@ -34,23 +40,23 @@ impl StateDir {
     }
 
     pub fn certificates(state_dir: &Path) -> PathBuf {
-        state_dir.join(Self::CONTENTS[2])
+        state_dir.join(CERTIFICATES)
     }
 
     pub fn cache(&self) -> PathBuf {
-        self.path.join(Self::CONTENTS[1])
+        self.path.join(CACHE)
     }
 
     pub fn jobs(&self) -> PathBuf {
-        self.path.join(Self::CONTENTS[3])
+        self.path.join(JOBS)
     }
 
     pub fn views(&self) -> PathBuf {
-        self.path.join(Self::CONTENTS[4])
+        self.path.join(VIEWS)
     }
 
     pub fn cluster(&self) -> PathBuf {
-        self.path.join(Self::CONTENTS[5])
+        self.path.join(CLUSTER)
     }
 }
 
