@@ -24,19 +24,20 @@ struct Effort {
 
 impl Effort {
     fn stored(coding: Coding, length: u64) -> Self {
-        let window = length.next_power_of_two().ilog2().clamp(16, 19);
+        // With a smaller window, the `brotli` crate falls back on a table of 32 MB.
+        let window = length.next_power_of_two().ilog2().clamp(17, 18);
         match coding {
-            Coding::Brotli => Self { level: 5, window, memory: (2 << 20) + (5 << window) },
-            Coding::Zstd => Self { level: 7, window, memory: (512 << 10) + (6 << window) },
-            Coding::Gzip => Self { level: 7, window: 15, memory: 448 << 10 },
+            Coding::Brotli => Self { level: 5, window, memory: (1 << 20) + (15 << window) },
+            Coding::Zstd => Self { level: 7, window, memory: (256 << 10) + (16 << window) },
+            Coding::Gzip => Self { level: 7, window: 15, memory: 512 << 10 },
         }
     }
 
     fn passing(coding: Coding) -> Self {
         match coding {
             Coding::Brotli => Self { level: 2, window: 17, memory: 1280 << 10 },
-            Coding::Zstd => Self { level: 1, window: 17, memory: 896 << 10 },
-            Coding::Gzip => Self { level: 3, window: 15, memory: 448 << 10 },
+            Coding::Zstd => Self { level: 1, window: 17, memory: 1 << 20 },
+            Coding::Gzip => Self { level: 3, window: 15, memory: 512 << 10 },
         }
     }
 }
@@ -212,3 +213,6 @@ impl Encoder {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -73,6 +73,22 @@ pub async fn keep_tidy(budget: Budget) {
     }
 }
 
+/// Keeps the allocator from hoarding. Left alone, it gives every helper thread a heap of its own, and lets each keep
+/// twice the largest block that was ever freed.
+#[allow(unsafe_code)]
+pub fn restrain_allocator(plan: &Plan) {
+    #[cfg(target_env = "gnu")]
+    for (setting, value) in [
+        (libc::M_ARENA_MAX, plan.threads as i32 + 1),
+        // The compressors of passing bodies stay below this, so they are not mapped anew each time.
+        (libc::M_MMAP_THRESHOLD, 1 << 20),
+        (libc::M_TRIM_THRESHOLD, 1 << 20),
+    ] {
+        // SAFETY: it takes no pointer, and locks what it changes.
+        unsafe { libc::mallopt(setting, value) };
+    }
+}
+
 /// Returns freed memory to the system. The allocator would keep it, for a process that needs no more.
 #[allow(unsafe_code)]
 pub fn give_back() {

@@ -95,6 +95,7 @@ impl Prepared {
         log: Log,
     ) -> Result<Self, StartError> {
         listen::raise_file_limit();
+        memory::restrain_allocator(&plan);
         let valkey = plan.cluster.as_ref().map(Valkey::of).transpose().map_err(StartError::Certificate)?;
         Ok(Self {
             gear: Gear::new(&plan, None, &clock, &log)?,
