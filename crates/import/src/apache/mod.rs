@@ -90,6 +90,7 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
     let listens: Vec<_> = listens
         .filter_map(|directive| reader.report.keep(&directive.origin, listen(directive.arg(0))))
         .collect();
+    report_main_server(&main, &hosts, &listens, reader.report);
     reader.model.notes.extend(reader.report.take_comments());
     for host in &hosts {
         let own = host
@@ -106,6 +107,20 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
         reader.server(Server { listens, ..Server::new(Program::Apache, &origin) }, &[], &main)?;
     }
     Ok(())
+}
+
+/// Beside virtual hosts, the main server answers on the ports that none of them has.
+fn report_main_server(main: &[Directive], hosts: &[Directive], listens: &[Listen], report: &Report) {
+    let texts = hosts.iter().flat_map(|host| &host.args);
+    let taken: Vec<_> = texts.flat_map(|text| addresses(text, listens).unwrap_or_default()).collect();
+    let mut ports = listens.iter().map(|listen| listen.address.port());
+    if !hosts.is_empty()
+        && let Some(port) = ports.find(|port| taken.iter().all(|own| own.address.port() != *port))
+        && let Some(site) = main.iter().find(|directive| is_among("documentroot proxypass", &directive.name))
+    {
+        let reason = format!("no `<VirtualHost>` has port {port}, where this is served: put it in one");
+        report.lost(&site.origin, reason);
+    }
 }
 
 /// By its name, or by rules that only work in one.

@@ -60,7 +60,10 @@ impl Reader<'_, '_> {
             |operand: Operand, text: &str| operand.matching(text, ignores_case, origin, self.report);
         let found = match (&*name, operand(&name)) {
             _ if subject.eq_ignore_ascii_case("expr") => self.expression(text, origin).into(),
-            _ if matches!(text, "-l" | "-L" | "-h") => Condition::NEVER.into(),
+            _ if matches!(text, "-l" | "-L" | "-h") => {
+                self.report.note(origin, "a link counts as the file or folder that it leads to");
+                Condition::NEVER.into()
+            }
             _ if matches!(text, "-f" | "-s" | "-F" | "-d") => {
                 self.existence(subject, text == "-d", context, rule).map_or_else(doubt, Match::from)
             }

@@ -19,7 +19,7 @@ use crate::source::{Directive, Error, File, Loader, is_among};
 /// By a directive's first word, or its first two.
 const NEEDLESS: &str = "log* maxconn fullconn backlog description id unique-id-* capture declare compression filter_compression \
     timeout email-alert hash-type retry-on http-reuse http-send-name-header stick-table load-server-state-from-file \
-    clitimeout contimeout srvtimeout grace tcp-check errorloc* tcp-request_inspect-delay enabled persist redispatch \
+    clitimeout contimeout srvtimeout grace tcp-check tcp-request_inspect-delay enabled persist redispatch \
     option_httplog option_httpslog option_tcplog option_dontlog* option_log* option_forwardfor option_forwarded option_http-server-close \
     option_httpclose option_forceclose option_http-keep-alive option_http-pretend-keepalive option_redispatch option_abortonclose \
     option_tcpka option_clitcpka option_srvtcpka option_splice-* option_contstats option_http-buffer-request option_tcp-smart-* \
@@ -30,10 +30,13 @@ const STRUCTURE: &str = "mode bind acl use_backend default_backend server defaul
     option_httpchk http-check http-request http-response http-after-response tcp-request redirect block monitor-uri disabled \
     reqadd rspadd req* rspdel rspidel";
 
-/// A section, with the `defaults` before it.
+/// Of `defaults` sections that build on each other.
+const MAX_LAYERS: usize = 32;
+
+/// A section, with the `defaults` that it builds on, the outermost first.
 struct Proxy<'a> {
     section: &'a Directive,
-    defaults: &'a [Directive],
+    defaults: Vec<&'a [Directive]>,
 }
 
 struct Reader<'a> {
@@ -49,17 +52,26 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
     for file in files {
         sections.extend(parse::sections(file, &mut variables)?);
     }
-    let (mut proxies, mut defaults, report) = (Vec::new(), &[][..], loader.report);
+    let (mut proxies, mut defaults, report) = (Vec::new(), Vec::new(), loader.report);
+    let mut named = HashMap::<&str, Vec<_>>::new();
     let home = files[0].folder().to_owned();
     let mut certificates = home.clone();
     for section in &sections {
-        let named = sections.iter().find(|other| {
-            other.name == "defaults" && section.arg(1) == "from" && other.arg(0) == section.arg(2)
-        });
+        let base = section.args.iter().skip_while(|word| *word != "from").nth(1);
+        let base = base.and_then(|name| named.get(name.as_str())).cloned();
         match &*section.name {
-            "defaults" => defaults = section.children(),
+            "defaults" => {
+                defaults = base.unwrap_or_default();
+                if defaults.len() == MAX_LAYERS {
+                    return Err(section
+                        .origin
+                        .error(format!("`defaults` build on each other more than {MAX_LAYERS} deep")));
+                }
+                defaults.push(section.children());
+                named.insert(section.arg(0), defaults.clone());
+            }
             "frontend" | "backend" | "listen" => {
-                proxies.push(Proxy { section, defaults: named.map_or(defaults, Directive::children) })
+                proxies.push(Proxy { section, defaults: base.unwrap_or_else(|| defaults.clone()) })
             }
             "global" => section.children().iter().for_each(|directive| match &*directive.name {
                 "user" => model.top.set("user", directive.arg(0)),
@@ -105,6 +117,9 @@ fn report_rest(section: &Directive, report: &Report) {
             "errorfile" if regex!(r"/haproxy/error(s|files)/\d+\.http$").is_match(directive.arg(1)) => {
                 report.needless(origin)
             }
+            name if name.starts_with("errorloc") => {
+                report.lost(origin, "name a page of your own in `error_page`")
+            }
             "errorfile" => report.lost(origin, "name the page, without its HTTP head, in `error_page`"),
             "stats" if is_among("enable uri", directive.arg(0)) => {
                 report.note(origin, "`forecourt status` takes the place of this page")
@@ -118,7 +133,7 @@ fn report_rest(section: &Directive, report: &Report) {
 impl<'a> Proxy<'a> {
     /// Those of the defaults first.
     fn lines(&self) -> impl DoubleEndedIterator<Item = &'a Directive> + use<'a> {
-        self.defaults.iter().chain(self.section.children())
+        self.defaults.clone().into_iter().flatten().chain(self.section.children())
     }
 
     /// The last with this name and, unless that is empty, this first argument.

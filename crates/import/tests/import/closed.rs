@@ -188,3 +188,19 @@ fn a_marker_in_the_key_keeps_its_requests_from_the_cache() {
         r#"backend a { .host = "a"; } sub vcl_hash { if (client.ip == "10.0.0.1") { hash_data("staff"); } }"#;
     assert_has(&import(&[("a.vcl", text)]), "when = { client = ['10.0.0.1'] }\ncache = { bypass = true }");
 }
+
+#[test]
+fn rules_reach_through_defaults_that_build_on_each_other() {
+    let text = "defaults a\n mode http\n http-request deny if { path_beg /in/ }\ndefaults b from a\n errorloc 503 /sorry\n\
+                defaults c\nlisten site from b\n bind :80\n server a a:1";
+    let import = import(&[("haproxy.cfg", text)]);
+    assert_eq!(lost_lines(&import), [5]);
+    assert!(bare(&import).contains("/in/"), "{}", import.toml);
+}
+
+#[test]
+fn a_main_server_beside_virtual_hosts_is_not_dropped_in_silence() {
+    let text = "DocumentRoot {dir}/www\nListen 80\n<VirtualHost *:80>\n</VirtualHost>\n";
+    assert_eq!(lost_lines(&import(&[("a.conf", text)])), [0; 0]);
+    assert_eq!(lost_lines(&import(&[("a.conf", &format!("{text}Listen 8080"))])), [1]);
+}
