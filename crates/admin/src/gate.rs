@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use aws_lc_rs::{constant_time, hmac};
 use forecourt_config::HostPattern;
-use forecourt_wire::{Method, Name, Request, name, url};
+use forecourt_wire::{Method, Name, Request, name, syntax, url};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Verdict<'a> {
@@ -71,7 +71,7 @@ fn is_same(shown: &str, secret: &str) -> bool {
 /// A browser puts no header on an import, so the files' path holds a proof of the token. It opens nothing else.
 fn key(token: &str) -> String {
     let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, token.as_bytes()), b"files");
-    tag.as_ref()[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+    syntax::hex(&tag.as_ref()[..12])
 }
 
 /// Browsers send `Sec-Fetch-Site` only over HTTPS and to loopback. It is right even behind a proxy that changes `Host`.

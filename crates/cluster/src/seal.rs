@@ -28,7 +28,7 @@ impl Seal {
         });
         Self {
             key: RandomizedNonceKey::new(&AES_256_GCM, &key).expect("the key has the right length"),
-            id: id[..6].iter().map(|byte| format!("{byte:02x}")).collect(),
+            id: forecourt_wire::syntax::hex(&id[..6]),
         }
     }
 

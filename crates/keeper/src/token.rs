@@ -46,7 +46,7 @@ impl Keeper {
 fn fresh() -> String {
     let mut bytes = [0; DIGITS / 2];
     aws_lc_rs::rand::fill(&mut bytes).expect("the kernel has random numbers");
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    forecourt_wire::syntax::hex(&bytes)
 }
 
 /// The server's user can add files to the folder, so one that another user could have written or read is no secret.

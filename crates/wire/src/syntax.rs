@@ -62,6 +62,10 @@ pub fn weighed(member: &[u8]) -> (&[u8], u16) {
     (choice, parameter.map_or(Some(1000), weight).unwrap_or(0))
 }
 
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 pub fn is_token(text: &[u8]) -> bool {
     !text.is_empty() && text.iter().all(|b| b.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(b))
 }

@@ -8,6 +8,7 @@ mod register;
 use std::fmt;
 
 use aws_lc_rs::digest::{SHA256, digest};
+pub use forecourt_wire::syntax::hex;
 use serde::{Deserialize, Serialize};
 
 pub use authority::{Authority, LIFETIME};
@@ -60,10 +61,6 @@ impl fmt::Display for Role {
 
 pub fn fingerprint(bytes: &[u8]) -> [u8; 16] {
     digest(&SHA256, bytes).as_ref()[..16].try_into().expect("the digest is longer")
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn random<const N: usize>() -> [u8; N] {

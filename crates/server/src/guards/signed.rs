@@ -60,6 +60,5 @@ impl<'a> Link<'a> {
 }
 
 fn signature(secret: &Secret, signed: &str) -> String {
-    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &secret.0), signed.as_bytes());
-    tag.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    syntax::hex(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &secret.0), signed.as_bytes()).as_ref())
 }
