@@ -10,6 +10,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, UNIX_EPOCH};
 
 use foldhash::HashMap;
 use forecourt_runtime::{Log, Recheck};
@@ -162,11 +163,18 @@ impl BodyFile {
 
     /// It blocks, and leaves the file in the page cache, where the event loop wants it.
     pub(super) fn verify(&self) -> io::Result<()> {
-        let mut file = File::open(self.files.path(self.facts.id))?;
-        self.check(&file)?;
-        if self.length() > MAX_VERIFIED {
-            return Ok(());
+        let file = File::open(self.files.path(self.facts.id))?;
+        if self.check(&file).is_ok() {
+            return if self.length() > MAX_VERIFIED { Ok(()) } else { self.compare_checksum(&file) };
         }
+        // A copy or a backup seldom keeps the time to the nanosecond. If that is all, the file gets it back.
+        self.compare_checksum(&file)?;
+        let (seconds, nanoseconds) = self.facts.modified;
+        file.set_modified(UNIX_EPOCH + Duration::new(seconds as u64, nanoseconds as u32))?;
+        self.check(&file)
+    }
+
+    fn compare_checksum(&self, mut file: &File) -> io::Result<()> {
         let (mut checksum, mut buffer) = (Xxh3Default::new(), vec![0; 64 << 10]);
         loop {
             match file.read(&mut buffer)? {
@@ -188,7 +196,6 @@ impl BodyFile {
         }
     }
 
-    /// A file whose time differs may only have been copied from elsewhere, but nothing cheaper could tell.
     #[inline]
     fn check(&self, file: &File) -> io::Result<()> {
         let stat = rustix::fs::fstat(file)?;

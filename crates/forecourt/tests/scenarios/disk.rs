@@ -124,6 +124,22 @@ fn one_altered_byte_in_a_body_file_is_noticed_after_a_restart() {
 }
 
 #[test]
+fn body_file_with_another_time_is_judged_by_its_checksum() {
+    let (mut site, body) = (Scenario::start(""), noise(1, 100_000));
+    site.fetch("/", ok(&body));
+    site.stop();
+    fs::File::open(&body_files(&site)[0]).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    site.restart(Setup::default());
+    site.get("/").assert_hit().assert_body(&body);
+
+    site.stop();
+    fs::write(&body_files(&site)[0], noise(2, body.len())).unwrap();
+    site.restart(Setup::default());
+    site.fetch("/", ok(&body)).assert_body(&body);
+    site.wait_for_log("dropped the cached copy");
+}
+
+#[test]
 fn damaged_index_costs_the_cached_copies_and_a_log_line() {
     let damages: [fn(&mut Vec<u8>); 3] = [
         |index| *index = noise(1, index.len()),
