@@ -11,6 +11,8 @@
 mod attend;
 mod files;
 mod first;
+#[cfg(test)]
+mod fixtures;
 mod front;
 mod machine;
 mod net;

@@ -23,6 +23,7 @@ mod doctor_host;
 mod explain_command;
 mod fastcgi;
 mod files;
+mod fixtures;
 mod forwarding;
 mod fragments;
 mod freshness;

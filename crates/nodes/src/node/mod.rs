@@ -25,7 +25,7 @@ use crate::protocol::{Attendance, Call, Releases, Whereabouts};
 use crate::store::aside;
 use crate::trust::Role;
 use crate::{Error, MachineStatus, Result, State, Status};
-use releases::Installed;
+pub(crate) use releases::Installed;
 
 /// For what is under way to show: a call that has just been accepted, or the loss of the first machine.
 const NOTICE: Duration = Duration::from_millis(200);

@@ -127,3 +127,23 @@ fn stem(name: &str) -> String {
     let plain: String = name.chars().filter(is_plain).take(MAX_STEM).collect();
     if plain == name { plain } else { format!("{plain}-{:016x}", xxh3_64(name.as_bytes())) }
 }
+
+#[cfg(test)]
+mod tests {
+    use forecourt_runtime::{Log, event_loop};
+    use forecourt_wire::Clock;
+
+    use super::*;
+
+    /// See `fixtures/README.md`. It is a copy, since a file that is not understood gets renamed.
+    #[test]
+    fn the_account_of_an_earlier_release_is_found() {
+        let (copy, name) = (tempfile::tempdir().unwrap(), "acme/127.0.0.1-91031dea/account.json");
+        let folder = Folder::new(copy.path(), Log::new(std::io::stderr()).unwrap());
+        let stored = std::fs::read(format!("../../fixtures/0.1/server/state/certificates/{name}"));
+        folder.write(name, &stored.unwrap()).unwrap();
+        let records = Records::new(folder, "https://127.0.0.1:14000/dir");
+        let account = event_loop::run(Clock::system(), records.account()).unwrap().ok().flatten();
+        assert_eq!(account.unwrap().email.as_deref(), Some("nobody@example.test"));
+    }
+}

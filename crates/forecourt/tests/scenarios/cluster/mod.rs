@@ -4,6 +4,7 @@ mod absence;
 mod access;
 mod app;
 mod certificates;
+mod fixture;
 mod front;
 mod losses;
 mod purges;

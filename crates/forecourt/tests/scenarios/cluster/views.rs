@@ -13,7 +13,7 @@ fn view(front: &Front, path: &str, times: u64) {
 
 /// It fails at once if more are known, since some were then counted twice.
 #[track_caller]
-fn wait_for_total(fronts: &[&Front], total: u64) {
+pub fn wait_for_total(fronts: &[&Front], total: u64) {
     for front in fronts {
         wait_until(&format!("{total} views are known"), || {
             let known = front.folder.run("views --json").json()["views"].as_u64().unwrap();

@@ -1,6 +1,8 @@
 //! Sites that have a folder of their own.
 
 use std::fs;
+use std::path::Path;
+use std::process::Command;
 
 use super::{Scenario, Setup};
 
@@ -23,4 +25,10 @@ impl Scenario {
     pub fn link(&self, name: &str, target: &str) {
         std::os::unix::fs::symlink(target, self.folder().join(name)).unwrap();
     }
+}
+
+/// Copies what is in a folder under `fixtures`. As with many a backup, the files' times are lost.
+pub fn copy_fixture(name: &str, to: &Path) {
+    let from = format!("../../fixtures/{name}/.");
+    assert!(Command::new("cp").arg("-r").arg(from).arg(to).status().unwrap().success());
 }

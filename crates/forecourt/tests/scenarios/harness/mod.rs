@@ -25,6 +25,7 @@ use tempfile::TempDir;
 
 pub use client::{Ask, Connection, Pending, Reply, ask, get};
 pub use content::{gzip, noise, page, prose};
+pub use files::copy_fixture;
 pub use origin::{Answer, Exchange, Origin, answer, ok};
 pub use process::{Folder, PROGRAM, Process};
 pub use secure::{Protocol, TlsClient};
@@ -93,7 +94,17 @@ impl Scenario {
     pub fn restart(&mut self, setup: Setup) {
         self.stop();
         setup.files.iter().for_each(|(name, content)| self.write(name, content));
-        let (plan, log) = (self.plan(setup), Log::new(self.log.clone()).unwrap());
+        self.start_plan(self.plan(setup));
+    }
+
+    /// With this text as its whole file. It must have been stopped.
+    pub fn start_from(&mut self, text: &str) {
+        let plan = Source::new("test", self.folder(), text).plan();
+        self.start_plan(plan.unwrap_or_else(|error| panic!("{error}")));
+    }
+
+    fn start_plan(&mut self, plan: Plan) {
+        let log = Log::new(self.log.clone()).unwrap();
         self.server = Some(Server::start(plan, self.clock.clone(), log).unwrap());
     }
 
