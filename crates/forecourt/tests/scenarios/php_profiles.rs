@@ -124,6 +124,29 @@ fn a_users_own_settings_win_but_reasons_to_bypass_and_guards_add_up() {
 }
 
 #[test]
+fn wordpress_serves_no_dump_or_backup_but_uploads_and_sitemaps() {
+    let hidden = [
+        "dump.sql",
+        "old/Blog.SQL.gz",
+        "backup.tar.gz",
+        "site.zip",
+        "wp-content/uploads.zip",
+        "wp-content/uploads/backups/db.sql",
+        "wp-content/ai1wm-backups/blog.wpress",
+        "notes.txt.bak",
+    ];
+    let served =
+        ["sitemap.xml.gz", "downloads/kit.zip", "wp-content/uploads/2020/01/lesson.sql", "robots.txt"];
+    let site = Scenario::with_files("profile = 'wordpress'\nroot = 'public'", &[("public/index.html", "")]);
+    for (names, status) in [(&hidden[..], 404), (&served, 200)] {
+        for name in names {
+            site.write(&format!("public/{name}"), "content");
+            site.get(&*format!("/{name}")).assert_status(status);
+        }
+    }
+}
+
+#[test]
 fn drupal_caches_what_it_marks_for_guests_and_shows_a_saved_form() {
     let files = &[("public/core/core.services.yml", "secret"), ("public/core/a.css", "css")];
     let site =
