@@ -41,6 +41,7 @@ def test_the_packaged_program_serves_the_packaged_file_and_its_log_rotates(tree,
     def moved(name):
         text = (tree / name).read_text().replace("[::]:80", "127.0.0.1:0")
         text = text.replace("/var/lib/forecourt", "state").replace("su forecourt forecourt", "")
+        text = text.replace('user = "forecourt"', "")
         return text.replace("/var/log/forecourt", str(tmp_path))
 
     def visit_until_logged():
@@ -60,6 +61,36 @@ def test_the_packaged_program_serves_the_packaged_file_and_its_log_rotates(tree,
         run("logrotate", "--force", "--state", "rotated", "rotation", cwd=tmp_path)
         assert (tmp_path / "access.log.1").exists()
         visit_until_logged()
+    finally:
+        run(program, "stop", cwd=tmp_path)
+
+
+def test_workers_and_scripts_do_not_inherit_the_units_capability(tree, tmp_path):
+    def has_any(status):
+        return int(re.search(r"CapPrm:\s*(\w+)", status)[1], 16) != 0
+
+    def status_of(pid):
+        return Path(f"/proc/{pid}/status").read_text()
+
+    program, script = tree / "usr/bin/forecourt", tmp_path / "cgi/status"
+    script.parent.mkdir()
+    script.write_text("#!/bin/sh\nprintf 'Content-Type: text/plain\\n\\n'; cat /proc/self/status")
+    script.chmod(0o755)
+    # Like PHP's and Plone's, this worker starts as our own program.
+    (tmp_path / "forecourt.toml").write_text(
+        "listen = '127.0.0.1:0'\n[pool.files]\nworkers = 1\n"
+        "command = ['{forecourt}', 'run', '--root', 'cgi', '--listen', '127.0.0.1:{port}']\n"
+        "[[site]]\nhosts = '*'\npool = 'files'\n[[site.route]]\npath = '/cgi/'\ncgi = 'cgi'"
+    )
+    # Any user can have capabilities in a namespace of their own.
+    capable = ["unshare", "--map-user=1000", "--map-group=1000", "--keep-caps"]
+    run(*capable, program, "start", cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)})
+    try:
+        report = json.loads(run(program, "status", "--json", cwd=tmp_path).stdout)
+        assert has_any(status_of(report["pid"]))
+        assert not has_any(status_of(report["crews"][0]["workers"][0]["pid"]))
+        with urllib.request.urlopen(f"http://{report['listen'][0]}/cgi/status", timeout=30) as page:
+            assert not has_any(page.read().decode())
     finally:
         run(program, "stop", cwd=tmp_path)
 

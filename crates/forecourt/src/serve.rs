@@ -40,6 +40,7 @@ struct Running {
 }
 
 pub fn run() -> Result<(), Failure> {
+    forecourt_keeper::keep_capabilities_from_children();
     // It has been run through a descriptor, and would be listed by that number.
     let _ = std::fs::write("/proc/self/comm", "forecourt");
     let log = Log::new(io::stderr())?;

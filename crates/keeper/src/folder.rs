@@ -138,7 +138,9 @@ fn make_ours(path: &Path, mode: u32) -> io::Result<()> {
         Ok(()) => fs::set_permissions(path, Permissions::from_mode(mode)).map_err(explain),
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(explain(error)),
         Err(_) if fs::symlink_metadata(path)?.uid() == rustix::process::geteuid().as_raw() => Ok(()),
-        Err(_) => Err(explain(io::Error::other("it belongs to another user"))),
+        Err(_) => Err(explain(io::Error::other(
+            "it belongs to another user\nstart Forecourt as the user who ran it before, or `chown -R` the state folder",
+        ))),
     }
 }
 

@@ -35,6 +35,7 @@ pub use nodes::{Assignment, LinkOrder, NODES_FOLDER, News};
 pub use process::{Launcher, User};
 pub use protocol::{Answer, Call, Order, Outline, Preparation};
 pub use report::{CrewReport, Report, WorkerReport};
+pub use systemd::keep_capabilities_from_children;
 
 /// Why something was not done, in words for the operator.
 #[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]

@@ -55,6 +55,7 @@ impl Launcher {
 
     fn turn_into_worker(self) -> io::Result<std::convert::Infallible> {
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        crate::keep_capabilities_from_children();
         if self.input != Input::Nothing {
             copy_input()?;
         }
