@@ -100,6 +100,7 @@ impl Place<'_> {
 
     fn describe(&self, offset: usize) -> String {
         match self {
+            Self::File(source) if source.is_made_up => source.name.clone(),
             Self::File(source) => {
                 format!("{}:{}", source.name, source.text[..offset].matches('\n').count() + 1)
             }

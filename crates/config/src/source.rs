@@ -18,6 +18,9 @@ pub struct Source {
     /// Where its relative paths start.
     folder: PathBuf,
     pub(crate) text: String,
+    /// The program wrote the text, so its lines mean nothing to the user.
+    #[serde(default)]
+    pub(crate) is_made_up: bool,
 }
 
 /// The text may hold secrets.
@@ -29,7 +32,17 @@ impl std::fmt::Debug for Source {
 
 impl Source {
     pub fn new(name: &str, folder: &Path, text: &str) -> Self {
-        Self { name: name.into(), folder: folder.into(), text: decode_text(text.as_bytes()) }
+        Self {
+            name: name.into(),
+            folder: folder.into(),
+            text: decode_text(text.as_bytes()),
+            is_made_up: false,
+        }
+    }
+
+    /// For settings that are in no file. Their paths start at the working folder.
+    pub fn made_up(name: &str, table: &toml::Table) -> Self {
+        Self { is_made_up: true, ..Self::new(name, Path::new(""), &table.to_string()) }
     }
 
     pub fn read(path: &Path) -> Result<Self, Box<ConfigError>> {
@@ -133,7 +146,11 @@ impl Source {
     }
 
     fn report(&self, problem: Problem) -> Box<ConfigError> {
-        problem.into_error(&self.name, &self.text)
+        let error = problem.into_error(&self.name, &self.text);
+        if self.is_made_up {
+            return ConfigError::unreadable(error.file, error.message, error.help.as_deref());
+        }
+        error
     }
 }
 

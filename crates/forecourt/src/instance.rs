@@ -12,6 +12,7 @@ use forecourt_wire::url::Url;
 use crate::Failure;
 
 const DEFAULT_FILE: &str = "forecourt.toml";
+const PACKAGED_FILE: &str = "/etc/forecourt/forecourt.toml";
 
 #[derive(clap::Args)]
 pub struct FileArg {
@@ -22,6 +23,9 @@ pub struct FileArg {
 
 impl FileArg {
     pub fn read(&self) -> Result<Source, Failure> {
+        if self.is_absent() && Path::new(PACKAGED_FILE).exists() {
+            return Err(Failure::Usage(no_file_here()));
+        }
         Ok(Source::read(self.path())?)
     }
 
@@ -66,10 +70,16 @@ impl FileArg {
                 "several servers are running without a file, so it is not clear which one is meant".into(),
             )),
             (None, _) => Err(Failure::Failed(format!(
-                "Forecourt is not running without a file, and there is no {DEFAULT_FILE} here\nname the server's file with `-c FILE`"
+                "Forecourt is not running without a file, and {}",
+                no_file_here()
             ))),
         }
     }
+}
+
+fn no_file_here() -> String {
+    let file = if Path::new(PACKAGED_FILE).exists() { PACKAGED_FILE } else { "FILE" };
+    format!("there is no {DEFAULT_FILE} here\nname the server's file with `-c {file}`")
 }
 
 /// The state of a server that runs without a file. It lasts as long as that server.

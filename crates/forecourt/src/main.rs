@@ -33,6 +33,7 @@ mod weight;
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 use forecourt_keeper::Launcher;
 
@@ -139,7 +140,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let (wants_json, outcome) = match Cli::parse().command {
+    let (wants_json, outcome) = match Cli::try_parse().unwrap_or_else(|error| with_tip(error).exit()).command
+    {
         Command::Demo(args) => (false, demo::run(&args)),
         Command::Import(args) => (args.format.json, import::run(&args)),
         Command::Init(args) => (args.format().json, init::run(&args)),
@@ -183,4 +185,15 @@ fn main() -> ExitCode {
         Command::Warm(args) => (args.format.json, warm::run(&args)),
     };
     outcome.map_or_else(|failure: Failure| failure.report(wants_json), |()| ExitCode::SUCCESS)
+}
+
+/// Many programs take their file as a bare argument.
+fn with_tip(mut error: clap::Error) -> clap::Error {
+    if let Some(file) = error.get(ContextKind::InvalidArg).map(ToString::to_string)
+        && file.ends_with(".toml")
+    {
+        let tip = format!("name the file with `-c {file}`");
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }

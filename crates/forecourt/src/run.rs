@@ -77,15 +77,18 @@ fn without_file(
     }
     site.extend(profile.map(|name| ("profile".into(), name.into())));
     file.insert("site".into(), vec![site].into());
-    with_table(file, |_, _| {})
+    with_table("the command line", file, |_, _| {})
 }
 
 /// Runs settings that are in no file, with a state that lasts as long as the process. `on_ready` also gets its folder.
-pub fn with_table(mut file: toml::Table, on_ready: impl FnOnce(&[SocketAddr], &Path)) -> Result<(), Failure> {
+pub fn with_table(
+    name: &str,
+    mut file: toml::Table,
+    on_ready: impl FnOnce(&[SocketAddr], &Path),
+) -> Result<(), Failure> {
     let state = TemporaryState::create()?;
     file.insert("state_dir".into(), state.0.to_string_lossy().into_owned().into());
-    let source = Source::new("the command line", Path::new(""), &file.to_string());
-    keep(source, None, false, |addresses| on_ready(addresses, &state.0))
+    keep(Source::made_up(name, &file), None, false, |addresses| on_ready(addresses, &state.0))
 }
 
 /// For a profile that has been given no origin.

@@ -34,7 +34,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let fill = |text: String, (place, address): (&str, SocketAddr)| text.replace(place, &address.to_string());
     let settings = places.into_iter().fold(include_str!("settings.toml").into(), fill);
     let settings = settings.parse().expect("the demo's own settings are valid");
-    run::with_table(settings, |addresses, state_dir| {
+    run::with_table("the demo", settings, |addresses, state_dir| {
         let (address, keeper) = (dashboard::reachable(addresses[0]), Client::new(state_dir));
         if !args.no_visitors {
             visitors::start(address);

@@ -86,3 +86,14 @@ fn a_purge_that_cannot_be_done_never_exits_0() {
         folder.run(&format!("purge {arguments}")).assert_exit(2);
     }
 }
+
+#[test]
+fn a_path_without_its_slash_is_not_taken_for_a_host() {
+    let folder =
+        Folder::with(Setup { site: "hosts = ['intranet', '*']", ..Setup::default() }, &Origin::start());
+    let _server = folder.serve("run");
+    for arguments in ["news", "news/1", "--prefix news/"] {
+        folder.run(&format!("purge {arguments}")).assert_exit(2).assert_complains("write /news");
+    }
+    folder.run("purge intranet/a localhost/a http://news/1").assert_exit(0);
+}

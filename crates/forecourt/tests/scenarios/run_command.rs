@@ -119,6 +119,7 @@ fn the_demo_says_what_to_try_and_serves_its_site_through_the_cache() {
     assert!(demo.get("/bread").assert_hit().text().contains("Take a seat"));
     let job = demo.get(get("/cellar?for=soup").later()).job();
     assert!(demo.get(job).text().contains("sherry"));
+    folder.run(&format!("explain http://{}/bread", demo.address())).assert_prints("the demo: ");
     assert!(demo.stdout().contains(folder.run("dashboard").assert_exit(0).stdout.trim()));
     wait_until("its made-up visitors have come", || folder.run("views").stdout.contains("/shelf/"));
 }
@@ -134,6 +135,15 @@ fn a_wrong_file_exits_2_with_its_place_and_a_suggestion() {
     }
     let report = folder.run("check --json").assert_exit(2).json();
     assert_eq!((&report["ok"], &report["error"]["line"]), (&false.into(), &4.into()));
+}
+
+#[test]
+fn a_mistake_on_the_command_line_is_told_in_its_terms() {
+    let folder = Folder::empty();
+    folder.run("check site.toml").assert_exit(2).assert_complains("`-c site.toml`");
+    let outcome = folder.run("run --root nowhere");
+    outcome.assert_exit(2).assert_complains("cannot use the folder nowhere");
+    assert!(!outcome.stderr.contains("root ="), "{outcome:?}");
 }
 
 #[test]

@@ -65,13 +65,13 @@ impl Order {
                     add(&everywhere, Selection::prefix(path.trim_end_matches('*')))
                 }
                 Target::Url(text) => {
-                    let (url, site) = place(text, plan)?;
+                    let (url, site) = place_of_page(text, plan)?;
                     for selection in url_selections(Some(site), &url.target) {
                         add(&[Some(url.host().into())], selection);
                     }
                 }
                 Target::Prefix(text) => {
-                    let (url, _) = place(text, plan)?;
+                    let (url, _) = place_of_page(text, plan)?;
                     add(&[Some(url.host().into())], Selection::prefix(url.target.trim_end_matches('*')));
                 }
                 Target::Pattern(text) => {
@@ -87,6 +87,18 @@ impl Order {
         }
         Ok(purges)
     }
+}
+
+/// A site for `*` would take `news/today` for a page of the host `news`, and the page that was meant would stay.
+fn place_of_page<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), OrderError> {
+    let (url, site) = place(text, plan)?;
+    let is_word = !text.split('/').next().unwrap_or(text).contains(['.', ':']);
+    if is_word && url.host() != "localhost" && !site.hosts.iter().any(|host| host.to_string() == url.host()) {
+        return Err(OrderError::Malformed(format!(
+            "`{text}` may be a path or a URL: write /{text} or http://{text}"
+        )));
+    }
+    Ok((url, site))
 }
 
 fn place<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), OrderError> {
