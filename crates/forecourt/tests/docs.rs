@@ -44,3 +44,40 @@ fn every_reason_is_explained() {
         assert!(page.contains(&row), "docs/caching.md lacks {row}");
     }
 }
+
+/// As GitHub makes them from headings.
+fn anchors(page: &str) -> Vec<String> {
+    let headings = prose(page).flat_map(str::lines).filter(|line| line.starts_with('#'));
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "")
+    };
+    headings.map(anchor).collect()
+}
+
+fn prose(page: &str) -> impl Iterator<Item = &str> {
+    page.split("```").step_by(2)
+}
+
+#[test]
+fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
+    let (root, pages) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), pages());
+    let (links, mut dead) = (regex::Regex::new(r"\]\(([\w./-]*)(?:#([^)]+))?\)").unwrap(), Vec::new());
+    for (name, text) in &pages {
+        let folder = root.join(if name == "README.md" { "" } else { "docs" });
+        for link in prose(text).flat_map(|part| links.captures_iter(part)) {
+            let target = folder.join(if link[1].is_empty() { name } else { &link[1] });
+            let has = |anchor: regex::Match| {
+                anchors(&std::fs::read_to_string(&target).unwrap()).iter().any(|own| own == anchor.as_str())
+            };
+            if !target.exists() || !link.get(2).is_none_or(has) {
+                dead.push(format!("{name}: {}", &link[0]));
+            }
+        }
+    }
+    assert_eq!(dead, [""; 0]);
+    let ((_, readme), others) = pages.split_last().unwrap();
+    for (name, _) in others {
+        assert!(readme.contains(&format!("(docs/{name})")), "the README does not list {name}");
+    }
+}
