@@ -217,7 +217,8 @@ const STORIES = {
     const { frameTree } = await tab.call("Page.getFrameTree");
     assert.ok((frameTree.childFrames ?? []).every(({ frame }) => frame.unreachableUrl), "it is not shown in a frame");
     assert.deepEqual(seen.filter(Boolean), []);
-    other.close().closeAllConnections();
+    other.close();
+    other.closeAllConnections();
 
     await tab.open(`http://${ALIAS}:${link.port}/health`);
     assert.deepEqual(await tab.evaluate(`Promise.all(["metrics", "status"].map(async (path) => (await fetch(path)).status))`), [421, 401]);

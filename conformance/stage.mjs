@@ -72,7 +72,10 @@ class Stage {
   }
 
   async clear() {
-    this.#origins.forEach((origin) => origin.close().closeAllConnections());
+    for (const origin of this.#origins) {
+      origin.close();
+      origin.closeAllConnections();
+    }
     await Promise.all(this.#children.map((stop) => stop()));
     rmSync(this.folder, { recursive: true, force: true, maxRetries: 5 });
   }
