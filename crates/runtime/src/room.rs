@@ -82,6 +82,8 @@ impl Room {
 pub async fn keep(log: Log) {
     let mut quiet_until = 0;
     loop {
+        // It hears from here on, so an alarm during the pause is not lost.
+        let alarm = ALARM.notified();
         FILE_LIMIT.set(file_limit());
         let room = Room::now();
         let cut = match room {
@@ -101,7 +103,7 @@ pub async fn keep(log: Log) {
             sleep(PAUSE).await;
         }
         if cut == 0 && room != Room::Dire {
-            let _ = timeout(TICK, ALARM.notified()).await;
+            let _ = timeout(TICK, alarm).await;
         }
     }
 }

@@ -127,7 +127,8 @@ impl Task<'_> {
             deflate: self.rules.cache.compress.then_some(6),
         };
         match self.pipeline.read_template(self.request, body, reading).await? {
-            Read::TooLarge(whole) => Ok(self.give_up(&entry, whole, unparsed)),
+            // A slow client would hold our copy, which nothing pays for.
+            Read::TooLarge(copy) => Ok(self.give_up(&entry, original.unwrap_or(copy), unparsed)),
             Read::Whole(template)
                 if !template.has_markup && !self.visit.is_fragment && original.is_some() =>
             {
