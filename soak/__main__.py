@@ -42,8 +42,11 @@ def main() -> int:
             for name in PROTOCOLS
             for number in range(VISITORS_EACH)
         ]
+        # One that ends early has crashed, and the rest of the run would prove less.
+        for thread in traffic:
+            thread.add_done_callback(lambda _: done.set())
         try:
-            usage = _torment(ours, judge, arguments.minutes * 60)
+            usage = _torment(ours, judge, arguments.minutes * 60, done)
         finally:
             done.set()
         for thread in traffic:
@@ -58,7 +61,7 @@ def main() -> int:
     return _report(judge, folder)
 
 
-def _torment(ours: Server, judge: Judge, seconds: float) -> list[Usage]:
+def _torment(ours: Server, judge: Judge, seconds: float, done: threading.Event) -> list[Usage]:
     """Gives the usage through the second half, in which the server stays one process."""
 
     def kill(action: Event) -> Event:
@@ -97,7 +100,7 @@ def _torment(ours: Server, judge: Judge, seconds: float) -> list[Usage]:
     for events in harsh, gentle:
         end, usage = time.monotonic() + seconds / 2, []
         for number, (name, event) in enumerate(itertools.cycle(events.items())):
-            if number >= len(events) and time.monotonic() > end:
+            if done.is_set() or (number >= len(events) and time.monotonic() > end):
                 break
             time.sleep(PAUSE_SECONDS)
             usage.append(ours.usage())

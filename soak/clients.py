@@ -14,6 +14,7 @@ import h2.events
 import h2.exceptions
 from aioquic.h3 import events as h3_events
 from aioquic.h3.connection import H3_ALPN, H3Connection
+from aioquic.h3.exceptions import InvalidConnectionStateError
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 from aioquic.quic.events import ConnectionTerminated, StreamReset
@@ -23,7 +24,8 @@ ADDRESS = "127.0.0.1"
 PATIENCE_SECONDS = 20
 # Nothing tells a QUIC client that its server was killed.
 QUIC_SILENCE_SECONDS = 5
-BROKEN = (OSError, HTTPException, h2.exceptions.H2Error)
+# The last is what aioquic raises for a request after GOAWAY.
+BROKEN = (OSError, HTTPException, h2.exceptions.H2Error, InvalidConnectionStateError)
 
 
 @dataclass(frozen=True)
