@@ -1,6 +1,8 @@
 """CPU time per request."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from bench import procfs
 from bench.checks import require
@@ -12,12 +14,12 @@ def cpu_per_request(
     server: Server, origin: Origin, load: Callable[[], int], *, hits: bool
 ) -> float:
     """In µs, for a load that must be all hits, or must all reach the origin."""
-    pids = server.pids()
+    pids = _lasting_pids(server)
     origin_before = origin.requests()
     cpu_before = sum(map(procfs.cpu_ns, pids))
     answered = load()
     spent = sum(map(procfs.cpu_ns, pids)) - cpu_before
-    require(set(server.pids()) == set(pids), f"{server.name}'s processes changed under load")
+    require(_lasting_pids(server) == pids, f"{server.name}'s processes changed under load")
 
     origin.settle()
     forwarded = origin.requests() - origin_before
@@ -27,3 +29,14 @@ def cpu_per_request(
         f"but {'none' if hits else 'all'} should",
     )
     return spent / answered / 1000
+
+
+def _lasting_pids(server: Server) -> set[int]:
+    """Without nginx's cache loader, which ends a minute after the start, in whatever round."""
+    pids = set()
+    for pid in server.pids():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            title = Path(f"/proc/{pid}/cmdline").read_bytes()
+            if title and not title.startswith(b"nginx: cache loader"):
+                pids.add(pid)
+    return pids
