@@ -18,6 +18,7 @@ from aioquic.h3.exceptions import InvalidConnectionStateError
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 from aioquic.quic.events import ConnectionTerminated, StreamReset
+from hyperframe.frame import Frame, GoAwayFrame
 
 HOST = "localhost"
 ADDRESS = "127.0.0.1"
@@ -75,6 +76,20 @@ class Http1:
         return Reply(headers | {":status": str(response.status)}, response.read(), True)
 
 
+class _H2(h2.connection.H2Connection):
+    """The library takes any GOAWAY for the end, but RFC 9113 has open streams finish after it."""
+
+    last_stream: int | None = None
+
+    def _receive_goaway_frame(
+        self, frame: GoAwayFrame
+    ) -> tuple[list[Frame], list[h2.events.Event]]:
+        if frame.error_code:
+            return super()._receive_goaway_frame(frame)
+        self.last_stream = frame.last_stream_id
+        return [], []
+
+
 class Http2:
     def __init__(self, ports: Ports) -> None:
         context = ssl.create_default_context(cafile=ports.root)
@@ -82,10 +97,12 @@ class Http2:
         plain = socket.create_connection((ADDRESS, ports.tls), PATIENCE_SECONDS)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket = context.wrap_socket(plain, server_hostname=HOST)
-        self._h2 = h2.connection.H2Connection()
+        self._h2 = _H2()
         self._h2.initiate_connection()
 
     def fetch(self, asks: list[Ask]) -> list[Reply]:
+        if self._h2.last_stream is not None:
+            raise ConnectionError("the server takes no more requests on this connection")
         replies = {}
         for ask in asks:
             stream = self._h2.get_next_available_stream_id()
