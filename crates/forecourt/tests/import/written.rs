@@ -283,3 +283,16 @@ fn a_chain_is_folded_into_one_hop() {
     let file = bench.folder.read("forecourt.toml");
     assert!(!file.contains(&format!(":{CACHE}")) && !file.contains(&format!(":{BALANCER}")), "{file}");
 }
+
+#[test]
+fn folding_opens_no_inner_server_whose_name_the_outer_one_never_sent() {
+    let mut bench = Bench::with_files("public/a.txt private/a.txt private/secret.txt");
+    bench.start_nginx(
+        "server { listen {front};
+            location / { proxy_pass http://{balancer}; }
+            location /a.txt { proxy_pass http://{balancer}; proxy_set_header Host $host; } }
+        server { listen {balancer} default_server; root {dir}/www/public; }
+        server { listen {balancer}; server_name example.test; root {dir}/www/private; }",
+    );
+    bench.compare("nginx.conf", "404 GET /secret.txt\n200 GET /a.txt");
+}

@@ -114,9 +114,8 @@ impl Reader<'_, '_> {
             directive
                 .has(&|inner| inner.name == "proxypreservehost" && inner.arg(0).eq_ignore_ascii_case("on"))
         });
-        // Otherwise Apache sends the server's own name. Only a public one is likely to insist on it.
-        if !keeps_host && scheme != "balancer" && regex!(r"^[^:]+\.[a-z]+(:\d+)?$").is_match(server) {
-            settings.set_header("request_headers", "Host", Some(server))?;
+        if !keeps_host {
+            settings.note_former_host(server, scheme != "balancer")?;
         }
         virtual_host(rest).into_iter().for_each(|path| settings.set("site_path", path));
         Ok((settings, rest.into()))

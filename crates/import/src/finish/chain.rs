@@ -2,8 +2,8 @@
 
 use super::sites::{default_of, for_host, named};
 use crate::Program;
-use crate::logic::{Case, Condition, Pattern, Sign, Subject, Test, precedence};
-use crate::model::{Listen, Model, Pool, Route, Server, Settings, is_handler, output_of};
+use crate::logic::{Case, Condition, Pattern, Sign, Subject, Test, precedence, regex};
+use crate::model::{FORMER_HOST, Listen, Model, Pool, Route, Server, Settings, is_handler, output_of};
 use crate::report::Report;
 
 const MAX_HOPS: usize = 8;
@@ -73,6 +73,12 @@ impl<'a> Folding<'a> {
     }
 
     pub fn routes(&mut self, server: &'a Server, host: &str, hops: usize) -> Vec<Route> {
+        let mut routes = self.fold(server, host, hops);
+        routes.iter_mut().for_each(|route| drop(route.settings.remove(FORMER_HOST)));
+        routes
+    }
+
+    fn fold(&mut self, server: &'a Server, host: &str, hops: usize) -> Vec<Route> {
         self.passed.push(server);
         let routes = for_host(&server.routes, host);
         if routes.iter().all(|route| self.next_hop(route).is_empty()) {
@@ -85,8 +91,10 @@ impl<'a> Folding<'a> {
             let asked = folded
                 .iter()
                 .filter(|other| route.when.implies(&other.when))
-                .find_map(|other| other.settings.text("request_headers.Host"));
-            let (candidates, asked) = (self.next_hop(route), asked.unwrap_or(host).to_owned());
+                .find_map(|other| other.settings.text("request_headers.Host"))
+                .or(route.settings.text(FORMER_HOST));
+            let asked = regex!(r":\d+$").replace(asked.unwrap_or(host), "").into_owned();
+            let candidates = self.next_hop(route);
             match named(&candidates, &asked).or(default_of(&candidates, None)) {
                 Some(inner) if hops < MAX_HOPS => {
                     let inner_routes = self.routes(inner, &asked, hops + 1);

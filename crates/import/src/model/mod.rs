@@ -15,7 +15,7 @@ pub use headers::{header_name, is_forwarding, is_ours};
 pub use jump::{Jump, Piece, virtual_host};
 pub use pool::{Member, Pool};
 pub use route::{Route, cookie_names, output_of};
-pub use settings::{Settings, adds_up, is_guard, is_handler, size, span, table};
+pub use settings::{FORMER_HOST, Settings, adds_up, is_guard, is_handler, size, span, table};
 
 use crate::Program;
 use crate::report::Origin;

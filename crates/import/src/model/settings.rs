@@ -7,8 +7,13 @@ use std::time::Duration;
 use forecourt_config::{Size, Span};
 use toml::Value;
 
+use crate::logic::regex;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings(pub BTreeMap<String, Value>);
+
+/// No key of ours: the `Host` that a proxy sent in the place of the visitor's. It picks the next server in a chain.
+pub const FORMER_HOST: &str = "former_host";
 
 /// The first route that has one of these decides what answers.
 pub fn is_handler(key: &str) -> bool {
@@ -62,6 +67,15 @@ impl Settings {
     /// For an HTTP pool, with no files before it.
     pub fn proxy(pool: &str) -> Self {
         Self::one("pool", pool).with("root", "")
+    }
+
+    /// For a proxy that sent its origin's own name as `Host`. Only a public one is likely to insist on that.
+    pub fn note_former_host(&mut self, server: &str, is_address: bool) -> Result<(), String> {
+        self.set(FORMER_HOST, server);
+        if is_address && regex!(r"^[^:]+\.[a-z]+(:\d+)?$").is_match(server) {
+            self.set_header("request_headers", "Host", Some(server))?;
+        }
+        Ok(())
     }
 
     pub fn auth(file: &Path, realm: &str) -> Self {

@@ -25,12 +25,8 @@ impl Reader<'_> {
             .all("proxy_set_header")
             .iter()
             .any(|header| header.arg(0).eq_ignore_ascii_case("host"));
-        // Without that header nginx sends the server's own name. Only a public one is likely to insist on it.
-        if !names_host
-            && self.find("upstream", server).is_none()
-            && regex!(r"^[^:]+\.[a-z]+(:\d+)?$").is_match(server)
-        {
-            settings.set_header("request_headers", "Host", Some(server))?;
+        if !names_host {
+            settings.note_former_host(server, self.find("upstream", server).is_none())?;
         }
         if let Some(site_path) = virtual_host(path) {
             return Ok(settings.with("site_path", site_path).into());
