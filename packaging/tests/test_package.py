@@ -132,9 +132,20 @@ def test_the_schema_takes_every_example_of_the_manual(tree, validator):
         validator.validate(tomllib.loads(example))
 
 
+def test_the_schema_takes_a_worker_nodes_file(validator):
+    assert validator.is_valid({"worker_node": {"first": "10.0.0.1:7700", "workers": 2}})
+
+
 @pytest.mark.parametrize(
     "text",
-    ["lisen = 80", "http3 = 'yes'", "pool.a.balance = 'random'", "[[site]]\ncache.grase = '1s'"],
+    [
+        "lisen = 80",
+        "http3 = 'yes'",
+        "pool.a.balance = 'random'",
+        "[[site]]\ncache.grase = '1s'",
+        "pool.a.plone.postgres.password = 'secret'",
+        "worker_node.workers = 'many'",
+    ],
 )
 def test_the_schema_turns_a_mistake_down(validator, text):
     assert not validator.is_valid(tomllib.loads(text))

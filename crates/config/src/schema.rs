@@ -6,10 +6,15 @@
 use serde_json::{Map, Value, json};
 
 use crate::file::File;
+use crate::nodes::NodeFile;
 
 const MANUAL: &str = include_str!("../../../docs/configuration.md");
 /// No table has this key, and no choice is this text.
 const UNKNOWN: &str = "zzz";
+/// A file that has this table is of another kind.
+const WORKER_NODE: &str = "worker_node";
+/// The parser knows it only to say what to write instead.
+const REFUSED: (&str, &str) = ("postgres", "password");
 const SCALARS: [(&str, &str); 4] =
     [("string", "'zzz'"), ("boolean", "true"), ("integer", "1"), ("number", "1.5")];
 
@@ -25,6 +30,7 @@ struct Place {
 pub fn schema() -> Value {
     let top = Place::default();
     let mut schema = top.table_of(&names_in(&complaint_about(&format!("{UNKNOWN} = 1"))));
+    schema["properties"][WORKER_NODE] = top.at(WORKER_NODE).schema();
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "forecourt.toml".into();
     schema
@@ -75,7 +81,8 @@ impl Place {
             }
             (key.clone(), schema)
         };
-        let properties: Map<_, _> = keys.iter().map(property).collect();
+        let properties: Map<_, _> =
+            keys.iter().filter(|key| (&*self.table, key.as_str()) != REFUSED).map(property).collect();
         json!({ "type": "object", "properties": properties, "additionalProperties": false })
     }
 
@@ -91,7 +98,11 @@ impl Place {
 }
 
 fn complaint_about(text: &str) -> String {
-    toml::from_str::<File>(text).err().map(|error| error.message().into()).unwrap_or_default()
+    let error = match text.starts_with(WORKER_NODE) {
+        true => toml::from_str::<NodeFile>(text).err(),
+        false => toml::from_str::<File>(text).err(),
+    };
+    error.map(|error| error.message().into()).unwrap_or_default()
 }
 
 /// What serde says that it expected.
