@@ -26,6 +26,7 @@ ANSWER_PATIENCE = 10
 # How long an edit's response waits for a server that is restarting.
 REPORT_PATIENCE = 5
 RETRY_EVERY = 0.25
+DRAFT_LIFETIME = 3600
 MAX_KEPT = 256
 MAX_TAGS = 1000
 
@@ -133,8 +134,16 @@ class Outbox:
                         log.info("Told the cache of %d earlier changes", count)
                 time.sleep(RETRY_EVERY)
 
+        self._remove_drafts()
         if self.control:
             threading.Thread(target=retry, name="reports", daemon=True).start()
+
+    def _remove_drafts(self) -> None:
+        """Their authors died before they had changed anything."""
+        for path in self.folder.glob("*.draft"):
+            with suppress(OSError):
+                if path.stat().st_mtime < time.time() - DRAFT_LIFETIME:
+                    path.unlink()
 
     def _condense(self) -> None:
         """Replaces too many reports with one for the whole of their sites."""

@@ -1,5 +1,6 @@
 """A report is made before the response, and is never lost."""
 
+import os
 import signal
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -82,6 +83,18 @@ def test_an_unreadable_report_purges_the_instance(home, outbox, listening):
     (outbox.folder / "torn.json").write_text('{"si')
     home.run("report")
     assert listening.hard == {tags.whole_instance(home.manifest["id"])}
+
+
+def test_a_dead_authors_draft_is_cleared_away(tmp_path, monkeypatch):
+    monkeypatch.delenv("FORECOURT_CONTROL", raising=False)
+    (tmp_path / "var").mkdir()
+    outbox = reports.Outbox(Instance(tmp_path))
+    old, new = outbox.folder / "old.draft", outbox.folder / "new.draft"
+    old.touch()
+    new.touch()
+    os.utime(old, (0, 0))
+    outbox.keep_delivering()
+    assert list(outbox.folder.iterdir()) == [new]
 
 
 def test_delivery_goes_on_after_the_manifest_could_not_be_read(tmp_path, monkeypatch):
