@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
 use std::process::Command;
 
 use serde_json::json;
@@ -69,14 +68,11 @@ pub fn in_background(config: &FileArg, format: &Format) -> Result<(), Failure> {
 }
 
 /// Whoever started us may be waiting for our output to close.
-#[allow(unsafe_code)]
 fn let_go() -> io::Result<()> {
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
-    // SAFETY: the standard streams have no owner, and stay open: only what they lead to changes.
-    let replace = |stream| unsafe { libc::dup2(nothing.as_raw_fd(), stream) };
-    replace(libc::STDOUT_FILENO);
-    replace(libc::STDERR_FILENO);
+    rustix::stdio::dup2_stdout(&nothing)?;
+    rustix::stdio::dup2_stderr(&nothing)?;
     let written = rustix::io::write(io::stdin(), b"\n");
-    replace(libc::STDIN_FILENO);
+    rustix::stdio::dup2_stdin(&nothing)?;
     Ok(written.map(drop)?)
 }

@@ -35,11 +35,9 @@ pub fn notify_reloading() {
 
 /// A unit's `AmbientCapabilities` would pass to every program that this process runs. Call it before any thread is
 /// started, since it holds for one thread. The keeper must not: its launchers need them to open its descriptors.
-#[allow(unsafe_code)]
 pub fn keep_capabilities_from_children() {
-    let (clear, unused) = (libc::PR_CAP_AMBIENT_CLEAR_ALL as libc::c_ulong, 0 as libc::c_ulong);
-    // SAFETY: it takes no pointer. It fails only on a kernel that has no such capabilities.
-    unsafe { libc::prctl(libc::PR_CAP_AMBIENT, clear, unused, unused, unused) };
+    // It fails only on a kernel that has no such capabilities.
+    let _ = rustix::thread::clear_ambient_capability_set();
 }
 
 /// The sockets that were bound for us. Call it before any thread is started, since it edits the environment.

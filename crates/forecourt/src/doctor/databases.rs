@@ -28,7 +28,7 @@ pub fn check(subject: &Subject) -> Verdict {
             Err(why) => unchecked.push(Verdict::reading(format!("{name}: not checked, since {why}"))),
         }
     }
-    [links::check(found)].into_iter().chain(unchecked).collect()
+    [links::check(found, None)].into_iter().chain(unchecked).collect()
 }
 
 /// A name, and where that is or why this is not known.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use forecourt_config::{Endpoint, ServerAddress};
 use forecourt_runtime::unix;
 
+use super::user::User;
 use super::verdict::{self, Verdict};
 use super::{Subject, side_by_side};
 use crate::output::milliseconds;
@@ -56,9 +57,18 @@ pub fn servers(subject: &Subject) -> Vec<Link> {
     servers.collect()
 }
 
-pub fn check(mut links: Vec<Link>) -> Verdict {
+/// A socket's file may let us in and keep the server out, so it is tried as `user`, if that is given.
+pub fn check(mut links: Vec<Link>, user: Option<User>) -> Verdict {
     let more = links.drain(links.len().min(MAX_LINKS)..).count();
-    let trips = side_by_side(links.clone(), PATIENCE, |link| measure(&link.endpoint));
+    let trips = side_by_side(links.clone(), PATIENCE, move |link| {
+        let is_user = user.as_ref().is_some_and(|user| user.take_over_thread().is_ok());
+        measure(&link.endpoint).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied if is_user => {
+                io::Error::other("the server's user may not connect")
+            }
+            _ => error,
+        })
+    });
     let trips = trips.into_iter().map(|trip| trip.unwrap_or(Err(io::ErrorKind::TimedOut.into())));
     let rest = (more > 0).then(|| Verdict::reading(format!("{more} more were not checked")));
     links.iter().zip(trips).map(|(link, trip)| judge(link, trip)).chain(rest).collect()
@@ -77,7 +87,8 @@ fn judge(link: &Link, trip: io::Result<Trip>) -> Verdict {
         }
         Err(error) => {
             let (figures, title) = (format!("{place}: {error}"), format!("A {role} cannot be reached"));
-            let advice = "Start it, or mend its address or the firewall between.";
+            let advice =
+                "Start it, or mend its address, its socket's owner and mode, or the firewall between.";
             return Verdict::reading(&figures).with([verdict::finding(
                 &format!("{role}-unreachable"),
                 title,

@@ -10,6 +10,7 @@ mod links;
 mod names;
 mod print;
 mod system;
+mod user;
 mod verdict;
 mod workers;
 
@@ -27,6 +28,7 @@ use crate::Failure;
 use crate::instance::FileArg;
 use crate::output::{self, Format};
 use estimate::Estimate;
+use user::User;
 use verdict::Verdict;
 
 /// For all checks, which run side by side. Only one that hangs needs it.
@@ -165,7 +167,10 @@ impl Check {
             Self::Disk => disk::check(subject),
             Self::Files => system::check_files(subject),
             Self::Swap => system::check_swap(subject),
-            Self::Servers => links::check(links::servers(subject)),
+            Self::Servers => {
+                let user = subject.server.as_ref().and_then(|server| User::of_process(server.pid));
+                links::check(links::servers(subject), user)
+            }
             Self::Databases => databases::check(subject),
             Self::Certificates => certificates::check(subject),
             Self::Names => names::check(subject),

@@ -1,6 +1,7 @@
 //! Servers, databases and names.
 
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 
 use super::{doctor, remove};
@@ -48,6 +49,25 @@ fn a_server_or_a_database_that_cannot_be_reached_is_named() {
     diagnosis.assert_finds("server-unreachable server-unreachable database-unreachable");
     let _started = ["app.sock", "db.sock"].map(|name| UnixListener::bind(folder.path(name)).unwrap());
     doctor(&folder, "servers databases").assert_finds("server-unreachable").assert_says("Connection refused");
+}
+
+#[test]
+fn a_socket_that_keeps_the_server_out_is_not_called_reachable() {
+    let is_root = rustix::process::geteuid().is_root();
+    let top = if is_root { "user = 'nobody'" } else { "" };
+    let folder =
+        Folder::with(Setup { top, pool: "servers = 'unix:app.sock'", ..Setup::default() }, &Origin::start());
+    let _socket = UnixListener::bind(folder.path("app.sock")).unwrap();
+    let set_mode =
+        |name, mode| std::fs::set_permissions(folder.path(name), PermissionsExt::from_mode(mode)).unwrap();
+    set_mode("", 0o755);
+    set_mode("app.sock", 0);
+    let _server = folder.serve("run");
+    doctor(&folder, "servers")
+        .assert_finds(if is_root { "server-unreachable" } else { "" })
+        .assert_says("may not connect");
+    set_mode("app.sock", 0o666);
+    doctor(&folder, "servers").assert_finds("").assert_says("a round trip takes");
 }
 
 #[test]
