@@ -121,6 +121,11 @@ impl Task<'_> {
             return Ok(Some(template.clone()));
         }
         let original = entry.content().read(None);
+        // Whoever had the turn before found no markup, or too much to read.
+        if !entry.is_template() && !self.visit.is_fragment {
+            *unparsed = Some(original.unwrap_or(body));
+            return Ok(None);
+        }
         let reading = Reading {
             has_markup: entry.is_template(),
             is_gzipped: entry.head().headers.has(name::CONTENT_ENCODING),
