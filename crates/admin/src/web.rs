@@ -105,9 +105,8 @@ async fn take_call(pipeline: Rc<Pipeline>, socket: Socket, has_token: Rc<Cell<bo
     let may_have_unread = head.status != Status::OK;
     send(socket.clone(), head, body).await;
     if may_have_unread {
-        // Closing on unread bytes is a reset, which could overtake the answer.
         socket.shut_down();
-        within(LAST_WORD, Reader::new(socket).discard(LAST_WORD)).await;
+        Reader::new(socket).linger(LAST_WORD, LAST_WORD).await;
     }
 }
 

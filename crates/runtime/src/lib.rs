@@ -48,3 +48,9 @@ pub enum Fault {
     #[error("the memory for buffers is used up")]
     OutOfMemory,
 }
+
+impl Fault {
+    pub fn is_out_of_files(&self) -> bool {
+        matches!(self, Self::Io(error) if room::is_out_of_files(error))
+    }
+}

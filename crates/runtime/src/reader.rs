@@ -8,8 +8,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::io::ReadBuf;
 
+use crate::room::Room;
 use crate::spare::{self, Use};
-use crate::{Charge, Fault, Socket, event_loop};
+use crate::{Charge, Fault, Socket, event_loop, within_for_client};
 
 thread_local! {
     /// Every read lands here first, because its size is not known beforehand.
@@ -89,10 +90,16 @@ impl Reader {
         }
     }
 
-    /// Reads and drops whatever comes, until the peer stops sending or is silent for this long.
-    pub async fn discard(&mut self, silence: Duration) {
-        while let Ok(Ok(1..)) = tokio::time::timeout(silence, self.fill()).await {
-            self.consume(self.unread().len());
+    /// Before a close: a client that is still sending would get a reset, and never read our last words. So this drops
+    /// what comes until the client stops or is silent, unless the descriptor is needed.
+    pub async fn linger(mut self, at_most: Duration, silence: Duration) {
+        if Room::for_files() == Room::Ample {
+            let discard = async {
+                while let Ok(Ok(1..)) = tokio::time::timeout(silence, self.fill()).await {
+                    self.consume(self.unread().len());
+                }
+            };
+            let _ = within_for_client(at_most, discard).await;
         }
     }
 

@@ -101,8 +101,7 @@ impl Pool {
     async fn connect(&self, server: &Server) -> Result<Reader, Error> {
         let (tls, patience) = (self.tls.as_ref(), self.plan.connect_timeout);
         let connect = || connections::connect(&server.listed, &server.routes, tls, patience);
-        let is_out_of_files =
-            |outcome: &Result<_, _>| matches!(outcome, Err(Fault::Io(error)) if room::is_out_of_files(error));
+        let is_out_of_files = |outcome: &Result<_, _>| outcome.as_ref().is_err_and(Fault::is_out_of_files);
         let mut connected = connect().await;
         if is_out_of_files(&connected) {
             room::make().await;

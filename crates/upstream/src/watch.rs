@@ -48,6 +48,10 @@ impl Pool {
     /// Gives the server's id.
     async fn probe(&self, server: Arc<Server>, health: &Health) -> u64 {
         let outcome = probe::run(&server.listed, &server.routes, health, self.tls.as_ref()).await;
+        // That says nothing against the server.
+        if matches!(&outcome, Err(Failure::Unreachable(fault)) if fault.is_out_of_files()) {
+            return server.id;
+        }
         let change = self.desk.with(|dispatcher, now| {
             // Behind a slow page, a worker with one thread has no time for a probe. It is busy, not ill.
             let is_busy = dispatcher.is_full(server.id) && !server.is_suspect.load(Relaxed);

@@ -4,9 +4,11 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use forecourt_runtime::Charge;
 use forecourt_wire::http1::Framing;
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use crate::harness::{
     Connection, Folder, Origin, PROGRAM, Process, Protocol, Scenario, Setup, TlsClient, answer, gzip, noise,
@@ -192,6 +194,27 @@ fn with_no_descriptor_left_and_nobody_to_give_way_a_newcomer_is_refused_and_not_
         reply.starts_with("HTTP/1.1 503") && reply.contains("detail=overloaded")
     };
     assert!(clients.into_iter().any(is_refused));
+}
+
+#[test]
+fn a_probe_for_which_we_have_no_descriptor_is_not_held_against_the_server() {
+    let (origin, pool) =
+        (Origin::start(), "health = { path = '/ok', every = '100ms', timeout = '1m', fall = 1 }");
+    let folder = Folder::with(Setup { pool, ..Setup::default() }, &origin);
+    let server = folder.serve("run");
+    let (probe, status) = (origin.next(), folder.run("status --json").json());
+    let pid = Pid::from_raw(status["server_pid"].as_i64().unwrap() as i32);
+    let none = Rlimit { current: Some(0), ..getrlimit(Resource::Nofile) };
+    let usual = prlimit(pid, Resource::Nofile, none).unwrap();
+    probe.reply(ok("well"));
+    std::thread::sleep(Duration::from_millis(500));
+    prlimit(pid, Resource::Nofile, usual).unwrap();
+    let _next_probe = origin.next();
+    assert_eq!(
+        folder.run("status --json").json()["pools"][0]["servers"][0]["state"],
+        status["pools"][0]["servers"][0]["state"]
+    );
+    drop(server);
 }
 
 #[test]

@@ -9,8 +9,8 @@ use std::task::Context;
 use std::time::Duration;
 
 use forecourt_cache::Reason;
-use forecourt_runtime::room::{self, Room};
-use forecourt_runtime::{Body, Fault, Reader, SendError, event_loop, within_for_client};
+use forecourt_runtime::room;
+use forecourt_runtime::{Body, Fault, Reader, SendError, event_loop};
 use forecourt_wire::http1::{self, Framing, Parsed};
 use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name};
 
@@ -81,8 +81,8 @@ impl Connection {
             true => self.writer.finish().await.is_ok(),
             false => self.writer.flush().await.is_ok(),
         };
-        if is_flushed && may_be_sending && Room::for_files() == Room::Ample {
-            let _ = within_for_client(LINGER, Reader::new(socket).discard(LINGER_SILENCE)).await;
+        if is_flushed && may_be_sending {
+            Reader::new(socket).linger(LINGER, LINGER_SILENCE).await;
         }
     }
 

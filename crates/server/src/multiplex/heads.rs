@@ -34,8 +34,7 @@ struct Slot {
 }
 
 /// The status, the length and the lines.
-#[derive(PartialEq, Hash)]
-struct Text<Lines = Bytes>(u16, u64, Lines);
+type Text = (u16, u64, Bytes);
 
 pub fn of(hit: &Hit) -> http::Response<()> {
     HEADS.with_borrow_mut(|heads| heads.get(hit.status, hit.body.length(), |lines| hit.write_fields(lines)))
@@ -48,19 +47,19 @@ impl Heads {
         if self.lines.len() > MAX_LINES {
             return convert::response(status, &std::mem::take(&mut self.lines).into(), Some(length));
         }
-        let text = Text(status.0, length, &self.lines[..]);
-        let hash = self.hasher.hash_one(&text);
+        let text = (status.0, length, &self.lines[..]);
+        let hash = self.hasher.hash_one(text);
         self.slots.resize_with(SLOTS, Slot::default);
         let slot = &mut self.slots[hash as usize % SLOTS];
-        if let Some((Text(status, length, lines), head)) = &slot.kept
-            && text == Text(*status, *length, &lines[..])
+        if let Some(((status, length, lines), head)) = &slot.kept
+            && text == (*status, *length, &lines[..])
         {
             return head.clone();
         }
         let lines = Bytes::copy_from_slice(&self.lines);
         let head = convert::response(status, &lines, Some(length));
         if std::mem::replace(&mut slot.hash, hash) == hash {
-            slot.kept = Some((Text(status.0, length, lines), head.clone()));
+            slot.kept = Some(((status.0, length, lines), head.clone()));
         }
         head
     }

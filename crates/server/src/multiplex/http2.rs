@@ -26,7 +26,6 @@ use crate::pipeline::{Hit, Peer, Visit};
 const COST: usize = 24 << 10;
 /// A longer hit goes at the pace of the client's window, instead of into the crate's queue at once.
 const MAX_SHORT_CUT: u64 = 64 << 10;
-/// A client that is still sending when we close would never read why.
 const LINGER: Duration = Duration::from_secs(1);
 
 thread_local! {
@@ -69,8 +68,9 @@ pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut seat:
     }
     if poll_fn(|cx| link.poll_send(cx)).await.is_ok() {
         socket.shut_down();
-        if Room::now() == Room::Ample {
-            let _ = within_for_client(LINGER, Reader::new(socket).discard(LINGER)).await;
+        // It keeps its wide seat meanwhile.
+        if Room::in_memory() == Room::Ample {
+            Reader::new(socket).linger(LINGER, LINGER).await;
         }
     }
 }

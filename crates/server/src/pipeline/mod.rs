@@ -267,7 +267,7 @@ impl<'a> Task<'a> {
         }
         let reason = match self.query() {
             Ok(_) if self.request.headers.has(name::UPGRADE) => Reason::Upgrade,
-            Ok(_) if body.as_ref().is_some_and(|body| body.length() != Some(0)) => Reason::RequestBody,
+            Ok(_) if has_content(body.as_ref()) => Reason::RequestBody,
             Ok(query) => return self.through_cache(&query).await,
             Err(reason) => reason,
         };
@@ -279,7 +279,7 @@ impl<'a> Task<'a> {
 
     /// `None` if the request is not for the cache, for whatever reason.
     fn query_with(&self, body: Option<&Body>) -> Option<Query<'a>> {
-        self.query().ok().filter(|_| body.is_none_or(|body| body.length() == Some(0)))
+        self.query().ok().filter(|_| !has_content(body))
     }
 
     fn query(&self) -> Result<Query<'a>, Reason> {
@@ -287,4 +287,8 @@ impl<'a> Task<'a> {
             self.visit.may_purge(&self.shared().plan)
         })
     }
+}
+
+fn has_content(body: Option<&Body>) -> bool {
+    body.is_some_and(|body| body.length() != Some(0))
 }
