@@ -129,8 +129,12 @@ impl Bench {
 
     /// Runs Forecourt on the import, of which nothing may be left out.
     pub fn import(&self, arguments: &str) -> Process {
+        self.import_with_exit(arguments, 0)
+    }
+
+    pub fn import_with_exit(&self, arguments: &str, status: i32) -> Process {
         let outcome = self.folder.run(&format!("import {arguments}"));
-        let lines = outcome.assert_exit(0).stdout.lines();
+        let lines = outcome.assert_exit(status).stdout.lines();
         let own: Vec<_> = lines
             .map(
                 |line| {

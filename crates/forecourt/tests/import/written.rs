@@ -284,15 +284,48 @@ fn a_chain_is_folded_into_one_hop() {
     assert!(!file.contains(&format!(":{CACHE}")) && !file.contains(&format!(":{BALANCER}")), "{file}");
 }
 
+const TWO_INNER_HOSTS: &str =
+    "server { listen {balancer} default_server; server_name public.test; root {dir}/www/public; }
+    server { listen {balancer}; server_name example.test; root {dir}/www/private; }";
+
 #[test]
-fn folding_opens_no_inner_server_whose_name_the_outer_one_never_sent() {
-    let mut bench = Bench::with_files("public/a.txt private/a.txt private/secret.txt");
-    bench.start_nginx(
-        "server { listen {front};
-            location / { proxy_pass http://{balancer}; }
-            location /a.txt { proxy_pass http://{balancer}; proxy_set_header Host $host; } }
-        server { listen {balancer} default_server; root {dir}/www/public; }
-        server { listen {balancer}; server_name example.test; root {dir}/www/private; }",
-    );
-    bench.compare("nginx.conf", "404 GET /secret.txt\n200 GET /a.txt");
+fn folding_opens_no_inner_server_whose_name_nginx_never_sent() {
+    for host in ["", "public.test", "$server_name"] {
+        let mut bench = Bench::with_files("public/a.txt private/own.txt private/secret.txt");
+        let header = if host.is_empty() { String::new() } else { format!("proxy_set_header Host {host};") };
+        let outer = "server { listen {front}; server_name public.test example.test;
+            location / { proxy_pass http://{balancer}; HEADER }
+            location /static/ { root {dir}/www; }
+            location /own.txt { proxy_pass http://{balancer}; proxy_set_header Host Example.Test:80; } }";
+        bench.start_nginx(&(outer.replace("HEADER", &header) + TWO_INNER_HOSTS));
+        bench.compare("nginx.conf", "404 GET /secret.txt\n200 GET /a.txt\n200 GET /own.txt");
+    }
+}
+
+#[test]
+fn folding_follows_the_last_word_on_whether_apache_kept_the_host() {
+    for (lines, status) in [
+        ("ProxyPreserveHost On", 200),
+        ("ProxyPreserveHost On\nProxyPreserveHost Off", 404),
+        ("<Location /other>\nProxyPreserveHost On\n</Location>", 404),
+    ] {
+        let mut bench = Bench::with_files("public/a.txt private/secret.txt");
+        bench.start_apache(&format!("{lines}\nProxyPass / http://{{balancer}}/"));
+        bench.start_nginx(TWO_INNER_HOSTS);
+        bench.compare("apache2.conf nginx.conf", &format!("{status} GET /secret.txt"));
+    }
+}
+
+#[test]
+fn a_host_that_cannot_be_translated_opens_no_inner_server() {
+    let bench = Bench::with_files("public/a.txt private/secret.txt");
+    let outer = "server { listen {front}; location / { proxy_pass http://{balancer}; proxy_set_header Host $proxy_host; } }";
+    bench.write("both.conf", &format!("{outer}\n{TWO_INNER_HOSTS}"));
+    bench.import_with_exit("both.conf", 1).get("/secret.txt").assert_status(404);
+    let haproxy = "frontend all\n mode http\n bind {front}
+        http-request set-header Host public.test unless { path_beg /own }
+        default_backend inner\nbackend inner\n mode http\n server one {balancer}\n";
+    bench.write("haproxy.cfg", haproxy);
+    bench.write("nginx.conf", TWO_INNER_HOSTS);
+    bench.import_with_exit("haproxy.cfg nginx.conf", 1).get("/secret.txt").assert_status(502);
 }

@@ -110,15 +110,26 @@ impl Reader<'_, '_> {
             pool.allow_time("timeout", Duration::from_secs(seconds));
         }
         let mut settings = Settings::proxy(&self.model.add_pool(pool.settled()?));
-        let keeps_host = self.all.iter().any(|directive| {
-            directive
-                .has(&|inner| inner.name == "proxypreservehost" && inner.arg(0).eq_ignore_ascii_case("on"))
-        });
-        if !keeps_host {
+        if !self.keeps_host(directive) {
             settings.note_former_host(server, scheme != "balancer")?;
         }
         virtual_host(rest).into_iter().for_each(|path| settings.set("site_path", path));
         Ok((settings, rest.into()))
+    }
+
+    /// Whether the visitor's `Host` was passed on. In doubt it was not, which reaches no more servers than before.
+    fn keeps_host(&self, pass: &Directive) -> bool {
+        let says = |directive: &Directive, word: &str| {
+            directive.name == "proxypreservehost" && directive.arg(0).eq_ignore_ascii_case(word)
+        };
+        let section_says =
+            |section: &Directive, word| section.children().iter().any(|inner| says(inner, word));
+        let covers = |section: &&Directive| {
+            matches!(section.arg(0), "/" | "*") || section.has(&|inner| inner.origin == pass.origin)
+        };
+        let is_on = self.last("proxypreservehost").is_some_and(|last| says(last, "on"))
+            || self.all.iter().filter(covers).any(|section| section_says(section, "on"));
+        is_on && !self.all.iter().any(|section| section_says(section, "off"))
     }
 
     fn balancer(&self, name: &str) -> Result<Pool, String> {

@@ -88,14 +88,17 @@ impl<'a> Folding<'a> {
         let (handlers, mut folded): (Vec<_>, Vec<_>) =
             routes.into_iter().partition(|route| route.settings.has_handler());
         for (at, route) in handlers.iter().enumerate() {
-            let asked = folded
-                .iter()
-                .filter(|other| route.when.implies(&other.when))
-                .find_map(|other| other.settings.text("request_headers.Host"))
-                .or(route.settings.text(FORMER_HOST));
-            let asked = regex!(r":\d+$").replace(asked.unwrap_or(host), "").into_owned();
             let candidates = self.next_hop(route);
-            match named(&candidates, &asked).or(default_of(&candidates, None)) {
+            let taker = |host: &str| named(&candidates, host).or(default_of(&candidates, None));
+            let (asked, others) = hosts_sent(route, &folded, host);
+            let origin_for = |host: &str| taker(host).map(|inner| &inner.origin);
+            if others.iter().any(|other| origin_for(other) != origin_for(&asked)) {
+                let cause = "a condition decides its `Host`, and so the server behind it. It answers 502";
+                self.report.lost(&server.origin, cause);
+                folded.push(Route::new(route.when.clone(), Settings::status(502)));
+                continue;
+            }
+            match taker(&asked) {
                 Some(inner) if hops < MAX_HOPS => {
                     let inner_routes = self.routes(inner, &asked, hops + 1);
                     let inner_routes = self.seen_from_outside(inner, inner_routes, route);
@@ -170,6 +173,24 @@ impl<'a> Folding<'a> {
             Some(route)
         };
         routes.into_iter().filter_map(carry).collect()
+    }
+}
+
+/// The host that a handler's requests go on with, and those that only some of them may get instead.
+fn hosts_sent(handler: &Route, settings: &[Route], visitors: &str) -> (String, Vec<String>) {
+    let bare = |host: &str| regex!(r":\d+$").replace(host, "").to_lowercase();
+    let setters = || {
+        settings.iter().filter_map(|route| Some((&route.when, route.settings.text("request_headers.Host")?)))
+    };
+    let for_all = setters().find(|(when, _)| handler.when.implies(when)).map(|(_, host)| host);
+    match handler.settings.text(FORMER_HOST) {
+        Some(former) => (bare(for_all.unwrap_or(former)), Vec::new()),
+        None => {
+            let for_some = setters().take_while(|(when, _)| !handler.when.implies(when));
+            let for_some =
+                for_some.filter(|(when, _)| handler.when.overlaps(when)).map(|(_, host)| bare(host));
+            (bare(for_all.unwrap_or(visitors)), for_some.collect())
+        }
     }
 }
 

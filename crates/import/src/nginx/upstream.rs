@@ -6,7 +6,7 @@ use super::Reader;
 use super::location::{Kind, Location};
 use super::scope::{Scope, duration};
 use crate::logic::regex;
-use crate::model::{Jump, Member, Piece, Pool, Route, Settings, span, table, virtual_host};
+use crate::model::{FORMER_HOST, Jump, Member, Piece, Pool, Route, Settings, span, table, virtual_host};
 use crate::source::Directive;
 
 /// The scheme, the server, and the path if there is one.
@@ -16,18 +16,26 @@ fn split(text: &str) -> Option<(&str, &str, &str)> {
 }
 
 impl Reader<'_> {
+    /// Records the `Host` that nginx sent, unless that was the visitor's.
+    fn note_host(&self, server: &str, scope: &Scope, settings: &mut Settings) -> Result<(), String> {
+        let header =
+            scope.all("proxy_set_header").iter().find(|header| header.arg(0).eq_ignore_ascii_case("host"));
+        match header.map(|header| header.arg(1)) {
+            None => settings.note_former_host(server, self.find("upstream", server).is_none())?,
+            Some(value) if regex!(r"^\$\{?(http_)?host\b").is_match(value) => {}
+            Some(value) => {
+                let own = self.server_names.first().filter(|_| value.starts_with("$server_name")).cloned();
+                settings.set(FORMER_HOST, own.or(scope.variables.constant(value)).unwrap_or(server.into()));
+            }
+        }
+        Ok(())
+    }
+
     pub fn proxy(&mut self, pass: &Directive, location: &Location) -> Result<Route, String> {
         let text = self.with_fixed_server(pass, &location.scope);
         let (scheme, server, path) = split(&text).ok_or("the server is not a fixed one")?;
         let mut settings = Settings::proxy(&self.pool(scheme, server, &location.scope, "proxy")?);
-        let names_host = location
-            .scope
-            .all("proxy_set_header")
-            .iter()
-            .any(|header| header.arg(0).eq_ignore_ascii_case("host"));
-        if !names_host {
-            settings.note_former_host(server, self.find("upstream", server).is_none())?;
-        }
+        self.note_host(server, &location.scope, &mut settings)?;
         if let Some(site_path) = virtual_host(path) {
             return Ok(settings.with("site_path", site_path).into());
         }
