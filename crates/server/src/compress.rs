@@ -135,10 +135,22 @@ impl Compressing {
 
 /// Undoes gzip, a few kilobytes at a time however much the input expands.
 pub fn gunzip(body: Body, budget: &Budget) -> Body {
-    let start =
-        (body, Bytes::new(), Some(flate2::write::MultiGzDecoder::new(Vec::new())), budget.charge(128 << 10));
-    let pieces =
-        futures_util::stream::try_unfold(start, async |(mut body, mut input, mut decoder, charge)| {
+    const UNPACK_AT_ONCE: usize = 64 << 10;
+    let start = (
+        body,
+        Bytes::new(),
+        Some(flate2::write::MultiGzDecoder::new(Vec::new())),
+        0,
+        budget.charge(128 << 10),
+    );
+    let pieces = futures_util::stream::try_unfold(
+        start,
+        async |(mut body, mut input, mut decoder, mut since_pause, charge)| {
+            // A socket takes megabytes before it makes us wait, and the loop's other connections would wait for those.
+            if since_pause >= UNPACK_AT_ONCE {
+                since_pause = 0;
+                tokio::task::yield_now().await;
+            }
             while let Some(open) = &mut decoder {
                 let output = if !input.is_empty() {
                     let used = open.write(&input)?;
@@ -152,11 +164,16 @@ pub fn gunzip(body: Body, budget: &Budget) -> Body {
                     decoder.take().map(|open| open.finish()).transpose()?.unwrap_or_default()
                 };
                 if !output.is_empty() {
-                    return Ok(Some((Piece::Bytes(output.into()), (body, input, decoder, charge))));
+                    since_pause += output.len();
+                    return Ok(Some((
+                        Piece::Bytes(output.into()),
+                        (body, input, decoder, since_pause, charge),
+                    )));
                 }
             }
             Ok(None)
-        });
+        },
+    );
     Body::new(None, pieces)
 }
 
