@@ -135,46 +135,54 @@ impl Compressing {
 
 /// Undoes gzip, a few kilobytes at a time however much the input expands.
 pub fn gunzip(body: Body, budget: &Budget) -> Body {
-    const UNPACK_AT_ONCE: usize = 64 << 10;
-    let start = (
+    let start = Unpacking {
         body,
-        Bytes::new(),
-        Some(flate2::write::MultiGzDecoder::new(Vec::new())),
-        0,
-        budget.charge(128 << 10),
-    );
-    let pieces = futures_util::stream::try_unfold(
-        start,
-        async |(mut body, mut input, mut decoder, mut since_pause, charge)| {
-            // A socket takes megabytes before it makes us wait, and the loop's other connections would wait for those.
-            if since_pause >= UNPACK_AT_ONCE {
-                since_pause = 0;
-                tokio::task::yield_now().await;
+        input: Bytes::new(),
+        decoder: Some(flate2::write::MultiGzDecoder::new(Vec::new())),
+        since_pause: 0,
+        _charge: budget.charge(Unpacking::MEMORY),
+    };
+    Body::new(None, futures_util::stream::try_unfold(start, Unpacking::next))
+}
+
+struct Unpacking {
+    body: Body,
+    input: Bytes,
+    decoder: Option<flate2::write::MultiGzDecoder<Vec<u8>>>,
+    since_pause: usize,
+    _charge: Charge,
+}
+
+impl Unpacking {
+    /// The decoder, and what a slow client will hold. A crowd is let in before any of it has begun to hold that.
+    const MEMORY: usize = (128 + 64) << 10;
+    /// A socket takes megabytes before it makes us wait, and the loop's other connections would wait for those.
+    const AT_ONCE: usize = 64 << 10;
+
+    async fn next(mut self) -> Result<Option<(Piece, Self)>, Fault> {
+        if self.since_pause >= Self::AT_ONCE {
+            self.since_pause = 0;
+            tokio::task::yield_now().await;
+        }
+        while let Some(open) = &mut self.decoder {
+            let output = if !self.input.is_empty() {
+                let used = open.write(&self.input)?;
+                self.input.advance(if used == 0 { self.input.len() } else { used });
+                open.flush()?;
+                std::mem::take(open.get_mut())
+            } else if let Some(bytes) = self.body.bytes().await? {
+                self.input = bytes;
+                continue;
+            } else {
+                self.decoder.take().map(|open| open.finish()).transpose()?.unwrap_or_default()
+            };
+            if !output.is_empty() {
+                self.since_pause += output.len();
+                return Ok(Some((Piece::Bytes(output.into()), self)));
             }
-            while let Some(open) = &mut decoder {
-                let output = if !input.is_empty() {
-                    let used = open.write(&input)?;
-                    input.advance(if used == 0 { input.len() } else { used });
-                    open.flush()?;
-                    std::mem::take(open.get_mut())
-                } else if let Some(bytes) = body.bytes().await? {
-                    input = bytes;
-                    continue;
-                } else {
-                    decoder.take().map(|open| open.finish()).transpose()?.unwrap_or_default()
-                };
-                if !output.is_empty() {
-                    since_pause += output.len();
-                    return Ok(Some((
-                        Piece::Bytes(output.into()),
-                        (body, input, decoder, since_pause, charge),
-                    )));
-                }
-            }
-            Ok(None)
-        },
-    );
-    Body::new(None, pieces)
+        }
+        Ok(None)
+    }
 }
 
 enum Encoder {
