@@ -38,8 +38,10 @@ impl Task<'_> {
     ) -> Option<Response> {
         // All who waited for one fetch come here at once, and were let in before they needed buffers or a decoder.
         let is_light = !entry.is_encoded() && entry.content().length().is_some_and(|length| length <= LIGHT);
-        if !is_light && self.shared().budget.is_spent() {
-            return Some(self.pipeline.refuse_for(Some(self.request), &Fault::OutOfMemory));
+        let lacks_room = || !is_light && self.shared().budget.is_spent();
+        let refusal = || Some(self.pipeline.refuse_for(Some(self.request), &Fault::OutOfMemory));
+        if lacks_room() {
+            return refusal();
         }
         // A body that is arriving is kept only for those who read it, so this comes before any waiting.
         let mut whole = entry.content().read(None)?;
@@ -48,6 +50,8 @@ impl Task<'_> {
         if entry.is_template() || self.visit.is_fragment {
             match self.deliver_parsed(&entry, whole, cache_status).await {
                 Ok(response) => return Some(response),
+                // They may have waited once more, for whoever read it.
+                Err(_) if lacks_room() => return refusal(),
                 Err(body) => whole = body,
             }
         }
