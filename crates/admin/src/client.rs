@@ -1,11 +1,10 @@
 //! The commands' end of the control socket. Its calls block.
 
 use std::io::{self, Read, Write};
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use forecourt_keeper::{CONTROL_SOCKET, ClientError, StateSocket};
+use forecourt_keeper::{CONTROL_SOCKET, ClientError, StateSocket, Waiting};
 use forecourt_server::cluster::Receipt;
 use forecourt_server::insight::Recent;
 use forecourt_server::{Explanation, Order, Report, views};
@@ -28,11 +27,16 @@ const SLOW: Duration = Duration::from_secs(3600);
 
 pub struct Client {
     socket: StateSocket,
+    /// It knows whether the server hangs.
+    keeper: forecourt_keeper::Client,
 }
 
 impl Client {
     pub fn new(state_dir: &Path) -> Self {
-        Self { socket: StateSocket::new(state_dir, CONTROL_SOCKET) }
+        Self {
+            socket: StateSocket::new(state_dir, CONTROL_SOCKET),
+            keeper: forecourt_keeper::Client::new(state_dir),
+        }
     }
 
     pub fn status(&self) -> Result<Report, ClientError> {
@@ -120,9 +124,10 @@ impl Client {
         patience: Duration,
     ) -> Result<Vec<u8>, ClientError> {
         let stream = self.socket.connect()?;
+        let server =
+            Waiting { stream, peer: "the server", patience, trouble: &|| self.keeper.server_trouble() };
         let request = Request::new(method, "forecourt", path);
-        let (status, answer) =
-            exchange(stream, &request, body, patience).map_err(|error| self.socket.broken(error))?;
+        let (status, answer) = exchange(server, &request, body).map_err(|error| self.socket.broken(error))?;
         if status == Status::OK {
             return Ok(answer);
         }
@@ -135,18 +140,12 @@ impl Client {
     }
 }
 
-fn exchange(
-    mut stream: UnixStream,
-    request: &Request,
-    body: &[u8],
-    patience: Duration,
-) -> io::Result<(Status, Vec<u8>)> {
+fn exchange(mut server: Waiting, request: &Request, body: &[u8]) -> io::Result<(Status, Vec<u8>)> {
     let mut bytes = Vec::new();
     http1::write_request(&mut bytes, request, Framing::Length(body.len() as u64));
-    stream.set_read_timeout(Some(patience))?;
-    stream.write_all(&[&bytes, body].concat())?;
+    server.stream.write_all(&[&bytes, body].concat())?;
     bytes.clear();
-    if stream.take(MAX_ANSWER).read_to_end(&mut bytes)? as u64 == MAX_ANSWER {
+    if server.take(MAX_ANSWER).read_to_end(&mut bytes)? as u64 == MAX_ANSWER {
         return Err(io::Error::other(format!("the answer is larger than {} MB", MAX_ANSWER >> 20)));
     }
     decode_response(&bytes, &request.method).map_err(io::Error::other)

@@ -63,8 +63,10 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             std::thread::sleep(PAUSE);
         }
         recent = match client.requests(&format!("{filter}&after={}", recent.next)) {
-            // A server has ended in the middle of the call, and the keeper has another answer the next one.
-            Err(ClientError::Broken(..)) => Recent { skipped: 0, requests: Vec::new(), ..recent },
+            // The server has ended in the middle of the call, or hangs. Its replacement will answer the next one.
+            Err(ClientError::Broken(..) | ClientError::NoAnswer(_)) => {
+                Recent { skipped: 0, requests: Vec::new(), ..recent }
+            }
             outcome => outcome?,
         };
     }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_keeper::{Answer, Call, Channel, Order, Outline, Preparation, Refusal, User};
-use forecourt_runtime::{Log, event_loop};
+use forecourt_runtime::{Log, event_loop, heartbeat};
 use forecourt_server::{Listeners, Pipeline, Prepared, Roster, Server, Sockets};
 use forecourt_wire::Clock;
 use serde_json::{Value, json};
@@ -128,6 +128,7 @@ impl Process {
                 running.pipeline.catch_up();
             }
             (Order::Roster(roster), Some(running)) => running.server.set_roster(roster),
+            (Order::Ping, _) => return Ok(json!(heartbeat::all())),
             (Order::Load, Some(running)) => return Ok(json!(running.server.load())),
             (Order::Retire, Some(running)) => {
                 (running.takes_calls, running.takes_web_calls, running.is_ending) = (None, None, true);

@@ -198,8 +198,12 @@ impl Keeper {
         let old = self.setup();
         let mut known: Option<Outline> = None;
         if let Some(server) = self.servers.current().filter(|_| program.is_none()) {
-            let outline: Outline = server.ask(Order::Outline(source.clone())).await?;
-            known = Some(outline).filter(|outline| outline.fixed == old.outline.fixed);
+            match server.ask::<Outline>(Order::Outline(source.clone())).await {
+                Ok(outline) => known = (outline.fixed == old.outline.fixed).then_some(outline),
+                // It hung or crashed, so a new server reads the file.
+                Err(_) if server.child.has_ended() => {}
+                Err(refusal) => return Err(refusal),
+            }
         }
         let (outline, program, successor) = match known {
             Some(outline) => (outline, old.program.clone(), None),

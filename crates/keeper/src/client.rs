@@ -11,7 +11,11 @@ use serde_json::Value;
 
 use crate::commands::{Command, Reply};
 use crate::folder::KEEPER_SOCKET;
-use crate::{Access, Channel, Refusal, Report};
+use crate::process::threads::is_stopped;
+use crate::{Access, Channel, Refusal, Report, Waiting};
+
+/// For a report, which may itself wait for the server, the link and the workers.
+const REPORT_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Client {
     socket: StateSocket,
@@ -29,6 +33,9 @@ pub enum ClientError {
     NotRunning(PathBuf),
     #[error("cannot talk to Forecourt through {}: {error}", .0.display(), error = .1)]
     Broken(PathBuf, io::Error),
+    /// The keeper or the server is there, but hangs.
+    #[error("{0}")]
+    NoAnswer(String),
     #[error("Forecourt ended before it had answered")]
     Ended,
     #[error(transparent)]
@@ -46,6 +53,14 @@ impl Client {
     pub fn status(&self) -> Result<Report, ClientError> {
         serde_json::from_value(self.call(&Command::Status, &mut |_| {})?)
             .map_err(|error| self.socket.broken(error.into()))
+    }
+
+    /// Why a call to the server is waiting in vain, if that is known.
+    pub fn server_trouble(&self) -> Option<String> {
+        match self.call(&Command::ServerTrouble, &mut |_| {}) {
+            Ok(Value::String(trouble)) | Err(ClientError::NoAnswer(trouble)) => Some(trouble),
+            _ => None,
+        }
     }
 
     /// Returns when every process has ended, and the state is free for another start.
@@ -109,12 +124,23 @@ impl Client {
 
     fn call(&self, command: &Command, progress: Progress) -> Result<Value, ClientError> {
         let mut stream = self.socket.connect()?;
-        let patience = matches!(command, Command::Status).then_some(Duration::from_secs(60));
-        stream.set_read_timeout(patience).map_err(|error| self.socket.broken(error))?;
+        let is_report = matches!(command, Command::Status | Command::ServerTrouble);
+        let patience = if is_report { REPORT_PATIENCE } else { Duration::MAX };
+        let keeper = rustix::net::sockopt::socket_peercred(&stream).ok();
+        let trouble = || {
+            let pid = keeper?.pid.as_raw_pid().unsigned_abs();
+            is_stopped(pid).then(|| {
+                format!(
+                    "the keeper (process {pid}) does not answer: it has been stopped by a signal\n\
+                     `kill -CONT {pid}` lets it go on"
+                )
+            })
+        };
         let bytes = serde_json::to_vec(command).map_err(|error| self.socket.broken(error.into()))?;
         // If this fails, the keeper has refused without reading, and its reply says why.
         let _ = stream.write_all(&bytes);
-        for reply in serde_json::Deserializer::from_reader(BufReader::new(stream)).into_iter() {
+        let replies = Waiting { stream, peer: "the keeper", patience, trouble: &trouble };
+        for reply in serde_json::Deserializer::from_reader(BufReader::new(replies)).into_iter() {
             match reply.map_err(|error| self.socket.broken(error.into()))? {
                 Reply::Progress(text) => progress(&text),
                 Reply::Done(value) => return Ok(value),
@@ -141,7 +167,10 @@ impl StateSocket {
     }
 
     pub fn broken(&self, error: io::Error) -> ClientError {
-        ClientError::Broken(self.path(), error)
+        match error.kind() {
+            io::ErrorKind::TimedOut => ClientError::NoAnswer(error.to_string()),
+            _ => ClientError::Broken(self.path(), error),
+        }
     }
 
     fn path(&self) -> PathBuf {

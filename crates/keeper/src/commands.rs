@@ -20,6 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Command {
     Status,
+    /// Tells why the server does not answer, if it hangs.
+    ServerTrouble,
     /// The connection closes when the process has ended.
     Stop,
     Reload {
@@ -116,6 +118,7 @@ impl Keeper {
     async fn obey(self: &Rc<Self>, command: Command, tell: &dyn Fn(String)) -> Result<Value, Refusal> {
         match command {
             Command::Status => return serde_json::to_value(self.report().await).map_err(Refusal::failed),
+            Command::ServerTrouble => return Ok(self.servers.current().and_then(|it| it.trouble()).into()),
             Command::Stop => {
                 self.begin_stop();
                 tell(std::process::id().to_string());

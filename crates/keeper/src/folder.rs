@@ -62,8 +62,12 @@ impl Folder {
     }
 
     pub fn log_file(&self, name: &str) -> io::Result<PathBuf> {
-        let logs = self.path.join("logs");
-        make_ours(&logs, 0o750).map(|()| logs.join(name).with_added_extension("log"))
+        make_ours(&self.path.join("logs"), 0o750).map(|()| self.log_path(name))
+    }
+
+    /// Unlike [`Folder::log_file`], this does not touch the disk.
+    pub fn log_path(&self, name: &str) -> PathBuf {
+        self.path.join("logs").join(name).with_added_extension("log")
     }
 
     /// Whoever can reach it may connect. Its users ask the kernel who has.

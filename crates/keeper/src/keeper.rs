@@ -17,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
 
-use crate::crew::{Crew, Worker};
+use crate::crew::{Crew, Worker, keep_finding_stuck_workers};
 use crate::folder::{Folder, KEEPER_SOCKET};
 use crate::logs::Sink;
 use crate::nodes::Nodes;
@@ -127,6 +127,8 @@ impl Keeper {
         on_ready: impl FnOnce(&[SocketAddr]),
     ) -> Result<(), Refusal> {
         self.follow_signals()?;
+        spawn_local(systemd::keep_feeding_watchdog());
+        spawn_local(keep_finding_stuck_workers(self.clone()));
         let commands = self.folder.listen(KEEPER_SOCKET)?;
         let serve = async {
             self.start(options.source, inherited).await?;

@@ -21,6 +21,7 @@ mod report;
 mod server;
 mod systemd;
 mod token;
+mod waiting;
 
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,7 @@ pub use process::{Launcher, User};
 pub use protocol::{Answer, Call, Order, Outline, Preparation};
 pub use report::{CrewReport, Report, WorkerReport};
 pub use systemd::keep_capabilities_from_children;
+pub use waiting::Waiting;
 
 /// Why something was not done, in words for the operator.
 #[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]

@@ -164,7 +164,7 @@ impl Keeper {
         self.nodes.link.take();
         self.forget_nodes();
         link.child.kill();
-        let ending = link.child.ended().await;
+        let ending = link.ended().await;
         self.log.warn(format_args!("the link to the other machines {ending}; starting it again"));
         let pause_after = |was_up_for| self.nodes.backoff.borrow_mut().pause_after(was_up_for);
         sleep(pause_after(Some(since.elapsed()))).await;

@@ -44,11 +44,28 @@ pub enum Order {
     },
     /// Tell what each of the pools' servers is busy with.
     Load,
+    /// Show that the process is alive, and give the `Heartbeats` of its event loops.
+    Ping,
     /// Stop accepting, give up the state, and only finish what is open.
     Retire,
     Stop,
     /// Not for a server, but for the link to other machines.
     Link(LinkOrder),
+}
+
+impl Order {
+    /// Whether a process may need its main thread for seconds to carry this out, as for a large file or a large cache.
+    pub(crate) fn occupies_main_thread(&self) -> bool {
+        matches!(
+            self,
+            Self::Outline(_)
+                | Self::Prepare(_)
+                | Self::Serve(_)
+                | Self::Reload(_)
+                | Self::Retire
+                | Self::Link(LinkOrder::Follow(_))
+        )
+    }
 }
 
 /// It comes with descriptors: the plain listeners, those for TLS, those for QUIC, the dashboard's, the relay's, and the

@@ -71,7 +71,7 @@ impl Keeper {
             wanted: crew.count(),
             crashes: crew.crashes(),
             failure: crew.failure(),
-            log: self.folder.log_file(&format!("pool-{}", crew.name)).unwrap_or_default(),
+            log: self.folder.log_path(&format!("pool-{}", crew.name)),
             workers: (workers.iter().filter(|worker| worker.recipe.spec().name == crew.name))
                 .map(|worker| WorkerReport {
                     name: worker.name.clone(),

@@ -1,10 +1,12 @@
-//! Readiness notices and socket activation, as `sd_notify(3)` and `sd_listen_fds(3)` describe them.
+//! Readiness notices, the watchdog and socket activation, as `sd_notify(3)`, `sd_watchdog_enabled(3)` and
+//! `sd_listen_fds(3)` describe them.
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
 
 use forecourt_wire::Clock;
 
@@ -26,6 +28,18 @@ pub fn notify(notice: &str) {
     };
     // The manager's own timeout reports it if this fails.
     let _ = send();
+}
+
+/// Tells the service manager again and again that the calling event loop is alive, if the unit has `WatchdogSec`.
+pub async fn keep_feeding_watchdog() {
+    let number = |name| std::env::var(name).ok()?.parse::<u64>().ok();
+    let is_for_us = number("WATCHDOG_PID").is_none_or(|pid| pid == u64::from(std::process::id()));
+    let Some(limit) = number("WATCHDOG_USEC").filter(|limit| is_for_us && *limit > 0) else { return };
+    loop {
+        notify("WATCHDOG=1");
+        // Twice as often as systemd advises, which leaves more room for a busy machine.
+        tokio::time::sleep(Duration::from_micros(limit / 4)).await;
+    }
 }
 
 pub fn notify_reloading() {

@@ -158,6 +158,8 @@ impl Offering {
             sum.streams = sum.streams.saturating_add(load.streams);
             sum.requests = sum.requests.saturating_add(load.requests);
             sum.unanswered_probes = sum.unanswered_probes.max(load.unanswered_probes);
+            let timeouts = if load.is_down { 0 } else { load.timeouts_in_a_row };
+            sum.timeouts_in_a_row = sum.timeouts_in_a_row.saturating_add(timeouts);
         }
         sum
     }

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 
 use forecourt_keeper::{Answer, Call, Channel, Order, Refusal};
-use forecourt_runtime::{Log, event_loop};
+use forecourt_runtime::{Log, event_loop, heartbeat};
 use forecourt_wire::Clock;
 use serde::Serialize;
 use serde_json::Value;
@@ -58,7 +58,10 @@ pub fn obey(mut carry_out: impl FnMut(&Rc<Process>, Order) -> Result<Reply, Refu
             let order = serde_json::from_value(order)
                 .map_err(|error| Refusal::failed(format!("this link is older than its keeper: {error}")));
             let process = process.clone();
-            let reply = order.and_then(|order| carry_out(&process, order));
+            let reply = order.and_then(|order| match order {
+                Order::Ping => Ok(Reply::now(heartbeat::all())),
+                order => carry_out(&process, order),
+            });
             let answer = move |outcome| process.channel.post(&Answer { id, outcome }, Vec::new());
             match reply {
                 Ok(Reply::Now(value)) => answer(Ok(value)),

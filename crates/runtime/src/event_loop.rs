@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use forecourt_wire::Clock;
 
-use crate::{Budget, Charge, timer};
+use crate::{Budget, Charge, heartbeat, timer};
 
 /// How often timers are looked at, and so how late one may fire.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -31,11 +31,13 @@ pub fn run<T>(clock: Clock, main: impl Future<Output = T>) -> io::Result<T> {
         .build_local(Default::default())?;
     runtime.spawn_local(async {
         loop {
+            heartbeat::beat();
             tokio::time::sleep(TICK).await;
             timer::wake_due(ticks());
         }
     });
     let outcome = runtime.block_on(main);
+    heartbeat::end();
     // A name lookup cannot be cancelled, and must not hold up a stop.
     runtime.shutdown_timeout(Duration::from_secs(1));
     Ok(outcome)

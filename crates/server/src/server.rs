@@ -204,6 +204,7 @@ impl Server {
             total.streams += load.streams;
             total.requests += load.requests;
             total.unanswered_probes += load.unanswered_probes;
+            total.timeouts_in_a_row += load.timeouts_in_a_row;
         }
         sum
     }

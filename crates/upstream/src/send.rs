@@ -158,6 +158,9 @@ impl Pool {
         if !is_ours && !matches!(error, Error::Unreachable(..)) {
             self.note(server, Event::Failed);
         }
+        if matches!(error, Error::TimedOut(_)) {
+            server.timeouts_in_a_row.fetch_add(1, Relaxed);
+        }
         // How many of the pool's `retries` another try uses up.
         let cost = match &error {
             Error::Unreachable(_, Fault::TimedOut) => 1,

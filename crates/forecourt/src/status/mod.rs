@@ -8,6 +8,7 @@ mod pools;
 use std::cmp::Reverse;
 
 use forecourt_config::Size;
+use forecourt_keeper::ClientError;
 use forecourt_server::{QueueStatus, Report, Requests};
 use serde_json::json;
 
@@ -29,14 +30,19 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     let keeper = args.config.keeper()?.status()?;
     let is_worker_node = keeper.nodes.as_ref().is_some_and(|nodes| nodes["own"]["role"] == "worker");
-    let report = keeper
-        .server_pid
-        .filter(|_| !is_worker_node)
-        .map(|_| Ok::<_, Failure>(args.config.connect(None)?.status()?))
-        .transpose()?;
+    let has_server = keeper.server_pid.is_some() && !is_worker_node;
+    let client = args.config.connect(None)?;
+    // What the keeper knows is worth showing even if the server hangs.
+    let (report, trouble) = match has_server.then(|| client.status()).transpose() {
+        Err(ClientError::NoAnswer(trouble)) => (None, Some(trouble)),
+        report => (report?, None),
+    };
     if args.format.json {
         let mut all = report.as_ref().map_or(json!({}), |report| json!(report));
         json!(keeper).as_object().into_iter().flatten().for_each(|(key, value)| all[key] = value.clone());
+        if let Some(trouble) = &trouble {
+            all["server_error"] = json!(trouble);
+        }
         output::json(&all);
     } else {
         let version = report.as_ref().map_or(env!("CARGO_PKG_VERSION"), |report| &report.version);
@@ -57,6 +63,10 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         ];
         rows.concat().into_iter().for_each(|(label, text)| output::line(format_args!("{label:<10} {text}")));
     }
+    if let Some(trouble) = trouble {
+        output::note(format_args!("error: {trouble}"));
+        return Err(Failure::Reported);
+    }
     keeper.server_pid.map(drop).ok_or(Failure::Reported)
 }
 
@@ -69,9 +79,11 @@ pub fn urls(report: &Report) -> String {
 }
 
 fn server(keeper: &forecourt_keeper::Report, report: Option<&Report>) -> Row {
-    let mut text = report.map_or("not running, and being started again: see the log".into(), |report| {
-        format!("process {}, for {}", report.pid, roughly(report.uptime_seconds))
-    });
+    let mut text = match (report, keeper.server_pid) {
+        (Some(report), _) => format!("process {}, for {}", report.pid, roughly(report.uptime_seconds)),
+        (None, Some(pid)) => format!("process {pid}, which does not answer"),
+        (None, None) => "not running, and being started again: see the log".into(),
+    };
     if keeper.server_crashes > 0 {
         text += &format!("; it has been started again {}", counted(keeper.server_crashes, "time"));
     }

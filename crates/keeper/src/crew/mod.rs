@@ -4,6 +4,7 @@ mod place;
 mod preloader;
 mod recipe;
 mod recycle;
+mod stuck;
 mod worker;
 
 use std::cell::{Cell, RefCell};
@@ -17,13 +18,17 @@ use tokio::task::JoinHandle;
 
 pub use recipe::Recipe;
 pub use recycle::keep_recycling;
+pub use stuck::keep_finding_stuck_workers;
 pub use worker::{Engagement, State, Worker};
 
 use crate::backoff::Backoff;
 use crate::keeper::Keeper;
+use crate::process::stopwatch::HANG_LIMIT;
 
 /// Requests wait for a crashed worker's replacement if that starts within this time.
 const WORTH_WAITING: Duration = Duration::from_secs(2);
+/// A database may take long to recover from being killed, so a program that takes no requests gets more time.
+const DATABASE_HANG_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Crew {
     pub name: String,
@@ -238,7 +243,13 @@ impl Slot {
     /// Says how the worker ended, and how long it had served.
     async fn outlive(&self, keeper: &Keeper, worker: &Worker) -> (String, Option<Duration>) {
         let since = Instant::now();
-        let ending = worker.child.ended().await;
+        let limit = if worker.recipe.is_exclusive() { DATABASE_HANG_LIMIT } else { HANG_LIMIT };
+        let ending = tokio::select! {
+            ending = worker.child.ended() => ending.to_string(),
+            () = worker.child.stopped_for(limit) => {
+                format!("was killed because a signal had stopped it for {}", Span(limit))
+            }
+        };
         worker.child.kill();
         self.worker.take();
         self.crashes.update(|count| count + 1);

@@ -43,8 +43,8 @@ impl Preloader {
         preloader.reply(patience).await.map(|_| preloader)
     }
 
-    pub fn is_alive(&self) -> bool {
-        !self.child.has_ended()
+    pub fn can_fork(&self) -> bool {
+        !self.child.has_ended() && !self.child.is_stopped()
     }
 
     pub async fn fork(

@@ -96,7 +96,7 @@ impl Recipe {
     ) -> Result<Child, String> {
         // It is put back only when it has answered, so a call that was cancelled leaves no answer for the next.
         let mut kept = self.preloader.lock().await;
-        let preloader = match kept.take().filter(Preloader::is_alive) {
+        let preloader = match kept.take().filter(Preloader::can_fork) {
             Some(preloader) => preloader,
             None => {
                 let name = format!("{}-preloader", self.spec().name);

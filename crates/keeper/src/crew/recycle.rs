@@ -25,7 +25,8 @@ pub async fn keep_recycling(keeper: Rc<Keeper>, crew: Rc<Crew>) {
         || crew.spec().is_probed || crew.spec().max_memory.or(crew.spec().max_requests).is_some();
     let mut weighed = Instant::now();
     loop {
-        keeper.until(|| !is_kept() || has_limits()).await;
+        let has_stuck_worker = || crew.serving().iter().any(|worker| worker.is_stuck.get());
+        keeper.until(|| !is_kept() || has_limits() || has_stuck_worker()).await;
         if !is_kept() {
             return;
         }
@@ -53,6 +54,9 @@ fn why(crew: &Crew, worker: &Worker, memory: Option<&u64>) -> Option<String> {
     }
     if worker.unanswered_probes.get() >= spec.probe.fall.max(MIN_UNANSWERED) {
         return Some("has stopped answering its health check".into());
+    }
+    if worker.is_stuck.get() {
+        return Some("is stuck in all its threads".into());
     }
     let (memory, limit) = (*memory?, spec.max_memory?);
     (memory > limit && worker.started.elapsed() >= TOO_YOUNG_TO_WEIGH)

@@ -18,6 +18,7 @@ use super::place::Place;
 use super::recipe::Recipe;
 use crate::keeper::Keeper;
 use crate::process::Child;
+use crate::process::stopwatch::HANG_LIMIT;
 
 /// A program that shows no other sign counts as ready when it has run for this long.
 const PROVED_BY_LIVING: Duration = Duration::from_secs(1);
@@ -31,6 +32,11 @@ pub struct Worker {
     pub child: Child,
     pub started: Instant,
     pub unanswered_probes: Cell<u32>,
+    /// The requests that have timed out since it last answered one.
+    pub timeouts_in_a_row: Cell<u32>,
+    /// What that count was when the keeper last looked whether it has a free thread.
+    pub pinged_at_timeouts: Cell<u32>,
+    pub is_stuck: Cell<bool>,
     state: Cell<State>,
     /// The server that counts its requests now, its count, and the sum of earlier servers' counts.
     tally: Cell<(u32, u64, u64)>,
@@ -87,12 +93,19 @@ impl Engagement {
             state,
             tally: Cell::default(),
             unanswered_probes: 0.into(),
+            timeouts_in_a_row: 0.into(),
+            pinged_at_timeouts: 0.into(),
+            is_stuck: false.into(),
             place,
         });
         keeper.enrol(worker.clone());
         let engagement = Self { worker: worker.clone(), keeper: keeper.clone() };
         let cause = tokio::select! {
             ending = worker.child.ended() => format!("{ending} before it was ready"),
+            () = worker.child.stopped_for(HANG_LIMIT) => {
+                worker.child.kill();
+                "was stopped by a signal before it was ready".into()
+            }
             outcome = worker.prove(keeper, must_work) => match outcome {
                 Ok(()) => return Ok(engagement),
                 Err(cause) => cause,
@@ -143,6 +156,8 @@ impl Worker {
     /// Each server process counts from zero.
     pub fn note_load(&self, server: u32, load: &Load) {
         self.unanswered_probes.set(load.unanswered_probes);
+        // One that reports its own failure, such as a database that is down, would not be helped by a replacement.
+        self.timeouts_in_a_row.set(if load.is_down { 0 } else { load.timeouts_in_a_row });
         self.tally.update(|(counter, last, sum)| {
             (server, load.requests, if counter == server { sum } else { sum + last })
         });
@@ -219,7 +234,11 @@ impl Worker {
         {
             self.state.set(State::Draining);
             let drained = async {
-                tokio::select! { () = keeper.drained(address) => {}, _ = self.child.ended() => {} }
+                tokio::select! {
+                    () = keeper.drained(address) => {}
+                    _ = self.child.ended() => {}
+                    () = self.child.stopped_for(HANG_LIMIT) => self.child.kill(),
+                }
             };
             if timeout(spec.drain_timeout, drained).await.is_err() {
                 keeper.log.warn(format_args!("{} was still busy after its `drain_timeout`", self.name));

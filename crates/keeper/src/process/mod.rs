@@ -1,5 +1,8 @@
 //! Child processes. Each leads a process group, which ends with it, and with the keeper however that ends.
 
+pub mod stopwatch;
+pub mod threads;
+
 mod launcher;
 mod output;
 mod reaper;
@@ -70,6 +73,16 @@ impl Child {
 
     pub async fn ended(&self) -> Ending {
         *self.ending.wait().await
+    }
+
+    /// Whether a signal such as SIGSTOP has stopped it.
+    pub fn is_stopped(&self) -> bool {
+        !self.has_ended() && threads::is_stopped(self.id())
+    }
+
+    /// Returns once it has been stopped for this long.
+    pub async fn stopped_for(&self, limit: Duration) {
+        stopwatch::has_lasted(limit, || self.is_stopped()).await;
     }
 
     pub fn kill(&self) {

@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
+use super::watchdog;
 use crate::keeper::Keeper;
 use crate::process::{Child, Output};
 use crate::{Answer, Call, Channel, LinkOrder, Order, Refusal};
@@ -24,16 +25,28 @@ use crate::{Answer, Call, Channel, LinkOrder, Order, Refusal};
 /// For every order but warming and rolling. Opening or flushing a large cache takes seconds at most.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-type Waiting = RefCell<HashMap<u64, oneshot::Sender<Result<Value, Refusal>>>>;
+type Outcome = Result<Value, Refusal>;
+/// By the call's ID.
+type OpenCalls = RefCell<HashMap<u64, OpenCall>>;
+
+struct OpenCall {
+    answer: oneshot::Sender<Outcome>,
+    occupies_main_thread: bool,
+}
 
 /// Dropping it kills the server.
 pub struct Link {
     pub child: Child,
+    /// What the log calls it, as in "the server".
+    pub name: &'static str,
     /// What it kept busy when it was last asked, if it is retiring.
     pub held: RefCell<BTreeMap<String, u32>>,
     channel: Rc<Channel>,
-    waiting: Rc<Waiting>,
+    open_calls: Rc<OpenCalls>,
     last_id: Cell<u64>,
+    is_told_to_stop: Cell<bool>,
+    has_hung: Cell<bool>,
+    trouble: RefCell<Option<String>>,
 }
 
 /// A program that is known to start. It is held open, so that a crash brings back this one and not whatever has been
@@ -66,9 +79,20 @@ impl Link {
         };
         let (child, channel) =
             spawn().map_err(|error| Refusal::failed(format!("cannot run {}: {error}", program.display())))?;
-        let waiting = Rc::<Waiting>::default();
-        tokio::task::spawn_local(take_answers(channel.clone(), waiting.clone()));
-        Ok(Rc::new(Self { child, held: RefCell::default(), channel, waiting, last_id: 0.into() }))
+        let link = Rc::new(Self {
+            child,
+            name: if role == "server" { "the server" } else { "the link to the other machines" },
+            held: RefCell::default(),
+            channel,
+            open_calls: Rc::default(),
+            last_id: 0.into(),
+            is_told_to_stop: false.into(),
+            has_hung: false.into(),
+            trouble: RefCell::default(),
+        });
+        tokio::task::spawn_local(take_answers(link.channel.clone(), link.open_calls.clone()));
+        tokio::task::spawn_local(watchdog::watch(Rc::downgrade(&link), keeper.log.clone()));
+        Ok(link)
     }
 
     /// What it really runs, which differs from `named` if that was a script.
@@ -78,6 +102,9 @@ impl Link {
 
     /// For an order whose answer does not matter.
     pub fn tell(&self, order: Order) {
+        if matches!(order, Order::Stop) {
+            self.is_told_to_stop.set(true);
+        }
         self.channel.post(&Call { id: 0, order }, Vec::new());
     }
 
@@ -92,20 +119,18 @@ impl Link {
     ) -> Result<T, Refusal> {
         let is_long = matches!(order, Order::Warm { .. } | Order::Link(LinkOrder::Roll));
         let patience = if is_long { Duration::MAX } else { PATIENCE };
-        let ((sender, answer), id) = (oneshot::channel(), self.last_id.get() + 1);
-        self.last_id.set(id);
-        self.waiting.borrow_mut().insert(id, sender);
-        self.channel.post(&Call { id, order }, descriptors);
+        let answer = self.post(order, descriptors);
+        let id = self.last_id.get();
         let cause = tokio::select! {
             biased;
             Ok(outcome) = answer => {
                 return serde_json::from_value(outcome?)
                     .map_err(|error| Refusal::failed(format!("the server cannot be understood: {error}")));
             }
-            ending = self.child.ended() => ending.to_string(),
+            ending = self.ended() => ending,
             () = tokio::time::sleep(patience) => format!("did not answer within {}", Span(patience)),
         };
-        self.waiting.borrow_mut().remove(&id);
+        self.open_calls.borrow_mut().remove(&id);
         Err(Refusal::failed(self.child.with_last_output(format_args!("the server {cause}")).await))
     }
 
@@ -113,10 +138,46 @@ impl Link {
     pub async fn load(&self) -> BTreeMap<String, Load> {
         self.ask(Order::Load).await.unwrap_or_default()
     }
+
+    /// Waits for the process to end, and says how it did, as in "exited with status 1".
+    pub async fn ended(&self) -> String {
+        let ending = self.child.ended().await;
+        if self.has_hung.get() { "was killed because it hung".into() } else { ending.to_string() }
+    }
+
+    /// Why a command should not wait for this process, if it should not.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.borrow().clone()
+    }
+
+    pub(super) fn set_trouble(&self, trouble: Option<String>) {
+        self.trouble.replace(trouble);
+    }
+
+    pub(super) fn kill_as_hung(&self) {
+        self.has_hung.set(true);
+        self.child.kill();
+    }
+
+    /// Whether its main thread has a good reason not to answer. A server that stops writes its cache to disk there.
+    pub(super) fn is_occupied(&self) -> bool {
+        self.is_told_to_stop.get() || self.open_calls.borrow().values().any(|call| call.occupies_main_thread)
+    }
+
+    /// Sends an order, without a limit on how long its answer may take.
+    pub(super) fn post(&self, order: Order, descriptors: Vec<OwnedFd>) -> oneshot::Receiver<Outcome> {
+        let (answer, receiver) = oneshot::channel();
+        let id = self.last_id.get() + 1;
+        self.last_id.set(id);
+        let call = OpenCall { answer, occupies_main_thread: order.occupies_main_thread() };
+        self.open_calls.borrow_mut().insert(id, call);
+        self.channel.post(&Call { id, order }, descriptors);
+        receiver
+    }
 }
 
-async fn take_answers(channel: Rc<Channel>, waiting: Rc<Waiting>) {
+async fn take_answers(channel: Rc<Channel>, open_calls: Rc<OpenCalls>) {
     while let Ok(Answer { id, outcome }) = channel.receive().await {
-        waiting.borrow_mut().remove(&id).map(|sender| sender.send(outcome));
+        open_calls.borrow_mut().remove(&id).map(|call| call.answer.send(outcome));
     }
 }

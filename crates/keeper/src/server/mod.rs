@@ -1,6 +1,7 @@
 //! The server that accepts connections, its return after a crash, and the earlier ones that finish what they have open.
 
 mod link;
+mod watchdog;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -162,7 +163,7 @@ impl Keeper {
                 let ending = tokio::select! {
                     biased;
                     () = self.until(|| !is_current()) => continue,
-                    ending = server.child.ended() => ending,
+                    ending = server.ended() => ending,
                 };
                 self.servers.current.take();
                 self.servers.crashes.update(|count| count + 1);

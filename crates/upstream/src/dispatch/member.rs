@@ -28,6 +28,8 @@ pub(crate) struct Server {
     pub is_suspect: AtomicBool,
     /// The last probes in a row that got no answer at all.
     pub unanswered_probes: AtomicU32,
+    /// The requests that have timed out since it last answered one.
+    pub timeouts_in_a_row: AtomicU32,
     pub current: Current,
 }
 
@@ -180,6 +182,7 @@ impl Member {
 
     pub fn note_answer(&mut self, now: u64) -> Option<Change> {
         self.failures_in_a_row = 0;
+        self.server.timeouts_in_a_row.store(0, Relaxed);
         self.server.is_suspect.store(false, Relaxed);
         self.end_refusal(now)
     }

@@ -62,6 +62,9 @@ pub struct Load {
     /// The last probes in a row that got no answer at all.
     #[serde(default)]
     pub unanswered_probes: u32,
+    /// The requests that have timed out since it last answered one.
+    #[serde(default)]
+    pub timeouts_in_a_row: u32,
     /// It fails its health check.
     #[serde(default)]
     pub is_down: bool,
@@ -119,6 +122,7 @@ impl Dispatcher {
             load.streams += member.streams.min(member.active);
             load.requests += member.requests;
             load.unanswered_probes = member.server.unanswered_probes.load(Relaxed);
+            load.timeouts_in_a_row = member.server.timeouts_in_a_row.load(Relaxed);
             load.is_down |= member.is_listed && member.probes.is_down;
         }
         loads

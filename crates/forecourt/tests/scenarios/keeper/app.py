@@ -38,6 +38,8 @@ def app(environ, start_response):
         lifetime = "max-age=1"
     elif path == "/hold":
         wait_while(lambda: not Path(f"go-{query}").exists())
+    elif path == "/stick":
+        time.sleep(600)
     elif path == "/env":
         body = os.environ.get(query, "unset")
     elif path == "/say":

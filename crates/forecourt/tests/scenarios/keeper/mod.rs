@@ -4,6 +4,7 @@ mod admin;
 mod browsing;
 #[cfg(feature = "outside")]
 mod deploys;
+mod hangs;
 #[cfg(feature = "outside")]
 mod nodes;
 #[cfg(feature = "outside")]

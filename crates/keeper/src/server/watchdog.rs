@@ -1,0 +1,197 @@
+//! Finding a server, or a link to other machines, that hangs.
+//!
+//! Twice a second the keeper pings the process, whose main thread answers with a counter for each event loop. A loop is
+//! silent if its counter stands still, and the main thread is silent if no answer comes. Silence alone proves nothing,
+//! because a new process would wait for the same disk or processor. So the kernel is asked what a silent thread is
+//! doing, and only the time that the machine does not explain counts as hanging.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::rc::Weak;
+use std::time::Duration;
+
+use forecourt_config::Span;
+use forecourt_runtime::Log;
+use forecourt_runtime::heartbeat::Heartbeats;
+
+use super::Link;
+use crate::Order;
+use crate::process::stopwatch::{self, HANG_LIMIT};
+use crate::process::threads::{Activity, Threads, threads_of};
+
+/// A command stops waiting for a server that has hung for this long.
+const WORTH_TELLING: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct Watchdog {
+    heartbeats: Heartbeats,
+    /// By thread ID.
+    silences: BTreeMap<u32, Silence>,
+    /// As of the last tick. Empty if no thread was silent then.
+    threads: Threads,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Silence {
+    length: Duration,
+    /// The part of `length` for which the machine is not to blame.
+    hung_for: Duration,
+    cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Cause {
+    Stopped,
+    Spinning,
+    #[default]
+    Blocked,
+    Disk,
+    NoProcessor,
+}
+
+/// Runs for as long as the process does, and kills it if it hangs.
+pub async fn watch(link: Weak<Link>, log: Log) -> Option<()> {
+    let (mut watchdog, mut has_warned) = (Watchdog::default(), false);
+    let mut ping = link.upgrade()?.post(Order::Ping, Vec::new());
+    let mut was_occupied = true;
+    loop {
+        let interval = stopwatch::tick().await;
+        let link = link.upgrade().filter(|link| !link.child.has_ended())?;
+        let (name, pid) = (link.name, link.child.id());
+        let silent = match ping.try_recv() {
+            Ok(answer) => {
+                (ping, was_occupied) = (link.post(Order::Ping, Vec::new()), link.is_occupied());
+                // An older release refuses the order, which shows just as well that its main thread is alive.
+                let heartbeats = answer.ok().and_then(|answer| serde_json::from_value(answer).ok());
+                watchdog.silent_loops(heartbeats.unwrap_or_default(), pid)
+            }
+            // The ping waits behind an order that takes long, and that has a timeout of its own.
+            Err(_) if was_occupied && link.is_occupied() && !link.child.is_stopped() => Vec::new(),
+            Err(_) => watchdog.silences.keys().copied().filter(|id| *id != pid).chain([pid]).collect(),
+        };
+        let threads = if silent.is_empty() { Threads::new() } else { threads_of(pid) };
+        watchdog.note(&silent, threads, interval);
+
+        if let Some(silence) = watchdog.silences.values().find(|silence| silence.hung_for >= HANG_LIMIT) {
+            log.warn(format_args!("{name} (process {pid}) does not answer, and is killed: {silence}"));
+            link.kill_as_hung();
+            return Some(());
+        }
+        let held_up = watchdog.silences.values().find(|silence| silence.length >= 2 * HANG_LIMIT);
+        if let Some(silence) = held_up.filter(|_| !has_warned) {
+            log.warn(format_args!(
+                "{name} (process {pid}) is slow to answer, and is left running: {silence}"
+            ));
+        }
+        has_warned = held_up.is_some();
+        link.set_trouble(watchdog.silences.get(&pid).and_then(|silence| silence.for_commands(name, pid)));
+    }
+}
+
+impl Watchdog {
+    /// The main thread has just answered, so it is not among them.
+    fn silent_loops(&mut self, heartbeats: Heartbeats, main_thread: u32) -> Vec<u32> {
+        let before = std::mem::replace(&mut self.heartbeats, heartbeats);
+        let unchanged = self.heartbeats.iter().filter(|(id, count)| before.get(id) == Some(count));
+        unchanged.map(|(id, _)| *id).filter(|id| *id != main_thread).collect()
+    }
+
+    /// Adds one tick to the silences of these threads, and forgets those of the others.
+    fn note(&mut self, silent: &[u32], threads: Threads, interval: Duration) {
+        self.silences.retain(|id, _| silent.contains(id));
+        for id in silent {
+            let (cause, hung_for) = judge(*id, &self.threads, &threads, interval);
+            let silence = self.silences.entry(*id).or_default();
+            silence.length += interval;
+            silence.hung_for += hung_for;
+            silence.cause = cause;
+        }
+        self.threads = threads;
+    }
+}
+
+/// Why a thread was silent between two looks, and how much of that interval counts as hanging.
+fn judge(id: u32, before: &Threads, now: &Threads, interval: Duration) -> (Cause, Duration) {
+    let cpu_time_of = |id| Some(now.get(id)?.cpu_time.saturating_sub(before.get(id)?.cpu_time));
+    let is_doing =
+        |threads: &Threads, id, activity| threads.get(id).is_some_and(|it| it.activity == activity);
+    let is_starved = |id| {
+        is_doing(before, id, Activity::Running)
+            && is_doing(now, id, Activity::Running)
+            && cpu_time_of(id) == Some(Duration::ZERO)
+    };
+    match now.get(&id).map_or(Activity::Sleeping, |thread| thread.activity) {
+        Activity::Stopped | Activity::Traced => (Cause::Stopped, interval),
+        Activity::WaitingForDisk => (Cause::Disk, Duration::ZERO),
+        Activity::Running => match cpu_time_of(&id).unwrap_or_default() {
+            Duration::ZERO => (Cause::NoProcessor, Duration::ZERO),
+            used => (Cause::Spinning, used),
+        },
+        // It may wait for a lock whose holder is held up by the machine.
+        Activity::Sleeping if now.keys().any(|id| is_doing(now, id, Activity::WaitingForDisk)) => {
+            (Cause::Disk, Duration::ZERO)
+        }
+        Activity::Sleeping if now.keys().any(is_starved) => (Cause::NoProcessor, Duration::ZERO),
+        Activity::Sleeping => (Cause::Blocked, interval),
+    }
+}
+
+impl Silence {
+    /// What to tell a command that waits for this thread, if it should give up.
+    fn for_commands(&self, name: &str, pid: u32) -> Option<String> {
+        let trouble = format!("{name} (process {pid}) does not answer: {self}");
+        if self.hung_for >= WORTH_TELLING {
+            Some(format!(
+                "{trouble}\nit is replaced once it has hung for {}: try again then",
+                Span(HANG_LIMIT)
+            ))
+        } else {
+            (self.length >= HANG_LIMIT).then_some(trouble)
+        }
+    }
+}
+
+impl fmt::Display for Silence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.cause {
+            Cause::Stopped => "it has been stopped by a signal or a debugger",
+            Cause::Spinning => "an event loop has been busy with one task",
+            Cause::Blocked => "an event loop has been blocked",
+            Cause::Disk => "it has been waiting for a disk",
+            Cause::NoProcessor => "it has been waiting for a processor",
+        };
+        write!(f, "{what} for {}", Span::seconds(self.length.as_secs()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::process::threads::Thread;
+    use Activity::{Running, Sleeping, WaitingForDisk};
+
+    /// For how many seconds the first thread has hung after a silent minute. Each thread comes with the milliseconds
+    /// of processor time that it gets in a second.
+    fn hung_seconds(threads: &[(Activity, u64)]) -> u64 {
+        let mut watchdog = Watchdog::default();
+        for second in 0..=60 {
+            let thread = |&(activity, millis): &(_, u64)| Thread {
+                activity,
+                cpu_time: Duration::from_millis(millis * second),
+            };
+            watchdog.note(&[0], (0..).zip(threads.iter().map(thread)).collect(), Duration::from_secs(1));
+        }
+        watchdog.silences[&0].hung_for.as_secs()
+    }
+
+    #[test]
+    fn on_a_busy_machine_only_the_processor_time_that_a_loop_got_counts_against_it() {
+        assert_eq!([1000, 50, 0].map(|millis| hung_seconds(&[(Running, millis)])), [60, 3, 0]);
+    }
+
+    #[test]
+    fn a_blocked_loop_hangs_unless_the_machine_holds_up_a_thread_that_it_may_be_waiting_for() {
+        let others = [(Sleeping, 0), (Running, 900), (Running, 0), (WaitingForDisk, 0)];
+        assert_eq!(others.map(|other| hung_seconds(&[(Sleeping, 0), other])), [61, 61, 1, 0]);
+    }
+}

@@ -1,0 +1,41 @@
+//! How a command waits for its answer: it gives up early, and says why, if the other process is known to hang.
+
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use forecourt_config::Span;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// Reads from a socket. When it gives up, the error's kind is `TimedOut` and its text is for the operator.
+pub struct Waiting<'a> {
+    pub stream: UnixStream,
+    /// Who is to answer, as in "the server".
+    pub peer: &'a str,
+    /// The longest silence.
+    pub patience: Duration,
+    /// Called after each second of silence. It tells why waiting is in vain, if it is.
+    pub trouble: &'a dyn Fn() -> Option<String>,
+}
+
+impl Read for Waiting<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream.set_read_timeout(Some(LOOK_EVERY))?;
+        for _ in 0..self.patience.as_secs() {
+            match self.stream.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                outcome => return outcome,
+            }
+            if let Some(trouble) = (self.trouble)() {
+                return Err(io::Error::new(ErrorKind::TimedOut, trouble));
+            }
+        }
+        let message = format!(
+            "{} does not answer: nothing came within {}\nForecourt's log may say why",
+            self.peer,
+            Span(self.patience)
+        );
+        Err(io::Error::new(ErrorKind::TimedOut, message))
+    }
+}
