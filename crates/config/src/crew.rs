@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Health, Protocol, ServerAddress, Size};
+use crate::{Health, Names, Protocol, ServerAddress, Size};
 
 /// In a command, a folder or a variable's value, each of these stands for something that differs between workers.
 pub mod placeholder {
@@ -22,6 +22,12 @@ pub mod placeholder {
     /// As a command's first word: this program itself.
     pub const OURSELVES: &str = "{forecourt}";
 }
+
+/// The variables of the keeper's environment that every worker gets. They describe the machine, and hold no secret of
+/// an application's.
+const BASIC_VARIABLES: &str = "PATH HOME USER LOGNAME SHELL TERM LANG LANGUAGE LC_* TZ TZDIR TMPDIR LD_LIBRARY_PATH \
+                               SSL_CERT_FILE SSL_CERT_DIR PYTHONPATH VIRTUAL_ENV PHPRC PHP_INI_SCAN_DIR \
+                               http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY";
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Crew {
@@ -59,6 +65,12 @@ pub struct Launch {
     pub command: Vec<String>,
     pub dir: PathBuf,
     pub env: BTreeMap<String, String>,
+    /// A file with further variables, which the keeper reads.
+    #[serde(default)]
+    pub env_file: Option<PathBuf>,
+    /// Patterns for the names of the keeper's variables that it gets besides the basic ones. `None` for all of them.
+    #[serde(default)]
+    pub inherit_env: Option<Vec<String>>,
     pub user: Option<String>,
     pub speaks: Speaks,
     /// The command is run once, and forks each worker when it is asked to.
@@ -124,6 +136,13 @@ impl Crew {
 }
 
 impl Launch {
+    /// Whether the workers get the keeper's variable of this name.
+    pub fn inherits(&self, name: &[u8]) -> bool {
+        let Some(own) = &self.inherit_env else { return true };
+        let patterns: Vec<_> = BASIC_VARIABLES.split(' ').chain(own.iter().map(String::as_str)).collect();
+        Names::of(&patterns).contains(name)
+    }
+
     pub fn mentions(&self, placeholder: &str) -> bool {
         self.command.iter().chain(self.env.values()).any(|text| text.contains(placeholder))
     }

@@ -85,8 +85,19 @@ async fn give_back_memory() {
     forecourt_server::give_back_memory();
 }
 
+/// Answers calls on the control socket until the sender is dropped.
+fn take_calls(
+    listener: tokio::net::UnixListener,
+    pipeline: &Rc<Pipeline>,
+    owner: u32,
+) -> (JoinHandle<()>, oneshot::Sender<()>) {
+    let (sender, end) = oneshot::channel();
+    let calls = forecourt_admin::serve(listener, pipeline.clone(), owner, async { drop(end.await) });
+    (spawn_local(calls), sender)
+}
+
 impl Process {
-    fn answer(&mut self, Call { id, order }: Call<Value>) {
+    fn answer(&mut self, Call { id, order, level }: Call<Value>) {
         let channel = self.channel.clone();
         let reply = move |outcome| channel.post(&Answer { id, outcome }, Vec::new());
         match (serde_json::from_value(order), &mut self.running) {
@@ -105,7 +116,7 @@ impl Process {
             }
             (Ok(order), _) => {
                 let reads_file = matches!(order, Order::Outline(_) | Order::Prepare(_) | Order::Reload(_));
-                reply(self.carry_out(order));
+                reply(self.carry_out(order, level));
                 if reads_file {
                     spawn_local(give_back_memory());
                 }
@@ -116,10 +127,12 @@ impl Process {
         }
     }
 
-    fn carry_out(&mut self, order: Order) -> Result<Value, Refusal> {
+    fn carry_out(&mut self, order: Order, keeper_level: u32) -> Result<Value, Refusal> {
         match (order, &mut self.running) {
             (Order::Outline(source), _) => {
-                return serde_json::to_value(Outline::of(&source.plan()?)).map_err(Refusal::failed);
+                let outline = Outline::of(&source.plan()?);
+                outline.check_level(keeper_level)?;
+                return serde_json::to_value(outline).map_err(Refusal::failed);
             }
             (Order::Prepare(preparation), None) => self.prepare(preparation)?,
             (Order::Serve(roster), None) => self.serve(roster)?,
@@ -130,6 +143,14 @@ impl Process {
             (Order::Roster(roster), Some(running)) => running.server.set_roster(roster),
             (Order::Ping, _) => return Ok(json!(heartbeat::all())),
             (Order::Load, Some(running)) => return Ok(json!(running.server.load())),
+            (Order::ReclaimState, Some(running)) => {
+                let listener = self.channel.take_descriptors().pop();
+                let listener = listener.ok_or_else(|| Refusal::failed("the keeper sent no socket"))?;
+                running.server.reclaim_state()?;
+                let listener = tokio::net::UnixListener::from_std(listener.into())?;
+                let (control, takes_calls) = take_calls(listener, &running.pipeline, self.owner);
+                (running.control, running.takes_calls) = (control, Some(takes_calls));
+            }
             (Order::Retire, Some(running)) => {
                 (running.takes_calls, running.takes_web_calls, running.is_ending) = (None, None, true);
                 running.server.retire();
@@ -165,10 +186,8 @@ impl Process {
             self.prepared.take().ok_or_else(|| Refusal::failed("the server is not prepared"))?;
         let admin = admin.map(tokio::net::TcpListener::from_std).transpose()?;
         let (listener, server) = (tokio::net::UnixListener::from_std(listener)?, prepared.serve(roster)?);
-        let (pipeline, (takes_calls, end)) = (Pipeline::new(server.editions()), oneshot::channel());
-        let control = spawn_local(forecourt_admin::serve(listener, pipeline.clone(), self.owner, async {
-            drop(end.await)
-        }));
+        let pipeline = Pipeline::new(server.editions());
+        let (control, takes_calls) = take_calls(listener, &pipeline, self.owner);
         let (takes_web_calls, end) = oneshot::channel();
         let web = admin.map(|listener| {
             spawn_local(forecourt_admin::serve_web(listener, pipeline.clone(), async { drop(end.await) }))

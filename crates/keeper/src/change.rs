@@ -162,7 +162,7 @@ impl Keeper {
         let wanted = switch.await.inspect_err(|_| self.restore_crews())?;
         // An earlier reload may have failed half way.
         let is_due = |wanted: &&Wanted| {
-            let is_behind = |worker: &Rc<Worker>| worker.recipe.spec().launch != wanted.spec.launch;
+            let is_behind = |worker: &Rc<Worker>| !worker.recipe.is_current(&wanted.spec);
             wanted.new_recipe.is_some() || (program.is_none() && wanted.crew.serving().iter().any(is_behind))
         };
         let renewed: Vec<_> = wanted.iter().filter(is_due).map(|wanted| wanted.crew.clone()).collect();
@@ -237,7 +237,7 @@ impl Keeper {
         let want = |spec: Spec| {
             let running = self.crew(&spec.name);
             let count = machine.workers_for(&spec, &outline.crews, outline.memory);
-            if let Some(crew) = running.clone().filter(|crew| crew.spec().launch == spec.launch) {
+            if let Some(crew) = running.clone().filter(|crew| crew.recipe().is_current(&spec)) {
                 return Ok(Wanted { spec, count, crew, new_recipe: None, proof: None });
             }
             let sink = match &running {

@@ -4,7 +4,7 @@
 use std::io::{self, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use forecourt_runtime::unix;
 use serde_json::Value;
@@ -12,10 +12,12 @@ use serde_json::Value;
 use crate::commands::{Command, Reply};
 use crate::folder::KEEPER_SOCKET;
 use crate::process::threads::is_stopped;
-use crate::{Access, Channel, Refusal, Report, Waiting};
+use crate::{Access, Channel, Refusal, Report, Waiting, presence};
 
 /// For a report, which may itself wait for the server, the link and the workers.
 const REPORT_PATIENCE: Duration = Duration::from_secs(30);
+/// For a keeper to make its deleted state folder again.
+const REPAIR_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Client {
     socket: StateSocket,
@@ -33,6 +35,12 @@ pub enum ClientError {
     NotRunning(PathBuf),
     #[error("cannot talk to Forecourt through {}: {error}", .0.display(), error = .1)]
     Broken(PathBuf, io::Error),
+    #[error(
+        "Forecourt is running, but its state folder {} has been deleted or changed, and could not be made again\n\
+         its log says why",
+        .0.display()
+    )]
+    StateLost(PathBuf),
     /// The keeper or the server is there, but hangs.
     #[error("{0}")]
     NoAnswer(String),
@@ -105,7 +113,7 @@ impl Client {
     /// For the server, on its event loop: the keeper asks it things before it answers. It also gives the steps taken.
     pub async fn ask(&self, command: &Command) -> Result<(Value, Vec<String>), ClientError> {
         let channel =
-            Channel::new(self.socket.connect()?.into()).map_err(|error| self.socket.broken(error))?;
+            Channel::new(self.socket.connect_now()?.into()).map_err(|error| self.socket.broken(error))?;
         channel.post(command, Vec::new());
         let mut steps = Vec::new();
         loop {
@@ -156,7 +164,22 @@ impl StateSocket {
         Self { state_dir: state_dir.into(), name }
     }
 
+    /// If the socket is gone and the keeper is not, this waits a moment for the keeper to make it again.
     pub fn connect(&self) -> Result<UnixStream, ClientError> {
+        let start = Instant::now();
+        loop {
+            match self.connect_now() {
+                Err(ClientError::NotRunning(_)) if presence::is_announced(&self.state_dir) => {}
+                outcome => return outcome,
+            }
+            if start.elapsed() > REPAIR_PATIENCE {
+                return Err(ClientError::StateLost(self.state_dir.clone()));
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    fn connect_now(&self) -> Result<UnixStream, ClientError> {
         let connected = unix::with_short_address(&self.path(), |address| UnixStream::connect(address));
         connected.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {

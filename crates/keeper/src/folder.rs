@@ -3,21 +3,24 @@
 //! The folder stays the keeper's own even where the server runs as another user. That user's group may add to it, and
 //! the sticky bit keeps it from replacing what is ours, so root never follows a path that the server could bend.
 
+use std::cell::RefCell;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use forecourt_runtime::{Log, unix};
 use forecourt_server::{Lock, StartError, StateDir};
 
-use crate::{NODES_FOLDER, Refusal, User};
+use crate::{NODES_FOLDER, Refusal, User, presence};
 
 pub const CONTROL_SOCKET: &str = "control.sock";
 pub const KEEPER_SOCKET: &str = "keeper.sock";
+const LOCK: &str = "lock";
 /// What a socket's address holds, less room for a pool's name and a number.
 const MAX_RUN_PATH: usize = 107 - 48;
 const WAIT_FOR_LAST_SERVER: Duration = Duration::from_secs(10);
@@ -26,21 +29,55 @@ pub struct Folder {
     path: PathBuf,
     /// For the workers' sockets. It is emptied at every start and stop.
     run: PathBuf,
-    _lock: Lock,
+    lock: RefCell<Arc<Lock>>,
+    _presence: Option<UnixDatagram>,
 }
 
 impl Folder {
     pub fn claim(path: &Path) -> Result<Self, StartError> {
-        let lock = Lock::take(path, "lock")?;
+        let lock = Arc::new(Lock::take(path, LOCK)?).into();
         let mut run = path.join("run");
         if run.as_os_str().len() > MAX_RUN_PATH {
             let mut hasher = DefaultHasher::new();
             path.hash(&mut hasher);
             run = format!("/tmp/forecourt-run-{:016x}", hasher.finish()).into();
         }
-        let folder = Self { path: path.into(), run, _lock: lock };
+        let folder = Self { path: path.into(), run, lock, _presence: presence::announce(path) };
         folder.tidy();
         Ok(folder)
+    }
+
+    pub fn lock(&self) -> Arc<Lock> {
+        self.lock.borrow().clone()
+    }
+
+    /// For a folder that has been deleted or replaced. It makes the folder if need be.
+    pub fn lock_again(&self) -> Result<Lock, StartError> {
+        Lock::take(&self.path, LOCK)
+    }
+
+    /// A user who may write to a folder on the way could move ours aside and leave a link in its place. Root would then
+    /// change owners and permissions wherever that link leads.
+    pub fn check_only_root_can_redirect(&self) -> Result<(), Refusal> {
+        const STICKY: u32 = 0o1000;
+        let is_open = |about: fs::Metadata| {
+            let others_may_write = about.is_dir() && about.mode() & 0o022 != 0 && about.mode() & STICKY == 0;
+            about.uid() != 0 || others_may_write
+        };
+        let open = self.path.ancestors().find(|folder| fs::symlink_metadata(folder).is_ok_and(is_open));
+        match open {
+            Some(folder) if rustix::process::geteuid().is_root() => Err(Refusal::failed(format!(
+                "another user can change {}, so root does not write there unasked\n\
+                 stop Forecourt with `kill {}`, and start it again",
+                folder.display(),
+                std::process::id()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn keep_lock(&self, lock: Lock) {
+        self.lock.replace(Arc::new(lock));
     }
 
     /// The server of a keeper that was killed has its ports until the kernel has freed its memory.
@@ -129,6 +166,10 @@ impl Folder {
     }
 
     pub fn tidy(&self) {
+        // Our folder is gone, and one in its place may be another keeper's.
+        if !self.lock().is_in_place() {
+            return;
+        }
         for name in [CONTROL_SOCKET, KEEPER_SOCKET] {
             let _ = fs::remove_file(self.path.join(name));
         }

@@ -23,7 +23,7 @@ use crate::logs::Sink;
 use crate::nodes::Nodes;
 use crate::process::Reaper;
 use crate::server::{Link, Program, Servers};
-use crate::{Order, Outline, Refusal, machine, systemd};
+use crate::{NetworkDisk, Order, Outline, Refusal, machine, systemd};
 
 pub struct Options {
     pub source: Source,
@@ -132,7 +132,9 @@ impl Keeper {
         let commands = self.folder.listen(KEEPER_SOCKET)?;
         let serve = async {
             self.start(options.source, inherited).await?;
-            spawn_local(self.clone().take_commands(tokio::net::UnixListener::from_std(commands)?));
+            let commands = tokio::net::UnixListener::from_std(commands)?;
+            let commands = spawn_local(self.clone().take_commands(commands));
+            spawn_local(self.clone().keep_state_dir(commands));
             let announce = async {
                 if let Some(failure) = self.workers_started().await.filter(|_| options.in_background) {
                     return Err(Refusal::failed(failure));
@@ -153,6 +155,9 @@ impl Keeper {
 
     /// The server comes first, so that it serves what is cached while the application starts.
     async fn start(self: &Rc<Self>, source: Source, inherited: Vec<OwnedFd>) -> Result<(), Refusal> {
+        if let Some(warning) = NetworkDisk::under(self.folder.path()) {
+            self.log.warn(warning);
+        }
         let program = Rc::new(Program::ours()?);
         let server = Link::spawn(self, &program.path())?;
         let outline: Outline = server.ask(Order::Outline(source.clone())).await?;

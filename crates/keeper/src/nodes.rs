@@ -47,6 +47,9 @@ pub struct Assignment {
     /// For the sockets that stand for other machines' workers.
     pub room: PathBuf,
     pub user: Option<String>,
+    /// For each pool that has workers on nodes, the variables of its `env_file`, which the link may not be able to read.
+    #[serde(default)]
+    pub secrets: BTreeMap<String, BTreeMap<String, String>>,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -69,6 +72,12 @@ pub struct Nodes {
 impl Nodes {
     pub fn link(&self) -> Option<Rc<Link>> {
         self.link.borrow().clone()
+    }
+
+    /// Where the running link has its sockets.
+    pub fn socket_folder(&self) -> Option<PathBuf> {
+        self.link()?;
+        Some(self.assignment.borrow().as_ref()?.room.clone())
     }
 
     pub fn add_to(&self, roster: &mut Roster) {
@@ -123,18 +132,36 @@ impl Keeper {
         timeout(Duration::from_secs(10), link.ask(Order::Link(LinkOrder::Status))).await.ok()?.ok()
     }
 
-    fn assignment(&self) -> Result<Option<Assignment>, Refusal> {
+    pub fn assignment(&self) -> Result<Option<Assignment>, Refusal> {
         let outline = &self.setup().outline;
         let Some(plan) = outline.nodes.clone() else { return Ok(None) };
         let user = User::other(outline.fixed.user.as_deref())?;
         self.folder.admit_link(user.as_ref())?;
         Ok(Some(Assignment {
+            secrets: self.secrets_for_nodes(&plan)?,
             plan,
             releases: self.crews().iter().map(|crew| (crew.name.clone(), crew.recipe().release)).collect(),
             state_dir: self.folder.path().into(),
             room: self.folder.room_for("nodes.link", user.as_ref(), user.as_ref())?,
             user: user.map(|user| user.name),
         }))
+    }
+
+    fn secrets_for_nodes(&self, plan: &Value) -> Result<BTreeMap<String, BTreeMap<String, String>>, Refusal> {
+        let pools = plan["pools"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for crew in pools.filter_map(|pool| self.crew(pool)) {
+            for (name, value) in crew.recipe().secrets.clone() {
+                let value = value.into_string().map_err(|_| {
+                    Refusal::usage(format!(
+                        "{name} in the `env_file` of {} must be UTF-8 to go to nodes",
+                        crew.name
+                    ))
+                })?;
+                all.entry(crew.name.clone()).or_default().insert(name, value);
+            }
+        }
+        Ok(all)
     }
 
     async fn assign(self: &Rc<Self>, assignment: Assignment) -> Result<Rc<Link>, Refusal> {

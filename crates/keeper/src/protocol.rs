@@ -17,6 +17,14 @@ use crate::{LinkOrder, Refusal};
 pub struct Call<T = Order> {
     pub id: u64,
     pub order: T,
+    /// The keeper's [`Call::LEVEL`], by which a newer server can tell which settings the keeper would ignore.
+    #[serde(default)]
+    pub level: u32,
+}
+
+impl Call {
+    /// It grows whenever the keeper learns a setting that must not be ignored. Level 1 has `env_file`.
+    pub const LEVEL: u32 = 1;
 }
 
 #[derive(Deserialize, Serialize)]
@@ -46,6 +54,8 @@ pub enum Order {
     Load,
     /// Show that the process is alive, and give the `Heartbeats` of its event loops.
     Ping,
+    /// `state_dir` has been made again. Lock it again, and take calls on the control socket that comes with this.
+    ReclaimState,
     /// Stop accepting, give up the state, and only finish what is open.
     Retire,
     Stop,
@@ -118,6 +128,16 @@ impl Outline {
             crews: plan.pools.iter().filter_map(|pool| pool.crew.clone()).collect(),
             nodes: plan.nodes.as_ref().map(|nodes| json!(nodes)),
         }
+    }
+
+    /// Fails if a keeper of this level would ignore a setting.
+    pub fn check_level(&self, level: u32) -> Result<(), Refusal> {
+        if level < 1 && self.crews.iter().any(|crew| crew.launch.env_file.is_some()) {
+            return Err(Refusal::failed(
+                "the running keeper is too old for `env_file`\nstop Forecourt, and start it again",
+            ));
+        }
+        Ok(())
     }
 
     pub fn of_worker_node(node: &WorkerNode, crews: Vec<Crew>) -> Self {

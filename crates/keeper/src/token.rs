@@ -38,6 +38,17 @@ impl Keeper {
         Ok(())
     }
 
+    /// For a state folder that has been made again.
+    pub fn write_token_again(&self) {
+        let path = self.token_path();
+        if let Some(Err(error)) = self.token.borrow().as_ref().map(|token| write(&path, token)) {
+            self.log.warn(format_args!(
+                "the token lasts only for this run: cannot write {}: {error}",
+                path.display()
+            ));
+        }
+    }
+
     fn token_path(&self) -> PathBuf {
         self.folder.path().join(FILE)
     }

@@ -62,7 +62,14 @@ pub fn run() -> Result<(), Refusal> {
 }
 
 fn follow(link: &mut Option<Link>, assignment: &Assignment, log: &Log) -> Result<(), Refusal> {
-    let plan: NodesPlan = serde_json::from_value(assignment.plan.clone()).map_err(Refusal::failed)?;
+    let mut plan: NodesPlan = serde_json::from_value(assignment.plan.clone()).map_err(Refusal::failed)?;
+    // A node does not have the pool's `env_file`, so it gets that file's variables as part of `env`.
+    for crew in plan.exports.iter_mut().map(|export| &mut export.crew) {
+        plan.private_paths.extend(crew.launch.env_file.take());
+        for (name, value) in assignment.secrets.get(&crew.name).into_iter().flatten() {
+            crew.launch.env.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+    }
     let folder = assignment.state_dir.join(NODES_FOLDER);
     if link.is_none() {
         User::other(assignment.user.as_deref())?.map(|user| user.assume()).transpose()?;

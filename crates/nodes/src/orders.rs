@@ -51,7 +51,7 @@ pub fn obey(mut carry_out: impl FnMut(&Rc<Process>, Order) -> Result<Reply, Refu
         let _ignored = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
         let process = Rc::new(Process { channel, log: log.clone(), end: Notify::new() });
         loop {
-            let Call::<Value> { id, order } = tokio::select! {
+            let Call::<Value> { id, order, .. } = tokio::select! {
                 call = process.channel.receive() => call?,
                 () = process.end.notified() => return Ok(()),
             };

@@ -63,6 +63,10 @@ impl Database {
     }
 
     fn attempt<T>(&mut self, work: impl FnOnce(&Transaction) -> Result<T, Cause>) -> Result<T, Cause> {
+        // What is written to a file that somebody has deleted would be lost, so a new one is begun.
+        if matches!(self.path().try_exists(), Ok(false)) {
+            self.connection = None;
+        }
         let connection = match &mut self.connection {
             Some(connection) => connection,
             None => self.connection.insert(self.format.open(&self.folder)?),
@@ -182,6 +186,20 @@ mod tests {
         assert!(add_row(&FIRST, folder.path()).unwrap_err().to_string().contains("is in format 2"));
         assert!(FIRST.read(folder.path(), |_| Ok(())).is_err());
         assert_eq!(content(), before);
+    }
+
+    #[test]
+    fn a_file_that_was_deleted_while_it_was_open_is_begun_anew() {
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path().join("state");
+        let mut database = Database::new(&FIRST, folder.clone(), Log::new(io::sink()).unwrap());
+        let mut add_row =
+            || database.change(|file| Ok(file.execute("INSERT INTO t VALUES (1)", [])?)).unwrap();
+        add_row();
+        std::fs::remove_dir_all(&folder).unwrap();
+        add_row();
+        let count = |file: &Transaction| Ok(file.query_row("SELECT count(*) FROM t", [], |row| row.get(0))?);
+        assert_eq!(FIRST.read(&folder, count).unwrap(), Some(1));
     }
 
     #[test]

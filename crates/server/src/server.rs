@@ -189,6 +189,11 @@ impl Server {
         Ok(())
     }
 
+    /// For a `state_dir` that has been deleted and made again.
+    pub fn reclaim_state(&mut self) -> Result<(), StartError> {
+        self.state.as_mut().map_or(Ok(()), |(_, state_dir)| state_dir.reclaim())
+    }
+
     pub fn set_roster(&self, roster: Roster) {
         *self.shared.roster.lock() = roster;
         self.shared.follow_roster();

@@ -1,8 +1,8 @@
 //! The folder that holds a server's state. One server at a time owns it.
 
-use std::fs::{DirBuilder, File, TryLockError};
+use std::fs::{DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -19,12 +19,13 @@ const CLUSTER: &str = "cluster";
 
 pub struct StateDir {
     path: PathBuf,
-    _lock: Lock,
+    lock: Lock,
 }
 
 /// The kernel gives it up when the process ends, however it ends.
 pub struct Lock {
-    _file: File,
+    file: File,
+    path: PathBuf,
 }
 
 impl StateDir {
@@ -33,10 +34,26 @@ impl StateDir {
     pub const CONTENTS: [&str; 6] = [Self::LOCK, CACHE, CERTIFICATES, JOBS, VIEWS, CLUSTER];
 
     pub fn claim(path: &Path) -> Result<Self, StartError> {
-        let state_dir = Self { path: path.into(), _lock: Lock::take(path, Self::LOCK)? };
-        // It is not worth refusing to start for, on a disk that is merely full.
-        let _ = make_private(&state_dir.cache());
+        let state_dir = Self { path: path.into(), lock: Lock::take(path, Self::LOCK)? };
+        state_dir.protect_cache();
         Ok(state_dir)
+    }
+
+    /// For a folder that has been deleted and made again.
+    pub fn reclaim(&mut self) -> Result<(), StartError> {
+        if !self.lock.is_in_place() {
+            self.lock = Lock::take(&self.path, Self::LOCK)?;
+        }
+        self.protect_cache();
+        Ok(())
+    }
+
+    /// Workers of other users can enter the state folder, and must not get into the cache.
+    fn protect_cache(&self) {
+        let cache = self.cache();
+        // It is not worth refusing to start for, on a disk that is merely full.
+        let _ = make_private(&cache)
+            .and_then(|()| std::fs::set_permissions(cache, Permissions::from_mode(0o700)));
     }
 
     pub fn certificates(state_dir: &Path) -> PathBuf {
@@ -81,7 +98,18 @@ impl Lock {
             }
         }
         let _ = file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id()));
-        Ok(Self { _file: file })
+        Ok(Self { file, path })
+    }
+
+    /// False once the file has been deleted, moved or replaced, since it then keeps nobody out.
+    pub fn is_in_place(&self) -> bool {
+        match (std::fs::metadata(&self.path), self.file.metadata()) {
+            (Ok(named), Ok(held)) => (named.dev(), named.ino()) == (held.dev(), held.ino()),
+            (Err(error), _) => {
+                !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+            }
+            (Ok(_), Err(_)) => false,
+        }
     }
 }
 

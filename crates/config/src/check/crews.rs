@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use forecourt_wire::url::Url;
 use toml::Spanned;
@@ -109,6 +109,8 @@ fn launch(
         command: command.get_ref().to_vec(),
         dir,
         env: table.env.as_ref().map(environment).transpose()?.unwrap_or_default(),
+        env_file: table.env_file.as_ref().map(|path| env_file(path, folder)).transpose()?,
+        inherit_env: inherit_env(table, file)?,
         user: table.user.as_ref().or(file.user.as_ref()).map(|user| user.get_ref().clone()),
         speaks: value_or_default(&table.protocol),
         preload: value_or_default(&table.preload),
@@ -126,6 +128,37 @@ fn launch(
         }
         _ => Ok(launch),
     }
+}
+
+/// Only the keeper reads it, since the server may not be allowed to.
+fn env_file(path: &Spanned<PathBuf>, folder: &Path) -> Result<PathBuf, Problem> {
+    let file = folder.join(path.get_ref());
+    if file.is_dir() || file.try_exists().is_ok_and(|exists| !exists) {
+        return Err(Problem::at(path.span(), format!("there is no file {}", file.display())));
+    }
+    Ok(file)
+}
+
+/// With a single application, the keeper's environment is that application's, as in a container. With several, or once
+/// a pool has secrets of its own, nothing says whose a variable is.
+fn inherit_env(table: &PoolTable, file: &File) -> Result<Option<Vec<String>>, Problem> {
+    if let Some(names) = &table.inherit_env {
+        let is_wrong = |name: &&String| name.is_empty() || name.contains(['=', ' ', ',', '\0']);
+        return match names.get_ref().iter().find(is_wrong) {
+            Some(wrong) => Err(Problem::at(names.span(), format!("`{wrong}` is not a variable's name"))
+                .help(
+                    "write each name on its own, with `*` for any text, as in [\"DATABASE_URL\", \"AWS_*\"]",
+                )),
+            None => Ok(Some(names.get_ref().to_vec())),
+        };
+    }
+    let pools = || file.pool.values().map(Spanned::get_ref);
+    let is_application = |pool: &&PoolTable| {
+        let runs_workers = pool.command.is_some() || pool.runner().is_some();
+        runs_workers && value_or_default(&pool.protocol) != Speaks::Other
+    };
+    let is_shared = pools().filter(is_application).count() > 1 || pools().any(|pool| pool.env_file.is_some());
+    Ok(is_shared.then(Vec::new))
 }
 
 /// Numbers and booleans are welcome without quotes.
@@ -194,6 +227,8 @@ fn refuse_crew_keys(table: &PoolTable) -> Result<(), Problem> {
         worker_memory,
         dir,
         env,
+        env_file,
+        inherit_env,
         user,
         after,
         ready,

@@ -144,6 +144,7 @@ impl Plone {
         let mut database = Crew { ready: socket("var/zeo.sock"), ..crew("zeo", "zeo", Vec::new()) };
         // A reload that changes these must not restart it.
         database.launch.env.retain(|name, _| ![POSTGRES, MEMCACHED].contains(&name.as_str()));
+        database.launch.env_file = None;
         let database = self.zeo.then_some(database);
         let intervals = [("backup", self.backup_every), ("pack", self.pack_every)];
         let intervals: Vec<_> = intervals

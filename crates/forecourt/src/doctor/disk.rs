@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use forecourt_config::Size;
+use forecourt_keeper::NetworkDisk;
 use rustix::fs::{Advice, fadvise};
 
 use super::Subject;
@@ -60,7 +61,15 @@ pub fn check(subject: &Subject) -> Verdict {
         verdict::finding("disk-fault", "The server cannot write to its disk", fault, advice)
     });
     let verdicts = [speed.map_or_else(unchecked, |speed| judge_speed(&speed)), judge_room(&room, folder)];
-    Verdict::from_iter(verdicts).with(fault)
+    let network = NetworkDisk::under(&subject.state_dir).map(|disk| {
+        verdict::finding(
+            "network-disk",
+            "The state is on a network file system",
+            disk.evidence(),
+            NetworkDisk::ADVICE,
+        )
+    });
+    Verdict::from_iter(verdicts).with(fault).with(network)
 }
 
 fn judge_speed(speed: &Speed) -> Verdict {

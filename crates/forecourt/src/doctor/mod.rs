@@ -6,6 +6,7 @@ mod certificates;
 mod databases;
 mod disk;
 mod estimate;
+mod isolation;
 mod links;
 mod names;
 mod print;
@@ -56,6 +57,7 @@ enum Check {
     Certificates,
     Names,
     Workers,
+    Isolation,
 }
 
 /// What is known before anything is measured.
@@ -64,6 +66,8 @@ struct Subject {
     machine: Machine,
     /// `None` for a server that runs without a file.
     plan: Option<Plan>,
+    /// The configuration file, if there is one.
+    file: PathBuf,
     /// These are there while Forecourt runs.
     server: Option<forecourt_server::Report>,
     keeper: Option<forecourt_keeper::Report>,
@@ -153,7 +157,11 @@ impl Subject {
         let traffic = client.findings();
         let error = traffic.as_ref().err().map(ToString::to_string);
         let keeper = forecourt_keeper::Client::new(&state_dir).status().ok();
-        Ok((Self { state_dir, machine: Machine::this(), plan, server, keeper, traffic: traffic.ok() }, error))
+        let file = config.absolute_path()?;
+        Ok((
+            Self { state_dir, machine: Machine::this(), plan, file, server, keeper, traffic: traffic.ok() },
+            error,
+        ))
     }
 
     fn traffic_of(&self, pool: &str) -> Option<&PoolWork> {
@@ -175,6 +183,7 @@ impl Check {
             Self::Certificates => certificates::check(subject),
             Self::Names => names::check(subject),
             Self::Workers => workers::check(subject),
+            Self::Isolation => isolation::check(subject),
         }
     }
 }

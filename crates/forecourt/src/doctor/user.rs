@@ -27,6 +27,10 @@ impl User {
         })
     }
 
+    pub fn id(&self) -> u32 {
+        self.id.as_raw()
+    }
+
     /// For good. The other threads stay who they are.
     pub fn take_over_thread(&self) -> io::Result<()> {
         set_thread_groups(&self.groups)?;

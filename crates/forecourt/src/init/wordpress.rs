@@ -22,6 +22,8 @@ const ASK_HOME: &str = include_str!("wordpress.php");
 const PATIENCE: Duration = Duration::from_secs(30);
 /// What distributions call the user of their web servers.
 const WEB_USERS: [&str; 5] = ["www-data", "apache", "nginx", "http", "nobody"];
+/// Users for the server, the best first. The package makes the first, and nearly every system has the others.
+const SERVER_USERS: [&str; 3] = ["forecourt", "nobody", "daemon"];
 /// Deep enough for a theme's or a plug-in's folder, and for the libraries that Debian links to.
 const LINK_DEPTH: usize = 4;
 /// Under `wp-content`, deep enough for `uploads/PLUGIN/FOLDER`.
@@ -35,7 +37,7 @@ pub struct Args {
     /// Where to listen [default: 127.0.0.1:8000, or the site's own port if its address is local]
     #[arg(long, value_name = "ADDR")]
     listen: Vec<Listen>,
-    /// Whom root runs the site as [default: the owner of wp-content]
+    /// Whom root runs PHP as [default: the owner of wp-content]
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
     #[command(flatten)]
@@ -46,8 +48,10 @@ struct Site {
     folder: PathBuf,
     /// Within the folder.
     root: String,
-    /// Only root can choose one.
+    /// PHP's. Only root can choose one.
     user: Option<User>,
+    /// Another than PHP's, so that PHP can read neither the certificates' keys nor the cache.
+    server_user: Option<User>,
     has_links_out: bool,
 }
 
@@ -67,9 +71,11 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let notes = site.notes(&home, &listen);
     if args.format.json {
         let (home, user) = (home.ok().map(|home| home.to_string()), site.user.map(|user| user.name));
-        output::json(
-            &json!({ "ok": true, "file": file, "listen": listen, "home": home, "user": user, "notes": notes }),
-        );
+        let server_user = site.server_user.map(|user| user.name).or(user.clone());
+        output::json(&json!({
+            "ok": true, "file": file, "listen": listen, "home": home, "user": user, "server_user": server_user,
+            "notes": notes,
+        }));
     } else {
         notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
         output::line(format_args!(
@@ -96,7 +102,10 @@ impl Site {
             None => None,
         };
         let real_root = fs::canonicalize(folder.join(&root)).unwrap_or_default();
-        Ok(Self { has_links_out: has_links_out(&real_root, &real_root, LINK_DEPTH), folder, root, user })
+        let is_root = rustix::process::geteuid().is_root();
+        let server_user = user.as_ref().filter(|_| is_root).and_then(|php| server_user(php, &real_root));
+        let has_links_out = has_links_out(&real_root, &real_root, LINK_DEPTH);
+        Ok(Self { folder, root, user, server_user, has_links_out })
     }
 
     /// The address that the site's database has for it. This runs the site's own code, so not as root.
@@ -136,18 +145,23 @@ impl Site {
 
     fn to_toml(&self, listen: &[Listen]) -> String {
         let line = |is_wanted: bool, text: &str| if is_wanted { format!("{text}\n") } else { String::new() };
-        let user = self.user.as_ref().map(|user| format!("user = {}\n", quoted(&user.name)));
+        let user_line = |user: &User| format!("user = {}\n", quoted(&user.name));
+        let php_user = self.user.as_ref().map(user_line).unwrap_or_default();
+        let (top_user, pool_user) = match &self.server_user {
+            Some(server) => (user_line(server), php_user),
+            None => (php_user, String::new()),
+        };
         format!(
             "listen = {}\n{}{}\n\
              [pool.php]\n\
-             php = {{ ini = {{ upload_max_filesize = \"64M\", post_max_size = \"64M\" }} }}\n\n\
+             php = {{ ini = {{ upload_max_filesize = \"64M\", post_max_size = \"64M\" }} }}\n{pool_user}\n\
              [[site]]\n\
              hosts = [\"*\"]\n\
              root = {}\n{}\
              pool = \"php\"\n\
              profile = \"wordpress\"\n",
             toml::Value::Array(listen.iter().map(quoted).collect()),
-            user.unwrap_or_default(),
+            top_user,
             line(self.folder.join("var").exists(), "state_dir = \".forecourt\""),
             quoted(&self.root),
             line(self.has_links_out, "follow_symlinks = true"),
@@ -176,6 +190,7 @@ impl Site {
                     guarded.iter().take(MAX_GUARDED).map(name).collect::<Vec<_>>().join(", ")
                 )
             }),
+            self.note_on_users(),
             self.has_links_out.then(|| "links lead out of the folder, so `follow_symlinks` is on".into()),
             self.user.as_ref().filter(is_phps).map(|user| {
                 format!(
@@ -186,6 +201,24 @@ impl Site {
             }),
         ];
         notes.into_iter().flatten().collect()
+    }
+
+    fn note_on_users(&self) -> Option<String> {
+        let php = &self.user.as_ref()?.name;
+        let remedy = "make a user for the server alone with `useradd --system forecourt`";
+        match &self.server_user {
+            Some(server) if server.name == SERVER_USERS[0] => None,
+            Some(server) => Some(format!(
+                "the server runs as {}, so that PHP cannot read its keys and its cache; if other programs run as \
+                 that user too, {remedy}, and name it in the top-level `user`",
+                server.name
+            )),
+            None => Some(format!(
+                "the server runs as {php} like PHP, which can therefore read its keys and its cache; to keep them \
+                 apart, {remedy}, let it read the site's files, name it in the top-level `user`, and put \
+                 `user = \"{php}\"` under [pool.php]"
+            )),
+        }
     }
 }
 
@@ -226,6 +259,14 @@ fn usual_user(root: &Path) -> Result<User, Failure> {
                 .into(),
         )
     })
+}
+
+/// `None` if no other user than PHP's could read the files that the server sends itself.
+fn server_user(php: &User, root: &Path) -> Option<User> {
+    let samples = [".", "wp-load.php", "wp-content", "wp-content/uploads"].map(|name| root.join(name));
+    let can_serve = |user: &User| samples.iter().all(|path| !path.exists() || user.can_read(path));
+    let mut users = SERVER_USERS.into_iter().filter_map(|name| User::named(name).ok());
+    users.find(|user| user.id != php.id && can_serve(user))
 }
 
 fn has_links_out(folder: &Path, root: &Path, depth: usize) -> bool {

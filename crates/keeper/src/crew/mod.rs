@@ -1,5 +1,6 @@
 //! A crew: the workers of one pool. Each has a numbered slot, and a task that keeps that slot filled.
 
+mod env_file;
 mod place;
 mod preloader;
 mod recipe;
@@ -16,6 +17,7 @@ use forecourt_server::Workers;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
+pub use env_file::read_env_file;
 pub use recipe::Recipe;
 pub use recycle::keep_recycling;
 pub use stuck::keep_finding_stuck_workers;

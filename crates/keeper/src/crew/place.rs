@@ -68,7 +68,7 @@ impl Place {
         fs::set_permissions(format!("/proc/self/fd/{}", socket.as_raw_fd()), Permissions::from_mode(0o666))
     }
 
-    fn socket(&self) -> Option<&std::path::Path> {
+    pub fn socket(&self) -> Option<&std::path::Path> {
         if let Endpoint::Unix(path) = &self.address.as_ref()?.endpoint { Some(path) } else { None }
     }
 }

@@ -3,12 +3,14 @@
 use std::cell::{Ref, RefCell};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
 use forecourt_config::{Crew as Spec, Speaks, placeholder};
 use tokio::sync::Mutex;
 
+use super::env_file::{Variables, read_env_file};
 use super::place::Place;
 use super::preloader::Preloader;
 use crate::folder::CONTROL_SOCKET;
@@ -21,6 +23,8 @@ pub struct Recipe {
     /// All but its `launch` may change.
     spec: RefCell<Spec>,
     pub user: Option<User>,
+    /// What its `env_file` held when the recipe was made.
+    pub secrets: Variables,
     /// The server's, who must be able to connect.
     pub server_user: Option<User>,
     /// The folder for the workers' sockets.
@@ -41,8 +45,24 @@ impl Recipe {
         }
         let user = User::other(spec.launch.user.as_deref())?;
         let room = keeper.folder.room_for(&spec.name, user.as_ref(), server_user.as_ref())?;
+        let secrets = secrets_of(&spec)?;
+        log_withheld_variables(keeper, &spec);
         let release = fastrand::u64(..);
-        Ok(Self { spec: spec.into(), user, server_user, room, sink, release, preloader: Mutex::default() })
+        Ok(Self {
+            spec: spec.into(),
+            user,
+            secrets,
+            server_user,
+            room,
+            sink,
+            release,
+            preloader: Mutex::default(),
+        })
+    }
+
+    /// Whether it starts workers just as a new recipe for this crew would.
+    pub fn is_current(&self, spec: &Spec) -> bool {
+        self.spec().launch == spec.launch && secrets_of(spec).is_ok_and(|secrets| secrets == self.secrets)
     }
 
     pub fn spec(&self) -> Ref<'_, Spec> {
@@ -134,6 +154,7 @@ impl Recipe {
             ourselves: keeper.setup().program.path(),
         };
         let mut command = launcher.command();
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| launch.inherits(name.as_bytes())));
         command.stdin(input.map_or(Stdio::null(), |(_, socket)| socket.into()));
         if let Some(user) = &self.user {
             command.env("HOME", &user.home).env("USER", &user.name).env("LOGNAME", &user.name);
@@ -144,7 +165,27 @@ impl Recipe {
             .env("FORECOURT_CONTROL", keeper.folder.path().join(CONTROL_SOCKET))
             // Python would keep its last words in a buffer.
             .env("PYTHONUNBUFFERED", "1")
+            .envs(&self.secrets)
             .envs(launch.env.iter().map(|(name, value)| (name, fill(value))));
         Child::spawn(command, output, &keeper.reaper)
+    }
+}
+
+fn secrets_of(spec: &Spec) -> Result<Variables, Refusal> {
+    let secrets = spec.launch.env_file.as_deref().map(read_env_file).transpose();
+    secrets.map(Option::unwrap_or_default).map_err(Refusal::usage)
+}
+
+/// An application that misses a variable rarely says so clearly.
+fn log_withheld_variables(keeper: &Keeper, spec: &Spec) {
+    let names =
+        std::env::vars_os().map(|(name, _)| name).filter(|name| !spec.launch.inherits(name.as_bytes()));
+    let names: Vec<_> = names.map(|name| name.to_string_lossy().into_owned()).collect();
+    if !names.is_empty() {
+        keeper.log.info(format_args!(
+            "the pool {} does not get these variables of Forecourt's, unless `inherit_env` names them: {}",
+            spec.name,
+            names.join(", ")
+        ));
     }
 }

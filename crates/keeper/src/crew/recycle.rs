@@ -1,4 +1,4 @@
-//! Replacing workers that have grown too large, have served their number of requests, or hang.
+//! Replacing workers that have grown too large, have served their number of requests, hang, or cannot be reached.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -25,8 +25,8 @@ pub async fn keep_recycling(keeper: Rc<Keeper>, crew: Rc<Crew>) {
         || crew.spec().is_probed || crew.spec().max_memory.or(crew.spec().max_requests).is_some();
     let mut weighed = Instant::now();
     loop {
-        let has_stuck_worker = || crew.serving().iter().any(|worker| worker.is_stuck.get());
-        keeper.until(|| !is_kept() || has_limits() || has_stuck_worker()).await;
+        let has_faulty_worker = || crew.serving().iter().any(|worker| why(&crew, worker, None).is_some());
+        keeper.until(|| !is_kept() || has_limits() || has_faulty_worker()).await;
         if !is_kept() {
             return;
         }
@@ -54,6 +54,9 @@ fn why(crew: &Crew, worker: &Worker, memory: Option<&u64>) -> Option<String> {
     }
     if worker.unanswered_probes.get() >= spec.probe.fall.max(MIN_UNANSWERED) {
         return Some("has stopped answering its health check".into());
+    }
+    if worker.has_lost_socket.get() {
+        return Some("has lost its socket".into());
     }
     if worker.is_stuck.get() {
         return Some("is stuck in all its threads".into());

@@ -37,6 +37,8 @@ pub struct Worker {
     /// What that count was when the keeper last looked whether it has a free thread.
     pub pinged_at_timeouts: Cell<u32>,
     pub is_stuck: Cell<bool>,
+    /// Its socket's file has been deleted, so nobody can connect to it.
+    pub has_lost_socket: Cell<bool>,
     state: Cell<State>,
     /// The server that counts its requests now, its count, and the sum of earlier servers' counts.
     tally: Cell<(u32, u64, u64)>,
@@ -96,6 +98,7 @@ impl Engagement {
             timeouts_in_a_row: 0.into(),
             pinged_at_timeouts: 0.into(),
             is_stuck: false.into(),
+            has_lost_socket: false.into(),
             place,
         });
         keeper.enrol(worker.clone());
@@ -139,6 +142,10 @@ impl Drop for Engagement {
 impl Worker {
     pub fn address(&self) -> Option<&ServerAddress> {
         self.place.address.as_ref()
+    }
+
+    pub fn socket(&self) -> Option<&std::path::Path> {
+        self.place.socket()
     }
 
     pub fn state(&self) -> State {

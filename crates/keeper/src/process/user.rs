@@ -2,7 +2,8 @@
 
 use std::ffi::CString;
 use std::io;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{Signal, geteuid};
 use uzers::os::unix::UserExt;
@@ -35,6 +36,26 @@ impl User {
             ))),
             user => Ok(user),
         }
+    }
+
+    /// Whether the permission bits of this file, and of the folders above it, let the user read it. ACLs are not looked at.
+    pub fn can_read(&self, path: &Path) -> bool {
+        const READ: u32 = 0o4;
+        const ENTER: u32 = 0o1;
+        let groups = uzers::get_user_groups(&self.name, self.group).unwrap_or_default();
+        let may = |path: &Path, bit: u32| {
+            let Ok(about) = path.metadata() else { return false };
+            let is_member =
+                about.gid() == self.group || groups.iter().any(|group| group.gid() == about.gid());
+            let shift = match (about.uid() == self.id, is_member) {
+                (true, _) => 6,
+                (false, true) => 3,
+                (false, false) => 0,
+            };
+            self.id == 0 || (about.mode() >> shift) & bit != 0
+        };
+        let Ok(path) = path.canonicalize() else { return false };
+        may(&path, READ) && path.ancestors().skip(1).all(|folder| may(folder, ENTER))
     }
 
     /// Makes this process the user's for good, with the user's groups.

@@ -105,7 +105,7 @@ impl Link {
         if matches!(order, Order::Stop) {
             self.is_told_to_stop.set(true);
         }
-        self.channel.post(&Call { id: 0, order }, Vec::new());
+        self.channel.post(&Call { id: 0, order, level: Call::LEVEL }, Vec::new());
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, order: Order) -> Result<T, Refusal> {
@@ -171,7 +171,7 @@ impl Link {
         self.last_id.set(id);
         let call = OpenCall { answer, occupies_main_thread: order.occupies_main_thread() };
         self.open_calls.borrow_mut().insert(id, call);
-        self.channel.post(&Call { id, order }, descriptors);
+        self.channel.post(&Call { id, order, level: Call::LEVEL }, descriptors);
         receiver
     }
 }

@@ -41,7 +41,7 @@ pub struct Servers {
     lineage: RefCell<Lineage>,
     /// Like the listeners, these outlive every server, so a call waits for the next instead of failing.
     relay: UnixListener,
-    control: UnixListener,
+    control: RefCell<UnixListener>,
 }
 
 impl Servers {
@@ -57,8 +57,18 @@ impl Servers {
             crashes,
             lineage: lineage.into(),
             relay,
-            control: folder.listen(CONTROL_SOCKET)?,
+            control: folder.listen(CONTROL_SOCKET)?.into(),
         })
+    }
+
+    /// For a control socket whose file has been deleted.
+    pub fn listen_again(&self, folder: &Folder) -> Result<(), Refusal> {
+        self.control.replace(folder.listen(CONTROL_SOCKET)?);
+        Ok(())
+    }
+
+    pub fn control_socket(&self) -> std::io::Result<UnixListener> {
+        self.control.borrow().try_clone()
     }
 
     pub fn current(&self) -> Option<Rc<Link>> {
@@ -110,9 +120,8 @@ impl Keeper {
             self.provide_token();
         }
         let mut descriptors = setup.sockets.borrow().descriptors()?;
-        for listener in [&self.servers.relay, &self.servers.control] {
-            descriptors.push(OwnedFd::from(listener.try_clone()?));
-        }
+        descriptors
+            .extend([self.servers.relay.try_clone()?, self.servers.control_socket()?].map(OwnedFd::from));
         if descriptors.len() > MAX_DESCRIPTORS {
             return Err(Refusal::usage(format!(
                 "there can be {} listening sockets at most",

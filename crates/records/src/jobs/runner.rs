@@ -21,7 +21,8 @@ impl Runner {
     }
 
     pub fn sign_in(&mut self) -> io::Result<()> {
-        if self.lock.is_none() {
+        // The file is gone if the state folder has been deleted.
+        if self.lock.is_none() || !self.path().exists() {
             self.living()?;
             let file = File::create(self.path())?;
             file.lock()?;

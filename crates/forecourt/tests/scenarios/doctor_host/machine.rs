@@ -49,6 +49,24 @@ fn a_disk_that_the_server_cannot_write_is_named() {
 }
 
 #[test]
+fn a_state_folder_on_a_network_file_system_is_named_by_check_the_log_and_the_doctor() {
+    let folder = folder("");
+    let spawn =
+        |verb| folder.spawn_command(Command::new(PROGRAM).arg(verb).env("LD_PRELOAD", &*super::FAULTS));
+    assert_eq!(spawn("check").wait().assert_exit(0).stderr, "");
+    let here = folder.path("").canonicalize().unwrap();
+    let mounts =
+        format!("1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 0:2 / {} rw - nfs4 files:/ rw\n", here.display());
+    folder.write("proc/self/mountinfo", mounts);
+    let warning = "is on a network file system (nfs4)";
+    spawn("check").wait().assert_exit(0).assert_complains(warning);
+    assert!(doctor(&folder, "disk").assert_says(warning).findings().any(|it| it["kind"] == "network-disk"));
+    let keeper = spawn("run");
+    keeper.address();
+    assert!(keeper.log().contains(warning), "{}", keeper.log());
+}
+
+#[test]
 fn the_file_limit_is_that_of_the_running_server() {
     let folder = folder("");
     let limited = |verb: &[&str]| {

@@ -1,5 +1,6 @@
 //! `doctor`'s checks of the host, with the real binary. Each test plants a fault, sees it named, and mends it.
 
+mod isolation;
 mod machine;
 mod network;
 mod workers;
@@ -12,8 +13,8 @@ use serde_json::Value;
 
 use crate::harness::{Folder, Origin, PROGRAM, Setup, ok, wait_until};
 
-const CHECKS: [&str; 8] =
-    ["disk", "files", "swap", "servers", "databases", "certificates", "names", "workers"];
+const CHECKS: [&str; 9] =
+    ["disk", "files", "swap", "servers", "databases", "certificates", "names", "workers", "isolation"];
 
 static FAULTS: LazyLock<PathBuf> = LazyLock::new(|| {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/scenarios/doctor_host/faults.c");

@@ -4,6 +4,8 @@ mod admin;
 mod browsing;
 #[cfg(feature = "outside")]
 mod deploys;
+#[cfg(feature = "outside")]
+mod environment;
 mod hangs;
 #[cfg(feature = "outside")]
 mod nodes;
@@ -14,6 +16,7 @@ mod reloads;
 mod service;
 #[cfg(feature = "outside")]
 mod site;
+mod state_dir;
 mod top;
 #[cfg(feature = "outside")]
 mod traffic;

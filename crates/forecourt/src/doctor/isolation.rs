@@ -1,0 +1,154 @@
+//! Whether an application can read what is not its own: the server's keys and cache, or another pool's secrets.
+
+use std::path::Path;
+
+use forecourt_admin::Finding;
+use forecourt_config::{Certificate, Crew, Plan, PoolPlan};
+use forecourt_keeper::User;
+
+use super::Subject;
+use super::verdict::{self, Verdict};
+
+/// A variable whose name holds one of these is taken for a secret.
+const SECRET_WORDS: [&str; 8] =
+    ["SECRET", "PASS", "TOKEN", "KEY", "CREDENTIAL", "SALT", "DSN", "DATABASE_URL"];
+const NEEDS_ROOT: &str = "Only root can start processes as different users, so root must start Forecourt.";
+
+/// A pool whose workers take requests, and so run code that visitors can reach.
+struct Application<'a> {
+    pool: &'a PoolPlan,
+    crew: &'a Crew,
+    user: User,
+}
+
+pub fn check(subject: &Subject) -> Verdict {
+    let Some(plan) = &subject.plan else { return Verdict::default() };
+    // Whatever has no `user` runs as whoever starts Forecourt.
+    let keeper = subject.keeper.as_ref().map(|keeper| keeper.pid);
+    let starter = keeper.and_then(super::User::of_process).map(|user| user.id());
+    let starter = starter.unwrap_or_else(|| rustix::process::geteuid().as_raw()).to_string();
+    let user = |name: &Option<String>| User::named(name.as_ref().unwrap_or(&starter)).ok();
+    let Some(server) = user(&plan.user) else {
+        return Verdict::reading("not checked: the server's user is unknown");
+    };
+    let applications: Vec<_> = (plan.pools.iter().filter(|pool| pool.takes_requests()))
+        .filter_map(|pool| {
+            let crew = pool.crew.as_ref()?;
+            Some(Application { pool, crew, user: user(&crew.launch.user)? })
+        })
+        .collect();
+
+    let mut readings = vec![format!("the server runs as {}", server.name)];
+    readings.extend(applications.iter().map(Application::runs_as));
+    // Somebody who tries one application out under their own name has no keys to lose.
+    let is_trial = plan.user.is_none() && plan.listen_tls.is_empty() && applications.len() < 2;
+    let findings = [
+        server_user(&applications, &server).filter(|_| !is_trial),
+        shared_user(&applications),
+        readable_secrets(plan, &subject.file, &applications, &server),
+        inherited_secrets(&applications, keeper),
+    ];
+    Verdict { readings, findings: findings.into_iter().flatten().collect() }
+}
+
+impl Application<'_> {
+    fn runs_as(&self) -> String {
+        format!("the pool {} runs as {}", self.pool.name, self.user.name)
+    }
+}
+
+/// `None` without evidence.
+fn finding(kind: &str, title: &str, evidence: Vec<String>, advice: &str) -> Option<Finding> {
+    (!evidence.is_empty()).then(|| Finding { evidence, ..verdict::finding(kind, title, "", advice) })
+}
+
+fn server_user(applications: &[Application], server: &User) -> Option<Finding> {
+    let is_exposed = |application: &&Application| [0, server.id].contains(&application.user.id);
+    let exposed: Vec<_> = applications.iter().filter(is_exposed).collect();
+    let advice = format!(
+        "The server runs as {}. A faulty plug-in could take the keys, or plant pages in the cache. Give the server \
+         a `user` that nothing else has, at the top of the file, and each pool another under its [pool.NAME]. \
+         Then stop Forecourt and start it again. {NEEDS_ROOT}",
+        server.name
+    );
+    let title = "An application can read the certificates' keys and the cache";
+    let evidence = exposed.iter().map(|application| application.runs_as()).collect();
+    let mut finding = finding("server-user", title, evidence, &advice)?;
+    finding.risk = Some(if exposed.iter().any(|application| application.pool.plone.is_some()) {
+        "the server's user must still be able to read each `root` and Plone's `var/reports`, and with nodes the \
+         whole instance."
+            .into()
+    } else {
+        "the server's user must still be able to read each `root`.".into()
+    });
+    Some(finding)
+}
+
+fn shared_user(applications: &[Application]) -> Option<Finding> {
+    let is_shared =
+        |one: &&Application| applications.iter().filter(|it| it.user.id == one.user.id).count() > 1;
+    let evidence = applications.iter().filter(is_shared).map(Application::runs_as).collect();
+    let advice = format!(
+        "Processes of one user can read each other's variables and files. If these applications must not trust each \
+         other, give each pool a `user` of its own. {NEEDS_ROOT}"
+    );
+    finding("shared-user", "Several pools run as one user", evidence, &advice)
+}
+
+/// It leaves out what follows from a user that is named by another finding.
+fn readable_secrets(
+    plan: &Plan,
+    configuration: &Path,
+    applications: &[Application],
+    server: &User,
+) -> Option<Finding> {
+    // Each file, with what it holds and the user whose secret that is.
+    let mut files: Vec<(&Path, String, u32)> = Vec::new();
+    for site in plan.sites.iter() {
+        if let Certificate::Files(pair) = &site.certificate {
+            files.push((&pair.key, "a certificate's key".into(), server.id));
+        }
+    }
+    let state = ["cache", "certificates"].map(|name| plan.state_dir.join(name));
+    files.extend(state.iter().map(|folder| (&**folder, "the server's state".into(), server.id)));
+    for Application { pool, crew, user } in applications {
+        if let Some(file) = &crew.launch.env_file {
+            files.push((file, format!("the secrets of the pool {}", pool.name), user.id));
+        }
+        if let Some(name) = crew.launch.env.keys().find(|name| is_secret(name)) {
+            files.push((configuration, format!("{name} in the `env` of the pool {}", pool.name), user.id));
+        }
+    }
+    let mut evidence = Vec::new();
+    for Application { pool, user, .. } in applications.iter().filter(|it| it.user.id != 0) {
+        for (path, what, _) in
+            files.iter().filter(|(path, _, owner)| *owner != user.id && user.can_read(path))
+        {
+            evidence.push(format!("the pool {} can read {}, which holds {what}", pool.name, path.display()));
+        }
+    }
+    evidence.sort();
+    evidence.dedup();
+    let advice = "Keep a pool's secrets in its `env_file`, which only root needs to read: `chmod 600` it. \
+                  Only the server's user needs to read a key.";
+    finding("readable-secret", "An application can read a secret that is not its own", evidence, advice)
+}
+
+fn inherited_secrets(applications: &[Application], keeper: Option<u32>) -> Option<Finding> {
+    let environment = std::fs::read(format!("/proc/{}/environ", keeper?)).ok()?;
+    let environment = String::from_utf8_lossy(&environment);
+    let names = environment.split('\0').filter_map(|variable| Some(variable.split_once('=')?.0));
+    let evidence = names.filter(|name| is_secret(name)).filter_map(|name| {
+        let heirs = applications.iter().filter(|it| it.crew.launch.inherits(name.as_bytes()));
+        let pools: Vec<_> = heirs.map(|it| &*it.pool.name).collect();
+        (pools.len() > 1).then(|| format!("{name} goes to the pools {}", pools.join(", ")))
+    });
+    let advice = "Move each secret to the `env_file` of the pool that needs it, and narrow `inherit_env`.";
+    let title = "Several pools inherit a secret from Forecourt's environment";
+    finding("inherited-secret", title, evidence.collect(), advice)
+}
+
+fn is_secret(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    SECRET_WORDS.iter().any(|word| name.contains(word))
+}

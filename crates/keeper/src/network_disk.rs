@@ -1,0 +1,100 @@
+//! Finding out whether `state_dir` is on a network file system.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::presence::real_path;
+
+/// As the kernel names them. One that is served through FUSE may have `fuse.` before its name.
+const NETWORK_FILE_SYSTEMS: [&str; 27] = [
+    "nfs",
+    "nfs4",
+    "cifs",
+    "smb3",
+    "smbfs",
+    "9p",
+    "afs",
+    "ceph",
+    "ceph-fuse",
+    "coda",
+    "lustre",
+    "gfs2",
+    "ocfs2",
+    "gpfs",
+    "beegfs",
+    "orangefs",
+    "pvfs2",
+    "vboxsf",
+    "glusterfs",
+    "sshfs",
+    "davfs",
+    "s3fs",
+    "gcsfuse",
+    "rclone",
+    "juicefs",
+    "mfs",
+    "blobfuse2",
+];
+
+/// It displays as a warning for the operator.
+pub struct NetworkDisk {
+    state_dir: PathBuf,
+    file_system: String,
+}
+
+impl NetworkDisk {
+    pub const ADVICE: &str = "SQLite's write-ahead log and file locks are not safe there, so a crash can lose purges, \
+                              jobs and view counts. Set `state_dir` to a folder on a local disk.";
+
+    /// `None` for a local disk. The folder need not exist yet.
+    pub fn under(state_dir: &Path) -> Option<Self> {
+        let mounts = std::fs::read("/proc/self/mountinfo").ok()?;
+        let mounts = String::from_utf8_lossy(&mounts);
+        let file_system = file_system_of(&real_path(state_dir), &mounts)?;
+        NETWORK_FILE_SYSTEMS
+            .contains(&file_system.trim_start_matches("fuse."))
+            .then(|| Self { state_dir: state_dir.into(), file_system: file_system.into() })
+    }
+
+    pub fn evidence(&self) -> String {
+        format!(
+            "the state folder {} is on a network file system ({})",
+            self.state_dir.display(),
+            self.file_system
+        )
+    }
+}
+
+impl fmt::Display for NetworkDisk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}. {}", self.evidence(), Self::ADVICE)
+    }
+}
+
+/// The deepest mount above the path counts, and of several in one place the last. See `proc_pid_mountinfo(5)`.
+fn file_system_of<'a>(path: &Path, mounts: &'a str) -> Option<&'a str> {
+    let above = mounts.lines().filter_map(|line| {
+        let (about_mount, about_file_system) = line.split_once(" - ")?;
+        let folder = about_mount.split(' ').nth(4)?.replace("\\040", " ").replace("\\134", "\\");
+        path.starts_with(&folder).then_some((folder.len(), about_file_system.split(' ').next()?))
+    });
+    above.max_by_key(|(depth, _)| *depth).map(|(_, file_system)| file_system)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_deepest_and_latest_mount_decides() {
+        let mounts = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n\
+                      2 1 0:2 / /my\\040sites rw shared:1 - autofs systemd-1 rw\n\
+                      3 2 0:3 / /my\\040sites rw shared:2 - nfs4 files:/sites rw\n\
+                      4 3 0:4 / /my\\040sites/fast rw - tmpfs tmpfs rw\n";
+        let paths = ["/my sites/var", "/my sites/fast/var", "/my sites2/var"];
+        assert_eq!(
+            paths.map(|path| file_system_of(path.as_ref(), mounts).unwrap()),
+            ["nfs4", "tmpfs", "ext4"]
+        );
+    }
+}

@@ -1,0 +1,158 @@
+//! Making `state_dir` again after it has been deleted, emptied or moved while Forecourt runs.
+//!
+//! The server is not replaced for this, because what it has in memory, such as cached pages and certificates, is all
+//! that is left of the state.
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use forecourt_runtime::event_loop;
+use tokio::net::UnixListener;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::sleep;
+
+use crate::folder::{CONTROL_SOCKET, KEEPER_SOCKET};
+use crate::keeper::Keeper;
+use crate::{Order, Refusal, User};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// Whoever is deleting the folder should finish first.
+const SETTLE: Duration = Duration::from_millis(250);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+/// What is no longer where it should be.
+#[derive(Default)]
+struct Damage {
+    /// The lock is the first file in the folder, so without it everything else is suspect too.
+    has_lost_lock: bool,
+    missing: Vec<PathBuf>,
+}
+
+impl Keeper {
+    /// Runs until the keeper stops. `commands` is the task that listens on the keeper's socket.
+    pub async fn keep_state_dir(self: Rc<Self>, mut commands: JoinHandle<()>) {
+        let watch = async {
+            let mut last_failure = None;
+            loop {
+                sleep(LOOK_EVERY).await;
+                if self.find_damage().await.is_none() {
+                    continue;
+                }
+                sleep(SETTLE).await;
+                let Some(damage) = self.find_damage().await else { continue };
+                let failure = self.repair(&damage, &mut commands).err().map(|refusal| refusal.message);
+                if let Some(cause) = &failure {
+                    if failure != last_failure {
+                        let folder = self.folder.path().display();
+                        self.warn_at_length(&format!(
+                            "the state folder {folder} has been deleted or changed, and cannot be made again: {cause}\n\
+                             until it can, commands may not find Forecourt, and workers may not start"
+                        ));
+                    }
+                    sleep(PAUSE_AFTER_FAILURE).await;
+                }
+                last_failure = failure;
+            }
+        };
+        self.unless_stopping(watch).await;
+    }
+
+    /// It looks from another thread, so that a disk that stalls does not stall the keeper.
+    async fn find_damage(&self) -> Option<Damage> {
+        let mut paths = self.own_sockets().to_vec();
+        paths.extend(self.crews().iter().map(|crew| crew.recipe().room.clone()));
+        paths.extend(self.nodes.socket_folder());
+        let workers = self.crews().into_iter().flat_map(|crew| crew.serving());
+        let reachable = workers.filter(|worker| !worker.has_lost_socket.get());
+        paths.extend(reachable.filter_map(|worker| Some(worker.socket()?.to_owned())));
+        let lock = self.folder.lock();
+        let look = move || {
+            paths.retain(|path| matches!(path.try_exists(), Ok(false)));
+            Ok(Damage { has_lost_lock: !lock.is_in_place(), missing: paths })
+        };
+        let damage = event_loop::off_loop(look).await.unwrap_or_default();
+        (damage.has_lost_lock || !damage.missing.is_empty()).then_some(damage)
+    }
+
+    fn own_sockets(&self) -> [PathBuf; 2] {
+        [KEEPER_SOCKET, CONTROL_SOCKET].map(|name| self.folder.path().join(name))
+    }
+
+    fn repair(self: &Rc<Self>, damage: &Damage, commands: &mut JoinHandle<()>) -> Result<(), Refusal> {
+        let has_other_users = self.setup().outline.fixed.user.is_some()
+            || self.crews().iter().any(|crew| crew.recipe().user.is_some());
+        if damage.has_lost_lock && has_other_users {
+            self.folder.check_only_root_can_redirect()?;
+        }
+        let lock = damage.has_lost_lock.then(|| self.folder.lock_again()).transpose()?;
+        self.make_folders()?;
+        if damage.has_lost_lock || self.own_sockets().iter().any(|path| damage.missing.contains(path)) {
+            self.servers.listen_again(&self.folder)?;
+            let listener = UnixListener::from_std(self.folder.listen(KEEPER_SOCKET)?)?;
+            std::mem::replace(commands, spawn_local(self.clone().take_commands(listener))).abort();
+            self.write_token_again();
+            spawn_local(self.clone().have_server_reclaim_state());
+        }
+        // Only now, so that a repair that failed half way is tried again in full.
+        if let Some(lock) = lock {
+            self.folder.keep_lock(lock);
+        }
+        self.log_repair(damage);
+        for worker in self.workers() {
+            if worker.socket().is_some_and(|socket| damage.missing.iter().any(|path| path == socket)) {
+                worker.has_lost_socket.set(true);
+            }
+        }
+        if self.nodes.socket_folder().is_some_and(|folder| damage.missing.contains(&folder)) {
+            // The next link binds its sockets anew.
+            self.nodes.link().inspect(|link| link.child.kill());
+        }
+        self.publish();
+        Ok(())
+    }
+
+    fn make_folders(&self) -> Result<(), Refusal> {
+        let setup = self.setup();
+        self.folder.log_file("")?;
+        if let Some(user) = User::other(setup.outline.fixed.user.as_deref())? {
+            self.folder.admit_server(&user, setup.outline.access_log.as_deref())?;
+        }
+        for crew in self.crews() {
+            let recipe = crew.recipe();
+            self.folder.room_for(&crew.name, recipe.user.as_ref(), recipe.server_user.as_ref())?;
+        }
+        // This makes the link's folders.
+        self.assignment().map(drop)
+    }
+
+    fn log_repair(&self, damage: &Damage) {
+        match damage.missing.first() {
+            Some(path) if !damage.has_lost_lock => {
+                self.log.warn(format_args!("{} has been deleted, and is made again", path.display()));
+            }
+            _ => self.log.warn(format_args!(
+                "the state folder {} has been deleted or moved, and is made again; \
+                 the certificates, jobs, view counts and logs that it held are not restored",
+                self.folder.path().display()
+            )),
+        }
+    }
+
+    /// Gives the server the new control socket, and has it take its lock again.
+    async fn have_server_reclaim_state(self: Rc<Self>) {
+        let reclaim = async {
+            // A server that a reload or an upgrade is preparing may have been given the old socket.
+            let _turns = (self.turn.lock().await, self.servers.turn.lock().await);
+            let Some(server) = self.servers.current() else { return Ok(()) };
+            let control = OwnedFd::from(self.servers.control_socket()?);
+            server.ask_with::<()>(Order::ReclaimState, vec![control]).await
+        };
+        // A worker node's link does not know this order, and neither does an older server.
+        if reclaim.await.is_err() {
+            // The log has the outcome.
+            let _ = self.upgrade(&self.setup().program.path(), &drop).await;
+        }
+    }
+}
