@@ -63,6 +63,15 @@ impl Weighter<u64, Variants> for ByWeight {
 
 pub(crate) struct Memory {
     table: Cache<u64, Variants, ByWeight, foldhash::quality::RandomState>,
+    /// Fixed at the start, so that it does not change under a fetch when the capacity does.
+    max_weight: usize,
+}
+
+impl crate::Cache {
+    /// Sets how many bytes the entries in memory may take. Those that no longer fit stay on disk.
+    pub fn resize_memory(&self, capacity: u64) {
+        self.memory.set_capacity(capacity);
+    }
 }
 
 impl Memory {
@@ -72,9 +81,8 @@ impl Memory {
         let options =
             OptionsBuilder::new().weight_capacity(capacity).shards(shards).hot_allocation(0.9).build();
         let options = options.expect("the capacity is set");
-        Self {
-            table: Cache::with_options(options, ByWeight, Default::default(), DefaultLifecycle::default()),
-        }
+        let table = Cache::with_options(options, ByWeight, Default::default(), DefaultLifecycle::default());
+        Self { max_weight: (table.shard_capacity() / 4).min(64 << 20) as usize, table }
     }
 
     /// Counts as a use.
@@ -98,6 +106,11 @@ impl Memory {
         }
     }
 
+    /// Evicts at once if it holds more than that.
+    pub fn set_capacity(&self, capacity: u64) {
+        self.table.set_capacity(capacity);
+    }
+
     pub fn clear(&self) {
         self.table.clear();
     }
@@ -108,7 +121,7 @@ impl Memory {
 
     /// The most that one URL may weigh.
     pub fn max_weight(&self) -> usize {
-        (self.table.shard_capacity() / 4).min(64 << 20) as usize
+        self.max_weight
     }
 
     /// URLs, bytes used, and bytes allowed.

@@ -38,7 +38,8 @@ pub struct Proofs(VecDeque<(Instant, Proof)>);
 impl Core {
     /// It is sealed, or whoever can write to Valkey could have the fronts prove that the site is theirs.
     pub(crate) fn take_proof(&self, sealed: &[u8]) {
-        let opened = self.seal.as_ref().and_then(|seal| seal.open(PROOF_LABEL, sealed));
+        let opened =
+            self.seal.iter().chain(&self.former_seal).find_map(|seal| seal.open(PROOF_LABEL, sealed));
         let Some(proof) = opened.and_then(|json| serde_json::from_slice(&json).ok()) else {
             return self.log.warn("cannot answer another front's ACME challenge: its `secret_file` differs");
         };
@@ -52,16 +53,20 @@ impl Core {
 impl Peers for Cluster {
     fn read<'a>(&'a self, name: &'a str) -> Pending<'a, Result<Option<Vec<u8>>, String>> {
         Box::pin(async move {
-            let (seal, key) = self.record(name)?;
-            let command = cmd("GET").arg(key).clone();
-            let sealed: Option<Vec<u8>> = self.over_there(async move |line| line.ask(&command).await).await?;
-            Ok(sealed.and_then(|sealed| seal.open(name, &sealed)))
+            if let Some(content) = self.read_sealed(self.seal()?, name).await? {
+                return Ok(Some(content));
+            }
+            match &self.core.former_seal {
+                Some(former) => self.read_sealed(former, name).await,
+                None => Ok(None),
+            }
         })
     }
 
     fn write<'a>(&'a self, name: &'a str, content: Vec<u8>) -> Pending<'a, Result<(), String>> {
         Box::pin(async move {
-            let (seal, key) = self.record(name)?;
+            let seal = self.seal()?;
+            let key = self.record_key(seal, name);
             let command =
                 cmd("SET").arg(key).arg(seal.close(name, content)).arg("EX").arg(RECORD_SECONDS).clone();
             self.over_there(async move |line| line.ask(&command).await).await
@@ -93,10 +98,19 @@ impl Peers for Cluster {
 }
 
 impl Cluster {
+    fn seal(&self) -> Result<&Seal, String> {
+        Ok(self.core.seal.as_ref().ok_or("[cluster] has no `secret_file`")?)
+    }
+
     /// Each secret has keys of its own, so while it is being changed, no front spoils what another can read.
-    fn record(&self, name: &str) -> Result<(&Seal, String), String> {
-        let seal = self.core.seal.as_ref().ok_or("[cluster] has no `secret_file`")?;
-        Ok((seal, self.core.valkey.key(&format!("sealed:{}:{name}", seal.id))))
+    fn record_key(&self, seal: &Seal, name: &str) -> String {
+        self.core.valkey.key(&format!("sealed:{}:{name}", seal.id))
+    }
+
+    async fn read_sealed(&self, seal: &Seal, name: &str) -> Result<Option<Vec<u8>>, String> {
+        let command = cmd("GET").arg(self.record_key(seal, name)).clone();
+        let sealed: Option<Vec<u8>> = self.over_there(async move |line| line.ask(&command).await).await?;
+        Ok(sealed.and_then(|sealed| seal.open(name, &sealed)))
     }
 
     /// On the cluster's thread.

@@ -43,10 +43,14 @@ pub struct Cluster {
     running: Mutex<Option<Running>>,
 }
 
+/// Is told of each purge that the cluster makes the cache apply. It must not block.
+type OnPurge = Box<dyn Fn(&[Purge]) + Send + Sync>;
+
 /// The parts of the server that it works with.
 pub struct Surroundings {
     pub folder: PathBuf,
     pub cache: Arc<Cache>,
+    pub on_purge: OnPurge,
     pub views: Arc<Views>,
     /// Those that the server listens on.
     pub ports: Vec<u16>,
@@ -58,6 +62,7 @@ pub struct Surroundings {
 pub(crate) struct Core {
     pub valkey: Valkey,
     pub cache: Arc<Cache>,
+    pub on_purge: OnPurge,
     pub ports: Vec<u16>,
     pub clock: Clock,
     pub log: Log,
@@ -72,6 +77,8 @@ pub(crate) struct Core {
     /// Another for each start of a server.
     pub process: String,
     pub seal: Option<Seal>,
+    /// Opens what version 0.1 sealed, if that read the secret differently. Nothing is sealed with it.
+    pub former_seal: Option<Seal>,
     pub proofs: Mutex<Proofs>,
     pub views_trouble: Mutex<Option<String>>,
     /// That of the thread which talks to Valkey.
@@ -114,7 +121,7 @@ struct Running {
 impl Cluster {
     /// The cache is in doubt from now until the front has caught up. That is waited for, but not for long.
     pub fn join(valkey: Valkey, surroundings: Surroundings) -> io::Result<Arc<Self>> {
-        let Surroundings { folder, cache, views, ports, clock, log } = surroundings;
+        let Surroundings { folder, cache, on_purge, views, ports, clock, log } = surroundings;
         cache.doubt(valkey.plan.lease);
         let (journal, bookmark, outbox) = Journal::open(folder, &log);
         let progress = Progress {
@@ -127,11 +134,13 @@ impl Cluster {
         let core = Arc::new(Core {
             process: crate::random_id(),
             seal: valkey.plan.secret.as_ref().map(Seal::new),
+            former_seal: valkey.plan.former_secret.as_ref().map(Seal::new),
             proofs: Mutex::default(),
             views_trouble: Mutex::default(),
             runtime: OnceLock::new(),
             valkey,
             cache,
+            on_purge,
             ports,
             clock,
             log,

@@ -220,11 +220,16 @@ impl Follower {
                 Change::Write(written) => written.apply(&self.core.cache, &self.core.ports),
             }
         }
-        drop(self.core.cache.purge(purges));
+        self.purge(purges);
+    }
+
+    fn purge(&self, purges: Vec<forecourt_cache::Purge>) {
+        drop(self.core.cache.purge(purges.clone()));
+        (self.core.on_purge)(&purges);
     }
 
     fn distrust(&self, why: &str) {
-        drop(self.core.cache.purge(vec![change::everything()]));
+        self.purge(vec![change::everything()]);
         self.core.counts.distrusted.fetch_add(1, Relaxed);
         self.core.log.warn(format_args!("the cache was dropped, because {why}"));
     }

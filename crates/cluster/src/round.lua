@@ -138,6 +138,16 @@ elseif held.run ~= me.run then
   note_restart()
 end
 
+-- Valkey's clock has been set back. A lease from the future would make every purge wait for a front that has died.
+if tonumber(held.since) > now then set('since', now) end
+for _, text in pairs(fronts) do
+  local front = cjson.decode(text)
+  if front.expires > now + front.lease then
+    front.expires = now + front.lease
+    put(front)
+  end
+end
+
 -- Another process writes under this ID: the state folder has been copied.
 local writer = fronts[me.id] and cjson.decode(fronts[me.id]).process or ''
 if not ask.is_first and writer ~= '' and writer ~= me.process then return false end

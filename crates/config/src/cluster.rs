@@ -37,6 +37,8 @@ pub struct ClusterPlan {
     pub ca: Option<PathBuf>,
     /// The same on every front. It seals what Valkey must not be able to read.
     pub secret: Option<Secret>,
+    /// What version 0.1 made of the same file, if that differs. It only opens what was sealed then.
+    pub former_secret: Option<Secret>,
     pub name: String,
     pub prefix: String,
     pub lease: Duration,

@@ -23,6 +23,7 @@ pub struct Plan {
     pub access_log: Option<PathBuf>,
     pub access_log_format: LogFormat,
     pub trusted_proxies: Networks,
+    pub proxy_protocol: crate::ProxyProtocol,
     pub purge_from: Networks,
     /// In bytes a second. Zero for none.
     pub min_upload_rate: u64,

@@ -42,7 +42,7 @@ pub(crate) struct Problem {
 }
 
 /// Keys that belong above the first table. TOML puts one that is written lower into the table before it.
-const TOP_KEYS: [&str; 13] = [
+const TOP_KEYS: [&str; 14] = [
     "listen",
     "user",
     "listen_tls",
@@ -55,6 +55,7 @@ const TOP_KEYS: [&str; 13] = [
     "access_log_format",
     "min_upload_rate",
     "trusted_proxies",
+    "proxy_protocol",
     "purge_from",
 ];
 

@@ -3,11 +3,13 @@
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use toml_parser::lexer::TokenKind;
+
 use crate::cache::CacheTable;
 use crate::file::File;
 use crate::problem::Problem;
 use crate::rules::MAX_BODY;
-use crate::{ConfigError, Plan, WorkerNode, check, profile};
+use crate::{ConfigError, Plan, WorkerNode, check, profile, text};
 
 const MAX_FILE: u64 = 16 << 20;
 
@@ -32,12 +34,7 @@ impl std::fmt::Debug for Source {
 
 impl Source {
     pub fn new(name: &str, folder: &Path, text: &str) -> Self {
-        Self {
-            name: name.into(),
-            folder: folder.into(),
-            text: decode_text(text.as_bytes()),
-            is_made_up: false,
-        }
+        Self { name: name.into(), folder: folder.into(), text: text::tidy(text), is_made_up: false }
     }
 
     /// For settings that are in no file. Their paths start at the working folder.
@@ -62,8 +59,13 @@ impl Source {
             ))));
         }
         let path = std::path::absolute(path).map_err(unreadable)?;
-        let source = Self::new(&name, path.parent().unwrap_or(&path), &decode_text(&bytes));
-        source.check_encoding().map(|()| source)
+        let (text, had_errors) = text::decode(&bytes);
+        let source = Self::new(&name, path.parent().unwrap_or(&path), &text);
+        // Zero bytes are valid UTF-8, but are the sign of UTF-16 without its byte-order mark.
+        if had_errors || text.contains('\0') {
+            source.check_undecoded_bytes()?;
+        }
+        Ok(source)
     }
 
     pub fn plan(&self) -> Result<Plan, Box<ConfigError>> {
@@ -127,18 +129,16 @@ impl Source {
     }
 
     /// Bytes of an older encoding do no harm in a comment. Anywhere else we would have to guess their meaning.
-    fn check_encoding(&self) -> Result<(), Box<ConfigError>> {
-        let meaning = |text: &str| text.parse::<toml::Table>().ok();
-        let mut places = self.text.match_indices(char::REPLACEMENT_CHARACTER).take(64);
-        let harmful = places.find(|(at, mark)| {
-            meaning(&format!("{}?{}", &self.text[..*at], &self.text[at + mark.len()..]))
-                != meaning(&self.text)
-        });
-        harmful.map_or(Ok(()), |(at, mark)| {
-            Err(self.report(
-                Problem::at(at..at + mark.len(), "this text is not UTF-8").help("save the file as UTF-8"),
-            ))
-        })
+    fn check_undecoded_bytes(&self) -> Result<(), Box<ConfigError>> {
+        let tokens = toml_parser::Source::new(&self.text).lex();
+        for token in tokens.filter(|token| token.kind() != TokenKind::Comment) {
+            let (start, end) = (token.span().start(), token.span().end());
+            if self.text[start..end].contains([char::REPLACEMENT_CHARACTER, '\0']) {
+                let problem = Problem::at(start..end, "this text is not UTF-8");
+                return Err(self.report(problem.help("save the file as UTF-8")));
+            }
+        }
+        Ok(())
     }
 
     fn report_toml(&self, error: &toml::de::Error) -> Box<ConfigError> {
@@ -152,19 +152,4 @@ impl Source {
         }
         error
     }
-}
-
-/// A text file's content: UTF-8, or the UTF-16 that Notepad and PowerShell write, with any kind of line end.
-pub fn decode_text(bytes: &[u8]) -> String {
-    let text = to_unicode(bytes);
-    text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n")
-}
-
-fn to_unicode(bytes: &[u8]) -> String {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] | [1..=127, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=127, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
 }

@@ -32,6 +32,10 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     if !problems.is_empty() {
         return Err(Failure::Usage(problems.join("\nerror: ")));
     }
+    let warnings = forecourt_server::warnings(&plan);
+    for warning in &warnings {
+        eprintln!("warning: {warning}");
+    }
     let (sites, pools) = (plan.sites.iter().len(), plan.pools.len());
     match (args.print, args.format.json) {
         (true, true) => output::json(&source.spelled_out()?),

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use forecourt_runtime::{Log, event_loop};
 use forecourt_wire::Clock;
@@ -172,7 +172,7 @@ impl Attendant {
     }
 
     async fn keep_files(&self) {
-        let mut resting_until = 0;
+        let mut resting_until = Instant::now();
         loop {
             sleep(CALL_AGAIN).await;
             if self.has_unsaved.take() {
@@ -183,12 +183,12 @@ impl Attendant {
             }
             let age = (now() + LIFETIME).saturating_sub(self.machine.credentials().expires);
             let is_due = self.directory.borrow().as_ref().is_some_and(|own| age >= own.renew_every.as_secs());
-            if is_due && now() >= resting_until {
+            if is_due && Instant::now() >= resting_until {
                 // Also after a success, or a clock that is far ahead would renew without end.
-                resting_until = now() + 1;
+                resting_until = Instant::now() + Duration::from_secs(1);
                 if let Err(error) = self.renew().await {
                     self.machine.log.warn(format_args!("the certificate could not be renewed: {error}"));
-                    resting_until = now() + TRY_AGAIN.as_secs();
+                    resting_until = Instant::now() + TRY_AGAIN;
                 }
             }
         }

@@ -66,6 +66,11 @@ impl Charge {
         self.bytes = bytes;
     }
 
+    /// Makes this memory count against another budget from now on, even if that one is spent.
+    pub fn move_to(&mut self, budget: &Budget) {
+        *self = budget.charge(self.bytes);
+    }
+
     /// The charge lasts as long as any part of these bytes does.
     pub fn attach_to(self, bytes: impl AsRef<[u8]> + Send + 'static) -> Bytes {
         Bytes::from_owner(Charged { bytes, _charge: self })

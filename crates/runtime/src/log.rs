@@ -1,94 +1,163 @@
 //! The operator's log. A thread of its own writes it, so that a stuck terminal or disk never stalls a request.
+//!
+//! An outage fails every request, so the log has limits. Each kind of line has a small allowance that no other kind
+//! can use up. A line's kind is the place in the code that writes it, with its topic if it has one.
 
+use std::collections::HashMap;
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
+use std::panic::Location;
 use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, Sender, SyncSender};
 use std::time::Duration;
 
 use forecourt_wire::{Clock, syntax};
 use parking_lot::Mutex;
 
 const MAX_LINE: usize = 1000;
-/// An outage fails every request. Beyond this many lines in a second, they are only counted.
-const LINES_PER_SECOND: u32 = 100;
+/// A line is written if its own kind is within the first limit, or all kinds together are within the second.
+const FOR_EACH_KIND: Count = Count { this_second: 10, unwritten: 10 };
+const FOR_ALL_KINDS: Count = Count { this_second: 100, unwritten: 256 };
 
 #[derive(Clone)]
 pub struct Log {
-    lines: SyncSender<Message>,
+    /// The limits on unwritten lines bound this channel.
+    lines: Sender<Message>,
     pace: Arc<Mutex<Pace>>,
 }
 
+type Kind = (&'static Location<'static>, &'static str);
+
 enum Message {
-    Line(String),
+    Line(Kind, String),
     Flush(SyncSender<()>),
 }
 
 #[derive(Default)]
 struct Pace {
     second: u64,
-    written: u32,
+    all: Count,
+    kinds: HashMap<Kind, KindPace>,
+}
+
+#[derive(Default)]
+struct KindPace {
+    count: Count,
+    /// Lines that were left out since the last one that was written.
     skipped: u64,
+}
+
+#[derive(Default)]
+struct Count {
+    this_second: u32,
+    /// Lines that wait for the log's thread.
+    unwritten: u32,
 }
 
 impl Log {
     pub fn new(mut sink: impl Write + Send + 'static) -> io::Result<Self> {
-        let (lines, queue) = mpsc::sync_channel(256);
+        let (lines, queue) = mpsc::channel();
+        let log = Self { lines, pace: Arc::default() };
+        let pace = log.pace.clone();
         std::thread::Builder::new().name("log".into()).spawn(move || {
             for message in queue {
-                // There is nowhere left to report a log that cannot be written.
                 match message {
-                    Message::Line(line) => drop(sink.write_all(line.as_bytes())),
+                    Message::Line(kind, line) => {
+                        // There is nowhere left to report a log that cannot be written.
+                        let _ = sink.write_all(line.as_bytes());
+                        pace.lock().note_written(kind);
+                    }
                     Message::Flush(done) => drop(done),
                 }
             }
         })?;
-        Ok(Self { lines, pace: Arc::default() })
+        Ok(log)
     }
 
+    #[track_caller]
     pub fn info(&self, text: impl Display) {
-        self.write("info", &text);
+        self.write((Location::caller(), ""), "info", &text);
     }
 
+    #[track_caller]
     pub fn warn(&self, text: impl Display) {
-        self.write("warning", &text);
+        self.warn_about("", text);
+    }
+
+    /// For a caller that reports several kinds of trouble. Each topic has an allowance of its own.
+    #[track_caller]
+    pub fn warn_about(&self, topic: &'static str, text: impl Display) {
+        self.write((Location::caller(), topic), "warning", &text);
     }
 
     /// Waits, for a second at most, until all lines so far are written.
     pub fn flush(&self) {
         let (done, wait) = mpsc::sync_channel(0);
-        if self.lines.try_send(Message::Flush(done)).is_ok() {
+        if self.lines.send(Message::Flush(done)).is_ok() {
             let _ = wait.recv_timeout(Duration::from_secs(1));
         }
     }
 
-    fn write(&self, level: &str, text: &dyn Display) {
-        let now = Clock::system().now();
-        let mut pace = self.pace.lock();
-        if pace.second != now.0 / 1000 {
-            (pace.second, pace.written) = (now.0 / 1000, 0);
-        }
-        if pace.written == LINES_PER_SECOND {
-            pace.skipped += 1;
-            return;
-        }
-        pace.written += 1;
-        let mut line = format!("{} {level}: ", now.to_iso_date());
+    fn write(&self, kind: Kind, level: &str, text: &dyn Display) {
+        let clock = Clock::system();
+        let Some(skipped) = self.pace.lock().admit(kind, clock.ticks() / 1000) else { return };
+        let mut line = format!("{} {level}: ", clock.now().to_iso_date());
         // Visitors write the URLs in these lines, and must not be able to write lines or steer a terminal.
         for letter in text.to_string().chars().take(MAX_LINE) {
             if syntax::steers(letter) { line.extend(letter.escape_default()) } else { line.push(letter) }
         }
-        if pace.skipped > 0 {
-            let _ = write!(line, " ({} lines before this one were left out)", pace.skipped);
+        if skipped > 0 {
+            let _ = write!(line, " ({skipped} lines before this one were left out)");
         }
         line.push('\n');
-        pace.skipped = if self.lines.try_send(Message::Line(line)).is_ok() { 0 } else { pace.skipped + 1 };
+        let _ = self.lines.send(Message::Line(kind, line));
+    }
+}
+
+impl Pace {
+    /// `None` if the line is to be left out. Otherwise, how many of its kind were left out before it.
+    fn admit(&mut self, kind: Kind, second: u64) -> Option<u64> {
+        if second > self.second {
+            self.second = second;
+            self.all.this_second = 0;
+            self.kinds.values_mut().for_each(|own| own.count.this_second = 0);
+        }
+        let own = self.kinds.entry(kind).or_default();
+        if !own.count.is_below(&FOR_EACH_KIND) && !self.all.is_below(&FOR_ALL_KINDS) {
+            own.skipped += 1;
+            return None;
+        }
+        for count in [&mut own.count, &mut self.all] {
+            count.this_second += 1;
+            count.unwritten += 1;
+        }
+        Some(std::mem::take(&mut own.skipped))
+    }
+
+    fn note_written(&mut self, kind: Kind) {
+        self.all.unwritten -= 1;
+        self.kinds.entry(kind).or_default().count.unwritten -= 1;
+    }
+}
+
+impl Count {
+    fn is_below(&self, limit: &Self) -> bool {
+        self.this_second < limit.this_second && self.unwritten < limit.unwritten
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_flood_that_waits_for_a_stuck_sink_is_bounded_and_leaves_room_for_other_lines() {
+        let mut pace = Pace::default();
+        let [flood, disk] = ["flood", "disk"].map(|topic| (Location::caller(), topic));
+        let admitted = (0..10_000).filter(|line| pace.admit(flood, line / 1000).is_some()).count();
+        assert_eq!(admitted, 256);
+        assert_eq!(pace.admit(disk, 9), Some(0));
+    }
 
     #[test]
     fn a_visitors_text_can_neither_begin_a_line_nor_turn_one_around() {

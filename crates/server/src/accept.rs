@@ -1,5 +1,6 @@
 //! Accepting connections, and giving each to the loop that has the fewest.
 
+use std::cell::{Cell, RefCell};
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
@@ -9,8 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use forecourt_runtime::Charge;
 use forecourt_runtime::room::{self, Room};
+use forecourt_runtime::{Budget, Charge};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{mpsc, watch};
@@ -37,8 +38,10 @@ pub struct Accepted {
 /// A connection's place in the budget and in its loop's count.
 pub struct Seat {
     counters: Arc<Counters>,
-    charge: Charge,
+    charge: RefCell<Charge>,
     cost: usize,
+    /// How many WebSockets or event streams the connection carries. While it has any, it counts against their budget.
+    streams: Cell<u32>,
 }
 
 impl Seat {
@@ -48,14 +51,27 @@ impl Seat {
             None
         })?;
         counters.connections.fetch_add(1, Relaxed);
-        Some(Self { counters: counters.clone(), charge, cost })
+        Some(Self { counters: counters.clone(), charge: charge.into(), cost, streams: Cell::new(0) })
     }
 
     /// False if there is no room for what the connection turns out to need.
     pub fn widen(&mut self, more: usize) -> bool {
         self.cost += more;
-        self.charge.set(self.cost);
-        !self.charge.budget().is_spent()
+        let charge = self.charge.get_mut();
+        charge.set(self.cost);
+        !charge.budget().is_spent()
+    }
+
+    pub fn add_stream(&self, budget_for_streams: &Budget) {
+        self.streams.update(|count| count + 1);
+        self.charge.borrow_mut().move_to(budget_for_streams);
+    }
+
+    pub fn remove_stream(&self, budget_for_requests: &Budget) {
+        self.streams.update(|count| count - 1);
+        if self.streams.get() == 0 {
+            self.charge.borrow_mut().move_to(budget_for_requests);
+        }
     }
 }
 

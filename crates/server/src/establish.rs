@@ -1,30 +1,25 @@
 //! What may come before a connection's first request: a PROXY header from a trusted peer, and the TLS handshake.
 
 use std::io;
-use std::net::IpAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Duration;
 
+use forecourt_config::ProxyHeader;
 use forecourt_runtime::{Budget, Socket, event_loop, within, within_for_client};
-use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio_rustls::{Accept, TlsStream, server};
 
 use crate::accept::Seat;
 use crate::pipeline::Peer;
-use crate::{Pipeline, http1, multiplex};
+use crate::proxy_header::{self, Named};
+use crate::{Pipeline, Shared, http1, multiplex};
 
 /// What rustls holds for a connection, on top of what a plain one costs.
 const TLS_COST: usize = 10 << 10;
 /// That covers a client's part of a handshake up to this length.
 const USUAL_HANDSHAKE: usize = 4 << 10;
-const PROXY_V1: &[u8] = b"PROXY ";
-const PROXY_V2: &[u8] = b"\r\n\r\n\0";
-const MAX_PROXY_V1: usize = 107;
-const MAX_PROXY_V2: usize = 4096;
 
 /// Starts the task that serves a new connection.
 pub fn start(pipeline: &Rc<Pipeline>, stream: TcpStream, peer: Peer, seat: Seat) {
@@ -67,15 +62,7 @@ async fn greet(
 ) -> io::Result<(Socket, Peer, bool)> {
     let shared = &pipeline.shared;
     if peer.is_trusted() {
-        let header = read_proxy_header(&mut stream, peer.address).await;
-        let warn = |error: &io::Error| {
-            if error.kind() == io::ErrorKind::InvalidData {
-                shared
-                    .log
-                    .warn(format_args!("{} sent a PROXY header that cannot be read: {error}", peer.address));
-            }
-        };
-        peer = header.inspect_err(warn)?.map_or(peer, |client| peer.standing_in_for(client, &shared.plan));
+        peer = peer_behind_proxy(shared, &mut stream, peer).await?;
     }
     let Some(acceptor) = shared.gear.tls.as_ref().filter(|_| peer.is_encrypted()).map(|tls| &tls.acceptor)
     else {
@@ -118,54 +105,26 @@ async fn shake_hands(
     .await
 }
 
-/// The client that the connection's PROXY header names, if it begins with one. Nothing after the header is read.
-/// A header that names nobody gives `proxy`: whoever is behind it is still not on this machine.
-async fn read_proxy_header(stream: &mut TcpStream, proxy: IpAddr) -> io::Result<Option<IpAddr>> {
-    let invalid = |cause: String| io::Error::new(io::ErrorKind::InvalidData, cause);
-    let mut start = [0; MAX_PROXY_V1];
-    let length = loop {
-        let count = stream.peek(&mut start).await?;
-        let seen = &start[..count];
-        match (seen.iter().position(|byte| *byte == b'\n'), seen.get(14..16)) {
-            (Some(end), _) if seen.starts_with(PROXY_V1) => break end + 1,
-            (_, Some(&[high, low])) if seen.starts_with(PROXY_V2) => {
-                break 16 + usize::from(u16::from_be_bytes([high, low]));
-            }
-            _ if count == 0
-                || ![PROXY_V1, PROXY_V2].iter().any(|mark| seen.iter().zip(*mark).all(|(a, b)| a == b)) =>
-            {
-                return Ok(None);
-            }
-            _ if count == MAX_PROXY_V1 => return Err(invalid("its line is too long".into())),
-            // Peeking again would return at once with the same bytes.
-            _ => tokio::time::sleep(Duration::from_millis(5)).await,
-        }
-    };
-    if length > MAX_PROXY_V2 {
-        return Err(invalid(format!("it is longer than {MAX_PROXY_V2} bytes")));
+/// Reads the PROXY header of a trusted peer, as far as `proxy_protocol` expects one, and returns whom it names.
+async fn peer_behind_proxy(shared: &Shared, stream: &mut TcpStream, proxy: Peer) -> io::Result<Peer> {
+    let expected = shared.plan.proxy_protocol.on_port(Some(stream.local_addr()?.port()));
+    if expected == ProxyHeader::Forbidden {
+        return Ok(proxy);
     }
-    let mut header = vec![0; length];
-    stream.read_exact(&mut header).await?;
-    if header.starts_with(PROXY_V1) {
-        return Ok(
-            match ppp::v1::Header::try_from(&header[..])
-                .map_err(|error| invalid(error.to_string()))?
-                .addresses
-            {
-                ppp::v1::Addresses::Tcp4(addresses) => Some(addresses.source_address.into()),
-                ppp::v1::Addresses::Tcp6(addresses) => Some(addresses.source_address.into()),
-                ppp::v1::Addresses::Unknown => Some(proxy),
-            },
-        );
+    let address = proxy.address;
+    match proxy_header::read(stream).await {
+        Ok(Some(Named::Client(client))) => Ok(proxy.standing_in_for(client, &shared.plan)),
+        Ok(Some(Named::Nobody)) => Ok(proxy.standing_in_for_nobody()),
+        Ok(None) if expected == ProxyHeader::Optional => Ok(proxy),
+        Ok(None) => {
+            shared.log.warn(format_args!("{address} sent no PROXY header, which `proxy_protocol` requires"));
+            Err(io::ErrorKind::InvalidData.into())
+        }
+        Err(error) => {
+            if error.kind() == io::ErrorKind::InvalidData {
+                shared.log.warn(format_args!("{address} sent a PROXY header that cannot be read: {error}"));
+            }
+            Err(error)
+        }
     }
-    let header = ppp::v2::Header::try_from(&header[..]).map_err(|error| invalid(error.to_string()))?;
-    Ok(match (header.command, header.addresses) {
-        (ppp::v2::Command::Proxy, ppp::v2::Addresses::IPv4(addresses)) => {
-            Some(addresses.source_address.into())
-        }
-        (ppp::v2::Command::Proxy, ppp::v2::Addresses::IPv6(addresses)) => {
-            Some(addresses.source_address.into())
-        }
-        _ => Some(proxy),
-    })
 }

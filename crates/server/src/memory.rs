@@ -1,11 +1,18 @@
 //! How `memory` is divided. The shares are fixed, so that no kind of load can starve another.
 
+use std::sync::Arc;
+
 use forecourt_cache::Limits;
 use forecourt_config::Plan;
-use forecourt_runtime::{Budget, Log, event_loop};
+use forecourt_runtime::{Budget, event_loop};
 
-/// The program itself, SQLite's page caches, and the threads that are not event loops.
-const BASE: u64 = 12 << 20;
+use crate::shared::Lasting;
+
+/// The program's code and data, SQLite's page caches, and the threads that are not event loops. An idle server is
+/// measured at 17 to 19 MB.
+const BASE: u64 = 20 << 20;
+/// The code of TLS, HTTP/2 and HTTP/3, which is loaded only when it runs, and the cache of TLS sessions.
+const TLS: u64 = 4 << 20;
 /// A loop's stack, its buffers, and its helper threads.
 const PER_THREAD: u64 = 512 << 10;
 /// The outbox, messages and view counts on their way, and two threads.
@@ -14,6 +21,8 @@ const CLUSTER: u64 = 4 << 20;
 pub struct Shares {
     /// Connections, requests in progress, buffers and compressors.
     pub work: usize,
+    /// The most that WebSockets and event streams may borrow from the stored responses.
+    pub streams: usize,
     /// Compressed copies of files.
     pub file_copies: u64,
     /// The latest requests, and the doctor's sample of those that reached an origin.
@@ -24,8 +33,7 @@ pub struct Shares {
 
 impl Shares {
     pub fn of(plan: &Plan) -> Self {
-        let base = BASE + plan.sites.footprint() as u64 + if plan.cluster.is_some() { CLUSTER } else { 0 };
-        let rest = plan.memory.saturating_sub(base + PER_THREAD * plan.threads as u64).max(plan.memory / 4);
+        let rest = divided(plan);
         let percent = |share: u64| rest / 100 * share;
         // The last 5% is for what the allocator loses between blocks.
         let cache = Limits {
@@ -36,18 +44,46 @@ impl Shares {
         };
         let records = percent(1).min(4 << 20) as usize;
         let (tail, sample) = (records / 4, records / 4 * 3);
-        Self { work: percent(25) as usize, file_copies: percent(4), tail, sample, cache }
+        Self {
+            work: percent(25) as usize,
+            streams: percent(25) as usize,
+            file_copies: percent(4),
+            tail,
+            sample,
+            cache,
+        }
     }
 }
 
-/// Says so if the file is too long for `memory` to hold.
-pub fn check_room(plan: &Plan, log: &Log) {
-    let needed = plan.sites.footprint() as u64;
-    if needed > plan.memory / 2 {
-        log.warn(format_args!(
-            "the sites and routes take up to {} MB, which is more than half of `memory`: raise it",
-            needed.div_ceil(1 << 20)
-        ));
+/// What the server needs before it stores or serves anything.
+fn fixed(plan: &Plan) -> u64 {
+    let cluster = if plan.cluster.is_some() { CLUSTER } else { 0 };
+    let tls = if plan.listen_tls.is_empty() { 0 } else { TLS };
+    BASE + tls + cluster + plan.sites.footprint() as u64 + PER_THREAD * plan.threads as u64
+}
+
+/// What is divided into shares. It is never less than a quarter of `memory`, so that the server works at any setting.
+fn divided(plan: &Plan) -> u64 {
+    plan.memory.saturating_sub(fixed(plan)).max(plan.memory / 4)
+}
+
+/// The smallest `memory` that holds with this plan's threads and sites: the one of which a quarter is left to divide.
+pub fn floor(plan: &Plan) -> u64 {
+    (fixed(plan) * 4 / 3).next_multiple_of(1 << 20)
+}
+
+/// Keeps the cache smaller than its share by what the open streams take.
+pub async fn keep_lending(shared: Arc<Lasting>) {
+    let share = shared.cache.usage().max_bytes;
+    let mut lent = 0;
+    loop {
+        tokio::time::sleep(event_loop::TICK).await;
+        let budget = &shared.streams.budget;
+        let wanted = budget.used().min(budget.limit()) as u64;
+        if wanted != lent {
+            lent = wanted;
+            shared.cache.resize_memory(share - lent);
+        }
     }
 }
 

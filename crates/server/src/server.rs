@@ -118,9 +118,14 @@ impl Prepared {
         let budget = Budget::new(shares.work);
         let cache = Cache::open(&state_dir.cache(), shares.cache, clock.clone(), log.clone());
         let views = Views::new(state_dir.views(), clock.clone(), log.clone());
+        let jobs = Arc::new(pipeline::Jobs::new(state_dir.jobs(), clock.clone(), log.clone()));
         let surroundings = || Surroundings {
             folder: state_dir.cluster(),
             cache: cache.clone(),
+            on_purge: Box::new({
+                let jobs = jobs.clone();
+                move |purges| jobs.note_purges(purges)
+            }),
             views: views.clone(),
             ports: addresses.iter().chain(&tls_addresses).map(SocketAddr::port).collect(),
             clock: clock.clone(),
@@ -131,16 +136,17 @@ impl Prepared {
             cache,
             workshop: Workshop::new(plan.threads, &budget),
             budget,
+            streams: crate::streams::OpenStreams::new(shares.streams),
             spooler: Arc::new(Spooler::new(plan.state_dir.clone(), MAX_SPOOLED, log.clone())),
             file_copies: Copies::new(shares.file_copies),
             compressor: Compressor::new(plan.threads),
-            jobs: pipeline::Jobs::new(state_dir.jobs(), log.clone()),
+            jobs,
             views,
             views_turn: Arc::default(),
             counters: (0..plan.threads).map(Counters::new).collect(),
             history: History::new(clock.now().0 / 1000).into(),
             tail: Tail::new(shares.tail, clock.now()),
-            started: clock.now(),
+            started: clock.ticks(),
             successor: Default::default(),
             roster: roster.into(),
             addresses,

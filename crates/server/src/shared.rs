@@ -12,7 +12,7 @@ use forecourt_config::{Cgi, Plan, PoolPlan};
 use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler, room};
 use forecourt_upstream::{CgiRunner, Pool};
-use forecourt_wire::{Clock, Timestamp};
+use forecourt_wire::Clock;
 
 use crate::access_log::AccessLog;
 use crate::assets::Workshop;
@@ -20,8 +20,9 @@ use crate::compress::Compressor;
 use crate::files::Copies;
 use crate::guards::Guards;
 use crate::insight::{Counters, History, Sample, SiteTallies, Tail};
-use crate::memory::{self, Shares};
+use crate::memory::Shares;
 use crate::pipeline::Jobs;
+use crate::streams::OpenStreams;
 use crate::tls::{self, Tls};
 use crate::{Lineage, Roster, StartError};
 
@@ -55,11 +56,12 @@ pub struct Lasting {
     /// As bound, which tells the port where the plan left it open.
     pub addresses: Vec<SocketAddr>,
     pub tls_addresses: Vec<SocketAddr>,
+    pub(crate) streams: OpenStreams,
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) spooler: Arc<Spooler>,
     pub(crate) file_copies: Copies,
     pub(crate) compressor: Compressor,
-    pub(crate) jobs: Jobs,
+    pub(crate) jobs: Arc<Jobs>,
     pub(crate) views: Arc<Views>,
     /// Held while a question about the views is answered.
     pub(crate) views_turn: Arc<tokio::sync::Mutex<()>>,
@@ -68,7 +70,8 @@ pub struct Lasting {
     pub(crate) counters: Vec<Arc<Counters>>,
     pub(crate) history: parking_lot::Mutex<History>,
     pub(crate) tail: Tail,
-    pub(crate) started: Timestamp,
+    /// When the server started, in [`Clock::ticks`].
+    pub(crate) started: u64,
     pub(crate) lineage: Lineage,
     /// Set once this server has retired. It leads to the one that has taken over.
     pub(crate) successor: OnceLock<Pool>,
@@ -133,7 +136,7 @@ impl Gear {
     /// What `before` has is kept wherever the plan still wants it.
     pub fn new(plan: &Plan, before: Option<&Shared>, clock: &Clock, log: &Log) -> Result<Self, StartError> {
         tls::missing_secret(plan).map(StartError::Secretless).map_or(Ok(()), Err)?;
-        memory::check_room(plan, log);
+        crate::warnings(plan).iter().for_each(|warning| log.warn(warning));
         let access_log =
             |path: &PathBuf| match before.filter(|old| old.plan.access_log.as_ref() == Some(path)) {
                 Some(Shared { gear: Self { access_log: Some(open), .. }, .. }) => Ok(open.clone()),

@@ -58,6 +58,14 @@ pub struct MemoryReport {
     pub resident: Option<u64>,
     pub work: u64,
     pub max_work: u64,
+    /// The least that `memory` can hold the server to, with these threads and sites.
+    #[serde(default)]
+    pub floor: u64,
+    /// What open WebSockets and event streams take, and may take.
+    #[serde(default)]
+    pub streams: u64,
+    #[serde(default)]
+    pub max_streams: u64,
 }
 
 impl Shared {
@@ -98,7 +106,7 @@ impl Shared {
         Report {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
-            uptime_seconds: self.clock.now().since(self.started).as_secs(),
+            uptime_seconds: (self.clock.ticks() - self.started) / 1000,
             listen: self.addresses.clone(),
             listen_tls: self.tls_addresses.clone(),
             certificates: self.gear.tls.as_ref().map(|tls| tls.certificates.status()).unwrap_or_default(),
@@ -113,6 +121,9 @@ impl Shared {
                 resident: memory::resident(),
                 work: self.budget.used() as u64,
                 max_work: self.budget.limit() as u64,
+                floor: memory::floor(&self.plan),
+                streams: self.streams.budget.used() as u64,
+                max_streams: self.streams.budget.limit() as u64,
             },
             queues: self.jobs.status(&self.plan),
             pools: self.gear.pools.iter().map(Pool::status).collect(),

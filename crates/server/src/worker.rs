@@ -121,6 +121,7 @@ impl Loop {
         spawn_local(pipeline.clone().keep_running_jobs(self.phase.clone()));
         spawn_local(keep_watch(self.editions.clone()));
         spawn_local(memory::keep_tidy(pipeline.shared.budget.clone()));
+        spawn_local(memory::keep_lending(pipeline.shared.lasting.clone()));
         spawn_local(keep_history(self.editions.clone()));
         let (cron, refreshing) = (pipeline.clone().keep_running_cron(), pipeline.clone().keep_refreshing());
         let (editions, mut phase) = (self.editions.clone(), self.phase.clone());

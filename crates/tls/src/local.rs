@@ -66,7 +66,9 @@ impl Authority {
     pub fn renew_if_due(&mut self, slot: &Slot, now: Timestamp, log: &Log) {
         let Issuer::Local { obtained, awaits_acme } = slot.issuer() else { return };
         let clock_was_set_back = obtained.since(now) > HOUR;
-        if now < self.resting_until || (now.since(obtained) < RENEW_AFTER && !clock_was_set_back) {
+        // A rest lasts an hour, so one that ends later began before the clock was set back.
+        let is_resting = now < self.resting_until && self.resting_until <= now + HOUR;
+        if is_resting || (now.since(obtained) < RENEW_AFTER && !clock_was_set_back) {
             return;
         }
         let problem = self.issue(&slot.hosts, now).map(|identity| slot.renew_local(identity, now)).err();

@@ -1,5 +1,6 @@
 //! Certificates and keys, read from files as people really save them.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
@@ -80,9 +81,9 @@ fn blocks(text: &str) -> Result<Vec<Block<'_>>, &'static str> {
     blocks.ok_or("it is cut short: a BEGIN line has no END line")
 }
 
-/// Windows PowerShell's `>` writes UTF-16. PEM is ASCII, so dropping the zero bytes decodes it.
-fn text_of(file: &[u8]) -> String {
-    String::from_utf8_lossy(file).replace('\0', "")
+/// Goes by the byte-order mark, since Windows PowerShell's `>` writes UTF-16.
+fn text_of(file: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(file).0
 }
 
 fn lacks(wanted: &str, file: &[u8], blocks: &[Block]) -> String {

@@ -39,8 +39,12 @@ pub(crate) struct Backoff {
 
 impl Backoff {
     pub fn allows(&self, now: Timestamp) -> bool {
-        let clock_was_set_back = self.failed_at.since(now) > HOUR;
-        now >= self.retry_at || clock_was_set_back
+        now >= self.retry_at || self.is_from_the_future(now)
+    }
+
+    /// Whether the clock has been set back since the failure. The margin is for the clocks of other fronts.
+    pub fn is_from_the_future(&self, now: Timestamp) -> bool {
+        self.failed_at.since(now) > HOUR
     }
 
     /// `demanded` is the wait that the authority asked for. `jitter` is from 0 to 1, and only ever lengthens a wait.

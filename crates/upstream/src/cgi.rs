@@ -35,7 +35,8 @@ impl CgiRunner {
     /// The script gets no arguments, and nothing of our own environment.
     pub async fn run(&self, script: &Path, outgoing: Outgoing<'_>) -> Result<Answer, Error> {
         let name = script.display().to_string();
-        let turn = within(self.timeout, self.turns.clone().acquire_owned())
+        let timeout = outgoing.timeout.unwrap_or(self.timeout);
+        let turn = within(timeout, self.turns.clone().acquire_owned())
             .await
             .ok_or_else(|| Error::Busy(name.clone()))?;
         let variables = outgoing
@@ -60,11 +61,8 @@ impl CgiRunner {
             leader.and_then(Tether::to).map_err(|error| Error::Unreachable(name.clone(), error.into()))?;
         let stdout = child.stdout.take().expect("it was piped");
         let (verdict_sender, verdict) = oneshot::channel();
-        let (body, stderr, timeout) = (
-            outgoing.body.unwrap_or_else(Body::empty),
-            Stderr::new(outgoing.log, name.clone()),
-            self.timeout,
-        );
+        let body = outgoing.body.unwrap_or_else(Body::empty);
+        let stderr = Stderr::new(outgoing.log, name.clone());
         let due = event_loop::ticks() + timeout.as_millis() as u64;
         tokio::task::spawn_local(async move {
             let _turn = turn;

@@ -19,8 +19,10 @@ use crate::{Answer, Connections, Error, Outgoing};
 const CONTINUE_WAIT: Duration = Duration::from_millis(200);
 
 pub(crate) struct Exchange<'a> {
-    pub pool: &'a PoolPlan,
-    pub server: &'a Server,
+    server: &'a Server,
+    timeout: Duration,
+    /// An interim response other than 100 has come, so the application is at work on the request.
+    has_interim: Cell<bool>,
 }
 
 /// A response whose head has arrived.
@@ -66,13 +68,17 @@ impl Drop for Upload {
     }
 }
 
-impl Exchange<'_> {
+impl<'a> Exchange<'a> {
+    pub fn new(server: &'a Server, timeout: Duration) -> Self {
+        Self { server, timeout, has_interim: Cell::new(false) }
+    }
+
     pub async fn run(&self, reader: &mut Reader, outgoing: &mut Outgoing<'_>) -> Result<Begun, Error> {
         let framing = outgoing
             .body
             .as_ref()
             .map_or(Framing::Absent, |body| body.length().map_or(Framing::Chunked, Framing::Length));
-        let mut writer = Writer::new(reader.socket().clone(), self.pool.timeout);
+        let mut writer = Writer::new(reader.socket().clone(), self.timeout);
         http1::write_request(writer.buffer(), outgoing.request, framing);
         let bytes = outgoing.body.as_ref().map_or(Some(Bytes::new()), Body::as_bytes);
         let Some(bytes) = bytes else {
@@ -139,7 +145,7 @@ impl Exchange<'_> {
             Err(Fault::TimedOut) => return Err(timed_out()),
             Err(_) => Sending::Abandoned,
         };
-        let head = within(self.pool.timeout, self.read_head(reader, outgoing, false)).await;
+        let head = within(self.timeout, self.read_head(reader, outgoing, false)).await;
         let (head, parsed) = head.ok_or_else(timed_out)??;
         Ok(Begun { head, parsed, sending })
     }
@@ -161,7 +167,7 @@ impl Exchange<'_> {
             let Some((mut head, parsed)) = parsed else {
                 match reader.fill().await {
                     Ok(1..) => continue,
-                    _ if reader.unread().is_empty() => {
+                    _ if reader.unread().is_empty() && !self.has_interim.get() => {
                         return Err(Error::HungUp(self.server.address.clone()));
                     }
                     Ok(0) => return Err(garbled(http1::Error::Truncated.into())),
@@ -173,6 +179,7 @@ impl Exchange<'_> {
                 return Ok((head, parsed));
             }
             if head.status != Status::CONTINUE {
+                self.has_interim.set(true);
                 head.headers.remove_hop_by_hop();
                 head.headers.remove(name::CONTENT_LENGTH);
                 (outgoing.on_interim)(head);
@@ -208,7 +215,11 @@ impl Begun {
             head.headers.append(name::UPGRADE, protocol.ok_or_else(unasked)?);
             return Ok(Answer { tunnel: Some(reader.into()), ..Answer::new(head, Body::empty()) });
         }
-        let patience = if head.is_event_stream() { pool.stream_timeout } else { pool.timeout };
+        let patience = if head.is_event_stream() {
+            pool.stream_timeout
+        } else {
+            outgoing.timeout.unwrap_or(pool.timeout)
+        };
         let connections = connections.clone();
         let is_reusable = parsed.keep_alive && !signs_connection_in(outgoing.request);
         let release = move |reader| {

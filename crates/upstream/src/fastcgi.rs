@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use forecourt_config::PoolPlan;
 use forecourt_runtime::{Body, Fault, Piece, Reader, Writer, within};
 use forecourt_wire::fastcgi::{self, Decoder, Event};
 use forecourt_wire::http1::{self, Framing};
@@ -22,19 +21,19 @@ struct Output {
 }
 
 pub(crate) async fn run(
-    pool: &PoolPlan,
+    timeout: Duration,
     lease: Lease,
     reader: Reader,
     outgoing: &mut Outgoing<'_>,
 ) -> Result<Answer, Error> {
     let origin = lease.server.address.clone();
-    let mut writer = Writer::new(reader.socket().clone(), pool.timeout);
+    let mut writer = Writer::new(reader.socket().clone(), timeout);
     fastcgi::write_request(writer.buffer(), &outgoing.variables);
     let output = Output {
         reader,
         decoder: Decoder::default(),
         stderr: Stderr::new(outgoing.log, format!("{origin} for {:.300}", outgoing.request.path())),
-        patience: pool.timeout,
+        patience: timeout,
         _upload: Upload::start(
             writer,
             in_records(outgoing.body_to_send().unwrap_or_else(Body::empty)),
@@ -45,7 +44,7 @@ pub(crate) async fn run(
     let pieces = futures_util::stream::try_unfold(output, async |mut output| {
         Ok(output.next().await?.map(|piece| (piece, output)))
     });
-    gateway::answer(&origin, Body::new(None, pieces), &outgoing.request.method, pool.timeout).await
+    gateway::answer(&origin, Body::new(None, pieces), &outgoing.request.method, timeout).await
 }
 
 fn in_records(body: Body) -> Body {

@@ -22,11 +22,9 @@ pub(crate) async fn answer(
     patience: Duration,
 ) -> Result<Answer, Error> {
     let failure = |fault| Error::while_reading(origin, fault);
-    let ScriptHead { head, length, .. } = match within(patience, read_head(&mut output)).await {
+    let ScriptHead { head, length, .. } = match within(patience, read_head(origin, &mut output)).await {
         None => return Err(failure(Fault::TimedOut)),
-        Some(Ok(None)) => return Err(Error::HungUp(origin.into())),
-        Some(Ok(Some(head))) => head,
-        Some(Err(fault)) => return Err(failure(fault)),
+        Some(head) => head?,
     };
     let body = if *method == Method::Head || !head.status.allows_body() {
         // The script may still have work to do, and dropping its output would end it.
@@ -49,22 +47,27 @@ pub(crate) async fn answer(
     Ok(Answer::new(head, body))
 }
 
-/// `None` if there was no output at all.
-async fn read_head(output: &mut Body) -> Result<Option<ScriptHead>, Fault> {
+async fn read_head(origin: &str, output: &mut Body) -> Result<ScriptHead, Error> {
+    let failure = |fault| Error::while_reading(origin, fault);
     let (mut start, mut charge) = (Vec::new(), event_loop::charge(0));
     loop {
         match output.bytes().await {
             Ok(Some(bytes)) => start.extend_from_slice(&bytes),
-            Ok(None) | Err(Fault::Protocol(http1::Error::Truncated)) if start.is_empty() => return Ok(None),
-            Ok(None) => {
-                return Err(std::io::Error::other("the output has no empty line after its headers").into());
+            Ok(None) if start.is_empty() => return Err(Error::NoOutput(origin.into())),
+            Err(Fault::Protocol(http1::Error::Truncated)) if start.is_empty() => {
+                return Err(Error::HungUp(origin.into()));
             }
-            Err(fault) => return Err(fault),
+            Ok(None) => {
+                return Err(failure(
+                    std::io::Error::other("the output has no empty line after its headers").into(),
+                ));
+            }
+            Err(fault) => return Err(failure(fault)),
         }
         charge.set(start.capacity());
-        if let Some(parsed) = cgi::parse_head(&start)? {
+        if let Some(parsed) = cgi::parse_head(&start).map_err(|error| failure(error.into()))? {
             output.put_back(Piece::Bytes(Bytes::from(start).slice(parsed.size..)));
-            return Ok(Some(parsed));
+            return Ok(parsed);
         }
     }
 }

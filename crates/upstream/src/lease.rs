@@ -122,9 +122,16 @@ impl Drop for Place<'_> {
 }
 
 impl StreamMark {
-    pub fn new(desk: &Arc<Desk>, server: u64) -> Self {
-        desk.with(|dispatcher, _| dispatcher.note_stream(server, 1));
-        Self(desk.clone(), server)
+    /// `None` if the pool has no room for a further stream.
+    pub fn new(desk: &Arc<Desk>, server: u64) -> Option<Self> {
+        let is_admitted = desk.with(|dispatcher, _| {
+            let has_room = dispatcher.has_room_for_stream();
+            if has_room {
+                dispatcher.note_stream(server, 1);
+            }
+            has_room
+        });
+        is_admitted.then(|| Self(desk.clone(), server))
     }
 }
 

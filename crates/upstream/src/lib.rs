@@ -16,6 +16,7 @@ mod sticky;
 mod watch;
 
 use std::task::Context;
+use std::time::Duration;
 
 use forecourt_runtime::{Body, Fault, Log, Reader};
 use forecourt_wire::cgi::Variables;
@@ -49,6 +50,8 @@ pub struct Outgoing<'a> {
     /// There is a stale copy, so it is not worth waiting for a server to come up.
     pub has_fallback: bool,
     pub demand: Demand<'a>,
+    /// Replaces the `timeout` of the pool or script. A job has that of its queue.
+    pub timeout: Option<Duration>,
 }
 
 impl<'a> Outgoing<'a> {
@@ -60,7 +63,18 @@ impl<'a> Outgoing<'a> {
     ) -> Self {
         let (variables, demand) = (Variables::default(), &|_: &mut Context| Some(Class::Anonymous));
         let shown = request;
-        Self { request, shown, body, variables, log, on_interim, affinity: None, has_fallback: false, demand }
+        Self {
+            request,
+            shown,
+            body,
+            variables,
+            log,
+            on_interim,
+            affinity: None,
+            has_fallback: false,
+            demand,
+            timeout: None,
+        }
     }
 
     /// A body that is at hand also stays here, so that the request can be sent again.
@@ -105,6 +119,12 @@ pub enum Error {
     TimedOut(String),
     #[error("{0} closed the connection without answering")]
     HungUp(String),
+    #[error("{0} ended without any output")]
+    NoOutput(String),
+    #[error(
+        "an event stream was refused, because it would hold the last slot that is left for other requests"
+    )]
+    TooManyStreams,
     #[error("cannot read the answer of {0}: {1}")]
     Garbled(String, Fault),
     #[error("{0} has had no free turn for too long")]
@@ -118,6 +138,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the origin is known to have run the request, or may still be running it.
+    pub fn has_run(&self) -> bool {
+        matches!(self, Self::TimedOut(_) | Self::NoOutput(_) | Self::Garbled(..) | Self::TooManyStreams)
+    }
+
     fn while_reading(origin: &str, fault: Fault) -> Self {
         match fault {
             Fault::TimedOut => Self::TimedOut(origin.into()),

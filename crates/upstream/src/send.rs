@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use forecourt_config::{Balance, Protocol};
 use forecourt_runtime::{Body, Fault, Piece, Reader, room};
@@ -17,6 +17,8 @@ use crate::{Answer, Error, Outgoing, Pool, Times, fastcgi};
 
 /// A killed process closes its connections a moment before its listening socket, which would swallow another try.
 const DYING: Duration = Duration::from_millis(20);
+/// How long the keeper may take to tell us that a worker has died.
+const NEWS_OF_DEATH: Duration = Duration::from_secs(1);
 /// A worker writes a head and its body separately, and may be killed in between. So the head of a body up to this size
 /// is kept back for up to this long, while the request can still be sent again.
 const MAX_AWAITED: u64 = 256 << 10;
@@ -58,11 +60,11 @@ impl Pool {
             let error = match self.send_on(lease, connections, &mut outgoing, can_resend).await {
                 Ok(answer) if can_resend && self.awaits_body(&answer, &outgoing) => {
                     match Box::pin(with_body(answer, &server)).await {
-                        Ok(answer) => return Ok(self.accept(answer, &server, uploaded, times())),
+                        Ok(answer) => return self.accept(answer, &server, uploaded, times()),
                         Err(error) => error,
                     }
                 }
-                Ok(answer) => return Ok(self.accept(answer, &server, uploaded, times())),
+                Ok(answer) => return self.accept(answer, &server, uploaded, times()),
                 Err(error) => error,
             };
             let retries = failures.map_or(0, |failures| failures.retries);
@@ -78,6 +80,7 @@ impl Pool {
         outgoing: &mut Outgoing<'_>,
         can_resend: bool,
     ) -> Result<Answer, Error> {
+        let timeout = outgoing.timeout.unwrap_or(self.plan.timeout);
         let mut kept = connections.take(lease.server.id, can_resend);
         loop {
             // The origin may close an idle connection as our request is on its way, which says nothing against it.
@@ -87,9 +90,9 @@ impl Pool {
                 None => Box::pin(self.connect(&lease.server)).await?,
             };
             if lease.server.listed.protocol == Protocol::FastCgi {
-                return Box::pin(fastcgi::run(&self.plan, lease, reader, outgoing)).await;
+                return Box::pin(fastcgi::run(timeout, lease, reader, outgoing)).await;
             }
-            let exchange = Exchange { pool: &self.plan, server: &lease.server };
+            let exchange = Exchange::new(&lease.server, timeout);
             match exchange.run(&mut reader, outgoing).await {
                 Err(Error::HungUp(_)) if may_race => {}
                 Ok(begun) if may_race && begun.status().0 == 408 => {}
@@ -125,7 +128,13 @@ impl Pool {
     }
 
     #[inline]
-    fn accept(&self, mut answer: Answer, server: &Server, uploaded: Option<u64>, times: Times) -> Answer {
+    fn accept(
+        &self,
+        mut answer: Answer,
+        server: &Server,
+        uploaded: Option<u64>,
+        times: Times,
+    ) -> Result<Answer, Error> {
         // A 500 is about one page. Whoever knows of such a page must not be able to eject servers with it.
         if matches!(answer.head.status.0, 502..=504) {
             self.note(server, Event::Failed);
@@ -133,13 +142,14 @@ impl Pool {
             self.note(server, Event::Answered);
         }
         if !answer.body.is_at_hand() && answer.head.is_event_stream() {
-            answer.body = answer.body.holding(StreamMark::new(&self.desk, server.id));
+            answer.body =
+                answer.body.holding(StreamMark::new(&self.desk, server.id).ok_or(Error::TooManyStreams)?);
         }
         if self.plan.balance == Balance::Traffic {
             let bytes = uploaded.unwrap_or(0) + answer.head.headers.as_bytes().len() as u64;
             answer.body = metered(answer.body, Meter { desk: self.desk.clone(), server: server.id, bytes });
         }
-        Answer { server: server.id, times, ..answer }
+        Ok(Answer { server: server.id, times, ..answer })
     }
 
     /// Fails with `error` if the request is not to be tried again.
@@ -166,8 +176,10 @@ impl Pool {
             Error::Unreachable(_, Fault::TimedOut) => 1,
             // It has cost no time, and no server any work.
             Error::Unreachable(..) => 0,
-            Error::HungUp(_) | Error::Garbled(_, Fault::Io(_) | Fault::Protocol(http1::Error::Truncated))
-                if can_resend =>
+            Error::HungUp(_) if can_resend => 1,
+            // The answer had begun, so the request has run. Only a worker's death is reason to run it once more.
+            Error::Garbled(_, Fault::Io(_) | Fault::Protocol(http1::Error::Truncated))
+                if can_resend && retries == 0 && self.has_died(server).await =>
             {
                 1
             }
@@ -188,6 +200,21 @@ impl Pool {
             ask.tried.push(server.id);
         }
         Ok(Box::new(Failures { last: error, retries: retries + cost }))
+    }
+
+    /// Whether this is an HTTP worker of ours that the keeper has taken off its list, or is just about to.
+    async fn has_died(&self, server: &Server) -> bool {
+        if !self.plan.has_workers() || server.listed.protocol == Protocol::FastCgi {
+            return false;
+        }
+        let since = Instant::now();
+        while self.desk.with(|dispatcher, _| dispatcher.is_listed(server.id)) {
+            if since.elapsed() > NEWS_OF_DEATH {
+                return false;
+            }
+            tokio::time::sleep(DYING).await;
+        }
+        true
     }
 
     fn refuse(&self, refusal: Refusal, failures: Option<Box<Failures>>) -> Error {

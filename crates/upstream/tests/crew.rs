@@ -138,3 +138,17 @@ fn an_event_stream_is_counted_until_it_is_dropped() {
         assert!(pool.load().is_empty());
     });
 }
+
+#[test]
+fn a_get_is_not_sent_again_when_a_worker_that_lives_on_breaks_off_its_answer() {
+    for written in [10, WHOLE.len() - 4] {
+        run(async |pool| {
+            let (worker, request) = (start_worker(&pool).await, send(&pool, "GET"));
+            answer(&worker, &WHOLE[..written]).await;
+            tokio::select! {
+                outcome = request => assert!(matches!(outcome.unwrap(), Err(Error::Garbled(..)))),
+                _ = worker.accept() => panic!("the request was sent again"),
+            }
+        });
+    }
+}

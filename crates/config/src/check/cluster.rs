@@ -7,7 +7,8 @@ use toml::Spanned;
 
 use crate::cluster::ClusterTable;
 use crate::problem::Problem;
-use crate::{ClusterPlan, Endpoint, Secret, decode_text};
+use crate::secret_file::SecretFile;
+use crate::{ClusterPlan, Endpoint, Secret};
 
 /// In seconds.
 const LEASE: RangeInclusive<f64> = 1.0..=60.0;
@@ -29,7 +30,7 @@ pub fn plan(
         if url.password.is_some() {
             return Err(Problem::at(file.span(), "`url` has a password already").help("keep one of the two"));
         }
-        url.password = Some(read_secret(file, folder, 1)?);
+        url.password = Some(read_password(file, folder)?);
     }
     if url.user.is_some() && url.password.is_none() {
         return Err(Problem::at(table.url.span(), "this user has no password")
@@ -45,10 +46,15 @@ pub fn plan(
     }
     let files = table.password_file.iter().chain(&table.secret_file);
     private_paths.extend(files.map(|file| folder.join(file.get_ref())));
+    let key = table.secret_file.as_ref().map(|file| read_key(file, folder)).transpose()?;
+    let secret = key.as_ref().map(SecretFile::secret);
+    let former_secret =
+        key.map(|key| key.secret_of_version_0_1()).filter(|former| Some(former) != secret.as_ref());
     Ok(ClusterPlan {
         url,
         ca: table.ca.as_ref().map(|ca| folder.join(ca.get_ref())),
-        secret: table.secret_file.as_ref().map(|file| read_secret(file, folder, MIN_SECRET)).transpose()?,
+        secret,
+        former_secret,
         name: table.name.as_ref().map_or_else(|| Ok(host_name()), |name| word(name, "name"))?,
         prefix: word(&table.prefix, "prefix")?,
         lease,
@@ -56,20 +62,29 @@ pub fn plan(
     })
 }
 
-fn read_secret(file: &Spanned<PathBuf>, folder: &Path, least: usize) -> Result<Secret, Problem> {
+fn read(file: &Spanned<PathBuf>, folder: &Path) -> Result<SecretFile, Problem> {
     let path = folder.join(file.get_ref());
-    let wrong = |cause: String| Problem::at(file.span(), cause);
-    let bytes =
-        std::fs::read(&path).map_err(|error| wrong(format!("cannot read {}: {error}", path.display())))?;
-    let text = decode_text(&bytes);
-    match text.trim() {
-        "" => Err(wrong(format!("{} is empty", path.display()))),
-        secret if secret.len() < least => {
-            Err(wrong(format!("a secret must be at least {least} characters long"))
-                .help("`openssl rand -hex 24` makes a good one"))
-        }
-        secret => Ok(Secret(secret.into())),
+    let content = SecretFile::read(&path).map_err(|cause| Problem::at(file.span(), cause))?;
+    if content.secret().0.is_empty() {
+        return Err(Problem::at(file.span(), format!("{} is empty", path.display())));
     }
+    Ok(content)
+}
+
+fn read_password(file: &Spanned<PathBuf>, folder: &Path) -> Result<Secret, Problem> {
+    let password = read(file, folder)?.text().ok_or_else(|| {
+        Problem::at(file.span(), "a password for Valkey must be text").help("save the file as UTF-8")
+    })?;
+    Ok(Secret(password.into()))
+}
+
+fn read_key(file: &Spanned<PathBuf>, folder: &Path) -> Result<SecretFile, Problem> {
+    let content = read(file, folder)?;
+    if content.secret().0.len() < MIN_SECRET {
+        return Err(Problem::at(file.span(), format!("a secret must be at least {MIN_SECRET} bytes long"))
+            .help("`openssl rand -hex 24` makes a good one"));
+    }
+    Ok(content)
 }
 
 fn word(text: &Spanned<String>, key: &str) -> Result<String, Problem> {

@@ -7,7 +7,8 @@ use super::sites::SiteChecker;
 use crate::file::Settings;
 use crate::guard::{AuthTable, SignedTable};
 use crate::problem::Problem;
-use crate::{Guard, Networks, Secret, Users, decode_text};
+use crate::secret_file::SecretFile;
+use crate::{Guard, Networks, Secret, Users};
 
 /// Anyone with one signed link can try secrets against it, as fast as they like.
 const MIN_SECRET: usize = 16;
@@ -36,25 +37,20 @@ impl SiteChecker<'_> {
 
     fn signed(&mut self, table: &SignedTable, place: Range<usize>) -> Result<Guard, Problem> {
         let secret = match (&table.secret, &table.secret_file) {
-            (Some(secret), None) => secret.clone(),
+            (Some(secret), None) => Secret(secret.clone().into()),
             (None, Some(path)) => {
                 let path = self.folder.join(path);
-                let unreadable =
-                    |error| Problem::at(place.clone(), format!("cannot read {}: {error}", path.display()));
-                let text = decode_text(&std::fs::read(&path).map_err(unreadable)?);
+                let file = SecretFile::read(&path).map_err(|cause| Problem::at(place.clone(), cause))?;
                 self.private_paths.push(path);
-                text.trim().to_owned()
+                file.secret()
             }
             _ => return Err(Problem::at(place, "`signed` needs either `secret` or `secret_file`")),
         };
-        if secret.len() < MIN_SECRET {
-            return Err(Problem::at(
-                place,
-                format!("a secret must be at least {MIN_SECRET} characters long"),
-            )
-            .help("`openssl rand -hex 24` makes a good one"));
+        if secret.0.len() < MIN_SECRET {
+            return Err(Problem::at(place, format!("a secret must be at least {MIN_SECRET} bytes long"))
+                .help("`openssl rand -hex 24` makes a good one"));
         }
-        Ok(Guard::Signed(Secret(secret.into())))
+        Ok(Guard::Signed(secret))
     }
 
     fn auth(&mut self, table: &AuthTable, place: Range<usize>) -> Result<Guard, Problem> {

@@ -20,7 +20,7 @@ use toml::Spanned;
 
 use crate::file::{File, MAX_THREADS};
 use crate::problem::Problem;
-use crate::{Acme, Networks, Plan, Size, Span, Timeouts};
+use crate::{Acme, Networks, Plan, ProxyProtocol, Size, Span, Timeouts};
 pub(crate) use php::PhpTable;
 pub use plone::Plone;
 pub use postgres::Postgres;
@@ -46,6 +46,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
     let cluster = file.cluster.as_ref().map(|table| cluster::plan(table, folder, &mut private_paths));
     Ok(Plan {
         admin: file.admin.check(&[&listen[..], &listen_tls].concat())?,
+        proxy_protocol: proxy_protocol(file, &[&listen[..], &listen_tls].concat())?,
         listen,
         listen_tls,
         http3: file.http3,
@@ -97,6 +98,28 @@ fn listen(file: &File) -> Result<[Vec<SocketAddr>; 2], Problem> {
     }
     let for_tls = seen.split_off(file.listen.get_ref().len());
     Ok([seen, for_tls])
+}
+
+fn proxy_protocol(file: &File, addresses: &[SocketAddr]) -> Result<ProxyProtocol, Problem> {
+    let Some(setting) = &file.proxy_protocol else { return Ok(ProxyProtocol::Guess) };
+    if *setting.get_ref() != ProxyProtocol::Everywhere(false) && file.trusted_proxies.is_empty() {
+        return Err(Problem::at(
+            setting.span(),
+            "a PROXY header is read only from `trusted_proxies`, which is empty",
+        )
+        .help("list your proxy's address there"));
+    }
+    // With port 0 the system chooses, so any port may turn out to be ours.
+    let is_ours = |port: u16| addresses.iter().any(|address| [0, port].contains(&address.port()));
+    if let ProxyProtocol::Ports(ports) = setting.get_ref()
+        && let Some(port) = ports.iter().find(|port| !is_ours(**port))
+    {
+        return Err(Problem::at(
+            setting.span(),
+            format!("neither `listen` nor `listen_tls` has the port {port}"),
+        ));
+    }
+    Ok(setting.get_ref().clone())
 }
 
 fn acme(table: &Spanned<Acme>, folder: &Path) -> Result<Acme, Problem> {

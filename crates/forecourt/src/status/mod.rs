@@ -114,6 +114,19 @@ fn rows(report: &Report) -> Vec<Row> {
         ));
     }
     rows.extend(memory.resident.map(|resident| ("Memory", share(resident, memory.limit))));
+    if memory.floor > memory.limit {
+        let floor = Size(memory.floor);
+        rows.push((
+            "",
+            format!("`memory` is too small: with these threads and sites the server may use up to {floor}"),
+        ));
+    }
+    if memory.streams > 0 {
+        rows.push((
+            "",
+            format!("{} for WebSockets and event streams", share(memory.streams, memory.max_streams)),
+        ));
+    }
     rows.push((
         "Cache",
         format!("{} in memory, {}", counted(cache.entries, "URL"), share(cache.bytes, cache.max_bytes)),

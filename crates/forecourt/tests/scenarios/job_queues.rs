@@ -163,3 +163,26 @@ fn in_a_pool_a_visitor_goes_before_a_job() {
     site.origin.expect("GET /visitor").reply(ok(""));
     site.origin.expect("GET /job");
 }
+
+#[test]
+fn times_that_were_stored_while_the_clock_was_ahead_hold_up_no_job_and_keep_no_result() {
+    let setup = Setup { site: "job = true", ..Setup::default() };
+    let mut site = Scenario::with(setup);
+    let right_time = site.clock.now();
+    site.advance(365 * 86_400);
+    let done = submit(&site, "/done");
+    site.origin.next().reply(ok("result"));
+    site.get(done.clone()).assert_body("result");
+    let retried = submit(&site, "/retried");
+    site.origin.next().reply(answer(503, ""));
+    wait_until("it waits for its second try", || site.report().queues[0].done == 1);
+    site.stop();
+
+    site.clock = forecourt_wire::Clock::fake(right_time);
+    site.restart(setup);
+    site.origin.expect("GET /retried").reply(ok("second try"));
+    site.get(retried).assert_body("second try");
+    site.get(done.clone()).assert_body("result");
+    site.advance(601);
+    site.get(done).assert_status(404);
+}

@@ -273,3 +273,21 @@ fn a_probe_asks_for_the_ping_path() {
     assert_eq!(probe("/ping"), Ok(()));
     assert_eq!(probe("/missing.php"), Err("/missing.php answered 404".into()));
 }
+
+#[test]
+fn a_script_that_sends_less_than_it_announced_is_run_once() {
+    let fpms = [Fpm::on_socket(), Fpm::on_socket()];
+    let script =
+        "<?php file_put_contents(__DIR__ . '/runs', 'x', FILE_APPEND); header('Content-Length: 50000000');";
+    let site = Scenario::with(Setup {
+        pool: &format!("servers = ['{}', '{}']", fpms[0].server, fpms[1].server),
+        site: "root = 'public'",
+        files: &[("public/download.php", script)],
+        ..Setup::default()
+    });
+    // The answer is a 502, or a 200 that breaks off if the head came before the script's end.
+    let mut visitor = site.connect();
+    visitor.write("GET /download.php HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
+    while visitor.link.fill().unwrap_or(false) {}
+    assert_eq!(std::fs::read_to_string(site.folder().join("public/runs")).unwrap(), "x");
+}

@@ -1,6 +1,6 @@
 //! Connections that begin with a PROXY header.
 
-use crate::harness::{Connection, Protocol, Scenario, Setup, TlsClient, ask, ok};
+use crate::harness::{Connection, Folder, Origin, Protocol, Scenario, Setup, TlsClient, ask, ok};
 
 const V1: &[u8] = b"PROXY TCP4 203.0.113.7 192.0.2.1 4711 443\r\n";
 /// The same, with a field of padding after the addresses.
@@ -72,7 +72,7 @@ fn a_header_from_an_untrusted_peer_is_refused() {
 fn a_header_that_cannot_be_read_closes_the_connection_and_is_logged() {
     let site = behind_proxy();
     let endless = [b"PROXY ", &[b'x'; 200][..]].concat();
-    for header in [&b"PROXY TCP4 nobody\r\n"[..], &endless, b"\r\n\r\n\0\r\nQUIT\n\x21\x11\xff\xff"] {
+    for header in [&b"PROXY TCP4 nobody\r\n"[..], &endless, b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\0"] {
         plain(&site, header).link.assert_closed();
     }
     site.wait_for_log("127.0.0.1 sent a PROXY header that cannot be read");
@@ -95,4 +95,90 @@ fn whoever_comes_through_a_proxy_on_this_machine_cannot_purge() {
 fn purge_from_goes_by_the_named_client() {
     let site = start("trusted_proxies = '127.0.0.1'\npurge_from = '203.0.113.7'");
     plain(&site, V1).send(ask("PURGE", "/")).reply().assert_status(200);
+}
+
+const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nHost: a\r\n\r\n";
+
+/// The address that the origin is told, when the request itself claims another.
+fn client_seen(site: &Scenario, header: &[u8]) -> String {
+    let _pending = plain(site, header).send(ask("POST", "/").header("X-Forwarded-For", "192.0.2.9"));
+    site.origin.next().header("X-Real-IP").unwrap().into()
+}
+
+#[test]
+fn a_forbidden_header_is_refused_even_from_a_trusted_peer() {
+    let site = start("trusted_proxies = '127.0.0.1'\nproxy_protocol = false");
+    for header in [V1, V2] {
+        plain(&site, &[header, REQUEST].concat()).reply().assert_status(400);
+        assert!(encrypted(&site, header).is_err());
+    }
+    assert_eq!(client_seen(&site, b""), "192.0.2.9");
+}
+
+#[test]
+fn a_required_header_must_come_from_a_trusted_peer_and_only_the_first_counts() {
+    let site = start("trusted_proxies = '127.0.0.1'\nproxy_protocol = true");
+    plain(&site, REQUEST).link.assert_closed();
+    assert!(encrypted(&site, b"").is_err());
+    site.wait_for_log("127.0.0.1 sent no PROXY header");
+    plain(&site, &[V2, V1, REQUEST].concat()).reply().assert_status(400);
+    assert_eq!(client_seen(&site, V1), "203.0.113.7");
+    assert_eq!(client_seen(&start("trusted_proxies = '192.0.2.1'\nproxy_protocol = true"), b""), "127.0.0.1");
+}
+
+#[test]
+fn a_header_can_be_required_on_some_ports_and_is_then_forbidden_on_the_others() {
+    let mut site = behind_proxy();
+    let top = format!("trusted_proxies = '127.0.0.1'\nproxy_protocol = [{}]", site.tls_address().port());
+    site.reload(Setup { top: &top, ..Setup::default() });
+    plain(&site, &[V1, REQUEST].concat()).reply().assert_status(400);
+    assert!(encrypted(&site, b"").is_err());
+    assert!(encrypted(&site, V1).is_ok());
+}
+
+#[test]
+fn after_a_header_that_names_nobody_the_clients_own_word_is_not_believed_even_after_a_reload() {
+    let mut site = behind_proxy();
+    for header in [b"PROXY UNKNOWN\r\n", V2_UNSPECIFIED] {
+        assert_eq!(client_seen(&site, header), "127.0.0.1");
+    }
+    let mut connection = plain(&site, b"PROXY UNKNOWN\r\nPOST / HTTP/1.1\r\nHost: a\r\n\r\n");
+    site.origin.next().reply(ok(""));
+    connection.reply();
+    site.reload(Setup { top: "trusted_proxies = '127.0.0.1'", ..Setup::default() });
+    let _pending = connection.send(ask("POST", "/").header("X-Forwarded-For", "192.0.2.9"));
+    assert_eq!(site.origin.next().header("X-Real-IP"), Some("127.0.0.1"));
+}
+
+#[test]
+fn headers_with_extra_fields_and_long_ones_are_accepted() {
+    let site = behind_proxy();
+    let v2 = |command: u8, family: u8, rest: &[u8]| {
+        [&V2[..12], &[command, family], &(rest.len() as u16).to_be_bytes(), rest].concat()
+    };
+    let longest = [&V2[16..28], &[4, 0xff, 0xf0], &[0; 0xfff0]].concat();
+    for (header, client) in [
+        (v2(0x21, 0x11, &longest), "203.0.113.7"),
+        (v2(0x20, 0x00, b"\x03\0\x04abcd"), "127.0.0.1"),
+        // The family of a LOCAL header means nothing, so it needs no addresses.
+        (v2(0x20, 0x11, b""), "127.0.0.1"),
+        (v2(0x20, 0x11, &V2[16..]), "127.0.0.1"),
+        (v2(0x21, 0x31, &[0; 216]), "127.0.0.1"),
+        (b"PROXY UNKNOWN ::1 ::1 4711 443 and some more words\r\n".into(), "127.0.0.1"),
+    ] {
+        assert_eq!(client_seen(&site, &header), client);
+    }
+}
+
+#[test]
+fn check_warns_while_the_header_is_left_to_guessing() {
+    let check = |top| Folder::with(Setup { top, ..Setup::default() }, &Origin::start()).run("check");
+    check("trusted_proxies = '10.0.0.1'").assert_exit(0).assert_complains("`proxy_protocol`");
+    for top in ["", "trusted_proxies = '10.0.0.1'\nproxy_protocol = false"] {
+        assert_eq!(check(top).assert_exit(0).stderr, "");
+    }
+    check("proxy_protocol = true").assert_exit(2).assert_complains("`trusted_proxies`");
+    check("listen = '127.0.0.1:80'\ntrusted_proxies = '10.0.0.1'\nproxy_protocol = [443]")
+        .assert_exit(2)
+        .assert_complains("port 443");
 }

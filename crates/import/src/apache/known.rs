@@ -7,7 +7,7 @@ use crate::source::{Directive, is_among};
 const STRUCTURE: &str = "listen user servername serveralias documentroot alias aliasmatch scriptalias redirect redirectmatch \
     redirectpermanent redirecttemp rewriteengine rewritebase rewritecond rewriterule rewriteoptions proxypass proxypassmatch \
     proxypreservehost proxytimeout balancermember proxyset sslengine sslcertificatefile sslcertificatekeyfile \
-    remoteipinternalproxy remoteiptrustedproxy allowoverride accessfilename setenvif* browsermatch*";
+    remoteipinternalproxy remoteiptrustedproxy remoteipproxyprotocol allowoverride accessfilename setenvif* browsermatch*";
 
 /// Tuning, logging, and what Forecourt does by itself.
 const NEEDLESS: &str = "group pidfile defaultruntimedir mutex lockfile scoreboardfile scriptsock coredumpdirectory loadfile \
@@ -22,7 +22,7 @@ const NEEDLESS: &str = "group pidfile defaultruntimedir mutex lockfile scoreboar
     deflate* brotli* mod_gzip_* filterdeclare filterprotocol filterchain \
     sslprotocol sslciphersuite sslhonorcipherorder sslcompression sslsession* sslstapling* sslusestapling ssloptions \
     sslrandomseed sslpassphrasedialog sslopensslconfcmd sslcacertificate* sslverifydepth sslproxyengine sslcryptodevice \
-    sslstrictsnivhostcheck sslinsecurerenegotiation remoteipheader remoteipproxyprotocol \
+    sslstrictsnivhostcheck sslinsecurerenegotiation remoteipheader \
     proxyvia proxyaddheaders proxyiobuffersize proxyreceivebuffersize proxybadheader authbasicauthoritative authgroupfile \
     cacheroot cachedir* cachelock* cachequickhandler cacheheader cachedetailheader cachemaxfilesize cacheminfilesize";
 

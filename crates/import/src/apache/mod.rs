@@ -192,6 +192,9 @@ impl Reader<'_, '_> {
             server.tls =
                 cert.map(|cert| table([("key", key.unwrap_or(cert.clone()).into()), ("cert", cert.into())]));
         }
+        if self.last("remoteipproxyprotocol").is_some_and(|switch| switch.arg(0).eq_ignore_ascii_case("on")) {
+            server.listens.iter_mut().for_each(|listen| listen.has_proxy_header = true);
+        }
         for directive in self
             .all
             .iter()

@@ -25,7 +25,9 @@ impl Preprocessor {
         let mut own =
             Self { server_root, variables: HashMap::new(), macros: HashMap::new(), modules: None, count: 0 };
         // Debian's service reads this file first.
-        let exports = std::fs::read_to_string(own.server_root.join("envvars")).unwrap_or_default();
+        let exports = forecourt_config::decode_text(
+            &std::fs::read(own.server_root.join("envvars")).unwrap_or_default(),
+        );
         for found in regex!(r"(?m)^\s*export (\w+)=(\S*)").captures_iter(&exports) {
             own.variables
                 .insert(found[1].into(), found[2].replace("$SUFFIX", "").trim_matches(['"', '\'']).into());

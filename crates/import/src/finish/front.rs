@@ -3,6 +3,7 @@
 //! Our sites are the same on every address. A server that had a port of its own may have been kept from the public that
 //! way, so it is left to a file of its own.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use super::chain;
@@ -26,6 +27,17 @@ impl Front {
             .filter(|listen| listen.is_tls == is_tls)
             .map(|listen| listen.address.to_string())
             .collect()
+    }
+
+    /// The value of `proxy_protocol`. As in nginx, a port has the header if any server on it says so.
+    pub fn proxy_protocol(&self) -> toml::Value {
+        let all = || self.servers.iter().flat_map(|server| &server.listens);
+        let ports: BTreeSet<u16> =
+            all().filter(|listen| listen.has_proxy_header).map(|listen| listen.address.port()).collect();
+        if ports.is_empty() || all().all(|listen| ports.contains(&listen.address.port())) {
+            return (!ports.is_empty()).into();
+        }
+        ports.into_iter().map(i64::from).collect::<Vec<_>>().into()
     }
 
     pub fn has_tls(&self) -> bool {
@@ -66,7 +78,23 @@ pub fn choose(model: &Model, wanted: &[u16], report: &Report) -> Front {
     }
     let listens = joined(servers.iter().flat_map(|server| server.listens.iter().copied()).collect());
     servers.iter_mut().for_each(|server| keep_inside(server, &listens, report));
+    trust_some_proxy(&mut servers, report);
     Front { listens, servers }
+}
+
+/// The others read a PROXY header from anybody. We need to know from whom, and can only guess that it is this machine.
+fn trust_some_proxy(servers: &mut [Server], report: &Report) {
+    if servers.iter().any(|server| !server.trusts.is_empty()) {
+        return;
+    }
+    let expects_header = |server: &&mut Server| server.listens.iter().any(|listen| listen.has_proxy_header);
+    if let Some(server) = servers.iter_mut().find(expects_header) {
+        report.note(
+            &server.origin,
+            "a PROXY header is believed only from `trusted_proxies`, so list your proxy there",
+        );
+        server.trusts = networks::loopback();
+    }
 }
 
 pub fn is_wide(listen: &Listen) -> bool {

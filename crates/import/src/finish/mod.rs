@@ -61,5 +61,8 @@ pub fn finish(mut model: Model, files: &[&str], ports: &[u16], report: &Report) 
     for (key, list) in lists {
         list.into_iter().for_each(|member| top.push(key, member));
     }
+    if !trusted.is_empty() {
+        top.set("proxy_protocol", front.proxy_protocol());
+    }
     write::file(files, &notes, &top, &model.pools, &sites)
 }

@@ -189,11 +189,11 @@ impl Reader<'_> {
         };
         for address in bind.arg(0).split(',').filter(|address| !address.starts_with("quic")) {
             let listen = Listen::parse(address.trim_start_matches("ipv4@").trim_start_matches("ipv6@"));
-            server.listens.extend(
-                self.report
-                    .keep(origin, listen)
-                    .map(|listen| Listen { is_tls: words.contains(&"ssl"), ..listen }),
-            );
+            server.listens.extend(self.report.keep(origin, listen).map(|listen| Listen {
+                is_tls: words.contains(&"ssl"),
+                has_proxy_header: words.contains(&"accept-proxy"),
+                ..listen
+            }));
         }
         match value("crt")[..] {
             [] if words.contains(&"ssl") => {

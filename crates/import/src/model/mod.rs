@@ -53,6 +53,8 @@ pub struct Listen {
     pub address: SocketAddr,
     pub is_tls: bool,
     pub is_default: bool,
+    /// Connections begin with a PROXY header.
+    pub has_proxy_header: bool,
 }
 
 impl Server {
@@ -98,12 +100,17 @@ impl Listen {
         let address = address
             .zip(port.parse().ok())
             .ok_or_else(|| format!("`{text}` is not an IP address and a port"))?;
-        Ok(Self { address: address.into(), is_tls: false, is_default: false })
+        Ok(Self { address: address.into(), is_tls: false, is_default: false, has_proxy_header: false })
     }
 
     /// On every address, of both kinds.
     pub fn everywhere(port: u16) -> Self {
-        Self { address: (Ipv6Addr::UNSPECIFIED, port).into(), is_tls: false, is_default: false }
+        Self {
+            address: (Ipv6Addr::UNSPECIFIED, port).into(),
+            is_tls: false,
+            is_default: false,
+            has_proxy_header: false,
+        }
     }
 }
 

@@ -175,6 +175,11 @@ impl<'a> Reader<'a> {
 fn listen(directive: &Directive, has_old_switch: bool) -> Result<Option<Listen>, String> {
     let has = |word: &str| directive.words().contains(&word);
     let (is_tls, is_default) = (has("ssl") || has_old_switch, has("default_server") || has("default"));
-    let listen = Listen { is_tls, is_default, ..Listen::parse(directive.arg(0))? };
+    let listen = Listen {
+        is_tls,
+        is_default,
+        has_proxy_header: has("proxy_protocol"),
+        ..Listen::parse(directive.arg(0))?
+    };
     Ok(Some(listen).filter(|_| !has("quic") && !has("http3")))
 }

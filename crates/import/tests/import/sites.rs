@@ -111,3 +111,20 @@ fn the_idioms_of_old_vcl_carry_over() {
     assert_has(&import, r#"bypass_cookies = ["SESS*", "NO_CACHE"]"#);
     assert_has(&import, "path = \"/img/\"\ncache = { ttl = \"7d\", drop_set_cookie = true }");
 }
+
+#[test]
+fn the_proxy_header_is_required_where_the_original_requires_it_and_forbidden_elsewhere() {
+    let nginx = |listens: &str| format!("server {{ {listens} set_real_ip_from 10.0.0.1; return 204; }}");
+    let tls = "ssl_certificate a.pem; ssl_certificate_key a.key; server_name a.org;";
+    let haproxy = "frontend web\n mode http\n bind :80 accept-proxy\n http-request deny\n";
+    let apache = "<VirtualHost *:80>\nDocumentRoot www\nRemoteIPProxyProtocol On\n</VirtualHost>";
+    for (name, text, setting) in [
+        ("nginx.conf", nginx("listen 80 proxy_protocol;"), "true"),
+        ("nginx.conf", nginx("listen 80;"), "false"),
+        ("nginx.conf", nginx(&format!("listen 80; listen 443 ssl proxy_protocol; {tls}")), "[443]"),
+        ("haproxy.cfg", haproxy.into(), "true"),
+        ("apache.conf", apache.into(), "true"),
+    ] {
+        assert_has(&import(&[(name, &text)]), &format!("proxy_protocol = {setting}"));
+    }
+}

@@ -2,6 +2,8 @@
 //!
 //! All calls block.
 
+mod clock;
+mod purge;
 mod round;
 mod runner;
 
@@ -13,6 +15,7 @@ use forecourt_runtime::Log;
 use forecourt_wire::Timestamp;
 use rusqlite::{Connection, OptionalExtension, params};
 
+pub use purge::Address;
 pub use round::{QueueStatus, Round, Started};
 
 use crate::Error;
@@ -55,6 +58,9 @@ const FORMAT: Format = Format {
 /// The longest that an origin can hold up a queue or a job.
 pub const MAX_PAUSE: Duration = Duration::from_secs(3600);
 
+/// The longest pause between two tries of a job.
+pub const MAX_BACKOFF: Duration = Duration::from_secs(60);
+
 pub type Digest = [u8; 32];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,6 +71,8 @@ pub struct Store {
     runner: Runner,
     /// What SQLite last said of changes by other processes.
     data_version: i64,
+    /// The times that earlier servers stored have been compared with the clock.
+    has_checked_times: bool,
 }
 
 /// A request or a result.
@@ -78,6 +86,7 @@ pub struct NewJob {
     pub ticket: Digest,
     pub likeness: Option<Digest>,
     pub is_idempotent: bool,
+    pub address: Address,
     pub request: Message,
 }
 
@@ -99,6 +108,7 @@ pub enum Failure {
     TooLarge,
     NoAnswer,
     NotStored,
+    Purged,
 }
 
 pub enum Ending {
@@ -114,6 +124,7 @@ impl Store {
             runner: Runner::new(folder.clone()),
             database: Database::new(&FORMAT, folder, log),
             data_version: 0,
+            has_checked_times: false,
         }
     }
 
@@ -135,6 +146,7 @@ impl Store {
             )?;
             let id = JobId(file.last_insert_rowid());
             put_message(file, id, &job.request)?;
+            purge::add_address(file, id, &job.address)?;
             Ok(Some(id))
         })
     }
@@ -158,11 +170,16 @@ impl Store {
         self.database.change(|file| Ok(file.query_row(sql, params![ticket, millis(now)], read).optional()?))
     }
 
-    /// A job's result if it `is_done`, and otherwise its request.
+    /// A job's result if it `is_done`. Otherwise its request, for a try that begins now.
     pub fn message(&mut self, id: JobId, is_done: bool) -> Result<Option<Message>, Error> {
         let sql = "SELECT head, body FROM messages JOIN jobs ON number = job WHERE job = ? AND (state = 'done') = ?";
         let read = |row: &rusqlite::Row| Ok(Message { head: row.get(0)?, body: row.get(1)? });
-        self.database.change(|file| Ok(file.query_row(sql, params![id.0, is_done], read).optional()?))
+        self.database.change(|file| {
+            if !is_done {
+                purge::begin_try(file, id)?;
+            }
+            Ok(file.query_row(sql, params![id.0, is_done], read).optional()?)
+        })
     }
 
     /// Those that wait for the fetch of this one.
@@ -197,13 +214,14 @@ impl Store {
                     WHERE name = (SELECT queue FROM jobs WHERE number = ?)";
                 file.execute(sql, [millis(now + pause.min(MAX_PAUSE)), id.0])?;
             }
-            Ok(end(file, id, ending, now)?)
+            let is_purged = matches!(ending, Ending::Done(_)) && purge::is_purged(file, id)?;
+            Ok(end(file, id, if is_purged { &Ending::Failed(Failure::Purged) } else { ending }, now)?)
         })
     }
 }
 
 impl Failure {
-    const NAMES: [(Self, &str); 7] = [
+    const NAMES: [(Self, &str); 8] = [
         (Self::CutOff, "cut-off"),
         (Self::Gone, "gone"),
         (Self::NeverStarted, "never-started"),
@@ -211,6 +229,7 @@ impl Failure {
         (Self::TooLarge, "too-large"),
         (Self::NoAnswer, "no-answer"),
         (Self::NotStored, "not-stored"),
+        (Self::Purged, "purged"),
     ];
 
     /// The word in the file, and for clients.

@@ -59,6 +59,10 @@ impl Store {
         if !self.exists() {
             return Ok(Round::default());
         }
+        if !self.has_checked_times {
+            self.database.change(|file| Ok(super::clock::correct_future_times(file, queues, now)?))?;
+            self.has_checked_times = true;
+        }
         self.database.change(|file| {
             let version = file.pragma_query_value(None, "data_version", |row| row.get(0))?;
             let was_changed = std::mem::replace(&mut self.data_version, version) != version;

@@ -15,9 +15,10 @@ use forecourt_wire::http1::{self, Framing, Parsed};
 use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name};
 
 use super::{Connection, end_head, tunnel};
-use crate::Response;
+use crate::accept::Seat;
 use crate::insight::Counters;
 use crate::pipeline::{MAX_INTERIM, REQUEST_COST, Visit};
+use crate::{Response, streams};
 
 /// Closing a socket with unread input resets it, which can destroy the response. So after refusing a request, we
 /// read on for up to this long: many clients look for a response only when their upload is done.
@@ -29,15 +30,21 @@ type Lent = Rc<Cell<Option<Reader>>>;
 
 impl Connection {
     /// Says whether the connection goes on.
-    pub(super) async fn exchange(&mut self, mut request: Request, parsed: Parsed, visit: Visit) -> bool {
+    pub(super) async fn exchange(
+        &mut self,
+        mut request: Request,
+        parsed: Parsed,
+        visit: Visit,
+        seat: &Seat,
+    ) -> bool {
         let pipeline = self.pipeline.clone();
-        let charge = room::charge(REQUEST_COST + 2 * request.footprint()).await;
+        let mut charge = room::charge(REQUEST_COST + 2 * request.footprint()).await;
         let lent = (parsed.framing != Framing::Absent).then(Lent::default);
         let body = charge
             .as_ref()
             .ok_or(Fault::OutOfMemory)
             .and_then(|_| self.open_body(&request, &visit, parsed, lent.clone()));
-        let (response, is_sound) = match body {
+        let (mut response, is_sound) = match body {
             Err(fault) => (pipeline.refuse_for(Some(&request), &fault), false),
             Ok(_) if !settle_expectation(&mut request, &body) => (
                 pipeline.refuse(
@@ -56,6 +63,7 @@ impl Connection {
         if !is_sound {
             self.reader = None;
         }
+        let _stream = streams::admit(&pipeline, &request, &mut response, charge.as_mut(), seat);
         let mut outcome = response.outcome();
         let goes_on = self.send(&request, response, parsed.keep_alive, &mut outcome.body_bytes).await;
         pipeline.record(visit.client, Some(&request), &outcome);

@@ -23,6 +23,7 @@ use forecourt_wire::{Method, Request, Version};
 use departure::Departure;
 
 use crate::Pipeline;
+use crate::accept::Seat;
 use crate::pipeline::{Hit, Peer, Visit};
 
 /// A longer hit takes the general way, which logs how much of it was really sent.
@@ -66,12 +67,7 @@ enum Event {
 }
 
 /// `seat` is kept for as long as the connection is open.
-pub fn serve(
-    pipeline: Rc<Pipeline>,
-    socket: Socket,
-    peer: Peer,
-    seat: impl Sized,
-) -> impl Future<Output = ()> {
+pub fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, seat: Seat) -> impl Future<Output = ()> {
     let writer = Writer::to_client(socket.clone(), pipeline.shared.plan.timeouts.send);
     let reader = Some(Reader::new(socket));
     let mut connection = Connection {
@@ -84,7 +80,6 @@ pub fn serve(
         departure: Departure::default(),
     };
     async move {
-        let _seat = &seat;
         loop {
             let goes_on = match poll_fn(|cx| connection.poll_event(cx)).await {
                 Event::SendFile(mut slice, goes_on) => {
@@ -93,8 +88,10 @@ pub fn serve(
                 Event::SendBytes(bytes, goes_on) => connection.writer.write(&bytes).await.is_ok() && goes_on,
                 Event::Request(request) => {
                     // With its memory there first, the future is built in place. Copying it would touch 5 kB.
-                    let exchange =
-                        Box::write(Box::new_uninit(), connection.exchange(request.0, request.1, request.2));
+                    let exchange = Box::write(
+                        Box::new_uninit(),
+                        connection.exchange(request.0, request.1, request.2, &seat),
+                    );
                     Box::into_pin(exchange).await
                 }
                 Event::Refuse(fault) => Box::pin(connection.refuse(fault)).await,

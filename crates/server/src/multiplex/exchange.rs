@@ -9,13 +9,13 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use forecourt_runtime::{
-    Body, BodyLimits, Fault, Piece, SendError, event_loop, room, within, within_for_client,
+    Body, BodyLimits, Budget, Fault, Piece, SendError, event_loop, room, within, within_for_client,
 };
 use forecourt_wire::{Method, Request, ResponseHead, http1, name};
 
 use super::{Active, STREAM_WINDOW, convert};
 use crate::pipeline::{MAX_INTERIM, REQUEST_COST, Visit};
-use crate::{Pipeline, Response};
+use crate::{Pipeline, Response, streams};
 
 /// The sending half of a stream. Dropping it before the end resets the stream.
 pub trait Outlet {
@@ -25,6 +25,8 @@ pub trait Outlet {
     async fn send_some(&mut self, bytes: &mut Bytes, is_last: bool) -> Result<(), Fault>;
     /// Ready once the client is known to have gone.
     fn poll_closed(&mut self, cx: &mut Context) -> Poll<()>;
+    /// Names another budget for whatever stays charged between two pieces of the body.
+    fn charge_buffers_to(&mut self, _: &Budget) {}
 }
 
 pub struct Incoming {
@@ -41,16 +43,23 @@ pub async fn run(pipeline: Rc<Pipeline>, incoming: Incoming, mut outlet: impl Ou
     let has_body = body.is_some() && !matches!(request.method, Method::Get | Method::Head);
     let sent_ahead =
         if has_body { length.ok().flatten().unwrap_or(u64::MAX).min(STREAM_WINDOW.into()) } else { 0 };
-    let charge = room::charge(REQUEST_COST + 2 * request.footprint() + sent_ahead as usize).await;
+    let mut charge = room::charge(REQUEST_COST + 2 * request.footprint() + sent_ahead as usize).await;
     let body = match (&charge, length) {
         (None, _) => Err(Fault::OutOfMemory),
         (_, Err(error)) => Err(error.into()),
         (_, Ok(length)) => open_body(&request, length, body, pipeline.body_limits(&request, &visit)).await,
     };
-    let response = match body {
+    let mut response = match body {
         Ok(body) => await_response(&pipeline, &mut request, body, visit, &mut outlet).await,
         Err(fault) => pipeline.refuse_for(Some(&request), &fault),
     };
+    let seat = if response.body.is_at_hand() { None } else { active.0.seat.upgrade() };
+    let stream = seat
+        .as_ref()
+        .and_then(|seat| streams::admit(&pipeline, &request, &mut response, charge.as_mut(), seat));
+    if stream.is_some() {
+        outlet.charge_buffers_to(&pipeline.shared.streams.budget);
+    }
     let mut outcome = response.outcome();
     match send(&pipeline, &request, response, &mut outlet, &mut outcome.body_bytes).await {
         Ok(()) => {}

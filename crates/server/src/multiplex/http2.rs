@@ -45,6 +45,7 @@ pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut seat:
     if !seat.widen(COST) {
         return pipeline.shared.warn_overloaded();
     }
+    let seat = Rc::new(seat);
     let timeouts = pipeline.shared.plan.timeouts;
     let link = Batched::new(socket.clone(), timeouts.send);
     let handshake = h2::server::Builder::new()
@@ -60,7 +61,7 @@ pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut seat:
             inner,
             pipeline,
             peer,
-            streams: Streams::new(),
+            streams: Streams::new(&seat),
             timer: Timer::default(),
             is_closing: false,
         };

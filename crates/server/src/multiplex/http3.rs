@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use forecourt_config::ProxyHeader;
 use forecourt_runtime::{Body, Fault, Piece, event_loop, within, within_for_client};
 use forecourt_wire::{Request, Version, http1};
 use h3::error::Code;
@@ -103,8 +104,9 @@ async fn serve(
     pipeline: Rc<Pipeline>,
     (incoming, config): (quinn::Incoming, Option<Arc<quinn::ServerConfig>>),
     listener: Listener,
-    _seat: Seat,
+    seat: Seat,
 ) -> Option<()> {
+    let seat = Rc::new(seat);
     let (shared, our_end) = (&pipeline.shared, incoming.local_ip());
     let handshake = async {
         let connecting = match config {
@@ -121,8 +123,13 @@ async fn serve(
     let (mut connection, quic, latest) =
         within_for_client(shared.plan.timeouts.head, handshake).await.ok()??;
     // The address that the handshake proved. One that the client moves to later is not proved until it has answered.
-    let peer = Peer::new(quic.remote_address().ip(), || our_end, listener, &shared.plan);
-    let (streams, mut is_closing) = (Streams::new(), false);
+    let mut peer = Peer::new(quic.remote_address().ip(), || our_end, listener, &shared.plan);
+    // QUIC has no PROXY header, so a balancer that is meant to send one only passes packets on, whatever they claim.
+    if peer.is_trusted() && shared.plan.proxy_protocol.on_port(listener.http3_port()) == ProxyHeader::Required
+    {
+        peer = peer.standing_in_for_nobody();
+    }
+    let (streams, mut is_closing) = (Streams::new(&seat), false);
     let code = loop {
         let accepted = tokio::select! {
             biased;
@@ -242,6 +249,10 @@ impl Stream {
 }
 
 impl Outlet for Stream {
+    fn charge_buffers_to(&mut self, budget: &forecourt_runtime::Budget) {
+        self.charge.move_to(budget);
+    }
+
     async fn send_interim(&mut self, head: http::Response<()>) {
         // A failure shows again when the response is sent.
         let _ = self.inner.send_response(head).await;

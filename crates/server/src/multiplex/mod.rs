@@ -12,7 +12,7 @@ mod steering;
 mod unfinished;
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ pub use http2::serve as serve_http2;
 pub use http3::{close as close_http3, open as open_http3};
 
 use crate::Shared;
+use crate::accept::Seat;
 use crate::http1::LAST_CALL;
 
 const MAX_STREAMS: u32 = 128;
@@ -47,18 +48,21 @@ struct Streams {
     resets: Cell<(u64, u32)>,
     /// It runs while there is no request.
     idle: RefCell<Timer>,
+    /// The connection's seat. A request can outlast it.
+    seat: Weak<Seat>,
 }
 
 /// One request that is under way.
 struct Active(Rc<Streams>);
 
 impl Streams {
-    fn new() -> Rc<Self> {
+    fn new(seat: &Rc<Seat>) -> Rc<Self> {
         Rc::new(Self {
             active: 0.into(),
             last_active: event_loop::ticks().into(),
             resets: Cell::default(),
             idle: RefCell::default(),
+            seat: Rc::downgrade(seat),
         })
     }
 

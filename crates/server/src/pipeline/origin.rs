@@ -84,6 +84,7 @@ impl Task<'_> {
             affinity: self.pool().and_then(|pool| pool.affinity(&self.request.headers, client)),
             has_fallback: permit.is_some_and(FetchPermit::has_fallback),
             demand: &|cx: &mut Context| self.demand(permit, cx),
+            timeout: self.errand.map(|errand| errand.timeout),
             ..Outgoing::new(&request, body, &self.shared().log, on_interim)
         };
         let outcome = match (self.route.script(), self.pool()) {
@@ -147,6 +148,9 @@ impl Task<'_> {
     }
 
     fn report(&self, error: &Error) {
+        if let Some(errand) = self.errand {
+            errand.note_failure(error);
+        }
         if !matches!(error, Error::Upload(_) | Error::Refused(_)) {
             let pool = self.pool().map(|pool| format!("pool {}: ", pool.plan().name)).unwrap_or_default();
             self.pipeline.warn(self.request, reason_for(error), format_args!("{pool}{error}"));
@@ -250,8 +254,11 @@ pub(super) fn reason_for(error: &Error) -> Reason {
     match error {
         Error::TimedOut(_) | Error::Unreachable(_, Fault::TimedOut) => Reason::OriginTimeout,
         Error::Unreachable(..) => Reason::OriginUnreachable,
-        Error::HungUp(_) => Reason::OriginHungUp,
-        Error::Garbled(_, Fault::OutOfMemory) | Error::Busy(_) | Error::NoDescriptor(_) => Reason::Overloaded,
+        Error::HungUp(_) | Error::NoOutput(_) => Reason::OriginHungUp,
+        Error::Garbled(_, Fault::OutOfMemory)
+        | Error::Busy(_)
+        | Error::NoDescriptor(_)
+        | Error::TooManyStreams => Reason::Overloaded,
         Error::Garbled(..) => Reason::OriginGarbled,
         Error::Upload(_) => Reason::BadRequest,
         Error::Refused(Refusal::QueueFull) => Reason::QueueFull,

@@ -20,8 +20,9 @@ impl Pipeline {
             let Some(cluster) = &self.shared.cluster else { return Ok(None) };
             cluster.purge(purges.clone()).await.map(Some)
         };
-        let (here, receipt) = tokio::join!(here, Box::pin(elsewhere));
-        let outcome = here.map_err(|error| error.to_string()).and(receipt);
+        let of_jobs = self.shared.jobs.purge(&purges);
+        let (here, of_jobs, receipt) = tokio::join!(here, Box::pin(of_jobs), Box::pin(elsewhere));
+        let outcome = here.map_err(|error| error.to_string()).and(of_jobs).and(receipt);
         // The cache may have closed meanwhile.
         if self.shared.successor.get().is_some() { self.hand_on(purges).await } else { outcome }
     }

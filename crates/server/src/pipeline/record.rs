@@ -112,13 +112,13 @@ impl Pipeline {
     }
 
     /// The query is left out, since it may hold a password.
+    #[track_caller]
     pub(crate) fn warn(&self, request: &Request, reason: Reason, cause: impl std::fmt::Display) {
         let (method, host) = (request.method.as_str(), request.authority().escape_ascii());
-        self.shared.log.warn(format_args!(
-            "{}: {method} {host}{:.300}: {cause}",
+        self.shared.log.warn_about(
             reason.token(),
-            request.path()
-        ));
+            format_args!("{}: {method} {host}{:.300}: {cause}", reason.token(), request.path()),
+        );
     }
 
     pub(crate) fn warn_broken_off(&self, request: &Request, fault: &Fault) {

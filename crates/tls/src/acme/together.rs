@@ -5,7 +5,6 @@
 
 use std::time::{Duration, Instant};
 
-use forecourt_wire::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +26,8 @@ const ALONE_AFTER: Duration = Duration::from_secs(600);
 #[derive(Default)]
 pub(super) struct Contact {
     compared: Option<Instant>,
-    /// Since when a name that is due has been waiting for the way to the others.
-    waiting_since: Option<Timestamp>,
+    /// Since when a name that is due has been waiting for the way to the others, in ticks of the monotonic clock.
+    waiting_since: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,7 +38,7 @@ struct Shared<T> {
 
 impl Orders {
     pub(super) async fn look_after_together(&mut self, place: usize, http: &Http, peers: &dyn Peers) {
-        let (is_due, now) = (self.is_due(place), self.clock.now());
+        let (is_due, now) = (self.is_due(place), self.clock.ticks());
         if !is_due && self.names[place].contact.compared.is_some_and(|last| last.elapsed() < COMPARE_EVERY) {
             return;
         }
@@ -50,7 +49,7 @@ impl Orders {
         match outcome {
             Err(cause) if is_due => {
                 slot.set_error(Some(format!("waiting for the other fronts: {cause}")));
-                if now.since(*contact.waiting_since.get_or_insert(now)) >= ALONE_AFTER {
+                if Duration::from_millis(now - *contact.waiting_since.get_or_insert(now)) >= ALONE_AFTER {
                     contact.waiting_since = None;
                     self.attempt(place, http).await;
                 }
@@ -120,7 +119,12 @@ impl Orders {
         }
         let since = issued.as_ref().map_or(0, |issued| issued.obtained.0);
         let record = self.records.shared_name(&format!("failures-{since}"), name);
-        let theirs = read::<Backoff>(peers, &record).await?.unwrap_or_default();
+        let theirs = read::<Backoff>(peers, &record).await?;
+        // One from the future would always look newer than ours, and would end every pause between two orders.
+        let theirs = theirs.filter(|theirs| !theirs.is_from_the_future(self.clock.now())).unwrap_or_default();
+        if backoff.is_from_the_future(self.clock.now()) {
+            *backoff = Backoff::default();
+        }
         // Whoever has mended the cause and restarted a front wants it to try.
         if theirs.retry_at > backoff.retry_at && theirs.failed_at >= self.began {
             slot.set_error(report(&theirs));

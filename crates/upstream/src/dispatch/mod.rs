@@ -223,6 +223,21 @@ impl Dispatcher {
         Some(change)
     }
 
+    /// An event stream holds its slot for as long as it lasts, so streams must leave one slot of the pool to other
+    /// requests. A pool with a single slot still gets to serve one stream.
+    pub fn has_room_for_stream(&self) -> bool {
+        let in_use = || {
+            self.members.iter().filter(|member| member.is_listed && !member.is_backup && !member.is_drained)
+        };
+        let slots = in_use().count() as u64 * u64::from(self.settings.max_active);
+        let streams: u64 = in_use().map(|member| u64::from(member.streams)).sum();
+        streams == 0 || streams + 1 < slots
+    }
+
+    pub fn is_listed(&self, server: u64) -> bool {
+        self.members.iter().any(|member| member.server.id == server && member.is_listed)
+    }
+
     /// `change` is 1 when a response turns out to be an event stream, and -1 when that ends.
     pub fn note_stream(&mut self, server: u64, change: i32) {
         if let Some(member) = self.member(server) {

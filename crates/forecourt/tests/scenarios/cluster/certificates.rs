@@ -203,3 +203,26 @@ fn a_missing_or_different_secret_is_reported() {
         folder.run(command).assert_exit(2).assert_complains("[cluster] needs a `secret_file`");
     }
 }
+
+#[test]
+fn a_binary_secret_is_its_bytes_and_opens_what_was_sealed_when_it_was_read_as_text() {
+    let scene = Scene::start();
+    let binary = [SECRET.as_bytes(), b"\x80\x81"].concat();
+    let (earlier, later) = (scene.front(true), scene.front(true));
+    let (_doorman, doorman_folder) = scene.doorman.as_ref().unwrap();
+    // Version 0.1 sealed with this text, so a front that is given it stands for one of that version.
+    for folder in [&earlier, doorman_folder] {
+        folder.write("secret", String::from_utf8_lossy(&binary).as_bytes());
+    }
+    doorman_folder.run("reload").assert_exit(0);
+    wait_until("the doorman is in step", || doorman_folder.status()["cluster"]["state"] == "in_step");
+    let first = earlier.spawn("run");
+    wait_until_trusted(&earlier, first.address_for("https"));
+    wait_until("the certificate is shared", || scene.valkey.ask("KEYS forecourt:sealed:*").contains(NAME));
+
+    later.write("secret", binary);
+    let second = later.spawn("run");
+    wait_until_trusted(&later, second.address_for("https"));
+    assert_eq!(scene.orders(), 1);
+    later.run("status").assert_prints("its `secret_file` differs");
+}

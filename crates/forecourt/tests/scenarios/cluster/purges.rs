@@ -150,3 +150,13 @@ fn a_reload_joins_a_cluster_and_leaves_it() {
     assert!(b.cluster().is_null());
     a.wait_for("b is away", |cluster| cluster["fronts"][1]["state"] == "away");
 }
+
+#[test]
+fn a_purge_removes_the_result_of_a_job_on_another_front() {
+    let (valkey, app) = (super::Valkey::start(""), super::App::start());
+    let [a, b] = ["a", "b"].map(|name| Front::start(name, &valkey, &app, "", "job = true"));
+    let job = b.get(ask("GET", "/report").later()).job();
+    b.get(job.clone()).assert_body("1");
+    a.purge("/report").assert_status(200);
+    b.get(job).assert_status(410);
+}

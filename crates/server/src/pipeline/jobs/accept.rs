@@ -12,6 +12,7 @@ use forecourt_runtime::{Body, Charge, Fault};
 use forecourt_wire::{Method, Name, Request, ResponseHead, Status, name};
 
 use super::message::Order;
+use super::purge::address_of;
 use super::{Kind, PREFER, Wish, collect, digest_of, name_and_value, ticket};
 use crate::pipeline::fetch::PARTIAL;
 use crate::pipeline::{Response, Task};
@@ -47,6 +48,10 @@ impl Task<'_> {
         let (secret, request) = (new_secret(), self.request_for_later());
         let job = NewJob {
             ticket: ticket(&secret, self.request, wish.user.as_deref()),
+            address: address_of(
+                &request,
+                query.as_ref().map_or(&request.target, |query| query.key.parts().target()),
+            ),
             likeness: query.and_then(|query| self.likeness(&query, &queue.name)),
             is_idempotent: request.method.is_idempotent(),
             request: Order { request, visit: self.visit, user: self.user.map(Into::into), body }.pack(),

@@ -2,20 +2,22 @@
 
 mod accept;
 mod message;
+mod purge;
 mod result;
 mod run;
 mod schedule;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use aws_lc_rs::digest;
+use forecourt_cache::Purge;
 use forecourt_config::{JOB_PARAMETER, JobRule, Plan, Rules};
 use forecourt_records::jobs::{Digest, JobId, QueueStatus, Store};
 use forecourt_runtime::{Body, Charge, Fault, Log, event_loop};
-use forecourt_wire::{Headers, Name, Request, name, syntax, url};
+use forecourt_wire::{Clock, Headers, Name, Request, name, syntax, url};
 use tokio::sync::{Mutex, Notify, broadcast};
 
 pub(super) use result::keep_from_caches;
@@ -26,6 +28,8 @@ use super::Pipeline;
 const PREFER: Name = Name::new("Prefer");
 /// The longest that a request is held for a result.
 const MAX_WAIT: Duration = Duration::from_secs(60);
+/// The wall clock has stepped if it has moved this many milliseconds more or less than the monotonic one.
+const MIN_STEP: i64 = 1000;
 
 /// What the loops share about jobs. It has no thread, and no file until the first job.
 pub(crate) struct Jobs {
@@ -38,6 +42,15 @@ pub(crate) struct Jobs {
     /// A job that has ended. `None` for any.
     endings: broadcast::Sender<Option<JobId>>,
     queues: parking_lot::Mutex<Vec<QueueStatus>>,
+    /// Purges that have yet to be applied to the file.
+    purges: parking_lot::Mutex<Vec<Purge>>,
+    /// The file has been read at least once, so it may hold results that can be given out.
+    was_readable: AtomicBool,
+    /// Cleared when this server retires. Its successor then corrects the file after a step of the clock.
+    is_owner: AtomicBool,
+    clock: Clock,
+    /// The wall clock minus the monotonic one, as the times in the file assume it.
+    clock_offset: AtomicI64,
 }
 
 /// What a request has to do with jobs. It is read before the request is cleaned for its origin.
@@ -58,11 +71,23 @@ enum Kind {
 }
 
 impl Jobs {
-    pub fn new(folder: PathBuf, log: Log) -> Self {
+    pub fn new(folder: PathBuf, clock: Clock, log: Log) -> Self {
         let store = Store::new(folder, log);
-        let (change, queues) = Default::default();
+        let (change, queues, purges, was_readable) = Default::default();
         let (is_in_use, endings) = (store.exists().into(), broadcast::Sender::new(16));
-        Self { store: Arc::new(store.into()), is_in_use, change, endings, queues }
+        let (is_owner, clock_offset) = (true.into(), offset_of(&clock).into());
+        Self {
+            store: Arc::new(store.into()),
+            is_in_use,
+            change,
+            endings,
+            queues,
+            purges,
+            was_readable,
+            is_owner,
+            clock,
+            clock_offset,
+        }
     }
 
     pub fn status(&self, plan: &Plan) -> Vec<QueueStatus> {
@@ -75,12 +100,40 @@ impl Jobs {
     }
 
     async fn with_store<T: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         work: impl FnOnce(&mut Store) -> Result<T, forecourt_records::Error> + Send + 'static,
     ) -> Result<T, String> {
         let mut store = self.store.clone().lock_owned().await;
-        let outcome = event_loop::off_loop(move || work(&mut store).map_err(std::io::Error::other)).await;
+        let jobs = self.clone();
+        let catch_up_and_work = move || {
+            jobs.follow_clock(&mut store)?;
+            jobs.apply_purges(&mut store)?;
+            work(&mut store)
+        };
+        let outcome = event_loop::off_loop(move || catch_up_and_work().map_err(std::io::Error::other)).await;
         outcome.map_err(|error| format!("cannot use the jobs in {error}"))
+    }
+
+    /// If the wall clock has stepped, moves the stored times with it, so that no wait gets longer or shorter.
+    fn follow_clock(&self, store: &mut Store) -> Result<(), forecourt_records::Error> {
+        let offset = offset_of(&self.clock);
+        let step = offset - self.clock_offset.load(Relaxed);
+        if step.abs() >= MIN_STEP && self.is_owner.load(Relaxed) {
+            store.shift_times(step)?;
+            self.clock_offset.store(offset, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+/// The wall clock minus the monotonic one, in milliseconds.
+fn offset_of(clock: &Clock) -> i64 {
+    loop {
+        let (before, now) = (clock.ticks(), clock.now());
+        // Otherwise the thread was held up between the two readings.
+        if clock.ticks() == before {
+            return now.0 as i64 - before as i64;
+        }
     }
 }
 

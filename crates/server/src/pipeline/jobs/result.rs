@@ -103,6 +103,7 @@ impl Task<'_> {
                 (502, "The server ended while the job ran. It may have taken effect, and was not run again.")
             }
             Failure::Gone => (410, "The job's route or queue was removed while it waited."),
+            Failure::Purged => (410, "The job was run, and a purge has removed its result."),
             Failure::NeverStarted => {
                 (504, "The job's turn did not come within the queue's `max_wait`. It was not run.")
             }

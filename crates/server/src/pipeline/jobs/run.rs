@@ -9,7 +9,7 @@ use bytes::Bytes;
 use forecourt_cache::policy::tags;
 use forecourt_cache::{CacheStatus, Reason, Role, Source};
 use forecourt_config::{Handler, JobQueue, PoolId};
-use forecourt_records::jobs::{Ending, Failure, JobId, Started};
+use forecourt_records::jobs::{Ending, Failure, JobId, MAX_BACKOFF, Started};
 use forecourt_runtime::{Body, Charge, Fault, within};
 use forecourt_wire::{ResponseHead, Timestamp, name, syntax};
 
@@ -17,13 +17,15 @@ use super::collect;
 use super::message::{Order, pack_result};
 use crate::pipeline::{Pipeline, REQUEST_COST, Response, Task};
 
-const MAX_BACKOFF: Duration = Duration::from_secs(60);
-
 /// What a job adds to its request's way through the pipeline.
 #[derive(Default)]
 pub struct Errand {
     /// In the place of the route's.
     pub pool: Option<PoolId>,
+    /// The queue's, which replaces that of the pool, mount or script.
+    pub timeout: Duration,
+    /// The exchange failed, but the origin has run the request.
+    has_run: Cell<bool>,
     /// How long the origin has asked to be left alone.
     pause: Cell<Option<Duration>>,
 }
@@ -38,7 +40,7 @@ struct Outcome {
     _charge: Option<Charge>,
 }
 
-/// A failure that may pass.
+/// A failure after which the job may be tried again. A timeout or a broken answer is none: the request has run.
 #[derive(Clone, Copy, PartialEq)]
 enum Setback {
     /// No origin has seen the request.
@@ -53,6 +55,10 @@ enum Reach {
 }
 
 impl Errand {
+    pub fn note_failure(&self, error: &forecourt_upstream::Error) {
+        self.has_run.set(error.has_run());
+    }
+
     /// It is told every answer, since a stale copy may take that one's place.
     pub fn note(&self, head: &ResponseHead, now: Timestamp) {
         let value = head.headers.get(name::RETRY_AFTER).filter(|_| matches!(head.status.0, 429 | 503));
@@ -139,7 +145,8 @@ impl Pipeline {
             !matches!(route.rules.handler, Handler::Mount(_))
                 && route.rules.pool.map(is_fastcgi) == Some(is_fastcgi(*pool))
         };
-        let errand = Errand { pool: queue.pool.filter(can_stand_in), ..Errand::default() };
+        let errand =
+            Errand { pool: queue.pool.filter(can_stand_in), timeout: queue.timeout, ..Errand::default() };
         let task = Task {
             user: user.as_deref(),
             errand: Some(&errand),
@@ -152,9 +159,10 @@ impl Pipeline {
                 Reason::JobFailed,
                 format_args!("the `timeout` of the queue {} passed", queue.name),
             );
-            Outcome::failed(Failure::TimedOut, Some(Setback::Sent))
+            Outcome::failed(Failure::TimedOut, None)
         });
-        Outcome { pause: errand.pause.get(), ..outcome }
+        let setback = if errand.has_run.get() { None } else { outcome.setback };
+        Outcome { pause: errand.pause.get(), setback, ..outcome }
     }
 }
 
@@ -193,7 +201,8 @@ impl Task<'_> {
             }
             Err(fault) => {
                 self.pipeline.warn_broken_off(self.request, &fault);
-                Outcome::failed(Failure::NoAnswer, Some(Setback::Sent))
+                let is_late = matches!(fault, Fault::TimedOut);
+                Outcome::failed(if is_late { Failure::TimedOut } else { Failure::NoAnswer }, None)
             }
         }
     }

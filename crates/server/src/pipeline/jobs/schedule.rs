@@ -42,6 +42,7 @@ impl Pipeline {
                 changed = phase.changed() => if changed.is_err() { return },
             }
         }
+        lasting.jobs.is_owner.store(false, Relaxed);
     }
 
     /// Gives the time after which to look again, unless nothing can happen unannounced.
@@ -50,6 +51,7 @@ impl Pipeline {
         let (queues, clock) = (shared.plan.queues.clone(), shared.clock.clone());
         let Round { started, has_news, next_turn, has_jobs, queues } =
             shared.jobs.with_store(move |store| store.round(&queues, clock.now())).await?;
+        shared.jobs.was_readable.store(true, Relaxed);
         if has_news {
             let _ = shared.jobs.endings.send(None);
         }

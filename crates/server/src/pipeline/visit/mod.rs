@@ -109,7 +109,7 @@ impl Visit {
             let [is_this_machine, is_trusted, is_forwarded, is_encrypted] =
                 words.next()?.as_bytes().first_chunk()?.map(|flag| flag == b'y');
             let listener = Listener { is_encrypted, http3_port: Some(port).filter(|port| *port != 0) };
-            let peer = Peer { address, is_this_machine, is_trusted, is_relay: false, listener };
+            let peer = Peer { address, is_this_machine, is_trusted, listener, ..Peer::NOBODY };
             Some(Self::of_client(client, scheme, peer, is_forwarded))
         };
         *self = read().unwrap_or(Self { peer: Peer::NOBODY, ..*self });

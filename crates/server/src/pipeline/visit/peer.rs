@@ -17,6 +17,8 @@ pub struct Peer {
     pub address: IpAddr,
     pub(super) is_this_machine: bool,
     pub(super) is_trusted: bool,
+    /// `address` is that of a proxy which has not said who its client is. The requests are that client's own words.
+    pub(super) hides_client: bool,
     /// It is a server that has retired, and says with each request whose it is.
     pub(super) is_relay: bool,
     pub(super) listener: Listener,
@@ -28,6 +30,10 @@ impl Listener {
     pub fn encrypted(port: u16, has_http3: bool) -> Self {
         Self { is_encrypted: true, http3_port: has_http3.then_some(port) }
     }
+
+    pub fn http3_port(self) -> Option<u16> {
+        self.http3_port
+    }
 }
 
 impl Peer {
@@ -36,6 +42,7 @@ impl Peer {
         address: IpAddr::V4(Ipv4Addr::LOCALHOST),
         is_this_machine: false,
         is_trusted: false,
+        hides_client: false,
         is_relay: false,
         listener: Listener::PLAIN,
     };
@@ -52,6 +59,7 @@ impl Peer {
             address: address.to_canonical(),
             is_this_machine,
             is_trusted: plan.trusted_proxies.contains(address),
+            hides_client: false,
             is_relay: false,
             listener,
         }
@@ -64,9 +72,15 @@ impl Peer {
         Self { is_this_machine: false, ..Self::new(client, || None, listener, plan) }
     }
 
+    /// For a PROXY header that names no client. The proxy's address stands in for that client's, without its trust.
+    pub fn standing_in_for_nobody(self) -> Self {
+        let listener = Listener { http3_port: None, ..self.listener };
+        Self { is_this_machine: false, is_trusted: false, hides_client: true, listener, ..self }
+    }
+
     /// After a reload.
     pub fn reassess(&mut self, plan: &Plan) {
-        self.is_trusted = plan.trusted_proxies.contains(self.address);
+        self.is_trusted = !self.hides_client && plan.trusted_proxies.contains(self.address);
     }
 
     pub fn is_relay(&self) -> bool {

@@ -1,0 +1,51 @@
+//! Files that hold a key or a password.
+
+use std::io::Read;
+use std::path::Path;
+
+use crate::{Secret, text};
+
+const MAX_FILE: u64 = 1 << 20;
+
+pub(crate) struct SecretFile(Vec<u8>);
+
+impl SecretFile {
+    /// Fails with a message that names the file.
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        if bytes.len() as u64 > MAX_FILE {
+            return Err(format!("{} is larger than 1 MB, which is too much for a secret", path.display()));
+        }
+        Ok(Self(bytes))
+    }
+
+    /// The file's text without the white space around it, which editors and `echo` add. `None` if it is not text.
+    pub fn text(&self) -> Option<String> {
+        let (text, had_errors) = text::decode(&self.0);
+        let is_binary =
+            had_errors || text.contains(|letter: char| letter.is_control() && !"\t\n".contains(letter));
+        (!is_binary).then(|| text.trim().into())
+    }
+
+    /// The file's text if it has any, and otherwise all of its bytes.
+    pub fn secret(&self) -> Secret {
+        Secret(self.text().map_or_else(|| self.0.clone(), String::into_bytes))
+    }
+
+    /// The key that version 0.1 made of the file. It took every file for text, and replaced what it could not decode.
+    /// This is only for opening what that version sealed, so it must not change.
+    pub fn secret_of_version_0_1(&self) -> Secret {
+        let from_utf16 = |unit: fn([u8; 2]) -> u16| {
+            String::from_utf16_lossy(&self.0.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+        };
+        let text = match self.0[..] {
+            [0xff, 0xfe, ..] | [1..=127, 0, ..] => from_utf16(u16::from_le_bytes),
+            [0xfe, 0xff, ..] | [0, 1..=127, ..] => from_utf16(u16::from_be_bytes),
+            _ => String::from_utf8_lossy(&self.0).into_owned(),
+        };
+        Secret(text::tidy(&text).trim().into())
+    }
+}

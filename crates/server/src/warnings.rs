@@ -1,0 +1,26 @@
+//! What is allowed in a configuration but probably not meant. `check` prints these, and a start or reload logs them.
+
+use forecourt_config::{Plan, ProxyProtocol, Size};
+
+use crate::memory;
+
+pub fn warnings(plan: &Plan) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if plan.proxy_protocol == ProxyProtocol::Guess && !plan.trusted_proxies.is_empty() {
+        warnings.push(
+            "`proxy_protocol` is not set, so a PROXY header is accepted from `trusted_proxies` but not required. \
+             If your proxy sends none, a visitor can send one and claim any address. \
+             Set it to true if your proxy sends the header, and to false if it does not."
+                .into(),
+        );
+    }
+    let floor = memory::floor(plan);
+    if plan.memory < floor {
+        warnings.push(format!(
+            "`memory` is {}, but with these threads and sites the server may use up to {}. Raise it to that.",
+            Size(plan.memory),
+            Size(floor)
+        ));
+    }
+    warnings
+}
