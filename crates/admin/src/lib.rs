@@ -13,7 +13,7 @@ mod reports;
 mod steer;
 mod web;
 
-pub use advice::{Finding, Findings, PoolWork, diagnose};
+pub use advice::{Finding, Findings, PoolWork, SiteCookies, diagnose};
 pub use api::{WarmOutcome, Warmed};
 pub use client::Client;
 pub use control::serve;

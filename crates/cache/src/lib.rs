@@ -4,6 +4,7 @@ pub mod policy;
 
 mod browse;
 mod content;
+mod cookies;
 mod copies;
 mod disk;
 mod entry;
@@ -17,6 +18,7 @@ mod memory;
 mod permit;
 mod purge;
 mod reason;
+mod stamps;
 mod store;
 mod trust;
 mod uncacheable;
@@ -24,6 +26,7 @@ mod upkeep;
 
 pub use browse::{Cursor, Page, Tier};
 pub use content::{Content, Opened};
+pub use cookies::OriginCookies;
 pub use disk::close_idle_files;
 pub use entry::Entry;
 pub use inspect::Inspection;

@@ -131,7 +131,7 @@ impl Cache {
 
     #[inline]
     pub(crate) fn may_use(&self, entry: &Entry, query: &Query) -> bool {
-        entry.follows_policy_of(query)
+        self.follows_policy(entry, query)
             && entry.is_for(query)
             && entry.matches(query)
             && self.ledger.spares(entry)
@@ -202,7 +202,7 @@ impl Cache {
         match usable.or_else(|| known.iter().find(|entry| entry.matches(query))) {
             None if known.is_empty() => Reason::NotCached,
             None => Reason::OtherVariant,
-            Some(entry) if !entry.follows_policy_of(query) => Reason::RuleChanged,
+            Some(entry) if !self.follows_policy(entry, query) => Reason::RuleChanged,
             Some(entry) if !entry.is_still_for(query, now) => Reason::Personal,
             Some(_) if usable.is_none() => Reason::Purged,
             Some(entry) if query.rejects(&entry.lifetime(), now) => Reason::Requested,

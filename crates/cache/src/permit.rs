@@ -211,7 +211,7 @@ impl FetchPermit {
         let is_replaced = |old: &&Arc<Entry>| {
             let is_same_side =
                 old.was_fetched_anonymously() == is_anonymous || !query.policy.overrules_origin();
-            (!old.follows_policy_of(query) && old.is_on_branch_of(query))
+            (!self.cache.follows_policy(old, query) && old.is_on_branch_of(query))
                 || (is_same_side && old.matches(query))
         };
         let variants = self.cache.memory.peek(query.key.hash());

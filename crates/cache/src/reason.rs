@@ -59,7 +59,9 @@ reasons! {
     NoCache = "no-cache", "The origin said `no-cache`, and gave no validator to check a copy with.";
     SetCookie = "set-cookie", "The response sets a cookie.";
     Authorization = "authorization", "The request had `Authorization`, and the origin did not say `public`.";
-    Cookie = "cookie", "The request had a cookie not in `cache.ignore_cookies`, and the origin gave no lifetime.";
+    Credential = "credential", "The request had a credential in a header such as `X-Api-Key`, and the origin did not say `public`.";
+    OriginCookie = "origin-cookie", "The request had a cookie that the origin had set, and the origin did not say `public`.";
+    Cookie = "cookie", "The request had a cookie that is not ignored, and the origin gave no lifetime.";
     NoLifetime = "no-lifetime", "The origin gave no lifetime, and neither did `cache.ttl`, `min_ttl` or `default_ttl`.";
     ZeroLifetime = "zero-lifetime", "The response was stale on arrival, and had no validator to check a copy with.";
     VaryAll = "vary-all", "The response varies on `*` or on the client's address.";

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use forecourt_runtime::{Log, event_loop};
 use forecourt_wire::{Clock, Status, name};
@@ -17,7 +17,7 @@ use crate::ledger::Ledger;
 use crate::memory::{MAX_VARIANTS, Memory, Variants};
 use crate::trust::Trust;
 use crate::uncacheable::Uncacheable;
-use crate::{Entry, Key, Purge};
+use crate::{Entry, Key, OriginCookies, Purge};
 
 pub struct Cache {
     pub(crate) clock: Clock,
@@ -31,6 +31,9 @@ pub struct Cache {
     pub(crate) uncacheable: Uncacheable,
     /// Popular entries that a soft purge has made stale.
     pub(crate) to_refresh: Mutex<VecDeque<Weak<Entry>>>,
+    pub(crate) cookies: OriginCookies,
+    /// The digests of the sites for which the stamps of version 0.1 count.
+    pub(crate) legacy_sites: OnceLock<foldhash::HashSet<u64>>,
     /// Set if a cache from an earlier run lies on disk and could not be removed.
     leftover: Option<io::Error>,
 }
@@ -80,8 +83,26 @@ impl Cache {
             (Some(disk), ledger, None)
         };
         let (memory, uncacheable) = (Memory::new(limits.entries), Uncacheable::new());
-        let (trust, flights, to_refresh) = Default::default();
-        Arc::new(Self { clock, log, memory, disk, ledger, trust, flights, uncacheable, to_refresh, leftover })
+        let (trust, flights, to_refresh, legacy_sites) = Default::default();
+        let cookies = OriginCookies::new(log.clone());
+        Arc::new(Self {
+            clock,
+            log,
+            memory,
+            disk,
+            ledger,
+            trust,
+            flights,
+            uncacheable,
+            to_refresh,
+            cookies,
+            legacy_sites,
+            leftover,
+        })
+    }
+
+    pub fn cookies(&self) -> &OriginCookies {
+        &self.cookies
     }
 
     /// The purges take effect at once. The future ends when a crash can no longer undo them.
@@ -89,6 +110,7 @@ impl Cache {
         self: &Arc<Self>,
         purges: Vec<Purge>,
     ) -> impl Future<Output = Result<(), NotDurable>> + use<> {
+        purges.iter().for_each(|purge| self.cookies.take_notice(purge));
         let (cache, sequence) = (self.clone(), self.ledger.add(purges, self.clock.now()));
         async move {
             if cache.disk.is_none() {
@@ -112,6 +134,7 @@ impl Cache {
     /// has been dropped. Fetches under way still reach those who wait for them.
     pub fn close(&self) {
         self.disk.iter().for_each(Disk::close);
+        self.cookies.close();
         self.memory.clear();
     }
 

@@ -61,9 +61,12 @@ impl Drop for Upkeep {
 }
 
 fn keep_writing(cache: &Cache, should_stop: &dyn Fn() -> bool) {
-    let Some(disk) = &cache.disk else { return };
     while !should_stop() {
-        if cache.flush() { disk.wait_for_work(WRITE_EVERY) } else { thread::park_timeout(RETRY_AFTER) }
+        match (cache.flush(), &cache.disk) {
+            (true, Some(disk)) => disk.wait_for_work(WRITE_EVERY),
+            (true, None) => thread::park_timeout(WRITE_EVERY),
+            (false, _) => thread::park_timeout(RETRY_AFTER),
+        }
     }
 }
 
@@ -86,6 +89,7 @@ fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
 impl Cache {
     /// Takes what is queued to the disk. False if that failed, in which case the log says why.
     pub fn flush(&self) -> bool {
+        self.cookies.save();
         self.disk.as_ref().is_none_or(|disk| disk.flush(self).is_ok())
     }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::edits::FieldName;
+use crate::edits::{FieldName, HeaderEdits};
 use crate::profile::Setting;
 use crate::value::{Glob, Language, List, Names, Span};
+use crate::{LearnedCookies, Stamp};
 
 /// Defines the table from the keys of which one value wins, and the reasons to bypass the cache, which add up.
 macro_rules! cache_table {
@@ -45,6 +46,9 @@ cache_table! {
         outage_grace: Span,
         ignore_cookies: List<Glob>,
         key_cookies: List<Glob>,
+        shared_cookies: List<Glob>,
+        learn_cookies: bool,
+        harmless_headers: List<Glob>,
         key_accept: bool,
         key_languages: List<Language>,
         ignore_query: List<Glob>,
@@ -112,7 +116,16 @@ pub struct CachePolicy {
     pub grace: Duration,
     pub outage_grace: Duration,
     pub ignore_cookies: Names,
+    /// With the `shared_cookies`.
     pub key_cookies: Names,
+    /// Cookies that are stored with a response that sets them.
+    pub shared_cookies: Names,
+    /// Whether the `learned_cookies` count.
+    pub learn_cookies: bool,
+    pub learned_cookies: LearnedCookies,
+    /// In lower case: headers that are no credentials, whatever they are called. Those that never reach the origin as
+    /// the client sent them are among these.
+    pub harmless_headers: Names,
     pub key_accept: bool,
     /// In lower case.
     pub key_languages: Vec<String>,
@@ -138,8 +151,7 @@ pub struct CachePolicy {
     pub per_visitor: Names,
     /// Whether we compress, in which case the origin is asked not to.
     pub compress: bool,
-    /// Differs between policies, and stays the same across restarts.
-    pub stamp: u32,
+    pub stamp: Stamp,
     /// Stands for the routes with conditions that the request has met. Each such choice has copies of its own.
     pub branch: Option<u64>,
 }
@@ -174,6 +186,9 @@ impl CacheTable {
             outage_grace: Some(OUTAGE_GRACE),
             ignore_cookies: none(),
             key_cookies: none(),
+            shared_cookies: none(),
+            learn_cookies: None,
+            harmless_headers: none(),
             key_accept: Some(false),
             key_languages: Some(List::default()),
             bypass_headers: Some(List::default()),
@@ -194,9 +209,20 @@ impl CacheTable {
         }
     }
 
-    /// `origin` names where the responses come from, so that pointing a route elsewhere retires what it stored.
-    pub fn to_policy(&self, compress: bool, origin: &str) -> CachePolicy {
+    pub(crate) fn to_policy(
+        &self,
+        compress: bool,
+        request_headers: &HeaderEdits,
+        stamp: Stamp,
+    ) -> CachePolicy {
         let names = |list: &Option<List<Glob>>| Names(list.as_deref().unwrap_or_default().to_vec());
+        // These two settings together say that cookies mean nothing here, in either direction.
+        let is_without_cookies =
+            names(&self.ignore_cookies).iter().eq(["*"]) && self.drop_set_cookie == Some(true);
+        let (harmless, withheld) =
+            (names(&self.harmless_headers), self.ignore_vary.as_deref().unwrap_or_default());
+        let harmless =
+            harmless.iter().chain(withheld.iter().map(|name| &*name.0)).chain(request_headers.replaced());
         CachePolicy {
             bypass: self.bypass.unwrap_or_default(),
             bypass_personal: self.bypass_personal.unwrap_or_default(),
@@ -206,7 +232,13 @@ impl CacheTable {
             grace: self.grace.map_or(Duration::ZERO, |span| span.0),
             outage_grace: self.outage_grace.unwrap_or(OUTAGE_GRACE).0,
             ignore_cookies: names(&self.ignore_cookies),
-            key_cookies: names(&self.key_cookies),
+            key_cookies: Names([names(&self.key_cookies).0, names(&self.shared_cookies).0].concat()),
+            shared_cookies: names(&self.shared_cookies),
+            learn_cookies: self.learn_cookies.unwrap_or(!is_without_cookies),
+            learned_cookies: LearnedCookies::default(),
+            harmless_headers: Names(
+                harmless.filter_map(|name| name.to_ascii_lowercase().parse().ok()).collect(),
+            ),
             key_accept: self.key_accept.unwrap_or_default(),
             key_languages: self
                 .key_languages
@@ -241,23 +273,20 @@ impl CacheTable {
             shared_fragment: self.shared_fragment.unwrap_or_default(),
             per_visitor: names(&self.per_visitor),
             compress,
-            stamp: self.stamp(compress, origin),
+            stamp,
             branch: None,
         }
     }
 
-    /// Only what differs from the defaults counts, so a release that adds a setting keeps everyone's cache.
-    fn stamp(&self, compress: bool, origin: &str) -> u32 {
-        static DEFAULTS: std::sync::LazyLock<String> =
-            std::sync::LazyLock::new(|| CacheTable::defaults().to_toml());
-        let text = self.to_toml();
-        let mut lines: Vec<_> =
-            text.lines().filter(|line| DEFAULTS.lines().all(|other| other != *line)).collect();
-        lines.sort_unstable();
-        xxhash_rust::xxh3::xxh3_64(format!("{origin}\n{compress}\n{}", lines.join("\n")).as_bytes()) as u32
+    /// The same without the names beside a `*` in `ignore_cookies`, which the profiles of version 0.1 did not have.
+    pub(crate) fn without_listed_cookies(&self) -> Self {
+        let wildcard =
+            self.ignore_cookies.iter().flat_map(|list| list.iter()).find(|glob| glob.is_wildcard());
+        let alone = wildcard.map(|wildcard| List::joined(std::slice::from_ref(wildcard), &[]));
+        Self { ignore_cookies: alone.or_else(|| self.ignore_cookies.clone()), ..self.clone() }
     }
 
-    fn to_toml(&self) -> String {
+    pub(crate) fn to_toml(&self) -> String {
         toml::to_string(self).expect("a cache table holds only text, lists and booleans")
     }
 }
@@ -276,6 +305,7 @@ impl CachePolicy {
 
     /// The policy that a `cache` table with these lines gives.
     pub fn from_toml(lines: &str) -> Result<Self, toml::de::Error> {
-        Ok(toml::from_str::<CacheTable>(lines)?.to_policy(true, ""))
+        let table: CacheTable = toml::from_str(lines)?;
+        Ok(table.to_policy(true, &HeaderEdits::default(), Stamp::of_table(&table)))
     }
 }

@@ -30,6 +30,11 @@ impl EditTable {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    /// For the stamp. `None` if it is empty.
+    pub(crate) fn describe(&self) -> Option<String> {
+        (!self.is_empty()).then(|| toml::to_string(self).expect("edits are only text"))
+    }
 }
 
 impl Setting for EditTable {
@@ -53,6 +58,16 @@ impl HeaderEdits {
     #[inline]
     pub fn replaces(&self, name: &[u8]) -> bool {
         self.replaced.iter().any(|replaced| replaced.as_bytes().eq_ignore_ascii_case(name))
+    }
+
+    /// The headers that are set or removed.
+    pub(crate) fn replaced(&self) -> impl Iterator<Item = &str> {
+        self.replaced.iter().map(String::as_str)
+    }
+
+    /// The headers that are removed, with nothing in their place.
+    pub(crate) fn removed(&self) -> impl Iterator<Item = &str> {
+        self.replaced().filter(|name| !self.added.has(Name::new(name)))
     }
 
     pub fn added(&self) -> &Headers {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use forecourt_wire::Status;
 
-use crate::PoolId;
 use crate::assets::{AssetTable, Assets};
 use crate::cache::{CachePolicy, CacheTable};
 use crate::edits::{EditTable, HeaderEdits};
@@ -14,7 +13,9 @@ use crate::handler::{Handler, Jump, Root};
 use crate::job::JobRule;
 use crate::prefix::{OriginPrefix, PrefixTable, SitePath};
 use crate::profile::Setting;
+use crate::stamp::{Merged, Stamp};
 use crate::value::{Names, Short, Size, Statuses};
+use crate::{LearnedCookies, PoolId};
 
 pub(crate) const MAX_BODY: Size = Size(10 << 30);
 
@@ -111,6 +112,12 @@ pub(crate) struct Layer {
     pub asset_routes: String,
     /// For a site: those of every pool, since a browser sends them along to every route.
     pub own_cookies: Names,
+    /// For a site.
+    pub learned_cookies: LearnedCookies,
+    /// For a site: the setting as text, if it lists any. It decides which forwarding headers reach the origin.
+    pub trusted_proxies: Option<String>,
+    /// For a site: see [`Stamp::site_digest`].
+    pub site_digest: u64,
     /// Describes a route that only some of the requests with one cache key match.
     pub branch: Option<String>,
     /// The headers by which a route was chosen, or passed over.
@@ -122,6 +129,8 @@ pub(crate) struct PoolChoice {
     pub id: PoolId,
     pub name: String,
     pub is_fastcgi: bool,
+    /// See [`crate::stamp::of_pool`].
+    pub application: u64,
 }
 
 impl Layer {
@@ -194,25 +203,29 @@ impl Layer {
         let branch =
             (!branches.is_empty()).then(|| xxhash_rust::xxh3::xxh3_64(branches.join("\n").as_bytes()));
         let prefix = prefix.to_prefix(first(layers, |layer| &layer.site_path).as_ref());
-        let mut origin = describe_origin(
-            layers,
-            prefix.as_ref(),
-            pool.as_ref(),
-            files.as_deref(),
-            &request_headers,
-            content_type.as_deref(),
-        );
         let assets = assets.to_assets().map(Arc::new);
-        if assets.is_some() {
-            origin.extend(layers.iter().map(|layer| &*layer.asset_routes));
-        }
         let cache = layers.iter().fold(CacheTable::default(), |merged, layer| merged.or(&layer.cache));
-        let own_cookies = layers.last().map(|layer| layer.own_cookies.clone()).unwrap_or_default();
+        let stamp = Stamp::of(&Merged {
+            layers,
+            cache: &cache,
+            compress,
+            prefix: prefix.as_ref(),
+            pool: pool.as_ref(),
+            files: files.as_deref(),
+            request_headers: &request_headers,
+            content_type: content_type.as_deref(),
+            has_assets: assets.is_some(),
+        });
+        let (own_cookies, learned_cookies) = layers
+            .last()
+            .map(|site| (site.own_cookies.clone(), site.learned_cookies.clone()))
+            .unwrap_or_default();
+        let policy = cache.to_policy(compress, &request_headers, stamp);
         let places = |layers: &[&Layer]| layers.iter().filter_map(|layer| layer.place).collect();
         Rules {
             routes: places(layers),
             guarding_routes: places(guarding),
-            cache: CachePolicy { own_cookies, branch, ..cache.to_policy(compress, &origin) },
+            cache: CachePolicy { own_cookies, learned_cookies, branch, ..policy },
             max_body: first(layers, |layer| &layer.max_body).unwrap_or(MAX_BODY).0,
             job: first(layers, |layer| &layer.job).flatten(),
             count: first(layers, |layer| &layer.count),
@@ -230,34 +243,4 @@ impl Layer {
             content_type,
         }
     }
-}
-
-/// Whatever decides what the origin is asked, so that changing it retires what was stored.
-fn describe_origin(
-    layers: &[&Layer],
-    prefix: Option<&OriginPrefix>,
-    pool: Option<&PoolChoice>,
-    files: Option<&FileRules>,
-    request_headers: &HeaderEdits,
-    content_type: Option<&str>,
-) -> String {
-    let rewrites = layers.iter().filter_map(|layer| match &layer.handler {
-        Some(Handler::Rewrite(jump, _)) => Some(jump.template.to_string()),
-        Some(Handler::Cgi(cgi)) => Some(cgi.root.folder.display().to_string()),
-        _ => layer.origin_path.as_ref().map(|jump| jump.template.to_string()),
-    });
-    let scripts = files.filter(|files| files.runs_php).map(|files| {
-        format!("{} {}", files.root.folder.display(), files.fallback.as_deref().unwrap_or_default())
-    });
-    let headers =
-        (!request_headers.is_empty()).then(|| request_headers.added().as_bytes().escape_ascii().to_string());
-    let parts = pool
-        .map(|pool| pool.name.clone())
-        .into_iter()
-        .chain(prefix.map(ToString::to_string))
-        .chain(rewrites)
-        .chain(scripts)
-        .chain(headers)
-        .chain(content_type.map(str::to_owned));
-    parts.collect::<Vec<_>>().join("\n")
 }

@@ -193,6 +193,7 @@ impl Site {
     pub(crate) fn new(own: SiteSettings, mut layer: Layer, mut routes: Vec<(Matcher, Box<Layer>)>) -> Self {
         routes.iter_mut().enumerate().for_each(|(place, (_, own))| own.place = Some(place));
         layer.asset_routes = describe_assets(&layer, &routes);
+        layer.site_digest = crate::stamp::site_digest(routes.iter().map(|(_, own)| &**own).chain([&layer]));
         let shortlist = Shortlist::of(routes.iter().map(|(matcher, _)| matcher));
         let route = |(matcher, own): (Matcher, Box<Layer>)| Route {
             shadow: matcher.conditions.as_deref().and_then(|conditions| shadow(conditions, &own)),

@@ -162,7 +162,8 @@ fn each_setting_comes_from_the_first_route_that_has_it_and_bypasses_add_up() {
 #[test]
 fn the_spelled_out_file_is_the_same_policy_and_a_changed_rule_is_not() {
     let text = format!("{SMALLEST}{ROUTES}");
-    let stamp = |text: &str| plan(text).sites.find(b"a").unwrap().rules(b"a", "/media/a.png").cache.stamp;
+    let stamp =
+        |text: &str| plan(text).sites.find(b"a").unwrap().rules(b"a", "/media/a.png").cache.stamp.current;
     let spelled_out = source(&text).spelled_out().unwrap().to_string();
     assert!(spelled_out.contains("outage_grace = \"24h\"") && spelled_out.contains("memory = \"256MB\""));
     assert_eq!(stamp(&spelled_out), stamp(&text));

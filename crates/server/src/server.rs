@@ -117,6 +117,8 @@ impl Prepared {
         gear.pools.iter().for_each(|pool| pool.begin_down(&roster.down));
         let budget = Budget::new(shares.work);
         let cache = Cache::open(&state_dir.cache(), shares.cache, clock.clone(), log.clone());
+        cache.accept_legacy_stamps(&plan.sites);
+        cache.cookies().keep_in(plan.state_dir.join("cookies.json"));
         let views = Views::new(state_dir.views(), clock.clone(), log.clone());
         let jobs = Arc::new(pipeline::Jobs::new(state_dir.jobs(), clock.clone(), log.clone()));
         let surroundings = || Surroundings {

@@ -89,6 +89,7 @@ impl Deref for Shared {
 
 impl Shared {
     pub(crate) fn new(plan: Plan, gear: Gear, lasting: Arc<Lasting>) -> Arc<Self> {
+        plan.sites.iter().for_each(|site| lasting.cache.cookies().connect(site));
         let shared = Self { plan, gear, lasting, is_outdated: false.into() };
         shared.follow_roster();
         Arc::new(shared)

@@ -1,6 +1,6 @@
-//! The `Cookie` request field.
+//! The `Cookie` and `Set-Cookie` fields.
 
-use crate::{Headers, name, syntax};
+use crate::{Headers, Timestamp, name, syntax};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cookie<'a> {
@@ -16,4 +16,42 @@ pub fn cookies(headers: &Headers) -> impl Iterator<Item = Cookie<'_>> {
         .map(<[u8]>::trim_ascii)
         .filter(|pair| !pair.is_empty())
         .map(|pair| Cookie { name: syntax::split_once(pair, b'=').0, pair })
+}
+
+/// One `Set-Cookie` line (RFC 6265 §5.2).
+pub struct SetCookie<'a> {
+    /// Empty for a line without `=`, which is all value.
+    pub name: &'a [u8],
+    attributes: &'a [u8],
+}
+
+impl<'a> SetCookie<'a> {
+    pub fn parse(line: &'a [u8]) -> Self {
+        let (pair, attributes) = syntax::split_once(line, b';');
+        let (name, value) = syntax::split_once(pair, b'=');
+        Self { name: if value.is_some() { name } else { b"" }, attributes: attributes.unwrap_or_default() }
+    }
+
+    /// Without a leading dot.
+    pub fn domain(&self) -> Option<&'a [u8]> {
+        self.attribute("Domain").map(|domain| domain.strip_prefix(b".").unwrap_or(domain))
+    }
+
+    /// Whether it tells the browser to forget the cookie. A date that cannot be read does not.
+    pub fn is_deletion(&self, now: Timestamp) -> bool {
+        if let Some(seconds) = self.attribute("Max-Age") {
+            return seconds == b"0" || seconds.starts_with(b"-");
+        }
+        // Cookies often have hyphens in their dates, as in `Thu, 01-Jan-1970 00:00:01 GMT`.
+        let spaced = |date: &[u8]| String::from_utf8_lossy(date).replace('-', " ");
+        let expires =
+            self.attribute("Expires").and_then(|date| Timestamp::from_http_date(spaced(date).as_bytes()));
+        expires.is_some_and(|expires| expires < now)
+    }
+
+    fn attribute(&self, wanted: &str) -> Option<&'a [u8]> {
+        let mut pairs =
+            self.attributes.rsplit(|byte| *byte == b';').map(|pair| syntax::split_once(pair, b'='));
+        pairs.find(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()))?.1
+    }
 }

@@ -53,6 +53,12 @@ impl<'a> Case<'a> {
         admitted.map_or(Duration::ZERO, |proof| proof.lifetime().expires.since(now))
     }
 
+    /// Whether anything but a cookie says who is asking.
+    pub fn has_credentials(&self) -> bool {
+        let mut names = self.request.headers.iter().map(|(name, _)| name);
+        self.visitor == Visitor::Authorized || names.any(|name| policy::is_credential(name, self.policy()))
+    }
+
     pub fn is_stored(&self) -> bool {
         self.sighting.refused.is_none() && !self.lifetime.is_zero()
     }

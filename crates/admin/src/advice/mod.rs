@@ -4,6 +4,7 @@
 //! that it suggests do what it says.
 
 mod case;
+mod cookies;
 mod crawlers;
 mod idle;
 mod paste;
@@ -21,6 +22,7 @@ use forecourt_wire::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use case::{Case, seconds};
+pub use cookies::SiteCookies;
 
 /// A fault that costs less than this part of the application's time is not worth a change.
 const LEAST_SHARE: f64 = 0.01;
@@ -35,6 +37,9 @@ pub struct Findings {
     /// The costliest first.
     pub findings: Vec<Finding>,
     pub pools: Vec<PoolWork>,
+    /// For each site whose origin has set any.
+    #[serde(default)]
+    pub cookies: Vec<SiteCookies>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -89,7 +94,10 @@ pub fn diagnose(plan: &Plan, sightings: &[Arc<Sighting>], usage: &Usage, now: Ti
     let application_seconds = sightings.iter().map(|sighting| seconds(sighting)).sum::<f64>() + 0.0;
     findings.retain(|finding| finding.seconds_lost >= application_seconds * LEAST_SHARE);
     findings.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
+    let cookies = cookies::of_sites(plan);
+    findings.extend(cookies.iter().filter_map(cookies::check));
     Findings {
+        cookies,
         seconds: sightings.first().map_or(0, |oldest| now.since(oldest.time).as_secs()),
         requests: sightings.iter().map(|sighting| u64::from(sighting.weight)).sum(),
         application_seconds,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use forecourt_cache::Reason;
-use forecourt_cache::policy::{self, Visitor};
+use forecourt_cache::policy::{self, CookieKind, Visitor};
 use forecourt_config::CachePolicy;
 use forecourt_wire::cookie::cookies as cookies_in;
 use forecourt_wire::{Method, Name, Request, name};
@@ -52,8 +52,7 @@ const SPLITTING_FIELDS: [Name; 2] = [name::USER_AGENT, name::REFERER];
 pub fn cookies(cases: &[Case], site: &CachePolicy) -> Option<Finding> {
     let is_doubtful = |name: &str| listed(TRACKING_COOKIES, name).is_none();
     let is_possible = |name: &str| may_ignore(name) && !name.to_ascii_lowercase().ends_with("sid");
-    let comparable =
-        cases.iter().filter(|case| !case.is_asset() && !case.request.headers.has(name::AUTHORIZATION));
+    let comparable = cases.iter().filter(|case| !case.is_asset() && !case.has_credentials());
     let trials = comparable.filter_map(|case| {
         let values: Vec<_> = personal_cookies(case).filter(|(name, _)| is_doubtful(name)).collect();
         let body = case.sighting.body.filter(|_| values.iter().all(|(name, _)| is_possible(name)))?;
@@ -68,7 +67,7 @@ pub fn cookies(cases: &[Case], site: &CachePolicy) -> Option<Finding> {
     };
     let (mendable, others): (Vec<_>, Vec<_>) = cases
         .iter()
-        .filter(|case| matches!(case.visitor, Visitor::Anonymous | Visitor::WithCookies) && is_harmless(case))
+        .filter(|case| case.visitor != Visitor::Known && !case.has_credentials() && is_harmless(case))
         .map(|case| (case, &case.url, as_anonymous(case)))
         .partition(|(.., lifetime)| !lifetime.is_zero());
     let mut waste = Waste::of_repeats(mendable.iter().copied());
@@ -80,7 +79,7 @@ pub fn cookies(cases: &[Case], site: &CachePolicy) -> Option<Finding> {
     waste.retain(|case| {
         let is_kept_out =
             matches!(case.sighting.because, Reason::Personal | Reason::OtherVariant) || !case.is_stored();
-        case.visitor == Visitor::WithCookies && is_kept_out
+        case.visitor != Visitor::Anonymous && is_kept_out
     });
     let doubtful = others.iter().map(|(case, ..)| *case).filter(|case| case.visitor != Visitor::Anonymous);
     let apart =
@@ -216,7 +215,7 @@ fn extended<'a>(key: &str, present: impl Iterator<Item = &'a str>, more: &'a [St
 
 fn personal_cookies<'a>(case: &'a Case) -> impl Iterator<Item = (&'a str, &'a str)> {
     let personal = cookies_in(&case.request.headers)
-        .filter(|cookie| policy::may_stand_for_login(cookie.name, case.policy()));
+        .filter(|cookie| CookieKind::of(cookie.name, case.policy()).is_personal());
     personal.map(|cookie| {
         str::from_utf8(cookie.pair).ok().and_then(|pair| pair.split_once('=')).unwrap_or_default()
     })

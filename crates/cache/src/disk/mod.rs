@@ -33,6 +33,8 @@ use space::Space;
 /// given out again.
 const SEQUENCE_GAP: u64 = 1 << 32;
 
+const LEGACY_SETTINGS: &str = "first-settings";
+
 pub(crate) struct Disk {
     folder: PathBuf,
     files: Arc<Files>,
@@ -100,6 +102,7 @@ impl Disk {
             unless_absent(std::fs::remove_file(folder.join(format!("{}{suffix}", index::FILE_NAME))))?;
         }
         unless_absent(std::fs::remove_file(folder.join(index::WITNESS)))?;
+        unless_absent(std::fs::remove_file(folder.join(LEGACY_SETTINGS)))?;
         unless_absent(std::fs::File::open(folder).and_then(|folder| folder.sync_all()))?;
         // Bodies are harmless without the index. A download may be adding one right now.
         let _ = std::fs::remove_dir_all(folder.join("bodies"));
@@ -119,6 +122,11 @@ impl Disk {
 
     pub fn files(&self) -> &Arc<Files> {
         &self.files
+    }
+
+    /// See [`crate::Cache::accept_legacy_stamps`].
+    pub fn legacy_settings_file(&self) -> PathBuf {
+        self.folder.join(LEGACY_SETTINGS)
     }
 
     /// URLs, bytes used, and bytes allowed.

@@ -1,10 +1,14 @@
 //! Which requests an entry answers.
 
 use forecourt_wire::url::Scheme;
-use forecourt_wire::{Headers, Method, Name, Request, Timestamp};
+use forecourt_wire::{Headers, Method, Name, Request, Status, Timestamp, name, syntax};
 
 use super::{Entry, Part};
-use crate::policy::{Query, Vary};
+use crate::policy::{self, CookieKind, Directives, Query, Vary, Visitor, tags};
+
+/// How the media types of assets start.
+const ASSETS: [&str; 7] =
+    ["image/", "font/", "audio/", "video/", "text/css", "text/javascript", "application/javascript"];
 
 impl Entry {
     /// Whether it is for this URL and these header values. [`Entry::is_for`] says whether the visitor may have it.
@@ -15,7 +19,41 @@ impl Entry {
 
     #[inline]
     pub(crate) fn is_for(&self, query: &Query) -> bool {
-        self.layout.terms.allow(query)
+        let terms = self.layout.terms;
+        terms.allow(query)
+            && (terms.fetched_anonymously
+                || terms.is_personal()
+                || !self.was_fetched_with_learned_cookie(query))
+            && (query.visitor != Visitor::Identified || self.suits_identified(query))
+    }
+
+    /// The origin may have set one of its request's cookies only after it was stored, or before we were there.
+    fn was_fetched_with_learned_cookie(&self, query: &Query) -> bool {
+        let is_learned = |name| CookieKind::of(name, query.policy) == CookieKind::Learned;
+        match self.field(tags::FETCHED_WITH) {
+            Some(names) => !names.is_empty() && names.split(|byte| *byte == b';').any(is_learned),
+            // Version 0.1 did not note the names, so they may have been any.
+            None => {
+                query.policy.learn_cookies
+                    && !self.vary().lists(name::COOKIE)
+                    && !policy::is_declared_public(&self.full_head().headers)
+            }
+        }
+    }
+
+    /// Somebody who is logged in must not get the page that was made for a stranger, unless the origin means it for
+    /// all. Style sheets, scripts and media look the same to everybody who may have them.
+    fn suits_identified(&self, query: &Query) -> bool {
+        let media_type = self.field(name::CONTENT_TYPE).unwrap_or_default();
+        if self.status() == Status::OK
+            && ASSETS.iter().any(|start| syntax::starts_with_ignore_case(media_type, start))
+        {
+            return true;
+        }
+        let headers = self.full_head().headers;
+        policy::is_declared_public(&headers)
+            || Directives::targeted(&headers).is_some_and(|said| said.max_age.is_some())
+            || policy::check_told_apart(query.headers, query.policy, self.vary()).is_ok()
     }
 
     /// Once it is stale, it may be for fewer visitors.
@@ -23,9 +61,10 @@ impl Entry {
         self.is_for(query) && (self.lifetime().is_fresh(now) || self.layout.terms.allow_stale(query))
     }
 
+    /// The stamp of the settings that admitted it.
     #[inline]
-    pub(crate) fn follows_policy_of(&self, query: &Query) -> bool {
-        self.layout.policy == query.policy.stamp
+    pub(crate) fn stamp(&self) -> u32 {
+        self.layout.policy
     }
 
     /// Whether its request met the conditions of the same routes. If not, its policy may differ and be current too.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use forecourt_wire::cookie::SetCookie;
 use forecourt_wire::{Headers, Name, ResponseHead, Status, Timestamp, name};
 use serde::{Deserialize, Serialize};
 
@@ -67,13 +68,18 @@ impl Entry {
             compression::add_vary(&mut head.headers);
         }
         let serves_ranges = head.headers.lists(name::ACCEPT_RANGES, "bytes");
-        // The cookie is here only if `drop_set_cookie` let the response in.
-        head.headers.remove_all(&[name::ACCEPT_RANGES, name::AGE, name::SET_COOKIE]);
+        head.headers.remove_all(&[name::ACCEPT_RANGES, name::AGE, tags::FETCHED_WITH]);
+        // Any other cookie is here only because `drop_set_cookie` let the response in.
+        let is_shared = |line: &[u8]| query.policy.shared_cookies.contains(SetCookie::parse(line).name);
+        head.headers.retain(|name, value| name != name::SET_COOKIE || is_shared(value));
+        if let Some(names) = &proof.fetched_with {
+            head.headers.append(tags::FETCHED_WITH, names);
+        }
         let vary = Vary(&proof.vary);
         let (text, ends) = text::compose(query.key.parts(), &head.headers, vary, &vary.selector(query));
         let layout = Layout {
             ends,
-            policy: query.policy.stamp,
+            policy: query.policy.stamp.current,
             status: head.status,
             terms: proof.terms,
             compressible,

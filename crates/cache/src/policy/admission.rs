@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use forecourt_config::CachePolicy;
+use forecourt_wire::cookie::SetCookie;
 use forecourt_wire::{Headers, Name, ResponseHead, Status, Timestamp, name};
 use serde::{Deserialize, Serialize};
 
 use super::directives::Directives;
-use super::{Lifetime, Query, Vary, Visitor, lifetime, tags};
+use super::{Lifetime, Query, Vary, Visitor, identity, lifetime, tags};
 use crate::Reason;
 
 /// A forced lifetime is cut to this for a page that is not there: it may be uploaded a moment later.
@@ -26,6 +27,8 @@ pub struct Shareable {
     pub(crate) lifetime: Lifetime,
     pub(crate) terms: Terms,
     pub(crate) vary: Vec<u8>,
+    /// For a request that was not anonymous: the value of [`tags::FETCHED_WITH`].
+    pub(crate) fetched_with: Option<Vec<u8>>,
 }
 
 impl Shareable {
@@ -64,7 +67,9 @@ impl Terms {
         match query.visitor {
             // An override must never prolong what was fetched with somebody's cookies.
             Visitor::Anonymous => self.fetched_anonymously || !query.policy.overrules_origin(),
-            Visitor::WithCookies => matches!(self.audience, Audience::NotAuthorized | Audience::Everyone),
+            Visitor::WithCookies | Visitor::Identified => {
+                matches!(self.audience, Audience::NotAuthorized | Audience::Everyone)
+            }
             Visitor::Known => self.is_personal(),
             Visitor::Authorized => self.audience == Audience::Everyone,
         }
@@ -118,8 +123,10 @@ pub fn admit(query: &Query, head: &ResponseHead, arrival: Arrival) -> Result<Sha
     // Applications often mark a personal page with no more than `max-age=0`, so that one must not wait for an outage.
     let is_useful_stale = anonymous && (can_be_checked || lifetime.is_in_grace(now) || is_for_outages);
     if !lifetime.is_fresh(now) && !is_useful_stale {
-        return Err(why_no_lifetime(head.status, &directives, explicit.is_some(), anonymous));
+        return Err(why_no_lifetime(head.status, &directives, explicit.is_some(), query));
     }
+
+    let fetched_with = if anonymous { None } else { Some(check_identity(query, headers, Vary(&vary))?) };
 
     let is_origins_word = explicit.is_some() && !overruled && expires <= by_origin;
     let audience = if is_own {
@@ -133,7 +140,21 @@ pub fn admit(query: &Query, head: &ResponseHead, arrival: Arrival) -> Result<Sha
     };
     let is_stale_use_forced = (grace, outage_grace) != allowances(policy, &directives, false, has_life);
     let terms = Terms { audience, fetched_anonymously: anonymous && !is_own, is_stale_use_forced };
-    Ok(Shareable { lifetime, terms, vary })
+    Ok(Shareable { lifetime, terms, vary, fetched_with })
+}
+
+/// Fails if the request says who is asking, and others could be given its answer. Otherwise it gives the names of the
+/// cookies that would have made it fail, had we seen the origin set them.
+fn check_identity(query: &Query, response: &Headers, vary: Vary) -> Result<Vec<u8>, Reason> {
+    if identity::is_declared_public(response) {
+        return Ok(Vec::new());
+    }
+    identity::check_told_apart(query.headers, query.policy, vary)?;
+    Ok(if vary.lists(name::COOKIE) {
+        Vec::new()
+    } else {
+        identity::unknown_cookies(query.headers, query.policy)
+    })
 }
 
 /// Whether an answer tells how things stand with the page, rather than with this request or with the server.
@@ -154,12 +175,14 @@ fn check_permission(query: &Query, head: &ResponseHead, directives: &Directives)
     if head.is_event_stream() {
         return Err(Reason::Stream);
     }
+    let mut cookies = head.headers.all(name::SET_COOKIE).map(SetCookie::parse);
+    let sets_own_cookie = cookies.any(|cookie| !policy.shared_cookies.contains(cookie.name));
     let mut overruled = false;
     for (applies, setting, reason) in [
         (directives.private, policy.ignore_private, Reason::Private),
         // RFC 9111 §5.2.2.3: beside `must-understand`, `no-store` is meant for older caches only.
         (directives.no_store && !directives.must_understand, policy.ignore_no_store, Reason::NoStore),
-        (head.headers.has(name::SET_COOKIE), policy.drop_set_cookie, Reason::SetCookie),
+        (sets_own_cookie, policy.drop_set_cookie, Reason::SetCookie),
         (
             query.visitor == Visitor::Authorized && !is_for_authorized(directives),
             false,
@@ -171,6 +194,10 @@ fn check_permission(query: &Query, head: &ResponseHead, directives: &Directives)
             return Err(reason);
         }
         overruled |= applies;
+    }
+    // The value of a shared cookie may follow from a login, such as a member's language.
+    if head.headers.has(name::SET_COOKIE) && !matches!(query.visitor, Visitor::Anonymous | Visitor::Known) {
+        return Err(Reason::SetCookie);
     }
     let tag_bytes =
         head.headers.iter().filter(|(name, _)| tags::is_tag_field(*name)).map(|(_, value)| value.len());
@@ -227,15 +254,17 @@ fn allowances(policy: &CachePolicy, directives: &Directives, anonymous: bool, ha
     (seconds(grace.max(directives.stale_while_revalidate.unwrap_or_default())), seconds(outage_grace))
 }
 
-fn why_no_lifetime(status: Status, directives: &Directives, is_explicit: bool, anonymous: bool) -> Reason {
+fn why_no_lifetime(status: Status, directives: &Directives, is_explicit: bool, query: &Query) -> Reason {
     if directives.no_cache {
         Reason::NoCache
     } else if is_explicit {
         Reason::ZeroLifetime
     } else if !has_default_lifetime(status) {
         Reason::Status
-    } else if anonymous {
+    } else if matches!(query.visitor, Visitor::Anonymous | Visitor::Known) {
         Reason::NoLifetime
+    } else if identity::has_credential(query.headers, query.policy) {
+        Reason::Credential
     } else {
         Reason::Cookie
     }

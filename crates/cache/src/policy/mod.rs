@@ -2,6 +2,7 @@
 
 mod admission;
 mod directives;
+mod identity;
 mod lifetime;
 mod negotiation;
 mod query;
@@ -12,11 +13,11 @@ pub mod tags;
 
 pub(crate) use admission::Terms;
 pub use admission::{Arrival, Shareable, admit, is_definite, merge_not_modified};
+pub(crate) use directives::Directives;
 pub use directives::{SURROGATE_CAPABILITY, WITHOUT_ESI};
+pub use identity::{CookieKind, is_credential, sounds_like_credential};
+pub(crate) use identity::{check_told_apart, is_declared_public};
 pub use lifetime::Lifetime;
-pub use query::{
-    OWN_AGENT, Query, Visitor, is_personal, may_stand_for_login, own_key, remove_own_cookies,
-    without_credentials,
-};
+pub use query::{OWN_AGENT, Query, Visitor, is_personal, own_key, remove_own_cookies, without_credentials};
 pub(crate) use vary::Vary;
 pub use vary::variant;

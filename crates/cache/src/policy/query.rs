@@ -6,6 +6,7 @@ use forecourt_wire::url::Scheme;
 use forecourt_wire::{Accepted, Coding, Headers, Method, Name, Request, Timestamp, name, syntax};
 
 use super::directives::Directives;
+use super::identity::{self, CookieKind};
 use super::{Lifetime, negotiation};
 use crate::Reason;
 use crate::key::{self, Key};
@@ -16,7 +17,10 @@ pub const OWN_AGENT: &str = concat!("Forecourt/", env!("CARGO_PKG_VERSION"));
 pub enum Visitor {
     /// No credentials, and no cookies but those that are ignored or part of the key.
     Anonymous,
+    /// It has cookies of which we know nothing.
     WithCookies,
+    /// It has a cookie that the origin set, or a credential in a header other than `Authorization`.
+    Identified,
     Authorized,
     /// The key holds the cookies of `per_visitor`, so whatever is stored is for this visitor alone.
     Known,
@@ -65,7 +69,7 @@ impl<'a> Query<'a> {
             key = key.for_visitor(own_cookies(headers, policy)?);
             Visitor::Known
         };
-        if policy.bypass_personal && matches!(visitor, Visitor::WithCookies | Visitor::Authorized) {
+        if policy.bypass_personal && !matches!(visitor, Visitor::Anonymous | Visitor::Known) {
             return Err(Reason::Personal);
         }
         Ok(Self {
@@ -158,7 +162,7 @@ pub fn is_personal(headers: &Headers, policy: &CachePolicy) -> bool {
 
 pub fn without_credentials(headers: &Headers, policy: &CachePolicy) -> Headers {
     let mut headers = headers.clone();
-    headers.remove(name::AUTHORIZATION);
+    headers.retain(|name, _| name != name::AUTHORIZATION && !identity::is_credential(name, policy));
     keep_key_cookies(&mut headers, policy);
     headers
 }
@@ -180,6 +184,8 @@ fn own_cookies<'a>(
     let has_value = |pair| !syntax::unquote(syntax::split_once(pair, b'=').1.unwrap_or_default()).is_empty();
     if headers.has(name::AUTHORIZATION) {
         Err(Reason::Authorization)
+    } else if identity::has_credential(headers, policy) {
+        Err(Reason::Credential)
     } else if cookies(headers).any(|cookie| is_bypassed(cookie.name)) {
         Err(Reason::BypassCookie)
     } else if !own().any(|cookie| has_value(cookie.pair)) {
@@ -198,28 +204,28 @@ pub fn remove_own_cookies(headers: &mut Headers, policy: &CachePolicy) {
     }
 }
 
-/// Whether a cookie of this name keeps a request from being anonymous.
-#[inline]
-pub fn may_stand_for_login(name: &[u8], policy: &CachePolicy) -> bool {
-    [&policy.ignore_cookies, &policy.key_cookies, &policy.own_cookies]
-        .iter()
-        .all(|names| !names.contains(name))
-}
-
 #[inline]
 fn visitor(headers: &Headers, policy: &CachePolicy) -> Result<Visitor, Reason> {
-    let mut visitor = Visitor::Anonymous;
+    let (mut has_learned, mut has_unknown) = (false, false);
     if headers.has(name::COOKIE) {
-        for cookie in cookies(headers).filter(|cookie| !policy.own_cookies.contains(cookie.name)) {
-            if policy.bypass_cookies.contains(cookie.name) {
-                return Err(Reason::BypassCookie);
-            }
-            if may_stand_for_login(cookie.name, policy) {
-                visitor = Visitor::WithCookies;
+        for cookie in cookies(headers) {
+            match CookieKind::of(cookie.name, policy) {
+                CookieKind::Bypassed => return Err(Reason::BypassCookie),
+                CookieKind::Learned => has_learned = true,
+                CookieKind::Unknown => has_unknown = true,
+                CookieKind::Keyed | CookieKind::Ignored => {}
             }
         }
     }
-    Ok(if headers.has(name::AUTHORIZATION) { Visitor::Authorized } else { visitor })
+    Ok(if headers.has(name::AUTHORIZATION) {
+        Visitor::Authorized
+    } else if has_learned || identity::has_credential(headers, policy) {
+        Visitor::Identified
+    } else if has_unknown {
+        Visitor::WithCookies
+    } else {
+        Visitor::Anonymous
+    })
 }
 
 /// Strangers get to say what costs the origin nothing. Those who may purge can also ask for a refresh.

@@ -8,6 +8,9 @@ pub const MAX_TAG_BYTES: usize = 256 << 10;
 /// It names the item that a response is a view of.
 pub const COUNT: Name = Name::new("Forecourt-Count");
 
+/// We add it to a copy that was fetched with cookies. It names those that might have made the copy personal.
+pub(crate) const FETCHED_WITH: Name = Name::new("Forecourt-Fetched-With");
+
 const CACHE_GROUPS: Name = Name::new("Cache-Groups");
 const LITESPEED_TAG: Name = Name::new("X-LiteSpeed-Tag");
 
@@ -33,7 +36,10 @@ pub fn is_for_cache(name: Name) -> bool {
     if name.is_common() {
         return name == name::SURROGATE_CONTROL;
     }
-    is_tag_field(name) || name == COUNT || syntax::starts_with_ignore_case(name.as_bytes(), "X-LiteSpeed-")
+    is_tag_field(name)
+        || name == COUNT
+        || name == FETCHED_WITH
+        || syntax::starts_with_ignore_case(name.as_bytes(), "X-LiteSpeed-")
 }
 
 /// The tags in stored header lines.

@@ -41,6 +41,10 @@ impl Vary<'_> {
         Ok(names.join(&b','))
     }
 
+    pub fn lists(self, name: Name) -> bool {
+        syntax::list(self.0).any(|own| own.eq_ignore_ascii_case(name.as_bytes()))
+    }
+
     /// The values are those that the origin would see.
     pub fn selector(self, query: &Query) -> Selector {
         let (mut selector, mut all_cookies) = (Self::branch(query), false);

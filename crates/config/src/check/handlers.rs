@@ -142,6 +142,7 @@ impl SiteChecker<'_> {
             id: PoolId(self.pools.len() - 1),
             name: format!("{prefix} {url}"),
             is_fastcgi: false,
+            application: 0,
         };
         Ok((Handler::Mount(Arc::new(Mount { prefix, url })), pool))
     }

@@ -34,7 +34,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
     let pools = pools::all(file, folder)?;
     let timeouts = &file.timeouts;
     let [listen, listen_tls] = listen(file)?;
-    let mut checker = SiteChecker::new(pools, folder, text, !listen_tls.is_empty());
+    let mut checker = SiteChecker::new(file, pools, folder, text, !listen_tls.is_empty());
     checker.add_queues(&file.queue)?;
     let sites = checker.sites(&file.site)?;
     let SiteChecker { pools, queues, cgi, password_files, mut private_paths, .. } = checker;

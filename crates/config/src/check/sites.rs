@@ -11,14 +11,14 @@ use forecourt_wire::url::Scheme;
 use toml::Spanned;
 
 use crate::condition::Conditions;
-use crate::file::{ErrorPages, RouteTable, Settings, SiteTable};
+use crate::file::{ErrorPages, File, RouteTable, Settings, SiteTable};
 use crate::problem::{Problem, closest};
 use crate::rules::{ErrorPage, Layer, PoolChoice};
 use crate::sites::Matcher;
 use crate::value::Statuses;
 use crate::{
     Certificate, CertificateFiles, Cgi, Handler, HostPattern, JobQueue, Names, PoolId, PoolPlan, Root, Site,
-    SiteSettings, Sites, Size,
+    SiteSettings, Sites, Size, stamp,
 };
 
 const MAX_ERROR_PAGE: Size = Size(1 << 20);
@@ -35,6 +35,9 @@ pub struct SiteChecker<'a> {
     pub(super) rates: u32,
     named_pools: usize,
     own_cookies: Names,
+    /// By the pool's name: see [`stamp::of_pool`].
+    applications: HashMap<String, u64>,
+    trusted_proxies: Vec<String>,
     /// Each is read once, however many sites name it.
     error_pages: HashMap<PathBuf, Arc<ErrorPage>>,
     line_ends: Vec<usize>,
@@ -42,12 +45,18 @@ pub struct SiteChecker<'a> {
 }
 
 impl<'a> SiteChecker<'a> {
-    pub fn new(pools: Vec<PoolPlan>, folder: &'a Path, text: &str, has_tls: bool) -> Self {
+    pub fn new(file: &File, pools: Vec<PoolPlan>, folder: &'a Path, text: &str, has_tls: bool) -> Self {
         let (cgi, password_files, private_paths) = Default::default();
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
         Self {
             named_pools: pools.len(),
             own_cookies: own_cookies(&pools),
+            applications: file
+                .pool
+                .iter()
+                .map(|(name, pool)| (name.clone(), stamp::of_pool(pool.get_ref())))
+                .collect(),
+            trusted_proxies: file.trusted_proxies.iter().map(ToString::to_string).collect(),
             error_pages: HashMap::default(),
             pools,
             cgi,
@@ -108,7 +117,8 @@ impl<'a> SiteChecker<'a> {
 
     fn site(&mut self, table: &Spanned<SiteTable>, own: SiteSettings) -> Result<Site, Problem> {
         let layer = self.layer(table.get_ref().settings(), &Matcher::default())?;
-        let layer = Layer { own_cookies: self.own_cookies.clone(), ..layer };
+        let trusted_proxies = (!self.trusted_proxies.is_empty()).then(|| self.trusted_proxies.join(" "));
+        let layer = Layer { own_cookies: self.own_cookies.clone(), trusted_proxies, ..layer };
         let routes: Vec<_> =
             table.get_ref().route.iter().map(|route| self.route(route, &layer)).collect::<Result<_, _>>()?;
         let layers = || routes.iter().map(|(_, layer)| &**layer).chain([&layer]);
@@ -216,6 +226,9 @@ impl<'a> SiteChecker<'a> {
             assets: settings.assets.clone(),
             asset_routes: String::new(),
             own_cookies: Names::default(),
+            learned_cookies: Default::default(),
+            trusted_proxies: None,
+            site_digest: 0,
             origin_path: None,
             branch: matcher.branch(),
             vary: Vec::new(),
@@ -262,7 +275,12 @@ impl<'a> SiteChecker<'a> {
             return Err(Problem::at(name.span(), format!("the pool `{wanted}` takes no requests"))
                 .help("its `protocol` is \"other\""));
         }
-        Ok(PoolChoice { id: PoolId(index), name: wanted.clone(), is_fastcgi: self.pools[index].is_fastcgi() })
+        Ok(PoolChoice {
+            id: PoolId(index),
+            name: wanted.clone(),
+            is_fastcgi: self.pools[index].is_fastcgi(),
+            application: self.applications.get(wanted).copied().unwrap_or_default(),
+        })
     }
 
     fn error_pages(

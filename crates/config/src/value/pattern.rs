@@ -142,7 +142,16 @@ impl FromStr for Extension {
 pub struct Glob(String);
 
 impl Glob {
+    #[inline]
+    pub(crate) fn is_wildcard(&self) -> bool {
+        self.0 == "*"
+    }
+
     fn matches(&self, name: &[u8]) -> bool {
+        // Profiles have long lists, and each cookie of each request is looked up in them. Most differ at once.
+        if self.0.as_bytes().first().is_some_and(|first| *first != b'*' && Some(first) != name.first()) {
+            return false;
+        }
         let mut parts = self.0.as_bytes().split(|byte| *byte == b'*');
         let Some(rest) = name.strip_prefix(parts.next().unwrap_or_default()) else { return false };
         let Some(last) = parts.next_back() else { return rest.is_empty() };
@@ -185,6 +194,18 @@ impl Names {
     #[inline]
     pub fn contains(&self, name: &[u8]) -> bool {
         self.0.iter().any(|glob| glob.matches(name))
+    }
+
+    /// Like [`Names::contains`], but a bare `*` does not count.
+    #[inline]
+    pub fn lists_by_name(&self, name: &[u8]) -> bool {
+        self.0.iter().any(|glob| !glob.is_wildcard() && glob.matches(name))
+    }
+
+    /// Whether it has a bare `*`.
+    #[inline]
+    pub fn has_wildcard(&self) -> bool {
+        self.0.iter().any(Glob::is_wildcard)
     }
 
     /// As they are written in the file.

@@ -20,7 +20,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-use forecourt_admin::{Client, ClientError, Finding, Findings, PoolWork};
+use forecourt_admin::{Client, ClientError, Finding, Findings, PoolWork, SiteCookies};
 use forecourt_config::Plan;
 use forecourt_keeper::Machine;
 use serde::Serialize;
@@ -82,6 +82,8 @@ struct Report {
     traffic_error: Option<String>,
     /// Those from traffic, the costliest first, and then those of the host.
     findings: Vec<Listed>,
+    /// What each site's origin has been seen to set.
+    cookies: Vec<SiteCookies>,
     host: Vec<Reading>,
     estimate: Option<Estimate>,
 }
@@ -124,6 +126,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             },
         ),
         traffic_error,
+        cookies: subject.traffic.iter().flat_map(|traffic| traffic.cookies.clone()).collect(),
         host: Vec::new(),
         estimate: estimate::of(&subject),
     };

@@ -1,6 +1,6 @@
 //! The report, for a terminal.
 
-use forecourt_admin::Finding;
+use forecourt_admin::{Finding, SiteCookies};
 use forecourt_wire::syntax;
 use serde_json::json;
 
@@ -18,6 +18,7 @@ pub fn lines(report: &Report) -> Vec<String> {
         (None, error) => format!("Traffic: not checked. {}", error.as_deref().unwrap_or_default()),
     }];
     lines.extend(of_traffic.into_iter().flat_map(finding));
+    lines.extend(report.cookies.iter().flat_map(cookies));
     lines.extend([String::new(), format!("Host: {}.", findings(of_host.len())), String::new()]);
     lines.extend(report.host.chunk_by(|one, other| one.check == other.check).flat_map(readings));
     lines.extend(of_host.into_iter().flat_map(finding));
@@ -43,6 +44,18 @@ fn summary(traffic: &Traffic, count: usize) -> String {
 
 fn findings(count: usize) -> String {
     if count == 0 { "no findings".into() } else { counted(count, "finding") }
+}
+
+fn cookies(SiteCookies { site, personal, listed }: &SiteCookies) -> Vec<String> {
+    let mut lines = vec![String::new(), format!("Cookies that the application of {site} has set:")];
+    for (label, names) in
+        [("These make a request personal: ", personal), ("These are listed in the settings: ", listed)]
+    {
+        if !names.is_empty() {
+            lines.extend(wrapped("- ", &format!("{label}{}", names.join(", "))));
+        }
+    }
+    lines
 }
 
 fn readings(of_one_check: &[Reading]) -> Vec<String> {
@@ -98,6 +111,7 @@ mod tests {
             traffic: None,
             traffic_error: None,
             findings,
+            cookies: Vec::new(),
             host: Vec::new(),
             estimate: None,
         };

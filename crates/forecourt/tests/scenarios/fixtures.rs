@@ -12,15 +12,18 @@ const DONE: &str = "/jobs/done?forecourt-job=au-6wjLON4j-Klp971W3XWqispJaXud7";
 const RUNNING: &str = "/jobs/running?forecourt-job=5mK1wWw2lrwCM9Js7grcrzsxLI5knW99";
 const WAITING: &str = "/jobs/waiting?forecourt-job=PBQF9_Ik0QEDrZGZVivy65HgY7g5_0EU";
 
+fn settings(site: &Scenario) -> String {
+    let text = fs::read_to_string(site.folder().join("forecourt.toml")).unwrap();
+    text.replace(":8000", ":0").replace(":8443", ":0").replace("http://127.0.0.1:8080", &site.origin.url())
+}
+
 /// The waiting job goes to the origin at once, so every scenario begins by answering it.
 fn open() -> Scenario {
     let mut site = Scenario::over(Protocol::Http1, Setup::default());
     site.stop();
     copy_fixture("0.1/server", site.folder());
-    let text = fs::read_to_string(site.folder().join("forecourt.toml")).unwrap();
-    let text = text.replace(":8000", ":0").replace(":8443", ":0");
     site.clock = Clock::fake(MADE);
-    site.start_from(&text.replace("http://127.0.0.1:8080", &site.origin.url()));
+    site.start_from(&settings(&site));
 
     let mut job = site.origin.expect("POST /jobs/waiting");
     assert_eq!(job.header("Token"), Some("throwaway"));
@@ -46,6 +49,17 @@ fn every_stored_page_is_a_hit_with_its_variants_and_tags() {
     site.get("/tagged").assert_hit();
     site.get(ask("PURGE", "/").header("Surrogate-Key", "kept")).assert_status(200);
     site.fetch("/tagged", ok("new")).assert_body("new");
+}
+
+#[test]
+fn stored_pages_are_retired_by_a_setting_that_their_stamp_left_out() {
+    let mut site = open();
+    site.stop();
+    site.start_from(&settings(&site));
+    site.get("/large").assert_hit();
+    site.stop();
+    site.start_from(&format!("trusted_proxies = '10.0.0.1'\n{}", settings(&site)));
+    site.fetch("/small", ok("new")).assert_reason("rule-changed");
 }
 
 #[test]

@@ -51,7 +51,7 @@ impl Hints {
 
 fn key(query: &Query) -> Key {
     let url = query.key.parts();
-    (query.policy.stamp, [url.scheme().as_str(), " ", url.authority(), url.target()].concat())
+    (query.policy.stamp.current, [url.scheme().as_str(), " ", url.authority(), url.target()].concat())
 }
 
 fn footprint(key: &Key, links: &str) -> usize {

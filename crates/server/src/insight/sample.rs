@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use forecourt_cache::Reason;
+use forecourt_cache::{Reason, policy};
 use forecourt_config::{Rules, Site};
 use forecourt_runtime::{Body, Piece};
 use forecourt_upstream::{Answer, Times};
@@ -109,11 +109,12 @@ impl Sample {
     pub(crate) fn messages(&self, site: &Site, request: &Request, head: &ResponseHead) -> Option<Messages> {
         let disguised = |value: &[u8]| format!("{:08x}", self.disguise.hash_one(value) as u32).into_bytes();
         let (mut asked, mut answered) = (Headers::default(), Headers::default());
+        let is_credential = |name| policy::is_credential(name, &site.own_rules().cache);
         asked.append(name::HOST, request.authority());
         for (name, value) in request.headers.iter() {
             if name == name::USER_AGENT {
                 asked.append(name, &value[..value.len().min(MAX_AGENT)]);
-            } else if name == name::REFERER || name == name::AUTHORIZATION {
+            } else if name == name::REFERER || name == name::AUTHORIZATION || is_credential(name) {
                 asked.append(name, disguised(value));
             }
         }
@@ -214,7 +215,7 @@ impl Sighting {
         self.refused == Some(self.because)
     }
 
-    /// With `Host`, `User-Agent`, and in disguise the cookies, `Authorization` and `Referer`.
+    /// With `Host`, `User-Agent`, and in disguise the cookies, the credentials and `Referer`.
     pub fn request(&self) -> Request {
         let Messages { method, target, request, .. } = &self.messages;
         let headers = Headers::from_lines(request);

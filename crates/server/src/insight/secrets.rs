@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use forecourt_cache::policy;
 use forecourt_config::Names;
 use forecourt_wire::{Name, name, syntax, url};
 
@@ -50,7 +51,10 @@ pub fn field(name: Name, value: &[u8], secrets: Option<&Names>) -> String {
 }
 
 fn is_credential(name: Name) -> bool {
-    SECRET_WORDS.iter().chain(&["authorization", "api-key"]).any(|word| holds(name.as_bytes(), word))
+    let is_authorization = name == name::AUTHORIZATION || name == name::PROXY_AUTHORIZATION;
+    // These are the origin's tags and its request for a password, which operators need to see.
+    let is_public = policy::tags::is_tag_field(name) || name == Name::new("WWW-Authenticate");
+    is_authorization || (policy::sounds_like_credential(name) && !is_public)
 }
 
 /// The `user:password@` of a URL.

@@ -55,7 +55,8 @@ impl Task<'_> {
         // A page's copy holds URLs that are resolved against its own, and depends on its policy.
         let context = (job.kind == Kind::Page)
             .then(|| (url.to_string(), self.rules.response_headers.added().as_bytes()));
-        let variant = foldhash::quality::FixedState::default().hash_one((self.rules.cache.stamp, context));
+        let variant =
+            foldhash::quality::FixedState::default().hash_one((self.rules.cache.stamp.current, context));
         let make = async {
             let original = gather(&mut file.plain.whole(), &shared.budget).await?;
             match job.run(shared, original).await.inspect_err(|error| self.warn_unchanged(error)) {

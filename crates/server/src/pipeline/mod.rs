@@ -16,6 +16,7 @@ mod hit;
 mod home;
 mod https;
 mod jobs;
+mod learn;
 mod local;
 mod mount;
 mod origin;

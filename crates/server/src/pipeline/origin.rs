@@ -164,6 +164,7 @@ impl Task<'_> {
         cache_status: CacheStatus,
         was_rewritten: bool,
     ) -> Response {
+        self.learn_cookies(&answer.head.headers);
         self.set_own_cookie(&mut answer);
         let Answer { mut head, mut body, tunnel, .. } = answer;
         // It asks us to pass each piece on as it comes, which a compressor would at least make dearer.

@@ -51,3 +51,14 @@ fn by_our_own_cookie_whichever_front_has_set_it() {
     }
     assert!(servers.len() > 1);
 }
+
+#[test]
+fn a_cookie_that_one_front_saw_being_set_is_personal_on_the_other() {
+    let (_valkey, _app, [a, b]) = super::start(["", ""]);
+    b.store(&["/"]);
+    let logged_in = || b.get(crate::harness::get("/").header("Cookie", "session=ann"));
+    logged_in().assert_hit();
+    a.get(crate::harness::get("/login").header("Announce", "Set-Cookie: session=ann"));
+    crate::harness::wait_until("b has learned it", || logged_in().cache_status().contains("origin-cookie"));
+    b.get("/").assert_hit();
+}

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use forecourt_cache::policy::{self, Arrival, Query, Visitor, tags};
+use forecourt_cache::policy::{self, Arrival, CookieKind, Query, Visitor, tags};
 use forecourt_cache::{Inspection, Reason};
 use forecourt_config::{CachePolicy, Span};
+use forecourt_wire::cookie::cookies;
 use forecourt_wire::{Method, Name, Request, ResponseHead, Timestamp, name, syntax};
 
 use super::{Lifetime, Teller, shown};
@@ -78,7 +79,9 @@ impl Teller<'_> {
             Reason::BypassQuery => ("cache.bypass_query", &[]),
             Reason::BypassHeader => ("cache.bypass_headers", &listed),
             Reason::BypassCookie => ("cache.bypass_cookies", &[name::COOKIE]),
-            Reason::UnknownVisitor | Reason::Authorization => ("cache.per_visitor", &[name::AUTHORIZATION]),
+            Reason::UnknownVisitor | Reason::Authorization | Reason::Credential => {
+                ("cache.per_visitor", &[name::AUTHORIZATION])
+            }
             _ => ("", &[name::IF_MATCH, name::IF_UNMODIFIED_SINCE, name::UPGRADE]),
         };
         let mut causes = self.fields(&task.request.headers, names);
@@ -89,12 +92,20 @@ impl Teller<'_> {
     }
 
     fn tell_visitor(&mut self, query: &Query) {
-        let personal = forecourt_wire::cookie::cookies(query.headers)
-            .filter(|cookie| {
-                cookie.pair != cookie.name && policy::may_stand_for_login(cookie.name, query.policy)
-            })
-            .map(|cookie| syntax::printable(cookie.name));
-        let personal = personal.collect::<Vec<_>>().join(", ");
+        let of_kind = |kind: CookieKind| {
+            // What has no `=` is all value, and is not shown.
+            let named = cookies(query.headers).filter(|cookie| cookie.pair != cookie.name);
+            let names =
+                named.map(|cookie| cookie.name).filter(|name| CookieKind::of(name, query.policy) == kind);
+            names.map(syntax::printable).collect::<Vec<_>>().join(", ")
+        };
+        let (personal, learned) = (of_kind(CookieKind::Unknown), of_kind(CookieKind::Learned));
+        let names = query
+            .headers
+            .iter()
+            .map(|(name, _)| name)
+            .filter(|name| policy::is_credential(*name, query.policy));
+        let credentials = names.map(|name| syntax::printable(name.as_bytes())).collect::<Vec<_>>().join(", ");
         let (text, keys): (String, &[&str]) = match query.visitor {
             Visitor::Anonymous if !query.headers.has(name::COOKIE) => ("It is anonymous.".into(), &[]),
             Visitor::Anonymous => (
@@ -105,6 +116,16 @@ impl Teller<'_> {
                 format!("It may be logged in ({personal}), so only what the origin allows is cached for it."),
                 &["cache.ignore_cookies"],
             ),
+            Visitor::Identified if credentials.is_empty() => (
+                format!(
+                    "It has a cookie that the origin has set ({learned}), so only what is `public` is cached for it."
+                ),
+                &["cache.ignore_cookies", "cache.learn_cookies"],
+            ),
+            Visitor::Identified => (
+                format!("It has a credential ({credentials}), so only what is `public` is cached for it."),
+                &["cache.harmless_headers"],
+            ),
             Visitor::Authorized => {
                 ("It has credentials, so only what is `public` is cached for it.".into(), &[])
             }
@@ -113,6 +134,11 @@ impl Teller<'_> {
         let mut causes = self.fields(query.headers, &[name::COOKIE, name::AUTHORIZATION]);
         causes.extend(keys.iter().filter_map(|key| self.setting(key)));
         self.add("request", text, causes);
+        let known = query.policy.learned_cookies.patterns();
+        if !known.is_empty() {
+            let text = format!("The origin has been seen to set these cookies: {}.", known.join(", "));
+            self.add("cookies", text, self.setting("cache.learn_cookies"));
+        }
     }
 
     fn tell_key(&mut self, query: &Query, request: &Request) {
@@ -197,7 +223,7 @@ impl Teller<'_> {
             Reason::VaryAll => (&[], &[name::VARY]),
             Reason::Stream => (&[], &[name::CONTENT_TYPE]),
             Reason::Authorization => (&[name::AUTHORIZATION], &ABOUT_LIFETIME),
-            Reason::Cookie => (&[name::COOKIE], &ABOUT_LIFETIME),
+            Reason::Cookie | Reason::OriginCookie => (&[name::COOKIE], &ABOUT_LIFETIME),
             Reason::NoStore if query.forbids_storing() => (&[name::CACHE_CONTROL], &ABOUT_LIFETIME),
             Reason::TooLarge => {
                 return Vec::from_iter(length.map(|length| format!("Content-Length: {length}")));

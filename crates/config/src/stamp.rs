@@ -1,0 +1,219 @@
+//! The stamp: a hash of all settings that can shape a fetch, or decide what becomes of its answer.
+//!
+//! Each stored response carries the stamp under which it was fetched, and is used only under the same stamp. So
+//! changing a setting retires what the old setting stored.
+//!
+//! No setting can be left out by mistake. The `cache` table and a pool's table are hashed as a whole, less a list of
+//! harmless keys. The other settings of a site or a route are taken apart in [`describe_layer`] with no `..`, so a new
+//! one does not compile until it is either described or named as harmless.
+
+use std::fmt::Write;
+use std::sync::LazyLock;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::cache::CacheTable;
+use crate::edits::HeaderEdits;
+use crate::handler::{Cgi, Handler, Jump, Root};
+use crate::pool::PoolTable;
+use crate::prefix::OriginPrefix;
+use crate::rules::{FileRules, Layer, PoolChoice};
+
+/// The keys of a pool that say where and when a request runs, but not what it is or which application answers it.
+const HARMLESS_POOL_KEYS: &str = "servers backups balance max_active queue sticky health eject slow_start retries \
+    spool connect_timeout timeout stream_timeout ca nodes protocol workers worker_memory user after ready preload warm \
+    start_timeout drain_timeout stop_timeout stop_signal max_memory max_requests log \
+    php.children php.max_requests php.max_time plone.threads plone.stuck_after plone.backup_every plone.backup_dir \
+    plone.keep_backups plone.pack_every plone.keep_history plone.memcached plone.zeo";
+
+/// The header that the Plone profile has always removed.
+const REMOVED_BY_PROFILE: &str = "X-ESI-Enabled";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    /// It stays the same across restarts and upgrades.
+    pub current: u32,
+    /// What version 0.1 made of the same settings. That left some out, so it counts only for as long as the site's
+    /// `site_digest` stays what it was at the upgrade. `None` if copies with that stamp are not safe to use at all.
+    pub legacy: Option<u32>,
+    /// A hash of all that version 0.1 left out, over the whole site.
+    pub site_digest: u64,
+}
+
+/// The settings of one request, after those of its routes and its site have been merged.
+pub(crate) struct Merged<'a> {
+    /// The strongest first, and the site's last.
+    pub layers: &'a [&'a Layer],
+    pub cache: &'a CacheTable,
+    pub compress: bool,
+    pub prefix: Option<&'a OriginPrefix>,
+    pub pool: Option<&'a PoolChoice>,
+    pub files: Option<&'a FileRules>,
+    pub request_headers: &'a HeaderEdits,
+    pub content_type: Option<&'a str>,
+    pub has_assets: bool,
+}
+
+impl Stamp {
+    /// For a `cache` table that belongs to no site.
+    pub(crate) fn of_table(cache: &CacheTable) -> Self {
+        Self { current: xxh3_64(describe_cache(cache).as_bytes()) as u32, legacy: None, site_digest: 0 }
+    }
+
+    pub(crate) fn of(merged: &Merged) -> Self {
+        let (origin, compress) = (describe_origin(merged), merged.compress);
+        let hash = |cache: &CacheTable, rest: &str| {
+            xxh3_64(format!("{origin}\n{compress}\n{}{rest}", describe_cache(cache)).as_bytes()) as u32
+        };
+        let runs_php = merged.files.is_some_and(|files| files.runs_php);
+        let rest: String = merged.layers.iter().map(|layer| describe_layer(layer, runs_php)).collect();
+        // A header is removed to keep it from shaping pages, and version 0.1 kept the pages that it had shaped.
+        let was_safe = merged.request_headers.removed().all(|name| name == REMOVED_BY_PROFILE);
+        Self {
+            current: hash(merged.cache, &format!("\0{rest}")),
+            legacy: was_safe.then(|| hash(&merged.cache.without_listed_cookies(), "")),
+            site_digest: merged.layers.last().map_or(0, |site| site.site_digest),
+        }
+    }
+}
+
+pub(crate) fn site_digest<'a>(layers: impl Iterator<Item = &'a Layer>) -> u64 {
+    xxh3_64(layers.map(|layer| describe_layer(layer, true)).collect::<String>().as_bytes())
+}
+
+/// A hash of the keys that say which application the pool runs, and how.
+pub(crate) fn of_pool(pool: &PoolTable) -> u64 {
+    let mut table = toml::Table::try_from(pool).expect("what was read from TOML can be written as TOML");
+    for key in HARMLESS_POOL_KEYS.split(' ') {
+        match key.split_once('.') {
+            Some((outer, inner)) => {
+                table.get_mut(outer).and_then(|outer| outer.as_table_mut()?.remove(inner))
+            }
+            None => table.remove(key),
+        };
+    }
+    let mut lines: Vec<_> = table.iter().map(|(key, value)| format!("{key} = {value}")).collect();
+    lines.sort_unstable();
+    xxh3_64(lines.join("\n").as_bytes())
+}
+
+/// Only what differs from the defaults counts, so a release that adds a setting keeps everyone's cache.
+fn describe_cache(cache: &CacheTable) -> String {
+    static DEFAULTS: LazyLock<String> = LazyLock::new(|| CacheTable::defaults().to_toml());
+    let text = cache.to_toml();
+    let mut lines: Vec<_> =
+        text.lines().filter(|line| DEFAULTS.lines().all(|other| other != *line)).collect();
+    lines.sort_unstable();
+    lines.join("\n")
+}
+
+/// The settings of a site or a route that can shape a fetch, besides those in [`describe_origin`].
+fn describe_layer(layer: &Layer, runs_php: bool) -> String {
+    let Layer {
+        handler,
+        pool,
+        root,
+        origin_path,
+        index,
+        scripts,
+        follow_symlinks,
+        request_headers,
+        trusted_proxies,
+        // These count as they are after merging.
+        fallback: _,
+        site_path: _,
+        prefix: _,
+        compress: _,
+        content_type: _,
+        cache: _,
+        assets: _,
+        asset_routes: _,
+        // These act on a request before the cache sees it, so its key and its variant tell the difference.
+        guards: _,
+        branch: _,
+        own_cookies: _,
+        learned_cookies: _,
+        // These change only when a request runs, or whether it does.
+        job: _,
+        max_body: _,
+        // These act on a response after it has left the cache.
+        count: _,
+        count_query: _,
+        response_headers: _,
+        expires: _,
+        error_pages: _,
+        vary: _,
+        // These are not settings.
+        place: _,
+        site_digest: _,
+    } = layer;
+    let mut text = String::new();
+    let mut line = |key: &str, value: Option<String>| {
+        if let Some(value) = value {
+            writeln!(text, "{key} {} {value}", value.len()).expect("a string takes every write");
+        }
+    };
+    line("handler", handler.as_ref().and_then(describe_handler));
+    line("pool", pool.as_ref().and_then(Option::as_ref).map(|pool| pool.application.to_string()));
+    line("origin_path", origin_path.as_deref().map(describe_jump));
+    line("request_headers", request_headers.describe());
+    line("trusted_proxies", trusted_proxies.clone());
+    // Without PHP, these only choose files, which are never cached.
+    if runs_php {
+        line("root", root.as_ref().and_then(Option::as_ref).map(describe_root));
+        line("index", index.as_ref().map(|names| names.join("/")));
+        line("scripts", scripts.map(|runs| runs.to_string()));
+        line("follow_symlinks", follow_symlinks.map(|follows| follows.to_string()));
+    }
+    text
+}
+
+/// `None` for one that asks no origin, or whose pool says it all.
+fn describe_handler(handler: &Handler) -> Option<String> {
+    match handler {
+        Handler::Serve | Handler::Mount(_) | Handler::Redirect(..) | Handler::Fixed(..) => None,
+        Handler::Rewrite(jump, is_last) => Some(format!("{} {is_last}", describe_jump(jump))),
+        Handler::Cgi(cgi) => {
+            let Cgi { root, id: _, max_active: _, timeout: _ } = &**cgi;
+            Some(describe_root(root))
+        }
+    }
+}
+
+/// The route's path and pattern decide what `$rest` and `$1` stand for.
+fn describe_jump(Jump { template, matcher }: &Jump) -> String {
+    let path = matcher.path.as_ref().map_or("", |path| path.as_str());
+    format!("{template}\n{path}\n{}", matcher.pattern.as_ref().map_or("", |pattern| pattern.as_str()))
+}
+
+fn describe_root(Root { folder, prefix }: &Root) -> String {
+    format!("{}\n{}", folder.display(), prefix.as_ref().map_or("", |prefix| prefix.as_str()))
+}
+
+/// Where responses come from. The stamps of version 0.1 were made of this text, so it must stay as it is.
+fn describe_origin(merged: &Merged) -> String {
+    let Merged { layers, prefix, pool, files, request_headers, content_type, has_assets, .. } = *merged;
+    let rewrites = layers.iter().filter_map(|layer| match &layer.handler {
+        Some(Handler::Rewrite(jump, _)) => Some(jump.template.to_string()),
+        Some(Handler::Cgi(cgi)) => Some(cgi.root.folder.display().to_string()),
+        _ => layer.origin_path.as_ref().map(|jump| jump.template.to_string()),
+    });
+    let scripts = files.filter(|files| files.runs_php).map(|files| {
+        format!("{} {}", files.root.folder.display(), files.fallback.as_deref().unwrap_or_default())
+    });
+    let headers =
+        (!request_headers.is_empty()).then(|| request_headers.added().as_bytes().escape_ascii().to_string());
+    let parts = pool
+        .map(|pool| pool.name.clone())
+        .into_iter()
+        .chain(prefix.map(ToString::to_string))
+        .chain(rewrites)
+        .chain(scripts)
+        .chain(headers)
+        .chain(content_type.map(str::to_owned));
+    let mut text = parts.collect::<Vec<_>>().join("\n");
+    if has_assets {
+        text.extend(layers.iter().map(|layer| &*layer.asset_routes));
+    }
+    text
+}
