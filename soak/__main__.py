@@ -1,4 +1,4 @@
-"""Runs mixed traffic on loopback while it kills, reloads, upgrades, purges and fills the disk."""
+"""Runs mixed traffic on loopback while it inflicts one fault after another on the server."""
 
 import argparse
 import itertools
@@ -7,26 +7,23 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
 from soak import server, visitors
 from soak.clients import PROTOCOLS
+from soak.faults import ALL, GENTLE, PAUSE_SECONDS, Faults
 from soak.judge import Judge
-from soak.server import Server, Usage
+from soak.server import Usage
 from soak.versions import open_versions
 
 VISITORS_EACH = 2
-PAUSE_SECONDS = 2
 MAX_MINUTES = 24 * 60
 # What is not growth: connections and open bodies come and go, and the allocator keeps some slack.
 SLACK = Usage(memory=4 << 20, descriptors=40)
 # Before this, the cache is still filling.
 LEAST_MINUTES_FOR_GROWTH = 10
-
-Event = Callable[[], None]
 
 
 def main() -> int:
@@ -37,75 +34,48 @@ def main() -> int:
         server.running(arguments.binary.resolve(), folder) as ours,
         ThreadPoolExecutor(8) as threads,
     ):
-        traffic = [threads.submit(visitors.edit, ours.ports, versions, judge, done)] + [
-            threads.submit(visitors.visit, name, ours.ports, judge, f"{name} {number}", done)
-            for name in PROTOCOLS
-            for number in range(VISITORS_EACH)
-        ]
+        traffic = []
+        if arguments.visitors:
+            traffic = [threads.submit(visitors.edit, ours.ports, versions, judge, done)] + [
+                threads.submit(visitors.visit, name, ours.ports, judge, f"{name} {number}", done)
+                for name in PROTOCOLS
+                for number in range(VISITORS_EACH)
+            ]
         # One that ends early has crashed, and the rest of the run would prove less.
         for thread in traffic:
             thread.add_done_callback(lambda _: done.set())
         try:
-            usage = _torment(ours, judge, arguments.minutes * 60, done)
+            usage = _torment(Faults(ours, judge), arguments.fault, arguments.minutes * 60, done)
         finally:
             done.set()
         for thread in traffic:
             thread.result()
-    if arguments.minutes >= LEAST_MINUTES_FOR_GROWTH:
+    if arguments.minutes >= LEAST_MINUTES_FOR_GROWTH and not arguments.fault:
         _judge_growth(usage, judge)
     if "panicked" in (folder / "log").read_text(errors="replace"):
         judge.fault("panics", "see the log")
     for what in (*PROTOCOLS, "hits", "purges acknowledged"):
-        if not judge.counts[what]:
+        if arguments.visitors and not judge.counts[what]:
             judge.fault("nothing to judge", f"no {what}")
     return _report(judge, folder)
 
 
-def _torment(ours: Server, judge: Judge, seconds: float, done: threading.Event) -> list[Usage]:
+def _torment(
+    faults: Faults, chosen: list[str] | None, seconds: float, done: threading.Event
+) -> list[Usage]:
     """Gives the usage through the second half, in which the server stays one process."""
-
-    def kill(action: Event) -> Event:
-        def event() -> None:
-            judge.note_kill()
-            action()
-            judge.note_kill()
-
-        return event
-
-    def command(verb: str) -> Event:
-        def event() -> None:
-            if (done := ours.command(verb)).returncode:
-                judge.fault("failed commands", f"{verb}: {done.stdout} {done.stderr}")
-
-        return event
-
-    def fill_disk(meanwhile: Event = lambda: None) -> None:
-        with ours.full_disk():
-            time.sleep(PAUSE_SECONDS)
-            meanwhile()
-            time.sleep(PAUSE_SECONDS)
-
-    gentle = {
-        "killed workers": kill(ours.kill_worker),
-        "reloads": command("reload"),
-        "full disks": fill_disk,
-        "restarts": command("restart"),
-    }
-    harsh = gentle | {
-        "killed servers": kill(ours.kill_server),
-        "upgrades": command("upgrade"),
-        "killed servers on a full disk": lambda: fill_disk(kill(ours.kill_server)),
-    }
+    phases = [chosen] if chosen else [list(ALL), list(GENTLE)]
     usage: list[Usage] = []
-    for events in harsh, gentle:
-        end, usage = time.monotonic() + seconds / 2, []
-        for number, (name, event) in enumerate(itertools.cycle(events.items())):
-            if done.is_set() or (number >= len(events) and time.monotonic() > end):
+    for names in phases:
+        end, usage = time.monotonic() + seconds / len(phases), []
+        for number, name in enumerate(itertools.cycle(names)):
+            if done.is_set() or (number >= len(names) and time.monotonic() > end):
                 break
             time.sleep(PAUSE_SECONDS)
-            usage.append(ours.usage())
-            event()
-            judge.count(name)
+            usage.append(faults.server.usage())
+            faults.judge.during = name
+            ALL[name](faults)
+            faults.judge.count(f"faults: {name}")
     return usage
 
 
@@ -124,6 +94,8 @@ def _judge_growth(usage: list[Usage], judge: Judge) -> None:
 def _report(judge: Judge, folder: Path) -> int:
     for what, count in [*sorted(judge.counts.items()), *judge.faults.items()]:
         print(f"{count:>10,}  {what}")
+    for what, seconds in judge.longest.items():
+        print(f"{seconds:>8.3f} s  {what}")
     if judge.faults:
         print(*judge.examples, f"FAILED. The server's log is {folder / 'log'}.", sep="\n")
         return 1
@@ -136,6 +108,19 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/soak", description=__doc__, allow_abbrev=False)
     parser.add_argument("--minutes", type=float, default=20, help="(default: 20)")
     parser.add_argument("--binary", type=Path, required=True, help="run this; build nothing")
+    parser.add_argument(
+        "--fault",
+        action="append",
+        choices=ALL,
+        metavar="NAME",
+        help=f"inflict only this fault; can be repeated. One of: {', '.join(ALL)}",
+    )
+    parser.add_argument(
+        "--no-visitors",
+        dest="visitors",
+        action="store_false",
+        help="send only the requests that judge each fault",
+    )
     arguments = parser.parse_args()
     if not 0 <= arguments.minutes <= MAX_MINUTES:
         parser.error(f"--minutes must be from 0 to {MAX_MINUTES}")

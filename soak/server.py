@@ -4,7 +4,9 @@ import errno
 import json
 import os
 import random
+import resource
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -19,6 +21,8 @@ from soak.clients import ADDRESS, HOST, Ports
 
 DISK = "96m"
 MEMORY = 48 << 20
+ENDS_WITH_US = ("setpriv", "--pdeathsig", "TERM")
+PACKAGES = Path(__file__).parents[1]
 SETTINGS = f"""
 listen = "{ADDRESS}:0"
 listen_tls = "{ADDRESS}:0"
@@ -31,9 +35,14 @@ timeouts.retire = "20s"
 [pool.app]
 command = [{json.dumps(sys.executable)}, "-m", "gunicorn", "--threads", "4", "--no-control-socket",
            "--bind", "{ADDRESS}:{{port}}", "soak.application:application"]
-env.PYTHONPATH = {json.dumps(str(Path(__file__).parents[1]))}
+env.PYTHONPATH = {json.dumps(str(PACKAGES))}
+# The workers keep the real time.
+env.LD_PRELOAD = ""
 workers = 2
 max_active = 4
+
+[pool.probe]
+servers = "http://{ADDRESS}:PROBE_PORT"
 
 [[site]]
 hosts = "{HOST}"
@@ -44,6 +53,14 @@ cache.ignore_cookies = "_ga"
 [[site.route]]
 path = "/forced/"
 cache = {{ ignore_private = true, min_ttl = "1h" }}
+
+[[site.route]]
+path = "/probe/date"
+respond = {{ status = 200 }}
+
+[[site.route]]
+path = "/probe/"
+pool = "probe"
 """
 
 
@@ -94,6 +111,10 @@ class Server:
         with suppress(ProcessLookupError, IndexError):
             os.killpg(random.choice(workers)["pid"], signal.SIGKILL)
 
+    def set_clock(self, offset: int) -> None:
+        """Puts Forecourt's wall clock that many seconds ahead of the machine's, within 2 s."""
+        _write_clock(self._folder, offset)
+
     @contextmanager
     def full_disk(self) -> Iterator[None]:
         """It takes whatever the cache frees only at the start, as a runaway log would."""
@@ -109,6 +130,42 @@ class Server:
             Path(ballast.name).unlink()
 
 
+def _write_clock(folder: Path, offset: int) -> None:
+    (folder / "clock.new").write_text(f"{offset:+}\n")
+    (folder / "clock.new").replace(folder / "clock")
+
+
+def _with_own_clock(folder: Path) -> list[str]:
+    """The start of a command whose wall clock follows the file `clock`. Its other clocks do not."""
+    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+    require(library is not None, "libfaketime is not installed")
+    _write_clock(folder, 0)
+    return [
+        "env",
+        f"LD_PRELOAD={library}",
+        f"FAKETIME_TIMESTAMP_FILE={folder / 'clock'}",
+        "FAKETIME_CACHE_DURATION=1",
+        "FAKETIME_DONT_FAKE_MONOTONIC=1",
+        # A step of the clock does not change the times of files.
+        "NO_FAKE_STAT=1",
+        "FAKE_UTIME=0",
+    ]
+
+
+@contextmanager
+def _probe_origin() -> Iterator[int]:
+    """Gives its port."""
+    command = [*ENDS_WITH_US, sys.executable, "-B", "-m", "soak.probe_origin"]
+    with (
+        socket.create_server((ADDRESS, 0)) as listener,
+        subprocess.Popen(command, cwd=PACKAGES, stdin=listener.fileno()) as origin,
+    ):
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            origin.terminate()
+
+
 @contextmanager
 def running(program: Path, folder: Path) -> Iterator[Server]:
     """This process must have a mount namespace of its own."""
@@ -116,12 +173,15 @@ def running(program: Path, folder: Path) -> Iterator[Server]:
     subprocess.run(
         ["mount", "-t", "tmpfs", "-o", f"size={DISK}", "soak", folder / "disk"], check=True
     )
-    (folder / "forecourt.toml").write_text(SETTINGS)
-    command = ["setpriv", "--pdeathsig", "TERM", str(program), "run"]
-    with (
-        (folder / "log").open("wb") as log,
-        subprocess.Popen(command, cwd=folder, stderr=log) as keeper,
-    ):
+    # libfaketime leaves files there when a process is killed.
+    subprocess.run(["mount", "-t", "tmpfs", "soak", "/dev/shm"], check=True)
+    # Each quiet stream takes a descriptor here, and one in the origin.
+    _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
+    command = [*ENDS_WITH_US, *_with_own_clock(folder), str(program), "run"]
+    with _probe_origin() as probe_port, (folder / "log").open("wb") as log:
+        (folder / "forecourt.toml").write_text(SETTINGS.replace("PROBE_PORT", str(probe_port)))
+        keeper = subprocess.Popen(command, cwd=folder, stderr=log)
         try:
             yield Server(program, folder)
         finally:

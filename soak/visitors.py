@@ -56,8 +56,9 @@ def edit(ports: Ports, versions: "memoryview[int]", judge: Judge, done: threadin
             [("/", {"Surrogate-Key": f"page-{page}"})],
             [("/", {"Surrogate-Key": f"group-{page % TAGS}"})],
             [(f"/{kind}/*", {}) for kind in KINDS],
+            [(f"/({'|'.join(KINDS)})/{page}$", {"X-Purge-Method": "regex"})],
         ]
-        purges = chance.choices(ways, weights=[100, 100, 5, 1])[0]
+        purges = chance.choices(ways, weights=[100, 100, 5, 1, 20])[0]
         if all(_purge(ports, path, headers) for path, headers in purges):
             judge.purged[page] = versions[page]
             judge.count("purges acknowledged")

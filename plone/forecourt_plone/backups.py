@@ -5,26 +5,20 @@ itself, yet shares unchanged files with the one before through hard links.
 """
 
 import json
-import os
 import re
 import shlex
 import shutil
 import time
-import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ZODB.scripts import repozo
-
-from . import drivers, files, storage
+from . import drivers, files, repositories, storage
 from .console import CommandError, Outcome, UsageError, megabytes, say
 from .instance import Instance
 
 FORMAT = 1
-MAX_INCREMENTS = 30
 NAME = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ")
 
 
@@ -35,6 +29,12 @@ class Backup:
     sites: list[str]
     bytes: int
     blobs: dict[str, str]
+    # Backups from the first release lack the fields below.
+    # It counts up with each backup. Names come from the clock, which can step back.
+    number: int = 0
+    # The ID of the last transaction, in hexadecimal, and the position at which it ends.
+    last_transaction: str | None = None
+    data_bytes: int | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Backup":
@@ -59,8 +59,16 @@ class Backup:
         return f"{self.path}: {megabytes(self.bytes)}, {self.summary()['blobs']} blobs"
 
     def verify(self) -> None:
-        _repozo(self.path, "--verify")
+        size = repositories.verify(self.path / "data")
+        if self.data_bytes not in (None, size):
+            raise self.lacks_last_transaction()
         self.verify_blobs(self.path / "blobs")
+
+    def lacks_last_transaction(self) -> CommandError:
+        return CommandError(
+            f"{self.path} is damaged: its data does not end with {self.last_transaction}, "
+            "which backup.json names as the last transaction"
+        )
 
     def verify_blobs(self, folder: Path) -> None:
         for name, digest in self.blobs.items():
@@ -73,27 +81,20 @@ def _shelf(instance: Instance, root: Path | None, name: str) -> Path:
 
 
 def _backups_in(shelf: Path) -> list[Path]:
-    return sorted(path for path in shelf.glob("*") if NAME.fullmatch(path.name))
+    """The oldest first. One that cannot be read is placed by its name."""
+    numbered, number = [], 0
+    for path in sorted(path for path in shelf.glob("*") if NAME.fullmatch(path.name)):
+        with suppress(CommandError):
+            number = Backup.read(path).number
+        numbered.append((number, path))
+    return [path for _, path in sorted(numbered)]
 
 
-@contextmanager
-def _inside(folder: Path) -> Iterator[None]:
-    origin = os.open(".", os.O_PATH)
-    try:
-        os.chdir(folder)
-        yield
-    finally:
-        os.fchdir(origin)
-        os.close(origin)
-
-
-def _repozo(backup: Path, *arguments: str) -> None:
-    # It records the repository's path in a file that it later splits at spaces.
-    with _inside(backup):
-        try:
-            repozo.main([*arguments, "--repository", "data"])
-        except (SystemExit, EOFError, KeyError, ValueError, zlib.error) as error:
-            raise CommandError(f"repozo failed in {backup}: {error}") from None
+def _next_number(earlier: list[Path]) -> int:
+    for path in reversed(earlier):
+        with suppress(CommandError):
+            return Backup.read(path).number + 1
+    return 1
 
 
 def backup(
@@ -149,46 +150,32 @@ def _claim(shelf: Path, instance: str) -> None:
 def _back_up(instance: Instance, name: str, shelf: Path) -> Backup:
     manifest = instance.read()
     folder = instance.storages / manifest.storages[name].folder
-    last = next(reversed(_backups_in(shelf)), None)
+    earlier = _backups_in(shelf)
+    last = earlier[-1] if earlier else None
     if last:
         # repozo names its files by the second.
         age = time.time() - last.stat().st_mtime
         time.sleep(min(1, max(0, 1 - age)))
     with files.draft_folder(shelf) as draft:
         with storage.holding_off_packs(folder) as data:
-            size = data.stat().st_size
-            _copy_data(data, draft, last)
+            size = repositories.make(data, draft / "data", last / "data" if last else None)
+            last_transaction = storage.transaction_ending_at(data, size)
             blobs = _copy_blobs(folder / "blobs", draft / "blobs", last)
-        size += sum((draft / "blobs" / path).stat().st_size for path in blobs)
-        fields = {"storage": name, "sites": manifest.sites_in(name), "bytes": size, "blobs": blobs}
+        fields = {
+            "storage": name,
+            "sites": manifest.sites_in(name),
+            "number": _next_number(earlier),
+            "last_transaction": last_transaction.hex(),
+            "data_bytes": size,
+            "bytes": size + sum((draft / "blobs" / path).stat().st_size for path in blobs),
+            "blobs": blobs,
+        }
         files.write(draft / "backup.json", json.dumps({"format": FORMAT, **fields}, indent=1))
         Backup.read(draft).verify()
         while (final := shelf / time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())).exists():
             time.sleep(0.1)
         files.publish(draft, final)
     return Backup.read(final)
-
-
-def _copy_data(data: Path, draft: Path, last: Path | None) -> None:
-    arguments = ("--backup", "--gzip", "--kill-old-on-full", "--file", str(data))
-    repository = draft / "data"
-    repository.mkdir()
-    if last and len(list(last.glob("data/*.deltafsz"))) < MAX_INCREMENTS:
-        try:
-            for path in last.glob("data/*"):
-                # repozo appends to its list, and only adds the other files.
-                copy = shutil.copyfile if path.suffix == ".dat" else files.link_or_copy
-                copy(path, repository / path.name)
-            _repozo(draft, *arguments)
-            _repozo(draft, "--verify", "--quick")
-            for index in sorted(repository.glob("*.index"))[:-1]:
-                index.unlink()
-            return
-        except CommandError as error:
-            say(f"warning: making a full backup, as the last cannot be built on ({error})")
-            files.remove(repository)
-            repository.mkdir()
-    _repozo(draft, *arguments)
 
 
 def _copy_blobs(source: Path, target: Path, last: Path | None) -> dict[str, str]:
@@ -230,13 +217,17 @@ def restore(instance: Instance, site: str | None, wanted: str | None, root: Path
             raise CommandError(f"another storage of this instance has a site at /{segment}")
     say(f"Restoring {chosen.path}")
     with files.draft_folder(instance.storages) as draft:
-        _repozo(chosen.path, "--recover", "--with-verify", "--output", str(draft / "Data.fs"))
+        repositories.recover(chosen.path / "data", draft / "Data.fs")
         for name in chosen.blobs:
             (draft / "blobs" / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
                 shutil.copy2(chosen.path / "blobs" / name, draft / "blobs" / name)
         chosen.verify_blobs(draft / "blobs")
-        _drop_later_blobs(draft)
+        with closing(storage.SiteStorage(draft)) as restored:
+            last_transaction = restored.lastTransaction()
+        if chosen.last_transaction not in (None, last_transaction.hex()):
+            raise chosen.lacks_last_transaction()
+        _drop_later_blobs(draft, last_transaction)
         folder = storage.settle(instance, draft, chosen.storage)
     return _put_in_place(instance, chosen.storage, folder, chosen.sites, chosen.path)
 
@@ -267,10 +258,9 @@ def _choose(instance: Instance, site: str | None, wanted: str | None, root: Path
     return Backup.read(found[-1])
 
 
-def _drop_later_blobs(folder: Path) -> None:
+def _drop_later_blobs(folder: Path, last_transaction: bytes) -> None:
     """Those committed while the backup was made. No pack would ever remove them."""
-    with closing(storage.SiteStorage(folder)) as file:
-        last = int.from_bytes(file.lastTransaction(), "big")
+    last = int.from_bytes(last_transaction, "big")
     for path in list(folder.glob("blobs/**/*.blob")):
         if int(path.stem, 16) > last:
             path.unlink()

@@ -1,48 +1,32 @@
 """What a commit changes, as far as a visitor can see.
 
-Events say what was added, moved or edited. Scripts often send none, so the objects about to be
-written are compared with their stored state too.
+Events say what was added, moved or edited. Scripts and some views send none, so every object that
+is about to be written is also traced to the item, setting or tool that it belongs to.
 """
 
-import io
-import pickle
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import date
+from itertools import islice
 from typing import Any
 
 import transaction
-from Acquisition import aq_base, aq_inner, aq_parent
-from OFS.interfaces import IApplication
-from persistent import Persistent
-from ZODB.utils import z64
+from DateTime import DateTime
+from ZODB.blob import Blob
 from zope.component import provideHandler
 from zope.container.interfaces import IContainerModifiedEvent
+from zope.globalrequest import getRequest
 from zope.lifecycleevent.interfaces import IObjectModifiedEvent, IObjectMovedEvent
 
-from . import visits
+from . import kinds, owners, revisions, visits, withdrawals
 from .tags import Tags
+from .visits import Visit
 
 MAX_NOTED = 1000
 MAX_COMPARED = 20_000
-MAX_DEPTH = 64
 
-# Objects of these modules shape every page.
-SETTINGS = (
-    "five.customerize.",
-    "OFS.Image.",
-    "plone.app.portlets.",
-    "plone.app.viewletmanager.",
-    "plone.dexterity.fti.",
-    "plone.portlets.",
-    "plone.registry.",
-    "Products.CMFCore.ActionInformation.",
-    "Products.PageTemplates.",
-    "Products.PythonScripts.",
-)
-# Attributes that change with an item's children, locks, scales and keys, while the item does not.
+# Attributes that change with an item's children, locks and keys, while the item does not.
 BOOKKEEPING = frozenset(
     {
-        "__annotations__",
         "_count",
         "_dav_writelocks",
         "_EtagSupport__etag",
@@ -54,6 +38,19 @@ BOOKKEEPING = frozenset(
         "modification_date",
     }
 )
+SCALES = "plone.scale"
+# Annotations of the same kind.
+BOOKKEEPING_ANNOTATIONS = frozenset(
+    {
+        "plone.contentrules.localassignments",
+        "plone.folder.ordered.order",
+        "plone.folder.ordered.pos",
+        "plone.locking",
+        SCALES,
+    }
+)
+# The types in which add-ons keep statistics of visits.
+STATISTICS = (int, float, date, DateTime, dict, list, set)
 
 
 @dataclass
@@ -61,8 +58,13 @@ class Changes:
     everything: bool = False
     listings: bool = False
     routine: bool = False
-    items: list[Any] = field(default_factory=list)
+    # Something was written that is neither content, a setting, an index nor a known record.
+    unknown: bool = False
+    # By `id`, because a new item has no OID yet.
+    items: dict[int, Any] = field(default_factory=dict)
     paths: set[tuple[str, ...]] = field(default_factory=set)
+    # The OIDs of the folders for which an event has said which children came or went.
+    folders: set[bytes] = field(default_factory=set)
 
     @classmethod
     def of(cls, txn: Any) -> "Changes":
@@ -74,10 +76,10 @@ class Changes:
 
     def note(self, thing: Any) -> None:
         """Notes a change to an item, to a part of one such as a comment, or to a setting."""
-        if self.everything or len(self.items) >= MAX_NOTED or _is_setting(thing):
+        if self.everything or len(self.items) >= MAX_NOTED or kinds.is_setting(thing):
             self.everything = True
-        elif (item := _item_of(thing)) is not None:
-            self.items.append(item)
+        elif (item := kinds.item_of(thing)) is not None:
+            self.items[id(item)] = item
 
 
 def subscribe() -> None:
@@ -95,6 +97,7 @@ def subscribe() -> None:
     logins = (users.IUserLoggedInEvent, users.IUserLoggedOutEvent)
     for event in (*logins, IEditBegunEvent, IEditCancelledEvent):
         provideHandler(_routine, [event])
+    withdrawals.watch_catalogs()
 
 
 def note_everything() -> None:
@@ -112,7 +115,7 @@ def _routine(_: Any) -> None:
 def _modified(event: Any) -> None:
     changes = Changes.of(transaction.get())
     if IContainerModifiedEvent.providedBy(event):
-        changes.listings |= _is_item(event.object)
+        changes.listings |= kinds.is_item(event.object)
     else:
         changes.note(event.object)
 
@@ -121,129 +124,139 @@ def _moved(event: Any) -> None:
     changes = Changes.of(transaction.get())
     changes.note(event.object)
     parent = event.newParent
-    if not changes.everything and _is_item(event.object) and _is_item(parent):
-        changes.paths.add((*parent.getPhysicalPath()[1:], event.newName))
-
-
-def _is_item(thing: Any) -> bool:
-    from Products.CMFCore.interfaces import IContentish, ISiteRoot
-
-    return any(kind.providedBy(thing) for kind in (IContentish, ISiteRoot, IApplication))
-
-
-def _is_root(thing: Any) -> bool:
-    from Products.CMFCore.interfaces import ISiteRoot
-
-    return bool(ISiteRoot.providedBy(thing) or IApplication.providedBy(thing))
-
-
-def _is_setting(thing: Any) -> bool:
-    kinds = type(aq_base(thing)).__mro__
-    fits = any(f"{kind.__module__}.".startswith(SETTINGS) for kind in kinds)
-    return fits and not _is_item(thing) and not _is_dashboard(thing)
-
-
-def _is_dashboard(thing: Any) -> bool:
-    """A user's own portlets. Everyone who registers gets some, and no visitor sees them."""
-    from plone.app.portlets.interfaces import IUserPortletAssignmentMapping
-
-    return any(map(IUserPortletAssignmentMapping.providedBy, (thing, aq_parent(thing))))
-
-
-def _item_of(thing: Any) -> Any:
-    """The item that this is, or belongs to. A site's tools do not count as its parts."""
-    for depth in range(MAX_DEPTH):
-        if thing is None or (depth and _is_root(thing)):
-            break
-        if _is_item(thing):
-            return aq_base(thing)
-        thing = aq_parent(aq_inner(thing))
-    return None
+    if kinds.is_item(event.object):
+        changes.folders.update(getattr(one, "_p_oid", b"") for one in (event.oldParent, parent))
+        if not changes.everything and kinds.is_item(parent):
+            changes.paths.add((*parent.getPhysicalPath()[1:], event.newName))
 
 
 def tags_to_purge(connection: Any, txn: Any, tags: Tags) -> set[str]:
     """The tags to remove. With none, not even listings are stale."""
     changes = Changes.of(txn)
     visit = visits.current()
-    # A counter that every view raises must not purge the page that was just rendered.
-    if not (visit and visit.only_reads and not visit.is_personal):
-        _compare_written(connection, changes)
-    if not (changes.everything or changes.items or changes.listings):
-        if changes.routine or (visit and visit.is_routine):
+    changes.everything |= withdrawals.any_in(txn)
+    if not changes.everything:
+        _Inspection(connection, changes, visit).run()
+    if visit is None:
+        changes.everything |= changes.unknown
+    elif not (changes.everything or changes.items or changes.listings):
+        # Beside an edit, an unknown write is taken for an add-on's note of that edit. A stranger's
+        # is no reason to empty the cache. In both cases it is enough that the site goes stale.
+        if changes.routine or visit.is_lock_or_login:
             return set()
-        # Something was written, but nothing says what. It probably concerns where it was asked.
-        if visit and visit.is_personal and visit.manages_portlets:
+        if visit.is_personal and (changes.unknown or visit.manages_portlets):
             changes.everything = True
-        elif visit and visit.is_personal and (item := _first_item(visit.parents)) is not None:
-            changes.items.append(item)
+        elif visit.only_reads:
+            return set()
+        elif visit.is_personal and (item := _first_item(visit.parents)) is not None:
+            changes.note(item)
     if changes.everything:
         return {tags.site}
-    items = {tags.item(item._p_oid) for item in changes.items if item._p_oid}
+    items = {tags.item(item._p_oid) for item in changes.items.values() if item._p_oid}
     return {tags.absent, *items, *map(tags.path, changes.paths)}
 
 
 def _first_item(parents: list[Any]) -> Any:
-    return next((aq_base(one) for one in parents if _is_item(one) and not _is_root(one)), None)
+    return next((one for one in parents if kinds.is_item(one) and not kinds.is_root(one)), None)
 
 
-def _compare_written(connection: Any, changes: Changes) -> None:
-    for count, thing in enumerate(_rewritten(connection)):
-        changes.everything |= count >= MAX_COMPARED
-        if changes.everything:
+class _Inspection:
+    """Adds to `changes` what the objects that are about to be written reveal."""
+
+    def __init__(self, connection: Any, changes: Changes, visit: Visit | None) -> None:
+        self.connection = connection
+        self.changes = changes
+        self.is_read = bool(visit and visit.only_reads)
+        # A counter that every view raises must not purge the page that was just rendered.
+        self.is_strangers_read = bool(visit and visit.only_reads and not visit.is_personal)
+        self.declared_harmless = _declared_harmless() if self.is_read else set()
+
+    def run(self) -> None:
+        written = list(islice(revisions.rewritten(self.connection), MAX_COMPARED + 1))
+        if len(written) > MAX_COMPARED:
+            self.changes.everything = True
             return
-        is_visible = _is_setting(thing) or (_is_placed(thing) and _item_of(thing) is not None)
-        if is_visible and _differs(connection, thing):
-            changes.note(thing)
+        if self.is_strangers_read:
+            written = [one for one in written if isinstance(one, Blob) or kinds.is_owner(one)]
+        for trails in owners.trace(self.connection, written, kinds.is_owner):
+            if not trails:
+                self.changes.unknown = True
+            for trail in trails:
+                self._note(trail)
+            if self.changes.everything:
+                return
+
+    def _note(self, trail: owners.Trail) -> None:
+        thing, owner = trail[0], trail[-1]
+        if kinds.is_index(owner):
+            self.changes.listings |= not self.is_strangers_read
+        elif kinds.is_record(owner):
+            # Plone's history of versions shares blobs with the items.
+            self.changes.everything |= isinstance(thing, Blob)
+        elif not self._is_change(trail):
+            return
+        elif thing is not owner and kinds.is_root(owner):
+            self.changes.unknown = True
+        elif kinds.is_setting(owner) or kinds.item_of(owner) is not None:
+            self.changes.note(owner)
+        elif thing._p_oid not in self.declared_harmless:
+            self.changes.unknown = True
+
+    def _is_change(self, trail: owners.Trail) -> bool:
+        thing, owner = trail[0], trail[-1]
+        if thing is owner:
+            differences = revisions.changed_attributes(self.connection, thing)
+            return any(self._matters(thing, name, new) for name, (_, new) in differences.items())
+        if thing._p_oid in self.declared_harmless:
+            return False
+        owner._p_activate()
+        attributes = getattr(owner, "__dict__", {})
+        annotations = attributes.get("__annotations__", {})
+
+        def is_within(container: Any) -> bool:
+            return any(step is container for step in trail)
+
+        if is_within(attributes.get("_tree")):
+            return owner._p_oid not in self.changes.folders
+        if thing is annotations:
+            return self._annotations_differ(annotations)
+        if thing is annotations.get(SCALES):
+            return self._loses_scales(thing)
+        if isinstance(thing, Blob):
+            return not (self.is_read and is_within(annotations.get(SCALES)))
+        bookkeeping = [*map(attributes.get, BOOKKEEPING)]
+        bookkeeping += map(annotations.get, BOOKKEEPING_ANNOTATIONS - {SCALES})
+        if any(map(is_within, bookkeeping)):
+            return False
+        return bool(revisions.changed_attributes(self.connection, thing))
+
+    def _matters(self, owner: Any, name: str, new: Any) -> bool:
+        if name == "__annotations__" and new is not revisions.MISSING:
+            is_harmless = self.is_strangers_read or owner._p_oid in self.declared_harmless
+            return not is_harmless and not BOOKKEEPING_ANNOTATIONS.issuperset(new)
+        is_statistic = isinstance(new, STATISTICS) and not isinstance(new, bool)
+        return name not in BOOKKEEPING and not (self.is_strangers_read and is_statistic)
+
+    def _annotations_differ(self, annotations: Any) -> bool:
+        entries = revisions.changed_entries(self.connection, annotations)
+        if entries is None:
+            return True
+        return any(
+            key not in BOOKKEEPING_ANNOTATIONS or (key == SCALES and old is not revisions.MISSING)
+            for key, (old, _) in entries.items()
+        )
+
+    def _loses_scales(self, scales: Any) -> bool:
+        """Whether a finished scale is dropped or replaced. A view drops only outdated ones."""
+        if self.is_read:
+            return False
+        entries = revisions.changed_entries(self.connection, scales)
+        return entries is None or any(
+            old is not revisions.MISSING and old.get("data") is not None
+            for old, _ in entries.values()
+        )
 
 
-def _is_placed(thing: Any) -> bool:
-    """Spares loading the many objects, such as a catalog's, that cannot know their item."""
-    return hasattr(type(thing), "getPhysicalPath")
-
-
-def _rewritten(connection: Any) -> Iterator[Any]:
-    """The objects that existed before this transaction and are written by it."""
-    saved = connection._savepoint_storage
-    new = saved.creating if saved is not None else {}
-    oids = {thing._p_oid for thing in connection._registered_objects if thing._p_serial != z64}
-    oids.update(saved.index if saved is not None else ())
-    return (connection.get(oid) for oid in oids if oid not in new)
-
-
-def _differs(connection: Any, thing: Any) -> bool:
-    record, _ = connection._normal_storage.load(thing._p_oid)
-    thing._p_activate()
-    old, new = connection._reader.getState(record), thing.__getstate__()
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return True
-    names = (old.keys() | new.keys()) - BOOKKEEPING
-    return any(
-        name not in old or name not in new or not _same(old[name], new[name]) for name in names
-    )
-
-
-def _same(old: Any, new: Any) -> bool:
-    """Many values define no equality, so their pickles decide."""
-    try:
-        return old is new or _fingerprint(old) == _fingerprint(new)
-    except (pickle.PicklingError, TypeError, ValueError, RecursionError):
-        return False
-
-
-class _Fingerprinter(pickle.Pickler):
-    def persistent_id(self, value: Any) -> Any:
-        if isinstance(value, Persistent):
-            return id(aq_base(value))
-        # Equal sets need not list their members in the same order.
-        if type(value) in (set, frozenset):
-            return sorted(map(_fingerprint, value))
-        return None
-
-
-def _fingerprint(value: Any) -> bytes:
-    output = io.BytesIO()
-    pickler = _Fingerprinter(output)
-    # Without a memo, equal parts give the same bytes as identical ones.
-    pickler.fast = True
-    pickler.dump(value)
-    return output.getvalue()
+def _declared_harmless() -> set[bytes]:
+    """The objects that Plone writes as a side effect of reading, and has passed to `safeWrite`."""
+    return set(getattr(getRequest(), "environ", {}).get("plone.protect.safe_oids", ()))

@@ -55,7 +55,9 @@ def _passed(app: Any, site: str, after: int, until: int) -> Iterator[Any]:
             for entry in [entries] if isinstance(entries, int) else entries:
                 item = _at(app, portal.portal_catalog._catalog.paths.get(entry, "/-"))
                 # Publishing sets a date too, but its commit has come later, and was reported.
-                if item is not None and (item._p_mtime or 0) < (minute + delay) * 60:
+                # A commit that is dated in the future says nothing about when it was made.
+                due = (minute + delay) * 60
+                if item is not None and not due <= (item._p_mtime or 0) <= time.time():
                     yield item
 
 
@@ -95,7 +97,8 @@ class Clock:
             known = {}
         looked = {name: known.get(name, minute) for name in self.databases.manifest().storages}
         for name, last in looked.items():
-            if last >= minute or self._look(name, last, minute):
+            # When the clock steps back, the dates in between lose their effect again.
+            if last == minute or self._look(name, min(last, minute), max(last, minute)):
                 looked[name] = minute
         if looked != known:
             files.write(self.file, json.dumps(looked))

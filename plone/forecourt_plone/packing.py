@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from . import drivers, zeo
 from .console import Outcome, megabytes, say
 from .instance import Instance
-from .storage import holding_off_packs
+from .storage import holding_off_packs, pack_time
 
 
 def pack(instance: Instance, sites: list[str], days: float) -> Outcome:
@@ -32,5 +32,5 @@ def _pack(instance: Instance, folder: str, days: float) -> tuple[int, int]:
     with holding_off_packs(instance.storages / folder) as data:
         before = data.stat().st_size
     with closing(zeo.Client(instance, folder, 30)) as client:
-        client.pack(days=days, wait=True)
+        client.pack(pack_time(client, days), wait=True)
     return before, data.stat().st_size

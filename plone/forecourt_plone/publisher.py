@@ -12,13 +12,12 @@ from ZEO.Exceptions import ClientDisconnected
 from zExceptions import BadRequest
 from ZODB.POSException import ConflictError
 from zope.component import provideHandler
-from zope.component.hooks import getSite
 from ZPublisher.httpexceptions import HTTPExceptionHandler
 from ZPublisher.HTTPRequest import WSGIRequest
 from ZPublisher.interfaces import IPubAfterTraversal, IPubBeforeAbort
 from ZPublisher.WSGIPublisher import publish_module
 
-from . import dates, tags, visits
+from . import tags, validators, visits
 from .commits import Database, UnwritableError
 from .console import without_passwords
 from .databases import Databases
@@ -90,7 +89,7 @@ class Publisher:
         self._zope = HTTPExceptionHandler(partial(publish_module, _request_factory=_Request))
         provideHandler(_note_traversal, [IPubAfterTraversal])
         provideHandler(self._note_failure, [IPubBeforeAbort])
-        _tame_page_caches()
+        validators.install()
 
     def respond(self, environ: Environ) -> Response:
         visit = Visit.of(environ)
@@ -196,23 +195,3 @@ def _make_private(response: Response) -> None:
     # A cache that overrides `private` for anonymous pages may not know every way to log in.
     response.take("surrogate-control")
     response.headers.append(("Surrogate-Control", "no-store"))
-
-
-def _tame_page_caches() -> None:
-    """Plone's ETags and page cache notice the catalog's changes, but no setting's or date's."""
-    try:
-        from plone.app.caching.operations import utils
-    except ImportError:
-        return
-    plones = utils.getETag
-
-    def etag(published: Any, request: Any, *args: Any, **options: Any) -> str | None:
-        tag = plones(published, request, *args, **options)
-        connection = request["PARENTS"][-1]._p_jar
-        return (
-            tag
-            and f"{tag}|{connection._normal_storage._start.hex()}|{dates.last_passed(getSite())}"
-        )
-
-    utils.getETag = etag
-    utils.getRAMCache = lambda *_, **__: None

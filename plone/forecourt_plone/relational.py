@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from contextlib import closing
@@ -21,6 +20,7 @@ from zope.interface import directlyProvides, providedBy
 
 from . import drivers, postgres
 from .console import CommandError
+from .storage import pack_time
 
 BLOB_CACHE = 1 << 30
 
@@ -183,5 +183,5 @@ def pack(database: str, folder: Path, days: float) -> tuple[int, int]:
 
         before = size()
         with closing(Link(database).storage(folder / "blob-cache")) as storage:
-            storage.pack(time.time() - days * 86400, referencesf)
+            storage.pack(pack_time(storage, days), referencesf)
         return before, size()

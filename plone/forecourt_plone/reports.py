@@ -139,10 +139,11 @@ class Outbox:
             threading.Thread(target=retry, name="reports", daemon=True).start()
 
     def _remove_drafts(self) -> None:
-        """Their authors died before they had changed anything."""
+        """Their authors died before they had changed anything. A live author holds a lock."""
         for path in self.folder.glob("*.draft"):
-            with suppress(OSError):
-                if path.stat().st_mtime < time.time() - DRAFT_LIFETIME:
+            with suppress(OSError), path.open() as draft:
+                if abs(time.time() - path.stat().st_mtime) > DRAFT_LIFETIME:
+                    fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     path.unlink()
 
     def _condense(self) -> None:

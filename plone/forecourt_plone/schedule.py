@@ -13,7 +13,7 @@ from .console import CommandError
 from .instance import Instance
 
 RETRY_AFTER = 600
-# The clock may be set, or the machine suspended, during a longer sleep.
+# A sleep does not count the time for which the machine is suspended.
 LONGEST_SLEEP = 60
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,8 @@ class Job:
     command: str
     options: list[str]
     every: float
-    not_before: float = 0
+    # By `_uptime`.
+    due: float = 0
 
 
 def run(instance: Instance, jobs: list[Job]) -> None:
@@ -37,25 +38,31 @@ def run(instance: Instance, jobs: list[Job]) -> None:
     except (FileNotFoundError, ValueError, TypeError, AttributeError):
         last = {}
     # A first backup cannot come too early. A first pack can: it destroys history.
-    last.setdefault("pack", time.time())
-
-    def due(job: Job) -> float:
+    now = time.time()
+    last["pack"] = min(last.get("pack", now), now)
+    for job in jobs:
         done = last.get(job.command, 0)
-        return max(0 if done > time.time() else done + job.every, job.not_before)
+        job.due = _uptime() + (0 if done > now else done + job.every - now)
 
     files.write(path, json.dumps(last))
     while True:
-        now = time.time()
-        job = min(jobs, key=due)
-        if due(job) > now:
-            time.sleep(min(due(job) - now, LONGEST_SLEEP))
+        started, started_by_clock = _uptime(), time.time()
+        job = min(jobs, key=lambda job: job.due)
+        if job.due > started:
+            time.sleep(min(job.due - started, LONGEST_SLEEP))
         elif _perform(instance, job):
-            last[job.command] = now
+            job.due = started + job.every
+            last[job.command] = started_by_clock
             files.write(path, json.dumps(last))
         else:
             delay = min(job.every, RETRY_AFTER)
-            job.not_before = time.time() + delay
+            job.due = _uptime() + delay
             log.error("The scheduled %s failed, and is tried again in %d s", job.command, delay)
+
+
+def _uptime() -> float:
+    """Unlike the wall clock, it never steps. It goes on while the machine is suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _perform(instance: Instance, job: Job) -> bool:

@@ -1,12 +1,14 @@
 """A storage's folder: `Data.fs` and `blobs/`."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ZODB.FileStorage import FileStorage
+from ZODB.TimeStamp import TimeStamp
 
 from . import drivers, files
 from .console import CommandError, say
@@ -15,6 +17,7 @@ from .reports import Outbox
 from .tags import Tags, unknown_site
 
 COMMIT_PATIENCE = 600
+CLOCK_TOLERANCE = 600
 
 
 class SiteStorage(FileStorage):  # type: ignore[misc]
@@ -39,6 +42,28 @@ def data_file(folder: Path) -> Path:
         # A pack was cut off between its two renames.
         old.rename(data)
     return data
+
+
+def transaction_ending_at(data: Path, position: int) -> bytes:
+    """Its ID. A transaction begins with that, and is followed by its length. Each has 8 bytes."""
+    with data.open("rb") as file:
+        file.seek(position - 8)
+        file.seek(position - 8 - int.from_bytes(file.read(8), "big"))
+        return file.read(8)
+
+
+def pack_time(storage: Any, days: float) -> float:
+    """The time before which a pack drops revisions."""
+    now, last = time.time(), TimeStamp(storage.lastTransaction()).timeTime()
+    if days == 0:
+        # Transactions are never dated before an earlier one, so they can be ahead of the clock.
+        return float(max(now, last + 0.001))
+    if last > now + CLOCK_TOLERANCE:
+        say(
+            f"warning: the last transaction is dated {(last - now) / 3600:,.1f} hours ahead of "
+            "this machine's clock, so recent history is kept for that much longer"
+        )
+    return now - days * 86400
 
 
 def blob_files(blobs: Path) -> list[Path]:

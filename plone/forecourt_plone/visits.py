@@ -59,11 +59,9 @@ class Visit:
         return any("portlet" in view and "manage-" not in view for view in views)
 
     @property
-    def is_routine(self) -> bool:
-        """Whether what it writes, unless shown to be more, is a scale, a lock or a login."""
+    def is_lock_or_login(self) -> bool:
         names = {segment.removeprefix("@@") for segment in self.segments}
-        is_lock = self.method in ("LOCK", "UNLOCK") or bool(names & LOCKS_AND_LOGINS)
-        return is_lock or (self.only_reads and not (self.is_personal and self.manages_portlets))
+        return self.method in ("LOCK", "UNLOCK") or bool(names & LOCKS_AND_LOGINS)
 
 
 def steers(segment: str) -> bool:

@@ -1,13 +1,17 @@
 """Which cached responses a commit removes, which it makes stale, and which it leaves alone."""
 
+import json
 import re
 import struct
+import time
 import zlib
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
 import pytest
-from rig import until, upload
+from rig import PATIENCE, until, upload
+
+from forecourt_plone.instance import Instance
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
@@ -63,7 +67,7 @@ def test_an_edit_removes_the_item_by_every_name_and_makes_the_rest_stale(
     assert "Second thoughts" in other.visit(page).text
 
 
-def test_retracting_a_folder_removes_the_files_and_scales_in_it(worker, control, folder):
+def test_editing_a_folder_removes_the_files_and_scales_in_it(worker, control, folder):
     image = worker.add(folder, "Image", image=picture())
     file = worker.add(folder, "File", file=upload(b"secret"))
     hashed = worker.api("GET", image).json["image"]["scales"]["thumb"]["download"]
@@ -71,8 +75,30 @@ def test_retracting_a_folder_removes_the_files_and_scales_in_it(worker, control,
     paths = (hashed, f"{image}/@@images/image/mini", f"{file}/@@download/file", image)
     copies = cache(worker, control, *paths, "/")
     assert {copy.status for copy in copies} == {200}
-    worker.api("POST", f"{folder}/@workflow/retract")
+    worker.api("PATCH", folder, {"title": "Another"})
     assert [control.fate(copy) for copy in copies] == ["removed"] * 4 + ["stale"]
+
+
+@pytest.mark.parametrize("how", ["retracting", "deleting", "moving"])
+def test_what_is_withdrawn_from_the_public_is_left_in_no_listing(worker, control, folder, how):
+    kind = {"file": upload(b"public")} if how == "moving" else {}
+    item = worker.add(folder, "File" if kind else "Document", **kind)
+    private = worker.add("", "Folder", publish=False)
+    [listing] = cache(worker, control, folder)
+    assert item in listing.text
+    if how == "retracting":
+        worker.api("POST", f"{item}/@workflow/retract")
+    elif how == "deleting":
+        worker.api("DELETE", item)
+    else:
+        worker.api("POST", f"{private}/@move", {"source": item})
+    assert control.fate(listing) == "removed"
+
+
+def test_a_draft_that_comes_and_goes_removes_no_listing(worker, control, folder):
+    [listing] = cache(worker, control, folder)
+    worker.api("DELETE", worker.add(folder, "Document", publish=False))
+    assert control.fate(listing) == "stale"
 
 
 def test_a_default_page_is_removed_under_its_folders_name(worker, control, folder, page):
@@ -87,7 +113,7 @@ def test_a_new_item_removes_its_404_but_not_its_neighbours(worker, control, fold
     parent = "" if at_root else folder
     missing, *rest = cache(worker, control, f"{parent}/newcomer", page, folder, "/")
     assert missing.status == 404
-    worker.add(parent, "Document", "newcomer")
+    worker.add(parent, "Document", "newcomer", publish=False)
     assert control.fate(missing) == "removed"
     assert [control.fate(copy) for copy in rest] == ["stale"] * 3
     worker.api("DELETE", f"{parent}/newcomer")
@@ -119,7 +145,7 @@ def test_renaming_and_deleting_remove_both_names_and_what_lies_under(worker, con
     copies = cache(worker, control, page, moved, "/")
     assert [copy.status // 100 for copy in copies] == [3, 2, 2]
     worker.api("DELETE", renamed)
-    assert [control.fate(copy) for copy in copies] == ["removed"] * 2 + ["stale"]
+    assert [control.fate(copy) for copy in copies] == ["removed"] * 3
 
 
 def test_a_setting_shows_everywhere_whatever_plone_has_cached(worker, other, control, page):
@@ -173,10 +199,15 @@ def test_scales_logins_and_locks_flush_nothing(cluster, worker, control, folder,
     worker.api("POST", "/@users", user)
     assert control.fate(front) != "removed"
     form = urlencode({**credentials, "buttons.login": "Log in"})
+    annotated_counter = f"{page}/@@trial?do=count_view_in_annotation"
+    editors_scale = f"{image}/@@images/image/teaser"
     actions = {
         "scale": lambda: worker.visit(f"{image}/@@images/image/large"),
         "another scale": lambda: worker.visit(f"{image}/@@images/image/icon"),
         "counter": lambda: worker.visit(f"{page}/@@trial?do=count_view"),
+        "counter in an annotation": lambda: worker.visit(annotated_counter),
+        "that counter again": lambda: worker.visit(annotated_counter),
+        "an editor's scale": lambda: worker.visit(editors_scale, headers=worker.login()),
         "form login": lambda: worker.visit("/login", "POST", form, FORM),
         "edit form": lambda: worker.visit(f"{page}/edit", headers=worker.login()),
         "refresh": lambda: submit(worker, f"{page}/@@plone_lock_operations/refresh_lock"),
@@ -241,6 +272,101 @@ def test_a_script_is_reported_although_it_sends_no_event(cluster, worker, contro
     assert cluster.home.run("run", script, page, "--scripted") == "Plone\n"
     assert [control.fate(copy) for copy in copies] == ["removed", "stale"]
     assert "--scripted" in worker.visit(page).text
+
+
+def test_a_script_that_replaces_only_a_files_bytes_removes_it(cluster, worker, control, folder):
+    file = worker.add(folder, "File", file=upload(b"old"))
+    download = f"{file}/@@download/file"
+    copies = cache(worker, control, download, folder)
+    script = cluster.home.script(
+        "import sys, transaction\n"
+        "site.unrestrictedTraverse(sys.argv[1][1:]).file.data = b'new'\n"
+        "transaction.commit()\n"
+    )
+    # `Last-Modified` counts whole seconds.
+    time.sleep(1)
+    cluster.home.run("run", script, file)
+    assert [control.fate(copy) for copy in copies] == ["removed", "stale"]
+    # A browser that has the old bytes asks in this way.
+    since = {"If-Modified-Since": copies[0].headers["Last-Modified"]}
+    renewed = worker.visit(download, headers=since)
+    assert (renewed.status, renewed.body) == (200, b"new")
+    since = {"If-Modified-Since": renewed.headers["Last-Modified"]}
+    assert worker.visit(download, headers=since).status == 304
+
+
+def test_a_blob_is_not_overlooked_beside_an_edit_of_another_item(worker, control, folder, page):
+    file = worker.add(folder, "File", file=upload(b"old"))
+    copies = cache(worker, control, page, file, folder)
+    names = {"edited": page.rpartition("/")[2], "replaced": file.rpartition("/")[2]}
+    submit(worker, f"{folder}/@@trial", do="edit_one_and_replace_bytes_of_another", **names)
+    assert [control.fate(copy) for copy in copies] == ["removed", "removed", "stale"]
+
+
+def test_hiding_a_viewlet_by_its_link_removes_the_site(worker, control, page):
+    for verb, is_shown in (("hide", False), ("show", True)):
+        [copy] = cache(worker, control, page)
+        query = urlencode({verb: "plone.portalheader:plone.logo", "_authenticator": token(worker)})
+        assert worker.visit(f"/@@manage-viewlets?{query}", headers=worker.login()).status == 302
+        assert control.fate(copy) == "removed"
+        assert ('id="portal-logo"' in worker.visit(page).text) == is_shown
+
+
+@pytest.mark.parametrize(
+    ("action", "is_logged_in", "folders_fate"),
+    [
+        ("annotate", True, "stale"),
+        ("replace_bytes", True, "stale"),
+        ("replace_bytes_of_forgotten_item", True, "removed"),
+        ("change_tool", True, "removed"),
+        ("set_title", False, "stale"),
+        ("replace_bytes", False, "stale"),
+    ],
+)
+def test_a_get_that_writes_is_reported(worker, control, folder, action, is_logged_in, folders_fate):
+    file = worker.add(folder, "File", file=upload(b"old"))
+    headers = worker.login() if is_logged_in else {}
+    # The first write may add an object, and the second changes nothing but that object.
+    for text in ("first", "second"):
+        copies = cache(worker, control, file, folder)
+        assert (
+            worker.visit(f"{file}/@@trial?do={action}&text={text}", headers=headers).status == 200
+        )
+        assert [control.fate(copy) for copy in copies] == ["removed", folders_fate]
+
+
+def test_scales_that_are_thrown_away_are_removed(worker, control, folder):
+    image = worker.add(folder, "Image", image=picture())
+    copies = cache(worker, control, f"{image}/@@images/image/mini", folder)
+    assert worker.visit(f"{image}/@@trial?do=clear_scales", "POST").status == 200
+    assert [control.fate(copy) for copy in copies] == ["removed", "stale"]
+
+
+def test_an_item_that_is_deleted_without_events_is_removed(worker, control, folder, page):
+    [copy] = cache(worker, control, page)
+    query = urlencode({"do": "remove_without_events", "name": page.rpartition("/")[2]})
+    assert worker.visit(f"{folder}/@@trial?{query}", "POST").status == 200
+    assert control.fate(copy) == "removed"
+
+
+def test_a_strangers_form_that_writes_to_a_tool_does_not_empty_the_cache(worker, control, page):
+    [copy] = cache(worker, control, page)
+    assert worker.visit("/@@trial?do=change_tool&text=from+a+stranger", "POST").status == 200
+    assert control.fate(copy) == "stale"
+
+
+def test_an_embargo_holds_again_when_the_clock_steps_back(cluster, worker, control, folder):
+    soon = datetime.now(UTC) + timedelta(days=10)
+    embargoed = worker.add(folder, "Document", effective=soon.isoformat())
+    [copy] = cache(worker, control, embargoed)
+    with Instance(cluster.home.root).lock("dates") as lock:
+        assert lock.take(PATIENCE)
+        last_look = {"Plone": int(soon.timestamp() // 60) + 60}
+        (cluster.home.root / "var/dates.json").write_text(json.dumps(last_look))
+    # A worker looks at the dates when it starts.
+    newcomer = cluster.fork()
+    until(lambda: control.fate(copy) == "removed", "the purge")
+    newcomer.end()
 
 
 def test_tags_are_safe_in_a_header_whatever_was_asked_for(worker):

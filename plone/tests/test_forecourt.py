@@ -167,6 +167,15 @@ def test_a_script_reports_its_commit(front, visitor):
     assert "--from a script" in visitor.get(page).text
 
 
+def test_a_files_bytes_that_a_script_has_replaced_are_not_served_again(front, visitor):
+    file = visitor.add("", "File", file=upload(b"old"))
+    assert visitor.cached(f"{file}/@@download/file").body == b"old"
+    script = "import sys, transaction\nsite[sys.argv[1]].file.data = b'new'\ntransaction.commit()"
+    (front.root / "script.py").write_text(script)
+    front.run("plone", "run", "--site", "Plone", "script.py", file[1:])
+    assert visitor.get(f"{file}/@@download/file").body == b"new"
+
+
 def test_a_killed_worker_and_a_restart_lose_no_request(front, visitor):
     page, editors = visitor.add("", "Document"), [front.editor(), front.editor()]
     uncached = lambda: visitor.get(f"{page}?n={random.random()}")  # noqa: E731

@@ -5,11 +5,12 @@ import os
 import signal
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from rig import until, upload
 
-from forecourt_plone import files
+from forecourt_plone import files, schedule
 from forecourt_plone.instance import Instance
 from forecourt_plone.probe import State
 
@@ -95,11 +96,98 @@ def test_a_backup_of_a_later_format_is_refused(home):
     assert "format 2" in home.run("restore", status=1)
 
 
+def commit(home, text, seconds_ahead=0):
+    """Adds a transaction to a storage that nothing runs on, as a machine with that clock would."""
+    script = (
+        "import sys, time, transaction, ZODB\n"
+        "real = time.time\n"
+        "time.time = lambda: real() + int(sys.argv[3])\n"
+        "connection = ZODB.connection(sys.argv[1])\n"
+        "connection.root()['note'] = sys.argv[2]\n"
+        "transaction.commit()\n"
+        "connection.close()\n"
+    )
+    words = [home.storage() / "Data.fs", text, str(seconds_ahead)]
+    subprocess.run([home.manifest["python"], "-c", script, *words], check=True)
+
+
+def date_ahead(made, suffix):
+    """Makes a backup look as if the clock had been far ahead when its last file was written."""
+    folder = Path(made["path"])
+    name = max(folder.glob(f"data/*{suffix}")).stem
+    [listing] = folder.glob("data/*.dat")
+    listing.write_text(listing.read_text().replace(name, "2999" + name[4:]))
+    for path in list(folder.glob(f"data/{name}.*")):
+        path.rename(path.with_name("2999" + path.name[4:]))
+    return folder.rename(folder.with_name("2999" + folder.name[4:]))
+
+
+@pytest.mark.parametrize("suffix", [".fsz", ".deltafsz"])
+def test_a_backup_from_the_future_is_restored_whole(home, suffix):
+    if suffix == ".deltafsz":
+        back_up(home)
+    commit(home, "the last edit", seconds_ahead=3600)
+    date_ahead(back_up(home), suffix)
+    backed_up = contents(home.storage())
+    home.run("backup", "--verify")
+    home.run("restore")
+    assert contents(home.storage()) == backed_up
+
+
+def test_backups_keep_their_order_when_the_clock_steps_back(home):
+    back_up(home)
+    commit(home, "while the clock was ahead")
+    early = date_ahead(back_up(home), ".deltafsz")
+    commit(home, "after the clock was corrected")
+    second = back_up(home, "--keep=2")
+    commit(home, "the last edit")
+    third = back_up(home, "--keep=2")
+    assert third["pruned"] == [early.name]
+    listed = home.ask("backup", "--list")["backups"]
+    assert [one["name"] for one in listed] == [second["name"], third["name"]]
+    backed_up = contents(home.storage())
+    assert home.ask("restore")["backup"] == third["path"]
+    assert contents(home.storage()) == backed_up
+
+
+def test_a_backup_that_has_lost_its_last_increment_is_not_restored(home):
+    back_up(home)
+    commit(home, "the last edit")
+    folder = Path(back_up(home)["path"])
+    [listing] = folder.glob("data/*.dat")
+    listing.write_text(listing.read_text().splitlines(keepends=True)[0])
+    next(folder.glob("data/*.deltafsz")).unlink()
+    before = home.manifest
+    assert "last transaction" in home.run("restore", status=1)
+    assert "last transaction" in home.run("backup", "--verify", status=1)
+    assert home.manifest == before
+
+
+def test_a_backup_that_names_no_last_transaction_is_restored_and_built_on(home):
+    """The first release wrote only these fields."""
+    path = Path(back_up(home)["path"], "backup.json")
+    fields = json.loads(path.read_text())
+    names = ("format", "storage", "sites", "bytes", "blobs")
+    path.write_text(json.dumps({name: fields[name] for name in names}))
+    backed_up = contents(home.storage())
+    home.run("restore")
+    assert contents(home.storage()) == backed_up
+    commit(home, "a later edit")
+    assert list(Path(back_up(home)["path"]).glob("data/*.deltafsz"))
+
+
+def test_a_pack_of_all_history_includes_what_is_dated_in_the_future(home):
+    commit(home, "a secret", seconds_ahead=3600)
+    commit(home, "nothing")
+    home.run("pack", "--days=0")
+    assert b"a secret" not in (home.storage() / "Data.fs").read_bytes()
+
+
 def test_a_killed_restore_changes_nothing(home):
     back_up(home)
     before = (home.manifest, contents(home.storage()))
-    with Instance(home.root).lock("write-Plone.1") as commit:
-        commit.take(shared=True)
+    with Instance(home.root).lock("write-Plone.1") as writing:
+        writing.take(shared=True)
         with home.start("restore") as restore:
             until((home.root / "var/storage/Plone.2").exists, "the restored copy")
             restore.kill()
@@ -195,18 +283,49 @@ def test_a_schedule_remembers_what_it_has_done(home):
             return json.loads(state.read_text()).get(job) if state.exists() else None
 
         before = last()
-        with home.start("schedule", "--backup-every=1d", *arguments) as schedule:
+        with home.start("schedule", "--backup-every=1d", *arguments) as process:
             try:
                 until(lambda: last() != before, f"a {job}")
             finally:
-                schedule.send_signal(signal.SIGTERM)
-        assert schedule.returncode == 0
+                process.send_signal(signal.SIGTERM)
+        assert process.returncode == 0
 
     run_until("backup")
     size = (home.storage() / "Data.fs").stat().st_size
     run_until("pack", "--pack-every=1s", "--days=0")
     assert (home.storage() / "Data.fs").stat().st_size < size
     assert len(home.ask("backup", "--list")["backups"]) == 1
+
+
+def test_a_step_of_the_clock_neither_hastens_a_pack_nor_delays_a_retry(home, monkeypatch):
+    year, started = 365 * 86400, []
+    clocks = {"wall": 10.0 * year, "steady": 0.0}
+    steps = [year, -2 * year]
+
+    def sleep(seconds):
+        assert clocks["steady"] < 3600, "the failed backup is not tried again"
+        clocks["steady"] += seconds
+        clocks["wall"] += seconds + (steps.pop(0) if steps else 0)
+
+    def fail(_, job):
+        started.append((job.command, clocks["steady"]))
+        if len(started) == 2:
+            raise SystemExit
+        return False
+
+    fake = SimpleNamespace(
+        time=lambda: clocks["wall"],
+        clock_gettime=lambda _: clocks["steady"],
+        CLOCK_BOOTTIME=None,
+        sleep=sleep,
+    )
+    monkeypatch.setattr(schedule, "time", fake)
+    monkeypatch.setattr(schedule, "_perform", fail)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    jobs = [schedule.Job("backup", [], 86400), schedule.Job("pack", [], 7 * 86400)]
+    with pytest.raises(SystemExit):
+        schedule.run(Instance(home.root), jobs)
+    assert started == [("backup", 0), ("backup", schedule.RETRY_AFTER)]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from front import Front, is_hit
 from rig import Control, until
 
-from forecourt_plone import reports, tags
+from forecourt_plone import files, reports, tags
 from forecourt_plone.console import CommandError
 from forecourt_plone.instance import Instance, Manifest
 
@@ -95,6 +95,20 @@ def test_a_dead_authors_draft_is_cleared_away(tmp_path, monkeypatch):
     os.utime(old, (0, 0))
     outbox.keep_delivering()
     assert list(outbox.folder.iterdir()) == [new]
+
+
+def test_a_step_of_the_clock_takes_no_draft_from_its_author(tmp_path, monkeypatch):
+    monkeypatch.delenv("FORECOURT_CONTROL", raising=False)
+    (tmp_path / "var").mkdir()
+    outbox = reports.Outbox(Instance(tmp_path))
+    in_use, from_the_future = outbox.folder / "in-use.draft", outbox.folder / "future.draft"
+    from_the_future.touch()
+    os.utime(from_the_future, (2**32, 2**32))
+    with files.Lock(in_use) as author:
+        assert author.take()
+        os.utime(in_use, (0, 0))
+        outbox.keep_delivering()
+    assert list(outbox.folder.iterdir()) == [in_use]
 
 
 def test_delivery_goes_on_after_the_manifest_could_not_be_read(tmp_path, monkeypatch):

@@ -63,7 +63,6 @@ pub use rules::{ErrorPage, FileRules, Rules};
 pub use schema::schema;
 pub use sites::{RouteError, Routed, Site, SiteSettings, Sites};
 pub use source::Source;
-pub use source::{Source, decode_text};
 pub use stamp::Stamp;
 pub use template::{Destination, Place, Template};
 pub use text::decode_text;

@@ -7,10 +7,12 @@ import sys
 import time
 
 import transaction
+from persistent.mapping import PersistentMapping
 from plone.protect.interfaces import IDisableCSRFProtection
 from plone.resource.interfaces import IResourceDirectory
 from Products.Five import BrowserView
 from ZODB.POSException import ConflictError
+from zope.annotation.interfaces import IAnnotations
 from zope.component import getUtility
 from zope.interface import alsoProvides
 
@@ -64,6 +66,41 @@ class Trial(BrowserView):
 
     def count_view(self):
         self.context.views = getattr(self.context, "views", 0) + 1
+
+    def count_view_in_annotation(self):
+        counts = IAnnotations(self.context).setdefault("trial.views", PersistentMapping())
+        counts["all"] = counts.get("all", 0) + 1
+
+    def annotate(self):
+        notes = IAnnotations(self.context).setdefault("trial.notes", PersistentMapping())
+        notes["text"] = self.request.form["text"]
+
+    def set_title(self):
+        self.context.title = self.request.form["text"]
+
+    def replace_bytes(self):
+        with self.context.file._blob.open("w") as blob:
+            blob.write(self.request.form["text"].encode())
+
+    def replace_bytes_of_forgotten_item(self):
+        """Leaves nothing in memory that says whose blob it is."""
+        blob = self.context.file._blob
+        self.context._p_jar.cacheMinimize()
+        with blob.open("w") as file:
+            file.write(self.request.form["text"].encode())
+
+    def edit_one_and_replace_bytes_of_another(self):
+        self.context[self.request.form["edited"]].title = "Edited"
+        self.context[self.request.form["replaced"]].file.data = b"replaced"
+
+    def clear_scales(self):
+        IAnnotations(self.context)["plone.scale"].clear()
+
+    def remove_without_events(self):
+        self.context._delObject(self.request.form["name"], suppress_events=True)
+
+    def change_tool(self):
+        self.context.portal_workflow.title = self.request.form["text"]
 
     def show_errors(self):
         return repr(self.context.error_log.getLogEntries())

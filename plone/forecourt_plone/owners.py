@@ -1,0 +1,72 @@
+"""Finding what a stored object is a part of, such as the item that holds a blob.
+
+ZODB's references point only from an owner to its parts. But code reaches a part by way of its
+owner, so the owner is among the objects that the connection has used lately. Their stored records
+are read, the most recent first, until each part has an owner.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+from ZODB.serialize import referencesf
+
+from . import revisions
+
+FIRST_BATCH = 250
+MAX_SEARCHED = 20_000
+MAX_DEPTH = 64
+
+# A part, the objects through which it is reached, and last its owner.
+Trail = list[Any]
+
+
+def trace(
+    connection: Any, parts: list[Any], is_owner: Callable[[Any], bool]
+) -> Iterator[list[Trail]]:
+    """For each part, the trails to its nearest owners. There are none if no owner was found."""
+    holders: dict[bytes, list[Any]] = defaultdict(list)
+    candidates = _candidates(connection, parts)
+    batch_size = len(parts) + FIRST_BATCH
+    while parts and (batch := list(islice(candidates, batch_size))):
+        for holder in batch:
+            for oid in referencesf(revisions.stored_record(connection, holder)):
+                holders[oid].append(holder)
+        unowned = []
+        for part in parts:
+            if trails := _climb(part, holders, is_owner):
+                yield trails
+            else:
+                unowned.append(part)
+        parts = unowned
+        batch_size *= 2
+    for _ in parts:
+        yield []
+
+
+def _candidates(connection: Any, parts: list[Any]) -> Iterator[Any]:
+    """Parts may hold each other, so they come first. New objects have no stored record yet."""
+    recent = [thing for _, thing in connection._cache.lru_items()[-MAX_SEARCHED:]]
+    seen = set()
+    for thing in (*parts, *reversed(recent)):
+        if thing._p_oid not in seen and not revisions.is_new(connection, thing):
+            seen.add(thing._p_oid)
+            yield thing
+
+
+def _climb(
+    part: Any, holders: dict[bytes, list[Any]], is_owner: Callable[[Any], bool]
+) -> list[Trail]:
+    trails, seen = [[part]], {part._p_oid}
+    while trails and len(trails[0]) <= MAX_DEPTH:
+        if complete := [trail for trail in trails if is_owner(trail[-1])]:
+            return complete
+        longer = []
+        for trail in trails:
+            for holder in holders.get(trail[-1]._p_oid, ()):
+                if holder._p_oid not in seen:
+                    seen.add(holder._p_oid)
+                    longer.append([*trail, holder])
+        trails = longer
+    return []

@@ -1,0 +1,93 @@
+"""The objects that a commit is about to write, compared with their stored revisions."""
+
+import io
+import pickle
+from collections.abc import Iterator
+from typing import Any
+
+from Acquisition import aq_base
+from persistent import Persistent
+from ZODB.utils import z64
+
+# The value of an attribute or an entry that does not exist.
+MISSING = object()
+
+# The old and the new value, by name.
+Differences = dict[Any, tuple[Any, Any]]
+
+
+def rewritten(connection: Any) -> Iterator[Any]:
+    """The objects that existed before this transaction and are written by it."""
+    saved = connection._savepoint_storage
+    new = saved.creating if saved is not None else {}
+    oids = {thing._p_oid for thing in connection._registered_objects if thing._p_serial != z64}
+    oids.update(saved.index if saved is not None else ())
+    return (connection.get(oid) for oid in oids if oid not in new)
+
+
+def is_new(connection: Any, thing: Any) -> bool:
+    saved = connection._savepoint_storage
+    is_in_savepoint = saved is not None and thing._p_oid in saved.creating
+    return is_in_savepoint or thing._p_oid in connection._added
+
+
+def stored_record(connection: Any, thing: Any) -> bytes:
+    record: bytes = connection._normal_storage.load(thing._p_oid)[0]
+    return record
+
+
+def _stored_state(connection: Any, thing: Any) -> Any:
+    return connection._reader.getState(stored_record(connection, thing))
+
+
+def changed_attributes(connection: Any, thing: Any) -> Differences:
+    """An object whose state is no dictionary, such as a BTree, has one attribute, named `""`."""
+    thing._p_activate()
+    old, new = _stored_state(connection, thing), thing.__getstate__()
+    if isinstance(old, dict) and isinstance(new, dict):
+        return _differences(old, new)
+    return _differences({"": old}, {"": new})
+
+
+def changed_entries(connection: Any, mapping: Any) -> Differences | None:
+    """For a persistent mapping or a BTree. None if its entries are spread over several records."""
+    state = _stored_state(connection, mapping)
+    if isinstance(state, tuple) and len(state) > 1:
+        return None
+    old = type(mapping)()
+    old.__setstate__(state)
+    return _differences(dict(old), dict(mapping))
+
+
+def _differences(old: dict[Any, Any], new: dict[Any, Any]) -> Differences:
+    pairs = {name: (old.get(name, MISSING), new.get(name, MISSING)) for name in {*old, *new}}
+    return {name: pair for name, pair in pairs.items() if not _same(*pair)}
+
+
+def _same(old: Any, new: Any) -> bool:
+    """Many values define no equality, so their pickles decide."""
+    if old is new or old is MISSING or new is MISSING:
+        return old is new
+    try:
+        return _fingerprint(old) == _fingerprint(new)
+    except (pickle.PicklingError, TypeError, ValueError, RecursionError):
+        return False
+
+
+class _Fingerprinter(pickle.Pickler):
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, Persistent):
+            return id(aq_base(value))
+        # Equal sets need not list their members in the same order.
+        if type(value) in (set, frozenset):
+            return sorted(map(_fingerprint, value))
+        return None
+
+
+def _fingerprint(value: Any) -> bytes:
+    output = io.BytesIO()
+    pickler = _Fingerprinter(output)
+    # Without a memo, equal parts give the same bytes as identical ones.
+    pickler.fast = True
+    pickler.dump(value)
+    return output.getvalue()
