@@ -25,8 +25,10 @@ impl SecretFile {
     /// The file's text without the white space around it, which editors and `echo` add. `None` if it is not text.
     pub fn text(&self) -> Option<String> {
         let (text, had_errors) = text::decode(&self.0);
-        let is_binary =
-            had_errors || text.contains(|letter: char| letter.is_control() && !"\t\n".contains(letter));
+        let has_controls = text.contains(|letter: char| letter.is_control() && !"\t\n".contains(letter));
+        // Random bytes that happen to begin with the mark of UTF-16 are often valid UTF-16. Unlike a typed secret, they
+        // grow when they are decoded.
+        let is_binary = had_errors || has_controls || text.len() > self.0.len();
         (!is_binary).then(|| text.trim().into())
     }
 

@@ -1,5 +1,9 @@
 //! `forecourt check`.
 
+use std::io::ErrorKind;
+
+use forecourt_config::Plan;
+use forecourt_keeper::{NetworkDisk, read_env_file};
 use forecourt_wire::Clock;
 use serde_json::json;
 
@@ -32,17 +36,19 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     if !problems.is_empty() {
         return Err(Failure::Usage(problems.join("\nerror: ")));
     }
-    let warnings = forecourt_server::warnings(&plan);
+    let mut warnings = forecourt_server::warnings(&plan);
+    warnings.extend(check_env_files(&plan)?);
+    warnings.extend(NetworkDisk::under(&plan.state_dir).map(|disk| disk.to_string()));
     for warning in &warnings {
-        eprintln!("warning: {warning}");
+        output::note(format_args!("warning: {warning}"));
     }
     let (sites, pools) = (plan.sites.iter().len(), plan.pools.len());
     match (args.print, args.format.json) {
         (true, true) => output::json(&source.spelled_out()?),
         (true, false) => output::line(source.spelled_out()?.to_string().trim_end()),
-        (false, true) => {
-            output::json(&json!({ "ok": true, "listen": plan.listen, "sites": sites, "pools": pools }))
-        }
+        (false, true) => output::json(&json!({
+            "ok": true, "listen": plan.listen, "sites": sites, "pools": pools, "warnings": warnings,
+        })),
         (false, false) => output::line(format_args!(
             "The file is ok: {} and {}.",
             counted(sites, "site"),
@@ -50,4 +56,17 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         )),
     }
     Ok(())
+}
+
+/// Fails for a faulty `env_file`. One that we may not read only gets a warning, since the keeper may run as root.
+fn check_env_files(plan: &Plan) -> Result<Vec<String>, Failure> {
+    let mut warnings = Vec::new();
+    for path in plan.pools.iter().filter_map(|pool| pool.crew.as_ref()?.launch.env_file.as_ref()) {
+        match read_env_file(path) {
+            Ok(_) => {}
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => warnings.push(error.to_string()),
+            Err(error) => return Err(Failure::Usage(error.to_string())),
+        }
+    }
+    Ok(warnings)
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use forecourt_config::{Balance, Protocol};
+use forecourt_config::{Balance, Crew, Protocol};
 use forecourt_runtime::{Body, Fault, Piece, Reader, room};
 use forecourt_wire::{Method, http1};
 use futures_util::TryStreamExt;
@@ -65,6 +65,7 @@ impl Pool {
                     }
                 }
                 Ok(answer) => return self.accept(answer, &server, uploaded, times()),
+                Err(Error::HungUp(origin)) if self.has_outrun_php(times()) => Error::TimedOut(origin),
                 Err(error) => error,
             };
             let retries = failures.map_or(0, |failures| failures.retries);
@@ -200,6 +201,12 @@ impl Pool {
             ask.tried.push(server.id);
         }
         Ok(Box::new(Failures { last: error, retries: retries + cost }))
+    }
+
+    /// PHP-FPM enforces `php.max_time` by killing the script, which looks to us like any other hang-up.
+    fn has_outrun_php(&self, times: Times) -> bool {
+        let limit = self.plan.crew.as_ref().and_then(Crew::php_max_time);
+        limit.is_some_and(|limit| Duration::from_micros(times.at_server) >= limit)
     }
 
     /// Whether this is an HTTP worker of ours that the keeper has taken off its list, or is just about to.

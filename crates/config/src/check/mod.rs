@@ -43,6 +43,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
     private_paths.extend(password_files.iter().chain(&access_log).chain([&state_dir]).cloned());
     let databases = pools.iter().filter_map(|pool| pool.plone.as_ref()?.postgres());
     private_paths.extend(databases.filter_map(|postgres| postgres.password_file.clone()));
+    private_paths.extend(pools.iter().filter_map(|pool| pool.crew.as_ref()?.launch.env_file.clone()));
     let cluster = file.cluster.as_ref().map(|table| cluster::plan(table, folder, &mut private_paths));
     Ok(Plan {
         admin: file.admin.check(&[&listen[..], &listen_tls].concat())?,

@@ -1,6 +1,7 @@
 //! A pool's own PHP-FPM, as the crew that runs it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
@@ -80,9 +81,19 @@ pub fn command(table: &PoolTable, file: &File) -> Result<Option<Spanned<List<Str
 impl Crew {
     /// How many children each worker has, if it is our PHP-FPM.
     pub fn php_children(&self) -> Option<u32> {
+        self.php_option("--children=")
+    }
+
+    /// After how long a script is killed, if it is our PHP-FPM and has such a limit.
+    pub fn php_max_time(&self) -> Option<Duration> {
+        let seconds = self.php_option("--max-seconds=")?;
+        (seconds > 0).then(|| Duration::from_secs(seconds.into()))
+    }
+
+    fn php_option(&self, name: &str) -> Option<u32> {
         match &self.launch.command[..] {
             [program, verb, options @ ..] if program == OURSELVES && verb == "php-fpm" => {
-                options.iter().find_map(|option| option.strip_prefix("--children=")?.parse().ok())
+                options.iter().find_map(|option| option.strip_prefix(name)?.parse().ok())
             }
             _ => None,
         }

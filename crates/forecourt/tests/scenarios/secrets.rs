@@ -27,7 +27,8 @@ fn a_binary_secret_signs_with_exactly_its_bytes() {
     let framed = [b" ", &random[..], b"\r\n"].concat();
     let control_characters: Vec<u8> = (1..=32).collect();
     let like_utf16 = [b"a\0", &random[..]].concat();
-    for key in [&random, &framed, &control_characters, &like_utf16] {
+    let like_marked_utf16 = [b"\xff\xfe", &random[..]].concat();
+    for key in [&random, &framed, &control_characters, &like_utf16, &like_marked_utf16] {
         assert_eq!(status(&mut site, key, key), 200, "{key:?}");
     }
     assert_eq!(status(&mut site, &random, "\u{fffd}".repeat(32).as_bytes()), 403);

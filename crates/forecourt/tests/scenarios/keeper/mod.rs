@@ -13,6 +13,8 @@ mod nodes;
 mod overlaps;
 mod records;
 mod reloads;
+#[cfg(feature = "outside")]
+mod retries;
 mod service;
 #[cfg(feature = "outside")]
 mod site;
