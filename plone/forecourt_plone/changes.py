@@ -51,6 +51,8 @@ BOOKKEEPING_ANNOTATIONS = frozenset(
 )
 # The types in which add-ons keep statistics of visits.
 STATISTICS = (int, float, date, DateTime, dict, list, set)
+# How the attributes end that say who may see an item, and when. They have those types too.
+ACCESS_RULES = ("_Permission", "__ac_local_roles__", "effective_date", "expiration_date")
 
 
 @dataclass
@@ -134,9 +136,11 @@ def tags_to_purge(connection: Any, txn: Any, tags: Tags) -> set[str]:
     """The tags to remove. With none, not even listings are stale."""
     changes = Changes.of(txn)
     visit = visits.current()
-    changes.everything |= withdrawals.any_in(txn)
+    withdraws = withdrawals.any_in(txn)
+    changes.listings |= withdraws
     if not changes.everything:
         _Inspection(connection, changes, visit).run()
+    print("COMMIT", visit and (visit.method, visit.path), changes, withdrawals._Balance.of(txn), file=open("/tmp/w/plone-dbg","a"))
     if visit is None:
         changes.everything |= changes.unknown
     elif not (changes.everything or changes.items or changes.listings):
@@ -152,8 +156,10 @@ def tags_to_purge(connection: Any, txn: Any, tags: Tags) -> set[str]:
             changes.note(item)
     if changes.everything:
         return {tags.site}
-    items = {tags.item(item._p_oid) for item in changes.items.values() if item._p_oid}
-    return {tags.absent, *items, *map(tags.path, changes.paths)}
+    hard = {tags.item(item._p_oid) for item in changes.items.values() if item._p_oid}
+    if withdraws:
+        hard.add(tags.listing)
+    return {tags.absent, *hard, *map(tags.path, changes.paths)}
 
 
 def _first_item(parents: list[Any]) -> Any:
@@ -178,9 +184,12 @@ class _Inspection:
             return
         if self.is_strangers_read:
             written = [one for one in written if isinstance(one, Blob) or kinds.is_owner(one)]
-        for trails in owners.trace(self.connection, written, kinds.is_owner):
+        for part, trails in owners.trace(self.connection, written, kinds.is_owner):
+            print("  TRAIL", type(part).__name__, [[type(x).__name__ for x in t] for t in trails], self.changes.unknown, self.changes.everything, file=open("/tmp/w/plone-dbg","a"))
             if not trails:
                 self.changes.unknown = True
+                # Plone would answer 304 for a stale copy of its file, so that must be removed.
+                self.changes.everything |= isinstance(part, Blob)
             for trail in trails:
                 self._note(trail)
             if self.changes.everything:
@@ -234,6 +243,8 @@ class _Inspection:
         if name == "__annotations__" and new is not revisions.MISSING:
             is_harmless = self.is_strangers_read or owner._p_oid in self.declared_harmless
             return not is_harmless and not BOOKKEEPING_ANNOTATIONS.issuperset(new)
+        if name.endswith(ACCESS_RULES):
+            return True
         is_statistic = isinstance(new, STATISTICS) and not isinstance(new, bool)
         return name not in BOOKKEEPING and not (self.is_strangers_read and is_statistic)
 

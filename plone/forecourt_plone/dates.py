@@ -127,7 +127,7 @@ class Clock:
                 app = connection.root()["Application"]
                 for site in self.databases.manifest().sites_in(tags.storage):
                     for item in _passed(app, site, after, until):
-                        hard |= {tags.absent, tags.item(item._p_oid)}
+                        hard |= {tags.absent, tags.listing, tags.item(item._p_oid)}
                         if len(hard) > MAX_NOTED:
                             return {tags.site}
                 return hard

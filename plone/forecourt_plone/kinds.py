@@ -63,6 +63,13 @@ def is_root(thing: Any) -> bool:
     return bool(ISiteRoot.providedBy(thing) or IApplication.providedBy(thing))
 
 
+def lists_items(item: Any) -> bool:
+    from plone.app.contenttypes.behaviors.collection import ISyndicatableCollection
+    from Products.CMFCore.interfaces import IFolderish
+
+    return bool(IFolderish.providedBy(item) or ISyndicatableCollection.providedBy(item))
+
+
 def is_setting(thing: Any) -> bool:
     return _is_among(thing, SETTINGS) and not is_record(thing)
 

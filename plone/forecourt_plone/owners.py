@@ -24,8 +24,8 @@ Trail = list[Any]
 
 def trace(
     connection: Any, parts: list[Any], is_owner: Callable[[Any], bool]
-) -> Iterator[list[Trail]]:
-    """For each part, the trails to its nearest owners. There are none if no owner was found."""
+) -> Iterator[tuple[Any, list[Trail]]]:
+    """Each part, with the trails to its nearest owners. There are none if no owner was found."""
     holders: dict[bytes, list[Any]] = defaultdict(list)
     candidates = _candidates(connection, parts)
     batch_size = len(parts) + FIRST_BATCH
@@ -36,13 +36,13 @@ def trace(
         unowned = []
         for part in parts:
             if trails := _climb(part, holders, is_owner):
-                yield trails
+                yield part, trails
             else:
                 unowned.append(part)
         parts = unowned
         batch_size *= 2
-    for _ in parts:
-        yield []
+    for part in parts:
+        yield part, []
 
 
 def _candidates(connection: Any, parts: list[Any]) -> Iterator[Any]:

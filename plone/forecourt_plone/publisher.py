@@ -17,7 +17,7 @@ from ZPublisher.HTTPRequest import WSGIRequest
 from ZPublisher.interfaces import IPubAfterTraversal, IPubBeforeAbort
 from ZPublisher.WSGIPublisher import publish_module
 
-from . import tags, validators, visits
+from . import kinds, tags, validators, visits
 from .commits import Database, UnwritableError
 from .console import without_passwords
 from .databases import Databases
@@ -29,6 +29,7 @@ RECONNECT_PATIENCE = 3
 MAX_PATH_TAGS = 32
 UNREACHABLE = "The database is down: it cannot be reached, or cannot open this site."
 SHAREABLE = ("public", "s-maxage", "proxy-revalidate", "stale-", "private")
+ASSETS = ("++plone++", "++resource++", "++theme++", "++webresource++")
 
 Environ = dict[str, Any]
 Headers = list[tuple[str, str]]
@@ -174,16 +175,28 @@ def _note_traversal(event: Any) -> None:
         return
     visit.is_personal |= getSecurityManager().getUser().getUserName() != "Anonymous User"
     visit.parents = list(event.request.get("PARENTS") or ())
-    for parent in [event.request.get("PUBLISHED"), *visit.parents]:
+    published = event.request.get("PUBLISHED")
+    visit.is_listing = _is_listing(published, visit)
+    for parent in [published, *visit.parents]:
         for thing in aq_chain(aq_inner(parent)):
             if isinstance(oid := getattr(aq_base(thing), "_p_oid", None), bytes):
                 visit.oids.add(oid)
+
+
+def _is_listing(published: Any, visit: Visit) -> bool:
+    """Searches, feeds and site maps are views of a folder too. Its own text and assets are not."""
+    is_asset = any(segment.startswith(ASSETS) for segment in visit.segments)
+    if is_asset or getattr(published, "__name__", None) == "document_view":
+        return False
+    return kinds.lists_items(next(filter(kinds.is_item, [published, *visit.parents]), None))
 
 
 def _labels(site: tags.Tags, visit: Visit, code: int) -> list[str]:
     depths = range(2, min(len(visit.segments), MAX_PATH_TAGS) + 1)
     labels = [site.site, *(site.path(visit.segments[:depth]) for depth in depths)]
     labels += map(site.item, sorted(visit.oids))
+    if visit.is_listing:
+        labels.append(site.listing)
     return [*labels, site.absent] if code >= 300 and code != 304 else labels
 
 

@@ -30,6 +30,11 @@ class Tags:
         """On redirects and refusals, which a change anywhere can turn into a page."""
         return self._tag("absent", "")
 
+    @property
+    def listing(self) -> str:
+        """On what a folder or a collection shows of other items."""
+        return self._tag("listing", "")
+
     def item(self, oid: bytes) -> str:
         """On an item and what lies under it, by whatever alias it was reached."""
         return self._tag("item", oid.hex())

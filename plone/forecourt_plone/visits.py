@@ -25,6 +25,7 @@ class Visit:
     # What was traversed, innermost first. It is valid while the request has its connection.
     parents: list[Any] = field(default_factory=list)
     oids: set[bytes] = field(default_factory=set)
+    is_listing: bool = False
     refusal: str | None = None
 
     @classmethod

@@ -1,8 +1,8 @@
 """Noticing that a commit takes an item away from the public.
 
-Any listing may quote such an item, and a stale copy of a listing would still be served during an
-outage. The catalog decides what listings show, so its view of each item is compared before and
-after each change. That covers retracting, deleting, moving and changes to permissions alike.
+Any listing may quote such an item, and a stale copy would still be served during an outage, so
+listings are removed. The catalog decides what they show, so its entry for an item is compared
+before and after each change. That covers retracting, deleting, moving and permissions alike.
 """
 
 from collections import Counter

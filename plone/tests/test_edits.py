@@ -67,7 +67,7 @@ def test_an_edit_removes_the_item_by_every_name_and_makes_the_rest_stale(
     assert "Second thoughts" in other.visit(page).text
 
 
-def test_editing_a_folder_removes_the_files_and_scales_in_it(worker, control, folder):
+def test_retracting_a_folder_removes_the_files_and_scales_in_it(worker, control, folder):
     image = worker.add(folder, "Image", image=picture())
     file = worker.add(folder, "File", file=upload(b"secret"))
     hashed = worker.api("GET", image).json["image"]["scales"]["thumb"]["download"]
@@ -75,7 +75,7 @@ def test_editing_a_folder_removes_the_files_and_scales_in_it(worker, control, fo
     paths = (hashed, f"{image}/@@images/image/mini", f"{file}/@@download/file", image)
     copies = cache(worker, control, *paths, "/")
     assert {copy.status for copy in copies} == {200}
-    worker.api("PATCH", folder, {"title": "Another"})
+    worker.api("POST", f"{folder}/@workflow/retract")
     assert [control.fate(copy) for copy in copies] == ["removed"] * 4 + ["stale"]
 
 
@@ -84,15 +84,22 @@ def test_what_is_withdrawn_from_the_public_is_left_in_no_listing(worker, control
     kind = {"file": upload(b"public")} if how == "moving" else {}
     item = worker.add(folder, "File" if kind else "Document", **kind)
     private = worker.add("", "Folder", publish=False)
-    [listing] = cache(worker, control, folder)
-    assert item in listing.text
+    name = item.rpartition("/")[2]
+    query = [{"i": "Title", "o": "plone.app.querystring.operation.string.contains", "v": name}]
+    collection = worker.add("", "Collection", query=query)
+    searches = (f"/@@search?SearchableText={name}", f"/++api++/@search?id={name}")
+    others = cache(worker, control, worker.add(folder, "Document"), "/++resource++plone-logo.svg")
+    listings = cache(worker, control, folder, collection, *searches)
+    assert all(item in listing.text for listing in listings)
     if how == "retracting":
         worker.api("POST", f"{item}/@workflow/retract")
     elif how == "deleting":
         worker.api("DELETE", item)
     else:
         worker.api("POST", f"{private}/@move", {"source": item})
-    assert control.fate(listing) == "removed"
+    assert [control.fate(listing) for listing in listings] == ["removed"] * 4
+    # These still cover an outage.
+    assert [(copy.status, control.fate(copy)) for copy in others] == [(200, "stale")] * 2
 
 
 def test_a_draft_that_comes_and_goes_removes_no_listing(worker, control, folder):
@@ -113,7 +120,7 @@ def test_a_new_item_removes_its_404_but_not_its_neighbours(worker, control, fold
     parent = "" if at_root else folder
     missing, *rest = cache(worker, control, f"{parent}/newcomer", page, folder, "/")
     assert missing.status == 404
-    worker.add(parent, "Document", "newcomer", publish=False)
+    worker.add(parent, "Document", "newcomer")
     assert control.fate(missing) == "removed"
     assert [control.fate(copy) for copy in rest] == ["stale"] * 3
     worker.api("DELETE", f"{parent}/newcomer")
@@ -145,7 +152,7 @@ def test_renaming_and_deleting_remove_both_names_and_what_lies_under(worker, con
     copies = cache(worker, control, page, moved, "/")
     assert [copy.status // 100 for copy in copies] == [3, 2, 2]
     worker.api("DELETE", renamed)
-    assert [control.fate(copy) for copy in copies] == ["removed"] * 3
+    assert [control.fate(copy) for copy in copies] == ["removed"] * 2 + ["stale"]
 
 
 def test_a_setting_shows_everywhere_whatever_plone_has_cached(worker, other, control, page):
@@ -251,7 +258,7 @@ def test_a_date_that_passes_removes_its_item_and_changes_the_listings_etag(
 
     worker.visit("/@@trial?do=skip_ahead&seconds=4000")
     until(lambda: control.fate(listing) != "fresh", "the purge")
-    assert [control.fate(copy) for copy in (*copies, listing)] == ["removed"] * 2 + ["stale"] * 2
+    assert [control.fate(copy) for copy in (listing, *copies)] == ["removed"] * 3 + ["stale"]
     renewed = worker.visit(folder, headers={"If-None-Match": listing.headers["ETag"]})
     assert renewed.status == 200
     assert [item in renewed.text for item in (ending, embargoed)] == [False, True]
@@ -295,6 +302,26 @@ def test_a_script_that_replaces_only_a_files_bytes_removes_it(cluster, worker, c
     assert worker.visit(download, headers=since).status == 304
 
 
+def test_a_script_that_adds_and_edits_in_plones_way_spares_other_pages(
+    cluster, worker, control, folder, page
+):
+    copies = cache(worker, control, page, worker.add(folder, "Document"))
+    script = cluster.home.script(
+        "import sys, transaction\n"
+        "from plone import api\n"
+        "from zope.lifecycleevent import modified\n"
+        "page = site.unrestrictedTraverse(sys.argv[1][1:])\n"
+        "page.title = 'Imported'\n"
+        "modified(page)\n"
+        "for number in range(40):\n"
+        "    added = api.content.create(page.__parent__, 'Document', title=f'Import {number}')\n"
+        "    api.content.transition(added, 'publish')\n"
+        "transaction.commit()\n"
+    )
+    cluster.home.run("run", script, page)
+    assert [control.fate(copy) for copy in copies] == ["removed", "stale"]
+
+
 def test_a_blob_is_not_overlooked_beside_an_edit_of_another_item(worker, control, folder, page):
     file = worker.add(folder, "File", file=upload(b"old"))
     copies = cache(worker, control, page, file, folder)
@@ -320,6 +347,7 @@ def test_hiding_a_viewlet_by_its_link_removes_the_site(worker, control, page):
         ("replace_bytes_of_forgotten_item", True, "removed"),
         ("change_tool", True, "removed"),
         ("set_title", False, "stale"),
+        ("share", False, "stale"),
         ("replace_bytes", False, "stale"),
     ],
 )

@@ -104,6 +104,16 @@ def test_a_status_message_is_shown_once_and_to_its_owner_alone(front, visitor):
     assert "You are now logged in" not in visitor.cached(page).text
 
 
+def test_the_cookies_that_plone_leaves_in_a_browser_cost_no_hit(front, visitor):
+    page, editor = visitor.add("", "Document"), front.editor()
+    for path in (page, f"{page}/edit", "/folder_contents", "/manage_menu", "/logout", page):
+        assert editor.get(path).status < 400, path
+    assert "tree-s" in editor.cookies
+    visitor.cached(page)
+    editor.cookies["_ga"] = "set by a script"
+    assert is_hit(editor.get(page)), editor.cookies
+
+
 def test_a_private_file_and_a_private_page_stay_private(front, visitor):
     folder = visitor.add("", "Folder", publish=False)
     file = visitor.add(folder, "File", file=upload(b"confidential")) + "/@@download/file"
@@ -206,6 +216,22 @@ def test_without_zeo_visitors_get_cached_pages_and_editors_a_503(front, visitor)
         visitor.api("PATCH", stale, {"title": "After the outage"})
     assert (set(public), set(private)) == ({200}, {200, 503})
     assert "After the outage" in visitor.get(stale).text
+
+
+def test_a_folders_page_does_not_quote_a_retracted_item_during_an_outage(front, visitor):
+    folder = visitor.add("", "Folder")
+    retracted = visitor.add(folder, "Document", description="Said too soon")
+    other = visitor.add(folder, "Document")
+    visitor.cached(other)
+    assert "Said too soon" in visitor.cached(folder).text
+    visitor.api("POST", f"{retracted}/@workflow/retract")
+    os.kill(front.workers("cms-zeo")[0]["pid"], signal.SIGSTOP)
+    try:
+        until(lambda: "its database is down" in front.run("status"), "the outage")
+        assert "Said too soon" not in visitor.get(folder).text
+        assert visitor.get(other).status == 200
+    finally:
+        front.kill("cms-zeo")
 
 
 def test_zeo_is_killed_under_load_and_no_acknowledged_edit_is_lost(front, visitor):

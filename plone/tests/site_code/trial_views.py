@@ -78,6 +78,9 @@ class Trial(BrowserView):
     def set_title(self):
         self.context.title = self.request.form["text"]
 
+    def share(self):
+        self.context.manage_setLocalRoles(self.request.form["text"], ["Reader"])
+
     def replace_bytes(self):
         with self.context.file._blob.open("w") as blob:
             blob.write(self.request.form["text"].encode())
