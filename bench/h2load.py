@@ -3,11 +3,12 @@
 import re
 import subprocess
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bench.checks import BenchError, require
-from bench.origin import Pages
-from bench.rig import HOST, Server
+from bench.origin import PAGE, Pages
+from bench.rig import HOST, Rig, Server
 from bench.tls import Certificate
 
 CIPHER = "TLS_AES_128_GCM_SHA256"
@@ -16,6 +17,7 @@ TERMS = f"TLS 1.3 with `{CIPHER}`, {GROUP} for the key exchange, and one P-256 c
 AGREED = ("TLS Protocol: TLSv1.3", f"Cipher: {CIPHER}", f"Server Temp Key: {GROUP}")
 STREAMS = ("-c16", "-m10")
 HANDSHAKES_AT_ONCE = 200
+MIXED_URLS = 1_000
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,26 @@ class Handshakes:
         return answered
 
 
-def _url(server: Server, pages: Pages) -> str:
-    return f"https://{HOST}:{server.port}{pages.path()}"
+def mix(rig: Rig, server: Server, all_pages: Sequence[Pages], seconds: int) -> None:
+    """Crawls over both protocols and in every coding at once. The server may refuse some of it."""
+    urls = rig.folder("mix") / "urls"
+    names = range(MIXED_URLS)
+    urls.write_text("".join(f"{_url(server, pages, n)}\n" for n in names for pages in all_pages))
+    start = ("setpriv", "--pdeathsig", "TERM", "h2load", "-t1", f"-D{seconds}", f"-i{urls}")
+    crowds = [
+        subprocess.Popen(
+            [*start, *clients, f"-HAccept-Encoding: {coding}"], stdout=subprocess.PIPE, text=True
+        )
+        for coding in ("gzip", "br", "zstd")
+        for clients in (("--h1", "-c16"), ("-c4", "-m8"))
+    ]
+    reports = "".join(crowd.communicate(timeout=seconds + 30)[0] for crowd in crowds)
+    answered = sum(map(int, re.findall(r"(\d+) 2xx", reports)))
+    require(answered > MIXED_URLS, f"{server.name} answered too little of the mix:\n{reports}")
+
+
+def _url(server: Server, pages: Pages, name: object = PAGE) -> str:
+    return f"https://{HOST}:{server.port}{pages.path(name)}"
 
 
 def _verify(server: Server, pages: Pages, certificate: Certificate, version: str) -> None:

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
-from bench import download, peers, wrk
+from bench import download, h2load, peers, procfs, wrk
 from bench.checks import require
 from bench.contenders import CONTENDERS, OURS
 from bench.forecourt import Forecourt
@@ -11,6 +12,7 @@ from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Figure, Table, progress
 from bench.rig import Rig, Server
+from bench.tls import Certificate
 
 LIMIT = "64MB"
 LIMIT_BYTES = 64 << 20
@@ -18,6 +20,10 @@ TARGET_PERCENT = 115
 CRAWLED = Pages("public", 1_000)
 CRAWLED_URLS = 1_000_000
 DOWNLOAD_BYTES = 1_000_000_000
+
+TIGHT_LIMIT = "32MB"
+MIXED = (Pages("public", 50_000), Pages("private", 50_000))
+MIXED_SECONDS = 20
 
 SMALL = Pages("public", 100)
 SMALL_OBJECTS = 200_000
@@ -28,9 +34,10 @@ REST_SECONDS = 3
 
 
 def run(rig: Rig, options: Options) -> Iterator[Table]:
-    origin = Origin(rig, CRAWLED, SMALL)
+    origin = Origin(rig, CRAWLED, SMALL, *MIXED)
     if OURS in options.only:
         yield _peaks(rig, origin)
+        yield _floor(rig, origin)
     yield _object_costs(rig, origin, options)
 
 
@@ -74,6 +81,28 @@ def _download(rig: Rig, origin: Origin, pages: Pages, checksum: bytes) -> int:
         with origin.expecting(1, "the download"):
             download.read_slowly(server, pages, checksum)
         return server.peak_rss()
+
+
+def _floor(rig: Rig, origin: Origin) -> Table:
+    """Whether the floor that `status` states is true."""
+    progress("Mixed load over TLS")
+    with rig.scope(), rig.with_threads(2):
+        ours = Forecourt(rig, origin.server, Certificate.make(rig), memory=TIGHT_LIMIT)
+        h2load.mix(rig, ours.server, MIXED, MIXED_SECONDS)
+        status = ours.status()
+        peak = procfs.size(Path(f"/proc/{status['server_pid']}/status"), "VmHWM")
+    floor = status["memory"]["floor"] / 2**20
+    return Table(
+        f'The floor, with `memory = "{TIGHT_LIMIT}"`',
+        f"The server's highest RSS in {MIXED_SECONDS} s of hits, misses and uncacheable pages of "
+        f"{MIXED[0].size:,} B, over HTTP/1.1 and 2 with TLS, in gzip, Brotli and Zstandard.",
+        {
+            "Two threads": {
+                "Stated floor": Figure(floor, "MB", 0),
+                "Peak": Figure(peak / 2**20, "MB", at_most=floor),
+            }
+        },
+    )
 
 
 def _object_costs(rig: Rig, origin: Origin, options: Options) -> Table:

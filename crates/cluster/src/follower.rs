@@ -125,6 +125,7 @@ impl Follower {
             forget: self.to_forget(),
             wake: &self.to_wake,
             bell: &self.core.valkey.key("bell"),
+            expected_time: self.expected_time(),
         };
         let (began, connection) = (Moment::now(&self.core.clock), self.connection.as_mut());
         let answer = round::run(connection.expect("it has connected"), &ask, &outgoing).await?;
@@ -159,6 +160,15 @@ impl Follower {
     fn wants_fronts(&self) -> bool {
         let is_old = self.core.progress.borrow().heard.elapsed() >= self.pause();
         is_old || self.must_introduce || self.core.progress.receiver_count() > 0
+    }
+
+    /// Valkey's time when it last listed the fronts, plus what has passed since by our monotonic clock.
+    fn expected_time(&self) -> u64 {
+        let progress = self.core.progress.borrow();
+        match progress.roll.now {
+            0 => 0,
+            then => then + progress.heard.elapsed().as_millis() as u64,
+        }
     }
 
     fn pause(&self) -> Duration {

@@ -16,6 +16,8 @@ local MAX_STREAM = 16 * 1024 * 1024
 local MAX_READ, MAX_READ_BYTES = 128, 256 * 1024
 -- About what Valkey spends on a message besides its body.
 local OVERHEAD = 64
+-- In milliseconds. A slow network can also make the time seem this much later than expected, which only prolongs a wait.
+local MIN_LEAP = 1000
 
 local state, stream = KEYS[1], KEYS[2]
 local ask = cjson.decode(ARGV[1])
@@ -138,11 +140,13 @@ elseif held.run ~= me.run then
   note_restart()
 end
 
--- Valkey's clock has been set back. A lease from the future would make every purge wait for a front that has died.
+-- When Valkey's clock steps, the leases that were running begin again. After a step back they would otherwise make every
+-- purge wait for a front that has died. After a step forward no purge would wait for a front that still uses its cache.
+local has_leapt = ask.expected_time > 0 and now > ask.expected_time + MIN_LEAP
 if tonumber(held.since) > now then set('since', now) end
 for _, text in pairs(fronts) do
   local front = cjson.decode(text)
-  if front.expires > now + front.lease then
+  if front.expires > now + front.lease or (has_leapt and front.expires > ask.expected_time) then
     front.expires = now + front.lease
     put(front)
   end

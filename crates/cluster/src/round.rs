@@ -24,6 +24,8 @@ pub struct Ask<'a> {
     /// Fronts whose messages have been applied since the last round.
     pub wake: &'a BTreeSet<String>,
     pub bell: &'a str,
+    /// What Valkey's clock shows if it has not stepped since it was last read. Zero before the first reading.
+    pub expected_time: u64,
 }
 
 pub struct Answer {

@@ -1,6 +1,8 @@
 //! When jobs run: concurrency, rate, retries and merging.
 
-use crate::harness::{Ask, Exchange, Origin, Scenario, Setup, answer, ask, get, ok, wait_until};
+use std::process::Command;
+
+use crate::harness::{Ask, Exchange, Folder, Origin, PROGRAM, Scenario, Setup, answer, ask, get, ok, wait_until};
 
 fn with_queue(lines: &str) -> Scenario {
     Scenario::start(&format!("job = 'lookup'\n[queue.lookup]\n{lines}"))
@@ -185,4 +187,23 @@ fn times_that_were_stored_while_the_clock_was_ahead_hold_up_no_job_and_keep_no_r
     site.get(done.clone()).assert_body("result");
     site.advance(601);
     site.get(done).assert_status(404);
+}
+
+#[test]
+fn a_step_of_the_clock_neither_expires_a_result_nor_delays_a_retry() {
+    let origin = Origin::start();
+    let folder = Folder::with(Setup { site: "job = true", ..Setup::default() }, &origin);
+    let server = folder.spawn_with_wall_clock(Command::new(PROGRAM).arg("run"));
+    let done = server.get(get("/done").later()).job();
+    origin.next().reply(ok("result"));
+    server.get(done.clone()).assert_body("result");
+    folder.set_wall_clock(2);
+    server.get(done).assert_body("result");
+
+    let retried = server.get(get("/retried").later()).job();
+    origin.next().reply(answer(503, "").header("Retry-After", "2"));
+    wait_until("the first try is over", || folder.status()["queues"][0]["running"] == 0 || origin.requests_seen() > 2);
+    folder.set_wall_clock(-2);
+    origin.expect("GET /retried").reply(ok("second try"));
+    server.get(retried).assert_body("second try");
 }

@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use encoding_rs::Encoding;
 use forecourt_config::decode_text;
 
 /// Linux passes no variable that is longer than this.
@@ -38,10 +39,9 @@ pub fn read_env_file(path: &Path) -> io::Result<Variables> {
 }
 
 fn parse(bytes: &[u8]) -> Result<Variables, String> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => decode_text(bytes).into_bytes(),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => rest.to_vec(),
-    };
+    // Only a byte-order mark says that the file is text in a known encoding.
+    let is_marked = Encoding::for_bom(bytes).is_some();
+    let text = if is_marked { decode_text(bytes).into_bytes() } else { bytes.to_vec() };
     let lines = text.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
     let mut lines = lines.zip(1..);
     let mut variables = Variables::new();
@@ -114,9 +114,10 @@ mod tests {
 
     #[test]
     fn values_arrive_as_they_were_written() {
-        let text = b"\xef\xbb\xbf# caf\xe9\r\nA=p$HOME#1= # why\r\n\nexport B = 'x \\n \"y\"'\nC=\"1\\n\\\"2\n3\" # z\nD=\xe9\nE=";
+        let text = b"# caf\xe9\r\nA=p$HOME#1= # why\r\n\nexport B = 'x \\n \"y\"'\nC=\"1\\n\\\"2\n3\" # z\nD=\xe9\nE=";
         assert_eq!(values(text), [&b"p$HOME#1="[..], b"x \\n \"y\"", b"1\n\"2\n3", b"\xe9", b""]);
         assert_eq!(values(b"\xff\xfeA\0=\0\xe9\0\r\0\n\0"), ["é".as_bytes()]);
+        assert_eq!(values("\u{feff}A=é".as_bytes()), ["é".as_bytes()]);
     }
 
     #[test]

@@ -4,6 +4,7 @@
 mod pebble;
 
 use std::net::SocketAddr;
+use std::process::Command;
 use std::time::Duration;
 
 use forecourt_config::Source;
@@ -13,7 +14,7 @@ use forecourt_wire::Clock;
 use rustix::process::Signal;
 
 use super::Valkey;
-use crate::harness::{Folder, Process, TlsClient, wait_until};
+use crate::harness::{Folder, PROGRAM, Process, TlsClient, wait_until};
 use pebble::{Pebble, free_ports};
 
 const NAME: &str = "site.test";
@@ -225,4 +226,21 @@ fn a_binary_secret_is_its_bytes_and_opens_what_was_sealed_when_it_was_read_as_te
     wait_until_trusted(&later, second.address_for("https"));
     assert_eq!(scene.orders(), 1);
     later.run("status").assert_prints("its `secret_file` differs");
+}
+
+#[test]
+fn a_failure_that_was_shared_while_the_clock_was_ahead_does_not_end_every_later_pause() {
+    let mut scene = Scene::start();
+    // Nobody answers Pebble's checks, so every order fails.
+    scene.doorman = None;
+    let folder = scene.front(true);
+    folder.set_wall_clock(2);
+    let front = folder.spawn_with_wall_clock(Command::new(PROGRAM).arg("run"));
+    front.address();
+    wait_until("the failure is shared", || scene.valkey.ask("KEYS forecourt:sealed:*").contains("failures"));
+    folder.set_wall_clock(0);
+    wait_until("it has failed again", || front.log().matches("no new certificate").count() >= 2);
+    // The orders are looked at once a second.
+    std::thread::sleep(Duration::from_secs(3));
+    assert_eq!(front.log().matches("no new certificate").count(), 2, "{}", front.log());
 }

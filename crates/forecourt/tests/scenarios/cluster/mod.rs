@@ -4,6 +4,7 @@ mod absence;
 mod access;
 mod app;
 mod certificates;
+mod clock;
 mod fixture;
 mod front;
 mod losses;

@@ -42,6 +42,16 @@ impl Valkey {
         wait_until("Redis answers", || is_up(self.ask("PING")));
     }
 
+    /// Its folder sets its wall clock.
+    pub fn start_with_wall_clock() -> Self {
+        let mut valkey = Self::start("");
+        valkey.save_and_stop();
+        let mut command = Command::new("redis-server");
+        valkey.process = Some(valkey.folder.spawn_with_wall_clock(command.arg("./redis.conf")));
+        wait_until("Redis answers", || valkey.ask("PING") == "PONG");
+        valkey
+    }
+
     pub fn kill(&mut self) {
         self.process = None;
     }

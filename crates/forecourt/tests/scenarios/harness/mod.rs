@@ -9,6 +9,7 @@ mod origin;
 mod process;
 mod secure;
 mod session;
+mod wall_clock;
 
 use std::io::Write;
 use std::net::SocketAddr;

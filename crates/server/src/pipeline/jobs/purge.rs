@@ -19,23 +19,24 @@ const MAX_NOTED: usize = 4096;
 type Test = Box<dyn Fn(&Address) -> bool>;
 
 impl Jobs {
-    /// The purges are in effect when this returns, and reach the disk soon. A soft purge removes nothing, and results
-    /// have no tags.
+    /// The purges are in effect when this returns, and reach the disk soon.
     pub fn note_purges(&self, purges: &[Purge]) {
-        if !self.is_in_use.load(Relaxed) {
-            return;
+        if self.is_concerned_by(purges) {
+            self.add_to_noted(purges.iter().filter(|purge| can_remove_results(purge)).cloned());
+            self.change.notify_one();
         }
-        let removes = |purge: &&Purge| !purge.soft && !matches!(purge.selection, Selection::Tag(_));
-        self.add_to_noted(purges.iter().filter(removes).cloned());
-        self.change.notify_one();
+    }
+
+    fn is_concerned_by(&self, purges: &[Purge]) -> bool {
+        self.is_in_use.load(Relaxed) && purges.iter().any(can_remove_results)
     }
 
     /// When this succeeds, a restart cannot bring back a result that these purges cover.
     pub async fn purge(self: &Arc<Self>, purges: &[Purge]) -> Result<(), String> {
-        self.note_purges(purges);
-        if !self.is_in_use.load(Relaxed) {
+        if !self.is_concerned_by(purges) {
             return Ok(());
         }
+        self.note_purges(purges);
         let outcome = self.with_store(|_| Ok(())).await;
         // A file that could never be read has given out no results, and must not fail every purge of the cache.
         if self.was_readable.load(Relaxed) { outcome } else { Ok(()) }
@@ -84,6 +85,11 @@ pub(super) fn address_of(request: &Request, target: &str) -> Address {
     }
 }
 
+/// A soft purge removes nothing, and results have no tags.
+fn can_remove_results(purge: &Purge) -> bool {
+    !purge.soft && !matches!(purge.selection, Selection::Tag(_))
+}
+
 fn covers_host(purge: &Purge, host: &str) -> bool {
     purge.host.as_deref().is_none_or(|own| match own.strip_prefix('*') {
         Some(domain) => host.ends_with(domain),
@@ -122,8 +128,8 @@ fn test_for_pattern(subject: Subject, pattern: &Pattern) -> Test {
     match (subject, forecourt_config::compile_pattern(&String::from(pattern.clone()))) {
         (Subject::Host, Ok(regex)) => Box::new(move |job| regex.is_match(job.host.as_bytes())),
         (Subject::Url, Ok(regex)) => Box::new(move |job| regex.is_match(&job.path)),
-        // A result's type is not known either, but a pattern that takes any type takes the empty one too.
-        (Subject::ContentType, Ok(regex)) => Box::new(move |_| regex.is_match(b"")),
+        // A result's type is not kept, and it is safer to remove too much than too little.
+        (Subject::ContentType, _) => Box::new(|_| true),
         _ => Box::new(|_| false),
     }
 }
