@@ -140,7 +140,6 @@ def tags_to_purge(connection: Any, txn: Any, tags: Tags) -> set[str]:
     changes.listings |= withdraws
     if not changes.everything:
         _Inspection(connection, changes, visit).run()
-    print("COMMIT", visit and (visit.method, visit.path), changes, withdrawals._Balance.of(txn), file=open("/tmp/w/plone-dbg","a"))
     if visit is None:
         changes.everything |= changes.unknown
     elif not (changes.everything or changes.items or changes.listings):
@@ -185,7 +184,6 @@ class _Inspection:
         if self.is_strangers_read:
             written = [one for one in written if isinstance(one, Blob) or kinds.is_owner(one)]
         for part, trails in owners.trace(self.connection, written, kinds.is_owner):
-            print("  TRAIL", type(part).__name__, [[type(x).__name__ for x in t] for t in trails], self.changes.unknown, self.changes.everything, file=open("/tmp/w/plone-dbg","a"))
             if not trails:
                 self.changes.unknown = True
                 # Plone would answer 304 for a stale copy of its file, so that must be removed.
