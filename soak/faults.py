@@ -104,7 +104,7 @@ class Faults:
             return abs(shown - time.time() - offset) < 60
 
         self.server.set_clock(offset)
-        wait_until(has_stepped, "libfaketime has not moved the server's clock")
+        wait_until(has_stepped, "the server's clock has not stepped (is it linked statically?)")
 
     def download_ranges(self) -> None:
         def download(path: str) -> None:

@@ -23,6 +23,7 @@ DISK = "96m"
 MEMORY = 48 << 20
 ENDS_WITH_US = ("setpriv", "--pdeathsig", "TERM")
 PACKAGES = Path(__file__).parents[1]
+WALL_CLOCK = PACKAGES / "crates/forecourt/tests/scenarios/harness/wall_clock.c"
 SETTINGS = f"""
 listen = "{ADDRESS}:0"
 listen_tls = "{ADDRESS}:0"
@@ -112,8 +113,9 @@ class Server:
             os.killpg(random.choice(workers)["pid"], signal.SIGKILL)
 
     def set_clock(self, offset: int) -> None:
-        """Puts Forecourt's wall clock that many seconds ahead of the machine's, within 2 s."""
-        _write_clock(self._folder, offset)
+        """Puts Forecourt's wall clock that many seconds ahead of the machine's."""
+        (self._folder / "next-offset").symlink_to(str(offset))
+        (self._folder / "next-offset").replace(self._folder / "clock-offset")
 
     @contextmanager
     def full_disk(self) -> Iterator[None]:
@@ -130,26 +132,11 @@ class Server:
             Path(ballast.name).unlink()
 
 
-def _write_clock(folder: Path, offset: int) -> None:
-    (folder / "clock.new").write_text(f"{offset:+}\n")
-    (folder / "clock.new").replace(folder / "clock")
-
-
 def _with_own_clock(folder: Path) -> list[str]:
-    """The start of a command whose wall clock follows the file `clock`. Its other clocks do not."""
-    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-    require(library is not None, "libfaketime is not installed")
-    _write_clock(folder, 0)
-    return [
-        "env",
-        f"LD_PRELOAD={library}",
-        f"FAKETIME_TIMESTAMP_FILE={folder / 'clock'}",
-        "FAKETIME_CACHE_DURATION=1",
-        "FAKETIME_DONT_FAKE_MONOTONIC=1",
-        # A step of the clock does not change the times of files.
-        "NO_FAKE_STAT=1",
-        "FAKE_UTIME=0",
-    ]
+    """The start of a command whose wall clock follows `Server.set_clock`."""
+    library = folder / "wall_clock.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-O2", "-o", library, WALL_CLOCK], check=True)
+    return ["env", f"LD_PRELOAD={library}"]
 
 
 @contextmanager
@@ -173,8 +160,6 @@ def running(program: Path, folder: Path) -> Iterator[Server]:
     subprocess.run(
         ["mount", "-t", "tmpfs", "-o", f"size={DISK}", "soak", folder / "disk"], check=True
     )
-    # libfaketime leaves files there when a process is killed.
-    subprocess.run(["mount", "-t", "tmpfs", "soak", "/dev/shm"], check=True)
     # Each quiet stream takes a descriptor here, and one in the origin.
     _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
