@@ -50,7 +50,7 @@ def _candidates(connection: Any, parts: list[Any]) -> Iterator[Any]:
     recent = [thing for _, thing in connection._cache.lru_items()[-MAX_SEARCHED:]]
     seen = set()
     for thing in (*parts, *reversed(recent)):
-        if thing._p_oid not in seen and not revisions.is_new(connection, thing):
+        if thing._p_oid not in seen and not revisions.is_new(connection, thing._p_oid):
             seen.add(thing._p_oid)
             yield thing
 

@@ -19,16 +19,17 @@ Differences = dict[Any, tuple[Any, Any]]
 def rewritten(connection: Any) -> Iterator[Any]:
     """The objects that existed before this transaction and are written by it."""
     saved = connection._savepoint_storage
-    new = saved.creating if saved is not None else {}
     oids = {thing._p_oid for thing in connection._registered_objects if thing._p_serial != z64}
     oids.update(saved.index if saved is not None else ())
-    return (connection.get(oid) for oid in oids if oid not in new)
+    return (connection.get(oid) for oid in oids if not is_new(connection, oid))
 
 
-def is_new(connection: Any, thing: Any) -> bool:
+def is_new(connection: Any, oid: bytes) -> bool:
     saved = connection._savepoint_storage
-    is_in_savepoint = saved is not None and thing._p_oid in saved.creating
-    return is_in_savepoint or thing._p_oid in connection._added
+    if saved is not None and oid in saved.index:
+        # Its list of new objects lacks those that a copy or an import has made.
+        return bool(saved.load(oid)[1] == z64)
+    return oid in connection._added
 
 
 def stored_record(connection: Any, thing: Any) -> bytes:

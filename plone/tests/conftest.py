@@ -68,7 +68,9 @@ def cluster(running):
     running.control.forget()
     running.log.write_text("")
     yield running
-    print(running.log.read_text())
+    print(log := running.log.read_text())
+    # A commit whose inspection fails purges the whole site, which many a test would accept.
+    assert "unclear what a commit changes" not in log
 
 
 @pytest.fixture

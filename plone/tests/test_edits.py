@@ -67,7 +67,8 @@ def test_an_edit_removes_the_item_by_every_name_and_makes_the_rest_stale(
     assert "Second thoughts" in other.visit(page).text
 
 
-def test_retracting_a_folder_removes_the_files_and_scales_in_it(worker, control, folder):
+@pytest.mark.parametrize("how", ["editing", "retracting"])
+def test_changing_a_folder_removes_the_files_and_scales_in_it(worker, control, folder, how):
     image = worker.add(folder, "Image", image=picture())
     file = worker.add(folder, "File", file=upload(b"secret"))
     hashed = worker.api("GET", image).json["image"]["scales"]["thumb"]["download"]
@@ -75,7 +76,10 @@ def test_retracting_a_folder_removes_the_files_and_scales_in_it(worker, control,
     paths = (hashed, f"{image}/@@images/image/mini", f"{file}/@@download/file", image)
     copies = cache(worker, control, *paths, "/")
     assert {copy.status for copy in copies} == {200}
-    worker.api("POST", f"{folder}/@workflow/retract")
+    if how == "editing":
+        worker.api("PATCH", folder, {"title": "Another"})
+    else:
+        worker.api("POST", f"{folder}/@workflow/retract")
     assert [control.fate(copy) for copy in copies] == ["removed"] * 4 + ["stale"]
 
 
@@ -124,7 +128,15 @@ def test_a_new_item_removes_its_404_but_not_its_neighbours(worker, control, fold
     assert control.fate(missing) == "removed"
     assert [control.fate(copy) for copy in rest] == ["stale"] * 3
     worker.api("DELETE", f"{parent}/newcomer")
-    assert [control.fate(copy) for copy in rest] == ["stale"] * 3
+    # Only the folder had listed it.
+    assert [control.fate(copy) for copy in rest] == ["stale", "removed", "stale"]
+
+
+def test_pasting_a_copy_removes_no_other_page(worker, control, folder, page):
+    file = worker.add(folder, "File", file=upload(b"original"))
+    copies = cache(worker, control, page, file, folder)
+    worker.api("POST", f"{folder}/@copy", {"source": [page, file]})
+    assert [control.fate(copy) for copy in copies] == ["stale"] * 3
 
 
 def test_a_new_item_removes_what_acquisition_had_served_in_its_place(worker, control, folder):
