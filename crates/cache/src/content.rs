@@ -57,14 +57,35 @@ impl Content {
         }
     }
 
-    /// Fails if the file is not as it was written, or the body is not whole yet.
+    /// Fails if the file is not as it was written, or if using it would mean waiting for the disk or the origin.
     #[inline]
-    pub fn open(&self) -> io::Result<Opened<'_>> {
+    pub fn open_at_once(&self) -> io::Result<Opened<'_>> {
+        self.open_with(BodyFile::open_at_once)
+    }
+
+    /// Fails if the file is not as it was written, or the body is not whole yet.
+    pub(crate) fn open(&self) -> io::Result<Opened<'_>> {
+        self.open_with(BodyFile::open)
+    }
+
+    #[inline]
+    fn open_with(&self, open: impl FnOnce(&BodyFile) -> io::Result<Arc<File>>) -> io::Result<Opened<'_>> {
         match self {
             Self::Memory(bytes) => Ok(Opened::Memory(bytes)),
-            Self::File(file) => Ok(Opened::File(file.open()?, file.length())),
+            Self::File(file) => Ok(Opened::File(open(file)?, file.length())),
             Self::Filling(_) => Err(io::ErrorKind::WouldBlock.into()),
         }
+    }
+
+    /// After this, reading it does not keep the loop waiting. [`io::ErrorKind::TimedOut`] means that the disk has stalled.
+    pub async fn prepare(&self) -> io::Result<()> {
+        if let Self::File(file) = self { Box::pin(file.prepare()).await } else { Ok(()) }
+    }
+
+    /// Whether it is a file that has to earn its room on the disk.
+    #[inline]
+    pub(crate) fn is_large(&self) -> bool {
+        matches!(self, Self::File(file) if file.is_large())
     }
 
     /// The whole body, or a range that lies within its length. `None` if it can no longer be read.

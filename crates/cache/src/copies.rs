@@ -4,11 +4,11 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use forecourt_esi::Template;
-use forecourt_runtime::event_loop;
+use forecourt_runtime::Lane;
 use forecourt_wire::Coding;
 
 use crate::content::MAX_IN_MEMORY;
-use crate::disk::Spool;
+use crate::disk::{Files, Spool};
 use crate::memory::Variants;
 use crate::{Cache, Content, Entry};
 
@@ -35,8 +35,13 @@ impl Cache {
         let make = async || {
             let (compress, cache, original) = (prepare.await?, self.clone(), entry.content().clone());
             is_new = true;
-            let input = original.open()?.into_reader();
-            event_loop::off_loop(move || cache.make_copy(input, original.length(), compress)).await
+            let (input, length) = (original.open()?.into_reader(), original.length());
+            // The copy of a body in memory stays in memory, so it needs no disk.
+            if original.file().is_none() {
+                return Lane::General.run(move || cache.make_copy(input, length, None, compress)).await;
+            }
+            let files = self.files().filter(|_| !Lane::Writing.is_stalled());
+            Lane::Copying.run(move || cache.make_copy(input, length, files, compress)).await
         };
         let copy = cell.get_or_try_init(make).await?.clone();
         if is_new {
@@ -58,11 +63,12 @@ impl Cache {
         &self,
         mut input: Box<dyn Read + Send>,
         length: Option<u64>,
+        files: Option<Arc<Files>>,
         compress: impl FnOnce(&mut dyn Read, &mut dyn Write) -> io::Result<()>,
     ) -> io::Result<Option<Content>> {
         let mut output = Output {
             buffer: Vec::new(),
-            spool: self.files().map(Spool::new),
+            spool: files.map(|files| Spool::new(files, None)),
             max_in_memory: self.max_in_memory(),
         };
         compress(&mut input, &mut output)?;

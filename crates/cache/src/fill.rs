@@ -4,13 +4,15 @@
 //! window that moves at the pace of the slowest reader, so that everyone who has begun still gets all of it.
 
 use std::fs::File;
+use std::io;
 use std::ops::Range;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_runtime::{Body, Charge, Fault, FileSlice, Piece, event_loop};
+use forecourt_runtime::{Body, Charge, Fault, FileSlice, Lane, Piece, event_loop};
 use forecourt_wire::http1;
 use futures_util::Stream;
 use parking_lot::Mutex;
@@ -22,6 +24,14 @@ use crate::disk::{Files, Spool};
 /// How much gathers in memory before it is written, and how far the window reaches.
 const BATCH: usize = 128 << 10;
 const MAX_PIECE: usize = 32 << 10;
+/// How long readers wait for the last bytes of a body that has arrived, while it is being stored.
+const HOLD_BACK: Duration = Duration::from_millis(200);
+/// How long the first write may take. After that the body stays in memory, if it fits.
+const FIRST_WRITE_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a later write may take. After that the body is passed on without being stored.
+const WRITE_PATIENCE: Duration = Duration::from_secs(5);
+/// The last write of a long body waits until all of it is on the disk, but no reader waits for that.
+const SYNC_PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Fill {
     expected: Option<u64>,
@@ -38,6 +48,8 @@ struct State {
     charge: Charge,
     /// How far readers may go.
     published: u64,
+    /// All of it is published, though it has yet to be stored.
+    is_whole: bool,
     end: Option<End>,
     readers: Slab<Place>,
     /// Waits for readers to move on, or for the end.
@@ -65,6 +77,7 @@ impl Fill {
             tail_start: 0,
             charge: event_loop::charge(0),
             published: 0,
+            is_whole: false,
             end: None,
             readers: Slab::new(),
             watchers: Vec::new(),
@@ -75,7 +88,7 @@ impl Fill {
     pub(crate) fn length(&self) -> Option<u64> {
         self.expected.or_else(|| {
             let state = self.state.lock();
-            matches!(state.end, Some(End::Stored(_))).then_some(state.published)
+            (state.is_whole || matches!(state.end, Some(End::Stored(_)))).then_some(state.published)
         })
     }
 
@@ -154,7 +167,7 @@ impl Stream for Reader {
         let (position, limit) = (state.readers[self.slot].position, self.end.min(state.published));
         if position >= limit {
             return match &state.end {
-                _ if position >= self.end => Poll::Ready(None),
+                _ if position >= self.end || state.is_whole => Poll::Ready(None),
                 Some(End::Broken) => Poll::Ready(Some(Err(http1::Error::Truncated.into()))),
                 Some(_) => Poll::Ready(None),
                 None => {
@@ -199,14 +212,18 @@ pub(crate) struct Filler {
 impl Filler {
     /// Reads the body and gives it as it is to be stored, or `None` as soon as there is no room for it.
     ///
-    /// The last bytes are held back until [`Filler::finish`], so that whoever has them finds the entry stored.
+    /// The last bytes are held back until [`Filler::finish`], so that whoever has them finds the entry stored. A slow disk
+    /// ends that early.
     pub async fn gather(&mut self) -> Result<Option<Content>, Fault> {
-        let mut spool = self.files.clone().map(Spool::new);
+        let mut spool = self.files.clone().map(|files| Spool::new(files, self.fill.expected));
         loop {
             let ended = !self.receive().await?;
+            if !ended && Some(self.fill.state.lock().received()) == self.fill.expected {
+                continue;
+            }
             let (received, buffered, filed, tight) = {
                 let mut state = self.fill.state.lock();
-                if !ended && Some(state.received()) != self.fill.expected {
+                if !ended {
                     state.publish();
                 }
                 (state.received(), state.tail.len(), state.filed, state.charge.budget().is_tight())
@@ -215,11 +232,13 @@ impl Filler {
                 && (ended || tight || buffered >= BATCH)
                 && let Some(open) = spool.take()
             {
-                match self.write_out(open).await {
-                    Some(open) if ended => return Ok(event_loop::off_loop(|| open.finish()).await.ok()),
-                    Some(open) => spool = Some(open),
-                    None if filed > 0 => return Ok(None),
-                    None => {}
+                if !ended {
+                    spool = self.write_out(open, WRITE_PATIENCE, Ok).await;
+                } else if let Some(content) = self.write_last(open).await {
+                    return Ok(Some(content));
+                }
+                if spool.is_none() && filed > 0 {
+                    return Ok(None);
                 }
             }
             let allowed = if tight { MAX_IN_MEMORY } else { self.max_in_memory };
@@ -259,16 +278,40 @@ impl Filler {
         Ok(true)
     }
 
-    /// Moves the buffer to the file. The spool has told the log if that fails.
-    async fn write_out(&self, mut spool: Spool) -> Option<Spool> {
-        let batch = self.fill.state.lock().tail.clone();
+    async fn write_last(&self, spool: Spool) -> Option<Content> {
+        let mut writing = pin!(self.write_out(spool, SYNC_PATIENCE, Spool::finish));
+        if let Ok(content) = tokio::time::timeout(HOLD_BACK, &mut writing).await {
+            return content;
+        }
+        {
+            let mut state = self.fill.state.lock();
+            state.is_whole = true;
+            state.publish();
+        }
+        writing.await
+    }
+
+    /// Moves the buffer to the file, and gives what `then` makes of the spool. The log has been told if that fails.
+    async fn write_out<T: Send + 'static>(
+        &self,
+        mut spool: Spool,
+        patience: Duration,
+        then: fn(Spool) -> io::Result<T>,
+    ) -> Option<T> {
+        let (batch, files) = (self.fill.state.lock().tail.clone(), self.files.as_ref()?);
         let _copy = event_loop::charge(batch.len());
-        let spool = event_loop::off_loop(move || spool.append(&batch).map(|()| spool)).await.ok()?;
+        let patience = if spool.file().is_none() { FIRST_WRITE_PATIENCE } else { patience };
+        let write = move || {
+            spool.append(&batch)?;
+            Ok((spool.file(), then(spool)?))
+        };
+        let written = Lane::Writing.run_unless_stalled(patience, write).await;
+        let (file, outcome) = files.report(written).ok()?;
         let mut state = self.fill.state.lock();
-        (state.file, state.filed) = (spool.file(), state.received());
+        (state.file, state.filed) = (file, state.received());
         let filed = state.filed;
         state.drop_tail_before(filed);
-        Some(spool)
+        Some(outcome)
     }
 
     /// Moves the window up to the slowest reader. False if none is left.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use forecourt_runtime::event_loop;
+use forecourt_runtime::Lane;
 
+use crate::disk::READ_PATIENCE;
 use crate::policy::Query;
 use crate::{Cache, Entry, Reason};
 
@@ -23,7 +24,10 @@ impl Cache {
         let (cache, key, in_memory) = (self.clone(), query.key.clone(), self.memory.peek(query.key.hash()));
         let is_only_on_disk = in_memory.is_none();
         let variants = match in_memory {
-            None => event_loop::off_loop(move || Ok(cache.load(&key))).await.unwrap_or_default(),
+            None => {
+                let load = move || Ok(cache.load(&key));
+                Lane::Reading.run_unless_stalled(READ_PATIENCE, load).await.unwrap_or_default()
+            }
             found => found,
         };
         let (copies, now) =

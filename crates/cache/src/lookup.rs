@@ -7,6 +7,7 @@ use std::time::Duration;
 use forecourt_wire::{ResponseHead, Timestamp};
 use rustix::io::Errno;
 
+use crate::clock_steps::is_in_future;
 use crate::entry::Mark;
 use crate::flight::{Flight, Flights, Outcome};
 use crate::policy::{self, Arrival, Query, Shareable, Vary};
@@ -58,6 +59,16 @@ pub enum Waited {
     LookAgain,
 }
 
+impl Lookup {
+    /// The stored copy whose body may be sent.
+    fn entry(&self) -> Option<&Arc<Entry>> {
+        match self {
+            Self::Fresh(entry) | Self::Stale { entry, .. } => Some(entry),
+            Self::Wait { miss, .. } | Self::Fetch { miss, .. } => miss.stale.as_ref(),
+        }
+    }
+}
+
 impl Cache {
     /// A fresh, whole response from memory. It takes no exclusive lock and allocates nothing.
     #[inline]
@@ -65,7 +76,7 @@ impl Cache {
         let is_usable = |entry: &Entry| !self.doubts(entry, now) && self.may_use(entry, query);
         let entry = self.memory.get(query.key.hash())?.into_first(is_usable)?;
         let lifetime = entry.lifetime();
-        if !lifetime.is_fresh(now) || query.rejects(&lifetime, now) {
+        if !lifetime.is_fresh(now) || query.rejects(&lifetime, now) || is_in_future(self.latest.get(), now) {
             return None;
         }
         entry.note_use();
@@ -73,16 +84,34 @@ impl Cache {
     }
 
     pub async fn lookup(self: &Arc<Self>, query: &Query<'_>, role: Role) -> Lookup {
-        let lookup = self.hit_with_body(query).map_or_else(|| self.decide(query, role), Lookup::Fresh);
-        if let Lookup::Fetch { permit, miss } = &lookup
-            && miss.reason == Reason::NotCached
-            && !permit.expects_unshared()
-            && permit.load_from_disk().await
-        {
-            drop(lookup);
-            return self.decide(query, role);
+        self.watch_clock();
+        let (mut trouble, mut may_load) = (None, true);
+        loop {
+            let hit = trouble.is_none().then(|| self.hit(query, self.clock.now())).flatten();
+            let lookup = hit.map_or_else(|| self.decide(query, role, trouble), Lookup::Fresh);
+            if let Some(entry) = lookup.entry() {
+                match entry.content().prepare().await {
+                    Err(error) if error.kind() == ErrorKind::TimedOut => trouble = Some(Reason::DiskStalled),
+                    Err(error) if is_damage(&error) => {
+                        self.discard_damaged(entry, &error);
+                        trouble = Some(Reason::Damaged);
+                    }
+                    _ => return lookup,
+                }
+            } else if let Lookup::Fetch { permit, miss } = &lookup
+                && miss.reason == Reason::NotCached
+                && !permit.expects_unshared()
+                && std::mem::take(&mut may_load)
+            {
+                match permit.load_from_disk().await {
+                    Ok(true) => {}
+                    Ok(false) => return lookup,
+                    Err(_) => trouble = Some(Reason::DiskStalled),
+                }
+            } else {
+                return lookup;
+            }
         }
-        lookup
     }
 
     /// [`policy::admit`], and whether the response has room.
@@ -125,10 +154,6 @@ impl Cache {
         !self.rules_out(entry, now) && self.ledger.spares(entry) && entry.lifetime().covers_outage(now)
     }
 
-    fn hit_with_body(&self, query: &Query) -> Option<Arc<Entry>> {
-        self.hit(query, self.clock.now()).filter(|entry| damage(entry).is_none())
-    }
-
     #[inline]
     pub(crate) fn may_use(&self, entry: &Entry, query: &Query) -> bool {
         self.follows_policy(entry, query)
@@ -137,59 +162,49 @@ impl Cache {
             && self.ledger.spares(entry)
     }
 
-    fn decide(self: &Arc<Self>, query: &Query, role: Role) -> Lookup {
+    /// `trouble` is what went wrong with a stored copy's file. It touches no disk.
+    fn decide(self: &Arc<Self>, query: &Query, role: Role, trouble: Option<Reason>) -> Lookup {
         let now = self.clock.now();
-        let mut is_damaged = false;
-        loop {
-            // With this lock held, a response is either stored or in flight, never between the two.
-            let mut flights = self.flights.lock();
-            let variants = self.memory.peek(query.key.hash());
-            let stored = variants.as_ref().map_or(&[][..], |variants| variants.entries());
-            let arriving = flights.of(&query.key).filter_map(|flight| flight.shared());
-            let known: smallvec::SmallVec<[Arc<Entry>; 2]> = arriving.chain(stored).cloned().collect();
-            let found = known.iter().find_map(|entry| {
-                let is_doubted = self.doubts(entry, now);
-                (self.may_use(entry, query) && entry.is_still_for(query, now)).then_some((entry, is_doubted))
-            });
-            let is_doubted = found.is_some_and(|(_, is_doubted)| is_doubted);
-            let entry =
-                found.map(|(entry, _)| entry).filter(|entry| !is_doubted || self.covers_outage(entry));
-            if let Some(entry) = entry
-                && let Some(error) = damage(entry)
-            {
-                drop(flights);
-                self.discard_damaged(entry, &error);
-                is_damaged = true;
-                continue;
-            }
-            let selector = known.first().map_or(Vary(b""), |entry| entry.vary()).selector(query);
-            let underway = joinable(&flights, query, &selector);
-            if let Some(lookup) =
-                entry.and_then(|entry| use_as_it_is(entry, query, role, underway.is_some(), is_doubted, now))
-            {
-                return lookup;
-            }
-            let reason = match (is_damaged, is_doubted) {
-                (true, _) => Reason::Damaged,
-                (_, true) => Reason::CutOff,
-                _ => self.why_not(entry, &known, query, now),
-            };
-            // Only a whole body can be confirmed by a 304.
-            let stale = entry.filter(|entry| !matches!(entry.content(), Content::Filling(_))).cloned();
-            let miss = Miss { reason, stale };
-            let hint = hint_hash(query, &selector);
-            let expects_unshared = self.uncacheable.contains(hint, now);
-            let is_joinable = !expects_unshared && !query.forbids_storing();
-            let may_wait = is_joinable && role != Role::Impatient && reason != Reason::Requested;
-            if let Some(flight) = underway.filter(|_| may_wait) {
-                return Lookup::Wait { flight, miss };
-            }
-            let flight = Arc::new(Flight::new(query, &selector, self.ledger.sequence(), is_joinable));
-            flights.add(flight.clone());
-            let permit =
-                FetchPermit::new(self.clone(), flight, miss.stale.clone(), hint, expects_unshared, now);
-            return Lookup::Fetch { permit, miss };
+        // With this lock held, a response is either stored or in flight, never between the two.
+        let mut flights = self.flights.lock();
+        let variants = self.memory.peek(query.key.hash());
+        let stored = variants.as_ref().map_or(&[][..], |variants| variants.entries());
+        let arriving = flights.of(&query.key).filter_map(|flight| flight.shared());
+        let known: smallvec::SmallVec<[Arc<Entry>; 2]> = arriving.chain(stored).cloned().collect();
+        let found = known.iter().find_map(|entry| {
+            let is_doubted = self.doubts(entry, now);
+            let is_stuck = trouble == Some(Reason::DiskStalled) && entry.content().file().is_some();
+            (!is_stuck && self.may_use(entry, query) && entry.is_still_for(query, now))
+                .then_some((entry, is_doubted))
+        });
+        let is_doubted = found.is_some_and(|(_, is_doubted)| is_doubted);
+        let entry = found.map(|(entry, _)| entry).filter(|entry| !is_doubted || self.covers_outage(entry));
+        let selector = known.first().map_or(Vary(b""), |entry| entry.vary()).selector(query);
+        let underway = joinable(&flights, query, &selector);
+        if let Some(lookup) =
+            entry.and_then(|entry| use_as_it_is(entry, query, role, underway.is_some(), is_doubted, now))
+        {
+            return lookup;
         }
+        let reason = match (trouble, is_doubted) {
+            (Some(trouble), _) => trouble,
+            (_, true) => Reason::CutOff,
+            _ => self.why_not(entry, &known, query, now),
+        };
+        // Only a whole body can be confirmed by a 304.
+        let stale = entry.filter(|entry| !matches!(entry.content(), Content::Filling(_))).cloned();
+        let miss = Miss { reason, stale };
+        let hint = hint_hash(query, &selector);
+        let expects_unshared = self.uncacheable.contains(hint, now);
+        let is_joinable = !expects_unshared && !query.forbids_storing();
+        let may_wait = is_joinable && role != Role::Impatient && reason != Reason::Requested;
+        if let Some(flight) = underway.filter(|_| may_wait) {
+            return Lookup::Wait { flight, miss };
+        }
+        let flight = Arc::new(Flight::new(query, &selector, self.ledger.sequence(), is_joinable));
+        flights.add(flight.clone());
+        let permit = FetchPermit::new(self.clone(), flight, miss.stale.clone(), hint, expects_unshared, now);
+        Lookup::Fetch { permit, miss }
     }
 
     pub(crate) fn why_not(
@@ -225,10 +240,9 @@ fn hint_hash(query: &Query, selector: &[u8]) -> u64 {
 }
 
 /// Running out of descriptors says nothing about the file.
-fn damage(entry: &Entry) -> Option<std::io::Error> {
-    let error = entry.content().file()?.open().err()?;
-    let is_ours = matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
-    (!is_ours && error.kind() != ErrorKind::OutOfMemory).then_some(error)
+fn is_damage(error: &std::io::Error) -> bool {
+    let is_ours = matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE));
+    !is_ours && error.kind() != ErrorKind::OutOfMemory
 }
 
 /// The answer, if the origin need not be waited for.
@@ -249,7 +263,7 @@ fn use_as_it_is(
         return Some(Lookup::Fresh(entry.clone()));
     }
     let has_failed = entry.failed_at().is_some();
-    let must_pause = entry.failed_at().is_some_and(|at| now < at + RETRY_PAUSE);
+    let must_pause = entry.failed_at().is_some_and(|at| now < at + RETRY_PAUSE && !is_in_future(at, now));
     let reason = if role == Role::Refresher {
         return None;
     } else if lifetime.is_in_grace(now) && !is_doubted {

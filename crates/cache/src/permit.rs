@@ -1,16 +1,19 @@
 //! The right to fetch something for the cache, and the ways in which that ends.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forecourt_runtime::{Body, Fault, Spooler, event_loop};
+use forecourt_runtime::{Body, Fault, Lane, Spooler};
 use forecourt_wire::{ResponseHead, Status, Timestamp};
 
 use crate::content::MAX_IN_MEMORY;
+use crate::disk::READ_PATIENCE;
 use crate::fill::{Fill, Filler};
 use crate::flight::{Flight, Outcome};
 use crate::memory::Variants;
 use crate::policy::{self, Query, Shareable, Visitor};
+use crate::room::Room;
 use crate::{Cache, Content, Entry, Reason};
 
 /// A visitor does not wait this long for a second failure.
@@ -19,9 +22,11 @@ const SLOW_FAILURE: Duration = Duration::from_secs(2);
 /// However it is dropped, by a panic or a cancellation too, its waiters are released.
 #[must_use]
 pub struct FetchPermit {
-    cache: Arc<Cache>,
-    flight: Arc<Flight>,
-    stale: Option<Arc<Entry>>,
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) flight: Arc<Flight>,
+    pub(crate) stale: Option<Arc<Entry>>,
+    /// Set once its body is known to be large.
+    pub(crate) room: Option<Room>,
     /// What this URL is known by among the uncacheable ones.
     hint: u64,
     expects_unshared: bool,
@@ -38,7 +43,7 @@ impl FetchPermit {
         expects_unshared: bool,
         asked: Timestamp,
     ) -> Self {
-        Self { cache, flight, stale, hint, expects_unshared, asked, spooler: None }
+        Self { cache, flight, stale, room: None, hint, expects_unshared, asked, spooler: None }
     }
 
     /// The last answer for this URL could not be shared, so nobody waits for this one.
@@ -110,6 +115,7 @@ impl FetchPermit {
         let now = self.cache.clock.now();
         if policy::is_definite(status) && !query.forbids_storing() {
             self.cache.uncacheable.insert(self.hint, now);
+            self.forget_large_body();
             // That a logged-in visitor gets a private page says nothing about the anonymous one.
             let is_gone = matches!(status.0, 404 | 410);
             let is_about = |stale: &&Arc<Entry>| {
@@ -135,27 +141,25 @@ impl FetchPermit {
         self.flight.settle(Outcome::Failed(reason));
     }
 
-    /// Brings this URL's variants from disk into memory. False if there are none.
-    pub(crate) async fn load_from_disk(&self) -> bool {
-        let (cache, flight) = (self.cache.clone(), self.flight.clone());
-        if cache.disk.is_none() {
-            return false;
+    /// Brings this URL's variants from disk into memory. False if there are none, and an error if the disk has stalled.
+    pub(crate) async fn load_from_disk(&self) -> io::Result<bool> {
+        let (cache, flight, hash) = (self.cache.clone(), self.flight.clone(), self.flight.key.hash());
+        if !cache.disk.as_ref().is_some_and(|disk| disk.may_have(hash)) {
+            return Ok(false);
         }
-        let load = move || {
-            let variants = cache.load(&flight.key);
-            let _flights = cache.flights.lock();
-            let (hash, found) = (flight.key.hash(), variants.is_some());
-            if found && !flight.is_spoiled() && cache.memory.peek(hash).is_none() {
-                cache.memory.set(hash, variants);
-            }
-            Ok(found)
-        };
-        event_loop::off_loop(load).await.unwrap_or(false)
+        let load = move || Ok(cache.load(&flight.key));
+        let variants = Box::pin(Lane::Reading.run_unless_stalled(READ_PATIENCE, load)).await?;
+        let (_flights, found) = (self.cache.flights.lock(), variants.is_some());
+        if found && !self.flight.is_spoiled() && self.cache.memory.peek(hash).is_none() {
+            self.cache.memory.set(hash, variants);
+        }
+        Ok(found)
     }
 
-    async fn fill(self, mut filler: Filler, entry: Arc<Entry>, replaced: Vec<Arc<Entry>>) {
+    async fn fill(mut self, mut filler: Filler, entry: Arc<Entry>, replaced: Vec<Arc<Entry>>) {
         let outcome = match filler.gather().await {
             Ok(Some(content)) => {
+                self.note_length(content.length().unwrap_or(0), entry.origin_serves_ranges());
                 self.store(&Arc::new(entry.completed(content.clone())), &replaced);
                 // Out of the table first, so that the next request finds the stored entry and not this one.
                 drop(self);
@@ -168,7 +172,11 @@ impl FetchPermit {
                 if let Some(spooler) = &self.spooler {
                     filler.body = spooler.read_ahead(std::mem::replace(&mut filler.body, Body::empty()));
                 }
-                filler.pass_on().await
+                let fill = filler.fill.clone();
+                self.give_up_room();
+                let outcome = filler.pass_on().await;
+                self.note_length(fill.progress(), entry.origin_serves_ranges());
+                outcome
             }
             Err(fault) => {
                 self.cache.flights.lock().remove(&self.flight);

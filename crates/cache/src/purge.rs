@@ -87,6 +87,12 @@ impl Subject {
     }
 }
 
+impl Pattern {
+    pub(crate) fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
 impl TryFrom<String> for Pattern {
     type Error = String;
 

@@ -38,6 +38,7 @@ reasons! {
     CutOff = "cut-off", "The stored copy may have been purged on another front, and this one has not been able to find out.";
     RuleChanged = "rule-changed", "The stored copy was admitted under other cache settings.";
     Damaged = "damaged", "The stored copy's file was missing or had been changed.";
+    DiskStalled = "disk-stalled", "The disk did not give the stored copy within two seconds.";
     Requested = "requested", "The request's `Cache-Control` asked for a newer copy.";
     Grace = "grace", "A stale copy was served at once, while it is refreshed.";
     Outage = "outage", "A stale copy was served at once, because the origin has just failed.";
@@ -68,6 +69,7 @@ reasons! {
     Status = "status", "Responses with this status are not stored, or only when the origin gives a lifetime.";
     Stream = "stream", "The response is a stream of events.";
     TooLarge = "too-large", "The body is larger than the cache can hold.";
+    NoRoom = "no-room", "The body is large, and has not been asked for often enough to get room on the disk.";
     TooManyTags = "too-many-tags", "The response's tags take more than 256 kB.";
 
     OriginUnreachable = "origin-unreachable", "No server of the pool took the connection.";
@@ -167,9 +169,12 @@ impl Forward {
         match self.because {
             Reason::NotCached => "uri-miss",
             Reason::OtherVariant => "vary-miss",
-            Reason::Personal | Reason::Purged | Reason::CutOff | Reason::RuleChanged | Reason::Damaged => {
-                "miss"
-            }
+            Reason::Personal
+            | Reason::Purged
+            | Reason::CutOff
+            | Reason::RuleChanged
+            | Reason::Damaged
+            | Reason::DiskStalled => "miss",
             Reason::Expired | Reason::SoftPurged => "stale",
             Reason::Requested => "request",
             Reason::Method => "method",

@@ -4,23 +4,29 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
-use forecourt_runtime::{Log, event_loop};
-use forecourt_wire::{Clock, Status, name};
+use forecourt_runtime::{Lane, Log};
+use forecourt_wire::{Clock, Status, Timestamp, name};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::clock_steps::LatestTime;
 use crate::disk::{Disk, Files};
 use crate::entry::Mark;
 use crate::flight::Flights;
-use crate::ledger::Ledger;
+use crate::ledger::{Added, Ledger};
 use crate::memory::{MAX_VARIANTS, Memory, Variants};
 use crate::trust::Trust;
 use crate::uncacheable::Uncacheable;
 use crate::{Entry, Key, OriginCookies, Purge};
 
+/// After waiting this long for the disk, a purge is answered as not durable.
+const PURGE_PATIENCE: Duration = Duration::from_secs(10);
+
 pub struct Cache {
     pub(crate) clock: Clock,
+    pub(crate) latest: LatestTime,
     pub(crate) log: Log,
     pub(crate) memory: Memory,
     pub(crate) disk: Option<Disk>,
@@ -34,6 +40,8 @@ pub struct Cache {
     pub(crate) cookies: OriginCookies,
     /// The digests of the sites for which the stamps of version 0.1 count.
     pub(crate) legacy_sites: OnceLock<foldhash::HashSet<u64>>,
+    /// How many purges were widened, and when the last was.
+    widened: Mutex<(u64, Option<Timestamp>)>,
     /// Set if a cache from an earlier run lies on disk and could not be removed.
     leftover: Option<io::Error>,
 }
@@ -62,10 +70,24 @@ pub struct Usage {
     pub disk_fault: Option<String>,
     /// Purges that are in effect, and that the sweeper has yet to retire.
     pub purges_pending: u64,
+    /// Purges that took a whole site with them, because there was no room to note them.
+    #[serde(default)]
+    pub purges_widened: u64,
+    /// In milliseconds since 1970.
+    #[serde(default)]
+    pub last_widened: Option<Timestamp>,
     /// Fetches under way that may store something.
     pub fetching: u64,
     /// Requests that wait for one of those.
     pub waiting: u64,
+}
+
+/// What a purge has covered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    AsAsked,
+    /// A whole site, or every site.
+    Widened,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -83,10 +105,12 @@ impl Cache {
             (Some(disk), ledger, None)
         };
         let (memory, uncacheable) = (Memory::new(limits.entries), Uncacheable::new());
-        let (trust, flights, to_refresh, legacy_sites) = Default::default();
+        let (trust, flights, to_refresh, legacy_sites, widened) = Default::default();
+        let latest = LatestTime::new(disk.as_ref().map(Disk::last_time).unwrap_or_default());
         let cookies = OriginCookies::new(log.clone());
-        Arc::new(Self {
+        let cache = Self {
             clock,
+            latest,
             log,
             memory,
             disk,
@@ -97,8 +121,11 @@ impl Cache {
             to_refresh,
             cookies,
             legacy_sites,
+            widened,
             leftover,
-        })
+        };
+        cache.watch_clock();
+        Arc::new(cache)
     }
 
     pub fn cookies(&self) -> &OriginCookies {
@@ -109,18 +136,40 @@ impl Cache {
     pub fn purge(
         self: &Arc<Self>,
         purges: Vec<Purge>,
-    ) -> impl Future<Output = Result<(), NotDurable>> + use<> {
+    ) -> impl Future<Output = Result<Reach, NotDurable>> + use<> {
         purges.iter().for_each(|purge| self.cookies.take_notice(purge));
-        let (cache, sequence) = (self.clone(), self.ledger.add(purges, self.clock.now()));
+        let (cache, (sequence, reach)) = (self.clone(), self.add_purges(purges));
         async move {
             if cache.disk.is_none() {
-                return cache.leftover.as_ref().map_or(Ok(()), |error| Err(NotDurable(error.to_string())));
+                return cache.leftover.as_ref().map_or(Ok(reach), |error| Err(NotDurable(error.to_string())));
             }
             let record = move || {
                 cache.disk.as_ref().map_or(Ok(()), |disk| disk.record_purges(&cache.ledger, sequence))
             };
-            event_loop::off_loop(record).await.map_err(|error| NotDurable(error.to_string()))
+            match tokio::time::timeout(PURGE_PATIENCE, Lane::Writing.run(record)).await {
+                Ok(outcome) => outcome.map(|()| reach).map_err(|error| NotDurable(error.to_string())),
+                Err(_) => Err(NotDurable("the disk does not answer".into())),
+            }
         }
+    }
+
+    /// Puts purges into effect, and gives the number of the last. The writer takes them to the disk.
+    pub(crate) fn add_purges(&self, purges: Vec<Purge>) -> (u64, Reach) {
+        let Added { sequence, widened } = self.ledger.add(purges, self.clock.now());
+        for purge in &widened {
+            self.note_widened(
+                purge.host.as_deref().unwrap_or("every site"),
+                "too many purges were waiting to be swept",
+            );
+        }
+        (sequence, if widened.is_empty() { Reach::AsAsked } else { Reach::Widened })
+    }
+
+    /// Tells the log and `doctor` that a purge has covered more than it named.
+    pub fn note_widened(&self, place: &str, cause: &str) {
+        self.log.warn(format_args!("a purge was widened to all of {place}, because {cause}"));
+        let mut widened = self.widened.lock();
+        *widened = (widened.0 + 1, Some(self.clock.now()));
     }
 
     /// Forgets a URL that has been written to (RFC 9111 §4.4). Unlike a purge, it does not wait for the disk.
@@ -173,6 +222,7 @@ impl Cache {
             .lock()
             .all()
             .fold((0, 0), |(count, waiters), flight| (count + 1, waiters + u64::from(flight.waiters())));
+        let (purges_widened, last_widened) = *self.widened.lock();
         Usage {
             entries,
             bytes,
@@ -182,6 +232,8 @@ impl Cache {
             max_disk_bytes,
             disk_fault,
             purges_pending,
+            purges_widened,
+            last_widened,
             fetching,
             waiting,
         }

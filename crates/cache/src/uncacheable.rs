@@ -19,7 +19,9 @@ impl Uncacheable {
 
     pub fn contains(&self, hash: u64, now: Timestamp) -> bool {
         let slot = self.slot(hash).load(Relaxed);
-        slot >> 32 == hash >> 32 && u64::from(slot as u32) > now.0 / 1000
+        // More time than it was given means that the clock has been set back.
+        let seconds_left = u64::from(slot as u32).saturating_sub(now.0 / 1000);
+        slot >> 32 == hash >> 32 && (1..=SECONDS + 1).contains(&seconds_left)
     }
 
     pub fn insert(&self, hash: u64, now: Timestamp) {

@@ -17,7 +17,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// Even without purges, to drop what has expired for good.
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
-/// The sweeper rests this many times as long as it worked.
+/// The sweeper rests this many times as long as it worked, unless the ledger is filling up.
 const REST: u32 = 20;
 const MAX_TO_REFRESH: usize = 1000;
 
@@ -57,6 +57,7 @@ impl Drop for Upkeep {
             let _ = thread.join();
         }
         self.cache.flush();
+        self.cache.disk.iter().for_each(|disk| disk.note_time(self.cache.latest.get()));
     }
 }
 
@@ -71,14 +72,27 @@ fn keep_writing(cache: &Cache, should_stop: &dyn Fn() -> bool) {
 }
 
 fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
-    cache.disk.iter().for_each(|disk| disk.remove_orphans(should_stop));
-    let (mut last_sweep, mut rest) = (Instant::now(), Duration::ZERO);
+    if let Some(disk) = &cache.disk {
+        disk.survey_if_due(should_stop);
+        disk.remove_orphans(should_stop);
+    }
+    let (mut last_sweep, mut rest, mut next_claim) = (Instant::now(), Duration::ZERO, Instant::now());
     loop {
         thread::park_timeout(LOOK_EVERY);
         if should_stop() {
             return;
         }
-        if last_sweep.elapsed() >= if cache.ledger.len() > 0 { rest } else { SWEEP_EVERY } {
+        if let Some(disk) = &cache.disk {
+            disk.survey_if_due(should_stop);
+            let start = Instant::now();
+            if start >= next_claim {
+                // The log has been told of a failure.
+                let _ = disk.settle_claim(cache, should_stop);
+                next_claim = start + start.elapsed() * REST;
+            }
+        }
+        let is_due = last_sweep.elapsed() >= if cache.ledger.len() > 0 { rest } else { SWEEP_EVERY };
+        if is_due || cache.ledger.is_crowded() {
             let start = Instant::now();
             cache.sweep(should_stop);
             (last_sweep, rest) = (Instant::now(), start.elapsed() * REST);
@@ -89,18 +103,20 @@ fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
 impl Cache {
     /// Takes what is queued to the disk. False if that failed, in which case the log says why.
     pub fn flush(&self) -> bool {
+        self.watch_clock();
         self.cookies.save();
         self.disk.as_ref().is_none_or(|disk| disk.flush(self).is_ok())
     }
 
     /// Applies the purges so far to everything stored, and retires them.
     pub fn sweep(&self, should_stop: &dyn Fn() -> bool) {
-        let mut through = self.ledger.sequence();
-        // A fetch that is under way still needs the purges since it began.
+        let (overdue, mut through) = (self.ledger.overdue(), self.ledger.sequence());
+        // A fetch that is under way still needs the purges since it began. If those crowd the ledger, they are retired all
+        // the same, and its answer is not stored.
         for flight in self.flights.lock().all() {
             match flight.shared() {
                 Some(entry) => drop(self.ledger.spares(entry)),
-                None => through = through.min(flight.began),
+                None => through = through.min(flight.began.max(overdue)),
             }
         }
         self.sweep_memory(should_stop);

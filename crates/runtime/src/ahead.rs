@@ -8,15 +8,18 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::Stream;
 use tokio::task::JoinHandle;
 
-use crate::{Body, Charge, Fault, FileSlice, Piece, Spooler, event_loop};
+use crate::{Body, Charge, Fault, FileSlice, Lane, Piece, Spooler, event_loop};
 
 const MAX_IN_MEMORY: usize = 256 << 10;
 const MAX_ON_DISK: u64 = 1 << 30;
+/// After a write that takes longer, the rest goes at the client's pace.
+const DISK_PATIENCE: Duration = Duration::from_secs(2);
 /// What a piece takes besides its bytes.
 const PIECE_COST: usize = 64;
 
@@ -136,7 +139,7 @@ impl Pump {
         }
         self.backlog.borrow_mut().space.set(range.end as usize);
         let (spooler, file) = (self.spooler.clone(), self.file.clone());
-        match event_loop::off_loop(move || spooler.append(file, &bytes)).await {
+        match Lane::Writing.run_unless_stalled(DISK_PATIENCE, move || spooler.append(file, &bytes)).await {
             Ok(file) => {
                 (self.file, self.filed) = (Some(file.clone()), range.end);
                 Some(FileSlice { file, range })

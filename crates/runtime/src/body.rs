@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use rustix::io::ReadWriteFlags;
+use rustix::io::{Errno, ReadWriteFlags};
 
-use crate::{Fault, event_loop, within};
+use crate::{Fault, Lane, event_loop, within};
 
 /// How much of a file is brought into memory at a time.
 const READ_SIZE: u64 = 64 << 10;
@@ -52,6 +52,22 @@ impl FileSlice {
             ReadWriteFlags::NOWAIT,
         );
         (count == Ok(bytes.len())).then(|| bytes.into())
+    }
+
+    /// Whether sending it would wait for the disk, as far as its first and last byte tell.
+    pub fn needs_disk(&self) -> bool {
+        let is_absent = |at| {
+            let flags = ReadWriteFlags::NOWAIT;
+            rustix::io::preadv2(&*self.file, &mut [IoSliceMut::new(&mut [0])], at, flags) == Err(Errno::AGAIN)
+        };
+        !self.is_empty() && (is_absent(self.range.start) || is_absent(self.range.end - 1))
+    }
+
+    /// Takes up to so many bytes off its front.
+    pub(crate) fn take_front(&mut self, length: u64) -> Self {
+        let range = self.range.start..self.range.end.min(self.range.start + length);
+        self.range.start = range.end;
+        Self { file: self.file.clone(), range }
     }
 }
 
@@ -197,14 +213,13 @@ impl Body {
 
     /// Like [`Body::piece`], for readers that need the bytes themselves.
     pub async fn bytes(&mut self) -> Result<Option<Bytes>, Fault> {
-        let FileSlice { file, range } = match self.piece().await? {
+        let mut rest = match self.piece().await? {
             None => return Ok(None),
             Some(Piece::Bytes(bytes)) => return Ok(Some(bytes)),
             Some(Piece::File(slice)) => slice,
         };
-        let end = range.end.min(range.start + READ_SIZE);
-        self.put_back(Piece::File(FileSlice { file: file.clone(), range: end..range.end }));
-        let slice = FileSlice { file, range: range.start..end };
+        let slice = rest.take_front(READ_SIZE);
+        self.put_back(Piece::File(rest));
         if let Some(bytes) = slice.read_if_cached() {
             return Ok(Some(bytes));
         }
@@ -212,7 +227,25 @@ impl Body {
             let mut bytes = vec![0; slice.len() as usize];
             slice.file.read_exact_at(&mut bytes, slice.range.start).map(|()| bytes)
         };
-        Ok(Some(event_loop::off_loop(read).await?.into()))
+        Ok(Some(Lane::Reading.run(read).await?.into()))
+    }
+
+    /// A part that lies within it. What comes before is read and dropped, and what comes after is never read.
+    pub fn part(self, range: Range<u64>) -> Self {
+        let Range { start, end } = range;
+        let next = move |(mut body, mut position): (Self, u64)| async move {
+            while position < end {
+                let bytes = body.bytes().await?.ok_or(forecourt_wire::http1::Error::Truncated)?;
+                let offset = |at: u64| at.saturating_sub(position).min(bytes.len() as u64) as usize;
+                let wanted = bytes.slice(offset(start)..offset(end));
+                position += bytes.len() as u64;
+                if !wanted.is_empty() {
+                    return Ok(Some((Piece::Bytes(wanted), (body, position))));
+                }
+            }
+            Ok(None)
+        };
+        Self::new(Some(end - start), futures_util::stream::try_unfold((self, 0), next))
     }
 
     /// Undoes the last [`Body::piece`].

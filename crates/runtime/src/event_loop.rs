@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use forecourt_wire::Clock;
 
-use crate::{Budget, Charge, heartbeat, timer};
+use crate::{Budget, Charge, Lane, heartbeat, lane, timer};
 
 /// How often timers are looked at, and so how late one may fire.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -26,7 +26,7 @@ pub fn run<T>(clock: Clock, main: impl Future<Output = T>) -> io::Result<T> {
     WINDING_DOWN.set(false);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(4)
+        .max_blocking_threads(lane::THREADS)
         .thread_name("blocking")
         .build_local(Default::default())?;
     runtime.spawn_local(async {
@@ -93,9 +93,9 @@ pub async fn stopping() {
         .await;
 }
 
-/// Runs work that may block on a thread of its own.
+/// Runs work that may block on a thread of its own, in [`Lane::General`].
 pub async fn off_loop<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
+    Lane::General.run(work).await
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::{Body, Budget, Charge, Fault, FileSlice, Log, Piece, event_loop};
+use crate::{Body, Budget, Charge, Fault, FileSlice, Lane, Log, Piece, event_loop};
 
 const MAX_IN_MEMORY: usize = 64 << 10;
 /// The file system keeps this much free, for the application and its database.
@@ -42,7 +42,7 @@ impl Spooler {
                 length += buffer.len();
                 space.set(length);
                 let (spooler, batch, open) = (self.clone(), std::mem::take(&mut buffer), file.take());
-                let appended = event_loop::off_loop(move || spooler.append(open, &batch)).await;
+                let appended = Lane::Writing.run(move || spooler.append(open, &batch)).await;
                 let appended = appended.inspect_err(|error| self.report("an upload", error));
                 file = Some(appended.map_err(|_| Fault::OutOfMemory)?);
                 memory.set(0);

@@ -14,6 +14,8 @@ use crate::{Body, Charge, Fault, FileSlice, Piece, Socket, Timer, event_loop};
 const GATHER: usize = 8 << 10;
 /// What rustls has taken, and the piece of a file that it came from.
 const HELD_UNDER_TLS: usize = 128 << 10;
+/// How much of a file is sent after one look at whether the kernel has it in memory.
+const FILE_STEP: u64 = 1 << 20;
 
 pub struct Writer {
     socket: Socket,
@@ -139,9 +141,17 @@ impl Writer {
     ) -> Result<(), SendError> {
         let chunked = framing == Framing::Chunked;
         while let Some(mut piece) = poll_fn(|cx| self.poll_next_piece(cx, &mut body)).await? {
-            if matches!(piece, Piece::File(_)) && self.socket.is_encrypted() {
-                body.put_back(piece);
-                piece = Piece::Bytes(body.bytes().await.map_err(SendError::Source)?.unwrap_or_default());
+            if let Piece::File(whole) = piece {
+                let mut rest = whole.clone();
+                let front = rest.take_front(FILE_STEP);
+                // `sendfile` would keep the whole loop waiting for the disk.
+                piece = if self.socket.is_encrypted() || front.needs_disk() {
+                    body.put_back(Piece::File(whole));
+                    Piece::Bytes(body.bytes().await.map_err(SendError::Source)?.unwrap_or_default())
+                } else {
+                    body.put_back(Piece::File(rest));
+                    Piece::File(front)
+                };
             }
             let length = piece.len();
             if chunked {

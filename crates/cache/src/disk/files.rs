@@ -3,7 +3,6 @@
 //! A file is only ever appended to and unlinked. A socket goes on referring to the pages that `sendfile` was given, so
 //! writing over them would send one visitor another's page.
 
-use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -12,26 +11,25 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, UNIX_EPOCH};
 
-use foldhash::HashMap;
-use forecourt_runtime::{Log, Recheck};
+use forecourt_runtime::{Charge, Log};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::demand::Demand;
 use super::space::{Space, blocks};
 use crate::Content;
 
 /// A file up to this length has its checksum verified when it comes back into use. A longer one would keep its
 /// visitor waiting, so it is synced to disk before the index names it instead.
 const MAX_VERIFIED: u64 = 16 << 20;
-/// For each event loop.
-const MAX_OPEN: usize = 256;
 
 pub struct Files {
     folder: PathBuf,
     /// The upper half is chosen anew for each run.
     next_id: AtomicU64,
     pub(super) space: Space,
+    pub(crate) demand: Mutex<Demand>,
     /// Files that nothing refers to any more, and the space that they hold. Unlinking can take long, so it is not
     /// done on an event loop.
     unwanted: Mutex<Vec<(u64, u64)>>,
@@ -58,12 +56,21 @@ pub struct BodyFile {
 impl Files {
     pub(super) fn new(folder: PathBuf, space: Space, log: Log) -> Self {
         let next_id = (u64::from(fastrand::u32(1..1 << 31)) << 32).into();
-        Self { folder, next_id, space, unwanted: Mutex::default(), is_failing: false.into(), log }
+        let (demand, unwanted) = Default::default();
+        Self { folder, next_id, space, demand, unwanted, is_failing: false.into(), log }
     }
 
     /// One object may not take the place of everything else.
     pub(crate) fn max_length(&self) -> u64 {
         self.space.limit / 4 * 3
+    }
+
+    pub(crate) fn is_large(&self, length: u64) -> bool {
+        length > self.space.large
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.space.is_full()
     }
 
     pub(super) fn unlink(&self, id: u64) {
@@ -96,13 +103,13 @@ impl Files {
         let path = self.path(id);
         let create = || File::options().read(true).write(true).create_new(true).mode(0o600).open(&path);
         create()
-            .or_else(|_| fs::create_dir_all(path.parent().unwrap_or(&self.folder)).and_then(|()| create()))
+            .or_else(|_| super::create_folder(path.parent().unwrap_or(&self.folder)).and_then(|()| create()))
     }
 
-    /// Tells the log when writing starts to fail, not every time.
-    fn report<T>(&self, outcome: io::Result<T>) -> io::Result<T> {
+    /// Tells the log when writes start to fail or stall, not every time. A lack of room within `disk` is no failure.
+    pub(crate) fn report<T>(&self, outcome: io::Result<T>) -> io::Result<T> {
         match &outcome {
-            Err(error) if error.kind() == ErrorKind::FileTooLarge && error.raw_os_error().is_none() => {}
+            Err(error) if error.raw_os_error().is_none() && error.kind() != ErrorKind::TimedOut => {}
             Err(error) if !self.is_failing.swap(true, Relaxed) => {
                 self.log
                     .warn(format_args!("cannot store large responses in {}: {error}", self.folder.display()));
@@ -111,22 +118,6 @@ impl Files {
         }
         outcome
     }
-}
-
-thread_local! {
-    static OPEN: RefCell<HashMap<u64, OpenFile>> = RefCell::default();
-}
-
-struct OpenFile {
-    file: Arc<File>,
-    /// Since the last look for idle ones.
-    was_used: bool,
-    recheck: Recheck,
-}
-
-/// Closes this loop's files that were not used since the last call. An open file keeps its space after it is unlinked.
-pub fn close_idle_files() {
-    OPEN.with_borrow_mut(|open| open.retain(|_, open| std::mem::take(&mut open.was_used)));
 }
 
 impl BodyFile {
@@ -139,31 +130,18 @@ impl BodyFile {
         self.facts.length
     }
 
-    /// Fails unless the file is as it was written. That is checked here, before a head promises its length.
-    pub fn open(&self) -> io::Result<Arc<File>> {
-        OPEN.with_borrow_mut(|open| {
-            if let Some(OpenFile { file, was_used, recheck }) = open.get_mut(&self.facts.id) {
-                if recheck.is_due() {
-                    self.check(file).inspect_err(|_| recheck.reset())?;
-                }
-                *was_used = true;
-                return Ok(file.clone());
-            }
-            let file = Arc::new(File::open(self.files.path(self.facts.id))?);
-            self.check(&file)?;
-            if open.len() < MAX_OPEN {
-                open.insert(
-                    self.facts.id,
-                    OpenFile { file: file.clone(), was_used: true, recheck: Recheck::default() },
-                );
-            }
-            Ok(file)
-        })
+    #[inline]
+    pub fn is_large(&self) -> bool {
+        self.length() > self.files.space.large
+    }
+
+    pub(super) fn path(&self) -> PathBuf {
+        self.files.path(self.facts.id)
     }
 
     /// It blocks, and leaves the file in the page cache, where the event loop wants it.
     pub(super) fn verify(&self) -> io::Result<()> {
-        let file = File::open(self.files.path(self.facts.id))?;
+        let file = File::open(self.path())?;
         if self.check(&file).is_ok() {
             return if self.length() > MAX_VERIFIED { Ok(()) } else { self.compare_checksum(&file) };
         }
@@ -197,7 +175,7 @@ impl BodyFile {
     }
 
     #[inline]
-    fn check(&self, file: &File) -> io::Result<()> {
+    pub(super) fn check(&self, file: &File) -> io::Result<()> {
         let stat = rustix::fs::fstat(file)?;
         let modified = (stat.st_mtime as i64, stat.st_mtime_nsec as i64);
         if stat.st_size as u64 == self.length() && modified == self.facts.modified {
@@ -226,14 +204,24 @@ pub(crate) struct Spool {
     body: BodyFile,
     file: Option<Arc<File>>,
     checksum: Box<Xxh3Default>,
+    /// The length that it will have, or zero if that is not known.
+    expected: u64,
+    unfinished: Charge,
 }
 
 impl Spool {
-    pub fn new(files: Arc<Files>) -> Self {
+    pub fn new(files: Arc<Files>, expected: Option<u64>) -> Self {
+        let (expected, unfinished) = (expected.unwrap_or(0), files.space.unfinished.charge(0));
         let facts =
             FileFacts { id: files.next_id.fetch_add(1, Relaxed), length: 0, modified: (0, 0), checksum: 0 };
         // Until the file exists, there is nothing to unlink.
-        Self { body: BodyFile::indexed(&files, facts), file: None, checksum: Box::default() }
+        Self {
+            body: BodyFile::indexed(&files, facts),
+            file: None,
+            checksum: Box::default(),
+            expected,
+            unfinished,
+        }
     }
 
     pub fn file(&self) -> Option<Arc<File>> {
@@ -263,7 +251,9 @@ impl Spool {
         if length > files.max_length() {
             return Err(ErrorKind::FileTooLarge.into());
         }
-        files.space.reserve(blocks(length) - blocks(facts.length))?;
+        let is_large = files.is_large(length.max(self.expected));
+        files.space.reserve(blocks(length) - blocks(facts.length), is_large)?;
+        self.unfinished.set(if is_large { 0 } else { length as usize });
         (facts.length, *is_indexed) = (length, false.into());
         let file = match &self.file {
             Some(file) => file,

@@ -1,8 +1,6 @@
 //! The SQLite database: one row for each URL, the files that rows refer to, and the purges not yet retired.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,14 +10,13 @@ use serde::{Deserialize, Serialize};
 use super::files::BodyFile;
 use super::record::{self, Damaged};
 use super::space::blocks;
+use super::witness::Witness;
 use crate::Entry;
 use crate::ledger::Record;
 
 /// The version of everything in the cache's folder.
 pub const FORMAT: i64 = 1;
 pub const FILE_NAME: &str = "index.sqlite";
-/// Holds the number of the last purge that was acknowledged. An index that is behind it has lost its journal.
-pub const WITNESS: &str = "last-purge";
 const PAGE_SIZE: u64 = 4096;
 
 const SCHEMA: &str = "
@@ -40,6 +37,10 @@ pub enum Error {
     Record(#[from] Damaged),
     #[error("it has lost purges")]
     LostPurges,
+    #[error("`last-purge` cannot be read, so it may have lost purges")]
+    NoWitness,
+    #[error("it has been deleted")]
+    Deleted,
     #[error("it is in format {0}, and this version reads format {FORMAT}")]
     Format(i64),
 }
@@ -58,7 +59,7 @@ impl Error {
                 )
             }),
             Self::Io(_) => false,
-            Self::Record(_) | Self::LostPurges | Self::Format(_) => true,
+            Self::Record(_) | Self::LostPurges | Self::NoWitness | Self::Deleted | Self::Format(_) => true,
         }
     }
 }
@@ -77,7 +78,7 @@ pub struct Summary {
 
 pub struct Index {
     connection: Connection,
-    witness: File,
+    pub witness: Witness,
     pub summary: Summary,
 }
 
@@ -87,6 +88,13 @@ pub struct Row {
     pub hash: u64,
     pub was_used: bool,
     pub record: Vec<u8>,
+}
+
+/// A URL whose row has a large file.
+pub struct LargeRow {
+    pub hash: u64,
+    pub was_used: bool,
+    pub length: u64,
 }
 
 /// What a transaction has done to files, to be carried out once it is committed.
@@ -105,17 +113,21 @@ pub struct Transaction<'a> {
 impl Index {
     /// Opens or creates it. The write-ahead log is cut back to `journal`, and folds itself in at twice that.
     pub fn open(folder: &Path, journal: u64) -> Result<(Self, Vec<Record>), Error> {
-        std::fs::create_dir_all(folder)?;
-        let witness =
-            File::options().read(true).write(true).create(true).truncate(false).open(folder.join(WITNESS))?;
-        let connection = Connection::open(folder.join(FILE_NAME))?;
+        super::create_folder(folder)?;
+        let (witness, connection) = (Witness::open(folder)?, connect(folder, OpenFlags::SQLITE_OPEN_CREATE)?);
+        let format = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        // These write, and an index must open on a full disk.
+        if format == 0 {
+            connection.execute_batch(&format!(
+                "PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL"
+            ))?;
+        }
         connection.execute_batch(&format!(
-            "PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
-             PRAGMA synchronous = NORMAL; PRAGMA cache_size = -768; PRAGMA journal_size_limit = {journal};
-             PRAGMA wal_autocheckpoint = {};",
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -768;
+             PRAGMA journal_size_limit = {journal}; PRAGMA wal_autocheckpoint = {};",
             (2 * journal / PAGE_SIZE).max(1)
         ))?;
-        let summary = match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        let summary = match format {
             0 => create(&connection)?,
             FORMAT => record::unseal(
                 &connection.query_row("SELECT record FROM summary", [], |row| row.get::<_, Vec<u8>>(0))?,
@@ -126,24 +138,22 @@ impl Index {
             .prepare("SELECT record FROM purges ORDER BY sequence")?
             .query_and_then([], |row| Ok::<Record, Error>(record::unseal(&row.get::<_, Vec<u8>>(0)?)?))?
             .collect::<Result<Vec<_>, _>>()?;
-        let mut acknowledged = [0; 8];
-        witness.read_at(&mut acknowledged, 0)?;
-        if u64::from_le_bytes(acknowledged) > summary.sequence || records.len() as u64 != summary.purges {
+        let is_new = summary.sequence == 0;
+        let acknowledged = witness.last_purge().or(is_new.then_some(0)).ok_or(Error::NoWitness)?;
+        if acknowledged > summary.sequence || records.len() as u64 != summary.purges {
             return Err(Error::LostPurges);
         }
         Ok((Self { connection, witness, summary }, records))
     }
 
     pub fn open_reader(folder: &Path) -> Result<Connection, Error> {
-        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(folder.join(FILE_NAME), flags)?;
-        connection.execute_batch("PRAGMA cache_size = -256")?;
+        let connection = connect(folder, OpenFlags::empty())?;
+        connection.execute_batch("PRAGMA cache_size = -256; PRAGMA query_only = ON")?;
         Ok(connection)
     }
 
     pub fn open_checkpointer(folder: &Path) -> Result<Connection, Error> {
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(folder.join(FILE_NAME), flags)?;
+        let connection = connect(folder, OpenFlags::empty())?;
         connection.execute_batch("PRAGMA cache_size = -16; PRAGMA journal_mode = WAL")?;
         Ok(connection)
     }
@@ -178,8 +188,7 @@ impl Index {
         inner.commit()?;
         self.summary = summary;
         if sync {
-            // Without it we only lose a second line of defence.
-            let _ = self.witness.write_all_at(&summary.sequence.to_le_bytes(), 0);
+            self.witness.note_purge(summary.sequence);
         }
         Ok(changes)
     }
@@ -205,6 +214,19 @@ impl Index {
     pub fn has_file(&self, id: u64) -> Result<bool, Error> {
         Ok(self.connection.prepare_cached("SELECT 1 FROM files WHERE id = ?")?.exists([id as i64])?)
     }
+
+    /// The next hashes of URLs, in SQLite's order.
+    pub fn hashes_from(&self, first: i64, count: usize) -> Result<Vec<i64>, Error> {
+        let mut query =
+            self.connection.prepare_cached("SELECT hash FROM urls WHERE hash >= ? ORDER BY hash LIMIT ?")?;
+        Ok(query.query_map([first, count as i64], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+}
+
+/// With `unix-excl`, SQLite keeps its table of the journal in memory. The usual file for it cannot be made on a full disk.
+fn connect(folder: &Path, more: OpenFlags) -> rusqlite::Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX | more;
+    Connection::open_with_flags_and_vfs(folder.join(FILE_NAME), flags, "unix-excl")
 }
 
 fn create(connection: &Connection) -> Result<Summary, Error> {
@@ -286,6 +308,29 @@ impl Transaction<'_> {
             rows.push(row);
         }
         Ok(rows)
+    }
+
+    /// The rows that have files longer than this.
+    pub fn large_rows(&self, length: u64) -> Result<Vec<LargeRow>, Error> {
+        let mut query = self.inner.prepare_cached(
+            "SELECT hash, used, sum(length) FROM files NOT INDEXED CROSS JOIN urls USING (hash)
+             WHERE length > ? GROUP BY hash",
+        )?;
+        let rows = query.query_map([length as i64], |row| {
+            let (hash, length) = (row.get::<_, i64>(0)? as u64, row.get::<_, i64>(2)? as u64);
+            Ok(LargeRow { hash, was_used: row.get(1)?, length })
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    /// The space that a row's files take, and the length of the longest.
+    pub fn files_of(&self, hash: u64) -> Result<(u64, u64), Error> {
+        let mut query = self.inner.prepare_cached(
+            "SELECT coalesce(sum(length), 0), coalesce(max(length), 0) FROM files WHERE hash = ?",
+        )?;
+        Ok(query.query_row([hash as i64], |row| {
+            Ok((row.get::<_, i64>(0)? as u64, row.get::<_, i64>(1)? as u64))
+        })?)
     }
 
     pub fn last_id(&self) -> Result<i64, Error> {

@@ -1,31 +1,44 @@
 //! The disk tier: an index in SQLite, and large bodies in files beside it.
 //!
-//! Whatever goes wrong here costs cached copies and a line in the log. Every method but `queue` may block.
+//! Whatever goes wrong here costs cached copies and a line in the log. Every method may block, unless it says
+//! otherwise.
 
 mod browse;
+mod demand;
+mod eviction;
 mod files;
 mod index;
+mod known;
+mod open_files;
 mod queue;
 mod record;
 mod space;
+mod witness;
 mod writer;
 
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use forecourt_runtime::Log;
+use forecourt_wire::Timestamp;
 use parking_lot::{FairMutex, Mutex};
 use rusqlite::Connection;
 
+pub(crate) use demand::Promise;
+pub use demand::{Interest, LargeBody};
 pub(crate) use files::Spool;
-pub use files::{BodyFile, Files, close_idle_files};
+pub use files::{BodyFile, Files};
+pub use open_files::close_idle_files;
 
 use crate::ledger::{Ledger, Record};
 use crate::memory::Variants;
-use crate::{Entry, Key, Limits};
+use crate::{Content, Entry, Key, Limits};
 use index::{Error, Index, Transaction};
+use known::Known;
 use queue::Queue;
 use space::Space;
 
@@ -33,7 +46,16 @@ use space::Space;
 /// given out again.
 const SEQUENCE_GAP: u64 = 1 << 32;
 
+/// After waiting this long to read a stored copy, a request asks the origin instead.
+pub(crate) const READ_PATIENCE: Duration = Duration::from_secs(2);
+
 const LEGACY_SETTINGS: &str = "first-settings";
+const FULL: &str = "the file system is full";
+
+/// With the folders above it, which may have been deleted. Only the server's user may look inside.
+fn create_folder(path: &Path) -> io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
 
 pub(crate) struct Disk {
     folder: PathBuf,
@@ -66,7 +88,7 @@ impl Disk {
             index: FairMutex::new(None),
             reader: Mutex::new(None),
             checkpointer: Mutex::new(None),
-            queue: Mutex::new(Queue::new(limits.write_queue)),
+            queue: Mutex::new(Queue::new(limits.write_queue, Known::new(limits.disk))),
             used: Mutex::default(),
             hand: Mutex::new(0),
             urls: 0.into(),
@@ -87,6 +109,9 @@ impl Disk {
                 ledger
             }
         };
+        if disk.urls.load(Relaxed) == 0 {
+            disk.queue.lock().clear();
+        }
         (disk, ledger)
     }
 
@@ -101,7 +126,7 @@ impl Disk {
         for suffix in ["-wal", "-shm", ""] {
             unless_absent(std::fs::remove_file(folder.join(format!("{}{suffix}", index::FILE_NAME))))?;
         }
-        unless_absent(std::fs::remove_file(folder.join(index::WITNESS)))?;
+        unless_absent(std::fs::remove_file(folder.join(witness::FILE_NAME)))?;
         unless_absent(std::fs::remove_file(folder.join(LEGACY_SETTINGS)))?;
         unless_absent(std::fs::File::open(folder).and_then(|folder| folder.sync_all()))?;
         // Bodies are harmless without the index. A download may be adding one right now.
@@ -114,6 +139,15 @@ impl Disk {
         let mut index = self.index.lock();
         self.is_closed.store(true, Relaxed);
         self.detach(&mut index);
+    }
+
+    /// The time of day when the last run wrote its last change, or stopped.
+    pub fn last_time(&self) -> Timestamp {
+        self.index.lock().as_ref().map(|index| index.witness.last_time()).unwrap_or_default()
+    }
+
+    pub fn note_time(&self, time: Timestamp) {
+        self.index.lock().iter().for_each(|index| index.witness.note_time(time));
     }
 
     pub fn is_closed(&self) -> bool {
@@ -135,13 +169,23 @@ impl Disk {
     }
 
     pub fn fault(&self) -> Option<String> {
-        self.fault.lock().clone()
+        self.fault.lock().clone().or_else(|| self.files.space.is_full().then(|| FULL.into()))
     }
 
-    /// Notes what a URL's variants now are, for the writer.
+    /// Whether a URL may be stored here. It does not block.
+    pub fn may_have(&self, hash: u64) -> bool {
+        self.queue.lock().known.may_have(hash)
+    }
+
+    /// Notes what a URL's variants now are, for the writer. It does not block.
     pub fn queue(&self, hash: u64, variants: Option<Variants>) {
-        let mut queue = self.queue.lock();
-        queue.push(hash, variants);
+        let (space, mut queue) = (&self.files.space, self.queue.lock());
+        if space.is_full() && !queue.known.may_have(hash) {
+            return;
+        }
+        // A large body that was given no file must not take the room as a row.
+        let has_no_room = |entry: &Arc<Entry>| matches!(entry.content(), Content::Memory(bytes) if bytes.len() as u64 > space.large);
+        queue.push(hash, variants.filter(|variants| !variants.entries().iter().any(has_no_room)));
         if queue.is_filling_up() {
             self.files.space.call_writer();
         }
@@ -169,10 +213,19 @@ impl Disk {
         if index.as_ref().is_some_and(|index| index.summary.sequence >= sequence) {
             return Ok(());
         }
-        self.write_locked(&mut index, true, |transaction| {
+        let outcome = self.write_locked(&mut index, true, |transaction| {
             let (records, sequence) = ledger.after(transaction.summary.sequence);
             transaction.add_purges(&records, sequence)
-        })
+        });
+        index.iter_mut().for_each(|index| self.update_witness(index, ledger));
+        outcome
+    }
+
+    /// While the index cannot be written, the next start may use it only if it has missed nothing but new copies.
+    fn update_witness(&self, index: &mut Index, ledger: &Ledger) {
+        let (sequence, is_failing) = (index.summary.sequence, self.fault.lock().is_some());
+        let is_behind = is_failing && (ledger.has_any_after(sequence) || self.queue.lock().has_withdrawals());
+        index.witness.vouch(sequence, is_behind);
     }
 
     fn find(&self, hash: u64, ledger: &Ledger) -> Result<Vec<Arc<Entry>>, Error> {
@@ -205,7 +258,13 @@ impl Disk {
     ) -> Result<(u64, u64, Vec<Record>), Error> {
         let (mut index, records) = Index::open(&self.folder, self.files.space.journal())?;
         let sequence = sequence(index.summary.sequence);
-        index.write(true, |transaction| transaction.add_purges(&[], sequence))?;
+        let is_new = index.summary.sequence == 0;
+        match index.write(true, |transaction| transaction.add_purges(&[], sequence)) {
+            Ok(_) => index.witness.sync(),
+            // What is there can still be read, and the writer sets the sequence before it adds anything.
+            Err(error) if !is_new && !error.is_damage() => self.note_failure(&error),
+            Err(error) => return Err(error),
+        }
         *self.reader.lock() = Some(Index::open_reader(&self.folder)?);
         *self.checkpointer.lock() = Some(Index::open_checkpointer(&self.folder)?);
         self.note_size(&index)?;

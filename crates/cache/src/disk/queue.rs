@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
+use super::known::Known;
 use crate::memory::Variants;
 
 /// What remembering one change costs.
@@ -20,6 +21,9 @@ pub struct Queue {
     count: u64,
     /// A removal found no room, so the index may hold what it should not.
     pub has_overflowed: bool,
+    /// Since it was last empty.
+    has_withdrawals: bool,
+    pub known: Known,
 }
 
 pub struct Change {
@@ -33,7 +37,7 @@ fn weight(variants: Option<&Variants>) -> usize {
 }
 
 impl Queue {
-    pub fn new(capacity: usize) -> Self {
+    pub fn new(capacity: usize, known: Known) -> Self {
         Self {
             capacity,
             weight: 0,
@@ -41,13 +45,21 @@ impl Queue {
             order: VecDeque::new(),
             count: 0,
             has_overflowed: false,
+            has_withdrawals: false,
+            known,
         }
     }
 
     /// When the disk falls behind, a new version stays in memory only. The old one must go all the same, so a
     /// quarter of the room is kept for removals.
     pub fn push(&mut self, hash: u64, variants: Option<Variants>) {
+        self.has_withdrawals |= variants.is_none() && self.known.may_have(hash);
         let variants = variants.filter(|new| self.weight + weight(Some(new)) <= self.capacity / 4 * 3);
+        match variants {
+            Some(_) => self.known.add(hash),
+            None if !self.known.may_have(hash) => return,
+            None => {}
+        }
         if self.weight >= self.capacity && !self.changes.contains_key(&hash) {
             self.has_overflowed = true;
             return;
@@ -58,6 +70,15 @@ impl Queue {
             Some((_, old)) => self.weight -= weight(old.as_ref()),
             None => self.order.push_back(hash),
         }
+    }
+
+    /// Whether the index may hold a page that has been taken away, and not merely renewed.
+    pub fn has_withdrawals(&self) -> bool {
+        self.has_withdrawals || self.has_overflowed
+    }
+
+    pub fn begin_survey(&mut self) {
+        self.known.begin_survey(self.changes.keys().copied());
     }
 
     pub fn is_filling_up(&self) -> bool {
@@ -96,12 +117,15 @@ impl Queue {
         }
         // The tables grow in a crawl, and would keep that size.
         if self.order.is_empty() {
-            (self.changes, self.order) = Default::default();
+            (self.changes, self.order, self.has_withdrawals) = Default::default();
         }
     }
 
+    /// The index is empty, or will not be read again.
     pub fn clear(&mut self) {
-        *self = Self::new(self.capacity);
+        (self.changes, self.order, self.weight, self.has_overflowed, self.has_withdrawals) =
+            Default::default();
+        self.known.clear();
     }
 }
 
@@ -113,7 +137,7 @@ mod tests {
 
     #[test]
     fn a_heavy_url_does_not_take_the_room_of_removals() {
-        let mut queue = Queue::new(10_000);
+        let mut queue = Queue::new(10_000, Known::new(0));
         queue.push(1, Some(Variants::Several(20_000, Arc::default())));
         queue.push(2, None);
         assert!(!queue.has_overflowed && matches!(queue.get(1), Some(None)));

@@ -2,25 +2,27 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
+use forecourt_runtime::Budget;
 use parking_lot::{Condvar, Mutex};
-
-/// How long a download waits for something to be evicted, before it goes on without being stored.
-const EVICTION_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Space {
     /// `disk`.
     pub limit: u64,
-    /// Less than that if the file system is nearly full.
+    /// A longer body is large: it takes only room that is free, and evicts nothing by itself.
+    pub large: u64,
+    /// Less than `limit` if the file system is nearly full.
     allowed: AtomicU64,
+    /// Something else has filled the file system. The cache then stays as it is, and neither grows nor shrinks.
+    is_full: AtomicBool,
     /// The index, and the files that it names.
     indexed: AtomicU64,
     /// Files being written, and compressed copies.
     loose: AtomicU64,
-    /// What downloads are waiting for.
-    wanted: AtomicU64,
+    /// The unfinished files that are not large. Past a tenth of the space, they too take only room that is free.
+    pub unfinished: Budget,
     /// Whether the writer has been asked to come early.
     call: (Mutex<bool>, Condvar),
 }
@@ -32,8 +34,9 @@ pub fn blocks(length: u64) -> u64 {
 
 impl Space {
     pub fn new(limit: u64) -> Self {
-        let (indexed, loose, wanted, call) = Default::default();
-        Self { limit, allowed: limit.into(), indexed, loose, wanted, call }
+        let (is_full, indexed, loose, call) = Default::default();
+        let (large, unfinished) = ((limit / 128).max(256 << 10), Budget::new(usize::MAX));
+        Self { limit, large, allowed: limit.into(), is_full, indexed, loose, unfinished, call }
     }
 
     /// The room for SQLite's log, which grows to about twice this between checkpoints.
@@ -49,40 +52,42 @@ impl Space {
         self.indexed.store(bytes, Relaxed);
     }
 
-    /// How much to evict. It keeps a tenth free, so that downloads seldom wait.
-    pub fn excess(&self) -> u64 {
-        (self.used() + self.wanted.load(Relaxed)).saturating_sub(self.ceiling() / 10 * 9)
+    pub fn is_full(&self) -> bool {
+        self.is_full.load(Relaxed)
     }
 
-    /// Leaves a twentieth of the file system free, or 256 MB if that is less.
+    /// How much to evict.
+    pub fn excess(&self) -> u64 {
+        if self.is_full() { 0 } else { self.used().saturating_sub(self.aim()) }
+    }
+
+    /// How much can be added before anything is evicted.
+    pub fn free(&self) -> u64 {
+        if self.is_full() { 0 } else { self.aim().saturating_sub(self.used()) }
+    }
+
+    /// Leaves a twentieth of the file system free, or 256 MB if that is less. With half of that gone, it is full.
     pub fn measure(&self, folder: &Path) {
         let Ok(system) = rustix::fs::statvfs(folder) else { return };
         let spared = (system.f_blocks * system.f_frsize / 20).min(256 << 20);
-        let reachable =
-            (self.used() + 3 * self.journal() + system.f_bavail * system.f_frsize).saturating_sub(spared);
+        let free = system.f_bavail * system.f_frsize;
+        self.is_full.store(free < spared / 2, Relaxed);
+        let reachable = (self.used() + 3 * self.journal() + free).saturating_sub(spared);
         self.allowed.store(self.limit.min(reachable), Relaxed);
     }
 
-    /// It blocks while room is made.
-    pub fn reserve(&self, bytes: u64) -> io::Result<()> {
-        let start = Instant::now();
-        while self.loose.fetch_add(bytes, Relaxed) + bytes + self.indexed.load(Relaxed) > self.ceiling() {
-            let loose = self.loose.fetch_sub(bytes, Relaxed);
-            if loose > self.ceiling() || start.elapsed() > EVICTION_WAIT {
-                return Err(io::Error::new(
-                    io::ErrorKind::StorageFull,
-                    "there is no room on the disk, or within `disk`",
-                ));
-            }
-            self.wanted.fetch_add(bytes, Relaxed);
-            self.call_writer();
-            std::thread::sleep(Duration::from_millis(5));
-            self.wanted.fetch_sub(bytes, Relaxed);
+    /// Takes room for more of a file, or fails at once.
+    pub fn reserve(&self, bytes: u64, is_large: bool) -> io::Result<()> {
+        let may_evict = !is_large && self.unfinished.used() as u64 <= self.ceiling() / 10;
+        let used = self.loose.fetch_add(bytes, Relaxed) + bytes + self.indexed.load(Relaxed);
+        let fits = !self.is_full() && used <= if may_evict { self.ceiling() } else { self.aim() };
+        if !fits {
+            self.release(bytes);
         }
         if self.excess() > 0 {
             self.call_writer();
         }
-        Ok(())
+        if fits { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 
     pub fn release(&self, bytes: u64) {
@@ -100,6 +105,11 @@ impl Space {
             self.call.1.wait_for(&mut is_called, at_most);
         }
         *is_called = false;
+    }
+
+    /// A tenth below the ceiling, so that a new page finds room without waiting for an eviction.
+    fn aim(&self) -> u64 {
+        self.ceiling() / 10 * 9
     }
 
     fn ceiling(&self) -> u64 {

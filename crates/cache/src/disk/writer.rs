@@ -1,14 +1,13 @@
-//! The disk's background work: writing, evicting and sweeping. Each is done in small transactions, so that a purge
-//! never waits long for the index.
+//! The disk's background work: writing and sweeping. Each is done in small transactions, so that a purge never
+//! waits long for the index.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::index::{Error, Row, Transaction};
+use super::index::{self, Error, Row, Transaction};
 use super::{Disk, record};
+use crate::Cache;
 use crate::entry::Mark;
-use crate::{Cache, Entry};
 
 pub const BATCH_ROWS: usize = 256;
 
@@ -23,9 +22,54 @@ impl Disk {
 
     /// Writes what is queued now, and makes room as it goes.
     pub fn flush(&self, cache: &Cache) -> io::Result<()> {
+        let is_missing = self.folder.join(index::FILE_NAME).try_exists().is_ok_and(|exists| !exists);
+        if is_missing && self.index.lock().is_some() {
+            self.note_failure(&Error::Deleted);
+        }
         self.renew_if_condemned(&cache.ledger);
         self.files.unlink_unwanted();
-        self.files.space.measure(&self.folder);
+        self.measure();
+        let (was_idle, outcome) = (self.queue.lock().len() == 0, self.write_changes(cache));
+        if let Some(index) = &mut *self.index.lock() {
+            self.update_witness(index, &cache.ledger);
+            if !was_idle {
+                index.witness.note_time(cache.latest.get());
+            }
+        }
+        outcome
+    }
+
+    /// Finds out which URLs have a row, if that is not known well enough.
+    pub fn survey_if_due(&self, should_stop: &dyn Fn() -> bool) {
+        if !self.queue.lock().known.needs_survey() {
+            return;
+        }
+        self.queue.lock().begin_survey();
+        let mut first = Some(i64::MIN);
+        while let Some(from) = first {
+            let found = self.index.lock().as_ref().map(|index| index.hashes_from(from, BATCH_ROWS * 16));
+            // Whoever next reads or writes the index reports a failure.
+            let Some(Ok(hashes)) = found.filter(|_| !should_stop()) else { return };
+            first = hashes.last().and_then(|last| last.checked_add(1));
+            self.queue.lock().known.note_surveyed(hashes.into_iter().map(|hash| hash as u64));
+        }
+        self.queue.lock().known.end_survey();
+    }
+
+    fn measure(&self) {
+        let (space, folder) = (&self.files.space, self.folder.display());
+        let was_full = space.is_full();
+        space.measure(&self.folder);
+        match (was_full, space.is_full()) {
+            (false, true) => {
+                self.log.warn(format_args!("the cache in {folder} cannot be written: {}", super::FULL))
+            }
+            (true, false) => self.log.info(format_args!("the cache in {folder} has room again")),
+            _ => {}
+        }
+    }
+
+    fn write_changes(&self, cache: &Cache) -> io::Result<()> {
         self.record_purges(&cache.ledger, cache.ledger.sequence())?;
         let used = std::mem::take(&mut *self.used.lock());
         for hashes in used.chunks(BATCH_ROWS) {
@@ -43,6 +87,8 @@ impl Disk {
 
     /// Removes from every row what is purged or of no more use. Rows written meanwhile are clean already.
     pub fn sweep(&self, cache: &Cache, should_stop: &dyn Fn() -> bool) -> io::Result<()> {
+        // No row may carry the number of a purge that a later run could give out again.
+        self.record_purges(&cache.ledger, cache.ledger.sequence())?;
         let (mut position, mut last) = (0, None);
         while last.is_none_or(|last| position < last) {
             if should_stop() {
@@ -72,7 +118,7 @@ impl Disk {
         }
     }
 
-    fn batch_bytes(&self) -> u64 {
+    pub(super) fn batch_bytes(&self) -> u64 {
         (self.files.space.journal() / 2).min(512 << 10)
     }
 
@@ -90,52 +136,17 @@ impl Disk {
             })
         })?;
         self.queue.lock().written(&batch);
-        Ok(batch.len())
-    }
-
-    /// SIEVE: a hand moves from the oldest row towards the newest, and evicts those not used since it last passed.
-    /// New rows are met first once the old ones have proved themselves, so a crawl evicts only itself.
-    fn evict(&self, cache: &Cache) -> io::Result<()> {
-        let space = &self.files.space;
-        let mut laps = 0;
-        while space.excess() > 0 && laps < 3 {
-            if self.shrink()? {
-                continue;
+        for change in &batch {
+            if change
+                .variants
+                .iter()
+                .flat_map(|variants| variants.entries())
+                .any(|entry| entry.content().is_large())
+            {
+                self.files.demand.lock().note_stored(change.hash);
             }
-            let (mut hand, mut excess) = (self.hand.lock(), space.excess());
-            self.write(|transaction| {
-                let rows = transaction.rows_after(*hand, BATCH_ROWS, self.batch_bytes())?;
-                if rows.is_empty() {
-                    (*hand, laps) = (0, laps + 1);
-                }
-                for row in rows {
-                    *hand = row.id;
-                    excess = excess.saturating_sub(evict_unless_used(cache, transaction, &row, laps == 2)?);
-                    if excess == 0 {
-                        break;
-                    }
-                }
-                Ok(())
-            })?;
-            // Compressed copies go with their entries.
-            self.files.unlink_unwanted();
         }
-        Ok(())
-    }
-
-    /// Says whether the database had free pages to give back.
-    fn shrink(&self) -> io::Result<bool> {
-        let index = self.index.lock();
-        let Some(index) = index.as_ref() else { return Ok(false) };
-        let shrink = || {
-            let free = index.size()?.1;
-            if free > 0 {
-                index.shrink(free.min(self.batch_bytes()))?;
-                self.note_size(index)?;
-            }
-            Ok(index.size()?.1 < free)
-        };
-        shrink().inspect_err(|error| self.note_failure(error)).map_err(io::Error::other::<Error>)
+        Ok(batch.len())
     }
 
     fn sweep_row(&self, cache: &Cache, transaction: &mut Transaction, row: &Row) -> Result<(), Error> {
@@ -147,30 +158,4 @@ impl Disk {
         }
         Ok(())
     }
-}
-
-/// Says how many bytes that freed.
-fn evict_unless_used(
-    cache: &Cache,
-    transaction: &mut Transaction,
-    row: &Row,
-    regardless: bool,
-) -> Result<u64, Error> {
-    let in_memory = cache.memory.peek(row.hash);
-    let entries: &[Arc<Entry>] = in_memory.as_ref().map_or(&[], |variants| variants.entries());
-    let was_hit = entries.iter().filter(|entry| entry.unmark(Mark::Recent)).count() > 0;
-    if (was_hit || row.was_used) && !regardless {
-        if row.was_used {
-            transaction.set_used(row.hash, false)?;
-        }
-        return Ok(0);
-    }
-    let before = transaction.summary.file_bytes;
-    transaction.put(row.hash, Vec::new())?;
-    let file_bytes = before - transaction.summary.file_bytes;
-    if file_bytes > 0 {
-        let _flights = cache.flights.lock();
-        cache.memory.set(row.hash, None);
-    }
-    Ok(file_bytes + row.record.len() as u64)
 }

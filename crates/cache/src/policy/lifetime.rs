@@ -6,6 +6,7 @@ use forecourt_wire::{Headers, Timestamp, name, syntax};
 use serde::{Deserialize, Serialize};
 
 use super::directives::{self, Directives};
+use crate::clock_steps::is_in_future;
 
 const MAX_HEURISTIC: Duration = Duration::from_secs(24 * 3600);
 
@@ -23,11 +24,11 @@ pub struct Lifetime {
 impl Lifetime {
     #[inline]
     pub fn is_fresh(&self, now: Timestamp) -> bool {
-        now < self.expires
+        now < self.expires && !is_in_future(self.born, now)
     }
 
     pub fn is_in_grace(&self, now: Timestamp) -> bool {
-        now < self.expires + Duration::from_secs(self.grace.into())
+        now < self.expires + Duration::from_secs(self.grace.into()) && !is_in_future(self.born, now)
     }
 
     pub fn covers_outage(&self, now: Timestamp) -> bool {
@@ -46,7 +47,7 @@ impl Lifetime {
         if self.is_fresh(now) {
             (self.expires.0 - now.0).div_ceil(1000) as i64
         } else {
-            -((now.0 - self.expires.0).div_ceil(1000).max(1) as i64)
+            -(now.0.saturating_sub(self.expires.0).div_ceil(1000).max(1) as i64)
         }
     }
 }

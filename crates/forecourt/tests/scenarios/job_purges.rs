@@ -47,7 +47,10 @@ fn a_purge_removes_the_results_of_the_gets_that_it_covers_and_no_others() {
         ask("PURGE", "/reports/%31?a=b"),
         ask("PURGE", "/reports/*"),
         ask("BAN", "/").header("X-Url", "^/rep.*/1").header("X-Host", "^example"),
-        ask("BAN", "/").header("X-Url", "^/reports/").header("X-Host", "^example").header("X-Content-Type", "html"),
+        ask("BAN", "/")
+            .header("X-Url", "^/reports/")
+            .header("X-Host", "^example")
+            .header("X-Content-Type", "html"),
     ] {
         let job = finish(&site, get("/reports/1?a=b"));
         site.get(ask("PURGE", "/reports/1?a=c")).assert_status(200);

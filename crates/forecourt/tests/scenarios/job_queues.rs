@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use crate::harness::{Ask, Exchange, Folder, Origin, PROGRAM, Scenario, Setup, answer, ask, get, ok, wait_until};
+use crate::harness::{
+    Ask, Exchange, Folder, Origin, PROGRAM, Scenario, Setup, answer, ask, get, ok, wait_until,
+};
 
 fn with_queue(lines: &str) -> Scenario {
     Scenario::start(&format!("job = 'lookup'\n[queue.lookup]\n{lines}"))
@@ -202,7 +204,9 @@ fn a_step_of_the_clock_neither_expires_a_result_nor_delays_a_retry() {
 
     let retried = server.get(get("/retried").later()).job();
     origin.next().reply(answer(503, "").header("Retry-After", "2"));
-    wait_until("the first try is over", || folder.status()["queues"][0]["running"] == 0 || origin.requests_seen() > 2);
+    wait_until("the first try is over", || {
+        folder.status()["queues"][0]["running"] == 0 || origin.requests_seen() > 2
+    });
     folder.set_wall_clock(-2);
     origin.expect("GET /retried").reply(ok("second try"));
     server.get(retried).assert_body("second try");

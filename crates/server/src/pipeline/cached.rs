@@ -89,7 +89,7 @@ impl Task<'_> {
                 let forward = Forward { status: Some(status), stored: true, ..forward };
                 self.serve(entry, Source::Forwarded(forward), Some(miss.reason)).await
             }
-            Fetched::Unshared { answer, status, reason, was_rewritten } => {
+            Fetched::Unshared { mut answer, status, reason, was_rewritten } => {
                 let forward = Forward { status: Some(status), ..forward };
                 if let Some(stale) = self.fallback(miss).filter(|_| status.is_outage()) {
                     return self.serve(stale, Source::Forwarded(forward), Some(reason)).await;
@@ -101,6 +101,9 @@ impl Task<'_> {
                 if was_rewritten && self.wants_range_of(&answer) {
                     drop(answer);
                     return Break(Box::pin(self.pass(None, reason)).await);
+                }
+                if reason == Reason::NoRoom {
+                    self.cut_range(&mut answer);
                 }
                 Break(self.pass_on(answer, CacheStatus::forwarded(forward, reason), was_rewritten))
             }

@@ -1,5 +1,6 @@
 //! Making the response to one request out of a stored one: a 304, some ranges, or all of it in some coding.
 
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,6 +46,9 @@ impl Task<'_> {
         }
         // A body that is arriving is kept only for those who read it, so this comes before any waiting.
         let mut whole = entry.content().read(None)?;
+        if source == Source::Hit {
+            self.shared().cache.note_served(&entry, |length| self.interest_in(length));
+        }
         let (lifetime, now) = (entry.lifetime(), self.shared().clock.now());
         let cache_status = CacheStatus { source, ttl: Some(lifetime.ttl(now)), reason };
         if entry.is_template() || self.visit.is_fragment {
@@ -153,15 +157,16 @@ impl Task<'_> {
             }
             return compress::passing(accepted, whole, &shared.budget);
         }
-        match copy.await.ok().flatten().map(|copy| copy.read(None)) {
-            Some(Some(body)) => (Some(coding), body),
-            Some(None) => {
-                // The copy's file has vanished, and an entry gets its copies only once.
-                shared.cache.discard(entry);
-                (None, whole)
-            }
-            None => (None, whole),
+        let Ok(Some(copy)) = copy.await else { return (None, whole) };
+        if copy.prepare().await.is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            return (None, whole);
         }
+        let Some(body) = copy.read(None) else {
+            // The copy's file has vanished, and an entry gets its copies only once.
+            shared.cache.discard(entry);
+            return (None, whole);
+        };
+        (Some(coding), body)
     }
 }
 

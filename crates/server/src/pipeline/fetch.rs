@@ -7,8 +7,8 @@ use forecourt_cache::{Entry, FetchPermit, Miss, Reason};
 use forecourt_upstream::{Answer, Error, Refusal};
 use forecourt_wire::{Headers, Method, Name, Status, name};
 
-use super::Task;
 use super::origin::reason_for;
+use super::{Task, large};
 
 /// What asks for less than the whole response.
 pub(super) const PARTIAL: [Name; 4] =
@@ -35,8 +35,10 @@ pub enum Fetched {
 impl Task<'_> {
     pub(super) async fn fetch(&self, query: &Query<'_>, mut permit: FetchPermit, miss: &Miss) -> Fetched {
         let stale = miss.stale.as_ref();
+        let lacks_room =
+            stale.is_none() && permit.expected_body().is_some_and(|body| !self.finds_room(&mut permit, body));
         // To fill the cache, we ask for all of it. Where that is unlikely to succeed, the client's own request is better.
-        let was_rewritten = stale.is_some() || !permit.expects_unshared();
+        let was_rewritten = stale.is_some() || !(permit.expects_unshared() || lacks_room);
         let mut request =
             query.origin_request(if was_rewritten { Method::Get } else { self.request.method.clone() });
         if was_rewritten {
@@ -82,7 +84,17 @@ impl Task<'_> {
                 stale
             });
         let length = confirmed.map_or(answer.body.length(), |stale| stale.content().length());
-        let admitted = permit.admit(query, &answer.head, length);
+        let mut admitted = permit.admit(query, &answer.head, length);
+        let is_turned_away = match admitted {
+            Ok(_) if confirmed.is_none() && !is_head => {
+                large::body_of(&answer).is_some_and(|body| !self.finds_room(&mut permit, body))
+            }
+            Ok(_) => lacks_room,
+            Err(_) => lacks_room && matches!(status, Status::PARTIAL_CONTENT | Status::NOT_MODIFIED),
+        };
+        if is_turned_away {
+            admitted = Err(Reason::NoRoom);
+        }
         self.sight(&mut answer, miss.reason, admitted.as_ref().err().copied());
         match (admitted, confirmed) {
             (Ok(_), None) if is_head => {
@@ -100,6 +112,10 @@ impl Task<'_> {
             }
             (Ok(proof), Some(stale)) => {
                 Fetched::Stored { entry: permit.confirm(query, proof, answer.head, stale), status }
+            }
+            (Err(Reason::NoRoom), _) => {
+                permit.turn_away();
+                unshared(answer, Reason::NoRoom)
             }
             (Err(reason), _) => {
                 let body = confirmed.map(|stale| stale.content().read(None));

@@ -16,6 +16,7 @@ mod hit;
 mod home;
 mod https;
 mod jobs;
+mod large;
 mod learn;
 mod local;
 mod mount;

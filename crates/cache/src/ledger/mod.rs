@@ -4,6 +4,8 @@
 //! was current when its fetch began, and is tested against the newer purges before it is used. That one rule covers
 //! variants, the disk and fetches in flight, and makes a purge cost the same however much it covers.
 
+mod merging;
+
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -31,6 +33,14 @@ pub(crate) struct Record {
     pub sequence: u64,
     pub at: Timestamp,
     pub purge: Purge,
+}
+
+/// What became of some purges.
+pub(crate) struct Added {
+    /// The number of the last.
+    pub sequence: u64,
+    /// What was purged in their place, if there was no room for them.
+    pub widened: Vec<Purge>,
 }
 
 #[derive(Default)]
@@ -68,7 +78,7 @@ impl Ledger {
     /// `capacity` is in bytes.
     pub fn new(capacity: usize, floor: u64, sequence: u64, records: Vec<Record>) -> Self {
         let mut pages = Pages { floor, ..Pages::default() };
-        records.into_iter().for_each(|record| pages.add(record, capacity));
+        records.into_iter().for_each(|record| drop(pages.add(record, capacity)));
         Self { sequence: sequence.into(), pages: RwLock::new(pages), capacity }
     }
 
@@ -85,16 +95,38 @@ impl Ledger {
         self.pages.read().records.len()
     }
 
-    /// The purges are in effect when this returns. It gives the number of the last.
-    pub fn add(&self, purges: Vec<Purge>, at: Timestamp) -> u64 {
+    /// The purges are in effect when this returns.
+    pub fn add(&self, purges: Vec<Purge>, at: Timestamp) -> Added {
         let mut pages = self.pages.write();
-        let mut sequence = self.sequence();
+        let (mut sequence, mut widened) = (self.sequence(), Vec::new());
         for purge in purges {
             sequence += 1;
-            pages.add(Record { sequence, at, purge }, self.capacity);
+            widened.extend(pages.add(Record { sequence, at, purge }, self.capacity));
         }
         self.sequence.store(sequence, Release);
-        sequence
+        widened.dedup();
+        Added { sequence, widened }
+    }
+
+    /// Whether more than a quarter of its room is taken.
+    pub fn is_crowded(&self) -> bool {
+        let pages = self.pages.read();
+        pages.footprint > self.capacity / 4 || pages.patterns.len() > MAX_PATTERNS / 4
+    }
+
+    /// The number up to which purges must be retired for half of the room to be free.
+    pub fn overdue(&self) -> u64 {
+        let (pages, mut footprint, mut patterns) = (self.pages.read(), 0, 0);
+        let is_too_many = |record: &&Record| {
+            footprint += record.purge.footprint();
+            patterns += usize::from(matches!(record.purge.selection, Selection::Patterns(_)));
+            footprint > self.capacity / 2 || patterns > MAX_PATTERNS / 2
+        };
+        pages.records.iter().rev().find(is_too_many).map_or(0, |record| record.sequence)
+    }
+
+    pub fn has_any_after(&self, sequence: u64) -> bool {
+        self.pages.read().records.last().is_some_and(|record| record.sequence > sequence)
     }
 
     /// The purges after a number, and the number that they lead up to.
@@ -137,22 +169,32 @@ impl Ledger {
 }
 
 impl Pages {
-    /// When there is no room, the purge is widened to its site and takes the place of all that this covers.
-    fn add(&mut self, mut record: Record, capacity: usize) {
-        if matches!(record.purge.selection, Selection::Patterns(_))
-            && self.patterns.iter().any(|at| self.records[*at].purge == record.purge)
-        {
+    /// When there is no room even with the patterns merged, the purge is widened to its site and takes the place of all
+    /// that this covers. It then gives the widened purge.
+    fn add(&mut self, mut record: Record, capacity: usize) -> Option<Purge> {
+        let is_pattern = matches!(record.purge.selection, Selection::Patterns(_));
+        if is_pattern && self.patterns.iter().any(|at| self.records[*at].purge == record.purge) {
             self.keep(|older| older.purge != record.purge);
         }
-        if self.footprint + record.purge.footprint() > capacity || self.patterns.len() >= MAX_PATTERNS {
+        let (footprint, mut widened) = (record.purge.footprint(), None);
+        let is_full = |pages: &Self| {
+            pages.footprint + footprint > capacity || (is_pattern && pages.patterns.len() >= MAX_PATTERNS)
+        };
+        if is_full(self) && self.patterns.len() > 1 {
+            self.rebuild(merging::merge);
+        }
+        if is_full(self) {
+            let asked = record.purge.clone();
             self.widen(&mut record.purge);
             // The site had too little in the ledger to make real room.
             if self.footprint > capacity / 8 * 7 || self.patterns.len() > MAX_PATTERNS / 8 * 7 {
                 record.purge.host = None;
                 self.widen(&mut record.purge);
             }
+            widened = Some(record.purge.clone()).filter(|purge| *purge != asked);
         }
         self.push(record);
+        widened
     }
 
     fn widen(&mut self, purge: &mut Purge) {
@@ -165,8 +207,12 @@ impl Pages {
     }
 
     fn keep(&mut self, wanted: impl FnMut(&Record) -> bool) {
+        self.rebuild(|records| records.into_iter().filter(wanted).collect());
+    }
+
+    fn rebuild(&mut self, change: impl FnOnce(Vec<Record>) -> Vec<Record>) {
         let old = std::mem::replace(self, Self { floor: self.floor, ..Self::default() });
-        old.records.into_iter().filter(wanted).for_each(|record| self.push(record));
+        change(old.records).into_iter().for_each(|record| self.push(record));
     }
 
     fn push(&mut self, record: Record) {

@@ -1,0 +1,109 @@
+//! Opening stored bodies on an event loop, which must not wait for the disk.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use forecourt_runtime::{FileSlice, Lane, Recheck};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use super::{BodyFile, READ_PATIENCE};
+
+/// For each event loop.
+const MAX_OPEN: usize = 256;
+/// How much of a file must be in the kernel's memory before it is used. A hit of this length is sent with no further look.
+const FRONT: u64 = 1 << 20;
+
+thread_local! {
+    static OPEN: RefCell<HashMap<u64, OpenFile>> = RefCell::default();
+}
+
+struct OpenFile {
+    file: Arc<File>,
+    /// Since the last look for idle ones.
+    was_used: bool,
+    recheck: Recheck,
+}
+
+/// Closes this loop's files that were not used since the last call. An open file keeps its space after it is unlinked.
+pub fn close_idle_files() {
+    let is_idle = |_: &u64, open: &mut OpenFile| !std::mem::take(&mut open.was_used);
+    let idle: Vec<_> =
+        OPEN.with_borrow_mut(|open| open.extract_if(is_idle).map(|(_, open)| open.file).collect());
+    if !idle.is_empty() {
+        // Closing an unlinked file frees its blocks, which takes the disk.
+        tokio::task::spawn_local(Lane::Writing.run(move || {
+            drop(idle);
+            Ok(())
+        }));
+    }
+}
+
+impl BodyFile {
+    /// Fails unless the file is as it was written. That is checked here, before a head promises its length. It also
+    /// fails, with [`io::ErrorKind::WouldBlock`], if the disk would have to be read.
+    pub fn open_at_once(&self) -> io::Result<Arc<File>> {
+        self.open_with(|| {
+            let file = self.open_if_known()?;
+            let front = FileSlice { file: Arc::new(file), range: 0..self.length().min(FRONT) };
+            if front.needs_disk() { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(front.file) }
+        })
+    }
+
+    /// For a file that has just been written or [prepared](Self::prepare), and so takes no waiting.
+    pub fn open(&self) -> io::Result<Arc<File>> {
+        self.open_with(|| self.open_if_known().or_else(|_| File::open(self.path())).map(Arc::new))
+    }
+
+    /// Brings the file's front into the kernel's memory, off the loop. It fails as [`Self::open`] would, or with
+    /// [`io::ErrorKind::TimedOut`] if the disk has stalled.
+    pub async fn prepare(&self) -> io::Result<()> {
+        match self.open_at_once() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            outcome => return outcome.map(drop),
+        }
+        let (path, length) = (self.path(), self.length().min(FRONT));
+        let read = move || {
+            let (file, mut buffer) = (File::open(path)?, vec![0; 64 << 10]);
+            (0..length).step_by(buffer.len()).try_for_each(|at| file.read_at(&mut buffer, at).map(drop))?;
+            Ok(Arc::new(file))
+        };
+        let file = Lane::Reading.run_unless_stalled(READ_PATIENCE, read).await?;
+        self.open_with(|| Ok(file)).map(drop)
+    }
+
+    #[inline]
+    fn open_with(&self, open_anew: impl FnOnce() -> io::Result<Arc<File>>) -> io::Result<Arc<File>> {
+        OPEN.with_borrow_mut(|open| {
+            if let Some(OpenFile { file, was_used, recheck }) = open.get_mut(&self.facts.id) {
+                if recheck.is_due() {
+                    self.check(file).inspect_err(|_| recheck.reset())?;
+                }
+                *was_used = true;
+                return Ok(file.clone());
+            }
+            let file = open_anew()?;
+            self.check(&file)?;
+            if open.len() < MAX_OPEN {
+                open.insert(
+                    self.facts.id,
+                    OpenFile { file: file.clone(), was_used: true, recheck: Recheck::default() },
+                );
+            }
+            Ok(file)
+        })
+    }
+
+    /// Opens it if the kernel has its path in memory. Linux before 5.12 cannot tell, and some containers forbid asking.
+    fn open_if_known(&self) -> io::Result<File> {
+        let (path, flags) = (self.path(), OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK);
+        match rustix::fs::openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::CACHED) {
+            Err(Errno::NOSYS | Errno::INVAL | Errno::PERM) => File::open(path),
+            opened => Ok(opened?.into()),
+        }
+    }
+}

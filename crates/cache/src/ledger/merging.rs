@@ -1,0 +1,105 @@
+//! Making room in the ledger without purging anything else: many patterns become one with alternatives.
+//!
+//! The one takes the number of the newest, so a page that an older pattern matches may be purged a second time.
+
+use super::Record;
+use crate::purge::{Pattern, Selection, Subject};
+
+/// The longest pattern that merging makes, in bytes. It bounds the time that compiling takes.
+const MAX_LENGTH: usize = 2048;
+/// What is added around each alternative.
+const WRAPPING: usize = "(?-u:)|".len();
+
+/// Gives records that cover the same, oldest first.
+pub fn merge(records: Vec<Record>) -> Vec<Record> {
+    let (mut merged, mut groups) = (Vec::new(), Vec::<Vec<Record>>::new());
+    for record in records {
+        if varying(&record).is_none() {
+            merged.push(record);
+            continue;
+        }
+        let has_room =
+            |group: &[Record]| group.iter().map(length).sum::<usize>() + length(&record) <= MAX_LENGTH;
+        match groups.iter_mut().find(|group| are_alike(&group[0], &record) && has_room(group)) {
+            Some(group) => group.push(record),
+            None => groups.push(vec![record]),
+        }
+    }
+    groups.iter().for_each(|group| join(group, &mut merged));
+    merged.sort_by_key(|record| record.sequence);
+    merged
+}
+
+fn patterns(record: &Record) -> &[(Subject, Pattern)] {
+    if let Selection::Patterns(patterns) = &record.purge.selection { patterns } else { &[] }
+}
+
+/// The place and text of the pattern in which a plug-in's purges differ from each other.
+fn varying(record: &Record) -> Option<(usize, &str)> {
+    let all = patterns(record);
+    let find = |wanted| all.iter().position(|(subject, _)| *subject == wanted);
+    let at = find(Subject::Tag).or(find(Subject::Url)).or(all.len().checked_sub(1))?;
+    // A line break could end a comment that another alternative began.
+    Some((at, all[at].1.as_str())).filter(|(_, text)| !text.contains('\n'))
+}
+
+fn length(record: &Record) -> usize {
+    varying(record).map_or(0, |(_, text)| text.len() + WRAPPING)
+}
+
+fn are_alike(one: &Record, other: &Record) -> bool {
+    let place = varying(one).map(|(at, _)| at);
+    let mut pairs = patterns(one).iter().zip(patterns(other)).enumerate();
+    (&one.purge.host, one.purge.soft) == (&other.purge.host, other.purge.soft)
+        && patterns(one).len() == patterns(other).len()
+        && pairs.all(|(at, (ours, theirs))| ours.0 == theirs.0 && (Some(at) == place || ours.1 == theirs.1))
+}
+
+/// Patterns that do not compile together, such as two that give a group one name, are tried in halves.
+fn join(group: &[Record], merged: &mut Vec<Record>) {
+    let mut newest = group[group.len() - 1].clone();
+    if group.len() == 1 {
+        return merged.push(newest);
+    }
+    let alternatives: Vec<_> =
+        group.iter().filter_map(varying).map(|(_, text)| format!("(?-u:{text})")).collect();
+    let place = varying(&newest).map(|(at, _)| at);
+    match (Pattern::try_from(alternatives.join("|")), place, &mut newest.purge.selection) {
+        (Ok(pattern), Some(at), Selection::Patterns(patterns)) => {
+            patterns[at].1 = pattern;
+            merged.push(newest);
+        }
+        _ => group.chunks(group.len().div_ceil(2)).for_each(|half| join(half, merged)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Purge;
+
+    fn merged(purges: &[(&str, &str)]) -> Vec<(u64, String)> {
+        let record = |(sequence, (host, url)): (u64, &(&str, &str))| {
+            let pattern = |text: &str| Pattern::try_from(text.to_owned()).unwrap();
+            let selection =
+                Selection::Patterns(vec![(Subject::Host, pattern(host)), (Subject::Url, pattern(url))]);
+            Record { sequence, at: Default::default(), purge: Purge { host: None, selection, soft: false } }
+        };
+        let records = merge((1..).zip(purges).map(record).collect());
+        records.iter().map(|record| (record.sequence, patterns(record)[1].1.as_str().to_owned())).collect()
+    }
+
+    #[test]
+    fn only_patterns_that_differ_in_one_subject_are_merged() {
+        let expected = [(2, "y".to_owned()), (3, "(?-u:(?i)x)|(?-u:z$)".to_owned())];
+        assert_eq!(merged(&[("a", "(?i)x"), ("b", "y"), ("a", "z$")]), expected);
+    }
+
+    #[test]
+    fn pattern_that_would_change_its_meaning_stays_alone() {
+        for odd in [r"\p{Greek}", "(?x)a # comment", "a\nb"] {
+            let expected = [(2, "(?-u:x)|(?-u:y)".to_owned()), (3, odd.to_owned())];
+            assert_eq!(merged(&[("a", "x"), ("a", "y"), ("a", odd)]), expected);
+        }
+    }
+}
