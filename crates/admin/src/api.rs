@@ -3,9 +3,8 @@
 use std::rc::Rc;
 
 use forecourt_runtime::Body;
-use forecourt_server::cluster::Receipt;
 use forecourt_server::views::Unanswered;
-use forecourt_server::{Order, Pipeline, Response};
+use forecourt_server::{Order, Pipeline, Purged, Response};
 use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Request, Status, name};
 use serde::de::DeserializeOwned;
@@ -25,11 +24,11 @@ pub(crate) struct Refusal {
     pub error: String,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Purged {
+#[derive(Serialize)]
+struct PurgeAnswer {
     purged: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cluster: Option<Receipt>,
+    #[serde(flatten)]
+    outcome: Purged,
 }
 
 /// What became of asking for a page.
@@ -95,8 +94,8 @@ pub(crate) async fn answer(
 async fn purge(pipeline: &Pipeline, body: &[u8]) -> Outcome {
     let shared = pipeline.shared();
     let purges = parse::<Order>(body)?.to_purges(&shared.plan).map_err(|error| (400, error.to_string()))?;
-    let cluster = pipeline.purge(purges).await.map_err(|error| (503, error))?;
-    Ok(json(&Purged { purged: true, cluster }))
+    let outcome = pipeline.purge(purges).await.map_err(|error| (503, error))?;
+    Ok(json(&PurgeAnswer { purged: true, outcome }))
 }
 
 async fn views(pipeline: &Pipeline, request: &Request) -> Outcome {

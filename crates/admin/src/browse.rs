@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use forecourt_runtime::event_loop;
+use forecourt_runtime::Lane;
 use forecourt_server::{Search, Shared, Tier};
 use forecourt_wire::{Request, url};
 use serde_json::json;
@@ -23,7 +23,7 @@ pub(crate) async fn answer(shared: &Arc<Shared>, request: &Request) -> Outcome {
         return Err((400, format!("no site has the host `{host}`")));
     }
     let (_turn, shared) = (TURN.lock().await, shared.clone());
-    let found = event_loop::off_loop(move || shared.browse(&search)).await;
+    let found = Lane::Bulk.run(move || shared.browse(&search)).await;
     let found = found.map_err(|error| (503, format!("the cache cannot be read: {error}")))?;
     let next = found.next.map(|(first, second)| format!("{first:x}-{second:x}"));
     Ok(json(&json!({ "urls": found.urls, "next": next, "partial": found.is_partial })))

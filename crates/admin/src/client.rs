@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use forecourt_keeper::{CONTROL_SOCKET, ClientError, StateSocket, Waiting};
-use forecourt_server::cluster::Receipt;
+use forecourt_server::Purged;
 use forecourt_server::insight::Recent;
 use forecourt_server::{Explanation, Order, Report, views};
 use forecourt_wire::http1::{self, Decoder, Framing};
@@ -53,9 +53,9 @@ impl Client {
         self.get(&format!("/history?step={step}"))
     }
 
-    /// When this succeeds, the purge is in effect and on disk. In a cluster, the receipt tells of the other fronts.
-    pub fn purge(&self, order: &Order) -> Result<Option<Receipt>, ClientError> {
-        Ok(self.decode::<Purged>(&self.post("/purge", order, QUICK)?)?.cluster)
+    /// When this succeeds, the purge is in effect and on disk.
+    pub fn purge(&self, order: &Order) -> Result<Purged, ClientError> {
+        self.decode(&self.post("/purge", order, QUICK)?)
     }
 
     /// What the traffic shows to be wrong.

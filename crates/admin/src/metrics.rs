@@ -110,6 +110,11 @@ impl Page {
             "Purges that are in effect and not yet retired.",
             cache.purges_pending,
         );
+        self.single(
+            "cache_widened_purges_total",
+            "Purges that took a whole site with them, for lack of room.",
+            cache.purges_widened,
+        );
         self.single("cache_fetches", "Fetches under way that may be stored.", cache.fetching);
         self.single("cache_waiters", "Requests that wait for another's fetch.", cache.waiting);
     }

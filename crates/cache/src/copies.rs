@@ -41,7 +41,7 @@ impl Cache {
                 return Lane::General.run(move || cache.make_copy(input, length, None, compress)).await;
             }
             let files = self.files().filter(|_| !Lane::Writing.is_stalled());
-            Lane::Copying.run(move || cache.make_copy(input, length, files, compress)).await
+            Lane::Bulk.run(move || cache.make_copy(input, length, files, compress)).await
         };
         let copy = cell.get_or_try_init(make).await?.clone();
         if is_new {

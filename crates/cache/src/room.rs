@@ -15,7 +15,6 @@ pub(crate) struct Room {
 
 impl Cache {
     /// Counts a request that a stored body has answered. `interest` is given the body's length, if it is large.
-    #[inline]
     pub fn note_served(&self, entry: &Entry, interest: impl FnOnce(u64) -> Interest) {
         if let Some(file) = entry.content().file().filter(|file| file.is_large())
             && let Some(files) = self.files()

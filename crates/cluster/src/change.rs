@@ -66,15 +66,20 @@ pub fn decode(message: &[u8]) -> Option<Vec<Change>> {
     Some(changes)
 }
 
-/// A purge that fits no message is widened to its host.
-fn to_bytes(change: Change) -> Vec<u8> {
-    let bytes = postcard::to_stdvec(&change).expect("a change is plain data");
-    match change {
-        Change::Purge(purge) if bytes.len() >= MAX_MESSAGE && purge.selection != Selection::Everything => {
-            to_bytes(Change::Purge(Purge { selection: Selection::Everything, ..purge }))
-        }
-        _ => bytes,
+/// Whether it fits no message, and so is widened to its host.
+pub fn is_too_long(purge: &Purge) -> bool {
+    // A change is one byte for its kind, and then the purge.
+    let length = 1 + postcard::to_stdvec(purge).expect("a purge is plain data").len();
+    length >= MAX_MESSAGE && purge.selection != Selection::Everything
+}
+
+fn to_bytes(mut change: Change) -> Vec<u8> {
+    if let Change::Purge(purge) = &mut change
+        && is_too_long(purge)
+    {
+        purge.selection = Selection::Everything;
     }
+    postcard::to_stdvec(&change).expect("a change is plain data")
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use forecourt_cache::{Cache, Purge};
+use forecourt_cache::{Cache, Purge, Reach};
 use forecourt_records::views::Views;
 use forecourt_runtime::{Log, event_loop};
 use forecourt_wire::Clock;
@@ -169,8 +169,16 @@ impl Cluster {
     }
 
     /// Has the other fronts do what this one has done. It fails only if a restart could make it forget to.
-    pub async fn purge(&self, purges: Vec<Purge>) -> Result<Receipt, String> {
+    pub async fn purge(&self, purges: Vec<Purge>) -> Result<(Receipt, Reach), String> {
+        let too_long = purges.iter().find(|purge| change::is_too_long(purge)).map(|purge| purge.host.clone());
+        let overflows = self.core.outbox.lock().overflows();
         let (ticket, receipt) = self.post(purges.into_iter().map(Change::Purge), PURGE_PATIENCE);
+        let has_overflowed = self.core.outbox.lock().overflows() > overflows;
+        if let Some(host) = &too_long {
+            let place = format!("{} on the other fronts", host.as_deref().unwrap_or("every site"));
+            self.core.cache.note_widened(&place, "it was too long to be sent");
+        }
+        let reach = if too_long.is_some() || has_overflowed { Reach::Widened } else { Reach::AsAsked };
         if let Some(running) = &*self.running.lock() {
             // It fails if the journal has been called already.
             let _ = running.save.try_send(());
@@ -183,7 +191,7 @@ impl Cluster {
                 "the purge is in effect on this front, but a restart could keep it from the others, because it could \
                  be neither sent nor written to disk: {cause}"
             )),
-            _ => Ok(receipt),
+            _ => Ok((receipt, reach)),
         }
     }
 
@@ -214,7 +222,11 @@ impl Cluster {
         // First, since the follower keeps the list of fronts fresh only while somebody waits.
         let (progress, messages) = (self.core.progress.subscribe(), change::encode(changes));
         let mut outbox = self.core.outbox.lock();
+        let overflows = outbox.overflows();
         let ticket = messages.into_iter().map(|message| outbox.add(message)).max().unwrap_or(0);
+        if outbox.overflows() > overflows {
+            self.core.cache.note_widened("every site on the other fronts", "too many were waiting to be sent");
+        }
         self.core.bell.notify_one();
         (ticket, Receipt::wait(progress, ticket, &self.core.valkey.plan.name, patience))
     }

@@ -29,6 +29,7 @@ pub struct Outbox {
     sent: u64,
     /// It has been full since it was last empty.
     has_overflowed: bool,
+    overflows: u64,
 }
 
 impl Outbox {
@@ -49,7 +50,7 @@ impl Outbox {
         if self.weight > CAPACITY {
             self.retire(self.last);
             self.untouched.clear();
-            self.has_overflowed = true;
+            (self.has_overflowed, self.overflows) = (true, self.overflows + 1);
             change::encode([Change::Purge(change::everything())]).into_iter().for_each(|all| self.push(all));
         }
         self.last
@@ -99,6 +100,11 @@ impl Outbox {
 
     pub fn has_overflowed(&self) -> bool {
         self.has_overflowed
+    }
+
+    /// How often it has been full.
+    pub fn overflows(&self) -> u64 {
+        self.overflows
     }
 
     fn push(&mut self, message: Vec<u8>) {

@@ -1,7 +1,7 @@
 //! `forecourt purge`.
 
 use clap::ArgGroup;
-use forecourt_server::{Order, Target};
+use forecourt_server::{Order, Purged, Target};
 use serde_json::json;
 
 use crate::Failure;
@@ -53,15 +53,18 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         targets.push(Target::All);
     }
     let order = Order { targets, site: args.site.clone(), soft: args.soft };
-    let receipt = args
+    let purged = args
         .config
         .connect(args.urls.iter().chain(&args.prefix).chain(&args.site).next().map(String::as_str))?
         .purge(&order)?;
-    let is_acknowledged = receipt.as_ref().is_none_or(|receipt| receipt.acknowledged);
+    let is_acknowledged = purged.is_acknowledged();
     let outcome = if is_acknowledged { Ok(()) } else { Err(Failure::Reported) };
     if args.format.json {
         let mut answer = json!({ "ok": is_acknowledged, "purged": order });
-        receipt.inspect(|receipt| answer["cluster"] = json!(receipt));
+        purged.cluster.inspect(|receipt| answer["cluster"] = json!(receipt));
+        if purged.widened {
+            answer["widened"] = json!(true);
+        }
         output::json(&answer);
         return outcome;
     }
@@ -77,6 +80,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         };
         output::line(format_args!("{verb}: {what}{place}"));
     }
-    receipt.into_iter().for_each(output::line);
+    purged.cluster.into_iter().for_each(output::line);
+    if purged.widened {
+        output::line(Purged::WIDENED);
+    }
     outcome
 }

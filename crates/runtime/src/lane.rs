@@ -18,12 +18,12 @@ pub(crate) const THREADS: usize = (LANE_COUNT + 1) * THREADS_IN_EACH;
 
 #[derive(Clone, Copy)]
 pub enum Lane {
-    /// Work that waits for no disk under `state_dir`, or that no visitor waits for.
+    /// Work that needs no disk under `state_dir`, or of which there is only one at a time.
     General,
     Reading,
     Writing,
-    /// Compressing from a file or into one.
-    Copying,
+    /// Long work that takes the disk, such as compressing a stored file or answering from a database.
+    Bulk,
 }
 
 struct Threads {

@@ -37,7 +37,7 @@ pub use forecourt_upstream::{CurrentRequest, Load, PoolStatus, ServerStatus};
 pub use guards::signed::sign;
 pub use listen::{Listeners, Sockets, raise_file_limit};
 pub use memory::give_back as give_back_memory;
-pub use pipeline::{Explanation, Pipeline, Response};
+pub use pipeline::{Explanation, Pipeline, Purged, Response};
 pub use purge::{Order, OrderError, Target};
 pub use roster::{Lineage, Roster, Workers};
 pub use server::{Editions, Prepared, Server, StartError};

@@ -8,6 +8,7 @@ mod cookies;
 mod crawlers;
 mod idle;
 mod paste;
+mod purges;
 mod room;
 mod splits;
 mod unstored;
@@ -94,6 +95,7 @@ pub fn diagnose(plan: &Plan, sightings: &[Arc<Sighting>], usage: &Usage, now: Ti
     let application_seconds = sightings.iter().map(|sighting| seconds(sighting)).sum::<f64>() + 0.0;
     findings.retain(|finding| finding.seconds_lost >= application_seconds * LEAST_SHARE);
     findings.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
+    findings.extend(purges::check(usage, now));
     let cookies = cookies::of_sites(plan);
     findings.extend(cookies.iter().filter_map(cookies::check));
     Findings {

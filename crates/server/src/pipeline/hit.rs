@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use forecourt_cache::policy::Query;
-use forecourt_cache::{CacheStatus, Content, Entry, Interest, Opened, Reason};
+use forecourt_cache::{CacheStatus, Content, Entry, Opened, Reason};
 use forecourt_config::{Handler, Rules, Site};
 use forecourt_wire::{Accepted, Coding, Method, Name, Request, Status, name, syntax};
 
@@ -125,10 +125,7 @@ impl Pipeline {
                 false,
             ),
         })
-        .inspect(|_| {
-            shared.cache.note_served(&entry, |_| Interest::Whole);
-            self.count_view(site, rules, request, status, entry.counted_item());
-        })
+        .inspect(|_| self.count_view(site, rules, request, status, entry.counted_item()))
     }
 
     /// `None` if the client should get a copy that is not made yet.

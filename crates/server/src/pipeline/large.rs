@@ -50,7 +50,7 @@ impl Task<'_> {
 
     fn parts_of(&self, length: u64) -> Option<Vec<Range<u64>>> {
         match range::select(self.request.headers.get(name::RANGE)?, length) {
-            Selection::Parts(parts) => Some(parts.to_vec()),
+            Selection::Parts(parts) => Some(parts),
             Selection::Unsatisfiable => Some(Vec::new()),
             Selection::Whole => None,
         }

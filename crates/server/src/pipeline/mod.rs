@@ -47,6 +47,7 @@ use forecourt_wire::{Method, Request, ResponseHead, Status, name};
 
 pub(crate) use background::REQUEST_COST;
 pub use explain::Explanation;
+pub use purging::Purged;
 pub(crate) use hit::Hit;
 pub(crate) use jobs::Jobs;
 pub(crate) use pooling::HasLeft;

@@ -1,6 +1,8 @@
 //! Purging: on request, and by acting on what an origin's answer says about other pages.
 
-use forecourt_cache::{Key, KeyRef, Purge, Reason, Selection, policy};
+use std::fmt;
+
+use forecourt_cache::{Key, KeyRef, Purge, Reach, Reason, Selection, policy};
 use forecourt_cluster::{Receipt, Written};
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Request, ResponseHead, Status, name};
@@ -8,10 +10,40 @@ use forecourt_wire::{Request, ResponseHead, Status, name};
 use super::{Pipeline, Response, Task, Visit};
 use crate::purge;
 
+/// What became of some purges.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct Purged {
+    /// In a cluster, it tells of the other fronts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Receipt>,
+    /// More was purged than they named.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub widened: bool,
+}
+
+impl Purged {
+    pub const WIDENED: &str = "There was no room to note it as it was, so it was widened to at least its whole site.";
+
+    pub fn is_acknowledged(&self) -> bool {
+        self.cluster.as_ref().is_none_or(|receipt| receipt.acknowledged)
+    }
+}
+
+/// Whole sentences, for whoever asked for the purge.
+impl fmt::Display for Purged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sentences = [
+            self.is_acknowledged().then(|| "Purged.".to_owned()),
+            self.cluster.as_ref().map(Receipt::to_string),
+            self.widened.then(|| Self::WIDENED.to_owned()),
+        ];
+        f.write_str(&sentences.into_iter().flatten().collect::<Vec<_>>().join(" "))
+    }
+}
+
 impl Pipeline {
-    /// When this succeeds, the purges are in effect and on disk, in whichever server owns the cache. In a cluster, the
-    /// receipt tells of the other fronts.
-    pub async fn purge(&self, purges: Vec<Purge>) -> Result<Option<Receipt>, String> {
+    /// When this succeeds, the purges are in effect and on disk, in whichever server owns the cache.
+    pub async fn purge(&self, purges: Vec<Purge>) -> Result<Purged, String> {
         if self.shared.successor.get().is_some() {
             return self.hand_on(purges).await;
         }
@@ -22,7 +54,10 @@ impl Pipeline {
         };
         let of_jobs = self.shared.jobs.purge(&purges);
         let (here, of_jobs, receipt) = tokio::join!(here, Box::pin(of_jobs), Box::pin(elsewhere));
-        let outcome = here.map_err(|error| error.to_string()).and(of_jobs).and(receipt);
+        let outcome = here.map_err(|error| error.to_string()).and_then(|reach| {
+            let (cluster, elsewhere) = of_jobs.and(receipt)?.unzip();
+            Ok(Purged { cluster, widened: reach == Reach::Widened || elsewhere == Some(Reach::Widened) })
+        });
         // The cache may have closed meanwhile.
         if self.shared.successor.get().is_some() { self.hand_on(purges).await } else { outcome }
     }
@@ -44,11 +79,7 @@ impl Pipeline {
             match purge::read(request, asked, &self.shared.plan) {
                 Err(problem) => (400, Reason::BadRequest, problem),
                 Ok(purges) => match self.purge(purges).await {
-                    Ok(None) => (200, Reason::Purge, "Purged.".to_owned()),
-                    Ok(Some(receipt)) if receipt.acknowledged => {
-                        (200, Reason::Purge, format!("Purged. {receipt}"))
-                    }
-                    Ok(Some(receipt)) => (202, Reason::Purge, receipt.to_string()),
+                    Ok(purged) => (if purged.is_acknowledged() { 200 } else { 202 }, Reason::Purge, purged.to_string()),
                     Err(error) => (503, Reason::PurgeNotDurable, error),
                 },
             }

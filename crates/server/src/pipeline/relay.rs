@@ -6,14 +6,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_cache::{CacheStatus, Forward, Purge, Reason};
-use forecourt_cluster::Receipt;
 use forecourt_config::{Endpoint, PoolPlan, Protocol, ServerAddress};
 use forecourt_runtime::Body;
 use forecourt_upstream::{Answer, Error, Outgoing, Pool};
-use forecourt_wire::{Method, Request, ResponseHead, Status, name};
+use forecourt_wire::{Method, Name, Request, ResponseHead, Status, name};
 
 use super::origin::reason_for;
-use super::{Pipeline, Response, Visit, visit};
+use super::{Pipeline, Purged, Response, Visit, visit};
 use crate::Shared;
 
 /// The successor has timeouts of its own.
@@ -21,6 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(24 * 3600);
 const PURGE_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_PURGES: usize = 64 << 20;
 const MAX_RECEIPT: usize = 1 << 20;
+/// Says that the purge was widened. It is no part of the body, which a retiring server of version 0.1 must still read.
+const WIDENED: Name = Name::new("Forecourt-Widened");
 
 pub(crate) fn successor(shared: &Shared) -> Pool {
     let endpoint = Endpoint::Unix(format!("\0{}", shared.lineage.relay).into());
@@ -31,7 +32,7 @@ pub(crate) fn successor(shared: &Shared) -> Pool {
 }
 
 impl Pipeline {
-    pub(super) async fn hand_on(&self, purges: Vec<Purge>) -> Result<Option<Receipt>, String> {
+    pub(super) async fn hand_on(&self, purges: Vec<Purge>) -> Result<Purged, String> {
         let successor = self.shared.successor.get().expect("only a retired server hands purges on");
         let (request, text) = (Request::new(Method::Post, "forecourt", "/"), serde_json::to_string(&purges));
         let body = Some(text.expect("purges are plain data").into());
@@ -40,7 +41,8 @@ impl Pipeline {
         let cause = match forecourt_runtime::within(PURGE_PATIENCE, Box::pin(sending)).await {
             Some(Ok(answer)) if answer.head.status == Status::OK => {
                 let text = answer.body.collect(MAX_RECEIPT).await.unwrap_or_default();
-                return Ok(serde_json::from_slice(&text).ok());
+                let (cluster, widened) = (serde_json::from_slice(&text).ok(), answer.head.headers.has(WIDENED));
+                return Ok(Purged { cluster, widened });
             }
             Some(Ok(answer)) => {
                 String::from_utf8_lossy(&answer.body.collect(4096).await.unwrap_or_default()).into()
@@ -62,9 +64,13 @@ impl Pipeline {
             self.purge(serde_json::from_slice(&text).map_err(|error| error.to_string())?).await
         };
         match take.await {
-            Ok(receipt) => {
-                let text = serde_json::to_string(&receipt).expect("a receipt is plain data");
-                self.own_response(Status::OK, Reason::Relayed, "application/json", text.into())
+            Ok(Purged { cluster, widened }) => {
+                let text = serde_json::to_string(&cluster).expect("a receipt is plain data");
+                let mut response = self.own_response(Status::OK, Reason::Relayed, "application/json", text.into());
+                if widened {
+                    response.head.headers.append(WIDENED, "1");
+                }
+                response
             }
             Err(cause) => self.own_response(Status(503), Reason::Relayed, "text/plain", cause.into()),
         }

@@ -51,7 +51,7 @@ impl Pipeline {
             let _turn = turn;
             Ok(views.answer(&question))
         };
-        event_loop::off_loop(answer).await.expect("answering does not panic")
+        forecourt_runtime::Lane::Bulk.run(answer).await.expect("answering does not panic")
     }
 
     fn count_item(&self, site: &Site, rules: &Rules, request: &Request, named: Option<&[u8]>) {

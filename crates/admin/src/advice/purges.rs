@@ -1,0 +1,27 @@
+//! Purges that took a whole site with them.
+
+use std::time::Duration;
+
+use forecourt_cache::Usage;
+use forecourt_wire::Timestamp;
+
+use super::Finding;
+
+const REMEMBERED: Duration = Duration::from_secs(24 * 3600);
+
+pub fn check(usage: &Usage, now: Timestamp) -> Option<Finding> {
+    let last = usage.last_widened.filter(|last| now.since(*last) < REMEMBERED)?;
+    Some(Finding {
+        kind: "widened-purges".into(),
+        title: "Purges have been widened to a whole site".into(),
+        evidence: vec![format!(
+            "Times since the server started: {}. The last was at {}, and the log names the site and the cause.",
+            usage.purges_widened,
+            last.to_iso_date()
+        )],
+        advice: "Have the application send fewer purges at once, such as one tag or prefix for many pages. \
+                 A larger `memory` also gives more of them room."
+            .into(),
+        ..Finding::default()
+    })
+}
