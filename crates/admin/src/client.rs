@@ -14,7 +14,7 @@ use forecourt_wire::{Method, Request, Status};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::{Page, Purged, Refusal};
+use crate::api::{Page, Refusal};
 use crate::reports::Question;
 use crate::steer::{Drain, Weight};
 use crate::{Choice, Findings, History, Steered, Warmed};

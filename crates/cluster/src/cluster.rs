@@ -225,7 +225,9 @@ impl Cluster {
         let overflows = outbox.overflows();
         let ticket = messages.into_iter().map(|message| outbox.add(message)).max().unwrap_or(0);
         if outbox.overflows() > overflows {
-            self.core.cache.note_widened("every site on the other fronts", "too many were waiting to be sent");
+            self.core
+                .cache
+                .note_widened("every site on the other fronts", "too many were waiting to be sent");
         }
         self.core.bell.notify_one();
         (ticket, Receipt::wait(progress, ticket, &self.core.valkey.plan.name, patience))

@@ -58,14 +58,7 @@ impl Add<Duration> for Timestamp {
 /// The system's clock, or one that moves only when told to.
 #[derive(Clone, Debug, Default)]
 pub struct Clock {
-    fake: Option<Arc<Fake>>,
-}
-
-#[derive(Debug)]
-struct Fake {
-    ticks: AtomicU64,
-    /// How far the time of day is behind the ticks.
-    set_back: AtomicU64,
+    fake: Option<Arc<AtomicU64>>,
 }
 
 impl Clock {
@@ -74,41 +67,26 @@ impl Clock {
     }
 
     pub fn fake(start: Timestamp) -> Self {
-        Self { fake: Some(Arc::new(Fake { ticks: start.0.into(), set_back: 0.into() })) }
+        Self { fake: Some(Arc::new(AtomicU64::new(start.0))) }
     }
 
     /// # Panics
     /// On the system's clock.
     pub fn advance(&self, by: Duration) {
         let fake = self.fake.as_ref().expect("only a fake clock can be moved");
-        fake.ticks.fetch_add(by.as_millis() as u64, Ordering::SeqCst);
-    }
-
-    /// Moves the time of day, and not the ticks.
-    ///
-    /// # Panics
-    /// On the system's clock.
-    pub fn set_back(&self, by: Duration) {
-        let fake = self.fake.as_ref().expect("only a fake clock can be moved");
-        fake.set_back.fetch_add(by.as_millis() as u64, Ordering::SeqCst);
+        fake.fetch_add(by.as_millis() as u64, Ordering::SeqCst);
     }
 
     /// The time of day, for ages and dates.
     #[inline]
     pub fn now(&self) -> Timestamp {
-        Timestamp(match &self.fake {
-            None => read_coarse(libc::CLOCK_REALTIME_COARSE),
-            Some(fake) => fake.ticks.load(Ordering::SeqCst) - fake.set_back.load(Ordering::SeqCst),
-        })
+        Timestamp(self.read(libc::CLOCK_REALTIME_COARSE))
     }
 
     /// Milliseconds from an arbitrary start, never set back: for timeouts.
     #[inline]
     pub fn ticks(&self) -> u64 {
-        match &self.fake {
-            None => read_coarse(libc::CLOCK_MONOTONIC_COARSE),
-            Some(fake) => fake.ticks.load(Ordering::SeqCst),
-        }
+        self.read(libc::CLOCK_MONOTONIC_COARSE)
     }
 
     /// Microseconds from an arbitrary start, for measuring. It costs more than the other two, so no hit reads it.
@@ -116,7 +94,12 @@ impl Clock {
     pub fn micros(&self) -> u64 {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         let precise = || START.elapsed().as_micros() as u64;
-        self.fake.as_ref().map_or_else(precise, |fake| fake.ticks.load(Ordering::SeqCst) * 1000)
+        self.fake.as_ref().map_or_else(precise, |fake| fake.load(Ordering::SeqCst) * 1000)
+    }
+
+    #[inline]
+    fn read(&self, id: libc::clockid_t) -> u64 {
+        self.fake.as_ref().map_or_else(|| read_coarse(id), |fake| fake.load(Ordering::SeqCst))
     }
 }
 

@@ -47,10 +47,10 @@ use forecourt_wire::{Method, Request, ResponseHead, Status, name};
 
 pub(crate) use background::REQUEST_COST;
 pub use explain::Explanation;
-pub use purging::Purged;
 pub(crate) use hit::Hit;
 pub(crate) use jobs::Jobs;
 pub(crate) use pooling::HasLeft;
+pub use purging::Purged;
 pub(crate) use relay::successor;
 pub(crate) use visit::{Listener, Peer, Visit};
 

@@ -22,7 +22,8 @@ pub struct Purged {
 }
 
 impl Purged {
-    pub const WIDENED: &str = "There was no room to note it as it was, so it was widened to at least its whole site.";
+    pub const WIDENED: &str =
+        "There was no room to note it as it was, so it was widened to at least its whole site.";
 
     pub fn is_acknowledged(&self) -> bool {
         self.cluster.as_ref().is_none_or(|receipt| receipt.acknowledged)
@@ -79,7 +80,9 @@ impl Pipeline {
             match purge::read(request, asked, &self.shared.plan) {
                 Err(problem) => (400, Reason::BadRequest, problem),
                 Ok(purges) => match self.purge(purges).await {
-                    Ok(purged) => (if purged.is_acknowledged() { 200 } else { 202 }, Reason::Purge, purged.to_string()),
+                    Ok(purged) => {
+                        (if purged.is_acknowledged() { 200 } else { 202 }, Reason::Purge, purged.to_string())
+                    }
                     Err(error) => (503, Reason::PurgeNotDurable, error),
                 },
             }

@@ -41,7 +41,8 @@ impl Pipeline {
         let cause = match forecourt_runtime::within(PURGE_PATIENCE, Box::pin(sending)).await {
             Some(Ok(answer)) if answer.head.status == Status::OK => {
                 let text = answer.body.collect(MAX_RECEIPT).await.unwrap_or_default();
-                let (cluster, widened) = (serde_json::from_slice(&text).ok(), answer.head.headers.has(WIDENED));
+                let (cluster, widened) =
+                    (serde_json::from_slice(&text).ok(), answer.head.headers.has(WIDENED));
                 return Ok(Purged { cluster, widened });
             }
             Some(Ok(answer)) => {
@@ -66,7 +67,8 @@ impl Pipeline {
         match take.await {
             Ok(Purged { cluster, widened }) => {
                 let text = serde_json::to_string(&cluster).expect("a receipt is plain data");
-                let mut response = self.own_response(Status::OK, Reason::Relayed, "application/json", text.into());
+                let mut response =
+                    self.own_response(Status::OK, Reason::Relayed, "application/json", text.into());
                 if widened {
                     response.head.headers.append(WIDENED, "1");
                 }

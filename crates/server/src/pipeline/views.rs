@@ -4,7 +4,7 @@ use forecourt_cache::policy::tags;
 use forecourt_cache::{Reason, parameters_named};
 use forecourt_config::{Rules, Site};
 use forecourt_records::views::{Answer, Key, Question, Unanswered};
-use forecourt_runtime::event_loop;
+use forecourt_runtime::Lane;
 use forecourt_wire::{Method, Name, Request, Status, name, syntax, url};
 use serde_json::json;
 use smallvec::SmallVec;
@@ -51,7 +51,7 @@ impl Pipeline {
             let _turn = turn;
             Ok(views.answer(&question))
         };
-        forecourt_runtime::Lane::Bulk.run(answer).await.expect("answering does not panic")
+        Lane::Bulk.run(answer).await.expect("answering does not panic")
     }
 
     fn count_item(&self, site: &Site, rules: &Rules, request: &Request, named: Option<&[u8]>) {
