@@ -34,7 +34,10 @@ def main() -> int:
         server.running(arguments.binary.resolve(), folder) as ours,
         ThreadPoolExecutor(8) as threads,
     ):
-        traffic = []
+        faults, traffic = Faults(ours, judge), []
+        if not arguments.fault:
+            # Only a young index needs new room on the disk even to evict a page.
+            faults.inflict("full-disk")
         if arguments.visitors:
             traffic = [threads.submit(visitors.edit, ours.ports, versions, judge, done)] + [
                 threads.submit(visitors.visit, name, ours.ports, judge, f"{name} {number}", done)
@@ -45,7 +48,7 @@ def main() -> int:
         for thread in traffic:
             thread.add_done_callback(lambda _: done.set())
         try:
-            usage = _torment(Faults(ours, judge), arguments.fault, arguments.minutes * 60, done)
+            usage = _torment(faults, arguments.fault, arguments.minutes * 60, done)
         finally:
             done.set()
         for thread in traffic:
@@ -73,9 +76,7 @@ def _torment(
                 break
             time.sleep(PAUSE_SECONDS)
             usage.append(faults.server.usage())
-            faults.judge.during = name
-            ALL[name](faults)
-            faults.judge.count(f"faults: {name}")
+            faults.inflict(name)
     return usage
 
 

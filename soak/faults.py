@@ -20,6 +20,7 @@ from soak.probe_origin import FILE_BYTES, file_bytes
 from soak.server import Server
 
 PAUSE_SECONDS = 2
+PAGES_TO_EVICT = 150
 CLOCK_STEP_SECONDS = 2 * 3600
 BRIEF_LIFETIME = 2
 LARGE_FILES = 3
@@ -41,6 +42,11 @@ class Faults:
     def port(self) -> int:
         return self.server.ports.plain
 
+    def inflict(self, name: str) -> None:
+        self.judge.during = name
+        ALL[name](self)
+        self.judge.count(f"faults: {name}")
+
     def kill_worker(self) -> None:
         with self.judge.killing():
             self.server.kill_worker()
@@ -54,6 +60,10 @@ class Faults:
             self.judge.fault("failed commands", f"{verb}: {done.stdout} {done.stderr}")
 
     def fill_disk(self) -> None:
+        # With nothing to evict, a server would have no reason to wait for room.
+        for _ in range(PAGES_TO_EVICT):
+            probes.read(self.port, probes.new_page())
+        time.sleep(PAUSE_SECONDS)
         # In this process, the visitors' threads would add their own work to each time.
         context = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(1, context) as process, self.server.full_disk():

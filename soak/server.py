@@ -10,9 +10,12 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from bench import procfs
@@ -119,17 +122,31 @@ class Server:
 
     @contextmanager
     def full_disk(self) -> Iterator[None]:
-        """It takes whatever the cache frees only at the start, as a runaway log would."""
-        with (self._folder / "disk/ballast").open("wb", buffering=0) as ballast:
+        """Like a runaway log, it also takes whatever the cache frees meanwhile."""
+        path, done = self._folder / "disk/ballast", Event()
+
+        def keep_filling(ballast: FileIO) -> None:
+            while not done.wait(0.05):
+                _fill(ballast)
+
+        with path.open("wb", buffering=0) as ballast, ThreadPoolExecutor(1) as thread:
+            # Its room is given back when it is closed.
+            path.unlink()
+            _fill(ballast)
+            filling = thread.submit(keep_filling, ballast)
             try:
-                while True:
-                    ballast.write(bytes(1 << 16))
-            except OSError as error:
-                require(error.errno == errno.ENOSPC, f"cannot fill the disk: {error}")
-        try:
-            yield
-        finally:
-            Path(ballast.name).unlink()
+                yield
+            finally:
+                done.set()
+            filling.result()
+
+
+def _fill(ballast: FileIO) -> None:
+    try:
+        while True:
+            ballast.write(bytes(1 << 20))
+    except OSError as error:
+        require(error.errno == errno.ENOSPC, f"cannot fill the disk: {error}")
 
 
 def _with_own_clock(folder: Path) -> list[str]:
