@@ -1,6 +1,6 @@
 //! A purge removes the results of jobs as it removes stored pages.
 
-use crate::harness::{Ask, Folder, Origin, Scenario, Setup, ask, get, ok, wait_until};
+use crate::harness::{Ask, Folder, Origin, Scenario, Setup, answer, ask, get, ok, wait_until};
 
 const JOBS: Setup = Setup { top: "", pool: "", site: "job = true", files: &[] };
 
@@ -74,4 +74,39 @@ fn a_get_that_runs_during_a_purge_leaves_no_result_but_one_that_waits_does() {
     assert_purged(&site, &running);
     site.origin.expect("GET /b").reply(ok("new"));
     site.get(waiting).assert_body("new");
+}
+
+#[test]
+fn a_tag_purge_removes_the_results_that_have_the_tag_and_no_others() {
+    let site = Scenario::with(JOBS);
+    let purge = |tag| drop(site.get(ask("PURGE", "/").header("Surrogate-Key", tag)).assert_status(200));
+    let tagged = |tags, control| ok("old").header("Surrogate-Key", tags).cache_control(control);
+    site.fetch("/stale", tagged("news", "max-age=1").header("ETag", "\"1\""));
+    site.advance(2);
+    let revalidated = site.get(get("/stale").later()).job();
+    site.origin.next().reply(answer(304, "").cache_control("max-age=60"));
+    let [private, stored] = [("/private", "private"), ("/stored", "max-age=60")].map(|(path, control)| {
+        let job = site.get(get(path).later()).job();
+        site.origin.next().reply(tagged("all news", control));
+        job
+    });
+    let finished = [revalidated, private, stored];
+    for job in &finished {
+        site.get(job.clone()).assert_body("old");
+    }
+    let running = [("/a", "news"), ("/b", "weather")]
+        .map(|(path, tag)| (site.get(get(path).later()).job(), site.origin.next(), tag));
+
+    purge("sports");
+    for job in &finished {
+        site.get(job.clone()).assert_body("old");
+    }
+    purge("news");
+    finished.iter().for_each(|job| assert_purged(&site, job));
+    let [covered, spared] = running.map(|(job, exchange, tag)| {
+        exchange.reply(tagged(tag, "private"));
+        job
+    });
+    assert_purged(&site, &covered);
+    site.get(spared).assert_body("old");
 }

@@ -15,7 +15,7 @@ use forecourt_runtime::Log;
 use forecourt_wire::Timestamp;
 use rusqlite::{Connection, OptionalExtension, params};
 
-pub use purge::Address;
+pub use purge::{Address, Coverage, TagHash};
 pub use round::{QueueStatus, Round, Started};
 
 use crate::Error;
@@ -112,7 +112,8 @@ pub enum Failure {
 }
 
 pub enum Ending {
-    Done(Message),
+    /// With the tags by which a purge can name the result, if they are known.
+    Done(Message, Option<Vec<TagHash>>),
     Failed(Failure),
     /// It goes back to its queue, for at least this long.
     Retry(Duration),
@@ -214,7 +215,10 @@ impl Store {
                     WHERE name = (SELECT queue FROM jobs WHERE number = ?)";
                 file.execute(sql, [millis(now + pause.min(MAX_PAUSE)), id.0])?;
             }
-            let is_purged = matches!(ending, Ending::Done(_)) && purge::is_purged(file, id)?;
+            let is_purged = match ending {
+                Ending::Done(_, tags) => !purge::admit_result(file, id, tags.as_deref())?,
+                _ => false,
+            };
             Ok(end(file, id, if is_purged { &Ending::Failed(Failure::Purged) } else { ending }, now)?)
         })
     }
@@ -246,7 +250,7 @@ impl Failure {
 fn end(file: &Connection, id: JobId, ending: &Ending, now: Timestamp) -> rusqlite::Result<()> {
     let if_open = "WHERE number = ?1 AND state IN ('queued', 'running')";
     let (state, failure) = match ending {
-        Ending::Done(_) => ("done", None),
+        Ending::Done(..) => ("done", None),
         Ending::Failed(failure) => ("failed", Some(failure.name())),
         Ending::Retry(pause) => {
             let sql = format!("UPDATE jobs SET state = 'queued', not_before = ?2 {if_open}");
@@ -258,7 +262,7 @@ fn end(file: &Connection, id: JobId, ending: &Ending, now: Timestamp) -> rusqlit
     );
     if file.execute(&sql, params![id.0, state, failure, millis(now)])? > 0 {
         file.execute("DELETE FROM messages WHERE job = ?", [id.0])?;
-        if let Ending::Done(result) = ending {
+        if let Ending::Done(result, _) = ending {
             put_message(file, id, result)?;
         }
     }

@@ -4,7 +4,9 @@
 //! That table is an optional part of format 1: a server that does not know it can share the file, and the jobs that it
 //! accepts have no address.
 
-use rusqlite::{Connection, Result, params};
+use std::collections::HashSet;
+
+use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::{Digest, Failure, JobId, Store};
 use crate::Error;
@@ -16,10 +18,24 @@ const SCHEMA: &str = "
         path BLOB NOT NULL,
         url_hash BLOB NOT NULL,
         is_get INTEGER NOT NULL,
-        is_purged INTEGER NOT NULL DEFAULT 0    -- a purge came while it ran
+        is_purged INTEGER NOT NULL DEFAULT 0,   -- a purge came while it ran
+        purged_tags BLOB NOT NULL DEFAULT x'',  -- those that were purged while it ran
+        tags BLOB                               -- its result's, or null if they are not known
     );
     CREATE TRIGGER IF NOT EXISTS forget_address AFTER DELETE ON jobs
     BEGIN DELETE FROM addresses WHERE job = old.number; END;";
+
+/// The most tags that are kept of a result, and of the purges that came while a job ran. More count as every tag.
+const MAX_TAGS: usize = 4096;
+
+pub type TagHash = [u8; 8];
+
+/// How a batch of purges concerns one job.
+pub enum Coverage {
+    Whole,
+    /// Only if its result has one of these tags. There may be none.
+    Tags(HashSet<TagHash>),
+}
 
 /// What a job has asked for, in the spelling that purges compare.
 pub struct Address {
@@ -31,38 +47,38 @@ pub struct Address {
 }
 
 impl Store {
-    /// Removes the results of the jobs for which `covers` is true. A GET that is running will leave no result either,
-    /// since it may have read the old content. Any other request that is running keeps its result.
-    pub fn purge(&mut self, covers: impl Fn(Option<&Address>) -> bool) -> Result<(), Error> {
+    /// Removes the results that are covered. A GET that is running will leave no such result either, since it may have
+    /// read the old content. Any other request that is running keeps its result.
+    pub fn purge(&mut self, coverage_of: impl Fn(Option<&Address>) -> Coverage) -> Result<(), Error> {
         if !self.exists() {
             return Ok(());
         }
         self.database.change(|file| {
             file.execute_batch(SCHEMA)?;
-            let sql = "SELECT number, state = 'done', host, path, url_hash, is_get
+            let sql = "SELECT number, state, host, path, url_hash, is_get
                 FROM jobs LEFT JOIN addresses ON job = number WHERE state != 'failed'";
-            let mut covered = Vec::new();
-            let mut statement = file.prepare_cached(sql)?;
-            let mut rows = statement.query([])?;
-            while let Some(row) = rows.next()? {
+            let read = |row: &rusqlite::Row| {
                 let address = match row.get(2)? {
                     Some(host) => {
                         Some(Address { host, path: row.get(3)?, url_hash: row.get(4)?, is_get: row.get(5)? })
                     }
                     None => None,
                 };
-                if covers(address.as_ref()) {
-                    covered.push((JobId(row.get(0)?), row.get::<_, bool>(1)?));
-                }
-            }
-            for (id, is_done) in covered {
-                if is_done {
-                    remove_result(file, id)?;
-                } else {
-                    file.execute(
-                        "UPDATE addresses SET is_purged = 1 WHERE job = ? AND is_get AND NOT is_purged",
-                        [id.0],
-                    )?;
+                Ok((JobId(row.get(0)?), row.get::<_, String>(1)?, address))
+            };
+            let jobs: Vec<_> = file.prepare_cached(sql)?.query_map([], read)?.collect::<Result<_>>()?;
+            for (id, state, address) in jobs {
+                match (coverage_of(address.as_ref()), state.as_str()) {
+                    (Coverage::Tags(purged), _) if purged.is_empty() => {}
+                    (Coverage::Whole, "done") => remove_result(file, id)?,
+                    (Coverage::Tags(purged), "done") => {
+                        if overlaps(tags_in(file, id, "tags")?.as_deref(), &purged) {
+                            remove_result(file, id)?;
+                        }
+                    }
+                    (Coverage::Tags(purged), "running") => add_purged_tags(file, id, purged)?,
+                    // A queued job may be taking its result from the cache just now. Its own try clears the mark.
+                    _ => mark_as_purged(file, id)?,
                 }
             }
             Ok(())
@@ -74,7 +90,7 @@ pub(super) fn add_address(file: &Connection, id: JobId, address: &Address) -> Re
     file.execute_batch(SCHEMA)?;
     let Address { host, path, url_hash, is_get } = address;
     file.execute(
-        "INSERT INTO addresses VALUES (?, ?, ?, ?, ?, 0)",
+        "INSERT INTO addresses (job, host, path, url_hash, is_get) VALUES (?, ?, ?, ?, ?)",
         params![id.0, host, path, url_hash, is_get],
     )
     .map(drop)
@@ -83,15 +99,48 @@ pub(super) fn add_address(file: &Connection, id: JobId, address: &Address) -> Re
 /// A try that begins after a purge gets the new content, so that purge no longer concerns the job.
 pub(super) fn begin_try(file: &Connection, id: JobId) -> Result<()> {
     file.execute_batch(SCHEMA)?;
-    file.execute("UPDATE addresses SET is_purged = 0 WHERE job = ? AND is_purged", [id.0]).map(drop)
+    let sql = "UPDATE addresses SET is_purged = 0, purged_tags = x''
+        WHERE job = ? AND (is_purged OR length(purged_tags) > 0)";
+    file.execute(sql, [id.0]).map(drop)
 }
 
-/// Whether a purge has covered the job since its try began.
-pub(super) fn is_purged(file: &Connection, id: JobId) -> Result<bool> {
+/// Keeps a new result's tags, unless a purge has covered that result since its try began. Returns whether it may stay.
+pub(super) fn admit_result(file: &Connection, id: JobId, tags: Option<&[TagHash]>) -> Result<bool> {
     file.execute_batch(SCHEMA)?;
-    file.query_row("SELECT EXISTS (SELECT 1 FROM addresses WHERE job = ? AND is_purged)", [id.0], |row| {
-        row.get(0)
-    })
+    let sql = "SELECT EXISTS (SELECT 1 FROM addresses WHERE job = ? AND is_purged)";
+    let is_purged: bool = file.query_row(sql, [id.0], |row| row.get(0))?;
+    let purged_tags = tags_in(file, id, "purged_tags")?.into_iter().flatten().collect();
+    if is_purged || overlaps(tags, &purged_tags) {
+        return Ok(false);
+    }
+    let kept = tags.filter(|tags| tags.len() <= MAX_TAGS).map(<[TagHash]>::as_flattened);
+    file.execute("UPDATE addresses SET tags = ?, purged_tags = x'' WHERE job = ?", params![kept, id.0])?;
+    Ok(true)
+}
+
+/// A result whose tags are not known may have any.
+fn overlaps(own: Option<&[TagHash]>, purged: &HashSet<TagHash>) -> bool {
+    own.map_or(!purged.is_empty(), |own| own.iter().any(|tag| purged.contains(tag)))
+}
+
+fn tags_in(file: &Connection, id: JobId, column: &str) -> Result<Option<Vec<TagHash>>> {
+    let mut statement = file.prepare_cached(&format!("SELECT {column} FROM addresses WHERE job = ?"))?;
+    let bytes: Option<Vec<u8>> = statement.query_row([id.0], |row| row.get(0)).optional()?.flatten();
+    Ok(bytes.map(|bytes| bytes.as_chunks().0.to_vec()))
+}
+
+fn add_purged_tags(file: &Connection, id: JobId, mut purged: HashSet<TagHash>) -> Result<()> {
+    purged.extend(tags_in(file, id, "purged_tags")?.into_iter().flatten());
+    if purged.len() > MAX_TAGS {
+        return mark_as_purged(file, id);
+    }
+    let bytes: Vec<u8> = purged.into_iter().flatten().collect();
+    file.execute("UPDATE addresses SET purged_tags = ? WHERE job = ?", params![bytes, id.0]).map(drop)
+}
+
+fn mark_as_purged(file: &Connection, id: JobId) -> Result<()> {
+    let sql = "UPDATE addresses SET is_purged = 1 WHERE job = ? AND is_get AND NOT is_purged";
+    file.execute(sql, [id.0]).map(drop)
 }
 
 fn remove_result(file: &Connection, id: JobId) -> Result<()> {

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use forecourt_cache::{Pattern, Purge, Selection, Subject};
 use forecourt_records::Error;
-use forecourt_records::jobs::{Address, Store};
+use forecourt_records::jobs::{Address, Coverage, Store, TagHash};
 use forecourt_wire::{Method, Request, url};
 
 use super::{Jobs, digest_of};
@@ -22,13 +22,14 @@ impl Jobs {
     /// The purges are in effect when this returns, and reach the disk soon.
     pub fn note_purges(&self, purges: &[Purge]) {
         if self.is_concerned_by(purges) {
-            self.add_to_noted(purges.iter().filter(|purge| can_remove_results(purge)).cloned());
+            self.add_to_noted(purges.iter().filter(|purge| !purge.soft).cloned());
             self.change.notify_one();
         }
     }
 
+    /// A soft purge allows the old content for a while, so it removes no result.
     fn is_concerned_by(&self, purges: &[Purge]) -> bool {
-        self.is_in_use.load(Relaxed) && purges.iter().any(can_remove_results)
+        self.is_in_use.load(Relaxed) && purges.iter().any(|purge| !purge.soft)
     }
 
     /// When this succeeds, a restart cannot bring back a result that these purges cover.
@@ -49,12 +50,22 @@ impl Jobs {
             return Ok(());
         }
         let tests: Vec<_> = purges.iter().map(|purge| (purge, test_for(&purge.selection))).collect();
+        let tag_of = |purge: &Purge| match &purge.selection {
+            Selection::Tag(tag) => Some(hash_of_tag(tag)),
+            _ => None,
+        };
+        let tags: Vec<_> = purges.iter().filter_map(|purge| Some((purge, tag_of(purge)?))).collect();
         let outcome = store.purge(|address| {
-            tests.iter().any(|(purge, test)| match address {
+            let is_covered = tests.iter().any(|(purge, test)| match address {
                 Some(address) => covers_host(purge, &address.host) && test(address),
                 // An earlier version accepted this job, and kept nothing of its URL.
                 None => purge.selection == Selection::Everything,
-            })
+            });
+            if is_covered {
+                return Coverage::Whole;
+            }
+            let applies = |purge| address.is_some_and(|job| job.is_get && covers_host(purge, &job.host));
+            Coverage::Tags(tags.iter().filter(|(purge, _)| applies(purge)).map(|(_, tag)| *tag).collect())
         });
         if outcome.is_err() {
             self.add_to_noted(purges.iter().cloned());
@@ -85,9 +96,8 @@ pub(super) fn address_of(request: &Request, target: &str) -> Address {
     }
 }
 
-/// A soft purge removes nothing, and results have no tags.
-fn can_remove_results(purge: &Purge) -> bool {
-    !purge.soft && !matches!(purge.selection, Selection::Tag(_))
+pub(super) fn hash_of_tag(tag: &[u8]) -> TagHash {
+    *digest_of(&[tag]).first_chunk().expect("a digest is longer")
 }
 
 fn covers_host(purge: &Purge, host: &str) -> bool {
@@ -120,6 +130,7 @@ fn test_for(selection: &Selection) -> Test {
                 patterns.iter().map(|(subject, pattern)| test_for_pattern(*subject, pattern)).collect();
             Box::new(move |job| job.is_get && tests.iter().all(|test| test(job)))
         }
+        // The file knows a result's tags.
         Selection::Tag(_) => Box::new(|_| false),
     }
 }
@@ -128,8 +139,7 @@ fn test_for_pattern(subject: Subject, pattern: &Pattern) -> Test {
     match (subject, forecourt_config::compile_pattern(&String::from(pattern.clone()))) {
         (Subject::Host, Ok(regex)) => Box::new(move |job| regex.is_match(job.host.as_bytes())),
         (Subject::Url, Ok(regex)) => Box::new(move |job| regex.is_match(&job.path)),
-        // A result's type is not kept, and it is safer to remove too much than too little.
-        (Subject::ContentType, _) => Box::new(|_| true),
-        _ => Box::new(|_| false),
+        // Neither a result's type nor the text of its tags is kept, and it is safer to remove too much than too little.
+        _ => Box::new(|_| true),
     }
 }

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_cache::policy::tags;
+use forecourt_cache::policy::{Query, tags};
 use forecourt_cache::{CacheStatus, Reason, Role, Source};
 use forecourt_config::{Handler, JobQueue, PoolId};
-use forecourt_records::jobs::{Ending, Failure, JobId, MAX_BACKOFF, Started};
+use forecourt_records::jobs::{Ending, Failure, JobId, MAX_BACKOFF, Started, TagHash};
 use forecourt_runtime::{Body, Charge, Fault, within};
-use forecourt_wire::{ResponseHead, Timestamp, name, syntax};
+use forecourt_wire::{ResponseHead, Status, Timestamp, name, syntax};
 
 use super::collect;
 use super::message::{Order, pack_result};
+use super::purge::hash_of_tag;
 use crate::pipeline::{Pipeline, REQUEST_COST, Response, Task};
 
 /// What a job adds to its request's way through the pipeline.
@@ -28,6 +29,8 @@ pub struct Errand {
     has_run: Cell<bool>,
     /// How long the origin has asked to be left alone.
     pause: Cell<Option<Duration>>,
+    /// Those of the origin's last answer, unless that was a 304, which may leave them out.
+    tags: Cell<Option<Vec<TagHash>>>,
 }
 
 struct Outcome {
@@ -61,6 +64,8 @@ impl Errand {
 
     /// It is told every answer, since a stale copy may take that one's place.
     pub fn note(&self, head: &ResponseHead, now: Timestamp) {
+        let tags = tags::in_lines(head.headers.as_bytes()).map(hash_of_tag);
+        self.tags.set((head.status != Status::NOT_MODIFIED).then(|| tags.collect()));
         let value = head.headers.get(name::RETRY_AFTER).filter(|_| matches!(head.status.0, 429 | 503));
         let until = |date| Some(Timestamp::from_http_date(date)?.since(now));
         self.pause.set(
@@ -112,7 +117,7 @@ impl Pipeline {
             match failures {
                 0 => self.shared.log.warn(error),
                 // The disk may have room for that much.
-                10 if matches!(*ending, Ending::Done(_)) => {
+                10 if matches!(*ending, Ending::Done(..)) => {
                     ending = Arc::new(Ending::Failed(Failure::NotStored))
                 }
                 _ => {}
@@ -169,14 +174,15 @@ impl Pipeline {
 impl Task<'_> {
     async fn do_job(&self, body: Option<Body>, queue: &JobQueue, reach: Reach) -> Outcome {
         let query = self.query_with(body.as_ref());
-        let mut response = match query {
+        let mut response = match &query {
             // Nobody is waiting, and refreshing a stale copy behind the job would get past the queue's concurrency.
-            Some(query) => self.through_cache_as(&query, Role::Refresher).await,
+            Some(query) => self.through_cache_as(query, Role::Refresher).await,
             None if reach == Reach::CacheOnly => return Outcome::failed(Failure::NoAnswer, None),
             None => self.answer(body).await,
         };
         // Its fragments may be for this job's visitor alone.
         let is_assembled = response.markup.is_some();
+        let tags = if is_assembled { None } else { self.tags_of(&response.cache_status, query.as_ref()) };
         if is_assembled {
             response = Box::pin(self.assemble(None, response)).await;
         }
@@ -187,7 +193,7 @@ impl Task<'_> {
         head.headers.remove(tags::COUNT);
         match collect(body, queue.max_result).await {
             Ok((body, charge)) => Outcome {
-                ending: Ending::Done(pack_result(&head, body)),
+                ending: Ending::Done(pack_result(&head, body), tags),
                 setback: matches!(head.status.0, 429 | 502..=504).then_some(Setback::Sent),
                 is_cached: cache_status.ttl.is_some() && !is_assembled,
                 pause: None,
@@ -205,6 +211,17 @@ impl Task<'_> {
                 Outcome::failed(if is_late { Failure::TimedOut } else { Failure::NoAnswer }, None)
             }
         }
+    }
+
+    /// The tags of the response that a job has just got, which are no longer in its head. `None` if they are not known.
+    fn tags_of(&self, status: &CacheStatus, query: Option<&Query>) -> Option<Vec<TagHash>> {
+        let is_first_hand =
+            status.ttl.is_none() || matches!(status.source, Source::Forwarded(forward) if forward.stored);
+        let from_origin = if is_first_hand { self.errand?.tags.take() } else { None };
+        from_origin.or_else(|| {
+            let entry = self.shared().cache.hit(query?, self.shared().clock.now())?;
+            Some(entry.tags().map(hash_of_tag).collect())
+        })
     }
 }
 
