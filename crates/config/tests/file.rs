@@ -196,7 +196,7 @@ fn a_mistake_in_a_route_is_reported_with_its_line_and_a_fix() {
         ("response_headers = { Content-Length = 1 }", "cannot be set"),
         ("auth = 'absent'", "cannot read the password file"),
         ("auth = 'old'", "old:2: the password of `ann`"),
-        ("signed = { secret = 'short' }", "at least 16 characters"),
+        ("signed = { secret = 'short' }", "at least 16 bytes"),
         ("signed = {}", "either `secret` or `secret_file`"),
         ("rate = '10'", "such as \"10/s\""),
         ("allow = '10.0.0.0/33'", "10.0.0.0/33"),
@@ -297,7 +297,7 @@ fn a_job_names_a_queue_that_can_run_it() {
 fn a_report_hides_the_secret_of_signed_links() {
     let text = "listen = 80\n[[site]]\nhosts = '*'\nrespond = 'a'\nsigned = { secret = 'open-sesame' }";
     let report = forecourt_config::Source::new("a", ".".as_ref(), text).plan().unwrap_err().to_string();
-    assert!(report.contains("at least 16 characters") && !report.contains("sesame"), "{report}");
+    assert!(report.contains("at least 16 bytes") && !report.contains("sesame"), "{report}");
 }
 
 #[test]

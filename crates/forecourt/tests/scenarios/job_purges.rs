@@ -79,7 +79,7 @@ fn a_get_that_runs_during_a_purge_leaves_no_result_but_one_that_waits_does() {
 #[test]
 fn a_tag_purge_removes_the_results_that_have_the_tag_and_no_others() {
     let site = Scenario::with(JOBS);
-    let purge = |tag| drop(site.get(ask("PURGE", "/").header("Surrogate-Key", tag)).assert_status(200));
+    let purge = |tag| site.get(ask("PURGE", "/").header("Surrogate-Key", tag));
     let tagged = |tags, control| ok("old").header("Surrogate-Key", tags).cache_control(control);
     site.fetch("/stale", tagged("news", "max-age=1").header("ETag", "\"1\""));
     site.advance(2);
@@ -97,11 +97,11 @@ fn a_tag_purge_removes_the_results_that_have_the_tag_and_no_others() {
     let running = [("/a", "news"), ("/b", "weather")]
         .map(|(path, tag)| (site.get(get(path).later()).job(), site.origin.next(), tag));
 
-    purge("sports");
+    purge("sports").assert_status(200);
     for job in &finished {
         site.get(job.clone()).assert_body("old");
     }
-    purge("news");
+    purge("news").assert_status(200);
     finished.iter().for_each(|job| assert_purged(&site, job));
     let [covered, spared] = running.map(|(job, exchange, tag)| {
         exchange.reply(tagged(tag, "private"));

@@ -91,7 +91,7 @@ fn a_mistake_in_the_file_is_named_without_the_password() {
         ("url = 'redis://me:@db'", "this user has no password"),
         ("url = 'redis://db'\npassword_file = 'absent'", "cannot read"),
         ("url = 'redis://db'\npassword_file = 'empty'", "is empty"),
-        ("url = 'redis://db'\nsecret_file = 'short'", "at least 32 characters"),
+        ("url = 'redis://db'\nsecret_file = 'short'", "at least 32 bytes"),
         ("url = 'redis://db'\nca = 'short'", "start the URL with rediss://"),
         ("url = 'rediss://db'\nca = 'absent'", "absent"),
         ("url = 'redis://db'\nlease = '100ms'", "from 1s to 60s"),
