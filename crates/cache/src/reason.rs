@@ -63,6 +63,8 @@ reasons! {
     Credential = "credential", "The request had a credential in a header such as `X-Api-Key`, and the origin did not say `public`.";
     OriginCookie = "origin-cookie", "The request had a cookie that the origin had set, and the origin did not say `public`.";
     Cookie = "cookie", "The request had a cookie that is not ignored, and the origin gave no lifetime.";
+    StrangerRefused = "stranger-refused", "Under `cache.ask_as_stranger`, a stranger was turned away from this page or was given another.";
+    Unchecked = "unchecked", "Under `cache.ask_as_stranger`, the response could not be compared with a stranger's.";
     NoLifetime = "no-lifetime", "The origin gave no lifetime, and neither did `cache.ttl`, `min_ttl` or `default_ttl`.";
     ZeroLifetime = "zero-lifetime", "The response was stale on arrival, and had no validator to check a copy with.";
     VaryAll = "vary-all", "The response varies on `*` or on the client's address.";

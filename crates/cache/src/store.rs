@@ -128,6 +128,11 @@ impl Cache {
         Arc::new(cache)
     }
 
+    /// It grows with every purge.
+    pub fn purge_sequence(&self) -> u64 {
+        self.ledger.sequence()
+    }
+
     pub fn cookies(&self) -> &OriginCookies {
         &self.cookies
     }

@@ -49,6 +49,8 @@ cache_table! {
         shared_cookies: List<Glob>,
         learn_cookies: bool,
         harmless_headers: List<Glob>,
+        ask_as_stranger: AskAsStranger,
+        key_headers: List<FieldName>,
         key_accept: bool,
         key_languages: List<Language>,
         ignore_query: List<Glob>,
@@ -105,6 +107,17 @@ pub enum ObeyRequests {
     Everyone,
 }
 
+/// Which anonymous pages are fetched a second time before they are stored, without the visitor's address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AskAsStranger {
+    #[default]
+    Never,
+    /// The first few, and then one from time to time. All of them once a stranger has been turned away.
+    Sometimes,
+    Always,
+}
+
 /// What the cache does for one request. docs/configuration.md describes each setting.
 #[derive(Clone, Debug)]
 pub struct CachePolicy {
@@ -126,6 +139,9 @@ pub struct CachePolicy {
     /// In lower case: headers that are no credentials, whatever they are called. Those that never reach the origin as
     /// the client sent them are among these.
     pub harmless_headers: Names,
+    pub ask_as_stranger: AskAsStranger,
+    /// Every response is taken to name these in its `Vary`.
+    pub key_headers: Vec<String>,
     pub key_accept: bool,
     /// In lower case.
     pub key_languages: Vec<String>,
@@ -189,6 +205,8 @@ impl CacheTable {
             shared_cookies: none(),
             learn_cookies: None,
             harmless_headers: none(),
+            ask_as_stranger: Some(AskAsStranger::default()),
+            key_headers: Some(List::default()),
             key_accept: Some(false),
             key_languages: Some(List::default()),
             bypass_headers: Some(List::default()),
@@ -216,6 +234,9 @@ impl CacheTable {
         stamp: Stamp,
     ) -> CachePolicy {
         let names = |list: &Option<List<Glob>>| Names(list.as_deref().unwrap_or_default().to_vec());
+        let fields = |list: &Option<List<FieldName>>| -> Vec<String> {
+            list.iter().flat_map(|list| list.iter()).map(|name| name.0.clone()).collect()
+        };
         // These two settings together say that cookies mean nothing here, in either direction.
         let is_without_cookies =
             names(&self.ignore_cookies).iter().eq(["*"]) && self.drop_set_cookie == Some(true);
@@ -239,6 +260,8 @@ impl CacheTable {
             harmless_headers: Names(
                 harmless.filter_map(|name| name.to_ascii_lowercase().parse().ok()).collect(),
             ),
+            ask_as_stranger: self.ask_as_stranger.unwrap_or_default(),
+            key_headers: fields(&self.key_headers),
             key_accept: self.key_accept.unwrap_or_default(),
             key_languages: self
                 .key_languages
@@ -246,12 +269,7 @@ impl CacheTable {
                 .flat_map(|list| list.iter())
                 .map(ToString::to_string)
                 .collect(),
-            bypass_headers: self
-                .bypass_headers
-                .iter()
-                .flat_map(|list| list.iter())
-                .map(|name| name.0.clone())
-                .collect(),
+            bypass_headers: fields(&self.bypass_headers),
             bypass_cookies: names(&self.bypass_cookies),
             own_cookies: Names::default(),
             ignore_query: names(&self.ignore_query),

@@ -39,7 +39,7 @@ mod write;
 
 pub use admin::Admin;
 pub use assets::{Assets, Scripts, marked, unmarked};
-pub use cache::{CachePolicy, ObeyRequests};
+pub use cache::{AskAsStranger, CachePolicy, ObeyRequests};
 pub use check::{Plone, Postgres};
 pub use cluster::{ClusterPlan, ValkeyUrl, WhenCutOff};
 pub use condition::{Caller, Sought};

@@ -22,6 +22,7 @@ mod server;
 mod shared;
 mod state_dir;
 mod stats;
+mod strangers;
 mod streams;
 mod tls;
 mod warnings;

@@ -22,6 +22,7 @@ use crate::guards::Guards;
 use crate::insight::{Counters, History, Sample, SiteTallies, Tail};
 use crate::memory::Shares;
 use crate::pipeline::Jobs;
+use crate::strangers::Hosts;
 use crate::streams::OpenStreams;
 use crate::tls::{self, Tls};
 use crate::{Lineage, Roster, StartError};
@@ -45,6 +46,8 @@ pub(crate) struct Gear {
     pub access_log: Option<AccessLog>,
     pub site_tallies: SiteTallies,
     pub sample: Arc<Sample>,
+    /// How each host has treated strangers under this plan.
+    pub strangers: Hosts,
 }
 
 /// What lasts as long as the process.
@@ -171,6 +174,7 @@ impl Gear {
             private_paths: private_paths(plan),
             site_tallies: SiteTallies::new(plan, before.map(|old| (&old.plan, &old.gear.site_tallies))),
             sample: Sample::new(Shares::of(plan).sample),
+            strangers: Hosts::default(),
             tls,
             access_log,
         })

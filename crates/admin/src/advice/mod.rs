@@ -11,6 +11,7 @@ mod paste;
 mod purges;
 mod room;
 mod splits;
+mod strangers;
 mod unstored;
 mod waste;
 
@@ -96,6 +97,7 @@ pub fn diagnose(plan: &Plan, sightings: &[Arc<Sighting>], usage: &Usage, now: Ti
     findings.retain(|finding| finding.seconds_lost >= application_seconds * LEAST_SHARE);
     findings.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
     findings.extend(purges::check(usage, now));
+    findings.extend(plan.sites.iter().filter_map(|site| strangers::check(site, sightings)));
     let cookies = cookies::of_sites(plan);
     findings.extend(cookies.iter().filter_map(cookies::check));
     Findings {

@@ -7,7 +7,7 @@ use forecourt_wire::{Accepted, Coding, Headers, Method, Name, Request, Timestamp
 
 use super::directives::Directives;
 use super::identity::{self, CookieKind};
-use super::{Lifetime, negotiation};
+use super::{Lifetime, Vary, negotiation};
 use crate::Reason;
 use crate::key::{self, Key};
 
@@ -132,6 +132,23 @@ impl<'a> Query<'a> {
         }
         headers.set(name::ACCEPT_ENCODING, self.origin_coding());
         Request { method, target: self.key.parts().target().to_owned(), headers, ..Request::default() }
+    }
+
+    /// The same with nothing left that could tell this visitor from others who would be given a copy of `response`.
+    pub fn strangers_request(&self, response: &Headers) -> Request {
+        // The cookies that are left are part of the key. Many applications turn a request away that has no agent.
+        const KEPT: [Name; 6] = [
+            name::HOST,
+            name::ACCEPT,
+            name::ACCEPT_ENCODING,
+            name::ACCEPT_LANGUAGE,
+            name::COOKIE,
+            name::USER_AGENT,
+        ];
+        let (mut request, vary) =
+            (self.origin_request(Method::Get), Vary::names_in(response, self).unwrap_or_default());
+        request.headers.retain(|name, _| KEPT.contains(&name) || Vary(&vary).lists(name));
+        request
     }
 
     /// The headers of `ignore_vary`. An application may tie a login to one, so only anonymous requests go without.

@@ -22,12 +22,13 @@ const PER_CLIENT: [Name; 4] = [Name::new("*"), name::X_FORWARDED_FOR, name::X_RE
 const IN_KEY: [Name; 3] = [name::HOST, name::X_FORWARDED_HOST, name::X_FORWARDED_PROTO];
 
 impl Vary<'_> {
-    /// With `compress`, the origin sees the same `Accept-Encoding` from everyone.
+    /// With the policy's `key_headers`. With `compress`, the origin sees the same `Accept-Encoding` from everyone.
     pub fn names_in(response: &Headers, query: &Query) -> Result<Vec<u8>, Reason> {
         let (mut names, compress) = (Vec::new(), query.policy.compress);
         let members =
             response.all(name::VARY).flat_map(|line| line.split(|byte| matches!(byte, b',' | b' ' | b'\t')));
-        for name in members.filter(|member| !member.is_empty()).map(Name::from_bytes) {
+        let keyed = query.policy.key_headers.iter().map(String::as_bytes);
+        for name in members.filter(|member| !member.is_empty()).chain(keyed).map(Name::from_bytes) {
             if PER_CLIENT.contains(&name) || !syntax::is_token(name.as_bytes()) {
                 return Err(Reason::VaryAll);
             }

@@ -13,7 +13,8 @@ use rustix::process::Signal;
 
 use crate::Failure;
 
-const REPORTER: &str = include_str!("report_changes.php");
+const REPORTER: &str =
+    concat!(include_str!("mark_private_pages.php"), "?>", include_str!("report_changes.php"));
 /// The keeper's `stop_timeout` is the real limit. Without any, PHP-FPM would cut running scripts off.
 const GRACEFUL_STOP: &str = "1h";
 

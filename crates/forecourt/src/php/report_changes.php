@@ -1,6 +1,7 @@
 <?php
 // PHP runs this before every script of the pool. It tags each response with its site, and purges that tag when
 // WordPress changes something that visitors see. Scripts that are not WordPress never call the hooks.
+// It is joined to the end of mark_private_pages.php.
 
 namespace Forecourt;
 
@@ -19,14 +20,19 @@ final class Reporter
     private const PATIENCE_SECONDS = 10;
 
     private $tag;
+    /** As it was asked for, before a plug-in could change it. */
+    private $url;
     /** While this file exists, a change has not been purged. Any later request, cron's too, then tries again. */
     private $reminder;
     private $isChanged = false;
+    private $marker;
 
     public function __construct(string $site)
     {
         $this->tag = "php:$site";
+        $this->url = 'http://' . ($_SERVER['HTTP_HOST'] ?? '') . $_SERVER['REQUEST_URI'];
         $this->reminder = __DIR__ . '/unreported-' . md5($site);
+        $this->marker = new PageMarker();
     }
 
     public function start(): void
@@ -36,15 +42,21 @@ final class Reporter
         // WordPress takes over whatever it finds here when it starts.
         $GLOBALS['wp_filter']['muplugins_loaded'][0][] = ['function' => [$this, 'watch'], 'accepted_args' => 0];
         // Before the first byte of the response, and again when all else has ended.
-        header_register_callback([$this, 'report']);
+        header_register_callback(function () {
+            $this->marker->mark();
+            $this->report();
+        });
         register_shutdown_function(function () {
+            $this->marker->mark();
             $this->report();
             register_shutdown_function([$this, 'report']);
+            register_shutdown_function([$this, 'withdrawPrivatePage']);
         });
     }
 
     public function watch(): void
     {
+        $this->marker->watch();
         $this->when(self::CHANGES, 0, fn () => true);
         $this->when(['transition_post_status'], 3, fn ($new, $old, $post) =>
             in_array('publish', [$new, $old], true) && self::isShown($post));
@@ -81,6 +93,19 @@ final class Reporter
         if (strpos($answer, 'HTTP/1.1 200') !== 0) {
             touch($this->reminder);
             error_log("Forecourt did not purge $this->tag, and will be asked again: $answer");
+        }
+    }
+
+    /** A page that has sent its headers early can no longer ask not to be stored. */
+    public function withdrawPrivatePage(): void
+    {
+        if (!$this->marker->wasTooLate()) {
+            return;
+        }
+        $answer = self::call('/purge', json_encode(['targets' => [['url' => $this->url]]], JSON_INVALID_UTF8_SUBSTITUTE));
+        if (strpos($answer, 'HTTP/1.1 200') !== 0) {
+            $this->isChanged = true;
+            $this->report();
         }
     }
 

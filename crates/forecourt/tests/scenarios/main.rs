@@ -69,6 +69,7 @@ mod stamps;
 mod starvation;
 mod statistics;
 mod stopping;
+mod strangers;
 mod streams;
 mod variants;
 mod views;

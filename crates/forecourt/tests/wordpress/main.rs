@@ -9,6 +9,7 @@ mod harness;
 mod adoption;
 mod edits;
 mod own_fpm;
+mod plugins;
 mod privacy;
 mod site;
 mod visitor;

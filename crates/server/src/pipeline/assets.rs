@@ -113,7 +113,7 @@ impl Task<'_> {
 }
 
 /// All of a body. Whatever happens, `body` can then still be read from its start.
-async fn gather(body: &mut Body, budget: &Budget) -> io::Result<Bytes> {
+pub(super) async fn gather(body: &mut Body, budget: &Budget) -> io::Result<Bytes> {
     let too_long = || unusable(format!("it is longer than {} MB", MAX_LENGTH >> 20));
     let length = body.length();
     let expected = usize::try_from(length.unwrap_or(0))

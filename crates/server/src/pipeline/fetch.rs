@@ -95,6 +95,9 @@ impl Task<'_> {
         if is_turned_away {
             admitted = Err(Reason::NoRoom);
         }
+        if self.may_ask_as_stranger(query) && admitted.is_ok() && confirmed.is_none() && !is_head {
+            admitted = Box::pin(self.compare_with_stranger(query, &permit, &mut answer)).await.and(admitted);
+        }
         self.sight(&mut answer, miss.reason, admitted.as_ref().err().copied());
         match (admitted, confirmed) {
             (Ok(_), None) if is_head => {

@@ -27,6 +27,7 @@ mod record;
 mod relay;
 mod route;
 mod script;
+mod stranger;
 mod trim;
 mod views;
 mod visit;

@@ -192,6 +192,10 @@ impl Teller<'_> {
             Ok(proof) => {
                 let whom = if proof.is_for_anonymous_only() { " for anonymous visitors" } else { "" };
                 self.add("response", format!("{took} That may be stored{whom}."), []);
+                if task.may_ask_as_stranger(query) && task.turns_strangers_away() {
+                    let text = "This host has turned a stranger away, so a page is stored only if a stranger gets the same.";
+                    self.add("response", text, self.setting("cache.ask_as_stranger"));
+                }
                 self.tell_copy(task, query, head, proof.lifetime(), asked);
                 self.told.conclude("miss", "A miss, and the answer would be stored.", Some(miss));
             }
@@ -248,7 +252,13 @@ impl Teller<'_> {
             let names: Vec<_> = variant.iter().map(|(name, _)| name).collect();
             let mut causes =
                 [self.fields(&variant, &names), self.fields(&head.headers, &[name::VARY])].concat();
-            let keys = ["cache.key_cookies", "cache.key_accept", "cache.key_languages"];
+            let keys = [
+                "cache.key_cookies",
+                "cache.shared_cookies",
+                "cache.key_headers",
+                "cache.key_accept",
+                "cache.key_languages",
+            ];
             causes.extend(keys.iter().filter_map(|key| self.setting(key)));
             self.add("key", "Other values of these headers have copies of their own.", causes);
         }

@@ -3,7 +3,7 @@
 mod forwarding;
 mod peer;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use forecourt_config::{Caller, Plan, Sought};
 use forecourt_wire::url::{self, Scheme};
@@ -60,6 +60,13 @@ impl Visit {
     /// For a request that the server makes for itself.
     pub fn internal(scheme: Scheme) -> Self {
         Self { is_internal: true, ..Self::of_client(Peer::NOBODY.address, scheme, Peer::NOBODY, false) }
+    }
+
+    /// The same, in the name of a visitor whom no application can know.
+    pub fn stranger(scheme: Scheme) -> Self {
+        // Applications trust loopback and private addresses. This one is reserved for documentation (RFC 5737).
+        let address = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+        Self { client: address, peer: Peer { address, ..Peer::NOBODY }, ..Self::internal(scheme) }
     }
 
     #[inline]
