@@ -5,9 +5,7 @@
 
 namespace Forecourt;
 
-if (class_exists(PageMarker::class, false)) {
-    return;
-} else {
+if (!class_exists(PageMarker::class, false)) {
     final class PageMarker
     {
         /** So much of a page is held back, because a plug-in may speak up as late as in the footer. */
@@ -109,8 +107,8 @@ if (class_exists(PageMarker::class, false)) {
     }
 }
 
-// As a must-use plug-in.
-if (function_exists('add_action')) {
+// As a must-use plug-in, unless the pool's own PHP-FPM has started a marker already.
+if (function_exists('add_action') && !class_exists(Reporter::class, false)) {
     (function (PageMarker $marker): void {
         $marker->watch();
         header_register_callback([$marker, 'mark']);

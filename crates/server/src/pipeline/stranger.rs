@@ -57,6 +57,8 @@ impl Task<'_> {
         }
         let theirs = match self.ask_as_stranger(query, permit, &answer.head).await? {
             Treatment::Page(theirs) if own.resembles(&theirs) => theirs,
+            // An editor may have changed the page between the two renders.
+            _ if self.moment().purges != began.purges => return Err(Reason::Unchecked),
             refusal => {
                 self.note_refusal(&refusal).await;
                 return Err(Reason::StrangerRefused);
