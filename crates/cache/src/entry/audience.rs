@@ -45,9 +45,10 @@ impl Entry {
     /// all. Style sheets, scripts and media look the same to everybody who may have them.
     fn suits_identified(&self, query: &Query) -> bool {
         let media_type = self.field(name::CONTENT_TYPE).unwrap_or_default();
-        if self.status() == Status::OK
-            && ASSETS.iter().any(|start| syntax::starts_with_ignore_case(media_type, start))
-        {
+        let is_of_type = |start: &str| syntax::starts_with_ignore_case(media_type, start);
+        // Plain text is no page either, so it follows RFC 9111 wherever the user has left the origin in charge.
+        let is_plain = is_of_type("text/plain") && !query.policy.overrules_origin();
+        if self.status() == Status::OK && (is_plain || ASSETS.into_iter().any(is_of_type)) {
             return true;
         }
         let headers = self.full_head().headers;

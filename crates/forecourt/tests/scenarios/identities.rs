@@ -53,6 +53,8 @@ fn a_session_still_gets_assets_and_what_varies_on_its_cookie() {
     log_in(&site, "session=ann");
     site.fetch("/a.css", ok("a{}").header("Content-Type", "text/css"));
     site.get(with("session=ann", "/a.css")).assert_hit();
+    site.fetch("/robots.txt", ok("").header("Content-Type", "text/plain"));
+    site.get(with("session=ann", "/robots.txt")).assert_hit();
     site.fetch(with("session=ann", "/me"), page("ann").header("Vary", "Cookie"));
     site.get(with("session=ann", "/me")).assert_hit();
     site.fetch(with("session=bob", "/me"), page("bob")).assert_body("bob");
