@@ -43,6 +43,8 @@ fn parse(bytes: &[u8]) -> Result<Variables, String> {
     let is_marked = Encoding::for_bom(bytes).is_some();
     let text = if is_marked { decode_text(bytes).into_bytes() } else { bytes.to_vec() };
     let lines = text.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    // A carriage return on its own ends a line too, or a leading comment would swallow the whole file.
+    let lines = lines.flat_map(|line| line.split(|byte| *byte == b'\r'));
     let mut lines = lines.zip(1..);
     let mut variables = Variables::new();
     while let Some((line, number)) = lines.next() {
@@ -117,6 +119,7 @@ mod tests {
         let text = b"# caf\xe9\r\nA=p$HOME#1= # why\r\n\nexport B = 'x \\n \"y\"'\nC=\"1\\n\\\"2\n3\" # z\nD=\xe9\nE=";
         assert_eq!(values(text), [&b"p$HOME#1="[..], b"x \\n \"y\"", b"1\n\"2\n3", b"\xe9", b""]);
         assert_eq!(values(b"\xff\xfeA\0=\0\xe9\0\r\0\n\0"), ["é".as_bytes()]);
+        assert_eq!(values(b"# old Mac\rA=1\rB=2\r"), [b"1", b"2"]);
         assert_eq!(values("\u{feff}A=é".as_bytes()), ["é".as_bytes()]);
     }
 
