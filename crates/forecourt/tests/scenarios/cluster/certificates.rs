@@ -242,5 +242,5 @@ fn a_failure_that_was_shared_while_the_clock_was_ahead_does_not_end_every_later_
     wait_until("it has failed again", || front.log().matches("no new certificate").count() >= 2);
     // The orders are looked at once a second.
     std::thread::sleep(Duration::from_secs(3));
-    assert_eq!(front.log().matches("no new certificate").count(), 2, "{}", front.log());
+    assert_eq!(scene.orders(), 2, "{}", front.log());
 }

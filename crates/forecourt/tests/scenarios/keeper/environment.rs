@@ -76,17 +76,19 @@ fn php_as_init_wordpress_sets_it_up_can_read_neither_keys_nor_the_cache() {
     fs::set_permissions(folder.path("php.env"), Permissions::from_mode(0o600)).unwrap();
     folder.run("init wordpress . --listen 127.0.0.1:0").assert_exit(0);
     edit(&folder, "listen =", "listen_tls = '127.0.0.1:0'\nlisten =");
-    edit(&folder, "[pool.php]", "[pool.php]\nenv_file = 'php.env'");
     edit(&folder, "[[site]]", "[[site]]\ntls = 'local'\nredirect_https = false");
     let site = Site::run(folder).ready();
     let page = site.get("/").text();
     let doctor = site.folder.run("doctor --skip=disk,swap,names,databases");
     if rustix::process::geteuid().is_root() {
         assert!(site.folder.path("var/certificates").exists());
-        assert_eq!(page, "hush: forecourt.toml");
+        assert_eq!(page, ": forecourt.toml");
         assert!(!doctor.assert_prints("the pool php runs as").stdout.contains("can read"), "{doctor:#?}");
     } else {
         doctor.assert_prints("An application can read the certificates' keys and the cache");
     }
+    edit(&site.folder, "[pool.php]", "[pool.php]\nenv_file = 'php.env'");
+    site.folder.run("reload").assert_exit(0);
+    site.get("/?again").assert_body(format!("hush{page}"));
     site.folder.run("stop").assert_exit(0);
 }
