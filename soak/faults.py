@@ -61,8 +61,8 @@ class Faults:
 
     def fill_disk(self) -> None:
         # With nothing to evict, a server would have no reason to wait for room.
-        for _ in range(PAGES_TO_EVICT):
-            probes.read(self.port, probes.new_page())
+        if not all(probes.read(self.port, probes.new_page()) for _ in range(PAGES_TO_EVICT)):
+            self.judge.fault("lost requests", "a miss before the disk was filled")
         time.sleep(PAUSE_SECONDS)
         # In this process, the visitors' threads would add their own work to each time.
         context = multiprocessing.get_context("spawn")
