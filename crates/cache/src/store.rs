@@ -172,7 +172,7 @@ impl Cache {
 
     /// Tells the log and `doctor` that a purge has covered more than it named.
     pub fn note_widened(&self, place: &str, cause: &str) {
-        self.log.warn(format_args!("a purge was widened to all of {place}, because {cause}"));
+        self.log.warn(format_args!("a purge was widened to {place}, because {cause}"));
         let mut widened = self.widened.lock();
         *widened = (widened.0 + 1, Some(self.clock.now()));
     }

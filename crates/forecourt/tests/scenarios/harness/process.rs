@@ -79,6 +79,14 @@ impl Folder {
         Process { child, stdout, stderr }
     }
 
+    /// The program and its children get this C source as a preloaded library.
+    pub fn spawn_preloaded(&self, source: &str, command: &mut Command) -> Process {
+        self.write("preloaded.c", source);
+        let compile = ["-shared", "-fPIC", "-o", "preloaded.so", "preloaded.c", "-ldl"];
+        self.spawn_command(Command::new("cc").args(compile)).wait().assert_exit(0);
+        self.spawn_command(command.env("LD_PRELOAD", self.path("preloaded.so")))
+    }
+
     /// Returns once the server listens.
     #[track_caller]
     pub fn serve(&self, arguments: &str) -> Process {

@@ -7,10 +7,7 @@ use super::{Folder, Process};
 impl Folder {
     /// The program and its children follow [`Folder::set_wall_clock`].
     pub fn spawn_with_wall_clock(&self, command: &mut Command) -> Process {
-        self.write("wall_clock.c", include_str!("wall_clock.c"));
-        let compile = ["-shared", "-fPIC", "-o", "wall_clock.so", "wall_clock.c"];
-        self.spawn_command(Command::new("cc").args(compile)).wait().assert_exit(0);
-        self.spawn_command(command.env("LD_PRELOAD", self.path("wall_clock.so")))
+        self.spawn_preloaded(include_str!("wall_clock.c"), command)
     }
 
     /// To this many hours after the true time.
