@@ -29,7 +29,8 @@ impl Disk {
         self.renew_if_condemned(&cache.ledger);
         self.files.unlink_unwanted();
         self.measure();
-        let (was_idle, outcome) = (self.queue.lock().len() == 0, self.write_changes(cache));
+        let was_idle = self.queue.lock().len() == 0;
+        let outcome = self.write_changes(cache);
         if let Some(index) = &mut *self.index.lock() {
             self.update_witness(index, &cache.ledger);
             if !was_idle {
