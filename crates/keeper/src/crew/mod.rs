@@ -39,6 +39,8 @@ pub struct Crew {
     recipe: RefCell<Rc<Recipe>>,
     count: Cell<u32>,
     slots: RefCell<Vec<Post>>,
+    /// A worker could not be replaced, and the next try is a while away.
+    is_recycling_paused: Cell<bool>,
 }
 
 /// A slot, and the task that fills it.
@@ -71,6 +73,7 @@ impl Crew {
             recipe: recipe.into(),
             count: 0.into(),
             slots: RefCell::default(),
+            is_recycling_paused: false.into(),
         })
     }
 
@@ -186,9 +189,12 @@ impl Crew {
         let entry = |worker: Rc<Worker>| Some((worker.name.clone(), worker.address()?.clone()));
         let is_filling = |post: &Post| post.0.worker.borrow().is_none() && !post.0.is_hopeless.get();
         let is_held_up = self.earlier(keeper).iter().any(|crew| crew.failure().is_some());
+        let (unreachable, reachable): (Vec<_>, Vec<_>) =
+            self.serving().into_iter().partition(|worker| worker.has_lost_socket.get());
+        let is_replacing = !unreachable.is_empty() && !self.is_recycling_paused.get();
         Workers {
-            ready: self.serving().into_iter().filter_map(entry).collect(),
-            more_expected: !is_held_up && self.slots.borrow().iter().any(is_filling),
+            ready: reachable.into_iter().filter_map(entry).collect(),
+            more_expected: !is_held_up && (is_replacing || self.slots.borrow().iter().any(is_filling)),
         }
     }
 

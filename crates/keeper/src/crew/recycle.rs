@@ -42,7 +42,11 @@ pub async fn keep_recycling(keeper: Rc<Keeper>, crew: Rc<Crew>) {
             && let Err(failure) = recycle(&keeper, &crew, &worker, &cause).await
         {
             keeper.warn_at_length(&format!("{} stays for now, because the new {failure}", worker.name));
+            crew.is_recycling_paused.set(true);
+            keeper.publish();
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            crew.is_recycling_paused.set(false);
+            keeper.publish();
         }
     }
 }

@@ -63,12 +63,15 @@ fn commands_and_the_log_say_what_happened_if_the_state_folder_cannot_be_made_aga
 fn workers_whose_sockets_were_deleted_with_the_state_folder_are_replaced() {
     use super::site::{Site, folder};
 
-    for command in ["['gunicorn', '--bind', 'unix:{socket}', 'app:app']", "['gunicorn', 'app:app']"] {
+    // The first takes longer to start than a request waits for a worker that merely refuses connections.
+    let slow = "['sh', '-c', 'test -e requests && sleep 3; exec gunicorn --bind unix:{socket} app:app']";
+    for command in [slow, "['gunicorn', 'app:app']"] {
         let site = Site::run(folder(&format!("command = {command}\nworkers = 1"))).ready();
         let old = site.workers()[0];
+        site.folder.write("requests", "");
         delete_state(&site.folder);
-        site.get("/").assert_status(200);
         site.keeper.wait_for_log("replacing app-1, which has lost its socket");
+        site.get("/").assert_status(200);
         super::wait_for_end(old);
         wait_until("the pool's log goes on", || site.folder.read("var/logs/pool-app.log").contains("app-1"));
     }
