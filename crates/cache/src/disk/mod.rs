@@ -169,7 +169,7 @@ impl Disk {
     }
 
     pub fn fault(&self) -> Option<String> {
-        self.fault.lock().clone().or_else(|| self.files.space.is_full().then(|| FULL.into()))
+        if self.files.space.is_full() { Some(FULL.into()) } else { self.fault.lock().clone() }
     }
 
     /// Whether a URL may be stored here. It does not block.
