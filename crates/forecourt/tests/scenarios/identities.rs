@@ -1,6 +1,6 @@
 //! Requests that say who is asking, by a cookie that the origin set or by a credential in a header.
 
-use crate::harness::{Answer, Ask, Folder, Origin, Scenario, Setup, answer, ask, get, ok, page};
+use crate::harness::{Answer, Ask, Folder, Origin, Scenario, Setup, answer, ask, get, ok, page, wait_until};
 
 const README: &str = "cache = { min_ttl = '1m', grace = '20s', ignore_cookies = ['_ga*'] }";
 const LIKE_A_PROFILE: &str = "cache = { default_ttl = '1h', ignore_cookies = ['*', 'harmless'] }";
@@ -143,11 +143,19 @@ fn a_shared_cookie_is_stored_with_its_page_and_no_other_is() {
 }
 
 #[test]
-fn explain_and_doctor_show_the_learned_names() {
+fn explain_and_doctor_show_the_learned_names_after_a_crash() {
     let origin = Origin::start();
     let folder = Folder::with(Setup { site: LIKE_A_PROFILE, ..Setup::default() }, &origin);
     let server = folder.serve("run");
     server.fetch("/", &origin, sets("gate_pass=secret").header("Set-Cookie", "harmless=1"));
+    let saved = || std::fs::read_to_string(folder.path("var/cookies.json")).unwrap_or_default();
+    wait_until("the names are saved", || saved().contains("harmless"));
+    let server_id = folder.status()["pid"].to_string();
+    drop(server);
+    wait_until("the server has ended", || {
+        !std::fs::read_to_string(format!("/proc/{server_id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    });
+    let server = folder.serve("run");
     let explain = folder.spawn("explain example.test/ -H Cookie:gate_pass=secret");
     origin.next().reply(page("in"));
     let told = explain.wait();
@@ -161,6 +169,14 @@ fn explain_and_doctor_show_the_learned_names() {
         listed,
         serde_json::json!([{ "site": "*", "personal": ["gate_pass"], "listed": ["harmless"] }])
     );
+
+    // These names have too little in common to be folded into families.
+    for first in ('a'..='z').chain('A'..='Z') {
+        let more = |answer: Answer, number| answer.header("Set-Cookie", &format!("{first}{number}=1"));
+        server.fetch("/", &origin, (0..3).fold(answer(204, ""), more));
+    }
+    let findings = folder.run(&format!("{doctor} --json")).json()["findings"].to_string();
+    assert!(findings.contains("cookie-names"), "{findings}");
 }
 
 #[test]
