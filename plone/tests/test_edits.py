@@ -55,6 +55,16 @@ def page(worker, folder):
     return worker.add(folder, "Document")
 
 
+@pytest.fixture
+def dates(cluster):
+    """The record of the last look at dates. One left in the future would cause a purge later."""
+    path = cluster.home.root / "var/dates.json"
+    yield path
+    with Instance(cluster.home.root).lock("dates") as lock:
+        assert lock.take(PATIENCE)
+        path.unlink()
+
+
 def test_an_edit_removes_the_item_by_every_name_and_makes_the_rest_stale(
     worker, other, control, folder, page
 ):
@@ -259,7 +269,7 @@ def test_an_undo_removes_the_site(worker, control, page):
 
 
 def test_a_date_that_passes_removes_its_item_and_changes_the_listings_etag(
-    cluster, control, folder, page
+    cluster, control, folder, page, dates
 ):
     worker = cluster.fork()
     soon = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
@@ -269,7 +279,7 @@ def test_a_date_that_passes_removes_its_item_and_changes_the_listings_etag(
     assert [item in listing.text for item in (ending, embargoed)] == [True, False]
 
     worker.visit("/@@trial?do=skip_ahead&seconds=4000")
-    until(lambda: control.fate(listing) != "fresh", "the purge")
+    until(lambda: "fresh" not in map(control.fate, copies), "the purge")
     assert [control.fate(copy) for copy in (listing, *copies)] == ["removed"] * 3 + ["stale"]
     renewed = worker.visit(folder, headers={"If-None-Match": listing.headers["ETag"]})
     assert renewed.status == 200
@@ -395,14 +405,14 @@ def test_a_strangers_form_that_writes_to_a_tool_does_not_empty_the_cache(worker,
     assert control.fate(copy) == "stale"
 
 
-def test_an_embargo_holds_again_when_the_clock_steps_back(cluster, worker, control, folder):
+def test_an_embargo_holds_again_when_the_clock_steps_back(cluster, worker, control, folder, dates):
     soon = datetime.now(UTC) + timedelta(days=10)
     embargoed = worker.add(folder, "Document", effective=soon.isoformat())
     [copy] = cache(worker, control, embargoed)
     with Instance(cluster.home.root).lock("dates") as lock:
         assert lock.take(PATIENCE)
         last_look = {"Plone": int(soon.timestamp() // 60) + 60}
-        (cluster.home.root / "var/dates.json").write_text(json.dumps(last_look))
+        dates.write_text(json.dumps(last_look))
     # A worker looks at the dates when it starts.
     newcomer = cluster.fork()
     until(lambda: control.fate(copy) == "removed", "the purge")

@@ -100,6 +100,7 @@ class Trial(BrowserView):
         IAnnotations(self.context)["plone.scale"].clear()
 
     def remove_without_events(self):
+        self.context[self.request.form["name"]].unindexObject()
         self.context._delObject(self.request.form["name"], suppress_events=True)
 
     def change_tool(self):
