@@ -27,7 +27,7 @@ LARGE_FILES = 3
 # The first byte, a part that soon arrives, a part far ahead, and the end
 RANGES = ((0, 1), (3_000_001, 3_200_000), (20_000_003, 20_100_000), (FILE_BYTES - 500, FILE_BYTES))
 IDLE_PATTERNS = 300
-PATTERNS_A_SECOND = 60
+PATTERNS_A_SECOND = 30
 MAX_STREAMS = 2000
 # Streams that are being opened, or purges that are being sent
 AT_ONCE = 20

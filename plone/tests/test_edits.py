@@ -394,9 +394,12 @@ def test_scales_that_are_thrown_away_are_removed(worker, control, folder):
 
 def test_an_item_that_is_deleted_without_events_is_removed(worker, control, folder, page):
     [copy] = cache(worker, control, page)
-    query = urlencode({"do": "remove_without_events", "name": page.rpartition("/")[2]})
-    assert worker.visit(f"{folder}/@@trial?{query}", "POST").status == 200
-    assert control.fate(copy) == "removed"
+    trial = f"{folder}/@@trial?name={page.rpartition('/')[2]}&do="
+    assert worker.visit(trial + "remove_without_events", "POST").status == 200
+    fate = control.fate(copy)
+    # Its entry in the catalog would break the site map for later tests.
+    assert worker.visit(trial + "uncatalog", "POST").status == 200
+    assert fate == "removed"
 
 
 def test_a_strangers_form_that_writes_to_a_tool_does_not_empty_the_cache(worker, control, page):

@@ -100,8 +100,11 @@ class Trial(BrowserView):
         IAnnotations(self.context)["plone.scale"].clear()
 
     def remove_without_events(self):
-        self.context[self.request.form["name"]].unindexObject()
         self.context._delObject(self.request.form["name"], suppress_events=True)
+
+    def uncatalog(self):
+        path = (*self.context.getPhysicalPath(), self.request.form["name"])
+        self.context.portal_catalog.uncatalog_object("/".join(path))
 
     def change_tool(self):
         self.context.portal_workflow.title = self.request.form["text"]
