@@ -77,6 +77,8 @@ fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
         disk.remove_orphans(should_stop);
     }
     let (mut last_sweep, mut rest, mut next_claim) = (Instant::now(), Duration::ZERO, Instant::now());
+    // The newest purge when the last sweep began, unless that sweep failed.
+    let mut swept = Some(0);
     loop {
         thread::park_timeout(LOOK_EVERY);
         if should_stop() {
@@ -92,9 +94,12 @@ fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
             }
         }
         let is_due = last_sweep.elapsed() >= if cache.ledger.len() > 0 { rest } else { SWEEP_EVERY };
-        if is_due || cache.ledger.is_crowded() {
-            let start = Instant::now();
-            cache.sweep(should_stop);
+        // Hurrying is of no use without new purges, or while the disk cannot be swept.
+        let must_hurry =
+            cache.ledger.is_crowded() && swept.is_some_and(|swept| swept < cache.ledger.sequence());
+        if is_due || must_hurry {
+            let (start, sequence) = (Instant::now(), cache.ledger.sequence());
+            swept = cache.sweep(should_stop).then_some(sequence);
             (last_sweep, rest) = (Instant::now(), start.elapsed() * REST);
         }
     }
@@ -108,8 +113,8 @@ impl Cache {
         self.disk.as_ref().is_none_or(|disk| disk.flush(self).is_ok())
     }
 
-    /// Applies the purges so far to everything stored, and retires them.
-    pub fn sweep(&self, should_stop: &dyn Fn() -> bool) {
+    /// Applies the purges so far to everything stored, and retires them. False if that failed.
+    pub fn sweep(&self, should_stop: &dyn Fn() -> bool) -> bool {
         let (overdue, mut through) = (self.ledger.overdue(), self.ledger.sequence());
         // A fetch that is under way still needs the purges since it began. If those crowd the ledger, they are retired all
         // the same, and its answer is not stored.
@@ -123,9 +128,11 @@ impl Cache {
         let is_swept = |disk: &crate::disk::Disk| {
             disk.sweep(self, should_stop).and_then(|()| disk.retire_purges(self, through)).is_ok()
         };
-        if !should_stop() && self.disk.as_ref().is_none_or(is_swept) {
+        let is_done = !should_stop() && self.disk.as_ref().is_none_or(is_swept);
+        if is_done {
             self.ledger.retire(through);
         }
+        is_done
     }
 
     fn sweep_memory(&self, should_stop: &dyn Fn() -> bool) {

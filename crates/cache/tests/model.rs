@@ -128,7 +128,7 @@ impl<'a> World<'a> {
                 885..900 => self.invalidate(),
                 900..920 => self.clock.advance(Duration::from_secs(10)),
                 920..975 => self.flush(),
-                975..993 => self.cache().sweep(&|| false),
+                975..993 => _ = self.cache().sweep(&|| false),
                 _ => self.crash().await,
             }
             self.wake_waiters().await;

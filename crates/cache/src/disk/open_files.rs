@@ -32,12 +32,14 @@ struct OpenFile {
 /// Closes this loop's files that were not used since the last call. An open file keeps its space after it is unlinked.
 pub fn close_idle_files() {
     let is_idle = |_: &u64, open: &mut OpenFile| !std::mem::take(&mut open.was_used);
-    let idle: Vec<_> =
-        OPEN.with_borrow_mut(|open| open.extract_if(is_idle).map(|(_, open)| open.file).collect());
-    if !idle.is_empty() {
-        // Closing an unlinked file frees its blocks, which takes the disk.
+    // Closing an unlinked file frees its blocks, which takes the disk.
+    let is_unlinked = |file: &Arc<File>| rustix::fs::fstat(file).is_ok_and(|stat| stat.st_nlink == 0);
+    let unlinked: Vec<_> = OPEN.with_borrow_mut(|open| {
+        open.extract_if(is_idle).map(|(_, open)| open.file).filter(is_unlinked).collect()
+    });
+    if !unlinked.is_empty() {
         tokio::task::spawn_local(Lane::Writing.run(move || {
-            drop(idle);
+            drop(unlinked);
             Ok(())
         }));
     }
