@@ -68,7 +68,7 @@ impl Cache {
     ) -> io::Result<Option<Content>> {
         let mut output = Output {
             buffer: Vec::new(),
-            spool: files.map(|files| Spool::new(files, None)),
+            spool: files.map(|files| Spool::new(files, None, None)),
             max_in_memory: self.max_in_memory(),
         };
         compress(&mut input, &mut output)?;

@@ -1,7 +1,8 @@
 //! A body on its way from the origin into the cache, which any number of clients read meanwhile.
 //!
 //! It arrives in a buffer, and moves from there to a file. If it turns out to have no room, the buffer becomes a
-//! window that moves at the pace of the slowest reader, so that everyone who has begun still gets all of it.
+//! window that moves at the pace of the fastest reader. What slower ones have yet to read goes to a spool file, so that
+//! everyone who has begun still gets all of it. If that has no room either, the slowest sets the pace.
 
 use std::fs::File;
 use std::io;
@@ -12,14 +13,14 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_runtime::{Body, Charge, Fault, FileSlice, Lane, Piece, event_loop};
+use forecourt_runtime::{Body, Charge, Fault, FileSlice, Lane, Piece, SpoolFile, Spooler, event_loop};
 use forecourt_wire::http1;
 use futures_util::Stream;
 use parking_lot::Mutex;
 use slab::Slab;
 
 use crate::content::{Content, MAX_IN_MEMORY};
-use crate::disk::{Files, Spool};
+use crate::disk::{Files, Reservation, Spool};
 
 /// How much gathers in memory before it is written, and how far the window reaches.
 const BATCH: usize = 128 << 10;
@@ -42,6 +43,10 @@ struct State {
     /// It holds the first `filed` bytes.
     file: Option<Arc<File>>,
     filed: u64,
+    /// The last write to the spool file, which holds what has left the window and a reader still needs. It ends at `tail_start`.
+    spilled: Option<FileSlice>,
+    /// Its space is paid for as long as anybody reads.
+    spool_file: Option<SpoolFile>,
     /// The bytes from `tail_start` on. That is where the file ends, unless the window has moved.
     tail: Vec<u8>,
     tail_start: u64,
@@ -73,6 +78,8 @@ impl Fill {
         let state = State {
             file: None,
             filed: 0,
+            spilled: None,
+            spool_file: None,
             tail: Vec::new(),
             tail_start: 0,
             charge: event_loop::charge(0),
@@ -172,13 +179,18 @@ impl Stream for Reader {
                 Some(_) => Poll::Ready(None),
                 None => {
                     state.readers[self.slot].waker = Some(cx.waker().clone());
+                    state.wake_watchers();
                     Poll::Pending
                 }
             };
         }
-        let piece = match &state.file {
-            Some(file) if position < state.filed => {
+        let piece = match (&state.file, &state.spilled) {
+            (Some(file), _) if position < state.filed => {
                 Piece::File(FileSlice { file: file.clone(), range: position..limit.min(state.filed) })
+            }
+            (_, Some(FileSlice { file, range })) if position < state.tail_start => {
+                let offset = |at: u64| range.end - state.tail_start.saturating_sub(at);
+                Piece::File(FileSlice { file: file.clone(), range: offset(position)..offset(limit) })
             }
             _ => {
                 let unread =
@@ -206,7 +218,18 @@ pub(crate) struct Filler {
     pub body: Body,
     /// `None` if there is no disk to use.
     pub files: Option<Arc<Files>>,
+    /// Room that its body has earned.
+    pub reserved: Option<Reservation>,
     pub max_in_memory: usize,
+}
+
+/// What a body that is passed on does next.
+enum Next {
+    Receive,
+    /// One reader waits for more, and another lags a whole window behind.
+    Spill,
+    /// No reader is left.
+    Stop,
 }
 
 impl Filler {
@@ -215,7 +238,8 @@ impl Filler {
     /// The last bytes are held back until [`Filler::finish`], so that whoever has them finds the entry stored. A slow disk
     /// ends that early.
     pub async fn gather(&mut self) -> Result<Option<Content>, Fault> {
-        let mut spool = self.files.clone().map(|files| Spool::new(files, self.fill.expected));
+        let mut spool =
+            self.files.clone().map(|files| Spool::new(files, self.fill.expected, self.reserved.take()));
         loop {
             let ended = !self.receive().await?;
             if !ended && Some(self.fill.state.lock().received()) == self.fill.expected {
@@ -256,17 +280,36 @@ impl Filler {
     }
 
     /// Passes on the rest of a body that cannot be stored, for as long as anyone reads it.
-    pub async fn pass_on(mut self) -> Result<(), Fault> {
+    pub async fn pass_on(mut self, mut spooler: Option<&Arc<Spooler>>) -> Result<(), Fault> {
+        self.fill.state.lock().publish();
         loop {
-            self.fill.state.lock().publish();
-            if !std::future::poll_fn(|cx| self.poll_room(cx)).await {
-                return Ok(());
-            }
-            if !self.receive().await? {
-                self.end(End::Unstored);
-                return Ok(());
+            match (std::future::poll_fn(|cx| self.poll_next(cx, spooler.is_some())).await, spooler) {
+                (Next::Stop, _) => return Ok(()),
+                (Next::Spill, Some(open)) => spooler = self.spill(open).await.then_some(open),
+                _ if self.receive().await? => self.fill.state.lock().publish(),
+                _ => {
+                    self.end(End::Unstored);
+                    return Ok(());
+                }
             }
         }
+    }
+
+    /// Moves the buffer to the spool file. False if that has no room.
+    async fn spill(&self, spooler: &Arc<Spooler>) -> bool {
+        let (batch, file) = {
+            let mut state = self.fill.state.lock();
+            (Bytes::copy_from_slice(&state.tail), state.spool_file.take())
+        };
+        let (mut file, _copy) = (file.unwrap_or_else(|| spooler.file()), event_loop::charge(batch.len()));
+        let written = file.append(batch).await;
+        let mut state = self.fill.state.lock();
+        state.spool_file = Some(file);
+        let Some(written) = written else { return false };
+        let received = state.received();
+        state.spilled = Some(written);
+        state.drop_tail_before(received);
+        true
     }
 
     /// Adds the next piece to the buffer. False at the end.
@@ -314,18 +357,22 @@ impl Filler {
         Some(outcome)
     }
 
-    /// Moves the window up to the slowest reader. False if none is left.
-    fn poll_room(&self, cx: &Context) -> Poll<bool> {
+    /// Moves the window up to the slowest reader.
+    fn poll_next(&self, cx: &Context, may_spill: bool) -> Poll<Next> {
         let mut state = self.fill.state.lock();
         let Some(slowest) = state.readers.iter().map(|(_, place)| place.position).min() else {
-            return Poll::Ready(false);
+            return Poll::Ready(Next::Stop);
         };
         let keep_from = slowest.clamp(state.tail_start, state.received());
         if state.received() - keep_from >= BATCH as u64 {
-            return state.watch(cx);
+            let is_awaited = state.readers.iter().any(|(_, place)| place.waker.is_some());
+            return if may_spill && is_awaited { Poll::Ready(Next::Spill) } else { state.watch(cx) };
+        }
+        if slowest >= state.tail_start {
+            (state.spilled, state.spool_file) = (None, None);
         }
         state.drop_tail_before(keep_from);
-        Poll::Ready(true)
+        Poll::Ready(Next::Receive)
     }
 
     fn end(&self, end: End) {

@@ -32,6 +32,7 @@ pub struct FetchPermit {
     expects_unshared: bool,
     asked: Timestamp,
     spooler: Option<Arc<Spooler>>,
+    reads_ahead: bool,
 }
 
 impl FetchPermit {
@@ -43,7 +44,17 @@ impl FetchPermit {
         expects_unshared: bool,
         asked: Timestamp,
     ) -> Self {
-        Self { cache, flight, stale, room: None, hint, expects_unshared, asked, spooler: None }
+        Self {
+            cache,
+            flight,
+            stale,
+            room: None,
+            hint,
+            expects_unshared,
+            asked,
+            spooler: None,
+            reads_ahead: false,
+        }
     }
 
     /// The last answer for this URL could not be shared, so nobody waits for this one.
@@ -60,9 +71,10 @@ impl FetchPermit {
         self.stale.as_ref().is_some_and(|stale| self.cache.covers_outage(stale))
     }
 
-    /// A body that turns out to have no room in the cache is then read ahead, and not at its slowest reader's pace.
-    pub fn spool_with(&mut self, spooler: &Arc<Spooler>) {
-        self.spooler = Some(spooler.clone());
+    /// For a body that turns out to have no room in the cache. Its slow readers then hold up no other, and with
+    /// `reads_ahead` not the origin either.
+    pub fn spool_with(&mut self, spooler: &Arc<Spooler>, reads_ahead: bool) {
+        (self.spooler, self.reads_ahead) = (Some(spooler.clone()), reads_ahead);
     }
 
     /// Whether the response may be stored, and has room.
@@ -79,7 +91,7 @@ impl FetchPermit {
     ///
     /// The body is read by a task of its own, whoever stays or leaves. That starts when the caller next waits, so the
     /// caller can always begin to read the entry's content.
-    pub fn publish(self, query: &Query, proof: Shareable, head: ResponseHead, body: Body) -> Arc<Entry> {
+    pub fn publish(mut self, query: &Query, proof: Shareable, head: ResponseHead, body: Body) -> Arc<Entry> {
         let entry = |content| Entry::new(query, proof, head, content, self.flight.began);
         if let Some(bytes) = body.as_bytes().filter(|bytes| bytes.len() <= MAX_IN_MEMORY) {
             let entry = Arc::new(entry(Content::Memory(bytes[..].into())));
@@ -89,8 +101,8 @@ impl FetchPermit {
         }
         let fill = Arc::new(Fill::new(body.length()));
         let entry = Arc::new(entry(Content::Filling(fill.clone())));
-        let filler =
-            Filler { fill, body, files: self.cache.files(), max_in_memory: self.cache.max_in_memory() };
+        let (files, reserved) = (self.cache.files(), self.take_reservation());
+        let filler = Filler { fill, body, files, reserved, max_in_memory: self.cache.max_in_memory() };
         self.share(&entry);
         let replaced = self.replaced_by_answer_to(query);
         tokio::task::spawn_local(self.fill(filler, entry.clone(), replaced));
@@ -169,12 +181,12 @@ impl FetchPermit {
                 self.cache.flights.lock().remove(&self.flight);
                 self.cache.uncacheable.insert(self.hint, self.cache.clock.now());
                 replaced.iter().for_each(|old| self.cache.discard(old));
-                if let Some(spooler) = &self.spooler {
+                if let Some(spooler) = self.spooler.as_ref().filter(|_| self.reads_ahead) {
                     filler.body = spooler.read_ahead(std::mem::replace(&mut filler.body, Body::empty()));
                 }
                 let fill = filler.fill.clone();
                 self.give_up_room();
-                let outcome = filler.pass_on().await;
+                let outcome = filler.pass_on(self.spooler.as_ref()).await;
                 self.note_length(fill.progress(), entry.origin_serves_ranges());
                 outcome
             }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::disk::{Files, Interest, LargeBody, Promise};
+use crate::disk::{Files, Interest, LargeBody, Promise, Reservation};
 use crate::flight::Outcome;
-use crate::{Cache, Entry, FetchPermit};
+use crate::{Cache, Entry, FetchPermit, Key};
 
 /// The decision about one fetch.
 pub(crate) struct Room {
@@ -22,6 +22,18 @@ impl Cache {
             files.demand.lock().note(entry.key().hash(), interest(file.length()));
         }
     }
+
+    /// Whether a body of this length would now be passed on, for lack of room. It counts as no request.
+    pub fn lacks_room(&self, key: &Key, length: u64) -> bool {
+        self.files_for(length).is_some_and(|files| !files.would_find_room(key.hash(), length))
+    }
+
+    /// `None` if a body of this length has no room to earn. While the disk is full, memory takes what it can.
+    fn files_for(&self, length: u64) -> Option<Arc<Files>> {
+        let goes_to_memory = |files: &Files| files.is_full() && length <= self.max_in_memory() as u64;
+        let can_be_stored = |files: &Files| length <= files.max_length() && !goes_to_memory(files);
+        self.files().filter(|files| files.is_large(length) && can_be_stored(files))
+    }
 }
 
 impl FetchPermit {
@@ -32,14 +44,14 @@ impl FetchPermit {
 
     /// Whether such a body is to be stored. If not, nobody waits for this fetch any more.
     pub fn find_room(&mut self, body: LargeBody, interest: Interest) -> bool {
-        let Some(files) = self.files_for(body.length) else {
+        let Some(files) = self.cache.files_for(body.length) else {
             self.forget_large_body();
             self.room = None;
             return true;
         };
         self.room.take_if(|room| room.length != body.length);
         if self.room.is_none() {
-            let interest = if self.has_waiters() { Interest::Whole } else { interest };
+            let interest = if self.has_waiters() { Interest::WHOLE } else { interest };
             let promise = files.find_room(self.flight.key.hash(), body, interest);
             self.room = Some(Room { length: body.length, promise });
         }
@@ -58,15 +70,19 @@ impl FetchPermit {
     /// Counts a body that came without a length and turned out to be large, so that the next fetch expects it.
     pub(crate) fn note_length(&self, length: u64, origin_serves_ranges: bool) {
         let (hash, body) = (self.flight.key.hash(), LargeBody { length, origin_serves_ranges });
-        match self.files_for(length) {
+        match self.cache.files_for(length) {
             Some(files) if self.room.is_none() => {
                 let mut demand = files.demand.lock();
-                demand.note(hash, Interest::Whole);
+                demand.note(hash, Interest::WHOLE);
                 demand.note_body(hash, Some(body));
             }
             Some(_) => {}
             None => self.forget_large_body(),
         }
+    }
+
+    pub(crate) fn take_reservation(&mut self) -> Option<Reservation> {
+        self.room.as_mut()?.promise.as_mut()?.reserved.take()
     }
 
     pub(crate) fn give_up_room(&mut self) {
@@ -77,12 +93,5 @@ impl FetchPermit {
         if let Some(files) = self.cache.files().filter(|_| self.room.is_some()) {
             files.demand.lock().note_body(self.flight.key.hash(), None);
         }
-    }
-
-    /// `None` if a body of this length has no room to earn. While the disk is full, memory takes what it can.
-    fn files_for(&self, length: u64) -> Option<Arc<Files>> {
-        let goes_to_memory = |files: &Files| files.is_full() && length <= self.cache.max_in_memory() as u64;
-        let can_be_stored = |files: &Files| length <= files.max_length() && !goes_to_memory(files);
-        self.cache.files().filter(|files| files.is_large(length) && can_be_stored(files))
     }
 }

@@ -2,24 +2,19 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::fs::File;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::Stream;
 use tokio::task::JoinHandle;
 
-use crate::{Body, Charge, Fault, FileSlice, Lane, Piece, Spooler, event_loop};
+use crate::{Body, Charge, Fault, Piece, SpoolFile, Spooler, event_loop};
 
 const MAX_IN_MEMORY: usize = 256 << 10;
-const MAX_ON_DISK: u64 = 1 << 30;
-/// After a write that takes longer, the rest goes at the client's pace.
-const DISK_PATIENCE: Duration = Duration::from_secs(2);
 /// What a piece takes besides its bytes.
 const PIECE_COST: usize = 64;
 
@@ -28,7 +23,8 @@ struct Backlog {
     pieces: VecDeque<Piece>,
     in_memory: usize,
     memory: Charge,
-    space: Charge,
+    /// Its space is paid for until the client has read it.
+    _file: Option<SpoolFile>,
     end: Option<Result<(), Fault>>,
     reader: Option<Waker>,
     writer: Option<Waker>,
@@ -36,11 +32,7 @@ struct Backlog {
 
 struct Pump {
     backlog: Rc<RefCell<Backlog>>,
-    spooler: Arc<Spooler>,
-    /// Only ever appended to, since its parts are given to `sendfile`.
-    file: Option<Arc<File>>,
-    filed: u64,
-    has_disk: bool,
+    file: SpoolFile,
 }
 
 struct Reader {
@@ -56,13 +48,12 @@ impl Spooler {
             pieces: VecDeque::new(),
             in_memory: 0,
             memory: event_loop::charge(0),
-            space: self.space.charge(0),
+            _file: None,
             end: None,
             reader: None,
             writer: None,
         }));
-        let pump =
-            Pump { backlog: backlog.clone(), spooler: self.clone(), file: None, filed: 0, has_disk: true };
+        let pump = Pump { backlog: backlog.clone(), file: self.file() };
         Body::new(body.length(), Reader { backlog, pump: tokio::task::spawn_local(pump.run(body)) })
     }
 }
@@ -118,7 +109,7 @@ impl Pump {
     async fn keep(&mut self, bytes: Bytes) {
         if !self.backlog.borrow().has_room_for(&bytes) {
             let _held = event_loop::charge(bytes.len());
-            if let Some(slice) = self.write(bytes.clone()).await {
+            if let Some(slice) = self.file.append(bytes.clone()).await {
                 return self.backlog.borrow_mut().push(Piece::File(slice));
             }
             poll_fn(|cx| {
@@ -130,33 +121,14 @@ impl Pump {
         }
         self.backlog.borrow_mut().push(Piece::Bytes(bytes));
     }
-
-    /// Responses can do without the disk and uploads cannot, so responses stop at half of the space.
-    async fn write(&mut self, bytes: Bytes) -> Option<FileSlice> {
-        let range = self.filed..self.filed + bytes.len() as u64;
-        if !self.has_disk || range.end > MAX_ON_DISK || self.spooler.space.is_tight() {
-            return None;
-        }
-        self.backlog.borrow_mut().space.set(range.end as usize);
-        let (spooler, file) = (self.spooler.clone(), self.file.clone());
-        match Lane::Writing.run_unless_stalled(DISK_PATIENCE, move || spooler.append(file, &bytes)).await {
-            Ok(file) => {
-                (self.file, self.filed) = (Some(file.clone()), range.end);
-                Some(FileSlice { file, range })
-            }
-            Err(error) => {
-                self.has_disk = false;
-                self.spooler.report("a response for a slow client", &error);
-                None
-            }
-        }
-    }
 }
 
 /// However it ends, the client must not wait for ever, nor take a part for the whole.
 impl Drop for Pump {
     fn drop(&mut self) {
-        self.backlog.borrow_mut().finish(Err(forecourt_wire::http1::Error::Truncated.into()));
+        let mut backlog = self.backlog.borrow_mut();
+        backlog._file = Some(self.file.take());
+        backlog.finish(Err(forecourt_wire::http1::Error::Truncated.into()));
     }
 }
 

@@ -1,33 +1,34 @@
 //! How often each large body is asked for, which decides whether it gets room on the disk.
 //!
 //! A large body takes only room that is free. Once it has been asked for twice, the sweeper makes room for it out of
-//! what is asked for less, and the next request stores it.
+//! what is asked for less. That room is held until the next request stores the body.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::Files;
+use super::space::blocks;
+use super::{Files, Reservation};
 
-/// The points of two requests for all of a body.
-pub const EARNED: u32 = 2 * Interest::Whole as u32;
-/// All points are halved after this many requests, or this long. That also bounds the table, to some 4,000 URLs.
+/// The points of a request for all of a body.
+pub const REQUEST: u32 = 1024;
+pub const EARNED: u32 = 2 * REQUEST;
+/// With fewer points than this, the origin is asked for just the part that a client wants.
+const WORTH_FETCHING: u32 = REQUEST / 8;
+/// All points are halved after this many requests, or this long. That also bounds the table, to some 5,000 URLs.
 const HALVE_AFTER: u32 = 1024;
 const HALVE_EVERY: Duration = Duration::from_secs(3600);
-/// For this long, no other large body takes the room that was made for one.
+/// A URL that is left with fewer points is forgotten.
+const LEAST_POINTS: u32 = REQUEST / 16;
 const HOLD_ROOM: Duration = Duration::from_secs(600);
 
-/// How much of a body a request is for, and the points that it earns the body.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Interest {
-    /// Less than half, or only the head.
-    Sliver = 1,
-    Whole = 4,
-}
+/// The points that a request earns a body.
+#[derive(Clone, Copy)]
+pub struct Interest(u32);
 
 /// What the last answer for a URL showed.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub struct LargeBody {
     pub length: u64,
     pub origin_serves_ranges: bool,
@@ -37,7 +38,7 @@ pub struct LargeBody {
 struct Asked {
     points: u32,
     body: Option<LargeBody>,
-    /// It is stored, and nobody has asked for it since. These are evicted first.
+    /// It is stored, and has not been asked for twice. These are evicted first.
     is_unproven: bool,
 }
 
@@ -53,24 +54,35 @@ pub struct Demand {
     urls: HashMap<u64, Asked>,
     requests: u32,
     halved: Instant,
-    /// The lengths of the bodies that are being stored.
+    /// The bodies that are being stored, and the free room that each counts on.
     promised: HashMap<u64, u64>,
     /// The strongest that waits for the sweeper.
     claim: Option<Claim>,
-    /// The one for which room was last made, and when.
-    granted: Option<(Claim, Instant)>,
+    /// The room that has been made for bodies, and when.
+    held: HashMap<u64, (u64, Instant)>,
 }
 
-/// Room that no other large body is given while this lasts.
+/// The right to store a large body. No other is given its room while this lasts.
 pub struct Promise {
     files: Arc<Files>,
     hash: u64,
+    /// Only for a body that has earned its room. Any other gives way to pages that arrive meanwhile.
+    pub reserved: Option<Reservation>,
+}
+
+impl Interest {
+    pub const WHOLE: Self = Self(REQUEST);
+
+    /// For a request that wants so many bytes.
+    pub fn in_part(wanted: u64, length: u64) -> Self {
+        Self(wanted.saturating_mul(REQUEST.into()).div_ceil(length.max(1)).min(REQUEST.into()) as u32)
+    }
 }
 
 impl Default for Demand {
     fn default() -> Self {
-        let (urls, promised) = Default::default();
-        Self { urls, requests: 0, halved: Instant::now(), promised, claim: None, granted: None }
+        let (urls, promised, held) = Default::default();
+        Self { urls, requests: 0, halved: Instant::now(), promised, claim: None, held }
     }
 }
 
@@ -80,11 +92,11 @@ impl Demand {
         self.requests += 1;
         if self.requests > HALVE_AFTER || self.halved.elapsed() > HALVE_EVERY {
             self.urls.values_mut().for_each(|asked| asked.points /= 2);
-            self.urls.retain(|_, asked| asked.points > 0);
+            self.urls.retain(|_, asked| asked.points >= LEAST_POINTS);
             (self.requests, self.halved) = (0, Instant::now());
         }
         let asked = self.urls.entry(hash).or_default();
-        asked.points += interest as u32;
+        asked.points += interest.0;
         asked.is_unproven &= asked.points < EARNED;
         asked.points
     }
@@ -111,20 +123,13 @@ impl Demand {
         Some(*hash)
     }
 
-    pub(super) fn take_claim(&mut self) -> Option<Claim> {
-        self.claim.take().filter(|claim| !self.promised.contains_key(&claim.hash))
+    /// The free room that bodies which are being stored count on.
+    pub(super) fn spoken_for(&self) -> u64 {
+        self.promised.values().sum()
     }
 
-    pub(super) fn grant(&mut self, claim: Claim) {
-        self.granted = Some((claim, Instant::now()));
-    }
-
-    /// The free room that is meant for bodies other than this one.
-    pub(super) fn spoken_for(&self, hash: u64) -> u64 {
-        let holds = |(claim, at): &(Claim, Instant)| {
-            claim.hash != hash && at.elapsed() < HOLD_ROOM && self.points(claim.hash) >= self.points(hash)
-        };
-        self.promised.values().sum::<u64>() + self.granted.filter(holds).map_or(0, |(claim, _)| claim.length)
+    fn has_room(&self, hash: u64) -> bool {
+        self.promised.contains_key(&hash) || self.held.contains_key(&hash)
     }
 }
 
@@ -137,21 +142,57 @@ impl Files {
         interest: Interest,
     ) -> Option<Promise> {
         let mut demand = self.demand.lock();
-        let (points, length) = (demand.note(hash, interest), body.length);
+        let (points, length) = (demand.note(hash, interest), blocks(body.length));
         demand.note_body(hash, Some(body));
-        let is_worth_fetching = points >= EARNED || interest == Interest::Whole || !body.origin_serves_ranges;
-        if !is_worth_fetching || demand.promised.contains_key(&hash) {
+        if (points < WORTH_FETCHING && body.origin_serves_ranges) || demand.promised.contains_key(&hash) {
             return None;
         }
-        if length + demand.spoken_for(hash) <= self.space.free() {
-            demand.granted.take_if(|(claim, _)| claim.hash == hash);
-            demand.promised.insert(hash, length);
-            return Some(Promise { files: self.clone(), hash });
+        let held = demand
+            .held
+            .remove(&hash)
+            .map(|(bytes, _)| Reservation::of(self, bytes))
+            .filter(|held| held.bytes >= length);
+        if held.is_none() && length + demand.spoken_for() > self.space.free() {
+            if points >= EARNED && demand.claim.is_none_or(|other| other.points < points) {
+                demand.claim = Some(Claim { hash, length, points });
+            }
+            return None;
         }
-        if points >= EARNED && demand.claim.is_none_or(|other| other.points < points) {
-            demand.claim = Some(Claim { hash, length, points });
+        let reserved = held.or_else(|| {
+            (points >= EARNED).then(|| {
+                self.space.hold(length);
+                Reservation::of(self, length)
+            })
+        });
+        demand.promised.insert(hash, if reserved.is_some() { 0 } else { length });
+        Some(Promise { files: self.clone(), hash, reserved })
+    }
+
+    /// Whether a whole request for such a body would be stored now. It counts as no request.
+    pub(crate) fn would_find_room(&self, hash: u64, length: u64) -> bool {
+        let demand = self.demand.lock();
+        demand.has_room(hash) || blocks(length) + demand.spoken_for() <= self.space.free()
+    }
+
+    /// Also gives back the room that has been held for too long.
+    pub(super) fn take_claim(&self) -> Option<Claim> {
+        let mut demand = self.demand.lock();
+        for (_, (bytes, _)) in demand.held.extract_if(|_, (_, since)| since.elapsed() > HOLD_ROOM) {
+            self.space.release(bytes);
         }
-        None
+        demand.claim.take().filter(|claim| !demand.has_room(claim.hash) && !self.space.is_full())
+    }
+
+    /// The room has been made.
+    pub(super) fn grant(&self, claim: Claim) {
+        let mut demand = self.demand.lock();
+        // Another large body may have taken it already.
+        if !demand.has_room(claim.hash)
+            && claim.length + demand.spoken_for() <= self.space.free() + self.space.large
+        {
+            self.space.hold(claim.length);
+            demand.held.insert(claim.hash, (claim.length, Instant::now()));
+        }
     }
 }
 

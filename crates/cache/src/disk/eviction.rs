@@ -4,69 +4,88 @@ use std::io;
 use std::sync::Arc;
 
 use super::Disk;
-use super::demand::{Claim, EARNED};
+use super::demand::{Claim, EARNED, REQUEST};
 use super::index::{Error, LargeRow, Row, Transaction};
 use super::writer::BATCH_ROWS;
 use crate::entry::Mark;
 use crate::{Cache, Entry};
 
+/// With this many points, a large body may also have the room of pages that were a hit only once.
+const OUTRANKS_ONE_HIT: u32 = 16 * REQUEST;
+
+/// The pages that a large body may have the room of.
+struct Pages<'a> {
+    cache: &'a Cache,
+    should_stop: &'a dyn Fn() -> bool,
+    /// Those with this mark stay.
+    spares: Mark,
+}
+
+impl Pages<'_> {
+    fn include(&self, row: &Row) -> bool {
+        // A row's own mark stands for one hit.
+        !(has_mark(self.cache, row.hash, self.spares) || row.was_used && self.spares == Mark::Used)
+    }
+}
+
 impl Disk {
     /// Makes room for the large body that has the best claim, if what is asked for less can give all of it. That is
-    /// other large bodies first, and then pages that were never a hit.
+    /// other large bodies first, and then pages. Each request after its first entitles it to a tenth of the pages' space.
     pub fn settle_claim(&self, cache: &Cache, should_stop: &dyn Fn() -> bool) -> io::Result<()> {
-        let (space, claim) = (&self.files.space, self.files.demand.lock().take_claim());
-        let Some(claim) = claim.filter(|_| !space.is_full()) else { return Ok(()) };
-        let wanted = claim.length + self.files.demand.lock().spoken_for(claim.hash) + space.excess();
-        let missing = wanted.saturating_sub(space.free());
-        let weaker = self.weaker_than(cache, claim)?;
-        let of_pages = missing.saturating_sub(weaker.iter().map(|row| row.length).sum());
-        if self.visit_unused(cache, of_pages, should_stop, |_, _| Ok(()))? < of_pages {
+        let (space, Some(claim)) = (&self.files.space, self.files.take_claim()) else { return Ok(()) };
+        let spoken_for = self.files.demand.lock().spoken_for();
+        let mut missing = (claim.length + spoken_for + space.excess()).saturating_sub(space.free());
+        let mut large = Vec::new();
+        self.write(|transaction| transaction.large_rows(space.large).map(|found| large = found))?;
+        let length_of = |rows: &[LargeRow]| rows.iter().map(|row| row.length).sum::<u64>();
+        let tenth_of_pages = space.indexed().saturating_sub(length_of(&large)) / 10;
+        let weaker = self.weaker_than(claim, large);
+        let of_pages = missing.saturating_sub(length_of(&weaker));
+        if of_pages > tenth_of_pages * u64::from(claim.points / REQUEST - 1) {
             return Ok(());
         }
-        // A little more, for the pages that are stored before it is asked for again.
-        let mut left = if missing > 0 { missing + space.limit / 50 } else { 0 };
+        let mut pages = Pages { cache, should_stop, spares: Mark::Used };
+        while self.visit_pages(&pages, of_pages, |_, _| Ok(()))? < of_pages {
+            if claim.points < OUTRANKS_ONE_HIT || pages.spares == Mark::Popular {
+                return Ok(());
+            }
+            pages.spares = Mark::Popular;
+        }
         for row in weaker {
-            if left > 0 {
+            if missing > 0 {
                 self.write(|transaction| remove(cache, transaction, row.hash).map(drop))?;
-                left = left.saturating_sub(row.length);
+                missing = missing.saturating_sub(row.length);
             }
         }
-        self.visit_unused(cache, left, should_stop, |transaction, hash| {
-            remove(cache, transaction, hash).map(drop)
-        })?;
+        self.visit_pages(&pages, of_pages, |transaction, hash| remove(cache, transaction, hash).map(drop))?;
         while self.shrink()? {}
-        self.files.demand.lock().grant(claim);
+        self.files.grant(claim);
         Ok(())
     }
 
     /// Least asked for first. A claim must be half as strong again, so that two bodies do not keep taking turns.
-    fn weaker_than(&self, cache: &Cache, claim: Claim) -> io::Result<Vec<LargeRow>> {
-        let mut rows = Vec::new();
-        self.write(|transaction| transaction.large_rows(self.files.space.large).map(|found| rows = found))?;
+    fn weaker_than(&self, claim: Claim, mut rows: Vec<LargeRow>) -> Vec<LargeRow> {
         let demand = self.files.demand.lock();
         // Points do not outlive a restart, and a row's mark does.
-        let points = |row: &LargeRow| {
-            demand.points(row.hash).max(if row.was_used || was_hit(cache, row.hash) { EARNED } else { 0 })
-        };
+        let points = |row: &LargeRow| demand.points(row.hash).max(if row.was_used { EARNED } else { 0 });
         rows.retain(|row| points(row) * 3 < claim.points * 2);
         rows.sort_by_cached_key(points);
-        Ok(rows)
+        rows
     }
 
-    /// Goes through the pages that were never a hit, oldest first, until they take this much. Gives what they take.
-    fn visit_unused(
+    /// Goes through these pages, oldest first, until they take this much. Gives what they take.
+    fn visit_pages(
         &self,
-        cache: &Cache,
+        pages: &Pages,
         wanted: u64,
-        should_stop: &dyn Fn() -> bool,
         visit: impl Fn(&mut Transaction, u64) -> Result<(), Error>,
     ) -> io::Result<u64> {
         let (mut position, mut found) = (Some(0), 0);
-        while let Some(after) = position.filter(|_| found < wanted && !should_stop()) {
+        while let Some(after) = position.filter(|_| found < wanted && !(pages.should_stop)()) {
             self.write(|transaction| {
                 let rows = transaction.rows_after(after, BATCH_ROWS, self.batch_bytes())?;
                 position = rows.last().map(|row| row.id);
-                for row in rows.iter().filter(|row| !row.was_used && !was_hit(cache, row.hash)) {
+                for row in rows.iter().filter(|row| pages.include(row)) {
                     let (file_bytes, longest) = transaction.files_of(row.hash)?;
                     if found < wanted && longest <= self.files.space.large {
                         found += file_bytes + row.record.len() as u64;
@@ -131,9 +150,8 @@ impl Disk {
     }
 }
 
-fn was_hit(cache: &Cache, hash: u64) -> bool {
-    let is_used = |entry: &Arc<Entry>| entry.is(Mark::Used);
-    cache.memory.peek(hash).is_some_and(|variants| variants.entries().iter().any(is_used))
+fn has_mark(cache: &Cache, hash: u64, mark: Mark) -> bool {
+    cache.memory.peek(hash).is_some_and(|variants| variants.entries().iter().any(|entry| entry.is(mark)))
 }
 
 /// Says how many bytes that freed.

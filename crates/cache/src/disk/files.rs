@@ -198,6 +198,30 @@ fn damaged() -> io::Error {
     io::Error::new(ErrorKind::InvalidData, "its file has been changed or cut short")
 }
 
+/// Room that counts as used before it is written. What is left of it is given back.
+pub(crate) struct Reservation {
+    files: Arc<Files>,
+    pub(super) bytes: u64,
+}
+
+impl Reservation {
+    /// For room that has been [held](Space::hold).
+    pub(super) fn of(files: &Arc<Files>, bytes: u64) -> Self {
+        Self { files: files.clone(), bytes }
+    }
+
+    /// False if too little is left.
+    fn spend(&mut self, bytes: u64) -> bool {
+        self.bytes.checked_sub(bytes).map(|left| self.bytes = left).is_some()
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.files.space.release(self.bytes);
+    }
+}
+
 /// A file being written. Its methods block.
 pub(crate) struct Spool {
     /// Its length is the space reserved so far.
@@ -206,11 +230,12 @@ pub(crate) struct Spool {
     checksum: Box<Xxh3Default>,
     /// The length that it will have, or zero if that is not known.
     expected: u64,
+    reserved: Option<Reservation>,
     unfinished: Charge,
 }
 
 impl Spool {
-    pub fn new(files: Arc<Files>, expected: Option<u64>) -> Self {
+    pub fn new(files: Arc<Files>, expected: Option<u64>, reserved: Option<Reservation>) -> Self {
         let (expected, unfinished) = (expected.unwrap_or(0), files.space.unfinished.charge(0));
         let facts =
             FileFacts { id: files.next_id.fetch_add(1, Relaxed), length: 0, modified: (0, 0), checksum: 0 };
@@ -252,7 +277,10 @@ impl Spool {
             return Err(ErrorKind::FileTooLarge.into());
         }
         let is_large = files.is_large(length.max(self.expected));
-        files.space.reserve(blocks(length) - blocks(facts.length), is_large)?;
+        let more = blocks(length) - blocks(facts.length);
+        if files.is_full() || !self.reserved.as_mut().is_some_and(|reserved| reserved.spend(more)) {
+            files.space.reserve(more, is_large)?;
+        }
         self.unfinished.set(if is_large { 0 } else { length as usize });
         (facts.length, *is_indexed) = (length, false.into());
         let file = match &self.file {

@@ -30,8 +30,8 @@ use rusqlite::Connection;
 
 pub(crate) use demand::Promise;
 pub use demand::{Interest, LargeBody};
-pub(crate) use files::Spool;
 pub use files::{BodyFile, Files};
+pub(crate) use files::{Reservation, Spool};
 pub use open_files::close_idle_files;
 
 use crate::ledger::{Ledger, Record};

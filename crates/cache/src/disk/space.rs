@@ -19,7 +19,7 @@ pub struct Space {
     is_full: AtomicBool,
     /// The index, and the files that it names.
     indexed: AtomicU64,
-    /// Files being written, and compressed copies.
+    /// Files being written, compressed copies, and room that is held for a large body.
     loose: AtomicU64,
     /// The unfinished files that are not large. Past a tenth of the space, they too take only room that is free.
     pub unfinished: Budget,
@@ -46,6 +46,10 @@ impl Space {
 
     pub fn used(&self) -> u64 {
         self.indexed.load(Relaxed) + self.loose.load(Relaxed)
+    }
+
+    pub fn indexed(&self) -> u64 {
+        self.indexed.load(Relaxed)
     }
 
     pub fn set_indexed(&self, bytes: u64) {
@@ -88,6 +92,11 @@ impl Space {
             self.call_writer();
         }
         if fits { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
+    }
+
+    /// Takes room that is known to be there.
+    pub fn hold(&self, bytes: u64) {
+        self.loose.fetch_add(bytes, Relaxed);
     }
 
     pub fn release(&self, bytes: u64) {

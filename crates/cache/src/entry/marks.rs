@@ -7,7 +7,7 @@ use forecourt_wire::Timestamp;
 use super::Entry;
 
 /// Bits that say what has happened to an entry.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mark {
     Used = 1,
     /// Used more than once.

@@ -15,7 +15,7 @@ use super::directives::Directives;
 use crate::Reason;
 
 /// A header whose name holds one of these is taken for a credential.
-const CREDENTIAL_WORDS: [&str; 20] = [
+const CREDENTIAL_WORDS: [&str; 23] = [
     "auth",
     "token",
     "key",
@@ -30,10 +30,13 @@ const CREDENTIAL_WORDS: [&str; 20] = [
     "principal",
     "oidc",
     "cf-access",
-    "remote-user",
-    "remote_user",
-    "forwarded-user",
-    "forwarded-email",
+    "user",
+    "login",
+    "email",
+    "-otp",
+    "-sid",
+    "consumer",
+    "client-dn",
     "client-cert",
     "ssl-client",
 ];
@@ -64,11 +67,12 @@ pub fn has_credential(headers: &Headers, policy: &CachePolicy) -> bool {
     headers.iter().any(|(name, _)| is_credential(name, policy))
 }
 
-/// A token against forged requests proves where a request was made, and not by whom.
+/// A token against forged requests proves where a request was made, and not by whom. A user agent is no user.
 #[cold]
 fn is_harmless(name: &[u8], policy: &CachePolicy) -> bool {
     let lower = name.to_ascii_lowercase();
-    memchr::memmem::find(&lower, b"srf").is_some() || policy.harmless_headers.contains(&lower)
+    ["srf", "agent"].iter().any(|word| memchr::memmem::find(&lower, word.as_bytes()).is_some())
+        || policy.harmless_headers.contains(&lower)
 }
 
 /// What the cache makes of a cookie, going by its name.

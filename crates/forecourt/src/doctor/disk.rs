@@ -60,7 +60,10 @@ pub fn check(subject: &Subject) -> Verdict {
         let advice = "Until it can, new responses are kept in memory only. Free some space, or mend the folder's permissions.";
         verdict::finding("disk-fault", "The server cannot write to its disk", fault, advice)
     });
-    let verdicts = [speed.map_or_else(unchecked, |speed| judge_speed(&speed)), judge_room(&room, folder)];
+    let mut of_room = judge_room(&room, folder);
+    // The cache has stopped growing by itself, so allowing it less would only lose what it holds.
+    of_room.findings.retain(|_| fault.is_none());
+    let verdicts = [speed.map_or_else(unchecked, |speed| judge_speed(&speed)), of_room];
     let network = NetworkDisk::under(&subject.state_dir).map(|disk| {
         verdict::finding(
             "network-disk",

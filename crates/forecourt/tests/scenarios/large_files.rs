@@ -80,9 +80,10 @@ fn slivers_of_large_files_are_not_downloaded_and_cost_no_page() {
     let asked = site.origin.requests_seen();
     download(&site, first_byte("/a"), file(LENGTH)).assert_status(206).assert_reason("no-room");
     assert_eq!(site.origin.requests_seen(), asked + 1);
-    for _ in 0..6 {
-        download(&site, first_byte("/a"), file(LENGTH)).assert_status(206);
+    for target in ["/a", "/b", "/c"].repeat(10) {
+        download(&site, first_byte(target), file(LENGTH)).assert_reason("no-room");
     }
+    download(&site, get("/a"), file(LENGTH));
     site.get("/a").assert_hit().assert_body(file(LENGTH).body);
 }
 
@@ -114,6 +115,36 @@ fn large_files_that_are_asked_for_once_take_only_free_room() {
 }
 
 #[test]
+fn client_that_stops_reading_a_file_without_room_holds_up_no_other() {
+    let (site, body) = (start(), noise(1, 24 << 20));
+    let mut slow = site.send("/");
+    let mut exchange = site.origin.next();
+    let mut quick = site.send("/");
+    site.wait_for_waiters(1);
+    exchange.begin(ok(""), Framing::Chunked);
+    slow.read(0);
+    quick.read(0);
+    std::thread::scope(|scope| {
+        scope.spawn(|| exchange.write([b"1800000\r\n", &body[..], b"\r\n0\r\n\r\n"].concat()));
+        quick.reply().assert_body(&body);
+    });
+    slow.reply().assert_body(&body);
+}
+
+#[test]
+fn room_that_a_file_has_earned_is_held_while_pages_keep_coming() {
+    let site = start();
+    warm(&site, 30..170);
+    let mut crawled = 170;
+    wait_until("it is stored", || {
+        crawled += 20;
+        warm(&site, crawled - 20..crawled);
+        download(&site, get("/wanted"), file(2 << 20)).cache_status().contains("stored")
+    });
+    site.get("/wanted").assert_hit().assert_body(file(2 << 20).body);
+}
+
+#[test]
 fn large_file_that_nobody_asked_for_again_is_evicted_before_any_page() {
     let site = start();
     download(&site, get("/a"), file(LENGTH));
@@ -125,7 +156,9 @@ fn large_file_that_nobody_asked_for_again_is_evicted_before_any_page() {
 #[test]
 fn large_file_earns_the_room_of_what_is_asked_for_less_and_of_nothing_else() {
     let site = start();
-    assert_eq!(cached_pages(&site, 0..30), 30);
+    for _ in 0..2 {
+        assert_eq!(cached_pages(&site, 0..30), 30);
+    }
     warm(&site, 30..60);
     download(&site, get("/unpopular"), file(LENGTH));
     let is_stored = |target, length| {

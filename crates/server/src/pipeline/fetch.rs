@@ -108,9 +108,7 @@ impl Task<'_> {
                 if self.rules.assets.is_some() {
                     answer = Box::pin(self.with_assets(query, answer)).await;
                 }
-                if self.spools() {
-                    permit.spool_with(&self.shared().spooler);
-                }
+                permit.spool_with(&self.shared().spooler, self.spools());
                 Fetched::Stored { entry: permit.publish(query, proof, answer.head, answer.body), status }
             }
             (Ok(proof), Some(stale)) => {

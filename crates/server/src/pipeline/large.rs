@@ -19,7 +19,7 @@ impl Task<'_> {
             Some(parts) => parts.iter().map(|part| part.end - part.start).sum(),
             None => length,
         };
-        if wanted < length / 2 { Interest::Sliver } else { Interest::Whole }
+        Interest::in_part(wanted, length)
     }
 
     /// Whether such a body is to be stored.

@@ -189,6 +189,16 @@ impl Teller<'_> {
         let took = format!("The origin answered {status} in {} ms.", began.elapsed().as_millis());
         self.told.show(head, Some(self.site));
         match shared.cache.admit(query, head, answer.body.length(), asked) {
+            Ok(_)
+                if answer.body.length().is_some_and(|length| shared.cache.lacks_room(&query.key, length)) =>
+            {
+                self.add("response", format!("{took} {}", Reason::NoRoom.meaning()), []);
+                self.told.conclude(
+                    "miss",
+                    "A miss, and the answer is not stored until it has earned room.",
+                    Some(Reason::NoRoom),
+                );
+            }
             Ok(proof) => {
                 let whom = if proof.is_for_anonymous_only() { " for anonymous visitors" } else { "" };
                 self.add("response", format!("{took} That may be stored{whom}."), []);
