@@ -245,6 +245,7 @@ impl Spool {
             file: None,
             checksum: Box::default(),
             expected,
+            reserved,
             unfinished,
         }
     }

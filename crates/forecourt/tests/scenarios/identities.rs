@@ -182,7 +182,16 @@ fn explain_and_doctor_show_the_learned_names_after_a_crash() {
 #[test]
 fn a_credential_in_a_header_makes_a_request_personal() {
     let site = Scenario::start(README);
-    for name in ["X-Api-Key", "apikey", "X_AUTH_TOKEN", "Private-Token", "X-Session-Id", "Remote-User"] {
+    for name in [
+        "X-Api-Key",
+        "apikey",
+        "X_AUTH_TOKEN",
+        "Private-Token",
+        "X-Session-Id",
+        "Remote-User",
+        "X-User-Id",
+        "X-Email",
+    ] {
         let target = &*format!("/{name}");
         for said in ["no-cache", "max-age=60"] {
             let reply = site.fetch(get(target).header(name, "ann"), ok("ann").cache_control(said));
@@ -199,7 +208,9 @@ fn a_header_that_cannot_name_a_visitor_is_no_credential() {
         "cache.harmless_headers = 'X-CDN-*'\nrequest_headers = { X-Api-Key = 'ours', X-Token = false }";
     let site = Scenario::start(settings);
     site.fetch("/", page("all"));
-    for name in ["X-Cdn-Secret", "X-Api-Key", "X-Token", "X-CSRF-Token", "Sec-Fetch-User"] {
+    for name in
+        ["X-Cdn-Secret", "X-Api-Key", "X-Token", "X-CSRF-Token", "Sec-Fetch-User", "X-Device-User-Agent"]
+    {
         site.get(get("/").header(name, "1")).assert_hit();
     }
 }
