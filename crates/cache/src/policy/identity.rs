@@ -15,7 +15,7 @@ use super::directives::Directives;
 use crate::Reason;
 
 /// A header whose name holds one of these is taken for a credential.
-const CREDENTIAL_WORDS: [&str; 23] = [
+const CREDENTIAL_WORDS: [&str; 29] = [
     "auth",
     "token",
     "key",
@@ -30,7 +30,13 @@ const CREDENTIAL_WORDS: [&str; 23] = [
     "principal",
     "oidc",
     "cf-access",
-    "user",
+    "remote-user",
+    "remote_user",
+    "forwarded-user",
+    "user-id",
+    "userid",
+    "username",
+    "user-name",
     "login",
     "email",
     "-otp",
@@ -67,7 +73,7 @@ pub fn has_credential(headers: &Headers, policy: &CachePolicy) -> bool {
     headers.iter().any(|(name, _)| is_credential(name, policy))
 }
 
-/// A token against forged requests proves where a request was made, and not by whom. A user agent is no user.
+/// A token against forged requests proves where a request was made, and not by whom.
 #[cold]
 fn is_harmless(name: &[u8], policy: &CachePolicy) -> bool {
     let lower = name.to_ascii_lowercase();

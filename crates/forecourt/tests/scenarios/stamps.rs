@@ -9,8 +9,8 @@ use crate::harness::{Scenario, Setup, answer, get, ok};
 #[test]
 fn removing_a_request_header_retires_the_pages_that_it_shaped() {
     let mut site = Scenario::start("cache.min_ttl = '1h'\nrequest_headers = { X-Site = 'a' }");
-    site.fetch(get("/").header("X-Name", "ann"), answer(200, "Hello, ann"));
-    let mended = "cache.min_ttl = '1h'\nrequest_headers = { X-Site = 'a', X-Name = false }";
+    site.fetch(get("/").header("X-User", "ann"), answer(200, "Hello, ann"));
+    let mended = "cache.min_ttl = '1h'\nrequest_headers = { X-Site = 'a', X-User = false }";
     site.reload(Setup { site: mended, ..Setup::default() });
     site.fetch("/", answer(200, "Hello")).assert_reason("rule-changed").assert_body("Hello");
 }
