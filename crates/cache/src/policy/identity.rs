@@ -77,10 +77,7 @@ pub fn has_credential(headers: &Headers, policy: &CachePolicy) -> bool {
 #[cold]
 fn is_harmless(name: &[u8], policy: &CachePolicy) -> bool {
     let lower = name.to_ascii_lowercase();
-    ["srf", "user-agent", "useragent"]
-        .iter()
-        .any(|word| memchr::memmem::find(&lower, word.as_bytes()).is_some())
-        || policy.harmless_headers.contains(&lower)
+    memchr::memmem::find(&lower, b"srf").is_some() || policy.harmless_headers.contains(&lower)
 }
 
 /// What the cache makes of a cookie, going by its name.
