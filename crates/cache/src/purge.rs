@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Entry;
 
+/// About how much memory a compiled pattern takes for each byte of its text.
+pub(crate) const COST_OF_PATTERN_BYTE: usize = 256;
+
 /// It is stored on disk as it is: add variants at the end, and change none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Purge {
@@ -63,9 +66,10 @@ impl Purge {
         let selection = match &self.selection {
             Selection::Everything => 0,
             Selection::Url(text) | Selection::Prefix(text) | Selection::Tag(text) => text.len() + 24,
-            Selection::Patterns(patterns) => {
-                patterns.iter().map(|(_, pattern)| (32 << 10) + 256 * pattern.0.as_str().len()).sum()
-            }
+            Selection::Patterns(patterns) => patterns
+                .iter()
+                .map(|(_, pattern)| (32 << 10) + COST_OF_PATTERN_BYTE * pattern.0.as_str().len())
+                .sum(),
         };
         200 + self.host.as_ref().map_or(0, |host| host.len() + 24) + selection
     }

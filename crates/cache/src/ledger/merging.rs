@@ -3,15 +3,17 @@
 //! The one takes the number of the newest, so a page that an older pattern matches may be purged a second time.
 
 use super::Record;
-use crate::purge::{Pattern, Selection, Subject};
+use crate::purge::{COST_OF_PATTERN_BYTE, Pattern, Selection, Subject};
 
 /// The longest pattern that merging makes, in bytes. It bounds the time that compiling takes.
 const MAX_LENGTH: usize = 2048;
 /// What is added around each alternative.
 const WRAPPING: usize = "(?-u:)|".len();
 
-/// Gives records that cover the same, oldest first.
-pub fn merge(records: Vec<Record>) -> Vec<Record> {
+/// Gives records that cover the same, oldest first. `capacity` is the ledger's.
+pub fn merge(records: Vec<Record>, capacity: usize) -> Vec<Record> {
+    // A pattern that keeps growing keeps getting a newer number, and no sweep can retire it. So it stops at an eighth of the room.
+    let max_length = MAX_LENGTH.min(capacity / 8 / COST_OF_PATTERN_BYTE);
     let (mut merged, mut groups) = (Vec::new(), Vec::<Vec<Record>>::new());
     for record in records {
         if varying(&record).is_none() {
@@ -19,7 +21,7 @@ pub fn merge(records: Vec<Record>) -> Vec<Record> {
             continue;
         }
         let has_room =
-            |group: &[Record]| group.iter().map(length).sum::<usize>() + length(&record) <= MAX_LENGTH;
+            |group: &[Record]| group.iter().map(length).sum::<usize>() + length(&record) <= max_length;
         match groups.iter_mut().find(|group| are_alike(&group[0], &record) && has_room(group)) {
             Some(group) => group.push(record),
             None => groups.push(vec![record]),
@@ -85,7 +87,7 @@ mod tests {
                 Selection::Patterns(vec![(Subject::Host, pattern(host)), (Subject::Url, pattern(url))]);
             Record { sequence, at: Default::default(), purge: Purge { host: None, selection, soft: false } }
         };
-        let records = merge((1..).zip(purges).map(record).collect());
+        let records = merge((1..).zip(purges).map(record).collect(), usize::MAX);
         records.iter().map(|record| (record.sequence, patterns(record)[1].1.as_str().to_owned())).collect()
     }
 

@@ -181,7 +181,7 @@ impl Pages {
             pages.footprint + footprint > capacity || (is_pattern && pages.patterns.len() >= MAX_PATTERNS)
         };
         if is_full(self) && self.patterns.len() > 1 {
-            self.rebuild(merging::merge);
+            self.rebuild(|records| merging::merge(records, capacity));
         }
         if is_full(self) {
             let asked = record.purge.clone();
