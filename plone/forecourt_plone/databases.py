@@ -5,7 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import Zope2
@@ -141,7 +141,24 @@ class Databases:
             idle = [one for one in list(self._open) if one not in keep and not self._users[one]]
             closing = [self._open.pop(folder) for folder in idle]
         for database in closing:
-            database.close()
+            close_unused(database)
+
+
+def close_unused(database: Any) -> None:
+    """Closes a database that no request uses, from any thread.
+
+    A connection that failed to open during an outage still names its thread's transaction manager.
+    ZODB would abort that manager's transaction, which by now belongs to another request.
+    """
+
+    def detach(connection: Any) -> None:
+        manager, connection.transaction_manager = connection.transaction_manager, None
+        if manager is not None:
+            with suppress(KeyError):
+                manager.unregisterSynch(connection)
+
+    database._connectionMap(detach)
+    database.close()
 
 
 class _Current:

@@ -258,6 +258,20 @@ def test_it_is_packed_dumped_and_restored(cluster, worker, control, postgres, tm
     assert worker.visit(kept).status == 404
 
 
+def test_closing_a_replaced_database_aborts_no_other_transaction(cluster):
+    script = cluster.home.script(
+        "import transaction, ZODB\n"
+        "from forecourt_plone.databases import close_unused\n"
+        "replaced = ZODB.DB(None)\n"
+        "half_open = replaced.open()\n"
+        "transaction.manager.unregisterSynch(half_open)\n"
+        "site.title = 'Not yet committed'\n"
+        "close_unused(replaced)\n"
+        "print(site.title)"
+    )
+    assert "Not yet committed" in cluster.home.run("run", "--site=Plone", script)
+
+
 def test_migrate_and_scripts_work_there(cluster, worker, control):
     home, before = cluster.home, database(cluster.home)
     file = worker.add("", "File", file=upload(b"migrated along"))
