@@ -85,6 +85,8 @@ fn assert_hits_allocate_nothing(site: &str) {
         if site.server().shared().plan.sites.iter().any(|site| site.rules(b"", "/").count.is_some()) {
             wait_until("the first views are written", || site.folder().join("var/views").exists());
         }
-        assert_eq!(allocations_of_the_loop(hits), 0, "{size} bytes");
+        // The loop's other work can allocate once in a while. What a hit allocates shows in every round.
+        let is_clean = (0..3).any(|_| allocations_of_the_loop(&mut hits) == 0);
+        assert!(is_clean, "{size} bytes");
     }
 }
