@@ -33,11 +33,7 @@ impl Running {
     fn start_with_faults() -> Self {
         let origin = Origin::start();
         let folder = Folder::with(Setup::default(), &origin);
-        folder.write("hangs.c", include_str!("hangs.c"));
-        let compile = ["-shared", "-fPIC", "-o", "hangs.so", "hangs.c", "-ldl"];
-        folder.spawn_command(Command::new("cc").args(compile)).wait().assert_exit(0);
-        let keeper =
-            folder.spawn_command(Command::new(PROGRAM).arg("run").env("LD_PRELOAD", folder.path("hangs.so")));
+        let keeper = folder.spawn_preloaded(include_str!("hangs.c"), Command::new(PROGRAM).arg("run"));
         keeper.address();
         Self { keeper, server: server_of(&folder), origin, folder }
     }
