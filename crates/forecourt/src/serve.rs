@@ -7,9 +7,10 @@ use std::os::unix::net::UnixListener;
 use std::rc::Rc;
 use std::time::Duration;
 
+use forecourt_control::{Listeners, Roster, Sockets};
 use forecourt_keeper::{Answer, Call, Channel, Order, Outline, Preparation, Refusal, User};
 use forecourt_runtime::{Log, event_loop, heartbeat};
-use forecourt_server::{Listeners, Pipeline, Prepared, Roster, Server, Sockets};
+use forecourt_server::{Pipeline, Prepared, Server};
 use forecourt_wire::Clock;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};

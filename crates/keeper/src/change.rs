@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use forecourt_config::{Crew as Spec, Source};
-use forecourt_server::Sockets;
+use forecourt_control::Sockets;
 
 use crate::crew::{Crew, Engagement, Recipe, Worker, keep_recycling};
 use crate::keeper::{Keeper, Setup};

@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use forecourt_control::{ClaimError, Lock, StateDir};
 use forecourt_runtime::{Log, unix};
-use forecourt_server::{Lock, StartError, StateDir};
 
 use crate::{NODES_FOLDER, Refusal, User, presence};
 
@@ -34,7 +34,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn claim(path: &Path) -> Result<Self, StartError> {
+    pub fn claim(path: &Path) -> Result<Self, ClaimError> {
         let lock = Arc::new(Lock::take(path, LOCK)?).into();
         let mut run = path.join("run");
         if run.as_os_str().len() > MAX_RUN_PATH {
@@ -52,7 +52,7 @@ impl Folder {
     }
 
     /// For a folder that has been deleted or replaced. It makes the folder if need be.
-    pub fn lock_again(&self) -> Result<Lock, StartError> {
+    pub fn lock_again(&self) -> Result<Lock, ClaimError> {
         Lock::take(&self.path, LOCK)
     }
 
@@ -108,7 +108,7 @@ impl Folder {
     }
 
     /// Whoever can reach it may connect. Its users ask the kernel who has.
-    pub fn listen(&self, name: &str) -> Result<UnixListener, StartError> {
+    pub fn listen(&self, name: &str) -> Result<UnixListener, ClaimError> {
         let path = self.path.join(name);
         let bind = || {
             let _ = fs::remove_file(&path);
@@ -116,7 +116,7 @@ impl Folder {
             listener.set_nonblocking(true)?;
             fs::set_permissions(&path, Permissions::from_mode(0o666)).map(|()| listener)
         };
-        bind().map_err(|error| StartError::StateDir(self.path.clone(), error))
+        bind().map_err(|error| ClaimError::StateDir(self.path.clone(), error))
     }
 
     /// Lets a server that runs as this user have its state and its access log.

@@ -9,8 +9,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forecourt_config::{LogLimits, Source};
+use forecourt_control::{Roster, Sockets};
 use forecourt_runtime::{Log, event_loop};
-use forecourt_server::{Roster, Sockets};
 use forecourt_wire::Clock;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::signal::unix::{SignalKind, signal};

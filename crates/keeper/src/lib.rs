@@ -26,13 +26,12 @@ mod systemd;
 mod token;
 mod waiting;
 
-use serde::{Deserialize, Serialize};
-
 pub use channel::Channel;
 pub use client::{Client, ClientError, StateSocket};
 pub use commands::{Access, Command};
 pub use crew::{State, read_env_file};
 pub use folder::CONTROL_SOCKET;
+pub use forecourt_control::Refusal;
 pub use keeper::{Options, run};
 pub use machine::Machine;
 pub use network_disk::NetworkDisk;
@@ -42,50 +41,3 @@ pub use protocol::{Answer, Call, Order, Outline, Preparation};
 pub use report::{CrewReport, Report, WorkerReport};
 pub use systemd::keep_capabilities_from_children;
 pub use waiting::Waiting;
-
-/// Why something was not done, in words for the operator.
-#[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]
-#[error("{message}")]
-pub struct Refusal {
-    pub message: String,
-    /// The file or the command is at fault, and not the circumstances.
-    #[serde(default)]
-    pub is_usage: bool,
-}
-
-impl Refusal {
-    pub fn usage(message: impl ToString) -> Self {
-        Self { message: message.to_string(), is_usage: true }
-    }
-
-    pub fn failed(message: impl ToString) -> Self {
-        Self { message: message.to_string(), is_usage: false }
-    }
-
-    /// Says first what could not be done.
-    fn within(self, what: impl std::fmt::Display) -> Self {
-        Self { message: format!("{what}: {}", self.message), ..self }
-    }
-}
-
-impl From<std::io::Error> for Refusal {
-    fn from(error: std::io::Error) -> Self {
-        Self::failed(error)
-    }
-}
-
-impl From<Box<forecourt_config::ConfigError>> for Refusal {
-    fn from(error: Box<forecourt_config::ConfigError>) -> Self {
-        Self::usage(error.to_string().trim_start_matches("error: "))
-    }
-}
-
-impl From<forecourt_server::StartError> for Refusal {
-    fn from(error: forecourt_server::StartError) -> Self {
-        use forecourt_server::StartError;
-        Self {
-            message: error.to_string(),
-            is_usage: matches!(error, StartError::Certificate(_) | StartError::Secretless(_)),
-        }
-    }
-}

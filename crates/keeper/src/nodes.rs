@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forecourt_config::ServerAddress;
-use forecourt_server::{Load, Roster, Workers};
+use forecourt_control::{Load, Roster, Workers};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::task::spawn_local;

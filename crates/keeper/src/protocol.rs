@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use forecourt_config::{Crew, Health, LogLimits, Plan, ServerAddress, Source, WorkerNode};
-use forecourt_server::{Lineage, Listeners, Roster};
+use forecourt_control::{Lineage, Listeners, Roster};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 

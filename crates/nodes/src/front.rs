@@ -7,9 +7,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_config::{NodesPlan, Part, ServerAddress};
+use forecourt_control::{Load, Workers};
 use forecourt_keeper::{Assignment, LinkOrder, NODES_FOLDER, News, Order, Refusal, User};
 use forecourt_runtime::Log;
-use forecourt_server::{Load, Workers};
 use tokio::sync::oneshot;
 
 use crate::attend::{Attendant, Attentive};

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use forecourt_config::{Endpoint, ServerAddress};
-use forecourt_server::{Load, Roster};
+use forecourt_control::{Load, Roster};
 
 use crate::machine::Machine;
 use crate::net::{Line, Tag, connect_local};
@@ -224,7 +224,7 @@ impl Machine {
 
 #[cfg(test)]
 mod tests {
-    use forecourt_server::Workers;
+    use forecourt_control::Workers;
 
     use super::*;
     use crate::presence::Visit;

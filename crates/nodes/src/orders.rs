@@ -42,7 +42,7 @@ impl Reply {
 pub fn obey(mut carry_out: impl FnMut(&Rc<Process>, Order) -> Result<Reply, Refusal>) -> Result<(), Refusal> {
     // It has been run through a descriptor, and would be listed by that number.
     let _ = std::fs::write("/proc/self/comm", "forecourt-link");
-    forecourt_server::raise_file_limit();
+    forecourt_control::raise_file_limit();
     let log = Log::new(io::stderr())?;
     let life = async {
         let channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?)

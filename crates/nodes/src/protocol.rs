@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use forecourt_config::Crew;
-use forecourt_server::Load;
+use forecourt_control::Load;
 use serde::{Deserialize, Serialize};
 
 use crate::plone::Interpreter;

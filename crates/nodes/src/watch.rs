@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_config::{Endpoint, Protocol, ServerAddress};
-use forecourt_server::{Load, Workers};
+use forecourt_control::{Load, Workers};
 use tokio::time::sleep;
 
 use crate::machine::{Machine, Other};

@@ -11,9 +11,10 @@ use std::thread::JoinHandle;
 use forecourt_cache::{Cache, Upkeep};
 use forecourt_cluster::{Cluster, Surroundings, Valkey};
 use forecourt_config::Plan;
+use forecourt_control::{ClaimError, Lineage, Listeners, Load, Refusal, Roster, Sockets, StateDir};
 use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler};
-use forecourt_upstream::{Load, Pool};
+use forecourt_upstream::Pool;
 use forecourt_wire::Clock;
 use tokio::sync::watch;
 
@@ -24,7 +25,7 @@ use crate::files::Copies;
 use crate::insight::{Counters, History, Tail};
 use crate::memory::{self, Shares};
 use crate::shared::{Gear, Lasting};
-use crate::{Lineage, Listeners, Roster, Shared, Sockets, StateDir, listen, overdue, pipeline, worker};
+use crate::{Shared, overdue, pipeline, worker};
 
 /// The disk that bodies on their way through may take, all together.
 const MAX_SPOOLED: u64 = 16 << 30;
@@ -65,16 +66,8 @@ pub(crate) enum Phase {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("cannot listen on {0}: {1}")]
-    Listen(SocketAddr, String),
-    #[error("cannot write to the state folder {}: {error}\nchoose another with `state_dir`", .0.display(), error = .1)]
-    StateDir(PathBuf, io::Error),
-    #[error(
-        "the state folder {} is in use: Forecourt is already running{process}\nstop that one, or give this one its own `state_dir`",
-        .0.display(),
-        process = .1.map(|pid| format!(" as process {pid}")).unwrap_or_default()
-    )]
-    AlreadyRunning(PathBuf, Option<u32>),
+    #[error(transparent)]
+    Claim(#[from] ClaimError),
     #[error("cannot write the access log {}: {error}", .0.display(), error = .1)]
     AccessLog(PathBuf, io::Error),
     #[error("{0}")]
@@ -83,6 +76,13 @@ pub enum StartError {
     Secretless(String),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
+}
+
+impl From<StartError> for Refusal {
+    fn from(error: StartError) -> Self {
+        let is_usage = matches!(error, StartError::Certificate(_) | StartError::Secretless(_));
+        Self { message: error.to_string(), is_usage }
+    }
 }
 
 impl Prepared {
@@ -94,7 +94,7 @@ impl Prepared {
         clock: Clock,
         log: Log,
     ) -> Result<Self, StartError> {
-        listen::raise_file_limit();
+        forecourt_control::raise_file_limit();
         memory::restrain_allocator(&plan);
         let valkey = plan.cluster.as_ref().map(Valkey::of).transpose().map_err(StartError::Certificate)?;
         Ok(Self {
@@ -198,7 +198,7 @@ impl Server {
     }
 
     /// For a `state_dir` that has been deleted and made again.
-    pub fn reclaim_state(&mut self) -> Result<(), StartError> {
+    pub fn reclaim_state(&mut self) -> Result<(), ClaimError> {
         self.state.as_mut().map_or(Ok(()), |(_, state_dir)| state_dir.reclaim())
     }
 

@@ -9,11 +9,13 @@ use std::sync::{Arc, OnceLock};
 use forecourt_cache::Cache;
 use forecourt_cluster::Cluster;
 use forecourt_config::{Cgi, Plan, PoolPlan};
+use forecourt_control::{Lineage, Roster};
 use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler, room};
 use forecourt_upstream::{CgiRunner, Pool};
 use forecourt_wire::Clock;
 
+use crate::StartError;
 use crate::access_log::AccessLog;
 use crate::assets::Workshop;
 use crate::compress::Compressor;
@@ -25,7 +27,6 @@ use crate::pipeline::Jobs;
 use crate::strangers::Hosts;
 use crate::streams::OpenStreams;
 use crate::tls::{self, Tls};
-use crate::{Lineage, Roster, StartError};
 
 /// A reload makes a new one. A request keeps the one that it began with.
 pub struct Shared {

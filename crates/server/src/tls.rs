@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use forecourt_config::{Certificate, Plan, PoolPlan, Protocol, Site};
+use forecourt_control::StateDir;
 use forecourt_runtime::Log;
 use forecourt_tls::{Acme, Certificates, Problem, SiteCertificate, Source};
 use forecourt_wire::{Clock, Timestamp};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ClientConfig;
-
-use crate::StateDir;
 
 #[derive(Clone)]
 pub struct Tls {

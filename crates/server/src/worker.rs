@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use forecourt_control::Sockets;
 use forecourt_runtime::{event_loop, room, within};
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
@@ -17,7 +18,6 @@ use tokio::task::spawn_local;
 
 use crate::accept::{Accepted, Inboxes, accept, accept_relayed};
 use crate::insight::Counters;
-use crate::listen::Sockets;
 use crate::pipeline::{Listener, Peer};
 use crate::server::Phase;
 use crate::{Editions, Pipeline, establish, memory, multiplex};

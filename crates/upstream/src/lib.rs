@@ -25,7 +25,7 @@ use forecourt_wire::{Request, ResponseHead};
 pub use cgi::CgiRunner;
 pub use connections::Connections;
 pub use current::CurrentRequest;
-pub use dispatch::{Class, Load, PoolStatus, Refusal, Refusals, ServerStatus};
+pub use dispatch::{Class, PoolStatus, Refusal, Refusals, ServerStatus};
 pub use pool::Pool;
 pub use probe::{probe, read_page};
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use forecourt_config::{PoolPlan, ServerAddress};
+use forecourt_control::Load;
 use forecourt_runtime::Log;
 use forecourt_wire::Clock;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 
-use crate::dispatch::{Change, Event, Load, PoolStatus, Refusal, Server};
+use crate::dispatch::{Change, Event, PoolStatus, Refusal, Server};
 use crate::lease::Desk;
 
 /// A flood is refused thousands of times a second, and must not crowd everything else out of the log.

@@ -162,7 +162,7 @@ impl Args {
                 "up to {MAX_URLS} URLs can be compared, at up to {MAX_LEVELS} concurrencies"
             )));
         }
-        forecourt_server::raise_file_limit();
+        forecourt_control::raise_file_limit();
         let highest = self.load(levels[levels.len() - 1]);
         // An event loop has a few descriptors of its own.
         let needed = u64::from(highest.concurrency + 8 * highest.threads + 32);

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forecourt_config::{Crew as Spec, Span};
-use forecourt_server::Workers;
+use forecourt_control::Workers;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forecourt_config::{Endpoint, Health, ServerAddress, Span, StopSignal};
+use forecourt_control::Load;
 use forecourt_runtime::{event_loop, unix};
-use forecourt_server::Load;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_config::Span;
-use forecourt_server::Load;
+use forecourt_control::Load;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::oneshot;

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forecourt_config::{ServerAddress, Span};
-use forecourt_server::{Lineage, Load, Roster};
+use forecourt_control::{Lineage, Load, Roster};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 

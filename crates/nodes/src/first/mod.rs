@@ -12,9 +12,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_config::{NodesPlan, Part};
+use forecourt_control::{Listeners, Sockets};
 use forecourt_keeper::{Assignment, CONTROL_SOCKET, NODES_FOLDER, Refusal};
 use forecourt_runtime::Log;
-use forecourt_server::{Listeners, Sockets};
 use serde_json::json;
 use tokio::net::TcpListener;
 

@@ -12,8 +12,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_config::{ServerAddress, Source, WorkerNode};
+use forecourt_control::Roster;
 use forecourt_keeper::{Client, LinkOrder, Order, Outline, Refusal};
-use forecourt_server::Roster;
 use tokio::net::{TcpListener, UnixStream};
 use tokio::time::{sleep, timeout};
 

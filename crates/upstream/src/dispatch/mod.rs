@@ -21,7 +21,7 @@ use forecourt_config::{Balance, PoolPlan, Sticky};
 pub(crate) use member::{Change, Server};
 pub use queue::Class;
 pub(crate) use queue::Ticket;
-pub use status::{Load, PoolStatus, Refusals, ServerStatus};
+pub use status::{PoolStatus, Refusals, ServerStatus};
 
 use balance::{Choice, Turns};
 use member::Member;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
+use forecourt_control::Load;
 use serde::{Deserialize, Serialize};
 
 use super::member::{Member, Standing};
@@ -50,24 +51,6 @@ pub struct Refusals {
     pub queue_timeout: u64,
     pub no_server: u64,
     pub client_left: u64,
-}
-
-/// What this process has under way at one address.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Load {
-    pub active: u32,
-    /// The part of `active` that is event streams.
-    pub streams: u32,
-    pub requests: u64,
-    /// The last probes in a row that got no answer at all.
-    #[serde(default)]
-    pub unanswered_probes: u32,
-    /// The requests that have timed out since it last answered one.
-    #[serde(default)]
-    pub timeouts_in_a_row: u32,
-    /// It fails its health check.
-    #[serde(default)]
-    pub is_down: bool,
 }
 
 impl Refusals {

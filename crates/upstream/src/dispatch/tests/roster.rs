@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 
 use super::Class::Anonymous;
 use super::{CREW, Rig, plan, short};
-use crate::Load;
+use forecourt_control::Load;
 
 fn resolve(rig: &mut Rig, addresses: &[&str]) -> bool {
     let addresses: Vec<SocketAddr> = addresses.iter().map(|address| address.parse().unwrap()).collect();

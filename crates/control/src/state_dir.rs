@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::StartError;
+use crate::ClaimError;
 
 /// A process that has been killed takes a moment to let go.
 const WAIT_FOR_OWNER: Duration = Duration::from_secs(1);
@@ -33,14 +33,14 @@ impl StateDir {
     /// What a server keeps in it, and so must be able to write.
     pub const CONTENTS: [&str; 6] = [Self::LOCK, CACHE, CERTIFICATES, JOBS, VIEWS, CLUSTER];
 
-    pub fn claim(path: &Path) -> Result<Self, StartError> {
+    pub fn claim(path: &Path) -> Result<Self, ClaimError> {
         let state_dir = Self { path: path.into(), lock: Lock::take(path, Self::LOCK)? };
         state_dir.protect_cache();
         Ok(state_dir)
     }
 
     /// For a folder that has been deleted and made again.
-    pub fn reclaim(&mut self) -> Result<(), StartError> {
+    pub fn reclaim(&mut self) -> Result<(), ClaimError> {
         if !self.lock.is_in_place() {
             self.lock = Lock::take(&self.path, Self::LOCK)?;
         }
@@ -79,8 +79,8 @@ impl StateDir {
 
 impl Lock {
     /// It makes the folder if need be.
-    pub fn take(folder: &Path, name: &str) -> Result<Self, StartError> {
-        let unwritable = |error: io::Error| StartError::StateDir(folder.into(), error);
+    pub fn take(folder: &Path, name: &str) -> Result<Self, ClaimError> {
+        let unwritable = |error: io::Error| ClaimError::StateDir(folder.into(), error);
         make_private(folder).map_err(unwritable)?;
         let (path, start) = (folder.join(name), Instant::now());
         let mut options = File::options();
@@ -93,7 +93,7 @@ impl Lock {
                 Err(_) if start.elapsed() < WAIT_FOR_OWNER => std::thread::sleep(Duration::from_millis(5)),
                 Err(TryLockError::WouldBlock) => {
                     let owner = std::fs::read_to_string(path).ok().and_then(|text| text.trim().parse().ok());
-                    return Err(StartError::AlreadyRunning(folder.into(), owner));
+                    return Err(ClaimError::AlreadyRunning(folder.into(), owner));
                 }
             }
         }

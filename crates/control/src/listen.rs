@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
-use crate::StartError;
+use crate::ClaimError;
 
 /// The kernel cuts this to its own limit.
 const BACKLOG: i32 = 65_535;
@@ -26,10 +26,10 @@ pub struct Listeners {
 
 #[derive(Default)]
 pub struct Sockets {
-    pub(crate) plain: Vec<TcpListener>,
-    pub(crate) tls: Vec<TcpListener>,
+    pub plain: Vec<TcpListener>,
+    pub tls: Vec<TcpListener>,
     /// One for each of `tls`, on the same port, unless HTTP/3 is off.
-    pub(crate) quic: Vec<UdpSocket>,
+    pub quic: Vec<UdpSocket>,
     /// For the dashboard and the API. The event loops never see it.
     pub admin: Option<TcpListener>,
 }
@@ -62,7 +62,7 @@ impl Listeners {
 
 impl Sockets {
     /// Also gives the addresses of the inherited sockets that it has no use for.
-    pub fn bind(wanted: &Listeners, inherited: Vec<OwnedFd>) -> Result<(Self, Vec<SocketAddr>), StartError> {
+    pub fn bind(wanted: &Listeners, inherited: Vec<OwnedFd>) -> Result<(Self, Vec<SocketAddr>), ClaimError> {
         let known = |socket: OwnedFd| {
             let socket = Socket::from(socket);
             let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidInput)?;
@@ -76,7 +76,7 @@ impl Sockets {
     }
 
     /// It shares with `old` the sockets whose address stays.
-    pub fn rebind(wanted: &Listeners, old: &Self, were: &Listeners) -> Result<Self, StartError> {
+    pub fn rebind(wanted: &Listeners, old: &Self, were: &Listeners) -> Result<Self, ClaimError> {
         let ports = old.quic.iter().map(UdpSocket::local_addr).collect::<io::Result<Vec<_>>>()?;
         let for_quic = were.tls.iter().zip(ports).map(|(own, bound)| SocketAddr::new(own.ip(), bound.port()));
         let places = (were.plain.iter().chain(&were.tls).map(|address| (*address, Type::STREAM)))
@@ -87,7 +87,7 @@ impl Sockets {
         let is_ours = |port| were.all().iter().any(|own| own.port() == port && port != 0);
         Self::from_stock(wanted, &mut Stock { sockets: sockets.collect(), is_foreign: false }).map_err(
             |error| match error {
-                StartError::Listen(address, _) if is_ours(address.port()) => StartError::Listen(
+                ClaimError::Listen(address, _) if is_ours(address.port()) => ClaimError::Listen(
                     address,
                     "Forecourt has this port on another address, so this change takes a stop and a start"
                         .into(),
@@ -97,7 +97,7 @@ impl Sockets {
         )
     }
 
-    fn from_stock(wanted: &Listeners, stock: &mut Stock) -> Result<Self, StartError> {
+    fn from_stock(wanted: &Listeners, stock: &mut Stock) -> Result<Self, ClaimError> {
         let all = wanted.all();
         let mut get =
             |address, kind| stock.take(address, kind, &all).map_or_else(|| bind(address, kind, &all), Ok);
@@ -107,7 +107,7 @@ impl Sockets {
             let mut both = || {
                 let listener = TcpListener::from(get(*address, Type::STREAM)?);
                 let bound = SocketAddr::new(address.ip(), listener.local_addr()?.port());
-                Ok::<_, StartError>((listener, wanted.http3.then(|| get(bound, Type::DGRAM)).transpose()?))
+                Ok::<_, ClaimError>((listener, wanted.http3.then(|| get(bound, Type::DGRAM)).transpose()?))
             };
             // A port that the kernel chose for TCP may be taken for UDP.
             let tries = if address.port() == 0 { 8 } else { 0 };
@@ -168,7 +168,7 @@ impl Stock {
     }
 }
 
-fn bind(address: SocketAddr, kind: Type, all: &[SocketAddr]) -> Result<Socket, StartError> {
+fn bind(address: SocketAddr, kind: Type, all: &[SocketAddr]) -> Result<Socket, ClaimError> {
     // `[::]` takes IPv4 too, unless IPv4 has a listener of its own on that port.
     let takes_ipv4 = address.is_ipv6()
         && address.ip().is_unspecified()
@@ -182,7 +182,7 @@ fn bind(address: SocketAddr, kind: Type, all: &[SocketAddr]) -> Result<Socket, S
     .map_err(|error| {
         let for_quic =
             if kind == Type::DGRAM { " (over UDP, for HTTP/3; `http3 = false` does without it)" } else { "" };
-        StartError::Listen(address, explain(&error) + for_quic)
+        ClaimError::Listen(address, explain(&error) + for_quic)
     })
 }
 

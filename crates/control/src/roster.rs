@@ -55,3 +55,21 @@ impl Lineage {
         }
     }
 }
+
+/// What this process has under way at one address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    pub active: u32,
+    /// The part of `active` that is event streams.
+    pub streams: u32,
+    pub requests: u64,
+    /// The last probes in a row that got no answer at all.
+    #[serde(default)]
+    pub unanswered_probes: u32,
+    /// The requests that have timed out since it last answered one.
+    #[serde(default)]
+    pub timeouts_in_a_row: u32,
+    /// It fails its health check.
+    #[serde(default)]
+    pub is_down: bool,
+}

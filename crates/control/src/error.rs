@@ -1,0 +1,67 @@
+//! The errors that one process reports to another, and in the end to the operator.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Why a process could not take a listening address or the state directory.
+#[derive(Debug, thiserror::Error)]
+pub enum ClaimError {
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, String),
+    #[error("cannot write to the state folder {}: {error}\nchoose another with `state_dir`", .0.display(), error = .1)]
+    StateDir(PathBuf, io::Error),
+    #[error(
+        "the state folder {} is in use: Forecourt is already running{process}\nstop that one, or give this one its own `state_dir`",
+        .0.display(),
+        process = .1.map(|pid| format!(" as process {pid}")).unwrap_or_default()
+    )]
+    AlreadyRunning(PathBuf, Option<u32>),
+    #[error("cannot start: {0}")]
+    System(#[from] io::Error),
+}
+
+/// Why something was not done, in words for the operator.
+#[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub message: String,
+    /// The file or the command is at fault, and not the circumstances.
+    #[serde(default)]
+    pub is_usage: bool,
+}
+
+impl Refusal {
+    pub fn usage(message: impl ToString) -> Self {
+        Self { message: message.to_string(), is_usage: true }
+    }
+
+    pub fn failed(message: impl ToString) -> Self {
+        Self { message: message.to_string(), is_usage: false }
+    }
+
+    /// Says first what could not be done.
+    pub fn within(self, what: impl std::fmt::Display) -> Self {
+        Self { message: format!("{what}: {}", self.message), ..self }
+    }
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        Self::failed(error)
+    }
+}
+
+impl From<Box<forecourt_config::ConfigError>> for Refusal {
+    fn from(error: Box<forecourt_config::ConfigError>) -> Self {
+        Self::usage(error.to_string().trim_start_matches("error: "))
+    }
+}
+
+impl From<ClaimError> for Refusal {
+    fn from(error: ClaimError) -> Self {
+        Self::failed(error)
+    }
+}
