@@ -1,6 +1,7 @@
 //! The configuration file, checked and turned into the immutable [`Plan`] that the server follows.
 
 mod admin;
+mod apps;
 mod assets;
 mod cache;
 mod check;
@@ -38,9 +39,9 @@ mod views;
 mod write;
 
 pub use admin::Admin;
+pub use apps::{Plone, Postgres};
 pub use assets::{Assets, Scripts, marked, unmarked};
 pub use cache::{AskAsStranger, CachePolicy, ObeyRequests};
-pub use check::{Plone, Postgres};
 pub use cluster::{ClusterPlan, ValkeyUrl, WhenCutOff};
 pub use condition::{Caller, Sought};
 pub use crew::{Crew, Launch, LogLimits, Speaks, StopSignal, placeholder};

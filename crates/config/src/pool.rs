@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use crate::check::{PhpTable, Plone};
+use crate::apps::{PhpTable, Plone};
 use crate::crew::{Crew, LogLimits, Speaks, StopSignal};
 use crate::file::unplaced;
 use crate::nodes::NodesSetting;
@@ -29,6 +29,8 @@ pub struct PoolPlan {
     pub crew: Option<Crew>,
     /// Set if those are the workers of a Plone.
     pub plone: Option<Plone>,
+    /// A directory in which the application leaves the purges that it could not deliver. The server applies them at start-up.
+    pub pending_purges: Option<PathBuf>,
     /// Set if it has workers on other machines.
     pub nodes: Option<PoolNodes>,
     pub balance: Balance,
@@ -137,6 +139,7 @@ impl PoolPlan {
             backups: Vec::new(),
             crew: None,
             plone: None,
+            pending_purges: None,
             nodes: None,
             balance: usual.balance,
             max_active: None,

@@ -12,7 +12,7 @@ mod http1;
 pub mod insight;
 mod memory;
 mod multiplex;
-mod overdue;
+mod pending_purges;
 mod pipeline;
 mod proxy_header;
 mod purge;

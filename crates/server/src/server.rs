@@ -25,7 +25,7 @@ use crate::files::Copies;
 use crate::insight::{Counters, History, Tail};
 use crate::memory::{self, Shares};
 use crate::shared::{Gear, Lasting};
-use crate::{Shared, overdue, pipeline, worker};
+use crate::{Shared, pending_purges, pipeline, worker};
 
 /// The disk that bodies on their way through may take, all together.
 const MAX_SPOOLED: u64 = 16 << 30;
@@ -157,7 +157,7 @@ impl Prepared {
             clock,
             log,
         };
-        overdue::apply(&plan, &lasting.cache);
+        pending_purges::apply(&plan, &lasting.cache);
         let shared = Shared::new(plan, gear, Arc::new(lasting));
         let state = Some((Upkeep::start(shared.cache.clone())?, state_dir));
         let (editions, phase) = (watch::Sender::new(shared.clone()), watch::Sender::new(Phase::Serving));

@@ -8,7 +8,8 @@ use forecourt_wire::url::Url;
 use toml::Spanned;
 
 use super::pools::{is_path, placed, within};
-use super::{Plone, at_least, php, timeout};
+use super::{at_least, timeout};
+use crate::apps::{Plone, php};
 use crate::file::File;
 use crate::placeholder::{FD, PORT, SOCKET, WORKER};
 use crate::pool::PoolTable;

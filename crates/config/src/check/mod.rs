@@ -6,10 +6,7 @@ mod guards;
 mod handlers;
 mod jobs;
 pub(crate) mod nodes;
-mod php;
-mod plone;
-mod pools;
-mod postgres;
+pub(crate) mod pools;
 mod sites;
 
 use std::net::SocketAddr;
@@ -21,9 +18,6 @@ use toml::Spanned;
 use crate::file::{File, MAX_THREADS};
 use crate::problem::Problem;
 use crate::{Acme, Networks, Plan, ProxyProtocol, Size, Span, Timeouts};
-pub(crate) use php::PhpTable;
-pub use plone::Plone;
-pub use postgres::Postgres;
 use sites::SiteChecker;
 
 const MIN_MEMORY: Size = Size(16 << 20);

@@ -6,13 +6,14 @@ use std::path::Path;
 use forecourt_wire::url;
 use toml::Spanned;
 
-use super::{Plone, crews, nodes, plone, timeout};
+use super::{crews, nodes, timeout};
+use crate::apps::{Plone, plone};
 use crate::file::File;
 use crate::pool::MAX_WEIGHT;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
 use crate::value::{List, Short};
-use crate::{Eject, Endpoint, Health, PoolPlan, Protocol, Queue, Server, ServerAddress, Sticky};
+use crate::{Endpoint, Health, PoolPlan, Protocol, Queue, Server, ServerAddress, Sticky};
 
 const MAX_QUEUE: usize = 1_000_000;
 const MAX_RETRIES: u32 = 10;
@@ -63,6 +64,8 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
     let max_active = max_active
         .or(table.php.as_ref().map(|php| php.get_ref().children))
         .or(plone.as_ref().map(|plone| plone.threads));
+    let eject = table.eject.or(plone.as_ref().map(|_| Plone::eject())).unwrap_or_default();
+    let plone = if is_elsewhere { None } else { plone };
     let pool = PoolPlan {
         name: name.to_owned(),
         servers,
@@ -72,12 +75,7 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
         queue: queue(&table.queue)?,
         sticky: table.sticky.as_ref().map(sticky).transpose()?,
         health,
-        // Its 503s mean that the database is down, and its health check sees that end sooner.
-        eject: table.eject.unwrap_or(if plone.is_some() {
-            Eject { after: 0, ..Eject::default() }
-        } else {
-            Eject::default()
-        }),
+        eject,
         slow_start: table.slow_start.0,
         retries: within(&table.retries, 0..=MAX_RETRIES, "retries")?,
         spool: table.spool.unwrap_or(max_active.is_some() || has_workers),
@@ -88,7 +86,8 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
         ca: table.ca.as_ref().map(|path| folder.join(path)),
         script_root: table.script_root.clone(),
         crew,
-        plone: plone.filter(|_| !is_elsewhere),
+        pending_purges: plone.as_ref().map(Plone::pending_purges),
+        plone,
         nodes,
     };
     if pool.is_fastcgi() && (pool.speaks(Protocol::Http) || pool.speaks(Protocol::Https)) {
@@ -159,7 +158,7 @@ pub(super) fn is_path(text: &str) -> bool {
     text.starts_with('/') && text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
-pub(super) fn within<T: Copy + PartialOrd + std::fmt::Display>(
+pub(crate) fn within<T: Copy + PartialOrd + std::fmt::Display>(
     number: &Spanned<T>,
     range: RangeInclusive<T>,
     key: &str,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::pools::within;
+use crate::check::pools::within;
 use crate::file::File;
 use crate::placeholder::{OURSELVES, SOCKET};
 use crate::pool::PoolTable;

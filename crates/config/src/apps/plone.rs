@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::pools::within;
 use super::postgres::{self, Postgres};
+use crate::check::pools::within;
 use crate::placeholder::OURSELVES;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
 use crate::value::{List, Short, main_keys};
-use crate::{Crew, Endpoint, Health, Launch, PoolPlan, Protocol, ServerAddress, Span, Speaks};
+use crate::{Crew, Eject, Endpoint, Health, Launch, PoolPlan, Protocol, ServerAddress, Span, Speaks};
 
 const MAX_THREADS: u32 = 64;
 const POSTGRES: &str = "FORECOURT_POSTGRES";
@@ -97,7 +97,7 @@ impl Plone {
     }
 
     /// Workers fork from a preloader unless the pool says otherwise.
-    pub(super) fn command(&self, table: &PoolTable) -> Spanned<List<String>> {
+    pub(crate) fn command(&self, table: &PoolTable) -> Spanned<List<String>> {
         let role = if table.preload.as_ref().is_none_or(|preload| *preload.get_ref()) {
             "preload"
         } else {
@@ -109,12 +109,17 @@ impl Plone {
     }
 
     /// It is answered without a free thread, and fails while the database is down.
-    pub(super) fn health() -> Health {
+    pub(crate) fn health() -> Health {
         let (every, timeout) = (Span::seconds(1), Span::seconds(10));
         Health { path: "/_forecourt/health".into(), every, timeout, rise: 1, fall: 2, ..Health::default() }
     }
 
-    pub(super) fn adapt(&self, crew: &mut Crew, table: &PoolTable) {
+    /// Workers are never ejected. Their 503s mean that the database is down, and the health check sees that end sooner.
+    pub(crate) fn eject() -> Eject {
+        Eject { after: 0, ..Eject::default() }
+    }
+
+    pub(crate) fn adapt(&self, crew: &mut Crew, table: &PoolTable) {
         crew.launch.preload = table.preload.as_ref().is_none_or(|preload| *preload.get_ref());
         crew.launch.env.extend(self.variables());
         crew.after.extend(self.zeo.then(|| format!("{}-zeo", crew.name)));
@@ -123,7 +128,7 @@ impl Plone {
     }
 
     /// The pools that belong to the one with these workers.
-    pub(super) fn companions(&self, workers: &Crew, has_nodes: bool) -> Vec<PoolPlan> {
+    pub(crate) fn companions(&self, workers: &Crew, has_nodes: bool) -> Vec<PoolPlan> {
         let crew = |name: &str, role, options: Vec<String>| {
             let launch = Launch {
                 command: self.words(role, options),
@@ -160,7 +165,7 @@ impl Plone {
     }
 
     /// The folder of the purges that the launcher has yet to deliver.
-    pub fn reports(&self) -> PathBuf {
+    pub(crate) fn pending_purges(&self) -> PathBuf {
         self.dir.join("var/reports")
     }
 
