@@ -4,6 +4,8 @@
 
 #[path = "../../tls/tests/support/pebble.rs"]
 mod pebble;
+#[path = "../../tls/tests/support/ports.rs"]
+mod ports;
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -19,7 +21,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use tempfile::TempDir;
 
-use pebble::{Pebble, free_ports};
+use pebble::Pebble;
+use ports::free_ports;
 
 const HOST: &str = "site.test";
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -54,6 +54,9 @@ mod personal_fragments;
 mod php;
 mod php_profiles;
 mod plone_profile;
+#[cfg(feature = "outside")]
+#[path = "../../../tls/tests/support/ports.rs"]
+mod ports;
 mod privacy;
 mod proxy_protocol;
 mod purge_dialects;

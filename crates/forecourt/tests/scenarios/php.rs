@@ -1,6 +1,6 @@
 //! The real PHP-FPM.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -55,15 +55,11 @@ impl Fpm {
         Self::start(folder, &socket, "fastcgi+unix:", is_up).expect("PHP-FPM does not start")
     }
 
-    /// It cannot choose a port itself, and another test may take the one that we found free.
     fn on_port() -> Self {
-        let attempt = |_| {
-            let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-            Self::start(TempDir::new().unwrap(), &address, "fastcgi://", || {
-                TcpStream::connect(&address).is_ok()
-            })
-        };
-        (0..5).find_map(attempt).expect("PHP-FPM does not start")
+        let [port] = crate::ports::free_ports();
+        let address = format!("127.0.0.1:{port}");
+        let is_up = || TcpStream::connect(&address).is_ok();
+        Self::start(TempDir::new().unwrap(), &address, "fastcgi://", is_up).expect("PHP-FPM does not start")
     }
 
     fn start(folder: TempDir, listen: &str, scheme: &str, is_up: impl Fn() -> bool) -> Option<Self> {

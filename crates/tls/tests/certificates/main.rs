@@ -8,5 +8,8 @@ mod local;
 #[cfg(feature = "outside")]
 #[path = "../support/pebble.rs"]
 mod pebble;
+#[cfg(feature = "outside")]
+#[path = "../support/ports.rs"]
+mod ports;
 mod refusals;
 mod scene;

@@ -1,13 +1,14 @@
 //! Pebble, Let's Encrypt's ACME server for tests, from Debian's `pebble` package. It gets a DNS server of its own
 //! for which every name is 127.0.0.1, so nothing leaves this machine.
 //!
-//! Other crates' tests include this file by path. It needs `rcgen`, `rustls`, `serde_json` and `tempfile`.
+//! Other crates' tests include this file by path. It needs `rcgen`, `rustls`, `serde_json` and `tempfile`,
+//! and `ports.rs` as the module `crate::ports`.
 
 #![allow(dead_code)]
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use std::time::{Duration, Instant};
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tempfile::TempDir;
+
+use crate::ports::free_ports;
 
 pub struct Pebble {
     /// The URL of the ACME directory.
@@ -150,13 +153,4 @@ impl Drop for Process {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
-}
-
-/// Free for both TCP and UDP. All are held until the last is found, so that they differ.
-pub fn free_ports<const N: usize>() -> [u16; N] {
-    let held: [TcpListener; N] = std::array::from_fn(|_| {
-        let mut listeners = std::iter::repeat_with(|| TcpListener::bind("127.0.0.1:0").unwrap());
-        listeners.find(|listener| UdpSocket::bind(listener.local_addr().unwrap()).is_ok()).unwrap()
-    });
-    held.map(|listener| listener.local_addr().unwrap().port())
 }

@@ -1,7 +1,5 @@
 //! Passwords, TLS, and what the file may get wrong.
 
-use std::net::TcpListener;
-
 use super::{App, Front, Valkey};
 use crate::harness::Folder;
 
@@ -57,7 +55,7 @@ fn tls_is_used_and_the_certificate_is_checked() {
     keys.write("cert.pem", own.cert.pem());
     keys.write("key.pem", own.signing_key.serialize_pem());
     let [cert, key] = ["cert.pem", "key.pem"].map(|name| keys.path(name).display().to_string());
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let [port] = crate::ports::free_ports();
     let tls = format!("tls-port {port}\ntls-cert-file {cert}\ntls-key-file {key}\ntls-auth-clients no");
     let (valkey, app) = (Valkey::start(&format!("{tls}\nrequirepass hunter2")), App::start());
 

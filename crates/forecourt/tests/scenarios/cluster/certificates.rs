@@ -15,7 +15,8 @@ use rustix::process::Signal;
 
 use super::Valkey;
 use crate::harness::{Folder, PROGRAM, Process, TlsClient, wait_until};
-use pebble::{Pebble, free_ports};
+use crate::ports::free_ports;
+use pebble::Pebble;
 
 const NAME: &str = "site.test";
 const SECRET: &str = "a secret that is long enough for a cluster";
