@@ -3,15 +3,14 @@
 //! The names lie in a small JSON file beside the cache's folder, so that they outlast a cache that is dropped.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use forecourt_config::{CookieTable, HostPattern, Site};
-use forecourt_runtime::Log;
+use forecourt_runtime::{Log, atomic_file};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -136,11 +135,5 @@ impl OriginCookies {
 }
 
 fn write(path: &Path, stored: &Stored) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut options = File::options();
-    options.write(true).create(true).truncate(true).mode(0o600);
-    let mut file = options.open(&draft)?;
-    file.write_all(&serde_json::to_vec_pretty(stored)?)?;
-    file.sync_data()?;
-    fs::rename(draft, path)
+    atomic_file::replace_private(path, &serde_json::to_vec_pretty(stored)?)
 }

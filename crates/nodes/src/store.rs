@@ -1,8 +1,8 @@
 //! The files that a link keeps: JSON with a format number, private, and replaced whole or not at all. All of it blocks.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use serde::Serialize;
@@ -50,10 +50,7 @@ pub fn make_private(folder: &Path) -> io::Result<()> {
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     make_private(folder)?;
-    let draft = folder.join(format!(".draft-{:016x}", fastrand::u64(..)));
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-    let placed = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft, path));
-    placed.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    forecourt_runtime::atomic_file::replace_private(path, bytes)?;
     File::open(folder)?.sync_all()
 }
 

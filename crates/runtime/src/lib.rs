@@ -2,6 +2,7 @@
 //!
 //! Most types here belong to the loop that made them, and cannot be sent to another thread.
 
+pub mod atomic_file;
 pub mod event_loop;
 pub mod heartbeat;
 pub mod room;

@@ -1,11 +1,11 @@
 //! Keys and certificates on disk. They are users' data: private, replaced whole or not at all, and never deleted.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use forecourt_runtime::Log;
+use forecourt_runtime::{Log, atomic_file};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -95,12 +95,7 @@ impl Folder {
         if fs::metadata(&self.root)?.permissions().mode() & 0o077 != 0 {
             fs::set_permissions(&self.root, Permissions::from_mode(0o700))?;
         }
-        // A name of its own, since an old and a new server overlap during a reload or an upgrade.
-        let draft = parent.join(format!(".draft-{:016x}", fastrand::u64(..)));
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-        let placed =
-            file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft, path));
-        placed.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        atomic_file::replace_private(path, bytes)?;
         // Any of the folders on the way may be as new as the file.
         let mut ours = parent.ancestors().take_while(|folder| folder.starts_with(&self.root));
         ours.try_for_each(|folder| File::open(folder)?.sync_all())?;

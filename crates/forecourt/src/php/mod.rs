@@ -4,7 +4,6 @@
 pub mod program;
 
 use std::convert::Infallible;
-use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -133,8 +132,6 @@ fn checksum(text: &str) -> u32 {
 
 /// In one step, since the PHP-FPM that this one replaces may be reading it.
 fn write(path: &Path, text: &str) -> Result<(), String> {
-    let draft = path.with_added_extension(std::process::id().to_string());
-    fs::write(&draft, text)
-        .and_then(|()| fs::rename(&draft, path))
+    forecourt_runtime::atomic_file::replace(path, text.as_bytes())
         .map_err(|error| format!("cannot write {}: {error}", path.display()))
 }

@@ -79,10 +79,8 @@ fn unpack(instance: &Path) -> io::Result<PathBuf> {
     if !is_whole() {
         fs::create_dir_all(folder.join(PACKAGE))?;
         // Another process may be doing the same, or importing.
-        let draft = folder.join(std::process::id().to_string());
         for (name, text) in FILES {
-            fs::write(&draft, text)?;
-            fs::rename(&draft, folder.join(PACKAGE).join(name))?;
+            forecourt_runtime::atomic_file::replace(&folder.join(PACKAGE).join(name), text.as_bytes())?;
         }
     }
     Ok(folder)
