@@ -1,4 +1,7 @@
-"""`add`: installs into a copy of the environment, so that running workers keep theirs."""
+"""The `add` command, which installs packages into a copy of the Python environment.
+
+Running workers keep the old environment, which stays until the `add` is committed or rolled back.
+"""
 
 import json
 import subprocess
@@ -9,11 +12,14 @@ from . import drivers, environment, files
 from .console import CommandError, Outcome, say
 from .instance import Instance
 
-START_PATIENCE = 600
+START_TIMEOUT = 600
 
 
 def add_drivers(instance: Instance, lock: files.Lock) -> Outcome:
-    """An environment from `--venv` may have versions of its own, or psycopg2 built from source."""
+    """Installs the PostgreSQL and memcached drivers that are missing.
+
+    An environment from `--venv` may have its own versions, or psycopg2 built from source.
+    """
     present = {*environment.distributions(instance.python())}
     if "psycopg2" in present:
         present.add("psycopg2-binary")
@@ -25,11 +31,12 @@ def add_drivers(instance: Instance, lock: files.Lock) -> Outcome:
 def add(
     instance: Instance, packages: Sequence[str], lock: files.Lock, *, are_drivers: bool = False
 ) -> Outcome:
+    """Installs packages into a new environment, and makes that the instance's current one."""
     manifest = instance.read()
     if manifest.before_add:
         raise CommandError("the last `add` is still open: end it with --commit or --rollback")
     before = environment.distributions(instance.python())
-    # What add-ons brought may move to other versions. Plone itself and the drivers may not.
+    # Packages that add-ons installed may change version. Plone and the drivers may not.
     movable = {name for addon in manifest.addons for name in addon["brought"]}
     movable -= drivers.pins().keys()
     pins = "".join(f"{name}=={before[name]}\n" for name in before if name not in movable)
@@ -41,9 +48,9 @@ def add(
         brought = [name for name in sorted(after) if after[name] != before.get(name)]
         brought = [name for name in brought if name != "pip"]
         if are_drivers:
-            line = [str(python), "-I", "-c", f"import {', '.join(drivers.MODULES)}"]
-            environment.run(line, "the drivers do not load; nothing changed", lock)
-        profiles = [] if are_drivers else _prove(instance, python, brought)
+            argv = [str(python), "-I", "-c", f"import {', '.join(drivers.MODULES)}"]
+            environment.run(argv, "the drivers do not load; nothing changed", lock)
+        profiles = [] if are_drivers else _check_zope_starts(instance, python, brought)
         manifest.before_add = {"python": manifest.python, "addons": manifest.addons}
         manifest.python = str(python.relative_to(instance.root))
         manifest.addons = [*manifest.addons, {"packages": list(packages), "brought": brought}]
@@ -56,22 +63,23 @@ def add(
     return Outcome({"python": str(python), "installed": installed, "profiles": profiles}, lines)
 
 
-def _prove(instance: Instance, python: Path, distributions: Sequence[str]) -> list[str]:
-    """Starts Zope in the new environment, and gives the profiles that the newcomers offer."""
+def _check_zope_starts(instance: Instance, python: Path, distributions: Sequence[str]) -> list[str]:
+    """Starts Zope in the new environment, and returns the profiles of the new packages."""
     say("Checking that Zope starts with it")
-    line = [*environment.command(python, "profiles", instance), "--json", *distributions]
+    argv = [*environment.command(python, "profiles", instance), "--json", *distributions]
     try:
         answer = subprocess.run(
-            line, env=environment.variables(), stdout=subprocess.PIPE, timeout=START_PATIENCE
+            argv, env=environment.variables(), stdout=subprocess.PIPE, timeout=START_TIMEOUT
         )
     except subprocess.TimeoutExpired:
-        raise CommandError(f"Zope did not start in {START_PATIENCE} s; nothing changed") from None
+        raise CommandError(f"Zope did not start in {START_TIMEOUT} s; nothing changed") from None
     if answer.returncode:
         raise CommandError("Zope does not start with that package; nothing changed")
     return list(json.loads(answer.stdout)["profiles"])
 
 
-def conclude(instance: Instance, *, keep: bool) -> Outcome:
+def finish(instance: Instance, *, keep: bool) -> Outcome:
+    """Commits the open `add` if `keep` is set, and otherwise rolls it back."""
     manifest = instance.read()
     text = "No `add` is open."
     if before := manifest.before_add:

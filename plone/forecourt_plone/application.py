@@ -25,7 +25,7 @@ from .instance import Instance
 def start(instance: Instance) -> None:
     """Loads all code and configuration. It needs no ZEO, and opens no site."""
     _keep_dollars_in_paths()
-    # Nearly everything that is made now stays, so collecting meanwhile would be wasted.
+    # Nearly all objects that are created now are permanent, so collecting would be wasted work.
     gc.disable()
     make_wsgi_app({}, str(instance.etc / "zope.conf"))
     gc.collect()
@@ -35,7 +35,7 @@ def start(instance: Instance) -> None:
 
 
 def _keep_dollars_in_paths() -> None:
-    """ZCML would replace `$NAME` even in the paths that Zope itself hands it."""
+    """Stops ZCML from expanding `$NAME` in the real paths that Zope passes to it."""
     expand = PathProcessor.expand
 
     def unless_real(name: str) -> Any:
@@ -46,6 +46,7 @@ def _keep_dollars_in_paths() -> None:
 
 
 def open_database(storage: Any, kind: type = DB) -> Any:
+    """Opens a ZODB database on a storage, with the cache sizes from `zope.conf`."""
     settings = getConfiguration().dbtab.getDatabaseFactory("/").config
     return kind(
         storage,
@@ -59,8 +60,8 @@ def open_database(storage: Any, kind: type = DB) -> Any:
 
 
 @contextmanager
-def managing(database: Any) -> Iterator[Any]:
-    """Gives the database's root with a request, and all rights. What is not committed is lost."""
+def as_manager(database: Any) -> Iterator[Any]:
+    """Yields Zope's root object with a request and a Manager. Uncommitted work is lost."""
     from Testing.makerequest import makerequest
 
     connection = database.open()
@@ -81,7 +82,7 @@ def managing(database: Any) -> Iterator[Any]:
 
 
 def enter_site(app: Any, site_id: str) -> Any:
-    """Does what traversing to the site would: its components, skin and browser layers apply."""
+    """Activates a site's components, skin and browser layers, as traversing to it would."""
     from plone.browserlayer.layer import mark_layer
     from zope.traversing.interfaces import BeforeTraverseEvent
 

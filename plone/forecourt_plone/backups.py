@@ -1,7 +1,7 @@
-"""`backup` and `restore`.
+"""The `backup` and `restore` commands.
 
-A backup is a folder with a repozo repository, the blobs, and `backup.json`. Each is whole in
-itself, yet shares unchanged files with the one before through hard links.
+A backup is a directory with a repozo repository, the blobs, and `backup.json`. Each backup is
+complete in itself, but shares unchanged files with the previous one through hard links.
 """
 
 import json
@@ -24,13 +24,15 @@ NAME = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ")
 
 @dataclass
 class Backup:
+    """One backup, as its `backup.json` describes it."""
+
     path: Path
     storage: str
     sites: list[str]
     bytes: int
     blobs: dict[str, str]
     # Backups from the first release lack the fields below.
-    # It counts up with each backup. Names come from the clock, which can step back.
+    # The number rises with each backup. Names come from the clock, which can step back.
     number: int = 0
     # The ID of the last transaction, in hexadecimal, and the position at which it ends.
     last_transaction: str | None = None
@@ -59,6 +61,7 @@ class Backup:
         return f"{self.path}: {megabytes(self.bytes)}, {self.summary()['blobs']} blobs"
 
     def verify(self) -> None:
+        """Reads the whole backup, and raises an error if any part of it is damaged."""
         size = repositories.verify(self.path / "data")
         if self.data_bytes not in (None, size):
             raise self.lacks_last_transaction()
@@ -76,14 +79,14 @@ class Backup:
                 raise CommandError(f"{self.path} is damaged: the blob {name} is lost or changed")
 
 
-def _shelf(instance: Instance, root: Path | None, name: str) -> Path:
+def _backup_dir(instance: Instance, root: Path | None, name: str) -> Path:
     return (root.resolve() if root else instance.var / "backups") / name
 
 
-def _backups_in(shelf: Path) -> list[Path]:
-    """The oldest first. One that cannot be read is placed by its name."""
+def _backups_in(directory: Path) -> list[Path]:
+    """The backups in a directory, oldest first. An unreadable one is sorted by its name."""
     numbered, number = [], 0
-    for path in sorted(path for path in shelf.glob("*") if NAME.fullmatch(path.name)):
+    for path in sorted(path for path in directory.glob("*") if NAME.fullmatch(path.name)):
         with suppress(CommandError):
             number = Backup.read(path).number
         numbered.append((number, path))
@@ -100,25 +103,26 @@ def _next_number(earlier: list[Path]) -> int:
 def backup(
     instance: Instance, sites: list[str], root: Path | None, keep: int, *, files_only: bool
 ) -> Outcome:
+    """Backs up each storage that is in files, and removes all but the newest `keep` backups."""
     manifest = instance.read()
     names = manifest.storages_of(sites)
     made, lines = [], []
     for name in (name for name in names if not manifest.database_of(name)):
         say(f"Backing up {name}")
-        shelf = _shelf(instance, root, name)
-        shelf.parent.mkdir(parents=True, exist_ok=True)
-        shelf.mkdir(mode=0o700, exist_ok=True)
-        _claim(shelf, instance.read().id)
-        new = _back_up(instance, name, shelf)
-        pruned = [path for path in _backups_in(shelf) if path != new.path][::-1][keep - 1 :]
+        directory = _backup_dir(instance, root, name)
+        directory.parent.mkdir(parents=True, exist_ok=True)
+        directory.mkdir(mode=0o700, exist_ok=True)
+        _claim(directory, instance.read().id)
+        new = _back_up(instance, name, directory)
+        pruned = [path for path in _backups_in(directory) if path != new.path][::-1][keep - 1 :]
         for path in pruned:
-            # Renamed first, so that half a backup is never taken for one.
-            files.remove(path.rename(shelf / ".draft"))
+            # Rename it first, so that a half-deleted backup is never taken for a whole one.
+            files.remove(path.rename(directory / ".draft"))
         made.append({**new.summary(), "pruned": [path.name for path in pruned]})
         lines.append(f"Made and verified {new.line()}")
     if others := {name: found for name in names if (found := manifest.database_of(name))}:
         if not files_only:
-            # Whoever relies on this command must not believe that all is safe.
+            # Fail, so that the operator does not believe that every site is backed up.
             for line in lines:
                 say(line)
             raise CommandError(_how_to_dump(others))
@@ -135,29 +139,32 @@ def _how_to_dump(databases: dict[str, str]) -> str:
     return "\n    ".join(lines)
 
 
-def _claim(shelf: Path, instance: str) -> None:
-    """Two instances with a site of the same name would prune each other's backups."""
-    owner = shelf / "instance"
+def _claim(directory: Path, instance: str) -> None:
+    """Marks a backup directory as this instance's, or fails if it belongs to another.
+
+    Two instances with a site of the same name would otherwise prune each other's backups.
+    """
+    owner = directory / "instance"
     if not owner.exists():
         files.write(owner, instance)
     if owner.read_text() != instance:
         raise CommandError(
-            f"{shelf} holds another instance's backups: choose another folder, "
+            f"{directory} holds another instance's backups: choose another folder, "
             f"or remove {owner} to carry them on"
         )
 
 
-def _back_up(instance: Instance, name: str, shelf: Path) -> Backup:
+def _back_up(instance: Instance, name: str, directory: Path) -> Backup:
     manifest = instance.read()
     folder = instance.storages / manifest.storages[name].folder
-    earlier = _backups_in(shelf)
+    earlier = _backups_in(directory)
     last = earlier[-1] if earlier else None
     if last:
         # repozo names its files by the second.
         age = time.time() - last.stat().st_mtime
         time.sleep(min(1, max(0, 1 - age)))
-    with files.draft_folder(shelf) as draft:
-        with storage.holding_off_packs(folder) as data:
+    with files.draft_folder(directory) as draft:
+        with storage.blocking_packs(folder) as data:
             size = repositories.make(data, draft / "data", last / "data" if last else None)
             last_transaction = storage.transaction_ending_at(data, size)
             blobs = _copy_blobs(folder / "blobs", draft / "blobs", last)
@@ -172,7 +179,7 @@ def _back_up(instance: Instance, name: str, shelf: Path) -> Backup:
         }
         files.write(draft / "backup.json", json.dumps({"format": FORMAT, **fields}, indent=1))
         Backup.read(draft).verify()
-        while (final := shelf / time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())).exists():
+        while (final := directory / time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())).exists():
             time.sleep(0.1)
         files.publish(draft, final)
     return Backup.read(final)
@@ -191,16 +198,19 @@ def _copy_blobs(source: Path, target: Path, last: Path | None) -> dict[str, str]
             files.link_or_copy(last / "blobs" / path, target / path)
             digests[name] = known[name]
         elif digest := files.digest(source / path):
-            # One that vanishes belonged to a commit that was given up.
+            # A blob that vanishes belonged to a commit that was aborted.
             with suppress(FileNotFoundError):
                 shutil.copy2(source / path, target / path)
                 digests[name] = digest
     return digests
 
 
-def survey(instance: Instance, sites: list[str], root: Path | None, *, verify: bool) -> Outcome:
-    shelves = [_shelf(instance, root, name) for name in instance.read().storages_of(sites)]
-    found = [Backup.read(path) for shelf in shelves for path in _backups_in(shelf)]
+def list_backups(
+    instance: Instance, sites: list[str], root: Path | None, *, verify: bool
+) -> Outcome:
+    """Lists the backups of these sites, and optionally verifies each."""
+    directories = [_backup_dir(instance, root, name) for name in instance.read().storages_of(sites)]
+    found = [Backup.read(path) for directory in directories for path in _backups_in(directory)]
     if verify and not found:
         raise CommandError("there are no backups")
     for one in found if verify else []:
@@ -210,6 +220,7 @@ def survey(instance: Instance, sites: list[str], root: Path | None, *, verify: b
 
 
 def restore(instance: Instance, site: str | None, wanted: str | None, root: Path | None) -> Outcome:
+    """Replaces a site's storage with a verified copy of a backup."""
     chosen = _choose(instance, site, wanted, root)
     manifest = instance.read()
     for segment in (one.split("/")[0] for one in chosen.sites):
@@ -228,12 +239,12 @@ def restore(instance: Instance, site: str | None, wanted: str | None, root: Path
         if chosen.last_transaction not in (None, last_transaction.hex()):
             raise chosen.lacks_last_transaction()
         _drop_later_blobs(draft, last_transaction)
-        folder = storage.settle(instance, draft, chosen.storage)
+        folder = storage.adopt_draft(instance, draft, chosen.storage)
     return _put_in_place(instance, chosen.storage, folder, chosen.sites, chosen.path)
 
 
 def restore_database(instance: Instance, site: str | None, database: str) -> Outcome:
-    """Switches to what `pg_restore` has made."""
+    """Switches a site to a PostgreSQL database that `pg_restore` has filled."""
     drivers.require()
     from . import convert
 
@@ -251,15 +262,15 @@ def _choose(instance: Instance, site: str | None, wanted: str | None, root: Path
         if site and site not in chosen.sites:
             raise UsageError(f"{wanted} holds {', '.join(chosen.sites)}, not {site}")
         return chosen
-    shelf = _shelf(instance, root, instance.read().only_storage(site))
-    found = [path for path in _backups_in(shelf) if wanted in (None, path.name)]
+    directory = _backup_dir(instance, root, instance.read().only_storage(site))
+    found = [path for path in _backups_in(directory) if wanted in (None, path.name)]
     if not found:
-        raise CommandError(f"there is no backup {wanted + ' ' if wanted else ''}in {shelf}")
+        raise CommandError(f"there is no backup {wanted + ' ' if wanted else ''}in {directory}")
     return Backup.read(found[-1])
 
 
 def _drop_later_blobs(folder: Path, last_transaction: bytes) -> None:
-    """Those committed while the backup was made. No pack would ever remove them."""
+    """Removes blobs that were committed during the backup, which no pack would remove."""
     last = int.from_bytes(last_transaction, "big")
     for path in list(folder.glob("blobs/**/*.blob")):
         if int(path.stem, 16) > last:
@@ -267,6 +278,7 @@ def _drop_later_blobs(folder: Path, last_transaction: bytes) -> None:
 
 
 def undo(instance: Instance, site: str | None) -> Outcome:
+    """Switches a site back to the storage that it had before the last `restore` or `migrate`."""
     manifest = instance.read()
     name = manifest.only_storage(site)
     previous = manifest.storages[name].previous

@@ -1,7 +1,7 @@
-"""What a commit changes, as far as a visitor can see.
+"""Works out which cache tags a commit must purge.
 
-Events say what was added, moved or edited. Scripts and some views send none, so every object that
-is about to be written is also traced to the item, setting or tool that it belongs to.
+Events say what was added, moved or edited. Scripts and some views send no events, so every object
+that is about to be written is also traced to the item, setting or tool that it belongs to.
 """
 
 from dataclasses import dataclass, field
@@ -17,9 +17,9 @@ from zope.container.interfaces import IContainerModifiedEvent
 from zope.globalrequest import getRequest
 from zope.lifecycleevent.interfaces import IObjectModifiedEvent, IObjectMovedEvent
 
-from . import kinds, owners, revisions, visits, withdrawals
+from . import active_requests, kinds, owners, revisions, withdrawals
+from .active_requests import ActiveRequest
 from .tags import Tags
-from .visits import Visit
 
 MAX_NOTED = 1000
 MAX_COMPARED = 20_000
@@ -39,7 +39,7 @@ BOOKKEEPING = frozenset(
     }
 )
 SCALES = "plone.scale"
-# Annotations of the same kind.
+# Annotations that likewise change while the item does not.
 BOOKKEEPING_ANNOTATIONS = frozenset(
     {
         "plone.contentrules.localassignments",
@@ -51,18 +51,21 @@ BOOKKEEPING_ANNOTATIONS = frozenset(
 )
 # The types in which add-ons keep statistics of visits.
 STATISTICS = (int, float, date, DateTime, dict, list, set)
-# How the attributes end that say who may see an item, and when. They have those types too.
+# The suffixes of the attributes that say who may see an item, and when. Their values have the same
+# types as statistics.
 ACCESS_RULES = ("_Permission", "__ac_local_roles__", "effective_date", "expiration_date")
 
 
 @dataclass
 class Changes:
+    """What one transaction changes, as far as visitors can see."""
+
     everything: bool = False
     listings: bool = False
     routine: bool = False
     # Something was written that is neither content, a setting, an index nor a known record.
     unknown: bool = False
-    # By `id`, because a new item has no OID yet.
+    # The items are keyed by `id`, because a new item has no OID yet.
     items: dict[int, Any] = field(default_factory=dict)
     paths: set[tuple[str, ...]] = field(default_factory=set)
     # The OIDs of the folders for which an event has said which children came or went.
@@ -70,21 +73,23 @@ class Changes:
 
     @classmethod
     def of(cls, txn: Any) -> "Changes":
+        """The changes that are recorded on a transaction."""
         try:
             changes: Changes = txn.data(cls)
         except KeyError:
             txn.set_data(cls, changes := cls())
         return changes
 
-    def note(self, thing: Any) -> None:
+    def note(self, obj: Any) -> None:
         """Notes a change to an item, to a part of one such as a comment, or to a setting."""
-        if self.everything or len(self.items) >= MAX_NOTED or kinds.is_setting(thing):
+        if self.everything or len(self.items) >= MAX_NOTED or kinds.is_setting(obj):
             self.everything = True
-        elif (item := kinds.item_of(thing)) is not None:
+        elif (item := kinds.item_of(obj)) is not None:
             self.items[id(item)] = item
 
 
 def subscribe() -> None:
+    """Registers the event handlers that record changes."""
     from plone.dexterity.interfaces import IEditBegunEvent, IEditCancelledEvent
     from plone.registry.interfaces import IRecordEvent
     from plone.resource.interfaces import IPloneResourceCreatedEvent, IPloneResourceModifiedEvent
@@ -103,6 +108,7 @@ def subscribe() -> None:
 
 
 def note_everything() -> None:
+    """Makes the current transaction purge the whole site."""
     Changes.of(transaction.get()).everything = True
 
 
@@ -133,25 +139,26 @@ def _moved(event: Any) -> None:
 
 
 def tags_to_purge(connection: Any, txn: Any, tags: Tags) -> set[str]:
-    """The tags to remove. With none, not even listings are stale."""
+    """The tags that a commit must remove. If there are none, no page even becomes stale."""
     changes = Changes.of(txn)
-    visit = visits.current()
+    active = active_requests.current()
     withdraws = withdrawals.any_in(txn)
     changes.listings |= withdraws
     if not changes.everything:
-        _Inspection(connection, changes, visit).run()
-    if visit is None:
+        _Inspection(connection, changes, active).run()
+    if active is None:
         changes.everything |= changes.unknown
     elif not (changes.everything or changes.items or changes.listings):
-        # Beside an edit, an unknown write is taken for an add-on's note of that edit. A stranger's
-        # is no reason to empty the cache. In both cases it is enough that the site goes stale.
-        if changes.routine or visit.is_lock_or_login:
+        # An unknown write that comes with an edit is taken for an add-on's record of that edit. An
+        # unknown write by an anonymous visitor is no reason to empty the cache. In both cases it is
+        # enough that the site goes stale.
+        if changes.routine or active.is_lock_or_login:
             return set()
-        if visit.is_personal and (changes.unknown or visit.manages_portlets):
+        if active.is_personal and (changes.unknown or active.manages_portlets):
             changes.everything = True
-        elif visit.only_reads:
+        elif active.only_reads:
             return set()
-        elif visit.is_personal and (item := _first_item(visit.parents)) is not None:
+        elif active.is_personal and (item := _first_item(active.parents)) is not None:
             changes.note(item)
     if changes.everything:
         return {tags.site}
@@ -168,12 +175,12 @@ def _first_item(parents: list[Any]) -> Any:
 class _Inspection:
     """Adds to `changes` what the objects that are about to be written reveal."""
 
-    def __init__(self, connection: Any, changes: Changes, visit: Visit | None) -> None:
+    def __init__(self, connection: Any, changes: Changes, active: ActiveRequest | None) -> None:
         self.connection = connection
         self.changes = changes
-        self.is_read = bool(visit and visit.only_reads)
+        self.is_read = bool(active and active.only_reads)
         # A counter that every view raises must not purge the page that was just rendered.
-        self.is_strangers_read = bool(visit and visit.only_reads and not visit.is_personal)
+        self.is_anonymous_read = bool(active and active.only_reads and not active.is_personal)
         self.declared_harmless = _declared_harmless() if self.is_read else set()
 
     def run(self) -> None:
@@ -181,70 +188,70 @@ class _Inspection:
         if len(written) > MAX_COMPARED:
             self.changes.everything = True
             return
-        if self.is_strangers_read:
+        if self.is_anonymous_read:
             written = [one for one in written if isinstance(one, Blob) or kinds.is_owner(one)]
-        for part, trails in owners.trace(self.connection, written, kinds.is_owner):
-            if not trails:
+        for part, chains in owners.trace(self.connection, written, kinds.is_owner):
+            if not chains:
                 self.changes.unknown = True
                 # Plone would answer 304 for a stale copy of its file, so that must be removed.
                 self.changes.everything |= isinstance(part, Blob)
-            for trail in trails:
-                self._note(trail)
+            for chain in chains:
+                self._note(chain)
             if self.changes.everything:
                 return
 
-    def _note(self, trail: owners.Trail) -> None:
-        thing, owner = trail[0], trail[-1]
+    def _note(self, chain: owners.OwnerChain) -> None:
+        obj, owner = chain[0], chain[-1]
         if kinds.is_index(owner):
-            self.changes.listings |= not self.is_strangers_read
+            self.changes.listings |= not self.is_anonymous_read
         elif kinds.is_record(owner):
             # Plone's history of versions shares blobs with the items.
-            self.changes.everything |= isinstance(thing, Blob)
-        elif not self._is_change(trail):
+            self.changes.everything |= isinstance(obj, Blob)
+        elif not self._is_change(chain):
             return
-        elif thing is not owner and kinds.is_root(owner):
+        elif obj is not owner and kinds.is_root(owner):
             self.changes.unknown = True
         elif kinds.is_setting(owner) or kinds.item_of(owner) is not None:
             self.changes.note(owner)
-        elif thing._p_oid not in self.declared_harmless:
+        elif obj._p_oid not in self.declared_harmless:
             self.changes.unknown = True
 
-    def _is_change(self, trail: owners.Trail) -> bool:
-        thing, owner = trail[0], trail[-1]
-        if thing is owner:
-            differences = revisions.changed_attributes(self.connection, thing)
-            return any(self._matters(thing, name, new) for name, (_, new) in differences.items())
-        if thing._p_oid in self.declared_harmless:
+    def _is_change(self, chain: owners.OwnerChain) -> bool:
+        obj, owner = chain[0], chain[-1]
+        if obj is owner:
+            differences = revisions.changed_attributes(self.connection, obj)
+            return any(self._matters(obj, name, new) for name, (_, new) in differences.items())
+        if obj._p_oid in self.declared_harmless:
             return False
         owner._p_activate()
         attributes = getattr(owner, "__dict__", {})
         annotations = attributes.get("__annotations__", {})
 
         def is_within(container: Any) -> bool:
-            return any(step is container for step in trail)
+            return any(step is container for step in chain)
 
         if is_within(attributes.get("_tree")):
             return owner._p_oid not in self.changes.folders
-        if thing is annotations:
+        if obj is annotations:
             return self._annotations_differ(annotations)
-        if thing is annotations.get(SCALES):
-            return self._loses_scales(thing)
-        if isinstance(thing, Blob):
+        if obj is annotations.get(SCALES):
+            return self._loses_scales(obj)
+        if isinstance(obj, Blob):
             return not (self.is_read and is_within(annotations.get(SCALES)))
         bookkeeping = [*map(attributes.get, BOOKKEEPING)]
         bookkeeping += map(annotations.get, BOOKKEEPING_ANNOTATIONS - {SCALES})
         if any(map(is_within, bookkeeping)):
             return False
-        return bool(revisions.changed_attributes(self.connection, thing))
+        return bool(revisions.changed_attributes(self.connection, obj))
 
     def _matters(self, owner: Any, name: str, new: Any) -> bool:
         if name == "__annotations__" and new is not revisions.MISSING:
-            is_harmless = self.is_strangers_read or owner._p_oid in self.declared_harmless
+            is_harmless = self.is_anonymous_read or owner._p_oid in self.declared_harmless
             return not is_harmless and not BOOKKEEPING_ANNOTATIONS.issuperset(new)
         if name.endswith(ACCESS_RULES):
             return True
         is_statistic = isinstance(new, STATISTICS) and not isinstance(new, bool)
-        return name not in BOOKKEEPING and not (self.is_strangers_read and is_statistic)
+        return name not in BOOKKEEPING and not (self.is_anonymous_read and is_statistic)
 
     def _annotations_differ(self, annotations: Any) -> bool:
         entries = revisions.changed_entries(self.connection, annotations)

@@ -1,4 +1,7 @@
-"""From a command line to the code that does it. What needs Plone is imported late."""
+"""Dispatches a command line to the module that carries it out.
+
+Modules that need Plone are imported late, after the process has entered the instance's environment.
+"""
 
 import json
 import os
@@ -22,19 +25,20 @@ PASSWORD = "FORECOURT_PLONE_PASSWORD"
 SERVICES = "FORECOURT_SERVICES"
 
 
-def main(line: Sequence[str]) -> int:
-    given = options.parser().parse_args(line)
+def main(argv: Sequence[str]) -> int:
+    """Runs one command, and returns its exit status."""
+    args = options.parser().parse_args(argv)
     start_log()
     try:
-        if "json" not in given:
-            _run(Instance(given.dir), given, line)
+        if "json" not in args:
+            _run(Instance(args.dir), args, argv)
             return 0
         # Lets a command clear away its drafts, as on Ctrl-C.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         # Whatever Plone or an add-on prints is not part of the report.
         with redirect_stdout(sys.stderr):
-            outcome = _report(Instance(given.dir), given, line)
-        print(json.dumps(outcome.data) if given.json else "\n".join(outcome.lines))
+            result = _report(Instance(args.dir), args, argv)
+        print(json.dumps(result.data) if args.json else "\n".join(result.lines))
         return 0
     except CommandError as error:
         say(f"error: {error}")
@@ -45,43 +49,43 @@ def main(line: Sequence[str]) -> int:
         say("error: interrupted")
     except Exception as error:
         traceback.print_exc()
-        say(f"error: {given.command} failed: {error!r}")
+        say(f"error: {args.command} failed: {error!r}")
     return 1
 
 
-def _run(instance: Instance, given: Namespace, line: Sequence[str]) -> None:
-    """The commands that report nothing."""
-    if given.command == "schedule":
+def _run(instance: Instance, args: Namespace, argv: Sequence[str]) -> None:
+    """Runs a command that prints no report: a server, the schedule or a script."""
+    if args.command == "schedule":
         instance.read()
-        schedule.run(instance, _jobs(given))
+        schedule.run(instance, _jobs(args))
         return
-    if given.command in ("worker", "preload"):
-        _check_descriptor(given.command)
+    if args.command in ("worker", "preload"):
+        _check_descriptor(args.command)
         if services := os.environ.get(SERVICES):
             from .node import NodeInstance
 
             instance = NodeInstance(instance.root, Path(services))
             instance.point_drivers_at_tunnels()
-    environment.enter(instance, line)
-    if given.command == "zeo":
+    environment.enter(instance, argv)
+    if args.command == "zeo":
         from . import zeo
 
-        zeo.serve(instance, temporary=given.temporary)
-    elif given.command == "nodes":
-        from . import desk
+        zeo.serve(instance, temporary=args.temporary)
+    elif args.command == "nodes":
+        from . import coordinator
 
-        desk.serve(instance)
-    elif given.command == "run":
+        coordinator.serve(instance)
+    elif args.command == "run":
         from . import scripts
 
-        scripts.run(instance, given.site, given.script, given.arguments)
+        scripts.run(instance, args.site, args.script, args.arguments)
     else:
         from . import preload, worker
 
         inherited = socket.socket(fileno=3)
         inherited.set_inheritable(False)
-        settings = worker.Settings(given.threads, given.stuck_after)
-        if given.command == "preload":
+        settings = worker.Settings(args.threads, args.stuck_after)
+        if args.command == "preload":
             inherited.setblocking(True)
             preload.serve(instance, inherited, settings)
         else:
@@ -100,95 +104,96 @@ def _check_descriptor(command: str) -> None:
         raise UsageError(f"`{command}` needs a {kind.name} socket as descriptor 3")
 
 
-def _jobs(given: Namespace) -> list[schedule.Job]:
-    backup = ["--files-only", f"--keep={given.keep}", *([f"--to={given.to}"] if given.to else [])]
+def _jobs(args: Namespace) -> list[schedule.Job]:
+    backup = ["--files-only", f"--keep={args.keep}", *([f"--to={args.to}"] if args.to else [])]
     jobs = [
-        schedule.Job("backup", backup, given.backup_every),
-        schedule.Job("pack", [f"--days={given.days}"], given.pack_every),
+        schedule.Job("backup", backup, args.backup_every),
+        schedule.Job("pack", [f"--days={args.days}"], args.pack_every),
     ]
     if not any(job.every for job in jobs):
         raise UsageError("give --backup-every, --pack-every or both")
     return [job for job in jobs if job.every]
 
 
-def _report(instance: Instance, given: Namespace, line: Sequence[str]) -> Outcome:
-    if given.command == "init":
-        return _init(instance, given, line)
+def _report(instance: Instance, args: Namespace, argv: Sequence[str]) -> Outcome:
+    """Runs a command that ends with a report."""
+    if args.command == "init":
+        return _init(instance, args, argv)
     instance.read()
-    if given.command == "report":
+    if args.command == "report":
         count = Outbox(instance).deliver_kept()
         return Outcome({"delivered": count}, [f"Delivered {count} reports."])
-    if given.command == "add":
-        with instance.maintenance("add", given.wait) as lock:
-            if given.drivers:
+    if args.command == "add":
+        with instance.maintenance("add", args.wait) as lock:
+            if args.drivers:
                 return addons.add_drivers(instance, lock)
-            if given.packages:
-                return addons.add(instance, given.packages, lock)
-            return addons.conclude(instance, keep=given.commit)
-    if given.command == "profiles":
+            if args.packages:
+                return addons.add(instance, args.packages, lock)
+            return addons.finish(instance, keep=args.commit)
+    if args.command == "profiles":
         # `add` runs this in an environment that is not yet the instance's.
-        environment.settle(instance)
+        environment.activate(instance)
         from . import application
 
-        return application.profiles(instance, given.distributions)
-    environment.enter(instance, line)
-    if given.command == "install":
+        return application.profiles(instance, args.distributions)
+    environment.enter(instance, argv)
+    if args.command == "install":
         from . import scripts
 
-        return scripts.install(instance, given.site, given.profile)
-    if given.command == "backup" and given.list:
+        return scripts.install(instance, args.site, args.profile)
+    if args.command == "backup" and args.list:
         from . import backups
 
-        return backups.survey(instance, given.sites, given.to, verify=False)
-    with instance.maintenance(given.command, given.wait):
-        return _maintain(instance, given)
+        return backups.list_backups(instance, args.sites, args.to, verify=False)
+    with instance.maintenance(args.command, args.wait):
+        return _maintain(instance, args)
 
 
-def _maintain(instance: Instance, given: Namespace) -> Outcome:
+def _maintain(instance: Instance, args: Namespace) -> Outcome:
     from . import backups, packing
 
-    match given.command:
+    match args.command:
         case "pack":
-            return packing.pack(instance, given.sites, given.days)
-        case "backup" if given.verify:
-            return backups.survey(instance, given.sites, given.to, verify=True)
+            return packing.pack(instance, args.sites, args.days)
+        case "backup" if args.verify:
+            return backups.list_backups(instance, args.sites, args.to, verify=True)
         case "backup":
             return backups.backup(
-                instance, given.sites, given.to, given.keep, files_only=given.files_only
+                instance, args.sites, args.to, args.keep, files_only=args.files_only
             )
-        case "restore" if given.undo:
-            return backups.undo(instance, given.site)
-        case "restore" if given.database:
-            return backups.restore_database(instance, given.site, given.database)
+        case "restore" if args.undo:
+            return backups.undo(instance, args.site)
+        case "restore" if args.database:
+            return backups.restore_database(instance, args.site, args.database)
         case "convert":
             drivers.require()
             from . import convert
 
-            return convert.convert(instance, given.sites, to_postgres=given.to == "postgres")
+            return convert.convert(instance, args.sites, to_postgres=args.to == "postgres")
         case "restore":
-            return backups.restore(instance, given.site, given.backup, given.root)
+            return backups.restore(instance, args.site, args.backup, args.root)
     from . import migrate
 
-    return migrate.migrate(instance, given.sites, dry_run=given.dry_run)
+    return migrate.migrate(instance, args.sites, dry_run=args.dry_run)
 
 
-def _init(instance: Instance, given: Namespace, line: Sequence[str]) -> Outcome:
+def _init(instance: Instance, args: Namespace, argv: Sequence[str]) -> Outcome:
     known = instance.read().sites if instance.file.exists() else {}
-    for site in given.sites:
+    for site in args.sites:
         if site not in known:
             prepare.check_site_id(site)
-    if given.source:
-        prepare.check_data_file(given.source)
-    if given.blobs and not (given.source and given.blobs.is_dir()):
+    if args.source:
+        prepare.check_data_file(args.source)
+    if args.blobs and not (args.source and args.blobs.is_dir()):
         raise UsageError("--blobs takes an existing folder, and needs --from")
     if environment.ENTERED not in os.environ:
-        if given.password_file:
-            os.environ[PASSWORD] = prepare.read_password(given.password_file)
-        prepare.prepare(instance, given.venv, given.python, given.wait)
-    environment.enter(instance, line)
+        if args.password_file:
+            os.environ[PASSWORD] = prepare.read_password(args.password_file)
+        prepare.prepare(instance, args.venv, args.python, args.wait)
+    environment.enter(instance, argv)
     password = os.environ.pop(PASSWORD, None)
     from . import sites
 
-    wishes = sites.Wishes(given.sites, given.source, given.blobs, password, given.language)
-    with instance.maintenance("init", given.wait):
-        return sites.init(instance, wishes)
+    wanted = sites.InitOptions(args.sites, args.source, args.blobs, password, args.language)
+    with instance.maintenance("init", args.wait):
+        return sites.init(instance, wanted)

@@ -1,4 +1,4 @@
-"""A database whose every commit is reported to the cache, whoever makes it."""
+"""A ZODB database that reports every commit to the cache, whichever code makes the commit."""
 
 import logging
 from contextlib import ExitStack, closing
@@ -21,6 +21,8 @@ class UnwritableError(TransientError):  # type: ignore[misc]
 
 
 class ReportingConnection(Connection):  # type: ignore[misc]
+    """A connection that writes a purge report before each commit, and sends it afterwards."""
+
     _report: Report | None = None
     _held: ExitStack | None = None
     _may_be_committed = False
@@ -46,22 +48,22 @@ class ReportingConnection(Connection):  # type: ignore[misc]
         try:
             super().tpc_finish(txn)
         except BaseException:
-            # The server may still be committing it, so a purge could come too early. Whoever finds
-            # the report waits for that.
+            # The server may still be committing, so a purge now could come too early. The process
+            # that later finds the report waits for the commit to end.
             report, self._report = self._report, None
             if report:
                 report.close()
             raise
         finally:
-            self._conclude()
+            self._finish()
 
     def tpc_abort(self, txn: Any) -> None:
         try:
             super().tpc_abort(txn)
         finally:
-            self._conclude()
+            self._finish()
 
-    def _conclude(self) -> None:
+    def _finish(self) -> None:
         held, report, self._held, self._report = self._held, self._report, None, None
         if held:
             held.close()
@@ -73,6 +75,8 @@ class ReportingConnection(Connection):  # type: ignore[misc]
 
 
 class Database(DB):  # type: ignore[misc]
+    """A storage's database, with its tags and the outbox for its purge reports."""
+
     klass = ReportingConnection
 
     def attach(self, outbox: Outbox, tags: Tags, folder: str) -> None:
@@ -81,6 +85,7 @@ class Database(DB):  # type: ignore[misc]
         self.folder = folder
 
     def hold_writable(self, held: ExitStack) -> None:
+        """Takes the storage's write lock into `held`, or raises `UnwritableError`."""
         if refusal := self.outbox.instance.hold_writable(held, self.tags.storage, self.folder):
             raise UnwritableError(refusal)
 
@@ -91,7 +96,7 @@ class Database(DB):  # type: ignore[misc]
 
 
 class _Undo:
-    """Joins the commit of an undo, which passes no connection and may change anything."""
+    """Joins the commit of an undo, which bypasses the connection and may change anything."""
 
     transaction_manager = None
 
@@ -113,5 +118,5 @@ class _Undo:
     tpc_vote = tpc_begin
 
     def sortKey(self) -> str:  # noqa: N802
-        """After the storage."""
+        """Sorts after the storage, so that the purge follows the commit."""
         return "~~forecourt"

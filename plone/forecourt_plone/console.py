@@ -1,4 +1,4 @@
-"""What a person reads: progress, errors, reports and the log."""
+"""Output for people: progress, errors, command results and the log."""
 
 import logging
 import re
@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-# In a query, also one that is quoted inside another, and in the text of a dictionary.
+# Matches a password in a query, in a query quoted inside another, or in a printed dictionary.
 PASSWORD = re.compile(
     r"""(__ac_password(?:=|%(?:25)*3D))[^&\s]*|(__ac_password['"][:,] ).*""", re.IGNORECASE
 )
@@ -19,18 +19,21 @@ class CommandError(Exception):
 
 
 class UsageError(CommandError):
+    """The command line or its arguments are wrong."""
+
     status = 2
 
 
 @dataclass
 class Outcome:
-    """A command's report, for programs and for people."""
+    """A command's result: `data` for `--json`, and `lines` for people."""
 
     data: dict[str, Any]
     lines: list[str]
 
 
 def say(text: str) -> None:
+    """Prints progress or a warning on standard error."""
     print(text, file=sys.stderr, flush=True)
 
 
@@ -39,18 +42,19 @@ def megabytes(size: int) -> str:
 
 
 def without_passwords(text: str) -> str:
+    """Replaces the value of every `__ac_password` in the text."""
     return PASSWORD.sub(lambda found: (found[1] or found[2]) + "...", text)
 
 
-class _Discreet(logging.Formatter):
+class _RedactingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return without_passwords(super().format(record))
 
 
 def start_log() -> None:
-    """Logs to standard error, without a time: whoever collects the lines adds one."""
+    """Logs to standard error without a time, since the keeper adds one to each line."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Discreet("%(levelname)s %(name)s: %(message)s"))
+    handler.setFormatter(_RedactingFormatter("%(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger(__package__).setLevel(logging.INFO)
     # Forecourt does the queueing, and reports it.

@@ -1,4 +1,7 @@
-"""`convert`: moving a storage between ZEO's files and PostgreSQL. Its source is only read."""
+"""The `convert` command, which moves a storage between ZEO's files and PostgreSQL.
+
+The source is only read, and the copy is verified before any worker uses it.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -10,12 +13,13 @@ from ZODB import DB
 
 from . import files, histories, postgres, storage
 from .console import CommandError, Outcome, UsageError, say
-from .histories import History, InFiles, InPostgres, Tally
+from .histories import CopyCounts, History, InFiles, InPostgres
 from .instance import Instance
-from .relational import Link
+from .pg_storage import ConnectionSet
 
 
 def convert(instance: Instance, sites: list[str], *, to_postgres: bool) -> Outcome:
+    """Moves the storages of these sites to PostgreSQL, or back to ZEO."""
     manifest = instance.read()
     place = "PostgreSQL" if to_postgres else "ZEO"
     results, lines = [], []
@@ -24,7 +28,7 @@ def convert(instance: Instance, sites: list[str], *, to_postgres: bool) -> Outco
             lines.append(f"{name} is in {place} already.")
             continue
         say(f"Copying {name} to {place}")
-        with postgres.explained():
+        with postgres.as_command_errors():
             results.append(result := _convert(instance, name))
         lines.append(
             "{storage} is now in {to}. Verified {transactions:,} transactions, {records:,} records "
@@ -36,7 +40,7 @@ def convert(instance: Instance, sites: list[str], *, to_postgres: bool) -> Outco
 
 
 def _convert(instance: Instance, name: str) -> dict[str, Any]:
-    manifest, tally = instance.read(), Tally()
+    manifest, counts = instance.read(), CopyCounts()
     old, old_database = manifest.storages[name].folder, manifest.database_of(name)
     with files.draft_folder(instance.storages) as draft, ExitStack() as writes:
         with ExitStack() as stack:
@@ -46,22 +50,22 @@ def _convert(instance: Instance, name: str) -> dict[str, Any]:
                 database, target = None, InFiles(draft, create=True)
             else:
                 database, target = stack.enter_context(_new_database(instance, name))
-            last = histories.replicate(source, target, tally)
+            last = histories.replicate(source, target, counts)
             # Editors have carried on so far. An edit after this point would be left behind.
             say("Pausing edits, to copy the latest")
             writes.enter_context(storage.frozen(instance, old))
             histories.copy(source, target, last, None)
-            histories.compare(source, target, last, None, tally)
+            histories.compare(source, target, last, None, counts)
         new = instance.adopt(draft, name, database)
         storage.switch(instance, name, new, manifest.sites_in(name), None, is_final=True)
     places = {"from": old_database or instance.storages / old}
     places["to"] = database or instance.storages / new
-    return {"storage": name, **{key: str(one) for key, one in places.items()}, **asdict(tally)}
+    return {"storage": name, **{key: str(one) for key, one in places.items()}, **asdict(counts)}
 
 
 @contextmanager
 def _scratch(instance: Instance, purpose: str) -> Iterator[Path]:
-    """On the storages' own disk, as a blob that is read is then moved there."""
+    """A temporary directory on the storages' disk, so that blobs can be moved out of it."""
     with files.draft_folder(instance.storages, f".{purpose}") as folder:
         yield folder
 
@@ -73,10 +77,10 @@ def _reading(instance: Instance, folder: str) -> Iterator[History]:
             _scratch(instance, "source") as scratch,
             closing(InPostgres(database, scratch)) as source,
         ):
-            source.hold_off_packs()
+            source.block_packs()
             yield source
     else:
-        with storage.holding_off_packs(instance.storages / folder):
+        with storage.blocking_packs(instance.storages / folder):
             yield InFiles(instance.storages / folder)
 
 
@@ -93,31 +97,31 @@ def _new_database(instance: Instance, name: str) -> Iterator[tuple[str, History]
 
 def download(instance: Instance, folder: str, draft: Path) -> None:
     """Fills `draft` with a verified copy of a storage that is in PostgreSQL."""
-    with postgres.explained(), _reading(instance, folder) as source:
-        histories.replicate(source, InFiles(draft, create=True), Tally())
+    with postgres.as_command_errors(), _reading(instance, folder) as source:
+        histories.replicate(source, InFiles(draft, create=True), CopyCounts())
 
 
 def upload(instance: Instance, draft: Path, name: str) -> str:
-    """Empties `draft` into a new database, verified, and gives that one's name."""
+    """Moves `draft` into a new, verified database, and returns that database's name."""
     say(f"Copying {name} to PostgreSQL")
-    with postgres.explained(), _new_database(instance, name) as (database, target):
-        histories.replicate(InFiles(draft), target, Tally())
+    with postgres.as_command_errors(), _new_database(instance, name) as (database, target):
+        histories.replicate(InFiles(draft), target, CopyCounts())
     files.remove(draft)
     draft.mkdir()
     return database
 
 
 def check_database(instance: Instance, database: str, sites: list[str]) -> None:
-    """That it is fit to take the place of the storage with these sites."""
+    """Raises an error unless the database can replace the storage with these sites."""
     if database in instance.read().databases.values():
         raise UsageError(f"this instance uses {database} already: restore into a new database")
-    with postgres.explained():
+    with postgres.as_command_errors():
         with postgres.session(database) as cursor:
             cursor.execute("SELECT to_regclass('current_object')")
             if cursor.fetchone()[0] is None:
                 raise CommandError(f"{database} holds no RelStorage with a history")
         with _scratch(instance, "source") as scratch:
-            db = DB(Link(database).storage(scratch, read_only=True))
+            db = DB(ConnectionSet(database).storage(scratch, read_only=True))
             with closing(db), closing(db.open()) as connection:
                 app = connection.root().get("Application")
                 if lost := [one for one in sites if not hasattr(app, one.split("/")[0])]:

@@ -24,14 +24,16 @@ from .zeo import Client
 
 REFUSED_FOR = 10
 # PostgreSQL allows few connections, and each thread has its own for each site.
-REST_AFTER = 30
+IDLE_TIMEOUT = 30
 
 
 class Databases:
-    def __init__(self, instance: Instance, outbox: Outbox, patience: float) -> None:
+    """Opens, shares and closes the database of each storage."""
+
+    def __init__(self, instance: Instance, outbox: Outbox, timeout: float) -> None:
         self.instance = instance
         self.outbox = outbox
-        self.patience = patience
+        self.timeout = timeout
         self._lock = threading.Lock()
         self._opening: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._open: dict[str, Database] = {}
@@ -42,14 +44,14 @@ class Databases:
         self._thread = threading.local()
 
     def install(self) -> None:
-        """From now on, Zope's one database is whichever the calling thread is using."""
+        """Makes Zope's single database stand for the one that the calling thread is using."""
         changes.subscribe()
-        Zope2.DB = _Current(self)
-        Zope2.bobo_application = _Root(self)
+        Zope2.DB = _CurrentDatabase(self)
+        Zope2.bobo_application = _RootFactory(self)
         getConfiguration().dbtab.getDatabase = lambda *_, **__: self.current()
 
     def current(self) -> Any:
-        """In a thread that an add-on started, that is the first site's."""
+        """The calling thread's database. A thread that an add-on started gets the first site's."""
         if database := getattr(self._thread, "database", None):
             return database
         manifest = self.manifest()
@@ -57,7 +59,8 @@ class Databases:
             return first
 
     def manifest(self) -> Manifest:
-        version = self.instance.edition()
+        """The current manifest, which is read again only when it has changed."""
+        version = self.instance.manifest_version()
         known = self._known
         if known is None or known[0] != version:
             manifest = self.instance.read()
@@ -67,7 +70,8 @@ class Databases:
         return known[1]
 
     @contextmanager
-    def using(self, name: str, *, is_visit: bool = True) -> Iterator[Database]:
+    def using(self, name: str, *, is_request: bool = True) -> Iterator[Database]:
+        """Makes a storage's database the calling thread's for the duration of the block."""
         manifest = self.manifest()
         folder = manifest.storages[name].folder
         with self._lock:
@@ -84,7 +88,7 @@ class Databases:
             self._thread.database = outer
             with self._lock:
                 self._users[folder] -= 1
-                if is_visit:
+                if is_request:
                     self._used_at[folder] = time.monotonic()
 
     def _connect(self, tags: Tags, folder: str) -> Database:
@@ -103,13 +107,13 @@ class Databases:
                 drivers.require()
             except CommandError as error:
                 raise ClientDisconnected(str(error)) from None
-            from . import relational
+            from . import pg_storage
 
-            return relational.Root(name, self.instance.storages / folder)
+            return pg_storage.RootClient(name, self.instance.storages / folder)
         if time.monotonic() < self._refused_until.get(folder, 0):
             raise ClientDisconnected(f"ZEO cannot open {folder}")
         try:
-            return Client(self.instance, folder, self.patience)
+            return Client(self.instance, folder, self.timeout)
         except ClientDisconnected:
             # Requests for one broken site must not keep the threads from all others.
             if probe.ask(self.instance) is probe.State.UP:
@@ -117,20 +121,22 @@ class Databases:
             raise
 
     def opened(self, *, in_zeo: bool) -> list[Database]:
+        """The open databases that are in ZEO, or else those that are in PostgreSQL."""
         every = list(self._open.values())
         return [one for one in every if isinstance(one.storage, Client) == in_zeo]
 
-    def rest_idle(self) -> None:
+    def disconnect_idle(self) -> None:
         """Closes the connections to PostgreSQL that no request has needed for a while."""
         for database in self.opened(in_zeo=False):
             with self._lock, database._lock:
                 idle_for = time.monotonic() - self._used_at.get(database.folder, 0)
-                if not self._users[database.folder] and idle_for > REST_AFTER:
+                if not self._users[database.folder] and idle_for > IDLE_TIMEOUT:
                     for _, connection in database.pool.available:
-                        connection._normal_storage.rest()
-                    database.storage.rest()
+                        connection._normal_storage.disconnect()
+                    database.storage.disconnect()
 
     def close_replaced(self) -> None:
+        """Closes the idle databases that `instance.json` no longer names."""
         self._close(keep={storage.folder for storage in self.manifest().storages.values()})
 
     def close(self) -> None:
@@ -161,7 +167,7 @@ def close_unused(database: Any) -> None:
     database.close()
 
 
-class _Current:
+class _CurrentDatabase:
     def __init__(self, databases: Databases) -> None:
         self._databases = databases
 
@@ -169,7 +175,7 @@ class _Current:
         return getattr(self._databases.current(), name)
 
 
-class _Root(ZApplicationWrapper):  # type: ignore[misc]
+class _RootFactory(ZApplicationWrapper):  # type: ignore[misc]
     """What Zope calls for a connection's root object."""
 
     _klass = Application
@@ -184,7 +190,7 @@ class _Root(ZApplicationWrapper):  # type: ignore[misc]
 
 
 def _forget_derived_data() -> None:
-    """These caches go by counters and times, which a restore turns back."""
+    """Clears the caches that go by counters and times, which a restore turns back."""
     if ram := sys.modules.get("zope.ramcache.ram"):
         ram.caches.clear()
     if theming := sys.modules.get("plone.app.theming.policy"):

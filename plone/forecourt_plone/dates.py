@@ -1,4 +1,7 @@
-"""Items that expire or become effective by date. No commit tells of that, so a clock has to."""
+"""Purges items that expire or become effective by date.
+
+No commit reports that, so a timer has to.
+"""
 
 import json
 import logging
@@ -15,18 +18,18 @@ from .changes import MAX_NOTED
 from .commits import Database
 from .console import CommandError
 from .databases import Databases
-from .watch import Watch
+from .monitor import Monitor
 
 log = logging.getLogger(__name__)
 
 
 def now() -> int:
-    """In the catalog's own unit."""
+    """The current time in minutes, which is the catalog's unit."""
     return int(time.time() // 60)
 
 
-def _calendars(site: Any) -> list[tuple[Any, int]]:
-    """The catalog's items by minute, each with the minutes after which that date has its effect."""
+def _date_indexes(site: Any) -> list[tuple[Any, int]]:
+    """The catalog's indexes of items by minute, each with the delay until a date takes effect."""
     try:
         index = site.portal_catalog._catalog.indexes["effectiveRange"]
         return [
@@ -42,37 +45,37 @@ def _calendars(site: Any) -> list[tuple[Any, int]]:
 def last_passed(site: Any) -> int:
     """The minute in which a date last changed what the site's listings show."""
     minutes = [0]
-    for calendar, delay in _calendars(site):
+    for index, delay in _date_indexes(site):
         with suppress(ValueError):
-            minutes.append(calendar.maxKey(now() - delay) + delay)
+            minutes.append(index.maxKey(now() - delay) + delay)
     return max(minutes)
 
 
 def _passed(app: Any, site: str, after: int, until: int) -> Iterator[Any]:
     portal = _at(app, site)
-    for calendar, delay in _calendars(portal):
-        for minute, entries in calendar.items(after + 1 - delay, until - delay):
+    for index, delay in _date_indexes(portal):
+        for minute, entries in index.items(after + 1 - delay, until - delay):
             for entry in [entries] if isinstance(entries, int) else entries:
                 item = _at(app, portal.portal_catalog._catalog.paths.get(entry, "/-"))
-                # Publishing sets a date too, but its commit has come later, and was reported.
-                # A commit that is dated in the future says nothing about when it was made.
+                # Publishing sets a date too, but its commit came later and was reported. A commit
+                # that is dated in the future says nothing about when it was made.
                 due = (minute + delay) * 60
                 if item is not None and not due <= (item._p_mtime or 0) <= time.time():
                     yield item
 
 
-def _at(thing: Any, path: str) -> Any:
+def _at(obj: Any, path: str) -> Any:
     for name in filter(None, path.split("/")):
-        thing = thing._getOb(name, None) if hasattr(thing, "_getOb") else None
-    return thing
+        obj = obj._getOb(name, None) if hasattr(obj, "_getOb") else None
+    return obj
 
 
-class Clock:
-    """At each full minute, the first worker to look purges what has changed since the last look."""
+class DateWatcher:
+    """Each full minute, the first worker to check purges what changed since the last check."""
 
-    def __init__(self, databases: Databases, watch: Watch) -> None:
+    def __init__(self, databases: Databases, monitor: Monitor) -> None:
         self.databases = databases
-        self.watch = watch
+        self.monitor = monitor
         self.file = databases.instance.var / "dates.json"
 
     def start(self) -> None:
@@ -84,31 +87,31 @@ class Clock:
             try:
                 with self.databases.instance.lock("dates") as lock:
                     if lock.take():
-                        self._catch_up(minute)
+                        self._check_storages(minute)
             except (CommandError, OSError) as error:
                 log.error("Dates cannot be followed: %s", error)
             while now() == minute:
                 time.sleep(0.5)
 
-    def _catch_up(self, minute: int) -> None:
+    def _check_storages(self, minute: int) -> None:
         try:
             known = {name: int(last) for name, last in json.loads(self.file.read_bytes()).items()}
         except (FileNotFoundError, ValueError, TypeError, AttributeError):
             known = {}
-        looked = {name: known.get(name, minute) for name in self.databases.manifest().storages}
-        for name, last in looked.items():
+        checked = {name: known.get(name, minute) for name in self.databases.manifest().storages}
+        for name, last in checked.items():
             # When the clock steps back, the dates in between lose their effect again.
-            if last == minute or self._look(name, min(last, minute), max(last, minute)):
-                looked[name] = minute
-        if looked != known:
-            files.write(self.file, json.dumps(looked))
+            if last == minute or self._purge_due(name, min(last, minute), max(last, minute)):
+                checked[name] = minute
+        if checked != known:
+            files.write(self.file, json.dumps(checked))
 
-    def _look(self, name: str, after: int, until: int) -> bool:
-        if self.watch.trouble_of(name):
+    def _purge_due(self, name: str, after: int, until: int) -> bool:
+        if self.monitor.outage_of(name):
             return False
         try:
-            with self.databases.using(name, is_visit=False) as database:
-                database.storage.await_connection(self.databases.patience)
+            with self.databases.using(name, is_request=False) as database:
+                database.storage.await_connection(self.databases.timeout)
                 if hard := self._tags(database, after, until):
                     database.outbox.send(database.outbox.write([database.tags.site], hard))
             return True
@@ -116,7 +119,7 @@ class Clock:
             log.error("The dates of %s cannot be read: %r", name, error)
             return False
         finally:
-            self.databases.rest_idle()
+            self.databases.disconnect_idle()
 
     def _tags(self, database: Database, after: int, until: int) -> set[str]:
         tags, hard = database.tags, set[str]()

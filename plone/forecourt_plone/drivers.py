@@ -1,4 +1,4 @@
-"""What PostgreSQL needs before any of its code can be imported: packages, and settings."""
+"""The packages and settings that must be present before any PostgreSQL code is imported."""
 
 import json
 import os
@@ -14,12 +14,13 @@ MODULES = ("psycopg2", "relstorage", "memcache")
 
 
 def pins() -> dict[str, str]:
+    """The pinned requirement of each driver, by package name."""
     lines = Path(__file__).with_name("requirements-postgres.txt").read_text().splitlines()
     return {line.partition("==")[0]: line for line in lines if not line.startswith("#")}
 
 
 def require() -> None:
-    """Comes before importing a module that needs the drivers, to fail with a clearer error."""
+    """Raises a clear error if the drivers or their settings are missing. Call it before imports."""
     if SETTINGS not in os.environ:
         raise CommandError("PostgreSQL is needed, but the pool's `plone` has no `postgres`")
     if not all(map(find_spec, MODULES)):
@@ -27,6 +28,6 @@ def require() -> None:
 
 
 def settings() -> dict[str, Any]:
-    """How this process reaches PostgreSQL. It fails if it cannot."""
+    """The settings with which this process reaches PostgreSQL. Raises if there are none."""
     require()
     return dict(json.loads(os.environ[SETTINGS]))

@@ -27,29 +27,30 @@ def variables() -> dict[str, str]:
 
 
 def command(python: str | Path, name: str, instance: Instance) -> list[str]:
+    """The command line that runs one of this package's commands in another interpreter."""
     return [str(python), "-m", PACKAGE.name, name, "--dir", str(instance.root)]
 
 
 def enter(instance: Instance, arguments: Sequence[str]) -> None:
-    """Returns if this is the instance's interpreter, and otherwise starts afresh in that."""
+    """Returns if this is the instance's interpreter, and otherwise executes the command in that."""
     python = instance.python()
     entered = os.environ.pop(ENTERED, None) == str(python)
     if entered or Path(sys.prefix).resolve() == python.parent.parent.resolve():
-        settle(instance)
+        activate(instance)
         return
     if not python.exists():
         raise CommandError(f"the instance's interpreter {python} is missing")
-    line = [str(python), "-m", PACKAGE.name, *arguments]
-    os.execve(python, line, {**variables(), ENTERED: str(python)})
+    argv = [str(python), "-m", PACKAGE.name, *arguments]
+    os.execve(python, argv, {**variables(), ENTERED: str(python)})
 
 
-def settle(instance: Instance) -> None:
-    """Comes before any import from Zope, some of whose modules read these variables at once."""
-    # Held until this process and its forks have ended, so that `prune` spares their code.
+def activate(instance: Instance) -> None:
+    """Prepares this process for Zope. Call it first, as Zope reads these variables on import."""
+    # The lock is held until this process and its forks end, so that `prune` spares their code.
     files.Lock(Path(sys.prefix)).take(shared=True)
     if _is_ours(instance, Path(sys.prefix)):
-        # It was installed without bytecode, most of which is never needed. Zope would start
-        # twice as slowly if the rest were not kept.
+        # Our environments are installed without bytecode, most of which is never needed. Zope would
+        # start twice as slowly if the rest were not kept.
         sys.dont_write_bytecode = False
     cache = template_cache(instance, Path(sys.prefix))
     cache.mkdir(parents=True, exist_ok=True)
@@ -58,19 +59,20 @@ def settle(instance: Instance) -> None:
     os.environ.setdefault("zope_i18n_compile_mo_files", "true")
 
 
-def run(line: Sequence[str | Path], failure: str, lock: files.Lock) -> None:
+def run(argv: Sequence[str | Path], failure: str, lock: files.Lock) -> None:
+    """Runs a program that shares `lock`, and raises `failure` if it does not succeed."""
     # The child shares the lock: if we are killed, nobody starts over while it still writes.
-    if subprocess.run(line, stdout=sys.stderr, pass_fds=[lock.descriptor]).returncode:
+    if subprocess.run(argv, stdout=sys.stderr, pass_fds=[lock.descriptor]).returncode:
         raise CommandError(failure)
 
 
 def create(folder: Path, base: str, lock: files.Lock) -> Path:
-    """Installs the pinned Plone, and gives its interpreter."""
+    """Installs the pinned Plone in a new environment, and returns its interpreter."""
     files.remove(folder)
     say(f"Making a Python environment in {folder}")
     if uv := shutil.which("uv"):
-        line = [uv, "venv", "--quiet", "--no-project", "--python", base, str(folder)]
-        run(line, f"uv could not make an environment with {base}", lock)
+        argv = [uv, "venv", "--quiet", "--no-project", "--python", base, str(folder)]
+        run(argv, f"uv could not make an environment with {base}", lock)
     else:
         failure = f"{base} could not make an environment (on Debian, install python3-venv)"
         run([base, "-I", "-m", "venv", folder], failure, lock)
@@ -85,18 +87,18 @@ def create(folder: Path, base: str, lock: files.Lock) -> Path:
 def install(python: Path, words: Sequence[str], option: str, pins: str, lock: files.Lock) -> None:
     """Runs uv or pip with `words`, and with `pins` as the file that `option` takes."""
     if uv := shutil.which("uv"):
-        line = [uv, "pip", "install", "--python", str(python)]
+        argv = [uv, "pip", "install", "--python", str(python)]
     else:
         if "pip" not in distributions(python):
             run([python, "-I", "-m", "ensurepip"], "neither uv nor pip is available", lock)
-        line = [str(python), "-I", "-m", "pip", "install", "--disable-pip-version-check"]
-        line.append("--no-compile")
+        argv = [str(python), "-I", "-m", "pip", "install", "--disable-pip-version-check"]
+        argv.append("--no-compile")
     # Both tools take some characters in a file's name for syntax, so it gets a plain one.
     with os.fdopen(os.memfd_create("pins"), "w") as file:
         file.write(pins)
         file.flush()
-        line += [option, f"/proc/{os.getpid()}/fd/{file.fileno()}", *words]
-        run(line, "the packages could not be installed; the reason is above", lock)
+        argv += [option, f"/proc/{os.getpid()}/fd/{file.fileno()}", *words]
+        run(argv, "the packages could not be installed; the reason is above", lock)
 
 
 def distributions(python: Path) -> dict[str, str]:
@@ -107,8 +109,8 @@ def distributions(python: Path) -> dict[str, str]:
     return dict(json.loads(answer.stdout))
 
 
-def check_foreign(folder: Path) -> Path:
-    """The interpreter of an environment that someone else made, if it has what we need."""
+def check_external(folder: Path) -> Path:
+    """Checks that an environment from `--venv` has Plone 6.2, and returns its interpreter."""
     python = folder.resolve() / "bin/python"
     if not python.exists():
         raise UsageError(f"{folder} is not a virtual environment: it has no bin/python")
@@ -121,7 +123,7 @@ def check_foreign(folder: Path) -> Path:
 
 
 def copy(instance: Instance, python: Path) -> Path:
-    """A twin of an environment. It shares the files, which installers replace but never alter."""
+    """Copies an environment by hard links. Installers replace files, but never alter them."""
     source = python.parent.parent
     if not (source / "pyvenv.cfg").exists():
         raise CommandError(f"{source} is not a virtual environment, so it cannot be copied")
@@ -133,7 +135,7 @@ def copy(instance: Instance, python: Path) -> Path:
 
 
 def template_cache(instance: Instance, folder: Path) -> Path:
-    """Compiled templates fit one set of packages only, so each environment has its own."""
+    """An environment's directory of compiled templates, which fit one set of packages only."""
     return instance.var / "cache" / (folder.name if _is_ours(instance, folder) else "foreign")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def write(path: Path, text: str, mode: int = 0o644) -> None:
-    """Replaces the file at once, and durably."""
+    """Replaces a file atomically and durably."""
     draft = path.with_name(f".{path.name}.draft")
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
     with os.fdopen(descriptor, "w", encoding="utf-8") as file:
@@ -23,6 +23,7 @@ def write(path: Path, text: str, mode: int = 0o644) -> None:
 
 
 def sync(path: Path) -> None:
+    """Flushes a file or a directory to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -31,7 +32,7 @@ def sync(path: Path) -> None:
 
 
 def publish(draft: Path, final: Path) -> None:
-    """Gives a finished folder its name, once all of it is on disk."""
+    """Renames a finished directory to its final name, once all of it is on disk."""
     for path in [*draft.rglob("*"), draft]:
         sync(path)
     draft.rename(final)
@@ -45,7 +46,10 @@ def remove(folder: Path) -> None:
 
 @contextmanager
 def draft_folder(parent: Path, name: str = ".draft") -> Iterator[Path]:
-    """An empty folder that goes unless it is published. The caller has `parent` to itself."""
+    """An empty directory that is removed unless it is published.
+
+    The caller must be the only process that makes drafts in `parent`.
+    """
     draft = parent / name
     remove(draft)
     draft.mkdir(parents=True)
@@ -56,7 +60,7 @@ def draft_folder(parent: Path, name: str = ".draft") -> Iterator[Path]:
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
-    """For files that are never written again."""
+    """Hard-links a file that is never written again, or copies it if linking fails."""
     try:
         os.link(source, target)
     except OSError:
@@ -64,7 +68,7 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 
 
 def digest(path: Path) -> str | None:
-    """None if there is no such file."""
+    """A file's SHA-256 in hexadecimal, or None if there is no such file."""
     sha = hashlib.sha256()
     with suppress(FileNotFoundError), path.open("rb") as file:
         while piece := file.read(1 << 20):
@@ -88,12 +92,13 @@ class Lock:
 
     def take(
         self,
-        patience: float = 0,
+        timeout: float = 0,
         *,
         shared: bool = False,
         on_wait: Callable[[], None] | None = None,
     ) -> bool:
-        deadline = time.monotonic() + patience
+        """Waits up to `timeout` seconds for the lock, and returns whether it was taken."""
+        deadline = time.monotonic() + timeout
         kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         while True:
             try:

@@ -1,4 +1,4 @@
-"""What a worker says about itself, without Zope or the database."""
+"""A worker's status report, which is made without Zope or the database."""
 
 import json
 import sys
@@ -9,16 +9,16 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import Any
 
-from . import drivers, visits
+from . import active_requests, drivers
 from .console import CommandError
-from .watch import Watch
+from .monitor import Monitor
 
 MAX_CONFLICT_URLS = 100
 MAX_STACK = 60
 
 
 class Conflicts:
-    """Counts for the URLs that met a conflict most recently."""
+    """Counts of write conflicts, for the URLs that had one most recently."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -38,10 +38,11 @@ class Conflicts:
             return {url: dict(counts) for url, counts in self._counts.items()}
 
 
-def status(watch: Watch, conflicts: Conflicts, threads: list[int], stuck_after: float) -> str:
+def status(monitor: Monitor, conflicts: Conflicts, threads: list[int], stuck_after: float) -> str:
+    """The JSON for `/_forecourt/status`: outages, each thread's request, and conflicts."""
     doing = [_describe(thread, stuck_after) for thread in threads]
     busy = any(thread["request"] for thread in doing)
-    outages = watch.outages()
+    outages = monitor.outages()
     state = "database-down" if outages else "busy" if busy else "idle"
     fields: dict[str, Any] = {
         "state": state,
@@ -49,19 +50,23 @@ def status(watch: Watch, conflicts: Conflicts, threads: list[int], stuck_after: 
         "threads": doing,
         "conflicts": conflicts.by_url(),
     }
-    # `convert` moves no site to where the workers could not follow.
+    # `convert` compares these, so that it moves no site to a server that workers cannot reach.
     with suppress(CommandError):
         fields["postgres"] = drivers.settings()
     return json.dumps(fields)
 
 
 def _describe(thread: int, stuck_after: float) -> dict[str, Any]:
-    visit = visits.in_thread(thread)
-    if visit is None:
+    active = active_requests.in_thread(thread)
+    if active is None:
         return {"request": None, "seconds": 0.0, "stack": None}
-    seconds = time.monotonic() - visit.began
+    seconds = time.monotonic() - active.began
     stack = None
     if seconds >= stuck_after and (frame := sys._current_frames().get(thread)):
         calls = traceback.extract_stack(frame, MAX_STACK)
         stack = [f"{call.filename}:{call.lineno} in {call.name}" for call in calls]
-    return {"request": f"{visit.method} {visit.path}", "seconds": round(seconds, 3), "stack": stack}
+    return {
+        "request": f"{active.method} {active.path}",
+        "seconds": round(seconds, 3),
+        "stack": stack,
+    }

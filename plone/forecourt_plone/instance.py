@@ -1,4 +1,4 @@
-"""An instance's folder, and `instance.json`, which says what in it is current."""
+"""An instance's directory, and its manifest `instance.json`, which names the current storages."""
 
 import json
 import os
@@ -12,9 +12,9 @@ from typing import Any
 from . import files
 from .console import CommandError, UsageError, say
 
-# The second has `databases`, and is written only if there are any.
+# Format 2 has `databases`, and is written only if there are any.
 FORMATS = (1, 2)
-FREEZE_PATIENCE = 2
+FREEZE_TIMEOUT = 2
 
 
 @dataclass
@@ -28,16 +28,20 @@ class Storage:
 
 @dataclass
 class Manifest:
+    """The contents of `instance.json`."""
+
     id: str
     python: str | None = None
     sites: dict[str, str] = field(default_factory=dict)
     storages: dict[str, Storage] = field(default_factory=dict)
     addons: list[dict[str, Any]] = field(default_factory=list)
     before_add: dict[str, Any] | None = None
-    # The name in PostgreSQL of each folder whose data are there. It then holds only a cache.
+    # The PostgreSQL database of each directory whose data are there. Such a directory holds only a
+    # cache.
     databases: dict[str, str] = field(default_factory=dict)
 
     def database_of(self, storage: str) -> str | None:
+        """A storage's database in PostgreSQL, or None if the storage is in ZEO."""
         return self.databases.get(self.storages[storage].folder)
 
     def databases_in_use(self) -> list[str]:
@@ -68,14 +72,16 @@ class Manifest:
         return list(dict.fromkeys(names or self.storages))
 
     def only_storage(self, site: str | None) -> str:
-        """For commands that change a site, and so must not guess."""
+        """The storage of the named site, or the only storage. It never guesses."""
         if site is None and len(self.storages) > 1:
             raise UsageError(f"name a site with --site: {', '.join(self.sites)}")
         return self.sites[self.site(site)]
 
 
 class Instance:
-    # On a worker node, all but the code is on another machine.
+    """The directory that holds a Plone's environments, configuration and data."""
+
+    # True on a worker node, where everything but the code is on another machine.
     is_remote = False
 
     def __init__(self, root: Path) -> None:
@@ -105,11 +111,11 @@ class Instance:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CommandError(f"{self.file} is damaged: {error!r}") from None
 
-    def catch_up(self) -> None:
-        """Afterwards, `read` gives nothing older than what is current now."""
+    def refresh(self) -> None:
+        """Makes sure that `read` returns the current manifest. Only a node has work to do."""
 
-    def edition(self) -> object:
-        """Changes whenever what `read` gives does."""
+    def manifest_version(self) -> object:
+        """A value that changes whenever the manifest does."""
         status = self.file.stat()
         return (status.st_ino, status.st_mtime_ns, status.st_size)
 
@@ -120,6 +126,7 @@ class Instance:
         files.write(self.file, json.dumps(fields, indent=2) + "\n")
 
     def python(self) -> Path:
+        """The interpreter of the current environment."""
         if (python := self.read().python) is None:
             raise CommandError("the installation was not finished: run `init` again")
         return self.root / python
@@ -128,37 +135,37 @@ class Instance:
         return files.Lock(self.var / f"{name}.lock")
 
     def write_lock(self, folder: str) -> files.Lock:
-        """Every commit holds this shared."""
+        """The lock that every commit to a storage shares, and that a freeze takes alone."""
         return self.lock(f"write-{folder}")
 
     def hold_writable(self, held: ExitStack, storage: str, folder: str) -> str | None:
-        """Keeps the storage from being replaced during a commit, or says why there can be none."""
-        if not held.enter_context(self.write_lock(folder)).take(FREEZE_PATIENCE, shared=True):
+        """Keeps a storage from being replaced during a commit, or returns why it cannot."""
+        if not held.enter_context(self.write_lock(folder)).take(FREEZE_TIMEOUT, shared=True):
             return "The site is being upgraded, and takes no changes meanwhile."
         if self.read().storages[storage].folder != folder:
             return "The site has just been replaced, and this change was not saved."
         return None
 
     def blob_options(self, folder: str) -> dict[str, Any]:
-        """For a client of ZEO."""
+        """The options that tell a ZEO client where the blobs are."""
         return {"blob_dir": str(self.storages / folder / "blobs"), "shared_blob_dir": True}
 
     @contextmanager
-    def maintenance(self, command: str, patience: float) -> Iterator[files.Lock]:
-        """The sole right to change `instance.json`, or to copy or pack a storage."""
+    def maintenance(self, command: str, timeout: float) -> Iterator[files.Lock]:
+        """Takes the sole right to change `instance.json`, or to copy or pack a storage."""
         with self.lock("maintenance") as lock:
 
             def holder() -> str:
                 return os.pread(lock.descriptor, 100, 0).decode() or "another command"
 
-            if not lock.take(patience, on_wait=lambda: say(f"Waiting for {holder()}")):
+            if not lock.take(timeout, on_wait=lambda: say(f"Waiting for {holder()}")):
                 raise CommandError(f"{holder()} is still running: try again later")
             os.ftruncate(lock.descriptor, 0)
             os.pwrite(lock.descriptor, f"`{command}` (process {os.getpid()})".encode(), 0)
             yield lock
 
     def adopt(self, draft: Path, storage: str, database: str | None = None) -> str:
-        """Moves a finished draft to a folder of its own, and gives that folder's name."""
+        """Moves a finished draft to a directory of its own, and returns that directory's name."""
         stem = re.sub(r"[^A-Za-z0-9._-]", "_", storage)[:100]
         manifest = self.read()
         folders = [*(path.name for path in self.storages.iterdir()), *manifest.databases]

@@ -1,4 +1,4 @@
-"""What a stored object means for visitors: content, a setting, or a record that no page shows."""
+"""Classifies stored objects for purging, as content, settings, indexes or internal records."""
 
 from functools import cache
 from typing import Any
@@ -36,7 +36,7 @@ RECORDS = (
     "five.intid.",
     "plone.app.redirector.",
     "plone.keyring.",
-    # It says who has portlets. Each new user is entered, for the sake of the dashboard.
+    # This mapping says who has portlets. Each new user is added to it for the dashboard.
     "plone.portlets.storage.PortletCategoryMapping",
     "Products.CMFCore.MemberDataTool.",
     "Products.CMFEditions.",
@@ -51,64 +51,67 @@ RECORDS = (
 )
 
 
-def is_item(thing: Any) -> bool:
+def is_item(obj: Any) -> bool:
+    """Whether an object is content, a site or Zope's root."""
     from Products.CMFCore.interfaces import IContentish
 
-    return bool(IContentish.providedBy(thing)) or is_root(thing)
+    return bool(IContentish.providedBy(obj)) or is_root(obj)
 
 
-def is_root(thing: Any) -> bool:
+def is_root(obj: Any) -> bool:
+    """Whether an object is a site or Zope's root."""
     from Products.CMFCore.interfaces import ISiteRoot
 
-    return bool(ISiteRoot.providedBy(thing) or IApplication.providedBy(thing))
+    return bool(ISiteRoot.providedBy(obj) or IApplication.providedBy(obj))
 
 
 def lists_items(item: Any) -> bool:
+    """Whether an item is a folder or a collection."""
     from plone.app.contenttypes.behaviors.collection import ISyndicatableCollection
     from Products.CMFCore.interfaces import IFolderish
 
     return bool(IFolderish.providedBy(item) or ISyndicatableCollection.providedBy(item))
 
 
-def is_setting(thing: Any) -> bool:
-    return _is_among(thing, SETTINGS) and not is_record(thing)
+def is_setting(obj: Any) -> bool:
+    return _is_among(obj, SETTINGS) and not is_record(obj)
 
 
-def is_index(thing: Any) -> bool:
-    return _is_among(thing, INDEXES)
+def is_index(obj: Any) -> bool:
+    return _is_among(obj, INDEXES)
 
 
-def is_record(thing: Any) -> bool:
-    return _is_among(thing, RECORDS) or (_is_among(thing, SETTINGS) and _is_dashboard(thing))
+def is_record(obj: Any) -> bool:
+    return _is_among(obj, RECORDS) or (_is_among(obj, SETTINGS) and _is_dashboard(obj))
 
 
-def is_owner(thing: Any) -> bool:
-    """Whether it has a meaning of its own. A blob or a BTree has only that of what holds it."""
-    kind: type = type(thing)
+def is_owner(obj: Any) -> bool:
+    """Whether an object has a meaning of its own, unlike a blob or a BTree, which are parts."""
+    kind: type = type(obj)
     return hasattr(kind, "getPhysicalPath") or _inherits(kind, SETTINGS + INDEXES + RECORDS)
 
 
-def item_of(thing: Any) -> Any:
-    """The item that this is, or names as its parent. A site's tools do not count as its parts."""
+def item_of(obj: Any) -> Any:
+    """The item that an object is, or lies within. A site's tools do not count as its parts."""
     for depth in range(MAX_DEPTH):
-        if thing is None or (depth and is_root(thing)):
+        if obj is None or (depth and is_root(obj)):
             break
-        if is_item(thing):
-            return aq_base(thing)
-        thing = aq_parent(aq_inner(thing))
+        if is_item(obj):
+            return aq_base(obj)
+        obj = aq_parent(aq_inner(obj))
     return None
 
 
-def _is_dashboard(thing: Any) -> bool:
-    """A user's own portlets. Everyone who registers gets some, and no visitor sees them."""
+def _is_dashboard(obj: Any) -> bool:
+    """Whether these are a user's own portlets, which every user has and no visitor sees."""
     from plone.app.portlets.interfaces import IUserPortletAssignmentMapping
 
-    return any(map(IUserPortletAssignmentMapping.providedBy, (thing, aq_parent(thing))))
+    return any(map(IUserPortletAssignmentMapping.providedBy, (obj, aq_parent(obj))))
 
 
-def _is_among(thing: Any, names: tuple[str, ...]) -> bool:
-    kind: type = type(aq_base(thing))
-    return _inherits(kind, names) and not is_item(thing)
+def _is_among(obj: Any, names: tuple[str, ...]) -> bool:
+    kind: type = type(aq_base(obj))
+    return _inherits(kind, names) and not is_item(obj)
 
 
 @cache

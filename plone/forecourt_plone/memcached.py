@@ -1,15 +1,15 @@
-"""RelStorage takes its memcached client from a module with a `Client`."""
+"""The memcached client for RelStorage, which loads it by this module's name."""
 
 import memcache
 
-PATIENCE = 0.5
+TIMEOUT = 0.5
 RETRY_AFTER = 30
 
 
 class Client(memcache.Client):  # type: ignore[misc]
     def __init__(self, servers: list[str]) -> None:
         spelled = [f"inet6:{one}" if one.startswith("[") else one for one in servers]
-        super().__init__(spelled, socket_timeout=PATIENCE, dead_retry=RETRY_AFTER)
+        super().__init__(spelled, socket_timeout=TIMEOUT, dead_retry=RETRY_AFTER)
 
     def flush_all(self) -> None:
-        """A pack asks for this. Others may use the server, and a revision's bytes never change."""
+        """Ignores a pack's flush. Others may use the server, and revisions never change."""

@@ -1,4 +1,7 @@
-"""`migrate`: Plone's upgrade steps on a copy, which replaces the original only if all succeed."""
+"""The `migrate` command.
+
+It upgrades a copy, which replaces the original only if all steps succeed.
+"""
 
 import logging
 import shutil
@@ -16,6 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def migrate(instance: Instance, sites: list[str], *, dry_run: bool) -> Outcome:
+    """Runs the pending upgrade steps of Plone and its add-ons for these sites."""
     manifest = instance.read()
     names = manifest.storages_of(sites)
     application.start(instance)
@@ -47,7 +51,7 @@ def _migrate_storage(
         with storage.frozen(instance, folder):
             results = _upgrade_copy(instance, folder, draft, sites)
             if any(result["changed"] for result in results):
-                new = storage.settle(instance, draft, name)
+                new = storage.adopt_draft(instance, draft, name)
                 storage.switch(instance, name, new, manifest.sites_in(name), None)
             return results
 
@@ -61,7 +65,7 @@ def _copy(instance: Instance, folder: str, draft: Path) -> None:
 
         convert.download(instance, folder, draft)
         return
-    with storage.holding_off_packs(original) as data:
+    with storage.blocking_packs(original) as data:
         shutil.copyfile(data, draft / "Data.fs")
         storage.copy_blobs(original / "blobs", draft / "blobs", files.link_or_copy)
 
@@ -74,7 +78,7 @@ def _upgrade_copy(
     with closing(application.open_database(storage.SiteStorage(draft))) as db:
         for site in sites:
             try:
-                with application.managing(db) as app:
+                with application.as_manager(db) as app:
                     results.append({"site": site, **_upgrade(application.enter_site(app, site))})
                     transaction.commit()
             except Exception as error:

@@ -14,32 +14,32 @@ from typing import Any
 
 from ZEO.Exceptions import ClientDisconnected
 
-from . import desk, drivers, files, probe
+from . import coordinator, drivers, files, probe
 from .instance import Instance, Manifest
 from .reports import MAX_TAGS, RETRY_EVERY, Outbox, Report
 
-# For a desk that is being started again.
-DESK_PATIENCE = 3
-# The desk itself waits for a lock, for the disk and for Forecourt.
-COMMIT_PATIENCE = 60
-# It may lie on a RAM disk.
+# How long to wait for a coordinator that is restarting.
+RESTART_TIMEOUT = 3
+# The coordinator itself waits for a lock, for the disk and for Forecourt.
+COMMIT_TIMEOUT = 60
+# The blob cache is small, since it may be on a RAM disk.
 BLOB_CACHE = 256 << 20
 
 log = logging.getLogger(__name__)
 
 
-class _Line:
-    """A connection to the desk. Every failure is that of a database which cannot be reached."""
+class _Channel:
+    """A connection to the coordinator. Every failure is raised as a database outage."""
 
     def __init__(self, folder: str, timeout: float) -> None:
-        self._address = f"{folder}/{desk.SOCKET}"
+        self._address = f"{folder}/{coordinator.SOCKET}"
         self._timeout = timeout
         self._socket: socket.socket | None = None
         self._process = os.getpid()
 
-    def ask_anew(self, patience: float, do: str, **fields: object) -> Any:
-        """For a question that needs nothing of what the connection held."""
-        deadline = time.monotonic() + patience
+    def ask_with_retries(self, timeout: float, do: str, **fields: object) -> Any:
+        """Asks, and reconnects until `timeout`. Reconnecting loses any lock or report."""
+        deadline = time.monotonic() + timeout
         while True:
             try:
                 return self.ask(do, **fields)
@@ -50,9 +50,11 @@ class _Line:
 
     def ask(self, do: str, **fields: object) -> Any:
         try:
-            line = self._connected()
-            line.sendall(json.dumps({"version": desk.VERSION, "do": do, **fields}).encode() + b"\n")
-            with line.makefile("rb") as answers:
+            channel = self._connected()
+            channel.sendall(
+                json.dumps({"version": coordinator.VERSION, "do": do, **fields}).encode() + b"\n"
+            )
+            with channel.makefile("rb") as answers:
                 reply = json.loads(answers.readline() or '{"error": "it has hung up"}')
         except (OSError, ValueError) as error:
             reply = {"error": str(error)}
@@ -63,7 +65,7 @@ class _Line:
 
     def _connected(self) -> socket.socket:
         if self._process != os.getpid():
-            # It is the preloader's, and every other worker has it too.
+            # The socket was inherited from the preloader, so every other worker has it too.
             self.close()
             self._process = os.getpid()
         if self._socket is None:
@@ -73,24 +75,27 @@ class _Line:
         return self._socket
 
     def close(self) -> None:
-        line, self._socket = self._socket, None
-        if line:
-            line.close()
+        channel, self._socket = self._socket, None
+        if channel:
+            channel.close()
 
 
 class NodeInstance(Instance):
+    """An instance whose manifest and write locks are with the coordinator."""
+
     is_remote = True
 
     def __init__(self, root: Path, services: Path) -> None:
         super().__init__(root)
         self.socket = services / "zeo.sock"
-        # However long its path is, a socket's address then fits.
+        # With this short path, a socket's address fits however long the real path is.
         self.services = f"/proc/self/fd/{os.open(services, os.O_PATH | os.O_DIRECTORY)}"
-        self._line = _Line(self.services, probe.PATIENCE)
-        self._turn = threading.Lock()
+        self._channel = _Channel(self.services, probe.TIMEOUT)
+        self._mutex = threading.Lock()
         self._text: str | None = None
 
     def point_drivers_at_tunnels(self) -> None:
+        """Rewrites the drivers' settings to use this node's sockets and files."""
         if drivers.SETTINGS in os.environ:
             settings = {"blob_cache": BLOB_CACHE, **json.loads(os.environ[drivers.SETTINGS])}
             host = settings["host"]
@@ -112,26 +117,28 @@ class NodeInstance(Instance):
     def python(self) -> Path:
         return self.root / str(json.loads(self.file.read_bytes())["python"])
 
-    def catch_up(self, patience: float = DESK_PATIENCE) -> None:
-        # In turn, so that an older answer cannot replace a newer one.
-        deadline = time.monotonic() + patience
-        with self._turn:
-            self._text = self._line.ask_anew(deadline - time.monotonic(), "read")
+    def refresh(self, timeout: float = RESTART_TIMEOUT) -> None:
+        # One thread asks at a time, so that an older answer cannot replace a newer one.
+        deadline = time.monotonic() + timeout
+        with self._mutex:
+            self._text = self._channel.ask_with_retries(deadline - time.monotonic(), "read")
 
-    def edition(self) -> str:
+    def manifest_version(self) -> str:
         while self._text is None:
             try:
-                self.catch_up()
+                self.refresh()
             except ClientDisconnected as error:
                 log.warning("Waiting, since %s", error)
         return self._text
 
     def read(self) -> Manifest:
-        return self.parse(self.edition())
+        return self.parse(self.manifest_version())
 
     def hold_writable(self, held: ExitStack, storage: str, folder: str) -> str | None:
-        line = held.enter_context(closing(_Line(self.services, COMMIT_PATIENCE)))
-        refusal: str | None = line.ask_anew(DESK_PATIENCE, "hold", storage=storage, folder=folder)
+        channel = held.enter_context(closing(_Channel(self.services, COMMIT_TIMEOUT)))
+        refusal: str | None = channel.ask_with_retries(
+            RESTART_TIMEOUT, "hold", storage=storage, folder=folder
+        )
         return refusal
 
     def blob_options(self, folder: str) -> dict[str, Any]:
@@ -145,39 +152,44 @@ class NodeInstance(Instance):
         return {"blob_dir": str(cache), "blob_cache_size": BLOB_CACHE}
 
 
-class _LodgedReport(Report):
-    """One that the desk keeps, for as long as the line to it is open."""
+class _RemoteReport(Report):
+    """A purge report that the coordinator keeps for as long as the channel is open."""
 
-    def __init__(self, line: _Line, site: Collection[str], hard: Collection[str]) -> None:
-        self.line, self.site, self.hard = line, site, hard
+    def __init__(self, channel: _Channel, site: Collection[str], hard: Collection[str]) -> None:
+        self.channel, self.site, self.hard = channel, site, hard
 
     def discard(self) -> None:
         with suppress(ClientDisconnected):
-            self.line.ask("discard")
+            self.channel.ask("discard")
 
     def close(self) -> None:
-        self.line.close()
+        self.channel.close()
 
 
 class NodeOutbox(Outbox):
+    """An outbox that keeps its purge reports with the coordinator."""
+
     instance: NodeInstance
 
     def __init__(self, instance: NodeInstance) -> None:
         super().__init__(instance)
         self._lock = threading.Lock()
-        self._doubtful: set[str] = set()
+        self._unconfirmed: set[str] = set()
 
-    def write(self, site: Collection[str], hard: Collection[str]) -> _LodgedReport:
+    def write(self, site: Collection[str], hard: Collection[str]) -> _RemoteReport:
         hard = site if len(hard) > MAX_TAGS else hard
-        line = _Line(self.instance.services, COMMIT_PATIENCE)
-        line.ask_anew(DESK_PATIENCE, "write", site=list(site), hard=list(hard))
-        return _LodgedReport(line, site, hard)
+        channel = _Channel(self.instance.services, COMMIT_TIMEOUT)
+        channel.ask_with_retries(RESTART_TIMEOUT, "write", site=list(site), hard=list(hard))
+        return _RemoteReport(channel, site, hard)
 
     def send(self, report: Report) -> None:
-        """A desk that has lost its line may have purged before the commit, so it is told again."""
-        assert isinstance(report, _LodgedReport)
+        """Sends the report, and writes it again if the channel was lost.
+
+        A coordinator that has lost the channel may have purged before the commit.
+        """
+        assert isinstance(report, _RemoteReport)
         with closing(report), suppress(ClientDisconnected):
-            report.line.ask("send")
+            report.channel.ask("send")
             return
         self._send_again(report.site, report.hard)
 
@@ -185,7 +197,7 @@ class NodeOutbox(Outbox):
         def retry() -> None:
             while True:
                 with self._lock:
-                    sites, self._doubtful = self._doubtful, set()
+                    sites, self._unconfirmed = self._unconfirmed, set()
                 if sites:
                     self._send_again(sites, sites)
                 time.sleep(RETRY_EVERY)
@@ -195,7 +207,7 @@ class NodeOutbox(Outbox):
     def _send_again(self, site: Collection[str], hard: Collection[str]) -> None:
         try:
             with closing(self.write(site, hard)) as report:
-                report.line.ask("send")
+                report.channel.ask("send")
         except ClientDisconnected:
             with self._lock:
-                self._doubtful.update(site)
+                self._unconfirmed.update(site)

@@ -1,4 +1,4 @@
-"""The command line's grammar."""
+"""The command line's subcommands, options and value parsers."""
 
 import argparse
 import math

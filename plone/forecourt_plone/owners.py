@@ -19,13 +19,13 @@ MAX_SEARCHED = 20_000
 MAX_DEPTH = 64
 
 # A part, the objects through which it is reached, and last its owner.
-Trail = list[Any]
+OwnerChain = list[Any]
 
 
 def trace(
     connection: Any, parts: list[Any], is_owner: Callable[[Any], bool]
-) -> Iterator[tuple[Any, list[Trail]]]:
-    """Each part, with the trails to its nearest owners. There are none if no owner was found."""
+) -> Iterator[tuple[Any, list[OwnerChain]]]:
+    """Yields each part with the chains to its nearest owners, or with none if no owner is found."""
     holders: dict[bytes, list[Any]] = defaultdict(list)
     candidates = _candidates(connection, parts)
     batch_size = len(parts) + FIRST_BATCH
@@ -35,8 +35,8 @@ def trace(
                 holders[oid].append(holder)
         unowned = []
         for part in parts:
-            if trails := _climb(part, holders, is_owner):
-                yield part, trails
+            if chains := _climb(part, holders, is_owner):
+                yield part, chains
             else:
                 unowned.append(part)
         parts = unowned
@@ -46,27 +46,27 @@ def trace(
 
 
 def _candidates(connection: Any, parts: list[Any]) -> Iterator[Any]:
-    """Parts may hold each other, so they come first. New objects have no stored record yet."""
-    recent = [thing for _, thing in connection._cache.lru_items()[-MAX_SEARCHED:]]
+    """The stored objects that may hold a part. Parts may hold each other, so they come first."""
+    recent = [obj for _, obj in connection._cache.lru_items()[-MAX_SEARCHED:]]
     seen = set()
-    for thing in (*parts, *reversed(recent)):
-        if thing._p_oid not in seen and not revisions.is_new(connection, thing._p_oid):
-            seen.add(thing._p_oid)
-            yield thing
+    for obj in (*parts, *reversed(recent)):
+        if obj._p_oid not in seen and not revisions.is_new(connection, obj._p_oid):
+            seen.add(obj._p_oid)
+            yield obj
 
 
 def _climb(
     part: Any, holders: dict[bytes, list[Any]], is_owner: Callable[[Any], bool]
-) -> list[Trail]:
-    trails, seen = [[part]], {part._p_oid}
-    while trails and len(trails[0]) <= MAX_DEPTH:
-        if complete := [trail for trail in trails if is_owner(trail[-1])]:
+) -> list[OwnerChain]:
+    chains, seen = [[part]], {part._p_oid}
+    while chains and len(chains[0]) <= MAX_DEPTH:
+        if complete := [chain for chain in chains if is_owner(chain[-1])]:
             return complete
         longer = []
-        for trail in trails:
-            for holder in holders.get(trail[-1]._p_oid, ()):
+        for chain in chains:
+            for holder in holders.get(chain[-1]._p_oid, ()):
                 if holder._p_oid not in seen:
                     seen.add(holder._p_oid)
-                    longer.append([*trail, holder])
-        trails = longer
+                    longer.append([*chain, holder])
+        chains = longer
     return []

@@ -1,14 +1,15 @@
-"""`pack`: dropping old revisions, wherever a storage is."""
+"""The `pack` command, which drops old revisions from storages in ZEO or in PostgreSQL."""
 
 from contextlib import ExitStack, closing
 
 from . import drivers, zeo
 from .console import Outcome, megabytes, say
 from .instance import Instance
-from .storage import holding_off_packs, pack_time
+from .storage import blocking_packs, pack_time
 
 
 def pack(instance: Instance, sites: list[str], days: float) -> Outcome:
+    """Packs the storages of these sites, and keeps `days` of history."""
     manifest = instance.read()
     names = manifest.storages_of(sites)
     packed, lines = [], []
@@ -26,10 +27,10 @@ def pack(instance: Instance, sites: list[str], days: float) -> Outcome:
 def _pack(instance: Instance, folder: str, days: float) -> tuple[int, int]:
     if database := instance.read().databases.get(folder):
         drivers.require()
-        from . import relational
+        from . import pg_storage
 
-        return relational.pack(database, instance.storages / folder, days)
-    with holding_off_packs(instance.storages / folder) as data:
+        return pg_storage.pack(database, instance.storages / folder, days)
+    with blocking_packs(instance.storages / folder) as data:
         before = data.stat().st_size
     with closing(zeo.Client(instance, folder, 30)) as client:
         client.pack(pack_time(client, days), wait=True)

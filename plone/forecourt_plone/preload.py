@@ -24,12 +24,13 @@ log = logging.getLogger(__name__)
 
 
 def serve(instance: Instance, keeper: socket.socket, settings: worker.Settings) -> None:
+    """Loads Zope, and then forks a worker whenever the keeper asks for one."""
     publisher = worker.load(instance)
     # A fork would hang on ZEO's connections, whose threads it lacks, and would share PostgreSQL's.
     publisher.databases.close()
     setSite(None)
     for thread in set(threading.enumerate()) - {threading.current_thread()}:
-        # One of the databases' own may have yet to end.
+        # A thread of the closed databases may not have ended yet.
         thread.join(1)
         if thread.is_alive():
             log.warning("Forked workers will lack the thread %r: use independent ones", thread.name)
@@ -93,7 +94,7 @@ def _spawn(work: Callable[[], None]) -> int:
 
 
 def _exit_after(work: Callable[[], None]) -> NoReturn:
-    """A fork must never return into its parent's loop."""
+    """Runs `work` and exits, since a fork must never return into its parent's loop."""
     status = 1
     try:
         work()
@@ -117,6 +118,7 @@ def _become_worker(
     os.set_inheritable(listener, False)
     with suppress(OSError):
         Path("/proc/self/comm").write_text(name, errors="replace")
-    # Python reseeds only its own generator. With this one, all workers would make the same tokens.
+    # Python reseeds only its own generator. Without this, all workers would make the same lock
+    # tokens.
     LockItem._randGen.seed()
     ready.serve(socket.socket(fileno=listener))

@@ -61,6 +61,7 @@ def check_data_file(path: Path) -> None:
 
 
 def read_password(path: Path) -> str:
+    """Reads a password from a file that holds it on one line."""
     try:
         password = path.read_text(encoding="utf-8").rstrip("\r\n")
     except (OSError, UnicodeError) as error:
@@ -70,9 +71,9 @@ def read_password(path: Path) -> str:
     return password
 
 
-def prepare(instance: Instance, venv: Path | None, base: str | None, patience: float) -> None:
-    """Does whatever is not done yet."""
-    foreign = environment.check_foreign(venv) if venv else None
+def prepare(instance: Instance, venv: Path | None, base: str | None, timeout: float) -> None:
+    """Creates whichever of the directory, the environment and `etc/` does not exist yet."""
+    external = environment.check_external(venv) if venv else None
     if base and not shutil.which(base):
         raise UsageError(f"there is no program {base}")
     if not instance.file.exists():
@@ -82,20 +83,20 @@ def prepare(instance: Instance, venv: Path | None, base: str | None, patience: f
     instance.root.mkdir(parents=True, exist_ok=True)
     # Whoever can reach ZEO's socket can read and write everything.
     instance.var.mkdir(mode=0o700, exist_ok=True)
-    with instance.maintenance("init", patience) as lock:
+    with instance.maintenance("init", timeout) as lock:
         if not instance.file.exists():
             instance.write(Manifest(id=secrets.token_hex(6)))
         manifest = instance.read()
         if manifest.python is None:
-            if foreign:
-                manifest.python = str(foreign)
+            if external:
+                manifest.python = str(external)
             else:
                 python = environment.create(
                     instance.environments / "1", base or sys.executable, lock
                 )
                 manifest.python = str(python.relative_to(instance.root))
             instance.write(manifest)
-        elif foreign and foreign != instance.python() and not manifest.addons:
+        elif external and external != instance.python() and not manifest.addons:
             raise UsageError(f"this instance already runs on {instance.python()}")
         instance.storages.mkdir(exist_ok=True)
         instance.etc.mkdir(exist_ok=True)

@@ -1,4 +1,7 @@
-"""The WSGI application around Zope: it picks the database, and labels or refuses."""
+"""The WSGI application around Zope.
+
+It chooses the database, tags responses, and answers outages.
+"""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -17,15 +20,15 @@ from ZPublisher.HTTPRequest import WSGIRequest
 from ZPublisher.interfaces import IPubAfterTraversal, IPubBeforeAbort
 from ZPublisher.WSGIPublisher import publish_module
 
-from . import kinds, tags, validators, visits
+from . import active_requests, kinds, tags, validators
+from .active_requests import ActiveRequest
 from .commits import Database, UnwritableError
 from .console import without_passwords
 from .databases import Databases
 from .health import Conflicts
-from .visits import Visit
-from .watch import Watch
+from .monitor import Monitor
 
-RECONNECT_PATIENCE = 3
+RECONNECT_TIMEOUT = 3
 MAX_PATH_TAGS = 32
 UNREACHABLE = "The database is down: it cannot be reached, or cannot open this site."
 SHAREABLE = ("public", "s-maxage", "proxy-revalidate", "stale-", "private")
@@ -37,6 +40,8 @@ Headers = list[tuple[str, str]]
 
 @dataclass
 class Response:
+    """A WSGI response whose headers can still be edited."""
+
     status: str
     headers: Headers
     body: Iterable[bytes]
@@ -58,7 +63,7 @@ class Response:
         return int(self.status[:3])
 
     def take(self, name: str) -> list[str]:
-        """Removes a header, and gives its values."""
+        """Removes a header, and returns its values."""
         values = [value for key, value in self.headers if key.lower() == name]
         self.headers = [(key, value) for key, value in self.headers if key.lower() != name]
         return values
@@ -72,20 +77,25 @@ class Response:
 
 class _Request(WSGIRequest):  # type: ignore[misc]
     def processInputs(self, *args: Any, **options: Any) -> None:  # noqa: N802
-        """Zope appends a form's `:method` or `:action` to the path, where no proxy can see it."""
+        """Refuses a request that would leave its site.
+
+        Zope appends a form's `:method` or `:action` to the path, where no proxy can see it.
+        """
         super().processInputs(*args, **options)
         given = self.environ.get("PATH_INFO", "").rstrip("/")
         added = self.other.get("PATH_INFO", given).removeprefix(given).split("/")
-        if any(map(visits.steers, added)) or ".." in given.split("/"):
+        if any(map(active_requests.alters_virtual_host, added)) or ".." in given.split("/"):
             raise BadRequest(
                 "The request tries to leave its site, or to change the site's address."
             )
 
 
 class Publisher:
+    """Passes each request to Zope with the database of the request's site."""
+
     def __init__(self, databases: Databases) -> None:
         self.databases = databases
-        self.watch = Watch(databases)
+        self.monitor = Monitor(databases)
         self.conflicts = Conflicts()
         self._zope = HTTPExceptionHandler(partial(publish_module, _request_factory=_Request))
         provideHandler(_note_traversal, [IPubAfterTraversal])
@@ -93,42 +103,43 @@ class Publisher:
         validators.install()
 
     def respond(self, environ: Environ) -> Response:
-        visit = Visit.of(environ)
+        """Answers a request, and adds its `Surrogate-Key`."""
+        active = ActiveRequest.of(environ)
         try:
             # Otherwise a node could render a page from a storage that has been replaced and purged.
-            self.databases.instance.catch_up()
+            self.databases.instance.refresh()
         except ClientDisconnected:
             return Response.unavailable(UNREACHABLE)
         manifest = self.databases.manifest()
-        name = manifest.storage_at(visit.segments[0]) if visit.segments else None
-        if name is None and not visit.is_proxied:
+        name = manifest.storage_at(active.segments[0]) if active.segments else None
+        if name is None and not active.is_proxied:
             name = next(iter(manifest.storages), None)
         if name is None:
             response = Response.plain("404 Not Found", "There is no such site.")
-            labels = [tags.unknown_site(manifest.id)]
+            keys = [tags.unknown_site(manifest.id)]
         else:
-            with visits.serving(visit):
-                response = self._visit_site(name, visit, environ)
-            labels = _labels(tags.Tags(manifest.id, name), visit, response.code)
-        if visit.is_personal:
+            with active_requests.serving(active):
+                response = self._serve_site(name, active, environ)
+            keys = _surrogate_keys(tags.Tags(manifest.id, name), active, response.code)
+        if active.is_personal:
             _make_private(response)
-        labels += [tags.whole_instance(manifest.id), *response.take("surrogate-key")]
-        response.headers.append(("Surrogate-Key", " ".join(labels)))
+        keys += [tags.whole_instance(manifest.id), *response.take("surrogate-key")]
+        response.headers.append(("Surrogate-Key", " ".join(keys)))
         return response
 
-    def _visit_site(self, name: str, visit: Visit, environ: Environ) -> Response:
-        if trouble := self.watch.trouble_of(name):
-            return Response.unavailable(trouble)
+    def _serve_site(self, name: str, active: ActiveRequest, environ: Environ) -> Response:
+        if outage := self.monitor.outage_of(name):
+            return Response.unavailable(outage)
         try:
             with self.databases.using(name) as database:
-                return self._publish(database, visit, environ)
+                return self._publish(database, active, environ)
         except ClientDisconnected:
             return Response.unavailable(UNREACHABLE)
         except UnwritableError as error:
             return Response.unavailable(str(error))
 
-    def _publish(self, database: Database, visit: Visit, environ: Environ) -> Response:
-        database.storage.await_connection(RECONNECT_PATIENCE)
+    def _publish(self, database: Database, active: ActiveRequest, environ: Environ) -> Response:
+        database.storage.await_connection(RECONNECT_TIMEOUT)
         generation = database.storage.generation
         response = Response("", [], [])
 
@@ -142,26 +153,28 @@ class Publisher:
                 raise ClientDisconnected from error
             raise
         finally:
-            visit.parents = []
+            active.parents = []
         # Plone renders around parts that fail, and such a page must not get into the cache.
-        if database.storage.generation != generation and (visit.only_reads or response.code >= 400):
-            visit.refusal = UNREACHABLE
-        if visit.refusal is None:
+        if database.storage.generation != generation and (
+            active.only_reads or response.code >= 400
+        ):
+            active.refusal = UNREACHABLE
+        if active.refusal is None:
             return response
         with suppress(AttributeError):
             response.body.close()  # type: ignore[attr-defined]
-        return Response.unavailable(visit.refusal)
+        return Response.unavailable(active.refusal)
 
     def _note_failure(self, event: Any) -> None:
         request, error = event.request, event.exc_info[1]
-        if (visit := visits.current()) is None:
+        if (active := active_requests.current()) is None:
             return
         if isinstance(error, (ClientDisconnected, UnwritableError)):
             # Zope would sleep and try again, although a commit that was cut off may have counted.
             request.retry_max_count = 0
-            visit.refusal = str(error) if isinstance(error, UnwritableError) else UNREACHABLE
+            active.refusal = str(error) if isinstance(error, UnwritableError) else UNREACHABLE
         elif isinstance(error, ConflictError):
-            self.conflicts.count(visit.path, retried=event.retry)
+            self.conflicts.count(active.path, retried=event.retry)
         else:
             _note_traversal(event)
         # The site's error log is about to keep a copy of the request.
@@ -171,33 +184,36 @@ class Publisher:
 
 
 def _note_traversal(event: Any) -> None:
-    if (visit := visits.current()) is None:
+    if (active := active_requests.current()) is None:
         return
-    visit.is_personal |= getSecurityManager().getUser().getUserName() != "Anonymous User"
-    visit.parents = list(event.request.get("PARENTS") or ())
+    active.is_personal |= getSecurityManager().getUser().getUserName() != "Anonymous User"
+    active.parents = list(event.request.get("PARENTS") or ())
     published = event.request.get("PUBLISHED")
-    visit.is_listing = _is_listing(published, visit)
-    for parent in [published, *visit.parents]:
-        for thing in aq_chain(aq_inner(parent)):
-            if isinstance(oid := getattr(aq_base(thing), "_p_oid", None), bytes):
-                visit.oids.add(oid)
+    active.is_listing = _is_listing(published, active)
+    for parent in [published, *active.parents]:
+        for obj in aq_chain(aq_inner(parent)):
+            if isinstance(oid := getattr(aq_base(obj), "_p_oid", None), bytes):
+                active.oids.add(oid)
 
 
-def _is_listing(published: Any, visit: Visit) -> bool:
-    """Searches, feeds and site maps are views of a folder too. Its own text and assets are not."""
-    is_asset = any(segment.startswith(ASSETS) for segment in visit.segments)
+def _is_listing(published: Any, active: ActiveRequest) -> bool:
+    """Whether the page lists other items, as a folder's views, searches and feeds do.
+
+    A folder's own text and its assets do not count.
+    """
+    is_asset = any(segment.startswith(ASSETS) for segment in active.segments)
     if is_asset or getattr(published, "__name__", None) == "document_view":
         return False
-    return kinds.lists_items(next(filter(kinds.is_item, [published, *visit.parents]), None))
+    return kinds.lists_items(next(filter(kinds.is_item, [published, *active.parents]), None))
 
 
-def _labels(site: tags.Tags, visit: Visit, code: int) -> list[str]:
-    depths = range(2, min(len(visit.segments), MAX_PATH_TAGS) + 1)
-    labels = [site.site, *(site.path(visit.segments[:depth]) for depth in depths)]
-    labels += map(site.item, sorted(visit.oids))
-    if visit.is_listing:
-        labels.append(site.listing)
-    return [*labels, site.absent] if code >= 300 and code != 304 else labels
+def _surrogate_keys(site: tags.Tags, active: ActiveRequest, code: int) -> list[str]:
+    depths = range(2, min(len(active.segments), MAX_PATH_TAGS) + 1)
+    keys = [site.site, *(site.path(active.segments[:depth]) for depth in depths)]
+    keys += map(site.item, sorted(active.oids))
+    if active.is_listing:
+        keys.append(site.listing)
+    return [*keys, site.absent] if code >= 300 and code != 304 else keys
 
 
 def _make_private(response: Response) -> None:

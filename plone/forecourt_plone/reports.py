@@ -1,7 +1,8 @@
-"""Telling Forecourt what to purge, without ever losing a report.
+"""Delivers purges to Forecourt without ever losing one.
 
-A report is on disk before the change that it describes, and locked by its author until it is
-delivered. Whoever finds one unlocked knows that its author failed or died, and delivers it.
+A purge report is on disk before the change that it describes, and its writer keeps it locked until
+it is delivered. An unlocked report means that its writer failed or died, so any process that finds
+one delivers it.
 """
 
 import fcntl
@@ -22,9 +23,9 @@ from . import drivers, files, probe, tags
 from .console import CommandError
 from .instance import Instance
 
-ANSWER_PATIENCE = 10
+ANSWER_TIMEOUT = 10
 # How long an edit's response waits for a server that is restarting.
-REPORT_PATIENCE = 5
+REPORT_TIMEOUT = 5
 RETRY_EVERY = 0.25
 DRAFT_LIFETIME = 3600
 MAX_KEPT = 256
@@ -34,11 +35,15 @@ log = logging.getLogger(__name__)
 
 
 class UndeliveredError(Exception):
+    """A report could not be delivered, and stays on disk."""
+
     pass
 
 
 @dataclass
 class Report:
+    """A locked file with the tags to mark stale (`site`) and the tags to remove (`hard`)."""
+
     path: Path
     descriptor: int
     site: Collection[str]
@@ -52,17 +57,19 @@ class Report:
 
 
 class Outbox:
-    def __init__(self, instance: Instance, patience: float = 0) -> None:
-        """`patience` is how long an author waits for a server that does not accept."""
+    """The directory `var/reports`, and the delivery of the reports in it."""
+
+    def __init__(self, instance: Instance, timeout: float = 0) -> None:
+        """`timeout` is how long a writer waits for a server that does not accept."""
         self.instance = instance
         self.folder = instance.var / "reports"
         self.folder.mkdir(exist_ok=True)
-        self.patience = patience
+        self.timeout = timeout
         control = os.environ.get("FORECOURT_CONTROL")
         self.control = Path(control).absolute() if control else None
 
     def write(self, site: Collection[str], hard: Collection[str]) -> Report:
-        """Notes that `hard` must be removed and `site` marked stale."""
+        """Records on disk that `hard` must be removed and `site` marked stale."""
         hard = site if len(hard) > MAX_TAGS else hard
         draft = self.folder / f"{uuid.uuid4().hex}.draft"
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -83,7 +90,7 @@ class Outbox:
         """Delivers the report, or leaves it for later. The change is made, so this cannot fail."""
         try:
             with closing(report):
-                self._deliver(report.site, report.hard, self.patience)
+                self._deliver(report.site, report.hard, self.timeout)
                 report.discard()
         except (UndeliveredError, OSError) as error:
             if self.control:
@@ -101,6 +108,7 @@ class Outbox:
             self.send(report)
 
     def deliver_kept(self) -> int:
+        """Delivers all abandoned reports, and returns how many there were."""
         with self._abandoned() as reports:
             if not reports:
                 return 0
@@ -113,7 +121,7 @@ class Outbox:
             return len(reports)
 
     def _await_commits(self) -> None:
-        """A dead author's commit may still be on its way. It is in ZEO once that answers."""
+        """Makes sure that a dead writer's commit has ended. In ZEO it has once ZEO answers."""
         if probe.ask(self.instance) is probe.State.SILENT:
             raise UndeliveredError("ZEO does not answer")
         if databases := self.instance.read().databases_in_use():
@@ -123,10 +131,12 @@ class Outbox:
                 raise UndeliveredError(str(error)) from None
             from . import postgres
 
-            if not postgres.has_settled(databases):
+            if not postgres.await_commits(databases):
                 raise UndeliveredError("PostgreSQL does not answer, or is still committing")
 
     def keep_delivering(self) -> None:
+        """Starts a thread that delivers abandoned reports."""
+
         def retry() -> None:
             while True:
                 with suppress(UndeliveredError, CommandError, OSError):
@@ -139,7 +149,7 @@ class Outbox:
             threading.Thread(target=retry, name="reports", daemon=True).start()
 
     def _remove_drafts(self) -> None:
-        """Their authors died before they had changed anything. A live author holds a lock."""
+        """Removes old, unlocked drafts. Their writers died before changing anything."""
         for path in self.folder.glob("*.draft"):
             with suppress(OSError), path.open() as draft:
                 if abs(time.time() - path.stat().st_mtime) > DRAFT_LIFETIME:
@@ -175,10 +185,10 @@ class Outbox:
             everything = [tags.whole_instance(self.instance.read().id)]
             return Report(path, descriptor, everything, everything)
 
-    def _deliver(self, site: Collection[str], hard: Collection[str], patience: float) -> None:
+    def _deliver(self, site: Collection[str], hard: Collection[str], timeout: float) -> None:
         if self.control is None:
             raise UndeliveredError("FORECOURT_CONTROL is not set")
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while True:
             try:
                 _purge(self.control, hard, soft=False)
@@ -199,7 +209,7 @@ def _purge(control: Path, tags: Collection[str], *, soft: bool) -> None:
         stack.callback(os.close, folder)
         connection = stack.enter_context(closing(http.client.HTTPConnection("forecourt")))
         connection.sock = socket.socket(socket.AF_UNIX)
-        connection.sock.settimeout(ANSWER_PATIENCE)
+        connection.sock.settimeout(ANSWER_TIMEOUT)
         connection.sock.connect(address)
         headers = {"Content-Type": "application/json", "Connection": "close"}
         connection.request("POST", "/purge", order.encode(), headers)

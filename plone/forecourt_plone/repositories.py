@@ -66,18 +66,19 @@ def _pieces(repository: Path) -> list[_Piece]:
 
 
 def verify(repository: Path) -> int:
-    """Reads everything back, and gives the size of the data file."""
+    """Reads the whole repository, and returns the size of the data file."""
     return sum(len(block) for piece in _pieces(repository) for block in piece.read())
 
 
 def recover(repository: Path, data: Path) -> None:
+    """Writes the data file that a repository holds."""
     with data.open("wb") as file:
         for piece in _pieces(repository):
             file.writelines(piece.read())
 
 
 def make(data: Path, repository: Path, last: Path | None) -> int:
-    """Adds an increment to a copy of `last` if it can. Gives the size of what is backed up."""
+    """Backs up `data`, as an increment to a copy of `last` if possible, and returns its size."""
     repository.mkdir()
     if last and len(list(last.glob("*.deltafsz"))) < MAX_INCREMENTS:
         try:

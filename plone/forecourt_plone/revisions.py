@@ -19,39 +19,44 @@ Differences = dict[Any, tuple[Any, Any]]
 def rewritten(connection: Any) -> Iterator[Any]:
     """The objects that existed before this transaction and are written by it."""
     saved = connection._savepoint_storage
-    oids = {thing._p_oid for thing in connection._registered_objects if thing._p_serial != z64}
+    oids = {obj._p_oid for obj in connection._registered_objects if obj._p_serial != z64}
     oids.update(saved.index if saved is not None else ())
     return (connection.get(oid) for oid in oids if not is_new(connection, oid))
 
 
 def is_new(connection: Any, oid: bytes) -> bool:
+    """Whether this transaction has created the object."""
     saved = connection._savepoint_storage
     if saved is not None and oid in saved.index:
-        # Its list of new objects lacks those that a copy or an import has made.
+        # The savepoint's list of new objects lacks those that a copy or an import has made.
         return bool(saved.load(oid)[1] == z64)
     return oid in connection._added
 
 
-def stored_record(connection: Any, thing: Any) -> bytes:
-    record: bytes = connection._normal_storage.load(thing._p_oid)[0]
+def stored_record(connection: Any, obj: Any) -> bytes:
+    """The object's record as it was before this transaction."""
+    record: bytes = connection._normal_storage.load(obj._p_oid)[0]
     return record
 
 
-def _stored_state(connection: Any, thing: Any) -> Any:
-    return connection._reader.getState(stored_record(connection, thing))
+def _stored_state(connection: Any, obj: Any) -> Any:
+    return connection._reader.getState(stored_record(connection, obj))
 
 
-def changed_attributes(connection: Any, thing: Any) -> Differences:
-    """An object whose state is no dictionary, such as a BTree, has one attribute, named `""`."""
-    thing._p_activate()
-    old, new = _stored_state(connection, thing), thing.__getstate__()
+def changed_attributes(connection: Any, obj: Any) -> Differences:
+    """The attributes that differ from the stored revision.
+
+    An object whose state is no dictionary, such as a BTree, has one attribute with an empty name.
+    """
+    obj._p_activate()
+    old, new = _stored_state(connection, obj), obj.__getstate__()
     if isinstance(old, dict) and isinstance(new, dict):
         return _differences(old, new)
     return _differences({"": old}, {"": new})
 
 
 def changed_entries(connection: Any, mapping: Any) -> Differences | None:
-    """For a persistent mapping or a BTree. None if its entries are spread over several records."""
+    """The changed entries of a mapping or a BTree. None if they span several records."""
     state = _stored_state(connection, mapping)
     if isinstance(state, tuple) and len(state) > 1:
         return None
@@ -66,7 +71,7 @@ def _differences(old: dict[Any, Any], new: dict[Any, Any]) -> Differences:
 
 
 def _same(old: Any, new: Any) -> bool:
-    """Many values define no equality, so their pickles decide."""
+    """Whether two values are equal. Many define no equality, so their pickles decide."""
     if old is new or old is MISSING or new is MISSING:
         return old is new
     try:

@@ -1,4 +1,4 @@
-"""`schedule`: runs commands at intervals, and remembers when each last succeeded."""
+"""The `schedule` command. It runs commands at intervals, and remembers when each last succeeded."""
 
 import json
 import logging
@@ -21,14 +21,17 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Job:
+    """A command that runs every so many seconds."""
+
     command: str
     options: list[str]
     every: float
-    # By `_uptime`.
+    # When the job runs next, as a value of `_uptime`.
     due: float = 0
 
 
 def run(instance: Instance, jobs: list[Job]) -> None:
+    """Runs the jobs as they become due, until SIGTERM."""
     if not instance.lock("schedule").take():
         raise CommandError(f"a schedule already runs for {instance.root}")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -61,13 +64,13 @@ def run(instance: Instance, jobs: list[Job]) -> None:
 
 
 def _uptime() -> float:
-    """Unlike the wall clock, it never steps. It goes on while the machine is suspended."""
+    """Seconds since boot. This clock never steps, and runs on while the machine is suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _perform(instance: Instance, job: Job) -> bool:
-    line = [*environment.command(instance.python(), job.command, instance), *job.options]
-    with subprocess.Popen(line, env=environment.variables()) as process:
+    argv = [*environment.command(instance.python(), job.command, instance), *job.options]
+    with subprocess.Popen(argv, env=environment.variables()) as process:
         try:
             return process.wait() == 0
         finally:

@@ -1,4 +1,4 @@
-"""`run` and `install`: working in a live site from outside, with every commit reported."""
+"""The `run` and `install` commands, which work in a live site and report every commit."""
 
 import runpy
 import sys
@@ -17,7 +17,7 @@ from .databases import Databases
 from .instance import Instance
 from .reports import Outbox
 
-ZEO_PATIENCE = 30
+ZEO_TIMEOUT = 30
 ATTEMPTS = 3
 
 
@@ -27,7 +27,7 @@ def _reachable(instance: Instance, name: str) -> Iterator[None]:
         drivers.require()
         from . import postgres
 
-        with postgres.explained():
+        with postgres.as_command_errors():
             postgres.connect(database).close()
         yield
     else:
@@ -40,13 +40,14 @@ def _inside(instance: Instance, site_id: str) -> Iterator[tuple[Any, Any]]:
     name = instance.read().sites[site_id]
     with _reachable(instance, name):
         application.start(instance)
-        with closing(Databases(instance, Outbox(instance), ZEO_PATIENCE)) as databases:
+        with closing(Databases(instance, Outbox(instance), ZEO_TIMEOUT)) as databases:
             databases.install()
-            with databases.using(name) as database, application.managing(database) as app:
+            with databases.using(name) as database, application.as_manager(database) as app:
                 yield app, application.enter_site(app, site_id)
 
 
 def run(instance: Instance, site_id: str | None, script: Path, arguments: list[str]) -> None:
+    """Runs a Python script with `app` and `site` bound."""
     if not script.is_file():
         raise UsageError(f"there is no script {script}")
     with _inside(instance, instance.read().site(site_id)) as (app, site):
@@ -62,6 +63,7 @@ def run(instance: Instance, site_id: str | None, script: Path, arguments: list[s
 
 
 def install(instance: Instance, site_id: str | None, profile: str) -> Outcome:
+    """Applies an add-on's profile to a site, and retries on write conflicts."""
     manifest = instance.read()
     manifest.only_storage(site_id)
     site_id = manifest.site(site_id)

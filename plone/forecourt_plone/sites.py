@@ -39,7 +39,9 @@ SETTINGS = {
 
 
 @dataclass
-class Wishes:
+class InitOptions:
+    """The options of `init` that concern sites."""
+
     sites: list[str]
     source: Path | None
     blobs: Path | None
@@ -48,34 +50,37 @@ class Wishes:
 
 
 @dataclass
-class Traits:
+class SiteInfo:
+    """What `init` has found out about a new or imported site."""
+
     is_outdated: bool
-    # The usual one first.
+    # The default language comes first.
     languages: list[str]
 
 
-def init(instance: Instance, wishes: Wishes) -> Outcome:
+def init(instance: Instance, options: InitOptions) -> Outcome:
+    """Imports the given database, and creates the sites that do not exist yet."""
     before = instance.read()
-    source = wishes.source and wishes.source.resolve()
+    source = options.source and options.source.resolve()
     if source and any(one.source == str(source) for one in before.storages.values()):
         say(f"{source} has been taken over already")
         source = None
-    wanted = wishes.sites or ([] if before.sites or source else ["Plone"])
+    wanted = options.sites or ([] if before.sites or source else ["Plone"])
     if source or set(wanted) - set(before.sites):
         say("Starting Zope")
         application.start(instance)
-    found = _take_over(instance, source, wishes) if source else {}
+    found = _take_over(instance, source, options) if source else {}
     generated = None
     for site in wanted:
         if site not in instance.read().sites:
-            generated = None if wishes.password else _own_password(instance)
-            _create(instance, site, wishes.password or str(generated), wishes.language)
-            found[site] = Traits(is_outdated=False, languages=[wishes.language])
+            generated = None if options.password else _generated_password(instance)
+            _create(instance, site, options.password or str(generated), options.language)
+            found[site] = SiteInfo(is_outdated=False, languages=[options.language])
     return _describe(instance, set(before.sites), generated, found)
 
 
-def _own_password(instance: Instance) -> str:
-    """It is on disk before any site has it, so no interruption can lose it."""
+def _generated_password(instance: Instance) -> str:
+    """The admin password. It is on disk before any site has it, so it cannot be lost."""
     path = instance.root / "admin-password"
     if not path.exists():
         files.write(path, secrets.token_urlsafe(15) + "\n", 0o600)
@@ -83,9 +88,9 @@ def _own_password(instance: Instance) -> str:
 
 
 def _describe(
-    instance: Instance, old: set[str], password: str | None, found: dict[str, Traits]
+    instance: Instance, old: set[str], password: str | None, found: dict[str, SiteInfo]
 ) -> Outcome:
-    outdated = [site for site, traits in found.items() if traits.is_outdated]
+    outdated = [site for site, info in found.items() if info.is_outdated]
     sites = instance.read().sites
     password_file = instance.root / "admin-password"
     lines = [f"The site {site} is {'as it was' if site in old else 'ready'}." for site in sites]
@@ -103,7 +108,7 @@ def _describe(
         "password": password,
         "password_file": str(password_file) if password_file.exists() else None,
         "needs_migration": outdated,
-        "languages": {site: traits.languages for site, traits in found.items()},
+        "languages": {site: info.languages for site, info in found.items()},
     }
     return Outcome(data, lines)
 
@@ -118,15 +123,17 @@ def _create(instance: Instance, site_id: str, password: str, language: str) -> N
     with files.draft_folder(instance.storages) as draft:
         file = storage.SiteStorage(draft, create=True)
         _seed(file)
-        with closing(application.open_database(file)) as db, application.managing(db) as app:
+        with closing(application.open_database(file)) as db, application.as_manager(db) as app:
             _set_password(app, password)
             _add_site(app, site_id, language)
             transaction.commit()
-        storage.switch(instance, site_id, storage.settle(instance, draft, site_id), [site_id], None)
+        storage.switch(
+            instance, site_id, storage.adopt_draft(instance, draft, site_id), [site_id], None
+        )
 
 
 def _seed(file: Any) -> None:
-    """Copies the database that Zope has just started on, and set up as every new one should be."""
+    """Fills a new storage with the initial database that Zope has just set up for itself."""
     objects = {record.oid: record.data for txn in Zope2.DB.storage.iterator() for record in txn}
     txn = TransactionMetaData()
     file.tpc_begin(txn)
@@ -177,26 +184,29 @@ def _check_free(instance: Instance, name: str, sites: list[str]) -> None:
             raise CommandError(f"this instance already has a site at /{segment}")
 
 
-def _take_over(instance: Instance, source: Path, wishes: Wishes) -> dict[str, Traits]:
-    blobs = wishes.blobs or _find_blobs(source)
+def _take_over(instance: Instance, source: Path, options: InitOptions) -> dict[str, SiteInfo]:
+    blobs = options.blobs or _find_blobs(source)
     say(f"Copying {source}" + (f" and {blobs}" if blobs else ""))
     with files.draft_folder(instance.storages) as draft:
-        # The data first: if it is in use, every blob that the copy refers to exists by now.
+        # Copy the data first. If the source is in use, every blob that the copy refers to then
+        # exists.
         shutil.copyfile(source, draft / "Data.fs")
         if blobs:
             storage.copy_blobs(blobs, draft / "blobs", shutil.copyfile)
         with closing(application.open_database(storage.SiteStorage(draft))) as db:
-            _check_blobs(db.storage, named=wishes.blobs is not None)
-            found = _inspect(db, source, wishes.password)
+            _check_blobs(db.storage, named=options.blobs is not None)
+            found = _inspect(db, source, options.password)
         sites = list(found)
         name = sites[0].split("/")[0]
         _check_free(instance, name, sites)
-        storage.switch(instance, name, storage.settle(instance, draft, name), sites, str(source))
+        storage.switch(
+            instance, name, storage.adopt_draft(instance, draft, name), sites, str(source)
+        )
     return found
 
 
 def _find_blobs(source: Path) -> Path | None:
-    """Where buildout, Plone's containers and we ourselves keep them."""
+    """Looks for blobs where buildout, Plone's containers and Forecourt keep them."""
     places = (near / name for near in source.parents[:2] for name in ("blobs", "blobstorage"))
     return next((place for place in places if place.is_dir()), None)
 
@@ -216,13 +226,13 @@ def _check_blobs(file: Any, *, named: bool) -> None:
         say(f"warning: {missing} of {missing + present} blobs are missing")
 
 
-def _inspect(db: Any, source: Path, password: str | None) -> dict[str, Traits]:
-    """The sites in a database."""
+def _inspect(db: Any, source: Path, password: str | None) -> dict[str, SiteInfo]:
+    """Finds the sites in an imported database, and sets the password if one was given."""
     with db.transaction() as connection:
         if "Application" not in connection.root():
             raise CommandError(f"{source} is not a Zope database")
-    with application.managing(db) as app:
-        found = {site: _traits(app, site) for site in _sites_in(app)}
+    with application.as_manager(db) as app:
+        found = {site: _site_info(app, site) for site in _sites_in(app)}
         transaction.abort()
         if not found:
             raise CommandError(f"{source} holds no Plone site")
@@ -233,17 +243,17 @@ def _inspect(db: Any, source: Path, password: str | None) -> dict[str, Traits]:
     return found
 
 
-def _traits(app: Any, site: str) -> Traits:
+def _site_info(app: Any, site: str) -> SiteInfo:
     try:
         portal = application.enter_site(app, site)
         setup, registry = portal.portal_setup, portal.portal_registry
         usual = registry.get("plone.default_language")
         languages = [usual, *(registry.get("plone.available_languages") or [])] if usual else []
         is_outdated = portal.portal_migration.needUpgrading() or setup.hasPendingUpgrades()
-        return Traits(bool(is_outdated), list(dict.fromkeys(languages)))
+        return SiteInfo(bool(is_outdated), list(dict.fromkeys(languages)))
     except Exception as error:
         say(f"warning: {site} does not load as it is ({error!r})")
-        return Traits(is_outdated=True, languages=[])
+        return SiteInfo(is_outdated=True, languages=[])
 
 
 def _sites_in(folder: Any) -> Iterator[str]:

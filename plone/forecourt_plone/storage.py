@@ -1,4 +1,4 @@
-"""A storage's folder: `Data.fs` and `blobs/`."""
+"""A storage's directory, with `Data.fs` and `blobs/`, and the steps that replace one safely."""
 
 import math
 import time
@@ -16,11 +16,13 @@ from .instance import Instance, Storage
 from .reports import Outbox
 from .tags import Tags, unknown_site
 
-COMMIT_PATIENCE = 600
+COMMIT_TIMEOUT = 600
 CLOCK_TOLERANCE = 600
 
 
 class SiteStorage(FileStorage):  # type: ignore[misc]
+    """A file storage whose packs wait for backups and copies."""
+
     def __init__(self, folder: Path, *, create: bool = False) -> None:
         self.folder = folder
         data = folder / "Data.fs" if create else data_file(folder)
@@ -34,7 +36,10 @@ class SiteStorage(FileStorage):  # type: ignore[misc]
 
 
 def data_file(folder: Path) -> Path:
-    """ZODB would take a missing file for a new database, and delete the blobs."""
+    """The path of `Data.fs`, which must exist.
+
+    ZODB would take a missing file for a new database, and delete the blobs.
+    """
     data, old = folder / "Data.fs", folder / "Data.fs.old"
     if not data.exists():
         if not old.exists():
@@ -45,7 +50,10 @@ def data_file(folder: Path) -> Path:
 
 
 def transaction_ending_at(data: Path, position: int) -> bytes:
-    """Its ID. A transaction begins with that, and is followed by its length. Each has 8 bytes."""
+    """The ID of the transaction that ends at this position.
+
+    A transaction begins with its ID, and is followed by its length. Each has 8 bytes.
+    """
     with data.open("rb") as file:
         file.seek(position - 8)
         file.seek(position - 8 - int.from_bytes(file.read(8), "big"))
@@ -67,7 +75,7 @@ def pack_time(storage: Any, days: float) -> float:
 
 
 def blob_files(blobs: Path) -> list[Path]:
-    """The committed blobs and the note of their layout, relative to their folder."""
+    """The committed blobs and their `.layout` file, relative to their directory."""
     found = [*blobs.glob(".layout"), *blobs.rglob("*.blob")]
     return sorted(path.relative_to(blobs) for path in found)
 
@@ -79,8 +87,8 @@ def copy_blobs(source: Path, target: Path, copy: Callable[[Path, Path], object])
 
 
 @contextmanager
-def holding_off_packs(folder: Path) -> Iterator[Path]:
-    """Gives the data file, which only grows, and whose blobs all stay, until the block ends."""
+def blocking_packs(folder: Path) -> Iterator[Path]:
+    """Yields the data file. Until the block ends, it only grows and all its blobs stay."""
     with files.Lock(folder / "pack.lock") as lock:
         lock.take(math.inf, on_wait=lambda: say("Waiting for ZEO to finish a pack"))
         yield data_file(folder)
@@ -88,14 +96,15 @@ def holding_off_packs(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def frozen(instance: Instance, folder: str) -> Iterator[None]:
+    """Waits for the commits in progress, and blocks new ones until the block ends."""
     with instance.write_lock(folder) as lock:
-        if not lock.take(COMMIT_PATIENCE):
-            raise CommandError(f"a commit to {folder} did not end within {COMMIT_PATIENCE} s")
+        if not lock.take(COMMIT_TIMEOUT):
+            raise CommandError(f"a commit to {folder} did not end within {COMMIT_TIMEOUT} s")
         yield
 
 
-def settle(instance: Instance, draft: Path, name: str) -> str:
-    """Adopts a draft, in PostgreSQL if that storage is there, or is new and all others are."""
+def adopt_draft(instance: Instance, draft: Path, name: str) -> str:
+    """Adopts a draft, in PostgreSQL if the storage is there, or is new and all others are."""
     manifest = instance.read()
     if not (manifest.database_of(name) if name in manifest.storages else not manifest.needs_zeo()):
         return instance.adopt(draft, name)

@@ -1,15 +1,16 @@
-"""The names by which responses are labelled and purged."""
+"""The surrogate keys with which responses are tagged and purged."""
 
 from dataclasses import dataclass
 from hashlib import blake2b
 
 
 def whole_instance(instance: str) -> str:
+    """The tag on every response of an instance."""
     return f"p{instance}"
 
 
 def unknown_site(instance: str) -> str:
-    """On the answer for a site that does not exist, or not yet."""
+    """The tag on the answer for a site that does not exist, or not yet."""
     return f"p{instance}-unknown"
 
 
@@ -22,25 +23,25 @@ class Tags:
 
     @property
     def site(self) -> str:
-        """On every response."""
+        """The tag on every response from this storage."""
         return self._tag("site", "")
 
     @property
     def absent(self) -> str:
-        """On redirects and refusals, which a change anywhere can turn into a page."""
+        """The tag on redirects and errors, which a change anywhere can turn into a page."""
         return self._tag("absent", "")
 
     @property
     def listing(self) -> str:
-        """On what a folder or a collection shows of other items."""
+        """The tag on pages in which a folder or a collection shows other items."""
         return self._tag("listing", "")
 
     def item(self, oid: bytes) -> str:
-        """On an item and what lies under it, by whatever alias it was reached."""
+        """The tag on an item and all that lies under it, by whatever alias it was reached."""
         return self._tag("item", oid.hex())
 
     def path(self, segments: tuple[str, ...]) -> str:
-        """On what was asked for at or under a path. Acquisition may have answered for it."""
+        """The tag on requests at or under a path, which acquisition may have answered."""
         return self._tag("path", "/".join(segments))
 
     def _tag(self, kind: str, name: str) -> str:

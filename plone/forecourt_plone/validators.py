@@ -16,6 +16,7 @@ from . import dates, kinds
 
 
 def install() -> None:
+    """Patches the validators of `plone.app.caching`, and turns its page cache off."""
     try:
         from plone.app.caching.operations import utils
     except ImportError:

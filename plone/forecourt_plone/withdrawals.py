@@ -1,4 +1,4 @@
-"""Noticing that a commit takes an item away from the public.
+"""Detects that a commit takes an item away from the public.
 
 Any listing may quote such an item, and a stale copy would still be served during an outage, so
 listings are removed. The catalog decides what they show, so its entry for an item is compared
@@ -13,23 +13,25 @@ from typing import Any
 import transaction
 
 
-class _Balance(Counter[str]):
-    """By item: 1 if this transaction has made it public, and -1 if it has withdrawn it."""
+class _VisibilityChanges(Counter[str]):
+    """For each item, 1 if the transaction made it public, and -1 if it withdrew it."""
 
     @classmethod
-    def of(cls, txn: Any) -> "_Balance":
+    def of(cls, txn: Any) -> "_VisibilityChanges":
         try:
-            balance: _Balance = txn.data(cls)
+            counts: _VisibilityChanges = txn.data(cls)
         except KeyError:
-            txn.set_data(cls, balance := cls())
-        return balance
+            txn.set_data(cls, counts := cls())
+        return counts
 
 
 def any_in(txn: Any) -> bool:
-    return any(count < 0 for count in _Balance.of(txn).values())
+    """Whether a transaction withdraws any item."""
+    return any(count < 0 for count in _VisibilityChanges.of(txn).values())
 
 
 def watch_catalogs() -> None:
+    """Patches ZCatalog, so that every change to an entry is compared."""
     from Products.ZCatalog.Catalog import Catalog
 
     index, unindex = Catalog.catalogObject, Catalog.uncatalogObject
@@ -50,9 +52,9 @@ def watch_catalogs() -> None:
 def _comparing(catalog: Any, path: str) -> Iterator[None]:
     before = _public_at(catalog, path)
     yield
-    balance = _Balance.of(transaction.get())
-    balance.subtract(before)
-    balance.update(_public_at(catalog, path))
+    counts = _VisibilityChanges.of(transaction.get())
+    counts.subtract(before)
+    counts.update(_public_at(catalog, path))
 
 
 def _public_at(catalog: Any, path: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""A Zope worker: waitress on a socket that someone else owns."""
+"""A Zope worker: waitress on a listening socket that the keeper passes to it."""
 
 import io
 import logging
@@ -20,11 +20,11 @@ from . import application, dates, health
 from .databases import Databases
 from .instance import Instance
 from .node import NodeInstance, NodeOutbox
-from .publisher import RECONNECT_PATIENCE, Environ, Publisher, Response
-from .reports import REPORT_PATIENCE, Outbox
+from .publisher import RECONNECT_TIMEOUT, Environ, Publisher, Response
+from .reports import REPORT_TIMEOUT, Outbox
 
 OWN_PATHS = "/_forecourt/"
-STOP_PATIENCE = 30
+STOP_TIMEOUT = 30
 WARM_PAGES = ("", "login", "search", "sitemap", "no-such-page", "++api++/")
 
 log = logging.getLogger(__name__)
@@ -32,38 +32,44 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Settings:
+    """A worker's options from the command line."""
+
     threads: int
     stuck_after: float
 
 
 def load(instance: Instance) -> Publisher:
+    """Starts Zope, and warms it with the first site's pages."""
     application.start(instance)
-    _compile_templates_in_turn()
-    outbox = Outbox(instance, REPORT_PATIENCE)
+    _serialise_compiling()
+    outbox = Outbox(instance, REPORT_TIMEOUT)
     if isinstance(instance, NodeInstance):
         outbox = NodeOutbox(instance)
-    databases = Databases(instance, outbox, RECONNECT_PATIENCE)
+    databases = Databases(instance, outbox, RECONNECT_TIMEOUT)
     databases.install()
     publisher = Publisher(databases)
     for site, name in list(instance.read().sites.items())[:1]:
-        if publisher.watch.reaches(name):
+        if publisher.monitor.reaches(name):
             _warm(publisher, site)
     return publisher
 
 
-def _compile_templates_in_turn() -> None:
-    """Python 3.11's parser can fail when two threads are in it, and Zope remembers the failure."""
+def _serialise_compiling() -> None:
+    """Lets one thread compile templates at a time.
+
+    Python 3.11's parser can fail when two threads are in it, and Zope remembers the failure.
+    """
     lock, cook = threading.RLock(), BaseTemplate.cook
 
-    def cook_alone(*args: Any, **options: Any) -> Any:
+    def locked_cook(*args: Any, **options: Any) -> Any:
         with lock:
             return cook(*args, **options)
 
-    BaseTemplate.cook = cook_alone
+    BaseTemplate.cook = locked_cook
 
 
 def _warm(publisher: Publisher, site: str) -> None:
-    """The first pages cost a second or more, mostly for templates, which every site shares."""
+    """Requests a few pages. The first cost a second or more, mostly for shared templates."""
     for page in WARM_PAGES:
         path = f"/VirtualHostBase/http/localhost:80/{site}/VirtualHostRoot/{page}"
         environ = {
@@ -84,12 +90,15 @@ def _warm(publisher: Publisher, site: str) -> None:
 
 
 def _is_own(path: str, headers: Container[str]) -> bool:
-    """A visitor's request bears a proxy's mark, also where no prefix is put before its path."""
+    """Whether a request is Forecourt's health or status check.
+
+    A visitor's request has a proxy's header, even where no prefix is put before its path.
+    """
     return path.startswith(OWN_PATHS) and not ("VIA" in headers or "X_FORWARDED_FOR" in headers)
 
 
-class _Lanes:
-    """Waitress's dispatcher, with a thread of their own for questions about the worker."""
+class _Dispatcher:
+    """Waitress's dispatcher, with a separate thread for health and status checks."""
 
     def __init__(self, threads: int) -> None:
         before = set(threading.enumerate())
@@ -106,6 +115,8 @@ class _Lanes:
 
 
 class Worker:
+    """The WSGI application and the server loop of one worker."""
+
     def __init__(self, publisher: Publisher, settings: Settings) -> None:
         self.publisher = publisher
         self.settings = settings
@@ -114,18 +125,20 @@ class Worker:
     def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
         if _is_own(path, [name.removeprefix("HTTP_") for name in environ]):
-            response = self._about_self(path.removeprefix(OWN_PATHS))
+            response = self._answer_probe(path.removeprefix(OWN_PATHS))
         else:
             response = self.publisher.respond(environ)
         return response.send(environ, start_response)
 
-    def _about_self(self, question: str) -> Response:
-        watch, conflicts = self.publisher.watch, self.publisher.conflicts
-        if question == "health":
-            trouble = watch.trouble
-            return Response.unavailable(trouble) if trouble else Response.plain("200 OK", "OK")
-        if question == "status":
-            text = health.status(watch, conflicts, self.lanes.threads, self.settings.stuck_after)
+    def _answer_probe(self, name: str) -> Response:
+        monitor, conflicts = self.publisher.monitor, self.publisher.conflicts
+        if name == "health":
+            outage = monitor.outage
+            return Response.unavailable(outage) if outage else Response.plain("200 OK", "OK")
+        if name == "status":
+            text = health.status(
+                monitor, conflicts, self.dispatcher.threads, self.settings.stuck_after
+            )
             return Response.plain("200 OK", text, "application/json")
         return Response.plain("404 Not Found", "Ask for health or status.")
 
@@ -133,15 +146,15 @@ class Worker:
         """Returns after SIGTERM, when every request that had arrived is answered."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._stop)
-        self.lanes = _Lanes(self.settings.threads)
-        self.publisher.watch.start()
-        dates.Clock(self.publisher.databases, self.publisher.watch).start()
+        self.dispatcher = _Dispatcher(self.settings.threads)
+        self.publisher.monitor.start()
+        dates.DateWatcher(self.publisher.databases, self.publisher.monitor).start()
         self.publisher.databases.outbox.keep_delivering()
         channels: dict[int, Any] = {}
         server = create_server(
             self,
             map=channels,
-            _dispatcher=self.lanes,
+            _dispatcher=self.dispatcher,
             sockets=[listener],
             ident="Zope",
             connection_limit=1000,
@@ -157,12 +170,12 @@ class Worker:
         while not self.stopping:
             wasyncore.loop(timeout=0.25, use_poll=True, map=channels, count=1)
         server.accepting = False
-        deadline = time.monotonic() + STOP_PATIENCE
+        deadline = time.monotonic() + STOP_TIMEOUT
         while time.monotonic() < deadline:
             wasyncore.loop(timeout=0.02, use_poll=True, map=channels, count=1)
             if not any(map(_is_busy, list(server.active_channels.values()))):
                 return
-        log.warning("Giving up on requests that did not end within %d s", STOP_PATIENCE)
+        log.warning("Giving up on requests that did not end within %d s", STOP_TIMEOUT)
 
     def _stop(self, *_: object) -> None:
         self.stopping = True

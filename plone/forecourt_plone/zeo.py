@@ -25,12 +25,14 @@ from .storage import SiteStorage
 
 # How long one client may keep all others from committing.
 COMMIT_TIMEOUT = 300
-START_PATIENCE = 600
+START_TIMEOUT = 600
 
 log = logging.getLogger(__name__)
 
 
 class Server(StorageServer):  # type: ignore[misc]
+    """A ZEO server that opens new storages on demand, and closes replaced ones."""
+
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
         # Opened before the socket exists, so that a socket which accepts means a server that works.
@@ -87,6 +89,7 @@ class _OnDemand(dict[str, SiteStorage]):
 
 
 def serve(instance: Instance, *, temporary: bool) -> None:
+    """Runs ZEO until SIGTERM, or if it is temporary until no command uses it."""
     if not temporary and not instance.lock("zeo-service").take():
         raise CommandError(f"ZEO already runs for {instance.root}")
     lock = instance.lock("zeo")
@@ -125,7 +128,7 @@ def running(instance: Instance) -> Iterator[None]:
     try:
         with instance.lock("zeo-users") as users:
             users.take(math.inf, shared=True)
-            deadline = time.monotonic() + START_PATIENCE
+            deadline = time.monotonic() + START_TIMEOUT
             while (state := probe.ask(instance)) is not probe.State.UP:
                 if time.monotonic() > deadline or (started and started.poll()):
                     raise CommandError(f"ZEO {state.value}")
@@ -155,7 +158,9 @@ def _start_temporary(instance: Instance) -> "subprocess.Popen[bytes]":
 
 
 class Client(ClientStorage):  # type: ignore[misc]
-    def __init__(self, instance: Instance, folder: str, patience: float) -> None:
+    """A ZEO client that fails fast during an outage."""
+
+    def __init__(self, instance: Instance, folder: str, timeout: float) -> None:
         address, descriptor = files.socket_address(instance.socket)
         # Every reconnection needs the descriptor.
         self._release = weakref.finalize(self, os.close, descriptor)
@@ -164,7 +169,7 @@ class Client(ClientStorage):  # type: ignore[misc]
                 address,
                 storage=folder,
                 cache_size=128 << 20,
-                wait_timeout=patience,
+                wait_timeout=timeout,
                 # Otherwise a page could be rendered from old data after its purge, and be cached.
                 server_sync=True,
                 **instance.blob_options(folder),
@@ -175,7 +180,7 @@ class Client(ClientStorage):  # type: ignore[misc]
 
     @property
     def generation(self) -> tuple[bool, int]:
-        """Changes whenever the connection is lost or made."""
+        """A value that changes whenever the connection is lost or made."""
         # ZEO fails the calls that wait, and only then counts. Their threads may look in between.
         protocol = self._server.client.protocol
         return protocol is None or bool(protocol.closed), self._connection_generation
@@ -186,17 +191,17 @@ class Client(ClientStorage):  # type: ignore[misc]
         self._oids = list[bytes]()
         super().notify_disconnected()
 
-    def await_connection(self, patience: float) -> None:
-        """Waits here, once. From then on, whatever needs a lost connection fails at once."""
+    def await_connection(self, timeout: float) -> None:
+        """Waits for the connection. After that, calls fail at once if it is lost."""
         self._server.timeout = 0
         if not self.is_connected():
-            self._wait(patience)
+            self._wait(timeout)
 
     def is_committing(self) -> bool:
         return bool(self._commit_lock.locked())
 
-    def hang_up(self) -> None:
-        """Fails all calls that wait for an answer. The client then connects anew."""
+    def abort_calls(self) -> None:
+        """Fails all calls that wait for an answer. The client then reconnects."""
 
         def abort() -> None:
             if self.is_connected():

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 from http.cookies import SimpleCookie
 from urllib.parse import urlencode
 
-from rig import HERE, PATIENCE, Response, until
+from rig import HERE, TIMEOUT, Response, until
 
 PROGRAM = os.environ.get("FORECOURT", HERE.parents[1] / "target/debug/forecourt")
 PASSWORD = "a secret for tests"
@@ -33,7 +33,7 @@ class Front:
             cwd=self.root,
             capture_output=True,
             text=True,
-            timeout=5 * PATIENCE,
+            timeout=5 * TIMEOUT,
         )
         assert done.returncode == status, done.stderr
         return done.stderr if status else done.stdout
@@ -59,7 +59,7 @@ class Front:
     def stop(self):
         self.keeper.terminate()
         try:
-            assert self.keeper.wait(PATIENCE) == 0
+            assert self.keeper.wait(TIMEOUT) == 0
         finally:
             self.keeper.kill()
 
@@ -101,7 +101,7 @@ class Visitor:
         usual = {"Host": self.host, "Accept": "text/html"}
         if self.cookies:
             usual["Cookie"] = "; ".join(f"{name}={value}" for name, value in self.cookies.items())
-        with closing(http.client.HTTPConnection(self.address, timeout=PATIENCE)) as connection:
+        with closing(http.client.HTTPConnection(self.address, timeout=TIMEOUT)) as connection:
             connection.request(method, target, body, {**usual, **(headers or {})})
             answer = connection.getresponse()
             response = Response(answer.status, answer.headers, answer.read())

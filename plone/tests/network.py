@@ -10,7 +10,7 @@ import subprocess
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from rig import PATIENCE
+from rig import TIMEOUT
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 # No machine has it, so what is sent there is lost without a word.
@@ -42,7 +42,7 @@ class Machine:
 
     def do(self, *words, cwd="/"):
         process = self.start(*words, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        output, errors = process.communicate(timeout=5 * PATIENCE)
+        output, errors = process.communicate(timeout=5 * TIMEOUT)
         assert process.returncode == 0, errors
         return output
 
@@ -65,8 +65,8 @@ class Machine:
         """The kernel kills all its processes at once."""
         self._holder.stdin.close()
         for process in self._children:
-            process.wait(PATIENCE)
-        self._holder.wait(PATIENCE)
+            process.wait(TIMEOUT)
+        self._holder.wait(TIMEOUT)
 
 
 class Network:

@@ -24,14 +24,14 @@ from forecourt_plone import files, probe
 from forecourt_plone.instance import Instance
 
 HERE = Path(__file__).resolve().parent
-PATIENCE = 180
+TIMEOUT = 180
 PR_SET_CHILD_SUBREAPER = 36
 # Too long for a socket's address, and full of what configuration files take for syntax.
 AWKWARD = "a $HOME %(x)s #é/" + "deep" * 30
 
 
 def until(condition, what):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(0.02)
@@ -58,7 +58,7 @@ class Control:
                 order = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 status = control.status if self.path == "/purge" else 404
                 control.asked.set()
-                control.may_answer.wait(PATIENCE)
+                control.may_answer.wait(TIMEOUT)
                 if status == 200:
                     purged = control.soft if order["soft"] else control.hard
                     purged.update(target["tag"] for target in order["targets"])
@@ -141,7 +141,7 @@ class Home:
         """Gives the command's standard output, or its standard error if it is to fail."""
         with self.start(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             try:
-                output, errors = process.communicate(timeout=5 * PATIENCE)
+                output, errors = process.communicate(timeout=5 * TIMEOUT)
             finally:
                 process.kill()
         assert process.returncode == status, errors
@@ -179,7 +179,7 @@ class Worker:
 
     def fetch(self, target, method="GET", body=None, headers=None):
         host, port = self.listener.getsockname()
-        with closing(http.client.HTTPConnection(host, port, timeout=PATIENCE)) as connection:
+        with closing(http.client.HTTPConnection(host, port, timeout=TIMEOUT)) as connection:
             connection.request(method, target, body, headers or {})
             answer = connection.getresponse()
             return Response(answer.status, answer.headers, answer.read())
@@ -237,7 +237,7 @@ class Cluster:
 
     def start_preloader(self):
         self.line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.line.settimeout(PATIENCE)
+        self.line.settimeout(TIMEOUT)
         with theirs:
             self.preloader = self.home.start("preload", "--stuck-after=0.2", descriptor=theirs)
         assert json.loads(self.line.recv(4096)) == {"ready": True}
@@ -270,7 +270,7 @@ class Gate:
 
     def __init__(self):
         self.listener = socket.create_server(("127.0.0.1", 0))
-        self.listener.settimeout(PATIENCE)
+        self.listener.settimeout(TIMEOUT)
         self.held = []
 
     def path(self, action="wait_for_test"):

@@ -11,7 +11,7 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rig import PATIENCE, until
+from rig import TIMEOUT, until
 
 # Full of what connection strings and URLs take for syntax.
 DATABASE_PASSWORD = "s3cret for' the\\ data=base@é"
@@ -81,7 +81,7 @@ class Postgres:
     def stop(self, how=signal.SIGINT):
         """SIGINT is an orderly stop, and SIGQUIT as good as a crash."""
         self.process.send_signal(how)
-        self.process.wait(PATIENCE)
+        self.process.wait(TIMEOUT)
 
     @contextmanager
     def paused(self):
@@ -163,7 +163,7 @@ class Memcached:
 
     def statistics(self):
         found = {}
-        with socket.create_connection(("127.0.0.1", self.port), PATIENCE) as line:
+        with socket.create_connection(("127.0.0.1", self.port), TIMEOUT) as line:
             line.sendall(b"stats\r\nquit\r\n")
             for words in map(str.split, line.makefile()):
                 if words[-1].isdecimal():

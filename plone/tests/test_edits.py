@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
 import pytest
-from rig import PATIENCE, until, upload
+from rig import TIMEOUT, until, upload
 
 from forecourt_plone.instance import Instance
 
@@ -61,7 +61,7 @@ def dates(cluster):
     path = cluster.home.root / "var/dates.json"
     yield path
     with Instance(cluster.home.root).lock("dates") as lock:
-        assert lock.take(PATIENCE)
+        assert lock.take(TIMEOUT)
         path.unlink()
 
 
@@ -413,7 +413,7 @@ def test_an_embargo_holds_again_when_the_clock_steps_back(cluster, worker, contr
     embargoed = worker.add(folder, "Document", effective=soon.isoformat())
     [copy] = cache(worker, control, embargoed)
     with Instance(cluster.home.root).lock("dates") as lock:
-        assert lock.take(PATIENCE)
+        assert lock.take(TIMEOUT)
         last_look = {"Plone": int(soon.timestamp() // 60) + 60}
         dates.write_text(json.dumps(last_look))
     # A worker looks at the dates when it starts.

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 import pytest
 from front import PASSWORD, PROGRAM, Front, is_hit, load
-from rig import HERE, PATIENCE, Home, until, upload
+from rig import HERE, TIMEOUT, Home, until, upload
 from test_addons import PROPERTIES, wheel, wheel_of
 
 from forecourt_plone.instance import Instance
@@ -72,7 +72,7 @@ def test_in_chromium_an_edit_shows_and_pages_work_with_all_asset_options(front, 
     address = f"http://{front.address}{visitor.add('', 'Document')}"
     script = HERE.parents[1] / "conformance/plone.mjs"
     command = ["node", script, address, PASSWORD, PROGRAM, front.root]
-    subprocess.run(command, check=True, timeout=3 * PATIENCE)
+    subprocess.run(command, check=True, timeout=3 * TIMEOUT)
 
 
 def test_an_editors_page_reaches_nobody_else_however_they_logged_in(front, visitor):
@@ -261,7 +261,7 @@ def test_status_shows_a_stuck_threads_stack(front, visitor):
     instance = Instance(front.root / "plone")
     # Each edit waits two seconds for this lock, and then the next one comes.
     with instance.lock(f"write-{instance.read().storages['Plone'].folder}") as lock:
-        assert lock.take(PATIENCE)
+        assert lock.take(TIMEOUT)
         done = threading.Event()
 
         def edit():

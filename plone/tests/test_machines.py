@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from front import PROGRAM, Visitor
 from network import Network
-from rig import PATIENCE, Home, until, upload
+from rig import TIMEOUT, Home, until, upload
 from servers import Memcached, Postgres
 from traffic import JSON, Traffic
 
@@ -118,7 +118,7 @@ class Cluster:
     def stop_redis(self):
         line = ("-h", self.first.machine.address, "-a", "a-password", "shutdown", "nosave")
         self.first.machine.do("redis-cli", *line)
-        self.redis.wait(PATIENCE)
+        self.redis.wait(TIMEOUT)
 
     def start_fronts(self, drivers):
         home = Home(self.first.root / "plone").copy_of(self.installation, with_trials=False)
@@ -239,7 +239,7 @@ def test_only_the_port_for_tls_is_open_to_the_network(machines):
         ports = [one.rpartition(":")[2] for one in listed if not one.startswith("127.")]
         assert sorted(ports) == [*others, "7700"]
         with machines.second.machine.network():
-            line = socket.create_connection((member.machine.address, 7700), PATIENCE)
+            line = socket.create_connection((member.machine.address, 7700), TIMEOUT)
         with line, suppress(ConnectionResetError):
             line.sendall(b"GET / HTTP/1.0\r\n\r\n")
             assert len(line.recv(100)) < 16, "more than a TLS alert"

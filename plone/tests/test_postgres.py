@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from front import Front
-from rig import AWKWARD, HERE, PATIENCE, Cluster, Home, until, upload
+from rig import AWKWARD, HERE, TIMEOUT, Cluster, Home, until, upload
 from servers import DATABASE_PASSWORD
 from test_maintenance import contents
 from test_workers import assert_unavailable, await_health
@@ -110,7 +110,7 @@ def test_a_site_with_blobs_goes_there_and_back_unchanged(cluster, worker, other,
         with commit:
             assert any("Pausing edits" in line for line in converting.stderr)
             late = worker.add("", "File", file=upload(b"made meanwhile"))
-        assert converting.wait(PATIENCE) == 0
+        assert converting.wait(TIMEOUT) == 0
     cluster.zeo.terminate()
     cluster.zeo.wait()
     assert other.visit(f"{late}/@@download").body == b"made meanwhile"
@@ -321,7 +321,7 @@ from forecourt_plone import cli, histories, postgres
 
 def copy_and_tamper(source, target, *span, copy=histories.copy):
     copy(source, target, *span)
-    with postgres.session(target._link.database) as cursor:
+    with postgres.session(target._connections.database) as cursor:
         cursor.execute(sys.argv[1])
 
 histories.copy = copy_and_tamper

@@ -44,7 +44,7 @@ class Trial(BrowserView):
         time.time = sys.modules["DateTime.DateTime"].time = lambda: real() + seconds
 
     def rest_soon(self):
-        databases.REST_AFTER = 0
+        databases.IDLE_TIMEOUT = 0
 
     def conflict(self):
         self.request.retry_max_count = 1

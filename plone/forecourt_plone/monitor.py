@@ -1,4 +1,4 @@
-"""Keeps asking ZEO and PostgreSQL, so that no request has to find out by waiting."""
+"""Health checks of the database servers, so that no request waits for a dead one."""
 
 import logging
 import select
@@ -15,39 +15,44 @@ from .console import CommandError
 from .databases import Databases
 from .probe import State
 
-# A large commit keeps ZEO from answering anyone, so its own author waits longer.
-COMMIT_PATIENCE = 120
+# A large commit keeps ZEO from answering anyone, so the committing thread waits longer.
+COMMIT_TIMEOUT = 120
 
 log = logging.getLogger(__name__)
 
 
-class Watch:
+class Monitor:
+    """Polls each server that this worker needs, in a thread for each."""
+
     def __init__(self, databases: Databases) -> None:
         self._databases = databases
         self._zeo, self._postgres = _Zeo(databases), _Postgres(databases)
-        self._desk = _Desk(databases)
+        self._coordinator = _Coordinator(databases)
 
     def start(self) -> None:
         self._zeo.start()
         self._postgres.start()
-        if self._desk.is_needed():
-            self._desk.start()
+        if self._coordinator.is_needed():
+            self._coordinator.start()
 
     @property
-    def trouble(self) -> str | None:
-        """A worker is of use as long as the server of any site is up."""
-        troubles = [server.trouble for server in self._needed()]
-        return self._desk.trouble or (troubles[0] if all(troubles) else None)
+    def outage(self) -> str | None:
+        """Why the worker is down. It counts as up while the server of any site is up."""
+        outages = [server.outage for server in self._needed()]
+        return self._coordinator.outage or (outages[0] if all(outages) else None)
 
-    def trouble_of(self, storage: str) -> str | None:
-        return self._server_of(storage).trouble
+    def outage_of(self, storage: str) -> str | None:
+        """Why a storage cannot be used, in words for visitors, or None if it can."""
+        return self._server_of(storage).outage
 
     def outages(self) -> list[str]:
-        """For the operator, with causes that are not for visitors."""
-        return [server.described() for server in [self._desk, *self._needed()] if server.trouble]
+        """The current outages for the operator, with causes that visitors must not see."""
+        return [
+            server.described() for server in [self._coordinator, *self._needed()] if server.outage
+        ]
 
     def reaches(self, storage: str) -> bool:
-        """Asks now, and leaves nothing open."""
+        """Checks a storage's server now, and leaves no connection open."""
         return self._server_of(storage).ask() is State.UP
 
     def _server_of(self, storage: str) -> "_Server":
@@ -73,27 +78,27 @@ class _Server(ABC):
     def summary(self, state: State) -> str: ...
 
     @abstractmethod
-    def _look(self) -> None:
-        """Notes the state, and waits until it is time to look again."""
+    def _poll(self) -> None:
+        """Records the server's state, and waits until the next check is due."""
 
     def described(self) -> str:
         return self.summary(self.state)
 
     @property
-    def trouble(self) -> str | None:
+    def outage(self) -> str | None:
         state = self.state
         return None if state is State.UP else f"The database is down: {self.summary(state)}."
 
     def start(self) -> None:
         if self.is_needed():
-            self._note(self.ask())
-        threading.Thread(target=self._run, name="watch", daemon=True).start()
+            self._set_state(self.ask())
+        threading.Thread(target=self._run, name="monitor", daemon=True).start()
 
     def _run(self) -> None:
         while True:
             try:
                 if self.is_needed():
-                    self._look()
+                    self._poll()
                 else:
                     self._stand_by()
             except Exception:
@@ -104,7 +109,7 @@ class _Server(ABC):
         self.state = State.UP
         time.sleep(1)
 
-    def _note(self, state: State) -> None:
+    def _set_state(self, state: State) -> None:
         before, self.state = self.state, state
         if state is not before:
             log.log(logging.INFO if state is State.UP else logging.ERROR, "%s", self.described())
@@ -112,10 +117,10 @@ class _Server(ABC):
             self._last_up = time.monotonic()
 
     def _release_waiters(self, *, in_zeo: bool) -> None:
-        overdue = time.monotonic() - self._last_up > COMMIT_PATIENCE
+        overdue = time.monotonic() - self._last_up > COMMIT_TIMEOUT
         for database in self.databases.opened(in_zeo=in_zeo):
             if overdue or not database.storage.is_committing():
-                database.storage.hang_up()
+                database.storage.abort_calls()
 
 
 class _Zeo(_Server):
@@ -128,14 +133,14 @@ class _Zeo(_Server):
     def summary(self, state: State) -> str:
         return f"ZEO {state.value}"
 
-    def _look(self) -> None:
-        with probe.connect(self.databases.instance) as (state, line):
-            self._note(state)
+    def _poll(self) -> None:
+        with probe.connect(self.databases.instance) as (state, connection):
+            self._set_state(state)
             if state is State.UP:
                 self.databases.close_replaced()
-                # The line closes when ZEO dies, which ends this wait early.
+                # The connection closes when ZEO dies, which ends this wait early.
                 waiting = select.poll()
-                waiting.register(line, select.POLLIN)
+                waiting.register(connection, select.POLLIN)
                 waiting.poll(1000)
                 return
         if state is State.SILENT:
@@ -168,13 +173,13 @@ class _Postgres(_Server):
         return f"PostgreSQL {'cannot be used' if state is State.ABSENT else state.value}"
 
     def described(self) -> str:
-        return super().described() + (f": {self._reason}" if self.trouble else "")
+        return super().described() + (f": {self._reason}" if self.outage else "")
 
-    def _look(self) -> None:
-        self._note(state := self._ask())
+    def _poll(self) -> None:
+        self._set_state(state := self._ask())
         if state is State.UP:
             self.databases.close_replaced()
-            self.databases.rest_idle()
+            self.databases.disconnect_idle()
             self._probe.pause(1)
             return
         if state is State.SILENT:
@@ -190,13 +195,13 @@ class _Postgres(_Server):
             self._probe.close()
 
 
-class _Desk(_Server):
+class _Coordinator(_Server):
     def is_needed(self) -> bool:
         return self.databases.instance.is_remote
 
     def ask(self) -> State:
         try:
-            self.databases.instance.catch_up()
+            self.databases.instance.refresh()
         except ClientDisconnected:
             return State.SILENT
         return State.UP
@@ -204,8 +209,8 @@ class _Desk(_Server):
     def summary(self, state: State) -> str:
         return f"the first machine {state.value}"
 
-    def _look(self) -> None:
-        self._note(self.ask())
+    def _poll(self) -> None:
+        self._set_state(self.ask())
         time.sleep(1 if self.state is State.UP else 0.1)
 
 

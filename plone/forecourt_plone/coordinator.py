@@ -1,10 +1,10 @@
-"""The first machine's desk for workers on nodes. It does for them what takes this machine's disk.
+"""The first machine's service for workers on nodes, for everything that needs this machine's disk.
 
-They ask it which storages are current. While one commits, it holds the storage's write lock, and
-keeps the report of what is to be purged. So a node that dies loses no purge, and `restore`,
-`migrate` and `convert` stop its writes as they do any other worker's.
+Workers ask the coordinator which storages are current. While a worker commits, the coordinator
+holds the storage's write lock and keeps the purge report. So a node that dies loses no purge, and
+`restore`, `migrate` and `convert` stop its writes as they stop those of any other worker.
 
-Questions and answers are lines of JSON. What a connection holds ends with it.
+Requests and replies are lines of JSON. A connection's locks are released when it closes.
 """
 
 import json
@@ -17,30 +17,30 @@ from typing import Any
 from . import files
 from .console import CommandError
 from .instance import Instance
-from .reports import REPORT_PATIENCE, Outbox, Report
+from .reports import REPORT_TIMEOUT, Outbox, Report
 
 VERSION = 1
 SOCKET = "nodes.sock"
-MAX_QUESTION = 1 << 20
+MAX_MESSAGE = 1 << 20
 
 
-class _Desk(socketserver.ThreadingUnixStreamServer):
+class _Server(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 1024
     outbox: Outbox
 
 
-class _Visit(socketserver.StreamRequestHandler):
-    server: _Desk
+class _Handler(socketserver.StreamRequestHandler):
+    server: _Server
 
     def handle(self) -> None:
         self.report: Report | None = None
         try:
             with ExitStack() as self.held, suppress(ConnectionError):
-                while (line := self.rfile.readline(MAX_QUESTION)).endswith(b"\n"):
+                while (line := self.rfile.readline(MAX_MESSAGE)).endswith(b"\n"):
                     self.wfile.write(json.dumps(self._answer(line)).encode() + b"\n")
         finally:
-            # Whoever finds it delivers it, once the database has finished with the commit.
+            # The outbox delivers the unlocked report once the database has finished the commit.
             if self.report:
                 self.report.close()
 
@@ -50,18 +50,18 @@ class _Visit(socketserver.StreamRequestHandler):
         except (CommandError, OSError, ValueError, KeyError, TypeError) as error:
             return {"error": str(error)}
 
-    def _do(self, question: dict[str, Any]) -> str | None:
+    def _do(self, message: dict[str, Any]) -> str | None:
         outbox = self.server.outbox
-        if question["version"] != VERSION:
+        if message["version"] != VERSION:
             raise CommandError("the first machine and this node need the same Forecourt")
-        match question["do"], self.report:
+        match message["do"], self.report:
             case "read", _:
                 return outbox.instance.file.read_text()
             case "hold", _:
-                storage, folder = question["storage"], question["folder"]
+                storage, folder = message["storage"], message["folder"]
                 return outbox.instance.hold_writable(self.held, storage, folder)
             case "write", None:
-                self.report = outbox.write(question["site"], question["hard"])
+                self.report = outbox.write(message["site"], message["hard"])
             case "send", Report() as report:
                 self.report = None
                 outbox.send(report)
@@ -73,12 +73,13 @@ class _Visit(socketserver.StreamRequestHandler):
 
 
 def serve(instance: Instance) -> None:
+    """Runs the coordinator on `var/nodes.sock` until SIGTERM."""
     path = instance.var / SOCKET
     if not instance.lock("nodes").take():
-        raise CommandError(f"the desk for nodes already runs for {instance.root}")
+        raise CommandError(f"the coordinator for nodes already runs for {instance.root}")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     path.unlink(missing_ok=True)
-    desk = _Desk(files.socket_address(path)[0], _Visit)
-    desk.outbox = Outbox(instance, REPORT_PATIENCE)
-    desk.outbox.keep_delivering()
-    desk.serve_forever()
+    coordinator = _Server(files.socket_address(path)[0], _Handler)
+    coordinator.outbox = Outbox(instance, REPORT_TIMEOUT)
+    coordinator.outbox.keep_delivering()
+    coordinator.serve_forever()

@@ -1,4 +1,4 @@
-"""What is known of the request that a thread is serving."""
+"""The request that each thread is serving, for the code that tags responses and reports commits."""
 
 import re
 import threading
@@ -12,24 +12,27 @@ from urllib.parse import unquote
 LOGIN_COOKIE = re.compile(r"(^|;)\s*__ac=(?!\"?deleted)[^;\s]")
 LOCKS_AND_LOGINS = {"@lock", "@login", "@login-renew", "@logout", "plone_lock_operations"}
 
-_serving: dict[int, "Visit"] = {}
+_serving: dict[int, "ActiveRequest"] = {}
 
 
 @dataclass
-class Visit:
+class ActiveRequest:
+    """What is known about one request while Zope serves it."""
+
     method: str
     segments: tuple[str, ...]
     is_proxied: bool
     is_personal: bool
     began: float = field(default_factory=time.monotonic)
-    # What was traversed, innermost first. It is valid while the request has its connection.
+    # The traversed objects, innermost first. They are valid while the request has its connection.
     parents: list[Any] = field(default_factory=list)
     oids: set[bytes] = field(default_factory=set)
     is_listing: bool = False
     refusal: str | None = None
 
     @classmethod
-    def of(cls, environ: dict[str, Any]) -> "Visit":
+    def of(cls, environ: dict[str, Any]) -> "ActiveRequest":
+        """Reads a request's method, physical path and credentials from its WSGI environment."""
         path = environ.get("PATH_INFO", "").encode("latin-1").decode(errors="replace")
         segments = [segment for segment in path.split("/") if segment]
         is_proxied = segments[:1] == ["VirtualHostBase"]
@@ -55,7 +58,10 @@ class Visit:
 
     @property
     def manages_portlets(self) -> bool:
-        """Hiding, ordering and blocking them sends no event, and some of it is done by GET."""
+        """Whether the request may hide, reorder or block portlets.
+
+        Those changes send no event, and some of them are made by GET.
+        """
         views = (segment for segment in self.segments if segment.startswith(("@@", "++")))
         return any("portlet" in view and "manage-" not in view for view in views)
 
@@ -65,23 +71,26 @@ class Visit:
         return self.method in ("LOCK", "UNLOCK") or bool(names & LOCKS_AND_LOGINS)
 
 
-def steers(segment: str) -> bool:
-    """Whether it changes the root or the address that virtual hosting has set."""
+def alters_virtual_host(segment: str) -> bool:
+    """Whether a path segment changes the root or the address that virtual hosting has set."""
     return segment in ("..", "VirtualHostBase", "VirtualHostRoot") or segment.startswith("_vh_")
 
 
 @contextmanager
-def serving(visit: Visit) -> Iterator[None]:
-    _serving[threading.get_ident()] = visit
+def serving(active: ActiveRequest) -> Iterator[None]:
+    """Registers the request as the calling thread's for the duration of the block."""
+    _serving[threading.get_ident()] = active
     try:
         yield
     finally:
         del _serving[threading.get_ident()]
 
 
-def current() -> Visit | None:
+def current() -> ActiveRequest | None:
+    """The request that the calling thread is serving, if any."""
     return _serving.get(threading.get_ident())
 
 
-def in_thread(thread: int) -> Visit | None:
+def in_thread(thread: int) -> ActiveRequest | None:
+    """The request that another thread is serving, if any."""
     return _serving.get(thread)

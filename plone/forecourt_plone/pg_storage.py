@@ -25,19 +25,20 @@ from .storage import pack_time
 BLOB_CACHE = 1 << 30
 
 
-class Link:
+class ConnectionSet:
     """All the connections that one process has to one database."""
 
     def __init__(self, database: str, *, is_durable: bool = True) -> None:
         self.database = database
         self.is_durable = is_durable
         self.failures = 0
-        self.is_cut = False
+        self.is_aborted = False
         self.committers: set[int] = set()
         self._lock = threading.Lock()
-        self._lines: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._open: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def storage(self, blobs: Path, *, create: bool = False, **options: Any) -> Any:
+        """Opens a RelStorage whose connections belong to this set."""
         settings = Options(
             driver="psycopg2", blob_dir=str(blobs), cache_prefix=self.database, **options
         )
@@ -47,34 +48,35 @@ class Link:
         return RelStorage(adapter, f"PostgreSQL {self.database}", create, settings)
 
     def _connect(self, _: str, isolation: Any, read_only: bool, **__: Any) -> Any:
-        # A page that is under way tries again for each of its parts.
-        if self.is_cut:
+        # A page that is being rendered would try to connect again for each of its parts.
+        if self.is_aborted:
             raise psycopg2.OperationalError("PostgreSQL does not answer")
         try:
-            line = postgres.connect(self.database)
+            connection = postgres.connect(self.database)
         except CommandError as error:
             raise psycopg2.OperationalError(str(error)) from None
         if not self.is_durable:
-            line.cursor().execute("SET synchronous_commit = off")
-            line.commit()
-        line.set_session(isolation_level=isolation, readonly=read_only)
+            connection.cursor().execute("SET synchronous_commit = off")
+            connection.commit()
+        connection.set_session(isolation_level=isolation, readonly=read_only)
         with self._lock:
-            self._lines.add(line)
-        return line
+            self._open.add(connection)
+        return connection
 
-    def cut(self) -> None:
-        self.is_cut = True
+    def abort(self) -> None:
+        """Aborts every connection, and refuses new ones until the next request."""
+        self.is_aborted = True
         with self._lock:
-            for line in self._lines:
-                line.cut()
+            for connection in self._open:
+                connection.abort()
 
 
 class Client:
-    """Passes everything on, and turns the driver's errors into ZEO's. ZODB makes one per thread."""
+    """Wraps one thread's RelStorage, and turns the driver's errors into ZEO's."""
 
-    def __init__(self, storage: Any, link: Link) -> None:
+    def __init__(self, storage: Any, connections: ConnectionSet) -> None:
         self._storage = storage
-        self._link = link
+        self._connections = connections
         directlyProvides(self, providedBy(storage))
 
     def __getattr__(self, name: str) -> Any:
@@ -90,31 +92,31 @@ class Client:
         except psycopg2.Error as error:
             if not postgres.is_outage(error):
                 raise
-            self._link.failures += 1
+            self._connections.failures += 1
             raise ClientDisconnected(postgres.cause(error)) from error
 
     def new_instance(self) -> "Client":
-        return Client(self._storage.new_instance(), self._link)
+        return Client(self._storage.new_instance(), self._connections)
 
     def history(self, oid: bytes, size: int = 1) -> Any:
-        """RelStorage would take ZODB's second argument for another."""
+        """Passes `size` by name, since RelStorage's second argument is a different one."""
         return self._call(self._storage.history, oid, size=size)
 
     def tpc_begin(self, *args: Any) -> None:
         self._call(self._storage.tpc_begin, *args)
-        self._link.committers.add(id(self))
+        self._connections.committers.add(id(self))
 
     def tpc_finish(self, *args: Any) -> Any:
-        return self._conclude(self._storage.tpc_finish, *args)
+        return self._finish(self._storage.tpc_finish, *args)
 
     def tpc_abort(self, *args: Any) -> Any:
-        return self._conclude(self._storage.tpc_abort, *args)
+        return self._finish(self._storage.tpc_abort, *args)
 
-    def _conclude(self, method: Callable[..., Any], *args: Any) -> Any:
+    def _finish(self, method: Callable[..., Any], *args: Any) -> Any:
         try:
             return self._call(method, *args)
         finally:
-            self._link.committers.discard(id(self))
+            self._connections.committers.discard(id(self))
 
     @property
     def _start(self) -> bytes:
@@ -123,49 +125,50 @@ class Client:
 
     @property
     def generation(self) -> int:
-        """Changes whenever a call fails for want of the server."""
-        return self._link.failures
+        """A value that changes whenever a call fails because the server is unreachable."""
+        return self._connections.failures
 
     def await_connection(self, _: float) -> None:
-        """RelStorage connects when it has to."""
-        self._link.is_cut = False
+        """Allows connections again. RelStorage connects when it needs to."""
+        self._connections.is_aborted = False
 
     def is_committing(self) -> bool:
-        return bool(self._link.committers)
+        return bool(self._connections.committers)
 
-    def hang_up(self) -> None:
-        self._link.cut()
+    def abort_calls(self) -> None:
+        self._connections.abort()
 
-    def rest(self) -> None:
-        """Closes connections, and keeps the caches. Nothing may be using this one."""
+    def disconnect(self) -> None:
+        """Closes the connections and keeps the caches. No thread may be using this client."""
         self._storage._load_connection.drop()
         self._storage._store_connection_pool.drop_all()
 
 
-class Root(Client):
-    """The one that a database is opened on. All threads may ask it, and none ends its snapshot."""
+class RootClient(Client):
+    """The client on which a database is opened. All threads share it, one call at a time."""
 
     def __init__(self, database: str, folder: Path) -> None:
-        link = Link(database)
-        storage = link.storage(
+        connections = ConnectionSet(database)
+        storage = connections.storage(
             folder / "blob-cache",
             blob_cache_size=drivers.settings().get("blob_cache", BLOB_CACHE),
             cache_servers=os.environ.get(drivers.MEMCACHED, ""),
             cache_module_name=f"{__package__}.memcached",
         )
-        super().__init__(storage, link)
-        self._turn = threading.RLock()
+        super().__init__(storage, connections)
+        self._mutex = threading.RLock()
 
     def _call(self, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        with self._turn:
+        with self._mutex:
             try:
                 return super()._call(method, *args, **options)
             finally:
-                # An open snapshot would hide later history, and keep the vacuum from its work.
+                # No request ends this client's snapshot. Left open, it would hide later history and
+                # block the vacuum.
                 self._storage.afterCompletion()
 
     def pack(self, *args: Any, **options: Any) -> None:
-        """For Plone's control panel. It takes long, and nobody should wait for their turn."""
+        """Packs for Plone's control panel, on another client so that no thread waits for it."""
         own = self.new_instance()
         try:
             own.pack(*args, **options)
@@ -174,14 +177,14 @@ class Root(Client):
 
 
 def pack(database: str, folder: Path, days: float) -> tuple[int, int]:
-    """Gives the bytes of all revisions, before and after."""
-    with postgres.explained(), postgres.session(database) as cursor:
+    """Packs a database, and returns the size of all revisions before and after."""
+    with postgres.as_command_errors(), postgres.session(database) as cursor:
 
         def size() -> int:
             cursor.execute("SELECT coalesce(sum(state_size), 0) FROM object_state")
             return int(cursor.fetchone()[0])
 
         before = size()
-        with closing(Link(database).storage(folder / "blob-cache")) as storage:
+        with closing(ConnectionSet(database).storage(folder / "blob-cache")) as storage:
             storage.pack(pack_time(storage, days), referencesf)
         return before, size()
