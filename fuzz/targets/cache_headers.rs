@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use forecourt_cache::policy::{self, Arrival, Query, Visitor, compression, tags};
+use forecourt_cache::policy::{self, FetchTimes, Query, Visitor, compression, tags};
 use forecourt_config::CachePolicy;
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{
@@ -26,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let Ok(query) = Query::new(&request, Scheme::Http, settings, || false) else { continue };
         let sent = query.origin_request(Method::Get);
         assert!(query.visitor != Visitor::Anonymous || !policy::is_personal(&sent.headers, settings));
-        let Ok(proof) = policy::admit(&query, &head, Arrival { asked: NOW, now: NOW }) else { continue };
+        let Ok(proof) = policy::admit(&query, &head, FetchTimes { asked: NOW, now: NOW }) else { continue };
         if query.visitor != Visitor::Anonymous || !settings.overrules_origin() {
             assert!(!head.headers.has(name::SET_COOKIE));
         }

@@ -2,15 +2,15 @@
 #![no_main]
 
 use bytes::Bytes;
-use forecourt_esi::{Part, Template};
+use forecourt_esi::{EsiPart, EsiTemplate};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let template = Template::parse(Bytes::copy_from_slice(input));
+    let template = EsiTemplate::parse(Bytes::copy_from_slice(input));
     let mut texts = Vec::new();
     for part in &template.parts {
         match part {
-            Part::Text(text) => texts.extend_from_slice(&text.plain),
-            Part::Include(_) => assert!(template.has_markup),
+            EsiPart::Text(text) => texts.extend_from_slice(&text.plain),
+            EsiPart::Include(_) => assert!(template.has_markup),
         }
     }
     let mut source = input.iter();

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use forecourt_runtime::Body;
-use forecourt_server::views::Unanswered;
+use forecourt_server::views::ViewsError;
 use forecourt_server::{Order, Pipeline, Purged, Response};
 use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Request, Status, name};
@@ -100,7 +100,7 @@ async fn purge(pipeline: &Pipeline, body: &[u8]) -> Outcome {
 
 async fn views(pipeline: &Pipeline, request: &Request) -> Outcome {
     let answer = pipeline.views(query(request), None).await;
-    let status = |error: &Unanswered| if matches!(error, Unanswered::BadQuestion(_)) { 400 } else { 503 };
+    let status = |error: &ViewsError| if matches!(error, ViewsError::BadQuestion(_)) { 400 } else { 503 };
     answer.map(|answer| json(&answer)).map_err(|error| (status(&error), error.to_string()))
 }
 

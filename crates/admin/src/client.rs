@@ -64,7 +64,7 @@ impl Client {
     }
 
     /// `query` is that of a URL.
-    pub fn views(&self, query: &str) -> Result<views::Answer, ClientError> {
+    pub fn views(&self, query: &str) -> Result<views::ViewsReport, ClientError> {
         self.get(&format!("/views?{query}"))
     }
 

@@ -2,7 +2,7 @@
 
 use forecourt_wire::{Name, syntax};
 
-use crate::Page;
+use crate::HtmlPage;
 use crate::links::{Kind, Link, Links};
 use crate::survey::Survey;
 
@@ -10,7 +10,7 @@ const MAX_HINTS: usize = 16;
 const MAX_LENGTH: usize = 4 << 10;
 
 /// The origin's own preloads, and then what holds up the first paint.
-pub fn of(page: &Page, survey: &Survey, links: &Links) -> String {
+pub fn of(page: &HtmlPage, survey: &Survey, links: &Links) -> String {
     // A hint is not subject to a policy that the page states in its own text.
     if survey.tags.iter().any(|tag| tag.is_policy()) {
         return String::new();
@@ -32,7 +32,7 @@ fn stated(member: &[u8]) -> Option<String> {
     ["preload", "preconnect"].iter().any(|word| parameters.contains(word)).then(|| text.into())
 }
 
-fn preload(page: &Page, Link { tag, kind, url, gains_cors, .. }: &Link) -> Option<String> {
+fn preload(page: &HtmlPage, Link { tag, kind, url, gains_cors, .. }: &Link) -> Option<String> {
     let is_conditional = !matches!(tag.get("media"), "" | "all" | "screen")
         || tag.is_link("alternate")
         || tag.is_link("prefetch")

@@ -22,7 +22,7 @@ use links::Links;
 use survey::Survey;
 
 /// A page, and the settings that apply to it.
-pub struct Page<'a> {
+pub struct HtmlPage<'a> {
     pub url: &'a Url,
     /// As visitors get them.
     pub headers: &'a Headers,
@@ -41,7 +41,7 @@ pub struct Rewritten {
 /// Text in the place of a part of the page.
 type Edit = (Range<usize>, String);
 
-impl Page<'_> {
+impl HtmlPage<'_> {
     /// The error says why the page is not understood.
     pub fn rewrite(&self, html: &str) -> Result<Rewritten, String> {
         let survey = Survey::of(html)?;

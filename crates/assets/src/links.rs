@@ -11,7 +11,7 @@ use forecourt_wire::url::{Scheme, Url};
 use crate::address::{file_name, is_asset};
 use crate::csp::Policies;
 use crate::survey::{Survey, Tag};
-use crate::{Edit, Page};
+use crate::{Edit, HtmlPage};
 
 /// Further URLs stay as they are.
 const MAX_LINKS: usize = 4096;
@@ -45,7 +45,7 @@ pub struct Link<'a> {
 pub struct Links<'a>(pub Vec<Link<'a>>);
 
 impl<'a> Links<'a> {
-    pub fn of(page: &Page, survey: &'a Survey) -> Self {
+    pub fn of(page: &HtmlPage, survey: &'a Survey) -> Self {
         let mut links = find(page, survey);
         let targets = |is_meant: fn(&Link) -> bool| -> HashSet<String> {
             links.iter().filter(|link| is_meant(link)).map(|link| link.url.target.clone()).collect()
@@ -97,7 +97,7 @@ impl<'a> Links<'a> {
     }
 }
 
-fn find<'a>(page: &Page, survey: &'a Survey) -> Vec<Link<'a>> {
+fn find<'a>(page: &HtmlPage, survey: &'a Survey) -> Vec<Link<'a>> {
     let (mut links, mut base) = (Vec::new(), None);
     for tag in &survey.tags {
         if tag.name == "base" && tag.has("href") && base.is_none() {
@@ -219,7 +219,7 @@ fn is_worth_minifying(link: &Link, own: &Assets, rules: &Rules) -> bool {
         && !rules.guards.iter().any(|guard| matches!(**guard, Guard::Signed(_)))
 }
 
-fn cdn_for<'a>(page: &Page, link: &'a Link) -> Option<&'a Url> {
+fn cdn_for<'a>(page: &HtmlPage, link: &'a Link) -> Option<&'a Url> {
     let is_mixed_content = |cdn: &Url| (page.url.scheme, cdn.scheme) == (Scheme::Https, Scheme::Http);
     public_cdn(link).filter(|cdn| page.assets.cdn.is_some() && !is_mixed_content(cdn))
 }

@@ -4,7 +4,7 @@ use forecourt_config::Scripts;
 
 use crate::links::Links;
 use crate::survey::{Survey, Tag};
-use crate::{Edit, Page, splice};
+use crate::{Edit, HtmlPage, splice};
 
 /// An inline script with one of these depends on where it stands.
 const PLACE_BOUND: [&str; 3] = ["document.write", "currentScript", "<esi:"];
@@ -24,7 +24,7 @@ struct Step<'a> {
     is_own_file: bool,
 }
 
-pub fn rearrange(page: &Page, html: &str, survey: &Survey, links: &Links, edits: &mut Vec<Edit>) {
+pub fn rearrange(page: &HtmlPage, html: &str, survey: &Survey, links: &Links, edits: &mut Vec<Edit>) {
     // Without the end of the body, we may have misread the page.
     let Some(body_end) = survey.body_end else { return };
     let steps: Vec<_> = survey.tags.iter().filter_map(|tag| step(html, tag, links)).collect();

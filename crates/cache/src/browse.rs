@@ -21,7 +21,7 @@ pub enum Tier {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor(pub u64, pub u64);
 
-pub struct Page<T> {
+pub struct UrlListing<T> {
     /// The newest first.
     pub urls: Vec<T>,
     /// A page that has one may be short, or empty, if finding its URLs was much work.
@@ -41,7 +41,7 @@ impl Cache {
         tier: Tier,
         (after, limit): (Cursor, usize),
         describe: impl Fn(&[Arc<Entry>]) -> Option<T>,
-    ) -> io::Result<Page<T>> {
+    ) -> io::Result<UrlListing<T>> {
         let describe = |entries: &[Arc<Entry>]| {
             let live: Vec<_> = entries.iter().filter(|entry| self.ledger.spares(entry)).cloned().collect();
             if live.is_empty() { None } else { describe(&live) }
@@ -57,7 +57,7 @@ impl Cache {
         after: Cursor,
         limit: usize,
         describe: impl Fn(&[Arc<Entry>]) -> Option<T>,
-    ) -> Page<T> {
+    ) -> UrlListing<T> {
         let (mut newest, mut has_more, mut all) = (BTreeMap::new(), false, self.memory.iter());
         for (hash, variants) in all.by_ref().take(MAX_SEEN_IN_MEMORY) {
             let place = Cursor(variants.entries()[0].lifetime().born.0, hash);
@@ -71,7 +71,7 @@ impl Cache {
             }
         }
         let next = newest.keys().next().copied().filter(|_| has_more);
-        Page { urls: newest.into_values().rev().collect(), next, is_partial: all.next().is_some() }
+        UrlListing { urls: newest.into_values().rev().collect(), next, is_partial: all.next().is_some() }
     }
 
     fn browse_disk<T>(
@@ -79,7 +79,7 @@ impl Cache {
         mut after: Cursor,
         limit: usize,
         describe: impl Fn(&[Arc<Entry>]) -> Option<T>,
-    ) -> io::Result<Page<T>> {
+    ) -> io::Result<UrlListing<T>> {
         let (mut urls, mut rows_read, mut bytes_read) = (Vec::new(), 0, 0);
         while let Some(disk) = &self.disk {
             let rows = disk.rows_before(after.0, &self.ledger)?;
@@ -88,12 +88,12 @@ impl Cache {
             }
             for row in rows {
                 if urls.len() == limit || rows_read == MAX_ROWS_READ || bytes_read >= MAX_BYTES_READ {
-                    return Ok(Page { urls, next: Some(after), is_partial: false });
+                    return Ok(UrlListing { urls, next: Some(after), is_partial: false });
                 }
                 (after, rows_read, bytes_read) = (Cursor(row.id, 0), rows_read + 1, bytes_read + row.size);
                 urls.extend(describe(&row.entries));
             }
         }
-        Ok(Page { urls, next: None, is_partial: false })
+        Ok(UrlListing { urls, next: None, is_partial: false })
     }
 }

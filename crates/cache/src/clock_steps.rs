@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use forecourt_wire::Timestamp;
 use parking_lot::Mutex;
 
-use crate::{Cache, Purge, Selection};
+use crate::{Cache, Purge, PurgeTarget};
 
 /// In milliseconds. A leap second is no step, and nor is the gap between two threads' readings.
 const TOLERANCE: u64 = 2000;
@@ -49,7 +49,7 @@ impl Cache {
         let _turn = self.latest.turn.lock();
         let (latest, now) = (self.latest.get(), self.clock.now());
         if is_in_future(latest, now) {
-            self.add_purges(vec![Purge { host: None, selection: Selection::Everything, soft: true }]);
+            self.add_purges(vec![Purge { host: None, selection: PurgeTarget::Everything, soft: true }]);
             let seconds = latest.since(now).as_secs();
             self.log
                 .warn(format_args!("the clock has gone back by {seconds} s, so every cached copy is stale"));

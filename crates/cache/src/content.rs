@@ -24,12 +24,12 @@ pub enum Content {
 }
 
 /// A whole body that is ready to be sent.
-pub enum Opened<'a> {
+pub enum OpenBody<'a> {
     Memory(&'a Arc<[u8]>),
     File(Arc<File>, u64),
 }
 
-impl Opened<'_> {
+impl OpenBody<'_> {
     #[inline]
     pub fn length(&self) -> u64 {
         match self {
@@ -59,20 +59,20 @@ impl Content {
 
     /// Fails if the file is not as it was written, or if using it would mean waiting for the disk or the origin.
     #[inline]
-    pub fn open_at_once(&self) -> io::Result<Opened<'_>> {
-        self.open_with(BodyFile::open_at_once)
+    pub fn open_nonblocking(&self) -> io::Result<OpenBody<'_>> {
+        self.open_with(BodyFile::open_nonblocking)
     }
 
     /// Fails if the file is not as it was written, or the body is not whole yet.
-    pub(crate) fn open(&self) -> io::Result<Opened<'_>> {
+    pub(crate) fn open(&self) -> io::Result<OpenBody<'_>> {
         self.open_with(BodyFile::open)
     }
 
     #[inline]
-    fn open_with(&self, open: impl FnOnce(&BodyFile) -> io::Result<Arc<File>>) -> io::Result<Opened<'_>> {
+    fn open_with(&self, open: impl FnOnce(&BodyFile) -> io::Result<Arc<File>>) -> io::Result<OpenBody<'_>> {
         match self {
-            Self::Memory(bytes) => Ok(Opened::Memory(bytes)),
-            Self::File(file) => Ok(Opened::File(open(file)?, file.length())),
+            Self::Memory(bytes) => Ok(OpenBody::Memory(bytes)),
+            Self::File(file) => Ok(OpenBody::File(open(file)?, file.length())),
             Self::Filling(_) => Err(io::ErrorKind::WouldBlock.into()),
         }
     }

@@ -14,7 +14,7 @@ use forecourt_runtime::{Log, atomic_file};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{Purge, Selection};
+use crate::{Purge, PurgeTarget};
 
 const FORMAT: u32 = 1;
 /// A new name travels to other fronts, and to a successor, as a purge of this tag followed by the name. Purges reach
@@ -45,7 +45,7 @@ impl OriginCookies {
     }
 
     /// Reads the names in this file, and keeps it up to date from now on.
-    pub fn keep_in(&self, path: PathBuf) {
+    pub fn persist_to(&self, path: PathBuf) {
         let shown = path.display();
         match fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice::<Stored>(&bytes)?)) {
             Ok(Stored { format: FORMAT, sites }) => {
@@ -96,12 +96,16 @@ impl OriginCookies {
     }
 
     /// The purge that makes any server that applies it learn this name.
-    pub fn notice(site: &str, name: &[u8]) -> Purge {
-        Purge { host: Some(site.into()), selection: Selection::Tag([NOTICE_TAG, name].concat()), soft: true }
+    pub fn as_purge(site: &str, name: &[u8]) -> Purge {
+        Purge {
+            host: Some(site.into()),
+            selection: PurgeTarget::Tag([NOTICE_TAG, name].concat()),
+            soft: true,
+        }
     }
 
     pub(crate) fn take_notice(&self, purge: &Purge) {
-        if let (Some(site), Selection::Tag(tag)) = (&purge.host, &purge.selection)
+        if let (Some(site), PurgeTarget::Tag(tag)) = (&purge.host, &purge.selection)
             && let Some(name) = tag.strip_prefix(NOTICE_TAG)
         {
             self.learn(site, name);

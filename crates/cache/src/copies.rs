@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
-use forecourt_esi::Template;
+use forecourt_esi::EsiTemplate;
 use forecourt_runtime::Lane;
 use forecourt_wire::Coding;
 
@@ -14,14 +14,14 @@ use crate::{Cache, Content, Entry};
 
 impl Cache {
     /// The stored form of an entry whose body was still arriving.
-    pub fn stored_form(&self, arriving: &Entry, content: &Content) -> Option<Arc<Entry>> {
+    pub fn stored_entry(&self, arriving: &Entry, content: &Content) -> Option<Arc<Entry>> {
         self.memory.peek(arriving.key().hash())?.into_first(|entry| entry.content().is(content))
     }
 
     /// The body in this coding, or `None` if that saves nothing. An error leaves the copy to be made another time.
     ///
     /// `prepare` is awaited only by the one caller who makes the copy. What it gives runs off the event loop.
-    pub async fn copy<C>(
+    pub async fn compressed<C>(
         self: &Arc<Self>,
         entry: &Arc<Entry>,
         coding: Coding,
@@ -51,7 +51,7 @@ impl Cache {
     }
 
     /// One that would take too much of the memory is made again for each use.
-    pub fn keep_template(&self, entry: &Entry, template: Template) -> Arc<Template> {
+    pub fn keep_template(&self, entry: &Entry, template: EsiTemplate) -> Arc<EsiTemplate> {
         let template = Arc::new(template);
         if template.footprint() <= self.max_in_memory() && entry.set_template(&template) {
             self.weigh_again(entry);

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use crate::clock_steps::is_in_future;
 use crate::entry::Mark;
 use crate::flight::{Flight, Flights, Outcome};
-use crate::policy::{self, Arrival, Query, Shareable, Vary};
+use crate::policy::{self, FetchTimes, Query, Shareable, Vary};
 use crate::{Cache, Content, Entry, FetchPermit, Reason};
 
 /// After a failed refresh, the next is not tried for one to two seconds.
@@ -18,7 +18,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub enum Lookup {
     Fresh(Arc<Entry>),
-    /// Serve it now. With `refresh`, also look it up again in the background, as [`Role::Refresher`].
+    /// Serve it now. With `refresh`, also look it up again in the background, as [`LookupMode::Refresh`].
     Stale {
         entry: Arc<Entry>,
         reason: Reason,
@@ -43,20 +43,20 @@ pub struct Miss {
 
 /// What a request is prepared to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Visitor,
+pub enum LookupMode {
+    Normal,
     /// It has waited in vain, and fetches for itself.
-    Impatient,
+    NoWait,
     /// It has no use for a stale copy.
-    Refresher,
+    Refresh,
 }
 
-pub enum Waited {
+pub enum WaitOutcome {
     Shared(Arc<Entry>),
     /// The response was for its own visitor only.
     Unshared,
     Failed(Reason),
-    LookAgain,
+    Retry,
 }
 
 impl Lookup {
@@ -83,7 +83,7 @@ impl Cache {
         Some(entry)
     }
 
-    pub async fn lookup(self: &Arc<Self>, query: &Query<'_>, role: Role) -> Lookup {
+    pub async fn lookup(self: &Arc<Self>, query: &Query<'_>, role: LookupMode) -> Lookup {
         self.watch_clock();
         let (mut trouble, mut may_load) = (None, true);
         loop {
@@ -100,7 +100,7 @@ impl Cache {
                 }
             } else if let Lookup::Fetch { permit, miss } = &lookup
                 && miss.reason == Reason::NotCached
-                && !permit.expects_unshared()
+                && !permit.is_hit_for_miss()
                 && std::mem::take(&mut may_load)
             {
                 match permit.load_from_disk().await {
@@ -115,14 +115,14 @@ impl Cache {
     }
 
     /// [`policy::admit`], and whether the response has room.
-    pub fn admit(
+    pub fn check_storable(
         &self,
         query: &Query,
         head: &ResponseHead,
         length: Option<u64>,
         asked: Timestamp,
     ) -> Result<Shareable, Reason> {
-        let proof = policy::admit(query, head, Arrival { asked, now: self.clock.now() })?;
+        let proof = policy::admit(query, head, FetchTimes { asked, now: self.clock.now() })?;
         if length.is_some_and(|length| length > self.max_length()) {
             Err(Reason::TooLarge)
         } else {
@@ -131,7 +131,7 @@ impl Cache {
     }
 
     /// Waits for the head of another request's fetch.
-    pub async fn wait(&self, flight: &Flight, query: &Query<'_>) -> Waited {
+    pub async fn wait(&self, flight: &Flight, query: &Query<'_>) -> WaitOutcome {
         match flight.outcome().await {
             // Only now are the tags known. This request may have come after a purge that the fetch began before.
             Outcome::Shared(entry)
@@ -140,11 +140,11 @@ impl Cache {
                     && entry.lifetime().is_in_grace(self.clock.now())
                     && !entry.is(Mark::Softened) =>
             {
-                Waited::Shared(entry.clone())
+                WaitOutcome::Shared(entry.clone())
             }
-            Outcome::Shared(_) | Outcome::Abandoned => Waited::LookAgain,
-            Outcome::Unshared => Waited::Unshared,
-            Outcome::Failed(reason) => Waited::Failed(*reason),
+            Outcome::Shared(_) | Outcome::Abandoned => WaitOutcome::Retry,
+            Outcome::Unshared => WaitOutcome::Unshared,
+            Outcome::Failed(reason) => WaitOutcome::Failed(*reason),
         }
     }
 
@@ -163,7 +163,7 @@ impl Cache {
     }
 
     /// `trouble` is what went wrong with a stored copy's file. It touches no disk.
-    fn decide(self: &Arc<Self>, query: &Query, role: Role, trouble: Option<Reason>) -> Lookup {
+    fn decide(self: &Arc<Self>, query: &Query, role: LookupMode, trouble: Option<Reason>) -> Lookup {
         let now = self.clock.now();
         // With this lock held, a response is either stored or in flight, never between the two.
         let mut flights = self.flights.lock();
@@ -195,15 +195,15 @@ impl Cache {
         let stale = entry.filter(|entry| !matches!(entry.content(), Content::Filling(_))).cloned();
         let miss = Miss { reason, stale };
         let hint = hint_hash(query, &selector);
-        let expects_unshared = self.uncacheable.contains(hint, now);
-        let is_joinable = !expects_unshared && !query.forbids_storing();
-        let may_wait = is_joinable && role != Role::Impatient && reason != Reason::Requested;
+        let is_hit_for_miss = self.uncacheable.contains(hint, now);
+        let is_joinable = !is_hit_for_miss && !query.forbids_storing();
+        let may_wait = is_joinable && role != LookupMode::NoWait && reason != Reason::Requested;
         if let Some(flight) = underway.filter(|_| may_wait) {
             return Lookup::Wait { flight, miss };
         }
         let flight = Arc::new(Flight::new(query, &selector, self.ledger.sequence(), is_joinable));
         flights.add(flight.clone());
-        let permit = FetchPermit::new(self.clone(), flight, miss.stale.clone(), hint, expects_unshared, now);
+        let permit = FetchPermit::new(self.clone(), flight, miss.stale.clone(), hint, is_hit_for_miss, now);
         Lookup::Fetch { permit, miss }
     }
 
@@ -249,7 +249,7 @@ fn is_damage(error: &std::io::Error) -> bool {
 fn use_as_it_is(
     entry: &Arc<Entry>,
     query: &Query,
-    role: Role,
+    role: LookupMode,
     is_underway: bool,
     is_doubted: bool,
     now: Timestamp,
@@ -264,7 +264,7 @@ fn use_as_it_is(
     }
     let has_failed = entry.failed_at().is_some();
     let must_pause = entry.failed_at().is_some_and(|at| now < at + RETRY_PAUSE && !is_in_future(at, now));
-    let reason = if role == Role::Refresher {
+    let reason = if role == LookupMode::Refresh {
         return None;
     } else if lifetime.is_in_grace(now) && !is_doubted {
         Reason::Grace

@@ -29,7 +29,7 @@ pub struct FetchPermit {
     pub(crate) room: Option<Room>,
     /// What this URL is known by among the uncacheable ones.
     hint: u64,
-    expects_unshared: bool,
+    is_hit_for_miss: bool,
     asked: Timestamp,
     spooler: Option<Arc<Spooler>>,
     reads_ahead: bool,
@@ -41,7 +41,7 @@ impl FetchPermit {
         flight: Arc<Flight>,
         stale: Option<Arc<Entry>>,
         hint: u64,
-        expects_unshared: bool,
+        is_hit_for_miss: bool,
         asked: Timestamp,
     ) -> Self {
         Self {
@@ -50,7 +50,7 @@ impl FetchPermit {
             stale,
             room: None,
             hint,
-            expects_unshared,
+            is_hit_for_miss,
             asked,
             spooler: None,
             reads_ahead: false,
@@ -58,8 +58,8 @@ impl FetchPermit {
     }
 
     /// The last answer for this URL could not be shared, so nobody waits for this one.
-    pub fn expects_unshared(&self) -> bool {
-        self.expects_unshared
+    pub fn is_hit_for_miss(&self) -> bool {
+        self.is_hit_for_miss
     }
 
     pub fn has_waiters(&self) -> bool {
@@ -78,13 +78,13 @@ impl FetchPermit {
     }
 
     /// Whether the response may be stored, and has room.
-    pub fn admit(
+    pub fn check_storable(
         &self,
         query: &Query,
         head: &ResponseHead,
         length: Option<u64>,
     ) -> Result<Shareable, Reason> {
-        self.cache.admit(query, head, length, self.asked)
+        self.cache.check_storable(query, head, length, self.asked)
     }
 
     /// Shares a response with the waiters, and stores it once its body is whole.
@@ -143,7 +143,7 @@ impl FetchPermit {
     }
 
     /// The answer to a HEAD had no body to store, but shows that the next GET is worth waiting for.
-    pub fn expect_shared(self) {
+    pub fn clear_hit_for_miss(self) {
         self.cache.uncacheable.remove(self.hint);
     }
 

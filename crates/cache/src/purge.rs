@@ -14,25 +14,25 @@ pub(crate) const COST_OF_PATTERN_BYTE: usize = 256;
 pub struct Purge {
     /// A host in lower case without a port, or `*.` and a domain. `None` means every host.
     pub host: Option<String>,
-    pub selection: Selection,
+    pub selection: PurgeTarget,
     /// Marks responses stale instead of removing them.
     pub soft: bool,
 }
 
 /// A purge covers both schemes, every port and every variant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Selection {
+pub enum PurgeTarget {
     Everything,
     /// A normalised path and query.
     Url(Vec<u8>),
     Prefix(Vec<u8>),
     Tag(Vec<u8>),
     /// Every pattern must match.
-    Patterns(Vec<(Subject, Pattern)>),
+    Patterns(Vec<(PurgeField, PurgePattern)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Subject {
+pub enum PurgeField {
     Host,
     /// The path and query.
     Url,
@@ -44,9 +44,9 @@ pub enum Subject {
 /// A regular expression that runs in linear time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Pattern(Regex);
+pub struct PurgePattern(Regex);
 
-impl Selection {
+impl PurgeTarget {
     pub fn url(target: &str) -> Self {
         Self::Url(normalise(target))
     }
@@ -64,9 +64,9 @@ impl Purge {
     /// About how much memory the ledger needs for it.
     pub(crate) fn footprint(&self) -> usize {
         let selection = match &self.selection {
-            Selection::Everything => 0,
-            Selection::Url(text) | Selection::Prefix(text) | Selection::Tag(text) => text.len() + 24,
-            Selection::Patterns(patterns) => patterns
+            PurgeTarget::Everything => 0,
+            PurgeTarget::Url(text) | PurgeTarget::Prefix(text) | PurgeTarget::Tag(text) => text.len() + 24,
+            PurgeTarget::Patterns(patterns) => patterns
                 .iter()
                 .map(|(_, pattern)| (32 << 10) + COST_OF_PATTERN_BYTE * pattern.0.as_str().len())
                 .sum(),
@@ -75,9 +75,9 @@ impl Purge {
     }
 }
 
-impl Subject {
+impl PurgeField {
     /// Plug-ins write patterns against either spelling of a URL or a host, so both are tried.
-    pub(crate) fn matches(self, pattern: &Pattern, entry: &Entry, normalised: &[u8]) -> bool {
+    pub(crate) fn matches(self, pattern: &PurgePattern, entry: &Entry, normalised: &[u8]) -> bool {
         let (regex, key) = (&pattern.0, entry.key());
         match self {
             Self::Host => {
@@ -91,13 +91,13 @@ impl Subject {
     }
 }
 
-impl Pattern {
+impl PurgePattern {
     pub(crate) fn as_str(&self) -> &str {
         self.0.as_str()
     }
 }
 
-impl TryFrom<String> for Pattern {
+impl TryFrom<String> for PurgePattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -105,13 +105,13 @@ impl TryFrom<String> for Pattern {
     }
 }
 
-impl From<Pattern> for String {
-    fn from(pattern: Pattern) -> Self {
+impl From<PurgePattern> for String {
+    fn from(pattern: PurgePattern) -> Self {
         pattern.0.as_str().to_owned()
     }
 }
 
-impl PartialEq for Pattern {
+impl PartialEq for PurgePattern {
     fn eq(&self, other: &Self) -> bool {
         self.0.as_str() == other.0.as_str()
     }

@@ -117,14 +117,14 @@ reasons! {
 /// What the cache did with one request.
 #[derive(Clone, Copy, Debug)]
 pub struct CacheStatus {
-    pub source: Source,
+    pub source: ServedFrom,
     /// The lifetime that the stored response has left, in seconds. Negative if it is stale.
     pub ttl: Option<i64>,
     pub reason: Option<Reason>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ServedFrom {
     /// The origin was not waited for.
     Hit,
     Forwarded(Forward),
@@ -144,7 +144,7 @@ pub struct Forward {
 /// What the counters and logs sort requests by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum Handling {
     Hit,
     Stale,
     Miss,
@@ -153,7 +153,7 @@ pub enum Kind {
     Local,
 }
 
-impl Kind {
+impl Handling {
     pub const ALL: [Self; 5] = [Self::Hit, Self::Stale, Self::Miss, Self::Bypass, Self::Local];
 
     pub fn token(self) -> &'static str {
@@ -189,32 +189,34 @@ impl Forward {
 impl CacheStatus {
     #[inline]
     pub fn hit(ttl: i64, reason: Option<Reason>) -> Self {
-        Self { source: Source::Hit, ttl: Some(ttl), reason }
+        Self { source: ServedFrom::Hit, ttl: Some(ttl), reason }
     }
 
     pub fn forwarded(forward: Forward, reason: Reason) -> Self {
-        Self { source: Source::Forwarded(forward), ttl: None, reason: Some(reason) }
+        Self { source: ServedFrom::Forwarded(forward), ttl: None, reason: Some(reason) }
     }
 
     pub fn local(reason: Reason) -> Self {
-        Self { source: Source::Local, ttl: None, reason: Some(reason) }
+        Self { source: ServedFrom::Local, ttl: None, reason: Some(reason) }
     }
 
     #[inline]
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> Handling {
         match self.source {
-            Source::Hit | Source::Forwarded(_) if self.is_stale() => Kind::Stale,
-            Source::Hit => Kind::Hit,
-            Source::Forwarded(forward) if matches!(forward.token(), "bypass" | "method") => Kind::Bypass,
-            Source::Forwarded(_) => Kind::Miss,
-            Source::Local => Kind::Local,
+            ServedFrom::Hit | ServedFrom::Forwarded(_) if self.is_stale() => Handling::Stale,
+            ServedFrom::Hit => Handling::Hit,
+            ServedFrom::Forwarded(forward) if matches!(forward.token(), "bypass" | "method") => {
+                Handling::Bypass
+            }
+            ServedFrom::Forwarded(_) => Handling::Miss,
+            ServedFrom::Local => Handling::Local,
         }
     }
 
     /// Whether an old copy stood in for a newer one.
     #[inline]
     pub fn is_stale(&self) -> bool {
-        let is_new = matches!(self.source, Source::Forwarded(forward) if forward.stored);
+        let is_new = matches!(self.source, ServedFrom::Forwarded(forward) if forward.stored);
         self.ttl.is_some_and(|ttl| ttl < 0) && !is_new
     }
 
@@ -242,9 +244,9 @@ impl CacheStatus {
     pub fn write_line(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(b"Cache-Status: forecourt");
         match self.source {
-            Source::Hit => out.extend_from_slice(b"; hit"),
-            Source::Forwarded(forward) => write_forward(out, forward),
-            Source::Local => {}
+            ServedFrom::Hit => out.extend_from_slice(b"; hit"),
+            ServedFrom::Forwarded(forward) => write_forward(out, forward),
+            ServedFrom::Local => {}
         }
         if let Some(ttl) = self.ttl {
             out.extend_from_slice(b"; ttl=");

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::disk::{Files, Interest, LargeBody, Promise, Reservation};
+use crate::disk::{DemandPoints, Files, LargeBody, Promise, Reservation};
 use crate::flight::Outcome;
 use crate::{Cache, Entry, FetchPermit, Key};
 
@@ -15,7 +15,7 @@ pub(crate) struct Room {
 
 impl Cache {
     /// Counts a request that a stored body has answered. `interest` is given the body's length, if it is large.
-    pub fn note_served(&self, entry: &Entry, interest: impl FnOnce(u64) -> Interest) {
+    pub fn count_demand(&self, entry: &Entry, interest: impl FnOnce(u64) -> DemandPoints) {
         if let Some(file) = entry.content().file().filter(|file| file.is_large())
             && let Some(files) = self.files()
         {
@@ -24,8 +24,8 @@ impl Cache {
     }
 
     /// Whether a body of this length would now be passed on, for lack of room. It counts as no request.
-    pub fn lacks_room(&self, key: &Key, length: u64) -> bool {
-        self.files_for(length).is_some_and(|files| !files.would_find_room(key.hash(), length))
+    pub fn lacks_disk_space(&self, key: &Key, length: u64) -> bool {
+        self.files_for(length).is_some_and(|files| !files.has_disk_space(key.hash(), length))
     }
 
     /// `None` if a body of this length has no room to earn. While the disk is full, memory takes what it can.
@@ -43,7 +43,7 @@ impl FetchPermit {
     }
 
     /// Whether such a body is to be stored. If not, nobody waits for this fetch any more.
-    pub fn find_room(&mut self, body: LargeBody, interest: Interest) -> bool {
+    pub fn reserve_disk_space(&mut self, body: LargeBody, interest: DemandPoints) -> bool {
         let Some(files) = self.cache.files_for(body.length) else {
             self.forget_large_body();
             self.room = None;
@@ -51,8 +51,8 @@ impl FetchPermit {
         };
         self.room.take_if(|room| room.length != body.length);
         if self.room.is_none() {
-            let interest = if self.has_waiters() { Interest::WHOLE } else { interest };
-            let promise = files.find_room(self.flight.key.hash(), body, interest);
+            let interest = if self.has_waiters() { DemandPoints::WHOLE } else { interest };
+            let promise = files.reserve_disk_space(self.flight.key.hash(), body, interest);
             self.room = Some(Room { length: body.length, promise });
         }
         let has_room = self.room.as_ref().is_some_and(|room| room.promise.is_some());
@@ -63,7 +63,7 @@ impl FetchPermit {
     }
 
     /// The origin has a new body, for which there is no room. The old copy is out of date.
-    pub fn turn_away(self) {
+    pub fn discard_stale(self) {
         self.stale.iter().for_each(|stale| self.cache.discard(stale));
     }
 
@@ -73,7 +73,7 @@ impl FetchPermit {
         match self.cache.files_for(length) {
             Some(files) if self.room.is_none() => {
                 let mut demand = files.demand.lock();
-                demand.note(hash, Interest::WHOLE);
+                demand.note(hash, DemandPoints::WHOLE);
                 demand.note_body(hash, Some(body));
             }
             Some(_) => {}

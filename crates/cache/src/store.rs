@@ -58,7 +58,7 @@ pub struct Limits {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Usage {
+pub struct CacheUsage {
     /// URLs in memory.
     pub entries: u64,
     pub bytes: u64,
@@ -84,7 +84,7 @@ pub struct Usage {
 
 /// What a purge has covered.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reach {
+pub enum PurgeScope {
     AsAsked,
     /// A whole site, or every site.
     Widened,
@@ -141,7 +141,7 @@ impl Cache {
     pub fn purge(
         self: &Arc<Self>,
         purges: Vec<Purge>,
-    ) -> impl Future<Output = Result<Reach, NotDurable>> + use<> {
+    ) -> impl Future<Output = Result<PurgeScope, NotDurable>> + use<> {
         purges.iter().for_each(|purge| self.cookies.take_notice(purge));
         let (cache, (sequence, reach)) = (self.clone(), self.add_purges(purges));
         async move {
@@ -159,7 +159,7 @@ impl Cache {
     }
 
     /// Puts purges into effect, and gives the number of the last. The writer takes them to the disk.
-    pub(crate) fn add_purges(&self, purges: Vec<Purge>) -> (u64, Reach) {
+    pub(crate) fn add_purges(&self, purges: Vec<Purge>) -> (u64, PurgeScope) {
         let Added { sequence, widened } = self.ledger.add(purges, self.clock.now());
         for purge in &widened {
             self.note_widened(
@@ -167,7 +167,7 @@ impl Cache {
                 "too many purges were waiting to be swept",
             );
         }
-        (sequence, if widened.is_empty() { Reach::AsAsked } else { Reach::Widened })
+        (sequence, if widened.is_empty() { PurgeScope::AsAsked } else { PurgeScope::Widened })
     }
 
     /// Tells the log and `doctor` that a purge has covered more than it named.
@@ -184,7 +184,7 @@ impl Cache {
         self.set(key.hash(), None);
     }
 
-    /// Lets go of the disk, which another server is about to open, and of all that is in memory. The [`crate::Upkeep`]
+    /// Lets go of the disk, which another server is about to open, and of all that is in memory. The [`crate::CacheThreads`]
     /// has been dropped. Fetches under way still reach those who wait for them.
     pub fn close(&self) {
         self.disk.iter().for_each(Disk::close);
@@ -216,7 +216,7 @@ impl Cache {
         std::iter::from_fn(|| queue.pop_front()).find_map(|entry| entry.upgrade())
     }
 
-    pub fn usage(&self) -> Usage {
+    pub fn usage(&self) -> CacheUsage {
         let (entries, bytes, max_bytes) = self.memory.usage();
         let (disk_entries, disk_bytes, max_disk_bytes) =
             self.disk.as_ref().map(Disk::usage).unwrap_or_default();
@@ -228,7 +228,7 @@ impl Cache {
             .all()
             .fold((0, 0), |(count, waiters), flight| (count + 1, waiters + u64::from(flight.waiters())));
         let (purges_widened, last_widened) = *self.widened.lock();
-        Usage {
+        CacheUsage {
             entries,
             bytes,
             max_bytes,

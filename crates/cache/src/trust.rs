@@ -26,12 +26,12 @@ pub(crate) struct Trust {
 
 /// A reading of both clocks.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct LeaseStart {
     ticks: u64,
     time: Timestamp,
 }
 
-impl Moment {
+impl LeaseStart {
     pub fn now(clock: &Clock) -> Self {
         Self { ticks: clock.ticks(), time: clock.now() }
     }
@@ -46,7 +46,7 @@ impl Default for Trust {
 impl Cache {
     /// Purges may have been made elsewhere. Until it is trusted again, the cache uses only what it fetches from now on,
     /// and each copy for this long.
-    pub fn doubt(&self, window: Duration) {
+    pub fn suspend_trust(&self, window: Duration) {
         self.trust.window.store(window.as_millis() as u64, Relaxed);
         self.trust.covers_outages.store(false, Relaxed);
         self.trust.until.store(self.clock.now().0, Relaxed);
@@ -55,13 +55,13 @@ impl Cache {
 
     /// The ledger has every purge up to that moment. `covers_outages` says whether, once the lease has run out, a
     /// doubtful copy is still better than an origin that fails.
-    pub fn trust_from(&self, start: Moment, lease: Duration, covers_outages: bool) {
+    pub fn trust_from(&self, start: LeaseStart, lease: Duration, covers_outages: bool) {
         self.trust.covers_outages.store(covers_outages, Relaxed);
         self.trust.until.store((start.time + lease).0, Relaxed);
         self.trust.until_ticks.store(start.ticks + lease.as_millis() as u64, Release);
     }
 
-    pub fn trust_for_good(&self) {
+    pub fn trust_always(&self) {
         self.trust.until.store(u64::MAX, Relaxed);
         self.trust.until_ticks.store(ALONE - 1, Release);
     }

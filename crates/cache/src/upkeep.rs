@@ -22,13 +22,13 @@ const REST: u32 = 20;
 const MAX_TO_REFRESH: usize = 1000;
 
 /// Dropping it writes what is queued, and ends the threads.
-pub struct Upkeep {
+pub struct CacheThreads {
     cache: Arc<Cache>,
     is_stopping: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
 }
 
-impl Upkeep {
+impl CacheThreads {
     pub fn start(cache: Arc<Cache>) -> io::Result<Self> {
         let mut upkeep = Self { cache, is_stopping: Arc::default(), threads: Vec::new() };
         upkeep.spawn("cache-sweeper", keep_sweeping)?;
@@ -47,7 +47,7 @@ impl Upkeep {
     }
 }
 
-impl Drop for Upkeep {
+impl Drop for CacheThreads {
     fn drop(&mut self) {
         self.is_stopping.store(true, Relaxed);
         self.cache.disk.iter().for_each(|disk| disk.wake_writer());

@@ -8,7 +8,8 @@ use bytes::Bytes;
 use fastrand::Rng;
 use forecourt_cache::policy::{self, Query};
 use forecourt_cache::{
-    Cache, Content, Entry, FetchPermit, Limits, Lookup, Pattern, Purge, Role, Selection, Subject, Waited,
+    Cache, Content, Entry, FetchPermit, Limits, Lookup, LookupMode, Purge, PurgeField, PurgePattern,
+    PurgeTarget, WaitOutcome,
 };
 use forecourt_config::CachePolicy;
 use forecourt_runtime::{Body, Fault, Log, Piece, event_loop};
@@ -141,7 +142,7 @@ impl<'a> World<'a> {
 
     async fn visit(&mut self) {
         let (page, cache) = (self.any_page(), self.cache());
-        match cache.lookup(&self.query(&page.request()), Role::Visitor).await {
+        match cache.lookup(&self.query(&page.request()), LookupMode::Normal).await {
             Lookup::Fresh(entry) => {
                 self.check(&entry, page, self.step, true).await;
                 self.tally.hits += 1;
@@ -150,7 +151,7 @@ impl<'a> World<'a> {
             Lookup::Stale { entry, refresh, .. } => {
                 self.check(&entry, page, self.step, false).await;
                 if refresh {
-                    let lookup = cache.lookup(&self.query(&page.request()), Role::Refresher).await;
+                    let lookup = cache.lookup(&self.query(&page.request()), LookupMode::Refresh).await;
                     self.begin(page, lookup).await;
                 }
             }
@@ -182,7 +183,7 @@ impl<'a> World<'a> {
         if let Some(stale) = stale.filter(|_| choice < 6) {
             let not_modified = std::mem::replace(&mut head, stale.full_head());
             policy::merge_not_modified(&mut head.headers, &not_modified.headers);
-            let proof = permit.admit(&query, &head, stale.content().length()).unwrap();
+            let proof = permit.check_storable(&query, &head, stale.content().length()).unwrap();
             permit.confirm(&query, proof, head, &stale);
             self.tally.confirmed += 1;
             return;
@@ -191,7 +192,7 @@ impl<'a> World<'a> {
         for (name, value) in [lifetime, ("Vary", "Variant"), ("xkey", tag), ("Tag", tag), ("Body", &began)] {
             head.headers.append(Name::new(name), value);
         }
-        let proof = permit.admit(&query, &head, None).unwrap();
+        let proof = permit.check_storable(&query, &head, None).unwrap();
         match choice {
             0 => {}
             1 | 9 => {
@@ -223,7 +224,7 @@ impl<'a> World<'a> {
             let Lookup::Wait { flight, .. } = &lookup else { unreachable!() };
             match self.cache().wait(flight, &self.query(&page.request())).now_or_never() {
                 // A 304 can confirm a file that has been evicted meanwhile. Its waiters then look again.
-                Some(Waited::Shared(entry)) if entry.content().read(None).is_some() => {
+                Some(WaitOutcome::Shared(entry)) if entry.content().read(None).is_some() => {
                     self.check(&entry, page, since, true).await;
                     self.tally.shared += 1;
                 }
@@ -235,16 +236,19 @@ impl<'a> World<'a> {
 
     async fn purge(&mut self) {
         let (path, tag, prefix) = (self.any(&PATHS), self.any(&TAGS), self.any(&["/a", "/a/", "/b/"]));
-        let pattern = |subject, text: &str| (subject, Pattern::try_from(text.to_owned()).unwrap());
+        let pattern = |subject, text: &str| (subject, PurgePattern::try_from(text.to_owned()).unwrap());
         let (selection, selects): (_, Covers) = match self.random.u32(..16) {
-            0 => (Selection::Everything, Box::new(|_, _| true)),
+            0 => (PurgeTarget::Everything, Box::new(|_, _| true)),
             1..3 => (
-                Selection::Patterns(vec![pattern(Subject::Url, "1$"), pattern(Subject::Tag, "[0-2]")]),
+                PurgeTarget::Patterns(vec![
+                    pattern(PurgeField::Url, "1$"),
+                    pattern(PurgeField::Tag, "[0-2]"),
+                ]),
                 Box::new(|page, tag| page.path.ends_with('1') && tag <= "t2"),
             ),
-            3..6 => (Selection::prefix(prefix), Box::new(move |page, _| page.path.starts_with(prefix))),
-            6..11 => (Selection::Tag(tag.into()), Box::new(move |_, theirs| theirs == tag)),
-            _ => (Selection::url(path), Box::new(move |page, _| page.path == path)),
+            3..6 => (PurgeTarget::prefix(prefix), Box::new(move |page, _| page.path.starts_with(prefix))),
+            6..11 => (PurgeTarget::Tag(tag.into()), Box::new(move |_, theirs| theirs == tag)),
+            _ => (PurgeTarget::url(path), Box::new(move |page, _| page.path == path)),
         };
         let host = self.any(&[None, Some("a.test"), Some("www.b.test"), Some("*.b.test")]);
         let is_on_host =

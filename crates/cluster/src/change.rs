@@ -1,6 +1,6 @@
 //! What one front tells the others, and its form in the stream and in the outbox.
 
-use forecourt_cache::{Cache, Key, Purge, Selection};
+use forecourt_cache::{Cache, Key, Purge, PurgeTarget};
 use forecourt_config::Names;
 use forecourt_wire::url::Scheme;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ const MAX_MESSAGE: usize = 16 << 10;
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
     Purge(Purge),
-    Write(Written),
+    Write(WrittenUrl),
     /// For an ACME challenge, sealed.
     Proof(Vec<u8>),
 }
@@ -21,13 +21,13 @@ pub enum Change {
 /// A URL that has been written to. On the other fronts too it takes no ledger entry, so that visitors who post cannot
 /// fill the ledger.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Written {
+pub struct WrittenUrl {
     pub authority: String,
     /// As it is in the key.
     pub target: String,
 }
 
-impl Written {
+impl WrittenUrl {
     /// `ports` are this front's own, by which visitors may reach it where the writer used another front's.
     pub(crate) fn apply(&self, cache: &Cache, ports: &[u16]) {
         let host = self.authority.rsplit_once(':').filter(|_| !self.authority.ends_with(']'));
@@ -41,7 +41,7 @@ impl Written {
 }
 
 pub fn everything() -> Purge {
-    Purge { host: None, selection: Selection::Everything, soft: false }
+    Purge { host: None, selection: PurgeTarget::Everything, soft: false }
 }
 
 /// As few messages as hold them.
@@ -70,14 +70,14 @@ pub fn decode(message: &[u8]) -> Option<Vec<Change>> {
 pub fn is_too_long(purge: &Purge) -> bool {
     // A change is one byte for its kind, and then the purge.
     let length = 1 + postcard::to_stdvec(purge).expect("a purge is plain data").len();
-    length >= MAX_MESSAGE && purge.selection != Selection::Everything
+    length >= MAX_MESSAGE && purge.selection != PurgeTarget::Everything
 }
 
 fn to_bytes(mut change: Change) -> Vec<u8> {
     if let Change::Purge(purge) = &mut change
         && is_too_long(purge)
     {
-        purge.selection = Selection::Everything;
+        purge.selection = PurgeTarget::Everything;
     }
     postcard::to_stdvec(&change).expect("a change is plain data")
 }
@@ -87,12 +87,12 @@ mod tests {
     use super::*;
 
     fn tag(text: &str) -> Change {
-        Change::Purge(Purge { host: Some("a".into()), selection: Selection::Tag(text.into()), soft: true })
+        Change::Purge(Purge { host: Some("a".into()), selection: PurgeTarget::Tag(text.into()), soft: true })
     }
 
     #[test]
     fn format_1_stays_as_it_is() {
-        let write = Change::Write(Written { authority: "a".into(), target: "/".into() });
+        let write = Change::Write(WrittenUrl { authority: "a".into(), target: "/".into() });
         assert_eq!(encode([tag("t"), write]), [b"\x01\0\x01\x01a\x03\x01t\x01\x01\x01a\x01/"]);
     }
 
@@ -103,7 +103,7 @@ mod tests {
         assert!(messages.len() > 1 && messages.iter().all(|message| message.len() <= MAX_MESSAGE));
         assert!(messages.iter().flat_map(|message| decode(message).unwrap()).eq(tags()));
 
-        let site = Purge { host: Some("a".into()), selection: Selection::Everything, soft: true };
+        let site = Purge { host: Some("a".into()), selection: PurgeTarget::Everything, soft: true };
         assert_eq!(decode(&encode([tag(&"t".repeat(MAX_MESSAGE))])[0]).unwrap(), [Change::Purge(site)]);
     }
 

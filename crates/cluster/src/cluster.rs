@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use forecourt_cache::{Cache, Purge, Reach};
+use forecourt_cache::{Cache, Purge, PurgeScope};
 use forecourt_records::views::Views;
 use forecourt_runtime::{Log, event_loop};
 use forecourt_wire::Clock;
@@ -25,7 +25,7 @@ use crate::outbox::Outbox;
 use crate::seal::Seal;
 use crate::valkey::Line;
 use crate::views::Exchange;
-use crate::{Receipt, Valkey, Written};
+use crate::{PurgeReceipt, Valkey, WrittenUrl};
 
 /// For the first catching up, before requests are taken. Those that came sooner would all be misses.
 const START_PATIENCE: Duration = Duration::from_secs(1);
@@ -47,7 +47,7 @@ pub struct Cluster {
 type OnPurge = Box<dyn Fn(&[Purge]) + Send + Sync>;
 
 /// The parts of the server that it works with.
-pub struct Surroundings {
+pub struct ClusterSetup {
     pub folder: PathBuf,
     pub cache: Arc<Cache>,
     pub on_purge: OnPurge,
@@ -120,9 +120,9 @@ struct Running {
 
 impl Cluster {
     /// The cache is in doubt from now until the front has caught up. That is waited for, but not for long.
-    pub fn join(valkey: Valkey, surroundings: Surroundings) -> io::Result<Arc<Self>> {
-        let Surroundings { folder, cache, on_purge, views, ports, clock, log } = surroundings;
-        cache.doubt(valkey.plan.lease);
+    pub fn join(valkey: Valkey, surroundings: ClusterSetup) -> io::Result<Arc<Self>> {
+        let ClusterSetup { folder, cache, on_purge, views, ports, clock, log } = surroundings;
+        cache.suspend_trust(valkey.plan.lease);
         let (journal, bookmark, outbox) = Journal::open(folder, &log);
         let progress = Progress {
             link: Link::CatchingUp,
@@ -169,7 +169,7 @@ impl Cluster {
     }
 
     /// Has the other fronts do what this one has done. It fails only if a restart could make it forget to.
-    pub async fn purge(&self, purges: Vec<Purge>) -> Result<(Receipt, Reach), String> {
+    pub async fn purge(&self, purges: Vec<Purge>) -> Result<(PurgeReceipt, PurgeScope), String> {
         let too_long = purges.iter().find(|purge| change::is_too_long(purge)).map(|purge| purge.host.clone());
         let overflows = self.core.outbox.lock().overflows();
         let (ticket, receipt) = self.post(purges.into_iter().map(Change::Purge), PURGE_PATIENCE);
@@ -178,7 +178,8 @@ impl Cluster {
             let place = format!("{} on the other fronts", host.as_deref().unwrap_or("every site"));
             self.core.cache.note_widened(&place, "it was too long to be sent");
         }
-        let reach = if too_long.is_some() || has_overflowed { Reach::Widened } else { Reach::AsAsked };
+        let reach =
+            if too_long.is_some() || has_overflowed { PurgeScope::Widened } else { PurgeScope::AsAsked };
         if let Some(running) = &*self.running.lock() {
             // It fails if the journal has been called already.
             let _ = running.save.try_send(());
@@ -196,7 +197,7 @@ impl Cluster {
     }
 
     /// Has the other fronts forget URLs that were written to. It waits for no disk.
-    pub async fn invalidate(&self, written: Vec<Written>) {
+    pub async fn invalidate(&self, written: Vec<WrittenUrl>) {
         self.post(written.into_iter().map(Change::Write), WRITE_PATIENCE).1.await;
     }
 
@@ -218,7 +219,7 @@ impl Cluster {
         &self,
         changes: impl IntoIterator<Item = Change>,
         patience: Duration,
-    ) -> (u64, impl Future<Output = Receipt>) {
+    ) -> (u64, impl Future<Output = PurgeReceipt>) {
         // First, since the follower keeps the list of fronts fresh only while somebody waits.
         let (progress, messages) = (self.core.progress.subscribe(), change::encode(changes));
         let mut outbox = self.core.outbox.lock();
@@ -230,7 +231,7 @@ impl Cluster {
                 .note_widened("every site on the other fronts", "too many were waiting to be sent");
         }
         self.core.bell.notify_one();
-        (ticket, Receipt::wait(progress, ticket, &self.core.valkey.plan.name, patience))
+        (ticket, PurgeReceipt::wait(progress, ticket, &self.core.valkey.plan.name, patience))
     }
 }
 

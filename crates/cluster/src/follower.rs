@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use forecourt_cache::Moment;
+use forecourt_cache::LeaseStart;
 use forecourt_config::WhenCutOff;
 
 use crate::change::{self, Change};
@@ -127,7 +127,7 @@ impl Follower {
             bell: &self.core.valkey.key("bell"),
             expected_time: self.expected_time(),
         };
-        let (began, connection) = (Moment::now(&self.core.clock), self.connection.as_mut());
+        let (began, connection) = (LeaseStart::now(&self.core.clock), self.connection.as_mut());
         let answer = round::run(connection.expect("it has connected"), &ask, &outgoing).await?;
         let Some(Answer { roll, is_settled, messages }) = answer else {
             self.core.log.warn("another front has a copy of this state folder, so this one takes a new ID");
@@ -244,12 +244,12 @@ impl Follower {
         self.core.log.warn(format_args!("the cache was dropped, because {why}"));
     }
 
-    fn trust(&self, began: Moment) {
+    fn trust(&self, began: LeaseStart) {
         let plan = &self.core.valkey.plan;
         // A little short, for clocks that are coarse or run at different speeds.
         let lease = plan.lease - plan.lease / 32;
         match plan.when_cut_off {
-            WhenCutOff::Serve => self.core.cache.trust_for_good(),
+            WhenCutOff::Serve => self.core.cache.trust_always(),
             policy => self.core.cache.trust_from(began, lease, policy == WhenCutOff::Refetch),
         }
     }

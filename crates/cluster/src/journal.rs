@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use forecourt_records::{Database, Format};
+use forecourt_records::{Database, DatabaseFormat};
 use forecourt_runtime::Log;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ use crate::outbox::{Letter, Outbox};
 /// A purge is written at once. This is for the position, and for writes by visitors.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 
-const FORMAT: Format = Format {
+const FORMAT: DatabaseFormat = DatabaseFormat {
     file_name: "cluster.sqlite",
     version: 1,
     pragmas: "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 4000000",

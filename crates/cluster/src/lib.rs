@@ -17,10 +17,10 @@ mod status;
 mod valkey;
 mod views;
 
-pub use change::Written;
-pub use cluster::{Cluster, Surroundings};
+pub use change::WrittenUrl;
+pub use cluster::{Cluster, ClusterSetup};
 pub use fronts::FrontState;
-pub use receipt::{Missing, Receipt};
+pub use receipt::{MissingFront, PurgeReceipt};
 pub use status::{ClusterState, ClusterStatus, FrontStatus};
 pub use valkey::Valkey;
 

@@ -11,24 +11,24 @@ use crate::cluster::{Link, Progress};
 use crate::fronts::{Front, FrontState, Roll};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct PurgeReceipt {
     /// Every live front has applied it.
     pub acknowledged: bool,
     /// This front too.
     pub applied: Vec<String>,
-    pub missing: Vec<Missing>,
+    pub missing: Vec<MissingFront>,
     /// Why it waits in the outbox, if it does.
     pub unsent: Option<String>,
 }
 
 /// A front that has not applied it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Missing {
+pub struct MissingFront {
     pub name: String,
     pub state: FrontState,
 }
 
-impl Receipt {
+impl PurgeReceipt {
     /// Waits until the message with this ticket has been applied by every live front, or Valkey fails, or time is up.
     pub(crate) async fn wait(
         mut progress: watch::Receiver<Progress>,
@@ -59,7 +59,7 @@ impl Receipt {
             others.partition(|front| at_sending.is_some_and(|earlier| roll.has_caught_up(front, earlier)));
         let missing: Vec<_> = missing
             .into_iter()
-            .map(|front| Missing { name: front.name.clone(), state: front.state(roll.now) })
+            .map(|front| MissingFront { name: front.name.clone(), state: front.state(roll.now) })
             .collect();
         let mut applied: Vec<_> = applied.into_iter().map(|front| front.name.clone()).collect();
         applied.push(name.into());
@@ -74,7 +74,7 @@ impl Receipt {
 }
 
 /// Whole sentences, for whoever asked for the purge.
-impl fmt::Display for Receipt {
+impl fmt::Display for PurgeReceipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Applied on {}.", self.applied.join(", "))?;
         if let Some(cause) = &self.unsent {
@@ -82,7 +82,7 @@ impl fmt::Display for Receipt {
             let others = if names.is_empty() { "any other front".into() } else { names.join(", ") };
             return write!(f, " Not yet on {others}: it is sent when Valkey can be reached ({cause}).");
         }
-        self.missing.iter().try_for_each(|Missing { name, state }| match state {
+        self.missing.iter().try_for_each(|MissingFront { name, state }| match state {
             FrontState::Live => write!(f, " Not confirmed by {name} in time."),
             FrontState::Away => write!(f, " Not on {name}, which is away, and applies it when it is back."),
             FrontState::Stopped => {

@@ -50,7 +50,7 @@ pub(crate) struct Unreachable(pub String);
 
 impl Valkey {
     /// It reads `ca`, and connects to nothing.
-    pub fn of(plan: &ClusterPlan) -> Result<Self, Problem> {
+    pub fn from_plan(plan: &ClusterPlan) -> Result<Self, Problem> {
         let tls = plan.url.is_tls.then(|| forecourt_tls::client_config(plan.ca.as_deref())).transpose()?;
         let tls = tls.map(|config| {
             let mut config = Arc::unwrap_or_clone(config);

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use forecourt_records::views::{Due, Edition, Mark, SHARED_FORMAT, Views};
+use forecourt_records::views::{BatchId, PublishedViews, SHARED_FORMAT, ToPublish, Views};
 use forecourt_runtime::event_loop::off_loop;
 use redis::{Script, cmd};
 use serde::{Deserialize, Serialize};
@@ -46,7 +46,7 @@ struct Head {
     list: String,
     parts: u64,
     /// The last batch in it.
-    last: Mark,
+    last: BatchId,
     copy_bytes: u64,
     batch_bytes: u64,
 }
@@ -135,13 +135,13 @@ impl Exchange {
         let due = self.on_disk(move |views| views.due_after(last)).await?;
         let length: u64 = self.line.ask(cmd("LLEN").arg(self.list(&head.list))).await?;
         match due {
-            Due::NewSource => {
+            ToPublish::NewSource => {
                 self.core.log.warn(
                     "the file of view counts is a copy of one that has gone on, and has parted from it",
                 );
                 Ok(())
             }
-            Due::Batches(parts, last)
+            ToPublish::Batches(parts, last)
                 if length == head.parts && head.batch_bytes < head.copy_bytes + SLACK_BYTES =>
             {
                 let batch_bytes = head.batch_bytes + parts.iter().map(|part| cost(part)).sum::<u64>();
@@ -193,8 +193,12 @@ impl Exchange {
     async fn read(&mut self, source: String, text: String) -> Result<(), Trouble> {
         let head = Head::parse(&text)?;
         let list = self.list(&head.list);
-        let edition =
-            Edition { source: source.clone(), name: head.list, parts: head.parts, through: head.last.number };
+        let edition = PublishedViews {
+            source: source.clone(),
+            name: head.list,
+            parts: head.parts,
+            through: head.last.number,
+        };
         let asked = edition.clone();
         let mut place = self.on_disk(move |views| views.place_in(&asked)).await?.unwrap_or(head.parts);
         while place < head.parts {

@@ -17,7 +17,7 @@ const MIN_DEFLATED: usize = 64;
 pub struct Deflater(Compress);
 
 #[derive(Default)]
-pub struct Gzip {
+pub struct GzipWriter {
     checksum: Crc,
     has_begun: bool,
 }
@@ -45,7 +45,7 @@ impl Deflater {
     }
 }
 
-impl Gzip {
+impl GzipWriter {
     /// A client can decode all that has been written so far.
     pub fn write(&mut self, text: &Text, output: &mut Vec<u8>) {
         self.begin(output);

@@ -6,15 +6,15 @@ mod parse;
 use bytes::Bytes;
 use forecourt_wire::{Headers, name, syntax};
 
-pub use gzip::{Deflater, Gzip};
+pub use gzip::{Deflater, GzipWriter};
 
 /// What an origin puts in `Surrogate-Control` to have a response assembled.
-pub const REQUEST: &str = "content=\"ESI/1.0\"";
+pub const CONTENT_ESI: &str = "content=\"ESI/1.0\"";
 
 /// A page or a fragment, ready to be assembled any number of times.
 #[derive(Debug, Default)]
-pub struct Template {
-    pub parts: Vec<Part>,
+pub struct EsiTemplate {
+    pub parts: Vec<EsiPart>,
     /// False if it is its source and nothing else.
     pub has_markup: bool,
     source_length: usize,
@@ -23,7 +23,7 @@ pub struct Template {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Part {
+pub enum EsiPart {
     Text(Text),
     Include(Include),
 }
@@ -45,7 +45,7 @@ pub struct Include {
     pub is_optional: bool,
 }
 
-impl Template {
+impl EsiTemplate {
     /// Any input is some template. It takes linear time.
     pub fn parse(source: Bytes) -> Self {
         Self { source_length: source.len(), ..parse::parse(&source) }
@@ -55,7 +55,7 @@ impl Template {
     pub fn literal(source: Bytes) -> Self {
         Self {
             source_length: source.len(),
-            parts: Text::new(source).map(Part::Text).into_iter().collect(),
+            parts: Text::new(source).map(EsiPart::Text).into_iter().collect(),
             ..Self::default()
         }
     }
@@ -63,7 +63,7 @@ impl Template {
     /// Compresses each text by itself, once for all the pages that it will be part of.
     pub fn deflate(&mut self, deflater: &mut Deflater) {
         for part in &mut self.parts {
-            if let Part::Text(text) = part {
+            if let EsiPart::Text(text) = part {
                 text.deflated = deflater.deflate(&text.plain);
             }
         }
@@ -71,15 +71,15 @@ impl Template {
 
     /// The memory that it holds, with its source.
     pub fn footprint(&self) -> usize {
-        let own = |part: &Part| match part {
-            Part::Text(text) => text.deflated.as_ref().map_or(0, |bytes| bytes.len() + 48),
-            Part::Include(include) => {
+        let own = |part: &EsiPart| match part {
+            EsiPart::Text(text) => text.deflated.as_ref().map_or(0, |bytes| bytes.len() + 48),
+            EsiPart::Include(include) => {
                 [&include.src, &include.alt].into_iter().flatten().map(|url| url.len() + 16).sum()
             }
         };
         size_of::<Self>()
             + self.source_length
-            + self.parts.capacity() * size_of::<Part>()
+            + self.parts.capacity() * size_of::<EsiPart>()
             + self.parts.iter().map(own).sum::<usize>()
     }
 }
@@ -93,11 +93,11 @@ impl Text {
 /// Whether a response's `Surrogate-Control` asks for ESI, of every surrogate or of us.
 #[inline]
 pub fn is_requested(headers: &Headers) -> bool {
-    headers.list(name::SURROGATE_CONTROL).any(is_request)
+    headers.list(name::SURROGATE_CONTROL).any(is_esi_directive)
 }
 
 /// For one member of that field.
-pub fn is_request(member: &[u8]) -> bool {
+pub fn is_esi_directive(member: &[u8]) -> bool {
     let (directive, target) = syntax::split_once(member, b';');
     let (name, value) = syntax::split_once(directive, b'=');
     let mut abilities = syntax::unquote(value.unwrap_or_default()).split(|byte| *byte == b' ');

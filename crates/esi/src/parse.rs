@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use memchr::memmem;
 
-use crate::{Include, Part, Template, Text};
+use crate::{EsiPart, EsiTemplate, Include, Text};
 
 /// A longer element is taken to lack its end. It keeps a page of beginnings from costing quadratic time.
 const MAX_ELEMENT: usize = 16 << 10;
@@ -15,7 +15,7 @@ const UNCLOSED: &str = "an ESI element has no end, and is left as it is";
 
 struct Parser<'a> {
     source: &'a Bytes,
-    template: Template,
+    template: EsiTemplate,
     /// Where the text begins that is not in the template yet.
     kept_from: usize,
     broken: usize,
@@ -29,8 +29,8 @@ struct Element<'a> {
     length: usize,
 }
 
-pub fn parse(source: &Bytes) -> Template {
-    let mut parser = Parser { source, template: Template::default(), kept_from: 0, broken: 0 };
+pub fn parse(source: &Bytes) -> EsiTemplate {
+    let mut parser = Parser { source, template: EsiTemplate::default(), kept_from: 0, broken: 0 };
     if memmem::find(source, b"esi:").or_else(|| memmem::find(source, b"<!--esi")).is_some() {
         parser.scan(0, source.len(), true);
     }
@@ -96,7 +96,7 @@ impl Parser<'_> {
         if element.name == b"esi:include" {
             let [src, alt, on_error] = ["src", "alt", "onerror"].map(|name| element.attribute(name));
             let is_optional = on_error.is_some_and(|action| action == "continue");
-            self.template.parts.push(Part::Include(Include { src, alt, is_optional }));
+            self.template.parts.push(EsiPart::Include(Include { src, alt, is_optional }));
         }
         Some(after)
     }
@@ -130,7 +130,7 @@ impl Parser<'_> {
     }
 
     fn skip(&mut self, start: usize, end: usize) {
-        self.template.parts.extend(Text::new(self.source.slice(self.kept_from..start)).map(Part::Text));
+        self.template.parts.extend(Text::new(self.source.slice(self.kept_from..start)).map(EsiPart::Text));
         self.kept_from = end;
     }
 }

@@ -2,21 +2,21 @@
 
 use std::io::Read;
 
-use forecourt_esi::{Deflater, Gzip, Part, Template, is_request};
+use forecourt_esi::{Deflater, EsiPart, EsiTemplate, GzipWriter, is_esi_directive};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 /// An include shows as `{src|alt|optional}`.
 fn rendered(source: &str) -> String {
-    let show = |part: &Part| match part {
-        Part::Text(text) => String::from_utf8_lossy(&text.plain).into_owned(),
-        Part::Include(include) => {
+    let show = |part: &EsiPart| match part {
+        EsiPart::Text(text) => String::from_utf8_lossy(&text.plain).into_owned(),
+        EsiPart::Include(include) => {
             let alt = include.alt.as_ref().map(|alt| format!("|{alt}")).unwrap_or_default();
             let optional = if include.is_optional { "|optional" } else { "" };
             format!("{{{}{alt}{optional}}}", include.src.as_deref().unwrap_or("?"))
         }
     };
-    Template::parse(source.to_owned().into()).parts.iter().map(show).collect()
+    EsiTemplate::parse(source.to_owned().into()).parts.iter().map(show).collect()
 }
 
 #[test]
@@ -50,10 +50,10 @@ fn what_is_not_markup_is_left_alone() {
         "<!--esi never ended",
     ] {
         assert_eq!(rendered(source), source);
-        assert!(!Template::parse(source.into()).has_markup, "{source}");
+        assert!(!EsiTemplate::parse(source.into()).has_markup, "{source}");
     }
     assert_eq!(rendered("<!-- never ended <esi:include src='/x'/>"), "<!-- never ended {/x}");
-    assert!(Template::parse("<esi:choose>".into()).problem.is_some());
+    assert!(EsiTemplate::parse("<esi:choose>".into()).problem.is_some());
 }
 
 /// With quadratic time these would take hours.
@@ -62,17 +62,17 @@ fn a_page_of_beginnings_is_read_to_its_end() {
     for piece in
         ["<!--esi ", "<![CDATA[esi:", "<esi:include a='", "<esi:remove>", "<!--esi <!-- <![CDATA[ -->"]
     {
-        let template = Template::parse(piece.repeat(400_000).into());
-        assert!(template.parts.iter().all(|part| matches!(part, Part::Text(_))));
+        let template = EsiTemplate::parse(piece.repeat(400_000).into());
+        assert!(template.parts.iter().all(|part| matches!(part, EsiPart::Text(_))));
     }
 }
 
 #[test]
 fn only_a_request_for_all_or_for_us_counts() {
     let members = ["content=\"ESI/1.0\"", "content=\"ESI-Inline/1.0 ESI/1.0\";forecourt", "content=ESI/1.0"];
-    assert!(members.iter().all(|member| is_request(member.as_bytes())));
+    assert!(members.iter().all(|member| is_esi_directive(member.as_bytes())));
     let others = ["content=\"ESI/1.0\";akam", "content=\"BigPipe/1.0\"", "max-age=60"];
-    assert!(!others.iter().any(|member| is_request(member.as_bytes())));
+    assert!(!others.iter().any(|member| is_esi_directive(member.as_bytes())));
 }
 
 /// A piece of source, and what it renders as.
@@ -134,9 +134,9 @@ proptest! {
     #[test]
     fn the_texts_of_any_input_are_parts_of_it_in_order(source in soup()) {
         let source = bytes::Bytes::from(source);
-        let (template, mut reached, mut length) = (Template::parse(source.clone()), source.as_ptr(), 0);
+        let (template, mut reached, mut length) = (EsiTemplate::parse(source.clone()), source.as_ptr(), 0);
         for part in &template.parts {
-            let Part::Text(text) = part else { continue };
+            let EsiPart::Text(text) = part else { continue };
             prop_assert!(!text.plain.is_empty() && text.plain.as_ptr() >= reached);
             (reached, length) = (text.plain.as_ptr_range().end, length + text.plain.len());
         }
@@ -148,14 +148,14 @@ proptest! {
     fn joined_texts_are_one_gzip_stream(
         texts in prop::collection::vec((prop::collection::vec(any::<u8>(), 0..100), prop::sample::select(vec![1, 1, 1, 1, 9, 9, 9, 900]), any::<bool>()), 0..4),
     ) {
-        let (mut gzip, mut deflater, mut output, mut expected) = (Gzip::default(), Deflater::new(1), Vec::new(), Vec::new());
+        let (mut gzip, mut deflater, mut output, mut expected) = (GzipWriter::default(), Deflater::new(1), Vec::new(), Vec::new());
         for (bytes, times, is_deflated) in texts {
-            let mut template = Template::literal(bytes.repeat(times).into());
+            let mut template = EsiTemplate::literal(bytes.repeat(times).into());
             expected.extend(bytes.repeat(times));
             if is_deflated {
                 template.deflate(&mut deflater);
             }
-            if let [Part::Text(text)] = &template.parts[..] {
+            if let [EsiPart::Text(text)] = &template.parts[..] {
                 gzip.write(text, &mut output);
             }
         }

@@ -1,6 +1,6 @@
 //! `forecourt views`.
 
-use forecourt_server::views::{Answer, Item, Point};
+use forecourt_server::views::{ItemViews, SeriesPoint, ViewsReport};
 use forecourt_wire::{syntax, url};
 
 use crate::Failure;
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         output::json(&answer);
         return Ok(());
     }
-    let Answer { from, to, views, items, series } = answer;
+    let ViewsReport { from, to, views, items, series } = answer;
     let start = from.map(|from| format!(" from {from}")).unwrap_or_default();
     output::line(format_args!("{}{start} until {to}", counted(views, "view")));
     let width = views.to_string().len();
@@ -54,9 +54,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
-fn print_items(items: &[Item], width: usize) {
+fn print_items(items: &[ItemViews], width: usize) {
     let has_one_site = items.iter().all(|item| item.site == items[0].site);
-    for Item { site, item, views } in items {
+    for ItemViews { site, item, views } in items {
         // A visitor chooses the path, and must not get to steer the terminal.
         let item = syntax::printable(item.as_bytes());
         let site = if has_one_site { String::new() } else { format!("{site}  ") };
@@ -64,9 +64,9 @@ fn print_items(items: &[Item], width: usize) {
     }
 }
 
-fn print_series(points: &[Point], width: usize) {
+fn print_series(points: &[SeriesPoint], width: usize) {
     let most = points.iter().map(|point| point.views).max().unwrap_or(0).max(1);
-    for Point { from, views } in points {
+    for SeriesPoint { from, views } in points {
         let bar = "█".repeat((views * BAR_WIDTH).div_ceil(most) as usize);
         output::line(format!("  {from}  {views:>width$}  {bar}").trim_end());
     }

@@ -13,7 +13,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavio
 /// For another server's transaction to end.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Format {
+pub struct DatabaseFormat {
     pub file_name: &'static str,
     pub version: i64,
     pub pragmas: &'static str,
@@ -21,7 +21,7 @@ pub struct Format {
 }
 
 pub struct Database {
-    format: &'static Format,
+    format: &'static DatabaseFormat,
     folder: PathBuf,
     connection: Option<Connection>,
     log: Log,
@@ -31,11 +31,11 @@ pub struct Database {
 #[error("{}: {cause}", path.display())]
 pub struct Error {
     path: PathBuf,
-    cause: Cause,
+    cause: DatabaseFault,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Cause {
+pub enum DatabaseFault {
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
@@ -45,7 +45,7 @@ pub enum Cause {
 }
 
 impl Database {
-    pub fn new(format: &'static Format, folder: PathBuf, log: Log) -> Self {
+    pub fn new(format: &'static DatabaseFormat, folder: PathBuf, log: Log) -> Self {
         Self { format, folder, connection: None, log }
     }
 
@@ -54,7 +54,10 @@ impl Database {
     }
 
     /// When this succeeds, the change is on disk. A damaged file is set aside, and `work` is done on a new one.
-    pub fn change<T>(&mut self, mut work: impl FnMut(&Transaction) -> Result<T, Cause>) -> Result<T, Error> {
+    pub fn change<T>(
+        &mut self,
+        mut work: impl FnMut(&Transaction) -> Result<T, DatabaseFault>,
+    ) -> Result<T, Error> {
         let outcome = match self.attempt(&mut work) {
             Err(cause) if cause.is_damage() => self.set_aside(&cause).and_then(|()| self.attempt(&mut work)),
             outcome => outcome,
@@ -62,7 +65,10 @@ impl Database {
         outcome.map_err(|cause| Error { path: self.path(), cause })
     }
 
-    fn attempt<T>(&mut self, work: impl FnOnce(&Transaction) -> Result<T, Cause>) -> Result<T, Cause> {
+    fn attempt<T>(
+        &mut self,
+        work: impl FnOnce(&Transaction) -> Result<T, DatabaseFault>,
+    ) -> Result<T, DatabaseFault> {
         // What is written to a file that somebody has deleted would be lost, so a new one is begun.
         if matches!(self.path().try_exists(), Ok(false)) {
             self.connection = None;
@@ -81,7 +87,7 @@ impl Database {
         Ok(value)
     }
 
-    fn set_aside(&mut self, cause: &Cause) -> Result<(), Cause> {
+    fn set_aside(&mut self, cause: &DatabaseFault) -> Result<(), DatabaseFault> {
         self.connection = None;
         let name = self.format.file_name;
         let aside = format!("damaged-{}-{name}", Clock::system().now().0);
@@ -104,12 +110,12 @@ impl Database {
     }
 }
 
-impl Format {
+impl DatabaseFormat {
     /// On a connection of its own, so that no change waits for it. `None` if nothing has ever been written.
     pub fn read<T>(
         &self,
         folder: &Path,
-        work: impl FnOnce(&Transaction) -> Result<T, Cause>,
+        work: impl FnOnce(&Transaction) -> Result<T, DatabaseFault>,
     ) -> Result<Option<T>, Error> {
         let path = folder.join(self.file_name);
         let read = || {
@@ -123,7 +129,7 @@ impl Format {
         read().map_err(|cause| Error { path, cause })
     }
 
-    fn open(&self, folder: &Path) -> Result<Connection, Cause> {
+    fn open(&self, folder: &Path) -> Result<Connection, DatabaseFault> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let connection = connect(&folder.join(self.file_name), OpenFlags::SQLITE_OPEN_CREATE)?;
         // Even a pragma could alter a file of another format.
@@ -133,16 +139,16 @@ impl Format {
     }
 
     /// Asked in every transaction, since a later release may have taken the file over meanwhile.
-    fn is_set_up(&self, connection: &Connection) -> Result<bool, Cause> {
+    fn is_set_up(&self, connection: &Connection) -> Result<bool, DatabaseFault> {
         match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
             0 => Ok(false),
             found if found == self.version => Ok(true),
-            found => Err(Cause::Format { found, known: self.version }),
+            found => Err(DatabaseFault::Format { found, known: self.version }),
         }
     }
 }
 
-impl Cause {
+impl DatabaseFault {
     fn is_damage(&self) -> bool {
         let Self::Sqlite(error) = self else { return false };
         matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
@@ -168,11 +174,11 @@ fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
 mod tests {
     use super::*;
 
-    const FIRST: Format =
-        Format { file_name: "a.sqlite", version: 1, pragmas: "", schema: "CREATE TABLE t (x)" };
-    const SECOND: Format = Format { version: 2, ..FIRST };
+    const FIRST: DatabaseFormat =
+        DatabaseFormat { file_name: "a.sqlite", version: 1, pragmas: "", schema: "CREATE TABLE t (x)" };
+    const SECOND: DatabaseFormat = DatabaseFormat { version: 2, ..FIRST };
 
-    fn add_row(format: &'static Format, folder: &Path) -> Result<usize, Error> {
+    fn add_row(format: &'static DatabaseFormat, folder: &Path) -> Result<usize, Error> {
         Database::new(format, folder.into(), Log::new(io::sink()).unwrap())
             .change(|file| Ok(file.execute("INSERT INTO t VALUES (1)", [])?))
     }

@@ -8,4 +8,4 @@ pub mod views;
 
 mod database;
 
-pub use database::{Cause, Database, Error, Format};
+pub use database::{Database, DatabaseFault, DatabaseFormat, Error};

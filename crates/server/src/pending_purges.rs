@@ -8,7 +8,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use forecourt_cache::{Cache, Purge, Selection};
+use forecourt_cache::{Cache, Purge, PurgeTarget};
 use forecourt_config::Plan;
 use serde::Deserialize;
 
@@ -35,7 +35,7 @@ pub fn apply(plan: &Plan, cache: &Arc<Cache>) {
     for PendingPurge { soft, hard } in files.filter_map(|file| read(&file.path())) {
         let tags = hard.into_iter().map(|tag| (tag, false)).chain(soft.into_iter().map(|tag| (tag, true)));
         let purges =
-            tags.map(|(tag, soft)| Purge { host: None, selection: Selection::Tag(tag.into()), soft });
+            tags.map(|(tag, soft)| Purge { host: None, selection: PurgeTarget::Tag(tag.into()), soft });
         // The purges take effect at once. The application keeps each file until its purge has been acknowledged, so
         // there is no need to wait for the disk.
         drop(cache.purge(purges.collect()));

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use forecourt_cache::{Cache, Upkeep};
-use forecourt_cluster::{Cluster, Surroundings, Valkey};
+use forecourt_cache::{Cache, CacheThreads};
+use forecourt_cluster::{Cluster, ClusterSetup, Valkey};
 use forecourt_config::Plan;
 use forecourt_control::{ClaimError, Lineage, Listeners, Load, Refusal, Roster, Sockets, StateDir};
 use forecourt_records::views::Views;
@@ -51,7 +51,7 @@ pub struct Server {
     /// Pools that a reload has removed, for as long as they have requests.
     departed: Vec<Pool>,
     /// `None` once it has retired.
-    state: Option<(Upkeep, StateDir)>,
+    state: Option<(CacheThreads, StateDir)>,
 }
 
 /// It tells the latest [`Shared`].
@@ -96,7 +96,8 @@ impl Prepared {
     ) -> Result<Self, StartError> {
         forecourt_control::raise_file_limit();
         memory::restrain_allocator(&plan);
-        let valkey = plan.cluster.as_ref().map(Valkey::of).transpose().map_err(StartError::Certificate)?;
+        let valkey =
+            plan.cluster.as_ref().map(Valkey::from_plan).transpose().map_err(StartError::Certificate)?;
         Ok(Self {
             gear: Gear::new(&plan, None, &clock, &log)?,
             valkey,
@@ -118,10 +119,10 @@ impl Prepared {
         let budget = Budget::new(shares.work);
         let cache = Cache::open(&state_dir.cache(), shares.cache, clock.clone(), log.clone());
         cache.accept_legacy_stamps(&plan.sites);
-        cache.cookies().keep_in(plan.state_dir.join("cookies.json"));
+        cache.cookies().persist_to(plan.state_dir.join("cookies.json"));
         let views = Views::new(state_dir.views(), clock.clone(), log.clone());
         let jobs = Arc::new(pipeline::Jobs::new(state_dir.jobs(), clock.clone(), log.clone()));
-        let surroundings = || Surroundings {
+        let surroundings = || ClusterSetup {
             folder: state_dir.cluster(),
             cache: cache.clone(),
             on_purge: Box::new({
@@ -159,7 +160,7 @@ impl Prepared {
         };
         pending_purges::apply(&plan, &lasting.cache);
         let shared = Shared::new(plan, gear, Arc::new(lasting));
-        let state = Some((Upkeep::start(shared.cache.clone())?, state_dir));
+        let state = Some((CacheThreads::start(shared.cache.clone())?, state_dir));
         let (editions, phase) = (watch::Sender::new(shared.clone()), watch::Sender::new(Phase::Serving));
         let workers = worker::start_all(&editions.subscribe(), sockets, relay, &phase.subscribe())?;
         Ok(Server { shared, editions, phase, workers, departed: Vec::new(), state })

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use forecourt_cache::Usage;
+use forecourt_cache::CacheUsage;
 use forecourt_cluster::ClusterStatus;
 use forecourt_config::Site;
 use forecourt_records::jobs::QueueStatus;
@@ -29,7 +29,7 @@ pub struct Report {
     /// By the number of seconds that each looks back.
     #[serde(default)]
     pub hit_ratio: BTreeMap<String, Option<f64>>,
-    pub cache: Usage,
+    pub cache: CacheUsage,
     pub memory: MemoryReport,
     pub pools: Vec<PoolStatus>,
     #[serde(default)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use forecourt_cache::policy::{self, Arrival, Query, Visitor};
+use forecourt_cache::policy::{self, FetchTimes, Query, Visitor};
 use forecourt_config::CachePolicy;
 use forecourt_server::insight::Sighting;
 use forecourt_wire::{Method, Name, Request, ResponseHead, syntax, url};
@@ -49,7 +49,7 @@ impl<'a> Case<'a> {
     pub fn lifetime_for(&self, request: &Request, policy: &CachePolicy) -> Duration {
         let now = self.sighting.time;
         let admitted = Query::new(request, self.sighting.scheme, policy, || false)
-            .and_then(|query| policy::admit(&query, &self.head, Arrival { asked: now, now }));
+            .and_then(|query| policy::admit(&query, &self.head, FetchTimes { asked: now, now }));
         admitted.map_or(Duration::ZERO, |proof| proof.lifetime().expires.since(now))
     }
 

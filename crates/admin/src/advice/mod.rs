@@ -17,7 +17,7 @@ mod waste;
 
 use std::sync::Arc;
 
-use forecourt_cache::{Usage, policy};
+use forecourt_cache::{CacheUsage, policy};
 use forecourt_config::Plan;
 use forecourt_server::insight::Sighting;
 use forecourt_wire::Timestamp;
@@ -72,7 +72,7 @@ pub struct PoolWork {
 }
 
 /// `sightings` were made under this plan, and are in order.
-pub fn diagnose(plan: &Plan, sightings: &[Arc<Sighting>], usage: &Usage, now: Timestamp) -> Findings {
+pub fn diagnose(plan: &Plan, sightings: &[Arc<Sighting>], usage: &CacheUsage, now: Timestamp) -> Findings {
     let mut cases: Vec<_> = sightings.iter().filter_map(|sighting| Case::of(sighting)).collect();
     cases.sort_by_key(|case| case.sighting.time);
     let mut findings = Vec::from_iter(room::check(&cases, plan, usage));

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use forecourt_cache::Usage;
+use forecourt_cache::CacheUsage;
 use forecourt_wire::Timestamp;
 
 use super::Finding;
 
 const REMEMBERED: Duration = Duration::from_secs(24 * 3600);
 
-pub fn check(usage: &Usage, now: Timestamp) -> Option<Finding> {
+pub fn check(usage: &CacheUsage, now: Timestamp) -> Option<Finding> {
     let last = usage.last_widened.filter(|last| now.since(*last) < REMEMBERED)?;
     Some(Finding {
         kind: "widened-purges".into(),

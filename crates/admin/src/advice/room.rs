@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use forecourt_cache::{Reason, Usage};
+use forecourt_cache::{CacheUsage, Reason};
 use forecourt_config::{Plan, Size};
 
 use super::Finding;
@@ -11,7 +11,7 @@ use super::waste::Waste;
 
 const LEAST_DISK: u64 = 2 << 30;
 
-pub fn check(cases: &[Case], plan: &Plan, usage: &Usage) -> Option<Finding> {
+pub fn check(cases: &[Case], plan: &Plan, usage: &CacheUsage) -> Option<Finding> {
     // A purged page is missing too, so a cache with room to spare is not to blame.
     let (used, limit) = if plan.disk == 0 {
         (usage.bytes, usage.max_bytes)

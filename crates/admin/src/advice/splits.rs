@@ -67,7 +67,7 @@ pub fn cookies(cases: &[Case], site: &CachePolicy) -> Option<Finding> {
     };
     let (mendable, others): (Vec<_>, Vec<_>) = cases
         .iter()
-        .filter(|case| case.visitor != Visitor::Known && !case.has_credentials() && is_harmless(case))
+        .filter(|case| case.visitor != Visitor::PerVisitor && !case.has_credentials() && is_harmless(case))
         .map(|case| (case, &case.url, as_anonymous(case)))
         .partition(|(.., lifetime)| !lifetime.is_zero());
     let mut waste = Waste::of_repeats(mendable.iter().copied());

@@ -25,7 +25,7 @@ const HOLD_ROOM: Duration = Duration::from_secs(600);
 
 /// The points that a request earns a body.
 #[derive(Clone, Copy)]
-pub struct Interest(u32);
+pub struct DemandPoints(u32);
 
 /// What the last answer for a URL showed.
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ pub struct Promise {
     pub reserved: Option<Reservation>,
 }
 
-impl Interest {
+impl DemandPoints {
     pub const WHOLE: Self = Self(REQUEST);
 
     /// For a request that wants so many bytes.
@@ -88,7 +88,7 @@ impl Default for Demand {
 
 impl Demand {
     /// Counts a request, and gives the URL's points.
-    pub fn note(&mut self, hash: u64, interest: Interest) -> u32 {
+    pub fn note(&mut self, hash: u64, interest: DemandPoints) -> u32 {
         self.requests += 1;
         if self.requests > HALVE_AFTER || self.halved.elapsed() > HALVE_EVERY {
             self.urls.values_mut().for_each(|asked| asked.points /= 2);
@@ -135,11 +135,11 @@ impl Demand {
 
 impl Files {
     /// Counts a request for a large body that is not stored, and gives room for it if there is some that it may take.
-    pub(crate) fn find_room(
+    pub(crate) fn reserve_disk_space(
         self: &Arc<Self>,
         hash: u64,
         body: LargeBody,
-        interest: Interest,
+        interest: DemandPoints,
     ) -> Option<Promise> {
         let mut demand = self.demand.lock();
         let (points, length) = (demand.note(hash, interest), blocks(body.length));
@@ -169,7 +169,7 @@ impl Files {
     }
 
     /// Whether a whole request for such a body would be stored now. It counts as no request.
-    pub(crate) fn would_find_room(&self, hash: u64, length: u64) -> bool {
+    pub(crate) fn has_disk_space(&self, hash: u64, length: u64) -> bool {
         let demand = self.demand.lock();
         demand.has_room(hash) || blocks(length) + demand.spoken_for() <= self.space.free()
     }

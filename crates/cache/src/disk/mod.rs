@@ -29,7 +29,7 @@ use parking_lot::{FairMutex, Mutex};
 use rusqlite::Connection;
 
 pub(crate) use demand::Promise;
-pub use demand::{Interest, LargeBody};
+pub use demand::{DemandPoints, LargeBody};
 pub use files::{BodyFile, Files};
 pub(crate) use files::{Reservation, Spool};
 pub use open_files::close_idle_files;

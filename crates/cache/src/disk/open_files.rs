@@ -48,7 +48,7 @@ pub fn close_idle_files() {
 impl BodyFile {
     /// Fails unless the file is as it was written. That is checked here, before a head promises its length. It also
     /// fails, with [`io::ErrorKind::WouldBlock`], if the disk would have to be read.
-    pub fn open_at_once(&self) -> io::Result<Arc<File>> {
+    pub fn open_nonblocking(&self) -> io::Result<Arc<File>> {
         self.open_with(|| {
             let file = self.open_if_known()?;
             let front = FileSlice { file: Arc::new(file), range: 0..self.length().min(FRONT) };
@@ -64,7 +64,7 @@ impl BodyFile {
     /// Brings the file's front into the kernel's memory, off the loop. It fails as [`Self::open`] would, or with
     /// [`io::ErrorKind::TimedOut`] if the disk has stalled.
     pub async fn prepare(&self) -> io::Result<()> {
-        match self.open_at_once() {
+        match self.open_nonblocking() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             outcome => return outcome.map(drop),
         }

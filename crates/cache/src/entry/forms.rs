@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use forecourt_esi::Template;
+use forecourt_esi::EsiTemplate;
 use forecourt_wire::Coding;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
@@ -19,7 +19,7 @@ pub(super) struct Forms {
 
 #[derive(Default)]
 struct Parsed {
-    template: OnceLock<Arc<Template>>,
+    template: OnceLock<Arc<EsiTemplate>>,
     /// Held by whoever makes it.
     turn: Mutex<()>,
 }
@@ -32,7 +32,7 @@ impl Entry {
 
     /// `None` until the copy is made, and `Some(None)` if it is not worth having.
     #[inline]
-    pub fn copy(&self, coding: Coding) -> Option<Option<&Content>> {
+    pub fn compressed(&self, coding: Coding) -> Option<Option<&Content>> {
         self.copy_cell(coding)?.get().map(Option::as_ref)
     }
 
@@ -47,22 +47,22 @@ impl Entry {
     }
 
     /// It is sent as it is from now on.
-    pub fn note_plain(&self) {
+    pub fn mark_not_template(&self) {
         self.unmark(Mark::Template);
     }
 
     /// The body as ESI needs it, once that is made.
     #[inline]
-    pub fn template(&self) -> Option<&Arc<Template>> {
+    pub fn template(&self) -> Option<&Arc<EsiTemplate>> {
         self.forms.as_ref()?.parsed.get()?.template.get()
     }
 
     /// Whoever has it makes the template, and the others wait for that.
-    pub async fn template_turn(&self) -> Option<MutexGuard<'_, ()>> {
+    pub async fn template_lock(&self) -> Option<MutexGuard<'_, ()>> {
         Some(self.forms.as_ref()?.parsed.get_or_init(Box::default).turn.lock().await)
     }
 
-    pub(crate) fn set_template(&self, template: &Arc<Template>) -> bool {
+    pub(crate) fn set_template(&self, template: &Arc<EsiTemplate>) -> bool {
         self.forms.as_ref().is_some_and(|forms| {
             forms.parsed.get_or_init(Box::default).template.set(template.clone()).is_ok()
         })

@@ -3,7 +3,7 @@
 //! The one takes the number of the newest, so a page that an older pattern matches may be purged a second time.
 
 use super::Record;
-use crate::purge::{COST_OF_PATTERN_BYTE, Pattern, Selection, Subject};
+use crate::purge::{COST_OF_PATTERN_BYTE, PurgeField, PurgePattern, PurgeTarget};
 
 /// The longest pattern that merging makes, in bytes. It bounds the time that compiling takes.
 const MAX_LENGTH: usize = 2048;
@@ -32,15 +32,15 @@ pub fn merge(records: Vec<Record>, capacity: usize) -> Vec<Record> {
     merged
 }
 
-fn patterns(record: &Record) -> &[(Subject, Pattern)] {
-    if let Selection::Patterns(patterns) = &record.purge.selection { patterns } else { &[] }
+fn patterns(record: &Record) -> &[(PurgeField, PurgePattern)] {
+    if let PurgeTarget::Patterns(patterns) = &record.purge.selection { patterns } else { &[] }
 }
 
 /// The place and text of the pattern in which a plug-in's purges differ from each other.
 fn varying(record: &Record) -> Option<(usize, &str)> {
     let all = patterns(record);
     let find = |wanted| all.iter().position(|(subject, _)| *subject == wanted);
-    let at = find(Subject::Tag).or(find(Subject::Url)).or(all.len().checked_sub(1))?;
+    let at = find(PurgeField::Tag).or(find(PurgeField::Url)).or(all.len().checked_sub(1))?;
     // A line break could end a comment that another alternative began.
     Some((at, all[at].1.as_str())).filter(|(_, text)| !text.contains('\n'))
 }
@@ -66,8 +66,8 @@ fn join(group: &[Record], merged: &mut Vec<Record>) {
     let alternatives: Vec<_> =
         group.iter().filter_map(varying).map(|(_, text)| format!("(?-u:{text})")).collect();
     let place = varying(&newest).map(|(at, _)| at);
-    match (Pattern::try_from(alternatives.join("|")), place, &mut newest.purge.selection) {
-        (Ok(pattern), Some(at), Selection::Patterns(patterns)) => {
+    match (PurgePattern::try_from(alternatives.join("|")), place, &mut newest.purge.selection) {
+        (Ok(pattern), Some(at), PurgeTarget::Patterns(patterns)) => {
             patterns[at].1 = pattern;
             merged.push(newest);
         }
@@ -82,9 +82,11 @@ mod tests {
 
     fn merged(purges: &[(&str, &str)]) -> Vec<(u64, String)> {
         let record = |(sequence, (host, url)): (u64, &(&str, &str))| {
-            let pattern = |text: &str| Pattern::try_from(text.to_owned()).unwrap();
-            let selection =
-                Selection::Patterns(vec![(Subject::Host, pattern(host)), (Subject::Url, pattern(url))]);
+            let pattern = |text: &str| PurgePattern::try_from(text.to_owned()).unwrap();
+            let selection = PurgeTarget::Patterns(vec![
+                (PurgeField::Host, pattern(host)),
+                (PurgeField::Url, pattern(url)),
+            ]);
             Record { sequence, at: Default::default(), purge: Purge { host: None, selection, soft: false } }
         };
         let records = merge((1..).zip(purges).map(record).collect(), usize::MAX);

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Entry;
-use crate::purge::{self, Purge, Selection};
+use crate::purge::{self, Purge, PurgeTarget};
 
 /// Patterns are tested one by one, so their number bounds what one hit can cost.
 const MAX_PATTERNS: usize = 256;
@@ -119,7 +119,7 @@ impl Ledger {
         let (pages, mut footprint, mut patterns) = (self.pages.read(), 0, 0);
         let is_too_many = |record: &&Record| {
             footprint += record.purge.footprint();
-            patterns += usize::from(matches!(record.purge.selection, Selection::Patterns(_)));
+            patterns += usize::from(matches!(record.purge.selection, PurgeTarget::Patterns(_)));
             footprint > self.capacity / 2 || patterns > MAX_PATTERNS / 2
         };
         pages.records.iter().rev().find(is_too_many).map_or(0, |record| record.sequence)
@@ -172,7 +172,7 @@ impl Pages {
     /// When there is no room even with the patterns merged, the purge is widened to its site and takes the place of all
     /// that this covers. It then gives the widened purge.
     fn add(&mut self, mut record: Record, capacity: usize) -> Option<Purge> {
-        let is_pattern = matches!(record.purge.selection, Selection::Patterns(_));
+        let is_pattern = matches!(record.purge.selection, PurgeTarget::Patterns(_));
         if is_pattern && self.patterns.iter().any(|at| self.records[*at].purge == record.purge) {
             self.keep(|older| older.purge != record.purge);
         }
@@ -198,7 +198,7 @@ impl Pages {
     }
 
     fn widen(&mut self, purge: &mut Purge) {
-        purge.selection = Selection::Everything;
+        purge.selection = PurgeTarget::Everything;
         self.keep(|older| {
             let is_covered = purge.host.is_none() || purge.host == older.purge.host;
             purge.soft &= !is_covered || older.purge.soft;
@@ -220,14 +220,14 @@ impl Pages {
         self.has_wildcards |= host.is_some_and(|host| host.starts_with('*'));
         self.footprint += record.purge.footprint();
         let named = match &record.purge.selection {
-            Selection::Everything => Some((Kind::Everything, &[][..])),
-            Selection::Url(url) => Some((Kind::Url, &url[..])),
-            Selection::Tag(tag) => Some((Kind::Tag, &tag[..])),
-            Selection::Prefix(prefix) => {
+            PurgeTarget::Everything => Some((Kind::Everything, &[][..])),
+            PurgeTarget::Url(url) => Some((Kind::Url, &url[..])),
+            PurgeTarget::Tag(tag) => Some((Kind::Tag, &tag[..])),
+            PurgeTarget::Prefix(prefix) => {
                 self.prefix_lengths.insert(prefix.len());
                 Some((Kind::Prefix, &prefix[..]))
             }
-            Selection::Patterns(_) => None,
+            PurgeTarget::Patterns(_) => None,
         };
         match named {
             Some((kind, text)) => {
@@ -264,7 +264,7 @@ impl Pages {
             .map(|at| &self.records[*at])
             .take_while(|record| record.sequence > checked)
         {
-            if let Selection::Patterns(patterns) = &record.purge.selection
+            if let PurgeTarget::Patterns(patterns) = &record.purge.selection
                 && scopes.contains(&scope(record.purge.host.as_deref()))
                 && patterns.iter().all(|(subject, pattern)| subject.matches(pattern, entry, &url))
             {

@@ -16,7 +16,7 @@ const MAX_FORCED_ABSENCE: Duration = Duration::from_secs(60);
 
 /// When a response was asked for, and when its head came.
 #[derive(Clone, Copy)]
-pub struct Arrival {
+pub struct FetchTimes {
     pub asked: Timestamp,
     pub now: Timestamp,
 }
@@ -70,7 +70,7 @@ impl Terms {
             Visitor::WithCookies | Visitor::Identified => {
                 matches!(self.audience, Audience::NotAuthorized | Audience::Everyone)
             }
-            Visitor::Known => self.is_personal(),
+            Visitor::PerVisitor => self.is_personal(),
             Visitor::Authorized => self.audience == Audience::Everyone,
         }
     }
@@ -81,14 +81,14 @@ impl Terms {
     }
 
     pub fn allow_stale(self, query: &Query) -> bool {
-        matches!(query.visitor, Visitor::Anonymous | Visitor::Known) || !self.is_stale_use_forced
+        matches!(query.visitor, Visitor::Anonymous | Visitor::PerVisitor) || !self.is_stale_use_forced
     }
 }
 
-pub fn admit(query: &Query, head: &ResponseHead, arrival: Arrival) -> Result<Shareable, Reason> {
+pub fn admit(query: &Query, head: &ResponseHead, arrival: FetchTimes) -> Result<Shareable, Reason> {
     let (headers, policy, now) = (&head.headers, query.policy, arrival.now);
     // For one visitor's own copy we are a private cache. The user's settings apply, and fields for shared ones do not.
-    let is_own = query.visitor == Visitor::Known;
+    let is_own = query.visitor == Visitor::PerVisitor;
     let anonymous = query.visitor == Visitor::Anonymous || is_own;
     let mut general = Directives::cache_control(headers);
     general.private &= !is_own;
@@ -190,13 +190,15 @@ fn check_permission(query: &Query, head: &ResponseHead, directives: &Directives)
         ),
         (query.forbids_storing(), false, Reason::NoStore),
     ] {
-        if applies && !(setting && matches!(query.visitor, Visitor::Anonymous | Visitor::Known)) {
+        if applies && !(setting && matches!(query.visitor, Visitor::Anonymous | Visitor::PerVisitor)) {
             return Err(reason);
         }
         overruled |= applies;
     }
     // The value of a shared cookie may follow from a login, such as a member's language.
-    if head.headers.has(name::SET_COOKIE) && !matches!(query.visitor, Visitor::Anonymous | Visitor::Known) {
+    if head.headers.has(name::SET_COOKIE)
+        && !matches!(query.visitor, Visitor::Anonymous | Visitor::PerVisitor)
+    {
         return Err(Reason::SetCookie);
     }
     let tag_bytes =
@@ -261,7 +263,7 @@ fn why_no_lifetime(status: Status, directives: &Directives, is_explicit: bool, q
         Reason::ZeroLifetime
     } else if !has_default_lifetime(status) {
         Reason::Status
-    } else if matches!(query.visitor, Visitor::Anonymous | Visitor::Known) {
+    } else if matches!(query.visitor, Visitor::Anonymous | Visitor::PerVisitor) {
         Reason::NoLifetime
     } else if identity::has_credential(query.headers, query.policy) {
         Reason::Credential

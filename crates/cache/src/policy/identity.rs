@@ -55,7 +55,7 @@ static CREDENTIAL_NAMES: LazyLock<AhoCorasick> = LazyLock::new(|| {
 
 /// Whether a header's name suggests that its value is a credential. `Authorization` has rules of its own.
 #[inline]
-pub fn sounds_like_credential(name: Name) -> bool {
+pub fn looks_like_credential(name: Name) -> bool {
     // Browsers send many `Sec-` headers with every request, and scripts cannot set one.
     !name.is_common()
         && !syntax::starts_with_ignore_case(name.as_bytes(), "sec-")
@@ -65,7 +65,7 @@ pub fn sounds_like_credential(name: Name) -> bool {
 /// Whether a header of this name is a credential that reaches the origin.
 #[inline]
 pub fn is_credential(name: Name, policy: &CachePolicy) -> bool {
-    sounds_like_credential(name) && !is_harmless(name.as_bytes(), policy)
+    looks_like_credential(name) && !is_harmless(name.as_bytes(), policy)
 }
 
 #[inline]

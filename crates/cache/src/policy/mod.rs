@@ -12,12 +12,14 @@ pub mod compression;
 pub mod tags;
 
 pub(crate) use admission::Terms;
-pub use admission::{Arrival, Shareable, admit, is_definite, merge_not_modified};
+pub use admission::{FetchTimes, Shareable, admit, is_definite, merge_not_modified};
 pub(crate) use directives::Directives;
 pub use directives::{SURROGATE_CAPABILITY, WITHOUT_ESI};
-pub use identity::{CookieKind, is_credential, sounds_like_credential};
+pub use identity::{CookieKind, is_credential, looks_like_credential};
 pub(crate) use identity::{check_told_apart, is_declared_public};
 pub use lifetime::Lifetime;
-pub use query::{OWN_AGENT, Query, Visitor, is_personal, own_key, remove_own_cookies, without_credentials};
+pub use query::{
+    OWN_AGENT, Query, Visitor, is_personal, per_visitor_key, remove_sticky_cookies, without_credentials,
+};
 pub(crate) use vary::Vary;
 pub use vary::variant;

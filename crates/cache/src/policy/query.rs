@@ -23,7 +23,7 @@ pub enum Visitor {
     Identified,
     Authorized,
     /// The key holds the cookies of `per_visitor`, so whatever is stored is for this visitor alone.
-    Known,
+    PerVisitor,
 }
 
 /// A request that the cache may answer. Only [`Query::new`] makes one.
@@ -67,9 +67,9 @@ impl<'a> Query<'a> {
             visitor(headers, policy)?
         } else {
             key = key.for_visitor(own_cookies(headers, policy)?);
-            Visitor::Known
+            Visitor::PerVisitor
         };
-        if policy.bypass_personal && !matches!(visitor, Visitor::Anonymous | Visitor::Known) {
+        if policy.bypass_personal && !matches!(visitor, Visitor::Anonymous | Visitor::PerVisitor) {
             return Err(Reason::Personal);
         }
         Ok(Self {
@@ -119,7 +119,7 @@ impl<'a> Query<'a> {
         }
         if self.visitor == Visitor::Anonymous {
             keep_key_cookies(&mut headers, self.policy);
-        } else if self.visitor == Visitor::Known {
+        } else if self.visitor == Visitor::PerVisitor {
             keep_cookies(&mut headers, |name| {
                 self.policy.per_visitor.contains(name) || self.policy.key_cookies.contains(name)
             });
@@ -185,7 +185,7 @@ pub fn without_credentials(headers: &Headers, policy: &CachePolicy) -> Headers {
 }
 
 /// The key of this visitor's own copy of a URL, if `per_visitor` would keep one.
-pub fn own_key(key: &Key, headers: &Headers, policy: &CachePolicy) -> Option<Key> {
+pub fn per_visitor_key(key: &Key, headers: &Headers, policy: &CachePolicy) -> Option<Key> {
     let mut own = cookies(headers).filter(|cookie| policy.per_visitor.contains(cookie.name)).peekable();
     own.peek().is_some().then(|| key.clone().for_visitor(own.map(|cookie| cookie.pair)))
 }
@@ -214,7 +214,7 @@ fn own_cookies<'a>(
 
 /// The origin has no use for our sticky cookies, and might let one into a page.
 #[inline]
-pub fn remove_own_cookies(headers: &mut Headers, policy: &CachePolicy) {
+pub fn remove_sticky_cookies(headers: &mut Headers, policy: &CachePolicy) {
     let is_ours = |name: &[u8]| policy.own_cookies.contains(name);
     if !policy.own_cookies.is_empty() && cookies(headers).any(|cookie| is_ours(cookie.name)) {
         keep_cookies(headers, |name| !is_ours(name));

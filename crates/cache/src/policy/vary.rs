@@ -62,7 +62,7 @@ impl Vary<'_> {
         for name in syntax::list(self.0).map(Name::from_bytes).filter(|name| keyed().all(|own| own != *name))
         {
             if name == name::COOKIE {
-                all_cookies = !matches!(query.visitor, Visitor::Anonymous | Visitor::Known);
+                all_cookies = !matches!(query.visitor, Visitor::Anonymous | Visitor::PerVisitor);
             } else if name == name::ACCEPT_ENCODING {
                 push_line(&mut selector, name, b", ", [query.origin_coding().as_bytes()].into_iter());
             } else if name == name::ACCEPT_LANGUAGE {

@@ -12,8 +12,9 @@ fn many_patterns_beside_a_slow_request_purge_only_what_they_match() {
     let exchanges = [site.origin.next(), site.origin.next()];
     // No sweep can help, so the patterns have to be merged.
     let ban = |number| {
-        let pattern = forecourt_cache::Pattern::try_from(format!("^/item/{number}$")).unwrap();
-        let selection = forecourt_cache::Selection::Patterns(vec![(forecourt_cache::Subject::Url, pattern)]);
+        let pattern = forecourt_cache::PurgePattern::try_from(format!("^/item/{number}$")).unwrap();
+        let selection =
+            forecourt_cache::PurgeTarget::Patterns(vec![(forecourt_cache::PurgeField::Url, pattern)]);
         forecourt_cache::Purge { host: None, selection, soft: false }
     };
     drop(site.server().shared().cache.purge((0..300).map(ban).collect()));

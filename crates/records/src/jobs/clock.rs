@@ -5,10 +5,10 @@ use forecourt_config::JobQueue;
 use forecourt_wire::Timestamp;
 use rusqlite::{Connection, Result, params};
 
-use super::{MAX_BACKOFF, Store, millis};
+use super::{JobStore, MAX_BACKOFF, millis};
 use crate::Error;
 
-impl Store {
+impl JobStore {
     /// Moves every stored time along with a clock that has stepped by this many milliseconds.
     pub fn shift_times(&mut self, step: i64) -> Result<(), Error> {
         if !self.exists() {

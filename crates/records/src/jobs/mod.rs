@@ -15,11 +15,11 @@ use forecourt_runtime::Log;
 use forecourt_wire::Timestamp;
 use rusqlite::{Connection, OptionalExtension, params};
 
-pub use purge::{Address, Coverage, TagHash};
-pub use round::{QueueStatus, Round, Started};
+pub use purge::{JobUrl, PurgeCoverage, TagHash};
+pub use round::{QueueStatus, SchedulerPass, StartedJob};
 
 use crate::Error;
-use crate::database::{Database, Format, bytes_used};
+use crate::database::{Database, DatabaseFormat, bytes_used};
 use runner::Runner;
 
 /// With this much in the file, every queue is full.
@@ -28,7 +28,7 @@ const MAX_STORED: i64 = 1 << 30;
 /// A request may hold credentials, which must be gone when its job ends. So there is no write-ahead log, and freed pages
 /// are zeroed. SQLite leaves stray copies of what it moves within its trees; `padding` pushes a message out of those, into
 /// overflow pages, which never move.
-const FORMAT: Format = Format {
+const FORMAT: DatabaseFormat = DatabaseFormat {
     file_name: "jobs.sqlite",
     version: 1,
     pragmas: "PRAGMA page_size = 4096; PRAGMA journal_mode = TRUNCATE; PRAGMA secure_delete = ON",
@@ -66,7 +66,7 @@ pub type Digest = [u8; 32];
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct JobId(i64);
 
-pub struct Store {
+pub struct JobStore {
     database: Database,
     runner: Runner,
     /// What SQLite last said of changes by other processes.
@@ -76,7 +76,7 @@ pub struct Store {
 }
 
 /// A request or a result.
-pub struct Message {
+pub struct JobMessage {
     pub head: Vec<u8>,
     pub body: Vec<u8>,
 }
@@ -84,23 +84,23 @@ pub struct Message {
 pub struct NewJob {
     /// What it is found by.
     pub ticket: Digest,
-    pub likeness: Option<Digest>,
+    pub merge_key: Option<Digest>,
     pub is_idempotent: bool,
-    pub address: Address,
-    pub request: Message,
+    pub address: JobUrl,
+    pub request: JobMessage,
 }
 
-pub enum State {
+pub enum JobState {
     Queued,
     Running,
     /// With the size of its result.
     Done(usize),
-    Failed(Failure),
+    Failed(JobFailure),
 }
 
 /// Why a job has no result.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Failure {
+pub enum JobFailure {
     CutOff,
     Gone,
     NeverStarted,
@@ -111,15 +111,15 @@ pub enum Failure {
     Purged,
 }
 
-pub enum Ending {
+pub enum JobOutcome {
     /// With the tags by which a purge can name the result, if they are known.
-    Done(Message, Option<Vec<TagHash>>),
-    Failed(Failure),
+    Done(JobMessage, Option<Vec<TagHash>>),
+    Failed(JobFailure),
     /// It goes back to its queue, for at least this long.
     Retry(Duration),
 }
 
-impl Store {
+impl JobStore {
     pub fn new(folder: PathBuf, log: Log) -> Self {
         Self {
             runner: Runner::new(folder.clone()),
@@ -143,7 +143,7 @@ impl Store {
             file.execute(
                 "INSERT INTO jobs (ticket, queue, state, likeness, is_idempotent, deadline, keep_for)
                  VALUES (?, ?, 'queued', ?, ?, ?, ?)",
-                params![job.ticket, queue.name, job.likeness, job.is_idempotent, deadline, keep_for],
+                params![job.ticket, queue.name, job.merge_key, job.is_idempotent, deadline, keep_for],
             )?;
             let id = JobId(file.last_insert_rowid());
             put_message(file, id, &job.request)?;
@@ -152,7 +152,7 @@ impl Store {
         })
     }
 
-    pub fn find(&mut self, ticket: &Digest, now: Timestamp) -> Result<Option<(JobId, State)>, Error> {
+    pub fn find(&mut self, ticket: &Digest, now: Timestamp) -> Result<Option<(JobId, JobState)>, Error> {
         if !self.exists() {
             return Ok(None);
         }
@@ -161,10 +161,10 @@ impl Store {
         let read = |row: &rusqlite::Row| {
             let (number, state, failure, size): (_, String, Option<String>, Option<u32>) = row.try_into()?;
             let state = match &*state {
-                "queued" => State::Queued,
-                "running" => State::Running,
-                "done" => State::Done(size.unwrap_or(0) as usize),
-                _ => State::Failed(Failure::named(&failure.unwrap_or_default())),
+                "queued" => JobState::Queued,
+                "running" => JobState::Running,
+                "done" => JobState::Done(size.unwrap_or(0) as usize),
+                _ => JobState::Failed(JobFailure::named(&failure.unwrap_or_default())),
             };
             Ok((JobId(number), state))
         };
@@ -172,9 +172,9 @@ impl Store {
     }
 
     /// A job's result if it `is_done`. Otherwise its request, for a try that begins now.
-    pub fn message(&mut self, id: JobId, is_done: bool) -> Result<Option<Message>, Error> {
+    pub fn message(&mut self, id: JobId, is_done: bool) -> Result<Option<JobMessage>, Error> {
         let sql = "SELECT head, body FROM messages JOIN jobs ON number = job WHERE job = ? AND (state = 'done') = ?";
-        let read = |row: &rusqlite::Row| Ok(Message { head: row.get(0)?, body: row.get(1)? });
+        let read = |row: &rusqlite::Row| Ok(JobMessage { head: row.get(0)?, body: row.get(1)? });
         self.database.change(|file| {
             if !is_done {
                 purge::begin_try(file, id)?;
@@ -205,7 +205,7 @@ impl Store {
     pub fn end(
         &mut self,
         id: JobId,
-        ending: &Ending,
+        ending: &JobOutcome,
         pause: Option<Duration>,
         now: Timestamp,
     ) -> Result<(), Error> {
@@ -216,15 +216,15 @@ impl Store {
                 file.execute(sql, [millis(now + pause.min(MAX_PAUSE)), id.0])?;
             }
             let is_purged = match ending {
-                Ending::Done(_, tags) => !purge::admit_result(file, id, tags.as_deref())?,
+                JobOutcome::Done(_, tags) => !purge::admit_result(file, id, tags.as_deref())?,
                 _ => false,
             };
-            Ok(end(file, id, if is_purged { &Ending::Failed(Failure::Purged) } else { ending }, now)?)
+            Ok(end(file, id, if is_purged { &JobOutcome::Failed(JobFailure::Purged) } else { ending }, now)?)
         })
     }
 }
 
-impl Failure {
+impl JobFailure {
     const NAMES: [(Self, &str); 8] = [
         (Self::CutOff, "cut-off"),
         (Self::Gone, "gone"),
@@ -247,12 +247,12 @@ impl Failure {
 }
 
 /// A job ends once: whatever comes after that changes nothing.
-fn end(file: &Connection, id: JobId, ending: &Ending, now: Timestamp) -> rusqlite::Result<()> {
+fn end(file: &Connection, id: JobId, ending: &JobOutcome, now: Timestamp) -> rusqlite::Result<()> {
     let if_open = "WHERE number = ?1 AND state IN ('queued', 'running')";
     let (state, failure) = match ending {
-        Ending::Done(..) => ("done", None),
-        Ending::Failed(failure) => ("failed", Some(failure.name())),
-        Ending::Retry(pause) => {
+        JobOutcome::Done(..) => ("done", None),
+        JobOutcome::Failed(failure) => ("failed", Some(failure.name())),
+        JobOutcome::Retry(pause) => {
             let sql = format!("UPDATE jobs SET state = 'queued', not_before = ?2 {if_open}");
             return file.execute(&sql, [id.0, millis(now + *pause)]).map(drop);
         }
@@ -262,14 +262,14 @@ fn end(file: &Connection, id: JobId, ending: &Ending, now: Timestamp) -> rusqlit
     );
     if file.execute(&sql, params![id.0, state, failure, millis(now)])? > 0 {
         file.execute("DELETE FROM messages WHERE job = ?", [id.0])?;
-        if let Ending::Done(result, _) = ending {
+        if let JobOutcome::Done(result, _) = ending {
             put_message(file, id, result)?;
         }
     }
     Ok(())
 }
 
-fn put_message(file: &Connection, id: JobId, message: &Message) -> rusqlite::Result<()> {
+fn put_message(file: &Connection, id: JobId, message: &JobMessage) -> rusqlite::Result<()> {
     let sql = "INSERT INTO messages VALUES (?, zeroblob(4096), ?, ?)";
     file.execute(sql, params![id.0, message.head, message.body]).map(drop)
 }

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
-use super::{Digest, Failure, JobId, Store};
+use super::{Digest, JobFailure, JobId, JobStore};
 use crate::Error;
 
 const SCHEMA: &str = "
@@ -31,14 +31,14 @@ const MAX_TAGS: usize = 4096;
 pub type TagHash = [u8; 8];
 
 /// How a batch of purges concerns one job.
-pub enum Coverage {
+pub enum PurgeCoverage {
     Whole,
     /// Only if its result has one of these tags. There may be none.
     Tags(HashSet<TagHash>),
 }
 
 /// What a job has asked for, in the spelling that purges compare.
-pub struct Address {
+pub struct JobUrl {
     pub host: String,
     pub path: Vec<u8>,
     /// Of the path and the query. The query itself may hold credentials, which must be gone when the job ends.
@@ -46,10 +46,10 @@ pub struct Address {
     pub is_get: bool,
 }
 
-impl Store {
+impl JobStore {
     /// Removes the results that are covered. A GET that is running will leave no such result either, since it may have
     /// read the old content. Any other request that is running keeps its result.
-    pub fn purge(&mut self, coverage_of: impl Fn(Option<&Address>) -> Coverage) -> Result<(), Error> {
+    pub fn purge(&mut self, coverage_of: impl Fn(Option<&JobUrl>) -> PurgeCoverage) -> Result<(), Error> {
         if !self.exists() {
             return Ok(());
         }
@@ -60,7 +60,7 @@ impl Store {
             let read = |row: &rusqlite::Row| {
                 let address = match row.get(2)? {
                     Some(host) => {
-                        Some(Address { host, path: row.get(3)?, url_hash: row.get(4)?, is_get: row.get(5)? })
+                        Some(JobUrl { host, path: row.get(3)?, url_hash: row.get(4)?, is_get: row.get(5)? })
                     }
                     None => None,
                 };
@@ -69,14 +69,14 @@ impl Store {
             let jobs: Vec<_> = file.prepare_cached(sql)?.query_map([], read)?.collect::<Result<_>>()?;
             for (id, state, address) in jobs {
                 match (coverage_of(address.as_ref()), state.as_str()) {
-                    (Coverage::Tags(purged), _) if purged.is_empty() => {}
-                    (Coverage::Whole, "done") => remove_result(file, id)?,
-                    (Coverage::Tags(purged), "done") => {
+                    (PurgeCoverage::Tags(purged), _) if purged.is_empty() => {}
+                    (PurgeCoverage::Whole, "done") => remove_result(file, id)?,
+                    (PurgeCoverage::Tags(purged), "done") => {
                         if overlaps(tags_in(file, id, "tags")?.as_deref(), &purged) {
                             remove_result(file, id)?;
                         }
                     }
-                    (Coverage::Tags(purged), "running") => add_purged_tags(file, id, purged)?,
+                    (PurgeCoverage::Tags(purged), "running") => add_purged_tags(file, id, purged)?,
                     // A queued job may be taking its result from the cache just now. Its own try clears the mark.
                     _ => mark_as_purged(file, id)?,
                 }
@@ -86,9 +86,9 @@ impl Store {
     }
 }
 
-pub(super) fn add_address(file: &Connection, id: JobId, address: &Address) -> Result<()> {
+pub(super) fn add_address(file: &Connection, id: JobId, address: &JobUrl) -> Result<()> {
     file.execute_batch(SCHEMA)?;
-    let Address { host, path, url_hash, is_get } = address;
+    let JobUrl { host, path, url_hash, is_get } = address;
     file.execute(
         "INSERT INTO addresses (job, host, path, url_hash, is_get) VALUES (?, ?, ?, ?, ?)",
         params![id.0, host, path, url_hash, is_get],
@@ -146,5 +146,5 @@ fn mark_as_purged(file: &Connection, id: JobId) -> Result<()> {
 fn remove_result(file: &Connection, id: JobId) -> Result<()> {
     file.execute("DELETE FROM messages WHERE job = ?", [id.0])?;
     let sql = "UPDATE jobs SET state = 'failed', failure = ? WHERE number = ?";
-    file.execute(sql, params![Failure::Purged.name(), id.0]).map(drop)
+    file.execute(sql, params![JobFailure::Purged.name(), id.0]).map(drop)
 }

@@ -9,9 +9,9 @@ use rusqlite::{Connection, OptionalExtension, Params, Result, params};
 use serde::{Deserialize, Serialize};
 
 use super::runner::Runner;
-use super::{Ending, Failure, JobId, MAX_PAUSE, Store, count, end, millis};
+use super::{JobFailure, JobId, JobOutcome, JobStore, MAX_PAUSE, count, end, millis};
 use crate::Error;
-use crate::database::Cause;
+use crate::database::DatabaseFault;
 
 /// A job that has been started this often is not started again after a crash, which it may be the cause of.
 const MAX_STARTS: u32 = 16;
@@ -23,9 +23,9 @@ const NEXT: &str = "
     ORDER BY number LIMIT 1";
 
 #[derive(Default)]
-pub struct Round {
+pub struct SchedulerPass {
     /// They are marked as running, so each must be run and ended.
-    pub started: Vec<Started>,
+    pub started: Vec<StartedJob>,
     /// Jobs may have ended, here or in another process.
     pub has_news: bool,
     /// When a queue's rate or pause next lets a job start.
@@ -34,7 +34,7 @@ pub struct Round {
     pub queues: Vec<QueueStatus>,
 }
 
-pub struct Started {
+pub struct StartedJob {
     pub id: JobId,
     pub queue: Arc<JobQueue>,
     /// With this one.
@@ -54,10 +54,10 @@ pub struct QueueStatus {
     pub paused_seconds: u64,
 }
 
-impl Store {
-    pub fn round(&mut self, queues: &[Arc<JobQueue>], now: Timestamp) -> Result<Round, Error> {
+impl JobStore {
+    pub fn round(&mut self, queues: &[Arc<JobQueue>], now: Timestamp) -> Result<SchedulerPass, Error> {
         if !self.exists() {
-            return Ok(Round::default());
+            return Ok(SchedulerPass::default());
         }
         if !self.has_checked_times {
             self.database.change(|file| Ok(super::clock::correct_future_times(file, queues, now)?))?;
@@ -69,7 +69,8 @@ impl Store {
             let ended = end_orphans(file, &self.runner, now)? + end_hopeless(file, queues, now)?;
             forget_expired(file, now)?;
             let has_jobs = file.query_row("SELECT EXISTS (SELECT 1 FROM jobs)", [], |row| row.get(0))?;
-            let mut round = Round { has_news: was_changed || ended > 0, has_jobs, ..Round::default() };
+            let mut round =
+                SchedulerPass { has_news: was_changed || ended > 0, has_jobs, ..SchedulerPass::default() };
             for queue in queues {
                 round.serve(file, queue, &mut self.runner, now)?;
             }
@@ -78,14 +79,14 @@ impl Store {
     }
 }
 
-impl Round {
+impl SchedulerPass {
     fn serve(
         &mut self,
         file: &Connection,
         queue: &Arc<JobQueue>,
         runner: &mut Runner,
         now: Timestamp,
-    ) -> Result<(), Cause> {
+    ) -> Result<(), DatabaseFault> {
         let name = &*queue.name;
         let times = "SELECT last_start, paused_until FROM queues WHERE name = ?";
         let times: Option<(i64, i64)> = file.query_row(times, [name], |row| row.try_into()).optional()?;
@@ -104,7 +105,7 @@ impl Round {
             file.execute(start, [runner.id, number])?;
             let note = "INSERT INTO queues VALUES (?1, ?2, 0) ON CONFLICT DO UPDATE SET last_start = ?2";
             file.execute(note, params![name, millis(now)])?;
-            self.started.push(Started { id: JobId(number), queue: queue.clone(), tries, is_idempotent });
+            self.started.push(StartedJob { id: JobId(number), queue: queue.clone(), tries, is_idempotent });
             (running, turn) = (running + 1, now + queue.interval);
         }
         self.next_turn = self.next_turn.into_iter().chain(Some(turn).filter(|turn| *turn > now)).min();
@@ -121,7 +122,7 @@ impl Round {
 }
 
 /// Those whose server has ended while it ran them.
-fn end_orphans(file: &Connection, runner: &Runner, now: Timestamp) -> Result<usize, Cause> {
+fn end_orphans(file: &Connection, runner: &Runner, now: Timestamp) -> Result<usize, DatabaseFault> {
     let sql = "SELECT number, runner, is_idempotent AND tries < ? FROM jobs WHERE state = 'running' AND runner != ?";
     let mut jobs: Vec<(i64, i64, bool)> = file
         .prepare_cached(sql)?
@@ -132,8 +133,11 @@ fn end_orphans(file: &Connection, runner: &Runner, now: Timestamp) -> Result<usi
         jobs.retain(|(_, runner, _)| !living.contains(runner));
     }
     for (number, _, may_repeat) in &jobs {
-        let ending =
-            if *may_repeat { Ending::Retry(Duration::ZERO) } else { Ending::Failed(Failure::CutOff) };
+        let ending = if *may_repeat {
+            JobOutcome::Retry(Duration::ZERO)
+        } else {
+            JobOutcome::Failed(JobFailure::CutOff)
+        };
         end(file, JobId(*number), &ending, now)?;
     }
     Ok(jobs.len())
@@ -141,14 +145,14 @@ fn end_orphans(file: &Connection, runner: &Runner, now: Timestamp) -> Result<usi
 
 /// Those that have waited too long, and those whose queue is no more.
 fn end_hopeless(file: &Connection, queues: &[Arc<JobQueue>], now: Timestamp) -> Result<usize> {
-    let mut ended = fail(file, "deadline <= ? AND tries = 0", [millis(now)], Failure::NeverStarted, now)?
-        + fail(file, "deadline <= ?", [millis(now)], Failure::TimedOut, now)?;
+    let mut ended = fail(file, "deadline <= ? AND tries = 0", [millis(now)], JobFailure::NeverStarted, now)?
+        + fail(file, "deadline <= ?", [millis(now)], JobFailure::TimedOut, now)?;
     let names: Vec<String> = file
         .prepare_cached("SELECT DISTINCT queue FROM jobs WHERE state = 'queued'")?
         .query_map([], |row| row.get(0))?
         .collect::<Result<_>>()?;
     for name in names.iter().filter(|name| queues.iter().all(|queue| queue.name != **name)) {
-        ended += fail(file, "queue = ?", [name], Failure::Gone, now)?;
+        ended += fail(file, "queue = ?", [name], JobFailure::Gone, now)?;
     }
     Ok(ended)
 }
@@ -157,14 +161,14 @@ fn fail(
     file: &Connection,
     condition: &str,
     values: impl Params,
-    failure: Failure,
+    failure: JobFailure,
     now: Timestamp,
 ) -> Result<usize> {
     let ids: Vec<_> = file
         .prepare_cached(&format!("SELECT number FROM jobs WHERE state = 'queued' AND {condition}"))?
         .query_map(values, |row| row.get(0).map(JobId))?
         .collect::<Result<_>>()?;
-    ids.iter().try_for_each(|id| end(file, *id, &Ending::Failed(failure), now))?;
+    ids.iter().try_for_each(|id| end(file, *id, &JobOutcome::Failed(failure), now))?;
     Ok(ids.len())
 }
 

@@ -1,4 +1,4 @@
-//! View counts. Each event loop has a [`Tally`], and hands it over to [`Views`], whose thread writes to the file.
+//! View counts. Each event loop has a [`ViewBuffer`], and hands it over to [`Views`], whose thread writes to the file.
 
 mod question;
 mod reading;
@@ -18,12 +18,12 @@ use forecourt_runtime::Log;
 use forecourt_wire::Clock;
 use parking_lot::Mutex;
 
-pub use question::{Answer, Item, Point, Question};
-pub use sharing::{Due, Edition, FORMAT as SHARED_FORMAT, Mark};
-pub use tally::{Key, Tally};
+pub use question::{ItemViews, SeriesPoint, ViewsQuery, ViewsReport};
+pub use sharing::{BatchId, FORMAT as SHARED_FORMAT, PublishedViews, ToPublish};
+pub use tally::{ViewBuffer, ViewKey};
 
 use crate::Error;
-use crate::database::{Database, Format};
+use crate::database::{Database, DatabaseFormat};
 use tables::Tables;
 
 /// With the tenth of a second that a loop keeps its tally, a crash loses well under a second.
@@ -40,7 +40,7 @@ const DAY: i64 = 86_400;
 /// A bucket's width in seconds, and the age at which it is merged into one of the next width.
 const TIERS: [(i64, i64); 4] = [(MINUTE, DAY), (HOUR, 60 * DAY), (DAY, 730 * DAY), (30 * DAY, i64::MAX)];
 
-const FORMAT: Format = Format {
+const FORMAT: DatabaseFormat = DatabaseFormat {
     file_name: "views.sqlite",
     version: 1,
     pragmas: "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8000000",
@@ -60,7 +60,7 @@ const FORMAT: Format = Format {
 /// Until the first view it has no thread, no file and no buffer.
 pub struct Views {
     folder: PathBuf,
-    pending: Mutex<Tally>,
+    pending: Mutex<ViewBuffer>,
     writer: Mutex<Writer>,
     has_thread: AtomicBool,
     /// Views for which there was no room.
@@ -73,14 +73,14 @@ struct Writer {
     database: Database,
     max_bytes: i64,
     /// It stays until it has been written.
-    batch: Tally,
+    batch: ViewBuffer,
     /// The minute in which nothing was left to merge.
     coarsened: i64,
     is_failing: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unanswered {
+pub enum ViewsError {
     #[error("{0}")]
     BadQuestion(String),
     #[error("cannot read the view counts in {0}")]
@@ -93,16 +93,16 @@ impl Views {
         let writer = Writer {
             database,
             max_bytes: MAX_BYTES,
-            batch: Tally::new(MAX_PENDING),
+            batch: ViewBuffer::new(MAX_PENDING),
             coarsened: 0,
             is_failing: false,
         };
-        let (pending, has_thread, lost) = (Tally::new(MAX_PENDING).into(), false.into(), 0.into());
+        let (pending, has_thread, lost) = (ViewBuffer::new(MAX_PENDING).into(), false.into(), 0.into());
         Arc::new(Self { folder, pending, writer: writer.into(), has_thread, lost, clock, log })
     }
 
     /// Leaves the tally empty. It never waits for the disk.
-    pub fn take(self: &Arc<Self>, tally: &mut Tally) {
+    pub fn take(self: &Arc<Self>, tally: &mut ViewBuffer) {
         if tally.is_empty() {
             return;
         }
@@ -136,12 +136,12 @@ impl Views {
     }
 
     /// It blocks.
-    pub fn answer(&self, question: &Question) -> Result<Answer, Unanswered> {
+    pub fn answer(&self, question: &ViewsQuery) -> Result<ViewsReport, ViewsError> {
         self.write();
         // The present second is part of the past.
         let now = self.seconds() + 1;
         let answer = FORMAT.read(&self.folder, |file| Ok(reading::answer(file, question, now)?))?;
-        answer.unwrap_or_else(|| reading::nothing(question, now)).map_err(Unanswered::BadQuestion)
+        answer.unwrap_or_else(|| reading::nothing(question, now)).map_err(ViewsError::BadQuestion)
     }
 
     /// One step at a time, so that new counts are written in between.

@@ -11,7 +11,7 @@ const LAST_SECOND: i64 = (Timestamp::LAST_DATE.0 / 1000) as i64;
 
 /// Times are in seconds since 1970. `from` is part of the period, and `to` is not.
 #[derive(Debug, Default)]
-pub struct Question {
+pub struct ViewsQuery {
     pub site: Option<String>,
     pub(super) item: Option<String>,
     pub(super) prefix: String,
@@ -23,31 +23,31 @@ pub struct Question {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Answer {
+pub struct ViewsReport {
     pub from: Option<String>,
     pub to: String,
     /// Of all the items that were asked about, listed or not.
     pub views: u64,
     /// The most viewed first.
-    pub items: Vec<Item>,
+    pub items: Vec<ItemViews>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub series: Option<Vec<Point>>,
+    pub series: Option<Vec<SeriesPoint>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Item {
+pub struct ItemViews {
     pub site: String,
     pub item: String,
     pub views: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Point {
+pub struct SeriesPoint {
     pub from: String,
     pub views: u64,
 }
 
-impl Question {
+impl ViewsQuery {
     /// From a URL's query. The error is a sentence for people.
     pub fn parse(query: &str, now: Timestamp) -> Result<Self, String> {
         let (mut question, now) = (Self { limit: 10, ..Self::default() }, (now.0 / 1000) as i64);

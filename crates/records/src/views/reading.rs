@@ -7,7 +7,7 @@ use forecourt_wire::Timestamp;
 use rusqlite::{Connection, Result, params, params_from_iter};
 
 use super::tables::Tables;
-use super::{Answer, Item, Point, Question, TIERS};
+use super::{ItemViews, SeriesPoint, TIERS, ViewsQuery, ViewsReport};
 
 const MAX_POINTS: i64 = 2000;
 /// Finding a bucket by its item costs about as much as passing this many in order.
@@ -21,7 +21,7 @@ type Shares = HashMap<i64, f64>;
 type Buckets = BTreeMap<(i64, i64), f64>;
 
 /// The inner error is the question's fault.
-pub fn answer(file: &Connection, question: &Question, now: i64) -> Result<Result<Answer, String>> {
+pub fn answer(file: &Connection, question: &ViewsQuery, now: i64) -> Result<Result<ViewsReport, String>> {
     let is_all_time = question.from.is_none() && question.to.is_none() && question.step.is_none();
     let ((wanted, values), mut fronts, mut buckets) = (wanted(question), Vec::new(), Buckets::new());
     for tables in Tables::all(file)? {
@@ -35,15 +35,15 @@ pub fn answer(file: &Connection, question: &Question, now: i64) -> Result<Result
     }
     let views = fronts.iter().flat_map(|(_, shares)| shares.values()).sum::<f64>().round() as u64;
     let items = most_viewed(file, question, &fronts)?;
-    Ok(assemble(question, now, &buckets).map(|answer| Answer { views, items, ..answer }))
+    Ok(assemble(question, now, &buckets).map(|answer| ViewsReport { views, items, ..answer }))
 }
 
-pub fn nothing(question: &Question, now: i64) -> Result<Answer, String> {
+pub fn nothing(question: &ViewsQuery, now: i64) -> Result<ViewsReport, String> {
     assemble(question, now, &Buckets::new())
 }
 
 /// A condition on items, and its parameters. It names only what is asked, so that SQLite can choose its index by that.
-fn wanted(question: &Question) -> (String, Vec<&String>) {
+fn wanted(question: &ViewsQuery) -> (String, Vec<&String>) {
     let conditions = [
         (question.site.as_ref(), " AND site = :site"),
         (question.item.as_ref(), " AND name = :item"),
@@ -62,7 +62,7 @@ fn wanted(question: &Question) -> (String, Vec<&String>) {
 fn add_up_period(
     file: &Connection,
     tables: Tables,
-    question: &Question,
+    question: &ViewsQuery,
     now: i64,
     shares: &mut Shares,
     buckets: &mut Buckets,
@@ -101,7 +101,11 @@ fn add_up_period(
 }
 
 /// The items come by name, which brings the fronts' rows for one together, and decides among equals.
-fn most_viewed(file: &Connection, question: &Question, fronts: &[(Tables, Shares)]) -> Result<Vec<Item>> {
+fn most_viewed(
+    file: &Connection,
+    question: &ViewsQuery,
+    fronts: &[(Tables, Shares)],
+) -> Result<Vec<ItemViews>> {
     let ((wanted, values), limit) = (wanted(question), question.limit as usize);
     let selects = (0..)
         .zip(fronts)
@@ -127,21 +131,22 @@ fn most_viewed(file: &Connection, question: &Question, fronts: &[(Tables, Shares
         }
     }
     keep_best(&mut best);
-    let items = best.into_iter().map(|(share, item, site)| Item { site, item, views: share.round() as u64 });
+    let items =
+        best.into_iter().map(|(share, item, site)| ItemViews { site, item, views: share.round() as u64 });
     Ok(items.filter(|item| item.views > 0).collect())
 }
 
-fn assemble(question: &Question, now: i64, buckets: &Buckets) -> Result<Answer, String> {
+fn assemble(question: &ViewsQuery, now: i64, buckets: &Buckets) -> Result<ViewsReport, String> {
     let to = question.to.unwrap_or(now);
     let series = question.step.map(|step| {
         let first = buckets.keys().next().map_or(to, |(start, _)| start - start % step);
         series(buckets, question.from.unwrap_or(first), to, step)
     });
     let from = question.from.map(date);
-    Ok(Answer { from, to: date(to), views: 0, items: Vec::new(), series: series.transpose()? })
+    Ok(ViewsReport { from, to: date(to), views: 0, items: Vec::new(), series: series.transpose()? })
 }
 
-fn series(buckets: &Buckets, from: i64, to: i64, step: i64) -> Result<Vec<Point>, String> {
+fn series(buckets: &Buckets, from: i64, to: i64, step: i64) -> Result<Vec<SeriesPoint>, String> {
     let count = (to - from + step - 1).max(0) / step;
     if count > MAX_POINTS {
         return Err(format!(
@@ -161,7 +166,7 @@ fn series(buckets: &Buckets, from: i64, to: i64, step: i64) -> Result<Vec<Point>
     let point = |(point, share): (i64, f64)| {
         let before = total.round();
         total += share;
-        Point { from: date(from + point * step), views: (total.round() - before) as u64 }
+        SeriesPoint { from: date(from + point * step), views: (total.round() - before) as u64 }
     };
     Ok((0..).zip(shares).map(point).collect())
 }

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use foldhash::{HashMap, HashMapExt};
 
 /// It takes its memory with its first view and keeps it, so that counting allocates nothing.
-pub struct Tally {
+pub struct ViewBuffer {
     max_rows: usize,
     text: Vec<u8>,
     rows: Vec<Row>,
@@ -13,7 +13,7 @@ pub struct Tally {
 }
 
 #[derive(Clone, Copy, PartialEq, Hash)]
-pub struct Key<'a> {
+pub struct ViewKey<'a> {
     /// Since 1970.
     pub minute: u32,
     pub site: &'a [u8],
@@ -29,7 +29,7 @@ struct Row {
 
 const TEXT_PER_ROW: usize = 64;
 
-impl Tally {
+impl ViewBuffer {
     pub fn new(max_rows: usize) -> Self {
         Self { max_rows, text: Vec::new(), rows: Vec::new(), by_hash: HashMap::new() }
     }
@@ -37,7 +37,7 @@ impl Tally {
     /// False if there is no room.
     #[inline]
     #[must_use]
-    pub fn add(&mut self, key: Key, views: u64) -> bool {
+    pub fn add(&mut self, key: ViewKey, views: u64) -> bool {
         let hash = self.by_hash.hasher().hash_one(key);
         let place = self.by_hash.get(&hash).map(|place| *place as usize);
         let Some(place) = place.filter(|place| self.key(&self.rows[*place]) == key) else {
@@ -51,7 +51,7 @@ impl Tally {
         self.rows.is_empty()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Key<'_>, u64)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (ViewKey<'_>, u64)> {
         self.rows.iter().map(|row| (self.key(row), row.views))
     }
 
@@ -62,7 +62,7 @@ impl Tally {
     }
 
     /// Two keys with one hash may get several rows each, which add up all the same.
-    fn add_row(&mut self, hash: u64, key: Key, views: u64) -> bool {
+    fn add_row(&mut self, hash: u64, key: ViewKey, views: u64) -> bool {
         let (start, max_text) = (self.text.len(), self.max_rows * TEXT_PER_ROW);
         let bounds = [start, start + key.site.len(), start + key.site.len() + key.item.len()];
         if self.rows.len() == self.max_rows || bounds[2] > max_text {
@@ -85,8 +85,8 @@ impl Tally {
     }
 
     #[inline]
-    fn key(&self, row: &Row) -> Key<'_> {
+    fn key(&self, row: &Row) -> ViewKey<'_> {
         let [site, item, end] = row.bounds.map(|at| at as usize);
-        Key { minute: row.minute, site: &self.text[site..item], item: &self.text[item..end] }
+        ViewKey { minute: row.minute, site: &self.text[site..item], item: &self.text[item..end] }
     }
 }

@@ -13,13 +13,13 @@ fn file() -> Connection {
 }
 
 fn view(file: &Connection, item: &str, after: i64, views: u64) {
-    let (mut tally, minute) = (Tally::new(4), ((START + after) / MINUTE) as u32);
-    assert!(tally.add(Key { minute, site: b"a.test", item: item.as_bytes() }, views));
+    let (mut tally, minute) = (ViewBuffer::new(4), ((START + after) / MINUTE) as u32);
+    assert!(tally.add(ViewKey { minute, site: b"a.test", item: item.as_bytes() }, views));
     writing::add(file, Tables::OWN, writing::counts_in(&tally), 20).unwrap();
 }
 
-fn ask(file: &Connection, query: &str, after: i64) -> Answer {
-    let question = Question::parse(query, Timestamp((START + after) as u64 * 1000)).unwrap();
+fn ask(file: &Connection, query: &str, after: i64) -> ViewsReport {
+    let question = ViewsQuery::parse(query, Timestamp((START + after) as u64 * 1000)).unwrap();
     reading::answer(file, &question, START + after).unwrap().unwrap()
 }
 
@@ -89,16 +89,16 @@ fn a_crawl_pushes_out_only_itself() {
 #[test]
 fn counts_wait_in_memory_while_the_file_cannot_be_written() {
     let (parent, log) = (tempfile::tempdir().unwrap(), Log::new(std::io::sink()).unwrap());
-    let (folder, mut tally) = (parent.path().join("views"), Tally::new(4));
+    let (folder, mut tally) = (parent.path().join("views"), ViewBuffer::new(4));
     std::fs::write(&folder, "in the way").unwrap();
     let views = Views::new(folder.clone(), Clock::system(), log);
     for _ in 0..3 {
-        assert!(tally.add(Key { minute: 1, site: b"a.test", item: b"/" }, 1));
+        assert!(tally.add(ViewKey { minute: 1, site: b"a.test", item: b"/" }, 1));
         views.take(&mut tally);
         views.write();
     }
     std::fs::remove_file(folder).unwrap();
-    assert_eq!(views.answer(&Question::parse("", Timestamp(1000)).unwrap()).unwrap().views, 3);
+    assert_eq!(views.answer(&ViewsQuery::parse("", Timestamp(1000)).unwrap()).unwrap().views, 3);
 }
 
 #[test]

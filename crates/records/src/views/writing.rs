@@ -3,13 +3,13 @@
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::tables::{Counts, Tables};
-use super::{MINUTE, TIERS, Tally};
-use crate::database::{Cause, bytes_used};
+use super::{MINUTE, TIERS, ViewBuffer};
+use crate::database::{DatabaseFault, bytes_used};
 
 /// They bring two years, the longest that a bucket waits to be merged, down to nothing.
 const MAX_HALVINGS: u32 = 26;
 
-pub fn counts_in(tally: &Tally) -> impl Iterator<Item = Counts> {
+pub fn counts_in(tally: &ViewBuffer) -> impl Iterator<Item = Counts> {
     tally.iter().map(|(key, views)| {
         let [item, site] = [key.item, key.site].map(|text| String::from_utf8_lossy(text).into_owned());
         Counts { site, item, buckets: vec![[MINUTE, i64::from(key.minute) * MINUTE, views as i64]] }
@@ -46,7 +46,7 @@ pub fn add(
 }
 
 /// What has been counted is never given up for room. It is the newest counts that have to wait.
-pub fn check_room(file: &Connection, max_bytes: i64) -> Result<(), Cause> {
+pub fn check_room(file: &Connection, max_bytes: i64) -> Result<(), DatabaseFault> {
     match bytes_used(file)? {
         used if used < max_bytes => Ok(()),
         used => Err(std::io::Error::other(format!("it is full, with {} MB", used >> 20)).into()),

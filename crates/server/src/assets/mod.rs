@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_assets::Page;
+use forecourt_assets::HtmlPage;
 use forecourt_config::{Assets, Rules, unmarked};
 use forecourt_runtime::{Budget, event_loop, within};
 use forecourt_wire::url::Url;
@@ -139,7 +139,7 @@ impl Job {
         let html = str::from_utf8(original).map_err(|_| unusable("it is not UTF-8"))?;
         let site =
             shared.plan.sites.find(self.url.host().as_bytes()).ok_or_else(|| unusable("it has no site"))?;
-        let page = Page { url: &self.url, headers: &self.headers, assets: &self.assets, site };
+        let page = HtmlPage { url: &self.url, headers: &self.headers, assets: &self.assets, site };
         let rewritten = page.rewrite(html).map_err(unusable)?;
         Ok((rewritten.html.map(String::into_bytes), rewritten.hints))
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forecourt_cache::Opened;
+use forecourt_cache::OpenBody;
 use forecourt_cache::policy::compression;
 use forecourt_config::FileRules;
 use forecourt_runtime::{Body, FileSlice, Piece, Recheck};
@@ -170,10 +170,10 @@ impl Form {
     }
 
     #[inline]
-    pub fn opened(&self) -> Opened<'_> {
+    pub fn opened(&self) -> OpenBody<'_> {
         match &self.content {
-            Content::Memory(bytes) => Opened::Memory(bytes),
-            Content::Open(file) => Opened::File(file.clone(), self.length()),
+            Content::Memory(bytes) => OpenBody::Memory(bytes),
+            Content::Open(file) => OpenBody::File(file.clone(), self.length()),
         }
     }
 

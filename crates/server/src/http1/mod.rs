@@ -15,7 +15,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_cache::Opened;
+use forecourt_cache::OpenBody;
 use forecourt_runtime::{Fault, FileSlice, Reader, Socket, Timer, Writer, event_loop};
 use forecourt_wire::http1::{self, Framing, Parsed};
 use forecourt_wire::{Method, Request, Version};
@@ -209,8 +209,8 @@ fn answer_hit(
     let read: Bytes;
     let in_memory: Option<&[u8]> = match &hit.body {
         _ if sent == 0 => Some(&[]),
-        Opened::Memory(bytes) => Some(bytes),
-        Opened::File(file, _) if writer.socket().is_encrypted() => {
+        OpenBody::Memory(bytes) => Some(bytes),
+        OpenBody::File(file, _) if writer.socket().is_encrypted() => {
             read = FileSlice {
                 file: file.clone(),
                 range: 0..Some(length).filter(|length| *length <= 64 << 10)?,
@@ -218,7 +218,7 @@ fn answer_hit(
             .read_if_cached()?;
             Some(&read)
         }
-        Opened::File(..) => None,
+        OpenBody::File(..) => None,
     };
     let goes_on = parsed.keep_alive && !event_loop::is_winding_down();
     let out = writer.buffer();
@@ -232,9 +232,9 @@ fn answer_hit(
     pipeline.record_hit(visit.client, request, &hit, sent);
     match (in_memory, hit.body) {
         (Some(bytes), _) if bytes.is_empty() || writer.gather(bytes) => {}
-        (_, Opened::Memory(bytes)) => return Some(Taken::Event(Event::SendBytes(bytes.clone(), goes_on))),
-        (Some(bytes), Opened::File(..)) => writer.buffer().extend_from_slice(bytes),
-        (None, Opened::File(file, _)) => {
+        (_, OpenBody::Memory(bytes)) => return Some(Taken::Event(Event::SendBytes(bytes.clone(), goes_on))),
+        (Some(bytes), OpenBody::File(..)) => writer.buffer().extend_from_slice(bytes),
+        (None, OpenBody::File(file, _)) => {
             return Some(Taken::Event(Event::SendFile(FileSlice { file, range: 0..length }, goes_on)));
         }
     }

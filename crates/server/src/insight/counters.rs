@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use forecourt_cache::{Kind, Reason};
+use forecourt_cache::{Handling, Reason};
 use forecourt_config::{Plan, Site};
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,7 @@ pub struct Counters {
 #[derive(Default)]
 #[repr(align(64))]
 struct Tally {
-    by_kind: [AtomicU64; Kind::ALL.len()],
+    by_kind: [AtomicU64; Handling::ALL.len()],
     errors: AtomicU64,
     bytes: AtomicU64,
 }
@@ -108,7 +108,7 @@ impl Counters {
 
 impl Tally {
     #[inline]
-    fn count(&self, kind: Kind, outcome: &Outcome) {
+    fn count(&self, kind: Handling, outcome: &Outcome) {
         add(&self.by_kind[kind as usize], 1);
         add(&self.errors, (outcome.status.0 >= 500).into());
         add(&self.bytes, outcome.body_bytes);
@@ -141,9 +141,9 @@ impl SiteTallies {
 }
 
 impl Traffic {
-    pub fn by_kind(&self) -> [(Kind, u64); 5] {
+    pub fn by_kind(&self) -> [(Handling, u64); 5] {
         let counts = [self.hits, self.stale, self.misses, self.bypassed, self.local];
-        Kind::ALL.map(|kind| (kind, counts[kind as usize]))
+        Handling::ALL.map(|kind| (kind, counts[kind as usize]))
     }
 
     pub fn total(&self) -> u64 {

@@ -54,7 +54,7 @@ fn is_credential(name: Name) -> bool {
     let is_authorization = name == name::AUTHORIZATION || name == name::PROXY_AUTHORIZATION;
     // These are the origin's tags and its request for a password, which operators need to see.
     let is_public = policy::tags::is_tag_field(name) || name == Name::new("WWW-Authenticate");
-    is_authorization || (policy::sounds_like_credential(name) && !is_public)
+    is_authorization || (policy::looks_like_credential(name) && !is_public)
 }
 
 /// The `user:password@` of a URL.

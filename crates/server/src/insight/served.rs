@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use forecourt_cache::{CacheStatus, Kind};
+use forecourt_cache::{CacheStatus, Handling};
 use forecourt_config::{Names, Plan, PoolId};
 use forecourt_wire::{Request, Status, Timestamp, name, syntax};
 use serde::{Deserialize, Serialize};
@@ -40,7 +40,7 @@ pub struct Served<'a> {
     pub target: Cow<'a, str>,
     pub protocol: Cow<'static, str>,
     pub status: u16,
-    pub kind: Kind,
+    pub kind: Handling,
     pub reason: Option<Cow<'static, str>>,
     pub bytes: u64,
     pub milliseconds: Option<f64>,

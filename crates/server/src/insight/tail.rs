@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use forecourt_cache::{Kind, Reason};
+use forecourt_cache::{Handling, Reason};
 use forecourt_config::Sites;
 use forecourt_wire::{Timestamp, url};
 use parking_lot::Mutex;
@@ -43,7 +43,7 @@ pub struct Filter {
     after: Option<u64>,
     site: Option<usize>,
     status: Option<RangeInclusive<u16>>,
-    kind: Option<Kind>,
+    kind: Option<Handling>,
     reason: Option<String>,
     path: Option<String>,
     client: Option<IpAddr>,
@@ -149,7 +149,7 @@ impl Filter {
             "site" => self.site = Some(site_of(&lower, sites).ok_or("no site has this host")?),
             "status" => self.status = Some(statuses(&lower).ok_or("write 404, or 5xx")?),
             "kind" => {
-                let kind = Kind::ALL.into_iter().find(|kind| kind.token() == lower);
+                let kind = Handling::ALL.into_iter().find(|kind| kind.token() == lower);
                 self.kind = Some(kind.ok_or("write hit, stale, miss, bypass or local")?);
             }
             "reason" if Reason::ALL.iter().any(|known| known.token() == lower) => self.reason = Some(lower),

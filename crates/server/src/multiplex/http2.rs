@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_cache::Opened;
+use forecourt_cache::OpenBody;
 use forecourt_runtime::room::Room;
 use forecourt_runtime::{Body, Fault, FileSlice, Piece, Reader, Socket, Timer, within_for_client};
 use forecourt_wire::{Method, Request, Version, http1};
@@ -157,8 +157,8 @@ impl Connection {
         let charge = self.pipeline.shared.budget.try_charge_extra(sent as usize + 1024)?;
         let body = match &hit.body {
             _ if sent == 0 => None,
-            Opened::Memory(bytes) => Some(charge.attach_to(std::sync::Arc::clone(bytes))),
-            Opened::File(file, _) => {
+            OpenBody::Memory(bytes) => Some(charge.attach_to(std::sync::Arc::clone(bytes))),
+            OpenBody::File(file, _) => {
                 Some(charge.attach_to(FileSlice { file: file.clone(), range: 0..length }.read_if_cached()?))
             }
         };

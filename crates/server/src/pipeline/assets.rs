@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::io;
 
 use bytes::Bytes;
-use forecourt_cache::Role;
+use forecourt_cache::LookupMode;
 use forecourt_cache::policy::{Query, Visitor};
 use forecourt_runtime::{Body, Budget, Fault, within};
 use forecourt_upstream::Answer;
@@ -70,10 +70,10 @@ impl Task<'_> {
     }
 
     /// Browsers ignore hints over HTTP/1.1, where some other clients take them for the answer.
-    pub(super) fn send_hints(&self, query: &Query, role: Role) {
+    pub(super) fn send_hints(&self, query: &Query, role: LookupMode) {
         let Some(assets) = self.rules.assets.as_ref().filter(|assets| assets.early_hints) else { return };
         let request = self.request;
-        let is_wanted = matches!(role, Role::Visitor)
+        let is_wanted = matches!(role, LookupMode::Normal)
             && matches!(request.version, Version::Http2 | Version::Http3)
             && request.method == Method::Get
             && request.headers.get(Name::new("Sec-Fetch-Mode")).is_none_or(|mode| mode == b"navigate");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use forecourt_cache::policy::{OWN_AGENT, Query};
-use forecourt_cache::{Content, Entry, Lookup, Role};
+use forecourt_cache::{Content, Entry, Lookup, LookupMode};
 use forecourt_runtime::event_loop;
 use forecourt_wire::{Headers, Method, Request, name};
 
@@ -78,7 +78,8 @@ impl Pipeline {
     ) -> Option<Arc<Entry>> {
         let task = Task::unattended(self, request, visit, route);
         let query = task.query().ok()?;
-        let Lookup::Fetch { permit, miss } = self.shared.cache.lookup(&query, Role::Refresher).await else {
+        let Lookup::Fetch { permit, miss } = self.shared.cache.lookup(&query, LookupMode::Refresh).await
+        else {
             return None;
         };
         let Fetched::Stored { entry, .. } = task.fetch(&query, permit, &miss).await else {

@@ -4,7 +4,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
 use forecourt_cache::policy::Query;
-use forecourt_cache::{CacheStatus, Entry, Forward, Lookup, Miss, Reason, Role, Source, Waited};
+use forecourt_cache::{
+    CacheStatus, Entry, Forward, Lookup, LookupMode, Miss, Reason, ServedFrom, WaitOutcome,
+};
 use forecourt_wire::url::Url;
 use forecourt_wire::{Status, name};
 
@@ -17,35 +19,35 @@ const MAX_WAITS: usize = 4;
 const MAX_ROUNDS: usize = 8;
 
 /// A response, or the role in which to look again.
-type Step = ControlFlow<Response, Role>;
+type Step = ControlFlow<Response, LookupMode>;
 
 impl Task<'_> {
     pub(super) fn through_cache(&self, query: &Query<'_>) -> impl Future<Output = Response> {
-        self.through_cache_as(query, Role::Visitor)
+        self.through_cache_as(query, LookupMode::Normal)
     }
 
-    pub(super) async fn through_cache_as(&self, query: &Query<'_>, mut role: Role) -> Response {
+    pub(super) async fn through_cache_as(&self, query: &Query<'_>, mut role: LookupMode) -> Response {
         for round in 1..=MAX_ROUNDS {
             match self.step(query, role).await {
                 Break(mut response) => {
                     self.restore_parameters(&mut response);
                     return response;
                 }
-                Continue(next) => role = if round < MAX_WAITS { next } else { Role::Impatient },
+                Continue(next) => role = if round < MAX_WAITS { next } else { LookupMode::NoWait },
             }
         }
         Box::pin(self.pass(None, Reason::Damaged)).await
     }
 
-    async fn step(&self, query: &Query<'_>, role: Role) -> Step {
+    async fn step(&self, query: &Query<'_>, role: LookupMode) -> Step {
         let cache = &self.shared().cache;
         match cache.lookup(query, role).await {
-            Lookup::Fresh(entry) => self.serve(entry, Source::Hit, None).await,
+            Lookup::Fresh(entry) => self.serve(entry, ServedFrom::Hit, None).await,
             Lookup::Stale { entry, reason, refresh } => {
                 if refresh {
                     self.refresh_behind(query, &entry);
                 }
-                self.serve(entry, Source::Hit, Some(reason)).await
+                self.serve(entry, ServedFrom::Hit, Some(reason)).await
             }
             Lookup::Wait { .. } | Lookup::Fetch { .. } if query.forbids_fetching() => {
                 Break(self.pipeline.refuse(
@@ -59,18 +61,18 @@ impl Task<'_> {
                 self.send_hints(query, role);
                 let forward = Forward { collapsed: true, ..Forward::because(miss.reason) };
                 match cache.wait(&flight, query).await {
-                    Waited::Shared(entry) => {
-                        self.serve(entry, Source::Forwarded(forward), Some(miss.reason)).await
+                    WaitOutcome::Shared(entry) => {
+                        self.serve(entry, ServedFrom::Forwarded(forward), Some(miss.reason)).await
                     }
-                    Waited::LookAgain => Continue(Role::Visitor),
-                    Waited::Unshared => Continue(Role::Impatient),
-                    Waited::Failed(reason) => match self.fallback(miss) {
-                        Some(stale) => self.serve(stale, Source::Forwarded(forward), Some(reason)).await,
+                    WaitOutcome::Retry => Continue(LookupMode::Normal),
+                    WaitOutcome::Unshared => Continue(LookupMode::NoWait),
+                    WaitOutcome::Failed(reason) => match self.fallback(miss) {
+                        Some(stale) => self.serve(stale, ServedFrom::Forwarded(forward), Some(reason)).await,
                         None if matches!(reason, Reason::OriginTimeout | Reason::QueueTimeout) => {
                             Break(self.origin_failure(forward, reason))
                         }
                         // The failure may have had to do with the other request, and trying costs little.
-                        None => Continue(Role::Impatient),
+                        None => Continue(LookupMode::NoWait),
                     },
                 }
             }
@@ -87,12 +89,12 @@ impl Task<'_> {
         match fetched {
             Fetched::Stored { entry, status } => {
                 let forward = Forward { status: Some(status), stored: true, ..forward };
-                self.serve(entry, Source::Forwarded(forward), Some(miss.reason)).await
+                self.serve(entry, ServedFrom::Forwarded(forward), Some(miss.reason)).await
             }
             Fetched::Unshared { mut answer, status, reason, was_rewritten } => {
                 let forward = Forward { status: Some(status), ..forward };
                 if let Some(stale) = self.fallback(miss).filter(|_| status.is_outage()) {
-                    return self.serve(stale, Source::Forwarded(forward), Some(reason)).await;
+                    return self.serve(stale, ServedFrom::Forwarded(forward), Some(reason)).await;
                 }
                 if self.is_part_of_template(&answer) {
                     drop(answer);
@@ -108,10 +110,10 @@ impl Task<'_> {
                 Break(self.pass_on(answer, CacheStatus::forwarded(forward, reason), was_rewritten))
             }
             Fetched::Failed(reason) => match self.fallback(miss).filter(|_| reason != Reason::ClientLeft) {
-                Some(stale) => self.serve(stale, Source::Forwarded(forward), Some(reason)).await,
+                Some(stale) => self.serve(stale, ServedFrom::Forwarded(forward), Some(reason)).await,
                 None => Break(self.origin_failure(forward, reason)),
             },
-            Fetched::LostCopy => Continue(Role::Impatient),
+            Fetched::LostCopy => Continue(LookupMode::NoWait),
         }
     }
 
@@ -119,8 +121,8 @@ impl Task<'_> {
         miss.stale.filter(|stale| self.shared().cache.covers_outage(stale))
     }
 
-    async fn serve(&self, entry: Arc<Entry>, source: Source, reason: Option<Reason>) -> Step {
-        Box::pin(self.deliver(entry, source, reason)).await.map_or(Continue(Role::Visitor), Break)
+    async fn serve(&self, entry: Arc<Entry>, source: ServedFrom, reason: Option<Reason>) -> Step {
+        Box::pin(self.deliver(entry, source, reason)).await.map_or(Continue(LookupMode::Normal), Break)
     }
 
     /// The origin never saw the ignored parameters, so a redirect within the site would lose them.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forecourt_cache::policy::{compression, tags};
-use forecourt_cache::{CacheStatus, Content, Entry, Reason, Source};
+use forecourt_cache::{CacheStatus, Content, Entry, Reason, ServedFrom};
 use forecourt_runtime::{Body, Fault};
 use forecourt_wire::range::{self, Selection};
 use forecourt_wire::{
@@ -34,7 +34,7 @@ impl Task<'_> {
     pub(super) async fn deliver(
         &self,
         entry: Arc<Entry>,
-        source: Source,
+        source: ServedFrom,
         reason: Option<Reason>,
     ) -> Option<Response> {
         // All who waited for one fetch come here at once, and were let in before they needed buffers or a decoder.
@@ -46,8 +46,8 @@ impl Task<'_> {
         }
         // A body that is arriving is kept only for those who read it, so this comes before any waiting.
         let mut whole = entry.content().read(None)?;
-        if source == Source::Hit {
-            self.shared().cache.note_served(&entry, |length| self.interest_in(length));
+        if source == ServedFrom::Hit {
+            self.shared().cache.count_demand(&entry, |length| self.interest_in(length));
         }
         let (lifetime, now) = (entry.lifetime(), self.shared().clock.now());
         let cache_status = CacheStatus { source, ttl: Some(lifetime.ttl(now)), reason };
@@ -60,7 +60,7 @@ impl Task<'_> {
             }
         }
         let mut head = counted_head(&entry);
-        let is_first_hand = matches!(source, Source::Forwarded(forward) if forward.stored);
+        let is_first_hand = matches!(source, ServedFrom::Forwarded(forward) if forward.stored);
         if !is_first_hand || lifetime.age(now) > 0 {
             head.headers.append(name::AGE, lifetime.age(now).to_string());
         }
@@ -129,7 +129,7 @@ impl Task<'_> {
     async fn completed(&self, entry: Arc<Entry>, patience: Duration) -> Arc<Entry> {
         let Content::Filling(fill) = entry.content() else { return entry };
         let content = tokio::time::timeout(patience, fill.completion()).await.ok().flatten();
-        content.and_then(|content| self.shared().cache.stored_form(&entry, &content)).unwrap_or(entry)
+        content.and_then(|content| self.shared().cache.stored_entry(&entry, &content)).unwrap_or(entry)
     }
 
     async fn encode(&self, entry: &Arc<Entry>, accepted: Accepted, whole: Body) -> (Option<Coding>, Body) {
@@ -147,11 +147,11 @@ impl Task<'_> {
             async move {
                 shared
                     .cache
-                    .copy(&entry, coding, shared.compressor.prepare(coding, length, &shared.budget))
+                    .compressed(&entry, coding, shared.compressor.prepare(coding, length, &shared.budget))
                     .await
             }
         };
-        if length > MAX_AWAITED_COPY && entry.copy(coding).is_none() {
+        if length > MAX_AWAITED_COPY && entry.compressed(coding).is_none() {
             if let Some(charge) = shared.budget.try_charge_extra(size_of_val(&copy)) {
                 tokio::task::spawn_local(async move { drop((copy.await, charge)) });
             }

@@ -38,7 +38,7 @@ impl Task<'_> {
         let lacks_room =
             stale.is_none() && permit.expected_body().is_some_and(|body| !self.finds_room(&mut permit, body));
         // To fill the cache, we ask for all of it. Where that is unlikely to succeed, the client's own request is better.
-        let was_rewritten = stale.is_some() || !(permit.expects_unshared() || lacks_room);
+        let was_rewritten = stale.is_some() || !(permit.is_hit_for_miss() || lacks_room);
         let mut request =
             query.origin_request(if was_rewritten { Method::Get } else { self.request.method.clone() });
         if was_rewritten {
@@ -84,7 +84,7 @@ impl Task<'_> {
                 stale
             });
         let length = confirmed.map_or(answer.body.length(), |stale| stale.content().length());
-        let mut admitted = permit.admit(query, &answer.head, length);
+        let mut admitted = permit.check_storable(query, &answer.head, length);
         let is_turned_away = match admitted {
             Ok(_) if confirmed.is_none() && !is_head => {
                 large::body_of(&answer).is_some_and(|body| !self.finds_room(&mut permit, body))
@@ -101,7 +101,7 @@ impl Task<'_> {
         self.sight(&mut answer, miss.reason, admitted.as_ref().err().copied());
         match (admitted, confirmed) {
             (Ok(_), None) if is_head => {
-                permit.expect_shared();
+                permit.clear_hit_for_miss();
                 unshared(answer, Reason::NotCached)
             }
             (Ok(proof), None) => {
@@ -115,7 +115,7 @@ impl Task<'_> {
                 Fetched::Stored { entry: permit.confirm(query, proof, answer.head, stale), status }
             }
             (Err(Reason::NoRoom), _) => {
-                permit.turn_away();
+                permit.discard_stale();
                 unshared(answer, Reason::NoRoom)
             }
             (Err(reason), _) => {

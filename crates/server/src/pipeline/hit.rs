@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use forecourt_cache::policy::Query;
-use forecourt_cache::{CacheStatus, Content, Entry, Opened, Reason};
+use forecourt_cache::{CacheStatus, Content, Entry, OpenBody, Reason};
 use forecourt_config::{Handler, Rules, Site};
 use forecourt_wire::{Accepted, Coding, Method, Name, Request, Status, name, syntax};
 
@@ -29,7 +29,7 @@ const NEEDS_THOUGHT: [Name; 7] = [
 pub struct Hit<'a> {
     pub status: Status,
     pub cache_status: CacheStatus,
-    pub body: Opened<'a>,
+    pub body: OpenBody<'a>,
     pub site: &'a Site,
     /// The header lines but `ETag`, and that one.
     fields: [&'a [u8]; 2],
@@ -112,7 +112,7 @@ impl Pipeline {
             site,
             status,
             cache_status: CacheStatus::hit(lifetime.ttl(now), None),
-            body: content.open_at_once().ok()?,
+            body: content.open_nonblocking().ok()?,
             fields: entry.fields(),
             coding,
             age: Some(lifetime.age(now)),
@@ -137,7 +137,7 @@ impl Pipeline {
         let Some(coding) = Compressor::choose(accepted, plain.length()?, &self.shared.budget) else {
             return Some((None, plain));
         };
-        Some(entry.copy(coding)?.map_or((None, plain), |copy| (Some(coding), copy)))
+        Some(entry.compressed(coding)?.map_or((None, plain), |copy| (Some(coding), copy)))
     }
 
     #[inline]
@@ -159,7 +159,7 @@ impl Pipeline {
             (None, Some(coding)) => {
                 copy = self.shared.file_copies.get(plain, coding)?;
                 if (copy.len() as u64) < plain.length() {
-                    (Some(coding), Opened::Memory(&copy))
+                    (Some(coding), OpenBody::Memory(&copy))
                 } else {
                     (None, plain.opened())
                 }

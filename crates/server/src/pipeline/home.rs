@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use forecourt_records::views::Tally;
+use forecourt_records::views::ViewBuffer;
 use forecourt_runtime::event_loop;
 use forecourt_upstream::Pool;
 
@@ -21,7 +21,7 @@ pub(super) struct Home {
     editions: Editions,
     latest: RefCell<Weak<Pipeline>>,
     pub log_lines: RefCell<Lines>,
-    pub views: RefCell<Tally>,
+    pub views: RefCell<ViewBuffer>,
     pub tail_quota: Quota,
     pub sightings: Allowance,
 }
@@ -36,7 +36,7 @@ impl Pipeline {
     pub(crate) fn counting_in(editions: Editions, counters: Arc<Counters>) -> Rc<Self> {
         let shared = editions.borrow().clone();
         event_loop::set_budget(shared.budget.clone());
-        let views = Tally::new(super::views::TALLY_ROWS).into();
+        let views = ViewBuffer::new(super::views::TALLY_ROWS).into();
         let (latest, log_lines, tail_quota) = Default::default();
         let sightings = Allowance::new(SIGHTINGS_PER_TICK);
         let home = Rc::new(Home { views, editions, latest, log_lines, tail_quota, sightings });

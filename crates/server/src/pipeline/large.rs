@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use forecourt_cache::{FetchPermit, Interest, LargeBody};
+use forecourt_cache::{DemandPoints, FetchPermit, LargeBody};
 use forecourt_runtime::Body;
 use forecourt_upstream::Answer;
 use forecourt_wire::range::{self, Selection};
@@ -13,20 +13,20 @@ use super::Task;
 use super::deliver::partial;
 
 impl Task<'_> {
-    pub(super) fn interest_in(&self, length: u64) -> Interest {
+    pub(super) fn interest_in(&self, length: u64) -> DemandPoints {
         let wanted = match self.parts_of(length) {
             _ if self.request.method == Method::Head => 0,
             Some(parts) => parts.iter().map(|part| part.end - part.start).sum(),
             None => length,
         };
-        Interest::in_part(wanted, length)
+        DemandPoints::in_part(wanted, length)
     }
 
     /// Whether such a body is to be stored.
     pub(super) fn finds_room(&self, permit: &mut FetchPermit, mut body: LargeBody) -> bool {
         // Any origin can give the head alone.
         body.origin_serves_ranges |= self.request.method == Method::Head;
-        permit.find_room(body, self.interest_in(body.length))
+        permit.reserve_disk_space(body, self.interest_in(body.length))
     }
 
     /// Takes the client's one range out of a whole body that is not stored, for an origin that serves no ranges.

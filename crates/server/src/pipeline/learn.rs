@@ -40,7 +40,7 @@ impl Task<'_> {
         let mut notices = Vec::new();
         for site in self.pipeline.site(self.request).into_iter().chain(others) {
             if shared.cache.cookies().learn(site.name(), cookie.name) {
-                notices.push(OriginCookies::notice(site.name(), cookie.name));
+                notices.push(OriginCookies::as_purge(site.name(), cookie.name));
             }
         }
         if !notices.is_empty() && (shared.cluster.is_some() || shared.successor.get().is_some()) {

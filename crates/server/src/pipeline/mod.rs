@@ -39,7 +39,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forecourt_cache::{CacheStatus, Reason, Source, policy::Query};
+use forecourt_cache::{CacheStatus, Reason, ServedFrom, policy::Query};
 use forecourt_config::{RouteError, Rules, Site};
 use forecourt_runtime::{Body, BodyLimits, Reader};
 use forecourt_upstream::{Connections, Pool};
@@ -200,7 +200,7 @@ impl Pipeline {
         }
         task.count_view(site, &mut response);
         task.trim(site, &mut response, is_exclusive);
-        if matches!(response.cache_status.source, Source::Forwarded(_)) {
+        if matches!(response.cache_status.source, ServedFrom::Forwarded(_)) {
             response.wait = Some(Wait { micros: self.shared.clock.micros() - began, pool: route.rules.pool });
         }
         response

@@ -63,7 +63,7 @@ impl Task<'_> {
         {
             request.target.truncate(original.len());
         }
-        policy::remove_own_cookies(&mut request.headers, &self.rules.cache);
+        policy::remove_sticky_cookies(&mut request.headers, &self.rules.cache);
         let mut _space = None;
         if let Some(arriving) = body.take_if(|body| !body.is_at_hand()) {
             let (upload, space) = Box::pin(self.take_upload(&mut request, arriving)).await?;

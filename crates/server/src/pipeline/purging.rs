@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use forecourt_cache::{Key, KeyRef, Purge, Reach, Reason, Selection, policy};
-use forecourt_cluster::{Receipt, Written};
+use forecourt_cache::{Key, KeyRef, Purge, PurgeScope, PurgeTarget, Reason, policy};
+use forecourt_cluster::{PurgeReceipt, WrittenUrl};
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Request, ResponseHead, Status, name};
 
@@ -15,7 +15,7 @@ use crate::purge;
 pub struct Purged {
     /// In a cluster, it tells of the other fronts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cluster: Option<Receipt>,
+    pub cluster: Option<PurgeReceipt>,
     /// More was purged than they named.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub widened: bool,
@@ -35,7 +35,7 @@ impl fmt::Display for Purged {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sentences = [
             self.is_acknowledged().then(|| "Purged.".to_owned()),
-            self.cluster.as_ref().map(Receipt::to_string),
+            self.cluster.as_ref().map(PurgeReceipt::to_string),
             self.widened.then(|| Self::WIDENED.to_owned()),
         ];
         f.write_str(&sentences.into_iter().flatten().collect::<Vec<_>>().join(" "))
@@ -57,7 +57,10 @@ impl Pipeline {
         let (here, of_jobs, receipt) = tokio::join!(here, Box::pin(of_jobs), Box::pin(elsewhere));
         let outcome = here.map_err(|error| error.to_string()).and_then(|reach| {
             let (cluster, elsewhere) = of_jobs.and(receipt)?.unzip();
-            Ok(Purged { cluster, widened: reach == Reach::Widened || elsewhere == Some(Reach::Widened) })
+            Ok(Purged {
+                cluster,
+                widened: reach == PurgeScope::Widened || elsewhere == Some(PurgeScope::Widened),
+            })
         });
         // The cache may have closed meanwhile.
         if self.shared.successor.get().is_some() { self.hand_on(purges).await } else { outcome }
@@ -115,8 +118,9 @@ impl Task<'_> {
             let minified = rules.assets.as_ref().map(|_| keys_of(&forecourt_config::marked(&url.target)));
             for keys in [keys].into_iter().chain(minified) {
                 keys.iter().for_each(|key| shared.cache.invalidate(key));
-                let own =
-                    keys.iter().filter_map(|key| policy::own_key(key, &self.request.headers, &rules.cache));
+                let own = keys
+                    .iter()
+                    .filter_map(|key| policy::per_visitor_key(key, &self.request.headers, &rules.cache));
                 own.for_each(|key| shared.cache.invalidate(&key));
                 let [key, _] = keys;
                 written.push(key);
@@ -124,12 +128,12 @@ impl Task<'_> {
         }
         if let Some(cluster) = &shared.cluster {
             let named =
-                |key: KeyRef| Written { authority: key.authority().into(), target: key.target().into() };
+                |key: KeyRef| WrittenUrl { authority: key.authority().into(), target: key.target().into() };
             cluster.invalidate(written.iter().map(Key::parts).map(named).collect()).await;
         }
         let purge = |key: &Key| Purge {
             host: Some(here.host().into()),
-            selection: Selection::url(key.parts().target()),
+            selection: PurgeTarget::url(key.parts().target()),
             soft: false,
         };
         written.iter().filter(|_| shared.successor.get().is_some()).map(purge).collect()

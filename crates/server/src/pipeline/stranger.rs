@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use forecourt_cache::policy::{Query, Visitor, compression};
-use forecourt_cache::{FetchPermit, Purge, Reason, Selection};
+use forecourt_cache::{FetchPermit, Purge, PurgeTarget, Reason};
 use forecourt_config::AskAsStranger;
 use forecourt_runtime::Body;
 use forecourt_upstream::Answer;
@@ -87,7 +87,7 @@ impl Task<'_> {
         match answer.head.status {
             // These are accidents. A 503 is how a site in maintenance turns strangers away.
             Status(500 | 502 | 504) => Err(Reason::Unchecked),
-            Status::OK if permit.admit(query, &answer.head, None).is_ok() => {
+            Status::OK if permit.check_storable(query, &answer.head, None).is_ok() => {
                 self.gist_of(&mut answer).await.map(Treatment::Page).map_err(|_| Reason::Unchecked)
             }
             status => Ok(Treatment::TurnedAway(status)),
@@ -121,7 +121,7 @@ impl Task<'_> {
                 format!("a stranger got {given}, so the host is purged and each of its pages is now checked");
             self.pipeline.warn(self.request, Reason::StrangerRefused, what);
             let host = Some(self.url().host().into());
-            self.obey(vec![Purge { host, selection: Selection::Everything, soft: false }]).await;
+            self.obey(vec![Purge { host, selection: PurgeTarget::Everything, soft: false }]).await;
         }
     }
 

@@ -3,7 +3,7 @@
 use forecourt_cache::policy::tags;
 use forecourt_cache::{Reason, parameters_named};
 use forecourt_config::{Rules, Site};
-use forecourt_records::views::{Answer, Key, Question, Unanswered};
+use forecourt_records::views::{ViewKey, ViewsError, ViewsQuery, ViewsReport};
 use forecourt_runtime::Lane;
 use forecourt_wire::{Method, Name, Request, Status, name, syntax, url};
 use serde_json::json;
@@ -38,9 +38,9 @@ impl Pipeline {
     }
 
     /// `query` is that of a URL. With `only`, the answer is about that site, whichever the query names.
-    pub async fn views(&self, query: &str, only: Option<&Site>) -> Result<Answer, Unanswered> {
+    pub async fn views(&self, query: &str, only: Option<&Site>) -> Result<ViewsReport, ViewsError> {
         let mut question =
-            Question::parse(query, self.shared.clock.now()).map_err(Unanswered::BadQuestion)?;
+            ViewsQuery::parse(query, self.shared.clock.now()).map_err(ViewsError::BadQuestion)?;
         let asked = question.site.as_ref().map(|host| host.to_ascii_lowercase());
         let site = only.or_else(|| self.shared.plan.sites.find(url::host_of(asked.as_ref()?.as_bytes())));
         question.site = site.map(|site| site.hosts[0].to_string()).or(asked);
@@ -66,7 +66,7 @@ impl Pipeline {
             }
         }
         let (item, minute) = (named.unwrap_or(&own), (self.shared.clock.now().0 / 60_000) as u32);
-        let key = Key { minute, site: site.hosts[0].as_str().as_bytes(), item };
+        let key = ViewKey { minute, site: site.hosts[0].as_str().as_bytes(), item };
         let mut tally = self.home.views.borrow_mut();
         while (1..=MAX_NAME).contains(&item.len()) && !tally.add(key, 1) && !tally.is_empty() {
             self.shared.views.take(&mut tally);
@@ -98,8 +98,8 @@ impl Task<'_> {
             Err((405, "view counts can only be read".to_owned()))
         } else {
             self.pipeline.views(query, Some(site)).await.map_err(|error| match error {
-                Unanswered::BadQuestion(problem) => (400, problem),
-                Unanswered::Unreadable(_) => {
+                ViewsError::BadQuestion(problem) => (400, problem),
+                ViewsError::Unreadable(_) => {
                     self.pipeline.warn(self.request, Reason::Views, error);
                     (503, "the view counts cannot be read".to_owned())
                 }

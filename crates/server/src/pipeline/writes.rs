@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use forecourt_cache::{Reason, Source};
+use forecourt_cache::{Reason, ServedFrom};
 use forecourt_config::{Observed, Site};
 use forecourt_runtime::{Body, Piece, event_loop};
 
@@ -23,8 +23,7 @@ impl Task<'_> {
         let _charge = needs_body.then(|| event_loop::charge(MAX_WATCHED));
         let body = body.map(|body| if needs_body { watched(body, start.clone()) } else { body });
         let response = self.pass(body, reason).await;
-        let is_answered =
-            matches!(response.cache_status.source, Source::Forwarded(forward) if forward.status.is_some());
+        let is_answered = matches!(response.cache_status.source, ServedFrom::Forwarded(forward) if forward.status.is_some());
         if !is_answered || matches!(self.route.answerer, Answerer::Mount(..)) {
             return response;
         }

@@ -1,7 +1,7 @@
 //! Purges that an origin asks for in the headers of a response. They reach its own site only.
 
 use forecourt_cache::policy::tags;
-use forecourt_cache::{Purge, Selection};
+use forecourt_cache::{Purge, PurgeTarget};
 use forecourt_config::Plan;
 use forecourt_wire::{Name, ResponseHead, syntax};
 
@@ -19,7 +19,11 @@ pub fn is_announced_in(head: &ResponseHead, is_write: bool) -> bool {
 pub fn announced_in(head: &ResponseHead, is_write: bool, host: &str, plan: &Plan) -> Vec<Purge> {
     let groups = head.headers.all(GROUP_INVALIDATION).filter(|_| is_write).flat_map(tags::groups);
     let mut purges: Vec<_> = groups
-        .map(|group| Purge { host: Some(host.into()), selection: Selection::Tag(group.into()), soft: false })
+        .map(|group| Purge {
+            host: Some(host.into()),
+            selection: PurgeTarget::Tag(group.into()),
+            soft: false,
+        })
         .collect();
     let (site, hosts) = (plan.sites.find(host.as_bytes()), hosts_of_site(host, plan));
     // As in `public,stale,tag1,tag2;private,tag3`. We store no private pages, so that part concerns nothing.
@@ -35,9 +39,9 @@ pub fn announced_in(head: &ResponseHead, is_write: bool, host: &str, plan: &Plan
             let selections =
                 match member.strip_prefix(b"tag=").or_else(|| member.strip_prefix(b"url=")).unwrap_or(member)
                 {
-                    b"*" => vec![Selection::Everything],
+                    b"*" => vec![PurgeTarget::Everything],
                     path @ [b'/', ..] => url_selections(site, &String::from_utf8_lossy(path)),
-                    tag => vec![Selection::Tag(tag.into())],
+                    tag => vec![PurgeTarget::Tag(tag.into())],
                 };
             for selection in selections {
                 purges.extend(hosts.iter().map(|host| Purge {

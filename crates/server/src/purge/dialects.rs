@@ -1,7 +1,7 @@
 //! The purge requests that existing plug-ins send, written for Varnish, nginx, Symfony or Fastly.
 
 use forecourt_cache::policy::tags;
-use forecourt_cache::{Pattern, Purge, Selection, Subject};
+use forecourt_cache::{Purge, PurgeField, PurgePattern, PurgeTarget};
 use forecourt_config::{Plan, Site};
 use forecourt_wire::{Headers, Method, Name, Request, url};
 
@@ -25,13 +25,13 @@ const TAG_LISTS: [(&str, bool); 4] =
     [("xkey-softpurge", true), ("xkey-purge", false), ("xkey", false), ("Surrogate-Key", false)];
 const TAG_PATTERNS: [&str; 5] =
     ["X-Magento-Tags-Pattern", "X-Cache-Tags", "Cache-Tags", "Purge-Cache-Tags", "Cache-Tag"];
-const CONDITIONS: [(&str, Subject); 6] = [
-    ("X-Host", Subject::Host),
-    ("X-Ban-Host", Subject::Host),
-    ("X-Url", Subject::Url),
-    ("X-Ban-Url", Subject::Url),
-    ("X-Purge-Regex", Subject::Url),
-    ("X-Content-Type", Subject::ContentType),
+const CONDITIONS: [(&str, PurgeField); 6] = [
+    ("X-Host", PurgeField::Host),
+    ("X-Ban-Host", PurgeField::Host),
+    ("X-Url", PurgeField::Url),
+    ("X-Ban-Url", PurgeField::Url),
+    ("X-Purge-Regex", PurgeField::Url),
+    ("X-Content-Type", PurgeField::ContentType),
 ];
 
 #[inline]
@@ -60,7 +60,7 @@ pub fn read(request: &Request, asked: Asked, plan: &Plan) -> Result<Vec<Purge>, 
         headers
             .all(Name::new(name))
             .flat_map(tags::split)
-            .map(|tag| anywhere(Selection::Tag(tag.into()), *soft))
+            .map(|tag| anywhere(PurgeTarget::Tag(tag.into()), *soft))
     });
     let mut purges: Vec<_> = listed.collect();
     purges.extend(by_conditions(headers, asked)?.into_iter().map(|selection| anywhere(selection, false)));
@@ -73,10 +73,13 @@ pub fn read(request: &Request, asked: Asked, plan: &Plan) -> Result<Vec<Purge>, 
     let selections = match asked {
         Asked::Tags => return Err("The request names no tags.".into()),
         Asked::FastlyApi => match fastly_action(request).unwrap_or_default() {
-            "purge_all" => return Ok(vec![anywhere(Selection::Everything, false)]),
+            "purge_all" => return Ok(vec![anywhere(PurgeTarget::Everything, false)]),
             action => {
                 let tag = action.strip_prefix("purge/").ok_or("The request has no Surrogate-Key header.")?;
-                return Ok(vec![anywhere(Selection::Tag(url::percent_decode(tag.as_bytes()).into()), false)]);
+                return Ok(vec![anywhere(
+                    PurgeTarget::Tag(url::percent_decode(tag.as_bytes()).into()),
+                    false,
+                )]);
             }
         },
         Asked::Ban => vec![pattern::for_urls(target)?],
@@ -85,7 +88,7 @@ pub fn read(request: &Request, asked: Asked, plan: &Plan) -> Result<Vec<Purge>, 
         }
         Asked::Purge if target == "/purgeall" => {
             hosts = hosts_of_site(&hosts[0], plan);
-            vec![Selection::Everything]
+            vec![PurgeTarget::Everything]
         }
         Asked::Purge => {
             purges = inner::behind_prefixes(&hosts[0], target, is_soft, plan);
@@ -95,7 +98,7 @@ pub fn read(request: &Request, asked: Asked, plan: &Plan) -> Result<Vec<Purge>, 
         Asked::Url => url_selections(site, target),
     };
     // A host that is no site's is just the address that we were reached by. Purging too much beats losing the purge.
-    let on_hosts = |selection: Selection| {
+    let on_hosts = |selection: PurgeTarget| {
         hosts.iter().map(move |host| Purge {
             host: site.map(|_| host.clone()),
             selection: selection.clone(),
@@ -117,27 +120,28 @@ pub fn receipt(asked: Asked, is_done: bool, message: &str) -> (&'static str, Str
 
 /// W3 Total Cache sends patterns without saying so, and nginx's modules end a prefix with a star. Either could
 /// also be a real URL, so both readings are purged.
-fn by_target(site: Option<&Site>, target: &str) -> Vec<Selection> {
+fn by_target(site: Option<&Site>, target: &str) -> Vec<PurgeTarget> {
     let wider = if pattern::looks_like_one(target) {
         pattern::for_urls(target).ok()
     } else {
-        target.strip_suffix('*').map(Selection::prefix)
+        target.strip_suffix('*').map(PurgeTarget::prefix)
     };
     url_selections(site, target).into_iter().chain(wider).collect()
 }
 
 /// What the patterns in a request's headers select. Nothing, if it has none.
-fn by_conditions(headers: &Headers, asked: Asked) -> Result<Vec<Selection>, String> {
+fn by_conditions(headers: &Headers, asked: Asked) -> Result<Vec<PurgeTarget>, String> {
     let text = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
     let stated: Vec<_> = CONDITIONS
         .iter()
         .filter_map(|(name, subject)| Some((*subject, text(headers.get(Name::new(name))?))))
         .collect();
     let conditions = stated.iter().filter(|(_, pattern)| !pattern::matches_anything(pattern));
-    let conditions = conditions.map(|(subject, pattern)| Ok((*subject, Pattern::try_from(pattern.clone())?)));
+    let conditions =
+        conditions.map(|(subject, pattern)| Ok((*subject, PurgePattern::try_from(pattern.clone())?)));
     let conditions: Vec<_> = conditions.collect::<Result<_, String>>()?;
     let all_that_match = |conditions: Vec<_>| {
-        if conditions.is_empty() { Selection::Everything } else { Selection::Patterns(conditions) }
+        if conditions.is_empty() { PurgeTarget::Everything } else { PurgeTarget::Patterns(conditions) }
     };
     let mut selections = Vec::new();
     let mut has_tag_field = false;
@@ -145,16 +149,16 @@ fn by_conditions(headers: &Headers, asked: Asked) -> Result<Vec<Selection>, Stri
         let pattern = text(value);
         has_tag_field = true;
         if asked == Asked::Tags {
-            selections.extend(tags::split(value).map(|tag| Selection::Tag(tag.into())));
+            selections.extend(tags::split(value).map(|tag| PurgeTarget::Tag(tag.into())));
         } else if let Some(tags) =
             pattern::tags_in(&pattern).filter(|_| conditions.is_empty() && pattern != ".")
         {
-            selections.extend(tags.into_iter().map(|tag| Selection::Tag(tag.into())));
+            selections.extend(tags.into_iter().map(|tag| PurgeTarget::Tag(tag.into())));
         } else if pattern::matches_anything(&pattern) {
             selections.push(all_that_match(conditions.clone()));
         } else {
             selections.push(all_that_match(
-                [conditions.clone(), vec![(Subject::Tag, Pattern::try_from(pattern)?)]].concat(),
+                [conditions.clone(), vec![(PurgeField::Tag, PurgePattern::try_from(pattern)?)]].concat(),
             ));
         }
     }
@@ -162,7 +166,7 @@ fn by_conditions(headers: &Headers, asked: Asked) -> Result<Vec<Selection>, Stri
         return Err("The request names no tags.".into());
     }
     // On a PURGE, `X-Host` alone only repeats the host.
-    let is_ban = asked == Asked::Ban || stated.iter().any(|(subject, _)| *subject != Subject::Host);
+    let is_ban = asked == Asked::Ban || stated.iter().any(|(subject, _)| *subject != PurgeField::Host);
     if !has_tag_field && !stated.is_empty() && is_ban {
         selections.push(all_that_match(conditions));
     }

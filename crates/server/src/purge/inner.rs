@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use forecourt_cache::{Purge, Selection};
+use forecourt_cache::{Purge, PurgeTarget};
 use forecourt_config::{Outdated, Outer, Plan, Site, domain_of};
 
 use super::url_selections;
@@ -16,10 +16,10 @@ pub fn after_write(mut outdated: Vec<Outdated>, site: &Site, host: &str) -> Vec<
     outdated.dedup();
     let hosts = hosts_showing(site, Some(host));
     let purges = |Outdated { path, is_soft }| {
-        let under = |mark| Selection::Prefix([&path[..], &[mark]].concat());
+        let under = |mark| PurgeTarget::Prefix([&path[..], &[mark]].concat());
         let selections = match path[..] {
-            [] => vec![Selection::Everything],
-            _ => vec![under(b'/'), under(b'?'), Selection::Url(path)],
+            [] => vec![PurgeTarget::Everything],
+            _ => vec![under(b'/'), under(b'?'), PurgeTarget::Url(path)],
         };
         on_each(&hosts, selections, is_soft)
     };
@@ -59,8 +59,8 @@ fn hosts_showing(site: &Site, host: Option<&str>) -> Vec<Option<String>> {
     }
 }
 
-fn on_each(hosts: &[Option<String>], selections: Vec<Selection>, soft: bool) -> Vec<Purge> {
-    let purges = |selection: Selection| {
+fn on_each(hosts: &[Option<String>], selections: Vec<PurgeTarget>, soft: bool) -> Vec<Purge> {
+    let purges = |selection: PurgeTarget| {
         hosts.iter().map(move |host| Purge { host: host.clone(), selection: selection.clone(), soft })
     };
     selections.into_iter().flat_map(purges).collect()

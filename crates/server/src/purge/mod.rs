@@ -6,7 +6,7 @@ mod inner;
 mod order;
 mod pattern;
 
-use forecourt_cache::{Key, Selection};
+use forecourt_cache::{Key, PurgeTarget};
 use forecourt_config::{Plan, Site};
 use forecourt_wire::url::Scheme;
 
@@ -17,13 +17,13 @@ pub use order::{Order, OrderError, Target};
 
 /// A URL as it is stored, which is without the parameters that its site ignores. With `purge_queries`, a bare path
 /// also stands for itself with any query.
-fn url_selections(site: Option<&Site>, target: &str) -> Vec<Selection> {
-    let Some(site) = site else { return vec![Selection::url(target)] };
+fn url_selections(site: Option<&Site>, target: &str) -> Vec<PurgeTarget> {
+    let Some(site) = site else { return vec![PurgeTarget::url(target)] };
     let key = Key::new(Scheme::Http, b"", target, &site.rules(b"", target).cache.ignore_query);
     let target = key.parts().target();
     let queries =
-        (site.purge_queries && !target.contains('?')).then(|| Selection::prefix(&format!("{target}?")));
-    [Selection::url(target)].into_iter().chain(queries).collect()
+        (site.purge_queries && !target.contains('?')).then(|| PurgeTarget::prefix(&format!("{target}?")));
+    [PurgeTarget::url(target)].into_iter().chain(queries).collect()
 }
 
 /// A host, and the other names of its site. A site that takes every other host does not stand for them all.

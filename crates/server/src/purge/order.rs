@@ -1,6 +1,6 @@
 //! Purges as the command line and the control API ask for them.
 
-use forecourt_cache::{Pattern, Purge, Selection, Subject};
+use forecourt_cache::{Purge, PurgeField, PurgePattern, PurgeTarget};
 use forecourt_config::{Plan, Site};
 use forecourt_wire::url::Url;
 use serde::{Deserialize, Serialize};
@@ -45,7 +45,7 @@ impl Order {
             None => vec![None],
         };
         let mut purges = Vec::new();
-        let mut add = |hosts: &[Option<String>], selection: Selection| {
+        let mut add = |hosts: &[Option<String>], selection: PurgeTarget| {
             purges.extend(hosts.iter().map(|host| Purge {
                 host: host.clone(),
                 selection: selection.clone(),
@@ -62,7 +62,7 @@ impl Order {
                     spellings.into_iter().flatten().for_each(|selection| add(&everywhere, selection));
                 }
                 Target::Prefix(path) if path.starts_with('/') => {
-                    add(&everywhere, Selection::prefix(path.trim_end_matches('*')))
+                    add(&everywhere, PurgeTarget::prefix(path.trim_end_matches('*')))
                 }
                 Target::Url(text) => {
                     let (url, site) = place_of_page(text, plan)?;
@@ -72,17 +72,17 @@ impl Order {
                 }
                 Target::Prefix(text) => {
                     let (url, _) = place_of_page(text, plan)?;
-                    add(&[Some(url.host().into())], Selection::prefix(url.target.trim_end_matches('*')));
+                    add(&[Some(url.host().into())], PurgeTarget::prefix(url.target.trim_end_matches('*')));
                 }
                 Target::Pattern(text) => {
-                    let pattern = Pattern::try_from(text.clone()).map_err(OrderError::Malformed)?;
-                    add(&everywhere, Selection::Patterns(vec![(Subject::Url, pattern)]));
+                    let pattern = PurgePattern::try_from(text.clone()).map_err(OrderError::Malformed)?;
+                    add(&everywhere, PurgeTarget::Patterns(vec![(PurgeField::Url, pattern)]));
                 }
                 Target::Tag(tag) if tag.trim().is_empty() => {
                     return Err(OrderError::Malformed("a tag cannot be empty".into()));
                 }
-                Target::Tag(tag) => add(&everywhere, Selection::Tag(tag.trim().into())),
-                Target::All => add(&everywhere, Selection::Everything),
+                Target::Tag(tag) => add(&everywhere, PurgeTarget::Tag(tag.trim().into())),
+                Target::All => add(&everywhere, PurgeTarget::Everything),
             }
         }
         Ok(purges)

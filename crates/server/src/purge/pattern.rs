@@ -2,7 +2,7 @@
 //! finds those by hash, while a real pattern has to be tried on every entry.
 
 use forecourt_cache::policy::tags;
-use forecourt_cache::{Pattern, Selection, Subject};
+use forecourt_cache::{PurgeField, PurgePattern, PurgeTarget};
 
 const SPECIAL: &[char] = &['\\', '^', '$', '*', '+', '?', '(', ')', '[', ']', '{', '}', '|'];
 
@@ -17,10 +17,13 @@ pub fn looks_like_one(target: &str) -> bool {
 }
 
 /// A pattern that stood in a request line, and so describes URLs from their first slash.
-pub fn for_urls(pattern: &str) -> Result<Selection, String> {
+pub fn for_urls(pattern: &str) -> Result<PurgeTarget, String> {
     match literal(pattern.strip_suffix(".*").unwrap_or(pattern)) {
-        Some(prefix) => Ok(Selection::prefix(&prefix)),
-        None => Ok(Selection::Patterns(vec![(Subject::Url, Pattern::try_from(format!("^(?:{pattern})"))?)])),
+        Some(prefix) => Ok(PurgeTarget::prefix(&prefix)),
+        None => Ok(PurgeTarget::Patterns(vec![(
+            PurgeField::Url,
+            PurgePattern::try_from(format!("^(?:{pattern})"))?,
+        )])),
     }
 }
 
@@ -76,9 +79,9 @@ mod tests {
 
     #[test]
     fn the_usual_url_patterns_are_prefixes() {
-        assert_eq!(for_urls("/.*"), Ok(Selection::Everything));
-        assert_eq!(for_urls(r"/my\-post/.*"), Ok(Selection::Prefix(b"/my-post/".into())));
-        assert!(matches!(for_urls(r"/.*\.css"), Ok(Selection::Patterns(_))));
+        assert_eq!(for_urls("/.*"), Ok(PurgeTarget::Everything));
+        assert_eq!(for_urls(r"/my\-post/.*"), Ok(PurgeTarget::Prefix(b"/my-post/".into())));
+        assert!(matches!(for_urls(r"/.*\.css"), Ok(PurgeTarget::Patterns(_))));
         assert!(for_urls("/(").is_err());
     }
 }

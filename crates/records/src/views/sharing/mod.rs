@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tables::{Counts, Tables};
 use super::{MAX_ITEMS, TIERS, Views, writing};
-use crate::{Cause, Error};
+use crate::{DatabaseFault, Error};
 
 /// Of the tables below, and of a part.
 pub const FORMAT: i64 = 1;
@@ -32,15 +32,15 @@ const SCHEMA: &str = "
 
 /// A batch. Two files that have gone separate ways may use one number, but not with one token.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct BatchId {
     pub number: i64,
     pub token: i64,
 }
 
 /// What is to follow a batch that has been published.
-pub enum Due {
+pub enum ToPublish {
     /// With the mark of the last.
-    Batches(Vec<Vec<u8>>, Mark),
+    Batches(Vec<Vec<u8>>, BatchId),
     /// The batches after it are no longer logged.
     WholeCopy,
     /// That batch is not ours, so this file is a backup or a twin. It has left the counts that it shares with the other
@@ -50,7 +50,7 @@ pub enum Due {
 
 /// Another front's counts, as they are published.
 #[derive(Clone)]
-pub struct Edition {
+pub struct PublishedViews {
     pub source: String,
     /// Another for each whole copy.
     pub name: String,
@@ -67,23 +67,23 @@ impl Views {
         database.exists().then(|| database.change(turn_on)).transpose()
     }
 
-    pub fn due_after(&self, published: Mark) -> Result<Due, Error> {
+    pub fn due_after(&self, published: BatchId) -> Result<ToPublish, Error> {
         self.writer.lock().database.change(|file| turn_on(file).and_then(|_| due_after(file, published)))
     }
 
     /// Gives all of this front's own counts to `take`, in parts, unless that says false. The mark is that of the last
     /// batch in them.
-    pub fn copy_out(&self, take: impl FnMut(Vec<u8>) -> bool) -> Result<Option<Mark>, Error> {
+    pub fn copy_out(&self, take: impl FnMut(Vec<u8>) -> bool) -> Result<Option<BatchId>, Error> {
         Ok(super::FORMAT.read(&self.folder, |file| Ok(copy_out(file, take)?))?.flatten())
     }
 
     /// The next part to read. `None` if what is here already is as new.
-    pub fn place_in(&self, edition: &Edition) -> Result<Option<u64>, Error> {
+    pub fn place_in(&self, edition: &PublishedViews) -> Result<Option<u64>, Error> {
         self.writer.lock().database.change(|file| turn_on(file).and_then(|_| place_in(file, edition)))
     }
 
     /// Adds the parts from `start` on, unless they have been added. A new copy counts once it has been read to its end.
-    pub fn take_in(&self, edition: &Edition, start: u64, parts: &[Vec<u8>]) -> Result<(), Error> {
+    pub fn take_in(&self, edition: &PublishedViews, start: u64, parts: &[Vec<u8>]) -> Result<(), Error> {
         let mut writer = self.writer.lock();
         // The rest is kept for this front's own counts, which exist nowhere else.
         let max_bytes = writer.max_bytes / 8 * 7;
@@ -137,7 +137,7 @@ fn pack(part: &mut Vec<u8>, counts: &Counts) -> Option<Vec<u8>> {
     (part.len() >= PART_BYTES).then(|| std::mem::take(part))
 }
 
-fn unpack(mut part: &[u8]) -> Result<Vec<Counts>, Cause> {
+fn unpack(mut part: &[u8]) -> Result<Vec<Counts>, DatabaseFault> {
     let is_sound = |[width, start, views]: &[i64; 3]| {
         let is_modest = |number| (0..1 << 48).contains(number);
         TIERS.iter().any(|(known, _)| known == width) && is_modest(start) && is_modest(views)
@@ -155,7 +155,7 @@ fn unpack(mut part: &[u8]) -> Result<Vec<Counts>, Cause> {
 }
 
 /// Gives the source.
-fn turn_on(file: &rusqlite::Transaction) -> Result<String, Cause> {
+fn turn_on(file: &rusqlite::Transaction) -> Result<String, DatabaseFault> {
     if !is_on(file)? {
         file.execute_batch(SCHEMA)?;
         file.execute("INSERT INTO sharing VALUES (?, lower(hex(randomblob(8))))", [FORMAT])?;
@@ -163,29 +163,29 @@ fn turn_on(file: &rusqlite::Transaction) -> Result<String, Cause> {
     }
     match file.query_row("SELECT format, source FROM sharing", [], |row| row.try_into())? {
         (FORMAT, source) => Ok(source),
-        (found, _) => Err(Cause::Format { found, known: FORMAT }),
+        (found, _) => Err(DatabaseFault::Format { found, known: FORMAT }),
     }
 }
 
-fn due_after(file: &Connection, published: Mark) -> Result<Due, Cause> {
+fn due_after(file: &Connection, published: BatchId) -> Result<ToPublish, DatabaseFault> {
     let mut batches =
         file.prepare_cached("SELECT number, token, part FROM batches WHERE number >= ? ORDER BY 1")?;
-    let read = |row: &rusqlite::Row| Ok((Mark { number: row.get(0)?, token: row.get(1)? }, row.get(2)?));
+    let read = |row: &rusqlite::Row| Ok((BatchId { number: row.get(0)?, token: row.get(1)? }, row.get(2)?));
     let batches = batches.query_map([published.number], read)?.take(1 + MAX_BATCHES_AT_ONCE);
-    let batches: Vec<(Mark, Vec<u8>)> = batches.collect::<Result<_, _>>()?;
+    let batches: Vec<(BatchId, Vec<u8>)> = batches.collect::<Result<_, _>>()?;
     match batches.first() {
         Some((first, _)) if *first == published => {
             file.execute("DELETE FROM batches WHERE number < ?", [published.number])?;
             let last = batches[batches.len() - 1].0;
-            Ok(Due::Batches(batches.into_iter().skip(1).map(|(_, part)| part).collect(), last))
+            Ok(ToPublish::Batches(batches.into_iter().skip(1).map(|(_, part)| part).collect(), last))
         }
-        Some((first, _)) if first.number > published.number => Ok(Due::WholeCopy),
-        _ => become_new_source(file).map(|()| Due::NewSource),
+        Some((first, _)) if first.number > published.number => Ok(ToPublish::WholeCopy),
+        _ => become_new_source(file).map(|()| ToPublish::NewSource),
     }
 }
 
 /// What was published comes back as another front's counts, so only what was not stays ours.
-fn become_new_source(file: &Connection) -> Result<(), Cause> {
+fn become_new_source(file: &Connection) -> Result<(), DatabaseFault> {
     file.execute_batch(
         "DELETE FROM items; DELETE FROM buckets; UPDATE sharing SET source = lower(hex(randomblob(8)))",
     )?;
@@ -196,7 +196,7 @@ fn become_new_source(file: &Connection) -> Result<(), Cause> {
     Ok(())
 }
 
-fn copy_out(file: &Connection, mut take: impl FnMut(Vec<u8>) -> bool) -> rusqlite::Result<Option<Mark>> {
+fn copy_out(file: &Connection, mut take: impl FnMut(Vec<u8>) -> bool) -> rusqlite::Result<Option<BatchId>> {
     let last = "SELECT number, token FROM batches ORDER BY number DESC LIMIT 1";
     let (number, token) = file.query_row(last, [], |row| row.try_into())?;
     let mut items = file.prepare("SELECT id, site, name FROM items")?;
@@ -210,11 +210,11 @@ fn copy_out(file: &Connection, mut take: impl FnMut(Vec<u8>) -> bool) -> rusqlit
             return Ok(None);
         }
     }
-    Ok(take(part).then_some(Mark { number, token }))
+    Ok(take(part).then_some(BatchId { number, token }))
 }
 
-fn place_in(file: &Connection, edition: &Edition) -> Result<Option<u64>, Cause> {
-    let Edition { source, name, through, .. } = edition;
+fn place_in(file: &Connection, edition: &PublishedViews) -> Result<Option<u64>, DatabaseFault> {
+    let PublishedViews { source, name, through, .. } = edition;
     let read: Option<i64> = find(file, edition)?.map(|(_, read)| read);
     // Valkey may have gone back to an older state, and that source may be gone for good.
     let is_older =
@@ -235,7 +235,12 @@ fn place_in(file: &Connection, edition: &Edition) -> Result<Option<u64>, Cause> 
     Ok(Some(0))
 }
 
-fn take_in(file: &Connection, edition: &Edition, start: u64, parts: &[Vec<u8>]) -> Result<(), Cause> {
+fn take_in(
+    file: &Connection,
+    edition: &PublishedViews,
+    start: u64,
+    parts: &[Vec<u8>],
+) -> Result<(), DatabaseFault> {
     let Some((id, _)) = find(file, edition)?.filter(|(_, read)| *read as u64 == start) else { return Ok(()) };
     for part in parts {
         writing::add(file, Tables(id), unpack(part)?, MAX_ITEMS)?;
@@ -250,7 +255,7 @@ fn take_in(file: &Connection, edition: &Edition, start: u64, parts: &[Vec<u8>]) 
 }
 
 /// Its ID, and how many parts have been read.
-fn find(file: &Connection, edition: &Edition) -> rusqlite::Result<Option<(i64, i64)>> {
+fn find(file: &Connection, edition: &PublishedViews) -> rusqlite::Result<Option<(i64, i64)>> {
     let sql = "SELECT id, parts_read FROM copies WHERE source = ? AND name = ?";
     file.query_row(sql, [&edition.source, &edition.name], |row| row.try_into()).optional()
 }

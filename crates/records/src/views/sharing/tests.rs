@@ -5,15 +5,15 @@ use forecourt_wire::{Clock, Timestamp};
 use tempfile::TempDir;
 
 use super::*;
-use crate::views::{Key, Question, Tally};
+use crate::views::{ViewBuffer, ViewKey, ViewsQuery};
 
 struct Front(Arc<Views>, TempDir);
 
 /// What Valkey would hold for one source.
 struct Published {
-    edition: Edition,
+    edition: PublishedViews,
     parts: Vec<Vec<u8>>,
-    mark: Mark,
+    mark: BatchId,
 }
 
 impl Front {
@@ -30,16 +30,17 @@ impl Front {
     }
 
     fn view(&self, items: impl IntoIterator<Item = impl AsRef<str>>) {
-        let mut tally = Tally::new(16_384);
+        let mut tally = ViewBuffer::new(16_384);
         for item in items {
-            assert!(tally.add(Key { minute: 1, site: b"a.test", item: item.as_ref().as_bytes() }, 1));
+            assert!(tally.add(ViewKey { minute: 1, site: b"a.test", item: item.as_ref().as_bytes() }, 1));
         }
         self.0.take(&mut tally);
         self.0.write();
     }
 
     fn total(&self) -> u64 {
-        let ask = |query| self.0.answer(&Question::parse(query, Timestamp(600_000)).unwrap()).unwrap().views;
+        let ask =
+            |query| self.0.answer(&ViewsQuery::parse(query, Timestamp(600_000)).unwrap()).unwrap().views;
         assert_eq!(ask(""), ask("from=0"));
         ask("")
     }
@@ -53,7 +54,7 @@ impl Front {
         let mark = self.0.copy_out(take).unwrap().unwrap();
         let name = fastrand::u64(..).to_string();
         Published {
-            edition: Edition { source, name, parts: parts.len() as u64, through: mark.number },
+            edition: PublishedViews { source, name, parts: parts.len() as u64, through: mark.number },
             parts,
             mark,
         }
@@ -61,13 +62,13 @@ impl Front {
 
     fn publish_more(&self, published: &mut Published) {
         match self.0.due_after(published.mark).unwrap() {
-            Due::Batches(parts, mark) => {
+            ToPublish::Batches(parts, mark) => {
                 published.parts.extend(parts);
                 published.mark = mark;
                 (published.edition.parts, published.edition.through) =
                     (published.parts.len() as u64, mark.number);
             }
-            Due::WholeCopy | Due::NewSource => *published = self.publish(),
+            ToPublish::WholeCopy | ToPublish::NewSource => *published = self.publish(),
         }
     }
 
@@ -99,7 +100,7 @@ fn counts_from_before_and_after_are_added_once_to_the_same_items() {
     a.publish_more(&mut published);
     b.read(&published);
     for query in ["", "from=0", "item=/y&series=1m"] {
-        let answer = b.0.answer(&Question::parse(query, Timestamp(600_000)).unwrap()).unwrap();
+        let answer = b.0.answer(&ViewsQuery::parse(query, Timestamp(600_000)).unwrap()).unwrap();
         assert_eq!((&*answer.items[0].item, answer.items[0].views), ("/y", 4), "{query}");
     }
     assert_eq!(b.total(), 6);
@@ -130,7 +131,7 @@ fn a_log_that_has_overflowed_gives_way_to_a_whole_copy() {
     let mut published = a.publish();
     b.read(&published);
     (0..9).for_each(|_| a.view(long_names(1000)));
-    assert!(matches!(a.0.due_after(published.mark).unwrap(), Due::WholeCopy));
+    assert!(matches!(a.0.due_after(published.mark).unwrap(), ToPublish::WholeCopy));
     a.publish_more(&mut published);
     b.read(&published);
     assert_eq!(b.total(), 9001);
@@ -145,7 +146,7 @@ fn a_twin_does_not_count_their_common_past_again() {
     a.view(["/x"]);
     a.publish_more(&mut of_a);
     b.view(["/y"]);
-    assert!(matches!(b.0.due_after(of_a.mark).unwrap(), Due::NewSource));
+    assert!(matches!(b.0.due_after(of_a.mark).unwrap(), ToPublish::NewSource));
     b.read(&of_a);
     a.read(&b.publish());
     assert_eq!([a.total(), b.total()], [5, 5]);

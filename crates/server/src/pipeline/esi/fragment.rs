@@ -6,9 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use forecourt_cache::{Reason, Source};
+use forecourt_cache::{Reason, ServedFrom};
 use forecourt_config::Rules;
-use forecourt_esi::{Include, Part, Template, Text};
+use forecourt_esi::{EsiPart, EsiTemplate, Include, Text};
 use forecourt_runtime::Charge;
 use forecourt_wire::url::Url;
 use forecourt_wire::{Headers, Method, Name, Request, Version, name};
@@ -120,12 +120,12 @@ impl Assembly {
     }
 
     /// Begins all of a template's includes, side by side. One that the cache can answer needs no task.
-    pub async fn begin(self: &Rc<Self>, template: &Template, place: &Rc<Place>) -> Vec<Outcome> {
+    pub async fn begin(self: &Rc<Self>, template: &EsiTemplate, place: &Rc<Place>) -> Vec<Outcome> {
         let mut outcomes = Vec::with_capacity(template.parts.len());
         for part in &template.parts {
             outcomes.push(match part {
-                Part::Text(text) => Outcome::Known(self.count_in(text, place)),
-                Part::Include(include) => {
+                EsiPart::Text(text) => Outcome::Known(self.count_in(text, place)),
+                EsiPart::Include(include) => {
                     let mut work = self.clone().include(include.clone(), place.clone());
                     match poll_fn(|cx| Poll::Ready(work.as_mut().poll(cx))).await {
                         Poll::Ready(texts) => Outcome::Known(texts),
@@ -177,7 +177,7 @@ impl Assembly {
         let url = self.locate(reference, outer)?;
         let template = self.get(&url).await?;
         let place = Rc::new(Place { url, outer: Some(outer.clone()) });
-        if let [Part::Text(text)] = &template.parts[..] {
+        if let [EsiPart::Text(text)] = &template.parts[..] {
             return self.count_in(text, &place).map_err(|Failed| None);
         }
         let mut texts = Texts::new();
@@ -229,13 +229,13 @@ impl Assembly {
         names.filter(|name| name.as_str() != "*").any(|name| name.covers(host))
     }
 
-    async fn get(&self, url: &Url) -> Result<Arc<Template>, String> {
+    async fn get(&self, url: &Url) -> Result<Arc<EsiTemplate>, String> {
         let _turn = self.turns.acquire().await;
         let budget = &self.pipeline.shared.budget;
         let mut charge = budget.try_charge(REQUEST_COST).ok_or("the memory for requests is used up")?;
         let mut request = self.request_for(url);
         let mut response = self.ask(&mut request).await;
-        let was_to_be_stored = matches!(response.cache_status.source, Source::Forwarded(forward) if forward.stored || forward.collapsed);
+        let was_to_be_stored = matches!(response.cache_status.source, ServedFrom::Forwarded(forward) if forward.stored || forward.collapsed);
         if was_to_be_stored && response.cache_status.reason == Some(Reason::OriginGarbled) {
             // Its body broke off. The cache has noted the failure, and now gives a stale copy if it may.
             request.headers.set(name::CACHE_CONTROL, "only-if-cached");
@@ -249,7 +249,7 @@ impl Assembly {
                 cache_status.reason.map(|reason| format!(" ({})", reason.token())).unwrap_or_default();
             return Err(format!("it answered {}{reason}", head.status));
         }
-        let is_shared = cache_status.ttl.is_some() || cache_status.source == Source::Local;
+        let is_shared = cache_status.ttl.is_some() || cache_status.source == ServedFrom::Local;
         if !is_shared
             || ["private", "no-store"].iter().any(|word| head.headers.lists(name::CACHE_CONTROL, word))
         {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forecourt_cache::{CacheStatus, Content, Entry, Reason, Source};
-use forecourt_esi::{Deflater, Template};
+use forecourt_cache::{CacheStatus, Content, Entry, Reason, ServedFrom};
+use forecourt_esi::{Deflater, EsiTemplate};
 use forecourt_runtime::{Body, Fault, event_loop};
 use forecourt_wire::{Headers, Name, Request, ResponseHead, Status, name, syntax};
 
@@ -20,7 +20,7 @@ const WORTH_DEFLATING: usize = 256;
 
 /// What became of reading a body.
 pub(super) enum Read {
-    Whole(Template),
+    Whole(EsiTemplate),
     /// With the body as it came.
     TooLarge(Body),
 }
@@ -65,7 +65,7 @@ impl Task<'_> {
             && head.status != Status::NOT_MODIFIED
             && !forecourt_esi::is_requested(headers)
         {
-            headers.append(name::SURROGATE_CONTROL, forecourt_esi::REQUEST);
+            headers.append(name::SURROGATE_CONTROL, forecourt_esi::CONTENT_ESI);
         }
     }
 
@@ -98,7 +98,7 @@ impl Task<'_> {
         entry: &Arc<Entry>,
         mut body: Body,
         unparsed: &mut Option<Body>,
-    ) -> Result<Option<Arc<Template>>, Fault> {
+    ) -> Result<Option<Arc<EsiTemplate>>, Fault> {
         let (cache, mut entry) = (&self.shared().cache, entry.clone());
         // Each who waits for the turn holds a copy of the source.
         let mut held = event_loop::charge(0);
@@ -113,10 +113,10 @@ impl Task<'_> {
             entry = fill
                 .completion()
                 .await
-                .and_then(|content| cache.stored_form(&entry, &content))
+                .and_then(|content| cache.stored_entry(&entry, &content))
                 .unwrap_or(entry);
         }
-        let _turn = entry.template_turn().await;
+        let _turn = entry.template_lock().await;
         if let Some(template) = entry.template() {
             return Ok(Some(template.clone()));
         }
@@ -137,7 +137,7 @@ impl Task<'_> {
             Read::Whole(template)
                 if !template.has_markup && !self.visit.is_fragment && original.is_some() =>
             {
-                entry.note_plain();
+                entry.mark_not_template();
                 *unparsed = original;
                 Ok(None)
             }
@@ -145,19 +145,19 @@ impl Task<'_> {
         }
     }
 
-    fn give_up(&self, entry: &Entry, whole: Body, unparsed: &mut Option<Body>) -> Option<Arc<Template>> {
+    fn give_up(&self, entry: &Entry, whole: Body, unparsed: &mut Option<Body>) -> Option<Arc<EsiTemplate>> {
         if entry.is_template() {
             self.pipeline.warn_too_large(self.request);
         }
-        entry.note_plain();
+        entry.mark_not_template();
         *unparsed = Some(whole);
         None
     }
 
     fn broken_off(&self, fault: &Fault, cache_status: CacheStatus) -> Response {
         let forward = match cache_status.source {
-            Source::Forwarded(forward) => forward,
-            Source::Hit | Source::Local => forecourt_cache::Forward::because(Reason::Damaged),
+            ServedFrom::Forwarded(forward) => forward,
+            ServedFrom::Hit | ServedFrom::Local => forecourt_cache::Forward::because(Reason::Damaged),
         };
         let is_ours = matches!(fault, Fault::OutOfMemory);
         self.origin_failure(forward, if is_ours { Reason::Overloaded } else { Reason::OriginGarbled })
@@ -187,7 +187,7 @@ impl Pipeline {
         let deflating = level.and_then(|level| Some((level, budget.try_charge_extra(Deflater::MEMORY)?)));
         let work = move || {
             let mut template =
-                if reading.has_markup { Template::parse(source) } else { Template::literal(source) };
+                if reading.has_markup { EsiTemplate::parse(source) } else { EsiTemplate::literal(source) };
             if let Some((level, _charge)) = deflating {
                 template.deflate(&mut Deflater::new(level));
             }
@@ -239,7 +239,7 @@ fn withdraw_request(headers: &mut Headers) {
     if forecourt_esi::is_requested(headers) {
         let others: Vec<_> = headers
             .list(name::SURROGATE_CONTROL)
-            .filter(|member| !forecourt_esi::is_request(member))
+            .filter(|member| !forecourt_esi::is_esi_directive(member))
             .collect();
         let others = others.join(&b", "[..]);
         headers.set(name::SURROGATE_CONTROL, others);

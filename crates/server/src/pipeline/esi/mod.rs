@@ -8,7 +8,7 @@ mod shell;
 
 use std::sync::Arc;
 
-use forecourt_esi::Template;
+use forecourt_esi::EsiTemplate;
 
 pub(super) use markup::is_html;
 
@@ -17,7 +17,7 @@ const MAX_SOURCE: usize = 4 << 20;
 
 pub(crate) enum Markup {
     /// A stored one. The response's body is empty.
-    Parsed(Arc<Template>),
+    Parsed(Arc<EsiTemplate>),
     /// It is in the response's body, as the origin sent it.
     Unread,
 }

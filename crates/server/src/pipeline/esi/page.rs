@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use forecourt_cache::policy::compression;
 use forecourt_cache::{CacheStatus, Reason};
-use forecourt_esi::{Gzip, Template};
+use forecourt_esi::{EsiTemplate, GzipWriter};
 use forecourt_runtime::{Body, Charge, Fault, Piece};
 use forecourt_wire::url::Url;
 use forecourt_wire::{Accepted, Coding, Headers, Method, Name, ResponseHead, Status, name};
@@ -47,7 +47,7 @@ const OF_TEMPLATE: [Name; 12] = [
 struct Page {
     assembly: Rc<Assembly>,
     rest: VecDeque<Outcome>,
-    gzip: Option<Gzip>,
+    gzip: Option<GzipWriter>,
     is_over: bool,
     _charge: Charge,
 }
@@ -94,7 +94,7 @@ impl Task<'_> {
         let mut page = Page {
             assembly,
             rest: VecDeque::new(),
-            gzip: is_gzipped.then(Gzip::default),
+            gzip: is_gzipped.then(GzipWriter::default),
             is_over: false,
             _charge: charge,
         };
@@ -141,7 +141,7 @@ fn describe(head: &mut ResponseHead, is_personal: bool) {
 
 impl Page {
     /// Says whether every part is there.
-    async fn begin(&mut self, template: &Template, visit: Visit) -> bool {
+    async fn begin(&mut self, template: &EsiTemplate, visit: Visit) -> bool {
         let request = &self.assembly.request;
         let authority = String::from_utf8_lossy(request.authority()).to_lowercase();
         let url = Url { scheme: visit.scheme, authority, target: request.target.clone() };

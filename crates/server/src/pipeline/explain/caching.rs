@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use forecourt_cache::policy::{self, Arrival, CookieKind, Query, Visitor, tags};
+use forecourt_cache::policy::{self, CookieKind, FetchTimes, Query, Visitor, tags};
 use forecourt_cache::{Inspection, Reason};
 use forecourt_config::{CachePolicy, Span};
 use forecourt_wire::cookie::cookies;
@@ -129,7 +129,7 @@ impl Teller<'_> {
             Visitor::Authorized => {
                 ("It has credentials, so only what is `public` is cached for it.".into(), &[])
             }
-            Visitor::Known => ("This visitor has a copy of their own.".into(), &["cache.per_visitor"]),
+            Visitor::PerVisitor => ("This visitor has a copy of their own.".into(), &["cache.per_visitor"]),
         };
         let mut causes = self.fields(query.headers, &[name::COOKIE, name::AUTHORIZATION]);
         causes.extend(keys.iter().filter_map(|key| self.setting(key)));
@@ -188,9 +188,12 @@ impl Teller<'_> {
         let (head, status) = (&answer.head, answer.head.status);
         let took = format!("The origin answered {status} in {} ms.", began.elapsed().as_millis());
         self.told.show(head, Some(self.site));
-        match shared.cache.admit(query, head, answer.body.length(), asked) {
+        match shared.cache.check_storable(query, head, answer.body.length(), asked) {
             Ok(_)
-                if answer.body.length().is_some_and(|length| shared.cache.lacks_room(&query.key, length)) =>
+                if answer
+                    .body
+                    .length()
+                    .is_some_and(|length| shared.cache.lacks_disk_space(&query.key, length)) =>
             {
                 self.add("response", format!("{took} {}", Reason::NoRoom.meaning()), []);
                 self.told.conclude(
@@ -315,7 +318,7 @@ fn decisive_settings(
 ) -> impl Iterator<Item = &'static str> {
     let lifetime_under = move |policy: &CachePolicy| {
         let query = Query::new(task.request, task.visit.scheme, policy, || false).ok()?;
-        Some(policy::admit(&query, head, Arrival { asked, now: asked }).ok()?.lifetime())
+        Some(policy::admit(&query, head, FetchTimes { asked, now: asked }).ok()?.lifetime())
     };
     let is_decisive = move |(_, undo): &(&str, Undo)| {
         let mut without = task.rules.cache.clone();

@@ -5,7 +5,7 @@ mod routing;
 
 use std::rc::Rc;
 
-use forecourt_cache::{Kind, Reason};
+use forecourt_cache::{Handling, Reason};
 use forecourt_config::{Provenance, Site};
 use forecourt_wire::url::Url;
 use forecourt_wire::{Headers, Method, Name, Request, ResponseHead, syntax};
@@ -162,7 +162,7 @@ impl Explanation {
     /// With a response of our own.
     fn conclude_with(&mut self, response: &Response, site: Option<&Site>) {
         let status = response.head.status;
-        let outcome = if status.0 < 400 { Kind::Local.token() } else { "refused" };
+        let outcome = if status.0 < 400 { Handling::Local.token() } else { "refused" };
         self.show(&response.head, site);
         let verdict = format!("Forecourt itself answers {status}, without the cache.");
         self.conclude(outcome, &verdict, response.cache_status.reason);

@@ -52,7 +52,7 @@ impl Task<'_> {
                 &request,
                 query.as_ref().map_or(&request.target, |query| query.key.parts().target()),
             ),
-            likeness: query.and_then(|query| self.likeness(&query, &queue.name)),
+            merge_key: query.and_then(|query| self.merge_key(&query, &queue.name)),
             is_idempotent: request.method.is_idempotent(),
             request: Order { request, visit: self.visit, user: self.user.map(Into::into), body }.pack(),
         };
@@ -105,7 +105,7 @@ impl Task<'_> {
     }
 
     /// Jobs that are alike only wait for each other. Whether one's response is for the others too, the cache decides.
-    fn likeness(&self, query: &Query, queue: &str) -> Option<Digest> {
+    fn merge_key(&self, query: &Query, queue: &str) -> Option<Digest> {
         let (key, is_anonymous) =
             (query.key.parts(), query.visitor == Visitor::Anonymous && self.user.is_none());
         let parts = [queue, key.scheme().as_str(), key.authority(), key.target()];

@@ -1,6 +1,6 @@
 //! Requests and results as the file holds them. Changing this changes the file's format.
 
-use forecourt_records::jobs::Message;
+use forecourt_records::jobs::JobMessage;
 use forecourt_wire::{Headers, Method, Request, ResponseHead, Status};
 use serde::{Deserialize, Serialize};
 
@@ -24,18 +24,18 @@ struct RequestHead {
 }
 
 impl Order {
-    pub fn pack(self) -> Message {
+    pub fn pack(self) -> JobMessage {
         let Request { method, target, mut headers, .. } = self.request;
         self.visit.write_for_successor(&mut headers);
         let (method, fields) = (method.as_str().into(), headers.as_bytes().into());
         let head = RequestHead { method, target, fields, user: self.user, has_body: self.body.is_some() };
-        Message {
+        JobMessage {
             head: postcard::to_stdvec(&head).expect("a head is plain data"),
             body: self.body.unwrap_or_default(),
         }
     }
 
-    pub fn unpack(message: Message) -> Option<Self> {
+    pub fn unpack(message: JobMessage) -> Option<Self> {
         let RequestHead { method, target, fields, user, has_body } =
             postcard::from_bytes(&message.head).ok()?;
         let mut headers = Headers::from_lines(&fields);
@@ -45,11 +45,11 @@ impl Order {
     }
 }
 
-pub fn pack_result(head: &ResponseHead, body: Vec<u8>) -> Message {
-    Message { head: [&head.status.0.to_be_bytes(), head.headers.as_bytes()].concat(), body }
+pub fn pack_result(head: &ResponseHead, body: Vec<u8>) -> JobMessage {
+    JobMessage { head: [&head.status.0.to_be_bytes(), head.headers.as_bytes()].concat(), body }
 }
 
-pub fn unpack_result(message: Message) -> Option<(ResponseHead, Vec<u8>)> {
+pub fn unpack_result(message: JobMessage) -> Option<(ResponseHead, Vec<u8>)> {
     let (status, fields) = message.head.split_first_chunk()?;
     let head =
         ResponseHead { status: Status(u16::from_be_bytes(*status)), headers: Headers::from_lines(fields) };

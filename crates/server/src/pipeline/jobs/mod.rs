@@ -15,7 +15,7 @@ use std::time::Duration;
 use aws_lc_rs::digest;
 use forecourt_cache::Purge;
 use forecourt_config::{JOB_PARAMETER, JobRule, Plan, Rules};
-use forecourt_records::jobs::{Digest, JobId, QueueStatus, Store};
+use forecourt_records::jobs::{Digest, JobId, JobStore, QueueStatus};
 use forecourt_runtime::{Body, Charge, Fault, Log, event_loop};
 use forecourt_wire::{Clock, Headers, Name, Request, name, syntax, url};
 use tokio::sync::{Mutex, Notify, broadcast};
@@ -34,7 +34,7 @@ const MIN_STEP: i64 = 1000;
 /// What the loops share about jobs. It has no thread, and no file until the first job.
 pub(crate) struct Jobs {
     /// Callers wait for their turn on their loops, so only one takes a thread that may block.
-    store: Arc<Mutex<Store>>,
+    store: Arc<Mutex<JobStore>>,
     /// Some URL may be that of a result, even if no route has `job` any more.
     is_in_use: AtomicBool,
     /// A job may be able to start.
@@ -72,7 +72,7 @@ enum Kind {
 
 impl Jobs {
     pub fn new(folder: PathBuf, clock: Clock, log: Log) -> Self {
-        let store = Store::new(folder, log);
+        let store = JobStore::new(folder, log);
         let (change, queues, purges, was_readable) = Default::default();
         let (is_in_use, endings) = (store.exists().into(), broadcast::Sender::new(16));
         let (is_owner, clock_offset) = (true.into(), offset_of(&clock).into());
@@ -101,7 +101,7 @@ impl Jobs {
 
     async fn with_store<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&mut Store) -> Result<T, forecourt_records::Error> + Send + 'static,
+        work: impl FnOnce(&mut JobStore) -> Result<T, forecourt_records::Error> + Send + 'static,
     ) -> Result<T, String> {
         let mut store = self.store.clone().lock_owned().await;
         let jobs = self.clone();
@@ -115,7 +115,7 @@ impl Jobs {
     }
 
     /// If the wall clock has stepped, moves the stored times with it, so that no wait gets longer or shorter.
-    fn follow_clock(&self, store: &mut Store) -> Result<(), forecourt_records::Error> {
+    fn follow_clock(&self, store: &mut JobStore) -> Result<(), forecourt_records::Error> {
         let offset = offset_of(&self.clock);
         let step = offset - self.clock_offset.load(Relaxed);
         if step.abs() >= MIN_STEP && self.is_owner.load(Relaxed) {

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use forecourt_cache::{Pattern, Purge, Selection, Subject};
+use forecourt_cache::{Purge, PurgeField, PurgePattern, PurgeTarget};
 use forecourt_records::Error;
-use forecourt_records::jobs::{Address, Coverage, Store, TagHash};
+use forecourt_records::jobs::{JobStore, JobUrl, PurgeCoverage, TagHash};
 use forecourt_wire::{Method, Request, url};
 
 use super::{Jobs, digest_of};
@@ -16,7 +16,7 @@ use super::{Jobs, digest_of};
 /// Beyond this many noted purges, they are replaced by one of everything.
 const MAX_NOTED: usize = 4096;
 
-type Test = Box<dyn Fn(&Address) -> bool>;
+type Test = Box<dyn Fn(&JobUrl) -> bool>;
 
 impl Jobs {
     /// The purges are in effect when this returns, and reach the disk soon.
@@ -44,14 +44,14 @@ impl Jobs {
     }
 
     /// It blocks. If it fails, the purges stay noted.
-    pub(super) fn apply_purges(&self, store: &mut Store) -> Result<(), Error> {
+    pub(super) fn apply_purges(&self, store: &mut JobStore) -> Result<(), Error> {
         let purges = std::mem::take(&mut *self.purges.lock());
         if purges.is_empty() {
             return Ok(());
         }
         let tests: Vec<_> = purges.iter().map(|purge| (purge, test_for(&purge.selection))).collect();
         let tag_of = |purge: &Purge| match &purge.selection {
-            Selection::Tag(tag) => Some(hash_of_tag(tag)),
+            PurgeTarget::Tag(tag) => Some(hash_of_tag(tag)),
             _ => None,
         };
         let tags: Vec<_> = purges.iter().filter_map(|purge| Some((purge, tag_of(purge)?))).collect();
@@ -59,13 +59,15 @@ impl Jobs {
             let is_covered = tests.iter().any(|(purge, test)| match address {
                 Some(address) => covers_host(purge, &address.host) && test(address),
                 // An earlier version accepted this job, and kept nothing of its URL.
-                None => purge.selection == Selection::Everything,
+                None => purge.selection == PurgeTarget::Everything,
             });
             if is_covered {
-                return Coverage::Whole;
+                return PurgeCoverage::Whole;
             }
             let applies = |purge| address.is_some_and(|job| job.is_get && covers_host(purge, &job.host));
-            Coverage::Tags(tags.iter().filter(|(purge, _)| applies(purge)).map(|(_, tag)| *tag).collect())
+            PurgeCoverage::Tags(
+                tags.iter().filter(|(purge, _)| applies(purge)).map(|(_, tag)| *tag).collect(),
+            )
         });
         if outcome.is_err() {
             self.add_to_noted(purges.iter().cloned());
@@ -77,18 +79,18 @@ impl Jobs {
         let mut noted = self.purges.lock();
         noted.extend(purges);
         if noted.len() > MAX_NOTED {
-            *noted = vec![Purge { host: None, selection: Selection::Everything, soft: false }];
+            *noted = vec![Purge { host: None, selection: PurgeTarget::Everything, soft: false }];
         }
     }
 }
 
 /// `target` is the request's without the parameters that the cache ignores.
-pub(super) fn address_of(request: &Request, target: &str) -> Address {
-    let normalised = match Selection::url(target) {
-        Selection::Url(normalised) => normalised,
+pub(super) fn address_of(request: &Request, target: &str) -> JobUrl {
+    let normalised = match PurgeTarget::url(target) {
+        PurgeTarget::Url(normalised) => normalised,
         _ => target.into(),
     };
-    Address {
+    JobUrl {
         host: String::from_utf8_lossy(url::host_of(request.authority())).to_lowercase(),
         path: url::normalise_path(request.path().as_bytes()).into_owned(),
         url_hash: digest_of(&[&normalised]),
@@ -108,14 +110,14 @@ fn covers_host(purge: &Purge, host: &str) -> bool {
 }
 
 /// The result of a write is a receipt and not a copy of its URL, so only a purge of its whole site removes it.
-fn test_for(selection: &Selection) -> Test {
+fn test_for(selection: &PurgeTarget) -> Test {
     match selection {
-        Selection::Everything => Box::new(|_| true),
-        Selection::Url(url) => {
+        PurgeTarget::Everything => Box::new(|_| true),
+        PurgeTarget::Url(url) => {
             let hash = digest_of(&[url]);
             Box::new(move |job| job.is_get && job.url_hash == hash)
         }
-        Selection::Prefix(prefix) => {
+        PurgeTarget::Prefix(prefix) => {
             let prefix = prefix.clone();
             // The job's query is not known, so a prefix that reaches into a query covers the whole path.
             let is_query_of = |prefix: &[u8], path: &[u8]| {
@@ -125,20 +127,20 @@ fn test_for(selection: &Selection) -> Test {
                 job.is_get && (job.path.starts_with(&prefix) || is_query_of(&prefix, &job.path))
             })
         }
-        Selection::Patterns(patterns) => {
+        PurgeTarget::Patterns(patterns) => {
             let tests: Vec<_> =
                 patterns.iter().map(|(subject, pattern)| test_for_pattern(*subject, pattern)).collect();
             Box::new(move |job| job.is_get && tests.iter().all(|test| test(job)))
         }
         // The file knows a result's tags.
-        Selection::Tag(_) => Box::new(|_| false),
+        PurgeTarget::Tag(_) => Box::new(|_| false),
     }
 }
 
-fn test_for_pattern(subject: Subject, pattern: &Pattern) -> Test {
+fn test_for_pattern(subject: PurgeField, pattern: &PurgePattern) -> Test {
     match (subject, forecourt_config::compile_pattern(&String::from(pattern.clone()))) {
-        (Subject::Host, Ok(regex)) => Box::new(move |job| regex.is_match(job.host.as_bytes())),
-        (Subject::Url, Ok(regex)) => Box::new(move |job| regex.is_match(&job.path)),
+        (PurgeField::Host, Ok(regex)) => Box::new(move |job| regex.is_match(job.host.as_bytes())),
+        (PurgeField::Url, Ok(regex)) => Box::new(move |job| regex.is_match(&job.path)),
         // Neither a result's type nor the text of its tags is kept, and it is safer to remove too much than too little.
         _ => Box::new(|_| true),
     }

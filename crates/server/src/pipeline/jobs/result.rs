@@ -7,7 +7,7 @@ use bytes::Bytes;
 use forecourt_cache::policy::compression;
 use forecourt_cache::{CacheStatus, Reason};
 use forecourt_config::JOB_PARAMETER;
-use forecourt_records::jobs::{Failure, JobId, State};
+use forecourt_records::jobs::{JobFailure, JobId, JobState};
 use forecourt_runtime::{Fault, Timer, event_loop};
 use forecourt_wire::{Accepted, Name, Status, name, url};
 use serde_json::json;
@@ -42,22 +42,22 @@ impl Task<'_> {
     async fn try_to_answer(&self, secret: &str, wish: &Wish) -> Result<Response, String> {
         Ok(match self.await_end(secret, wish).await? {
             None => self.no_job(),
-            Some((_, State::Queued)) => self.pending(secret, "queued"),
-            Some((_, State::Running)) => self.pending(secret, "running"),
-            Some((_, State::Failed(failure))) => self.failed(failure),
-            Some((id, State::Done(size))) => self.result(id, size).await?,
+            Some((_, JobState::Queued)) => self.pending(secret, "queued"),
+            Some((_, JobState::Running)) => self.pending(secret, "running"),
+            Some((_, JobState::Failed(failure))) => self.failed(failure),
+            Some((id, JobState::Done(size))) => self.result(id, size).await?,
         })
     }
 
     /// A server that is stopping or retiring holds nobody.
-    async fn await_end(&self, secret: &str, wish: &Wish) -> Result<Option<(JobId, State)>, String> {
+    async fn await_end(&self, secret: &str, wish: &Wish) -> Result<Option<(JobId, JobState)>, String> {
         let (jobs, ticket) = (&self.shared().jobs, ticket(secret, self.request, wish.user.as_deref()));
         let (mut endings, mut timer) = (jobs.endings.subscribe(), Timer::default());
         let mut may_wait = !wish.wait.is_zero();
         loop {
             let now = self.shared().clock.now();
             let found = jobs.with_store(move |store| store.find(&ticket, now)).await?;
-            let Some((id, State::Queued | State::Running)) = found else { return Ok(found) };
+            let Some((id, JobState::Queued | JobState::Running)) = found else { return Ok(found) };
             if !may_wait {
                 return Ok(found);
             }
@@ -97,22 +97,22 @@ impl Task<'_> {
         response
     }
 
-    fn failed(&self, failure: Failure) -> Response {
+    fn failed(&self, failure: JobFailure) -> Response {
         let (status, message) = match failure {
-            Failure::CutOff => {
+            JobFailure::CutOff => {
                 (502, "The server ended while the job ran. It may have taken effect, and was not run again.")
             }
-            Failure::Gone => (410, "The job's route or queue was removed while it waited."),
-            Failure::Purged => (410, "The job was run, and a purge has removed its result."),
-            Failure::NeverStarted => {
+            JobFailure::Gone => (410, "The job's route or queue was removed while it waited."),
+            JobFailure::Purged => (410, "The job was run, and a purge has removed its result."),
+            JobFailure::NeverStarted => {
                 (504, "The job's turn did not come within the queue's `max_wait`. It was not run.")
             }
-            Failure::TimedOut => (504, "The origin did not answer in time."),
-            Failure::TooLarge => {
+            JobFailure::TimedOut => (504, "The origin did not answer in time."),
+            JobFailure::TooLarge => {
                 (502, "The job was run, but its result is larger than the queue's `max_result`.")
             }
-            Failure::NoAnswer => (502, "The origin could not be reached, or gave no whole answer."),
-            Failure::NotStored => {
+            JobFailure::NoAnswer => (502, "The origin could not be reached, or gave no whole answer."),
+            JobFailure::NotStored => {
                 (500, "The job's request could not be read, or its result could not be stored.")
             }
         };

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forecourt_cache::policy::{Query, tags};
-use forecourt_cache::{CacheStatus, Reason, Role, Source};
+use forecourt_cache::{CacheStatus, LookupMode, Reason, ServedFrom};
 use forecourt_config::{Handler, JobQueue, PoolId};
-use forecourt_records::jobs::{Ending, Failure, JobId, MAX_BACKOFF, Started, TagHash};
+use forecourt_records::jobs::{JobFailure, JobId, JobOutcome, MAX_BACKOFF, StartedJob, TagHash};
 use forecourt_runtime::{Body, Charge, Fault, within};
 use forecourt_wire::{ResponseHead, Status, Timestamp, name, syntax};
 
@@ -35,7 +35,7 @@ pub struct Errand {
 
 struct Outcome {
     /// Never a retry.
-    ending: Ending,
+    ending: JobOutcome,
     setback: Option<Setback>,
     /// The cache has the response, or had it already.
     is_cached: bool,
@@ -75,11 +75,11 @@ impl Errand {
 }
 
 impl Pipeline {
-    pub(super) async fn run_job(self: Rc<Self>, job: Started) {
+    pub(super) async fn run_job(self: Rc<Self>, job: StartedJob) {
         let mut outcome = self.try_job(job.id, &job.queue, Reach::Origin).await;
         let is_safe = |setback| job.is_idempotent || setback == Setback::Unsent;
         if outcome.setback.is_some_and(is_safe) && job.tries <= job.queue.retries {
-            outcome.ending = Ending::Retry(MAX_BACKOFF.min(Duration::from_secs(1 << (job.tries - 1))));
+            outcome.ending = JobOutcome::Retry(MAX_BACKOFF.min(Duration::from_secs(1 << (job.tries - 1))));
         } else if outcome.setback.is_none()
             && let Err(error) = self.share(&job, outcome.is_cached).await
         {
@@ -90,7 +90,7 @@ impl Pipeline {
 
     /// The jobs that have waited for this one get what the cache will give them, without a turn of their own. Those that
     /// it has nothing for stay in the queue.
-    async fn share(self: &Rc<Self>, job: &Started, is_cached: bool) -> Result<(), String> {
+    async fn share(self: &Rc<Self>, job: &StartedJob, is_cached: bool) -> Result<(), String> {
         let (jobs, id) = (&self.shared.jobs, job.id);
         if self.shared.successor.get().is_some() {
             return Ok(());
@@ -117,8 +117,8 @@ impl Pipeline {
             match failures {
                 0 => self.shared.log.warn(error),
                 // The disk may have room for that much.
-                10 if matches!(*ending, Ending::Done(..)) => {
-                    ending = Arc::new(Ending::Failed(Failure::NotStored))
+                10 if matches!(*ending, JobOutcome::Done(..)) => {
+                    ending = Arc::new(JobOutcome::Failed(JobFailure::NotStored))
                 }
                 _ => {}
             }
@@ -132,13 +132,13 @@ impl Pipeline {
         let message = self.shared.jobs.with_store(move |store| store.message(id, false)).await;
         let message = message.inspect_err(|error| self.shared.log.warn(error)).ok().flatten();
         let Some(Order { mut request, visit, user, body }) = message.and_then(Order::unpack) else {
-            return Outcome::failed(Failure::NotStored, Some(Setback::Unsent));
+            return Outcome::failed(JobFailure::NotStored, Some(Setback::Unsent));
         };
         let _charge =
             self.shared.budget.charge(REQUEST_COST + request.footprint() + body.as_ref().map_or(0, Vec::len));
         let route = self.site(&request).and_then(|site| self.route(site, &request, &visit).ok());
         let Some(route) = route.filter(|route| route.asks_origin() && route.rules.job.is_some()) else {
-            return Outcome::failed(Failure::Gone, None);
+            return Outcome::failed(JobFailure::Gone, None);
         };
         // The route may have become a mount meanwhile.
         visit.clean(&mut request, &route);
@@ -164,7 +164,7 @@ impl Pipeline {
                 Reason::JobFailed,
                 format_args!("the `timeout` of the queue {} passed", queue.name),
             );
-            Outcome::failed(Failure::TimedOut, None)
+            Outcome::failed(JobFailure::TimedOut, None)
         });
         let setback = if errand.has_run.get() { None } else { outcome.setback };
         Outcome { pause: errand.pause.get(), setback, ..outcome }
@@ -176,8 +176,8 @@ impl Task<'_> {
         let query = self.query_with(body.as_ref());
         let mut response = match &query {
             // Nobody is waiting, and refreshing a stale copy behind the job would get past the queue's concurrency.
-            Some(query) => self.through_cache_as(query, Role::Refresher).await,
-            None if reach == Reach::CacheOnly => return Outcome::failed(Failure::NoAnswer, None),
+            Some(query) => self.through_cache_as(query, LookupMode::Refresh).await,
+            None if reach == Reach::CacheOnly => return Outcome::failed(JobFailure::NoAnswer, None),
             None => self.answer(body).await,
         };
         // Its fragments may be for this job's visitor alone.
@@ -193,7 +193,7 @@ impl Task<'_> {
         head.headers.remove(tags::COUNT);
         match collect(body, queue.max_result).await {
             Ok((body, charge)) => Outcome {
-                ending: Ending::Done(pack_result(&head, body), tags),
+                ending: JobOutcome::Done(pack_result(&head, body), tags),
                 setback: matches!(head.status.0, 429 | 502..=504).then_some(Setback::Sent),
                 is_cached: cache_status.ttl.is_some() && !is_assembled,
                 pause: None,
@@ -203,12 +203,12 @@ impl Task<'_> {
                 let cause =
                     format_args!("the result is larger than the `max_result` of the queue {}", queue.name);
                 self.pipeline.warn(self.request, Reason::JobFailed, cause);
-                Outcome::failed(Failure::TooLarge, None)
+                Outcome::failed(JobFailure::TooLarge, None)
             }
             Err(fault) => {
                 self.pipeline.warn_broken_off(self.request, &fault);
                 let is_late = matches!(fault, Fault::TimedOut);
-                Outcome::failed(if is_late { Failure::TimedOut } else { Failure::NoAnswer }, None)
+                Outcome::failed(if is_late { JobFailure::TimedOut } else { JobFailure::NoAnswer }, None)
             }
         }
     }
@@ -216,7 +216,7 @@ impl Task<'_> {
     /// The tags of the response that a job has just got, which are no longer in its head. `None` if they are not known.
     fn tags_of(&self, status: &CacheStatus, query: Option<&Query>) -> Option<Vec<TagHash>> {
         let is_first_hand =
-            status.ttl.is_none() || matches!(status.source, Source::Forwarded(forward) if forward.stored);
+            status.ttl.is_none() || matches!(status.source, ServedFrom::Forwarded(forward) if forward.stored);
         let from_origin = if is_first_hand { self.errand?.tags.take() } else { None };
         from_origin.or_else(|| {
             let entry = self.shared().cache.hit(query?, self.shared().clock.now())?;
@@ -226,22 +226,23 @@ impl Task<'_> {
 }
 
 impl Outcome {
-    fn failed(failure: Failure, setback: Option<Setback>) -> Self {
-        Self { ending: Ending::Failed(failure), setback, is_cached: false, pause: None, _charge: None }
+    fn failed(failure: JobFailure, setback: Option<Setback>) -> Self {
+        Self { ending: JobOutcome::Failed(failure), setback, is_cached: false, pause: None, _charge: None }
     }
 }
 
 /// For a response that is an error page of ours, and so neither the origin's nor a stored one.
-fn failure_in(status: &CacheStatus) -> Option<(Failure, Setback)> {
-    if status.ttl.is_some() || matches!(status.source, Source::Forwarded(forward) if forward.status.is_some())
+fn failure_in(status: &CacheStatus) -> Option<(JobFailure, Setback)> {
+    if status.ttl.is_some()
+        || matches!(status.source, ServedFrom::Forwarded(forward) if forward.status.is_some())
     {
         return None;
     }
     Some(match status.reason? {
         Reason::OriginUnreachable | Reason::NoServer | Reason::QueueFull | Reason::QueueTimeout => {
-            (Failure::NoAnswer, Setback::Unsent)
+            (JobFailure::NoAnswer, Setback::Unsent)
         }
-        Reason::OriginTimeout => (Failure::TimedOut, Setback::Sent),
-        _ => (Failure::NoAnswer, Setback::Sent),
+        Reason::OriginTimeout => (JobFailure::TimedOut, Setback::Sent),
+        _ => (JobFailure::NoAnswer, Setback::Sent),
     })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use forecourt_records::jobs::Round;
+use forecourt_records::jobs::SchedulerPass;
 use tokio::sync::watch;
 
 use crate::Pipeline;
@@ -49,7 +49,7 @@ impl Pipeline {
     async fn start_due_jobs(self: &Rc<Self>) -> Result<Option<Duration>, String> {
         let (shared, _busy) = (&self.shared, Busy::new(&self.counters));
         let (queues, clock) = (shared.plan.queues.clone(), shared.clock.clone());
-        let Round { started, has_news, next_turn, has_jobs, queues } =
+        let SchedulerPass { started, has_news, next_turn, has_jobs, queues } =
             shared.jobs.with_store(move |store| store.round(&queues, clock.now())).await?;
         shared.jobs.was_readable.store(true, Relaxed);
         if has_news {
