@@ -1,23 +1,18 @@
 //! The command line.
 
-mod bench;
 mod change;
 mod check;
 mod dashboard;
 mod demo;
 mod describe;
-mod doctor;
 mod drain;
 mod explain;
-mod failure;
 mod import;
 mod init;
-mod instance;
 mod log;
 #[cfg(feature = "minify")]
 mod minify;
 mod nodes;
-mod output;
 mod php;
 mod plone;
 mod purge;
@@ -35,9 +30,8 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
+use forecourt_command::{Failure, instance, output};
 use forecourt_keeper::Launcher;
-
-use failure::Failure;
 
 /// A caching reverse proxy that keeps heavy dynamic sites fast and up.
 #[derive(Parser)]
@@ -90,7 +84,7 @@ enum Command {
     /// Report on the running server
     Status(status::Args),
     /// Tell what costs this site most, and how to mend it
-    Doctor(doctor::Args),
+    Doctor(forecourt_doctor::Args),
     /// Tell what becomes of a request for a URL, and why
     Explain(explain::Args),
     /// Show requests as they are answered
@@ -106,7 +100,7 @@ enum Command {
     /// Show the most viewed items of a period, or the views of one
     Views(views::Args),
     /// Load a site, and report its rate and latency
-    Bench(bench::Args),
+    Bench(forecourt_loadtest::Args),
     /// Make a link that expires, for a route that is `signed`
     Sign(sign::Args),
     /// Print a JSON Schema of the configuration file, for editors
@@ -157,7 +151,7 @@ fn main() -> ExitCode {
         Command::Restart(args) => (args.common.format.json, change::restart(&args)),
         Command::Upgrade(args) => (args.common.format.json, change::upgrade(&args)),
         Command::Drain(args) => (args.format.json, drain::run(&args, true)),
-        Command::Doctor(args) => (args.format.json, doctor::run(&args)),
+        Command::Doctor(args) => (args.format.json, forecourt_doctor::run(&args)),
         Command::Enable(args) => (args.format.json, drain::run(&args, false)),
         Command::Weight(args) => (args.format.json, weight::run(&args)),
         Command::Top(args) => (args.format.json, top::run(&args)),
@@ -174,7 +168,7 @@ fn main() -> ExitCode {
         Command::Launch { instructions } => {
             (false, Err(Failure::Failed(Launcher::exec(&instructions).to_string())))
         }
-        Command::Bench(args) => (args.format.json, bench::run(&args)),
+        Command::Bench(args) => (args.format.json, forecourt_loadtest::run(&args)),
         Command::Check(args) => (args.format.json, check::run(&args)),
         Command::Status(args) => (args.format.json, status::run(&args)),
         Command::Explain(args) => (args.format.json, explain::run(&args)),

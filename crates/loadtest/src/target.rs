@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use forecourt_command::Failure;
 use forecourt_config::Names;
 use forecourt_server::insight::secrets;
 use forecourt_wire::http1::{self, Framing};
@@ -13,8 +14,6 @@ use forecourt_wire::{Headers, Method, Name, Request, name, syntax};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::Resumption;
 use tokio_rustls::rustls::pki_types::ServerName;
-
-use crate::Failure;
 
 /// Hidden besides the usual ones, since there is no file to name a site's own.
 const SECRET_QUERY: [&str; 9] =

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::target::Target;
-use crate::Failure;
+use forecourt_command::Failure;
 
 const BUFFER: usize = 32 << 10;
 /// There may be ten thousand connections, each with a head of this size.

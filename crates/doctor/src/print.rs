@@ -5,7 +5,7 @@ use forecourt_wire::syntax;
 use serde_json::json;
 
 use super::{Listed, Reading, Report, Traffic};
-use crate::output::{counted, milliseconds, roughly};
+use forecourt_command::output::{counted, milliseconds, roughly};
 
 const WIDTH: usize = 100;
 const INDENT: &str = "   ";

@@ -6,7 +6,7 @@ use forecourt_keeper::{CrewReport, Machine, State};
 
 use super::Subject;
 use super::verdict::{self, Verdict};
-use crate::output::{counted, milliseconds};
+use forecourt_command::output::{counted, milliseconds};
 
 /// What one of PHP-FPM's children is taken to need until it can be measured.
 const PHP_CHILD: u64 = 48 << 20;

@@ -12,7 +12,7 @@ use rustix::fs::{Advice, fadvise};
 
 use super::Subject;
 use super::verdict::{self, Verdict};
-use crate::output::milliseconds;
+use forecourt_command::output::milliseconds;
 
 const PIECE: usize = 4 << 20;
 const MAX_PIECES: u64 = 8;

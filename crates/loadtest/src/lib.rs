@@ -12,17 +12,16 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use forecourt_command::Failure;
+use forecourt_command::output::{self, Format};
 use forecourt_config::Span;
 use forecourt_wire::Clock;
+use load::Load;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
-use tokio::signal::unix::{SignalKind, signal};
-
-use crate::Failure;
-use crate::output::{self, Format};
-use load::Load;
 use tally::Figures;
 use target::Target;
+use tokio::signal::unix::{SignalKind, signal};
 
 /// The charts have a colour for each.
 const MAX_URLS: usize = 8;

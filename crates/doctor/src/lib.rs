@@ -20,15 +20,14 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
+use estimate::Estimate;
 use forecourt_admin::{Client, ClientError, Finding, Findings, PoolWork, SiteCookies};
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format};
 use forecourt_config::Plan;
 use forecourt_keeper::Machine;
 use serde::Serialize;
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format};
-use estimate::Estimate;
 use user::User;
 use verdict::Verdict;
 

@@ -4,7 +4,7 @@ use super::chart::{Chart, Line, round_ticks};
 use super::table::{self, Table, letter};
 use super::tally::Spread;
 use super::{Report, Run};
-use crate::output::{milliseconds, three_digits};
+use forecourt_command::output::{milliseconds, three_digits};
 
 const STYLE: &str = include_str!("report.css");
 const PERCENTILES: [&str; 5] = ["0%", "90%", "99%", "99.9%", "99.99%"];

@@ -4,7 +4,7 @@ use forecourt_config::Size;
 
 use super::tally::{Figures, Spread};
 use super::{Report, Run};
-use crate::output::{self, counted, milliseconds, three_digits};
+use forecourt_command::output::{self, counted, milliseconds, three_digits};
 
 /// Rows of cells. The first row and the first column are headings.
 pub type Table = Vec<Vec<String>>;

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::Subject;
 use super::workers::{self, Kind};
-use crate::output::{counted, milliseconds};
+use forecourt_command::output::{counted, milliseconds};
 
 /// A page every half minute, with three requests that reach the application.
 const SECONDS_BETWEEN_REQUESTS: f64 = 10.0;

@@ -11,7 +11,7 @@ use forecourt_runtime::unix;
 use super::user::User;
 use super::verdict::{self, Verdict};
 use super::{Subject, side_by_side};
-use crate::output::milliseconds;
+use forecourt_command::output::milliseconds;
 
 const MAX_LINKS: usize = 64;
 /// MySQL shuts a host out after a hundred connections in a row that say nothing.
