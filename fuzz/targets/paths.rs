@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use forecourt_config::{Plan, Sought, Source};
+use forecourt_config::{Plan, RouteInput, Source};
 use forecourt_wire::url::{self, Url};
 
 const FILE: &str = "listen = 0\n[pool.a]\nservers = 'http://127.0.0.1:1'\n[[site]]\nhosts = '*'\npool = 'a'\n\
@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     assert!(path.split(|byte| *byte == b'/').all(|segment| segment != b"." && segment != b".."));
     assert_eq!(url::normalise_path(url::percent_encode(&path, url::KEPT_IN_PATH).as_bytes()), path);
 
-    let Ok(routed) = PLAN.sites.find(b"a").unwrap().route(&Sought::url(b"a", &target)) else { return };
+    let Ok(routed) = PLAN.sites.find(b"a").unwrap().route(&RouteInput::url(b"a", &target)) else { return };
     if [&path, &url::percent_decode(sent)].iter().any(|reading| reading.starts_with(b"/p/")) {
         assert!(!routed.rules.guards.is_empty());
     }

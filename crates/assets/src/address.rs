@@ -33,7 +33,7 @@ pub fn is_versioned(target: &str, assets: &Assets) -> bool {
     };
     url::split_target(target).1.is_some_and(|query| query.split('&').any(is_version))
         || file_name(target).split(['.', '-', '_']).any(is_hash)
-        || assets.calls_versioned(target)
+        || assets.is_versioned(target)
 }
 
 pub(crate) fn file_name(target: &str) -> &str {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use forecourt_config::{Assets, Guard, Rules, marked, unmarked};
+use forecourt_config::{Assets, Guard, Rules, add_minify_mark, strip_minify_mark};
 use forecourt_wire::Name;
 use forecourt_wire::url::{Scheme, Url};
 
@@ -66,7 +66,7 @@ impl<'a> Links<'a> {
             let (is_hashed, is_module) = (hashed.contains(&target), modules.contains(&target));
             // A module that is known by two URLs runs twice.
             if page.assets.minify && !is_hashed && !is_module && is_worth_minifying(link, own, &rules) {
-                (link.url.target, link.is_changed) = (marked(&target), true);
+                (link.url.target, link.is_changed) = (add_minify_mark(&target), true);
             }
             let stays =
                 (is_module && !may_move_modules) || (link.kind == Kind::Font && survey.has_inline_font);
@@ -215,7 +215,7 @@ fn is_worth_minifying(link: &Link, own: &Assets, rules: &Rules) -> bool {
     own.minify
         && matches!(link.kind, Kind::Style | Kind::Script)
         && !file_name(target).contains(".min.")
-        && unmarked(target).is_none()
+        && strip_minify_mark(target).is_none()
         && !rules.guards.iter().any(|guard| matches!(**guard, Guard::Signed(_)))
 }
 

@@ -119,7 +119,7 @@ impl PartialEq for PurgePattern {
 
 /// The one spelling of a target that purges compare. A minified copy goes with its original.
 pub(crate) fn normalise(target: &str) -> Vec<u8> {
-    let (path, query) = url::split_target(forecourt_config::unmarked(target).unwrap_or(target));
+    let (path, query) = url::split_target(forecourt_config::strip_minify_mark(target).unwrap_or(target));
     let mut normal = url::normalise_path(path.as_bytes()).into_owned();
     if let Some(query) = query.filter(|query| !query.is_empty()) {
         normal.push(b'?');

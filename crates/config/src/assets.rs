@@ -97,7 +97,7 @@ impl Assets {
     }
 
     /// Whether the setting `versioned` matches.
-    pub fn calls_versioned(&self, target: &str) -> bool {
+    pub fn is_versioned(&self, target: &str) -> bool {
         let path = || url::normalise_path(url::split_target(target).0.as_bytes());
         self.versioned.as_ref().is_some_and(|pattern| pattern.is_match(&path()))
     }
@@ -105,13 +105,13 @@ impl Assets {
 
 /// For a target that asks for a minified copy, the original's.
 #[inline]
-pub fn unmarked(target: &str) -> Option<&str> {
+pub fn strip_minify_mark(target: &str) -> Option<&str> {
     let rest = target.strip_suffix(MINIFY_MARK)?;
     let (path, query) = url::split_target(rest);
     if query?.is_empty() { Some(path) } else { rest.strip_suffix('&') }
 }
 
-pub fn marked(target: &str) -> String {
+pub fn add_minify_mark(target: &str) -> String {
     format!("{target}{}{MINIFY_MARK}", if target.contains('?') { '&' } else { '?' })
 }
 
@@ -171,10 +171,10 @@ mod tests {
     #[test]
     fn only_a_last_parameter_is_the_mark() {
         for target in ["/a.js", "/a.js?", "/a.js?v=1", "/a.js?x=?"] {
-            assert_eq!(unmarked(&marked(target)), Some(target));
+            assert_eq!(strip_minify_mark(&add_minify_mark(target)), Some(target));
         }
         for target in ["/fc-min", "/a&fc-min", "/a?xfc-min", "/a?x=?fc-min", "/a?fc-min&x"] {
-            assert_eq!(unmarked(target), None, "{target}");
+            assert_eq!(strip_minify_mark(target), None, "{target}");
         }
     }
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::edits::{FieldName, HeaderEdits};
+use crate::header_edits::{FieldName, HeaderEdits};
 use crate::profile::Setting;
-use crate::value::{Glob, Language, List, Names, Span};
+use crate::value::{Glob, LanguageTag, List, Names, Span};
 use crate::{LearnedCookies, Stamp};
 
 /// Defines the table from the keys of which one value wins, and the reasons to bypass the cache, which add up.
@@ -52,7 +52,7 @@ cache_table! {
         ask_as_stranger: AskAsStranger,
         key_headers: List<FieldName>,
         key_accept: bool,
-        key_languages: List<Language>,
+        key_languages: List<LanguageTag>,
         ignore_query: List<Glob>,
         ignore_vary: List<IgnorableField>,
         drop_set_cookie: bool,

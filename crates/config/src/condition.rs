@@ -12,23 +12,23 @@ use forecourt_wire::{Method, Name, Request, name, syntax};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use crate::Root;
+use crate::DocumentRoot;
 use crate::sites::Matcher;
-use crate::template::{Place, Template};
+use crate::template::{TemplateInput, UrlTemplate};
 use crate::value::{List, Network, Networks, Pattern};
 
 /// A request, as far as routes look at it.
 #[derive(Clone, Copy)]
-pub struct Sought<'a> {
+pub struct RouteInput<'a> {
     pub scheme: Scheme,
     /// Without a port.
     pub host: &'a [u8],
     pub target: &'a str,
     /// Without one, a route that asks about the caller gives its guards and none of its settings.
-    pub caller: Option<(&'a Request, &'a dyn Caller)>,
+    pub client: Option<(&'a Request, &'a dyn RouteClient)>,
 }
 
-pub trait Caller {
+pub trait RouteClient {
     fn address(&self) -> IpAddr;
     /// Whether a header is the caller's to send. One that the origin will not get must not choose a route either.
     fn may_send(&self, request: &Request, name: Name) -> bool;
@@ -48,8 +48,8 @@ pub struct SignTable {
     client: Option<List<Network>>,
     https: Option<bool>,
     rewritten: Option<bool>,
-    file: Option<List<Template>>,
-    folder: Option<List<Template>>,
+    file: Option<List<UrlTemplate>>,
+    folder: Option<List<UrlTemplate>>,
     /// Where `file` and `folder` look, if not where the route serves from.
     pub(crate) root: Option<Spanned<PathBuf>>,
 }
@@ -63,7 +63,7 @@ struct HeaderName(String);
 pub(crate) struct Conditions {
     signs: Vec<(Sign, bool)>,
     /// Where `file` and `folder` look.
-    root: Option<Root>,
+    root: Option<DocumentRoot>,
     /// The same for the same conditions, in every release.
     pub text: String,
 }
@@ -81,32 +81,32 @@ enum Sign {
     Client(Networks),
     Header(String, Pattern),
     Cookie(String, Pattern),
-    File(Template),
-    Folder(Template),
+    File(UrlTemplate),
+    Folder(UrlTemplate),
 }
 
 /// One of a request's paths: as it was sent, after a rewrite, or the real name of its file.
 #[derive(Clone, Copy)]
 pub(crate) struct Stage<'a> {
-    pub sought: &'a Sought<'a>,
+    pub input: &'a RouteInput<'a>,
     pub path: &'a [u8],
     pub is_rewritten: bool,
 }
 
-impl<'a> Sought<'a> {
+impl<'a> RouteInput<'a> {
     /// A URL that nobody in particular asks for.
     pub fn url(host: &'a [u8], target: &'a str) -> Self {
-        Self { scheme: Scheme::Http, host, target, caller: None }
+        Self { scheme: Scheme::Http, host, target, client: None }
     }
 
     #[inline]
-    pub fn by(caller: &'a dyn Caller, scheme: Scheme, request: &'a Request) -> Self {
+    pub fn of_request(client: &'a dyn RouteClient, scheme: Scheme, request: &'a Request) -> Self {
         let host = url::host_of(request.authority());
-        Self { scheme, host, target: &request.target, caller: Some((request, caller)) }
+        Self { scheme, host, target: &request.target, client: Some((request, client)) }
     }
 
-    pub fn place(&self, path: &'a [u8]) -> Place<'a> {
-        Place { scheme: self.scheme, host: self.host, path, query: self.query() }
+    pub fn with_path(&self, path: &'a [u8]) -> TemplateInput<'a> {
+        TemplateInput { scheme: self.scheme, host: self.host, path, query: self.query() }
     }
 
     fn query(&self) -> &'a str {
@@ -150,7 +150,7 @@ impl SignTable {
 
 impl Conditions {
     /// `None` if both tables are empty.
-    pub fn new(when: &SignTable, unless: &SignTable, root: Option<Root>) -> Option<Self> {
+    pub fn new(when: &SignTable, unless: &SignTable, root: Option<DocumentRoot>) -> Option<Self> {
         let wanted = |table: &SignTable, shows| table.signs().into_iter().map(move |sign| (sign, shows));
         let mut signs: Vec<_> = wanted(when, true).chain(wanted(unless, false)).collect();
         signs.sort_by_key(|(sign, _)| (sign.template().is_some(), !matches!(sign, Sign::Path(_))));
@@ -233,40 +233,40 @@ impl Conditions {
     }
 
     fn shows(&self, sign: &Sign, matcher: &Matcher, stage: Stage) -> Option<bool> {
-        let Stage { sought, path, is_rewritten } = stage;
+        let Stage { input, path, is_rewritten } = stage;
         Some(match sign {
-            Sign::Https(wanted) => sought.caller.map(|_| (sought.scheme == Scheme::Https) == *wanted)?,
+            Sign::Https(wanted) => input.client.map(|_| (input.scheme == Scheme::Https) == *wanted)?,
             Sign::Rewritten(wanted) => is_rewritten == *wanted,
             Sign::Path(pattern) => pattern.is_match(path),
-            Sign::Host(pattern) if sought.host.iter().any(u8::is_ascii_uppercase) => {
-                pattern.is_match(&sought.host.to_ascii_lowercase())
+            Sign::Host(pattern) if input.host.iter().any(u8::is_ascii_uppercase) => {
+                pattern.is_match(&input.host.to_ascii_lowercase())
             }
-            Sign::Host(pattern) => pattern.is_match(sought.host),
-            Sign::Target(pattern) => in_either_spelling(pattern, sought.target),
-            Sign::Query(pattern) => in_either_spelling(pattern, sought.query()),
-            Sign::Parameter(wanted, pattern) => sought.query().split('&').any(|pair| {
+            Sign::Host(pattern) => pattern.is_match(input.host),
+            Sign::Target(pattern) => in_either_spelling(pattern, input.target),
+            Sign::Query(pattern) => in_either_spelling(pattern, input.query()),
+            Sign::Parameter(wanted, pattern) => input.query().split('&').any(|pair| {
                 let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
                 url::percent_decode(name.as_bytes()) == wanted.as_bytes()
                     && in_either_spelling(pattern, value)
             }),
             Sign::Method(pattern) => {
-                let method = &sought.caller?.0.method;
+                let method = &input.client?.0.method;
                 // A HEAD that misses is fetched as a GET.
                 pattern.is_match(method.as_str().as_bytes())
                     || (*method == Method::Head && pattern.is_match(b"GET"))
             }
-            Sign::Client(networks) => networks.contains(sought.caller?.1.address()),
+            Sign::Client(networks) => networks.contains(input.client?.1.address()),
             Sign::Header(name, pattern) => {
-                let ((request, caller), name) = (sought.caller?, Name::new(name));
+                let ((request, client), name) = (input.client?, Name::new(name));
                 request.headers.all(name).any(|value| pattern.is_match(value))
-                    && caller.may_send(request, name)
+                    && client.may_send(request, name)
             }
             Sign::Cookie(wanted, pattern) => {
-                let (request, caller) = sought.caller?;
+                let (request, client) = input.client?;
                 let mut named = cookies(&request.headers).filter(|cookie| cookie.name == wanted.as_bytes());
                 named.any(|cookie| {
                     pattern.is_match(syntax::split_once(cookie.pair, b'=').1.unwrap_or_default())
-                }) && caller.may_send(request, name::COOKIE)
+                }) && client.may_send(request, name::COOKIE)
             }
             Sign::File(template) => self.look_up(template, matcher, stage).is_some_and(|kind| kind.is_file()),
             Sign::Folder(template) => {
@@ -275,9 +275,9 @@ impl Conditions {
         })
     }
 
-    fn look_up(&self, template: &Template, matcher: &Matcher, stage: Stage) -> Option<std::fs::Metadata> {
+    fn look_up(&self, template: &UrlTemplate, matcher: &Matcher, stage: Stage) -> Option<std::fs::Metadata> {
         let (root, destination) =
-            (self.root.as_ref()?, template.expand(matcher, stage.sought.place(stage.path))?);
+            (self.root.as_ref()?, template.expand(matcher, stage.input.with_path(stage.path))?);
         let path = url::normalise_path(destination.path.as_bytes());
         let inner = match &root.prefix {
             Some(prefix) => prefix.covers(&path).then(|| prefix.rest(&path))?,
@@ -303,7 +303,7 @@ impl Sign {
         }
     }
 
-    fn template(&self) -> Option<&Template> {
+    fn template(&self) -> Option<&UrlTemplate> {
         if let Self::File(template) | Self::Folder(template) = self { Some(template) } else { None }
     }
 }

@@ -13,22 +13,22 @@ use crate::cache::CacheTable;
 use crate::cluster::ClusterTable;
 use crate::condition::SignTable;
 use crate::cron::CronTable;
-use crate::edits::EditTable;
 use crate::guard::{AuthTable, RateTable, SignedTable};
 use crate::handler::{CgiTable, MountTable, RedirectTable, RespondTable, RewriteTable};
+use crate::header_edits::EditTable;
 use crate::job::{JobQueueTable, JobSetting};
 use crate::nodes::NodesTable;
+use crate::origin_prefix::{PrefixTable, SitePath};
 use crate::plan::LogFormat;
 use crate::pool::PoolTable;
-use crate::prefix::{PrefixTable, SitePath};
 use crate::profile::Setting;
-use crate::template::Template;
-use crate::tls::{Acme, Certificate, HstsTable};
+use crate::template::UrlTemplate;
+use crate::tls::{AcmeSettings, Certificate, HstsTable};
 use crate::value::{
     Extension, Glob, HostPattern, List, Listen, Network, PathPrefix, Pattern, Short, Size, Span, Statuses,
 };
 use crate::views::ViewsApi;
-use crate::write::Write;
+use crate::write_rule::WriteRule;
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default)]
@@ -48,7 +48,7 @@ pub struct File {
     pub purge_from: List<Network>,
     pub min_upload_rate: Size,
     pub timeouts: TimeoutTable,
-    pub acme: Spanned<Acme>,
+    pub acme: Spanned<AcmeSettings>,
     pub admin: AdminTable,
     pub cluster: Option<ClusterTable>,
     pub(crate) nodes: Option<Spanned<NodesTable>>,
@@ -66,7 +66,7 @@ impl Default for File {
             listen: unplaced(List::default()),
             listen_tls: unplaced(List::default()),
             http3: true,
-            acme: unplaced(Acme::default()),
+            acme: unplaced(AcmeSettings::default()),
             admin: AdminTable::default(),
             state_dir: "var".into(),
             user: None,
@@ -200,7 +200,7 @@ tables_with_settings! {
         views_api: Option<Short<ViewsApi>>,
         observe_writes: Option<bool>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        write: Vec<Spanned<Write>>,
+        write: Vec<Spanned<WriteRule>>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         route: Vec<Spanned<RouteTable>>,
     }
@@ -215,7 +215,7 @@ tables_with_settings! {
         #[serde(skip_serializing_if = "SignTable::is_empty")]
         unless: SignTable,
         alias: Option<Spanned<PathBuf>>,
-        origin_path: Option<Spanned<Template>>,
+        origin_path: Option<Spanned<UrlTemplate>>,
         rewrite: Option<Spanned<Short<RewriteTable>>>,
         mount: Option<Spanned<Short<MountTable>>>,
         cgi: Option<Spanned<Short<CgiTable>>>,

@@ -10,27 +10,27 @@ use toml::Spanned;
 
 use crate::file::unplaced;
 use crate::value::List;
-use crate::{Crew, Listen, Span};
+use crate::{Listen, Span, WorkerGroup};
 
 pub const NODES_PORT: u16 = 7700;
 
 /// What a front's link to the other machines is to do. It passes through the keeper as JSON.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct NodesPlan {
-    pub part: Part,
+    pub part: FrontRole,
     /// After this much silence, a machine counts as gone.
     pub timeout: Duration,
     pub renew_every: Duration,
     /// Those that have workers on nodes.
     pub pools: Vec<String>,
     /// On the first machine, what nodes get of each of them.
-    pub exports: Vec<Export>,
+    pub exports: Vec<PoolExport>,
     /// What no node gets.
     pub private_paths: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub enum Part {
+pub enum FrontRole {
     First {
         listen: SocketAddr,
     },
@@ -41,8 +41,9 @@ pub enum Part {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Export {
-    pub crew: Crew,
+pub struct PoolExport {
+    #[serde(rename = "crew")]
+    pub group: WorkerGroup,
     /// The application's folder, or a Plone's instance.
     pub root: PathBuf,
     pub is_plone: bool,

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Acme, Admin, Cgi, ClusterPlan, JobQueue, Networks, NodesPlan, PoolPlan, Sites, Source};
+use crate::{AcmeSettings, Admin, Cgi, ClusterPlan, JobQueue, Networks, NodesPlan, PoolPlan, Sites, Source};
 
 #[derive(Debug)]
 pub struct Plan {
     pub listen: Vec<SocketAddr>,
     pub listen_tls: Vec<SocketAddr>,
     pub http3: bool,
-    pub acme: Acme,
+    pub acme: AcmeSettings,
     pub admin: Admin,
     pub state_dir: PathBuf,
     /// Whom the server runs as.

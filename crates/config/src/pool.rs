@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::apps::{PhpTable, Plone};
-use crate::crew::{Crew, LogLimits, Speaks, StopSignal};
 use crate::file::unplaced;
 use crate::nodes::NodesSetting;
 use crate::value::{List, Short, main_keys};
+use crate::workers::{LogLimits, StopSignal, WorkerGroup, WorkerProtocol};
 use crate::{PoolNodes, Protocol, Runner, ServerAddress, Size, Span};
 
 /// A place in [`crate::Plan::pools`].
@@ -22,11 +22,11 @@ pub struct PoolId(pub usize);
 pub struct PoolPlan {
     pub name: String,
     /// Empty if the pool has a crew.
-    pub servers: Vec<Server>,
+    pub servers: Vec<PoolServer>,
     /// Used only while no other server is.
-    pub backups: Vec<Server>,
+    pub backups: Vec<PoolServer>,
     /// The workers that the keeper runs for it.
-    pub crew: Option<Crew>,
+    pub group: Option<WorkerGroup>,
     /// Set if those are the workers of a Plone.
     pub plone: Option<Plone>,
     /// A directory in which the application leaves the purges that it could not deliver. The server applies them at start-up.
@@ -36,7 +36,7 @@ pub struct PoolPlan {
     pub balance: Balance,
     /// For each server.
     pub max_active: Option<u32>,
-    pub queue: Queue,
+    pub queue: QueueLimits,
     pub sticky: Option<Sticky>,
     pub health: Option<Health>,
     pub eject: Eject,
@@ -61,7 +61,7 @@ pub struct PoolPlan {
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct Server {
+pub struct PoolServer {
     pub address: ServerAddress,
     #[serde(default = "usual_weight")]
     pub weight: u32,
@@ -79,7 +79,7 @@ pub enum Balance {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default, expecting = "a table such as { size = 1000, timeout = \"30s\" }")]
-pub struct Queue {
+pub struct QueueLimits {
     pub size: usize,
     pub timeout: Span,
 }
@@ -119,16 +119,16 @@ pub struct Eject {
     pub pause: Span,
 }
 
-main_keys!(Server => "address", Sticky => "cookie", Health => "path");
+main_keys!(PoolServer => "address", Sticky => "cookie", Health => "path");
 
 impl PoolPlan {
     /// With the usual settings.
     pub fn of(name: String, address: ServerAddress) -> Self {
-        Self { servers: vec![Server { address, weight: usual_weight() }], ..Self::empty(name) }
+        Self { servers: vec![PoolServer { address, weight: usual_weight() }], ..Self::empty(name) }
     }
 
-    pub(crate) fn around(crew: Crew) -> Self {
-        Self { crew: Some(crew.clone()), ..Self::empty(crew.name) }
+    pub(crate) fn around(crew: WorkerGroup) -> Self {
+        Self { group: Some(crew.clone()), ..Self::empty(crew.name) }
     }
 
     fn empty(name: String) -> Self {
@@ -137,7 +137,7 @@ impl PoolPlan {
             name,
             servers: Vec::new(),
             backups: Vec::new(),
-            crew: None,
+            group: None,
             plone: None,
             pending_purges: None,
             nodes: None,
@@ -161,7 +161,7 @@ impl PoolPlan {
 
     /// Whether the keeper tells which servers it has.
     pub fn has_workers(&self) -> bool {
-        self.crew.is_some() || self.nodes.is_some()
+        self.group.is_some() || self.nodes.is_some()
     }
 
     pub fn is_fastcgi(&self) -> bool {
@@ -171,12 +171,12 @@ impl PoolPlan {
     /// Whether any of its servers does.
     pub fn speaks(&self, protocol: Protocol) -> bool {
         self.servers.iter().chain(&self.backups).any(|server| server.address.protocol == protocol)
-            || self.crew.as_ref().is_some_and(|crew| crew.launch.speaks.protocol() == Some(protocol))
+            || self.group.as_ref().is_some_and(|crew| crew.launch.speaks.protocol() == Some(protocol))
     }
 
     /// False for a program that is only kept running, such as a database.
     pub fn takes_requests(&self) -> bool {
-        self.crew.as_ref().is_none_or(|crew| crew.launch.speaks != Speaks::Other)
+        self.group.as_ref().is_none_or(|crew| crew.launch.speaks != WorkerProtocol::Other)
     }
 }
 
@@ -200,7 +200,7 @@ fn usual_weight() -> u32 {
     1
 }
 
-impl Default for Queue {
+impl Default for QueueLimits {
     fn default() -> Self {
         Self { size: 1000, timeout: Span::seconds(30) }
     }
@@ -223,12 +223,12 @@ impl Default for Eject {
 #[serde(deny_unknown_fields, default, expecting = "a table that starts with [pool.NAME]")]
 pub(crate) struct PoolTable {
     #[serde(skip_serializing_if = "is_empty")]
-    pub servers: Spanned<List<Short<Server>>>,
+    pub servers: Spanned<List<Short<PoolServer>>>,
     #[serde(skip_serializing_if = "is_empty")]
-    pub backups: Spanned<List<Short<Server>>>,
+    pub backups: Spanned<List<Short<PoolServer>>>,
     pub balance: Balance,
     pub max_active: Option<Spanned<u32>>,
-    pub queue: Spanned<Queue>,
+    pub queue: Spanned<QueueLimits>,
     pub sticky: Option<Spanned<Short<Sticky>>>,
     pub health: Option<Spanned<Short<Health>>>,
     pub eject: Option<Eject>,
@@ -246,7 +246,7 @@ pub(crate) struct PoolTable {
     pub php: Option<Spanned<PhpTable>>,
     pub plone: Option<Spanned<Short<Plone>>>,
     pub nodes: Option<Spanned<NodesSetting>>,
-    pub protocol: Option<Spanned<Speaks>>,
+    pub protocol: Option<Spanned<WorkerProtocol>>,
     pub workers: Option<Spanned<u32>>,
     pub worker_memory: Option<Spanned<Size>>,
     pub dir: Option<Spanned<PathBuf>>,
@@ -287,7 +287,7 @@ impl Default for PoolTable {
             backups: unplaced(List::default()),
             balance: Balance::default(),
             max_active: None,
-            queue: unplaced(Queue::default()),
+            queue: unplaced(QueueLimits::default()),
             sticky: None,
             health: None,
             eject: None,

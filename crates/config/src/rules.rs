@@ -7,11 +7,11 @@ use forecourt_wire::Status;
 
 use crate::assets::{AssetTable, Assets};
 use crate::cache::{CachePolicy, CacheTable};
-use crate::edits::{EditTable, HeaderEdits};
 use crate::guard::Guard;
-use crate::handler::{Handler, Jump, Root};
+use crate::handler::{DocumentRoot, Handler, RouteTemplate};
+use crate::header_edits::{EditTable, HeaderEdits};
 use crate::job::JobRule;
-use crate::prefix::{OriginPrefix, PrefixTable, SitePath};
+use crate::origin_prefix::{OriginPrefix, PrefixTable, SitePath};
 use crate::profile::Setting;
 use crate::stamp::{Merged, Stamp};
 use crate::value::{Names, Short, Size, Statuses};
@@ -54,7 +54,7 @@ pub struct Rules {
 pub struct FileRules {
     /// Equal for rules that find the same files.
     pub id: u64,
-    pub root: Root,
+    pub root: DocumentRoot,
     pub index: Vec<String>,
     /// The path that stands in for one that names no file.
     pub fallback: Option<String>,
@@ -86,8 +86,8 @@ pub(crate) struct Layer {
     pub place: Option<usize>,
     pub handler: Option<Handler>,
     pub pool: Option<Option<PoolChoice>>,
-    pub root: Option<Option<Root>>,
-    pub origin_path: Option<Arc<Jump>>,
+    pub root: Option<Option<DocumentRoot>>,
+    pub origin_path: Option<Arc<RouteTemplate>>,
     pub index: Option<Vec<String>>,
     /// Empty for none.
     pub fallback: Option<String>,

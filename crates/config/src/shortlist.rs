@@ -167,7 +167,7 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
-    use crate::condition::{Conditions, SignTable, Sought, Stage};
+    use crate::condition::{Conditions, RouteInput, SignTable, Stage};
 
     const PIECES: [&str; 12] = ["/", "/", "a", "A", "b", "ab", "/ab", "k", "\u{212a}", "é", ".b", "\n"];
 
@@ -217,10 +217,10 @@ mod tests {
         for seed in 0..30 {
             let random = &mut Rng::with_seed(seed);
             let matchers: Vec<_> = (0..random.usize(10..120)).map(|_| matcher(random)).collect();
-            let (shortlist, sought) = (Shortlist::of(matchers.iter()), Sought::url(b"a", "/"));
+            let (shortlist, input) = (Shortlist::of(matchers.iter()), RouteInput::url(b"a", "/"));
             for round in 0..100 {
                 let path = format!("/{}", text(random, if round == 0 { 300 } else { 6 }));
-                let stage = Stage { sought: &sought, path: path.as_bytes(), is_rewritten: false };
+                let stage = Stage { input: &input, path: path.as_bytes(), is_rewritten: false };
                 let is_match = |place: &u32| {
                     let matcher = &matchers[*place as usize];
                     matcher.matches(stage.path)

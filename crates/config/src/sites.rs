@@ -12,12 +12,12 @@ use forecourt_wire::url::{self, Url};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
-use crate::condition::{Conditions, Sought, Stage};
+use crate::condition::{Conditions, RouteInput, Stage};
 use crate::rules::{Layer, Rules};
 use crate::shortlist::Shortlist;
 use crate::template::Destination;
 use crate::value::{Extension, HostPattern, PathPrefix, Pattern};
-use crate::{Certificate, Cron, Guard, Handler, Names, Networks, OriginPrefix, ViewsApi, Write};
+use crate::{Certificate, Cron, Guard, Handler, Names, Networks, OriginPrefix, ViewsApi, WriteRule};
 
 /// How many combinations of routes a site keeps merged. Any further one is merged for each request.
 const MAX_COMBINATIONS: usize = 1024;
@@ -77,7 +77,7 @@ pub struct SiteSettings {
     pub secret_query: Names,
     pub cron: Option<Cron>,
     pub views_api: Option<ViewsApi>,
-    pub writes: Vec<Write>,
+    pub writes: Vec<WriteRule>,
 }
 
 /// What the routes make of a request.
@@ -216,8 +216,8 @@ impl Site {
 
     /// Matches the routes, and again after each rewrite.
     #[inline]
-    pub fn route<'a>(&'a self, sought: &Sought<'a>) -> Result<Routed<'a>, RouteError> {
-        let sent = url::split_target(sought.target).0.as_bytes();
+    pub fn route<'a>(&'a self, input: &RouteInput<'a>) -> Result<Routed<'a>, RouteError> {
+        let sent = url::split_target(input.target).0.as_bytes();
         let mut routed =
             Routed { rules: Cow::Borrowed(&self.rules), path: url::normalise_path(sent), rewritten: None };
         if self.routes.is_empty() {
@@ -227,12 +227,12 @@ impl Site {
         if matches!(routed.path, Cow::Owned(_)) {
             // The origin gets the path as it was sent, and may not read `/private/../` as we do.
             for path in &url::other_readings(sent) {
-                let matching = self.matching(Stage { sought, path, is_rewritten: false }, &mut guarding);
+                let matching = self.matching(Stage { input, path, is_rewritten: false }, &mut guarding);
                 guarding.extend(matching);
             }
         }
         loop {
-            let stage = Stage { sought, path: &routed.path, is_rewritten: routed.rewritten.is_some() };
+            let stage = Stage { input, path: &routed.path, is_rewritten: routed.rewritten.is_some() };
             let matching = self.matching(stage, &mut guarding);
             let is_rewrite =
                 |index: &u32| matches!(self.layer_of(*index).handler, Some(Handler::Rewrite(..)));
@@ -243,7 +243,7 @@ impl Site {
                 first.map(|index| (*index, &self.layer_of(*index).handler))
             else {
                 if let Some(jump) = first.and_then(|index| self.layer_of(*index).origin_path.as_ref()) {
-                    routed.ask_for(jump.from(sought.place(&routed.path)).ok_or(RouteError::Escape)?)?;
+                    routed.ask_for(jump.from(input.with_path(&routed.path)).ok_or(RouteError::Escape)?)?;
                 }
                 applying.extend(matching.iter().copied().filter(|index| !is_rewrite(index)));
                 guarding.extend(matching.into_iter().filter(is_rewrite));
@@ -252,7 +252,7 @@ impl Site {
             if applying.len() == MAX_REWRITES {
                 return Err(RouteError::Loop(jump.matcher.to_string()));
             }
-            routed.follow(jump.from(sought.place(&routed.path)).ok_or(RouteError::Escape)?)?;
+            routed.follow(jump.from(input.with_path(&routed.path)).ok_or(RouteError::Escape)?)?;
             applying.push(index);
             guarding.extend(matching);
             may_rewrite = !is_last;
@@ -266,11 +266,11 @@ impl Site {
 
     /// The rules for a target, or the site's own if its rewrites lead nowhere.
     pub fn rules(&self, host: &[u8], target: &str) -> Arc<Rules> {
-        self.rules_for(&Sought::url(host, target))
+        self.rules_for(&RouteInput::url(host, target))
     }
 
-    pub fn rules_for(&self, sought: &Sought) -> Arc<Rules> {
-        self.route(sought).map_or_else(|_| self.rules.clone(), |routed| routed.rules.into_owned())
+    pub fn rules_for(&self, input: &RouteInput) -> Arc<Rules> {
+        self.route(input).map_or_else(|_| self.rules.clone(), |routed| routed.rules.into_owned())
     }
 
     /// Its first host, which reports call it by.
@@ -292,10 +292,10 @@ impl Site {
     pub fn guards_of<'s, 'r>(
         &'s self,
         path: &'r [u8],
-        sought: &'r Sought<'r>,
+        input: &'r RouteInput<'r>,
         is_rewritten: bool,
     ) -> impl Iterator<Item = &'s Arc<Guard>> + use<'s, 'r> {
-        let stage = Stage { sought, path, is_rewritten };
+        let stage = Stage { input, path, is_rewritten };
         let mut layers = SmallVec::<[&Layer; 8]>::new();
         self.shortlist.for_each(path, |index| {
             let route = &self.routes[index as usize];
@@ -311,10 +311,10 @@ impl Site {
     pub fn refusal_of(
         &self,
         path: &[u8],
-        sought: &Sought,
+        input: &RouteInput,
         is_rewritten: bool,
     ) -> Option<(Status, &Arc<[u8]>)> {
-        let matching = self.matching(Stage { sought, path, is_rewritten }, &mut Indexes::new());
+        let matching = self.matching(Stage { input, path, is_rewritten }, &mut Indexes::new());
         match matching.into_iter().find_map(|index| self.layer_of(index).handler.as_ref())? {
             Handler::Fixed(status, body) if status.0 >= 400 => Some((*status, body)),
             _ => None,

@@ -13,10 +13,10 @@ use std::sync::LazyLock;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cache::CacheTable;
-use crate::edits::HeaderEdits;
-use crate::handler::{Cgi, Handler, Jump, Root};
+use crate::handler::{Cgi, DocumentRoot, Handler, RouteTemplate};
+use crate::header_edits::HeaderEdits;
+use crate::origin_prefix::OriginPrefix;
 use crate::pool::PoolTable;
-use crate::prefix::OriginPrefix;
 use crate::rules::{FileRules, Layer, PoolChoice};
 
 /// The keys of a pool that say where and when a request runs, but not what it is or which application answers it.
@@ -181,12 +181,12 @@ fn describe_handler(handler: &Handler) -> Option<String> {
 }
 
 /// The route's path and pattern decide what `$rest` and `$1` stand for.
-fn describe_jump(Jump { template, matcher }: &Jump) -> String {
+fn describe_jump(RouteTemplate { template, matcher }: &RouteTemplate) -> String {
     let path = matcher.path.as_ref().map_or("", |path| path.as_str());
     format!("{template}\n{path}\n{}", matcher.pattern.as_ref().map_or("", |pattern| pattern.as_str()))
 }
 
-fn describe_root(Root { folder, prefix }: &Root) -> String {
+fn describe_root(DocumentRoot { folder, prefix }: &DocumentRoot) -> String {
     format!("{}\n{}", folder.display(), prefix.as_ref().map_or("", |prefix| prefix.as_str()))
 }
 

@@ -13,7 +13,7 @@ use crate::sites::Matcher;
 use crate::value::written_as_text;
 
 #[derive(Clone, Debug)]
-pub struct Template {
+pub struct UrlTemplate {
     text: String,
     /// The scheme and the host, if it has them.
     origin: Vec<Part>,
@@ -40,7 +40,7 @@ enum Part {
 
 /// The parts of a request that a template can use.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct TemplateInput<'a> {
     pub scheme: Scheme,
     /// Without a port.
     pub host: &'a [u8],
@@ -60,9 +60,9 @@ pub struct Destination {
     pub(crate) keeps_query: bool,
 }
 
-written_as_text!(Template, "a path or a URL such as \"/new/$1\"");
+written_as_text!(UrlTemplate, "a path or a URL such as \"/new/$1\"");
 
-impl FromStr for Template {
+impl FromStr for UrlTemplate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -91,7 +91,7 @@ impl FromStr for Template {
         if template.origin.iter().any(|part| matches!(part, Part::Rest | Part::Group(_))) {
             return Err(wrong("captured text cannot be part of the host: put a slash before it"));
         }
-        let sample = Place { scheme: Scheme::Http, host: b"a", path: b"/", query: "" };
+        let sample = TemplateInput { scheme: Scheme::Http, host: b"a", path: b"/", query: "" };
         if template.is_absolute() && Url::parse(&fill(&template.origin, sample, None, b"")).is_err() {
             return Err(wrong("a URL starts with http:// or https:// and a host name"));
         }
@@ -105,7 +105,7 @@ impl FromStr for Template {
     }
 }
 
-impl Template {
+impl UrlTemplate {
     pub(crate) fn is_absolute(&self) -> bool {
         !self.origin.is_empty()
     }
@@ -149,7 +149,7 @@ impl Template {
     }
 
     /// `None` if what was captured would make a dot segment, and so lead somewhere else than the template says.
-    pub(crate) fn expand(&self, matcher: &Matcher, place: Place) -> Option<Destination> {
+    pub(crate) fn expand(&self, matcher: &Matcher, place: TemplateInput) -> Option<Destination> {
         let filled = |parts: &[Part], kept| fill(parts, place, Some(matcher), kept);
         // Two slashes at the start would name a host.
         let path = format!("/{}", filled(&self.path, url::KEPT_IN_PATH).trim_start_matches('/'));
@@ -164,7 +164,7 @@ impl Template {
     }
 }
 
-impl fmt::Display for Template {
+impl fmt::Display for UrlTemplate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.text.fmt(f)
     }
@@ -222,7 +222,7 @@ fn parse(mut text: &str) -> Result<Vec<Part>, String> {
 }
 
 /// Of what comes from the path, only letters, digits, `-._~` and the bytes in `kept` stay unescaped.
-fn fill(parts: &[Part], place: Place, matcher: Option<&Matcher>, kept: &[u8]) -> String {
+fn fill(parts: &[Part], place: TemplateInput, matcher: Option<&Matcher>, kept: &[u8]) -> String {
     let group = |name: &str| {
         let groups = matcher?.pattern.as_ref()?.regex().captures(place.path)?;
         Some(name.parse().map_or_else(|_| groups.name(name), |number| groups.get(number))?.as_bytes())

@@ -28,7 +28,7 @@ pub struct CertificateFiles {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default, expecting = "a table that starts with [acme]")]
-pub struct Acme {
+pub struct AcmeSettings {
     pub email: Option<String>,
     pub directory: String,
     /// A further root, for the directory's own certificate.
@@ -47,7 +47,7 @@ pub struct HstsTable {
 
 main_keys!(HstsTable => "max_age");
 
-impl Default for Acme {
+impl Default for AcmeSettings {
     fn default() -> Self {
         Self { email: None, directory: "https://acme-v02.api.letsencrypt.org/directory".into(), ca: None }
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use forecourt_config::{Plan, PoolId, Routed, ServerAddress, Sought, Source};
+use forecourt_config::{Plan, PoolId, RouteInput, Routed, ServerAddress, Source};
 use forecourt_wire::url::{self, Url};
 
 const SMALLEST: &str = r#"listen = ["127.0.0.1:8000"]
@@ -260,7 +260,7 @@ fn no_spelling_of_a_path_gets_out_of_a_rewrites_folder() {
     for _ in 0..5000 {
         let pieces = ["..", ".", "/", "a", "%2e", "%2f", "\\", "?", "#", "\r\n", "\0"];
         let target = format!("/get{}", scramble(&mut random, &pieces));
-        let Ok(Routed { path, rewritten: Some(to), .. }) = site.route(&Sought::url(b"a", &target)) else {
+        let Ok(Routed { path, rewritten: Some(to), .. }) = site.route(&RouteInput::url(b"a", &target)) else {
             continue;
         };
         let asked = to.with_query(None);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use forecourt_config::{Part, Source, machine_address};
+use forecourt_config::{FrontRole, Source, machine_address};
 
 const FIRST: &str = "[nodes]\nlisten = '10.0.0.1:7700'";
 
@@ -19,13 +19,13 @@ fn a_further_front_has_the_same_pool_but_runs_nothing() {
     let pool = "plone = { threads = 3 }\nnodes = true";
     let [first, further] =
         [FIRST, "[nodes]\nfirst = 'one.example'"].map(|nodes| front(pool, nodes).plan().unwrap());
-    assert_eq!(further.nodes.unwrap().part, Part::Front { first: "one.example:7700".into() });
+    assert_eq!(further.nodes.unwrap().part, FrontRole::Front { first: "one.example:7700".into() });
     let ([own, _, _], [same]) = (&first.pools[..], &further.pools[..]) else { panic!("other pools") };
     assert_eq!(
         (same.max_active, &same.health, &same.sticky, same.spool),
         (Some(3), &own.health, &own.sticky, true)
     );
-    assert!(same.crew.is_none() && same.plone.is_none());
+    assert!(same.group.is_none() && same.plone.is_none());
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn source(keys: &str) -> Source {
 }
 
 fn variable(plan: &Plan, pool: &str, name: &str) -> Option<String> {
-    plan.pools.iter().find(|own| own.name == pool)?.crew.as_ref()?.launch.env.get(name).cloned()
+    plan.pools.iter().find(|own| own.name == pool)?.group.as_ref()?.launch.env.get(name).cloned()
 }
 
 #[test]

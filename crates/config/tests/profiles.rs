@@ -59,7 +59,7 @@ fn a_pool_with_php_is_one_worker_that_reports_wordpress_edits_but_not_drupals() 
     };
     let is_observed = |plan: &Plan| !plan.sites.find(b"a").unwrap().writes.is_empty();
     let plan = with("children = 3", "wordpress").unwrap();
-    let (pool, crew) = (&plan.pools[0], plan.pools[0].crew.as_ref().unwrap());
+    let (pool, crew) = (&plan.pools[0], plan.pools[0].group.as_ref().unwrap());
     assert_eq!((pool.max_active, crew.workers, pool.is_fastcgi()), (Some(3), Some(1), true));
     assert!(!is_observed(&plan) && is_observed(&with("", "drupal").unwrap()));
     assert!(is_observed(&with("report_changes = false", "wordpress").unwrap()));

@@ -35,7 +35,7 @@ pub fn check(subject: &Subject) -> Verdict {
 type Database = (String, Result<Endpoint, &'static str>);
 
 fn of_pool(pool: &PoolPlan, is_running: bool) -> Vec<Database> {
-    let ours = pool.crew.iter().filter_map(|crew| crew.ready.clone());
+    let ours = pool.group.iter().filter_map(|crew| crew.ready.clone());
     let ours =
         ours.map(|address| is_running.then_some(address.endpoint).ok_or("it runs only with Forecourt"));
     let postgres = pool.plone.iter().filter_map(|plone| Some(("PostgreSQL", plone.postgres()?.endpoint())));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use forecourt_admin::Finding;
-use forecourt_config::{Certificate, Crew, Plan, PoolPlan};
+use forecourt_config::{Certificate, Plan, PoolPlan, WorkerGroup};
 use forecourt_keeper::User;
 
 use super::Subject;
@@ -17,7 +17,7 @@ const NEEDS_ROOT: &str = "Only root can start processes as different users, so r
 /// A pool whose workers take requests, and so run code that visitors can reach.
 struct Application<'a> {
     pool: &'a PoolPlan,
-    crew: &'a Crew,
+    crew: &'a WorkerGroup,
     user: User,
 }
 
@@ -33,7 +33,7 @@ pub fn check(subject: &Subject) -> Verdict {
     };
     let applications: Vec<_> = (plan.pools.iter().filter(|pool| pool.takes_requests()))
         .filter_map(|pool| {
-            let crew = pool.crew.as_ref()?;
+            let crew = pool.group.as_ref()?;
             Some(Application { pool, crew, user: user(&crew.launch.user)? })
         })
         .collect();

@@ -54,9 +54,9 @@ pub fn check(subject: &Subject) -> Verdict {
 
 pub fn staff(subject: &Subject) -> Vec<Staff> {
     let Some(plan) = &subject.plan else { return Vec::new() };
-    let crews: Vec<_> = plan.pools.iter().filter_map(|pool| pool.crew.clone()).collect();
+    let crews: Vec<_> = plan.pools.iter().filter_map(|pool| pool.group.clone()).collect();
     let of_pool = |pool: &PoolPlan| {
-        let crew = pool.crew.as_ref()?;
+        let crew = pool.group.as_ref()?;
         let children = crew.php_children();
         let kind = match (&pool.plone, children) {
             (Some(_), _) => Kind::Plone,

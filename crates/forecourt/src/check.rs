@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 /// Fails for a faulty `env_file`. One that we may not read only gets a warning, since the keeper may run as root.
 fn check_env_files(plan: &Plan) -> Result<Vec<String>, Failure> {
     let mut warnings = Vec::new();
-    for path in plan.pools.iter().filter_map(|pool| pool.crew.as_ref()?.launch.env_file.as_ref()) {
+    for path in plan.pools.iter().filter_map(|pool| pool.group.as_ref()?.launch.env_file.as_ref()) {
         match read_env_file(path) {
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::PermissionDenied => warnings.push(error.to_string()),

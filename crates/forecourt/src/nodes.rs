@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use forecourt_config::{Listen, NODES_PORT, Part, Source, Span, WorkerNode, machine_address};
+use forecourt_config::{FrontRole, Listen, NODES_PORT, Source, Span, WorkerNode, machine_address};
 use forecourt_keeper::{Client, NODES_FOLDER};
 use forecourt_nodes::{Invitation, Question, Role, State, Status, Welcome};
 use serde_json::json;
@@ -207,7 +207,7 @@ impl JoinArgs {
         };
         let source = if self.config.is_absent() { return Err(unfit()) } else { self.config.read()? };
         let is_front = source.worker_node()?.is_none()
-            && source.plan()?.nodes.is_some_and(|nodes| matches!(nodes.part, Part::Front { .. }));
+            && source.plan()?.nodes.is_some_and(|nodes| matches!(nodes.part, FrontRole::Front { .. }));
         if is_front { Ok(source) } else { Err(unfit()) }
     }
 }

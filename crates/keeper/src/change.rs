@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use forecourt_config::{Crew as Spec, Source};
+use forecourt_config::{Source, WorkerGroup as Spec};
 use forecourt_control::Sockets;
 
 use crate::crew::{Crew, Engagement, Recipe, Worker, keep_recycling};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
-use forecourt_config::Crew;
+use forecourt_config::WorkerGroup;
 
 #[derive(Clone, Copy)]
 pub struct Machine {
@@ -30,7 +30,7 @@ impl Machine {
 
     /// Crews without a count of their own share the memory that the server and the others leave. Each keeps room for
     /// one worker more, since a new one starts before an old one ends.
-    pub fn workers_for(self, crew: &Crew, all: &[Crew], server_memory: u64) -> u32 {
+    pub fn workers_for(self, crew: &WorkerGroup, all: &[WorkerGroup], server_memory: u64) -> u32 {
         crew.workers.unwrap_or_else(|| {
             let taken: u64 =
                 all.iter().map(|crew| u64::from(crew.workers.unwrap_or(0)) * crew.worker_memory).sum();

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use forecourt_config::{Crew, Health, LogLimits, Plan, ServerAddress, Source, WorkerNode};
+use forecourt_config::{Health, LogLimits, Plan, ServerAddress, Source, WorkerGroup, WorkerNode};
 use forecourt_control::{Lineage, Listeners, Roster};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
@@ -96,7 +96,7 @@ pub struct Outline {
     pub stop_timeout: Duration,
     pub fixed: Fixed,
     #[serde(deserialize_with = "crews_of_any_release")]
-    pub crews: Vec<Crew>,
+    pub crews: Vec<WorkerGroup>,
     /// The keeper only passes it on to the link.
     #[serde(default)]
     pub nodes: Option<Value>,
@@ -125,7 +125,7 @@ impl Outline {
                 user: plan.user.clone(),
                 others: format!("{} {} {}{cluster}", plan.threads, plan.memory, plan.disk),
             },
-            crews: plan.pools.iter().filter_map(|pool| pool.crew.clone()).collect(),
+            crews: plan.pools.iter().filter_map(|pool| pool.group.clone()).collect(),
             nodes: plan.nodes.as_ref().map(|nodes| json!(nodes)),
         }
     }
@@ -140,7 +140,7 @@ impl Outline {
         Ok(())
     }
 
-    pub fn of_worker_node(node: &WorkerNode, crews: Vec<Crew>) -> Self {
+    pub fn of_worker_node(node: &WorkerNode, crews: Vec<WorkerGroup>) -> Self {
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
             state_dir: node.state_dir.clone(),
@@ -159,7 +159,7 @@ impl Outline {
 }
 
 /// Two parts of a crew are also tables of the file, where a key that we do not know is an error.
-fn crews_of_any_release<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Crew>, D::Error> {
+fn crews_of_any_release<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<WorkerGroup>, D::Error> {
     let tables = [("probe", json!(Health::default())), ("log", json!(LogLimits::default()))];
     let read = |mut crew: Value| {
         for (name, known) in &tables {

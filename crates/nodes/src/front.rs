@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use forecourt_config::{NodesPlan, Part, ServerAddress};
+use forecourt_config::{FrontRole, NodesPlan, ServerAddress};
 use forecourt_control::{Load, Workers};
 use forecourt_keeper::{Assignment, LinkOrder, NODES_FOLDER, News, Order, Refusal, User};
 use forecourt_runtime::Log;
@@ -64,7 +64,7 @@ pub fn run() -> Result<(), Refusal> {
 fn follow(link: &mut Option<Link>, assignment: &Assignment, log: &Log) -> Result<(), Refusal> {
     let mut plan: NodesPlan = serde_json::from_value(assignment.plan.clone()).map_err(Refusal::failed)?;
     // A node does not have the pool's `env_file`, so it gets that file's variables as part of `env`.
-    for crew in plan.exports.iter_mut().map(|export| &mut export.crew) {
+    for crew in plan.exports.iter_mut().map(|export| &mut export.group) {
         plan.private_paths.extend(crew.launch.env_file.take());
         for (name, value) in assignment.secrets.get(&crew.name).into_iter().flatten() {
             crew.launch.env.entry(name.clone()).or_insert_with(|| value.clone());
@@ -75,15 +75,15 @@ fn follow(link: &mut Option<Link>, assignment: &Assignment, log: &Log) -> Result
         User::other(assignment.user.as_deref())?.map(|user| user.assume()).transpose()?;
     }
     match (&plan.part, &*link) {
-        (Part::First { .. }, Some(Link::First(first))) => first.follow(&plan, &assignment.releases)?,
-        (Part::First { .. }, None) => {
+        (FrontRole::First { .. }, Some(Link::First(first))) => first.follow(&plan, &assignment.releases)?,
+        (FrontRole::First { .. }, None) => {
             let first = First::open(assignment, &plan, log.clone())?;
             first.follow(&plan, &assignment.releases)?;
             *link = Some(Link::First(first));
         }
-        (Part::Front { first }, Some(Link::Further(further, _)))
+        (FrontRole::Front { first }, Some(Link::Further(further, _)))
             if further.attendant.first.address == *first => {}
-        (Part::Front { first }, old @ (None | Some(Link::Further(..)))) => {
+        (FrontRole::Front { first }, old @ (None | Some(Link::Further(..)))) => {
             let attendant = Attendant::open(&folder, &folder, (first, Role::Front), log.clone())?;
             old.iter().for_each(|old| old.front().watch_only(Vec::new()));
             let further = Rc::new(Further { front: Front::new(&attendant.machine, assignment), attendant });

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use forecourt_config::{Endpoint, Export};
+use forecourt_config::{Endpoint, PoolExport};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ pub struct Interpreter {
 }
 
 /// On the first machine. It blocks.
-pub fn describe(export: &Export) -> Result<(Interpreter, Vec<Tree>)> {
+pub fn describe(export: &PoolExport) -> Result<(Interpreter, Vec<Tree>)> {
     let path = export.root.join("instance.json");
     let manifest: Value =
         serde_json::from_slice(&fs::read(&path).map_err(|error| Error::from(error).within(path.display()))?)?;
@@ -45,7 +45,7 @@ pub fn describe(export: &Export) -> Result<(Interpreter, Vec<Tree>)> {
 }
 
 /// The launcher's `node.py` knows these names.
-pub fn services(export: &Export) -> Vec<(String, Endpoint)> {
+pub fn services(export: &PoolExport) -> Vec<(String, Endpoint)> {
     let own = |name: &str| (name.to_owned(), Endpoint::Unix(export.root.join("var").join(name)));
     let mut services = vec![own("zeo.sock"), own("nodes.sock")];
     let postgres = postgres(export);
@@ -66,7 +66,7 @@ pub fn services(export: &Export) -> Vec<(String, Endpoint)> {
         };
         services.push((name, endpoint));
     }
-    let caches = export.crew.launch.env.get("FORECOURT_MEMCACHED").map_or("", String::as_str);
+    let caches = export.group.launch.env.get("FORECOURT_MEMCACHED").map_or("", String::as_str);
     services.extend(caches.split_whitespace().enumerate().map(|(place, server)| {
         let endpoint = server
             .strip_prefix("unix:")
@@ -114,8 +114,8 @@ impl Interpreter {
     }
 }
 
-fn postgres(export: &Export) -> Value {
-    export.crew.launch.env.get("FORECOURT_POSTGRES").and_then(|text| text.parse().ok()).unwrap_or_default()
+fn postgres(export: &PoolExport) -> Value {
+    export.group.launch.env.get("FORECOURT_POSTGRES").and_then(|text| text.parse().ok()).unwrap_or_default()
 }
 
 #[cfg(test)]

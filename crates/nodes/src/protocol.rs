@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use forecourt_config::Crew;
+use forecourt_config::WorkerGroup;
 use forecourt_control::Load;
 use serde::{Deserialize, Serialize};
 
@@ -100,7 +100,7 @@ pub struct Listed {
 pub struct Application {
     pub release: String,
     /// As the first machine runs it.
-    pub crew: Crew,
+    pub crew: WorkerGroup,
     /// The first machine's folder, which the node's copy stands for.
     pub root: PathBuf,
     /// Each is an address on loopback, or else a socket's name.

@@ -39,7 +39,7 @@ impl Tls {
             };
             SiteCertificate { hosts: hosts(site), source }
         };
-        let forecourt_config::Acme { email, directory, ca } = plan.acme.clone();
+        let forecourt_config::AcmeSettings { email, directory, ca } = plan.acme.clone();
         let acme = Acme { directory, email, ca, http_challenge: !plan.listen.is_empty() };
         let wishes = (plan.sites.iter().map(site).collect(), acme);
         if let Some(same) = before.filter(|before| before.wishes == wishes) {

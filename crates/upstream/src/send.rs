@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use forecourt_config::{Balance, Crew, Protocol};
+use forecourt_config::{Balance, Protocol, WorkerGroup};
 use forecourt_runtime::{Body, Fault, Piece, Reader, room};
 use forecourt_wire::{Method, http1};
 use futures_util::TryStreamExt;
@@ -205,7 +205,7 @@ impl Pool {
 
     /// PHP-FPM enforces `php.max_time` by killing the script, which looks to us like any other hang-up.
     fn has_outrun_php(&self, times: Times) -> bool {
-        let limit = self.plan.crew.as_ref().and_then(Crew::php_max_time);
+        let limit = self.plan.group.as_ref().and_then(WorkerGroup::php_max_time);
         limit.is_some_and(|limit| Duration::from_micros(times.at_server) >= limit)
     }
 

@@ -8,11 +8,11 @@ use toml::Spanned;
 
 use crate::check::pools::within;
 use crate::file::File;
-use crate::placeholder::{OURSELVES, SOCKET};
+use crate::placeholder::{FORECOURT, SOCKET};
 use crate::pool::PoolTable;
 use crate::problem::Problem;
 use crate::value::List;
-use crate::{Crew, Span, Speaks, StopSignal};
+use crate::{Span, StopSignal, WorkerGroup, WorkerProtocol};
 
 const MAX_CHILDREN: u32 = 1024;
 /// No script can have this name, since hidden files are never found.
@@ -57,7 +57,7 @@ pub fn command(table: &PoolTable, file: &File) -> Result<Option<Spanned<List<Str
     }
     let children = within(&Spanned::new(place.clone(), php.children), 1..=MAX_CHILDREN, "php.children")?;
     let mut words = vec![
-        OURSELVES.into(),
+        FORECOURT.into(),
         "php-fpm".into(),
         SOCKET.into(),
         format!("--children={children}"),
@@ -78,7 +78,7 @@ pub fn command(table: &PoolTable, file: &File) -> Result<Option<Spanned<List<Str
     Ok(Some(Spanned::new(place, List(words))))
 }
 
-impl Crew {
+impl WorkerGroup {
     /// How many children each worker has, if it is our PHP-FPM.
     pub fn php_children(&self) -> Option<u32> {
         self.php_option("--children=")
@@ -92,7 +92,7 @@ impl Crew {
 
     fn php_option(&self, name: &str) -> Option<u32> {
         match &self.launch.command[..] {
-            [program, verb, options @ ..] if program == OURSELVES && verb == "php-fpm" => {
+            [program, verb, options @ ..] if program == FORECOURT && verb == "php-fpm" => {
                 options.iter().find_map(|option| option.strip_prefix(name)?.parse().ok())
             }
             _ => None,
@@ -101,8 +101,8 @@ impl Crew {
 }
 
 /// One PHP-FPM is a worker, however many children it has.
-pub fn adapt(crew: &mut Crew) {
-    crew.launch.speaks = Speaks::FastCgi;
+pub fn adapt(crew: &mut WorkerGroup) {
+    crew.launch.speaks = WorkerProtocol::FastCgi;
     crew.workers = Some(1);
     crew.needs_user = true;
     crew.probe.path = PING.into();

@@ -7,11 +7,13 @@ use toml::Spanned;
 
 use super::postgres::{self, Postgres};
 use crate::check::pools::within;
-use crate::placeholder::OURSELVES;
+use crate::placeholder::FORECOURT;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
 use crate::value::{List, Short, main_keys};
-use crate::{Crew, Eject, Endpoint, Health, Launch, PoolPlan, Protocol, ServerAddress, Span, Speaks};
+use crate::{
+    Eject, Endpoint, Health, Launch, PoolPlan, Protocol, ServerAddress, Span, WorkerGroup, WorkerProtocol,
+};
 
 const MAX_THREADS: u32 = 64;
 const POSTGRES: &str = "FORECOURT_POSTGRES";
@@ -119,7 +121,7 @@ impl Plone {
         Eject { after: 0, ..Eject::default() }
     }
 
-    pub(crate) fn adapt(&self, crew: &mut Crew, table: &PoolTable) {
+    pub(crate) fn adapt(&self, crew: &mut WorkerGroup, table: &PoolTable) {
         crew.launch.preload = table.preload.as_ref().is_none_or(|preload| *preload.get_ref());
         crew.launch.env.extend(self.variables());
         crew.after.extend(self.zeo.then(|| format!("{}-zeo", crew.name)));
@@ -128,25 +130,25 @@ impl Plone {
     }
 
     /// The pools that belong to the one with these workers.
-    pub(crate) fn companions(&self, workers: &Crew, has_nodes: bool) -> Vec<PoolPlan> {
+    pub(crate) fn companions(&self, workers: &WorkerGroup, has_nodes: bool) -> Vec<PoolPlan> {
         let crew = |name: &str, role, options: Vec<String>| {
             let launch = Launch {
                 command: self.words(role, options),
-                speaks: Speaks::Other,
+                speaks: WorkerProtocol::Other,
                 preload: false,
                 ..workers.launch.clone()
             };
-            let usual = Crew::of(format!("{}-{name}", workers.name), launch);
+            let usual = WorkerGroup::of(format!("{}-{name}", workers.name), launch);
             // A large database takes minutes to index if its index file is missing, and writes that file when it stops.
             let (start_timeout, stop_timeout) = (Span::seconds(3600).0, Span::seconds(60).0);
-            Crew { log: workers.log, worker_memory: 64 << 20, start_timeout, stop_timeout, ..usual }
+            WorkerGroup { log: workers.log, worker_memory: 64 << 20, start_timeout, stop_timeout, ..usual }
         };
         let socket = |name| {
             Some(ServerAddress { protocol: Protocol::Http, endpoint: Endpoint::Unix(self.dir.join(name)) })
         };
-        let desk =
-            has_nodes.then(|| Crew { ready: socket("var/nodes.sock"), ..crew("nodes", "nodes", Vec::new()) });
-        let mut database = Crew { ready: socket("var/zeo.sock"), ..crew("zeo", "zeo", Vec::new()) };
+        let desk = has_nodes
+            .then(|| WorkerGroup { ready: socket("var/nodes.sock"), ..crew("nodes", "nodes", Vec::new()) });
+        let mut database = WorkerGroup { ready: socket("var/zeo.sock"), ..crew("zeo", "zeo", Vec::new()) };
         // A reload that changes these must not restart it.
         database.launch.env.retain(|name, _| ![POSTGRES, MEMCACHED].contains(&name.as_str()));
         database.launch.env_file = None;
@@ -159,7 +161,7 @@ impl Plone {
         let schedule = (!intervals.is_empty()).then(|| {
             let options = [intervals, self.backup_options(), vec![self.pack_option()]].concat();
             let after = database.iter().map(|zeo| zeo.name.clone()).collect();
-            Crew { after, ..crew("schedule", "schedule", options) }
+            WorkerGroup { after, ..crew("schedule", "schedule", options) }
         });
         database.into_iter().chain(desk).chain(schedule).map(PoolPlan::around).collect()
     }
@@ -180,7 +182,7 @@ impl Plone {
     }
 
     fn words(&self, role: &str, options: impl IntoIterator<Item = String>) -> Vec<String> {
-        let start = [OURSELVES, "plone-launcher", &self.dir.to_string_lossy(), role].map(str::to_owned);
+        let start = [FORECOURT, "plone-launcher", &self.dir.to_string_lossy(), role].map(str::to_owned);
         start.into_iter().chain(options).collect()
     }
 }

@@ -14,9 +14,9 @@ use crate::handler::{CgiTable, MountTable};
 use crate::problem::Problem;
 use crate::rules::{Layer, PoolChoice};
 use crate::sites::Matcher;
-use crate::template::Template;
+use crate::template::UrlTemplate;
 use crate::value::{PathPrefix, Span};
-use crate::{Cgi, Handler, Jump, Mount, PoolId, PoolPlan, Root};
+use crate::{Cgi, DocumentRoot, Handler, Mount, PoolId, PoolPlan, RouteTemplate};
 
 const CGI_MAX_ACTIVE: usize = 8;
 const CGI_TIMEOUT: Duration = Duration::from_secs(30);
@@ -111,10 +111,14 @@ impl SiteChecker<'_> {
     }
 
     /// From `alias` or `root`.
-    pub(super) fn own_root(&self, route: &RouteTable, matcher: &Matcher) -> Result<Option<Root>, Problem> {
+    pub(super) fn own_root(
+        &self,
+        route: &RouteTable,
+        matcher: &Matcher,
+    ) -> Result<Option<DocumentRoot>, Problem> {
         let Some(alias) = &route.alias else { return Ok(self.root(&route.root)?.flatten()) };
         let folder = self.existing_folder((alias.get_ref(), alias.span()))?;
-        Ok(Some(Root { folder, prefix: matcher.path.clone() }))
+        Ok(Some(DocumentRoot { folder, prefix: matcher.path.clone() }))
     }
 
     fn mount(
@@ -155,7 +159,10 @@ impl SiteChecker<'_> {
     ) -> Result<Handler, Problem> {
         let cgi = Arc::new(Cgi {
             id: self.cgi.len(),
-            root: Root { folder: self.existing_folder((&table.dir, place.clone()))?, prefix: Some(prefix) },
+            root: DocumentRoot {
+                folder: self.existing_folder((&table.dir, place.clone()))?,
+                prefix: Some(prefix),
+            },
             max_active: table.max_active.map_or(CGI_MAX_ACTIVE, |count| count.get().into()),
             timeout: timeout(table.timeout, CGI_TIMEOUT, place)?,
         });
@@ -165,13 +172,13 @@ impl SiteChecker<'_> {
 }
 
 fn jump(
-    template: &Template,
+    template: &UrlTemplate,
     matcher: &Matcher,
     is_redirect: bool,
     place: Range<usize>,
-) -> Result<Arc<Jump>, Problem> {
+) -> Result<Arc<RouteTemplate>, Problem> {
     template.check(matcher, is_redirect).map_err(|message| Problem::at(place, message))?;
-    Ok(Arc::new(Jump { template: template.clone(), matcher: matcher.clone() }))
+    Ok(Arc::new(RouteTemplate { template: template.clone(), matcher: matcher.clone() }))
 }
 
 fn timeout(own: Option<Span>, usual: Duration, place: Range<usize>) -> Result<Duration, Problem> {

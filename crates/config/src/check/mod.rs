@@ -1,13 +1,13 @@
 //! The checks that look at more than one value, and the plan that a file which passes them becomes.
 
 mod cluster;
-mod crews;
 mod guards;
 mod handlers;
 mod jobs;
 pub(crate) mod nodes;
 pub(crate) mod pools;
 mod sites;
+mod workers;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -17,7 +17,7 @@ use toml::Spanned;
 
 use crate::file::{File, MAX_THREADS};
 use crate::problem::Problem;
-use crate::{Acme, Networks, Plan, ProxyProtocol, Size, Span, Timeouts};
+use crate::{AcmeSettings, Networks, Plan, ProxyProtocol, Size, Span, Timeouts};
 use sites::SiteChecker;
 
 const MIN_MEMORY: Size = Size(16 << 20);
@@ -37,7 +37,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
     private_paths.extend(password_files.iter().chain(&access_log).chain([&state_dir]).cloned());
     let databases = pools.iter().filter_map(|pool| pool.plone.as_ref()?.postgres());
     private_paths.extend(databases.filter_map(|postgres| postgres.password_file.clone()));
-    private_paths.extend(pools.iter().filter_map(|pool| pool.crew.as_ref()?.launch.env_file.clone()));
+    private_paths.extend(pools.iter().filter_map(|pool| pool.group.as_ref()?.launch.env_file.clone()));
     let cluster = file.cluster.as_ref().map(|table| cluster::plan(table, folder, &mut private_paths));
     Ok(Plan {
         admin: file.admin.check(&[&listen[..], &listen_tls].concat())?,
@@ -117,7 +117,7 @@ fn proxy_protocol(file: &File, addresses: &[SocketAddr]) -> Result<ProxyProtocol
     Ok(setting.get_ref().clone())
 }
 
-fn acme(table: &Spanned<Acme>, folder: &Path) -> Result<Acme, Problem> {
+fn acme(table: &Spanned<AcmeSettings>, folder: &Path) -> Result<AcmeSettings, Problem> {
     let acme = table.get_ref();
     if !acme.directory.starts_with("https://") {
         return Err(Problem::at(
@@ -125,7 +125,7 @@ fn acme(table: &Spanned<Acme>, folder: &Path) -> Result<Acme, Problem> {
             format!("the directory `{}` is not an https:// URL", acme.directory),
         ));
     }
-    Ok(Acme { ca: acme.ca.as_ref().map(|path| folder.join(path)), ..acme.clone() })
+    Ok(AcmeSettings { ca: acme.ca.as_ref().map(|path| folder.join(path)), ..acme.clone() })
 }
 
 fn threads(threads: &Spanned<usize>) -> Result<usize, Problem> {

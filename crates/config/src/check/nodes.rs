@@ -5,15 +5,16 @@ use std::path::{Component, Path, PathBuf};
 
 use toml::Spanned;
 
-use super::crews::MAX_WORKERS;
 use super::pools::within;
+use super::workers::MAX_WORKERS;
 use crate::file::File;
 use crate::nodes::{NodeFile, NodesSetting};
 use crate::placeholder::WORKER;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
 use crate::{
-    Export, NODES_PORT, NodesPlan, Part, PoolNodes, PoolPlan, Span, Speaks, WorkerNode, machine_address,
+    FrontRole, NODES_PORT, NodesPlan, PoolExport, PoolNodes, PoolPlan, Span, WorkerNode, WorkerProtocol,
+    machine_address,
 };
 
 const MAX_SERVICES: usize = 16;
@@ -31,7 +32,7 @@ pub fn of_pool(table: &PoolTable, file: &File) -> Result<Option<PoolNodes>, Prob
         wrong("a pool with `nodes` needs the table [nodes]", "add it, with `listen = \"10.0.0.1:7700\"`")
     } else if table.command.is_none() && table.plone.is_none() {
         wrong("`nodes` is for a pool with a `command` or with `plone`", "nodes run the same workers")
-    } else if table.protocol.as_ref().is_some_and(|protocol| *protocol.get_ref() != Speaks::Http) {
+    } else if table.protocol.as_ref().is_some_and(|protocol| *protocol.get_ref() != WorkerProtocol::Http) {
         wrong("nodes run only workers that speak HTTP", "leave `nodes` or `protocol` out")
     } else if table.user.is_some() && name(&table.user) != name(&file.user) {
         wrong("a pool with `nodes` cannot have a `user` of its own", "put `user` at the top of the file")
@@ -61,8 +62,8 @@ pub fn plan(file: &File, pools: &[PoolPlan]) -> Result<Option<NodesPlan>, Proble
         return Ok(None);
     };
     let part = match (&table.listen, &table.first) {
-        (Some(listen), None) => Part::First { listen: listen.0 },
-        (None, Some(first)) => Part::Front { first: address(first)? },
+        (Some(listen), None) => FrontRole::First { listen: listen.0 },
+        (None, Some(first)) => FrontRole::Front { first: address(first)? },
         _ => {
             return Err(Problem::at(place, "[nodes] takes either `listen` or `first`")
                 .help("the first machine has `listen`, and a further front has that address as `first`"));
@@ -88,14 +89,14 @@ pub fn plan(file: &File, pools: &[PoolPlan]) -> Result<Option<NodesPlan>, Proble
     }))
 }
 
-fn export(pool: &PoolPlan) -> Option<Export> {
-    let (crew, nodes) = (pool.crew.clone()?, pool.nodes.as_ref()?);
-    Some(Export {
-        root: pool.plone.as_ref().map_or(&crew.launch.dir, |plone| &plone.dir).clone(),
+fn export(pool: &PoolPlan) -> Option<PoolExport> {
+    let (group, nodes) = (pool.group.clone()?, pool.nodes.as_ref()?);
+    Some(PoolExport {
+        root: pool.plone.as_ref().map_or(&group.launch.dir, |plone| &plone.dir).clone(),
         is_plone: pool.plone.is_some(),
         files: nodes.files.to_vec(),
         services: nodes.services.iter().map(|service| service.0).collect(),
-        crew,
+        group,
     })
 }
 

@@ -6,14 +6,14 @@ use std::path::Path;
 use forecourt_wire::url;
 use toml::Spanned;
 
-use super::{crews, nodes, timeout};
+use super::{nodes, timeout, workers};
 use crate::apps::{Plone, plone};
 use crate::file::File;
 use crate::pool::MAX_WEIGHT;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
 use crate::value::{List, Short};
-use crate::{Endpoint, Health, PoolPlan, Protocol, Queue, Server, ServerAddress, Sticky};
+use crate::{Endpoint, Health, PoolPlan, PoolServer, Protocol, QueueLimits, ServerAddress, Sticky};
 
 const MAX_QUEUE: usize = 1_000_000;
 const MAX_RETRIES: u32 = 10;
@@ -23,7 +23,7 @@ pub fn all(file: &File, folder: &Path) -> Result<Vec<PoolPlan>, Problem> {
     let one = |(name, table): (&String, _)| pool(name, table, file, folder);
     let mut pools = file.pool.iter().map(one).collect::<Result<Vec<_>, _>>()?;
     let companions =
-        |pool: &PoolPlan| Some(pool.plone.as_ref()?.companions(pool.crew.as_ref()?, pool.nodes.is_some()));
+        |pool: &PoolPlan| Some(pool.plone.as_ref()?.companions(pool.group.as_ref()?, pool.nodes.is_some()));
     for companion in pools.iter().filter_map(companions).flatten().collect::<Vec<_>>() {
         if let Some(taken) = file.pool.get(&companion.name) {
             return Err(Problem::at(
@@ -34,7 +34,7 @@ pub fn all(file: &File, folder: &Path) -> Result<Vec<PoolPlan>, Problem> {
         pools.push(companion);
     }
     pools.sort_by(|one, other| one.name.cmp(&other.name));
-    crews::check_order(&pools, file)?;
+    workers::check_order(&pools, file)?;
     Ok(pools)
 }
 
@@ -43,9 +43,9 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
     let plone = plone::settings(table, folder)?;
     let health = table.health.as_ref().map(health).transpose()?.or(plone.as_ref().map(|_| Plone::health()));
     let (nodes, is_elsewhere) = (nodes::of_pool(table, file)?, nodes::is_elsewhere(table, file));
-    let crew = || crews::crew(name, placed, (health.as_ref(), plone.as_ref()), file, folder);
-    let crew = if is_elsewhere { None } else { crew()? };
-    let has_workers = crew.is_some() || is_elsewhere;
+    let group = || workers::group(name, placed, (health.as_ref(), plone.as_ref()), file, folder);
+    let group = if is_elsewhere { None } else { group()? };
+    let has_workers = group.is_some() || is_elsewhere;
     let (servers, backups) = (servers(&table.servers, folder)?, servers(&table.backups, folder)?);
     if has_workers && !servers.is_empty() {
         return Err(Problem::at(table.servers.span(), format!("the pool `{name}` has workers of its own"))
@@ -79,13 +79,13 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
         slow_start: table.slow_start.0,
         retries: within(&table.retries, 0..=MAX_RETRIES, "retries")?,
         spool: table.spool.unwrap_or(max_active.is_some() || has_workers),
-        warm: table.warm.as_ref().map(crews::warm).transpose()?,
+        warm: table.warm.as_ref().map(workers::warm).transpose()?,
         connect_timeout: timeout(&table.connect_timeout)?,
         timeout: timeout(&table.timeout)?,
         stream_timeout: timeout(&table.stream_timeout)?,
         ca: table.ca.as_ref().map(|path| folder.join(path)),
         script_root: table.script_root.clone(),
-        crew,
+        group,
         pending_purges: plone.as_ref().map(Plone::pending_purges),
         plone,
         nodes,
@@ -97,16 +97,16 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
     Ok(pool)
 }
 
-fn servers(list: &Spanned<List<Short<Server>>>, folder: &Path) -> Result<Vec<Server>, Problem> {
-    let mut servers: Vec<Server> = Vec::new();
-    for Short(Server { address, weight }) in list.get_ref().iter() {
+fn servers(list: &Spanned<List<Short<PoolServer>>>, folder: &Path) -> Result<Vec<PoolServer>, Problem> {
+    let mut servers: Vec<PoolServer> = Vec::new();
+    for Short(PoolServer { address, weight }) in list.get_ref().iter() {
         let address = placed(address, folder);
         if servers.iter().any(|earlier| earlier.address == address) {
             return Err(Problem::at(list.span(), format!("`{address}` is listed twice"))
                 .help(format!("to give it more, write {{ address = \"{address}\", weight = 2 }}")));
         }
         let weight = within(&Spanned::new(list.span(), *weight), 1..=MAX_WEIGHT, "weight")?;
-        servers.push(Server { address, weight });
+        servers.push(PoolServer { address, weight });
     }
     Ok(servers)
 }
@@ -119,8 +119,8 @@ pub(super) fn placed(address: &ServerAddress, folder: &Path) -> ServerAddress {
     }
 }
 
-fn queue(queue: &Spanned<Queue>) -> Result<Queue, Problem> {
-    let Queue { size, timeout: wait } = *queue.get_ref();
+fn queue(queue: &Spanned<QueueLimits>) -> Result<QueueLimits, Problem> {
+    let QueueLimits { size, timeout: wait } = *queue.get_ref();
     within(&Spanned::new(queue.span(), size), 0..=MAX_QUEUE, "queue.size")?;
     timeout(&Spanned::new(queue.span(), wait)).map(|_| *queue.get_ref())
 }

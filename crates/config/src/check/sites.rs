@@ -17,8 +17,8 @@ use crate::rules::{ErrorPage, Layer, PoolChoice};
 use crate::sites::Matcher;
 use crate::value::Statuses;
 use crate::{
-    Certificate, CertificateFiles, Cgi, Handler, HostPattern, JobQueue, Names, PoolId, PoolPlan, Root, Site,
-    SiteSettings, Sites, Size, stamp,
+    Certificate, CertificateFiles, Cgi, DocumentRoot, Handler, HostPattern, JobQueue, Names, PoolId,
+    PoolPlan, Site, SiteSettings, Sites, Size, stamp,
 };
 
 const MAX_ERROR_PAGE: Size = Size(1 << 20);
@@ -236,12 +236,15 @@ impl<'a> SiteChecker<'a> {
     }
 
     /// An empty name says that there is none.
-    pub(super) fn root(&self, folder: &Option<Spanned<PathBuf>>) -> Result<Option<Option<Root>>, Problem> {
+    pub(super) fn root(
+        &self,
+        folder: &Option<Spanned<PathBuf>>,
+    ) -> Result<Option<Option<DocumentRoot>>, Problem> {
         let Some(folder) = folder else { return Ok(None) };
         if folder.get_ref().as_os_str().is_empty() {
             return Ok(Some(None));
         }
-        Ok(Some(Some(Root {
+        Ok(Some(Some(DocumentRoot {
             folder: self.existing_folder((folder.get_ref(), folder.span()))?,
             prefix: None,
         })))

@@ -16,7 +16,7 @@ use serde::de;
 pub use address::{Endpoint, Listen, Network, Networks, Protocol, ServerAddress};
 pub use expression::{Pattern, compile_pattern};
 pub use list::List;
-pub use pattern::{Extension, Glob, HostPattern, Language, Names, PathPrefix, Statuses};
+pub use pattern::{Extension, Glob, HostPattern, LanguageTag, Names, PathPrefix, Statuses};
 pub use quantity::{Size, Span};
 pub(crate) use short::main_keys;
 pub use short::{HasMainKey, Short};

@@ -17,12 +17,12 @@ macro_rules! displayed_as_first_field {
     )*};
 }
 
-displayed_as_first_field!(HostPattern, PathPrefix, Extension, Glob, Language, Statuses);
+displayed_as_first_field!(HostPattern, PathPrefix, Extension, Glob, LanguageTag, Statuses);
 written_as_text!(HostPattern, "a host name such as \"example.org\"");
 written_as_text!(PathPrefix, "a path such as \"/images/\"");
 written_as_text!(Extension, "a file extension such as \"jpg\"");
 written_as_text!(Glob, "a name such as \"utm_*\"");
-written_as_text!(Language, "a language such as \"de\"");
+written_as_text!(LanguageTag, "a language such as \"de\"");
 written_as_text!(Statuses, "a status such as \"502\" or \"5xx\"");
 
 /// `example.org`, `*.example.org` or `*`, in lower case.
@@ -216,9 +216,9 @@ impl Names {
 
 /// `de`, `pt-br` or `*`, in lower case.
 #[derive(Clone, Debug)]
-pub struct Language(String);
+pub struct LanguageTag(String);
 
-impl FromStr for Language {
+impl FromStr for LanguageTag {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
-use forecourt_config::{Language, Listen, Source};
+use forecourt_config::{LanguageTag, Listen, Source};
 use forecourt_keeper::User;
 use rustix::process::geteuid;
 use serde::Deserialize;
@@ -166,8 +166,9 @@ fn to_toml(made: &Made, listen: &[Listen], user: Option<&User>) -> String {
 fn site_table(made: &Made, site: &Site, hosts: Vec<String>) -> String {
     let path =
         if site.path == "/Plone" { String::new() } else { format!("site_path = {}\n", quoted(&site.path)) };
-    let is_usable =
-        |codes: &&Vec<String>| !codes.is_empty() && codes.iter().all(|code| code.parse::<Language>().is_ok());
+    let is_usable = |codes: &&Vec<String>| {
+        !codes.is_empty() && codes.iter().all(|code| code.parse::<LanguageTag>().is_ok())
+    };
     let languages = match made.languages.get(&site.id).filter(is_usable) {
         Some(codes) => format!(
             "cache.key_languages = {}   # add any that the site gains",

@@ -1,6 +1,6 @@
 //! Where a redirect or a rewrite leads.
 
-use forecourt_config::Template;
+use forecourt_config::UrlTemplate;
 
 use super::{Route, Settings, table};
 use crate::logic::{Pattern, Sign, Subject, Test, pcre, regex};
@@ -135,7 +135,7 @@ impl Jump {
     fn checked(&self) -> Result<String, String> {
         let (address, fragment) = self.text.split_at(self.text.find('#').unwrap_or(self.text.len()));
         let text = format!("{address}{}{fragment}", if self.keeps_query { "" } else { "?" });
-        text.parse::<Template>().map(|_| text).map_err(|message| message.replace('\n', ": "))
+        text.parse::<UrlTemplate>().map(|_| text).map_err(|message| message.replace('\n', ": "))
     }
 
     fn add_variable(&mut self, name: &str) {

@@ -12,7 +12,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use forecourt_config::{Crew as Spec, Span};
+use forecourt_config::{Span, WorkerGroup as Spec};
 use forecourt_control::Workers;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;

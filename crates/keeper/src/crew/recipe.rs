@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use forecourt_config::{Crew as Spec, Speaks, placeholder};
+use forecourt_config::{WorkerGroup as Spec, WorkerProtocol, placeholder};
 use tokio::sync::Mutex;
 
 use super::env_file::{Variables, read_env_file};
@@ -76,7 +76,7 @@ impl Recipe {
 
     /// A database cannot run beside its own replacement.
     pub fn is_exclusive(&self) -> bool {
-        self.spec().launch.speaks == Speaks::Other
+        self.spec().launch.speaks == WorkerProtocol::Other
     }
 
     /// Whether the command says nothing of where it listens, and so must know systemd's convention.
@@ -95,7 +95,7 @@ impl Recipe {
             (Some(listener), _) if self.spec().launch.mentions(placeholder::FD) => {
                 Some((Input::Expected, listener))
             }
-            (Some(listener), Speaks::FastCgi) => Some((Input::FastCgiListener, listener)),
+            (Some(listener), WorkerProtocol::FastCgi) => Some((Input::FastCgiListener, listener)),
             (listener, _) => listener.map(|listener| (Input::Listener, listener)),
         };
         let mut values = place.values();

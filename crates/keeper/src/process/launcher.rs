@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use forecourt_config::placeholder::OURSELVES;
+use forecourt_config::placeholder::FORECOURT;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
@@ -61,7 +61,7 @@ impl Launcher {
         }
         let (name, arguments) = self.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         // Another user may not be able to reach it by its name.
-        let ourselves = (name == OURSELVES).then(|| File::open(&self.ourselves)).transpose()?;
+        let ourselves = (name == FORECOURT).then(|| File::open(&self.ourselves)).transpose()?;
         let program = ourselves.as_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
         let mut command = Command::new(program.as_ref().unwrap_or(name));
         command.arg0(if ourselves.is_some() { "forecourt" } else { name }).args(arguments);

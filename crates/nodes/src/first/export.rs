@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use forecourt_config::{Endpoint, Export};
+use forecourt_config::{Endpoint, PoolExport};
 
 use super::First;
 use crate::files::{self, Tree};
@@ -58,18 +58,18 @@ impl First {
                 ),
             };
             let services = services(&export).into_keys().collect();
-            Ok((Application { release, crew: export.crew, root: export.root, services, python }, trees))
+            Ok((Application { release, crew: export.group, root: export.root, services, python }, trees))
         })
         .await
     }
 
-    fn export_of(&self, pool: &str) -> Result<Export> {
-        let export = self.plan.borrow().exports.iter().find(|export| export.crew.name == pool).cloned();
+    fn export_of(&self, pool: &str) -> Result<PoolExport> {
+        let export = self.plan.borrow().exports.iter().find(|export| export.group.name == pool).cloned();
         export.ok_or_else(|| Error::new(format!("the pool {pool} has no workers on nodes")))
     }
 }
 
-fn services(export: &Export) -> BTreeMap<String, Endpoint> {
+fn services(export: &PoolExport) -> BTreeMap<String, Endpoint> {
     let listed =
         export.services.iter().map(|address| (address.to_string(), Endpoint::Tcp(address.to_string())));
     listed.chain(export.is_plone.then(|| plone::services(export)).into_iter().flatten()).collect()

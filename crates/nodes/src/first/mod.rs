@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use forecourt_config::{NodesPlan, Part};
+use forecourt_config::{FrontRole, NodesPlan};
 use forecourt_control::{Listeners, Sockets};
 use forecourt_keeper::{Assignment, CONTROL_SOCKET, NODES_FOLDER, Refusal};
 use forecourt_runtime::Log;
@@ -77,13 +77,13 @@ impl First {
 
     /// `starts` has a number for each pool, which changes when its workers are started afresh.
     pub fn follow(self: &Rc<Self>, plan: &NodesPlan, starts: &BTreeMap<String, u64>) -> Result<()> {
-        if let Part::First { listen } = plan.part
+        if let FrontRole::First { listen } = plan.part
             && (self.address.get().is_none() || plan.part != self.plan.borrow().part)
         {
             self.listen(listen)?;
         }
-        let release = |export: &forecourt_config::Export| {
-            let (pool, all) = (&export.crew.name, json!([starts.get(&export.crew.name), export]));
+        let release = |export: &forecourt_config::PoolExport| {
+            let (pool, all) = (&export.group.name, json!([starts.get(&export.group.name), export]));
             (pool.clone(), hex(&fingerprint(all.to_string().as_bytes())[..6]))
         };
         let releases: Releases = plan.exports.iter().map(release).collect();

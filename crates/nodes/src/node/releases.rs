@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use forecourt_config::{Crew, WorkerNode};
+use forecourt_config::{WorkerGroup, WorkerNode};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Application, Releases};
@@ -48,7 +48,7 @@ impl Installed {
         self.pools.iter().map(|(pool, own)| (pool.clone(), own.application.release.clone())).collect()
     }
 
-    pub fn crews(&self, node: &WorkerNode) -> Vec<Crew> {
+    pub fn crews(&self, node: &WorkerNode) -> Vec<WorkerGroup> {
         self.pools.values().map(|release| release.crew(node)).collect()
     }
 
@@ -78,9 +78,9 @@ impl Release {
     }
 
     /// The first machine's, with this copy in the place of its folder.
-    fn crew(&self, node: &WorkerNode) -> Crew {
+    fn crew(&self, node: &WorkerNode) -> WorkerGroup {
         let (Application { crew, root, python, .. }, folder) = (&self.application, self.folder(node));
-        let mut crew = Crew { workers: node.workers, after: Vec::new(), ..crew.clone() };
+        let mut crew = WorkerGroup { workers: node.workers, after: Vec::new(), ..crew.clone() };
         let launch = &mut crew.launch;
         for text in launch.command.iter_mut().chain(launch.env.values_mut()) {
             *text = moved(text, root, &folder);

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forecourt_assets::HtmlPage;
-use forecourt_config::{Assets, Rules, unmarked};
+use forecourt_config::{Assets, Rules, strip_minify_mark};
 use forecourt_runtime::{Budget, event_loop, within};
 use forecourt_wire::url::Url;
 use forecourt_wire::{Headers, Name, name, syntax};
@@ -81,7 +81,7 @@ impl Kind {
         let is = |wanted: &str| headers.media_type().eq_ignore_ascii_case(wanted.as_bytes());
         if is("text/html") {
             (assets.changes_pages() || assets.early_hints).then_some(Self::Page)
-        } else if !assets.minify || unmarked(target).is_none() {
+        } else if !assets.minify || strip_minify_mark(target).is_none() {
             None
         } else if is("text/css") {
             Some(Self::Css)

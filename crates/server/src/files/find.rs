@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use forecourt_config::{FileRules, Root};
+use forecourt_config::{DocumentRoot, FileRules};
 use forecourt_wire::Coding;
 
 use super::StaticFile;
@@ -49,7 +49,7 @@ pub(super) struct Entry {
 }
 
 pub(super) struct Finder<'a> {
-    root: &'a Root,
+    root: &'a DocumentRoot,
     follow_symlinks: bool,
     private: &'a [PathBuf],
 }
@@ -114,7 +114,7 @@ pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> Found
 }
 
 /// The first file along the path. Whatever follows it is for the script.
-pub fn find_cgi_script(root: &Root, path: &[u8]) -> Found {
+pub fn find_cgi_script(root: &DocumentRoot, path: &[u8]) -> Found {
     let finder = Finder { root, follow_symlinks: false, private: &[] };
     let inner = finder.inner(path);
     finder

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use forecourt_cache::Reason;
-use forecourt_config::{Guard, Site, Sought};
+use forecourt_config::{Guard, RouteInput, Site};
 use forecourt_wire::{Name, Request, Status, name};
 
 use super::route::{Answerer, Route};
@@ -74,7 +74,7 @@ impl Pipeline {
 }
 
 /// The route's guards, and those on the other names of the file that it found, in the order in which to check them.
-pub(super) fn guards_on<'a>(site: &'a Site, route: &'a Route, sought: &Sought) -> Vec<&'a Arc<Guard>> {
+pub(super) fn guards_on<'a>(site: &'a Site, route: &'a Route, sought: &RouteInput) -> Vec<&'a Arc<Guard>> {
     let mut guards: Vec<_> = route.rules.guards.iter().collect();
     if let Answerer::Found(found) = &route.answerer {
         for guard in found.names().flat_map(|name| site.guards_of(name, sought, route.rewritten.is_some())) {

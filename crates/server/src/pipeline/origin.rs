@@ -4,7 +4,7 @@ use std::task::Context;
 
 use forecourt_cache::policy::{self, compression, tags};
 use forecourt_cache::{CacheStatus, FetchPermit, Forward, Reason};
-use forecourt_config::{Handler, unmarked};
+use forecourt_config::{Handler, strip_minify_mark};
 use forecourt_runtime::{Body, Fault};
 use forecourt_upstream::{Answer, Error, Outgoing, Pool, Refusal};
 use forecourt_wire::url::Url;
@@ -59,7 +59,7 @@ impl Task<'_> {
             None => self.visit.introduce(&mut request, self.request.version, self.rules),
         }
         if self.rules.assets.is_some()
-            && let Some(original) = unmarked(&request.target)
+            && let Some(original) = strip_minify_mark(&request.target)
         {
             request.target.truncate(original.len());
         }

@@ -115,7 +115,8 @@ impl Task<'_> {
                 })
             };
             let keys = keys_of(&url.target);
-            let minified = rules.assets.as_ref().map(|_| keys_of(&forecourt_config::marked(&url.target)));
+            let minified =
+                rules.assets.as_ref().map(|_| keys_of(&forecourt_config::add_minify_mark(&url.target)));
             for keys in [keys].into_iter().chain(minified) {
                 keys.iter().for_each(|key| shared.cache.invalidate(key));
                 let own = keys

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use forecourt_cache::Reason;
-use forecourt_config::{Destination, Handler, Mount, RouteError, Routed, Rules, Site, Sought};
+use forecourt_config::{Destination, Handler, Mount, RouteError, RouteInput, Routed, Rules, Site};
 use forecourt_wire::url;
 use forecourt_wire::{Method, Request, Status};
 
@@ -70,7 +70,7 @@ fn rewritten_target(rewritten: Option<&Destination>, target: &str) -> Option<Str
 pub(super) fn refusal_of_script<'a>(
     site: &'a Site,
     found: &Found,
-    sought: &Sought,
+    sought: &RouteInput,
     routed: &Routed,
 ) -> Option<(Status, &'a Arc<[u8]>)> {
     match found {
@@ -88,7 +88,7 @@ impl Pipeline {
         let answerer = match &routed.rules.handler {
             Handler::Redirect(jump, status) => {
                 let rewritten = rewritten_target(routed.rewritten.as_deref(), &request.target);
-                let place = sought.place(&routed.path);
+                let place = sought.with_path(&routed.path);
                 let location = jump.location(place, rewritten.as_deref().unwrap_or(&request.target));
                 Answerer::Redirect(*status, location.ok_or(RouteError::Escape)?)
             }

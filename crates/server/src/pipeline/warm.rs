@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use forecourt_cache::Reason;
-use forecourt_config::{PoolId, PoolPlan, Server, ServerAddress, Site};
+use forecourt_config::{PoolId, PoolPlan, PoolServer, ServerAddress, Site};
 use forecourt_upstream::Pool;
 use forecourt_wire::url::{Scheme, Url};
 use forecourt_wire::{Method, Request};
@@ -24,9 +24,9 @@ impl Pipeline {
             return Ok(());
         };
         let plan = &self.shared.plan.pools[id.0];
-        let servers = vec![Server { address, weight: 1 }];
+        let servers = vec![PoolServer { address, weight: 1 }];
         let alone =
-            PoolPlan { servers, backups: Vec::new(), crew: None, nodes: None, sticky: None, ..plan.clone() };
+            PoolPlan { servers, backups: Vec::new(), group: None, nodes: None, sticky: None, ..plan.clone() };
         let pipeline =
             self.pinned_to(Pool::new(alone, None, self.shared.clock.clone(), self.shared.log.clone()));
         let Some(listed) = &plan.warm else {

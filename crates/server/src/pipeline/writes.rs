@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use forecourt_cache::{Reason, ServedFrom};
-use forecourt_config::{Observed, Site};
+use forecourt_config::{ObservedExchange, Site};
 use forecourt_runtime::{Body, Piece, event_loop};
 
 use super::route::Answerer;
@@ -27,7 +27,7 @@ impl Task<'_> {
         if !is_answered || matches!(self.route.answerer, Answerer::Mount(..)) {
             return response;
         }
-        let seen = Observed { request: self.request, body: &start.take(), response: &response.head };
+        let seen = ObservedExchange { request: self.request, body: &start.take(), response: &response.head };
         let outdated: Vec<_> = site.writes.iter().flat_map(|write| write.outdated_by(&seen)).collect();
         if !outdated.is_empty() {
             self.obey(purge::after_write(outdated, site, self.url().host())).await;

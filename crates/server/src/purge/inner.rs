@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use forecourt_cache::{Purge, PurgeTarget};
-use forecourt_config::{Outdated, Outer, Plan, Site, domain_of};
+use forecourt_config::{OutdatedPath, Plan, PublicTarget, Site, domain_of};
 
 use super::url_selections;
 
@@ -11,11 +11,11 @@ use super::url_selections;
 const MAX_HOSTS: usize = 32;
 
 /// For a write that was observed on this host.
-pub fn after_write(mut outdated: Vec<Outdated>, site: &Site, host: &str) -> Vec<Purge> {
+pub fn after_write(mut outdated: Vec<OutdatedPath>, site: &Site, host: &str) -> Vec<Purge> {
     outdated.sort();
     outdated.dedup();
     let hosts = hosts_showing(site, Some(host));
-    let purges = |Outdated { path, is_soft }| {
+    let purges = |OutdatedPath { path, is_soft }| {
         let under = |mark| PurgeTarget::Prefix([&path[..], &[mark]].concat());
         let selections = match path[..] {
             [] => vec![PurgeTarget::Everything],
@@ -35,8 +35,8 @@ pub fn behind_prefixes(host: &str, target: &str, is_soft: bool, plan: &Plan) -> 
     let mut purges = Vec::new();
     for site in plan.sites.iter().filter(|site| named.is_none_or(|named| std::ptr::eq(named, *site))) {
         let Some(prefix) = site.prefix() else { continue };
-        let as_it_is = Outer { host: named.map(|_| host.into()), target: target.into() };
-        for Outer { host, target } in prefix.outer(target).into_iter().chain([as_it_is]) {
+        let as_it_is = PublicTarget { host: named.map(|_| host.into()), target: target.into() };
+        for PublicTarget { host, target } in prefix.public_targets(target).into_iter().chain([as_it_is]) {
             let is_elsewhere = |other: &Site| !std::ptr::eq(other, site) && other.prefix().is_some();
             if !host.as_ref().and_then(|host| plan.sites.find(host.as_bytes())).is_some_and(is_elsewhere) {
                 let hosts = hosts_showing(site, host.as_deref());

@@ -16,8 +16,8 @@ const MAX_ADDRESSES: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Roster {
-    servers: Vec<forecourt_config::Server>,
-    backups: Vec<forecourt_config::Server>,
+    servers: Vec<forecourt_config::PoolServer>,
+    backups: Vec<forecourt_config::PoolServer>,
     workers: Vec<(String, ServerAddress)>,
     pub more_expected: bool,
     /// By `host:port`, the routes to each machine.
@@ -146,7 +146,7 @@ impl Roster {
         };
         let mut wanted: Vec<_> = self.workers.iter().map(worker).collect();
         for (listed, is_backup) in [(&self.servers, false), (&self.backups, true)] {
-            for &forecourt_config::Server { ref address, weight } in listed {
+            for &forecourt_config::PoolServer { ref address, weight } in listed {
                 let machines = host_name(address).and_then(|name| self.resolved.get(name));
                 wanted.extend(machines.cloned().unwrap_or(vec![Vec::new()]).into_iter().map(|routes| {
                     Wanted { server: server(None, address, routes), weight, is_backup, is_worker: false }

@@ -5,7 +5,7 @@ mod peer;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use forecourt_config::{Caller, Plan, Sought};
+use forecourt_config::{Plan, RouteClient, RouteInput};
 use forecourt_wire::url::{self, Scheme};
 use forecourt_wire::{Headers, Name, Request, name, syntax};
 
@@ -136,8 +136,8 @@ impl Visit {
     }
 
     #[inline]
-    pub fn seeking<'a>(&'a self, request: &'a Request) -> Sought<'a> {
-        Sought::by(self, self.scheme, request)
+    pub fn seeking<'a>(&'a self, request: &'a Request) -> RouteInput<'a> {
+        RouteInput::of_request(self, self.scheme, request)
     }
 
     /// Each proxy appends, so only the end of a list is the trusted peer's own word.
@@ -173,7 +173,7 @@ impl Visit {
     }
 }
 
-impl Caller for Visit {
+impl RouteClient for Visit {
     fn address(&self) -> IpAddr {
         self.client
     }

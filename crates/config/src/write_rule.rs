@@ -9,7 +9,7 @@ use crate::value::{List, Pattern};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default, expecting = "a table that starts with [[site.write]]")]
-pub struct Write {
+pub struct WriteRule {
     /// All of these must show.
     when: Signs,
     /// So must one of these, if there are any.
@@ -39,28 +39,28 @@ struct Signs {
 }
 
 /// A request that has been answered.
-pub struct Observed<'a> {
+pub struct ObservedExchange<'a> {
     pub request: &'a Request,
-    /// Its start, if [`Write::needs_body_of`] said so.
+    /// Its start, if [`WriteRule::needs_body_of`] said so.
     pub body: &'a [u8],
     pub response: &'a ResponseHead,
 }
 
 /// A normalised path without a slash at its end, and all that lies under it. Empty for the whole site.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Outdated {
+pub struct OutdatedPath {
     pub path: Vec<u8>,
     pub is_soft: bool,
 }
 
-impl Write {
+impl WriteRule {
     pub fn needs_body_of(&self, request: &Request) -> bool {
         [&self.when, &self.any, &self.unless].iter().any(|signs| signs.body.is_some())
             && self.when.path.as_ref().is_none_or(|pattern| pattern.is_match(&path_of(request)))
     }
 
     /// Nothing, unless it was this kind of write.
-    pub fn outdated_by(&self, seen: &Observed) -> Vec<Outdated> {
+    pub fn outdated_by(&self, seen: &ObservedExchange) -> Vec<OutdatedPath> {
         let is_write = self.when.each(seen).all(|shows| shows)
             && (self.any.is_empty() || self.any.each(seen).any(|shows| shows))
             && !self.unless.each(seen).any(|shows| shows);
@@ -76,7 +76,7 @@ impl Write {
                 None => path.extend_from_slice(&template),
             }
             path.pop_if(|last| *last == b'/');
-            Outdated { path, is_soft }
+            OutdatedPath { path, is_soft }
         };
         let hard = self.purge.iter().map(|template| outdated(template, false));
         hard.chain(self.soft_purge.iter().map(|template| outdated(template, true))).collect()
@@ -112,8 +112,8 @@ impl Signs {
     }
 
     /// For each sign, whether it shows. They are tried only as they are asked for.
-    fn each(&self, seen: &Observed) -> impl Iterator<Item = bool> {
-        type Test = fn(&Pattern, &Observed) -> bool;
+    fn each(&self, seen: &ObservedExchange) -> impl Iterator<Item = bool> {
+        type Test = fn(&Pattern, &ObservedExchange) -> bool;
         let tests: [(_, Test); _] = [
             (&self.method, |sign, seen| sign.is_match(seen.request.method.as_str().as_bytes())),
             (&self.status, |sign, seen| sign.is_match(seen.response.status.to_string().as_bytes())),

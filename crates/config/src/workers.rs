@@ -20,7 +20,7 @@ pub mod placeholder {
     /// The worker's number, from 1.
     pub const WORKER: &str = "{worker}";
     /// As a command's first word: this program itself.
-    pub const OURSELVES: &str = "{forecourt}";
+    pub const FORECOURT: &str = "{forecourt}";
 }
 
 /// The variables of the keeper's environment that every worker gets. They describe the machine, and hold no secret of
@@ -30,7 +30,7 @@ const BASIC_VARIABLES: &str = "PATH HOME USER LOGNAME SHELL TERM LANG LANGUAGE L
                                http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY";
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Crew {
+pub struct WorkerGroup {
     pub name: String,
     pub launch: Launch,
     /// `None` follows the cores and the memory.
@@ -72,14 +72,14 @@ pub struct Launch {
     #[serde(default)]
     pub inherit_env: Option<Vec<String>>,
     pub user: Option<String>,
-    pub speaks: Speaks,
+    pub speaks: WorkerProtocol,
     /// The command is run once, and forks each worker when it is asked to.
     pub preload: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Speaks {
+pub enum WorkerProtocol {
     #[default]
     Http,
     FastCgi,
@@ -109,12 +109,12 @@ pub struct LogLimits {
     pub keep: u8,
 }
 
-impl Crew {
+impl WorkerGroup {
     /// With the usual settings.
     pub fn of(name: String, launch: Launch) -> Self {
         Self {
             name,
-            workers: (launch.speaks == Speaks::Other).then_some(1),
+            workers: (launch.speaks == WorkerProtocol::Other).then_some(1),
             launch,
             worker_memory: 256 << 20,
             after: Vec::new(),
@@ -148,7 +148,7 @@ impl Launch {
     }
 }
 
-impl Speaks {
+impl WorkerProtocol {
     pub fn protocol(self) -> Option<Protocol> {
         match self {
             Self::Http => Some(Protocol::Http),

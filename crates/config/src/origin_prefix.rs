@@ -45,7 +45,7 @@ pub struct OriginPrefix {
 
 /// What a visitor calls a target that the origin has named in its own way.
 #[derive(Debug, PartialEq)]
-pub struct Outer {
+pub struct PublicTarget {
     /// If the origin's name for it tells.
     pub host: Option<String>,
     pub target: String,
@@ -107,12 +107,12 @@ impl OriginPrefix {
     }
 
     /// Applications name a page with the whole prefix, or by its place under the site's path.
-    pub fn outer(&self, target: &str) -> Vec<Outer> {
+    pub fn public_targets(&self, target: &str) -> Vec<PublicTarget> {
         let (path, query) = url::split_target(target);
         let segments: Vec<_> = path.split('/').skip(1).collect();
         let readings = self.after_prefix(&segments).into_iter().chain(self.without_site_path(&segments));
         let query = query.map(|query| format!("?{query}")).unwrap_or_default();
-        let outer = |(host, rest): Reading| Outer {
+        let outer = |(host, rest): Reading| PublicTarget {
             host: host.map(|host| String::from_utf8_lossy(url::host_of(host.as_bytes())).to_lowercase()),
             target: format!("/{}{query}", rest.join("/")),
         };

@@ -15,25 +15,25 @@ use crate::placeholder::{FD, PORT, SOCKET, WORKER};
 use crate::pool::PoolTable;
 use crate::problem::{Problem, closest};
 use crate::value::List;
-use crate::{Crew, Health, Launch, PoolPlan, Size, Span, Speaks};
+use crate::{Health, Launch, PoolPlan, Size, Span, WorkerGroup, WorkerProtocol};
 
 pub(super) const MAX_WORKERS: u32 = 256;
 const MAX_WARM: usize = 100;
 const MAX_NAME: usize = 32;
 
 /// `None` for a pool of outside servers.
-pub fn crew(
+pub fn group(
     name: &str,
     pool: &Spanned<PoolTable>,
     (health, plone): (Option<&Health>, Option<&Plone>),
     file: &File,
     folder: &Path,
-) -> Result<Option<Crew>, Problem> {
+) -> Result<Option<WorkerGroup>, Problem> {
     let table = pool.get_ref();
     let php = php::command(table, file)?;
     let zope = plone.map(|plone| plone.command(table));
     let Some(command) = php.as_ref().or(zope.as_ref()).or(table.command.as_ref()) else {
-        return refuse_crew_keys(table).map(|()| None);
+        return refuse_worker_keys(table).map(|()| None);
     };
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
     if !(1..=MAX_NAME).contains(&name.len()) || !name.bytes().all(is_plain) {
@@ -41,12 +41,12 @@ pub fn crew(
             format!("its files are named after it: use up to {MAX_NAME} letters, digits, `-` and `_`"),
         ));
     }
-    let mut usual = Crew::of(name.into(), launch(command, table, file, folder)?);
+    let mut usual = WorkerGroup::of(name.into(), launch(command, table, file, folder)?);
     if php.is_some() {
         php::adapt(&mut usual);
     }
     plone.inspect(|plone| plone.adapt(&mut usual, table));
-    if let Some(ready) = table.ready.as_ref().filter(|_| usual.launch.speaks != Speaks::Other) {
+    if let Some(ready) = table.ready.as_ref().filter(|_| usual.launch.speaks != WorkerProtocol::Other) {
         return Err(Problem::at(ready.span(), "`ready` is for a program with `protocol = \"other\"`")
             .help("a worker is ready when it answers `health.path`"));
     }
@@ -60,7 +60,7 @@ pub fn crew(
     }
     let workers = table.workers.as_ref().map(|count| within(count, 1..=MAX_WORKERS, "workers"));
     let max_requests = table.max_requests.as_ref().map(|count| within(count, 1..=1 << 40, "max_requests"));
-    Ok(Some(Crew {
+    Ok(Some(WorkerGroup {
         workers: workers.transpose()?.or(usual.workers),
         worker_memory: size(&table.worker_memory, "worker_memory")?
             .or(max_memory)
@@ -124,7 +124,7 @@ fn launch(
         [way @ (PORT | SOCKET)] if launch.preload => {
             Err(wrong(&format!("with `preload`, a worker inherits its socket, so there is no {way}")))
         }
-        _ if launch.preload && launch.speaks == Speaks::Other => {
+        _ if launch.preload && launch.speaks == WorkerProtocol::Other => {
             Err(wrong("`preload` is for workers that take requests"))
         }
         _ => Ok(launch),
@@ -156,7 +156,7 @@ fn inherit_env(table: &PoolTable, file: &File) -> Result<Option<Vec<String>>, Pr
     let pools = || file.pool.values().map(Spanned::get_ref);
     let is_application = |pool: &&PoolTable| {
         let runs_workers = pool.command.is_some() || pool.runner().is_some();
-        runs_workers && value_or_default(&pool.protocol) != Speaks::Other
+        runs_workers && value_or_default(&pool.protocol) != WorkerProtocol::Other
     };
     let is_shared = pools().filter(is_application).count() > 1 || pools().any(|pool| pool.env_file.is_some());
     Ok(is_shared.then(Vec::new))
@@ -190,35 +190,35 @@ pub fn warm(list: &Spanned<List<String>>) -> Result<Vec<String>, Problem> {
     Ok(list.get_ref().to_vec())
 }
 
-/// Every `after` names another crew, and none leads back to itself.
+/// Every `after` names another group, and none leads back to itself.
 pub fn check_order(pools: &[PoolPlan], file: &File) -> Result<(), Problem> {
-    let crews: BTreeMap<&str, &Crew> =
-        pools.iter().filter_map(|pool| Some((&*pool.name, pool.crew.as_ref()?))).collect();
-    for (name, crew) in &crews {
+    let groups: BTreeMap<&str, &WorkerGroup> =
+        pools.iter().filter_map(|pool| Some((&*pool.name, pool.group.as_ref()?))).collect();
+    for (name, group) in &groups {
         let after = file.pool.get(*name).and_then(|table| table.get_ref().after.as_ref());
         let place = after.map_or(0..0, Spanned::span);
-        if let Some(wanted) = crew.after.iter().find(|wanted| !crews.contains_key(wanted.as_str())) {
+        if let Some(wanted) = group.after.iter().find(|wanted| !groups.contains_key(wanted.as_str())) {
             let problem = Problem::at(place, format!("no pool that runs workers is named `{wanted}`"));
-            return Err(match closest(wanted, crews.keys().copied()) {
+            return Err(match closest(wanted, groups.keys().copied()) {
                 Some(meant) => problem.help(format!("did you mean `{meant}`?")),
                 None => problem,
             });
         }
-        let (mut reached, mut next) = (Vec::new(), crew.after.iter().collect::<Vec<_>>());
+        let (mut reached, mut next) = (Vec::new(), group.after.iter().collect::<Vec<_>>());
         while let Some(earlier) = next.pop() {
             if earlier == name {
                 return Err(Problem::at(place, format!("the pool `{name}` would wait for itself")));
             }
             if !reached.contains(&earlier) {
                 reached.push(earlier);
-                next.extend(crews.get(earlier.as_str()).into_iter().flat_map(|crew| &crew.after));
+                next.extend(groups.get(earlier.as_str()).into_iter().flat_map(|group| &group.after));
             }
         }
     }
     Ok(())
 }
 
-fn refuse_crew_keys(table: &PoolTable) -> Result<(), Problem> {
+fn refuse_worker_keys(table: &PoolTable) -> Result<(), Problem> {
     macro_rules! present {
         ($($key:ident),*) => { [$(table.$key.as_ref().map(|value| (stringify!($key), value.span()))),*] };
     }
