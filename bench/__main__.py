@@ -24,7 +24,6 @@ from bench.rig import Rig
 from bench.sections import (
     agreement,
     cluster,
-    count,
     cpu,
     flood,
     fragments,
@@ -33,6 +32,7 @@ from bench.sections import (
     http3,
     idle,
     memory,
+    overhead,
     overload,
     plone,
     purge,
@@ -48,7 +48,8 @@ SECTIONS = {
     "cpu": cpu.run,
     "traffic": traffic.run,
     "static": static.run,
-    "count": count.run,
+    "count": overhead.run_count,
+    "guards": overhead.run_guards,
     "http2": http2.run,
     "http3": http3.run,
     "handshake": handshake.run,
@@ -75,7 +76,9 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def main() -> int:
     arguments = _arguments()
-    options = Options(arguments.rounds, arguments.seconds, arguments.only, arguments.case)
+    options = Options(
+        arguments.rounds, arguments.seconds, arguments.only, arguments.case, arguments.baseline
+    )
     rig = _rig(arguments.binary.resolve())
     description = machine.describe()
     print(f"{description}\n", flush=True)
@@ -135,6 +138,7 @@ def _arguments() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="also write the figures to this file")
     built = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/forecourt"
     add("--binary", type=Path, default=built, metavar="PATH", help="measure this; build nothing")
+    add("--baseline", type=_program, metavar="PATH", help="another build, as a peer in `cpu`")
 
     arguments = parser.parse_intermixed_args()
     if OURS in arguments.only and not os.access(arguments.binary, os.X_OK):
@@ -159,6 +163,12 @@ def _one_of(names: Collection[str]) -> Callable[[str], str]:
 
 def _some_of(names: Collection[str]) -> Callable[[str], list[str]]:
     return lambda text: list(dict.fromkeys(map(_one_of(names), text.split(","))))
+
+
+def _program(text: str) -> Path:
+    if not os.access(text, os.X_OK):
+        raise argparse.ArgumentTypeError(f"{text} is not an executable")
+    return Path(text).resolve()
 
 
 def _positive(text: str) -> int:

@@ -25,15 +25,16 @@ class Client:
         self._connection.close()
 
     def send(
-        self, method: str, path: str, headers: Mapping[str, str] | None = None
+        self, method: str, path: str, headers: Mapping[str, str] | None = None, status: int = 200
     ) -> HTTPResponse:
+        """Sends a request, whose response must have this status."""
         # Like wrk, send no Accept-Encoding, so that both ask for the same variant.
         self._connection.putrequest(method, path, skip_accept_encoding=True)
         for name, value in (headers or {}).items():
             self._connection.putheader(name, value)
         self._connection.endheaders()
         response = self._connection.getresponse()
-        require(response.status == 200, f"{self._name}: {method} {path} gave {response.status}")
+        require(response.status == status, f"{self._name}: {method} {path} gave {response.status}")
         return response
 
     def expect(self, path: str, body: bytes) -> None:

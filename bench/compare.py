@@ -35,6 +35,10 @@ class Case:
     targets: dict[str, float] = field(default_factory=dict)
     # A peer that we should equal, within the noise.
     level_with: str | None = None
+    # The load for this case, if it is not the section's usual one.
+    load: Load | None = None
+    # A peer that this case cannot measure.
+    without: str | None = None
 
     def target(self, peer: str, theirs: list[float], ours: list[float]) -> float | None:
         if peer != self.level_with:
@@ -62,7 +66,7 @@ def compare(
     options: Options,
     remark: str = "",
 ) -> Iterator[Table]:
-    trials = [run_trial(case, entrants, load, origin, options) for case in cases]
+    trials = [run_trial(case, entrants, case.load or load, origin, options) for case in cases]
     return tabulate(title, trials, f"{method(load, options)} {remark}".strip())
 
 
@@ -77,6 +81,7 @@ def run_trial(
     case: Case, entrants: dict[str, Entrant], load: Load, origin: Origin, options: Options
 ) -> Trial:
     able = {name: each for name, each in entrants.items() if case.pages.cacheable or each.is_proxy}
+    able = {name: each for name, each in able.items() if name != case.without}
     return Trial(case, able, rounds_in_turn(case, able, load, origin, options))
 
 

@@ -1,7 +1,7 @@
 """Every server that can be measured, by the name that `--only` takes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench import peers
@@ -42,7 +42,7 @@ class Entrant:
 
 def start_caches(rig: Rig, names: list[str], upstream: Server) -> dict[str, Entrant]:
     """Ours is watched, so that its figures include its statistics."""
-    contenders = CONTENDERS | {OURS: Contender(CONTENDERS[OURS].title, _start_watched)}
+    contenders = CONTENDERS | {OURS: Contender(CONTENDERS[OURS].title, start_watched)}
     chosen = {name: contenders[name] for name in names if name in contenders}
     return {name: Entrant(each.title, each.start(rig, upstream)) for name, each in chosen.items()}
 
@@ -56,8 +56,9 @@ def start_h2o(
     return {"h2o": Entrant("H2O, static file", peers.h2o_files(rig, root, tls), is_proxy=False)}
 
 
-def _start_watched(rig: Rig, upstream: Server) -> Server:
-    ours = Forecourt(rig, upstream)
+def start_watched(rig: Rig, upstream: Server, binary: Path | None = None) -> Server:
+    """Starts Forecourt, and polls its API as a dashboard would for as long as it runs."""
+    ours = Forecourt(replace(rig, binary=binary or rig.binary), upstream)
     rig.enter(watching(ours.control_socket))
     return ours.server
 

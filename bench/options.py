@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -13,6 +14,8 @@ class Options:
     seconds: int
     only: list[str]
     cases: list[str]
+    # Another build of Forecourt, which the `cpu` section measures as if it were a peer.
+    baseline: Path | None
 
     def chosen(self, *names: str) -> list[str]:
         return [name for name in names if name in self.only]

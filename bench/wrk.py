@@ -26,6 +26,21 @@ class Load:
         return count(server, pages.path(), pages.size, seconds)
 
 
+class ConditionalLoad(Load):
+    """Conditional requests, each with the `ETag` that this very server gave. All must get 304."""
+
+    def run(self, server: Server, pages: Pages, seconds: int) -> int:
+        with Client(server) as client:
+            response = client.send("GET", pages.path())
+            response.read()
+            etag = response.headers.get("ETag", "")
+            client.send("GET", pages.path(), {"If-None-Match": etag}, status=304)
+        totals = summary(server, pages.path(), 0, seconds, [f"If-None-Match: {etag}"])
+        # wrk does not tell a 304 from a 200, but a 304's head is shorter than the body alone.
+        require(totals["bytes"] < totals["requests"] * pages.size, f"{server.name} sent bodies")
+        return totals["requests"]
+
+
 def count(server: Server, path: str, size: int, seconds: int) -> int:
     """For a page whose body has this size."""
     return summary(server, path, size, seconds)["requests"]

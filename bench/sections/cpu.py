@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bench import watcher, wrk
 from bench.compare import Case, compare
-from bench.contenders import start_caches, start_h2o
+from bench.contenders import Entrant, start_caches, start_h2o, start_watched
 from bench.options import Options
 from bench.origin import Origin, Pages, document_root
 from bench.report import Table
@@ -20,7 +20,17 @@ CASES = {
         "Hit, 45 kB", Pages("public", 45_000), {"nginx": 1.4, "varnish": 3, "chain": 6}
     ),
     "hit-1m": Case("Hit, 1 MiB", Pages("public", 2**20)),
-    "uncached": Case("Uncached, 6.3 kB", Pages("private", 6_300), {"nginx": 1, "chain": 6}),
+    "hit-304": Case(
+        "Hit, 304",
+        Pages("public", 468),
+        {"nginx": 1.6, "h2o": 1.15},
+        load=wrk.ConditionalLoad(),
+        # HAProxy's 304 has a `Content-Length`, so wrk waits for a body that never comes.
+        without="haproxy",
+    ),
+    "uncached": Case(
+        "Uncached, 6.3 kB", Pages("private", 6_300), {"nginx": 1.05, "haproxy": 1.05, "chain": 6}
+    ),
 }
 
 
@@ -29,6 +39,10 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
         served = [case.pages for case in cases]
         origin = Origin(rig, *served)
         entrants = start_caches(rig, options.only, origin.server)
+        if options.baseline:
+            entrants["baseline"] = Entrant(
+                "Forecourt, baseline", start_watched(rig, origin.server, options.baseline)
+            )
         entrants |= start_h2o(rig, options.only, document_root(rig, *served))
         yield from compare(
             "CPU per request", cases, entrants, wrk.Load(), origin, options, watcher.REMARK
