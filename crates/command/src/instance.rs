@@ -10,8 +10,8 @@ use forecourt_config::Source;
 use forecourt_wire::url::Url;
 
 use crate::Failure;
+use crate::init::FILE_NAME;
 
-const DEFAULT_FILE: &str = "forecourt.toml";
 const PACKAGED_FILE: &str = "/etc/forecourt/forecourt.toml";
 
 #[derive(clap::Args)]
@@ -34,11 +34,11 @@ impl FileArg {
     }
 
     fn path(&self) -> &Path {
-        self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
+        self.file.as_deref().unwrap_or(Path::new(FILE_NAME))
     }
 
     pub fn is_absent(&self) -> bool {
-        self.file.is_none() && !Path::new(DEFAULT_FILE).exists()
+        self.file.is_none() && !Path::new(FILE_NAME).exists()
     }
 
     pub fn connect(&self, url: Option<&str>) -> Result<Client, Failure> {
@@ -79,7 +79,7 @@ impl FileArg {
 
 fn no_file_here() -> String {
     let file = if Path::new(PACKAGED_FILE).exists() { PACKAGED_FILE } else { "FILE" };
-    format!("there is no {DEFAULT_FILE} here\nname the server's file with `-c {file}`")
+    format!("there is no {FILE_NAME} here\nname the server's file with `-c {file}`")
 }
 
 /// The state of a server that runs without a file. It lasts as long as that server.

@@ -1,6 +1,7 @@
 //! What all commands share, whichever crate holds them: printing, the exit status of a failure, and finding the
 //! configuration file and its running server.
 
+pub mod init;
 pub mod instance;
 pub mod output;
 

@@ -13,8 +13,6 @@ mod log;
 #[cfg(feature = "minify")]
 mod minify;
 mod nodes;
-mod php;
-mod plone;
 mod purge;
 mod run;
 mod serve;
@@ -32,6 +30,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 use forecourt_command::{Failure, instance, output};
 use forecourt_keeper::Launcher;
+use forecourt_plone::nodes::PlonePackager;
 
 /// A caching reverse proxy that keeps heavy dynamic sites fast and up.
 #[derive(Parser)]
@@ -54,7 +53,7 @@ enum Command {
     /// Print our configuration for the files of nginx, Apache, HAProxy or Varnish
     Import(import::Args),
     /// Pack, back up, restore, migrate or extend a Plone
-    Plone(plone::Args),
+    Plone(forecourt_plone::commands::Args),
     /// Run in the foreground, from a file or for one origin or folder
     Run(run::Args),
     /// Run in the background, and return once the workers are ready
@@ -127,10 +126,10 @@ enum Command {
     Minify(minify::Args),
     /// Turn into a pool's PHP-FPM
     #[command(hide = true)]
-    PhpFpm(php::Args),
+    PhpFpm(forecourt_php::fpm::Args),
     /// Turn into one of Plone's processes
     #[command(hide = true)]
-    PloneLauncher(plone::launcher::Args),
+    PloneLauncher(forecourt_plone::launcher::Args),
 }
 
 fn main() -> ExitCode {
@@ -139,11 +138,11 @@ fn main() -> ExitCode {
         Command::Demo(args) => (false, demo::run(&args)),
         Command::Import(args) => (args.format.json, import::run(&args)),
         Command::Init(args) => (args.format().json, init::run(&args)),
-        Command::Plone(args) => (args.wants_json(), plone::run(&args)),
-        Command::PloneLauncher(args) => (false, plone::launcher::exec(&args).map(drop)),
+        Command::Plone(args) => (args.wants_json(), forecourt_plone::commands::run(&args)),
+        Command::PloneLauncher(args) => (false, forecourt_plone::launcher::exec(&args).map(drop)),
         #[cfg(feature = "minify")]
         Command::Minify(args) => (false, minify::run(&args)),
-        Command::PhpFpm(args) => (false, php::run(&args)),
+        Command::PhpFpm(args) => (false, forecourt_php::fpm::run(&args)),
         Command::Run(args) => (false, run::run(&args)),
         Command::Start(args) => (args.format.json, start::run(&args)),
         Command::Stop(args) => (args.format.json, change::stop(&args)),
@@ -159,8 +158,8 @@ fn main() -> ExitCode {
         Command::Invite(args) => (args.format.json, nodes::invite(&args)),
         Command::Join(args) => (args.format.json, nodes::join(&args)),
         Command::Revoke(args) => (args.format.json, nodes::revoke(&args)),
-        Command::FrontLink => (false, forecourt_nodes::run_front().map_err(Into::into)),
-        Command::NodeLink => (false, forecourt_nodes::run_node().map_err(Into::into)),
+        Command::FrontLink => (false, forecourt_nodes::run_front(&PlonePackager).map_err(Into::into)),
+        Command::NodeLink => (false, forecourt_nodes::run_node(&PlonePackager).map_err(Into::into)),
         Command::Schema => (false, describe::schema()),
         Command::Completions(args) => (false, describe::completions(&args)),
         Command::Manual(args) => (false, describe::manual(&args)),

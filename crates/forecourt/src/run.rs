@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValuesParser;
+use forecourt_command::init::DEFAULT_LISTEN;
 use forecourt_config::{Listen, Profile, Runner, ServerAddress, Source};
 use forecourt_keeper::Options;
 
@@ -30,9 +31,6 @@ pub struct Args {
     #[arg(long, value_name = "NAME", requires = "without_file", value_parser = PossibleValuesParser::new(Profile::names()))]
     profile: Option<String>,
 }
-
-pub const DEFAULT_LISTEN: Listen =
-    Listen(SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 8000));
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     if !args.origin.is_empty() || args.root.is_some() {

@@ -12,6 +12,7 @@ use forecourt_keeper::{Assignment, LinkOrder, NODES_FOLDER, News, Order, Refusal
 use forecourt_runtime::Log;
 use tokio::sync::oneshot;
 
+use crate::Packager;
 use crate::attend::{Attendant, Attentive};
 use crate::first::First;
 use crate::machine::{Machine, Other};
@@ -50,18 +51,23 @@ struct Further {
 }
 
 /// `forecourt front-link`.
-pub fn run() -> Result<(), Refusal> {
+pub fn run(packager: &'static dyn Packager) -> Result<(), Refusal> {
     let mut link: Option<Link> = None;
     orders::obey(|process, order| match (order, &link) {
         (Order::Link(LinkOrder::Follow(assignment)), _) => {
-            follow(&mut link, &assignment, &process.log).map(Reply::now)
+            follow(&mut link, &assignment, &process.log, packager).map(Reply::now)
         }
         (order, Some(link)) => link.carry_out(process, order),
         (_, None) => Err(out_of_turn()),
     })
 }
 
-fn follow(link: &mut Option<Link>, assignment: &Assignment, log: &Log) -> Result<(), Refusal> {
+fn follow(
+    link: &mut Option<Link>,
+    assignment: &Assignment,
+    log: &Log,
+    packager: &'static dyn Packager,
+) -> Result<(), Refusal> {
     let mut plan: NodesPlan = serde_json::from_value(assignment.plan.clone()).map_err(Refusal::failed)?;
     // A node does not have the pool's `env_file`, so it gets that file's variables as part of `env`.
     for crew in plan.exports.iter_mut().map(|export| &mut export.group) {
@@ -77,7 +83,7 @@ fn follow(link: &mut Option<Link>, assignment: &Assignment, log: &Log) -> Result
     match (&plan.part, &*link) {
         (FrontRole::First { .. }, Some(Link::First(first))) => first.follow(&plan, &assignment.releases)?,
         (FrontRole::First { .. }, None) => {
-            let first = First::open(assignment, &plan, log.clone())?;
+            let first = First::open(assignment, &plan, log.clone(), packager)?;
             first.follow(&plan, &assignment.releases)?;
             *link = Some(Link::First(first));
         }

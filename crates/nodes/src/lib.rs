@@ -19,7 +19,7 @@ mod net;
 mod node;
 mod offer;
 mod orders;
-mod plone;
+mod packager;
 mod presence;
 mod protocol;
 mod status;
@@ -28,9 +28,11 @@ mod trust;
 mod watch;
 
 pub use attend::{Joined, check_standing, join};
+pub use files::Tree;
 pub use first::{Question, Welcome};
 pub use front::run as run_front;
 pub use node::run as run_node;
+pub use packager::Packager;
 pub use status::{MachineStatus, State, Status};
 pub use trust::{Invitation, Role};
 

@@ -10,8 +10,6 @@ use forecourt_config::WorkerGroup;
 use forecourt_control::Load;
 use serde::{Deserialize, Serialize};
 
-use crate::plone::Interpreter;
-
 pub const VERSION: u32 = 1;
 
 /// By pool, what names the application as the first machine last started it.
@@ -105,8 +103,8 @@ pub struct Application {
     pub root: PathBuf,
     /// Each is an address on loopback, or else a socket's name.
     pub services: Vec<String>,
-    /// For a Plone.
-    pub python: Option<Interpreter>,
+    /// The interpreter, for an application that has a [`crate::Packager`].
+    pub python: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]

@@ -1,5 +1,6 @@
 //! A pool's own Plone: its Zope workers, and the pools beside it for ZEO, for nodes and for scheduled maintenance.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -16,8 +17,6 @@ use crate::{
 };
 
 const MAX_THREADS: u32 = 64;
-const POSTGRES: &str = "FORECOURT_POSTGRES";
-const MEMCACHED: &str = "FORECOURT_MEMCACHED";
 
 /// In a plan, its paths are absolute.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -87,14 +86,21 @@ pub fn settings(table: &PoolTable, folder: &Path) -> Result<Option<Plone>, Probl
 }
 
 impl Plone {
+    /// The environment variable with the settings for PostgreSQL, as JSON.
+    pub const POSTGRES_VARIABLE: &str = "FORECOURT_POSTGRES";
+    /// The environment variable with the addresses of memcached, separated by spaces.
+    pub const MEMCACHED_VARIABLE: &str = "FORECOURT_MEMCACHED";
+
     pub fn postgres(&self) -> Option<&Postgres> {
         self.postgres.as_ref().map(|Short(postgres)| postgres)
     }
 
     /// For the launcher's environment. None holds a password.
-    pub fn variables(&self) -> Vec<(String, String)> {
-        let postgres = self.postgres().map(|postgres| (POSTGRES, postgres.settings().to_string()));
-        let memcached = (!self.memcached.is_empty()).then(|| (MEMCACHED, self.memcached.join(" ")));
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let postgres =
+            self.postgres().map(|postgres| (Self::POSTGRES_VARIABLE, postgres.settings().to_string()));
+        let memcached =
+            (!self.memcached.is_empty()).then(|| (Self::MEMCACHED_VARIABLE, self.memcached.join(" ")));
         postgres.into_iter().chain(memcached).map(|(name, value)| (name.into(), value)).collect()
     }
 
@@ -150,7 +156,10 @@ impl Plone {
             .then(|| WorkerGroup { ready: socket("var/nodes.sock"), ..crew("nodes", "nodes", Vec::new()) });
         let mut database = WorkerGroup { ready: socket("var/zeo.sock"), ..crew("zeo", "zeo", Vec::new()) };
         // A reload that changes these must not restart it.
-        database.launch.env.retain(|name, _| ![POSTGRES, MEMCACHED].contains(&name.as_str()));
+        database
+            .launch
+            .env
+            .retain(|name, _| ![Self::POSTGRES_VARIABLE, Self::MEMCACHED_VARIABLE].contains(&name.as_str()));
         database.launch.env_file = None;
         let database = self.zeo.then_some(database);
         let intervals = [("backup", self.backup_every), ("pack", self.pack_every)];

@@ -8,9 +8,9 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::Size;
 use crate::problem::Problem;
 use crate::value::main_keys;
-use crate::{Endpoint, Size};
 
 const MIN_BLOB_CACHE: Size = Size(1 << 20);
 
@@ -92,15 +92,6 @@ impl Postgres {
             ca: self.ca.as_ref().map(|path| folder.join(path)),
             ..self.clone()
         })
-    }
-
-    pub fn endpoint(&self) -> Endpoint {
-        let Self { host, port, .. } = self;
-        match host {
-            _ if host.starts_with('/') => Endpoint::Unix(Path::new(host).join(format!(".s.PGSQL.{port}"))),
-            _ if host.contains(':') => Endpoint::Tcp(format!("[{host}]:{port}")),
-            _ => Endpoint::Tcp(format!("{host}:{port}")),
-        }
     }
 
     /// As the launcher takes them.

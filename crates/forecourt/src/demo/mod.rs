@@ -9,10 +9,11 @@ mod visitors;
 
 use std::net::{SocketAddr, TcpListener};
 
+use forecourt_command::init::DEFAULT_LISTEN;
 use forecourt_config::Listen;
 use forecourt_keeper::Client;
 
-use crate::run::{self, DEFAULT_LISTEN};
+use crate::run;
 use crate::{Failure, dashboard, output};
 
 #[derive(clap::Args)]

@@ -1,7 +1,6 @@
 //! `forecourt status`.
 
 mod cluster;
-mod details;
 mod nodes;
 mod pools;
 

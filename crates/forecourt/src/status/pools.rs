@@ -4,7 +4,7 @@ use forecourt_config::Size;
 use forecourt_keeper::{CrewReport, State, WorkerReport};
 use forecourt_server::{PoolStatus, ServerStatus};
 
-use super::{Row, details};
+use super::Row;
 use crate::output::{counted, roughly};
 
 pub fn rows(pools: &[PoolStatus], crews: &[CrewReport]) -> Vec<Row> {
@@ -18,7 +18,7 @@ pub fn rows(pools: &[PoolStatus], crews: &[CrewReport]) -> Vec<Row> {
         let members = members(pool.map_or(&[], |pool| &pool.servers), crew.map_or(&[], |crew| &crew.workers));
         let failure =
             crew.iter().flat_map(|crew| &crew.failure).flat_map(|failure| failure.lines()).map(str::to_owned);
-        let conflicts = crew.iter().flat_map(|crew| details::conflicts(&crew.workers));
+        let conflicts = crew.iter().flat_map(|crew| forecourt_plone::status::conflicts(&crew.workers));
         let lines = members.into_iter().chain(conflicts).chain(failure).map(|line| ("", format!("  {line}")));
         [("Pool", heading(name, pool, crew))].into_iter().chain(lines).collect::<Vec<_>>()
     };
@@ -56,7 +56,9 @@ fn members(servers: &[ServerStatus], workers: &[WorkerReport]) -> Vec<String> {
             worker.pid,
             roughly(worker.uptime_seconds)
         );
-        [line].into_iter().chain(details::lines(worker).into_iter().map(|line| format!("  {line}")))
+        [line]
+            .into_iter()
+            .chain(forecourt_plone::status::lines(worker).into_iter().map(|line| format!("  {line}")))
     });
     let outside = servers.iter().filter(|server| !workers.iter().any(|worker| is_at(worker, server)));
     own.chain(

@@ -42,7 +42,7 @@ fn assert_not_shared(site: &Site, target: &str) {
 }
 
 fn add_marker_as_plugin(site: &Site) {
-    let marker = include_str!("../../src/php/mark_private_pages.php");
+    let marker = include_str!("../../../php/src/wordpress/mark_private_pages.php");
     site.installation.folder.write("public/wp-content/mu-plugins/forecourt.php", marker);
 }
 

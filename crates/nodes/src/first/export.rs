@@ -10,7 +10,7 @@ use crate::files::{self, Tree};
 use crate::net::Line;
 use crate::protocol::Application;
 use crate::store::aside;
-use crate::{Error, Result, plone};
+use crate::{Error, Packager, Result};
 
 impl First {
     pub(super) async fn export(&self, pool: &str, mut line: Line) {
@@ -35,7 +35,7 @@ impl First {
     }
 
     pub(super) fn service(&self, pool: &str, name: &str) -> Result<Endpoint> {
-        services(&self.export_of(pool)?)
+        services(&self.export_of(pool)?, self.packager)
             .remove(name)
             .ok_or_else(|| Error::new(format!("{pool} has no service {name}")))
     }
@@ -43,10 +43,11 @@ impl First {
     async fn describe(&self, pool: &str) -> Result<(Application, Vec<Tree>)> {
         let (export, release) =
             (self.export_of(pool)?, self.releases.borrow().get(pool).cloned().unwrap_or_default());
+        let packager = self.packager;
         aside(move || {
             let (python, trees) = match &export.files[..] {
                 _ if export.is_plone => {
-                    plone::describe(&export).map(|(python, trees)| (Some(python), trees))?
+                    packager.describe(&export).map(|(python, trees)| (Some(python), trees))?
                 }
                 [] => (None, vec![Tree { name: PathBuf::new(), source: export.root.clone() }]),
                 names => (
@@ -57,7 +58,7 @@ impl First {
                         .collect(),
                 ),
             };
-            let services = services(&export).into_keys().collect();
+            let services = services(&export, packager).into_keys().collect();
             Ok((Application { release, crew: export.group, root: export.root, services, python }, trees))
         })
         .await
@@ -69,8 +70,8 @@ impl First {
     }
 }
 
-fn services(export: &PoolExport) -> BTreeMap<String, Endpoint> {
+fn services(export: &PoolExport, packager: &dyn Packager) -> BTreeMap<String, Endpoint> {
     let listed =
         export.services.iter().map(|address| (address.to_string(), Endpoint::Tcp(address.to_string())));
-    listed.chain(export.is_plone.then(|| plone::services(export)).into_iter().flatten()).collect()
+    listed.chain(export.is_plone.then(|| packager.services(export)).into_iter().flatten()).collect()
 }

@@ -28,12 +28,13 @@ use crate::presence::Presence;
 use crate::protocol::{Attendance, Directory, Listed, Members, Releases};
 use crate::store::{self, aside};
 use crate::trust::{Authority, Credentials, LIFETIME, Member, Peer, Register, Role, fingerprint, hex};
-use crate::{Error, Result, now};
+use crate::{Error, Packager, Result, now};
 
 pub struct First {
     pub front: Rc<Front>,
     machine: Rc<Machine>,
     authority: Authority,
+    packager: &'static dyn Packager,
     register: RefCell<Register>,
     register_file: PathBuf,
     /// Held while the register is being changed.
@@ -52,7 +53,12 @@ pub struct First {
 
 impl First {
     /// It blocks.
-    pub fn open(assignment: &Assignment, plan: &NodesPlan, log: Log) -> Result<Rc<Self>> {
+    pub fn open(
+        assignment: &Assignment,
+        plan: &NodesPlan,
+        log: Log,
+        packager: &'static dyn Packager,
+    ) -> Result<Rc<Self>> {
         let folder = assignment.state_dir.join(NODES_FOLDER);
         let authority = Authority::open(&folder.join("authority.json"), now())?;
         let machine = Machine::new(Credentials::of(authority.identity_for(&Peer::first(), now())?)?, log);
@@ -65,6 +71,7 @@ impl First {
             plan: plan.clone().into(),
             machine,
             authority,
+            packager,
             register_file,
             turn,
             releases,

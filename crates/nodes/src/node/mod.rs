@@ -24,7 +24,7 @@ use crate::orders::{self, Process, Reply, out_of_turn, until};
 use crate::protocol::{Attendance, Call, Releases, Whereabouts};
 use crate::store::aside;
 use crate::trust::Role;
-use crate::{Error, MachineStatus, Result, State, Status};
+use crate::{Error, MachineStatus, Packager, Result, State, Status};
 pub(crate) use releases::Installed;
 
 /// For what is under way to show: a call that has just been accepted, or the loss of the first machine.
@@ -35,6 +35,7 @@ const MAX_WARMING: Duration = Duration::from_secs(3600);
 
 struct Node {
     settings: WorkerNode,
+    packager: &'static dyn Packager,
     machine: Rc<Machine>,
     attendant: Rc<Attendant>,
     /// What the workers run.
@@ -51,7 +52,7 @@ struct Node {
 }
 
 /// `forecourt node-link`.
-pub fn run() -> Result<(), Refusal> {
+pub fn run(packager: &'static dyn Packager) -> Result<(), Refusal> {
     let (mut node, mut sockets) = (None::<Rc<Node>>, None);
     orders::obey(|process, order| match (order, &node) {
         (Order::Outline(source), _) => {
@@ -62,7 +63,8 @@ pub fn run() -> Result<(), Refusal> {
             let [listener, _, control] =
                 process.channel.take_descriptors().try_into().map_err(|_| out_of_turn())?;
             let listener = std::net::TcpListener::from(listener);
-            node = Some(Node::open(settings(&preparation.source)?, listener.local_addr()?, process)?);
+            node =
+                Some(Node::open(settings(&preparation.source)?, listener.local_addr()?, process, packager)?);
             sockets = Some((listener, control));
             Ok(Reply::now(()))
         }
@@ -79,13 +81,19 @@ fn settings(source: &Source) -> Result<WorkerNode, Refusal> {
 }
 
 impl Node {
-    fn open(settings: WorkerNode, address: SocketAddr, process: &Process) -> Result<Rc<Self>> {
+    fn open(
+        settings: WorkerNode,
+        address: SocketAddr,
+        process: &Process,
+        packager: &'static dyn Packager,
+    ) -> Result<Rc<Self>> {
         let part = (settings.first.as_str(), Role::Worker);
         let attendant = Attendant::open(&settings.folder, &settings.state_dir, part, process.log.clone())?;
         let (installed, failure, is_outdated, is_leaving, services, tasks) = Default::default();
         let machine = attendant.machine.clone();
         Ok(Rc::new(Self {
             settings,
+            packager,
             machine,
             attendant,
             installed,

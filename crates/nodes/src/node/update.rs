@@ -14,7 +14,7 @@ use crate::net::{Tag, Task, listen_local, listen_tcp};
 use crate::orders::until;
 use crate::protocol::{Application, Call, Releases};
 use crate::store::{self, aside};
-use crate::{Error, Result, files, plone};
+use crate::{Error, Result, files};
 
 const TRY_AGAIN: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -107,11 +107,13 @@ impl Node {
             .await?;
         let (release, node, name) = (Release::new(application), self.settings.clone(), pool.to_owned());
         let (folder, python) = (release.folder(&node), release.application.python.clone());
+        let packager = self.packager;
         let receive = move |socket| {
-            let python = python.map(|python| python.twin()).transpose()?;
+            let python = python.map(|wanted| packager.find_interpreter(wanted)).transpose()?;
             let copied = files::receive(socket, &folder, Installed::any_copy(&node, &name).as_deref());
             let whole = copied.and_then(|copied| {
-                python.map_or(Ok(()), |python| plone::complete(&folder, &python)).map(|()| copied)
+                python.map_or(Ok(()), |python| packager.install(&folder, &python))?;
+                Ok(copied)
             });
             whole.inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))
         };

@@ -1,19 +1,21 @@
 //! `forecourt php-fpm`: the first moments of a pool's PHP-FPM. The keeper runs this as the pool's user. It writes a
 //! configuration, has it checked, and turns into PHP-FPM.
 
-pub mod program;
-
 use std::convert::Infallible;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use forecourt_command::Failure;
 use rustix::process::Signal;
 
-use crate::Failure;
+use crate::program;
 
-const REPORTER: &str =
-    concat!(include_str!("mark_private_pages.php"), "?>", include_str!("report_changes.php"));
+const REPORTER: &str = concat!(
+    include_str!("wordpress/mark_private_pages.php"),
+    "?>",
+    include_str!("wordpress/report_changes.php")
+);
 /// The keeper's `stop_timeout` is the real limit. Without any, PHP-FPM would cut running scripts off.
 const GRACEFUL_STOP: &str = "1h";
 

@@ -2,17 +2,16 @@
 
 mod add;
 mod convert;
-pub mod launcher;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format};
 use forecourt_config::{Plone, Span};
 
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format};
-use launcher::Call;
+use crate::launcher::Call;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,12 +10,11 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use forecourt_command::{Failure, output};
 use forecourt_config::Plone;
 use forecourt_keeper::User;
 use rustix::process::{Signal, geteuid};
 use serde_json::Value;
-
-use crate::{Failure, output};
 
 const PACKAGE: &str = "forecourt_plone";
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/launcher.rs"));

@@ -7,18 +7,18 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use forecourt_command::Failure;
+use forecourt_command::init::{DEFAULT_LISTEN, FILE_NAME, already_there, quoted, write_file};
+use forecourt_command::output::{self, Format};
 use forecourt_config::Listen;
 use forecourt_keeper::User;
 use forecourt_wire::url::{Scheme, Url};
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{FILE_NAME, already_there, quoted, write_file};
-use crate::output::{self, Format};
-use crate::run::DEFAULT_LISTEN;
-use crate::{Failure, php};
+use crate::program;
 
-const ASK_HOME: &str = include_str!("wordpress.php");
+const ASK_HOME: &str = include_str!("print_home.php");
 const PATIENCE: Duration = Duration::from_secs(30);
 /// What distributions call the user of their web servers.
 const WEB_USERS: [&str; 5] = ["www-data", "apache", "nginx", "http", "nobody"];
@@ -57,7 +57,7 @@ struct Site {
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let site = Site::find(args)?;
-    if php::program::find("php-fpm").is_none() {
+    if program::find("php-fpm").is_none() {
         return Err(Failure::Failed(
             "PHP-FPM is not installed\ninstall the packages php-fpm and php-mysql".into(),
         ));
@@ -117,7 +117,7 @@ impl Site {
             );
         }
         let mut command =
-            Command::new(php::program::find("php").ok_or("without `php`, the database was not checked")?);
+            Command::new(program::find("php").ok_or("without `php`, the database was not checked")?);
         command.args(["-d", "display_errors=1", "-r", ASK_HOME.trim_start_matches("<?php")]);
         command.current_dir(root).stdin(Stdio::null()).kill_on_drop(true);
         if let Some(user) = self.user.as_ref().filter(|_| rustix::process::geteuid().is_root()) {

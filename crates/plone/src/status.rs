@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use forecourt_command::output::counted;
 use forecourt_keeper::WorkerReport;
 use forecourt_wire::syntax::printable;
 use serde::Deserialize;
-
-use crate::output::counted;
 
 const MAX_CONFLICTS: usize = 5;
 

@@ -1,10 +1,10 @@
 //! `forecourt plone convert`. No site is moved to where the running workers could not follow.
 
+use forecourt_command::Failure;
 use forecourt_keeper::{Client, ClientError, Report};
 
-use super::launcher::Call;
 use super::{Common, Found, add};
-use crate::Failure;
+use crate::launcher::Call;
 
 #[derive(clap::Args)]
 #[group(id = "convert")]

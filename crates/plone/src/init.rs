@@ -5,17 +5,16 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
+use forecourt_command::Failure;
+use forecourt_command::init::{DEFAULT_LISTEN, FILE_NAME, quoted, write_file};
+use forecourt_command::output::{self, Format};
 use forecourt_config::{LanguageTag, Listen, Source};
 use forecourt_keeper::User;
 use rustix::process::geteuid;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{FILE_NAME, quoted, write_file};
-use crate::Failure;
-use crate::output::{self, Format};
-use crate::plone::launcher::Call;
-use crate::run::DEFAULT_LISTEN;
+use crate::launcher::Call;
 
 const INSTANCE: &str = "plone";
 

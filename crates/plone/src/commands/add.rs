@@ -1,11 +1,11 @@
 //! `forecourt plone add`. The package goes into a copy of the environment, and the old one is kept until the workers run
 //! from the new.
 
+use forecourt_command::{Failure, output};
 use forecourt_keeper::{Client, ClientError};
 use serde_json::{Value, json};
 
 use super::{Common, Found, print_report};
-use crate::{Failure, output};
 
 #[derive(clap::Args)]
 #[group(id = "add")]

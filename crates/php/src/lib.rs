@@ -1,0 +1,12 @@
+//! Everything that Forecourt knows about running PHP-FPM and WordPress, apart from the `php` key (in
+//! `forecourt_config`) and the profiles. Speaking FastCGI and finding scripts are the server's work.
+
+pub mod fpm;
+mod program;
+
+pub mod wordpress {
+    //! Setting WordPress up, and finding its database. The PHP files in this directory run inside WordPress.
+
+    pub mod database;
+    pub mod init;
+}
