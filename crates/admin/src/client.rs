@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use forecourt_keeper::{CONTROL_SOCKET, ClientError, StateSocket, Waiting};
+use forecourt_keeper::{CONTROL_SOCKET, ClientError, ReplyReader, StateSocket};
 use forecourt_server::Purged;
 use forecourt_server::insight::Recent;
 use forecourt_server::{Explanation, Order, Report, views};
@@ -28,14 +28,14 @@ const SLOW: Duration = Duration::from_secs(3600);
 pub struct Client {
     socket: StateSocket,
     /// It knows whether the server hangs.
-    keeper: forecourt_keeper::Client,
+    keeper: forecourt_keeper::KeeperClient,
 }
 
 impl Client {
     pub fn new(state_dir: &Path) -> Self {
         Self {
             socket: StateSocket::new(state_dir, CONTROL_SOCKET),
-            keeper: forecourt_keeper::Client::new(state_dir),
+            keeper: forecourt_keeper::KeeperClient::new(state_dir),
         }
     }
 
@@ -44,7 +44,7 @@ impl Client {
     }
 
     /// The keeper's report, by way of the server.
-    pub fn keeper(&self) -> Result<forecourt_keeper::Report, ClientError> {
+    pub fn keeper(&self) -> Result<forecourt_keeper::KeeperReport, ClientError> {
         self.get("/keeper")
     }
 
@@ -124,15 +124,22 @@ impl Client {
         patience: Duration,
     ) -> Result<Vec<u8>, ClientError> {
         let stream = self.socket.connect()?;
-        let server =
-            Waiting { stream, peer: "the server", patience, trouble: &|| self.keeper.server_trouble() };
+        let server = ReplyReader {
+            stream,
+            peer: "the server",
+            max_wait: patience,
+            trouble: &|| self.keeper.server_trouble(),
+        };
         let request = Request::new(method, "forecourt", path);
         let (status, answer) = exchange(server, &request, body).map_err(|error| self.socket.broken(error))?;
         if status == Status::OK {
             return Ok(answer);
         }
         let Refusal { error } = self.decode(&answer)?;
-        Err(ClientError::Refused(forecourt_keeper::Refusal { message: error, is_usage: status.0 == 400 }))
+        Err(ClientError::Refused(forecourt_keeper::ControlError {
+            message: error,
+            is_usage: status.0 == 400,
+        }))
     }
 
     fn decode<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<T, ClientError> {
@@ -140,7 +147,7 @@ impl Client {
     }
 }
 
-fn exchange(mut server: Waiting, request: &Request, body: &[u8]) -> io::Result<(Status, Vec<u8>)> {
+fn exchange(mut server: ReplyReader, request: &Request, body: &[u8]) -> io::Result<(Status, Vec<u8>)> {
     let mut bytes = Vec::new();
     http1::write_request(&mut bytes, request, Framing::Length(body.len() as u64));
     server.stream.write_all(&[&bytes, body].concat())?;

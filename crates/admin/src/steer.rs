@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use forecourt_config::{MAX_WEIGHT, ServerAddress};
-use forecourt_keeper::{Client, ClientError, Command, Refusal};
+use forecourt_keeper::{ClientError, ControlError, KeeperClient, KeeperCommand};
 use forecourt_server::{Report, ServerStatus, Shared};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -52,12 +52,12 @@ struct Restart {
 }
 
 pub(crate) async fn report(shared: &Shared) -> Outcome {
-    Ok(json(&ask(shared, Command::Status).await?.0))
+    Ok(json(&ask(shared, KeeperCommand::Status).await?.0))
 }
 
 pub(crate) async fn drain(shared: &Shared, body: &[u8]) -> Outcome {
     let Drain { server, pool, drained } = parse(body)?;
-    let command = |pool, server, is_drained| Command::Drain { pool, server, is_drained };
+    let command = |pool, server, is_drained| KeeperCommand::Drain { pool, server, is_drained };
     mark(shared, Choice { server, pool }, drained, command).await
 }
 
@@ -69,14 +69,15 @@ pub(crate) async fn weigh(shared: &Shared, body: &[u8]) -> Outcome {
             format!("a weight is from 1 to {MAX_WEIGHT}\nto give a server no requests, drain it"),
         ));
     }
-    let command = |pool, server, is_set| Command::Weigh { pool, server, weight: weight.filter(|_| is_set) };
+    let command =
+        |pool, server, is_set| KeeperCommand::Weigh { pool, server, weight: weight.filter(|_| is_set) };
     mark(shared, Choice { server, pool }, weight.is_some(), command).await
 }
 
 pub(crate) async fn restart(shared: &Shared, body: &[u8]) -> Outcome {
     let command = match parse(body)? {
-        Restart { pool, worker: None } => Command::Restart { pool },
-        Restart { pool: Some(pool), worker: Some(worker) } => Command::Replace { pool, worker },
+        Restart { pool, worker: None } => KeeperCommand::Restart { pool },
+        Restart { pool: Some(pool), worker: Some(worker) } => KeeperCommand::Replace { pool, worker },
         Restart { pool: None, .. } => return Err((400, "a `worker` needs its `pool`".into())),
     };
     Ok(json(&json!({ "steps": ask(shared, command).await?.1 })))
@@ -87,7 +88,7 @@ async fn mark(
     shared: &Shared,
     choice: Choice,
     is_set: bool,
-    command: impl Fn(String, String, bool) -> Command,
+    command: impl Fn(String, String, bool) -> KeeperCommand,
 ) -> Outcome {
     let report = shared.report();
     let meant: Vec<_> = choice.among(&report).collect();
@@ -105,9 +106,9 @@ async fn mark(
     Ok(json(&Steered { server: server.clone(), pools: pools.into_iter().collect() }))
 }
 
-async fn ask(shared: &Shared, command: Command) -> Result<(Value, Vec<String>), (u16, String)> {
-    Client::new(&shared.plan.state_dir).ask(&command).await.map_err(|error| match error {
-        ClientError::Refused(Refusal { message, is_usage: true }) => (400, message),
+async fn ask(shared: &Shared, command: KeeperCommand) -> Result<(Value, Vec<String>), (u16, String)> {
+    KeeperClient::new(&shared.plan.state_dir).ask(&command).await.map_err(|error| match error {
+        ClientError::Refused(ControlError { message, is_usage: true }) => (400, message),
         error => (503, error.to_string()),
     })
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use forecourt_tls::{Peers, Pending, Proof};
+use forecourt_tls::{AcmePeers, AcmeProof, PeerFuture};
 use redis::{Script, cmd};
 
 use crate::Cluster;
@@ -33,7 +33,7 @@ static TURN: LazyLock<Script> = LazyLock::new(|| {
 
 /// Those that other fronts have offered, oldest first.
 #[derive(Default)]
-pub struct Proofs(VecDeque<(Instant, Proof)>);
+pub struct Proofs(VecDeque<(Instant, AcmeProof)>);
 
 impl Core {
     /// It is sealed, or whoever can write to Valkey could have the fronts prove that the site is theirs.
@@ -50,8 +50,8 @@ impl Core {
     }
 }
 
-impl Peers for Cluster {
-    fn read<'a>(&'a self, name: &'a str) -> Pending<'a, Result<Option<Vec<u8>>, String>> {
+impl AcmePeers for Cluster {
+    fn read<'a>(&'a self, name: &'a str) -> PeerFuture<'a, Result<Option<Vec<u8>>, String>> {
         Box::pin(async move {
             if let Some(content) = self.read_sealed(self.seal()?, name).await? {
                 return Ok(Some(content));
@@ -63,7 +63,7 @@ impl Peers for Cluster {
         })
     }
 
-    fn write<'a>(&'a self, name: &'a str, content: Vec<u8>) -> Pending<'a, Result<(), String>> {
+    fn write<'a>(&'a self, name: &'a str, content: Vec<u8>) -> PeerFuture<'a, Result<(), String>> {
         Box::pin(async move {
             let seal = self.seal()?;
             let key = self.record_key(seal, name);
@@ -73,7 +73,7 @@ impl Peers for Cluster {
         })
     }
 
-    fn take_turn<'a>(&'a self, name: &'a str, length: Duration) -> Pending<'a, Result<bool, String>> {
+    fn take_turn<'a>(&'a self, name: &'a str, length: Duration) -> PeerFuture<'a, Result<bool, String>> {
         let (key, holder) = (self.core.valkey.key(&format!("turn:{name}")), self.core.process.clone());
         Box::pin(self.over_there(move |line| async move {
             let mut call = TURN.key(key);
@@ -82,7 +82,7 @@ impl Peers for Cluster {
         }))
     }
 
-    fn announce<'a>(&'a self, proof: &'a Proof) -> Pending<'a, ()> {
+    fn announce<'a>(&'a self, proof: &'a AcmeProof) -> PeerFuture<'a, ()> {
         Box::pin(async move {
             let Some(seal) = &self.core.seal else { return };
             let sealed = seal.close(PROOF_LABEL, serde_json::to_vec(proof).expect("a proof is plain data"));
@@ -90,7 +90,7 @@ impl Peers for Cluster {
         })
     }
 
-    fn find_proof(&self, is_wanted: &dyn Fn(&Proof) -> bool) -> Option<Proof> {
+    fn find_proof(&self, is_wanted: &dyn Fn(&AcmeProof) -> bool) -> Option<AcmeProof> {
         let proofs = &self.core.proofs.lock().0;
         let open = proofs.iter().rev().filter(|(since, _)| since.elapsed() < PROOF_LIFE);
         open.map(|(_, proof)| proof).find(|proof| is_wanted(proof)).cloned()

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use forecourt_config::{ClusterPlan, Endpoint};
 use forecourt_runtime::server_name;
-use forecourt_tls::Problem;
+use forecourt_tls::TlsProblem;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
@@ -50,7 +50,7 @@ pub(crate) struct Unreachable(pub String);
 
 impl Valkey {
     /// It reads `ca`, and connects to nothing.
-    pub fn from_plan(plan: &ClusterPlan) -> Result<Self, Problem> {
+    pub fn from_plan(plan: &ClusterPlan) -> Result<Self, TlsProblem> {
         let tls = plan.url.is_tls.then(|| forecourt_tls::client_config(plan.ca.as_deref())).transpose()?;
         let tls = tls.map(|config| {
             let mut config = Arc::unwrap_or_clone(config);

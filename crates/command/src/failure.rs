@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use forecourt_config::ConfigError;
-use forecourt_keeper::{ClientError, Refusal};
+use forecourt_keeper::{ClientError, ControlError};
 use serde_json::json;
 
 use crate::output;
@@ -51,8 +51,8 @@ impl From<ClientError> for Failure {
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(Refusal { message, is_usage }: Refusal) -> Self {
+impl From<ControlError> for Failure {
+    fn from(ControlError { message, is_usage }: ControlError) -> Self {
         if is_usage { Self::Usage(message) } else { Self::Failed(message) }
     }
 }

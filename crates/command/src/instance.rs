@@ -45,8 +45,8 @@ impl FileArg {
         Ok(Client::new(&self.state_dir(url)?))
     }
 
-    pub fn keeper(&self) -> Result<forecourt_keeper::Client, Failure> {
-        Ok(forecourt_keeper::Client::new(&self.state_dir(None)?))
+    pub fn keeper(&self) -> Result<forecourt_keeper::KeeperClient, Failure> {
+        Ok(forecourt_keeper::KeeperClient::new(&self.state_dir(None)?))
     }
 
     /// The file's. With no file, that of the server which runs without any; `url` helps to choose among several.

@@ -26,14 +26,14 @@ pub enum ClaimError {
 /// Why something was not done, in words for the operator.
 #[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]
 #[error("{message}")]
-pub struct Refusal {
+pub struct ControlError {
     pub message: String,
     /// The file or the command is at fault, and not the circumstances.
     #[serde(default)]
     pub is_usage: bool,
 }
 
-impl Refusal {
+impl ControlError {
     pub fn usage(message: impl ToString) -> Self {
         Self { message: message.to_string(), is_usage: true }
     }
@@ -48,19 +48,19 @@ impl Refusal {
     }
 }
 
-impl From<io::Error> for Refusal {
+impl From<io::Error> for ControlError {
     fn from(error: io::Error) -> Self {
         Self::failed(error)
     }
 }
 
-impl From<Box<forecourt_config::ConfigError>> for Refusal {
+impl From<Box<forecourt_config::ConfigError>> for ControlError {
     fn from(error: Box<forecourt_config::ConfigError>) -> Self {
         Self::usage(error.to_string().trim_start_matches("error: "))
     }
 }
 
-impl From<ClaimError> for Refusal {
+impl From<ClaimError> for ControlError {
     fn from(error: ClaimError) -> Self {
         Self::failed(error)
     }

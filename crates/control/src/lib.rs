@@ -4,12 +4,19 @@
 //! A keeper outlives upgrades, so these messages pass between releases. They are JSON and may only grow: never rename a
 //! field or a variant, and give each new field a default.
 
+mod channel;
 mod error;
+pub mod json_lines;
+mod link;
 mod listen;
+mod orders;
 mod roster;
 mod state_dir;
 
-pub use error::{ClaimError, Refusal};
+pub use channel::{Channel, MAX_DESCRIPTORS};
+pub use error::{ClaimError, ControlError};
+pub use link::{Assignment, LinkOrder, WorkerNews};
 pub use listen::{Listeners, Sockets, raise_file_limit};
+pub use orders::{Order, OrderCall, OrderReply, OrderResult, Outline, Preparation};
 pub use roster::{Lineage, Load, Roster, Workers};
 pub use state_dir::{Lock, StateDir};

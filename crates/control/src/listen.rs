@@ -35,7 +35,7 @@ pub struct Sockets {
 }
 
 /// Bound sockets that are used before any new one, each with the address that it stands for.
-struct Stock {
+struct BoundSockets {
     sockets: Vec<(SocketAddr, Type, Socket)>,
     /// They were bound by a service manager, whose spelling of an address need not be ours.
     is_foreign: bool,
@@ -70,22 +70,22 @@ impl Sockets {
             Ok((address, socket.r#type()?, socket))
         };
         let sockets = inherited.into_iter().map(known).collect::<io::Result<_>>()?;
-        let mut stock = Stock { sockets, is_foreign: true };
-        let bound = Self::from_stock(wanted, &mut stock)?;
-        Ok((bound, stock.sockets.into_iter().map(|(address, ..)| address).collect()))
+        let mut spare = BoundSockets { sockets, is_foreign: true };
+        let bound = Self::reusing(wanted, &mut spare)?;
+        Ok((bound, spare.sockets.into_iter().map(|(address, ..)| address).collect()))
     }
 
     /// It shares with `old` the sockets whose address stays.
     pub fn rebind(wanted: &Listeners, old: &Self, were: &Listeners) -> Result<Self, ClaimError> {
         let ports = old.quic.iter().map(UdpSocket::local_addr).collect::<io::Result<Vec<_>>>()?;
         let for_quic = were.tls.iter().zip(ports).map(|(own, bound)| SocketAddr::new(own.ip(), bound.port()));
-        let places = (were.plain.iter().chain(&were.tls).map(|address| (*address, Type::STREAM)))
+        let addresses = (were.plain.iter().chain(&were.tls).map(|address| (*address, Type::STREAM)))
             .chain(for_quic.map(|address| (address, Type::DGRAM)))
             .chain(were.admin.map(|address| (address, Type::STREAM)));
         let sockets =
-            places.zip(old.descriptors()?).map(|((address, kind), socket)| (address, kind, socket.into()));
+            addresses.zip(old.descriptors()?).map(|((address, kind), socket)| (address, kind, socket.into()));
         let is_ours = |port| were.all().iter().any(|own| own.port() == port && port != 0);
-        Self::from_stock(wanted, &mut Stock { sockets: sockets.collect(), is_foreign: false }).map_err(
+        Self::reusing(wanted, &mut BoundSockets { sockets: sockets.collect(), is_foreign: false }).map_err(
             |error| match error {
                 ClaimError::Listen(address, _) if is_ours(address.port()) => ClaimError::Listen(
                     address,
@@ -97,10 +97,10 @@ impl Sockets {
         )
     }
 
-    fn from_stock(wanted: &Listeners, stock: &mut Stock) -> Result<Self, ClaimError> {
+    fn reusing(wanted: &Listeners, spare: &mut BoundSockets) -> Result<Self, ClaimError> {
         let all = wanted.all();
         let mut get =
-            |address, kind| stock.take(address, kind, &all).map_or_else(|| bind(address, kind, &all), Ok);
+            |address, kind| spare.take(address, kind, &all).map_or_else(|| bind(address, kind, &all), Ok);
         let plain = wanted.plain.iter().map(|address| get(*address, Type::STREAM).map(TcpListener::from));
         let mut sockets = Self { plain: plain.collect::<Result<_, _>>()?, ..Self::default() };
         for address in &wanted.tls {
@@ -150,7 +150,7 @@ impl Sockets {
     }
 }
 
-impl Stock {
+impl BoundSockets {
     fn take(&mut self, wanted: SocketAddr, kind: Type, all: &[SocketAddr]) -> Option<Socket> {
         let is_near = |address: &SocketAddr| {
             let has_ip =
@@ -163,8 +163,8 @@ impl Stock {
         let find = |fits: &dyn Fn(&SocketAddr) -> bool| {
             self.sockets.iter().position(|(address, own_kind, _)| *own_kind == kind && fits(address))
         };
-        let place = find(&|address| *address == wanted).or_else(|| find(&is_near))?;
-        Some(self.sockets.remove(place).2)
+        let index = find(&|address| *address == wanted).or_else(|| find(&is_near))?;
+        Some(self.sockets.remove(index).2)
     }
 }
 

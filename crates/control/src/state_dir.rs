@@ -79,10 +79,10 @@ impl StateDir {
 
 impl Lock {
     /// It makes the folder if need be.
-    pub fn take(folder: &Path, name: &str) -> Result<Self, ClaimError> {
-        let unwritable = |error: io::Error| ClaimError::StateDir(folder.into(), error);
-        make_private(folder).map_err(unwritable)?;
-        let (path, start) = (folder.join(name), Instant::now());
+    pub fn take(dir: &Path, name: &str) -> Result<Self, ClaimError> {
+        let unwritable = |error: io::Error| ClaimError::StateDir(dir.into(), error);
+        make_private(dir).map_err(unwritable)?;
+        let (path, start) = (dir.join(name), Instant::now());
         let mut options = File::options();
         options.write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
         let mut file = options.open(&path).map_err(unwritable)?;
@@ -93,7 +93,7 @@ impl Lock {
                 Err(_) if start.elapsed() < WAIT_FOR_OWNER => std::thread::sleep(Duration::from_millis(5)),
                 Err(TryLockError::WouldBlock) => {
                     let owner = std::fs::read_to_string(path).ok().and_then(|text| text.trim().parse().ok());
-                    return Err(ClaimError::AlreadyRunning(folder.into(), owner));
+                    return Err(ClaimError::AlreadyRunning(dir.into(), owner));
                 }
             }
         }
@@ -113,6 +113,6 @@ impl Lock {
     }
 }
 
-fn make_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+fn make_private(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }

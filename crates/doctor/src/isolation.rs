@@ -4,7 +4,7 @@ use std::path::Path;
 
 use forecourt_admin::Finding;
 use forecourt_config::{Certificate, Plan, PoolPlan, WorkerGroup};
-use forecourt_keeper::User;
+use forecourt_keeper::UnixUser;
 
 use super::Subject;
 use super::verdict::{self, Verdict};
@@ -18,7 +18,7 @@ const NEEDS_ROOT: &str = "Only root can start processes as different users, so r
 struct Application<'a> {
     pool: &'a PoolPlan,
     crew: &'a WorkerGroup,
-    user: User,
+    user: UnixUser,
 }
 
 pub fn check(subject: &Subject) -> Verdict {
@@ -27,7 +27,7 @@ pub fn check(subject: &Subject) -> Verdict {
     let keeper = subject.keeper.as_ref().map(|keeper| keeper.pid);
     let starter = keeper.and_then(super::User::of_process).map(|user| user.id());
     let starter = starter.unwrap_or_else(|| rustix::process::geteuid().as_raw()).to_string();
-    let user = |name: &Option<String>| User::named(name.as_ref().unwrap_or(&starter)).ok();
+    let user = |name: &Option<String>| UnixUser::named(name.as_ref().unwrap_or(&starter)).ok();
     let Some(server) = user(&plan.user) else {
         return Verdict::reading("not checked: the server's user is unknown");
     };
@@ -62,7 +62,7 @@ fn finding(kind: &str, title: &str, evidence: Vec<String>, advice: &str) -> Opti
     (!evidence.is_empty()).then(|| Finding { evidence, ..verdict::finding(kind, title, "", advice) })
 }
 
-fn server_user(applications: &[Application], server: &User) -> Option<Finding> {
+fn server_user(applications: &[Application], server: &UnixUser) -> Option<Finding> {
     let is_exposed = |application: &&Application| [0, server.id].contains(&application.user.id);
     let exposed: Vec<_> = applications.iter().filter(is_exposed).collect();
     let advice = format!(
@@ -100,7 +100,7 @@ fn readable_secrets(
     plan: &Plan,
     configuration: &Path,
     applications: &[Application],
-    server: &User,
+    server: &UnixUser,
 ) -> Option<Finding> {
     // Each file, with what it holds and the user whose secret that is.
     let mut files: Vec<(&Path, String, u32)> = Vec::new();

@@ -26,7 +26,7 @@ use forecourt_command::Failure;
 use forecourt_command::instance::FileArg;
 use forecourt_command::output::{self, Format};
 use forecourt_config::Plan;
-use forecourt_keeper::Machine;
+use forecourt_keeper::Capacity;
 use serde::Serialize;
 use user::User;
 use verdict::Verdict;
@@ -62,14 +62,14 @@ enum Check {
 /// What is known before anything is measured.
 struct Subject {
     state_dir: PathBuf,
-    machine: Machine,
+    machine: Capacity,
     /// `None` for a server that runs without a file.
     plan: Option<Plan>,
     /// The configuration file, if there is one.
     file: PathBuf,
     /// These are there while Forecourt runs.
     server: Option<forecourt_server::Report>,
-    keeper: Option<forecourt_keeper::Report>,
+    keeper: Option<forecourt_keeper::KeeperReport>,
     traffic: Option<Findings>,
 }
 
@@ -158,10 +158,18 @@ impl Subject {
         };
         let traffic = client.findings();
         let error = traffic.as_ref().err().map(ToString::to_string);
-        let keeper = forecourt_keeper::Client::new(&state_dir).status().ok();
+        let keeper = forecourt_keeper::KeeperClient::new(&state_dir).status().ok();
         let file = config.absolute_path()?;
         Ok((
-            Self { state_dir, machine: Machine::this(), plan, file, server, keeper, traffic: traffic.ok() },
+            Self {
+                state_dir,
+                machine: Capacity::of_machine(),
+                plan,
+                file,
+                server,
+                keeper,
+                traffic: traffic.ok(),
+            },
             error,
         ))
     }

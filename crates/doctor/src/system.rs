@@ -67,7 +67,7 @@ pub fn check_swap(subject: &Subject) -> Verdict {
     let (before, start) = (pages_read(), Instant::now());
     std::thread::sleep(SWAP_WATCHED_FOR);
     let pages = pages_read().saturating_sub(before) as f64 / start.elapsed().as_secs_f64();
-    let workers = subject.keeper.iter().flat_map(|keeper| &keeper.crews).flat_map(|crew| &crew.workers);
+    let workers = subject.keeper.iter().flat_map(|keeper| &keeper.groups).flat_map(|crew| &crew.workers);
     let pids = workers.map(|worker| worker.pid).chain(subject.server.iter().map(|server| server.pid));
     let processes: Vec<_> = pids.map(|pid| read(&format!("/proc/{pid}/status"))).collect();
     let ours = |label| processes.iter().map(|status| bytes(status, label)).sum();

@@ -2,7 +2,7 @@
 
 use forecourt_admin::{Finding, PoolWork};
 use forecourt_config::{PoolPlan, Size};
-use forecourt_keeper::{CrewReport, Machine, State};
+use forecourt_keeper::{Capacity, GroupReport, WorkerState};
 
 use super::Subject;
 use super::verdict::{self, Verdict};
@@ -35,7 +35,7 @@ pub enum Kind {
 }
 
 pub fn check(subject: &Subject) -> Verdict {
-    let (Machine { cores, memory }, all) = (subject.machine, staff(subject));
+    let (Capacity { cores, memory }, all) = (subject.machine, staff(subject));
     let machine = Verdict::reading(format!(
         "the machine has {} and {}",
         counted(cores, "core"),
@@ -45,10 +45,10 @@ pub fn check(subject: &Subject) -> Verdict {
     let verdicts = all.iter().filter(|staff| staff.kind != Kind::Other).map(|staff| {
         let others = all.iter().filter(|other| other.pool != staff.pool);
         let others: u64 = others.map(|other| u64::from(other.count) * other.memory).sum();
-        let room = memory.saturating_sub(Machine::SPARED + server + others);
+        let room = memory.saturating_sub(Capacity::SPARED + server + others);
         judge(staff, cores, room, subject.traffic_of(&staff.pool))
     });
-    let failures = subject.keeper.iter().flat_map(|keeper| &keeper.crews).filter_map(failure);
+    let failures = subject.keeper.iter().flat_map(|keeper| &keeper.groups).filter_map(failure);
     [machine].into_iter().chain(verdicts).collect::<Verdict>().with(failures)
 }
 
@@ -65,7 +65,7 @@ pub fn staff(subject: &Subject) -> Vec<Staff> {
             (None, None) => Kind::Other,
         };
         let running =
-            subject.keeper.iter().flat_map(|keeper| &keeper.crews).find(|crew| crew.pool == pool.name);
+            subject.keeper.iter().flat_map(|keeper| &keeper.groups).find(|crew| crew.pool == pool.name);
         let count = subject.machine.workers_for(crew, &crews, plan.memory) * children.unwrap_or(1);
         let measured = running.and_then(mean_memory).map(|memory| memory / u64::from(children.unwrap_or(1)));
         let expected = if kind == Kind::Php { PHP_CHILD } else { crew.worker_memory };
@@ -82,17 +82,17 @@ pub fn staff(subject: &Subject) -> Vec<Staff> {
     plan.pools.iter().filter_map(of_pool).collect()
 }
 
-fn mean_memory(crew: &CrewReport) -> Option<u64> {
-    let ready = crew.workers.iter().filter(|worker| worker.state == State::Ready);
+fn mean_memory(crew: &GroupReport) -> Option<u64> {
+    let ready = crew.workers.iter().filter(|worker| worker.state == WorkerState::Ready);
     let sizes: Vec<_> = ready.filter_map(|worker| worker.memory).collect();
     sizes.iter().sum::<u64>().checked_div(sizes.len() as u64)
 }
 
-fn has_served(crew: &CrewReport) -> bool {
+fn has_served(crew: &GroupReport) -> bool {
     crew.workers.iter().map(|worker| worker.requests).sum::<u64>() >= LEAST_REQUESTS
 }
 
-fn failure(crew: &CrewReport) -> Option<Finding> {
+fn failure(crew: &GroupReport) -> Option<Finding> {
     let (title, cause) =
         (format!("A worker of the pool {} does not start", crew.pool), crew.failure.as_ref()?);
     let finding =

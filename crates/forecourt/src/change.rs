@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use forecourt_keeper::{Client, ClientError};
+use forecourt_keeper::{ClientError, KeeperClient};
 use serde_json::json;
 
 use crate::Failure;
@@ -66,7 +66,7 @@ impl Args {
     fn carry_out(
         &self,
         done: &str,
-        change: impl FnOnce(Client, &mut dyn FnMut(&str)) -> Result<(), ClientError>,
+        change: impl FnOnce(KeeperClient, &mut dyn FnMut(&str)) -> Result<(), ClientError>,
     ) -> Result<(), Failure> {
         let mut steps = Vec::new();
         change(self.config.keeper()?, &mut |step| {

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use forecourt_keeper::Access;
+use forecourt_keeper::DashboardAccess;
 use serde_json::json;
 
 use crate::Failure;
@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 }
 
 /// The token is in the fragment, which a browser sends to nobody.
-pub fn link(access: &Access) -> String {
+pub fn link(access: &DashboardAccess) -> String {
     format!("http://{}/#token={}", reachable(access.address), access.token)
 }
 

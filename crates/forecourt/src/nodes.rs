@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use forecourt_config::{FrontRole, Listen, NODES_PORT, Source, Span, WorkerNode, machine_address};
-use forecourt_keeper::{Client, NODES_FOLDER};
-use forecourt_nodes::{Invitation, Question, Role, State, Status, Welcome};
+use forecourt_keeper::{KeeperClient, NODES_FOLDER};
+use forecourt_nodes::{Invitation, MachineRole, MachineState, NewInvitation, NodesCommand, NodesStatus};
 use serde_json::json;
 
 use crate::instance::FileArg;
@@ -73,15 +73,15 @@ pub struct RevokeArgs {
 }
 
 pub fn invite(args: &InviteArgs) -> Result<(), Failure> {
-    let role = if args.front { Role::Front } else { Role::Worker };
+    let role = if args.front { MachineRole::Front } else { MachineRole::Worker };
     let (name, address) = (args.name.clone(), args.address.clone());
-    let answer = args.config.keeper()?.ask_link(json!(Question::Invite {
+    let answer = args.config.keeper()?.ask_link(json!(NodesCommand::Invite {
         role,
         name,
         lasts: args.lasts.0,
         address
     }))?;
-    let Welcome { invitation, first, expires } =
+    let NewInvitation { invitation, first, expires } =
         serde_json::from_value(answer).map_err(std::io::Error::from)?;
     if args.format.json {
         output::json(&json!({ "ok": true, "invitation": invitation, "first": first, "expires": expires }));
@@ -98,7 +98,7 @@ pub fn invite(args: &InviteArgs) -> Result<(), Failure> {
 }
 
 pub fn revoke(args: &RevokeArgs) -> Result<(), Failure> {
-    args.config.keeper()?.ask_link(json!(Question::Revoke { name: args.name.clone() }))?;
+    args.config.keeper()?.ask_link(json!(NodesCommand::Revoke { name: args.name.clone() }))?;
     if args.format.json {
         output::json(&json!({ "ok": true, "revoked": args.name }));
     } else {
@@ -120,12 +120,14 @@ pub fn join(args: &JoinArgs) -> Result<(), Failure> {
         .map_err(|why: &str| Failure::Usage(why.into()))?;
     let path = args.config.absolute_path()?;
     let (source, new_file) = match invitation.role {
-        Role::Worker => args.node_file(&path, &invitation).map(|(source, text)| (source, Some(text)))?,
+        MachineRole::Worker => {
+            args.node_file(&path, &invitation).map(|(source, text)| (source, Some(text)))?
+        }
         _ => (args.front_file(&invitation)?, None),
     };
     let state_dir = source.state_dir()?;
     let folder = source.worker_node()?.map_or(state_dir.join(NODES_FOLDER), |node| node.folder);
-    if Client::new(&state_dir).status().is_ok() {
+    if KeeperClient::new(&state_dir).status().is_ok() {
         return Err(Failure::Failed(format!("Forecourt is running from {}\nstop it first", path.display())));
     }
     let joined = forecourt_nodes::join(&invitation, &folder)
@@ -136,7 +138,7 @@ pub fn join(args: &JoinArgs) -> Result<(), Failure> {
         if joined.is_new { "has joined" } else { "is in" },
         joined.name
     ));
-    if invitation.role == Role::Worker && rustix::process::geteuid().is_root() {
+    if invitation.role == MachineRole::Worker && rustix::process::geteuid().is_root() {
         output::note("warning: its workers run as root, like this command");
     }
     if args.foreground {
@@ -214,7 +216,7 @@ impl JoinArgs {
 
 /// A node that is no longer a member does not start. One that `must_reach` the first machine does not start without it.
 pub fn check_standing(node: &WorkerNode, must_reach: bool) -> Result<(), Failure> {
-    match forecourt_nodes::check_standing(&node.folder, &node.first, Role::Worker) {
+    match forecourt_nodes::check_membership(&node.folder, &node.first, MachineRole::Worker) {
         Err(error) if error.is_final || must_reach => Err(Failure::Failed(error.to_string())),
         _ => Ok(()),
     }
@@ -222,18 +224,19 @@ pub fn check_standing(node: &WorkerNode, must_reach: bool) -> Result<(), Failure
 
 /// Returns once the first machine uses this node's workers. A node that does not get there is stopped.
 pub fn await_pool(node: &WorkerNode, pid: u32, format: &Format) -> Result<(), Failure> {
-    let (keeper, mut last_well, mut has_told) = (Client::new(&node.state_dir), Instant::now(), false);
+    let (keeper, mut last_well, mut has_told) = (KeeperClient::new(&node.state_dir), Instant::now(), false);
     let own = loop {
-        let status = keeper.status()?.nodes.and_then(|status| serde_json::from_value::<Status>(status).ok());
+        let status =
+            keeper.status()?.nodes.and_then(|status| serde_json::from_value::<NodesStatus>(status).ok());
         match status.map(|status| status.own) {
-            Some(own) if own.state == State::Up => break own,
-            Some(own) if own.state == State::Updating => {
+            Some(own) if own.state == MachineState::Up => break own,
+            Some(own) if own.state == MachineState::Updating => {
                 last_well = Instant::now();
                 (!std::mem::replace(&mut has_told, true))
                     .then(|| output::note("Fetching the application, and starting its workers"));
             }
             own if last_well.elapsed() > MAX_TROUBLE
-                || own.as_ref().is_some_and(|own| own.state == State::Failed) =>
+                || own.as_ref().is_some_and(|own| own.state == MachineState::Failed) =>
             {
                 keeper.stop()?;
                 let cause =

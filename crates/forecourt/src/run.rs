@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use clap::builder::PossibleValuesParser;
 use forecourt_command::init::DEFAULT_LISTEN;
 use forecourt_config::{Listen, Profile, Runner, ServerAddress, Source};
-use forecourt_keeper::Options;
+use forecourt_keeper::KeeperOptions;
 
 use crate::Failure;
 use crate::instance::{FileArg, TemporaryState};
@@ -117,7 +117,7 @@ fn keep(
         forecourt_server::give_back_memory();
         on_ready(addresses);
     };
-    forecourt_keeper::run(Options { source, file, in_background, installed: installed()? }, on_ready)?;
+    forecourt_keeper::run(KeeperOptions { source, file, in_background, installed: installed()? }, on_ready)?;
     // A node that is revoked stops by itself.
     if in_background { Ok(()) } else { check() }
 }

@@ -7,8 +7,10 @@ use std::os::unix::net::UnixListener;
 use std::rc::Rc;
 use std::time::Duration;
 
-use forecourt_control::{Listeners, Roster, Sockets};
-use forecourt_keeper::{Answer, Call, Channel, Order, Outline, Preparation, Refusal, User};
+use forecourt_control::{
+    Channel, ControlError, Listeners, Order, OrderCall, OrderReply, Outline, Preparation, Roster, Sockets,
+};
+use forecourt_keeper::UnixUser;
 use forecourt_runtime::{Log, event_loop, heartbeat};
 use forecourt_server::{Pipeline, Prepared, Server};
 use forecourt_wire::Clock;
@@ -98,9 +100,9 @@ fn take_calls(
 }
 
 impl Process {
-    fn answer(&mut self, Call { id, order, level }: Call<Value>) {
+    fn answer(&mut self, OrderCall { id, order, level }: OrderCall<Value>) {
         let channel = self.channel.clone();
-        let reply = move |outcome| channel.post(&Answer { id, outcome }, Vec::new());
+        let reply = move |outcome| channel.post(&OrderReply { id, outcome }, Vec::new());
         match (serde_json::from_value(order), &mut self.running) {
             (Ok(Order::Warm { pool, address }), Some(Running { pipeline, .. })) => {
                 pipeline.catch_up();
@@ -111,7 +113,7 @@ impl Process {
                             .warm_worker(&pool, address)
                             .await
                             .map(|()| Value::Null)
-                            .map_err(Refusal::failed),
+                            .map_err(ControlError::failed),
                     );
                 });
             }
@@ -123,17 +125,17 @@ impl Process {
                 }
             }
             (Err(error), _) => {
-                reply(Err(Refusal::failed(format!("this server is older than its keeper: {error}"))))
+                reply(Err(ControlError::failed(format!("this server is older than its keeper: {error}"))))
             }
         }
     }
 
-    fn carry_out(&mut self, order: Order, keeper_level: u32) -> Result<Value, Refusal> {
+    fn carry_out(&mut self, order: Order, keeper_level: u32) -> Result<Value, ControlError> {
         match (order, &mut self.running) {
             (Order::Outline(source), _) => {
                 let outline = Outline::of(&source.plan()?);
                 outline.check_level(keeper_level)?;
-                return serde_json::to_value(outline).map_err(Refusal::failed);
+                return serde_json::to_value(outline).map_err(ControlError::failed);
             }
             (Order::Prepare(preparation), None) => self.prepare(preparation)?,
             (Order::Serve(roster), None) => self.serve(roster)?,
@@ -146,7 +148,7 @@ impl Process {
             (Order::Load, Some(running)) => return Ok(json!(running.server.load())),
             (Order::ReclaimState, Some(running)) => {
                 let listener = self.channel.take_descriptors().pop();
-                let listener = listener.ok_or_else(|| Refusal::failed("the keeper sent no socket"))?;
+                let listener = listener.ok_or_else(|| ControlError::failed("the keeper sent no socket"))?;
                 running.server.reclaim_state()?;
                 let listener = tokio::net::UnixListener::from_std(listener.into())?;
                 let (control, takes_calls) = take_calls(listener, &running.pipeline, self.owner);
@@ -157,15 +159,15 @@ impl Process {
                 running.server.retire();
             }
             (Order::Stop, _) => self.stop()?,
-            _ => return Err(Refusal::failed("the server was given an order out of turn")),
+            _ => return Err(ControlError::failed("the server was given an order out of turn")),
         }
         Ok(Value::Null)
     }
 
     /// The file is checked again as the user who has to follow it.
-    fn prepare(&mut self, Preparation { source, lineage }: Preparation) -> Result<(), Refusal> {
+    fn prepare(&mut self, Preparation { source, lineage }: Preparation) -> Result<(), ControlError> {
         let mut plan = source.plan()?;
-        if let Some(user) = User::other(plan.user.as_deref())? {
+        if let Some(user) = UnixUser::other(plan.user.as_deref())? {
             user.assume()?;
             plan = source.plan()?;
         }
@@ -173,7 +175,7 @@ impl Process {
         let (control, relay) = descriptors
             .pop()
             .zip(descriptors.pop())
-            .ok_or_else(|| Refusal::failed("the keeper sent no sockets"))?;
+            .ok_or_else(|| ControlError::failed("the keeper sent no sockets"))?;
         let mut sockets = Sockets::from_descriptors(&Listeners::of(&plan), descriptors);
         let admin = sockets.admin.take();
         let prepared =
@@ -182,9 +184,9 @@ impl Process {
         Ok(())
     }
 
-    fn serve(&mut self, roster: Roster) -> Result<(), Refusal> {
+    fn serve(&mut self, roster: Roster) -> Result<(), ControlError> {
         let (prepared, listener, admin) =
-            self.prepared.take().ok_or_else(|| Refusal::failed("the server is not prepared"))?;
+            self.prepared.take().ok_or_else(|| ControlError::failed("the server is not prepared"))?;
         let admin = admin.map(tokio::net::TcpListener::from_std).transpose()?;
         let (listener, server) = (tokio::net::UnixListener::from_std(listener)?, prepared.serve(roster)?);
         let pipeline = Pipeline::new(server.editions());
@@ -199,9 +201,9 @@ impl Process {
         Ok(())
     }
 
-    fn stop(&mut self) -> Result<(), Refusal> {
+    fn stop(&mut self) -> Result<(), ControlError> {
         let running =
-            self.running.as_mut().ok_or_else(|| Refusal::failed("stopped before it had started"))?;
+            self.running.as_mut().ok_or_else(|| ControlError::failed("stopped before it had started"))?;
         (running.takes_web_calls, running.is_ending) = (None, true);
         running.server.begin_stop();
         Ok(())

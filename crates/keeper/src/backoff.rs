@@ -8,11 +8,11 @@ const MAX_PAUSE: Duration = Duration::from_secs(10);
 const SETTLED: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Backoff {
+pub struct RestartDelay {
     failures: u32,
 }
 
-impl Backoff {
+impl RestartDelay {
     /// For a process that has ended after being ready for so long, or that never was. A first crash costs no pause.
     pub fn pause_after(&mut self, was_ready_for: Option<Duration>) -> Duration {
         self.failures = match was_ready_for {
@@ -31,7 +31,7 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_a_limit_and_a_long_life_forgets_them() {
-        let mut backoff = Backoff::default();
+        let mut backoff = RestartDelay::default();
         let mut millis = |life: Option<u64>| backoff.pause_after(life.map(Duration::from_secs)).as_millis();
         assert_eq!([millis(Some(1)), millis(Some(1)), millis(None), millis(None)], [0, 100, 200, 400]);
         assert_eq!((0..100).map(|_| millis(None)).last(), Some(10_000));
@@ -40,6 +40,6 @@ mod tests {
 
     #[test]
     fn a_process_that_never_started_is_not_tried_again_at_once() {
-        assert_eq!(Backoff::default().pause_after(None), FIRST_PAUSE);
+        assert_eq!(RestartDelay::default().pause_after(None), FIRST_PAUSE);
     }
 }

@@ -3,108 +3,126 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use forecourt_config::{Source, WorkerGroup as Spec};
-use forecourt_control::Sockets;
+use forecourt_config::{Source, WorkerGroup};
+use forecourt_control::{ControlError, Order, Outline, Sockets};
 
-use crate::crew::{Crew, Engagement, Recipe, Worker, keep_recycling};
-use crate::keeper::{Keeper, Setup};
-use crate::logs::Sink;
-use crate::machine::Machine;
-use crate::server::Link;
-use crate::{Order, Outline, Refusal, User, systemd};
+use crate::capacity::Capacity;
+use crate::group::{OwnedWorker, RunningGroup, Spawner, Worker, keep_recycling};
+use crate::keeper::{Keeper, ServerSetup};
+use crate::logs::LogSink;
+use crate::server::ServerProcess;
+use crate::{UnixUser, systemd};
 
 /// Tells whoever asked for a change how it is going.
-pub type Tell<'a> = &'a dyn Fn(String);
+pub type ProgressSink<'a> = &'a dyn Fn(String);
 
 /// A crew as a new file wants it.
-pub struct Wanted {
-    spec: Spec,
+pub struct GroupChange {
+    spec: WorkerGroup,
     count: u32,
-    crew: Rc<Crew>,
+    group: Rc<RunningGroup>,
     /// If its workers are to be started differently, or for the first time.
-    new_recipe: Option<Rc<Recipe>>,
+    new_spawner: Option<Rc<Spawner>>,
     /// A worker from that recipe, which shows that it works.
-    proof: Option<Engagement>,
+    canary: Option<OwnedWorker>,
 }
 
 /// Crews that a new file no longer has. Dropping it dismisses their workers.
-pub struct Disbanded(Vec<Rc<Crew>>);
+pub struct RemovedGroups(Vec<Rc<RunningGroup>>);
 
-impl Drop for Disbanded {
+impl Drop for RemovedGroups {
     fn drop(&mut self) {
-        self.0.iter().for_each(|crew| crew.vacate());
+        self.0.iter().for_each(|group| group.stop_all());
     }
 }
 
 impl Keeper {
     /// With a file, that one is read from now on.
-    pub async fn reload(self: &Rc<Self>, file: Option<PathBuf>, tell: Tell<'_>) -> Result<(), Refusal> {
+    pub async fn reload(
+        self: &Rc<Self>,
+        file: Option<PathBuf>,
+        progress: ProgressSink<'_>,
+    ) -> Result<(), ControlError> {
         let reload = async {
             let own = self.file.borrow().clone();
-            let own = own.ok_or_else(|| Refusal::usage("this Forecourt runs without a file"))?;
+            let own = own.ok_or_else(|| ControlError::usage("this Forecourt runs without a file"))?;
             let file = file.unwrap_or(own);
-            self.apply(Source::read(&file)?, None, tell).await?;
+            self.apply(Source::read(&file)?, None, progress).await?;
             self.file.replace(Some(file));
             Ok(())
         };
         systemd::notify_reloading();
-        let outcome = self.carry_out("reload", reload).await;
+        let outcome = self.run_change("reload", reload).await;
         systemd::notify("READY=1");
         outcome
     }
 
-    pub async fn upgrade(self: &Rc<Self>, program: &Path, tell: Tell<'_>) -> Result<(), Refusal> {
-        self.carry_out("upgrade", async {
-            self.apply(self.setup().source.clone(), Some(program), tell).await
+    pub async fn upgrade(
+        self: &Rc<Self>,
+        program: &Path,
+        progress: ProgressSink<'_>,
+    ) -> Result<(), ControlError> {
+        self.run_change("upgrade", async {
+            self.apply(self.setup().source.clone(), Some(program), progress).await
         })
         .await
     }
 
     /// Without a name, every pool that takes requests.
-    pub async fn restart(self: &Rc<Self>, pool: Option<&str>, tell: Tell<'_>) -> Result<(), Refusal> {
+    pub async fn restart(
+        self: &Rc<Self>,
+        pool: Option<&str>,
+        progress: ProgressSink<'_>,
+    ) -> Result<(), ControlError> {
         let restart = async {
-            let mut crews = in_start_order(self.crews(), |crew| crew.spec());
-            crews.retain(|crew| pool.map_or(!crew.recipe().is_exclusive(), |pool| crew.name == pool));
-            if crews.is_empty() {
-                return Err(self.no_crew(pool));
+            let mut groups = in_start_order(self.groups(), |group| group.spec());
+            groups.retain(|group| pool.map_or(!group.spawner().is_exclusive(), |pool| group.name == pool));
+            if groups.is_empty() {
+                return Err(self.no_group(pool));
             }
-            for crew in crews {
-                let (_turn, old) = (crew.turn.lock().await, crew.recipe());
-                let recipe = Recipe::new(self, crew.spec(), old.server_user.clone(), old.sink.clone())?;
+            for group in groups {
+                let (_lock, old) = (group.changing.lock().await, group.spawner());
+                let spawner = Spawner::new(self, group.spec(), old.server_user.clone(), old.sink.clone())?;
                 drop(old);
-                crew.roll(self, &Rc::new(recipe), tell)
+                group
+                    .roll(self, &Rc::new(spawner), progress)
                     .await
-                    .map_err(|cause| Refusal::failed(format!("the new {cause}")))?;
+                    .map_err(|cause| ControlError::failed(format!("the new {cause}")))?;
             }
-            self.follow_nodes(tell).await
+            self.follow_nodes(progress).await
         };
-        self.carry_out("restart", restart).await
+        self.run_change("restart", restart).await
     }
 
     /// Its successor is made as it was, so one that was forked from a preloader has the same code.
-    pub async fn replace(self: &Rc<Self>, pool: &str, worker: &str, tell: Tell<'_>) -> Result<(), Refusal> {
+    pub async fn replace(
+        self: &Rc<Self>,
+        pool: &str,
+        worker: &str,
+        progress: ProgressSink<'_>,
+    ) -> Result<(), ControlError> {
         let replace = async {
-            let crew = self.crew(pool).ok_or_else(|| self.no_crew(Some(pool)))?;
-            let (_turn, recipe) = (crew.turn.lock().await, crew.recipe());
-            let names: Vec<_> = (1..=crew.count()).map(|number| recipe.name_of(number)).collect();
+            let group = self.group(pool).ok_or_else(|| self.no_group(Some(pool)))?;
+            let (_lock, spawner) = (group.changing.lock().await, group.spawner());
+            let names: Vec<_> = (1..=group.count()).map(|number| spawner.name_of(number)).collect();
             let number = (1..).zip(&names).find(|(_, name)| *name == worker).map(|(number, _)| number);
             let number = number.ok_or_else(|| {
-                Refusal::usage(format!(
+                ControlError::usage(format!(
                     "the pool {pool} has no worker `{worker}`\nit has {}",
                     names.join(", ")
                 ))
             })?;
-            let outcome = crew.replace(self, &recipe, number).await;
-            outcome.map_err(|cause| Refusal::failed(format!("the new {cause}")))?;
-            tell(format!("Replaced {worker}."));
+            let outcome = group.replace(self, &spawner, number).await;
+            outcome.map_err(|cause| ControlError::failed(format!("the new {cause}")))?;
+            progress(format!("Replaced {worker}."));
             Ok(())
         };
-        self.carry_out("restart", replace).await
+        self.run_change("restart", replace).await
     }
 
-    fn no_crew(&self, pool: Option<&str>) -> Refusal {
-        let names: Vec<_> = self.crews.borrow().keys().map(|name| format!("`{name}`")).collect();
-        Refusal::usage(match pool {
+    fn no_group(&self, pool: Option<&str>) -> ControlError {
+        let names: Vec<_> = self.groups.borrow().keys().map(|name| format!("`{name}`")).collect();
+        ControlError::usage(match pool {
             _ if names.is_empty() => {
                 "no pool runs workers of its own\n`forecourt upgrade` replaces the server".into()
             }
@@ -116,23 +134,23 @@ impl Keeper {
     }
 
     /// One change at a time.
-    async fn carry_out(
+    async fn run_change(
         &self,
         what: &str,
-        work: impl Future<Output = Result<(), Refusal>>,
-    ) -> Result<(), Refusal> {
-        let in_turn = async {
-            let _turn = self.turn.lock().await;
+        work: impl Future<Output = Result<(), ControlError>>,
+    ) -> Result<(), ControlError> {
+        let locked = async {
+            let _lock = self.changing.lock().await;
             work.await
         };
         let outcome = self
-            .unless_stopping(in_turn)
+            .unless_stopping(locked)
             .await
-            .unwrap_or_else(|| Err(Refusal::failed("Forecourt is stopping")));
-        let outcome = outcome.map_err(|refusal| refusal.within(format_args!("the {what} failed")));
+            .unwrap_or_else(|| Err(ControlError::failed("Forecourt is stopping")));
+        let outcome = outcome.map_err(|error| error.within(format_args!("the {what} failed")));
         match &outcome {
             Ok(()) => self.log.info(format_args!("the {what} is done")),
-            Err(refusal) => self.warn_at_length(&refusal.message),
+            Err(error) => self.warn_lines(&error.message),
         }
         outcome
     }
@@ -142,59 +160,60 @@ impl Keeper {
         self: &Rc<Self>,
         source: Source,
         program: Option<&Path>,
-        tell: Tell<'_>,
-    ) -> Result<(), Refusal> {
-        let (setup, successor) = self.examine(source, program).await?;
+        progress: ProgressSink<'_>,
+    ) -> Result<(), ControlError> {
+        let (setup, successor) = self.plan_change(source, program).await?;
         // Those that go too: a worker that was being replaced would bring its crew back.
-        let crews = self.crews();
-        if crews.iter().any(|crew| crew.turn.try_lock().is_err()) {
-            tell("Waiting for a worker that is being replaced.".into());
+        let groups = self.groups();
+        if groups.iter().any(|group| group.changing.try_lock().is_err()) {
+            progress("Waiting for a worker that is being replaced.".into());
         }
-        let _turns = futures_util::future::join_all(crews.iter().map(|crew| crew.turn.lock())).await;
+        let _locks = futures_util::future::join_all(groups.iter().map(|group| group.changing.lock())).await;
         let switch = async {
-            let mut wanted = self.crews_for(&setup.outline)?;
+            let mut wanted = self.groups_for(&setup.outline)?;
             if let Some(successor) = &successor {
                 self.prepare(successor, &setup).await?;
             }
-            self.audition(&mut wanted, tell).await?;
-            self.switch_to(setup, successor, tell).await.map(|()| wanted)
+            self.start_canaries(&mut wanted, progress).await?;
+            self.switch_to(setup, successor, progress).await.map(|()| wanted)
         };
-        let wanted = switch.await.inspect_err(|_| self.restore_crews())?;
+        let wanted = switch.await.inspect_err(|_| self.restore_groups())?;
         // An earlier reload may have failed half way.
-        let is_due = |wanted: &&Wanted| {
-            let is_behind = |worker: &Rc<Worker>| !worker.recipe.is_current(&wanted.spec);
-            wanted.new_recipe.is_some() || (program.is_none() && wanted.crew.serving().iter().any(is_behind))
+        let is_due = |wanted: &&GroupChange| {
+            let is_behind = |worker: &Rc<Worker>| !worker.spawner.is_current(&wanted.spec);
+            wanted.new_spawner.is_some()
+                || (program.is_none() && wanted.group.serving().iter().any(is_behind))
         };
-        let renewed: Vec<_> = wanted.iter().filter(is_due).map(|wanted| wanted.crew.clone()).collect();
-        let _disbanded = self.adopt(wanted);
+        let renewed: Vec<_> = wanted.iter().filter(is_due).map(|wanted| wanted.group.clone()).collect();
+        let _removed = self.adopt(wanted);
         let half_done =
-            |cause| Refusal::failed(format!("the new settings are in effect, but the new {cause}"));
-        for crew in renewed {
-            let is_new = !crews.iter().any(|old| Rc::ptr_eq(old, &crew));
-            let _turn = if is_new { Some(crew.turn.lock().await) } else { None };
-            crew.roll(self, &crew.recipe(), tell).await.map_err(half_done)?;
+            |cause| ControlError::failed(format!("the new settings are in effect, but the new {cause}"));
+        for group in renewed {
+            let is_new = !groups.iter().any(|old| Rc::ptr_eq(old, &group));
+            let _lock = if is_new { Some(group.changing.lock().await) } else { None };
+            group.roll(self, &group.spawner(), progress).await.map_err(half_done)?;
         }
-        self.follow_nodes(tell).await.map_err(|refusal| refusal.within("the new settings are in effect here"))
+        self.follow_nodes(progress).await.map_err(|error| error.within("the new settings are in effect here"))
     }
 
     /// Undoes what an audition has changed.
-    fn restore_crews(self: &Rc<Self>) {
-        for crew in self.crews() {
-            let recipe = crew.recipe();
+    fn restore_groups(self: &Rc<Self>) {
+        for group in self.groups() {
+            let spawner = group.spawner();
             if let Err(error) =
-                self.folder.room_for(&crew.name, recipe.user.as_ref(), recipe.server_user.as_ref())
+                self.dir.socket_dir_for(&group.name, spawner.user.as_ref(), spawner.server_user.as_ref())
             {
-                self.log.warn(format_args!("the pool {} cannot have its folder back: {error}", crew.name));
+                self.log.warn(format_args!("the pool {} cannot have its folder back: {error}", group.name));
             }
-            crew.fill(self);
+            group.fill(self);
         }
     }
 
-    async fn examine(
+    async fn plan_change(
         &self,
         source: Source,
         program: Option<&Path>,
-    ) -> Result<(Rc<Setup>, Option<Rc<Link>>), Refusal> {
+    ) -> Result<(Rc<ServerSetup>, Option<Rc<ServerProcess>>), ControlError> {
         let old = self.setup();
         let mut known: Option<Outline> = None;
         if let Some(server) = self.servers.current().filter(|_| program.is_none()) {
@@ -202,91 +221,96 @@ impl Keeper {
                 Ok(outline) => known = (outline.fixed == old.outline.fixed).then_some(outline),
                 // It hung or crashed, so a new server reads the file.
                 Err(_) if server.child.has_ended() => {}
-                Err(refusal) => return Err(refusal),
+                Err(error) => return Err(error),
             }
         }
         let (outline, program, successor) = match known {
             Some(outline) => (outline, old.program.clone(), None),
             None => {
                 let path = program.map_or(old.program.path(), Path::to_owned);
-                let successor = Link::spawn(self, &path)?;
+                let successor = ServerProcess::spawn(self, &path)?;
                 let outline = successor.ask(Order::Outline(source.clone())).await?;
                 (outline, Rc::new(successor.program(&path)?), Some(successor))
             }
         };
-        if outline.state_dir.canonicalize().ok() != self.folder.path().canonicalize().ok() {
-            return Err(Refusal::usage("`state_dir` cannot change while Forecourt runs"));
+        if outline.state_dir.canonicalize().ok() != self.dir.path().canonicalize().ok() {
+            return Err(ControlError::usage("`state_dir` cannot change while Forecourt runs"));
         }
         // The state and the workers' sockets cannot belong to two servers' users at once.
         let user = |outline: &Outline| {
-            Ok::<_, Refusal>(User::other(outline.fixed.user.as_deref())?.map(|user| user.id))
+            Ok::<_, ControlError>(UnixUser::other(outline.fixed.user.as_deref())?.map(|user| user.id))
         };
         if user(&outline)? != user(&old.outline)? {
-            return Err(Refusal::usage(
+            return Err(ControlError::usage(
                 "`user` cannot change while Forecourt runs\nstop it, and start it again",
             ));
         }
         let sockets =
             Sockets::rebind(&outline.fixed.listeners, &old.sockets.borrow(), &old.outline.fixed.listeners)?;
-        Ok((Rc::new(Setup { source, outline, program, sockets: sockets.into() }), successor))
+        Ok((Rc::new(ServerSetup { source, outline, program, sockets: sockets.into() }), successor))
     }
 
     /// In start order. It starts nothing.
-    pub fn crews_for(&self, outline: &Outline) -> Result<Vec<Wanted>, Refusal> {
-        let (machine, server_user) = (Machine::this(), User::other(outline.fixed.user.as_deref())?);
-        let want = |spec: Spec| {
-            let running = self.crew(&spec.name);
-            let count = machine.workers_for(&spec, &outline.crews, outline.memory);
-            if let Some(crew) = running.clone().filter(|crew| crew.recipe().is_current(&spec)) {
-                return Ok(Wanted { spec, count, crew, new_recipe: None, proof: None });
+    pub fn groups_for(&self, outline: &Outline) -> Result<Vec<GroupChange>, ControlError> {
+        let (capacity, server_user) =
+            (Capacity::of_machine(), UnixUser::other(outline.fixed.user.as_deref())?);
+        let want = |spec: WorkerGroup| {
+            let running = self.group(&spec.name);
+            let count = capacity.workers_for(&spec, &outline.groups, outline.memory);
+            if let Some(group) = running.clone().filter(|group| group.spawner().is_current(&spec)) {
+                return Ok(GroupChange { spec, count, group, new_spawner: None, canary: None });
             }
             let sink = match &running {
-                Some(crew) => crew.recipe().sink.clone(),
-                None => Sink::file(self.folder.log_file(&format!("pool-{}", spec.name))?, spec.log)?,
+                Some(group) => group.spawner().sink.clone(),
+                None => LogSink::file(self.dir.log_file(&format!("pool-{}", spec.name))?, spec.log)?,
             };
-            let recipe = Rc::new(Recipe::new(self, spec.clone(), server_user.clone(), sink)?);
-            let crew = running.unwrap_or_else(|| Crew::new(recipe.clone()));
-            Ok(Wanted { spec, count, crew, new_recipe: Some(recipe), proof: None })
+            let spawner = Rc::new(Spawner::new(self, spec.clone(), server_user.clone(), sink)?);
+            let group = running.unwrap_or_else(|| RunningGroup::new(spawner.clone()));
+            Ok(GroupChange { spec, count, group, new_spawner: Some(spawner), canary: None })
         };
-        in_start_order(outline.crews.clone(), Spec::clone).into_iter().map(want).collect()
+        in_start_order(outline.groups.clone(), WorkerGroup::clone).into_iter().map(want).collect()
     }
 
-    async fn audition(self: &Rc<Self>, wanted: &mut [Wanted], tell: Tell<'_>) -> Result<(), Refusal> {
-        for Wanted { crew, new_recipe, proof, .. } in wanted {
-            let Some(recipe) = new_recipe else { continue };
-            tell(format!("Starting a new {}.", recipe.name_of(1)));
-            let must_work = !crew.serving().is_empty();
-            if recipe.is_exclusive() {
-                crew.vacate();
+    async fn start_canaries(
+        self: &Rc<Self>,
+        wanted: &mut [GroupChange],
+        progress: ProgressSink<'_>,
+    ) -> Result<(), ControlError> {
+        for GroupChange { group, new_spawner, canary, .. } in wanted {
+            let Some(spawner) = new_spawner else { continue };
+            progress(format!("Starting a new {}.", spawner.name_of(1)));
+            let must_work = !group.serving().is_empty();
+            if spawner.is_exclusive() {
+                group.stop_all();
                 self.publish();
             }
-            let hired = Engagement::hire(self, recipe, 1, must_work).await;
-            *proof = Some(hired.map_err(|cause| Refusal::failed(format!("the new {cause}")))?);
+            let started = OwnedWorker::start(self, spawner, 1, must_work).await;
+            *canary = Some(started.map_err(|cause| ControlError::failed(format!("the new {cause}")))?);
         }
         Ok(())
     }
 
     async fn switch_to(
         self: &Rc<Self>,
-        setup: Rc<Setup>,
-        successor: Option<Rc<Link>>,
-        tell: Tell<'_>,
-    ) -> Result<(), Refusal> {
-        let _turn = self.servers.turn.lock().await;
+        setup: Rc<ServerSetup>,
+        successor: Option<Rc<ServerProcess>>,
+        progress: ProgressSink<'_>,
+    ) -> Result<(), ControlError> {
+        let _lock = self.servers.changing.lock().await;
         let has_moved = setup.outline.fixed.listeners != self.setup().outline.fixed.listeners;
         if let Some(successor) = successor {
             self.hand_over(successor.clone()).await?;
-            tell(format!(
+            progress(format!(
                 "The server is now process {}, version {}.",
                 successor.child.id(),
                 setup.outline.version
             ));
         } else {
-            if let Some(user) = User::other(setup.outline.fixed.user.as_deref())? {
-                self.folder.admit_server(&user, setup.outline.access_log.as_deref())?;
+            if let Some(user) = UnixUser::other(setup.outline.fixed.user.as_deref())? {
+                self.dir.grant_server(&user, setup.outline.access_log.as_deref())?;
             }
             let server =
-                self.servers.current().ok_or_else(|| Refusal::failed("the server has just crashed"))?;
+                self.servers.current().ok_or_else(|| ControlError::failed("the server has just crashed"))?;
             server.ask::<()>(Order::Reload(setup.source.clone())).await?;
         }
         self.set_setup(setup);
@@ -298,30 +322,30 @@ impl Keeper {
 
     /// Makes these the crews. The others' workers are drained and stopped, but for those that it gives: workers that
     /// have yet to be replaced need them.
-    pub fn adopt(self: &Rc<Self>, wanted: Vec<Wanted>) -> Disbanded {
+    pub fn adopt(self: &Rc<Self>, wanted: Vec<GroupChange>) -> RemovedGroups {
         let mut old = self
-            .crews
-            .replace(wanted.iter().map(|wanted| (wanted.spec.name.clone(), wanted.crew.clone())).collect());
-        for Wanted { spec, count, crew, proof, .. } in wanted {
-            if old.remove(&crew.name).is_none() {
-                tokio::task::spawn_local(keep_recycling(self.clone(), crew.clone()));
+            .groups
+            .replace(wanted.iter().map(|wanted| (wanted.spec.name.clone(), wanted.group.clone())).collect());
+        for GroupChange { spec, count, group, canary, .. } in wanted {
+            if old.remove(&group.name).is_none() {
+                tokio::task::spawn_local(keep_recycling(self.clone(), group.clone()));
             }
-            crew.set_count(count);
-            match proof {
-                Some(worker) => crew.install(self, worker),
-                None => crew.fill(self),
+            group.set_count(count);
+            match canary {
+                Some(worker) => group.install(self, worker),
+                None => group.fill(self),
             }
-            crew.recipe().amend(spec);
+            group.spawner().amend(spec);
         }
-        let (needed, others) = old.into_values().partition(|crew| self.is_needed(&crew.name));
-        drop(Disbanded(others));
+        let (needed, others) = old.into_values().partition(|group| self.is_needed(&group.name));
+        drop(RemovedGroups(others));
         self.publish();
-        Disbanded(needed)
+        RemovedGroups(needed)
     }
 }
 
 /// The file's check has made sure that there is one.
-fn in_start_order<T>(mut rest: Vec<T>, spec: impl Fn(&T) -> Spec) -> Vec<T> {
+fn in_start_order<T>(mut rest: Vec<T>, spec: impl Fn(&T) -> WorkerGroup) -> Vec<T> {
     let mut ordered = Vec::new();
     while !rest.is_empty() {
         let names: Vec<_> = rest.iter().map(|item| spec(item).name).collect();

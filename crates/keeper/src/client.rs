@@ -6,20 +6,21 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use forecourt_control::{Channel, ControlError};
 use forecourt_runtime::unix;
 use serde_json::Value;
 
-use crate::commands::{Command, Reply};
-use crate::folder::KEEPER_SOCKET;
+use crate::commands::{CommandReply, KeeperCommand};
+use crate::dir::KEEPER_SOCKET;
 use crate::process::threads::is_stopped;
-use crate::{Access, Channel, Refusal, Report, Waiting, presence};
+use crate::{DashboardAccess, KeeperReport, ReplyReader, marker};
 
 /// For a report, which may itself wait for the server, the link and the workers.
-const REPORT_PATIENCE: Duration = Duration::from_secs(30);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a keeper to make its deleted state folder again.
-const REPAIR_PATIENCE: Duration = Duration::from_secs(5);
+const REPAIR_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Client {
+pub struct KeeperClient {
     socket: StateSocket,
 }
 
@@ -47,25 +48,25 @@ pub enum ClientError {
     #[error("Forecourt ended before it had answered")]
     Ended,
     #[error(transparent)]
-    Refused(Refusal),
+    Refused(ControlError),
 }
 
 /// Gets each step of a change as it is done.
-type Progress<'a> = &'a mut dyn FnMut(&str);
+type OnProgress<'a> = &'a mut dyn FnMut(&str);
 
-impl Client {
+impl KeeperClient {
     pub fn new(state_dir: &Path) -> Self {
         Self { socket: StateSocket::new(state_dir, KEEPER_SOCKET) }
     }
 
-    pub fn status(&self) -> Result<Report, ClientError> {
-        serde_json::from_value(self.call(&Command::Status, &mut |_| {})?)
+    pub fn status(&self) -> Result<KeeperReport, ClientError> {
+        serde_json::from_value(self.call(&KeeperCommand::Status, &mut |_| {})?)
             .map_err(|error| self.socket.broken(error.into()))
     }
 
     /// Why a call to the server is waiting in vain, if that is known.
     pub fn server_trouble(&self) -> Option<String> {
-        match self.call(&Command::ServerTrouble, &mut |_| {}) {
+        match self.call(&KeeperCommand::ServerTrouble, &mut |_| {}) {
             Ok(Value::String(trouble)) | Err(ClientError::NoAnswer(trouble)) => Some(trouble),
             _ => None,
         }
@@ -74,7 +75,7 @@ impl Client {
     /// Returns when every process has ended, and the state is free for another start.
     pub fn stop(&self) -> Result<(), ClientError> {
         let mut pid = String::new();
-        match self.call(&Command::Stop, &mut |text| pid = text.into()) {
+        match self.call(&KeeperCommand::Stop, &mut |text| pid = text.into()) {
             Ok(_) | Err(ClientError::Ended) => {}
             Err(error) => return Err(error),
         }
@@ -87,53 +88,53 @@ impl Client {
         Ok(())
     }
 
-    pub fn reload(&self, file: Option<PathBuf>, progress: Progress) -> Result<(), ClientError> {
-        self.call(&Command::Reload { file }, progress).map(drop)
+    pub fn reload(&self, file: Option<PathBuf>, progress: OnProgress) -> Result<(), ClientError> {
+        self.call(&KeeperCommand::Reload { file }, progress).map(drop)
     }
 
-    pub fn restart(&self, pool: Option<String>, progress: Progress) -> Result<(), ClientError> {
-        self.call(&Command::Restart { pool }, progress).map(drop)
+    pub fn restart(&self, pool: Option<String>, progress: OnProgress) -> Result<(), ClientError> {
+        self.call(&KeeperCommand::Restart { pool }, progress).map(drop)
     }
 
     /// Without a program, the one that now stands where the keeper's did.
-    pub fn upgrade(&self, program: Option<PathBuf>, progress: Progress) -> Result<(), ClientError> {
-        self.call(&Command::Upgrade { program }, progress).map(drop)
+    pub fn upgrade(&self, program: Option<PathBuf>, progress: OnProgress) -> Result<(), ClientError> {
+        self.call(&KeeperCommand::Upgrade { program }, progress).map(drop)
     }
 
-    pub fn replace(&self, pool: String, worker: String, progress: Progress) -> Result<(), ClientError> {
-        self.call(&Command::Replace { pool, worker }, progress).map(drop)
+    pub fn replace(&self, pool: String, worker: String, progress: OnProgress) -> Result<(), ClientError> {
+        self.call(&KeeperCommand::Replace { pool, worker }, progress).map(drop)
     }
 
     /// `None` without `[admin] listen`. With `renew`, the old token has stopped working when this returns.
-    pub fn access(&self, renew: bool) -> Result<Option<Access>, ClientError> {
-        serde_json::from_value(self.call(&Command::Access { renew }, &mut |_| {})?)
+    pub fn access(&self, renew: bool) -> Result<Option<DashboardAccess>, ClientError> {
+        serde_json::from_value(self.call(&KeeperCommand::Access { renew }, &mut |_| {})?)
             .map_err(|error| self.socket.broken(error.into()))
     }
 
     /// For the server, on its event loop: the keeper asks it things before it answers. It also gives the steps taken.
-    pub async fn ask(&self, command: &Command) -> Result<(Value, Vec<String>), ClientError> {
+    pub async fn ask(&self, command: &KeeperCommand) -> Result<(Value, Vec<String>), ClientError> {
         let channel =
             Channel::new(self.socket.connect_now()?.into()).map_err(|error| self.socket.broken(error))?;
         channel.post(command, Vec::new());
         let mut steps = Vec::new();
         loop {
             match channel.receive().await.map_err(|error| self.socket.broken(error))? {
-                Reply::Progress(text) => steps.push(text),
-                Reply::Done(value) => return Ok((value, steps)),
-                Reply::Refused(refusal) => return Err(ClientError::Refused(refusal)),
+                CommandReply::Progress(text) => steps.push(text),
+                CommandReply::Done(value) => return Ok((value, steps)),
+                CommandReply::Refused(error) => return Err(ClientError::Refused(error)),
             }
         }
     }
 
     /// For the link to the other machines.
     pub fn ask_link(&self, question: Value) -> Result<Value, ClientError> {
-        self.call(&Command::Nodes { question }, &mut |_| {})
+        self.call(&KeeperCommand::Nodes { question }, &mut |_| {})
     }
 
-    fn call(&self, command: &Command, progress: Progress) -> Result<Value, ClientError> {
+    fn call(&self, command: &KeeperCommand, progress: OnProgress) -> Result<Value, ClientError> {
         let mut stream = self.socket.connect()?;
-        let is_report = matches!(command, Command::Status | Command::ServerTrouble);
-        let patience = if is_report { REPORT_PATIENCE } else { Duration::MAX };
+        let is_report = matches!(command, KeeperCommand::Status | KeeperCommand::ServerTrouble);
+        let max_wait = if is_report { REPORT_TIMEOUT } else { Duration::MAX };
         let keeper = rustix::net::sockopt::socket_peercred(&stream).ok();
         let trouble = || {
             let pid = keeper?.pid.as_raw_pid().unsigned_abs();
@@ -147,12 +148,12 @@ impl Client {
         let bytes = serde_json::to_vec(command).map_err(|error| self.socket.broken(error.into()))?;
         // If this fails, the keeper has refused without reading, and its reply says why.
         let _ = stream.write_all(&bytes);
-        let replies = Waiting { stream, peer: "the keeper", patience, trouble: &trouble };
+        let replies = ReplyReader { stream, peer: "the keeper", max_wait, trouble: &trouble };
         for reply in serde_json::Deserializer::from_reader(BufReader::new(replies)).into_iter() {
             match reply.map_err(|error| self.socket.broken(error.into()))? {
-                Reply::Progress(text) => progress(&text),
-                Reply::Done(value) => return Ok(value),
-                Reply::Refused(refusal) => return Err(ClientError::Refused(refusal)),
+                CommandReply::Progress(text) => progress(&text),
+                CommandReply::Done(value) => return Ok(value),
+                CommandReply::Refused(error) => return Err(ClientError::Refused(error)),
             }
         }
         Err(ClientError::Ended)
@@ -169,10 +170,10 @@ impl StateSocket {
         let start = Instant::now();
         loop {
             match self.connect_now() {
-                Err(ClientError::NotRunning(_)) if presence::is_announced(&self.state_dir) => {}
+                Err(ClientError::NotRunning(_)) if marker::is_announced(&self.state_dir) => {}
                 outcome => return outcome,
             }
-            if start.elapsed() > REPAIR_PATIENCE {
+            if start.elapsed() > REPAIR_TIMEOUT {
                 return Err(ClientError::StateLost(self.state_dir.clone()));
             }
             std::thread::sleep(Duration::from_millis(50));

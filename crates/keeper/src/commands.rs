@@ -7,18 +7,18 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use forecourt_control::{Channel, ControlError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::keeper::Keeper;
-use crate::{Channel, Refusal};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize, Serialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
-pub enum Command {
+pub enum KeeperCommand {
     Status,
     /// Tells why the server does not answer, if it hangs.
     ServerTrouble,
@@ -48,7 +48,7 @@ pub enum Command {
         pool: String,
         worker: String,
     },
-    /// Gives the [`Access`], if there is a listener.
+    /// Gives the [`DashboardAccess`], if there is a listener.
     Access {
         renew: bool,
     },
@@ -57,28 +57,28 @@ pub enum Command {
     },
 }
 
-impl Command {
+impl KeeperCommand {
     /// A server asks for these on behalf of the API. It may run as another user than we do, so none of them names a
     /// file or a program.
     fn is_open_to_servers(&self) -> bool {
-        use Command::{Drain, Replace, Restart, Status, Weigh};
+        use KeeperCommand::{Drain, Replace, Restart, Status, Weigh};
         matches!(self, Status | Drain { .. } | Weigh { .. } | Restart { .. } | Replace { .. })
     }
 }
 
 /// How to reach the dashboard and the API over TCP.
 #[derive(Deserialize, Serialize)]
-pub struct Access {
+pub struct DashboardAccess {
     pub address: SocketAddr,
     pub token: String,
 }
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reply {
+pub enum CommandReply {
     Progress(String),
     Done(Value),
-    Refused(Refusal),
+    Refused(ControlError),
 }
 
 impl Keeper {
@@ -97,44 +97,55 @@ impl Keeper {
         let is_operator = [0, rustix::process::geteuid().as_raw()].contains(&peer.uid());
         // By process, since workers and scripts may have the server's user.
         let is_server = peer.pid().is_some_and(|pid| self.servers.has_process(pid.unsigned_abs()));
-        let refused = || Err(Refusal::failed("only root, and the user who started Forecourt, may do this"));
+        let refused =
+            || Err(ControlError::failed("only root, and the user who started Forecourt, may do this"));
         let channel = Channel::new(stream.into_std().ok()?.into()).ok()?;
-        let reply = |reply: Reply| channel.post(&reply, Vec::new());
+        let reply = |reply: CommandReply| channel.post(&reply, Vec::new());
         let outcome = if is_operator || is_server {
-            match tokio::time::timeout(PATIENCE, channel.receive::<Command>()).await.ok()? {
+            match tokio::time::timeout(TIMEOUT, channel.receive::<KeeperCommand>()).await.ok()? {
                 Ok(command) if !is_operator && !command.is_open_to_servers() => refused(),
-                Ok(command) => self.obey(command, &|text| reply(Reply::Progress(text))).await,
-                Err(error) => {
-                    Err(Refusal::failed(format!("the running Forecourt does not know this command: {error}")))
-                }
+                Ok(command) => self.execute(command, &|text| reply(CommandReply::Progress(text))).await,
+                Err(error) => Err(ControlError::failed(format!(
+                    "the running Forecourt does not know this command: {error}"
+                ))),
             }
         } else {
             refused()
         };
-        reply(outcome.map_or_else(Reply::Refused, Reply::Done));
+        reply(outcome.map_or_else(CommandReply::Refused, CommandReply::Done));
         Some(())
     }
 
-    async fn obey(self: &Rc<Self>, command: Command, tell: &dyn Fn(String)) -> Result<Value, Refusal> {
+    async fn execute(
+        self: &Rc<Self>,
+        command: KeeperCommand,
+        progress: &dyn Fn(String),
+    ) -> Result<Value, ControlError> {
         match command {
-            Command::Status => return serde_json::to_value(self.report().await).map_err(Refusal::failed),
-            Command::ServerTrouble => return Ok(self.servers.current().and_then(|it| it.trouble()).into()),
-            Command::Stop => {
+            KeeperCommand::Status => {
+                return serde_json::to_value(self.report().await).map_err(ControlError::failed);
+            }
+            KeeperCommand::ServerTrouble => {
+                return Ok(self.servers.current().and_then(|it| it.trouble()).into());
+            }
+            KeeperCommand::Stop => {
                 self.begin_stop();
-                tell(std::process::id().to_string());
+                progress(std::process::id().to_string());
                 std::future::pending().await
             }
-            Command::Nodes { question } => return self.ask_link(question).await,
-            Command::Reload { file } => self.reload(file, tell).await?,
-            Command::Restart { pool } => self.restart(pool.as_deref(), tell).await?,
-            Command::Upgrade { program } => {
-                self.upgrade(&program.unwrap_or(self.installed.clone()), tell).await?
+            KeeperCommand::Nodes { question } => return self.ask_link(question).await,
+            KeeperCommand::Reload { file } => self.reload(file, progress).await?,
+            KeeperCommand::Restart { pool } => self.restart(pool.as_deref(), progress).await?,
+            KeeperCommand::Upgrade { program } => {
+                self.upgrade(&program.unwrap_or(self.installed.clone()), progress).await?
             }
-            Command::Drain { pool, server, is_drained } => self.set_drained(pool, server, is_drained).await,
-            Command::Weigh { pool, server, weight } => self.set_weight(pool, server, weight).await,
-            Command::Replace { pool, worker } => self.replace(&pool, &worker, tell).await?,
-            Command::Access { renew } => {
-                return serde_json::to_value(self.access(renew).await?).map_err(Refusal::failed);
+            KeeperCommand::Drain { pool, server, is_drained } => {
+                self.set_drained(pool, server, is_drained).await
+            }
+            KeeperCommand::Weigh { pool, server, weight } => self.set_weight(pool, server, weight).await,
+            KeeperCommand::Replace { pool, worker } => self.replace(&pool, &worker, progress).await?,
+            KeeperCommand::Access { renew } => {
+                return serde_json::to_value(self.access(renew).await?).map_err(ControlError::failed);
             }
         }
         Ok(Value::Null)
@@ -153,7 +164,7 @@ impl Keeper {
             servers.extend(is_drained.then_some(server));
         }
         self.publish();
-        self.take_stock().await;
+        self.refresh_load().await;
     }
 
     /// It returns when the server knows.
@@ -168,16 +179,16 @@ impl Keeper {
             servers.extend(weight.map(|weight| (server, weight)));
         }
         self.publish();
-        self.take_stock().await;
+        self.refresh_load().await;
     }
 
-    async fn access(&self, renew: bool) -> Result<Option<Access>, Refusal> {
+    async fn access(&self, renew: bool) -> Result<Option<DashboardAccess>, ControlError> {
         let Some(address) = self.admin_address() else { return Ok(None) };
         if renew {
             self.renew_token()?;
             self.publish();
-            self.take_stock().await;
+            self.refresh_load().await;
         }
-        Ok(self.token.borrow().clone().map(|token| Access { address, token }))
+        Ok(self.token.borrow().clone().map(|token| DashboardAccess { address, token }))
     }
 }

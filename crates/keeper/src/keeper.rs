@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forecourt_config::{LogLimits, Source};
-use forecourt_control::{Roster, Sockets};
+use forecourt_control::{ControlError, Order, Outline, Roster, Sockets};
 use forecourt_runtime::{Log, event_loop};
 use forecourt_wire::Clock;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
@@ -17,15 +17,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
 
-use crate::crew::{Crew, Worker, keep_finding_stuck_workers};
-use crate::folder::{Folder, KEEPER_SOCKET};
-use crate::logs::Sink;
-use crate::nodes::Nodes;
+use crate::dir::{KEEPER_SOCKET, KeeperDir};
+use crate::group::{RunningGroup, Worker, keep_finding_stuck_workers};
+use crate::logs::LogSink;
+use crate::nodes::LinkState;
 use crate::process::Reaper;
-use crate::server::{Link, Program, Servers};
-use crate::{NetworkDisk, Order, Outline, Refusal, machine, systemd};
+use crate::server::{Executable, ServerProcess, Servers};
+use crate::{NetworkDisk, capacity, systemd};
 
-pub struct Options {
+pub struct KeeperOptions {
     pub source: Source,
     /// Where a reload reads it again.
     pub file: Option<PathBuf>,
@@ -38,17 +38,17 @@ pub struct Options {
 pub(crate) struct Keeper {
     pub log: Log,
     /// Where the log goes, and the server's with it.
-    pub sink: Sink,
-    pub folder: Folder,
+    pub sink: LogSink,
+    pub dir: KeeperDir,
     pub reaper: Reaper,
     pub servers: Servers,
-    pub nodes: Nodes,
+    pub nodes: LinkState,
     /// Then its server is only a link to the fronts.
     pub is_worker_node: bool,
     pub started: Instant,
     pub installed: PathBuf,
     pub file: RefCell<Option<PathBuf>>,
-    pub crews: RefCell<BTreeMap<String, Rc<Crew>>>,
+    pub groups: RefCell<BTreeMap<String, Rc<RunningGroup>>>,
     /// By pool, the servers that the operator has taken out.
     pub drained: RefCell<BTreeMap<String, Vec<String>>>,
     /// By pool, the weights that the operator has given to servers.
@@ -56,8 +56,8 @@ pub(crate) struct Keeper {
     /// For `[admin] listen`, from when there first is one.
     pub token: RefCell<Option<String>>,
     /// Held by a reload, a restart or an upgrade.
-    pub turn: Mutex<()>,
-    setup: RefCell<Option<Rc<Setup>>>,
+    pub changing: Mutex<()>,
+    setup: RefCell<Option<Rc<ServerSetup>>>,
     /// Every worker that has a process, whatever its state.
     workers: RefCell<Vec<Rc<Worker>>>,
     is_stopping: Cell<bool>,
@@ -65,43 +65,43 @@ pub(crate) struct Keeper {
 }
 
 /// All that is needed to start a server.
-pub(crate) struct Setup {
+pub(crate) struct ServerSetup {
     pub source: Source,
     pub outline: Outline,
-    pub program: Rc<Program>,
+    pub program: Rc<Executable>,
     pub sockets: RefCell<Sockets>,
 }
 
 /// Runs until it is stopped. `on_ready` gets the plain listeners' addresses once the workers have started.
-pub fn run(options: Options, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), Refusal> {
+pub fn run(options: KeeperOptions, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), ControlError> {
     let inherited = systemd::inherited_sockets()?;
     // A program that has been given a capability starts with its descriptors closed to its children, who run it
     // through one. Only a process with the same capability gains anything by this.
     set_dumpable_behavior(DumpableBehavior::Dumpable).map_err(std::io::Error::from)?;
     event_loop::run(Clock::system(), async {
         let keeper = Keeper::new(&options)?;
-        let outcome = keeper.live(options, inherited, on_ready).await;
-        keeper.folder.tidy();
+        let outcome = keeper.supervise(options, inherited, on_ready).await;
+        keeper.dir.clean_up();
         keeper.log.flush();
-        keeper.sink.settle().await;
+        keeper.sink.wait_written().await;
         outcome
     })?
 }
 
 impl Keeper {
-    fn new(options: &Options) -> Result<Rc<Self>, Refusal> {
-        let folder = Folder::claim(&options.source.state_dir()?)?;
+    fn new(options: &KeeperOptions) -> Result<Rc<Self>, ControlError> {
+        let dir = KeeperDir::claim(&options.source.state_dir()?)?;
         let sink = if options.in_background {
-            Sink::file(folder.log_file("forecourt")?, LogLimits::default())?
+            LogSink::file(dir.log_file("forecourt")?, LogLimits::default())?
         } else {
-            Sink::standard_error()?
+            LogSink::standard_error()?
         };
-        let (crews, drained, turn, setup, workers, is_stopping, changed) = Default::default();
+        let (groups, drained, changing, setup, workers, is_stopping, changed) = Default::default();
         Ok(Rc::new(Self {
             log: Log::new(sink.clone())?,
             reaper: Reaper::start()?,
-            servers: Servers::new(&folder)?,
-            nodes: Nodes::default(),
+            servers: Servers::new(&dir)?,
+            nodes: LinkState::default(),
             is_worker_node: options.source.worker_node()?.is_some(),
             started: Instant::now(),
             installed: options.installed.clone(),
@@ -109,10 +109,10 @@ impl Keeper {
             weights: RefCell::default(),
             token: RefCell::default(),
             sink,
-            folder,
-            crews,
+            dir,
+            groups,
             drained,
-            turn,
+            changing,
             setup,
             workers,
             is_stopping,
@@ -120,16 +120,16 @@ impl Keeper {
         }))
     }
 
-    async fn live(
+    async fn supervise(
         self: &Rc<Self>,
-        options: Options,
+        options: KeeperOptions,
         inherited: Vec<OwnedFd>,
         on_ready: impl FnOnce(&[SocketAddr]),
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ControlError> {
         self.follow_signals()?;
         spawn_local(systemd::keep_feeding_watchdog());
         spawn_local(keep_finding_stuck_workers(self.clone()));
-        let commands = self.folder.listen(KEEPER_SOCKET)?;
+        let commands = self.dir.listen(KEEPER_SOCKET)?;
         let serve = async {
             self.start(options.source, inherited).await?;
             let commands = tokio::net::UnixListener::from_std(commands)?;
@@ -137,14 +137,14 @@ impl Keeper {
             spawn_local(self.clone().keep_state_dir(commands));
             let announce = async {
                 if let Some(failure) = self.workers_started().await.filter(|_| options.in_background) {
-                    return Err(Refusal::failed(failure));
+                    return Err(ControlError::failed(failure));
                 }
                 systemd::notify("READY=1");
                 on_ready(&self.setup().sockets.borrow().addresses()?[0]);
                 Ok(())
             };
             tokio::select! {
-                Err(refusal) = announce => Err(refusal),
+                Err(error) = announce => Err(error),
                 () = self.clone().keep_server() => Ok(()),
             }
         };
@@ -154,33 +154,33 @@ impl Keeper {
     }
 
     /// The server comes first, so that it serves what is cached while the application starts.
-    async fn start(self: &Rc<Self>, source: Source, inherited: Vec<OwnedFd>) -> Result<(), Refusal> {
-        if let Some(warning) = NetworkDisk::under(self.folder.path()) {
+    async fn start(self: &Rc<Self>, source: Source, inherited: Vec<OwnedFd>) -> Result<(), ControlError> {
+        if let Some(warning) = NetworkDisk::under(self.dir.path()) {
             self.log.warn(warning);
         }
-        let program = Rc::new(Program::ours()?);
-        let server = Link::spawn(self, &program.path())?;
+        let program = Rc::new(Executable::ours()?);
+        let server = ServerProcess::spawn(self, &program.path())?;
         let outline: Outline = server.ask(Order::Outline(source.clone())).await?;
-        self.folder.outlast_last_server(&self.log).await;
+        self.dir.wait_for_last_server(&self.log).await;
         let (sockets, unused) = Sockets::bind(&outline.fixed.listeners, inherited)?;
         for address in unused {
             self.log
                 .warn(format_args!("the inherited socket {address} is in neither `listen` nor `listen_tls`"));
         }
-        let setup = Rc::new(Setup { source, outline, program, sockets: sockets.into() });
-        let crews = self.crews_for(&setup.outline)?;
+        let setup = Rc::new(ServerSetup { source, outline, program, sockets: sockets.into() });
+        let groups = self.groups_for(&setup.outline)?;
         self.prepare(&server, &setup).await?;
         self.set_setup(setup);
         self.hand_over(server).await?;
         self.log_addresses();
-        self.adopt(crews);
+        self.adopt(groups);
         self.follow_nodes(&drop).await
     }
 
     /// Gives the first failure, if they have not all started.
     async fn workers_started(&self) -> Option<String> {
-        let failure = || self.crews().iter().find_map(|crew| crew.failure());
-        let settled = || failure().is_some() || self.crews().iter().all(|crew| crew.is_ready());
+        let failure = || self.groups().iter().find_map(|group| group.failure());
+        let settled = || failure().is_some() || self.groups().iter().all(|group| group.is_ready());
         while tokio::time::timeout(Duration::from_secs(5), self.until(settled)).await.is_err() {
             // Each worker has a `start_timeout` of its own.
             systemd::notify("EXTEND_TIMEOUT_USEC=30000000");
@@ -203,7 +203,7 @@ impl Keeper {
             stop_signal().await;
             keeper.log.warn("stopping at once, on a second signal");
             keeper.log.flush();
-            keeper.sink.settle().await;
+            keeper.sink.wait_written().await;
             std::process::exit(1);
         });
         let keeper = self.clone();
@@ -233,18 +233,19 @@ impl Keeper {
         setup.sockets.take();
         self.stop_servers(setup.outline.stop_timeout).await;
         self.stop_link().await;
-        while !self.crews.borrow().is_empty() {
-            let all = self.crews();
-            let is_needed = |crew: &Crew| all.iter().any(|other| other.spec().after.contains(&crew.name));
-            let last: Vec<_> = all.iter().filter(|crew| !is_needed(crew)).collect();
-            last.iter().for_each(|crew| crew.vacate());
-            self.crews.borrow_mut().retain(|_, crew| is_needed(crew));
+        while !self.groups.borrow().is_empty() {
+            let all = self.groups();
+            let is_needed =
+                |group: &RunningGroup| all.iter().any(|other| other.spec().after.contains(&group.name));
+            let last: Vec<_> = all.iter().filter(|group| !is_needed(group)).collect();
+            last.iter().for_each(|group| group.stop_all());
+            self.groups.borrow_mut().retain(|_, group| is_needed(group));
             self.until(|| {
-                self.workers().iter().all(|worker| self.crew(&worker.recipe.spec().name).is_some())
+                self.workers().iter().all(|worker| self.group(&worker.spawner.spec().name).is_some())
             })
             .await;
-            for crew in last {
-                crew.recipe().sink.settle().await;
+            for group in last {
+                group.spawner().sink.wait_written().await;
             }
         }
         self.until(|| self.workers.borrow().is_empty()).await;
@@ -284,9 +285,9 @@ impl Keeper {
     }
 
     fn own_roster(&self) -> Roster {
-        let crews = self.crews();
+        let groups = self.groups();
         Roster {
-            workers: crews.iter().map(|crew| (crew.name.clone(), crew.workers(self))).collect(),
+            workers: groups.iter().map(|group| (group.name.clone(), group.workers(self))).collect(),
             drained: self.drained.borrow().clone(),
             weights: self.weights.borrow().clone(),
             admin_token: self.token.borrow().clone(),
@@ -295,25 +296,25 @@ impl Keeper {
             purgers: self
                 .workers()
                 .iter()
-                .filter_map(|worker| Some(worker.recipe.user.as_ref()?.id))
+                .filter_map(|worker| Some(worker.spawner.user.as_ref()?.id))
                 .collect(),
         }
     }
 
-    pub fn setup(&self) -> Rc<Setup> {
+    pub fn setup(&self) -> Rc<ServerSetup> {
         self.setup.borrow().clone().expect("nothing else runs until the first server does")
     }
 
-    pub fn set_setup(&self, setup: Rc<Setup>) {
+    pub fn set_setup(&self, setup: Rc<ServerSetup>) {
         self.setup.replace(Some(setup));
     }
 
-    pub fn crew(&self, name: &str) -> Option<Rc<Crew>> {
-        self.crews.borrow().get(name).cloned()
+    pub fn group(&self, name: &str) -> Option<Rc<RunningGroup>> {
+        self.groups.borrow().get(name).cloned()
     }
 
-    pub fn crews(&self) -> Vec<Rc<Crew>> {
-        self.crews.borrow().values().cloned().collect()
+    pub fn groups(&self) -> Vec<Rc<RunningGroup>> {
+        self.groups.borrow().values().cloned().collect()
     }
 
     pub fn workers(&self) -> Vec<Rc<Worker>> {
@@ -321,27 +322,27 @@ impl Keeper {
     }
 
     /// Whether a worker that is to stop before this crew still runs.
-    pub fn is_needed(&self, crew: &str) -> bool {
-        self.workers().iter().any(|worker| worker.recipe.spec().after.iter().any(|name| name == crew))
+    pub fn is_needed(&self, group: &str) -> bool {
+        self.workers().iter().any(|worker| worker.spawner.spec().after.iter().any(|name| name == group))
     }
 
-    pub fn enrol(&self, worker: Rc<Worker>) {
+    pub fn add_worker(&self, worker: Rc<Worker>) {
         self.workers.borrow_mut().push(worker);
         self.publish();
     }
 
-    pub fn strike_off(&self, worker: &Rc<Worker>) {
+    pub fn remove_worker(&self, worker: &Rc<Worker>) {
         self.workers.borrow_mut().retain(|other| !Rc::ptr_eq(other, worker));
         self.changed.notify_waiters();
     }
 
     /// The memory that each takes with its own children, by process.
-    pub async fn weigh(&self, workers: &[Rc<Worker>]) -> HashMap<u32, u64> {
+    pub async fn memory_of(&self, workers: &[Rc<Worker>]) -> HashMap<u32, u64> {
         let groups: Vec<_> = workers.iter().map(|worker| worker.child.id()).collect();
         if groups.is_empty() {
             return HashMap::new();
         }
-        event_loop::off_loop(move || Ok(machine::memory_of_groups(&groups))).await.unwrap_or_default()
+        event_loop::off_loop(move || Ok(capacity::memory_of_groups(&groups))).await.unwrap_or_default()
     }
 
     pub fn log_addresses(&self) {
@@ -364,7 +365,7 @@ impl Keeper {
     }
 
     /// For a text of several lines.
-    pub fn warn_at_length(&self, text: &str) {
+    pub fn warn_lines(&self, text: &str) {
         text.lines().for_each(|line| self.log.warn(line));
     }
 }

@@ -2,42 +2,38 @@
 //! handles no request. So the application outlives a crash of the server, and the sockets outlive both.
 //!
 //! All of it runs on one event loop. The keeper is not replaced by an upgrade, so it leaves the reading of the file to
-//! the server, and knows only an [`Outline`] of it.
+//! the server, and knows only an [`Outline`](forecourt_control::Outline) of it.
 
 mod backoff;
+mod capacity;
 mod change;
-mod channel;
 mod client;
 mod commands;
-mod crew;
-mod folder;
+mod dir;
+mod group;
 mod keeper;
 mod logs;
-mod machine;
+mod marker;
 mod network_disk;
 mod nodes;
-mod presence;
 mod process;
-mod protocol;
 mod repair;
+mod reply_reader;
 mod report;
 mod server;
 mod systemd;
 mod token;
-mod waiting;
 
-pub use channel::Channel;
-pub use client::{Client, ClientError, StateSocket};
-pub use commands::{Access, Command};
-pub use crew::{State, read_env_file};
-pub use folder::CONTROL_SOCKET;
-pub use forecourt_control::Refusal;
-pub use keeper::{Options, run};
-pub use machine::Machine;
+pub use capacity::Capacity;
+pub use client::{ClientError, KeeperClient, StateSocket};
+pub use commands::{DashboardAccess, KeeperCommand};
+pub use dir::CONTROL_SOCKET;
+pub use forecourt_control::ControlError;
+pub use group::{WorkerState, read_env_file};
+pub use keeper::{KeeperOptions, run};
 pub use network_disk::NetworkDisk;
-pub use nodes::{Assignment, LinkOrder, NODES_FOLDER, News};
-pub use process::{Launcher, User};
-pub use protocol::{Answer, Call, Order, Outline, Preparation};
-pub use report::{CrewReport, Report, WorkerReport};
+pub use nodes::NODES_FOLDER;
+pub use process::{Launcher, UnixUser};
+pub use reply_reader::ReplyReader;
+pub use report::{GroupReport, KeeperReport, WorkerReport};
 pub use systemd::keep_capabilities_from_children;
-pub use waiting::Waiting;

@@ -11,42 +11,44 @@ use forecourt_config::LogLimits;
 use tokio::sync::{mpsc, oneshot};
 
 #[derive(Clone)]
-pub struct Sink(mpsc::Sender<Message>);
+pub struct LogSink(mpsc::Sender<SinkMessage>);
 
-enum Message {
+enum SinkMessage {
     /// Whole lines.
     Text(Vec<u8>),
     Limits(LogLimits),
     Flush(oneshot::Sender<()>),
 }
 
-struct Rotating {
+struct RotatingFile {
     path: PathBuf,
     limits: LogLimits,
     file: File,
 }
 
-impl Sink {
+impl LogSink {
     pub fn standard_error() -> io::Result<Self> {
         Self::start(None)
     }
 
     pub fn file(path: PathBuf, limits: LogLimits) -> io::Result<Self> {
         let explain = |error| io::Error::other(format!("cannot write {}: {error}", path.display()));
-        let file = Rotating::open(&path).map_err(explain)?;
-        Self::start(Some(Rotating { path, limits, file }))
+        let file = RotatingFile::open(&path).map_err(explain)?;
+        Self::start(Some(RotatingFile { path, limits, file }))
     }
 
-    fn start(mut file: Option<Rotating>) -> io::Result<Self> {
+    fn start(mut file: Option<RotatingFile>) -> io::Result<Self> {
         let (sender, mut messages) = mpsc::channel(16);
         std::thread::Builder::new().name("output".into()).spawn(move || {
             while let Some(message) = messages.blocking_recv() {
                 // A full disk costs lines, and must not stop whoever wrote them.
                 match (message, &mut file) {
-                    (Message::Text(text), Some(file)) => drop(file.write(&text)),
-                    (Message::Text(text), None) => drop(io::stderr().write_all(&text)),
-                    (Message::Limits(limits), file) => file.iter_mut().for_each(|file| file.limits = limits),
-                    (Message::Flush(done), _) => drop(done),
+                    (SinkMessage::Text(text), Some(file)) => drop(file.write(&text)),
+                    (SinkMessage::Text(text), None) => drop(io::stderr().write_all(&text)),
+                    (SinkMessage::Limits(limits), file) => {
+                        file.iter_mut().for_each(|file| file.limits = limits)
+                    }
+                    (SinkMessage::Flush(done), _) => drop(done),
                 }
             }
         })?;
@@ -54,26 +56,26 @@ impl Sink {
     }
 
     pub async fn add(&self, lines: Vec<u8>) {
-        let _ = self.0.send(Message::Text(lines)).await;
+        let _ = self.0.send(SinkMessage::Text(lines)).await;
     }
 
     pub fn set_limits(&self, limits: LogLimits) {
         let sender = self.0.clone();
-        tokio::task::spawn_local(async move { sender.send(Message::Limits(limits)).await.is_ok() });
+        tokio::task::spawn_local(async move { sender.send(SinkMessage::Limits(limits)).await.is_ok() });
     }
 
     /// Waits, for a second at most, until all so far is written.
-    pub async fn settle(&self) {
+    pub async fn wait_written(&self) {
         let (done, wait) = oneshot::channel();
-        let written = async { (self.0.send(Message::Flush(done)).await.is_ok(), wait.await) };
+        let written = async { (self.0.send(SinkMessage::Flush(done)).await.is_ok(), wait.await) };
         let _ = tokio::time::timeout(Duration::from_secs(1), written).await;
     }
 }
 
 /// For the thread of a [`forecourt_runtime::Log`].
-impl Write for Sink {
+impl Write for LogSink {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.blocking_send(Message::Text(line.into())).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        self.0.blocking_send(SinkMessage::Text(line.into())).map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(line.len())
     }
 
@@ -82,7 +84,7 @@ impl Write for Sink {
     }
 }
 
-impl Rotating {
+impl RotatingFile {
     fn open(path: &PathBuf) -> io::Result<File> {
         File::options().append(true).create(true).mode(0o640).open(path)
     }
@@ -134,16 +136,16 @@ mod tests {
 
     #[test]
     fn files_rotate_between_lines_and_only_so_many_are_kept() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("app.log");
-        let (limits, file) = (LogLimits { size: Size(8), keep: 2 }, Rotating::open(&path).unwrap());
-        let mut log = Rotating { path, limits, file };
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("app.log");
+        let (limits, file) = (LogLimits { size: Size(8), keep: 2 }, RotatingFile::open(&path).unwrap());
+        let mut log = RotatingFile { path, limits, file };
         log.write(b"one\ntwo\nthree\na very long line\nfive\n").unwrap();
-        let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+        let read = |name| fs::read_to_string(dir.path().join(name)).unwrap();
         assert_eq!(
             ["app.log.2", "app.log.1", "app.log"].map(read),
             ["three\n", "a very long line\n", "five\n"]
         );
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 3);
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::presence::real_path;
+use crate::marker::real_path;
 
 /// As the kernel names them. One that is served through FUSE may have `fuse.` before its name.
 const NETWORK_FILE_SYSTEMS: [&str; 27] = [
@@ -75,8 +75,8 @@ impl fmt::Display for NetworkDisk {
 fn file_system_of<'a>(path: &Path, mounts: &'a str) -> Option<&'a str> {
     let above = mounts.lines().filter_map(|line| {
         let (about_mount, about_file_system) = line.split_once(" - ")?;
-        let folder = about_mount.split(' ').nth(4)?.replace("\\040", " ").replace("\\134", "\\");
-        path.starts_with(&folder).then_some((folder.len(), about_file_system.split(' ').next()?))
+        let dir = about_mount.split(' ').nth(4)?.replace("\\040", " ").replace("\\134", "\\");
+        path.starts_with(&dir).then_some((dir.len(), about_file_system.split(' ').next()?))
     });
     above.max_by_key(|(depth, _)| *depth).map(|(_, file_system)| file_system)
 }

@@ -7,77 +7,39 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use forecourt_config::ServerAddress;
-use forecourt_control::{Load, Roster, Workers};
-use serde::{Deserialize, Serialize};
+use forecourt_control::{Assignment, ControlError, LinkOrder, Order, Roster, WorkerNews, Workers};
 use serde_json::Value;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use crate::backoff::Backoff;
-use crate::change::Tell;
+use crate::UnixUser;
+use crate::backoff::RestartDelay;
+use crate::change::ProgressSink;
 use crate::keeper::Keeper;
-use crate::server::Link;
-use crate::{Order, Refusal, User};
+use crate::server::ServerProcess;
 
 /// The folder in `state_dir` with the authority, or with a further front's key.
 pub const NODES_FOLDER: &str = "nodes";
 
-/// A link also takes a server's `Roster`, `Load` and `Stop`, for the workers of this machine.
-#[derive(Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum LinkOrder {
-    Follow(Assignment),
-    /// The servers follow the last [`News`], and have this load. Give the next, as soon as there is any.
-    Exchange(BTreeMap<String, Load>),
-    Warmed(ServerAddress, Result<(), String>),
-    /// Bring the next node to the current release, and say so. Give nothing when none is left.
-    Roll,
-    /// From the command line, and no concern of the keeper's.
-    Operator(Value),
-    Status,
-}
-
-#[derive(Clone, Deserialize, Serialize)]
-pub struct Assignment {
-    pub plan: Value,
-    /// By pool, a number that changes whenever its workers are started afresh.
-    pub releases: BTreeMap<String, u64>,
-    pub state_dir: PathBuf,
-    /// For the sockets that stand for other machines' workers.
-    pub room: PathBuf,
-    pub user: Option<String>,
-    /// For each pool that has workers on nodes, the variables of its `env_file`, which the link may not be able to read.
-    #[serde(default)]
-    pub secrets: BTreeMap<String, BTreeMap<String, String>>,
-}
-
-#[derive(Default, Deserialize, Serialize)]
-pub struct News {
-    /// By pool, those on other machines.
-    pub workers: BTreeMap<String, Workers>,
-    pub to_warm: Vec<(String, ServerAddress)>,
-}
-
 #[derive(Default)]
-pub struct Nodes {
-    link: RefCell<Option<Rc<Link>>>,
+pub struct LinkState {
+    link: RefCell<Option<Rc<ServerProcess>>>,
     /// The last that worked, for a link that has crashed.
     assignment: RefCell<Option<Assignment>>,
     workers: RefCell<BTreeMap<String, Workers>>,
     /// It outlasts each link, so that one which keeps crashing is not started without pause.
-    backoff: RefCell<Backoff>,
+    backoff: RefCell<RestartDelay>,
 }
 
-impl Nodes {
-    pub fn link(&self) -> Option<Rc<Link>> {
+impl LinkState {
+    pub fn link(&self) -> Option<Rc<ServerProcess>> {
         self.link.borrow().clone()
     }
 
     /// Where the running link has its sockets.
-    pub fn socket_folder(&self) -> Option<PathBuf> {
+    pub fn socket_dir(&self) -> Option<PathBuf> {
         self.link()?;
-        Some(self.assignment.borrow().as_ref()?.room.clone())
+        Some(self.assignment.borrow().as_ref()?.socket_dir.clone())
     }
 
     pub fn add_to(&self, roster: &mut Roster) {
@@ -89,14 +51,14 @@ impl Nodes {
         }
     }
 
-    fn is(&self, link: &Rc<Link>) -> bool {
+    fn is(&self, link: &Rc<ServerProcess>) -> bool {
         self.link().is_some_and(|own| Rc::ptr_eq(&own, link))
     }
 }
 
 impl Keeper {
     /// Starts, changes or ends the link as the file says. Then it takes the nodes to the workers' release, one by one.
-    pub async fn follow_nodes(self: &Rc<Self>, tell: Tell<'_>) -> Result<(), Refusal> {
+    pub async fn follow_nodes(self: &Rc<Self>, tell: ProgressSink<'_>) -> Result<(), ControlError> {
         let Some(assignment) = self.assignment()? else {
             self.stop_link().await;
             return Ok(());
@@ -116,12 +78,14 @@ impl Keeper {
         link.tell(Order::Stop);
         let _ = timeout(self.setup().outline.stop_timeout, link.child.ended()).await;
         link.child.kill();
-        link.child.settle_output().await;
+        link.child.flush_output().await;
     }
 
-    pub async fn ask_link(&self, question: Value) -> Result<Value, Refusal> {
+    pub async fn ask_link(&self, question: Value) -> Result<Value, ControlError> {
         let link = self.nodes.link().ok_or_else(|| {
-            Refusal::usage("this is not a cluster's first machine\nthere, the file has [nodes] with `listen`")
+            ControlError::usage(
+                "this is not a cluster's first machine\nthere, the file has [nodes] with `listen`",
+            )
         })?;
         link.ask(Order::Link(LinkOrder::Operator(question))).await
     }
@@ -132,41 +96,48 @@ impl Keeper {
         timeout(Duration::from_secs(10), link.ask(Order::Link(LinkOrder::Status))).await.ok()?.ok()
     }
 
-    pub fn assignment(&self) -> Result<Option<Assignment>, Refusal> {
+    pub fn assignment(&self) -> Result<Option<Assignment>, ControlError> {
         let outline = &self.setup().outline;
         let Some(plan) = outline.nodes.clone() else { return Ok(None) };
-        let user = User::other(outline.fixed.user.as_deref())?;
-        self.folder.admit_link(user.as_ref())?;
+        let user = UnixUser::other(outline.fixed.user.as_deref())?;
+        self.dir.grant_link(user.as_ref())?;
         Ok(Some(Assignment {
             secrets: self.secrets_for_nodes(&plan)?,
             plan,
-            releases: self.crews().iter().map(|crew| (crew.name.clone(), crew.recipe().release)).collect(),
-            state_dir: self.folder.path().into(),
-            room: self.folder.room_for("nodes.link", user.as_ref(), user.as_ref())?,
+            releases: self
+                .groups()
+                .iter()
+                .map(|group| (group.name.clone(), group.spawner().release))
+                .collect(),
+            state_dir: self.dir.path().into(),
+            socket_dir: self.dir.socket_dir_for("nodes.link", user.as_ref(), user.as_ref())?,
             user: user.map(|user| user.name),
         }))
     }
 
-    fn secrets_for_nodes(&self, plan: &Value) -> Result<BTreeMap<String, BTreeMap<String, String>>, Refusal> {
+    fn secrets_for_nodes(
+        &self,
+        plan: &Value,
+    ) -> Result<BTreeMap<String, BTreeMap<String, String>>, ControlError> {
         let pools = plan["pools"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for crew in pools.filter_map(|pool| self.crew(pool)) {
-            for (name, value) in crew.recipe().secrets.clone() {
+        for group in pools.filter_map(|pool| self.group(pool)) {
+            for (name, value) in group.spawner().secrets.clone() {
                 let value = value.into_string().map_err(|_| {
-                    Refusal::usage(format!(
+                    ControlError::usage(format!(
                         "{name} in the `env_file` of {} must be UTF-8 to go to nodes",
-                        crew.name
+                        group.name
                     ))
                 })?;
-                all.entry(crew.name.clone()).or_default().insert(name, value);
+                all.entry(group.name.clone()).or_default().insert(name, value);
             }
         }
         Ok(all)
     }
 
-    async fn assign(self: &Rc<Self>, assignment: Assignment) -> Result<Rc<Link>, Refusal> {
+    async fn assign(self: &Rc<Self>, assignment: Assignment) -> Result<Rc<ServerProcess>, ControlError> {
         let running = self.nodes.link();
-        let spawn = || Link::spawn_as(self, &self.setup().program.path(), "front-link");
+        let spawn = || ServerProcess::spawn_as(self, &self.setup().program.path(), "front-link");
         let link = running.clone().map_or_else(spawn, Ok)?;
         link.ask::<()>(Order::Link(LinkOrder::Follow(assignment.clone()))).await?;
         self.nodes.assignment.replace(Some(assignment));
@@ -178,7 +149,7 @@ impl Keeper {
         Ok(link)
     }
 
-    async fn keep_link(self: Rc<Self>, link: Rc<Link>) {
+    async fn keep_link(self: Rc<Self>, link: Rc<ServerProcess>) {
         let since = Instant::now();
         while let Ok(news) = link.ask(Order::Link(LinkOrder::Exchange(self.servers.load().await))).await
             && self.nodes.is(&link)
@@ -191,23 +162,23 @@ impl Keeper {
         self.nodes.link.take();
         self.forget_nodes();
         link.child.kill();
-        let ending = link.ended().await;
-        self.log.warn(format_args!("the link to the other machines {ending}; starting it again"));
+        let exit = link.ended().await;
+        self.log.warn(format_args!("the link to the other machines {exit}; starting it again"));
         let pause_after = |was_up_for| self.nodes.backoff.borrow_mut().pause_after(was_up_for);
         sleep(pause_after(Some(since.elapsed()))).await;
-        while let Err(refusal) = Box::pin(self.revive_link()).await {
-            self.warn_at_length(&refusal.message);
+        while let Err(error) = Box::pin(self.restart_link()).await {
+            self.warn_lines(&error.message);
             sleep(pause_after(None)).await;
         }
     }
 
-    async fn revive_link(self: &Rc<Self>) -> Result<(), Refusal> {
+    async fn restart_link(self: &Rc<Self>) -> Result<(), ControlError> {
         let assignment = self.nodes.assignment.borrow().clone().filter(|_| self.nodes.link().is_none());
         let Some(assignment) = assignment else { return Ok(()) };
         self.assign(assignment).await.map(drop)
     }
 
-    fn take_news(self: &Rc<Self>, link: &Rc<Link>, News { workers, to_warm }: News) {
+    fn take_news(self: &Rc<Self>, link: &Rc<ServerProcess>, WorkerNews { workers, to_warm }: WorkerNews) {
         if self.nodes.workers.replace(workers.clone()) != workers {
             self.publish();
         }

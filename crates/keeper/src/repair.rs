@@ -8,16 +8,17 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use forecourt_control::{ControlError, Order};
 use forecourt_runtime::event_loop;
 use tokio::net::UnixListener;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
 
-use crate::folder::{CONTROL_SOCKET, KEEPER_SOCKET};
+use crate::UnixUser;
+use crate::dir::{CONTROL_SOCKET, KEEPER_SOCKET};
 use crate::keeper::Keeper;
-use crate::{Order, Refusal, User};
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_EVERY: Duration = Duration::from_millis(500);
 /// Whoever is deleting the folder should finish first.
 const SETTLE: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -36,18 +37,18 @@ impl Keeper {
         let watch = async {
             let mut last_failure = None;
             loop {
-                sleep(LOOK_EVERY).await;
+                sleep(POLL_EVERY).await;
                 if self.find_damage().await.is_none() {
                     continue;
                 }
                 sleep(SETTLE).await;
                 let Some(damage) = self.find_damage().await else { continue };
-                let failure = self.repair(&damage, &mut commands).err().map(|refusal| refusal.message);
+                let failure = self.repair(&damage, &mut commands).err().map(|error| error.message);
                 if let Some(cause) = &failure {
                     if failure != last_failure {
-                        let folder = self.folder.path().display();
-                        self.warn_at_length(&format!(
-                            "the state folder {folder} has been deleted or changed, and cannot be made again: {cause}\n\
+                        let dir = self.dir.path().display();
+                        self.warn_lines(&format!(
+                            "the state folder {dir} has been deleted or changed, and cannot be made again: {cause}\n\
                              until it can, commands may not find Forecourt, and workers may not start"
                         ));
                     }
@@ -62,12 +63,12 @@ impl Keeper {
     /// It looks from another thread, so that a disk that stalls does not stall the keeper.
     async fn find_damage(&self) -> Option<Damage> {
         let mut paths = self.own_sockets().to_vec();
-        paths.extend(self.crews().iter().map(|crew| crew.recipe().room.clone()));
-        paths.extend(self.nodes.socket_folder());
-        let workers = self.crews().into_iter().flat_map(|crew| crew.serving());
+        paths.extend(self.groups().iter().map(|group| group.spawner().socket_dir.clone()));
+        paths.extend(self.nodes.socket_dir());
+        let workers = self.groups().into_iter().flat_map(|group| group.serving());
         let reachable = workers.filter(|worker| !worker.has_lost_socket.get());
         paths.extend(reachable.filter_map(|worker| Some(worker.socket()?.to_owned())));
-        let lock = self.folder.lock();
+        let lock = self.dir.lock();
         let look = move || {
             paths.retain(|path| matches!(path.try_exists(), Ok(false)));
             Ok(Damage { has_lost_lock: !lock.is_in_place(), missing: paths })
@@ -77,27 +78,27 @@ impl Keeper {
     }
 
     fn own_sockets(&self) -> [PathBuf; 2] {
-        [KEEPER_SOCKET, CONTROL_SOCKET].map(|name| self.folder.path().join(name))
+        [KEEPER_SOCKET, CONTROL_SOCKET].map(|name| self.dir.path().join(name))
     }
 
-    fn repair(self: &Rc<Self>, damage: &Damage, commands: &mut JoinHandle<()>) -> Result<(), Refusal> {
+    fn repair(self: &Rc<Self>, damage: &Damage, commands: &mut JoinHandle<()>) -> Result<(), ControlError> {
         let has_other_users = self.setup().outline.fixed.user.is_some()
-            || self.crews().iter().any(|crew| crew.recipe().user.is_some());
+            || self.groups().iter().any(|group| group.spawner().user.is_some());
         if damage.has_lost_lock && has_other_users {
-            self.folder.check_only_root_can_redirect()?;
+            self.dir.check_only_root_can_redirect()?;
         }
-        let lock = damage.has_lost_lock.then(|| self.folder.lock_again()).transpose()?;
-        self.make_folders()?;
+        let lock = damage.has_lost_lock.then(|| self.dir.lock_again()).transpose()?;
+        self.make_dirs()?;
         if damage.has_lost_lock || self.own_sockets().iter().any(|path| damage.missing.contains(path)) {
-            self.servers.listen_again(&self.folder)?;
-            let listener = UnixListener::from_std(self.folder.listen(KEEPER_SOCKET)?)?;
+            self.servers.listen_again(&self.dir)?;
+            let listener = UnixListener::from_std(self.dir.listen(KEEPER_SOCKET)?)?;
             std::mem::replace(commands, spawn_local(self.clone().take_commands(listener))).abort();
             self.write_token_again();
             spawn_local(self.clone().have_server_reclaim_state());
         }
         // Only now, so that a repair that failed half way is tried again in full.
         if let Some(lock) = lock {
-            self.folder.keep_lock(lock);
+            self.dir.keep_lock(lock);
         }
         self.log_repair(damage);
         for worker in self.workers() {
@@ -105,7 +106,7 @@ impl Keeper {
                 worker.has_lost_socket.set(true);
             }
         }
-        if self.nodes.socket_folder().is_some_and(|folder| damage.missing.contains(&folder)) {
+        if self.nodes.socket_dir().is_some_and(|dir| damage.missing.contains(&dir)) {
             // The next link binds its sockets anew.
             self.nodes.link().inspect(|link| link.child.kill());
         }
@@ -113,15 +114,15 @@ impl Keeper {
         Ok(())
     }
 
-    fn make_folders(&self) -> Result<(), Refusal> {
+    fn make_dirs(&self) -> Result<(), ControlError> {
         let setup = self.setup();
-        self.folder.log_file("")?;
-        if let Some(user) = User::other(setup.outline.fixed.user.as_deref())? {
-            self.folder.admit_server(&user, setup.outline.access_log.as_deref())?;
+        self.dir.log_file("")?;
+        if let Some(user) = UnixUser::other(setup.outline.fixed.user.as_deref())? {
+            self.dir.grant_server(&user, setup.outline.access_log.as_deref())?;
         }
-        for crew in self.crews() {
-            let recipe = crew.recipe();
-            self.folder.room_for(&crew.name, recipe.user.as_ref(), recipe.server_user.as_ref())?;
+        for group in self.groups() {
+            let spawner = group.spawner();
+            self.dir.socket_dir_for(&group.name, spawner.user.as_ref(), spawner.server_user.as_ref())?;
         }
         // This makes the link's folders.
         self.assignment().map(drop)
@@ -135,7 +136,7 @@ impl Keeper {
             _ => self.log.warn(format_args!(
                 "the state folder {} has been deleted or moved, and is made again; \
                  the certificates, jobs, view counts and logs that it held are not restored",
-                self.folder.path().display()
+                self.dir.path().display()
             )),
         }
     }
@@ -144,7 +145,7 @@ impl Keeper {
     async fn have_server_reclaim_state(self: Rc<Self>) {
         let reclaim = async {
             // A server that a reload or an upgrade is preparing may have been given the old socket.
-            let _turns = (self.turn.lock().await, self.servers.turn.lock().await);
+            let _locks = (self.changing.lock().await, self.servers.changing.lock().await);
             let Some(server) = self.servers.current() else { return Ok(()) };
             let control = OwnedFd::from(self.servers.control_socket()?);
             server.ask_with::<()>(Order::ReclaimState, vec![control]).await

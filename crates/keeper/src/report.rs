@@ -10,11 +10,11 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::crew::{Crew, State, Worker};
+use crate::group::{RunningGroup, Worker, WorkerState};
 use crate::keeper::Keeper;
 
 #[derive(Debug, Deserialize, Serialize)]
-pub struct Report {
+pub struct KeeperReport {
     pub pid: u32,
     pub uptime_seconds: u64,
     /// `None` while it cannot be started.
@@ -25,14 +25,15 @@ pub struct Report {
     /// Where the dashboard is.
     #[serde(default)]
     pub admin: Option<SocketAddr>,
-    pub crews: Vec<CrewReport>,
+    #[serde(rename = "crews")]
+    pub groups: Vec<GroupReport>,
     /// The other machines, as the link to them tells it.
     #[serde(default)]
     pub nodes: Option<Value>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
-pub struct CrewReport {
+pub struct GroupReport {
     pub pool: String,
     pub wanted: u32,
     pub crashes: u32,
@@ -46,7 +47,7 @@ pub struct CrewReport {
 pub struct WorkerReport {
     pub name: String,
     pub pid: u32,
-    pub state: State,
+    pub state: WorkerState,
     pub address: Option<String>,
     pub uptime_seconds: u64,
     pub requests: u64,
@@ -57,22 +58,22 @@ pub struct WorkerReport {
 }
 
 impl Keeper {
-    pub async fn report(&self) -> Report {
+    pub async fn report(&self) -> KeeperReport {
         // A server that hangs must not hide the rest.
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.take_stock()).await;
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.refresh_load()).await;
         let nodes = self.nodes_status().await;
-        let memory = self.weigh(&self.workers()).await;
+        let memory = self.memory_of(&self.workers()).await;
         let mut workers = self.workers();
         workers.sort_by_key(|worker| (worker.number, worker.started));
         let ask = async |worker: &Rc<Worker>| Some((worker.child.id(), worker.details().await?));
         let details: HashMap<_, _> = join_all(workers.iter().map(ask)).await.into_iter().flatten().collect();
-        let crew = |crew: &Rc<Crew>| CrewReport {
-            pool: crew.name.clone(),
-            wanted: crew.count(),
-            crashes: crew.crashes(),
-            failure: crew.failure(),
-            log: self.folder.log_path(&format!("pool-{}", crew.name)),
-            workers: (workers.iter().filter(|worker| worker.recipe.spec().name == crew.name))
+        let group = |group: &Rc<RunningGroup>| GroupReport {
+            pool: group.name.clone(),
+            wanted: group.count(),
+            crashes: group.crashes(),
+            failure: group.failure(),
+            log: self.dir.log_path(&format!("pool-{}", group.name)),
+            workers: (workers.iter().filter(|worker| worker.spawner.spec().name == group.name))
                 .map(|worker| WorkerReport {
                     name: worker.name.clone(),
                     pid: worker.child.id(),
@@ -85,14 +86,14 @@ impl Keeper {
                 })
                 .collect(),
         };
-        Report {
+        KeeperReport {
             pid: std::process::id(),
             uptime_seconds: self.started.elapsed().as_secs(),
             server_pid: self.servers.current().map(|server| server.child.id()),
             server_crashes: self.servers.crashes.get(),
             retiring_pids: self.servers.retired().iter().map(|server| server.child.id()).collect(),
             admin: self.admin_address(),
-            crews: self.crews().iter().map(crew).collect(),
+            groups: self.groups().iter().map(group).collect(),
             nodes,
         }
     }

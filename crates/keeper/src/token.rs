@@ -5,7 +5,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::Refusal;
+use forecourt_control::ControlError;
+
 use crate::keeper::Keeper;
 
 const FILE: &str = "admin-token";
@@ -29,10 +30,10 @@ impl Keeper {
         });
     }
 
-    pub fn renew_token(&self) -> Result<(), Refusal> {
+    pub fn renew_token(&self) -> Result<(), ControlError> {
         let (path, token) = (self.token_path(), fresh());
         write(&path, &token)
-            .map_err(|error| Refusal::failed(format!("cannot write {}: {error}", path.display())))?;
+            .map_err(|error| ControlError::failed(format!("cannot write {}: {error}", path.display())))?;
         self.token.replace(Some(token));
         self.log.info("the dashboard has a new token");
         Ok(())
@@ -50,7 +51,7 @@ impl Keeper {
     }
 
     fn token_path(&self) -> PathBuf {
-        self.folder.path().join(FILE)
+        self.dir.path().join(FILE)
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::node::Installed;
 use crate::protocol::Members;
 use crate::store;
-use crate::trust::{Authority, Credentials, Invitation, Register, Role};
+use crate::trust::{ClusterCa, Credentials, Invitation, MachineRole, Registry};
 
 const MADE: u64 = 1_798_218_901;
 const INVITATION: &str = "fc1.Zume5NpFN_0YuptEydvH_Z2sEOVV1_R8bYk6jhY-YqZUMTI3LjAuMC4xOjc3MDCstyk";
@@ -40,13 +40,13 @@ fn the_first_machine_knows_its_node_and_admits_whom_it_has_invited() {
     let authority = path("first/state/nodes/authority.json");
     assert!(authority.exists(), "opening it would make another");
     let node = Credentials::of(load("node/identity.json")).unwrap();
-    assert_eq!(node.cluster, Authority::open(&authority, MADE).unwrap().fingerprint);
+    assert_eq!(node.cluster, ClusterCa::open(&authority, MADE).unwrap().fingerprint);
 
-    let mut register: Register = load("first/state/nodes/register.json");
-    assert_eq!((&*register.members[&node.peer.id].name, register.revoked.len()), ("two", 1));
+    let mut registry: Registry = load("first/state/nodes/register.json");
+    assert_eq!((&*registry.members[&node.peer.id].name, registry.revoked.len()), ("two", 1));
     let invitation: Invitation = INVITATION.parse().unwrap();
-    let (peer, name) = register.admit(&invitation.secret, "host", MADE).unwrap();
-    assert_eq!((peer.role, &*name), (Role::Front, "second"));
+    let (peer, name) = registry.redeem(&invitation.secret, "host", MADE).unwrap();
+    assert_eq!((peer.role, &*name), (MachineRole::Front, "second"));
 }
 
 #[test]

@@ -7,101 +7,107 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_config::{FrontRole, NodesPlan, ServerAddress};
-use forecourt_control::{Load, Workers};
-use forecourt_keeper::{Assignment, LinkOrder, NODES_FOLDER, News, Order, Refusal, User};
+use forecourt_control::{Assignment, ControlError, LinkOrder, Load, Order, WorkerNews, Workers};
+use forecourt_keeper::{NODES_FOLDER, UnixUser};
 use forecourt_runtime::Log;
 use tokio::sync::oneshot;
 
 use crate::Packager;
-use crate::attend::{Attendant, Attentive};
-use crate::first::First;
-use crate::machine::{Machine, Other};
-use crate::net::Task;
-use crate::orders::{self, Process, Reply, out_of_turn, until};
-use crate::protocol::{Attendance, Listed};
-use crate::trust::{Peer, Role};
-use crate::watch::Watch;
-use crate::{Error, MachineStatus, Result, State, Status};
+use crate::first::FirstMachine;
+use crate::machine::{Machine, Remote};
+use crate::membership::{MemberHooks, Membership};
+use crate::net::OwnedTask;
+use crate::orders::{self, LinkProcess, LinkReply, out_of_turn, until};
+use crate::protocol::{MemberReport, NodeEntry};
+use crate::trust::{MachineId, MachineRole};
+use crate::watch::WorkerWatch;
+use crate::{Error, MachineState, MachineStatus, NodesStatus, Result};
 
 /// Nodes hear this often what the servers here have under way.
 const EXCHANGE_EVERY: Duration = Duration::from_millis(200);
 
-type Warmed = oneshot::Sender<Result<(), String>>;
+type WarmSender = oneshot::Sender<Result<(), String>>;
 
 /// The workers of other machines.
-pub struct Front {
+pub struct RemoteWorkers {
     pub machine: Rc<Machine>,
-    room: PathBuf,
+    socket_dir: PathBuf,
     pools: RefCell<Vec<String>>,
     /// By id.
-    watches: RefCell<BTreeMap<String, (Rc<Watch>, Task)>>,
+    watches: RefCell<BTreeMap<String, (Rc<WorkerWatch>, OwnedTask)>>,
     told: RefCell<BTreeMap<String, Workers>>,
     to_warm: RefCell<Vec<(String, ServerAddress)>>,
-    warming: RefCell<Vec<(ServerAddress, Warmed)>>,
+    warming: RefCell<Vec<(ServerAddress, WarmSender)>>,
 }
 
-enum Link {
-    First(Rc<First>),
-    Further(Rc<Further>, #[expect(dead_code, reason = "it runs while it is kept")] Task),
+enum FrontLink {
+    First(Rc<FirstMachine>),
+    Further(Rc<FurtherFront>, #[expect(dead_code, reason = "it runs while it is kept")] OwnedTask),
 }
 
-struct Further {
-    front: Rc<Front>,
-    attendant: Rc<Attendant>,
+struct FurtherFront {
+    front: Rc<RemoteWorkers>,
+    membership: Rc<Membership>,
 }
 
 /// `forecourt front-link`.
-pub fn run(packager: &'static dyn Packager) -> Result<(), Refusal> {
-    let mut link: Option<Link> = None;
-    orders::obey(|process, order| match (order, &link) {
+pub fn run(packager: &'static dyn Packager) -> Result<(), ControlError> {
+    let mut link: Option<FrontLink> = None;
+    orders::take_orders(|process, order| match (order, &link) {
         (Order::Link(LinkOrder::Follow(assignment)), _) => {
-            follow(&mut link, &assignment, &process.log, packager).map(Reply::now)
+            follow(&mut link, &assignment, &process.log, packager).map(LinkReply::now)
         }
-        (order, Some(link)) => link.carry_out(process, order),
+        (order, Some(link)) => link.execute(process, order),
         (_, None) => Err(out_of_turn()),
     })
 }
 
 fn follow(
-    link: &mut Option<Link>,
+    link: &mut Option<FrontLink>,
     assignment: &Assignment,
     log: &Log,
     packager: &'static dyn Packager,
-) -> Result<(), Refusal> {
-    let mut plan: NodesPlan = serde_json::from_value(assignment.plan.clone()).map_err(Refusal::failed)?;
+) -> Result<(), ControlError> {
+    let mut plan: NodesPlan =
+        serde_json::from_value(assignment.plan.clone()).map_err(ControlError::failed)?;
     // A node does not have the pool's `env_file`, so it gets that file's variables as part of `env`.
-    for crew in plan.exports.iter_mut().map(|export| &mut export.group) {
-        plan.private_paths.extend(crew.launch.env_file.take());
-        for (name, value) in assignment.secrets.get(&crew.name).into_iter().flatten() {
-            crew.launch.env.entry(name.clone()).or_insert_with(|| value.clone());
+    for group in plan.exports.iter_mut().map(|export| &mut export.group) {
+        plan.private_paths.extend(group.launch.env_file.take());
+        for (name, value) in assignment.secrets.get(&group.name).into_iter().flatten() {
+            group.launch.env.entry(name.clone()).or_insert_with(|| value.clone());
         }
     }
-    let folder = assignment.state_dir.join(NODES_FOLDER);
+    let dir = assignment.state_dir.join(NODES_FOLDER);
     if link.is_none() {
-        User::other(assignment.user.as_deref())?.map(|user| user.assume()).transpose()?;
+        UnixUser::other(assignment.user.as_deref())?.map(|user| user.assume()).transpose()?;
     }
     match (&plan.part, &*link) {
-        (FrontRole::First { .. }, Some(Link::First(first))) => first.follow(&plan, &assignment.releases)?,
-        (FrontRole::First { .. }, None) => {
-            let first = First::open(assignment, &plan, log.clone(), packager)?;
-            first.follow(&plan, &assignment.releases)?;
-            *link = Some(Link::First(first));
+        (FrontRole::First { .. }, Some(FrontLink::First(first))) => {
+            first.follow(&plan, &assignment.releases)?
         }
-        (FrontRole::Front { first }, Some(Link::Further(further, _)))
-            if further.attendant.first.address == *first => {}
-        (FrontRole::Front { first }, old @ (None | Some(Link::Further(..)))) => {
-            let attendant = Attendant::open(&folder, &folder, (first, Role::Front), log.clone())?;
+        (FrontRole::First { .. }, None) => {
+            let first = FirstMachine::open(assignment, &plan, log.clone(), packager)?;
+            first.follow(&plan, &assignment.releases)?;
+            *link = Some(FrontLink::First(first));
+        }
+        (FrontRole::Front { first }, Some(FrontLink::Further(further, _)))
+            if further.membership.first.address == *first => {}
+        (FrontRole::Front { first }, old @ (None | Some(FrontLink::Further(..)))) => {
+            let membership = Membership::open(&dir, &dir, (first, MachineRole::Front), log.clone())?;
             old.iter().for_each(|old| old.front().watch_only(Vec::new()));
-            let further = Rc::new(Further { front: Front::new(&attendant.machine, assignment), attendant });
+            let further = Rc::new(FurtherFront {
+                front: RemoteWorkers::new(&membership.machine, assignment),
+                membership,
+            });
             further.watch_members();
             let kept = further.clone();
-            *link = Some(Link::Further(
+            *link = Some(FrontLink::Further(
                 further,
-                Task::spawn(async move { kept.attendant.keep(None, &*kept).await }),
+                OwnedTask::spawn(async move { kept.membership.keep(None, &*kept).await }),
             ));
         }
         _ => {
-            return Err(Refusal::usage(
+            return Err(ControlError::usage(
                 "changing between `listen` and `first` in [nodes] takes a stop and a start",
             ));
         }
@@ -110,57 +116,57 @@ fn follow(
     Ok(())
 }
 
-impl Link {
-    fn front(&self) -> &Rc<Front> {
+impl FrontLink {
+    fn front(&self) -> &Rc<RemoteWorkers> {
         match self {
             Self::First(first) => &first.front,
             Self::Further(further, _) => &further.front,
         }
     }
 
-    fn carry_out(&self, process: &Rc<Process>, order: Order) -> Result<Reply, Refusal> {
+    fn execute(&self, process: &Rc<LinkProcess>, order: Order) -> Result<LinkReply, ControlError> {
         let (front, process) = (self.front().clone(), process.clone());
         let offering = &self.front().machine.offering;
         Ok(match (order, self) {
             (Order::Roster(roster), _) => {
                 offering.set_roster(&roster);
-                Reply::now(())
+                LinkReply::now(())
             }
-            (Order::Load, _) => Reply::now(offering.load()),
-            (Order::Stop, _) => Reply::later(async move {
+            (Order::Load, _) => LinkReply::now(offering.load()),
+            (Order::Stop, _) => LinkReply::later(async move {
                 front.machine.offering.set_open([].into());
                 until(|| front.machine.offering.is_idle()).await;
                 process.end.notify_one();
                 Ok(())
             }),
             (Order::Link(LinkOrder::Exchange(load)), _) => {
-                Reply::later(async move { Ok(front.exchange(&load).await) })
+                LinkReply::later(async move { Ok(front.exchange(&load).await) })
             }
             (Order::Link(LinkOrder::Warmed(address, outcome)), _) => {
                 let waiting = front.warming.borrow_mut().extract_if(.., |(own, _)| *own == address).next();
-                Reply::now(waiting.is_some_and(|(_, waiting)| waiting.send(outcome).is_ok()))
+                LinkReply::now(waiting.is_some_and(|(_, waiting)| waiting.send(outcome).is_ok()))
             }
-            (Order::Link(LinkOrder::Roll), Self::First(first)) => Reply::later(first.clone().roll_next()),
+            (Order::Link(LinkOrder::Roll), Self::First(first)) => LinkReply::later(first.clone().roll_next()),
             (Order::Link(LinkOrder::Operator(question)), Self::First(first)) => {
-                Reply::later(first.clone().answer_operator(question))
+                LinkReply::later(first.clone().answer_operator(question))
             }
-            (Order::Link(LinkOrder::Status), Self::First(first)) => Reply::now(first.status()),
-            (Order::Link(LinkOrder::Roll), _) => Reply::now(()),
+            (Order::Link(LinkOrder::Status), Self::First(first)) => LinkReply::now(first.status()),
+            (Order::Link(LinkOrder::Roll), _) => LinkReply::now(()),
             (Order::Link(LinkOrder::Operator(_)), _) => {
-                return Err(Refusal::usage("only the first machine can do this"));
+                return Err(ControlError::usage("only the first machine can do this"));
             }
-            (Order::Link(LinkOrder::Status), Self::Further(further, _)) => Reply::now(further.status()),
+            (Order::Link(LinkOrder::Status), Self::Further(further, _)) => LinkReply::now(further.status()),
             _ => return Err(out_of_turn()),
         })
     }
 }
 
-impl Front {
+impl RemoteWorkers {
     pub fn new(machine: &Rc<Machine>, assignment: &Assignment) -> Rc<Self> {
         let (pools, watches, told, to_warm, warming) = Default::default();
         Rc::new(Self {
             machine: machine.clone(),
-            room: assignment.room.clone(),
+            socket_dir: assignment.socket_dir.clone(),
             pools,
             watches,
             told,
@@ -169,12 +175,12 @@ impl Front {
         })
     }
 
-    pub fn watch(&self, id: &str) -> Option<Rc<Watch>> {
+    pub fn watch(&self, id: &str) -> Option<Rc<WorkerWatch>> {
         self.watches.borrow().get(id).map(|(watch, _)| watch.clone())
     }
 
     /// With their names.
-    pub fn watch_only(&self, wanted: Vec<(String, Other)>) {
+    pub fn watch_only(&self, wanted: Vec<(String, Remote)>) {
         let mut watches = self.watches.borrow_mut();
         for (_, (watch, _)) in
             watches.extract_if(.., |_, (watch, _)| wanted.iter().all(|(_, other)| *other != watch.other))
@@ -183,20 +189,22 @@ impl Front {
         }
         for (name, other) in wanted {
             let id = other.peer.id.clone();
-            watches.entry(id).or_insert_with(|| Watch::start(&self.machine, &name, other, &self.room));
+            watches
+                .entry(id)
+                .or_insert_with(|| WorkerWatch::start(&self.machine, &name, other, &self.socket_dir));
         }
     }
 
     /// Has the server ask a node's new worker for the pool's pages.
     pub async fn warm(&self, node: &str, pool: String, worker: u64) -> Result<Result<(), String>> {
-        let place = self.watch(node).ok_or_else(|| Error::new("it is not watched"))?.place_for(worker)?;
+        let socket = self.watch(node).ok_or_else(|| Error::new("it is not watched"))?.socket_for(worker)?;
         let (done, outcome) = oneshot::channel();
-        self.warming.borrow_mut().push((place.address.clone(), done));
-        self.to_warm.borrow_mut().push((pool, place.address.clone()));
+        self.warming.borrow_mut().push((socket.address.clone(), done));
+        self.to_warm.borrow_mut().push((pool, socket.address.clone()));
         outcome.await.map_err(Error::new)
     }
 
-    async fn exchange(&self, load: &BTreeMap<String, Load>) -> News {
+    async fn exchange(&self, load: &BTreeMap<String, Load>) -> WorkerNews {
         self.all().iter().for_each(|watch| watch.note_load(load));
         let has_news = || {
             self.all().iter().any(|watch| watch.has_news())
@@ -206,7 +214,7 @@ impl Front {
         let _ = tokio::time::timeout(EXCHANGE_EVERY, until(has_news)).await;
         self.all().iter().for_each(|watch| watch.note_told());
         self.told.replace(self.workers());
-        News { workers: self.workers(), to_warm: self.to_warm.take() }
+        WorkerNews { workers: self.workers(), to_warm: self.to_warm.take() }
     }
 
     fn workers(&self) -> BTreeMap<String, Workers> {
@@ -216,36 +224,36 @@ impl Front {
         pools
     }
 
-    fn all(&self) -> Vec<Rc<Watch>> {
+    fn all(&self) -> Vec<Rc<WorkerWatch>> {
         self.watches.borrow().values().map(|(watch, _)| watch.clone()).collect()
     }
 }
 
-pub fn worker_node(node: &Listed) -> (String, Other) {
-    let peer = Peer { id: node.id.clone(), role: Role::Worker };
-    (node.name.clone(), Other { address: node.address.clone(), peer })
+pub fn worker_node(node: &NodeEntry) -> (String, Remote) {
+    let peer = MachineId { id: node.id.clone(), role: MachineRole::Worker };
+    (node.name.clone(), Remote { address: node.address.clone(), peer })
 }
 
-impl Further {
+impl FurtherFront {
     fn watch_members(&self) {
-        let first = (Peer::first().id, self.attendant.first.clone());
+        let first = (MachineId::first().id, self.membership.first.clone());
         self.front.watch_only(
-            self.attendant.members.borrow().nodes.iter().map(worker_node).chain([first]).collect(),
+            self.membership.members.borrow().nodes.iter().map(worker_node).chain([first]).collect(),
         );
     }
 
-    fn status(&self) -> Status {
-        let error = self.attendant.trouble.borrow().as_ref().map(Error::to_string);
+    fn status(&self) -> NodesStatus {
+        let error = self.membership.trouble.borrow().as_ref().map(Error::to_string);
         let own = MachineStatus::of_this(
             &self.front.machine,
-            if error.is_some() { State::Away } else { State::Up },
+            if error.is_some() { MachineState::Away } else { MachineState::Up },
         );
-        let describe = |watch: &Rc<Watch>| {
+        let describe = |watch: &Rc<WorkerWatch>| {
             let error = watch.trouble.borrow().clone();
             let state = match watch.offered() {
-                _ if error.is_some() => State::Away,
-                0 => State::Starting,
-                _ => State::Up,
+                _ if error.is_some() => MachineState::Away,
+                0 => MachineState::Starting,
+                _ => MachineState::Up,
             };
             let (address, workers) = (Some(watch.other.address.clone()), Some(watch.offered()));
             MachineStatus {
@@ -257,20 +265,20 @@ impl Further {
         };
         let mut machines: Vec<_> = self.front.all().iter().map(describe).collect();
         machines.sort_by(|one, other| one.name.cmp(&other.name));
-        Status { own: MachineStatus { error, ..own }, machines }
+        NodesStatus { own: MachineStatus { error, ..own }, machines }
     }
 }
 
-impl Attentive for Further {
-    fn attendance(&self) -> Attendance {
-        Attendance::default()
+impl MemberHooks for FurtherFront {
+    fn report(&self) -> MemberReport {
+        MemberReport::default()
     }
 
-    fn hear(&self, _: bool) {
+    fn on_update(&self, _: bool) {
         self.watch_members();
     }
 
-    fn lose_touch(&self, cause: &Error) {
+    fn on_disconnect(&self, cause: &Error) {
         if cause.is_final {
             self.front.watch_only(Vec::new());
         }

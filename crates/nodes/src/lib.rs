@@ -8,33 +8,33 @@
 //!   under an ordinary keeper.
 //! - A further front watches the nodes, and the first machine's own workers, as the first machine does.
 
-mod attend;
 mod files;
 mod first;
 #[cfg(test)]
 mod fixtures;
 mod front;
 mod machine;
+mod membership;
 mod net;
 mod node;
 mod offer;
 mod orders;
 mod packager;
-mod presence;
+mod peer_table;
 mod protocol;
 mod status;
 mod store;
 mod trust;
 mod watch;
 
-pub use attend::{Joined, check_standing, join};
 pub use files::Tree;
-pub use first::{Question, Welcome};
+pub use first::{NewInvitation, NodesCommand};
 pub use front::run as run_front;
+pub use membership::{Joined, check_membership, join};
 pub use node::run as run_node;
 pub use packager::Packager;
-pub use status::{MachineStatus, State, Status};
-pub use trust::{Invitation, Role};
+pub use status::{MachineState, MachineStatus, NodesStatus};
+pub use trust::{Invitation, MachineRole};
 
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ impl Error {
         Self { message: message.to_string(), is_final: false }
     }
 
-    fn for_good(message: impl ToString) -> Self {
+    fn permanent(message: impl ToString) -> Self {
         Self { message: message.to_string(), is_final: true }
     }
 
@@ -76,7 +76,7 @@ macro_rules! errors_from {
 }
 errors_from!(std::io::Error, serde_json::Error, rustls::Error, rcgen::Error);
 
-impl From<Error> for forecourt_keeper::Refusal {
+impl From<Error> for forecourt_control::ControlError {
     fn from(error: Error) -> Self {
         Self::failed(error)
     }

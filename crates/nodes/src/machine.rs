@@ -9,10 +9,10 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::Result;
-use crate::net::{self, Line, Tag, Tunnels};
+use crate::net::{self, PeerConn, TunnelTag, Tunnels};
 use crate::offer::Offering;
-use crate::protocol::Call;
-use crate::trust::{Credentials, Peer};
+use crate::protocol::PeerCall;
+use crate::trust::{Credentials, MachineId};
 
 /// Until the first machine has said its own.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -28,9 +28,9 @@ pub struct Machine {
 
 /// Another machine, and where it is.
 #[derive(Clone, PartialEq)]
-pub struct Other {
+pub struct Remote {
     pub address: String,
-    pub peer: Peer,
+    pub peer: MachineId,
 }
 
 impl Machine {
@@ -43,33 +43,33 @@ impl Machine {
         self.credentials.borrow().clone()
     }
 
-    pub async fn call<T: DeserializeOwned>(&self, other: &Other, call: Call) -> Result<(T, Line)> {
-        self.call_patiently(other, call, self.timeout.get()).await
+    pub async fn call<T: DeserializeOwned>(&self, other: &Remote, call: PeerCall) -> Result<(T, PeerConn)> {
+        self.call_within(other, call, self.timeout.get()).await
     }
 
-    pub async fn call_patiently<T: DeserializeOwned>(
+    pub async fn call_within<T: DeserializeOwned>(
         &self,
-        other: &Other,
-        call: Call,
-        patience: Duration,
-    ) -> Result<(T, Line)> {
-        let (connector, patience) = (self.credentials().connector.clone(), [self.timeout.get(), patience]);
-        net::call(&connector, (&other.address, &other.peer), call, patience).await
+        other: &Remote,
+        call: PeerCall,
+        max_wait: Duration,
+    ) -> Result<(T, PeerConn)> {
+        let (connector, max_wait) = (self.credentials().connector.clone(), [self.timeout.get(), max_wait]);
+        net::call(&connector, (&other.address, &other.peer), call, max_wait).await
     }
 
     /// Carries a local connection to the other machine. It fails only if no byte of it has got there.
-    pub async fn tunnel(&self, local: &mut UnixStream, other: &Other, call: Call) -> Result<()> {
+    pub async fn tunnel(&self, local: &mut UnixStream, other: &Remote, call: PeerCall) -> Result<()> {
         let work = async {
-            let ((), line) = self.call(other, call).await?;
-            line.pipe(local).await;
+            let ((), conn) = self.call(other, call).await?;
+            conn.pipe(local).await;
             Ok(())
         };
-        self.tunnels.carry(Tag::to(&other.peer.id), work).await.unwrap_or(Ok(()))
+        self.tunnels.carry(TunnelTag::to(&other.peer.id), work).await.unwrap_or(Ok(()))
     }
 }
 
-impl Other {
+impl Remote {
     pub fn first(address: &str) -> Self {
-        Self { address: address.into(), peer: Peer::first() }
+        Self { address: address.into(), peer: MachineId::first() }
     }
 }

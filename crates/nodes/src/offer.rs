@@ -7,38 +7,38 @@ use forecourt_config::{Endpoint, ServerAddress};
 use forecourt_control::{Load, Roster};
 
 use crate::machine::Machine;
-use crate::net::{Line, Tag, connect_local};
-use crate::presence::Presence;
-use crate::protocol::{Offer, Offered, Usage};
-use crate::trust::Peer;
+use crate::net::{PeerConn, TunnelTag, connect_local};
+use crate::peer_table::PeerTable;
+use crate::protocol::{FrontLoad, Offer, OfferedWorker};
+use crate::trust::MachineId;
 use crate::{Error, Result};
 
 #[derive(Default)]
 pub struct Offering {
-    workers: RefCell<Vec<Worker>>,
+    workers: RefCell<Vec<LocalWorker>>,
     /// Only these pools' workers are offered.
     open: RefCell<BTreeSet<String>>,
     expected: RefCell<BTreeSet<String>>,
     serial: Cell<u64>,
     /// Those that watch.
-    fronts: Presence<Usage>,
+    fronts: PeerTable<FrontLoad>,
 }
 
-struct Worker {
-    offered: Offered,
+struct LocalWorker {
+    offered: OfferedWorker,
     address: ServerAddress,
-    stage: Stage,
+    stage: OfferStage,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum OfferStage {
     /// Only whoever warms it knows its id.
     Warming,
     /// It is ready, but its pool was closed, and it may not have found its database again.
-    Unproven,
+    Unprobed,
     Offered,
     /// It is remembered until no front has a request there.
-    Dismissed,
+    Withdrawn,
 }
 
 impl Offering {
@@ -48,19 +48,19 @@ impl Offering {
         let mut workers = self.workers.borrow_mut();
         for worker in workers.iter_mut().filter(|worker| worker.is_ready()) {
             if ready().all(|(_, (_, address))| *address != worker.address) {
-                worker.stage = Stage::Dismissed;
+                worker.stage = OfferStage::Withdrawn;
                 self.serial.update(|serial| serial + 1);
             }
         }
         for (pool, (name, address)) in ready() {
             if !workers.iter().any(|worker| worker.is_ready() && worker.address == *address) {
-                let stage = if self.is_open(pool) { Stage::Offered } else { Stage::Unproven };
-                workers.push(Worker::new(pool, name, address, stage));
+                let stage = if self.is_open(pool) { OfferStage::Offered } else { OfferStage::Unprobed };
+                workers.push(LocalWorker::new(pool, name, address, stage));
             }
         }
         let expected = roster.workers.iter().filter(|(_, workers)| workers.more_expected);
         self.expected.replace(expected.map(|(pool, _)| pool.clone()).collect());
-        workers.retain(|worker| worker.stage != Stage::Dismissed || self.load_of(worker).active > 0);
+        workers.retain(|worker| worker.stage != OfferStage::Withdrawn || self.load_of(worker).active > 0);
     }
 
     pub fn is_open(&self, pool: &str) -> bool {
@@ -70,8 +70,8 @@ impl Offering {
     /// Exactly these pools are open from now on.
     pub fn set_open(&self, pools: BTreeSet<String>) {
         for worker in self.workers.borrow_mut().iter_mut() {
-            if worker.stage == Stage::Offered && !pools.contains(&worker.offered.pool) {
-                worker.stage = Stage::Unproven;
+            if worker.stage == OfferStage::Offered && !pools.contains(&worker.offered.pool) {
+                worker.stage = OfferStage::Unprobed;
                 self.serial.update(|serial| serial + 1);
             }
         }
@@ -79,8 +79,10 @@ impl Offering {
     }
 
     /// In open pools, the workers that are offered once they have passed a probe.
-    pub fn unproven(&self) -> Vec<(Offered, ServerAddress)> {
-        let is_due = |worker: &&Worker| worker.stage == Stage::Unproven && self.is_open(&worker.offered.pool);
+    pub fn unprobed(&self) -> Vec<(OfferedWorker, ServerAddress)> {
+        let is_due = |worker: &&LocalWorker| {
+            worker.stage == OfferStage::Unprobed && self.is_open(&worker.offered.pool)
+        };
         self.workers
             .borrow()
             .iter()
@@ -89,10 +91,10 @@ impl Offering {
             .collect()
     }
 
-    pub fn prove(&self, id: u64) {
+    pub fn mark_healthy(&self, id: u64) {
         for worker in self.workers.borrow_mut().iter_mut().filter(|worker| worker.offered.id == id) {
-            if worker.stage == Stage::Unproven && self.is_open(&worker.offered.pool) {
-                worker.stage = Stage::Offered;
+            if worker.stage == OfferStage::Unprobed && self.is_open(&worker.offered.pool) {
+                worker.stage = OfferStage::Offered;
             }
         }
     }
@@ -104,7 +106,7 @@ impl Offering {
         address: &ServerAddress,
         work: impl AsyncFnOnce(u64) -> T,
     ) -> T {
-        let worker = Worker::new(pool, "", address, Stage::Warming);
+        let worker = LocalWorker::new(pool, "", address, OfferStage::Warming);
         let id = worker.offered.id;
         self.workers.borrow_mut().push(worker);
         let outcome = work(id).await;
@@ -114,7 +116,7 @@ impl Offering {
 
     pub fn offer(&self) -> Offer {
         let workers = self.workers.borrow();
-        let offered = workers.iter().filter(|worker| worker.stage == Stage::Offered);
+        let offered = workers.iter().filter(|worker| worker.stage == OfferStage::Offered);
         Offer {
             serial: self.serial.get(),
             workers: offered.map(|worker| worker.offered.clone()).collect(),
@@ -143,17 +145,18 @@ impl Offering {
     /// Whether the first machine's pools have some of these workers.
     pub fn is_used_by_first(&self) -> bool {
         self.fronts
-            .said_by(&Peer::first().id)
+            .report_of(&MachineId::first().id)
             .is_some_and(|usage| self.offer().workers.iter().any(|one| usage.loads.contains_key(&one.id)))
     }
 
-    fn load_of(&self, worker: &Worker) -> Load {
+    fn load_of(&self, worker: &LocalWorker) -> Load {
         let mut sum = Load::default();
-        let load_at =
-            |usage: &Usage| (usage.serial, usage.loads.get(&worker.offered.id).copied().unwrap_or_default());
+        let load_at = |usage: &FrontLoad| {
+            (usage.serial, usage.loads.get(&worker.offered.id).copied().unwrap_or_default())
+        };
         for (serial, load) in self.fronts.each(load_at) {
             // A front that has not heard of the withdrawal may send a request at any moment.
-            let is_behind = worker.stage != Stage::Offered && serial < self.serial.get();
+            let is_behind = worker.stage != OfferStage::Offered && serial < self.serial.get();
             sum.active = sum.active.saturating_add(load.active.saturating_add(is_behind.into()));
             sum.streams = sum.streams.saturating_add(load.streams);
             sum.requests = sum.requests.saturating_add(load.requests);
@@ -168,54 +171,55 @@ impl Offering {
     pub fn find(&self, id: u64) -> Result<(String, Endpoint)> {
         let workers = self.workers.borrow();
         let worker = workers.iter().find(|worker| worker.offered.id == id);
-        let place = worker.map(|worker| (worker.offered.pool.clone(), worker.address.endpoint.clone()));
-        place.ok_or_else(|| Error::new("that worker is gone"))
+        let found = worker.map(|worker| (worker.offered.pool.clone(), worker.address.endpoint.clone()));
+        found.ok_or_else(|| Error::new("that worker is gone"))
     }
 }
 
-impl Worker {
-    fn new(pool: &str, name: &str, address: &ServerAddress, stage: Stage) -> Self {
-        let offered = Offered { id: fastrand::u64(..), pool: pool.into(), name: name.into() };
+impl LocalWorker {
+    fn new(pool: &str, name: &str, address: &ServerAddress, stage: OfferStage) -> Self {
+        let offered = OfferedWorker { id: fastrand::u64(..), pool: pool.into(), name: name.into() };
         Self { offered, address: address.clone(), stage }
     }
 
     fn is_ready(&self) -> bool {
-        matches!(self.stage, Stage::Unproven | Stage::Offered)
+        matches!(self.stage, OfferStage::Unprobed | OfferStage::Offered)
     }
 }
 
 impl Machine {
-    pub async fn be_watched(&self, front: &Peer, mut line: Line) {
+    pub async fn serve_watch(&self, front: &MachineId, mut conn: PeerConn) {
         let offering = &self.offering;
         let watching = offering.fronts.enter(&front.id);
-        let hear = |usage| watching.hear(usage);
+        let on_update = |usage| watching.on_update(usage);
         let work = async {
-            line.agree(&()).await.ok()?;
-            Some(line.converse(|| self.timeout.get(), || offering.offer(), hear).await)
+            conn.accept(&()).await.ok()?;
+            Some(conn.sync_state(|| self.timeout.get(), || offering.offer(), on_update).await)
         };
-        let ending = self.tunnels.carry(Tag::from(&front.id), work).await.flatten();
+        let ending = self.tunnels.carry(TunnelTag::from(&front.id), work).await.flatten();
         if ending.is_some_and(|ending| ending.is_silence()) && watching.is_latest() {
             self.tunnels.cut(|tag| tag.peer == front.id && tag.pool.is_some());
         }
     }
 
-    pub async fn lead_to_worker(&self, front: &Peer, id: u64, line: Line) {
+    pub async fn forward_to_worker(&self, front: &MachineId, id: u64, conn: PeerConn) {
         match self.offering.find(id) {
             Ok((pool, endpoint)) => {
-                self.lead_to(Tag { pool: Some(pool), ..Tag::from(&front.id) }, &endpoint, line).await
+                self.forward_to(TunnelTag { pool: Some(pool), ..TunnelTag::from(&front.id) }, &endpoint, conn)
+                    .await
             }
-            Err(error) => line.conclude(Err::<(), _>(error)).await,
+            Err(error) => conn.finish(Err::<(), _>(error)).await,
         }
     }
 
     /// The far end of a tunnel.
-    pub async fn lead_to(&self, tag: Tag, endpoint: &Endpoint, mut line: Line) {
+    pub async fn forward_to(&self, tag: TunnelTag, endpoint: &Endpoint, mut conn: PeerConn) {
         let work = async {
             let connected = tokio::time::timeout(self.timeout.get(), connect_local(endpoint)).await;
             match connected.map_err(std::io::Error::from).flatten() {
-                Ok(mut local) if line.agree(&()).await.is_ok() => line.pipe(&mut local).await,
+                Ok(mut local) if conn.accept(&()).await.is_ok() => conn.pipe(&mut local).await,
                 Ok(_) => {}
-                Err(error) => line.conclude(Err::<(), _>(error.into())).await,
+                Err(error) => conn.finish(Err::<(), _>(error.into())).await,
             }
         };
         self.tunnels.carry(tag, work).await;
@@ -227,7 +231,7 @@ mod tests {
     use forecourt_control::Workers;
 
     use super::*;
-    use crate::presence::Visit;
+    use crate::peer_table::PeerEntry;
 
     fn roster(sockets: &[&str]) -> Roster {
         let ready =
@@ -245,9 +249,9 @@ mod tests {
         offering.set_roster(&roster(&["/old"]));
         let before = offering.offer();
         let [a, b] = ["a", "b"].map(|id| offering.fronts.enter(id));
-        let report = |front: &Visit<Usage>, serial, active| {
+        let report = |front: &PeerEntry<FrontLoad>, serial, active| {
             let loads = [(before.workers[0].id, Load { active, ..Load::default() })].into();
-            front.hear(Usage { serial, loads });
+            front.on_update(FrontLoad { serial, loads });
             offering.load()["unix:/old"].active
         };
         assert_eq!([report(&a, before.serial, 0), report(&b, before.serial, 0)], [0, 0]);
@@ -263,10 +267,10 @@ mod tests {
         offering.set_roster(&roster(&["/one"]));
         let id = offering.offer().workers[0].id;
         offering.set_open([].into());
-        offering.prove(id);
+        offering.mark_healthy(id);
         offering.set_open(["app".into()].into());
-        assert_eq!((offering.offer().workers.len(), offering.unproven().len()), (0, 1));
-        offering.prove(id);
+        assert_eq!((offering.offer().workers.len(), offering.unprobed().len()), (0, 1));
+        offering.mark_healthy(id);
         assert_eq!(offering.offer().workers.len(), 1);
     }
 }

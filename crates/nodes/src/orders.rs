@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::rc::Rc;
 
-use forecourt_keeper::{Answer, Call, Channel, Order, Refusal};
+use forecourt_control::{Channel, ControlError, Order, OrderCall, OrderReply, OrderResult};
 use forecourt_runtime::{Log, event_loop, heartbeat};
 use forecourt_wire::Clock;
 use serde::Serialize;
@@ -13,59 +13,63 @@ use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
-pub type Outcome = Result<Value, Refusal>;
-
-pub enum Reply {
+pub enum LinkReply {
     Now(Value),
     /// Other orders are carried out meanwhile.
-    Later(Pin<Box<dyn Future<Output = Outcome>>>),
+    Later(Pin<Box<dyn Future<Output = OrderResult>>>),
 }
 
-pub struct Process {
+pub struct LinkProcess {
     pub channel: Channel,
     pub log: Log,
     /// Ends it.
     pub end: Notify,
 }
 
-impl Reply {
+impl LinkReply {
     pub fn now(answer: impl Serialize) -> Self {
         Self::Now(serde_json::json!(answer))
     }
 
-    pub fn later<T: Serialize>(work: impl Future<Output = Result<T, Refusal>> + 'static) -> Self {
+    pub fn later<T: Serialize>(work: impl Future<Output = Result<T, ControlError>> + 'static) -> Self {
         Self::Later(Box::pin(async { work.await.map(|answer| serde_json::json!(answer)) }))
     }
 }
 
 /// Carries out the keeper's orders, in the order of their coming.
-pub fn obey(mut carry_out: impl FnMut(&Rc<Process>, Order) -> Result<Reply, Refusal>) -> Result<(), Refusal> {
+pub fn take_orders(
+    mut execute: impl FnMut(&Rc<LinkProcess>, Order) -> Result<LinkReply, ControlError>,
+) -> Result<(), ControlError> {
     // It has been run through a descriptor, and would be listed by that number.
     let _ = std::fs::write("/proc/self/comm", "forecourt-link");
     forecourt_control::raise_file_limit();
     let log = Log::new(io::stderr())?;
     let life = async {
-        let channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?)
-            .map_err(|_| Refusal::usage("this is how the keeper starts its link\nuse `forecourt run`"))?;
+        let channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?).map_err(|_| {
+            ControlError::usage("this is how the keeper starts its link\nuse `forecourt run`")
+        })?;
         // A service manager may signal every process. The keeper says when the workers are done with us.
         let _ignored = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
-        let process = Rc::new(Process { channel, log: log.clone(), end: Notify::new() });
+        let process = Rc::new(LinkProcess { channel, log: log.clone(), end: Notify::new() });
         loop {
-            let Call::<Value> { id, order, .. } = tokio::select! {
+            let OrderCall::<Value> { id, order, .. } = tokio::select! {
                 call = process.channel.receive() => call?,
                 () = process.end.notified() => return Ok(()),
             };
-            let order = serde_json::from_value(order)
-                .map_err(|error| Refusal::failed(format!("this link is older than its keeper: {error}")));
+            let order = serde_json::from_value(order).map_err(|error| {
+                ControlError::failed(format!("this link is older than its keeper: {error}"))
+            });
             let process = process.clone();
             let reply = order.and_then(|order| match order {
-                Order::Ping => Ok(Reply::now(heartbeat::all())),
-                order => carry_out(&process, order),
+                Order::Ping => Ok(LinkReply::now(heartbeat::all())),
+                order => execute(&process, order),
             });
-            let answer = move |outcome| process.channel.post(&Answer { id, outcome }, Vec::new());
+            let answer = move |outcome| process.channel.post(&OrderReply { id, outcome }, Vec::new());
             match reply {
-                Ok(Reply::Now(value)) => answer(Ok(value)),
-                Ok(Reply::Later(work)) => drop(tokio::task::spawn_local(async move { answer(work.await) })),
+                Ok(LinkReply::Now(value)) => answer(Ok(value)),
+                Ok(LinkReply::Later(work)) => {
+                    drop(tokio::task::spawn_local(async move { answer(work.await) }))
+                }
                 Err(refusal) => answer(Err(refusal)),
             }
         }
@@ -75,8 +79,8 @@ pub fn obey(mut carry_out: impl FnMut(&Rc<Process>, Order) -> Result<Reply, Refu
     outcome?
 }
 
-pub fn out_of_turn() -> Refusal {
-    Refusal::failed("the link was given an order out of turn")
+pub fn out_of_turn() -> ControlError {
+    ControlError::failed("the link was given an order out of turn")
 }
 
 /// Looks 20 times a second.

@@ -19,5 +19,5 @@ pub trait Packager: Sync {
     /// On a node, before the copy: an installed interpreter that fits the description.
     fn find_interpreter(&self, wanted: Value) -> io::Result<PathBuf>;
     /// On a node, after the copy: whatever else makes `folder` runnable with that interpreter.
-    fn install(&self, folder: &Path, interpreter: &Path) -> io::Result<()>;
+    fn install(&self, dir: &Path, interpreter: &Path) -> io::Result<()>;
 }

@@ -23,16 +23,16 @@ pub struct Hello<T> {
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Call {
-    /// The only one that needs no certificate. It is answered with an [`Admission`].
+pub enum PeerCall {
+    /// The only one that needs no certificate. It is answered with an [`JoinReply`].
     Join { secret: [u8; 16], host_name: String, key: Vec<u8> },
     /// Whether the caller is still a member.
     Check,
     /// It is answered with a certificate for this key.
     Renew { key: Vec<u8> },
-    /// From then on, the caller says its [`Attendance`], and the first machine its [`Directory`].
-    Attend(Option<Whereabouts>),
-    /// It is answered with an [`Application`], and then its files follow.
+    /// From then on, the caller says its [`MemberReport`], and the first machine its [`ClusterView`].
+    Attend(Option<NodeAddress>),
+    /// It is answered with an [`ExportedApp`], and then its files follow.
     Fetch { pool: String },
     /// Ask one of the caller's workers for the pool's pages.
     Warm { pool: String, worker: u64 },
@@ -40,14 +40,14 @@ pub enum Call {
     Service { pool: String, name: String },
     /// A tunnel to the first machine's control socket.
     Control,
-    /// From then on, the caller says its [`Usage`], and is told the [`Offer`].
+    /// From then on, the caller says its [`FrontLoad`], and is told the [`Offer`].
     Watch,
     /// A tunnel to a worker.
     Worker(u64),
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct Admission {
+pub struct JoinReply {
     pub name: String,
     pub authority: String,
     pub certificate: String,
@@ -55,14 +55,14 @@ pub struct Admission {
 
 /// Where fronts reach a worker node.
 #[derive(Clone, Deserialize, Serialize)]
-pub enum Whereabouts {
+pub enum NodeAddress {
     At(String),
     /// At the address that the call comes from.
     Port(u16),
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
-pub struct Attendance {
+pub struct MemberReport {
     pub version: String,
     pub releases: Releases,
     /// The releases that it could not start, and why.
@@ -70,7 +70,7 @@ pub struct Attendance {
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
-pub struct Directory {
+pub struct ClusterView {
     pub members: Members,
     /// `None` while it is not this node's turn to change.
     pub releases: Option<Releases>,
@@ -83,22 +83,23 @@ pub struct Directory {
 /// What a machine remembers for when the first one is away.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 pub struct Members {
-    pub nodes: Vec<Listed>,
+    pub nodes: Vec<NodeEntry>,
     pub revoked: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
-pub struct Listed {
+pub struct NodeEntry {
     pub id: String,
     pub name: String,
     pub address: String,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-pub struct Application {
+pub struct ExportedApp {
     pub release: String,
     /// As the first machine runs it.
-    pub crew: WorkerGroup,
+    #[serde(rename = "crew")]
+    pub group: WorkerGroup,
     /// The first machine's folder, which the node's copy stands for.
     pub root: PathBuf,
     /// Each is an address on loopback, or else a socket's name.
@@ -111,20 +112,20 @@ pub struct Application {
 pub struct Offer {
     /// It grows whenever a worker is withdrawn.
     pub serial: u64,
-    pub workers: Vec<Offered>,
+    pub workers: Vec<OfferedWorker>,
     /// The pools with another worker on its way.
     pub expected: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
-pub struct Offered {
+pub struct OfferedWorker {
     pub id: u64,
     pub pool: String,
     pub name: String,
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
-pub struct Usage {
+pub struct FrontLoad {
     /// The last offer that the front's servers follow.
     pub serial: u64,
     /// By worker, with withdrawn ones that still have requests.

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Role;
+use crate::MachineRole;
 
 #[derive(Debug, Deserialize, Serialize)]
-pub struct Status {
+pub struct NodesStatus {
     /// This machine.
     pub own: MachineStatus,
     /// The others that it knows of, by name.
@@ -15,8 +15,8 @@ pub struct Status {
 #[derive(Debug, Deserialize, Serialize)]
 pub struct MachineStatus {
     pub name: String,
-    pub role: Role,
-    pub state: State,
+    pub role: MachineRole,
+    pub state: MachineState,
     /// What is wrong, if anything is.
     pub error: Option<String>,
     pub address: Option<String>,
@@ -29,7 +29,7 @@ pub struct MachineStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum MachineState {
     Up,
     /// It has no worker to offer yet.
     Starting,
@@ -45,12 +45,12 @@ pub enum State {
 }
 
 impl MachineStatus {
-    pub(crate) fn new(name: &str, role: Role, state: State) -> Self {
+    pub(crate) fn new(name: &str, role: MachineRole, state: MachineState) -> Self {
         let (error, address, workers, version, expires) = Default::default();
         Self { name: name.into(), role, state, error, address, workers, version, expires }
     }
 
-    pub(crate) fn of_this(machine: &crate::machine::Machine, state: State) -> Self {
+    pub(crate) fn of_this(machine: &crate::machine::Machine, state: MachineState) -> Self {
         let credentials = machine.credentials();
         Self {
             version: Some(env!("CARGO_PKG_VERSION").into()),
@@ -60,7 +60,7 @@ impl MachineStatus {
     }
 }
 
-impl std::fmt::Display for State {
+impl std::fmt::Display for MachineState {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }

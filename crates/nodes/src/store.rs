@@ -36,22 +36,22 @@ pub fn save(path: &Path, content: &impl Serialize) -> Result<()> {
 }
 
 /// Does blocking work on another thread.
-pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub async fn in_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     // Not one of the loop's few: a fetch or a reload takes minutes.
     let (done, outcome) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().name("aside".into()).spawn(move || drop(done.send(work())))?;
     outcome.await.map_err(Error::new)?
 }
 
-pub fn make_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+pub fn make_private(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    make_private(folder)?;
+    let dir = path.parent().unwrap_or(path);
+    make_private(dir)?;
     forecourt_runtime::atomic_file::replace_private(path, bytes)?;
-    File::open(folder)?.sync_all()
+    File::open(dir)?.sync_all()
 }
 
 #[cfg(test)]
@@ -60,8 +60,8 @@ mod tests {
 
     #[test]
     fn a_damaged_file_and_one_of_a_later_format_are_named_and_left_alone() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("register.json");
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("register.json");
         assert!(load::<Value>(&path).unwrap().is_none());
         for (text, cause) in [("{\"format\": 2}", "has format 2"), ("{\"for", "is damaged")] {
             fs::write(&path, text).unwrap();

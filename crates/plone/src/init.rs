@@ -9,7 +9,7 @@ use forecourt_command::Failure;
 use forecourt_command::init::{DEFAULT_LISTEN, FILE_NAME, quoted, write_file};
 use forecourt_command::output::{self, Format};
 use forecourt_config::{LanguageTag, Listen, Source};
-use forecourt_keeper::User;
+use forecourt_keeper::UnixUser;
 use rustix::process::geteuid;
 use serde::Deserialize;
 use serde_json::json;
@@ -121,8 +121,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 }
 
 /// Also gives the instance's owner, if that is not us.
-fn prepare_folder(args: &Args) -> Result<(PathBuf, Option<User>), Failure> {
-    let wanted = User::other(args.user.as_deref())?;
+fn prepare_folder(args: &Args) -> Result<(PathBuf, Option<UnixUser>), Failure> {
+    let wanted = UnixUser::other(args.user.as_deref())?;
     let unusable = |error| Failure::Failed(format!("cannot use the folder {}: {error}", args.dir.display()));
     let (folder, instance) = std::path::absolute(&args.dir)
         .map(|folder| (folder.clone(), folder.join(INSTANCE)))
@@ -138,7 +138,8 @@ fn prepare_folder(args: &Args) -> Result<(PathBuf, Option<User>), Failure> {
             instance.display()
         )));
     }
-    let user = if owner != 0 && geteuid().is_root() { Some(User::named(&owner.to_string())?) } else { None };
+    let user =
+        if owner != 0 && geteuid().is_root() { Some(UnixUser::named(&owner.to_string())?) } else { None };
     Ok((folder, user))
 }
 
@@ -146,7 +147,7 @@ fn is_empty(folder: &Path) -> bool {
     fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
 }
 
-fn to_toml(made: &Made, listen: &[Listen], user: Option<&User>) -> String {
+fn to_toml(made: &Made, listen: &[Listen], user: Option<&UnixUser>) -> String {
     let sites = &made.sites;
     let mut text = format!("listen = {}\n", toml::Value::from(listen.iter().map(quoted).collect::<Vec<_>>()));
     text.extend(user.map(|user| format!("user = {}\n", quoted(&user.name))));

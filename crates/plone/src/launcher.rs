@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 
 use forecourt_command::{Failure, output};
 use forecourt_config::Plone;
-use forecourt_keeper::User;
+use forecourt_keeper::UnixUser;
 use rustix::process::{Signal, geteuid};
 use serde_json::Value;
 
@@ -49,7 +49,7 @@ pub fn exec(args: &Args) -> Result<Infallible, Failure> {
     // Root would leave files that the workers cannot write, and would run what another user has installed.
     let owner = fs::metadata(instance)?.uid();
     if geteuid().is_root() && owner != 0 {
-        let user = User::named(&owner.to_string())?;
+        let user = UnixUser::named(&owner.to_string())?;
         user.assume()?;
         command.env("HOME", user.home);
     }

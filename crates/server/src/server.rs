@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use forecourt_cache::{Cache, CacheThreads};
 use forecourt_cluster::{Cluster, ClusterSetup, Valkey};
 use forecourt_config::Plan;
-use forecourt_control::{ClaimError, Lineage, Listeners, Load, Refusal, Roster, Sockets, StateDir};
+use forecourt_control::{ClaimError, ControlError, Lineage, Listeners, Load, Roster, Sockets, StateDir};
 use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler};
 use forecourt_upstream::Pool;
@@ -71,14 +71,14 @@ pub enum StartError {
     #[error("cannot write the access log {}: {error}", .0.display(), error = .1)]
     AccessLog(PathBuf, io::Error),
     #[error("{0}")]
-    Certificate(forecourt_tls::Problem),
+    Certificate(forecourt_tls::TlsProblem),
     #[error("{0}")]
     Secretless(String),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
 
-impl From<StartError> for Refusal {
+impl From<StartError> for ControlError {
     fn from(error: StartError) -> Self {
         let is_usage = matches!(error, StartError::Certificate(_) | StartError::Secretless(_));
         Self { message: error.to_string(), is_usage }

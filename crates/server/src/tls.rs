@@ -5,7 +5,7 @@ use std::sync::Arc;
 use forecourt_config::{Certificate, Plan, PoolPlan, Protocol, Site};
 use forecourt_control::StateDir;
 use forecourt_runtime::Log;
-use forecourt_tls::{Acme, Certificates, Problem, SiteCertificate, Source};
+use forecourt_tls::{AcmeOptions, CertSource, Certificates, SiteCertificate, TlsProblem};
 use forecourt_wire::{Clock, Timestamp};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ClientConfig;
@@ -13,7 +13,7 @@ use tokio_rustls::rustls::ClientConfig;
 #[derive(Clone)]
 pub struct Tls {
     /// What it was made from.
-    wishes: (Vec<SiteCertificate>, Acme),
+    wishes: (Vec<SiteCertificate>, AcmeOptions),
     pub certificates: Arc<Certificates>,
     pub acceptor: TlsAcceptor,
 }
@@ -25,22 +25,22 @@ impl Tls {
         before: Option<&Self>,
         clock: &Clock,
         log: &Log,
-    ) -> Result<Option<Self>, Problem> {
+    ) -> Result<Option<Self>, TlsProblem> {
         if plan.listen_tls.is_empty() {
             return Ok(None);
         }
         let site = |site: &Site| {
             let source = match &site.certificate {
-                Certificate::Auto => Source::Automatic,
-                Certificate::Local => Source::Local,
+                Certificate::Auto => CertSource::Automatic,
+                Certificate::Local => CertSource::Local,
                 Certificate::Files(files) => {
-                    Source::Files { cert: files.cert.clone(), key: files.key.clone() }
+                    CertSource::Files { cert: files.cert.clone(), key: files.key.clone() }
                 }
             };
             SiteCertificate { hosts: hosts(site), source }
         };
         let forecourt_config::AcmeSettings { email, directory, ca } = plan.acme.clone();
-        let acme = Acme { directory, email, ca, http_challenge: !plan.listen.is_empty() };
+        let acme = AcmeOptions { directory, email, ca, http_challenge: !plan.listen.is_empty() };
         let wishes = (plan.sites.iter().map(site).collect(), acme);
         if let Some(same) = before.filter(|before| before.wishes == wishes) {
             return Ok(Some(same.clone()));
@@ -52,7 +52,7 @@ impl Tls {
 }
 
 /// For a pool with HTTPS servers.
-pub fn client_config(pool: &PoolPlan) -> Result<Option<Arc<ClientConfig>>, Problem> {
+pub fn client_config(pool: &PoolPlan) -> Result<Option<Arc<ClientConfig>>, TlsProblem> {
     pool.speaks(Protocol::Https).then(|| forecourt_tls::client_config(pool.ca.as_deref())).transpose()
 }
 

@@ -8,26 +8,26 @@ use forecourt_runtime::event_loop::off_loop;
 use forecourt_wire::Clock;
 use parking_lot::Mutex;
 
-use crate::acme::{Challenges, Orders};
-use crate::files::Watch;
-use crate::folder::Folder;
+use crate::acme::{AcmeClient, Challenges};
+use crate::dir::CertDir;
+use crate::files::FileWatch;
 use crate::handshake::Tickets;
-use crate::local::Authority;
-use crate::names::{self, Index};
-use crate::slot::{Issuer, Slot};
-use crate::{Acme, CertificateStatus, POLL, Peers, Problem, SiteCertificate, Source};
+use crate::local::LocalCa;
+use crate::names::{self, HostIndex};
+use crate::slot::{CertSlot, Issuer};
+use crate::{AcmeOptions, AcmePeers, CertSource, CertificateStatus, POLL, SiteCertificate, TlsProblem};
 
 pub struct Certificates {
-    slots: Vec<Arc<Slot>>,
-    index: Index,
+    slots: Vec<Arc<CertSlot>>,
+    index: HostIndex,
     /// For a handshake that names no host, or none of ours.
     fallback: Option<usize>,
     pub(crate) challenges: Arc<Challenges>,
     pub(crate) tickets: Tickets,
     // Only `open` and `maintain` take these three locks.
-    watches: Mutex<Vec<Watch>>,
-    local: Mutex<Authority>,
-    orders: tokio::sync::Mutex<Orders>,
+    watches: Mutex<Vec<FileWatch>>,
+    local: Mutex<LocalCa>,
+    orders: tokio::sync::Mutex<AcmeClient>,
     clock: Clock,
     log: Log,
 }
@@ -35,24 +35,24 @@ pub struct Certificates {
 impl Certificates {
     /// Gives every host a certificate, without the network. Blocks. `folder` is made only when something must be kept.
     pub fn open(
-        folder: &Path,
+        dir: &Path,
         sites: Vec<SiteCertificate>,
-        acme: Acme,
+        acme: AcmeOptions,
         clock: Clock,
         log: Log,
-    ) -> Result<Arc<Self>, Problem> {
-        let tickets = Tickets::new().map_err(|error| Problem::fatal(folder, error))?;
-        let folder = Folder::new(folder, log.clone());
+    ) -> Result<Arc<Self>, TlsProblem> {
+        let tickets = Tickets::new().map_err(|error| TlsProblem::fatal(dir, error))?;
+        let dir = CertDir::new(dir, log.clone());
         let challenges = Arc::new(Challenges::default());
-        let orders = Orders::new(acme, folder.clone(), challenges.clone(), clock.clone(), log.clone());
+        let orders = AcmeClient::new(acme, dir.clone(), challenges.clone(), clock.clone(), log.clone());
         let mut certificates = Self {
             slots: Vec::new(),
-            index: Index::default(),
+            index: HostIndex::default(),
             fallback: None,
             challenges,
             tickets,
             watches: Mutex::default(),
-            local: Mutex::new(Authority::new(folder)),
+            local: Mutex::new(LocalCa::new(dir)),
             orders: orders.into(),
             clock,
             log,
@@ -61,14 +61,14 @@ impl Certificates {
             certificates.add_site(site)?;
         }
         certificates.fallback = certificates.index.for_any_other().or(certificates.fallback);
-        certificates.look();
+        certificates.refresh();
         Ok(Arc::new(certificates))
     }
 
     /// Whether `host` (in lower case, without a port) has a certificate from files or ACME that covers it, so that
     /// its visitors can be sent to HTTPS. Allocates nothing and takes no exclusive lock.
     pub fn is_trusted_for(&self, host: &str) -> bool {
-        self.index.find(host).is_some_and(|place| self.slots[place].is_trusted_for(host))
+        self.index.find(host).is_some_and(|index| self.slots[index].is_trusted_for(host))
     }
 
     /// The body for `/.well-known/acme-challenge/<token>`, while that challenge is open.
@@ -77,7 +77,7 @@ impl Certificates {
     }
 
     /// Certificates from ACME are from now on ordered together with these. Call it before [`Certificates::maintain`].
-    pub fn share_with(&self, peers: Arc<dyn Peers>) {
+    pub fn share_with(&self, peers: Arc<dyn AcmePeers>) {
         self.challenges.peers.get_or_init(|| peers);
     }
 
@@ -90,7 +90,7 @@ impl Certificates {
                 let certificates = self.clone();
                 // Only a panic makes this fail, and that has been reported.
                 let _ = off_loop(move || {
-                    certificates.look();
+                    certificates.refresh();
                     Ok(())
                 })
                 .await;
@@ -104,21 +104,21 @@ impl Certificates {
         self.slots.iter().map(|slot| slot.status()).collect()
     }
 
-    pub(crate) fn slot_for(&self, name: Option<&str>) -> Option<&Slot> {
+    pub(crate) fn slot_for(&self, name: Option<&str>) -> Option<&CertSlot> {
         Some(&self.slots[name.and_then(|name| self.index.find(name)).or(self.fallback)?])
     }
 
-    fn add_site(&mut self, SiteCertificate { hosts, source }: SiteCertificate) -> Result<(), Problem> {
+    fn add_site(&mut self, SiteCertificate { hosts, source }: SiteCertificate) -> Result<(), TlsProblem> {
         // A client that connects to an address sends no name, so the address has the best claim to such handshakes.
         let nameless = hosts.iter().find(|host| names::address(host).is_some()).or(hosts.first()).cloned();
         match source {
-            Source::Files { cert, key } => {
-                let watch = Watch::open(hosts, cert, key)?;
+            CertSource::Files { cert, key } => {
+                let watch = FileWatch::open(hosts, cert, key)?;
                 self.add_slot(watch.slot().clone());
                 self.watches.get_mut().push(watch);
             }
-            Source::Local => self.add_local(hosts)?,
-            Source::Automatic => {
+            CertSource::Local => self.add_local(hosts)?,
+            CertSource::Automatic => {
                 let orders = self.orders.get_mut();
                 let (public, others): (Vec<_>, _) = hosts.into_iter().partition(|host| orders.can_get(host));
                 for name in public {
@@ -132,24 +132,24 @@ impl Certificates {
         Ok(())
     }
 
-    fn add_local(&mut self, hosts: Vec<String>) -> Result<(), Problem> {
+    fn add_local(&mut self, hosts: Vec<String>) -> Result<(), TlsProblem> {
         if !hosts.is_empty() {
             let obtained = self.clock.now();
             let identity = self.local.get_mut().issue(&hosts, obtained)?;
-            self.add_slot(Slot::new(hosts, identity, Issuer::Local { obtained, awaits_acme: false }));
+            self.add_slot(CertSlot::new(hosts, identity, Issuer::Local { obtained, awaits_acme: false }));
         }
         Ok(())
     }
 
-    fn add_slot(&mut self, slot: Arc<Slot>) {
+    fn add_slot(&mut self, slot: Arc<CertSlot>) {
         slot.hosts.iter().for_each(|host| self.index.add(host, self.slots.len()));
         self.slots.push(slot);
     }
 
     /// The upkeep that needs no network. Blocks.
-    fn look(&self) {
+    fn refresh(&self) {
         let now = self.clock.now();
-        self.watches.lock().iter_mut().for_each(|watch| watch.look(now, &self.log));
+        self.watches.lock().iter_mut().for_each(|watch| watch.refresh(now, &self.log));
         let mut local = self.local.lock();
         self.slots.iter().for_each(|slot| local.renew_if_due(slot, now, &self.log));
     }

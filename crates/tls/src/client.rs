@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::{PROVIDER, Problem, files, pem};
+use crate::{PROVIDER, TlsProblem, files, pem};
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
@@ -18,12 +18,13 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 });
 
 /// Speaks HTTP/1.1, and trusts the system's roots and those in the file `ca`. Blocks while it reads them.
-pub fn client_config(ca: Option<&Path>) -> Result<Arc<ClientConfig>, Problem> {
+pub fn client_config(ca: Option<&Path>) -> Result<Arc<ClientConfig>, TlsProblem> {
     let mut roots = SYSTEM_ROOTS.clone();
     if let Some(ca) = ca {
-        for root in pem::certificates(&files::read(ca)?).map_err(|cause| Problem::fatal(ca, cause))? {
+        for root in pem::certificates(&files::read(ca)?).map_err(|cause| TlsProblem::fatal(ca, cause))? {
             let added = Arc::make_mut(&mut roots).add(root);
-            added.map_err(|error| Problem::fatal(ca, format_args!("it cannot serve as a root: {error}")))?;
+            added
+                .map_err(|error| TlsProblem::fatal(ca, format_args!("it cannot serve as a root: {error}")))?;
         }
     }
     let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())

@@ -9,11 +9,11 @@ use forecourt_runtime::Log;
 use forecourt_wire::Timestamp;
 
 use crate::identity::{Identity, Unusable};
-use crate::slot::{Issuer, Slot};
-use crate::{CertificateStatus, Problem, pem};
+use crate::slot::{CertSlot, Issuer};
+use crate::{CertificateStatus, TlsProblem, pem};
 
 /// Everything that is wrong with serving `hosts` from these files.
-pub fn check_files(cert: &Path, key: &Path, hosts: &[String], now: Timestamp) -> Vec<Problem> {
+pub fn check_files(cert: &Path, key: &Path, hosts: &[String], now: Timestamp) -> Vec<TlsProblem> {
     match load(cert, key) {
         Ok(identity) => warnings(&identity, cert, hosts, now),
         Err(problem) => vec![problem],
@@ -23,49 +23,49 @@ pub fn check_files(cert: &Path, key: &Path, hosts: &[String], now: Timestamp) ->
 /// What a server would report of these files.
 pub fn status_of_files(cert: &Path, key: &Path, hosts: Vec<String>, now: Timestamp) -> CertificateStatus {
     let until = load(cert, key).ok().map(|identity| identity.validity.until);
-    let error = check_files(cert, key, &hosts, now).first().map(Problem::to_string);
+    let error = check_files(cert, key, &hosts, now).first().map(TlsProblem::to_string);
     CertificateStatus::new(hosts, "files", until, error)
 }
 
 /// One site's pair of files.
-pub(crate) struct Watch {
-    slot: Arc<Slot>,
+pub(crate) struct FileWatch {
+    slot: Arc<CertSlot>,
     cert: PathBuf,
     key: PathBuf,
     /// At the last look, and at the last attempt to load.
-    seen: Stamps,
-    tried: Stamps,
+    seen: FileVersions,
+    tried: FileVersions,
     /// Why the files as they are now are not the ones being served.
-    refusal: Option<Problem>,
-    warnings: Vec<Problem>,
+    refusal: Option<TlsProblem>,
+    warnings: Vec<TlsProblem>,
 }
 
 /// `None` for a file that cannot be reached.
-type Stamps = [Option<Stamp>; 2];
+type FileVersions = [Option<FileVersion>; 2];
 
 #[derive(Clone, Copy, PartialEq)]
-struct Stamp {
+struct FileVersion {
     file: (u64, u64),
     length: u64,
     /// Of the inode, which no tool can set back, and which also moves when permissions are mended.
     changed: (i64, i64),
 }
 
-impl Watch {
-    pub fn open(hosts: Vec<String>, cert: PathBuf, key: PathBuf) -> Result<Self, Problem> {
+impl FileWatch {
+    pub fn open(hosts: Vec<String>, cert: PathBuf, key: PathBuf) -> Result<Self, TlsProblem> {
         // Taken first, so that a change during the reading counts as one after it.
-        let seen = stamps(&cert, &key);
-        let slot = Slot::new(hosts, load(&cert, &key)?, Issuer::Files);
+        let seen = versions(&cert, &key);
+        let slot = CertSlot::new(hosts, load(&cert, &key)?, Issuer::Files);
         Ok(Self { slot, cert, key, seen, tried: seen, refusal: None, warnings: Vec::new() })
     }
 
-    pub fn slot(&self) -> &Arc<Slot> {
+    pub fn slot(&self) -> &Arc<CertSlot> {
         &self.slot
     }
 
     /// Blocks. Logs each piece of news once.
-    pub fn look(&mut self, now: Timestamp, log: &Log) {
-        let current = stamps(&self.cert, &self.key);
+    pub fn refresh(&mut self, now: Timestamp, log: &Log) {
+        let current = versions(&self.cert, &self.key);
         // The two files are written one after the other, so wait until they have been still between two looks.
         if current == self.seen && current != self.tried {
             self.tried = current;
@@ -76,7 +76,7 @@ impl Watch {
         let warnings = warnings(&self.slot.identity(), &self.cert, &self.slot.hosts, now);
         warnings.iter().filter(|warning| !self.warnings.contains(warning)).for_each(|new| log.warn(new));
         self.warnings = warnings;
-        self.slot.set_error(self.refusal.as_ref().or(self.warnings.first()).map(Problem::to_string));
+        self.slot.set_error(self.refusal.as_ref().or(self.warnings.first()).map(TlsProblem::to_string));
     }
 
     fn reload(&mut self, log: &Log) {
@@ -100,27 +100,27 @@ impl Watch {
 }
 
 /// Follows symbolic links, which is how certbot and Kubernetes switch files.
-fn stamps(cert: &Path, key: &Path) -> Stamps {
+fn versions(cert: &Path, key: &Path) -> FileVersions {
     [cert, key].map(|path| {
         let about = fs::metadata(path).ok()?;
         let changed = (about.ctime(), about.ctime_nsec());
-        Some(Stamp { file: (about.dev(), about.ino()), length: about.len(), changed })
+        Some(FileVersion { file: (about.dev(), about.ino()), length: about.len(), changed })
     })
 }
 
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Problem> {
-    pem::read(path).map_err(|error| Problem::fatal(path, format_args!("cannot be read: {error}")))
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, TlsProblem> {
+    pem::read(path).map_err(|error| TlsProblem::fatal(path, format_args!("cannot be read: {error}")))
 }
 
-fn load(cert: &Path, key: &Path) -> Result<Identity, Problem> {
+fn load(cert: &Path, key: &Path) -> Result<Identity, TlsProblem> {
     Identity::parse(&read(cert)?, &read(key)?).map_err(|why| match why {
-        Unusable::Chain(_) => Problem::fatal(cert, why),
-        Unusable::Key(_) => Problem::fatal(key, why),
-        Unusable::Mismatch => Problem::fatal(cert, format_args!("{why} in {}", key.display())),
+        Unusable::Chain(_) => TlsProblem::fatal(cert, why),
+        Unusable::Key(_) => TlsProblem::fatal(key, why),
+        Unusable::Mismatch => TlsProblem::fatal(cert, format_args!("{why} in {}", key.display())),
     })
 }
 
-fn warnings(identity: &Identity, cert: &Path, hosts: &[String], now: Timestamp) -> Vec<Problem> {
+fn warnings(identity: &Identity, cert: &Path, hosts: &[String], now: Timestamp) -> Vec<TlsProblem> {
     let mut causes = Vec::new();
     let validity = identity.validity;
     if now > validity.until {
@@ -138,5 +138,5 @@ fn warnings(identity: &Identity, cert: &Path, hosts: &[String], now: Timestamp) 
         };
         causes.push(format!("the certificate does not cover {}; {has}", missing.join(", ")));
     }
-    causes.into_iter().map(|cause| Problem::warning(cert, cause)).collect()
+    causes.into_iter().map(|cause| TlsProblem::warning(cert, cause)).collect()
 }

@@ -7,8 +7,8 @@
 mod acme;
 mod certificates;
 mod client;
+mod dir;
 mod files;
-mod folder;
 mod handshake;
 mod identity;
 mod local;
@@ -25,13 +25,13 @@ use std::time::Duration;
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
-pub use acme::Proof;
+pub use acme::AcmeProof;
 pub use certificates::Certificates;
 pub use client::client_config;
 pub use files::{check_files, status_of_files};
 pub use names::is_for_acme;
-pub use peers::{Peers, Pending};
-pub use problem::Problem;
+pub use peers::{AcmePeers, PeerFuture};
+pub use problem::TlsProblem;
 pub use slot::CertificateStatus;
 
 /// The protocol of a TLS-ALPN-01 check (RFC 8737). A connection that agreed on it is done after the handshake.
@@ -47,11 +47,11 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_l
 pub struct SiteCertificate {
     /// Names in lower case, IP addresses (IPv6 in brackets), `*.domain` for any depth, or `*`.
     pub hosts: Vec<String>,
-    pub source: Source,
+    pub source: CertSource,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum CertSource {
     Files {
         cert: PathBuf,
         key: PathBuf,
@@ -62,7 +62,7 @@ pub enum Source {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Acme {
+pub struct AcmeOptions {
     pub directory: String,
     pub email: Option<String>,
     /// An extra root for the directory's own TLS.

@@ -11,11 +11,11 @@ use rcgen::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::folder::Folder;
+use crate::dir::CertDir;
 use crate::identity::{Identity, new_key};
 use crate::schedule::{DAY, HOUR};
-use crate::slot::{Issuer, Slot};
-use crate::{Problem, names, pem};
+use crate::slot::{CertSlot, Issuer};
+use crate::{TlsProblem, names, pem};
 
 const RECORD: &str = "local-ca.json";
 /// The copy for users to trust.
@@ -24,88 +24,88 @@ const ROOT_LIFETIME: Duration = DAY.saturating_mul(3650);
 const LIFETIME: Duration = DAY.saturating_mul(90);
 const RENEW_AFTER: Duration = DAY.saturating_mul(60);
 
-pub(crate) struct Authority {
-    folder: Folder,
+pub(crate) struct LocalCa {
+    dir: CertDir,
     /// Loaded or made when the first certificate is needed.
-    root: Option<Root>,
+    root: Option<LocalRoot>,
     /// Set after a failure, which would otherwise be logged at every look.
-    resting_until: Timestamp,
+    retry_at: Timestamp,
 }
 
-struct Root {
+struct LocalRoot {
     signer: rcgen::Issuer<'static, KeyPair>,
     certificate: String,
     until: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct StoredRoot {
     name: String,
     certificate: String,
     key: String,
 }
 
-impl Authority {
-    pub fn new(folder: Folder) -> Self {
-        Self { folder, root: None, resting_until: Timestamp::default() }
+impl LocalCa {
+    pub fn new(dir: CertDir) -> Self {
+        Self { dir, root: None, retry_at: Timestamp::default() }
     }
 
     /// Blocks.
-    pub fn issue(&mut self, hosts: &[String], now: Timestamp) -> Result<Identity, Problem> {
+    pub fn issue(&mut self, hosts: &[String], now: Timestamp) -> Result<Identity, TlsProblem> {
         let root = match self.root.take() {
             Some(root) if root.lasts(now) => root,
             _ => self.open_root(now)?,
         };
         self.root.insert(root).sign(hosts, now).map_err(|error| {
             let cause = format!("cannot issue a certificate for {}: {error}", hosts.join(", "));
-            Problem::fatal(&self.folder.path(RECORD), cause)
+            TlsProblem::fatal(&self.dir.path(RECORD), cause)
         })
     }
 
     /// Blocks.
-    pub fn renew_if_due(&mut self, slot: &Slot, now: Timestamp, log: &Log) {
+    pub fn renew_if_due(&mut self, slot: &CertSlot, now: Timestamp, log: &Log) {
         let Issuer::Local { obtained, awaits_acme } = slot.issuer() else { return };
         let clock_was_set_back = obtained.since(now) > HOUR;
         // A rest lasts an hour, so one that ends later began before the clock was set back.
-        let is_resting = now < self.resting_until && self.resting_until <= now + HOUR;
-        if is_resting || (now.since(obtained) < RENEW_AFTER && !clock_was_set_back) {
+        let is_paused = now < self.retry_at && self.retry_at <= now + HOUR;
+        if is_paused || (now.since(obtained) < RENEW_AFTER && !clock_was_set_back) {
             return;
         }
         let problem = self.issue(&slot.hosts, now).map(|identity| slot.renew_local(identity, now)).err();
         if let Some(problem) = &problem {
             log.warn(format_args!("{problem}; trying again in an hour"));
-            self.resting_until = now + HOUR;
+            self.retry_at = now + HOUR;
         }
         if !awaits_acme {
-            slot.set_error(problem.as_ref().map(Problem::to_string));
+            slot.set_error(problem.as_ref().map(TlsProblem::to_string));
         }
     }
 
-    fn open_root(&self, now: Timestamp) -> Result<Root, Problem> {
-        let root = match self.folder.load(RECORD, Root::from_record)? {
+    fn open_root(&self, now: Timestamp) -> Result<LocalRoot, TlsProblem> {
+        let root = match self.dir.load(RECORD, LocalRoot::from_record)? {
             Some(root) if root.lasts(now) => root,
             Some(_) => {
-                self.folder.set_aside(RECORD, &format!("it expires soon, so trust the new {ROOT}"))?;
+                self.dir.set_aside(RECORD, &format!("it expires soon, so trust the new {ROOT}"))?;
                 self.make_root(now)?
             }
             None => self.make_root(now)?,
         };
-        if !pem::read(&self.folder.path(ROOT)).is_ok_and(|copy| copy == root.certificate.as_bytes()) {
-            self.folder.write(ROOT, root.certificate.as_bytes())?;
+        if !pem::read(&self.dir.path(ROOT)).is_ok_and(|copy| copy == root.certificate.as_bytes()) {
+            self.dir.write(ROOT, root.certificate.as_bytes())?;
         }
         Ok(root)
     }
 
-    fn make_root(&self, now: Timestamp) -> Result<Root, Problem> {
+    fn make_root(&self, now: Timestamp) -> Result<LocalRoot, TlsProblem> {
         let failed =
-            |cause| Problem::fatal(&self.folder.path(RECORD), format_args!("cannot be made: {cause}"));
-        let record = Record::new(now).map_err(|error| failed(error.to_string()))?;
-        self.folder.save(RECORD, &record)?;
-        Root::from_record(record).map_err(failed)
+            |cause| TlsProblem::fatal(&self.dir.path(RECORD), format_args!("cannot be made: {cause}"));
+        let record = StoredRoot::new(now).map_err(|error| failed(error.to_string()))?;
+        self.dir.save(RECORD, &record)?;
+        LocalRoot::from_record(record).map_err(failed)
     }
 }
 
-impl Record {
+impl StoredRoot {
     fn new(now: Timestamp) -> Result<Self, rcgen::Error> {
         // Trust stores confuse two roots of one name, and a user may run several servers.
         let name = format!("Forecourt local authority {:08x}", fastrand::u32(..));
@@ -116,8 +116,8 @@ impl Record {
     }
 }
 
-impl Root {
-    fn from_record(Record { name, certificate, key }: Record) -> Result<Self, String> {
+impl LocalRoot {
+    fn from_record(StoredRoot { name, certificate, key }: StoredRoot) -> Result<Self, String> {
         let identity =
             Identity::parse(certificate.as_bytes(), key.as_bytes()).map_err(|why| why.to_string())?;
         let key = KeyPair::from_pem(&key).map_err(|error| error.to_string())?;

@@ -9,19 +9,19 @@ const RESERVED: [&str; 6] = [".test", ".local", ".internal", ".example", ".inval
 
 /// From the hosts of the configuration to places in a list.
 #[derive(Default)]
-pub(crate) struct Index {
+pub(crate) struct HostIndex {
     by_name: HashMap<String, usize>,
     /// With the leading dot.
     by_suffix: HashMap<String, usize>,
     for_any_other: Option<usize>,
 }
 
-impl Index {
-    pub fn add(&mut self, host: &str, place: usize) {
+impl HostIndex {
+    pub fn add(&mut self, host: &str, index: usize) {
         match host.strip_prefix('*') {
-            Some("") => self.for_any_other.get_or_insert(place),
-            Some(suffix) => self.by_suffix.entry(suffix.into()).or_insert(place),
-            None => self.by_name.entry(host.into()).or_insert(place),
+            Some("") => self.for_any_other.get_or_insert(index),
+            Some(suffix) => self.by_suffix.entry(suffix.into()).or_insert(index),
+            None => self.by_name.entry(host.into()).or_insert(index),
         };
     }
 

@@ -56,12 +56,12 @@ pub(crate) fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, String>
     PrivateKeyDer::try_from(der).map_err(|_| lacks("usable private key", file, &blocks))
 }
 
-struct Block<'a> {
+struct PemBlock<'a> {
     label: &'a str,
     body: &'a str,
 }
 
-impl Block<'_> {
+impl PemBlock<'_> {
     fn decode(&self) -> Result<Vec<u8>, String> {
         // rustls decodes in constant time, as a key deserves, but only what is framed tidily.
         let body: String = self.body.split_whitespace().collect();
@@ -72,10 +72,10 @@ impl Block<'_> {
 }
 
 /// Lines play no part: pasting indents them, and `cat` joins two when a file lacks its last line break.
-fn blocks(text: &str) -> Result<Vec<Block<'_>>, &'static str> {
-    fn block(text: &str) -> Option<Block<'_>> {
+fn blocks(text: &str) -> Result<Vec<PemBlock<'_>>, &'static str> {
+    fn block(text: &str) -> Option<PemBlock<'_>> {
         let (label, rest) = text.split_once("-----")?;
-        Some(Block { label, body: rest.split_once("-----END ")?.0 })
+        Some(PemBlock { label, body: rest.split_once("-----END ")?.0 })
     }
     let blocks: Option<_> = text.split("-----BEGIN ").skip(1).map(block).collect();
     blocks.ok_or("it is cut short: a BEGIN line has no END line")
@@ -86,7 +86,7 @@ fn text_of(file: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(file).0
 }
 
-fn lacks(wanted: &str, file: &[u8], blocks: &[Block]) -> String {
+fn lacks(wanted: &str, file: &[u8], blocks: &[PemBlock]) -> String {
     match blocks.first() {
         Some(block) => format!("it holds no {wanted}, but a block named {}", block.label),
         None if file.trim_ascii().is_empty() => "it is empty".into(),

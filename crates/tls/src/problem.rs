@@ -4,14 +4,14 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
+pub struct TlsProblem {
     /// Nothing can be served with this. Otherwise it can, but visitors will see a warning.
     pub is_fatal: bool,
     file: PathBuf,
     cause: String,
 }
 
-impl Problem {
+impl TlsProblem {
     pub(crate) fn fatal(file: &Path, cause: impl Display) -> Self {
         Self { is_fatal: true, file: file.into(), cause: cause.to_string() }
     }
@@ -25,10 +25,10 @@ impl Problem {
     }
 }
 
-impl Display for Problem {
+impl Display for TlsProblem {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}: {}", self.file.display(), self.cause)
     }
 }
 
-impl std::error::Error for Problem {}
+impl std::error::Error for TlsProblem {}

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::identity::Identity;
 
-pub(crate) struct Slot {
+pub(crate) struct CertSlot {
     pub hosts: Vec<String>,
     current: RwLock<(Arc<Identity>, Issuer)>,
     error: Mutex<Option<String>>,
@@ -41,7 +41,7 @@ impl CertificateStatus {
     }
 }
 
-impl Slot {
+impl CertSlot {
     pub fn new(hosts: Vec<String>, identity: Identity, issuer: Issuer) -> Arc<Self> {
         Arc::new(Self { hosts, current: RwLock::new((Arc::new(identity), issuer)), error: Mutex::default() })
     }

@@ -11,7 +11,7 @@ use std::net::{SocketAddr, TcpListener};
 
 use forecourt_command::init::DEFAULT_LISTEN;
 use forecourt_config::Listen;
-use forecourt_keeper::Client;
+use forecourt_keeper::KeeperClient;
 
 use crate::run;
 use crate::{Failure, dashboard, output};
@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let settings = places.into_iter().fold(include_str!("settings.toml").into(), fill);
     let settings = settings.parse().expect("the demo's own settings are valid");
     run::with_table("the demo", settings, |addresses, state_dir| {
-        let (address, keeper) = (dashboard::reachable(addresses[0]), Client::new(state_dir));
+        let (address, keeper) = (dashboard::reachable(addresses[0]), KeeperClient::new(state_dir));
         if !args.no_visitors {
             visitors::start(address);
         }

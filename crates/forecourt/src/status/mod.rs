@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             "Forecourt {version} is running as process {}, for {uptime}.\n",
             keeper.pid
         ));
-        let pools = pools::rows(report.as_ref().map_or(&[], |report| &report.pools), &keeper.crews);
+        let pools = pools::rows(report.as_ref().map_or(&[], |report| &report.pools), &keeper.groups);
         let dashboard =
             keeper.admin.map(|address| ("Dashboard", format!("on {address}: see `forecourt dashboard`")));
         let rows = [
@@ -77,7 +77,7 @@ pub fn urls(report: &Report) -> String {
     urls.collect::<Vec<_>>().join(" and ")
 }
 
-fn server(keeper: &forecourt_keeper::Report, report: Option<&Report>) -> Row {
+fn server(keeper: &forecourt_keeper::KeeperReport, report: Option<&Report>) -> Row {
     let mut text = match (report, keeper.server_pid) {
         (Some(report), _) => format!("process {}, for {}", report.pid, roughly(report.uptime_seconds)),
         (None, Some(pid)) => format!("process {pid}, which does not answer"),

@@ -1,14 +1,14 @@
 //! The cluster's machines in `forecourt status`.
 
-use forecourt_nodes::{MachineStatus, Role, Status};
+use forecourt_nodes::{MachineRole, MachineStatus, NodesStatus};
 use forecourt_wire::Timestamp;
 
 use super::Row;
 use crate::output::counted;
 
-pub fn rows(keeper: &forecourt_keeper::Report) -> Vec<Row> {
+pub fn rows(keeper: &forecourt_keeper::KeeperReport) -> Vec<Row> {
     let status = keeper.nodes.clone().and_then(|status| serde_json::from_value(status).ok());
-    let Some(Status { own, machines }) = status else { return Vec::new() };
+    let Some(NodesStatus { own, machines }) = status else { return Vec::new() };
     let others = machines.iter().flat_map(|machine| lines(machine, "")).map(|line| format!("  {line}"));
     let all = lines(&own, " (this machine)").into_iter().chain(others);
     all.enumerate().map(|(place, line)| (if place == 0 { "Machines" } else { "" }, line)).collect()
@@ -16,9 +16,9 @@ pub fn rows(keeper: &forecourt_keeper::Report) -> Vec<Row> {
 
 fn lines(machine: &MachineStatus, remark: &str) -> Vec<String> {
     let role = match machine.role {
-        Role::First => "the first machine",
-        Role::Front => "a front",
-        Role::Worker => "a worker node",
+        MachineRole::First => "the first machine",
+        MachineRole::Front => "a front",
+        MachineRole::Worker => "a worker node",
     };
     let until = |seconds: u64| {
         Timestamp(seconds * 1000).to_iso_date().to_string().chars().take(10).collect::<String>()

@@ -1,13 +1,13 @@
 //! The pools in `forecourt status`: what the server knows of each member, beside what the keeper knows of each worker.
 
 use forecourt_config::Size;
-use forecourt_keeper::{CrewReport, State, WorkerReport};
+use forecourt_keeper::{GroupReport, WorkerReport, WorkerState};
 use forecourt_server::{PoolStatus, ServerStatus};
 
 use super::Row;
 use crate::output::{counted, roughly};
 
-pub fn rows(pools: &[PoolStatus], crews: &[CrewReport]) -> Vec<Row> {
+pub fn rows(pools: &[PoolStatus], crews: &[GroupReport]) -> Vec<Row> {
     let mut names: Vec<_> = pools.iter().map(|pool| &pool.name).collect();
     names.extend(
         crews.iter().map(|crew| &crew.pool).filter(|name| pools.iter().all(|pool| pool.name != **name)),
@@ -25,10 +25,10 @@ pub fn rows(pools: &[PoolStatus], crews: &[CrewReport]) -> Vec<Row> {
     names.into_iter().flat_map(one).collect()
 }
 
-fn heading(name: &str, pool: Option<&PoolStatus>, crew: Option<&CrewReport>) -> String {
+fn heading(name: &str, pool: Option<&PoolStatus>, crew: Option<&GroupReport>) -> String {
     let mut parts = Vec::new();
     if let Some(crew) = crew {
-        let ready = crew.workers.iter().filter(|worker| worker.state == State::Ready).count();
+        let ready = crew.workers.iter().filter(|worker| worker.state == WorkerState::Ready).count();
         parts.push(format!("{ready} of {} ready", counted(crew.wanted, "worker")));
         parts.extend((crew.crashes > 0).then(|| format!("{} crashed", crew.crashes)));
     }
@@ -46,7 +46,8 @@ fn members(servers: &[ServerStatus], workers: &[WorkerReport]) -> Vec<String> {
         |worker: &WorkerReport, server: &ServerStatus| worker.address.as_ref() == Some(&server.address);
     let own = workers.iter().flat_map(|worker| {
         let server = servers.iter().find(|server| is_at(worker, server));
-        let state = server.filter(|_| worker.state == State::Ready).map_or(worker.state.to_string(), state);
+        let state =
+            server.filter(|_| worker.state == WorkerState::Ready).map_or(worker.state.to_string(), state);
         let memory = worker.memory.map(|bytes| format!(", {}", Size(bytes).rounded())).unwrap_or_default();
         let counts =
             server.map(|server| format!(", {}", counts(server, worker.requests))).unwrap_or_default();

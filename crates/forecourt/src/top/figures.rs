@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use forecourt_admin::{Client, ClientError};
-use forecourt_keeper::{State, WorkerReport};
+use forecourt_keeper::{WorkerReport, WorkerState};
 use forecourt_server::insight::{Latency, Point};
 use forecourt_server::{CurrentRequest, MemoryReport, PoolStatus, ServerStatus};
 use serde::Serialize;
@@ -78,7 +78,7 @@ impl Figures {
         let client = Client::new(state_dir);
         let (report, points, keeper) = (client.status()?, client.history(1)?.points, client.keeper()?);
         let mut crews: BTreeMap<_, _> =
-            keeper.crews.into_iter().map(|crew| (crew.pool, crew.workers)).collect();
+            keeper.groups.into_iter().map(|crew| (crew.pool, crew.workers)).collect();
         let served = |pool: PoolStatus| Pool {
             servers: members(pool.servers, crews.remove(&pool.name).unwrap_or_default()),
             name: pool.name,
@@ -134,7 +134,7 @@ fn members(mut servers: Vec<ServerStatus>, workers: Vec<WorkerReport>) -> Vec<Me
     let own = |worker: WorkerReport| {
         let at = servers.iter().position(|server| worker.address.as_ref() == Some(&server.address));
         let known = at.map(|at| member(servers.remove(at))).unwrap_or_default();
-        let is_serving = at.is_some() && worker.state == State::Ready;
+        let is_serving = at.is_some() && worker.state == WorkerState::Ready;
         let state = if is_serving { known.state.clone() } else { worker.state.to_string() };
         Member { name: worker.name, state, memory: worker.memory, ..known }
     };

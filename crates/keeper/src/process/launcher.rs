@@ -12,7 +12,7 @@ use forecourt_config::placeholder::FORECOURT;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::User;
+use super::UnixUser;
 
 /// Where systemd's convention puts the first inherited socket.
 pub const INHERITED: i32 = 3;
@@ -22,14 +22,14 @@ pub struct Launcher {
     pub(crate) command: Vec<String>,
     pub(crate) dir: PathBuf,
     pub(crate) user: Option<String>,
-    pub(crate) input: Input,
+    pub(crate) input: StdinKind,
     /// The program that the server runs.
     pub(crate) ourselves: PathBuf,
 }
 
 /// What comes as the standard input, and so moves to [`INHERITED`].
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
-pub enum Input {
+pub enum StdinKind {
     Nothing,
     /// It is announced as systemd would.
     Listener,
@@ -56,7 +56,7 @@ impl Launcher {
     fn turn_into_worker(self) -> io::Result<std::convert::Infallible> {
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         crate::keep_capabilities_from_children();
-        if self.input != Input::Nothing {
+        if self.input != StdinKind::Nothing {
             copy_input()?;
         }
         let (name, arguments) = self.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -65,14 +65,14 @@ impl Launcher {
         let program = ourselves.as_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
         let mut command = Command::new(program.as_ref().unwrap_or(name));
         command.arg0(if ourselves.is_some() { "forecourt" } else { name }).args(arguments);
-        if matches!(self.input, Input::Listener | Input::FastCgiListener) {
+        if matches!(self.input, StdinKind::Listener | StdinKind::FastCgiListener) {
             command.env("LISTEN_FDS", "1").env("LISTEN_PID", std::process::id().to_string());
         }
-        if self.input != Input::FastCgiListener {
+        if self.input != StdinKind::FastCgiListener {
             command.stdin(Stdio::null());
         }
         if let Some(name) = &self.user {
-            User::named(name).map_err(io::Error::other)?.assume()?;
+            UnixUser::named(name).map_err(io::Error::other)?.assume()?;
         }
         let explain = |what: String, error: io::Error| io::Error::other(format!("cannot {what}: {error}"));
         std::env::set_current_dir(&self.dir)

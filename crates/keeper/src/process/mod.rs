@@ -19,24 +19,24 @@ use rustix::process::{
     Pid, Signal, getpgid, kill_process, kill_process_group, setpgid, test_kill_process_group,
 };
 
-pub use launcher::{INHERITED, Input, Launcher};
-pub use output::Output;
-pub use reaper::{Ending, Reaper};
-pub use user::User;
+pub use launcher::{INHERITED, Launcher, StdinKind};
+pub use output::ChildOutput;
+pub use reaper::{Exit, Reaper};
+pub use user::UnixUser;
 
 use crate::systemd;
 
 /// Dropping it kills all of its group.
 pub struct Child {
     pid: Pid,
-    ending: Rc<tokio::sync::SetOnce<Ending>>,
+    exit: Rc<tokio::sync::SetOnce<Exit>>,
     tether: std::cell::Cell<Option<Tether>>,
-    output: Output,
+    output: ChildOutput,
 }
 
 impl Child {
-    pub fn spawn(mut command: Command, mut output: Output, reaper: &Reaper) -> io::Result<Self> {
-        let pipe = output.take_inlet();
+    pub fn spawn(mut command: Command, mut output: ChildOutput, reaper: &Reaper) -> io::Result<Self> {
+        let pipe = output.take_writer();
         command.arg0("forecourt").process_group(0).stdout(pipe.try_clone()?).stderr(pipe);
         for name in systemd::VARIABLES {
             command.env_remove(name);
@@ -45,7 +45,7 @@ impl Child {
     }
 
     /// For a fork that has become our child. It leaves its parent's group only once it has a tether of its own.
-    pub fn adopt(pid: u32, output: Output, reaper: &Reaper) -> io::Result<Self> {
+    pub fn adopt(pid: u32, output: ChildOutput, reaper: &Reaper) -> io::Result<Self> {
         let child = Self::tie(pid, output, reaper)?;
         // After an exec that is refused, but then the process has seen to it itself.
         let _ = setpgid(Some(child.pid), Some(child.pid));
@@ -56,11 +56,11 @@ impl Child {
         Ok(child)
     }
 
-    fn tie(pid: u32, output: Output, reaper: &Reaper) -> io::Result<Self> {
+    fn tie(pid: u32, output: ChildOutput, reaper: &Reaper) -> io::Result<Self> {
         let pid = pid.try_into().ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidInput)?;
-        let ending = reaper.watch(pid)?;
+        let exit = reaper.watch(pid)?;
         let tether = Tether::to(pid).inspect_err(|_| _ = kill_process(pid, Signal::KILL))?;
-        Ok(Self { pid, ending, tether: Some(tether).into(), output })
+        Ok(Self { pid, exit, tether: Some(tether).into(), output })
     }
 
     pub fn id(&self) -> u32 {
@@ -68,11 +68,11 @@ impl Child {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.ending.initialized()
+        self.exit.initialized()
     }
 
-    pub async fn ended(&self) -> Ending {
-        *self.ending.wait().await
+    pub async fn ended(&self) -> Exit {
+        *self.exit.wait().await
     }
 
     /// Whether a signal such as SIGSTOP has stopped it.
@@ -91,7 +91,7 @@ impl Child {
     }
 
     /// Asks the leader first, as it may want to end the others in its own way. False if anything had to be killed.
-    pub async fn stop(&self, signal: Signal, patience: Duration) -> bool {
+    pub async fn stop(&self, signal: Signal, max_wait: Duration) -> bool {
         self.signal(signal);
         let all_ended = async {
             self.ended().await;
@@ -102,7 +102,7 @@ impl Child {
                 others = test_kill_process_group(self.pid);
             }
         };
-        let is_orderly = self.has_ended() || tokio::time::timeout(patience, all_ended).await.is_ok();
+        let is_orderly = self.has_ended() || tokio::time::timeout(max_wait, all_ended).await.is_ok();
         self.kill();
         self.ended().await;
         is_orderly
@@ -117,7 +117,7 @@ impl Child {
     }
 
     /// Waits a moment for what it wrote last to be passed on.
-    pub async fn settle_output(&self) {
+    pub async fn flush_output(&self) {
         self.output.last_lines(true).await;
     }
 

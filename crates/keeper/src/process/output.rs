@@ -11,7 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::SetOnce;
 
-use crate::logs::Sink;
+use crate::logs::LogSink;
 
 /// A longer line is split.
 const MAX_LINE: usize = 8 << 10;
@@ -20,29 +20,29 @@ const KEPT_LETTERS: usize = 400;
 /// After a process has ended, something that it started may still hold the pipe open.
 const WAIT_FOR_END: Duration = Duration::from_millis(250);
 
-pub struct Output {
-    inlet: Option<PipeWriter>,
-    tail: Rc<Tail>,
+pub struct ChildOutput {
+    writer: Option<PipeWriter>,
+    tail: Rc<LastLines>,
 }
 
 #[derive(Default)]
-struct Tail {
+struct LastLines {
     lines: RefCell<VecDeque<String>>,
     end: SetOnce<()>,
 }
 
-impl Output {
+impl ChildOutput {
     /// With a label, each line gets that and the time.
-    pub fn to(sink: &Sink, label: Option<&str>) -> io::Result<Self> {
-        let ((outlet, inlet), tail) = (io::pipe()?, Rc::<Tail>::default());
-        let outlet = Receiver::from_owned_fd(outlet.into())?;
-        tokio::task::spawn_local(pass_on(outlet, sink.clone(), label.map(str::to_owned), tail.clone()));
-        Ok(Self { inlet: Some(inlet), tail })
+    pub fn to(sink: &LogSink, label: Option<&str>) -> io::Result<Self> {
+        let ((reader, writer), tail) = (io::pipe()?, Rc::<LastLines>::default());
+        let reader = Receiver::from_owned_fd(reader.into())?;
+        tokio::task::spawn_local(pass_on(reader, sink.clone(), label.map(str::to_owned), tail.clone()));
+        Ok(Self { writer: Some(writer), tail })
     }
 
     /// The end for the child to write to.
-    pub fn take_inlet(&mut self) -> PipeWriter {
-        self.inlet.take().expect("an output serves one child")
+    pub fn take_writer(&mut self) -> PipeWriter {
+        self.writer.take().expect("an output serves one child")
     }
 
     pub(super) async fn last_lines(&self, has_ended: bool) -> Vec<String> {
@@ -53,11 +53,11 @@ impl Output {
     }
 }
 
-async fn pass_on(mut outlet: Receiver, sink: Sink, label: Option<String>, tail: Rc<Tail>) {
+async fn pass_on(mut reader: Receiver, sink: LogSink, label: Option<String>, tail: Rc<LastLines>) {
     let mut unread = Vec::new();
     loop {
         unread.reserve(4096);
-        let has_ended = !matches!(outlet.read_buf(&mut unread).await, Ok(1..));
+        let has_ended = !matches!(reader.read_buf(&mut unread).await, Ok(1..));
         let start = label.as_ref().map(|label| format!("{} {label}: ", Clock::system().now().to_iso_date()));
         let (mut text, mut rest) = (String::new(), &unread[..]);
         while let Some(length) = next_line(rest, has_ended) {
@@ -96,7 +96,7 @@ fn printable(line: &[u8]) -> String {
     text
 }
 
-impl Tail {
+impl LastLines {
     fn keep(&self, line: &str) {
         let mut lines = self.lines.borrow_mut();
         if lines.len() == KEPT_LINES {

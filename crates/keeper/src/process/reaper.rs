@@ -10,11 +10,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::SetOnce;
 
 #[derive(Clone, Default)]
-pub struct Reaper(Rc<RefCell<HashMap<Pid, Rc<SetOnce<Ending>>>>>);
+pub struct Reaper(Rc<RefCell<HashMap<Pid, Rc<SetOnce<Exit>>>>>);
 
 /// It displays as in "exited with status 1".
 #[derive(Clone, Copy)]
-pub struct Ending(WaitStatus);
+pub struct Exit(WaitStatus);
 
 impl Reaper {
     pub fn start() -> io::Result<Self> {
@@ -24,7 +24,7 @@ impl Reaper {
         tokio::task::spawn_local(async move {
             while deaths.recv().await.is_some() {
                 while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-                    watched.borrow_mut().remove(&pid).map(|ending| ending.set(Ending(status)));
+                    watched.borrow_mut().remove(&pid).map(|exit| exit.set(Exit(status)));
                 }
             }
         });
@@ -32,7 +32,7 @@ impl Reaper {
     }
 
     /// Fails unless it is a child of ours that nobody watches yet, so no process can have us signal a stranger.
-    pub fn watch(&self, pid: Pid) -> io::Result<Rc<SetOnce<Ending>>> {
+    pub fn watch(&self, pid: Pid) -> io::Result<Rc<SetOnce<Exit>>> {
         let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let mut watched = self.0.borrow_mut();
         if watched.contains_key(&pid) || rustix::process::waitid(WaitId::Pid(pid), look).is_err() {
@@ -42,7 +42,7 @@ impl Reaper {
     }
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.terminating_signal() {
             Some(libc::SIGKILL) => f.write_str("was killed (SIGKILL), by someone or for lack of memory"),

@@ -10,10 +10,10 @@ use std::time::Duration;
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// By thread ID. The main thread has the process's own ID.
-pub type Threads = BTreeMap<u32, Thread>;
+pub type ThreadStates = BTreeMap<u32, ThreadState>;
 
 #[derive(Clone, Copy)]
-pub struct Thread {
+pub struct ThreadState {
     pub activity: Activity,
     /// The processor time that it has had so far.
     pub cpu_time: Duration,
@@ -33,11 +33,9 @@ pub enum Activity {
 }
 
 /// Empty if the process has ended.
-pub fn threads_of(pid: u32) -> Threads {
-    let folders = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    folders
-        .filter_map(|folder| Some((folder.file_name().to_str()?.parse().ok()?, read(&folder.path())?)))
-        .collect()
+pub fn threads_of(pid: u32) -> ThreadStates {
+    let dirs = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    dirs.filter_map(|dir| Some((dir.file_name().to_str()?.parse().ok()?, read(&dir.path())?))).collect()
 }
 
 pub fn is_stopped(pid: u32) -> bool {
@@ -45,8 +43,8 @@ pub fn is_stopped(pid: u32) -> bool {
     fields(&stat).first() == Some(&"T")
 }
 
-fn read(folder: &Path) -> Option<Thread> {
-    let file = |name| fs::read_to_string(folder.join(name)).unwrap_or_default();
+fn read(dir: &Path) -> Option<ThreadState> {
+    let file = |name| fs::read_to_string(dir.join(name)).unwrap_or_default();
     let stat = file("stat");
     let stat = fields(&stat);
     let activity = match *stat.first()? {
@@ -62,7 +60,7 @@ fn read(folder: &Path) -> Option<Thread> {
     // This one counts nanoseconds, but not every kernel has it.
     let nanoseconds = file("schedstat").split(' ').next().and_then(|time| time.parse().ok()).unwrap_or(0);
     let cpu_time = if nanoseconds > 0 { Duration::from_nanos(nanoseconds) } else { CLOCK_TICK * ticks };
-    Some(Thread { activity, cpu_time })
+    Some(ThreadState { activity, cpu_time })
 }
 
 /// The fields from the state on. The program's name comes before them, and may hold any character.

@@ -5,32 +5,31 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use forecourt_control::ControlError;
 use rustix::process::{Signal, geteuid};
 use uzers::os::unix::UserExt;
 
-use crate::Refusal;
-
 #[derive(Clone, Debug)]
-pub struct User {
+pub struct UnixUser {
     pub name: String,
     pub id: u32,
     pub group: u32,
     pub home: PathBuf,
 }
 
-impl User {
+impl UnixUser {
     /// By name or by number.
-    pub fn named(name: &str) -> Result<Self, Refusal> {
+    pub fn named(name: &str) -> Result<Self, ControlError> {
         let user = uzers::get_user_by_name(name).or_else(|| uzers::get_user_by_uid(name.parse().ok()?));
-        let user = user.ok_or_else(|| Refusal::usage(format!("this machine has no user `{name}`")))?;
+        let user = user.ok_or_else(|| ControlError::usage(format!("this machine has no user `{name}`")))?;
         let name = user.name().to_string_lossy().into();
         Ok(Self { name, id: user.uid(), group: user.primary_group_id(), home: user.home_dir().into() })
     }
 
     /// The user to change to. `None` if there is no name, or if it is our own.
-    pub fn other(name: Option<&str>) -> Result<Option<Self>, Refusal> {
+    pub fn other(name: Option<&str>) -> Result<Option<Self>, ControlError> {
         match name.map(Self::named).transpose()?.filter(|user| user.id != geteuid().as_raw()) {
-            Some(user) if !geteuid().is_root() => Err(Refusal::failed(format!(
+            Some(user) if !geteuid().is_root() => Err(ControlError::failed(format!(
                 "only root can run something as the user `{}`\nstart Forecourt as root, or leave `user` out",
                 user.name
             ))),
@@ -55,7 +54,7 @@ impl User {
             self.id == 0 || (about.mode() >> shift) & bit != 0
         };
         let Ok(path) = path.canonicalize() else { return false };
-        may(&path, READ) && path.ancestors().skip(1).all(|folder| may(folder, ENTER))
+        may(&path, READ) && path.ancestors().skip(1).all(|dir| may(dir, ENTER))
     }
 
     /// Makes this process the user's for good, with the user's groups.

@@ -1,6 +1,6 @@
 //! The server that accepts connections, its return after a crash, and the earlier ones that finish what they have open.
 
-mod link;
+mod process;
 mod watchdog;
 
 use std::cell::{Cell, RefCell};
@@ -12,31 +12,30 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forecourt_config::{ServerAddress, Span};
-use forecourt_control::{Lineage, Load, Roster};
+use forecourt_control::{ControlError, Lineage, Load, MAX_DESCRIPTORS, Order, Preparation, Roster};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-pub use link::{Link, Program};
+pub use process::{Executable, ServerProcess};
 
-use crate::backoff::Backoff;
-use crate::channel::MAX_DESCRIPTORS;
-use crate::folder::{CONTROL_SOCKET, Folder};
-use crate::keeper::{Keeper, Setup};
-use crate::{Order, Preparation, Refusal, User};
+use crate::UnixUser;
+use crate::backoff::RestartDelay;
+use crate::dir::{CONTROL_SOCKET, KeeperDir};
+use crate::keeper::{Keeper, ServerSetup};
 
 /// With one more, the oldest is stopped.
 const MAX_RETIRED: usize = 4;
-const LOOK_WHEN_BUSY: Duration = Duration::from_millis(10);
-const LOOK_WHEN_QUIET: Duration = Duration::from_millis(200);
+const POLL_WHEN_BUSY: Duration = Duration::from_millis(10);
+const POLL_WHEN_QUIET: Duration = Duration::from_millis(200);
 /// Beyond `timeouts.stop`, for writing the cache to disk.
 const TIME_TO_FLUSH: Duration = Duration::from_secs(30);
 
 pub struct Servers {
-    current: RefCell<Option<Rc<Link>>>,
+    current: RefCell<Option<Rc<ServerProcess>>>,
     /// Oldest first.
-    retired: RefCell<Vec<Rc<Link>>>,
+    retired: RefCell<Vec<Rc<ServerProcess>>>,
     /// Held while the current server, or the plan that it follows, is being changed.
-    pub turn: Mutex<()>,
+    pub changing: Mutex<()>,
     pub crashes: Cell<u32>,
     lineage: RefCell<Lineage>,
     /// Like the listeners, these outlive every server, so a call waits for the next instead of failing.
@@ -45,25 +44,25 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub fn new(folder: &Folder) -> Result<Self, Refusal> {
+    pub fn new(dir: &KeeperDir) -> Result<Self, ControlError> {
         let lineage = Lineage::first();
         let relay = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&lineage.relay)?)?;
         relay.set_nonblocking(true)?;
-        let (current, retired, turn, crashes) = Default::default();
+        let (current, retired, changing, crashes) = Default::default();
         Ok(Self {
             current,
             retired,
-            turn,
+            changing,
             crashes,
             lineage: lineage.into(),
             relay,
-            control: folder.listen(CONTROL_SOCKET)?.into(),
+            control: dir.listen(CONTROL_SOCKET)?.into(),
         })
     }
 
     /// For a control socket whose file has been deleted.
-    pub fn listen_again(&self, folder: &Folder) -> Result<(), Refusal> {
-        self.control.replace(folder.listen(CONTROL_SOCKET)?);
+    pub fn listen_again(&self, dir: &KeeperDir) -> Result<(), ControlError> {
+        self.control.replace(dir.listen(CONTROL_SOCKET)?);
         Ok(())
     }
 
@@ -71,11 +70,11 @@ impl Servers {
         self.control.borrow().try_clone()
     }
 
-    pub fn current(&self) -> Option<Rc<Link>> {
+    pub fn current(&self) -> Option<Rc<ServerProcess>> {
         self.current.borrow().clone().filter(|server| !server.child.has_ended())
     }
 
-    pub fn retired(&self) -> Vec<Rc<Link>> {
+    pub fn retired(&self) -> Vec<Rc<ServerProcess>> {
         self.retired.borrow().clone()
     }
 
@@ -112,9 +111,9 @@ impl Servers {
 
 impl Keeper {
     /// Has a new server prove that it can start.
-    pub async fn prepare(&self, server: &Link, setup: &Setup) -> Result<(), Refusal> {
-        if let Some(user) = User::other(setup.outline.fixed.user.as_deref())? {
-            self.folder.admit_server(&user, setup.outline.access_log.as_deref())?;
+    pub async fn prepare(&self, server: &ServerProcess, setup: &ServerSetup) -> Result<(), ControlError> {
+        if let Some(user) = UnixUser::other(setup.outline.fixed.user.as_deref())? {
+            self.dir.grant_server(&user, setup.outline.access_log.as_deref())?;
         }
         if setup.outline.fixed.listeners.admin.is_some() {
             self.provide_token();
@@ -123,7 +122,7 @@ impl Keeper {
         descriptors
             .extend([self.servers.relay.try_clone()?, self.servers.control_socket()?].map(OwnedFd::from));
         if descriptors.len() > MAX_DESCRIPTORS {
-            return Err(Refusal::usage(format!(
+            return Err(ControlError::usage(format!(
                 "there can be {} listening sockets at most",
                 MAX_DESCRIPTORS - 2
             )));
@@ -136,7 +135,7 @@ impl Keeper {
 
     /// Puts a prepared server in the current one's place. Meanwhile new connections wait in the kernel. The caller
     /// holds the servers' turn.
-    pub async fn hand_over(self: &Rc<Self>, successor: Rc<Link>) -> Result<(), Refusal> {
+    pub async fn hand_over(self: &Rc<Self>, successor: Rc<ServerProcess>) -> Result<(), ControlError> {
         let mut down = BTreeSet::new();
         if let Some(old) = self.servers.current() {
             self.servers.current.take();
@@ -144,13 +143,13 @@ impl Keeper {
             // In this order, since a retired server with nothing open ends at once.
             let (load, retired) = tokio::join!(biased; old.load(), old.ask::<()>(Order::Retire));
             down.extend(load.into_iter().filter(|(_, load)| load.is_down).map(|(address, _)| address));
-            if let Err(refusal) = retired {
-                self.warn_at_length(&refusal.within("the old server cannot finish its requests").message);
+            if let Err(error) = retired {
+                self.warn_lines(&error.within("the old server cannot finish its requests").message);
                 old.child.kill();
                 old.child.ended().await;
             }
             old.held.replace(busy(old.load().await));
-            tokio::task::spawn_local(self.clone().see_off(old));
+            tokio::task::spawn_local(self.clone().watch_retired(old));
             self.servers.retired().iter().rev().skip(MAX_RETIRED).for_each(|oldest| oldest.tell(Order::Stop));
         }
         let roster = self.servers.with_held(Roster { down, ..self.roster() });
@@ -162,51 +161,51 @@ impl Keeper {
 
     /// Starts a server whenever there is none, with the program and the file that last worked.
     pub async fn keep_server(self: Rc<Self>) {
-        let mut backoff = Backoff::default();
+        let mut backoff = RestartDelay::default();
         loop {
             let (current, since) = (self.servers.current.borrow().clone(), Instant::now());
             let mut pause = Duration::ZERO;
             if let Some(server) = current {
                 let is_current =
                     || self.servers.current.borrow().as_ref().is_some_and(|own| Rc::ptr_eq(own, &server));
-                let ending = tokio::select! {
+                let exit = tokio::select! {
                     biased;
                     () = self.until(|| !is_current()) => continue,
-                    ending = server.ended() => ending,
+                    exit = server.ended() => exit,
                 };
                 self.servers.current.take();
                 self.servers.crashes.update(|count| count + 1);
-                self.log.warn(format_args!("the server {ending}; starting it again"));
+                self.log.warn(format_args!("the server {exit}; starting it again"));
                 pause = backoff.pause_after(Some(since.elapsed()));
             }
             // Every moment without a server is an outage, so it never rests as long as a worker does.
             sleep(pause.min(Duration::from_millis(500))).await;
-            if let Err(refusal) = self.revive().await {
+            if let Err(error) = self.restart_server().await {
                 let pause = backoff.pause_after(None);
-                self.warn_at_length(
-                    &refusal.within(format_args!("the server is tried again in {}", Span(pause))).message,
+                self.warn_lines(
+                    &error.within(format_args!("the server is tried again in {}", Span(pause))).message,
                 );
                 sleep(pause).await;
             }
         }
     }
 
-    async fn revive(self: &Rc<Self>) -> Result<(), Refusal> {
-        let _turn = self.servers.turn.lock().await;
+    async fn restart_server(self: &Rc<Self>) -> Result<(), ControlError> {
+        let _lock = self.servers.changing.lock().await;
         if self.servers.current.borrow().is_some() {
             return Ok(());
         }
         let setup = self.setup();
-        let server = Link::spawn(self, &setup.program.path())?;
+        let server = ServerProcess::spawn(self, &setup.program.path())?;
         self.prepare(&server, &setup).await?;
         self.hand_over(server).await
     }
 
     /// Keeps count of the workers' slots that a retired server has busy, until it ends.
-    async fn see_off(self: Rc<Self>, server: Rc<Link>) {
+    async fn watch_retired(self: Rc<Self>, server: Rc<ServerProcess>) {
         while !server.child.has_ended() {
             let held = busy(server.load().await);
-            let pause = if held.is_empty() { LOOK_WHEN_QUIET } else { LOOK_WHEN_BUSY };
+            let pause = if held.is_empty() { POLL_WHEN_QUIET } else { POLL_WHEN_BUSY };
             if server.held.replace(held.clone()) != held {
                 self.publish();
             }
@@ -223,7 +222,7 @@ impl Keeper {
         // The link answers for the other fronts.
         for server in servers.chain(self.nodes.link()) {
             while server.load().await.get(&address).is_some_and(|load| load.active > load.streams) {
-                sleep(LOOK_WHEN_BUSY).await;
+                sleep(POLL_WHEN_BUSY).await;
             }
         }
     }
@@ -232,13 +231,13 @@ impl Keeper {
     pub async fn warm(&self, pool: String, address: ServerAddress) -> Result<(), String> {
         let Some(server) = self.servers.current() else { return Ok(()) };
         match server.ask(Order::Warm { pool, address }).await {
-            Err(refusal) if !server.child.has_ended() => Err(refusal.message),
+            Err(error) if !server.child.has_ended() => Err(error.message),
             Ok(()) | Err(_) => Ok(()),
         }
     }
 
     /// Learns what the server knows of each worker.
-    pub async fn take_stock(&self) {
+    pub async fn refresh_load(&self) {
         let Some(server) = self.servers.current() else { return };
         let load = server.load().await;
         for worker in self.workers() {
@@ -249,7 +248,7 @@ impl Keeper {
     }
 
     /// The retired ones first, since they pass requests and purges on to the current one.
-    pub async fn stop_servers(&self, patience: Duration) {
+    pub async fn stop_servers(&self, max_wait: Duration) {
         let mut groups = [self.servers.retired(), Vec::from_iter(self.servers.current())];
         if self.is_worker_node {
             // An earlier link may still carry the connections to the database.
@@ -258,11 +257,11 @@ impl Keeper {
         for group in groups {
             group.iter().for_each(|server| server.tell(Order::Stop));
             for server in group {
-                if timeout(patience + TIME_TO_FLUSH, server.child.ended()).await.is_err() {
+                if timeout(max_wait + TIME_TO_FLUSH, server.child.ended()).await.is_err() {
                     self.log.warn("the server was killed, because it did not stop");
                 }
                 server.child.kill();
-                server.child.settle_output().await;
+                server.child.flush_output().await;
             }
         }
     }

@@ -11,16 +11,16 @@ use std::rc::Weak;
 use std::time::Duration;
 
 use forecourt_config::Span;
+use forecourt_control::Order;
 use forecourt_runtime::Log;
 use forecourt_runtime::heartbeat::Heartbeats;
 
-use super::Link;
-use crate::Order;
+use super::ServerProcess;
 use crate::process::stopwatch::{self, HANG_LIMIT};
-use crate::process::threads::{Activity, Threads, threads_of};
+use crate::process::threads::{Activity, ThreadStates, threads_of};
 
 /// A command stops waiting for a server that has hung for this long.
-const WORTH_TELLING: Duration = Duration::from_secs(2);
+const REPORT_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Watchdog {
@@ -28,7 +28,7 @@ struct Watchdog {
     /// By thread ID.
     silences: BTreeMap<u32, Silence>,
     /// As of the last tick. Empty if no thread was silent then.
-    threads: Threads,
+    threads: ThreadStates,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,11 +36,11 @@ struct Silence {
     length: Duration,
     /// The part of `length` for which the machine is not to blame.
     hung_for: Duration,
-    cause: Cause,
+    cause: HangCause,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Cause {
+enum HangCause {
     Stopped,
     Spinning,
     #[default]
@@ -50,31 +50,31 @@ enum Cause {
 }
 
 /// Runs for as long as the process does, and kills it if it hangs.
-pub async fn watch(link: Weak<Link>, log: Log) -> Option<()> {
+pub async fn watch(process: Weak<ServerProcess>, log: Log) -> Option<()> {
     let (mut watchdog, mut has_warned) = (Watchdog::default(), false);
-    let mut ping = link.upgrade()?.post(Order::Ping, Vec::new());
+    let mut ping = process.upgrade()?.post(Order::Ping, Vec::new());
     let mut was_occupied = true;
     loop {
         let interval = stopwatch::tick().await;
-        let link = link.upgrade().filter(|link| !link.child.has_ended())?;
-        let (name, pid) = (link.name, link.child.id());
+        let process = process.upgrade().filter(|process| !process.child.has_ended())?;
+        let (name, pid) = (process.name, process.child.id());
         let silent = match ping.try_recv() {
             Ok(answer) => {
-                (ping, was_occupied) = (link.post(Order::Ping, Vec::new()), link.is_occupied());
+                (ping, was_occupied) = (process.post(Order::Ping, Vec::new()), process.is_occupied());
                 // An older release refuses the order, which shows just as well that its main thread is alive.
                 let heartbeats = answer.ok().and_then(|answer| serde_json::from_value(answer).ok());
                 watchdog.silent_loops(heartbeats.unwrap_or_default(), pid)
             }
             // The ping waits behind an order that takes long, and that has a timeout of its own.
-            Err(_) if was_occupied && link.is_occupied() && !link.child.is_stopped() => Vec::new(),
+            Err(_) if was_occupied && process.is_occupied() && !process.child.is_stopped() => Vec::new(),
             Err(_) => watchdog.silences.keys().copied().filter(|id| *id != pid).chain([pid]).collect(),
         };
-        let threads = if silent.is_empty() { Threads::new() } else { threads_of(pid) };
+        let threads = if silent.is_empty() { ThreadStates::new() } else { threads_of(pid) };
         watchdog.note(&silent, threads, interval);
 
         if let Some(silence) = watchdog.silences.values().find(|silence| silence.hung_for >= HANG_LIMIT) {
             log.warn(format_args!("{name} (process {pid}) does not answer, and is killed: {silence}"));
-            link.kill_as_hung();
+            process.kill_as_hung();
             return Some(());
         }
         let held_up = watchdog.silences.values().find(|silence| silence.length >= 2 * HANG_LIMIT);
@@ -84,7 +84,7 @@ pub async fn watch(link: Weak<Link>, log: Log) -> Option<()> {
             ));
         }
         has_warned = held_up.is_some();
-        link.set_trouble(watchdog.silences.get(&pid).and_then(|silence| silence.for_commands(name, pid)));
+        process.set_trouble(watchdog.silences.get(&pid).and_then(|silence| silence.for_commands(name, pid)));
     }
 }
 
@@ -97,7 +97,7 @@ impl Watchdog {
     }
 
     /// Adds one tick to the silences of these threads, and forgets those of the others.
-    fn note(&mut self, silent: &[u32], threads: Threads, interval: Duration) {
+    fn note(&mut self, silent: &[u32], threads: ThreadStates, interval: Duration) {
         self.silences.retain(|id, _| silent.contains(id));
         for id in silent {
             let (cause, hung_for) = judge(*id, &self.threads, &threads, interval);
@@ -111,28 +111,28 @@ impl Watchdog {
 }
 
 /// Why a thread was silent between two looks, and how much of that interval counts as hanging.
-fn judge(id: u32, before: &Threads, now: &Threads, interval: Duration) -> (Cause, Duration) {
+fn judge(id: u32, before: &ThreadStates, now: &ThreadStates, interval: Duration) -> (HangCause, Duration) {
     let cpu_time_of = |id| Some(now.get(id)?.cpu_time.saturating_sub(before.get(id)?.cpu_time));
     let is_doing =
-        |threads: &Threads, id, activity| threads.get(id).is_some_and(|it| it.activity == activity);
+        |threads: &ThreadStates, id, activity| threads.get(id).is_some_and(|it| it.activity == activity);
     let is_starved = |id| {
         is_doing(before, id, Activity::Running)
             && is_doing(now, id, Activity::Running)
             && cpu_time_of(id) == Some(Duration::ZERO)
     };
     match now.get(&id).map_or(Activity::Sleeping, |thread| thread.activity) {
-        Activity::Stopped | Activity::Traced => (Cause::Stopped, interval),
-        Activity::WaitingForDisk => (Cause::Disk, Duration::ZERO),
+        Activity::Stopped | Activity::Traced => (HangCause::Stopped, interval),
+        Activity::WaitingForDisk => (HangCause::Disk, Duration::ZERO),
         Activity::Running => match cpu_time_of(&id).unwrap_or_default() {
-            Duration::ZERO => (Cause::NoProcessor, Duration::ZERO),
-            used => (Cause::Spinning, used),
+            Duration::ZERO => (HangCause::NoProcessor, Duration::ZERO),
+            used => (HangCause::Spinning, used),
         },
         // It may wait for a lock whose holder is held up by the machine.
         Activity::Sleeping if now.keys().any(|id| is_doing(now, id, Activity::WaitingForDisk)) => {
-            (Cause::Disk, Duration::ZERO)
+            (HangCause::Disk, Duration::ZERO)
         }
-        Activity::Sleeping if now.keys().any(is_starved) => (Cause::NoProcessor, Duration::ZERO),
-        Activity::Sleeping => (Cause::Blocked, interval),
+        Activity::Sleeping if now.keys().any(is_starved) => (HangCause::NoProcessor, Duration::ZERO),
+        Activity::Sleeping => (HangCause::Blocked, interval),
     }
 }
 
@@ -140,7 +140,7 @@ impl Silence {
     /// What to tell a command that waits for this thread, if it should give up.
     fn for_commands(&self, name: &str, pid: u32) -> Option<String> {
         let trouble = format!("{name} (process {pid}) does not answer: {self}");
-        if self.hung_for >= WORTH_TELLING {
+        if self.hung_for >= REPORT_AFTER {
             Some(format!(
                 "{trouble}\nit is replaced once it has hung for {}: try again then",
                 Span(HANG_LIMIT)
@@ -154,11 +154,11 @@ impl Silence {
 impl fmt::Display for Silence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = match self.cause {
-            Cause::Stopped => "it has been stopped by a signal or a debugger",
-            Cause::Spinning => "an event loop has been busy with one task",
-            Cause::Blocked => "an event loop has been blocked",
-            Cause::Disk => "it has been waiting for a disk",
-            Cause::NoProcessor => "it has been waiting for a processor",
+            HangCause::Stopped => "it has been stopped by a signal or a debugger",
+            HangCause::Spinning => "an event loop has been busy with one task",
+            HangCause::Blocked => "an event loop has been blocked",
+            HangCause::Disk => "it has been waiting for a disk",
+            HangCause::NoProcessor => "it has been waiting for a processor",
         };
         write!(f, "{what} for {}", Span::seconds(self.length.as_secs()))
     }
@@ -167,7 +167,7 @@ impl fmt::Display for Silence {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::process::threads::Thread;
+    use crate::process::threads::ThreadState;
     use Activity::{Running, Sleeping, WaitingForDisk};
 
     /// For how many seconds the first thread has hung after a silent minute. Each thread comes with the milliseconds
@@ -175,7 +175,7 @@ mod tests {
     fn hung_seconds(threads: &[(Activity, u64)]) -> u64 {
         let mut watchdog = Watchdog::default();
         for second in 0..=60 {
-            let thread = |&(activity, millis): &(_, u64)| Thread {
+            let thread = |&(activity, millis): &(_, u64)| ThreadState {
                 activity,
                 cpu_time: Duration::from_millis(millis * second),
             };

@@ -7,25 +7,26 @@ mod receive;
 mod send;
 
 use std::fs::{File, Metadata};
-use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use aws_lc_rs::digest::{Context, SHA256};
+use forecourt_control::json_lines;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use receive::{Copied, receive};
 pub use send::send;
 
-use crate::net::Line;
-use crate::store::aside;
+use crate::net::PeerConn;
+use crate::store::in_thread;
 use crate::{Error, Result};
 
 const MAX_LINE: u64 = 8 << 20;
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A file or a folder of the sender's, and its path in the copy.
 pub struct Tree {
@@ -34,36 +35,36 @@ pub struct Tree {
 }
 
 #[derive(Deserialize, Serialize)]
-enum Entry {
+enum TreeEntry {
     Folder,
     Link(PathBuf),
-    File(Header, String),
+    File(FileHeader, String),
 }
 
 #[derive(PartialEq, Deserialize, Serialize)]
-struct Header {
+struct FileHeader {
     size: u64,
     mode: u32,
     /// Compiled Python is valid only with the time of its source.
     modified: SystemTime,
 }
 
-struct Exchange<'a> {
+struct FileTransfer<'a> {
     input: BufReader<&'a UnixStream>,
     output: BufWriter<&'a UnixStream>,
 }
 
 /// Connects one end, on its thread, to the other machine.
-pub async fn through<T: Send + 'static>(
-    line: Line,
+pub async fn run_over<T: Send + 'static>(
+    conn: PeerConn,
     end: impl FnOnce(UnixStream) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (ours, theirs) = UnixStream::pair()?;
-    theirs.set_read_timeout(Some(PATIENCE)).and(theirs.set_write_timeout(Some(PATIENCE)))?;
+    theirs.set_read_timeout(Some(TIMEOUT)).and(theirs.set_write_timeout(Some(TIMEOUT)))?;
     ours.set_nonblocking(true)?;
     let mut ours = tokio::net::UnixStream::from_std(ours)?;
-    let carry = async move { line.pipe(&mut ours).await };
-    tokio::join!(aside(move || end(theirs)), carry).0
+    let carry = async move { conn.pipe(&mut ours).await };
+    tokio::join!(in_thread(move || end(theirs)), carry).0
 }
 
 /// A deployment may leave a changed file its size and its time.
@@ -82,14 +83,14 @@ fn digest_of(path: &Path) -> io::Result<String> {
     }
 }
 
-impl Header {
+impl FileHeader {
     fn of(metadata: &Metadata) -> io::Result<Self> {
         let modified = metadata.modified()?.max(SystemTime::UNIX_EPOCH);
         Ok(Self { size: metadata.len(), mode: metadata.mode() & 0o777 | 0o400, modified })
     }
 }
 
-impl<'a> Exchange<'a> {
+impl<'a> FileTransfer<'a> {
     fn on(socket: &'a UnixStream) -> Self {
         Self {
             input: BufReader::with_capacity(64 << 10, socket),
@@ -97,13 +98,11 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    fn say(&mut self, message: &impl Serialize) -> Result<()> {
-        let mut bytes = serde_json::to_vec(message)?;
-        bytes.push(b'\n');
-        Ok(self.output.write_all(&bytes)?)
+    fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        Ok(self.output.write_all(&json_lines::encode(message)?)?)
     }
 
-    fn hear<T: DeserializeOwned>(&mut self) -> Result<T> {
+    fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         self.output.flush()?;
         Ok(read(&mut self.input)?)
     }
@@ -112,10 +111,7 @@ impl<'a> Exchange<'a> {
 fn read<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<T> {
     let mut bytes = Vec::new();
     input.take(MAX_LINE).read_until(b'\n', &mut bytes)?;
-    if bytes.last() != Some(&b'\n') {
-        return Err(io::Error::new(ErrorKind::UnexpectedEof, "the other machine has hung up"));
-    }
-    Ok(serde_json::from_slice(&bytes)?)
+    json_lines::decode(&bytes, MAX_LINE, "the other machine")
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> Error {

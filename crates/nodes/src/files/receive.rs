@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Entry, Exchange, Header, at, digest_of, read};
+use super::{FileHeader, FileTransfer, TreeEntry, at, digest_of, read};
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -17,35 +17,35 @@ pub struct Copied {
 }
 
 /// Makes `folder`. What is the same in the `earlier` copy is linked from there.
-pub fn receive(socket: UnixStream, folder: &Path, earlier: Option<&Path>) -> Result<Copied> {
-    let (mut exchange, mut copied) = (Exchange::on(&socket), Copied::default());
+pub fn receive(socket: UnixStream, dir: &Path, earlier: Option<&Path>) -> Result<Copied> {
+    let (mut transfer, mut copied) = (FileTransfer::on(&socket), Copied::default());
     let (mut wanted, mut links) = (Vec::new(), Vec::new());
-    fs::create_dir_all(folder).map_err(at(folder))?;
-    for place in 0.. {
-        let Some((name, entry)) = exchange.hear::<Result<Option<(PathBuf, Entry)>>>()?? else { break };
+    fs::create_dir_all(dir).map_err(at(dir))?;
+    for index in 0.. {
+        let Some((name, entry)) = transfer.receive::<Result<Option<(PathBuf, TreeEntry)>>>()?? else { break };
         if !name.components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(Error::new(format!("{} is no path within the application", name.display())));
         }
-        let path = folder.join(&name);
-        let holder = if matches!(entry, Entry::Folder) { &path } else { path.parent().unwrap_or(folder) };
-        fs::create_dir_all(holder).map_err(at(holder))?;
+        let path = dir.join(&name);
+        let parent = if matches!(entry, TreeEntry::Folder) { &path } else { path.parent().unwrap_or(dir) };
+        fs::create_dir_all(parent).map_err(at(parent))?;
         match entry {
-            Entry::Folder => {}
-            Entry::Link(target) => links.push((target, path)),
-            Entry::File(header, digest) => {
+            TreeEntry::Folder => {}
+            TreeEntry::Link(target) => links.push((target, path)),
+            TreeEntry::File(header, digest) => {
                 copied.files += 1;
                 let same =
                     earlier.map(|earlier| earlier.join(&name)).filter(|old| is_same(old, &header, &digest));
                 if same.is_none_or(|old| fs::hard_link(old, &path).is_err()) {
-                    wanted.push((place, path));
+                    wanted.push((index, path));
                 }
             }
         }
     }
-    exchange.say(&wanted.iter().map(|(place, _)| place).collect::<Vec<&usize>>())?;
+    transfer.send(&wanted.iter().map(|(index, _)| index).collect::<Vec<&usize>>())?;
     for (_, path) in &wanted {
-        let Some(header) = exchange.hear::<Result<Option<Header>>>()?? else { continue };
-        receive_file(&mut exchange.input, &header, path).map_err(at(path))?;
+        let Some(header) = transfer.receive::<Result<Option<FileHeader>>>()?? else { continue };
+        receive_file(&mut transfer.input, &header, path).map_err(at(path))?;
         (copied.fetched, copied.bytes) = (copied.fetched + 1, copied.bytes + header.size);
     }
     // They come last, so that nothing is written through one.
@@ -55,7 +55,7 @@ pub fn receive(socket: UnixStream, folder: &Path, earlier: Option<&Path>) -> Res
     Ok(copied)
 }
 
-fn receive_file(input: &mut impl BufRead, header: &Header, path: &Path) -> io::Result<()> {
+fn receive_file(input: &mut impl BufRead, header: &FileHeader, path: &Path) -> io::Result<()> {
     let mut file = File::create_new(path)?;
     if io::copy(&mut input.take(header.size), &mut file)? < header.size {
         return Err(io::Error::new(ErrorKind::UnexpectedEof, "the first machine has hung up"));
@@ -65,7 +65,8 @@ fn receive_file(input: &mut impl BufRead, header: &Header, path: &Path) -> io::R
     file.set_permissions(Permissions::from_mode(header.mode))
 }
 
-fn is_same(path: &Path, header: &Header, digest: &str) -> bool {
-    let own = fs::symlink_metadata(path).ok().filter(Metadata::is_file).and_then(|own| Header::of(&own).ok());
+fn is_same(path: &Path, header: &FileHeader, digest: &str) -> bool {
+    let own =
+        fs::symlink_metadata(path).ok().filter(Metadata::is_file).and_then(|own| FileHeader::of(&own).ok());
     own.as_ref() == Some(header) && digest_of(path).is_ok_and(|own| own == digest)
 }

@@ -6,30 +6,30 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use super::{Entry, Exchange, Header, Tree, at, digest_of};
+use super::{FileHeader, FileTransfer, Tree, TreeEntry, at, digest_of};
 use crate::{Error, Result};
 
 const MAX_ENTRIES: usize = 500_000;
 
 /// Nothing that is at one of the `private` paths is sent, and no link is followed but a tree's own.
 pub fn send(socket: UnixStream, trees: &[Tree], private: &[PathBuf]) -> Result<()> {
-    let mut exchange = Exchange::on(&socket);
+    let mut transfer = FileTransfer::on(&socket);
     let mut send = || {
-        let sources = list(&mut exchange, trees, private)?;
-        exchange.say(&Ok::<_, ()>(()))?;
-        for place in exchange.hear::<Vec<usize>>()? {
-            let source = sources.get(place).and_then(Option::as_ref);
-            send_file(&mut exchange, source.ok_or_else(|| Error::new("that file was not listed"))?)?;
+        let sources = list(&mut transfer, trees, private)?;
+        transfer.send(&Ok::<_, ()>(()))?;
+        for index in transfer.receive::<Vec<usize>>()? {
+            let source = sources.get(index).and_then(Option::as_ref);
+            send_file(&mut transfer, source.ok_or_else(|| Error::new("that file was not listed"))?)?;
         }
-        Ok(exchange.output.flush()?)
+        Ok(transfer.output.flush()?)
     };
     send().inspect_err(|error| {
-        drop(exchange.say(&Err::<(), _>(error)).and_then(|()| Ok(exchange.output.flush()?)))
+        drop(transfer.send(&Err::<(), _>(error)).and_then(|()| Ok(transfer.output.flush()?)))
     })
 }
 
 /// Gives the path of each entry that is a file.
-fn list(exchange: &mut Exchange, trees: &[Tree], private: &[PathBuf]) -> Result<Vec<Option<PathBuf>>> {
+fn list(transfer: &mut FileTransfer, trees: &[Tree], private: &[PathBuf]) -> Result<Vec<Option<PathBuf>>> {
     let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
     let private: Vec<_> =
         private.iter().filter_map(|path| Some(identity(&fs::metadata(path).ok()?))).collect();
@@ -43,16 +43,16 @@ fn list(exchange: &mut Exchange, trees: &[Tree], private: &[PathBuf]) -> Result<
     let top = |(_, tree): (usize, &Tree)| {
         Ok((tree.name.clone(), tree.source.canonicalize().map_err(at(&tree.source))?))
     };
-    let (mut ahead, mut sources) =
+    let (mut pending, mut sources) =
         (trees.iter().enumerate().filter(is_own).map(top).collect::<Result<Vec<_>>>()?, Vec::new());
-    while let Some((name, source)) = ahead.pop() {
+    while let Some((name, source)) = pending.pop() {
         let Some(metadata) = unless_gone(fs::symlink_metadata(&source)).map_err(at(&source))? else {
             continue;
         };
         if private.contains(&identity(&metadata)) || name.ends_with(".git") {
             continue;
         }
-        let entry = unless_gone(entry(&name, &source, &metadata, &mut ahead)).map_err(at(&source))?;
+        let entry = unless_gone(entry(&name, &source, &metadata, &mut pending)).map_err(at(&source))?;
         let Some(entry) = entry.flatten() else { continue };
         if sources.len() >= MAX_ENTRIES {
             return Err(Error::new(format!(
@@ -62,8 +62,8 @@ fn list(exchange: &mut Exchange, trees: &[Tree], private: &[PathBuf]) -> Result<
         let line = serde_json::to_value(Ok::<_, ()>((&name, &entry)))
             .map_err(io::Error::from)
             .map_err(at(&source))?;
-        exchange.say(&line)?;
-        sources.push(matches!(entry, Entry::File(..)).then_some(source));
+        transfer.send(&line)?;
+        sources.push(matches!(entry, TreeEntry::File(..)).then_some(source));
     }
     Ok(sources)
 }
@@ -73,36 +73,36 @@ fn entry(
     name: &Path,
     source: &Path,
     metadata: &Metadata,
-    ahead: &mut Vec<(PathBuf, PathBuf)>,
-) -> io::Result<Option<Entry>> {
+    pending: &mut Vec<(PathBuf, PathBuf)>,
+) -> io::Result<Option<TreeEntry>> {
     if metadata.is_dir() {
         for child in fs::read_dir(source)? {
             let child = child?;
-            ahead.push((name.join(child.file_name()), child.path()));
+            pending.push((name.join(child.file_name()), child.path()));
         }
-        Ok(Some(Entry::Folder))
+        Ok(Some(TreeEntry::Folder))
     } else if metadata.is_symlink() {
-        fs::read_link(source).map(Entry::Link).map(Some)
+        fs::read_link(source).map(TreeEntry::Link).map(Some)
     } else if metadata.is_file() {
-        Ok(Some(Entry::File(Header::of(metadata)?, digest_of(source)?)))
+        Ok(Some(TreeEntry::File(FileHeader::of(metadata)?, digest_of(source)?)))
     } else {
         Ok(None)
     }
 }
 
-fn send_file(exchange: &mut Exchange, source: &Path) -> Result<()> {
+fn send_file(transfer: &mut FileTransfer, source: &Path) -> Result<()> {
     let Some(file) = unless_gone(File::open(source)).map_err(at(source))? else {
-        return exchange.say(&Ok::<_, ()>(()));
+        return transfer.send(&Ok::<_, ()>(()));
     };
-    let header = Header::of(&file.metadata()?)?;
-    exchange.say(&Ok::<_, ()>(&header))?;
+    let header = FileHeader::of(&file.metadata()?)?;
+    transfer.send(&Ok::<_, ()>(&header))?;
     // Padding keeps the receiver in step, so that it reads why we give up.
-    let sent = io::copy(&mut file.take(header.size), &mut exchange.output)?;
-    io::copy(&mut io::repeat(0).take(header.size - sent), &mut exchange.output)?;
+    let sent = io::copy(&mut file.take(header.size), &mut transfer.output)?;
+    io::copy(&mut io::repeat(0).take(header.size - sent), &mut transfer.output)?;
     if sent < header.size {
         return Err(Error::new(format!("{} has changed while it was being read", source.display())));
     }
-    exchange.output.write_all(b"{\"Ok\":null}\n").map_err(Error::from)
+    transfer.send(&Ok::<_, ()>(()))
 }
 
 /// Running workers make and remove files of their own.

@@ -5,27 +5,27 @@ use std::path::PathBuf;
 
 use forecourt_config::{Endpoint, PoolExport};
 
-use super::First;
+use super::FirstMachine;
 use crate::files::{self, Tree};
-use crate::net::Line;
-use crate::protocol::Application;
-use crate::store::aside;
+use crate::net::PeerConn;
+use crate::protocol::ExportedApp;
+use crate::store::in_thread;
 use crate::{Error, Packager, Result};
 
-impl First {
-    pub(super) async fn export(&self, pool: &str, mut line: Line) {
+impl FirstMachine {
+    pub(super) async fn export(&self, pool: &str, mut conn: PeerConn) {
         let (application, trees) = match self.describe(pool).await {
             Ok(described) => described,
-            Err(error) => return line.conclude(Err::<(), _>(error)).await,
+            Err(error) => return conn.finish(Err::<(), _>(error)).await,
         };
-        if line.agree(&application).await.is_ok() {
+        if conn.accept(&application).await.is_ok() {
             let mut private = self.plan.borrow().private_paths.clone();
             if application.python.is_some() {
                 // Its workers need the database's password.
                 private.retain(|path| trees.iter().all(|tree| tree.source != *path));
             }
             if let Err(error) =
-                files::through(line, move |socket| files::send(socket, &trees, &private)).await
+                files::run_over(conn, move |socket| files::send(socket, &trees, &private)).await
             {
                 self.machine
                     .log
@@ -40,11 +40,11 @@ impl First {
             .ok_or_else(|| Error::new(format!("{pool} has no service {name}")))
     }
 
-    async fn describe(&self, pool: &str) -> Result<(Application, Vec<Tree>)> {
+    async fn describe(&self, pool: &str) -> Result<(ExportedApp, Vec<Tree>)> {
         let (export, release) =
             (self.export_of(pool)?, self.releases.borrow().get(pool).cloned().unwrap_or_default());
         let packager = self.packager;
-        aside(move || {
+        in_thread(move || {
             let (python, trees) = match &export.files[..] {
                 _ if export.is_plone => {
                     packager.describe(&export).map(|(python, trees)| (Some(python), trees))?
@@ -59,7 +59,7 @@ impl First {
                 ),
             };
             let services = services(&export, packager).into_keys().collect();
-            Ok((Application { release, crew: export.group, root: export.root, services, python }, trees))
+            Ok((ExportedApp { release, group: export.group, root: export.root, services, python }, trees))
         })
         .await
     }

@@ -12,46 +12,48 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_config::{FrontRole, NodesPlan};
-use forecourt_control::{Listeners, Sockets};
-use forecourt_keeper::{Assignment, CONTROL_SOCKET, NODES_FOLDER, Refusal};
+use forecourt_control::{Assignment, ControlError, Listeners, Sockets};
+use forecourt_keeper::{CONTROL_SOCKET, NODES_FOLDER};
 use forecourt_runtime::Log;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-pub use operator::{Question, Welcome};
+pub use operator::{NewInvitation, NodesCommand};
 
-use crate::front::{Front, worker_node};
+use crate::front::{RemoteWorkers, worker_node};
 use crate::machine::Machine;
-use crate::net::{Task, keep_accepting};
+use crate::net::{OwnedTask, keep_accepting};
 use crate::orders::until;
-use crate::presence::Presence;
-use crate::protocol::{Attendance, Directory, Listed, Members, Releases};
-use crate::store::{self, aside};
-use crate::trust::{Authority, Credentials, LIFETIME, Member, Peer, Register, Role, fingerprint, hex};
+use crate::peer_table::PeerTable;
+use crate::protocol::{ClusterView, MemberReport, Members, NodeEntry, Releases};
+use crate::store::{self, in_thread};
+use crate::trust::{
+    ClusterCa, Credentials, LIFETIME, MachineId, MachineRole, MemberRecord, Registry, fingerprint, hex,
+};
 use crate::{Error, Packager, Result, now};
 
-pub struct First {
-    pub front: Rc<Front>,
+pub struct FirstMachine {
+    pub front: Rc<RemoteWorkers>,
     machine: Rc<Machine>,
-    authority: Authority,
+    authority: ClusterCa,
     packager: &'static dyn Packager,
-    register: RefCell<Register>,
-    register_file: PathBuf,
+    registry: RefCell<Registry>,
+    registry_file: PathBuf,
     /// Held while the register is being changed.
-    turn: tokio::sync::Mutex<()>,
+    changing: tokio::sync::Mutex<()>,
     control: PathBuf,
     plan: RefCell<NodesPlan>,
     releases: RefCell<Releases>,
     /// The members that are in touch.
-    present: Presence<Attendance>,
+    connected: PeerTable<MemberReport>,
     /// The nodes that keep their release until their turn has come.
     held_back: RefCell<BTreeSet<String>>,
     /// As bound, which tells the port where the plan left it open.
     address: Cell<Option<SocketAddr>>,
-    listener: RefCell<Option<Task>>,
+    listener: RefCell<Option<OwnedTask>>,
 }
 
-impl First {
+impl FirstMachine {
     /// It blocks.
     pub fn open(
         assignment: &Assignment,
@@ -59,23 +61,24 @@ impl First {
         log: Log,
         packager: &'static dyn Packager,
     ) -> Result<Rc<Self>> {
-        let folder = assignment.state_dir.join(NODES_FOLDER);
-        let authority = Authority::open(&folder.join("authority.json"), now())?;
-        let machine = Machine::new(Credentials::of(authority.identity_for(&Peer::first(), now())?)?, log);
-        let register_file = folder.join("register.json");
-        let (turn, releases, present, held_back, address, listener) = Default::default();
+        let dir = assignment.state_dir.join(NODES_FOLDER);
+        let authority = ClusterCa::open(&dir.join("authority.json"), now())?;
+        let machine =
+            Machine::new(Credentials::of(authority.identity_for(&MachineId::first(), now())?)?, log);
+        let registry_file = dir.join("register.json");
+        let (changing, releases, connected, held_back, address, listener) = Default::default();
         Ok(Rc::new(Self {
-            front: Front::new(&machine, assignment),
-            register: store::load::<Register>(&register_file)?.unwrap_or_default().into(),
+            front: RemoteWorkers::new(&machine, assignment),
+            registry: store::load::<Registry>(&registry_file)?.unwrap_or_default().into(),
             control: assignment.state_dir.join(CONTROL_SOCKET),
             plan: plan.clone().into(),
             machine,
             authority,
             packager,
-            register_file,
-            turn,
+            registry_file,
+            changing,
             releases,
-            present,
+            connected,
             held_back,
             address,
             listener,
@@ -95,30 +98,33 @@ impl First {
         };
         let releases: Releases = plan.exports.iter().map(release).collect();
         if self.releases.replace(releases.clone()) != releases {
-            let is_node = |id: &String| self.member(id).is_ok_and(|member| member.role == Role::Worker);
-            self.held_back.replace(self.present.ids().into_iter().filter(is_node).collect());
+            let is_node =
+                |id: &String| self.member(id).is_ok_and(|member| member.role == MachineRole::Worker);
+            self.held_back.replace(self.connected.ids().into_iter().filter(is_node).collect());
         }
         self.plan.replace(plan.clone());
         self.machine.timeout.set(plan.timeout);
         self.machine.offering.set_open(plan.pools.iter().cloned().collect());
-        self.follow_register();
+        self.follow_registry();
         Ok(())
     }
 
     /// Says what became of the next node, or nothing if none is left.
-    pub async fn roll_next(self: Rc<Self>) -> Result<Option<String>, Refusal> {
+    pub async fn roll_next(self: Rc<Self>) -> Result<Option<String>, ControlError> {
         let named = |id: &String| Some((self.member(id).ok()?.name, id.clone()));
         let Some((name, id)) = self.held_back.borrow().iter().filter_map(named).min() else {
             return Ok(None);
         };
         self.held_back.borrow_mut().remove(&id);
         let wanted = self.releases.borrow().clone();
-        let outcome = || match self.present.said_by(&id) {
+        let outcome = || match self.connected.report_of(&id) {
             None => Some(Ok(format!("{name} has gone, and catches up before it gets requests again."))),
-            Some(said) if said.releases == wanted => Some(Ok(format!("Replaced the workers of {name}."))),
-            Some(said) => {
-                let (_, cause) = said.failure.as_ref().filter(|(failed, _)| *failed == wanted)?;
-                Some(Err(Refusal::failed(format!("{name} cannot start the new release: {cause}"))))
+            Some(reported) if reported.releases == wanted => {
+                Some(Ok(format!("Replaced the workers of {name}.")))
+            }
+            Some(reported) => {
+                let (_, cause) = reported.failure.as_ref().filter(|(failed, _)| *failed == wanted)?;
+                Some(Err(ControlError::failed(format!("{name} cannot start the new release: {cause}"))))
             }
         };
         until(|| outcome().is_some()).await;
@@ -138,7 +144,7 @@ impl First {
             move || first.renewed().acceptor.clone(),
             move |caller| also.clone().answer(caller),
         );
-        self.listener.replace(Some(Task::spawn(accepting)));
+        self.listener.replace(Some(OwnedTask::spawn(accepting)));
         Ok(())
     }
 
@@ -146,7 +152,7 @@ impl First {
     fn renewed(&self) -> Rc<Credentials> {
         let age = (now() + LIFETIME).abs_diff(self.machine.credentials().expires);
         if age >= self.plan.borrow().renew_every.as_secs() {
-            match self.authority.identity_for(&Peer::first(), now()).and_then(Credentials::of) {
+            match self.authority.identity_for(&MachineId::first(), now()).and_then(Credentials::of) {
                 Ok(credentials) => drop(self.machine.credentials.replace(Rc::new(credentials))),
                 Err(error) => {
                     self.machine.log.warn(format_args!("the certificate could not be renewed: {error}"))
@@ -156,42 +162,42 @@ impl First {
         self.machine.credentials()
     }
 
-    fn member(&self, id: &str) -> Result<Member> {
-        self.register.borrow().member(id).cloned()
+    fn member(&self, id: &str) -> Result<MemberRecord> {
+        self.registry.borrow().member(id).cloned()
     }
 
     /// It takes effect once it is on disk.
-    async fn change<T>(&self, change: impl FnOnce(&mut Register) -> Result<T>) -> Result<T> {
-        let _turn = self.turn.lock().await;
-        let mut register = self.register.borrow().clone();
-        let outcome = change(&mut register)?;
-        if register != *self.register.borrow() {
-            let path = self.register_file.clone();
-            self.register.replace(aside(move || store::save(&path, &register).map(|()| register)).await?);
-            self.follow_register();
+    async fn change<T>(&self, change: impl FnOnce(&mut Registry) -> Result<T>) -> Result<T> {
+        let _lock = self.changing.lock().await;
+        let mut registry = self.registry.borrow().clone();
+        let outcome = change(&mut registry)?;
+        if registry != *self.registry.borrow() {
+            let path = self.registry_file.clone();
+            self.registry.replace(in_thread(move || store::save(&path, &registry).map(|()| registry)).await?);
+            self.follow_registry();
         }
         Ok(outcome)
     }
 
-    fn follow_register(&self) {
+    fn follow_registry(&self) {
         self.front.watch_only(self.members().nodes.iter().map(worker_node).collect());
         self.machine.tunnels.cut(|tag| self.member(&tag.peer).is_err());
     }
 
     fn members(&self) -> Members {
-        let register = self.register.borrow();
-        let listed = |(id, member): (&String, &Member)| {
-            Some(Listed { id: id.clone(), name: member.name.clone(), address: member.address.clone()? })
+        let registry = self.registry.borrow();
+        let listed = |(id, member): (&String, &MemberRecord)| {
+            Some(NodeEntry { id: id.clone(), name: member.name.clone(), address: member.address.clone()? })
         };
         Members {
-            nodes: register.members.iter().filter_map(listed).collect(),
-            revoked: register.revoked.keys().cloned().collect(),
+            nodes: registry.members.iter().filter_map(listed).collect(),
+            revoked: registry.revoked.keys().cloned().collect(),
         }
     }
 
-    fn directory_for(&self, id: &str) -> Directory {
+    fn view_for(&self, id: &str) -> ClusterView {
         let plan = self.plan.borrow();
-        Directory {
+        ClusterView {
             members: self.members(),
             releases: Some(self.releases.borrow().clone()).filter(|_| !self.held_back.borrow().contains(id)),
             complaint: self.front.watch(id).and_then(|watch| watch.trouble.borrow().clone()),

@@ -15,15 +15,15 @@ use tokio::task::{JoinHandle, spawn_local};
 use super::tunnels::stream_of;
 
 /// Dropping it ends the work.
-pub struct Task(JoinHandle<()>);
+pub struct OwnedTask(JoinHandle<()>);
 
-impl Task {
+impl OwnedTask {
     pub fn spawn(work: impl Future<Output = ()> + 'static) -> Self {
         Self(spawn_local(work))
     }
 }
 
-impl Drop for Task {
+impl Drop for OwnedTask {
     fn drop(&mut self) {
         self.0.abort();
     }
@@ -33,7 +33,7 @@ impl Drop for Task {
 pub fn listen_local<F: Future<Output = ()> + 'static>(
     path: &Path,
     carry: impl Fn(UnixStream) -> F + 'static,
-) -> io::Result<Task> {
+) -> io::Result<OwnedTask> {
     let _ = fs::remove_file(path);
     let listener = unix::with_short_address(path, |address| std::os::unix::net::UnixListener::bind(address))?;
     fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
@@ -44,21 +44,21 @@ pub fn listen_local<F: Future<Output = ()> + 'static>(
 pub fn listen_on<F: Future<Output = ()> + 'static>(
     socket: OwnedFd,
     carry: impl Fn(UnixStream) -> F + 'static,
-) -> io::Result<Task> {
+) -> io::Result<OwnedTask> {
     let listener = std::os::unix::net::UnixListener::from(socket);
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;
-    Ok(Task::spawn(keep_carrying(async move || Ok(listener.accept().await?.0), carry)))
+    Ok(OwnedTask::spawn(keep_carrying(async move || Ok(listener.accept().await?.0), carry)))
 }
 
 pub fn listen_tcp<F: Future<Output = ()> + 'static>(
     address: SocketAddr,
     carry: impl Fn(UnixStream) -> F + 'static,
-) -> io::Result<Task> {
+) -> io::Result<OwnedTask> {
     let listener = std::net::TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
-    Ok(Task::spawn(keep_carrying(
+    Ok(OwnedTask::spawn(keep_carrying(
         async move || stream_of(listener.accept().await?.0.into_std()?.into()),
         carry,
     )))

@@ -1,12 +1,12 @@
 //! Connections between machines.
 
-mod line;
+mod conn;
+mod handshakes;
 mod listen;
-mod lobby;
 mod open;
 mod tunnels;
 
-pub use line::Line;
-pub use listen::{Task, listen_local, listen_on, listen_tcp};
-pub use open::{Caller, call, keep_accepting};
-pub use tunnels::{Tag, Tunnels, connect_local};
+pub use conn::PeerConn;
+pub use listen::{OwnedTask, listen_local, listen_on, listen_tcp};
+pub use open::{IncomingCall, call, keep_accepting};
+pub use tunnels::{TunnelTag, Tunnels, connect_local};

@@ -13,62 +13,62 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::Line;
-use super::lobby::Lobby;
-use crate::protocol::{Call, Hello, VERSION};
-use crate::trust::Peer;
+use super::PeerConn;
+use super::handshakes::Handshakes;
+use crate::protocol::{Hello, PeerCall, VERSION};
+use crate::trust::MachineId;
 use crate::{Error, Result};
 
 /// Whoever has not yet said who it is can hold this much, for this long.
 const MAX_CALL: u64 = 4 << 10;
 const TIME_TO_CALL: Duration = Duration::from_secs(10);
 
-pub struct Caller {
+pub struct IncomingCall {
     /// `None` if it has shown no certificate.
-    pub peer: Option<Peer>,
+    pub peer: Option<MachineId>,
     pub address: IpAddr,
-    pub call: Call,
-    pub line: Line,
+    pub call: PeerCall,
+    pub conn: PeerConn,
 }
 
 /// Gives the answer, and the connection for what may follow it. `patience` is for connecting, and for the answer.
 pub async fn call<T: DeserializeOwned>(
     connector: &TlsConnector,
-    (address, peer): (&str, &Peer),
-    call: Call,
-    patience: [Duration; 2],
-) -> Result<(T, Line)> {
+    (address, peer): (&str, &MachineId),
+    call: PeerCall,
+    max_wait: [Duration; 2],
+) -> Result<(T, PeerConn)> {
     let connect = async {
         let stream = TcpStream::connect(address).await?;
         tune(&stream)?;
         let name = peer.host_name().try_into().map_err(io::Error::other)?;
-        let mut line = Line::new(connector.connect(name, stream).await?);
-        line.send(&Hello { version: VERSION, call }).await.map(|()| line)
+        let mut conn = PeerConn::new(connector.connect(name, stream).await?);
+        conn.send(&Hello { version: VERSION, call }).await.map(|()| conn)
     };
-    let mut line = in_time(address, patience[0], connect).await?;
-    let answer: Result<T> = in_time(address, patience[1], line.receive()).await?;
-    Ok((answer?, line))
+    let mut conn = in_time(address, max_wait[0], connect).await?;
+    let answer: Result<T> = in_time(address, max_wait[1], conn.receive()).await?;
+    Ok((answer?, conn))
 }
 
 /// Runs until it is dropped. The calls that it has taken then go on.
 pub async fn keep_accepting<F: Future<Output = ()> + 'static>(
     listener: TcpListener,
     acceptor: impl Fn() -> TlsAcceptor,
-    answer: impl Fn(Caller) -> F + Clone + 'static,
+    answer: impl Fn(IncomingCall) -> F + Clone + 'static,
 ) {
-    let mut lobby = Lobby::default();
+    let mut handshakes = Handshakes::default();
     loop {
         let Ok((stream, from)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         let address = from.ip().to_canonical();
-        let Some(place) = lobby.enter(address) else { continue };
+        let Some(ticket) = handshakes.enter(address) else { continue };
         let (acceptor, answer) = (acceptor(), answer.clone());
         tokio::task::spawn_local(async move {
             let caller = tokio::select! {
                 caller = timeout(TIME_TO_CALL, greet(stream, address, acceptor)) => caller,
-                _ = place => return,
+                _ = ticket => return,
             };
             if let Ok(Some(caller)) = caller {
                 answer(caller).await;
@@ -77,32 +77,32 @@ pub async fn keep_accepting<F: Future<Output = ()> + 'static>(
     }
 }
 
-async fn greet(stream: TcpStream, address: IpAddr, acceptor: TlsAcceptor) -> Option<Caller> {
+async fn greet(stream: TcpStream, address: IpAddr, acceptor: TlsAcceptor) -> Option<IncomingCall> {
     tune(&stream).ok()?;
     let stream = acceptor.accept(stream).await.ok()?;
-    let peer = stream.get_ref().1.peer_certificates().and_then(|chain| Peer::of(chain.first()?));
-    let mut line = Line::new(stream);
-    let Hello::<Value> { version, call } = line.receive_up_to(MAX_CALL).await.ok()?;
+    let peer = stream.get_ref().1.peer_certificates().and_then(|chain| MachineId::of(chain.first()?));
+    let mut conn = PeerConn::new(stream);
+    let Hello::<Value> { version, call } = conn.receive_up_to(MAX_CALL).await.ok()?;
     let why = match serde_json::from_value(call) {
-        Ok(call) if version == VERSION => return Some(Caller { peer, address, call, line }),
+        Ok(call) if version == VERSION => return Some(IncomingCall { peer, address, call, conn }),
         _ if version != VERSION => {
             format!("it speaks version {VERSION} between machines, and this one {version}")
         }
         _ => "it does not know the call".into(),
     };
     let refusal = format!("the other machine has another Forecourt: {why}\ninstall the same release on both");
-    line.conclude(Err::<(), _>(Error::new(refusal))).await;
+    conn.finish(Err::<(), _>(Error::new(refusal))).await;
     None
 }
 
 async fn in_time<T>(
     address: &str,
-    patience: Duration,
+    max_wait: Duration,
     work: impl Future<Output = io::Result<T>>,
 ) -> Result<T> {
-    match timeout(patience, work).await {
+    match timeout(max_wait, work).await {
         Ok(outcome) => outcome.map_err(|error| Error::new(explain(address, &error))),
-        Err(_) => Err(Error::new(format!("{address} has not answered within {}", Span(patience)))),
+        Err(_) => Err(Error::new(format!("{address} has not answered within {}", Span(max_wait)))),
     }
 }
 
@@ -143,27 +143,33 @@ mod tests {
     use forecourt_wire::Clock;
 
     use super::*;
-    use crate::net::Task;
+    use crate::net::OwnedTask;
     use crate::now;
-    use crate::trust::{Authority, Credentials, LIFETIME, Role, for_invitation};
+    use crate::trust::{ClusterCa, Credentials, LIFETIME, MachineRole, for_invitation};
 
-    fn cluster() -> Authority {
-        Authority::open(&tempfile::tempdir().unwrap().path().join("authority.json"), now()).unwrap()
+    fn cluster() -> ClusterCa {
+        ClusterCa::open(&tempfile::tempdir().unwrap().path().join("authority.json"), now()).unwrap()
     }
 
-    fn machine(cluster: &Authority, role: Role, issued: u64) -> Credentials {
-        let peer = if role == Role::First { Peer::first() } else { Peer { id: "a1".into(), role } };
+    fn machine(cluster: &ClusterCa, role: MachineRole, issued: u64) -> Credentials {
+        let peer =
+            if role == MachineRole::First { MachineId::first() } else { MachineId { id: "a1".into(), role } };
         Credentials::of(cluster.identity_for(&peer, issued).unwrap()).unwrap()
     }
 
     /// The role that the server sees, or why the call has failed.
-    fn meet(client: &TlsConnector, expected: &Peer, server: &Credentials) -> Result<Option<Role>, String> {
+    fn meet(
+        client: &TlsConnector,
+        expected: &MachineId,
+        server: &Credentials,
+    ) -> Result<Option<MachineRole>, String> {
         let meeting = async {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let (address, acceptor) = (listener.local_addr().unwrap().to_string(), server.acceptor.clone());
-            let answer = |caller: Caller| caller.line.conclude(Ok(caller.peer.map(|peer| peer.role)));
-            let _server = Task::spawn(keep_accepting(listener, move || acceptor.clone(), answer));
-            let outcome = call(client, (&address, expected), Call::Check, [Duration::from_secs(60); 2]).await;
+            let answer = |caller: IncomingCall| caller.conn.finish(Ok(caller.peer.map(|peer| peer.role)));
+            let _server = OwnedTask::spawn(keep_accepting(listener, move || acceptor.clone(), answer));
+            let outcome =
+                call(client, (&address, expected), PeerCall::Check, [Duration::from_secs(60); 2]).await;
             outcome.map(|(role, _)| role).map_err(|error| error.to_string())
         };
         event_loop::run(Clock::system(), meeting).unwrap()
@@ -172,18 +178,18 @@ mod tests {
     #[test]
     fn both_ends_know_whom_they_talk_to() {
         let (ours, other) = (cluster(), cluster());
-        let [first, front, node] =
-            [Role::First, Role::Front, Role::Worker].map(|role| machine(&ours, role, now()));
-        assert_eq!(meet(&front.connector, &node.peer, &node), Ok(Some(Role::Front)));
+        let [first, front, node] = [MachineRole::First, MachineRole::Front, MachineRole::Worker]
+            .map(|role| machine(&ours, role, now()));
+        assert_eq!(meet(&front.connector, &node.peer, &node), Ok(Some(MachineRole::Front)));
         assert!(meet(&front.connector, &first.peer, &node).unwrap_err().contains("another of the cluster's"));
-        let foreign = machine(&other, Role::Front, now());
+        let foreign = machine(&other, MachineRole::Front, now());
         assert!(meet(&foreign.connector, &node.peer, &node).unwrap_err().contains("another cluster"));
     }
 
     #[test]
     fn only_the_first_machine_talks_to_one_without_a_certificate() {
         let ours = cluster();
-        let [first, node] = [Role::First, Role::Worker].map(|role| machine(&ours, role, now()));
+        let [first, node] = [MachineRole::First, MachineRole::Worker].map(|role| machine(&ours, role, now()));
         let newcomer = for_invitation(ours.fingerprint).unwrap();
         assert_eq!(meet(&newcomer, &first.peer, &first), Ok(None));
         assert!(meet(&newcomer, &node.peer, &node).is_err());
@@ -194,8 +200,10 @@ mod tests {
     #[test]
     fn an_expired_certificate_is_worth_nothing_at_either_end() {
         let ours = cluster();
-        let (first, old) =
-            (machine(&ours, Role::First, now()), machine(&ours, Role::Worker, now() - LIFETIME - 9));
+        let (first, old) = (
+            machine(&ours, MachineRole::First, now()),
+            machine(&ours, MachineRole::Worker, now() - LIFETIME - 9),
+        );
         assert!(meet(&old.connector, &first.peer, &first).is_err());
         assert!(meet(&first.connector, &old.peer, &old).unwrap_err().contains("expired"));
     }

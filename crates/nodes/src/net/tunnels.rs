@@ -15,9 +15,9 @@ use tokio::sync::Notify;
 const MAX_OPEN: usize = 4096;
 
 #[derive(Default)]
-pub struct Tunnels(RefCell<Vec<Rc<(Tag, Notify)>>>);
+pub struct Tunnels(RefCell<Vec<Rc<(TunnelTag, Notify)>>>);
 
-pub struct Tag {
+pub struct TunnelTag {
     /// The other machine's id.
     pub peer: String,
     /// The other machine has opened it.
@@ -26,9 +26,9 @@ pub struct Tag {
     pub pool: Option<String>,
 }
 
-struct Entry<'a>(&'a Tunnels, Rc<(Tag, Notify)>);
+struct OpenTunnel<'a>(&'a Tunnels, Rc<(TunnelTag, Notify)>);
 
-impl Tag {
+impl TunnelTag {
     pub fn from(peer: &str) -> Self {
         Self { peer: peer.into(), is_inbound: true, pool: None }
     }
@@ -40,17 +40,17 @@ impl Tag {
 
 impl Tunnels {
     /// `None` if it is cut, or if too many are open.
-    pub async fn carry<T>(&self, tag: Tag, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn carry<T>(&self, tag: TunnelTag, work: impl Future<Output = T>) -> Option<T> {
         if self.count() >= MAX_OPEN {
             return None;
         }
-        let entry = Entry(self, Rc::new((tag, Notify::new())));
+        let entry = OpenTunnel(self, Rc::new((tag, Notify::new())));
         self.0.borrow_mut().push(entry.1.clone());
         tokio::select! { biased; () = entry.1.1.notified() => None, outcome = work => Some(outcome) }
     }
 
-    pub fn cut(&self, is_meant: impl Fn(&Tag) -> bool) {
-        self.0.borrow().iter().filter(|open| is_meant(&open.0)).for_each(|open| open.1.notify_one());
+    pub fn cut(&self, matches: impl Fn(&TunnelTag) -> bool) {
+        self.0.borrow().iter().filter(|open| matches(&open.0)).for_each(|open| open.1.notify_one());
     }
 
     pub fn count(&self) -> usize {
@@ -58,7 +58,7 @@ impl Tunnels {
     }
 }
 
-impl Drop for Entry<'_> {
+impl Drop for OpenTunnel<'_> {
     fn drop(&mut self) {
         self.0.0.borrow_mut().retain(|open| !Rc::ptr_eq(open, &self.1));
     }

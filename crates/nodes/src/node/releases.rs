@@ -8,7 +8,7 @@ use std::time::Duration;
 use forecourt_config::{WorkerGroup, WorkerNode};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Application, Releases};
+use crate::protocol::{ExportedApp, Releases};
 use crate::{Result, store};
 
 /// What the keeper is to run.
@@ -21,7 +21,7 @@ pub struct Installed {
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Release {
-    pub application: Application,
+    pub application: ExportedApp,
     /// In `state_dir/releases`.
     pub name: String,
 }
@@ -31,7 +31,7 @@ impl Installed {
     pub fn load(node: &WorkerNode) -> Self {
         let stored = store::load::<Self>(&file(node)).ok().flatten().filter(|stored| stored.boot == boot());
         let mut installed = stored.unwrap_or_default();
-        installed.pools.retain(|_, release| release.folder(node).is_dir());
+        installed.pools.retain(|_, release| release.dir(node).is_dir());
         installed
     }
 
@@ -41,19 +41,19 @@ impl Installed {
 
     /// A copy that may have files which a new one needs too. Each is compared before it is used.
     pub fn any_copy(node: &WorkerNode, pool: &str) -> Option<PathBuf> {
-        Some(store::load::<Self>(&file(node)).ok()??.pools.get(pool)?.folder(node))
+        Some(store::load::<Self>(&file(node)).ok()??.pools.get(pool)?.dir(node))
     }
 
     pub fn releases(&self) -> Releases {
         self.pools.iter().map(|(pool, own)| (pool.clone(), own.application.release.clone())).collect()
     }
 
-    pub fn crews(&self, node: &WorkerNode) -> Vec<WorkerGroup> {
-        self.pools.values().map(|release| release.crew(node)).collect()
+    pub fn groups(&self, node: &WorkerNode) -> Vec<WorkerGroup> {
+        self.pools.values().map(|release| release.group(node)).collect()
     }
 
     pub fn drain_timeout(&self) -> Duration {
-        self.pools.values().map(|own| own.application.crew.drain_timeout).max().unwrap_or_default()
+        self.pools.values().map(|own| own.application.group.drain_timeout).max().unwrap_or_default()
     }
 
     /// Removes all other copies.
@@ -67,34 +67,34 @@ impl Installed {
 }
 
 impl Release {
-    pub fn new(application: Application) -> Self {
+    pub fn new(application: ExportedApp) -> Self {
         // An earlier copy of the same release may have a worker.
-        let name = format!("{}-{}-{:04x}", application.crew.name, application.release, fastrand::u16(..));
+        let name = format!("{}-{}-{:04x}", application.group.name, application.release, fastrand::u16(..));
         Self { application, name }
     }
 
-    pub fn folder(&self, node: &WorkerNode) -> PathBuf {
+    pub fn dir(&self, node: &WorkerNode) -> PathBuf {
         node.state_dir.join("releases").join(&self.name)
     }
 
     /// The first machine's, with this copy in the place of its folder.
-    fn crew(&self, node: &WorkerNode) -> WorkerGroup {
-        let (Application { crew, root, python, .. }, folder) = (&self.application, self.folder(node));
-        let mut crew = WorkerGroup { workers: node.workers, after: Vec::new(), ..crew.clone() };
-        let launch = &mut crew.launch;
+    fn group(&self, node: &WorkerNode) -> WorkerGroup {
+        let (ExportedApp { group, root, python, .. }, dir) = (&self.application, self.dir(node));
+        let mut group = WorkerGroup { workers: node.workers, after: Vec::new(), ..group.clone() };
+        let launch = &mut group.launch;
         for text in launch.command.iter_mut().chain(launch.env.values_mut()) {
-            *text = moved(text, root, &folder);
+            *text = moved(text, root, &dir);
         }
         if python.is_some() {
-            let services = services_folder(node, &crew.name);
+            let services = services_dir(node, &group.name);
             launch.env.insert("FORECOURT_SERVICES".into(), services.to_string_lossy().into());
         }
-        (launch.dir, launch.user) = (folder, None);
-        crew
+        (launch.dir, launch.user) = (dir, None);
+        group
     }
 }
 
-pub fn services_folder(node: &WorkerNode, pool: &str) -> PathBuf {
+pub fn services_dir(node: &WorkerNode, pool: &str) -> PathBuf {
     node.state_dir.join("services").join(pool)
 }
 

@@ -6,23 +6,23 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forecourt_config::Size;
-use forecourt_keeper::Client;
+use forecourt_keeper::KeeperClient;
 
-use super::Node;
-use super::releases::{Installed, Release, services_folder};
-use crate::net::{Tag, Task, listen_local, listen_tcp};
+use super::NodeLink;
+use super::releases::{Installed, Release, services_dir};
+use crate::net::{OwnedTask, TunnelTag, listen_local, listen_tcp};
 use crate::orders::until;
-use crate::protocol::{Application, Call, Releases};
-use crate::store::{self, aside};
+use crate::protocol::{ExportedApp, PeerCall, Releases};
+use crate::store::{self, in_thread};
 use crate::{Error, Result, files};
 
-const TRY_AGAIN: Duration = Duration::from_secs(60);
-const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-impl Node {
+impl NodeLink {
     /// The releases that it is to change to.
     pub(super) fn due(&self) -> Option<Releases> {
-        let wanted = self.attendant.directory.borrow().as_ref()?.releases.clone()?;
+        let wanted = self.membership.view.borrow().as_ref()?.releases.clone()?;
         (wanted != self.installed.borrow().releases()).then_some(wanted)
     }
 
@@ -34,7 +34,7 @@ impl Node {
             };
             let due = || {
                 self.due().filter(|wanted| {
-                    !self.is_leaving.get() && (!has_failed(wanted) || tried.elapsed() > TRY_AGAIN)
+                    !self.is_leaving.get() && (!has_failed(wanted) || tried.elapsed() > RETRY_AFTER)
                 })
             };
             until(|| due().is_some()).await;
@@ -45,8 +45,8 @@ impl Node {
                 error.message.lines().for_each(|line| self.machine.log.warn(line));
             }
             // A fetch that was cut off says nothing against the release.
-            tokio::time::sleep(if outcome.is_err() { super::NOTICE } else { Duration::ZERO }).await;
-            let failure = outcome.err().filter(|_| self.attendant.trouble.borrow().is_none());
+            tokio::time::sleep(if outcome.is_err() { super::SETTLE } else { Duration::ZERO }).await;
+            let failure = outcome.err().filter(|_| self.membership.trouble.borrow().is_none());
             self.failure.replace(failure.map(|error| (wanted, error.message)));
             tried = Instant::now();
         }
@@ -78,9 +78,9 @@ impl Node {
         }
         self.open_services(&new)?;
         let (node, next) = (self.settings.clone(), new.clone());
-        aside(move || {
+        in_thread(move || {
             next.save(&node)?;
-            let outcome = Client::new(&node.state_dir).reload(None, &mut |_| {});
+            let outcome = KeeperClient::new(&node.state_dir).reload(None, &mut |_| {});
             outcome
                 .map_err(|error| Error::new(error.to_string().trim_start_matches("the reload failed: ")))
                 .inspect_err(|_| drop(old.save(&node)))?;
@@ -95,29 +95,30 @@ impl Node {
         self.services.borrow_mut().retain(|(pool, name), _| is_used(pool, name));
         self.installed.replace(new);
         self.is_outdated.set(self.is_outdated.get() && self.due().is_some());
-        self.review();
+        self.update_offer();
         Ok(())
     }
 
     async fn fetch(&self, pool: &str) -> Result<Release> {
-        let first = &self.attendant.first;
-        let (application, line) = self
+        let first = &self.membership.first;
+        let (application, conn) = self
             .machine
-            .call_patiently::<Application>(first, Call::Fetch { pool: pool.into() }, PATIENCE)
+            .call_within::<ExportedApp>(first, PeerCall::Fetch { pool: pool.into() }, TIMEOUT)
             .await?;
         let (release, node, name) = (Release::new(application), self.settings.clone(), pool.to_owned());
-        let (folder, python) = (release.folder(&node), release.application.python.clone());
+        let (dir, python) = (release.dir(&node), release.application.python.clone());
         let packager = self.packager;
         let receive = move |socket| {
             let python = python.map(|wanted| packager.find_interpreter(wanted)).transpose()?;
-            let copied = files::receive(socket, &folder, Installed::any_copy(&node, &name).as_deref());
+            let copied = files::receive(socket, &dir, Installed::any_copy(&node, &name).as_deref());
             let whole = copied.and_then(|copied| {
-                python.map_or(Ok(()), |python| packager.install(&folder, &python))?;
+                python.map_or(Ok(()), |python| packager.install(&dir, &python))?;
                 Ok(copied)
             });
-            whole.inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))
+            whole.inspect_err(|_| drop(std::fs::remove_dir_all(&dir)))
         };
-        let copied = self.machine.tunnels.carry(Tag::to(&first.peer.id), files::through(line, receive)).await;
+        let copied =
+            self.machine.tunnels.carry(TunnelTag::to(&first.peer.id), files::run_over(conn, receive)).await;
         let files::Copied { files, fetched, bytes } =
             copied.ok_or_else(|| Error::new("the first machine has gone"))??;
         self.machine.log.info(format_args!(
@@ -147,16 +148,17 @@ impl Node {
         Ok(())
     }
 
-    fn open_service(self: &Rc<Self>, pool: &str, name: &str) -> std::io::Result<Task> {
+    fn open_service(self: &Rc<Self>, pool: &str, name: &str) -> std::io::Result<OwnedTask> {
         let (node, own) = (self.clone(), (pool.to_owned(), name.to_owned()));
         let carry = move |local| {
-            node.clone().lead_to_first(local, Call::Service { pool: own.0.clone(), name: own.1.clone() })
+            node.clone()
+                .forward_to_first(local, PeerCall::Service { pool: own.0.clone(), name: own.1.clone() })
         };
         if let Ok(address) = name.parse::<SocketAddr>() {
             return listen_tcp(address, carry);
         }
-        let folder = services_folder(&self.settings, pool);
-        store::make_private(&folder)?;
-        listen_local(&folder.join(name), carry)
+        let dir = services_dir(&self.settings, pool);
+        store::make_private(&dir)?;
+        listen_local(&dir.join(name), carry)
     }
 }

@@ -11,7 +11,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Key, Peer, fingerprint, hex, random};
+use super::{MachineId, NewKey, StoredIdentity, fingerprint, hex, random};
 use crate::{Error, Result, store};
 
 const DAY: u64 = 86_400;
@@ -19,14 +19,14 @@ const DAY: u64 = 86_400;
 pub const LIFETIME: u64 = 30 * DAY;
 const ROOT_LIFETIME: u64 = 50 * 365 * DAY;
 
-pub struct Authority {
+pub struct ClusterCa {
     signer: Issuer<'static, KeyPair>,
     pub certificate: String,
     pub fingerprint: [u8; 16],
 }
 
 #[derive(Deserialize, Serialize)]
-struct Record {
+struct StoredCa {
     name: String,
     certificate: String,
     key: String,
@@ -35,12 +35,12 @@ struct Record {
 /// Another machine's. Its private half never leaves that machine.
 struct PublicKey<'a>(&'a [u8]);
 
-impl Authority {
+impl ClusterCa {
     /// Makes one if there is none. It blocks.
     pub fn open(path: &Path, now: u64) -> Result<Self> {
         let record = match store::load(path)? {
             Some(record) => record,
-            None => Record::new(now).and_then(|record| store::save(path, &record).map(|()| record))?,
+            None => StoredCa::new(now).and_then(|record| store::save(path, &record).map(|()| record))?,
         };
         let damaged = |cause: String| Error::new(format!("{} is damaged: {cause}", path.display()));
         let key = KeyPair::from_pem(&record.key).map_err(|error| damaged(error.to_string()))?;
@@ -52,7 +52,7 @@ impl Authority {
         })
     }
 
-    pub fn issue(&self, peer: &Peer, public_key: &[u8], now: u64) -> Result<String> {
+    pub fn issue(&self, peer: &MachineId, public_key: &[u8], now: u64) -> Result<String> {
         let mut params = CertificateParams::new([peer.host_name()])?;
         params.distinguished_name.push(DnType::CommonName, peer.host_name());
         set_span(&mut params, now, LIFETIME);
@@ -64,9 +64,9 @@ impl Authority {
     }
 
     /// With a new key.
-    pub fn identity_for(&self, peer: &Peer, now: u64) -> Result<Identity> {
-        let key = Key::new()?;
-        Ok(Identity {
+    pub fn identity_for(&self, peer: &MachineId, now: u64) -> Result<StoredIdentity> {
+        let key = NewKey::new()?;
+        Ok(StoredIdentity {
             name: peer.id.clone(),
             authority: self.certificate.clone(),
             certificate: self.issue(peer, &key.public, now)?,
@@ -76,7 +76,7 @@ impl Authority {
     }
 }
 
-impl Record {
+impl StoredCa {
     fn new(now: u64) -> Result<Self> {
         let name = format!("Forecourt cluster {}", hex(&random::<8>()));
         let (key, mut params) = (KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?, root_params(&name));

@@ -16,12 +16,12 @@ use rustls::{
 use serde::{Deserialize, Serialize};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::{Peer, Role, fingerprint};
+use super::{MachineId, MachineRole, fingerprint};
 use crate::{Error, Result};
 
 /// As it is stored, with PEM for the key and the certificates.
 #[derive(Clone, Deserialize, Serialize)]
-pub struct Identity {
+pub struct StoredIdentity {
     pub name: String,
     pub authority: String,
     pub certificate: String,
@@ -30,14 +30,14 @@ pub struct Identity {
     pub invitation: String,
 }
 
-pub struct Key {
+pub struct NewKey {
     pub private: String,
     pub public: Vec<u8>,
 }
 
 pub struct Credentials {
-    pub identity: Identity,
-    pub peer: Peer,
+    pub identity: StoredIdentity,
+    pub peer: MachineId,
     /// The fingerprint of its authority.
     pub cluster: [u8; 16],
     pub expires: u64,
@@ -47,9 +47,9 @@ pub struct Credentials {
 
 /// Believes the one authority that has this fingerprint, and that the server sends along.
 #[derive(Debug)]
-struct Pinned([u8; 16]);
+struct PinnedCa([u8; 16]);
 
-impl Key {
+impl NewKey {
     pub fn new() -> Result<Self> {
         let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         Ok(Self { private: pair.serialize_pem(), public: pair.public_key_raw().into() })
@@ -58,11 +58,12 @@ impl Key {
 
 impl Credentials {
     /// No session is resumed, so every connection shows a certificate that is valid now.
-    pub fn of(identity: Identity) -> Result<Self> {
+    pub fn of(identity: StoredIdentity) -> Result<Self> {
         let read = |text: &str| CertificateDer::from_pem_slice(text.as_bytes()).map_err(Error::new);
         let (own, root) = (read(&identity.certificate)?, read(&identity.authority)?);
         let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).map_err(Error::new)?;
-        let peer = Peer::of(&own).ok_or_else(|| Error::new("the certificate is not that of a machine"))?;
+        let peer =
+            MachineId::of(&own).ok_or_else(|| Error::new("the certificate is not that of a machine"))?;
         let (_, parsed) = x509_parser::parse_x509_certificate(&own).map_err(Error::new)?;
         let (expires, cluster) = (parsed.validity().not_after.timestamp() as u64, fingerprint(&root));
         let (roots, chain) = (only(root.clone())?, vec![own.clone(), root]);
@@ -74,7 +75,7 @@ impl Credentials {
 
         let clients = WebPkiClientVerifier::builder_with_provider(roots, provider());
         // Whoever comes with an invitation has no certificate yet.
-        let clients = if peer.role == Role::First { clients.allow_unauthenticated() } else { clients };
+        let clients = if peer.role == MachineRole::First { clients.allow_unauthenticated() } else { clients };
         let mut server = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(clients.build().map_err(Error::new)?)
@@ -88,11 +89,11 @@ impl Credentials {
 
 /// For a machine that knows the cluster only from an invitation.
 pub fn for_invitation(cluster: [u8; 16]) -> Result<TlsConnector> {
-    let builder = client_builder()?.dangerous().with_custom_certificate_verifier(Arc::new(Pinned(cluster)));
+    let builder = client_builder()?.dangerous().with_custom_certificate_verifier(Arc::new(PinnedCa(cluster)));
     Ok(Arc::new(builder.with_no_client_auth()).into())
 }
 
-impl ServerCertVerifier for Pinned {
+impl ServerCertVerifier for PinnedCa {
     fn verify_server_cert(
         &self,
         own: &CertificateDer,

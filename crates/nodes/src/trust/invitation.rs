@@ -6,7 +6,7 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use super::{Role, fingerprint, hex, random};
+use super::{MachineRole, fingerprint, hex, random};
 
 /// Its number is the format's.
 const PREFIX: &str = "fc1.";
@@ -15,7 +15,7 @@ const CHECK: usize = 3;
 
 #[derive(Clone, PartialEq)]
 pub struct Invitation {
-    pub role: Role,
+    pub role: MachineRole,
     /// As `host:port`.
     pub first: String,
     /// The fingerprint of the authority.
@@ -24,12 +24,12 @@ pub struct Invitation {
 }
 
 impl Invitation {
-    pub(crate) fn new(role: Role, first: String, cluster: [u8; 16]) -> Self {
+    pub(crate) fn new(role: MachineRole, first: String, cluster: [u8; 16]) -> Self {
         Self { role, first, cluster, secret: random() }
     }
 
     /// What may be written down of a secret.
-    pub(crate) fn mark_of(secret: &[u8]) -> String {
+    pub(crate) fn hash_of(secret: &[u8]) -> String {
         hex(&fingerprint(secret))
     }
 
@@ -38,14 +38,14 @@ impl Invitation {
         let (role, rest) = content.split_first().filter(|_| fingerprint(content).starts_with(check))?;
         let (cluster, rest) = rest.split_first_chunk()?;
         let (secret, first) = rest.split_first_chunk()?;
-        let role = if *role == b'f' { Role::Front } else { Role::Worker };
+        let role = if *role == b'f' { MachineRole::Front } else { MachineRole::Worker };
         Some(Self { role, first: String::from_utf8(first.into()).ok()?, cluster: *cluster, secret: *secret })
     }
 }
 
 impl fmt::Display for Invitation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let role = if self.role == Role::Front { b"f" } else { b"w" };
+        let role = if self.role == MachineRole::Front { b"f" } else { b"w" };
         let mut bytes = [&role[..], &self.cluster, &self.secret, self.first.as_bytes()].concat();
         bytes.extend_from_slice(&fingerprint(&bytes)[..CHECK]);
         write!(f, "{PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes))
@@ -77,7 +77,7 @@ mod tests {
 
     #[test]
     fn it_survives_line_breaks_but_no_loss() {
-        let invitation = Invitation::new(Role::Front, "[fd00::1]:7700".into(), [7; 16]);
+        let invitation = Invitation::new(MachineRole::Front, "[fd00::1]:7700".into(), [7; 16]);
         let text = invitation.to_string();
         let (start, end) = text.split_at(40);
         assert!(format!(" {start}\r\n  {end}\n").parse() == Ok(invitation));

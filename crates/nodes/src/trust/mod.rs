@@ -3,7 +3,7 @@
 mod authority;
 mod credentials;
 mod invitation;
-mod register;
+mod registry;
 
 use std::fmt;
 
@@ -11,14 +11,14 @@ use aws_lc_rs::digest::{SHA256, digest};
 pub use forecourt_wire::syntax::hex;
 use serde::{Deserialize, Serialize};
 
-pub use authority::{Authority, LIFETIME};
-pub use credentials::{Credentials, Identity, Key, for_invitation};
+pub use authority::{ClusterCa, LIFETIME};
+pub use credentials::{Credentials, NewKey, StoredIdentity, for_invitation};
 pub use invitation::Invitation;
-pub use register::{Member, Register, check_name};
+pub use registry::{MemberRecord, Registry, check_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Role {
+pub enum MachineRole {
     First,
     Front,
     Worker,
@@ -26,14 +26,14 @@ pub enum Role {
 
 /// What a certificate says of its holder. A name can be given again, but an id never is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Peer {
+pub struct MachineId {
     pub id: String,
-    pub role: Role,
+    pub role: MachineRole,
 }
 
-impl Peer {
+impl MachineId {
     pub fn first() -> Self {
-        Self { id: "first".into(), role: Role::First }
+        Self { id: "first".into(), role: MachineRole::First }
     }
 
     /// The name in its certificate.
@@ -53,7 +53,7 @@ impl Peer {
     }
 }
 
-impl fmt::Display for Role {
+impl fmt::Display for MachineRole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

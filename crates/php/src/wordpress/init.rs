@@ -11,7 +11,7 @@ use forecourt_command::Failure;
 use forecourt_command::init::{DEFAULT_LISTEN, FILE_NAME, already_there, quoted, write_file};
 use forecourt_command::output::{self, Format};
 use forecourt_config::Listen;
-use forecourt_keeper::User;
+use forecourt_keeper::UnixUser;
 use forecourt_wire::url::{Scheme, Url};
 use serde_json::json;
 use tokio::process::Command;
@@ -49,9 +49,9 @@ struct Site {
     /// Within the folder.
     root: String,
     /// PHP's. Only root can choose one.
-    user: Option<User>,
+    user: Option<UnixUser>,
     /// Another than PHP's, so that PHP can read neither the certificates' keys nor the cache.
-    server_user: Option<User>,
+    server_user: Option<UnixUser>,
     has_links_out: bool,
 }
 
@@ -97,7 +97,7 @@ impl Site {
         }
         let root = root_in(&folder)?;
         let user = match &args.user {
-            Some(name) => Some(User::named(name).map_err(|refusal| Failure::Usage(refusal.to_string()))?),
+            Some(name) => Some(UnixUser::named(name).map_err(|refusal| Failure::Usage(refusal.to_string()))?),
             None if rustix::process::geteuid().is_root() => Some(usual_user(&folder.join(&root))?),
             None => None,
         };
@@ -145,7 +145,7 @@ impl Site {
 
     fn to_toml(&self, listen: &[Listen]) -> String {
         let line = |is_wanted: bool, text: &str| if is_wanted { format!("{text}\n") } else { String::new() };
-        let user_line = |user: &User| format!("user = {}\n", quoted(&user.name));
+        let user_line = |user: &UnixUser| format!("user = {}\n", quoted(&user.name));
         let php_user = self.user.as_ref().map(user_line).unwrap_or_default();
         let (top_user, pool_user) = match &self.server_user {
             Some(server) => (user_line(server), php_user),
@@ -173,8 +173,9 @@ impl Site {
             let port = home.authority.rsplit_once(':').and_then(|(_, port)| port.parse().ok()).unwrap_or(80);
             home.scheme == Scheme::Http && listen.iter().any(|address| address.0.port() == port)
         };
-        let is_phps =
-            |user: &&User| user.id != 0 && fs::metadata(&self.folder).is_ok_and(|own| own.uid() == user.id);
+        let is_phps = |user: &&UnixUser| {
+            user.id != 0 && fs::metadata(&self.folder).is_ok_and(|own| own.uid() == user.id)
+        };
         let root = self.folder.join(&self.root);
         let guarded = guarded_folders(&root.join("wp-content"), GUARD_DEPTH);
         let name = |folder: &PathBuf| format!("{:?}", folder.strip_prefix(&root).unwrap_or(folder));
@@ -248,12 +249,12 @@ fn root_in(folder: &Path) -> Result<String, Failure> {
 }
 
 /// Whoever has been writing the uploads.
-fn usual_user(root: &Path) -> Result<User, Failure> {
+fn usual_user(root: &Path) -> Result<UnixUser, Failure> {
     let owners = ["wp-content/uploads", "wp-content", "."]
         .into_iter()
         .filter_map(|name| fs::metadata(root.join(name)).ok());
     let owners = owners.map(|metadata| metadata.uid()).filter(|id| *id != 0).map(|id| id.to_string());
-    owners.chain(WEB_USERS.map(Into::into)).find_map(|name| User::named(&name).ok()).ok_or_else(|| {
+    owners.chain(WEB_USERS.map(Into::into)).find_map(|name| UnixUser::named(&name).ok()).ok_or_else(|| {
         Failure::Usage(
             "PHP should not run as root, and no other user suggests itself\nname one with `--user NAME`"
                 .into(),
@@ -262,10 +263,10 @@ fn usual_user(root: &Path) -> Result<User, Failure> {
 }
 
 /// `None` if no other user than PHP's could read the files that the server sends itself.
-fn server_user(php: &User, root: &Path) -> Option<User> {
+fn server_user(php: &UnixUser, root: &Path) -> Option<UnixUser> {
     let samples = [".", "wp-load.php", "wp-content", "wp-content/uploads"].map(|name| root.join(name));
-    let can_serve = |user: &User| samples.iter().all(|path| !path.exists() || user.can_read(path));
-    let mut users = SERVER_USERS.into_iter().filter_map(|name| User::named(name).ok());
+    let can_serve = |user: &UnixUser| samples.iter().all(|path| !path.exists() || user.can_read(path));
+    let mut users = SERVER_USERS.into_iter().filter_map(|name| UnixUser::named(name).ok());
     users.find(|user| user.id != php.id && can_serve(user))
 }
 

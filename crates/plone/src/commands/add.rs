@@ -2,7 +2,7 @@
 //! from the new.
 
 use forecourt_command::{Failure, output};
-use forecourt_keeper::{Client, ClientError};
+use forecourt_keeper::{ClientError, KeeperClient};
 use serde_json::{Value, json};
 
 use super::{Common, Found, print_report};
@@ -75,7 +75,9 @@ fn roll_back(found: &Found, common: &Common) -> Result<Value, Failure> {
 
 /// Workers that are not running get the environment when they start.
 fn restart(found: &Found) -> Result<(), Failure> {
-    match Client::new(&found.state_dir).restart(Some(found.pool.clone()), &mut |step| output::note(step)) {
+    match KeeperClient::new(&found.state_dir)
+        .restart(Some(found.pool.clone()), &mut |step| output::note(step))
+    {
         Ok(()) | Err(ClientError::NotRunning(_)) => Ok(()),
         Err(error) => Err(error.into()),
     }

@@ -1,7 +1,7 @@
 //! `forecourt plone convert`. No site is moved to where the running workers could not follow.
 
 use forecourt_command::Failure;
-use forecourt_keeper::{Client, ClientError, Report};
+use forecourt_keeper::{ClientError, KeeperClient, KeeperReport};
 
 use super::{Common, Found, add};
 use crate::launcher::Call;
@@ -30,7 +30,7 @@ pub fn call(args: &Args) -> Result<Call, Failure> {
     }
     prepare(&found, &args.common)?;
     let zeo = format!("{}-zeo", found.pool);
-    let lacks_zeo = |report: Report| report.crews.iter().all(|crew| crew.pool != zeo);
+    let lacks_zeo = |report: KeeperReport| report.groups.iter().all(|crew| crew.pool != zeo);
     if args.to == Engine::Zeo && running(&found)?.is_some_and(lacks_zeo) {
         return Err(Failure::Failed("ZEO is not running yet: run `forecourt reload` first".into()));
     }
@@ -51,7 +51,7 @@ pub(super) fn prepare(found: &Found, common: &Common) -> Result<(), Failure> {
     if report["installed"].as_array().is_some_and(|packages| !packages.is_empty()) {
         add::put_to_use(found, common)?;
     }
-    let crews = running(found)?.into_iter().flat_map(|report| report.crews);
+    let crews = running(found)?.into_iter().flat_map(|report| report.groups);
     let workers = crews.filter(|crew| crew.pool == found.pool).flat_map(|crew| crew.workers);
     if workers.filter_map(|worker| worker.details).any(|details| details["postgres"] != postgres.settings()) {
         return Err(Failure::Failed(
@@ -63,8 +63,8 @@ pub(super) fn prepare(found: &Found, common: &Common) -> Result<(), Failure> {
     Ok(())
 }
 
-fn running(found: &Found) -> Result<Option<Report>, Failure> {
-    match Client::new(&found.state_dir).status() {
+fn running(found: &Found) -> Result<Option<KeeperReport>, Failure> {
+    match KeeperClient::new(&found.state_dir).status() {
         Ok(report) => Ok(Some(report)),
         Err(ClientError::NotRunning(_)) => Ok(None),
         Err(error) => Err(error.into()),

@@ -7,59 +7,59 @@ use rcgen::{CertificateParams, CustomExtension};
 use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
 
-use crate::Peers;
+use crate::AcmePeers;
 use crate::identity::{Identity, new_key};
 
 #[derive(Default)]
 pub(crate) struct Challenges {
-    own: RwLock<Option<Proof>>,
-    pub peers: OnceLock<Arc<dyn Peers>>,
+    own: RwLock<Option<AcmeProof>>,
+    pub peers: OnceLock<Arc<dyn AcmePeers>>,
 }
 
 /// Fronts of other releases read it: add variants, and change none.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Proof {
+pub enum AcmeProof {
     Http { token: String, answer: String },
     Tls { name: String, digest: [u8; 32] },
 }
 
 /// Withdraws the proof when the order ends, however it ends.
 #[must_use]
-pub(super) struct Offer<'a>(&'a Challenges);
+pub(super) struct OpenChallenge<'a>(&'a Challenges);
 
 impl Challenges {
     pub fn answer_for(&self, wanted: &str) -> Option<String> {
-        match self.find(&|proof| matches!(proof, Proof::Http { token, .. } if token == wanted))? {
-            Proof::Http { answer, .. } => Some(answer),
-            Proof::Tls { .. } => None,
+        match self.find(&|proof| matches!(proof, AcmeProof::Http { token, .. } if token == wanted))? {
+            AcmeProof::Http { answer, .. } => Some(answer),
+            AcmeProof::Tls { .. } => None,
         }
     }
 
     pub fn certificate_for(&self, wanted: &str) -> Option<Arc<CertifiedKey>> {
-        match self.find(&|proof| matches!(proof, Proof::Tls { name, .. } if name == wanted))? {
-            Proof::Tls { name, digest } => certificate(name, &digest),
-            Proof::Http { .. } => None,
+        match self.find(&|proof| matches!(proof, AcmeProof::Tls { name, .. } if name == wanted))? {
+            AcmeProof::Tls { name, digest } => certificate(name, &digest),
+            AcmeProof::Http { .. } => None,
         }
     }
 
     /// The authority may come to any front.
-    pub(super) async fn offer(&self, proof: Proof) -> Offer<'_> {
+    pub(super) async fn offer(&self, proof: AcmeProof) -> OpenChallenge<'_> {
         *self.own.write() = Some(proof.clone());
-        let offer = Offer(self);
+        let offer = OpenChallenge(self);
         if let Some(peers) = self.peers.get() {
             peers.announce(&proof).await;
         }
         offer
     }
 
-    fn find(&self, is_wanted: &dyn Fn(&Proof) -> bool) -> Option<Proof> {
+    fn find(&self, is_wanted: &dyn Fn(&AcmeProof) -> bool) -> Option<AcmeProof> {
         let own = self.own.read().as_ref().filter(|proof| is_wanted(proof)).cloned();
         own.or_else(|| self.peers.get()?.find_proof(is_wanted))
     }
 }
 
-impl Drop for Offer<'_> {
+impl Drop for OpenChallenge<'_> {
     fn drop(&mut self) {
         *self.0.own.write() = None;
     }

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use instant_acme::Error;
 
-use crate::Problem;
+use crate::TlsProblem;
 use crate::schedule::HOUR;
 
 /// The authority writes most of a cause, and it is stored and shown.
 const MAX_CAUSE: usize = 700;
 
-pub(super) struct Failure {
+pub(super) struct OrderFailure {
     pub cause: String,
     /// Zero unless the authority asked us to stay away.
     pub demanded_wait: Duration,
@@ -19,20 +19,20 @@ pub(super) struct Failure {
     pub concerns_all: bool,
 }
 
-impl Failure {
+impl OrderFailure {
     pub fn new(cause: impl Display) -> Self {
         let cause = cause.to_string().chars().take(MAX_CAUSE).collect();
         Self { cause, demanded_wait: Duration::ZERO, concerns_all: false }
     }
 }
 
-impl From<Problem> for Failure {
-    fn from(problem: Problem) -> Self {
+impl From<TlsProblem> for OrderFailure {
+    fn from(problem: TlsProblem) -> Self {
         Self::new(problem)
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for OrderFailure {
     fn from(error: Error) -> Self {
         let problem = match error {
             Error::Api(problem) => problem,

@@ -4,8 +4,8 @@ mod challenges;
 mod failure;
 mod http;
 mod order;
-mod records;
-mod together;
+mod shared;
+mod store;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,57 +14,63 @@ use forecourt_runtime::Log;
 use forecourt_wire::{Clock, Timestamp};
 use instant_acme::ChallengeType;
 
+pub use challenges::AcmeProof;
 pub(crate) use challenges::Challenges;
-pub use challenges::Proof;
-use failure::Failure;
+use failure::OrderFailure;
 use http::Http;
 use order::Attempt;
-use records::{Issued, Records};
+use store::{AcmeStore, Issued};
 
-use crate::folder::Folder;
+use crate::dir::CertDir;
 use crate::identity::Identity;
-use crate::local::Authority;
+use crate::local::LocalCa;
 use crate::schedule::{self, Backoff};
-use crate::slot::{Issuer, Slot};
-use crate::{Acme, POLL, Problem, client_config, names};
+use crate::slot::{CertSlot, Issuer};
+use crate::{AcmeOptions, POLL, TlsProblem, client_config, names};
 
 /// For a whole order, in real time. The other names wait meanwhile.
 const ORDER_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Decides which name is next, and remembers how it went.
-pub(crate) struct Orders {
-    settings: Acme,
-    names: Vec<Name>,
+pub(crate) struct AcmeClient {
+    settings: AcmeOptions,
+    names: Vec<AcmeName>,
     /// Made with the first name: reading the system's roots takes a while.
     http: Option<Http>,
     /// Holds up all names, after the authority has asked for patience before we even got to one.
     pause: Backoff,
-    records: Records,
+    store: AcmeStore,
     challenges: Arc<Challenges>,
     began: Timestamp,
     clock: Clock,
     log: Log,
 }
 
-struct Name {
+struct AcmeName {
     name: String,
-    slot: Arc<Slot>,
+    slot: Arc<CertSlot>,
     backoff: Backoff,
     /// What the slot serves, once that is from ACME.
     issued: Option<Issued>,
-    contact: together::Contact,
+    sync: shared::SyncState,
 }
 
-impl Orders {
-    pub fn new(settings: Acme, folder: Folder, challenges: Arc<Challenges>, clock: Clock, log: Log) -> Self {
-        let records = Records::new(folder, &settings.directory);
+impl AcmeClient {
+    pub fn new(
+        settings: AcmeOptions,
+        dir: CertDir,
+        challenges: Arc<Challenges>,
+        clock: Clock,
+        log: Log,
+    ) -> Self {
+        let store = AcmeStore::new(dir, &settings.directory);
         let pause = Backoff::default();
         Self {
             settings,
             names: Vec::new(),
             http: None,
             pause,
-            records,
+            store,
             challenges,
             began: clock.now(),
             clock,
@@ -77,25 +83,25 @@ impl Orders {
     }
 
     /// The slot starts with the stored certificate, else with a local one. Blocks.
-    pub fn add(&mut self, name: String, local: &mut Authority) -> Result<Arc<Slot>, Problem> {
+    pub fn add(&mut self, name: String, local: &mut LocalCa) -> Result<Arc<CertSlot>, TlsProblem> {
         if self.http.is_none() {
             self.http = Some(Http::new(client_config(self.settings.ca.as_deref())?));
-            self.pause = self.records.backoff(None)?;
+            self.pause = self.store.backoff(None)?;
         }
         let (hosts, now) = (vec![name.clone()], self.clock.now());
-        let (identity, issuer, issued) = match self.records.certificate(&name)? {
+        let (identity, issuer, issued) = match self.store.certificate(&name)? {
             Some((identity, issued)) => (identity, Issuer::Acme { obtained: issued.obtained }, Some(issued)),
             None => (local.issue(&hosts, now)?, Issuer::Local { obtained: now, awaits_acme: true }, None),
         };
-        let slot = Slot::new(hosts, identity, issuer);
-        let backoff = self.records.backoff(Some(&name))?;
+        let slot = CertSlot::new(hosts, identity, issuer);
+        let backoff = self.store.backoff(Some(&name))?;
         // Whoever restarts the server to get a certificate must learn why nothing happens.
         let obstacle = if self.pause.allows(now) { &backoff } else { &self.pause };
         if let Some(report) = report(obstacle).filter(|_| !obstacle.allows(now)) {
             self.log.warn(format_args!("no new certificate for {name}: {report}"));
         }
         slot.set_error(report(obstacle));
-        self.names.push(Name { name, slot: slot.clone(), backoff, issued, contact: Default::default() });
+        self.names.push(AcmeName { name, slot: slot.clone(), backoff, issued, sync: Default::default() });
         Ok(slot)
     }
 
@@ -103,10 +109,10 @@ impl Orders {
     pub async fn run(&mut self) {
         let Some(http) = self.http.clone() else { return };
         loop {
-            for place in 0..self.names.len() {
+            for index in 0..self.names.len() {
                 match self.challenges.peers.get().cloned() {
-                    Some(peers) => self.look_after_together(place, &http, &*peers).await,
-                    None if self.is_due(place) => self.attempt(place, &http).await,
+                    Some(peers) => self.maintain_shared(index, &http, &*peers).await,
+                    None if self.is_due(index) => self.attempt(index, &http).await,
                     None => {}
                 }
             }
@@ -114,49 +120,50 @@ impl Orders {
         }
     }
 
-    fn is_due(&self, place: usize) -> bool {
+    fn is_due(&self, index: usize) -> bool {
         let now = self.clock.now();
-        self.pause.allows(now) && self.names[place].is_due(now)
+        self.pause.allows(now) && self.names[index].is_due(now)
     }
 
-    async fn attempt(&mut self, place: usize, http: &Http) {
-        match self.obtain(place, http).await {
-            Ok((identity, issued)) => self.install(place, identity, issued, "obtained a").await,
-            Err(failure) => self.note_failure(place, failure).await,
+    async fn attempt(&mut self, index: usize, http: &Http) {
+        match self.obtain(index, http).await {
+            Ok((identity, issued)) => self.install(index, identity, issued, "obtained a").await,
+            Err(failure) => self.note_failure(index, failure).await,
         }
     }
 
-    async fn obtain(&self, place: usize, http: &Http) -> Result<(Identity, Issued), Failure> {
-        let Name { name, backoff, .. } = &self.names[place];
+    async fn obtain(&self, index: usize, http: &Http) -> Result<(Identity, Issued), OrderFailure> {
+        let AcmeName { name, backoff, .. } = &self.names[index];
         // Written down as failed before it starts, so that a server that keeps crashing still backs off. And if this
         // cannot be written, neither could the certificate.
         let cause = "the last attempt was interrupted".into();
         let interrupted = backoff.after_failure(cause, Duration::ZERO, fastrand::f64(), self.clock.now());
-        self.records.save_backoff(Some(name), interrupted).await?;
+        self.store.save_backoff(Some(name), interrupted).await?;
 
         let attempt = Attempt {
             name,
             challenge_types: challenge_types(self.settings.http_challenge, backoff.failures),
             settings: &self.settings,
             http: http.for_attempt(),
-            records: &self.records,
+            store: &self.store,
             challenges: &self.challenges,
             log: &self.log,
         };
         let outcome = tokio::time::timeout(ORDER_TIMEOUT, attempt.run()).await;
-        let (chain, key) = outcome.map_err(|_| Failure::new("the order took more than three minutes"))??;
+        let (chain, key) =
+            outcome.map_err(|_| OrderFailure::new("the order took more than three minutes"))??;
         let issued = Issued { obtained: self.clock.now(), chain, key };
-        let identity = issued
-            .identity(name)
-            .map_err(|cause| Failure::new(format_args!("the authority's answer is of no use: {cause}")))?;
+        let identity = issued.identity(name).map_err(|cause| {
+            OrderFailure::new(format_args!("the authority's answer is of no use: {cause}"))
+        })?;
         Ok((identity, issued))
     }
 
     /// `how` is for the log.
-    async fn install(&mut self, place: usize, identity: Identity, issued: Issued, how: &str) {
-        let Name { name, slot, .. } = &self.names[place];
+    async fn install(&mut self, index: usize, identity: Identity, issued: Issued, how: &str) {
+        let AcmeName { name, slot, .. } = &self.names[index];
         let until = identity.validity.until.to_iso_date();
-        let saved = self.records.save_certificate(name, issued.clone()).await;
+        let saved = self.store.save_certificate(name, issued.clone()).await;
         if saved.is_ok() {
             self.remember(Some(name), &Backoff::default()).await;
         }
@@ -168,20 +175,20 @@ impl Orders {
             self.log.warn(trouble);
         }
         slot.set_error(trouble);
-        (self.names[place].backoff, self.names[place].issued) = (Backoff::default(), Some(issued));
+        (self.names[index].backoff, self.names[index].issued) = (Backoff::default(), Some(issued));
     }
 
-    async fn note_failure(&mut self, place: usize, failure: Failure) {
-        let Failure { cause, demanded_wait, concerns_all } = failure;
-        let (before, now) = (&self.names[place].backoff, self.clock.now());
+    async fn note_failure(&mut self, index: usize, failure: OrderFailure) {
+        let OrderFailure { cause, demanded_wait, concerns_all } = failure;
+        let (before, now) = (&self.names[index].backoff, self.clock.now());
         if concerns_all && !demanded_wait.is_zero() {
             self.pause = Backoff::default().after_failure(cause.clone(), demanded_wait, 0.0, now);
             self.remember(None, &self.pause).await;
             let held_up = self.names.iter().filter(|name| name.is_due(now));
             held_up.for_each(|name| name.slot.set_error(report(&self.pause)));
         }
-        self.names[place].backoff = before.after_failure(cause, demanded_wait, fastrand::f64(), now);
-        let Name { name, slot, backoff, .. } = &self.names[place];
+        self.names[index].backoff = before.after_failure(cause, demanded_wait, fastrand::f64(), now);
+        let AcmeName { name, slot, backoff, .. } = &self.names[index];
         self.remember(Some(name), backoff).await;
         let report = report(backoff);
         if let Some(report) = &report {
@@ -191,20 +198,20 @@ impl Orders {
     }
 
     async fn remember(&self, name: Option<&str>, backoff: &Backoff) {
-        if let Err(failure) = self.records.save_backoff(name, backoff.clone()).await {
+        if let Err(failure) = self.store.save_backoff(name, backoff.clone()).await {
             self.log.warn(failure.cause);
         }
     }
 }
 
-fn wants_certificate(slot: &Slot, now: Timestamp) -> bool {
+fn wants_certificate(slot: &CertSlot, now: Timestamp) -> bool {
     match slot.issuer() {
         Issuer::Acme { obtained } => schedule::is_renewal_due(slot.identity().validity, obtained, now),
         _ => true,
     }
 }
 
-impl Name {
+impl AcmeName {
     fn is_due(&self, now: Timestamp) -> bool {
         self.backoff.allows(now) && wants_certificate(&self.slot, now)
     }

@@ -9,64 +9,64 @@ use instant_acme::{
 };
 use rcgen::{CertificateParams, CertificateSigningRequest, DistinguishedName};
 
-use super::challenges::{Challenges, Proof};
-use super::failure::{Failure, kind_of};
+use super::challenges::{AcmeProof, Challenges};
+use super::failure::{OrderFailure, kind_of};
 use super::http::Http;
-use super::records::{Records, Registration};
-use crate::Acme;
+use super::store::{AcmeStore, Registration};
+use crate::AcmeOptions;
 use crate::identity::new_key;
 
 /// For the authority's verdict, and again for the certificate.
-const PATIENCE: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(90));
+const TIMEOUT: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(90));
 
 pub(super) struct Attempt<'a> {
     pub name: &'a str,
     /// Best first.
     pub challenge_types: &'a [ChallengeType],
-    pub settings: &'a Acme,
+    pub settings: &'a AcmeOptions,
     pub http: Http,
-    pub records: &'a Records,
+    pub store: &'a AcmeStore,
     pub challenges: &'a Challenges,
     pub log: &'a Log,
 }
 
 impl Attempt<'_> {
     /// The chain and its new key, in PEM.
-    pub async fn run(&self) -> Result<(String, String), Failure> {
+    pub async fn run(&self) -> Result<(String, String), OrderFailure> {
         let steps = async {
             let mut order = self.place_order().await?;
             self.prove_control(&mut order).await?;
-            let (request, key) = signing_request(self.name).map_err(Failure::new)?;
+            let (request, key) = signing_request(self.name).map_err(OrderFailure::new)?;
             order.finalize_csr(request.der()).await?;
-            Ok((order.poll_certificate(&PATIENCE).await?, key))
+            Ok((order.poll_certificate(&TIMEOUT).await?, key))
         };
-        steps.await.map_err(|failure: Failure| Failure {
+        steps.await.map_err(|failure: OrderFailure| OrderFailure {
             demanded_wait: self.http.demanded_wait().unwrap_or(failure.demanded_wait),
             ..failure
         })
     }
 
-    async fn place_order(&self) -> Result<Order, Failure> {
+    async fn place_order(&self) -> Result<Order, OrderFailure> {
         let identifiers = [Identifier::Dns(self.name.into())];
         let request = NewOrder::new(&identifiers);
         match self.account().await?.new_order(&request).await {
             Err(Error::Api(problem)) if means_account_is_gone(&problem) => {
-                self.records.set_account_aside().await?;
+                self.store.set_account_aside().await?;
                 Ok(self.account().await?.new_order(&request).await?)
             }
             outcome => Ok(outcome?),
         }
     }
 
-    async fn account(&self) -> Result<Account, Failure> {
-        let account = match self.records.account().await? {
+    async fn account(&self) -> Result<Account, OrderFailure> {
+        let account = match self.store.account().await? {
             Some(registration) => self.sign_in(registration).await,
             None => self.register().await,
         };
-        account.map_err(|failure| Failure { concerns_all: true, ..failure })
+        account.map_err(|failure| OrderFailure { concerns_all: true, ..failure })
     }
 
-    async fn register(&self) -> Result<Account, Failure> {
+    async fn register(&self) -> Result<Account, OrderFailure> {
         let contact = self.contact();
         let request = NewAccount {
             contact: &Vec::from_iter(contact.as_deref()),
@@ -75,12 +75,15 @@ impl Attempt<'_> {
         };
         let builder = Account::builder_with_http(Box::new(self.http.clone()));
         let (account, credentials) = builder.create(&request, self.settings.directory.clone(), None).await?;
-        self.records.save_account(Registration { email: self.settings.email.clone(), credentials }).await?;
+        self.store.save_account(Registration { email: self.settings.email.clone(), credentials }).await?;
         self.log.info(format_args!("registered the ACME account {}", account.id()));
         Ok(account)
     }
 
-    async fn sign_in(&self, Registration { email, credentials }: Registration) -> Result<Account, Failure> {
+    async fn sign_in(
+        &self,
+        Registration { email, credentials }: Registration,
+    ) -> Result<Account, OrderFailure> {
         let account =
             Account::builder_with_http(Box::new(self.http.clone())).from_credentials(credentials).await?;
         // An old address is no reason to go without a certificate.
@@ -92,17 +95,17 @@ impl Attempt<'_> {
         Ok(account)
     }
 
-    async fn change_email(&self, account: &Account) -> Result<(), Failure> {
+    async fn change_email(&self, account: &Account) -> Result<(), OrderFailure> {
         account.update_contacts(&Vec::from_iter(self.contact().as_deref())).await?;
-        let Some(stored) = self.records.account().await? else { return Ok(()) };
-        self.records.save_account(Registration { email: self.settings.email.clone(), ..stored }).await
+        let Some(stored) = self.store.account().await? else { return Ok(()) };
+        self.store.save_account(Registration { email: self.settings.email.clone(), ..stored }).await
     }
 
     fn contact(&self) -> Option<String> {
         self.settings.email.as_ref().map(|email| format!("mailto:{email}"))
     }
 
-    async fn prove_control(&self, order: &mut Order) -> Result<(), Failure> {
+    async fn prove_control(&self, order: &mut Order) -> Result<(), OrderFailure> {
         // The authority may remember an earlier proof.
         if order.state().status == OrderStatus::Ready {
             return Ok(());
@@ -117,22 +120,22 @@ impl Attempt<'_> {
             let kind = self.challenge_types.iter().find(is_offered);
             let mut challenge =
                 kind.and_then(|kind| authorization.challenge(kind.clone())).ok_or_else(|| {
-                    Failure::new("the authority offers no challenge that our listeners can answer")
+                    OrderFailure::new("the authority offers no challenge that our listeners can answer")
                 })?;
             let answer = challenge.key_authorization();
             let proof = match challenge.r#type {
                 ChallengeType::Http01 => {
-                    Proof::Http { token: challenge.token.clone(), answer: answer.as_str().into() }
+                    AcmeProof::Http { token: challenge.token.clone(), answer: answer.as_str().into() }
                 }
-                _ => Proof::Tls {
+                _ => AcmeProof::Tls {
                     name: self.name.into(),
-                    digest: answer.digest().as_ref().try_into().map_err(Failure::new)?,
+                    digest: answer.digest().as_ref().try_into().map_err(OrderFailure::new)?,
                 },
             };
             _offer = Some(self.challenges.offer(proof).await);
             challenge.set_ready().await?;
         }
-        match order.poll_ready(&PATIENCE).await? {
+        match order.poll_ready(&TIMEOUT).await? {
             OrderStatus::Ready => Ok(()),
             _ => Err(why_refused(order).await.into()),
         }

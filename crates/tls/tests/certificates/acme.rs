@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 
-use forecourt_tls::{Certificates, Source};
+use forecourt_tls::{CertSource, Certificates};
 use parking_lot::Mutex;
 use rustls::ServerConnection;
 
@@ -50,7 +50,7 @@ impl Front {
     }
 
     fn serve(&self, scene: &Scene, hosts: &[&str]) -> (Arc<Certificates>, Upkeep) {
-        let certificates = scene.open(&[(hosts, Source::Automatic)]);
+        let certificates = scene.open(&[(hosts, CertSource::Automatic)]);
         *self.certificates.lock() = Some(certificates.clone());
         let upkeep = scene.maintain(&certificates);
         (certificates, upkeep)

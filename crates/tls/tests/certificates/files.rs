@@ -3,13 +3,13 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use forecourt_tls::{Source, check_files};
+use forecourt_tls::{CertSource, check_files};
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 
 use crate::scene::{DAY, Scene, handshake, let_upkeep_look, new_key, strings};
 
 fn assert_serves(scene: &Scene, form: &str, cert: impl AsRef<[u8]>, key: impl AsRef<[u8]>) {
-    let source = Source::Files { cert: scene.write("a.crt", cert), key: scene.write("a.key", key) };
+    let source = CertSource::Files { cert: scene.write("a.crt", cert), key: scene.write("a.key", key) };
     let server = scene.try_open(&[(&["a.test"], source)]).expect(form).tcp_config();
     let done = handshake(&server, &scene.client("root.pem").into(), "a.test").expect(form);
     assert_eq!(done.peer_certificates().unwrap()[1], *scene.intermediate.der(), "{form}");
@@ -21,7 +21,7 @@ fn assert_problem(scene: &Scene, cert: impl AsRef<[u8]>, key: impl AsRef<[u8]>, 
     let problems = check_files(&cert, &key, &strings(&["a.test", "*"]), scene.clock.now());
     let [problem] = &problems[..] else { panic!("{problems:?}") };
     assert!(problem.is_fatal == is_fatal && problem.to_string().contains(text), "{problem:?}");
-    assert_eq!(scene.try_open(&[(&["a.test", "*"], Source::Files { cert, key })]).is_err(), is_fatal);
+    assert_eq!(scene.try_open(&[(&["a.test", "*"], CertSource::Files { cert, key })]).is_err(), is_fatal);
     assert!(is_fatal || scene.logged(text) == 1);
 }
 
@@ -143,7 +143,7 @@ fn links_that_certbot_moves_are_followed() {
     };
     let [_, new] = ["1", "2"].map(|stem| scene.pair(stem, &["a.test"]).1);
     point_at("1");
-    let source = Source::Files { cert: scene.path("live.crt"), key: scene.path("live.key") };
+    let source = CertSource::Files { cert: scene.path("live.crt"), key: scene.path("live.key") };
     let certificates = scene.open(&[(&["a.test"], source)]);
     let _upkeep = scene.maintain(&certificates);
     point_at("2");

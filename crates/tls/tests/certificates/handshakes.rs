@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use forecourt_tls::{ACME_ALPN, Source, client_config};
+use forecourt_tls::{ACME_ALPN, CertSource, client_config};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::version::{TLS12, TLS13};
@@ -85,8 +85,8 @@ fn only_names_that_a_real_certificate_covers_are_trusted() {
     let files = scene.pair("a", &["*.a.test", "b.test", "::1"]).0;
     let certificates = scene.open(&[
         (&["*.a.test", "*"], files),
-        (&["local.a.test"], Source::Local),
-        (&["waiting.a.test"], Source::Automatic),
+        (&["local.a.test"], CertSource::Local),
+        (&["waiting.a.test"], CertSource::Automatic),
     ]);
     for host in ["x.a.test", "b.test", "[::1]"] {
         assert!(certificates.is_trusted_for(host), "{host}");

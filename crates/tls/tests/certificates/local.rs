@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use forecourt_tls::Source;
+use forecourt_tls::CertSource;
 
 use crate::scene::{DAY, Scene, has_p256_key, let_upkeep_look};
 
@@ -13,8 +13,8 @@ const ROOT: &str = "state/local-ca.pem";
 fn every_host_has_a_certificate_from_the_start() {
     let scene = Scene::new();
     let certificates = scene.open(&[
-        (&["waiting.test", "shop.localhost", "192.0.2.1", "*.wild.test"], Source::Automatic),
-        (&["chosen.test", "[2001:db8::1]"], Source::Local),
+        (&["waiting.test", "shop.localhost", "192.0.2.1", "*.wild.test"], CertSource::Automatic),
+        (&["chosen.test", "[2001:db8::1]"], CertSource::Local),
     ]);
     for name in ["waiting.test", "shop.localhost", "192.0.2.1", "x.wild.test", "chosen.test"] {
         assert!(has_p256_key(&scene.served(&certificates, ROOT, name)));
@@ -28,12 +28,12 @@ fn every_host_has_a_certificate_from_the_start() {
 #[test]
 fn the_root_is_private_and_outlives_a_restart() {
     let scene = Scene::new();
-    scene.open(&[(&["*"], Source::Automatic)]);
+    scene.open(&[(&["*"], CertSource::Automatic)]);
     let mode = |name| fs::metadata(scene.path(name)).unwrap().permissions().mode() & 0o777;
     assert_eq!([mode("state"), mode("state/local-ca.json"), mode(ROOT)], [0o700, 0o600, 0o600]);
     fs::rename(scene.path(ROOT), scene.path("trusted.pem")).unwrap();
 
-    let certificates = scene.open(&[(&["*"], Source::Automatic)]);
+    let certificates = scene.open(&[(&["*"], CertSource::Automatic)]);
     for name in ["localhost", "127.0.0.1", "::1"] {
         scene.served(&certificates, "trusted.pem", name);
     }
@@ -43,7 +43,7 @@ fn the_root_is_private_and_outlives_a_restart() {
 #[test]
 fn certificates_and_then_the_root_are_renewed_in_time() {
     let scene = Scene::new();
-    let certificates = scene.open(&[(&["localhost"], Source::Local)]);
+    let certificates = scene.open(&[(&["localhost"], CertSource::Local)]);
     let _upkeep = scene.maintain(&certificates);
     let first = scene.served(&certificates, ROOT, "localhost");
     scene.clock.advance(DAY * 59);
@@ -65,14 +65,14 @@ fn damaged_files_are_set_aside_and_newer_ones_left_alone() {
     fs::create_dir(scene.path("state")).unwrap();
     for (number, damage) in [(1, "{\"format\": 1, \"na"), (2, "")] {
         scene.write("state/local-ca.json", damage);
-        scene.served(&scene.open(&[(&["*"], Source::Local)]), ROOT, "localhost");
+        scene.served(&scene.open(&[(&["*"], CertSource::Local)]), ROOT, "localhost");
         let aside = scene.path(&format!("state/local-ca.json.aside-{number}"));
         assert_eq!(fs::read_to_string(aside).unwrap(), damage);
         assert_eq!(scene.logged("local-ca.json: it is damaged"), number);
     }
 
     let file = scene.write("state/local-ca.json", "{\"format\": 2}");
-    let problem = scene.try_open(&[(&["*"], Source::Local)]).unwrap_err();
+    let problem = scene.try_open(&[(&["*"], CertSource::Local)]).unwrap_err();
     assert!(problem.to_string().contains("a newer Forecourt wrote it"), "{problem}");
     assert_eq!(fs::read_to_string(file).unwrap(), "{\"format\": 2}");
 }

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use forecourt_tls::Source;
+use forecourt_tls::CertSource;
 use rustls::{ServerConnection, StreamOwned};
 
 use crate::scene::{DAY, MINUTE, Scene, let_upkeep_look};
@@ -37,7 +37,7 @@ fn a_rate_limit_holds_for_all_names_and_across_a_restart() {
     let mut scene = Scene::new();
     let answer = "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 172800\r\nContent-Length: 0\r\n\r\n";
     let requests = start_authority(&mut scene, answer);
-    let sites = [(&["a.test", "b.test"][..], Source::Automatic)];
+    let sites = [(&["a.test", "b.test"][..], CertSource::Automatic)];
     let upkeep = scene.maintain(&scene.open(&sites));
     scene.wait_until(|| scene.logged("the answer was 429 Too Many Requests; next attempt at") == 1);
     drop(upkeep);
@@ -56,7 +56,7 @@ fn a_rate_limit_holds_for_all_names_and_across_a_restart() {
 fn a_crash_during_an_order_counts_as_a_failure() {
     let mut scene = Scene::new();
     let requests = start_authority(&mut scene, "");
-    let sites = [(&["a.test"][..], Source::Automatic)];
+    let sites = [(&["a.test"][..], CertSource::Automatic)];
     let upkeep = scene.maintain(&scene.open(&sites));
     scene.wait_until(|| requests.load(SeqCst) == 1);
     drop(upkeep);
@@ -73,6 +73,6 @@ fn a_directory_that_is_not_trusted_is_not_spoken_to() {
     let mut scene = Scene::new();
     start_authority(&mut scene, "");
     scene.acme.ca = None;
-    let _upkeep = scene.maintain(&scene.open(&[(&["a.test"], Source::Automatic)]));
+    let _upkeep = scene.maintain(&scene.open(&[(&["a.test"], CertSource::Automatic)]));
     scene.wait_until(|| scene.logged("/dir: invalid peer certificate: UnknownIssuer") == 1);
 }

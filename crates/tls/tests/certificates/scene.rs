@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use forecourt_runtime::{Log, event_loop};
-use forecourt_tls::{Acme, Certificates, Problem, SiteCertificate, Source, client_config};
+use forecourt_tls::{AcmeOptions, CertSource, Certificates, SiteCertificate, TlsProblem, client_config};
 use forecourt_wire::Clock;
 use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -22,7 +22,7 @@ pub const DAY: Duration = Duration::from_secs(86_400);
 
 pub struct Scene {
     pub clock: Clock,
-    pub acme: Acme,
+    pub acme: AcmeOptions,
     /// Issues the certificates for files. Its own root is in `root.pem`.
     pub intermediate: CertifiedIssuer<'static, KeyPair>,
     folder: TempDir,
@@ -48,7 +48,7 @@ impl Scene {
         let lines = Lines::default();
         let scene = Self {
             clock: Clock::fake(Clock::system().now()),
-            acme: Acme { directory: "unset".into(), email: None, ca: None, http_challenge: true },
+            acme: AcmeOptions { directory: "unset".into(), email: None, ca: None, http_challenge: true },
             intermediate: CertifiedIssuer::signed_by(authority("intermediate"), new_key(), &root).unwrap(),
             folder: TempDir::new().unwrap(),
             log: Log::new(lines.clone()).unwrap(),
@@ -72,14 +72,17 @@ impl Scene {
     }
 
     /// Writes `<stem>.crt` and `<stem>.key`.
-    pub fn pair(&self, stem: &str, names: &[&str]) -> (Source, CertificateDer<'static>) {
+    pub fn pair(&self, stem: &str, names: &[&str]) -> (CertSource, CertificateDer<'static>) {
         let key = new_key();
         let leaf = self.leaf(names, &key);
         let cert = self.write(&format!("{stem}.crt"), leaf.pem() + &self.intermediate.pem());
-        (Source::Files { cert, key: self.write(&format!("{stem}.key"), key.serialize_pem()) }, leaf.into())
+        (
+            CertSource::Files { cert, key: self.write(&format!("{stem}.key"), key.serialize_pem()) },
+            leaf.into(),
+        )
     }
 
-    pub fn try_open(&self, sites: &[(&[&str], Source)]) -> Result<Arc<Certificates>, Problem> {
+    pub fn try_open(&self, sites: &[(&[&str], CertSource)]) -> Result<Arc<Certificates>, TlsProblem> {
         let sites = sites
             .iter()
             .map(|(hosts, source)| SiteCertificate { hosts: strings(hosts), source: source.clone() });
@@ -87,7 +90,7 @@ impl Scene {
         Certificates::open(&self.path("state"), sites.collect(), acme, clock, log)
     }
 
-    pub fn open(&self, sites: &[(&[&str], Source)]) -> Arc<Certificates> {
+    pub fn open(&self, sites: &[(&[&str], CertSource)]) -> Arc<Certificates> {
         self.try_open(sites).unwrap()
     }
 

@@ -12,30 +12,27 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_config::Span;
-use forecourt_control::Load;
+use forecourt_control::{Channel, ControlError, LinkOrder, Load, Order, OrderCall, OrderReply, OrderResult};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::watchdog;
 use crate::keeper::Keeper;
-use crate::process::{Child, Output};
-use crate::{Answer, Call, Channel, LinkOrder, Order, Refusal};
+use crate::process::{Child, ChildOutput};
 
 /// For every order but warming and rolling. Opening or flushing a large cache takes seconds at most.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
-type Outcome = Result<Value, Refusal>;
 /// By the call's ID.
 type OpenCalls = RefCell<HashMap<u64, OpenCall>>;
 
 struct OpenCall {
-    answer: oneshot::Sender<Outcome>,
+    answer: oneshot::Sender<OrderResult>,
     occupies_main_thread: bool,
 }
 
 /// Dropping it kills the server.
-pub struct Link {
+pub struct ServerProcess {
     pub child: Child,
     /// What the log calls it, as in "the server".
     pub name: &'static str,
@@ -51,9 +48,9 @@ pub struct Link {
 
 /// A program that is known to start. It is held open, so that a crash brings back this one and not whatever has been
 /// installed since.
-pub struct Program(File);
+pub struct Executable(File);
 
-impl Program {
+impl Executable {
     pub fn ours() -> io::Result<Self> {
         File::open("/proc/self/exe").map(Self)
     }
@@ -64,22 +61,22 @@ impl Program {
     }
 }
 
-impl Link {
-    pub fn spawn(keeper: &Keeper, program: &Path) -> Result<Rc<Self>, Refusal> {
+impl ServerProcess {
+    pub fn spawn(keeper: &Keeper, program: &Path) -> Result<Rc<Self>, ControlError> {
         Self::spawn_as(keeper, program, if keeper.is_worker_node { "node-link" } else { "server" })
     }
 
-    pub fn spawn_as(keeper: &Keeper, program: &Path, role: &str) -> Result<Rc<Self>, Refusal> {
+    pub fn spawn_as(keeper: &Keeper, program: &Path, role: &str) -> Result<Rc<Self>, ControlError> {
         let spawn = || {
             let (ours, theirs) = UnixStream::pair()?;
             let mut command = Command::new(program);
             command.arg(role).stdin(OwnedFd::from(theirs));
-            let child = Child::spawn(command, Output::to(&keeper.sink, None)?, &keeper.reaper)?;
+            let child = Child::spawn(command, ChildOutput::to(&keeper.sink, None)?, &keeper.reaper)?;
             Ok::<_, io::Error>((child, Rc::new(Channel::new(ours.into())?)))
         };
-        let (child, channel) =
-            spawn().map_err(|error| Refusal::failed(format!("cannot run {}: {error}", program.display())))?;
-        let link = Rc::new(Self {
+        let (child, channel) = spawn()
+            .map_err(|error| ControlError::failed(format!("cannot run {}: {error}", program.display())))?;
+        let process = Rc::new(Self {
             child,
             name: if role == "server" { "the server" } else { "the link to the other machines" },
             held: RefCell::default(),
@@ -90,14 +87,14 @@ impl Link {
             has_hung: false.into(),
             trouble: RefCell::default(),
         });
-        tokio::task::spawn_local(take_answers(link.channel.clone(), link.open_calls.clone()));
-        tokio::task::spawn_local(watchdog::watch(Rc::downgrade(&link), keeper.log.clone()));
-        Ok(link)
+        tokio::task::spawn_local(take_answers(process.channel.clone(), process.open_calls.clone()));
+        tokio::task::spawn_local(watchdog::watch(Rc::downgrade(&process), keeper.log.clone()));
+        Ok(process)
     }
 
     /// What it really runs, which differs from `named` if that was a script.
-    pub fn program(&self, named: &Path) -> io::Result<Program> {
-        File::open(format!("/proc/{}/exe", self.child.id())).or_else(|_| File::open(named)).map(Program)
+    pub fn program(&self, named: &Path) -> io::Result<Executable> {
+        File::open(format!("/proc/{}/exe", self.child.id())).or_else(|_| File::open(named)).map(Executable)
     }
 
     /// For an order whose answer does not matter.
@@ -105,10 +102,10 @@ impl Link {
         if matches!(order, Order::Stop) {
             self.is_told_to_stop.set(true);
         }
-        self.channel.post(&Call { id: 0, order, level: Call::LEVEL }, Vec::new());
+        self.channel.post(&OrderCall { id: 0, order, level: OrderCall::LEVEL }, Vec::new());
     }
 
-    pub async fn ask<T: DeserializeOwned>(&self, order: Order) -> Result<T, Refusal> {
+    pub async fn ask<T: DeserializeOwned>(&self, order: Order) -> Result<T, ControlError> {
         self.ask_with(order, Vec::new()).await
     }
 
@@ -116,22 +113,22 @@ impl Link {
         &self,
         order: Order,
         descriptors: Vec<OwnedFd>,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, ControlError> {
         let is_long = matches!(order, Order::Warm { .. } | Order::Link(LinkOrder::Roll));
-        let patience = if is_long { Duration::MAX } else { PATIENCE };
+        let max_wait = if is_long { Duration::MAX } else { TIMEOUT };
         let answer = self.post(order, descriptors);
         let id = self.last_id.get();
         let cause = tokio::select! {
             biased;
             Ok(outcome) = answer => {
                 return serde_json::from_value(outcome?)
-                    .map_err(|error| Refusal::failed(format!("the server cannot be understood: {error}")));
+                    .map_err(|error| ControlError::failed(format!("the server cannot be understood: {error}")));
             }
-            ending = self.ended() => ending,
-            () = tokio::time::sleep(patience) => format!("did not answer within {}", Span(patience)),
+            exit = self.ended() => exit,
+            () = tokio::time::sleep(max_wait) => format!("did not answer within {}", Span(max_wait)),
         };
         self.open_calls.borrow_mut().remove(&id);
-        Err(Refusal::failed(self.child.with_last_output(format_args!("the server {cause}")).await))
+        Err(ControlError::failed(self.child.with_last_output(format_args!("the server {cause}")).await))
     }
 
     /// By address. A server that has ended keeps nothing busy.
@@ -141,8 +138,8 @@ impl Link {
 
     /// Waits for the process to end, and says how it did, as in "exited with status 1".
     pub async fn ended(&self) -> String {
-        let ending = self.child.ended().await;
-        if self.has_hung.get() { "was killed because it hung".into() } else { ending.to_string() }
+        let exit = self.child.ended().await;
+        if self.has_hung.get() { "was killed because it hung".into() } else { exit.to_string() }
     }
 
     /// Why a command should not wait for this process, if it should not.
@@ -165,19 +162,19 @@ impl Link {
     }
 
     /// Sends an order, without a limit on how long its answer may take.
-    pub(super) fn post(&self, order: Order, descriptors: Vec<OwnedFd>) -> oneshot::Receiver<Outcome> {
+    pub(super) fn post(&self, order: Order, descriptors: Vec<OwnedFd>) -> oneshot::Receiver<OrderResult> {
         let (answer, receiver) = oneshot::channel();
         let id = self.last_id.get() + 1;
         self.last_id.set(id);
         let call = OpenCall { answer, occupies_main_thread: order.occupies_main_thread() };
         self.open_calls.borrow_mut().insert(id, call);
-        self.channel.post(&Call { id, order, level: Call::LEVEL }, descriptors);
+        self.channel.post(&OrderCall { id, order, level: OrderCall::LEVEL }, descriptors);
         receiver
     }
 }
 
 async fn take_answers(channel: Rc<Channel>, open_calls: Rc<OpenCalls>) {
-    while let Ok(Answer { id, outcome }) = channel.receive().await {
+    while let Ok(OrderReply { id, outcome }) = channel.receive().await {
         open_calls.borrow_mut().remove(&id).map(|call| call.answer.send(outcome));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Invitation, LIFETIME, Peer, Role, hex, random};
+use super::{Invitation, LIFETIME, MachineId, MachineRole, hex, random};
 use crate::{Error, Result, date};
 
 const MAX_MEMBERS: usize = 100;
@@ -13,27 +13,27 @@ const MAX_NAME: usize = 32;
 const INVITE_AGAIN: &str = "`forecourt invite` on the first machine prints a new one";
 
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
-pub struct Register {
+pub struct Registry {
     /// By the mark of their secret. Spent ones stay for a while, to be refused with the reason.
     invitations: BTreeMap<String, Invited>,
     /// By id.
-    pub members: BTreeMap<String, Member>,
+    pub members: BTreeMap<String, MemberRecord>,
     /// By id, until their certificates have expired.
     pub revoked: BTreeMap<String, Revoked>,
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 struct Invited {
-    role: Role,
+    role: MachineRole,
     name: Option<String>,
     expires: u64,
     used: Option<(String, u64)>,
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
-pub struct Member {
+pub struct MemberRecord {
     pub name: String,
-    pub role: Role,
+    pub role: MachineRole,
     /// Where fronts reach a worker node.
     pub address: Option<String>,
     /// The end of its latest certificate.
@@ -46,7 +46,7 @@ pub struct Revoked {
     at: u64,
 }
 
-impl Register {
+impl Registry {
     /// Whoever accepts one with a `name` takes the place of the member that has it.
     pub fn invite(
         &mut self,
@@ -64,15 +64,15 @@ impl Register {
             return Err(Error::new(format!("{MAX_INVITATIONS} invitations are open already")));
         }
         let invited = Invited { role: invitation.role, name, expires, used: None };
-        self.invitations.insert(Invitation::mark_of(&invitation.secret), invited);
+        self.invitations.insert(Invitation::hash_of(&invitation.secret), invited);
         Ok(())
     }
 
     /// Spends an invitation. After an error the register is not to be kept.
-    pub fn admit(&mut self, secret: &[u8], host_name: &str, now: u64) -> Result<(Peer, String)> {
-        let (mark, refuse) =
-            (Invitation::mark_of(secret), |why| Err(Error::new(format!("{why}\n{INVITE_AGAIN}"))));
-        let invited = match self.invitations.get(&mark).cloned() {
+    pub fn redeem(&mut self, secret: &[u8], host_name: &str, now: u64) -> Result<(MachineId, String)> {
+        let (hash, refuse) =
+            (Invitation::hash_of(secret), |why| Err(Error::new(format!("{why}\n{INVITE_AGAIN}"))));
+        let invited = match self.invitations.get(&hash).cloned() {
             None => return refuse("this cluster does not know the invitation".into()),
             Some(Invited { used: Some((name, at)), .. }) => {
                 return refuse(format!("the invitation has been used already, by {name} at {}", date(at)));
@@ -90,12 +90,12 @@ impl Register {
                 "the cluster has {MAX_MEMBERS} members: revoke those that are gone"
             )));
         }
-        let (peer, role) = (Peer { id: hex(&random::<8>()), role: invited.role }, invited.role);
+        let (peer, role) = (MachineId { id: hex(&random::<8>()), role: invited.role }, invited.role);
         self.members.insert(
             peer.id.clone(),
-            Member { name: name.clone(), role, address: None, expires: now + LIFETIME },
+            MemberRecord { name: name.clone(), role, address: None, expires: now + LIFETIME },
         );
-        self.invitations.insert(mark, Invited { used: Some((name.clone(), now)), ..invited });
+        self.invitations.insert(hash, Invited { used: Some((name.clone(), now)), ..invited });
         Ok((peer, name))
     }
 
@@ -110,12 +110,12 @@ impl Register {
     }
 
     /// A certificate alone is not enough.
-    pub fn member(&self, id: &str) -> Result<&Member> {
+    pub fn member(&self, id: &str) -> Result<&MemberRecord> {
         self.members.get(id).ok_or_else(|| {
             let why = self.revoked.get(id).map_or("this machine is not a member".into(), |revoked| {
                 format!("{} was revoked at {}", revoked.name, date(revoked.at))
             });
-            Error::for_good(format!("{why}\nit needs a new invitation to join again"))
+            Error::permanent(format!("{why}\nit needs a new invitation to join again"))
         })
     }
 
@@ -158,37 +158,37 @@ fn is_plain(letter: char) -> bool {
 mod tests {
     use super::*;
 
-    fn invite(register: &mut Register, name: Option<&str>) -> [u8; 16] {
-        let invitation = Invitation::new(Role::Worker, "a:1".into(), [0; 16]);
-        register.invite(&invitation, name.map(Into::into), 100, 0).unwrap();
+    fn invite(registry: &mut Registry, name: Option<&str>) -> [u8; 16] {
+        let invitation = Invitation::new(MachineRole::Worker, "a:1".into(), [0; 16]);
+        registry.invite(&invitation, name.map(Into::into), 100, 0).unwrap();
         invitation.secret
     }
 
-    fn refusal(register: &Register, secret: &[u8], now: u64) -> String {
-        register.clone().admit(secret, "host", now).unwrap_err().to_string()
+    fn refusal(registry: &Registry, secret: &[u8], now: u64) -> String {
+        registry.clone().redeem(secret, "host", now).unwrap_err().to_string()
     }
 
     #[test]
     fn an_invitation_works_once_and_only_in_time() {
-        let mut register = Register::default();
-        let secret = invite(&mut register, None);
-        assert!(refusal(&register, &secret, 100).contains("expired at 1970-01-01T00:01:40"));
-        assert!(refusal(&register, &[0; 16], 1).contains("does not know"));
-        register.admit(&secret, "web.example.org", 99).unwrap();
-        assert!(refusal(&register, &secret, 99).contains("used already, by web at"));
+        let mut registry = Registry::default();
+        let secret = invite(&mut registry, None);
+        assert!(refusal(&registry, &secret, 100).contains("expired at 1970-01-01T00:01:40"));
+        assert!(refusal(&registry, &[0; 16], 1).contains("does not know"));
+        registry.redeem(&secret, "web.example.org", 99).unwrap();
+        assert!(refusal(&registry, &secret, 99).contains("used already, by web at"));
     }
 
     #[test]
     fn a_machine_cannot_take_a_name_but_an_invitation_can_give_it() {
-        let mut register = Register::default();
+        let mut registry = Registry::default();
         let mut join = |name, host| {
-            let secret = invite(&mut register, name);
-            register.admit(&secret, host, 1).unwrap()
+            let secret = invite(&mut registry, name);
+            registry.redeem(&secret, host, 1).unwrap()
         };
         let (old, _) = join(None, "web");
         assert_eq!(["web", "../\n", "first"].map(|host| join(None, host).1), ["web-2", "node", "node-2"]);
         let (new, name) = join(Some("web"), "other");
-        assert_eq!(register.member(&new.id).unwrap().name, name);
-        assert!(register.member(&old.id).err().unwrap().to_string().contains("web was revoked"));
+        assert_eq!(registry.member(&new.id).unwrap().name, name);
+        assert!(registry.member(&old.id).err().unwrap().to_string().contains("web was revoked"));
     }
 }

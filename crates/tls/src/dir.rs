@@ -9,13 +9,13 @@ use forecourt_runtime::{Log, atomic_file};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Problem, pem};
+use crate::{TlsProblem, pem};
 
 const FORMAT: u32 = 1;
 
 /// All its methods block.
 #[derive(Clone)]
-pub(crate) struct Folder {
+pub(crate) struct CertDir {
     root: PathBuf,
     log: Log,
 }
@@ -28,11 +28,11 @@ struct Versioned<T> {
 }
 
 #[derive(Deserialize)]
-struct Version {
+struct FormatOnly {
     format: u32,
 }
 
-impl Folder {
+impl CertDir {
     pub fn new(root: &Path, log: Log) -> Self {
         Self { root: root.into(), log }
     }
@@ -46,18 +46,18 @@ impl Folder {
         &self,
         name: &str,
         check: impl FnOnce(T) -> Result<U, String>,
-    ) -> Result<Option<U>, Problem> {
+    ) -> Result<Option<U>, TlsProblem> {
         let path = self.path(name);
         let bytes = match pem::read(&path) {
             Ok(bytes) => bytes,
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            Err(error) => return Err(Problem::fatal(&path, format_args!("cannot be read: {error}"))),
+            Err(error) => return Err(TlsProblem::fatal(&path, format_args!("cannot be read: {error}"))),
         };
-        if let Ok(Version { format }) = serde_json::from_slice(&bytes)
+        if let Ok(FormatOnly { format }) = serde_json::from_slice(&bytes)
             && format > FORMAT
         {
             let cause = format!("a newer Forecourt wrote it, in format {format}; this one reads {FORMAT}");
-            return Err(Problem::fatal(&path, cause));
+            return Err(TlsProblem::fatal(&path, cause));
         }
         let stored = serde_json::from_slice::<Versioned<T>>(&bytes).map_err(|error| error.to_string());
         match stored.and_then(|stored| check(stored.content)) {
@@ -66,25 +66,25 @@ impl Folder {
         }
     }
 
-    pub fn save(&self, name: &str, content: &impl Serialize) -> Result<(), Problem> {
+    pub fn save(&self, name: &str, content: &impl Serialize) -> Result<(), TlsProblem> {
         let json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, content });
         self.write(name, &json.expect("our records are plain structs"))
     }
 
-    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Problem> {
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<(), TlsProblem> {
         let path = self.path(name);
         let written = self.replace(&path, bytes);
-        written.map_err(|error| Problem::fatal(&path, format_args!("cannot be written: {error}")))
+        written.map_err(|error| TlsProblem::fatal(&path, format_args!("cannot be written: {error}")))
     }
 
-    pub fn set_aside(&self, name: &str, why: &str) -> Result<(), Problem> {
+    pub fn set_aside(&self, name: &str, why: &str) -> Result<(), TlsProblem> {
         let path = self.path(name);
-        let mut places = (1u64..).map(|number| self.path(&format!("{name}.aside-{number}")));
-        let place = places.find(|place| !place.exists()).expect("the numbers do not end");
-        fs::rename(&path, &place).map_err(|error| {
-            Problem::fatal(&path, format_args!("{why}, and cannot be set aside: {error}"))
+        let mut names = (1u64..).map(|number| self.path(&format!("{name}.aside-{number}")));
+        let index = names.find(|index| !index.exists()).expect("the numbers do not end");
+        fs::rename(&path, &index).map_err(|error| {
+            TlsProblem::fatal(&path, format_args!("{why}, and cannot be set aside: {error}"))
         })?;
-        self.log.warn(format_args!("{}: {why}; set aside as {}", path.display(), place.display()));
+        self.log.warn(format_args!("{}: {why}; set aside as {}", path.display(), index.display()));
         Ok(())
     }
 
@@ -97,8 +97,8 @@ impl Folder {
         }
         atomic_file::replace_private(path, bytes)?;
         // Any of the folders on the way may be as new as the file.
-        let mut ours = parent.ancestors().take_while(|folder| folder.starts_with(&self.root));
-        ours.try_for_each(|folder| File::open(folder)?.sync_all())?;
+        let mut ours = parent.ancestors().take_while(|dir| dir.starts_with(&self.root));
+        ours.try_for_each(|dir| File::open(dir)?.sync_all())?;
         // The one above is not ours, and need not be readable.
         let _ = File::open(self.root.join("..")).and_then(|above| above.sync_all());
         Ok(())

@@ -6,23 +6,23 @@ use std::time::Duration;
 
 use forecourt_config::Span;
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_EVERY: Duration = Duration::from_secs(1);
 
 /// Reads from a socket. When it gives up, the error's kind is `TimedOut` and its text is for the operator.
-pub struct Waiting<'a> {
+pub struct ReplyReader<'a> {
     pub stream: UnixStream,
     /// Who is to answer, as in "the server".
     pub peer: &'a str,
     /// The longest silence.
-    pub patience: Duration,
+    pub max_wait: Duration,
     /// Called after each second of silence. It tells why waiting is in vain, if it is.
     pub trouble: &'a dyn Fn() -> Option<String>,
 }
 
-impl Read for Waiting<'_> {
+impl Read for ReplyReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.set_read_timeout(Some(LOOK_EVERY))?;
-        for _ in 0..self.patience.as_secs() {
+        self.stream.set_read_timeout(Some(POLL_EVERY))?;
+        for _ in 0..self.max_wait.as_secs() {
             match self.stream.read(buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 outcome => return outcome,
@@ -34,7 +34,7 @@ impl Read for Waiting<'_> {
         let message = format!(
             "{} does not answer: nothing came within {}\nForecourt's log may say why",
             self.peer,
-            Span(self.patience)
+            Span(self.max_wait)
         );
         Err(io::Error::new(ErrorKind::TimedOut, message))
     }

@@ -4,12 +4,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use forecourt_control::Channel;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::Channel;
-use crate::process::{Child, Output, Reaper};
+use crate::process::{Child, ChildOutput, Reaper};
 
 const FORK_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -19,7 +19,7 @@ pub struct Preloader {
 }
 
 #[derive(Deserialize)]
-struct Reply {
+struct ForkReply {
     pid: Option<u32>,
     error: Option<String>,
 }
@@ -28,7 +28,7 @@ impl Preloader {
     /// `spawn` gets the child's end of the channel.
     pub async fn start(
         spawn: impl FnOnce(OwnedFd) -> io::Result<Child>,
-        patience: Duration,
+        max_wait: Duration,
     ) -> Result<Self, String> {
         let start = || {
             let (ours, theirs) = rustix::net::socketpair(
@@ -40,7 +40,7 @@ impl Preloader {
             Ok::<_, io::Error>(Self { child: spawn(theirs)?, channel: Channel::new(ours)? })
         };
         let preloader = start().map_err(|error| format!("has a preloader that could not start: {error}"))?;
-        preloader.reply(patience).await.map(|_| preloader)
+        preloader.reply(max_wait).await.map(|_| preloader)
     }
 
     pub fn can_fork(&self) -> bool {
@@ -51,23 +51,23 @@ impl Preloader {
         &self,
         name: &str,
         listener: OwnedFd,
-        mut output: Output,
+        mut output: ChildOutput,
         reaper: &Reaper,
     ) -> Result<Child, String> {
-        self.channel.post(&json!({ "name": name }), vec![listener, output.take_inlet().into()]);
+        self.channel.post(&json!({ "name": name }), vec![listener, output.take_writer().into()]);
         let pid = self.reply(FORK_TIMEOUT).await?.ok_or("has a preloader that named no process")?;
         Child::adopt(pid, output, reaper).map_err(|error| format!("was forked, but {error}"))
     }
 
-    async fn reply(&self, patience: Duration) -> Result<Option<u32>, String> {
-        let cause = match tokio::time::timeout(patience, self.channel.receive()).await {
-            Ok(Ok(Reply { error: None, pid })) => return Ok(pid),
-            Ok(Ok(Reply { error: Some(error), .. })) => format!("failed ({error:.500})"),
+    async fn reply(&self, max_wait: Duration) -> Result<Option<u32>, String> {
+        let cause = match tokio::time::timeout(max_wait, self.channel.receive()).await {
+            Ok(Ok(ForkReply { error: None, pid })) => return Ok(pid),
+            Ok(Ok(ForkReply { error: Some(error), .. })) => format!("failed ({error:.500})"),
             Ok(Err(error)) => match tokio::time::timeout(Duration::from_secs(5), self.child.ended()).await {
-                Ok(ending) => ending.to_string(),
+                Ok(exit) => exit.to_string(),
                 Err(_) => format!("cannot be understood ({error})"),
             },
-            Err(_) => format!("did not answer within {}", forecourt_config::Span(patience)),
+            Err(_) => format!("did not answer within {}", forecourt_config::Span(max_wait)),
         };
         Err(self.child.with_last_output(format_args!("has a preloader that {cause}")).await)
     }

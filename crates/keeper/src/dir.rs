@@ -13,10 +13,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use forecourt_control::{ClaimError, Lock, StateDir};
+use forecourt_control::{ClaimError, ControlError, Lock, StateDir};
 use forecourt_runtime::{Log, unix};
 
-use crate::{NODES_FOLDER, Refusal, User, presence};
+use crate::{NODES_FOLDER, UnixUser, marker};
 
 pub const CONTROL_SOCKET: &str = "control.sock";
 pub const KEEPER_SOCKET: &str = "keeper.sock";
@@ -25,7 +25,7 @@ const LOCK: &str = "lock";
 const MAX_RUN_PATH: usize = 107 - 48;
 const WAIT_FOR_LAST_SERVER: Duration = Duration::from_secs(10);
 
-pub struct Folder {
+pub struct KeeperDir {
     path: PathBuf,
     /// For the workers' sockets. It is emptied at every start and stop.
     run: PathBuf,
@@ -33,7 +33,7 @@ pub struct Folder {
     _presence: Option<UnixDatagram>,
 }
 
-impl Folder {
+impl KeeperDir {
     pub fn claim(path: &Path) -> Result<Self, ClaimError> {
         let lock = Arc::new(Lock::take(path, LOCK)?).into();
         let mut run = path.join("run");
@@ -42,9 +42,9 @@ impl Folder {
             path.hash(&mut hasher);
             run = format!("/tmp/forecourt-run-{:016x}", hasher.finish()).into();
         }
-        let folder = Self { path: path.into(), run, lock, _presence: presence::announce(path) };
-        folder.tidy();
-        Ok(folder)
+        let dir = Self { path: path.into(), run, lock, _presence: marker::announce(path) };
+        dir.clean_up();
+        Ok(dir)
     }
 
     pub fn lock(&self) -> Arc<Lock> {
@@ -58,18 +58,18 @@ impl Folder {
 
     /// A user who may write to a folder on the way could move ours aside and leave a link in its place. Root would then
     /// change owners and permissions wherever that link leads.
-    pub fn check_only_root_can_redirect(&self) -> Result<(), Refusal> {
+    pub fn check_only_root_can_redirect(&self) -> Result<(), ControlError> {
         const STICKY: u32 = 0o1000;
         let is_open = |about: fs::Metadata| {
             let others_may_write = about.is_dir() && about.mode() & 0o022 != 0 && about.mode() & STICKY == 0;
             about.uid() != 0 || others_may_write
         };
-        let open = self.path.ancestors().find(|folder| fs::symlink_metadata(folder).is_ok_and(is_open));
+        let open = self.path.ancestors().find(|dir| fs::symlink_metadata(dir).is_ok_and(is_open));
         match open {
-            Some(folder) if rustix::process::geteuid().is_root() => Err(Refusal::failed(format!(
+            Some(dir) if rustix::process::geteuid().is_root() => Err(ControlError::failed(format!(
                 "another user can change {}, so root does not write there unasked\n\
                  stop Forecourt with `kill {}`, and start it again",
-                folder.display(),
+                dir.display(),
                 std::process::id()
             ))),
             _ => Ok(()),
@@ -81,7 +81,7 @@ impl Folder {
     }
 
     /// The server of a keeper that was killed has its ports until the kernel has freed its memory.
-    pub async fn outlast_last_server(&self, log: &Log) {
+    pub async fn wait_for_last_server(&self, log: &Log) {
         let (path, flags) = (self.path.join(StateDir::LOCK), libc::O_NOFOLLOW | libc::O_NONBLOCK);
         let Ok(lock) = File::options().read(true).custom_flags(flags).open(path) else { return };
         let is_held = || matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
@@ -99,10 +99,10 @@ impl Folder {
     }
 
     pub fn log_file(&self, name: &str) -> io::Result<PathBuf> {
-        make_ours(&self.path.join("logs"), 0o750).map(|()| self.log_path(name))
+        create_own_dir(&self.path.join("logs"), 0o750).map(|()| self.log_path(name))
     }
 
-    /// Unlike [`Folder::log_file`], this does not touch the disk.
+    /// Unlike [`KeeperDir::log_file`], this does not touch the disk.
     pub fn log_path(&self, name: &str) -> PathBuf {
         self.path.join("logs").join(name).with_added_extension("log")
     }
@@ -120,36 +120,45 @@ impl Folder {
     }
 
     /// Lets a server that runs as this user have its state and its access log.
-    pub fn admit_server(&self, user: &User, access_log: Option<&Path>) -> Result<(), Refusal> {
-        let admit = || {
+    pub fn grant_server(&self, user: &UnixUser, access_log: Option<&Path>) -> Result<(), ControlError> {
+        let grant = || {
             self.log_file("")?;
-            make_ours(&self.run, 0o711)?;
+            create_own_dir(&self.run, 0o711)?;
             lchown(&self.path, Some(0), Some(user.group))?;
             fs::set_permissions(&self.path, Permissions::from_mode(0o1771))?;
-            StateDir::CONTENTS.iter().try_for_each(|name| give(&self.path.join(name), user))
+            StateDir::CONTENTS.iter().try_for_each(|name| chown_tree(&self.path.join(name), user))
         };
         let refused = |path: &Path, error| {
-            Refusal::failed(format!("cannot give {} to the user {}: {error}", path.display(), user.name))
+            ControlError::failed(format!("cannot give {} to the user {}: {error}", path.display(), user.name))
         };
-        admit().map_err(|error| refused(&self.path, error))?;
-        access_log.map_or(Ok(()), |path| give_log(path, user).map_err(|error| refused(path, error)))
+        grant().map_err(|error| refused(&self.path, error))?;
+        access_log.map_or(Ok(()), |path| chown_log(path, user).map_err(|error| refused(path, error)))
     }
 
     /// The link to other machines runs as the server's user.
-    pub fn admit_link(&self, user: Option<&User>) -> io::Result<()> {
+    pub fn grant_link(&self, user: Option<&UnixUser>) -> io::Result<()> {
         let path = self.path.join(NODES_FOLDER);
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-        user.map_or(Ok(()), |user| give(&path, user))
+        user.map_or(Ok(()), |user| chown_tree(&path, user))
     }
 
     /// A folder that only this pool's workers can write to, and that only they and the server can enter.
-    pub fn room_for(&self, pool: &str, user: Option<&User>, server: Option<&User>) -> io::Result<PathBuf> {
-        let room = self.run.join(pool);
-        make_ours(&self.run, 0o711)?;
-        DirBuilder::new().recursive(true).mode(0o710).create(&room)?;
+    pub fn socket_dir_for(
+        &self,
+        pool: &str,
+        user: Option<&UnixUser>,
+        server: Option<&UnixUser>,
+    ) -> io::Result<PathBuf> {
+        let socket_dir = self.run.join(pool);
+        create_own_dir(&self.run, 0o711)?;
+        DirBuilder::new().recursive(true).mode(0o710).create(&socket_dir)?;
         if rustix::process::geteuid().is_root() {
-            lchown(&room, Some(user.map_or(0, |user| user.id)), Some(server.map_or(0, |user| user.group)))?;
-            fs::set_permissions(&room, Permissions::from_mode(0o710))?;
+            lchown(
+                &socket_dir,
+                Some(user.map_or(0, |user| user.id)),
+                Some(server.map_or(0, |user| user.group)),
+            )?;
+            fs::set_permissions(&socket_dir, Permissions::from_mode(0o710))?;
         }
         if user.is_some() {
             fs::set_permissions(
@@ -157,7 +166,7 @@ impl Folder {
                 Permissions::from_mode(fs::metadata(&self.path)?.mode() | 0o011),
             )?;
         }
-        Ok(room)
+        Ok(socket_dir)
     }
 
     /// For a socket that the keeper binds itself. No pool's name has a dot.
@@ -165,7 +174,7 @@ impl Folder {
         self.run.join(format!("{serial}.sock"))
     }
 
-    pub fn tidy(&self) {
+    pub fn clean_up(&self) {
         // Our folder is gone, and one in its place may be another keeper's.
         if !self.lock().is_in_place() {
             return;
@@ -177,7 +186,7 @@ impl Folder {
     }
 }
 
-fn make_ours(path: &Path, mode: u32) -> io::Result<()> {
+fn create_own_dir(path: &Path, mode: u32) -> io::Result<()> {
     let explain = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
     match fs::create_dir(path) {
         Ok(()) => fs::set_permissions(path, Permissions::from_mode(mode)).map_err(explain),
@@ -190,12 +199,12 @@ fn make_ours(path: &Path, mode: u32) -> io::Result<()> {
 }
 
 /// From the inside out, so that nothing is the user's to meddle with until its contents are done.
-fn give(path: &Path, user: &User) -> io::Result<()> {
+fn chown_tree(path: &Path, user: &UnixUser) -> io::Result<()> {
     let Some(metadata) = fs::symlink_metadata(path).ok().filter(|metadata| metadata.uid() != user.id) else {
         return Ok(());
     };
     if metadata.is_dir() {
-        fs::read_dir(path)?.try_for_each(|entry| give(&entry?.path(), user))?;
+        fs::read_dir(path)?.try_for_each(|entry| chown_tree(&entry?.path(), user))?;
     }
     match lchown(path, Some(user.id), Some(user.group)) {
         // A running server may just have evicted it.
@@ -205,7 +214,7 @@ fn give(path: &Path, user: &User) -> io::Result<()> {
 }
 
 /// A link, or a device such as `/dev/stdout`, is left as it is.
-fn give_log(path: &Path, user: &User) -> io::Result<()> {
+fn chown_log(path: &Path, user: &UnixUser) -> io::Result<()> {
     if fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         return Ok(());
     }

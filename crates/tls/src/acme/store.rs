@@ -7,17 +7,17 @@ use instant_acme::{AccountCredentials, Key};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::failure::Failure;
-use crate::folder::Folder;
+use super::failure::OrderFailure;
+use crate::dir::CertDir;
 use crate::identity::Identity;
 use crate::schedule::Backoff;
-use crate::{Problem, names};
+use crate::{TlsProblem, names};
 
 /// A host name can be nearly as long as a file name, which must also have room for endings.
 const MAX_STEM: usize = 200;
 
-pub(super) struct Records {
-    folder: Folder,
+pub(super) struct AcmeStore {
+    dir: CertDir,
     prefix: String,
 }
 
@@ -45,49 +45,48 @@ impl Issued {
     }
 }
 
-impl Records {
-    pub fn new(folder: Folder, directory: &str) -> Self {
+impl AcmeStore {
+    pub fn new(dir: CertDir, directory: &str) -> Self {
         let hash = xxh3_64(directory.as_bytes()) as u32;
-        Self { folder, prefix: format!("acme/{}-{hash:08x}", stem(&names::host_of(directory))) }
+        Self { dir, prefix: format!("acme/{}-{hash:08x}", stem(&names::host_of(directory))) }
     }
 
     /// Blocks.
-    pub fn certificate(&self, name: &str) -> Result<Option<(Identity, Issued)>, Problem> {
+    pub fn certificate(&self, name: &str) -> Result<Option<(Identity, Issued)>, TlsProblem> {
         let check = |issued: Issued| Ok((issued.identity(name)?, issued));
-        self.folder.load(&self.certificate_file(name), check)
+        self.dir.load(&self.certificate_file(name), check)
     }
 
-    pub async fn save_certificate(&self, name: &str, issued: Issued) -> Result<(), Failure> {
+    pub async fn save_certificate(&self, name: &str, issued: Issued) -> Result<(), OrderFailure> {
         self.save(self.certificate_file(name), issued).await
     }
 
     /// That of a name, or else of the whole account. Blocks.
-    pub fn backoff(&self, name: Option<&str>) -> Result<Backoff, Problem> {
-        Ok(self.folder.load(&self.backoff_file(name), Ok)?.unwrap_or_default())
+    pub fn backoff(&self, name: Option<&str>) -> Result<Backoff, TlsProblem> {
+        Ok(self.dir.load(&self.backoff_file(name), Ok)?.unwrap_or_default())
     }
 
-    pub async fn save_backoff(&self, name: Option<&str>, backoff: Backoff) -> Result<(), Failure> {
+    pub async fn save_backoff(&self, name: Option<&str>, backoff: Backoff) -> Result<(), OrderFailure> {
         self.save(self.backoff_file(name), backoff).await
     }
 
-    pub async fn account(&self) -> Result<Option<Registration>, Failure> {
+    pub async fn account(&self) -> Result<Option<Registration>, OrderFailure> {
         let check = |account: Registration| {
             Key::from_pkcs8_der(account.credentials.private_key().clone_key())
                 .map_err(|why| why.to_string())?;
             Ok(account)
         };
         let file = self.account_file();
-        self.with_folder(move |folder| folder.load(&file, check)).await
+        self.with_dir(move |dir| dir.load(&file, check)).await
     }
 
-    pub async fn save_account(&self, account: Registration) -> Result<(), Failure> {
+    pub async fn save_account(&self, account: Registration) -> Result<(), OrderFailure> {
         self.save(self.account_file(), account).await
     }
 
-    pub async fn set_account_aside(&self) -> Result<(), Failure> {
+    pub async fn set_account_aside(&self) -> Result<(), OrderFailure> {
         let file = self.account_file();
-        self.with_folder(move |folder| folder.set_aside(&file, "the authority has dropped this account"))
-            .await
+        self.with_dir(move |dir| dir.set_aside(&file, "the authority has dropped this account")).await
     }
 
     /// What a record about a name is called among the fronts.
@@ -108,16 +107,16 @@ impl Records {
         format!("{}/account.json", self.prefix)
     }
 
-    async fn save(&self, file: String, content: impl Serialize + Send + 'static) -> Result<(), Failure> {
-        self.with_folder(move |folder| folder.save(&file, &content)).await
+    async fn save(&self, file: String, content: impl Serialize + Send + 'static) -> Result<(), OrderFailure> {
+        self.with_dir(move |dir| dir.save(&file, &content)).await
     }
 
-    async fn with_folder<T: Send + 'static>(
+    async fn with_dir<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Folder) -> Result<T, Problem> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let folder = self.folder.clone();
-        Ok(off_loop(move || Ok(work(&folder))).await.map_err(Failure::new)??)
+        work: impl FnOnce(&CertDir) -> Result<T, TlsProblem> + Send + 'static,
+    ) -> Result<T, OrderFailure> {
+        let dir = self.dir.clone();
+        Ok(off_loop(move || Ok(work(&dir))).await.map_err(OrderFailure::new)??)
     }
 }
 
@@ -139,11 +138,11 @@ mod tests {
     #[test]
     fn the_account_of_an_earlier_release_is_found() {
         let (copy, name) = (tempfile::tempdir().unwrap(), "acme/127.0.0.1-91031dea/account.json");
-        let folder = Folder::new(copy.path(), Log::new(std::io::stderr()).unwrap());
+        let dir = CertDir::new(copy.path(), Log::new(std::io::stderr()).unwrap());
         let stored = std::fs::read(format!("../../fixtures/0.1/server/state/certificates/{name}"));
-        folder.write(name, &stored.unwrap()).unwrap();
-        let records = Records::new(folder, "https://127.0.0.1:14000/dir");
-        let account = event_loop::run(Clock::system(), records.account()).unwrap().ok().flatten();
+        dir.write(name, &stored.unwrap()).unwrap();
+        let store = AcmeStore::new(dir, "https://127.0.0.1:14000/dir");
+        let account = event_loop::run(Clock::system(), store.account()).unwrap().ok().flatten();
         assert_eq!(account.unwrap().email.as_deref(), Some("nobody@example.test"));
     }
 }

@@ -17,10 +17,10 @@ use forecourt_config::decode_text;
 /// Linux passes no variable that is longer than this.
 const MAX_SIZE: u64 = 128 << 10;
 
-pub type Variables = BTreeMap<String, OsString>;
+pub type EnvVars = BTreeMap<String, OsString>;
 
 /// An error keeps the kind of the one that caused it, and names the file.
-pub fn read_env_file(path: &Path) -> io::Result<Variables> {
+pub fn read_env_file(path: &Path) -> io::Result<EnvVars> {
     let read = || {
         // Opening a named pipe would otherwise block.
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
@@ -38,7 +38,7 @@ pub fn read_env_file(path: &Path) -> io::Result<Variables> {
     })
 }
 
-fn parse(bytes: &[u8]) -> Result<Variables, String> {
+fn parse(bytes: &[u8]) -> Result<EnvVars, String> {
     // Only a byte-order mark says that the file is text in a known encoding.
     let is_marked = Encoding::for_bom(bytes).is_some();
     let text = if is_marked { decode_text(bytes).into_bytes() } else { bytes.to_vec() };
@@ -46,7 +46,7 @@ fn parse(bytes: &[u8]) -> Result<Variables, String> {
     // A carriage return on its own ends a line too, or a leading comment would swallow the whole file.
     let lines = lines.flat_map(|line| line.split(|byte| *byte == b'\r'));
     let mut lines = lines.zip(1..);
-    let mut variables = Variables::new();
+    let mut variables = EnvVars::new();
     while let Some((line, number)) = lines.next() {
         let line = line.trim_ascii_start();
         if line.is_empty() || line.starts_with(b"#") {

@@ -14,21 +14,21 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::place::Place;
-use super::recipe::Recipe;
+use super::socket::WorkerSocket;
+use super::spawner::Spawner;
 use crate::keeper::Keeper;
 use crate::process::Child;
 use crate::process::stopwatch::HANG_LIMIT;
 
 /// A program that shows no other sign counts as ready when it has run for this long.
-const PROVED_BY_LIVING: Duration = Duration::from_secs(1);
-const FIRST_LOOK: Duration = Duration::from_millis(10);
-const LOOK_AT_LEAST_EVERY: Duration = Duration::from_millis(200);
+const READY_AFTER: Duration = Duration::from_secs(1);
+const FIRST_POLL: Duration = Duration::from_millis(10);
+const POLL_AT_LEAST_EVERY: Duration = Duration::from_millis(200);
 
 pub struct Worker {
     pub name: String,
     pub number: u32,
-    pub recipe: Rc<Recipe>,
+    pub spawner: Rc<Spawner>,
     pub child: Child,
     pub started: Instant,
     pub unanswered_probes: Cell<u32>,
@@ -39,15 +39,15 @@ pub struct Worker {
     pub is_stuck: Cell<bool>,
     /// Its socket's file has been deleted, so nobody can connect to it.
     pub has_lost_socket: Cell<bool>,
-    state: Cell<State>,
+    state: Cell<WorkerState>,
     /// The server that counts its requests now, its count, and the sum of earlier servers' counts.
-    tally: Cell<(u32, u64, u64)>,
-    place: Place,
+    request_counts: Cell<(u32, u64, u64)>,
+    socket: WorkerSocket,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum WorkerState {
     Starting,
     Warming,
     Ready,
@@ -56,71 +56,71 @@ pub enum State {
     Gone,
 }
 
-impl std::fmt::Display for State {
+impl std::fmt::Display for WorkerState {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }
 }
 
 /// The sole claim to a worker. However it is dropped, the worker is drained and stopped in good order.
-pub struct Engagement {
+pub struct OwnedWorker {
     worker: Rc<Worker>,
     keeper: Rc<Keeper>,
 }
 
-impl Engagement {
+impl OwnedWorker {
     /// A worker that is ready and warm, and has had no visitor. A page that fails to warm it rules it out only if it
     /// `must_work`, because there is another to keep instead.
-    pub async fn hire(
+    pub async fn start(
         keeper: &Rc<Keeper>,
-        recipe: &Rc<Recipe>,
+        spawner: &Rc<Spawner>,
         number: u32,
         must_work: bool,
     ) -> Result<Self, String> {
-        let name = recipe.name_of(number);
-        if recipe.is_exclusive() {
+        let name = spawner.name_of(number);
+        if spawner.is_exclusive() {
             keeper.until(|| keeper.workers().iter().all(|other| other.name != name)).await;
         }
-        let mut place =
-            Place::new(keeper, recipe).map_err(|error| format!("{name} has nowhere to listen: {error}"))?;
+        let mut socket = WorkerSocket::new(keeper, spawner)
+            .map_err(|error| format!("{name} has nowhere to listen: {error}"))?;
         let child =
-            recipe.start(keeper, number, &mut place).await.map_err(|cause| format!("{name} {cause}"))?;
-        let (recipe, started, state) = (recipe.clone(), Instant::now(), State::Starting.into());
+            spawner.start(keeper, number, &mut socket).await.map_err(|cause| format!("{name} {cause}"))?;
+        let (spawner, started, state) = (spawner.clone(), Instant::now(), WorkerState::Starting.into());
         let worker = Rc::new(Worker {
             name,
             number,
-            recipe,
+            spawner,
             child,
             started,
             state,
-            tally: Cell::default(),
+            request_counts: Cell::default(),
             unanswered_probes: 0.into(),
             timeouts_in_a_row: 0.into(),
             pinged_at_timeouts: 0.into(),
             is_stuck: false.into(),
             has_lost_socket: false.into(),
-            place,
+            socket,
         });
-        keeper.enrol(worker.clone());
-        let engagement = Self { worker: worker.clone(), keeper: keeper.clone() };
+        keeper.add_worker(worker.clone());
+        let owned = Self { worker: worker.clone(), keeper: keeper.clone() };
         let cause = tokio::select! {
-            ending = worker.child.ended() => format!("{ending} before it was ready"),
+            exit = worker.child.ended() => format!("{exit} before it was ready"),
             () = worker.child.stopped_for(HANG_LIMIT) => {
                 worker.child.kill();
                 "was stopped by a signal before it was ready".into()
             }
-            outcome = worker.prove(keeper, must_work) => match outcome {
-                Ok(()) => return Ok(engagement),
+            outcome = worker.make_ready(keeper, must_work) => match outcome {
+                Ok(()) => return Ok(owned),
                 Err(cause) => cause,
             },
         };
-        drop(engagement);
+        drop(owned);
         worker.gone(keeper).await;
         Err(worker.child.with_last_output(format_args!("{} {cause}", worker.name)).await)
     }
 }
 
-impl Deref for Engagement {
+impl Deref for OwnedWorker {
     type Target = Rc<Worker>;
 
     fn deref(&self) -> &Rc<Worker> {
@@ -128,36 +128,36 @@ impl Deref for Engagement {
     }
 }
 
-impl Drop for Engagement {
+impl Drop for OwnedWorker {
     fn drop(&mut self) {
         let (worker, keeper) = (self.worker.clone(), self.keeper.clone());
         tokio::task::spawn_local(async move {
-            worker.dismiss(&keeper).await;
-            worker.state.set(State::Gone);
-            keeper.strike_off(&worker);
+            worker.drain_and_stop(&keeper).await;
+            worker.state.set(WorkerState::Gone);
+            keeper.remove_worker(&worker);
         });
     }
 }
 
 impl Worker {
     pub fn address(&self) -> Option<&ServerAddress> {
-        self.place.address.as_ref()
+        self.socket.address.as_ref()
     }
 
     pub fn socket(&self) -> Option<&std::path::Path> {
-        self.place.socket()
+        self.socket.socket()
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> WorkerState {
         self.state.get()
     }
 
     pub fn set_ready(&self) {
-        self.state.set(State::Ready);
+        self.state.set(WorkerState::Ready);
     }
 
     pub fn requests(&self) -> u64 {
-        self.tally.get().1 + self.tally.get().2
+        self.request_counts.get().1 + self.request_counts.get().2
     }
 
     /// Each server process counts from zero.
@@ -165,46 +165,49 @@ impl Worker {
         self.unanswered_probes.set(load.unanswered_probes);
         // One that reports its own failure, such as a database that is down, would not be helped by a replacement.
         self.timeouts_in_a_row.set(if load.is_down { 0 } else { load.timeouts_in_a_row });
-        self.tally.update(|(counter, last, sum)| {
+        self.request_counts.update(|(counter, last, sum)| {
             (server, load.requests, if counter == server { sum } else { sum + last })
         });
     }
 
     /// What it says of itself, if it is one that does, and answers promptly.
     pub async fn details(&self) -> Option<serde_json::Value> {
-        let path = self.recipe.spec().details_path.clone().filter(|_| self.state() != State::Starting)?;
+        let path =
+            self.spawner.spec().details_path.clone().filter(|_| self.state() != WorkerState::Starting)?;
         let request = Health { path, timeout: Span::seconds(2), ..Health::default() };
         serde_json::from_slice(&forecourt_upstream::read_page(self.address()?, &request).await?).ok()
     }
 
     pub async fn gone(&self, keeper: &Keeper) {
-        keeper.until(|| self.state() == State::Gone).await;
+        keeper.until(|| self.state() == WorkerState::Gone).await;
     }
 
-    async fn prove(&self, keeper: &Keeper, must_work: bool) -> Result<(), String> {
-        let (pool, patience) = (self.recipe.spec().name.clone(), self.recipe.spec().start_timeout);
+    async fn make_ready(&self, keeper: &Keeper, must_work: bool) -> Result<(), String> {
+        let (pool, max_wait) = (self.spawner.spec().name.clone(), self.spawner.spec().start_timeout);
         let mut last = String::from("it has not answered");
-        let looking = async {
-            let mut pause = FIRST_LOOK;
-            while let Err(cause) = self.look(patience).await {
+        let polling = async {
+            let mut pause = FIRST_POLL;
+            while let Err(cause) = self.check_ready(max_wait).await {
                 last = cause;
                 sleep(pause).await;
-                pause = (pause * 5 / 4).min(LOOK_AT_LEAST_EVERY);
+                pause = (pause * 5 / 4).min(POLL_AT_LEAST_EVERY);
             }
         };
-        if timeout(patience, looking).await.is_err() {
-            if self.recipe.announces_socket() {
+        if timeout(max_wait, polling).await.is_err() {
+            if self.spawner.announces_socket() {
                 last += "; its command has no {port} or {socket}, so it has to accept on descriptor 3";
             }
-            return Err(format!("was not ready within its `start_timeout` of {} ({last})", Span(patience)));
+            return Err(format!("was not ready within its `start_timeout` of {} ({last})", Span(max_wait)));
         }
-        let Some(address) = self.address().filter(|_| !self.recipe.is_exclusive()) else { return Ok(()) };
-        if self.recipe.server_user.is_some() {
-            self.place.open_to_server(&self.recipe).map_err(|error| format!("cannot be reached: {error}"))?;
+        let Some(address) = self.address().filter(|_| !self.spawner.is_exclusive()) else { return Ok(()) };
+        if self.spawner.server_user.is_some() {
+            self.socket
+                .open_to_server(&self.spawner)
+                .map_err(|error| format!("cannot be reached: {error}"))?;
         }
-        self.state.set(State::Warming);
-        let warmed = timeout(patience, keeper.warm(pool, address.clone())).await;
-        match warmed.unwrap_or_else(|_| Err(format!("it took longer than {}", Span(patience)))) {
+        self.state.set(WorkerState::Warming);
+        let warmed = timeout(max_wait, keeper.warm(pool, address.clone())).await;
+        match warmed.unwrap_or_else(|_| Err(format!("it took longer than {}", Span(max_wait)))) {
             Err(cause) if must_work => return Err(format!("could not be warmed: {cause}")),
             Err(cause) => keeper.log.warn(format_args!("{} could not be warmed: {cause}", self.name)),
             Ok(()) => {}
@@ -213,14 +216,14 @@ impl Worker {
     }
 
     /// Many programs listen before they have loaded, so a worker has to answer a request, which may take it long.
-    async fn look(&self, patience: Duration) -> Result<(), String> {
-        let (probe, ready) = (self.recipe.spec().probe.clone(), self.recipe.spec().ready.clone());
+    async fn check_ready(&self, max_wait: Duration) -> Result<(), String> {
+        let (probe, ready) = (self.spawner.spec().probe.clone(), self.spawner.spec().ready.clone());
         let Some(address) = ready.as_ref().or(self.address()) else {
-            sleep(PROVED_BY_LIVING).await;
+            sleep(READY_AFTER).await;
             return Ok(());
         };
-        if !self.recipe.is_exclusive() {
-            return forecourt_upstream::probe(address, &Health { timeout: Span(patience), ..probe }, None)
+        if !self.spawner.is_exclusive() {
+            return forecourt_upstream::probe(address, &Health { timeout: Span(max_wait), ..probe }, None)
                 .await;
         }
         let connected = match address.endpoint.clone() {
@@ -234,12 +237,12 @@ impl Worker {
         connected.map_err(|error| format!("cannot connect to {address}: {error}"))
     }
 
-    async fn dismiss(&self, keeper: &Keeper) {
-        let spec = self.recipe.spec().clone();
+    async fn drain_and_stop(&self, keeper: &Keeper) {
+        let spec = self.spawner.spec().clone();
         if let Some(address) =
-            self.address().filter(|_| self.state() == State::Ready && !self.child.has_ended())
+            self.address().filter(|_| self.state() == WorkerState::Ready && !self.child.has_ended())
         {
-            self.state.set(State::Draining);
+            self.state.set(WorkerState::Draining);
             let drained = async {
                 tokio::select! {
                     () = keeper.drained(address) => {}
@@ -251,12 +254,12 @@ impl Worker {
                 keeper.log.warn(format_args!("{} was still busy after its `drain_timeout`", self.name));
             }
         }
-        let is_free = || keeper.crew(&spec.name).is_some() || !keeper.is_needed(&spec.name);
+        let is_free = || keeper.group(&spec.name).is_some() || !keeper.is_needed(&spec.name);
         if !self.child.has_ended() {
             // Its pool is gone, so no other process will stand in for it.
             let _ = timeout(spec.drain_timeout, keeper.until(is_free)).await;
         }
-        self.state.set(State::Stopping);
+        self.state.set(WorkerState::Stopping);
         let signal = match spec.stop_signal {
             StopSignal::Term => Signal::TERM,
             StopSignal::Int => Signal::INT,
@@ -269,6 +272,6 @@ impl Worker {
                 self.name
             ));
         }
-        self.child.settle_output().await;
+        self.child.flush_output().await;
     }
 }

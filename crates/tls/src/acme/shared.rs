@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::http::Http;
-use super::records::Issued;
-use super::{Name, Orders, report};
-use crate::Peers;
+use super::store::Issued;
+use super::{AcmeClient, AcmeName, report};
+use crate::AcmePeers;
 use crate::schedule::Backoff;
 use crate::slot::Issuer;
 
@@ -24,49 +24,54 @@ const TURN: Duration = Duration::from_secs(20);
 const ALONE_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub(super) struct Contact {
+pub(super) struct SyncState {
     compared: Option<Instant>,
     /// Since when a name that is due has been waiting for the way to the others, in ticks of the monotonic clock.
     waiting_since: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Shared<T> {
+struct SharedRecord<T> {
     format: u32,
     content: T,
 }
 
-impl Orders {
-    pub(super) async fn look_after_together(&mut self, place: usize, http: &Http, peers: &dyn Peers) {
-        let (is_due, now) = (self.is_due(place), self.clock.ticks());
-        if !is_due && self.names[place].contact.compared.is_some_and(|last| last.elapsed() < COMPARE_EVERY) {
+impl AcmeClient {
+    pub(super) async fn maintain_shared(&mut self, index: usize, http: &Http, peers: &dyn AcmePeers) {
+        let (is_due, now) = (self.is_due(index), self.clock.ticks());
+        if !is_due && self.names[index].sync.compared.is_some_and(|last| last.elapsed() < COMPARE_EVERY) {
             return;
         }
-        self.names[place].contact.compared = Some(Instant::now());
-        let outcome = self.order_in_turn(place, http, peers).await;
-        let is_due = self.is_due(place);
-        let Name { slot, backoff, contact, .. } = &mut self.names[place];
+        self.names[index].sync.compared = Some(Instant::now());
+        let outcome = self.order_in_turn(index, http, peers).await;
+        let is_due = self.is_due(index);
+        let AcmeName { slot, backoff, sync, .. } = &mut self.names[index];
         match outcome {
             Err(cause) if is_due => {
                 slot.set_error(Some(format!("waiting for the other fronts: {cause}")));
-                if Duration::from_millis(now - *contact.waiting_since.get_or_insert(now)) >= ALONE_AFTER {
-                    contact.waiting_since = None;
-                    self.attempt(place, http).await;
+                if Duration::from_millis(now - *sync.waiting_since.get_or_insert(now)) >= ALONE_AFTER {
+                    sync.waiting_since = None;
+                    self.attempt(index, http).await;
                 }
             }
             Err(_) => {}
             Ok(()) => {
-                if contact.waiting_since.take().is_some() {
+                if sync.waiting_since.take().is_some() {
                     slot.set_error(report(backoff));
                 }
             }
         }
     }
 
-    async fn order_in_turn(&mut self, place: usize, http: &Http, peers: &dyn Peers) -> Result<(), String> {
-        self.compare(place, peers).await?;
-        let turn = self.records.shared_name("order", &self.names[place].name);
-        if !self.is_due(place) || !peers.take_turn(&turn, TURN).await? {
+    async fn order_in_turn(
+        &mut self,
+        index: usize,
+        http: &Http,
+        peers: &dyn AcmePeers,
+    ) -> Result<(), String> {
+        self.compare(index, peers).await?;
+        let turn = self.store.shared_name("order", &self.names[index].name);
+        if !self.is_due(index) || !peers.take_turn(&turn, TURN).await? {
             return Ok(());
         }
         let keep_turn = async {
@@ -78,10 +83,10 @@ impl Orders {
         };
         let order = async {
             // The last holder may have finished just now.
-            self.compare(place, peers).await?;
-            if self.is_due(place) {
-                self.attempt(place, http).await;
-                self.compare(place, peers).await?;
+            self.compare(index, peers).await?;
+            if self.is_due(index) {
+                self.attempt(index, http).await;
+                self.compare(index, peers).await?;
             }
             Ok(())
         };
@@ -91,34 +96,34 @@ impl Orders {
     }
 
     /// Takes over or shares, whichever is newer.
-    async fn compare(&mut self, place: usize, peers: &dyn Peers) -> Result<(), String> {
-        let name = self.names[place].name.clone();
-        let record = self.records.shared_name("certificate", &name);
+    async fn compare(&mut self, index: usize, peers: &dyn AcmePeers) -> Result<(), String> {
+        let name = self.names[index].name.clone();
+        let record = self.store.shared_name("certificate", &name);
         let theirs = read::<Issued>(peers, &record).await?;
         let theirs = theirs.and_then(|issued| Some((issued.identity(&name).ok()?, issued)));
         // The time of the order only breaks a tie, since it is by another machine's clock.
         let their_rank = theirs.as_ref().map(|(identity, issued)| (identity.validity.from, issued.obtained));
-        let slot = &self.names[place].slot;
+        let slot = &self.names[index].slot;
         let own_rank = match slot.issuer() {
             Issuer::Acme { obtained } => Some((slot.identity().validity.from, obtained)),
             _ => None,
         };
         if let Some((identity, issued)) = theirs.filter(|_| their_rank > own_rank) {
-            self.install(place, identity, issued, "took over another front's").await;
-        } else if let Some(issued) = self.names[place].issued.as_ref().filter(|_| own_rank > their_rank) {
+            self.install(index, identity, issued, "took over another front's").await;
+        } else if let Some(issued) = self.names[index].issued.as_ref().filter(|_| own_rank > their_rank) {
             write(peers, &record, issued).await?;
         }
-        self.compare_failures(place, peers).await
+        self.compare_failures(index, peers).await
     }
 
     /// The record is about one certificate's renewal, so failures before the last success do not count.
-    async fn compare_failures(&mut self, place: usize, peers: &dyn Peers) -> Result<(), String> {
-        let Name { name, slot, backoff, issued, .. } = &mut self.names[place];
+    async fn compare_failures(&mut self, index: usize, peers: &dyn AcmePeers) -> Result<(), String> {
+        let AcmeName { name, slot, backoff, issued, .. } = &mut self.names[index];
         if !super::wants_certificate(slot, self.clock.now()) {
             return Ok(());
         }
         let since = issued.as_ref().map_or(0, |issued| issued.obtained.0);
-        let record = self.records.shared_name(&format!("failures-{since}"), name);
+        let record = self.store.shared_name(&format!("failures-{since}"), name);
         let theirs = read::<Backoff>(peers, &record).await?;
         // One from the future would always look newer than ours, and would end every pause between two orders.
         let theirs = theirs.filter(|theirs| !theirs.is_from_the_future(self.clock.now())).unwrap_or_default();
@@ -137,14 +142,15 @@ impl Orders {
 }
 
 /// What a later release has written is an error, so that it is not written over.
-async fn read<T: DeserializeOwned>(peers: &dyn Peers, name: &str) -> Result<Option<T>, String> {
+async fn read<T: DeserializeOwned>(peers: &dyn AcmePeers, name: &str) -> Result<Option<T>, String> {
     let Some(json) = peers.read(name).await? else { return Ok(None) };
-    let shared = serde_json::from_slice::<Shared<T>>(&json).ok().filter(|shared| shared.format == FORMAT);
+    let shared =
+        serde_json::from_slice::<SharedRecord<T>>(&json).ok().filter(|shared| shared.format == FORMAT);
     Ok(Some(shared.ok_or("another front has written in a format that this release cannot read")?.content))
 }
 
-async fn write(peers: &dyn Peers, name: &str, content: impl Serialize) -> Result<(), String> {
+async fn write(peers: &dyn AcmePeers, name: &str, content: impl Serialize) -> Result<(), String> {
     let json =
-        serde_json::to_vec(&Shared { format: FORMAT, content }).expect("our records are plain structs");
+        serde_json::to_vec(&SharedRecord { format: FORMAT, content }).expect("our records are plain structs");
     peers.write(name, json).await
 }

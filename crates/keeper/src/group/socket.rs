@@ -11,38 +11,38 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use forecourt_config::{Endpoint, Protocol, ServerAddress, placeholder};
 
-use super::recipe::Recipe;
+use super::spawner::Spawner;
 use crate::keeper::Keeper;
 
 /// Below those that the kernel gives to outgoing connections, so none takes the port before the worker does.
 const PORTS: Range<u16> = 20_000..32_000;
 
-pub struct Place {
+pub struct WorkerSocket {
     /// `None` for a program that listens nowhere, or where it likes.
     pub address: Option<ServerAddress>,
     /// The socket to inherit. We keep no copy, so that connecting to a dead worker fails at once.
     pub listener: Option<OwnedFd>,
 }
 
-impl Place {
-    pub fn new(keeper: &Keeper, recipe: &Recipe) -> io::Result<Self> {
+impl WorkerSocket {
+    pub fn new(keeper: &Keeper, spawner: &Spawner) -> io::Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
-        let (launch, serial) = (&recipe.spec().launch, SERIAL.fetch_add(1, Relaxed));
+        let (launch, serial) = (&spawner.spec().launch, SERIAL.fetch_add(1, Relaxed));
         let protocol = launch.speaks.protocol().unwrap_or(Protocol::Http);
         let at = |endpoint, listener| Self { address: Some(ServerAddress { protocol, endpoint }), listener };
         if launch.mentions(placeholder::PORT) {
             return Ok(at(Endpoint::Tcp(free_port(keeper)?), None));
         }
         if launch.mentions(placeholder::SOCKET) {
-            return Ok(at(Endpoint::Unix(recipe.room.join(format!("{serial}.sock"))), None));
+            return Ok(at(Endpoint::Unix(spawner.socket_dir.join(format!("{serial}.sock"))), None));
         }
-        if recipe.is_exclusive() && !launch.mentions(placeholder::FD) {
+        if spawner.is_exclusive() && !launch.mentions(placeholder::FD) {
             return Ok(Self { address: None, listener: None });
         }
-        let path = keeper.folder.own_socket(serial);
+        let path = keeper.dir.own_socket(serial);
         let listener = UnixListener::bind(&path)?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        lchown(&path, recipe.server_user.as_ref().map(|user| user.id), None)?;
+        lchown(&path, spawner.server_user.as_ref().map(|user| user.id), None)?;
         Ok(at(Endpoint::Unix(path), Some(listener.into())))
     }
 
@@ -58,8 +58,10 @@ impl Place {
     }
 
     /// A worker of another user has made its socket as it saw fit. Its folder decides who gets this far.
-    pub fn open_to_server(&self, recipe: &Recipe) -> io::Result<()> {
-        let Some(path) = self.socket().filter(|path| path.starts_with(&recipe.room)) else { return Ok(()) };
+    pub fn open_to_server(&self, spawner: &Spawner) -> io::Result<()> {
+        let Some(path) = self.socket().filter(|path| path.starts_with(&spawner.socket_dir)) else {
+            return Ok(());
+        };
         // Through a descriptor, so that the worker cannot put a link in the socket's place.
         let socket = File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)?;
         if !socket.metadata()?.file_type().is_socket() {
@@ -73,7 +75,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for WorkerSocket {
     fn drop(&mut self) {
         self.socket().map(fs::remove_file);
     }

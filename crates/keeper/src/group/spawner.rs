@@ -7,44 +7,50 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use forecourt_config::{WorkerGroup as Spec, WorkerProtocol, placeholder};
+use forecourt_config::{WorkerGroup, WorkerProtocol, placeholder};
+use forecourt_control::ControlError;
 use tokio::sync::Mutex;
 
-use super::env_file::{Variables, read_env_file};
-use super::place::Place;
+use super::env_file::{EnvVars, read_env_file};
 use super::preloader::Preloader;
-use crate::folder::CONTROL_SOCKET;
+use super::socket::WorkerSocket;
+use crate::UnixUser;
+use crate::dir::CONTROL_SOCKET;
 use crate::keeper::Keeper;
-use crate::logs::Sink;
-use crate::process::{Child, INHERITED, Input, Launcher, Output};
-use crate::{Refusal, User};
+use crate::logs::LogSink;
+use crate::process::{Child, ChildOutput, INHERITED, Launcher, StdinKind};
 
-pub struct Recipe {
+pub struct Spawner {
     /// All but its `launch` may change.
-    spec: RefCell<Spec>,
-    pub user: Option<User>,
+    spec: RefCell<WorkerGroup>,
+    pub user: Option<UnixUser>,
     /// What its `env_file` held when the recipe was made.
-    pub secrets: Variables,
+    pub secrets: EnvVars,
     /// The server's, who must be able to connect.
-    pub server_user: Option<User>,
+    pub server_user: Option<UnixUser>,
     /// The folder for the workers' sockets.
-    pub room: PathBuf,
-    pub sink: Sink,
+    pub socket_dir: PathBuf,
+    pub sink: LogSink,
     /// Nodes fetch the application again when it changes.
     pub release: u64,
     preloader: Mutex<Option<Preloader>>,
 }
 
-impl Recipe {
-    pub fn new(keeper: &Keeper, spec: Spec, server_user: Option<User>, sink: Sink) -> Result<Self, Refusal> {
+impl Spawner {
+    pub fn new(
+        keeper: &Keeper,
+        spec: WorkerGroup,
+        server_user: Option<UnixUser>,
+        sink: LogSink,
+    ) -> Result<Self, ControlError> {
         if spec.needs_user && spec.launch.user.is_none() && rustix::process::geteuid().is_root() {
-            return Err(Refusal::usage(format!(
+            return Err(ControlError::usage(format!(
                 "the pool `{}` would run as root\ngive it or the file a `user`, such as \"www-data\"",
                 spec.name
             )));
         }
-        let user = User::other(spec.launch.user.as_deref())?;
-        let room = keeper.folder.room_for(&spec.name, user.as_ref(), server_user.as_ref())?;
+        let user = UnixUser::other(spec.launch.user.as_deref())?;
+        let socket_dir = keeper.dir.socket_dir_for(&spec.name, user.as_ref(), server_user.as_ref())?;
         let secrets = secrets_of(&spec)?;
         log_withheld_variables(keeper, &spec);
         let release = fastrand::u64(..);
@@ -53,7 +59,7 @@ impl Recipe {
             user,
             secrets,
             server_user,
-            room,
+            socket_dir,
             sink,
             release,
             preloader: Mutex::default(),
@@ -61,15 +67,15 @@ impl Recipe {
     }
 
     /// Whether it starts workers just as a new recipe for this crew would.
-    pub fn is_current(&self, spec: &Spec) -> bool {
+    pub fn is_current(&self, spec: &WorkerGroup) -> bool {
         self.spec().launch == spec.launch && secrets_of(spec).is_ok_and(|secrets| secrets == self.secrets)
     }
 
-    pub fn spec(&self) -> Ref<'_, Spec> {
+    pub fn spec(&self) -> Ref<'_, WorkerGroup> {
         self.spec.borrow()
     }
 
-    pub fn amend(&self, spec: Spec) {
+    pub fn amend(&self, spec: WorkerGroup) {
         self.sink.set_limits(spec.log);
         self.spec.replace(spec);
     }
@@ -85,20 +91,25 @@ impl Recipe {
         !self.is_exclusive() && !launch.preload && !ways.into_iter().any(|way| launch.mentions(way))
     }
 
-    pub async fn start(&self, keeper: &Keeper, number: u32, place: &mut Place) -> Result<Child, String> {
-        let (name, listener) = (self.name_of(number), place.listener.take());
+    pub async fn start(
+        &self,
+        keeper: &Keeper,
+        number: u32,
+        socket: &mut WorkerSocket,
+    ) -> Result<Child, String> {
+        let (name, listener) = (self.name_of(number), socket.listener.take());
         let output =
-            Output::to(&self.sink, Some(&name)).map_err(|error| format!("could not start: {error}"))?;
+            ChildOutput::to(&self.sink, Some(&name)).map_err(|error| format!("could not start: {error}"))?;
         let (is_forked, speaks) = (self.spec().launch.preload, self.spec().launch.speaks);
         let input = match (listener, speaks) {
             (Some(listener), _) if is_forked => return self.fork(keeper, &name, listener, output).await,
             (Some(listener), _) if self.spec().launch.mentions(placeholder::FD) => {
-                Some((Input::Expected, listener))
+                Some((StdinKind::Expected, listener))
             }
-            (Some(listener), WorkerProtocol::FastCgi) => Some((Input::FastCgiListener, listener)),
-            (listener, _) => listener.map(|listener| (Input::Listener, listener)),
+            (Some(listener), WorkerProtocol::FastCgi) => Some((StdinKind::FastCgiListener, listener)),
+            (listener, _) => listener.map(|listener| (StdinKind::Listener, listener)),
         };
-        let mut values = place.values();
+        let mut values = socket.values();
         values.push((placeholder::WORKER, number.to_string()));
         self.spawn(keeper, &name, &values, input, output).map_err(|error| format!("could not start: {error}"))
     }
@@ -112,7 +123,7 @@ impl Recipe {
         keeper: &Keeper,
         name: &str,
         listener: OwnedFd,
-        output: Output,
+        output: ChildOutput,
     ) -> Result<Child, String> {
         // It is put back only when it has answered, so a call that was cancelled leaves no answer for the next.
         let mut kept = self.preloader.lock().await;
@@ -121,11 +132,11 @@ impl Recipe {
             None => {
                 let name = format!("{}-preloader", self.spec().name);
                 let spawn = |channel| {
-                    let output = Output::to(&self.sink, Some(&name))?;
-                    self.spawn(keeper, &name, &[], Some((Input::Expected, channel)), output)
+                    let output = ChildOutput::to(&self.sink, Some(&name))?;
+                    self.spawn(keeper, &name, &[], Some((StdinKind::Expected, channel)), output)
                 };
-                let patience = self.spec().start_timeout;
-                Preloader::start(spawn, patience).await?
+                let max_wait = self.spec().start_timeout;
+                Preloader::start(spawn, max_wait).await?
             }
         };
         let worker = preloader.fork(name, listener, output, &keeper.reaper).await?;
@@ -138,8 +149,8 @@ impl Recipe {
         keeper: &Keeper,
         name: &str,
         values: &[(&str, String)],
-        input: Option<(Input, OwnedFd)>,
-        output: Output,
+        input: Option<(StdinKind, OwnedFd)>,
+        output: ChildOutput,
     ) -> io::Result<Child> {
         let launch = &self.spec().launch;
         let fill = |text: &str| {
@@ -150,7 +161,7 @@ impl Recipe {
             command: launch.command.iter().map(|word| fill(word)).collect(),
             dir: fill(&launch.dir.to_string_lossy()).into(),
             user: self.user.as_ref().map(|user| user.name.clone()),
-            input: input.as_ref().map_or(Input::Nothing, |(kind, _)| *kind),
+            input: input.as_ref().map_or(StdinKind::Nothing, |(kind, _)| *kind),
             ourselves: keeper.setup().program.path(),
         };
         let mut command = launcher.command();
@@ -161,8 +172,8 @@ impl Recipe {
         }
         command
             .env("FORECOURT_WORKER", name)
-            .env("FORECOURT_RUN", &self.room)
-            .env("FORECOURT_CONTROL", keeper.folder.path().join(CONTROL_SOCKET))
+            .env("FORECOURT_RUN", &self.socket_dir)
+            .env("FORECOURT_CONTROL", keeper.dir.path().join(CONTROL_SOCKET))
             // Python would keep its last words in a buffer.
             .env("PYTHONUNBUFFERED", "1")
             .envs(&self.secrets)
@@ -171,13 +182,13 @@ impl Recipe {
     }
 }
 
-fn secrets_of(spec: &Spec) -> Result<Variables, Refusal> {
+fn secrets_of(spec: &WorkerGroup) -> Result<EnvVars, ControlError> {
     let secrets = spec.launch.env_file.as_deref().map(read_env_file).transpose();
-    secrets.map(Option::unwrap_or_default).map_err(Refusal::usage)
+    secrets.map(Option::unwrap_or_default).map_err(ControlError::usage)
 }
 
 /// An application that misses a variable rarely says so clearly.
-fn log_withheld_variables(keeper: &Keeper, spec: &Spec) {
+fn log_withheld_variables(keeper: &Keeper, spec: &WorkerGroup) {
     let names =
         std::env::vars_os().map(|(name, _)| name).filter(|name| !spec.launch.inherits(name.as_bytes()));
     let names: Vec<_> = names.map(|name| name.to_string_lossy().into_owned()).collect();

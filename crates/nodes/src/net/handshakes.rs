@@ -10,24 +10,24 @@ const MAX_UNKNOWN_FROM_ONE: usize = 128;
 
 /// The oldest first.
 #[derive(Default)]
-pub struct Lobby(VecDeque<(IpAddr, oneshot::Sender<()>)>);
+pub struct Handshakes(VecDeque<(IpAddr, oneshot::Sender<()>)>);
 
-impl Lobby {
+impl Handshakes {
     /// Gives a place, which is left by dropping it, and which resolves when it is taken away.
     ///
     /// A full lobby turns out its oldest. A member needs its place for one handshake, so strangers who hold all of them
     /// open keep no member out.
     pub fn enter(&mut self, address: IpAddr) -> Option<oneshot::Receiver<()>> {
-        self.0.retain(|(_, place)| !place.is_closed());
+        self.0.retain(|(_, ticket)| !ticket.is_closed());
         if self.0.iter().filter(|(other, _)| *other == address).count() >= MAX_UNKNOWN_FROM_ONE {
             return None;
         }
         if self.0.len() >= MAX_UNKNOWN {
             self.0.pop_front();
         }
-        let (held, place) = oneshot::channel();
+        let (held, ticket) = oneshot::channel();
         self.0.push_back((address, held));
-        Some(place)
+        Some(ticket)
     }
 }
 
@@ -39,14 +39,16 @@ mod tests {
 
     #[test]
     fn strangers_who_fill_it_keep_no_member_out() {
-        let (mut lobby, address) = (Lobby::default(), |number: usize| IpAddr::from([10, 0, 0, number as u8]));
-        let mut strangers: Vec<_> =
-            (0..MAX_UNKNOWN).map(|at| lobby.enter(address(at / MAX_UNKNOWN_FROM_ONE)).unwrap()).collect();
-        assert!(lobby.enter(address(0)).is_none());
-        let member = lobby.enter(address(100)).unwrap();
+        let (mut handshakes, address) =
+            (Handshakes::default(), |number: usize| IpAddr::from([10, 0, 0, number as u8]));
+        let mut strangers: Vec<_> = (0..MAX_UNKNOWN)
+            .map(|at| handshakes.enter(address(at / MAX_UNKNOWN_FROM_ONE)).unwrap())
+            .collect();
+        assert!(handshakes.enter(address(0)).is_none());
+        let member = handshakes.enter(address(100)).unwrap();
         assert_eq!(strangers[0].try_recv(), Err(TryRecvError::Closed));
         drop(member);
-        assert!(lobby.enter(address(100)).is_some());
+        assert!(handshakes.enter(address(100)).is_some());
         assert_eq!(strangers[1].try_recv(), Err(TryRecvError::Empty));
     }
 }

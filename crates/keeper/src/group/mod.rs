@@ -1,10 +1,10 @@
 //! A crew: the workers of one pool. Each has a numbered slot, and a task that keeps that slot filled.
 
 mod env_file;
-mod place;
 mod preloader;
-mod recipe;
 mod recycle;
+mod socket;
+mod spawner;
 mod stuck;
 mod worker;
 
@@ -12,18 +12,18 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use forecourt_config::{Span, WorkerGroup as Spec};
+use forecourt_config::{Span, WorkerGroup};
 use forecourt_control::Workers;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
 pub use env_file::read_env_file;
-pub use recipe::Recipe;
 pub use recycle::keep_recycling;
+pub use spawner::Spawner;
 pub use stuck::keep_finding_stuck_workers;
-pub use worker::{Engagement, State, Worker};
+pub use worker::{OwnedWorker, Worker, WorkerState};
 
-use crate::backoff::Backoff;
+use crate::backoff::RestartDelay;
 use crate::keeper::Keeper;
 use crate::process::stopwatch::HANG_LIMIT;
 
@@ -32,57 +32,57 @@ const WORTH_WAITING: Duration = Duration::from_secs(2);
 /// A database may take long to recover from being killed, so a program that takes no requests gets more time.
 const DATABASE_HANG_LIMIT: Duration = Duration::from_secs(30);
 
-pub struct Crew {
+pub struct RunningGroup {
     pub name: String,
     /// Held while workers are replaced, so that there is only ever one extra.
-    pub turn: Mutex<()>,
-    recipe: RefCell<Rc<Recipe>>,
+    pub changing: Mutex<()>,
+    spawner: RefCell<Rc<Spawner>>,
     count: Cell<u32>,
-    slots: RefCell<Vec<Post>>,
+    slots: RefCell<Vec<SlotTask>>,
     /// A worker could not be replaced, and the next try is a while away.
     is_recycling_paused: Cell<bool>,
 }
 
 /// A slot, and the task that fills it.
-struct Post(Rc<Slot>, JoinHandle<()>);
+struct SlotTask(Rc<WorkerSlot>, JoinHandle<()>);
 
 #[derive(Default)]
-struct Slot {
-    worker: RefCell<Option<Engagement>>,
+struct WorkerSlot {
+    worker: RefCell<Option<OwnedWorker>>,
     /// No worker will be there soon.
-    is_hopeless: Cell<bool>,
+    stays_empty: Cell<bool>,
     /// Why the last try to fill it failed.
     failure: RefCell<Option<String>>,
     crashes: Cell<u32>,
 }
 
-impl Drop for Post {
+impl Drop for SlotTask {
     fn drop(&mut self) {
         self.1.abort();
         self.0.worker.take();
     }
 }
 
-impl Crew {
-    /// It has no workers until [`Crew::fill`].
-    pub fn new(recipe: Rc<Recipe>) -> Rc<Self> {
-        let name = recipe.spec().name.clone();
+impl RunningGroup {
+    /// It has no workers until [`RunningGroup::fill`].
+    pub fn new(spawner: Rc<Spawner>) -> Rc<Self> {
+        let name = spawner.spec().name.clone();
         Rc::new(Self {
             name,
-            turn: Mutex::default(),
-            recipe: recipe.into(),
+            changing: Mutex::default(),
+            spawner: spawner.into(),
             count: 0.into(),
             slots: RefCell::default(),
             is_recycling_paused: false.into(),
         })
     }
 
-    pub fn recipe(&self) -> Rc<Recipe> {
-        self.recipe.borrow().clone()
+    pub fn spawner(&self) -> Rc<Spawner> {
+        self.spawner.borrow().clone()
     }
 
-    pub fn spec(&self) -> Spec {
-        self.recipe().spec().clone()
+    pub fn spec(&self) -> WorkerGroup {
+        self.spawner().spec().clone()
     }
 
     pub fn count(&self) -> u32 {
@@ -98,24 +98,24 @@ impl Crew {
         let mut slots = self.slots.borrow_mut();
         slots.truncate(self.count() as usize);
         for number in slots.len() as u32 + 1..=self.count() {
-            slots.push(self.post(keeper, Rc::default(), number));
+            slots.push(self.task(keeper, Rc::default(), number));
         }
     }
 
     /// Dismisses every worker, and starts none.
-    pub fn vacate(&self) {
+    pub fn stop_all(&self) {
         self.slots.take();
     }
 
     /// Gives a new worker its slot, and makes its recipe the crew's. The one that was there is dismissed.
-    pub fn install(self: &Rc<Self>, keeper: &Rc<Keeper>, worker: Engagement) {
-        self.recipe.replace(worker.recipe.clone());
+    pub fn install(self: &Rc<Self>, keeper: &Rc<Keeper>, worker: OwnedWorker) {
+        self.spawner.replace(worker.spawner.clone());
         self.fill(keeper);
-        let (number, slot) = (worker.number, Rc::<Slot>::default());
-        if let Some(post) = self.slots.borrow_mut().get_mut(number as usize - 1) {
-            slot.crashes.set(post.0.crashes.get());
-            slot.seat(keeper, worker);
-            *post = self.post(keeper, slot, number);
+        let (number, slot) = (worker.number, Rc::<WorkerSlot>::default());
+        if let Some(task) = self.slots.borrow_mut().get_mut(number as usize - 1) {
+            slot.crashes.set(task.0.crashes.get());
+            slot.assign(keeper, worker);
+            *task = self.task(keeper, slot, number);
         }
         keeper.publish();
     }
@@ -124,13 +124,13 @@ impl Crew {
     pub async fn roll(
         self: &Rc<Self>,
         keeper: &Rc<Keeper>,
-        recipe: &Rc<Recipe>,
-        tell: &dyn Fn(String),
+        spawner: &Rc<Spawner>,
+        progress: &dyn Fn(String),
     ) -> Result<(), String> {
         for number in 1..=self.count() {
-            if self.worker(number).is_none_or(|worker| !Rc::ptr_eq(&worker.recipe, recipe)) {
-                self.replace(keeper, recipe, number).await?;
-                tell(format!("Replaced {}.", recipe.name_of(number)));
+            if self.worker(number).is_none_or(|worker| !Rc::ptr_eq(&worker.spawner, spawner)) {
+                self.replace(keeper, spawner, number).await?;
+                progress(format!("Replaced {}.", spawner.name_of(number)));
             }
         }
         Ok(())
@@ -140,24 +140,24 @@ impl Crew {
     pub async fn replace(
         self: &Rc<Self>,
         keeper: &Rc<Keeper>,
-        recipe: &Rc<Recipe>,
+        spawner: &Rc<Spawner>,
         number: u32,
     ) -> Result<(), String> {
         let old = self.worker(number);
-        if recipe.is_exclusive() {
+        if spawner.is_exclusive() {
             self.slots
                 .borrow()
                 .get(number as usize - 1)
-                .inspect(|post| post.1.abort())
-                .map(|post| post.0.worker.take());
+                .inspect(|task| task.1.abort())
+                .map(|task| task.0.worker.take());
         }
-        let hired = Engagement::hire(keeper, recipe, number, old.is_some()).await;
-        if let Some(post) =
-            self.slots.borrow_mut().get_mut(number as usize - 1).filter(|_| recipe.is_exclusive())
+        let started = OwnedWorker::start(keeper, spawner, number, old.is_some()).await;
+        if let Some(task) =
+            self.slots.borrow_mut().get_mut(number as usize - 1).filter(|_| spawner.is_exclusive())
         {
-            *post = self.post(keeper, Rc::default(), number);
+            *task = self.task(keeper, Rc::default(), number);
         }
-        self.install(keeper, hired?);
+        self.install(keeper, started?);
         if let Some(old) = old {
             old.gone(keeper).await;
         }
@@ -177,18 +177,18 @@ impl Crew {
     }
 
     pub fn failure(&self) -> Option<String> {
-        self.slots.borrow().iter().find_map(|post| post.0.failure.borrow().clone())
+        self.slots.borrow().iter().find_map(|task| task.0.failure.borrow().clone())
     }
 
     pub fn crashes(&self) -> u32 {
-        self.slots.borrow().iter().map(|post| post.0.crashes.get()).sum()
+        self.slots.borrow().iter().map(|task| task.0.crashes.get()).sum()
     }
 
     /// For the server.
     pub fn workers(&self, keeper: &Keeper) -> Workers {
         let entry = |worker: Rc<Worker>| Some((worker.name.clone(), worker.address()?.clone()));
-        let is_filling = |post: &Post| post.0.worker.borrow().is_none() && !post.0.is_hopeless.get();
-        let is_held_up = self.earlier(keeper).iter().any(|crew| crew.failure().is_some());
+        let is_filling = |task: &SlotTask| task.0.worker.borrow().is_none() && !task.0.stays_empty.get();
+        let is_held_up = self.earlier(keeper).iter().any(|group| group.failure().is_some());
         let (unreachable, reachable): (Vec<_>, Vec<_>) =
             self.serving().into_iter().partition(|worker| worker.has_lost_socket.get());
         let is_replacing = !unreachable.is_empty() && !self.is_recycling_paused.get();
@@ -199,24 +199,24 @@ impl Crew {
     }
 
     fn earlier(&self, keeper: &Keeper) -> Vec<Rc<Self>> {
-        self.recipe().spec().after.iter().filter_map(|name| keeper.crew(name)).collect()
+        self.spawner().spec().after.iter().filter_map(|name| keeper.group(name)).collect()
     }
 
-    fn post(self: &Rc<Self>, keeper: &Rc<Keeper>, slot: Rc<Slot>, number: u32) -> Post {
-        Post(slot.clone(), tokio::task::spawn_local(self.clone().keep(keeper.clone(), slot, number)))
+    fn task(self: &Rc<Self>, keeper: &Rc<Keeper>, slot: Rc<WorkerSlot>, number: u32) -> SlotTask {
+        SlotTask(slot.clone(), tokio::task::spawn_local(self.clone().keep(keeper.clone(), slot, number)))
     }
 
-    async fn keep(self: Rc<Self>, keeper: Rc<Keeper>, slot: Rc<Slot>, number: u32) {
-        let mut backoff = Backoff::default();
+    async fn keep(self: Rc<Self>, keeper: Rc<Keeper>, slot: Rc<WorkerSlot>, number: u32) {
+        let mut backoff = RestartDelay::default();
         loop {
-            let seated = slot.worker.borrow().as_deref().cloned();
-            let (cause, was_ready_for) = match seated {
-                Some(worker) => slot.outlive(&keeper, &worker).await,
+            let current = slot.worker.borrow().as_deref().cloned();
+            let (cause, was_ready_for) = match current {
+                Some(worker) => slot.wait_for_exit(&keeper, &worker).await,
                 None => {
-                    keeper.until(|| self.earlier(&keeper).iter().all(|crew| crew.is_ready())).await;
-                    match Engagement::hire(&keeper, &self.recipe(), number, false).await {
+                    keeper.until(|| self.earlier(&keeper).iter().all(|group| group.is_ready())).await;
+                    match OwnedWorker::start(&keeper, &self.spawner(), number, false).await {
                         Ok(worker) => {
-                            slot.seat(&keeper, worker);
+                            slot.assign(&keeper, worker);
                             keeper.publish();
                             continue;
                         }
@@ -225,35 +225,35 @@ impl Crew {
                 }
             };
             let pause = backoff.pause_after(was_ready_for);
-            keeper.warn_at_length(&cause);
+            keeper.warn_lines(&cause);
             if !pause.is_zero() {
                 keeper.log.info(format_args!("starting {}-{number} again in {}", self.name, Span(pause)));
             }
-            slot.is_hopeless.set(was_ready_for.is_none() || pause > WORTH_WAITING);
+            slot.stays_empty.set(was_ready_for.is_none() || pause > WORTH_WAITING);
             keeper.publish();
             tokio::time::sleep(pause).await;
             // A broken application may take long to fail again, and visitors would wait for each try.
-            slot.is_hopeless.set(was_ready_for.is_none());
+            slot.stays_empty.set(was_ready_for.is_none());
             keeper.publish();
         }
     }
 }
 
-impl Slot {
-    fn seat(&self, keeper: &Keeper, worker: Engagement) {
+impl WorkerSlot {
+    fn assign(&self, keeper: &Keeper, worker: OwnedWorker) {
         worker.set_ready();
         keeper.log.info(format_args!("{} is ready, as process {}", worker.name, worker.child.id()));
         self.failure.take();
-        self.is_hopeless.set(false);
+        self.stays_empty.set(false);
         self.worker.replace(Some(worker));
     }
 
     /// Says how the worker ended, and how long it had served.
-    async fn outlive(&self, keeper: &Keeper, worker: &Worker) -> (String, Option<Duration>) {
+    async fn wait_for_exit(&self, keeper: &Keeper, worker: &Worker) -> (String, Option<Duration>) {
         let since = Instant::now();
-        let limit = if worker.recipe.is_exclusive() { DATABASE_HANG_LIMIT } else { HANG_LIMIT };
-        let ending = tokio::select! {
-            ending = worker.child.ended() => ending.to_string(),
+        let limit = if worker.spawner.is_exclusive() { DATABASE_HANG_LIMIT } else { HANG_LIMIT };
+        let exit = tokio::select! {
+            exit = worker.child.ended() => exit.to_string(),
             () = worker.child.stopped_for(limit) => {
                 format!("was killed because a signal had stopped it for {}", Span(limit))
             }
@@ -262,6 +262,6 @@ impl Slot {
         self.worker.take();
         self.crashes.update(|count| count + 1);
         keeper.publish();
-        (worker.child.with_last_output(format_args!("{} {ending}", worker.name)).await, Some(since.elapsed()))
+        (worker.child.with_last_output(format_args!("{} {exit}", worker.name)).await, Some(since.elapsed()))
     }
 }

@@ -7,17 +7,17 @@ use std::path::Path;
 use forecourt_config::WorkerGroup;
 
 #[derive(Clone, Copy)]
-pub struct Machine {
+pub struct Capacity {
     pub cores: u32,
     pub memory: u64,
 }
 
-impl Machine {
+impl Capacity {
     /// For the kernel, the keeper, and whatever else runs here.
     pub const SPARED: u64 = 128 << 20;
 
     /// Within the limits of a container or a systemd unit.
-    pub fn this() -> Self {
+    pub fn of_machine() -> Self {
         let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
         let whole = kilobytes(&read("/proc/meminfo"), "MemTotal:");
         let allowed = memory_limit(&read("/proc/self/cgroup"), Path::new("/sys/fs/cgroup"));
@@ -30,13 +30,13 @@ impl Machine {
 
     /// Crews without a count of their own share the memory that the server and the others leave. Each keeps room for
     /// one worker more, since a new one starts before an old one ends.
-    pub fn workers_for(self, crew: &WorkerGroup, all: &[WorkerGroup], server_memory: u64) -> u32 {
-        crew.workers.unwrap_or_else(|| {
+    pub fn workers_for(self, group: &WorkerGroup, all: &[WorkerGroup], server_memory: u64) -> u32 {
+        group.workers.unwrap_or_else(|| {
             let taken: u64 =
-                all.iter().map(|crew| u64::from(crew.workers.unwrap_or(0)) * crew.worker_memory).sum();
-            let sharers = all.iter().filter(|crew| crew.workers.is_none()).count().max(1) as u64;
+                all.iter().map(|group| u64::from(group.workers.unwrap_or(0)) * group.worker_memory).sum();
+            let sharers = all.iter().filter(|group| group.workers.is_none()).count().max(1) as u64;
             let share = self.memory.saturating_sub(Self::SPARED + server_memory + taken) / sharers;
-            (share / crew.worker_memory.max(1)).saturating_sub(1).clamp(1, self.cores.into()) as u32
+            (share / group.worker_memory.max(1)).saturating_sub(1).clamp(1, self.cores.into()) as u32
         })
     }
 }
@@ -52,8 +52,8 @@ fn memory_limit(membership: &str, mount: &Path) -> Option<u64> {
             }
             _ => return None,
         };
-        let folders = Path::new(group.trim_start_matches('/')).ancestors().map(|group| root.join(group));
-        let files = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
+        let dirs = Path::new(group.trim_start_matches('/')).ancestors().map(|group| root.join(group));
+        let files = dirs.flat_map(|dir| names.iter().map(move |name| dir.join(name)));
         files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
     });
     limits.min()
@@ -94,8 +94,9 @@ mod tests {
     fn counts(cores: u32, megabytes: u64, pools: &str) -> Vec<u32> {
         let text = format!("listen = 0\n{pools}\n[[site]]\nhosts = '*'\npool = 'a'");
         let plan = Source::new("test", Path::new("/"), &text).plan().unwrap();
-        let (crews, machine) = (crate::Outline::of(&plan).crews, Machine { cores, memory: megabytes << 20 });
-        crews.iter().map(|crew| machine.workers_for(crew, &crews, plan.memory)).collect()
+        let (groups, capacity) =
+            (forecourt_control::Outline::of(&plan).groups, Capacity { cores, memory: megabytes << 20 });
+        groups.iter().map(|group| capacity.workers_for(group, &groups, plan.memory)).collect()
     }
 
     #[test]

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use forecourt_config::{Health, Span};
 
-use super::{State, Worker};
+use super::{Worker, WorkerState};
 use crate::keeper::Keeper;
 use crate::process::stopwatch::{HANG_LIMIT, has_lasted};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_EVERY: Duration = Duration::from_secs(1);
 /// Our PHP-FPM answers this itself. Any other application will say 404, which is answer enough.
 const PING: &str = "/.ping";
 
@@ -21,14 +21,14 @@ const PING: &str = "/.ping";
 pub async fn keep_finding_stuck_workers(keeper: Rc<Keeper>) {
     loop {
         keeper.until(|| !keeper.workers().is_empty()).await;
-        tokio::time::sleep(LOOK_EVERY).await;
-        keeper.take_stock().await;
+        tokio::time::sleep(POLL_EVERY).await;
+        keeper.refresh_load().await;
         for worker in keeper.workers() {
             let timeouts = worker.timeouts_in_a_row.get();
             let pinged_at = worker.pinged_at_timeouts.replace(timeouts);
             if timeouts == 0 {
                 worker.is_stuck.set(false);
-            } else if timeouts != pinged_at && worker.state() == State::Ready {
+            } else if timeouts != pinged_at && worker.state() == WorkerState::Ready {
                 tokio::task::spawn_local(ping(keeper.clone(), worker));
             }
         }
@@ -37,7 +37,7 @@ pub async fn keep_finding_stuck_workers(keeper: Rc<Keeper>) {
 
 async fn ping(keeper: Rc<Keeper>, worker: Rc<Worker>) {
     let Some(address) = worker.address() else { return };
-    let host = worker.recipe.spec().probe.host.clone();
+    let host = worker.spawner.spec().probe.host.clone();
     // Its own timeout must not come first, even if the machine is suspended meanwhile.
     let request = Health { path: PING.into(), host, timeout: Span::seconds(86_400), ..Health::default() };
     let is_unanswered = tokio::select! {

@@ -17,7 +17,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 /// The kernel's limit for one message.
-pub(crate) const MAX_DESCRIPTORS: usize = 253;
+pub const MAX_DESCRIPTORS: usize = 253;
 const ROOM: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 /// Room for the largest configuration file, with every byte escaped.
 const MAX_MESSAGE: usize = 100 << 20;
@@ -47,8 +47,7 @@ impl Channel {
 
     /// Messages arrive in the order of these calls. That the other side has gone shows when receiving.
     pub fn post(&self, message: &impl Serialize, descriptors: Vec<OwnedFd>) {
-        let mut bytes = serde_json::to_vec(message).expect("our messages are plain data");
-        bytes.push(b'\n');
+        let bytes = crate::json_lines::encode(message).expect("our messages are plain data");
         let _ = self.outbox.send((bytes, descriptors));
     }
 

@@ -7,31 +7,33 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use forecourt_config::{Health, LogLimits, Plan, ServerAddress, Source, WorkerGroup, WorkerNode};
-use forecourt_control::{Lineage, Listeners, Roster};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use crate::{LinkOrder, Refusal};
+use crate::{ControlError, Lineage, LinkOrder, Listeners, Roster};
 
 #[derive(Deserialize, Serialize)]
-pub struct Call<T = Order> {
+pub struct OrderCall<T = Order> {
     pub id: u64,
     pub order: T,
-    /// The keeper's [`Call::LEVEL`], by which a newer server can tell which settings the keeper would ignore.
+    /// The keeper's [`OrderCall::LEVEL`], by which a newer server can tell which settings the keeper would ignore.
     #[serde(default)]
     pub level: u32,
 }
 
-impl Call {
+impl OrderCall {
     /// It grows whenever the keeper learns a setting that must not be ignored. Level 1 has `env_file`.
     pub const LEVEL: u32 = 1;
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct Answer {
+pub struct OrderReply {
     pub id: u64,
-    pub outcome: Result<Value, Refusal>,
+    pub outcome: OrderResult,
 }
+
+/// The value that an order asked for, or why the order failed.
+pub type OrderResult = Result<Value, ControlError>;
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,7 +67,7 @@ pub enum Order {
 
 impl Order {
     /// Whether a process may need its main thread for seconds to carry this out, as for a large file or a large cache.
-    pub(crate) fn occupies_main_thread(&self) -> bool {
+    pub fn occupies_main_thread(&self) -> bool {
         matches!(
             self,
             Self::Outline(_)
@@ -94,9 +96,9 @@ pub struct Outline {
     pub access_log: Option<PathBuf>,
     pub memory: u64,
     pub stop_timeout: Duration,
-    pub fixed: Fixed,
-    #[serde(deserialize_with = "crews_of_any_release")]
-    pub crews: Vec<WorkerGroup>,
+    pub fixed: FixedSettings,
+    #[serde(rename = "crews", deserialize_with = "groups_of_any_release")]
+    pub groups: Vec<WorkerGroup>,
     /// The keeper only passes it on to the link.
     #[serde(default)]
     pub nodes: Option<Value>,
@@ -104,7 +106,7 @@ pub struct Outline {
 
 /// What a running server cannot change.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
-pub struct Fixed {
+pub struct FixedSettings {
     pub listeners: Listeners,
     pub user: Option<String>,
     /// The keeper only compares it.
@@ -120,54 +122,54 @@ impl Outline {
             access_log: plan.access_log.clone(),
             memory: plan.memory,
             stop_timeout: plan.timeouts.stop,
-            fixed: Fixed {
+            fixed: FixedSettings {
                 listeners: Listeners::of(plan),
                 user: plan.user.clone(),
                 others: format!("{} {} {}{cluster}", plan.threads, plan.memory, plan.disk),
             },
-            crews: plan.pools.iter().filter_map(|pool| pool.group.clone()).collect(),
+            groups: plan.pools.iter().filter_map(|pool| pool.group.clone()).collect(),
             nodes: plan.nodes.as_ref().map(|nodes| json!(nodes)),
         }
     }
 
     /// Fails if a keeper of this level would ignore a setting.
-    pub fn check_level(&self, level: u32) -> Result<(), Refusal> {
-        if level < 1 && self.crews.iter().any(|crew| crew.launch.env_file.is_some()) {
-            return Err(Refusal::failed(
+    pub fn check_level(&self, level: u32) -> Result<(), ControlError> {
+        if level < 1 && self.groups.iter().any(|group| group.launch.env_file.is_some()) {
+            return Err(ControlError::failed(
                 "the running keeper is too old for `env_file`\nstop Forecourt, and start it again",
             ));
         }
         Ok(())
     }
 
-    pub fn of_worker_node(node: &WorkerNode, crews: Vec<WorkerGroup>) -> Self {
+    pub fn of_worker_node(node: &WorkerNode, groups: Vec<WorkerGroup>) -> Self {
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
             state_dir: node.state_dir.clone(),
             access_log: None,
             memory: 32 << 20,
-            stop_timeout: crews.iter().map(|crew| crew.drain_timeout).max().unwrap_or_default(),
-            fixed: Fixed {
+            stop_timeout: groups.iter().map(|group| group.drain_timeout).max().unwrap_or_default(),
+            fixed: FixedSettings {
                 listeners: Listeners::only(node.listen),
                 user: None,
                 others: format!("{} {:?}", node.first, node.address),
             },
-            crews,
+            groups,
             nodes: None,
         }
     }
 }
 
 /// Two parts of a crew are also tables of the file, where a key that we do not know is an error.
-fn crews_of_any_release<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<WorkerGroup>, D::Error> {
+fn groups_of_any_release<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<WorkerGroup>, D::Error> {
     let tables = [("probe", json!(Health::default())), ("log", json!(LogLimits::default()))];
-    let read = |mut crew: Value| {
+    let read = |mut group: Value| {
         for (name, known) in &tables {
-            if let Some(Value::Object(table)) = crew.get_mut(name) {
+            if let Some(Value::Object(table)) = group.get_mut(name) {
                 table.retain(|key, _| known.get(key).is_some());
             }
         }
-        serde_json::from_value(crew).map_err(serde::de::Error::custom)
+        serde_json::from_value(group).map_err(serde::de::Error::custom)
     };
     Vec::deserialize(input)?.into_iter().map(read).collect()
 }
@@ -185,6 +187,6 @@ mod tests {
         for place in ["", "/fixed", "/crews/0", "/crews/0/launch", "/crews/0/probe", "/crews/0/log"] {
             later.pointer_mut(place).unwrap()["novelty"] = json!(1);
         }
-        assert_eq!(serde_json::from_value::<Outline>(later).unwrap().crews, outline.crews);
+        assert_eq!(serde_json::from_value::<Outline>(later).unwrap().groups, outline.groups);
     }
 }

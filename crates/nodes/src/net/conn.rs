@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use forecourt_control::json_lines;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{
@@ -16,22 +17,22 @@ use tokio_rustls::TlsStream;
 use crate::Result;
 
 const MAX_MESSAGE: u64 = 1 << 20;
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_EVERY: Duration = Duration::from_millis(50);
 /// With nothing new to say, the same is said again, as a sign of life.
 const REPEAT_EVERY: Duration = Duration::from_millis(400);
-const LAST_WORDS: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const BUFFER: usize = 16 << 10;
 
-pub struct Line(BufReader<TlsStream<TcpStream>>);
+pub struct PeerConn(BufReader<TlsStream<TcpStream>>);
 
 /// How a conversation has ended.
-pub enum Ending {
+pub enum Disconnect {
     /// The machine may still be there, and its other connections with it.
     Closed(io::Error),
     Silent(Duration),
 }
 
-impl Line {
+impl PeerConn {
     pub fn new(stream: impl Into<TlsStream<TcpStream>>) -> Self {
         Self(BufReader::new(stream.into()))
     }
@@ -49,13 +50,14 @@ impl Line {
     }
 
     /// Answers a call after which the connection goes on.
-    pub async fn agree(&mut self, answer: &impl Serialize) -> io::Result<()> {
+    pub async fn accept(&mut self, answer: &impl Serialize) -> io::Result<()> {
         self.send(&Ok::<_, ()>(answer)).await
     }
 
     /// Answers a call, and hangs up. The caller finds out by itself if that fails.
-    pub async fn conclude(mut self, outcome: Result<impl Serialize>) {
-        let _ = timeout(LAST_WORDS, async { self.send(&outcome).await.and(self.0.shutdown().await) }).await;
+    pub async fn finish(mut self, outcome: Result<impl Serialize>) {
+        let _ =
+            timeout(CLOSE_TIMEOUT, async { self.send(&outcome).await.and(self.0.shutdown().await) }).await;
     }
 
     /// Carries bytes both ways, until both ends have closed or one fails.
@@ -68,33 +70,33 @@ impl Line {
     }
 
     /// Each side says how things stand whenever that changes. So nothing has to be caught up on after a break.
-    pub async fn converse<Ours: Serialize + PartialEq, Theirs: DeserializeOwned>(
+    pub async fn sync_state<Ours: Serialize + PartialEq, Theirs: DeserializeOwned>(
         self,
-        patience: impl Fn() -> Duration,
-        say: impl Fn() -> Ours,
-        hear: impl Fn(Theirs),
-    ) -> Ending {
+        max_wait: impl Fn() -> Duration,
+        current: impl Fn() -> Ours,
+        on_update: impl Fn(Theirs),
+    ) -> Disconnect {
         let (input, mut output) = tokio::io::split(self.0);
         let mut input = BufReader::new(input);
         let speak = async {
             let (mut last, mut due) = (None, Instant::now());
             loop {
-                let now = Some(say());
+                let now = Some(current());
                 if now != last || Instant::now() >= due {
                     if let Err(error) = send(&mut output, &now).await {
-                        return Ending::Closed(error);
+                        return Disconnect::Closed(error);
                     }
                     (last, due) = (now, Instant::now() + REPEAT_EVERY);
                 }
-                sleep(LOOK_EVERY).await;
+                sleep(POLL_EVERY).await;
             }
         };
         let listen = async {
             loop {
-                match timeout(patience(), receive(&mut input, MAX_MESSAGE)).await {
-                    Ok(Ok(message)) => hear(message),
-                    Ok(Err(error)) => return Ending::Closed(error),
-                    Err(_) => return Ending::Silent(patience()),
+                match timeout(max_wait(), receive(&mut input, MAX_MESSAGE)).await {
+                    Ok(Ok(message)) => on_update(message),
+                    Ok(Err(error)) => return Disconnect::Closed(error),
+                    Err(_) => return Disconnect::Silent(max_wait()),
                 }
             }
         };
@@ -102,13 +104,13 @@ impl Line {
     }
 }
 
-impl Ending {
+impl Disconnect {
     pub fn is_silence(&self) -> bool {
         matches!(self, Self::Silent(_))
     }
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for Disconnect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Closed(error) if error.kind() == ErrorKind::InvalidData => {
@@ -121,20 +123,12 @@ impl fmt::Display for Ending {
 }
 
 async fn send(output: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {
-    let mut bytes = serde_json::to_vec(message)?;
-    bytes.push(b'\n');
-    output.write_all(&bytes).await?;
+    output.write_all(&json_lines::encode(message)?).await?;
     output.flush().await
 }
 
 async fn receive<T: DeserializeOwned>(input: &mut (impl AsyncBufRead + Unpin), size: u64) -> io::Result<T> {
     let mut bytes = Vec::new();
     input.take(size).read_until(b'\n', &mut bytes).await?;
-    match bytes.last() {
-        Some(b'\n') => Ok(serde_json::from_slice(&bytes)?),
-        _ if bytes.len() as u64 == size => {
-            Err(io::Error::new(ErrorKind::InvalidData, "a message is too long"))
-        }
-        _ => Err(io::Error::new(ErrorKind::UnexpectedEof, "it has hung up")),
-    }
+    json_lines::decode(&bytes, size, "it")
 }

@@ -9,19 +9,21 @@ use forecourt_runtime::{Log, event_loop};
 use forecourt_wire::Clock;
 use tokio::time::sleep;
 
-use crate::machine::{Machine, Other};
+use crate::machine::{Machine, Remote};
 use crate::net;
-use crate::protocol::{Admission, Attendance, Call, Directory, Members, Whereabouts};
-use crate::store::{self, aside};
-use crate::trust::{Credentials, Identity, Invitation, Key, LIFETIME, Peer, Role, for_invitation};
+use crate::protocol::{ClusterView, JoinReply, MemberReport, Members, NodeAddress, PeerCall};
+use crate::store::{self, in_thread};
+use crate::trust::{
+    Credentials, Invitation, LIFETIME, MachineId, MachineRole, NewKey, StoredIdentity, for_invitation,
+};
 use crate::{Error, Result, date, now};
 
 const IDENTITY: &str = "identity.json";
 const MEMBERS: &str = "members.json";
-const CALL_AGAIN: Duration = Duration::from_millis(250);
+const RECONNECT_AFTER: Duration = Duration::from_millis(250);
 /// The first machine writes to its disk before it answers.
-const PATIENCE: Duration = Duration::from_secs(30);
-const TRY_AGAIN: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Joined {
     pub name: String,
@@ -29,11 +31,11 @@ pub struct Joined {
     pub is_new: bool,
 }
 
-pub struct Attendant {
+pub struct Membership {
     pub machine: Rc<Machine>,
-    pub first: Other,
+    pub first: Remote,
     /// While it is in touch.
-    pub directory: RefCell<Option<Directory>>,
+    pub view: RefCell<Option<ClusterView>>,
     /// Why it is not.
     pub trouble: RefCell<Option<Error>>,
     pub members: RefCell<Members>,
@@ -43,16 +45,16 @@ pub struct Attendant {
 }
 
 /// What the rest of the link has to say, and wants to know.
-pub trait Attentive {
-    fn attendance(&self) -> Attendance;
+pub trait MemberHooks {
+    fn report(&self) -> MemberReport;
     /// A directory has come. With `is_new_call`, there was none just before.
-    fn hear(&self, is_new_call: bool);
-    fn lose_touch(&self, cause: &Error);
+    fn on_update(&self, is_new_call: bool);
+    fn on_disconnect(&self, cause: &Error);
 }
 
 /// Spends the invitation, and keeps this machine's new key in `folder`. It blocks.
-pub fn join(invitation: &Invitation, folder: &Path) -> Result<Joined> {
-    let (path, mark) = (folder.join(IDENTITY), Invitation::mark_of(&invitation.secret));
+pub fn join(invitation: &Invitation, dir: &Path) -> Result<Joined> {
+    let (path, hash) = (dir.join(IDENTITY), Invitation::hash_of(&invitation.secret));
     if let Some(Credentials { identity, cluster, .. }) =
         store::load(&path)?.map(Credentials::of).transpose()?
     {
@@ -60,39 +62,43 @@ pub fn join(invitation: &Invitation, folder: &Path) -> Result<Joined> {
             return Err(Error::new(format!(
                 "the invitation is from another cluster than the one that {} belongs to\n\
                  choose another folder, or remove {IDENTITY} from this one",
-                folder.display()
+                dir.display()
             )));
-        } else if identity.invitation == mark {
+        } else if identity.invitation == hash {
             return Ok(Joined { name: identity.name, is_new: false });
         }
     }
     // The invitation is not to be spent on a key that cannot be kept.
-    let trial = folder.join(".trial");
+    let trial = dir.join(".trial");
     store::save(&trial, &Members::default()).inspect(|()| drop(std::fs::remove_file(&trial)))?;
-    let (key, connector) = (Key::new()?, for_invitation(invitation.cluster)?);
+    let (key, connector) = (NewKey::new()?, for_invitation(invitation.cluster)?);
     let host_name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into();
-    let call = Call::Join { secret: invitation.secret, host_name, key: key.public };
-    let first = Peer::first();
-    let joining = net::call(&connector, (&invitation.first, &first), call, [PATIENCE; 2]);
-    let (Admission { name, authority, certificate }, _) = event_loop::run(Clock::system(), joining)??;
+    let call = PeerCall::Join { secret: invitation.secret, host_name, key: key.public };
+    let first = MachineId::first();
+    let joining = net::call(&connector, (&invitation.first, &first), call, [TIMEOUT; 2]);
+    let (JoinReply { name, authority, certificate }, _) = event_loop::run(Clock::system(), joining)??;
     let identity =
-        Identity { name: name.clone(), authority, certificate, key: key.private, invitation: mark };
+        StoredIdentity { name: name.clone(), authority, certificate, key: key.private, invitation: hash };
     store::save(&path, &identity).map(|()| Joined { name, is_new: true })
 }
 
 /// Asks the first machine whether the one with its key in `folder` is a member. It blocks.
-pub fn check_standing(folder: &Path, first: &str, role: Role) -> Result<()> {
-    let (credentials, peer) = (credentials_in(folder, role)?, Peer::first());
-    let asking =
-        net::call::<()>(&credentials.connector, (first, &peer), Call::Check, [Duration::from_secs(10); 2]);
+pub fn check_membership(dir: &Path, first: &str, role: MachineRole) -> Result<()> {
+    let (credentials, peer) = (credentials_in(dir, role)?, MachineId::first());
+    let asking = net::call::<()>(
+        &credentials.connector,
+        (first, &peer),
+        PeerCall::Check,
+        [Duration::from_secs(10); 2],
+    );
     event_loop::run(Clock::system(), asking)?.map(drop)
 }
 
-fn credentials_in(folder: &Path, role: Role) -> Result<Credentials> {
-    let path = folder.join(IDENTITY);
-    let invite = if role == Role::Front { "forecourt invite --front" } else { "forecourt invite" };
+fn credentials_in(dir: &Path, role: MachineRole) -> Result<Credentials> {
+    let path = dir.join(IDENTITY);
+    let invite = if role == MachineRole::Front { "forecourt invite --front" } else { "forecourt invite" };
     let refuse =
-        |why| Error::for_good(format!("{why}\n`{invite}` on the first machine prints the command to join"));
+        |why| Error::permanent(format!("{why}\n`{invite}` on the first machine prints the command to join"));
     let identity = store::load(&path)?;
     let identity = identity
         .ok_or_else(|| refuse(format!("this machine has not joined: there is no {}", path.display())))?;
@@ -108,87 +114,87 @@ fn credentials_in(folder: &Path, role: Role) -> Result<Credentials> {
     }
 }
 
-impl Attendant {
+impl Membership {
     /// The key lies in `folder`, and what can be fetched again in `state`. It blocks.
-    pub fn open(folder: &Path, state: &Path, (first, role): (&str, Role), log: Log) -> Result<Rc<Self>> {
+    pub fn open(dir: &Path, state: &Path, (first, role): (&str, MachineRole), log: Log) -> Result<Rc<Self>> {
         let members_file = state.join(MEMBERS);
         Ok(Rc::new(Self {
-            machine: Machine::new(credentials_in(folder, role)?, log),
-            first: Other::first(first),
-            directory: None.into(),
+            machine: Machine::new(credentials_in(dir, role)?, log),
+            first: Remote::first(first),
+            view: None.into(),
             trouble: None.into(),
             members: store::load::<Members>(&members_file).ok().flatten().unwrap_or_default().into(),
             has_unsaved: false.into(),
-            identity_file: folder.join(IDENTITY),
+            identity_file: dir.join(IDENTITY),
             members_file,
         }))
     }
 
-    pub async fn keep(&self, whereabouts: Option<Whereabouts>, link: &impl Attentive) {
+    pub async fn keep(&self, node_address: Option<NodeAddress>, link: &impl MemberHooks) {
         let attend = async {
             loop {
-                let cause = self.attend(whereabouts.clone(), link).await;
-                self.directory.take();
+                let cause = self.attend(node_address.clone(), link).await;
+                self.view.take();
                 let earlier = self.trouble.replace(Some(cause.clone()));
                 if earlier.is_none_or(|earlier| earlier.is_final != cause.is_final) {
                     let text = cause.to_string().replace('\n', "; ");
                     self.machine.log.warn(format_args!("out of touch with the first machine: {text}"));
                 }
-                link.lose_touch(&cause);
-                sleep(if cause.is_final { TRY_AGAIN } else { CALL_AGAIN }).await;
+                link.on_disconnect(&cause);
+                sleep(if cause.is_final { RETRY_AFTER } else { RECONNECT_AFTER }).await;
             }
         };
         tokio::join!(attend, self.keep_files());
     }
 
     /// Gives the reason why it has ended.
-    async fn attend(&self, whereabouts: Option<Whereabouts>, link: &impl Attentive) -> Error {
+    async fn attend(&self, node_address: Option<NodeAddress>, link: &impl MemberHooks) -> Error {
         let expires = self.machine.credentials().expires;
-        let line = match self
+        let conn = match self
             .machine
-            .call_patiently(&self.first, Call::Attend(whereabouts), self.machine.timeout.get())
+            .call_within(&self.first, PeerCall::Attend(node_address), self.machine.timeout.get())
             .await
         {
-            Ok(((), line)) => line,
+            Ok(((), conn)) => conn,
             Err(_) if expires < now() => {
-                return Error::for_good(format!("this machine's certificate expired at {}", date(expires)));
+                return Error::permanent(format!("this machine's certificate expired at {}", date(expires)));
             }
             Err(error) => return error,
         };
-        let hear = |directory: Directory| {
-            self.machine.timeout.set(directory.timeout);
-            if self.members.replace(directory.members.clone()) != directory.members {
-                self.machine.tunnels.cut(|tag| directory.members.revoked.contains(&tag.peer));
+        let on_update = |view: ClusterView| {
+            self.machine.timeout.set(view.timeout);
+            if self.members.replace(view.members.clone()) != view.members {
+                self.machine.tunnels.cut(|tag| view.members.revoked.contains(&tag.peer));
                 self.has_unsaved.set(true);
             }
-            let is_new_call = self.directory.replace(Some(directory)).is_none();
+            let is_new_call = self.view.replace(Some(view)).is_none();
             if self.trouble.take().is_some() {
                 self.machine.log.info("in touch with the first machine again");
             }
-            link.hear(is_new_call);
+            link.on_update(is_new_call);
         };
-        let say = || Attendance { version: env!("CARGO_PKG_VERSION").into(), ..link.attendance() };
-        Error::new(line.converse(|| self.machine.timeout.get(), say, hear).await)
+        let current = || MemberReport { version: env!("CARGO_PKG_VERSION").into(), ..link.report() };
+        Error::new(conn.sync_state(|| self.machine.timeout.get(), current, on_update).await)
     }
 
     async fn keep_files(&self) {
-        let mut resting_until = Instant::now();
+        let mut retry_at = Instant::now();
         loop {
-            sleep(CALL_AGAIN).await;
+            sleep(RECONNECT_AFTER).await;
             if self.has_unsaved.take() {
                 let (path, members) = (self.members_file.clone(), self.members.borrow().clone());
-                let _ = aside(move || store::save(&path, &members))
+                let _ = in_thread(move || store::save(&path, &members))
                     .await
                     .map_err(|error| self.machine.log.warn(error));
             }
             let age = (now() + LIFETIME).saturating_sub(self.machine.credentials().expires);
-            let is_due = self.directory.borrow().as_ref().is_some_and(|own| age >= own.renew_every.as_secs());
-            if is_due && Instant::now() >= resting_until {
+            let is_due = self.view.borrow().as_ref().is_some_and(|own| age >= own.renew_every.as_secs());
+            if is_due && Instant::now() >= retry_at {
                 // Also after a success, or a clock that is far ahead would renew without end.
-                resting_until = Instant::now() + Duration::from_secs(1);
+                retry_at = Instant::now() + Duration::from_secs(1);
                 if let Err(error) = self.renew().await {
                     self.machine.log.warn(format_args!("the certificate could not be renewed: {error}"));
-                    resting_until = Instant::now() + TRY_AGAIN;
+                    retry_at = Instant::now() + RETRY_AFTER;
                 }
             }
         }
@@ -196,13 +202,13 @@ impl Attendant {
 
     /// Open connections stay as they are.
     async fn renew(&self) -> Result<()> {
-        let key = Key::new()?;
+        let key = NewKey::new()?;
         let (certificate, _) =
-            self.machine.call_patiently(&self.first, Call::Renew { key: key.public }, PATIENCE).await?;
+            self.machine.call_within(&self.first, PeerCall::Renew { key: key.public }, TIMEOUT).await?;
         let identity =
-            Identity { certificate, key: key.private, ..self.machine.credentials().identity.clone() };
+            StoredIdentity { certificate, key: key.private, ..self.machine.credentials().identity.clone() };
         let (credentials, path) = (Credentials::of(identity.clone())?, self.identity_file.clone());
         self.machine.credentials.replace(Rc::new(credentials));
-        aside(move || store::save(&path, &identity)).await
+        in_thread(move || store::save(&path, &identity)).await
     }
 }

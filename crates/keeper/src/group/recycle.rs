@@ -6,53 +6,56 @@ use std::time::{Duration, Instant};
 
 use forecourt_config::Size;
 
-use super::{Crew, Worker};
+use super::{RunningGroup, Worker};
 use crate::keeper::Keeper;
 
 const COUNT_EVERY: Duration = Duration::from_millis(250);
 /// Adding up a process's pages takes the kernel milliseconds.
-const WEIGH_EVERY: Duration = Duration::from_secs(2);
+const MEASURE_EVERY: Duration = Duration::from_secs(2);
 /// A limit that even a new worker exceeds must not keep the machine busy with starting.
-const TOO_YOUNG_TO_WEIGH: Duration = Duration::from_secs(5);
+const MIN_AGE: Duration = Duration::from_secs(5);
 /// A low `health.fall` takes a worker out quickly, but is too little ground to end it.
 const MIN_UNANSWERED: u32 = 3;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 /// It runs for as long as the keeper has this crew.
-pub async fn keep_recycling(keeper: Rc<Keeper>, crew: Rc<Crew>) {
-    let is_kept = || keeper.crew(&crew.name).is_some_and(|kept| Rc::ptr_eq(&kept, &crew));
+pub async fn keep_recycling(keeper: Rc<Keeper>, group: Rc<RunningGroup>) {
+    let is_kept = || keeper.group(&group.name).is_some_and(|kept| Rc::ptr_eq(&kept, &group));
     let has_limits =
-        || crew.spec().is_probed || crew.spec().max_memory.or(crew.spec().max_requests).is_some();
-    let mut weighed = Instant::now();
+        || group.spec().is_probed || group.spec().max_memory.or(group.spec().max_requests).is_some();
+    let mut measured = Instant::now();
     loop {
-        let has_faulty_worker = || crew.serving().iter().any(|worker| why(&crew, worker, None).is_some());
+        let has_faulty_worker =
+            || group.serving().iter().any(|worker| reason_to_replace(&group, worker, None).is_some());
         keeper.until(|| !is_kept() || has_limits() || has_faulty_worker()).await;
         if !is_kept() {
             return;
         }
         tokio::time::sleep(COUNT_EVERY).await;
-        keeper.take_stock().await;
+        keeper.refresh_load().await;
         let mut memory = HashMap::new();
-        if crew.spec().max_memory.is_some() && weighed.elapsed() >= WEIGH_EVERY {
-            (memory, weighed) = (keeper.weigh(&crew.serving()).await, Instant::now());
+        if group.spec().max_memory.is_some() && measured.elapsed() >= MEASURE_EVERY {
+            (memory, measured) = (keeper.memory_of(&group.serving()).await, Instant::now());
         }
-        let due = |worker: Rc<Worker>| Some((why(&crew, &worker, memory.get(&worker.child.id()))?, worker));
-        let oldest = crew.serving().into_iter().filter_map(due).min_by_key(|(_, worker)| worker.started);
+        let due = |worker: Rc<Worker>| {
+            Some((reason_to_replace(&group, &worker, memory.get(&worker.child.id()))?, worker))
+        };
+        let oldest = group.serving().into_iter().filter_map(due).min_by_key(|(_, worker)| worker.started);
         if let Some((cause, worker)) = oldest
-            && let Err(failure) = recycle(&keeper, &crew, &worker, &cause).await
+            && let Err(failure) = recycle(&keeper, &group, &worker, &cause).await
         {
-            keeper.warn_at_length(&format!("{} stays for now, because the new {failure}", worker.name));
-            crew.is_recycling_paused.set(true);
+            keeper.warn_lines(&format!("{} stays for now, because the new {failure}", worker.name));
+            group.is_recycling_paused.set(true);
             keeper.publish();
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-            crew.is_recycling_paused.set(false);
+            group.is_recycling_paused.set(false);
             keeper.publish();
         }
     }
 }
 
-fn why(crew: &Crew, worker: &Worker, memory: Option<&u64>) -> Option<String> {
-    let spec = crew.spec();
+fn reason_to_replace(group: &RunningGroup, worker: &Worker, memory: Option<&u64>) -> Option<String> {
+    let spec = group.spec();
     if spec.max_requests.is_some_and(|limit| worker.requests() >= limit) {
         return Some(format!("has served {} requests", worker.requests()));
     }
@@ -66,23 +69,23 @@ fn why(crew: &Crew, worker: &Worker, memory: Option<&u64>) -> Option<String> {
         return Some("is stuck in all its threads".into());
     }
     let (memory, limit) = (*memory?, spec.max_memory?);
-    (memory > limit && worker.started.elapsed() >= TOO_YOUNG_TO_WEIGH)
+    (memory > limit && worker.started.elapsed() >= MIN_AGE)
         .then(|| format!("takes {}, more than its `max_memory`", Size(memory).rounded()))
 }
 
 async fn recycle(
     keeper: &Rc<Keeper>,
-    crew: &Rc<Crew>,
+    group: &Rc<RunningGroup>,
     worker: &Rc<Worker>,
     cause: &str,
 ) -> Result<(), String> {
     let replace = async {
-        let _turn = crew.turn.lock().await;
-        if !crew.worker(worker.number).is_some_and(|seated| Rc::ptr_eq(&seated, worker)) {
+        let _lock = group.changing.lock().await;
+        if !group.worker(worker.number).is_some_and(|current| Rc::ptr_eq(&current, worker)) {
             return Ok(());
         }
         keeper.log.info(format_args!("replacing {}, which {cause}", worker.name));
-        crew.replace(keeper, &crew.recipe(), worker.number).await
+        group.replace(keeper, &group.spawner(), worker.number).await
     };
     keeper.unless_stopping(replace).await.unwrap_or(Ok(()))
 }
