@@ -57,7 +57,7 @@ pub(crate) fn sites(pipeline: &Pipeline) -> Outcome {
         hosts: site.hosts.iter().map(|host| host.as_str()).collect(),
         pool: site.own_rules().pool.map(|pool| &*shared.plan.pools[pool.0].name),
         root: site.own_rules().files.as_ref().map(|files| files.root.folder.display().to_string()),
-        profile: site.profile,
+        profile: site.profile.as_deref(),
         traffic: shared.traffic_of(site),
     });
     Ok(json(&sites.collect::<Vec<_>>()))

@@ -188,7 +188,7 @@ tables_with_settings! {
         hosts: Option<Spanned<List<HostPattern>>>,
         profile: Option<Spanned<String>>,
         #[serde(skip)]
-        applied_profile: Option<&'static str>,
+        applied_profile: Option<String>,
         tls: Option<Spanned<Certificate>>,
         redirect_https: Option<bool>,
         hsts: Option<Short<HstsTable>>,

@@ -21,6 +21,7 @@ mod plan;
 mod pool;
 mod problem;
 mod profile;
+mod profile_file;
 mod provenance;
 mod proxy_protocol;
 mod rules;

@@ -83,6 +83,16 @@ impl Problem {
         Self { place, message: message.into(), help: None }
     }
 
+    /// The byte position at which the problem starts.
+    pub fn start(&self) -> usize {
+        self.place.start
+    }
+
+    /// The same problem, with its position counted from `offset`.
+    pub fn relative_to(self, offset: usize) -> Self {
+        Self { place: self.place.start.saturating_sub(offset)..self.place.end.saturating_sub(offset), ..self }
+    }
+
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }

@@ -1,15 +1,17 @@
-//! Profiles: what an application needs from a site, in the language of the file.
+//! Profiles: the settings that an application needs from a site, in the language of the configuration file.
 //!
-//! A profile is written into the site that names it before anything is checked. So nothing later knows of profiles, and
-//! `check --print` shows exactly what runs.
+//! A profile is merged into the site that names it before anything is checked. So no later step knows of profiles, and
+//! `check --print` shows exactly what runs. The built-in profiles are in `profiles/`, and `profile_file` reads the
+//! user's own.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use serde::Deserialize;
 use toml::Spanned;
 
 use crate::Sticky;
-use crate::file::{File, RouteTable, SiteTable, unplaced};
+use crate::file::{File, RouteTable, SiteTable};
 use crate::pool::PoolTable;
 use crate::problem::{Problem, closest};
 use crate::value::{List, Short};
@@ -21,22 +23,24 @@ const TEXTS: [(&str, &str); 4] = [
     ("wordpress", include_str!("../profiles/wordpress.toml")),
 ];
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+/// A parsed profile.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
 pub struct Profile {
-    /// The kind of pool in which we can run the application ourselves.
-    pub runner: Runner,
-    /// There its workers tell us what they change, so that its writes need not be observed.
-    #[serde(default)]
+    /// The kind of pool in which Forecourt can run the application itself, if there is one.
+    pub(crate) runner: Option<Runner>,
+    /// Whether the workers of such a pool report their own changes, so that writes need not be observed.
     reports_writes: bool,
-    #[serde(default)]
     pool: PoolDefaults,
     site: SiteTable,
-    /// What counts for more than `site` where a site or a route has `cache.esi`.
-    #[serde(default)]
+    /// Settings that override `site` wherever a site or a route has `cache.esi`.
     with_esi: SiteTable,
+    /// The positions in a built-in profile belong to no file, so errors must not point to them.
+    #[serde(skip)]
+    is_built_in: bool,
 }
 
+/// A kind of pool whose workers Forecourt knows how to start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Runner {
@@ -47,14 +51,14 @@ pub enum Runner {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 struct PoolDefaults {
-    sticky: Option<Short<Sticky>>,
+    sticky: Option<Spanned<Short<Sticky>>>,
 }
 
-/// A key that a site and its profile can both have.
+/// A key that both a site and its profile can have, and that can therefore be merged.
 pub(crate) trait Setting {
-    /// Takes from a table that counts for less whatever this one leaves open.
+    /// Fills whatever is not set here from a table of lower priority.
     fn fill_from(&mut self, lesser: &Self);
-    /// Forgets whatever a table that counts for more decides.
+    /// Clears whatever a table of higher priority sets.
     fn yield_to(&mut self, greater: &Self);
 }
 
@@ -64,59 +68,70 @@ impl<T: Clone> Setting for Option<T> {
     }
 
     fn yield_to(&mut self, greater: &Self) {
-        self.take_if(|_| greater.is_some());
+        if greater.is_some() {
+            *self = None;
+        }
     }
 }
 
 impl Profile {
+    /// The names of the built-in profiles.
     pub fn names() -> impl Iterator<Item = &'static str> + Clone {
         TEXTS.iter().map(|(name, _)| *name)
     }
 
-    pub(crate) fn text(name: &str) -> Option<&'static str> {
-        TEXTS.iter().find(|(known, _)| *known == name).map(|(_, text)| *text)
+    /// The name and the TOML of a built-in profile.
+    pub(crate) fn built_in(name: &str) -> Option<(&'static str, &'static str)> {
+        TEXTS.into_iter().find(|(known, _)| *known == name)
     }
 
-    /// Each is read once, so that all its sites share its compiled patterns.
+    /// A built-in profile. Each is parsed once, so that all its sites share its compiled patterns.
     pub fn named(name: &str) -> Option<&'static Self> {
         static READ: [OnceLock<Profile>; TEXTS.len()] = [const { OnceLock::new() }; _];
         let index = Self::names().position(|known| known == name)?;
-        Some(READ[index].get_or_init(|| toml::from_str(TEXTS[index].1).expect("our own profiles are valid")))
+        let parse = || toml::from_str(TEXTS[index].1).expect("the built-in profiles are valid");
+        Some(READ[index].get_or_init(|| Self { is_built_in: true, ..parse() }))
     }
 
     fn write_into(&self, site: &mut SiteTable, pool: &mut PoolTable) {
-        let ours = &self.site;
+        let defaults = &self.site;
+        let place = |span| if self.is_built_in { 0..0 } else { span };
         for route in site.route.iter_mut().map(Spanned::get_mut).filter(|route| route.cache.has_esi()) {
             route.fill_from(&self.with_esi.settings());
         }
         if site.cache.has_esi() {
             site.fill_from(&self.with_esi.settings());
         }
-        let routes = ours.route.iter().map(|route| unplaced(below_site(route.get_ref(), site)));
+        let routes = defaults
+            .route
+            .iter()
+            .map(|route| Spanned::new(place(route.span()), yielding_to_site(route.get_ref(), site)));
         site.route.extend(routes.collect::<Vec<_>>());
-        site.fill_from(&ours.settings());
-        site.purge_path.fill_from(&ours.purge_path);
-        site.purge_queries.fill_from(&ours.purge_queries);
-        site.cron = [site.cron.take(), ours.cron.clone()]
+        site.fill_from(&defaults.settings());
+        site.purge_path.fill_from(&defaults.purge_path);
+        site.purge_queries.fill_from(&defaults.purge_queries);
+        site.cron = [site.cron.take(), defaults.cron.clone()]
             .into_iter()
             .flatten()
             .reduce(|own, lesser| Spanned::new(own.span(), Short(own.get_ref().or(lesser.get_ref()))));
-        site.secret_query = List::joined(&site.secret_query, &ours.secret_query);
-        let mut is_reported = self.reports_writes && pool.runner() == Some(self.runner);
-        if let Some(php) = pool.php.as_mut().filter(|_| is_reported) {
+        site.secret_query = List::joined(&site.secret_query, &defaults.secret_query);
+        let mut is_reported = self.reports_writes && self.runner.is_some() && pool.runner() == self.runner;
+        if is_reported && let Some(php) = &mut pool.php {
             is_reported = *php.get_mut().report_changes.get_or_insert(true);
         }
         if site.observe_writes.take().unwrap_or(!is_reported) {
-            site.write.extend(ours.write.iter().cloned());
+            site.write.extend(defaults.write.iter().cloned());
         }
-        pool.sticky.fill_from(&self.pool.sticky.clone().map(unplaced));
+        let sticky = self.pool.sticky.clone();
+        pool.sticky.fill_from(&sticky.map(|sticky| Spanned::new(place(sticky.span()), sticky.into_inner())));
     }
 }
 
-/// Afterwards no site names a profile.
-pub(crate) fn spell_out(file: &mut File) -> Result<(), Problem> {
+/// Merges each site's profile into the site and its pool. `own` has the profiles that are in files.
+pub(crate) fn spell_out(file: &mut File, own: &BTreeMap<&str, Profile>) -> Result<(), Problem> {
     for site in file.site.iter_mut().map(Spanned::get_mut) {
-        // Our Zope workers know a site only by the path that the profile gives it.
+        // A pool with `plone` implies that profile, since its workers find a site only by the path that the profile
+        // gives.
         let is_plone = |pool: &&Spanned<String>| {
             file.pool.get(pool.get_ref()).is_some_and(|pool| pool.get_ref().plone.is_some())
         };
@@ -125,25 +140,26 @@ pub(crate) fn spell_out(file: &mut File) -> Result<(), Problem> {
         let Some(name) = site.profile.take().or(implied) else {
             continue;
         };
-        let profile = Profile::named(name.get_ref()).ok_or_else(|| unknown(&name))?;
-        let Some(pool) = &site.pool else {
+        let profile = own.get(name.get_ref().as_str()).or_else(|| Profile::named(name.get_ref()));
+        let profile = profile.ok_or_else(|| unknown(&name))?;
+        if profile.runner.is_some() && site.pool.is_none() {
             return Err(Problem::at(
                 name.span(),
                 format!("the profile `{name}` needs the site to have a pool"),
             )
             .help("add `pool = \"NAME\"`, with the pool that runs the application"));
-        };
-        // A pool that does not exist is reported with the rest of the site.
-        if let Some(pool) = file.pool.get_mut(pool.get_ref()) {
-            profile.write_into(site, pool.get_mut());
-            site.applied_profile = Profile::names().find(|known| known == name.get_ref());
         }
+        // A pool that does not exist is reported with the rest of the site.
+        let pool = site.pool.as_ref().and_then(|pool| file.pool.get_mut(pool.get_ref()));
+        profile.write_into(site, pool.map_or(&mut PoolTable::default(), Spanned::get_mut));
+        site.applied_profile = Some(name.into_inner());
     }
     Ok(())
 }
 
-/// A route counts for more than its site, but a profile's route for less. Its guards add up with the site's.
-fn below_site(route: &RouteTable, site: &SiteTable) -> RouteTable {
+/// A profile's route without the keys that the site sets. A site's own route overrides the site, but a profile's route
+/// does not. Its guards stay, since they add to the site's.
+fn yielding_to_site(route: &RouteTable, site: &SiteTable) -> RouteTable {
     let (RouteTable { auth, allow, deny, referrers, signed, rate, .. }, mut rest) =
         (route.clone(), route.clone());
     rest.yield_to(&site.settings());
@@ -153,7 +169,10 @@ fn below_site(route: &RouteTable, site: &SiteTable) -> RouteTable {
 fn unknown(name: &Spanned<String>) -> Problem {
     let help = match closest(name.get_ref(), Profile::names()) {
         Some(meant) => format!("did you mean `{meant}`?"),
-        None => format!("the profiles are `{}`", Profile::names().collect::<Vec<_>>().join("`, `")),
+        None => format!(
+            "the profiles are `{}`, or a file such as \"./mine.toml\"",
+            Profile::names().collect::<Vec<_>>().join("`, `")
+        ),
     };
     Problem::at(name.span(), format!("no profile is named `{name}`")).help(help)
 }

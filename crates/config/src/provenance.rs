@@ -33,8 +33,9 @@ struct Table<'a> {
 #[derive(Clone, Copy)]
 enum Place<'a> {
     File(&'a Source),
-    /// With its text.
+    /// The name and the text of a built-in profile.
     Profile(&'a str, &'a str),
+    ProfileFile(&'a Source),
 }
 
 impl Source {
@@ -42,9 +43,11 @@ impl Source {
         let top = |text, key| DeTable::parse(text).ok()?.into_inner().remove(key);
         let own = top(&self.text, "site").and_then(|sites| sites.get_ref().get(site.id).cloned());
         let mut tables = Vec::from_iter(own.map(|value| Table { place: Place::File(self), value }));
-        if let Some((name, text)) = site.profile.and_then(|name| Some((name, Profile::text(name)?))) {
-            let values = ["site", "with_esi"].into_iter().filter_map(|key| top(text, key));
-            tables.extend(values.map(|value| Table { place: Place::Profile(name, text), value }));
+        let name = site.profile.as_deref().unwrap_or_default();
+        let built_in = Profile::built_in(name).map(|(name, text)| Place::Profile(name, text));
+        if let Some(place) = built_in.or(self.profiles.get(name).map(Place::ProfileFile)) {
+            let values = ["site", "with_esi"].into_iter().filter_map(|key| top(place.text(), key));
+            tables.extend(values.map(|value| Table { place, value }));
         }
         Provenance { routes: tables.iter().flat_map(Table::routes).collect(), site: tables }
     }
@@ -62,7 +65,7 @@ impl Provenance<'_> {
         let routes = routes.iter().filter_map(|place| self.routes.get(*place));
         let mut tables: Vec<_> = routes.chain(&self.site).collect();
         // A profile's route counts for less than the site that names the profile.
-        tables.sort_by_key(|table| matches!(table.place, Place::Profile(..)));
+        tables.sort_by_key(|table| !matches!(table.place, Place::File(_)));
         tables.into_iter().filter_map(move |table| table.cite(key))
     }
 }
@@ -90,10 +93,10 @@ impl<'a> Table<'a> {
     }
 }
 
-impl Place<'_> {
-    fn text(&self) -> &str {
+impl<'a> Place<'a> {
+    fn text(self) -> &'a str {
         match self {
-            Self::File(source) => &source.text,
+            Self::File(source) | Self::ProfileFile(source) => &source.text,
             Self::Profile(_, text) => text,
         }
     }
@@ -101,7 +104,7 @@ impl Place<'_> {
     fn describe(&self, offset: usize) -> String {
         match self {
             Self::File(source) if source.is_made_up => source.name.clone(),
-            Self::File(source) => {
+            Self::File(source) | Self::ProfileFile(source) => {
                 format!("{}:{}", source.name, source.text[..offset].matches('\n').count() + 1)
             }
             Self::Profile(name, _) => format!("profile {name}"),

@@ -201,7 +201,7 @@ mod tests {
             path: (random.u8(..3) == 0).then(|| format!("/{}", text(random, 3)).parse().unwrap()),
             pattern: (random.u8(..3) > 0).then(|| expression(random, 2).parse().unwrap()),
             conditions: Conditions::new(&signs(random), &signs(random), None).map(Into::into),
-            line: 0,
+            line: None,
         }
     }
 

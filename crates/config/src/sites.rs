@@ -64,7 +64,7 @@ pub struct Site {
 pub struct SiteSettings {
     pub hosts: Vec<HostPattern>,
     /// Only for reports.
-    pub profile: Option<&'static str>,
+    pub profile: Option<String>,
     pub certificate: Certificate,
     /// If not set, it is done once the site has a certificate that browsers trust.
     pub redirect_https: Option<bool>,
@@ -115,7 +115,8 @@ struct Route {
 /// Every condition that is given must hold.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Matcher {
-    pub line: usize,
+    /// The route's line in the configuration file, or `None` if it comes from a profile file.
+    pub line: Option<usize>,
     pub path: Option<PathPrefix>,
     pub pattern: Option<Pattern>,
     pub extensions: Vec<Extension>,
@@ -469,9 +470,10 @@ impl fmt::Display for Matcher {
             .map(ToString::to_string)
             .or_else(|| self.path.as_ref().map(ToString::to_string));
         let extensions = || self.extensions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let place = self.line.map_or("in the site's profile".into(), |line| format!("on line {line}"));
         match what.unwrap_or_else(extensions).as_str() {
-            "" => write!(f, "the route on line {}", self.line),
-            what => write!(f, "the route for `{what}` on line {}", self.line),
+            "" => write!(f, "the route {place}"),
+            what => write!(f, "the route for `{what}` {place}"),
         }
     }
 }

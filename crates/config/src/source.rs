@@ -1,5 +1,6 @@
 //! The text of a configuration, from a file however an editor saved it.
 
+use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
@@ -18,11 +19,14 @@ pub struct Source {
     /// What reports call it.
     pub(crate) name: String,
     /// Where its relative paths start.
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
     pub(crate) text: String,
     /// The program wrote the text, so its lines mean nothing to the user.
     #[serde(default)]
     pub(crate) is_made_up: bool,
+    /// The profile files that its sites name, by that name.
+    #[serde(default)]
+    pub(crate) profiles: BTreeMap<String, Source>,
 }
 
 /// The text may hold secrets.
@@ -34,7 +38,14 @@ impl std::fmt::Debug for Source {
 
 impl Source {
     pub fn new(name: &str, folder: &Path, text: &str) -> Self {
-        Self { name: name.into(), folder: folder.into(), text: text::tidy(text), is_made_up: false }
+        Self { name: name.into(), folder: folder.into(), text: text::tidy(text), ..Self::default() }
+            .with_profiles()
+    }
+
+    /// A profile that cannot be read is reported by [`Self::plan`], so that commands can still find the running server.
+    fn with_profiles(mut self) -> Self {
+        let _ = self.read_profiles();
+        self
     }
 
     /// For settings that are in no file. Their paths start at the working folder.
@@ -42,40 +53,46 @@ impl Source {
         Self { is_made_up: true, ..Self::new(name, Path::new(""), &table.to_string()) }
     }
 
+    /// Reads a configuration file, and the profile files that it names.
     pub fn read(path: &Path) -> Result<Self, Box<ConfigError>> {
+        Self::read_text(path, MAX_FILE).map(Self::with_profiles)
+    }
+
+    /// Reads one file of up to `limit` bytes.
+    pub(crate) fn read_text(path: &Path, limit: u64) -> Result<Self, Box<ConfigError>> {
         let name = path.display().to_string();
         let unreadable = |error: std::io::Error| {
-            let help = (error.kind() == ErrorKind::NotFound).then_some("name another file with `-c FILE`");
+            let is_missing = error.kind() == ErrorKind::NotFound && limit == MAX_FILE;
+            let help = is_missing.then_some("name another file with `-c FILE`");
             ConfigError::unreadable(name.clone(), format!("cannot read {name}: {error}"), help)
         };
         let mut bytes = Vec::new();
         std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
             .map_err(unreadable)?;
-        if bytes.len() as u64 > MAX_FILE {
-            return Err(unreadable(std::io::Error::other(format!(
-                "it is larger than {} MB",
-                MAX_FILE >> 20
-            ))));
+        if bytes.len() as u64 > limit {
+            return Err(unreadable(std::io::Error::other(format!("it is larger than {} MB", limit >> 20))));
         }
         let path = std::path::absolute(path).map_err(unreadable)?;
         let (text, had_errors) = text::decode(&bytes);
-        let source = Self::new(&name, path.parent().unwrap_or(&path), &text);
+        let source = Self { name, folder: path.parent().unwrap_or(&path).into(), text, ..Self::default() };
         // Zero bytes are valid UTF-8, but are the sign of UTF-16 without its byte-order mark.
-        if had_errors || text.contains('\0') {
+        if had_errors || source.text.contains('\0') {
             source.check_undecoded_bytes()?;
         }
         Ok(source)
     }
 
     pub fn plan(&self) -> Result<Plan, Box<ConfigError>> {
-        let mut plan =
-            check::plan(&self.parse()?, &self.folder, &self.text).map_err(|problem| self.report(problem))?;
+        let mut source = self.clone();
+        let mut plan = check::plan(&source.parse()?, &self.folder, &self.text)
+            .map_err(|problem| source.report(problem))?;
+        plan.private_paths.extend(source.profile_paths());
         plan.private_paths.extend(Path::new(&self.name).file_name().map(|name| self.folder.join(name)));
         if let Some(nodes) = &mut plan.nodes {
             nodes.private_paths.clone_from(&plan.private_paths);
         }
-        Ok(Plan { source: self.clone(), ..plan })
+        Ok(Plan { source, ..plan })
     }
 
     /// `None` unless it is the file of a machine that only runs workers.
@@ -109,7 +126,7 @@ impl Source {
 
     /// The same configuration with every default and profile written out.
     pub fn spelled_out(&self) -> Result<toml::Table, Box<ConfigError>> {
-        let mut file = self.parse()?;
+        let mut file = self.clone().parse()?;
         for site in file.site.iter_mut().map(toml::Spanned::get_mut) {
             site.cache = site.cache.or(&CacheTable::defaults());
             site.compress.get_or_insert(true);
@@ -118,13 +135,15 @@ impl Source {
         Ok(toml::Table::try_from(file).expect("what was read from TOML can be written as TOML"))
     }
 
-    fn parse(&self) -> Result<File, Box<ConfigError>> {
+    fn parse(&mut self) -> Result<File, Box<ConfigError>> {
         if self.is_worker_node() {
             let problem = Problem::at(0..0, "this is the file of a worker node, which has no sites");
             return Err(self.report(problem.help("do this on the first machine")));
         }
         let mut file = toml::from_str(&self.text).map_err(|error| self.report_toml(&error))?;
-        profile::spell_out(&mut file).map_err(|problem| self.report(problem))?;
+        // A keeper of an earlier release sends the configuration without its profiles.
+        self.read_profiles()?;
+        profile::spell_out(&mut file, &self.parse_profiles()?).map_err(|problem| self.report(problem))?;
         Ok(file)
     }
 
@@ -141,11 +160,16 @@ impl Source {
         Ok(())
     }
 
-    fn report_toml(&self, error: &toml::de::Error) -> Box<ConfigError> {
+    pub(crate) fn report_toml(&self, error: &toml::de::Error) -> Box<ConfigError> {
         self.report(Problem::from_toml(error, &self.text))
     }
 
-    fn report(&self, problem: Problem) -> Box<ConfigError> {
+    /// Turns a problem into an error that shows its line, in this file or in one of its profiles.
+    pub(crate) fn report(&self, problem: Problem) -> Box<ConfigError> {
+        let earlier = self.placed_profiles().take_while(|(.., offset)| *offset <= problem.start());
+        if let Some((_, profile, offset)) = earlier.last() {
+            return profile.report(problem.relative_to(offset));
+        }
         let error = problem.into_error(&self.name, &self.text);
         if self.is_made_up {
             return ConfigError::unreadable(error.file, error.message, error.help.as_deref());

@@ -95,3 +95,64 @@ fn mistakes_are_named() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+/// A configuration whose one site has the profile `own.toml`, with a longer and earlier profile for a second site.
+fn with_own_profile(profile: impl AsRef<[u8]>) -> (tempfile::TempDir, Source) {
+    let folder = tempfile::tempdir().unwrap();
+    let text = "listen = 8000\npool.app.servers = 'http://a:1'\n\
+                [[site]]\nhosts = 'a.test'\npool = 'app'\nprofile = './own.toml'\ncache.grace = '5s'\n\
+                [[site]]\nhosts = 'b.test'\nprofile = './fixed.toml'";
+    std::fs::write(folder.path().join("fixed.toml"), "[site]\nrespond.status = 204").unwrap();
+    std::fs::write(folder.path().join("own.toml"), profile).unwrap();
+    let source = Source::new("forecourt.toml", folder.path(), text);
+    (folder, source)
+}
+
+#[test]
+fn an_own_profile_is_merged_however_it_was_saved_and_outlasts_its_file() {
+    let text = "# Café\npool.sticky = 'id'\n[site.cache]\nttl = '7m'\ngrace = '9s'\n";
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [text.into(), windows.clone().into_bytes(), utf16] {
+        let (folder, source) = with_own_profile(bytes);
+        let path = folder.path().join("own.toml");
+        drop(folder);
+        let plan = plan(&serde_json::from_value(serde_json::json!(source)).unwrap());
+        assert_eq!(plan.pools[0].sticky.as_ref().unwrap().cookie, "id");
+        assert!(plan.private_paths.contains(&path));
+        let provenance = plan.source.provenance(plan.sites.find(b"a.test").unwrap());
+        let first = |key| provenance.lines(&[], key).next().unwrap();
+        assert_eq!(first("cache.ttl"), format!("{}:4: cache.ttl = '7m'", path.display()));
+        assert_eq!(first("cache.grace"), "forecourt.toml:7: cache.grace = '5s'");
+    }
+}
+
+#[test]
+fn an_own_profile_is_read_by_the_server_if_an_earlier_keeper_has_not_sent_it() {
+    let (_folder, source) = with_own_profile("pool.sticky = 'id'");
+    let mut message = serde_json::json!(source);
+    message.as_object_mut().unwrap().remove("profiles").unwrap();
+    assert!(plan(&serde_json::from_value(message).unwrap()).pools[0].sticky.is_some());
+}
+
+#[test]
+fn a_mistake_in_an_own_profile_is_shown_in_its_file() {
+    let too_large = "#".repeat((1 << 20) + 1);
+    for (text, file, line, expected) in [
+        ("[site]\ncache.ttl = 5m", "own.toml", 2, "quotes"),
+        ("[site]\n\ncahce.ttl = '5m'", "own.toml", 3, "did you mean `cache`?"),
+        ("\n[[site]]", "own.toml", 2, "single brackets"),
+        ("[site]\nhosts = '*'", "own.toml", 2, "cannot have `hosts`"),
+        ("[with_esi]\ncron = '/a'", "own.toml", 2, "cannot have `cron`"),
+        ("[pool]\nsticky = 'a b'", "own.toml", 2, "not a cookie's name"),
+        ("\n[[site.route]]\ncompress = false", "own.toml", 2, "does not say what it matches"),
+        ("[[site.route]]\npath = '/a'\npool = 'ap'", "own.toml", 3, "no pool is named `ap`"),
+        (&too_large, "forecourt.toml", 6, "own.toml: it is larger than 1 MB"),
+    ] {
+        let error = with_own_profile(text).1.plan().unwrap_err();
+        assert!(error.file.ends_with(file) && error.line == Some(line), "{error}");
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+    let error = source("", "profile = './lost.toml'").plan().unwrap_err();
+    assert!(error.line == Some(8) && error.message.contains("cannot read /srv/lost.toml"), "{error}");
+}

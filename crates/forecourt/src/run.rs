@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use forecourt_command::init::DEFAULT_LISTEN;
 use forecourt_config::{Listen, Profile, Runner, ServerAddress, Source};
 use forecourt_keeper::KeeperOptions;
@@ -27,9 +27,33 @@ pub struct Args {
     /// Where to listen, with --origin or --root [default: 127.0.0.1:8000]
     #[arg(long, value_name = "ADDR", requires = "without_file")]
     listen: Vec<Listen>,
-    /// The application, with --origin; a PHP one with --root alone gets a PHP-FPM of its own
-    #[arg(long, value_name = "NAME", requires = "without_file", value_parser = PossibleValuesParser::new(Profile::names()))]
+    /// The application, or a profile's .toml file; a PHP one with --root alone gets a PHP-FPM of its own
+    #[arg(long, value_name = "NAME", requires = "without_file", value_parser = ProfileName)]
     profile: Option<String>,
+}
+
+/// Accepts the name of a built-in profile, which the help and the completions list, or the path of a profile file.
+#[derive(Clone)]
+struct ProfileName;
+
+impl TypedValueParser for ProfileName {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        arg: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<String, clap::Error> {
+        match value.to_str() {
+            Some(path) if Profile::is_file(path) => Ok(path.into()),
+            _ => PossibleValuesParser::new(Profile::names()).parse_ref(command, arg, value),
+        }
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue>>> {
+        Some(Box::new(Profile::names().map(PossibleValue::new)))
+    }
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
@@ -69,8 +93,10 @@ fn without_file(
     if !servers.is_empty() {
         file.extend(toml::toml! { pool.origin.servers = servers });
         site.insert("pool".into(), "origin".into());
-    } else if let Some(name) = profile {
-        file.extend(own_pool(name)?);
+    } else if let Some(name) = profile
+        && let Some(runner) = Profile::runner_of(name)?
+    {
+        file.extend(own_pool(name, runner)?);
         site.insert("pool".into(), "php".into());
     }
     site.extend(profile.map(|name| ("profile".into(), name.into())));
@@ -90,10 +116,10 @@ pub fn with_table(
 }
 
 /// For a profile that has been given no origin.
-fn own_pool(profile: &str) -> Result<toml::Table, Failure> {
+fn own_pool(profile: &str, runner: Runner) -> Result<toml::Table, Failure> {
     let refuse =
         |why: &str| Err(Failure::Usage(format!("{why}\nname the application's server with `--origin URL`")));
-    if Profile::named(profile).is_none_or(|profile| profile.runner != Runner::Php) {
+    if runner != Runner::Php {
         return refuse(&format!("`{profile}` cannot be run without a file"));
     }
     if rustix::process::geteuid().is_root() {

@@ -47,7 +47,7 @@ pub struct SiteChecker<'a> {
 impl<'a> SiteChecker<'a> {
     pub fn new(file: &File, pools: Vec<PoolPlan>, folder: &'a Path, text: &str, has_tls: bool) -> Self {
         let (cgi, password_files, private_paths) = Default::default();
-        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
+        let line_ends = text.match_indices('\n').map(|(at, _)| at).chain([text.len()]).collect();
         Self {
             named_pools: pools.len(),
             own_cookies: own_cookies(&pools),
@@ -102,7 +102,7 @@ impl<'a> SiteChecker<'a> {
         }
         Ok(SiteSettings {
             hosts: hosts.to_vec(),
-            profile: table.applied_profile,
+            profile: table.applied_profile.clone(),
             certificate: self.certificate(table)?,
             redirect_https: table.redirect_https,
             hsts: table.hsts.as_ref().map(|hsts| hsts.to_header()),
@@ -169,8 +169,9 @@ impl<'a> SiteChecker<'a> {
                 .help("add `path`, `pattern`, `extensions` or `when`"));
         }
         let is_folder = route.alias.is_some() || route.mount.is_some() || route.cgi.is_some();
+        let line = self.line_ends.partition_point(|end| *end < table.span().start) + 1;
         let mut matcher = Matcher {
-            line: self.line_ends.partition_point(|end| *end < table.span().start) + 1,
+            line: (line <= self.line_ends.len()).then_some(line),
             path: route.path.as_ref().map(|path| if is_folder { path.as_folder() } else { path.clone() }),
             pattern: route.pattern.clone(),
             extensions: route.extensions.to_vec(),

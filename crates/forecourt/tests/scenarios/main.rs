@@ -48,6 +48,7 @@ mod multiplexed_connections;
 mod origins;
 mod overload;
 mod overrides;
+mod own_profile;
 mod passwords;
 mod personal_fragments;
 #[cfg(feature = "outside")]

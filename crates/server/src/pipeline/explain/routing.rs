@@ -14,7 +14,7 @@ use crate::pipeline::{Pipeline, Visit};
 
 impl Teller<'_> {
     pub(super) fn tell_site(&mut self) {
-        let (name, profile) = (self.site.name(), self.site.profile);
+        let (name, profile) = (self.site.name(), self.site.profile.as_deref());
         let profile = profile.map(|name| format!(", with the profile {name}")).unwrap_or_default();
         self.told.site = Some(name.into());
         self.add("site", format!("The host belongs to the site `{name}`{profile}."), self.setting("hosts"));
