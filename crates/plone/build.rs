@@ -1,4 +1,4 @@
-//! Lists the files of the Plone launcher, so that the program can carry them.
+//! Lists the files of the Plone launcher, so that the program can embed them.
 
 use std::path::Path;
 use std::{env, fs, io};
@@ -11,7 +11,8 @@ fn main() -> io::Result<()> {
     files.sort();
     let mut list = String::new();
     for path in files {
-        // Not the folder, which changes whenever Python compiles something. A new module comes with a change to another.
+        // Watch the files and not their directory, which changes whenever Python compiles something. A new module
+        // always comes with a change to one that imports it.
         println!("cargo::rerun-if-changed={}", path.display());
         list += &format!("({:?}, include_str!({path:?})),\n", path.file_name().unwrap_or_default());
     }

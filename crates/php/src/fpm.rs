@@ -1,5 +1,6 @@
-//! `forecourt php-fpm`: the first moments of a pool's PHP-FPM. The keeper runs this as the pool's user. It writes a
-//! configuration, has it checked, and turns into PHP-FPM.
+//! The hidden command `forecourt php-fpm`, which the keeper runs as a pool's user to start PHP-FPM.
+//!
+//! It writes a configuration for PHP-FPM, has PHP-FPM test it, and then replaces itself with PHP-FPM.
 
 use std::convert::Infallible;
 use std::os::unix::process::CommandExt;
@@ -11,12 +12,14 @@ use rustix::process::Signal;
 
 use crate::program;
 
+/// The PHP that runs before each script, so that WordPress marks private pages and reports its changes.
 const REPORTER: &str = concat!(
     include_str!("wordpress/mark_private_pages.php"),
     "?>",
     include_str!("wordpress/report_changes.php")
 );
-/// The keeper's `stop_timeout` is the real limit. Without any, PHP-FPM would cut running scripts off.
+/// How long PHP-FPM lets running scripts finish when it stops. By default it would cut them off. The keeper's
+/// `stop_timeout` is the real limit.
 const GRACEFUL_STOP: &str = "1h";
 
 #[derive(clap::Args)]
@@ -41,12 +44,13 @@ pub struct Args {
     ini: Vec<String>,
 }
 
+/// Replaces this process with PHP-FPM. Returns only on failure.
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let Err(message) = turn_into_fpm(args);
+    let Err(message) = exec_fpm(args);
     Err(Failure::Failed(message))
 }
 
-fn turn_into_fpm(args: &Args) -> Result<Infallible, String> {
+fn exec_fpm(args: &Args) -> Result<Infallible, String> {
     let is_root = rustix::process::geteuid().is_root();
     if is_root && !args.user_is_chosen {
         return Err("PHP would run as root: give its pool a `user`, such as \"www-data\"".into());
@@ -54,28 +58,28 @@ fn turn_into_fpm(args: &Args) -> Result<Infallible, String> {
     let program = args.program.clone().or_else(|| program::find("php-fpm")).ok_or(
         "PHP-FPM is not installed: install the package php-fpm, or name the program in `php.program`",
     )?;
-    let room = args.socket.parent().ok_or("the socket has no folder")?;
-    // Under a name that tells it from the one that another release of ours has written for a running PHP-FPM.
-    let reporter = room.join(format!("report-changes-{:08x}.php", checksum(REPORTER)));
+    let run_dir = args.socket.parent().ok_or("the socket has no folder")?;
+    // The checksum in the name keeps this file apart from that of another release, whose PHP-FPM may still run.
+    let reporter = run_dir.join(format!("report-changes-{:08x}.php", checksum(REPORTER)));
     let reporter =
         args.report_changes.then(|| write(&reporter, REPORTER).map(|()| &*reporter)).transpose()?;
-    let file = room.join(std::env::var("FORECOURT_WORKER").unwrap_or_default() + ".conf");
+    let file = run_dir.join(std::env::var("FORECOURT_WORKER").unwrap_or_default() + ".conf");
     write(&file, &configuration(args, reporter))?;
     let command = || {
         let mut command = Command::new(&program);
         command.args(["--nodaemonize", "--force-stderr", "--fpm-config"]).arg(&file);
         command.args(is_root.then_some("--allow-to-run-as-root"));
-        command.args(args.ini.iter().flat_map(|setting| ["-d".into(), definition(setting, room)]));
+        command.args(args.ini.iter().flat_map(|setting| ["-d".into(), ini_argument(setting, run_dir)]));
         command
     };
     let unusable = |error| format!("cannot run {}: {error}", program.display());
     let check = command().arg("--test").output().map_err(unusable)?;
-    let said = String::from_utf8_lossy(&[check.stdout, check.stderr].concat()).into_owned();
-    // PHP only warns of these, and would then serve without a setting or an extension.
+    let output = String::from_utf8_lossy(&[check.stdout, check.stderr].concat()).into_owned();
+    // PHP only warns of these two faults, and would then serve without a setting or an extension.
     if !check.status.success()
-        || ["Unable to load dynamic library", "syntax error"].iter().any(|sign| said.contains(sign))
+        || ["Unable to load dynamic library", "syntax error"].iter().any(|sign| output.contains(sign))
     {
-        return Err(format!("PHP-FPM's configuration is faulty: {}", said.trim()));
+        return Err(format!("PHP-FPM's configuration is faulty: {}", output.trim()));
     }
     // If the keeper dies, the usual SIGKILL would leave PHP-FPM's children behind.
     rustix::process::set_parent_process_death_signal(Some(Signal::TERM))
@@ -108,20 +112,20 @@ fn configuration(args: &Args, reporter: Option<&Path>) -> String {
     )
 }
 
-/// A setting as `-d` takes it.
-fn definition(setting: &str, room: &Path) -> String {
+/// A `name=value` setting, quoted for PHP's `-d` option.
+fn ini_argument(setting: &str, run_dir: &Path) -> String {
     let is_expression =
         |value: &str| value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_&|~^ ".contains(&byte));
     match setting.split_once('=').unwrap_or((setting, "")) {
         ("error_reporting", value) if is_expression(value) => setting.into(),
         ("open_basedir", value) if !value.is_empty() => {
-            format!("open_basedir={}", quoted(&format!("{value}:{}/", room.display())))
+            format!("open_basedir={}", quoted(&format!("{value}:{}/", run_dir.display())))
         }
         (name, value) => format!("{name}={}", quoted(value)),
     }
 }
 
-/// Text, in the syntax of `php.ini`.
+/// A string literal in the syntax of `php.ini`.
 fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$"))
 }
@@ -132,7 +136,7 @@ fn checksum(text: &str) -> u32 {
     sum.sum()
 }
 
-/// In one step, since the PHP-FPM that this one replaces may be reading it.
+/// Replaces a file atomically, since the previous PHP-FPM may be reading it.
 fn write(path: &Path, text: &str) -> Result<(), String> {
     forecourt_runtime::atomic_file::replace(path, text.as_bytes())
         .map_err(|error| format!("cannot write {}: {error}", path.display()))

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-/// The one without a version, or else the newest, from the first folder that has any.
+/// Finds a PHP program in the first directory that has any version of it. A name without a version wins, and then the
+/// newest.
 pub fn find(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders =
@@ -15,6 +16,7 @@ pub fn find(name: &str) -> Option<PathBuf> {
     })
 }
 
+/// The sort key of the version at the end of a program's name, or `None` if that is no version.
 fn rank(version: &str) -> Option<Vec<u32>> {
     match version.trim_start_matches('-') {
         "" => Some(vec![u32::MAX]),

@@ -1,4 +1,6 @@
-//! `forecourt init plone`. It can be run again, after a failure or to add a site, and changes nothing that is there.
+//! `forecourt init plone`, which installs Plone, creates or imports sites, and writes a configuration file.
+//!
+//! It can be run again, after a failure or to add a site, and changes nothing that exists already.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,7 +16,7 @@ use rustix::process::geteuid;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::launcher::Call;
+use crate::launcher::LauncherCall;
 
 const INSTANCE: &str = "plone";
 
@@ -53,30 +55,31 @@ pub struct Args {
     pub format: Format,
 }
 
-/// The launcher's report.
+/// What the launcher's `init` reports.
 #[derive(Deserialize)]
-struct Made {
-    sites: Vec<Site>,
+struct InitReport {
+    sites: Vec<SiteReport>,
     password: Option<String>,
     password_file: Option<PathBuf>,
     needs_migration: Vec<String>,
-    /// Of the sites that this run has made or taken over.
+    /// The languages of each site that this run has created or imported.
     languages: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Deserialize)]
-struct Site {
+struct SiteReport {
     id: String,
     path: String,
     new: bool,
 }
 
+/// Sets Plone up in the directory, and tells the user how to serve it.
 pub fn run(args: &Args) -> Result<(), Failure> {
     let (folder, user) = prepare_folder(args)?;
     let (file, listen) =
         (folder.join(FILE_NAME), if args.listen.is_empty() { &[DEFAULT_LISTEN] } else { &args.listen[..] });
     let has_file = file.symlink_metadata().is_ok();
-    let mut call = Call::new(&folder.join(INSTANCE), "init").option("site", &args.site);
+    let mut call = LauncherCall::new(&folder.join(INSTANCE), "init").option("site", &args.site);
     if has_file {
         let source = Source::read(&file)?;
         call = call.reporting_to(&source.state_dir()?);
@@ -86,17 +89,17 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         if let Some(plone) =
             plones.find(|plone| fs::canonicalize(&plone.dir).is_ok_and(|dir| dir == instance))
         {
-            call = call.reaching(&plone);
+            call = call.with_databases(&plone);
         }
     }
     let call = call.option("password-file", &args.password_file).option("language", &args.language);
     let call = call.option("from", &args.from).option("blobs", &args.blobs);
     let mut report = call.option("venv", &args.venv).option("python", &args.python).report()?;
-    let made: Made = serde_json::from_value(report.clone()).map_err(std::io::Error::from)?;
+    let done: InitReport = serde_json::from_value(report.clone()).map_err(std::io::Error::from)?;
     if !has_file {
-        write_file(&folder, &to_toml(&made, listen, user.as_ref()))?;
+        write_file(&folder, &to_toml(&done, listen, user.as_ref()))?;
     }
-    let notes = notes(&made, has_file, user.is_none() && geteuid().is_root());
+    let notes = notes(&done, has_file, user.is_none() && geteuid().is_root());
     if args.format.json {
         for (key, value) in [("ok", json!(true)), ("file", json!(file)), ("notes", json!(notes))] {
             report[key] = value;
@@ -111,7 +114,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         format!("Wrote {}. Serve it on {}", file.display(), listen[0])
     };
     output::line(format_args!("Plone is ready. {start} with:\n\n    forecourt run -c {}", file.display()));
-    if let Some((password, kept)) = made.password.zip(made.password_file) {
+    if let Some((password, kept)) = done.password.zip(done.password_file) {
         output::line(format_args!(
             "\nLog in as admin with the password {password}\nIt is kept in {}.",
             kept.display()
@@ -120,7 +123,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Also gives the instance's owner, if that is not us.
+/// Creates the instance's directory. Returns the directory above it, and the instance's owner if that is another user.
 fn prepare_folder(args: &Args) -> Result<(PathBuf, Option<UnixUser>), Failure> {
     let wanted = UnixUser::other(args.user.as_deref())?;
     let unusable = |error| Failure::Failed(format!("cannot use the folder {}: {error}", args.dir.display()));
@@ -147,29 +150,29 @@ fn is_empty(folder: &Path) -> bool {
     fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
 }
 
-fn to_toml(made: &Made, listen: &[Listen], user: Option<&UnixUser>) -> String {
-    let sites = &made.sites;
+fn to_toml(done: &InitReport, listen: &[Listen], user: Option<&UnixUser>) -> String {
+    let sites = &done.sites;
     let mut text = format!("listen = {}\n", toml::Value::from(listen.iter().map(quoted).collect::<Vec<_>>()));
     text.extend(user.map(|user| format!("user = {}\n", quoted(&user.name))));
     text += &format!(
         "\n[pool.cms]\nplone = {{ dir = \"{INSTANCE}\" }}   # for example, add: backup_every = \"1d\", pack_every = \"7d\"\n"
     );
-    // The first site takes every host that no other does, so that it can be seen before any name leads here.
-    for (place, site) in sites.iter().enumerate() {
+    // The first site also gets every other host, so that it can be visited before any DNS name points here.
+    for (index, site) in sites.iter().enumerate() {
         let hosts =
-            hosts_of(site).into_iter().filter(|_| sites.len() > 1).chain((place == 0).then(|| "*".into()));
-        text += &site_table(made, site, hosts.collect());
+            hosts_of(site).into_iter().filter(|_| sites.len() > 1).chain((index == 0).then(|| "*".into()));
+        text += &site_table(done, site, hosts.collect());
     }
     text
 }
 
-fn site_table(made: &Made, site: &Site, hosts: Vec<String>) -> String {
+fn site_table(done: &InitReport, site: &SiteReport, hosts: Vec<String>) -> String {
     let path =
         if site.path == "/Plone" { String::new() } else { format!("site_path = {}\n", quoted(&site.path)) };
     let is_usable = |codes: &&Vec<String>| {
         !codes.is_empty() && codes.iter().all(|code| code.parse::<LanguageTag>().is_ok())
     };
-    let languages = match made.languages.get(&site.id).filter(is_usable) {
+    let languages = match done.languages.get(&site.id).filter(is_usable) {
         Some(codes) => format!(
             "cache.key_languages = {}   # add any that the site gains",
             toml::Value::from(codes.clone())
@@ -181,8 +184,9 @@ fn site_table(made: &Made, site: &Site, hosts: Vec<String>) -> String {
     format!("\n[[site]]\nhosts = {hosts}\npool = \"cms\"\nprofile = \"plone\"\n{path}{languages}\n")
 }
 
-/// Browsers take every name under `localhost` to be this machine.
-fn hosts_of(site: &Site) -> Vec<String> {
+/// The hosts for a site's ID. An ID without a dot gets a name under `localhost`, which browsers resolve to this
+/// machine.
+fn hosts_of(site: &SiteReport) -> Vec<String> {
     let name =
         site.id.to_lowercase().replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-");
     if name.contains('.') {
@@ -192,11 +196,11 @@ fn hosts_of(site: &Site) -> Vec<String> {
     }
 }
 
-fn notes(made: &Made, had_file: bool, runs_as_root: bool) -> Vec<String> {
+fn notes(done: &InitReport, had_file: bool, runs_as_root: bool) -> Vec<String> {
     let outdated = |site| format!("{site} is from an older Plone: run `forecourt plone migrate`");
-    let mut notes: Vec<_> = made.needs_migration.iter().map(outdated).collect();
-    for site in made.sites.iter().filter(|site| had_file && site.new) {
-        let table = site_table(made, site, hosts_of(site));
+    let mut notes: Vec<_> = done.needs_migration.iter().map(outdated).collect();
+    for site in done.sites.iter().filter(|site| had_file && site.new) {
+        let table = site_table(done, site, hosts_of(site));
         notes.push(format!(
             "{FILE_NAME} is left as it is. Unless it has a rule for {}, add this and reload:\n{table}",
             site.id

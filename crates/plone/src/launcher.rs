@@ -1,4 +1,5 @@
-//! Running the Python package in `plone/`, which this program carries, on an instance.
+//! Runs the launcher on a Plone instance. The launcher is the Python package `plone/forecourt_plone`, which this
+//! program embeds and unpacks into the instance.
 
 use std::convert::Infallible;
 use std::ffi::OsString;
@@ -19,7 +20,7 @@ use serde_json::Value;
 const PACKAGE: &str = "forecourt_plone";
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/launcher.rs"));
 
-/// `forecourt plone-launcher`, which turns into Python.
+/// The arguments of the hidden command `forecourt plone-launcher`.
 #[derive(clap::Args)]
 pub struct Args {
     instance: PathBuf,
@@ -28,10 +29,10 @@ pub struct Args {
     options: Vec<OsString>,
 }
 
-/// One of the launcher's commands, to be run for an operator.
-pub struct Call(Command);
+/// A launcher command that is being put together, to run in a child process.
+pub struct LauncherCall(Command);
 
-/// Returns only if it fails.
+/// Replaces this process with the launcher, run by the instance's Python and as its owner. Returns only on failure.
 pub fn exec(args: &Args) -> Result<Infallible, Failure> {
     let instance = &args.instance;
     let manifest = fs::read(instance.join("instance.json")).ok();
@@ -46,7 +47,7 @@ pub fn exec(args: &Args) -> Result<Infallible, Failure> {
         manifest["python"].as_str().map(|python| instance.join(python)).filter(|python| python.exists());
     let python = own.unwrap_or_else(|| "python3".into());
     let mut command = Command::new(&python);
-    // Root would leave files that the workers cannot write, and would run what another user has installed.
+    // As root, it would leave files that the workers cannot write, and run code that another user has installed.
     let owner = fs::metadata(instance)?.uid();
     if geteuid().is_root() && owner != 0 {
         let user = UnixUser::named(&owner.to_string())?;
@@ -57,7 +58,7 @@ pub fn exec(args: &Args) -> Result<Infallible, Failure> {
     let unpacked = unpack(instance)
         .map_err(|error| Failure::Failed(format!("cannot write to {}: {error}", instance.display())))?;
     command.args(["-m", PACKAGE, &args.command, "--dir"]).arg(instance).args(&args.options);
-    // The working folder holds one named `plone`, which must not pass for the package.
+    // The working directory may hold a directory named `plone`, which must not be imported as that package.
     let error = command.env("PYTHONPATH", unpacked).env("PYTHONSAFEPATH", "1").exec();
     Err(Failure::Failed(format!(
         "cannot run {}: {error}\nPlone needs Python 3.10 or later",
@@ -65,7 +66,8 @@ pub fn exec(args: &Args) -> Result<Infallible, Failure> {
     )))
 }
 
-/// Each release has a folder of its own, since workers of the last one may still be running.
+/// Writes the launcher into the instance, and returns its directory. Each release has its own, since workers of the
+/// previous release may still be running.
 fn unpack(instance: &Path) -> io::Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     FILES.hash(&mut hasher);
@@ -77,7 +79,7 @@ fn unpack(instance: &Path) -> io::Result<PathBuf> {
     };
     if !is_whole() {
         fs::create_dir_all(folder.join(PACKAGE))?;
-        // Another process may be doing the same, or importing.
+        // Another process may be unpacking or importing the same files, so each is replaced atomically.
         for (name, text) in FILES {
             forecourt_runtime::atomic_file::replace(&folder.join(PACKAGE).join(name), text.as_bytes())?;
         }
@@ -85,43 +87,47 @@ fn unpack(instance: &Path) -> io::Result<PathBuf> {
     Ok(folder)
 }
 
-impl Call {
+impl LauncherCall {
+    /// Starts a call of the launcher's command `name`.
     pub fn new(instance: &Path, name: &str) -> Self {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("forecourt").arg("plone-launcher").arg(instance).args([name, "--"]);
         Self(command)
     }
 
-    /// Where it reports its commits.
+    /// Tells the launcher which server gets the purges for its commits.
     pub fn reporting_to(mut self, state_dir: &Path) -> Self {
         self.0.env("FORECOURT_CONTROL", state_dir.join(forecourt_keeper::CONTROL_SOCKET));
         self
     }
 
-    pub fn reaching(mut self, plone: &Plone) -> Self {
+    /// Passes on the pool's settings for PostgreSQL and memcached.
+    pub fn with_databases(mut self, plone: &Plone) -> Self {
         self.0.envs(plone.variables());
         self
     }
 
-    pub fn words(mut self, words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        self.0.args(words.into_iter().map(Into::into));
+    /// Adds arguments as they are.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.0.args(args.into_iter().map(Into::into));
         self
     }
 
-    /// Once for each value. Joined like this, no value can pass for an option.
+    /// Adds `--name=value` for each value. In this form, no value can be mistaken for an option.
     pub fn option(self, name: &str, values: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) -> Self {
-        self.words(
+        self.args(
             values
                 .into_iter()
                 .map(|value| OsString::from_iter([format!("--{name}=").as_ref(), value.as_ref()])),
         )
     }
 
+    /// Adds `--name` if `is_set`.
     pub fn flag(self, name: &str, is_set: bool) -> Self {
-        self.words(is_set.then(|| format!("--{name}")))
+        self.args(is_set.then(|| format!("--{name}")))
     }
 
-    /// With our own input and output.
+    /// Runs the call with this process's standard input and output.
     pub fn run(mut self) -> Result<(), Failure> {
         match self.0.status()?.code() {
             Some(0) => Ok(()),
@@ -129,7 +135,7 @@ impl Call {
         }
     }
 
-    /// Its progress goes to our standard error.
+    /// Runs the call and returns its JSON report. Its progress goes to this process's standard error.
     pub fn report(self) -> Result<Value, Failure> {
         let mut child = self.flag("json", true).0.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (mut answer, progress) =
@@ -138,26 +144,26 @@ impl Call {
             let mut text = Vec::new();
             answer.read_to_end(&mut text).map(|_| text)
         });
-        // From the last line that begins with "error: " on, it is the cause of a failure.
-        let mut held = String::new();
+        // The output from the last line that begins with "error: " onwards is the cause of a failure.
+        let mut cause_lines = String::new();
         for line in BufReader::new(progress).split(b'\n').map_while(Result::ok) {
             let line = String::from_utf8_lossy(&line);
-            if line.starts_with("error: ") && !held.is_empty() {
-                output::note(std::mem::take(&mut held).trim_end());
+            if line.starts_with("error: ") && !cause_lines.is_empty() {
+                output::note(std::mem::take(&mut cause_lines).trim_end());
             }
-            if line.starts_with("error: ") || !held.is_empty() {
-                held += &format!("{line}\n")
+            if line.starts_with("error: ") || !cause_lines.is_empty() {
+                cause_lines += &format!("{line}\n")
             } else {
                 output::note(line)
             }
         }
         let status = child.wait()?;
-        let cause = held
+        let cause = cause_lines
             .strip_prefix("error: ")
             .map_or(format!("Plone's launcher ended with {status}"), |cause| cause.trim_end().into());
         match status.code() {
             Some(0) => {
-                held.lines().for_each(output::note);
+                cause_lines.lines().for_each(output::note);
                 Ok(serde_json::from_slice(&reader.join().expect("reading does not panic")?)
                     .map_err(io::Error::from)?)
             }

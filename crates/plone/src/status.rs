@@ -1,4 +1,4 @@
-//! What a Plone worker says of itself: what each thread is doing, and where its database conflicts.
+//! The lines of `forecourt status` that come from a Plone worker's own report: its threads, and its write conflicts.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ struct Details {
     state: String,
     outages: Vec<String>,
     threads: Vec<Thread>,
-    /// By path.
+    /// The write conflicts at each path.
     conflicts: BTreeMap<String, Conflicts>,
 }
 
@@ -23,7 +23,7 @@ struct Details {
 struct Thread {
     request: Option<String>,
     seconds: Option<f64>,
-    /// Only for one that is stuck.
+    /// The stack, which is reported only for a thread that is stuck.
     stack: Option<Vec<String>>,
 }
 
@@ -35,12 +35,13 @@ struct Conflicts {
     failed: u64,
 }
 
-fn of(worker: &WorkerReport) -> Details {
+fn details_of(worker: &WorkerReport) -> Details {
     worker.details.clone().and_then(|details| serde_json::from_value(details).ok()).unwrap_or_default()
 }
 
+/// Describes a worker's database outages, and what each of its threads is doing.
 pub fn lines(worker: &WorkerReport) -> Vec<String> {
-    let details = of(worker);
+    let details = details_of(worker);
     let mut lines = Vec::from_iter((details.state == "database-down").then(|| "its database is down".into()));
     lines.extend(details.outages.iter().map(|cause| format!("  {cause}")));
     for (number, thread) in (1..).zip(details.threads) {
@@ -53,14 +54,14 @@ pub fn lines(worker: &WorkerReport) -> Vec<String> {
             thread.stack.iter().flatten().flat_map(|frame| frame.lines()).map(|line| format!("  {line}")),
         );
     }
-    // Visitors write the paths in them.
+    // These lines hold paths that visitors chose, so control characters must not reach the terminal.
     lines.iter().map(|line| printable(line.as_bytes()).into_owned()).collect()
 }
 
-/// Those of all the workers together, the worst first.
+/// Describes the paths with the most write conflicts, summed over all workers.
 pub fn conflicts(workers: &[WorkerReport]) -> Vec<String> {
     let mut sums = BTreeMap::<String, Conflicts>::new();
-    for (path, own) in workers.iter().flat_map(|worker| of(worker).conflicts) {
+    for (path, own) in workers.iter().flat_map(|worker| details_of(worker).conflicts) {
         let sum = sums.entry(path).or_default();
         *sum = Conflicts {
             conflicts: sum.conflicts + own.conflicts,

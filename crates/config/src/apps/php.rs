@@ -1,4 +1,4 @@
-//! A pool's own PHP-FPM, as the crew that runs it.
+//! A pool's `php` key, and the worker group that runs its PHP-FPM.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,12 +15,14 @@ use crate::value::List;
 use crate::{Span, StopSignal, WorkerGroup, WorkerProtocol};
 
 const MAX_CHILDREN: u32 = 1024;
-/// No script can have this name, since hidden files are never found.
+/// The path of PHP-FPM's health check. No script can have it, since hidden files are never served.
 const PING: &str = "/.ping";
 
+/// The settings of a PHP-FPM that Forecourt runs.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default, expecting = "a table such as { children = 4 }")]
 pub struct PhpTable {
+    /// The number of PHP processes.
     pub children: u32,
     program: Option<String>,
     max_requests: u32,
@@ -46,7 +48,7 @@ impl Default for PhpTable {
     }
 }
 
-/// `None` for a pool without `php`.
+/// Checks a pool's `php` key, and returns the command that starts PHP-FPM. Returns `None` for a pool without the key.
 pub fn command(table: &PoolTable, file: &File) -> Result<Option<Spanned<List<String>>>, Problem> {
     let Some((place, php)) = table.php.as_ref().map(|php| (php.span(), php.get_ref())) else {
         return Ok(None);
@@ -79,12 +81,12 @@ pub fn command(table: &PoolTable, file: &File) -> Result<Option<Spanned<List<Str
 }
 
 impl WorkerGroup {
-    /// How many children each worker has, if it is our PHP-FPM.
+    /// The number of PHP processes in each worker, if the group runs Forecourt's own PHP-FPM.
     pub fn php_children(&self) -> Option<u32> {
         self.php_option("--children=")
     }
 
-    /// After how long a script is killed, if it is our PHP-FPM and has such a limit.
+    /// The time after which a script is killed, if the group runs Forecourt's own PHP-FPM with such a limit.
     pub fn php_max_time(&self) -> Option<Duration> {
         let seconds = self.php_option("--max-seconds=")?;
         (seconds > 0).then(|| Duration::from_secs(seconds.into()))
@@ -100,18 +102,19 @@ impl WorkerGroup {
     }
 }
 
-/// One PHP-FPM is a worker, however many children it has.
+/// Gives a group the defaults that PHP-FPM needs. One PHP-FPM counts as one worker, however many children it has.
 pub fn adapt(crew: &mut WorkerGroup) {
     crew.launch.speaks = WorkerProtocol::FastCgi;
     crew.workers = Some(1);
     crew.needs_user = true;
     crew.probe.path = PING.into();
-    // Any other signal cuts off a job that has already answered, as cron's has.
+    // Any other signal would cut off a script that works on after its response, as WordPress's cron does.
     crew.stop_signal = StopSignal::Quit;
     crew.stop_timeout = crew.drain_timeout;
 }
 
-/// Each as `name=value`. TOML makes a table of a bare `opcache.enable`. Fails with a name.
+/// Turns `php.ini` into `name=value` strings, and undoes the nesting that TOML makes of a name such as
+/// `opcache.enable`. The error is the name of a setting that cannot be passed to PHP.
 fn flatten<'a>(
     start: &str,
     table: impl IntoIterator<Item = (&'a String, &'a toml::Value)>,

@@ -1,4 +1,5 @@
-//! A pool's own Plone: its Zope workers, and the pools beside it for ZEO, for nodes and for scheduled maintenance.
+//! A pool's `plone` key, and the worker groups that it stands for: the Zope workers, ZEO, the coordinator for nodes,
+//! and the schedule of backups and packs.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -18,25 +19,32 @@ use crate::{
 
 const MAX_THREADS: u32 = 64;
 
-/// In a plan, its paths are absolute.
+/// The settings of a Plone that Forecourt runs. Once they are checked, their paths are absolute.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Plone {
-    /// What `forecourt init plone` has made.
+    /// The instance's directory, which `forecourt init plone` has made.
     pub dir: PathBuf,
+    /// The number of Zope threads in each worker.
     pub threads: u32,
-    /// From when on `status` shows a request's stack.
+    /// How long a request runs before `status` shows its stack.
     stuck_after: Span,
+    /// The time between scheduled backups.
     backup_every: Option<Span>,
+    /// Where backups are kept.
     pub backup_dir: Option<PathBuf>,
+    /// How many backups of each site are kept.
     pub keep_backups: u32,
+    /// The time between scheduled packs.
     pack_every: Option<Span>,
     /// The history that a pack keeps.
     pub keep_history: Span,
-    /// Which sites are there is for `forecourt plone convert` to say.
+    /// How to reach PostgreSQL. `forecourt plone convert` decides which sites are stored there.
     postgres: Option<Short<Postgres>>,
+    /// The memcached servers in front of PostgreSQL.
     #[serde(skip_serializing_if = "List::is_empty")]
     pub memcached: List<String>,
+    /// Whether ZEO runs. It is not needed once every site is in PostgreSQL.
     pub zeo: bool,
 }
 
@@ -60,7 +68,7 @@ impl Default for Plone {
     }
 }
 
-/// `None` for a pool without `plone`.
+/// Checks a pool's `plone` key. Returns `None` for a pool without one.
 pub fn settings(table: &PoolTable, folder: &Path) -> Result<Option<Plone>, Problem> {
     let Some((place, plone)) = table.plone.as_ref().map(|plone| (plone.span(), &plone.get_ref().0)) else {
         return Ok(None);
@@ -91,11 +99,12 @@ impl Plone {
     /// The environment variable with the addresses of memcached, separated by spaces.
     pub const MEMCACHED_VARIABLE: &str = "FORECOURT_MEMCACHED";
 
+    /// The settings for PostgreSQL, if the pool has any.
     pub fn postgres(&self) -> Option<&Postgres> {
         self.postgres.as_ref().map(|Short(postgres)| postgres)
     }
 
-    /// For the launcher's environment. None holds a password.
+    /// The environment variables that tell the launcher of PostgreSQL and memcached. None holds a password.
     pub fn variables(&self) -> BTreeMap<String, String> {
         let postgres =
             self.postgres().map(|postgres| (Self::POSTGRES_VARIABLE, postgres.settings().to_string()));
@@ -104,7 +113,7 @@ impl Plone {
         postgres.into_iter().chain(memcached).map(|(name, value)| (name.into(), value)).collect()
     }
 
-    /// Workers fork from a preloader unless the pool says otherwise.
+    /// The command of the Zope workers. They fork from a preloader unless the pool has `preload = false`.
     pub(crate) fn command(&self, table: &PoolTable) -> Spanned<List<String>> {
         let role = if table.preload.as_ref().is_none_or(|preload| *preload.get_ref()) {
             "preload"
@@ -113,10 +122,14 @@ impl Plone {
         };
         let options =
             [format!("--threads={}", self.threads), format!("--stuck-after={}", seconds(self.stuck_after))];
-        Spanned::new(table.plone.as_ref().map_or(0..0, Spanned::span), List(self.words(role, options)))
+        Spanned::new(
+            table.plone.as_ref().map_or(0..0, Spanned::span),
+            List(self.launcher_command(role, options)),
+        )
     }
 
-    /// It is answered without a free thread, and fails while the database is down.
+    /// The default health check. A worker answers it without a free Zope thread, and it fails while the database is
+    /// down.
     pub(crate) fn health() -> Health {
         let (every, timeout) = (Span::seconds(1), Span::seconds(10));
         Health { path: "/_forecourt/health".into(), every, timeout, rise: 1, fall: 2, ..Health::default() }
@@ -127,6 +140,7 @@ impl Plone {
         Eject { after: 0, ..Eject::default() }
     }
 
+    /// Gives the Zope workers' group the defaults that Plone needs.
     pub(crate) fn adapt(&self, crew: &mut WorkerGroup, table: &PoolTable) {
         crew.launch.preload = table.preload.as_ref().is_none_or(|preload| *preload.get_ref());
         crew.launch.env.extend(self.variables());
@@ -135,11 +149,11 @@ impl Plone {
         crew.start_timeout = Span::seconds(600).0;
     }
 
-    /// The pools that belong to the one with these workers.
+    /// The pools that run beside the Zope workers: ZEO, the coordinator for nodes, and the schedule.
     pub(crate) fn companions(&self, workers: &WorkerGroup, has_nodes: bool) -> Vec<PoolPlan> {
         let crew = |name: &str, role, options: Vec<String>| {
             let launch = Launch {
-                command: self.words(role, options),
+                command: self.launcher_command(role, options),
                 speaks: WorkerProtocol::Other,
                 preload: false,
                 ..workers.launch.clone()
@@ -152,10 +166,10 @@ impl Plone {
         let socket = |name| {
             Some(ServerAddress { protocol: Protocol::Http, endpoint: Endpoint::Unix(self.dir.join(name)) })
         };
-        let desk = has_nodes
+        let coordinator = has_nodes
             .then(|| WorkerGroup { ready: socket("var/nodes.sock"), ..crew("nodes", "nodes", Vec::new()) });
         let mut database = WorkerGroup { ready: socket("var/zeo.sock"), ..crew("zeo", "zeo", Vec::new()) };
-        // A reload that changes these must not restart it.
+        // ZEO gets none of these, so that a reload which changes them does not restart it.
         database
             .launch
             .env
@@ -172,25 +186,26 @@ impl Plone {
             let after = database.iter().map(|zeo| zeo.name.clone()).collect();
             WorkerGroup { after, ..crew("schedule", "schedule", options) }
         });
-        database.into_iter().chain(desk).chain(schedule).map(PoolPlan::around).collect()
+        database.into_iter().chain(coordinator).chain(schedule).map(PoolPlan::around).collect()
     }
 
-    /// The folder of the purges that the launcher has yet to deliver.
+    /// The directory of the purges that the launcher has not delivered yet.
     pub(crate) fn pending_purges(&self) -> PathBuf {
         self.dir.join("var/reports")
     }
 
-    /// For the launcher.
+    /// The launcher's options for a backup.
     pub fn backup_options(&self) -> Vec<String> {
         let folder = self.backup_dir.as_ref().map(|dir| format!("--to={}", dir.display()));
         folder.into_iter().chain([format!("--keep={}", self.keep_backups)]).collect()
     }
 
+    /// The launcher's option for how much history a pack keeps.
     pub fn pack_option(&self) -> String {
         format!("--days={}", (seconds(self.keep_history) / 86_400.0).min(10_000.0))
     }
 
-    fn words(&self, role: &str, options: impl IntoIterator<Item = String>) -> Vec<String> {
+    fn launcher_command(&self, role: &str, options: impl IntoIterator<Item = String>) -> Vec<String> {
         let start = [FORECOURT, "plone-launcher", &self.dir.to_string_lossy(), role].map(str::to_owned);
         start.into_iter().chain(options).collect()
     }

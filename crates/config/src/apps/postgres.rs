@@ -1,4 +1,4 @@
-//! How a pool's own Plone reaches PostgreSQL and memcached.
+//! The `plone.postgres` and `plone.memcached` keys, which say how a Plone reaches those servers.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -14,23 +14,23 @@ use crate::value::main_keys;
 
 const MIN_BLOB_CACHE: Size = Size(1 << 20);
 
-/// In a plan, its paths are absolute.
+/// The connection settings for PostgreSQL. Once they are checked, their paths are absolute.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Postgres {
-    /// Or the folder of its socket.
+    /// The server's name or address, or the directory of its socket.
     host: String,
     port: u16,
     user: String,
     pub password_file: Option<PathBuf>,
-    /// Known only so that it can be refused without being shown.
+    /// This key is parsed only so that it can be refused without showing its value.
     #[serde(skip_serializing)]
     password: Option<IgnoredAny>,
-    /// Where to connect in order to create the storages' own.
+    /// The database to connect to in order to create the database of each storage.
     database: String,
     sslmode: Option<SslMode>,
     ca: Option<PathBuf>,
-    /// For each storage.
+    /// The size of each storage's blob cache.
     blob_cache: Size,
 }
 
@@ -63,8 +63,9 @@ impl Default for Postgres {
 }
 
 impl Postgres {
+    /// Checks the settings, and makes their paths absolute.
     pub(super) fn checked(&self, place: Range<usize>, folder: &Path) -> Result<Self, Problem> {
-        // A report shows its line, and may go to the log. So these two name none.
+        // An error quotes its line, and may go to the log. These two could quote a password, so they name no line.
         if self.password.is_some() {
             return Err(Problem::at(0..0, "`plone.postgres` takes no `password`")
                 .help("put it in a file that only Plone's user can read, and name that in `password_file`"));
@@ -94,7 +95,7 @@ impl Postgres {
         })
     }
 
-    /// As the launcher takes them.
+    /// The settings as JSON, in the form that the launcher reads.
     pub fn settings(&self) -> serde_json::Value {
         let text = |path: &Option<PathBuf>| path.as_ref().map(|path| path.to_string_lossy().into_owned());
         json!({
@@ -110,6 +111,7 @@ impl Postgres {
     }
 }
 
+/// Checks that each server is a `host:port` or the `unix:` path of a socket.
 pub(super) fn check_memcached(servers: &[String], place: Range<usize>) -> Result<(), Problem> {
     let is_sound = |server: &&String| match server.strip_prefix("unix:") {
         Some(path) => path.starts_with('/') && !path.contains(|c: char| c.is_whitespace() || c.is_control()),

@@ -1,4 +1,4 @@
-//! Finding the databases behind the sites. Of WordPress's settings only `DB_HOST` is used, and no PHP is run.
+//! Finds a WordPress's database for the doctor. Only `DB_HOST` is taken from `wp-config.php`, and no PHP is run.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,11 +8,13 @@ use forecourt_config::{Endpoint, Site};
 use regex::Regex;
 
 const MAX_CONFIG: u64 = 256 << 10;
-/// Where distributions have the socket that PHP takes `localhost` for.
+/// Where distributions put the socket that PHP uses for `localhost`.
 const MYSQL_SOCKETS: [&str; 3] = ["/run/mysqld/mysqld.sock", "/var/lib/mysql/mysql.sock", "/tmp/mysql.sock"];
 /// Debian's wp-config.php only reads a file whose name starts with this.
-const DEBIANS: &str = "/etc/wordpress/config-";
+const DEBIAN_CONFIG: &str = "/etc/wordpress/config-";
 
+/// The name of a site's database, and either its address or the reason why that is not known. Returns `None` if the
+/// site is no WordPress.
 pub fn find(site: &Site) -> Option<(String, Result<Endpoint, &'static str>)> {
     let host = site.hosts[0].as_str();
     let root = site.rules(host.as_bytes(), "/").files.as_ref()?.root.folder.clone();
@@ -20,10 +22,12 @@ pub fn find(site: &Site) -> Option<(String, Result<Endpoint, &'static str>)> {
     let may_look_up = root.join("wp-load.php").exists() && !root.join("../wp-settings.php").exists();
     let mut text = read(&root.join("wp-config.php"))
         .or_else(|| read(&root.join("../wp-config.php")).filter(|_| may_look_up))?;
-    if text.contains(DEBIANS) {
+    if text.contains(DEBIAN_CONFIG) {
         let names = site.hosts.iter().map(|host| host.as_str()).chain(["default"]);
-        text =
-            names.filter_map(|name| read(format!("{DEBIANS}{name}.php").as_ref())).next().unwrap_or_default();
+        text = names
+            .filter_map(|name| read(format!("{DEBIAN_CONFIG}{name}.php").as_ref()))
+            .next()
+            .unwrap_or_default();
     }
     let endpoint =
         db_host(&text).ok_or("wp-config.php has no plain DB_HOST").and_then(|host| mysql_endpoint(&host));
@@ -36,7 +40,7 @@ fn read(path: &Path) -> Option<String> {
     Some(forecourt_config::decode_text(&bytes))
 }
 
-/// `None` unless it is defined once, as a constant string.
+/// The value of `DB_HOST`, if it is defined exactly once and as a constant string.
 fn db_host(php: &str) -> Option<String> {
     // Strings are matched too, since salts are full of what would start a comment.
     let tokens = Regex::new(
@@ -50,7 +54,7 @@ fn db_host(php: &str) -> Option<String> {
     Some(only.name("single").or(only.name("double"))?.as_str().into())
 }
 
-/// It reads `host`, `host:port`, `[address]:port` and `host:/socket`.
+/// Parses a `DB_HOST` of the form `host`, `host:port`, `[address]:port` or `host:/socket`.
 fn mysql_endpoint(text: &str) -> Result<Endpoint, &'static str> {
     if let Some(at) = text.find(":/") {
         return Ok(Endpoint::Unix(text[at + 1..].into()));

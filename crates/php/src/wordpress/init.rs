@@ -1,4 +1,6 @@
-//! `forecourt init wordpress`. It changes nothing of the site: its folder gains one file.
+//! `forecourt init wordpress`, which writes a configuration file for an existing WordPress.
+//!
+//! It looks at the site's files, users and database, and changes none of them.
 
 use std::fs;
 use std::io::Read;
@@ -18,15 +20,16 @@ use tokio::process::Command;
 
 use crate::program;
 
-const ASK_HOME: &str = include_str!("print_home.php");
-const PATIENCE: Duration = Duration::from_secs(30);
+const PRINT_HOME: &str = include_str!("print_home.php");
+const PHP_TIMEOUT: Duration = Duration::from_secs(30);
 /// What distributions call the user of their web servers.
 const WEB_USERS: [&str; 5] = ["www-data", "apache", "nginx", "http", "nobody"];
-/// Users for the server, the best first. The package makes the first, and nearly every system has the others.
+/// Users for the server, in order of preference. The package creates the first, and nearly every system has the others.
 const SERVER_USERS: [&str; 3] = ["forecourt", "nobody", "daemon"];
-/// Deep enough for a theme's or a plug-in's folder, and for the libraries that Debian links to.
+/// How deep to look for symbolic links. This reaches a theme's or a plug-in's directory, and the libraries that Debian
+/// links to.
 const LINK_DEPTH: usize = 4;
-/// Under `wp-content`, deep enough for `uploads/PLUGIN/FOLDER`.
+/// How deep to look for `.htaccess` files under `wp-content`. This reaches `uploads/PLUGIN/DIRECTORY`.
 const GUARD_DEPTH: usize = 3;
 const MAX_GUARDED: usize = 20;
 
@@ -44,19 +47,21 @@ pub struct Args {
     pub format: Format,
 }
 
-struct Site {
+/// What has been found out about a WordPress on disk.
+struct Installation {
     folder: PathBuf,
-    /// Within the folder.
+    /// The document root, relative to `folder`.
     root: String,
-    /// PHP's. Only root can choose one.
+    /// The user that runs PHP. Only root can choose one.
     user: Option<UnixUser>,
-    /// Another than PHP's, so that PHP can read neither the certificates' keys nor the cache.
+    /// The server's user. It differs from PHP's, so that PHP can read neither the certificates' keys nor the cache.
     server_user: Option<UnixUser>,
     has_links_out: bool,
 }
 
+/// Writes the configuration file, and tells the user what to check and how to serve the site.
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let site = Site::find(args)?;
+    let site = Installation::find(args)?;
     if program::find("php-fpm").is_none() {
         return Err(Failure::Failed(
             "PHP-FPM is not installed\ninstall the packages php-fpm and php-mysql".into(),
@@ -87,7 +92,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
-impl Site {
+impl Installation {
     fn find(args: &Args) -> Result<Self, Failure> {
         let folder = fs::canonicalize(&args.dir).map_err(|error| {
             Failure::Usage(format!("cannot use the folder {}: {error}", args.dir.display()))
@@ -98,7 +103,7 @@ impl Site {
         let root = root_in(&folder)?;
         let user = match &args.user {
             Some(name) => Some(UnixUser::named(name).map_err(|refusal| Failure::Usage(refusal.to_string()))?),
-            None if rustix::process::geteuid().is_root() => Some(usual_user(&folder.join(&root))?),
+            None if rustix::process::geteuid().is_root() => Some(default_user(&folder.join(&root))?),
             None => None,
         };
         let real_root = fs::canonicalize(folder.join(&root)).unwrap_or_default();
@@ -108,7 +113,7 @@ impl Site {
         Ok(Self { folder, root, user, server_user, has_links_out })
     }
 
-    /// The address that the site's database has for it. This runs the site's own code, so not as root.
+    /// The site's URL, as its database has it. This runs the site's own code, so it drops root's rights.
     fn home(&self) -> Result<Url, String> {
         let root = self.folder.join(&self.root);
         if ["wp-config.php", "../wp-config.php"].iter().all(|name| !root.join(name).exists()) {
@@ -118,12 +123,12 @@ impl Site {
         }
         let mut command =
             Command::new(program::find("php").ok_or("without `php`, the database was not checked")?);
-        command.args(["-d", "display_errors=1", "-r", ASK_HOME.trim_start_matches("<?php")]);
+        command.args(["-d", "display_errors=1", "-r", PRINT_HOME.trim_start_matches("<?php")]);
         command.current_dir(root).stdin(Stdio::null()).kill_on_drop(true);
         if let Some(user) = self.user.as_ref().filter(|_| rustix::process::geteuid().is_root()) {
             command.uid(user.id).gid(user.group);
         }
-        let asking = async { tokio::time::timeout(PATIENCE, command.output()).await? };
+        let asking = async { tokio::time::timeout(PHP_TIMEOUT, command.output()).await? };
         let output = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
@@ -131,15 +136,15 @@ impl Site {
             .map_err(|error| {
                 format!("the database was not checked, as PHP could not be run in the folder: {error}")
             })?;
-        let said = String::from_utf8_lossy(&output.stdout);
-        match said.rsplit_once("\nhome=") {
+        let stdout = String::from_utf8_lossy(&output.stdout);
+        match stdout.rsplit_once("\nhome=") {
             Some((_, "")) => {
                 Err("the database is empty, so the first visitor will be asked to install WordPress".into())
             }
             Some((_, home)) => {
                 Url::parse(home).map_err(|error| format!("the site's address {home:?} is faulty: {error}"))
             }
-            None => Err(format!("WordPress does not start with its wp-config.php: {}", gist(&said))),
+            None => Err(format!("WordPress does not start with its wp-config.php: {}", summary(&stdout))),
         }
     }
 
@@ -169,11 +174,11 @@ impl Site {
     }
 
     fn notes(&self, home: &Result<Url, String>, listen: &[Listen]) -> Vec<String> {
-        let is_ours = |home: &&Url| {
+        let is_served = |home: &&Url| {
             let port = home.authority.rsplit_once(':').and_then(|(_, port)| port.parse().ok()).unwrap_or(80);
             home.scheme == Scheme::Http && listen.iter().any(|address| address.0.port() == port)
         };
-        let is_phps = |user: &&UnixUser| {
+        let owns_folder = |user: &&UnixUser| {
             user.id != 0 && fs::metadata(&self.folder).is_ok_and(|own| own.uid() == user.id)
         };
         let root = self.folder.join(&self.root);
@@ -181,7 +186,7 @@ impl Site {
         let name = |folder: &PathBuf| format!("{:?}", folder.strip_prefix(&root).unwrap_or(folder));
         let notes = [
             home.as_ref().err().cloned(),
-            home.as_ref().ok().filter(|home| !is_ours(home)).map(|home| {
+            home.as_ref().ok().filter(|home| !is_served(home)).map(|home| {
                 format!("WordPress sends its visitors to {home}, so set `listen`, or `listen_tls` and `hosts`, to match")
             }),
             (!guarded.is_empty()).then(|| {
@@ -193,7 +198,7 @@ impl Site {
             }),
             self.note_on_users(),
             self.has_links_out.then(|| "links lead out of the folder, so `follow_symlinks` is on".into()),
-            self.user.as_ref().filter(is_phps).map(|user| {
+            self.user.as_ref().filter(owns_folder).map(|user| {
                 format!(
                     "{} owns this folder, so a faulty plug-in could replace a file that root obeys; \
                      for a public site, keep {FILE_NAME} in a folder of root's",
@@ -223,16 +228,16 @@ impl Site {
     }
 }
 
-/// `.`, or the name of the one folder in it that holds WordPress.
+/// The document root: `.`, or the name of the one subdirectory that holds WordPress.
 fn root_in(folder: &Path) -> Result<String, Failure> {
-    let holds_it = |name: &String| folder.join(name).join("wp-load.php").is_file();
+    let has_wordpress = |name: &String| folder.join(name).join("wp-load.php").is_file();
     let inner = folder
         .read_dir()
         .into_iter()
         .flatten()
         .flatten()
         .filter_map(|entry| entry.file_name().into_string().ok());
-    match (Some(".".into()).filter(holds_it), &inner.filter(holds_it).collect::<Vec<_>>()[..]) {
+    match (Some(".".into()).filter(has_wordpress), &inner.filter(has_wordpress).collect::<Vec<_>>()[..]) {
         (Some(here), _) => Ok(here),
         // WordPress in a folder of its own, with a front controller above it.
         (None, [_]) if folder.join("index.php").is_file() => Ok(".".into()),
@@ -248,8 +253,8 @@ fn root_in(folder: &Path) -> Result<String, Failure> {
     }
 }
 
-/// Whoever has been writing the uploads.
-fn usual_user(root: &Path) -> Result<UnixUser, Failure> {
+/// The user for PHP: the owner of the uploads or of the site, or else the distribution's web user.
+fn default_user(root: &Path) -> Result<UnixUser, Failure> {
     let owners = ["wp-content/uploads", "wp-content", "."]
         .into_iter()
         .filter_map(|name| fs::metadata(root.join(name)).ok());
@@ -262,7 +267,7 @@ fn usual_user(root: &Path) -> Result<UnixUser, Failure> {
     })
 }
 
-/// `None` if no other user than PHP's could read the files that the server sends itself.
+/// A user other than PHP's that can read the static files, if there is one.
 fn server_user(php: &UnixUser, root: &Path) -> Option<UnixUser> {
     let samples = [".", "wp-load.php", "wp-content", "wp-content/uploads"].map(|name| root.join(name));
     let can_serve = |user: &UnixUser| samples.iter().all(|path| !path.exists() || user.can_read(path));
@@ -272,7 +277,7 @@ fn server_user(php: &UnixUser, root: &Path) -> Option<UnixUser> {
 
 fn has_links_out(folder: &Path, root: &Path, depth: usize) -> bool {
     let entries = folder.read_dir().into_iter().flatten().flatten();
-    // What lies under `uploads` may have come from anyone.
+    // Anyone may have put a link under `uploads`, so links there do not count.
     entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')).any(|entry| {
         match entry.file_type() {
             Ok(kind) if kind.is_symlink() => {
@@ -286,7 +291,8 @@ fn has_links_out(folder: &Path, root: &Path, depth: usize) -> bool {
     })
 }
 
-/// Plug-ins keep backups and logs in folders that only Apache would guard. Those of their code hold no secrets.
+/// The directories that an `.htaccess` file closes, in which plug-ins keep backups and logs. The directories of
+/// plug-ins and themes themselves hold no secrets, and are skipped.
 fn guarded_folders(folder: &Path, depth: usize) -> Vec<PathBuf> {
     let (file, mut rules) = (folder.join(".htaccess"), Vec::new());
     if file.is_file() {
@@ -308,8 +314,8 @@ fn local_address(home: &Url) -> Option<Listen> {
     is_local.then(|| format!("127.0.0.1:{port}").parse().ok())?
 }
 
-/// The start of an error page's text.
-fn gist(page: &str) -> String {
+/// The first words of an error page, without its markup.
+fn summary(page: &str) -> String {
     let body = page.rsplit("</head>").next().unwrap_or(page);
     let text = body.split('<').map(|piece| piece.split_once('>').map_or(piece, |(_, text)| text));
     let words = text.flat_map(str::split_whitespace).take(40).collect::<Vec<_>>();

@@ -1,11 +1,12 @@
-//! `forecourt plone add`. The package goes into a copy of the environment, and the old one is kept until the workers run
-//! from the new.
+//! `forecourt plone add`, which installs an add-on's package.
+//!
+//! The package goes into a copy of the Python environment. The old one is kept until the workers run from the new one.
 
 use forecourt_command::{Failure, output};
 use forecourt_keeper::{ClientError, KeeperClient};
 use serde_json::{Value, json};
 
-use super::{Common, Found, print_report};
+use super::{Instance, SharedArgs, print_report};
 
 #[derive(clap::Args)]
 #[group(id = "add")]
@@ -20,31 +21,32 @@ pub struct Args {
     #[arg(long, conflicts_with = "packages")]
     rollback: bool,
     #[command(flatten)]
-    pub(super) common: Common,
+    pub(super) shared: SharedArgs,
 }
 
+/// Adds the packages, restarts the workers, and installs the add-ons in the sites that `--site` names.
 pub fn run(args: &Args) -> Result<(), Failure> {
     if let Some(option) = args.packages.iter().find(|package| package.starts_with('-')) {
         return Err(Failure::Usage(format!("`{option}` is not a package")));
     }
-    let found = args.common.place.find()?;
+    let instance = args.shared.target.find()?;
     let mut report = json!({});
     if args.rollback {
-        report = roll_back(&found, &args.common)?;
+        report = roll_back(&instance, &args.shared)?;
     } else {
         if !args.commit {
-            report = args.common.waiting(found.call("add")).words(&args.packages).report()?;
+            report = args.shared.with_wait(instance.call("add")).args(&args.packages).report()?;
         }
-        report["addons"] = put_to_use(&found, &args.common)?["addons"].take();
+        report["addons"] = restart_and_commit(&instance, &args.shared)?["addons"].take();
     }
     let profiles = texts(&report["profiles"]);
     let (sites, usual) =
-        (&args.common.place.site, profiles.iter().filter(|profile| profile.ends_with(":default")));
+        (&args.shared.target.site, profiles.iter().filter(|profile| profile.ends_with(":default")));
     for (site, profile) in sites.iter().flat_map(|site| usual.clone().map(move |profile| (site, profile))) {
         output::note(format_args!("Installing {profile} in {site}"));
-        found.call("install").option("site", [site]).words([profile]).report()?;
+        instance.call("install").option("site", [site]).args([profile]).report()?;
     }
-    if args.common.format.json {
+    if args.shared.format.json {
         print_report(report);
         return Ok(());
     }
@@ -58,25 +60,25 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Ends the open `add`: it stays if the workers start with it.
-pub(super) fn put_to_use(found: &Found, common: &Common) -> Result<Value, Failure> {
-    if let Err(failure) = restart(found) {
+/// Ends the open `add`. It is committed if the workers start with it, and rolled back otherwise.
+pub(super) fn restart_and_commit(instance: &Instance, shared: &SharedArgs) -> Result<Value, Failure> {
+    if let Err(failure) = restart(instance) {
         output::note("Taking the add-on out again");
-        roll_back(found, common)?;
+        roll_back(instance, shared)?;
         return Err(failure);
     }
-    common.waiting(found.call("add")).flag("commit", true).report()
+    shared.with_wait(instance.call("add")).flag("commit", true).report()
 }
 
-fn roll_back(found: &Found, common: &Common) -> Result<Value, Failure> {
-    let report = common.waiting(found.call("add")).flag("rollback", true).report()?;
-    restart(found).map(|()| report)
+fn roll_back(instance: &Instance, shared: &SharedArgs) -> Result<Value, Failure> {
+    let report = shared.with_wait(instance.call("add")).flag("rollback", true).report()?;
+    restart(instance).map(|()| report)
 }
 
-/// Workers that are not running get the environment when they start.
-fn restart(found: &Found) -> Result<(), Failure> {
-    match KeeperClient::new(&found.state_dir)
-        .restart(Some(found.pool.clone()), &mut |step| output::note(step))
+/// Restarts the pool's workers. If Forecourt is not running, they get the new environment when it starts.
+fn restart(instance: &Instance) -> Result<(), Failure> {
+    match KeeperClient::new(&instance.state_dir)
+        .restart(Some(instance.pool.clone()), &mut |step| output::note(step))
     {
         Ok(()) | Err(ClientError::NotRunning(_)) => Ok(()),
         Err(error) => Err(error.into()),

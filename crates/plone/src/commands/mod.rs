@@ -1,4 +1,6 @@
-//! `forecourt plone`: looking after a pool's own Plone. The launcher does the work, whether Forecourt runs or not.
+//! `forecourt plone`: the maintenance commands for a pool's own Plone.
+//!
+//! Each becomes a call of the launcher, which does the work whether or not Forecourt is running.
 
 mod add;
 mod convert;
@@ -11,23 +13,23 @@ use forecourt_command::instance::FileArg;
 use forecourt_command::output::{self, Format};
 use forecourt_config::{Plone, Span};
 
-use crate::launcher::Call;
+use crate::launcher::LauncherCall;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    job: Job,
+    action: Action,
 }
 
 #[derive(clap::Subcommand)]
-enum Job {
+enum Action {
     /// Drop old revisions from the database
     Pack {
         /// The history to keep [default: plone.keep_history]
         #[arg(long, value_name = "N")]
         days: Option<String>,
         #[command(flatten)]
-        common: Common,
+        shared: SharedArgs,
     },
     /// Back the sites up, blobs included, while they run
     Backup {
@@ -44,7 +46,7 @@ enum Job {
         #[arg(long, conflicts_with = "list")]
         verify: bool,
         #[command(flatten)]
-        common: Common,
+        shared: SharedArgs,
     },
     /// Replace a site with a backup
     Restore {
@@ -60,7 +62,7 @@ enum Job {
         #[arg(long, conflicts_with = "backup")]
         undo: bool,
         #[command(flatten)]
-        common: Common,
+        shared: SharedArgs,
     },
     /// Run Plone's upgrade steps for an older database, on a copy first
     Migrate {
@@ -68,7 +70,7 @@ enum Job {
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
-        common: Common,
+        shared: SharedArgs,
     },
     /// Move sites to PostgreSQL or back to ZEO, and verify the copy
     Convert(convert::Args),
@@ -79,14 +81,14 @@ enum Job {
         /// PACKAGE, or PACKAGE:PROFILE
         profile: String,
         #[command(flatten)]
-        place: Place,
+        target: InstanceArgs,
         #[command(flatten)]
         format: Format,
     },
     /// Run a Python script with `app` and `site` bound; it commits for itself
     Run {
         #[command(flatten)]
-        place: Place,
+        target: InstanceArgs,
         /// The script, and its own arguments
         #[arg(required = true, trailing_var_arg = true, value_name = "SCRIPT")]
         script: Vec<OsString>,
@@ -94,7 +96,7 @@ enum Job {
 }
 
 #[derive(clap::Args)]
-struct Place {
+struct InstanceArgs {
     /// A site's ID; pack, backup, migrate and convert take several [default: all, or the only one]
     #[arg(long, value_name = "ID")]
     site: Vec<String>,
@@ -106,9 +108,9 @@ struct Place {
 }
 
 #[derive(clap::Args)]
-struct Common {
+struct SharedArgs {
     #[command(flatten)]
-    place: Place,
+    target: InstanceArgs,
     /// How long to wait for another of these commands
     #[arg(long, value_name = "TIME", default_value = "10m")]
     wait: Span,
@@ -116,59 +118,61 @@ struct Common {
     format: Format,
 }
 
-/// The Plone that a command is about.
-struct Found {
+/// The Plone that a command works on.
+struct Instance {
     pool: String,
     plone: Plone,
     state_dir: PathBuf,
 }
 
 impl Args {
+    /// Whether the command was given `--json`.
     pub fn wants_json(&self) -> bool {
-        match &self.job {
-            Job::Pack { common, .. }
-            | Job::Backup { common, .. }
-            | Job::Restore { common, .. }
-            | Job::Migrate { common, .. }
-            | Job::Convert(convert::Args { common, .. })
-            | Job::Add(add::Args { common, .. }) => common.format.json,
-            Job::Install { format, .. } => format.json,
-            Job::Run { .. } => false,
+        match &self.action {
+            Action::Pack { shared, .. }
+            | Action::Backup { shared, .. }
+            | Action::Restore { shared, .. }
+            | Action::Migrate { shared, .. }
+            | Action::Convert(convert::Args { shared, .. })
+            | Action::Add(add::Args { shared, .. }) => shared.format.json,
+            Action::Install { format, .. } => format.json,
+            Action::Run { .. } => false,
         }
     }
 }
 
+/// Runs one of the `forecourt plone` commands.
 pub fn run(args: &Args) -> Result<(), Failure> {
-    // The file's settings come first, since the last of an option counts.
-    let call = match &args.job {
-        Job::Pack { days, common } => {
-            let (call, plone) = common.call("pack")?;
-            call.words([plone.pack_option()]).option("days", days)
+    // The configuration file's settings come first, since the last value of an option wins.
+    let call = match &args.action {
+        Action::Pack { days, shared } => {
+            let (call, plone) = shared.call("pack")?;
+            call.args([plone.pack_option()]).option("days", days)
         }
-        Job::Backup { to, keep, list, verify, common } => {
-            let (call, plone) = common.call("backup")?;
-            call.words(plone.backup_options())
+        Action::Backup { to, keep, list, verify, shared } => {
+            let (call, plone) = shared.call("backup")?;
+            call.args(plone.backup_options())
                 .option("to", to)
                 .option("keep", keep)
                 .flag("list", *list)
                 .flag("verify", *verify)
         }
-        Job::Restore { backup, from, database, undo, common } => {
-            common.place.one_site_at_most()?;
+        Action::Restore { backup, from, database, undo, shared } => {
+            shared.target.one_site_at_most()?;
             if database.is_some() {
-                convert::prepare(&common.place.find()?, common)?;
+                convert::prepare(&shared.target.find()?, shared)?;
             }
-            let (call, plone) = common.call("restore")?;
+            let (call, plone) = shared.call("restore")?;
             call.option("from", from.as_ref().or(plone.backup_dir.as_ref()))
                 .option("backup", backup)
                 .option("database", database)
                 .flag("undo", *undo)
         }
-        Job::Migrate { dry_run, common } => common.call("migrate")?.0.flag("dry-run", *dry_run),
-        Job::Convert(args) => convert::call(args)?,
-        Job::Add(args) => return add::run(args),
-        Job::Install { profile, place, .. } => place.call_on_one_site("install")?.words([profile]),
-        Job::Run { place, script } => place.call_on_one_site("run")?.words(script),
+        Action::Migrate { dry_run, shared } => shared.call("migrate")?.0.flag("dry-run", *dry_run),
+        Action::Convert(args) => convert::call(args)?,
+        Action::Add(args) => return add::run(args),
+        Action::Install { profile, target, .. } => target.call_on_one_site("install")?.args([profile]),
+        Action::Run { target, script } => target.call_on_one_site("run")?.args(script),
     };
     if args.wants_json() { call.report().map(print_report) } else { call.run() }
 }
@@ -178,26 +182,27 @@ fn print_report(mut report: serde_json::Value) {
     output::json(&report);
 }
 
-impl Place {
-    fn find(&self) -> Result<Found, Failure> {
+impl InstanceArgs {
+    /// Finds the pool that `--pool` names, or the only one with `plone`.
+    fn find(&self) -> Result<Instance, Failure> {
         let plan = self.config.read()?.plan()?;
         let all = plan.pools.into_iter().filter_map(|pool| Some((pool.name, pool.plone?)));
-        let (mut meant, others): (Vec<_>, Vec<_>) =
+        let (mut chosen, others): (Vec<_>, Vec<_>) =
             all.partition(|(name, _)| self.pool.as_ref().is_none_or(|pool| pool == name));
         let names = |pools: &[(String, _)]| {
             pools.iter().map(|(name, _)| format!("`{name}`")).collect::<Vec<_>>().join(", ")
         };
-        match meant.len() {
-            1 => Ok(meant
+        match chosen.len() {
+            1 => Ok(chosen
                 .pop()
-                .map(|(pool, plone)| Found { pool, plone, state_dir: plan.state_dir })
+                .map(|(pool, plone)| Instance { pool, plone, state_dir: plan.state_dir })
                 .expect("there is one")),
             0 if others.is_empty() => Err(Failure::Usage(
                 "no pool in the file has `plone`\n`forecourt init plone DIR` sets one up".into(),
             )),
             _ => Err(Failure::Usage(format!(
                 "choose one of {} with `--pool`",
-                names(&[meant, others].concat())
+                names(&[chosen, others].concat())
             ))),
         }
     }
@@ -210,25 +215,25 @@ impl Place {
         }
     }
 
-    fn call_on_one_site(&self, name: &str) -> Result<Call, Failure> {
+    fn call_on_one_site(&self, name: &str) -> Result<LauncherCall, Failure> {
         self.one_site_at_most()?;
         Ok(self.find()?.call(name).option("site", &self.site))
     }
 }
 
-impl Common {
-    fn call(&self, name: &str) -> Result<(Call, Plone), Failure> {
-        let found = self.place.find()?;
-        Ok((self.waiting(found.call(name)).option("site", &self.place.site), found.plone))
+impl SharedArgs {
+    fn call(&self, name: &str) -> Result<(LauncherCall, Plone), Failure> {
+        let instance = self.target.find()?;
+        Ok((self.with_wait(instance.call(name)).option("site", &self.target.site), instance.plone))
     }
 
-    fn waiting(&self, call: Call) -> Call {
+    fn with_wait(&self, call: LauncherCall) -> LauncherCall {
         call.option("wait", [self.wait.0.as_secs().to_string()])
     }
 }
 
-impl Found {
-    fn call(&self, name: &str) -> Call {
-        Call::new(&self.plone.dir, name).reporting_to(&self.state_dir).reaching(&self.plone)
+impl Instance {
+    fn call(&self, name: &str) -> LauncherCall {
+        LauncherCall::new(&self.plone.dir, name).reporting_to(&self.state_dir).with_databases(&self.plone)
     }
 }
