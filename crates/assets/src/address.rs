@@ -1,4 +1,4 @@
-//! What a URL tells by its spelling: whether it names an asset, and one version of that for ever.
+//! Tells from a URL alone whether it names an asset, and whether it names one fixed version of it.
 
 use forecourt_config::Assets;
 use forecourt_wire::url;
@@ -10,6 +10,7 @@ const EXTENSIONS: [&str; 27] = [
 const VERSION_PARAMETERS: [&str; 5] = ["v", "ver", "version", "rev", "hash"];
 const MIN_HASH: usize = 8;
 
+/// Whether the URL's extension is that of a style sheet, script, image, font or media file.
 pub fn is_asset(target: &str) -> bool {
     let name = file_name(target);
     let has_extension =
@@ -17,7 +18,8 @@ pub fn is_asset(target: &str) -> bool {
     name.rsplit_once('.').is_some_and(has_extension)
 }
 
-/// A hash in a folder's name does not count, since that is as often the id of something that changes.
+/// Whether the URL has a version or a hash, so that its content never changes. A hash in a directory's name
+/// does not count, because it is just as often the ID of something that changes.
 pub fn is_versioned(target: &str, assets: &Assets) -> bool {
     let is_version = |pair: &str| match pair.split_once('=') {
         Some((name, value)) => {

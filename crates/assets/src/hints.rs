@@ -1,18 +1,18 @@
-//! What a browser can begin to load before it has the page.
+//! Chooses the assets to name in 103 Early Hints, which a browser can start to load before it has the page.
 
 use forecourt_wire::{Name, syntax};
 
 use crate::HtmlPage;
-use crate::links::{Kind, Link, Links};
-use crate::survey::Survey;
+use crate::links::{AssetKind, AssetLink, AssetLinks};
+use crate::scan::PageScan;
 
 const MAX_HINTS: usize = 16;
 const MAX_LENGTH: usize = 4 << 10;
 
-/// The origin's own preloads, and then what holds up the first paint.
-pub fn of(page: &HtmlPage, survey: &Survey, links: &Links) -> String {
-    // A hint is not subject to a policy that the page states in its own text.
-    if survey.tags.iter().any(|tag| tag.is_policy()) {
+/// The value of `Link`: the origin's own preloads, followed by the assets that block the first paint.
+pub fn of(page: &HtmlPage, scan: &PageScan, links: &AssetLinks) -> String {
+    // A hint would bypass a Content Security Policy that is stated in the page's own text.
+    if scan.tags.iter().any(|tag| tag.is_policy()) {
         return String::new();
     }
     let own = page.headers.all(Name::new("Link")).flat_map(syntax::list).filter_map(stated);
@@ -32,19 +32,19 @@ fn stated(member: &[u8]) -> Option<String> {
     ["preload", "preconnect"].iter().any(|word| parameters.contains(word)).then(|| text.into())
 }
 
-fn preload(page: &HtmlPage, Link { tag, kind, url, gains_cors, .. }: &Link) -> Option<String> {
+fn preload(page: &HtmlPage, AssetLink { tag, kind, url, gains_cors, .. }: &AssetLink) -> Option<String> {
     let is_conditional = !matches!(tag.get("media"), "" | "all" | "screen")
         || tag.is_link("alternate")
         || tag.is_link("prefetch")
         || ["disabled", "nomodule", "async"].iter().any(|name| tag.has(name));
     let role = match kind {
-        Kind::Style => "style",
-        Kind::Script => "script",
-        Kind::Font => "font",
-        Kind::Module | Kind::Image | Kind::Media => return None,
+        AssetKind::Style => "style",
+        AssetKind::Script => "script",
+        AssetKind::Font => "font",
+        AssetKind::Module | AssetKind::Image | AssetKind::Media => return None,
     };
     // A preload that differs from its use in any of these is loaded twice.
-    let is_plain = !tag.has("integrity") && !tag.says("crossorigin", "use-credentials");
+    let is_plain = !tag.has("integrity") && !tag.equals("crossorigin", "use-credentials");
     let cors = if *gains_cors || tag.has("crossorigin") { "; crossorigin" } else { "" };
     let is_here = (url.scheme, &url.authority) == (page.url.scheme, &page.url.authority)
         && !url.target.starts_with("//");

@@ -1,4 +1,5 @@
-//! Listing what is stored, a page at a time. Looking counts as no use, so it changes nothing about what is evicted.
+//! Lists the stored URLs for the operator, one page at a time. Listing a URL does not count as using it, so
+//! it has no effect on eviction.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,36 +7,41 @@ use std::sync::Arc;
 
 use crate::{Cache, Entry};
 
-/// The table has no order, so each page takes a pass over it.
+/// The memory table is unordered, so each page of a listing scans it. This bounds the scan.
 const MAX_SEEN_IN_MEMORY: usize = 1_000_000;
 const MAX_ROWS_READ: usize = 20_000;
 const MAX_BYTES_READ: usize = 64 << 20;
 
+/// One of the two places in which responses are stored.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tier {
     Memory,
     Disk,
 }
 
-/// Where a page ended. In memory it is an entry's birth and hash, and on disk a row's number.
+/// Where a page of a listing ended. In memory this is an entry's birth time and hash, and on disk a row's ID.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor(pub u64, pub u64);
 
+/// One page of a listing of stored URLs.
 pub struct UrlListing<T> {
-    /// The newest first.
+    /// The URLs, newest first.
     pub urls: Vec<T>,
-    /// A page that has one may be short, or empty, if finding its URLs was much work.
+    /// Where the next page starts. A page may be short or empty and still have a next one, if its scan hit a
+    /// limit.
     pub next: Option<Cursor>,
-    /// Some URLs are on no page.
+    /// Whether memory holds more URLs than a scan looks at, so that some appear on no page.
     pub is_partial: bool,
 }
 
 impl Cursor {
+    /// The cursor for the first page.
     pub const START: Self = Self(u64::MAX, u64::MAX);
 }
 
 impl Cache {
-    /// `describe` gets the variants of a URL that no purge has removed, and may pass it over. It blocks.
+    /// Returns one page of stored URLs. `describe` gets each URL's unpurged variants, and returns `None` to
+    /// leave that URL out. This call blocks.
     pub fn browse<T>(
         &self,
         tier: Tier,
@@ -43,7 +49,8 @@ impl Cache {
         describe: impl Fn(&[Arc<Entry>]) -> Option<T>,
     ) -> io::Result<UrlListing<T>> {
         let describe = |entries: &[Arc<Entry>]| {
-            let live: Vec<_> = entries.iter().filter(|entry| self.ledger.spares(entry)).cloned().collect();
+            let live: Vec<_> =
+                entries.iter().filter(|entry| self.ledger.is_unpurged(entry)).cloned().collect();
             if live.is_empty() { None } else { describe(&live) }
         };
         match tier {
@@ -60,17 +67,17 @@ impl Cache {
     ) -> UrlListing<T> {
         let (mut newest, mut has_more, mut all) = (BTreeMap::new(), false, self.memory.iter());
         for (hash, variants) in all.by_ref().take(MAX_SEEN_IN_MEMORY) {
-            let place = Cursor(variants.entries()[0].lifetime().born.0, hash);
-            let is_too_old = has_more && newest.first_key_value().is_some_and(|(oldest, _)| place < *oldest);
-            if place >= after || is_too_old {
+            let cursor = Cursor(variants.entries()[0].lifetime().born.0, hash);
+            let is_too_old = has_more && newest.first_key_value().is_some_and(|(oldest, _)| cursor < *oldest);
+            if cursor >= after || is_too_old {
                 continue;
             }
-            newest.extend(describe(variants.entries()).map(|url| (place, url)));
+            newest.extend(describe(variants.entries()).map(|url| (cursor, url)));
             if newest.len() > limit {
                 has_more = newest.pop_first().is_some();
             }
         }
-        let next = newest.keys().next().copied().filter(|_| has_more);
+        let next = if has_more { newest.keys().next().copied() } else { None };
         UrlListing { urls: newest.into_values().rev().collect(), next, is_partial: all.next().is_some() }
     }
 

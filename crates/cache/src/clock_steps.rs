@@ -11,11 +11,13 @@ use parking_lot::Mutex;
 
 use crate::{Cache, Purge, PurgeTarget};
 
-/// In milliseconds. A leap second is no step, and nor is the gap between two threads' readings.
+/// A step back of up to this many milliseconds is ignored. That covers a leap second, and the gap between two
+/// threads' readings of the clock.
 const TOLERANCE: u64 = 2000;
-/// In milliseconds. The latest time is noted no more often, so that cores do not fight over it.
+/// The latest time is updated at most once in this many milliseconds, so that cores do not contend for it.
 const PRECISION: u64 = 250;
 
+/// Whether `time` is so far after `now` that the clock must have been set back.
 #[inline]
 pub(crate) fn is_in_future(time: Timestamp, now: Timestamp) -> bool {
     time.0 > now.0 + TOLERANCE
@@ -24,13 +26,13 @@ pub(crate) fn is_in_future(time: Timestamp, now: Timestamp) -> bool {
 /// The latest time of day that the cache has seen, in this run or the last.
 pub(crate) struct LatestTime {
     time: AtomicU64,
-    /// Held by whoever changes it.
-    turn: Mutex<()>,
+    /// Held while `time` is being changed.
+    lock: Mutex<()>,
 }
 
 impl LatestTime {
     pub fn new(time: Timestamp) -> Self {
-        Self { time: time.0.into(), turn: Mutex::new(()) }
+        Self { time: time.0.into(), lock: Mutex::new(()) }
     }
 
     #[inline]
@@ -46,7 +48,7 @@ impl Cache {
         if !is_in_future(latest, now) && now.0 < latest.0 + PRECISION {
             return;
         }
-        let _turn = self.latest.turn.lock();
+        let _guard = self.latest.lock.lock();
         let (latest, now) = (self.latest.get(), self.clock.now());
         if is_in_future(latest, now) {
             self.add_purges(vec![Purge { host: None, selection: PurgeTarget::Everything, soft: true }]);

@@ -1,4 +1,4 @@
-//! Where a stored body lies.
+//! The body of a stored response, which is in memory, in a file, or still arriving from the origin.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,24 +12,26 @@ use forecourt_runtime::{Body, FileSlice, Piece};
 use crate::disk::BodyFile;
 use crate::fill::Fill;
 
-/// A longer body is a file, because from here on `sendfile` is cheaper than a copy.
+/// The longest body that is normally kept in memory. Above this, `sendfile` is cheaper than a copy.
 pub(crate) const MAX_IN_MEMORY: usize = 16 << 10;
 
+/// The body of an entry. Cloning it shares the bytes.
 #[derive(Clone)]
 pub enum Content {
     Memory(Arc<[u8]>),
     File(Arc<BodyFile>),
-    /// Still coming from the origin.
+    /// The body is still arriving from the origin.
     Filling(Arc<Fill>),
 }
 
-/// A whole body that is ready to be sent.
+/// A complete body that can be sent without waiting: its bytes, or an open file and its length.
 pub enum OpenBody<'a> {
     Memory(&'a Arc<[u8]>),
     File(Arc<File>, u64),
 }
 
 impl OpenBody<'_> {
+    /// The body's length in bytes.
     #[inline]
     pub fn length(&self) -> u64 {
         match self {
@@ -38,7 +40,7 @@ impl OpenBody<'_> {
         }
     }
 
-    /// For a thread that may block. It fails if a file ends early.
+    /// Returns a blocking reader of the body, which fails if a file is shorter than it should be.
     pub fn into_reader(self) -> Box<dyn Read + Send> {
         match self {
             Self::Memory(bytes) => Box::new(io::Cursor::new(bytes.clone())),
@@ -48,6 +50,7 @@ impl OpenBody<'_> {
 }
 
 impl Content {
+    /// The body's length, or `None` while a body of unknown length is arriving.
     #[inline]
     pub fn length(&self) -> Option<u64> {
         match self {
@@ -57,13 +60,15 @@ impl Content {
         }
     }
 
-    /// Fails if the file is not as it was written, or if using it would mean waiting for the disk or the origin.
+    /// Opens the body for sending. Fails if its file has been changed, or if that would mean waiting for the
+    /// disk or the origin.
     #[inline]
     pub fn open_nonblocking(&self) -> io::Result<OpenBody<'_>> {
         self.open_with(BodyFile::open_nonblocking)
     }
 
-    /// Fails if the file is not as it was written, or the body is not whole yet.
+    /// Opens the body, even if that takes the disk. Fails if its file has been changed, or if it is still
+    /// arriving.
     pub(crate) fn open(&self) -> io::Result<OpenBody<'_>> {
         self.open_with(BodyFile::open)
     }
@@ -77,18 +82,20 @@ impl Content {
         }
     }
 
-    /// After this, reading it does not keep the loop waiting. [`io::ErrorKind::TimedOut`] means that the disk has stalled.
+    /// Loads the start of a body file into the page cache, so that reading it will not block the event loop.
+    /// [`io::ErrorKind::TimedOut`] means that the disk has stalled.
     pub async fn prepare(&self) -> io::Result<()> {
         if let Self::File(file) = self { Box::pin(file.prepare()).await } else { Ok(()) }
     }
 
-    /// Whether it is a file that has to earn its room on the disk.
+    /// Whether the body is a large file, which gets disk space only by the rule in `disk/demand.rs`.
     #[inline]
     pub(crate) fn is_large(&self) -> bool {
         matches!(self, Self::File(file) if file.is_large())
     }
 
-    /// The whole body, or a range that lies within its length. `None` if it can no longer be read.
+    /// Streams the whole body, or a range within its length. Returns `None` if the body can no longer be
+    /// read.
     pub fn read(&self, range: Option<Range<u64>>) -> Option<Body> {
         let whole = |length| range.clone().unwrap_or(0..length);
         match self {
@@ -116,7 +123,7 @@ impl Content {
         if let Self::File(file) = self { Some(file) } else { None }
     }
 
-    /// The memory that it holds.
+    /// The bytes of memory that the body holds.
     pub(crate) fn footprint(&self) -> usize {
         match self {
             Self::Memory(bytes) => allocation(16 + bytes.len()),
@@ -126,12 +133,12 @@ impl Content {
     }
 }
 
-/// What the allocator really spends on a block: a header, and rounding.
+/// What the allocator really spends on a block of this size, with its header and rounding.
 pub(crate) const fn allocation(size: usize) -> usize {
     (size + 8).next_multiple_of(16)
 }
 
-/// Reads without moving the descriptor's own position, which others share.
+/// Reads a file without moving the descriptor's offset, which other readers share.
 struct FileReader {
     file: Arc<File>,
     position: u64,

@@ -1,4 +1,5 @@
-//! Compressed copies and parsed templates of stored bodies, each made once however many ask for it.
+//! Makes the compressed copies and the parsed ESI templates of stored bodies. Each is made once, however many
+//! requests want it at the same time, and is never written to the disk index.
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;
@@ -8,19 +9,22 @@ use forecourt_runtime::Lane;
 use forecourt_wire::Coding;
 
 use crate::content::MAX_IN_MEMORY;
-use crate::disk::{Files, Spool};
+use crate::disk::{BodyFiles, BodyWriter};
 use crate::memory::Variants;
 use crate::{Cache, Content, Entry};
 
 impl Cache {
-    /// The stored form of an entry whose body was still arriving.
+    /// Given an entry whose body was still arriving, finds the entry that was stored with the finished
+    /// `content`.
     pub fn stored_entry(&self, arriving: &Entry, content: &Content) -> Option<Arc<Entry>> {
         self.memory.peek(arriving.key().hash())?.into_first(|entry| entry.content().is(content))
     }
 
-    /// The body in this coding, or `None` if that saves nothing. An error leaves the copy to be made another time.
+    /// Returns the entry's body in this coding, or `None` if compressing saves nothing. After an error, the
+    /// next caller tries again.
     ///
-    /// `prepare` is awaited only by the one caller who makes the copy. What it gives runs off the event loop.
+    /// Only the one caller that makes the copy awaits `prepare`. The compressor that it yields runs off the
+    /// event loop.
     pub async fn compressed<C>(
         self: &Arc<Self>,
         entry: &Arc<Entry>,
@@ -40,7 +44,7 @@ impl Cache {
             if original.file().is_none() {
                 return Lane::General.run(move || cache.make_copy(input, length, None, compress)).await;
             }
-            let files = self.files().filter(|_| !Lane::Writing.is_stalled());
+            let files = if Lane::Writing.is_stalled() { None } else { self.files() };
             Lane::Bulk.run(move || cache.make_copy(input, length, files, compress)).await
         };
         let copy = cell.get_or_try_init(make).await?.clone();
@@ -50,7 +54,8 @@ impl Cache {
         Ok(copy)
     }
 
-    /// One that would take too much of the memory is made again for each use.
+    /// Attaches a parsed template to its entry. A template that would take too much memory is not kept, and
+    /// so is parsed again for each use.
     pub fn keep_template(&self, entry: &Entry, template: EsiTemplate) -> Arc<EsiTemplate> {
         let template = Arc::new(template);
         if template.footprint() <= self.max_in_memory() && entry.set_template(&template) {
@@ -63,19 +68,20 @@ impl Cache {
         &self,
         mut input: Box<dyn Read + Send>,
         length: Option<u64>,
-        files: Option<Arc<Files>>,
+        files: Option<Arc<BodyFiles>>,
         compress: impl FnOnce(&mut dyn Read, &mut dyn Write) -> io::Result<()>,
     ) -> io::Result<Option<Content>> {
-        let mut output = Output {
+        let mut output = CopyWriter {
             buffer: Vec::new(),
-            spool: files.map(|files| Spool::new(files, None, None)),
+            file_writer: files.map(|files| BodyWriter::new(files, None, None)),
             max_in_memory: self.max_in_memory(),
         };
         compress(&mut input, &mut output)?;
         Ok(Some(output.finish()?).filter(|copy| copy.length() < length))
     }
 
-    /// Copies live in memory's care only: making one again is cheaper than keeping track of it on disk.
+    /// Updates the entry's weight in memory after it has gained a copy. The disk index is not told, because
+    /// making a copy again is cheaper than tracking it there.
     fn weigh_again(&self, entry: &Entry) {
         let (_flights, hash) = (self.flights.lock(), entry.key().hash());
         if let Some(variants) = self.memory.peek(hash) {
@@ -84,30 +90,30 @@ impl Cache {
     }
 }
 
-/// Memory for a small copy, and a file for a large one if there is a disk.
-struct Output {
+/// Collects a compressed copy: in memory while it is small, and then in a file if there is a disk.
+struct CopyWriter {
     buffer: Vec<u8>,
-    spool: Option<Spool>,
+    file_writer: Option<BodyWriter>,
     max_in_memory: usize,
 }
 
-impl Output {
+impl CopyWriter {
     fn finish(self) -> io::Result<Content> {
-        match self.spool.filter(|spool| spool.file().is_some()) {
-            Some(mut spool) => spool.append(&self.buffer).and_then(|()| spool.finish()),
+        match self.file_writer.filter(|output| output.file().is_some()) {
+            Some(mut output) => output.append(&self.buffer).and_then(|()| output.finish()),
             None => Ok(Content::Memory(self.buffer.into())),
         }
     }
 }
 
-impl Write for Output {
+impl Write for CopyWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.buffer.extend_from_slice(bytes);
-        if let Some(spool) = self.spool.as_mut().filter(|_| self.buffer.len() > MAX_IN_MEMORY) {
-            let is_first = spool.file().is_none();
-            match spool.append(&self.buffer) {
+        if let Some(output) = self.file_writer.as_mut().filter(|_| self.buffer.len() > MAX_IN_MEMORY) {
+            let is_first = output.file().is_none();
+            match output.append(&self.buffer) {
                 Ok(()) => self.buffer.clear(),
-                Err(_) if is_first => self.spool = None,
+                Err(_) if is_first => self.file_writer = None,
                 Err(error) => return Err(error),
             }
         }

@@ -1,8 +1,9 @@
-//! A body on its way from the origin into the cache, which any number of clients read meanwhile.
+//! A body on its way from the origin into the cache, which any number of clients can read while it arrives.
 //!
-//! It arrives in a buffer, and moves from there to a file. If it turns out to have no room, the buffer becomes a
-//! window that moves at the pace of the fastest reader. What slower ones have yet to read goes to a spool file, so that
-//! everyone who has begun still gets all of it. If that has no room either, the slowest sets the pace.
+//! The body arrives in a buffer, and moves from there to a file. If it turns out that the cache has no space
+//! for it, the buffer becomes a window that moves at the pace of the fastest reader. What slower readers
+//! still need goes to a spool file, so every client that has started gets the whole body. If the spool has no
+//! space either, the slowest reader sets the pace.
 
 use std::fs::File;
 use std::io;
@@ -20,62 +21,66 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use crate::content::{Content, MAX_IN_MEMORY};
-use crate::disk::{Files, Reservation, Spool};
+use crate::disk::{BodyFiles, BodyWriter, Reservation};
 
-/// How much gathers in memory before it is written, and how far the window reaches.
+/// How many bytes are buffered before a write. This is also the size of the window.
 const BATCH: usize = 128 << 10;
 const MAX_PIECE: usize = 32 << 10;
 /// How long readers wait for the last bytes of a body that has arrived, while it is being stored.
 const HOLD_BACK: Duration = Duration::from_millis(200);
 /// How long the first write may take. After that the body stays in memory, if it fits.
-const FIRST_WRITE_PATIENCE: Duration = Duration::from_secs(1);
+const FIRST_WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a later write may take. After that the body is passed on without being stored.
-const WRITE_PATIENCE: Duration = Duration::from_secs(5);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The last write of a long body waits until all of it is on the disk, but no reader waits for that.
-const SYNC_PATIENCE: Duration = Duration::from_secs(120);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// A body that is still arriving. One `FillWriter` adds to it, and each client reads it at its own pace.
 pub struct Fill {
+    /// The length that the origin announced, if any.
     expected: Option<u64>,
-    state: Mutex<State>,
+    state: Mutex<FillState>,
 }
 
-struct State {
-    /// It holds the first `filed` bytes.
+struct FillState {
+    /// The cache file, which holds the first `filed` bytes.
     file: Option<Arc<File>>,
     filed: u64,
-    /// The last write to the spool file, which holds what has left the window and a reader still needs. It ends at `tail_start`.
+    /// The last write to the spool file, which ends at `tail_start`. The spool holds bytes that have left the
+    /// window and that a reader still needs.
     spilled: Option<FileSlice>,
-    /// Its space is paid for as long as anybody reads.
+    /// Kept so that the spool's space stays accounted for while any reader needs it.
     spool_file: Option<SpoolFile>,
-    /// The bytes from `tail_start` on. That is where the file ends, unless the window has moved.
+    /// The bytes from `tail_start` on. That position is the end of the cache file, unless the window has
+    /// moved.
     tail: Vec<u8>,
     tail_start: u64,
     charge: Charge,
-    /// How far readers may go.
+    /// How many bytes readers may read.
     published: u64,
-    /// All of it is published, though it has yet to be stored.
+    /// The whole body is readable, though it has not been stored yet.
     is_whole: bool,
-    end: Option<End>,
-    readers: Slab<Place>,
-    /// Waits for readers to move on, or for the end.
+    end: Option<FillEnd>,
+    readers: Slab<ReaderSlot>,
+    /// Tasks that wait for readers to advance, or for the body to end.
     watchers: Vec<Waker>,
 }
 
 #[derive(Clone)]
-enum End {
+enum FillEnd {
     Stored(Content),
     Unstored,
     Broken,
 }
 
-struct Place {
+struct ReaderSlot {
     position: u64,
     waker: Option<Waker>,
 }
 
 impl Fill {
     pub(crate) fn new(expected: Option<u64>) -> Self {
-        let state = State {
+        let state = FillState {
             file: None,
             filed: 0,
             spilled: None,
@@ -95,21 +100,21 @@ impl Fill {
     pub(crate) fn length(&self) -> Option<u64> {
         self.expected.or_else(|| {
             let state = self.state.lock();
-            (state.is_whole || matches!(state.end, Some(End::Stored(_)))).then_some(state.published)
+            (state.is_whole || matches!(state.end, Some(FillEnd::Stored(_)))).then_some(state.published)
         })
     }
 
-    /// How much has arrived.
+    /// How many bytes have arrived.
     pub fn progress(&self) -> u64 {
         self.state.lock().published
     }
 
-    /// Waits for the end, and gives the body if it arrived whole and found room.
+    /// Waits for the end of the body. Returns it if it arrived complete and was stored.
     pub async fn completion(&self) -> Option<Content> {
         std::future::poll_fn(|cx| {
             let mut state = self.state.lock();
             match &state.end {
-                Some(End::Stored(content)) => Poll::Ready(Some(content.clone())),
+                Some(FillEnd::Stored(content)) => Poll::Ready(Some(content.clone())),
                 Some(_) => Poll::Ready(None),
                 None => state.watch(cx),
             }
@@ -117,26 +122,27 @@ impl Fill {
         .await
     }
 
+    /// Adds a reader. Returns `None` if the body broke off, or if its start has already left the window.
     pub(crate) fn read(self: &Arc<Self>, range: Option<Range<u64>>) -> Option<Body> {
         let mut state = self.state.lock();
-        if state.tail_start > state.filed || matches!(state.end, Some(End::Broken)) {
+        if state.tail_start > state.filed || matches!(state.end, Some(FillEnd::Broken)) {
             return None;
         }
         let length = range.as_ref().map(|range| range.end - range.start).or(self.expected);
         let Range { start, end } = range.unwrap_or(0..u64::MAX);
-        let slot = state.readers.insert(Place { position: start, waker: None });
-        Some(Body::new(length, Reader { fill: self.clone(), slot, end }))
+        let slot = state.readers.insert(ReaderSlot { position: start, waker: None });
+        Some(Body::new(length, FillReader { fill: self.clone(), slot, end }))
     }
 }
 
-impl State {
+impl FillState {
     fn received(&self) -> u64 {
         self.tail_start + self.tail.len() as u64
     }
 
     fn publish(&mut self) {
         self.published = self.received();
-        self.readers.iter_mut().filter_map(|(_, place)| place.waker.take()).for_each(Waker::wake);
+        self.readers.iter_mut().filter_map(|(_, reader)| reader.waker.take()).for_each(Waker::wake);
     }
 
     fn watch<T>(&mut self, cx: &Context) -> Poll<T> {
@@ -160,13 +166,13 @@ impl State {
     }
 }
 
-struct Reader {
+struct FillReader {
     fill: Arc<Fill>,
     slot: usize,
     end: u64,
 }
 
-impl Stream for Reader {
+impl Stream for FillReader {
     type Item = Result<Piece, Fault>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
@@ -175,7 +181,7 @@ impl Stream for Reader {
         if position >= limit {
             return match &state.end {
                 _ if position >= self.end || state.is_whole => Poll::Ready(None),
-                Some(End::Broken) => Poll::Ready(Some(Err(http1::Error::Truncated.into()))),
+                Some(FillEnd::Broken) => Poll::Ready(Some(Err(http1::Error::Truncated.into()))),
                 Some(_) => Poll::Ready(None),
                 None => {
                     state.readers[self.slot].waker = Some(cx.waker().clone());
@@ -204,7 +210,7 @@ impl Stream for Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for FillReader {
     fn drop(&mut self) {
         let mut state = self.fill.state.lock();
         state.readers.remove(self.slot);
@@ -212,18 +218,18 @@ impl Drop for Reader {
     }
 }
 
-/// The one writer of a fill. If it is dropped before the end, readers see a broken body.
-pub(crate) struct Filler {
+/// The one writer of a [`Fill`]. If it is dropped before the end, readers see a truncated body.
+pub(crate) struct FillWriter {
     pub fill: Arc<Fill>,
     pub body: Body,
     /// `None` if there is no disk to use.
-    pub files: Option<Arc<Files>>,
-    /// Room that its body has earned.
+    pub files: Option<Arc<BodyFiles>>,
+    /// Disk space that was set aside for a large body.
     pub reserved: Option<Reservation>,
     pub max_in_memory: usize,
 }
 
-/// What a body that is passed on does next.
+/// The next step for a body that is passed on without being stored.
 enum Next {
     Receive,
     /// One reader waits for more, and another lags a whole window behind.
@@ -232,14 +238,14 @@ enum Next {
     Stop,
 }
 
-impl Filler {
-    /// Reads the body and gives it as it is to be stored, or `None` as soon as there is no room for it.
+impl FillWriter {
+    /// Reads the whole body and returns it ready to be stored, or `None` as soon as there is no space for it.
     ///
-    /// The last bytes are held back until [`Filler::finish`], so that whoever has them finds the entry stored. A slow disk
-    /// ends that early.
-    pub async fn gather(&mut self) -> Result<Option<Content>, Fault> {
-        let mut spool =
-            self.files.clone().map(|files| Spool::new(files, self.fill.expected, self.reserved.take()));
+    /// The last bytes are held back until [`FillWriter::finish`], so that a client that has the whole body
+    /// will find the entry stored. If the disk is slow, they are released earlier.
+    pub async fn read_all(&mut self) -> Result<Option<Content>, Fault> {
+        let mut output =
+            self.files.clone().map(|files| BodyWriter::new(files, self.fill.expected, self.reserved.take()));
         loop {
             let ended = !self.receive().await?;
             if !ended && Some(self.fill.state.lock().received()) == self.fill.expected {
@@ -254,19 +260,19 @@ impl Filler {
             };
             if received > MAX_IN_MEMORY as u64
                 && (ended || tight || buffered >= BATCH)
-                && let Some(open) = spool.take()
+                && let Some(open) = output.take()
             {
                 if !ended {
-                    spool = self.write_out(open, WRITE_PATIENCE, Ok).await;
+                    output = self.write_out(open, WRITE_TIMEOUT, Ok).await;
                 } else if let Some(content) = self.write_last(open).await {
                     return Ok(Some(content));
                 }
-                if spool.is_none() && filed > 0 {
+                if output.is_none() && filed > 0 {
                     return Ok(None);
                 }
             }
             let allowed = if tight { MAX_IN_MEMORY } else { self.max_in_memory };
-            if spool.is_none() && buffered > allowed {
+            if output.is_none() && buffered > allowed {
                 return Ok(None);
             }
             if ended {
@@ -275,8 +281,9 @@ impl Filler {
         }
     }
 
+    /// Ends the fill with the body that was stored.
     pub fn finish(self, content: Content) {
-        self.end(End::Stored(content));
+        self.end(FillEnd::Stored(content));
     }
 
     /// Passes on the rest of a body that cannot be stored, for as long as anyone reads it.
@@ -288,14 +295,14 @@ impl Filler {
                 (Next::Spill, Some(open)) => spooler = self.spill(open).await.then_some(open),
                 _ if self.receive().await? => self.fill.state.lock().publish(),
                 _ => {
-                    self.end(End::Unstored);
+                    self.end(FillEnd::Unstored);
                     return Ok(());
                 }
             }
         }
     }
 
-    /// Moves the buffer to the spool file. False if that has no room.
+    /// Moves the buffer to the spool file. Returns false if the spool has no space.
     async fn spill(&self, spooler: &Arc<Spooler>) -> bool {
         let (batch, file) = {
             let mut state = self.fill.state.lock();
@@ -312,7 +319,7 @@ impl Filler {
         true
     }
 
-    /// Adds the next piece to the buffer. False at the end.
+    /// Adds the next piece of the body to the buffer. Returns false at the end of the body.
     async fn receive(&mut self) -> Result<bool, Fault> {
         let Some(bytes) = self.body.bytes().await? else { return Ok(false) };
         let state = &mut *self.fill.state.lock();
@@ -321,8 +328,8 @@ impl Filler {
         Ok(true)
     }
 
-    async fn write_last(&self, spool: Spool) -> Option<Content> {
-        let mut writing = pin!(self.write_out(spool, SYNC_PATIENCE, Spool::finish));
+    async fn write_last(&self, output: BodyWriter) -> Option<Content> {
+        let mut writing = pin!(self.write_out(output, SYNC_TIMEOUT, BodyWriter::finish));
         if let Ok(content) = tokio::time::timeout(HOLD_BACK, &mut writing).await {
             return content;
         }
@@ -334,21 +341,22 @@ impl Filler {
         writing.await
     }
 
-    /// Moves the buffer to the file, and gives what `then` makes of the spool. The log has been told if that fails.
+    /// Moves the buffer to the cache file, and then calls `then` on the same thread. A failure is logged, and
+    /// gives `None`.
     async fn write_out<T: Send + 'static>(
         &self,
-        mut spool: Spool,
-        patience: Duration,
-        then: fn(Spool) -> io::Result<T>,
+        mut output: BodyWriter,
+        timeout: Duration,
+        then: fn(BodyWriter) -> io::Result<T>,
     ) -> Option<T> {
         let (batch, files) = (self.fill.state.lock().tail.clone(), self.files.as_ref()?);
         let _copy = event_loop::charge(batch.len());
-        let patience = if spool.file().is_none() { FIRST_WRITE_PATIENCE } else { patience };
+        let timeout = if output.file().is_none() { FIRST_WRITE_TIMEOUT } else { timeout };
         let write = move || {
-            spool.append(&batch)?;
-            Ok((spool.file(), then(spool)?))
+            output.append(&batch)?;
+            Ok((output.file(), then(output)?))
         };
-        let written = Lane::Writing.run_unless_stalled(patience, write).await;
+        let written = Lane::Writing.run_unless_stalled(timeout, write).await;
         let (file, outcome) = files.report(written).ok()?;
         let mut state = self.fill.state.lock();
         (state.file, state.filed) = (file, state.received());
@@ -360,12 +368,12 @@ impl Filler {
     /// Moves the window up to the slowest reader.
     fn poll_next(&self, cx: &Context, may_spill: bool) -> Poll<Next> {
         let mut state = self.fill.state.lock();
-        let Some(slowest) = state.readers.iter().map(|(_, place)| place.position).min() else {
+        let Some(slowest) = state.readers.iter().map(|(_, reader)| reader.position).min() else {
             return Poll::Ready(Next::Stop);
         };
         let keep_from = slowest.clamp(state.tail_start, state.received());
         if state.received() - keep_from >= BATCH as u64 {
-            let is_awaited = state.readers.iter().any(|(_, place)| place.waker.is_some());
+            let is_awaited = state.readers.iter().any(|(_, reader)| reader.waker.is_some());
             return if may_spill && is_awaited { Poll::Ready(Next::Spill) } else { state.watch(cx) };
         }
         if slowest >= state.tail_start {
@@ -375,7 +383,7 @@ impl Filler {
         Poll::Ready(Next::Receive)
     }
 
-    fn end(&self, end: End) {
+    fn end(&self, end: FillEnd) {
         let mut state = self.fill.state.lock();
         state.end.get_or_insert(end);
         state.publish();
@@ -383,8 +391,8 @@ impl Filler {
     }
 }
 
-impl Drop for Filler {
+impl Drop for FillWriter {
     fn drop(&mut self) {
-        self.end(End::Broken);
+        self.end(FillEnd::Broken);
     }
 }

@@ -1,4 +1,5 @@
-//! Fetches in flight, which requests for the same thing wait on instead of making their own.
+//! Fetches in flight, for request collapsing. A request for a variant that is already being fetched waits for
+//! that fetch instead of asking the origin again.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -10,27 +11,29 @@ use tokio::sync::SetOnce;
 use crate::policy::{Query, Visitor};
 use crate::{Entry, Key, Reason};
 
+/// One fetch from the origin that other requests can wait for, like Varnish's busy object.
 pub struct Flight {
     pub(crate) key: Key,
     pub(crate) visitor: Visitor,
-    /// The first visitor's values for what this URL is known to vary on.
+    /// The first request's values of the headers that this URL is known to vary on.
     pub(crate) selector: Box<[u8]>,
-    /// The last purge before it began.
+    /// The sequence number of the last purge before the fetch began.
     pub(crate) began: u64,
+    /// Whether other requests may wait for this fetch.
     pub(crate) is_joinable: bool,
-    /// The URL has been written to since it began, so its answer may be out of date.
-    is_spoiled: AtomicBool,
+    /// The URL has been written to since the fetch began, so the response may be out of date.
+    is_invalidated: AtomicBool,
     waiters: AtomicU32,
-    outcome: SetOnce<Outcome>,
+    outcome: SetOnce<FlightOutcome>,
 }
 
-/// What waiters learn when the head has arrived, or will not.
+/// What the waiting requests learn once the response's head has arrived, or the fetch has ended without one.
 #[derive(Clone)]
-pub(crate) enum Outcome {
+pub(crate) enum FlightOutcome {
     Shared(Arc<Entry>),
     Unshared,
     Failed(Reason),
-    /// Look again: the fetch was cancelled, or was not needed after all.
+    /// The fetch was cancelled or was not needed after all, so the waiters must look the URL up again.
     Abandoned,
 }
 
@@ -43,23 +46,23 @@ impl Flight {
             selector: selector.into(),
             began,
             is_joinable,
-            is_spoiled: false.into(),
+            is_invalidated: false.into(),
             waiters: 0.into(),
             outcome: SetOnce::new(),
         }
     }
 
-    /// The first outcome stands.
-    pub(crate) fn settle(&self, outcome: Outcome) {
+    /// Wakes the waiters with this outcome. Only the first call has an effect.
+    pub(crate) fn settle(&self, outcome: FlightOutcome) {
         let _ = self.outcome.set(outcome);
     }
 
-    pub(crate) async fn outcome(&self) -> &Outcome {
+    pub(crate) async fn outcome(&self) -> &FlightOutcome {
         self.waiters.fetch_add(1, Relaxed);
         self.outcome.wait().await
     }
 
-    /// How many requests wait for its head.
+    /// How many requests are waiting for the response's head.
     pub(crate) fn waiters(&self) -> u32 {
         if self.is_settled() { 0 } else { self.waiters.load(Relaxed) }
     }
@@ -69,11 +72,11 @@ impl Flight {
     }
 
     pub(crate) fn shared(&self) -> Option<&Arc<Entry>> {
-        if let Some(Outcome::Shared(entry)) = self.outcome.get() { Some(entry) } else { None }
+        if let Some(FlightOutcome::Shared(entry)) = self.outcome.get() { Some(entry) } else { None }
     }
 
-    pub(crate) fn is_spoiled(&self) -> bool {
-        self.is_spoiled.load(Relaxed)
+    pub(crate) fn is_invalidated(&self) -> bool {
+        self.is_invalidated.load(Relaxed)
     }
 }
 
@@ -82,7 +85,7 @@ impl Flight {
 pub(crate) struct Flights(HashMap<u64, SmallVec<[Arc<Flight>; 1]>>);
 
 impl Flights {
-    /// Newest first.
+    /// The fetches of this key that a request may join, newest first.
     pub fn of(&self, key: &Key) -> impl Iterator<Item = &Arc<Flight>> {
         self.0
             .get(&key.hash())
@@ -111,16 +114,18 @@ impl Flights {
         }
     }
 
+    /// Removes the fetches that offer this entry, so that no later request is given it.
     pub fn forget_sharing(&mut self, entry: &Entry) {
         if let Some(flights) = self.0.get_mut(&entry.key().hash()) {
             flights.retain(|flight| flight.shared().is_none_or(|shared| !std::ptr::eq(&**shared, entry)));
         }
     }
 
-    /// The fetches of this key go on for those who wait already, but nobody joins them and they store nothing.
-    pub fn spoil(&mut self, key: &Key) {
+    /// Invalidates the fetches of this key. They still answer the requests that already wait, but no new
+    /// request joins them and they store nothing.
+    pub fn invalidate(&mut self, key: &Key) {
         for flight in self.0.remove(&key.hash()).into_iter().flatten() {
-            flight.is_spoiled.store(true, Relaxed);
+            flight.is_invalidated.store(true, Relaxed);
         }
     }
 }

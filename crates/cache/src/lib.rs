@@ -1,4 +1,9 @@
-//! The cache: what may be stored, the stores in memory and on disk, fetches in flight, and purges.
+//! The HTTP cache: what may be stored, the stores in memory and on disk, fetches in flight, and purges.
+//!
+//! A request becomes a [`policy::Query`]. [`Cache::hit`] answers it if a fresh response is in memory.
+//! Otherwise [`Cache::lookup`] gives a stored [`Entry`], another request's fetch to wait for, or a
+//! [`FetchPermit`]. The holder of a permit asks the origin, and can store the response only with the
+//! [`policy::Shareable`] that [`policy::admit`] returns. This crate never talks to an origin itself.
 
 pub mod policy;
 
@@ -11,20 +16,20 @@ mod disk;
 mod entry;
 mod fill;
 mod flight;
+mod hit_for_miss;
 mod inspect;
 mod key;
+mod large;
 mod ledger;
 mod lookup;
 mod memory;
 mod permit;
 mod purge;
 mod reason;
-mod room;
 mod stamps;
 mod store;
+mod threads;
 mod trust;
-mod uncacheable;
-mod upkeep;
 
 pub use browse::{Cursor, Tier, UrlListing};
 pub use content::{Content, OpenBody};
@@ -38,5 +43,5 @@ pub use permit::FetchPermit;
 pub use purge::{Purge, PurgeField, PurgePattern, PurgeTarget};
 pub use reason::{CacheStatus, Forward, Handling, Reason, ServedFrom};
 pub use store::{Cache, CacheUsage, Limits, NotDurable, PurgeScope};
+pub use threads::CacheThreads;
 pub use trust::LeaseStart;
-pub use upkeep::CacheThreads;

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use crate::clock_steps::is_in_future;
 use crate::entry::Mark;
-use crate::flight::{Flight, Flights, Outcome};
+use crate::flight::{Flight, FlightOutcome, Flights};
 use crate::policy::{self, FetchTimes, Query, Shareable, Vary};
 use crate::{Cache, Content, Entry, FetchPermit, Reason};
 
@@ -73,7 +73,7 @@ impl Cache {
     /// A fresh, whole response from memory. It takes no exclusive lock and allocates nothing.
     #[inline]
     pub fn hit(&self, query: &Query, now: Timestamp) -> Option<Arc<Entry>> {
-        let is_usable = |entry: &Entry| !self.doubts(entry, now) && self.may_use(entry, query);
+        let is_usable = |entry: &Entry| !self.may_be_purged(entry, now) && self.may_use(entry, query);
         let entry = self.memory.get(query.key.hash())?.into_first(is_usable)?;
         let lifetime = entry.lifetime();
         if !lifetime.is_fresh(now) || query.rejects(&lifetime, now) || is_in_future(self.latest.get(), now) {
@@ -134,24 +134,26 @@ impl Cache {
     pub async fn wait(&self, flight: &Flight, query: &Query<'_>) -> WaitOutcome {
         match flight.outcome().await {
             // Only now are the tags known. This request may have come after a purge that the fetch began before.
-            Outcome::Shared(entry)
+            FlightOutcome::Shared(entry)
                 if self.may_use(entry, query)
                     && entry.is_still_for(query, self.clock.now())
                     && entry.lifetime().is_in_grace(self.clock.now())
-                    && !entry.is(Mark::Softened) =>
+                    && !entry.is(Mark::SoftPurged) =>
             {
                 WaitOutcome::Shared(entry.clone())
             }
-            Outcome::Shared(_) | Outcome::Abandoned => WaitOutcome::Retry,
-            Outcome::Unshared => WaitOutcome::Unshared,
-            Outcome::Failed(reason) => WaitOutcome::Failed(*reason),
+            FlightOutcome::Shared(_) | FlightOutcome::Abandoned => WaitOutcome::Retry,
+            FlightOutcome::Unshared => WaitOutcome::Unshared,
+            FlightOutcome::Failed(reason) => WaitOutcome::Failed(*reason),
         }
     }
 
     /// Whether a stale copy may stand in for an origin that has failed.
     pub fn covers_outage(&self, entry: &Entry) -> bool {
         let now = self.clock.now();
-        !self.rules_out(entry, now) && self.ledger.spares(entry) && entry.lifetime().covers_outage(now)
+        !self.is_too_doubtful(entry, now)
+            && self.ledger.is_unpurged(entry)
+            && entry.lifetime().covers_outage(now)
     }
 
     #[inline]
@@ -159,7 +161,7 @@ impl Cache {
         self.follows_policy(entry, query)
             && entry.is_for(query)
             && entry.matches(query)
-            && self.ledger.spares(entry)
+            && self.ledger.is_unpurged(entry)
     }
 
     /// `trouble` is what went wrong with a stored copy's file. It touches no disk.
@@ -172,7 +174,7 @@ impl Cache {
         let arriving = flights.of(&query.key).filter_map(|flight| flight.shared());
         let known: smallvec::SmallVec<[Arc<Entry>; 2]> = arriving.chain(stored).cloned().collect();
         let found = known.iter().find_map(|entry| {
-            let is_doubted = self.doubts(entry, now);
+            let is_doubted = self.may_be_purged(entry, now);
             let is_stuck = trouble == Some(Reason::DiskStalled) && entry.content().file().is_some();
             (!is_stuck && self.may_use(entry, query) && entry.is_still_for(query, now))
                 .then_some((entry, is_doubted))
@@ -195,7 +197,7 @@ impl Cache {
         let stale = entry.filter(|entry| !matches!(entry.content(), Content::Filling(_))).cloned();
         let miss = Miss { reason, stale };
         let hint = hint_hash(query, &selector);
-        let is_hit_for_miss = self.uncacheable.contains(hint, now);
+        let is_hit_for_miss = self.hit_for_miss.contains(hint, now);
         let is_joinable = !is_hit_for_miss && !query.forbids_storing();
         let may_wait = is_joinable && role != LookupMode::NoWait && reason != Reason::Requested;
         if let Some(flight) = underway.filter(|_| may_wait) {
@@ -221,7 +223,7 @@ impl Cache {
             Some(entry) if !entry.is_still_for(query, now) => Reason::Personal,
             Some(_) if usable.is_none() => Reason::Purged,
             Some(entry) if query.rejects(&entry.lifetime(), now) => Reason::Requested,
-            Some(entry) if entry.is(Mark::Softened) => Reason::SoftPurged,
+            Some(entry) if entry.is(Mark::SoftPurged) => Reason::SoftPurged,
             Some(_) => Reason::Expired,
         }
     }

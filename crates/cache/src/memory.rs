@@ -1,5 +1,5 @@
-//! The entries in memory, by URL. `quick_cache` decides what to evict: a page must be asked for again to get past a
-//! small probation queue, so a crawl does not push out the popular ones.
+//! The memory tier: entries by the hash of their URL. `quick_cache` decides what to evict. A page must be
+//! requested again to get past a small probation queue, so a crawl does not push out popular pages.
 
 use std::sync::Arc;
 
@@ -9,12 +9,14 @@ use quick_cache::{OptionsBuilder, Weighter};
 use crate::Entry;
 use crate::content::allocation;
 
-/// Further variants of a URL push out the oldest.
+/// The most variants that one URL can have. A further one pushes out the oldest.
 pub(crate) const MAX_VARIANTS: usize = 64;
-/// What the table spends on each URL, with its share of the keys remembered after eviction and of spare room.
+/// The bytes that the table spends on each URL, including a share of its spare capacity and of the keys that
+/// it remembers after eviction.
 const TABLE_COST: usize = 96;
 
-/// The variants of one URL, newest first, with their weight when they were put in. It is replaced, never changed.
+/// The variants of one URL, newest first, with their total weight at the time of storing. A value is never
+/// changed, only replaced.
 #[derive(Clone)]
 pub(crate) enum Variants {
     One(u32, Arc<Entry>),
@@ -61,9 +63,11 @@ impl Weighter<u64, Variants> for ByWeight {
     }
 }
 
-pub(crate) struct Memory {
+/// The entries that are in memory, bounded by their total weight in bytes.
+pub(crate) struct MemoryStore {
     table: Cache<u64, Variants, ByWeight, foldhash::quality::RandomState>,
-    /// Fixed at the start, so that it does not change under a fetch when the capacity does.
+    /// The most that one URL may weigh. It is fixed at start-up, so that a resize does not change it during a
+    /// fetch.
     max_weight: usize,
 }
 
@@ -74,7 +78,7 @@ impl crate::Cache {
     }
 }
 
-impl Memory {
+impl MemoryStore {
     pub fn new(capacity: u64) -> Self {
         // A URL must fit one shard, so a small cache has few.
         let shards = (capacity >> 25).clamp(1, 16) as usize;
@@ -85,19 +89,22 @@ impl Memory {
         Self { max_weight: (table.shard_capacity() / 4).min(64 << 20) as usize, table }
     }
 
-    /// Counts as a use.
+    /// Returns a URL's variants, and counts that as a use.
     #[inline]
     pub fn get(&self, hash: u64) -> Option<Variants> {
         self.table.get(&hash)
     }
 
+    /// Returns a URL's variants without counting a use.
     pub fn peek(&self, hash: u64) -> Option<Variants> {
         self.table.peek(&hash)
     }
 
+    /// Replaces a URL's variants, or removes the URL.
     pub fn set(&self, hash: u64, variants: Option<Variants>) {
         match variants {
-            // Replacing softly keeps the URL's standing as it is: storing is no sign of popularity.
+            // A soft replace keeps the URL's rank for eviction, because being stored is no sign of
+            // popularity.
             Some(variants) => match self.table.replace(hash, variants, true) {
                 Ok(()) => {}
                 Err((hash, variants)) => self.table.insert(hash, variants),
@@ -106,7 +113,7 @@ impl Memory {
         }
     }
 
-    /// Evicts at once if it holds more than that.
+    /// Sets the capacity in bytes, and evicts at once if the table holds more.
     pub fn set_capacity(&self, capacity: u64) {
         self.table.set_capacity(capacity);
     }
@@ -124,7 +131,7 @@ impl Memory {
         self.max_weight
     }
 
-    /// URLs, bytes used, and bytes allowed.
+    /// The number of URLs, the bytes used, and the bytes allowed.
     pub fn usage(&self) -> (u64, u64, u64) {
         (self.table.len() as u64, self.table.weight(), self.table.capacity())
     }

@@ -8,12 +8,12 @@ use forecourt_runtime::{Body, Fault, Lane, Spooler};
 use forecourt_wire::{ResponseHead, Status, Timestamp};
 
 use crate::content::MAX_IN_MEMORY;
-use crate::disk::READ_PATIENCE;
-use crate::fill::{Fill, Filler};
-use crate::flight::{Flight, Outcome};
+use crate::disk::READ_TIMEOUT;
+use crate::fill::{Fill, FillWriter};
+use crate::flight::{Flight, FlightOutcome};
+use crate::large::SpaceDecision;
 use crate::memory::Variants;
 use crate::policy::{self, Query, Shareable, Visitor};
-use crate::room::Room;
 use crate::{Cache, Content, Entry, Reason};
 
 /// A visitor does not wait this long for a second failure.
@@ -26,7 +26,7 @@ pub struct FetchPermit {
     pub(crate) flight: Arc<Flight>,
     pub(crate) stale: Option<Arc<Entry>>,
     /// Set once its body is known to be large.
-    pub(crate) room: Option<Room>,
+    pub(crate) space: Option<SpaceDecision>,
     /// What this URL is known by among the uncacheable ones.
     hint: u64,
     is_hit_for_miss: bool,
@@ -48,7 +48,7 @@ impl FetchPermit {
             cache,
             flight,
             stale,
-            room: None,
+            space: None,
             hint,
             is_hit_for_miss,
             asked,
@@ -102,10 +102,10 @@ impl FetchPermit {
         let fill = Arc::new(Fill::new(body.length()));
         let entry = Arc::new(entry(Content::Filling(fill.clone())));
         let (files, reserved) = (self.cache.files(), self.take_reservation());
-        let filler = Filler { fill, body, files, reserved, max_in_memory: self.cache.max_in_memory() };
+        let writer = FillWriter { fill, body, files, reserved, max_in_memory: self.cache.max_in_memory() };
         self.share(&entry);
         let replaced = self.replaced_by_answer_to(query);
-        tokio::task::spawn_local(self.fill(filler, entry.clone(), replaced));
+        tokio::task::spawn_local(self.fill(writer, entry.clone(), replaced));
         entry
     }
 
@@ -115,7 +115,7 @@ impl FetchPermit {
         let entry = Arc::new(entry.with_copies_of(stale));
         // The new entry cannot answer for the old body: the 304 may have changed its tags, and a purge may have come
         // between finding the copy and beginning the fetch.
-        if self.cache.ledger.spares(stale) {
+        if self.cache.ledger.is_unpurged(stale) {
             self.store(&entry, &self.replaced_by_answer_to(query));
             self.share(&entry);
         }
@@ -126,7 +126,7 @@ impl FetchPermit {
     pub fn decline(self, query: &Query, status: Status) {
         let now = self.cache.clock.now();
         if policy::is_definite(status) && !query.forbids_storing() {
-            self.cache.uncacheable.insert(self.hint, now);
+            self.cache.hit_for_miss.insert(self.hint, now);
             self.forget_large_body();
             // That a logged-in visitor gets a private page says nothing about the anonymous one.
             let is_gone = matches!(status.0, 404 | 410);
@@ -139,18 +139,18 @@ impl FetchPermit {
         } else if let Some(stale) = self.stale.as_ref().filter(|stale| stale.lifetime().is_in_grace(now)) {
             stale.note_failure(now, false);
         }
-        self.flight.settle(Outcome::Unshared);
+        self.flight.settle(FlightOutcome::Unshared);
     }
 
     /// The answer to a HEAD had no body to store, but shows that the next GET is worth waiting for.
     pub fn clear_hit_for_miss(self) {
-        self.cache.uncacheable.remove(self.hint);
+        self.cache.hit_for_miss.remove(self.hint);
     }
 
     /// The origin gave no usable answer.
     pub fn fail(self, reason: Reason) {
         self.note_failure();
-        self.flight.settle(Outcome::Failed(reason));
+        self.flight.settle(FlightOutcome::Failed(reason));
     }
 
     /// Brings this URL's variants from disk into memory. False if there are none, and an error if the disk has stalled.
@@ -160,33 +160,33 @@ impl FetchPermit {
             return Ok(false);
         }
         let load = move || Ok(cache.load(&flight.key));
-        let variants = Box::pin(Lane::Reading.run_unless_stalled(READ_PATIENCE, load)).await?;
+        let variants = Box::pin(Lane::Reading.run_unless_stalled(READ_TIMEOUT, load)).await?;
         let (_flights, found) = (self.cache.flights.lock(), variants.is_some());
-        if found && !self.flight.is_spoiled() && self.cache.memory.peek(hash).is_none() {
+        if found && !self.flight.is_invalidated() && self.cache.memory.peek(hash).is_none() {
             self.cache.memory.set(hash, variants);
         }
         Ok(found)
     }
 
-    async fn fill(mut self, mut filler: Filler, entry: Arc<Entry>, replaced: Vec<Arc<Entry>>) {
-        let outcome = match filler.gather().await {
+    async fn fill(mut self, mut writer: FillWriter, entry: Arc<Entry>, replaced: Vec<Arc<Entry>>) {
+        let outcome = match writer.read_all().await {
             Ok(Some(content)) => {
                 self.note_length(content.length().unwrap_or(0), entry.origin_serves_ranges());
                 self.store(&Arc::new(entry.completed(content.clone())), &replaced);
                 // Out of the table first, so that the next request finds the stored entry and not this one.
                 drop(self);
-                return filler.finish(content);
+                return writer.finish(content);
             }
             Ok(None) => {
                 self.cache.flights.lock().remove(&self.flight);
-                self.cache.uncacheable.insert(self.hint, self.cache.clock.now());
+                self.cache.hit_for_miss.insert(self.hint, self.cache.clock.now());
                 replaced.iter().for_each(|old| self.cache.discard(old));
                 if let Some(spooler) = self.spooler.as_ref().filter(|_| self.reads_ahead) {
-                    filler.body = spooler.read_ahead(std::mem::replace(&mut filler.body, Body::empty()));
+                    writer.body = spooler.read_ahead(std::mem::replace(&mut writer.body, Body::empty()));
                 }
-                let fill = filler.fill.clone();
-                self.give_up_room();
-                let outcome = filler.pass_on(self.spooler.as_ref()).await;
+                let fill = writer.fill.clone();
+                self.give_up_space();
+                let outcome = writer.pass_on(self.spooler.as_ref()).await;
                 self.note_length(fill.progress(), entry.origin_serves_ranges());
                 outcome
             }
@@ -217,11 +217,11 @@ impl FetchPermit {
     fn share(&self, entry: &Arc<Entry>) {
         let now = self.cache.clock.now();
         if entry.lifetime().is_in_grace(now) {
-            self.cache.uncacheable.remove(self.hint);
-            self.flight.settle(Outcome::Shared(entry.clone()));
+            self.cache.hit_for_miss.remove(self.hint);
+            self.flight.settle(FlightOutcome::Shared(entry.clone()));
         } else {
-            self.cache.uncacheable.insert(self.hint, now);
-            self.flight.settle(Outcome::Unshared);
+            self.cache.hit_for_miss.insert(self.hint, now);
+            self.flight.settle(FlightOutcome::Unshared);
         }
     }
 
@@ -240,7 +240,7 @@ impl FetchPermit {
 
     fn store(&self, entry: &Arc<Entry>, replaced: &[Arc<Entry>]) {
         let _flights = self.cache.flights.lock();
-        if !self.flight.is_spoiled() && self.cache.ledger.spares(entry) {
+        if !self.flight.is_invalidated() && self.cache.ledger.is_unpurged(entry) {
             let stays = |old: &Entry| {
                 !old.is_same_variant(entry) && !replaced.iter().any(|other| other.is_same_variant(old))
             };
@@ -252,6 +252,6 @@ impl FetchPermit {
 impl Drop for FetchPermit {
     fn drop(&mut self) {
         self.cache.flights.lock().remove(&self.flight);
-        self.flight.settle(Outcome::Abandoned);
+        self.flight.settle(FlightOutcome::Abandoned);
     }
 }

@@ -1,4 +1,5 @@
-//! What a purge names.
+//! What a purge covers: a host, and on that host a URL, a prefix, a tag or some regular expressions. The
+//! ledger applies purges, and this module only describes them.
 
 use forecourt_wire::{name, url};
 use regex::bytes::Regex;
@@ -9,7 +10,8 @@ use crate::Entry;
 /// About how much memory a compiled pattern takes for each byte of its text.
 pub(crate) const COST_OF_PATTERN_BYTE: usize = 256;
 
-/// It is stored on disk as it is: add variants at the end, and change none.
+/// One purge. This type and those inside it are stored on disk and sent to other fronts, so add enum variants
+/// only at the end, and change none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Purge {
     /// A host in lower case without a port, or `*.` and a domain. `None` means every host.
@@ -19,7 +21,7 @@ pub struct Purge {
     pub soft: bool,
 }
 
-/// A purge covers both schemes, every port and every variant.
+/// Which responses a purge covers. It always covers both schemes, every port and every variant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PurgeTarget {
     Everything,
@@ -27,10 +29,11 @@ pub enum PurgeTarget {
     Url(Vec<u8>),
     Prefix(Vec<u8>),
     Tag(Vec<u8>),
-    /// Every pattern must match.
+    /// The responses that match all of these patterns, like a ban in Varnish.
     Patterns(Vec<(PurgeField, PurgePattern)>),
 }
 
+/// The part of a stored response that a [`PurgePattern`] is matched against.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PurgeField {
     Host,
@@ -47,10 +50,12 @@ pub enum PurgeField {
 pub struct PurgePattern(Regex);
 
 impl PurgeTarget {
+    /// The target that covers exactly this path and query.
     pub fn url(target: &str) -> Self {
         Self::Url(normalise(target))
     }
 
+    /// The target that covers every URL whose path and query start with this.
     pub fn prefix(target: &str) -> Self {
         let mut prefix = normalise(target);
         if target.ends_with('?') && !prefix.contains(&b'?') {
@@ -61,7 +66,7 @@ impl PurgeTarget {
 }
 
 impl Purge {
-    /// About how much memory the ledger needs for it.
+    /// About how many bytes of memory the ledger needs for this purge.
     pub(crate) fn footprint(&self) -> usize {
         let selection = match &self.selection {
             PurgeTarget::Everything => 0,
@@ -76,7 +81,8 @@ impl Purge {
 }
 
 impl PurgeField {
-    /// Plug-ins write patterns against either spelling of a URL or a host, so both are tried.
+    /// Whether this field of the entry matches. Plug-ins write patterns for a URL as sent or normalised, and
+    /// for a host with or without its port, so both forms are tried.
     pub(crate) fn matches(self, pattern: &PurgePattern, entry: &Entry, normalised: &[u8]) -> bool {
         let (regex, key) = (&pattern.0, entry.key());
         match self {
@@ -117,7 +123,8 @@ impl PartialEq for PurgePattern {
     }
 }
 
-/// The one spelling of a target that purges compare. A minified copy goes with its original.
+/// The canonical form of a path and query, in which purges compare them. The URL of a minified copy maps to
+/// that of its original, so one purge covers both.
 pub(crate) fn normalise(target: &str) -> Vec<u8> {
     let (path, query) = url::split_target(forecourt_config::strip_minify_mark(target).unwrap_or(target));
     let mut normal = url::normalise_path(path.as_bytes()).into_owned();

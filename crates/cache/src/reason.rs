@@ -4,6 +4,7 @@ use forecourt_wire::{Status, syntax};
 
 macro_rules! reasons {
     ($($variant:ident = $token:literal, $meaning:literal;)*) => {
+        /// Why a response was not a plain hit. `Cache-Status`, the logs, the metrics and `explain` all use this.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Reason {
             $(#[doc = $meaning] $variant,)*
@@ -19,6 +20,7 @@ macro_rules! reasons {
                 }
             }
 
+            /// The sentence that explains this reason to an operator.
             pub fn meaning(self) -> &'static str {
                 match self {
                     $(Self::$variant => $meaning,)*
@@ -123,25 +125,28 @@ pub struct CacheStatus {
     pub reason: Option<Reason>,
 }
 
+/// Where a response came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ServedFrom {
-    /// The origin was not waited for.
+    /// From the cache, without waiting for the origin.
     Hit,
     Forwarded(Forward),
-    /// Neither the cache nor the origin was asked.
+    /// From this server itself, without asking the cache or the origin.
     Local,
 }
 
+/// The details of a request that went to the origin (RFC 9211 §2.2 to §2.6).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Forward {
     pub because: Reason,
+    /// The status that the origin sent.
     pub status: Option<Status>,
     pub stored: bool,
-    /// Another request's fetch served this one too.
+    /// This request was answered by another request's fetch.
     pub collapsed: bool,
 }
 
-/// What the counters and logs sort requests by.
+/// How a request was handled, in the five classes that counters and logs use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Handling {
@@ -156,12 +161,14 @@ pub enum Handling {
 impl Handling {
     pub const ALL: [Self; 5] = [Self::Hit, Self::Stale, Self::Miss, Self::Bypass, Self::Local];
 
+    /// The word for this class in logs and metrics.
     pub fn token(self) -> &'static str {
         ["hit", "stale", "miss", "bypass", "local"][self as usize]
     }
 }
 
 impl Forward {
+    /// A forwarded request of which only the reason is known so far.
     pub fn because(because: Reason) -> Self {
         Self { because, status: None, stored: false, collapsed: false }
     }
@@ -187,19 +194,23 @@ impl Forward {
 }
 
 impl CacheStatus {
+    /// The status of a response from the cache with `ttl` seconds left. A stale one has a `reason`.
     #[inline]
     pub fn hit(ttl: i64, reason: Option<Reason>) -> Self {
         Self { source: ServedFrom::Hit, ttl: Some(ttl), reason }
     }
 
+    /// The status of a response for which the origin was asked.
     pub fn forwarded(forward: Forward, reason: Reason) -> Self {
         Self { source: ServedFrom::Forwarded(forward), ttl: None, reason: Some(reason) }
     }
 
+    /// The status of a response that this server made itself.
     pub fn local(reason: Reason) -> Self {
         Self { source: ServedFrom::Local, ttl: None, reason: Some(reason) }
     }
 
+    /// The class under which the request is counted.
     #[inline]
     pub fn kind(&self) -> Handling {
         match self.source {
@@ -213,14 +224,14 @@ impl CacheStatus {
         }
     }
 
-    /// Whether an old copy stood in for a newer one.
+    /// Whether a stale response was served in place of a new one.
     #[inline]
     pub fn is_stale(&self) -> bool {
         let is_new = matches!(self.source, ServedFrom::Forwarded(forward) if forward.stored);
         self.ttl.is_some_and(|ttl| ttl < 0) && !is_new
     }
 
-    /// Whether the origin has failed, whatever was served instead.
+    /// Whether the origin failed, regardless of what was served instead.
     pub fn is_outage(&self) -> bool {
         use Reason::{
             NoServer, OriginError, OriginGarbled, OriginHungUp, OriginTimeout, OriginUnreachable, Outage,
@@ -239,7 +250,7 @@ impl CacheStatus {
         )
     }
 
-    /// As a header line.
+    /// Appends the `Cache-Status` header line, with its CRLF.
     #[inline]
     pub fn write_line(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(b"Cache-Status: forecourt");

@@ -1,7 +1,9 @@
-//! Whether a stored response was fetched under the settings that apply now.
+//! Checks that a stored response was fetched under the cache settings that apply now. Each entry carries a
+//! stamp, which is a hash of those settings.
 //!
-//! Version 0.1 left some settings out of its stamps. So that an upgrade keeps the cache, the first start after it notes
-//! those settings for each site, and the old stamps count for as long as they stay as noted.
+//! Version 0.1 left some settings out of its stamps. So that an upgrade keeps the cache, the first start
+//! after it records those settings for each site. The old stamps stay valid for as long as the settings are
+//! as recorded.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -12,7 +14,8 @@ use crate::policy::Query;
 use crate::{Cache, Entry};
 
 impl Cache {
-    /// Call it once, before the first lookup. It blocks.
+    /// Reads or creates the record of the settings that version 0.1 left out. Call this once, before the
+    /// first lookup. It blocks.
     pub fn accept_legacy_stamps(&self, sites: &Sites) {
         let Some(path) = self.disk.as_ref().map(|disk| disk.legacy_settings_file()) else { return };
         let digests = match fs::read_to_string(&path) {
@@ -30,6 +33,7 @@ impl Cache {
         self.legacy_sites.get_or_init(|| digests.lines().filter_map(|line| line.parse().ok()).collect());
     }
 
+    /// Whether the entry was stored under the settings that apply to this request.
     #[inline]
     pub(crate) fn follows_policy(&self, entry: &Entry, query: &Query) -> bool {
         let stamp = &query.policy.stamp;

@@ -1,4 +1,5 @@
-//! The cache as a whole, and the changes that keep its memory and its disk in step.
+//! The [`Cache`] type, and the operations that keep its memory and disk tiers consistent. Lookups are in
+//! `lookup.rs`, and the storing of responses is in `permit.rs`.
 
 use std::collections::VecDeque;
 use std::io;
@@ -12,33 +13,35 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::clock_steps::LatestTime;
-use crate::disk::{Disk, Files};
+use crate::disk::{BodyFiles, Disk};
 use crate::entry::Mark;
 use crate::flight::Flights;
+use crate::hit_for_miss::HitForMiss;
 use crate::ledger::{Added, Ledger};
-use crate::memory::{MAX_VARIANTS, Memory, Variants};
+use crate::memory::{MAX_VARIANTS, MemoryStore, Variants};
 use crate::trust::Trust;
-use crate::uncacheable::Uncacheable;
 use crate::{Entry, Key, OriginCookies, Purge};
 
 /// After waiting this long for the disk, a purge is answered as not durable.
-const PURGE_PATIENCE: Duration = Duration::from_secs(10);
+const PURGE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The cache of one server. All event loops share it, and it outlives reloads.
 pub struct Cache {
     pub(crate) clock: Clock,
     pub(crate) latest: LatestTime,
     pub(crate) log: Log,
-    pub(crate) memory: Memory,
+    pub(crate) memory: MemoryStore,
     pub(crate) disk: Option<Disk>,
     pub(crate) ledger: Ledger,
     pub(crate) trust: Trust,
-    /// Its lock is also held for every change to `memory`, and for queueing that change for the disk.
+    /// The fetches in flight. This lock is also held for every change to `memory`, and while that change is
+    /// queued for the disk.
     pub(crate) flights: Mutex<Flights>,
-    pub(crate) uncacheable: Uncacheable,
+    pub(crate) hit_for_miss: HitForMiss,
     /// Popular entries that a soft purge has made stale.
     pub(crate) to_refresh: Mutex<VecDeque<Weak<Entry>>>,
     pub(crate) cookies: OriginCookies,
-    /// The digests of the sites for which the stamps of version 0.1 count.
+    /// The digests of the sites for which the stamps of version 0.1 are still valid.
     pub(crate) legacy_sites: OnceLock<foldhash::HashSet<u64>>,
     /// How many purges were widened, and when the last was.
     widened: Mutex<(u64, Option<Timestamp>)>,
@@ -46,17 +49,20 @@ pub struct Cache {
     leftover: Option<io::Error>,
 }
 
-/// In bytes.
+/// How many bytes each part of the cache may use.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// For entries in memory.
     pub entries: u64,
+    /// For purges that have not been retired yet.
     pub ledger: usize,
     /// For entries that wait to be written to disk.
     pub write_queue: usize,
-    /// Zero keeps nothing on disk.
+    /// For the disk tier. Zero keeps nothing on disk.
     pub disk: u64,
 }
 
+/// How full and how busy the cache is, as the status API reports it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CacheUsage {
     /// URLs in memory.
@@ -70,41 +76,44 @@ pub struct CacheUsage {
     pub disk_fault: Option<String>,
     /// Purges that are in effect, and that the sweeper has yet to retire.
     pub purges_pending: u64,
-    /// Purges that took a whole site with them, because there was no room to note them.
+    /// Purges that were widened to a whole site, because there was no space to record them.
     #[serde(default)]
     pub purges_widened: u64,
-    /// In milliseconds since 1970.
+    /// When the last purge was widened, in milliseconds since 1970.
     #[serde(default)]
     pub last_widened: Option<Timestamp>,
     /// Fetches under way that may store something.
     pub fetching: u64,
-    /// Requests that wait for one of those.
+    /// Requests that wait for one of those fetches.
     pub waiting: u64,
 }
 
-/// What a purge has covered.
+/// Whether a purge covered only what it named.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PurgeScope {
     AsAsked,
-    /// A whole site, or every site.
+    /// The purge had to be widened to a whole site, or to every site.
     Widened,
 }
 
+/// The error of a purge that could not be written to disk.
 #[derive(Debug, thiserror::Error)]
 #[error("the purge is in effect, but a restart could undo it, because it could not be written to disk: {0}")]
 pub struct NotDurable(String);
 
 impl Cache {
-    /// A folder that cannot be used costs the disk tier and a line in the log, nothing more.
+    /// Opens the cache in this directory. If the directory cannot be used, that is logged and the cache runs
+    /// in memory only.
     pub fn open(folder: &Path, limits: Limits, clock: Clock, log: Log) -> Arc<Self> {
         let (disk, ledger, leftover) = if limits.disk == 0 {
-            // It would miss this run's purges, and a later run with `disk` set again would serve it.
+            // A cache left on disk would miss this run's purges, and a later run with `disk` set would serve
+            // it.
             (None, Ledger::new(limits.ledger, 0, 0, Vec::new()), Disk::erase(folder).err())
         } else {
             let (disk, ledger) = Disk::open(folder, limits, log.clone());
             (Some(disk), ledger, None)
         };
-        let (memory, uncacheable) = (Memory::new(limits.entries), Uncacheable::new());
+        let (memory, hit_for_miss) = (MemoryStore::new(limits.entries), HitForMiss::new());
         let (trust, flights, to_refresh, legacy_sites, widened) = Default::default();
         let latest = LatestTime::new(disk.as_ref().map(Disk::last_time).unwrap_or_default());
         let cookies = OriginCookies::new(log.clone());
@@ -117,7 +126,7 @@ impl Cache {
             ledger,
             trust,
             flights,
-            uncacheable,
+            hit_for_miss,
             to_refresh,
             cookies,
             legacy_sites,
@@ -128,21 +137,22 @@ impl Cache {
         Arc::new(cache)
     }
 
-    /// It grows with every purge.
+    /// A number that grows with every purge.
     pub fn purge_sequence(&self) -> u64 {
         self.ledger.sequence()
     }
 
+    /// The names of the cookies that origins have set.
     pub fn cookies(&self) -> &OriginCookies {
         &self.cookies
     }
 
-    /// The purges take effect at once. The future ends when a crash can no longer undo them.
+    /// Applies purges. They take effect at once, and the future ends when a crash can no longer undo them.
     pub fn purge(
         self: &Arc<Self>,
         purges: Vec<Purge>,
     ) -> impl Future<Output = Result<PurgeScope, NotDurable>> + use<> {
-        purges.iter().for_each(|purge| self.cookies.take_notice(purge));
+        purges.iter().for_each(|purge| self.cookies.learn_from(purge));
         let (cache, (sequence, reach)) = (self.clone(), self.add_purges(purges));
         async move {
             if cache.disk.is_none() {
@@ -151,14 +161,15 @@ impl Cache {
             let record = move || {
                 cache.disk.as_ref().map_or(Ok(()), |disk| disk.record_purges(&cache.ledger, sequence))
             };
-            match tokio::time::timeout(PURGE_PATIENCE, Lane::Writing.run(record)).await {
+            match tokio::time::timeout(PURGE_TIMEOUT, Lane::Writing.run(record)).await {
                 Ok(outcome) => outcome.map(|()| reach).map_err(|error| NotDurable(error.to_string())),
                 Err(_) => Err(NotDurable("the disk does not answer".into())),
             }
         }
     }
 
-    /// Puts purges into effect, and gives the number of the last. The writer takes them to the disk.
+    /// Puts purges into effect, and returns the sequence number of the last. The writer thread saves them
+    /// later.
     pub(crate) fn add_purges(&self, purges: Vec<Purge>) -> (u64, PurgeScope) {
         let Added { sequence, widened } = self.ledger.add(purges, self.clock.now());
         for purge in &widened {
@@ -171,8 +182,8 @@ impl Cache {
     }
 
     /// Tells the log and `doctor` that a purge has covered more than it named.
-    pub fn note_widened(&self, place: &str, cause: &str) {
-        self.log.warn(format_args!("a purge was widened to {place}, because {cause}"));
+    pub fn note_widened(&self, sites: &str, cause: &str) {
+        self.log.warn(format_args!("a purge was widened to {sites}, because {cause}"));
         let mut widened = self.widened.lock();
         *widened = (widened.0 + 1, Some(self.clock.now()));
     }
@@ -180,19 +191,21 @@ impl Cache {
     /// Forgets a URL that has been written to (RFC 9111 §4.4). Unlike a purge, it does not wait for the disk.
     pub fn invalidate(&self, key: &Key) {
         let mut flights = self.flights.lock();
-        flights.spoil(key);
+        flights.invalidate(key);
         self.set(key.hash(), None);
     }
 
-    /// Lets go of the disk, which another server is about to open, and of all that is in memory. The [`crate::CacheThreads`]
-    /// has been dropped. Fetches under way still reach those who wait for them.
+    /// Releases the disk, which another server is about to open, and empties memory. The
+    /// [`crate::CacheThreads`] must have been dropped. Fetches under way still reach the requests that wait
+    /// for them.
     pub fn close(&self) {
         self.disk.iter().for_each(Disk::close);
         self.cookies.close();
         self.memory.clear();
     }
 
-    /// Pages that many have asked for and that are the same for all, among the first so many entries.
+    /// The HTML pages, among the first `among` URLs in memory, that were fetched anonymously and used more
+    /// than once.
     pub fn popular_pages(&self, among: usize) -> Vec<Arc<Entry>> {
         let is_page = |entry: &Arc<Entry>| {
             let is_html = entry
@@ -216,6 +229,7 @@ impl Cache {
         std::iter::from_fn(|| queue.pop_front()).find_map(|entry| entry.upgrade())
     }
 
+    /// The cache's current figures.
     pub fn usage(&self) -> CacheUsage {
         let (entries, bytes, max_bytes) = self.memory.usage();
         let (disk_entries, disk_bytes, max_disk_bytes) =
@@ -244,7 +258,7 @@ impl Cache {
         }
     }
 
-    /// Removes one variant.
+    /// Removes one variant from memory and disk.
     pub fn discard(&self, entry: &Entry) {
         let _flights = self.flights.lock();
         self.rewrite(entry.key().hash(), None, |other| !other.is_same_variant(entry));
@@ -259,14 +273,15 @@ impl Cache {
         self.rewrite(key.hash(), None, |other| !other.is_same_variant(entry));
     }
 
-    /// Replaces a URL's variants by `newest` and those that stay. The caller holds the lock on `flights`.
+    /// Replaces a URL's variants with `newest` and the old ones for which `stays` is true. The caller holds
+    /// the lock on `flights`.
     pub(crate) fn rewrite(&self, hash: u64, newest: Option<&Arc<Entry>>, stays: impl Fn(&Entry) -> bool) {
         let old = self.memory.peek(hash);
         let same_url = |entry: &Entry| newest.is_none_or(|newest| newest.key().0 == entry.key().0);
         let kept = old
             .iter()
             .flat_map(Variants::entries)
-            .filter(|entry| same_url(entry) && stays(entry) && self.ledger.spares(entry));
+            .filter(|entry| same_url(entry) && stays(entry) && self.ledger.is_unpurged(entry));
         let mut weight = 0;
         let fits = |entry: &&Arc<Entry>| {
             weight += entry.footprint();
@@ -280,13 +295,14 @@ impl Cache {
         );
     }
 
-    /// A URL's variants from disk, if any are there, whole and not purged. It blocks.
+    /// Reads a URL's variants from disk, without those that are damaged or purged. This call blocks.
     pub(crate) fn load(&self, key: &Key) -> Option<Variants> {
         let entries = loop {
             let floor = self.ledger.floor();
             let mut entries = self.disk.as_ref()?.read(key, &self.ledger);
-            entries.retain(|entry| self.ledger.spares(entry));
-            // What was read while the sweeper retired purges counts as purged, though the row may have outlived them.
+            entries.retain(|entry| self.ledger.is_unpurged(entry));
+            // If the sweeper retired purges during the read, the entries would wrongly count as purged. Then
+            // read them again.
             if self.ledger.floor() == floor {
                 break entries;
             }
@@ -297,7 +313,7 @@ impl Cache {
         Variants::new(entries)
     }
 
-    pub(crate) fn files(&self) -> Option<Arc<Files>> {
+    pub(crate) fn files(&self) -> Option<Arc<BodyFiles>> {
         self.disk.as_ref().filter(|disk| !disk.is_closed()).map(|disk| disk.files().clone())
     }
 
@@ -311,9 +327,9 @@ impl Cache {
     }
 
     fn set(&self, hash: u64, variants: Option<Variants>) {
-        // A visitor's own copy has their session in its key.
+        // A per-visitor copy has a session cookie in its key, so it must not go to disk.
         let is_personal = variants.as_ref().is_some_and(|variants| variants.entries()[0].is_personal());
-        if let Some(disk) = self.disk.as_ref().filter(|_| !is_personal) {
+        if !is_personal && let Some(disk) = &self.disk {
             disk.queue(hash, variants.clone());
         }
         self.memory.set(hash, variants);

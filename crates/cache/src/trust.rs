@@ -1,7 +1,8 @@
-//! Whether the ledger can be taken to be complete.
+//! Tracks whether the cache can trust its ledger to hold every purge.
 //!
-//! On one machine it always is. Among several, it is for as long as a lease says that the others will wait for this one.
-//! The request itself looks at the clock, so a process that was frozen serves nothing on a lease that has run out.
+//! A single server always can. A front in a cluster can for as long as it holds a lease, during which every
+//! purge waits for this front. Each request checks the clock itself, so a process that was frozen serves
+//! nothing on an expired lease.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
@@ -11,20 +12,22 @@ use forecourt_wire::{Clock, Timestamp};
 
 use crate::{Cache, Entry};
 
-/// There is no other front.
+/// The value of `until_ticks` when there is no cluster.
 const ALONE: u64 = u64::MAX;
 
+/// Until when the cache is trusted, and what may be served after that.
 pub(crate) struct Trust {
-    /// In ticks, which cannot be set back.
+    /// The end of the lease by the monotonic clock, which cannot be set back.
     until_ticks: AtomicU64,
-    /// The same by the time of day, which goes on while the machine is suspended.
+    /// The end of the lease by the wall clock, which keeps running while the machine is suspended.
     until: AtomicU64,
-    /// Past that, for how many milliseconds a newly fetched copy is used.
+    /// For how many milliseconds a copy that was fetched after the end of the lease may be served.
     window: AtomicU64,
+    /// Whether a copy that may have been purged is still served when the origin fails.
     covers_outages: AtomicBool,
 }
 
-/// A reading of both clocks.
+/// The moment at which a lease begins, by both the monotonic and the wall clock.
 #[derive(Clone, Copy)]
 pub struct LeaseStart {
     ticks: u64,
@@ -32,6 +35,7 @@ pub struct LeaseStart {
 }
 
 impl LeaseStart {
+    /// Reads both clocks.
     pub fn now(clock: &Clock) -> Self {
         Self { ticks: clock.ticks(), time: clock.now() }
     }
@@ -44,8 +48,8 @@ impl Default for Trust {
 }
 
 impl Cache {
-    /// Purges may have been made elsewhere. Until it is trusted again, the cache uses only what it fetches from now on,
-    /// and each copy for this long.
+    /// Stops trusting what is stored, because purges may have been made on other fronts. Until it is trusted
+    /// again, the cache serves only what it fetches from now on, and each copy only for `window`.
     pub fn suspend_trust(&self, window: Duration) {
         self.trust.window.store(window.as_millis() as u64, Relaxed);
         self.trust.covers_outages.store(false, Relaxed);
@@ -53,32 +57,35 @@ impl Cache {
         self.trust.until_ticks.store(0, Release);
     }
 
-    /// The ledger has every purge up to that moment. `covers_outages` says whether, once the lease has run out, a
-    /// doubtful copy is still better than an origin that fails.
+    /// Trusts the cache for one lease, given that the ledger has every purge made before `start`. With
+    /// `covers_outages`, stored copies are still served after the lease if the origin fails.
     pub fn trust_from(&self, start: LeaseStart, lease: Duration, covers_outages: bool) {
         self.trust.covers_outages.store(covers_outages, Relaxed);
         self.trust.until.store((start.time + lease).0, Relaxed);
         self.trust.until_ticks.store(start.ticks + lease.as_millis() as u64, Release);
     }
 
+    /// Trusts the cache with no time limit, even if this front is cut off from the others.
     pub fn trust_always(&self) {
         self.trust.until.store(u64::MAX, Relaxed);
         self.trust.until_ticks.store(ALONE - 1, Release);
     }
 
+    /// Whether everything stored may be served now.
     pub fn is_trusted(&self) -> bool {
         self.is_trusted_at(self.clock.now())
     }
 
-    /// Whether a purge that the ledger lacks may have covered it for too long. Ask before testing it against the ledger.
+    /// Whether the entry must not be served, because a purge that this front has not seen may cover it. Call
+    /// this before testing the entry against the ledger.
     #[inline]
-    pub(crate) fn doubts(&self, entry: &Entry, now: Timestamp) -> bool {
+    pub(crate) fn may_be_purged(&self, entry: &Entry, now: Timestamp) -> bool {
         !self.is_trusted_at(now) && !self.is_recent(entry.lifetime().born, now)
     }
 
-    /// Whether it is not even to stand in for an origin that fails.
-    pub(crate) fn rules_out(&self, entry: &Entry, now: Timestamp) -> bool {
-        self.doubts(entry, now) && !self.trust.covers_outages.load(Relaxed)
+    /// Whether the entry may have been purged, and must not be served even if the origin fails.
+    pub(crate) fn is_too_doubtful(&self, entry: &Entry, now: Timestamp) -> bool {
+        self.may_be_purged(entry, now) && !self.trust.covers_outages.load(Relaxed)
     }
 
     #[inline]
@@ -87,7 +94,7 @@ impl Cache {
         if until_ticks == ALONE {
             return true;
         }
-        // The purges that earned the trust must be seen with it.
+        // A thread that sees the new lease must also see the purges that were applied before it was granted.
         fence(Acquire);
         self.clock.ticks() < until_ticks && now.0 < self.trust.until.load(Relaxed)
     }

@@ -1,4 +1,5 @@
-//! What the fronts need in order to get each certificate once: sealed records, a turn, and each other's proofs.
+//! Lets the fronts order each certificate only once. They share encrypted records, take turns through a lock
+//! in Valkey, and answer each other's ACME challenges.
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
@@ -9,18 +10,18 @@ use redis::{Script, cmd};
 
 use crate::Cluster;
 use crate::change::Change;
-use crate::cluster::{Core, PURGE_PATIENCE};
-use crate::seal::Seal;
-use crate::valkey::{Line, Unreachable};
+use crate::cluster::{ClusterCore, PURGE_TIMEOUT};
+use crate::seal::Cipher;
+use crate::valkey::{LazyConnection, Unreachable};
 
-/// A record that no front wants any more goes by itself. One that is wanted is written again.
+/// How long a record lives in Valkey. A record that some front still needs is written again before then.
 const RECORD_SECONDS: u64 = 30 * 86_400;
-/// As long as an order may take.
+/// How long the answer to a challenge is kept, which is as long as an order may take.
 const PROOF_LIFE: Duration = Duration::from_secs(180);
 const MAX_PROOFS: usize = 256;
 const PROOF_LABEL: &str = "proof 1";
 
-/// Takes or prolongs a turn, or with no time gives it up.
+/// Takes or extends a lock. With zero milliseconds, releases it.
 static TURN: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local holder, milliseconds = unpack(ARGV)
@@ -31,15 +32,16 @@ static TURN: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// Those that other fronts have offered, oldest first.
+/// The answers to ACME challenges that other fronts have announced, oldest first.
 #[derive(Default)]
 pub struct Proofs(VecDeque<(Instant, AcmeProof)>);
 
-impl Core {
-    /// It is sealed, or whoever can write to Valkey could have the fronts prove that the site is theirs.
+impl ClusterCore {
+    /// Keeps another front's answer to a challenge. Answers are encrypted, because otherwise anyone who can
+    /// write to Valkey could make the fronts prove that a site is theirs.
     pub(crate) fn take_proof(&self, sealed: &[u8]) {
         let opened =
-            self.seal.iter().chain(&self.former_seal).find_map(|seal| seal.open(PROOF_LABEL, sealed));
+            self.cipher.iter().chain(&self.former_cipher).find_map(|cipher| cipher.open(PROOF_LABEL, sealed));
         let Some(proof) = opened.and_then(|json| serde_json::from_slice(&json).ok()) else {
             return self.log.warn("cannot answer another front's ACME challenge: its `secret_file` differs");
         };
@@ -53,10 +55,10 @@ impl Core {
 impl AcmePeers for Cluster {
     fn read<'a>(&'a self, name: &'a str) -> PeerFuture<'a, Result<Option<Vec<u8>>, String>> {
         Box::pin(async move {
-            if let Some(content) = self.read_sealed(self.seal()?, name).await? {
+            if let Some(content) = self.read_sealed(self.cipher()?, name).await? {
                 return Ok(Some(content));
             }
-            match &self.core.former_seal {
+            match &self.core.former_cipher {
                 Some(former) => self.read_sealed(former, name).await,
                 None => Ok(None),
             }
@@ -65,28 +67,28 @@ impl AcmePeers for Cluster {
 
     fn write<'a>(&'a self, name: &'a str, content: Vec<u8>) -> PeerFuture<'a, Result<(), String>> {
         Box::pin(async move {
-            let seal = self.seal()?;
-            let key = self.record_key(seal, name);
+            let cipher = self.cipher()?;
+            let key = self.record_key(cipher, name);
             let command =
-                cmd("SET").arg(key).arg(seal.close(name, content)).arg("EX").arg(RECORD_SECONDS).clone();
-            self.over_there(async move |line| line.ask(&command).await).await
+                cmd("SET").arg(key).arg(cipher.close(name, content)).arg("EX").arg(RECORD_SECONDS).clone();
+            self.on_own_thread(async move |connection| connection.query(&command).await).await
         })
     }
 
     fn take_turn<'a>(&'a self, name: &'a str, length: Duration) -> PeerFuture<'a, Result<bool, String>> {
         let (key, holder) = (self.core.valkey.key(&format!("turn:{name}")), self.core.process.clone());
-        Box::pin(self.over_there(move |line| async move {
+        Box::pin(self.on_own_thread(move |connection| async move {
             let mut call = TURN.key(key);
             call.arg(holder).arg(length.as_millis() as u64);
-            line.run(&call).await
+            connection.run(&call).await
         }))
     }
 
     fn announce<'a>(&'a self, proof: &'a AcmeProof) -> PeerFuture<'a, ()> {
         Box::pin(async move {
-            let Some(seal) = &self.core.seal else { return };
-            let sealed = seal.close(PROOF_LABEL, serde_json::to_vec(proof).expect("a proof is plain data"));
-            self.post([Change::Proof(sealed)], PURGE_PATIENCE).1.await;
+            let Some(cipher) = &self.core.cipher else { return };
+            let sealed = cipher.close(PROOF_LABEL, serde_json::to_vec(proof).expect("a proof is plain data"));
+            self.post([Change::Proof(sealed)], PURGE_TIMEOUT).receipt.await;
         })
     }
 
@@ -98,29 +100,32 @@ impl AcmePeers for Cluster {
 }
 
 impl Cluster {
-    fn seal(&self) -> Result<&Seal, String> {
-        Ok(self.core.seal.as_ref().ok_or("[cluster] has no `secret_file`")?)
+    fn cipher(&self) -> Result<&Cipher, String> {
+        Ok(self.core.cipher.as_ref().ok_or("[cluster] has no `secret_file`")?)
     }
 
-    /// Each secret has keys of its own, so while it is being changed, no front spoils what another can read.
-    fn record_key(&self, seal: &Seal, name: &str) -> String {
-        self.core.valkey.key(&format!("sealed:{}:{name}", seal.id))
+    /// The Valkey key of a record. Each secret has its own keys, so that while the secret is being changed,
+    /// no front overwrites what another can read.
+    fn record_key(&self, cipher: &Cipher, name: &str) -> String {
+        self.core.valkey.key(&format!("sealed:{}:{name}", cipher.id))
     }
 
-    async fn read_sealed(&self, seal: &Seal, name: &str) -> Result<Option<Vec<u8>>, String> {
-        let command = cmd("GET").arg(self.record_key(seal, name)).clone();
-        let sealed: Option<Vec<u8>> = self.over_there(async move |line| line.ask(&command).await).await?;
-        Ok(sealed.and_then(|sealed| seal.open(name, &sealed)))
+    async fn read_sealed(&self, cipher: &Cipher, name: &str) -> Result<Option<Vec<u8>>, String> {
+        let command = cmd("GET").arg(self.record_key(cipher, name)).clone();
+        let sealed: Option<Vec<u8>> =
+            self.on_own_thread(async move |connection| connection.query(&command).await).await?;
+        Ok(sealed.and_then(|sealed| cipher.open(name, &sealed)))
     }
 
-    /// On the cluster's thread.
-    async fn over_there<T: Send + 'static, F: Future<Output = Result<T, Unreachable>> + Send + 'static>(
+    /// Runs a Valkey call on the cluster's thread.
+    async fn on_own_thread<T: Send + 'static, F: Future<Output = Result<T, Unreachable>> + Send + 'static>(
         &self,
-        work: impl FnOnce(Line) -> F,
+        work: impl FnOnce(LazyConnection) -> F,
     ) -> Result<T, String> {
         let runtime = self.core.runtime.get().filter(|_| self.core.is_connected());
         let runtime = runtime.ok_or("this front is cut off from Valkey")?;
-        let outcome = runtime.spawn(work(self.line.clone())).await.map_err(|_| "this server has stopped")?;
+        let outcome =
+            runtime.spawn(work(self.connection.clone())).await.map_err(|_| "this server has stopped")?;
         outcome.map_err(|error| error.to_string())
     }
 }

@@ -1,34 +1,36 @@
-//! What one front tells the others, and its form in the stream and in the outbox.
+//! The changes that one front tells the others about, and their encoding in the stream and in the outbox.
 
 use forecourt_cache::{Cache, Key, Purge, PurgeTarget};
 use forecourt_config::Names;
 use forecourt_wire::url::Scheme;
 use serde::{Deserialize, Serialize};
 
-/// A message's first byte. A front that cannot read a message drops its cache instead.
+/// The first byte of a message. A front that cannot read a message drops its cache instead.
 const FORMAT: u8 = 1;
 const MAX_MESSAGE: usize = 16 << 10;
 
-/// It is sent and stored as it is: add variants at the end, and change none.
+/// One thing for the other fronts to apply. This is sent and stored, so add variants only at the end, and
+/// change none.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
     Purge(Purge),
     Write(WrittenUrl),
-    /// For an ACME challenge, sealed.
+    /// The encrypted answer to an ACME challenge.
     Proof(Vec<u8>),
 }
 
-/// A URL that has been written to. On the other fronts too it takes no ledger entry, so that visitors who post cannot
-/// fill the ledger.
+/// A URL that a client has written to, for example with POST. The other fronts invalidate it without a ledger
+/// entry, so that visitors who post cannot fill their ledgers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WrittenUrl {
     pub authority: String,
-    /// As it is in the key.
+    /// The path and query, as in the cache key.
     pub target: String,
 }
 
 impl WrittenUrl {
-    /// `ports` are this front's own, by which visitors may reach it where the writer used another front's.
+    /// Invalidates the URL. It is also invalidated on this front's own `ports`, because the writer may have
+    /// used a port of another front.
     pub(crate) fn apply(&self, cache: &Cache, ports: &[u16]) {
         let host = self.authority.rsplit_once(':').filter(|_| !self.authority.ends_with(']'));
         let own = host.iter().flat_map(|(host, _)| ports.iter().map(move |port| format!("{host}:{port}")));
@@ -40,22 +42,40 @@ impl WrittenUrl {
     }
 }
 
+/// A hard purge of every site.
 pub fn everything() -> Purge {
     Purge { host: None, selection: PurgeTarget::Everything, soft: false }
 }
 
-/// As few messages as hold them.
-pub fn encode(changes: impl IntoIterator<Item = Change>) -> Vec<Vec<u8>> {
+/// Packs changes into as few messages as possible. A purge that fits no message is widened to its whole host,
+/// and the first such purge is returned too.
+pub fn encode(changes: impl IntoIterator<Item = Change>) -> (Vec<Vec<u8>>, Option<Purge>) {
     let mut messages: Vec<Vec<u8>> = Vec::new();
-    for bytes in changes.into_iter().map(to_bytes) {
+    let mut widened = None;
+    for mut change in changes {
+        let mut bytes = to_bytes(&change);
+        if let Change::Purge(purge) = &mut change
+            && bytes.len() >= MAX_MESSAGE
+            && purge.selection != PurgeTarget::Everything
+        {
+            purge.selection = PurgeTarget::Everything;
+            widened.get_or_insert_with(|| purge.clone());
+            bytes = to_bytes(&change);
+        }
         match messages.last_mut().filter(|last| last.len() + bytes.len() <= MAX_MESSAGE) {
             Some(last) => last.extend(bytes),
             None => messages.push([&[FORMAT], &bytes[..]].concat()),
         }
     }
-    messages
+    (messages, widened)
 }
 
+/// The message that makes every other front drop its whole cache.
+pub fn everything_message() -> Vec<u8> {
+    [vec![FORMAT], to_bytes(&Change::Purge(everything()))].concat()
+}
+
+/// Returns the changes in a message, or `None` if it is damaged or in another format.
 pub fn decode(message: &[u8]) -> Option<Vec<Change>> {
     let (mut rest, mut changes) = (message.strip_prefix(&[FORMAT])?, Vec::new());
     while !rest.is_empty() {
@@ -66,20 +86,8 @@ pub fn decode(message: &[u8]) -> Option<Vec<Change>> {
     Some(changes)
 }
 
-/// Whether it fits no message, and so is widened to its host.
-pub fn is_too_long(purge: &Purge) -> bool {
-    // A change is one byte for its kind, and then the purge.
-    let length = 1 + postcard::to_stdvec(purge).expect("a purge is plain data").len();
-    length >= MAX_MESSAGE && purge.selection != PurgeTarget::Everything
-}
-
-fn to_bytes(mut change: Change) -> Vec<u8> {
-    if let Change::Purge(purge) = &mut change
-        && is_too_long(purge)
-    {
-        purge.selection = PurgeTarget::Everything;
-    }
-    postcard::to_stdvec(&change).expect("a change is plain data")
+fn to_bytes(change: &Change) -> Vec<u8> {
+    postcard::to_stdvec(change).expect("a change is plain data")
 }
 
 #[cfg(test)]
@@ -93,23 +101,26 @@ mod tests {
     #[test]
     fn format_1_stays_as_it_is() {
         let write = Change::Write(WrittenUrl { authority: "a".into(), target: "/".into() });
-        assert_eq!(encode([tag("t"), write]), [b"\x01\0\x01\x01a\x03\x01t\x01\x01\x01a\x01/"]);
+        assert_eq!(encode([tag("t"), write]).0, [b"\x01\0\x01\x01a\x03\x01t\x01\x01\x01a\x01/"]);
     }
 
     #[test]
     fn many_changes_are_split_and_one_that_is_too_long_is_widened() {
         let tags = || (0..5000).map(|number| tag(&format!("tag-{number}")));
-        let messages = encode(tags());
+        let (messages, widened) = encode(tags());
+        assert_eq!(widened, None);
         assert!(messages.len() > 1 && messages.iter().all(|message| message.len() <= MAX_MESSAGE));
         assert!(messages.iter().flat_map(|message| decode(message).unwrap()).eq(tags()));
 
         let site = Purge { host: Some("a".into()), selection: PurgeTarget::Everything, soft: true };
-        assert_eq!(decode(&encode([tag(&"t".repeat(MAX_MESSAGE))])[0]).unwrap(), [Change::Purge(site)]);
+        let (messages, widened) = encode([tag(&"t".repeat(MAX_MESSAGE))]);
+        assert_eq!(widened.as_ref(), Some(&site));
+        assert_eq!(decode(&messages[0]).unwrap(), [Change::Purge(site)]);
     }
 
     #[test]
     fn a_later_format_or_a_broken_message_is_not_guessed_at() {
-        let message = &encode([tag("tag")])[0];
+        let message = &encode([tag("tag")]).0[0];
         assert_eq!(decode(&[&[2], &message[1..]].concat()), None);
         assert_eq!(decode(&message[..message.len() - 1]), None);
         assert_eq!(decode(b""), None);

@@ -1,8 +1,9 @@
-//! Keeping in step with the stream, round after round.
+//! Keeps this front in step with the stream of changes, one round after another.
 //!
-//! A round that began at some moment, and whose messages have all been applied, lets the cache be trusted for one lease
-//! from that moment. Valkey starts the same lease a little later, and until that runs out every purge waits for this
-//! front. So when a purge is acknowledged, each front has either applied it or stopped trusting its cache.
+//! Once all the messages of a round have been applied, the cache is trusted for one lease from the moment
+//! that round began. Valkey starts the same lease a little later, and until it runs out every purge waits for
+//! this front. So when a purge is acknowledged, each front has either applied it or stopped trusting its
+//! cache.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,47 +14,48 @@ use forecourt_cache::LeaseStart;
 use forecourt_config::WhenCutOff;
 
 use crate::change::{self, Change};
-use crate::cluster::{Core, Link};
-use crate::fronts::{Front, Roll};
-use crate::journal::Bookmark;
-use crate::round::{self, Answer, Ask, Message};
-use crate::valkey::{Connection, Unreachable};
+use crate::cluster::{ClusterCore, SyncState};
+use crate::fronts::{FrontList, FrontRecord};
+use crate::journal::Checkpoint;
+use crate::round::{self, RoundReply, RoundRequest, StreamMessage};
+use crate::valkey::{Unreachable, ValkeyConnection};
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(200);
 const MAX_BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
 
+/// The task that runs the rounds.
 pub struct Follower {
-    core: Arc<Core>,
-    front: Front,
-    /// As of the last round that left the epoch as it was.
-    others: Vec<Front>,
-    /// Valkey may not know those.
+    core: Arc<ClusterCore>,
+    front: FrontRecord,
+    /// The other fronts, as of the last round that did not change the epoch.
+    others: Vec<FrontRecord>,
+    /// Valkey may have forgotten `others`, so the next round must list them.
     must_introduce: bool,
-    /// The senders of what has been applied since the last round.
+    /// The fronts whose messages were applied since the last round, and which wait to hear that.
     to_wake: BTreeSet<String>,
-    /// Its state folder has not been in the cluster before.
+    /// This state directory has not been in the cluster before.
     is_newcomer: bool,
     /// The time of this process's first round.
     first_seen: Option<u64>,
-    /// The run of Valkey that has been told of `others`.
+    /// The `run_id` of the Valkey process that has been told about `others`.
     known_run: String,
-    connection: Option<Connection>,
+    connection: Option<ValkeyConnection>,
 }
 
 impl Follower {
-    pub fn new(core: Arc<Core>, bookmark: Bookmark) -> Self {
-        let (Bookmark { id, run, epoch, position, others }, plan) = (bookmark, &core.valkey.plan);
+    pub fn new(core: Arc<ClusterCore>, checkpoint: Checkpoint) -> Self {
+        let (Checkpoint { id, run, epoch, position, others }, plan) = (checkpoint, &core.valkey.plan);
         let is_newcomer = epoch.is_empty();
-        let front = Front {
+        let front = FrontRecord {
             id,
             name: plan.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             process: core.process.clone(),
-            seal: core.seal.as_ref().map(|seal| seal.id.clone()).unwrap_or_default(),
+            seal: core.cipher.as_ref().map(|seal| seal.id.clone()).unwrap_or_default(),
             epoch,
             position,
             lease: plan.lease.as_millis() as u64,
-            ..Front::default()
+            ..FrontRecord::default()
         };
         Self {
             core,
@@ -68,7 +70,7 @@ impl Follower {
         }
     }
 
-    /// It never returns, and may be dropped at any point.
+    /// Runs rounds, and reconnects after failures. The future never ends, and may be dropped at any point.
     pub async fn run(&mut self) {
         loop {
             let Err(Unreachable(cause)) = self.follow().await;
@@ -78,7 +80,8 @@ impl Follower {
         }
     }
 
-    /// Sends what is left. A front that has stopped is not waited for; the successor of one that has retired is.
+    /// Sends what is left in the outbox. Purges stop waiting for a front that has stopped, but keep waiting
+    /// for one that is being upgraded.
     pub async fn leave(&mut self, has_stopped: bool) {
         self.front.has_stopped = has_stopped;
         while self.connection.is_some() && self.round(true).await.is_ok() {
@@ -97,14 +100,14 @@ impl Follower {
             let (id, has_more) = (self.front.id.clone(), self.round(is_first).await?);
             is_first = id != self.front.id;
             if !has_more {
-                let _ = tokio::time::timeout(self.pause(), self.core.bell.notified()).await;
+                let _ = tokio::time::timeout(self.pause(), self.core.wakeup.notified()).await;
             }
         }
     }
 
     async fn connect(&mut self) -> Result<(), Unreachable> {
         let valkey = &self.core.valkey;
-        let mut connection = valkey.connect(self.core.bell.clone()).await?;
+        let mut connection = valkey.connect(self.core.wakeup.clone()).await?;
         self.front.run = connection.run_id().await?;
         self.must_introduce |= self.front.run != self.known_run;
         connection.subscribe(&valkey.key("bell")).await?;
@@ -113,11 +116,11 @@ impl Follower {
         Ok(())
     }
 
-    /// Says whether another should follow at once.
+    /// Runs one round. Returns whether another should follow at once.
     async fn round(&mut self, is_first: bool) -> Result<bool, Unreachable> {
         let (outgoing, through) = self.core.outbox.lock().batch();
         let wants_fronts = is_first || !outgoing.is_empty() || self.wants_fronts();
-        let ask = Ask {
+        let request = RoundRequest {
             wants_fronts,
             front: &self.front,
             is_first,
@@ -128,8 +131,8 @@ impl Follower {
             expected_time: self.expected_time(),
         };
         let (began, connection) = (LeaseStart::now(&self.core.clock), self.connection.as_mut());
-        let answer = round::run(connection.expect("it has connected"), &ask, &outgoing).await?;
-        let Some(Answer { roll, is_settled, messages }) = answer else {
+        let answer = round::run(connection.expect("it has connected"), &request, &outgoing).await?;
+        let Some(RoundReply { list, is_settled, messages }) = answer else {
             self.core.log.warn("another front has a copy of this state folder, so this one takes a new ID");
             self.front.id = crate::random_id();
             return Ok(true);
@@ -137,26 +140,27 @@ impl Follower {
         self.core.outbox.lock().note_sent(through);
         self.core.counts.sent.fetch_add(outgoing.len() as u64, Relaxed);
         self.to_wake.clear();
-        self.first_seen.get_or_insert(roll.now);
-        if roll.epoch != self.front.epoch {
-            self.take_up_epoch(&roll);
+        self.first_seen.get_or_insert(list.now);
+        if list.epoch != self.front.epoch {
+            self.adopt_epoch(&list);
             return Ok(true);
         }
         let before = self.front.position.clone();
-        self.apply(messages, &roll.last);
-        let is_at_end = self.front.position == roll.last;
+        self.apply(messages, &list.last);
+        let is_at_end = self.front.position == list.last;
         let is_in_step = is_settled && is_at_end;
         if is_in_step {
             self.trust(began);
         }
         if wants_fronts {
-            self.note_fronts(roll, through);
+            self.note_fronts(list, through);
         }
         self.note_progress(is_at_end.then_some(through), is_in_step);
         Ok(self.front.position != before || self.core.outbox.lock().unsent() > 0)
     }
 
-    /// Not at every round, or a purge would cost the square of their number.
+    /// Whether to ask for the list of fronts. Asking in every round would make the cost of a purge quadratic
+    /// in their number.
     fn wants_fronts(&self) -> bool {
         let is_old = self.core.progress.borrow().heard.elapsed() >= self.pause();
         is_old || self.must_introduce || self.core.progress.receiver_count() > 0
@@ -165,7 +169,7 @@ impl Follower {
     /// Valkey's time when it last listed the fronts, plus what has passed since by our monotonic clock.
     fn expected_time(&self) -> u64 {
         let progress = self.core.progress.borrow();
-        match progress.roll.now {
+        match progress.list.now {
             0 => 0,
             then => then + progress.heard.elapsed().as_millis() as u64,
         }
@@ -175,29 +179,31 @@ impl Follower {
         (self.core.valkey.plan.lease / 5).min(MAX_BETWEEN_ROUNDS)
     }
 
-    /// Those that are long gone, and the one whose state folder this front has replaced.
+    /// The fronts to remove from Valkey's list: those that are long gone, and the one whose state directory
+    /// this front has replaced.
     fn to_forget(&self) -> Vec<String> {
-        let roll = self.core.progress.borrow().roll.clone();
-        let is_former_self = |front: &Front| {
+        let list = self.core.progress.borrow().list.clone();
+        let is_former_self = |front: &FrontRecord| {
             self.is_newcomer && front.name == self.front.name && Some(front.seen) < self.first_seen
         };
-        let gone = roll.fronts.iter().filter(|front| front.is_long_gone(roll.now) || is_former_self(front));
+        let gone = list.fronts.iter().filter(|front| front.is_long_gone(list.now) || is_former_self(front));
         gone.filter(|front| front.id != self.front.id).map(|front| front.id.clone()).collect()
     }
 
-    /// Nobody who waits learns of this round, since Valkey's list may lack fronts that still hold a lease.
-    fn take_up_epoch(&mut self, roll: &Roll) {
+    /// Drops the cache and starts at the end of a new stream. Waiting purges are not told about this round,
+    /// because Valkey's list may lack fronts that still hold a lease.
+    fn adopt_epoch(&mut self, list: &FrontList) {
         if self.front.epoch.is_empty() {
             self.core.log.info("this front is new to the cluster, so it begins with an empty cache");
             drop(self.core.cache.purge(vec![change::everything()]));
         } else {
-            self.distrust("Valkey has lost the stream of purges, or may have lost a part of it");
+            self.drop_cache("Valkey has lost the stream of purges, or may have lost a part of it");
         }
-        (self.front.epoch, self.front.position) = (roll.epoch.clone(), roll.last.clone());
+        (self.front.epoch, self.front.position) = (list.epoch.clone(), list.last.clone());
         self.must_introduce = true;
     }
 
-    fn apply(&mut self, messages: Vec<Message>, last: &str) {
+    fn apply(&mut self, messages: Vec<StreamMessage>, last: &str) {
         let mut has_gap = messages.is_empty() && self.front.position != last;
         for message in messages {
             has_gap |= message.after != self.front.position;
@@ -205,22 +211,23 @@ impl Follower {
                 break;
             }
             if message.process != self.front.process {
-                self.obey(&message.body);
+                self.apply_message(&message.body);
                 self.to_wake.insert(message.from);
             }
             self.front.position = message.id;
         }
         if has_gap {
-            self.distrust("the stream of purges has been trimmed past what this front had read");
+            self.drop_cache("the stream of purges has been trimmed past what this front had read");
             self.front.position = last.into();
         }
     }
 
-    /// The cache's own writer takes it to the disk. A crash before then only means reading it again.
-    fn obey(&self, message: &[u8]) {
+    /// Applies another front's message. The cache's writer thread saves the result later; after a crash
+    /// before then, the message is simply read again.
+    fn apply_message(&self, message: &[u8]) {
         self.core.counts.received.fetch_add(1, Relaxed);
         let Some(changes) = change::decode(message) else {
-            return self.distrust("another front has sent a purge that this release cannot read");
+            return self.drop_cache("another front has sent a purge that this release cannot read");
         };
         let mut purges = Vec::new();
         for change in changes {
@@ -238,7 +245,7 @@ impl Follower {
         (self.core.on_purge)(&purges);
     }
 
-    fn distrust(&self, why: &str) {
+    fn drop_cache(&self, why: &str) {
         self.purge(vec![change::everything()]);
         self.core.counts.distrusted.fetch_add(1, Relaxed);
         self.core.log.warn(format_args!("the cache was dropped, because {why}"));
@@ -246,7 +253,7 @@ impl Follower {
 
     fn trust(&self, began: LeaseStart) {
         let plan = &self.core.valkey.plan;
-        // A little short, for clocks that are coarse or run at different speeds.
+        // Shorten the lease a little, for clocks that are coarse or run at different speeds.
         let lease = plan.lease - plan.lease / 32;
         match plan.when_cut_off {
             WhenCutOff::Serve => self.core.cache.trust_always(),
@@ -254,48 +261,49 @@ impl Follower {
         }
     }
 
-    fn note_fronts(&mut self, roll: Roll, sent: u64) {
-        self.others = roll.fronts.iter().filter(|front| front.id != self.front.id).cloned().collect();
+    fn note_fronts(&mut self, list: FrontList, sent: u64) {
+        self.others = list.fronts.iter().filter(|front| front.id != self.front.id).cloned().collect();
         (self.must_introduce, self.known_run) = (false, self.front.run.clone());
         self.core.progress.send_modify(|progress| {
             progress.own_id.clone_from(&self.front.id);
-            (progress.sent, progress.roll, progress.heard) = (sent, Arc::new(roll), Instant::now());
+            (progress.sent, progress.list, progress.heard) = (sent, Arc::new(list), Instant::now());
         });
     }
 
-    /// `covered` is a ticket that it has read past.
+    /// Publishes the result of a round. `covered` is a ticket of our own that the follower has read past.
     fn note_progress(&self, covered: Option<u64>, is_in_step: bool) {
         let mut reached = self.core.reached.lock();
-        *reached = (self.bookmark(), covered.unwrap_or(reached.1));
+        *reached = (self.checkpoint(), covered.unwrap_or(reached.1));
         drop(reached);
-        if matches!(self.core.progress.borrow().link, Link::Down(_)) {
+        if matches!(self.core.progress.borrow().state, SyncState::Down(_)) {
             self.core.log.info(format_args!("{} answers again", self.core.valkey.plan.url));
         }
-        let link = if is_in_step { Link::InStep } else { Link::CatchingUp };
-        self.core.progress.send_modify(|progress| progress.link = link);
+        let state = if is_in_step { SyncState::InStep } else { SyncState::CatchingUp };
+        self.core.progress.send_modify(|progress| progress.state = state);
     }
 
-    /// Without what changes at every round, so that an idle front writes nothing.
-    fn bookmark(&self) -> Bookmark {
+    /// What to save to disk. Fields that change in every round are left out, so that an idle front writes
+    /// nothing.
+    fn checkpoint(&self) -> Checkpoint {
         const HOUR: u64 = 3_600_000;
-        let lasting = |front: &Front| Front {
+        let lasting = |front: &FrontRecord| FrontRecord {
             seen: front.seen / HOUR * HOUR,
             expires: 0,
             epoch: String::new(),
             position: String::new(),
             ..front.clone()
         };
-        let Front { id, run, epoch, position, .. } = self.front.clone();
-        Bookmark { id, run, epoch, position, others: self.others.iter().map(lasting).collect() }
+        let FrontRecord { id, run, epoch, position, .. } = self.front.clone();
+        Checkpoint { id, run, epoch, position, others: self.others.iter().map(lasting).collect() }
     }
 
     fn note_failure(&self, cause: String) {
-        if !matches!(&self.core.progress.borrow().link, Link::Down(known) if *known == cause) {
+        if !matches!(&self.core.progress.borrow().state, SyncState::Down(known) if *known == cause) {
             self.core.log.warn(format_args!(
                 "cannot use {}: {cause}; purges apply here, and are sent when it is back",
                 self.core.valkey.plan.url
             ));
         }
-        self.core.progress.send_modify(|progress| progress.link = Link::Down(cause));
+        self.core.progress.send_modify(|progress| progress.state = SyncState::Down(cause));
     }
 }

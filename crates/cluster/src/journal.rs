@@ -1,4 +1,5 @@
-//! What a front keeps on disk: its outbox, and its place in the stream.
+//! What a front keeps on disk so that it can carry on after a restart: its outbox, and its position in the
+//! stream.
 
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -8,12 +9,12 @@ use forecourt_records::{Database, DatabaseFormat};
 use forecourt_runtime::Log;
 use serde::{Deserialize, Serialize};
 
-use crate::change::{self, Change};
-use crate::cluster::Core;
-use crate::fronts::Front;
-use crate::outbox::{Letter, Outbox};
+use crate::change;
+use crate::cluster::ClusterCore;
+use crate::fronts::FrontRecord;
+use crate::outbox::{Outbox, Outgoing};
 
-/// A purge is written at once. This is for the position, and for writes by visitors.
+/// How often the position and visitors' writes are saved. A purge is saved at once.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 
 const FORMAT: DatabaseFormat = DatabaseFormat {
@@ -26,72 +27,73 @@ const FORMAT: DatabaseFormat = DatabaseFormat {
     ",
 };
 
-/// All that a front needs to take up where it left off. An older one does no harm: purges are only applied again.
+/// What a front needs in order to resume. An out-of-date checkpoint does no harm, because purges are only
+/// applied again.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Bookmark {
+pub struct Checkpoint {
     pub id: String,
     pub run: String,
     pub epoch: String,
     pub position: String,
-    pub others: Vec<Front>,
+    pub others: Vec<FrontRecord>,
 }
 
-/// How far the outbox is on disk, or why it is not.
+/// Up to which ticket the outbox is on disk, and why the rest is not.
 #[derive(Clone, Default)]
 pub struct Saved {
     pub through: u64,
-    /// With the last ticket that it concerns.
+    /// The last ticket that could not be saved, and the error.
     pub failure: Option<(u64, String)>,
 }
 
+/// The file `cluster.sqlite`, and what it currently holds.
 pub struct Journal {
     database: Database,
-    bookmark: Bookmark,
-    /// The rows are those after the first of these tickets, up to the second.
+    checkpoint: Checkpoint,
+    /// The file holds the messages after the first of these tickets, up to and including the second.
     rows: (u64, u64),
     is_failing: bool,
 }
 
 impl Journal {
-    /// If the file was there and cannot be read, it may have held purges for the others. They are told to drop everything.
-    pub fn open(folder: PathBuf, log: &Log) -> (Self, Bookmark, Outbox) {
+    /// Reads the checkpoint and the outbox. A file that exists but cannot be read may have held purges, so
+    /// the other fronts are then told to drop everything.
+    pub fn open(folder: PathBuf, log: &Log) -> (Self, Checkpoint, Outbox) {
         let mut database = Database::new(&FORMAT, folder, log.clone());
         let existed = database.exists();
-        let fresh = Bookmark { id: crate::random_id(), ..Bookmark::default() };
+        let fresh = Checkpoint { id: crate::random_id(), ..Checkpoint::default() };
         let read = database.change(|file| {
             let is_new = file.execute("INSERT OR IGNORE INTO bookmark VALUES (1, ?)", [to_json(&fresh)])? > 0;
             let json: String = file.query_row("SELECT json FROM bookmark", [], |row| row.get(0))?;
             let mut rows = file.prepare("SELECT ticket, message FROM outbox ORDER BY ticket")?;
-            let letters = rows
+            let entries = rows
                 .query_map([], |row| Ok((row.get::<_, i64>(0)? as u64, row.get::<_, Vec<u8>>(1)?.into())))?;
-            let letters: Vec<Letter> = letters.collect::<Result<_, _>>()?;
-            Ok((serde_json::from_str::<Bookmark>(&json).ok().filter(|_| !is_new), letters))
+            let entries: Vec<Outgoing> = entries.collect::<Result<_, _>>()?;
+            Ok((serde_json::from_str::<Checkpoint>(&json).ok().filter(|_| !is_new), entries))
         });
-        let (bookmark, letters) =
+        let (checkpoint, entries) =
             read.inspect_err(|error| log.warn(format_args!("cannot use {error}"))).unwrap_or_default();
-        let mut outbox = Outbox::with(letters);
+        let mut outbox = Outbox::with(entries);
         let rows = (outbox.retired(), outbox.last());
-        if existed && bookmark.is_none() {
+        if existed && checkpoint.is_none() {
             log.warn(
                 "purges for the other fronts may have been lost, so they are asked to drop their caches",
             );
-            for message in change::encode([Change::Purge(change::everything())]) {
-                outbox.add(message);
-            }
+            outbox.add(change::everything_message());
         }
-        let bookmark = bookmark.unwrap_or(fresh);
-        (Self { database, bookmark: bookmark.clone(), rows, is_failing: false }, bookmark, outbox)
+        let checkpoint = checkpoint.unwrap_or(fresh);
+        (Self { database, checkpoint: checkpoint.clone(), rows, is_failing: false }, checkpoint, outbox)
     }
 
-    /// Saves at each call and now and then, and once more when the caller is gone.
-    pub fn keep_saving(mut self, core: &Core, calls: &Receiver<()>) {
+    /// Saves whenever `calls` asks, at regular intervals, and once more when the sender is dropped.
+    pub fn keep_saving(mut self, core: &ClusterCore, calls: &Receiver<()>) {
         let mut due = Instant::now() + SAVE_EVERY;
         loop {
             let call = calls.recv_timeout(due.saturating_duration_since(Instant::now()));
             let is_last = call == Err(RecvTimeoutError::Disconnected);
             let is_due = is_last || Instant::now() >= due;
-            let bookmark = is_due.then(|| self.next_bookmark(core)).flatten();
-            self.save(core, bookmark);
+            let checkpoint = is_due.then(|| self.next_checkpoint(core)).flatten();
+            self.save(core, checkpoint);
             if is_last {
                 return;
             }
@@ -101,30 +103,31 @@ impl Journal {
         }
     }
 
-    /// A position may be written only when the cache has on disk what was applied up to it.
-    fn next_bookmark(&self, core: &Core) -> Option<Bookmark> {
-        let (bookmark, covered) = core.reached.lock().clone();
-        let is_wanted = bookmark != self.bookmark && core.cache.flush();
+    /// The checkpoint to save, if it has changed. The cache is flushed first, because a position may be saved
+    /// only after the purges up to it.
+    fn next_checkpoint(&self, core: &ClusterCore) -> Option<Checkpoint> {
+        let (checkpoint, covered) = core.reached.lock().clone();
+        let is_wanted = checkpoint != self.checkpoint && core.cache.flush();
         core.outbox.lock().retire(covered);
-        is_wanted.then_some(bookmark)
+        is_wanted.then_some(checkpoint)
     }
 
-    fn save(&mut self, core: &Core, bookmark: Option<Bookmark>) {
+    fn save(&mut self, core: &ClusterCore, checkpoint: Option<Checkpoint>) {
         let outbox = core.outbox.lock();
         let rows = (outbox.retired(), outbox.last());
-        let letters: Vec<Letter> = outbox.after(self.rows.1).cloned().collect();
+        let entries: Vec<Outgoing> = outbox.after(self.rows.1).cloned().collect();
         drop(outbox);
-        if rows == self.rows && bookmark.is_none() {
+        if rows == self.rows && checkpoint.is_none() {
             return;
         }
         let outcome = self.database.change(|file| {
             file.execute("DELETE FROM outbox WHERE ticket <= ?", [rows.0 as i64])?;
             let mut insert = file.prepare_cached("INSERT OR REPLACE INTO outbox VALUES (?, ?)")?;
-            for (ticket, message) in &letters {
+            for (ticket, message) in &entries {
                 insert.execute((*ticket as i64, &message[..]))?;
             }
-            if let Some(bookmark) = &bookmark {
-                file.execute("INSERT OR REPLACE INTO bookmark VALUES (1, ?)", [to_json(bookmark)])?;
+            if let Some(checkpoint) = &checkpoint {
+                file.execute("INSERT OR REPLACE INTO bookmark VALUES (1, ?)", [to_json(checkpoint)])?;
             }
             Ok(())
         });
@@ -132,7 +135,7 @@ impl Journal {
         match outcome {
             Ok(()) => {
                 self.rows = rows;
-                self.bookmark = bookmark.unwrap_or_else(|| std::mem::take(&mut self.bookmark));
+                self.checkpoint = checkpoint.unwrap_or_else(|| std::mem::take(&mut self.checkpoint));
                 core.saved.send_replace(Saved { through: rows.1, failure: None });
             }
             Err(error) => {
@@ -151,6 +154,6 @@ impl Saved {
     }
 }
 
-fn to_json(bookmark: &Bookmark) -> String {
-    serde_json::to_string(bookmark).expect("it is plain data")
+fn to_json(checkpoint: &Checkpoint) -> String {
+    serde_json::to_string(checkpoint).expect("it is plain data")
 }

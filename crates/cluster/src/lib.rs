@@ -1,7 +1,12 @@
 //! What several front servers share through Valkey or Redis: purges, view counts and certificates.
 //!
-//! Valkey only carries things. Each front keeps what it needs on its own disk, so Valkey may lose everything at any time.
-//! All talking is done on a thread of its own, and no request waits for it but one that changes something.
+//! Valkey only carries messages. Each front keeps what it needs on its own disk, so Valkey may lose
+//! everything at any time. One thread does all the talking to Valkey, and only requests that change something
+//! wait for it.
+//!
+//! A purge goes from [`Cluster::purge`] into the `outbox`, which the `journal` saves to disk. In each
+//! `round`, the `follower` appends the outbox to a Valkey stream and applies what the other fronts have
+//! appended.
 
 mod certificates;
 mod change;
@@ -24,7 +29,7 @@ pub use receipt::{MissingFront, PurgeReceipt};
 pub use status::{ClusterState, ClusterStatus, FrontStatus};
 pub use valkey::Valkey;
 
-/// It tells nothing, and nothing depends on its being hard to guess.
+/// A random ID. It reveals nothing, and nothing depends on its being hard to guess.
 fn random_id() -> String {
     let mut bytes = [0; 8];
     // Machines that were cloned may seed a generator alike.

@@ -1,14 +1,15 @@
-//! Messages on their way to the stream. Each has a ticket, and tickets only go up.
+//! The messages that wait to be added to the stream. Each has a ticket, which is a sequence number local to
+//! this front.
 //!
-//! One stays, here and on disk, until it has been sent and this front's position beyond it is on disk. So if Valkey loses
-//! it, the front either sends it again or notices.
+//! A message stays here and on disk until it has been sent and this front's position beyond it has been
+//! saved. So if Valkey loses the message, the front either sends it again or notices the loss.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::change::{self, Change};
+use crate::change;
 
 const CAPACITY: usize = 1 << 20;
 /// What keeping a message costs besides its bytes.
@@ -16,47 +17,51 @@ const OVERHEAD: usize = 96;
 const MAX_BATCH: usize = 256;
 const MAX_BATCH_BYTES: usize = 256 << 10;
 
-pub type Letter = (u64, Arc<[u8]>);
+/// A message and its ticket.
+pub type Outgoing = (u64, Arc<[u8]>);
 
+/// The queue of outgoing messages, bounded in bytes.
 #[derive(Default)]
 pub struct Outbox {
     /// Oldest first.
-    letters: VecDeque<Letter>,
+    entries: VecDeque<Outgoing>,
     weight: usize,
-    /// Letters that no round has begun to send. The same message again can go with one of those.
+    /// The tickets of messages that no round has begun to send. A duplicate of one of these shares its
+    /// ticket.
     untouched: HashMap<Arc<[u8]>, u64>,
     last: u64,
     sent: u64,
-    /// It has been full since it was last empty.
+    /// The outbox has overflowed since it was last empty.
     has_overflowed: bool,
-    overflows: u64,
 }
 
 impl Outbox {
-    pub fn with(letters: Vec<Letter>) -> Self {
-        let last = letters.last().map_or(0, |(ticket, _)| *ticket);
-        Self { weight: letters.iter().map(weight).sum(), letters: letters.into(), last, ..Self::default() }
+    pub fn with(entries: Vec<Outgoing>) -> Self {
+        let last = entries.last().map_or(0, |(ticket, _)| *ticket);
+        Self { weight: entries.iter().map(weight).sum(), entries: entries.into(), last, ..Self::default() }
     }
 
-    /// Gives the ticket. When there is no room, one purge of everything takes the place of all that waits.
-    pub fn add(&mut self, message: Vec<u8>) -> u64 {
+    /// Adds a message. Returns its ticket, and whether the outbox overflowed, in which case one purge of
+    /// everything has replaced all that was waiting.
+    pub fn add(&mut self, message: Vec<u8>) -> (u64, bool) {
         if let Some(ticket) = self.untouched.get(&message[..]) {
-            return *ticket;
+            return (*ticket, false);
         }
         self.push(message);
         if self.weight > CAPACITY {
             self.retire(self.sent);
         }
-        if self.weight > CAPACITY {
+        let overflows = self.weight > CAPACITY;
+        if overflows {
             self.retire(self.last);
             self.untouched.clear();
-            (self.has_overflowed, self.overflows) = (true, self.overflows + 1);
-            change::encode([Change::Purge(change::everything())]).into_iter().for_each(|all| self.push(all));
+            self.has_overflowed = true;
+            self.push(change::everything_message());
         }
-        self.last
+        (self.last, overflows)
     }
 
-    /// The next to send, and the ticket of the last of them.
+    /// Returns the next messages to send, and the ticket of the last of them.
     pub fn batch(&mut self) -> (Vec<Arc<[u8]>>, u64) {
         self.untouched = HashMap::default();
         let (mut batch, mut size, mut through) = (Vec::new(), 0, self.sent);
@@ -75,19 +80,20 @@ impl Outbox {
         self.has_overflowed &= self.unsent() > 0;
     }
 
+    /// Forgets the messages up to this ticket.
     pub fn retire(&mut self, through: u64) {
-        while let Some(letter) = self.letters.pop_front_if(|(ticket, _)| *ticket <= through) {
-            self.weight -= weight(&letter);
+        while let Some(entry) = self.entries.pop_front_if(|(ticket, _)| *ticket <= through) {
+            self.weight -= weight(&entry);
         }
     }
 
-    pub fn after(&self, ticket: u64) -> impl ExactSizeIterator<Item = &Letter> {
-        self.letters.range(self.letters.partition_point(|(other, _)| *other <= ticket)..)
+    pub fn after(&self, ticket: u64) -> impl ExactSizeIterator<Item = &Outgoing> {
+        self.entries.range(self.entries.partition_point(|(other, _)| *other <= ticket)..)
     }
 
-    /// No letter up to this ticket is here any more.
+    /// The ticket up to which all messages have been forgotten.
     pub fn retired(&self) -> u64 {
-        self.letters.front().map_or(self.last, |(ticket, _)| ticket - 1)
+        self.entries.front().map_or(self.last, |(ticket, _)| ticket - 1)
     }
 
     pub fn last(&self) -> u64 {
@@ -102,21 +108,16 @@ impl Outbox {
         self.has_overflowed
     }
 
-    /// How often it has been full.
-    pub fn overflows(&self) -> u64 {
-        self.overflows
-    }
-
     fn push(&mut self, message: Vec<u8>) {
         self.last += 1;
-        let letter: Letter = (self.last, message.into());
-        self.weight += weight(&letter);
-        self.untouched.insert(letter.1.clone(), self.last);
-        self.letters.push_back(letter);
+        let entry: Outgoing = (self.last, message.into());
+        self.weight += weight(&entry);
+        self.untouched.insert(entry.1.clone(), self.last);
+        self.entries.push_back(entry);
     }
 }
 
-fn weight((_, message): &Letter) -> usize {
+fn weight((_, message): &Outgoing) -> usize {
     OVERHEAD + message.len()
 }
 
@@ -127,9 +128,9 @@ mod tests {
     #[test]
     fn a_repeat_goes_with_the_first_unless_that_may_have_left() {
         let mut outbox = Outbox::default();
-        assert_eq!([b"a", b"b", b"a"].map(|message| outbox.add(message.into())), [1, 2, 1]);
+        assert_eq!([b"a", b"b", b"a"].map(|message| outbox.add(message.into()).0), [1, 2, 1]);
         assert_eq!(outbox.batch().1, 2);
-        assert_eq!(outbox.add(b"a".into()), 3);
+        assert_eq!(outbox.add(b"a".into()), (3, false));
         assert_eq!(outbox.batch().0.len(), 3, "a round that failed is sent again");
     }
 
@@ -151,8 +152,9 @@ mod tests {
         let tickets: Vec<_> = (0..70).map(|number| outbox.add(vec![number; 16_000])).collect();
         assert!(outbox.has_overflowed() && outbox.weight <= CAPACITY);
         let (batch, through) = outbox.batch();
-        assert_eq!(change::decode(&batch[0]).unwrap(), [Change::Purge(change::everything())]);
-        assert!(tickets.iter().all(|ticket| *ticket <= through));
+        assert_eq!(change::decode(&batch[0]).unwrap(), [change::Change::Purge(change::everything())]);
+        assert!(tickets.iter().all(|(ticket, _)| *ticket <= through));
+        assert_eq!(tickets.iter().filter(|(_, overflows)| *overflows).count(), 1);
         outbox.note_sent(through);
         assert!(!outbox.has_overflowed());
     }

@@ -1,4 +1,4 @@
-//! What became of a purge on the other fronts.
+//! Waits for the other fronts to apply a purge, and reports which of them did.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,21 +7,22 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use crate::cluster::{Link, Progress};
-use crate::fronts::{Front, FrontState, Roll};
+use crate::cluster::{SyncProgress, SyncState};
+use crate::fronts::{FrontList, FrontRecord, FrontState};
 
+/// Which fronts have applied a purge. This is part of the API's response.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PurgeReceipt {
-    /// Every live front has applied it.
+    /// Whether every live front has applied the purge.
     pub acknowledged: bool,
-    /// This front too.
+    /// The names of the fronts that have applied it, including this one.
     pub applied: Vec<String>,
     pub missing: Vec<MissingFront>,
-    /// Why it waits in the outbox, if it does.
+    /// Why the purge is still in the outbox, if it is.
     pub unsent: Option<String>,
 }
 
-/// A front that has not applied it.
+/// A front that has not applied a purge.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MissingFront {
     pub name: String,
@@ -31,20 +32,20 @@ pub struct MissingFront {
 impl PurgeReceipt {
     /// Waits until the message with this ticket has been applied by every live front, or Valkey fails, or time is up.
     pub(crate) async fn wait(
-        mut progress: watch::Receiver<Progress>,
+        mut progress: watch::Receiver<SyncProgress>,
         ticket: u64,
         name: &str,
-        patience: Duration,
+        timeout: Duration,
     ) -> Self {
-        let (deadline, mut at_sending) = (Instant::now() + patience, None);
+        let (deadline, mut at_sending) = (Instant::now() + timeout, None);
         loop {
             let now = progress.borrow_and_update().clone();
             if now.sent >= ticket {
-                at_sending.get_or_insert_with(|| now.roll.clone());
+                at_sending.get_or_insert_with(|| now.list.clone());
             }
             let receipt = Self::of(&now, at_sending.as_deref(), name);
             if receipt.acknowledged
-                || matches!(now.link, Link::Down(_))
+                || matches!(now.state, SyncState::Down(_))
                 || !matches!(timeout_at(deadline, progress.changed()).await, Ok(Ok(())))
             {
                 return receipt;
@@ -52,20 +53,20 @@ impl PurgeReceipt {
         }
     }
 
-    fn of(progress: &Progress, at_sending: Option<&Roll>, name: &str) -> Self {
-        let roll = &progress.roll;
-        let others = roll.fronts.iter().filter(|front| front.id != progress.own_id);
-        let (applied, missing): (Vec<&Front>, _) =
-            others.partition(|front| at_sending.is_some_and(|earlier| roll.has_caught_up(front, earlier)));
+    fn of(progress: &SyncProgress, at_sending: Option<&FrontList>, name: &str) -> Self {
+        let list = &progress.list;
+        let others = list.fronts.iter().filter(|front| front.id != progress.own_id);
+        let (applied, missing): (Vec<&FrontRecord>, _) =
+            others.partition(|front| at_sending.is_some_and(|earlier| list.has_caught_up(front, earlier)));
         let missing: Vec<_> = missing
             .into_iter()
-            .map(|front| MissingFront { name: front.name.clone(), state: front.state(roll.now) })
+            .map(|front| MissingFront { name: front.name.clone(), state: front.state(list.now) })
             .collect();
         let mut applied: Vec<_> = applied.into_iter().map(|front| front.name.clone()).collect();
         applied.push(name.into());
         applied.sort();
-        let unsent = at_sending.is_none().then(|| match &progress.link {
-            Link::Down(cause) => cause.clone(),
+        let unsent = at_sending.is_none().then(|| match &progress.state {
+            SyncState::Down(cause) => cause.clone(),
             _ => "it has not answered yet".into(),
         });
         let acknowledged = unsent.is_none() && missing.iter().all(|front| front.state != FrontState::Live);
@@ -73,7 +74,7 @@ impl PurgeReceipt {
     }
 }
 
-/// Whole sentences, for whoever asked for the purge.
+/// The receipt in whole sentences, for the client that sent the purge.
 impl fmt::Display for PurgeReceipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Applied on {}.", self.applied.join(", "))?;

@@ -1,7 +1,8 @@
-//! Keeping secrets from Valkey, and from whoever can read or write there: AES-256-GCM, with a key from `secret_file`.
+//! Encrypts what must stay secret from Valkey and from anyone who can read or write there. It uses
+//! AES-256-GCM, with a key derived from `secret_file`.
 //!
-//! A sealed value is its format, a random nonce, the ciphertext and the tag. The format and a label are authenticated
-//! with it, so it cannot be passed off as another value.
+//! A sealed value is a format byte, a random nonce, the ciphertext and the tag. The format and a label are
+//! authenticated with it, so one value cannot be passed off as another.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::hkdf::{HKDF_SHA256, Salt};
@@ -9,13 +10,15 @@ use forecourt_config::Secret;
 
 const FORMAT: u8 = 1;
 
-pub struct Seal {
+/// The key that is derived from one secret.
+pub struct Cipher {
     key: RandomizedNonceKey,
-    /// The same for fronts with the same secret. It tells no more of that than a sealed value does.
+    /// A fingerprint, equal for fronts with the same secret. It reveals no more about the secret than a
+    /// sealed value does.
     pub id: String,
 }
 
-impl Seal {
+impl Cipher {
     pub fn new(secret: &Secret) -> Self {
         let source = Salt::new(HKDF_SHA256, b"forecourt cluster").extract(&secret.0);
         let [key, id] = [&b"key"[..], b"id"].map(|purpose| {
@@ -32,12 +35,14 @@ impl Seal {
         }
     }
 
+    /// Encrypts a value under a label.
     pub fn close(&self, label: &str, mut content: Vec<u8>) -> Vec<u8> {
         let nonce =
             self.key.seal_in_place_append_tag(context(label), &mut content).expect("it is not too long");
         [&[FORMAT], &nonce.as_ref()[..], &content].concat()
     }
 
+    /// Decrypts a value. Returns `None` if it was changed, or was sealed under another label or secret.
     pub fn open(&self, label: &str, sealed: &[u8]) -> Option<Vec<u8>> {
         let (nonce, rest) = sealed.strip_prefix(&[FORMAT])?.split_first_chunk::<NONCE_LEN>()?;
         let (nonce, mut rest) = (Nonce::assume_unique_for_key(*nonce), rest.to_vec());
@@ -55,7 +60,7 @@ mod tests {
 
     #[test]
     fn it_opens_only_unchanged_under_its_own_label_and_secret() {
-        let [seal, same, other] = ["one", "one", "two"].map(|secret| Seal::new(&Secret(secret.into())));
+        let [seal, same, other] = ["one", "one", "two"].map(|secret| Cipher::new(&Secret(secret.into())));
         let sealed = seal.close("a.test", b"the key".into());
         assert_eq!(same.open("a.test", &sealed).unwrap(), b"the key");
         assert_ne!(sealed, seal.close("a.test", b"the key".into()));

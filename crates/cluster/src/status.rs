@@ -1,38 +1,40 @@
-//! The cluster as one front sees it.
+//! The state of the cluster as one front sees it, for `forecourt status`, the dashboard and the metrics.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Link;
-use crate::fronts::Front;
+use crate::cluster::SyncState;
+use crate::fronts::FrontRecord;
 use crate::{Cluster, FrontState};
 
+/// The cluster's part of the status API.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ClusterStatus {
     pub name: String,
-    /// Without the password.
+    /// Valkey's URL, without the password.
     pub url: String,
     pub state: ClusterState,
     pub error: Option<String>,
-    /// If not, only copies that have just been fetched are served.
+    /// Whether the cache is trusted. If not, only copies that have just been fetched are served.
     pub uses_cache: bool,
     pub lease_seconds: f64,
     /// Messages that wait to be sent.
     pub outbox: u64,
-    /// They have become a purge of everything.
+    /// Whether the waiting messages have been replaced by a purge of everything.
     pub outbox_overflowed: bool,
-    /// Messages, since the server started.
+    /// Messages sent since the server started.
     pub sent: u64,
     pub received: u64,
     /// How often the cache was dropped because purges may have been missed.
     pub distrusted: u64,
     /// Why view counts are not being exchanged, though Valkey answers.
     pub views_error: Option<String>,
-    /// As Valkey last listed them.
+    /// The fronts, as Valkey last listed them.
     pub fronts: Vec<FrontStatus>,
 }
 
+/// Whether this front has applied all the purges that the others have sent.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ClusterState {
@@ -41,38 +43,41 @@ pub enum ClusterState {
     CutOff,
 }
 
+/// One front in [`ClusterStatus`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FrontStatus {
     pub name: String,
     pub is_self: bool,
     pub state: FrontState,
-    /// Messages that it has yet to apply.
+    /// How many messages the front has yet to apply.
     pub behind: u64,
-    /// Since it was last heard from.
+    /// The time since the front was last heard from.
     pub seen_seconds: f64,
     pub version: String,
-    /// If not, the two cannot share certificates.
+    /// Whether the front has the same `secret_file` as this one, without which they cannot share
+    /// certificates.
     pub has_same_secret: bool,
 }
 
 impl Cluster {
+    /// Describes the cluster as of the last round.
     pub fn status(&self) -> ClusterStatus {
         let (core, progress) = (&self.core, self.core.progress.borrow().clone());
-        let (plan, roll) = (&core.valkey.plan, &progress.roll);
-        let now = roll.now + progress.heard.elapsed().as_millis() as u64;
-        let front = |front: &Front| FrontStatus {
+        let (plan, list) = (&core.valkey.plan, &progress.list);
+        let now = list.now + progress.heard.elapsed().as_millis() as u64;
+        let front = |front: &FrontRecord| FrontStatus {
             name: front.name.clone(),
             is_self: front.id == progress.own_id,
             state: front.state(now),
-            behind: roll.lead_over(front),
+            behind: list.lead_over(front),
             seen_seconds: now.saturating_sub(front.seen) as f64 / 1000.0,
             version: front.version.clone(),
-            has_same_secret: front.seal == core.seal.as_ref().map_or("", |seal| &seal.id),
+            has_same_secret: front.seal == core.cipher.as_ref().map_or("", |seal| &seal.id),
         };
-        let (state, error) = match &progress.link {
-            Link::InStep => (ClusterState::InStep, None),
-            Link::CatchingUp => (ClusterState::CatchingUp, None),
-            Link::Down(cause) => (ClusterState::CutOff, Some(cause.clone())),
+        let (state, error) = match &progress.state {
+            SyncState::InStep => (ClusterState::InStep, None),
+            SyncState::CatchingUp => (ClusterState::CatchingUp, None),
+            SyncState::Down(cause) => (ClusterState::CutOff, Some(cause.clone())),
         };
         let outbox = core.outbox.lock();
         ClusterStatus {
@@ -87,8 +92,8 @@ impl Cluster {
             sent: core.counts.sent.load(Relaxed),
             received: core.counts.received.load(Relaxed),
             distrusted: core.counts.distrusted.load(Relaxed),
-            views_error: core.views_trouble.lock().clone().filter(|_| state != ClusterState::CutOff),
-            fronts: roll.fronts.iter().map(front).collect(),
+            views_error: core.views_error.lock().clone().filter(|_| state != ClusterState::CutOff),
+            fronts: list.fronts.iter().map(front).collect(),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Connecting to Valkey or Redis. The socket and its TLS are ours, so that roots and ciphers are those of origins.
+//! Connects to Valkey or Redis. We open the socket and its TLS ourselves, so that trusted roots and ciphers
+//! are the same as for origins.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -20,36 +21,37 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio_rustls::TlsConnector;
 
-/// Where it is, and how to get in.
+/// The address and credentials of a Valkey server.
 #[derive(Clone)]
 pub struct Valkey {
     pub(crate) plan: Arc<ClusterPlan>,
     tls: Option<TlsConnector>,
 }
 
-/// Dropping it closes it, even if Valkey no longer answers.
-pub(crate) struct Connection {
+/// An open connection. Dropping it closes the socket, even if Valkey no longer answers.
+pub(crate) struct ValkeyConnection {
     pub valkey: Valkey,
     inner: MultiplexedConnection,
     driver: AbortHandle,
-    bell: Arc<Notify>,
+    wakeup: Arc<Notify>,
 }
 
 /// A connection that is made when it is needed, and made again after a failure.
 #[derive(Clone)]
-pub(crate) struct Line {
+pub(crate) struct LazyConnection {
     valkey: Valkey,
-    /// One that is in use is taken out, so a call that is dropped halfway leaves none behind.
-    idle: Arc<Mutex<Option<Connection>>>,
+    /// The connection is taken out while it is in use, so a call that is cancelled halfway leaves no broken
+    /// one behind.
+    idle: Arc<Mutex<Option<ValkeyConnection>>>,
 }
 
-/// Why Valkey could not be asked. It never holds the password.
+/// Why a call to Valkey failed. The text never holds the password.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Unreachable(pub String);
 
 impl Valkey {
-    /// It reads `ca`, and connects to nothing.
+    /// Reads the `ca` file, if there is one. This does not connect.
     pub fn from_plan(plan: &ClusterPlan) -> Result<Self, TlsProblem> {
         let tls = plan.url.is_tls.then(|| forecourt_tls::client_config(plan.ca.as_deref())).transpose()?;
         let tls = tls.map(|config| {
@@ -64,60 +66,69 @@ impl Valkey {
         format!("{}:{name}", self.plan.prefix)
     }
 
-    /// For connecting, and for each answer.
-    pub(crate) fn patience(&self) -> Duration {
+    /// The time limit for connecting, and for each reply.
+    pub(crate) fn timeout(&self) -> Duration {
         (self.plan.lease / 2).clamp(Duration::from_secs(1), Duration::from_secs(5))
     }
 
-    /// The bell rings for each message on a channel that is subscribed to, and when the connection breaks.
-    pub(crate) async fn connect(&self, bell: Arc<Notify>) -> Result<Connection, Unreachable> {
+    /// Connects. `wakeup` is notified of each message on a subscribed channel, and when the connection
+    /// breaks.
+    pub(crate) async fn connect(&self, wakeup: Arc<Notify>) -> Result<ValkeyConnection, Unreachable> {
         let connecting = async {
             let address = match &self.plan.url.endpoint {
-                Endpoint::Unix(path) => return self.greet(UnixStream::connect(path).await?, bell).await,
+                Endpoint::Unix(path) => {
+                    return self.handshake(UnixStream::connect(path).await?, wakeup).await;
+                }
                 Endpoint::Tcp(address) => address,
             };
             let socket = TcpStream::connect(address).await?;
             socket.set_nodelay(true)?;
-            let Some(tls) = &self.tls else { return self.greet(socket, bell).await };
-            self.greet(tls.connect(server_name(address)?, socket).await?, bell).await
+            let Some(tls) = &self.tls else { return self.handshake(socket, wakeup).await };
+            self.handshake(tls.connect(server_name(address)?, socket).await?, wakeup).await
         };
-        self.within_patience(connecting).await
+        self.with_timeout(connecting).await
     }
 
-    async fn greet(
+    async fn handshake(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        bell: Arc<Notify>,
-    ) -> RedisResult<Connection> {
+        wakeup: Arc<Notify>,
+    ) -> RedisResult<ValkeyConnection> {
         let url = &self.plan.url;
-        let mut greeting = RedisConnectionInfo::default()
+        let mut login = RedisConnectionInfo::default()
             .set_protocol(ProtocolVersion::RESP3)
             .set_db(url.database.into())
             .set_skip_set_lib_name();
         if let Some(user) = &url.user {
-            greeting = greeting.set_username(user);
+            login = login.set_username(user);
         }
         if let Some(password) = &url.password {
-            greeting = greeting.set_password(String::from_utf8_lossy(&password.0));
+            login = login.set_password(String::from_utf8_lossy(&password.0));
         }
-        let rung = bell.clone();
-        let ring = move |_| {
-            rung.notify_one();
+        let notified = wakeup.clone();
+        let notify = move |_| {
+            notified.notify_one();
             Ok::<_, ()>(())
         };
-        let config = AsyncConnectionConfig::new().set_response_timeout(None).set_push_sender(ring);
-        let (inner, driver) = MultiplexedConnection::new_with_config(&greeting, stream, config).await?;
-        Ok(Connection { valkey: self.clone(), inner, driver: tokio::spawn(driver).abort_handle(), bell })
+        let config = AsyncConnectionConfig::new().set_response_timeout(None).set_push_sender(notify);
+        let (inner, driver) = MultiplexedConnection::new_with_config(&login, stream, config).await?;
+        Ok(ValkeyConnection {
+            valkey: self.clone(),
+            inner,
+            driver: tokio::spawn(driver).abort_handle(),
+            wakeup,
+        })
     }
 
-    async fn within_patience<T>(&self, work: impl Future<Output = RedisResult<T>>) -> Result<T, Unreachable> {
-        match tokio::time::timeout(self.patience(), work).await {
+    async fn with_timeout<T>(&self, work: impl Future<Output = RedisResult<T>>) -> Result<T, Unreachable> {
+        match tokio::time::timeout(self.timeout(), work).await {
             Ok(outcome) => outcome.map_err(|error| self.unreachable(error)),
-            Err(_) => Err(Unreachable(format!("no answer within {:?}", self.patience()))),
+            Err(_) => Err(Unreachable(format!("no answer within {:?}", self.timeout()))),
         }
     }
 
-    /// A server that does not know `HELLO` repeats its arguments in the error.
+    /// Describes an error without the password, which a server that does not know `HELLO` repeats in its
+    /// reply.
     fn unreachable(&self, error: impl Display) -> Unreachable {
         let text = error.to_string();
         if text.contains("NOAUTH") {
@@ -128,35 +139,35 @@ impl Valkey {
     }
 }
 
-impl Connection {
-    pub async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Unreachable> {
-        self.valkey.within_patience(command.query_async(&mut self.inner)).await
+impl ValkeyConnection {
+    pub async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Unreachable> {
+        self.valkey.with_timeout(command.query_async(&mut self.inner)).await
     }
 
     pub async fn run<T: FromRedisValue>(&mut self, script: &ScriptInvocation<'_>) -> Result<T, Unreachable> {
-        self.valkey.within_patience(script.invoke_async(&mut self.inner)).await
+        self.valkey.with_timeout(script.invoke_async(&mut self.inner)).await
     }
 
     pub async fn subscribe(&mut self, channel: &str) -> Result<(), Unreachable> {
-        self.valkey.within_patience(self.inner.subscribe(channel)).await
+        self.valkey.with_timeout(self.inner.subscribe(channel)).await
     }
 
-    /// It is another after each restart, and on the replica that has taken over.
+    /// Valkey's `run_id`, which changes with each restart and when a replica takes over.
     pub async fn run_id(&mut self) -> Result<String, Unreachable> {
-        let info: String = self.ask(redis::cmd("INFO").arg("server")).await?;
+        let info: String = self.query(redis::cmd("INFO").arg("server")).await?;
         let id = info.lines().find_map(|line| line.strip_prefix("run_id:"));
         id.map(str::to_owned).ok_or_else(|| Unreachable("its answer to INFO has no run_id".into()))
     }
 }
 
-impl Line {
+impl LazyConnection {
     pub fn new(valkey: Valkey) -> Self {
         Self { valkey, idle: Arc::default() }
     }
 
-    pub async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Unreachable> {
+    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Unreachable> {
         let mut connection = self.take().await?;
-        connection.ask(command).await.inspect(|_| *self.idle.lock() = Some(connection))
+        connection.query(command).await.inspect(|_| *self.idle.lock() = Some(connection))
     }
 
     pub async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, Unreachable> {
@@ -164,9 +175,9 @@ impl Line {
         connection.run(script).await.inspect(|_| *self.idle.lock() = Some(connection))
     }
 
-    async fn take(&self) -> Result<Connection, Unreachable> {
-        // It subscribes to nothing, so its bell rings only when it has broken.
-        let is_whole = |connection: &Connection| connection.bell.notified().now_or_never().is_none();
+    async fn take(&self) -> Result<ValkeyConnection, Unreachable> {
+        // This connection subscribes to nothing, so a notification means that it has broken.
+        let is_whole = |connection: &ValkeyConnection| connection.wakeup.notified().now_or_never().is_none();
         let idle = self.idle.lock().take().filter(is_whole);
         match idle {
             Some(connection) => Ok(connection),
@@ -175,7 +186,7 @@ impl Line {
     }
 }
 
-impl Drop for Connection {
+impl Drop for ValkeyConnection {
     fn drop(&mut self) {
         self.driver.abort();
     }

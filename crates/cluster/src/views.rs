@@ -1,7 +1,9 @@
-//! Carrying view counts. Each front publishes its own as a list of parts, and reads the lists of the others.
+//! Exchanges view counts. Each front publishes its own as a Valkey list of parts, and reads the lists of the
+//! others.
 //!
-//! A list begins with a whole copy, and grows by one part for each batch. Its head, in the hash `views`, says what it
-//! holds. When the list has grown long, or Valkey has lost it, its front publishes a new one.
+//! A list begins with a full copy of the counts, and grows by one part for each later batch. Its head, in the
+//! hash `views`, describes it. When the list has grown long, or Valkey has lost it, its front publishes a new
+//! one.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -12,16 +14,16 @@ use forecourt_runtime::event_loop::off_loop;
 use redis::{Script, cmd};
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Core;
-use crate::valkey::{Line, Unreachable};
+use crate::cluster::ClusterCore;
+use crate::valkey::{LazyConnection, Unreachable};
 
 const EXCHANGE_EVERY: Duration = Duration::from_millis(500);
-/// A list is begun anew when its batches take this much more room than its whole copy.
+/// A list is replaced when its batches take this many bytes more than its full copy.
 const SLACK_BYTES: u64 = 2 << 20;
 /// What a part is taken to cost besides its bytes, so that a list of tiny ones is renewed too.
 const OVERHEAD: u64 = 128;
 const PARTS_AT_ONCE: u64 = 16;
-/// For a list whose front has died before it was finished.
+/// When an unfinished list expires, in case its front dies while writing it.
 const DRAFT_SECONDS: u64 = 3600;
 
 /// Adds parts to a list and moves the head, unless the head has moved or the list is not as long as it should be.
@@ -40,38 +42,40 @@ static ADVANCE: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
+/// Describes one front's published list. Other fronts read this as JSON.
 #[derive(Clone, Serialize, Deserialize)]
-struct Head {
+struct ListHead {
     format: i64,
     list: String,
     parts: u64,
-    /// The last batch in it.
+    /// The last batch in the list.
     last: BatchId,
     copy_bytes: u64,
     batch_bytes: u64,
 }
 
-pub struct Exchange {
-    core: Arc<Core>,
+/// The task that publishes this front's counts and reads the others'.
+pub struct ViewsExchange {
+    core: Arc<ClusterCore>,
     views: Arc<Views>,
-    line: Line,
+    connection: LazyConnection,
     own_source: Option<String>,
     /// For each other source, the head up to which it has been read.
     heads_read: HashMap<String, String>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Trouble {
+pub enum ExchangeError {
     #[error(transparent)]
     Valkey(#[from] Unreachable),
     #[error(transparent)]
     Other(#[from] std::io::Error),
 }
 
-impl Exchange {
-    pub fn new(core: Arc<Core>, views: Arc<Views>) -> Self {
+impl ViewsExchange {
+    pub fn new(core: Arc<ClusterCore>, views: Arc<Views>) -> Self {
         Self {
-            line: Line::new(core.valkey.clone()),
+            connection: LazyConnection::new(core.valkey.clone()),
             core,
             views,
             own_source: None,
@@ -79,36 +83,38 @@ impl Exchange {
         }
     }
 
-    /// It never returns, and may be dropped at any point.
+    /// Exchanges counts twice a second. The future never ends, and may be dropped at any point.
     pub async fn run(&mut self) {
         loop {
-            // The follower tells of a Valkey that is down.
+            // The follower already logs that Valkey is down.
             if self.core.is_connected() {
-                let trouble = self.exchange().await.err().map(|trouble| trouble.to_string());
-                let before = std::mem::replace(&mut *self.core.views_trouble.lock(), trouble.clone());
-                if let Some(trouble) = trouble.filter(|_| before.is_none() && self.core.is_connected()) {
-                    self.core.log.warn(format_args!("cannot exchange view counts: {trouble}"));
+                let error = self.exchange().await.err().map(|error| error.to_string());
+                let before = std::mem::replace(&mut *self.core.views_error.lock(), error.clone());
+                if let Some(error) = error.filter(|_| before.is_none() && self.core.is_connected()) {
+                    self.core.log.warn(format_args!("cannot exchange view counts: {error}"));
                 }
             }
             tokio::time::sleep(EXCHANGE_EVERY).await;
         }
     }
 
-    /// For a front that is leaving.
-    pub async fn publish_last(&mut self) -> Result<(), Trouble> {
+    /// Publishes the last counts of a front that is stopping.
+    pub async fn publish_last(&mut self) -> Result<(), ExchangeError> {
         let Some(source) = self.on_disk(Views::source).await? else { return Ok(()) };
-        // The second round forgets what the first has published, which a copy of this folder would publish again.
+        // The second pass records that the first was published. Otherwise a copy of this state directory
+        // would publish it again.
         for _ in 0..2 {
-            let head: Option<String> = self.line.ask(cmd("HGET").arg(self.heads()).arg(&source)).await?;
+            let head: Option<String> =
+                self.connection.query(cmd("HGET").arg(self.heads()).arg(&source)).await?;
             self.publish(&source, &head.unwrap_or_default()).await?;
         }
         Ok(())
     }
 
-    /// Trouble with one source holds up no other.
-    async fn exchange(&mut self) -> Result<(), Trouble> {
+    /// Publishes and reads once. An error with one source does not hold up the others.
+    async fn exchange(&mut self) -> Result<(), ExchangeError> {
         let mut heads: std::collections::HashMap<String, String> =
-            self.line.ask(cmd("HGETALL").arg(self.heads())).await?;
+            self.connection.query(cmd("HGETALL").arg(self.heads())).await?;
         let (own, mut outcome) = (self.on_disk(Views::source).await?, Ok(()));
         if own != self.own_source {
             self.own_source.clone_from(&own);
@@ -118,22 +124,24 @@ impl Exchange {
             outcome = self.publish(&source, &heads.remove(&source).unwrap_or_default()).await;
         }
         for (source, head) in heads {
-            if self.heads_read.get(&source) != Some(&head) && !matches!(outcome, Err(Trouble::Valkey(_))) {
+            if self.heads_read.get(&source) != Some(&head)
+                && !matches!(outcome, Err(ExchangeError::Valkey(_)))
+            {
                 outcome = self.read(source, head).await.and(outcome);
             }
         }
         outcome
     }
 
-    /// `text` is the present head, if there is one.
-    async fn publish(&self, source: &str, text: &str) -> Result<(), Trouble> {
+    /// Publishes what is new. `text` is our current head in Valkey, or empty if there is none.
+    async fn publish(&self, source: &str, text: &str) -> Result<(), ExchangeError> {
         if text.is_empty() {
             return self.publish_copy(source, text, None).await;
         }
-        let head = Head::parse(text)?;
+        let head = ListHead::parse(text)?;
         let last = head.last;
         let due = self.on_disk(move |views| views.due_after(last)).await?;
-        let length: u64 = self.line.ask(cmd("LLEN").arg(self.list(&head.list))).await?;
+        let length: u64 = self.connection.query(cmd("LLEN").arg(self.list(&head.list))).await?;
         match due {
             ToPublish::NewSource => {
                 self.core.log.warn(
@@ -145,7 +153,8 @@ impl Exchange {
                 if length == head.parts && head.batch_bytes < head.copy_bytes + SLACK_BYTES =>
             {
                 let batch_bytes = head.batch_bytes + parts.iter().map(|part| cost(part)).sum::<u64>();
-                let next = Head { parts: head.parts + parts.len() as u64, last, batch_bytes, ..head.clone() };
+                let next =
+                    ListHead { parts: head.parts + parts.len() as u64, last, batch_bytes, ..head.clone() };
                 if parts.is_empty() {
                     Ok(())
                 } else {
@@ -156,61 +165,68 @@ impl Exchange {
         }
     }
 
-    async fn publish_copy(&self, source: &str, text: &str, former: Option<&str>) -> Result<(), Trouble> {
+    async fn publish_copy(
+        &self,
+        source: &str,
+        text: &str,
+        former: Option<&str>,
+    ) -> Result<(), ExchangeError> {
         let (name, (sender, mut parts)) = (crate::random_id(), tokio::sync::mpsc::channel::<Vec<u8>>(1));
-        let reading = self.on_disk(move |views| views.copy_out(|part| sender.blocking_send(part).is_ok()));
+        let reading = self.on_disk(move |views| views.export(|part| sender.blocking_send(part).is_ok()));
         let list = &self.list(&name);
         let sending = async move {
             let (mut count, mut bytes) = (0, 0);
             while let Some(part) = parts.recv().await {
-                self.line.ask::<()>(cmd("RPUSH").arg(list).arg(&part)).await?;
-                self.line.ask::<()>(cmd("EXPIRE").arg(list).arg(DRAFT_SECONDS)).await?;
+                self.connection.query::<()>(cmd("RPUSH").arg(list).arg(&part)).await?;
+                self.connection.query::<()>(cmd("EXPIRE").arg(list).arg(DRAFT_SECONDS)).await?;
                 (count, bytes) = (count + 1, bytes + cost(&part));
             }
-            Ok::<_, Trouble>((count, bytes))
+            Ok::<_, ExchangeError>((count, bytes))
         };
         let (last, sent) = tokio::join!(reading, sending);
         let ((parts, copy_bytes), Some(last)) = (sent?, last?) else { return Ok(()) };
-        let head = Head { format: SHARED_FORMAT, list: name, parts, last, copy_bytes, batch_bytes: 0 };
+        let head = ListHead { format: SHARED_FORMAT, list: name, parts, last, copy_bytes, batch_bytes: 0 };
         self.advance(source, (text, former.unwrap_or(&head.list)), &head, &[]).await
     }
 
-    /// If it finds things changed, the next exchange sees why.
+    /// Appends parts and moves the head. If either has changed meanwhile, nothing happens, and the next
+    /// exchange sees why.
     async fn advance(
         &self,
         source: &str,
         (before, former): (&str, &str),
-        head: &Head,
+        head: &ListHead,
         parts: &[Vec<u8>],
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), ExchangeError> {
         let mut call = ADVANCE.prepare_invoke();
         call.key(self.heads()).key(self.list(&head.list)).key(self.list(former));
         call.arg(source).arg(before).arg(serde_json::to_string(head).expect("a head is plain data"));
         call.arg(head.parts - parts.len() as u64).arg(parts);
-        Ok(self.line.run::<()>(&call).await?)
+        Ok(self.connection.run::<()>(&call).await?)
     }
 
-    async fn read(&mut self, source: String, text: String) -> Result<(), Trouble> {
-        let head = Head::parse(&text)?;
+    async fn read(&mut self, source: String, text: String) -> Result<(), ExchangeError> {
+        let head = ListHead::parse(&text)?;
         let list = self.list(&head.list);
-        let edition = PublishedViews {
+        let published = PublishedViews {
             source: source.clone(),
             name: head.list,
             parts: head.parts,
             through: head.last.number,
         };
-        let asked = edition.clone();
-        let mut place = self.on_disk(move |views| views.place_in(&asked)).await?.unwrap_or(head.parts);
-        while place < head.parts {
-            let end = (place + PARTS_AT_ONCE).min(head.parts);
-            let parts: Vec<Vec<u8>> = self.line.ask(cmd("LRANGE").arg(&list).arg(place).arg(end - 1)).await?;
-            if parts.len() as u64 != end - place {
-                // It has just been replaced, or will be.
+        let asked = published.clone();
+        let mut position = self.on_disk(move |views| views.next_part(&asked)).await?.unwrap_or(head.parts);
+        while position < head.parts {
+            let end = (position + PARTS_AT_ONCE).min(head.parts);
+            let parts: Vec<Vec<u8>> =
+                self.connection.query(cmd("LRANGE").arg(&list).arg(position).arg(end - 1)).await?;
+            if parts.len() as u64 != end - position {
+                // The list has just been replaced, or is about to be.
                 return Ok(());
             }
-            let edition = edition.clone();
-            self.on_disk(move |views| views.take_in(&edition, place, &parts)).await?;
-            place = end;
+            let published = published.clone();
+            self.on_disk(move |views| views.add_parts(&published, position, &parts)).await?;
+            position = end;
         }
         self.heads_read.insert(source, text);
         Ok(())
@@ -233,7 +249,7 @@ impl Exchange {
     }
 }
 
-impl Head {
+impl ListHead {
     fn parse(text: &str) -> std::io::Result<Self> {
         let head = serde_json::from_str::<Self>(text).ok().filter(|head| head.format == SHARED_FORMAT);
         head.ok_or_else(|| {

@@ -1,21 +1,23 @@
-//! One gzip stream out of texts that were each compressed beforehand (RFC 1951 and 1952). Assembling a page then costs a
-//! copy and a checksum. And since no text is compressed against another, the length of a page tells nothing about how
-//! alike a secret in one fragment is to a guess in another.
+//! Joins texts that were each compressed beforehand into one gzip stream (RFC 1951 and 1952). Assembling a
+//! page then costs only a copy and a checksum. No text is compressed against another, so a page's length does
+//! not reveal how similar a secret in one fragment is to a guess in another.
 
 use bytes::Bytes;
 use flate2::{Compress, Compression, Crc, FlushCompress};
 
 use crate::Text;
 
-/// Deflate, with no name and no time, from an unknown system.
+/// A gzip header for deflate, with no file name, no time and an unknown operating system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 /// An empty block that is the last.
 const LAST_BLOCK: [u8; 2] = [3, 0];
-/// A shorter text would only grow.
+/// The shortest text that is compressed. A shorter one would only grow.
 const MIN_DEFLATED: usize = 64;
 
+/// A compressor for the texts of templates, which can be reused.
 pub struct Deflater(Compress);
 
+/// The gzip stream of one assembled page.
 #[derive(Default)]
 pub struct GzipWriter {
     checksum: Crc,
@@ -23,15 +25,15 @@ pub struct GzipWriter {
 }
 
 impl Deflater {
-    /// What it takes while it lasts.
+    /// The bytes of memory that one compressor takes.
     pub const MEMORY: usize = 448 << 10;
 
-    /// The level is from 1 to 9.
+    /// Makes a compressor with a level from 1 to 9.
     pub fn new(level: u32) -> Self {
         Self(Compress::new(Compression::new(level), false))
     }
 
-    /// `None` if it saves nothing.
+    /// Compresses one text. Returns `None` if that saves nothing.
     pub(crate) fn deflate(&mut self, plain: &[u8]) -> Option<Bytes> {
         if plain.len() < MIN_DEFLATED {
             return None;
@@ -39,14 +41,14 @@ impl Deflater {
         self.0.reset();
         let mut output = Vec::with_capacity(plain.len());
         self.0.compress_vec(plain, &mut output, FlushCompress::Sync).ok()?;
-        // With room to spare, the flush is complete.
+        // The flush is complete only if the output buffer was not filled.
         let is_whole = self.0.total_in() == plain.len() as u64 && output.len() < output.capacity();
         is_whole.then(|| output.into_boxed_slice().into())
     }
 }
 
 impl GzipWriter {
-    /// A client can decode all that has been written so far.
+    /// Appends a text. A client can decode everything that has been written so far.
     pub fn write(&mut self, text: &Text, output: &mut Vec<u8>) {
         self.begin(output);
         self.checksum.update(&text.plain);
@@ -61,6 +63,7 @@ impl GzipWriter {
         }
     }
 
+    /// Appends the last block and the checksum.
     pub fn finish(mut self, output: &mut Vec<u8>) {
         self.begin(output);
         for bytes in

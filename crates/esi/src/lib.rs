@@ -1,4 +1,5 @@
-//! Edge Side Includes (ESI 1.0, as far as caches commonly take it). No sockets, and no fetching.
+//! Edge Side Includes: the subset of ESI 1.0 that caches commonly support. This crate parses a page into text
+//! and includes, and joins the pieces as gzip. Fetching the includes is the server's job.
 
 mod gzip;
 mod parse;
@@ -15,43 +16,46 @@ pub const CONTENT_ESI: &str = "content=\"ESI/1.0\"";
 #[derive(Debug, Default)]
 pub struct EsiTemplate {
     pub parts: Vec<EsiPart>,
-    /// False if it is its source and nothing else.
+    /// Whether the source had any ESI markup. If not, it can be sent as it is.
     pub has_markup: bool,
     source_length: usize,
-    /// The first thing in it that is not as it should be.
+    /// The first mistake in the markup, for the log.
     pub problem: Option<&'static str>,
 }
 
+/// One piece of a template.
 #[derive(Debug, PartialEq)]
 pub enum EsiPart {
     Text(Text),
     Include(Include),
 }
 
-/// It is never empty.
+/// A stretch of literal text, which is never empty.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Text {
     pub plain: Bytes,
-    /// Deflate blocks that end on a byte and refer to nothing before them, so that they can follow any others.
+    /// The text as deflate blocks that end on a byte boundary and refer to nothing earlier, so that they can
+    /// follow any others.
     deflated: Option<Bytes>,
 }
 
+/// An `<esi:include>` element.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Include {
-    /// `None` if the element has none, and so can only fail.
+    /// `None` if the element has no `src`, and so can only fail.
     pub src: Option<String>,
     pub alt: Option<String>,
-    /// It says `onerror="continue"`.
+    /// Whether the element has `onerror="continue"`.
     pub is_optional: bool,
 }
 
 impl EsiTemplate {
-    /// Any input is some template. It takes linear time.
+    /// Parses a page in linear time. This never fails: faulty markup is noted in `problem`.
     pub fn parse(source: Bytes) -> Self {
         Self { source_length: source.len(), ..parse::parse(&source) }
     }
 
-    /// For a body in which markup means nothing.
+    /// A template of just this text, for a body whose markup is not to be processed.
     pub fn literal(source: Bytes) -> Self {
         Self {
             source_length: source.len(),
@@ -69,7 +73,7 @@ impl EsiTemplate {
         }
     }
 
-    /// The memory that it holds, with its source.
+    /// The bytes of memory that the template holds, including its source.
     pub fn footprint(&self) -> usize {
         let own = |part: &EsiPart| match part {
             EsiPart::Text(text) => text.deflated.as_ref().map_or(0, |bytes| bytes.len() + 48),
@@ -96,7 +100,7 @@ pub fn is_requested(headers: &Headers) -> bool {
     headers.list(name::SURROGATE_CONTROL).any(is_esi_directive)
 }
 
-/// For one member of that field.
+/// Whether one member of `Surrogate-Control` asks us for ESI.
 pub fn is_esi_directive(member: &[u8]) -> bool {
     let (directive, target) = syntax::split_once(member, b';');
     let (name, value) = syntax::split_once(directive, b'=');

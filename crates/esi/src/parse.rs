@@ -1,22 +1,23 @@
-//! Finding the markup in a page. The rest need not be XML, or even text, and is kept byte for byte.
+//! Finds the ESI markup in a page. The rest need not be XML, or even text, and is kept byte for byte.
 
 use bytes::Bytes;
 use memchr::memmem;
 
 use crate::{EsiPart, EsiTemplate, Include, Text};
 
-/// A longer element is taken to lack its end. It keeps a page of beginnings from costing quadratic time.
+/// An element longer than this counts as unclosed. The limit keeps a page full of unclosed elements from
+/// costing quadratic time.
 const MAX_ELEMENT: usize = 16 << 10;
-/// Those that are never closed. After so many, the rest of the page is text.
+/// After this many unclosed elements, the rest of the page is treated as text.
 const MAX_BROKEN: usize = 64;
 
 const UNKNOWN: &str = "it has an ESI element other than include, remove and comment, which is left as it is";
 const UNCLOSED: &str = "an ESI element has no end, and is left as it is";
 
-struct Parser<'a> {
+struct EsiParser<'a> {
     source: &'a Bytes,
     template: EsiTemplate,
-    /// Where the text begins that is not in the template yet.
+    /// The start of the text that has not been added to the template yet.
     kept_from: usize,
     broken: usize,
 }
@@ -30,7 +31,7 @@ struct Element<'a> {
 }
 
 pub fn parse(source: &Bytes) -> EsiTemplate {
-    let mut parser = Parser { source, template: EsiTemplate::default(), kept_from: 0, broken: 0 };
+    let mut parser = EsiParser { source, template: EsiTemplate::default(), kept_from: 0, broken: 0 };
     if memmem::find(source, b"esi:").or_else(|| memmem::find(source, b"<!--esi")).is_some() {
         parser.scan(0, source.len(), true);
     }
@@ -38,9 +39,9 @@ pub fn parse(source: &Bytes) -> EsiTemplate {
     parser.template
 }
 
-impl Parser<'_> {
+impl EsiParser<'_> {
     fn scan(&mut self, mut at: usize, end: usize, takes_wrappers: bool) {
-        // Once an end has been looked for in vain, no later beginning has one either.
+        // Once a search for a closing mark has failed, it would fail for every later opening mark too.
         let (mut has_comment_ends, mut has_data_ends) = (true, true);
         while let Some(start) = memchr::memchr(b'<', &self.source[at..end]).map(|found| at + found)
             && self.broken < MAX_BROKEN
@@ -73,7 +74,7 @@ impl Parser<'_> {
         }
     }
 
-    /// Says where it ends.
+    /// Parses the element at `start`, and returns where it ends.
     fn element(&mut self, start: usize, end: usize) -> Option<usize> {
         let source = self.source;
         let Some(element) = Element::read(&source[start..end.min(start + MAX_ELEMENT)]) else {
@@ -101,7 +102,8 @@ impl Parser<'_> {
         Some(after)
     }
 
-    /// What was meant to be hidden stays hidden, even if that is the rest of the page.
+    /// Finds the end of an `esi:remove`. Without an end tag, the rest of the page is removed, so that nothing
+    /// meant to be hidden is shown.
     fn end_of_removal(&mut self, mut at: usize, end: usize) -> usize {
         let mut depth = 1;
         while depth > 0 {
@@ -136,7 +138,7 @@ impl Parser<'_> {
 }
 
 impl<'a> Element<'a> {
-    /// A value may hold `>` if it is quoted.
+    /// Reads the tag at the start of `text`. A quoted value may contain `>`.
     fn read(text: &'a [u8]) -> Option<Self> {
         let length = 2 + text[2..].iter().position(|byte| ends_name(*byte))?;
         let (name, mut rest, mut attributes) = (&text[1..length], &text[length..], Vec::new());
@@ -163,7 +165,8 @@ impl<'a> Element<'a> {
     }
 }
 
-/// From what follows an attribute's name: its value, and the rest. `None` if the value has no end.
+/// Splits what follows an attribute's name into its value and the rest. Returns `None` if the value has no
+/// end.
 fn split_value(text: &[u8]) -> Option<(&[u8], &[u8])> {
     match text.trim_ascii_start().strip_prefix(b"=").map(<[u8]>::trim_ascii_start) {
         None => Some((b"", text)),
@@ -183,7 +186,7 @@ fn ends_name(byte: u8) -> bool {
     byte.is_ascii_whitespace() || matches!(byte, b'=' | b'/' | b'<' | b'>')
 }
 
-/// An ampersand that begins no reference stands for itself, as it does in the URLs that people write.
+/// Decodes character references. An ampersand that begins none is kept, because people write URLs that way.
 fn unescape(text: &str) -> String {
     let mut pieces = text.split('&');
     let mut plain = pieces.next().unwrap_or_default().to_owned();

@@ -1,11 +1,12 @@
-//! CSS, through Servo's parser. Every token is copied as it is spelled, so hacks and unknown properties survive.
+//! Minifies CSS with Servo's tokeniser. Every token is copied as it is written, so hacks and unknown
+//! properties survive.
 
 use cssparser::{ParseError, Parser, ParserInput, Token};
 
 const MAX_DEPTH: usize = 64;
 
-/// A token, or a whole block, and what stood before it.
-struct Item<'a> {
+/// A token or a whole block, and the gap that came before it.
+struct CssItem<'a> {
     gap: Gap,
     source: &'a str,
     /// For a block, its minified form.
@@ -21,13 +22,13 @@ enum Gap {
 
 type Failure<'a> = ParseError<'a, &'static str>;
 
-/// The error says why the source is not understood.
+/// Minifies a style sheet. The error says why it could not be parsed.
 pub fn css(source: &str) -> Result<String, String> {
     let text = source.trim_start_matches('\u{feff}');
     let (mut input, mut licences) = (ParserInput::new(text), Vec::new());
     let items = read(&mut Parser::new(&mut input), 0, &mut licences)
         .map_err(|error| format!("line {}: {}", error.location.line + 1, error.kind))?;
-    // At the end they cannot come before a `@charset`.
+    // Licences go at the end, where they cannot come before a `@charset`.
     let licences: String = licences.iter().map(|text| format!("\n/*{text}*/")).collect();
     Ok([&source[..source.len() - text.len()], &statements(&items), &licences].concat())
 }
@@ -36,7 +37,7 @@ fn read<'a>(
     parser: &mut Parser<'a, '_>,
     depth: usize,
     licences: &mut Vec<&'a str>,
-) -> Result<Vec<Item<'a>>, Failure<'a>> {
+) -> Result<Vec<CssItem<'a>>, Failure<'a>> {
     if depth > MAX_DEPTH {
         return Err(parser.new_custom_error("it is nested too deeply"));
     }
@@ -70,7 +71,7 @@ fn read<'a>(
             let inner = if closing == "}" { statements(&inner) } else { join(&inner, &[","]) };
             block = Some([opening, &inner, closing].concat());
         }
-        items.push(Item {
+        items.push(CssItem {
             gap: std::mem::replace(&mut gap, Gap::None),
             source: parser.slice_from(start),
             block,
@@ -78,12 +79,12 @@ fn read<'a>(
     }
 }
 
-fn statements(items: &[Item]) -> String {
+fn statements(items: &[CssItem]) -> String {
     let mut out = String::new();
     let mut rest = items;
     while let [first, ..] = rest {
         let is_custom = first.source.starts_with("--") && rest.get(1).is_some_and(|next| next.source == ":");
-        let is_end = |item: &Item| item.source == ";" || (item.source.starts_with('{') && !is_custom);
+        let is_end = |item: &CssItem| item.source == ";" || (item.source.starts_with('{') && !is_custom);
         let (statement, after) = rest.split_at(rest.iter().position(is_end).map_or(rest.len(), |at| at + 1));
         let is_rule = statement.last().is_some_and(|last| last.source.starts_with('{'));
         out += &match statement {
@@ -97,8 +98,8 @@ fn statements(items: &[Item]) -> String {
     out
 }
 
-/// Scripts read a custom property as text, and an empty one needs its space.
-fn verbatim(value: &[Item]) -> String {
+/// Copies the value of a custom property. Scripts read it as text, and an empty one needs its space.
+fn verbatim(value: &[CssItem]) -> String {
     let mut out = String::new();
     for item in value {
         out.extend([item.gap.as_str(), item.source]);
@@ -106,13 +107,13 @@ fn verbatim(value: &[Item]) -> String {
     if out.is_empty() { " ".into() } else { out }
 }
 
-/// No gap is needed beside a rule's block, or beside any of `tight`.
-fn join(items: &[Item], tight: &[&str]) -> String {
-    let is_tight = |item: &Item| tight.contains(&item.source) || item.source.starts_with('{');
+/// Joins items, leaving out the gaps beside a rule's block and beside any token in `tight`.
+fn join(items: &[CssItem], tight: &[&str]) -> String {
+    let is_tight = |item: &CssItem| tight.contains(&item.source) || item.source.starts_with('{');
     let mut out = String::new();
     for (at, item) in items.iter().enumerate() {
         // `+ 2` is not `+2`, and `-- >` is not `-->`.
-        let would_fuse = |before: &Item| {
+        let would_fuse = |before: &CssItem| {
             (before.source == "+" && item.source.starts_with(|next: char| next.is_ascii_digit()))
                 || (before.source.ends_with('-') && item.source == ">")
         };

@@ -1,4 +1,4 @@
-//! JavaScript, through oxc's parser, renamer and printer.
+//! Minifies JavaScript with oxc's parser, renamer and printer, but without its optimiser.
 
 use oxc_allocator::Allocator;
 use oxc_codegen::{Codegen, CodegenOptions};
@@ -9,7 +9,7 @@ use oxc_span::SourceType;
 /// Prototype and RequireJS look for these in the text of a function.
 const RESERVED: [&str; 4] = ["$super", "exports", "module", "require"];
 
-/// The error says why the source is not understood.
+/// Minifies a script or a module. The error says why it could not be parsed.
 pub fn javascript(source: &str) -> Result<String, String> {
     let allocator = Allocator::default();
     let parsed = Parser::new(&allocator, source, SourceType::unambiguous()).parse();
@@ -17,7 +17,7 @@ pub fn javascript(source: &str) -> Result<String, String> {
         return Err(error.to_string());
     }
     let options = MangleOptions {
-        // They are a classic script's globals.
+        // Top-level names are a classic script's globals, so they must stay.
         top_level: Some(false),
         keep_names: MangleOptionsKeepNames::all_true(),
         reserved: RESERVED.into_iter().map(Into::into).collect(),
@@ -35,15 +35,16 @@ pub fn javascript(source: &str) -> Result<String, String> {
             code.extend(["\n", comment.span.source_text(source)]);
         }
     }
-    // The printer spells out escaped letters. Without the mark, they would be read in the charset of the page.
+    // The printer writes escaped characters literally. Without a byte order mark, a browser would decode them
+    // in the page's charset.
     if source.starts_with('\u{feff}') || (source.is_ascii() && !code.is_ascii()) {
         code.insert(0, '\u{feff}');
     }
     Ok(code)
 }
 
-/// Inside `with` a name may be a property, and AngularJS injects by the names of parameters. A false alarm costs only
-/// bytes.
+/// Whether local names must be kept. Inside `with` a name may be a property, and AngularJS injects by the
+/// names of parameters. A false positive only costs bytes.
 fn needs_its_names(source: &str) -> bool {
     let is_statement = |(at, word): (usize, &str)| {
         !source[..at].ends_with(|letter: char| letter.is_alphanumeric() || matches!(letter, '.' | '_' | '$'))

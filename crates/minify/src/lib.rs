@@ -1,6 +1,8 @@
-//! Minifying that keeps the meaning: space and comments go, and local names get short. Nothing is rearranged.
+//! Minifies CSS and JavaScript without changing their meaning. White space and comments are removed, and
+//! local names are shortened. Nothing is rearranged.
 //!
-//! The JavaScript parser recurses as deep as its input is nested, so the server calls this only in a child process.
+//! The JavaScript parser recurses as deep as its input is nested, so the server calls this only in a child
+//! process.
 
 mod css;
 mod js;
@@ -8,7 +10,7 @@ mod js;
 pub use css::css;
 pub use js::javascript;
 
-/// `text` is what stands between a comment's marks.
+/// Whether a comment with this text is a licence notice, which must be kept.
 fn is_licence(text: &str) -> bool {
     let lower = text.to_ascii_lowercase();
     text.starts_with('!')

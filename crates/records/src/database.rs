@@ -1,4 +1,5 @@
-//! A SQLite file that is made when first needed, carries the version of its format, and is never deleted.
+//! A SQLite file that is created when first needed, records the version of its format, and is never deleted.
+//! A damaged file is renamed, and one in another format is left alone.
 
 use std::fs::DirBuilder;
 use std::io;
@@ -10,9 +11,10 @@ use forecourt_runtime::Log;
 use forecourt_wire::Clock;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
-/// For another server's transaction to end.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long to wait for another server's transaction to end.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The name, format version and schema of one kind of file.
 pub struct DatabaseFormat {
     pub file_name: &'static str,
     pub version: i64,
@@ -20,6 +22,7 @@ pub struct DatabaseFormat {
     pub schema: &'static str,
 }
 
+/// The writing connection to one file, which is opened on first use.
 pub struct Database {
     format: &'static DatabaseFormat,
     folder: PathBuf,
@@ -27,6 +30,7 @@ pub struct Database {
     log: Log,
 }
 
+/// A failure, with the path of the file.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
 pub struct Error {
@@ -34,6 +38,7 @@ pub struct Error {
     cause: DatabaseFault,
 }
 
+/// Why a transaction failed.
 #[derive(Debug, thiserror::Error)]
 pub enum DatabaseFault {
     #[error(transparent)]
@@ -45,15 +50,18 @@ pub enum DatabaseFault {
 }
 
 impl Database {
+    /// Prepares to use the file in this directory, without touching the disk.
     pub fn new(format: &'static DatabaseFormat, folder: PathBuf, log: Log) -> Self {
         Self { format, folder, connection: None, log }
     }
 
+    /// Whether the file has been created.
     pub fn exists(&self) -> bool {
         self.connection.is_some() || self.path().exists()
     }
 
-    /// When this succeeds, the change is on disk. A damaged file is set aside, and `work` is done on a new one.
+    /// Runs `work` in a transaction, which is on disk when this succeeds. A damaged file is renamed, and
+    /// `work` runs again on a new one.
     pub fn change<T>(
         &mut self,
         mut work: impl FnMut(&Transaction) -> Result<T, DatabaseFault>,
@@ -111,7 +119,8 @@ impl Database {
 }
 
 impl DatabaseFormat {
-    /// On a connection of its own, so that no change waits for it. `None` if nothing has ever been written.
+    /// Runs `work` on a connection of its own, so that no write waits for it. Returns `None` if nothing has
+    /// ever been written.
     pub fn read<T>(
         &self,
         folder: &Path,
@@ -138,7 +147,8 @@ impl DatabaseFormat {
         Ok(connection)
     }
 
-    /// Asked in every transaction, since a later release may have taken the file over meanwhile.
+    /// Whether the schema exists. Every transaction checks this, because a later release may have taken the
+    /// file over.
     fn is_set_up(&self, connection: &Connection) -> Result<bool, DatabaseFault> {
         match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
             0 => Ok(false),
@@ -155,7 +165,7 @@ impl DatabaseFault {
     }
 }
 
-/// Without the free pages, which are used again before the file grows.
+/// The size of the file without its free pages, which are reused before it grows.
 pub(crate) fn bytes_used(file: &Connection) -> rusqlite::Result<i64> {
     let sql = "SELECT (page_count - freelist_count) * page_size
         FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
@@ -165,7 +175,7 @@ pub(crate) fn bytes_used(file: &Connection) -> rusqlite::Result<i64> {
 fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
     let usual = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(path, usual | flags)?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.execute_batch("PRAGMA cache_size = -1024; PRAGMA synchronous = FULL")?;
     Ok(connection)
 }

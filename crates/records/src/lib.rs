@@ -1,7 +1,7 @@
-//! What the server keeps that nobody could make again: background jobs, and view counts.
+//! The data that the server cannot recreate, kept in SQLite: background jobs, and view counts.
 //!
-//! Each change is a transaction that relies on nothing but the file. So a server that has retired can still add the
-//! counts and results of what it finishes, beside the one that has taken over.
+//! Each change is a transaction that depends only on the file. So after an upgrade the old server can still
+//! add the counts and results of the requests that it finishes, while the new one uses the same files.
 
 pub mod jobs;
 pub mod views;

@@ -1,4 +1,4 @@
-//! Reading the index row by row, for the operator.
+//! Reads the index row by row, to list the URLs on disk for the operator.
 
 use std::io;
 use std::sync::Arc;
@@ -11,21 +11,21 @@ use super::{Disk, record};
 use crate::Entry;
 use crate::ledger::Ledger;
 
-/// Visitors' lookups share the connection, and wait for one batch at most.
+/// Lookups share the database connection, so batches are small: a lookup waits for one batch at most.
 const BATCH_ROWS: usize = 32;
 const BATCH_BYTES: usize = 256 << 10;
 
-pub(crate) struct Row {
+pub(crate) struct ListedRow {
     pub id: u64,
     pub size: usize,
-    /// They have yet to be tested against the ledger.
+    /// The URL's variants, which have not been tested against the ledger yet.
     pub entries: Vec<Arc<Entry>>,
 }
 
 impl Disk {
-    /// The next few, from the one that was first stored last. With none, that was all.
-    pub fn rows_before(&self, id: u64, ledger: &Ledger) -> io::Result<Vec<Row>> {
-        if self.is_condemned.load(Relaxed) || self.queue.lock().has_overflowed {
+    /// Returns the next batch of rows below this ID, newest first. An empty batch is the end.
+    pub fn rows_before(&self, id: u64, ledger: &Ledger) -> io::Result<Vec<ListedRow>> {
+        if self.needs_reset.load(Relaxed) || self.queue.lock().has_overflowed {
             return Ok(Vec::new());
         }
         let (swept, reader) = (ledger.floor(), self.reader.lock());
@@ -35,10 +35,10 @@ impl Disk {
             let queued = self.queue.lock().get(hash).map(|variants| variants.cloned());
             let entries = match queued {
                 Some(variants) => variants.map_or(Vec::new(), |variants| variants.entries().to_vec()),
-                // Damage is dealt with by whoever asks for the URL.
+                // A damaged record is handled when a request next asks for its URL.
                 None => record::decode(&bytes, swept, &self.files).unwrap_or_default(),
             };
-            Row { id, size: bytes.len(), entries }
+            ListedRow { id, size: bytes.len(), entries }
         };
         Ok(records.map_err(io::Error::other)?.into_iter().map(row).collect())
     }

@@ -1,55 +1,56 @@
-//! Choosing what leaves the disk: when it is full, and when a large body has earned room.
+//! Chooses what to evict from the disk: when it is full, and when a large body has earned space.
 
 use std::io;
 use std::sync::Arc;
 
 use super::Disk;
-use super::demand::{Claim, EARNED, REQUEST};
-use super::index::{Error, LargeRow, Row, Transaction};
+use super::demand::{EARNED, REQUEST, SpaceRequest};
+use super::index::{IndexError, IndexRow, LargeRow, Transaction};
 use super::writer::BATCH_ROWS;
 use crate::entry::Mark;
 use crate::{Cache, Entry};
 
-/// With this many points, a large body may also have the room of pages that were a hit only once.
+/// With this many points, a large body may also evict pages that were a hit only once.
 const OUTRANKS_ONE_HIT: u32 = 16 * REQUEST;
 
-/// The pages that a large body may have the room of.
-struct Pages<'a> {
+/// The pages that may be evicted for a large body.
+struct EvictablePages<'a> {
     cache: &'a Cache,
     should_stop: &'a dyn Fn() -> bool,
-    /// Those with this mark stay.
-    spares: Mark,
+    /// Pages with this mark are kept.
+    keep_if: Mark,
 }
 
-impl Pages<'_> {
-    fn include(&self, row: &Row) -> bool {
-        // A row's own mark stands for one hit.
-        !(has_mark(self.cache, row.hash, self.spares) || row.was_used && self.spares == Mark::Used)
+impl EvictablePages<'_> {
+    fn include(&self, row: &IndexRow) -> bool {
+        // The `used` column of a row counts as one hit.
+        !(has_mark(self.cache, row.hash, self.keep_if) || row.was_used && self.keep_if == Mark::Used)
     }
 }
 
 impl Disk {
-    /// Makes room for the large body that has the best claim, if what is asked for less can give all of it. That is
-    /// other large bodies first, and then pages. Each request after its first entitles it to a tenth of the pages' space.
-    pub fn settle_claim(&self, cache: &Cache, should_stop: &dyn Fn() -> bool) -> io::Result<()> {
-        let (space, Some(claim)) = (&self.files.space, self.files.take_claim()) else { return Ok(()) };
-        let spoken_for = self.files.demand.lock().spoken_for();
-        let mut missing = (claim.length + spoken_for + space.excess()).saturating_sub(space.free());
+    /// Makes space for the large body that is most in demand, if evicting what is requested less can free all
+    /// that it needs. Other large bodies are evicted first, and then pages. Each request after the first
+    /// entitles the body to a tenth of the pages' space.
+    pub fn evict_for_large_body(&self, cache: &Cache, should_stop: &dyn Fn() -> bool) -> io::Result<()> {
+        let (space, Some(request)) = (&self.files.space, self.files.take_request()) else { return Ok(()) };
+        let granted_bytes = self.files.demand.lock().granted_bytes();
+        let mut missing = (request.length + granted_bytes + space.excess()).saturating_sub(space.free());
         let mut large = Vec::new();
         self.write(|transaction| transaction.large_rows(space.large).map(|found| large = found))?;
         let length_of = |rows: &[LargeRow]| rows.iter().map(|row| row.length).sum::<u64>();
         let tenth_of_pages = space.indexed().saturating_sub(length_of(&large)) / 10;
-        let weaker = self.weaker_than(claim, large);
+        let weaker = self.weaker_than(request, large);
         let of_pages = missing.saturating_sub(length_of(&weaker));
-        if of_pages > tenth_of_pages * u64::from(claim.points / REQUEST - 1) {
+        if of_pages > tenth_of_pages * u64::from(request.points / REQUEST - 1) {
             return Ok(());
         }
-        let mut pages = Pages { cache, should_stop, spares: Mark::Used };
+        let mut pages = EvictablePages { cache, should_stop, keep_if: Mark::Used };
         while self.visit_pages(&pages, of_pages, |_, _| Ok(()))? < of_pages {
-            if claim.points < OUTRANKS_ONE_HIT || pages.spares == Mark::Popular {
+            if request.points < OUTRANKS_ONE_HIT || pages.keep_if == Mark::Popular {
                 return Ok(());
             }
-            pages.spares = Mark::Popular;
+            pages.keep_if = Mark::Popular;
         }
         for row in weaker {
             if missing > 0 {
@@ -59,26 +60,27 @@ impl Disk {
         }
         self.visit_pages(&pages, of_pages, |transaction, hash| remove(cache, transaction, hash).map(drop))?;
         while self.shrink()? {}
-        self.files.grant(claim);
+        self.files.grant(request);
         Ok(())
     }
 
-    /// Least asked for first. A claim must be half as strong again, so that two bodies do not keep taking turns.
-    fn weaker_than(&self, claim: Claim, mut rows: Vec<LargeRow>) -> Vec<LargeRow> {
+    /// The large bodies that this request may evict, least requested first. The request needs 1.5 times their
+    /// points, so that two bodies do not keep evicting each other.
+    fn weaker_than(&self, request: SpaceRequest, mut rows: Vec<LargeRow>) -> Vec<LargeRow> {
         let demand = self.files.demand.lock();
-        // Points do not outlive a restart, and a row's mark does.
+        // Points are lost in a restart, but the `used` column is not.
         let points = |row: &LargeRow| demand.points(row.hash).max(if row.was_used { EARNED } else { 0 });
-        rows.retain(|row| points(row) * 3 < claim.points * 2);
+        rows.retain(|row| points(row) * 3 < request.points * 2);
         rows.sort_by_cached_key(points);
         rows
     }
 
-    /// Goes through these pages, oldest first, until they take this much. Gives what they take.
+    /// Visits evictable pages, oldest first, until their sizes add up to `wanted`. Returns that sum.
     fn visit_pages(
         &self,
-        pages: &Pages,
+        pages: &EvictablePages,
         wanted: u64,
-        visit: impl Fn(&mut Transaction, u64) -> Result<(), Error>,
+        visit: impl Fn(&mut Transaction, u64) -> Result<(), IndexError>,
     ) -> io::Result<u64> {
         let (mut position, mut found) = (Some(0), 0);
         while let Some(after) = position.filter(|_| found < wanted && !(pages.should_stop)()) {
@@ -98,9 +100,10 @@ impl Disk {
         Ok(found)
     }
 
-    /// SIEVE: a hand moves from the oldest row towards the newest, and evicts those not used since it last passed.
-    /// New rows are met first once the old ones have proved themselves, so a crawl evicts only itself. A large
-    /// body that was asked for only once goes before any of them.
+    /// Evicts until the cache is within its limit, by SIEVE: a hand moves from the oldest row towards the
+    /// newest, and evicts the rows not used since it last passed. Once the old rows have proved popular the
+    /// hand stays among the new ones, so a crawl evicts only its own pages. A large body that was requested
+    /// only once is evicted before any page.
     pub(super) fn evict(&self, cache: &Cache) -> io::Result<()> {
         let space = &self.files.space;
         let mut laps = 0;
@@ -128,13 +131,13 @@ impl Disk {
                 }
                 Ok(())
             })?;
-            // Compressed copies go with their entries.
+            // Evicted entries may have had compressed copies in files.
             self.files.unlink_unwanted();
         }
         Ok(())
     }
 
-    /// Says whether the database had free pages to give back.
+    /// Gives free database pages back to the file system. Returns whether there were any.
     fn shrink(&self) -> io::Result<bool> {
         let index = self.index.lock();
         let Some(index) = index.as_ref() else { return Ok(false) };
@@ -146,7 +149,7 @@ impl Disk {
             }
             Ok(index.size()?.1 < free)
         };
-        shrink().inspect_err(|error| self.note_failure(error)).map_err(io::Error::other::<Error>)
+        shrink().inspect_err(|error| self.note_failure(error)).map_err(io::Error::other::<IndexError>)
     }
 }
 
@@ -154,13 +157,13 @@ fn has_mark(cache: &Cache, hash: u64, mark: Mark) -> bool {
     cache.memory.peek(hash).is_some_and(|variants| variants.entries().iter().any(|entry| entry.is(mark)))
 }
 
-/// Says how many bytes that freed.
+/// Evicts a row unless it was used, and clears its marks of use. Returns the bytes freed.
 fn evict_unless_used(
     cache: &Cache,
     transaction: &mut Transaction,
-    row: &Row,
+    row: &IndexRow,
     regardless: bool,
-) -> Result<u64, Error> {
+) -> Result<u64, IndexError> {
     let in_memory = cache.memory.peek(row.hash);
     let entries: &[Arc<Entry>] = in_memory.as_ref().map_or(&[], |variants| variants.entries());
     let was_hit = entries.iter().filter(|entry| entry.unmark(Mark::Recent)).count() > 0;
@@ -173,8 +176,8 @@ fn evict_unless_used(
     Ok(remove(cache, transaction, row.hash)? + row.record.len() as u64)
 }
 
-/// Says how many bytes of files that freed.
-fn remove(cache: &Cache, transaction: &mut Transaction, hash: u64) -> Result<u64, Error> {
+/// Removes a URL from the index, and from memory if its body was a file. Returns the bytes of files freed.
+fn remove(cache: &Cache, transaction: &mut Transaction, hash: u64) -> Result<u64, IndexError> {
     let before = transaction.summary.file_bytes;
     transaction.put(hash, Vec::new())?;
     let file_bytes = before - transaction.summary.file_bytes;

@@ -1,4 +1,4 @@
-//! Large bodies, each in a file of its own.
+//! The bodies that are too long for the index, each in a file of its own.
 //!
 //! A file is only ever appended to and unlinked. A socket goes on referring to the pages that `sendfile` was given, so
 //! writing over them would send one visitor another's page.
@@ -24,14 +24,15 @@ use crate::Content;
 /// visitor waiting, so it is synced to disk before the index names it instead.
 const MAX_VERIFIED: u64 = 16 << 20;
 
-pub struct Files {
+/// The directory of body files, with the accounts of its space.
+pub struct BodyFiles {
     folder: PathBuf,
-    /// The upper half is chosen anew for each run.
+    /// The ID of the next file. Its upper half is random for each run.
     next_id: AtomicU64,
     pub(super) space: Space,
     pub(crate) demand: Mutex<Demand>,
-    /// Files that nothing refers to any more, and the space that they hold. Unlinking can take long, so it is not
-    /// done on an event loop.
+    /// The IDs and lengths of files that nothing refers to any more. Unlinking can be slow, so event loops
+    /// leave it to the writer thread.
     unwanted: Mutex<Vec<(u64, u64)>>,
     is_failing: AtomicBool,
     log: Log,
@@ -46,21 +47,23 @@ pub struct FileFacts {
     checksum: u64,
 }
 
+/// One stored body in a file.
 pub struct BodyFile {
-    files: Arc<Files>,
+    files: Arc<BodyFiles>,
     pub(super) facts: FileFacts,
-    /// The index decides when it is unlinked. Until then, that happens when the last user drops it.
+    /// Whether the index has the file, and so decides when it is unlinked. Otherwise dropping this value
+    /// unlinks it.
     is_indexed: AtomicBool,
 }
 
-impl Files {
+impl BodyFiles {
     pub(super) fn new(folder: PathBuf, space: Space, log: Log) -> Self {
         let next_id = (u64::from(fastrand::u32(1..1 << 31)) << 32).into();
         let (demand, unwanted) = Default::default();
         Self { folder, next_id, space, demand, unwanted, is_failing: false.into(), log }
     }
 
-    /// One object may not take the place of everything else.
+    /// The longest body that can be stored. One body must not displace everything else.
     pub(crate) fn max_length(&self) -> u64 {
         self.space.limit / 4 * 3
     }
@@ -86,7 +89,7 @@ impl Files {
         }
     }
 
-    /// The files of earlier runs, folder by folder.
+    /// The IDs of the files that earlier runs wrote.
     pub(super) fn older_ids(&self) -> impl Iterator<Item = u64> {
         let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
         list(&self.folder)
@@ -106,7 +109,7 @@ impl Files {
             .or_else(|_| super::create_folder(path.parent().unwrap_or(&self.folder)).and_then(|()| create()))
     }
 
-    /// Tells the log when writes start to fail or stall, not every time. A lack of room within `disk` is no failure.
+    /// Logs the first of a series of failed or stalled writes. Reaching the `disk` limit is not a failure.
     pub(crate) fn report<T>(&self, outcome: io::Result<T>) -> io::Result<T> {
         match &outcome {
             Err(error) if error.raw_os_error().is_none() && error.kind() != ErrorKind::TimedOut => {}
@@ -121,15 +124,17 @@ impl Files {
 }
 
 impl BodyFile {
-    pub(super) fn indexed(files: &Arc<Files>, facts: FileFacts) -> Self {
+    pub(super) fn indexed(files: &Arc<BodyFiles>, facts: FileFacts) -> Self {
         Self { files: files.clone(), facts, is_indexed: true.into() }
     }
 
+    /// The body's length in bytes.
     #[inline]
     pub fn length(&self) -> u64 {
         self.facts.length
     }
 
+    /// Whether the body is so long that it gets space only by the rule in `demand.rs`.
     #[inline]
     pub fn is_large(&self) -> bool {
         self.length() > self.files.space.large
@@ -139,13 +144,15 @@ impl BodyFile {
         self.files.path(self.facts.id)
     }
 
-    /// It blocks, and leaves the file in the page cache, where the event loop wants it.
+    /// Checks that the file is undamaged. This blocks, and leaves the file in the page cache for the event
+    /// loop.
     pub(super) fn verify(&self) -> io::Result<()> {
         let file = File::open(self.path())?;
         if self.check(&file).is_ok() {
             return if self.length() > MAX_VERIFIED { Ok(()) } else { self.compare_checksum(&file) };
         }
-        // A copy or a backup seldom keeps the time to the nanosecond. If that is all, the file gets it back.
+        // A copy or a restored backup seldom keeps the modification time exactly. If the content is intact,
+        // restore that time.
         self.compare_checksum(&file)?;
         let (seconds, nanoseconds) = self.facts.modified;
         file.set_modified(UNIX_EPOCH + Duration::new(seconds as u64, nanoseconds as u32))?;
@@ -167,13 +174,14 @@ impl BodyFile {
         self.is_indexed.load(Relaxed)
     }
 
-    /// From now on the index accounts for its space.
+    /// Makes the index responsible for the file and its space.
     pub(super) fn hand_to_index(&self) {
         if !self.is_indexed.swap(true, Relaxed) {
             self.files.space.release(blocks(self.length()));
         }
     }
 
+    /// Checks the file's length and modification time against those recorded when it was written.
     #[inline]
     pub(super) fn check(&self, file: &File) -> io::Result<()> {
         let stat = rustix::fs::fstat(file)?;
@@ -198,19 +206,19 @@ fn damaged() -> io::Error {
     io::Error::new(ErrorKind::InvalidData, "its file has been changed or cut short")
 }
 
-/// Room that counts as used before it is written. What is left of it is given back.
+/// Disk space that counts as used before it is written. Dropping this releases what is left.
 pub(crate) struct Reservation {
-    files: Arc<Files>,
+    files: Arc<BodyFiles>,
     pub(super) bytes: u64,
 }
 
 impl Reservation {
-    /// For room that has been [held](Space::hold).
-    pub(super) fn of(files: &Arc<Files>, bytes: u64) -> Self {
+    /// Takes over space that has already been [held](Space::hold).
+    pub(super) fn of(files: &Arc<BodyFiles>, bytes: u64) -> Self {
         Self { files: files.clone(), bytes }
     }
 
-    /// False if too little is left.
+    /// Uses up part of the reservation. Returns false if too little is left.
     fn spend(&mut self, bytes: u64) -> bool {
         self.bytes.checked_sub(bytes).map(|left| self.bytes = left).is_some()
     }
@@ -222,20 +230,20 @@ impl Drop for Reservation {
     }
 }
 
-/// A file being written. Its methods block.
-pub(crate) struct Spool {
-    /// Its length is the space reserved so far.
+/// A body file that is being written. Its methods block.
+pub(crate) struct BodyWriter {
+    /// The file so far. Its length is the space that has been taken for it.
     body: BodyFile,
     file: Option<Arc<File>>,
     checksum: Box<Xxh3Default>,
-    /// The length that it will have, or zero if that is not known.
+    /// The final length, or zero if that is not known.
     expected: u64,
     reserved: Option<Reservation>,
     unfinished: Charge,
 }
 
-impl Spool {
-    pub fn new(files: Arc<Files>, expected: Option<u64>, reserved: Option<Reservation>) -> Self {
+impl BodyWriter {
+    pub fn new(files: Arc<BodyFiles>, expected: Option<u64>, reserved: Option<Reservation>) -> Self {
         let (expected, unfinished) = (expected.unwrap_or(0), files.space.unfinished.charge(0));
         let facts =
             FileFacts { id: files.next_id.fetch_add(1, Relaxed), length: 0, modified: (0, 0), checksum: 0 };

@@ -1,4 +1,5 @@
-//! Opening stored bodies on an event loop, which must not wait for the disk.
+//! Opens body files on an event loop, which must never wait for the disk. Each loop keeps the files of its
+//! recent hits open.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -11,11 +12,12 @@ use forecourt_runtime::{FileSlice, Lane, Recheck};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::{BodyFile, READ_PATIENCE};
+use super::{BodyFile, READ_TIMEOUT};
 
-/// For each event loop.
+/// How many files each event loop keeps open.
 const MAX_OPEN: usize = 256;
-/// How much of a file must be in the kernel's memory before it is used. A hit of this length is sent with no further look.
+/// How much of a file must be in the page cache before it is used. A hit of up to this length needs no
+/// further check.
 const FRONT: u64 = 1 << 20;
 
 thread_local! {
@@ -24,7 +26,7 @@ thread_local! {
 
 struct OpenFile {
     file: Arc<File>,
-    /// Since the last look for idle ones.
+    /// Whether the file was used since the last call of [`close_idle_files`].
     was_used: bool,
     recheck: Recheck,
 }
@@ -32,7 +34,7 @@ struct OpenFile {
 /// Closes this loop's files that were not used since the last call. An open file keeps its space after it is unlinked.
 pub fn close_idle_files() {
     let is_idle = |_: &u64, open: &mut OpenFile| !std::mem::take(&mut open.was_used);
-    // Closing an unlinked file frees its blocks, which takes the disk.
+    // Closing an unlinked file frees its blocks, which may wait for the disk.
     let is_unlinked = |file: &Arc<File>| rustix::fs::fstat(file).is_ok_and(|stat| stat.st_nlink == 0);
     let unlinked: Vec<_> = OPEN.with_borrow_mut(|open| {
         open.extract_if(is_idle).map(|(_, open)| open.file).filter(is_unlinked).collect()
@@ -46,8 +48,8 @@ pub fn close_idle_files() {
 }
 
 impl BodyFile {
-    /// Fails unless the file is as it was written. That is checked here, before a head promises its length. It also
-    /// fails, with [`io::ErrorKind::WouldBlock`], if the disk would have to be read.
+    /// Opens the file and checks that it is unchanged, before a response head promises its length. Fails with
+    /// [`io::ErrorKind::WouldBlock`] if the disk would have to be read.
     pub fn open_nonblocking(&self) -> io::Result<Arc<File>> {
         self.open_with(|| {
             let file = self.open_if_known()?;
@@ -56,13 +58,13 @@ impl BodyFile {
         })
     }
 
-    /// For a file that has just been written or [prepared](Self::prepare), and so takes no waiting.
+    /// Opens a file that has just been written or [prepared](Self::prepare), and so is in the page cache.
     pub fn open(&self) -> io::Result<Arc<File>> {
         self.open_with(|| self.open_if_known().or_else(|_| File::open(self.path())).map(Arc::new))
     }
 
-    /// Brings the file's front into the kernel's memory, off the loop. It fails as [`Self::open`] would, or with
-    /// [`io::ErrorKind::TimedOut`] if the disk has stalled.
+    /// Loads the start of the file into the page cache, on another thread. Fails as [`Self::open`] would, or
+    /// with [`io::ErrorKind::TimedOut`] if the disk has stalled.
     pub async fn prepare(&self) -> io::Result<()> {
         match self.open_nonblocking() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -74,7 +76,7 @@ impl BodyFile {
             (0..length).step_by(buffer.len()).try_for_each(|at| file.read_at(&mut buffer, at).map(drop))?;
             Ok(Arc::new(file))
         };
-        let file = Lane::Reading.run_unless_stalled(READ_PATIENCE, read).await?;
+        let file = Lane::Reading.run_unless_stalled(READ_TIMEOUT, read).await?;
         self.open_with(|| Ok(file)).map(drop)
     }
 
@@ -100,7 +102,8 @@ impl BodyFile {
         })
     }
 
-    /// Opens it if the kernel has its path in memory. Linux before 5.12 cannot tell, and some containers forbid asking.
+    /// Opens the file only if the kernel has its path cached. Linux before 5.12 cannot tell, and some
+    /// containers forbid asking, so there it is simply opened.
     fn open_if_known(&self) -> io::Result<File> {
         let (path, flags) = (self.path(), OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK);
         match rustix::fs::openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::CACHED) {

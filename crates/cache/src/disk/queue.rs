@@ -1,32 +1,36 @@
-//! Changes that wait to be written to the index. Only the last change to a URL counts.
+//! The changes that wait for the writer thread to put them in the index. Only the last change to a URL is
+//! kept.
 
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::known::Known;
+use super::bloom::BloomFilter;
 use crate::memory::Variants;
 
-/// What remembering one change costs.
+/// The bytes of memory that one change takes besides its entries.
 const OVERHEAD: usize = 80;
 
-pub struct Queue {
-    /// In bytes.
+/// The queue, bounded by the memory that its entries hold.
+pub struct WriteQueue {
+    /// The bound, in bytes.
     capacity: usize,
     weight: usize,
-    /// `None` removes the URL. The number tells a change from the next one to the same URL.
+    /// The pending change of each URL, where `None` removes it. The number distinguishes successive changes
+    /// to one URL.
     changes: HashMap<u64, (u64, Option<Variants>)>,
-    /// Oldest first.
+    /// The URLs with pending changes, oldest first.
     order: VecDeque<u64>,
     count: u64,
-    /// A removal found no room, so the index may hold what it should not.
+    /// A removal did not fit in the queue, so the index may hold responses that it should not.
     pub has_overflowed: bool,
-    /// Since it was last empty.
-    has_withdrawals: bool,
-    pub known: Known,
+    /// A removal has been queued since the queue was last empty.
+    has_removals: bool,
+    pub bloom: BloomFilter,
 }
 
-pub struct Change {
+/// One change in a batch that is being written.
+pub struct QueuedWrite {
     pub hash: u64,
     number: u64,
     pub variants: Option<Variants>,
@@ -36,8 +40,8 @@ fn weight(variants: Option<&Variants>) -> usize {
     OVERHEAD + variants.map_or(0, Variants::weight)
 }
 
-impl Queue {
-    pub fn new(capacity: usize, known: Known) -> Self {
+impl WriteQueue {
+    pub fn new(capacity: usize, bloom: BloomFilter) -> Self {
         Self {
             capacity,
             weight: 0,
@@ -45,19 +49,19 @@ impl Queue {
             order: VecDeque::new(),
             count: 0,
             has_overflowed: false,
-            has_withdrawals: false,
-            known,
+            has_removals: false,
+            bloom,
         }
     }
 
-    /// When the disk falls behind, a new version stays in memory only. The old one must go all the same, so a
-    /// quarter of the room is kept for removals.
+    /// Queues a change. When the disk falls behind, a new version stays in memory only. The old version must
+    /// still be removed from the disk, so a quarter of the capacity is kept for removals.
     pub fn push(&mut self, hash: u64, variants: Option<Variants>) {
-        self.has_withdrawals |= variants.is_none() && self.known.may_have(hash);
+        self.has_removals |= variants.is_none() && self.bloom.may_have(hash);
         let variants = variants.filter(|new| self.weight + weight(Some(new)) <= self.capacity / 4 * 3);
         match variants {
-            Some(_) => self.known.add(hash),
-            None if !self.known.may_have(hash) => return,
+            Some(_) => self.bloom.add(hash),
+            None if !self.bloom.may_have(hash) => return,
             None => {}
         }
         if self.weight >= self.capacity && !self.changes.contains_key(&hash) {
@@ -72,13 +76,13 @@ impl Queue {
         }
     }
 
-    /// Whether the index may hold a page that has been taken away, and not merely renewed.
-    pub fn has_withdrawals(&self) -> bool {
-        self.has_withdrawals || self.has_overflowed
+    /// Whether the index may hold a page that has been removed, as opposed to replaced by a newer version.
+    pub fn has_removals(&self) -> bool {
+        self.has_removals || self.has_overflowed
     }
 
-    pub fn begin_survey(&mut self) {
-        self.known.begin_survey(self.changes.keys().copied());
+    pub fn begin_rebuild(&mut self) {
+        self.bloom.begin_rebuild(self.changes.keys().copied());
     }
 
     pub fn is_filling_up(&self) -> bool {
@@ -94,18 +98,20 @@ impl Queue {
         self.changes.get(&hash).map(|(_, variants)| variants.as_ref())
     }
 
-    /// The oldest changes. They stay here, where lookups see them, until they are [`Queue::written`].
-    pub fn batch(&self, count: usize, bytes: u64) -> Vec<Change> {
+    /// Returns the oldest changes. They stay in the queue, where lookups see them, until [`Self::written`] is
+    /// called.
+    pub fn batch(&self, count: usize, bytes: u64) -> Vec<QueuedWrite> {
         let mut size = 0;
         let changes = self.order.iter().take(count).map_while(|hash| {
             let (number, variants) = self.changes.get(hash).filter(|_| size < bytes)?;
             size += weight(variants.as_ref()) as u64;
-            Some(Change { hash: *hash, number: *number, variants: variants.clone() })
+            Some(QueuedWrite { hash: *hash, number: *number, variants: variants.clone() })
         });
         changes.collect()
     }
 
-    pub fn written(&mut self, batch: &[Change]) {
+    /// Removes a written batch. A URL that has changed again meanwhile goes to the back of the queue.
+    pub fn written(&mut self, batch: &[QueuedWrite]) {
         self.order.drain(..batch.len());
         for change in batch {
             if self.changes[&change.hash].0 == change.number {
@@ -117,15 +123,14 @@ impl Queue {
         }
         // The tables grow in a crawl, and would keep that size.
         if self.order.is_empty() {
-            (self.changes, self.order, self.has_withdrawals) = Default::default();
+            (self.changes, self.order, self.has_removals) = Default::default();
         }
     }
 
-    /// The index is empty, or will not be read again.
+    /// Forgets every change, for an index that is empty or will not be read again.
     pub fn clear(&mut self) {
-        (self.changes, self.order, self.weight, self.has_overflowed, self.has_withdrawals) =
-            Default::default();
-        self.known.clear();
+        (self.changes, self.order, self.weight, self.has_overflowed, self.has_removals) = Default::default();
+        self.bloom.clear();
     }
 }
 
@@ -137,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_heavy_url_does_not_take_the_room_of_removals() {
-        let mut queue = Queue::new(10_000, Known::new(0));
+        let mut queue = WriteQueue::new(10_000, BloomFilter::new(0));
         queue.push(1, Some(Variants::Several(20_000, Arc::default())));
         queue.push(2, None);
         assert!(!queue.has_overflowed && matches!(queue.get(1), Some(None)));

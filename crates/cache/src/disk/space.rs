@@ -1,4 +1,5 @@
-//! Keeping the cache within `disk`, and off the last of the file system, which the application needs more.
+//! Accounts for disk space. It keeps the cache within the `disk` setting, and leaves the last of the file
+//! system to the application, which needs it more.
 
 use std::io;
 use std::path::Path;
@@ -8,26 +9,28 @@ use std::time::Duration;
 use forecourt_runtime::Budget;
 use parking_lot::{Condvar, Mutex};
 
+/// How much disk space the cache uses, and how much it may.
 pub struct Space {
-    /// `disk`.
+    /// The `disk` setting, in bytes.
     pub limit: u64,
-    /// A longer body is large: it takes only room that is free, and evicts nothing by itself.
+    /// A body longer than this is large: it takes only space that is free, and evicts nothing by itself.
     pub large: u64,
-    /// Less than `limit` if the file system is nearly full.
+    /// The limit in effect, which is less than `limit` if the file system is nearly full.
     allowed: AtomicU64,
     /// Something else has filled the file system. The cache then stays as it is, and neither grows nor shrinks.
     is_full: AtomicBool,
-    /// The index, and the files that it names.
+    /// The bytes of the index, and of the files that it names.
     indexed: AtomicU64,
-    /// Files being written, compressed copies, and room that is held for a large body.
+    /// The bytes of files being written, of compressed copies, and of space held for large bodies.
     loose: AtomicU64,
-    /// The unfinished files that are not large. Past a tenth of the space, they too take only room that is free.
+    /// The bytes of unfinished files that are not large. Beyond a tenth of the limit, these too take only
+    /// space that is free.
     pub unfinished: Budget,
-    /// Whether the writer has been asked to come early.
+    /// Wakes the writer thread before its next turn.
     call: (Mutex<bool>, Condvar),
 }
 
-/// What a file of this length takes.
+/// The disk space that a file of this length takes.
 pub fn blocks(length: u64) -> u64 {
     length.next_multiple_of(4096)
 }
@@ -39,7 +42,7 @@ impl Space {
         Self { limit, large, allowed: limit.into(), is_full, indexed, loose, unfinished, call }
     }
 
-    /// The room for SQLite's log, which grows to about twice this between checkpoints.
+    /// The space for SQLite's write-ahead log, which grows to about twice this between checkpoints.
     pub fn journal(&self) -> u64 {
         (self.limit / 32).min(4 << 20)
     }
@@ -70,7 +73,8 @@ impl Space {
         if self.is_full() { 0 } else { self.aim().saturating_sub(self.used()) }
     }
 
-    /// Leaves a twentieth of the file system free, or 256 MB if that is less. With half of that gone, it is full.
+    /// Lowers the limit so that a twentieth of the file system stays free, or 256 MB if that is less. When
+    /// half of that margin is gone, the file system counts as full.
     pub fn measure(&self, folder: &Path) {
         let Ok(system) = rustix::fs::statvfs(folder) else { return };
         let spared = (system.f_blocks * system.f_frsize / 20).min(256 << 20);
@@ -80,7 +84,7 @@ impl Space {
         self.allowed.store(self.limit.min(reachable), Relaxed);
     }
 
-    /// Takes room for more of a file, or fails at once.
+    /// Takes space for more of a file, or fails at once.
     pub fn reserve(&self, bytes: u64, is_large: bool) -> io::Result<()> {
         let may_evict = !is_large && self.unfinished.used() as u64 <= self.ceiling() / 10;
         let used = self.loose.fetch_add(bytes, Relaxed) + bytes + self.indexed.load(Relaxed);
@@ -94,7 +98,7 @@ impl Space {
         if fits { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 
-    /// Takes room that is known to be there.
+    /// Takes space that the caller knows to be free.
     pub fn hold(&self, bytes: u64) {
         self.loose.fetch_add(bytes, Relaxed);
     }
@@ -116,7 +120,8 @@ impl Space {
         *is_called = false;
     }
 
-    /// A tenth below the ceiling, so that a new page finds room without waiting for an eviction.
+    /// The size that eviction aims for. It is a tenth below the ceiling, so that a new page need not wait for
+    /// an eviction.
     fn aim(&self) -> u64 {
         self.ceiling() / 10 * 9
     }

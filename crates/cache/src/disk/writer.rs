@@ -1,10 +1,10 @@
-//! The disk's background work: writing and sweeping. Each is done in small transactions, so that a purge never
+//! The disk tier's background work: writing and sweeping. Both use small transactions, so that a purge never
 //! waits long for the index.
 
 use std::io;
 use std::time::Duration;
 
-use super::index::{self, Error, Row, Transaction};
+use super::index::{self, IndexError, IndexRow, Transaction};
 use super::{Disk, record};
 use crate::Cache;
 use crate::entry::Mark;
@@ -20,41 +20,41 @@ impl Disk {
         self.files.space.call_writer();
     }
 
-    /// Writes what is queued now, and makes room as it goes.
+    /// Writes what is queued now, and evicts as it goes.
     pub fn flush(&self, cache: &Cache) -> io::Result<()> {
         let is_missing = self.folder.join(index::FILE_NAME).try_exists().is_ok_and(|exists| !exists);
         if is_missing && self.index.lock().is_some() {
-            self.note_failure(&Error::Deleted);
+            self.note_failure(&IndexError::Deleted);
         }
-        self.renew_if_condemned(&cache.ledger);
+        self.reset_if_needed(&cache.ledger);
         self.files.unlink_unwanted();
         self.measure();
         let was_idle = self.queue.lock().len() == 0;
         let outcome = self.write_changes(cache);
         if let Some(index) = &mut *self.index.lock() {
-            self.update_witness(index, &cache.ledger);
+            self.update_last_purge(index, &cache.ledger);
             if !was_idle {
-                index.witness.note_time(cache.latest.get());
+                index.last_purge.note_time(cache.latest.get());
             }
         }
         outcome
     }
 
-    /// Finds out which URLs have a row, if that is not known well enough.
-    pub fn survey_if_due(&self, should_stop: &dyn Fn() -> bool) {
-        if !self.queue.lock().known.needs_survey() {
+    /// Rebuilds the Bloom filter from the index, if it is missing or has filled up.
+    pub fn rebuild_bloom_if_due(&self, should_stop: &dyn Fn() -> bool) {
+        if !self.queue.lock().bloom.needs_rebuild() {
             return;
         }
-        self.queue.lock().begin_survey();
+        self.queue.lock().begin_rebuild();
         let mut first = Some(i64::MIN);
         while let Some(from) = first {
             let found = self.index.lock().as_ref().map(|index| index.hashes_from(from, BATCH_ROWS * 16));
-            // Whoever next reads or writes the index reports a failure.
+            // The next read or write of the index reports a failure.
             let Some(Ok(hashes)) = found.filter(|_| !should_stop()) else { return };
             first = hashes.last().and_then(|last| last.checked_add(1));
-            self.queue.lock().known.note_surveyed(hashes.into_iter().map(|hash| hash as u64));
+            self.queue.lock().bloom.add_to_next(hashes.into_iter().map(|hash| hash as u64));
         }
-        self.queue.lock().known.end_survey();
+        self.queue.lock().bloom.end_rebuild();
     }
 
     fn measure(&self) {
@@ -86,7 +86,8 @@ impl Disk {
         }
     }
 
-    /// Removes from every row what is purged or of no more use. Rows written meanwhile are clean already.
+    /// Removes from every row the variants that are purged or can never be used again. Rows written during
+    /// the sweep have been tested already.
     pub fn sweep(&self, cache: &Cache, should_stop: &dyn Fn() -> bool) -> io::Result<()> {
         // No row may carry the number of a purge that a later run could give out again.
         self.record_purges(&cache.ledger, cache.ledger.sequence())?;
@@ -123,7 +124,7 @@ impl Disk {
         (self.files.space.journal() / 2).min(512 << 10)
     }
 
-    /// Says how many changes it wrote.
+    /// Writes one batch from the queue, and returns how many changes it had.
     fn write_batch(&self, cache: &Cache) -> io::Result<usize> {
         self.checkpoint_if_due();
         // The index is held throughout, so that the queue is not cleared under the batch.
@@ -132,8 +133,10 @@ impl Disk {
         self.write_locked(&mut index, false, |transaction| {
             batch.iter().try_for_each(|change| {
                 let entries = change.variants.iter().flat_map(|variants| variants.entries());
-                transaction
-                    .put(change.hash, entries.filter(|entry| cache.ledger.spares(entry)).cloned().collect())
+                transaction.put(
+                    change.hash,
+                    entries.filter(|entry| cache.ledger.is_unpurged(entry)).cloned().collect(),
+                )
             })
         })?;
         self.queue.lock().written(&batch);
@@ -150,11 +153,16 @@ impl Disk {
         Ok(batch.len())
     }
 
-    fn sweep_row(&self, cache: &Cache, transaction: &mut Transaction, row: &Row) -> Result<(), Error> {
+    fn sweep_row(
+        &self,
+        cache: &Cache,
+        transaction: &mut Transaction,
+        row: &IndexRow,
+    ) -> Result<(), IndexError> {
         let mut entries = record::decode(&row.record, cache.ledger.floor(), &self.files)?;
         let (count, now) = (entries.len(), cache.clock.now());
-        entries.retain(|entry| cache.ledger.spares(entry) && entry.is_worth_keeping(now));
-        if entries.len() < count || entries.iter().any(|entry| entry.is(Mark::Softened)) {
+        entries.retain(|entry| cache.ledger.is_unpurged(entry) && entry.is_worth_keeping(now));
+        if entries.len() < count || entries.iter().any(|entry| entry.is(Mark::SoftPurged)) {
             transaction.put(row.hash, entries)?;
         }
         Ok(())

@@ -14,7 +14,7 @@ pub(crate) enum Mark {
     Popular = 2,
     /// Used since the disk last looked for something to evict.
     Recent = 4,
-    Softened = 8,
+    SoftPurged = 8,
     RefreshQueued = 16,
     /// The last failed refresh kept its visitor waiting.
     FailedSlowly = 32,
@@ -34,9 +34,9 @@ impl Entry {
         self.checked.fetch_max(sequence, AcqRel);
     }
 
-    pub(crate) fn soften(&self, at: Timestamp) {
+    pub(crate) fn soft_purge(&self, at: Timestamp) {
         self.expires.fetch_min(at.0, AcqRel);
-        self.mark(Mark::Softened);
+        self.mark(Mark::SoftPurged);
     }
 
     /// It writes only while there is something new to say, so that cores do not fight over a hot entry.

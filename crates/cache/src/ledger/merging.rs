@@ -1,27 +1,29 @@
-//! Making room in the ledger without purging anything else: many patterns become one with alternatives.
+//! Frees space in the ledger without widening any purge, by merging many patterns into one with alternatives.
 //!
-//! The one takes the number of the newest, so a page that an older pattern matches may be purged a second time.
+//! The merged pattern takes the sequence number of the newest, so a page that an older one matches may be
+//! purged twice.
 
-use super::Record;
+use super::PurgeRecord;
 use crate::purge::{COST_OF_PATTERN_BYTE, PurgeField, PurgePattern, PurgeTarget};
 
 /// The longest pattern that merging makes, in bytes. It bounds the time that compiling takes.
 const MAX_LENGTH: usize = 2048;
-/// What is added around each alternative.
+/// The bytes that merging adds around each alternative.
 const WRAPPING: usize = "(?-u:)|".len();
 
-/// Gives records that cover the same, oldest first. `capacity` is the ledger's.
-pub fn merge(records: Vec<Record>, capacity: usize) -> Vec<Record> {
-    // A pattern that keeps growing keeps getting a newer number, and no sweep can retire it. So it stops at an eighth of the room.
+/// Returns records that cover the same responses, oldest first. `capacity` is the ledger's, in bytes.
+pub fn merge(records: Vec<PurgeRecord>, capacity: usize) -> Vec<PurgeRecord> {
+    // A pattern that keeps growing keeps getting a newer number, so no sweep could retire it. Merging
+    // therefore stops at an eighth of the capacity.
     let max_length = MAX_LENGTH.min(capacity / 8 / COST_OF_PATTERN_BYTE);
-    let (mut merged, mut groups) = (Vec::new(), Vec::<Vec<Record>>::new());
+    let (mut merged, mut groups) = (Vec::new(), Vec::<Vec<PurgeRecord>>::new());
     for record in records {
         if varying(&record).is_none() {
             merged.push(record);
             continue;
         }
         let has_room =
-            |group: &[Record]| group.iter().map(length).sum::<usize>() + length(&record) <= max_length;
+            |group: &[PurgeRecord]| group.iter().map(length).sum::<usize>() + length(&record) <= max_length;
         match groups.iter_mut().find(|group| are_alike(&group[0], &record) && has_room(group)) {
             Some(group) => group.push(record),
             None => groups.push(vec![record]),
@@ -32,12 +34,12 @@ pub fn merge(records: Vec<Record>, capacity: usize) -> Vec<Record> {
     merged
 }
 
-fn patterns(record: &Record) -> &[(PurgeField, PurgePattern)] {
+fn patterns(record: &PurgeRecord) -> &[(PurgeField, PurgePattern)] {
     if let PurgeTarget::Patterns(patterns) = &record.purge.selection { patterns } else { &[] }
 }
 
-/// The place and text of the pattern in which a plug-in's purges differ from each other.
-fn varying(record: &Record) -> Option<(usize, &str)> {
+/// The position and text of the pattern in which a plug-in's purges usually differ from each other.
+fn varying(record: &PurgeRecord) -> Option<(usize, &str)> {
     let all = patterns(record);
     let find = |wanted| all.iter().position(|(subject, _)| *subject == wanted);
     let at = find(PurgeField::Tag).or(find(PurgeField::Url)).or(all.len().checked_sub(1))?;
@@ -45,28 +47,30 @@ fn varying(record: &Record) -> Option<(usize, &str)> {
     Some((at, all[at].1.as_str())).filter(|(_, text)| !text.contains('\n'))
 }
 
-fn length(record: &Record) -> usize {
+fn length(record: &PurgeRecord) -> usize {
     varying(record).map_or(0, |(_, text)| text.len() + WRAPPING)
 }
 
-fn are_alike(one: &Record, other: &Record) -> bool {
-    let place = varying(one).map(|(at, _)| at);
+fn are_alike(one: &PurgeRecord, other: &PurgeRecord) -> bool {
+    let position = varying(one).map(|(at, _)| at);
     let mut pairs = patterns(one).iter().zip(patterns(other)).enumerate();
     (&one.purge.host, one.purge.soft) == (&other.purge.host, other.purge.soft)
         && patterns(one).len() == patterns(other).len()
-        && pairs.all(|(at, (ours, theirs))| ours.0 == theirs.0 && (Some(at) == place || ours.1 == theirs.1))
+        && pairs
+            .all(|(at, (ours, theirs))| ours.0 == theirs.0 && (Some(at) == position || ours.1 == theirs.1))
 }
 
-/// Patterns that do not compile together, such as two that give a group one name, are tried in halves.
-fn join(group: &[Record], merged: &mut Vec<Record>) {
+/// Merges a group into one record. Patterns that do not compile together, such as two that use the same group
+/// name, are tried in halves.
+fn join(group: &[PurgeRecord], merged: &mut Vec<PurgeRecord>) {
     let mut newest = group[group.len() - 1].clone();
     if group.len() == 1 {
         return merged.push(newest);
     }
     let alternatives: Vec<_> =
         group.iter().filter_map(varying).map(|(_, text)| format!("(?-u:{text})")).collect();
-    let place = varying(&newest).map(|(at, _)| at);
-    match (PurgePattern::try_from(alternatives.join("|")), place, &mut newest.purge.selection) {
+    let position = varying(&newest).map(|(at, _)| at);
+    match (PurgePattern::try_from(alternatives.join("|")), position, &mut newest.purge.selection) {
         (Ok(pattern), Some(at), PurgeTarget::Patterns(patterns)) => {
             patterns[at].1 = pattern;
             merged.push(newest);
@@ -87,7 +91,11 @@ mod tests {
                 (PurgeField::Host, pattern(host)),
                 (PurgeField::Url, pattern(url)),
             ]);
-            Record { sequence, at: Default::default(), purge: Purge { host: None, selection, soft: false } }
+            PurgeRecord {
+                sequence,
+                at: Default::default(),
+                purge: Purge { host: None, selection, soft: false },
+            }
         };
         let records = merge((1..).zip(purges).map(record).collect(), usize::MAX);
         records.iter().map(|record| (record.sequence, patterns(record)[1].1.as_str().to_owned())).collect()

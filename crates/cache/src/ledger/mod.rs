@@ -1,8 +1,9 @@
-//! The purge ledger.
+//! The purge ledger, which works like Varnish's ban list.
 //!
-//! A purge removes nothing itself: it takes the next number and is written down. An entry carries the number that
-//! was current when its fetch began, and is tested against the newer purges before it is used. That one rule covers
-//! variants, the disk and fetches in flight, and makes a purge cost the same however much it covers.
+//! A purge removes nothing itself. It takes the next sequence number and is recorded. An entry carries the
+//! number that was current when its fetch began, and is tested against the newer purges before it is used.
+//! That one rule covers variants, the disk and fetches in flight, and makes a purge cost the same however
+//! much it covers.
 
 mod merging;
 
@@ -22,44 +23,47 @@ use crate::purge::{self, Purge, PurgeTarget};
 /// Patterns are tested one by one, so their number bounds what one hit can cost.
 const MAX_PATTERNS: usize = 256;
 
+/// The purges that have not yet been applied to everything stored.
 pub(crate) struct Ledger {
     sequence: AtomicU64,
-    pages: RwLock<Pages>,
+    table: RwLock<PurgeTable>,
     capacity: usize,
 }
 
+/// A purge with its sequence number and time. This is part of the disk format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Record {
+pub(crate) struct PurgeRecord {
     pub sequence: u64,
     pub at: Timestamp,
     pub purge: Purge,
 }
 
-/// What became of some purges.
+/// The result of [`Ledger::add`].
 pub(crate) struct Added {
-    /// The number of the last.
+    /// The sequence number of the last purge.
     pub sequence: u64,
-    /// What was purged in their place, if there was no room for them.
+    /// The wider purges that were recorded instead, if the ledger was full.
     pub widened: Vec<Purge>,
 }
 
 #[derive(Default)]
-struct Pages {
-    /// Purges up to here have been applied to everything, and forgotten. An entry from before that cannot be tested
-    /// any more, and counts as purged.
+struct PurgeTable {
+    /// Purges up to this number have been applied to everything, and forgotten. An entry that was last tested
+    /// before it cannot be tested any more, and counts as purged.
     floor: u64,
     /// Oldest first.
-    records: Vec<Record>,
+    records: Vec<PurgeRecord>,
     footprint: usize,
-    /// By a hash of what they name. A collision purges too much, never too little.
+    /// The newest purges of each URL, prefix, tag or site, by its hash. A collision purges too much, never
+    /// too little.
     newest: HashMap<u64, Newest>,
     prefix_lengths: BTreeSet<usize>,
-    /// Places in `records`.
+    /// The positions in `records` of the purges by pattern.
     patterns: Vec<usize>,
     has_wildcards: bool,
 }
 
-/// The newest purges that cover something.
+/// The newest hard purge and the newest soft purge that cover something.
 #[derive(Clone, Copy, Default)]
 struct Newest {
     hard: u64,
@@ -67,7 +71,7 @@ struct Newest {
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum TargetKind {
     Everything,
     Url,
     Prefix,
@@ -75,11 +79,11 @@ enum Kind {
 }
 
 impl Ledger {
-    /// `capacity` is in bytes.
-    pub fn new(capacity: usize, floor: u64, sequence: u64, records: Vec<Record>) -> Self {
-        let mut pages = Pages { floor, ..Pages::default() };
-        records.into_iter().for_each(|record| drop(pages.add(record, capacity)));
-        Self { sequence: sequence.into(), pages: RwLock::new(pages), capacity }
+    /// Makes a ledger of at most `capacity` bytes, with the pending purges of an earlier run.
+    pub fn new(capacity: usize, floor: u64, sequence: u64, records: Vec<PurgeRecord>) -> Self {
+        let mut table = PurgeTable { floor, ..PurgeTable::default() };
+        records.into_iter().for_each(|record| drop(table.add(record, capacity)));
+        Self { sequence: sequence.into(), table: RwLock::new(table), capacity }
     }
 
     #[inline]
@@ -88,97 +92,97 @@ impl Ledger {
     }
 
     pub fn floor(&self) -> u64 {
-        self.pages.read().floor
+        self.table.read().floor
     }
 
     pub fn len(&self) -> usize {
-        self.pages.read().records.len()
+        self.table.read().records.len()
     }
 
-    /// The purges are in effect when this returns.
+    /// Records purges, which are in effect when this returns.
     pub fn add(&self, purges: Vec<Purge>, at: Timestamp) -> Added {
-        let mut pages = self.pages.write();
+        let mut table = self.table.write();
         let (mut sequence, mut widened) = (self.sequence(), Vec::new());
         for purge in purges {
             sequence += 1;
-            widened.extend(pages.add(Record { sequence, at, purge }, self.capacity));
+            widened.extend(table.add(PurgeRecord { sequence, at, purge }, self.capacity));
         }
         self.sequence.store(sequence, Release);
         widened.dedup();
         Added { sequence, widened }
     }
 
-    /// Whether more than a quarter of its room is taken.
+    /// Whether the ledger is more than a quarter full.
     pub fn is_crowded(&self) -> bool {
-        let pages = self.pages.read();
-        pages.footprint > self.capacity / 4 || pages.patterns.len() > MAX_PATTERNS / 4
+        let table = self.table.read();
+        table.footprint > self.capacity / 4 || table.patterns.len() > MAX_PATTERNS / 4
     }
 
-    /// The number up to which purges must be retired for half of the room to be free.
+    /// The number up to which purges must be retired for the ledger to be half empty.
     pub fn overdue(&self) -> u64 {
-        let (pages, mut footprint, mut patterns) = (self.pages.read(), 0, 0);
-        let is_too_many = |record: &&Record| {
+        let (table, mut footprint, mut patterns) = (self.table.read(), 0, 0);
+        let is_too_many = |record: &&PurgeRecord| {
             footprint += record.purge.footprint();
             patterns += usize::from(matches!(record.purge.selection, PurgeTarget::Patterns(_)));
             footprint > self.capacity / 2 || patterns > MAX_PATTERNS / 2
         };
-        pages.records.iter().rev().find(is_too_many).map_or(0, |record| record.sequence)
+        table.records.iter().rev().find(is_too_many).map_or(0, |record| record.sequence)
     }
 
     pub fn has_any_after(&self, sequence: u64) -> bool {
-        self.pages.read().records.last().is_some_and(|record| record.sequence > sequence)
+        self.table.read().records.last().is_some_and(|record| record.sequence > sequence)
     }
 
-    /// The purges after a number, and the number that they lead up to.
-    pub fn after(&self, sequence: u64) -> (Vec<Record>, u64) {
-        let pages = self.pages.read();
-        let start = pages.records.partition_point(|record| record.sequence <= sequence);
-        (pages.records[start..].to_vec(), self.sequence())
+    /// The purges after this number, and the current number.
+    pub fn after(&self, sequence: u64) -> (Vec<PurgeRecord>, u64) {
+        let table = self.table.read();
+        let start = table.records.partition_point(|record| record.sequence <= sequence);
+        (table.records[start..].to_vec(), self.sequence())
     }
 
-    /// Whether no hard purge has removed the entry. Soft purges are applied to it on the way.
+    /// Whether no hard purge covers the entry. Any soft purge that covers it is applied to it here.
     #[inline]
-    pub fn spares(&self, entry: &Entry) -> bool {
+    pub fn is_unpurged(&self, entry: &Entry) -> bool {
         entry.checked() == self.sequence() || self.test(entry)
     }
 
     /// Forgets the purges up to a number, once every entry has been tested against them.
     pub fn retire(&self, through: u64) {
-        let mut pages = self.pages.write();
-        pages.floor = pages.floor.max(through);
-        pages.keep(|record| record.sequence > through);
+        let mut table = self.table.write();
+        table.floor = table.floor.max(through);
+        table.keep(|record| record.sequence > through);
     }
 
     #[cold]
     fn test(&self, entry: &Entry) -> bool {
-        let pages = self.pages.read();
+        let table = self.table.read();
         let checked = entry.checked();
-        if checked < pages.floor {
+        if checked < table.floor {
             return false;
         }
-        let newest = pages.covering(entry, checked);
+        let newest = table.covering(entry, checked);
         if newest.hard > checked {
             return false;
         }
         if newest.soft.0 > checked {
-            entry.soften(newest.soft.1);
+            entry.soft_purge(newest.soft.1);
         }
         entry.note_checked(self.sequence());
         true
     }
 }
 
-impl Pages {
-    /// When there is no room even with the patterns merged, the purge is widened to its site and takes the place of all
-    /// that this covers. It then gives the widened purge.
-    fn add(&mut self, mut record: Record, capacity: usize) -> Option<Purge> {
+impl PurgeTable {
+    /// Adds a purge. If it does not fit even after merging the patterns, it is widened to its site and
+    /// replaces all that this covers. The widened purge is then returned.
+    fn add(&mut self, mut record: PurgeRecord, capacity: usize) -> Option<Purge> {
         let is_pattern = matches!(record.purge.selection, PurgeTarget::Patterns(_));
         if is_pattern && self.patterns.iter().any(|at| self.records[*at].purge == record.purge) {
             self.keep(|older| older.purge != record.purge);
         }
         let (footprint, mut widened) = (record.purge.footprint(), None);
-        let is_full = |pages: &Self| {
-            pages.footprint + footprint > capacity || (is_pattern && pages.patterns.len() >= MAX_PATTERNS)
+        let is_full = |table: &Self| {
+            table.footprint + footprint > capacity || (is_pattern && table.patterns.len() >= MAX_PATTERNS)
         };
         if is_full(self) && self.patterns.len() > 1 {
             self.rebuild(|records| merging::merge(records, capacity));
@@ -186,7 +190,7 @@ impl Pages {
         if is_full(self) {
             let asked = record.purge.clone();
             self.widen(&mut record.purge);
-            // The site had too little in the ledger to make real room.
+            // Dropping this site's purges freed too little, so widen to every site.
             if self.footprint > capacity / 8 * 7 || self.patterns.len() > MAX_PATTERNS / 8 * 7 {
                 record.purge.host = None;
                 self.widen(&mut record.purge);
@@ -206,26 +210,26 @@ impl Pages {
         });
     }
 
-    fn keep(&mut self, wanted: impl FnMut(&Record) -> bool) {
+    fn keep(&mut self, wanted: impl FnMut(&PurgeRecord) -> bool) {
         self.rebuild(|records| records.into_iter().filter(wanted).collect());
     }
 
-    fn rebuild(&mut self, change: impl FnOnce(Vec<Record>) -> Vec<Record>) {
+    fn rebuild(&mut self, change: impl FnOnce(Vec<PurgeRecord>) -> Vec<PurgeRecord>) {
         let old = std::mem::replace(self, Self { floor: self.floor, ..Self::default() });
         change(old.records).into_iter().for_each(|record| self.push(record));
     }
 
-    fn push(&mut self, record: Record) {
+    fn push(&mut self, record: PurgeRecord) {
         let host = record.purge.host.as_deref();
         self.has_wildcards |= host.is_some_and(|host| host.starts_with('*'));
         self.footprint += record.purge.footprint();
         let named = match &record.purge.selection {
-            PurgeTarget::Everything => Some((Kind::Everything, &[][..])),
-            PurgeTarget::Url(url) => Some((Kind::Url, &url[..])),
-            PurgeTarget::Tag(tag) => Some((Kind::Tag, &tag[..])),
+            PurgeTarget::Everything => Some((TargetKind::Everything, &[][..])),
+            PurgeTarget::Url(url) => Some((TargetKind::Url, &url[..])),
+            PurgeTarget::Tag(tag) => Some((TargetKind::Tag, &tag[..])),
             PurgeTarget::Prefix(prefix) => {
                 self.prefix_lengths.insert(prefix.len());
-                Some((Kind::Prefix, &prefix[..]))
+                Some((TargetKind::Prefix, &prefix[..]))
             }
             PurgeTarget::Patterns(_) => None,
         };
@@ -249,9 +253,10 @@ impl Pages {
             (1..host.len()).filter(|at| self.has_wildcards && host[*at] == b'.').map(|at| &host[at..]);
         let scopes: smallvec::SmallVec<[u64; 8]> =
             [host].into_iter().chain(domains).map(xxh3_64).chain([scope(None)]).collect();
-        let prefixes = self.prefix_lengths.range(..=url.len()).map(|length| (Kind::Prefix, &url[..*length]));
-        let names = [(Kind::Everything, &[][..]), (Kind::Url, &url)].into_iter().chain(prefixes);
-        for (kind, text) in names.chain(entry.tags().map(|tag| (Kind::Tag, tag))) {
+        let prefixes =
+            self.prefix_lengths.range(..=url.len()).map(|length| (TargetKind::Prefix, &url[..*length]));
+        let names = [(TargetKind::Everything, &[][..]), (TargetKind::Url, &url)].into_iter().chain(prefixes);
+        for (kind, text) in names.chain(entry.tags().map(|tag| (TargetKind::Tag, tag))) {
             scopes
                 .iter()
                 .filter_map(|scope| self.newest.get(&index(*scope, kind, text)))
@@ -276,7 +281,7 @@ impl Pages {
 }
 
 impl Newest {
-    fn of(record: &Record) -> Self {
+    fn of(record: &PurgeRecord) -> Self {
         if record.purge.soft {
             Self { hard: 0, soft: (record.sequence, record.at) }
         } else {
@@ -289,11 +294,11 @@ impl Newest {
     }
 }
 
-/// A wildcard is known by its domain, with the leading dot.
+/// Hashes the host of a purge. A wildcard is hashed as its domain, with the leading dot.
 fn scope(host: Option<&str>) -> u64 {
     host.map_or(0, |host| xxh3_64(host.trim_start_matches('*').as_bytes()))
 }
 
-fn index(scope: u64, kind: Kind, text: &[u8]) -> u64 {
+fn index(scope: u64, kind: TargetKind, text: &[u8]) -> u64 {
     xxh3_64_with_seed(text, scope ^ (kind as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }

@@ -1,5 +1,5 @@
-//! Keeping the jobs' waits and lifetimes right when the wall clock steps. They are stored as times of day, because
-//! they must outlast a restart.
+//! Keeps the jobs' delays and lifetimes right when the wall clock steps. They are stored as wall-clock times,
+//! because they must survive a restart.
 
 use forecourt_config::JobQueue;
 use forecourt_wire::Timestamp;
@@ -26,8 +26,8 @@ impl JobStore {
     }
 }
 
-/// Pulls in the times that lie further ahead than they can. They were stored before the clock was set back, while no
-/// server was there to see it.
+/// Corrects times that are impossibly far ahead. They were stored before the clock was set back while no
+/// server was running.
 pub(super) fn correct_future_times(
     file: &Connection,
     queues: &[std::sync::Arc<JobQueue>],

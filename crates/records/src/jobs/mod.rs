@@ -1,11 +1,11 @@
-//! The jobs on disk: each with its request until it ends, and with its result from then until it expires.
+//! Background jobs on disk. A job holds its request until it ends, and then its result until that expires.
 //!
 //! All calls block.
 
 mod clock;
 mod purge;
-mod round;
 mod runner;
+mod schedule;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,13 +16,13 @@ use forecourt_wire::Timestamp;
 use rusqlite::{Connection, OptionalExtension, params};
 
 pub use purge::{JobUrl, PurgeCoverage, TagHash};
-pub use round::{QueueStatus, SchedulerPass, StartedJob};
+pub use schedule::{QueueStatus, SchedulerPass, StartedJob};
 
 use crate::Error;
 use crate::database::{Database, DatabaseFormat, bytes_used};
-use runner::Runner;
+use runner::RunnerLock;
 
-/// With this much in the file, every queue is full.
+/// With this many bytes in the file, every queue counts as full.
 const MAX_STORED: i64 = 1 << 30;
 
 /// A request may hold credentials, which must be gone when its job ends. So there is no write-ahead log, and freed pages
@@ -55,45 +55,51 @@ const FORMAT: DatabaseFormat = DatabaseFormat {
     ",
 };
 
-/// The longest that an origin can hold up a queue or a job.
+/// The longest that an origin's `Retry-After` can pause a queue or a job.
 pub const MAX_PAUSE: Duration = Duration::from_secs(3600);
 
 /// The longest pause between two tries of a job.
 pub const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
+/// A SHA-256 hash.
 pub type Digest = [u8; 32];
 
+/// The row number of a job.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct JobId(i64);
 
+/// The file of jobs, as one server uses it.
 pub struct JobStore {
     database: Database,
-    runner: Runner,
-    /// What SQLite last said of changes by other processes.
+    runner: RunnerLock,
+    /// SQLite's `data_version` at the last pass, which shows whether another process has changed the file.
     data_version: i64,
     /// The times that earlier servers stored have been compared with the clock.
     has_checked_times: bool,
 }
 
-/// A request or a result.
+/// A job's request or its result, as stored.
 pub struct JobMessage {
     pub head: Vec<u8>,
     pub body: Vec<u8>,
 }
 
+/// A request to be queued.
 pub struct NewJob {
-    /// What it is found by.
+    /// The key by which [`JobStore::find`] finds the job.
     pub ticket: Digest,
+    /// Equal for jobs that one fetch may serve. Its column is called `likeness`.
     pub merge_key: Option<Digest>,
     pub is_idempotent: bool,
     pub address: JobUrl,
     pub request: JobMessage,
 }
 
+/// How far a job has got.
 pub enum JobState {
     Queued,
     Running,
-    /// With the size of its result.
+    /// The job has a result of this many bytes.
     Done(usize),
     Failed(JobFailure),
 }
@@ -111,29 +117,32 @@ pub enum JobFailure {
     Purged,
 }
 
+/// How one try of a job ended.
 pub enum JobOutcome {
-    /// With the tags by which a purge can name the result, if they are known.
+    /// The result, and the tags by which a purge can name it if they are known.
     Done(JobMessage, Option<Vec<TagHash>>),
     Failed(JobFailure),
-    /// It goes back to its queue, for at least this long.
+    /// The job goes back to its queue for at least this long.
     Retry(Duration),
 }
 
 impl JobStore {
+    /// Prepares to use the file in this directory, without touching the disk.
     pub fn new(folder: PathBuf, log: Log) -> Self {
         Self {
-            runner: Runner::new(folder.clone()),
+            runner: RunnerLock::new(folder.clone()),
             database: Database::new(&FORMAT, folder, log),
             data_version: 0,
             has_checked_times: false,
         }
     }
 
+    /// Whether any job has ever been stored.
     pub fn exists(&self) -> bool {
         self.database.exists()
     }
 
-    /// `None` if the queue is full.
+    /// Queues a job. Returns `None` if the queue is full.
     pub fn add(&mut self, job: &NewJob, queue: &JobQueue, now: Timestamp) -> Result<Option<JobId>, Error> {
         self.database.change(|file| {
             if bytes_used(file)? >= MAX_STORED || count(file, "queued", &queue.name)? >= queue.size {
@@ -152,6 +161,7 @@ impl JobStore {
         })
     }
 
+    /// Looks up a job that has not expired.
     pub fn find(&mut self, ticket: &Digest, now: Timestamp) -> Result<Option<(JobId, JobState)>, Error> {
         if !self.exists() {
             return Ok(None);
@@ -171,7 +181,7 @@ impl JobStore {
         self.database.change(|file| Ok(file.query_row(sql, params![ticket, millis(now)], read).optional()?))
     }
 
-    /// A job's result if it `is_done`. Otherwise its request, for a try that begins now.
+    /// Returns a job's result if `is_done`. Otherwise returns its request, and notes that a try begins now.
     pub fn message(&mut self, id: JobId, is_done: bool) -> Result<Option<JobMessage>, Error> {
         let sql = "SELECT head, body FROM messages JOIN jobs ON number = job WHERE job = ? AND (state = 'done') = ?";
         let read = |row: &rusqlite::Row| Ok(JobMessage { head: row.get(0)?, body: row.get(1)? });
@@ -183,7 +193,7 @@ impl JobStore {
         })
     }
 
-    /// Those that wait for the fetch of this one.
+    /// The jobs that wait to share this job's fetch.
     pub fn followers(&mut self, id: JobId) -> Result<Vec<JobId>, Error> {
         let sql = "SELECT number FROM jobs WHERE likeness = (SELECT likeness FROM jobs WHERE number = ?1) AND number != ?1";
         self.database.change(|file| {
@@ -194,18 +204,18 @@ impl JobStore {
         })
     }
 
-    /// Lets the followers of this one run side by side, each for itself.
+    /// Lets this job's followers run side by side, each with its own fetch.
     pub fn release_followers(&mut self, id: JobId) -> Result<(), Error> {
         let sql =
             "UPDATE jobs SET likeness = NULL WHERE likeness = (SELECT likeness FROM jobs WHERE number = ?)";
         self.database.change(|file| Ok(file.execute(sql, [id.0]).map(drop)?))
     }
 
-    /// With `pause`, the job's queue starts nothing for that long.
+    /// Records the outcome of a try. With `pause`, the job's queue starts nothing for that long.
     pub fn end(
         &mut self,
         id: JobId,
-        ending: &JobOutcome,
+        outcome: &JobOutcome,
         pause: Option<Duration>,
         now: Timestamp,
     ) -> Result<(), Error> {
@@ -215,11 +225,11 @@ impl JobStore {
                     WHERE name = (SELECT queue FROM jobs WHERE number = ?)";
                 file.execute(sql, [millis(now + pause.min(MAX_PAUSE)), id.0])?;
             }
-            let is_purged = match ending {
-                JobOutcome::Done(_, tags) => !purge::admit_result(file, id, tags.as_deref())?,
+            let is_purged = match outcome {
+                JobOutcome::Done(_, tags) => !purge::keep_result(file, id, tags.as_deref())?,
                 _ => false,
             };
-            Ok(end(file, id, if is_purged { &JobOutcome::Failed(JobFailure::Purged) } else { ending }, now)?)
+            Ok(end(file, id, if is_purged { &JobOutcome::Failed(JobFailure::Purged) } else { outcome }, now)?)
         })
     }
 }
@@ -236,7 +246,7 @@ impl JobFailure {
         (Self::Purged, "purged"),
     ];
 
-    /// The word in the file, and for clients.
+    /// The word for this failure in the file, and in responses to clients.
     pub fn name(self) -> &'static str {
         Self::NAMES.iter().find(|(failure, _)| *failure == self).map_or("", |(_, name)| name)
     }
@@ -246,10 +256,10 @@ impl JobFailure {
     }
 }
 
-/// A job ends once: whatever comes after that changes nothing.
-fn end(file: &Connection, id: JobId, ending: &JobOutcome, now: Timestamp) -> rusqlite::Result<()> {
+/// Records an outcome. A job ends only once, so this does nothing to one that has ended.
+fn end(file: &Connection, id: JobId, outcome: &JobOutcome, now: Timestamp) -> rusqlite::Result<()> {
     let if_open = "WHERE number = ?1 AND state IN ('queued', 'running')";
-    let (state, failure) = match ending {
+    let (state, failure) = match outcome {
         JobOutcome::Done(..) => ("done", None),
         JobOutcome::Failed(failure) => ("failed", Some(failure.name())),
         JobOutcome::Retry(pause) => {
@@ -262,7 +272,7 @@ fn end(file: &Connection, id: JobId, ending: &JobOutcome, now: Timestamp) -> rus
     );
     if file.execute(&sql, params![id.0, state, failure, millis(now)])? > 0 {
         file.execute("DELETE FROM messages WHERE job = ?", [id.0])?;
-        if let JobOutcome::Done(result, _) = ending {
+        if let JobOutcome::Done(result, _) = outcome {
             put_message(file, id, result)?;
         }
     }

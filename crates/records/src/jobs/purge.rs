@@ -1,8 +1,8 @@
-//! Removing the results that a purge covers.
+//! Removes the job results that a purge covers.
 //!
-//! A job's request is deleted when the job ends, so what a purge needs to know of it is kept in a table of its own.
-//! That table is an optional part of format 1: a server that does not know it can share the file, and the jobs that it
-//! accepts have no address.
+//! A job's request is deleted when the job ends, so its URL is kept for purges in the table `addresses`. That
+//! table is an optional part of format 1: a server that does not know it can share the file, and its jobs
+//! have no row there.
 
 use std::collections::HashSet;
 
@@ -28,27 +28,30 @@ const SCHEMA: &str = "
 /// The most tags that are kept of a result, and of the purges that came while a job ran. More count as every tag.
 const MAX_TAGS: usize = 4096;
 
+/// The hash of a cache tag.
 pub type TagHash = [u8; 8];
 
-/// How a batch of purges concerns one job.
+/// Whether a batch of purges covers one job.
 pub enum PurgeCoverage {
+    /// The purges cover the job, whatever its tags.
     Whole,
-    /// Only if its result has one of these tags. There may be none.
+    /// The purges cover the job only if its result has one of these tags. The set may be empty.
     Tags(HashSet<TagHash>),
 }
 
-/// What a job has asked for, in the spelling that purges compare.
+/// The URL that a job requested, normalised as purges compare it.
 pub struct JobUrl {
     pub host: String,
     pub path: Vec<u8>,
-    /// Of the path and the query. The query itself may hold credentials, which must be gone when the job ends.
+    /// A hash of the path and query. The query itself may hold credentials, which must be gone when the job
+    /// ends.
     pub url_hash: Digest,
     pub is_get: bool,
 }
 
 impl JobStore {
-    /// Removes the results that are covered. A GET that is running will leave no such result either, since it may have
-    /// read the old content. Any other request that is running keeps its result.
+    /// Removes the covered results. A covered GET that is still running will not keep its result either,
+    /// because it may have read the old content. A running request with any other method keeps its result.
     pub fn purge(&mut self, coverage_of: impl Fn(Option<&JobUrl>) -> PurgeCoverage) -> Result<(), Error> {
         if !self.exists() {
             return Ok(());
@@ -104,8 +107,9 @@ pub(super) fn begin_try(file: &Connection, id: JobId) -> Result<()> {
     file.execute(sql, [id.0]).map(drop)
 }
 
-/// Keeps a new result's tags, unless a purge has covered that result since its try began. Returns whether it may stay.
-pub(super) fn admit_result(file: &Connection, id: JobId, tags: Option<&[TagHash]>) -> Result<bool> {
+/// Stores a new result's tags, unless a purge has covered it since its try began. Returns whether the result
+/// may be kept.
+pub(super) fn keep_result(file: &Connection, id: JobId, tags: Option<&[TagHash]>) -> Result<bool> {
     file.execute_batch(SCHEMA)?;
     let sql = "SELECT EXISTS (SELECT 1 FROM addresses WHERE job = ? AND is_purged)";
     let is_purged: bool = file.query_row(sql, [id.0], |row| row.get(0))?;

@@ -1,10 +1,12 @@
-//! View counts. Each event loop has a [`ViewBuffer`], and hands it over to [`Views`], whose thread writes to the file.
+//! View counts. Each event loop counts into its own [`ViewBuffer`], and hands that over to [`Views`], whose
+//! thread writes to the file. The counts are kept in buckets of time, which are merged into wider ones as
+//! they age.
 
-mod question;
+mod buffer;
+mod query;
 mod reading;
 mod sharing;
 mod tables;
-mod tally;
 #[cfg(test)]
 mod tests;
 mod writing;
@@ -18,20 +20,21 @@ use forecourt_runtime::Log;
 use forecourt_wire::Clock;
 use parking_lot::Mutex;
 
-pub use question::{ItemViews, SeriesPoint, ViewsQuery, ViewsReport};
+pub use buffer::{ViewBuffer, ViewKey};
+pub use query::{ItemViews, SeriesPoint, ViewsQuery, ViewsReport};
 pub use sharing::{BatchId, FORMAT as SHARED_FORMAT, PublishedViews, ToPublish};
-pub use tally::{ViewBuffer, ViewKey};
 
 use crate::Error;
 use crate::database::{Database, DatabaseFormat};
 use tables::Tables;
 
-/// With the tenth of a second that a loop keeps its tally, a crash loses well under a second.
+/// How often counts are written. A loop holds its buffer for a tenth of a second more, so a crash loses well
+/// under a second.
 const WRITE_EVERY: Duration = Duration::from_millis(500);
-/// Different items between two writes.
+/// The most distinct items that can wait between two writes.
 const MAX_PENDING: usize = 16_384;
 const MAX_ITEMS: i64 = 100_000;
-/// Of the file. From half of it on, buckets are merged early.
+/// The size limit of the file. From half of this on, buckets are merged early.
 const MAX_BYTES: i64 = 1 << 30;
 
 const MINUTE: i64 = 60;
@@ -57,28 +60,29 @@ const FORMAT: DatabaseFormat = DatabaseFormat {
     ",
 };
 
-/// Until the first view it has no thread, no file and no buffer.
+/// The view counts of one server. Until the first view there is no thread, no file and no buffer.
 pub struct Views {
     folder: PathBuf,
     pending: Mutex<ViewBuffer>,
-    writer: Mutex<Writer>,
+    writer: Mutex<ViewsWriter>,
     has_thread: AtomicBool,
-    /// Views for which there was no room.
+    /// Views that were dropped because the buffer was full.
     lost: AtomicU64,
     clock: Clock,
     log: Log,
 }
 
-struct Writer {
+struct ViewsWriter {
     database: Database,
     max_bytes: i64,
-    /// It stays until it has been written.
+    /// The counts being written, which stay here until a write succeeds.
     batch: ViewBuffer,
-    /// The minute in which nothing was left to merge.
+    /// The last minute in which nothing was left to merge.
     coarsened: i64,
     is_failing: bool,
 }
 
+/// Why a query could not be answered.
 #[derive(Debug, thiserror::Error)]
 pub enum ViewsError {
     #[error("{0}")]
@@ -88,9 +92,10 @@ pub enum ViewsError {
 }
 
 impl Views {
+    /// Prepares to count into this directory, without touching the disk.
     pub fn new(folder: PathBuf, clock: Clock, log: Log) -> Arc<Self> {
         let database = Database::new(&FORMAT, folder.clone(), log.clone());
-        let writer = Writer {
+        let writer = ViewsWriter {
             database,
             max_bytes: MAX_BYTES,
             batch: ViewBuffer::new(MAX_PENDING),
@@ -101,19 +106,19 @@ impl Views {
         Arc::new(Self { folder, pending, writer: writer.into(), has_thread, lost, clock, log })
     }
 
-    /// Leaves the tally empty. It never waits for the disk.
-    pub fn take(self: &Arc<Self>, tally: &mut ViewBuffer) {
-        if tally.is_empty() {
+    /// Takes over the counts in a loop's buffer, and leaves it empty. This never waits for the disk.
+    pub fn take(self: &Arc<Self>, buffer: &mut ViewBuffer) {
+        if buffer.is_empty() {
             return;
         }
         let mut pending = self.pending.lock();
-        for (key, views) in tally.iter() {
+        for (key, views) in buffer.iter() {
             if !pending.add(key, views) {
                 self.lost.fetch_add(views, Relaxed);
             }
         }
         drop(pending);
-        tally.clear();
+        buffer.clear();
         if !self.has_thread.swap(true, Relaxed) {
             let views = Arc::downgrade(self);
             let thread = std::thread::Builder::new().name("views".into()).spawn(move || keep_writing(&views));
@@ -121,12 +126,12 @@ impl Views {
         }
     }
 
-    /// Returns when all that has been handed over is on disk, or the log says why it is not.
+    /// Writes all counts that have been handed over. A failure is logged.
     pub fn write(&self) {
         let mut writer = self.writer.lock();
         let outcome = writer.write_batch().and_then(|()| {
             if self.has_thread.load(Relaxed) {
-                // Here, so that no event loop has to.
+                // Allocate here, so that no event loop has to.
                 writer.batch.reserve();
             }
             std::mem::swap(&mut writer.batch, &mut self.pending.lock());
@@ -135,33 +140,33 @@ impl Views {
         self.report(&mut writer, outcome);
     }
 
-    /// It blocks.
-    pub fn answer(&self, question: &ViewsQuery) -> Result<ViewsReport, ViewsError> {
+    /// Answers a query, including the counts that were still in memory. This call blocks.
+    pub fn answer(&self, query: &ViewsQuery) -> Result<ViewsReport, ViewsError> {
         self.write();
-        // The present second is part of the past.
+        // A period excludes its end, so end it after the current second.
         let now = self.seconds() + 1;
-        let answer = FORMAT.read(&self.folder, |file| Ok(reading::answer(file, question, now)?))?;
-        answer.unwrap_or_else(|| reading::nothing(question, now)).map_err(ViewsError::BadQuestion)
+        let answer = FORMAT.read(&self.folder, |file| Ok(reading::answer(file, query, now)?))?;
+        answer.unwrap_or_else(|| reading::nothing(query, now)).map_err(ViewsError::BadQuestion)
     }
 
-    /// One step at a time, so that new counts are written in between.
+    /// Merges old buckets, one step for each call, so that new counts are written in between.
     fn coarsen(&self) {
         let (mut writer, now) = (self.writer.lock(), self.seconds());
         if writer.coarsened == now / MINUTE {
             return;
         }
-        let roomy_bytes = writer.max_bytes / 2;
-        let outcome = writer.database.change(|file| Ok(writing::coarsen(file, now, roomy_bytes)?));
+        let soft_limit = writer.max_bytes / 2;
+        let outcome = writer.database.change(|file| Ok(writing::coarsen(file, now, soft_limit)?));
         if !matches!(outcome, Ok(true)) {
             writer.coarsened = now / MINUTE;
         }
-        // Success says nothing of whether new counts have room.
+        // Only a failure is reported, because success does not show that new counts can be written.
         if let Err(error) = outcome {
             self.report(&mut writer, Err(error));
         }
     }
 
-    fn report(&self, writer: &mut Writer, outcome: Result<(), Error>) {
+    fn report(&self, writer: &mut ViewsWriter, outcome: Result<(), Error>) {
         let was_failing = std::mem::replace(&mut writer.is_failing, outcome.is_err());
         match outcome {
             Err(_) if was_failing => {}
@@ -180,11 +185,11 @@ impl Views {
     }
 }
 
-impl Writer {
+impl ViewsWriter {
     fn write_batch(&mut self) -> Result<(), Error> {
         if !self.batch.is_empty() {
             self.database.change(|file| {
-                writing::check_room(file, self.max_bytes)?;
+                writing::check_space(file, self.max_bytes)?;
                 writing::add(file, Tables::OWN, writing::counts_in(&self.batch), MAX_ITEMS)?;
                 Ok(sharing::log(file, writing::counts_in(&self.batch))?)
             })?;

@@ -1,4 +1,5 @@
-//! Answering a question. A bucket's views are taken to be spread evenly over it.
+//! Answers a query from the file. Where a period covers part of a bucket, the bucket's views are taken to be
+//! spread evenly.
 
 use std::collections::BTreeMap;
 
@@ -10,46 +11,47 @@ use super::tables::Tables;
 use super::{ItemViews, SeriesPoint, TIERS, ViewsQuery, ViewsReport};
 
 const MAX_POINTS: i64 = 2000;
-/// Finding a bucket by its item costs about as much as passing this many in order.
+/// Finding a bucket by its item costs about as much as scanning this many.
 const LOOKUP_COST: usize = 16;
 
-/// The views of each wanted item of one front, by its id. SQLite would sort all the buckets to add them up, which takes
-/// many times as long.
+/// The views of each matching item of one front, by item ID. They are added up here because SQLite would sort
+/// all the buckets first, which takes many times as long.
 type Shares = HashMap<i64, f64>;
 
-/// The views of all wanted items, by the second in which they start and that before which they end.
+/// The views of all matching items, by each bucket's start and end in seconds.
 type Buckets = BTreeMap<(i64, i64), f64>;
 
-/// The inner error is the question's fault.
-pub fn answer(file: &Connection, question: &ViewsQuery, now: i64) -> Result<Result<ViewsReport, String>> {
-    let is_all_time = question.from.is_none() && question.to.is_none() && question.step.is_none();
-    let ((wanted, values), mut fronts, mut buckets) = (wanted(question), Vec::new(), Buckets::new());
+/// Answers a query. The inner error means that the query itself is at fault.
+pub fn answer(file: &Connection, query: &ViewsQuery, now: i64) -> Result<Result<ViewsReport, String>> {
+    let is_all_time = query.from.is_none() && query.to.is_none() && query.step.is_none();
+    let ((wanted, values), mut fronts, mut buckets) = (wanted(query), Vec::new(), Buckets::new());
     for tables in Tables::all(file)? {
         let mut select = file.prepare(&format!("SELECT id, views FROM items{tables} {wanted}"))?;
         let mut shares =
             select.query_map(params_from_iter(&values), |row| row.try_into())?.collect::<Result<_>>()?;
         if !is_all_time {
-            add_up_period(file, tables, question, now, &mut shares, &mut buckets)?;
+            add_up_period(file, tables, query, now, &mut shares, &mut buckets)?;
         }
         fronts.push((tables, shares));
     }
     let views = fronts.iter().flat_map(|(_, shares)| shares.values()).sum::<f64>().round() as u64;
-    let items = most_viewed(file, question, &fronts)?;
-    Ok(assemble(question, now, &buckets).map(|answer| ViewsReport { views, items, ..answer }))
+    let items = most_viewed(file, query, &fronts)?;
+    Ok(assemble(query, now, &buckets).map(|answer| ViewsReport { views, items, ..answer }))
 }
 
-pub fn nothing(question: &ViewsQuery, now: i64) -> Result<ViewsReport, String> {
-    assemble(question, now, &Buckets::new())
+/// Answers a query when nothing has ever been counted.
+pub fn nothing(query: &ViewsQuery, now: i64) -> Result<ViewsReport, String> {
+    assemble(query, now, &Buckets::new())
 }
 
 /// A condition on items, and its parameters. It names only what is asked, so that SQLite can choose its index by that.
-fn wanted(question: &ViewsQuery) -> (String, Vec<&String>) {
+fn wanted(query: &ViewsQuery) -> (String, Vec<&String>) {
     let conditions = [
-        (question.site.as_ref(), " AND site = :site"),
-        (question.item.as_ref(), " AND name = :item"),
+        (query.site.as_ref(), " AND site = :site"),
+        (query.item.as_ref(), " AND name = :item"),
         // No text in UTF-8 has that byte.
         (
-            Some(&question.prefix).filter(|prefix| !prefix.is_empty()),
+            Some(&query.prefix).filter(|prefix| !prefix.is_empty()),
             " AND name >= :prefix AND name < :prefix || CAST(x'ff' AS TEXT)",
         ),
     ];
@@ -62,13 +64,13 @@ fn wanted(question: &ViewsQuery) -> (String, Vec<&String>) {
 fn add_up_period(
     file: &Connection,
     tables: Tables,
-    question: &ViewsQuery,
+    query: &ViewsQuery,
     now: i64,
     shares: &mut Shares,
     buckets: &mut Buckets,
 ) -> Result<()> {
-    let (from, to) = (question.from.unwrap_or(0), question.to.unwrap_or(now));
-    let are_few = question.item.is_some() || {
+    let (from, to) = (query.from.unwrap_or(0), query.to.unwrap_or(now));
+    let are_few = query.item.is_some() || {
         let all: u32 =
             file.query_row(&format!("SELECT count(*) FROM items{tables}"), [], |row| row.get(0))?;
         shares.len() * LOOKUP_COST <= all as usize
@@ -88,11 +90,11 @@ fn add_up_period(
     for (item, width) in passes.into_iter().flat_map(|item| TIERS.map(|(width, _)| (item, width))) {
         for row in select.query_map(params![item, width, from, to], |row| row.try_into())? {
             let (item, start, views): (i64, i64, f64) = row?;
-            // One that is still filling ends now.
+            // A bucket that is still filling ends now.
             let end = if start < now { now.min(start + width) } else { start + width };
             let Some(share) = shares.get_mut(&item).filter(|_| end > from) else { continue };
             *share += views * (end.min(to) - start.max(from)) as f64 / (end - start) as f64;
-            if question.step.is_some() {
+            if query.step.is_some() {
                 *buckets.entry((start, end)).or_default() += views;
             }
         }
@@ -100,13 +102,10 @@ fn add_up_period(
     Ok(())
 }
 
-/// The items come by name, which brings the fronts' rows for one together, and decides among equals.
-fn most_viewed(
-    file: &Connection,
-    question: &ViewsQuery,
-    fronts: &[(Tables, Shares)],
-) -> Result<Vec<ItemViews>> {
-    let ((wanted, values), limit) = (wanted(question), question.limit as usize);
+/// The most viewed items. Rows are read in order of name, which brings together the fronts' rows for one
+/// item, and breaks ties.
+fn most_viewed(file: &Connection, query: &ViewsQuery, fronts: &[(Tables, Shares)]) -> Result<Vec<ItemViews>> {
+    let ((wanted, values), limit) = (wanted(query), query.limit as usize);
     let selects = (0..)
         .zip(fronts)
         .map(|(front, (tables, _))| format!("SELECT name, site, {front}, id FROM items{tables} {wanted}"));
@@ -136,13 +135,13 @@ fn most_viewed(
     Ok(items.filter(|item| item.views > 0).collect())
 }
 
-fn assemble(question: &ViewsQuery, now: i64, buckets: &Buckets) -> Result<ViewsReport, String> {
-    let to = question.to.unwrap_or(now);
-    let series = question.step.map(|step| {
+fn assemble(query: &ViewsQuery, now: i64, buckets: &Buckets) -> Result<ViewsReport, String> {
+    let to = query.to.unwrap_or(now);
+    let series = query.step.map(|step| {
         let first = buckets.keys().next().map_or(to, |(start, _)| start - start % step);
-        series(buckets, question.from.unwrap_or(first), to, step)
+        series(buckets, query.from.unwrap_or(first), to, step)
     });
-    let from = question.from.map(date);
+    let from = query.from.map(date);
     Ok(ViewsReport { from, to: date(to), views: 0, items: Vec::new(), series: series.transpose()? })
 }
 

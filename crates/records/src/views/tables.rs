@@ -1,28 +1,28 @@
-//! Whose counts a pair of tables holds. This front's own are in `items` and `buckets`, and each copy of another
-//! front's is in a pair of the same shape, so that it can be replaced as a whole.
+//! The tables that hold one front's counts. This front's own are in `items` and `buckets`. Each other front's
+//! are in a pair of tables of the same shape, so that they can be replaced as a whole.
 
 use std::fmt;
 
 use rusqlite::{Connection, Result};
 use serde::{Deserialize, Serialize};
 
-/// It displays as the ending of its tables' names.
+/// Identifies one pair of tables. It displays as the suffix of their names.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Tables(pub i64);
 
-/// Views of one item. It is stored and sent as it is, so it cannot change without [`super::SHARED_FORMAT`].
+/// The views of one item. This is stored and sent, so a change to it needs a new [`super::SHARED_FORMAT`].
 #[derive(Serialize, Deserialize)]
-pub struct Counts {
+pub struct ItemCounts {
     pub site: String,
     pub item: String,
-    /// The width, the start and the views of each.
+    /// The width, the start and the views of each bucket.
     pub buckets: Vec<[i64; 3]>,
 }
 
 impl Tables {
     pub const OWN: Self = Self(0);
 
-    /// All that count towards an answer.
+    /// This front's tables, and those of every other front whose copy has been read completely.
     pub fn all(file: &Connection) -> Result<Vec<Self>> {
         let mut all = vec![Self::OWN];
         if super::sharing::is_on(file)? {

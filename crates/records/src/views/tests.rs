@@ -13,9 +13,9 @@ fn file() -> Connection {
 }
 
 fn view(file: &Connection, item: &str, after: i64, views: u64) {
-    let (mut tally, minute) = (ViewBuffer::new(4), ((START + after) / MINUTE) as u32);
-    assert!(tally.add(ViewKey { minute, site: b"a.test", item: item.as_bytes() }, views));
-    writing::add(file, Tables::OWN, writing::counts_in(&tally), 20).unwrap();
+    let (mut buffer, minute) = (ViewBuffer::new(4), ((START + after) / MINUTE) as u32);
+    assert!(buffer.add(ViewKey { minute, site: b"a.test", item: item.as_bytes() }, views));
+    writing::add(file, Tables::OWN, writing::counts_in(&buffer), 20).unwrap();
 }
 
 fn ask(file: &Connection, query: &str, after: i64) -> ViewsReport {
@@ -89,12 +89,12 @@ fn a_crawl_pushes_out_only_itself() {
 #[test]
 fn counts_wait_in_memory_while_the_file_cannot_be_written() {
     let (parent, log) = (tempfile::tempdir().unwrap(), Log::new(std::io::sink()).unwrap());
-    let (folder, mut tally) = (parent.path().join("views"), ViewBuffer::new(4));
+    let (folder, mut buffer) = (parent.path().join("views"), ViewBuffer::new(4));
     std::fs::write(&folder, "in the way").unwrap();
     let views = Views::new(folder.clone(), Clock::system(), log);
     for _ in 0..3 {
-        assert!(tally.add(ViewKey { minute: 1, site: b"a.test", item: b"/" }, 1));
-        views.take(&mut tally);
+        assert!(buffer.add(ViewKey { minute: 1, site: b"a.test", item: b"/" }, 1));
+        views.take(&mut buffer);
         views.write();
     }
     std::fs::remove_file(folder).unwrap();

@@ -1,25 +1,26 @@
-//! Adding counts to the file, and keeping it small.
+//! Adds counts to the file, and keeps the file small by merging old buckets and dropping the least viewed
+//! items.
 
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
-use super::tables::{Counts, Tables};
+use super::tables::{ItemCounts, Tables};
 use super::{MINUTE, TIERS, ViewBuffer};
 use crate::database::{DatabaseFault, bytes_used};
 
-/// They bring two years, the longest that a bucket waits to be merged, down to nothing.
+/// This many halvings reduce two years, the longest that a bucket waits to be merged, to nothing.
 const MAX_HALVINGS: u32 = 26;
 
-pub fn counts_in(tally: &ViewBuffer) -> impl Iterator<Item = Counts> {
-    tally.iter().map(|(key, views)| {
+pub fn counts_in(buffer: &ViewBuffer) -> impl Iterator<Item = ItemCounts> {
+    buffer.iter().map(|(key, views)| {
         let [item, site] = [key.item, key.site].map(|text| String::from_utf8_lossy(text).into_owned());
-        Counts { site, item, buckets: vec![[MINUTE, i64::from(key.minute) * MINUTE, views as i64]] }
+        ItemCounts { site, item, buckets: vec![[MINUTE, i64::from(key.minute) * MINUTE, views as i64]] }
     })
 }
 
 pub fn add(
     file: &Connection,
     tables: Tables,
-    all: impl IntoIterator<Item = Counts>,
+    all: impl IntoIterator<Item = ItemCounts>,
     max_items: i64,
 ) -> Result<()> {
     let mut to_item = file.prepare_cached(&format!(
@@ -31,7 +32,7 @@ pub fn add(
         "INSERT INTO buckets{tables} VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET views = views + excluded.views"
     ))?;
     let mut has_new_items = false;
-    for Counts { site, item, buckets } in all {
+    for ItemCounts { site, item, buckets } in all {
         let (last, views) = buckets.iter().fold((0, 0_i64), |(last, sum), [_, start, views]| {
             (last.max(*start), sum.saturating_add(*views))
         });
@@ -42,22 +43,23 @@ pub fn add(
         }
         has_new_items |= total == views;
     }
-    if has_new_items { make_room(file, tables, max_items) } else { Ok(()) }
+    if has_new_items { drop_least_viewed(file, tables, max_items) } else { Ok(()) }
 }
 
-/// What has been counted is never given up for room. It is the newest counts that have to wait.
-pub fn check_room(file: &Connection, max_bytes: i64) -> Result<(), DatabaseFault> {
+/// Fails if the file is full. Stored counts are never dropped to free bytes, so new counts have to wait.
+pub fn check_space(file: &Connection, max_bytes: i64) -> Result<(), DatabaseFault> {
     match bytes_used(file)? {
         used if used < max_bytes => Ok(()),
         used => Err(std::io::Error::other(format!("it is full, with {} MB", used >> 20)).into()),
     }
 }
 
-/// Merges the oldest buckets that are due into wider ones. Says whether there were any.
+/// Merges the oldest buckets that are due into wider ones. Returns whether there were any.
 ///
-/// In a file with more than `roomy_bytes`, their ages are halved until some are due. That costs detail, and no view.
-pub fn coarsen(file: &Connection, now: i64, roomy_bytes: i64) -> Result<bool> {
-    let most_halvings = if bytes_used(file)? > roomy_bytes { MAX_HALVINGS } else { 0 };
+/// In a file larger than `soft_limit`, the ages at which buckets are due are halved until some are. That
+/// loses detail, but no views.
+pub fn coarsen(file: &Connection, now: i64, soft_limit: i64) -> Result<bool> {
+    let most_halvings = if bytes_used(file)? > soft_limit { MAX_HALVINGS } else { 0 };
     let all = Tables::all(file)?;
     for halvings in 0..=most_halvings {
         for tables in &all {
@@ -87,8 +89,9 @@ fn merge(file: &Connection, tables: Tables, now: i64, halvings: u32) -> Result<b
     Ok(false)
 }
 
-/// The least viewed tenth goes, so a crawl pushes out only itself, and a new item has time to gather views.
-fn make_room(file: &Connection, tables: Tables, max_items: i64) -> Result<()> {
+/// With too many items, drops the least viewed tenth. So a crawl pushes out only its own items, and a new
+/// item has time to gather views.
+fn drop_least_viewed(file: &Connection, tables: Tables, max_items: i64) -> Result<()> {
     let items: i64 = file.query_row(&format!("SELECT count(*) FROM items{tables}"), [], |row| row.get(0))?;
     if items > max_items {
         let least_viewed = format!("(SELECT id FROM items{tables} ORDER BY views, last_viewed, id LIMIT ?)");

@@ -1,4 +1,4 @@
-//! Counts for and from other fronts.
+//! The database's side of sharing view counts between fronts. `forecourt-cluster` carries the bytes.
 //!
 //! A front's counts are a series of numbered batches, each logged in the transaction that counts it. Another front reads
 //! a copy of all the counts up to some batch, and then the later batches. It notes how far it has read in the
@@ -7,17 +7,18 @@
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
-use super::tables::{Counts, Tables};
+use super::tables::{ItemCounts, Tables};
 use super::{MAX_ITEMS, TIERS, Views, writing};
 use crate::{DatabaseFault, Error};
 
-/// Of the tables below, and of a part.
+/// The format version of the tables below, and of a published part.
 pub const FORMAT: i64 = 1;
 const PART_BYTES: usize = 64 << 10;
-/// Of batches that are not published yet. Beyond it, the oldest go, and a whole copy is published instead.
+/// The limit on batches that are not published yet. Beyond it the oldest are dropped, and a full copy is
+/// published instead.
 const MAX_LOGGED_BYTES: i64 = 4 << 20;
 const MAX_BATCHES_AT_ONCE: usize = 16;
-/// Of other fronts, present and past.
+/// The most other fronts, present and past, whose counts are kept.
 const MAX_COPIES: i64 = 256;
 
 const SCHEMA: &str = "
@@ -30,36 +31,37 @@ const SCHEMA: &str = "
     );
 ";
 
-/// A batch. Two files that have gone separate ways may use one number, but not with one token.
+/// Identifies a batch. Two copies of one file may reuse a number after they diverge, but not with the same
+/// random token.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BatchId {
     pub number: i64,
     pub token: i64,
 }
 
-/// What is to follow a batch that has been published.
+/// What to publish next, after a given batch.
 pub enum ToPublish {
-    /// With the mark of the last.
+    /// The later batches, and the ID of the last of them.
     Batches(Vec<Vec<u8>>, BatchId),
-    /// The batches after it are no longer logged.
+    /// A full copy, because the later batches are no longer logged.
     WholeCopy,
-    /// That batch is not ours, so this file is a backup or a twin. It has left the counts that it shares with the other
-    /// to that one, and is a new source from now on.
+    /// The published batch is not ours, so this file is a backup or a copy. It has dropped the counts that it
+    /// had in common with the original, and publishes under a new name from now on.
     NewSource,
 }
 
-/// Another front's counts, as they are published.
+/// Describes the counts that another front has published.
 #[derive(Clone)]
 pub struct PublishedViews {
     pub source: String,
-    /// Another for each whole copy.
+    /// A new name for each full copy.
     pub name: String,
     pub parts: u64,
-    /// The last batch in it.
+    /// The number of the last batch included.
     pub through: i64,
 }
 
-/// They all block.
+/// All these methods block.
 impl Views {
     /// The name under which this file's own counts are published. `None` while there is no file.
     pub fn source(&self) -> Result<Option<String>, Error> {
@@ -67,33 +69,34 @@ impl Views {
         database.exists().then(|| database.change(turn_on)).transpose()
     }
 
+    /// Says what to publish, given the last batch that Valkey has.
     pub fn due_after(&self, published: BatchId) -> Result<ToPublish, Error> {
         self.writer.lock().database.change(|file| turn_on(file).and_then(|_| due_after(file, published)))
     }
 
-    /// Gives all of this front's own counts to `take`, in parts, unless that says false. The mark is that of the last
-    /// batch in them.
-    pub fn copy_out(&self, take: impl FnMut(Vec<u8>) -> bool) -> Result<Option<BatchId>, Error> {
-        Ok(super::FORMAT.read(&self.folder, |file| Ok(copy_out(file, take)?))?.flatten())
+    /// Passes all of this front's own counts to `take` in parts, and stops if that returns false. Returns the
+    /// ID of the last batch that they include.
+    pub fn export(&self, take: impl FnMut(Vec<u8>) -> bool) -> Result<Option<BatchId>, Error> {
+        Ok(super::FORMAT.read(&self.folder, |file| Ok(export(file, take)?))?.flatten())
     }
 
-    /// The next part to read. `None` if what is here already is as new.
-    pub fn place_in(&self, edition: &PublishedViews) -> Result<Option<u64>, Error> {
-        self.writer.lock().database.change(|file| turn_on(file).and_then(|_| place_in(file, edition)))
+    /// The index of the next part to read, or `None` if this file is already up to date.
+    pub fn next_part(&self, edition: &PublishedViews) -> Result<Option<u64>, Error> {
+        self.writer.lock().database.change(|file| turn_on(file).and_then(|_| next_part(file, edition)))
     }
 
     /// Adds the parts from `start` on, unless they have been added. A new copy counts once it has been read to its end.
-    pub fn take_in(&self, edition: &PublishedViews, start: u64, parts: &[Vec<u8>]) -> Result<(), Error> {
+    pub fn add_parts(&self, edition: &PublishedViews, start: u64, parts: &[Vec<u8>]) -> Result<(), Error> {
         let mut writer = self.writer.lock();
-        // The rest is kept for this front's own counts, which exist nowhere else.
+        // The last eighth is kept for this front's own counts, which exist nowhere else.
         let max_bytes = writer.max_bytes / 8 * 7;
         let outcome = writer.database.change(|file| {
             turn_on(file)?;
-            writing::check_room(file, max_bytes)?;
-            take_in(file, edition, start, parts)
+            writing::check_space(file, max_bytes)?;
+            add_parts(file, edition, start, parts)
         });
         drop(writer);
-        // A front that has no views of its own has no thread to do that.
+        // A front with no views of its own has no writer thread, so buckets are merged here too.
         self.coarsen();
         outcome
     }
@@ -103,8 +106,8 @@ pub(super) fn is_on(file: &Connection) -> rusqlite::Result<bool> {
     file.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = 'sharing'")?.exists([])
 }
 
-/// For counts that have just been added to this front's own.
-pub(super) fn log(file: &Connection, counts: impl Iterator<Item = Counts>) -> rusqlite::Result<()> {
+/// Logs counts that have just been added to this front's own, so that they can be published.
+pub(super) fn log(file: &Connection, counts: impl Iterator<Item = ItemCounts>) -> rusqlite::Result<()> {
     if !is_on(file)? {
         return Ok(());
     }
@@ -131,20 +134,20 @@ fn log_part(file: &Connection, part: &[u8]) -> rusqlite::Result<()> {
     file.execute(too_old, [total - MAX_LOGGED_BYTES]).map(drop)
 }
 
-/// Gives the part once it is full.
-fn pack(part: &mut Vec<u8>, counts: &Counts) -> Option<Vec<u8>> {
+/// Appends counts to a part, and returns the part once it is full.
+fn pack(part: &mut Vec<u8>, counts: &ItemCounts) -> Option<Vec<u8>> {
     postcard::to_io(counts, &mut *part).expect("counts are plain data");
     (part.len() >= PART_BYTES).then(|| std::mem::take(part))
 }
 
-fn unpack(mut part: &[u8]) -> Result<Vec<Counts>, DatabaseFault> {
+fn unpack(mut part: &[u8]) -> Result<Vec<ItemCounts>, DatabaseFault> {
     let is_sound = |[width, start, views]: &[i64; 3]| {
         let is_modest = |number| (0..1 << 48).contains(number);
         TIERS.iter().any(|(known, _)| known == width) && is_modest(start) && is_modest(views)
     };
     let mut all = Vec::new();
     while !part.is_empty() {
-        let read = postcard::take_from_bytes::<Counts>(part).ok();
+        let read = postcard::take_from_bytes::<ItemCounts>(part).ok();
         let (counts, rest) = read
             .filter(|(counts, _)| counts.buckets.iter().all(is_sound))
             .ok_or_else(|| std::io::Error::other("another front's counts are damaged"))?;
@@ -154,7 +157,7 @@ fn unpack(mut part: &[u8]) -> Result<Vec<Counts>, DatabaseFault> {
     Ok(all)
 }
 
-/// Gives the source.
+/// Creates the tables for sharing if they are missing. Returns this file's source name.
 fn turn_on(file: &rusqlite::Transaction) -> Result<String, DatabaseFault> {
     if !is_on(file)? {
         file.execute_batch(SCHEMA)?;
@@ -184,7 +187,8 @@ fn due_after(file: &Connection, published: BatchId) -> Result<ToPublish, Databas
     }
 }
 
-/// What was published comes back as another front's counts, so only what was not stays ours.
+/// Starts again under a new name. What was published will come back as another front's counts, so only the
+/// unpublished batches are kept.
 fn become_new_source(file: &Connection) -> Result<(), DatabaseFault> {
     file.execute_batch(
         "DELETE FROM items; DELETE FROM buckets; UPDATE sharing SET source = lower(hex(randomblob(8)))",
@@ -196,7 +200,7 @@ fn become_new_source(file: &Connection) -> Result<(), DatabaseFault> {
     Ok(())
 }
 
-fn copy_out(file: &Connection, mut take: impl FnMut(Vec<u8>) -> bool) -> rusqlite::Result<Option<BatchId>> {
+fn export(file: &Connection, mut take: impl FnMut(Vec<u8>) -> bool) -> rusqlite::Result<Option<BatchId>> {
     let last = "SELECT number, token FROM batches ORDER BY number DESC LIMIT 1";
     let (number, token) = file.query_row(last, [], |row| row.try_into())?;
     let mut items = file.prepare("SELECT id, site, name FROM items")?;
@@ -205,7 +209,7 @@ fn copy_out(file: &Connection, mut take: impl FnMut(Vec<u8>) -> bool) -> rusqlit
     for item in items.query_map([], |row| row.try_into())? {
         let (id, site, item): (i64, _, _) = item?;
         let buckets = buckets.query_map([id], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?;
-        let counts = Counts { site, item, buckets: buckets.collect::<Result<_, _>>()? };
+        let counts = ItemCounts { site, item, buckets: buckets.collect::<Result<_, _>>()? };
         if pack(&mut part, &counts).is_some_and(|full| !take(full)) {
             return Ok(None);
         }
@@ -213,7 +217,7 @@ fn copy_out(file: &Connection, mut take: impl FnMut(Vec<u8>) -> bool) -> rusqlit
     Ok(take(part).then_some(BatchId { number, token }))
 }
 
-fn place_in(file: &Connection, edition: &PublishedViews) -> Result<Option<u64>, DatabaseFault> {
+fn next_part(file: &Connection, edition: &PublishedViews) -> Result<Option<u64>, DatabaseFault> {
     let PublishedViews { source, name, through, .. } = edition;
     let read: Option<i64> = find(file, edition)?.map(|(_, read)| read);
     // Valkey may have gone back to an older state, and that source may be gone for good.
@@ -235,7 +239,7 @@ fn place_in(file: &Connection, edition: &PublishedViews) -> Result<Option<u64>, 
     Ok(Some(0))
 }
 
-fn take_in(
+fn add_parts(
     file: &Connection,
     edition: &PublishedViews,
     start: u64,
@@ -254,7 +258,7 @@ fn take_in(
     Ok(())
 }
 
-/// Its ID, and how many parts have been read.
+/// The ID of our copy of these published counts, and how many parts have been read into it.
 fn find(file: &Connection, edition: &PublishedViews) -> rusqlite::Result<Option<(i64, i64)>> {
     let sql = "SELECT id, parts_read FROM copies WHERE source = ? AND name = ?";
     file.query_row(sql, [&edition.source, &edition.name], |row| row.try_into()).optional()

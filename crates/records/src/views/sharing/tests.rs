@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::views::{ViewBuffer, ViewKey, ViewsQuery};
 
-struct Front(Arc<Views>, TempDir);
+struct TestFront(Arc<Views>, TempDir);
 
 /// What Valkey would hold for one source.
 struct Published {
@@ -16,7 +16,7 @@ struct Published {
     mark: BatchId,
 }
 
-impl Front {
+impl TestFront {
     fn new() -> Self {
         let (folder, log) = (TempDir::new().unwrap(), Log::new(std::io::stderr()).unwrap());
         Self(Views::new(folder.path().into(), Clock::fake(Timestamp(600_000)), log), folder)
@@ -30,11 +30,11 @@ impl Front {
     }
 
     fn view(&self, items: impl IntoIterator<Item = impl AsRef<str>>) {
-        let mut tally = ViewBuffer::new(16_384);
+        let mut buffer = ViewBuffer::new(16_384);
         for item in items {
-            assert!(tally.add(ViewKey { minute: 1, site: b"a.test", item: item.as_ref().as_bytes() }, 1));
+            assert!(buffer.add(ViewKey { minute: 1, site: b"a.test", item: item.as_ref().as_bytes() }, 1));
         }
-        self.0.take(&mut tally);
+        self.0.take(&mut buffer);
         self.0.write();
     }
 
@@ -51,7 +51,7 @@ impl Front {
             parts.push(part);
             true
         };
-        let mark = self.0.copy_out(take).unwrap().unwrap();
+        let mark = self.0.export(take).unwrap().unwrap();
         let name = fastrand::u64(..).to_string();
         Published {
             edition: PublishedViews { source, name, parts: parts.len() as u64, through: mark.number },
@@ -74,9 +74,9 @@ impl Front {
 
     /// One part, which comes twice.
     fn read_some(&self, published: &Published) -> bool {
-        let Some(at) = self.0.place_in(&published.edition).unwrap() else { return false };
+        let Some(at) = self.0.next_part(&published.edition).unwrap() else { return false };
         (0..2).for_each(|_| {
-            self.0.take_in(&published.edition, at, &published.parts[at as usize..][..1]).unwrap()
+            self.0.add_parts(&published.edition, at, &published.parts[at as usize..][..1]).unwrap()
         });
         true
     }
@@ -92,7 +92,7 @@ fn long_names(count: usize) -> impl Iterator<Item = String> {
 
 #[test]
 fn counts_from_before_and_after_are_added_once_to_the_same_items() {
-    let (a, b) = (Front::new(), Front::new());
+    let (a, b) = (TestFront::new(), TestFront::new());
     a.view(["/x", "/x", "/y"]);
     b.view(["/y", "/y"]);
     let mut published = a.publish();
@@ -110,7 +110,7 @@ fn counts_from_before_and_after_are_added_once_to_the_same_items() {
 
 #[test]
 fn a_new_copy_replaces_the_old_when_it_is_whole_and_not_if_it_is_older() {
-    let (a, b) = (Front::new(), Front::new());
+    let (a, b) = (TestFront::new(), TestFront::new());
     a.view(["/x"]);
     let first = a.publish();
     b.read(&first);
@@ -126,7 +126,7 @@ fn a_new_copy_replaces_the_old_when_it_is_whole_and_not_if_it_is_older() {
 
 #[test]
 fn a_log_that_has_overflowed_gives_way_to_a_whole_copy() {
-    let (a, b) = (Front::new(), Front::new());
+    let (a, b) = (TestFront::new(), TestFront::new());
     a.view(["/x"]);
     let mut published = a.publish();
     b.read(&published);
@@ -139,7 +139,7 @@ fn a_log_that_has_overflowed_gives_way_to_a_whole_copy() {
 
 #[test]
 fn a_twin_does_not_count_their_common_past_again() {
-    let a = Front::new();
+    let a = TestFront::new();
     a.view(["/x", "/x", "/x"]);
     let mut of_a = a.publish();
     let b = a.twin();
@@ -154,28 +154,28 @@ fn a_twin_does_not_count_their_common_past_again() {
 
 #[test]
 fn a_damaged_part_adds_nothing() {
-    let (a, b) = (Front::new(), Front::new());
+    let (a, b) = (TestFront::new(), TestFront::new());
     a.view(["/x", "/y"]);
     let published = a.publish();
-    b.0.place_in(&published.edition).unwrap();
+    b.0.next_part(&published.edition).unwrap();
     let short = published.parts[0].split_last().unwrap().1.to_vec();
-    assert!(b.0.take_in(&published.edition, 0, &[short]).unwrap_err().to_string().contains("damaged"));
+    assert!(b.0.add_parts(&published.edition, 0, &[short]).unwrap_err().to_string().contains("damaged"));
     b.read(&published);
     assert_eq!(b.total(), 2);
 }
 
 #[test]
 fn a_file_that_fills_up_refuses_the_others_counts_before_its_own_and_loses_none() {
-    let (a, b) = (Front::new(), Front::new());
+    let (a, b) = (TestFront::new(), TestFront::new());
     a.view(["/x"]);
     b.view(long_names(100));
     let published = a.publish();
-    b.0.place_in(&published.edition).unwrap();
+    b.0.next_part(&published.edition).unwrap();
     let used = b.0.writer.lock().database.change(|file| Ok(crate::database::bytes_used(file)?)).unwrap();
     let allow = |bytes| b.0.writer.lock().max_bytes = bytes;
 
     allow(used + 1);
-    let refusal = b.0.take_in(&published.edition, 0, &published.parts).unwrap_err();
+    let refusal = b.0.add_parts(&published.edition, 0, &published.parts).unwrap_err();
     assert!(refusal.to_string().contains("it is full"), "{refusal}");
     b.view(["/y"]);
     assert_eq!(b.total(), 101);

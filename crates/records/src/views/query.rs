@@ -1,4 +1,4 @@
-//! What can be asked about the counts, and what is answered.
+//! The queries of the views API, and the JSON reports that answer them.
 
 use forecourt_config::Span;
 use forecourt_wire::{Timestamp, url};
@@ -9,7 +9,7 @@ use super::{DAY, HOUR, MINUTE};
 const MAX_LIMIT: u32 = 1000;
 const LAST_SECOND: i64 = (Timestamp::LAST_DATE.0 / 1000) as i64;
 
-/// Times are in seconds since 1970. `from` is part of the period, and `to` is not.
+/// Which counts to report. Times are in seconds since 1970. The period includes `from` and excludes `to`.
 #[derive(Debug, Default)]
 pub struct ViewsQuery {
     pub site: Option<String>,
@@ -22,18 +22,20 @@ pub struct ViewsQuery {
     pub(super) limit: u32,
 }
 
+/// The answer to a [`ViewsQuery`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ViewsReport {
     pub from: Option<String>,
     pub to: String,
-    /// Of all the items that were asked about, listed or not.
+    /// The total of all matching items, including those that are not listed.
     pub views: u64,
-    /// The most viewed first.
+    /// The items, most viewed first.
     pub items: Vec<ItemViews>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub series: Option<Vec<SeriesPoint>>,
 }
 
+/// The views of one item in the period.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ItemViews {
     pub site: String,
@@ -41,6 +43,7 @@ pub struct ItemViews {
     pub views: u64,
 }
 
+/// The views in one step of a series.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SeriesPoint {
     pub from: String,
@@ -48,19 +51,19 @@ pub struct SeriesPoint {
 }
 
 impl ViewsQuery {
-    /// From a URL's query. The error is a sentence for people.
-    pub fn parse(query: &str, now: Timestamp) -> Result<Self, String> {
-        let (mut question, now) = (Self { limit: 10, ..Self::default() }, (now.0 / 1000) as i64);
-        for (name, value) in url::from_query(query) {
+    /// Parses a URL's query string. The error is a sentence to show to the user.
+    pub fn parse(text: &str, now: Timestamp) -> Result<Self, String> {
+        let (mut query, now) = (Self { limit: 10, ..Self::default() }, (now.0 / 1000) as i64);
+        for (name, value) in url::from_query(text) {
             match name {
-                "site" => question.site = Some(value),
-                "item" => question.item = Some(value),
-                "prefix" => question.prefix = value,
-                "from" => question.from = Some(time(&value, now)?),
-                "to" if value == "now" => question.to = None,
-                "to" => question.to = Some(time(&value, now)?),
-                "series" => question.step = Some(step(&value)?),
-                "limit" => question.limit = limit(&value)?,
+                "site" => query.site = Some(value),
+                "item" => query.item = Some(value),
+                "prefix" => query.prefix = value,
+                "from" => query.from = Some(time(&value, now)?),
+                "to" if value == "now" => query.to = None,
+                "to" => query.to = Some(time(&value, now)?),
+                "series" => query.step = Some(step(&value)?),
+                "limit" => query.limit = limit(&value)?,
                 _ => {
                     return Err(format!(
                         "`{name}` is not one of `item`, `prefix`, `site`, `from`, `to`, `series` and `limit`"
@@ -68,10 +71,10 @@ impl ViewsQuery {
                 }
             }
         }
-        if question.from.unwrap_or(0) >= question.to.unwrap_or(now + 1) {
+        if query.from.unwrap_or(0) >= query.to.unwrap_or(now + 1) {
             return Err("`from` must be earlier than `to`".into());
         }
-        Ok(question)
+        Ok(query)
     }
 }
 
@@ -97,7 +100,8 @@ fn time(text: &str, now: i64) -> Result<i64, String> {
     })
 }
 
-/// A date, perhaps with a time, perhaps with its offset from UTC. In a query, the offset's plus may have become a space.
+/// Parses a date with an optional time and offset from UTC. In a query string, the offset's plus may have
+/// become a space.
 fn iso_time(text: &str) -> Option<i64> {
     let (date, rest) = text.split_once(['T', ' ']).unwrap_or((text, "00:00"));
     let (clock, zone) = rest.split_at(rest.find(['Z', '+', '-', ' ']).unwrap_or(rest.len()));
@@ -108,7 +112,7 @@ fn iso_time(text: &str) -> Option<i64> {
     Some(day(date)? * DAY + time_of_day(clock.split('.').next()?)? - offset)
 }
 
-/// Since 1970.
+/// Parses a date into days since 1970.
 fn day(text: &str) -> Option<i64> {
     let [year @ 1970..=9999, month @ 1..=12, day] = numbers(text, '-')?[..] else { return None };
     let leap_days = |through: i64| through / 4 - through / 100 + through / 400;

@@ -1,28 +1,30 @@
-//! Views that are not on disk yet.
+//! Holds view counts in memory until they are written to disk.
 
 use std::hash::BuildHasher;
 
 use foldhash::{HashMap, HashMapExt};
 
-/// It takes its memory with its first view and keeps it, so that counting allocates nothing.
+/// A bounded table of counts. It allocates on the first view and keeps that memory, so that counting a hit
+/// allocates nothing.
 pub struct ViewBuffer {
     max_rows: usize,
     text: Vec<u8>,
-    rows: Vec<Row>,
+    rows: Vec<BufferRow>,
     by_hash: HashMap<u64, u32>,
 }
 
+/// What one count is for: an item of a site, in one minute.
 #[derive(Clone, Copy, PartialEq, Hash)]
 pub struct ViewKey<'a> {
-    /// Since 1970.
+    /// Minutes since 1970.
     pub minute: u32,
     pub site: &'a [u8],
     pub item: &'a [u8],
 }
 
-struct Row {
+struct BufferRow {
     minute: u32,
-    /// In the text: where the site starts, where the item starts, and where that ends.
+    /// Offsets in `text`: the start of the site, the start of the item, and the end of the item.
     bounds: [u32; 3],
     views: u64,
 }
@@ -30,23 +32,25 @@ struct Row {
 const TEXT_PER_ROW: usize = 64;
 
 impl ViewBuffer {
+    /// An empty buffer for at most this many keys.
     pub fn new(max_rows: usize) -> Self {
         Self { max_rows, text: Vec::new(), rows: Vec::new(), by_hash: HashMap::new() }
     }
 
-    /// False if there is no room.
+    /// Adds views. Returns false if the buffer is full.
     #[inline]
     #[must_use]
     pub fn add(&mut self, key: ViewKey, views: u64) -> bool {
         let hash = self.by_hash.hasher().hash_one(key);
-        let place = self.by_hash.get(&hash).map(|place| *place as usize);
-        let Some(place) = place.filter(|place| self.key(&self.rows[*place]) == key) else {
+        let index = self.by_hash.get(&hash).map(|index| *index as usize);
+        let Some(index) = index.filter(|index| self.key(&self.rows[*index]) == key) else {
             return self.add_row(hash, key, views);
         };
-        self.rows[place].views += views;
+        self.rows[index].views += views;
         true
     }
 
+    /// Whether nothing has been counted since the buffer was last handed over.
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
@@ -74,7 +78,7 @@ impl ViewBuffer {
         self.text.extend_from_slice(key.site);
         self.text.extend_from_slice(key.item);
         self.by_hash.insert(hash, self.rows.len() as u32);
-        self.rows.push(Row { minute: key.minute, bounds: bounds.map(|at| at as u32), views });
+        self.rows.push(BufferRow { minute: key.minute, bounds: bounds.map(|at| at as u32), views });
         true
     }
 
@@ -85,7 +89,7 @@ impl ViewBuffer {
     }
 
     #[inline]
-    fn key(&self, row: &Row) -> ViewKey<'_> {
+    fn key(&self, row: &BufferRow) -> ViewKey<'_> {
         let [site, item, end] = row.bounds.map(|at| at as usize);
         ViewKey { minute: row.minute, site: &self.text[site..item], item: &self.text[item..end] }
     }

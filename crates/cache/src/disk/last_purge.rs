@@ -1,8 +1,8 @@
-//! A file beside the index that says whether the index can be believed.
+//! The file `last-purge`, which lies beside the index and shows whether the index has lost purges.
 //!
-//! It holds two numbers of eight bytes, lowest byte first: the last purge that was acknowledged, and the time of day in
-//! milliseconds when the index was last written. Version 0.1 wrote only the first. It is written in place, which works
-//! on a full disk too.
+//! It holds two little-endian 64-bit numbers: the last purge that was acknowledged, and the time in
+//! milliseconds when the index was last written. Version 0.1 wrote only the first. The file is written in
+//! place, which works even on a full disk.
 
 use std::fs::File;
 use std::io;
@@ -13,13 +13,14 @@ use forecourt_wire::Timestamp;
 
 pub const FILE_NAME: &str = "last-purge";
 
-pub struct Witness {
+/// The open file.
+pub struct LastPurgeFile {
     file: File,
-    /// It names a purge that no index can have, so that the next start drops the cache.
-    has_disowned: bool,
+    /// The file names a purge that no index can have, so that the next start drops the cache.
+    rejects_index: bool,
 }
 
-impl Witness {
+impl LastPurgeFile {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let file = File::options()
             .read(true)
@@ -27,11 +28,12 @@ impl Witness {
             .create(true)
             .truncate(false)
             .open(folder.join(FILE_NAME))?;
-        Ok(Self { file, has_disowned: false })
+        Ok(Self { file, rejects_index: false })
     }
 
-    /// `None` if the file has been cut or blanked. No purge's number is below [`super::SEQUENCE_GAP`].
-    pub fn last_purge(&self) -> Option<u64> {
+    /// The last acknowledged purge, or `None` if the file has been truncated or zeroed. No purge's number is
+    /// below [`super::SEQUENCE_GAP`].
+    pub fn sequence(&self) -> Option<u64> {
         self.read(0).filter(|sequence| *sequence >= super::SEQUENCE_GAP)
     }
 
@@ -40,7 +42,7 @@ impl Witness {
     }
 
     pub fn note_purge(&mut self, sequence: u64) {
-        self.has_disowned = false;
+        self.rejects_index = false;
         self.write(0, sequence);
     }
 
@@ -48,10 +50,11 @@ impl Witness {
         self.write(8, time.0);
     }
 
-    /// With `is_behind`, the index holds something that it should not, and cannot be changed.
-    pub fn vouch(&mut self, sequence: u64, is_behind: bool) {
-        if is_behind != self.has_disowned {
-            self.has_disowned = is_behind;
+    /// Records whether the next start may use the index. `is_behind` means that the index holds something
+    /// that it should not, and cannot be changed.
+    pub fn set_verdict(&mut self, sequence: u64, is_behind: bool) {
+        if is_behind != self.rejects_index {
+            self.rejects_index = is_behind;
             self.write(0, if is_behind { u64::MAX } else { sequence });
             self.sync();
         }
@@ -66,7 +69,7 @@ impl Witness {
         self.file.read_exact_at(&mut bytes, offset).ok().map(|()| u64::from_le_bytes(bytes))
     }
 
-    /// If it fails, only a second line of defence is lost.
+    /// A failure is ignored, because this file is only a second check on the index.
     fn write(&self, offset: u64, number: u64) {
         let _ = self.file.write_all_at(&number.to_le_bytes(), offset);
     }

@@ -1,4 +1,4 @@
-//! One pass over a page, which notes the tags that matter and where they stand.
+//! Scans a page once, and records the tags that load assets or affect their loading, with their positions.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -11,63 +11,66 @@ use lol_html::{
 
 const MAX_TAGS: usize = 4096;
 const MAX_ATTRIBUTES: usize = 64;
-/// Mostly for the stack of open elements.
+/// The parser's memory limit, which is mostly for its stack of open elements.
 const PARSER_MEMORY: usize = 1 << 20;
 
 const NOTED: [&str; 9] = ["audio", "base", "iframe", "img", "link", "meta", "script", "source", "video"];
-/// Any other element begins the body.
+/// The elements that can be in the head. Any other element begins the body.
 const OF_HEAD: [&str; 10] =
     ["base", "head", "html", "link", "meta", "noscript", "script", "style", "template", "title"];
-/// What these hold is not used as it stands, or follows rules of its own.
+/// The content of these elements is inert, or follows rules of its own.
 const SKIPPED: [&str; 4] = ["esi:remove", "math", "svg", "template"];
 
+/// What a scan found in one page.
 #[derive(Default)]
-pub struct Survey {
-    pub tags: Vec<Tag>,
+pub struct PageScan {
+    pub tags: Vec<HtmlTag>,
     pub is_document: bool,
     /// Where `</body>` starts.
     pub body_end: Option<usize>,
     /// A `<style>` names a font, which is then loaded from the page's own host.
     pub has_inline_font: bool,
-    /// A fragment may bring a `<base>`.
+    /// The head has ESI markup, whose fragment may bring a `<base>`.
     has_esi_in_head: bool,
     is_in_body: bool,
     /// Where each open element that is skipped starts, the outermost first.
     skipping: Vec<usize>,
 }
 
-pub struct Tag {
-    /// [`Tag::UNSEEN`], or in lower case.
+/// One recorded tag.
+pub struct HtmlTag {
+    /// The name in lower case, or [`HtmlTag::UNSEEN`].
     pub name: String,
-    /// A script's includes its text and its end tag.
-    pub place: Range<usize>,
+    /// Where the tag is in the page. For a script, this includes its text and its end tag.
+    pub span: Range<usize>,
     pub is_in_head: bool,
     attributes: Vec<Attribute>,
 }
 
 pub struct Attribute {
     name: String,
-    /// As it is spelled, with any character references.
+    /// The value as written, with any character references.
     pub value: String,
     pub start: usize,
 }
 
-type Notes = Rc<RefCell<Survey>>;
-/// It is told where the end tag stands, and whether that is the element's own.
-type OnEndTag = Box<dyn Fn(&mut Survey, Range<usize>, bool)>;
+type SharedScan = Rc<RefCell<PageScan>>;
+/// Called with the position of the end tag that closes an element, and whether that is the element's own.
+type OnEndTag = Box<dyn Fn(&mut PageScan, Range<usize>, bool)>;
 
-impl Survey {
+impl PageScan {
+    /// Scans a page. The error says why it could not be parsed.
     pub fn of(html: &str) -> Result<Self, String> {
-        let notes = Notes::default();
+        let shared = SharedScan::default();
         let settings = Settings::new()
             .with_enable_esi_tags(true)
             .with_memory_settings(MemorySettings::new().with_max_allowed_memory_usage(PARSER_MEMORY))
-            .append_element_content_handler(element!("*", |element| note_element(&notes, html, element)))
-            .append_document_content_handler(doc_comments!(|comment| notes
+            .append_element_content_handler(element!("*", |element| note_element(&shared, html, element)))
+            .append_document_content_handler(doc_comments!(|comment| shared
                 .borrow_mut()
                 .note_comment(html, comment)))
             .append_document_content_handler(doctype!(|_| {
-                notes.borrow_mut().is_document = true;
+                shared.borrow_mut().is_document = true;
                 Ok(())
             }));
         let mut parser = HtmlRewriter::new(settings, |_: &[u8]| {});
@@ -75,10 +78,11 @@ impl Survey {
             .write(html.as_bytes())
             .and_then(|()| parser.end())
             .map_err(|error| error.to_string().lines().next().unwrap_or_default().to_owned())?;
-        Ok(Self { has_inline_font: html.contains("@font-face"), ..notes.take() })
+        Ok(Self { has_inline_font: html.contains("@font-face"), ..shared.take() })
     }
 
-    /// Not if a fragment may change it, or if this is only the first part of some page.
+    /// Whether the page's base URL is certain. It is not if a fragment may change it, or if this is only the
+    /// start of a page.
     pub fn shows_base(&self) -> bool {
         !self.has_esi_in_head && self.body_end.is_some()
     }
@@ -92,50 +96,49 @@ impl Survey {
 
     fn note_unseen(&mut self, start: usize) -> HandlerResult {
         let start = self.skipping.first().copied().unwrap_or(start);
-        self.note(Tag::UNSEEN.into(), start..start, Vec::new())
+        self.note(HtmlTag::UNSEEN.into(), start..start, Vec::new())
     }
 
-    fn note(&mut self, name: String, place: Range<usize>, attributes: Vec<Attribute>) -> HandlerResult {
+    fn note(&mut self, name: String, span: Range<usize>, attributes: Vec<Attribute>) -> HandlerResult {
         if self.tags.len() == MAX_TAGS {
             return Err(format!("it has more than {MAX_TAGS} assets").into());
         }
-        self.tags.push(Tag { name, place, is_in_head: !self.is_in_body, attributes });
+        self.tags.push(HtmlTag { name, span, is_in_head: !self.is_in_body, attributes });
         Ok(())
     }
 }
 
-fn note_element(notes: &Notes, html: &str, element: &mut Element) -> HandlerResult {
-    let (name, place, mut survey) =
-        (element.tag_name(), element.source_location().bytes(), notes.borrow_mut());
-    let (is_esi, is_skipping) = (name.starts_with("esi:"), !survey.skipping.is_empty());
-    survey.is_document |= matches!(&*name, "html" | "head");
-    survey.is_in_body |= !is_skipping && !is_esi && !OF_HEAD.contains(&&*name);
-    survey.has_esi_in_head |= is_esi && !survey.is_in_body;
+fn note_element(shared: &SharedScan, html: &str, element: &mut Element) -> HandlerResult {
+    let (name, span, mut scan) = (element.tag_name(), element.source_location().bytes(), shared.borrow_mut());
+    let (is_esi, is_skipping) = (name.starts_with("esi:"), !scan.skipping.is_empty());
+    scan.is_document |= matches!(&*name, "html" | "head");
+    scan.is_in_body |= !is_skipping && !is_esi && !OF_HEAD.contains(&&*name);
+    scan.has_esi_in_head |= is_esi && !scan.is_in_body;
     let has_handler = name != "body" && ["onload", "onerror"].iter().any(|name| element.has_attribute(name));
-    let holds_markup = html[place.start + 1..place.end].contains('<');
+    let holds_markup = html[span.start + 1..span.end].contains('<');
     if is_esi || has_handler || (name == "script" && (is_skipping || holds_markup)) {
-        survey.note_unseen(place.start)?;
+        scan.note_unseen(span.start)?;
     }
     let mut when_closed = |action: OnEndTag| {
-        let (notes, name) = (notes.clone(), name.clone());
+        let (shared, name) = (shared.clone(), name.clone());
         element.on_end_tag(end_tag!(move |end| {
-            action(&mut notes.borrow_mut(), end.source_location().bytes(), end.name() == name);
+            action(&mut shared.borrow_mut(), end.source_location().bytes(), end.name() == name);
             Ok(())
         }))
     };
     if SKIPPED.contains(&&*name) {
-        // It fails for one that closes itself.
-        if when_closed(Box::new(|survey, _, _| _ = survey.skipping.pop())).is_ok() {
-            survey.skipping.push(place.start);
+        // This fails for a self-closing element, which has no content to skip.
+        if when_closed(Box::new(|scan, _, _| _ = scan.skipping.pop())).is_ok() {
+            scan.skipping.push(span.start);
         }
     } else if name == "body" && !is_skipping {
-        when_closed(Box::new(|survey, end, is_own| survey.body_end = is_own.then_some(end.start)))?;
+        when_closed(Box::new(|scan, end, is_own| scan.body_end = is_own.then_some(end.start)))?;
     } else if NOTED.contains(&&*name) && !is_skipping && !holds_markup {
-        let index = survey.tags.len();
+        let index = scan.tags.len();
         if name == "script" {
-            when_closed(Box::new(move |survey, end, _| survey.tags[index].place.end = end.end))?;
+            when_closed(Box::new(move |scan, end, _| scan.tags[index].span.end = end.end))?;
         }
-        survey.note(name, place, attributes_of(element)?)?;
+        scan.note(name, span, attributes_of(element)?)?;
     }
     Ok(())
 }
@@ -147,15 +150,16 @@ fn attributes_of(element: &Element) -> Result<Vec<Attribute>, String> {
     let read = element.attributes().iter().map(|attribute| Attribute {
         name: attribute.name(),
         value: attribute.value(),
-        start: attribute.value_source_location().map_or(0, |place| place.bytes().start),
+        start: attribute.value_source_location().map_or(0, |span| span.bytes().start),
     });
     Ok(read
         .filter(|attribute| !attribute.name.starts_with("data-") || attribute.name == "data-keep")
         .collect())
 }
 
-impl Tag {
-    /// Stands for code that may run here, and that we cannot see or must not touch: ESI markup, or a handler.
+impl HtmlTag {
+    /// The name of a placeholder for code that may run here but that we cannot see or must not touch: ESI
+    /// markup, or an event handler.
     pub const UNSEEN: &str = "";
 
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
@@ -166,12 +170,12 @@ impl Tag {
         self.attribute(name).is_some()
     }
 
-    /// Trimmed, and empty if there is none.
+    /// An attribute's trimmed value, which is empty if there is no such attribute.
     pub fn get(&self, name: &str) -> &str {
         self.attribute(name).map_or("", |attribute| attribute.value.trim_ascii())
     }
 
-    pub fn says(&self, name: &str, value: &str) -> bool {
+    pub fn equals(&self, name: &str, value: &str) -> bool {
         self.get(name).eq_ignore_ascii_case(value)
     }
 
@@ -181,14 +185,14 @@ impl Tag {
     }
 
     pub fn is_policy(&self) -> bool {
-        self.name == "meta" && self.says("http-equiv", "content-security-policy")
+        self.name == "meta" && self.equals("http-equiv", "content-security-policy")
     }
 
     pub fn is_module(&self) -> bool {
-        self.name == "script" && self.says("type", "module")
+        self.name == "script" && self.equals("type", "module")
     }
 
-    /// A script of any other type is data.
+    /// Whether this is a script that is not a module. A `<script>` of any other type holds data.
     pub fn is_classic_script(&self) -> bool {
         let kind = self.get("type").to_ascii_lowercase();
         self.name == "script"
@@ -198,7 +202,7 @@ impl Tag {
 
     /// Where a further attribute can go.
     pub fn after_name(&self) -> Range<usize> {
-        let at = self.place.start + 1 + self.name.len();
+        let at = self.span.start + 1 + self.name.len();
         at..at
     }
 }

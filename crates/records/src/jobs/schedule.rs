@@ -1,4 +1,5 @@
-//! Going over the queues: ending what can no longer run, forgetting old results, and starting what is due.
+//! One pass of the scheduler over the queues. It fails the jobs that can no longer run, deletes expired
+//! results, and starts the jobs that are due.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,23 +9,24 @@ use forecourt_wire::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, Result, params};
 use serde::{Deserialize, Serialize};
 
-use super::runner::Runner;
+use super::runner::RunnerLock;
 use super::{JobFailure, JobId, JobOutcome, JobStore, MAX_PAUSE, count, end, millis};
 use crate::Error;
 use crate::database::DatabaseFault;
 
-/// A job that has been started this often is not started again after a crash, which it may be the cause of.
+/// A job that has been started this often is not restarted after a crash, because it may be the cause.
 const MAX_STARTS: u32 = 16;
 
-/// A job waits while one that is like it runs, or is ahead of it.
+/// Selects the next job to start. A job waits while another with the same merge key runs, or is ahead of it.
 const NEXT: &str = "
     SELECT number, tries + 1, is_idempotent FROM jobs AS this WHERE state = 'queued' AND queue = ? AND not_before <= ?
     AND NOT EXISTS (SELECT 1 FROM jobs WHERE likeness = this.likeness AND (state = 'running' OR number < this.number))
     ORDER BY number LIMIT 1";
 
+/// What one pass did and found.
 #[derive(Default)]
 pub struct SchedulerPass {
-    /// They are marked as running, so each must be run and ended.
+    /// The jobs that are now marked as running. The caller must run and end each of them.
     pub started: Vec<StartedJob>,
     /// Jobs may have ended, here or in another process.
     pub has_news: bool,
@@ -34,20 +36,22 @@ pub struct SchedulerPass {
     pub queues: Vec<QueueStatus>,
 }
 
+/// A job that the caller must now run.
 pub struct StartedJob {
     pub id: JobId,
     pub queue: Arc<JobQueue>,
-    /// With this one.
+    /// The number of tries, including this one.
     pub tries: u32,
     pub is_idempotent: bool,
 }
 
+/// The figures of one queue, as the status API reports them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct QueueStatus {
     pub name: String,
     pub queued: u32,
     pub running: u32,
-    /// Those that have ended and not yet expired.
+    /// Jobs that have a result which has not expired yet.
     pub done: u32,
     pub failed: u32,
     /// What is left of an origin's `Retry-After`.
@@ -55,6 +59,7 @@ pub struct QueueStatus {
 }
 
 impl JobStore {
+    /// Makes one pass over the queues.
     pub fn round(&mut self, queues: &[Arc<JobQueue>], now: Timestamp) -> Result<SchedulerPass, Error> {
         if !self.exists() {
             return Ok(SchedulerPass::default());
@@ -66,7 +71,7 @@ impl JobStore {
         self.database.change(|file| {
             let version = file.pragma_query_value(None, "data_version", |row| row.get(0))?;
             let was_changed = std::mem::replace(&mut self.data_version, version) != version;
-            let ended = end_orphans(file, &self.runner, now)? + end_hopeless(file, queues, now)?;
+            let ended = end_orphans(file, &self.runner, now)? + fail_overdue(file, queues, now)?;
             forget_expired(file, now)?;
             let has_jobs = file.query_row("SELECT EXISTS (SELECT 1 FROM jobs)", [], |row| row.get(0))?;
             let mut round =
@@ -84,7 +89,7 @@ impl SchedulerPass {
         &mut self,
         file: &Connection,
         queue: &Arc<JobQueue>,
-        runner: &mut Runner,
+        runner: &mut RunnerLock,
         now: Timestamp,
     ) -> Result<(), DatabaseFault> {
         let name = &*queue.name;
@@ -100,7 +105,7 @@ impl SchedulerPass {
         while running < queue.concurrency && turn <= now {
             let next = file.prepare_cached(NEXT)?.query_row(params![name, millis(now)], |row| row.try_into());
             let Some((number, tries, is_idempotent)) = next.optional()? else { break };
-            runner.sign_in()?;
+            runner.acquire()?;
             let start = "UPDATE jobs SET state = 'running', tries = tries + 1, runner = ? WHERE number = ?";
             file.execute(start, [runner.id, number])?;
             let note = "INSERT INTO queues VALUES (?1, ?2, 0) ON CONFLICT DO UPDATE SET last_start = ?2";
@@ -121,30 +126,30 @@ impl SchedulerPass {
     }
 }
 
-/// Those whose server has ended while it ran them.
-fn end_orphans(file: &Connection, runner: &Runner, now: Timestamp) -> Result<usize, DatabaseFault> {
+/// Retries or fails the jobs whose server ended while running them. Returns how many there were.
+fn end_orphans(file: &Connection, runner: &RunnerLock, now: Timestamp) -> Result<usize, DatabaseFault> {
     let sql = "SELECT number, runner, is_idempotent AND tries < ? FROM jobs WHERE state = 'running' AND runner != ?";
     let mut jobs: Vec<(i64, i64, bool)> = file
         .prepare_cached(sql)?
         .query_map(params![MAX_STARTS, runner.id], |row| row.try_into())?
         .collect::<Result<_>>()?;
     if !jobs.is_empty() {
-        let living = runner.living()?;
-        jobs.retain(|(_, runner, _)| !living.contains(runner));
+        let live_ids = runner.live_ids()?;
+        jobs.retain(|(_, runner, _)| !live_ids.contains(runner));
     }
     for (number, _, may_repeat) in &jobs {
-        let ending = if *may_repeat {
+        let outcome = if *may_repeat {
             JobOutcome::Retry(Duration::ZERO)
         } else {
             JobOutcome::Failed(JobFailure::CutOff)
         };
-        end(file, JobId(*number), &ending, now)?;
+        end(file, JobId(*number), &outcome, now)?;
     }
     Ok(jobs.len())
 }
 
-/// Those that have waited too long, and those whose queue is no more.
-fn end_hopeless(file: &Connection, queues: &[Arc<JobQueue>], now: Timestamp) -> Result<usize> {
+/// Fails the jobs that have waited too long, and those whose queue is no longer configured. Returns how many.
+fn fail_overdue(file: &Connection, queues: &[Arc<JobQueue>], now: Timestamp) -> Result<usize> {
     let mut ended = fail(file, "deadline <= ? AND tries = 0", [millis(now)], JobFailure::NeverStarted, now)?
         + fail(file, "deadline <= ?", [millis(now)], JobFailure::TimedOut, now)?;
     let names: Vec<String> = file

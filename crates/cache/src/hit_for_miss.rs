@@ -1,6 +1,8 @@
-//! A short memory of the URLs whose answers could not be shared, so that their visitors do not wait for each other.
+//! Remembers for two minutes which URLs gave a response that could not be shared, like Varnish's
+//! hit-for-miss. Requests for such a URL go to the origin side by side, instead of waiting for each other.
 //!
-//! It is only a hint, so it can be a fixed table without locks, in which a newer URL pushes out an older one.
+//! This is only a hint, so it can be a fixed table without locks, in which a newer URL pushes out an older
+//! one.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -9,17 +11,17 @@ use forecourt_wire::Timestamp;
 const SECONDS: u64 = 120;
 const SLOTS: usize = 16 << 10;
 
-/// Each slot holds the upper half of a hash, and the second at which it is forgotten.
-pub(crate) struct Uncacheable(Box<[AtomicU64]>);
+/// The table. Each slot holds the upper half of a hash, and the second at which that expires.
+pub(crate) struct HitForMiss(Box<[AtomicU64]>);
 
-impl Uncacheable {
+impl HitForMiss {
     pub fn new() -> Self {
         Self((0..SLOTS).map(|_| AtomicU64::new(0)).collect())
     }
 
     pub fn contains(&self, hash: u64, now: Timestamp) -> bool {
         let slot = self.slot(hash).load(Relaxed);
-        // More time than it was given means that the clock has been set back.
+        // If more time is left than a slot is ever given, the clock has been set back.
         let seconds_left = u64::from(slot as u32).saturating_sub(now.0 / 1000);
         slot >> 32 == hash >> 32 && (1..=SECONDS + 1).contains(&seconds_left)
     }

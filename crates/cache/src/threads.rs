@@ -1,5 +1,5 @@
-//! The cache's two threads. The writer takes changes to the disk. The sweeper applies purges to all that is stored,
-//! so that the space is freed and the ledger can forget them.
+//! The cache's two background threads. The writer saves changes to disk. The sweeper applies purges to
+//! everything that is stored, so that the space is freed and the ledger can forget them.
 
 use std::io;
 use std::sync::Arc;
@@ -11,17 +11,17 @@ use crate::entry::Mark;
 use crate::memory::Variants;
 use crate::{Cache, Entry};
 
-/// With the time that writing takes, this is what a crash can lose.
+/// How often changes are saved. A crash loses at most this much, plus the time that a write takes.
 const WRITE_EVERY: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// Even without purges, to drop what has expired for good.
+/// How often to sweep when there are no purges, to drop entries that can never be used again.
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 /// The sweeper rests this many times as long as it worked, unless the ledger is filling up.
 const REST: u32 = 20;
 const MAX_TO_REFRESH: usize = 1000;
 
-/// Dropping it writes what is queued, and ends the threads.
+/// The handle of the writer and the sweeper. Dropping it saves what is queued, and ends both threads.
 pub struct CacheThreads {
     cache: Arc<Cache>,
     is_stopping: Arc<AtomicBool>,
@@ -29,11 +29,12 @@ pub struct CacheThreads {
 }
 
 impl CacheThreads {
+    /// Starts both threads.
     pub fn start(cache: Arc<Cache>) -> io::Result<Self> {
-        let mut upkeep = Self { cache, is_stopping: Arc::default(), threads: Vec::new() };
-        upkeep.spawn("cache-sweeper", keep_sweeping)?;
-        upkeep.spawn("cache-writer", keep_writing)?;
-        Ok(upkeep)
+        let mut threads = Self { cache, is_stopping: Arc::default(), threads: Vec::new() };
+        threads.spawn("cache-sweeper", keep_sweeping)?;
+        threads.spawn("cache-writer", keep_writing)?;
+        Ok(threads)
     }
 
     fn spawn(&mut self, name: &str, work: fn(&Cache, &dyn Fn() -> bool)) -> io::Result<()> {
@@ -53,7 +54,7 @@ impl Drop for CacheThreads {
         self.cache.disk.iter().for_each(|disk| disk.wake_writer());
         for thread in self.threads.drain(..) {
             thread.thread().unpark();
-            // A thread that panicked has said so already.
+            // A thread that panicked has already logged that.
             let _ = thread.join();
         }
         self.cache.flush();
@@ -73,10 +74,10 @@ fn keep_writing(cache: &Cache, should_stop: &dyn Fn() -> bool) {
 
 fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
     if let Some(disk) = &cache.disk {
-        disk.survey_if_due(should_stop);
+        disk.rebuild_bloom_if_due(should_stop);
         disk.remove_orphans(should_stop);
     }
-    let (mut last_sweep, mut rest, mut next_claim) = (Instant::now(), Duration::ZERO, Instant::now());
+    let (mut last_sweep, mut rest, mut next_eviction) = (Instant::now(), Duration::ZERO, Instant::now());
     // The newest purge when the last sweep began, unless that sweep failed.
     let mut swept = Some(0);
     loop {
@@ -85,12 +86,12 @@ fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
             return;
         }
         if let Some(disk) = &cache.disk {
-            disk.survey_if_due(should_stop);
+            disk.rebuild_bloom_if_due(should_stop);
             let start = Instant::now();
-            if start >= next_claim {
-                // The log has been told of a failure.
-                let _ = disk.settle_claim(cache, should_stop);
-                next_claim = start + start.elapsed() * REST;
+            if start >= next_eviction {
+                // A failure has already been logged.
+                let _ = disk.evict_for_large_body(cache, should_stop);
+                next_eviction = start + start.elapsed() * REST;
             }
         }
         let is_due = last_sweep.elapsed() >= if cache.ledger.len() > 0 { rest } else { SWEEP_EVERY };
@@ -106,21 +107,21 @@ fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
 }
 
 impl Cache {
-    /// Takes what is queued to the disk. False if that failed, in which case the log says why.
+    /// Saves the queued changes to disk. Returns false if that failed, in which case the log says why.
     pub fn flush(&self) -> bool {
         self.watch_clock();
         self.cookies.save();
         self.disk.as_ref().is_none_or(|disk| disk.flush(self).is_ok())
     }
 
-    /// Applies the purges so far to everything stored, and retires them. False if that failed.
+    /// Applies the purges so far to everything stored, and retires them. Returns false if that failed.
     pub fn sweep(&self, should_stop: &dyn Fn() -> bool) -> bool {
         let (overdue, mut through) = (self.ledger.overdue(), self.ledger.sequence());
-        // A fetch that is under way still needs the purges since it began. If those crowd the ledger, they are retired all
-        // the same, and its answer is not stored.
+        // A fetch under way must still be tested against the purges since it began, so those are kept. If
+        // they crowd the ledger they are retired anyway, and the fetched response is not stored.
         for flight in self.flights.lock().all() {
             match flight.shared() {
-                Some(entry) => drop(self.ledger.spares(entry)),
+                Some(entry) => drop(self.ledger.is_unpurged(entry)),
                 None => through = through.min(flight.began.max(overdue)),
             }
         }
@@ -137,12 +138,13 @@ impl Cache {
 
     fn sweep_memory(&self, should_stop: &dyn Fn() -> bool) {
         let now = self.clock.now();
-        let stays = |entry: &Entry| self.ledger.spares(entry) && entry.is_worth_keeping(now);
+        let stays = |entry: &Entry| self.ledger.is_unpurged(entry) && entry.is_worth_keeping(now);
         let goes = |entry: &Arc<Entry>| {
-            !(self.ledger.spares(entry) && (self.offer_for_refresh(entry) || entry.is_worth_keeping(now)))
+            !(self.ledger.is_unpurged(entry)
+                && (self.offer_for_refresh(entry) || entry.is_worth_keeping(now)))
         };
         for (hash, variants) in self.memory.iter().take_while(|_| !should_stop()) {
-            // Counting gives every variant its chance of a refresh.
+            // `count` does not stop early as `any` would, so every variant is offered for a refresh.
             if variants.entries().iter().filter(|entry| goes(entry)).count() > 0 {
                 // The disk has a sweep of its own.
                 let _flights = self.flights.lock();
@@ -153,9 +155,9 @@ impl Cache {
         }
     }
 
-    /// Says whether it joined the queue.
+    /// Queues a popular, soft-purged entry for a background refresh. Returns whether it was queued now.
     fn offer_for_refresh(&self, entry: &Arc<Entry>) -> bool {
-        let is_due = entry.is(Mark::Softened) && entry.is(Mark::Popular) && entry.was_fetched_anonymously();
+        let is_due = entry.is(Mark::SoftPurged) && entry.is(Mark::Popular) && entry.was_fetched_anonymously();
         if !is_due {
             return false;
         }
