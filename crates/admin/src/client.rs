@@ -8,7 +8,8 @@ use forecourt_keeper::{CONTROL_SOCKET, ClientError, ReplyReader, StateSocket};
 use forecourt_server::Purged;
 use forecourt_server::insight::Recent;
 use forecourt_server::{Explanation, Order, Report, views};
-use forecourt_wire::http1::{self, Decoder, Framing};
+use forecourt_runtime::http_client;
+use futures_util::FutureExt;
 use forecourt_wire::url::Url;
 use forecourt_wire::{Method, Request, Status};
 use serde::Serialize;
@@ -148,23 +149,13 @@ impl Client {
 }
 
 fn exchange(mut server: ReplyReader, request: &Request, body: &[u8]) -> io::Result<(Status, Vec<u8>)> {
-    let mut bytes = Vec::new();
-    http1::write_request(&mut bytes, request, Framing::Length(body.len() as u64));
-    server.stream.write_all(&[&bytes, body].concat())?;
-    bytes.clear();
+    server.stream.write_all(&http_client::encode(request, body))?;
+let mut bytes = Vec::new();
     if server.take(MAX_ANSWER).read_to_end(&mut bytes)? as u64 == MAX_ANSWER {
         return Err(io::Error::other(format!("the answer is larger than {} MB", MAX_ANSWER >> 20)));
     }
-    decode_response(&bytes, &request.method).map_err(io::Error::other)
-}
-
-fn decode_response(bytes: &[u8], method: &Method) -> Result<(Status, Vec<u8>), http1::Error> {
-    let (head, parsed) = http1::parse_response(bytes, method)?.ok_or(http1::Error::Truncated)?;
-    let (mut decoder, mut rest, mut body) = (Decoder::new(parsed.framing), &bytes[parsed.size..], Vec::new());
-    while !decoder.is_done() && !rest.is_empty() {
-        let decoded = decoder.decode(rest)?;
-        body.extend_from_slice(&rest[decoded.content]);
-        rest = &rest[decoded.consumed..];
-    }
-    decoder.close().map(|()| (head.status, body))
+    // The socket blocks, so the exchange is decoded afterwards from memory, where nothing has to wait.
+    let decoding = http_client::fetch(tokio::io::join(&bytes[..], Vec::new()), request, b"", bytes.len());
+    let (head, body) = decoding.now_or_never().expect("memory is always ready").map_err(io::Error::other)?;
+    Ok((head.status, body))
 }

@@ -102,7 +102,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     args.report.as_deref().map(check_writable).transpose()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for target in &mut targets {
-        runtime.block_on(connection::reach(target, args.timeout))?;
+        runtime.block_on(connection::choose_address(target, args.timeout))?;
     }
     let mut report = runtime.block_on(measure(args, targets, &levels))?;
     let file = (!args.no_report).then(|| args.report.as_deref().unwrap_or(Path::new(USUAL_REPORT)));

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use forecourt_runtime::http_client::HttpError;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::connection::{Client, Fault};
+use super::connection::Client;
 use super::tally::{Figures, Sample, Tally};
 use super::target::Target;
 
@@ -104,10 +105,11 @@ impl Shared {
         let mut client = Client::default();
         while let Some(due) = self.next_turn().await {
             let sent = Instant::now();
-            let asking = tokio::time::timeout(self.load.timeout, client.ask(&self.target));
-            let outcome = asking.await.unwrap_or(Err(Fault::Timeout));
-            let is_refused = matches!(outcome, Err(Fault::Connect(_)));
-            let sample = Sample { due, sent, ended: Instant::now(), outcome, cost: &client.cost };
+            let asking = tokio::time::timeout(self.load.timeout, client.send(&self.target));
+            let outcome = asking.await.unwrap_or(Err(HttpError::Timeout));
+            let is_refused = matches!(outcome, Err(HttpError::Connect(_)));
+            let (connections, bytes) = (client.connections, client.trip.bytes);
+let sample = Sample { due, sent, ended: Instant::now(), outcome, connections, bytes };
             self.tally.lock().add(self.start, &sample);
             if is_refused {
                 tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;

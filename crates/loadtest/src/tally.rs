@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use forecourt_runtime::http_client::{HttpError, Received};
+use forecourt_wire::{Name, ResponseHead};
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::connection::{Cost, Fault, Response};
+use super::connection;
 
 /// When a run outlasts them, neighbours are merged.
 const MAX_STEPS: usize = 100;
@@ -16,13 +18,14 @@ const MAX_CAUSES: usize = 32;
 const POINTS_PER_NINE: u32 = 12;
 const MAX_NINES: f64 = 4.0;
 
-pub struct Sample<'a> {
+pub struct Sample {
     /// Earlier than `sent` if it had to wait for a connection.
     pub due: Instant,
     pub sent: Instant,
     pub ended: Instant,
-    pub outcome: Result<Response, Fault>,
-    pub cost: &'a Cost,
+    pub outcome: Result<Received, HttpError>,
+    pub connections: u64,
+pub bytes: u64,
 }
 
 pub struct Tally {
@@ -96,28 +99,28 @@ impl Tally {
     }
 
     pub fn add(&mut self, start: Instant, sample: &Sample) {
-        let Sample { due, sent, ended, outcome, cost } = sample;
+        let Sample { due, sent, ended, outcome, connections, bytes } = sample;
         let totals = &mut self.totals;
         totals.requests += 1;
-        totals.failed += u64::from(!outcome.as_ref().is_ok_and(|response| response.status.0 < 400));
-        totals.connections += cost.connections;
-        totals.bytes += cost.bytes;
+        totals.failed += u64::from(!outcome.as_ref().is_ok_and(|response| response.head.status.0 < 400));
+        totals.connections += connections;
+        totals.bytes += bytes;
         self.waited.add(*sent - *due);
         match outcome {
-            Ok(Response { status, began, is_hit }) => {
-                *totals.statuses.entry(status.0).or_default() += 1;
-                is_hit.inspect(|is_hit| *totals.cache_hits.get_or_insert(0) += u64::from(*is_hit));
-                self.first_byte.add(*began - *due);
+            Ok(Received { head, head_at, .. }) => {
+                *totals.statuses.entry(head.status.0).or_default() += 1;
+                is_hit(head).inspect(|is_hit| *totals.cache_hits.get_or_insert(0) += u64::from(*is_hit));
+                self.first_byte.add(*head_at - *due);
                 self.last_response = self.last_response.max(*ended - start);
             }
-            Err(fault) => {
-                let cause = fault.cause();
+            Err(error) => {
+                let cause = connection::cause(error);
                 let has_room = totals.faults.len() < MAX_CAUSES || totals.faults.contains_key(&cause);
                 *totals.faults.entry(if has_room { cause } else { "other causes".into() }).or_default() += 1;
             }
         }
         // To leave out the slowest requests would flatter the server, and so would counting refusals as quick answers.
-        if matches!(outcome, Ok(_) | Err(Fault::Timeout)) {
+        if matches!(outcome, Ok(_) | Err(HttpError::Timeout)) {
             self.latency.add(*ended - *due);
             self.step_at(*ended - start).add(*ended - *due);
         }
@@ -154,6 +157,13 @@ impl Tally {
         }
         &mut self.steps[at]
     }
+}
+
+/// Whether `Cache-Status` reports a hit in any cache. `None` if the response has no such header.
+fn is_hit(head: &ResponseHead) -> Option<bool> {
+    let says_hit =
+        |cache: &[u8]| cache.split(|byte| *byte == b';').skip(1).any(|part| part.trim_ascii() == b"hit");
+    head.headers.list(Name::new("Cache-Status")).map(says_hit).reduce(|one, other| one || other)
 }
 
 impl Times {
@@ -210,16 +220,13 @@ mod tests {
     use super::*;
 
     /// Each request is due, sent and ended at these milliseconds, with this status or a fault.
-    fn tally(requests: impl IntoIterator<Item = ([u64; 3], Result<u16, Fault>)>) -> Tally {
+    fn tally(requests: impl IntoIterator<Item = ([u64; 3], Result<u16, HttpError>)>) -> Tally {
         let (start, mut tally) = (Instant::now(), Tally::new());
         for (times, outcome) in requests {
             let [due, sent, ended] = times.map(|time| start + Duration::from_millis(time));
-            let outcome =
-                outcome.map(|status| Response { status: Status(status), began: ended, is_hit: None });
-            tally.add(
-                start,
-                &Sample { due, sent, ended, outcome, cost: &Cost { connections: 1, bytes: 100 } },
-            );
+let head = |status| ResponseHead::new(Status(status));
+let outcome = outcome.map(|status| Received { head: head(status), head_at: ended, keep_alive: false });
+tally.add(start, &Sample { due, sent, ended, outcome, connections: 1, bytes: 100 });
         }
         tally
     }
@@ -251,7 +258,7 @@ mod tests {
     #[test]
     fn a_timeout_is_slow_and_a_hang_up_is_not_fast() {
         let requests =
-            [([0, 0, 1], Err(Fault::Closed)), ([0, 0, 500], Ok(503)), ([0, 0, 30_000], Err(Fault::Timeout))];
+            [([0, 0, 1], Err(HttpError::Closed)), ([0, 0, 500], Ok(503)), ([0, 0, 30_000], Err(HttpError::Timeout))];
         let figures = tally(requests).figures(Duration::from_secs(1));
         assert_near(figures.latency.unwrap().min, 500.0);
         assert_near(figures.latency.unwrap().max, 30_000.0);

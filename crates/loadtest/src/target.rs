@@ -8,10 +8,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use forecourt_command::Failure;
 use forecourt_config::Names;
 use forecourt_server::insight::secrets;
-use forecourt_wire::http1::{self, Framing};
+use forecourt_runtime::http_client::{self, ClientTls};
 use forecourt_wire::url::{self, Scheme, Url};
 use forecourt_wire::{Headers, Method, Name, Request, name, syntax};
-use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::Resumption;
 use tokio_rustls::rustls::pki_types::ServerName;
 
@@ -48,7 +47,7 @@ pub struct Target {
     pub keep_alive: bool,
     /// The first is the one in use.
     pub addresses: Vec<SocketAddr>,
-    pub tls: Option<(TlsConnector, ServerName<'static>)>,
+    pub tls: Option<ClientTls>,
 }
 
 impl Args {
@@ -126,7 +125,7 @@ impl Args {
         }
     }
 
-    fn tls(&self, url: &Url) -> Result<(TlsConnector, ServerName<'static>), Failure> {
+    fn tls(&self, url: &Url) -> Result<ClientTls, Failure> {
         let config = forecourt_tls::client_config(self.ca.as_deref());
         let mut config = config.map_err(|problem| Failure::Usage(problem.to_string()))?;
         // Each new connection stands for a new visitor.
@@ -178,7 +177,5 @@ fn request(url: &Url, added: &Headers, keep_alive: bool) -> Vec<u8> {
     if !keep_alive {
         headers.append(name::CONNECTION, "close");
     }
-    let mut bytes = Vec::new();
-    http1::write_request(&mut bytes, &request, Framing::Absent);
-    bytes
+http_client::encode(&request, b"")
 }

@@ -5,6 +5,7 @@
 pub mod atomic_file;
 pub mod event_loop;
 pub mod heartbeat;
+pub mod http_client;
 pub mod room;
 pub mod unix;
 

@@ -53,7 +53,7 @@ fn is_lets_encrypt(directory: &str) -> bool {
 
 /// In lower case, and empty if this is no URL.
 pub(crate) fn host_of(url: &str) -> String {
-    url.parse::<hyper::Uri>().ok().and_then(|url| url.host().map(str::to_ascii_lowercase)).unwrap_or_default()
+    url.parse::<http::Uri>().ok().and_then(|url| url.host().map(str::to_ascii_lowercase)).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -1,39 +1,41 @@
 //! Made-up visitors, so that the dashboard has something to show. They ask only the demo's own listener, some fifteen
 //! times a second, and leave the recipes cold for whoever tries the demo.
 
-use std::io::{self, Write};
-use std::net::{SocketAddr, TcpStream};
-use std::thread;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
+
+use forecourt_runtime::{event_loop, http_client};
+use forecourt_wire::{Clock, Method, Name, Request};
+use tokio::time::sleep;
 
 use super::pantry::{GOODS, HOST};
 
 const VISITORS: usize = 6;
-const PATIENCE: Duration = Duration::from_secs(30);
-const BROWSER: &str = "User-Agent: Mozilla/5.0 (made-up visitor)\r\n";
-const CRAWLER: &str = "User-Agent: Mozilla/5.0 (compatible; HungryBot/1.0)\r\n";
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BODY: usize = 1 << 20;
+const BROWSER: (&str, &str) = ("User-Agent", "Mozilla/5.0 (made-up visitor)");
+const CRAWLER: (&str, &str) = ("User-Agent", "Mozilla/5.0 (compatible; HungryBot/1.0)");
 
-/// They last as long as the process.
+/// Starts the visitors on a thread that lasts as long as the process.
 pub fn start(address: SocketAddr) {
-    for _ in 0..VISITORS {
-        thread::spawn(move || browse(address));
-    }
-    thread::spawn(move || {
+    let visit = async move || {
+        (0..VISITORS).for_each(|_| drop(tokio::task::spawn_local(browse(address))));
         loop {
-            thread::sleep(Duration::from_secs(25));
-            let _ = ask(address, &address.to_string(), "/cellar?for=supper", "Prefer: respond-async\r\n");
+            sleep(Duration::from_secs(25)).await;
+            get(address, &address.to_string(), "/cellar?for=supper", ("Prefer", "respond-async")).await;
         }
-    });
+    };
+    std::thread::spawn(move || event_loop::run::<()>(Clock::system(), visit()));
 }
 
-fn browse(address: SocketAddr) {
+async fn browse(address: SocketAddr) {
     let (host, start) = (format!("{HOST}:{}", address.port()), Instant::now());
     loop {
         // Busy spells and quiet ones.
         let usual = 0.36 + 0.16 * (start.elapsed().as_secs_f64() / 9.0).sin();
-        thread::sleep(Duration::from_secs_f64(usual * (0.5 + fastrand::f64())));
+        sleep(Duration::from_secs_f64(usual * (0.5 + fastrand::f64()))).await;
         let good = GOODS[(fastrand::f64().powi(2) * GOODS.len() as f64) as usize];
-        let (target, fields) = match fastrand::u8(..100) {
+        let (target, header) = match fastrand::u8(..100) {
             0..4 => (format!("/shelf/{}?ref=letter{}", GOODS[0], fastrand::u32(..)), BROWSER),
             4..7 => ("/offers".into(), BROWSER),
             7..11 => ("/jar.svg".into(), BROWSER),
@@ -42,16 +44,14 @@ fn browse(address: SocketAddr) {
             15..30 => ("/".into(), BROWSER),
             _ => (format!("/shelf/{good}"), BROWSER),
         };
-        // The dashboard is where a failure shows.
-        let _ = ask(address, &host, &target, fields);
-    }
+get(address, &host, &target, header).await;
+}
 }
 
-fn ask(address: SocketAddr, host: &str, target: &str, fields: &str) -> io::Result<u64> {
-    let mut stream = TcpStream::connect_timeout(&address, PATIENCE)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(
-        format!("GET {target} HTTP/1.1\r\nHost: {host}\r\n{fields}Connection: close\r\n\r\n").as_bytes(),
-    )?;
-    io::copy(&mut stream, &mut io::sink())
+/// Sends one request. Failures are ignored here, because the dashboard shows them.
+async fn get(address: SocketAddr, host: &str, target: &str, (name, value): (&str, &str)) {
+let mut request = Request::new(Method::Get, host, target);
+request.headers.append(Name::new(name), value);
+let fetch = async { http_client::fetch(http_client::connect(address, None).await?, &request, b"", MAX_BODY).await };
+let _ = tokio::time::timeout(TIMEOUT, fetch).await;
 }

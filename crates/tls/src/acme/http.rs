@@ -5,17 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_wire::{Clock, Timestamp};
-use http_body_util::{BodyExt, Limited};
-use hyper::header::{CONTENT_TYPE, HOST, HeaderValue, RETRY_AFTER};
-use hyper::{Request, StatusCode};
-use hyper_util::rt::TokioIo;
-use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient};
+use forecourt_runtime::http_client::{self, HttpError};
+use forecourt_wire::{Clock, Method, Name, Request, ResponseHead, Timestamp, name};
+use http::StatusCode;
+use instant_acme::{BodyWrapper, BytesBody, BytesResponse, Error, HttpClient};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
 use crate::schedule::HOUR;
 
@@ -45,43 +41,40 @@ impl Http {
         *self.demanded_wait.lock()
     }
 
-    async fn send(&self, mut request: Request<BodyWrapper<Bytes>>) -> Result<BytesResponse, AnyError> {
-        let url = request.uri().clone();
+    async fn send(&self, request: http::Request<BodyWrapper<Bytes>>) -> Result<BytesResponse, AnyError> {
+        let (parts, mut body) = request.into_parts();
+let url = &parts.uri;
         let authority = url.authority().filter(|_| url.scheme_str() == Some("https"));
         let authority = authority.ok_or("it is not an https:// URL")?;
-        request.headers_mut().insert(HOST, authority.as_str().parse()?);
-        *request.uri_mut() = url.path_and_query().map_or("/", |target| target.as_str()).parse()?;
+let target = url.path_and_query().map_or("/", |target| target.as_str());
+let mut request = Request::new(Method::new(parts.method.as_str()), authority.as_str(), target);
+parts.headers.iter().for_each(|(name, value)| request.headers.append(Name::new(name.as_str()), value));
 
-        let host = authority.host().trim_matches(['[', ']']);
-        let socket = TcpStream::connect((host, authority.port_u16().unwrap_or(443))).await?;
-        socket.set_nodelay(true)?;
-        let name = ServerName::try_from(host.to_owned())?;
-        let stream = TlsConnector::from(self.tls.clone()).connect(name, socket).await?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let exchange = async {
-            let (parts, body) = sender.send_request(request).await?.into_parts();
-            self.check(&parts)?;
-            let body = Limited::new(body, MAX_ANSWER).collect().await?.to_bytes();
-            Ok(BytesResponse { parts, body: Box::new(body) })
-        };
-        tokio::select! {
-            answer = exchange => answer,
-            // However the connection ends, the exchange hears of it.
-            never = async { drop(connection.await); std::future::pending().await } => never,
-        }
+let host = authority.host().trim_matches(['[', ']']);
+let tls = (self.tls.clone().into(), ServerName::try_from(host.to_owned())?);
+let stream = match http_client::connect((host, authority.port_u16().unwrap_or(443)), Some(tls)).await {
+Err(HttpError::Connect(error) | HttpError::Handshake(error)) => return Err(error.into()),
+stream => stream?,
+};
+let (head, body) = http_client::fetch(stream, &request, &body.into_bytes().await?, MAX_ANSWER).await?;
+self.check(&head)?;
+let mut response = http::Response::builder().status(head.status.0);
+for (name, value) in head.headers.iter() {
+response = response.header(name.as_bytes(), value);
+}
+Ok(response.body(BodyWrapper::from(body))?.into())
     }
 
-    fn check(&self, head: &hyper::http::response::Parts) -> Result<(), AnyError> {
+    fn check(&self, head: &ResponseHead) -> Result<(), AnyError> {
         if head.status.is_success() {
             return Ok(());
         }
-        let by_default = (head.status == StatusCode::TOO_MANY_REQUESTS).then_some(HOUR);
-        *self.demanded_wait.lock() = head.headers.get(RETRY_AFTER).and_then(retry_after).or(by_default);
+        let by_default = (head.status.0 == 429).then_some(HOUR);
+        *self.demanded_wait.lock() = head.headers.get_str(name::RETRY_AFTER).and_then(retry_after).or(by_default);
         // A problem document explains itself. Of a gateway's error page, the status is all that is worth telling.
-        let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        match media_type {
+match head.headers.get_str(name::CONTENT_TYPE) {
             Some(media_type) if media_type.contains("json") => Ok(()),
-            _ => Err(format!("the answer was {}", head.status).into()),
+            _ => Err(format!("the answer was {}", StatusCode::from_u16(head.status.0)?).into()),
         }
     }
 }
@@ -89,7 +82,7 @@ impl Http {
 impl HttpClient for Http {
     fn request(
         &self,
-        request: Request<BodyWrapper<Bytes>>,
+        request: http::Request<BodyWrapper<Bytes>>,
     ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, Error>> + Send>> {
         let (http, url) = (self.clone(), request.uri().clone());
         Box::pin(async move {
@@ -100,7 +93,7 @@ impl HttpClient for Http {
     }
 }
 
-fn retry_after(value: &HeaderValue) -> Option<Duration> {
-    let seconds = value.to_str().ok()?.parse().ok().map(Duration::from_secs);
+fn retry_after(value: &str) -> Option<Duration> {
+    let seconds = value.parse().ok().map(Duration::from_secs);
     seconds.or_else(|| Some(Timestamp::from_http_date(value.as_bytes())?.since(Clock::system().now())))
 }
