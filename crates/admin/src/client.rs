@@ -5,13 +5,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use forecourt_keeper::{CONTROL_SOCKET, ClientError, ReplyReader, StateSocket};
+use forecourt_runtime::http_client;
 use forecourt_server::Purged;
 use forecourt_server::insight::Recent;
 use forecourt_server::{Explanation, Order, Report, views};
-use forecourt_runtime::http_client;
-use futures_util::FutureExt;
 use forecourt_wire::url::Url;
 use forecourt_wire::{Method, Request, Status};
+use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -150,7 +150,7 @@ impl Client {
 
 fn exchange(mut server: ReplyReader, request: &Request, body: &[u8]) -> io::Result<(Status, Vec<u8>)> {
     server.stream.write_all(&http_client::encode(request, body))?;
-let mut bytes = Vec::new();
+    let mut bytes = Vec::new();
     if server.take(MAX_ANSWER).read_to_end(&mut bytes)? as u64 == MAX_ANSWER {
         return Err(io::Error::other(format!("the answer is larger than {} MB", MAX_ANSWER >> 20)));
     }

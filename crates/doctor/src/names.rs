@@ -1,11 +1,11 @@
 //! Whether the sites' names lead to the listeners.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use dns_lookup::LookupErrorKind;
 use forecourt_admin::Finding;
 
-use super::system::read;
 use super::verdict::{self, Verdict};
 use super::{Subject, side_by_side};
 
@@ -46,7 +46,7 @@ pub fn check(subject: &Subject) -> Verdict {
         return Verdict::reading("not looked up, since only this machine can connect to the listeners");
     }
     let host = Host {
-        addresses: own_addresses(&read("/proc/net/fib_trie"), &read("/proc/net/if_inet6")),
+        addresses: if_addrs::get_if_addrs().iter().flatten().map(|interface| interface.ip()).collect(),
         listen: plan.listen.clone(),
         listen_tls: plan.listen_tls.clone(),
         is_behind_proxy: !plan.trusted_proxies.is_empty(),
@@ -71,20 +71,12 @@ fn is_public_name(host: &str) -> bool {
 
 /// `None` if it is not known whether there are records.
 fn look_up(name: String) -> Option<Vec<IpAddr>> {
-    // The cause comes only as text, that of glibc or of musl.
-    let has_none = ["not known", "No address", "does not resolve", "no usable address"];
-    match (name, 0).to_socket_addrs() {
-        Ok(addresses) => Some(addresses.map(|address| address.ip()).collect()),
-        Err(error) => has_none.iter().any(|words| error.to_string().contains(words)).then(Vec::new),
+    match dns_lookup::lookup_host(&name) {
+        Ok(addresses) => Some(addresses.collect()),
+        Err(error) => {
+            matches!(error.kind(), LookupErrorKind::NoName | LookupErrorKind::NoData).then(Vec::new)
+        }
     }
-}
-
-fn own_addresses(routes: &str, ipv6: &str) -> Vec<IpAddr> {
-    let local =
-        routes.lines().zip(routes.lines().skip(1)).filter(|(_, next)| next.trim() == "/32 host LOCAL");
-    let ipv4 = local.filter_map(|(line, _)| line.rsplit(' ').next()?.parse().ok());
-    let ipv6 = ipv6.lines().filter_map(|line| u128::from_str_radix(line.split(' ').next()?, 16).ok());
-    ipv4.chain(ipv6.map(|bits| Ipv6Addr::from(bits).into())).collect()
 }
 
 /// Whether the internet can reach it without a router that translates.

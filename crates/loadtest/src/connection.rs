@@ -60,7 +60,11 @@ impl Client {
         self.exchange(stream, target).await
     }
 
-    async fn exchange(&mut self, mut stream: Box<dyn ClientStream>, target: &Target) -> Result<Received, HttpError> {
+    async fn exchange(
+        &mut self,
+        mut stream: Box<dyn ClientStream>,
+        target: &Target,
+    ) -> Result<Received, HttpError> {
         let response = self.trip.run(&mut stream, &target.request, &Method::Get, |_| Ok(())).await?;
         self.idle = (target.keep_alive && response.keep_alive).then_some(stream);
         Ok(response)

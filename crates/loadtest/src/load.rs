@@ -109,7 +109,7 @@ impl Shared {
             let outcome = asking.await.unwrap_or(Err(HttpError::Timeout));
             let is_refused = matches!(outcome, Err(HttpError::Connect(_)));
             let (connections, bytes) = (client.connections, client.trip.bytes);
-let sample = Sample { due, sent, ended: Instant::now(), outcome, connections, bytes };
+            let sample = Sample { due, sent, ended: Instant::now(), outcome, connections, bytes };
             self.tally.lock().add(self.start, &sample);
             if is_refused {
                 tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;

@@ -25,7 +25,7 @@ pub struct Sample {
     pub ended: Instant,
     pub outcome: Result<Received, HttpError>,
     pub connections: u64,
-pub bytes: u64,
+    pub bytes: u64,
 }
 
 pub struct Tally {
@@ -224,9 +224,10 @@ mod tests {
         let (start, mut tally) = (Instant::now(), Tally::new());
         for (times, outcome) in requests {
             let [due, sent, ended] = times.map(|time| start + Duration::from_millis(time));
-let head = |status| ResponseHead::new(Status(status));
-let outcome = outcome.map(|status| Received { head: head(status), head_at: ended, keep_alive: false });
-tally.add(start, &Sample { due, sent, ended, outcome, connections: 1, bytes: 100 });
+            let head = |status| ResponseHead::new(Status(status));
+            let outcome =
+                outcome.map(|status| Received { head: head(status), head_at: ended, keep_alive: false });
+            tally.add(start, &Sample { due, sent, ended, outcome, connections: 1, bytes: 100 });
         }
         tally
     }
@@ -257,8 +258,11 @@ tally.add(start, &Sample { due, sent, ended, outcome, connections: 1, bytes: 100
 
     #[test]
     fn a_timeout_is_slow_and_a_hang_up_is_not_fast() {
-        let requests =
-            [([0, 0, 1], Err(HttpError::Closed)), ([0, 0, 500], Ok(503)), ([0, 0, 30_000], Err(HttpError::Timeout))];
+        let requests = [
+            ([0, 0, 1], Err(HttpError::Closed)),
+            ([0, 0, 500], Ok(503)),
+            ([0, 0, 30_000], Err(HttpError::Timeout)),
+        ];
         let figures = tally(requests).figures(Duration::from_secs(1));
         assert_near(figures.latency.unwrap().min, 500.0);
         assert_near(figures.latency.unwrap().max, 30_000.0);

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use forecourt_command::Failure;
 use forecourt_config::Names;
-use forecourt_server::insight::secrets;
 use forecourt_runtime::http_client::{self, ClientTls};
+use forecourt_server::insight::secrets;
 use forecourt_wire::url::{self, Scheme, Url};
 use forecourt_wire::{Headers, Method, Name, Request, name, syntax};
 use tokio_rustls::rustls::client::Resumption;
@@ -177,5 +177,5 @@ fn request(url: &Url, added: &Headers, keep_alive: bool) -> Vec<u8> {
     if !keep_alive {
         headers.append(name::CONNECTION, "close");
     }
-http_client::encode(&request, b"")
+    http_client::encode(&request, b"")
 }

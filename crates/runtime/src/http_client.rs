@@ -44,7 +44,10 @@ pub enum HttpError {
 }
 
 /// Opens a TCP connection, and completes the TLS handshake if `tls` is given.
-pub async fn connect(address: impl ToSocketAddrs, tls: Option<ClientTls>) -> Result<Box<dyn ClientStream>, HttpError> {
+pub async fn connect(
+    address: impl ToSocketAddrs,
+    tls: Option<ClientTls>,
+) -> Result<Box<dyn ClientStream>, HttpError> {
     let stream = TcpStream::connect(address).await.map_err(HttpError::Connect)?;
     stream.set_nodelay(true)?;
     Ok(match tls {
@@ -73,7 +76,8 @@ pub async fn fetch(
         content.extend_from_slice(piece);
         if content.len() > limit { Err(HttpError::TooLarge(limit)) } else { Ok(()) }
     };
-    let received = RoundTrip::default().run(&mut stream, &encode(request, body), &request.method, collect).await?;
+    let received =
+        RoundTrip::default().run(&mut stream, &encode(request, body), &request.method, collect).await?;
     Ok((received.head, content))
 }
 
@@ -159,7 +163,8 @@ mod tests {
         let response = b"HTTP/1.1 103 Early Hints\r\n\r\n\
                          HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n0\r\n\r\n";
         let request = Request::new(Method::Get, "host", "/");
-        let get = |limit| fetch(tokio::io::join(&response[..], Vec::new()), &request, b"", limit).now_or_never();
+        let get =
+            |limit| fetch(tokio::io::join(&response[..], Vec::new()), &request, b"", limit).now_or_never();
         assert_eq!(get(3).unwrap().unwrap().1, b"abc");
         assert!(matches!(get(2), Some(Err(HttpError::TooLarge(2)))));
     }

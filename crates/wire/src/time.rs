@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use time::UtcDateTime;
+
 /// Milliseconds since 1970.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
@@ -34,15 +36,21 @@ impl Timestamp {
 
     /// As in `1994-11-06T08:49:37Z`.
     pub fn to_iso_date(self) -> String {
-        let date = self.to_http_date();
-        let month = "JanFebMarAprMayJunJulAugSepOctNovDec".find(&date[8..11]).unwrap_or(0) / 3 + 1;
-        format!("{}-{month:02}-{}T{}Z", &date[12..16], &date[5..7], &date[17..25])
+        let utc = self.to_utc();
+        let (hour, minute, second) = utc.as_hms();
+        format!("{}T{hour:02}:{minute:02}:{second:02}Z", utc.date())
     }
 
     /// As in `06/Nov/1994:08:49:37 +0000`, the form of the common log format.
     pub fn to_log_date(self) -> String {
-        let date = self.to_http_date();
-        format!("{}/{}/{}:{} +0000", &date[5..7], &date[8..11], &date[12..16], &date[17..25])
+        let utc = self.to_utc();
+        let ((year, month, day), (hour, minute, second)) = (utc.to_calendar_date(), utc.as_hms());
+        format!("{day:02}/{:.3}/{year}:{hour:02}:{minute:02}:{second:02} +0000", month.to_string())
+    }
+
+    /// The date and the time of day in UTC, in whole seconds. A time past [`Timestamp::LAST_DATE`] gives that date.
+    pub fn to_utc(self) -> UtcDateTime {
+        UtcDateTime::UNIX_EPOCH + Duration::from_secs(self.min(Self::LAST_DATE).0 / 1000)
     }
 }
 

@@ -44,14 +44,16 @@ async fn browse(address: SocketAddr) {
             15..30 => ("/".into(), BROWSER),
             _ => (format!("/shelf/{good}"), BROWSER),
         };
-get(address, &host, &target, header).await;
-}
+        get(address, &host, &target, header).await;
+    }
 }
 
 /// Sends one request. Failures are ignored here, because the dashboard shows them.
 async fn get(address: SocketAddr, host: &str, target: &str, (name, value): (&str, &str)) {
-let mut request = Request::new(Method::Get, host, target);
-request.headers.append(Name::new(name), value);
-let fetch = async { http_client::fetch(http_client::connect(address, None).await?, &request, b"", MAX_BODY).await };
-let _ = tokio::time::timeout(TIMEOUT, fetch).await;
+    let mut request = Request::new(Method::Get, host, target);
+    request.headers.append(Name::new(name), value);
+    let fetch = async {
+        http_client::fetch(http_client::connect(address, None).await?, &request, b"", MAX_BODY).await
+    };
+    let _ = tokio::time::timeout(TIMEOUT, fetch).await;
 }

@@ -20,9 +20,7 @@ fn lines(machine: &MachineStatus, remark: &str) -> Vec<String> {
         MachineRole::Front => "a front",
         MachineRole::Worker => "a worker node",
     };
-    let until = |seconds: u64| {
-        Timestamp(seconds * 1000).to_iso_date().to_string().chars().take(10).collect::<String>()
-    };
+    let until = |seconds: u64| Timestamp(seconds * 1000).to_utc().date();
     let parts = [
         Some(format!("{}{remark}: {}", machine.name, machine.state)),
         Some(machine.address.as_ref().map_or(role.into(), |address| format!("{role} at {address}"))),

@@ -1,58 +1,59 @@
-//! The whole terminal, for as long as `top` runs.
+//! The terminal's full screen and its keys, for as long as `top` runs.
 
-use std::io::{self, Read, Write};
+use std::io::{self, IsTerminal, Read, Stdout, Write};
 
-use rustix::termios::{
-    LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetattr,
-};
+use termion::raw::{IntoRawMode, RawTerminal};
+use termion::screen::{ToAlternateScreen, ToMainScreen};
+use termion::{clear, cursor};
 use tokio::sync::mpsc;
 
 use super::screen::Line;
 
-/// The other screen, with no cursor, and with long lines cut instead of wrapped.
-const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
-const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
-/// With Ctrl-C and Ctrl-D.
+/// Long lines are cut instead of wrapped. termion has no name for this mode.
+const WRAP_OFF: &str = "\x1b[?7l";
+const WRAP_ON: &str = "\x1b[?7h";
+/// `q`, Ctrl-C and Ctrl-D.
 const QUIT_KEYS: &[u8] = b"qQ\x03\x04";
 
-/// Dropping it puts everything back.
+/// The terminal, switched to its alternate screen. Dropping this value restores the screen and the terminal's modes.
 pub struct Terminal {
-    /// `None` if the input is no terminal.
-    modes: Option<Termios>,
+    /// `None` if the input is not a terminal. No keys are read then, so Ctrl-C must remain a signal.
+    _raw_mode: Option<RawTerminal<Stdout>>,
     quit: mpsc::Receiver<()>,
     has_colour: bool,
 }
 
 impl Terminal {
+    /// Switches to the alternate screen, and starts reading keys. The standard output must be a terminal.
     pub fn take() -> io::Result<Self> {
         let (pressed, quit) = mpsc::channel(1);
         let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        let terminal = Self { modes: tcgetattr(io::stdin()).ok(), quit, has_colour };
-        if let Some(mut modes) = terminal.modes.clone() {
-            modes.local_modes -= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG;
-            modes.special_codes[SpecialCodeIndex::VMIN] = 1;
-            tcsetattr(io::stdin(), OptionalActions::Now, &modes)?;
+        let raw_mode = io::stdin().is_terminal().then(|| io::stdout().into_raw_mode()).transpose()?;
+        if raw_mode.is_some() {
             std::thread::Builder::new().name("keys".into()).spawn(move || {
                 io::stdin().lock().bytes().map_while(Result::ok).find(|key| QUIT_KEYS.contains(key));
                 pressed.try_send(())
             })?;
         }
-        write(ENTER).map(|()| terminal)
+        write(&format!("{ToAlternateScreen}{}{WRAP_OFF}", cursor::Hide))?;
+        Ok(Self { _raw_mode: raw_mode, quit, has_colour })
     }
 
-    /// Columns and rows.
+    /// The screen's columns and rows, or 80 by 24 if the terminal does not report them.
     pub fn size(&self) -> (usize, usize) {
-        let size = tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 0 && size.ws_row > 0);
-        size.map_or((80, 24), |size| (size.ws_col.into(), size.ws_row.into()))
+        let size = termion::terminal_size().ok().filter(|(columns, rows)| *columns > 0 && *rows > 0);
+        size.map_or((80, 24), |(columns, rows)| (columns.into(), rows.into()))
     }
 
-    /// In one write, over what is there, so that nothing flickers.
+    /// Draws the lines over the previous ones in a single write, so that nothing flickers.
     pub fn show(&self, lines: &[Line]) -> io::Result<()> {
         let text = |line: &Line| if self.has_colour { line.coloured() } else { line.plain() };
-        let lines: Vec<_> = lines.iter().map(|line| format!("\x1b[2K{}", text(line))).collect();
-        write(&format!("\x1b[H{}\x1b[J", lines.join("\r\n")))
+        let lines: Vec<_> =
+            lines.iter().map(|line| format!("{}{}", clear::CurrentLine, text(line))).collect();
+        write(&format!("{}{}{}", cursor::Goto(1, 1), lines.join("\r\n"), clear::AfterCursor))
     }
 
+    /// Waits until the user presses a key that quits. Without a keyboard it waits for ever.
     pub async fn quit_key(&mut self) {
         if self.quit.recv().await.is_none() {
             std::future::pending().await
@@ -62,14 +63,12 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        // These fail only if the terminal has gone.
-        let _ = write(LEAVE);
-        let _ = self.modes.as_ref().map(|modes| tcsetattr(io::stdin(), OptionalActions::Now, modes));
+        // The write fails only if the terminal has gone.
+        let _ = write(&format!("{WRAP_ON}{}{ToMainScreen}", cursor::Show));
     }
 }
 
 fn write(text: &str) -> io::Result<()> {
-    let mut output = io::stdout().lock();
-    output.write_all(text.as_bytes())?;
-    output.flush()
+    io::stdout().write_all(text.as_bytes())?;
+    io::stdout().flush()
 }

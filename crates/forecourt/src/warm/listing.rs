@@ -8,6 +8,8 @@ use quick_xml::events::Event;
 pub const MAX_BYTES: u64 = 64 << 20;
 /// What exports call the column that has the URLs, the surest first.
 const URL_HEADINGS: [&str; 7] = ["url", "urls", "address", "loc", "link", "path", "page"];
+/// How many lines are searched for the headings of a CSV file. Exports often put a title above them.
+const MAX_TITLE_LINES: usize = 20;
 
 #[derive(Debug, PartialEq)]
 pub struct Item {

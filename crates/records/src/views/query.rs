@@ -115,12 +115,9 @@ fn iso_time(text: &str) -> Option<i64> {
 /// Parses a date into days since 1970.
 fn day(text: &str) -> Option<i64> {
     let [year @ 1970..=9999, month @ 1..=12, day] = numbers(text, '-')?[..] else { return None };
-    let leap_days = |through: i64| through / 4 - through / 100 + through / 400;
-    let february = 28 + leap_days(year) - leap_days(year - 1);
-    let lengths = [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
-    let (before, rest) = lengths.split_at(month as usize - 1);
-    let new_year = (year - 1970) * 365 + leap_days(year - 1) - leap_days(1969);
-    (1..=rest[0]).contains(&day).then(|| new_year + before.iter().sum::<i64>() + day - 1)
+    let date =
+        time::Date::from_calendar_date(year as i32, (month as u8).try_into().ok()?, day.try_into().ok()?);
+    Some(date.ok()?.midnight().as_utc().unix_timestamp() / DAY)
 }
 
 fn time_of_day(text: &str) -> Option<i64> {

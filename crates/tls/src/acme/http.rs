@@ -8,7 +8,8 @@ use bytes::Bytes;
 use forecourt_runtime::http_client::{self, HttpError};
 use forecourt_wire::{Clock, Method, Name, Request, ResponseHead, Timestamp, name};
 use http::StatusCode;
-use instant_acme::{BodyWrapper, BytesBody, BytesResponse, Error, HttpClient};
+use http_body_util::BodyExt;
+use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -42,27 +43,32 @@ impl Http {
     }
 
     async fn send(&self, request: http::Request<BodyWrapper<Bytes>>) -> Result<BytesResponse, AnyError> {
-        let (parts, mut body) = request.into_parts();
-let url = &parts.uri;
+        let (parts, body) = request.into_parts();
+        let url = &parts.uri;
         let authority = url.authority().filter(|_| url.scheme_str() == Some("https"));
         let authority = authority.ok_or("it is not an https:// URL")?;
-let target = url.path_and_query().map_or("/", |target| target.as_str());
-let mut request = Request::new(Method::new(parts.method.as_str()), authority.as_str(), target);
-parts.headers.iter().for_each(|(name, value)| request.headers.append(Name::new(name.as_str()), value));
+        let target = url.path_and_query().map_or("/", |target| target.as_str());
+        let mut request = Request::new(Method::new(parts.method.as_str()), authority.as_str(), target);
+        parts
+            .headers
+            .iter()
+            .for_each(|(name, value)| request.headers.append(Name::new(name.as_str()), value));
 
-let host = authority.host().trim_matches(['[', ']']);
-let tls = (self.tls.clone().into(), ServerName::try_from(host.to_owned())?);
-let stream = match http_client::connect((host, authority.port_u16().unwrap_or(443)), Some(tls)).await {
-Err(HttpError::Connect(error) | HttpError::Handshake(error)) => return Err(error.into()),
-stream => stream?,
-};
-let (head, body) = http_client::fetch(stream, &request, &body.into_bytes().await?, MAX_ANSWER).await?;
-self.check(&head)?;
-let mut response = http::Response::builder().status(head.status.0);
-for (name, value) in head.headers.iter() {
-response = response.header(name.as_bytes(), value);
-}
-Ok(response.body(BodyWrapper::from(body))?.into())
+        let host = authority.host().trim_matches(['[', ']']);
+        let tls = (self.tls.clone().into(), ServerName::try_from(host.to_owned())?);
+        let stream = match http_client::connect((host, authority.port_u16().unwrap_or(443)), Some(tls)).await
+        {
+            Err(HttpError::Connect(error) | HttpError::Handshake(error)) => return Err(error.into()),
+            stream => stream?,
+        };
+        let body = body.collect().await?.to_bytes();
+        let (head, body) = http_client::fetch(stream, &request, &body, MAX_ANSWER).await?;
+        self.check(&head)?;
+        let mut response = http::Response::builder().status(head.status.0);
+        for (name, value) in head.headers.iter() {
+            response = response.header(name.as_bytes(), value);
+        }
+        Ok(response.body(BodyWrapper::from(body))?.into())
     }
 
     fn check(&self, head: &ResponseHead) -> Result<(), AnyError> {
@@ -70,9 +76,10 @@ Ok(response.body(BodyWrapper::from(body))?.into())
             return Ok(());
         }
         let by_default = (head.status.0 == 429).then_some(HOUR);
-        *self.demanded_wait.lock() = head.headers.get_str(name::RETRY_AFTER).and_then(retry_after).or(by_default);
+        *self.demanded_wait.lock() =
+            head.headers.get_str(name::RETRY_AFTER).and_then(retry_after).or(by_default);
         // A problem document explains itself. Of a gateway's error page, the status is all that is worth telling.
-match head.headers.get_str(name::CONTENT_TYPE) {
+        match head.headers.get_str(name::CONTENT_TYPE) {
             Some(media_type) if media_type.contains("json") => Ok(()),
             _ => Err(format!("the answer was {}", StatusCode::from_u16(head.status.0)?).into()),
         }

@@ -4,9 +4,11 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -45,6 +47,22 @@ int open64(const char *path, int flags, ...) {
     rename(next, path + 1);
     return file;
 }
+
+/* `interfaces` lists the machine's addresses. Nothing is freed, since the command ends soon. */
+int getifaddrs(struct ifaddrs **found) {
+    FILE *listed = fopen("interfaces", "r");
+    struct addrinfo numeric = {.ai_flags = AI_NUMERICHOST}, *parsed;
+    char text[100];
+    *found = NULL;
+    while (listed && fscanf(listed, "%99s", text) == 1 && REAL(getaddrinfo)(text, NULL, &numeric, &parsed) == 0) {
+        *found = calloc(1, sizeof **found);
+        **found = (struct ifaddrs){.ifa_name = "planted", .ifa_addr = parsed->ai_addr};
+        found = &(*found)->ifa_next;
+    }
+    return 0;
+}
+
+void freeifaddrs(struct ifaddrs *list) {}
 
 /* dns/NAME lists a name's addresses. Each name that is asked for is noted in `asked`. */
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints, struct addrinfo **found) {

@@ -102,13 +102,7 @@ fn a_plones_postgres_and_memcached_are_asked() {
 
 /// The file of a machine that has 192.0.2.1 and 2001:db8::1. It is never run, and nothing is sent to those.
 fn public_machine(top: &str, hosts: &str) -> Folder {
-    let files = &[
-        (
-            "proc/net/fib_trie",
-            "Main:\n  |-- 192.0.2.0\n     /24 link UNICAST\n  |-- 192.0.2.1\n     /32 host LOCAL\n",
-        ),
-        ("proc/net/if_inet6", "20010db8000000000000000000000001 02 40 00 80     eth0\n"),
-    ];
+    let files = &[("interfaces", "192.0.2.1 2001:db8::1")];
     Folder::with(
         Setup { top, site: &format!("hosts = {hosts}"), files, ..Setup::default() },
         &Origin::start(),
