@@ -1,7 +1,8 @@
 //! The URLs in a sitemap, a sitemap index or a plain list, any of which may be gzipped.
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 
+use csv::{ReaderBuilder, StringRecord, Trim};
 use quick_xml::events::Event;
 
 /// Before and after unpacking.
@@ -38,39 +39,55 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Item>, String> {
     if text.trim_start().starts_with('<') { sitemap(&text) } else { list(&text) }
 }
 
+/// Reads a plain list or a CSV file. A URL may contain commas and semicolons, so only a row of headings above the first
+/// URL makes the text a CSV file.
 fn list(text: &str) -> Result<Vec<Item>, String> {
     let is_entry = |(_, text): &(usize, &str)| !text.trim().is_empty() && !text.trim_start().starts_with('#');
-    let mut lines = (1..).zip(text.lines()).filter(is_entry).peekable();
-    // A URL may hold commas and semicolons, so only a row of headings can make them separators.
-    let heading = lines.peek().and_then(|(_, text)| url_column(text));
-    let (separator, column) = heading.unwrap_or(('\t', 0));
-    let item = |(line, text): (usize, &str)| {
-        let row = if heading.is_some() { text } else { text.trim() };
-        let cell = cells(row, separator).nth(column).filter(|cell| !cell.is_empty())?;
-        Some(Item { kind: Kind::Page, text: cell.into(), line })
+    let lines: Vec<_> = (1..).zip(text.lines()).filter(is_entry).collect();
+    let top = lines.iter().take(MAX_TITLE_LINES);
+    let top = top.take_while(|(_, text)| !text.contains("://") && !text.starts_with('/'));
+    let item = |line, url: &str| (!url.is_empty()).then(|| Item { kind: Kind::Page, text: url.into(), line });
+    let items: Vec<_> = match top.zip(1..).find_map(|((_, text), next)| Some((url_column(text)?, next))) {
+        Some(((separator, column), next)) => csv_rows(&lines[next..], separator)
+            .filter_map(|(line, row)| item(line, row.get(column)?.trim_matches('"')))
+            .collect(),
+        None => lines.iter().filter_map(|(line, text)| item(*line, plain_url(text.trim()))).collect(),
     };
-    let items: Vec<_> = lines.skip(heading.iter().len()).filter_map(item).collect();
     if items.is_empty() { Err("it lists no URL".into()) } else { Ok(items) }
 }
 
-/// If this is a spreadsheet's row of headings: its separator, and the column that has the URLs.
-fn url_column(row: &str) -> Option<(char, usize)> {
-    let separator = row.chars().find(|letter| ['\t', ',', ';'].contains(letter)).unwrap_or('\t');
-    let place = |heading: &&str| cells(row, separator).position(|cell| cell.eq_ignore_ascii_case(heading));
-    let column =
-        URL_HEADINGS.iter().find_map(place).filter(|_| !row.contains("://") && !row.starts_with('/'));
-    Some((separator, column?))
+/// The URL on a line of a plain list. It is either in quotes, or ends at the first tab.
+fn plain_url(line: &str) -> &str {
+    let (url, end) = line.strip_prefix('"').map_or((line, '\t'), |quoted| (quoted, '"'));
+    url.split(end).next().unwrap_or(url).trim()
 }
 
-fn cells(row: &str, separator: char) -> impl Iterator<Item = &str> {
-    let mut is_quoted = false;
-    let ends_cell = move |letter| {
-        is_quoted ^= letter == '"';
-        letter == separator && !is_quoted
-    };
-    row.split(ends_cell)
-        .map(str::trim)
-        .map(|cell| cell.strip_prefix('"').and_then(|quoted| quoted.split('"').next()).unwrap_or(cell).trim())
+/// The separator of a CSV file and the column that has the URLs, if `line` is the file's row of headings.
+fn url_column(line: &str) -> Option<(char, usize)> {
+    let separator = line.chars().find(|letter| ['\t', ',', ';'].contains(letter)).unwrap_or('\t');
+    let (_, cells) = csv_rows(&[(0, line)], separator).next()?;
+    let position = |heading: &&str| cells.iter().position(|cell| cell.eq_ignore_ascii_case(heading));
+    Some((separator, URL_HEADINGS.iter().find_map(position)?))
+}
+
+/// Parses numbered lines as CSV, and gives each row with the number of its first line.
+///
+/// Two habits of files that were typed by hand are put right first: a space before an opening quote, and a quote that
+/// is never closed, which would swallow all later rows.
+fn csv_rows(lines: &[(usize, &str)], separator: char) -> impl Iterator<Item = (usize, StringRecord)> {
+    let quotes = |(_, text): &(usize, &str)| text.matches('"').count();
+    let (has_open_quote, mut text) = (lines.iter().map(quotes).sum::<usize>() % 2 == 1, String::new());
+    for line in lines {
+        for piece in line.1.split_inclusive(separator) {
+            let trimmed = piece.trim_start_matches(' ');
+            text += if trimmed.starts_with('"') { trimmed } else { piece };
+        }
+        text += if has_open_quote && quotes(line) % 2 == 1 { "\"\n" } else { "\n" };
+    }
+    let mut format = ReaderBuilder::new();
+    format.delimiter(separator as u8).has_headers(false).flexible(true).trim(Trim::All);
+    let rows = format.from_reader(Cursor::new(text)).into_records().flatten();
+    rows.filter_map(|row| Some((lines.get(row.position()?.line() as usize - 1)?.0, row)))
 }
 
 /// Only a `loc` directly inside `url` or `sitemap` counts: images and videos have theirs deeper.
@@ -155,6 +172,8 @@ mod tests {
         for table in [
             "URL\nhttp://a/1\nhttp://a/2,3",
             "url,views\nhttp://a/1,10\n,\n\"http://a/2,3\",5",
+            "Top pages, March\n\nTitle,URL\n\"Two\nlines, \"\"quoted\"\"\",http://a/1\nNext, \"http://a/2,3\"",
+            "url,title\nhttp://a/1,\"never closed\n\"http://a/2,3\",next",
             "Page;Address\n\"Home; sweet\";http://a/1\n;http://a/2,3",
         ] {
             assert_eq!(texts(table.as_bytes()), ["http://a/1", "http://a/2,3"], "{table}");
