@@ -17,7 +17,6 @@ from subprocess import SubprocessError
 
 from bench import machine
 from bench.checks import BenchError
-from bench.contenders import NAMES, OURS
 from bench.options import Options
 from bench.report import Table
 from bench.rig import Rig
@@ -42,6 +41,7 @@ from bench.sections import (
     static,
     traffic,
 )
+from bench.servers import NAMES, OURS
 
 ROOT = Path(__file__).resolve().parent.parent
 SECTIONS = {

@@ -1,4 +1,7 @@
-"""Rounds in turn under one load, and the tables of who spent how much CPU."""
+"""Measures several servers under the same load, and tabulates their CPU time per request.
+
+The servers take turns in short rounds, because the machine's speed drifts over minutes.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,17 +9,19 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Protocol
 
-from bench.contenders import OURS, Entrant
 from bench.meter import cpu_per_request
 from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Figure, Table, progress
 from bench.rig import Server
+from bench.servers import OURS, Running
 
 WARM_UP_SECONDS = 1
 
 
 class Load(Protocol):
+    """A load generator for one protocol."""
+
     @property
     def description(self) -> str: ...
 
@@ -29,6 +34,8 @@ class Load(Protocol):
 
 @dataclass(frozen=True)
 class Case:
+    """One kind of request to measure, with its targets."""
+
     title: str
     pages: Pages
     # The least that a peer's CPU per request, divided by ours, should be.
@@ -48,51 +55,53 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One column of a table."""
+class Result:
+    """The measurements of one case, which make one column of a table."""
 
     case: Case
-    entrants: dict[str, Entrant]
-    # Each entrant's CPU per request, round by round.
+    running: dict[str, Running]
+    # Each server's CPU time per request, round by round.
     samples: dict[str, list[float]]
 
 
 def compare(
     title: str,
     cases: list[Case],
-    entrants: dict[str, Entrant],
+    running: dict[str, Running],
     load: Load,
     origin: Origin,
     options: Options,
     remark: str = "",
 ) -> Iterator[Table]:
-    trials = [run_trial(case, entrants, case.load or load, origin, options) for case in cases]
-    return tabulate(title, trials, f"{method(load, options)} {remark}".strip())
+    """Measures each case, and yields the table of costs and the table of ratios."""
+    results = [run_case(case, running, case.load or load, origin, options) for case in cases]
+    return tabulate(title, results, f"{method(load, options)} {remark}".strip())
 
 
 def method(load: Load, options: Options) -> str:
+    """The sentence under a table's title that says how it was measured."""
     return (
         f"All the server's processes, on one core; {load.description} and the origin share "
         f"another. The median of {options.rounds} rounds of {options.seconds} s, in turn."
     )
 
 
-def run_trial(
-    case: Case, entrants: dict[str, Entrant], load: Load, origin: Origin, options: Options
-) -> Trial:
-    able = {name: each for name, each in entrants.items() if case.pages.cacheable or each.is_proxy}
+def run_case(
+    case: Case, running: dict[str, Running], load: Load, origin: Origin, options: Options
+) -> Result:
+    able = {name: each for name, each in running.items() if case.pages.cacheable or each.is_proxy}
     able = {name: each for name, each in able.items() if name != case.without}
-    return Trial(case, able, rounds_in_turn(case, able, load, origin, options))
+    return Result(case, able, rounds_in_turn(case, able, load, origin, options))
 
 
-def tabulate(title: str, trials: list[Trial], note: str) -> Iterator[Table]:
+def tabulate(title: str, results: list[Result], note: str) -> Iterator[Table]:
     costs: dict[str, dict[str, Figure]] = defaultdict(dict)
     ratios: dict[str, dict[str, Figure]] = defaultdict(dict)
     ratio_note = "The median of each round's ratio. Above 1, we cost less."
-    for trial in trials:
-        case, samples = trial.case, trial.samples
+    for result in results:
+        case, samples = result.case, result.samples
         for name, rounds in samples.items():
-            row = trial.entrants[name].title
+            row = result.running[name].title
             costs[row][case.title] = Figure(median(rounds), samples=rounds)
             if name != OURS and OURS in samples:
                 # The machine's speed drifts, but little within one round.
@@ -109,16 +118,17 @@ def tabulate(title: str, trials: list[Trial], note: str) -> Iterator[Table]:
 
 
 def rounds_in_turn(
-    case: Case, entrants: dict[str, Entrant], load: Load, origin: Origin, options: Options
+    case: Case, running: dict[str, Running], load: Load, origin: Origin, options: Options
 ) -> dict[str, list[float]]:
-    for entrant in entrants.values():
-        load.verify(entrant.server, case.pages)
-        _measure(entrant.server, case.pages, load, origin, WARM_UP_SECONDS)
+    """Warms each server up, and returns its CPU time per request in each round, in µs."""
+    for each in running.values():
+        load.verify(each.server, case.pages)
+        _measure(each.server, case.pages, load, origin, WARM_UP_SECONDS)
 
-    samples: dict[str, list[float]] = {name: [] for name in entrants}
+    samples: dict[str, list[float]] = {name: [] for name in running}
     for _ in range(options.rounds):
-        for name, entrant in entrants.items():
-            cost = _measure(entrant.server, case.pages, load, origin, options.seconds)
+        for name, each in running.items():
+            cost = _measure(each.server, case.pages, load, origin, options.seconds)
             samples[name].append(cost)
             progress(f"{case.title}: {name} {cost:.2f} µs")
     return samples

@@ -1,4 +1,4 @@
-"""The server under test."""
+"""Starts Forecourt for a measurement, and runs its commands."""
 
 import json
 import subprocess
@@ -21,7 +21,7 @@ class Forecourt:
         tables: str = "",
         **settings: str,
     ) -> None:
-        """In front of an origin, or serving a folder. `site` and `tables` are further lines."""
+        """Proxies to an origin, or serves a directory. `site` and `tables` are extra TOML."""
         folder, port = rig.folder("forecourt"), rig.free_port()
         lines = [
             f'{"listen_tls" if tls else "listen"} = ["{HOST}:{port}"]',

@@ -58,14 +58,14 @@ def mix(rig: Rig, server: Server, all_pages: Sequence[Pages], seconds: int) -> N
     names = range(MIXED_URLS)
     urls.write_text("".join(f"{_url(server, pages, n)}\n" for n in names for pages in all_pages))
     start = ("setpriv", "--pdeathsig", "TERM", "h2load", "-t1", f"-D{seconds}", f"-i{urls}")
-    crowds = [
+    groups = [
         subprocess.Popen(
             [*start, *clients, f"-HAccept-Encoding: {coding}"], stdout=subprocess.PIPE, text=True
         )
         for coding in ("gzip", "br", "zstd")
         for clients in (("--h1", "-c16"), ("-c4", "-m8"))
     ]
-    reports = "".join(crowd.communicate(timeout=seconds + 30)[0] for crowd in crowds)
+    reports = "".join(crowd.communicate(timeout=seconds + 30)[0] for crowd in groups)
     answered = sum(map(int, re.findall(r"(\d+) 2xx", reports)))
     require(answered > MIXED_URLS, f"{server.name} answered too little of the mix:\n{reports}")
 

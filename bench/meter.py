@@ -1,4 +1,4 @@
-"""CPU time per request."""
+"""Measures the CPU time that all of a server's processes spend on each request."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +13,7 @@ from bench.rig import Server
 def cpu_per_request(
     server: Server, origin: Origin, load: Callable[[], int], *, hits: bool
 ) -> float:
-    """In µs, for a load that must be all hits, or must all reach the origin."""
+    """Runs a load, and returns the µs per request. Either all requests must be hits, or none."""
     pids = _lasting_pids(server)
     origin_before = origin.requests()
     cpu_before = sum(map(procfs.cpu_ns, pids))
@@ -32,7 +32,7 @@ def cpu_per_request(
 
 
 def _lasting_pids(server: Server) -> set[int]:
-    """Without nginx's cache loader, which ends a minute after the start, in whatever round."""
+    """The server's processes, except nginx's cache loader, which ends a minute after the start."""
     pids = set()
     for pid in server.pids():
         with suppress(FileNotFoundError, ProcessLookupError):

@@ -81,7 +81,7 @@ class Template(Pages):
 
     @property
     def _share(self) -> bytes:
-        # Varnish takes nothing for a template that does not begin like XML.
+        # Varnish processes ESI only in a body that begins like XML.
         return b"<p>".ljust(self.size // self.count - self.fragment.size, b"x")
 
 
@@ -92,7 +92,7 @@ def start_slow_origin(rig: Rig, workers: int, seconds: float) -> Server:
 
 
 def document_root(rig: Rig, *served: Pages, names: Iterable[object] = ()) -> Path:
-    """A folder with a file at the usual path of each, and under each of the further names."""
+    """Makes a directory with a file for each kind of page, also under each of `names`."""
     root = rig.folder("root")
     for pages, name in product(served, [PAGE, *names]):
         file = root / pages.path(name).lstrip("/")
@@ -118,7 +118,7 @@ class Origin:
         return int(status.splitlines()[2].split()[2]) - self._readings
 
     def settle(self) -> None:
-        """Waits for the requests that were under way when a load ended."""
+        """Waits until the requests that were under way when a load ended have arrived."""
         counts = [-1]
 
         def steady() -> bool:

@@ -40,7 +40,7 @@ def h2o_files(rig: Rig, root: Path, tls: Certificate | None = None) -> Server:
             "certificate-file": str(tls.chain),
             "key-file": str(tls.key),
             "ocsp-update-interval": 0,
-            # It would sign in a second process, which the others do not pay for.
+            # H2O would otherwise sign in a second process, a cost that the others do not have.
             "neverbleed": "OFF",
         }
     config = {
@@ -85,7 +85,7 @@ def varnish(rig: Rig, upstream: Server, *, has_esi: bool = False) -> Server:
     (folder / "site.vcl").write_text(f"vcl 4.1;\n{backend}\n{ESI_RULE if has_esi else ''}")
     command = [
         *("varnishd", "-F", "-n", str(folder / "state"), "-T", "none"),
-        # Its jail's user could not enter the scratch folder.
+        # The user of Varnish's jail could not enter the scratch directory.
         *("-j", "none"),
         *("-a", f"{HOST}:{port}", "-f", str(folder / "site.vcl"), "-s", "malloc,1G"),
         # Enough threads for every connection and its fetch, so that none starts under load.
@@ -135,7 +135,7 @@ def _haproxy(
     rig: Rig, upstream: Server, rules: str = "", tls: Certificate | None = None, cap: int = 0
 ) -> Server:
     folder, port = rig.folder("haproxy"), rig.free_port()
-    # It finds the key by adding `.key` to the name.
+    # HAProxy finds the key by adding `.key` to the certificate's file name.
     secure = f'ssl crt "{tls.chain}" alpn h2,http/1.1' if tls else ""
     config = f"""
         global

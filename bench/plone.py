@@ -1,4 +1,4 @@
-"""A real Plone behind the server under test."""
+"""Starts a real Plone behind Forecourt, logs in to it, and requests its pages."""
 
 import json
 import os
@@ -29,7 +29,7 @@ Headers = Mapping[str, str]
 
 
 def install(rig: Rig) -> Path:
-    """Gives the instance. It is kept between runs."""
+    """Installs Plone, and returns the instance's directory. It is kept between runs."""
     folder = rig.scratch / "plone"
     done = subprocess.run([rig.binary, "init", "plone", folder], stdout=subprocess.DEVNULL)
     require(done.returncode == 0, "forecourt init plone failed")
@@ -38,7 +38,7 @@ def install(rig: Rig) -> Path:
 
 class Cluster:
     def __init__(self, rig: Rig, instance: Path, lines: str, cores: Iterable[int]) -> None:
-        """`lines` are for the pool."""
+        """`lines` are extra settings for the pool."""
         self._rig, self._instance = rig, instance
         self._folder, port = rig.folder("plone"), rig.free_port()
         (self._folder / "forecourt.toml").write_text(
@@ -49,12 +49,12 @@ class Cluster:
         wait_until(self._is_ready, "Plone is not ready", START_SECONDS)
 
     def workers(self) -> list[int]:
-        return [worker["pid"] for worker in self._crew("cms")["workers"]]
+        return [worker["pid"] for worker in self._worker_group("cms")["workers"]]
 
     def zope_pss(self) -> int:
-        """Of the workers and their preloader."""
+        """The PSS of the workers and their preloader, in bytes."""
         others = {self.server.roots[0], self._status()["server_pid"]}
-        others.add(self._crew("cms-zeo")["workers"][0]["pid"])
+        others.add(self._worker_group("cms-zeo")["workers"][0]["pid"])
         pids = [pid for pid in self.server.pids() if pid not in others]
         return sum(procfs.size(Path(f"/proc/{pid}/smaps_rollup"), "Pss") for pid in pids)
 
@@ -67,7 +67,7 @@ class Cluster:
             return self._rig.start("Zope", command, self._folder, port, [core], listener.fileno())
 
     def log_in(self, count: int) -> list[Headers]:
-        """Sessions that differ, and so are spread over the workers as real ones are."""
+        """Logs in that many editors, whose sessions spread over the workers as real ones do."""
         password = (self._instance / "admin-password").read_text().strip()
         return [self._session(f"editor{number}", password) for number in range(count)]
 
@@ -85,12 +85,12 @@ class Cluster:
         return {"Cookie": own[0]}
 
     def _is_ready(self) -> bool:
-        crew = self._crew("cms")
-        require(not crew["failure"], crew["failure"])
-        return [worker["state"] for worker in crew["workers"]] == ["ready"] * int(crew["wanted"])
+        group = self._worker_group("cms")
+        require(not group["failure"], group["failure"])
+        return [worker["state"] for worker in group["workers"]] == ["ready"] * int(group["wanted"])
 
-    def _crew(self, name: str) -> Any:
-        return next(crew for crew in self._status()["crews"] if crew["pool"] == name)
+    def _worker_group(self, name: str) -> Any:
+        return next(group for group in self._status()["crews"] if group["pool"] == name)
 
     def _status(self) -> Any:
         return report_of([str(self._rig.binary), "status"], self._folder)

@@ -1,4 +1,4 @@
-"""What the kernel knows about a process."""
+"""Reads a process's descendants, CPU time and memory from the kernel."""
 
 import time
 from collections import defaultdict

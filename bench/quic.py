@@ -17,7 +17,7 @@ from bench.rig import HOST, Server
 from bench.tls import Certificate
 
 STREAMS = 32
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 RECEIVE_BUFFER_BYTES = 4 << 20
 
 
@@ -37,7 +37,7 @@ class Load:
             end = time.monotonic() + seconds
             connection.ask()
             while connection.bodies:
-                require(time.monotonic() < end + PATIENCE_SECONDS, "no answer over HTTP/3")
+                require(time.monotonic() < end + TIMEOUT_SECONDS, "no answer over HTTP/3")
                 connection.exchange()
                 while len(connection.bodies) < STREAMS and time.monotonic() < end:
                     connection.ask()
@@ -47,14 +47,14 @@ class Load:
 
 class _Connection:
     def __init__(self, udp: socket.socket, pages: Pages, certificate: Certificate) -> None:
-        self._udp, self._pages, self._peer = udp, pages, udp.getpeername()
+        self._udp, self._pages = udp, pages
         settings = QuicConfiguration(
             alpn_protocols=H3_ALPN, server_name="localhost", cafile=str(certificate.chain)
         )
         self._quic = QuicConnection(configuration=settings)
-        self._quic.connect(self._peer, time.monotonic())
+        self._quic.connect(udp.getpeername(), time.monotonic())
         self._http = H3Connection(self._quic)
-        # What has come of each open request, by stream.
+        # The body so far of each open request, by stream.
         self.bodies: dict[int, bytearray] = {}
         self.answered = 0
 
@@ -70,14 +70,7 @@ class _Connection:
         self.bodies[stream] = bytearray()
 
     def exchange(self) -> None:
-        self._flush()
-        due = self._quic.get_timer() or 0
-        wait = min(max(0, due - time.monotonic()), 1)
-        while select.select([self._udp], [], [], wait)[0]:
-            self._quic.receive_datagram(self._udp.recv(65536), self._peer, time.monotonic())
-            wait = 0
-        if (timer := self._quic.get_timer()) and timer <= time.monotonic():
-            self._quic.handle_timer(time.monotonic())
+        exchange_datagrams(self._quic, self._udp)
         while event := self._quic.next_event():
             if isinstance(event, ConnectionTerminated | StreamReset):
                 raise BenchError(f"HTTP/3 failed: {event}")
@@ -87,7 +80,7 @@ class _Connection:
 
     def close(self) -> None:
         self._quic.close()
-        self._flush()
+        send_datagrams(self._quic, self._udp)
 
     def _receive(self, part: HeadersReceived | DataReceived) -> None:
         path = self._pages.path()
@@ -99,6 +92,19 @@ class _Connection:
             require(self.bodies.pop(part.stream_id) == self._pages.body, f"wrong body for {path}")
             self.answered += 1
 
-    def _flush(self) -> None:
-        for datagram, _ in self._quic.datagrams_to_send(time.monotonic()):
-            self._udp.send(datagram)
+
+def exchange_datagrams(quic: QuicConnection, udp: socket.socket) -> None:
+    """Sends what is due, and takes in what arrives before the connection's next timer."""
+    send_datagrams(quic, udp)
+    wait = min(max(0, (quic.get_timer() or 0) - time.monotonic()), 1)
+    peer = udp.getpeername()
+    while select.select([udp], [], [], wait)[0]:
+        quic.receive_datagram(udp.recv(1 << 16), peer, time.monotonic())
+        wait = 0
+    if (timer := quic.get_timer()) and timer <= time.monotonic():
+        quic.handle_timer(time.monotonic())
+
+
+def send_datagrams(quic: QuicConnection, udp: socket.socket) -> None:
+    for datagram, _ in quic.datagrams_to_send(time.monotonic()):
+        udp.send(datagram)

@@ -1,4 +1,7 @@
-"""The cores, ports, folders and processes of a measurement, and their clean-up."""
+"""The cores, ports, directories and processes of a measurement.
+
+Everything that is started inside `Rig.scope` is stopped and removed when that block ends.
+"""
 
 import os
 import shutil
@@ -44,11 +47,13 @@ class Server:
 
 @dataclass
 class Rig:
+    """The test rig, which starts servers on loopback, each pinned to its cores."""
+
     scratch: Path
     binary: Path
     server_core: int
     load_core: int
-    # Of each server that is started. With two, it shares the load's core.
+    # How many threads each new server gets. With two, it shares the load generator's core.
     threads: int = 1
     _cleanups: list[ExitStack] = field(default_factory=list)
     _ports: set[int] = field(default_factory=set)
@@ -80,7 +85,7 @@ class Rig:
         return folder
 
     def enter(self, context: AbstractContextManager[object]) -> None:
-        """Leaves it at the end of the scope."""
+        """Enters a context manager, and exits it at the end of the current scope."""
         self._cleanups[-1].enter_context(context)
 
     def free_port(self) -> int:

@@ -1,4 +1,4 @@
-"""HTTP/1.1 load. `count` and `replay` return the number of requests answered."""
+"""Generates HTTP/1.1 load with wrk, and checks that no request failed."""
 
 import json
 import subprocess
@@ -42,25 +42,25 @@ class ConditionalLoad(Load):
 
 
 def count(server: Server, path: str, size: int, seconds: int) -> int:
-    """For a page whose body has this size."""
+    """Requests one page, whose body has this size, and returns how many were answered."""
     return summary(server, path, size, seconds)["requests"]
 
 
 def summary(
     server: Server, path: str, size: int, seconds: int, headers: Iterable[str] = ()
 ) -> dict[str, int]:
-    """All that summary.lua prints. Its times are in microseconds."""
+    """Requests one page, and returns all that summary.lua prints. Times are in microseconds."""
     flags = [f"--header={line}" for line in headers]
     return _run(server, (path, size), seconds, "summary.lua", *flags)
 
 
 def roam(server: Server, pages: Pages, count: int, seconds: int) -> dict[str, int]:
-    """The same for the pages named 0 to `count` - 1, over and over in a shuffled order."""
+    """Like `summary`, for the pages named 0 to `count` - 1, repeated in a shuffled order."""
     return _run(server, (pages.path(""), pages.size), seconds, "roam.lua", str(count))
 
 
 def replay(rig: Rig, server: Server, pages: Pages, names: Iterable[object]) -> int:
-    """Requests each of the named pages, in order."""
+    """Requests each of the named pages once, in order, and returns how many were answered."""
     paths = [pages.path(name) for name in names]
     with rig.scope():
         file = rig.folder("replay") / "paths"

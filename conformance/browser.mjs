@@ -10,10 +10,10 @@ import { basename, join } from "node:path";
 import { json } from "node:stream/consumers";
 import { connect } from "node:tls";
 
-import { conclude, onStage } from "./stage.mjs";
+import { reportProblems, withHarness } from "./harness.mjs";
 
-const PATIENCE_MS = 60_000;
-/** Several frames and many packets long. What takes effect comes after it, so that a body cut short shows. */
+const WAIT_MS = 60_000;
+/** Padding of several frames and many packets. The content follows it, so that a truncated body is noticed. */
 const FILLER = Array.from({ length: 3000 }, (_, line) => createHash("sha1").update(`${line}`).digest("hex")).join("\n");
 const EFFECTS = { colour: "rgb(1, 2, 3)", script: "ran", imageWidth: 17 };
 
@@ -61,8 +61,8 @@ async function answer(request, response) {
 }
 
 /** The hash by which Chromium is told to trust the server's key. */
-async function keyHash(stage, { hostname, port }) {
-  const ca = readFileSync(join(stage.folder, "var/certificates/local-ca.pem"));
+async function keyHash(harness, { hostname, port }) {
+  const ca = readFileSync(join(harness.folder, "var/certificates/local-ca.pem"));
   const socket = connect({ host: hostname, port, ca });
   await once(socket, "secureConnect");
   const key = new X509Certificate(socket.getPeerCertificate().raw).publicKey.export({ type: "spki", format: "der" });
@@ -70,9 +70,9 @@ async function keyHash(stage, { hostname, port }) {
   return createHash("sha256").update(key).digest("base64");
 }
 
-/** In a new profile, so with an empty cache. Resolves to what the page reports. */
-async function visit(stage, url, flags) {
-  const profile = mkdtempSync(join(stage.folder, "profile-"));
+/** Loads a page in a new profile, so with an empty cache. Resolves to what the page reports. */
+async function visit(harness, url, flags) {
+  const profile = mkdtempSync(join(harness.folder, "profile-"));
   const args = [
     ...["--headless", "--disable-gpu", "--no-first-run", `--user-data-dir=${profile}`],
     ...["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-proxy-server"],
@@ -81,15 +81,15 @@ async function visit(stage, url, flags) {
     ...flags,
     url.href,
   ];
-  const browser = stage.spawn("chromium", args, { env: { XDG_CONFIG_HOME: profile, XDG_CACHE_HOME: profile } });
-  const reported = once(reports, "report", { signal: AbortSignal.timeout(PATIENCE_MS) }).then(([report]) => report);
+  const browser = harness.spawn("chromium", args, { env: { XDG_CONFIG_HOME: profile, XDG_CACHE_HOME: profile } });
+  const reported = once(reports, "report", { signal: AbortSignal.timeout(WAIT_MS) }).then(([report]) => report);
   const report = await Promise.race([reported.catch(() => null), browser.ended.then(() => null)]);
   const output = await browser.stop();
   if (!report) throw new Error(`${url} sent no report:\n${output}`);
   return report;
 }
 
-function* judge({ effects, entries }, protocol) {
+function* findProblems({ effects, entries }, protocol) {
   for (const [name, expected] of Object.entries(EFFECTS)) {
     if (effects[name] !== expected) yield `${name} is ${effects[name]}, not ${expected}`;
   }
@@ -101,10 +101,10 @@ function* judge({ effects, entries }, protocol) {
   }
 }
 
-async function check(stage) {
-  for (const [name, [, body]] of Object.entries(RESOURCES)) stage.write(`public/files/${name}`, body);
-  const site = await stage.startHttps(process.argv[2], answer, 'root = "public"\nroute = [{ path = "/hinted/", assets.early_hints = true }]');
-  const trust = `--ignore-certificate-errors-spki-list=${await keyHash(stage, site)}`;
+async function check(harness) {
+  for (const [name, [, body]] of Object.entries(RESOURCES)) harness.write(`public/files/${name}`, body);
+  const site = await harness.startHttps(process.argv[2], answer, 'root = "public"\nroute = [{ path = "/hinted/", assets.early_hints = true }]');
+  const trust = `--ignore-certificate-errors-spki-list=${await keyHash(harness, site)}`;
   const protocols = { h2: "--disable-quic", h3: `--origin-to-force-quic-on=${site.host}` };
   const problems = [];
   for (const [protocol, flag] of Object.entries(protocols)) {
@@ -115,20 +115,20 @@ async function check(stage) {
     ];
     for (const [source, path, expectedFetches] of visits) {
       fetches = 0;
-      const found = [...judge(await visit(stage, new URL(path, site), [trust, flag]), protocol)];
+      const found = [...findProblems(await visit(harness, new URL(path, site), [trust, flag]), protocol)];
       if (fetches !== expectedFetches) found.push(`the origin got ${fetches} requests, not ${expectedFetches}`);
       console.log(`Chromium, ${protocol}, from ${source}: ${found.length ? "failed" : "ok"}`);
       problems.push(...found.map((problem) => `${protocol}, from ${source}: ${problem}`));
     }
   }
   const hinted = new URL("/hinted/page.html", site);
-  await visit(stage, hinted, [trust]);
+  await visit(harness, hinted, [trust]);
   for (const [protocol, flag] of Object.entries(protocols)) {
     styleAsked = once(reports, "style");
-    await visit(stage, hinted, [trust, flag]);
+    await visit(harness, hinted, [trust, flag]);
     console.log(`Chromium, ${protocol}, with an Early Hint: ok`);
   }
   return problems;
 }
 
-conclude(await onStage(check));
+reportProblems(await withHarness(check));

@@ -9,7 +9,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
 
-const PATIENCE_MS = 120_000;
+const WAIT_MS = 120_000;
 export const ALIAS = "cdn.test";
 
 /** A tab with cookies and a cache of its own. */
@@ -55,9 +55,9 @@ class Tab {
     return result.value;
   }
 
-  /** An error counts as false, since the page may be changing. */
+  /** Waits until an expression is true. An error counts as false, since the page may be changing. */
   async until(expression) {
-    const end = Date.now() + PATIENCE_MS;
+    const end = Date.now() + WAIT_MS;
     while (!(await this.evaluate(`Boolean(${expression})`).catch(() => false))) {
       if (Date.now() > end) throw new Error(`waited in vain for ${expression}:\n${await this.evaluate("document.body.innerText")}`);
       await pause(50);
@@ -81,7 +81,7 @@ export async function withChromium(hostname, use) {
     ...(process.getuid() === 0 ? ["--no-sandbox"] : []),
   ];
   const env = { ...process.env, XDG_CONFIG_HOME: profile, XDG_CACHE_HOME: profile };
-  const browser = spawn("chromium", args, { env, stdio: ["ignore", "ignore", "ignore", "pipe", "pipe"], timeout: 3 * PATIENCE_MS });
+  const browser = spawn("chromium", args, { env, stdio: ["ignore", "ignore", "ignore", "pipe", "pipe"], timeout: 3 * WAIT_MS });
   const ended = once(browser, "close");
   const listeners = new Map();
   const call = caller(browser.stdio[3], browser.stdio[4], (event) => listeners.get(event.sessionId)?.(event.method, event.params));
@@ -105,7 +105,7 @@ export async function withChromium(hostname, use) {
 function caller(output, input, onEvent) {
   const open = new Map();
   let [lastId, unread] = [0, ""];
-  // The end of the process is what gets reported.
+  // Pipe errors are ignored, because the end of the process is reported instead.
   [output, input].forEach((pipe) => pipe.on("error", () => {}));
   input.setEncoding("utf8").on("data", (text) => {
     const messages = (unread + text).split("\0");

@@ -7,7 +7,7 @@ import { createServer, request } from "node:http";
 import { resolve } from "node:path";
 
 import { ALIAS, withChromium } from "./chromium.mjs";
-import { onStage } from "./stage.mjs";
+import { withHarness } from "./harness.mjs";
 
 /** Without spaces, so that it can be sent as a URL. */
 const MARKUP = `<img/src=x/onerror=window.injected=1><script>window.injected=1</script>"'`;
@@ -47,11 +47,11 @@ const find = (selector) => `document.querySelector(${JSON.stringify(selector)})`
 const shows = (text, selector = "body") => `${find(selector)}.innerText.includes(${JSON.stringify(text)})`;
 
 /** The running program, a tab, and what a person can do with them. */
-class Desk {
-  constructor(stage, binary, site) {
-    this.stage = stage;
+class Session {
+  constructor(harness, binary, site) {
+    this.harness = harness;
     this.site = new URL(site);
-    this.run = (...args) => stage.spawn(binary, args).ended;
+    this.run = (...args) => harness.spawn(binary, args).ended;
   }
 
   /** The target is sent as it is. */
@@ -84,12 +84,12 @@ class Desk {
 }
 
 const STORIES = {
-  async "a stranger is asked to sign in, and the link signs in until they sign out"(desk) {
-    const { tab, link } = desk;
+  async "a stranger is asked to sign in, and the link signs in until they sign out"(session) {
+    const { tab, link } = session;
     await tab.open(link.origin);
     await tab.until(shows("Sign in to Forecourt"));
-    await desk.type("#token", "0".repeat(64));
-    await desk.pressEnter();
+    await session.type("#token", "0".repeat(64));
+    await session.pressEnter();
     await tab.until(shows("not this server’s token"));
     await tab.open("about:blank");
     await tab.open(link);
@@ -104,60 +104,60 @@ const STORIES = {
     await tab.until(find(".content.overview"));
   },
 
-  async "a figure and a chart move with the traffic"(desk) {
-    await desk.tab.until(`${find("#total")}.textContent === "0"`);
-    for (const path of ["/news", "/news", "/other"]) await desk.visit(path);
-    await desk.tab.until(`${find("#total")}.textContent === "3"`);
-    await desk.tab.until(`${find("path.bars.hit")}.getAttribute("d")`);
-    await desk.tab.evaluate(`${find(".area")}.focus()`);
-    await desk.tab.call("Input.dispatchKeyEvent", { type: "keyDown", key: "ArrowLeft" });
-    await desk.tab.until(`/^At \\d/.test(${find(".chart .note")}.textContent)`);
+  async "a figure and a chart move with the traffic"(session) {
+    await session.tab.until(`${find("#total")}.textContent === "0"`);
+    for (const path of ["/news", "/news", "/other"]) await session.visit(path);
+    await session.tab.until(`${find("#total")}.textContent === "3"`);
+    await session.tab.until(`${find("path.bars.hit")}.getAttribute("d")`);
+    await session.tab.evaluate(`${find(".area")}.focus()`);
+    await session.tab.call("Input.dispatchKeyEvent", { type: "keyDown", key: "ArrowLeft" });
+    await session.tab.until(`/^At \\d/.test(${find(".chart .note")}.textContent)`);
   },
 
-  async "a page is found in the cache and purged"(desk) {
-    await desk.go("cache");
-    await desk.tab.until(shows("/other", "tbody"));
-    await desk.type("[name=text]", "NEWS");
-    await desk.tab.until(`!${shows("/other", "tbody")}`);
-    assert.equal(await desk.tab.evaluate("document.activeElement.name"), "text", "the field keeps the focus");
-    await desk.tab.click("td.actions button");
-    await desk.tab.until(shows("No stored URL matches"));
-    assert.deepEqual([(await desk.visit("/news")).isHit, (await desk.visit("/other")).isHit], [false, true]);
+  async "a page is found in the cache and purged"(session) {
+    await session.go("cache");
+    await session.tab.until(shows("/other", "tbody"));
+    await session.type("[name=text]", "NEWS");
+    await session.tab.until(`!${shows("/other", "tbody")}`);
+    assert.equal(await session.tab.evaluate("document.activeElement.name"), "text", "the field keeps the focus");
+    await session.tab.click("td.actions button");
+    await session.tab.until(shows("No stored URL matches"));
+    assert.deepEqual([(await session.visit("/news")).isHit, (await session.visit("/other")).isHit], [false, true]);
 
-    await desk.tab.click("#purge");
-    await desk.type("dialog [name=value]", "http://unknown.test/");
-    await desk.pressEnter();
-    await desk.tab.until(shows("No site has the host unknown.test", "dialog"));
-    await desk.type("dialog [name=value]", "/other");
-    await desk.pressEnter();
-    await desk.tab.until(`!${find("dialog")}`);
-    assert.equal((await desk.visit("/other")).isHit, false);
+    await session.tab.click("#purge");
+    await session.type("dialog [name=value]", "http://unknown.test/");
+    await session.pressEnter();
+    await session.tab.until(shows("No site has the host unknown.test", "dialog"));
+    await session.type("dialog [name=value]", "/other");
+    await session.pressEnter();
+    await session.tab.until(`!${find("dialog")}`);
+    assert.equal((await session.visit("/other")).isHit, false);
   },
 
-  async "a worker is drained by keyboard, enabled, weighed and restarted"(desk) {
-    const { tab } = desk;
+  async "a worker is drained by keyboard, enabled, weighed and restarted"(session) {
+    const { tab } = session;
     const answering = async () => {
       const workers = new Set();
-      for (let count = 0; count < 8; count++) workers.add((await desk.visit("/private")).worker);
+      for (let count = 0; count < 8; count++) workers.add((await session.visit("/private")).worker);
       return workers.size;
     };
-    await desk.go("pools");
+    await session.go("pools");
     await tab.until(shows("2 of 2 workers ready"));
     await tab.until(find("[aria-label='Drain app-1']") + "&&" + find("[aria-label='Drain app-2']"));
     await tab.evaluate(`${find("[aria-label='Drain app-1']")}.focus()`);
-    await desk.pressEnter();
+    await session.pressEnter();
     await tab.until(shows("drained", "tbody tr"));
     assert.equal(await answering(), 1);
-    await desk.pressEnter();
+    await session.pressEnter();
     await tab.until(`!${shows("drained", "tbody tr")}`);
     assert.equal(await answering(), 2);
 
     await tab.click("[aria-label^='Change the weight of app-2']");
-    await desk.type("dialog input", "7");
-    await desk.pressEnter();
+    await session.type("dialog input", "7");
+    await session.pressEnter();
     await tab.until(find("[aria-label='Change the weight of app-2, now 7']"));
 
-    const process = async () => JSON.parse(await desk.run("status", "--json")).crews[0].workers[1].pid;
+    const process = async () => JSON.parse(await session.run("status", "--json")).crews[0].workers[1].pid;
     const before = await process();
     await tab.click("[aria-label='Restart app-2']");
     await tab.click("dialog .primary");
@@ -165,18 +165,18 @@ const STORIES = {
     assert.notEqual(await process(), before);
   },
 
-  async "visitors’ URLs and headers stay text in every view"(desk) {
-    const { tab } = desk;
+  async "visitors’ URLs and headers stay text in every view"(session) {
+    const { tab } = session;
     const headers = { "User-Agent": `agent ${MARKUP}`, Referer: "javascript:window.injected=1", "X-Tag": MARKUP, Cookie: "a=hunter2" };
-    await desk.visit(`/${MARKUP}`, headers);
-    const held = desk.send(`/private/held${MARKUP}`).on("error", () => {});
+    await session.visit(`/${MARKUP}`, headers);
+    const held = session.send(`/private/held${MARKUP}`).on("error", () => {});
     for (const view of ["pools", "viewed", "cache", "requests"]) {
-      await desk.go(view);
+      await session.go(view);
       await tab.until(shows("onerror=window.injected=1>", "#view"));
       assert.equal(await tab.evaluate(`${find("#view :is(img, script, a:not([href^='#/']))")}`), null, view);
     }
     held.destroy();
-    await desk.type("[name=path]", "/<img/src");
+    await session.type("[name=path]", "/<img/src");
     await tab.until(`!${shows("/news", ".tail")}`);
     await tab.click(".tail summary");
     await tab.until(shows(`agent ${MARKUP}`));
@@ -186,23 +186,23 @@ const STORIES = {
     assert.equal(await tab.evaluate("document.body.textContent.includes('hunter2')"), false);
   },
 
-  async "every view fits a phone, raises no error, and asks nobody else"(desk) {
-    const { tab, link } = desk;
+  async "every view fits a phone, raises no error, and asks nobody else"(session) {
+    const { tab, link } = session;
     const { responses, problems } = await tab.watch();
     await tab.call("Log.clear");
     problems.length = 0;
     for (const width of [360, 980, 1400]) {
       await tab.call("Emulation.setDeviceMetricsOverride", { width, height: 800, deviceScaleFactor: 1, mobile: false });
       for (const view of VIEWS) {
-        await desk.go(view);
+        await session.go(view);
         assert.ok(await tab.evaluate("document.documentElement.scrollWidth <= innerWidth"), `${view} at ${width}`);
       }
     }
     assert.deepEqual([...problems, ...responses.filter(({ url }) => !url.startsWith(link.origin) && !url.startsWith("data:"))], []);
   },
 
-  async "a page on another port, or by another name, can do nothing"(desk) {
-    const { tab, link } = desk;
+  async "a page on another port, or by another name, can do nothing"(session) {
+    const { tab, link } = session;
     const seen = [];
     const other = createServer((request, response) => {
       seen.push(request.headers.cookie, request.headers.authorization);
@@ -213,7 +213,7 @@ const STORIES = {
     const attempt = (path, options) => tab.evaluate(`fetch("${link.origin}${path}", ${JSON.stringify(options)}).then(({ type }) => type, () => "blocked")`);
     assert.equal(await attempt("/purge", { method: "POST", mode: "no-cors", credentials: "include", body: '{"targets": ["all"]}' }), "blocked");
     assert.equal(await attempt("/metrics", {}), "blocked");
-    assert.equal((await desk.visit("/other")).isHit, true);
+    assert.equal((await session.visit("/other")).isHit, true);
     const { frameTree } = await tab.call("Page.getFrameTree");
     assert.ok((frameTree.childFrames ?? []).every(({ frame }) => frame.unreachableUrl), "it is not shown in a frame");
     assert.deepEqual(seen.filter(Boolean), []);
@@ -223,37 +223,37 @@ const STORIES = {
     await tab.open(`http://${ALIAS}:${link.port}/health`);
     assert.deepEqual(await tab.evaluate(`Promise.all(["metrics", "status"].map(async (path) => (await fetch(path)).status))`), [421, 401]);
 
-    await tab.open(`${link.origin}/#/explain?url=${desk.site}linked`);
+    await tab.open(`${link.origin}/#/explain?url=${session.site}linked`);
     await tab.until(shows("Why was that a miss?"));
     assert.equal(await tab.evaluate(`${find("[aria-busy=true]")}`), null, "a link only fills the field in");
   },
 
-  async "it goes on through an upgrade, signs out for a new token, and says when nothing answers"(desk) {
-    const { tab } = desk;
-    await desk.go("overview");
-    await desk.run("upgrade");
-    await desk.visit("/news");
+  async "it goes on through an upgrade, signs out for a new token, and says when nothing answers"(session) {
+    const { tab } = session;
+    await session.go("overview");
+    await session.run("upgrade");
+    await session.visit("/news");
     await tab.until(`${find("#total")}.textContent === "1"`);
-    const link = await desk.run("dashboard", "--new-token");
+    const link = await session.run("dashboard", "--new-token");
     await tab.until(shows("You were signed out"));
-    await desk.type("#token", link.trim());
-    await desk.pressEnter();
+    await session.type("#token", link.trim());
+    await session.pressEnter();
     await tab.until(find(".content.overview"));
-    await desk.run("stop");
+    await session.run("stop");
     await tab.until(shows("Forecourt does not answer. What you see is from"));
   },
 };
 
-await onStage(async (stage) => {
+await withHarness(async (harness) => {
   const binary = resolve(process.argv[2]);
-  stage.write("worker.mjs", WORKER);
-  stage.write("forecourt.toml", SETTINGS);
-  const desk = new Desk(stage, binary, await stage.start(binary, ["run"]));
-  desk.link = new URL(await desk.run("dashboard"));
+  harness.write("worker.mjs", WORKER);
+  harness.write("forecourt.toml", SETTINGS);
+  const session = new Session(harness, binary, await harness.start(binary, ["run"]));
+  session.link = new URL(await session.run("dashboard"));
   await withChromium("127.0.0.1", async (newTab) => {
-    desk.tab = await newTab();
+    session.tab = await newTab();
     for (const [name, story] of Object.entries(STORIES)) {
-      await story(desk);
+      await story(session);
       console.log(`ok: ${name}`);
     }
   });

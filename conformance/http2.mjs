@@ -6,24 +6,24 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 
-import { conclude, documented, onStage } from "./stage.mjs";
+import { reportProblems, documented, withHarness } from "./harness.mjs";
 
 const LEAST = 143;
 
-/** It waits for the whole request, since an early answer would race the errors that the tests look for. */
+/** The origin waits for the whole request, since an early answer would race the errors that the tests look for. */
 function answer(request, response) {
   request.resume().on("end", () => response.end("A body long enough for the tests of flow control.\n"));
 }
 
-async function runSuite(stage) {
-  const { hostname, port } = await stage.startHttps(process.argv[2], answer);
-  const report = join(stage.folder, "report.xml");
-  const output = await stage.spawn("h2spec", ["-t", "-k", "-h", hostname, "-p", port, "-j", report]).ended;
+async function runSuite(harness) {
+  const { hostname, port } = await harness.startHttps(process.argv[2], answer);
+  const report = join(harness.folder, "report.xml");
+  const output = await harness.spawn("h2spec", ["-t", "-k", "-h", hostname, "-p", port, "-j", report]).ended;
   if (!existsSync(report)) throw new Error(`h2spec wrote no report:\n${output}`);
   return readFileSync(report, "utf8");
 }
 
-/** Each has the name that h2spec's command line takes, such as `http2/6.5/2`. */
+/** Reads the results. Each test has the name that h2spec's command line takes, such as `http2/6.5/2`. */
 function readTests(report) {
   return report.split("<testsuite ").flatMap((section) =>
     [...section.matchAll(/<testcase package="(.+?)" classname="(.*?)".*?>(.*?)<\/testcase>/gs)].map(
@@ -32,8 +32,8 @@ function readTests(report) {
   );
 }
 
-function judge(tests) {
-  const { text, excused } = documented("HTTP/2");
+function findProblems(tests) {
+  const { text, knownFailures } = documented("HTTP/2");
   const failed = tests.filter((test) => test.complaint);
   const passed = tests.length - failed.length;
   console.log(`h2spec: ${passed} of ${tests.length}`);
@@ -41,9 +41,9 @@ function judge(tests) {
   if (passed < LEAST) problems.push(`fewer than ${LEAST} tests pass`);
   if (!text.includes(`${passed} of ${tests.length}`)) problems.push("docs/conformance.md has another figure");
   for (const { id, title, complaint } of failed) {
-    if (!excused.delete(id)) problems.push(`${id} fails: ${title}\n${complaint}`);
+    if (!knownFailures.delete(id)) problems.push(`${id} fails: ${title}\n${complaint}`);
   }
-  return [...problems, ...[...excused].map((id) => `${id} is listed as failing, but does not`)];
+  return [...problems, ...[...knownFailures].map((id) => `${id} is listed as failing, but does not`)];
 }
 
-conclude(judge(readTests(await onStage(runSuite))));
+reportProblems(findProblems(readTests(await withHarness(runSuite))));

@@ -12,15 +12,16 @@ from pathlib import Path
 from statistics import median
 
 from soak import server, visitors
+from soak.checker import Checker
 from soak.clients import PROTOCOLS
-from soak.faults import ALL, GENTLE, PAUSE_SECONDS, Faults
-from soak.judge import Judge
+from soak.faults import ALL, KEEP_SERVER, PAUSE_SECONDS, Faults
 from soak.server import Usage
 from soak.versions import open_versions
 
 VISITORS_EACH = 2
 MAX_MINUTES = 24 * 60
-# What is not growth: connections and open bodies come and go, and the allocator keeps some slack.
+# Growth within this is ignored: connections and open files come and go, and the allocator keeps
+# some slack.
 SLACK = Usage(memory=4 << 20, descriptors=40)
 # Before this, the cache is still filling.
 LEAST_MINUTES_FOR_GROWTH = 10
@@ -28,46 +29,46 @@ LEAST_MINUTES_FOR_GROWTH = 10
 
 def main() -> int:
     arguments = _arguments()
-    folder, judge, done = Path(tempfile.mkdtemp(prefix="soak-")), Judge(), threading.Event()
+    folder, checker, done = Path(tempfile.mkdtemp(prefix="soak-")), Checker(), threading.Event()
     versions = open_versions(folder)
     with (
         server.running(arguments.binary.resolve(), folder) as ours,
         ThreadPoolExecutor(8) as threads,
     ):
-        faults, traffic = Faults(ours, judge), []
+        faults, traffic = Faults(ours, checker), []
         if not arguments.fault:
-            # Only a young index needs new room on the disk even to evict a page.
-            faults.inflict("full-disk")
+            # Do this first, because only a new index needs more disk space even to evict a page.
+            faults.inject("full-disk")
         if arguments.visitors:
-            traffic = [threads.submit(visitors.edit, ours.ports, versions, judge, done)] + [
-                threads.submit(visitors.visit, name, ours.ports, judge, f"{name} {number}", done)
+            traffic = [threads.submit(visitors.edit, ours.ports, versions, checker, done)] + [
+                threads.submit(visitors.visit, name, ours.ports, checker, f"{name} {number}", done)
                 for name in PROTOCOLS
                 for number in range(VISITORS_EACH)
             ]
-        # One that ends early has crashed, and the rest of the run would prove less.
+        # A thread that ends early has crashed, and the rest of the run would prove less.
         for thread in traffic:
             thread.add_done_callback(lambda _: done.set())
         try:
-            usage = _torment(faults, arguments.fault, arguments.minutes * 60, done)
+            usage = _inject_faults(faults, arguments.fault, arguments.minutes * 60, done)
         finally:
             done.set()
         for thread in traffic:
             thread.result()
     if arguments.minutes >= LEAST_MINUTES_FOR_GROWTH and not arguments.fault:
-        _judge_growth(usage, judge)
+        _check_growth(usage, checker)
     if "panicked" in (folder / "log").read_text(errors="replace"):
-        judge.fault("panics", "see the log")
+        checker.fail("panics", "see the log")
     for what in (*PROTOCOLS, "hits", "purges acknowledged"):
-        if arguments.visitors and not judge.counts[what]:
-            judge.fault("nothing to judge", f"no {what}")
-    return _report(judge, folder)
+        if arguments.visitors and not checker.counts[what]:
+            checker.fail("nothing to judge", f"no {what}")
+    return _report(checker, folder)
 
 
-def _torment(
+def _inject_faults(
     faults: Faults, chosen: list[str] | None, seconds: float, done: threading.Event
 ) -> list[Usage]:
-    """Gives the usage through the second half, in which the server stays one process."""
-    phases = [chosen] if chosen else [list(ALL), list(GENTLE)]
+    """Returns the resource usage during the second half, in which the server is not replaced."""
+    phases = [chosen] if chosen else [list(ALL), list(KEEP_SERVER)]
     usage: list[Usage] = []
     for names in phases:
         end, usage = time.monotonic() + seconds / len(phases), []
@@ -76,11 +77,11 @@ def _torment(
                 break
             time.sleep(PAUSE_SECONDS)
             usage.append(faults.server.usage())
-            faults.inflict(name)
+            faults.inject(name)
     return usage
 
 
-def _judge_growth(usage: list[Usage], judge: Judge) -> None:
+def _check_growth(usage: list[Usage], checker: Checker) -> None:
     """Compares the middle third of the second half with its last third."""
     third = len(usage) // 3
     for name, unit, scale in ("memory", "kB", 1024), ("descriptors", "open", 1):
@@ -89,16 +90,16 @@ def _judge_growth(usage: list[Usage], judge: Judge) -> None:
         text = f"{name}: {before / scale:,.0f} {unit}, and later {after / scale:,.0f}"
         print(text)
         if after > before + getattr(SLACK, name):
-            judge.fault("growth", text)
+            checker.fail("growth", text)
 
 
-def _report(judge: Judge, folder: Path) -> int:
-    for what, count in [*sorted(judge.counts.items()), *judge.faults.items()]:
+def _report(checker: Checker, folder: Path) -> int:
+    for what, count in [*sorted(checker.counts.items()), *checker.failures.items()]:
         print(f"{count:>10,}  {what}")
-    for what, seconds in judge.longest.items():
+    for what, seconds in checker.longest.items():
         print(f"{seconds:>8.3f} s  {what}")
-    if judge.faults:
-        print(*judge.examples, f"FAILED. The server's log is {folder / 'log'}.", sep="\n")
+    if checker.failures:
+        print(*checker.examples, f"FAILED. The server's log is {folder / 'log'}.", sep="\n")
         return 1
     shutil.rmtree(folder)
     print("No wrong byte, no one else's page, no purged page, and no request lost.")

@@ -1,4 +1,4 @@
-"""What the workers run."""
+"""The WSGI application that the workers run. Each page states its version and whom it is for."""
 
 import random
 import time

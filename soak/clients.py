@@ -1,6 +1,5 @@
-"""A connection in each protocol. `fetch` raises unless every answer came whole."""
+"""A client connection for each HTTP version. `fetch` raises unless every response is complete."""
 
-import select
 import socket
 import ssl
 import time
@@ -20,9 +19,11 @@ from aioquic.quic.connection import QuicConnection
 from aioquic.quic.events import ConnectionTerminated, StreamReset
 from hyperframe.frame import Frame, GoAwayFrame
 
+from bench.quic import exchange_datagrams, send_datagrams
+
 HOST = "localhost"
 ADDRESS = "127.0.0.1"
-PATIENCE_SECONDS = 20
+TIMEOUT_SECONDS = 20
 # Nothing tells a QUIC client that its server was killed.
 QUIC_SILENCE_SECONDS = 5
 # The last is what aioquic raises for a request after GOAWAY.
@@ -37,7 +38,7 @@ class Ports:
 
 
 @dataclass(frozen=True)
-class Ask:
+class Request:
     path: str
     headers: dict[str, str]
 
@@ -55,22 +56,22 @@ class Reply:
 
 class Connection(Protocol):
     def __init__(self, ports: Ports) -> None: ...
-    def fetch(self, asks: list[Ask]) -> list[Reply]: ...
+    def fetch(self, requests: list[Request]) -> list[Reply]: ...
     def close(self) -> None: ...
 
 
 class Http1:
     def __init__(self, ports: Ports) -> None:
-        self._connection = HTTPConnection(ADDRESS, ports.plain, timeout=PATIENCE_SECONDS)
+        self._connection = HTTPConnection(ADDRESS, ports.plain, timeout=TIMEOUT_SECONDS)
 
-    def fetch(self, asks: list[Ask]) -> list[Reply]:
-        return [self._one(ask) for ask in asks]
+    def fetch(self, requests: list[Request]) -> list[Reply]:
+        return [self._one(request) for request in requests]
 
     def close(self) -> None:
         self._connection.close()
 
-    def _one(self, ask: Ask) -> Reply:
-        self._connection.request("GET", ask.path, headers={"Host": HOST} | ask.headers)
+    def _one(self, request: Request) -> Reply:
+        self._connection.request("GET", request.path, headers={"Host": HOST} | request.headers)
         response = self._connection.getresponse()
         headers = {name.lower(): value for name, value in response.getheaders()}
         return Reply(headers | {":status": str(response.status)}, response.read(), True)
@@ -94,19 +95,19 @@ class Http2:
     def __init__(self, ports: Ports) -> None:
         context = ssl.create_default_context(cafile=ports.root)
         context.set_alpn_protocols(["h2"])
-        plain = socket.create_connection((ADDRESS, ports.tls), PATIENCE_SECONDS)
+        plain = socket.create_connection((ADDRESS, ports.tls), TIMEOUT_SECONDS)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket = context.wrap_socket(plain, server_hostname=HOST)
         self._h2 = _H2()
         self._h2.initiate_connection()
 
-    def fetch(self, asks: list[Ask]) -> list[Reply]:
+    def fetch(self, requests: list[Request]) -> list[Reply]:
         if self._h2.last_stream is not None:
             raise ConnectionError("the server takes no more requests on this connection")
         replies = {}
-        for ask in asks:
+        for request in requests:
             stream = self._h2.get_next_available_stream_id()
-            self._h2.send_headers(stream, ask.fields(), end_stream=True)
+            self._h2.send_headers(stream, request.fields(), end_stream=True)
             replies[stream] = Reply()
         while not all(reply.is_whole for reply in replies.values()):
             self._socket.sendall(self._h2.data_to_send())
@@ -147,16 +148,16 @@ class Http3:
         self._quic.connect(self._udp.getpeername(), time.monotonic())
         self._http = H3Connection(self._quic)
 
-    def fetch(self, asks: list[Ask]) -> list[Reply]:
-        replies, deadline = {}, time.monotonic() + PATIENCE_SECONDS
-        for ask in asks:
+    def fetch(self, requests: list[Request]) -> list[Reply]:
+        replies, deadline = {}, time.monotonic() + TIMEOUT_SECONDS
+        for request in requests:
             stream = self._quic.get_next_available_stream_id()
-            self._http.send_headers(stream, ask.fields(), end_stream=True)
+            self._http.send_headers(stream, request.fields(), end_stream=True)
             replies[stream] = Reply()
         while not all(reply.is_whole for reply in replies.values()):
             if time.monotonic() > deadline:
                 raise TimeoutError
-            self._exchange()
+            exchange_datagrams(self._quic, self._udp)
             while event := self._quic.next_event():
                 if isinstance(event, ConnectionTerminated | StreamReset):
                     raise ConnectionError(str(event))
@@ -167,21 +168,7 @@ class Http3:
     def close(self) -> None:
         self._quic.close()
         with self._udp:
-            self._flush()
-
-    def _exchange(self) -> None:
-        self._flush()
-        wait = min(max(0, (self._quic.get_timer() or 0) - time.monotonic()), 1)
-        while select.select([self._udp], [], [], wait)[0]:
-            datagram = self._udp.recv(1 << 16)
-            self._quic.receive_datagram(datagram, self._udp.getpeername(), time.monotonic())
-            wait = 0
-        if (timer := self._quic.get_timer()) and timer <= time.monotonic():
-            self._quic.handle_timer(time.monotonic())
-
-    def _flush(self) -> None:
-        for datagram, _ in self._quic.datagrams_to_send(time.monotonic()):
-            self._udp.send(datagram)
+            send_datagrams(self._quic, self._udp)
 
     @staticmethod
     def _take(part: h3_events.H3Event, replies: dict[int, Reply]) -> None:

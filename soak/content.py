@@ -1,22 +1,22 @@
-"""Bodies that say whose they are and which version, and that show any wrong byte."""
+"""The pages of the soak. Each body states its path, owner and version, and has a checksum."""
 
 import hashlib
 import random
 from dataclasses import dataclass
 
 PAGES = 300
-# In memory, as a file for sendfile, and too long for the short cut.
+# These sizes cover bodies in memory, files for sendfile, and those too long for the fast path.
 SIZES = (200, 5_000, 40_000, 90_000, 400_000)
 ANONYMOUS = "-"
 TAGS = 10
-# By the first part of a path.
+# Each kind of page, by the first segment of its path.
 CACHE_CONTROL = {
     "lasting": "max-age=3600",
-    # It expires all the time, and is confirmed by 304.
+    # This kind keeps expiring, and is revalidated with a 304.
     "brief": "max-age=1, stale-while-revalidate=2",
-    # Strangers share it, although the application calls it private, as Plone does.
+    # Anonymous visitors share this kind, although the application marks it private, as Plone does.
     "forced": "private",
-    # It is shared unless the visitor is logged in.
+    # This kind is shared unless the visitor is logged in.
     "mixed": "max-age=3600",
 }
 KINDS = list(CACHE_CONTROL)
@@ -40,7 +40,7 @@ def page_of(path: str) -> int:
 
 
 def stamp_of(body: bytes) -> Stamp | None:
-    """`None` if any byte of it is wrong."""
+    """Reads a body's stamp. Returns `None` if any byte of the body is wrong."""
     line, _, text = body.partition(b"\n")
     head, _, checksum = line.rpartition(b" ")
     if checksum != _checksum(head, text).encode():

@@ -1,4 +1,4 @@
-"""What is done to the server. Each fault also makes the requests that show how it was borne."""
+"""The faults that the soak injects. Each also sends the requests that show how the server coped."""
 
 import multiprocessing
 import os
@@ -15,7 +15,7 @@ from functools import partial
 
 from bench.checks import wait_until
 from soak import probes
-from soak.judge import MAX_REPLACEMENT_SECONDS, Judge
+from soak.checker import MAX_REPLACEMENT_SECONDS, Checker
 from soak.probe_origin import FILE_BYTES, file_bytes
 from soak.server import Server
 
@@ -36,38 +36,38 @@ AT_ONCE = 20
 @dataclass
 class Faults:
     server: Server
-    judge: Judge
+    checker: Checker
 
     @property
     def port(self) -> int:
         return self.server.ports.plain
 
-    def inflict(self, name: str) -> None:
-        self.judge.during = name
+    def inject(self, name: str) -> None:
+        self.checker.during = name
         ALL[name](self)
-        self.judge.count(f"faults: {name}")
+        self.checker.count(f"faults: {name}")
 
     def kill_worker(self) -> None:
-        with self.judge.killing():
+        with self.checker.killing():
             self.server.kill_worker()
 
     def kill_server(self) -> None:
-        with self.judge.killing():
+        with self.checker.killing():
             self.server.kill_server()
 
     def command(self, verb: str) -> None:
         if (done := self.server.command(verb)).returncode:
-            self.judge.fault("failed commands", f"{verb}: {done.stdout} {done.stderr}")
+            self.checker.fail("failed commands", f"{verb}: {done.stdout} {done.stderr}")
 
     def fill_disk(self) -> None:
         # With nothing to evict, a server would have no reason to wait for room.
         if not all(probes.read(self.port, probes.new_page()) for _ in range(PAGES_TO_EVICT)):
-            self.judge.fault("lost requests", "a miss before the disk was filled")
+            self.checker.fail("lost requests", "a miss before the disk was filled")
         time.sleep(PAUSE_SECONDS)
         # In this process, the visitors' threads would add their own work to each time.
         context = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(1, context) as process, self.server.full_disk():
-            self.judge.check_full_disk(process.submit(probes.time_misses, self.port).result())
+            self.checker.check_full_disk(process.submit(probes.time_misses, self.port).result())
 
     def kill_on_full_disk(self) -> None:
         with self.server.full_disk():
@@ -77,23 +77,23 @@ class Faults:
 
     def stop_server(self) -> None:
         pid = self.server.status()["server_pid"]
-        with self.judge.killing():
+        with self.checker.killing():
             os.kill(pid, signal.SIGSTOP)
             began = time.monotonic()
             # The signal takes a moment to reach every thread.
             time.sleep(0.5)
             while time.monotonic() - began <= MAX_REPLACEMENT_SECONDS:
-                if probes.send(self.port, "GET", probes.new_page(), patience=1).is_whole:
+                if probes.send(self.port, "GET", probes.new_page(), timeout=1).is_whole:
                     break
                 time.sleep(0.05)
             else:
                 # The rest of the run needs a server.
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-            self.judge.check_replacement(time.monotonic() - began)
+            self.checker.check_replacement(time.monotonic() - began)
 
     def step_clock(self) -> None:
-        """Back and then forward again, and forward and then back again."""
+        """Sets the clock back and restores it, and then sets it forward and restores it."""
         for offset in (-CLOCK_STEP_SECONDS, 0, CLOCK_STEP_SECONDS, 0):
             brief, purged = probes.new_page(BRIEF_LIFETIME), probes.new_page()
             probes.read(self.port, purged)
@@ -104,7 +104,7 @@ class Faults:
             time.sleep(max(0, stored_at + BRIEF_LIFETIME + 1.5 - time.monotonic()))
             for page, since in (brief, stored_at), (purged, purged_at):
                 made = probes.read(self.port, page)
-                self.judge.check_renewed("pages kept fresh by a clock step", page, made, since)
+                self.checker.check_renewed("pages kept fresh by a clock step", page, made, since)
 
     def _set_clock(self, offset: int) -> None:
         def has_stepped() -> bool:
@@ -120,14 +120,16 @@ class Faults:
         def download(path: str) -> None:
             for start, end in RANGES:
                 reply = probes.send(self.port, "GET", path, {"Range": f"bytes={start}-{end - 1}"})
-                self.judge.check_range(f"{path} from {start}", file_bytes(path, start, end), reply)
+                self.checker.check_range(
+                    f"{path} from {start}", file_bytes(path, start, end), reply
+                )
 
         files = [f"/probe/file/{uuid.uuid4().hex}" for _ in range(LARGE_FILES)]
         with probes.popular_pages(self.port) as lost, ThreadPoolExecutor(LARGE_FILES) as threads:
             list(threads.map(download, files))
             # The server may still be fetching the rest of the files.
             time.sleep(PAUSE_SECONDS)
-        self.judge.check_kept("large files", len(lost), probes.POPULAR_PAGES)
+        self.checker.check_kept("large files", len(lost), probes.POPULAR_PAGES)
 
     def purge_patterns(self) -> None:
         matching = probes.new_page()
@@ -135,7 +137,7 @@ class Faults:
         # The fetch goes on after its client has left.
         slow = f"/probe/slow/{uuid.uuid4().hex}"
         with probes.popular_pages(self.port) as lost, ThreadPoolExecutor(AT_ONCE) as threads:
-            threads.submit(probes.send, self.port, "GET", slow, patience=PAUSE_SECONDS)
+            threads.submit(probes.send, self.port, "GET", slow, timeout=PAUSE_SECONDS)
             purges = []
             for number in range(IDLE_PATTERNS):
                 purges.append(threads.submit(self._purge, "BAN", f"/(none|nothing)/.*-{number}$"))
@@ -144,15 +146,15 @@ class Faults:
             probes.read(self.port, matching)
             purged_at = self._purge("BAN", f"/(probe|none)/.*{matching[-12:]}$")
             made = probes.read(self.port, matching)
-            self.judge.check_renewed("purged pages", matching, made, purged_at)
-        self.judge.check_kept("patterns that match nothing", len(lost), probes.POPULAR_PAGES)
+            self.checker.check_renewed("purged pages", matching, made, purged_at)
+        self.checker.check_kept("patterns that match nothing", len(lost), probes.POPULAR_PAGES)
 
     def _purge(self, method: str, path: str, headers: dict[str, str] | None = None) -> float:
-        """Gives the time at which it was sent."""
+        """Sends a purge, and returns the time at which it was sent."""
         sent = time.monotonic()
         reply = probes.send(self.port, method, path, headers)
         if reply.headers[":status"] != "200":
-            self.judge.fault("refused purges", f"{method} {path} {reply.headers}")
+            self.checker.fail("refused purges", f"{method} {path} {reply.headers}")
         return sent
 
     def open_streams(self, kind: str) -> None:
@@ -167,11 +169,11 @@ class Faults:
             time.sleep(PAUSE_SECONDS)
             misses = [probes.read(self.port, probes.new_page()) for _ in range(20)]
             still_open = sum(map(probes.is_open, streams))
-            self.judge.check_streams(kind, len(streams), still_open, misses.count(None))
+            self.checker.check_streams(kind, len(streams), still_open, misses.count(None))
 
 
-# Through these the server stays one process.
-GENTLE: dict[str, Callable[[Faults], None]] = {
+# The faults that do not replace the server process.
+KEEP_SERVER: dict[str, Callable[[Faults], None]] = {
     "killed-worker": Faults.kill_worker,
     "reload": partial(Faults.command, verb="reload"),
     "full-disk": Faults.fill_disk,
@@ -183,7 +185,7 @@ GENTLE: dict[str, Callable[[Faults], None]] = {
     "quiet-event-streams": partial(Faults.open_streams, kind="event streams"),
 }
 ALL: dict[str, Callable[[Faults], None]] = {
-    **GENTLE,
+    **KEEP_SERVER,
     "killed-server": Faults.kill_server,
     "upgrade": partial(Faults.command, verb="upgrade"),
     "killed-server-on-full-disk": Faults.kill_on_full_disk,

@@ -10,7 +10,7 @@ from functools import partial
 from http.client import HTTPConnection
 from threading import Event
 
-from soak.clients import ADDRESS, BROKEN, HOST, PATIENCE_SECONDS, Reply
+from soak.clients import ADDRESS, BROKEN, HOST, TIMEOUT_SECONDS, Reply
 from soak.probe_origin import PAGE_BYTES, WEBSOCKET_KEY, made_at
 
 POPULAR_PAGES = 40
@@ -30,11 +30,11 @@ def send(
     method: str,
     path: str,
     headers: dict[str, str] | None = None,
-    patience: float = PATIENCE_SECONDS,
+    timeout: float = TIMEOUT_SECONDS,
 ) -> Reply:
     """If the exchange breaks off, the reply's status is the error."""
     try:
-        with closing(HTTPConnection(ADDRESS, port, timeout=patience)) as connection:
+        with closing(HTTPConnection(ADDRESS, port, timeout=timeout)) as connection:
             connection.request(method, path, headers={"Host": HOST} | (headers or {}))
             response = connection.getresponse()
             fields = {name.lower(): value for name, value in response.getheaders()}
@@ -48,7 +48,7 @@ def new_page(lifetime: int = 3600) -> str:
 
 
 def read(port: int, page: str) -> float | None:
-    """When the origin made the copy that is served. `None` if the request fails."""
+    """Returns when the origin made the copy that is served, or `None` if the request fails."""
     reply = send(port, "GET", page)
     is_whole = reply.headers[":status"] == "200" and len(reply.body) == PAGE_BYTES
     return made_at(reply.body) if is_whole else None
@@ -71,7 +71,7 @@ def time_misses(port: int) -> list[float | None]:
 
 @contextmanager
 def popular_pages(port: int) -> Iterator[set[str]]:
-    """Asks for some pages again and again. Gives those that were lost from the cache meanwhile."""
+    """Keeps requesting some pages. The set gains those that the cache has lost meanwhile."""
     pages, lost, done = [new_page() for _ in range(POPULAR_PAGES)], set[str](), Event()
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(partial(read, port), pages * 3))
@@ -98,17 +98,17 @@ def popular_pages(port: int) -> Iterator[set[str]]:
 
 
 def open_stream(port: int, kind: str) -> socket.socket | None:
-    """`None` if it is refused."""
-    line = socket.socket()
-    line.settimeout(PATIENCE_SECONDS)
+    """Opens a WebSocket or an event stream. Returns `None` if the server refuses it."""
+    stream = socket.socket()
+    stream.settimeout(TIMEOUT_SECONDS)
     try:
-        line.connect((ADDRESS, port))
-        line.sendall(f"{STREAMS[kind]}Host: {HOST}\r\n\r\n".encode())
-        if line.recv(4096).startswith((b"HTTP/1.1 101", b"HTTP/1.1 200")):
-            return line
+        stream.connect((ADDRESS, port))
+        stream.sendall(f"{STREAMS[kind]}Host: {HOST}\r\n\r\n".encode())
+        if stream.recv(4096).startswith((b"HTTP/1.1 101", b"HTTP/1.1 200")):
+            return stream
     except OSError:
         pass
-    line.close()
+    stream.close()
     return None
 
 

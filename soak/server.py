@@ -1,4 +1,4 @@
-"""Forecourt on a small disk of its own, and the things that are done to it."""
+"""Runs Forecourt on a small disk of its own, and kills it, fills its disk or moves its clock."""
 
 import errno
 import json
@@ -70,7 +70,7 @@ pool = "probe"
 
 @dataclass(frozen=True)
 class Usage:
-    """Of the keeper and the server together."""
+    """The memory and the descriptors of the keeper and the server together."""
 
     memory: int
     descriptors: int
@@ -122,7 +122,7 @@ class Server:
 
     @contextmanager
     def full_disk(self) -> Iterator[None]:
-        """Like a runaway log, it also takes whatever the cache frees meanwhile."""
+        """Keeps the disk full. Like a runaway log, this takes whatever the cache frees."""
         path, done = self._folder / "disk/ballast", Event()
 
         def keep_filling(ballast: FileIO) -> None:
@@ -130,7 +130,7 @@ class Server:
                 _fill(ballast)
 
         with path.open("wb", buffering=0) as ballast, ThreadPoolExecutor(1) as thread:
-            # Its room is given back when it is closed.
+            # An unlinked file's space is freed when the file is closed.
             path.unlink()
             _fill(ballast)
             filling = thread.submit(keep_filling, ballast)
@@ -158,7 +158,7 @@ def _with_own_clock(folder: Path) -> list[str]:
 
 @contextmanager
 def _probe_origin() -> Iterator[int]:
-    """Gives its port."""
+    """Runs `soak.probe_origin`, and yields its port."""
     command = [*ENDS_WITH_US, sys.executable, "-B", "-m", "soak.probe_origin"]
     with (
         socket.create_server((ADDRESS, 0)) as listener,
@@ -172,7 +172,7 @@ def _probe_origin() -> Iterator[int]:
 
 @contextmanager
 def running(program: Path, folder: Path) -> Iterator[Server]:
-    """This process must have a mount namespace of its own."""
+    """Runs Forecourt. This mounts a tmpfs, so the process needs a mount namespace of its own."""
     (folder / "disk").mkdir()
     subprocess.run(
         ["mount", "-t", "tmpfs", "-o", f"size={DISK}", "soak", folder / "disk"], check=True

@@ -1,4 +1,4 @@
-"""The traffic: strangers and members who read, and an editor who writes and purges."""
+"""The soak's traffic: anonymous and logged-in readers, and an editor who writes and purges."""
 
 import random
 import threading
@@ -6,50 +6,61 @@ import time
 from contextlib import suppress
 from http.client import HTTPConnection
 
-from soak.clients import ADDRESS, BROKEN, HOST, PATIENCE_SECONDS, PROTOCOLS, Ask, Connection, Ports
+from soak.checker import Checker
+from soak.clients import (
+    ADDRESS,
+    BROKEN,
+    HOST,
+    PROTOCOLS,
+    TIMEOUT_SECONDS,
+    Connection,
+    Ports,
+    Request,
+)
 from soak.content import KINDS, PAGES, TAGS
-from soak.judge import Judge
 
 BATCH = 6
-# Of batches, so that connections come and go.
+# On average, a reader reconnects after this many batches.
 NEW_CONNECTION_EVERY = 30
 EDIT_PAUSE_SECONDS = 0.05
 
 
-def visit(protocol: str, ports: Ports, judge: Judge, seed: str, done: threading.Event) -> None:
-    chance = random.Random(seed)
+def visit(protocol: str, ports: Ports, checker: Checker, seed: str, done: threading.Event) -> None:
+    rng = random.Random(seed)
     connection: Connection | None = None
     while not done.is_set():
-        asks = [_ask(chance) for _ in range(BATCH)]
-        floors, began = [judge.floor(ask) for ask in asks], time.monotonic()
+        requests = [_random_request(rng) for _ in range(BATCH)]
+        floors, began = [checker.floor(request) for request in requests], time.monotonic()
         # Like a browser, it tries a new connection if one that it had kept was being closed.
         for is_last_try in (False, True)[connection is None :]:
             try:
                 connection = connection or PROTOCOLS[protocol](ports)
-                replies = connection.fetch(asks)
+                replies = connection.fetch(requests)
             except BROKEN as error:
                 connection = _closed(connection)
                 if is_last_try:
-                    judge.lost(began, f"{protocol}: {error!r}")
+                    checker.lost(began, f"{protocol}: {error!r}")
                 else:
-                    judge.count("tried again on a new connection")
+                    checker.count("tried again on a new connection")
                 continue
-            for ask, floor, reply in zip(asks, floors, replies, strict=True):
+            for request, floor, reply in zip(requests, floors, replies, strict=True):
                 if reply.headers[":status"] == "200":
-                    judge.check(ask, floor, reply)
+                    checker.check(request, floor, reply)
                 else:
-                    judge.lost(began, f"{protocol}: {ask} {reply.headers}")
-            judge.count(protocol, len(asks))
+                    checker.lost(began, f"{protocol}: {request} {reply.headers}")
+            checker.count(protocol, len(requests))
             break
-        if chance.randrange(NEW_CONNECTION_EVERY) == 0:
+        if rng.randrange(NEW_CONNECTION_EVERY) == 0:
             connection = _closed(connection)
     _closed(connection)
 
 
-def edit(ports: Ports, versions: "memoryview[int]", judge: Judge, done: threading.Event) -> None:
-    chance = random.Random("editor")
+def edit(
+    ports: Ports, versions: "memoryview[int]", checker: Checker, done: threading.Event
+) -> None:
+    rng = random.Random("editor")
     while not done.wait(EDIT_PAUSE_SECONDS):
-        page = _page(chance)
+        page = _page(rng)
         versions[page] += 1
         ways: list[list[tuple[str, dict[str, str]]]] = [
             [(f"/{kind}/{page}", {}) for kind in KINDS],
@@ -58,16 +69,16 @@ def edit(ports: Ports, versions: "memoryview[int]", judge: Judge, done: threadin
             [(f"/{kind}/*", {}) for kind in KINDS],
             [(f"/({'|'.join(KINDS)})/{page}$", {"X-Purge-Method": "regex"})],
         ]
-        purges = chance.choices(ways, weights=[100, 100, 5, 1, 20])[0]
+        purges = rng.choices(ways, weights=[100, 100, 5, 1, 20])[0]
         if all(_purge(ports, path, headers) for path, headers in purges):
-            judge.purged[page] = versions[page]
-            judge.count("purges acknowledged")
+            checker.purged[page] = versions[page]
+            checker.count("purges acknowledged")
         else:
-            judge.count("purges not acknowledged")
+            checker.count("purges not acknowledged")
 
 
 def _purge(ports: Ports, path: str, headers: dict[str, str]) -> bool:
-    connection = HTTPConnection(ADDRESS, ports.plain, timeout=PATIENCE_SECONDS)
+    connection = HTTPConnection(ADDRESS, ports.plain, timeout=TIMEOUT_SECONDS)
     try:
         connection.request("PURGE", path, headers={"Host": HOST} | headers)
         return connection.getresponse().status == 200
@@ -77,17 +88,17 @@ def _purge(ports: Ports, path: str, headers: dict[str, str]) -> bool:
         connection.close()
 
 
-def _ask(chance: random.Random) -> Ask:
-    headers = {"accept-encoding": chance.choice(("gzip", "identity"))}
-    cookies = [f"_ga={chance.randrange(1 << 30)}"] * (chance.random() < 0.3)
-    cookies += [f"user=member{chance.randrange(20)}"] * (chance.random() < 0.2)
+def _random_request(rng: random.Random) -> Request:
+    headers = {"accept-encoding": rng.choice(("gzip", "identity"))}
+    cookies = [f"_ga={rng.randrange(1 << 30)}"] * (rng.random() < 0.3)
+    cookies += [f"user=member{rng.randrange(20)}"] * (rng.random() < 0.2)
     headers |= {"cookie": "; ".join(cookies)} if cookies else {}
-    return Ask(f"/{chance.choice(KINDS)}/{_page(chance)}", headers)
+    return Request(f"/{rng.choice(KINDS)}/{_page(rng)}", headers)
 
 
-def _page(chance: random.Random) -> int:
-    """A few are asked for so often that their fetches and purges meet."""
-    return int(PAGES * chance.random() ** 4)
+def _page(rng: random.Random) -> int:
+    """Picks a page. A few are picked so often that their fetches and purges overlap."""
+    return int(PAGES * rng.random() ** 4)
 
 
 def _closed(connection: Connection | None) -> Connection | None:

@@ -5,12 +5,12 @@ from statistics import median
 
 from bench import slow_origin, wrk
 from bench.checks import require
-from bench.contenders import OURS
 from bench.forecourt import report_of
 from bench.options import Options
 from bench.origin import start_slow_origin
 from bench.report import Figure, Table, progress
 from bench.rig import HOST, Rig, Server
+from bench.servers import OURS
 
 WORKERS = 16
 PAGE_SECONDS = 0.05

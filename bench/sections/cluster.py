@@ -6,12 +6,12 @@ from statistics import median, quantiles
 
 from bench.checks import require, wait_until
 from bench.client import Client
-from bench.contenders import OURS
 from bench.forecourt import Forecourt
 from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Figure, Table, progress
 from bench.rig import HOST, Rig
+from bench.servers import OURS
 
 PAGES = Pages("public", 100)
 SIZES = (2, 20)

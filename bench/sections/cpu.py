@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from bench import watcher, wrk
 from bench.compare import Case, compare
-from bench.contenders import Entrant, start_caches, start_h2o, start_watched
 from bench.options import Options
 from bench.origin import Origin, Pages, document_root
 from bench.report import Table
 from bench.rig import Rig
+from bench.servers import Running, start_caches, start_h2o, start_watched
 
 CASES = {
     "hit-468": Case(
@@ -38,12 +38,12 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
     if cases := options.cases_of(CASES):
         served = [case.pages for case in cases]
         origin = Origin(rig, *served)
-        entrants = start_caches(rig, options.only, origin.server)
+        running = start_caches(rig, options.only, origin.server)
         if options.baseline:
-            entrants["baseline"] = Entrant(
+            running["baseline"] = Running(
                 "Forecourt, baseline", start_watched(rig, origin.server, options.baseline)
             )
-        entrants |= start_h2o(rig, options.only, document_root(rig, *served))
+        running |= start_h2o(rig, options.only, document_root(rig, *served))
         yield from compare(
-            "CPU per request", cases, entrants, wrk.Load(), origin, options, watcher.REMARK
+            "CPU per request", cases, running, wrk.Load(), origin, options, watcher.REMARK
         )

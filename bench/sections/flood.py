@@ -10,12 +10,12 @@ from statistics import median
 from bench import peers, slow_origin
 from bench.checks import require
 from bench.client import Client
-from bench.contenders import OURS
 from bench.forecourt import Forecourt
 from bench.options import Options
 from bench.origin import start_slow_origin
 from bench.report import Figure, Table, progress
 from bench.rig import HOST, Rig, Server
+from bench.servers import OURS
 
 WORKERS = 2
 PAGE_SECONDS = 0.05
@@ -24,14 +24,14 @@ FLOOD_RATE = OVERLOAD * WORKERS / PAGE_SECONDS
 VISITS_PER_SECOND = 4
 # Long enough to fill a queue of 1,000.
 LEAD_SECONDS = 3
-# It bounds the connections that a queue without a limit makes us hold.
+# This bounds the connections that we hold open against a proxy whose queue has no limit.
 MAX_SECONDS = 15
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 TARGET_RATIO = 3
 COOKIE = "session"
 
 Start = Callable[[Rig, Server], Server]
-CONTENDERS: list[tuple[str, str, Start]] = [
+CANDIDATES: list[tuple[str, str, Start]] = [
     (OURS, OURS, lambda rig, origin: Forecourt(rig, origin, max_active=WORKERS).server),
     ("haproxy", "haproxy", lambda rig, origin: peers.haproxy_capped(rig, origin, WORKERS)),
     (
@@ -51,7 +51,7 @@ class Visit:
 def run(rig: Rig, options: Options) -> Iterator[Table]:
     seconds = min(options.rounds * options.seconds, MAX_SECONDS)
     rows = {}
-    for program, name, start in CONTENDERS:
+    for program, name, start in CANDIDATES:
         if program in options.only:
             progress(f"Flooding {name}")
             with rig.scope():
@@ -90,7 +90,7 @@ def _median(visits: list[Visit]) -> Figure:
 
 
 async def _visit_in_flood(server: Server, origin: Server, seconds: int) -> tuple[list[Visit], int]:
-    """Also gives the origin's peak, from before the flood's clients leave."""
+    """Returns the visits, and the origin's peak concurrency before the flood's clients leave."""
     start, total = time.monotonic(), LEAD_SECONDS + seconds
     flood = [
         asyncio.create_task(_ask(server, f"/flood/{number}", "", start + number / FLOOD_RATE))
@@ -106,7 +106,7 @@ async def _visit_in_flood(server: Server, origin: Server, seconds: int) -> tuple
 
 
 async def _visit(server: Server, seconds: int) -> list[Visit]:
-    """At moments that do not depend on the answers, and are not in step with the workers."""
+    """Visits at random moments, which depend neither on the answers nor on the workers' rhythm."""
     start, jitter = time.monotonic(), random.Random(1)
     moments = (
         start + (number + jitter.random()) / VISITS_PER_SECOND
@@ -119,7 +119,7 @@ async def _visit(server: Server, seconds: int) -> list[Visit]:
 async def _ask(server: Server, path: str, fields: str, moment: float) -> Visit:
     await asyncio.sleep(moment - time.monotonic())
     start = time.perf_counter()
-    async with asyncio.timeout(PATIENCE_SECONDS):
+    async with asyncio.timeout(TIMEOUT_SECONDS):
         reader, writer = await asyncio.open_connection(HOST, server.port)
         try:
             request = f"GET {path} HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\n{fields}\r\n"

@@ -7,12 +7,12 @@ from statistics import median
 from bench import peers, slow_origin, wrk
 from bench.client import Client
 from bench.compare import Case, compare
-from bench.contenders import OURS, Entrant
 from bench.forecourt import Forecourt
 from bench.options import Options
 from bench.origin import Origin, Pages, Template, start_slow_origin
 from bench.report import Figure, Table
 from bench.rig import Rig, Server
+from bench.servers import OURS, Running
 
 SLOW_FRAGMENTS = 8
 SLOW_SECONDS = 0.3
@@ -27,27 +27,27 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
         yield _slow_fragments(rig, options)
     if cases := options.cases_of(CASES):
         origin = Origin(rig, FRAGMENT, PAGE)
-        entrants = _start(rig, options, origin.server)
-        yield from compare("CPU per assembled page", cases, entrants, wrk.Load(), origin, options)
+        running = _start(rig, options, origin.server)
+        yield from compare("CPU per assembled page", cases, running, wrk.Load(), origin, options)
 
 
-def _start(rig: Rig, options: Options, origin: Server) -> dict[str, Entrant]:
-    entrants = {}
+def _start(rig: Rig, options: Options, origin: Server) -> dict[str, Running]:
+    running = {}
     if OURS in options.only:
-        entrants[OURS] = Entrant("Forecourt", Forecourt(rig, origin).server)
+        running[OURS] = Running("Forecourt", Forecourt(rig, origin).server)
     if "varnish" in options.only:
-        entrants["varnish"] = Entrant("Varnish", peers.varnish(rig, origin, has_esi=True))
-    return entrants
+        running["varnish"] = Running("Varnish", peers.varnish(rig, origin, has_esi=True))
+    return running
 
 
 def _slow_fragments(rig: Rig, options: Options) -> Table:
     origin = start_slow_origin(rig, SLOW_FRAGMENTS, SLOW_SECONDS)
     rows = {}
-    for name, entrant in _start(rig, options, origin).items():
-        times = [_time_page(entrant.server) for _ in range(options.rounds)]
+    for name, each in _start(rig, options, origin).items():
+        times = [_time_page(each.server) for _ in range(options.rounds)]
         target = TARGET_MILLISECONDS if name == OURS else None
         whole = Figure(median(times), "ms", 0, samples=times, at_most=target)
-        rows[entrant.title] = {"The whole page": whole}
+        rows[each.title] = {"The whole page": whole}
     return Table(
         "A page of slow fragments",
         f"{SLOW_FRAGMENTS} fragments that cannot be cached and take {SLOW_SECONDS * 1000:.0f} ms "

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from bench import h2load
 from bench.compare import Case, compare
-from bench.contenders import start_with_tls
 from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Table
 from bench.rig import Rig
+from bench.servers import start_with_tls
 from bench.tls import Certificate
 
 CASES = {
@@ -21,6 +21,6 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
     if cases := options.cases_of(CASES):
         served = [case.pages for case in cases]
         origin, tls = Origin(rig, *served), Certificate.make(rig)
-        entrants = start_with_tls(rig, options.only, origin.server, served, tls)
+        running = start_with_tls(rig, options.only, origin.server, served, tls)
         title, load = "CPU per hit over HTTP/2 and TLS", h2load.Requests(tls)
-        yield from compare(title, cases, entrants, load, origin, options, h2load.TERMS)
+        yield from compare(title, cases, running, load, origin, options, h2load.TERMS)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from bench import quic
 from bench.compare import Case, compare
-from bench.contenders import OURS, start_with_tls
 from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Table
 from bench.rig import Rig
+from bench.servers import OURS, start_with_tls
 from bench.tls import Certificate
 
 CASES = {
@@ -25,6 +25,6 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
     if cases := options.cases_of(CASES):
         served = [case.pages for case in cases]
         origin, tls = Origin(rig, *served), Certificate.make(rig)
-        entrants = start_with_tls(rig, options.chosen(OURS), origin.server, served, tls)
+        running = start_with_tls(rig, options.chosen(OURS), origin.server, served, tls)
         title, load = "CPU per hit over HTTP/3", quic.Load(tls)
-        yield from compare(title, cases, entrants, load, origin, options, REMARK)
+        yield from compare(title, cases, running, load, origin, options, REMARK)

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 
 from bench.checks import require
 from bench.client import Client
-from bench.contenders import CONTENDERS, OURS
 from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Figure, Table
 from bench.rig import Rig, Server
+from bench.servers import CANDIDATES, OURS
 
 PAGES = Pages("public", 468)
 CONNECTIONS = 5_000
@@ -24,9 +24,9 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
     rows = {}
     for name in options.chosen(OURS, "nginx"):
         with rig.scope():
-            at_rest, each = _measure(CONTENDERS[name].start(rig, origin.server), origin)
+            at_rest, each = _measure(CANDIDATES[name].start(rig, origin.server), origin)
         ours = name == OURS
-        rows[CONTENDERS[name].title] = {
+        rows[CANDIDATES[name].title] = {
             "At rest": Figure(at_rest / 1e6, "MB", at_most=TARGET_MB if ours else None),
             "Each idle connection": Figure(
                 each, "B", digits=0, at_most=TARGET_CONNECTION_BYTES if ours else None

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from bench import download, h2load, peers, procfs, wrk
 from bench.checks import require
-from bench.contenders import CONTENDERS, OURS
 from bench.forecourt import Forecourt
 from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Figure, Table, progress
 from bench.rig import Rig, Server
+from bench.servers import CANDIDATES, OURS
 from bench.tls import Certificate
 
 LIMIT = "64MB"
@@ -84,7 +84,7 @@ def _download(rig: Rig, origin: Origin, pages: Pages, checksum: bytes) -> int:
 
 
 def _floor(rig: Rig, origin: Origin) -> Table:
-    """Whether the floor that `status` states is true."""
+    """Checks the memory floor that `forecourt status` reports against the real peak."""
     progress("Mixed load over TLS")
     with rig.scope(), rig.with_threads(2):
         ours = Forecourt(rig, origin.server, Certificate.make(rig), memory=TIGHT_LIMIT)
@@ -121,7 +121,7 @@ def _object_costs(rig: Rig, origin: Origin, options: Options) -> Table:
     return Table(
         f"The cost of a cached {SMALL.size}-byte object",
         f"Growth in anonymous PSS over {SMALL_OBJECTS:,} objects, all of which are then hits.",
-        {CONTENDERS[name].title: {"Each object": cost} for name, cost in costs.items()},
+        {CANDIDATES[name].title: {"Each object": cost} for name, cost in costs.items()},
     )
 
 

@@ -9,12 +9,12 @@ from statistics import median
 from bench import wrk
 from bench.checks import wait_until
 from bench.compare import Case, method, rounds_in_turn
-from bench.contenders import OURS, Entrant
 from bench.forecourt import Forecourt
 from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Figure, Table
 from bench.rig import Rig
+from bench.servers import OURS, Running
 
 # The cheapest hit, in which a setting's cost shows most.
 CASE = Case("Hit, 468 B", Pages("public", 468))
@@ -51,8 +51,8 @@ def _measure(rig: Rig, options: Options, line: str) -> tuple[Forecourt, list[flo
     """Returns the server whose site has this line, and each round's cost without and with it."""
     origin = Origin(rig, CASE.pages)
     plain, changed = Forecourt(rig, origin.server), Forecourt(rig, origin.server, site=line)
-    entrants = {"without": Entrant("", plain.server), "with": Entrant("", changed.server)}
-    samples = rounds_in_turn(CASE, entrants, wrk.Load(), origin, options)
+    running = {"without": Running("", plain.server), "with": Running("", changed.server)}
+    samples = rounds_in_turn(CASE, running, wrk.Load(), origin, options)
     return changed, samples["without"], samples["with"]
 
 

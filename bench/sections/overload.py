@@ -12,15 +12,15 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from bench import nginx, offenders, procfs, wrk
+from bench import greedy, nginx, procfs, wrk
 from bench.checks import require, wait_until
-from bench.contenders import OURS
 from bench.forecourt import Forecourt
-from bench.offenders import Door, Offender, head
+from bench.greedy import Endpoint, GreedyClient, head
 from bench.options import Options
 from bench.origin import LOCATIONS, Pages
 from bench.report import Figure, Table, progress
 from bench.rig import HOST, Rig, Server
+from bench.servers import OURS
 from bench.tls import Certificate
 
 MEMORY_MB = 256
@@ -29,10 +29,10 @@ PAGE = Pages("public", 468)
 FILLER, FILLERS = Pages("public", 15_000), 11_000
 DOWNLOAD, PRIVATE_DOWNLOAD = Pages("public", 300_000), Pages("private", 300_000)
 EXPANDED_MB = 512
-# A trial stops opening connections after the first, and then holds them for the second.
+# A scenario opens connections for at most the first time, and holds them for the second.
 OPENING_SECONDS, HOLDING_SECONDS = 10, 2
 VISIT_EVERY_SECONDS = 0.05
-PATIENCE_SECONDS = 3
+TIMEOUT_SECONDS = 3
 TARGET_WAIT_MS = 1000
 BOMBS = r"""
     client_max_body_size 0;
@@ -55,20 +55,22 @@ ROUTES = """
 
 
 @dataclass(frozen=True)
-class Crowd:
+class Clients:
+    """A number of greedy clients that all behave alike."""
+
     count: int
-    door: Door
+    endpoint: Endpoint
     message: bytes = b""
-    # What each sends once a second from then on.
+    # What each client sends once a second after its first message.
     trickle: bytes = b""
     reads: bool = False
-    is_narrow: bool = False
+    is_slow: bool = False
 
 
 @dataclass(frozen=True)
-class Trial:
+class Scenario:
     title: str
-    crowds: list[Crowd]
+    groups: list[Clients]
     open_files: int | None = None
 
 
@@ -90,9 +92,9 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
     plain = Server(OURS, port, ours.server.roots)
     wrk.replay(rig, plain, FILLER, range(FILLERS))
     visitor, rows = Visitor(port), {}
-    for trial in _trials(port, ours.server.port, bomb):
-        progress(trial.title)
-        rows[trial.title] = _measure(trial, ours, visitor)
+    for scenario in _scenarios(port, ours.server.port, bomb):
+        progress(scenario.title)
+        rows[scenario.title] = _measure(scenario, ours, visitor)
     yield Table(
         "Overload",
         f'One server with `memory = "{MEMORY_MB}MB"` and a full cache goes through all trials. The '
@@ -103,57 +105,62 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
     )
 
 
-def _trials(port: int, tls_port: int, bomb: bytes) -> list[Trial]:
-    plain = Door(port)
-    tls, http2 = Door.encrypted(tls_port, "http/1.1"), Door.encrypted(tls_port, "h2")
-    hello, hit = offenders.preface(), head(PAGE.path())
-    idle_http2 = Crowd(2_000, http2, hello + offenders.request(0, PAGE.path()))
+def _scenarios(port: int, tls_port: int, bomb: bytes) -> list[Scenario]:
+    plain = Endpoint(port)
+    tls, http2 = Endpoint.encrypted(tls_port, "http/1.1"), Endpoint.encrypted(tls_port, "h2")
+    hello, hit = greedy.preface(), head(PAGE.path())
+    idle_http2 = Clients(2_000, http2, hello + greedy.request(0, PAGE.path()))
     long_head = hit[:-2] + b"Cookie: " + b"x" * 60_000
     upload = head("/upload", "Content-Length: 1000000\r\n", "POST") + b"x" * 4_000
     download, private = head(DOWNLOAD.path()), head(PRIVATE_DOWNLOAD.path())
-    streams = b"".join(offenders.request(number, DOWNLOAD.path()) for number in range(100))
-    resets = b"".join(offenders.cancelled(n, PAGE.path(f"reset-{n}")) for n in range(3_000))
+    streams = b"".join(greedy.request(number, DOWNLOAD.path()) for number in range(100))
+    resets = b"".join(greedy.cancelled(n, PAGE.path(f"reset-{n}")) for n in range(3_000))
     fields = f"Content-Encoding: gzip\r\nContent-Length: {len(bomb)}\r\n"
 
-    def bombed(name: str) -> list[Crowd]:
+    def bombed(name: str) -> list[Clients]:
         message = head(f"/bomb/{name}")
-        return [Crowd(10, plain, message, reads=True), Crowd(500, plain, message, is_narrow=True)]
+        return [Clients(10, plain, message, reads=True), Clients(500, plain, message, is_slow=True)]
 
     return [
-        Trial("Idle", [Crowd(15_000, plain, hit)]),
-        Trial(
+        Scenario("Idle", [Clients(15_000, plain, hit)]),
+        Scenario(
             "Idle: 4,000 with TLS, 2,000 with HTTP/2",
-            [Crowd(9_000, plain, hit), Crowd(4_000, tls, hit), idle_http2],
+            [Clients(9_000, plain, hit), Clients(4_000, tls, hit), idle_http2],
         ),
-        Trial("Slow heads of 60 kB", [Crowd(5_000, plain, long_head, b"x")]),
-        Trial(
-            "Slow TLS hellos of 60 kB", [Crowd(5_000, Door(tls_port), offenders.unfinished_hello())]
+        Scenario("Slow heads of 60 kB", [Clients(5_000, plain, long_head, b"x")]),
+        Scenario(
+            "Slow TLS hellos of 60 kB",
+            [Clients(5_000, Endpoint(tls_port), greedy.unfinished_hello())],
         ),
-        Trial(
+        Scenario(
             "Slow HTTP/2 heads of 48 kB",
-            [Crowd(2_000, http2, hello + offenders.unfinished_request(PAGE.path()))],
+            [Clients(2_000, http2, hello + greedy.unfinished_request(PAGE.path()))],
         ),
-        Trial("Slow uploads", [Crowd(7_000, plain, upload, b"x")]),
-        Trial(
+        Scenario("Slow uploads", [Clients(7_000, plain, upload, b"x")]),
+        Scenario(
             "Slow readers: hits, with TLS, and uncached",
             [
-                Crowd(2_000, plain, download, is_narrow=True),
-                Crowd(1_000, tls, download, is_narrow=True),
-                Crowd(1_000, plain, private, is_narrow=True),
+                Clients(2_000, plain, download, is_slow=True),
+                Clients(1_000, tls, download, is_slow=True),
+                Clients(1_000, plain, private, is_slow=True),
             ],
         ),
-        Trial(
-            "Slow readers, 100 streams each", [Crowd(100, http2, offenders.preface(1) + streams)]
+        Scenario(
+            "Slow readers, 100 streams each", [Clients(100, http2, greedy.preface(1) + streams)]
         ),
-        Trial("1,024 descriptors, silent clients", [Crowd(3_000, plain)], open_files=1024),
-        Trial(
-            "1,024 descriptors, slow uploads", [Crowd(3_000, plain, upload, b"x")], open_files=1024
+        Scenario("1,024 descriptors, silent clients", [Clients(3_000, plain)], open_files=1024),
+        Scenario(
+            "1,024 descriptors, slow uploads",
+            [Clients(3_000, plain, upload, b"x")],
+            open_files=1024,
         ),
-        Trial("3,000 HTTP/2 resets each", [Crowd(300, http2, hello + resets)]),
-        Trial("A bomb, for clients without gzip", bombed("page")),
-        Trial("A bomb as a page to rewrite", bombed("rewritten")),
-        Trial("A bomb as an ESI template", bombed("template")),
-        Trial("A bomb as an upload", [Crowd(200, plain, head("/upload", fields, "POST") + bomb)]),
+        Scenario("3,000 HTTP/2 resets each", [Clients(300, http2, hello + resets)]),
+        Scenario("A bomb, for clients without gzip", bombed("page")),
+        Scenario("A bomb as a page to rewrite", bombed("rewritten")),
+        Scenario("A bomb as an ESI template", bombed("template")),
+        Scenario(
+            "A bomb as an upload", [Clients(200, plain, head("/upload", fields, "POST") + bomb)]
+        ),
     ]
 
 
@@ -172,7 +179,7 @@ class Visitor:
 
     @contextmanager
     def visiting(self) -> Iterator[list[tuple[bool, float]]]:
-        """The list gets whether each request was served, and its milliseconds."""
+        """Visits in the background. The list gains each request's success and milliseconds."""
         visits: list[tuple[bool, float]] = []
         done = threading.Event()
         self._ask(PAGE.path(), "")
@@ -193,7 +200,7 @@ class Visitor:
     def _ask(self, path: str, source: str) -> tuple[bool, float]:
         start = time.perf_counter()
         try:
-            with closing(HTTPConnection(HOST, self._port, timeout=PATIENCE_SECONDS)) as connection:
+            with closing(HTTPConnection(HOST, self._port, timeout=TIMEOUT_SECONDS)) as connection:
                 connection.request("GET", path)
                 response = connection.getresponse()
                 told = f"{response.status} {response.getheader('Cache-Status')}"
@@ -205,25 +212,25 @@ class Visitor:
         return is_served, (time.perf_counter() - start) * 1000
 
 
-def _measure(trial: Trial, ours: Forecourt, visitor: Visitor) -> dict[str, Figure]:
+def _measure(scenario: Scenario, ours: Forecourt, visitor: Visitor) -> dict[str, Figure]:
     pids = ours.server.pids()
     server = pids[-1]
-    # This starts the peak afresh.
+    # This resets the peak RSS.
     Path(f"/proc/{server}/clear_refs").write_text("5")
-    with _open_files(server, trial.open_files), ExitStack() as stack:
+    with _open_files(server, scenario.open_files), ExitStack() as stack:
         with visitor.visiting() as visits:
-            crowd = _offend(trial, stack)
-        closed = sum(offender.is_closed() for offender in crowd)
-        for offender in crowd:
-            offender.read(offenders.KEPT)
-    require(ours.server.pids() == pids, f"{trial.title}: the server was replaced")
-    wait_until(lambda: ours.status()["connections"] == 0, f"{trial.title}: connections linger")
+            clients = _open_clients(scenario, stack)
+        closed = sum(client.is_closed() for client in clients)
+        for client in clients:
+            client.read(greedy.KEPT)
+    require(ours.server.pids() == pids, f"{scenario.title}: the server was replaced")
+    wait_until(lambda: ours.status()["connections"] == 0, f"{scenario.title}: connections linger")
     peak = procfs.size(Path(f"/proc/{server}/status"), "VmHWM") / 2**20
     served = sum(is_served for is_served, _ in visits) / len(visits)
     return {
-        "Connections": Figure(len(crowd), digits=0),
-        "Got a 200": Figure(sum(offender.was_answered() for offender in crowd), digits=0),
-        "Got a refusal": Figure(sum(offender.was_told() for offender in crowd), digits=0),
+        "Connections": Figure(len(clients), digits=0),
+        "Got a 200": Figure(sum(client.was_answered() for client in clients), digits=0),
+        "Got a refusal": Figure(sum(client.was_refused() for client in clients), digits=0),
         "Closed": Figure(closed, digits=0),
         "Peak RSS": Figure(peak, "MB", 0, at_most=MEMORY_MB),
         "Visitor served": Figure(100 * served, "%", 1, at_least=100),
@@ -231,26 +238,26 @@ def _measure(trial: Trial, ours: Forecourt, visitor: Visitor) -> dict[str, Figur
     }
 
 
-def _offend(trial: Trial, stack: ExitStack) -> list[Offender]:
-    members: list[tuple[Crowd, Offender]] = []
+def _open_clients(scenario: Scenario, stack: ExitStack) -> list[GreedyClient]:
+    members: list[tuple[Clients, GreedyClient]] = []
     deadline = time.monotonic() + OPENING_SECONDS
-    for crowd in (each for each in trial.crowds for _ in range(each.count)):
+    for group in (each for each in scenario.groups for _ in range(each.count)):
         if time.monotonic() > deadline:
             break
-        offender = stack.enter_context(closing(Offender(crowd.door)))
-        offender.open(crowd.message, is_narrow=crowd.is_narrow)
-        members.append((crowd, offender))
-    readers = [offender for crowd, offender in members if crowd.reads]
+        client = stack.enter_context(closing(GreedyClient(group.endpoint)))
+        client.open(group.message, is_slow=group.is_slow)
+        members.append((group, client))
+    readers = [client for group, client in members if group.reads]
     for _ in range(HOLDING_SECONDS):
         second_ends = time.monotonic() + 1
-        for crowd, offender in members:
-            if crowd.trickle:
-                offender.send(crowd.trickle)
+        for group, client in members:
+            if group.trickle:
+                client.send(group.trickle)
         while time.monotonic() < second_ends:
-            for offender in readers:
-                offender.read(4 << 20)
+            for client in readers:
+                client.read(4 << 20)
             time.sleep(0.005)
-    return [offender for _, offender in members]
+    return [client for _, client in members]
 
 
 @contextmanager

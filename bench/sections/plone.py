@@ -7,11 +7,11 @@ from pathlib import Path
 from statistics import median
 
 from bench import plone, wrk
-from bench.contenders import OURS
 from bench.options import Options
 from bench.plone import VIRTUAL_ROOT, Cluster, Headers
 from bench.report import Figure, Table, progress
 from bench.rig import HOST, Rig
+from bench.servers import OURS
 
 EDITORS = 8
 # A round of Zope's pages is this many times as long as one of hits, to hold enough of them.

@@ -8,13 +8,13 @@ from statistics import median
 from bench import wrk
 from bench.checks import require
 from bench.client import Client
-from bench.contenders import OURS
 from bench.forecourt import Forecourt
 from bench.meter import cpu_per_request
 from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Figure, Table, progress
 from bench.rig import Rig, Server
+from bench.servers import OURS
 
 PAGES = Pages("tagged", 100)
 TARGET_MS = 20

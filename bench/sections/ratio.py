@@ -7,12 +7,12 @@ from itertools import accumulate
 
 from bench import wrk
 from bench.checks import require
-from bench.contenders import OURS
 from bench.forecourt import Forecourt
 from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Figure, Table, progress
 from bench.rig import Rig
+from bench.servers import OURS
 
 PAGES = Pages("public", 4_000)
 LIMIT = "64MB"

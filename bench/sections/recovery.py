@@ -10,12 +10,12 @@ from statistics import median
 from bench import procfs
 from bench.checks import wait_until
 from bench.client import Client
-from bench.contenders import OURS
 from bench.forecourt import Forecourt
 from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Figure, Table
 from bench.rig import Rig
+from bench.servers import OURS
 
 PAGES = Pages("public", 468)
 TARGET_MILLISECONDS = 1_000

@@ -1,4 +1,4 @@
-"""What a long file costs: in time to load it, in memory, and on each hit."""
+"""What a long configuration file costs: in time to load it, in memory, and on each hit."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,12 +8,12 @@ from statistics import median
 from bench import procfs, wrk
 from bench.client import Client
 from bench.compare import Case, rounds_in_turn
-from bench.contenders import OURS, Entrant
 from bench.forecourt import Forecourt
 from bench.options import Options
 from bench.origin import Origin, Pages
 from bench.report import Figure, Table
 from bench.rig import HOST, Rig
+from bench.servers import OURS, Running
 
 # The cheapest hit, of which finding its routes is the largest part.
 CASE = Case("Hit, 468 B", Pages("public", 468))
@@ -35,11 +35,11 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
         f"{ROUTES:,} routes, none matches": redirects + _redirects(range(ROUTES - 1, ROUTES)),
         f"{ROUTES:,} routes, the last matches": redirects + LAST_ROUTE,
     }
-    entrants, rows = {}, {}
+    running, rows = {}, {}
     for name, tables in files.items():
         ours, rows[name] = _start(rig, origin, tables)
-        entrants[name] = Entrant(name, ours.server)
-    samples = rounds_in_turn(CASE, entrants, load, origin, options)
+        running[name] = Running(name, ours.server)
+    samples = rounds_in_turn(CASE, running, load, origin, options)
     for name, rounds in samples.items():
         rows[name][CASE.title] = Figure(median(rounds), "µs", samples=rounds)
         if name != SMALL:
@@ -83,7 +83,7 @@ def _timed(action: Callable[[], object]) -> Figure:
 
 
 def _site(number: int) -> str:
-    """The last is the one that the load asks for."""
+    """The TOML of one site. The last site is the one that the load requests."""
     name, each = HOST if number == SITES - 1 else f"site-{number}.example", ROUTES // SITES
     hosts = [name, f"*.{name}"] if number % 4 == 0 else [name]
     profile = 'profile = "plone"\n' if number % 10 == 0 else ""

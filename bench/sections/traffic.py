@@ -1,4 +1,4 @@
-"""A small hit as real traffic asks for it, and how long the slowest wait."""
+"""The cost of a small hit under realistic kinds of traffic, and the slowest requests' latency."""
 
 import subprocess
 from collections import defaultdict
@@ -8,12 +8,12 @@ from statistics import median
 
 from bench import watcher, wrk
 from bench.checks import require
-from bench.compare import Case, Trial, method, run_trial, tabulate
-from bench.contenders import OURS, start_caches, start_h2o
+from bench.compare import Case, Result, method, run_case, tabulate
 from bench.options import Options
 from bench.origin import Origin, Pages, document_root
 from bench.report import Figure, Table
 from bench.rig import HOST, Rig, Server
+from bench.servers import OURS, start_caches, start_h2o
 
 PAGES = Pages("public", 468)
 # What Chromium sends for a link within a site that has analytics.
@@ -86,29 +86,29 @@ class ShapedLoad:
 
 
 def run(rig: Rig, options: Options) -> Iterator[Table]:
-    origin, trials = Origin(rig, PAGES), []
+    origin, results = Origin(rig, PAGES), []
     waits: dict[str, dict[str, Figure]] = defaultdict(dict)
     for shape in options.cases_of(CASES):
         load = ShapedLoad(shape)
         with rig.scope(), rig.with_threads(shape.threads):
-            trials.append(_try(rig, shape, load, origin, options))
-        for entrant in trials[-1].entrants.values():
-            rounds = load.p99[entrant.server][-options.rounds :]
-            waits[entrant.title][shape.title] = Figure(median(rounds), "ms", 2, samples=rounds)
+            results.append(_try(rig, shape, load, origin, options))
+        for each in results[-1].running.values():
+            rounds = load.p99[each.server][-options.rounds :]
+            waits[each.title][shape.title] = Figure(median(rounds), "ms", 2, samples=rounds)
 
     note = (
         f"{method(wrk.Load(), options)} {watcher.REMARK} The browser accepts compression, which "
         "only we give it. With two threads, each server has both cores, and shares one with wrk."
     )
-    yield from tabulate("CPU per 468 B hit, by kind of traffic", trials, note)
+    yield from tabulate("CPU per 468 B hit, by kind of traffic", results, note)
     note = "In the same rounds. wrk asks as fast as it is answered, so each server is at its limit."
     yield Table("The 99th percentile of the wait", note, dict(waits))
 
 
-def _try(rig: Rig, shape: Shape, load: ShapedLoad, origin: Origin, options: Options) -> Trial:
+def _try(rig: Rig, shape: Shape, load: ShapedLoad, origin: Origin, options: Options) -> Result:
     names = range(shape.urls)
-    entrants = start_caches(rig, options.chosen(OURS, "nginx", "haproxy"), origin.server)
-    for entrant in entrants.values() if names else ():
-        wrk.replay(rig, entrant.server, PAGES, names)
-    entrants |= start_h2o(rig, options.only, document_root(rig, PAGES, names=names))
-    return run_trial(Case(shape.title, PAGES), entrants, load, origin, options)
+    running = start_caches(rig, options.chosen(OURS, "nginx", "haproxy"), origin.server)
+    for each in running.values() if names else ():
+        wrk.replay(rig, each.server, PAGES, names)
+    running |= start_h2o(rig, options.only, document_root(rig, PAGES, names=names))
+    return run_case(Case(shape.title, PAGES), running, load, origin, options)

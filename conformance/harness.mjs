@@ -1,4 +1,4 @@
-// What the outside checks share: servers that are cleaned up after, and the failures that the docs give a reason for.
+// Shared by the conformance checks: starts and cleans up servers, and reads the known failures from the docs.
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -13,7 +13,7 @@ export const TIMEOUT_MS = 300_000;
 export const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 
 /** A scratch folder, and the programs and servers of one check. */
-class Stage {
+class Harness {
   folder = mkdtempSync(join(tmpdir(), "forecourt-conformance-"));
   #children = [];
   #origins = [];
@@ -54,7 +54,7 @@ class Stage {
     });
   }
 
-  /** Starts Forecourt with a local certificate, in front of an origin that `answer` speaks for. */
+  /** Starts Forecourt with a local certificate, in front of an origin whose handler is `answer`. */
   async startHttps(binary, answer, site = "") {
     const origin = createServer(answer).listen(0, "127.0.0.1");
     this.#origins.push(origin);
@@ -81,12 +81,12 @@ class Stage {
   }
 }
 
-export async function onStage(check) {
-  const stage = new Stage();
+export async function withHarness(check) {
+  const harness = new Harness();
   try {
-    return await check(stage);
+    return await check(harness);
   } finally {
-    await stage.clear();
+    await harness.clear();
   }
 }
 
@@ -94,10 +94,10 @@ export async function onStage(check) {
 export function documented(heading) {
   const sections = readFileSync(here("../docs/conformance.md"), "utf8").split(/^## /m);
   const text = sections.find((section) => section.startsWith(`${heading}\n`));
-  return { text, excused: new Set([...text.matchAll(/^\| (`.+?`) \|/gm)].flatMap((row) => row[1].match(/[^`, ]+/g))) };
+  return { text, knownFailures: new Set([...text.matchAll(/^\| (`.+?`) \|/gm)].flatMap((row) => row[1].match(/[^`, ]+/g))) };
 }
 
-export function conclude(problems) {
+export function reportProblems(problems) {
   problems.forEach((problem) => console.error(problem));
   process.exitCode = problems.length ? 1 : 0;
 }

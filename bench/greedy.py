@@ -1,4 +1,4 @@
-"""Clients that take more than their share of the server under test, and what they got for it."""
+"""Clients that hog connections or memory, for the `overload` section, and the bytes they send."""
 
 import select
 import socket
@@ -16,12 +16,12 @@ CANCEL = 8
 INITIAL_WINDOW_SIZE = 4
 STATUS_200 = b"\x88"
 MAX_FRAME = 16_384
-# Of what a client received, only this much is looked at.
+# Only this many of the bytes that a client receives are kept and examined.
 KEPT = 32_768
 
 
 @dataclass(frozen=True)
-class Door:
+class Endpoint:
     """A port, and for TLS the protocol to ask for."""
 
     port: int
@@ -29,59 +29,59 @@ class Door:
     is_http2: bool = False
 
     @staticmethod
-    def encrypted(port: int, protocol: str) -> "Door":
+    def encrypted(port: int, protocol: str) -> "Endpoint":
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         context.set_alpn_protocols([protocol])
-        return Door(port, context, protocol == "h2")
+        return Endpoint(port, context, protocol == "h2")
 
 
 @dataclass
-class Offender:
-    """One connection. Being refused is expected, so nothing here fails for it."""
+class GreedyClient:
+    """One connection. Being refused is expected, so socket errors are ignored."""
 
-    door: Door
-    link: socket.socket = field(default_factory=socket.socket)
+    endpoint: Endpoint
+    sock: socket.socket = field(default_factory=socket.socket)
     received: bytes = b""
 
-    def open(self, message: bytes, *, is_narrow: bool) -> None:
-        if is_narrow:
-            # Over loopback the kernel would take megabytes off the server's hands.
-            self.link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-            self.link.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1000)
-        self.link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.link.settimeout(2)
+    def open(self, message: bytes, *, is_slow: bool) -> None:
+        if is_slow:
+            # With the usual buffers, loopback would accept megabytes that nobody has read.
+            self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1000)
+        self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.sock.settimeout(2)
         with suppress(OSError):
-            self.link.connect((HOST, self.door.port))
-            if self.door.tls:
-                self.link = self.door.tls.wrap_socket(self.link, do_handshake_on_connect=False)
-                self.link.do_handshake()
-            self.link.sendall(message)
-        self.link.setblocking(False)
+            self.sock.connect((HOST, self.endpoint.port))
+            if self.endpoint.tls:
+                self.sock = self.endpoint.tls.wrap_socket(self.sock, do_handshake_on_connect=False)
+                self.sock.do_handshake()
+            self.sock.sendall(message)
+        self.sock.setblocking(False)
 
     def send(self, message: bytes) -> None:
         with suppress(OSError):
-            self.link.send(message)
+            self.sock.send(message)
 
     def read(self, most: int) -> None:
         with suppress(OSError):
-            while most > 0 and (piece := self.link.recv(min(most, 1 << 18))):
+            while most > 0 and (piece := self.sock.recv(min(most, 1 << 18))):
                 self.received += piece[: KEPT - len(self.received)]
                 most -= len(piece)
 
     def is_closed(self) -> bool:
         poller = select.poll()
-        poller.register(self.link, select.POLLRDHUP)
+        poller.register(self.sock, select.POLLRDHUP)
         return bool(poller.poll(0))
 
     def was_answered(self) -> bool:
-        if self.door.is_http2:
+        if self.endpoint.is_http2:
             return any(kind == HEADERS and body[:1] == STATUS_200 for kind, body in self._frames())
         return self.received.startswith(b"HTTP/1.1 200")
 
-    def was_told(self) -> bool:
-        """Whether the server said that it refuses."""
-        if self.door.is_http2:
+    def was_refused(self) -> bool:
+        """Whether the server sent an explicit refusal."""
+        if self.endpoint.is_http2:
             return any(
                 kind in (GOAWAY, RST_STREAM) or (kind == HEADERS and body[:1] != STATUS_200)
                 for kind, body in self._frames()
@@ -89,9 +89,9 @@ class Offender:
         return self.received.startswith(b"HTTP/1.1 503")
 
     def close(self) -> None:
-        # A reset leaves no port waiting for a minute.
-        self.link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        self.link.close()
+        # Close with a reset, so that the port does not stay in TIME_WAIT.
+        self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.sock.close()
 
     def _frames(self) -> Iterator[tuple[int, bytes]]:
         at = 0
