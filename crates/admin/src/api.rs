@@ -1,4 +1,5 @@
-//! What the API does.
+//! Routes each API request to its handler, whichever listener it came from. The handlers for purging, view counts and
+//! warming are here too. `docs/api.md` describes the calls.
 
 use std::rc::Rc;
 
@@ -10,17 +11,19 @@ use forecourt_wire::{Request, Status, name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{browse, metrics, reports, steer};
+use crate::{browse, metrics, pools, reports};
 
 const MAX_REDIRECTS: usize = 5;
 
+/// The request body of `/warm` and `/read`.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Page {
+pub(crate) struct UrlBody {
     pub url: String,
 }
 
+/// The response body of every call that fails.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Refusal {
+pub(crate) struct ErrorBody {
     pub error: String,
 }
 
@@ -31,7 +34,7 @@ struct PurgeAnswer {
     outcome: Purged,
 }
 
-/// What became of asking for a page.
+/// The response to `/warm`, which fetches one page into the cache.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Warmed {
     pub outcome: WarmOutcome,
@@ -39,6 +42,7 @@ pub struct Warmed {
     pub reason: Option<String>,
 }
 
+/// What the cache did with a page that `/warm` requested.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WarmOutcome {
@@ -48,25 +52,29 @@ pub enum WarmOutcome {
     Failed,
 }
 
+/// Who has made an API request, which decides what the request may do.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Caller {
+pub(crate) enum ApiCaller {
+    /// Root, the keeper's user, or a client with the token. An operator may make every call.
     Operator,
-    /// It runs as another user, and may only purge, and read the view counts.
+    /// An application's worker that runs as another user. It may only purge and read the view counts.
     Worker,
 }
 
-pub(crate) type Outcome = Result<Body, (u16, String)>;
+/// The body of a successful response, or a status with an error message.
+pub(crate) type ApiResult = Result<Body, (u16, String)>;
 
+/// Runs one API request, and returns the status and the body of its response.
 pub(crate) async fn answer(
     pipeline: &Rc<Pipeline>,
     request: &Request,
     body: &[u8],
-    caller: Caller,
+    caller: ApiCaller,
 ) -> (Status, Body) {
     let outcome = match (request.method.as_str(), request.path()) {
         ("POST", "/purge") => purge(pipeline, body).await,
         ("GET", "/views") => views(pipeline, request).await,
-        _ if caller == Caller::Worker => {
+        _ if caller == ApiCaller::Worker => {
             Err((403, "only root, and the user who started Forecourt, may do this".into()))
         }
         ("GET", "/status") => Ok(json(&pipeline.shared().report())),
@@ -78,33 +86,35 @@ pub(crate) async fn answer(
         ("GET", "/findings") => reports::findings(pipeline).await,
         ("POST", "/explain") => reports::explain(pipeline, body).await,
         ("GET", "/health") => Ok(json(&serde_json::json!({ "ok": true }))),
-        ("GET", "/keeper") => steer::report(pipeline.shared()).await,
+        ("GET", "/keeper") => pools::report(pipeline.shared()).await,
         ("GET", "/cache") => browse::answer(pipeline.shared(), request).await,
-        ("POST", "/drain") => steer::drain(pipeline.shared(), body).await,
-        ("POST", "/weight") => steer::weigh(pipeline.shared(), body).await,
-        ("POST", "/restart") => steer::restart(pipeline.shared(), body).await,
+        ("POST", "/drain") => pools::drain(pipeline.shared(), body).await,
+        ("POST", "/weight") => pools::set_weight(pipeline.shared(), body).await,
+        ("POST", "/restart") => pools::restart(pipeline.shared(), body).await,
         ("POST", "/warm") => warm(pipeline, body).await,
         ("POST", "/read") => read(pipeline, body).await,
         _ => Err((404, "there is no such call".into())),
     };
-    outcome
-        .map_or_else(|(status, error)| (Status(status), json(&Refusal { error })), |body| (Status::OK, body))
+    outcome.map_or_else(
+        |(status, error)| (Status(status), json(&ErrorBody { error })),
+        |body| (Status::OK, body),
+    )
 }
 
-async fn purge(pipeline: &Pipeline, body: &[u8]) -> Outcome {
+async fn purge(pipeline: &Pipeline, body: &[u8]) -> ApiResult {
     let shared = pipeline.shared();
     let purges = parse::<Order>(body)?.to_purges(&shared.plan).map_err(|error| (400, error.to_string()))?;
     let outcome = pipeline.purge(purges).await.map_err(|error| (503, error))?;
     Ok(json(&PurgeAnswer { purged: true, outcome }))
 }
 
-async fn views(pipeline: &Pipeline, request: &Request) -> Outcome {
+async fn views(pipeline: &Pipeline, request: &Request) -> ApiResult {
     let answer = pipeline.views(query(request), None).await;
     let status = |error: &ViewsError| if matches!(error, ViewsError::BadQuestion(_)) { 400 } else { 503 };
     answer.map(|answer| json(&answer)).map_err(|error| (status(&error), error.to_string()))
 }
 
-async fn warm(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {
+async fn warm(pipeline: &Rc<Pipeline>, body: &[u8]) -> ApiResult {
     let Response { head, mut body, cache_status, .. } = pipeline.get(&page(body)?).await;
     let mut outcome = match cache_status.ttl {
         _ if head.status.0 >= 400 || cache_status.is_outage() => WarmOutcome::Failed,
@@ -113,7 +123,7 @@ async fn warm(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {
         Some(_) => WarmOutcome::Stored,
     };
     let mut reason = cache_status.reason.map(|reason| reason.token());
-    // A page is stored when its body has arrived, and waiting for that is what paces the origin.
+    // A page is stored only once its body has arrived. Waiting for that also limits the load on the origin.
     while outcome == WarmOutcome::Stored {
         match body.piece().await {
             Ok(Some(_)) => {}
@@ -124,8 +134,8 @@ async fn warm(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {
     Ok(json(&Warmed { outcome, status: head.status.0, reason: reason.map(Into::into) }))
 }
 
-/// Gives the body of one of our own pages, such as a sitemap.
-async fn read(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {
+/// Returns the body of a page of one of the sites, such as a sitemap, after following redirects.
+async fn read(pipeline: &Rc<Pipeline>, body: &[u8]) -> ApiResult {
     let mut url = page(body)?;
     for _ in 0..=MAX_REDIRECTS {
         let Response { head, body, cache_status, .. } = pipeline.get(&url).await;
@@ -155,18 +165,21 @@ async fn read(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {
 }
 
 fn page(body: &[u8]) -> Result<Url, (u16, String)> {
-    Url::parse(&parse::<Page>(body)?.url).map_err(|error| (400, error.to_string()))
+    Url::parse(&parse::<UrlBody>(body)?.url).map_err(|error| (400, error.to_string()))
 }
 
+/// Parses a JSON request body, or fails with status 400.
 pub(crate) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, (u16, String)> {
     serde_json::from_slice(body)
         .map_err(|error| (400, format!("the request is not the JSON that this call takes: {error}")))
 }
 
+/// Serialises a value as a response body.
 pub(crate) fn json(value: &impl Serialize) -> Body {
     serde_json::to_string(value).expect("our answers are plain data").into()
 }
 
+/// The query string of a request, which is empty if there is none.
 pub(crate) fn query(request: &Request) -> &str {
     url::split_target(&request.target).1.unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! `GET /cache`.
+//! `GET /cache`, which lists and searches the stored URLs, one page of results at a time.
 
 use std::sync::Arc;
 
@@ -8,21 +8,22 @@ use forecourt_wire::{Request, url};
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use crate::api::{Outcome, json, query};
+use crate::api::{ApiResult, json, query};
 
-const USUAL_LIMIT: usize = 50;
+const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 200;
 
-/// One search at a time, so that they take no more than one core from visitors.
-static TURN: Mutex<()> = Mutex::const_new(());
+/// Allows one search at a time, so that searches take no more than one core away from visitors.
+static SEARCH_LOCK: Mutex<()> = Mutex::const_new(());
 
-pub(crate) async fn answer(shared: &Arc<Shared>, request: &Request) -> Outcome {
+/// Runs the search in the request's query string, off the event loop.
+pub(crate) async fn answer(shared: &Arc<Shared>, request: &Request) -> ApiResult {
     let search = parse(query(request)).map_err(|error| (400, error))?;
     if let Some(host) = search.site.as_ref().filter(|host| shared.plan.sites.find(host.as_bytes()).is_none())
     {
         return Err((400, format!("no site has the host `{host}`")));
     }
-    let (_turn, shared) = (TURN.lock().await, shared.clone());
+    let (_turn, shared) = (SEARCH_LOCK.lock().await, shared.clone());
     let found = Lane::Bulk.run(move || shared.browse(&search)).await;
     let found = found.map_err(|error| (503, format!("the cache cannot be read: {error}")))?;
     let next = found.next.map(|(first, second)| format!("{first:x}-{second:x}"));
@@ -36,7 +37,7 @@ fn parse(query: &str) -> Result<Search, String> {
         text: String::new(),
         tag: None,
         after: None,
-        limit: USUAL_LIMIT,
+        limit: DEFAULT_LIMIT,
     };
     for (name, value) in url::from_query(query) {
         match (name, value.trim()) {

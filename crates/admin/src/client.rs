@@ -1,4 +1,4 @@
-//! The commands' end of the control socket. Its calls block.
+//! The commands' side of the control socket. Each call opens a connection, and blocks until the response has arrived.
 
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -15,24 +15,26 @@ use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::{Page, Refusal};
-use crate::reports::Question;
-use crate::steer::{Drain, Weight};
-use crate::{Choice, Findings, History, Steered, Warmed};
+use crate::api::{ErrorBody, UrlBody};
+use crate::pools::{DrainBody, WeightBody};
+use crate::reports::ExplainBody;
+use crate::{ChangedServer, Findings, HistoryReport, ServerSelector, Warmed};
 
-/// The sitemap protocol allows 50 MB.
+/// The largest response. `/read` returns sitemaps, which may have 50 MB.
 const MAX_ANSWER: u64 = 64 << 20;
-const QUICK: Duration = Duration::from_secs(60);
-/// For calls that wait for an origin, which has timeouts of its own.
-const SLOW: Duration = Duration::from_secs(3600);
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// The timeout of calls that wait for an origin. The origin's own timeouts normally end them sooner.
+const ORIGIN_TIMEOUT: Duration = Duration::from_secs(3600);
 
-pub struct Client {
+/// A client for the API of the server that uses a given state directory.
+pub struct AdminClient {
     socket: StateSocket,
-    /// It knows whether the server hangs.
+    /// The keeper is asked whether the server hangs when a response is slow to come.
     keeper: forecourt_keeper::KeeperClient,
 }
 
-impl Client {
+impl AdminClient {
+    /// Makes a client without connecting yet.
     pub fn new(state_dir: &Path) -> Self {
         Self {
             socket: StateSocket::new(state_dir, CONTROL_SOCKET),
@@ -40,81 +42,85 @@ impl Client {
         }
     }
 
+    /// The server's status report.
     pub fn status(&self) -> Result<Report, ClientError> {
         self.get("/status")
     }
 
-    /// The keeper's report, by way of the server.
+    /// The keeper's status report, which the server fetches for us.
     pub fn keeper(&self) -> Result<forecourt_keeper::KeeperReport, ClientError> {
         self.get("/keeper")
     }
 
-    /// `step` is in seconds.
-    pub fn history(&self, step: u64) -> Result<History, ClientError> {
+    /// The recent traffic, with one point for every `step` seconds.
+    pub fn history(&self, step: u64) -> Result<HistoryReport, ClientError> {
         self.get(&format!("/history?step={step}"))
     }
 
-    /// When this succeeds, the purge is in effect and on disk.
+    /// Purges the cache. When this call succeeds, the purge is in effect and recorded on disk.
     pub fn purge(&self, order: &Order) -> Result<Purged, ClientError> {
-        self.decode(&self.post("/purge", order, QUICK)?)
+        self.decode(&self.post("/purge", order, TIMEOUT)?)
     }
 
-    /// What the traffic shows to be wrong.
+    /// The problems that the server sees in its recent traffic.
     pub fn findings(&self) -> Result<Findings, ClientError> {
         self.get("/findings")
     }
 
-    /// `query` is that of a URL.
+    /// The view counts that `query`, a URL query string, asks for.
     pub fn views(&self, query: &str) -> Result<views::ViewsReport, ClientError> {
         self.get(&format!("/views?{query}"))
     }
 
-    /// `filter` is the query of a URL.
+    /// The recent requests that match `filter`, a URL query string.
     pub fn requests(&self, filter: &str) -> Result<Recent, ClientError> {
         self.get(&format!("/requests?{filter}"))
     }
 
+    /// The metrics, in Prometheus's text format.
     pub fn metrics(&self) -> Result<Vec<u8>, ClientError> {
-        self.call(Method::Get, "/metrics", b"", QUICK)
+        self.call(Method::Get, "/metrics", b"", TIMEOUT)
     }
 
+    /// What the server would do with a request for `url` with these headers, and why.
     pub fn explain(&self, url: &str, headers: Vec<(String, String)>) -> Result<Explanation, ClientError> {
-        self.decode(&self.post("/explain", &Question { url: url.into(), headers }, SLOW)?)
+        self.decode(&self.post("/explain", &ExplainBody { url: url.into(), headers }, ORIGIN_TIMEOUT)?)
     }
 
-    /// It does not wait for the requests that are open there.
+    /// Drains or enables the selected servers. It does not wait for their open requests to finish.
     pub fn set_drained(
         &self,
-        Choice { server, pool }: Choice,
+        ServerSelector { server, pool }: ServerSelector,
         drained: bool,
-    ) -> Result<Steered, ClientError> {
-        self.decode(&self.post("/drain", &Drain { server, pool, drained }, QUICK)?)
+    ) -> Result<ChangedServer, ClientError> {
+        self.decode(&self.post("/drain", &DrainBody { server, pool, drained }, TIMEOUT)?)
     }
 
-    /// `None` goes back to the file's.
+    /// Sets the weight of the selected servers. `None` restores the weight in the configuration file.
     pub fn set_weight(
         &self,
-        Choice { server, pool }: Choice,
+        ServerSelector { server, pool }: ServerSelector,
         weight: Option<u32>,
-    ) -> Result<Steered, ClientError> {
-        self.decode(&self.post("/weight", &Weight { server, pool, weight }, QUICK)?)
+    ) -> Result<ChangedServer, ClientError> {
+        self.decode(&self.post("/weight", &WeightBody { server, pool, weight }, TIMEOUT)?)
     }
 
+    /// Fetches one page into the cache.
     pub fn warm(&self, url: &Url) -> Result<Warmed, ClientError> {
-        self.decode(&self.post("/warm", &Page { url: url.to_string() }, SLOW)?)
+        self.decode(&self.post("/warm", &UrlBody { url: url.to_string() }, ORIGIN_TIMEOUT)?)
     }
 
     /// The body of a page, fetched through the server itself: no name is looked up, and no other host is asked.
     pub fn read(&self, url: &Url) -> Result<Vec<u8>, ClientError> {
-        self.post("/read", &Page { url: url.to_string() }, SLOW)
+        self.post("/read", &UrlBody { url: url.to_string() }, ORIGIN_TIMEOUT)
     }
 
     fn get<T: DeserializeOwned>(&self, target: &str) -> Result<T, ClientError> {
-        self.decode(&self.call(Method::Get, target, b"", QUICK)?)
+        self.decode(&self.call(Method::Get, target, b"", TIMEOUT)?)
     }
 
-    fn post(&self, path: &str, value: &impl Serialize, patience: Duration) -> Result<Vec<u8>, ClientError> {
-        self.call(Method::Post, path, &serde_json::to_vec(value).expect("our calls are plain data"), patience)
+    fn post(&self, path: &str, value: &impl Serialize, timeout: Duration) -> Result<Vec<u8>, ClientError> {
+        self.call(Method::Post, path, &serde_json::to_vec(value).expect("our calls are plain data"), timeout)
     }
 
     fn call(
@@ -122,13 +128,13 @@ impl Client {
         method: Method,
         path: &str,
         body: &[u8],
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Vec<u8>, ClientError> {
         let stream = self.socket.connect()?;
         let server = ReplyReader {
             stream,
             peer: "the server",
-            max_wait: patience,
+            max_wait: timeout,
             trouble: &|| self.keeper.server_trouble(),
         };
         let request = Request::new(method, "forecourt", path);
@@ -136,7 +142,7 @@ impl Client {
         if status == Status::OK {
             return Ok(answer);
         }
-        let Refusal { error } = self.decode(&answer)?;
+        let ErrorBody { error } = self.decode(&answer)?;
         Err(ClientError::Refused(forecourt_keeper::ControlError {
             message: error,
             is_usage: status.0 == 400,

@@ -1,23 +1,26 @@
-//! The control API: JSON over HTTP on a unix socket in `state_dir` and on `[admin] listen`, the client that the commands
-//! use, and the dashboard.
+//! The control API and the dashboard.
+//!
+//! The API is JSON over HTTP. It is served on a unix socket in `state_dir` (`control`), and over TCP on `[admin]
+//! listen` (`web`, guarded by `auth`). Both pass requests to `api`. [`AdminClient`] is the commands' side of the
+//! socket, and `advice` turns recent traffic into the doctor's findings.
 
 mod advice;
 mod api;
+mod auth;
 mod browse;
 mod client;
 mod control;
-mod gate;
+mod dashboard;
 mod metrics;
-mod pages;
+mod pools;
 mod reports;
-mod steer;
 mod web;
 
 pub use advice::{Finding, Findings, PoolWork, SiteCookies, diagnose};
 pub use api::{WarmOutcome, Warmed};
-pub use client::Client;
+pub use client::AdminClient;
 pub use control::serve;
 pub use forecourt_keeper::ClientError;
-pub use reports::History;
-pub use steer::{Choice, Steered};
+pub use pools::{ChangedServer, ServerSelector};
+pub use reports::HistoryReport;
 pub use web::serve_web;

@@ -1,4 +1,5 @@
-//! `/metrics`, in Prometheus's text format. Every label's value comes from the file, and none from a visitor.
+//! `/metrics`, in Prometheus's text format. Label values come from the configuration and never from a visitor, so the
+//! number of series is bounded.
 
 use std::fmt::{Display, Write};
 
@@ -6,7 +7,7 @@ use forecourt_server::cluster::{ClusterState, ClusterStatus, FrontState};
 use forecourt_server::insight::Waits;
 use forecourt_server::{PoolStatus, Report, ServerStatus, Shared};
 
-/// In microseconds.
+/// The upper bounds of the wait histogram's buckets, in microseconds.
 const BUCKETS: [u64; 14] = [
     1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000, 5_000_000,
     10_000_000, 50_000_000,
@@ -14,11 +15,13 @@ const BUCKETS: [u64; 14] = [
 
 type Labels<'a> = Vec<(&'a str, &'a str)>;
 
+/// The text of the metrics, as far as it has been written.
 #[derive(Default)]
-struct Page(String);
+struct MetricsText(String);
 
+/// Writes all metrics as they are now.
 pub fn render(shared: &Shared) -> String {
-    let (mut page, report) = (Page::default(), shared.report());
+    let (mut page, report) = (MetricsText::default(), shared.report());
     page.process(&report);
     page.requests(shared);
     page.cache(&report);
@@ -32,7 +35,7 @@ pub fn render(shared: &Shared) -> String {
     page.0
 }
 
-impl Page {
+impl MetricsText {
     fn process(&mut self, report: &Report) {
         self.family("build_info", "The server's version.", [(vec![("version", &*report.version)], 1)]);
         self.single("uptime_seconds", "The time since this server process started.", report.uptime_seconds);
@@ -132,7 +135,8 @@ impl Page {
         });
         self.family("pool_refusals_total", "Requests that got no server.", refusals);
         let mut of_servers = |name, help, value: fn(&ServerStatus) -> u64| {
-            // A name that has resolved to several addresses is several servers, and a worker's two processes are one.
+            // Samples are summed by name: a host name may have several addresses, and a worker has two processes while
+            // it is being replaced.
             let mut sums = std::collections::BTreeMap::<_, u64>::new();
             for (pool, server) in
                 pools.iter().flat_map(|pool| pool.servers.iter().map(move |server| (pool, server)))
@@ -194,7 +198,7 @@ impl Page {
         self.family(name, help, [(Vec::new(), value)]);
     }
 
-    /// A counter if its name says so, and a gauge otherwise.
+    /// Writes a metric with all its samples. It is a counter if its name ends in `_total`, and otherwise a gauge.
     fn family<'a>(
         &mut self,
         name: &str,

@@ -1,4 +1,4 @@
-//! The calls that tell about the traffic, and change nothing.
+//! The API calls that report on the traffic and change nothing.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -13,14 +13,15 @@ use forecourt_wire::{Headers, Name, Request, syntax};
 use serde::{Deserialize, Serialize};
 
 use crate::advice;
-use crate::api::{Outcome, json, parse, query};
+use crate::api::{ApiResult, json, parse, query};
 
-/// As for a visitor's request.
+/// The requests that `/explain` examines have the same limits as those of visitors.
 const MAX_HEADERS: usize = 256;
 const MAX_HEAD: usize = 64 << 10;
 
+/// The response to `/history`: the recent traffic, with one point for every `step` seconds.
 #[derive(Serialize, Deserialize)]
-pub struct History {
+pub struct HistoryReport {
     pub step: u64,
     pub points: Vec<Point>,
 }
@@ -36,21 +37,24 @@ struct SiteReport<'a> {
     traffic: Traffic,
 }
 
+/// The request body of `/explain`.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Question {
+pub(crate) struct ExplainBody {
     pub url: String,
     #[serde(default)]
     pub headers: Vec<(String, String)>,
 }
 
-pub(crate) fn history(pipeline: &Pipeline, request: &Request) -> Outcome {
+/// `GET /history`.
+pub(crate) fn history(pipeline: &Pipeline, request: &Request) -> ApiResult {
     let step = query(request).split('&').find_map(|pair| pair.strip_prefix("step=")).unwrap_or("1");
-    let history = |step| Some(History { step, points: pipeline.shared().history(step)? });
+    let history = |step| Some(HistoryReport { step, points: pipeline.shared().history(step)? });
     let history = step.parse().ok().and_then(history).ok_or((400, "`step` must be 1, 10 or 60".into()))?;
     Ok(json(&history))
 }
 
-pub(crate) fn sites(pipeline: &Pipeline) -> Outcome {
+/// `GET /sites`: each site, with its traffic so far.
+pub(crate) fn sites(pipeline: &Pipeline) -> ApiResult {
     let shared = pipeline.shared();
     let sites = shared.plan.sites.iter().map(|site| SiteReport {
         name: site.name(),
@@ -63,17 +67,20 @@ pub(crate) fn sites(pipeline: &Pipeline) -> Outcome {
     Ok(json(&sites.collect::<Vec<_>>()))
 }
 
-pub(crate) fn requests(pipeline: &Pipeline, request: &Request) -> Outcome {
+/// `GET /requests`: the recent requests that match a filter.
+pub(crate) fn requests(pipeline: &Pipeline, request: &Request) -> ApiResult {
     let filter =
         Filter::parse(query(request), &pipeline.shared().plan.sites).map_err(|error| (400, error))?;
     Ok(json(&pipeline.shared().recent(&filter)))
 }
 
-pub(crate) fn reasons() -> Outcome {
+/// `GET /reasons`: the meaning of each reason in `Cache-Status`.
+pub(crate) fn reasons() -> ApiResult {
     Ok(json(&Reason::ALL.iter().map(|reason| (reason.token(), reason.meaning())).collect::<BTreeMap<_, _>>()))
 }
 
-pub(crate) async fn findings(pipeline: &Pipeline) -> Outcome {
+/// `GET /findings`. The analysis runs off the event loop.
+pub(crate) async fn findings(pipeline: &Pipeline) -> ApiResult {
     let shared = pipeline.shared().clone();
     let diagnose = move || {
         Ok(advice::diagnose(&shared.plan, &shared.sightings(), &shared.cache.usage(), shared.clock.now()))
@@ -81,13 +88,14 @@ pub(crate) async fn findings(pipeline: &Pipeline) -> Outcome {
     Ok(json(&event_loop::off_loop(diagnose).await.map_err(|error| (503, error.to_string()))?))
 }
 
-pub(crate) async fn explain(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {
-    let Question { url, headers } = parse(body)?;
+/// `POST /explain`: what the server would do with a request, and why.
+pub(crate) async fn explain(pipeline: &Rc<Pipeline>, body: &[u8]) -> ApiResult {
+    let ExplainBody { url, headers } = parse(body)?;
     let url =
         Url::parse(&completed(url.trim(), pipeline.shared())).map_err(|error| (400, error.to_string()))?;
     let mut fields = Headers::default();
     for (name, value) in &headers {
-        // The text is not repeated, since a mistyped line may be all password.
+        // The error does not repeat the name, because a mistyped header may be a password.
         if !syntax::is_token(name.as_bytes()) {
             return Err((400, "a header's name has a space or another sign that none can have".into()));
         }
@@ -105,7 +113,8 @@ pub(crate) async fn explain(pipeline: &Rc<Pipeline>, body: &[u8]) -> Outcome {
     Ok(json(&pipeline.explain(&url, &fields).await))
 }
 
-/// Without a scheme a URL is as visitors come, which is over HTTPS if they can. A bare path is on the first site.
+/// Completes a URL as an operator types it. A missing scheme becomes HTTPS, unless there is no TLS listener or the port
+/// is a plain listener's. A bare path belongs to the first site.
 fn completed(typed: &str, shared: &Shared) -> String {
     if typed.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?'])) {
         return typed.into();

@@ -1,4 +1,5 @@
-//! `[admin] listen`: the API and the dashboard over TCP. Each connection carries one call.
+//! Serves the API and the dashboard over TCP, on `[admin] listen`. Each connection carries one request. Anybody may
+//! connect, so connections are limited, and those that have shown no token are closed first.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -13,18 +14,19 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, spawn_local};
 
-use crate::api::{self, Caller, Refusal, json};
-use crate::control::{LAST_CALL, PATIENCE, head_for, read_body, read_head, send};
-use crate::gate::{self, Verdict};
-use crate::pages;
+use crate::api::{self, ApiCaller, ErrorBody, json};
+use crate::auth::{self, Authorized};
+use crate::control::{STOP_TIMEOUT, TIMEOUT, head_for, read_body, read_head, send};
+use crate::dashboard;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_BODY: usize = 256 << 10;
-const HEAD_PATIENCE: Duration = Duration::from_secs(10);
-/// A browser opens connections that it may never use, and they must not hold up a stop.
-const LAST_WORD: Duration = Duration::from_millis(500);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection without a token may delay a stop or a close. Browsers open connections that they may never
+/// use.
+const LINGER: Duration = Duration::from_millis(500);
 
-const GUARDS: [(&str, &str); 6] = [
+const SECURITY_HEADERS: [(&str, &str); 6] = [
     ("Cache-Control", "no-store"),
     ("Cross-Origin-Opener-Policy", "same-origin"),
     ("Cross-Origin-Resource-Policy", "same-origin"),
@@ -33,38 +35,40 @@ const GUARDS: [(&str, &str); 6] = [
     ("X-Frame-Options", "DENY"),
 ];
 
-struct Call {
+/// An accepted connection, and the task that serves it.
+struct OpenCall {
     task: JoinHandle<()>,
     has_token: Rc<Cell<bool>>,
 }
 
-/// Takes calls on the calling event loop until `end`, and then finishes those that it has.
+/// Accepts connections on the current event loop until `end` completes, and then finishes the open requests.
 pub async fn serve_web(listener: TcpListener, mut pipeline: Rc<Pipeline>, end: impl Future<Output = ()>) {
-    let mut calls = VecDeque::<Call>::new();
+    let mut calls = VecDeque::<OpenCall>::new();
     let accept = async {
         loop {
             let Ok((stream, _)) = pipeline.keeping_up(listener.accept()).await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            if make_room(&mut calls) {
+            if evict_if_full(&mut calls) {
                 let has_token = Rc::<Cell<bool>>::default();
                 let task = spawn_local(take_call(pipeline.clone(), stream.into(), has_token.clone()));
-                calls.push_back(Call { task, has_token });
+                calls.push_back(OpenCall { task, has_token });
             }
-            // It gets to show its token before a burst of others can push it out.
+            // Let the new connection show its token before a burst of others can evict it.
             tokio::task::yield_now().await;
         }
     };
     tokio::select! { biased; () = end => {}, () = accept => {} }
     drop(listener);
-    finish(&mut calls, LAST_WORD).await;
+    finish(&mut calls, LINGER).await;
     calls.iter().filter(|call| !call.has_token.get()).for_each(|call| call.task.abort());
-    finish(&mut calls, LAST_CALL).await;
+    finish(&mut calls, STOP_TIMEOUT).await;
 }
 
-/// The oldest stranger gives way, so that idle connections cannot lock the operator out.
-fn make_room(calls: &mut VecDeque<Call>) -> bool {
+/// Returns whether another connection can be accepted. At the limit, the oldest connection without a token is closed,
+/// so that idle connections cannot lock the operator out.
+fn evict_if_full(calls: &mut VecDeque<OpenCall>) -> bool {
     calls.retain(|call| !call.task.is_finished());
     if calls.len() == MAX_CONNECTIONS
         && let Some(oldest) = calls.iter().position(|call| !call.has_token.get())
@@ -74,19 +78,19 @@ fn make_room(calls: &mut VecDeque<Call>) -> bool {
     calls.len() < MAX_CONNECTIONS
 }
 
-async fn finish(calls: &mut VecDeque<Call>, patience: Duration) {
+async fn finish(calls: &mut VecDeque<OpenCall>, timeout: Duration) {
     let all = async {
         while let Some(call) = calls.front_mut() {
             let _ = (&mut call.task).await;
             calls.pop_front();
         }
     };
-    within(patience, all).await;
+    within(timeout, all).await;
 }
 
 async fn take_call(pipeline: Rc<Pipeline>, socket: Socket, has_token: Rc<Cell<bool>>) {
     let mut reader = Reader::new(socket.clone());
-    let (mut head, body) = match within(HEAD_PATIENCE, read_head(&mut reader)).await {
+    let (mut head, body) = match within(HEAD_TIMEOUT, read_head(&mut reader)).await {
         Some(Ok((mut request, framing))) => {
             let is_head = request.method == Method::Head;
             request.method = if is_head { Method::Get } else { request.method };
@@ -96,7 +100,9 @@ async fn take_call(pipeline: Rc<Pipeline>, socket: Socket, has_token: Rc<Cell<bo
         Some(Err(Fault::Protocol(error))) => refusal(error.status().0, &error.to_string()),
         _ => return,
     };
-    for (name, value) in GUARDS.into_iter().chain([("Content-Security-Policy", pages::POLICY.as_str())]) {
+    for (name, value) in
+        SECURITY_HEADERS.into_iter().chain([("Content-Security-Policy", dashboard::POLICY.as_str())])
+    {
         head.headers.append(Name::new(name), value);
     }
     if head.status.0 == 401 {
@@ -106,11 +112,11 @@ async fn take_call(pipeline: Rc<Pipeline>, socket: Socket, has_token: Rc<Cell<bo
     send(socket.clone(), head, body).await;
     if may_have_unread {
         socket.shut_down();
-        Reader::new(socket).linger(LAST_WORD, LAST_WORD).await;
+        Reader::new(socket).linger(LINGER, LINGER).await;
     }
 }
 
-/// No body is read before the token has been seen.
+/// Authorises a request and answers it. The body is read only after the token has been checked.
 async fn answer(
     pipeline: &Rc<Pipeline>,
     request: &Request,
@@ -118,26 +124,26 @@ async fn answer(
     has_token: &Cell<bool>,
 ) -> (ResponseHead, Body) {
     let shared = pipeline.shared();
-    let body = match gate::judge(request, shared.admin_token().as_deref(), &shared.plan.admin.hosts) {
-        Verdict::Refused(status, why) => return refusal(status, why),
-        Verdict::Door { has_token } => {
+    let body = match auth::authorize(request, shared.admin_token().as_deref(), &shared.plan.admin.hosts) {
+        Authorized::Refused(status, why) => return refusal(status, why),
+        Authorized::SignIn { has_token } => {
             return (
                 head(if has_token { 200 } else { 401 }, "text/html; charset=utf-8"),
-                pages::door().into(),
+                dashboard::sign_in_page().into(),
             );
         }
-        Verdict::Session { folder } => {
+        Authorized::Session { folder } => {
             return (head_for(request, Status::OK), json(&json!({ "files": folder })));
         }
-        Verdict::File(name) => {
-            let found =
-                pages::file(name).map(|(media_type, text)| (head(200, media_type), text.to_owned().into()));
+        Authorized::File(name) => {
+            let found = dashboard::file(name)
+                .map(|(media_type, text)| (head(200, media_type), text.to_owned().into()));
             return found.unwrap_or_else(|| refusal(404, "the dashboard has no such file"));
         }
-        Verdict::Open => Vec::new(),
-        Verdict::Operator => {
+        Authorized::Public => Vec::new(),
+        Authorized::Operator => {
             has_token.set(true);
-            match within(PATIENCE, read_body(reader, framing, MAX_BODY)).await.unwrap_or(Err(Fault::TimedOut))
+            match within(TIMEOUT, read_body(reader, framing, MAX_BODY)).await.unwrap_or(Err(Fault::TimedOut))
             {
                 Ok(body) => body,
                 Err(Fault::TooLarge) => {
@@ -147,12 +153,12 @@ async fn answer(
             }
         }
     };
-    let (status, body) = api::answer(pipeline, request, &body, Caller::Operator).await;
+    let (status, body) = api::answer(pipeline, request, &body, ApiCaller::Operator).await;
     (head_for(request, status), body)
 }
 
 fn refusal(status: u16, why: &str) -> (ResponseHead, Body) {
-    (head(status, "application/json"), json(&Refusal { error: why.into() }))
+    (head(status, "application/json"), json(&ErrorBody { error: why.into() }))
 }
 
 fn head(status: u16, media_type: &str) -> ResponseHead {

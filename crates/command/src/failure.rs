@@ -8,18 +8,23 @@ use serde_json::json;
 
 use crate::output;
 
+/// The reason why a command did not succeed.
 pub enum Failure {
+    /// The configuration file is invalid. The exit status is 2.
     Config(Box<ConfigError>),
+    /// The command line is wrong. The exit status is 2.
     Usage(String),
+    /// The command was valid, but could not be carried out. The exit status is 1.
     Failed(String),
-    /// The command's report has said what went wrong.
+    /// The command has already printed what went wrong. The exit status is 1.
     Reported,
-    /// Another process has said what went wrong, and ended with this status.
+    /// A child process has already printed what went wrong, and exited with this status.
     Passed(u8),
 }
 
 impl Failure {
-    /// People get it on standard error. With `--json`, programs also get it on standard output.
+    /// Prints the failure to standard error, and returns the exit status. With `--json` it also prints the failure as
+    /// JSON to standard output.
     pub fn report(self, wants_json: bool) -> ExitCode {
         let (status, text, error) = match self {
             Self::Config(error) => (2, error.to_string(), json!(error)),

@@ -1,11 +1,12 @@
-//! Finding the configuration, and the running server that it belongs to.
+//! Finds the configuration file that a command is about, and the running server that belongs to it. A server that runs
+//! without a file is found through its temporary state directory.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use forecourt_admin::Client;
+use forecourt_admin::AdminClient;
 use forecourt_config::Source;
 use forecourt_wire::url::Url;
 
@@ -14,6 +15,7 @@ use crate::init::FILE_NAME;
 
 const PACKAGED_FILE: &str = "/etc/forecourt/forecourt.toml";
 
+/// The `-c FILE` option.
 #[derive(clap::Args)]
 pub struct FileArg {
     /// The configuration file [default: forecourt.toml]
@@ -22,6 +24,7 @@ pub struct FileArg {
 }
 
 impl FileArg {
+    /// Reads the configuration file. If there is none here but a packaged one exists, the error suggests that file.
     pub fn read(&self) -> Result<Source, Failure> {
         if self.is_absent() && Path::new(PACKAGED_FILE).exists() {
             return Err(Failure::Usage(no_file_here()));
@@ -29,6 +32,7 @@ impl FileArg {
         Ok(Source::read(self.path())?)
     }
 
+    /// The absolute path of the configuration file, whether or not it exists.
     pub fn absolute_path(&self) -> io::Result<PathBuf> {
         std::path::absolute(self.path())
     }
@@ -37,26 +41,31 @@ impl FileArg {
         self.file.as_deref().unwrap_or(Path::new(FILE_NAME))
     }
 
+    /// Whether `-c` was not given and the working directory has no `forecourt.toml`.
     pub fn is_absent(&self) -> bool {
         self.file.is_none() && !Path::new(FILE_NAME).exists()
     }
 
-    pub fn connect(&self, url: Option<&str>) -> Result<Client, Failure> {
-        Ok(Client::new(&self.state_dir(url)?))
+    /// A client for the server's API. `url` chooses among servers as in [`FileArg::state_dir`].
+    pub fn connect(&self, url: Option<&str>) -> Result<AdminClient, Failure> {
+        Ok(AdminClient::new(&self.state_dir(url)?))
     }
 
+    /// A client for the keeper's socket.
     pub fn keeper(&self) -> Result<forecourt_keeper::KeeperClient, Failure> {
         Ok(forecourt_keeper::KeeperClient::new(&self.state_dir(None)?))
     }
 
-    /// The file's. With no file, that of the server which runs without any; `url` helps to choose among several.
+    /// The state directory that the configuration file names. Without a file, it is the directory of the server that
+    /// runs without one. If several do, the port in `url` chooses among them.
     pub fn state_dir(&self, url: Option<&str>) -> Result<PathBuf, Failure> {
         if !self.is_absent() {
             return Ok(self.read()?.state_dir()?);
         }
         let folders = TemporaryState::all().into_iter();
-        let mut running: Vec<_> =
-            folders.filter_map(|folder| Some((Client::new(&folder).status().ok()?.listen, folder))).collect();
+        let mut running: Vec<_> = folders
+            .filter_map(|folder| Some((AdminClient::new(&folder).status().ok()?.listen, folder)))
+            .collect();
         let authority = url.and_then(|url| Url::parse_typed(url).ok()).map(|url| url.authority);
         if let Some(port) = authority
             .and_then(|authority| authority.rsplit_once(':')?.1.parse::<u16>().ok())
@@ -82,10 +91,11 @@ fn no_file_here() -> String {
     format!("there is no {FILE_NAME} here\nname the server's file with `-c {file}`")
 }
 
-/// The state of a server that runs without a file. It lasts as long as that server.
+/// The state directory of a server that runs without a configuration file. Dropping this value removes the directory.
 pub struct TemporaryState(pub PathBuf);
 
 impl TemporaryState {
+    /// Chooses this process's directory, and removes those that crashed servers have left behind.
     pub fn create() -> Result<Self, Failure> {
         let parent = Self::parent();
         let unusable =
@@ -94,7 +104,7 @@ impl TemporaryState {
         if !is_ours_alone(&parent) {
             return Err(unusable(io::Error::other("it belongs to another user, or is open to others")));
         }
-        // A folder is named after its process, so one whose process is gone was left by a crash.
+        // Each directory is named after its process ID, so a directory without a process was left by a crash.
         for folder in Self::all() {
             let has_process = folder.file_name().is_some_and(|pid| Path::new("/proc").join(pid).exists());
             if !has_process && File::open(folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok()) {

@@ -1,38 +1,42 @@
-//! Whether each site's certificate is good, and for how much longer.
+//! Checks that each site's certificate is valid and is not about to expire.
 
 use forecourt_admin::Finding;
 use forecourt_config::{Certificate, Plan};
 use forecourt_tls::CertificateStatus;
 use forecourt_wire::{Clock, Timestamp};
 
-use super::Subject;
-use super::verdict::{self, Verdict};
+use super::Installation;
+use super::result::{self, CheckResult};
 
 const SOON_DAYS: u64 = 14;
 
-pub fn check(subject: &Subject) -> Verdict {
+/// Judges the running server's certificates, or the certificate files if the server is stopped.
+pub fn check(install: &Installation) -> CheckResult {
     let now = Clock::system().now();
-    match (&subject.server, &subject.plan) {
+    match (&install.server, &install.plan) {
         (Some(server), _) => server.certificates.iter().map(|certificate| judge(certificate, now)).collect(),
         (None, Some(plan)) if !plan.listen_tls.is_empty() => check_stopped(plan, now),
-        (None, _) => Verdict::default(),
+        (None, _) => CheckResult::default(),
     }
 }
 
-fn check_stopped(plan: &Plan, now: Timestamp) -> Verdict {
-    let verdicts = plan.sites.iter().map(|site| {
+fn check_stopped(plan: &Plan, now: Timestamp) -> CheckResult {
+    let results = plan.sites.iter().map(|site| {
         let hosts: Vec<_> = site.hosts.iter().map(ToString::to_string).collect();
         match &site.certificate {
             Certificate::Files(files) => {
                 judge(&forecourt_tls::status_of_files(&files.cert, &files.key, hosts, now), now)
             }
-            _ => Verdict::reading(format!("{}: obtained and renewed while Forecourt runs", hosts.join(", "))),
+            _ => CheckResult::reading(format!(
+                "{}: obtained and renewed while Forecourt runs",
+                hosts.join(", ")
+            )),
         }
     });
-    verdicts.collect()
+    results.collect()
 }
 
-fn judge(certificate: &CertificateStatus, now: Timestamp) -> Verdict {
+fn judge(certificate: &CertificateStatus, now: Timestamp) -> CheckResult {
     let CertificateStatus { hosts, source, expires, expires_at, error } = certificate;
     let until = expires.as_ref().map_or("none yet".into(), |date| format!("until {date}"));
     let figures = format!("{}: {source}, {until}", hosts.join(", "));
@@ -42,11 +46,12 @@ fn judge(certificate: &CertificateStatus, now: Timestamp) -> Verdict {
         _ if ends_within(0) => ("certificate-expiry", "A certificate has expired"),
         Some(_) if is_ours_to_renew => ("certificate-fault", "A certificate cannot be obtained or renewed"),
         Some(_) => ("certificate-fault", "A certificate is faulty"),
-        // Some authorities issue for less than that, and those that we renew tell of a failure.
+        // Only files get this warning. Some authorities issue for less than two weeks, and a failed renewal is reported
+        // anyway.
         None if !is_ours_to_renew && ends_within(SOON_DAYS) => {
             ("certificate-expiry", "A certificate expires soon")
         }
-        None => return Verdict::reading(figures),
+        None => return CheckResult::reading(figures),
     };
     let advice = if is_ours_to_renew {
         "Forecourt keeps trying. An authority must be able to reach this machine under that name, on port 80 or 443."
@@ -54,9 +59,9 @@ fn judge(certificate: &CertificateStatus, now: Timestamp) -> Verdict {
         "Replace its files, which a running server picks up by itself. Without `tls`, Forecourt obtains and renews one."
     };
     let mut finding =
-        Finding { site: hosts.first().cloned(), ..verdict::finding(kind, title, &figures, advice) };
+        Finding { site: hosts.first().cloned(), ..result::finding(kind, title, &figures, advice) };
     finding.evidence.extend(error.clone());
-    Verdict::reading(figures).with([finding])
+    CheckResult::reading(figures).with([finding])
 }
 
 #[cfg(test)]

@@ -4,29 +4,30 @@ use forecourt_config::{Endpoint, PoolPlan};
 use forecourt_php::wordpress;
 use forecourt_plone::services::Services;
 
-use super::Subject;
-use super::links::{self, Link};
-use super::verdict::Verdict;
+use super::Installation;
+use super::backends::{self, Backend};
+use super::result::CheckResult;
 
-pub fn check(subject: &Subject) -> Verdict {
-    let Some(plan) = &subject.plan else { return Verdict::default() };
-    let of_pools = plan.pools.iter().flat_map(|pool| of_pool(pool, subject.keeper.is_some()));
-    let (mut found, mut unchecked) = (Vec::<Link>::new(), Vec::new());
+/// Measures the round trip to each database, once for each address.
+pub fn check(install: &Installation) -> CheckResult {
+    let Some(plan) = &install.plan else { return CheckResult::default() };
+    let of_pools = plan.pools.iter().flat_map(|pool| of_pool(pool, install.keeper.is_some()));
+    let (mut found, mut unchecked) = (Vec::<Backend>::new(), Vec::new());
     for (name, endpoint) in of_pools.chain(plan.sites.iter().filter_map(wordpress::database::find)) {
         match endpoint {
-            Ok(endpoint) if found.iter().any(|link| link.endpoint == endpoint) => {}
-            Ok(endpoint) => found.push(Link { name, is_database: true, endpoint }),
-            Err(why) => unchecked.push(Verdict::reading(format!("{name}: not checked, since {why}"))),
+            Ok(endpoint) if found.iter().any(|backend| backend.endpoint == endpoint) => {}
+            Ok(endpoint) => found.push(Backend { name, is_database: true, endpoint }),
+            Err(why) => unchecked.push(CheckResult::reading(format!("{name}: not checked, since {why}"))),
         }
     }
-    [links::check(found, None)].into_iter().chain(unchecked).collect()
+    [backends::check(found, None)].into_iter().chain(unchecked).collect()
 }
 
 /// A database's name, and either its address or the reason why that is not known.
-type Database = (String, Result<Endpoint, &'static str>);
+type FoundDatabase = (String, Result<Endpoint, &'static str>);
 
-fn of_pool(pool: &PoolPlan, is_running: bool) -> Vec<Database> {
-    let ours = pool.group.iter().filter_map(|crew| crew.ready.clone());
+fn of_pool(pool: &PoolPlan, is_running: bool) -> Vec<FoundDatabase> {
+    let ours = pool.group.iter().filter_map(|group| group.ready.clone());
     let ours =
         ours.map(|address| is_running.then_some(address.endpoint).ok_or("it runs only with Forecourt"));
     let outside = pool.plone.iter().flat_map(|plone| Services::from_env(&plone.variables()).list());

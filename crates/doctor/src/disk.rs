@@ -1,4 +1,4 @@
-//! The disk under `state_dir`: how fast it is, and whether the cache has room.
+//! Checks the disk under `state_dir`: its speed, and whether it has space for the cache.
 
 use std::fs::File;
 use std::io;
@@ -10,72 +10,74 @@ use forecourt_config::Size;
 use forecourt_keeper::NetworkDisk;
 use rustix::fs::{Advice, fadvise};
 
-use super::Subject;
-use super::verdict::{self, Verdict};
+use super::Installation;
+use super::result::{self, CheckResult};
 use forecourt_command::output::milliseconds;
 
 const PIECE: usize = 4 << 20;
 const MAX_PIECES: u64 = 8;
 const PAGE: usize = 4096;
 const MAX_SEEKS: u64 = 200;
-/// For each of writing, reading and seeking.
+/// The time limit for each of the three tests: writing, reading and seeking.
 const BUDGET: Duration = Duration::from_millis(700);
-/// A solid-state disk takes under a tenth of this.
+/// A seek that takes this long is slow. A solid-state disk needs less than a tenth of it.
 const SLOW_SEEK_MILLISECONDS: f64 = 4.0;
 const SLOW_BYTES_PER_SECOND: u64 = 20 << 20;
-/// The test must not be what fills the disk.
-const LEAST_FREE: u64 = 256 << 20;
+/// With less free space the speed is not measured, so that the test cannot fill the disk.
+const MIN_FREE: u64 = 256 << 20;
 
-/// Other work can only slow a try down, so the best tries tell most about the disk itself.
+/// The disk's measured speed. Other work can only slow a measurement down, so the best ones say most about the disk.
 struct Speed {
-    /// In milliseconds: the median, and what the fastest tenth took at most.
+    /// The median seek time, and the time within which the fastest tenth finished, in milliseconds.
     usual_seek: f64,
     quick_seek: f64,
-    /// In bytes a second, for the best piece.
+    /// The best rates of writing and reading, in bytes a second.
     writing: u64,
     reading: u64,
 }
 
-struct Room {
+/// The space on the disk, in bytes.
+struct DiskSpace {
     free: u64,
-    /// What the cache may take, and what it has taken.
+    /// The space that the cache may use, and the space that it uses now.
     allowed: u64,
     used: u64,
 }
 
-pub fn check(subject: &Subject) -> Verdict {
-    // Before the first start there is no such folder yet.
-    let folder = subject.state_dir.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
-    let unchecked = |error| Verdict::reading(format!("not measured in {}: {error}", folder.display()));
+/// Measures the disk, and also reports write errors of the server and a network file system.
+pub fn check(install: &Installation) -> CheckResult {
+    // The state directory does not exist before the first start, so its nearest existing parent is measured.
+    let folder = install.state_dir.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
+    let unchecked = |error| CheckResult::reading(format!("not measured in {}: {error}", folder.display()));
     let free = match rustix::fs::statvfs(folder) {
         Ok(about) => about.f_bavail.saturating_mul(about.f_frsize),
         Err(error) => return unchecked(error.into()),
     };
-    let speed = if free < LEAST_FREE { Err(io::ErrorKind::StorageFull.into()) } else { measure(folder) };
-    let cache = subject.server.as_ref().map(|server| &server.cache);
-    let used = cache.map_or_else(|| taken(&subject.state_dir.join("cache")), |cache| cache.disk_bytes);
-    let allowed = subject.plan.as_ref().map(|plan| plan.disk).or(cache.map(|cache| cache.max_disk_bytes));
-    let room = Room { free, allowed: allowed.unwrap_or(0), used };
+    let speed = if free < MIN_FREE { Err(io::ErrorKind::StorageFull.into()) } else { measure(folder) };
+    let cache = install.server.as_ref().map(|server| &server.cache);
+    let used = cache.map_or_else(|| size_under(&install.state_dir.join("cache")), |cache| cache.disk_bytes);
+    let allowed = install.plan.as_ref().map(|plan| plan.disk).or(cache.map(|cache| cache.max_disk_bytes));
+    let space = DiskSpace { free, allowed: allowed.unwrap_or(0), used };
     let fault = cache.and_then(|cache| cache.disk_fault.as_ref()).map(|fault| {
         let advice = "Until it can, new responses are kept in memory only. Free some space, or mend the folder's permissions.";
-        verdict::finding("disk-fault", "The server cannot write to its disk", fault, advice)
+        result::finding("disk-fault", "The server cannot write to its disk", fault, advice)
     });
-    let mut of_room = judge_room(&room, folder);
-    // The cache has stopped growing by itself, so allowing it less would only lose what it holds.
-    of_room.findings.retain(|_| fault.is_none());
-    let verdicts = [speed.map_or_else(unchecked, |speed| judge_speed(&speed)), of_room];
-    let network = NetworkDisk::under(&subject.state_dir).map(|disk| {
-        verdict::finding(
+    let mut of_space = judge_space(&space, folder);
+    // After a write error the cache stops growing by itself, so a lower limit would only evict what it holds.
+    of_space.findings.retain(|_| fault.is_none());
+    let results = [speed.map_or_else(unchecked, |speed| judge_speed(&speed)), of_space];
+    let network = NetworkDisk::under(&install.state_dir).map(|disk| {
+        result::finding(
             "network-disk",
             "The state is on a network file system",
             disk.evidence(),
             NetworkDisk::ADVICE,
         )
     });
-    Verdict::from_iter(verdicts).with(fault).with(network)
+    CheckResult::from_iter(results).with(fault).with(network)
 }
 
-fn judge_speed(speed: &Speed) -> Verdict {
+fn judge_speed(speed: &Speed) -> CheckResult {
     let [writing, reading] = [speed.writing, speed.reading].map(|rate| Size(rate).rounded());
     let figures = format!(
         "a seek takes {}; it reads {reading}/s and writes {writing}/s",
@@ -85,35 +87,35 @@ fn judge_speed(speed: &Speed) -> Verdict {
         || speed.writing.min(speed.reading) < SLOW_BYTES_PER_SECOND;
     let advice = "Hits that are not in memory wait for it, and so does every purge. \
                   Put `state_dir` on a solid-state disk, and the database too if it shares this one.";
-    Verdict::reading(&figures)
-        .with(is_slow.then(|| verdict::finding("slow-disk", "The disk is slow", figures, advice)))
+    CheckResult::reading(&figures)
+        .with(is_slow.then(|| result::finding("slow-disk", "The disk is slow", figures, advice)))
 }
 
-fn judge_room(room: &Room, folder: &Path) -> Verdict {
-    let [free, allowed, used] = [room.free, room.allowed, room.used].map(|bytes| Size(bytes).rounded());
+fn judge_space(space: &DiskSpace, folder: &Path) -> CheckResult {
+    let [free, allowed, used] = [space.free, space.allowed, space.used].map(|bytes| Size(bytes).rounded());
     let figures = format!("{free} free in {}; the cache has {used} of its {allowed}", folder.display());
-    let finding = (room.allowed > room.used + room.free).then(|| {
-        let megabytes = ((room.used + room.free) / 2) >> 20;
+    let finding = (space.allowed > space.used + space.free).then(|| {
+        let megabytes = ((space.used + space.free) / 2) >> 20;
         let size = Size(if megabytes < 64 { 0 } else { 1 << (20 + megabytes.ilog2()) });
         let advice = "A full disk stops the logs, the jobs and any database on it. Free some space, or allow the cache less.";
-        verdict::with_lines(verdict::finding("disk-space", "The cache may fill the disk", &figures, advice), format!("disk = \"{size}\""), verdict::AT_THE_TOP)
+        result::with_lines(result::finding("disk-space", "The cache may fill the disk", &figures, advice), format!("disk = \"{size}\""), result::AT_THE_TOP)
     });
-    Verdict::reading(figures).with(finding)
+    CheckResult::reading(figures).with(finding)
 }
 
-/// In a file that has no name, so that nothing stays behind however the command ends.
+/// Measures the speed in an unnamed temporary file, so that nothing stays behind however the command ends.
 fn measure(folder: &Path) -> io::Result<Speed> {
     let (file, mut piece) = (tempfile::tempfile_in(folder)?, vec![0; PIECE]);
-    // Some file systems compress.
+    // The data is random, because some file systems compress.
     fastrand::fill(&mut piece);
     let offset = |number| number * PIECE as u64;
     let writes = times(MAX_PIECES, |number| {
         file.write_all_at(&piece, offset(number)).and_then(|()| file.sync_data())
     })?;
     let pieces = writes.len() as u64;
-    forget(&file)?;
+    drop_page_cache(&file)?;
     let reads = times(pieces, |number| file.read_exact_at(&mut piece, offset(number)))?;
-    forget(&file)?;
+    drop_page_cache(&file)?;
     let mut pages: Vec<_> = (0..offset(pieces)).step_by(PAGE).collect();
     fastrand::shuffle(&mut pages);
     let seeks = times(MAX_SEEKS, |number| file.read_exact_at(&mut piece[..PAGE], pages[number as usize]))?;
@@ -122,14 +124,14 @@ fn measure(folder: &Path) -> io::Result<Speed> {
     Ok(Speed { usual_seek, quick_seek, writing, reading })
 }
 
-/// Has the kernel drop its copy, and read no further than it is asked to.
-fn forget(file: &File) -> io::Result<()> {
+/// Drops the file from the kernel's page cache, and turns off read-ahead.
+fn drop_page_cache(file: &File) -> io::Result<()> {
     Ok([Advice::DontNeed, Advice::Random]
         .into_iter()
         .try_for_each(|advice| fadvise(file, 0, None, advice))?)
 }
 
-/// The seconds that each try took, the shortest first. There is at least one.
+/// Runs `action` up to `most` times within the time limit, and at least once. Returns the seconds of each run, sorted.
 fn times(most: u64, mut action: impl FnMut(u64) -> io::Result<()>) -> io::Result<Vec<f64>> {
     let start = Instant::now();
     let tries = (0..most).take_while(|number| *number == 0 || start.elapsed() < BUDGET).map(|number| {
@@ -141,11 +143,11 @@ fn times(most: u64, mut action: impl FnMut(u64) -> io::Result<()>) -> io::Result
     Ok(times)
 }
 
-/// What a stopped server's cache takes.
-fn taken(folder: &Path) -> u64 {
+/// The total size of the files under a directory, which is what a stopped server's cache uses.
+fn size_under(folder: &Path) -> u64 {
     let size = |entry: std::fs::DirEntry| {
         let about = entry.metadata().ok()?;
-        Some(if about.is_dir() { taken(&entry.path()) } else { about.len() })
+        Some(if about.is_dir() { size_under(&entry.path()) } else { about.len() })
     };
     folder.read_dir().into_iter().flatten().flatten().filter_map(size).sum()
 }
@@ -167,8 +169,8 @@ mod tests {
     #[test]
     fn what_the_cache_has_taken_counts_as_room_for_it() {
         let toml = |free: u64, used: u64| {
-            let room = Room { free: free << 20, allowed: 2 << 30, used: used << 20 };
-            judge_room(&room, Path::new("/")).findings.pop().and_then(|finding| finding.toml)
+            let space = DiskSpace { free: free << 20, allowed: 2 << 30, used: used << 20 };
+            judge_space(&space, Path::new("/")).findings.pop().and_then(|finding| finding.toml)
         };
         assert_eq!(toml(500, 1800), None);
         assert_eq!([toml(1500, 0).unwrap(), toml(10, 0).unwrap()], ["disk = \"512MB\"", "disk = \"0B\""]);

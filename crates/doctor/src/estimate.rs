@@ -1,66 +1,71 @@
-//! How many logged-in users the machine can carry. Their pages cannot be shared, so the application sets the limit.
+//! Estimates how many logged-in users the machine can carry. Their pages cannot be shared, so the application sets the
+//! limit.
 
 use forecourt_admin::PoolWork;
 use serde::Serialize;
 
-use super::Subject;
-use super::workers::{self, Kind};
+use super::Installation;
+use super::workers::{self, WorkerKind};
 use forecourt_command::output::{counted, milliseconds};
 
-/// A page every half minute, with three requests that reach the application.
+/// A user is assumed to open a page every half minute, with three requests that reach the application.
 const SECONDS_BETWEEN_REQUESTS: f64 = 10.0;
-/// Above this, queues grow quickly.
+/// The highest utilisation to plan for. Above it, queues grow quickly.
 const LOAD: f64 = 0.7;
 const USUAL_REQUEST_SECONDS: f64 = 0.2;
-const LEAST_REQUESTS: u64 = 20;
-/// Fewer requests in less time may be no more than what fills an empty cache.
+const MIN_REQUESTS: u64 = 20;
+/// Fewer requests than this may only have filled an empty cache, so they are spread over at least ten minutes.
 const MANY_REQUESTS: u64 = 2000;
-const LEAST_OBSERVED_SECONDS: f64 = 600.0;
+const MIN_OBSERVED_SECONDS: f64 = 600.0;
 
+/// The number of logged-in users that one pool can serve, and the assumptions behind it.
 #[derive(Serialize)]
 pub struct Estimate {
     pub users: u64,
     pub pool: String,
-    /// Whether the time for a request is that of logged-in users.
+    /// Whether the time for a request was measured on requests of logged-in users.
     pub measured: bool,
     pub assumptions: Vec<String>,
 }
 
-/// For the pool on which logged-in users have spent most time. `None` if there is no application.
-pub fn of(subject: &Subject) -> Option<Estimate> {
-    let planned = subject.plan.iter().flat_map(|plan| &plan.pools).filter(|pool| pool.takes_requests());
-    let observed = subject.traffic.iter().flat_map(|traffic| &traffic.pools);
+/// The estimate for the pool on which logged-in users have spent most time. `None` if there is no application.
+pub fn of(install: &Installation) -> Option<Estimate> {
+    let planned = install.plan.iter().flat_map(|plan| &plan.pools).filter(|pool| pool.takes_requests());
+    let observed = install.traffic.iter().flat_map(|traffic| &traffic.pools);
     let busiest = observed.max_by(|one, other| {
         one.personal_seconds.total_cmp(&other.personal_seconds).then(one.seconds.total_cmp(&other.seconds))
     });
     let unused =
         || planned.clone().next().map(|pool| PoolWork { name: pool.name.clone(), ..PoolWork::default() });
     let traffic = busiest.filter(|traffic| traffic.requests > 0).cloned().or_else(unused)?;
-    let (pool, cores) = (planned.clone().find(|pool| pool.name == traffic.name), subject.machine.cores);
-    let staff = workers::staff(subject).into_iter().find(|staff| staff.pool == traffic.name);
+    let (pool, cores) = (planned.clone().find(|pool| pool.name == traffic.name), install.machine.cores);
+    let workers = workers::of_pools(install).into_iter().find(|workers| workers.pool == traffic.name);
     let cap = pool.and_then(|pool| pool.max_active);
-    let (places, limit) = match (staff, pool) {
+    let (places, limit) = match (workers, pool) {
         // Python runs one thread of a process at a time.
-        (Some(staff), _) if staff.kind != Kind::Command => {
-            (staff.count, counted(staff.count, staff.kind.noun()))
+        (Some(workers), _) if workers.kind != WorkerKind::Command => {
+            (workers.count, counted(workers.count, workers.kind.noun()))
         }
-        (Some(staff), _) => (staff.count.saturating_mul(cap.unwrap_or(1)), counted(staff.count, "worker")),
+        (Some(workers), _) => {
+            (workers.count.saturating_mul(cap.unwrap_or(1)), counted(workers.count, "worker"))
+        }
         (None, Some(pool)) if let Some(cap) = cap.filter(|_| !pool.servers.is_empty()) => {
             (cap.saturating_mul(pool.servers.len() as u32), format!("`max_active = {cap}`"))
         }
         (None, _) => (cores, "servers that run on this machine".into()),
     };
-    let seconds = subject.traffic.as_ref().map_or(0.0, |traffic| traffic.seconds as f64);
+    let seconds = install.traffic.as_ref().map_or(0.0, |traffic| traffic.seconds as f64);
     Some(estimate(&traffic, seconds, places.min(cores), &format!("{} and {limit}", counted(cores, "core"))))
 }
 
-/// The pool works on `at_once` requests, given these `means`.
+/// The estimate for a pool that works on `at_once` requests at a time. `means` names the cores and workers that allow
+/// this.
 fn estimate(traffic: &PoolWork, observed_seconds: f64, at_once: u32, means: &str) -> Estimate {
-    let measured = traffic.personal_requests >= LEAST_REQUESTS;
+    let measured = traffic.personal_requests >= MIN_REQUESTS;
     let (seconds, source) = if measured {
         let count = traffic.personal_requests;
         (traffic.personal_seconds / count as f64, format!("the mean of {count} personal requests"))
-    } else if traffic.requests >= LEAST_REQUESTS {
+    } else if traffic.requests >= MIN_REQUESTS {
         let source = "the mean of all its requests, since few were personal; those usually take longer";
         (traffic.seconds / traffic.requests as f64, source.into())
     } else {
@@ -68,7 +73,7 @@ fn estimate(traffic: &PoolWork, observed_seconds: f64, at_once: u32, means: &str
     };
     let (seconds, places) = (seconds.max(0.001), f64::from(at_once));
     let period =
-        observed_seconds.max(if traffic.requests < MANY_REQUESTS { LEAST_OBSERVED_SECONDS } else { 1.0 });
+        observed_seconds.max(if traffic.requests < MANY_REQUESTS { MIN_OBSERVED_SECONDS } else { 1.0 });
     let others = (traffic.seconds - traffic.personal_seconds) / period / places;
     let users = ((LOAD - others).max(0.0) * places / seconds * SECONDS_BETWEEN_REQUESTS).round() as u64;
     let assumptions = vec![
@@ -84,7 +89,7 @@ fn estimate(traffic: &PoolWork, observed_seconds: f64, at_once: u32, means: &str
         ),
         "the database keeps up".into(),
     ];
-    // More digits would claim more than is known.
+    // Keep two significant digits, because more would claim a precision that the estimate does not have.
     let unit = 10_u64.pow(users.max(10).ilog10() - 1);
     Estimate { users: users / unit * unit, pool: traffic.name.clone(), measured, assumptions }
 }

@@ -1,18 +1,19 @@
-//! `forecourt doctor`. The server judges its traffic, and the checks here judge the host.
+//! `forecourt doctor`. The server supplies the findings about its traffic. This crate adds the checks of the host, and
+//! prints the report.
 //!
-//! Each check measures first, and then judges what it has measured in a pure function.
+//! Each check has a module, which measures first and then judges the measurements in a pure function.
 
+mod backends;
 mod certificates;
 mod databases;
 mod disk;
 mod estimate;
 mod isolation;
-mod links;
 mod names;
 mod print;
+mod result;
 mod system;
 mod user;
-mod verdict;
 mod workers;
 
 use std::path::PathBuf;
@@ -21,19 +22,20 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use estimate::Estimate;
-use forecourt_admin::{Client, ClientError, Finding, Findings, PoolWork, SiteCookies};
+use forecourt_admin::{AdminClient, ClientError, Finding, Findings, PoolWork, SiteCookies};
 use forecourt_command::Failure;
 use forecourt_command::instance::FileArg;
 use forecourt_command::output::{self, Format};
 use forecourt_config::Plan;
 use forecourt_keeper::Capacity;
+use result::CheckResult;
 use serde::Serialize;
-use user::User;
-use verdict::Verdict;
+use user::ProcessUser;
 
-/// For all checks, which run side by side. Only one that hangs needs it.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// The time limit for all checks, which run in parallel. Only a check that hangs reaches it.
+const TIMEOUT: Duration = Duration::from_secs(15);
 
+/// The options of `forecourt doctor`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Leave out these checks of the host
@@ -59,44 +61,45 @@ enum Check {
     Isolation,
 }
 
-/// What is known before anything is measured.
-struct Subject {
+/// What the checks examine: the configuration, the machine, and the reports of the running processes.
+struct Installation {
     state_dir: PathBuf,
     machine: Capacity,
     /// `None` for a server that runs without a file.
     plan: Option<Plan>,
-    /// The configuration file, if there is one.
+    /// The path of the configuration file, which need not exist.
     file: PathBuf,
-    /// These are there while Forecourt runs.
+    /// This report and the next two are `None` unless Forecourt is running.
     server: Option<forecourt_server::Report>,
     keeper: Option<forecourt_keeper::KeeperReport>,
     traffic: Option<Findings>,
 }
 
+/// The command's output, which is also its JSON.
 #[derive(Serialize)]
-struct Report {
+struct DoctorReport {
     running: bool,
-    traffic: Option<Traffic>,
-    /// Why there is no `traffic`.
+    traffic: Option<TrafficSummary>,
+    /// Why `traffic` is missing.
     traffic_error: Option<String>,
-    /// Those from traffic, the costliest first, and then those of the host.
-    findings: Vec<Listed>,
-    /// What each site's origin has been seen to set.
+    /// The findings from traffic, the costliest first, and then the findings about the host.
+    findings: Vec<ListedFinding>,
+    /// The cookies that each site's origin has been seen to set.
     cookies: Vec<SiteCookies>,
-    host: Vec<Reading>,
+    host: Vec<Measurement>,
     estimate: Option<Estimate>,
 }
 
-/// How much the server's findings rest on.
+/// The amount of traffic on which the server's findings are based.
 #[derive(Serialize)]
-struct Traffic {
+struct TrafficSummary {
     seconds: u64,
     requests: u64,
     application_seconds: f64,
 }
 
 #[derive(Serialize)]
-struct Listed {
+struct ListedFinding {
     /// `None` for a finding from traffic.
     check: Option<Check>,
     #[serde(flatten)]
@@ -104,39 +107,42 @@ struct Listed {
 }
 
 #[derive(Serialize)]
-struct Reading {
+struct Measurement {
     check: Check,
     text: String,
 }
 
+/// Runs the checks and prints the report. Findings do not make the command fail.
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let (mut subject, traffic_error) = Subject::find(&args.config)?;
-    let of_traffic = subject.traffic.iter_mut().flat_map(|traffic| traffic.findings.drain(..));
-    let findings = of_traffic.map(|finding| Listed { check: None, finding }).collect();
-    let subject = Arc::new(subject);
-    let mut report = Report {
-        running: subject.server.is_some(),
+    let (mut install, traffic_error) = Installation::find(&args.config)?;
+    let of_traffic = install.traffic.iter_mut().flat_map(|traffic| traffic.findings.drain(..));
+    let findings = of_traffic.map(|finding| ListedFinding { check: None, finding }).collect();
+    let install = Arc::new(install);
+    let mut report = DoctorReport {
+        running: install.server.is_some(),
         findings,
-        traffic: subject.traffic.as_ref().map(
-            |&Findings { seconds, requests, application_seconds, .. }| Traffic {
+        traffic: install.traffic.as_ref().map(
+            |&Findings { seconds, requests, application_seconds, .. }| TrafficSummary {
                 seconds,
                 requests,
                 application_seconds,
             },
         ),
         traffic_error,
-        cookies: subject.traffic.iter().flat_map(|traffic| traffic.cookies.clone()).collect(),
+        cookies: install.traffic.iter().flat_map(|traffic| traffic.cookies.clone()).collect(),
         host: Vec::new(),
-        estimate: estimate::of(&subject),
+        estimate: estimate::of(&install),
     };
     let checks: Vec<_> =
         Check::value_variants().iter().copied().filter(|check| !args.skip.contains(check)).collect();
-    let verdicts = side_by_side(checks.clone(), PATIENCE, move |check| check.run(&subject));
-    for (check, verdict) in checks.into_iter().zip(verdicts) {
-        let Verdict { readings, findings } =
-            verdict.unwrap_or_else(|| Verdict::reading("not checked: it took too long"));
-        report.host.extend(readings.into_iter().map(|text| Reading { check, text }));
-        report.findings.extend(findings.into_iter().map(|finding| Listed { check: Some(check), finding }));
+    let results = in_parallel(checks.clone(), TIMEOUT, move |check| check.run(&install));
+    for (check, result) in checks.into_iter().zip(results) {
+        let CheckResult { readings, findings } =
+            result.unwrap_or_else(|| CheckResult::reading("not checked: it took too long"));
+        report.host.extend(readings.into_iter().map(|text| Measurement { check, text }));
+        report
+            .findings
+            .extend(findings.into_iter().map(|finding| ListedFinding { check: Some(check), finding }));
     }
     if args.format.json {
         output::json(&report);
@@ -146,12 +152,12 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
-impl Subject {
-    /// Also tells why the traffic is not known, if it is not.
+impl Installation {
+    /// Gathers the configuration and the reports. The second value says why the traffic is unknown, if it is.
     fn find(config: &FileArg) -> Result<(Self, Option<String>), Failure> {
         let plan = if config.is_absent() { None } else { Some(config.read()?.plan()?) };
         let state_dir = config.state_dir(None)?;
-        let client = Client::new(&state_dir);
+        let client = AdminClient::new(&state_dir);
         let server = match client.status() {
             Err(ClientError::NotRunning(_)) => None,
             status => Some(status?),
@@ -180,32 +186,32 @@ impl Subject {
 }
 
 impl Check {
-    fn run(self, subject: &Subject) -> Verdict {
+    fn run(self, install: &Installation) -> CheckResult {
         match self {
-            Self::Disk => disk::check(subject),
-            Self::Files => system::check_files(subject),
-            Self::Swap => system::check_swap(subject),
+            Self::Disk => disk::check(install),
+            Self::Files => system::check_files(install),
+            Self::Swap => system::check_swap(install),
             Self::Servers => {
-                let user = subject.server.as_ref().and_then(|server| User::of_process(server.pid));
-                links::check(links::servers(subject), user)
+                let user = install.server.as_ref().and_then(|server| ProcessUser::of_process(server.pid));
+                backends::check(backends::servers(install), user)
             }
-            Self::Databases => databases::check(subject),
-            Self::Certificates => certificates::check(subject),
-            Self::Names => names::check(subject),
-            Self::Workers => workers::check(subject),
-            Self::Isolation => isolation::check(subject),
+            Self::Databases => databases::check(install),
+            Self::Certificates => certificates::check(install),
+            Self::Names => names::check(install),
+            Self::Workers => workers::check(install),
+            Self::Isolation => isolation::check(install),
         }
     }
 }
 
-/// Gives each item a thread. A disk or a resolver cannot be interrupted, so one that is late gives `None`, and is
-/// left to end with the process.
-fn side_by_side<T: Send + 'static, U: Send + 'static>(
+/// Runs `work` on each item in a thread of its own. A disk or a resolver cannot be interrupted, so a thread that misses
+/// the deadline gives `None` and is left to end with the process.
+fn in_parallel<T: Send + 'static, U: Send + 'static>(
     items: Vec<T>,
-    patience: Duration,
+    timeout: Duration,
     work: impl Fn(T) -> U + Clone + Send + 'static,
 ) -> Vec<Option<U>> {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     let start = |item| {
         let (work, (sender, receiver)) = (work.clone(), mpsc::channel());
         let _ = std::thread::Builder::new().spawn(move || sender.send(work(item)));
@@ -225,6 +231,6 @@ mod tests {
     #[test]
     fn a_check_that_hangs_is_given_up() {
         let (_held, never) = mpsc::channel::<()>();
-        assert!(side_by_side(vec![never], Duration::from_millis(10), |never| never.recv())[0].is_none());
+        assert!(in_parallel(vec![never], Duration::from_millis(10), |never| never.recv())[0].is_none());
     }
 }

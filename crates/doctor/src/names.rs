@@ -1,4 +1,4 @@
-//! Whether the sites' names lead to the listeners.
+//! Checks that the DNS records of the sites' host names lead to Forecourt's listeners.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -6,12 +6,12 @@ use std::time::Duration;
 use dns_lookup::LookupErrorKind;
 use forecourt_admin::Finding;
 
-use super::verdict::{self, Verdict};
-use super::{Subject, side_by_side};
+use super::result::{self, CheckResult};
+use super::{Installation, in_parallel};
 
 const MAX_NAMES: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(4);
-/// Nobody has public records under these (RFC 2606, 6762 and 8375, and ICANN's `.internal`).
+const TIMEOUT: Duration = Duration::from_secs(4);
+/// Domains that have no public records (RFC 2606, 6762 and 8375, and ICANN's `.internal`).
 const RESERVED: [&str; 10] = [
     "localhost",
     "test",
@@ -25,39 +25,40 @@ const RESERVED: [&str; 10] = [
     "example.org",
 ];
 
-/// This machine, as visitors meet it.
-struct Host {
-    /// Those of its interfaces.
+/// The addresses at which visitors can reach this machine.
+struct HostNetwork {
+    /// The addresses of the machine's network interfaces.
     addresses: Vec<IpAddr>,
     listen: Vec<SocketAddr>,
     listen_tls: Vec<SocketAddr>,
-    /// Then the names rightly lead elsewhere.
+    /// Behind a proxy, the names are expected to lead to another machine.
     is_behind_proxy: bool,
 }
 
-pub fn check(subject: &Subject) -> Verdict {
-    let Some(plan) = &subject.plan else { return Verdict::default() };
+/// Looks up each public host name, and compares its records with the machine's addresses and the listeners.
+pub fn check(install: &Installation) -> CheckResult {
+    let Some(plan) = &install.plan else { return CheckResult::default() };
     let names = plan.sites.iter().flat_map(|site| &site.hosts).map(ToString::to_string);
     let mut names: Vec<_> = names.filter(|name| is_public_name(name)).collect();
     if names.is_empty() {
-        return Verdict::reading("no site has a public name");
+        return CheckResult::reading("no site has a public name");
     }
     if plan.listen.iter().chain(&plan.listen_tls).all(|listener| listener.ip().is_loopback()) {
-        return Verdict::reading("not looked up, since only this machine can connect to the listeners");
+        return CheckResult::reading("not looked up, since only this machine can connect to the listeners");
     }
-    let host = Host {
+    let host = HostNetwork {
         addresses: if_addrs::get_if_addrs().iter().flatten().map(|interface| interface.ip()).collect(),
         listen: plan.listen.clone(),
         listen_tls: plan.listen_tls.clone(),
         is_behind_proxy: !plan.trusted_proxies.is_empty(),
     };
     let more = names.drain(names.len().min(MAX_NAMES)..).count();
-    let records = side_by_side(names.clone(), PATIENCE, look_up);
-    let verdicts = names.iter().zip(records).map(|(name, records)| match records.flatten() {
+    let records = in_parallel(names.clone(), TIMEOUT, look_up);
+    let results = names.iter().zip(records).map(|(name, records)| match records.flatten() {
         Some(records) => host.judge(name, &records),
-        None => Verdict::reading(format!("{name}: not checked, since the resolver did not answer")),
+        None => CheckResult::reading(format!("{name}: not checked, since the resolver did not answer")),
     });
-    verdicts.chain((more > 0).then(|| Verdict::reading(format!("{more} more were not checked")))).collect()
+    results.chain((more > 0).then(|| CheckResult::reading(format!("{more} more were not checked")))).collect()
 }
 
 fn is_public_name(host: &str) -> bool {
@@ -69,7 +70,7 @@ fn is_public_name(host: &str) -> bool {
         && !RESERVED.iter().any(is_under)
 }
 
-/// `None` if it is not known whether there are records.
+/// The addresses of a name. The list is empty if the name has none, and `None` means that the resolver failed.
 fn look_up(name: String) -> Option<Vec<IpAddr>> {
     match dns_lookup::lookup_host(&name) {
         Ok(addresses) => Some(addresses.collect()),
@@ -79,7 +80,7 @@ fn look_up(name: String) -> Option<Vec<IpAddr>> {
     }
 }
 
-/// Whether the internet can reach it without a router that translates.
+/// Whether the internet can reach an address without NAT.
 fn is_public(address: &IpAddr) -> bool {
     match address {
         IpAddr::V4(address) => {
@@ -90,17 +91,17 @@ fn is_public(address: &IpAddr) -> bool {
     }
 }
 
-impl Host {
-    fn judge(&self, name: &str, records: &[IpAddr]) -> Verdict {
+impl HostNetwork {
+    fn judge(&self, name: &str, records: &[IpAddr]) -> CheckResult {
         let figures =
             format!("{name}: {}", if records.is_empty() { "no address".into() } else { listed(records) });
         let findings = match records {
             [] => {
                 let advice = "Add A and AAAA records for it, or take it out of `hosts`.";
-                vec![verdict::finding("name-missing", "A name has no address", "", advice)]
+                vec![result::finding("name-missing", "A name has no address", "", advice)]
             }
             _ if records.iter().all(IpAddr::is_loopback) => {
-                return Verdict::reading(format!(
+                return CheckResult::reading(format!(
                     "{figures}; not checked, since /etc/hosts hides its records"
                 ));
             }
@@ -116,7 +117,7 @@ impl Host {
             evidence: evidence.clone(),
             ..finding
         });
-        Verdict::reading(&figures).with(findings)
+        CheckResult::reading(&figures).with(findings)
     }
 
     fn judge_family(&self, all: &[IpAddr], is_ipv6: bool) -> Option<Finding> {
@@ -129,43 +130,37 @@ impl Host {
         );
         let leads_here = all.iter().any(|record| self.addresses.contains(record));
         if records.is_empty() {
-            let address = public.into_iter().find(|own| self.hears(own)).filter(|_| leads_here)?;
+            let address = public.into_iter().find(|own| self.listens_on(own)).filter(|_| leads_here)?;
             let advice = format!(
                 "Visitors who have only {family} cannot reach it. Add an {kind} record for {address}."
             );
-            return Some(verdict::finding(
-                "name-missing",
-                format!("A name has no {kind} record"),
-                "",
-                advice,
-            ));
+            return Some(result::finding("name-missing", format!("A name has no {kind} record"), "", advice));
         }
-        // A router may stand in for a machine without a public IPv4 address. For IPv6, hardly any does.
+        // A machine without a public IPv4 address may be behind NAT. That is very rare with IPv6.
         if ours.is_empty() && (!public.is_empty() || (is_ipv6 && leads_here)) {
-            let mend = public.first().map_or("Remove it".into(), |own| format!("Point it to {own}"));
-            let advice = format!(
-                "{mend}. If it is that of a proxy or a CDN in front, list that in `trusted_proxies`."
-            );
-            return Some(verdict::finding(
+            let fix = public.first().map_or("Remove it".into(), |own| format!("Point it to {own}"));
+            let advice =
+                format!("{fix}. If it is that of a proxy or a CDN in front, list that in `trusted_proxies`.");
+            return Some(result::finding(
                 "name-elsewhere",
                 format!("An {kind} record leads to another machine"),
                 "",
                 advice,
             ));
         }
-        let is_heard = match ours[..] {
-            [] => !is_ipv6 && own().any(|own| self.hears(own)) || is_ipv6 && !leads_here,
-            _ => ours.iter().all(|own| self.hears(own)),
+        let is_served = match ours[..] {
+            [] => !is_ipv6 && own().any(|own| self.listens_on(own)) || is_ipv6 && !leads_here,
+            _ => ours.iter().all(|own| self.listens_on(own)),
         };
-        (!is_heard).then(|| {
+        (!is_served).then(|| {
             let (title, advice) = (
                 format!("Nothing listens where an {kind} record leads"),
                 format!("Visitors who come by {family} are refused."),
             );
-            verdict::with_lines(
-                verdict::finding("name-unheard", title, "", advice),
+            result::with_lines(
+                result::finding("name-unheard", title, "", advice),
                 self.listening_everywhere(),
-                verdict::AT_THE_TOP,
+                result::AT_THE_TOP,
             )
         })
     }
@@ -174,8 +169,9 @@ impl Host {
         self.listen.iter().chain(&self.listen_tls)
     }
 
-    /// By HTTP and by HTTPS, as far as each is open to others at all. `[::]` takes IPv4 too.
-    fn hears(&self, address: &IpAddr) -> bool {
+    /// Whether both HTTP and HTTPS accept connections at an address. A protocol whose listeners are all on loopback is
+    /// not considered. `[::]` accepts IPv4 too.
+    fn listens_on(&self, address: &IpAddr) -> bool {
         let takes =
             |own: IpAddr| own == *address || (own.is_unspecified() && (own.is_ipv6() || address.is_ipv4()));
         [&self.listen, &self.listen_tls].into_iter().all(|listeners| {
@@ -184,7 +180,8 @@ impl Host {
         })
     }
 
-    /// A port that only this machine can connect to stays so.
+    /// The `listen` and `listen_tls` settings that open the public ports on all addresses. A port that listens only on
+    /// loopback stays that way.
     fn listening_everywhere(&self) -> String {
         let is_open =
             |port| self.listeners().any(|listener| listener.port() == port && !listener.ip().is_loopback());
@@ -210,11 +207,11 @@ fn listed(items: &[impl ToString]) -> String {
 mod tests {
     use super::*;
 
-    fn judge(own: &str, listen: &str, records: &str) -> Verdict {
+    fn judge(own: &str, listen: &str, records: &str) -> CheckResult {
         let addresses =
             |text: &str| text.split_whitespace().map(|word| word.parse().unwrap()).collect::<Vec<_>>();
         let listen = listen.split(' ').map(|word| word.parse().unwrap()).collect();
-        Host { addresses: addresses(own), listen, listen_tls: vec![], is_behind_proxy: false }
+        HostNetwork { addresses: addresses(own), listen, listen_tls: vec![], is_behind_proxy: false }
             .judge("a", &addresses(records))
     }
 
@@ -241,8 +238,8 @@ mod tests {
 
     #[test]
     fn the_advice_opens_no_private_port() {
-        let verdict =
+        let result =
             judge("192.0.2.1 2001:db8::1", "192.0.2.1:80 127.0.0.1:80 127.0.0.1:81", "192.0.2.1 2001:db8::1");
-        assert_eq!(verdict.findings[0].toml.as_deref(), Some(r#"listen = ["127.0.0.1:81", "[::]:80"]"#));
+        assert_eq!(result.findings[0].toml.as_deref(), Some(r#"listen = ["127.0.0.1:81", "[::]:80"]"#));
     }
 }

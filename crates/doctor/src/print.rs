@@ -1,16 +1,17 @@
-//! The report, for a terminal.
+//! Formats the doctor's report for a terminal.
 
 use forecourt_admin::{Finding, SiteCookies};
 use forecourt_wire::syntax;
 use serde_json::json;
 
-use super::{Listed, Reading, Report, Traffic};
+use super::{DoctorReport, ListedFinding, Measurement, TrafficSummary};
 use forecourt_command::output::{counted, milliseconds, roughly};
 
 const WIDTH: usize = 100;
 const INDENT: &str = "   ";
 
-pub fn lines(report: &Report) -> Vec<String> {
+/// The whole report, as lines that are safe to print.
+pub fn lines(report: &DoctorReport) -> Vec<String> {
     let (of_traffic, of_host): (Vec<_>, Vec<_>) =
         report.findings.iter().zip(1..).partition(|(listed, _)| listed.check.is_none());
     let mut lines = vec![match (&report.traffic, &report.traffic_error) {
@@ -28,11 +29,11 @@ pub fn lines(report: &Report) -> Vec<String> {
             .push(format!("This machine can carry about {}, if:", counted(estimate.users, "logged-in user")));
         lines.extend(estimate.assumptions.iter().flat_map(|text| wrapped("- ", text)));
     }
-    // Visitors choose some of this text.
+    // Visitors choose some of this text, so control characters are replaced.
     lines.iter().map(|line| syntax::printable(line.as_bytes()).into()).collect()
 }
 
-fn summary(traffic: &Traffic, count: usize) -> String {
+fn summary(traffic: &TrafficSummary, count: usize) -> String {
     format!(
         "Traffic: {}, in {} to the application over {}, which took it {}.",
         findings(count),
@@ -58,13 +59,13 @@ fn cookies(SiteCookies { site, personal, listed }: &SiteCookies) -> Vec<String> 
     lines
 }
 
-fn readings(of_one_check: &[Reading]) -> Vec<String> {
+fn readings(of_one_check: &[Measurement]) -> Vec<String> {
     let name = json!(of_one_check[0].check);
     let labels = [name.as_str().unwrap_or_default()].into_iter().chain(std::iter::repeat(""));
     labels.zip(of_one_check).map(|(label, reading)| format!("{INDENT}{label:<13} {}", reading.text)).collect()
 }
 
-fn finding((listed, number): (&Listed, usize)) -> Vec<String> {
+fn finding((listed, number): (&ListedFinding, usize)) -> Vec<String> {
     let Finding { title, site, seconds_lost, evidence, advice, toml, place, risk, .. } = &listed.finding;
     let site = site.as_ref().map(|site| format!(" ({site})")).unwrap_or_default();
     let cost = if *seconds_lost > 0.0 {
@@ -105,8 +106,8 @@ mod tests {
         let text = "a\x1b[2J\r\u{9b}\u{202e}\nb";
         let finding = json!({ "kind": "", "title": text, "site": text, "evidence": [text], "advice": text, "place": text,
                               "risk": "it may be private", "toml": "one = 1\ntwo = '\x07'", "seconds_lost": 2.5 });
-        let findings = vec![Listed { check: None, finding: serde_json::from_value(finding).unwrap() }];
-        let report = Report {
+        let findings = vec![ListedFinding { check: None, finding: serde_json::from_value(finding).unwrap() }];
+        let report = DoctorReport {
             running: true,
             traffic: None,
             traffic_error: None,

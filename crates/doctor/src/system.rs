@@ -1,4 +1,4 @@
-//! What the kernel tells of open files and of swap.
+//! Checks the limit on open files and the use of swap, by reading `/proc`.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -6,42 +6,43 @@ use std::time::{Duration, Instant};
 use forecourt_config::Size;
 use rustix::process::{Resource, getrlimit};
 
-use super::Subject;
-use super::verdict::{self, Verdict};
+use super::Installation;
+use super::result::{self, CheckResult};
 
-/// A full queue alone is a thousand connections, and each visitor's browser keeps one open.
+/// A lower limit is too low: a full queue alone is a thousand connections, and each browser keeps one open.
 const FEW_FILES: u64 = 4096;
 const SWAP_WATCHED_FOR: Duration = Duration::from_secs(1);
 const SMALLEST_PAGE: u64 = 4096;
 const BUSY_SWAP_BYTES_PER_SECOND: u64 = 1 << 20;
-/// Less is what a process used only while it started.
+/// Less swapped memory than this is probably what the processes used only while they started.
 const MUCH_SWAPPED: u64 = 64 << 20;
 
-/// In bytes.
+/// The use of swap, in bytes.
 #[derive(Default)]
 struct Swap {
     total: u64,
     used: u64,
     read_per_second: u64,
-    /// Of the server and the workers.
+    /// The swapped and the resident memory of the server and the workers together.
     ours_swapped: u64,
     ours_resident: u64,
 }
 
-pub fn check_files(subject: &Subject) -> Verdict {
-    let Some(server) = &subject.server else {
-        // A server raises its limit as far as it may.
+/// Compares the server's limit on open files with the number that it has open.
+pub fn check_files(install: &Installation) -> CheckResult {
+    let Some(server) = &install.server else {
+        // A server raises its soft limit to the hard limit when it starts.
         return judge_files(getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX), None);
     };
     let Some(limit) = number(&read(&format!("/proc/{}/limits", server.pid)), "Max open files") else {
-        return Verdict::reading("not checked: the server's process cannot be seen from here");
+        return CheckResult::reading("not checked: the server's process cannot be seen from here");
     };
-    // Only its own user and root may list them.
+    // Only the server's user and root may list its files. Other users count its connections instead.
     let open = fs::read_dir(format!("/proc/{}/fd", server.pid)).map(|files| files.count() as u64);
     judge_files(limit, Some(open.unwrap_or(server.connections)))
 }
 
-fn judge_files(limit: u64, open: Option<u64>) -> Verdict {
+fn judge_files(limit: u64, open: Option<u64>) -> CheckResult {
     let figures = match open {
         Some(open) => format!("the server has {open} open, and may have {limit}"),
         None => format!("a server started from here may have {limit} open"),
@@ -52,23 +53,24 @@ fn judge_files(limit: u64, open: Option<u64>) -> Verdict {
             "Each connection is an open file, and at the limit visitors are kept waiting. Write `LimitNOFILE={wanted}` \
              in the systemd unit, or raise `nofile` in /etc/security/limits.conf. Then stop Forecourt and start it again."
         );
-        verdict::finding("file-limit", "The limit on open files is too low", &figures, advice)
+        result::finding("file-limit", "The limit on open files is too low", &figures, advice)
     });
-    Verdict::reading(figures).with(finding)
+    CheckResult::reading(figures).with(finding)
 }
 
-pub fn check_swap(subject: &Subject) -> Verdict {
+/// Watches for a second whether the machine reads memory back from swap.
+pub fn check_swap(install: &Installation) -> CheckResult {
     let memory = read("/proc/meminfo");
     let total = bytes(&memory, "SwapTotal:");
     if total == 0 {
-        return Verdict::reading("there is none");
+        return CheckResult::reading("there is none");
     }
     let pages_read = || number(&read("/proc/vmstat"), "pswpin ").unwrap_or(0);
     let (before, start) = (pages_read(), Instant::now());
     std::thread::sleep(SWAP_WATCHED_FOR);
     let pages = pages_read().saturating_sub(before) as f64 / start.elapsed().as_secs_f64();
-    let workers = subject.keeper.iter().flat_map(|keeper| &keeper.groups).flat_map(|crew| &crew.workers);
-    let pids = workers.map(|worker| worker.pid).chain(subject.server.iter().map(|server| server.pid));
+    let workers = install.keeper.iter().flat_map(|keeper| &keeper.groups).flat_map(|group| &group.workers);
+    let pids = workers.map(|worker| worker.pid).chain(install.server.iter().map(|server| server.pid));
     let processes: Vec<_> = pids.map(|pid| read(&format!("/proc/{pid}/status"))).collect();
     let ours = |label| processes.iter().map(|status| bytes(status, label)).sum();
     judge_swap(&Swap {
@@ -80,7 +82,7 @@ pub fn check_swap(subject: &Subject) -> Verdict {
     })
 }
 
-fn judge_swap(swap: &Swap) -> Verdict {
+fn judge_swap(swap: &Swap) -> CheckResult {
     let [total, used, rate, ours] =
         [swap.total, swap.used, swap.read_per_second, swap.ours_swapped].map(|bytes| Size(bytes).rounded());
     let figures =
@@ -89,15 +91,15 @@ fn judge_swap(swap: &Swap) -> Verdict {
         || swap.ours_swapped >= MUCH_SWAPPED.max(swap.ours_resident / 2);
     let advice = "A request that needs swapped memory waits for the disk. \
                   Run fewer workers, lower `memory` or the database's buffers, or add memory.";
-    Verdict::reading(&figures)
-        .with(is_swapping.then(|| verdict::finding("swapping", "The machine is swapping", figures, advice)))
+    CheckResult::reading(&figures)
+        .with(is_swapping.then(|| result::finding("swapping", "The machine is swapping", figures, advice)))
 }
 
-pub fn read(path: &str) -> String {
+fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
 
-/// The first on the line that starts with `label`.
+/// The first number on the line that starts with `label`.
 fn number(table: &str, label: &str) -> Option<u64> {
     table.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }

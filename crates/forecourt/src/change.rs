@@ -1,13 +1,13 @@
-//! `forecourt stop`, `reload`, `restart` and `upgrade`. Each returns when the keeper has done it.
+//! `forecourt stop`, `reload`, `restart` and `upgrade`. Each sends a command to the keeper, prints its progress, and
+//! returns when the keeper has finished.
 
 use std::path::PathBuf;
 
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format};
 use forecourt_keeper::{ClientError, KeeperClient};
 use serde_json::json;
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format};
 
 #[derive(clap::Args)]
 pub struct Args {

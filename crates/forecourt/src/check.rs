@@ -1,15 +1,14 @@
-//! `forecourt check`.
+//! `forecourt check`, which validates the configuration file and the files that it names, without starting anything.
 
 use std::io::ErrorKind;
 
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format, counted};
 use forecourt_config::Plan;
 use forecourt_keeper::{NetworkDisk, read_env_file};
 use forecourt_wire::Clock;
 use serde_json::json;
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format, counted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +57,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Fails for a faulty `env_file`. One that we may not read only gets a warning, since the keeper may run as root.
+/// Checks each pool's `env_file`, and returns warnings. A file that this user may not read is only a warning, because
+/// the keeper may run as root.
 fn check_env_files(plan: &Plan) -> Result<Vec<String>, Failure> {
     let mut warnings = Vec::new();
     for path in plan.pools.iter().filter_map(|pool| pool.group.as_ref()?.launch.env_file.as_ref()) {

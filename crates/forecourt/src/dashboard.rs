@@ -1,14 +1,13 @@
-//! `forecourt dashboard`.
+//! `forecourt dashboard`, which gets the token from the keeper and prints a link that signs in.
 
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format};
 use forecourt_keeper::DashboardAccess;
 use serde_json::json;
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format};
 
 const NO_LISTENER: &str = "the dashboard has no address to listen on
 add this to the file, and run `forecourt reload`:
@@ -46,12 +45,12 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
-/// The token is in the fragment, which a browser sends to nobody.
+/// The link that signs in to the dashboard. The token is in the fragment, which a browser never sends to a server.
 pub fn link(access: &DashboardAccess) -> String {
     format!("http://{}/#token={}", reachable(access.address), access.token)
 }
 
-/// Where a program on this machine finds a listener.
+/// The address at which a program on this machine reaches a listener: loopback in place of a wildcard address.
 pub fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {

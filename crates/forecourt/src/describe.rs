@@ -1,11 +1,12 @@
-//! `forecourt completions`, `manual` and `schema`: what shells, `man` and editors need to know of the program.
+//! `forecourt completions`, `manual` and `schema`, which describe the program to shells, `man` and editors.
 
 use std::path::PathBuf;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use forecourt_command::{Failure, output};
 
-use crate::{Cli, Failure, output};
+use crate::Cli;
 
 #[derive(clap::Args)]
 pub struct CompletionArgs {
@@ -19,7 +20,7 @@ pub struct ManualArgs {
 }
 
 pub fn completions(args: &CompletionArgs) -> Result<(), Failure> {
-    // The generators would offer the hidden commands too.
+    // The generators would offer the hidden commands too, so they get a copy without those.
     let all = Cli::command();
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command = clap::Command::new("forecourt").version(env!("CARGO_PKG_VERSION")).subcommands(shown);

@@ -1,14 +1,14 @@
-//! `forecourt drain` and `enable`.
+//! `forecourt drain` and `enable`, which take a server out of its pools and put it back. A drain then waits until the
+//! server's open requests have finished.
 
 use std::time::{Duration, Instant};
 
-use forecourt_admin::{Choice, Steered};
+use forecourt_admin::{ChangedServer, ServerSelector};
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format, counted};
 use forecourt_config::Span;
 use serde_json::json;
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format, counted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,12 +27,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, is_drained: bool) -> Result<(), Failure> {
-    let (client, choice) =
-        (args.config.connect(None)?, Choice { server: args.server.clone(), pool: args.pool.clone() });
-    let Steered { server, pools } = client.set_drained(choice.clone(), is_drained)?;
+    let (client, selector) =
+        (args.config.connect(None)?, ServerSelector { server: args.server.clone(), pool: args.pool.clone() });
+    let ChangedServer { server, pools } = client.set_drained(selector.clone(), is_drained)?;
     let start = Instant::now();
     while is_drained && !args.wait.0.is_zero() {
-        let active: u64 = choice.among(&client.status()?).map(|(_, server)| server.active).sum();
+        let active: u64 = selector.among(&client.status()?).map(|(_, server)| server.active).sum();
         if active == 0 {
             break;
         } else if start.elapsed() >= args.wait.0 {

@@ -1,10 +1,9 @@
-//! `forecourt explain`.
+//! `forecourt explain`, which asks the running server what it would do with a request, and prints each step.
 
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format};
 use forecourt_server::Explanation;
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,12 +1,11 @@
-//! `forecourt import`.
+//! `forecourt import`. The converted configuration goes to standard output, and the notes on it to standard error.
 
 use std::path::PathBuf;
 
+use forecourt_command::Failure;
+use forecourt_command::output::{self, Format, counted};
 use forecourt_import::{Finding, Import, Options, Program, Weight};
 use serde_json::json;
-
-use crate::Failure;
-use crate::output::{self, Format, counted};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,16 +1,15 @@
-//! `forecourt log`.
+//! `forecourt log`, which polls the server for its latest requests and prints them as they are answered.
 
 use std::io::{self, Write};
 use std::time::Duration;
 
 use forecourt_admin::ClientError;
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format, counted};
 use forecourt_config::{Size, Span};
 use forecourt_server::insight::{Recent, Served};
 use forecourt_wire::{Timestamp, url};
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format, counted};
 
 const PAUSE: Duration = Duration::from_millis(200);
 
@@ -51,19 +50,19 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let state_dir = args.config.state_dir(args.site.as_deref())?;
-    let (client, filter) = (forecourt_admin::Client::new(&state_dir), args.filter());
+    let (client, filter) = (forecourt_admin::AdminClient::new(&state_dir), args.filter());
     let mut recent = client.requests(&filter)?;
     recent.requests.drain(..recent.requests.len().saturating_sub(args.lines));
     if !args.no_follow {
         output::note("Showing requests as they are answered. Ctrl-C ends this.");
     }
-    // It ends quietly when its reader has, as `head` does.
+    // The loop ends quietly when the output is closed, as it is by `head`.
     while print(&recent, args.format.json).is_ok() && !args.no_follow {
         if recent.requests.is_empty() {
             std::thread::sleep(PAUSE);
         }
         recent = match client.requests(&format!("{filter}&after={}", recent.next)) {
-            // The server has ended in the middle of the call, or hangs. Its replacement will answer the next one.
+            // The server ended during the call, or hangs. Its replacement will answer the next call.
             Err(ClientError::Broken(..) | ClientError::NoAnswer(_)) => {
                 Recent { skipped: 0, requests: Vec::new(), ..recent }
             }

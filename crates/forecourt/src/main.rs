@@ -1,4 +1,5 @@
-//! The command line.
+//! The `forecourt` program. It parses the command line, and passes each command to its module or crate. The hidden
+//! commands are how the keeper starts the server and its other child processes.
 
 mod change;
 mod check;
@@ -28,7 +29,7 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
-use forecourt_command::{Failure, instance, output};
+use forecourt_command::Failure;
 use forecourt_keeper::Launcher;
 use forecourt_plone::nodes::PlonePackager;
 
@@ -180,7 +181,7 @@ fn main() -> ExitCode {
     outcome.map_or_else(|failure: Failure| failure.report(wants_json), |()| ExitCode::SUCCESS)
 }
 
-/// Many programs take their file as a bare argument.
+/// Adds a tip about `-c` to the error for a stray `.toml` argument, since many programs take their file that way.
 fn with_tip(mut error: clap::Error) -> clap::Error {
     if let Some(file) = error.get(ContextKind::InvalidArg).map(ToString::to_string)
         && file.ends_with(".toml")

@@ -1,12 +1,12 @@
-//! `forecourt minify`: the server's child, which turns its standard input into its standard output.
+//! `forecourt minify`, a child process of the server. It minifies its standard input to its standard output, within
+//! limits on memory and CPU time.
 
 use std::io::{self, Write};
 
+use forecourt_command::Failure;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use crate::Failure;
-
-/// It matters only if the server is no longer there to end us.
+/// The limit on CPU time. It matters only if the server is no longer there to kill this process.
 const CPU_SECONDS: u64 = 10;
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     for (resource, limit) in
         [(Resource::Data, args.memory), (Resource::Cpu, CPU_SECONDS), (Resource::Core, 0)]
     {
-        // It fails where the limit is lower already.
+        // This fails only if the limit is lower already.
         let _ = setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) });
     }
     let source = io::read_to_string(io::stdin())?;

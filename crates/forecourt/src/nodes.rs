@@ -1,21 +1,22 @@
-//! `forecourt invite`, `join` and `revoke`.
+//! `forecourt invite`, `join` and `revoke`, which add machines to a cluster and remove them.
 
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format, counted};
 use forecourt_config::{FrontRole, Listen, NODES_PORT, Source, Span, WorkerNode, machine_address};
 use forecourt_keeper::{KeeperClient, NODES_FOLDER};
 use forecourt_nodes::{Invitation, MachineRole, MachineState, NewInvitation, NodesCommand, NodesStatus};
 use serde_json::json;
 
-use crate::instance::FileArg;
-use crate::output::{self, Format, counted};
-use crate::{Failure, run, start};
+use crate::{run, start};
 
-/// For how long a node that is starting may be out of touch.
-const MAX_TROUBLE: Duration = Duration::from_secs(15);
+/// How long a starting node may be neither up nor updating before it is stopped.
+const MAX_UNREADY: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct InviteArgs {
@@ -149,7 +150,8 @@ pub fn join(args: &JoinArgs) -> Result<(), Failure> {
 }
 
 impl JoinArgs {
-    /// What an earlier file says stays, unless an option changes it.
+    /// The configuration of a worker node, and its text. The settings of an existing file stay unless an option changes
+    /// them.
     fn node_file(&self, path: &Path, invitation: &Invitation) -> Result<(Source, String), Failure> {
         let mut file = toml::toml! { worker_node = {} };
         if path.exists() {
@@ -214,28 +216,29 @@ impl JoinArgs {
     }
 }
 
-/// A node that is no longer a member does not start. One that `must_reach` the first machine does not start without it.
-pub fn check_standing(node: &WorkerNode, must_reach: bool) -> Result<(), Failure> {
+/// Fails if this node is no longer a member. With `must_reach` it also fails if the first machine does not answer.
+pub fn check_membership(node: &WorkerNode, must_reach: bool) -> Result<(), Failure> {
     match forecourt_nodes::check_membership(&node.folder, &node.first, MachineRole::Worker) {
         Err(error) if error.is_final || must_reach => Err(Failure::Failed(error.to_string())),
         _ => Ok(()),
     }
 }
 
-/// Returns once the first machine uses this node's workers. A node that does not get there is stopped.
+/// Waits until the first machine uses this node's workers. If that does not happen, the node is stopped.
 pub fn await_pool(node: &WorkerNode, pid: u32, format: &Format) -> Result<(), Failure> {
-    let (keeper, mut last_well, mut has_told) = (KeeperClient::new(&node.state_dir), Instant::now(), false);
+    let (keeper, mut last_progress, mut has_told) =
+        (KeeperClient::new(&node.state_dir), Instant::now(), false);
     let own = loop {
         let status =
             keeper.status()?.nodes.and_then(|status| serde_json::from_value::<NodesStatus>(status).ok());
         match status.map(|status| status.own) {
             Some(own) if own.state == MachineState::Up => break own,
             Some(own) if own.state == MachineState::Updating => {
-                last_well = Instant::now();
+                last_progress = Instant::now();
                 (!std::mem::replace(&mut has_told, true))
                     .then(|| output::note("Fetching the application, and starting its workers"));
             }
-            own if last_well.elapsed() > MAX_TROUBLE
+            own if last_progress.elapsed() > MAX_UNREADY
                 || own.as_ref().is_some_and(|own| own.state == MachineState::Failed) =>
             {
                 keeper.stop()?;

@@ -1,12 +1,11 @@
-//! `forecourt purge`.
+//! `forecourt purge`, which sends one purge to the running server and reports whether every front has applied it.
 
 use clap::ArgGroup;
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format};
 use forecourt_server::{Order, Purged, Target};
 use serde_json::json;
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("what").required(true).multiple(true))]

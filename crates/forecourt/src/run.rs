@@ -1,4 +1,5 @@
-//! `forecourt run`.
+//! `forecourt run`, which makes this process the keeper. The configuration comes from a file, or is made up from the
+//! options. `start`, `join` and `demo` run the keeper through this module too.
 
 use std::ffi::{CStr, OsStr};
 use std::net::SocketAddr;
@@ -6,12 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use forecourt_command::Failure;
 use forecourt_command::init::DEFAULT_LISTEN;
+use forecourt_command::instance::{FileArg, TemporaryState};
 use forecourt_config::{Listen, Profile, Runner, ServerAddress, Source};
 use forecourt_keeper::KeeperOptions;
-
-use crate::Failure;
-use crate::instance::{FileArg, TemporaryState};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("without_file").multiple(true).conflicts_with("file"))]
@@ -71,12 +71,13 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     with_file(&args.config, false, |_| {})
 }
 
+/// Runs the keeper on a configuration file until it stops. `on_ready` gets the listeners' addresses.
 pub fn with_file(
     config: &FileArg,
     in_background: bool,
     on_ready: impl FnOnce(&[SocketAddr]),
 ) -> Result<(), Failure> {
-    keep(config.read()?, Some(config.absolute_path()?), in_background, on_ready)
+    run_keeper(config.read()?, Some(config.absolute_path()?), in_background, on_ready)
 }
 
 /// Runs the smallest useful configuration.
@@ -104,7 +105,8 @@ fn without_file(
     with_table("the command line", file, |_, _| {})
 }
 
-/// Runs settings that are in no file, with a state that lasts as long as the process. `on_ready` also gets its folder.
+/// Runs the keeper on settings that are in no file, with a temporary state directory. `on_ready` gets the listeners'
+/// addresses and that directory.
 pub fn with_table(
     name: &str,
     mut file: toml::Table,
@@ -112,7 +114,7 @@ pub fn with_table(
 ) -> Result<(), Failure> {
     let state = TemporaryState::create()?;
     file.insert("state_dir".into(), state.0.to_string_lossy().into_owned().into());
-    keep(Source::made_up(name, &file), None, false, |addresses| on_ready(addresses, &state.0))
+    run_keeper(Source::made_up(name, &file), None, false, |addresses| on_ready(addresses, &state.0))
 }
 
 /// For a profile that has been given no origin.
@@ -128,7 +130,7 @@ fn own_pool(profile: &str, runner: Runner) -> Result<toml::Table, Failure> {
     Ok(toml::toml! { pool.php = { php = {}, dir = "." } })
 }
 
-fn keep(
+fn run_keeper(
     source: Source,
     file: Option<PathBuf>,
     in_background: bool,
@@ -136,19 +138,20 @@ fn keep(
 ) -> Result<(), Failure> {
     source.check()?;
     let node = source.worker_node()?;
-    let check = || node.as_ref().map_or(Ok(()), |node| crate::nodes::check_standing(node, in_background));
+    let check = || node.as_ref().map_or(Ok(()), |node| crate::nodes::check_membership(node, in_background));
     check()?;
     let on_ready = |addresses: &[SocketAddr]| {
-        // Checking a long file took much that the keeper has no use for.
+        // Checking a long file takes a lot of memory that the keeper no longer needs.
         forecourt_server::give_back_memory();
         on_ready(addresses);
     };
     forecourt_keeper::run(KeeperOptions { source, file, in_background, installed: installed()? }, on_ready)?;
-    // A node that is revoked stops by itself.
+    // A revoked node stops by itself, so check again to tell the user why.
     if in_background { Ok(()) } else { check() }
 }
 
-/// The path that we were run by. Its links are not followed, since installing a release may be pointing one elsewhere.
+/// The path that this program was started by. Symbolic links are not followed, because installing a release may mean
+/// pointing a link elsewhere.
 #[allow(unsafe_code)]
 pub fn installed() -> std::io::Result<PathBuf> {
     // SAFETY: the kernel gives every process this entry, a string that ends in NUL and lasts as long as the process.

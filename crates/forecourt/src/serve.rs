@@ -1,4 +1,5 @@
-//! `forecourt server`: the server's process, which does as its keeper says.
+//! `forecourt server`, the main loop of the server process. It carries out the keeper's orders, and runs the API's
+//! listeners. Visitors are served by other threads.
 
 use std::io;
 use std::net::TcpListener;
@@ -7,6 +8,7 @@ use std::os::unix::net::UnixListener;
 use std::rc::Rc;
 use std::time::Duration;
 
+use forecourt_command::Failure;
 use forecourt_control::{
     Channel, ControlError, Listeners, Order, OrderCall, OrderReply, Outline, Preparation, Roster, Sockets,
 };
@@ -19,59 +21,60 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_local};
 
-use crate::Failure;
-
-struct Process {
+/// The server process's state, from the keeper's first order to the stop.
+struct ServerProcess {
     channel: Rc<Channel>,
     log: Log,
-    /// The keeper's user.
+    /// The keeper's user ID.
     owner: u32,
     prepared: Option<(Prepared, UnixListener, Option<TcpListener>)>,
-    running: Option<Running>,
+    running: Option<Serving>,
 }
 
-struct Running {
+/// A server that is serving, and the tasks of its API listeners.
+struct Serving {
     server: Server,
     pipeline: Rc<Pipeline>,
     control: JoinHandle<()>,
-    /// Dropping it leaves the control socket to the next server.
+    /// Dropping this sender stops accepting on the control socket, which leaves the socket to the next server.
     takes_calls: Option<oneshot::Sender<()>>,
     web: Option<JoinHandle<()>>,
-    /// The same for `[admin] listen`. A stop drops it at once, so that `/health` fails.
+    /// Dropping this sender stops accepting on `[admin] listen`. A stop drops it at once, so that `/health` fails.
     takes_web_calls: Option<oneshot::Sender<()>>,
     is_ending: bool,
 }
 
 pub fn run() -> Result<(), Failure> {
     forecourt_keeper::keep_capabilities_from_children();
-    // It has been run through a descriptor, and would be listed by that number.
+    // The program was executed through a file descriptor, so `ps` would show that number as its name.
     let _ = std::fs::write("/proc/self/comm", "forecourt");
     let log = Log::new(io::stderr())?;
-    let outcome = event_loop::run(Clock::system(), obey(log.clone()));
+    let outcome = event_loop::run(Clock::system(), follow_keeper(log.clone()));
     log.flush();
     outcome?
 }
 
-async fn obey(log: Log) -> Result<(), Failure> {
+async fn follow_keeper(log: Log) -> Result<(), Failure> {
     let channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?).map_err(|_| {
         Failure::Usage("this is how the keeper starts its server\nuse `forecourt run`".into())
     })?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // A reload is the keeper's business, and passing a limit on file sizes must be an error from the write.
+    // Ignore SIGHUP, because reloading is the keeper's job, and SIGXFSZ, so that a write past the limit on file sizes
+    // returns an error.
     let _ignored = [signal(SignalKind::hangup())?, signal(SignalKind::from_raw(libc::SIGXFSZ))?];
     let owner = rustix::process::geteuid().as_raw();
-    let mut process = Process { channel: Rc::new(channel), log, owner, prepared: None, running: None };
+    let mut process = ServerProcess { channel: Rc::new(channel), log, owner, prepared: None, running: None };
     while !process.running.as_ref().is_some_and(|running| running.server.has_stopped()) {
         let is_ending = process.running.as_ref().is_some_and(|running| running.is_ending);
         tokio::select! {
             call = process.channel.receive() => process.answer(call?),
             _ = terminate.recv() => process.stop()?,
             _ = interrupt.recv() => process.stop()?,
-            // Loops that have all died of a panic are noticed too.
+            // Wake up regularly, to notice also when all event loops have died of a panic.
             () = tokio::time::sleep(Duration::from_millis(if is_ending { 10 } else { 1000 })) => {}
         }
     }
-    if let Some(Running { control, takes_calls, web, takes_web_calls, server, .. }) = process.running {
+    if let Some(Serving { control, takes_calls, web, takes_web_calls, server, .. }) = process.running {
         drop((takes_calls, takes_web_calls));
         for calls in web.into_iter().chain([control]) {
             let _ = calls.await;
@@ -81,7 +84,8 @@ async fn obey(log: Log) -> Result<(), Failure> {
     Ok(())
 }
 
-/// First what reading the file took, and then the old plan, which the loops have let go of by then.
+/// Returns freed memory to the system twice: first what reading the file took, and a second later the old plan, which
+/// the event loops have released by then.
 async fn give_back_memory() {
     forecourt_server::give_back_memory();
     tokio::time::sleep(Duration::from_secs(1)).await;
@@ -99,12 +103,12 @@ fn take_calls(
     (spawn_local(calls), sender)
 }
 
-impl Process {
+impl ServerProcess {
     fn answer(&mut self, OrderCall { id, order, level }: OrderCall<Value>) {
         let channel = self.channel.clone();
         let reply = move |outcome| channel.post(&OrderReply { id, outcome }, Vec::new());
         match (serde_json::from_value(order), &mut self.running) {
-            (Ok(Order::Warm { pool, address }), Some(Running { pipeline, .. })) => {
+            (Ok(Order::Warm { pool, address }), Some(Serving { pipeline, .. })) => {
                 pipeline.catch_up();
                 let pipeline = pipeline.clone();
                 spawn_local(async move {
@@ -164,7 +168,7 @@ impl Process {
         Ok(Value::Null)
     }
 
-    /// The file is checked again as the user who has to follow it.
+    /// Switches to the configured user and takes over the keeper's sockets. The file is checked again as that user.
     fn prepare(&mut self, Preparation { source, lineage }: Preparation) -> Result<(), ControlError> {
         let mut plan = source.plan()?;
         if let Some(user) = UnixUser::other(plan.user.as_deref())? {
@@ -197,7 +201,7 @@ impl Process {
         });
         let (takes_calls, takes_web_calls) = (Some(takes_calls), Some(takes_web_calls));
         self.running =
-            Some(Running { server, pipeline, control, takes_calls, web, takes_web_calls, is_ending: false });
+            Some(Serving { server, pipeline, control, takes_calls, web, takes_web_calls, is_ending: false });
         Ok(())
     }
 

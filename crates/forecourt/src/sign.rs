@@ -1,13 +1,12 @@
-//! `forecourt sign`.
+//! `forecourt sign`, which makes an expiring link with the secret of a `signed` route. It needs no running server.
 
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format};
 use forecourt_config::{Guard, Span};
 use forecourt_wire::Clock;
 use forecourt_wire::url::Url;
 use serde_json::json;
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,15 +1,16 @@
-//! `forecourt start`. It runs itself again, in a session of its own, and waits until that process is ready or has
-//! reported why not.
+//! `forecourt start`. It runs the program again in a new session, and waits until that process is ready or has reported
+//! why it is not.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::process::Command;
 
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format};
 use serde_json::json;
 
-use crate::instance::FileArg;
-use crate::output::{self, Format};
-use crate::{Failure, run};
+use crate::run;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,22 +26,23 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     if args.detached {
         rustix::process::setsid().map_err(io::Error::from)?;
-        return run::with_file(&args.config, true, |_| drop(let_go()));
+        return run::with_file(&args.config, true, |_| drop(detach()));
     }
     in_background(&args.config, &args.format)
 }
 
+/// Starts the keeper as a detached process, and prints its address once it is ready.
 pub fn in_background(config: &FileArg, format: &Format) -> Result<(), Failure> {
     let source = config.read()?;
     source.check()?;
-    let (mut sign, theirs) = io::pipe()?;
+    let (mut ready, theirs) = io::pipe()?;
     let mut keeper = Command::new(run::installed()?)
         .args(["start", "--detached", "-c"])
         .arg(config.absolute_path()?)
         .args(format.json.then_some("--json"))
         .stdin(theirs)
         .spawn()?;
-    if sign.read_exact(&mut [0]).is_err() {
+    if ready.read_exact(&mut [0]).is_err() {
         return Err(match keeper.wait()?.code() {
             Some(status @ 1..) => Failure::Passed(status as u8),
             _ => Failure::Failed("Forecourt was stopped before it was ready".into()),
@@ -67,8 +69,9 @@ pub fn in_background(config: &FileArg, format: &Format) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Whoever started us may be waiting for our output to close.
-fn let_go() -> io::Result<()> {
+/// Tells the parent that the keeper is ready, and redirects the standard streams to `/dev/null`. The parent's caller
+/// may be waiting for the output to close.
+fn detach() -> io::Result<()> {
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdout(&nothing)?;
     rustix::stdio::dup2_stderr(&nothing)?;

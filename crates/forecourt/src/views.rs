@@ -1,11 +1,10 @@
-//! `forecourt views`.
+//! `forecourt views`, which prints the view counts of a period as a ranking or as a series over time.
 
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format, counted};
 use forecourt_server::views::{ItemViews, SeriesPoint, ViewsReport};
 use forecourt_wire::{syntax, url};
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format, counted};
 
 const BAR_WIDTH: u64 = 40;
 
@@ -57,7 +56,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 fn print_items(items: &[ItemViews], width: usize) {
     let has_one_site = items.iter().all(|item| item.site == items[0].site);
     for ItemViews { site, item, views } in items {
-        // A visitor chooses the path, and must not get to steer the terminal.
+        // A visitor chooses the path, so control characters must not reach the terminal.
         let item = syntax::printable(item.as_bytes());
         let site = if has_one_site { String::new() } else { format!("{site}  ") };
         output::line(format_args!("  {views:>width$}  {site}{item}"));

@@ -1,11 +1,10 @@
-//! `forecourt weight`.
+//! `forecourt weight`, which changes a server's share of its pool's requests until Forecourt stops.
 
-use forecourt_admin::{Choice, Steered};
+use forecourt_admin::{ChangedServer, ServerSelector};
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format};
 use serde_json::json;
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,8 +26,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let choice = Choice { server: args.server.clone(), pool: args.pool.clone() };
-    let Steered { server, pools } = args.config.connect(None)?.set_weight(choice, args.weight)?;
+    let selector = ServerSelector { server: args.server.clone(), pool: args.pool.clone() };
+    let ChangedServer { server, pools } = args.config.connect(None)?.set_weight(selector, args.weight)?;
     match args.weight {
         weight if args.format.json => {
             output::json(&json!({ "ok": true, "server": server, "pools": pools, "weight": weight }))

@@ -1,26 +1,28 @@
-//! Line charts in SVG. All their text is our own, or numbers.
+//! Draws line charts as SVG. Their text is not escaped, so it must be constant text or numbers.
 
 const SIZE: (f64, f64) = (440.0, 250.0);
-/// Where the least and the greatest value lie.
+/// The coordinates of the lowest and the highest value, on the x axis and on the y axis.
 const ACROSS: (f64, f64) = (58.0, 416.0);
 const UP: (f64, f64) = (210.0, 10.0);
-/// Values further apart than this get a logarithmic axis.
+/// Values that differ by more than this factor get a logarithmic axis.
 const WIDE: f64 = 30.0;
-/// A line with more points has no dots on them.
+/// A line with more points than this is drawn without dots.
 const MAX_DOTS: usize = 16;
 
+/// A chart with any number of lines. The y axis adapts to their values.
 pub struct Chart {
     pub title: &'static str,
     pub x_title: &'static str,
     /// Values with their labels, in rising order. The axis runs from the first to the last.
     pub x_ticks: Vec<(f64, String)>,
     pub y_label: fn(f64) -> String,
-    pub lines: Vec<Line>,
+    pub lines: Vec<Curve>,
 }
 
-pub struct Line {
-    /// That of its URL, which gives it its colour.
-    pub place: usize,
+/// One line of a chart.
+pub struct Curve {
+    /// The index of the line's URL, which selects its colour.
+    pub index: usize,
     pub is_dashed: bool,
     pub points: Vec<(f64, f64)>,
 }
@@ -32,6 +34,7 @@ struct Axis {
 }
 
 impl Chart {
+    /// The chart as a `figure` element.
     pub fn to_html(&self) -> String {
         let Self { title, x_title, .. } = self;
         let values: Vec<f64> = self.lines.iter().flat_map(|line| &line.points).map(|point| point.1).collect();
@@ -62,7 +65,7 @@ impl Chart {
 
     fn grid(&self, x: &Axis, y: &Axis) -> String {
         let rows = y.ticks.iter().map(|value| {
-            let (at, label) = (y.place(*value), (self.y_label)(*value));
+            let (at, label) = (y.scale(*value), (self.y_label)(*value));
             format!(
                 "<path class='grid' d='M{} {at:.1}H{}'/><text x='{}' y='{at:.1}' dy='4' text-anchor='end'>{label}</text>",
                 ACROSS.0,
@@ -71,7 +74,7 @@ impl Chart {
             )
         });
         let columns = self.x_ticks.iter().map(|(value, label)| {
-            let at = x.place(*value);
+            let at = x.scale(*value);
             format!(
                 "<path class='grid' d='M{at:.1} {0}v4'/><text x='{at:.1}' y='{0}' dy='17' text-anchor='middle'>{label}</text>",
                 UP.0
@@ -80,15 +83,15 @@ impl Chart {
         rows.chain(columns).collect()
     }
 
-    fn line(&self, line: &Line, x: &Axis, y: &Axis) -> String {
-        let points = || line.points.iter().map(|point| (x.place(point.0), y.place(point.1), point.1));
+    fn line(&self, line: &Curve, x: &Axis, y: &Axis) -> String {
+        let points = || line.points.iter().map(|point| (x.scale(point.0), y.scale(point.1), point.1));
         let path: Vec<_> = points().map(|(x, y, _)| format!("{x:.1},{y:.1}")).collect();
         let dots = points().filter(|_| path.len() <= MAX_DOTS).map(|(x, y, value)| {
             format!("<circle cx='{x:.1}' cy='{y:.1}' r='3'><title>{}</title></circle>", (self.y_label)(value))
         });
         format!(
             "<g class='url{}{}'><polyline points='{}'/>{}</g>",
-            line.place,
+            line.index,
             if line.is_dashed { " dashed" } else { "" },
             path.join(" "),
             dots.collect::<String>()
@@ -111,7 +114,7 @@ impl Axis {
         Self { ticks, is_logarithmic, ends: UP }
     }
 
-    fn place(&self, value: f64) -> f64 {
+    fn scale(&self, value: f64) -> f64 {
         let scaled = |value: f64| if self.is_logarithmic { value.ln() } else { value };
         let [first, last] = [self.ticks[0], self.ticks[self.ticks.len() - 1]].map(scaled);
         self.ends.0 + (self.ends.1 - self.ends.0) * (scaled(value) - first) / (last - first)
@@ -136,7 +139,7 @@ mod tests {
             let axis = Axis::around(values);
             assert!((2..=9).contains(&axis.ticks.len()), "{:?}", axis.ticks);
             for value in values {
-                assert!((UP.1 - 0.01..=UP.0 + 0.01).contains(&axis.place(*value)), "{value} of {values:?}");
+                assert!((UP.1 - 0.01..=UP.0 + 0.01).contains(&axis.scale(*value)), "{value} of {values:?}");
             }
         }
         assert_eq!(round_ticks(83.0), [0.0, 20.0, 40.0, 60.0, 80.0, 100.0]);

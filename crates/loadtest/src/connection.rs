@@ -7,11 +7,11 @@ use forecourt_command::Failure;
 use forecourt_runtime::http_client::{self, ClientStream, HttpError, Received, RoundTrip};
 use forecourt_wire::{Method, syntax};
 
-use super::target::Target;
+use super::target::LoadTarget;
 
 /// Sends one request at a time, and connects when it has no idle connection.
 #[derive(Default)]
-pub struct Client {
+pub struct LoadClient {
     idle: Option<Box<dyn ClientStream>>,
     /// Its `bytes` are those received for the current request.
     pub trip: RoundTrip,
@@ -26,7 +26,7 @@ pub fn cause(error: &HttpError) -> String {
 
 /// Moves an address that accepts connections to the front of the target's list. This runs before the load starts, so
 /// that a mistyped URL gives one error and not a thousand failures.
-pub async fn choose_address(target: &mut Target, timeout: Duration) -> Result<(), Failure> {
+pub async fn choose_address(target: &mut LoadTarget, timeout: Duration) -> Result<(), Failure> {
     let mut error = HttpError::Connect(ErrorKind::AddrNotAvailable.into());
     for _ in 0..target.addresses.len() {
         let connecting = http_client::connect(target.addresses[0], target.tls.clone());
@@ -44,9 +44,9 @@ pub async fn choose_address(target: &mut Target, timeout: Duration) -> Result<()
     Err(Failure::Failed(format!("{}: {cause}{help}", target.shown)))
 }
 
-impl Client {
+impl LoadClient {
     /// Sends the target's request, and reads the response to its end.
-    pub async fn send(&mut self, target: &Target) -> Result<Received, HttpError> {
+    pub async fn send(&mut self, target: &LoadTarget) -> Result<Received, HttpError> {
         (self.connections, self.trip.bytes) = (0, 0);
         if let Some(stream) = self.idle.take() {
             match self.exchange(stream, target).await {
@@ -63,7 +63,7 @@ impl Client {
     async fn exchange(
         &mut self,
         mut stream: Box<dyn ClientStream>,
-        target: &Target,
+        target: &LoadTarget,
     ) -> Result<Received, HttpError> {
         let response = self.trip.run(&mut stream, &target.request, &Method::Get, |_| Ok(())).await?;
         self.idle = (target.keep_alive && response.keep_alive).then_some(stream);

@@ -1,22 +1,23 @@
-//! The HTML report: one file, which has no script and loads nothing.
+//! Writes the HTML report: a single file that has no script and loads nothing.
 
-use super::chart::{Chart, Line, round_ticks};
-use super::table::{self, Table, letter};
-use super::tally::Spread;
-use super::{Report, Run};
+use super::chart::{Chart, Curve, round_ticks};
+use super::stats::Percentiles;
+use super::table::{self, TextTable, letter};
+use super::{LoadReport, LoadRun};
 use forecourt_command::output::{milliseconds, three_digits};
 
 const STYLE: &str = include_str!("report.css");
 const PERCENTILES: [&str; 5] = ["0%", "90%", "99%", "99.9%", "99.99%"];
-/// Of a latency chart's two lines for each URL.
+/// The two lines that a latency chart has for each URL: whether the line is dashed, and its percentile.
 const SOLID_AND_DASHED: [(bool, Pick); 2] = [(false, |spread| spread.p50), (true, |spread| spread.p99)];
 
-type Pick = fn(&Spread) -> f64;
+type Pick = fn(&Percentiles) -> f64;
 
-pub fn page(report: &Report) -> String {
+/// The whole HTML document.
+pub fn page(report: &LoadReport) -> String {
     let urls = report.urls.iter().enumerate();
     let urls: String =
-        urls.map(|(place, url)| format!("<li>{} <code>{}</code>", badge(place), escape(url))).collect();
+        urls.map(|(index, url)| format!("<li>{} <code>{}</code>", badge(index), escape(url))).collect();
     let notes: String = report.notes.iter().map(|note| format!("<li>{}", escape(note))).collect();
     let levels: Vec<_> = report.runs.chunk_by(|one, other| one.concurrency == other.concurrency).collect();
     let sweep = if table::is_sweep(report) { sweep(report, &levels) } else { String::new() };
@@ -35,26 +36,26 @@ pub fn page(report: &Report) -> String {
     )
 }
 
-fn sweep(report: &Report, levels: &[&[Run]]) -> String {
-    let line = |place, is_dashed, pick: &dyn Fn(&Run) -> Option<f64>| {
+fn sweep(report: &LoadReport, levels: &[&[LoadRun]]) -> String {
+    let line = |index, is_dashed, pick: &dyn Fn(&LoadRun) -> Option<f64>| {
         let points =
-            levels.iter().zip(0..).filter_map(|(runs, at)| Some((f64::from(at), pick(runs.get(place)?)?)));
-        Line { place, is_dashed, points: points.collect() }
+            levels.iter().zip(0..).filter_map(|(runs, at)| Some((f64::from(at), pick(runs.get(index)?)?)));
+        Curve { index, is_dashed, points: points.collect() }
     };
     let ticks = levels.iter().zip(0..).map(|(runs, at)| (f64::from(at), runs[0].concurrency.to_string()));
-    let places = || 0..report.urls.len();
+    let indexes = || 0..report.urls.len();
     let rates = Chart {
         title: "Requests a second",
         x_title: "Requests at a time",
         x_ticks: ticks.collect(),
         y_label: three_digits,
-        lines: places()
-            .map(|place| line(place, false, &|run| Some(run.figures.requests_per_second)))
+        lines: indexes()
+            .map(|index| line(index, false, &|run| Some(run.figures.requests_per_second)))
             .collect(),
     };
-    let latencies = places().flat_map(|place| {
+    let latencies = indexes().flat_map(|index| {
         SOLID_AND_DASHED
-            .map(|(is_dashed, pick)| line(place, is_dashed, &|run| run.figures.latency.as_ref().map(pick)))
+            .map(|(is_dashed, pick)| line(index, is_dashed, &|run| run.figures.latency.as_ref().map(pick)))
     });
     let latency = Chart {
         title: "Latency: the median, and 99% dashed",
@@ -66,16 +67,16 @@ fn sweep(report: &Report, levels: &[&[Run]]) -> String {
     section("By concurrency", [rates, latency], &table::sweep(report))
 }
 
-fn level(runs: &[Run]) -> String {
+fn level(runs: &[LoadRun]) -> String {
     let title = format!("{} at a time", runs[0].concurrency);
     section(&title, [by_percentile(runs), over_time(runs)], &table::side_by_side(runs))
 }
 
-/// Each nine of the percentile takes the same width, which leaves room for the slow tail.
-fn by_percentile(runs: &[Run]) -> Chart {
-    let line = |run: &Run| {
+/// The chart of latency by percentile. Each further nine takes the same width, which makes the slow tail visible.
+fn by_percentile(runs: &[LoadRun]) -> Chart {
+    let line = |run: &LoadRun| {
         let points = run.figures.curve.iter().map(|(share, time)| (-(1.0 - share).log10(), *time));
-        Line { place: run.place, is_dashed: false, points: points.collect() }
+        Curve { index: run.index, is_dashed: false, points: points.collect() }
     };
     let lines: Vec<_> = runs.iter().map(line).collect();
     let ticks = (0..).map(f64::from).zip(PERCENTILES.map(String::from));
@@ -88,11 +89,11 @@ fn by_percentile(runs: &[Run]) -> Chart {
     }
 }
 
-fn over_time(runs: &[Run]) -> Chart {
+fn over_time(runs: &[LoadRun]) -> Chart {
     let lines = runs.iter().flat_map(|run| {
         SOLID_AND_DASHED.map(|(is_dashed, pick)| {
             let points = run.figures.timeline.iter().map(|(second, spread)| (*second, pick(spread)));
-            Line { place: run.place, is_dashed, points: points.collect() }
+            Curve { index: run.index, is_dashed, points: points.collect() }
         })
     });
     let lines: Vec<_> = lines.collect();
@@ -105,11 +106,11 @@ fn over_time(runs: &[Run]) -> Chart {
     }
 }
 
-fn rightmost(lines: &[Line]) -> f64 {
+fn rightmost(lines: &[Curve]) -> f64 {
     lines.iter().flat_map(|line| &line.points).map(|point| point.0).fold(0.0, f64::max)
 }
 
-fn section(title: &str, charts: [Chart; 2], table: &Table) -> String {
+fn section(title: &str, charts: [Chart; 2], table: &TextTable) -> String {
     let cell = |row: usize, column: usize, text: &str| match (row.min(column), text.as_bytes()) {
         (0, [letter @ b'A'..=b'Z']) => format!("<th>{}", badge(usize::from(letter - b'A'))),
         (0, _) => format!("<th>{}", escape(text)),
@@ -127,11 +128,11 @@ fn section(title: &str, charts: [Chart; 2], table: &Table) -> String {
     )
 }
 
-fn badge(place: usize) -> String {
-    format!("<b class='url{place}'>{}</b>", letter(place))
+fn badge(index: usize) -> String {
+    format!("<b class='url{index}'>{}</b>", letter(index))
 }
 
-/// For the text of an element. Nothing of the user's goes into an attribute.
+/// Escapes text for the content of an element. The user's text never goes into an attribute.
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -1,11 +1,14 @@
-//! `forecourt bench`.
+//! `forecourt bench`, the load tester.
+//!
+//! `target` turns the arguments into requests, `load` sends them over the connections of `connection`, and `stats` adds
+//! up the results. `table` prints those, and `html` and `chart` write the HTML report.
 
 mod chart;
 mod connection;
 mod html;
 mod load;
+mod stats;
 mod table;
-mod tally;
 mod target;
 
 use std::fs::{self, File};
@@ -16,20 +19,21 @@ use forecourt_command::Failure;
 use forecourt_command::output::{self, Format};
 use forecourt_config::Span;
 use forecourt_wire::Clock;
-use load::Load;
+use load::LoadPlan;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
-use tally::Figures;
-use target::Target;
+use stats::RunStats;
+use target::LoadTarget;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// The charts have a colour for each.
+/// The most URLs that can be compared. The charts have one colour for each.
 const MAX_URLS: usize = 8;
 const MAX_LEVELS: usize = 16;
 const MAX_CONCURRENCY: i64 = 10_000;
-const USUAL_DURATION: Duration = Duration::from_secs(10);
-const USUAL_REPORT: &str = "forecourt-bench.html";
+const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+const DEFAULT_REPORT: &str = "forecourt-bench.html";
 
+/// The options of `forecourt bench`.
 #[derive(clap::Args)]
 pub struct Args {
     /// What to ask for; several are measured in turn, and shown side by side
@@ -69,8 +73,9 @@ pub struct Args {
     pub format: Format,
 }
 
+/// The results of all runs, which are also the command's JSON.
 #[derive(Serialize)]
-struct Report {
+struct LoadReport {
     ok: bool,
     interrupted: bool,
     started: String,
@@ -79,23 +84,24 @@ struct Report {
     /// The names of the headers that the user has added.
     headers: Vec<String>,
     urls: Vec<String>,
-    runs: Vec<Run>,
+    runs: Vec<LoadRun>,
     notes: Vec<String>,
     report: Option<String>,
 }
 
-/// One URL at one concurrency.
+/// The results for one URL at one concurrency.
 #[derive(Serialize)]
-struct Run {
+struct LoadRun {
     url: String,
-    /// Its place in [`Report::urls`].
+    /// The URL's index in [`LoadReport::urls`].
     #[serde(skip)]
-    place: usize,
+    index: usize,
     concurrency: u32,
     #[serde(flatten)]
-    figures: Figures,
+    figures: RunStats,
 }
 
+/// Measures each URL at each concurrency, and reports. It fails if a request failed or the user interrupted it.
 pub fn run(args: &Args) -> Result<(), Failure> {
     let levels = args.levels()?;
     let mut targets = args.request.targets(&args.urls, args.keep_alive)?;
@@ -105,8 +111,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         runtime.block_on(connection::choose_address(target, args.timeout))?;
     }
     let mut report = runtime.block_on(measure(args, targets, &levels))?;
-    let file = (!args.no_report).then(|| args.report.as_deref().unwrap_or(Path::new(USUAL_REPORT)));
-    // The figures took a while to get, so they are printed whatever happens to the file.
+    let file = (!args.no_report).then(|| args.report.as_deref().unwrap_or(Path::new(DEFAULT_REPORT)));
+    // The results took a while to measure, so they are printed even if the file cannot be written.
     let written = file.map(|file| write(file, &report)).transpose();
     report.report = written.clone().unwrap_or_default();
     report.ok &= written.is_ok();
@@ -121,22 +127,22 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     if report.ok { Ok(()) } else { Err(Failure::Reported) }
 }
 
-async fn measure(args: &Args, targets: Vec<Target>, levels: &[u32]) -> Result<Report, Failure> {
+async fn measure(args: &Args, targets: Vec<LoadTarget>, levels: &[u32]) -> Result<LoadReport, Failure> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let (started, mut runs, mut interrupted) = (Clock::system().now().to_http_date(), Vec::new(), false);
-    let turns = levels.iter().flat_map(|level| (0..targets.len()).map(move |place| (*level, place)));
-    for (turn, (concurrency, place)) in turns.enumerate() {
-        let url = targets[place].shown.clone();
+    let turns = levels.iter().flat_map(|level| (0..targets.len()).map(move |index| (*level, index)));
+    for (turn, (concurrency, index)) in turns.enumerate() {
+        let url = targets[index].shown.clone();
         let title = format!("{}/{}, {concurrency} at a time: {url}", turn + 1, levels.len() * targets.len());
         let figures;
         (figures, interrupted) =
-            args.load(concurrency).apply(&targets[place], &title, &mut interrupt).await?;
-        runs.push(Run { url, place, concurrency, figures });
+            args.load(concurrency).apply(&targets[index], &title, &mut interrupt).await?;
+        runs.push(LoadRun { url, index, concurrency, figures });
         if interrupted {
             break;
         }
     }
-    Ok(Report {
+    Ok(LoadReport {
         ok: !interrupted && runs.iter().all(|run| run.figures.failed == 0),
         interrupted,
         started,
@@ -151,7 +157,7 @@ async fn measure(args: &Args, targets: Vec<Target>, levels: &[u32]) -> Result<Re
 }
 
 impl Args {
-    /// The concurrencies, in rising order. There are files enough for the highest.
+    /// The concurrencies in rising order, after checking that the limit on open files allows the highest.
     fn levels(&self) -> Result<Vec<u32>, Failure> {
         let mut levels = self.concurrency.clone();
         levels.sort_unstable();
@@ -175,12 +181,12 @@ impl Args {
         }
     }
 
-    fn load(&self, concurrency: u32) -> Load {
-        // The server is often on this machine too.
+    fn load(&self, concurrency: u32) -> LoadPlan {
+        // Use only half of the cores, because the server often runs on this machine too.
         let half = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2) as u32);
-        Load {
+        LoadPlan {
             requests: self.requests,
-            duration: self.duration.or(self.requests.is_none().then_some(USUAL_DURATION)),
+            duration: self.duration.or(self.requests.is_none().then_some(DEFAULT_DURATION)),
             rate: self.rate,
             concurrency,
             threads: self.threads.unwrap_or(half).min(concurrency),
@@ -189,7 +195,7 @@ impl Args {
     }
 }
 
-/// Leaves an earlier report as it is, and no empty one behind.
+/// Checks that the report can be written, without changing an earlier report or leaving an empty file behind.
 fn check_writable(file: &Path) -> Result<(), Failure> {
     let opened = match file.symlink_metadata() {
         Ok(_) => File::options().append(true).create(true).open(file).map(drop),
@@ -198,7 +204,7 @@ fn check_writable(file: &Path) -> Result<(), Failure> {
     opened.map_err(|error| Failure::Usage(unwritable(file, &error)))
 }
 
-fn write(file: &Path, report: &Report) -> Result<String, String> {
+fn write(file: &Path, report: &LoadReport) -> Result<String, String> {
     fs::write(file, html::page(report)).map_err(|error| unwritable(file, &error))?;
     Ok(file.display().to_string())
 }

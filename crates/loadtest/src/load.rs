@@ -1,4 +1,4 @@
-//! Making the load: when each request is sent, and when the run ends.
+//! Generates the load of one run: when each request is sent, on which thread, and when the run ends.
 
 use std::io;
 use std::sync::Arc;
@@ -12,18 +12,18 @@ use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::connection::Client;
-use super::tally::{Figures, Sample, Tally};
-use super::target::Target;
+use super::connection::LoadClient;
+use super::stats::{Recorder, RunStats, TimedRequest};
+use super::target::LoadTarget;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
 const PROGRESS_STEPS: f64 = 1000.0;
-/// Without it, a server that has gone would be asked as fast as the kernel can refuse.
+/// Without this pause, a server that has stopped would be tried as fast as the kernel can refuse connections.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(20);
 
-/// It has a count, a duration or both, and ends at whichever comes first.
+/// The load of one run. It has a number of requests, a duration or both, and ends at whichever comes first.
 #[derive(Clone, Copy)]
-pub struct Load {
+pub struct LoadPlan {
     pub requests: Option<u64>,
     pub duration: Option<Duration>,
     pub rate: Option<f64>,
@@ -32,25 +32,27 @@ pub struct Load {
     pub timeout: Duration,
 }
 
-struct Shared {
-    load: Load,
-    target: Target,
+/// What the threads of one run share.
+struct RunState {
+    load: LoadPlan,
+    target: LoadTarget,
     start: Instant,
     /// The number of the next request.
     next: AtomicU64,
-    tally: Mutex<Tally>,
+    recorder: Mutex<Recorder>,
 }
 
-impl Load {
-    /// Also tells whether it was interrupted.
+impl LoadPlan {
+    /// Sends the load to a target, with a progress bar. Returns the results, and whether the user interrupted the run.
     pub async fn apply(
         self,
-        target: &Target,
+        target: &LoadTarget,
         title: &str,
         interrupt: &mut Signal,
-    ) -> io::Result<(Figures, bool)> {
-        let (target, tally) = (target.clone(), Mutex::new(Tally::new()));
-        let shared = Arc::new(Shared { load: self, target, tally, next: 0.into(), start: Instant::now() });
+    ) -> io::Result<(RunStats, bool)> {
+        let (target, recorder) = (target.clone(), Mutex::new(Recorder::new()));
+        let shared =
+            Arc::new(RunState { load: self, target, recorder, next: 0.into(), start: Instant::now() });
         let (stop, mut threads) = (watch::Sender::new(false), JoinSet::new());
         for thread in 0..self.threads {
             let (shared, stop) = (shared.clone(), stop.subscribe());
@@ -75,12 +77,12 @@ impl Load {
         Ok((shared.figures(is_interrupted), is_interrupted))
     }
 
-    /// At a fixed rate, the time that belongs to this many requests.
+    /// The time that this many requests take at the fixed rate. Zero if there is no fixed rate.
     fn slots(&self, requests: u64) -> Duration {
         self.rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(requests as f64 / rate))
     }
 
-    /// How many requests there are to send, as far as that is known.
+    /// The number of requests to send, or `u64::MAX` if only the duration limits it.
     fn scheduled(&self) -> u64 {
         let in_time =
             self.rate.zip(self.duration).map(|(rate, time)| (rate * time.as_secs_f64()).ceil() as u64);
@@ -88,8 +90,8 @@ impl Load {
     }
 }
 
-impl Shared {
-    /// Ends early if `stop` changes or is dropped.
+impl RunState {
+    /// Runs `clients` connections on the current thread. It ends early if `stop` changes or its sender is dropped.
     fn run_thread(self: Arc<Self>, clients: u32, mut stop: watch::Receiver<bool>) -> io::Result<()> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let clients: JoinSet<()> = (0..clients).map(|_| self.clone().run_client()).collect();
@@ -102,15 +104,15 @@ impl Shared {
     }
 
     async fn run_client(self: Arc<Self>) {
-        let mut client = Client::default();
+        let mut client = LoadClient::default();
         while let Some(due) = self.next_turn().await {
             let sent = Instant::now();
             let asking = tokio::time::timeout(self.load.timeout, client.send(&self.target));
             let outcome = asking.await.unwrap_or(Err(HttpError::Timeout));
             let is_refused = matches!(outcome, Err(HttpError::Connect(_)));
             let (connections, bytes) = (client.connections, client.trip.bytes);
-            let sample = Sample { due, sent, ended: Instant::now(), outcome, connections, bytes };
-            self.tally.lock().add(self.start, &sample);
+            let sample = TimedRequest { due, sent, ended: Instant::now(), outcome, connections, bytes };
+            self.recorder.lock().add(self.start, &sample);
             if is_refused {
                 tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;
             }
@@ -129,23 +131,23 @@ impl Shared {
             return Some(due);
         }
         tokio::time::sleep_until(due.into()).await;
-        // The timer's lateness, about a millisecond, is no fault of the server's.
+        // The timer fires about a millisecond late, which must not count as the server's latency.
         Some(Instant::now())
     }
 
-    fn figures(&self, is_interrupted: bool) -> Figures {
-        let (load, tally) = (&self.load, self.tally.lock());
-        // The last request at a fixed rate has its share of the time too, however quick its answer.
-        let sending = self.start.elapsed().max(load.slots(tally.requests()));
-        let figures = tally.figures(sending.min(load.duration.unwrap_or(Duration::MAX)));
-        let unsent = if is_interrupted { 0 } else { load.scheduled() - tally.requests() };
-        Figures { unsent: load.rate.map(|_| unsent), waited: load.rate.and(figures.waited), ..figures }
+    fn figures(&self, is_interrupted: bool) -> RunStats {
+        let (load, recorder) = (&self.load, self.recorder.lock());
+        // At a fixed rate the last request's whole interval belongs to the run, however quickly it was answered.
+        let sending = self.start.elapsed().max(load.slots(recorder.requests()));
+        let figures = recorder.figures(sending.min(load.duration.unwrap_or(Duration::MAX)));
+        let unsent = if is_interrupted { 0 } else { load.scheduled() - recorder.requests() };
+        RunStats { unsent: load.rate.map(|_| unsent), waited: load.rate.and(figures.waited), ..figures }
     }
 
     fn show(&self, bar: &ProgressBar) {
         let (requests, failed) = {
-            let tally = self.tally.lock();
-            (tally.requests(), tally.failed())
+            let recorder = self.recorder.lock();
+            (recorder.requests(), recorder.failed())
         };
         let elapsed = self.start.elapsed().as_secs_f64();
         let by_time = self.load.duration.map_or(0.0, |duration| elapsed / duration.as_secs_f64());

@@ -1,21 +1,22 @@
-//! The figures in words and tables, for the terminal and for the HTML report.
+//! Formats the results as tables and notes, for the terminal and for the HTML report.
 
 use forecourt_config::Size;
 
-use super::tally::{Figures, Spread};
-use super::{Report, Run};
+use super::stats::{Percentiles, RunStats};
+use super::{LoadReport, LoadRun};
 use forecourt_command::output::{self, counted, milliseconds, three_digits};
 
 /// Rows of cells. The first row and the first column are headings.
-pub type Table = Vec<Vec<String>>;
+pub type TextTable = Vec<Vec<String>>;
 
-/// The terminal has room for these in a sweep.
+/// The measures that the table of a sweep shows. More would not fit in a terminal.
 const IN_A_SWEEP: [&str; 8] =
     ["Requests/s", "Transfer/s", "Failed", "Unsent", "50%", "90%", "99%", "Slowest"];
 
-pub fn print(report: &Report) {
-    for (place, url) in report.urls.iter().enumerate() {
-        output::line(format_args!("{}  {url}", letter(place)));
+/// Prints the report to standard output.
+pub fn print(report: &LoadReport) {
+    for (index, url) in report.urls.iter().enumerate() {
+        output::line(format_args!("{}  {url}", letter(index)));
     }
     output::line(format_args!("\n{}\n", conditions(report)));
     let table = if is_sweep(report) { sweep(report) } else { side_by_side(&report.runs) };
@@ -33,15 +34,18 @@ pub fn print(report: &Report) {
     report.report.iter().for_each(|file| output::line(format_args!("\nThe charts are in {file}.")));
 }
 
-pub fn letter(place: usize) -> char {
-    char::from(b'A' + place as u8)
+/// The letter that stands for the URL with this index.
+pub fn letter(index: usize) -> char {
+    char::from(b'A' + index as u8)
 }
 
-pub fn is_sweep(report: &Report) -> bool {
+/// Whether the report covers more than one concurrency.
+pub fn is_sweep(report: &LoadReport) -> bool {
     report.runs.iter().any(|run| run.concurrency != report.runs[0].concurrency)
 }
 
-pub fn conditions(report: &Report) -> String {
+/// A sentence that says how the requests were sent.
+pub fn conditions(report: &LoadReport) -> String {
     let parts = [
         (!is_sweep(report)).then(|| format!("{} at a time", report.runs[0].concurrency)),
         report.rate.map(|rate| format!("{rate} a second")),
@@ -51,20 +55,20 @@ pub fn conditions(report: &Report) -> String {
     format!("Requests: {}.", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
-/// A column for each run, and a row for each measure that any of them has.
-pub fn side_by_side(runs: &[Run]) -> Table {
+/// A table with a column for each run, and a row for each measure that any run has.
+pub fn side_by_side(runs: &[LoadRun]) -> TextTable {
     let columns: Vec<_> = runs.iter().map(|run| measures(&run.figures)).collect();
     let rows = (0..columns[0].len()).filter(|row| columns.iter().any(|column| column[*row].1.is_some()));
     let rows = rows.map(|row| {
         let cells = columns.iter().map(|column| column[row].1.clone().unwrap_or("-".into()));
         [columns[0][row].0.into()].into_iter().chain(cells).collect()
     });
-    let letters = runs.iter().map(|run| letter(run.place).into());
+    let letters = runs.iter().map(|run| letter(run.index).into());
     [[String::new()].into_iter().chain(letters).collect()].into_iter().chain(rows).collect()
 }
 
-/// A row for each run.
-pub fn sweep(report: &Report) -> Table {
+/// A table with a row for each run.
+pub fn sweep(report: &LoadReport) -> TextTable {
     let mut columns = side_by_side(&report.runs);
     columns.retain(|row| row[0].is_empty() || IN_A_SWEEP.contains(&&*row[0]));
     let levels = report.runs.iter().map(|run| run.concurrency.to_string());
@@ -72,8 +76,8 @@ pub fn sweep(report: &Report) -> Table {
     (0..=report.runs.len()).map(|row| columns.iter().map(|column| column[row].clone()).collect()).collect()
 }
 
-fn measures(figures: &Figures) -> Vec<(&'static str, Option<String>)> {
-    let latency = |pick: fn(Spread) -> f64| figures.latency.map(pick).map(milliseconds);
+fn measures(figures: &RunStats) -> Vec<(&'static str, Option<String>)> {
+    let latency = |pick: fn(Percentiles) -> f64| figures.latency.map(pick).map(milliseconds);
     let share = |hits| format!("{:.1}%", 100.0 * hits as f64 / figures.requests as f64);
     vec![
         ("Requests/s", Some(three_digits(figures.requests_per_second))),
@@ -97,12 +101,12 @@ fn measures(figures: &Figures) -> Vec<(&'static str, Option<String>)> {
     ]
 }
 
-/// What failed, and whatever else makes the figures mean something other than they seem to.
-pub fn notes(runs: &[Run], is_interrupted: bool) -> Vec<String> {
+/// Notes on failed requests, and on anything else that would make the figures misleading.
+pub fn notes(runs: &[LoadRun], is_interrupted: bool) -> Vec<String> {
     let mut notes = Vec::new();
-    for Run { place, concurrency, figures, .. } in runs {
+    for LoadRun { index, concurrency, figures, .. } in runs {
         let mut note = |count: u64, text: &str| {
-            let (letter, count) = (letter(*place), counted(count, "request"));
+            let (letter, count) = (letter(*index), counted(count, "request"));
             notes.push(format!("{letter}, {concurrency} at a time: {count}: {text}"));
         };
         for (status, count) in &figures.statuses {
@@ -115,7 +119,7 @@ pub fn notes(runs: &[Run], is_interrupted: bool) -> Vec<String> {
             }
         }
         figures.faults.iter().for_each(|(cause, count)| note(*count, cause));
-        // The last few can miss the end by chance.
+        // The last few requests can miss the end of the run by chance, so up to 1% are not mentioned.
         if let Some(unsent) = figures.unsent.filter(|unsent| *unsent > figures.requests / 100) {
             note(unsent, "still unsent at the end; the rate is too high for the server, or for this -c");
         }

@@ -1,4 +1,5 @@
-//! What is asked for, and where. Any argument may hold a secret, so no complaint here repeats one.
+//! Turns the arguments into the requests to send, and the addresses to send them to. Any argument may contain a secret,
+//! so no error message repeats one.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -14,10 +15,12 @@ use forecourt_wire::{Headers, Method, Name, Request, name, syntax};
 use tokio_rustls::rustls::client::Resumption;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-/// Hidden besides the usual ones, since there is no file to name a site's own.
+/// Query parameters whose values are hidden in addition to the usual ones, because there is no configuration file to
+/// name a site's own.
 const SECRET_QUERY: [&str; 9] =
     ["*token*", "*Token*", "*key*", "*Key*", "*auth*", "*sig*", "*Sig*", "*sess*", "__ac*"];
 
+/// The options that shape each request.
 #[derive(clap::Args)]
 #[group(id = "request")]
 pub struct Args {
@@ -38,26 +41,28 @@ pub struct Args {
     ca: Option<PathBuf>,
 }
 
+/// One URL, ready to be requested.
 #[derive(Clone)]
-pub struct Target {
-    /// The URL without its secrets. It is printable ASCII.
+pub struct LoadTarget {
+    /// The URL without its secrets, in printable ASCII.
     pub shown: String,
     pub request: Vec<u8>,
     pub added_headers: Vec<String>,
     pub keep_alive: bool,
-    /// The first is the one in use.
+    /// The server's addresses. The first is the one in use.
     pub addresses: Vec<SocketAddr>,
     pub tls: Option<ClientTls>,
 }
 
 impl Args {
-    pub fn targets(&self, urls: &[String], keep_alive: bool) -> Result<Vec<Target>, Failure> {
+    /// Checks the URLs and the options, and resolves each host.
+    pub fn targets(&self, urls: &[String], keep_alive: bool) -> Result<Vec<LoadTarget>, Failure> {
         let added = self.added_headers().map_err(|complaint| Failure::Usage(complaint.into()))?;
-        let parse = |(place, text): (usize, &String)| {
+        let parse = |(index, text): (usize, &String)| {
             let (rest, login) = without_login(text);
-            let url = Url::parse_typed(&rest).map_err(|error| faulty(place, error))?;
+            let url = Url::parse_typed(&rest).map_err(|error| faulty(index, error))?;
             Ok((
-                port_of(&url).ok_or_else(|| faulty(place, "a port is a number from 1 to 65535"))?,
+                port_of(&url).ok_or_else(|| faulty(index, "a port is a number from 1 to 65535"))?,
                 url,
                 login,
             ))
@@ -66,7 +71,7 @@ impl Args {
         let target = |(port, url, login): (u16, Url, Option<Vec<u8>>)| {
             let mut added = added.clone();
             login.inspect(|login| added.set(name::AUTHORIZATION, basic(login)));
-            Ok(Target {
+            Ok(LoadTarget {
                 shown: shown(&url),
                 request: request(&url, &added, keep_alive),
                 added_headers: added
@@ -115,20 +120,20 @@ impl Args {
     }
 
     fn addresses(&self, url: &Url, port: u16) -> Result<Vec<SocketAddr>, Failure> {
-        let place = self.connect.clone().unwrap_or_else(|| format!("{}:{port}", url.host()));
-        match place.to_socket_addrs() {
+        let address = self.connect.clone().unwrap_or_else(|| format!("{}:{port}", url.host()));
+        match address.to_socket_addrs() {
             Ok(addresses) => Ok(addresses.collect()),
             Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {
                 Err(Failure::Usage("--connect takes a host and a port, as in 127.0.0.1:8000".into()))
             }
-            Err(error) => Err(Failure::Failed(format!("cannot find {place}: {error}"))),
+            Err(error) => Err(Failure::Failed(format!("cannot find {address}: {error}"))),
         }
     }
 
     fn tls(&self, url: &Url) -> Result<ClientTls, Failure> {
         let config = forecourt_tls::client_config(self.ca.as_deref());
         let mut config = config.map_err(|problem| Failure::Usage(problem.to_string()))?;
-        // Each new connection stands for a new visitor.
+        // Each new connection stands for a new visitor, so TLS sessions are not resumed.
         Arc::make_mut(&mut config).resumption = Resumption::disabled();
         let name = ServerName::try_from(url.host().trim_matches(['[', ']']).to_owned())
             .map_err(|_| Failure::Usage(format!("no certificate can be for the host {}", url.host())))?;
@@ -136,11 +141,11 @@ impl Args {
     }
 }
 
-fn faulty(place: usize, cause: impl std::fmt::Display) -> Failure {
-    Failure::Usage(format!("URL number {} is faulty: {cause}", place + 1))
+fn faulty(index: usize, cause: impl std::fmt::Display) -> Failure {
+    Failure::Usage(format!("URL number {} is faulty: {cause}", index + 1))
 }
 
-/// Takes `user:password@` out.
+/// Splits a URL into the URL without `user:password@`, and the decoded credentials.
 fn without_login(text: &str) -> (String, Option<Vec<u8>>) {
     let start = text.find("://").filter(|at| !text[..*at].contains(['/', '?'])).map_or(0, |at| at + 3);
     let (scheme, rest) = text.split_at(start);

@@ -1,4 +1,4 @@
-//! The cookies that each site's origin has been seen to set, and what the cache makes of them.
+//! Reports the cookies that each site's origin has been seen to set, and how the cache treats them.
 
 use forecourt_cache::policy::CookieKind;
 use forecourt_config::{Plan, Site};
@@ -6,16 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use super::Finding;
 
-/// A `*` at the end of a name stands for anything.
+/// The names of the cookies that one site's origin has set. A `*` at the end of a name matches any text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SiteCookies {
     pub site: String,
-    /// No list names these, so they make a request personal.
+    /// The cookies that no setting lists. Each of them makes a request personal.
     pub personal: Vec<String>,
-    /// The site's settings say what these mean.
+    /// The cookies that the site's settings list.
     pub listed: Vec<String>,
 }
 
+/// The cookie names of each site whose origin has set any.
 pub fn of_sites(plan: &Plan) -> Vec<SiteCookies> {
     plan.sites.iter().filter_map(of_site).collect()
 }
@@ -31,7 +32,7 @@ fn of_site(site: &Site) -> Option<SiteCookies> {
     Some(SiteCookies { site: site.name().into(), personal, listed })
 }
 
-/// A table that has overflowed covers every name.
+/// Reports a site whose table of learned cookie names has overflowed, and so matches every name.
 pub fn check(cookies: &SiteCookies) -> Option<Finding> {
     cookies.personal.iter().any(|name| name == "*").then(|| Finding {
         kind: "cookie-names".into(),

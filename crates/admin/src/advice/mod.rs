@@ -1,18 +1,18 @@
-//! What costs the application time that it need not spend, from the latest requests that have reached it.
+//! Finds what wastes the application's time, in a sample of the latest requests that reached an origin.
 //!
-//! Each check asks the cache's own policy what would have become of those requests under other settings. So the lines
-//! that it suggests do what it says.
+//! Each check asks the cache's own policy what would have happened to those requests under other settings, so the
+//! configuration that a finding suggests has the effect that the finding claims.
 
-mod case;
+mod cache_size;
 mod cookies;
 mod crawlers;
-mod idle;
-mod paste;
+mod miss;
 mod purges;
-mod room;
+mod snippet;
 mod splits;
 mod strangers;
 mod unstored;
+mod unused;
 mod waste;
 
 use std::sync::Arc;
@@ -23,27 +23,29 @@ use forecourt_server::insight::Sighting;
 use forecourt_wire::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use case::{Case, seconds};
 pub use cookies::SiteCookies;
+use miss::{SampledMiss, seconds};
 
-/// A fault that costs less than this part of the application's time is not worth a change.
-const LEAST_SHARE: f64 = 0.01;
+/// A problem that costs less than this share of the application's time is not reported.
+const MIN_SHARE: f64 = 0.01;
 
+/// The response to `/findings`: the problems in the sampled traffic, and how much traffic that was.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Findings {
-    /// How far back the requests go that they rest on.
+    /// The age of the oldest request in the sample.
     pub seconds: u64,
-    /// Those that reached an origin.
+    /// The number of requests to origins that the sample stands for.
     pub requests: u64,
     pub application_seconds: f64,
-    /// The costliest first.
+    /// The problems, the costliest first.
     pub findings: Vec<Finding>,
     pub pools: Vec<PoolWork>,
-    /// For each site whose origin has set any.
+    /// The cookie names of each site whose origin has set any.
     #[serde(default)]
     pub cookies: Vec<SiteCookies>,
 }
 
+/// One problem that the doctor reports, with its evidence and its fix.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Finding {
     pub kind: String,
@@ -53,48 +55,49 @@ pub struct Finding {
     pub evidence: Vec<String>,
     pub advice: String,
     pub toml: Option<String>,
-    /// Where to paste that.
+    /// Where in the configuration file to paste `toml`.
     pub place: Option<String>,
-    /// How the advice could show visitors what is not for them.
+    /// How following the advice could expose private content.
     pub risk: Option<String>,
 }
 
+/// The requests that one pool has handled during the sample, and the time that they took.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PoolWork {
     pub name: String,
     pub requests: u64,
-    /// At its servers, until they began to answer.
+    /// The time spent at the pool's servers, until each response began.
     pub seconds: f64,
     pub queue_seconds: f64,
-    /// Those that may be of someone who is logged in.
+    /// The requests that may be from a logged-in visitor.
     pub personal_requests: u64,
     pub personal_seconds: f64,
 }
 
-/// `sightings` were made under this plan, and are in order.
+/// Runs every check on a sample of requests. The sample must be in order of time, and taken under this plan.
 pub fn diagnose(plan: &Plan, sightings: &[Arc<Sighting>], usage: &CacheUsage, now: Timestamp) -> Findings {
-    let mut cases: Vec<_> = sightings.iter().filter_map(|sighting| Case::of(sighting)).collect();
-    cases.sort_by_key(|case| case.sighting.time);
-    let mut findings = Vec::from_iter(room::check(&cases, plan, usage));
-    cases.sort_by_key(|case| case.sighting.site);
+    let mut misses: Vec<_> = sightings.iter().filter_map(|sighting| SampledMiss::of(sighting)).collect();
+    misses.sort_by_key(|miss| miss.sighting.time);
+    let mut findings = Vec::from_iter(cache_size::check(&misses, plan, usage));
+    misses.sort_by_key(|miss| miss.sighting.site);
     let sites: Vec<_> = plan.sites.iter().collect();
-    for cases in cases.chunk_by(|a, b| a.sighting.site == b.sighting.site) {
-        let site = sites[cases[0].sighting.site];
+    for misses in misses.chunk_by(|a, b| a.sighting.site == b.sighting.site) {
+        let site = sites[misses[0].sighting.site];
         let placed = |finding, place| Finding {
             site: Some(site.name().into()),
             place: Some(format!("into the site `{}`, below its own keys and {place}", site.name())),
             ..finding
         };
-        // A route that has a list of its own keeps it.
+        // These findings go after any routes, so that a route with a list of its own keeps that list.
         let lists = [splits::cookies, splits::parameters, splits::vary]
-            .map(|check| check(cases, &site.own_rules().cache));
+            .map(|check| check(misses, &site.own_rules().cache));
         findings.extend(lists.into_iter().flatten().map(|finding| placed(finding, "after any routes")));
-        let others = unstored::check(cases).into_iter().chain(crawlers::check(cases));
+        let others = unstored::check(misses).into_iter().chain(crawlers::check(misses));
         findings.extend(others.map(|finding| placed(finding, "before any routes")));
     }
     // The sum of nothing is -0.0, which would be shown with its sign.
     let application_seconds = sightings.iter().map(|sighting| seconds(sighting)).sum::<f64>() + 0.0;
-    findings.retain(|finding| finding.seconds_lost >= application_seconds * LEAST_SHARE);
+    findings.retain(|finding| finding.seconds_lost >= application_seconds * MIN_SHARE);
     findings.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
     findings.extend(purges::check(usage, now));
     findings.extend(plan.sites.iter().filter_map(|site| strangers::check(site, sightings)));

@@ -1,4 +1,4 @@
-//! Purges that took a whole site with them.
+//! Reports purges that had to be widened to a whole site.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use super::Finding;
 
 const REMEMBERED: Duration = Duration::from_secs(24 * 3600);
 
+/// Returns a finding if a purge was widened within the last day.
 pub fn check(usage: &CacheUsage, now: Timestamp) -> Option<Finding> {
     let last = usage.last_widened.filter(|last| now.since(*last) < REMEMBERED)?;
     Some(Finding {

@@ -1,4 +1,5 @@
-//! Sites that show some visitors what they do not show to strangers.
+//! Finds pages that are not cached because the origin refused them when Forecourt asked as a stranger, that is, without
+//! the visitor's address and headers.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,16 +10,17 @@ use forecourt_server::insight::Sighting;
 use forecourt_wire::syntax;
 
 use super::Finding;
-use super::case::seconds;
+use super::miss::seconds;
 
 const MAX_SHOWN: usize = 5;
 
+/// Returns a finding if the stranger was refused any page of this site.
 pub fn check(site: &Site, sightings: &[Arc<Sighting>]) -> Option<Finding> {
     let refused = || {
         sightings.iter().filter(|seen| seen.site == site.id && seen.refused == Some(Reason::StrangerRefused))
     };
     refused().next()?;
-    // A query may hold a secret.
+    // Only paths are shown, because a query string may contain a secret.
     let paths: BTreeSet<_> =
         refused().map(|seen| syntax::printable(seen.request().path().as_bytes()).into_owned()).collect();
     let shown = paths.into_iter().take(MAX_SHOWN);

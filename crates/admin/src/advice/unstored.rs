@@ -1,4 +1,5 @@
-//! Pages that anonymous visitors ask for again and again, and that are never stored.
+//! Finds pages that anonymous visitors request again and again but that are never stored, and the setting that would
+//! store them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,21 +8,23 @@ use forecourt_cache::policy::Visitor;
 use forecourt_config::CachePolicy;
 use forecourt_wire::{Status, name, syntax};
 
-use super::case::Case;
+use super::miss::SampledMiss;
 use super::waste::{Waste, named};
-use super::{Finding, paste};
+use super::{Finding, snippet};
 
 const MINUTE: Option<Duration> = Some(Duration::from_secs(60));
 const HOUR: Option<Duration> = Some(Duration::from_secs(3600));
 
+/// A change of the cache policy that may make responses storable, with the text of its finding.
 struct Remedy {
     kind: &'static str,
-    /// `{}` stands for the cookies that are set.
+    /// The finding's title. `{}` stands for the cookies that the responses set.
     title: &'static str,
-    suits: fn(&Case) -> bool,
-    /// It would overrule what may be the application's purpose, so it is only for pages that were seen not to change.
+    suits: fn(&SampledMiss) -> bool,
+    /// The change overrules what may be the application's intention, so it is suggested only for pages whose bodies
+    /// were seen not to change.
     needs_same_bodies: bool,
-    /// `change` does what `lines` say.
+    /// The change as TOML. `change` must have the same effect.
     lines: &'static str,
     change: fn(&mut CachePolicy),
     advice: &'static str,
@@ -44,7 +47,7 @@ const SETS_COOKIE: Remedy = Remedy {
 const NO_LIFETIME: Remedy = Remedy {
     kind: "no-lifetime",
     title: "Pages have no lifetime, so they are made anew for every visitor",
-    suits: |case| case.is_html(),
+    suits: |miss| miss.is_html(),
     needs_same_bodies: false,
     lines: "cache.default_ttl = \"60s\"",
     change: |policy| policy.default_ttl = MINUTE,
@@ -54,13 +57,13 @@ const NO_LIFETIME: Remedy = Remedy {
            private content could be exposed.",
 };
 
-/// A request belongs to the first that would have had its answer stored.
+/// The remedies in order of preference. A miss counts for the first that would have stored its response.
 const REMEDIES: [Remedy; 7] = [
     SETS_COOKIE,
     Remedy {
         kind: "assets",
         title: "Assets have no lifetime, so the application serves them every time",
-        suits: |case| case.is_asset() && extension(case).is_some(),
+        suits: |miss| miss.is_asset() && extension(miss).is_some(),
         lines: "cache.min_ttl = \"1h\"\nexpires = \"1h\"",
         change: |policy| policy.min_ttl = HOUR,
         advice: "Give them a lifetime here and in browsers. A changed file then needs a purge, and up to an hour to reach \
@@ -92,7 +95,7 @@ const REMEDIES: [Remedy; 7] = [
     Remedy {
         kind: "private",
         title: "Pages that are the same for all strangers are marked `private`",
-        suits: |case| case.is_html(),
+        suits: |miss| miss.is_html(),
         needs_same_bodies: true,
         lines: "cache.ignore_private = true\ncache.min_ttl = \"60s\"",
         change: |policy| (policy.ignore_private, policy.min_ttl) = (true, MINUTE),
@@ -102,62 +105,64 @@ const REMEDIES: [Remedy; 7] = [
     },
 ];
 
-pub fn check(cases: &[Case]) -> Vec<Finding> {
-    let is_open = |case: &&Case| {
-        case.visitor == Visitor::Anonymous && case.head.status == Status::OK && case.lifetime.is_zero()
+/// Returns a finding for each remedy that would have avoided enough misses.
+pub fn check(misses: &[SampledMiss]) -> Vec<Finding> {
+    let is_open = |miss: &&SampledMiss| {
+        miss.visitor == Visitor::Anonymous && miss.head.status == Status::OK && miss.lifetime.is_zero()
     };
-    let mut open: Vec<_> = cases.iter().filter(is_open).collect();
+    let mut open: Vec<_> = misses.iter().filter(is_open).collect();
     let try_out = |remedy: &Remedy| {
-        let lifetime_with = |case: &Case| {
-            let mut policy = case.policy().clone();
+        let lifetime_with = |miss: &SampledMiss| {
+            let mut policy = miss.policy().clone();
             (remedy.change)(&mut policy);
-            case.lifetime_for(&case.request, &policy)
+            miss.lifetime_for(&miss.request, &policy)
         };
         let (stored, rest): (Vec<_>, Vec<_>) = std::mem::take(&mut open)
             .into_iter()
-            .map(|case| {
-                (case, &case.url, if (remedy.suits)(case) { lifetime_with(case) } else { Duration::ZERO })
+            .map(|miss| {
+                (miss, &miss.url, if (remedy.suits)(miss) { lifetime_with(miss) } else { Duration::ZERO })
             })
             .partition(|(.., lifetime)| !lifetime.is_zero());
-        open = rest.into_iter().map(|(case, ..)| case).collect();
-        // Its lines would also store these, for which it is not meant.
-        let spare = open.iter().copied().filter(|case| !lifetime_with(case).is_zero()).collect();
+        open = rest.into_iter().map(|(miss, ..)| miss).collect();
+        // The remedy's settings would store these responses too, so its route must not match them.
+        let spare = open.iter().copied().filter(|miss| !lifetime_with(miss).is_zero()).collect();
         remedy.finding(Waste::of_repeats(stored), spare)
     };
     REMEDIES.iter().filter_map(try_out).collect()
 }
 
 impl Remedy {
-    fn finding<'a>(&self, mut waste: Waste<'a>, mut spare: Vec<&'a Case<'a>>) -> Option<Finding> {
+    fn finding<'a>(&self, mut waste: Waste<'a>, mut spare: Vec<&'a SampledMiss<'a>>) -> Option<Finding> {
         if self.needs_same_bodies {
             spare.extend(&waste.changed);
             waste = waste.without_changing();
         }
         let matcher = if self.kind == "assets" {
-            let extensions: BTreeSet<_> = waste.cases.iter().filter_map(|case| extension(case)).collect();
-            format!("extensions = {}", paste::list(extensions.iter().map(String::as_str)))
+            let extensions: BTreeSet<_> = waste.misses.iter().filter_map(|miss| extension(miss)).collect();
+            format!("extensions = {}", snippet::list(extensions.iter().map(String::as_str)))
         } else {
-            paste::matcher(&mut waste, &spare)
+            snippet::matcher(&mut waste, &spare)
         };
-        let set = waste.cases.iter().flat_map(|case| case.head.headers.all(name::SET_COOKIE));
+        let set = waste.misses.iter().flat_map(|miss| miss.head.headers.all(name::SET_COOKIE));
         let names = set.map(|pair| String::from_utf8_lossy(syntax::split_once(pair, b'=').0).into_owned());
         let cookies = named("cookie", &Vec::from_iter(names.collect::<BTreeSet<_>>()));
         let mut finding = waste.to_finding(self.kind, self.title.replace("{}", &cookies))?;
-        finding.evidence.extend(waste.cases[0].field(name::CACHE_CONTROL));
-        if waste.cases.iter().all(|case| case.sighting.body.is_some()) {
+        finding.evidence.extend(waste.misses[0].field(name::CACHE_CONTROL));
+        if waste.misses.iter().all(|miss| miss.sighting.body.is_some()) {
             finding.evidence.push(waste.sameness());
         }
         let (advice, risk) = (self.advice.into(), Some(self.risk.into()));
-        Some(Finding { advice, risk, toml: paste::route(&matcher, self.lines), ..finding })
+        Some(Finding { advice, risk, toml: snippet::route(&matcher, self.lines), ..finding })
     }
 }
 
-/// Not that of a script, which may make an image this time and a page the next.
-fn extension(case: &Case) -> Option<String> {
+/// The path's extension, if it is that of a static asset. A script's does not count, because a script may return an
+/// image this time and a page the next.
+fn extension(miss: &SampledMiss) -> Option<String> {
     const OF_ASSETS: [&str; 22] = [
         "css", "js", "mjs", "png", "jpg", "jpeg", "gif", "webp", "avif", "svg", "ico", "bmp", "woff",
         "woff2", "ttf", "otf", "eot", "mp3", "mp4", "ogg", "webm", "m4a",
     ];
-    let last = case.path.rsplit(|byte| *byte == b'.').next()?;
+    let last = miss.path.rsplit(|byte| *byte == b'.').next()?;
     OF_ASSETS.into_iter().find(|known| last.eq_ignore_ascii_case(known.as_bytes())).map(Into::into)
 }

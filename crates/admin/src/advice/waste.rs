@@ -1,4 +1,4 @@
-//! The requests that a change would have spared the application, and the finding that they make.
+//! Collects the misses that a change would have avoided, and turns them into a finding.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -7,30 +7,33 @@ use std::time::Duration;
 use forecourt_wire::syntax;
 
 use super::Finding;
-use super::case::{Case, seconds};
+use super::miss::{SampledMiss, seconds};
 
-/// Fewer may be chance.
-const LEAST_CASES: usize = 5;
+/// Fewer misses than this may be chance, and make no finding.
+const MIN_MISSES: usize = 5;
 const EXAMPLES: usize = 3;
 const MAX_TEXT: usize = 160;
 
+/// The misses that a change of settings would have turned into hits.
 #[derive(Default)]
 pub struct Waste<'a> {
-    pub cases: Vec<&'a Case<'a>>,
-    /// Those that had another body than the copy which would have answered them.
-    pub changed: Vec<&'a Case<'a>>,
+    pub misses: Vec<&'a SampledMiss<'a>>,
+    /// The misses whose body differed from the cached copy that would have answered them.
+    pub changed: Vec<&'a SampledMiss<'a>>,
 }
 
 impl<'a> Waste<'a> {
-    /// Replays requests through a cache in which each has this key and this lifetime, and keeps the hits.
-    pub fn of_repeats<K: Hash + Eq>(requests: impl IntoIterator<Item = (&'a Case<'a>, K, Duration)>) -> Self {
+    /// Replays requests through a simulated cache, each with the given key and lifetime, and collects the hits.
+    pub fn of_repeats<K: Hash + Eq>(
+        requests: impl IntoIterator<Item = (&'a SampledMiss<'a>, K, Duration)>,
+    ) -> Self {
         let (mut stored, mut waste) = (HashMap::new(), Self::default());
-        for (case, key, lifetime) in requests.into_iter().filter(|(.., lifetime)| !lifetime.is_zero()) {
-            let (time, body) = (case.sighting.time, case.sighting.body);
+        for (miss, key, lifetime) in requests.into_iter().filter(|(.., lifetime)| !lifetime.is_zero()) {
+            let (time, body) = (miss.sighting.time, miss.sighting.body);
             match stored.get(&key) {
                 Some((expires, first)) if time < *expires => {
-                    waste.cases.push(case);
-                    waste.changed.extend(Some(case).filter(|_| body.is_none() || body != *first));
+                    waste.misses.push(miss);
+                    waste.changed.extend(Some(miss).filter(|_| body.is_none() || body != *first));
                 }
                 _ => drop(stored.insert(key, (time + lifetime, body))),
             }
@@ -38,34 +41,36 @@ impl<'a> Waste<'a> {
         waste
     }
 
-    pub fn retain(&mut self, mut stays: impl FnMut(&Case) -> bool) {
-        self.cases.retain(|case| stays(case));
-        self.changed.retain(|case| stays(case));
+    /// Keeps only the misses for which `stays` is true.
+    pub fn retain(&mut self, mut stays: impl FnMut(&SampledMiss) -> bool) {
+        self.misses.retain(|miss| stays(miss));
+        self.changed.retain(|miss| stays(miss));
     }
 
     /// Leaves out every page whose body has been seen to change.
     pub fn without_changing(mut self) -> Self {
-        let changing: std::collections::HashSet<_> = self.changed.iter().map(|case| &case.url).collect();
-        self.retain(|case| !changing.contains(&case.url));
+        let changing: std::collections::HashSet<_> = self.changed.iter().map(|miss| &miss.url).collect();
+        self.retain(|miss| !changing.contains(&miss.url));
         self
     }
 
+    /// A sentence of evidence on whether the cached copies would have been right.
     pub fn sameness(&self) -> String {
         match self.changed.len() {
             0 => "The bodies were identical.".into(),
             count => format!(
                 "{count} of {} bodies differed from the copy that would have been served.",
-                self.cases.len()
+                self.misses.len()
             ),
         }
     }
 
-    /// With its cost, and the pages that cost most. `None` if there is too little to go by.
+    /// A finding with the time lost and the costliest pages. `None` if there are too few misses to judge by.
     pub fn to_finding(&self, kind: &str, title: String) -> Option<Finding> {
         let mut pages = BTreeMap::<_, (f64, u64)>::new();
-        for case in &self.cases {
-            let (time, count) = pages.entry(case.page_and_query().0).or_default();
-            (*time, *count) = (*time + seconds(case.sighting), *count + u64::from(case.sighting.weight));
+        for miss in &self.misses {
+            let (time, count) = pages.entry(miss.page_and_query().0).or_default();
+            (*time, *count) = (*time + seconds(miss.sighting), *count + u64::from(miss.sighting.weight));
         }
         let mut pages: Vec<_> = pages.into_iter().collect();
         pages.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0).then(b.1.cmp(&a.1)));
@@ -76,7 +81,7 @@ impl<'a> Waste<'a> {
             format!("{count} for {}, in {time:.1} s", brief(page.as_bytes()))
         };
         evidence.extend(pages.iter().take(EXAMPLES).map(example));
-        (self.cases.len() >= LEAST_CASES).then(|| Finding {
+        (self.misses.len() >= MIN_MISSES).then(|| Finding {
             kind: kind.into(),
             title,
             seconds_lost,
@@ -86,13 +91,13 @@ impl<'a> Waste<'a> {
     }
 }
 
-/// A visitor's or an origin's text, fit for a line of a report.
+/// A visitor's or an origin's text, shortened and safe to print in a report.
 pub fn brief(text: &[u8]) -> String {
     let more = if text.len() > MAX_TEXT { "…" } else { "" };
     format!("{}{more}", syntax::printable(&text[..text.len().min(MAX_TEXT)]))
 }
 
-/// As in "`a`, `b` and `c`", after the noun for one or for several.
+/// A noun in the singular or the plural, followed by names, as in "cookies `a`, `b` and `c`".
 pub fn named(noun: &str, names: &[String]) -> String {
     let quoted: Vec<_> = names.iter().take(5).map(|name| format!("`{}`", brief(name.as_bytes()))).collect();
     match &quoted[..] {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 const WALK: Duration = Duration::from_secs(3);
 
+/// The cellar's answer for the dish in the query string, after three seconds.
 pub fn recommend(target: &str) -> &'static str {
     std::thread::sleep(WALK);
     match target.split_once("for=").map(|(_, dish)| dish) {

@@ -1,11 +1,11 @@
-//! The one part of the demo's pages that differs for each visitor.
+//! The demo's greeting, which is the one part of its pages that differs for each visitor. It is included by ESI.
 
 use forecourt_wire::Request;
 use forecourt_wire::cookie::cookies;
 
 const GUESTS: [&str; 3] = ["Basil", "Olive", "Saffron"];
 
-/// For `/sit?as=NAME`. Any other name leaves the table.
+/// The `Set-Cookie` value for `/sit?as=NAME`. An unknown name removes the cookie.
 pub fn cookie(request: &Request) -> String {
     let asked = request.target.split_once("?as=").map(|(_, name)| name);
     match GUESTS.into_iter().find(|name| Some(*name) == asked) {
@@ -14,6 +14,7 @@ pub fn cookie(request: &Request) -> String {
     }
 }
 
+/// The HTML that greets the visitor, or offers a seat to one without the cookie.
 pub fn greeting(request: &Request) -> String {
     let is_seated = |name: &&str| {
         cookies(&request.headers).any(|cookie| cookie.pair == format!("guest={name}").as_bytes())

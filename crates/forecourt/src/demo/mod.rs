@@ -10,11 +10,12 @@ mod visitors;
 use std::net::{SocketAddr, TcpListener};
 
 use forecourt_command::init::DEFAULT_LISTEN;
+use forecourt_command::{Failure, output};
 use forecourt_config::Listen;
 use forecourt_keeper::KeeperClient;
 
+use crate::dashboard;
 use crate::run;
-use crate::{Failure, dashboard, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,14 +41,14 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         if !args.no_visitors {
             visitors::start(address);
         }
-        // This thread is the keeper's, which has to answer.
+        // This callback runs on the keeper's thread, which must be free to answer, so ask from another thread.
         std::thread::spawn(move || {
             keeper.access(false).ok().flatten().inspect(|access| suggest(address, &dashboard::link(access)));
         });
     })
 }
 
-/// On loopback.
+/// The first free loopback port among the twenty from `first`, or else port 0, for the kernel to choose.
 fn free_port(first: u16) -> SocketAddr {
     let at = |port| SocketAddr::new(DEFAULT_LISTEN.0.ip(), port);
     (first..first.saturating_add(20))

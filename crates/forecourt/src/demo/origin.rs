@@ -1,4 +1,4 @@
-//! The demo's application servers: a few threads, each answering one request at a time, like a real one.
+//! The demo's origin servers. Like a real application server, each has a few threads that answer one request at a time.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
@@ -12,7 +12,7 @@ use super::site::Kitchen;
 
 const WORKERS: usize = 4;
 
-/// Two, so that one can be drained.
+/// Starts two origin servers, so that the user can drain one, and returns their addresses.
 pub fn start() -> io::Result<[SocketAddr; 2]> {
     let kitchen = Arc::default();
     Ok([start_one(&kitchen)?, start_one(&kitchen)?])

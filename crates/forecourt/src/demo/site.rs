@@ -1,4 +1,4 @@
-//! The Slow Kitchen: a recipe site with the habits of a heavy CMS.
+//! The demo's main site, the Slow Kitchen: a recipe site that behaves like a heavy CMS.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -35,6 +35,7 @@ const RECIPES: [[&str; 4]; 3] = [
     ],
 ];
 
+/// The site's state: the number of pages rendered, and the end of a simulated outage.
 #[derive(Default)]
 pub struct Kitchen {
     dishes: AtomicU64,
@@ -42,6 +43,7 @@ pub struct Kitchen {
 }
 
 impl Kitchen {
+    /// Answers a request for either of the demo's sites.
     pub fn respond(&self, request: &Request) -> (ResponseHead, String) {
         let (path, now) = (request.path(), Clock::system().ticks());
         match (&request.method, path) {
@@ -124,7 +126,8 @@ impl Kitchen {
     }
 }
 
-/// Browsers are told to ask every time, so that what they show is Forecourt's doing and not their own cache's.
+/// The head of an HTML response, with `for_forecourt` as its `CDN-Cache-Control`. Browsers are told to revalidate every
+/// time, so that the user sees Forecourt's cache at work and not the browser's.
 fn html(status: u16, for_forecourt: &str) -> ResponseHead {
     let for_browsers = if for_forecourt.contains("max-age") { "no-cache" } else { for_forecourt };
     let content_type = ("Content-Type", "text/html; charset=utf-8");
@@ -139,6 +142,7 @@ fn html(status: u16, for_forecourt: &str) -> ResponseHead {
     )
 }
 
+/// A response head with this status and these headers.
 pub fn head(status: u16, fields: &[(&str, &str)]) -> ResponseHead {
     ResponseHead { status: Status(status), headers: fields.iter().copied().collect() }
 }

@@ -1,5 +1,5 @@
-//! Made-up visitors, so that the dashboard has something to show. They ask only the demo's own listener, some fifteen
-//! times a second, and leave the recipes cold for whoever tries the demo.
+//! Made-up visitors, so that the dashboard has something to show. They send about fifteen requests a second, only to
+//! the demo's own listener, and leave the recipes uncached for the user to try.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -31,7 +31,7 @@ pub fn start(address: SocketAddr) {
 async fn browse(address: SocketAddr) {
     let (host, start) = (format!("{HOST}:{}", address.port()), Instant::now());
     loop {
-        // Busy spells and quiet ones.
+        // The pause varies, so that the charts show busy and quiet periods.
         let usual = 0.36 + 0.16 * (start.elapsed().as_secs_f64() / 9.0).sin();
         sleep(Duration::from_secs_f64(usual * (0.5 + fastrand::f64()))).await;
         let good = GOODS[(fastrand::f64().powi(2) * GOODS.len() as f64) as usize];

@@ -1,11 +1,12 @@
-//! The rows about the other fronts.
+//! The rows of `forecourt status` about Valkey and the other fronts.
 
+use forecourt_command::output::{counted, roughly};
 use forecourt_server::cluster::{ClusterState, ClusterStatus, FrontState, FrontStatus};
 
-use super::Row;
-use crate::output::{counted, roughly};
+use super::StatusRow;
 
-pub fn rows(cluster: &ClusterStatus) -> Vec<Row> {
+/// The state of this front's connection, any warnings, and a row for each other front.
+pub fn rows(cluster: &ClusterStatus) -> Vec<StatusRow> {
     let ClusterStatus { name, url, lease_seconds, .. } = cluster;
     let state = match cluster.state {
         ClusterState::InStep => format!("in step through {url}"),

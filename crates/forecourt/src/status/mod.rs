@@ -1,4 +1,4 @@
-//! `forecourt status`.
+//! `forecourt status`, which prints the keeper's report and the server's as one table, or as one JSON object.
 
 mod cluster;
 mod nodes;
@@ -6,17 +6,16 @@ mod pools;
 
 use std::cmp::Reverse;
 
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format, counted, roughly};
 use forecourt_config::Size;
 use forecourt_keeper::ClientError;
 use forecourt_server::{QueueStatus, Report, Requests};
 use serde_json::json;
 
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format, counted, roughly};
-
-/// A label, and a line of text.
-type Row = (&'static str, String);
+/// One row of the table: a label, which may be empty, and its text.
+type StatusRow = (&'static str, String);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,7 +68,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     keeper.server_pid.map(drop).ok_or(Failure::Reported)
 }
 
-/// As in "http://[::]:80 and https://[::]:443".
+/// The listeners as URLs, as in `http://[::]:80 and https://[::]:443`.
 pub fn urls(report: &Report) -> String {
     let schemes = [("http", &report.listen), ("https", &report.listen_tls)].into_iter();
     let urls = schemes
@@ -77,7 +76,7 @@ pub fn urls(report: &Report) -> String {
     urls.collect::<Vec<_>>().join(" and ")
 }
 
-fn server(keeper: &forecourt_keeper::KeeperReport, report: Option<&Report>) -> Row {
+fn server(keeper: &forecourt_keeper::KeeperReport, report: Option<&Report>) -> StatusRow {
     let mut text = match (report, keeper.server_pid) {
         (Some(report), _) => format!("process {}, for {}", report.pid, roughly(report.uptime_seconds)),
         (None, Some(pid)) => format!("process {pid}, which does not answer"),
@@ -92,7 +91,7 @@ fn server(keeper: &forecourt_keeper::KeeperReport, report: Option<&Report>) -> R
     ("Server", text)
 }
 
-fn rows(report: &Report) -> Vec<Row> {
+fn rows(report: &Report) -> Vec<StatusRow> {
     let (cache, memory) = (&report.cache, &report.memory);
     let share = |used, limit| format!("{} of {}", Size(used).rounded(), Size(limit).rounded());
     let mut rows = vec![
@@ -154,7 +153,7 @@ fn rows(report: &Report) -> Vec<Row> {
     rows
 }
 
-fn queue(queue: &QueueStatus) -> Row {
+fn queue(queue: &QueueStatus) -> StatusRow {
     let QueueStatus { name, queued, running, done, failed, paused_seconds } = queue;
     let pause = match paused_seconds {
         0 => String::new(),

@@ -1,17 +1,18 @@
-//! The cluster's machines in `forecourt status`.
+//! The rows of `forecourt status` about the cluster's machines.
 
+use forecourt_command::output::counted;
 use forecourt_nodes::{MachineRole, MachineStatus, NodesStatus};
 use forecourt_wire::Timestamp;
 
-use super::Row;
-use crate::output::counted;
+use super::StatusRow;
 
-pub fn rows(keeper: &forecourt_keeper::KeeperReport) -> Vec<Row> {
+/// The rows for this machine and then the others. There are none outside a cluster.
+pub fn rows(keeper: &forecourt_keeper::KeeperReport) -> Vec<StatusRow> {
     let status = keeper.nodes.clone().and_then(|status| serde_json::from_value(status).ok());
     let Some(NodesStatus { own, machines }) = status else { return Vec::new() };
     let others = machines.iter().flat_map(|machine| lines(machine, "")).map(|line| format!("  {line}"));
     let all = lines(&own, " (this machine)").into_iter().chain(others);
-    all.enumerate().map(|(place, line)| (if place == 0 { "Machines" } else { "" }, line)).collect()
+    all.enumerate().map(|(index, line)| (if index == 0 { "Machines" } else { "" }, line)).collect()
 }
 
 fn lines(machine: &MachineStatus, remark: &str) -> Vec<String> {
@@ -32,7 +33,7 @@ fn lines(machine: &MachineStatus, remark: &str) -> Vec<String> {
             .map(|own| format!("version {own}")),
         machine.expires.map(|seconds| format!("certificate until {}", until(seconds))),
     ];
-    // Another machine has written these, and is not to steer a terminal.
+    // Another machine wrote this text, so control characters must not reach the terminal.
     let plain = |line: &str| line.chars().filter(|letter| !letter.is_control()).collect();
     let errors = machine.error.iter().flat_map(|error| error.lines()).map(|line| format!("  {line}"));
     [parts.into_iter().flatten().collect::<Vec<_>>().join(", ")]

@@ -1,43 +1,49 @@
-//! The pools in `forecourt status`: what the server knows of each member, beside what the keeper knows of each worker.
+//! The rows of `forecourt status` about the pools. They combine the server's view of each origin server with the
+//! keeper's view of each worker.
 
+use forecourt_command::output::{counted, roughly};
 use forecourt_config::Size;
 use forecourt_keeper::{GroupReport, WorkerReport, WorkerState};
 use forecourt_server::{PoolStatus, ServerStatus};
 
-use super::Row;
-use crate::output::{counted, roughly};
+use super::StatusRow;
 
-pub fn rows(pools: &[PoolStatus], crews: &[GroupReport]) -> Vec<Row> {
+/// A heading for each pool, followed by its workers and its other servers.
+pub fn rows(pools: &[PoolStatus], groups: &[GroupReport]) -> Vec<StatusRow> {
     let mut names: Vec<_> = pools.iter().map(|pool| &pool.name).collect();
     names.extend(
-        crews.iter().map(|crew| &crew.pool).filter(|name| pools.iter().all(|pool| pool.name != **name)),
+        groups.iter().map(|group| &group.pool).filter(|name| pools.iter().all(|pool| pool.name != **name)),
     );
     let one = |name: &String| {
-        let (pool, crew) =
-            (pools.iter().find(|pool| pool.name == *name), crews.iter().find(|crew| crew.pool == *name));
-        let members = members(pool.map_or(&[], |pool| &pool.servers), crew.map_or(&[], |crew| &crew.workers));
-        let failure =
-            crew.iter().flat_map(|crew| &crew.failure).flat_map(|failure| failure.lines()).map(str::to_owned);
-        let conflicts = crew.iter().flat_map(|crew| forecourt_plone::status::conflicts(&crew.workers));
+        let (pool, group) =
+            (pools.iter().find(|pool| pool.name == *name), groups.iter().find(|group| group.pool == *name));
+        let members =
+            members(pool.map_or(&[], |pool| &pool.servers), group.map_or(&[], |group| &group.workers));
+        let failure = group
+            .iter()
+            .flat_map(|group| &group.failure)
+            .flat_map(|failure| failure.lines())
+            .map(str::to_owned);
+        let conflicts = group.iter().flat_map(|group| forecourt_plone::status::conflicts(&group.workers));
         let lines = members.into_iter().chain(conflicts).chain(failure).map(|line| ("", format!("  {line}")));
-        [("Pool", heading(name, pool, crew))].into_iter().chain(lines).collect::<Vec<_>>()
+        [("Pool", heading(name, pool, group))].into_iter().chain(lines).collect::<Vec<_>>()
     };
     names.into_iter().flat_map(one).collect()
 }
 
-fn heading(name: &str, pool: Option<&PoolStatus>, crew: Option<&GroupReport>) -> String {
+fn heading(name: &str, pool: Option<&PoolStatus>, group: Option<&GroupReport>) -> String {
     let mut parts = Vec::new();
-    if let Some(crew) = crew {
-        let ready = crew.workers.iter().filter(|worker| worker.state == WorkerState::Ready).count();
-        parts.push(format!("{ready} of {} ready", counted(crew.wanted, "worker")));
-        parts.extend((crew.crashes > 0).then(|| format!("{} crashed", crew.crashes)));
+    if let Some(group) = group {
+        let ready = group.workers.iter().filter(|worker| worker.state == WorkerState::Ready).count();
+        parts.push(format!("{ready} of {} ready", counted(group.wanted, "worker")));
+        parts.extend((group.crashes > 0).then(|| format!("{} crashed", group.crashes)));
     }
     if let Some(pool) = pool {
-        parts.extend(crew.is_none().then(|| counted(pool.servers.len(), "server")));
+        parts.extend(group.is_none().then(|| counted(pool.servers.len(), "server")));
         parts.extend((pool.queued > 0).then(|| format!("{} waiting", pool.queued)));
         parts.extend((pool.refusals.total() > 0).then(|| format!("{} refused", pool.refusals.total())));
     }
-    parts.extend(crew.map(|crew| format!("output in {}", crew.log.display())));
+    parts.extend(group.map(|group| format!("output in {}", group.log.display())));
     format!("{name}: {}", parts.join(", "))
 }
 

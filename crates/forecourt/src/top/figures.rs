@@ -1,37 +1,39 @@
-//! What `top` shows, which is also its JSON.
+//! Gathers the figures that `top` shows from the server's API. The types are also the command's JSON.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use forecourt_admin::{Client, ClientError};
+use forecourt_admin::{AdminClient, ClientError};
 use forecourt_keeper::{WorkerReport, WorkerState};
 use forecourt_server::insight::{Latency, Point};
 use forecourt_server::{CurrentRequest, MemoryReport, PoolStatus, ServerStatus};
 use serde::Serialize;
 
-/// The seconds that rates are taken over.
+/// The number of seconds over which rates are averaged.
 const WINDOW: usize = 10;
 
+/// Everything on one screen of `top`.
 #[derive(Serialize)]
-pub struct Figures {
+pub struct TopFigures {
     pub version: String,
     pub uptime_seconds: u64,
     pub hit_ratio: BTreeMap<String, Option<f64>>,
-    pub per_second: Rates,
-    /// Of the last ten seconds that have been summed up.
+    pub per_second: TrafficRates,
+    /// The latency in the last complete period of ten seconds.
     pub latency: Option<Latency>,
-    pub connections: Connections,
+    pub connections: ConnectionCounts,
     pub memory: MemoryReport,
     pub cached_urls: u64,
     pub reasons: BTreeMap<String, u64>,
-    pub pools: Vec<Pool>,
-    /// The requests of each second, the oldest first.
+    pub pools: Vec<PoolRow>,
+    /// The number of requests in each second, the oldest first.
     #[serde(skip)]
     pub trend: Vec<u64>,
 }
 
+/// Requests and bytes for each second, averaged over the last ten seconds.
 #[derive(Serialize)]
-pub struct Rates {
+pub struct TrafficRates {
     pub requests: f64,
     pub hits: f64,
     pub stale: f64,
@@ -42,25 +44,28 @@ pub struct Rates {
     pub bytes: f64,
 }
 
+/// The connections from clients and to origin servers.
 #[derive(Serialize)]
-pub struct Connections {
-    /// Open now.
+pub struct ConnectionCounts {
+    /// The client connections that are open now.
     pub clients: u64,
-    /// To the pools' present servers.
+    /// The connections that were opened to the pools' current servers.
     pub made: u64,
     pub reused: u64,
 }
 
+/// One pool, with its servers.
 #[derive(Serialize)]
-pub struct Pool {
+pub struct PoolRow {
     pub name: String,
     pub queued: u64,
     pub refused: u64,
-    pub servers: Vec<Member>,
+    pub servers: Vec<ServerRow>,
 }
 
+/// One worker or origin server of a pool.
 #[derive(Default, Serialize)]
-pub struct Member {
+pub struct ServerRow {
     pub name: String,
     pub state: String,
     pub weight: Option<u32>,
@@ -73,31 +78,32 @@ pub struct Member {
     pub current: Vec<CurrentRequest>,
 }
 
-impl Figures {
+impl TopFigures {
+    /// Asks the running server for the current figures.
     pub fn read(state_dir: &Path) -> Result<Self, ClientError> {
-        let client = Client::new(state_dir);
+        let client = AdminClient::new(state_dir);
         let (report, points, keeper) = (client.status()?, client.history(1)?.points, client.keeper()?);
-        let mut crews: BTreeMap<_, _> =
-            keeper.groups.into_iter().map(|crew| (crew.pool, crew.workers)).collect();
-        let served = |pool: PoolStatus| Pool {
-            servers: members(pool.servers, crews.remove(&pool.name).unwrap_or_default()),
+        let mut groups: BTreeMap<_, _> =
+            keeper.groups.into_iter().map(|group| (group.pool, group.workers)).collect();
+        let served = |pool: PoolStatus| PoolRow {
+            servers: members(pool.servers, groups.remove(&pool.name).unwrap_or_default()),
             name: pool.name,
             queued: pool.queued,
             refused: pool.refusals.total(),
         };
         let mut pools: Vec<_> = report.pools.into_iter().map(served).collect();
         let other =
-            |(name, workers)| Pool { name, queued: 0, refused: 0, servers: members(Vec::new(), workers) };
-        pools.extend(crews.into_iter().map(other));
-        let sum = |pick: fn(&Member) -> u64| pools.iter().flat_map(|pool| &pool.servers).map(pick).sum();
+            |(name, workers)| PoolRow { name, queued: 0, refused: 0, servers: members(Vec::new(), workers) };
+        pools.extend(groups.into_iter().map(other));
+        let sum = |pick: fn(&ServerRow) -> u64| pools.iter().flat_map(|pool| &pool.servers).map(pick).sum();
         let recent = &points[points.len().saturating_sub(WINDOW)..];
         Ok(Self {
             version: report.version,
             uptime_seconds: report.uptime_seconds,
             hit_ratio: report.hit_ratio,
-            per_second: Rates::over(recent),
+            per_second: TrafficRates::over(recent),
             latency: client.history(WINDOW as u64)?.points.last().and_then(|point| point.latency),
-            connections: Connections {
+            connections: ConnectionCounts {
                 clients: report.connections,
                 made: sum(|member| member.made),
                 reused: sum(|member| member.reused),
@@ -111,7 +117,7 @@ impl Figures {
     }
 }
 
-impl Rates {
+impl TrafficRates {
     fn over(points: &[Point]) -> Self {
         let rate = |pick: fn(&Point) -> u64| {
             points.iter().map(pick).sum::<u64>() as f64 / points.len().max(1) as f64
@@ -129,22 +135,22 @@ impl Rates {
     }
 }
 
-/// The keeper's workers with what the server knows of each, and then the other servers.
-fn members(mut servers: Vec<ServerStatus>, workers: Vec<WorkerReport>) -> Vec<Member> {
+/// The rows of a pool: first its workers, each with the server's counts for it, and then its other servers.
+fn members(mut servers: Vec<ServerStatus>, workers: Vec<WorkerReport>) -> Vec<ServerRow> {
     let own = |worker: WorkerReport| {
         let at = servers.iter().position(|server| worker.address.as_ref() == Some(&server.address));
         let known = at.map(|at| member(servers.remove(at))).unwrap_or_default();
         let is_serving = at.is_some() && worker.state == WorkerState::Ready;
         let state = if is_serving { known.state.clone() } else { worker.state.to_string() };
-        Member { name: worker.name, state, memory: worker.memory, ..known }
+        ServerRow { name: worker.name, state, memory: worker.memory, ..known }
     };
     let mut all: Vec<_> = workers.into_iter().map(own).collect();
     all.extend(servers.into_iter().map(member));
     all
 }
 
-fn member(server: ServerStatus) -> Member {
-    Member {
+fn member(server: ServerStatus) -> ServerRow {
+    ServerRow {
         name: if server.name.contains(':') { server.address } else { server.name },
         state: server.state,
         weight: Some(server.weight),

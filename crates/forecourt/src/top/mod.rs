@@ -1,4 +1,4 @@
-//! `forecourt top`.
+//! `forecourt top`, which shows live figures on a terminal, or prints reports one after another into a pipe.
 
 mod figures;
 mod screen;
@@ -8,16 +8,16 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::Format;
 use forecourt_config::Span;
 use forecourt_runtime::event_loop;
 use forecourt_wire::Clock;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::Format;
-use figures::Figures;
-use screen::Line;
+use figures::TopFigures;
+use screen::ScreenLine;
 use terminal::Terminal;
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         return Err(Failure::Usage(format!("`--every` must be at least {}", Span(MIN_PAUSE))));
     }
     let state_dir = args.config.state_dir(None)?;
-    let first = Figures::read(&state_dir)?;
+    let first = TopFigures::read(&state_dir)?;
     let has_screen = io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
     if has_screen && args.count.is_none() && !args.format.json {
         return Ok(event_loop::run(Clock::system(), watch(&state_dir, first, args.every.0))??);
@@ -57,32 +57,32 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             break;
         }
         std::thread::sleep(args.every.0);
-        figures = Figures::read(&state_dir)?;
+        figures = TopFigures::read(&state_dir)?;
     }
     Ok(())
 }
 
-/// It outlasts a server that stops, and takes up the next.
-async fn watch(state_dir: &Path, mut figures: Figures, every: Duration) -> io::Result<()> {
+/// Redraws the screen until the user quits. If the server stops, the last figures stay until another one answers.
+async fn watch(state_dir: &Path, mut figures: TopFigures, every: Duration) -> io::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut resize = signal(SignalKind::window_change())?;
-    let (mut terminal, mut trouble) = (Terminal::take()?, None::<String>);
+    let (mut terminal, mut warning) = (Terminal::take()?, None::<String>);
     loop {
         let (columns, rows) = terminal.size();
         let mut lines = screen::lines(&figures, columns);
-        if let Some(trouble) = &trouble {
-            lines[0] = Line::alarm(trouble);
+        if let Some(warning) = &warning {
+            lines[0] = ScreenLine::alarm(warning);
         }
         terminal.show(&screen::fit(lines, rows))?;
         let next = async {
             tokio::time::sleep(every).await;
             let state_dir = state_dir.to_owned();
-            event_loop::off_loop(move || Figures::read(&state_dir).map_err(io::Error::other)).await
+            event_loop::off_loop(move || TopFigures::read(&state_dir).map_err(io::Error::other)).await
         };
         tokio::select! {
             outcome = next => match outcome {
-                Ok(new) => (figures, trouble) = (new, None),
-                Err(error) => trouble = Some(format!("These figures are old. {error}")),
+                Ok(new) => (figures, warning) = (new, None),
+                Err(error) => warning = Some(format!("These figures are old. {error}")),
             },
             _ = resize.recv() => {}
             _ = terminate.recv() => return Ok(()),

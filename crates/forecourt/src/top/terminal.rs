@@ -7,7 +7,7 @@ use termion::screen::{ToAlternateScreen, ToMainScreen};
 use termion::{clear, cursor};
 use tokio::sync::mpsc;
 
-use super::screen::Line;
+use super::screen::ScreenLine;
 
 /// Long lines are cut instead of wrapped. termion has no name for this mode.
 const WRAP_OFF: &str = "\x1b[?7l";
@@ -46,8 +46,8 @@ impl Terminal {
     }
 
     /// Draws the lines over the previous ones in a single write, so that nothing flickers.
-    pub fn show(&self, lines: &[Line]) -> io::Result<()> {
-        let text = |line: &Line| if self.has_colour { line.coloured() } else { line.plain() };
+    pub fn show(&self, lines: &[ScreenLine]) -> io::Result<()> {
+        let text = |line: &ScreenLine| if self.has_colour { line.coloured() } else { line.plain() };
         let lines: Vec<_> =
             lines.iter().map(|line| format!("{}{}", clear::CurrentLine, text(line))).collect();
         write(&format!("{}{}{}", cursor::Goto(1, 1), lines.join("\r\n"), clear::AfterCursor))

@@ -1,31 +1,34 @@
-//! The URLs in a sitemap, a sitemap index or a plain list, any of which may be gzipped.
+//! Reads the URLs from a sitemap, a sitemap index, a plain list or a CSV file, any of which may be gzipped.
 
 use std::io::{Cursor, Read};
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 use quick_xml::events::Event;
 
-/// Before and after unpacking.
+/// The largest document, both before and after decompression.
 pub const MAX_BYTES: u64 = 64 << 20;
-/// What exports call the column that has the URLs, the surest first.
+/// The headings that exports give to the column of URLs, the most certain first.
 const URL_HEADINGS: [&str; 7] = ["url", "urls", "address", "loc", "link", "path", "page"];
 /// How many lines are searched for the headings of a CSV file. Exports often put a title above them.
 const MAX_TITLE_LINES: usize = 20;
 
+/// A URL as the document spells it, and the line that it is on.
 #[derive(Debug, PartialEq)]
-pub struct Item {
-    pub kind: Kind,
+pub struct ListedUrl {
+    pub kind: UrlKind,
     pub text: String,
     pub line: usize,
 }
 
+/// Whether a URL is a page to warm or a further sitemap to read.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum UrlKind {
     Page,
     Sitemap,
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Vec<Item>, String> {
+/// The URLs in a document. The error is a clause about the document, such as "it lists no URL".
+pub fn parse(bytes: &[u8]) -> Result<Vec<ListedUrl>, String> {
     let mut unpacked = Vec::new();
     if bytes.starts_with(&[0x1f, 0x8b]) {
         let mut input = flate2::read::MultiGzDecoder::new(bytes).take(MAX_BYTES + 1);
@@ -41,12 +44,14 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Item>, String> {
 
 /// Reads a plain list or a CSV file. A URL may contain commas and semicolons, so only a row of headings above the first
 /// URL makes the text a CSV file.
-fn list(text: &str) -> Result<Vec<Item>, String> {
+fn list(text: &str) -> Result<Vec<ListedUrl>, String> {
     let is_entry = |(_, text): &(usize, &str)| !text.trim().is_empty() && !text.trim_start().starts_with('#');
     let lines: Vec<_> = (1..).zip(text.lines()).filter(is_entry).collect();
     let top = lines.iter().take(MAX_TITLE_LINES);
     let top = top.take_while(|(_, text)| !text.contains("://") && !text.starts_with('/'));
-    let item = |line, url: &str| (!url.is_empty()).then(|| Item { kind: Kind::Page, text: url.into(), line });
+    let item = |line, url: &str| {
+        (!url.is_empty()).then(|| ListedUrl { kind: UrlKind::Page, text: url.into(), line })
+    };
     let items: Vec<_> = match top.zip(1..).find_map(|((_, text), next)| Some((url_column(text)?, next))) {
         Some(((separator, column), next)) => csv_rows(&lines[next..], separator)
             .filter_map(|(line, row)| item(line, row.get(column)?.trim_matches('"')))
@@ -90,8 +95,9 @@ fn csv_rows(lines: &[(usize, &str)], separator: char) -> impl Iterator<Item = (u
     rows.filter_map(|row| Some((lines.get(row.position()?.line() as usize - 1)?.0, row)))
 }
 
-/// Only a `loc` directly inside `url` or `sitemap` counts: images and videos have theirs deeper.
-fn sitemap(text: &str) -> Result<Vec<Item>, String> {
+/// Reads a sitemap or a sitemap index. Only a `loc` directly inside `url` or `sitemap` counts, because those of images
+/// and videos are nested deeper.
+fn sitemap(text: &str) -> Result<Vec<ListedUrl>, String> {
     let mut reader = quick_xml::Reader::from_str(text);
     reader.config_mut().allow_dangling_amp = true;
     let (mut items, mut depth, mut kind, mut location) = (Vec::new(), 0, None, None::<String>);
@@ -104,8 +110,8 @@ fn sitemap(text: &str) -> Result<Vec<Item>, String> {
         match event.map_err(|error| format!("line {line} is not valid XML: {error}"))? {
             Event::Start(tag) | Event::Empty(tag) if kind.is_none() => {
                 kind = Some(match tag.local_name().as_ref() {
-                    "urlset" => Kind::Page,
-                    "sitemapindex" => Kind::Sitemap,
+                    "urlset" => UrlKind::Page,
+                    "sitemapindex" => UrlKind::Sitemap,
                     _ => return Err("it is neither a sitemap nor a list of URLs".into()),
                 });
                 depth = usize::from(!text[..position].ends_with("/>"));
@@ -116,7 +122,7 @@ fn sitemap(text: &str) -> Result<Vec<Item>, String> {
             }
             Event::End(_) => {
                 depth -= 1;
-                items.extend(location.take().zip(kind).map(|(text, kind)| Item {
+                items.extend(location.take().zip(kind).map(|(text, kind)| ListedUrl {
                     kind,
                     text: text.trim().into(),
                     line,

@@ -1,4 +1,4 @@
-//! `forecourt warm`.
+//! `forecourt warm`, which has the running server fetch a list of pages into its cache, a few at a time.
 
 mod listing;
 mod sources;
@@ -7,14 +7,13 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc;
 
-use forecourt_admin::{Client, ClientError, WarmOutcome, Warmed};
+use forecourt_admin::{AdminClient, ClientError, WarmOutcome, Warmed};
+use forecourt_command::Failure;
+use forecourt_command::instance::FileArg;
+use forecourt_command::output::{self, Format, counted};
 use forecourt_wire::url::Url;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-
-use crate::Failure;
-use crate::instance::FileArg;
-use crate::output::{self, Format, counted};
 
 /// How many problems the report lists.
 const MAX_LISTED: usize = 100;
@@ -37,12 +36,12 @@ pub struct Args {
 }
 
 #[derive(Default, Serialize)]
-struct Summary {
+struct WarmSummary {
     ok: bool,
     urls: usize,
     stored: usize,
     already_cached: usize,
-    /// By reason.
+    /// The number of pages that could not be stored, by reason.
     uncacheable: BTreeMap<String, usize>,
     failed: usize,
     problems: Vec<String>,
@@ -51,7 +50,8 @@ struct Summary {
 pub fn run(args: &Args) -> Result<(), Failure> {
     let client = args.config.connect(args.sources.first().map(String::as_str))?;
     let found = sources::gather(&client, &args.sources, args.base.as_ref())?;
-    let mut summary = Summary { urls: found.pages.len(), problems: found.problems, ..Summary::default() };
+    let mut summary =
+        WarmSummary { urls: found.pages.len(), problems: found.problems, ..WarmSummary::default() };
     warm_all(&client, &found.pages, args.concurrency, &mut summary)?;
     summary.ok = summary.problems.is_empty();
     summary.problems.truncate(MAX_LISTED);
@@ -64,10 +64,10 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 }
 
 fn warm_all(
-    client: &Client,
+    client: &AdminClient,
     pages: &[Url],
     concurrency: u8,
-    summary: &mut Summary,
+    summary: &mut WarmSummary,
 ) -> Result<(), ClientError> {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left  {wide_msg}")
         .expect("the template is valid");
@@ -91,7 +91,7 @@ fn warm_all(
     })
 }
 
-impl Summary {
+impl WarmSummary {
     fn add(&mut self, url: &Url, warmed: Warmed) {
         let reason = warmed.reason.unwrap_or_default();
         match warmed.outcome {

@@ -1,32 +1,34 @@
-//! From what was named on the command line, through any sitemap indexes, to the pages.
+//! Collects the pages to warm from the sources on the command line, following any sitemap indexes.
 
 use std::collections::HashSet;
 use std::io::{self, Read};
 use std::path::Path;
 
-use forecourt_admin::{Client, ClientError};
+use forecourt_admin::{AdminClient, ClientError};
+use forecourt_command::Failure;
 use forecourt_wire::url::Url;
 
-use super::listing::{self, Kind, MAX_BYTES};
-use crate::Failure;
+use super::listing::{self, MAX_BYTES, UrlKind};
 
 const MAX_PAGES: usize = 1_000_000;
 const MAX_SITEMAPS: usize = 50_000;
-/// The protocol allows no index of indexes, but they exist.
+/// How deep sitemap indexes may nest. The protocol forbids an index of indexes, but they exist.
 const MAX_DEPTH: usize = 4;
 
+/// The pages and the problems that have been found so far.
 #[derive(Default)]
-pub struct Found {
-    /// In order, each once.
+pub struct FoundPages {
+    /// The pages in the order of their sources, without duplicates.
     pub pages: Vec<Url>,
-    /// What had to be skipped. The rest is still worth warming.
+    /// The URLs and sitemaps that were skipped, and why. The other pages are still warmed.
     pub problems: Vec<String>,
     seen_pages: HashSet<String>,
     seen_sitemaps: HashSet<String>,
 }
 
-pub fn gather(client: &Client, sources: &[String], base: Option<&Url>) -> Result<Found, Failure> {
-    let mut found = Found::default();
+/// Reads each source, which is a URL, a file or `-`. Bare paths in a source are resolved against `base`.
+pub fn gather(client: &AdminClient, sources: &[String], base: Option<&Url>) -> Result<FoundPages, Failure> {
+    let mut found = FoundPages::default();
     for source in sources {
         let is_file = source == "-" || Path::new(source).exists();
         let url = Url::parse(source).ok().filter(|_| !is_file);
@@ -46,11 +48,11 @@ pub fn gather(client: &Client, sources: &[String], base: Option<&Url>) -> Result
     Ok(found)
 }
 
-impl Found {
-    /// The inner error concerns this document alone.
+impl FoundPages {
+    /// Adds the URLs of one document. The inner error concerns only this document, and the outer one ends the run.
     fn add(
         &mut self,
-        client: &Client,
+        client: &AdminClient,
         name: &str,
         bytes: &[u8],
         base: Option<&Url>,
@@ -80,17 +82,17 @@ impl Found {
                 )));
             }
             match item.kind {
-                Kind::Page if self.seen_pages.insert(url.to_string()) => self.pages.push(url),
-                Kind::Sitemap if self.seen_sitemaps.insert(url.to_string()) => {
+                UrlKind::Page if self.seen_pages.insert(url.to_string()) => self.pages.push(url),
+                UrlKind::Sitemap if self.seen_sitemaps.insert(url.to_string()) => {
                     self.follow(client, &url, depth + 1)?
                 }
-                Kind::Page | Kind::Sitemap => {}
+                UrlKind::Page | UrlKind::Sitemap => {}
             }
         }
         Ok(Ok(()))
     }
 
-    fn follow(&mut self, client: &Client, url: &Url, depth: usize) -> Result<(), ClientError> {
+    fn follow(&mut self, client: &AdminClient, url: &Url, depth: usize) -> Result<(), ClientError> {
         let outcome = match (depth <= MAX_DEPTH).then(|| client.read(url)) {
             None => Err(format!("sitemaps are nested more than {MAX_DEPTH} deep")),
             Some(Ok(bytes)) => self.add(client, &url.to_string(), &bytes, Some(url), depth)?,

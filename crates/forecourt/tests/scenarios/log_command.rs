@@ -56,7 +56,7 @@ fn the_metrics_pass_promtool_and_have_the_counts() {
     server.fetch("/", &origin, ok("page"));
     server.get("/").assert_hit();
     server.fetch(get("/").host("b.test"), &origin, answer(503, ""));
-    let (client, mut text) = (forecourt_admin::Client::new(&folder.path("var")), String::new());
+    let (client, mut text) = (forecourt_admin::AdminClient::new(&folder.path("var")), String::new());
     let expected = [
         "forecourt_requests_total{kind=\"miss\"} 2\n",
         "forecourt_site_requests_total{site=\"example.test\",kind=\"hit\"} 1\n",

@@ -1,4 +1,4 @@
-//! The dashboard's files, which the program carries, and the policy that a browser is to hold them to.
+//! The dashboard's files, which are compiled into the program, and their Content Security Policy.
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,8 @@ const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
 const SCRIPT: &str = include_str!("../dashboard/door/door.js");
 const STYLE: &str = include_str!("../dashboard/door/door.css");
 
-/// Nothing is loaded from elsewhere, no string becomes markup or script, and no page may frame ours.
+/// The `Content-Security-Policy`: nothing is loaded from elsewhere, no string becomes markup or script, and no other
+/// page may frame the dashboard.
 pub(crate) static POLICY: LazyLock<String> = LazyLock::new(|| {
     let hash = |text: &str| BASE64_STANDARD.encode(digest::digest(&digest::SHA256, text.as_bytes()));
     format!(
@@ -22,14 +23,14 @@ pub(crate) static POLICY: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
-/// The page that asks for the token, and then loads the rest. It is all that a stranger gets.
-pub(crate) fn door() -> String {
+/// The sign-in page, which asks for the token and then loads the rest. It is the only page that needs no token.
+pub(crate) fn sign_in_page() -> String {
     include_str!("../dashboard/door/door.html")
         .replace("/* door.css */", STYLE)
         .replace("/* door.js */", SCRIPT)
 }
 
-/// Its media type and its text.
+/// The media type and the text of one of the dashboard's files.
 pub(crate) fn file(name: &str) -> Option<(&'static str, &'static str)> {
     let (_, text) = FILES.iter().find(|(own, _)| *own == name)?;
     Some((

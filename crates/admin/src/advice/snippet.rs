@@ -1,46 +1,50 @@
-//! Writing the lines to paste. They are always a route of their own, so they clash with no key that the file has.
+//! Writes the TOML that a finding suggests. It is always a new route, so it cannot clash with a key in the file.
 //!
-//! Visitors choose paths and names, so nothing goes in that is not escaped or known to be plain.
+//! Visitors choose paths and names, so every such text is either escaped or checked to be plain.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use super::case::Case;
+use super::miss::SampledMiss;
 use super::waste::Waste;
 
-/// So many paths are named one by one, even if a folder would do.
+/// Up to this many paths are listed one by one, even if a common prefix would match them.
 const FEW_PATHS: usize = 3;
 const MAX_PATHS: usize = 12;
 const MAX_PATH: usize = 300;
 
+/// The condition of a route that matches every request.
 pub const WHOLE_SITE: &str = "path = \"/\"";
 
+/// A `[[site.route]]` table with a condition and settings.
 pub fn route(matcher: &str, lines: &str) -> Option<String> {
     Some(format!("[[site.route]]\n{matcher}\n{lines}\n"))
 }
 
-/// What matches the wasted requests, and none of those to `spare`. The waste is cut down to what it matches.
-pub fn matcher(waste: &mut Waste, spare: &[&Case]) -> String {
+/// A route condition that matches the wasted requests and none of those in `spare`. Requests that the condition cannot
+/// cover are removed from `waste`.
+pub fn matcher(waste: &mut Waste, spare: &[&SampledMiss]) -> String {
     let mut counts = BTreeMap::<&[u8], usize>::new();
-    waste.cases.iter().for_each(|case| *counts.entry(&case.path).or_default() += 1);
+    waste.misses.iter().for_each(|miss| *counts.entry(&miss.path).or_default() += 1);
     let folder = common_folder(counts.keys().copied());
-    if counts.len() > FEW_PATHS && !spare.iter().any(|case| case.path.starts_with(folder.as_bytes())) {
+    if counts.len() > FEW_PATHS && !spare.iter().any(|miss| miss.path.starts_with(folder.as_bytes())) {
         return format!("path = \"{folder}\"");
     }
-    counts.retain(|path, _| path.len() <= MAX_PATH && spare.iter().all(|case| case.path != *path));
+    counts.retain(|path, _| path.len() <= MAX_PATH && spare.iter().all(|miss| miss.path != *path));
     let mut paths: Vec<_> = counts.into_iter().collect();
     paths.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     let paths: BTreeSet<_> = paths.into_iter().take(MAX_PATHS).map(|(path, _)| path.to_vec()).collect();
-    waste.retain(|case| paths.contains(&case.path));
+    waste.retain(|miss| paths.contains(&miss.path));
     let choices = paths.iter().map(|path| escaped(path)).collect::<Vec<_>>().join("|");
     if paths.len() == 1 { format!("pattern = '^{choices}$'") } else { format!("pattern = '^({choices})$'") }
 }
 
+/// A route condition that matches exactly one path. `None` if the path is too long to show.
 pub fn exactly(path: &[u8]) -> Option<String> {
     (path.len() <= MAX_PATH).then(|| format!("pattern = '^{}$'", escaped(path)))
 }
 
-/// A TOML array, without repeats.
+/// A TOML array of names, without duplicates.
 pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut seen = BTreeSet::new();
     // A JSON string is a TOML string too.
@@ -49,7 +53,7 @@ pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     format!("[{}]", quoted.collect::<Vec<_>>().join(", "))
 }
 
-/// Whether a name from a request means only itself in the file.
+/// Whether a name from a request has no character with a special meaning in the configuration file.
 pub fn is_plain(name: &[u8]) -> bool {
     (1..=64).contains(&name.len())
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte))

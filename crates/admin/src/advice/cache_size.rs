@@ -1,4 +1,4 @@
-//! Pages that were pushed out of the cache before they were asked for again.
+//! Finds pages that were evicted from the cache while they were still fresh and wanted.
 
 use std::collections::HashMap;
 
@@ -6,13 +6,14 @@ use forecourt_cache::{CacheUsage, Reason};
 use forecourt_config::{Plan, Size};
 
 use super::Finding;
-use super::case::Case;
+use super::miss::SampledMiss;
 use super::waste::Waste;
 
-const LEAST_DISK: u64 = 2 << 30;
+const MIN_DISK: u64 = 2 << 30;
 
-pub fn check(cases: &[Case], plan: &Plan, usage: &CacheUsage) -> Option<Finding> {
-    // A purged page is missing too, so a cache with room to spare is not to blame.
+/// Returns a finding if the cache is nearly full and evictions have caused misses.
+pub fn check(misses: &[SampledMiss], plan: &Plan, usage: &CacheUsage) -> Option<Finding> {
+    // A purged page causes the same kind of miss, so the size is blamed only when the cache is two thirds full.
     let (used, limit) = if plan.disk == 0 {
         (usage.bytes, usage.max_bytes)
     } else {
@@ -21,12 +22,12 @@ pub fn check(cases: &[Case], plan: &Plan, usage: &CacheUsage) -> Option<Finding>
     if used < limit / 3 * 2 {
         return None;
     }
-    let stored = || cases.iter().filter(|case| case.is_stored());
+    let stored = || misses.iter().filter(|miss| miss.is_stored());
     let mut waste =
-        Waste::of_repeats(stored().map(|case| (case, &case.url, case.lifetime))).without_changing();
-    waste.retain(|case| case.sighting.because == Reason::NotCached);
+        Waste::of_repeats(stored().map(|miss| (miss, &miss.url, miss.lifetime))).without_changing();
+    waste.retain(|miss| miss.sighting.because == Reason::NotCached);
     let lengths: HashMap<_, _> =
-        stored().filter_map(|case| Some((&case.url, case.sighting.body?.length))).collect();
+        stored().filter_map(|miss| Some((&miss.url, miss.sighting.body?.length))).collect();
     let wanted: u64 = lengths.values().sum();
     let mut finding =
         waste.to_finding("cache-size", "The cache is too small for what visitors ask for".into())?;
@@ -37,7 +38,7 @@ pub fn check(cases: &[Case], plan: &Plan, usage: &CacheUsage) -> Option<Finding>
         "These requests alone were for {}. The cache has {limit} of {tier}.",
         Size(wanted).rounded()
     ));
-    let disk = Size((2 * (plan.disk + wanted)).next_power_of_two().max(LEAST_DISK));
+    let disk = Size((2 * (plan.disk + wanted)).next_power_of_two().max(MIN_DISK));
     Some(Finding {
         advice: "Give it more of the disk, if that has room. This takes `forecourt stop` and `start`.".into(),
         toml: Some(format!("disk = \"{disk}\"\n")),

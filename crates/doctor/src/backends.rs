@@ -1,4 +1,4 @@
-//! The round trip to servers and databases: the time that connecting takes. Nothing is sent.
+//! Measures the round trip to origin servers and databases, as the time that connecting takes. No data is sent.
 
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
@@ -8,61 +8,63 @@ use std::time::{Duration, Instant};
 use forecourt_config::{Endpoint, ServerAddress};
 use forecourt_runtime::unix;
 
-use super::user::User;
-use super::verdict::{self, Verdict};
-use super::{Subject, side_by_side};
+use super::result::{self, CheckResult};
+use super::user::ProcessUser;
+use super::{Installation, in_parallel};
 use forecourt_command::output::milliseconds;
 
-const MAX_LINKS: usize = 64;
-/// MySQL shuts a host out after a hundred connections in a row that say nothing.
+const MAX_BACKENDS: usize = 64;
+/// The connections made to each address. MySQL blocks a host after a hundred silent connections in a row.
 const TRIES: usize = 3;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 const FAR_SERVER_MILLISECONDS: f64 = 20.0;
 const FAR_DATABASE_MILLISECONDS: f64 = 2.0;
 const QUERIES_PER_PAGE: f64 = 50.0;
 
+/// An origin server or a database whose round trip is measured.
 #[derive(Clone, PartialEq)]
-pub struct Link {
+pub struct Backend {
     pub name: String,
     pub is_database: bool,
     pub endpoint: Endpoint,
 }
 
-struct Trip {
-    /// The shortest.
+struct ConnectTime {
+    /// The shortest time that a connection took.
     milliseconds: f64,
-    /// Then a long time only tells of a busy processor.
+    /// On this machine a long time means a busy processor, and not distance.
     is_on_this_machine: bool,
 }
 
-/// Without our own workers, which the keeper watches.
-pub fn servers(subject: &Subject) -> Vec<Link> {
-    let link = |pool: &str, address: ServerAddress| Link {
+/// The pools' origin servers. Forecourt's own workers are left out, because the keeper watches them.
+pub fn servers(install: &Installation) -> Vec<Backend> {
+    let backend = |pool: &str, address: ServerAddress| Backend {
         name: format!("the pool {pool}"),
         is_database: false,
         endpoint: address.endpoint,
     };
-    if let Some(plan) = &subject.plan {
+    if let Some(plan) = &install.plan {
         let servers = plan.pools.iter().flat_map(|pool| {
-            pool.servers.iter().chain(&pool.backups).map(|server| link(&pool.name, server.address.clone()))
+            pool.servers.iter().chain(&pool.backups).map(|server| backend(&pool.name, server.address.clone()))
         });
         return servers.collect();
     }
-    let pools = subject.server.iter().flat_map(|server| &server.pools);
+    let pools = install.server.iter().flat_map(|server| &server.pools);
     let servers = pools.flat_map(|pool| {
         let outside = pool.servers.iter().filter(|server| server.name == server.address);
-        outside.filter_map(|server| Some(link(&pool.name, server.address.parse().ok()?)))
+        outside.filter_map(|server| Some(backend(&pool.name, server.address.parse().ok()?)))
     });
     servers.collect()
 }
 
-/// A socket's file may let us in and keep the server out, so it is tried as `user`, if that is given.
-pub fn check(mut links: Vec<Link>, user: Option<User>) -> Verdict {
-    let more = links.drain(links.len().min(MAX_LINKS)..).count();
-    let trips = side_by_side(links.clone(), PATIENCE, move |link| {
-        let is_user = user.as_ref().is_some_and(|user| user.take_over_thread().is_ok());
-        measure(&link.endpoint).map_err(|error| match error.kind() {
+/// Connects to the backends in parallel. A unix socket may admit this command's user but not the server's, so the
+/// connections are made as `user` where that is given and possible.
+pub fn check(mut backends: Vec<Backend>, user: Option<ProcessUser>) -> CheckResult {
+    let more = backends.drain(backends.len().min(MAX_BACKENDS)..).count();
+    let trips = in_parallel(backends.clone(), TIMEOUT, move |backend| {
+        let is_user = user.as_ref().is_some_and(|user| user.switch_thread().is_ok());
+        measure(&backend.endpoint).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied if is_user => {
                 io::Error::other("the server's user may not connect")
             }
@@ -70,26 +72,26 @@ pub fn check(mut links: Vec<Link>, user: Option<User>) -> Verdict {
         })
     });
     let trips = trips.into_iter().map(|trip| trip.unwrap_or(Err(io::ErrorKind::TimedOut.into())));
-    let rest = (more > 0).then(|| Verdict::reading(format!("{more} more were not checked")));
-    links.iter().zip(trips).map(|(link, trip)| judge(link, trip)).chain(rest).collect()
+    let rest = (more > 0).then(|| CheckResult::reading(format!("{more} more were not checked")));
+    backends.iter().zip(trips).map(|(backend, trip)| judge(backend, trip)).chain(rest).collect()
 }
 
-fn judge(link: &Link, trip: io::Result<Trip>) -> Verdict {
-    let (name, role) = (&link.name, if link.is_database { "database" } else { "server" });
-    let place = match &link.endpoint {
+fn judge(backend: &Backend, trip: io::Result<ConnectTime>) -> CheckResult {
+    let (name, role) = (&backend.name, if backend.is_database { "database" } else { "server" });
+    let place = match &backend.endpoint {
         Endpoint::Tcp(address) => format!("{name} at {address}"),
         Endpoint::Unix(path) => format!("{name} at {}", path.display()),
     };
     let trip = match trip {
         Ok(trip) => trip,
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            return Verdict::reading(format!("{place}: not checked, since this user may not connect"));
+            return CheckResult::reading(format!("{place}: not checked, since this user may not connect"));
         }
         Err(error) => {
             let (figures, title) = (format!("{place}: {error}"), format!("A {role} cannot be reached"));
             let advice =
                 "Start it, or mend its address, its socket's owner and mode, or the firewall between.";
-            return Verdict::reading(&figures).with([verdict::finding(
+            return CheckResult::reading(&figures).with([result::finding(
                 &format!("{role}-unreachable"),
                 title,
                 figures,
@@ -98,7 +100,7 @@ fn judge(link: &Link, trip: io::Result<Trip>) -> Verdict {
         }
     };
     let figures = format!("{place}: a round trip takes {}", milliseconds(trip.milliseconds));
-    let (far, advice) = if link.is_database {
+    let (far, advice) = if backend.is_database {
         let cost = milliseconds(QUERIES_PER_PAGE * trip.milliseconds);
         let advice = format!(
             "A page with {QUERIES_PER_PAGE} queries holds its worker {cost} longer. Run the two in one network."
@@ -111,11 +113,11 @@ fn judge(link: &Link, trip: io::Result<Trip>) -> Verdict {
     };
     let is_far = !trip.is_on_this_machine && trip.milliseconds >= far;
     let finding = is_far
-        .then(|| verdict::finding(&format!("{role}-far"), format!("A {role} is far away"), &figures, advice));
-    Verdict::reading(figures).with(finding)
+        .then(|| result::finding(&format!("{role}-far"), format!("A {role} is far away"), &figures, advice));
+    CheckResult::reading(figures).with(finding)
 }
 
-fn measure(endpoint: &Endpoint) -> io::Result<Trip> {
+fn measure(endpoint: &Endpoint) -> io::Result<ConnectTime> {
     let address = match endpoint {
         Endpoint::Unix(path) => {
             return shortest(|| {
@@ -133,11 +135,11 @@ fn measure(endpoint: &Endpoint) -> io::Result<Trip> {
     outcome
 }
 
-/// `connect` tells whether the other end is on this machine.
-fn shortest(connect: impl Fn() -> io::Result<bool>) -> io::Result<Trip> {
+/// Times a few connections and keeps the fastest. `connect` returns whether the peer is on this machine.
+fn shortest(connect: impl Fn() -> io::Result<bool>) -> io::Result<ConnectTime> {
     let once = || {
         let start = Instant::now();
-        connect().map(|is_on_this_machine| Trip {
+        connect().map(|is_on_this_machine| ConnectTime {
             milliseconds: start.elapsed().as_secs_f64() * 1000.0,
             is_on_this_machine,
         })
@@ -154,8 +156,9 @@ mod tests {
     #[test]
     fn a_database_must_be_nearer_than_a_server_and_this_machine_is_never_far() {
         let kinds = |is_database, milliseconds, is_on_this_machine| {
-            let link = Link { name: String::new(), is_database, endpoint: Endpoint::Tcp(String::new()) };
-            judge(&link, Ok(Trip { milliseconds, is_on_this_machine })).kinds()
+            let backend =
+                Backend { name: String::new(), is_database, endpoint: Endpoint::Tcp(String::new()) };
+            judge(&backend, Ok(ConnectTime { milliseconds, is_on_this_machine })).kinds()
         };
         assert_eq!(
             [kinds(true, 5.0, false), kinds(false, 5.0, false), kinds(true, 90.0, true)],

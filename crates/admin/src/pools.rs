@@ -1,4 +1,5 @@
-//! The calls that the server passes on to the keeper, which remembers them through crashes and upgrades.
+//! The API calls that drain, weight and restart the servers of a pool. The server passes them on to the keeper, which
+//! remembers their effect across crashes and upgrades.
 
 use std::collections::BTreeSet;
 
@@ -8,61 +9,66 @@ use forecourt_server::{Report, ServerStatus, Shared};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::api::{Outcome, json, parse};
+use crate::api::{ApiResult, json, parse};
 
-/// The members of pools that an operator means.
+/// An operator's selection among the servers of the pools.
 #[derive(Clone)]
-pub struct Choice {
+pub struct ServerSelector {
     /// A server's address, or the name of a worker or a node.
     pub server: String,
-    /// `None` is every pool that has it.
+    /// The pool to look in. `None` selects the server in every pool that has it.
     pub pool: Option<String>,
 }
 
-/// Whom a call has changed.
+/// The response to `/drain` and `/weight`: the server that was changed, and the pools in which it was.
 #[derive(Serialize, Deserialize)]
-pub struct Steered {
+pub struct ChangedServer {
     pub server: String,
     pub pools: Vec<String>,
 }
 
+/// The request body of `/drain`.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Drain {
+pub(crate) struct DrainBody {
     pub server: String,
     pub pool: Option<String>,
     pub drained: bool,
 }
 
+/// The request body of `/weight`.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Weight {
+pub(crate) struct WeightBody {
     pub server: String,
     pub pool: Option<String>,
-    /// It must be there, even as `null`.
+    /// The field is required. `null` restores the configured weight.
     #[serde(deserialize_with = "Option::deserialize")]
     pub weight: Option<u32>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Restart {
+struct RestartBody {
     pool: Option<String>,
     worker: Option<String>,
 }
 
-pub(crate) async fn report(shared: &Shared) -> Outcome {
+/// `GET /keeper`: the keeper's status report.
+pub(crate) async fn report(shared: &Shared) -> ApiResult {
     Ok(json(&ask(shared, KeeperCommand::Status).await?.0))
 }
 
-pub(crate) async fn drain(shared: &Shared, body: &[u8]) -> Outcome {
-    let Drain { server, pool, drained } = parse(body)?;
+/// `POST /drain`.
+pub(crate) async fn drain(shared: &Shared, body: &[u8]) -> ApiResult {
+    let DrainBody { server, pool, drained } = parse(body)?;
     let command = |pool, server, is_drained| KeeperCommand::Drain { pool, server, is_drained };
-    mark(shared, Choice { server, pool }, drained, command).await
+    mark(shared, ServerSelector { server, pool }, drained, command).await
 }
 
-pub(crate) async fn weigh(shared: &Shared, body: &[u8]) -> Outcome {
-    let Weight { server, pool, weight } = parse(body)?;
+/// `POST /weight`.
+pub(crate) async fn set_weight(shared: &Shared, body: &[u8]) -> ApiResult {
+    let WeightBody { server, pool, weight } = parse(body)?;
     if weight.is_some_and(|weight| !(1..=MAX_WEIGHT).contains(&weight)) {
         return Err((
             400,
@@ -71,39 +77,40 @@ pub(crate) async fn weigh(shared: &Shared, body: &[u8]) -> Outcome {
     }
     let command =
         |pool, server, is_set| KeeperCommand::Weigh { pool, server, weight: weight.filter(|_| is_set) };
-    mark(shared, Choice { server, pool }, weight.is_some(), command).await
+    mark(shared, ServerSelector { server, pool }, weight.is_some(), command).await
 }
 
-pub(crate) async fn restart(shared: &Shared, body: &[u8]) -> Outcome {
+/// `POST /restart`. The response comes when the workers have been replaced.
+pub(crate) async fn restart(shared: &Shared, body: &[u8]) -> ApiResult {
     let command = match parse(body)? {
-        Restart { pool, worker: None } => KeeperCommand::Restart { pool },
-        Restart { pool: Some(pool), worker: Some(worker) } => KeeperCommand::Replace { pool, worker },
-        Restart { pool: None, .. } => return Err((400, "a `worker` needs its `pool`".into())),
+        RestartBody { pool, worker: None } => KeeperCommand::Restart { pool },
+        RestartBody { pool: Some(pool), worker: Some(worker) } => KeeperCommand::Replace { pool, worker },
+        RestartBody { pool: None, .. } => return Err((400, "a `worker` needs its `pool`".into())),
     };
     Ok(json(&json!({ "steps": ask(shared, command).await?.1 })))
 }
 
-/// Sets a mark on the chosen members, or takes it away under both of their labels.
+/// Sets a drain or a weight on the selected servers, or clears it under both their name and their address.
 async fn mark(
     shared: &Shared,
-    choice: Choice,
+    selector: ServerSelector,
     is_set: bool,
     command: impl Fn(String, String, bool) -> KeeperCommand,
-) -> Outcome {
+) -> ApiResult {
     let report = shared.report();
-    let meant: Vec<_> = choice.among(&report).collect();
-    let (_, first) = meant.first().ok_or_else(|| (400, choice.unknown(&report)))?;
-    for (pool, server) in &meant {
-        let label = if is_set { choice.label(server) } else { &server.name };
+    let selected: Vec<_> = selector.among(&report).collect();
+    let (_, first) = selected.first().ok_or_else(|| (400, selector.unknown(&report)))?;
+    for (pool, server) in &selected {
+        let label = if is_set { selector.label(server) } else { &server.name };
         ask(shared, command((*pool).into(), label.clone(), is_set)).await?;
-        // A mark on an address would outrank the one on its name.
+        // A setting under the address would override the one under the name, so it is cleared.
         if *label != server.address {
             ask(shared, command((*pool).into(), server.address.clone(), false)).await?;
         }
     }
-    let pools = BTreeSet::from_iter(meant.iter().map(|(pool, _)| (*pool).to_owned()));
-    let server = if choice.is_node_of(first) { &choice.server } else { choice.label(first) };
-    Ok(json(&Steered { server: server.clone(), pools: pools.into_iter().collect() }))
+    let pools = BTreeSet::from_iter(selected.iter().map(|(pool, _)| (*pool).to_owned()));
+    let server = if selector.is_node_of(first) { &selector.server } else { selector.label(first) };
+    Ok(json(&ChangedServer { server: server.clone(), pools: pools.into_iter().collect() }))
 }
 
 async fn ask(shared: &Shared, command: KeeperCommand) -> Result<(Value, Vec<String>), (u16, String)> {
@@ -113,8 +120,8 @@ async fn ask(shared: &Shared, command: KeeperCommand) -> Result<(Value, Vec<Stri
     })
 }
 
-impl Choice {
-    /// With their pools.
+impl ServerSelector {
+    /// The selected servers in a status report, each with the name of its pool.
     pub fn among<'a>(&self, report: &'a Report) -> impl Iterator<Item = (&'a str, &'a ServerStatus)> {
         let address = self.address();
         members(report).filter(move |(pool, server)| {
@@ -134,7 +141,8 @@ impl Choice {
         self.server.parse::<ServerAddress>().map_or(self.server.clone(), |address| address.to_string())
     }
 
-    /// A worker's name outlasts its address. But a host name stands for all its addresses, and one may be meant.
+    /// The name or the address under which the keeper stores a setting. A worker goes by its name, because its address
+    /// changes. A host name stands for all its addresses, so the address is used if the operator has named just that.
     fn label<'a>(&self, server: &'a ServerStatus) -> &'a String {
         let is_outside = server.name.contains(':');
         if is_outside && server.address == self.address() { &server.address } else { &server.name }

@@ -1,4 +1,4 @@
-//! Adding requests up, in memory that does not grow with their number.
+//! Adds up the results of requests, in memory that does not grow with their number.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::connection;
 
-/// When a run outlasts them, neighbours are merged.
+/// The most steps in the timeline. When a run needs more, neighbouring steps are merged.
 const MAX_STEPS: usize = 100;
 const FIRST_STEP: Duration = Duration::from_millis(125);
 const MAX_CAUSES: usize = 32;
@@ -18,8 +18,9 @@ const MAX_CAUSES: usize = 32;
 const POINTS_PER_NINE: u32 = 12;
 const MAX_NINES: f64 = 4.0;
 
-pub struct Sample {
-    /// Earlier than `sent` if it had to wait for a connection.
+/// The times and the outcome of one request.
+pub struct TimedRequest {
+    /// When the request should have been sent. This is earlier than `sent` if it had to wait for a connection.
     pub due: Instant,
     pub sent: Instant,
     pub ended: Instant,
@@ -28,51 +29,53 @@ pub struct Sample {
     pub bytes: u64,
 }
 
-pub struct Tally {
-    /// The counts. What follows from them is filled in at the end.
-    totals: Figures,
+/// Records the requests of one run.
+pub struct Recorder {
+    /// The counts so far. The rates and percentiles are filled in at the end.
+    totals: RunStats,
     last_response: Duration,
-    latency: Times,
-    first_byte: Times,
-    waited: Times,
+    latency: Timings,
+    first_byte: Timings,
+    waited: Timings,
     step: Duration,
-    steps: Vec<Times>,
+    steps: Vec<Timings>,
 }
 
-/// In microseconds.
+/// A histogram of durations, in microseconds.
 #[derive(Clone)]
-struct Times(Histogram<u64>);
+struct Timings(Histogram<u64>);
 
-/// Times are in milliseconds.
+/// The results of one run. Latencies are in milliseconds.
 #[derive(Clone, Default, Serialize)]
-pub struct Figures {
+pub struct RunStats {
     pub seconds: f64,
     pub requests: u64,
-    /// Those that got no whole response, or a status from 400 up.
+    /// The requests that got no complete response, or a status of 400 or more.
     pub failed: u64,
     pub unsent: Option<u64>,
     pub connections: u64,
     pub bytes: u64,
-    /// Those that got a whole response.
+    /// The rate of requests that got a complete response.
     pub requests_per_second: f64,
     pub bytes_per_second: f64,
     pub cache_hits: Option<u64>,
     pub statuses: BTreeMap<u16, u64>,
-    /// Why requests got no whole response.
+    /// The number of requests that got no complete response, by cause.
     pub faults: BTreeMap<String, u64>,
-    pub latency: Option<Spread>,
-    pub first_byte: Option<Spread>,
-    pub waited: Option<Spread>,
-    /// Each is a share of the requests, and the time within which they were answered.
+    pub latency: Option<Percentiles>,
+    pub first_byte: Option<Percentiles>,
+    pub waited: Option<Percentiles>,
+    /// Pairs of a share of the requests and the time within which that share was answered.
     #[serde(skip)]
     pub curve: Vec<(f64, f64)>,
-    /// Each is a second of the run, and the latency of what ended around it.
+    /// Pairs of a second of the run and the latency of the requests that ended around it.
     #[serde(skip)]
-    pub timeline: Vec<(f64, Spread)>,
+    pub timeline: Vec<(f64, Percentiles)>,
 }
 
+/// The distribution of a time, in milliseconds.
 #[derive(Clone, Copy, Serialize)]
-pub struct Spread {
+pub struct Percentiles {
     pub min: f64,
     pub mean: f64,
     pub p50: f64,
@@ -83,23 +86,26 @@ pub struct Spread {
     pub max: f64,
 }
 
-impl Tally {
+impl Recorder {
     pub fn new() -> Self {
-        let [latency, first_byte, waited] = [3; 3].map(Times::with_digits);
+        let [latency, first_byte, waited] = [3; 3].map(Timings::with_digits);
         let (totals, last_response, steps) = Default::default();
         Self { totals, last_response, latency, first_byte, waited, step: FIRST_STEP, steps }
     }
 
+    /// The number of requests so far.
     pub fn requests(&self) -> u64 {
         self.totals.requests
     }
 
+    /// The number of failed requests so far.
     pub fn failed(&self) -> u64 {
         self.totals.failed
     }
 
-    pub fn add(&mut self, start: Instant, sample: &Sample) {
-        let Sample { due, sent, ended, outcome, connections, bytes } = sample;
+    /// Records a request of the run that began at `start`.
+    pub fn add(&mut self, start: Instant, sample: &TimedRequest) {
+        let TimedRequest { due, sent, ended, outcome, connections, bytes } = sample;
         let totals = &mut self.totals;
         totals.requests += 1;
         totals.failed += u64::from(!outcome.as_ref().is_ok_and(|response| response.head.status.0 < 400));
@@ -119,19 +125,20 @@ impl Tally {
                 *totals.faults.entry(if has_room { cause } else { "other causes".into() }).or_default() += 1;
             }
         }
-        // To leave out the slowest requests would flatter the server, and so would counting refusals as quick answers.
+        // Timeouts count towards the latency, and other failures do not. Leaving out the slowest requests would flatter
+        // the server, and so would counting refusals as quick answers.
         if matches!(outcome, Ok(_) | Err(HttpError::Timeout)) {
             self.latency.add(*ended - *due);
             self.step_at(*ended - start).add(*ended - *due);
         }
     }
 
-    /// `sending` is how long requests were sent for.
-    pub fn figures(&self, sending: Duration) -> Figures {
+    /// The results so far. `sending` is the time during which requests were sent.
+    pub fn figures(&self, sending: Duration) -> RunStats {
         let seconds = sending.max(self.last_response).as_secs_f64();
         let step = self.step.as_secs_f64();
         let steps = self.steps.iter().enumerate();
-        Figures {
+        RunStats {
             seconds,
             requests_per_second: self.totals.statuses.values().sum::<u64>() as f64 / seconds,
             bytes_per_second: self.totals.bytes as f64 / seconds,
@@ -146,14 +153,14 @@ impl Tally {
         }
     }
 
-    fn step_at(&mut self, time: Duration) -> &mut Times {
+    fn step_at(&mut self, time: Duration) -> &mut Timings {
         while time >= self.step * MAX_STEPS as u32 {
-            self.steps = self.steps.chunks(2).map(Times::merged).collect();
+            self.steps = self.steps.chunks(2).map(Timings::merged).collect();
             self.step *= 2;
         }
         let at = (time.as_nanos() / self.step.as_nanos()) as usize;
         if at >= self.steps.len() {
-            self.steps.resize(at + 1, Times::with_digits(2));
+            self.steps.resize(at + 1, Timings::with_digits(2));
         }
         &mut self.steps[at]
     }
@@ -166,7 +173,7 @@ fn is_hit(head: &ResponseHead) -> Option<bool> {
     head.headers.list(Name::new("Cache-Status")).map(says_hit).reduce(|one, other| one || other)
 }
 
-impl Times {
+impl Timings {
     fn with_digits(digits: u8) -> Self {
         Self(Histogram::new(digits).expect("a histogram can keep up to five digits"))
     }
@@ -185,10 +192,10 @@ impl Times {
         self.0.value_at_quantile(share) as f64 / 1000.0
     }
 
-    fn spread(&self) -> Option<Spread> {
+    fn spread(&self) -> Option<Percentiles> {
         let [min, p50, p90, p95, p99, p999, max] =
             [0.0, 0.5, 0.9, 0.95, 0.99, 0.999, 1.0].map(|share| self.at(share));
-        (!self.0.is_empty()).then(|| Spread {
+        (!self.0.is_empty()).then(|| Percentiles {
             min,
             mean: self.0.mean() / 1000.0,
             p50,
@@ -200,7 +207,7 @@ impl Times {
         })
     }
 
-    /// It goes as far into the tail as there are requests to show for it.
+    /// The points of the latency curve. It goes as far into the tail as the number of requests can support.
     fn curve(&self) -> Vec<(f64, f64)> {
         let last = (self.0.len() as f64).log10().min(MAX_NINES);
         let nines = (0..).map(|point| f64::from(point) / f64::from(POINTS_PER_NINE));
@@ -220,16 +227,16 @@ mod tests {
     use super::*;
 
     /// Each request is due, sent and ended at these milliseconds, with this status or a fault.
-    fn tally(requests: impl IntoIterator<Item = ([u64; 3], Result<u16, HttpError>)>) -> Tally {
-        let (start, mut tally) = (Instant::now(), Tally::new());
+    fn recorder(requests: impl IntoIterator<Item = ([u64; 3], Result<u16, HttpError>)>) -> Recorder {
+        let (start, mut recorder) = (Instant::now(), Recorder::new());
         for (times, outcome) in requests {
             let [due, sent, ended] = times.map(|time| start + Duration::from_millis(time));
             let head = |status| ResponseHead::new(Status(status));
             let outcome =
                 outcome.map(|status| Received { head: head(status), head_at: ended, keep_alive: false });
-            tally.add(start, &Sample { due, sent, ended, outcome, connections: 1, bytes: 100 });
+            recorder.add(start, &TimedRequest { due, sent, ended, outcome, connections: 1, bytes: 100 });
         }
-        tally
+        recorder
     }
 
     #[track_caller]
@@ -239,8 +246,9 @@ mod tests {
 
     #[test]
     fn percentiles_and_rates_are_those_of_the_requests() {
-        let figures = tally((1..=1000).map(|time| ([0, 0, time], Ok(200)))).figures(Duration::from_secs(2));
-        let Spread { min, mean, p50, p90, p99, max, .. } = figures.latency.unwrap();
+        let figures =
+            recorder((1..=1000).map(|time| ([0, 0, time], Ok(200)))).figures(Duration::from_secs(2));
+        let Percentiles { min, mean, p50, p90, p99, max, .. } = figures.latency.unwrap();
         for (found, expected) in
             [min, mean, p50, p90, p99, max].into_iter().zip([1, 500, 500, 900, 990, 1000])
         {
@@ -251,7 +259,7 @@ mod tests {
 
     #[test]
     fn waiting_to_be_sent_is_part_of_the_latency() {
-        let figures = tally([([100, 900, 1000], Ok(200))]).figures(Duration::ZERO);
+        let figures = recorder([([100, 900, 1000], Ok(200))]).figures(Duration::ZERO);
         assert_near(figures.latency.unwrap().p50, 900.0);
         assert_near(figures.waited.unwrap().p50, 800.0);
     }
@@ -263,7 +271,7 @@ mod tests {
             ([0, 0, 500], Ok(503)),
             ([0, 0, 30_000], Err(HttpError::Timeout)),
         ];
-        let figures = tally(requests).figures(Duration::from_secs(1));
+        let figures = recorder(requests).figures(Duration::from_secs(1));
         assert_near(figures.latency.unwrap().min, 500.0);
         assert_near(figures.latency.unwrap().max, 30_000.0);
         assert_eq!((figures.failed, figures.seconds, figures.requests_per_second), (3, 1.0, 1.0));
@@ -273,11 +281,11 @@ mod tests {
     fn a_long_run_with_many_causes_stays_small_and_loses_no_request() {
         let answered = (0..5000).map(|minute| ([0, 0, 20].map(|time| minute * 60_000 + time), Ok(200)));
         let broken = (0..500).map(|cause| ([0; 3], Err(std::io::Error::other(cause.to_string()).into())));
-        let tally = tally(answered.chain(broken));
-        assert!((MAX_STEPS / 2..=MAX_STEPS).contains(&tally.steps.len()));
-        assert_eq!(tally.steps.iter().map(|times| times.0.len()).sum::<u64>(), 5000);
+        let recorder = recorder(answered.chain(broken));
+        assert!((MAX_STEPS / 2..=MAX_STEPS).contains(&recorder.steps.len()));
+        assert_eq!(recorder.steps.iter().map(|times| times.0.len()).sum::<u64>(), 5000);
         assert_eq!(
-            (tally.totals.faults.len(), tally.totals.faults.values().sum::<u64>()),
+            (recorder.totals.faults.len(), recorder.totals.faults.values().sum::<u64>()),
             (MAX_CAUSES + 1, 500)
         );
     }

@@ -1,4 +1,4 @@
-//! One GET that the cache was asked about and could not answer.
+//! A sampled request in the form that the checks work on.
 
 use std::time::Duration;
 
@@ -7,25 +7,27 @@ use forecourt_config::CachePolicy;
 use forecourt_server::insight::Sighting;
 use forecourt_wire::{Method, Name, Request, ResponseHead, syntax, url};
 
-pub struct Case<'a> {
+/// A GET request that was looked up in the cache and had to go to the origin, with the response's head.
+pub struct SampledMiss<'a> {
     pub sighting: &'a Sighting,
     pub request: Request,
     pub head: ResponseHead,
     pub visitor: Visitor,
-    /// Its key, as a URL.
+    /// The request's cache key, written as a URL.
     pub url: String,
-    /// As routes see it: normalised, and after any rewrite.
+    /// The path as routes see it: normalised, and after any rewrite.
     pub path: Vec<u8>,
-    /// How long its answer was fresh for. Zero if that was not stored.
+    /// How long the response was fresh for. Zero if the policy did not allow storing it.
     pub lifetime: Duration,
 }
 
-/// The application's time for all the requests that it stands for.
+/// The application's time for all the requests that one sampled request stands for.
 pub fn seconds(sighting: &Sighting) -> f64 {
     sighting.times.at_server as f64 * f64::from(sighting.weight) / 1e6
 }
 
-impl<'a> Case<'a> {
+impl<'a> SampledMiss<'a> {
+    /// The miss that a sampled request describes. `None` if it was not a GET, or bypassed the cache.
     pub fn of(sighting: &'a Sighting) -> Option<Self> {
         let (request, head) = (sighting.request(), sighting.response());
         if request.method != Method::Get || sighting.has_bypassed() {
@@ -36,16 +38,17 @@ impl<'a> Case<'a> {
         let url = format!("{}://{}{}", key.scheme().as_str(), key.authority(), key.target());
         let path =
             url::normalise_path(sighting.rewritten.as_deref().unwrap_or(key.path()).as_bytes()).into_owned();
-        let mut case = Self { sighting, request, head, visitor, url, path, lifetime: Duration::ZERO };
-        case.lifetime = case.lifetime_for(&case.request, case.policy());
-        Some(case)
+        let mut miss = Self { sighting, request, head, visitor, url, path, lifetime: Duration::ZERO };
+        miss.lifetime = miss.lifetime_for(&miss.request, miss.policy());
+        Some(miss)
     }
 
+    /// The cache policy that applied to the request.
     pub fn policy(&self) -> &'a CachePolicy {
         &self.sighting.rules.cache
     }
 
-    /// How long the same answer would have been fresh for, to this request and under this policy.
+    /// How long the same response would have been fresh for, given another request or another policy.
     pub fn lifetime_for(&self, request: &Request, policy: &CachePolicy) -> Duration {
         let now = self.sighting.time;
         let admitted = Query::new(request, self.sighting.scheme, policy, || false)
@@ -53,20 +56,23 @@ impl<'a> Case<'a> {
         admitted.map_or(Duration::ZERO, |proof| proof.lifetime().expires.since(now))
     }
 
-    /// Whether anything but a cookie says who is asking.
+    /// Whether a header other than `Cookie` identifies the visitor.
     pub fn has_credentials(&self) -> bool {
         let mut names = self.request.headers.iter().map(|(name, _)| name);
         self.visitor == Visitor::Authorized || names.any(|name| policy::is_credential(name, self.policy()))
     }
 
+    /// Whether the response was stored in the cache.
     pub fn is_stored(&self) -> bool {
         self.sighting.refused.is_none() && !self.lifetime.is_zero()
     }
 
+    /// Whether the response is an HTML page.
     pub fn is_html(&self) -> bool {
         self.head.headers.media_type().eq_ignore_ascii_case(b"text/html")
     }
 
+    /// Whether the response is an image, a font, a media file, a style sheet or a script.
     pub fn is_asset(&self) -> bool {
         let starts =
             ["image/", "font/", "audio/", "video/", "text/css", "text/javascript", "application/javascript"];
@@ -74,12 +80,12 @@ impl<'a> Case<'a> {
         starts.iter().any(|start| syntax::starts_with_ignore_case(media_type, start))
     }
 
-    /// The URL without its query, and that.
+    /// The URL without its query string, and the query string.
     pub fn page_and_query(&self) -> (&str, &str) {
         self.url.split_once('?').unwrap_or((&self.url, ""))
     }
 
-    /// A field of the response, as a line.
+    /// A header of the response as `Name: value`, shortened and safe to print.
     pub fn field(&self, name: Name) -> Option<String> {
         let line = [name.as_bytes(), b": ", &self.head.headers.joined(name)?].concat();
         Some(super::waste::brief(&line))
