@@ -1,29 +1,34 @@
-//! `[admin]`: where the dashboard, the API and the metrics are served over TCP.
+//! The `[admin]` table, which says where the dashboard, the API and the metrics are served over TCP.
 
 use std::net::SocketAddr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use crate::problem::Problem;
-use crate::value::{HostPattern, List, Listen};
+use crate::value::{HostPattern, List, Listen, Spanned};
 
+/// The checked `[admin]` table.
 #[derive(Debug)]
 pub struct Admin {
+    /// The address to serve on. With `None` there is only the control socket.
     pub listen: Option<SocketAddr>,
-    /// The domain names by which the metrics are given without the token.
+    /// The domain names under which the metrics are served without the token.
     pub hosts: Vec<HostPattern>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+/// Where the dashboard, the API and the metrics are served.
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table such as { listen = \"127.0.0.1:8001\" }")]
 pub struct AdminTable {
+    /// An address for the dashboard, the API and the metrics. Without it there is only the control socket.
     listen: Option<Spanned<Listen>>,
+    /// The domain names under which the metrics are served without the token.
     hosts: List<HostPattern>,
 }
 
 impl AdminTable {
-    /// `taken` are the addresses of the sites.
+    /// Fails if the address clashes with one of `taken`, which are the addresses of the sites.
     pub(crate) fn check(&self, taken: &[SocketAddr]) -> Result<Admin, Problem> {
         if let Some(listen) = &self.listen {
             let Listen(own) = *listen.get_ref();

@@ -1,33 +1,42 @@
-//! The `assets` table of a site or a route, and the mark by which a URL asks for a minified copy.
-
-use std::fmt;
+//! The `assets` table of a site or a route, and the query parameter by which a URL asks for a minified copy.
 
 use forecourt_wire::url::{self, Url};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::profile::Setting;
-use crate::value::Pattern;
+use crate::table::table;
+use crate::value::{Pattern, written_as};
 
-/// Only a URL whose query ends in this is minified, and only we write it, where a page has no `integrity`. So whoever
-/// has a hash of an asset, in whatever page or script, gets the bytes that it was made from.
+/// The last query parameter of a minified copy's URL. Forecourt adds it only to links without `integrity`, and minifies
+/// no other URL. So a page or script that has a hash of an asset always gets the bytes that the hash was made from.
 const MINIFY_MARK: &str = "fc-min";
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, default, expecting = "a table such as { early_hints = true }")]
-pub struct AssetTable {
-    cdn: Option<Cdn>,
-    far_future: Option<bool>,
-    versioned: Option<Pattern>,
-    scripts: Option<Scripts>,
-    #[serde(deserialize_with = "if_built_in")]
-    minify: Option<bool>,
-    early_hints: Option<bool>,
+table! {
+    inherited
+    /// How pages load their assets: a CDN, long lifetimes, moved scripts, minifying and Early Hints.
+    #[derive(Clone, Debug)]
+    #[serde(expecting = "a table such as { early_hints = true }")]
+    pub struct AssetTable {
+        /// The scheme and host of a CDN from which pages load their assets, or `false` (the default).
+        cdn: Option<Cdn>,
+        /// Whether browsers may keep a versioned asset for a year. By default this is on with `cdn`.
+        far_future: Option<bool>,
+        /// A regular expression for further paths that count as versioned.
+        versioned: Option<Pattern>,
+        /// What to do with a page's scripts. The default is `"keep"`.
+        scripts: Option<Scripts>,
+        /// Whether to minify CSS and JavaScript. The default is `false`.
+        #[serde(deserialize_with = "if_built_in")]
+        minify: Option<bool>,
+        /// Whether to send 103 Early Hints. The default is `false`.
+        early_hints: Option<bool>,
+    }
 }
 
-/// What is done for one request. docs/assets.md describes each setting.
+/// The merged `assets` settings for one request. docs/assets.md describes each of them.
 #[derive(Debug)]
 pub struct Assets {
-    /// Its target is `/`.
+    /// The CDN's URL, whose path is always `/`.
     pub cdn: Option<Url>,
     pub far_future: bool,
     versioned: Option<Pattern>,
@@ -36,7 +45,8 @@ pub struct Assets {
     pub early_hints: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+/// Whether a page's scripts stay as they are, are deferred, or are moved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scripts {
     #[default]
@@ -45,11 +55,12 @@ pub enum Scripts {
     Move,
 }
 
-/// `None` is written as `false`.
+/// The value of `cdn`: a URL, or `None` for `false`.
 #[derive(Clone, Debug)]
 struct Cdn(Option<Url>);
 
 impl AssetTable {
+    /// Whether the table sets no key.
     pub fn is_empty(&self) -> bool {
         self.describe().is_empty()
     }
@@ -58,52 +69,40 @@ impl AssetTable {
         self.cdn.as_ref()?.0.as_ref()
     }
 
-    /// `None` if everything is off.
+    /// The settings that this merged table gives, or `None` if all of them are off.
     pub(crate) fn to_assets(&self) -> Option<Assets> {
+        let Self { cdn: _, far_future, versioned, scripts, minify, early_hints } = self;
         let assets = Assets {
             cdn: self.cdn().cloned(),
-            far_future: self.far_future.unwrap_or(self.cdn().is_some()),
-            versioned: self.versioned.clone(),
-            scripts: self.scripts.unwrap_or_default(),
-            minify: self.minify.unwrap_or_default(),
-            early_hints: self.early_hints.unwrap_or_default(),
+            far_future: far_future.unwrap_or(self.cdn().is_some()),
+            versioned: versioned.clone(),
+            scripts: scripts.unwrap_or_default(),
+            minify: minify.unwrap_or_default(),
+            early_hints: early_hints.unwrap_or_default(),
         };
         (assets.changes_pages() || assets.far_future || assets.early_hints).then_some(assets)
     }
 
+    /// The table as TOML, for the policy stamp.
     pub(crate) fn describe(&self) -> String {
         toml::to_string(self).expect("an assets table holds only text and booleans")
     }
 }
 
-macro_rules! key_by_key {
-    ($($key:ident),*) => {
-        impl Setting for AssetTable {
-            fn fill_from(&mut self, lesser: &Self) {
-                $(self.$key.fill_from(&lesser.$key);)*
-            }
-
-            fn yield_to(&mut self, greater: &Self) {
-                $(self.$key.yield_to(&greater.$key);)*
-            }
-        }
-    };
-}
-key_by_key!(cdn, far_future, versioned, scripts, minify, early_hints);
-
 impl Assets {
+    /// Whether any setting requires HTML to be rewritten.
     pub fn changes_pages(&self) -> bool {
         self.cdn.is_some() || self.scripts != Scripts::Keep || self.minify
     }
 
-    /// Whether the setting `versioned` matches.
+    /// Whether the pattern in `versioned` matches the target's path.
     pub fn is_versioned(&self, target: &str) -> bool {
         let path = || url::normalise_path(url::split_target(target).0.as_bytes());
         self.versioned.as_ref().is_some_and(|pattern| pattern.is_match(&path()))
     }
 }
 
-/// For a target that asks for a minified copy, the original's.
+/// The original's target, if `target` asks for a minified copy.
 #[inline]
 pub fn strip_minify_mark(target: &str) -> Option<&str> {
     let rest = target.strip_suffix(MINIFY_MARK)?;
@@ -111,10 +110,12 @@ pub fn strip_minify_mark(target: &str) -> Option<&str> {
     if query?.is_empty() { Some(path) } else { rest.strip_suffix('&') }
 }
 
+/// The target that asks for a minified copy of `target`.
 pub fn add_minify_mark(target: &str) -> String {
     format!("{target}{}{MINIFY_MARK}", if target.contains('?') { '&' } else { '?' })
 }
 
+/// Reads `minify`, and refuses `true` in a program that has no minifier.
 fn if_built_in<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
     match bool::deserialize(input)? {
         true if cfg!(not(feature = "minify")) => Err(de::Error::custom(
@@ -133,36 +134,21 @@ impl Serialize for Cdn {
     }
 }
 
-impl<'de> Deserialize<'de> for Cdn {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(UrlOrFalse)
-    }
-}
+const CDN_FORMS: &str = "a URL such as \"https://cdn.example.org\", or false";
 
-struct UrlOrFalse;
-
-impl de::Visitor<'_> for UrlOrFalse {
-    type Value = Cdn;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a URL such as \"https://cdn.example.org\", or false")
-    }
-
-    fn visit_bool<E: de::Error>(self, is_on: bool) -> Result<Cdn, E> {
-        if is_on { Err(E::invalid_value(de::Unexpected::Bool(true), &self)) } else { Ok(Cdn(None)) }
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Cdn, E> {
-        let url =
-            Url::parse(text).map_err(|error| E::custom(format!("`{text}` is not a CDN's URL: {error}")))?;
-        if url.target != "/" {
-            return Err(E::custom(format!(
-                "`{text}` has a path, which the URLs inside a style sheet would lose\ngive the CDN a host name of its own"
-            )));
-        }
-        Ok(Cdn(Some(url)))
-    }
-}
+written_as!(for Cdn, CDN_FORMS,
+    boolean(is_on: bool) => match is_on {
+        true => Err(de::Error::invalid_value(de::Unexpected::Bool(true), &CDN_FORMS)),
+        false => Ok(Cdn(None)),
+    },
+    string(text: String) => match Url::parse(&text) {
+        Ok(url) if url.target == "/" => Ok(Cdn(Some(url))),
+        Ok(_) => Err(de::Error::custom(format!(
+            "`{text}` has a path, which the URLs inside a style sheet would lose\ngive the CDN a host name of its own"
+        ))),
+        Err(error) => Err(de::Error::custom(format!("`{text}` is not a CDN's URL: {error}"))),
+    },
+);
 
 #[cfg(test)]
 mod tests {

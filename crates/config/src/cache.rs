@@ -1,23 +1,57 @@
-//! The `cache` table of a site or a route, and the policy that several of them merge into.
+//! The `cache` table of a site or a route, and the [`CachePolicy`] that several such tables merge into.
+//!
+//! A cache key is one entry in `cache_keys!` below. That entry makes the key's parser, schema, default, inheritance and
+//! field of the policy. The policy stamp hashes the whole table, so it covers a new key too.
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::header_edits::{FieldName, HeaderEdits};
-use crate::profile::Setting;
-use crate::value::{Glob, LanguageTag, List, Names, Span};
+use crate::table::{Setting, table};
+use crate::value::{Glob, LanguageTag, List, Names, Span, displayed_as_first_field};
 use crate::{LearnedCookies, Stamp};
 
-/// Defines the table from the keys of which one value wins, and the reasons to bypass the cache, which add up.
-macro_rules! cache_table {
-    (first { $($key:ident: $type:ty,)* } all { $($list:ident: $member:ty,)* }) => {
-        #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-        #[serde(deny_unknown_fields, default, expecting = "a table such as { grace = \"20s\" }")]
-        pub struct CacheTable {
-            bypass: Option<bool>,
-            $($list: Option<List<$member>>,)*
-            $($key: Option<$type>,)*
+/// Defines [`CacheTable`] and [`CachePolicy`].
+///
+/// A key is written as `name: TypeInFile => TypeInPolicy = default`, and is converted with `Into`. Without a default,
+/// its type in the policy is an `Option`. Without a type in the policy, [`CacheTable::to_policy`] works its value out.
+macro_rules! cache_keys {
+    (
+        added { $($(#[$list_meta:meta])* $list:ident: $member:ty => $members:ty,)* }
+        first_wins { $($(#[$meta:meta])* $key:ident: $type:ty $(=> $policy:ty $(= $default:expr)?)?,)* }
+    ) => {
+        table! {
+            /// What may be cached, for whom and for how long. In names, `*` stands for any text.
+            #[derive(Clone, Debug)]
+            #[serde(expecting = "a table such as { grace = \"20s\" }")]
+            pub struct CacheTable {
+                /// Whether to leave the cache out.
+                bypass: Option<bool>,
+                $($(#[$list_meta])* $list: Option<List<$member>>,)*
+                $($(#[$meta])* $($(#[schemars(extend("default" = $default))])?)? $key: Option<$type>,)*
+            }
+        }
+
+        /// What the cache does for one request. A field that is named after a key of [`CacheTable`] has that key's
+        /// meaning.
+        #[derive(Clone, Debug)]
+        pub struct CachePolicy {
+            pub bypass: bool,
+            $(pub $list: $members,)*
+            $($(pub $key: $policy,)?)*
+            pub learn_cookies: bool,
+            /// The cookies that the origin has been seen to set. They count only with `learn_cookies`.
+            pub learned_cookies: LearnedCookies,
+            /// The sticky cookies that Forecourt sets itself, which say nothing about a visitor.
+            pub own_cookies: Names,
+            /// Whether Forecourt compresses responses, in which case the origin is asked not to.
+            pub compress: bool,
+            /// The hash of the settings under which a response is stored and may be used.
+            pub stamp: Stamp,
+            /// A hash of the routes with conditions that the request has met. Each value has copies of its own.
+            pub branch: Option<u64>,
         }
 
         impl Setting for CacheTable {
@@ -29,52 +63,114 @@ macro_rules! cache_table {
                 })*
             }
 
+            /// Reasons to bypass the cache are never given up.
             fn yield_to(&mut self, greater: &Self) {
                 $(self.$key.yield_to(&greater.$key);)*
+            }
+        }
+
+        impl CacheTable {
+            /// The table in which each key that has a default is set to it.
+            pub fn defaults() -> Self {
+                let mut table = Self { bypass: Some(false), $($list: Some(List::default()),)* ..Self::default() };
+                $($($(table.$key = Some($default);)?)?)*
+                table
+            }
+
+            /// The policy in which each key has its own value or its default, whatever the other keys say.
+            fn key_by_key(&self, compress: bool, stamp: Stamp) -> CachePolicy {
+                CachePolicy {
+                    bypass: self.bypass.unwrap_or_default(),
+                    $($list: self.$list.clone().unwrap_or_default().into(),)*
+                    $($($key: self.$key.clone().map(Into::into)$(.unwrap_or_else(|| $default.into()))?,)?)*
+                    learn_cookies: true,
+                    learned_cookies: LearnedCookies::default(),
+                    own_cookies: Names::default(),
+                    compress,
+                    stamp,
+                    branch: None,
+                }
             }
         }
     };
 }
 
-cache_table! {
-    first {
-        bypass_personal: bool,
-        ttl: Span,
-        min_ttl: Span,
-        default_ttl: Span,
-        grace: Span,
-        outage_grace: Span,
-        ignore_cookies: List<Glob>,
-        key_cookies: List<Glob>,
-        shared_cookies: List<Glob>,
-        learn_cookies: bool,
-        harmless_headers: List<Glob>,
-        ask_as_stranger: AskAsStranger,
-        key_headers: List<FieldName>,
-        key_accept: bool,
-        key_languages: List<LanguageTag>,
-        ignore_query: List<Glob>,
-        ignore_vary: List<IgnorableField>,
-        drop_set_cookie: bool,
-        ignore_private: bool,
-        ignore_no_store: bool,
-        ignore_must_revalidate: bool,
-        obey_requests: ObeyRequests,
-        litespeed: bool,
-        esi: bool,
-        shell: bool,
-        shared_fragment: bool,
-        per_visitor: List<Glob>,
+cache_keys! {
+    // The lists of all matching routes, the site and its profile add up.
+    added {
+        /// Leave the cache out for a request that has one of these cookies.
+        bypass_cookies: Glob => Names,
+        /// Leave the cache out for a request that has one of these query parameters.
+        bypass_query: Glob => Names,
+        /// Leave the cache out for a request that has one of these headers, which are named exactly.
+        bypass_headers: FieldName => Vec<String>,
     }
-    all {
-        bypass_cookies: Glob,
-        bypass_query: Glob,
-        bypass_headers: FieldName,
+
+    first_wins {
+        /// Whether to leave the cache out for a request that is not anonymous.
+        bypass_personal: bool => bool = false,
+        /// The lifetime of responses to anonymous requests, whatever the origin says.
+        ttl: Span => Option<Duration>,
+        /// The least lifetime of responses to anonymous requests.
+        min_ttl: Span => Option<Duration>,
+        /// The lifetime of responses to anonymous requests, where the origin gives none and does not say `no-cache`.
+        default_ttl: Span => Option<Duration>,
+        /// How long after expiry a page is served at once while it is refreshed.
+        grace: Span => Duration = Span::seconds(0),
+        /// How long after expiry a page is served when the origin fails.
+        outage_grace: Span => Duration = Span::seconds(24 * 3600),
+        /// Cookies that leave a request anonymous, and do not reach the origin then. A bare `*` does not cover the
+        /// cookies that the origin has set.
+        ignore_cookies: List<Glob> => Names = List::<Glob>::default(),
+        /// Cookies that leave a request anonymous and do reach the origin. Each value has its own copy.
+        key_cookies: List<Glob> => Names = List::<Glob>::default(),
+        /// Like `key_cookies`, and an anonymous response that sets one is stored with it. Everybody gets that value, so
+        /// never list a session's cookie.
+        shared_cookies: List<Glob> => Names = List::<Glob>::default(),
+        /// Whether a cookie that the origin has set makes a request personal. The default is `true`, except where
+        /// `ignore_cookies` is just `["*"]` and `drop_set_cookie` is on.
+        learn_cookies: bool,
+        /// Headers that are not credentials, although their names suggest it.
+        harmless_headers: List<Glob> => Names = List::<Glob>::default(),
+        /// Whether a page is fetched again without the visitor's address, and compared, before it is stored.
+        ask_as_stranger: AskAsStranger => AskAsStranger = AskAsStranger::Never,
+        /// Headers of which each value has its own copy, as if the origin named them in `Vary`. They are named exactly.
+        key_headers: List<FieldName> => Vec<String> = List::<FieldName>::default(),
+        /// Whether an `Accept` of one type alone, such as JSON, has its own copy. All other requests then share one
+        /// copy, and the origin is sent a browser's `Accept`.
+        key_accept: bool => bool = false,
+        /// Languages that each have their own copy. The origin is sent only the one that suits `Accept-Language` best,
+        /// or else the first. With `*`, a visitor's first three languages count.
+        key_languages: List<LanguageTag> => Vec<String> = List::<LanguageTag>::default(),
+        /// Query parameters that are neither in the cache key nor sent to the origin.
+        ignore_query: List<Glob> => Names = List::<Glob>::default(),
+        /// Headers that are left out of anonymous visitors' fetches, so that `Vary` on them makes no variants.
+        ignore_vary: List<IgnorableField> => Vec<String> = List::<IgnorableField>::default(),
+        /// Whether to store an anonymous response that sets a cookie, without the cookie.
+        drop_set_cookie: bool => bool = false,
+        /// Whether to store an anonymous response although it says `private`.
+        ignore_private: bool => bool = false,
+        /// Whether to store an anonymous response although it says `no-store`.
+        ignore_no_store: bool => bool = false,
+        /// Whether to serve stale copies to anonymous visitors although the origin forbids it.
+        ignore_must_revalidate: bool => bool = false,
+        /// Which clients can get past a fresh copy with `Cache-Control` in their request.
+        obey_requests: ObeyRequests => ObeyRequests = ObeyRequests::Purgers,
+        /// Whether to tell the LiteSpeed Cache plug-in that it has a cache to work with.
+        litespeed: bool => bool = false,
+        /// Whether HTML is put together from ESI fragments. By default the origin decides.
+        esi: bool => Option<bool>,
+        /// Whether logged-in visitors get the page that anonymous visitors get, with their own fragments.
+        shell: bool => bool = false,
+        /// Whether logged-in visitors get the anonymous copy of this URL when a page includes it as a fragment.
+        shared_fragment: bool => bool = false,
+        /// Cookies that identify a visitor, each of whom has a copy of their own.
+        per_visitor: List<Glob> => Names = List::<Glob>::default(),
     }
 }
 
-/// A header that the origin can do without.
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+/// The name of a request header that `ignore_vary` may withhold from the origin.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "FieldName")]
 struct IgnorableField(String);
 
@@ -97,206 +193,68 @@ impl TryFrom<FieldName> for IgnorableField {
     }
 }
 
-/// Whose `Cache-Control` in a request can send it past a fresh copy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+/// The clients whose `Cache-Control` can send a request past a fresh copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ObeyRequests {
+    /// No client.
     Nobody,
+    /// Clients that may purge, with `no-cache` only.
     #[default]
     Purgers,
+    /// Every client, with all the directives of RFC 9111 §5.2.1.
     Everyone,
 }
 
 /// Which anonymous pages are fetched a second time before they are stored, without the visitor's address.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AskAsStranger {
+    /// No page.
     #[default]
     Never,
-    /// The first few, and then one from time to time. All of them once a stranger has been turned away.
+    /// The first few pages, and then one from time to time. Every page, once such a fetch has been refused.
     Sometimes,
+    /// Every page.
     Always,
 }
 
-/// What the cache does for one request. docs/configuration.md describes each setting.
-#[derive(Clone, Debug)]
-pub struct CachePolicy {
-    pub bypass: bool,
-    pub bypass_personal: bool,
-    pub ttl: Option<Duration>,
-    pub min_ttl: Option<Duration>,
-    pub default_ttl: Option<Duration>,
-    pub grace: Duration,
-    pub outage_grace: Duration,
-    pub ignore_cookies: Names,
-    /// With the `shared_cookies`.
-    pub key_cookies: Names,
-    /// Cookies that are stored with a response that sets them.
-    pub shared_cookies: Names,
-    /// Whether the `learned_cookies` count.
-    pub learn_cookies: bool,
-    pub learned_cookies: LearnedCookies,
-    /// In lower case: headers that are no credentials, whatever they are called. Those that never reach the origin as
-    /// the client sent them are among these.
-    pub harmless_headers: Names,
-    pub ask_as_stranger: AskAsStranger,
-    /// Every response is taken to name these in its `Vary`.
-    pub key_headers: Vec<String>,
-    pub key_accept: bool,
-    /// In lower case.
-    pub key_languages: Vec<String>,
-    pub bypass_headers: Vec<String>,
-    pub bypass_cookies: Names,
-    /// The sticky cookies that we set ourselves, which say nothing about a visitor.
-    pub own_cookies: Names,
-    pub ignore_query: Names,
-    /// Headers that anonymous visitors' fetches go without, so that `Vary` on them makes no variants.
-    pub ignore_vary: Vec<String>,
-    pub bypass_query: Names,
-    pub drop_set_cookie: bool,
-    pub ignore_private: bool,
-    pub ignore_no_store: bool,
-    pub ignore_must_revalidate: bool,
-    pub obey_requests: ObeyRequests,
-    pub litespeed: bool,
-    /// `None` leaves it to the origin.
-    pub esi: Option<bool>,
-    pub shell: bool,
-    pub shared_fragment: bool,
-    /// The cookies by which each visitor has a copy of their own.
-    pub per_visitor: Names,
-    /// Whether we compress, in which case the origin is asked not to.
-    pub compress: bool,
-    pub stamp: Stamp,
-    /// Stands for the routes with conditions that the request has met. Each such choice has copies of its own.
-    pub branch: Option<u64>,
-}
-
-const OUTAGE_GRACE: Span = Span::seconds(24 * 3600);
+displayed_as_first_field!(IgnorableField);
 
 impl CacheTable {
+    /// Whether the table sets no key.
     pub fn is_empty(&self) -> bool {
         self.to_toml().is_empty()
     }
 
+    /// Whether `esi` is set to `true`.
     pub(crate) fn has_esi(&self) -> bool {
         self.esi == Some(true)
     }
 
-    /// Key by key, with this table first. Reasons to bypass add up.
-    pub fn or(&self, other: &Self) -> Self {
-        let mut merged = self.clone();
-        merged.fill_from(other);
-        merged
-    }
-
-    pub fn defaults() -> Self {
-        let none = || Some(List::default());
-        Self {
-            bypass: Some(false),
-            bypass_personal: Some(false),
-            ttl: None,
-            min_ttl: None,
-            default_ttl: None,
-            grace: Some(Span::seconds(0)),
-            outage_grace: Some(OUTAGE_GRACE),
-            ignore_cookies: none(),
-            key_cookies: none(),
-            shared_cookies: none(),
-            learn_cookies: None,
-            harmless_headers: none(),
-            ask_as_stranger: Some(AskAsStranger::default()),
-            key_headers: Some(List::default()),
-            key_accept: Some(false),
-            key_languages: Some(List::default()),
-            bypass_headers: Some(List::default()),
-            bypass_cookies: none(),
-            ignore_query: none(),
-            ignore_vary: Some(List::default()),
-            bypass_query: none(),
-            drop_set_cookie: Some(false),
-            ignore_private: Some(false),
-            ignore_no_store: Some(false),
-            ignore_must_revalidate: Some(false),
-            obey_requests: Some(ObeyRequests::default()),
-            litespeed: Some(false),
-            esi: None,
-            shell: Some(false),
-            shared_fragment: Some(false),
-            per_visitor: none(),
-        }
-    }
-
+    /// The policy that this table gives, once it has been merged.
     pub(crate) fn to_policy(
         &self,
         compress: bool,
         request_headers: &HeaderEdits,
         stamp: Stamp,
     ) -> CachePolicy {
-        let names = |list: &Option<List<Glob>>| Names(list.as_deref().unwrap_or_default().to_vec());
-        let fields = |list: &Option<List<FieldName>>| -> Vec<String> {
-            list.iter().flat_map(|list| list.iter()).map(|name| name.0.clone()).collect()
-        };
+        let mut policy = self.key_by_key(compress, stamp);
+        policy.min_ttl.take_if(|ttl| ttl.is_zero());
+        policy.default_ttl.take_if(|ttl| ttl.is_zero());
+        policy.key_cookies.0.extend_from_slice(&policy.shared_cookies.0);
         // These two settings together say that cookies mean nothing here, in either direction.
-        let is_without_cookies =
-            names(&self.ignore_cookies).iter().eq(["*"]) && self.drop_set_cookie == Some(true);
-        let (harmless, withheld) =
-            (names(&self.harmless_headers), self.ignore_vary.as_deref().unwrap_or_default());
-        let harmless =
-            harmless.iter().chain(withheld.iter().map(|name| &*name.0)).chain(request_headers.replaced());
-        CachePolicy {
-            bypass: self.bypass.unwrap_or_default(),
-            bypass_personal: self.bypass_personal.unwrap_or_default(),
-            ttl: self.ttl.map(|span| span.0),
-            min_ttl: self.min_ttl.map(|span| span.0).filter(|ttl| !ttl.is_zero()),
-            default_ttl: self.default_ttl.map(|span| span.0).filter(|ttl| !ttl.is_zero()),
-            grace: self.grace.map_or(Duration::ZERO, |span| span.0),
-            outage_grace: self.outage_grace.unwrap_or(OUTAGE_GRACE).0,
-            ignore_cookies: names(&self.ignore_cookies),
-            key_cookies: Names([names(&self.key_cookies).0, names(&self.shared_cookies).0].concat()),
-            shared_cookies: names(&self.shared_cookies),
-            learn_cookies: self.learn_cookies.unwrap_or(!is_without_cookies),
-            learned_cookies: LearnedCookies::default(),
-            harmless_headers: Names(
-                harmless.filter_map(|name| name.to_ascii_lowercase().parse().ok()).collect(),
-            ),
-            ask_as_stranger: self.ask_as_stranger.unwrap_or_default(),
-            key_headers: fields(&self.key_headers),
-            key_accept: self.key_accept.unwrap_or_default(),
-            key_languages: self
-                .key_languages
-                .iter()
-                .flat_map(|list| list.iter())
-                .map(ToString::to_string)
-                .collect(),
-            bypass_headers: fields(&self.bypass_headers),
-            bypass_cookies: names(&self.bypass_cookies),
-            own_cookies: Names::default(),
-            ignore_query: names(&self.ignore_query),
-            ignore_vary: self
-                .ignore_vary
-                .iter()
-                .flat_map(|list| list.iter())
-                .map(|name| name.0.clone())
-                .collect(),
-            bypass_query: names(&self.bypass_query),
-            drop_set_cookie: self.drop_set_cookie.unwrap_or_default(),
-            ignore_private: self.ignore_private.unwrap_or_default(),
-            ignore_no_store: self.ignore_no_store.unwrap_or_default(),
-            ignore_must_revalidate: self.ignore_must_revalidate.unwrap_or_default(),
-            obey_requests: self.obey_requests.unwrap_or_default(),
-            litespeed: self.litespeed.unwrap_or_default(),
-            esi: self.esi,
-            shell: self.shell.unwrap_or_default(),
-            shared_fragment: self.shared_fragment.unwrap_or_default(),
-            per_visitor: names(&self.per_visitor),
-            compress,
-            stamp,
-            branch: None,
-        }
+        let is_without_cookies = policy.ignore_cookies.iter().eq(["*"]) && policy.drop_set_cookie;
+        policy.learn_cookies = self.learn_cookies.unwrap_or(!is_without_cookies);
+        // A header that never reaches the origin as the client sent it is harmless too. The policy has lower-case names.
+        let withheld = policy.ignore_vary.iter().map(String::as_str).chain(request_headers.replaced());
+        let harmless = policy.harmless_headers.iter().chain(withheld);
+        policy.harmless_headers =
+            Names(harmless.filter_map(|name| name.to_ascii_lowercase().parse().ok()).collect());
+        policy
     }
 
-    /// The same without the names beside a `*` in `ignore_cookies`, which the profiles of version 0.1 did not have.
+    /// This table without the names beside a `*` in `ignore_cookies`, which the profiles of version 0.1 did not have.
     pub(crate) fn without_listed_cookies(&self) -> Self {
         let wildcard =
             self.ignore_cookies.iter().flat_map(|list| list.iter()).find(|glob| glob.is_wildcard());
@@ -310,7 +268,7 @@ impl CacheTable {
 }
 
 impl CachePolicy {
-    /// Whether the user has overruled the origin about what may be stored, or for how long.
+    /// Whether the operator has overruled the origin about what may be stored, or for how long.
     #[inline]
     pub fn overrules_origin(&self) -> bool {
         self.ttl.is_some()

@@ -1,4 +1,4 @@
-//! The Valkey or Redis server through which several fronts act as one.
+//! The `[cluster]` table, which names the Valkey or Redis server through which several fronts act as one.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -6,38 +6,49 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use forecourt_wire::url;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
-use crate::file::unplaced;
-use crate::value::{Span, written_as_text};
+use crate::value::{Span, Spanned, unplaced, written_as_text};
 use crate::{Endpoint, Secret};
 
-const USUAL_PORT: u16 = 6379;
+const DEFAULT_PORT: u16 = 6379;
 
-#[derive(Deserialize, Serialize)]
+/// The Valkey or Redis server through which several fronts act as one.
+#[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table that starts with [cluster]")]
 pub struct ClusterTable {
+    /// The URL of Valkey or Redis: `redis://host:6379`, `rediss://…` for TLS, or `unix:/path`.
     pub url: Spanned<ValkeyUrl>,
+    /// A file with the password, in the place of a password in the URL.
     pub password_file: Option<Spanned<PathBuf>>,
+    /// A file with a further root certificate, for `rediss://`.
     pub ca: Option<Spanned<PathBuf>>,
+    /// A file with a secret of at least 32 bytes, the same on every front. It encrypts the keys of certificates, and is
+    /// required with ACME.
     pub secret_file: Option<Spanned<PathBuf>>,
+    /// What responses and `forecourt status` call this front. The default is the host name.
     pub name: Option<Spanned<String>>,
-    #[serde(default = "usual_prefix")]
+    /// The prefix of the keys in Valkey. Fronts with another prefix or database are another cluster.
+    #[serde(default = "default_prefix")]
     pub prefix: Spanned<String>,
-    #[serde(default = "usual_lease")]
+    /// How long a purge waits for this front, and how long the front trusts its cache while it is cut off. From 1 to 60
+    /// seconds.
+    #[serde(default = "default_lease")]
     pub lease: Spanned<Span>,
     #[serde(default)]
     pub when_cut_off: WhenCutOff,
 }
 
+/// The checked `[cluster]` table, with its secrets read from their files.
 #[derive(Clone, Debug)]
 pub struct ClusterPlan {
     pub url: ValkeyUrl,
     pub ca: Option<PathBuf>,
-    /// The same on every front. It seals what Valkey must not be able to read.
+    /// The key that encrypts what Valkey must not be able to read. It is the same on every front.
     pub secret: Option<Secret>,
-    /// What version 0.1 made of the same file, if that differs. It only opens what was sealed then.
+    /// The key that version 0.1 made of the same file, if that differs. It is only used to decrypt what that version
+    /// stored.
     pub former_secret: Option<Secret>,
     pub name: String,
     pub prefix: String,
@@ -46,18 +57,19 @@ pub struct ClusterPlan {
 }
 
 /// What a front does with its cache once its lease has run out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WhenCutOff {
     /// A copy is used for one lease after it was fetched, and after that only if the origin fails.
     #[default]
     Refetch,
-    /// Not even then.
+    /// A copy is used for one lease after it was fetched, and after that not even if the origin fails.
     Strict,
+    /// Copies are used as if the front were not cut off.
     Serve,
 }
 
-/// It displays without its password.
+/// The URL of a Valkey or Redis server. It is displayed without its password.
 #[derive(Clone, Debug)]
 pub struct ValkeyUrl {
     pub endpoint: Endpoint,
@@ -68,7 +80,7 @@ pub struct ValkeyUrl {
 }
 
 impl ClusterPlan {
-    /// It changes with any setting, the secret ones too.
+    /// A hash that changes with any setting, including the secret ones.
     pub fn fingerprint(&self) -> u64 {
         let secrets = [&self.url.password, &self.secret].map(|secret| secret.as_ref().map(|it| &it.0));
         xxhash_rust::xxh3::xxh3_64(format!("{self:?} {secrets:?}").as_bytes())
@@ -99,7 +111,7 @@ impl FromStr for ValkeyUrl {
             }
             _ => return Err(wrong("it must start with redis://, rediss:// or unix:")),
         };
-        let (credentials, place) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (credentials, address) = rest.rsplit_once('@').unwrap_or(("", rest));
         // As for redis-cli, a lone word is the password.
         let (user, password) = credentials.split_once(':').unwrap_or(("", credentials));
         let [user, password] = [user, password].map(|part| {
@@ -107,7 +119,7 @@ impl FromStr for ValkeyUrl {
                 .map(|text| Some(text).filter(|text| !text.is_empty()))
                 .map_err(|_| wrong("a % in the user or the password is written as %25"))
         });
-        let (authority, database) = place.split_once('/').unwrap_or((place, ""));
+        let (authority, database) = address.split_once('/').unwrap_or((address, ""));
         let database = if database.is_empty() { Ok(0) } else { database.parse() };
         Ok(Self {
             endpoint: endpoint(authority)
@@ -138,16 +150,16 @@ impl fmt::Display for ValkeyUrl {
 fn endpoint(authority: &str) -> Option<Endpoint> {
     let (host, port) = authority
         .split_at(authority.rfind(':').filter(|_| !authority.ends_with(']')).unwrap_or(authority.len()));
-    let port = port.strip_prefix(':').map_or(Ok(USUAL_PORT), str::parse).ok()?;
+    let port = port.strip_prefix(':').map_or(Ok(DEFAULT_PORT), str::parse).ok()?;
     let address = format!("{host}:{port}");
     (!host.is_empty() && port != 0 && url::is_authority(address.as_bytes())).then_some(Endpoint::Tcp(address))
 }
 
-fn usual_prefix() -> Spanned<String> {
+fn default_prefix() -> Spanned<String> {
     unplaced("forecourt".into())
 }
 
-fn usual_lease() -> Spanned<Span> {
+fn default_lease() -> Spanned<Span> {
     unplaced(Span::seconds(5))
 }
 

@@ -1,4 +1,7 @@
-//! What a route asks of a request besides its path: the signs in its `when` and `unless`.
+//! The conditions in a route's `when` and `unless`, and the parts of a request that routes are matched against.
+//!
+//! Some lookups have a URL but no client, such as the one for a purge. A condition on the client is then undecided, and
+//! its route contributes its guards but none of its other settings.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -9,67 +12,92 @@ use std::path::PathBuf;
 use forecourt_wire::cookie::cookies;
 use forecourt_wire::url::{self, Scheme};
 use forecourt_wire::{Method, Name, Request, name, syntax};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use crate::DocumentRoot;
 use crate::sites::Matcher;
 use crate::template::{TemplateInput, UrlTemplate};
-use crate::value::{List, Network, Networks, Pattern};
+use crate::value::{List, Network, Networks, Pattern, Spanned};
 
-/// A request, as far as routes look at it.
+/// The parts of a request that routes are matched against.
 #[derive(Clone, Copy)]
 pub struct RouteInput<'a> {
     pub scheme: Scheme,
-    /// Without a port.
+    /// The host, without a port.
     pub host: &'a [u8],
+    /// The path and the query, as the client sent them.
     pub target: &'a str,
-    /// Without one, a route that asks about the caller gives its guards and none of its settings.
+    /// The request and its sender. With `None`, a route that has a condition on them gives its guards and none of its
+    /// settings.
     pub client: Option<(&'a Request, &'a dyn RouteClient)>,
 }
 
+/// What conditions need to know of the client that sent a request.
 pub trait RouteClient {
+    /// The client's address, for the condition `client`.
     fn address(&self) -> IpAddr;
-    /// Whether a header is the caller's to send. One that the origin will not get must not choose a route either.
+    /// Whether this header of the client's reaches the origin. A header that is removed must not choose a route either.
     fn may_send(&self, request: &Request, name: Name) -> bool;
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+/// Conditions on a request. A list of expressions or paths counts as that many conditions.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table such as { method = 'POST', query = 'debug' }")]
-pub struct SignTable {
+pub struct ConditionTable {
+    /// A regular expression for the decoded, normalised path.
     path: Option<List<Pattern>>,
+    /// A regular expression for the path and query before any rewrite, as sent or decoded.
+    #[schemars(extend("writeOnly" = true))]
     target: Option<List<Pattern>>,
+    /// A regular expression for the query, as sent or decoded.
+    #[schemars(extend("writeOnly" = true))]
     query: Option<List<Pattern>>,
+    /// A regular expression for the host, in lower case and without a port.
     host: Option<List<Pattern>>,
+    /// A regular expression for the method. A HEAD also counts as a GET.
     method: Option<List<Pattern>>,
+    /// Regular expressions for query parameters, by name. `''` matches any value.
+    #[schemars(extend("writeOnly" = true))]
     parameter: Option<BTreeMap<String, List<Pattern>>>,
+    /// Regular expressions for request headers, by name. `''` matches any value.
+    #[schemars(extend("writeOnly" = true))]
     request: Option<BTreeMap<HeaderName, List<Pattern>>>,
+    /// Regular expressions for cookies, by name. `''` matches any value.
+    #[schemars(extend("writeOnly" = true))]
     cookie: Option<BTreeMap<String, List<Pattern>>>,
+    /// Addresses or networks, one of which must hold the client.
     client: Option<List<Network>>,
+    /// Whether the request came over HTTPS.
     https: Option<bool>,
+    /// Whether the path has been rewritten.
     rewritten: Option<bool>,
+    /// A path, filled in like a destination, that must name a file under the route's `root` or `alias`, or else the
+    /// site's `root`.
     file: Option<List<UrlTemplate>>,
+    /// Like `file`, but the path must name a directory.
     folder: Option<List<UrlTemplate>>,
-    /// Where `file` and `folder` look, if not where the route serves from.
+    /// The directory in which `file` and `folder` look, if it is not the one that the route serves from.
     pub(crate) root: Option<Spanned<PathBuf>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String")]
 struct HeaderName(String);
 
-/// Each sign, and whether it must show. What is cheap comes first.
+/// The checked `when` and `unless` of one route.
 #[derive(Debug)]
 pub(crate) struct Conditions {
-    signs: Vec<(Sign, bool)>,
-    /// Where `file` and `folder` look.
+    /// Each condition, and whether it must be true. The cheap ones come first.
+    conditions: Vec<(Condition, bool)>,
+    /// The directory in which `file` and `folder` look.
     root: Option<DocumentRoot>,
-    /// The same for the same conditions, in every release.
+    /// Both tables as TOML. It names a variant in the cache, so it must stay the same in every release.
     pub text: String,
 }
 
 #[derive(Debug)]
-enum Sign {
+enum Condition {
     Https(bool),
     Rewritten(bool),
     Method(Pattern),
@@ -85,26 +113,28 @@ enum Sign {
     Folder(UrlTemplate),
 }
 
-/// One of a request's paths: as it was sent, after a rewrite, or the real name of its file.
+/// A request together with one of its paths: as it was sent, after a rewrite, or the real name of its file.
 #[derive(Clone, Copy)]
-pub(crate) struct Stage<'a> {
+pub(crate) struct MatchInput<'a> {
     pub input: &'a RouteInput<'a>,
     pub path: &'a [u8],
     pub is_rewritten: bool,
 }
 
 impl<'a> RouteInput<'a> {
-    /// A URL that nobody in particular asks for.
+    /// The input for a URL that no client has requested.
     pub fn url(host: &'a [u8], target: &'a str) -> Self {
         Self { scheme: Scheme::Http, host, target, client: None }
     }
 
+    /// The input for a request from `client`.
     #[inline]
     pub fn of_request(client: &'a dyn RouteClient, scheme: Scheme, request: &'a Request) -> Self {
         let host = url::host_of(request.authority());
         Self { scheme, host, target: &request.target, client: Some((request, client)) }
     }
 
+    /// The values that a template can use, once the request has this normalised path.
     pub fn with_path(&self, path: &'a [u8]) -> TemplateInput<'a> {
         TemplateInput { scheme: self.scheme, host: self.host, path, query: self.query() }
     }
@@ -114,54 +144,78 @@ impl<'a> RouteInput<'a> {
     }
 }
 
-impl SignTable {
+impl ConditionTable {
+    /// Whether the table has no condition.
     pub fn is_empty(&self) -> bool {
-        self.signs().is_empty()
+        self.conditions().is_empty()
     }
 
-    fn signs(&self) -> Vec<Sign> {
-        fn each<T: Clone>(list: &Option<List<T>>, sign: fn(T) -> Sign) -> impl Iterator<Item = Sign> {
-            list.iter().flat_map(|list| list.iter().cloned()).map(sign)
+    fn conditions(&self) -> Vec<Condition> {
+        fn each<T: Clone>(
+            list: &Option<List<T>>,
+            condition: fn(T) -> Condition,
+        ) -> impl Iterator<Item = Condition> {
+            list.iter().flat_map(|list| list.iter().cloned()).map(condition)
         }
         fn named<K: AsRef<str>>(
             table: &Option<BTreeMap<K, List<Pattern>>>,
-            sign: fn(String, Pattern) -> Sign,
-        ) -> impl Iterator<Item = Sign> {
+            condition: fn(String, Pattern) -> Condition,
+        ) -> impl Iterator<Item = Condition> {
             let pairs =
                 table.iter().flatten().flat_map(|(name, list)| list.iter().map(move |one| (name, one)));
-            pairs.map(move |(name, pattern)| sign(name.as_ref().into(), pattern.clone()))
+            pairs.map(move |(name, pattern)| condition(name.as_ref().into(), pattern.clone()))
         }
-        (self.https.map(Sign::Https).into_iter())
-            .chain(self.rewritten.map(Sign::Rewritten))
-            .chain(each(&self.method, Sign::Method))
-            .chain(each(&self.path, Sign::Path))
-            .chain(each(&self.host, Sign::Host))
-            .chain(each(&self.target, Sign::Target))
-            .chain(each(&self.query, Sign::Query))
-            .chain(named(&self.parameter, Sign::Parameter))
-            .chain(self.client.as_ref().map(|networks| Sign::Client(Networks(networks.to_vec()))))
-            .chain(named(&self.request, Sign::Header))
-            .chain(named(&self.cookie, Sign::Cookie))
-            .chain(each(&self.file, Sign::File))
-            .chain(each(&self.folder, Sign::Folder))
+        let Self {
+            path,
+            target,
+            query,
+            host,
+            method,
+            parameter,
+            request,
+            cookie,
+            client,
+            https,
+            rewritten,
+            file,
+            folder,
+            root: _,
+        } = self;
+        (https.map(Condition::Https).into_iter())
+            .chain(rewritten.map(Condition::Rewritten))
+            .chain(each(method, Condition::Method))
+            .chain(each(path, Condition::Path))
+            .chain(each(host, Condition::Host))
+            .chain(each(target, Condition::Target))
+            .chain(each(query, Condition::Query))
+            .chain(named(parameter, Condition::Parameter))
+            .chain(client.as_ref().map(|networks| Condition::Client(Networks(networks.to_vec()))))
+            .chain(named(request, Condition::Header))
+            .chain(named(cookie, Condition::Cookie))
+            .chain(each(file, Condition::File))
+            .chain(each(folder, Condition::Folder))
             .collect()
     }
 }
 
 impl Conditions {
-    /// `None` if both tables are empty.
-    pub fn new(when: &SignTable, unless: &SignTable, root: Option<DocumentRoot>) -> Option<Self> {
-        let wanted = |table: &SignTable, shows| table.signs().into_iter().map(move |sign| (sign, shows));
-        let mut signs: Vec<_> = wanted(when, true).chain(wanted(unless, false)).collect();
-        signs.sort_by_key(|(sign, _)| (sign.template().is_some(), !matches!(sign, Sign::Path(_))));
+    /// Combines the two tables, or returns `None` if both are empty.
+    pub fn new(when: &ConditionTable, unless: &ConditionTable, root: Option<DocumentRoot>) -> Option<Self> {
+        let wanted = |table: &ConditionTable, is_true| {
+            table.conditions().into_iter().map(move |condition| (condition, is_true))
+        };
+        let mut conditions: Vec<_> = wanted(when, true).chain(wanted(unless, false)).collect();
+        conditions.sort_by_key(|(condition, _)| {
+            (condition.template().is_some(), !matches!(condition, Condition::Path(_)))
+        });
         let text =
-            [when, unless].map(|table| toml::to_string(table).expect("signs are text")).join("unless\n");
-        (!signs.is_empty()).then_some(Self { signs, root, text })
+            [when, unless].map(|table| toml::to_string(table).expect("conditions are text")).join("unless\n");
+        (!conditions.is_empty()).then_some(Self { conditions, root, text })
     }
 
-    /// Fails with a message.
+    /// Checks the paths of `file` and `folder`. The error is a message for the operator.
     pub fn check(&self, matcher: &Matcher) -> Result<(), String> {
-        self.signs.iter().filter_map(|(sign, _)| sign.template()).try_for_each(|template| {
+        self.conditions.iter().filter_map(|(condition, _)| condition.template()).try_for_each(|template| {
             if self.root.is_none() {
                 Err("`file` and `folder` need the route or its site to have a `root`".into())
             } else if !template.is_plain_path() {
@@ -172,12 +226,12 @@ impl Conditions {
         })
     }
 
-    /// `None` if that depends on a caller, and there is none.
-    pub fn hold(&self, matcher: &Matcher, stage: Stage) -> Option<bool> {
+    /// Whether the route's conditions are met. `None` if that depends on a client, and the input has none.
+    pub fn hold(&self, matcher: &Matcher, stage: MatchInput) -> Option<bool> {
         let mut outcome = Some(true);
-        for (sign, wanted) in &self.signs {
-            match self.shows(sign, matcher, stage) {
-                Some(shows) if shows != *wanted => return Some(false),
+        for (condition, wanted) in &self.conditions {
+            match self.is_true(condition, matcher, stage) {
+                Some(is_true) if is_true != *wanted => return Some(false),
                 Some(_) => {}
                 None => outcome = None,
             }
@@ -185,46 +239,49 @@ impl Conditions {
         outcome
     }
 
-    /// Whether the route is out of the question for this URL, whoever asks.
-    pub fn exclude_url(&self, matcher: &Matcher, stage: Stage) -> bool {
-        let mut signs = self.signs.iter().filter(|(sign, _)| sign.is_in_key());
-        signs.any(|(sign, wanted)| self.shows(sign, matcher, stage) == Some(!wanted))
+    /// Whether the conditions rule this URL out, whichever client requests it.
+    pub fn exclude_url(&self, matcher: &Matcher, stage: MatchInput) -> bool {
+        let mut conditions = self.conditions.iter().filter(|(condition, _)| condition.is_in_key());
+        conditions.any(|(condition, wanted)| self.is_true(condition, matcher, stage) == Some(!wanted))
     }
 
-    /// Whether two requests with one cache key can fare differently. The key may lack some of the query.
+    /// Whether two requests with the same cache key can differ in these conditions. The query counts as such a
+    /// difference, because the key may lack part of it.
     pub fn split_key(&self) -> bool {
-        self.signs.iter().any(|(sign, _)| !sign.is_in_key())
+        self.conditions.iter().any(|(condition, _)| !condition.is_in_key())
     }
 
-    /// What a cache further on must tell requests apart by.
+    /// The request headers that the conditions look at, which a downstream cache must vary on.
     pub fn headers(&self) -> impl Iterator<Item = &str> {
-        self.signs.iter().filter_map(|(sign, _)| match sign {
-            Sign::Header(name, _) => Some(name.as_str()),
-            Sign::Cookie(..) => Some("Cookie"),
+        self.conditions.iter().filter_map(|(condition, _)| match condition {
+            Condition::Header(name, _) => Some(name.as_str()),
+            Condition::Cookie(..) => Some("Cookie"),
             _ => None,
         })
     }
 
-    /// What a path must match for the route to have any bearing on it.
+    /// The patterns in `when.path`, all of which a path must match for the route to affect it.
     pub fn wanted_of_path(&self) -> impl Iterator<Item = &Pattern> {
-        self.signs
-            .iter()
-            .filter_map(|sign| if let (Sign::Path(pattern), true) = sign { Some(pattern) } else { None })
+        self.conditions.iter().filter_map(|condition| {
+            if let (Condition::Path(pattern), true) = condition { Some(pattern) } else { None }
+        })
     }
 
+    /// The regular expressions of all conditions.
     pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
-        self.signs.iter().filter_map(|(sign, _)| sign.pattern())
+        self.conditions.iter().filter_map(|(condition, _)| condition.pattern())
     }
 
+    /// Whether any condition looks at the client's address.
     pub fn ask_address(&self) -> bool {
-        self.signs.iter().any(|(sign, _)| matches!(sign, Sign::Client(_)))
+        self.conditions.iter().any(|(condition, _)| matches!(condition, Condition::Client(_)))
     }
 
-    /// The pattern for the host or the query that has a group of this name, and whether it is the query's.
+    /// The pattern in `when.host` or `when.query` that has a group of this name, and `true` if it is the query's.
     pub fn with_group(&self, group: &str) -> Option<(&Pattern, bool)> {
-        let patterns = self.signs.iter().filter_map(|sign| match sign {
-            (Sign::Host(pattern), true) => Some((pattern, false)),
-            (Sign::Query(pattern), true) => Some((pattern, true)),
+        let patterns = self.conditions.iter().filter_map(|condition| match condition {
+            (Condition::Host(pattern), true) => Some((pattern, false)),
+            (Condition::Query(pattern), true) => Some((pattern, true)),
             _ => None,
         });
         patterns
@@ -232,50 +289,57 @@ impl Conditions {
             .find(|(pattern, _)| pattern.regex().capture_names().flatten().any(|name| name == group))
     }
 
-    fn shows(&self, sign: &Sign, matcher: &Matcher, stage: Stage) -> Option<bool> {
-        let Stage { input, path, is_rewritten } = stage;
-        Some(match sign {
-            Sign::Https(wanted) => input.client.map(|_| (input.scheme == Scheme::Https) == *wanted)?,
-            Sign::Rewritten(wanted) => is_rewritten == *wanted,
-            Sign::Path(pattern) => pattern.is_match(path),
-            Sign::Host(pattern) if input.host.iter().any(u8::is_ascii_uppercase) => {
+    fn is_true(&self, condition: &Condition, matcher: &Matcher, stage: MatchInput) -> Option<bool> {
+        let MatchInput { input, path, is_rewritten } = stage;
+        Some(match condition {
+            Condition::Https(wanted) => input.client.map(|_| (input.scheme == Scheme::Https) == *wanted)?,
+            Condition::Rewritten(wanted) => is_rewritten == *wanted,
+            Condition::Path(pattern) => pattern.is_match(path),
+            Condition::Host(pattern) if input.host.iter().any(u8::is_ascii_uppercase) => {
                 pattern.is_match(&input.host.to_ascii_lowercase())
             }
-            Sign::Host(pattern) => pattern.is_match(input.host),
-            Sign::Target(pattern) => in_either_spelling(pattern, input.target),
-            Sign::Query(pattern) => in_either_spelling(pattern, input.query()),
-            Sign::Parameter(wanted, pattern) => input.query().split('&').any(|pair| {
+            Condition::Host(pattern) => pattern.is_match(input.host),
+            Condition::Target(pattern) => in_either_spelling(pattern, input.target),
+            Condition::Query(pattern) => in_either_spelling(pattern, input.query()),
+            Condition::Parameter(wanted, pattern) => input.query().split('&').any(|pair| {
                 let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
                 url::percent_decode(name.as_bytes()) == wanted.as_bytes()
                     && in_either_spelling(pattern, value)
             }),
-            Sign::Method(pattern) => {
+            Condition::Method(pattern) => {
                 let method = &input.client?.0.method;
                 // A HEAD that misses is fetched as a GET.
                 pattern.is_match(method.as_str().as_bytes())
                     || (*method == Method::Head && pattern.is_match(b"GET"))
             }
-            Sign::Client(networks) => networks.contains(input.client?.1.address()),
-            Sign::Header(name, pattern) => {
+            Condition::Client(networks) => networks.contains(input.client?.1.address()),
+            Condition::Header(name, pattern) => {
                 let ((request, client), name) = (input.client?, Name::new(name));
                 request.headers.all(name).any(|value| pattern.is_match(value))
                     && client.may_send(request, name)
             }
-            Sign::Cookie(wanted, pattern) => {
+            Condition::Cookie(wanted, pattern) => {
                 let (request, client) = input.client?;
                 let mut named = cookies(&request.headers).filter(|cookie| cookie.name == wanted.as_bytes());
                 named.any(|cookie| {
                     pattern.is_match(syntax::split_once(cookie.pair, b'=').1.unwrap_or_default())
                 }) && client.may_send(request, name::COOKIE)
             }
-            Sign::File(template) => self.look_up(template, matcher, stage).is_some_and(|kind| kind.is_file()),
-            Sign::Folder(template) => {
+            Condition::File(template) => {
+                self.look_up(template, matcher, stage).is_some_and(|kind| kind.is_file())
+            }
+            Condition::Folder(template) => {
                 self.look_up(template, matcher, stage).is_some_and(|kind| kind.is_dir())
             }
         })
     }
 
-    fn look_up(&self, template: &UrlTemplate, matcher: &Matcher, stage: Stage) -> Option<std::fs::Metadata> {
+    fn look_up(
+        &self,
+        template: &UrlTemplate,
+        matcher: &Matcher,
+        stage: MatchInput,
+    ) -> Option<std::fs::Metadata> {
         let (root, destination) =
             (self.root.as_ref()?, template.expand(matcher, stage.input.with_path(stage.path))?);
         let path = url::normalise_path(destination.path.as_bytes());
@@ -287,7 +351,8 @@ impl Conditions {
     }
 }
 
-impl Sign {
+impl Condition {
+    /// Whether the cache key holds everything that this condition looks at.
     fn is_in_key(&self) -> bool {
         matches!(self, Self::Https(_) | Self::Rewritten(_) | Self::Path(_) | Self::Host(_))
     }
@@ -308,7 +373,8 @@ impl Sign {
     }
 }
 
-/// An escape must hide nothing from a pattern, and patterns from other servers are written for the escapes.
+/// Matches the text both as it was sent and decoded. Percent-encoding must not hide anything from a pattern, and
+/// patterns that were written for other servers expect the encoded form.
 fn in_either_spelling(pattern: &Pattern, text: &str) -> bool {
     let text = text.as_bytes();
     pattern.is_match(text) || (text.contains(&b'%') && pattern.is_match(&url::percent_decode(text)))

@@ -1,21 +1,27 @@
-//! A page that the server asks for at intervals, for an application whose timed jobs run only on a request.
+//! The `cron` key: a page that the server requests at intervals, for an application whose timed jobs run only during a
+//! request.
 
 use std::time::Duration;
 
 use forecourt_wire::url::{Scheme, Url};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::value::{HostPattern, Span, main_keys};
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+/// A page of the site to request at intervals.
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct CronTable {
+    /// A path or a URL of the site. A bare path goes to the site's first host, over HTTPS if anything listens for that.
     url: Option<String>,
+    /// The interval, at least a second. `0` turns the requests off. The default is a minute.
     every: Option<Span>,
 }
 
 main_keys!(CronTable => "url");
 
+/// A site's checked `cron` setting.
 #[derive(Debug)]
 pub struct Cron {
     pub url: Url,
@@ -23,11 +29,13 @@ pub struct Cron {
 }
 
 impl CronTable {
+    /// This table, with its unset keys taken from `lesser`.
     pub fn or(&self, lesser: &Self) -> Self {
         Self { url: self.url.clone().or(lesser.url.clone()), every: self.every.or(lesser.every) }
     }
 
-    /// `None` if it is turned off. A bare path is asked for on the first of `hosts` that is one name.
+    /// Checks the table, and returns `None` if it is turned off. A bare path gets the first of `hosts` that has no
+    /// wildcard.
     pub fn to_cron(&self, scheme: Scheme, hosts: &[HostPattern]) -> Result<Option<Cron>, String> {
         let every = self.every.unwrap_or(Span::seconds(60)).0;
         if every.is_zero() {

@@ -1,4 +1,4 @@
-//! Conditions that a request must meet before anything answers it.
+//! Guards: the access rules that a request must pass before the cache or anything else answers it.
 
 use std::fmt;
 use std::num::NonZeroU32;
@@ -6,61 +6,72 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::value::{HostPattern, Networks, Span, main_keys, written_as_text};
 
-#[derive(Clone, Deserialize, Serialize)]
+/// Lets only the users in a password file pass.
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthTable {
+    /// An htpasswd file with bcrypt, apr1 or SHA hashes.
     pub htpasswd: PathBuf,
+    /// The name that browsers show when they ask for the password. The default is `"Restricted"`.
     pub realm: Option<String>,
+    /// Whether the origin gets the `Authorization` header and the user's name. The default is `true`.
     pub forward: Option<bool>,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
+/// Lets only correctly signed links pass. Others get 403, or 410 once they have expired.
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { secret_file = \"links.key\" }")]
 pub struct SignedTable {
+    /// The key for the signatures, at least 16 bytes long.
     pub secret: Option<String>,
+    /// A file that holds the key, in the place of `secret`.
     pub secret_file: Option<PathBuf>,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
+/// Limits each client's requests.
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RateTable {
+    /// The rate, such as `"10/s"` or `"5 per 10 min"`.
     pub limit: Rate,
+    /// How many requests may come at once. The default is the count in `limit`.
     pub burst: Option<NonZeroU32>,
 }
 
 main_keys!(AuthTable => "htpasswd", RateTable => "limit");
 
-/// In the order in which they are checked: what is cheap comes first, and passwords are guessed no faster than `rate`.
+/// One access rule of a site or a route.
+///
+/// Guards are checked in the order of [`Guard::rank`]. The cheap ones come first, and `Rate` comes before `Auth` so
+/// that it limits password guessing.
 #[derive(Debug)]
 pub enum Guard {
+    /// Refuses clients in these networks.
     Deny(Networks),
+    /// Refuses clients outside these networks.
     Allow(Networks),
+    /// Refuses requests that were referred by any host but these and the site's own.
     Referrers(Vec<HostPattern>),
-    /// `id` tells it from the plan's other limits.
-    Rate {
-        id: u32,
-        interval: Duration,
-        burst: u32,
-    },
+    /// Allows each client one request per `interval`, and `burst` at once. `id` is unique within the plan.
+    Rate { id: u32, interval: Duration, burst: u32 },
+    /// Refuses links that were not signed with this key.
     Signed(Secret),
-    /// `users` is a place in [`crate::Plan::password_files`].
-    Auth {
-        users: usize,
-        realm: String,
-        forward: bool,
-    },
+    /// Requires a password. `users` is an index into [`crate::Plan::password_files`].
+    Auth { users: usize, realm: String, forward: bool },
 }
 
 impl Guard {
-    /// Whether only some visitors get past it, so that no cache further on may keep the response.
+    /// Whether the guard admits only certain visitors, so that no downstream cache may store the response.
     pub fn is_exclusive(&self) -> bool {
         !matches!(self, Self::Referrers(_) | Self::Rate { .. })
     }
 
+    /// The guard's position in the order of checking, lowest first.
     pub fn rank(&self) -> u8 {
         match self {
             Self::Deny(_) | Self::Allow(_) | Self::Referrers(_) => 0,
@@ -71,6 +82,7 @@ impl Guard {
     }
 }
 
+/// A key or a password, which `Debug` does not show.
 #[derive(Clone, PartialEq)]
 pub struct Secret(pub Vec<u8>);
 
@@ -80,7 +92,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// So many requests in so much time.
+/// A number of requests per period.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate {
     pub count: u32,

@@ -1,25 +1,28 @@
-//! Headers that a site or a route sets or removes.
+//! The keys `request_headers` and `response_headers`, which set or remove headers.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use forecourt_wire::{Headers, Name, name, syntax};
-use serde::{Deserialize, Deserializer, Serialize, de};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::profile::Setting;
+use crate::table::Setting;
+use crate::value::{displayed_as_first_field, written_as};
 
-/// By name, the values to set. None removes the header.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct EditTable(BTreeMap<FieldName, Values>);
+/// The values to set, by the header's name. `false` removes the header.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct EditTable(BTreeMap<FieldName, HeaderValues>);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+/// The name of a header that the configuration may set, which rules out those that belong to the connection.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub(crate) struct FieldName(pub String);
 
+/// The values of one header. With none, the header is removed.
 #[derive(Clone, Debug, Serialize)]
-struct Values(Vec<String>);
+struct HeaderValues(Vec<String>);
 
-/// Ready to be applied.
+/// The merged header edits for one request or response.
 #[derive(Clone, Debug, Default)]
 pub struct HeaderEdits {
     replaced: Vec<String>,
@@ -27,11 +30,12 @@ pub struct HeaderEdits {
 }
 
 impl EditTable {
+    /// Whether the table names no header.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// For the stamp. `None` if it is empty.
+    /// The table as TOML for the policy stamp, or `None` if it is empty.
     pub(crate) fn describe(&self) -> Option<String> {
         (!self.is_empty()).then(|| toml::to_string(self).expect("edits are only text"))
     }
@@ -50,11 +54,13 @@ impl Setting for EditTable {
 }
 
 impl HeaderEdits {
+    /// Whether applying the edits would change nothing.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.replaced.is_empty() && self.added.as_bytes().is_empty()
     }
 
+    /// Whether the edits set or remove the header of this name.
     #[inline]
     pub fn replaces(&self, name: &[u8]) -> bool {
         self.replaced.iter().any(|replaced| replaced.as_bytes().eq_ignore_ascii_case(name))
@@ -70,10 +76,12 @@ impl HeaderEdits {
         self.replaced().filter(|name| !self.added.has(Name::new(name)))
     }
 
+    /// The headers that are set, with their values.
     pub fn added(&self) -> &Headers {
         &self.added
     }
 
+    /// Removes the replaced headers, and appends the new values.
     #[inline]
     pub fn apply(&self, headers: &mut Headers) {
         if !self.is_empty() {
@@ -82,12 +90,12 @@ impl HeaderEdits {
         }
     }
 
-    /// Takes the table's edits for the headers that have none yet.
+    /// Adds the table's edits for those headers that have no edit yet.
     pub(crate) fn fill_from(&mut self, table: &EditTable) {
         table.0.iter().for_each(|(name, values)| self.set_unless_set(&name.0, &values.0));
     }
 
-    /// Adds to whatever `Vary` the response has.
+    /// Adds these names to the response's `Vary`, without replacing the origin's.
     pub(crate) fn vary_by<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
         let mut names: Vec<_> = names.map(String::as_str).collect();
         names.sort_unstable();
@@ -129,36 +137,15 @@ impl TryFrom<String> for FieldName {
     }
 }
 
-impl<'de> Deserialize<'de> for Values {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(ValuesVisitor).map(Self)
-    }
-}
+displayed_as_first_field!(FieldName);
 
-struct ValuesVisitor;
-
-impl<'de> de::Visitor<'de> for ValuesVisitor {
-    type Value = Vec<String>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("text, a list of texts, or false to remove the header")
-    }
-
-    /// A long policy may be written over several lines.
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+written_as!(for HeaderValues, "text, a list of texts, or false to remove the header",
+    // A long value, such as a security policy, may be written over several lines.
+    string(text: String) => {
         let value = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
-        Ok(Some(value).filter(|value| !value.is_empty()).into_iter().collect())
-    }
-
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Self::Value, E> {
-        Ok(vec![number.to_string()])
-    }
-
-    fn visit_bool<E: de::Error>(self, is_set: bool) -> Result<Self::Value, E> {
-        Ok(is_set.then(|| "true".into()).into_iter().collect())
-    }
-
-    fn visit_seq<A: de::SeqAccess<'de>>(self, values: A) -> Result<Self::Value, A::Error> {
-        Vec::deserialize(de::value::SeqAccessDeserializer::new(values))
-    }
-}
+        Ok(HeaderValues(if value.is_empty() { Vec::new() } else { vec![value] }))
+    },
+    integer(number: i64) => Ok(HeaderValues(vec![number.to_string()])),
+    boolean(is_set: bool) => Ok(HeaderValues(Vec::from_iter(is_set.then(|| "true".into())))),
+    array(values: Vec<String>) => Ok(HeaderValues(values)),
+);

@@ -1,4 +1,5 @@
-//! Password files, as Apache's `htpasswd` writes them and editors save them.
+//! Reads password files in the format of Apache's `htpasswd`, with any encoding and line ends that an editor may give
+//! them.
 
 use std::io::Read;
 use std::path::Path;
@@ -9,24 +10,26 @@ use crate::decode_text;
 
 const MAX_FILE: u64 = 4 << 20;
 
+/// The users of one password file, with their password hashes.
 #[derive(Debug, Default)]
 pub struct Users(HashMap<String, PasswordHash>);
 
+/// A password hash in one of the formats that Forecourt can verify.
 #[derive(Clone, Debug)]
 pub enum PasswordHash {
     Bcrypt(String),
-    /// `magic` is `$apr1$`, or the `$1$` of the same method's older name.
+    /// Apache's MD5 scheme. `magic` is `$apr1$`, or `$1$` for the older name of the same method.
     Md5 {
         magic: &'static str,
         salt: String,
         digest: String,
     },
-    /// In base 64.
+    /// An unsalted SHA-1 digest, in Base64.
     Sha1(String),
 }
 
 impl Users {
-    /// The users who can be read, and a sentence about each line that cannot. It never quotes a hash.
+    /// Returns the users whose lines are valid, and a message for each line that is not. No message quotes a hash.
     pub fn read(path: &Path) -> std::io::Result<(Self, Vec<String>)> {
         let mut bytes = Vec::new();
         if std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE {
@@ -47,11 +50,12 @@ impl Users {
         Ok((users, problems))
     }
 
+    /// The hash of this user's password.
     pub fn hash_of(&self, name: &str) -> Option<&PasswordHash> {
         self.0.get(name)
     }
 
-    /// Checking against this takes as long for a name that does not exist as for one that does.
+    /// Some user's hash. Verifying against it makes an unknown name take as long as a known one.
     pub fn any_hash(&self) -> Option<&PasswordHash> {
         self.0.values().next()
     }

@@ -1,65 +1,61 @@
-//! Queues of background jobs, and the setting that sends requests to one.
+//! The `[queue.NAME]` tables of background jobs, and the `job` key that sends requests to a queue.
 
-use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
-use toml::Spanned;
+use serde::Serialize;
 
 use crate::PoolId;
 use crate::guard::Rate;
-use crate::value::{Size, Span};
+use crate::table::table;
+use crate::value::{Size, Span, Spanned, written_as};
 
-/// The parameter of a result's URL that holds its secret.
+/// The query parameter that holds the secret in the URL of a job's result.
 pub const JOB_PARAMETER: &str = "forecourt-job";
-/// What `job = true` names. It needs no table.
+/// The name of the queue that `job = true` uses. It exists without a table.
 pub(crate) const DEFAULT_QUEUE: &str = "default";
 
-#[derive(Clone, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, default, expecting = "a table that starts with [queue.NAME]")]
-pub struct JobQueueTable {
-    pub concurrency: NonZeroU32,
-    pub rate: Option<Rate>,
-    pub size: NonZeroU32,
-    pub pool: Option<Spanned<String>>,
-    pub retries: u32,
-    pub timeout: Span,
-    pub max_wait: Span,
-    pub expiry: Span,
-    pub max_body: Size,
-    pub max_result: Size,
-}
-
-impl Default for JobQueueTable {
-    fn default() -> Self {
-        Self {
-            concurrency: const { NonZeroU32::new(4).unwrap() },
-            rate: None,
-            size: const { NonZeroU32::new(1000).unwrap() },
-            pool: None,
-            retries: 2,
-            timeout: Span::seconds(300),
-            max_wait: Span::seconds(3600),
-            expiry: Span::seconds(600),
-            max_body: Size(1 << 20),
-            max_result: Size(4 << 20),
-        }
+table! {
+    /// A queue of background jobs.
+    #[derive(Clone)]
+    #[serde(expecting = "a table that starts with [queue.NAME]")]
+    pub struct JobQueueTable {
+        /// How many jobs run at once, at most 1,000.
+        pub concurrency: NonZeroU32 = const { NonZeroU32::new(4).unwrap() },
+        /// How often jobs may start, such as `"1/s"`. Starts are evenly spaced, and a retry counts as one.
+        pub rate: Option<Rate>,
+        /// How many jobs may wait, at most 100,000. A further one gets 429.
+        pub size: NonZeroU32 = const { NonZeroU32::new(1000).unwrap() },
+        /// A pool to run the jobs in the place of the route's own. Both must speak HTTP, or both FastCGI.
+        pub pool: Option<Spanned<String>>,
+        /// How many further tries a job gets, at most 10.
+        pub retries: u32 = 2,
+        /// The time limit for one try. It replaces the `timeout` of the pool, mount or CGI directory.
+        pub timeout: Span = Span::seconds(300),
+        /// How long after it was accepted a job may still be started.
+        pub max_wait: Span = Span::seconds(3600),
+        /// How long a result is kept.
+        pub expiry: Span = Span::seconds(600),
+        /// The largest request body, at most 64 MB. A larger upload gets 413.
+        pub max_body: Size = Size(1 << 20),
+        /// The largest result, at most 64 MB.
+        pub max_result: Size = Size(4 << 20),
     }
 }
 
+/// A checked `[queue.NAME]` table. docs/jobs.md describes each setting.
 #[derive(Debug)]
 pub struct JobQueue {
     pub name: String,
     pub concurrency: u32,
     /// The least time between two starts.
     pub interval: Duration,
-    /// How many may wait.
+    /// How many jobs may wait.
     pub size: u32,
     pub pool: Option<PoolId>,
     pub retries: u32,
-    /// For one try.
+    /// The time limit for one try.
     pub timeout: Duration,
     pub max_wait: Duration,
     /// How long a result is kept.
@@ -68,14 +64,15 @@ pub struct JobQueue {
     pub max_result: usize,
 }
 
+/// The checked `job` setting of a site or a route.
 #[derive(Clone, Debug)]
 pub struct JobRule {
     pub queue: Arc<JobQueue>,
-    /// A request is a job even if it does not ask to be.
+    /// Whether a request becomes a job even if it does not ask to.
     pub always: bool,
 }
 
-/// `false`, or else `true`, a queue's name, or a table.
+/// The value of `job`. `false` turns jobs off, and `true`, a queue's name or a table turns them on.
 #[derive(Clone, Serialize)]
 #[serde(untagged)]
 pub enum JobSetting {
@@ -83,45 +80,19 @@ pub enum JobSetting {
     On(JobTable),
 }
 
-#[derive(Clone, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, default)]
-pub struct JobTable {
-    pub queue: String,
-    pub always: bool,
-}
-
-impl Default for JobTable {
-    fn default() -> Self {
-        Self { queue: DEFAULT_QUEUE.into(), always: false }
+table! {
+    /// Which requests become background jobs, and in which queue.
+    #[derive(Clone)]
+    pub struct JobTable {
+        /// The name of the queue.
+        pub queue: String = DEFAULT_QUEUE.into(),
+        /// Whether a request becomes a job even if it does not ask to.
+        pub always: bool,
     }
 }
 
-impl<'de> Deserialize<'de> for JobSetting {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct AnyForm;
-
-        impl<'de> de::Visitor<'de> for AnyForm {
-            type Value = JobSetting;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str(
-                    "true, false, a queue's name, or a table such as { queue = \"lookup\", always = true }",
-                )
-            }
-
-            fn visit_bool<E: de::Error>(self, is_on: bool) -> Result<JobSetting, E> {
-                Ok(if is_on { JobSetting::On(JobTable::default()) } else { JobSetting::Off(false) })
-            }
-
-            fn visit_str<E: de::Error>(self, queue: &str) -> Result<JobSetting, E> {
-                Ok(JobSetting::On(JobTable { queue: queue.into(), always: false }))
-            }
-
-            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<JobSetting, A::Error> {
-                JobTable::deserialize(de::value::MapAccessDeserializer::new(table)).map(JobSetting::On)
-            }
-        }
-
-        input.deserialize_any(AnyForm)
-    }
-}
+written_as!(for JobSetting, "true, false, a queue's name, or a table such as { queue = \"lookup\", always = true }",
+    boolean(is_on: bool) => Ok(if is_on { JobSetting::On(JobTable::default()) } else { JobSetting::Off(false) }),
+    string(queue: String) => Ok(JobSetting::On(JobTable { queue, always: false })),
+    table(table: JobTable) => Ok(JobSetting::On(table)),
+);

@@ -10,68 +10,73 @@ use std::sync::{Arc, OnceLock};
 use forecourt_wire::url;
 use parking_lot::RwLock;
 
-/// For each site. Further names are folded into patterns.
+/// The most entries for one site. Beyond that, names are folded into prefixes.
 const MAX_COOKIE_NAMES: usize = 128;
-/// A longer name is remembered by its start.
+/// A longer name is remembered as a prefix of this length.
 const MAX_NAME_LENGTH: usize = 64;
-/// Fewer names than this with a common start are not worth folding.
+/// The fewest entries with a common start that are folded into one prefix.
 const MIN_FAMILY: usize = 8;
 
-/// A site's slot for its table. Until it is connected, it holds no name.
+/// A site's handle on its [`CookieTable`]. It holds no name until the server has connected it.
 #[derive(Clone, Debug, Default)]
 pub struct LearnedCookies(Arc<OnceLock<Arc<CookieTable>>>);
 
-/// A bounded set of names that never forgets one. When it is full, it covers more names instead.
+/// A bounded set of cookie names that never forgets one. When it is full, it replaces names by prefixes that cover
+/// them.
 #[derive(Debug, Default)]
-pub struct CookieTable(RwLock<Table>);
+pub struct CookieTable(RwLock<NameSet>);
 
 #[derive(Debug, Default)]
-struct Table {
+struct NameSet {
     names: BTreeSet<Box<[u8]>>,
-    /// Each stands for all names that start with it.
+    /// Each prefix stands for all names that start with it.
     prefixes: Vec<Box<[u8]>>,
 }
 
 impl LearnedCookies {
+    /// Makes this handle and all its clones use `table`. Only the first call has an effect.
     pub fn connect(&self, table: Arc<CookieTable>) {
         self.0.get_or_init(|| table);
     }
 
+    /// Whether the origin has been seen to set a cookie of this name.
     #[inline]
     pub fn contains(&self, name: &[u8]) -> bool {
         self.0.get().is_some_and(|table| table.contains(name))
     }
 
-    /// See [`CookieTable::patterns`].
+    /// The names and prefixes in the table, as [`CookieTable::patterns`] gives them.
     pub fn patterns(&self) -> Vec<String> {
         self.0.get().map(|table| table.patterns()).unwrap_or_default()
     }
 }
 
 impl CookieTable {
+    /// Whether the table has this name, or a prefix of it.
     #[inline]
     pub fn contains(&self, name: &[u8]) -> bool {
         self.0.read().contains(name)
     }
 
+    /// Whether no name has been learned.
     pub fn is_empty(&self) -> bool {
         let table = self.0.read();
         table.names.is_empty() && table.prefixes.is_empty()
     }
 
-    /// Says whether the name was new.
+    /// Adds a name, and returns whether it was new.
     pub fn insert(&self, name: &[u8]) -> bool {
         self.0.write().insert(name, false)
     }
 
-    /// Takes back one of the [`CookieTable::patterns`].
+    /// Adds an entry in the form that [`CookieTable::patterns`] gives.
     pub fn restore(&self, pattern: &str) {
         let start = pattern.strip_suffix('*');
         self.0.write().insert(&url::percent_decode(start.unwrap_or(pattern).as_bytes()), start.is_some());
     }
 
-    /// In order, with unusual bytes escaped as in a URL. A `*` at the end stands for anything, so `*` alone means that
-    /// the table has overflowed.
+    /// All entries in order, with unusual bytes percent-encoded. A `*` at the end stands for any text, so `*` alone
+    /// means that the table has overflowed.
     pub fn patterns(&self) -> Vec<String> {
         let (table, text) = (self.0.read(), |name: &[u8]| url::percent_encode(name, b"[]:@!$+|"));
         let names = table.names.iter().map(|name| text(name));
@@ -80,7 +85,7 @@ impl CookieTable {
     }
 }
 
-impl Table {
+impl NameSet {
     #[inline]
     fn contains(&self, name: &[u8]) -> bool {
         self.names.contains(name) || self.has_prefix_of(name)
@@ -106,7 +111,7 @@ impl Table {
         true
     }
 
-    /// Puts one prefix in the place of all entries that start with it.
+    /// Replaces all entries that start with `prefix` by that prefix.
     fn cover(&mut self, prefix: &[u8]) {
         self.names.retain(|name| !name.starts_with(prefix));
         self.prefixes.retain(|longer| !longer.starts_with(prefix));

@@ -1,4 +1,11 @@
-//! The configuration file, checked and turned into the immutable [`Plan`] that the server follows.
+//! Reads the configuration file, checks it, and turns it into the immutable [`Plan`] that the server follows.
+//!
+//! A file goes through three steps. [`Source`] decodes its text and parses it into the tables of `file.rs`.
+//! `profile.rs` writes each site's profile into that site. The modules in `check` then validate the tables and build
+//! the plan.
+//!
+//! For each request, [`Sites::find`] gives the site and [`Site::route`] gives the [`Rules`], which are the merged
+//! settings of the site and of the routes that match.
 
 mod admin;
 mod apps;
@@ -19,6 +26,7 @@ mod nodes;
 mod origin_prefix;
 mod plan;
 mod pool;
+mod prefilter;
 mod problem;
 mod profile;
 mod profile_file;
@@ -27,10 +35,10 @@ mod proxy_protocol;
 mod rules;
 mod schema;
 mod secret_file;
-mod shortlist;
 mod sites;
 mod source;
 mod stamp;
+mod table;
 mod template;
 mod text;
 mod tls;

@@ -1,68 +1,76 @@
-//! Workers on other machines: a front's `[nodes]`, a pool's `nodes`, and the file of a worker node.
+//! The settings for workers on other machines: a front's `[nodes]` table, a pool's `nodes` key, and the file of a
+//! worker node.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
-use toml::Spanned;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::file::unplaced;
-use crate::value::List;
+use crate::table::table;
+use crate::value::{List, Spanned, unplaced, written_as};
 use crate::{Listen, Span, WorkerGroup};
 
+/// The default port on which machines connect to each other.
 pub const NODES_PORT: u16 = 7700;
 
-/// What a front's link to the other machines is to do. It passes through the keeper as JSON.
+/// The settings of a front's link process, which connects it to the other machines. They pass through the keeper as
+/// JSON.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct NodesPlan {
+    /// Whether this front is the first machine or a further one.
     pub part: FrontRole,
     /// After this much silence, a machine counts as gone.
     pub timeout: Duration,
+    /// How often each machine gets a new key and certificate.
     pub renew_every: Duration,
-    /// Those that have workers on nodes.
+    /// The names of the pools that have workers on nodes.
     pub pools: Vec<String>,
-    /// On the first machine, what nodes get of each of them.
+    /// On the first machine, what the nodes get for each of those pools.
     pub exports: Vec<PoolExport>,
-    /// What no node gets.
+    /// The files and directories that are never copied to a node.
     pub private_paths: Vec<PathBuf>,
 }
 
+/// The role of a front among the machines.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub enum FrontRole {
-    First {
-        listen: SocketAddr,
-    },
+    /// The first machine, to which the others connect.
+    First { listen: SocketAddr },
     /// A further front, with the `host:port` of the first machine.
-    Front {
-        first: String,
-    },
+    Front { first: String },
 }
 
+/// What a worker node needs in order to run one pool's workers.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct PoolExport {
     #[serde(rename = "crew")]
     pub group: WorkerGroup,
-    /// The application's folder, or a Plone's instance.
+    /// The application's directory, or the instance directory of a Plone.
     pub root: PathBuf,
     pub is_plone: bool,
-    /// Within `root`. None is all of it.
+    /// The paths within `root` to copy. An empty list stands for all of `root`.
     pub files: Vec<PathBuf>,
-    /// Addresses of the first machine that the workers also find on their own.
+    /// Loopback addresses of the first machine, which a node forwards so that its workers find them at the same
+    /// address.
     pub services: Vec<SocketAddr>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+/// How a pool's workers run on other machines.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct PoolNodes {
-    /// The first machine's workers get requests only while no node's worker is up.
+    /// Whether the first machine's workers get requests only while no node's worker is up.
     pub own_are_backups: bool,
+    /// The paths within the pool's `dir` that nodes fetch. By default they fetch all of it.
     pub(crate) files: List<PathBuf>,
+    /// Loopback addresses of the first machine, such as a database's, that the workers on nodes reach at the same
+    /// address.
     pub(crate) services: List<Listen>,
 }
 
-/// `true`, `false`, or a table.
+/// The value of a pool's `nodes`: `true`, `false`, or a table.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(crate) enum NodesSetting {
@@ -70,13 +78,19 @@ pub(crate) enum NodesSetting {
     On(PoolNodes),
 }
 
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields, default, expecting = "a table that starts with [nodes]")]
-pub(crate) struct NodesTable {
-    pub listen: Option<Listen>,
-    pub first: Option<Spanned<String>>,
-    pub timeout: Spanned<Span>,
-    pub renew_every: Spanned<Span>,
+table! {
+    /// The link to other machines that run workers. It has either `listen` or `first`.
+    #[serde(expecting = "a table that starts with [nodes]")]
+    pub(crate) struct NodesTable {
+        /// On the first machine, the address to which the others connect.
+        pub listen: Option<Listen>,
+        /// On a further front, the address of the first machine. The default port is 7700.
+        pub first: Option<Spanned<String>>,
+        /// The silence after which a machine counts as gone, from 2 seconds to 5 minutes.
+        pub timeout: Spanned<Span> = unplaced(Span::seconds(3)),
+        /// On the first machine, how often each machine gets a new key and certificate, a week at most.
+        pub renew_every: Spanned<Span> = unplaced(Span::seconds(86_400)),
+    }
 }
 
 /// The whole file of a machine that only runs workers. `forecourt join` writes it.
@@ -87,66 +101,46 @@ pub(crate) struct NodeFile {
     pub worker_node: NodeTable,
 }
 
-#[derive(Deserialize)]
+/// The settings of a machine that only runs workers. `forecourt join` writes this table.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table that starts with [worker_node]")]
 pub(crate) struct NodeTable {
+    /// The address of the first machine.
     pub first: Spanned<String>,
+    /// The address on which this node accepts connections from fronts. The default is port 7700 on every address.
     pub listen: Option<Listen>,
+    /// The address at which fronts reach this node, if it is not the one that the node's own connections come from.
     pub address: Option<Spanned<String>>,
+    /// The number of workers for each pool.
     pub workers: Option<Spanned<u32>>,
 }
 
+/// The checked file of a machine that only runs workers.
 #[derive(Clone, Debug)]
 pub struct WorkerNode {
-    /// The file's, which also holds the node's key.
+    /// The directory of the file, which also holds the node's key.
     pub folder: PathBuf,
     pub state_dir: PathBuf,
-    /// As `host:port`.
+    /// The first machine's address, as `host:port`.
     pub first: String,
     pub listen: SocketAddr,
-    /// Where fronts reach it, if not where its own connections come from.
+    /// The address at which fronts reach this node, if it is not the one that the node's own connections come from.
     pub address: Option<String>,
-    /// For each pool.
+    /// The number of workers for each pool.
     pub workers: Option<u32>,
 }
 
-impl Default for NodesTable {
-    fn default() -> Self {
-        let [timeout, renew_every] = [3, 86_400].map(|seconds| unplaced(Span::seconds(seconds)));
-        Self { listen: None, first: None, timeout, renew_every }
-    }
-}
+written_as!(for NodesSetting, "true, or a table such as { own_are_backups = true }",
+    boolean(is_on: bool) => Ok(if is_on { NodesSetting::On(PoolNodes::default()) } else { NodesSetting::Off(false) }),
+    table(nodes: PoolNodes) => Ok(NodesSetting::On(nodes)),
+);
 
-impl<'de> Deserialize<'de> for NodesSetting {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct FlagOrTable;
-
-        impl<'de> de::Visitor<'de> for FlagOrTable {
-            type Value = NodesSetting;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("true, or a table such as { own_are_backups = true }")
-            }
-
-            fn visit_bool<E: de::Error>(self, is_on: bool) -> Result<Self::Value, E> {
-                Ok(if is_on { NodesSetting::On(PoolNodes::default()) } else { NodesSetting::Off(false) })
-            }
-
-            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
-                PoolNodes::deserialize(de::value::MapAccessDeserializer::new(table)).map(NodesSetting::On)
-            }
-        }
-
-        input.deserialize_any(FlagOrTable)
-    }
-}
-
-/// A machine's address as `host:port`. The port may be left out.
-pub fn machine_address(text: &str, usual_port: u16) -> Result<String, String> {
+/// Parses a machine's address, and returns it as `host:port`. A missing port becomes `default_port`.
+pub fn machine_address(text: &str, default_port: u16) -> Result<String, String> {
     let has_port = text.rsplit_once(':').is_some_and(|(_, port)| !port.contains(']'));
-    let whole = if has_port { text.trim().to_owned() } else { format!("{}:{usual_port}", text.trim()) };
+    let whole = if has_port { text.trim().to_owned() } else { format!("{}:{default_port}", text.trim()) };
     match format!("http://{whole}").parse().map(|server: crate::ServerAddress| server.endpoint) {
         Ok(crate::Endpoint::Tcp(address)) if !whole.contains('/') => Ok(address),
-        _ => Err(format!("`{text}` is not a machine's address, such as \"10.0.0.1:{usual_port}\"")),
+        _ => Err(format!("`{text}` is not a machine's address, such as \"10.0.0.1:{default_port}\"")),
     }
 }

@@ -1,61 +1,72 @@
-//! What stands before a visitor's path when the origin is asked, for applications that learn their public address
-//! that way. A client can neither add to it nor climb out of it.
+//! The `origin_prefix` key: text that is put before a visitor's path in the request to the origin.
+//!
+//! Applications such as Plone learn their public address that way. A client can neither add to the prefix nor climb out
+//! of it.
 
 use std::fmt;
 use std::str::FromStr;
 
 use forecourt_wire::url::{self, Scheme};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::RouteError;
-use crate::profile::Setting;
-use crate::value::{Glob, List, Names, Short, main_keys, written_as_text};
+use crate::table::Setting;
+use crate::value::{Glob, List, Names, Short, displayed_as_first_field, main_keys, written_as_text};
 
 const DOMAIN: &str = "$domain";
 const HOST: &str = "$host";
 const SITE_PATH: &str = "$site_path";
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+/// What is put before the path in a request to the origin.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct PrefixTable {
+    /// The prefix, which may use `$scheme`, `$host:$port`, `$site_path` and `$domain` (the host without `www.`).
     path: Option<PrefixPath>,
+    /// Path segments that have a meaning to the origin, so that a request with one gets 400.
     #[serde(skip_serializing_if = "List::is_empty")]
     reserved: List<Glob>,
+    /// Query parameters that have a meaning to the origin, so that a request with one gets 400.
     #[serde(skip_serializing_if = "List::is_empty")]
     reserved_query: List<Glob>,
 }
 
 main_keys!(PrefixTable => "path");
 
-/// Escaped, and without a slash at its end.
+/// The value of `origin_prefix.path`, percent-encoded and without a trailing slash.
 #[derive(Clone, Debug)]
 pub struct PrefixPath(String);
 
+/// The value of `site_path`, percent-encoded and without a trailing slash.
 #[derive(Clone, Debug)]
 pub struct SitePath(String);
 
+/// The merged `origin_prefix` and `site_path` for one request.
 #[derive(Debug)]
 pub struct OriginPrefix {
-    /// With the site's path filled in.
+    /// The prefix with `$site_path` filled in, and the other variables still in it.
     template: String,
     site_path: String,
     reserved: Names,
     reserved_query: Names,
 }
 
-/// What a visitor calls a target that the origin has named in its own way.
+/// The URL by which visitors know a page that the origin has named by its internal path.
 #[derive(Debug, PartialEq)]
 pub struct PublicTarget {
-    /// If the origin's name for it tells.
+    /// The host, if the internal path reveals it.
     pub host: Option<String>,
     pub target: String,
 }
 
 impl PrefixTable {
+    /// Whether the table sets no key.
     pub fn is_empty(table: &Short<Self>) -> bool {
         table.path.is_none() && table.reserved.is_empty() && table.reserved_query.is_empty()
     }
 
+    /// The prefix that this merged table gives, or `None` if its path is empty.
     pub(crate) fn to_prefix(&self, site_path: Option<&SitePath>) -> Option<OriginPrefix> {
         let site_path = site_path.map(|path| path.0.clone()).unwrap_or_default();
         Some(OriginPrefix {
@@ -67,7 +78,7 @@ impl PrefixTable {
     }
 }
 
-/// What is reserved adds up.
+/// The first `path` wins, and the lists of reserved names add up.
 impl Setting for Short<PrefixTable> {
     fn fill_from(&mut self, lesser: &Self) {
         self.0.path.fill_from(&lesser.path);
@@ -81,7 +92,8 @@ impl Setting for Short<PrefixTable> {
 }
 
 impl OriginPrefix {
-    /// The text to put before `target`.
+    /// The text to put before `target`. Fails if the target could change what the prefix tells the origin, or if the
+    /// host is no valid `$domain`.
     pub fn expand(&self, scheme: Scheme, authority: &[u8], target: &str) -> Result<String, RouteError> {
         if self.is_steered_by(target) {
             return Err(RouteError::Escape);
@@ -96,29 +108,31 @@ impl OriginPrefix {
         Ok(values.iter().fold(self.template.clone(), |text, (name, value)| text.replace(name, value)))
     }
 
-    /// Whether a target may start with it, as far as that shows without expanding it.
+    /// Whether `target` starts with the text before the prefix's first variable.
     pub fn may_begin(&self, target: &str) -> bool {
         target.starts_with(self.template.split('$').next().unwrap_or_default())
     }
 
-    /// Whether each domain has a part of the origin to itself.
+    /// Whether the prefix uses `$domain`, so that each domain has a part of the origin to itself.
     pub fn follows_domain(&self) -> bool {
         self.template.contains(DOMAIN)
     }
 
-    /// Applications name a page with the whole prefix, or by its place under the site's path.
+    /// The public URLs that an internal target may stand for. An application names a page either with the whole prefix,
+    /// or by its path under `site_path`.
     pub fn public_targets(&self, target: &str) -> Vec<PublicTarget> {
         let (path, query) = url::split_target(target);
         let segments: Vec<_> = path.split('/').skip(1).collect();
         let readings = self.after_prefix(&segments).into_iter().chain(self.without_site_path(&segments));
         let query = query.map(|query| format!("?{query}")).unwrap_or_default();
-        let outer = |(host, rest): Reading| PublicTarget {
+        let public = |(host, rest): HostAndPath| PublicTarget {
             host: host.map(|host| String::from_utf8_lossy(url::host_of(host.as_bytes())).to_lowercase()),
             target: format!("/{}{query}", rest.join("/")),
         };
-        readings.map(outer).collect()
+        readings.map(public).collect()
     }
 
+    /// Whether the target has a dot segment or a reserved name, with which a client could override the prefix.
     fn is_steered_by(&self, target: &str) -> bool {
         let (path, query) = url::split_target(target);
         let path = url::percent_decode(path.as_bytes());
@@ -130,8 +144,9 @@ impl OriginPrefix {
             || names.any(|name| self.reserved_query.contains(&url::percent_decode(name.as_bytes())))
     }
 
-    /// Only the prefix's ends are compared, since an application may leave a port out or know a longer path.
-    fn after_prefix<'a>(&self, segments: &[&'a str]) -> Option<Reading<'a>> {
+    /// Strips the whole prefix from a path. Only the first and the last segment are compared, because an application
+    /// may leave a port out or know a longer path.
+    fn after_prefix<'a>(&self, segments: &[&'a str]) -> Option<HostAndPath<'a>> {
         let ours: Vec<_> = self.template.split('/').skip(1).collect();
         let end = segments.iter().position(|segment| Some(segment) == ours.last())?;
         let host = ours.iter().position(|segment| segment.starts_with(HOST)).and_then(|at| segments.get(at));
@@ -140,8 +155,8 @@ impl OriginPrefix {
         (segments.first() == ours.first()).then(|| (host.copied(), rest.copied().collect()))
     }
 
-    /// One segment may come first, such as that of an API.
-    fn without_site_path<'a>(&self, segments: &[&'a str]) -> Option<Reading<'a>> {
+    /// Strips `site_path` from a path. One segment may come before it, such as that of an API, and is kept.
+    fn without_site_path<'a>(&self, segments: &[&'a str]) -> Option<HostAndPath<'a>> {
         let ours: Vec<_> = self.site_path.split('/').skip(1).collect();
         (0..2).filter(|_| !ours.is_empty()).find_map(|start| {
             let (theirs, rest) = segments.get(start..)?.split_at_checked(ours.len())?;
@@ -155,9 +170,10 @@ impl OriginPrefix {
 }
 
 /// A host, if one is named, and the segments of a visitor's path.
-type Reading<'a> = (Option<&'a str>, Vec<&'a str>);
+type HostAndPath<'a> = (Option<&'a str>, Vec<&'a str>);
 
-/// A host without `www.`. It must have a dot and no underscore, which sets it apart from an application's own names.
+/// The value of `$domain` for a host, which is the host without `www.`. It must have a dot and no underscore, so that
+/// it cannot be one of an application's own names.
 pub fn domain_of(host: &str) -> Option<&str> {
     let is_label = |label: &str| {
         !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
@@ -209,11 +225,7 @@ fn parse(text: &str, variables: &[&str]) -> Result<String, String> {
     Ok(url::percent_encode(text.trim_end_matches('/').as_bytes(), b"/!$%&'()*+,:=@"))
 }
 
-impl fmt::Display for PrefixPath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+displayed_as_first_field!(PrefixPath);
 
 impl fmt::Display for SitePath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

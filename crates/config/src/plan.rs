@@ -1,4 +1,4 @@
-//! What the server is to do. A plan is checked, complete and never changed.
+//! The [`Plan`], which is the result of reading a configuration file.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use crate::{AcmeSettings, Admin, Cgi, ClusterPlan, JobQueue, Networks, NodesPlan, PoolPlan, Sites, Source};
 
+/// Everything that the server is to do. A plan is checked, complete and never changed, and its paths are resolved.
+///
+/// A field that is named after a top-level key has that key's meaning: see docs/configuration.md.
 #[derive(Debug)]
 pub struct Plan {
     pub listen: Vec<SocketAddr>,
@@ -15,7 +18,7 @@ pub struct Plan {
     pub acme: AcmeSettings,
     pub admin: Admin,
     pub state_dir: PathBuf,
-    /// Whom the server runs as.
+    /// The user that the server runs as.
     pub user: Option<String>,
     pub threads: usize,
     pub memory: u64,
@@ -25,23 +28,29 @@ pub struct Plan {
     pub trusted_proxies: Networks,
     pub proxy_protocol: crate::ProxyProtocol,
     pub purge_from: Networks,
-    /// In bytes a second. Zero for none.
+    /// The slowest upload in bytes a second, or zero for no limit.
     pub min_upload_rate: u64,
     pub timeouts: Timeouts,
     pub cluster: Option<ClusterPlan>,
+    /// The named pools, sorted by name, and then one pool for each mount.
     pub pools: Vec<PoolPlan>,
     pub nodes: Option<NodesPlan>,
     pub queues: Vec<Arc<JobQueue>>,
     pub sites: Sites,
+    /// The CGI directories of all sites.
     pub cgi: Vec<Arc<Cgi>>,
+    /// The htpasswd files that the `auth` guards name.
     pub password_files: Vec<PathBuf>,
-    /// Files and folders that are never served, even from under a `root`.
+    /// Files and directories that are never served, even from under a `root`.
     pub private_paths: Vec<PathBuf>,
-    /// What it was made from, for telling which line is behind a decision.
+    /// The text that the plan was made from, so that `explain` can name the line behind a decision.
     pub source: Source,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+/// The format of the access log.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum LogFormat {
     #[default]
@@ -49,19 +58,19 @@ pub enum LogFormat {
     Json,
 }
 
-/// How long we wait for clients.
+/// How long the server waits for clients.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
-    /// For a whole request head.
+    /// The wait for a whole request head.
     pub head: Duration,
-    /// For more of a request's body.
+    /// The wait for more of a request's body.
     pub body: Duration,
-    /// For the client to take more of a response.
+    /// The wait for the client to take more of a response.
     pub send: Duration,
-    /// For the next request on a connection.
+    /// The wait for the next request on a connection.
     pub idle: Duration,
-    /// For open requests to finish, when the server stops.
+    /// The wait for open requests to finish when the server stops.
     pub stop: Duration,
-    /// For what is open to end, when another server has taken over.
+    /// The wait for open connections to end after another server has taken over.
     pub retire: Duration,
 }

@@ -1,4 +1,4 @@
-//! What is wrong with a file, where, and what to do about it.
+//! Errors in a configuration file: what is wrong, on which line, and how to fix it.
 
 use std::fmt;
 use std::ops::Range;
@@ -8,7 +8,11 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use regex::Regex;
 use serde::Serialize;
 
-/// A file that cannot be used. It displays as a report with the offending line.
+use crate::cache::CacheTable;
+use crate::file::File;
+use crate::schema::keys_of;
+
+/// The reason why a file cannot be used. It is displayed as a report with the offending line, and without secrets.
 #[derive(Debug, Serialize)]
 pub struct ConfigError {
     pub file: String,
@@ -20,6 +24,7 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
+    /// An error that has no line to show.
     pub(crate) fn unreadable(file: String, message: String, help: Option<&str>) -> Box<Self> {
         let report =
             format!("error: {message}{}", help.map(|help| format!("\nhelp: {help}")).unwrap_or_default());
@@ -35,31 +40,14 @@ impl fmt::Display for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
+/// An error at a byte range of the file, before it is rendered as a [`ConfigError`].
 pub(crate) struct Problem {
-    place: Range<usize>,
+    span: Range<usize>,
     message: String,
     help: Option<String>,
 }
 
-/// Keys that belong above the first table. TOML puts one that is written lower into the table before it.
-const TOP_KEYS: [&str; 14] = [
-    "listen",
-    "user",
-    "listen_tls",
-    "http3",
-    "state_dir",
-    "threads",
-    "memory",
-    "disk",
-    "access_log",
-    "access_log_format",
-    "min_upload_rate",
-    "trusted_proxies",
-    "proxy_protocol",
-    "purge_from",
-];
-
-/// Other servers' words for our keys.
+/// The words of other servers and supervisors, each with the key that means the same here.
 const SYNONYMS: [(&str, &str); 15] = [
     ("cwd", "dir"),
     ("directory", "dir"),
@@ -79,35 +67,37 @@ const SYNONYMS: [(&str, &str); 15] = [
 ];
 
 impl Problem {
-    pub fn at(place: Range<usize>, message: impl Into<String>) -> Self {
-        Self { place, message: message.into(), help: None }
+    /// A problem with the text in this byte range.
+    pub fn at(span: Range<usize>, message: impl Into<String>) -> Self {
+        Self { span, message: message.into(), help: None }
     }
 
     /// The byte position at which the problem starts.
     pub fn start(&self) -> usize {
-        self.place.start
+        self.span.start
     }
 
     /// The same problem, with its position counted from `offset`.
     pub fn relative_to(self, offset: usize) -> Self {
-        Self { place: self.place.start.saturating_sub(offset)..self.place.end.saturating_sub(offset), ..self }
+        Self { span: self.span.start.saturating_sub(offset)..self.span.end.saturating_sub(offset), ..self }
     }
 
+    /// Adds advice on how to fix the problem.
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }
 
-    /// Puts the words of `toml` and `serde` into ours. Our own values put their help on a second line.
+    /// Rewords an error of `toml` or `serde` for operators. The types in `value` put their advice on a second line.
     pub fn from_toml(error: &toml::de::Error, text: &str) -> Self {
-        let place = error.span().unwrap_or(0..0);
+        let span = error.span().unwrap_or(0..0);
         let message = error.message().trim_end();
-        if let Some(problem) = Self::unknown_name(place.clone(), message) {
+        if let Some(problem) = Self::unknown_name(span.clone(), message) {
             return problem;
         }
         if let Some((message, help)) = message.split_once('\n') {
-            return Self::at(place, message).help(help);
+            return Self::at(span, message).help(help);
         }
-        let line_start = text[..text.floor_char_boundary(place.start)].rfind('\n').map_or(0, |at| at + 1);
+        let line_start = text[..text.floor_char_boundary(span.start)].rfind('\n').map_or(0, |at| at + 1);
         let line = text[line_start..].lines().next().unwrap_or_default().trim();
         let message = message
             .replace("invalid type: ", "found ")
@@ -118,18 +108,21 @@ impl Problem {
             .replace("expected usize", "expected a whole number")
             .replace("expected u32", "expected a whole number")
             .replace("expected u64", "expected a whole number");
-        Self { help: syntax_help(line, &message), ..Self::at(place, message) }
+        Self { help: syntax_help(line, &message), ..Self::at(span, message) }
     }
 
-    fn unknown_name(place: Range<usize>, message: &str) -> Option<Self> {
+    /// Turns serde's error for an unknown key or choice into a suggestion. `None` for any other error.
+    fn unknown_name(span: Range<usize>, message: &str) -> Option<Self> {
         let kind = if message.starts_with("unknown field") { "key" } else { "choice" };
         let mut quoted = message.strip_prefix("unknown ")?.split('`').skip(1).step_by(2);
         let wrong = quoted.next()?;
         let known: Vec<_> = quoted.collect();
         let synonym = SYNONYMS.iter().find(|(theirs, ours)| *theirs == wrong && known.contains(ours));
-        let help = if TOP_KEYS.contains(&wrong) {
+        // TOML puts a key that is written below a table's heading into that table.
+        let top_keys = keys_of::<File>(|key| key["type"] != "object" && key["items"]["type"] != "object");
+        let help = if top_keys.iter().any(|key| key == wrong) {
             format!("`{wrong}` belongs at the top of the file, before the first [table]")
-        } else if known.contains(&"cache") && is_cache_key(wrong) {
+        } else if known.contains(&"cache") && keys_of::<CacheTable>(|_| true).iter().any(|key| key == wrong) {
             format!("did you mean `cache.{wrong}`?")
         } else if let Some(meant) =
             synonym.map(|(_, ours)| *ours).or_else(|| closest(wrong, known.iter().copied()))
@@ -138,14 +131,15 @@ impl Problem {
         } else {
             format!("the {kind}s here are `{}`", known.join("`, `"))
         };
-        Some(Self::at(place, format!("unknown {kind} `{wrong}`")).help(help))
+        Some(Self::at(span, format!("unknown {kind} `{wrong}`")).help(help))
     }
 
+    /// Renders the report. `file` is the file's name, and `text` is its content.
     pub fn into_error(self, file: &str, text: &str) -> Box<ConfigError> {
         let text = &without_passwords(text);
-        let place = text.floor_char_boundary(self.place.start)..text.ceil_char_boundary(self.place.end);
-        let line = text[..place.start].matches('\n').count() + 1;
-        let snippet = Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(place));
+        let span = text.floor_char_boundary(self.span.start)..text.ceil_char_boundary(self.span.end);
+        let line = text[..span.start].matches('\n').count() + 1;
+        let snippet = Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(span));
         let (message, help) = (without_passwords(&self.message), self.help.as_deref().map(without_passwords));
         let report = Level::ERROR
             .primary_title(&message)
@@ -156,7 +150,8 @@ impl Problem {
     }
 }
 
-/// Reports end up in logs. Each byte of a password or a secret becomes a star, so that every place stays where it is.
+/// Hides passwords and secrets, because reports end up in logs. Each byte becomes a star, so that byte ranges stay
+/// valid.
 fn without_passwords(text: &str) -> String {
     static PASSWORDS: LazyLock<Regex> = LazyLock::new(|| {
         let in_url = r#"(?:\burl\s*=\s*["']?(?:[^:/\n]*:?//)?|(?i:redis|valkey)s?://)(\S.*)@"#;
@@ -169,11 +164,7 @@ fn without_passwords(text: &str) -> String {
     hidden
 }
 
-fn is_cache_key(key: &str) -> bool {
-    let outcome = crate::CachePolicy::from_toml(&format!("{key:?} = 0"));
-    !outcome.is_err_and(|error| error.message().starts_with("unknown field"))
-}
-
+/// Advice for the common slips in writing TOML, guessed from the offending line.
 fn syntax_help(line: &str, message: &str) -> Option<String> {
     let is_text = |value: &str| !value.is_empty() && !value.contains(['"', '\'', '[', '{']);
     let value = line.split_once('=').map(|(_, value)| value.split('#').next().unwrap_or_default().trim());
@@ -198,7 +189,7 @@ fn syntax_help(line: &str, message: &str) -> Option<String> {
     })
 }
 
-/// The candidate that `wrong` is most likely a slip for.
+/// The candidate that `wrong` is most likely a typo of, if any is close enough.
 pub(crate) fn closest<'a>(wrong: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let wrong = wrong.to_lowercase().replace('-', "_");
     candidates

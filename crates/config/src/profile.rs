@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use serde::Deserialize;
-use toml::Spanned;
 
 use crate::Sticky;
 use crate::file::{File, RouteTable, SiteTable};
 use crate::pool::PoolTable;
 use crate::problem::{Problem, closest};
-use crate::value::{List, Short};
+use crate::table::Setting;
+use crate::value::{List, Short, Spanned};
 
 const TEXTS: [(&str, &str); 4] = [
     ("drupal", include_str!("../profiles/drupal.toml")),
@@ -52,26 +52,6 @@ pub enum Runner {
 #[serde(deny_unknown_fields, default)]
 struct PoolDefaults {
     sticky: Option<Spanned<Short<Sticky>>>,
-}
-
-/// A key that both a site and its profile can have, and that can therefore be merged.
-pub(crate) trait Setting {
-    /// Fills whatever is not set here from a table of lower priority.
-    fn fill_from(&mut self, lesser: &Self);
-    /// Clears whatever a table of higher priority sets.
-    fn yield_to(&mut self, greater: &Self);
-}
-
-impl<T: Clone> Setting for Option<T> {
-    fn fill_from(&mut self, lesser: &Self) {
-        *self = self.take().or_else(|| lesser.clone());
-    }
-
-    fn yield_to(&mut self, greater: &Self) {
-        if greater.is_some() {
-            *self = None;
-        }
-    }
 }
 
 impl Profile {
@@ -145,7 +125,7 @@ pub(crate) fn spell_out(file: &mut File, own: &BTreeMap<&str, Profile>) -> Resul
         if profile.runner.is_some() && site.pool.is_none() {
             return Err(Problem::at(
                 name.span(),
-                format!("the profile `{name}` needs the site to have a pool"),
+                format!("the profile `{}` needs the site to have a pool", name.get_ref()),
             )
             .help("add `pool = \"NAME\"`, with the pool that runs the application"));
         }
@@ -160,10 +140,9 @@ pub(crate) fn spell_out(file: &mut File, own: &BTreeMap<&str, Profile>) -> Resul
 /// A profile's route without the keys that the site sets. A site's own route overrides the site, but a profile's route
 /// does not. Its guards stay, since they add to the site's.
 fn yielding_to_site(route: &RouteTable, site: &SiteTable) -> RouteTable {
-    let (RouteTable { auth, allow, deny, referrers, signed, rate, .. }, mut rest) =
-        (route.clone(), route.clone());
-    rest.yield_to(&site.settings());
-    RouteTable { auth, allow, deny, referrers, signed, rate, ..rest }
+    let mut route = route.clone();
+    route.yield_to(&site.settings());
+    route
 }
 
 fn unknown(name: &Spanned<String>) -> Problem {
@@ -174,5 +153,5 @@ fn unknown(name: &Spanned<String>) -> Problem {
             Profile::names().collect::<Vec<_>>().join("`, `")
         ),
     };
-    Problem::at(name.span(), format!("no profile is named `{name}`")).help(help)
+    Problem::at(name.span(), format!("no profile is named `{}`", name.get_ref())).help(help)
 }

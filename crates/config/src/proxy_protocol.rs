@@ -1,21 +1,23 @@
-//! `proxy_protocol`: whether a trusted proxy begins its connections with a PROXY header.
+//! The `proxy_protocol` key, which says whether a trusted proxy begins its connections with a PROXY header.
 
-use std::fmt;
+use serde::Serialize;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use crate::value::written_as;
 
+/// The value of `proxy_protocol`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum ProxyProtocol {
     /// The key is not set. The protocol's specification forbids guessing, but version 0.1 always did.
     #[default]
     Guess,
+    /// The header is required on every port, or forbidden on every port.
     Everywhere(bool),
-    /// Required on these ports, and forbidden on the others.
+    /// The header is required on these ports, and forbidden on the others.
     Ports(Vec<u16>),
 }
 
-/// What is expected of one connection from a trusted proxy.
+/// Whether one connection from a trusted proxy must, may or must not begin with a PROXY header.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ProxyHeader {
     Required,
@@ -24,7 +26,7 @@ pub enum ProxyHeader {
 }
 
 impl ProxyProtocol {
-    /// `port` is the one that the connection came in on.
+    /// What is expected of a connection that came in on this local port.
     pub fn on_port(&self, port: Option<u16>) -> ProxyHeader {
         match self {
             Self::Guess => ProxyHeader::Optional,
@@ -35,26 +37,7 @@ impl ProxyProtocol {
     }
 }
 
-impl<'de> Deserialize<'de> for ProxyProtocol {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct AnyForm;
-
-        impl<'de> de::Visitor<'de> for AnyForm {
-            type Value = ProxyProtocol;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("true, false, or a list of ports such as [443]")
-            }
-
-            fn visit_bool<E: de::Error>(self, is_required: bool) -> Result<ProxyProtocol, E> {
-                Ok(ProxyProtocol::Everywhere(is_required))
-            }
-
-            fn visit_seq<A: de::SeqAccess<'de>>(self, ports: A) -> Result<ProxyProtocol, A::Error> {
-                Vec::deserialize(de::value::SeqAccessDeserializer::new(ports)).map(ProxyProtocol::Ports)
-            }
-        }
-
-        input.deserialize_any(AnyForm)
-    }
-}
+written_as!(for ProxyProtocol, "true, false, or a list of ports such as [443]",
+    boolean(is_required: bool) => Ok(ProxyProtocol::Everywhere(is_required)),
+    array(ports: Vec<u16>) => Ok(ProxyProtocol::Ports(ports)),
+);

@@ -1,72 +1,84 @@
-//! The settings that apply to one request, and how those of routes and sites merge into them.
+//! The settings that apply to one request, and how they are merged from its routes and its site.
+//!
+//! A [`Layer`] holds the checked settings of one site or one route. [`Layer::merge`] turns the layers that match a
+//! request into its [`Rules`].
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use forecourt_wire::Status;
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::assets::{AssetTable, Assets};
-use crate::cache::{CachePolicy, CacheTable};
+use crate::assets::Assets;
+use crate::cache::CachePolicy;
+use crate::file::PlainSettings;
 use crate::guard::Guard;
 use crate::handler::{DocumentRoot, Handler, RouteTemplate};
-use crate::header_edits::{EditTable, HeaderEdits};
+use crate::header_edits::HeaderEdits;
 use crate::job::JobRule;
-use crate::origin_prefix::{OriginPrefix, PrefixTable, SitePath};
-use crate::profile::Setting;
+use crate::origin_prefix::OriginPrefix;
 use crate::stamp::{Merged, Stamp};
-use crate::value::{Names, Short, Size, Statuses};
+use crate::table::Setting;
+use crate::value::{Names, Size, Statuses};
 use crate::{LearnedCookies, PoolId};
 
+/// The default of `max_body`.
 pub(crate) const MAX_BODY: Size = Size(10 << 30);
+/// The default of `index`. The first name is only for a FastCGI pool.
+const DEFAULT_INDEX: [&str; 3] = ["index.php", "index.html", "index.htm"];
 
+/// The merged settings for one request. A field that is named after a key has that key's meaning.
 #[derive(Debug)]
 pub struct Rules {
-    /// The places of the site's routes that these come from, the strongest first.
+    /// The indexes of the site's routes that these rules come from, highest precedence first.
     pub routes: Vec<usize>,
-    /// Those of further routes, of which only the guards apply.
+    /// The indexes of further routes, of which only the guards apply.
     pub guarding_routes: Vec<usize>,
     pub handler: Handler,
     pub pool: Option<PoolId>,
+    /// How files are found, if there is a `root` and the handler is [`Handler::Serve`].
     pub files: Option<Arc<FileRules>>,
+    /// The `origin_prefix`.
     pub prefix: Option<OriginPrefix>,
-    /// In the order in which to check them.
+    /// The guards of the site and of all those routes, in the order in which to check them.
     pub guards: Vec<Arc<Guard>>,
     pub job: Option<JobRule>,
-    /// If not set, only responses that name their item are counted.
+    /// Whether views are counted. With `None`, only responses that name their item are counted.
     pub count: Option<bool>,
     /// The parameters that tell one counted item from another.
     pub count_query: Names,
     pub cache: CachePolicy,
-    /// `None` if all of it is off.
+    /// The `assets` settings, or `None` if all of them are off.
     pub assets: Option<Arc<Assets>>,
     pub max_body: u64,
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
     /// How long browsers may keep a good response.
     pub expires: Option<Duration>,
-    /// For a good response.
+    /// The `Content-Type` to give a good response.
     pub content_type: Option<String>,
     error_pages: Vec<(Statuses, Arc<ErrorPage>)>,
 }
 
-/// How a path becomes a file.
+/// The settings by which a path is mapped to a file or a PHP script.
 #[derive(Debug)]
 pub struct FileRules {
-    /// Equal for rules that find the same files.
+    /// A hash that is equal for rules that find the same files. It is only meaningful within one process.
     pub id: u64,
     pub root: DocumentRoot,
     pub index: Vec<String>,
     /// The path that stands in for one that names no file.
     pub fallback: Option<String>,
     pub follow_symlinks: bool,
-    /// The pool speaks FastCGI.
+    /// Whether the pool speaks FastCGI.
     pub runs_php: bool,
-    /// Without it, only `fallback` is run.
+    /// Whether any `.php` file may be run. With `false`, only `fallback` is.
     pub scripts: bool,
     pub compress: bool,
     pub content_type: Option<String>,
 }
 
+/// The content of a file that `error_page` names.
 #[derive(Debug)]
 pub struct ErrorPage {
     pub media_type: &'static str,
@@ -74,71 +86,85 @@ pub struct ErrorPage {
 }
 
 impl Rules {
+    /// The configured page for an error with this status.
     pub fn error_page(&self, status: Status) -> Option<&ErrorPage> {
         self.error_pages.iter().find(|(statuses, _)| statuses.covers(status)).map(|(_, page)| &**page)
     }
 }
 
-/// What one site or one route says.
+/// The checked settings of one site or one route. `None` leaves a setting to the next layer, and `Some(None)` turns it
+/// off.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layer {
-    /// For a route: its place in its site.
-    pub place: Option<usize>,
+    /// For a route: its index in its site.
+    pub route_index: Option<usize>,
     pub handler: Option<Handler>,
     pub pool: Option<Option<PoolChoice>>,
     pub root: Option<Option<DocumentRoot>>,
     pub origin_path: Option<Arc<RouteTemplate>>,
     pub index: Option<Vec<String>>,
-    /// Empty for none.
+    /// The fallback path. An empty string turns the fallback off.
     pub fallback: Option<String>,
-    pub follow_symlinks: Option<bool>,
-    pub scripts: Option<bool>,
-    pub site_path: Option<SitePath>,
-    pub prefix: Short<PrefixTable>,
+    pub plain: PlainSettings,
     pub guards: Vec<Arc<Guard>>,
     pub job: Option<Option<JobRule>>,
-    pub count: Option<bool>,
-    pub count_query: Option<Names>,
-    pub compress: Option<bool>,
-    pub max_body: Option<Size>,
-    pub request_headers: EditTable,
-    pub response_headers: EditTable,
-    pub expires: Option<Duration>,
-    pub content_type: Option<String>,
     pub error_pages: Vec<(Statuses, Arc<ErrorPage>)>,
-    pub cache: CacheTable,
-    pub assets: AssetTable,
-    /// For a site: all that decides how its pages name their assets, which depends on the assets' routes too.
+    /// For a site: a text of all settings that decide how its pages link to their assets, including those of the
+    /// assets' own routes.
     pub asset_routes: String,
-    /// For a site: those of every pool, since a browser sends them along to every route.
+    /// For a site: the sticky cookies of every pool, because a browser sends them to every route.
     pub own_cookies: Names,
-    /// For a site.
+    /// For a site: the cookies that its origin has been seen to set.
     pub learned_cookies: LearnedCookies,
-    /// For a site: the setting as text, if it lists any. It decides which forwarding headers reach the origin.
+    /// For a site: `trusted_proxies` as text, if it lists any. It decides which forwarding headers reach the origin.
     pub trusted_proxies: Option<String>,
     /// For a site: see [`Stamp::site_digest`].
     pub site_digest: u64,
-    /// Describes a route that only some of the requests with one cache key match.
+    /// A description of the route, if only some of the requests with one cache key match it.
     pub branch: Option<String>,
-    /// The headers by which a route was chosen, or passed over.
+    /// The request headers that a route's conditions looked at, whether or not they were met.
     pub vary: Vec<String>,
 }
 
+/// The pool that a layer names.
 #[derive(Clone, Debug)]
 pub(crate) struct PoolChoice {
     pub id: PoolId,
     pub name: String,
     pub is_fastcgi: bool,
-    /// See [`crate::stamp::of_pool`].
+    /// A hash of what the pool runs: see [`crate::stamp::of_pool`].
     pub application: u64,
 }
 
 impl Layer {
-    /// For each setting, the first of `layers` that has it wins. Guards add up, and `guarding` gives only those.
+    /// Merges layers into rules. For each setting, the first of `layers` that has it wins. The guards of all layers add
+    /// up, and the layers in `guarding` give only their guards and `Vary`.
     pub fn merge(layers: &[&Layer], guarding: &[&Layer]) -> Rules {
-        fn first<T: Clone>(layers: &[&Layer], setting: impl Fn(&Layer) -> &Option<T>) -> Option<T> {
-            layers.iter().find_map(|layer| setting(layer).clone())
+        let mut plain = PlainSettings::default();
+        // The edits keep the order of the layers, which the merged tables would lose.
+        let (mut request_headers, mut response_headers) = <(HeaderEdits, HeaderEdits)>::default();
+        for layer in layers {
+            plain.fill_from(&layer.plain);
+            request_headers.fill_from(&layer.plain.request_headers);
+            response_headers.fill_from(&layer.plain.response_headers);
         }
+        response_headers.vary_by(guarding.iter().flat_map(|layer| &layer.vary));
+        let PlainSettings {
+            follow_symlinks,
+            scripts,
+            site_path,
+            origin_prefix,
+            count,
+            count_query,
+            expires,
+            content_type,
+            request_headers: _,
+            response_headers: _,
+            compress,
+            max_body,
+            cache,
+            assets,
+        } = plain;
         let mut handlers = layers.iter().filter_map(|layer| layer.handler.as_ref());
         let handler =
             handlers.find(|handler| !matches!(handler, Handler::Rewrite(..))).cloned().unwrap_or_default();
@@ -149,62 +175,38 @@ impl Layer {
             .filter(|layer| is_mount(layer) == matches!(handler, Handler::Mount(_)))
             .find_map(|layer| layer.pool.clone())
             .flatten();
-        let (compress, content_type) = (
-            first(layers, |layer| &layer.compress).unwrap_or(true),
-            first(layers, |layer| &layer.content_type),
-        );
-        let files = first(layers, |layer| &layer.root)
-            .flatten()
-            .filter(|_| matches!(handler, Handler::Serve))
-            .map(|root| {
-                let runs_php = pool.as_ref().is_some_and(|pool| pool.is_fastcgi);
-                let usual_index = || {
-                    ["index.php", "index.html", "index.htm"][usize::from(!runs_php)..]
-                        .iter()
-                        .map(|name| (*name).into())
-                        .collect()
-                };
-                let index = first(layers, |layer| &layer.index).unwrap_or_else(usual_index);
-                let fallback = first(layers, |layer| &layer.fallback)
+        let compress = compress.unwrap_or(true);
+        let root = layers.iter().find_map(|layer| layer.root.clone()).flatten();
+        let files = if let (Some(root), Handler::Serve) = (root, &handler) {
+            let runs_php = pool.as_ref().is_some_and(|pool| pool.is_fastcgi);
+            let default_index =
+                || DEFAULT_INDEX[usize::from(!runs_php)..].iter().map(|name| (*name).into()).collect();
+            let fallback = layers.iter().find_map(|layer| layer.fallback.clone());
+            let files = FileRules {
+                id: 0,
+                root,
+                index: layers.iter().find_map(|layer| layer.index.clone()).unwrap_or_else(default_index),
+                fallback: fallback
                     .or_else(|| runs_php.then(|| "/index.php".into()))
-                    .filter(|path| !path.is_empty());
-                let follow_symlinks = first(layers, |layer| &layer.follow_symlinks).unwrap_or_default();
-                let files = FileRules {
-                    id: 0,
-                    root,
-                    index,
-                    fallback,
-                    follow_symlinks,
-                    runs_php,
-                    scripts: first(layers, |layer| &layer.scripts).unwrap_or(true),
-                    compress,
-                    content_type: content_type.clone(),
-                };
-                Arc::new(FileRules {
-                    id: xxhash_rust::xxh3::xxh3_64(format!("{files:?}").as_bytes()),
-                    ..files
-                })
-            });
+                    .filter(|path| !path.is_empty()),
+                follow_symlinks: follow_symlinks.unwrap_or_default(),
+                runs_php,
+                scripts: scripts.unwrap_or(true),
+                compress,
+                content_type: content_type.clone(),
+            };
+            Some(Arc::new(FileRules { id: xxh3_64(format!("{files:?}").as_bytes()), ..files }))
+        } else {
+            None
+        };
         let mut guards: Vec<_> =
             layers.iter().chain(guarding).flat_map(|layer| layer.guards.iter().cloned()).collect();
         guards.sort_by_key(|guard| (guard.rank(), Arc::as_ptr(guard)));
         guards.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        let (mut request_headers, mut response_headers) = <(HeaderEdits, HeaderEdits)>::default();
-        let mut prefix = Short::<PrefixTable>::default();
-        let mut assets = AssetTable::default();
-        for layer in layers {
-            assets.fill_from(&layer.assets);
-            prefix.fill_from(&layer.prefix);
-            request_headers.fill_from(&layer.request_headers);
-            response_headers.fill_from(&layer.response_headers);
-        }
-        response_headers.vary_by(guarding.iter().flat_map(|layer| &layer.vary));
         let branches: Vec<_> = layers.iter().filter_map(|layer| layer.branch.as_deref()).collect();
-        let branch =
-            (!branches.is_empty()).then(|| xxhash_rust::xxh3::xxh3_64(branches.join("\n").as_bytes()));
-        let prefix = prefix.to_prefix(first(layers, |layer| &layer.site_path).as_ref());
+        let branch = (!branches.is_empty()).then(|| xxh3_64(branches.join("\n").as_bytes()));
+        let prefix = origin_prefix.to_prefix(site_path.as_ref());
         let assets = assets.to_assets().map(Arc::new);
-        let cache = layers.iter().fold(CacheTable::default(), |merged, layer| merged.or(&layer.cache));
         let stamp = Stamp::of(&Merged {
             layers,
             cache: &cache,
@@ -221,16 +223,16 @@ impl Layer {
             .map(|site| (site.own_cookies.clone(), site.learned_cookies.clone()))
             .unwrap_or_default();
         let policy = cache.to_policy(compress, &request_headers, stamp);
-        let places = |layers: &[&Layer]| layers.iter().filter_map(|layer| layer.place).collect();
+        let indexes = |layers: &[&Layer]| layers.iter().filter_map(|layer| layer.route_index).collect();
         Rules {
-            routes: places(layers),
-            guarding_routes: places(guarding),
+            routes: indexes(layers),
+            guarding_routes: indexes(guarding),
             cache: CachePolicy { own_cookies, learned_cookies, branch, ..policy },
-            max_body: first(layers, |layer| &layer.max_body).unwrap_or(MAX_BODY).0,
-            job: first(layers, |layer| &layer.job).flatten(),
-            count: first(layers, |layer| &layer.count),
-            count_query: first(layers, |layer| &layer.count_query).unwrap_or_default(),
-            expires: first(layers, |layer| &layer.expires),
+            max_body: max_body.unwrap_or(MAX_BODY).0,
+            job: layers.iter().find_map(|layer| layer.job.clone()).flatten(),
+            count,
+            count_query: count_query.unwrap_or_default().into(),
+            expires: expires.map(Duration::from),
             error_pages: layers.iter().flat_map(|layer| layer.error_pages.iter().cloned()).collect(),
             pool: pool.map(|pool| pool.id),
             assets,

@@ -1,151 +1,98 @@
-//! A JSON Schema of the file, for editors.
+//! The JSON Schema of the file, for editors. `schemars` derives it from the tables and their doc comments.
 //!
-//! Many of our values can be written in several ways, which no derived schema would know. So this one is made by trying
-//! each kind of value at each key on the parser itself, and cannot differ from it. The descriptions are the manual's.
+//! The schema knows the keys and their types. Only `forecourt check` knows which keys are required and which values
+//! make sense. A key whose value may hold a secret is marked `writeOnly`.
 
-use serde_json::{Map, Value, json};
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
+use serde_json::{Value, json};
 
 use crate::file::File;
-use crate::nodes::NodeFile;
+use crate::nodes::NodeTable;
 
-const MANUAL: &str = include_str!("../../../docs/configuration.md");
-/// No table has this key, and no choice is this text.
-const UNKNOWN: &str = "zzz";
-/// A file that has this table is of another kind.
-const WORKER_NODE: &str = "worker_node";
-/// The parser knows it only to say what to write instead.
-const REFUSED: (&str, &str) = ("postgres", "password");
-const SCALARS: [(&str, &str); 4] =
-    [("string", "'zzz'"), ("boolean", "true"), ("integer", "1"), ("number", "1.5")];
-
-/// A place in the file: the text before a value there, and after it.
-#[derive(Clone, Default)]
-struct Place {
-    before: String,
-    after: String,
-    /// The last key on the way that is one of ours.
-    table: String,
-}
-
+/// The schema of a configuration file, which also covers the file of a worker node.
 pub fn schema() -> Value {
-    let top = Place::default();
-    let mut schema = top.table_of(&names_in(&complaint_about(&format!("{UNKNOWN} = 1"))));
-    schema["properties"][WORKER_NODE] = top.at(WORKER_NODE).schema();
-    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
-    schema["title"] = "forecourt.toml".into();
-    schema
+    let (mut schema, mut node) = (schema_of::<File>(), schema_of::<NodeTable>());
+    node.remove("$schema");
+    node.remove("title");
+    schema.as_object_mut().expect("a table has an object as its schema")["properties"]["worker_node"] =
+        node.into();
+    schema.into()
 }
 
-impl Place {
-    fn schema(&self) -> Value {
-        let accepts = |value: &str| {
-            let complaint = self.complaint_about(value);
-            !complaint.starts_with("invalid type") && !complaint.starts_with("wanted")
+/// The names of those keys of a table for which `is_wanted` accepts the key's schema.
+pub(crate) fn keys_of<T: JsonSchema>(is_wanted: fn(&Value) -> bool) -> Vec<String> {
+    let schema = schema_of::<T>();
+    let keys = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+    keys.filter(|(_, key)| is_wanted(key)).map(|(name, _)| name.clone()).collect()
+}
+
+fn schema_of<T: JsonSchema>() -> Schema {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.with_transform(RecursiveTransform(simplify)).into_generator().into_root_schema_for::<T>()
+}
+
+/// Reduces one level of a schema to keys and types, and removes `null`, which TOML does not have.
+fn simplify(schema: &mut Schema) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    while let Some(Value::Array(all)) = schema.remove("anyOf") {
+        let mut forms = Vec::new();
+        for form in all {
+            if form["type"] != "null" && !forms.contains(&form) {
+                forms.push(form);
+            }
+        }
+        let [Value::Object(only)] = &forms[..] else {
+            schema.insert("anyOf".into(), json!(forms));
+            break;
         };
-        if ["true", "{}", "[[true]]"].into_iter().all(accepts) {
-            return json!({});
-        }
-        let mut ways = Vec::new();
-        let (text, table) = (self.complaint_about("'zzz'"), self.complaint_about("{ zzz = true }"));
-        let scalars: Vec<_> =
-            SCALARS.iter().filter(|(_, value)| accepts(value)).map(|(kind, _)| *kind).collect();
-        if text.starts_with("unknown variant") {
-            ways.push(json!({ "enum": names_in(&text) }));
-        } else if !scalars.is_empty() {
-            ways.push(json!({ "type": scalars }));
-        }
-        if table.starts_with("unknown field") {
-            ways.push(self.table_of(&names_in(&table)));
-        } else {
-            if accepts("{}") {
-                // The one key that is neither ours nor free is a status.
-                let key = if table.contains(UNKNOWN) { "404" } else { UNKNOWN };
-                let values = Self { table: self.table.clone(), ..self.at(key) }.schema();
-                ways.push(json!({ "type": "object", "additionalProperties": values }));
-            }
-            if accepts("[]") {
-                let (before, after) = (format!("{}[", self.before), format!("]{}", self.after));
-                ways.push(
-                    json!({ "type": "array", "items": Self { before, after, ..self.clone() }.schema() }),
-                );
-            }
-        }
-        if ways.len() == 1 { ways.remove(0) } else { json!({ "anyOf": ways }) }
-    }
-
-    fn table_of(&self, keys: &[String]) -> Value {
-        let property = |key: &String| {
-            let mut schema = self.at(key).schema();
-            if let Some(text) = description(&self.table, key) {
-                schema["description"] = text.into();
-            }
-            (key.clone(), schema)
-        };
-        let properties: Map<_, _> =
-            keys.iter().filter(|key| (&*self.table, key.as_str()) != REFUSED).map(property).collect();
-        json!({ "type": "object", "properties": properties, "additionalProperties": false })
-    }
-
-    fn at(&self, key: &str) -> Self {
-        let (open, close) = if self.before.is_empty() { ("", "") } else { ("{ ", " }") };
-        let (before, after) = (format!("{}{open}{key} = ", self.before), format!("{close}{}", self.after));
-        Self { before, after, table: key.into() }
-    }
-
-    fn complaint_about(&self, value: &str) -> String {
-        complaint_about(&format!("{}{value}{}", self.before, self.after))
-    }
-}
-
-fn complaint_about(text: &str) -> String {
-    let error = match text.starts_with(WORKER_NODE) {
-        true => toml::from_str::<NodeFile>(text).err(),
-        false => toml::from_str::<File>(text).err(),
-    };
-    error.map(|error| error.message().into()).unwrap_or_default()
-}
-
-/// What serde says that it expected.
-fn names_in(complaint: &str) -> Vec<String> {
-    complaint.split('`').skip(3).step_by(2).map(Into::into).collect()
-}
-
-/// Each row of the manual's tables: the heading above it, its keys, and its other cells.
-fn rows() -> impl Iterator<Item = (&'static str, Vec<&'static str>, Vec<&'static str>)> {
-    let mut heading = "";
-    MANUAL.lines().filter_map(move |line| {
-        heading = if line.starts_with("##") { line.trim_start_matches(['#', ' ']) } else { heading };
-        let mut cells = line.strip_prefix("| ")?.strip_suffix('|')?.split('|').map(str::trim);
-        let keys = cells.next().filter(|cell| cell.starts_with('`'))?.split('`').skip(1).step_by(2);
-        Some((heading, keys.collect(), cells.collect()))
-    })
-}
-
-fn is_about(heading: &str, table: &str) -> bool {
-    match heading {
-        "Top level" => table.is_empty(),
-        "Settings" => matches!(table, "site" | "route"),
-        _ => {
-            heading.trim_matches(['`', '[', ']']).trim_end_matches(".NAME").rsplit('.').next() == Some(table)
+        for (keyword, value) in only {
+            schema.entry(keyword).or_insert(value.clone());
         }
     }
-}
-
-fn description(table: &str, key: &str) -> Option<String> {
-    let (.., cells) = rows().find(|(heading, keys, _)| is_about(heading, table) && keys.contains(&key))?;
-    let text = match cells[..] {
-        [default, meaning] if !default.is_empty() => {
-            format!("{}. Default: {default}.", meaning.trim_end_matches('.'))
+    let dropped = ["required", "format", "minimum", "maximum", "patternProperties"];
+    schema.retain(|keyword, value| !dropped.contains(&keyword.as_str()) && !value.is_null());
+    for (keyword, value) in schema {
+        match (keyword.as_str(), &mut *value) {
+            ("type", Value::Array(types)) => *value = types[0].take(),
+            ("enum", Value::Array(choices)) => choices.retain(|choice| !choice.is_null()),
+            ("default", Value::Object(keys)) => keys.retain(|_, default| !default.is_null()),
+            ("description", Value::String(text)) => *text = text.replace('\n', " "),
+            _ => {}
         }
-        _ => (*cells.last()?).into(),
-    };
-    let links = regex::Regex::new(r"\[([^\]]*)\]\([^)]*\)").expect("it is a pattern");
-    Some(links.replace_all(text.trim_start_matches(". "), "$1").into_owned()).filter(|text| !text.is_empty())
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use schemars::transform::Transform;
+
     use super::*;
+
+    const MANUAL: &str = include_str!("../../../docs/configuration.md");
+
+    /// Each row of the manual's tables: the heading above it, and its keys.
+    fn rows() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+        let mut heading = "";
+        MANUAL.lines().filter_map(move |line| {
+            heading = if line.starts_with("##") { line.trim_start_matches(['#', ' ']) } else { heading };
+            let mut cells = line.strip_prefix("| ")?.strip_suffix('|')?.split('|').map(str::trim);
+            let keys = cells.next().filter(|cell| cell.starts_with('`'))?.split('`').skip(1).step_by(2);
+            Some((heading, keys.collect()))
+        })
+    }
+
+    fn is_about(heading: &str, table: &str) -> bool {
+        match heading {
+            "Top level" => table.is_empty(),
+            "Settings" => matches!(table, "site" | "route"),
+            _ => {
+                heading.trim_matches(['`', '[', ']']).trim_end_matches(".NAME").rsplit('.').next()
+                    == Some(table)
+            }
+        }
+    }
 
     /// Each key of the schema, with that of its table.
     fn keys(schema: &Value, table: &str) -> Vec<(String, String)> {
@@ -161,7 +108,7 @@ mod tests {
         let known = keys(&schema(), "");
         let mut count = 0;
         for (heading, key) in
-            rows().flat_map(|(heading, keys, _)| keys.into_iter().map(move |key| (heading, key)))
+            rows().flat_map(|(heading, keys)| keys.into_iter().map(move |key| (heading, key)))
         {
             assert!(
                 known.iter().any(|(table, own)| own == key && is_about(heading, table)),
@@ -170,6 +117,18 @@ mod tests {
             count += 1;
         }
         assert!(count > 100, "only {count} keys were found");
+    }
+
+    #[test]
+    fn every_key_has_a_description() {
+        let mut missing = Vec::new();
+        let mut visit = RecursiveTransform(|table: &mut Schema| {
+            let keys = table.get("properties").and_then(Value::as_object).into_iter().flatten();
+            missing
+                .extend(keys.filter(|(_, key)| key["description"].is_null()).map(|(name, _)| name.clone()));
+        });
+        visit.transform(&mut schema().try_into().unwrap());
+        assert!(missing.is_empty(), "{missing:?}");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Files that hold a key or a password.
+//! Reads files that hold a key or a password, either as text or as random bytes.
 
 use std::io::Read;
 use std::path::Path;
@@ -7,10 +7,11 @@ use crate::{Secret, text};
 
 const MAX_FILE: u64 = 1 << 20;
 
+/// The bytes of such a file.
 pub(crate) struct SecretFile(Vec<u8>);
 
 impl SecretFile {
-    /// Fails with a message that names the file.
+    /// Reads a file of at most 1 MB. The error is a message that names the file.
     pub fn read(path: &Path) -> Result<Self, String> {
         let mut bytes = Vec::new();
         std::fs::File::open(path)

@@ -1,4 +1,7 @@
-//! From a host to its site, and from a path to its rules.
+//! Routing: finds the site for a host, and the [`Rules`] for a request to that site.
+//!
+//! Several routes can match one request. Their settings are merged when that combination first occurs, and a bounded
+//! number of combinations is kept.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -12,66 +15,70 @@ use forecourt_wire::url::{self, Url};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
-use crate::condition::{Conditions, RouteInput, Stage};
+use crate::condition::{Conditions, MatchInput, RouteInput};
+use crate::prefilter::Prefilter;
 use crate::rules::{Layer, Rules};
-use crate::shortlist::Shortlist;
 use crate::template::Destination;
 use crate::value::{Extension, HostPattern, PathPrefix, Pattern};
 use crate::{Certificate, Cron, Guard, Handler, Names, Networks, OriginPrefix, ViewsApi, WriteRule};
 
 /// How many combinations of routes a site keeps merged. Any further one is merged for each request.
 const MAX_COMBINATIONS: usize = 1024;
-/// All sites together keep that many, and this many more for each.
+/// All sites together keep `MAX_COMBINATIONS`, and this many more for each further site.
 const COMBINATIONS_FOR_EACH: usize = 8;
-/// The memory that each takes at most: in the plan, and beside it while a reload reads the file again.
+/// The most memory that a site takes, in the plan and beside it while a reload reads the file again. The same goes for
+/// a route.
 const SITE_COST: usize = 20 << 10;
 const ROUTE_COST: usize = 9 << 10;
-/// With what it usually remembers of its matches.
+/// The memory of a compiled pattern, with the usual size of its match cache.
 const REGEX_COST: usize = 16 << 10;
 const MAX_REWRITES: usize = 10;
 const MAX_REWRITTEN: usize = 128 << 10;
-/// Added to a route's index, it means the route's shadow.
-const SHADOW: u32 = 1 << 31;
+/// Added to a route's index, this selects the route's `vary_layer` instead of its own layer.
+const VARY_LAYER: u32 = 1 << 31;
 
+/// All sites of a plan, indexed by host.
 #[derive(Debug, Default)]
 pub struct Sites {
     sites: Vec<Site>,
     by_name: HashMap<Box<[u8]>, usize>,
-    /// Keyed by what follows the star.
+    /// The wildcard hosts, keyed by what follows the star.
     by_suffix: HashMap<Box<[u8]>, usize>,
     for_any_other: Option<usize>,
-    /// By its host, each CDN and the site that it pulls from.
+    /// For each CDN's host, the CDN's URL and the index of the site that it pulls from.
     cdns: HashMap<Box<[u8]>, Vec<(Url, usize)>>,
     spare_combinations: Arc<AtomicUsize>,
 }
 
+/// One site with its routes. It dereferences to its [`SiteSettings`].
 #[derive(Debug)]
 pub struct Site {
-    /// Its place in the file, from zero.
+    /// The site's index in the file.
     pub id: usize,
     own: SiteSettings,
     layer: Layer,
     rules: Arc<Rules>,
     routes: Vec<Route>,
-    shortlist: Shortlist,
+    prefilter: Prefilter,
     combinations: RwLock<HashMap<Box<[u32]>, Arc<Rules>>>,
-    /// How many more all sites may keep.
+    /// How many more combinations all sites together may keep.
     spare_combinations: Arc<AtomicUsize>,
 }
 
-/// What a site says that a route cannot.
+/// The settings that only a site can have.
 #[derive(Debug)]
 pub struct SiteSettings {
     pub hosts: Vec<HostPattern>,
-    /// Only for reports.
+    /// The name of the site's profile, for reports.
     pub profile: Option<String>,
     pub certificate: Certificate,
-    /// If not set, it is done once the site has a certificate that browsers trust.
+    /// Whether HTTP is redirected to HTTPS. With `None`, that begins once the site has a certificate that browsers
+    /// trust.
     pub redirect_https: Option<bool>,
     /// The value of `Strict-Transport-Security`.
     pub hsts: Option<String>,
     pub(crate) purge_path: Option<PathPrefix>,
-    /// Purging a path also purges it with any query.
+    /// Whether purging a path also purges it with any query.
     pub purge_queries: bool,
     /// Parameters whose values stay out of the access log.
     pub secret_query: Names,
@@ -80,39 +87,45 @@ pub struct SiteSettings {
     pub writes: Vec<WriteRule>,
 }
 
-/// What the routes make of a request.
+/// The result of matching a request against a site's routes.
 pub struct Routed<'a> {
     pub rules: Cow<'a, Arc<Rules>>,
-    /// Normalised, and after any rewrite.
+    /// The normalised path, after any rewrite.
     pub path: Cow<'a, [u8]>,
+    /// What to ask the origin for, if a rewrite or `origin_path` has changed that.
     pub rewritten: Option<Box<Destination>>,
 }
 
+/// Why a request cannot be routed.
 #[derive(Debug, PartialEq)]
 pub enum RouteError {
-    /// It describes the route that would have rewritten once too often.
+    /// There were too many rewrites. The text describes the route that would have made the next one.
     Loop(String),
-    /// Captured text would have led out of the place that a rewrite names, or the path would steer `origin_prefix`.
+    /// Captured text would have led out of the directory that a rewrite names, or the path would override
+    /// `origin_prefix`.
     Escape,
     /// The host cannot stand for `$domain`.
     NoDomain,
+    /// The rewritten path and query are longer than 128 kB.
     TooLong,
 }
 
-/// Places in a site's routes.
+/// Indexes into a site's routes.
 type Indexes = SmallVec<[u32; 8]>;
 
 #[derive(Debug)]
 struct Route {
     matcher: Matcher,
     layer: Box<Layer>,
-    /// What it means for a response that the route's conditions were looked at, met or not.
-    shadow: Option<Box<Layer>>,
-    /// For when no other route matches too. Most of a long list is never asked for, so it is merged on first use.
+    /// The `Vary` and `private` that a response gets because the route's conditions were tested, whether or not they
+    /// were met.
+    vary_layer: Option<Box<Layer>>,
+    /// The rules for a request that matches only this route. They are merged on first use, because most routes of a
+    /// long list are never used.
     rules: OnceLock<Arc<Rules>>,
 }
 
-/// Every condition that is given must hold.
+/// What a route matches. Every part that is set must match.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Matcher {
     /// The route's line in the configuration file, or `None` if it comes from a profile file.
@@ -124,7 +137,8 @@ pub(crate) struct Matcher {
 }
 
 impl Sites {
-    /// The site for a host in lower case, without its port: by name, else by the longest wildcard, else `*`.
+    /// The site for a host, which is in lower case and has no port. An exact name wins, then the longest wildcard, then
+    /// `*`.
     #[inline]
     pub fn find(&self, host: &[u8]) -> Option<&Site> {
         let by_suffix = || {
@@ -135,11 +149,12 @@ impl Sites {
         Some(&self.sites[*index])
     }
 
+    /// The sites in the file's order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Site> {
         self.sites.iter()
     }
 
-    /// Fails with a host that another site has already.
+    /// Adds a site. The error is a host that another site already has.
     pub(crate) fn add(&mut self, mut site: Site) -> Result<(), HostPattern> {
         let index = self.sites.len();
         (site.id, site.spare_combinations) = (index, self.spare_combinations.clone());
@@ -156,7 +171,7 @@ impl Sites {
             }
         }
         let layers = site.routes.iter().map(|route| &*route.layer).chain([&site.layer]);
-        for cdn in layers.filter_map(|layer| layer.assets.cdn()) {
+        for cdn in layers.filter_map(|layer| layer.plain.assets.cdn()) {
             let host = cdn.host().to_ascii_lowercase().into_bytes();
             self.cdns.entry(host.into()).or_default().push((cdn.clone(), index));
         }
@@ -164,7 +179,7 @@ impl Sites {
         Ok(())
     }
 
-    /// The memory to set aside for them.
+    /// The memory to set aside for the sites, their routes and their patterns.
     pub fn footprint(&self) -> usize {
         let matchers = || self.sites.iter().flat_map(|site| &site.routes).map(|route| &route.matcher);
         let compiled = matchers().flat_map(Matcher::patterns).filter(|pattern| pattern.is_compiled());
@@ -172,6 +187,7 @@ impl Sites {
         self.sites.len() * SITE_COST + matchers().count() * ROUTE_COST + regexes * REGEX_COST
     }
 
+    /// Whether any site or route has `assets.cdn`.
     #[inline]
     pub fn has_cdn(&self) -> bool {
         !self.cdns.is_empty()
@@ -192,12 +208,12 @@ impl Sites {
 
 impl Site {
     pub(crate) fn new(own: SiteSettings, mut layer: Layer, mut routes: Vec<(Matcher, Box<Layer>)>) -> Self {
-        routes.iter_mut().enumerate().for_each(|(place, (_, own))| own.place = Some(place));
+        routes.iter_mut().enumerate().for_each(|(index, (_, own))| own.route_index = Some(index));
         layer.asset_routes = describe_assets(&layer, &routes);
         layer.site_digest = crate::stamp::site_digest(routes.iter().map(|(_, own)| &**own).chain([&layer]));
-        let shortlist = Shortlist::of(routes.iter().map(|(matcher, _)| matcher));
+        let prefilter = Prefilter::of(routes.iter().map(|(matcher, _)| matcher));
         let route = |(matcher, own): (Matcher, Box<Layer>)| Route {
-            shadow: matcher.conditions.as_deref().and_then(|conditions| shadow(conditions, &own)),
+            vary_layer: matcher.conditions.as_deref().and_then(|conditions| vary_layer(conditions, &own)),
             matcher,
             rules: OnceLock::new(),
             layer: own,
@@ -209,13 +225,16 @@ impl Site {
             rules: Arc::new(Layer::merge(&[&layer], &[])),
             layer,
             routes,
-            shortlist,
+            prefilter,
             combinations: RwLock::default(),
             spare_combinations: Arc::default(),
         }
     }
 
-    /// Matches the routes, and again after each rewrite.
+    /// Matches a request against the routes, and again after each rewrite.
+    ///
+    /// The guards of the routes that match along the way all apply, and so do those that match another reading of the
+    /// path.
     #[inline]
     pub fn route<'a>(&'a self, input: &RouteInput<'a>) -> Result<Routed<'a>, RouteError> {
         let sent = url::split_target(input.target).0.as_bytes();
@@ -226,96 +245,97 @@ impl Site {
         }
         let (mut applying, mut guarding, mut may_rewrite) = (Indexes::new(), Indexes::new(), true);
         if matches!(routed.path, Cow::Owned(_)) {
-            // The origin gets the path as it was sent, and may not read `/private/../` as we do.
+            // The origin gets the path as it was sent, and may resolve `/private/../` differently.
             for path in &url::other_readings(sent) {
-                let matching = self.matching(Stage { input, path, is_rewritten: false }, &mut guarding);
+                let matching = self.matching(MatchInput { input, path, is_rewritten: false }, &mut guarding);
                 guarding.extend(matching);
             }
         }
         loop {
-            let stage = Stage { input, path: &routed.path, is_rewritten: routed.rewritten.is_some() };
+            let stage = MatchInput { input, path: &routed.path, is_rewritten: routed.rewritten.is_some() };
             let matching = self.matching(stage, &mut guarding);
             let is_rewrite =
                 |index: &u32| matches!(self.layer_of(*index).handler, Some(Handler::Rewrite(..)));
             let first = matching.iter().find(|index| {
                 self.layer_of(**index).handler.is_some() && (may_rewrite || !is_rewrite(index))
             });
-            let Some((index, Some(Handler::Rewrite(jump, is_last)))) =
+            let Some((index, Some(Handler::Rewrite(to, is_last)))) =
                 first.map(|index| (*index, &self.layer_of(*index).handler))
             else {
-                if let Some(jump) = first.and_then(|index| self.layer_of(*index).origin_path.as_ref()) {
-                    routed.ask_for(jump.from(input.with_path(&routed.path)).ok_or(RouteError::Escape)?)?;
+                if let Some(to) = first.and_then(|index| self.layer_of(*index).origin_path.as_ref()) {
+                    routed.ask_for(to.expand(input.with_path(&routed.path)).ok_or(RouteError::Escape)?)?;
                 }
                 applying.extend(matching.iter().copied().filter(|index| !is_rewrite(index)));
                 guarding.extend(matching.into_iter().filter(is_rewrite));
                 break;
             };
             if applying.len() == MAX_REWRITES {
-                return Err(RouteError::Loop(jump.matcher.to_string()));
+                return Err(RouteError::Loop(to.matcher.to_string()));
             }
-            routed.follow(jump.from(input.with_path(&routed.path)).ok_or(RouteError::Escape)?)?;
+            routed.follow(to.expand(input.with_path(&routed.path)).ok_or(RouteError::Escape)?)?;
             applying.push(index);
             guarding.extend(matching);
             may_rewrite = !is_last;
         }
-        guarding.retain(|index| *index >= SHADOW || !self.layer_of(*index).guards.is_empty());
+        guarding.retain(|index| *index >= VARY_LAYER || !self.layer_of(*index).guards.is_empty());
         guarding.sort_unstable();
         guarding.dedup();
         routed.rules = self.combine(applying, &guarding);
         Ok(routed)
     }
 
-    /// The rules for a target, or the site's own if its rewrites lead nowhere.
+    /// The rules for a URL that no client has requested. See [`Site::rules_for`].
     pub fn rules(&self, host: &[u8], target: &str) -> Arc<Rules> {
         self.rules_for(&RouteInput::url(host, target))
     }
 
+    /// The rules for a request, or the site's own rules if routing fails.
     pub fn rules_for(&self, input: &RouteInput) -> Arc<Rules> {
         self.route(input).map_or_else(|_| self.rules.clone(), |routed| routed.rules.into_owned())
     }
 
-    /// Its first host, which reports call it by.
+    /// The site's first host, by which reports call it.
     pub fn name(&self) -> &str {
         self.hosts[0].as_str()
     }
 
-    /// What applies where no route matches.
+    /// The rules for a request that matches no route.
     pub fn own_rules(&self) -> &Rules {
         &self.rules
     }
 
-    /// The site's own, whatever its routes say.
+    /// The site's own `origin_prefix`, whatever its routes say.
     pub fn prefix(&self) -> Option<&OriginPrefix> {
         self.rules.prefix.as_ref()
     }
 
-    /// The guards of the routes that match another normalised path that a request leads to.
+    /// The guards of the routes that match a further normalised path of a request, such as the real name of its file.
     pub fn guards_of<'s, 'r>(
         &'s self,
         path: &'r [u8],
         input: &'r RouteInput<'r>,
         is_rewritten: bool,
     ) -> impl Iterator<Item = &'s Arc<Guard>> + use<'s, 'r> {
-        let stage = Stage { input, path, is_rewritten };
+        let stage = MatchInput { input, path, is_rewritten };
         let mut layers = SmallVec::<[&Layer; 8]>::new();
-        self.shortlist.for_each(path, |index| {
+        self.prefilter.for_each(path, |index| {
             let route = &self.routes[index as usize];
             if !route.layer.guards.is_empty() && route.matcher.matches(path) {
                 let is_out = route.is_met(stage) == Some(false);
-                layers.extend(if is_out { route.shadow_at(stage) } else { Some(&*route.layer) });
+                layers.extend(if is_out { route.vary_layer_at(stage) } else { Some(&*route.layer) });
             }
         });
         layers.into_iter().flat_map(|layer| &layer.guards)
     }
 
-    /// The error with which a route's `respond` answers a normalised path.
+    /// The status and body, if a route's `respond` answers this normalised path with an error.
     pub fn refusal_of(
         &self,
         path: &[u8],
         input: &RouteInput,
         is_rewritten: bool,
     ) -> Option<(Status, &Arc<[u8]>)> {
-        let matching = self.matching(Stage { input, path, is_rewritten }, &mut Indexes::new());
+        let matching = self.matching(MatchInput { input, path, is_rewritten }, &mut Indexes::new());
         match matching.into_iter().find_map(|index| self.layer_of(index).handler.as_ref())? {
             Handler::Fixed(status, body) if status.0 >= 400 => Some((*status, body)),
             _ => None,
@@ -329,11 +349,12 @@ impl Site {
         target.strip_prefix(prefix).filter(|rest| rest.starts_with('/'))
     }
 
-    /// `guarding` gets the shadows, and the routes that may match for all we know.
+    /// The routes that match. `guarding` gets the routes whose conditions are undecided, and the vary layers that
+    /// apply.
     #[inline]
-    fn matching(&self, stage: Stage, guarding: &mut Indexes) -> Indexes {
+    fn matching(&self, stage: MatchInput, guarding: &mut Indexes) -> Indexes {
         let mut matching = Indexes::new();
-        self.shortlist.for_each(stage.path, |index| {
+        self.prefilter.for_each(stage.path, |index| {
             let route = &self.routes[index as usize];
             if !route.matcher.matches(stage.path) {
                 return;
@@ -343,18 +364,19 @@ impl Site {
                 Some(false) => {}
                 None => guarding.push(index),
             }
-            if route.shadow_at(stage).is_some() {
-                guarding.push(index + SHADOW);
+            if route.vary_layer_at(stage).is_some() {
+                guarding.push(index + VARY_LAYER);
             }
         });
         matching
     }
 
     fn layer_of(&self, index: u32) -> &Layer {
-        let route = &self.routes[(index % SHADOW) as usize];
-        route.shadow.as_deref().filter(|_| index >= SHADOW).unwrap_or(&route.layer)
+        let route = &self.routes[(index % VARY_LAYER) as usize];
+        route.vary_layer.as_deref().filter(|_| index >= VARY_LAYER).unwrap_or(&route.layer)
     }
 
+    /// The merged rules for these routes, from the site's store of combinations if they are there.
     #[inline]
     fn combine(&self, mut applying: Indexes, guarding: &[u32]) -> Cow<'_, Arc<Rules>> {
         match (&applying[..], guarding) {
@@ -389,7 +411,7 @@ impl Site {
 
 impl Route {
     #[inline]
-    fn is_met(&self, stage: Stage) -> Option<bool> {
+    fn is_met(&self, stage: MatchInput) -> Option<bool> {
         self.matcher
             .conditions
             .as_ref()
@@ -397,27 +419,28 @@ impl Route {
     }
 
     #[inline]
-    fn shadow_at(&self, stage: Stage) -> Option<&Layer> {
-        let (shadow, conditions) = (self.shadow.as_deref()?, self.matcher.conditions.as_ref()?);
-        (!conditions.exclude_url(&self.matcher, stage)).then_some(shadow)
+    fn vary_layer_at(&self, stage: MatchInput) -> Option<&Layer> {
+        let (vary_layer, conditions) = (self.vary_layer.as_deref()?, self.matcher.conditions.as_ref()?);
+        (!conditions.exclude_url(&self.matcher, stage)).then_some(vary_layer)
     }
 }
 
-/// A cache further on must not give what one visitor got to another who would have fared differently. It can go by
-/// headers, but not by addresses, and is not to be trusted with a guard.
-fn shadow(conditions: &Conditions, own: &Layer) -> Option<Box<Layer>> {
+/// The layer that keeps a downstream cache from giving one visitor's response to another who would have been routed
+/// differently. Such a cache can vary on headers but not on addresses, and cannot be trusted with a guard.
+fn vary_layer(conditions: &Conditions, own: &Layer) -> Option<Box<Layer>> {
     let vary: Vec<_> = conditions.headers().map(str::to_owned).collect();
     let is_private =
         conditions.ask_address() || (!vary.is_empty() && own.guards.iter().any(|guard| guard.is_exclusive()));
-    // This guard turns nobody away, but marks the response `private`.
+    // This guard refuses nobody, but it marks the response `private`.
     let guards = Vec::from_iter(is_private.then(|| Arc::new(Guard::Deny(Networks::default()))));
     (is_private || !vary.is_empty()).then(|| Box::new(Layer { guards, vary, ..Layer::default() }))
 }
 
+/// The text for [`Layer::asset_routes`].
 fn describe_assets(site: &Layer, routes: &[(Matcher, Box<Layer>)]) -> String {
     let describe = |layer: &Layer| {
         let is_closed = layer.guards.iter().any(|guard| guard.is_exclusive());
-        layer.assets.describe() + if is_closed { "guarded\n" } else { "" }
+        layer.plain.assets.describe() + if is_closed { "guarded\n" } else { "" }
     };
     let mut text = describe(site);
     for (Matcher { path, pattern, extensions, .. }, layer) in
@@ -479,7 +502,8 @@ impl fmt::Display for Matcher {
 }
 
 impl Matcher {
-    /// It does not hold the line, so that the cache outlasts an edit elsewhere in the file.
+    /// The text for [`Layer::branch`]. It leaves out the line number, so that the cache survives an edit elsewhere in
+    /// the file.
     pub(crate) fn branch(&self) -> Option<String> {
         let conditions = self.conditions.as_ref().filter(|conditions| conditions.split_key())?;
         let parts = (self.path.iter().map(ToString::to_string))

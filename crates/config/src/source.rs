@@ -1,4 +1,4 @@
-//! The text of a configuration, from a file however an editor saved it.
+//! The text of a configuration, and the entry points that parse and check it.
 
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
@@ -10,18 +10,21 @@ use crate::cache::CacheTable;
 use crate::file::File;
 use crate::problem::Problem;
 use crate::rules::MAX_BODY;
+use crate::table::Setting;
+use crate::value::Spanned;
 use crate::{ConfigError, Plan, WorkerNode, check, profile, text};
 
 const MAX_FILE: u64 = 16 << 20;
 
+/// The text of a configuration, with its name and directory. It is passed between processes as JSON.
 #[derive(Clone, Default, serde::Deserialize, serde::Serialize)]
 pub struct Source {
-    /// What reports call it.
+    /// The name that error reports use.
     pub(crate) name: String,
-    /// Where its relative paths start.
+    /// The directory at which relative paths start.
     pub(crate) folder: PathBuf,
     pub(crate) text: String,
-    /// The program wrote the text, so its lines mean nothing to the user.
+    /// Whether the program generated the text, so that its line numbers mean nothing to the operator.
     #[serde(default)]
     pub(crate) is_made_up: bool,
     /// The profile files that its sites name, by that name.
@@ -29,7 +32,7 @@ pub struct Source {
     pub(crate) profiles: BTreeMap<String, Source>,
 }
 
-/// The text may hold secrets.
+/// Shows only the name, because the text may hold secrets.
 impl std::fmt::Debug for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.name)
@@ -37,6 +40,7 @@ impl std::fmt::Debug for Source {
 }
 
 impl Source {
+    /// A source with this text, whose relative paths start at `folder`.
     pub fn new(name: &str, folder: &Path, text: &str) -> Self {
         Self { name: name.into(), folder: folder.into(), text: text::tidy(text), ..Self::default() }
             .with_profiles()
@@ -48,12 +52,12 @@ impl Source {
         self
     }
 
-    /// For settings that are in no file. Their paths start at the working folder.
+    /// A source for generated settings that are in no file. Their paths start at the working directory.
     pub fn made_up(name: &str, table: &toml::Table) -> Self {
         Self { is_made_up: true, ..Self::new(name, Path::new(""), &table.to_string()) }
     }
 
-    /// Reads a configuration file, and the profile files that it names.
+    /// Reads a file of at most 16 MB, in UTF-8 or UTF-16 and with any line ends, and the profile files that it names.
     pub fn read(path: &Path) -> Result<Self, Box<ConfigError>> {
         Self::read_text(path, MAX_FILE).map(Self::with_profiles)
     }
@@ -83,6 +87,7 @@ impl Source {
         Ok(source)
     }
 
+    /// Parses and checks the text. This also reads the files that it names, such as error pages and secrets.
     pub fn plan(&self) -> Result<Plan, Box<ConfigError>> {
         let mut source = self.clone();
         let mut plan = check::plan(&source.parse()?, &self.folder, &self.text)
@@ -95,7 +100,7 @@ impl Source {
         Ok(Plan { source, ..plan })
     }
 
-    /// `None` unless it is the file of a machine that only runs workers.
+    /// The settings of a machine that only runs workers, or `None` if this is a front's file.
     pub fn worker_node(&self) -> Result<Option<WorkerNode>, Box<ConfigError>> {
         if !self.is_worker_node() {
             return Ok(None);
@@ -104,7 +109,7 @@ impl Source {
         check::nodes::worker_node(&file, &self.folder).map(Some).map_err(|problem| self.report(problem))
     }
 
-    /// For either kind of file.
+    /// Checks the text, whether it is a front's file or a worker node's.
     pub fn check(&self) -> Result<(), Box<ConfigError>> {
         self.worker_node()?.map_or_else(|| self.plan().map(drop), |_| Ok(()))
     }
@@ -114,21 +119,21 @@ impl Source {
             && self.text.parse::<toml::Table>().is_ok_and(|file| file.contains_key("worker_node"))
     }
 
-    /// Only where the state lies, so that a running server can be found while the rest of its file is being edited.
+    /// Reads only `state_dir`, so that a running server can be found while the rest of its file has errors.
     pub fn state_dir(&self) -> Result<PathBuf, Box<ConfigError>> {
         #[derive(serde::Deserialize)]
-        struct Outline {
+        struct StateDirOnly {
             state_dir: Option<PathBuf>,
         }
-        let outline: Outline = toml::from_str(&self.text).map_err(|error| self.report_toml(&error))?;
+        let outline: StateDirOnly = toml::from_str(&self.text).map_err(|error| self.report_toml(&error))?;
         Ok(self.folder.join(outline.state_dir.unwrap_or_else(|| File::default().state_dir)))
     }
 
     /// The same configuration with every default and profile written out.
     pub fn spelled_out(&self) -> Result<toml::Table, Box<ConfigError>> {
         let mut file = self.clone().parse()?;
-        for site in file.site.iter_mut().map(toml::Spanned::get_mut) {
-            site.cache = site.cache.or(&CacheTable::defaults());
+        for site in file.site.iter_mut().map(Spanned::get_mut) {
+            site.cache.fill_from(&CacheTable::defaults());
             site.compress.get_or_insert(true);
             site.max_body.get_or_insert(MAX_BODY);
         }
@@ -147,7 +152,7 @@ impl Source {
         Ok(file)
     }
 
-    /// Bytes of an older encoding do no harm in a comment. Anywhere else we would have to guess their meaning.
+    /// Refuses bytes of another encoding, whose meaning would have to be guessed. In a comment they do no harm.
     fn check_undecoded_bytes(&self) -> Result<(), Box<ConfigError>> {
         let tokens = toml_parser::Source::new(&self.text).lex();
         for token in tokens.filter(|token| token.kind() != TokenKind::Comment) {

@@ -1,4 +1,4 @@
-//! The stamp: a hash of all settings that can shape a fetch, or decide what becomes of its answer.
+//! The policy stamp: a hash of all settings that can shape a fetch, or decide what becomes of its response.
 //!
 //! Each stored response carries the stamp under which it was fetched, and is used only under the same stamp. So
 //! changing a setting retires what the old setting stored.
@@ -13,6 +13,7 @@ use std::sync::LazyLock;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cache::CacheTable;
+use crate::file::PlainSettings;
 use crate::handler::{Cgi, DocumentRoot, Handler, RouteTemplate};
 use crate::header_edits::HeaderEdits;
 use crate::origin_prefix::OriginPrefix;
@@ -29,12 +30,14 @@ const HARMLESS_POOL_KEYS: &str = "servers backups balance max_active queue stick
 /// The header that the Plone profile has always removed.
 const REMOVED_BY_PROFILE: &str = "X-ESI-Enabled";
 
+/// The policy stamp of one request's settings.
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp {
-    /// It stays the same across restarts and upgrades.
+    /// The hash of the settings. It stays the same across restarts and upgrades.
     pub current: u32,
-    /// What version 0.1 made of the same settings. That left some out, so it counts only for as long as the site's
-    /// `site_digest` stays what it was at the upgrade. `None` if copies with that stamp are not safe to use at all.
+    /// The stamp that version 0.1 made of the same settings. That version left some settings out, so this counts only
+    /// for as long as `site_digest` stays what it was at the upgrade. `None` if copies with that stamp are not safe to
+    /// use at all.
     pub legacy: Option<u32>,
     /// A hash of all that version 0.1 left out, over the whole site.
     pub site_digest: u64,
@@ -42,7 +45,7 @@ pub struct Stamp {
 
 /// The settings of one request, after those of its routes and its site have been merged.
 pub(crate) struct Merged<'a> {
-    /// The strongest first, and the site's last.
+    /// The layers in order of precedence, so the site's comes last.
     pub layers: &'a [&'a Layer],
     pub cache: &'a CacheTable,
     pub compress: bool,
@@ -55,7 +58,7 @@ pub(crate) struct Merged<'a> {
 }
 
 impl Stamp {
-    /// For a `cache` table that belongs to no site.
+    /// The stamp of a `cache` table that belongs to no site.
     pub(crate) fn of_table(cache: &CacheTable) -> Self {
         Self { current: xxh3_64(describe_cache(cache).as_bytes()) as u32, legacy: None, site_digest: 0 }
     }
@@ -77,6 +80,7 @@ impl Stamp {
     }
 }
 
+/// The hash for [`Stamp::site_digest`], from the layers of a site and all its routes.
 pub(crate) fn site_digest<'a>(layers: impl Iterator<Item = &'a Layer>) -> u64 {
     xxh3_64(layers.map(|layer| describe_layer(layer, true)).collect::<String>().as_bytes())
 }
@@ -97,7 +101,7 @@ pub(crate) fn of_pool(pool: &PoolTable) -> u64 {
     xxh3_64(lines.join("\n").as_bytes())
 }
 
-/// Only what differs from the defaults counts, so a release that adds a setting keeps everyone's cache.
+/// The cache keys that differ from their defaults. A release that adds a key therefore keeps everyone's cache.
 fn describe_cache(cache: &CacheTable) -> String {
     static DEFAULTS: LazyLock<String> = LazyLock::new(|| CacheTable::defaults().to_toml());
     let text = cache.to_toml();
@@ -115,36 +119,42 @@ fn describe_layer(layer: &Layer, runs_php: bool) -> String {
         root,
         origin_path,
         index,
-        scripts,
-        follow_symlinks,
-        request_headers,
         trusted_proxies,
-        // These count as they are after merging.
+        plain:
+            PlainSettings {
+                scripts,
+                follow_symlinks,
+                request_headers,
+                // These are hashed as they are after merging.
+                site_path: _,
+                origin_prefix: _,
+                compress: _,
+                content_type: _,
+                cache: _,
+                assets: _,
+                // This changes only whether a request runs.
+                max_body: _,
+                // These act on a response after it has left the cache.
+                count: _,
+                count_query: _,
+                response_headers: _,
+                expires: _,
+            },
+        // These are hashed as they are after merging.
         fallback: _,
-        site_path: _,
-        prefix: _,
-        compress: _,
-        content_type: _,
-        cache: _,
-        assets: _,
         asset_routes: _,
         // These act on a request before the cache sees it, so its key and its variant tell the difference.
         guards: _,
         branch: _,
         own_cookies: _,
         learned_cookies: _,
-        // These change only when a request runs, or whether it does.
+        // This changes only when a request runs.
         job: _,
-        max_body: _,
         // These act on a response after it has left the cache.
-        count: _,
-        count_query: _,
-        response_headers: _,
-        expires: _,
         error_pages: _,
         vary: _,
         // These are not settings.
-        place: _,
+        route_index: _,
         site_digest: _,
     } = layer;
     let mut text = String::new();
@@ -155,7 +165,7 @@ fn describe_layer(layer: &Layer, runs_php: bool) -> String {
     };
     line("handler", handler.as_ref().and_then(describe_handler));
     line("pool", pool.as_ref().and_then(Option::as_ref).map(|pool| pool.application.to_string()));
-    line("origin_path", origin_path.as_deref().map(describe_jump));
+    line("origin_path", origin_path.as_deref().map(describe_template));
     line("request_headers", request_headers.describe());
     line("trusted_proxies", trusted_proxies.clone());
     // Without PHP, these only choose files, which are never cached.
@@ -168,11 +178,11 @@ fn describe_layer(layer: &Layer, runs_php: bool) -> String {
     text
 }
 
-/// `None` for one that asks no origin, or whose pool says it all.
+/// The text for a handler. `None` if the handler contacts no origin, or if its pool describes it fully.
 fn describe_handler(handler: &Handler) -> Option<String> {
     match handler {
         Handler::Serve | Handler::Mount(_) | Handler::Redirect(..) | Handler::Fixed(..) => None,
-        Handler::Rewrite(jump, is_last) => Some(format!("{} {is_last}", describe_jump(jump))),
+        Handler::Rewrite(to, is_last) => Some(format!("{} {is_last}", describe_template(to))),
         Handler::Cgi(cgi) => {
             let Cgi { root, id: _, max_active: _, timeout: _ } = &**cgi;
             Some(describe_root(root))
@@ -180,8 +190,8 @@ fn describe_handler(handler: &Handler) -> Option<String> {
     }
 }
 
-/// The route's path and pattern decide what `$rest` and `$1` stand for.
-fn describe_jump(RouteTemplate { template, matcher }: &RouteTemplate) -> String {
+/// The text for a template. It includes the route's path and pattern, which decide what `$rest` and `$1` stand for.
+fn describe_template(RouteTemplate { template, matcher }: &RouteTemplate) -> String {
     let path = matcher.path.as_ref().map_or("", |path| path.as_str());
     format!("{template}\n{path}\n{}", matcher.pattern.as_ref().map_or("", |pattern| pattern.as_str()))
 }
@@ -190,13 +200,13 @@ fn describe_root(DocumentRoot { folder, prefix }: &DocumentRoot) -> String {
     format!("{}\n{}", folder.display(), prefix.as_ref().map_or("", |prefix| prefix.as_str()))
 }
 
-/// Where responses come from. The stamps of version 0.1 were made of this text, so it must stay as it is.
+/// The text for where responses come from. The stamps of version 0.1 were made of this text, so it must stay as it is.
 fn describe_origin(merged: &Merged) -> String {
     let Merged { layers, prefix, pool, files, request_headers, content_type, has_assets, .. } = *merged;
     let rewrites = layers.iter().filter_map(|layer| match &layer.handler {
-        Some(Handler::Rewrite(jump, _)) => Some(jump.template.to_string()),
+        Some(Handler::Rewrite(to, _)) => Some(to.template.to_string()),
         Some(Handler::Cgi(cgi)) => Some(cgi.root.folder.display().to_string()),
-        _ => layer.origin_path.as_ref().map(|jump| jump.template.to_string()),
+        _ => layer.origin_path.as_ref().map(|to| to.template.to_string()),
     });
     let scripts = files.filter(|files| files.runs_php).map(|files| {
         format!("{} {}", files.root.folder.display(), files.fallback.as_deref().unwrap_or_default())

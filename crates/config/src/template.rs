@@ -1,7 +1,7 @@
-//! Where a redirect or a rewrite leads, with parts of the request filled in.
+//! URL templates, which say where a redirect or a rewrite leads, with parts of the request filled in.
 //!
-//! What is filled in stays text. It is escaped for the place where it lands, it cannot be part of a host name, and it
-//! cannot climb out of a folder.
+//! Text from the request cannot change the URL's structure. It is percent-encoded for the part of the URL where it
+//! lands, it cannot be part of a host name, and it cannot climb out of a directory.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,15 +12,16 @@ use regex::bytes::Regex;
 use crate::sites::Matcher;
 use crate::value::written_as_text;
 
+/// A parsed destination such as `/new/$1` or `https://$domain`.
 #[derive(Clone, Debug)]
 pub struct UrlTemplate {
     text: String,
-    /// The scheme and the host, if it has them.
+    /// The scheme and the host, if the template has them.
     origin: Vec<Part>,
     path: Vec<Part>,
     query: Vec<Part>,
     fragment: Vec<Part>,
-    /// It ends in a question mark.
+    /// Whether the template ends in a question mark, which drops the request's query.
     drops_query: bool,
 }
 
@@ -42,18 +43,19 @@ enum Part {
 #[derive(Clone, Copy)]
 pub struct TemplateInput<'a> {
     pub scheme: Scheme,
-    /// Without a port.
+    /// The host, without a port.
     pub host: &'a [u8],
-    /// Normalised.
+    /// The normalised path.
     pub path: &'a [u8],
-    /// As it was sent.
+    /// The query as it was sent.
     pub query: &'a str,
 }
 
-/// A template, filled in.
+/// The result of filling a template in.
 #[derive(Clone, Debug)]
 pub struct Destination {
     pub(crate) origin: String,
+    /// The percent-encoded path.
     pub path: String,
     pub(crate) query: String,
     fragment: String,
@@ -122,8 +124,8 @@ impl UrlTemplate {
         self.is_absolute() && self.path == [Part::Path]
     }
 
-    /// Fails with a name in it that this route does not define. Only a redirect may use the query: the cache's key may
-    /// lack the parameter that an origin's answer would then depend on.
+    /// Fails if the template uses a variable that this route does not define. Only a redirect may use groups from the
+    /// query, because the cache key may lack the parameter that an origin's response would then depend on.
     pub(crate) fn check(&self, matcher: &Matcher, is_redirect: bool) -> Result<(), String> {
         let has_group = |regex: &Regex, group: &str| match group.parse::<usize>() {
             Ok(number) => number < regex.captures_len(),
@@ -148,9 +150,10 @@ impl UrlTemplate {
         })
     }
 
-    /// `None` if what was captured would make a dot segment, and so lead somewhere else than the template says.
-    pub(crate) fn expand(&self, matcher: &Matcher, place: TemplateInput) -> Option<Destination> {
-        let filled = |parts: &[Part], kept| fill(parts, place, Some(matcher), kept);
+    /// Fills the template in. `None` if captured text would make a dot segment, and so lead somewhere other than the
+    /// template says.
+    pub(crate) fn expand(&self, matcher: &Matcher, input: TemplateInput) -> Option<Destination> {
+        let filled = |parts: &[Part], kept| fill(parts, input, Some(matcher), kept);
         // Two slashes at the start would name a host.
         let path = format!("/{}", filled(&self.path, url::KEPT_IN_PATH).trim_start_matches('/'));
         let is_straight = !url::has_dot_segment(&url::percent_decode(path.as_bytes()));
@@ -171,7 +174,7 @@ impl fmt::Display for UrlTemplate {
 }
 
 impl Destination {
-    /// The request's own query follows the template's.
+    /// The whole URL or target. The request's `query` follows the template's own, unless the template drops it.
     pub fn with_query(&self, query: Option<&str>) -> String {
         let mut text = format!("{}{}", self.origin, self.path);
         let queries = [Some(self.query.as_str()), query.filter(|_| self.keeps_query)];
@@ -221,31 +224,32 @@ fn parse(mut text: &str) -> Result<Vec<Part>, String> {
     Ok(parts)
 }
 
-/// Of what comes from the path, only letters, digits, `-._~` and the bytes in `kept` stay unescaped.
-fn fill(parts: &[Part], place: TemplateInput, matcher: Option<&Matcher>, kept: &[u8]) -> String {
+/// Joins the parts into text. In text from the request, only letters, digits, `-._~` and the bytes in `kept` stay
+/// unescaped.
+fn fill(parts: &[Part], input: TemplateInput, matcher: Option<&Matcher>, kept: &[u8]) -> String {
     let group = |name: &str| {
-        let groups = matcher?.pattern.as_ref()?.regex().captures(place.path)?;
+        let groups = matcher?.pattern.as_ref()?.regex().captures(input.path)?;
         Some(name.parse().map_or_else(|_| groups.name(name), |number| groups.get(number))?.as_bytes())
     };
     let other_group = |name: &str| {
         let (pattern, is_query) = matcher?.conditions.as_ref()?.with_group(name)?;
         let within = |text: &[u8]| Some(pattern.regex().captures(text)?.name(name)?.as_bytes().to_vec());
         if !is_query {
-            return within(&place.host.to_ascii_lowercase());
+            return within(&input.host.to_ascii_lowercase());
         }
-        let query = place.query.as_bytes();
+        let query = input.query.as_bytes();
         let as_sent = within(query).map(|text| url::percent_decode(&text).into_owned());
         as_sent.or_else(|| within(&url::percent_decode(query)))
     };
-    let host = || url::percent_encode(&place.host.to_ascii_lowercase(), b"[]:");
+    let host = || url::percent_encode(&input.host.to_ascii_lowercase(), b"[]:");
     let text = |part: &Part| match part {
         Part::Text(text) => text.clone(),
-        Part::Scheme => place.scheme.as_str().into(),
+        Part::Scheme => input.scheme.as_str().into(),
         Part::Host => host(),
         Part::Domain => host().strip_prefix("www.").map_or_else(host, str::to_owned),
-        Part::Path => url::percent_encode(place.path, kept),
+        Part::Path => url::percent_encode(input.path, kept),
         Part::Rest => url::percent_encode(
-            matcher.and_then(|matcher| matcher.path.as_ref()).map_or(b"", |prefix| prefix.rest(place.path)),
+            matcher.and_then(|matcher| matcher.path.as_ref()).map_or(b"", |prefix| prefix.rest(input.path)),
             kept,
         ),
         Part::Group(name) => {

@@ -1,4 +1,4 @@
-//! Turning the bytes of a text file into text.
+//! Decodes text files as editors really save them.
 
 /// Decodes UTF-8, or UTF-16 with a byte-order mark, as Notepad and PowerShell write it. Every kind of line end becomes
 /// a line feed, and bytes that are not valid become U+FFFD.
@@ -6,7 +6,7 @@ pub fn decode_text(bytes: &[u8]) -> String {
     decode(bytes).0
 }
 
-/// As [`decode_text`], and says whether any bytes were not valid.
+/// Like [`decode_text`], but also returns whether any bytes were not valid.
 pub(crate) fn decode(bytes: &[u8]) -> (String, bool) {
     let (text, _, had_errors) = encoding_rs::UTF_8.decode(bytes);
     (tidy(&text), had_errors)

@@ -1,11 +1,12 @@
-//! A site's HTTPS settings.
+//! The HTTPS settings: a site's `tls` and `hsts` keys, and the `[acme]` table.
 
-use std::fmt;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de};
 
-use crate::value::{Span, main_keys};
+use crate::table::table;
+use crate::value::{Span, main_keys, written_as};
 
 /// Where a site's certificate comes from.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -14,44 +15,52 @@ pub enum Certificate {
     /// ACME for public names, and the local authority for the others.
     #[default]
     Auto,
+    /// The local authority, for every name.
     Local,
+    /// A certificate and a key that the operator provides.
     #[serde(untagged)]
     Files(CertificateFiles),
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+/// A certificate and its key, in PEM files.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CertificateFiles {
+    /// The file with the certificate and its chain.
     pub cert: PathBuf,
+    /// The file with the private key.
     pub key: PathBuf,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, default, expecting = "a table that starts with [acme]")]
-pub struct AcmeSettings {
-    pub email: Option<String>,
-    pub directory: String,
-    /// A further root, for the directory's own certificate.
-    pub ca: Option<PathBuf>,
+table! {
+    /// The certificate authority from which certificates are ordered.
+    #[derive(Clone, Debug)]
+    #[serde(expecting = "a table that starts with [acme]")]
+    pub struct AcmeSettings {
+        /// An address for the authority's notices.
+        pub email: Option<String>,
+        /// The URL of the authority's ACME directory.
+        pub directory: String = "https://acme-v02.api.letsencrypt.org/directory".into(),
+        /// A file with a further root, for the directory's own certificate.
+        pub ca: Option<PathBuf>,
+    }
 }
 
-#[derive(Clone, Deserialize, Serialize)]
+/// The parts of the `Strict-Transport-Security` header.
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HstsTable {
+    /// How long browsers use only HTTPS for the host.
     max_age: Span,
+    /// Whether that also applies to the host's subdomains.
     #[serde(default)]
     subdomains: bool,
+    /// Whether the host may be put on the browsers' preload lists.
     #[serde(default)]
     preload: bool,
 }
 
 main_keys!(HstsTable => "max_age");
-
-impl Default for AcmeSettings {
-    fn default() -> Self {
-        Self { email: None, directory: "https://acme-v02.api.letsencrypt.org/directory".into(), ca: None }
-    }
-}
 
 impl HstsTable {
     /// The value of `Strict-Transport-Security`.
@@ -66,31 +75,13 @@ impl HstsTable {
     }
 }
 
-impl<'de> Deserialize<'de> for Certificate {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct WordOrFiles;
+const CERTIFICATE_FORMS: &str = "\"auto\", \"local\", or { cert = \"fullchain.pem\", key = \"key.pem\" }";
 
-        impl<'de> de::Visitor<'de> for WordOrFiles {
-            type Value = Certificate;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("\"auto\", \"local\", or { cert = \"fullchain.pem\", key = \"key.pem\" }")
-            }
-
-            fn visit_str<E: de::Error>(self, word: &str) -> Result<Certificate, E> {
-                match word {
-                    "auto" => Ok(Certificate::Auto),
-                    "local" => Ok(Certificate::Local),
-                    _ => Err(E::invalid_value(de::Unexpected::Str(word), &self)),
-                }
-            }
-
-            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Certificate, A::Error> {
-                CertificateFiles::deserialize(de::value::MapAccessDeserializer::new(table))
-                    .map(Certificate::Files)
-            }
-        }
-
-        input.deserialize_any(WordOrFiles)
-    }
-}
+written_as!(for Certificate, CERTIFICATE_FORMS,
+    string(word: String) => match &*word {
+        "auto" => Ok(Certificate::Auto),
+        "local" => Ok(Certificate::Local),
+        _ => Err(de::Error::invalid_value(de::Unexpected::Str(&word), &CERTIFICATE_FORMS)),
+    },
+    table(files: CertificateFiles) => Ok(Certificate::Files(files)),
+);

@@ -1,14 +1,17 @@
-//! Where a site gives out its view counts.
+//! The `views_api` key, which names the path at which a site serves its view counts.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::value::{PathPrefix, main_keys};
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+/// Where a site serves its view counts, and to whom.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ViewsApi {
+    /// The path of the API.
     path: PathPrefix,
-    /// For whoever passes the guards, and not only for those who may purge.
+    /// Whether every client that passes the guards may ask, and not only those that may purge.
     #[serde(default)]
     pub open: bool,
 }
@@ -16,6 +19,7 @@ pub struct ViewsApi {
 main_keys!(ViewsApi => "path");
 
 impl ViewsApi {
+    /// Whether a request for this path is meant for the API.
     #[inline]
     pub fn is_at(&self, path: &str) -> bool {
         self.path.as_str() == path

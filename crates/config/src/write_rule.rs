@@ -1,69 +1,85 @@
-//! Telling from a request and its answer that an application has changed something, and what that puts out of date.
+//! The `[[site.write]]` tables, which tell from a request and its response that content has changed, and say what to
+//! purge.
 
 use std::collections::BTreeMap;
 
 use forecourt_wire::{Headers, Name, Request, ResponseHead, url};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::value::{List, Pattern};
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+/// How to recognise one kind of change to the content, and what to purge then.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table that starts with [[site.write]]")]
 pub struct WriteRule {
-    /// All of these must show.
-    when: Signs,
-    /// So must one of these, if there are any.
-    #[serde(skip_serializing_if = "Signs::is_empty")]
-    any: Signs,
-    #[serde(skip_serializing_if = "Signs::is_empty")]
-    unless: Signs,
-    /// Paths, each with all that lies under it. `$1` is a group of `when.path`.
+    /// Conditions that must all be true.
+    when: WriteConditions,
+    /// Conditions of which at least one must be true, if there are any.
+    #[serde(skip_serializing_if = "WriteConditions::is_empty")]
+    any: WriteConditions,
+    /// Conditions of which none may be true.
+    #[serde(skip_serializing_if = "WriteConditions::is_empty")]
+    unless: WriteConditions,
+    /// Paths to purge, each with its queries and all that lies under it. `$1` is a group of `when.path`.
     #[serde(skip_serializing_if = "List::is_empty")]
     purge: List<String>,
+    /// Like `purge`, but the copies are only marked stale.
     #[serde(skip_serializing_if = "List::is_empty")]
     soft_purge: List<String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+/// Conditions on a request and its response.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table such as { method = 'POST', status = '^3' }")]
-struct Signs {
+struct WriteConditions {
+    /// A regular expression for the method.
     method: Option<Pattern>,
+    /// A regular expression for the decoded, normalised path.
     path: Option<Pattern>,
+    /// A regular expression for the decoded query.
     query: Option<Pattern>,
+    /// A regular expression for the first 64 kB of the request's body.
     body: Option<Pattern>,
+    /// A regular expression for the response's status.
     status: Option<Pattern>,
+    /// Regular expressions for request headers, by name. `''` matches any value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     request: BTreeMap<String, Pattern>,
+    /// Regular expressions for response headers, by name. `''` matches any value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     response: BTreeMap<String, Pattern>,
 }
 
-/// A request that has been answered.
+/// A request together with the head of its response.
 pub struct ObservedExchange<'a> {
     pub request: &'a Request,
-    /// Its start, if [`WriteRule::needs_body_of`] said so.
+    /// The start of the request's body, if [`WriteRule::needs_body_of`] asked for it.
     pub body: &'a [u8],
     pub response: &'a ResponseHead,
 }
 
-/// A normalised path without a slash at its end, and all that lies under it. Empty for the whole site.
+/// A path that a write has made out of date, with all that lies under it.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct OutdatedPath {
+    /// The normalised path, without a trailing slash. It is empty for the whole site.
     pub path: Vec<u8>,
+    /// Whether the copies are only marked stale.
     pub is_soft: bool,
 }
 
 impl WriteRule {
+    /// Whether the start of this request's body must be kept for the rule to look at.
     pub fn needs_body_of(&self, request: &Request) -> bool {
-        [&self.when, &self.any, &self.unless].iter().any(|signs| signs.body.is_some())
+        [&self.when, &self.any, &self.unless].iter().any(|conditions| conditions.body.is_some())
             && self.when.path.as_ref().is_none_or(|pattern| pattern.is_match(&path_of(request)))
     }
 
-    /// Nothing, unless it was this kind of write.
+    /// The paths to purge after this exchange. There are none unless the rule matches it.
     pub fn outdated_by(&self, seen: &ObservedExchange) -> Vec<OutdatedPath> {
-        let is_write = self.when.each(seen).all(|shows| shows)
-            && (self.any.is_empty() || self.any.each(seen).any(|shows| shows))
-            && !self.unless.each(seen).any(|shows| shows);
+        let is_write = self.when.each(seen).all(|is_true| is_true)
+            && (self.any.is_empty() || self.any.each(seen).any(|is_true| is_true))
+            && !self.unless.each(seen).any(|is_true| is_true);
         if !is_write {
             return Vec::new();
         }
@@ -82,7 +98,7 @@ impl WriteRule {
         hard.chain(self.soft_purge.iter().map(|template| outdated(template, true))).collect()
     }
 
-    /// Fails with a message.
+    /// Checks that the rule is complete and its paths are valid. The error is a message for the operator.
     pub(crate) fn check(&self) -> Result<(), String> {
         if self.when.is_empty() || (self.purge.is_empty() && self.soft_purge.is_empty()) {
             return Err("a write needs `when`, and `purge` or `soft_purge`".into());
@@ -104,32 +120,34 @@ impl WriteRule {
     }
 }
 
-impl Signs {
+impl WriteConditions {
     fn is_empty(&self) -> bool {
-        [&self.method, &self.path, &self.query, &self.body, &self.status].iter().all(|sign| sign.is_none())
+        [&self.method, &self.path, &self.query, &self.body, &self.status]
+            .iter()
+            .all(|condition| condition.is_none())
             && self.request.is_empty()
             && self.response.is_empty()
     }
 
-    /// For each sign, whether it shows. They are tried only as they are asked for.
+    /// Whether each condition is true. The conditions are tested lazily.
     fn each(&self, seen: &ObservedExchange) -> impl Iterator<Item = bool> {
         type Test = fn(&Pattern, &ObservedExchange) -> bool;
         let tests: [(_, Test); _] = [
-            (&self.method, |sign, seen| sign.is_match(seen.request.method.as_str().as_bytes())),
-            (&self.status, |sign, seen| sign.is_match(seen.response.status.to_string().as_bytes())),
-            (&self.path, |sign, seen| sign.is_match(&path_of(seen.request))),
-            (&self.query, |sign, seen| {
+            (&self.method, |condition, seen| condition.is_match(seen.request.method.as_str().as_bytes())),
+            (&self.status, |condition, seen| condition.is_match(seen.response.status.to_string().as_bytes())),
+            (&self.path, |condition, seen| condition.is_match(&path_of(seen.request))),
+            (&self.query, |condition, seen| {
                 let query = url::split_target(&seen.request.target).1.unwrap_or_default();
-                sign.is_match(&url::percent_decode(query.as_bytes()))
+                condition.is_match(&url::percent_decode(query.as_bytes()))
             }),
-            (&self.body, |sign, seen| sign.is_match(seen.body)),
+            (&self.body, |condition, seen| condition.is_match(seen.body)),
         ];
-        let in_field = |headers: &Headers, (name, sign): (&String, &Pattern)| {
-            headers.all(Name::new(name)).any(|value| sign.is_match(value))
+        let in_field = |headers: &Headers, (name, condition): (&String, &Pattern)| {
+            headers.all(Name::new(name)).any(|value| condition.is_match(value))
         };
-        (tests.into_iter().filter_map(move |(sign, test)| Some(test(sign.as_ref()?, seen))))
-            .chain(self.request.iter().map(move |sign| in_field(&seen.request.headers, sign)))
-            .chain(self.response.iter().map(move |sign| in_field(&seen.response.headers, sign)))
+        (tests.into_iter().filter_map(move |(condition, test)| Some(test(condition.as_ref()?, seen))))
+            .chain(self.request.iter().map(move |condition| in_field(&seen.request.headers, condition)))
+            .chain(self.response.iter().map(move |condition| in_field(&seen.response.headers, condition)))
     }
 }
 

@@ -4,15 +4,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use super::postgres::{self, Postgres};
 use crate::check::pools::within;
 use crate::placeholder::FORECOURT;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
-use crate::value::{List, Short, main_keys};
+use crate::value::{List, Short, Spanned, main_keys};
 use crate::{
     Eject, Endpoint, Health, Launch, PoolPlan, Protocol, ServerAddress, Span, WorkerGroup, WorkerProtocol,
 };
@@ -20,7 +20,7 @@ use crate::{
 const MAX_THREADS: u32 = 64;
 
 /// The settings of a Plone that Forecourt runs. Once they are checked, their paths are absolute.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Plone {
     /// The instance's directory, which `forecourt init plone` has made.

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use forecourt_wire::url;
+use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -15,20 +16,26 @@ use crate::value::main_keys;
 const MIN_BLOB_CACHE: Size = Size(1 << 20);
 
 /// The connection settings for PostgreSQL. Once they are checked, their paths are absolute.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Postgres {
     /// The server's name or address, or the directory of its socket.
     host: String,
+    /// The server's port.
     port: u16,
+    /// The role to log in as.
     user: String,
+    /// A file with the password. It is read for each new connection.
     pub password_file: Option<PathBuf>,
     /// This key is parsed only so that it can be refused without showing its value.
     #[serde(skip_serializing)]
+    #[schemars(skip)]
     password: Option<IgnoredAny>,
     /// The database to connect to in order to create the database of each storage.
     database: String,
+    /// How TLS is used. The default is `"prefer"`, or `"verify-full"` with `ca`.
     sslmode: Option<SslMode>,
+    /// A file with the authority of the server's certificate.
     ca: Option<PathBuf>,
     /// The size of each storage's blob cache.
     blob_cache: Size,
@@ -36,7 +43,7 @@ pub struct Postgres {
 
 main_keys!(Postgres => "host");
 
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum SslMode {
     Disable,

@@ -1,22 +1,21 @@
-//! Checking `[cluster]`.
+//! Checks the `[cluster]` table, and reads its password and its secret.
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use toml::Spanned;
-
 use crate::cluster::ClusterTable;
 use crate::problem::Problem;
 use crate::secret_file::SecretFile;
+use crate::value::Spanned;
 use crate::{ClusterPlan, Endpoint, Secret};
 
-/// In seconds.
+/// The range of `lease`, in seconds.
 const LEASE: RangeInclusive<f64> = 1.0..=60.0;
 const MAX_NAME: usize = 64;
-/// Whoever can read Valkey can try secrets against what is sealed there, as fast as they like.
+/// The shortest secret. Anyone who can read Valkey can guess secrets offline against what is encrypted there.
 const MIN_SECRET: usize = 32;
 
-/// The files with secrets are added to `private_paths`.
+/// Checks the table, and adds the files that hold its secrets to `private_paths`.
 pub fn plan(
     table: &ClusterTable,
     folder: &Path,

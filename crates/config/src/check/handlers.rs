@@ -1,4 +1,4 @@
-//! Checking what a site or a route answers with.
+//! Checks the keys that say what answers a request, and turns them into a [`Handler`].
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,38 +6,36 @@ use std::time::Duration;
 
 use forecourt_wire::Status;
 use forecourt_wire::url::Url;
-use toml::Spanned;
 
 use super::sites::SiteChecker;
-use crate::file::{RouteTable, Settings};
-use crate::handler::{CgiTable, MountTable};
+use crate::file::RouteTable;
+use crate::handler::{CgiTable, MountTable, RedirectTable, RespondTable};
 use crate::problem::Problem;
 use crate::rules::{Layer, PoolChoice};
 use crate::sites::Matcher;
 use crate::template::UrlTemplate;
-use crate::value::{PathPrefix, Span};
+use crate::value::{PathPrefix, Short, Span, Spanned};
 use crate::{Cgi, DocumentRoot, Handler, Mount, PoolId, PoolPlan, RouteTemplate};
 
 const CGI_MAX_ACTIVE: usize = 8;
 const CGI_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The handlers that a site can have as well as a route.
-pub fn shared(settings: &Settings, matcher: &Matcher) -> Result<Option<Handler>, Problem> {
-    only_one(&[
-        key("redirect", settings.redirect),
-        key("respond", settings.respond),
-        key("pool", settings.pool).or(key("root", settings.root)),
-    ])?;
-    if let Some(redirect) = settings.redirect {
+/// The handler for `redirect` or `respond`, which a site can have as well as a route.
+pub fn redirect_or_respond(
+    redirect: &Option<Spanned<Short<RedirectTable>>>,
+    respond: &Option<Spanned<Short<RespondTable>>>,
+    matcher: &Matcher,
+) -> Result<Option<Handler>, Problem> {
+    if let Some(redirect) = redirect {
         let status = Status(redirect.get_ref().status.unwrap_or(301));
         if !status.is_redirect() {
             return Err(Problem::at(redirect.span(), format!("{status} is not a redirect's status"))
                 .help("choose 301, 302, 303, 307 or 308"));
         }
-        let jump = jump(&redirect.get_ref().to, matcher, true, redirect.span())?;
-        return Ok(Some(Handler::Redirect(jump, status)));
+        let to = route_template(&redirect.get_ref().to, matcher, true, redirect.span())?;
+        return Ok(Some(Handler::Redirect(to, status)));
     }
-    let Some(respond) = settings.respond else { return Ok(None) };
+    let Some(respond) = respond else { return Ok(None) };
     let (status, body) = (Status(respond.get_ref().status.unwrap_or(200)), &respond.get_ref().body);
     if !(200..600).contains(&status.0) || (!status.allows_body() && !body.is_empty()) {
         return Err(Problem::at(respond.span(), format!("this response cannot have the status {status}"))
@@ -47,7 +45,7 @@ pub fn shared(settings: &Settings, matcher: &Matcher) -> Result<Option<Handler>,
 }
 
 impl SiteChecker<'_> {
-    /// The handlers that only a route can have.
+    /// Checks the handlers that only a route can have, and puts the route's into `layer`.
     pub(super) fn add_route_handler(
         &mut self,
         route: &RouteTable,
@@ -61,16 +59,16 @@ impl SiteChecker<'_> {
             key("cgi", &route.cgi),
         ];
         let folder = [key("root", &route.root), key("alias", &route.alias)];
-        // A rewrite hands the request on, so it can say where to.
+        // A rewrite passes the request on, so its route may also have a `pool` or a `root`.
         only_one(&[&answers[..], &[key("pool", &route.pool)]].concat())?;
         only_one(&[&answers[..], &[key("rewrite", &route.rewrite)]].concat())?;
         only_one(&[&answers[..], &folder].concat())?;
         only_one(&[key("rewrite", &route.rewrite), key("alias", &route.alias)])?;
-        let prefix = |what: &str, place| {
+        let prefix = |what: &str, span| {
             matcher
                 .path
                 .clone()
-                .ok_or_else(|| Problem::at(place, format!("`{what}` needs the route to have a `path`")))
+                .ok_or_else(|| Problem::at(span, format!("`{what}` needs the route to have a `path`")))
         };
         if let Some(path) = &route.origin_path {
             only_one(&[key("rewrite", &route.rewrite), key("origin_path", &route.origin_path)])?;
@@ -81,7 +79,7 @@ impl SiteChecker<'_> {
                     "`origin_path` is a path for the route's own HTTP `pool`",
                 ));
             }
-            layer.origin_path = Some(jump(path.get_ref(), matcher, false, path.span())?);
+            layer.origin_path = Some(route_template(path.get_ref(), matcher, false, path.span())?);
         }
         if let Some(alias) = &route.alias {
             prefix("alias", alias.span())?;
@@ -98,8 +96,10 @@ impl SiteChecker<'_> {
                     "only browsers know fragments: use `redirect`, or write `%23` for the sign itself",
                 ));
             }
-            layer.handler =
-                Some(Handler::Rewrite(jump(&table.to, matcher, false, rewrite.span())?, table.last));
+            layer.handler = Some(Handler::Rewrite(
+                route_template(&table.to, matcher, false, rewrite.span())?,
+                table.last,
+            ));
         } else if let Some(mount) = &route.mount {
             let (handler, pool) =
                 self.mount(mount.get_ref(), prefix("mount", mount.span())?, mount.span())?;
@@ -110,7 +110,7 @@ impl SiteChecker<'_> {
         Ok(())
     }
 
-    /// From `alias` or `root`.
+    /// The directory that the route's own `alias` or `root` names.
     pub(super) fn own_root(
         &self,
         route: &RouteTable,
@@ -125,10 +125,9 @@ impl SiteChecker<'_> {
         &mut self,
         table: &MountTable,
         prefix: PathPrefix,
-        place: Range<usize>,
+        span: Range<usize>,
     ) -> Result<(Handler, PoolChoice), Problem> {
-        let wrong =
-            |cause: &str| Problem::at(place.clone(), format!("cannot mount `{}`: {cause}", table.url));
+        let wrong = |cause: &str| Problem::at(span.clone(), format!("cannot mount `{}`: {cause}", table.url));
         let url = Url::parse(&table.url).map_err(|error| wrong(&error.to_string()))?;
         if table.url.contains(['$', '?']) {
             return Err(wrong("a mount is one fixed place, with no query and nothing filled in"));
@@ -136,11 +135,11 @@ impl SiteChecker<'_> {
         let server = format!("{}://{}", url.scheme.as_str(), url.authority)
             .parse()
             .map_err(|_| wrong("its port is not valid"))?;
-        let usual = PoolPlan::of(format!("mount {url}"), server);
+        let defaults = PoolPlan::of(format!("mount {url}"), server);
         self.pools.push(PoolPlan {
-            timeout: timeout(table.timeout, usual.timeout, place)?,
+            timeout: timeout(table.timeout, defaults.timeout, span)?,
             ca: table.ca.as_ref().map(|path| self.folder.join(path)),
-            ..usual
+            ..defaults
         });
         let pool = PoolChoice {
             id: PoolId(self.pools.len() - 1),
@@ -155,47 +154,49 @@ impl SiteChecker<'_> {
         &mut self,
         table: &CgiTable,
         prefix: PathPrefix,
-        place: Range<usize>,
+        span: Range<usize>,
     ) -> Result<Handler, Problem> {
         let cgi = Arc::new(Cgi {
             id: self.cgi.len(),
             root: DocumentRoot {
-                folder: self.existing_folder((&table.dir, place.clone()))?,
+                folder: self.existing_folder((&table.dir, span.clone()))?,
                 prefix: Some(prefix),
             },
             max_active: table.max_active.map_or(CGI_MAX_ACTIVE, |count| count.get().into()),
-            timeout: timeout(table.timeout, CGI_TIMEOUT, place)?,
+            timeout: timeout(table.timeout, CGI_TIMEOUT, span)?,
         });
         self.cgi.push(cgi.clone());
         Ok(Handler::Cgi(cgi))
     }
 }
 
-fn jump(
+fn route_template(
     template: &UrlTemplate,
     matcher: &Matcher,
     is_redirect: bool,
-    place: Range<usize>,
+    span: Range<usize>,
 ) -> Result<Arc<RouteTemplate>, Problem> {
-    template.check(matcher, is_redirect).map_err(|message| Problem::at(place, message))?;
+    template.check(matcher, is_redirect).map_err(|message| Problem::at(span, message))?;
     Ok(Arc::new(RouteTemplate { template: template.clone(), matcher: matcher.clone() }))
 }
 
-fn timeout(own: Option<Span>, usual: Duration, place: Range<usize>) -> Result<Duration, Problem> {
-    own.map_or(Ok(usual), |span| super::timeout(&Spanned::new(place, span)))
+fn timeout(own: Option<Span>, default: Duration, span: Range<usize>) -> Result<Duration, Problem> {
+    own.map_or(Ok(default), |own| super::timeout(&Spanned::new(span, own)))
 }
 
-type Key = Option<(&'static str, Range<usize>)>;
+type KeySpan = Option<(&'static str, Range<usize>)>;
 
-fn key<T>(name: &'static str, value: &Option<Spanned<T>>) -> Key {
+/// The name and the span of a key, if the key is set.
+pub fn key<T>(name: &'static str, value: &Option<Spanned<T>>) -> KeySpan {
     value.as_ref().map(|value| (name, value.span()))
 }
 
-fn only_one(keys: &[Key]) -> Result<(), Problem> {
+/// Fails if more than one of these keys is set.
+pub fn only_one(keys: &[KeySpan]) -> Result<(), Problem> {
     let mut present = keys.iter().flatten();
     match (present.next(), present.next()) {
-        (Some((one, _)), Some((other, place))) => {
-            Err(Problem::at(place.clone(), format!("`{one}` and `{other}` cannot both answer"))
+        (Some((one, _)), Some((other, span))) => {
+            Err(Problem::at(span.clone(), format!("`{one}` and `{other}` cannot both answer"))
                 .help("give each a route of its own"))
         }
         _ => Ok(()),

@@ -1,18 +1,16 @@
-//! Checking the queues of jobs, and the settings that name them.
+//! Checks the `[queue.NAME]` tables, and the `job` keys that name them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use toml::Spanned;
-
 use super::sites::SiteChecker;
-use crate::file::{SiteTable, unplaced};
+use crate::file::SiteTable;
 use crate::job::{DEFAULT_QUEUE, JobQueueTable, JobSetting};
 use crate::problem::{Problem, closest};
 use crate::rules::PoolChoice;
-use crate::value::Size;
-use crate::{JOB_PARAMETER, JobQueue, JobRule, Names};
+use crate::value::{Glob, Size, Spanned, unplaced};
+use crate::{JOB_PARAMETER, JobQueue, JobRule};
 
 const MAX_CONCURRENCY: u32 = 1000;
 const MAX_SIZE: u32 = 100_000;
@@ -20,11 +18,12 @@ const MAX_RETRIES: u32 = 10;
 const MAX_MESSAGE: Size = Size(64 << 20);
 
 impl SiteChecker<'_> {
+    /// Checks the queues. This must come before the sites that name them.
     pub fn add_queues(&mut self, tables: &BTreeMap<String, Spanned<JobQueueTable>>) -> Result<(), Problem> {
         tables.iter().try_for_each(|(name, table)| self.add_queue(name, table))
     }
 
-    /// `None` if it turns jobs off.
+    /// Looks up the queue of a `job` key. `None` if the key turns jobs off.
     pub(super) fn job(&mut self, setting: &Spanned<JobSetting>) -> Result<Option<JobRule>, Problem> {
         let JobSetting::On(table) = setting.get_ref() else { return Ok(None) };
         let wanted = &table.queue;
@@ -43,13 +42,13 @@ impl SiteChecker<'_> {
         Ok(Some(JobRule { queue: queue.clone(), always: table.always }))
     }
 
-    /// A queue's pool is asked just as the route's own would be.
+    /// Whether the queue's pool speaks the same protocol as the route's own, because it gets the same request.
     pub(super) fn can_stand_in(&self, job: &JobRule, own: &PoolChoice) -> bool {
         job.queue.pool.is_none_or(|pool| self.pools[pool.0].is_fastcgi() == own.is_fastcgi)
     }
 
-    fn add_queue(&mut self, name: &str, placed: &Spanned<JobQueueTable>) -> Result<(), Problem> {
-        let table = placed.get_ref();
+    fn add_queue(&mut self, name: &str, spanned: &Spanned<JobQueueTable>) -> Result<(), Problem> {
+        let table = spanned.get_ref();
         let durations = [table.timeout, table.max_wait, table.expiry];
         for (holds, message) in [
             (
@@ -68,7 +67,7 @@ impl SiteChecker<'_> {
             ),
         ] {
             if !holds {
-                return Err(Problem::at(placed.span(), format!("in the queue `{name}`, {message}")));
+                return Err(Problem::at(spanned.span(), format!("in the queue `{name}`, {message}")));
             }
         }
         self.queues.push(Arc::new(JobQueue {
@@ -88,9 +87,8 @@ impl SiteChecker<'_> {
     }
 }
 
-/// The URL of a job's result is a secret too.
-pub fn secret_query(site: &SiteTable) -> Names {
+/// The query parameter of a job's result, if the site has jobs. Its value is a secret, so it joins `secret_query`.
+pub fn result_parameter(site: &SiteTable) -> Option<Glob> {
     let has_jobs = site.job.is_some() || site.route.iter().any(|route| route.get_ref().job.is_some());
-    let ours = has_jobs.then(|| JOB_PARAMETER.parse().expect("it is a name"));
-    Names(site.secret_query.iter().cloned().chain(ours).collect())
+    has_jobs.then(|| JOB_PARAMETER.parse().expect("it is a name"))
 }

@@ -1,4 +1,7 @@
-//! The checks that look at more than one value, and the plan that a file which passes them becomes.
+//! Turns the parsed tables into a [`Plan`].
+//!
+//! Parsing has already checked each value by itself. The checks here look at several values together, resolve names and
+//! paths, and read the files that the configuration names.
 
 mod cluster;
 mod guards;
@@ -13,20 +16,20 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use toml::Spanned;
-
-use crate::file::{File, MAX_THREADS};
+use crate::file::{File, MAX_THREADS, TimeoutTable};
 use crate::problem::Problem;
+use crate::value::Spanned;
 use crate::{AcmeSettings, Networks, Plan, ProxyProtocol, Size, Span, Timeouts};
 use sites::SiteChecker;
 
 const MIN_MEMORY: Size = Size(16 << 20);
 const MIN_DISK: Size = Size(1 << 20);
 
-/// Relative paths start at `folder`.
+/// Checks a file whose profiles have been written out. Relative paths start at `folder`, and `text` gives the line
+/// numbers.
 pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
     let pools = pools::all(file, folder)?;
-    let timeouts = &file.timeouts;
+    let TimeoutTable { head, body, send, idle, stop, retire } = &file.timeouts;
     let [listen, listen_tls] = listen(file)?;
     let mut checker = SiteChecker::new(file, pools, folder, text, !listen_tls.is_empty());
     checker.add_queues(&file.queue)?;
@@ -58,12 +61,12 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
         purge_from: Networks(file.purge_from.to_vec()),
         min_upload_rate: file.min_upload_rate.0,
         timeouts: Timeouts {
-            head: timeout(&timeouts.head)?,
-            body: timeout(&timeouts.body)?,
-            send: timeout(&timeouts.send)?,
-            idle: timeout(&timeouts.idle)?,
-            stop: timeouts.stop.0,
-            retire: timeouts.retire.0,
+            head: timeout(head)?,
+            body: timeout(body)?,
+            send: timeout(send)?,
+            idle: timeout(idle)?,
+            stop: stop.0,
+            retire: retire.0,
         },
         cluster: cluster.transpose()?,
         nodes: nodes::plan(file, &pools)?,
@@ -76,7 +79,7 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
     })
 }
 
-/// The plain addresses, and those for TLS.
+/// The addresses for HTTP, and those for HTTPS.
 fn listen(file: &File) -> Result<[Vec<SocketAddr>; 2], Problem> {
     let mut seen = Vec::new();
     for list in [&file.listen, &file.listen_tls] {

@@ -1,9 +1,7 @@
-//! Checking what concerns workers on other machines.
+//! Checks the settings for workers on other machines.
 
 use std::net::Ipv6Addr;
 use std::path::{Component, Path, PathBuf};
-
-use toml::Spanned;
 
 use super::pools::within;
 use super::workers::MAX_WORKERS;
@@ -12,6 +10,7 @@ use crate::nodes::{NodeFile, NodesSetting};
 use crate::placeholder::WORKER;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
+use crate::value::Spanned;
 use crate::{
     FrontRole, NODES_PORT, NodesPlan, PoolExport, PoolNodes, PoolPlan, Span, WorkerNode, WorkerProtocol,
     machine_address,
@@ -19,13 +18,13 @@ use crate::{
 
 const MAX_SERVICES: usize = 16;
 
-/// `None` for a pool whose workers are all on this machine.
+/// Checks a pool's `nodes` key. `None` if all of the pool's workers are on this machine.
 pub fn of_pool(table: &PoolTable, file: &File) -> Result<Option<PoolNodes>, Problem> {
-    let Some((place, NodesSetting::On(nodes))) = table.nodes.as_ref().map(|own| (own.span(), own.get_ref()))
+    let Some((span, NodesSetting::On(nodes))) = table.nodes.as_ref().map(|own| (own.span(), own.get_ref()))
     else {
         return Ok(None);
     };
-    let wrong = |message: &str, help: &str| Err(Problem::at(place.clone(), message).help(help));
+    let wrong = |message: &str, help: &str| Err(Problem::at(span.clone(), message).help(help));
     let is_inside = |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_)));
     let name = |user: &Option<Spanned<String>>| user.as_ref().map(|user| user.get_ref().clone());
     if file.nodes.is_none() {
@@ -51,21 +50,23 @@ pub fn of_pool(table: &PoolTable, file: &File) -> Result<Option<PoolNodes>, Prob
     }
 }
 
-/// A further front runs none of such a pool's workers, and need not have their files.
+/// Whether the pool has nodes and this is a further front, which runs none of its workers and need not have their
+/// files.
 pub fn is_elsewhere(table: &PoolTable, file: &File) -> bool {
     matches!(table.nodes.as_ref().map(Spanned::get_ref), Some(NodesSetting::On(_)))
         && file.nodes.as_ref().is_some_and(|nodes| nodes.get_ref().first.is_some())
 }
 
+/// Checks the `[nodes]` table, if the file has one.
 pub fn plan(file: &File, pools: &[PoolPlan]) -> Result<Option<NodesPlan>, Problem> {
-    let Some((place, table)) = file.nodes.as_ref().map(|nodes| (nodes.span(), nodes.get_ref())) else {
+    let Some((span, table)) = file.nodes.as_ref().map(|nodes| (nodes.span(), nodes.get_ref())) else {
         return Ok(None);
     };
     let part = match (&table.listen, &table.first) {
         (Some(listen), None) => FrontRole::First { listen: listen.0 },
         (None, Some(first)) => FrontRole::Front { first: address(first)? },
         _ => {
-            return Err(Problem::at(place, "[nodes] takes either `listen` or `first`")
+            return Err(Problem::at(span, "[nodes] takes either `listen` or `first`")
                 .help("the first machine has `listen`, and a further front has that address as `first`"));
         }
     };
@@ -77,7 +78,7 @@ pub fn plan(file: &File, pools: &[PoolPlan]) -> Result<Option<NodesPlan>, Proble
     };
     let shared = pools.iter().filter(|pool| pool.nodes.is_some());
     if shared.clone().next().is_none() {
-        return Err(Problem::at(place, "no pool has workers on nodes").help("add `nodes = true` to one"));
+        return Err(Problem::at(span, "no pool has workers on nodes").help("add `nodes = true` to one"));
     }
     Ok(Some(NodesPlan {
         part,
@@ -100,6 +101,7 @@ fn export(pool: &PoolPlan) -> Option<PoolExport> {
     })
 }
 
+/// Checks the file of a machine that only runs workers.
 pub fn worker_node(file: &NodeFile, folder: &Path) -> Result<WorkerNode, Problem> {
     let table = &file.worker_node;
     Ok(WorkerNode {

@@ -1,10 +1,9 @@
-//! Checking a pool's servers, and how requests are shared among them.
+//! Checks the `[pool.NAME]` tables: their servers, and how requests are shared among those.
 
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use forecourt_wire::url;
-use toml::Spanned;
 
 use super::{nodes, timeout, workers};
 use crate::apps::{Plone, plone};
@@ -12,13 +11,13 @@ use crate::file::File;
 use crate::pool::MAX_WEIGHT;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
-use crate::value::{List, Short};
+use crate::value::{List, Short, Spanned};
 use crate::{Endpoint, Health, PoolPlan, PoolServer, Protocol, QueueLimits, ServerAddress, Sticky};
 
 const MAX_QUEUE: usize = 1_000_000;
 const MAX_RETRIES: u32 = 10;
 
-/// Sorted by name.
+/// The file's pools and the companion pools of each Plone, sorted by name.
 pub fn all(file: &File, folder: &Path) -> Result<Vec<PoolPlan>, Problem> {
     let one = |(name, table): (&String, _)| pool(name, table, file, folder);
     let mut pools = file.pool.iter().map(one).collect::<Result<Vec<_>, _>>()?;
@@ -38,12 +37,12 @@ pub fn all(file: &File, folder: &Path) -> Result<Vec<PoolPlan>, Problem> {
     Ok(pools)
 }
 
-fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> Result<PoolPlan, Problem> {
-    let (place, table) = (placed.span(), placed.get_ref());
+fn pool(name: &str, spanned: &Spanned<PoolTable>, file: &File, folder: &Path) -> Result<PoolPlan, Problem> {
+    let (span, table) = (spanned.span(), spanned.get_ref());
     let plone = plone::settings(table, folder)?;
     let health = table.health.as_ref().map(health).transpose()?.or(plone.as_ref().map(|_| Plone::health()));
     let (nodes, is_elsewhere) = (nodes::of_pool(table, file)?, nodes::is_elsewhere(table, file));
-    let group = || workers::group(name, placed, (health.as_ref(), plone.as_ref()), file, folder);
+    let group = || workers::group(name, spanned, (health.as_ref(), plone.as_ref()), file, folder);
     let group = if is_elsewhere { None } else { group()? };
     let has_workers = group.is_some() || is_elsewhere;
     let (servers, backups) = (servers(&table.servers, folder)?, servers(&table.backups, folder)?);
@@ -52,7 +51,7 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
             .help("leave `servers` out, or list them under `backups`"));
     }
     if !has_workers && servers.is_empty() {
-        return Err(Problem::at(place, format!("the pool `{name}` has no servers"))
+        return Err(Problem::at(span, format!("the pool `{name}` has no servers"))
             .help("add `servers = [\"http://127.0.0.1:8080\"]`, or a `command` that runs one"));
     }
     if let Some(both) = backups.iter().find(|backup| servers.iter().any(|own| own.address == backup.address))
@@ -91,7 +90,7 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
         nodes,
     };
     if pool.is_fastcgi() && (pool.speaks(Protocol::Http) || pool.speaks(Protocol::Https)) {
-        return Err(Problem::at(place, format!("the pool `{name}` has both FastCGI and HTTP servers"))
+        return Err(Problem::at(span, format!("the pool `{name}` has both FastCGI and HTTP servers"))
             .help("give each kind a pool of its own"));
     }
     Ok(pool)
@@ -100,7 +99,7 @@ fn pool(name: &str, placed: &Spanned<PoolTable>, file: &File, folder: &Path) -> 
 fn servers(list: &Spanned<List<Short<PoolServer>>>, folder: &Path) -> Result<Vec<PoolServer>, Problem> {
     let mut servers: Vec<PoolServer> = Vec::new();
     for Short(PoolServer { address, weight }) in list.get_ref().iter() {
-        let address = placed(address, folder);
+        let address = with_absolute_path(address, folder);
         if servers.iter().any(|earlier| earlier.address == address) {
             return Err(Problem::at(list.span(), format!("`{address}` is listed twice"))
                 .help(format!("to give it more, write {{ address = \"{address}\", weight = 2 }}")));
@@ -111,8 +110,8 @@ fn servers(list: &Spanned<List<Short<PoolServer>>>, folder: &Path) -> Result<Vec
     Ok(servers)
 }
 
-/// A socket's path starts at the file's folder.
-pub(super) fn placed(address: &ServerAddress, folder: &Path) -> ServerAddress {
+/// The address with a relative socket path resolved against the file's directory.
+pub(super) fn with_absolute_path(address: &ServerAddress, folder: &Path) -> ServerAddress {
     match &address.endpoint {
         Endpoint::Unix(path) => ServerAddress { endpoint: Endpoint::Unix(folder.join(path)), ..*address },
         Endpoint::Tcp(_) => address.clone(),
@@ -136,21 +135,21 @@ fn sticky(table: &Spanned<Short<Sticky>>) -> Result<Sticky, Problem> {
 }
 
 fn health(table: &Spanned<Short<Health>>) -> Result<Health, Problem> {
-    let (place, Short(health)) = (table.span(), table.get_ref());
+    let (span, Short(health)) = (table.span(), table.get_ref());
     if !is_path(&health.path) {
-        return Err(Problem::at(place, format!("`{}` is not a path", health.path))
+        return Err(Problem::at(span, format!("`{}` is not a path", health.path))
             .help("write one such as \"/ok\", with any space as %20"));
     }
     if let Some(host) = health.host.as_ref().filter(|host| !url::is_authority(host.as_bytes())) {
-        return Err(Problem::at(place, format!("`{host}` is not a host")));
+        return Err(Problem::at(span, format!("`{host}` is not a host")));
     }
     if health.every.0.as_millis() < 100 {
-        return Err(Problem::at(place, "`health.every` must be at least 100ms"));
+        return Err(Problem::at(span, "`health.every` must be at least 100ms"));
     }
-    timeout(&Spanned::new(place.clone(), health.timeout))?;
-    within(&Spanned::new(place.clone(), health.rise), 1..=100, "health.rise")?;
-    within(&Spanned::new(place.clone(), health.fall), 1..=100, "health.fall")?;
-    within(&Spanned::new(place, health.fails_from), 300..=1000, "health.fails_from")?;
+    timeout(&Spanned::new(span.clone(), health.timeout))?;
+    within(&Spanned::new(span.clone(), health.rise), 1..=100, "health.rise")?;
+    within(&Spanned::new(span.clone(), health.fall), 1..=100, "health.fall")?;
+    within(&Spanned::new(span, health.fails_from), 300..=1000, "health.fails_from")?;
     Ok(health.clone())
 }
 
@@ -158,6 +157,7 @@ pub(super) fn is_path(text: &str) -> bool {
     text.starts_with('/') && text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
+/// The number, or an error that names the key and its range.
 pub(crate) fn within<T: Copy + PartialOrd + std::fmt::Display>(
     number: &Spanned<T>,
     range: RangeInclusive<T>,

@@ -1,4 +1,4 @@
-//! Checking sites and their routes.
+//! Checks sites and their routes, and turns the settings of each into a [`Layer`].
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use forecourt_wire::url::Scheme;
-use toml::Spanned;
 
+use super::handlers::{key, only_one, redirect_or_respond};
 use crate::condition::Conditions;
-use crate::file::{ErrorPages, File, RouteTable, Settings, SiteTable};
+use crate::file::{ErrorPages, File, RouteKeys, RouteTable, Settings, SiteKeys, SiteTable};
 use crate::problem::{Problem, closest};
 use crate::rules::{ErrorPage, Layer, PoolChoice};
 use crate::sites::Matcher;
-use crate::value::Statuses;
+use crate::value::{List, Spanned, Statuses};
 use crate::{
     Certificate, CertificateFiles, Cgi, DocumentRoot, Handler, HostPattern, JobQueue, Names, PoolId,
     PoolPlan, Site, SiteSettings, Sites, Size, stamp,
@@ -23,22 +23,23 @@ use crate::{
 
 const MAX_ERROR_PAGE: Size = Size(1 << 20);
 
-/// It gathers what the sites need besides themselves.
+/// Checks the sites one by one, and collects the pools, queues, CGI directories and files that they need.
 pub struct SiteChecker<'a> {
-    /// First the named ones, sorted, and then one for each mount.
+    /// The named pools, sorted by name, and then one pool for each mount.
     pub pools: Vec<PoolPlan>,
     pub queues: Vec<Arc<JobQueue>>,
     pub cgi: Vec<Arc<Cgi>>,
     pub password_files: Vec<PathBuf>,
     pub private_paths: Vec<PathBuf>,
     pub(super) folder: &'a Path,
+    /// The number of `rate` guards so far, from which each gets its ID.
     pub(super) rates: u32,
     named_pools: usize,
     own_cookies: Names,
-    /// By the pool's name: see [`stamp::of_pool`].
+    /// The result of [`stamp::of_pool`] for each pool, by name.
     applications: HashMap<String, u64>,
     trusted_proxies: Vec<String>,
-    /// Each is read once, however many sites name it.
+    /// The error pages by path, so that each is read once however many sites name it.
     error_pages: HashMap<PathBuf, Arc<ErrorPage>>,
     line_ends: Vec<usize>,
     has_tls: bool,
@@ -93,25 +94,45 @@ impl<'a> SiteChecker<'a> {
     }
 
     fn own_settings(&mut self, table: &SiteTable, hosts: &[HostPattern]) -> Result<SiteSettings, Problem> {
+        let SiteKeys {
+            applied_profile,
+            tls,
+            redirect_https,
+            hsts,
+            purge_path,
+            purge_queries,
+            secret_query,
+            cron,
+            views_api,
+            write,
+            // The caller checks these.
+            hosts: _,
+            route: _,
+            // These have had their effect when the profile was written into the site.
+            profile: _,
+            observe_writes: _,
+        } = table.own_keys();
         let scheme = if self.has_tls { Scheme::Https } else { Scheme::Http };
-        let cron = table.cron.as_ref().map_or(Ok(None), |cron| {
+        let cron = cron.as_ref().map_or(Ok(None), |cron| {
             cron.get_ref().to_cron(scheme, hosts).map_err(|message| Problem::at(cron.span(), message))
         })?;
-        for write in &table.write {
-            write.get_ref().check().map_err(|message| Problem::at(write.span(), message))?;
+        for rule in write {
+            rule.get_ref().check().map_err(|message| Problem::at(rule.span(), message))?;
         }
         Ok(SiteSettings {
             hosts: hosts.to_vec(),
-            profile: table.applied_profile.clone(),
-            certificate: self.certificate(table)?,
-            redirect_https: table.redirect_https,
-            hsts: table.hsts.as_ref().map(|hsts| hsts.to_header()),
-            purge_path: table.purge_path.clone(),
-            purge_queries: table.purge_queries.unwrap_or_default(),
-            secret_query: super::jobs::secret_query(table),
+            profile: applied_profile.clone(),
+            certificate: self.certificate(tls)?,
+            redirect_https: *redirect_https,
+            hsts: hsts.as_ref().map(|hsts| hsts.to_header()),
+            purge_path: purge_path.clone(),
+            purge_queries: purge_queries.unwrap_or_default(),
+            secret_query: Names(
+                secret_query.iter().cloned().chain(super::jobs::result_parameter(table)).collect(),
+            ),
             cron,
-            views_api: table.views_api.as_ref().map(|api| api.0.clone()),
-            writes: table.write.iter().map(|write| write.get_ref().clone()).collect(),
+            views_api: views_api.as_ref().map(|api| api.0.clone()),
+            writes: write.iter().map(|rule| rule.get_ref().clone()).collect(),
         })
     }
 
@@ -147,8 +168,8 @@ impl<'a> SiteChecker<'a> {
         Ok(Site::new(own, layer, routes))
     }
 
-    fn certificate(&mut self, site: &SiteTable) -> Result<Certificate, Problem> {
-        let Some(tls) = &site.tls else { return Ok(Certificate::Auto) };
+    fn certificate(&mut self, tls: &Option<Spanned<Certificate>>) -> Result<Certificate, Problem> {
+        let Some(tls) = tls else { return Ok(Certificate::Auto) };
         if !self.has_tls {
             return Err(Problem::at(tls.span(), "this site has `tls`, but nothing listens for it")
                 .help("put `listen_tls = [\"[::]:443\"]` at the top of the file"));
@@ -163,23 +184,36 @@ impl<'a> SiteChecker<'a> {
 
     fn route(&mut self, table: &Spanned<RouteTable>, site: &Layer) -> Result<(Matcher, Box<Layer>), Problem> {
         let route = table.get_ref();
-        let has_conditions = !route.when.is_empty() || !route.unless.is_empty();
-        if route.path.is_none() && route.pattern.is_none() && route.extensions.is_empty() && !has_conditions {
+        // `add_route_handler` checks the keys that say what answers.
+        let RouteKeys {
+            path,
+            pattern,
+            extensions,
+            when,
+            unless,
+            alias,
+            mount,
+            cgi,
+            origin_path: _,
+            rewrite: _,
+        } = route.own_keys();
+        let has_conditions = !when.is_empty() || !unless.is_empty();
+        if path.is_none() && pattern.is_none() && extensions.is_empty() && !has_conditions {
             return Err(Problem::at(table.span(), "this route does not say what it matches")
                 .help("add `path`, `pattern`, `extensions` or `when`"));
         }
-        let is_folder = route.alias.is_some() || route.mount.is_some() || route.cgi.is_some();
+        let is_folder = alias.is_some() || mount.is_some() || cgi.is_some();
         let line = self.line_ends.partition_point(|end| *end < table.span().start) + 1;
         let mut matcher = Matcher {
             line: (line <= self.line_ends.len()).then_some(line),
-            path: route.path.as_ref().map(|path| if is_folder { path.as_folder() } else { path.clone() }),
-            pattern: route.pattern.clone(),
-            extensions: route.extensions.to_vec(),
+            path: path.as_ref().map(|path| if is_folder { path.as_folder() } else { path.clone() }),
+            pattern: pattern.clone(),
+            extensions: extensions.to_vec(),
             conditions: None,
         };
-        let named_root = self.root(&route.when.root)?.or(self.root(&route.unless.root)?).flatten();
+        let named_root = self.root(&when.root)?.or(self.root(&unless.root)?).flatten();
         let root = named_root.or(self.own_root(route, &matcher)?).or(site.root.clone().flatten());
-        matcher.conditions = Conditions::new(&route.when, &route.unless, root).map(Arc::new);
+        matcher.conditions = Conditions::new(when, unless, root).map(Arc::new);
         if let Some(conditions) = &matcher.conditions {
             conditions.check(&matcher).map_err(|message| Problem::at(table.span(), message))?;
         }
@@ -189,54 +223,32 @@ impl<'a> SiteChecker<'a> {
     }
 
     fn layer(&mut self, settings: Settings, matcher: &Matcher) -> Result<Layer, Problem> {
-        let root = self.root(settings.root)?;
-        let pool =
+        let Settings { pool, root, index, fallback, redirect, respond, job, error_page, plain, guards } =
+            settings;
+        let answers =
+            [key("redirect", redirect), key("respond", respond), key("pool", pool).or(key("root", root))];
+        let root = self.root(root)?;
+        let named =
             |name: &Spanned<String>| (!name.get_ref().is_empty()).then(|| self.pool_named(name)).transpose();
-        let pool = settings.pool.as_ref().map(pool).transpose()?;
+        let pool = pool.as_ref().map(named).transpose()?;
+        only_one(&answers)?;
+        let serves = (root.is_some() || pool.is_some()).then_some(Handler::Serve);
         Ok(Layer {
-            place: None,
-            handler: super::handlers::shared(&settings, matcher)?
-                .or((root.is_some() || pool.is_some()).then_some(Handler::Serve)),
+            handler: redirect_or_respond(redirect, respond, matcher)?.or(serves),
             pool,
             root,
-            index: settings
-                .index
-                .as_ref()
-                .map(|names| index_names(names.get_ref(), names.span()))
-                .transpose()?,
-            fallback: settings.fallback.as_ref().map(fallback).transpose()?,
-            follow_symlinks: *settings.follow_symlinks,
-            scripts: *settings.scripts,
-            site_path: settings.site_path.clone(),
-            prefix: settings.origin_prefix.clone(),
-            guards: self.guards(&settings)?,
-            job: settings.job.as_ref().map(|job| self.job(job)).transpose()?,
-            count: *settings.count,
-            count_query: settings.count_query.as_ref().map(|names| Names(names.to_vec())),
-            compress: *settings.compress,
-            max_body: *settings.max_body,
-            request_headers: settings.request_headers.clone(),
-            response_headers: settings.response_headers.clone(),
-            expires: settings.expires.map(|span| span.0),
-            content_type: settings.content_type.clone(),
-            error_pages: settings
-                .error_page
-                .as_ref()
-                .map_or(Ok(Vec::new()), |pages| self.error_pages(pages))?,
-            cache: settings.cache.clone(),
-            assets: settings.assets.clone(),
-            asset_routes: String::new(),
-            own_cookies: Names::default(),
-            learned_cookies: Default::default(),
-            trusted_proxies: None,
-            site_digest: 0,
-            origin_path: None,
+            index: index.as_ref().map(index_names).transpose()?,
+            fallback: fallback.as_ref().map(fallback_path).transpose()?,
+            plain,
+            guards: self.guards(guards)?,
+            job: job.as_ref().map(|job| self.job(job)).transpose()?,
+            error_pages: error_page.as_ref().map_or(Ok(Vec::new()), |pages| self.error_pages(pages))?,
             branch: matcher.branch(),
-            vary: Vec::new(),
+            ..Layer::default()
         })
     }
 
-    /// An empty name says that there is none.
+    /// Checks a `root` key. `None` if it is not set, and `Some(None)` if it is empty, which turns files off.
     pub(super) fn root(
         &self,
         folder: &Option<Spanned<PathBuf>>,
@@ -251,16 +263,13 @@ impl<'a> SiteChecker<'a> {
         })))
     }
 
-    pub(super) fn existing_folder(
-        &self,
-        (path, place): (&PathBuf, Range<usize>),
-    ) -> Result<PathBuf, Problem> {
+    pub(super) fn existing_folder(&self, (path, span): (&PathBuf, Range<usize>)) -> Result<PathBuf, Problem> {
         let path = self.folder.join(path);
         match std::fs::metadata(&path) {
             Ok(metadata) if metadata.is_dir() => Ok(path),
-            Ok(_) => Err(Problem::at(place, format!("{} is a file, not a folder", path.display()))),
+            Ok(_) => Err(Problem::at(span, format!("{} is a file, not a folder", path.display()))),
             Err(error) => {
-                Err(Problem::at(place, format!("cannot use the folder {}: {error}", path.display())))
+                Err(Problem::at(span, format!("cannot use the folder {}: {error}", path.display())))
             }
         }
     }
@@ -305,6 +314,7 @@ impl<'a> SiteChecker<'a> {
     }
 }
 
+/// The names of the sticky cookies that Forecourt sets itself.
 fn own_cookies(pools: &[PoolPlan]) -> Names {
     let ours = pools.iter().filter_map(|pool| pool.sticky.as_ref()).filter(|sticky| sticky.set);
     let names: BTreeSet<_> = ours.map(|sticky| &sticky.cookie).collect();
@@ -326,15 +336,16 @@ fn read_error_page(path: &Path) -> std::io::Result<ErrorPage> {
     Ok(ErrorPage { media_type, content: content.into() })
 }
 
-fn index_names(names: &[String], place: Range<usize>) -> Result<Vec<String>, Problem> {
+fn index_names(list: &Spanned<List<String>>) -> Result<Vec<String>, Problem> {
+    let names = list.get_ref();
     match names.iter().find(|name| name.is_empty() || name.contains(['/', ' ']) || name.starts_with('.')) {
-        Some(name) => Err(Problem::at(place, format!("`{name}` is not the name of an index file"))
+        Some(name) => Err(Problem::at(list.span(), format!("`{name}` is not the name of an index file"))
             .help("write [\"index.php\", \"index.html\"]")),
         None => Ok(names.to_vec()),
     }
 }
 
-fn fallback(path: &Spanned<String>) -> Result<String, Problem> {
+fn fallback_path(path: &Spanned<String>) -> Result<String, Problem> {
     let text = path.get_ref();
     if text.contains("/.") || text.contains(['?', '$']) || text.starts_with('.') {
         return Err(Problem::at(path.span(), format!("`{text}` is not the path of a file under `root`"))

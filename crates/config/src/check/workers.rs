@@ -1,27 +1,25 @@
-//! Checking how a pool's own workers are run.
+//! Checks the keys of a pool that runs its own workers, and turns them into a [`WorkerGroup`].
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use forecourt_wire::url::Url;
-use toml::Spanned;
 
-use super::pools::{is_path, placed, within};
+use super::pools::{is_path, with_absolute_path, within};
 use super::{at_least, timeout};
 use crate::apps::{Plone, php};
 use crate::file::File;
 use crate::placeholder::{FD, PORT, SOCKET, WORKER};
 use crate::pool::PoolTable;
 use crate::problem::{Problem, closest};
-use crate::value::List;
+use crate::value::{List, Spanned};
 use crate::{Health, Launch, PoolPlan, Size, Span, WorkerGroup, WorkerProtocol};
 
 pub(super) const MAX_WORKERS: u32 = 256;
 const MAX_WARM: usize = 100;
 const MAX_NAME: usize = 32;
 
-/// `None` for a pool of outside servers.
+/// The pool's workers, or `None` for a pool of outside servers.
 pub fn group(
     name: &str,
     pool: &Spanned<PoolTable>,
@@ -41,16 +39,16 @@ pub fn group(
             format!("its files are named after it: use up to {MAX_NAME} letters, digits, `-` and `_`"),
         ));
     }
-    let mut usual = WorkerGroup::of(name.into(), launch(command, table, file, folder)?);
+    let mut defaults = WorkerGroup::of(name.into(), launch(command, table, file, folder)?);
     if php.is_some() {
-        php::adapt(&mut usual);
+        php::adapt(&mut defaults);
     }
-    plone.inspect(|plone| plone.adapt(&mut usual, table));
-    if let Some(ready) = table.ready.as_ref().filter(|_| usual.launch.speaks != WorkerProtocol::Other) {
+    plone.inspect(|plone| plone.adapt(&mut defaults, table));
+    if let Some(ready) = table.ready.as_ref().filter(|_| defaults.launch.speaks != WorkerProtocol::Other) {
         return Err(Problem::at(ready.span(), "`ready` is for a program with `protocol = \"other\"`")
             .help("a worker is ready when it answers `health.path`"));
     }
-    let wait = |own: &Option<Spanned<Span>>, usual| own.as_ref().map_or(Ok(usual), timeout);
+    let wait = |own: &Option<Spanned<Span>>, default| own.as_ref().map_or(Ok(default), timeout);
     let size = |own: &Option<Spanned<Size>>, key| {
         own.as_ref().map(|size| at_least(size, Size(1 << 20), key)).transpose()
     };
@@ -61,22 +59,22 @@ pub fn group(
     let workers = table.workers.as_ref().map(|count| within(count, 1..=MAX_WORKERS, "workers"));
     let max_requests = table.max_requests.as_ref().map(|count| within(count, 1..=1 << 40, "max_requests"));
     Ok(Some(WorkerGroup {
-        workers: workers.transpose()?.or(usual.workers),
+        workers: workers.transpose()?.or(defaults.workers),
         worker_memory: size(&table.worker_memory, "worker_memory")?
             .or(max_memory)
-            .unwrap_or(usual.worker_memory),
-        after: table.after.iter().flat_map(|names| names.get_ref().to_vec()).chain(usual.after).collect(),
-        probe: health.cloned().unwrap_or(usual.probe),
+            .unwrap_or(defaults.worker_memory),
+        after: table.after.iter().flat_map(|names| names.get_ref().to_vec()).chain(defaults.after).collect(),
+        probe: health.cloned().unwrap_or(defaults.probe),
         is_probed: health.is_some(),
-        ready: table.ready.as_ref().map(|address| placed(address.get_ref(), folder)),
-        start_timeout: wait(&table.start_timeout, usual.start_timeout)?,
-        drain_timeout: wait(&table.drain_timeout, usual.drain_timeout)?,
-        stop_timeout: wait(&table.stop_timeout, usual.stop_timeout)?,
-        stop_signal: table.stop_signal.as_ref().map_or(usual.stop_signal, |signal| *signal.get_ref()),
+        ready: table.ready.as_ref().map(|address| with_absolute_path(address.get_ref(), folder)),
+        start_timeout: wait(&table.start_timeout, defaults.start_timeout)?,
+        drain_timeout: wait(&table.drain_timeout, defaults.drain_timeout)?,
+        stop_timeout: wait(&table.stop_timeout, defaults.stop_timeout)?,
+        stop_signal: table.stop_signal.as_ref().map_or(defaults.stop_signal, |signal| *signal.get_ref()),
         max_memory,
         max_requests: max_requests.transpose()?,
         log: value_or_default(&table.log),
-        ..usual
+        ..defaults
     }))
 }
 
@@ -87,7 +85,7 @@ fn launch(
     folder: &Path,
 ) -> Result<Launch, Problem> {
     let dir = table.dir.as_ref().map_or(folder.into(), |dir| folder.join(dir.get_ref()));
-    // The server checks this, and may not be allowed to look.
+    // The server runs this check, and may lack permission to look. So only a certain absence is an error.
     let is_missing = dir.is_file() || dir.try_exists().is_ok_and(|exists| !exists);
     if let Some(own) = table.dir.as_ref().filter(|_| is_missing && !dir.to_string_lossy().contains(WORKER)) {
         return Err(Problem::at(own.span(), format!("there is no folder {}", dir.display())));
@@ -131,7 +129,7 @@ fn launch(
     }
 }
 
-/// Only the keeper reads it, since the server may not be allowed to.
+/// Checks that the file is not missing. Only the keeper reads it, because the server may not be allowed to.
 fn env_file(path: &Spanned<PathBuf>, folder: &Path) -> Result<PathBuf, Problem> {
     let file = folder.join(path.get_ref());
     if file.is_dir() || file.try_exists().is_ok_and(|exists| !exists) {
@@ -140,8 +138,9 @@ fn env_file(path: &Spanned<PathBuf>, folder: &Path) -> Result<PathBuf, Problem> 
     Ok(file)
 }
 
-/// With a single application, the keeper's environment is that application's, as in a container. With several, or once
-/// a pool has secrets of its own, nothing says whose a variable is.
+/// The value of [`Launch::inherit_env`]. A single application gets the keeper's whole environment by default, as in a
+/// container. With several applications, or once a pool has an `env_file`, it is unclear whom a variable is meant for,
+/// so they get only the basic ones.
 fn inherit_env(table: &PoolTable, file: &File) -> Result<Option<Vec<String>>, Problem> {
     if let Some(names) = &table.inherit_env {
         let is_wrong = |name: &&String| name.is_empty() || name.contains(['=', ' ', ',', '\0']);
@@ -162,7 +161,7 @@ fn inherit_env(table: &PoolTable, file: &File) -> Result<Option<Vec<String>>, Pr
     Ok(is_shared.then(Vec::new))
 }
 
-/// Numbers and booleans are welcome without quotes.
+/// The `env` table as text. Numbers and booleans may be written without quotes.
 fn environment(table: &Spanned<BTreeMap<String, toml::Value>>) -> Result<BTreeMap<String, String>, Problem> {
     let variable = |(name, value): (&String, &toml::Value)| {
         let text = match value {
@@ -180,6 +179,7 @@ fn environment(table: &Spanned<BTreeMap<String, toml::Value>>) -> Result<BTreeMa
     table.get_ref().iter().map(variable).collect()
 }
 
+/// Checks the pages in `warm`.
 pub fn warm(list: &Spanned<List<String>>) -> Result<Vec<String>, Problem> {
     if let Some(wrong) = list.get_ref().iter().find(|page| !is_path(page) && Url::parse(page).is_err()) {
         return Err(Problem::at(list.span(), format!("`{wrong}` is neither a path nor a URL")));
@@ -190,15 +190,15 @@ pub fn warm(list: &Spanned<List<String>>) -> Result<Vec<String>, Problem> {
     Ok(list.get_ref().to_vec())
 }
 
-/// Every `after` names another group, and none leads back to itself.
+/// Checks that every name in `after` is another pool with workers, and that there is no cycle.
 pub fn check_order(pools: &[PoolPlan], file: &File) -> Result<(), Problem> {
     let groups: BTreeMap<&str, &WorkerGroup> =
         pools.iter().filter_map(|pool| Some((&*pool.name, pool.group.as_ref()?))).collect();
     for (name, group) in &groups {
         let after = file.pool.get(*name).and_then(|table| table.get_ref().after.as_ref());
-        let place = after.map_or(0..0, Spanned::span);
+        let span = after.map_or(0..0, Spanned::span);
         if let Some(wanted) = group.after.iter().find(|wanted| !groups.contains_key(wanted.as_str())) {
-            let problem = Problem::at(place, format!("no pool that runs workers is named `{wanted}`"));
+            let problem = Problem::at(span, format!("no pool that runs workers is named `{wanted}`"));
             return Err(match closest(wanted, groups.keys().copied()) {
                 Some(meant) => problem.help(format!("did you mean `{meant}`?")),
                 None => problem,
@@ -207,7 +207,7 @@ pub fn check_order(pools: &[PoolPlan], file: &File) -> Result<(), Problem> {
         let (mut reached, mut next) = (Vec::new(), group.after.iter().collect::<Vec<_>>());
         while let Some(earlier) = next.pop() {
             if earlier == name {
-                return Err(Problem::at(place, format!("the pool `{name}` would wait for itself")));
+                return Err(Problem::at(span, format!("the pool `{name}` would wait for itself")));
             }
             if !reached.contains(&earlier) {
                 reached.push(earlier);
@@ -219,32 +219,8 @@ pub fn check_order(pools: &[PoolPlan], file: &File) -> Result<(), Problem> {
 }
 
 fn refuse_worker_keys(table: &PoolTable) -> Result<(), Problem> {
-    macro_rules! present {
-        ($($key:ident),*) => { [$(table.$key.as_ref().map(|value| (stringify!($key), value.span()))),*] };
-    }
-    let keys: [Option<(&str, Range<usize>)>; _] = present!(
-        protocol,
-        workers,
-        worker_memory,
-        dir,
-        env,
-        env_file,
-        inherit_env,
-        user,
-        after,
-        ready,
-        preload,
-        warm,
-        start_timeout,
-        drain_timeout,
-        stop_timeout,
-        stop_signal,
-        max_memory,
-        max_requests,
-        log
-    );
-    keys.into_iter().flatten().next().map_or(Ok(()), |(key, place)| {
-        Err(Problem::at(place, format!("`{key}` is for a pool that runs its own workers"))
+    table.first_worker_key().map_or(Ok(()), |(key, span)| {
+        Err(Problem::at(span, format!("`{key}` is for a pool that runs its own workers"))
             .help("add a `command`, or leave it out"))
     })
 }

@@ -1,4 +1,4 @@
-//! Where we listen, where origins are, and whom we trust.
+//! Addresses: where Forecourt listens, where its origin servers are, and the networks that clients come from.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -8,8 +8,9 @@ use std::str::FromStr;
 use forecourt_wire::url::{Scheme, Url};
 use ipnet::IpNet;
 
-use super::written_as_text;
+use super::{displayed_as_first_field, written_as_text};
 
+/// An address to listen on. A bare port stands for every IPv6 and IPv4 address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listen(pub SocketAddr);
 
@@ -34,18 +35,14 @@ impl FromStr for Listen {
     }
 }
 
-impl fmt::Display for Listen {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
+/// Where an origin server listens, and which protocol it speaks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerAddress {
     pub protocol: Protocol,
     pub endpoint: Endpoint,
 }
 
+/// The protocol that an origin server speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Http,
@@ -53,6 +50,7 @@ pub enum Protocol {
     FastCgi,
 }
 
+/// A socket to connect to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Endpoint {
     /// `host:port`, where the host may be a name.
@@ -80,14 +78,14 @@ impl FromStr for ServerAddress {
             let scheme = fastcgi.map_or(url.scheme.as_str(), |_| "fastcgi");
             return Err(wrong(&format!("a server has no path: write \"{scheme}://{}\"", url.authority)));
         }
-        let (protocol, usual_port) = match url.scheme {
+        let (protocol, default_port) = match url.scheme {
             _ if fastcgi.is_some() => (Protocol::FastCgi, 9000),
             Scheme::Http => (Protocol::Http, 80),
             Scheme::Https => (Protocol::Https, 443),
         };
         let port = match url.authority[url.host().len()..].split_once(':') {
             Some((_, port)) => port.parse().ok().filter(|port| *port != 0u16),
-            None => text.contains("://").then_some(usual_port),
+            None => text.contains("://").then_some(default_port),
         };
         let port = port.ok_or_else(|| wrong(&format!("it needs a port from 1 to 65535: {examples}")))?;
         Ok(Self { protocol, endpoint: Endpoint::Tcp(format!("{}:{port}", url.host())) })
@@ -106,7 +104,7 @@ impl fmt::Display for ServerAddress {
     }
 }
 
-/// One address, or a block of them.
+/// One IP address, or a block of them in CIDR notation.
 #[derive(Clone, Copy, Debug)]
 pub struct Network(IpNet);
 
@@ -123,12 +121,9 @@ impl FromStr for Network {
     }
 }
 
-impl fmt::Display for Network {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+displayed_as_first_field!(Listen, Network);
 
+/// A list of IP addresses and networks.
 #[derive(Clone, Debug, Default)]
 pub struct Networks(pub(crate) Vec<Network>);
 
@@ -137,6 +132,7 @@ impl Networks {
         self.0.is_empty()
     }
 
+    /// Whether any of the networks holds the address. An IPv4-mapped IPv6 address counts as its IPv4 address.
     #[inline]
     pub fn contains(&self, address: IpAddr) -> bool {
         self.0.iter().any(|network| network.0.contains(&address.to_canonical()))

@@ -1,4 +1,5 @@
-//! Regular expressions. A long list of redirects has thousands, so none is compiled twice, or without need.
+//! Regular expressions. A long list of redirects has thousands, so equal ones are shared, and those that match one
+//! exact text are not compiled.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,18 +13,19 @@ use regex_syntax::hir::{Hir, HirKind, Look};
 
 use super::written_as_text;
 
-/// A text this short is sure to compile, should its groups be asked for after all.
+/// The longest pattern whose compiling is put off. One this short is sure to compile if its groups are needed later.
 const MAX_EXACT: usize = 1024;
 
 /// Every pattern that is in use, by its text. Sites share them, and so do the plans before and after a reload.
 static KNOWN: LazyLock<Mutex<HashMap<Arc<str>, Weak<Expression>>>> = LazyLock::new(Mutex::default);
 
+/// A valid regular expression over bytes. Cloning it is cheap.
 #[derive(Clone)]
 pub struct Pattern(Arc<Expression>);
 
 struct Expression {
     text: Arc<str>,
-    /// All that one such as `^/about\.html$` matches.
+    /// The only text that matches, for a pattern such as `^/about\.html$`.
     exact: Option<Box<[u8]>>,
     regex: OnceLock<Regex>,
 }
@@ -31,11 +33,13 @@ struct Expression {
 written_as_text!(Pattern, "a regular expression");
 
 impl Pattern {
+    /// Whether the pattern matches anywhere in the text.
     #[inline]
     pub fn is_match(&self, text: &[u8]) -> bool {
         self.0.exact.as_deref().map_or_else(|| self.regex().is_match(text), |exact| exact == text)
     }
 
+    /// The compiled expression, for its groups.
     #[inline]
     pub fn regex(&self) -> &Regex {
         self.0.regex.get_or_init(|| compile_pattern(&self.0.text).expect("a short, plain text compiles"))
@@ -92,7 +96,8 @@ impl fmt::Debug for Pattern {
     }
 }
 
-/// A regular expression that matches in linear time and bounded memory. The error is a sentence for people.
+/// Compiles a regular expression that matches in linear time and bounded memory. The error is a message for the
+/// operator.
 pub fn compile_pattern(text: &str) -> Result<Regex, String> {
     let compile = |unicode| {
         RegexBuilder::new(text)
@@ -110,13 +115,14 @@ pub fn compile_pattern(text: &str) -> Result<Regex, String> {
     })
 }
 
-/// As [`compile_pattern`] reads it.
+/// Parses a pattern with the same options as [`compile_pattern`].
 fn parse(text: &str) -> Option<Hir> {
     [false, true].into_iter().find_map(|unicode| {
         ParserBuilder::new().utf8(false).unicode(unicode).dot_matches_new_line(true).build().parse(text).ok()
     })
 }
 
+/// The only text that a pattern matches, if it is a literal between `^` and `$`.
 fn exact(text: &str) -> Option<Box<[u8]>> {
     let syntax = parse(Some(text).filter(|text| text.len() <= MAX_EXACT)?)?;
     let HirKind::Concat(parts) = syntax.kind() else { return None };

@@ -1,21 +1,10 @@
-//! Values that match things: hosts, paths, names and statuses.
+//! Values that match hosts, paths, names and statuses without a regular expression.
 
-use std::fmt;
 use std::str::FromStr;
 
 use forecourt_wire::{Status, url};
 
-use super::written_as_text;
-
-macro_rules! displayed_as_first_field {
-    ($($type:ty),*) => {$(
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    )*};
-}
+use super::{List, displayed_as_first_field, written_as_text};
 
 displayed_as_first_field!(HostPattern, PathPrefix, Extension, Glob, LanguageTag, Statuses);
 written_as_text!(HostPattern, "a host name such as \"example.org\"");
@@ -25,12 +14,12 @@ written_as_text!(Glob, "a name such as \"utm_*\"");
 written_as_text!(LanguageTag, "a language such as \"de\"");
 written_as_text!(Statuses, "a status such as \"502\" or \"5xx\"");
 
-/// `example.org`, `*.example.org` or `*`, in lower case.
+/// A host name, a wildcard such as `*.example.org`, or `*`, in lower case.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPattern(String);
 
 impl HostPattern {
-    /// The host is in lower case, without a port.
+    /// Whether the pattern matches a host, which must be in lower case and have no port.
     pub fn covers(&self, host: &str) -> bool {
         self.0.strip_prefix('*').map_or(self.0 == host, |domain| host.ends_with(domain))
     }
@@ -63,24 +52,24 @@ impl FromStr for HostPattern {
     }
 }
 
-/// The start of a path, as written and normalised.
+/// The start of a path, both as it is written and normalised.
 #[derive(Clone, Debug)]
 pub struct PathPrefix(String, Vec<u8>);
 
 impl PathPrefix {
-    /// `/private/` also covers `/private`.
+    /// Whether a normalised path starts with the prefix. `/private/` also covers `/private`.
     #[inline]
     pub fn covers(&self, path: &[u8]) -> bool {
         path.starts_with(&self.1) || self.1.strip_suffix(b"/") == Some(path)
     }
 
-    /// What follows it in a path that it covers.
+    /// The part after the prefix, in a path that the prefix covers.
     #[inline]
     pub fn rest<'a>(&self, path: &'a [u8]) -> &'a [u8] {
         path.get(self.1.len()..).unwrap_or_default()
     }
 
-    /// Normalised.
+    /// The normalised prefix.
     pub fn as_bytes(&self) -> &[u8] {
         &self.1
     }
@@ -90,6 +79,7 @@ impl PathPrefix {
         format!("{}/", self.0.trim_end_matches('/')).parse().expect("a slash keeps a path valid")
     }
 
+    /// The prefix as it is written.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -111,11 +101,12 @@ impl FromStr for PathPrefix {
     }
 }
 
-/// In lower case, without the dot.
+/// A file extension in lower case, without the dot.
 #[derive(Clone, Debug)]
 pub struct Extension(String);
 
 impl Extension {
+    /// Whether the path ends in a dot and this extension, in any case.
     #[inline]
     pub fn ends(&self, path: &[u8]) -> bool {
         let Some(dot) = path.len().checked_sub(self.0.len() + 1) else { return false };
@@ -178,10 +169,18 @@ impl FromStr for Glob {
     }
 }
 
+/// A list of names of cookies, headers or query parameters, in which `*` stands for any text.
 #[derive(Clone, Debug, Default)]
 pub struct Names(pub(crate) Vec<Glob>);
 
+impl From<List<Glob>> for Names {
+    fn from(list: List<Glob>) -> Self {
+        Self(list.0)
+    }
+}
+
 impl Names {
+    /// A list of these patterns, which are not checked.
     pub fn of(patterns: &[&str]) -> Self {
         Self(patterns.iter().map(|pattern| Glob((*pattern).into())).collect())
     }
@@ -191,6 +190,7 @@ impl Names {
         self.0.is_empty()
     }
 
+    /// Whether any pattern matches the name.
     #[inline]
     pub fn contains(&self, name: &[u8]) -> bool {
         self.0.iter().any(|glob| glob.matches(name))
@@ -202,19 +202,19 @@ impl Names {
         self.0.iter().any(|glob| !glob.is_wildcard() && glob.matches(name))
     }
 
-    /// Whether it has a bare `*`.
+    /// Whether the list has a bare `*`.
     #[inline]
     pub fn has_wildcard(&self) -> bool {
         self.0.iter().any(Glob::is_wildcard)
     }
 
-    /// As they are written in the file.
+    /// The patterns as they are written in the file.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|glob| &*glob.0)
     }
 }
 
-/// `de`, `pt-br` or `*`, in lower case.
+/// A language such as `de` or `pt-br`, or `*`, in lower case.
 #[derive(Clone, Debug)]
 pub struct LanguageTag(String);
 
@@ -233,15 +233,17 @@ impl FromStr for LanguageTag {
     }
 }
 
-/// `502`, `5xx` or `*`. They sort from the narrowest to the widest.
+/// A pattern for error statuses: `502`, `5xx` or `*`. Patterns sort from the narrowest to the widest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Statuses(String);
 
 impl Statuses {
+    /// The pattern for every status.
     pub fn any() -> Self {
         Self("xxx".into())
     }
 
+    /// Whether the pattern matches the status.
     pub fn covers(&self, status: Status) -> bool {
         self.0.bytes().zip(status.to_string().bytes()).all(|(ours, digit)| ours == b'x' || ours == digit)
     }

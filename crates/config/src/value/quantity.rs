@@ -1,4 +1,4 @@
-//! Sizes and durations.
+//! Sizes and durations, in the spellings that people type and that other servers use.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::written_as_text;
 
-/// Bytes. Every spelling of a unit is a power of 1024, as in nginx and Varnish.
+/// A number of bytes. Every spelling of a unit is a power of 1024, as in nginx and Varnish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
@@ -17,7 +17,7 @@ pub struct Span(pub Duration);
 written_as_text!(Size, "a size such as \"256MB\"");
 written_as_text!(Span, "a duration such as \"20s\"");
 
-/// A unit's worth and its spellings, of which the first is the one that we write.
+/// A unit's value and its spellings. The first spelling is the one that is written.
 type Unit = (u64, &'static str);
 
 const SIZE_UNITS: &[Unit] = &[
@@ -66,6 +66,12 @@ impl FromStr for Span {
     }
 }
 
+impl From<Span> for Duration {
+    fn from(span: Span) -> Self {
+        span.0
+    }
+}
+
 impl Span {
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -73,7 +79,7 @@ impl Span {
 }
 
 impl Size {
-    /// For reports, where three digits say more than all of them.
+    /// The size with at most one decimal, such as `1.5 GB`, for reports.
     pub fn rounded(self) -> String {
         let (worth, names) = SIZE_UNITS.iter().find(|(worth, _)| self.0 >= *worth).unwrap_or(&(1, "B"));
         let number = self.0 as f64 / *worth as f64;
