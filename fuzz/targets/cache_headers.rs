@@ -41,6 +41,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     tags::in_lines(head.headers.as_bytes()).count();
     compression::is_compressible(&head, None);
     Accepted::of(&request.headers).best(Coding::ALL);
-    is_not_modified(&request.headers, &head.headers);
+    is_not_modified(&request.headers, |name| head.headers.get(name));
     preconditions_hold(&request.headers, &head.headers);
 });

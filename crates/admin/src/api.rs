@@ -104,18 +104,19 @@ pub(crate) async fn answer(
 async fn purge(pipeline: &Pipeline, body: &[u8]) -> ApiResult {
     let shared = pipeline.shared();
     let purges = parse::<Order>(body)?.to_purges(&shared.plan).map_err(|error| (400, error.to_string()))?;
-    let outcome = pipeline.purge(purges).await.map_err(|error| (503, error))?;
+    let outcome = forecourt_server::apply_purges(pipeline, purges).await.map_err(|error| (503, error))?;
     Ok(json(&PurgeAnswer { purged: true, outcome }))
 }
 
 async fn views(pipeline: &Pipeline, request: &Request) -> ApiResult {
-    let answer = pipeline.views(query(request), None).await;
+    let answer = pipeline.view_counts().report(&pipeline.shared().plan, query(request), None).await;
     let status = |error: &ViewsError| if matches!(error, ViewsError::BadQuestion(_)) { 400 } else { 503 };
     answer.map(|answer| json(&answer)).map_err(|error| (status(&error), error.to_string()))
 }
 
 async fn warm(pipeline: &Rc<Pipeline>, body: &[u8]) -> ApiResult {
-    let Response { head, mut body, cache_status, .. } = pipeline.get(&page(body)?).await;
+    let Response { head, mut body, cache_status, .. } =
+        forecourt_server::get_page(pipeline, &page(body)?).await;
     let mut outcome = match cache_status.ttl {
         _ if head.status.0 >= 400 || cache_status.is_outage() => WarmOutcome::Failed,
         None => WarmOutcome::Uncacheable,
@@ -138,7 +139,7 @@ async fn warm(pipeline: &Rc<Pipeline>, body: &[u8]) -> ApiResult {
 async fn read(pipeline: &Rc<Pipeline>, body: &[u8]) -> ApiResult {
     let mut url = page(body)?;
     for _ in 0..=MAX_REDIRECTS {
-        let Response { head, body, cache_status, .. } = pipeline.get(&url).await;
+        let Response { head, body, cache_status, .. } = forecourt_server::get_page(pipeline, &url).await;
         match head
             .headers
             .get_str(name::LOCATION)

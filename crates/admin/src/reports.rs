@@ -110,7 +110,7 @@ pub(crate) async fn explain(pipeline: &Rc<Pipeline>, body: &[u8]) -> ApiResult {
     if fields.all(Name::new("Host")).any(|host| !url::is_authority(host)) {
         return Err((400, "`Host` is not a host".into()));
     }
-    Ok(json(&pipeline.explain(&url, &fields).await))
+    Ok(json(&forecourt_server::explain(pipeline, &url, &fields).await))
 }
 
 /// Completes a URL as an operator types it. A missing scheme becomes HTTPS, unless there is no TLS listener or the port

@@ -115,13 +115,13 @@ impl Cache {
     }
 
     /// [`policy::admit`], and whether the response has room.
-    pub fn check_storable(
+    pub fn check_storable<'a>(
         &self,
-        query: &Query,
+        query: &'a Query<'a>,
         head: &ResponseHead,
         length: Option<u64>,
         asked: Timestamp,
-    ) -> Result<Shareable, Reason> {
+    ) -> Result<Shareable<'a>, Reason> {
         let proof = policy::admit(query, head, FetchTimes { asked, now: self.clock.now() })?;
         if length.is_some_and(|length| length > self.max_length()) {
             Err(Reason::TooLarge)

@@ -78,12 +78,12 @@ impl FetchPermit {
     }
 
     /// Whether the response may be stored, and has room.
-    pub fn check_storable(
+    pub fn check_storable<'a>(
         &self,
-        query: &Query,
+        query: &'a Query<'a>,
         head: &ResponseHead,
         length: Option<u64>,
-    ) -> Result<Shareable, Reason> {
+    ) -> Result<Shareable<'a>, Reason> {
         self.cache.check_storable(query, head, length, self.asked)
     }
 
@@ -91,8 +91,9 @@ impl FetchPermit {
     ///
     /// The body is read by a task of its own, whoever stays or leaves. That starts when the caller next waits, so the
     /// caller can always begin to read the entry's content.
-    pub fn publish(mut self, query: &Query, proof: Shareable, head: ResponseHead, body: Body) -> Arc<Entry> {
-        let entry = |content| Entry::new(query, proof, head, content, self.flight.began);
+    pub fn publish(mut self, proof: Shareable, body: Body) -> Arc<Entry> {
+        let query = proof.query;
+        let entry = |content| Entry::new(proof, content, self.flight.began);
         if let Some(bytes) = body.as_bytes().filter(|bytes| bytes.len() <= MAX_IN_MEMORY) {
             let entry = Arc::new(entry(Content::Memory(bytes[..].into())));
             self.store(&entry, &self.replaced_by_answer_to(query));
@@ -109,9 +110,10 @@ impl FetchPermit {
         entry
     }
 
-    /// The origin has confirmed the stale copy. `head` is that copy's, brought up to date.
-    pub fn confirm(self, query: &Query, proof: Shareable, head: ResponseHead, stale: &Entry) -> Arc<Entry> {
-        let entry = Entry::new(query, proof, head, stale.content().clone(), self.flight.began);
+    /// The origin has confirmed the stale copy. The proof is for that copy's head, brought up to date.
+    pub fn confirm(self, proof: Shareable, stale: &Entry) -> Arc<Entry> {
+        let query = proof.query;
+        let entry = Entry::new(proof, stale.content().clone(), self.flight.began);
         let entry = Arc::new(entry.with_copies_of(stale));
         // The new entry cannot answer for the old body: the 304 may have changed its tags, and a purge may have come
         // between finding the copy and beginning the fetch.

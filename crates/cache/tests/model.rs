@@ -184,7 +184,7 @@ impl<'a> World<'a> {
             let not_modified = std::mem::replace(&mut head, stale.full_head());
             policy::merge_not_modified(&mut head.headers, &not_modified.headers);
             let proof = permit.check_storable(&query, &head, stale.content().length()).unwrap();
-            permit.confirm(&query, proof, head, &stale);
+            permit.confirm(proof, &stale);
             self.tally.confirmed += 1;
             return;
         }
@@ -198,10 +198,10 @@ impl<'a> World<'a> {
             1 | 9 => {
                 let (sender, receiver) = oneshot::channel();
                 let piece = receiver.map(|bytes| bytes.map(Piece::Bytes).map_err(|_| Fault::TimedOut));
-                let entry = permit.publish(&query, proof, head, Body::new(None, stream::once(piece)));
+                let entry = permit.publish(proof, Body::new(None, stream::once(piece)));
                 self.downloads.push((sender, entry));
             }
-            _ => _ = permit.publish(&query, proof, head, body_of(began.parse().unwrap(), 100).into()),
+            _ => _ = permit.publish(proof, body_of(began.parse().unwrap(), 100).into()),
         }
     }
 

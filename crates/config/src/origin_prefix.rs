@@ -92,20 +92,31 @@ impl Setting for Short<PrefixTable> {
 }
 
 impl OriginPrefix {
-    /// The text to put before `target`. Fails if the target could change what the prefix tells the origin, or if the
-    /// host is no valid `$domain`.
-    pub fn expand(&self, scheme: Scheme, authority: &[u8], target: &str) -> Result<String, RouteError> {
+    /// Fails if the target could change what the prefix tells the origin, or if the host is no valid `$domain`. This runs
+    /// on every hit, and allocates nothing.
+    #[inline]
+    pub fn check(&self, authority: &[u8], target: &str) -> Result<(), RouteError> {
         if self.is_steered_by(target) {
             return Err(RouteError::Escape);
         }
+        if self.follows_domain() {
+            let mut host = smallvec::SmallVec::<[u8; 64]>::from_slice(url::host_of(authority));
+            host.make_ascii_lowercase();
+            str::from_utf8(&host).ok().and_then(domain_of).ok_or(RouteError::NoDomain)?;
+        }
+        Ok(())
+    }
+
+    /// The text to put before a target that has passed [`OriginPrefix::check`].
+    pub fn expand(&self, scheme: Scheme, authority: &[u8]) -> String {
         let host = Some(url::host_of(authority)).filter(|host| !host.is_empty()).unwrap_or(b"localhost");
         let host = url::percent_encode(&host.to_ascii_lowercase(), b"[]:");
-        let domain = if self.follows_domain() { domain_of(&host).ok_or(RouteError::NoDomain)? } else { "" };
+        let domain = domain_of(&host).unwrap_or_default();
         let port = str::from_utf8(authority).ok().and_then(|text| text.rsplit_once(':')?.1.parse().ok());
         let port: u16 = port.unwrap_or(if scheme == Scheme::Https { 443 } else { 80 });
         let values =
             [("$scheme", scheme.as_str()), ("$port", &port.to_string()), (DOMAIN, domain), (HOST, &host)];
-        Ok(values.iter().fold(self.template.clone(), |text, (name, value)| text.replace(name, value)))
+        values.iter().fold(self.template.clone(), |text, (name, value)| text.replace(name, value))
     }
 
     /// Whether `target` starts with the text before the prefix's first variable.

@@ -5,13 +5,13 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::ops::Deref;
+use std::ops::{Deref, Index};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet};
-use forecourt_wire::Status;
 use forecourt_wire::url::{self, Url};
+use forecourt_wire::{Request, Status};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
@@ -88,10 +88,10 @@ pub struct SiteSettings {
 }
 
 /// The result of matching a request against a site's routes.
-pub struct Routed<'a> {
+pub struct Routed<'a, 'r> {
     pub rules: Cow<'a, Arc<Rules>>,
     /// The normalised path, after any rewrite.
-    pub path: Cow<'a, [u8]>,
+    pub path: Cow<'r, [u8]>,
     /// What to ask the origin for, if a rewrite or `origin_path` has changed that.
     pub rewritten: Option<Box<Destination>>,
 }
@@ -147,6 +147,17 @@ impl Sites {
         };
         let index = self.by_name.get(host).or_else(by_suffix).or(self.for_any_other.as_ref())?;
         Some(&self.sites[*index])
+    }
+
+    /// The site of the host that a request names.
+    #[inline]
+    pub fn for_request(&self, request: &Request) -> Option<&Site> {
+        let host = url::host_of(request.authority());
+        if host.iter().any(u8::is_ascii_uppercase) {
+            self.find(&host.to_ascii_lowercase())
+        } else {
+            self.find(host)
+        }
     }
 
     /// The sites in the file's order.
@@ -206,6 +217,16 @@ impl Sites {
     }
 }
 
+/// Finds a site by its `id`.
+impl Index<usize> for Sites {
+    type Output = Site;
+
+    #[inline]
+    fn index(&self, id: usize) -> &Site {
+        &self.sites[id]
+    }
+}
+
 impl Site {
     pub(crate) fn new(own: SiteSettings, mut layer: Layer, mut routes: Vec<(Matcher, Box<Layer>)>) -> Self {
         routes.iter_mut().enumerate().for_each(|(index, (_, own))| own.route_index = Some(index));
@@ -236,7 +257,7 @@ impl Site {
     /// The guards of the routes that match along the way all apply, and so do those that match another reading of the
     /// path.
     #[inline]
-    pub fn route<'a>(&'a self, input: &RouteInput<'a>) -> Result<Routed<'a>, RouteError> {
+    pub fn route<'r>(&self, input: &RouteInput<'r>) -> Result<Routed<'_, 'r>, RouteError> {
         let sent = url::split_target(input.target).0.as_bytes();
         let mut routed =
             Routed { rules: Cow::Borrowed(&self.rules), path: url::normalise_path(sent), rewritten: None };
@@ -462,7 +483,7 @@ impl Deref for Site {
     }
 }
 
-impl Routed<'_> {
+impl Routed<'_, '_> {
     fn follow(&mut self, next: Destination) -> Result<(), RouteError> {
         self.path = Cow::Owned(url::normalise_path(next.path.as_bytes()).into_owned());
         self.ask_for(next)

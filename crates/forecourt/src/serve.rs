@@ -113,8 +113,7 @@ impl ServerProcess {
                 let pipeline = pipeline.clone();
                 spawn_local(async move {
                     reply(
-                        pipeline
-                            .warm_worker(&pool, address)
+                        forecourt_server::warm_worker(&pipeline, &pool, address)
                             .await
                             .map(|()| Value::Null)
                             .map_err(ControlError::failed),
@@ -193,7 +192,7 @@ impl ServerProcess {
             self.prepared.take().ok_or_else(|| ControlError::failed("the server is not prepared"))?;
         let admin = admin.map(tokio::net::TcpListener::from_std).transpose()?;
         let (listener, server) = (tokio::net::UnixListener::from_std(listener)?, prepared.serve(roster)?);
-        let pipeline = Pipeline::new(server.editions());
+        let pipeline = Pipeline::new(server.plan_updates());
         let (control, takes_calls) = take_calls(listener, &pipeline, self.owner);
         let (takes_web_calls, end) = oneshot::channel();
         let web = admin.map(|listener| {

@@ -5,7 +5,7 @@ use std::io;
 use std::task::Poll;
 use std::time::Duration;
 
-use forecourt_wire::Clock;
+use forecourt_wire::{Clock, Timestamp};
 
 use crate::{Budget, Charge, Lane, heartbeat, lane, timer};
 
@@ -41,6 +41,12 @@ pub fn run<T>(clock: Clock, main: impl Future<Output = T>) -> io::Result<T> {
     // A name lookup cannot be cancelled, and must not hold up a stop.
     runtime.shutdown_timeout(Duration::from_secs(1));
     Ok(outcome)
+}
+
+/// See [`Clock::now`].
+#[inline]
+pub fn now() -> Timestamp {
+    CLOCK.with_borrow(Clock::now)
 }
 
 /// See [`Clock::ticks`].

@@ -8,8 +8,8 @@ use forecourt_config::Site;
 use forecourt_wire::{name, syntax, url};
 use serde::Serialize;
 
-use crate::Shared;
 use crate::insight::secrets;
+use crate::shared::Shared;
 
 const MAX_URL: usize = 2048;
 const MAX_TAGS: usize = 32;

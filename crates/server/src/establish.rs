@@ -1,20 +1,25 @@
 //! What may come before a connection's first request: a PROXY header from a trusted peer, and the TLS handshake.
 
 use std::io;
+use std::os::unix::net::UnixListener;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 use forecourt_config::ProxyHeader;
 use forecourt_runtime::{Budget, Socket, event_loop, within, within_for_client};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tokio_rustls::{Accept, TlsStream, server};
 
-use crate::accept::Seat;
-use crate::pipeline::Peer;
+use crate::client::Peer;
+use crate::pipeline::Pipeline;
 use crate::proxy_header::{self, Named};
-use crate::{Pipeline, Shared, http1, multiplex};
+use crate::shared::{Phase, Shared};
+use crate::slot::{CONNECTION_COST, ConnectionSlot, LAST_CALL};
+use crate::{error_log, http1, multiplex};
 
 /// What rustls holds for a connection, on top of what a plain one costs.
 const TLS_COST: usize = 10 << 10;
@@ -22,22 +27,22 @@ const TLS_COST: usize = 10 << 10;
 const USUAL_HANDSHAKE: usize = 4 << 10;
 
 /// Starts the task that serves a new connection.
-pub fn start(pipeline: &Rc<Pipeline>, stream: TcpStream, peer: Peer, seat: Seat) {
+pub fn start(pipeline: &Rc<Pipeline>, stream: TcpStream, peer: Peer, slot: ConnectionSlot) {
     if peer.is_trusted() || peer.is_encrypted() {
-        spawn_local(establish(pipeline.clone(), stream, peer, seat));
+        spawn_local(establish(pipeline.clone(), stream, peer, slot));
     } else {
-        spawn_local(http1::serve(pipeline.clone(), stream.into(), peer, seat));
+        spawn_local(http1::serve(pipeline.clone(), stream.into(), peer, slot));
     }
 }
 
 /// It hands on to a new task, so that an idle connection does not keep a handshake's memory.
-async fn establish(pipeline: Rc<Pipeline>, stream: TcpStream, peer: Peer, mut seat: Seat) {
-    if peer.is_encrypted() && !seat.widen(TLS_COST) {
-        return pipeline.shared.warn_overloaded();
+async fn establish(pipeline: Rc<Pipeline>, stream: TcpStream, peer: Peer, mut slot: ConnectionSlot) {
+    if peer.is_encrypted() && !slot.widen(TLS_COST) {
+        return error_log::warn_overloaded(&pipeline.shared.log);
     }
     let last_call = async {
         event_loop::stopping().await;
-        within(http1::LAST_CALL, std::future::pending::<()>()).await
+        within(LAST_CALL, std::future::pending::<()>()).await
     };
     // A handshake that fails is a scanner, or a browser that shows its own message.
     let (socket, peer, is_http2) = tokio::select! {
@@ -49,9 +54,9 @@ async fn establish(pipeline: Rc<Pipeline>, stream: TcpStream, peer: Peer, mut se
         _ = last_call => return,
     };
     if is_http2 {
-        spawn_local(multiplex::serve_http2(pipeline, socket, peer, seat));
+        spawn_local(multiplex::serve_http2(pipeline, socket, peer, slot));
     } else {
-        spawn_local(http1::serve(pipeline, socket, peer, seat));
+        spawn_local(http1::serve(pipeline, socket, peer, slot));
     }
 }
 
@@ -64,7 +69,8 @@ async fn greet(
     if peer.is_trusted() {
         peer = peer_behind_proxy(shared, &mut stream, peer).await?;
     }
-    let Some(acceptor) = shared.gear.tls.as_ref().filter(|_| peer.is_encrypted()).map(|tls| &tls.acceptor)
+    let Some(acceptor) =
+        shared.resources.tls.as_ref().filter(|_| peer.is_encrypted()).map(|tls| &tls.acceptor)
     else {
         return Ok((stream.into(), peer, false));
     };
@@ -125,6 +131,40 @@ async fn peer_behind_proxy(shared: &Shared, stream: &mut TcpStream, proxy: Peer)
                 shared.log.warn(format_args!("{address} sent a PROXY header that cannot be read: {error}"));
             }
             Err(error)
+        }
+    }
+}
+
+/// Serves the servers that have retired before this one.
+pub async fn accept_relayed(
+    mut pipeline: Rc<Pipeline>,
+    socket: UnixListener,
+    mut phase: watch::Receiver<Phase>,
+) {
+    let Ok(socket) = tokio::net::UnixListener::from_std(socket) else { return };
+    loop {
+        let accepted = tokio::select! {
+            biased;
+            _ = phase.changed() => return,
+            accepted = pipeline.keeping_up(socket.accept()) => accepted,
+        };
+        let Ok((stream, _)) = accepted else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        // Any process on this machine can connect to an abstract name. The earlier server may still have been root.
+        let is_ours = stream
+            .peer_cred()
+            .is_ok_and(|peer| [0, rustix::process::geteuid().as_raw()].contains(&peer.uid()));
+        if let Some(slot) = ConnectionSlot::take(
+            &pipeline.shared.budget,
+            &pipeline.shared.log,
+            &pipeline.counters,
+            CONNECTION_COST,
+        )
+        .filter(|_| is_ours)
+        {
+            spawn_local(http1::serve(pipeline.clone(), stream.into(), Peer::RETIRED_SERVER, slot));
         }
     }
 }

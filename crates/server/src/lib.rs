@@ -1,32 +1,53 @@
 //! The server: listeners, one event loop for each core, and the pipeline that every request goes through.
+//!
+//! The modules form layers, and each imports only from those below it. A test keeps it so.
+//!
+//! 1. `server` and `worker` start the event loops. `accept` and `establish` take connections.
+//! 2. `http1` and `multiplex` speak the protocols, and `exchange` is what they share. `background` and `explain` use the
+//!    pipeline without a client.
+//! 3. `pipeline` is the request sequence.
+//! 4. `shared` holds the state of all loops.
+//! 5. The rest are parts that know nothing of the pipeline, such as `guards`, `files`, `jobs` and `response`.
 
 mod accept;
 mod access_log;
 mod assets;
+mod background;
 mod browse;
+mod client;
 mod compress;
+mod error_log;
 mod establish;
+mod exchange;
+mod explain;
 mod files;
 mod guards;
 mod http1;
 pub mod insight;
+mod jobs;
 mod memory;
 mod multiplex;
 mod pending_purges;
 mod pipeline;
 mod proxy_header;
 mod purge;
+mod response;
 mod server;
 mod shared;
+mod slot;
 mod stats;
 mod strangers;
 mod streams;
 mod tls;
+mod view_counts;
 mod warnings;
 mod worker;
 
 pub use assets::minify_with;
+pub use background::get_page;
+pub use background::warm::warm_worker;
 pub use browse::{Catalogue, Search};
+pub use explain::{Explanation, explain};
 pub use forecourt_cache::Tier;
 pub use forecourt_cluster as cluster;
 pub use forecourt_records::jobs::QueueStatus;
@@ -34,10 +55,13 @@ pub use forecourt_records::views;
 pub use forecourt_upstream::{CurrentRequest, PoolStatus, ServerStatus};
 pub use guards::signed::sign;
 pub use memory::give_back as give_back_memory;
-pub use pipeline::{Explanation, Pipeline, Purged, Response};
+pub use pipeline::Pipeline;
+pub use pipeline::purging::{Purged, apply as apply_purges};
 pub use purge::{Order, OrderError, Target};
-pub use server::{Editions, Prepared, Server, StartError};
-pub use shared::{Lasting, Shared};
+pub use response::Response;
+pub use server::{Prepared, Server};
+pub use shared::{PlanUpdates, ProcessState, Shared, StartError};
 pub use stats::{MemoryReport, Report, Requests};
 pub use tls::check_certificates;
+pub use view_counts::ViewCounter;
 pub use warnings::warnings;

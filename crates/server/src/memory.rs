@@ -1,12 +1,8 @@
 //! How `memory` is divided. The shares are fixed, so that no kind of load can starve another.
 
-use std::sync::Arc;
-
 use forecourt_cache::Limits;
 use forecourt_config::Plan;
 use forecourt_runtime::{Budget, event_loop};
-
-use crate::shared::Lasting;
 
 /// The program's code and data, SQLite's page caches, and the threads that are not event loops. An idle server is
 /// measured at 17 to 19 MB.
@@ -70,21 +66,6 @@ fn divided(plan: &Plan) -> u64 {
 /// The smallest `memory` that holds with this plan's threads and sites: the one of which a quarter is left to divide.
 pub fn floor(plan: &Plan) -> u64 {
     (fixed(plan) * 4 / 3).next_multiple_of(1 << 20)
-}
-
-/// Keeps the cache smaller than its share by what the open streams take.
-pub async fn keep_lending(shared: Arc<Lasting>) {
-    let share = shared.cache.usage().max_bytes;
-    let mut lent = 0;
-    loop {
-        tokio::time::sleep(event_loop::TICK).await;
-        let budget = &shared.streams.budget;
-        let wanted = budget.used().min(budget.limit()) as u64;
-        if wanted != lent {
-            lent = wanted;
-            shared.cache.resize_memory(share - lent);
-        }
-    }
 }
 
 /// The memory that the process has in use, if the system tells.

@@ -1,17 +1,15 @@
 //! Starting the server, changing its plan, and its two ways to end: stopping, and retiring for a successor.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use forecourt_cache::{Cache, CacheThreads};
 use forecourt_cluster::{Cluster, ClusterSetup, Valkey};
 use forecourt_config::Plan;
-use forecourt_control::{ClaimError, ControlError, Lineage, Listeners, Load, Roster, Sockets, StateDir};
+use forecourt_control::{ClaimError, Lineage, Listeners, Load, Roster, Sockets, StateDir};
 use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler};
 use forecourt_upstream::Pool;
@@ -23,9 +21,11 @@ use crate::assets::Workshop;
 use crate::compress::Compressor;
 use crate::files::Copies;
 use crate::insight::{Counters, History, Tail};
+use crate::jobs::Jobs;
 use crate::memory::{self, Shares};
-use crate::shared::{Gear, Lasting};
-use crate::{Shared, pending_purges, pipeline, worker};
+use crate::pipeline::relay;
+use crate::shared::{Phase, PlanResources, PlanUpdates, ProcessState, Shared, StartError};
+use crate::{pending_purges, worker};
 
 /// The disk that bodies on their way through may take, all together.
 const MAX_SPOOLED: u64 = 16 << 30;
@@ -33,7 +33,7 @@ const MAX_SPOOLED: u64 = 16 << 30;
 /// A server that has done all that it can while another one owns the state.
 pub struct Prepared {
     plan: Plan,
-    gear: Gear,
+    resources: PlanResources,
     valkey: Option<Valkey>,
     sockets: Sockets,
     lineage: Lineage,
@@ -45,44 +45,13 @@ pub struct Prepared {
 /// Dropping it is a graceful stop: it returns when open requests are finished and the cache is on disk.
 pub struct Server {
     shared: Arc<Shared>,
-    editions: watch::Sender<Arc<Shared>>,
+    plan_updates: watch::Sender<Arc<Shared>>,
     phase: watch::Sender<Phase>,
     workers: Vec<JoinHandle<()>>,
     /// Pools that a reload has removed, for as long as they have requests.
     departed: Vec<Pool>,
     /// `None` once it has retired.
     state: Option<(CacheThreads, StateDir)>,
-}
-
-/// It tells the latest [`Shared`].
-pub type Editions = watch::Receiver<Arc<Shared>>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Phase {
-    Serving,
-    Retired,
-    Stopping,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Claim(#[from] ClaimError),
-    #[error("cannot write the access log {}: {error}", .0.display(), error = .1)]
-    AccessLog(PathBuf, io::Error),
-    #[error("{0}")]
-    Certificate(forecourt_tls::TlsProblem),
-    #[error("{0}")]
-    Secretless(String),
-    #[error("cannot start: {0}")]
-    System(#[from] io::Error),
-}
-
-impl From<StartError> for ControlError {
-    fn from(error: StartError) -> Self {
-        let is_usage = matches!(error, StartError::Certificate(_) | StartError::Secretless(_));
-        Self { message: error.to_string(), is_usage }
-    }
 }
 
 impl Prepared {
@@ -99,7 +68,7 @@ impl Prepared {
         let valkey =
             plan.cluster.as_ref().map(Valkey::from_plan).transpose().map_err(StartError::Certificate)?;
         Ok(Self {
-            gear: Gear::new(&plan, None, &clock, &log)?,
+            resources: PlanResources::new(&plan, None, &clock, &log)?,
             valkey,
             plan,
             sockets,
@@ -112,16 +81,16 @@ impl Prepared {
 
     /// It accepts connections when this returns.
     pub fn serve(self, roster: Roster) -> Result<Server, StartError> {
-        let Self { plan, gear, valkey, sockets, lineage, relay, clock, log } = self;
+        let Self { plan, resources, valkey, sockets, lineage, relay, clock, log } = self;
         let (state_dir, shares) = (StateDir::claim(&plan.state_dir)?, Shares::of(&plan));
         let [addresses, tls_addresses] = sockets.addresses()?;
-        gear.pools.iter().for_each(|pool| pool.begin_down(&roster.down));
+        resources.pools.iter().for_each(|pool| pool.begin_down(&roster.down));
         let budget = Budget::new(shares.work);
         let cache = Cache::open(&state_dir.cache(), shares.cache, clock.clone(), log.clone());
         cache.accept_legacy_stamps(&plan.sites);
         cache.cookies().persist_to(plan.state_dir.join("cookies.json"));
         let views = Views::new(state_dir.views(), clock.clone(), log.clone());
-        let jobs = Arc::new(pipeline::Jobs::new(state_dir.jobs(), clock.clone(), log.clone()));
+        let jobs = Arc::new(Jobs::new(state_dir.jobs(), clock.clone(), log.clone()));
         let surroundings = || ClusterSetup {
             folder: state_dir.cluster(),
             cache: cache.clone(),
@@ -134,7 +103,7 @@ impl Prepared {
             clock: clock.clone(),
             log: log.clone(),
         };
-        let lasting = Lasting {
+        let process = ProcessState {
             cluster: valkey.map(|valkey| Cluster::join(valkey, surroundings())).transpose()?,
             cache,
             workshop: Workshop::new(plan.threads, &budget),
@@ -145,7 +114,7 @@ impl Prepared {
             compressor: Compressor::new(plan.threads),
             jobs,
             views,
-            views_turn: Arc::default(),
+            views_lock: Arc::default(),
             counters: (0..plan.threads).map(Counters::new).collect(),
             history: History::new(clock.now().0 / 1000).into(),
             tail: Tail::new(shares.tail, clock.now()),
@@ -158,12 +127,12 @@ impl Prepared {
             clock,
             log,
         };
-        pending_purges::apply(&plan, &lasting.cache);
-        let shared = Shared::new(plan, gear, Arc::new(lasting));
+        pending_purges::apply(&plan, &process.cache);
+        let shared = Shared::new(plan, resources, Arc::new(process));
         let state = Some((CacheThreads::start(shared.cache.clone())?, state_dir));
-        let (editions, phase) = (watch::Sender::new(shared.clone()), watch::Sender::new(Phase::Serving));
-        let workers = worker::start_all(&editions.subscribe(), sockets, relay, &phase.subscribe())?;
-        Ok(Server { shared, editions, phase, workers, departed: Vec::new(), state })
+        let (plan_updates, phase) = (watch::Sender::new(shared.clone()), watch::Sender::new(Phase::Serving));
+        let workers = worker::start_all(&plan_updates.subscribe(), sockets, relay, &phase.subscribe())?;
+        Ok(Server { shared, plan_updates, phase, workers, departed: Vec::new(), state })
     }
 }
 
@@ -178,22 +147,22 @@ impl Server {
         &self.shared
     }
 
-    pub fn editions(&self) -> Editions {
-        self.editions.subscribe()
+    pub fn plan_updates(&self) -> PlanUpdates {
+        self.plan_updates.subscribe()
     }
 
     /// Every request from now on follows this plan, except for the listeners, `threads`, `memory`, `disk` and
     /// `[cluster]`.
     pub fn reload(&mut self, plan: Plan) -> Result<(), StartError> {
         let old = self.shared.clone();
-        let gear = Gear::new(&plan, Some(&old), &old.clock, &old.log)?;
+        let resources = PlanResources::new(&plan, Some(&old), &old.clock, &old.log)?;
         let is_gone = |pool: &&Pool| plan.pools.iter().all(|own| own.name != pool.plan().name);
         self.departed.retain(|pool| pool.load().values().any(|load| load.active > 0));
         self.departed.extend(
-            old.gear.pools.iter().filter(is_gone).map(|pool| pool.renewed(pool.plan().clone(), None)),
+            old.resources.pools.iter().filter(is_gone).map(|pool| pool.renewed(pool.plan().clone(), None)),
         );
-        self.shared = Shared::new(plan, gear, old.lasting.clone());
-        self.editions.send_replace(self.shared.clone());
+        self.shared = Shared::new(plan, resources, old.process.clone());
+        self.plan_updates.send_replace(self.shared.clone());
         old.set_outdated();
         Ok(())
     }
@@ -211,7 +180,7 @@ impl Server {
     /// By address, over all pools.
     pub fn load(&self) -> BTreeMap<String, Load> {
         let mut sum = BTreeMap::<String, Load>::new();
-        for (address, load) in self.shared.gear.pools.iter().chain(&self.departed).flat_map(Pool::load) {
+        for (address, load) in self.shared.resources.pools.iter().chain(&self.departed).flat_map(Pool::load) {
             let total = sum.entry(address).or_insert(Load { is_down: true, ..Load::default() });
             total.is_down &= load.is_down;
             total.active += load.active;
@@ -228,7 +197,7 @@ impl Server {
     pub fn retire(&mut self) {
         let Some((upkeep, state_dir)) = self.state.take() else { return };
         // In this order, a purge is either on disk before the cache closes or sees that there is a successor.
-        self.shared.successor.get_or_init(|| pipeline::successor(&self.shared));
+        self.shared.successor.get_or_init(|| relay::successor(&self.shared));
         self.phase.send_if_modified(|phase| {
             let was_serving = *phase == Phase::Serving;
             *phase = if was_serving { Phase::Retired } else { *phase };
@@ -260,6 +229,6 @@ impl Drop for Server {
         }
         self.shared.views.write();
         self.shared.cluster.iter().for_each(|cluster| cluster.leave(true));
-        self.shared.gear.access_log.iter().for_each(AccessLog::sync);
+        self.shared.resources.access_log.iter().for_each(AccessLog::sync);
     }
 }

@@ -1,5 +1,6 @@
 //! What the loops share: a plan with all that is made for it, and what outlasts a reload.
 
+use std::io;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -9,21 +10,21 @@ use std::sync::{Arc, OnceLock};
 use forecourt_cache::Cache;
 use forecourt_cluster::Cluster;
 use forecourt_config::{Cgi, Plan, PoolPlan};
-use forecourt_control::{Lineage, Roster};
+use forecourt_control::{ClaimError, ControlError, Lineage, Roster};
 use forecourt_records::views::Views;
-use forecourt_runtime::{Budget, Log, Spooler, room};
+use forecourt_runtime::{Budget, Log, Spooler};
 use forecourt_upstream::{CgiRunner, Pool};
 use forecourt_wire::Clock;
+use tokio::sync::watch;
 
-use crate::StartError;
 use crate::access_log::AccessLog;
 use crate::assets::Workshop;
 use crate::compress::Compressor;
 use crate::files::Copies;
 use crate::guards::Guards;
 use crate::insight::{Counters, History, Sample, SiteTallies, Tail};
+use crate::jobs::Jobs;
 use crate::memory::Shares;
-use crate::pipeline::Jobs;
 use crate::strangers::Hosts;
 use crate::streams::OpenStreams;
 use crate::tls::{self, Tls};
@@ -31,13 +32,13 @@ use crate::tls::{self, Tls};
 /// A reload makes a new one. A request keeps the one that it began with.
 pub struct Shared {
     pub plan: Plan,
-    pub(crate) gear: Gear,
-    pub(crate) lasting: Arc<Lasting>,
+    pub(crate) resources: PlanResources,
+    pub(crate) process: Arc<ProcessState>,
     is_outdated: AtomicBool,
 }
 
 /// What is made for a plan. Making it changes nothing in a running server.
-pub(crate) struct Gear {
+pub(crate) struct PlanResources {
     pub tls: Option<Tls>,
     pub pools: Vec<Pool>,
     pub cgi: Vec<CgiRunner>,
@@ -52,7 +53,7 @@ pub(crate) struct Gear {
 }
 
 /// What lasts as long as the process.
-pub struct Lasting {
+pub struct ProcessState {
     pub cache: Arc<Cache>,
     pub clock: Clock,
     pub budget: Budget,
@@ -68,7 +69,7 @@ pub struct Lasting {
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) views: Arc<Views>,
     /// Held while a question about the views is answered.
-    pub(crate) views_turn: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) views_lock: Arc<tokio::sync::Mutex<()>>,
     pub(crate) workshop: Workshop,
     /// One for each loop.
     pub(crate) counters: Vec<Arc<Counters>>,
@@ -82,19 +83,58 @@ pub struct Lasting {
     pub(crate) roster: parking_lot::Mutex<Roster>,
 }
 
+/// Gives the [`Shared`] of the present plan, and wakes its holder after each reload.
+pub type PlanUpdates = watch::Receiver<Arc<Shared>>;
+
+/// Where a server is in its life. A retired one has a successor, and only finishes what it has open.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Phase {
+    Serving,
+    Retired,
+    Stopping,
+}
+
+/// Why a server cannot start, or cannot follow a new plan.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Claim(#[from] ClaimError),
+    #[error("cannot write the access log {}: {error}", .0.display(), error = .1)]
+    AccessLog(PathBuf, io::Error),
+    #[error("{0}")]
+    Certificate(forecourt_tls::TlsProblem),
+    #[error("{0}")]
+    Secretless(String),
+    #[error("cannot start: {0}")]
+    System(#[from] io::Error),
+}
+
+impl From<StartError> for ControlError {
+    fn from(error: StartError) -> Self {
+        let is_usage = matches!(error, StartError::Certificate(_) | StartError::Secretless(_));
+        Self { message: error.to_string(), is_usage }
+    }
+}
+
 impl Deref for Shared {
-    type Target = Lasting;
+    type Target = ProcessState;
 
     #[inline]
-    fn deref(&self) -> &Lasting {
-        &self.lasting
+    fn deref(&self) -> &ProcessState {
+        &self.process
+    }
+}
+
+impl AsRef<Plan> for Shared {
+    fn as_ref(&self) -> &Plan {
+        &self.plan
     }
 }
 
 impl Shared {
-    pub(crate) fn new(plan: Plan, gear: Gear, lasting: Arc<Lasting>) -> Arc<Self> {
-        plan.sites.iter().for_each(|site| lasting.cache.cookies().connect(site));
-        let shared = Self { plan, gear, lasting, is_outdated: false.into() };
+    pub(crate) fn new(plan: Plan, resources: PlanResources, process: Arc<ProcessState>) -> Arc<Self> {
+        plan.sites.iter().for_each(|site| process.cache.cookies().connect(site));
+        let shared = Self { plan, resources, process, is_outdated: false.into() };
         shared.follow_roster();
         Arc::new(shared)
     }
@@ -110,7 +150,7 @@ impl Shared {
 
     pub(crate) fn follow_roster(&self) {
         let roster = self.roster.lock();
-        for pool in &self.gear.pools {
+        for pool in &self.resources.pools {
             let name = &pool.plan().name;
             if let Some(workers) = roster.workers.get(name).filter(|_| pool.plan().has_workers()) {
                 pool.set_workers(&workers.ready, workers.more_expected);
@@ -122,7 +162,7 @@ impl Shared {
     }
 }
 
-impl Lasting {
+impl ProcessState {
     /// Whether a process of this user may purge through the control socket, because it is one of our workers.
     pub fn lets_purge(&self, user: u32) -> bool {
         self.roster.lock().purgers.contains(&user)
@@ -131,36 +171,35 @@ impl Lasting {
     pub fn admin_token(&self) -> Option<String> {
         self.roster.lock().admin_token.clone()
     }
-
-    pub(crate) fn warn_overloaded(&self) {
-        self.log.warn(format_args!("overloaded: a client was refused, because {}", room::cause()));
-    }
 }
 
-impl Gear {
+impl PlanResources {
     /// What `before` has is kept wherever the plan still wants it.
     pub fn new(plan: &Plan, before: Option<&Shared>, clock: &Clock, log: &Log) -> Result<Self, StartError> {
         tls::missing_secret(plan).map(StartError::Secretless).map_or(Ok(()), Err)?;
-        crate::warnings(plan).iter().for_each(|warning| log.warn(warning));
+        crate::warnings::warnings(plan).iter().for_each(|warning| log.warn(warning));
         let access_log =
             |path: &PathBuf| match before.filter(|old| old.plan.access_log.as_ref() == Some(path)) {
-                Some(Shared { gear: Self { access_log: Some(open), .. }, .. }) => Ok(open.clone()),
+                Some(Shared { resources: Self { access_log: Some(open), .. }, .. }) => Ok(open.clone()),
                 _ => AccessLog::open(path, log.clone())
                     .map_err(|error| StartError::AccessLog(path.clone(), error)),
             };
         let cgi = |cgi: &Arc<Cgi>| {
             let settings = |cgi: &Cgi| (cgi.root.folder.clone(), cgi.max_active, cgi.timeout);
             let same = before.and_then(|old| {
-                Some(&old.gear.cgi[old.plan.cgi.iter().find(|other| settings(other) == settings(cgi))?.id])
+                Some(
+                    &old.resources.cgi
+                        [old.plan.cgi.iter().find(|other| settings(other) == settings(cgi))?.id],
+                )
             });
             same.cloned().unwrap_or_else(|| CgiRunner::new(cgi.max_active, cgi.timeout))
         };
         let access_log = plan.access_log.as_ref().map(access_log).transpose()?;
-        let tls = Tls::open(plan, before.and_then(|old| old.gear.tls.as_ref()), clock, log);
+        let tls = Tls::open(plan, before.and_then(|old| old.resources.tls.as_ref()), clock, log);
         let tls = tls.map_err(StartError::Certificate)?;
         let clients = plan.pools.iter().map(tls::client_config).collect::<Result<Vec<_>, _>>();
         // A renewed pool is shared with the old one, so this comes after all that can fail.
-        let mut old_pools: Vec<&Pool> = before.iter().flat_map(|old| &old.gear.pools).collect();
+        let mut old_pools: Vec<&Pool> = before.iter().flat_map(|old| &old.resources.pools).collect();
         let pool = |(pool, client): (&PoolPlan, _)| match old_pools
             .iter()
             .position(|old| old.plan().name == pool.name)
@@ -171,9 +210,9 @@ impl Gear {
         Ok(Self {
             pools: plan.pools.iter().zip(clients.map_err(StartError::Certificate)?).map(pool).collect(),
             cgi: plan.cgi.iter().map(cgi).collect(),
-            guards: Guards::new(plan, before.map(|old| &old.gear.guards), clock, log),
+            guards: Guards::new(plan, before.map(|old| &old.resources.guards), clock, log),
             private_paths: private_paths(plan),
-            site_tallies: SiteTallies::new(plan, before.map(|old| (&old.plan, &old.gear.site_tallies))),
+            site_tallies: SiteTallies::new(plan, before.map(|old| (&old.plan, &old.resources.site_tallies))),
             sample: Sample::new(Shares::of(plan).sample),
             strangers: Hosts::default(),
             tls,

@@ -14,7 +14,8 @@ use forecourt_upstream::{Pool, PoolStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::insight::{Counters, Filter, Point, Recent, Sighting, Totals, Traffic};
-use crate::{Shared, memory};
+use crate::memory;
+use crate::shared::Shared;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -74,7 +75,7 @@ impl Shared {
     }
 
     pub fn traffic_of(&self, site: &Site) -> Traffic {
-        self.gear.site_tallies.of(site)
+        self.resources.site_tallies.of(site)
     }
 
     /// `None` if there is no such step.
@@ -89,11 +90,11 @@ impl Shared {
 
     /// The latest requests that have reached an origin under this plan, the oldest first.
     pub fn sightings(&self) -> Vec<Arc<Sighting>> {
-        self.gear.sample.read()
+        self.resources.sample.read()
     }
 
     pub(crate) fn add_to_history(&self) {
-        let depths = self.gear.pools.iter().map(Pool::depth);
+        let depths = self.resources.pools.iter().map(Pool::depth);
         let depth = depths.fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
         self.history.lock().observe(self.clock.now().0 / 1000, depth, || self.totals());
     }
@@ -109,7 +110,12 @@ impl Shared {
             uptime_seconds: (self.clock.ticks() - self.started) / 1000,
             listen: self.addresses.clone(),
             listen_tls: self.tls_addresses.clone(),
-            certificates: self.gear.tls.as_ref().map(|tls| tls.certificates.status()).unwrap_or_default(),
+            certificates: self
+                .resources
+                .tls
+                .as_ref()
+                .map(|tls| tls.certificates.status())
+                .unwrap_or_default(),
             cluster: self.cluster.as_ref().map(|cluster| cluster.status()),
             threads: self.plan.threads,
             connections: self.counters.iter().map(|counters| counters.connections.load(Relaxed)).sum(),
@@ -126,7 +132,7 @@ impl Shared {
                 max_streams: self.streams.budget.limit() as u64,
             },
             queues: self.jobs.status(&self.plan),
-            pools: self.gear.pools.iter().map(Pool::status).collect(),
+            pools: self.resources.pools.iter().map(Pool::status).collect(),
         }
     }
 }

@@ -1,18 +1,15 @@
-//! Admitting WebSockets and event streams.
+//! The limits on WebSockets and event streams.
 //!
 //! A stream can stay open for hours, and is never cut off to make room. If streams counted against the memory for
 //! requests, enough quiet ones would leave none of it. So once a response turns out to be a stream, the memory of its
 //! request and its connection moves to a budget for streams, and the cache shrinks by as much as that budget holds.
 
+use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use forecourt_cache::Reason;
 use forecourt_runtime::{Budget, Charge, room};
-use forecourt_wire::{Method, Request, Status};
 
-use crate::accept::Seat;
-use crate::shared::Lasting;
-use crate::{Pipeline, Response};
+use crate::slot::ConnectionSlot;
 
 /// The server's open streams, on all loops.
 pub struct OpenStreams {
@@ -20,10 +17,11 @@ pub struct OpenStreams {
     count: AtomicU64,
 }
 
-/// One admitted stream. It counts until this is dropped.
-pub struct OpenStream<'a> {
-    shared: &'a Lasting,
-    seat: &'a Seat,
+/// One open stream. It counts until this is dropped.
+pub struct OpenStream<'a, S: Deref<Target = ConnectionSlot>> {
+    streams: &'a OpenStreams,
+    budget_for_requests: &'a Budget,
+    slot: S,
 }
 
 impl OpenStreams {
@@ -35,50 +33,32 @@ impl OpenStreams {
         self.count.load(Relaxed)
     }
 
-    /// The limit that keeps a further stream out, if there is one.
-    fn reached_limit(&self) -> Option<&'static str> {
+    /// Counts a new stream on the connection that has this slot. It fails with the limit that has been reached.
+    pub fn open<'a, S: Deref<Target = ConnectionSlot>>(
+        &'a self,
+        slot: S,
+        request_charge: Option<&mut Charge>,
+        budget_for_requests: &'a Budget,
+    ) -> Result<OpenStream<'a, S>, &'static str> {
         if self.budget.is_spent() {
-            return Some("streams have used up their share of `memory`");
+            return Err("streams have used up their share of `memory`");
         }
         // A stream takes up to two descriptors, so this leaves a quarter of them for everything else.
-        let max_count = room::file_limit() / 8 * 3;
-        (self.count() >= max_count).then_some("streams have used up their share of the limit on open files")
+        if self.count() >= room::file_limit() / 8 * 3 {
+            return Err("streams have used up their share of the limit on open files");
+        }
+        if let Some(charge) = request_charge {
+            charge.move_to(&self.budget);
+        }
+        slot.add_stream(&self.budget);
+        self.count.fetch_add(1, Relaxed);
+        Ok(OpenStream { streams: self, budget_for_requests, slot })
     }
 }
 
-/// Does nothing unless `response` is a stream. If there is no room for the stream, it is replaced by a 503.
-#[inline]
-pub fn admit<'a>(
-    pipeline: &'a Pipeline,
-    request: &Request,
-    response: &mut Response,
-    request_charge: Option<&mut Charge>,
-    seat: &'a Seat,
-) -> Option<OpenStream<'a>> {
-    let is_event_stream =
-        !response.body.is_at_hand() && request.method != Method::Head && response.head.is_event_stream();
-    if response.tunnel.is_none() && !is_event_stream {
-        return None;
-    }
-    let shared = &*pipeline.shared.lasting;
-    if let Some(limit) = shared.streams.reached_limit() {
-        let cause = format_args!("a WebSocket or event stream was refused, because {limit}");
-        pipeline.warn(request, Reason::Overloaded, cause);
-        let text = "Too many streams are open just now. Please try again in a moment.";
-        *response = pipeline.refuse(Some(request), Status(503), Reason::Overloaded, text);
-        return None;
-    }
-    if let Some(charge) = request_charge {
-        charge.move_to(&shared.streams.budget);
-    }
-    seat.add_stream(&shared.streams.budget);
-    shared.streams.count.fetch_add(1, Relaxed);
-    Some(OpenStream { shared, seat })
-}
-
-impl Drop for OpenStream<'_> {
+impl<S: Deref<Target = ConnectionSlot>> Drop for OpenStream<'_, S> {
     fn drop(&mut self) {
-        self.shared.streams.count.fetch_sub(1, Relaxed);
-        self.seat.remove_stream(&self.shared.budget);
+        self.streams.count.fetch_sub(1, Relaxed);
+        self.slot.remove_stream(self.budget_for_requests);
     }
 }

@@ -16,11 +16,13 @@ use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 
-use crate::accept::{Accepted, Inboxes, accept, accept_relayed};
+use crate::accept::{Accepted, Inboxes, accept};
+use crate::background::{self, cron, job_queue};
+use crate::client::{Listener, Peer};
 use crate::insight::Counters;
-use crate::pipeline::{Listener, Peer};
-use crate::server::Phase;
-use crate::{Editions, Pipeline, establish, memory, multiplex};
+use crate::pipeline::Pipeline;
+use crate::shared::{Phase, PlanUpdates, ProcessState, Shared};
+use crate::{establish, memory, multiplex};
 
 /// What only the first loop has.
 struct Door {
@@ -31,7 +33,7 @@ struct Door {
 
 struct Loop {
     counters: Arc<Counters>,
-    editions: Editions,
+    plan_updates: PlanUpdates,
     phase: watch::Receiver<Phase>,
     inbox: mpsc::UnboundedReceiver<Accepted>,
     door: Option<Door>,
@@ -39,12 +41,12 @@ struct Loop {
 }
 
 pub fn start_all(
-    editions: &Editions,
+    plan_updates: &PlanUpdates,
     sockets: Sockets,
     relay: Option<UnixListener>,
     phase: &watch::Receiver<Phase>,
 ) -> io::Result<Vec<JoinHandle<()>>> {
-    let shared = editions.borrow().clone();
+    let shared = plan_updates.borrow().clone();
     let (senders, inboxes): (Vec<_>, Vec<_>) =
         shared.counters.iter().map(|_| mpsc::unbounded_channel()).unzip();
     let Sockets { plain, tls, mut quic, .. } = sockets;
@@ -56,7 +58,7 @@ pub fn start_all(
     let start = |(index, inbox)| {
         let this = Loop {
             counters: Arc::clone(&shared.counters[index]),
-            editions: editions.clone(),
+            plan_updates: plan_updates.clone(),
             phase: phase.clone(),
             inbox,
             door: door.take(),
@@ -74,7 +76,7 @@ pub fn start_all(
 
 impl Loop {
     async fn run(mut self) {
-        let mut pipeline = Pipeline::counting_in(self.editions.clone(), self.counters.clone());
+        let mut pipeline = Pipeline::counting_in(self.plan_updates.clone(), self.counters.clone());
         spawn_local(room::keep(pipeline.shared.log.clone()));
         if let Some(door) = self.door.take() {
             self.open(door, &pipeline);
@@ -85,7 +87,7 @@ impl Loop {
         let endpoints: Vec<_> =
             self.quic.drain(..).zip(&pipeline.shared.tls_addresses).filter_map(open).collect();
         // The inbox closes when the last listener does.
-        while let Some(Accepted { stream, address, listener, seat }) =
+        while let Some(Accepted { stream, address, listener, slot }) =
             pipeline.keeping_up(self.inbox.recv()).await
         {
             let peer = Peer::new(
@@ -95,12 +97,11 @@ impl Loop {
                 &pipeline.shared.plan,
             );
             if let Ok(stream) = tokio::net::TcpStream::from_std(stream) {
-                establish::start(&pipeline, stream, peer, seat);
+                establish::start(&pipeline, stream, peer, slot);
             }
         }
         self.wind_down(&pipeline).await;
-        pipeline.flush_access_log();
-        pipeline.hand_over_views();
+        pipeline.flush();
         for endpoint in endpoints {
             multiplex::close_http3(endpoint).await;
         }
@@ -110,27 +111,30 @@ impl Loop {
         let inboxes = Inboxes::from(door.inboxes);
         for (listener, socket) in door.listeners {
             spawn_local(accept(
-                pipeline.shared.lasting.clone(),
+                pipeline.shared.process.clone(),
                 socket,
                 listener,
                 inboxes.clone(),
                 self.phase.clone(),
             ));
         }
-        door.relay.map(|socket| spawn_local(accept_relayed(pipeline.clone(), socket, self.phase.clone())));
-        spawn_local(pipeline.clone().keep_running_jobs(self.phase.clone()));
-        spawn_local(keep_watch(self.editions.clone()));
+        door.relay.map(|socket| {
+            spawn_local(establish::accept_relayed(pipeline.clone(), socket, self.phase.clone()))
+        });
+        spawn_local(job_queue::keep_running_jobs(pipeline.clone(), self.phase.clone()));
+        spawn_local(keep_watch(self.plan_updates.clone()));
         spawn_local(memory::keep_tidy(pipeline.shared.budget.clone()));
-        spawn_local(memory::keep_lending(pipeline.shared.lasting.clone()));
-        spawn_local(keep_history(self.editions.clone()));
-        let (cron, refreshing) = (pipeline.clone().keep_running_cron(), pipeline.clone().keep_refreshing());
-        let (editions, mut phase) = (self.editions.clone(), self.phase.clone());
+        spawn_local(keep_lending(pipeline.shared.process.clone()));
+        spawn_local(keep_history(self.plan_updates.clone()));
+        let (cron, refreshing) =
+            (cron::keep_running_cron(pipeline.clone()), background::keep_refreshing(pipeline.clone()));
+        let (plan_updates, mut phase) = (self.plan_updates.clone(), self.phase.clone());
         // These write to the state, which a retired server no longer owns.
         spawn_local(async move {
             tokio::select! {
                 () = cron => {}
                 () = refreshing => {}
-                () = keep_certificates(editions) => {}
+                () = keep_certificates(plan_updates) => {}
                 _ = phase.changed() => {}
             }
         });
@@ -162,40 +166,55 @@ impl Loop {
     }
 }
 
-async fn keep_history(editions: Editions) {
+/// Keeps the cache smaller than its share by what the open streams take.
+async fn keep_lending(shared: Arc<ProcessState>) {
+    let share = shared.cache.usage().max_bytes;
+    let mut lent = 0;
     loop {
         tokio::time::sleep(event_loop::TICK).await;
-        editions.borrow().add_to_history();
+        let budget = &shared.streams.budget;
+        let wanted = budget.used().min(budget.limit()) as u64;
+        if wanted != lent {
+            lent = wanted;
+            shared.cache.resize_memory(share - lent);
+        }
+    }
+}
+
+async fn keep_history(plan_updates: PlanUpdates) {
+    loop {
+        tokio::time::sleep(event_loop::TICK).await;
+        plan_updates.borrow().add_to_history();
     }
 }
 
 /// Probes and name lookups, for whichever pools the plan has.
-async fn keep_watch(mut editions: Editions) {
+async fn keep_watch(mut plan_updates: PlanUpdates) {
     loop {
-        let shared = editions.borrow_and_update().clone();
+        let shared = plan_updates.borrow_and_update().clone();
         let watching = async {
-            join_all(shared.gear.pools.iter().map(|pool| pool.keep_watch())).await;
+            join_all(shared.resources.pools.iter().map(|pool| pool.keep_watch())).await;
             std::future::pending().await
         };
         tokio::select! {
             () = watching => {}
-            changed = editions.changed() => if changed.is_err() { return },
+            changed = plan_updates.changed() => if changed.is_err() { return },
         }
     }
 }
 
 /// An order with an authority goes on through a reload that leaves the certificates as they are.
-async fn keep_certificates(mut editions: Editions) {
-    let of = |shared: &crate::Shared| shared.gear.tls.as_ref().map(|tls| tls.certificates.clone());
+async fn keep_certificates(mut plan_updates: PlanUpdates) {
+    let of = |shared: &Shared| shared.resources.tls.as_ref().map(|tls| tls.certificates.clone());
     loop {
-        let Some(certificates) = of(&editions.borrow()) else { return std::future::pending().await };
-        if let Some(cluster) = editions.borrow().cluster.clone() {
+        let Some(certificates) = of(&plan_updates.borrow()) else { return std::future::pending().await };
+        if let Some(cluster) = plan_updates.borrow().cluster.clone() {
             certificates.share_with(cluster);
         }
         let are_others = |shared: &Arc<_>| of(shared).is_none_or(|own| !Arc::ptr_eq(&own, &certificates));
         tokio::select! {
             () = certificates.clone().maintain() => {}
-            changed = editions.wait_for(are_others) => if changed.is_err() { return },
+            changed = plan_updates.wait_for(are_others) => if changed.is_err() { return },
         }
     }
 }

@@ -1,14 +1,15 @@
 //! The preconditions that a cache evaluates (RFC 9110 §13, RFC 9111 §4.3.2).
 
-use crate::{Headers, Timestamp, name};
+use crate::{Headers, Name, Timestamp, name};
 
-/// Whether the client already holds this response.
-pub fn is_not_modified(request: &Headers, response: &Headers) -> bool {
+/// Whether the client already holds the response. `response` gives the value of one of that response's fields.
+pub fn is_not_modified<'a>(request: &Headers, response: impl Fn(Name) -> Option<&'a [u8]>) -> bool {
     if request.has(name::IF_NONE_MATCH) {
-        let ours = response.get(name::ETAG).map(opaque);
+        let ours = response(name::ETAG).map(opaque);
         return request.list(name::IF_NONE_MATCH).any(|tag| tag == b"*" || Some(opaque(tag)) == ours);
     }
-    let modified = || response.get_date(name::LAST_MODIFIED).or_else(|| response.get_date(name::DATE));
+    let date = |name| Timestamp::from_http_date(response(name)?);
+    let modified = || date(name::LAST_MODIFIED).or_else(|| date(name::DATE));
     request.get_date(name::IF_MODIFIED_SINCE).is_some_and(|since| modified().is_some_and(|at| at <= since))
 }
 
@@ -54,7 +55,10 @@ mod tests {
 
     #[test]
     fn tags_compare_weakly_and_outrank_dates() {
-        let asks = |fields: &[(&str, &str)]| is_not_modified(&fields.iter().copied().collect(), &page());
+        let page = page();
+        let asks = |fields: &[(&str, &str)]| {
+            is_not_modified(&fields.iter().copied().collect(), |name| page.get(name))
+        };
         assert!(asks(&[("If-None-Match", "\"x\", W/\"a, b\"")]));
         assert!(asks(&[("If-Modified-Since", MONDAY)]));
         assert!(!asks(&[("If-None-Match", "\"x\""), ("If-Modified-Since", TUESDAY)]));

@@ -54,11 +54,18 @@ impl Headers {
     /// Reads back what [`Headers::as_bytes`] gave.
     pub fn from_lines(lines: &[u8]) -> Self {
         let mut headers = Self::default();
-        headers.reserve(16, lines.len());
-        for (name, value) in Self::split_lines(lines) {
-            headers.push(Name::from_bytes(name), value);
-        }
+        headers.append_lines(lines);
         headers
+    }
+
+    /// Adds the fields in what [`Headers::as_bytes`] gave.
+    pub fn append_lines(&mut self, lines: &[u8]) {
+        if self.fields.capacity() == 0 {
+            self.reserve(16, lines.len());
+        }
+        for (name, value) in Self::split_lines(lines) {
+            self.push(Name::from_bytes(name), value);
+        }
     }
 
     /// The names and values in what [`Headers::as_bytes`] gave, without building an index.

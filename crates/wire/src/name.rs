@@ -151,6 +151,9 @@ common_names! {
     X_REAL_IP = "X-Real-IP",
 }
 
+/// The fields by which a request asks for less than the whole response.
+pub const PARTIAL: [Name; 4] = [RANGE, IF_RANGE, IF_NONE_MATCH, IF_MODIFIED_SINCE];
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -51,9 +51,11 @@ impl<'a> SampledMiss<'a> {
     /// How long the same response would have been fresh for, given another request or another policy.
     pub fn lifetime_for(&self, request: &Request, policy: &CachePolicy) -> Duration {
         let now = self.sighting.time;
-        let admitted = Query::new(request, self.sighting.scheme, policy, || false)
-            .and_then(|query| policy::admit(&query, &self.head, FetchTimes { asked: now, now }));
-        admitted.map_or(Duration::ZERO, |proof| proof.lifetime().expires.since(now))
+        let query = Query::new(request, self.sighting.scheme, policy, || false);
+        let lifetime = query.and_then(|query| {
+            Ok(policy::admit(&query, &self.head, FetchTimes { asked: now, now })?.lifetime())
+        });
+        lifetime.map_or(Duration::ZERO, |lifetime| lifetime.expires.since(now))
     }
 
     /// Whether a header other than `Cookie` identifies the visitor.

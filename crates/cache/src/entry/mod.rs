@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use forecourt_wire::cookie::SetCookie;
-use forecourt_wire::{Headers, Name, ResponseHead, Status, Timestamp, name};
+use forecourt_wire::{Headers, Name, Status, Timestamp, name};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use marks::Mark;
 
 use crate::content::{Content, allocation};
-use crate::policy::{Lifetime, Query, Shareable, Terms, Vary, compression, tags};
+use crate::policy::{Lifetime, Shareable, Terms, Vary, compression, tags};
 use forms::Forms;
 use text::{Ends, Part};
 
@@ -55,13 +55,8 @@ pub(crate) struct Layout {
 
 impl Entry {
     /// `checked` is the number of the last purge before the fetch began.
-    pub(crate) fn new(
-        query: &Query,
-        proof: Shareable,
-        mut head: ResponseHead,
-        content: Content,
-        checked: u64,
-    ) -> Self {
+    pub(crate) fn new(proof: Shareable, content: Content, checked: u64) -> Self {
+        let (query, mut head) = (proof.query, proof.head);
         let compressible = query.policy.compress && compression::is_compressible(&head, content.length());
         let encoded = compression::is_gzipped_text(&head);
         if compressible || encoded {

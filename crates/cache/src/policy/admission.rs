@@ -21,9 +21,11 @@ pub struct FetchTimes {
     pub now: Timestamp,
 }
 
-/// Proof that a response may be shared. Only [`admit`] makes one, and nothing is stored without one.
-#[derive(Debug)]
-pub struct Shareable {
+/// Proof that a response may be shared. Only [`admit`] makes one, and nothing is stored without one. It carries the
+/// request and the head that were judged, so that nothing else can be stored in their place.
+pub struct Shareable<'a> {
+    pub(crate) query: &'a Query<'a>,
+    pub(crate) head: ResponseHead,
     pub(crate) lifetime: Lifetime,
     pub(crate) terms: Terms,
     pub(crate) vary: Vec<u8>,
@@ -31,7 +33,17 @@ pub struct Shareable {
     pub(crate) fetched_with: Option<Vec<u8>>,
 }
 
-impl Shareable {
+impl Shareable<'_> {
+    pub fn head(&self) -> &ResponseHead {
+        &self.head
+    }
+
+    /// Notes that the body has been rewritten. The fields that this changes have no bearing on who may be given it.
+    pub fn note_rewritten_body(&mut self, etag: &str) {
+        self.head.headers.set(name::ETAG, etag);
+        self.head.headers.remove_all(&[name::CONTENT_LENGTH, name::ACCEPT_RANGES]);
+    }
+
     pub fn lifetime(&self) -> Lifetime {
         self.lifetime
     }
@@ -85,7 +97,11 @@ impl Terms {
     }
 }
 
-pub fn admit(query: &Query, head: &ResponseHead, arrival: FetchTimes) -> Result<Shareable, Reason> {
+pub fn admit<'a>(
+    query: &'a Query<'a>,
+    head: &ResponseHead,
+    arrival: FetchTimes,
+) -> Result<Shareable<'a>, Reason> {
     let (headers, policy, now) = (&head.headers, query.policy, arrival.now);
     // For one visitor's own copy we are a private cache. The user's settings apply, and fields for shared ones do not.
     let is_own = query.visitor == Visitor::PerVisitor;
@@ -140,7 +156,7 @@ pub fn admit(query: &Query, head: &ResponseHead, arrival: FetchTimes) -> Result<
     };
     let is_stale_use_forced = (grace, outage_grace) != allowances(policy, &directives, false, has_life);
     let terms = Terms { audience, fetched_anonymously: anonymous && !is_own, is_stale_use_forced };
-    Ok(Shareable { lifetime, terms, vary, fetched_with })
+    Ok(Shareable { query, head: head.clone(), lifetime, terms, vary, fetched_with })
 }
 
 /// Fails if the request says who is asking, and others could be given its answer. Otherwise it gives the names of the

@@ -19,7 +19,8 @@ pub use identity::{CookieKind, is_credential, looks_like_credential};
 pub(crate) use identity::{check_told_apart, is_declared_public};
 pub use lifetime::Lifetime;
 pub use query::{
-    OWN_AGENT, Query, Visitor, is_personal, per_visitor_key, remove_sticky_cookies, without_credentials,
+    DetachedQuery, OWN_AGENT, Query, Visitor, is_personal, per_visitor_key, remove_sticky_cookies,
+    without_credentials,
 };
 pub(crate) use vary::Vary;
 pub use vary::variant;

@@ -37,6 +37,22 @@ pub struct Query<'a> {
     demands: Option<Directives>,
 }
 
+/// What a [`Query`] has worked out, without its borrows. A request that has to wait keeps this, so that its key is built
+/// only once.
+pub struct DetachedQuery {
+    key: Key,
+    visitor: Visitor,
+    demands: Option<Directives>,
+}
+
+impl DetachedQuery {
+    /// `headers` and `policy` must be those from which the query was made.
+    #[inline]
+    pub fn attach<'a>(self, headers: &'a Headers, policy: &'a CachePolicy) -> Query<'a> {
+        Query { key: self.key, visitor: self.visitor, demands: self.demands, headers, policy }
+    }
+}
+
 impl<'a> Query<'a> {
     /// Fails with the reason to bypass the cache. `may_purge` is asked only if the answer matters.
     #[inline]
@@ -81,6 +97,11 @@ impl<'a> Query<'a> {
             headers,
             policy,
         })
+    }
+
+    #[inline]
+    pub fn detach(self) -> DetachedQuery {
+        DetachedQuery { key: self.key, visitor: self.visitor, demands: self.demands }
     }
 
     pub fn forbids_storing(&self) -> bool {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forecourt_assets::HtmlPage;
-use forecourt_config::{Assets, Rules, strip_minify_mark};
+use forecourt_config::{Assets, Plan, Rules, strip_minify_mark};
 use forecourt_runtime::{Budget, event_loop, within};
 use forecourt_wire::url::Url;
 use forecourt_wire::{Headers, Name, name, syntax};
@@ -18,8 +18,6 @@ use tokio::sync::Semaphore;
 
 pub use hints::Hints;
 pub use minifier::minify_with;
-
-use crate::Shared;
 
 pub const MAX_LENGTH: usize = 2 << 20;
 /// Visitors are waiting, and the original will do.
@@ -112,21 +110,25 @@ impl Job {
     }
 
     /// An error of the kind `InvalidData` would happen again with the same body.
-    pub async fn run(self, shared: &Arc<Shared>, original: Bytes) -> io::Result<Outcome> {
-        let (workshop, length) = (&shared.workshop, original.len());
+    pub async fn run(
+        self,
+        workshop: &Workshop,
+        plan: Arc<impl AsRef<Plan> + Send + Sync + 'static>,
+        original: Bytes,
+    ) -> io::Result<Outcome> {
+        let (budget, length) = (event_loop::with_budget(Budget::clone), original.len());
         let (turns, memory) = match self.kind {
             Kind::Page => (&workshop.page_turns, (1 << 20) + 4 * length + (16 * length).min(6 << 20)),
             _ if minifier::is_minified(&original) => return Ok(Outcome::default()),
             _ => (&workshop.minifier_turns, minifier::memory_for(length)),
         };
-        if memory > shared.budget.limit() / 2 {
+        if memory > budget.limit() / 2 {
             return Err(unusable("it is too long for this `memory`"));
         }
         let _turn = within(PATIENCE, turns.acquire()).await.ok_or_else(busy)?;
-        let mut charge = shared.budget.try_charge_extra(memory).ok_or_else(busy)?;
+        let mut charge = budget.try_charge_extra(memory).ok_or_else(busy)?;
         let (body, hints) = if self.kind == Kind::Page {
-            let shared = shared.clone();
-            event_loop::off_loop(move || self.rewrite(&shared, &original)).await?
+            event_loop::off_loop(move || self.rewrite((*plan).as_ref(), &original)).await?
         } else {
             let minified = minifier::run(self.kind, &original).await?;
             (Some(minified).filter(|minified| (1..length).contains(&minified.len())), String::new())
@@ -135,10 +137,9 @@ impl Job {
         Ok(Outcome { body: body.map(|body| charge.attach_to(body)), hints })
     }
 
-    fn rewrite(&self, shared: &Shared, original: &[u8]) -> io::Result<(Option<Vec<u8>>, String)> {
+    fn rewrite(&self, plan: &Plan, original: &[u8]) -> io::Result<(Option<Vec<u8>>, String)> {
         let html = str::from_utf8(original).map_err(|_| unusable("it is not UTF-8"))?;
-        let site =
-            shared.plan.sites.find(self.url.host().as_bytes()).ok_or_else(|| unusable("it has no site"))?;
+        let site = plan.sites.find(self.url.host().as_bytes()).ok_or_else(|| unusable("it has no site"))?;
         let page = HtmlPage { url: &self.url, headers: &self.headers, assets: &self.assets, site };
         let rewritten = page.rewrite(html).map_err(unusable)?;
         Ok((rewritten.html.map(String::into_bytes), rewritten.hints))

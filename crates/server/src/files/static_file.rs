@@ -132,6 +132,16 @@ impl StaticFile {
         Some((coding, self.siblings[coding as usize].as_ref()?))
     }
 
+    /// The coding that the client would usually get this file in, which a 304 has to agree with.
+    #[inline]
+    pub fn usual_coding(&self, accepted: Accepted) -> Option<Coding> {
+        match self.sibling(accepted) {
+            Some((coding, _)) => Some(coding),
+            None if self.is_compressible => accepted.best(Coding::ALL),
+            None => None,
+        }
+    }
+
     /// An open file that has been written to since would no longer fit its head.
     #[inline]
     pub(super) fn is_unchanged(&self) -> bool {

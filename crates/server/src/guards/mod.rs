@@ -1,4 +1,8 @@
-//! Checking the conditions that routes put on requests.
+//! Guards: the conditions that a route puts on requests, such as `deny`, `rate` and `auth`.
+//!
+//! [`Guards::check`] never waits, so the fast path runs it too. Its [`Passed`] is the proof that the rest of the
+//! pipeline asks for. Only this module can make one, and each `match` on [`Guard`] here names every kind, so a new
+//! guard does not compile until it is checked.
 
 mod password;
 mod password_file;
@@ -9,42 +13,62 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use forecourt_cache::Reason;
 use forecourt_config::{Guard, HostPattern, Plan};
 use forecourt_runtime::Log;
 use forecourt_wire::url::{self, Url};
-use forecourt_wire::{Clock, Request, name};
+use forecourt_wire::{Clock, Name, Request, name};
 
 use password_file::PasswordFile;
 use rate::Rates;
 
+use crate::response::HttpError;
+
+/// What the guards of one plan remember: the clients' rates and the password files.
 pub struct Guards {
     rates: Arc<Rates>,
     password_files: Vec<PasswordFile>,
     clock: Clock,
 }
 
-pub enum Refusal {
+/// How far a request got without waiting.
+pub enum Verdict {
+    Passed(Passed),
+    Denied(Denial),
+    /// Every other guard has passed. Hashing a password takes long, so [`Guards::finish`] does that off the loop.
+    NeedsPassword(PasswordCheck),
+}
+
+/// The `auth` guards that a request has yet to pass.
+pub struct PasswordCheck {
+    passed: Passed,
+    /// The place of each guard's password file, and its realm.
+    logins: Vec<(usize, String)>,
+}
+
+/// Proof that a request has passed its guards. No task exists without one, and only a task reads the cache.
+pub struct Passed {
+    user: Option<String>,
+    is_exclusive: bool,
+    is_signed: bool,
+    hides_password: bool,
+    hidden_password: Option<Vec<u8>>,
+}
+
+/// Why a guard turns a request away.
+pub enum Denial {
     Address,
     Referrer,
-    /// When to try again.
+    /// The client may try again after this time.
     Rate(Duration),
     Signature,
     Expired,
-    /// With the realm.
+    /// The client must log in to this realm.
     Password(String),
 }
 
-/// What the guards that a request has passed leave to be done.
-#[derive(Default)]
-pub struct Admission {
-    pub user: Option<String>,
-    pub is_exclusive: bool,
-    is_signed: bool,
-    pub hides_password: bool,
-}
-
 impl Guards {
-    /// A reload gives no client a new allowance.
+    /// `before` belongs to the previous plan. Its rates are kept, so that a reload gives no client a new allowance.
     pub fn new(plan: &Plan, before: Option<&Self>, clock: &Clock, log: &Log) -> Self {
         let password_files =
             plan.password_files.iter().map(|path| PasswordFile::new(path, log.clone())).collect();
@@ -52,54 +76,149 @@ impl Guards {
         Self { rates, password_files, clock: clock.clone() }
     }
 
-    /// `own_hosts` are those of the site, whose pages may always refer to it.
-    pub async fn check(
+    /// Checks the guards in this order. `own_hosts` are those of the site, whose pages may always refer to it.
+    #[inline]
+    pub fn check(
         &self,
-        guard: &Guard,
+        guards: &[&Guard],
         request: &Request,
         client: IpAddr,
         own_hosts: &[HostPattern],
-        admission: &mut Admission,
-    ) -> Result<(), Refusal> {
-        admission.is_exclusive |= guard.is_exclusive();
-        let require = |holds: bool, refusal| if holds { Ok(()) } else { Err(refusal) };
-        match guard {
-            Guard::Deny(networks) => require(!networks.contains(client), Refusal::Address),
-            Guard::Allow(networks) => require(networks.contains(client), Refusal::Address),
-            Guard::Referrers(hosts) => require(is_referred_by(request, hosts, own_hosts), Refusal::Referrer),
-            Guard::Rate { id, interval, burst } => {
-                self.rates.take(*id, client, *interval, *burst, self.clock.ticks()).map_err(Refusal::Rate)
+    ) -> Verdict {
+        let mut logins = Vec::new();
+        for guard in guards {
+            let denial = match guard {
+                Guard::Deny(networks) => networks.contains(client).then_some(Denial::Address),
+                Guard::Allow(networks) => (!networks.contains(client)).then_some(Denial::Address),
+                Guard::Referrers(hosts) => {
+                    (!is_referred_by(request, hosts, own_hosts)).then_some(Denial::Referrer)
+                }
+                Guard::Rate { id, interval, burst } => self
+                    .rates
+                    .take(*id, client, *interval, *burst, self.clock.ticks())
+                    .err()
+                    .map(Denial::Rate),
+                Guard::Signed(secret) => match signed::verify(secret, &request.target) {
+                    Some(expires) => (self.clock.now() >= expires).then_some(Denial::Expired),
+                    None => Some(Denial::Signature),
+                },
+                Guard::Auth { users, realm, forward: _ } => {
+                    logins.push((*users, realm.clone()));
+                    None
+                }
+            };
+            if let Some(denial) = denial {
+                return Verdict::Denied(denial);
             }
-            Guard::Signed(secret) => {
-                admission.is_signed = true;
-                let expires = signed::verify(secret, &request.target).ok_or(Refusal::Signature)?;
-                require(self.clock.now() < expires, Refusal::Expired)
+        }
+        let passed = Passed::after(guards);
+        if logins.is_empty() {
+            Verdict::Passed(passed)
+        } else {
+            Verdict::NeedsPassword(PasswordCheck { passed, logins })
+        }
+    }
+
+    /// Does whatever [`Guards::check`] had to leave open.
+    pub async fn finish(&self, verdict: Verdict, request: &Request) -> Result<Passed, Denial> {
+        let PasswordCheck { mut passed, logins } = match verdict {
+            Verdict::Passed(passed) => return Ok(passed),
+            Verdict::Denied(denial) => return Err(denial),
+            Verdict::NeedsPassword(check) => check,
+        };
+        for (file, realm) in logins {
+            let user =
+                Box::pin(self.password_files[file].user_of(&request.headers, self.clock.ticks())).await;
+            passed.user = Some(user.ok_or(Denial::Password(realm))?);
+        }
+        Ok(passed)
+    }
+}
+
+impl Passed {
+    const NO_GUARDS: Self = Self {
+        user: None,
+        is_exclusive: false,
+        is_signed: false,
+        hides_password: false,
+        hidden_password: None,
+    };
+
+    /// The proof for work that no client waits for. That is either the server's own request, to which no guard
+    /// applies, or a refresh or a job whose request passed its guards when it came in.
+    pub fn for_background_work() -> &'static Self {
+        static PASSED: Passed = Passed::NO_GUARDS;
+        &PASSED
+    }
+
+    /// The proof for `explain`, which only the operator can call and which shows what follows the guards.
+    pub fn assumed_by_explain(guards: &[&Guard]) -> Self {
+        Self::after(guards)
+    }
+
+    #[inline]
+    fn after(guards: &[&Guard]) -> Self {
+        let mut passed = Self::NO_GUARDS;
+        for guard in guards {
+            passed.is_exclusive |= guard.is_exclusive();
+            match guard {
+                Guard::Signed(_) => passed.is_signed = true,
+                Guard::Auth { forward, .. } => passed.hides_password |= !forward,
+                Guard::Deny(_) | Guard::Allow(_) | Guard::Referrers(_) | Guard::Rate { .. } => {}
             }
-            Guard::Auth { users, realm, forward } => {
-                let user = self.password_files[*users].user_of(&request.headers, self.clock.ticks()).await;
-                admission.user = Some(user.ok_or_else(|| Refusal::Password(realm.clone()))?);
-                admission.hides_password |= !forward;
-                Ok(())
-            }
+        }
+        passed
+    }
+
+    /// The name that `auth` has let in, unless it is kept from the origin.
+    pub fn user(&self) -> Option<&str> {
+        self.user.as_deref()
+    }
+
+    /// Whether only some visitors get past these guards.
+    pub fn is_exclusive(&self) -> bool {
+        self.is_exclusive
+    }
+
+    /// The `Authorization` that [`Passed::strip_credentials`] took out. The page's fragments need it for their guards.
+    pub fn hidden_password(&self) -> Option<&[u8]> {
+        self.hidden_password.as_deref()
+    }
+
+    /// Takes out of the request what was meant for the guards alone, so that all who pass share one cached copy.
+    #[inline]
+    pub fn strip_credentials(&mut self, request: &mut Request) {
+        if self.is_signed {
+            request.target = signed::without_signature(&request.target);
+        }
+        if self.hides_password {
+            // A page that may be cached for all users must not be made for one.
+            self.user = None;
+            self.hidden_password = request.headers.get(name::AUTHORIZATION).map(<[u8]>::to_vec);
+            request.headers.remove(name::AUTHORIZATION);
         }
     }
 }
 
-impl Admission {
-    /// Takes out of the request what was meant for the guards alone, so that all who pass share one cached copy.
-    /// Gives the `Authorization` that it took.
-    pub fn tidy(&mut self, request: &mut Request) -> Option<Vec<u8>> {
-        if self.is_signed {
-            request.target = signed::without_signature(&request.target);
+impl From<Denial> for HttpError {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::Address => Self::new(403, Reason::AddressRefused, "This is not open to your address."),
+            Denial::Referrer => Self::new(403, Reason::Hotlink, "This may not be linked from other sites."),
+            Denial::Rate(wait) => {
+                Self::new(429, Reason::RateLimited, "That was too many requests. Please wait a moment.")
+                    .with_header(name::RETRY_AFTER, wait.as_micros().div_ceil(1_000_000))
+            }
+            Denial::Signature => Self::new(403, Reason::BadSignature, "This link is not valid."),
+            Denial::Expired => Self::new(410, Reason::LinkExpired, "This link has expired."),
+            Denial::Password(realm) => {
+                let realm = realm.replace('\\', "\\\\").replace('"', "\\\"");
+                Self::new(401, Reason::PasswordNeeded, "This needs a name and a password.").with_header(
+                    Name::new("WWW-Authenticate"),
+                    format!("Basic realm=\"{realm}\", charset=\"UTF-8\""),
+                )
+            }
         }
-        if !self.hides_password {
-            return None;
-        }
-        // A page that may be cached for all users must not be made for one.
-        self.user = None;
-        let password = request.headers.get(name::AUTHORIZATION).map(<[u8]>::to_vec);
-        request.headers.remove(name::AUTHORIZATION);
-        password
     }
 }
 

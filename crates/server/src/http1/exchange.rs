@@ -1,149 +1,124 @@
-//! One request through the whole pipeline, and its response back to an HTTP/1 client.
+//! HTTP/1 as a [`Transport`] for the full path: the framing of bodies, `Expect`, tunnels, and whether the connection
+//! can take another request.
 
-use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
-use std::pin::pin;
+use std::cell::Cell;
+use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Context;
-use std::time::Duration;
 
 use forecourt_cache::Reason;
-use forecourt_runtime::room;
-use forecourt_runtime::{Body, Fault, Reader, SendError, event_loop};
+use forecourt_runtime::{Body, BodyLimits, Fault, Reader, SendError, event_loop};
 use forecourt_wire::http1::{self, Framing, Parsed};
-use forecourt_wire::{Method, Request, ResponseHead, Status, Version, name};
+use forecourt_wire::{Method, Request, ResponseHead, Version, name};
 
-use super::{Connection, end_head, tunnel};
-use crate::accept::Seat;
+use super::{Connection, Incoming, end_head, tunnel};
+use crate::exchange::{self, Transport};
 use crate::insight::Counters;
-use crate::pipeline::{MAX_INTERIM, REQUEST_COST, Visit};
-use crate::{Response, streams};
+use crate::pipeline::record;
+use crate::response::{HttpError, Response};
+use crate::slot::ConnectionSlot;
 
-/// Closing a socket with unread input resets it, which can destroy the response. So after refusing a request, we
-/// read on for up to this long: many clients look for a response only when their upload is done.
-const LINGER: Duration = Duration::from_secs(30);
-const LINGER_SILENCE: Duration = Duration::from_secs(2);
+/// One request on a connection.
+struct Exchange<'a> {
+    connection: &'a mut Connection,
+    slot: &'a ConnectionSlot,
+    version: Version,
+    framing: Framing,
+    /// Whether the connection can take another request, as far as is known yet.
+    goes_on: bool,
+    /// Whether the request's body could be opened. If not, nobody knows where the next request begins.
+    is_framed: bool,
+    /// The request's body borrows the connection's reader, and puts it here when it has been read to its end.
+    returned_reader: Option<Rc<Cell<Option<Reader>>>>,
+}
 
-/// Where a request's body puts the reader back.
-type Lent = Rc<Cell<Option<Reader>>>;
+/// Answers a request on the full path, and says whether the connection goes on.
+pub async fn run(connection: &mut Connection, slot: &ConnectionSlot, incoming: Box<Incoming>) -> bool {
+    let pipeline = connection.pipeline.clone();
+    let Incoming { mut request, parsed: Parsed { framing, keep_alive, .. }, pending } = *incoming;
+    let mut transport =
+        Exchange { framing, goes_on: keep_alive, ..Exchange::new(connection, slot, &request) };
+    exchange::run(&pipeline, &mut transport, &mut request, pending).await;
+    transport.goes_on
+}
 
-impl Connection {
-    /// Says whether the connection goes on.
-    pub(super) async fn exchange(
+/// Answers a head that cannot be read. The connection has to be closed afterwards.
+pub async fn refuse(connection: &mut Connection, slot: &ConnectionSlot, fault: Fault) {
+    let (pipeline, request) = (connection.pipeline.clone(), Request::default());
+    let response =
+        HttpError::of_fault(&fault, &pipeline.shared.log).into_response(&pipeline.shared.plan, None);
+    let mut outcome = exchange::outcome_of(&response);
+    let _ = Exchange::new(connection, slot, &request).send(&request, response, &mut outcome.body_bytes).await;
+    record::request(&pipeline, None, connection.peer.address, None, &outcome);
+}
+
+impl<'a> Exchange<'a> {
+    fn new(connection: &'a mut Connection, slot: &'a ConnectionSlot, request: &Request) -> Self {
+        let (version, framing) = (request.version, Framing::Absent);
+        Self { connection, slot, version, framing, goes_on: false, is_framed: false, returned_reader: None }
+    }
+}
+
+impl<'a> Transport for Exchange<'a> {
+    fn slot(&self) -> Option<impl Deref<Target = ConnectionSlot> + use<'a>> {
+        Some(self.slot)
+    }
+
+    async fn open_body(
         &mut self,
-        mut request: Request,
-        parsed: Parsed,
-        visit: Visit,
-        seat: &Seat,
-    ) -> bool {
-        let pipeline = self.pipeline.clone();
-        let mut charge = room::charge(REQUEST_COST + 2 * request.footprint()).await;
-        let lent = (parsed.framing != Framing::Absent).then(Lent::default);
-        let body = charge
-            .as_ref()
-            .ok_or(Fault::OutOfMemory)
-            .and_then(|_| self.open_body(&request, &visit, parsed, lent.clone()));
-        let (mut response, is_sound) = match body {
-            Err(fault) => (pipeline.refuse_for(Some(&request), &fault), false),
-            Ok(_) if !settle_expectation(&mut request, &body) => (
-                pipeline.refuse(
-                    Some(&request),
-                    Status(417),
-                    Reason::BadRequest,
-                    "Only 100-continue can be expected.",
-                ),
-                false,
-            ),
-            Ok(body) => (self.await_response(&mut request, body, visit).await, true),
-        };
-        if let Some(lent) = lent {
-            self.reader = self.reader.take().or_else(|| lent.take());
-        }
-        if !is_sound {
-            self.reader = None;
-        }
-        let _stream = streams::admit(&pipeline, &request, &mut response, charge.as_mut(), seat);
-        let mut outcome = response.outcome();
-        let goes_on = self.send(&request, response, parsed.keep_alive, &mut outcome.body_bytes).await;
-        pipeline.record(visit.client, Some(&request), &outcome);
-        goes_on
-    }
-
-    /// Answers a head that cannot be read. The connection never goes on, since nobody knows where the next one begins.
-    pub(super) async fn refuse(&mut self, fault: Fault) -> bool {
-        let response = self.pipeline.refuse_for(None, &fault);
-        let mut outcome = response.outcome();
-        self.reader = None;
-        self.send(&Request::default(), response, false, &mut outcome.body_bytes).await;
-        self.pipeline.record(self.peer.address, None, &outcome);
-        false
-    }
-
-    pub(super) async fn close(&mut self) {
-        let may_be_sending = self.reader.take().is_none_or(|reader| !reader.unread().is_empty());
-        let socket = self.writer.socket().clone();
-        // Under TLS, only its own goodbye tells the end of a body from a broken connection.
-        let says_goodbye = may_be_sending || socket.is_encrypted() || self.writer.has_gathered();
-        let is_flushed = match says_goodbye && !socket.resets_on_close() {
-            true => self.writer.finish().await.is_ok(),
-            false => self.writer.flush().await.is_ok(),
-        };
-        if is_flushed && may_be_sending {
-            Reader::new(socket).linger(LINGER, LINGER_SILENCE).await;
-        }
-    }
-
-    fn open_body(
-        &mut self,
-        request: &Request,
-        visit: &Visit,
-        parsed: Parsed,
-        lent: Option<Lent>,
-    ) -> Result<Option<Body>, Fault> {
-        let Some((reader, lent)) = lent.and_then(|lent| Some((self.reader.take()?, lent))) else {
-            return Ok(None);
-        };
-        let mut limits = self.pipeline.body_limits(request, visit);
-        if self.peer.is_relay() {
-            // The server that took the request holds it to the limit.
-            limits.size = u64::MAX;
-        }
-        reader.into_body(parsed.framing, limits, move |reader| lent.set(Some(reader))).map(Some)
-    }
-
-    /// Passes interim responses on while it waits. A client that has gone does not end the wait, unless its request is
-    /// still in a queue: others may be waiting for the same fetch, and a purge must be finished.
-    async fn await_response(&mut self, request: &mut Request, body: Option<Body>, visit: Visit) -> Response {
-        let (writer, count) = (RefCell::new(&mut self.writer), Cell::new(0));
-        let (takes_interim, departure) = (request.version == Version::Http11, &self.departure);
-        let on_interim = |head: ResponseHead| {
-            if takes_interim && count.replace(count.get() + 1) < MAX_INTERIM {
-                let write = |out: &mut Vec<u8>| http1::write_response(out, &head, Framing::Absent);
-                departure.begin_head(writer.borrow_mut().buffer(), write);
+        request: &mut Request,
+        mut limits: BodyLimits,
+    ) -> Result<Option<Body>, HttpError> {
+        let mut body = None;
+        if let Some(reader) = self.connection.reader.take_if(|_| self.framing != Framing::Absent) {
+            if self.connection.peer.is_relay() {
+                // The retired server that took the request holds it to the limit.
+                limits.size = u64::MAX;
             }
-        };
-        let has_left = |cx: &mut Context| departure.has_happened(&mut writer.borrow_mut(), cx);
-        let mut response = pin!(self.pipeline.respond(request, body, visit, &on_interim, Some(&has_left)));
-        poll_fn(|cx| {
-            let response = response.as_mut().poll(cx);
-            if response.is_pending() {
-                // A failure shows again when the response is sent.
-                let _ = writer.borrow_mut().poll_flush(cx);
-            }
-            response
-        })
-        .await
+            let returned = self.returned_reader.insert(Rc::default()).clone();
+            let opened = reader.into_body(self.framing, limits, move |reader| returned.set(Some(reader)));
+            body = Some(
+                opened.map_err(|fault| HttpError::of_fault(&fault, &self.connection.pipeline.shared.log))?,
+            );
+        }
+        if !request.headers.list(name::EXPECT).all(|expected| expected.eq_ignore_ascii_case(b"100-continue"))
+        {
+            return Err(HttpError::new(417, Reason::BadRequest, "Only 100-continue can be expected."));
+        }
+        // `Expect` is passed on only if the client is really holding its body back.
+        if request.version == Version::Http10 || body.as_ref().is_none_or(Body::is_at_hand) {
+            request.headers.remove(name::EXPECT);
+        }
+        self.is_framed = true;
+        Ok(body)
     }
 
-    /// Says whether the connection goes on.
-    async fn send(
-        &mut self,
-        request: &Request,
-        response: Response,
-        keep_alive: bool,
-        sent: &mut u64,
-    ) -> bool {
+    async fn send_interim(&mut self, head: ResponseHead) {
+        if self.version == Version::Http11 {
+            let write = |out: &mut Vec<u8>| http1::write_response(out, &head, Framing::Absent);
+            self.connection.departure.begin_head(self.connection.writer.buffer(), write);
+        }
+    }
+
+    fn flush(&mut self, cx: &mut Context) {
+        if self.connection.writer.has_gathered() {
+            // A failure shows again when the response is sent.
+            let _ = self.connection.writer.poll_flush(cx);
+        }
+    }
+
+    fn has_left(&mut self, cx: &mut Context) -> bool {
+        self.connection.departure.has_happened(&mut self.connection.writer, cx)
+    }
+
+    async fn send(&mut self, request: &Request, response: Response, sent: &mut u64) -> Result<(), SendError> {
+        let Connection { pipeline, reader, writer, departure, .. } = &mut *self.connection;
+        if !self.is_framed {
+            *reader = None;
+        } else if let Some(returned) = self.returned_reader.take() {
+            *reader = returned.take();
+        }
         let Response { head, body, cache_status, tunnel, .. } = response;
         let is_head = request.method == Method::Head;
         let framing = match body.length() {
@@ -153,66 +128,70 @@ impl Connection {
             None if request.version == Version::Http11 => Framing::Chunked,
             None => Framing::UntilClose,
         };
-        let goes_on = keep_alive
-            && self.reader.is_some()
+        // Until the response is out, any early return ends the connection.
+        let goes_on = std::mem::take(&mut self.goes_on)
+            && reader.is_some()
             && framing != Framing::UntilClose
             && !event_loop::is_winding_down();
-        let out = self.writer.buffer();
-        self.departure.begin_head(out, |out| http1::write_status_line(out, head.status));
+        let out = writer.buffer();
+        departure.begin_head(out, |out| http1::write_status_line(out, head.status));
         out.extend_from_slice(head.headers.as_bytes());
         cache_status.write_line(out);
         if let Some((origin, patience)) = tunnel {
             out.extend_from_slice(b"Connection: upgrade\r\n\r\n");
-            let _endless = Endless::new(&self.pipeline.counters);
-            if let Some(client) = &mut self.reader {
-                *sent = Box::pin(tunnel::run(client, &mut self.writer, *origin, patience)).await;
+            let _endless = Endless::new(&pipeline.counters);
+            if let Some(client) = reader {
+                *sent = Box::pin(tunnel::run(client, writer, *origin, patience)).await;
             }
-            return false;
+            return Ok(());
         }
         http1::write_framing(out, framing);
         end_head(out, request.version, goes_on);
         if is_head || framing == Framing::Absent {
-            return self.writer.flush().await.is_ok() && goes_on;
+            writer.flush().await?;
+        } else if framing == Framing::UntilClose || head.is_event_stream() {
+            Box::pin(send_open_ended(self.connection, body, framing, head.is_event_stream(), sent)).await?;
+        } else {
+            writer.send_body(body, framing, sent).await?;
         }
-        if framing == Framing::UntilClose {
-            // Whatever cuts this body off, be it a timeout, a stop or a crash, must not look like its end.
-            self.writer.socket().reset_on_close(true);
-        }
-        let sending = self.writer.send_body(body, framing, sent);
-        let outcome = match &mut self.reader {
-            // A quiet stream would never find out by writing that its client has left.
-            Some(reader) if head.is_event_stream() => {
-                let _endless = Endless::new(&self.pipeline.counters);
-                tokio::select! {
-                    biased;
-                    outcome = sending => outcome,
-                    () = reader.closed() => return false,
-                }
-            }
-            _ => sending.await,
-        };
-        if let Err(SendError::Source(fault)) = &outcome {
-            self.pipeline.warn_broken_off(request, fault);
-        }
-        match (framing, &outcome) {
-            (Framing::UntilClose, Ok(())) => self.writer.socket().reset_on_close(false),
-            // Lingering would begin with an orderly close.
-            (Framing::UntilClose, Err(_)) => self.reader = Some(Reader::new(self.writer.socket().clone())),
-            _ => {}
-        }
-        outcome.is_ok() && goes_on
+        self.goes_on = goes_on;
+        Ok(())
     }
 }
 
-/// False if the client expects something that we cannot give. `Expect` stays only where a body is being held back.
-fn settle_expectation(request: &mut Request, body: &Result<Option<Body>, Fault>) -> bool {
-    let is_known =
-        request.headers.list(name::EXPECT).all(|expected| expected.eq_ignore_ascii_case(b"100-continue"));
-    let is_held_back = matches!(body, Ok(Some(body)) if body.as_bytes().is_none());
-    if request.version == Version::Http10 || !is_held_back {
-        request.headers.remove(name::EXPECT);
+/// Sends a body that is an event stream, or whose end is the end of the connection.
+async fn send_open_ended(
+    connection: &mut Connection,
+    body: Body,
+    framing: Framing,
+    is_event_stream: bool,
+    sent: &mut u64,
+) -> Result<(), SendError> {
+    let Connection { pipeline, reader, writer, .. } = connection;
+    if framing == Framing::UntilClose {
+        // Whatever cuts this body off, be it a timeout, a stop or a crash, must not look like its end.
+        writer.socket().reset_on_close(true);
     }
-    is_known
+    let sending = writer.send_body(body, framing, sent);
+    let outcome = match reader {
+        // A quiet stream would never find out by writing that its client has left.
+        Some(reader) if is_event_stream => {
+            let _endless = Endless::new(&pipeline.counters);
+            tokio::select! {
+                biased;
+                outcome = sending => outcome,
+                () = reader.closed() => return Err(exchange::client_left()),
+            }
+        }
+        _ => sending.await,
+    };
+    match (framing, &outcome) {
+        (Framing::UntilClose, Ok(())) => writer.socket().reset_on_close(false),
+        // With an empty reader the connection is closed without lingering, which would begin with an orderly close.
+        (Framing::UntilClose, Err(_)) => *reader = Some(Reader::new(writer.socket().clone())),
+        _ => {}
+    }
+    outcome
 }
 
 /// Marks a connection that a stop need not wait for.

@@ -1,4 +1,4 @@
-//! A client's HTTP/1 connection: reading requests, and the short cut for hits.
+//! A client's HTTP/1 connection: reading requests, and sending the hits of the fast path.
 //!
 //! We run this loop ourselves because no library's can use `sendfile`. What it holds while it waits is what an idle
 //! connection costs, so everything but a hit runs in a future of its own.
@@ -18,18 +18,22 @@ use bytes::Bytes;
 use forecourt_cache::OpenBody;
 use forecourt_runtime::{Fault, FileSlice, Reader, Socket, Timer, Writer, event_loop};
 use forecourt_wire::http1::{self, Framing, Parsed};
-use forecourt_wire::{Method, Request, Version};
+use forecourt_wire::{Request, Version, name};
 
 use departure::Departure;
 
-use crate::Pipeline;
-use crate::accept::Seat;
-use crate::pipeline::{Hit, Peer, Visit};
+use crate::client::{ClientInfo, Peer};
+use crate::pipeline::{Hit, Pending, Pipeline};
+use crate::slot::{ConnectionSlot, LAST_CALL};
 
-/// A longer hit takes the general way, which logs how much of it was really sent.
-const MAX_SHORT_CUT: u64 = 256 << 10;
-/// When the server stops, a client that has only just connected gets this long to send its request.
-pub const LAST_CALL: Duration = Duration::from_secs(1);
+/// A longer hit takes the full path, which logs how much of it was really sent.
+const MAX_FAST_BODY: u64 = 256 << 10;
+/// Under TLS the kernel cannot send a file for us, so the fast path reads it into memory.
+const MAX_FAST_FILE_UNDER_TLS: u64 = 64 << 10;
+/// Closing a socket with unread input resets it, which can destroy the response. So after refusing a request, we
+/// read on for up to this long: many clients look for a response only when their upload is done.
+const LINGER: Duration = Duration::from_secs(30);
+const LINGER_SILENCE: Duration = Duration::from_secs(2);
 
 thread_local! {
     /// Requests are parsed into this, so that a hit needs no memory of its own.
@@ -55,11 +59,19 @@ enum Waiting {
     RestOfHead,
 }
 
+/// A request that the fast path has not answered.
+struct Incoming {
+    request: Request,
+    parsed: Parsed,
+    pending: Pending,
+}
+
 /// What interrupts a run of small hits.
 enum Event {
     SendFile(FileSlice, bool),
     SendBytes(Arc<[u8]>, bool),
-    Request(Box<(Request, Parsed, Visit)>),
+    /// A request for the full path.
+    Request(Box<Incoming>),
     /// A client has pipelined so much that it must read before it gets more.
     Flush,
     Refuse(Fault),
@@ -67,7 +79,12 @@ enum Event {
 }
 
 /// `seat` is kept for as long as the connection is open.
-pub fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, seat: Seat) -> impl Future<Output = ()> {
+pub fn serve(
+    pipeline: Rc<Pipeline>,
+    socket: Socket,
+    peer: Peer,
+    slot: ConnectionSlot,
+) -> impl Future<Output = ()> {
     let writer = Writer::to_client(socket.clone(), pipeline.shared.plan.timeouts.send);
     let reader = Some(Reader::new(socket));
     let mut connection = Connection {
@@ -86,15 +103,16 @@ pub fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, seat: Seat) -> 
                     connection.writer.send_file(&mut slice).await.is_ok() && goes_on
                 }
                 Event::SendBytes(bytes, goes_on) => connection.writer.write(&bytes).await.is_ok() && goes_on,
-                Event::Request(request) => {
+                Event::Request(incoming) => {
                     // With its memory there first, the future is built in place. Copying it would touch 5 kB.
-                    let exchange = Box::write(
-                        Box::new_uninit(),
-                        connection.exchange(request.0, request.1, request.2, &seat),
-                    );
+                    let exchange =
+                        Box::write(Box::new_uninit(), exchange::run(&mut connection, &slot, incoming));
                     Box::into_pin(exchange).await
                 }
-                Event::Refuse(fault) => Box::pin(connection.refuse(fault)).await,
+                Event::Refuse(fault) => {
+                    Box::pin(exchange::refuse(&mut connection, &slot, fault)).await;
+                    false
+                }
                 Event::Flush => connection.writer.flush().await.is_ok(),
                 Event::Close => false,
             };
@@ -186,55 +204,69 @@ impl Connection {
         if self.pipeline.catch_up() {
             self.peer.reassess(&self.pipeline.shared.plan);
         }
-        let visit = Visit::of(request, self.peer, &self.pipeline.shared.plan);
-        let (pipeline, writer) = (&*self.pipeline, &mut self.writer);
-        let answer = |hit: Hit| answer_hit(pipeline, writer, hit, request, parsed, visit);
-        let taken = if parsed.framing.is_empty() { pipeline.hit(request, &visit, answer) } else { None };
-        taken.unwrap_or_else(|| Taken::Event(Event::Request(Box::new((request.clone(), parsed, visit)))))
+        let client = ClientInfo::of(request, self.peer, &self.pipeline.shared.plan);
+        let pending = if parsed.framing.is_empty() && !request.headers.has(name::EXPECT) {
+            let (version, goes_on) = (request.version, parsed.keep_alive && !event_loop::is_winding_down());
+            match self
+                .pipeline
+                .try_fast_path(request, client, |hit| send_hit(&mut self.writer, hit, version, goes_on))
+            {
+                Ok(taken) => return taken,
+                Err(pending) => pending,
+            }
+        } else {
+            self.pipeline.begin(request, client)
+        };
+        Taken::Event(Event::Request(Box::new(Incoming { request: request.clone(), parsed, pending })))
+    }
+
+    /// Closes the connection without destroying a response that the client has yet to read.
+    async fn close(&mut self) {
+        let may_be_sending = self.reader.take().is_none_or(|reader| !reader.unread().is_empty());
+        let socket = self.writer.socket().clone();
+        // Under TLS, only its own goodbye tells the end of a body from a broken connection.
+        let says_goodbye = may_be_sending || socket.is_encrypted() || self.writer.has_gathered();
+        let is_flushed = match says_goodbye && !socket.resets_on_close() {
+            true => self.writer.finish().await.is_ok(),
+            false => self.writer.flush().await.is_ok(),
+        };
+        if is_flushed && may_be_sending {
+            Reader::new(socket).linger(LINGER, LINGER_SILENCE).await;
+        }
     }
 }
 
-/// `None` if it takes the general way after all.
+/// Writes a hit's head, and its body if that is short. It gives `None` if the hit has to take the full path after all.
 #[inline]
-fn answer_hit(
-    pipeline: &Pipeline,
-    writer: &mut Writer,
-    hit: Hit,
-    request: &Request,
-    parsed: Parsed,
-    visit: Visit,
-) -> Option<Taken> {
-    let length = Some(hit.body.length()).filter(|length| *length <= MAX_SHORT_CUT)?;
-    let sent = if request.method == Method::Head { 0 } else { length };
+fn send_hit(writer: &mut Writer, hit: Hit, version: Version, goes_on: bool) -> Option<Taken> {
+    let length = Some(hit.length).filter(|length| *length <= MAX_FAST_BODY)?;
     let read: Bytes;
     let in_memory: Option<&[u8]> = match &hit.body {
-        _ if sent == 0 => Some(&[]),
-        OpenBody::Memory(bytes) => Some(bytes),
-        OpenBody::File(file, _) if writer.socket().is_encrypted() => {
-            read = FileSlice {
-                file: file.clone(),
-                range: 0..Some(length).filter(|length| *length <= 64 << 10)?,
-            }
-            .read_if_cached()?;
+        None => Some(&[]),
+        Some(OpenBody::Memory(bytes)) => Some(bytes),
+        Some(OpenBody::File(..)) if !writer.socket().is_encrypted() => None,
+        Some(OpenBody::File(..)) if length > MAX_FAST_FILE_UNDER_TLS => return None,
+        Some(OpenBody::File(file, _)) => {
+            read = FileSlice { file: file.clone(), range: 0..length }.read_if_cached()?;
             Some(&read)
         }
-        OpenBody::File(..) => None,
     };
-    let goes_on = parsed.keep_alive && !event_loop::is_winding_down();
     let out = writer.buffer();
-    http1::write_status_line(out, hit.status);
+    http1::write_status_line(out, hit.status());
     hit.write_fields(out);
     http1::write_framing(
         out,
-        if hit.status.allows_body() { Framing::Length(length) } else { Framing::Absent },
+        if hit.status().allows_body() { Framing::Length(length) } else { Framing::Absent },
     );
-    end_head(out, request.version, goes_on);
-    pipeline.record_hit(visit.client, request, &hit, sent);
+    end_head(out, version, goes_on);
     match (in_memory, hit.body) {
-        (Some(bytes), _) if bytes.is_empty() || writer.gather(bytes) => {}
-        (_, OpenBody::Memory(bytes)) => return Some(Taken::Event(Event::SendBytes(bytes.clone(), goes_on))),
-        (Some(bytes), OpenBody::File(..)) => writer.buffer().extend_from_slice(bytes),
-        (None, OpenBody::File(file, _)) => {
+        (_, None) => {}
+        (Some(bytes), _) if writer.gather(bytes) => {}
+        (_, Some(OpenBody::Memory(bytes))) => {
+            return Some(Taken::Event(Event::SendBytes(bytes.clone(), goes_on)));
+        }
+        (Some(bytes), Some(OpenBody::File(..))) => writer.buffer().extend_from_slice(bytes),
+        (None, Some(OpenBody::File(file, _))) => {
             return Some(Taken::Event(Event::SendFile(FileSlice { file, range: 0..length }, goes_on)));
         }
     }

@@ -1,72 +1,177 @@
-//! One request on a stream of its own, through the whole pipeline and back.
+//! What a request on an HTTP/2 stream and one on an HTTP/3 stream have in common: sending a hit, and being a
+//! [`Transport`] for the full path. The two differ only in their [`StreamSender`].
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::ops::Deref;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use forecourt_cache::OpenBody;
 use forecourt_runtime::{
-    Body, BodyLimits, Budget, Fault, Piece, SendError, event_loop, room, within, within_for_client,
+    Body, BodyLimits, Budget, Fault, FileSlice, Piece, SendError, event_loop, within, within_for_client,
 };
 use forecourt_wire::{Method, Request, ResponseHead, http1, name};
 
-use super::{Active, STREAM_WINDOW, convert};
-use crate::pipeline::{MAX_INTERIM, REQUEST_COST, Visit};
-use crate::{Pipeline, Response, streams};
+use super::{Active, STREAM_WINDOW, convert, heads};
+use crate::exchange::{self, Transport};
+use crate::pipeline::{Hit, Pending, Pipeline};
+use crate::response::{HttpError, Response};
+use crate::slot::ConnectionSlot;
+
+/// A longer hit takes the full path, which sends at the pace of the client's window instead of queueing it all at once.
+const MAX_FAST_BODY: u64 = 64 << 10;
 
 /// The sending half of a stream. Dropping it before the end resets the stream.
-pub trait Outlet {
+pub trait StreamSender {
     async fn send_interim(&mut self, head: http::Response<()>);
     async fn send_head(&mut self, head: http::Response<()>, is_last: bool) -> Result<(), Fault>;
     /// Sends some of the bytes, or all, as soon as the client has room, and leaves the others.
     async fn send_some(&mut self, bytes: &mut Bytes, is_last: bool) -> Result<(), Fault>;
     /// Ready once the client is known to have gone.
     fn poll_closed(&mut self, cx: &mut Context) -> Poll<()>;
-    /// Names another budget for whatever stays charged between two pieces of the body.
+    /// See [`Transport::charge_buffers_to`].
     fn charge_buffers_to(&mut self, _: &Budget) {}
 }
 
-pub struct Incoming {
-    pub request: Request,
-    pub visit: Visit,
-    /// The length that it states, unless its head is faulty.
+/// One request on a stream of its own.
+pub struct Exchange<S> {
+    pub pipeline: Rc<Pipeline>,
+    /// The length that the request states for its body, or what is wrong with its head.
     pub length: Result<Option<u64>, http1::Error>,
-    /// `None` if the stream ended with the head.
+    /// The request's body. It is `None` if the stream ended with the head.
     pub body: Option<Body>,
+    pub sender: S,
+    pub active: Active,
 }
 
-pub async fn run(pipeline: Rc<Pipeline>, incoming: Incoming, mut outlet: impl Outlet, active: Active) {
-    let Incoming { mut request, visit, length, body } = incoming;
-    let has_body = body.is_some() && !matches!(request.method, Method::Get | Method::Head);
-    let sent_ahead =
-        if has_body { length.ok().flatten().unwrap_or(u64::MAX).min(STREAM_WINDOW.into()) } else { 0 };
-    let mut charge = room::charge(REQUEST_COST + 2 * request.footprint() + sent_ahead as usize).await;
-    let body = match (&charge, length) {
-        (None, _) => Err(Fault::OutOfMemory),
-        (_, Err(error)) => Err(error.into()),
-        (_, Ok(length)) => open_body(&request, length, body, pipeline.body_limits(&request, &visit)).await,
-    };
-    let mut response = match body {
-        Ok(body) => await_response(&pipeline, &mut request, body, visit, &mut outlet).await,
-        Err(fault) => pipeline.refuse_for(Some(&request), &fault),
-    };
-    let seat = if response.body.is_at_hand() { None } else { active.0.seat.upgrade() };
-    let stream = seat
-        .as_ref()
-        .and_then(|seat| streams::admit(&pipeline, &request, &mut response, charge.as_mut(), seat));
-    if stream.is_some() {
-        outlet.charge_buffers_to(&pipeline.shared.streams.budget);
+/// A hit's head and body in the form that both protocols take. It is `None` if the hit has to take the full path.
+#[inline]
+pub fn hit_message(hit: &Hit, budget: &Budget) -> Option<(http::Response<()>, Option<Bytes>)> {
+    let sent = hit.body.as_ref().map_or(0, OpenBody::length);
+    if sent > MAX_FAST_BODY {
+        return None;
     }
-    let mut outcome = response.outcome();
-    match send(&pipeline, &request, response, &mut outlet, &mut outcome.body_bytes).await {
-        Ok(()) => {}
-        Err(SendError::Source(fault)) => pipeline.warn_broken_off(&request, &fault),
-        Err(SendError::Peer(_)) => active.0.note_reset(),
+    let charge = budget.try_charge_extra(sent as usize + 1024)?;
+    let body = match &hit.body {
+        None => None,
+        Some(OpenBody::Memory(bytes)) => Some(charge.attach_to(Arc::clone(bytes))),
+        Some(OpenBody::File(file, _)) => {
+            Some(charge.attach_to(FileSlice { file: file.clone(), range: 0..sent }.read_if_cached()?))
+        }
+    };
+    Some((heads::of(hit), body))
+}
+
+impl<S: StreamSender> Exchange<S> {
+    /// Answers the request on the full path.
+    pub async fn run(mut self, mut request: Request, pending: Pending) {
+        exchange::run(&self.pipeline.clone(), &mut self, &mut request, pending).await;
     }
-    pipeline.record(visit.client, Some(&request), &outcome);
+
+    /// Sends what [`hit_message`] has made.
+    pub async fn send_hit(mut self, head: http::Response<()>, body: Option<Bytes>) {
+        let mut outcome = self.send_head(head, body.is_none()).await;
+        if let (Ok(()), Some(body)) = (&outcome, body) {
+            outcome = self.send_all(body, true).await;
+        }
+        if outcome.is_err() {
+            self.active.0.note_reset();
+        }
+    }
+
+    async fn send_head(&mut self, head: http::Response<()>, is_last: bool) -> Result<(), Fault> {
+        within_for_client(self.pipeline.shared.plan.timeouts.send, self.sender.send_head(head, is_last))
+            .await?
+    }
+
+    async fn send_all(&mut self, mut bytes: Bytes, is_last: bool) -> Result<(), Fault> {
+        loop {
+            let sending = self.sender.send_some(&mut bytes, is_last);
+            within_for_client(self.pipeline.shared.plan.timeouts.send, sending).await??;
+            if bytes.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn send_response(
+        &mut self,
+        request: &Request,
+        response: Response,
+        sent: &mut u64,
+    ) -> Result<(), SendError> {
+        let Response { head, mut body, cache_status, .. } = response;
+        let length = body.length();
+        let mut lines = head.headers.as_bytes().to_vec();
+        cache_status.write_line(&mut lines);
+        let mut is_last = request.method == Method::Head || !head.status.allows_body() || length == Some(0);
+        self.send_head(convert::response(head.status, &lines.into(), length), is_last).await?;
+        let is_endless = head.is_event_stream();
+        while !is_last {
+            let next = tokio::select! {
+                biased;
+                next = body.bytes() => next.map_err(SendError::Source)?,
+                () = poll_fn(|cx| self.sender.poll_closed(cx)) => return Err(exchange::client_left()),
+                () = event_loop::stopping(), if is_endless => None,
+            };
+            is_last = next.as_ref().is_none_or(|bytes| Some(*sent + bytes.len() as u64) == length);
+            let bytes = next.unwrap_or_default();
+            *sent += bytes.len() as u64;
+            // The bytes count against the budget until the protocol's own buffers have let go of them.
+            let charge = self.pipeline.shared.budget.charge(bytes.len().min(64 << 10));
+            self.send_all(charge.attach_to(bytes), is_last).await?;
+        }
+        Ok(())
+    }
+}
+
+impl<S: StreamSender> Transport for Exchange<S> {
+    fn slot(&self) -> Option<impl Deref<Target = ConnectionSlot> + use<S>> {
+        self.active.0.slot.upgrade()
+    }
+
+    fn upload_window(&self, request: &Request) -> usize {
+        if self.body.is_none() || matches!(request.method, Method::Get | Method::Head) {
+            return 0;
+        }
+        self.length.ok().flatten().unwrap_or(u64::MAX).min(STREAM_WINDOW.into()) as usize
+    }
+
+    async fn open_body(
+        &mut self,
+        request: &mut Request,
+        limits: BodyLimits,
+    ) -> Result<Option<Body>, HttpError> {
+        let opened = match (self.length, self.body.take()) {
+            (Ok(None), None) => Ok(None),
+            (Ok(length), body) => Box::pin(open_body(request, length, body, limits)).await,
+            (Err(error), _) => Err(error.into()),
+        };
+        opened.map_err(|fault| HttpError::of_fault(&fault, &self.pipeline.shared.log))
+    }
+
+    async fn send_interim(&mut self, head: ResponseHead) {
+        let head = convert::response(head.status, &Bytes::copy_from_slice(head.headers.as_bytes()), None);
+        within(self.pipeline.shared.plan.timeouts.send, self.sender.send_interim(head)).await;
+    }
+
+    fn has_left(&mut self, cx: &mut Context) -> bool {
+        self.sender.poll_closed(cx).is_ready()
+    }
+
+    fn charge_buffers_to(&mut self, budget: &Budget) {
+        self.sender.charge_buffers_to(budget);
+    }
+
+    async fn send(&mut self, request: &Request, response: Response, sent: &mut u64) -> Result<(), SendError> {
+        let outcome = self.send_response(request, response, sent).await;
+        if matches!(outcome, Err(SendError::Peer(_))) {
+            self.active.0.note_reset();
+        }
+        outcome
+    }
 }
 
 /// Holds the body to its limits, and to its stated length: an HTTP/1 origin would take any excess for a request.
@@ -78,9 +183,6 @@ async fn open_body(
 ) -> Result<Option<Body>, Fault> {
     if length.is_some_and(|length| length > limits.size) {
         return Err(Fault::TooLarge);
-    }
-    if body.is_none() && length.is_none() {
-        return Ok(None);
     }
     let pieces = futures_util::stream::try_unfold(
         (body.unwrap_or_else(Body::empty), 0),
@@ -105,83 +207,4 @@ async fn open_body(
         body.put_back(piece);
     }
     body.settle(64 << 10).await.map(Some)
-}
-
-async fn await_response(
-    pipeline: &Rc<Pipeline>,
-    request: &mut Request,
-    body: Option<Body>,
-    visit: Visit,
-    outlet: &mut impl Outlet,
-) -> Response {
-    let (queue, count) = (RefCell::new(VecDeque::new()), Cell::new(0));
-    let on_interim = |head: ResponseHead| {
-        if count.replace(count.get() + 1) < MAX_INTERIM {
-            queue.borrow_mut().push_back(head);
-        }
-    };
-    // The pipeline and the loop below take turns, so each finds the outlet here.
-    let outlet = RefCell::new(Some(outlet));
-    let has_left = |cx: &mut Context| {
-        outlet.borrow_mut().as_mut().is_some_and(|outlet| outlet.poll_closed(cx).is_ready())
-    };
-    let mut responding = pin!(pipeline.respond(request, body, visit, &on_interim, Some(&has_left)));
-    let mut response = None;
-    loop {
-        poll_fn(|cx| {
-            response =
-                if let Poll::Ready(response) = responding.as_mut().poll(cx) { Some(response) } else { None };
-            if response.is_some() || !queue.borrow().is_empty() { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
-        for head in queue.take() {
-            let head = convert::response(head.status, &Bytes::copy_from_slice(head.headers.as_bytes()), None);
-            let Some(borrowed) = outlet.take() else { continue };
-            within(pipeline.shared.plan.timeouts.send, borrowed.send_interim(head)).await;
-            outlet.replace(Some(borrowed));
-        }
-        if let Some(response) = response.take() {
-            return response;
-        }
-    }
-}
-
-async fn send(
-    pipeline: &Pipeline,
-    request: &Request,
-    response: Response,
-    outlet: &mut impl Outlet,
-    sent: &mut u64,
-) -> Result<(), SendError> {
-    let Response { head, mut body, cache_status, .. } = response;
-    let (patience, length) = (pipeline.shared.plan.timeouts.send, body.length());
-    let mut lines = head.headers.as_bytes().to_vec();
-    cache_status.write_line(&mut lines);
-    let mut is_last = request.method == Method::Head || !head.status.allows_body() || length == Some(0);
-    within_for_client(
-        patience,
-        outlet.send_head(convert::response(head.status, &lines.into(), length), is_last),
-    )
-    .await??;
-    let is_endless = head.is_event_stream();
-    while !is_last {
-        let next = tokio::select! {
-            biased;
-            next = body.bytes() => next.map_err(SendError::Source)?,
-            () = poll_fn(|cx| outlet.poll_closed(cx)) => return Err(Fault::from(std::io::Error::from(std::io::ErrorKind::ConnectionReset)).into()),
-            () = event_loop::stopping(), if is_endless => None,
-        };
-        is_last = next.as_ref().is_none_or(|bytes| Some(*sent + bytes.len() as u64) == length);
-        let bytes = next.unwrap_or_default();
-        *sent += bytes.len() as u64;
-        // It counts until the protocol's own buffers have let go of it.
-        let mut bytes = pipeline.shared.budget.charge(bytes.len().min(64 << 10)).attach_to(bytes);
-        loop {
-            within_for_client(patience, outlet.send_some(&mut bytes, is_last)).await??;
-            if bytes.is_empty() {
-                break;
-            }
-        }
-    }
-    Ok(())
 }

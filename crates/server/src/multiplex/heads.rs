@@ -37,7 +37,7 @@ struct Slot {
 type Text = (u16, u64, Bytes);
 
 pub fn of(hit: &Hit) -> http::Response<()> {
-    HEADS.with_borrow_mut(|heads| heads.get(hit.status, hit.body.length(), |lines| hit.write_fields(lines)))
+    HEADS.with_borrow_mut(|heads| heads.get(hit.status(), hit.length, |lines| hit.write_fields(lines)))
 }
 
 impl Heads {

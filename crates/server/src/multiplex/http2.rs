@@ -8,24 +8,22 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_cache::OpenBody;
 use forecourt_runtime::room::Room;
-use forecourt_runtime::{Body, Fault, FileSlice, Piece, Reader, Socket, Timer, within_for_client};
-use forecourt_wire::{Method, Request, Version, http1};
+use forecourt_runtime::{Body, Fault, Piece, Reader, Socket, Timer, within_for_client};
+use forecourt_wire::{Request, Version, http1};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 
 use super::batched::Batched;
-use super::exchange::{self, Incoming, Outlet};
-use super::{CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert, heads};
-use crate::Pipeline;
-use crate::accept::Seat;
-use crate::pipeline::{Hit, Peer, Visit};
+use super::exchange::{self, Exchange, StreamSender};
+use super::{CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
+use crate::client::{ClientInfo, Peer};
+use crate::error_log;
+use crate::pipeline::{Hit, Pipeline};
+use crate::slot::ConnectionSlot;
 
 /// The crate's buffers and tables.
 const COST: usize = 24 << 10;
-/// A longer hit goes at the pace of the client's window, instead of into the crate's queue at once.
-const MAX_SHORT_CUT: u64 = 64 << 10;
 const LINGER: Duration = Duration::from_secs(1);
 
 thread_local! {
@@ -41,11 +39,11 @@ struct Connection {
     is_closing: bool,
 }
 
-pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut seat: Seat) {
-    if !seat.widen(COST) {
-        return pipeline.shared.warn_overloaded();
+pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut slot: ConnectionSlot) {
+    if !slot.widen(COST) {
+        return error_log::warn_overloaded(&pipeline.shared.log);
     }
-    let seat = Rc::new(seat);
+    let slot = Rc::new(slot);
     let timeouts = pipeline.shared.plan.timeouts;
     let link = Batched::new(socket.clone(), timeouts.send);
     let handshake = h2::server::Builder::new()
@@ -61,7 +59,7 @@ pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut seat:
             inner,
             pipeline,
             peer,
-            streams: Streams::new(&seat),
+            streams: Streams::new(&slot),
             timer: Timer::default(),
             is_closing: false,
         };
@@ -127,47 +125,29 @@ impl Connection {
         let body = Some(body).filter(|body| !body.is_end_stream());
         SCRATCH.with_borrow_mut(|request| {
             let length = convert::read_request(&parts, Version::Http2, request);
-            let visit = Visit::of(request, self.peer, &self.pipeline.shared.plan);
-            let answer = |hit: Hit| self.answer_hit(&hit, request, visit, &mut respond);
-            if body.is_none() && length.is_ok() && self.pipeline.hit(request, &visit, answer).is_some() {
-                return;
-            }
-            let incoming = Incoming { request: request.clone(), visit, length, body: body.map(receive) };
-            let outlet = Stream { respond, body: None, is_ended: false };
-            tokio::task::spawn_local(exchange::run(
-                self.pipeline.clone(),
-                incoming,
-                outlet,
-                self.streams.begin(),
-            ));
+            let client = ClientInfo::of(request, self.peer, &self.pipeline.shared.plan);
+            let pending = if body.is_none() && length == Ok(None) {
+                match self.pipeline.try_fast_path(request, client, |hit| self.send_hit(&hit, &mut respond)) {
+                    Ok(()) => return,
+                    Err(pending) => pending,
+                }
+            } else {
+                self.pipeline.begin(request, client)
+            };
+            let (pipeline, active) = (self.pipeline.clone(), self.streams.begin());
+            let sender = Stream { respond, body: None, is_ended: false };
+            let exchange = Exchange { pipeline, length, body: body.map(receive), sender, active };
+            tokio::task::spawn_local(exchange.run(request.clone(), pending));
         });
     }
 
-    /// `None` if it takes the general way after all.
-    fn answer_hit(
-        &self,
-        hit: &Hit,
-        request: &Request,
-        visit: Visit,
-        respond: &mut SendResponse<Bytes>,
-    ) -> Option<()> {
-        let length = hit.body.length();
-        let sent = Some(if request.method == Method::Head { 0 } else { length })
-            .filter(|sent| *sent <= MAX_SHORT_CUT)?;
-        let charge = self.pipeline.shared.budget.try_charge_extra(sent as usize + 1024)?;
-        let body = match &hit.body {
-            _ if sent == 0 => None,
-            OpenBody::Memory(bytes) => Some(charge.attach_to(std::sync::Arc::clone(bytes))),
-            OpenBody::File(file, _) => {
-                Some(charge.attach_to(FileSlice { file: file.clone(), range: 0..length }.read_if_cached()?))
-            }
-        };
-        let head = heads::of(hit);
-        // It fails only if the client has cancelled the request.
+    /// Queues a hit on its stream. It gives `None` if the hit has to take the full path after all.
+    fn send_hit(&self, hit: &Hit, respond: &mut SendResponse<Bytes>) -> Option<()> {
+        let (head, body) = exchange::hit_message(hit, &self.pipeline.shared.budget)?;
+        // Sending fails only if the client has cancelled the request.
         if let (Ok(mut stream), Some(body)) = (respond.send_response(head, body.is_none()), body) {
             let _ = stream.send_data(body, true);
         }
-        self.pipeline.record_hit(visit.client, request, hit, sent);
         Some(())
     }
 }
@@ -192,7 +172,7 @@ struct Stream {
     is_ended: bool,
 }
 
-impl Outlet for Stream {
+impl StreamSender for Stream {
     async fn send_interim(&mut self, head: http::Response<()>) {
         // A failure shows again when the response is sent.
         let _ = self.respond.send_informational(head);

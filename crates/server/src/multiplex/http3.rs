@@ -10,20 +10,20 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use forecourt_config::ProxyHeader;
 use forecourt_runtime::{Body, Fault, Piece, event_loop, within, within_for_client};
-use forecourt_wire::{Request, Version, http1};
+use forecourt_wire::{Method, Request, Version, http1};
+use futures_util::FutureExt;
 use h3::error::Code;
 use h3::server::{RequestResolver, RequestStream};
 use quinn::crypto::rustls::QuicServerConfig;
 use tokio::task::spawn_local;
 
-use super::exchange::{self, Incoming, Outlet};
+use super::exchange::{self, Exchange, StreamSender};
 use super::metered::{MAX_EMPTY_FRAMES, Metered};
 use super::quic::{Cancellation, Connection, Sending};
 use super::{Active, CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert, steering};
-use crate::Pipeline;
-use crate::accept::Seat;
-use crate::http1::LAST_CALL;
-use crate::pipeline::{Listener, Peer, Visit};
+use crate::client::{ClientInfo, Listener, Peer};
+use crate::pipeline::Pipeline;
+use crate::slot::{ConnectionSlot, LAST_CALL};
 use crate::tls::Tls;
 
 /// A connection's keys, tables and timers.
@@ -61,9 +61,9 @@ fn server_config(tls: &Tls) -> io::Result<quinn::ServerConfig> {
 
 /// Starts to accept connections. The endpoint is for [`close`].
 pub fn open(pipeline: &Rc<Pipeline>, socket: UdpSocket, listener: Listener) -> Option<quinn::Endpoint> {
-    let config = server_config(pipeline.shared.gear.tls.as_ref()?);
+    let config = server_config(pipeline.shared.resources.tls.as_ref()?);
     let endpoint = config
-        .and_then(|config| steering::endpoint(&pipeline.shared.lasting, socket, config))
+        .and_then(|config| steering::endpoint(&pipeline.shared.process, socket, config))
         .inspect_err(|error| pipeline.shared.log.warn(format_args!("cannot serve HTTP/3: {error}")))
         .ok()?;
     spawn_local(accept(pipeline.clone(), endpoint.clone(), listener));
@@ -83,7 +83,8 @@ async fn accept(mut pipeline: Rc<Pipeline>, endpoint: quinn::Endpoint, listener:
         if made_for.as_ptr() != Arc::as_ptr(&pipeline.shared) {
             made_for = Arc::downgrade(&pipeline.shared);
             // The plan may have other certificates.
-            config = pipeline.shared.gear.tls.as_ref().and_then(|tls| server_config(tls).ok()).map(Arc::new);
+            config =
+                pipeline.shared.resources.tls.as_ref().and_then(|tls| server_config(tls).ok()).map(Arc::new);
         }
         let shared = &pipeline.shared;
         // The sender of a first packet may be made up. When memory is short, it must prove itself before it gets any.
@@ -91,9 +92,11 @@ async fn accept(mut pipeline: Rc<Pipeline>, endpoint: quinn::Endpoint, listener:
             let _ = incoming.retry();
             continue;
         }
-        match Seat::take(shared, &pipeline.counters, COST).filter(|_| !event_loop::is_stopping()) {
-            Some(seat) => {
-                drop(spawn_local(serve(pipeline.clone(), (incoming, config.clone()), listener, seat)))
+        match ConnectionSlot::take(&shared.budget, &shared.log, &pipeline.counters, COST)
+            .filter(|_| !event_loop::is_stopping())
+        {
+            Some(slot) => {
+                drop(spawn_local(serve(pipeline.clone(), (incoming, config.clone()), listener, slot)))
             }
             None => incoming.refuse(),
         }
@@ -104,9 +107,9 @@ async fn serve(
     pipeline: Rc<Pipeline>,
     (incoming, config): (quinn::Incoming, Option<Arc<quinn::ServerConfig>>),
     listener: Listener,
-    seat: Seat,
+    slot: ConnectionSlot,
 ) -> Option<()> {
-    let seat = Rc::new(seat);
+    let slot = Rc::new(slot);
     let (shared, our_end) = (&pipeline.shared, incoming.local_ip());
     let handshake = async {
         let connecting = match config {
@@ -129,7 +132,7 @@ async fn serve(
     {
         peer = peer.standing_in_for_nobody();
     }
-    let (streams, mut is_closing) = (Streams::new(&seat), false);
+    let (streams, mut is_closing) = (Streams::new(&slot), false);
     let code = loop {
         let accepted = tokio::select! {
             biased;
@@ -206,7 +209,7 @@ async fn answer(
     if pipeline.catch_up() {
         peer.reassess(&pipeline.shared.plan);
     }
-    let visit = Visit::of(&mut request, peer, &pipeline.shared.plan);
+    let client = ClientInfo::of(&mut request, peer, &pipeline.shared.plan);
     let pieces = futures_util::stream::try_unfold(receiving, async |mut stream| {
         // The crate reports an empty frame as the end of the body. Only the true end is reported again and again.
         for _ in 0..=MAX_EMPTY_FRAMES {
@@ -217,15 +220,34 @@ async fn answer(
         }
         Ok(None)
     });
-    let incoming = Incoming { request, visit, length, body: Some(Body::new(None, pieces)) };
+    let mut body = Some(Body::new(None, pieces));
+    if matches!(request.method, Method::Get | Method::Head) && length == Ok(None) {
+        body = body.and_then(unless_ended);
+    }
     let charge = pipeline.shared.budget.charge(0);
-    exchange::run(
-        pipeline,
-        incoming,
-        Stream { inner: sending, cancellation: Some(cancellation), is_ended: false, sent: 0, charge },
-        active,
-    )
-    .await;
+    let sender =
+        Stream { inner: sending, cancellation: Some(cancellation), is_ended: false, sent: 0, charge };
+    let outcome = match body {
+        None => pipeline
+            .try_fast_path(&mut request, client, |hit| exchange::hit_message(&hit, &pipeline.shared.budget)),
+        Some(_) => Err(pipeline.begin(&request, client)),
+    };
+    let exchange = Exchange { pipeline, length, body, sender, active };
+    match outcome {
+        Ok((head, body)) => exchange.send_hit(head, body).await,
+        Err(pending) => Box::pin(exchange.run(request, pending)).await,
+    }
+}
+
+/// An HTTP/3 head does not say whether a body follows. This gives `None` if the stream's end has arrived already, as it
+/// usually has for a GET. Otherwise it gives the body, with nothing lost.
+fn unless_ended(mut body: Body) -> Option<Body> {
+    match body.piece().now_or_never() {
+        Some(Ok(piece)) => body.put_back(piece?),
+        Some(Err(fault)) => body = Body::new(None, futures_util::stream::iter([Err(fault)])),
+        None => {}
+    }
+    Some(body)
 }
 
 struct Stream {
@@ -248,7 +270,7 @@ impl Stream {
     }
 }
 
-impl Outlet for Stream {
+impl StreamSender for Stream {
     fn charge_buffers_to(&mut self, budget: &forecourt_runtime::Budget) {
         self.charge.move_to(budget);
     }

@@ -21,9 +21,8 @@ use forecourt_runtime::{Timer, event_loop};
 pub use http2::serve as serve_http2;
 pub use http3::{close as close_http3, open as open_http3};
 
-use crate::Shared;
-use crate::accept::Seat;
-use crate::http1::LAST_CALL;
+use crate::shared::Shared;
+use crate::slot::{ConnectionSlot, LAST_CALL};
 
 const MAX_STREAMS: u32 = 128;
 /// A request goes on after its client has cancelled it, since others may wait for its fetch. So cancelling must not be
@@ -49,20 +48,20 @@ struct Streams {
     /// It runs while there is no request.
     idle: RefCell<Timer>,
     /// The connection's seat. A request can outlast it.
-    seat: Weak<Seat>,
+    slot: Weak<ConnectionSlot>,
 }
 
 /// One request that is under way.
 struct Active(Rc<Streams>);
 
 impl Streams {
-    fn new(seat: &Rc<Seat>) -> Rc<Self> {
+    fn new(slot: &Rc<ConnectionSlot>) -> Rc<Self> {
         Rc::new(Self {
             active: 0.into(),
             last_active: event_loop::ticks().into(),
             resets: Cell::default(),
             idle: RefCell::default(),
-            seat: Rc::downgrade(seat),
+            slot: Rc::downgrade(slot),
         })
     }
 

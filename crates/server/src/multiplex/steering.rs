@@ -15,7 +15,7 @@ use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, ConnectionId, ConnectionIdGenerator, EndpointConfig, Runtime, UdpPoller};
 use tokio::io::ReadBuf;
 
-use crate::Lasting;
+use crate::shared::ProcessState;
 
 /// A mark that all our servers use, the low byte of the generation, and random bytes.
 const ID_LENGTH: usize = 12;
@@ -32,7 +32,7 @@ struct Steered {
     /// Any process on this machine can write to an abstract name.
     password: [u8; 16],
     local: SocketAddr,
-    server: Arc<Lasting>,
+    server: Arc<ProcessState>,
 }
 
 #[derive(Clone, Copy)]
@@ -42,7 +42,7 @@ struct Ids {
 }
 
 pub fn endpoint(
-    server: &Arc<Lasting>,
+    server: &Arc<ProcessState>,
     socket: UdpSocket,
     config: quinn::ServerConfig,
 ) -> io::Result<quinn::Endpoint> {

@@ -5,9 +5,8 @@ use std::io;
 
 use bytes::Bytes;
 use forecourt_cache::LookupMode;
-use forecourt_cache::policy::{Query, Visitor};
+use forecourt_cache::policy::{Query, Shareable, Visitor};
 use forecourt_runtime::{Body, Budget, Fault, within};
-use forecourt_upstream::Answer;
 use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Headers, Method, Name, ResponseHead, Status, Version, name};
 
@@ -20,96 +19,100 @@ const OWN_TAG: &str = "\"fc.";
 /// A page that varies by anything else may be one visitor's own.
 const IMPERSONAL: [&str; 5] = ["accept", "accept-encoding", "accept-language", "cookie", "user-agent"];
 
-impl Task<'_> {
-    /// Turns an answer that may be stored into the one to store.
-    pub(super) async fn with_assets(&self, query: &Query<'_>, mut answer: Answer) -> Answer {
-        let url = Url { target: query.key.parts().target().into(), ..self.url() };
-        let is_whole = matches!(answer.head.status.0, 200 | 404 | 410);
-        let Some(job) = Job::new(url, &answer.head.headers, self.rules).filter(|_| is_whole) else {
-            self.remember_hints(query, &answer.head, String::new());
-            return answer;
-        };
-        let outcome = match gather(&mut answer.body, &self.shared().budget).await {
-            Ok(original) => job.run(self.shared(), original).await,
-            Err(error) => Err(error),
-        };
-        let outcome = outcome.inspect_err(|error| self.warn_unchanged(error)).unwrap_or_default();
-        self.remember_hints(query, &answer.head, outcome.hints);
-        if let Some(body) = outcome.body {
-            let headers = &mut answer.head.headers;
-            headers.set(name::ETAG, own_tag(&body, headers.get_str(name::ETAG)));
-            headers.remove_all(&[name::CONTENT_LENGTH, name::ACCEPT_RANGES]);
-            answer.body = body.into();
-        }
-        answer
+/// Applies the `assets` settings to a response that is about to be stored.
+pub async fn apply_to_answer(
+    task: &Task<'_>,
+    query: &Query<'_>,
+    shareable: &mut Shareable<'_>,
+    body: &mut Body,
+) {
+    let (shared, head) = (task.shared(), shareable.head());
+    let url = Url { target: query.key.parts().target().into(), ..task.url() };
+    let is_whole = matches!(head.status.0, 200 | 404 | 410);
+    let Some(job) = is_whole.then(|| Job::new(url, &head.headers, task.rules)).flatten() else {
+        return remember_hints(task, query, head, String::new());
+    };
+    let outcome = match gather(body, &shared.budget).await {
+        Ok(original) => job.run(&shared.workshop, shared.clone(), original).await,
+        Err(error) => Err(error),
+    };
+    let outcome = outcome.inspect_err(|error| warn_unchanged(task, error)).unwrap_or_default();
+    remember_hints(task, query, head, outcome.hints);
+    if let Some(rewritten) = outcome.body {
+        shareable.note_rewritten_body(&own_tag(&rewritten, head.headers.get_str(name::ETAG)));
+        *body = rewritten.into();
     }
+}
 
-    /// `None` if the file is to be sent as it is.
-    pub(super) async fn file_with_assets(&self, file: &StaticFile) -> Option<StaticFile> {
-        let (shared, mut url) = (self.shared(), self.url());
-        let job = Job::new(url.clone(), &file.head.headers, self.rules)?;
-        if !shared.file_copies.takes(&file.plain) || file.plain.length() > MAX_LENGTH as u64 {
-            return None;
-        }
-        url.target.truncate(url::split_target(&url.target).0.len());
-        // A page's copy holds URLs that are resolved against its own, and depends on its policy.
-        let context = (job.kind == Kind::Page)
-            .then(|| (url.to_string(), self.rules.response_headers.added().as_bytes()));
-        let variant =
-            foldhash::quality::FixedState::default().hash_one((self.rules.cache.stamp.current, context));
-        let make = async {
-            let original = gather(&mut file.plain.whole(), &shared.budget).await?;
-            match job.run(shared, original).await.inspect_err(|error| self.warn_unchanged(error)) {
-                Ok(outcome) => Ok(outcome.body.unwrap_or_default()[..].into()),
-                Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok([].into()),
-                Err(error) => Err(error),
-            }
-        };
-        let bytes = shared.file_copies.changed(&file.plain, variant, make).await.ok()?;
-        (!bytes.is_empty()).then(|| file.with_content(bytes, variant))
+/// `None` if the file is to be sent as it is.
+pub async fn file_with_assets(task: &Task<'_>, file: &StaticFile) -> Option<StaticFile> {
+    let (shared, mut url) = (task.shared(), task.url());
+    let job = Job::new(url.clone(), &file.head.headers, task.rules)?;
+    if !shared.file_copies.takes(&file.plain) || file.plain.length() > MAX_LENGTH as u64 {
+        return None;
     }
-
-    /// Browsers ignore hints over HTTP/1.1, where some other clients take them for the answer.
-    pub(super) fn send_hints(&self, query: &Query, role: LookupMode) {
-        let Some(assets) = self.rules.assets.as_ref().filter(|assets| assets.early_hints) else { return };
-        let request = self.request;
-        let is_wanted = matches!(role, LookupMode::Normal)
-            && matches!(request.version, Version::Http2 | Version::Http3)
-            && request.method == Method::Get
-            && request.headers.get(Name::new("Sec-Fetch-Mode")).is_none_or(|mode| mode == b"navigate");
-        // Anybody else is likely to get a page of their own, which names its assets as the origin does.
-        let gets_same_urls = query.visitor == Visitor::Anonymous || !(assets.cdn.is_some() || assets.minify);
-        if is_wanted
-            && gets_same_urls
-            && let Some(links) = self.shared().workshop.hints.get(query)
+    url.target.truncate(url::split_target(&url.target).0.len());
+    // A page's copy holds URLs that are resolved against its own, and depends on its policy.
+    let context =
+        (job.kind == Kind::Page).then(|| (url.to_string(), task.rules.response_headers.added().as_bytes()));
+    let variant =
+        foldhash::quality::FixedState::default().hash_one((task.rules.cache.stamp.current, context));
+    let make = async {
+        let original = gather(&mut file.plain.whole(), &shared.budget).await?;
+        match job
+            .run(&shared.workshop, shared.clone(), original)
+            .await
+            .inspect_err(|error| warn_unchanged(task, error))
         {
-            let mut head = ResponseHead::new(Status(103));
-            head.headers.append(Name::new("Link"), links);
-            (self.on_interim)(head);
+            Ok(outcome) => Ok(outcome.body.unwrap_or_default()[..].into()),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok([].into()),
+            Err(error) => Err(error),
         }
-    }
+    };
+    let bytes = shared.file_copies.changed(&file.plain, variant, make).await.ok()?;
+    (!bytes.is_empty()).then(|| file.with_content(bytes, variant))
+}
 
-    /// With no links, the page is forgotten. Only an answer to nobody in particular has a say.
-    pub(super) fn remember_hints(&self, query: &Query, head: &ResponseHead, links: String) {
-        let is_on = self.rules.assets.as_ref().is_some_and(|assets| assets.early_hints);
-        if !is_on || query.visitor != Visitor::Anonymous || self.user.is_some() || head.status.is_outage() {
-            return;
-        }
-        let is_impersonal =
-            |name: &[u8]| IMPERSONAL.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()));
-        if !query.anonymous_headers().has(name::COOKIE) && head.headers.list(name::VARY).all(is_impersonal) {
-            self.shared().workshop.hints.set(query, links);
-        }
+/// Browsers ignore hints over HTTP/1.1, where some other clients take them for the answer.
+pub fn send_hints(task: &Task, query: &Query, role: LookupMode) {
+    let Some(assets) = task.rules.assets.as_ref().filter(|assets| assets.early_hints) else { return };
+    let request = task.request;
+    let is_wanted = matches!(role, LookupMode::Normal)
+        && matches!(request.version, Version::Http2 | Version::Http3)
+        && request.method == Method::Get
+        && request.headers.get(Name::new("Sec-Fetch-Mode")).is_none_or(|mode| mode == b"navigate");
+    // Anybody else is likely to get a page of their own, which names its assets as the origin does.
+    let gets_same_urls = query.visitor == Visitor::Anonymous || !(assets.cdn.is_some() || assets.minify);
+    if is_wanted
+        && gets_same_urls
+        && let Some(links) = task.shared().workshop.hints.get(query)
+    {
+        let mut head = ResponseHead::new(Status(103));
+        head.headers.append(Name::new("Link"), links);
+        (task.on_interim)(head);
     }
+}
 
-    fn warn_unchanged(&self, error: &io::Error) {
-        let url = self.url();
-        self.shared().log.warn(format_args!(
-            "assets: {}{} is left as it is: {error}",
-            url.authority,
-            self.request.path()
-        ));
+/// With no links, the page is forgotten. Only an answer to nobody in particular has a say.
+pub fn remember_hints(task: &Task, query: &Query, head: &ResponseHead, links: String) {
+    let is_on = task.rules.assets.as_ref().is_some_and(|assets| assets.early_hints);
+    if !is_on || query.visitor != Visitor::Anonymous || task.user.is_some() || head.status.is_outage() {
+        return;
     }
+    let is_impersonal =
+        |name: &[u8]| IMPERSONAL.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()));
+    if !query.anonymous_headers().has(name::COOKIE) && head.headers.list(name::VARY).all(is_impersonal) {
+        task.shared().workshop.hints.set(query, links);
+    }
+}
+
+fn warn_unchanged(task: &Task, error: &io::Error) {
+    let url = task.url();
+    task.shared().log.warn(format_args!(
+        "assets: {}{} is left as it is: {error}",
+        url.authority,
+        task.request.path()
+    ));
 }
 
 /// All of a body. Whatever happens, `body` can then still be read from its start.

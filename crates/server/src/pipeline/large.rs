@@ -1,59 +1,46 @@
 //! Requests for large bodies, which have to earn their room in the cache.
 
-use std::cell::Cell;
-use std::ops::Range;
-
 use forecourt_cache::{DemandPoints, FetchPermit, LargeBody};
 use forecourt_runtime::Body;
 use forecourt_upstream::Answer;
 use forecourt_wire::range::{self, Selection};
-use forecourt_wire::{Method, Status, if_range_holds, name};
+use forecourt_wire::{Method, name};
 
 use super::Task;
-use super::deliver::partial;
+use crate::response::head::Head;
+use crate::response::ranges;
 
-impl Task<'_> {
-    pub(super) fn interest_in(&self, length: u64) -> DemandPoints {
-        let wanted = match self.parts_of(length) {
-            _ if self.request.method == Method::Head => 0,
-            Some(parts) => parts.iter().map(|part| part.end - part.start).sum(),
-            None => length,
-        };
-        DemandPoints::in_part(wanted, length)
-    }
+pub fn interest_in(task: &Task, length: u64) -> DemandPoints {
+    let wanted = match task.request.headers.get(name::RANGE).map(|range| range::select(range, length)) {
+        _ if task.request.method == Method::Head => 0,
+        Some(Selection::Parts(parts)) => parts.iter().map(|part| part.end - part.start).sum(),
+        Some(Selection::Unsatisfiable) => 0,
+        Some(Selection::Whole) | None => length,
+    };
+    DemandPoints::in_part(wanted, length)
+}
 
-    /// Whether such a body is to be stored.
-    pub(super) fn finds_room(&self, permit: &mut FetchPermit, mut body: LargeBody) -> bool {
-        // Any origin can give the head alone.
-        body.origin_serves_ranges |= self.request.method == Method::Head;
-        permit.reserve_disk_space(body, self.interest_in(body.length))
-    }
+/// Whether such a body is to be stored.
+pub fn reserve_space(task: &Task, permit: &mut FetchPermit, mut body: LargeBody) -> bool {
+    // Any origin can give the head alone.
+    body.origin_serves_ranges |= task.request.method == Method::Head;
+    permit.reserve_disk_space(body, interest_in(task, body.length))
+}
 
-    /// Takes the client's one range out of a whole body that is not stored, for an origin that serves no ranges.
-    pub(super) fn cut_range(&self, answer: &mut Answer) {
-        let head = &mut answer.head;
-        let is_as_sent =
-            !head.headers.has(name::CONTENT_ENCODING) && !forecourt_esi::is_requested(&head.headers);
-        if self.request.method == Method::Get
-            && head.status == Status::OK
-            && is_as_sent
-            && if_range_holds(&self.request.headers, &head.headers)
-            && !self.has_current_copy(head)
-            && let Some(length) = answer.body.length()
-            && let Some(parts) = self.parts_of(length).filter(|parts| parts.len() == 1)
-        {
-            let whole = Cell::new(Some(std::mem::replace(&mut answer.body, Body::empty())));
-            let part = partial(head, &parts, length, |part| Some(whole.take()?.part(part)));
-            answer.body = part.expect("one part is read once");
-        }
-    }
-
-    fn parts_of(&self, length: u64) -> Option<Vec<Range<u64>>> {
-        match range::select(self.request.headers.get(name::RANGE)?, length) {
-            Selection::Parts(parts) => Some(parts),
-            Selection::Unsatisfiable => Some(Vec::new()),
-            Selection::Whole => None,
-        }
+/// Takes the client's one range out of a whole body that is not stored, for an origin that serves no ranges.
+pub fn cut_range(task: &Task, answer: &mut Answer) {
+    let head = &mut answer.head;
+    let is_as_sent = !head.headers.has(name::CONTENT_ENCODING) && !forecourt_esi::is_requested(&head.headers);
+    if is_as_sent
+        && !Head::of(head).is_not_modified(task.request)
+        && let (Some(range), Some(length)) =
+            (ranges::requested(task.request, &Head::of(head)), answer.body.length())
+        && let selection = range::select(range, length)
+        && matches!(&selection, Selection::Parts(parts) if parts.len() == 1)
+    {
+        let mut whole = Some(std::mem::replace(&mut answer.body, Body::empty()));
+        let part = ranges::cut(head, &selection, length, |part| Some(whole.take()?.part(part)));
+        answer.body = part.expect("one part is read once");
     }
 }
 

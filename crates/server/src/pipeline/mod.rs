@@ -1,298 +1,269 @@
-//! The one way through, for requests of every protocol and for those that the server makes itself.
+//! The request sequence, for every protocol and for the requests that the server makes itself.
 //!
-//! [`Pipeline::hit`] is the short cut for the common case. [`Pipeline::respond`] handles every case, that one too.
+//! ```text
+//! resolve ─► guards ─► decide ─► answer ─► finish
+//! ```
+//!
+//! Each step runs once for a request and returns what the next one needs. [`Pipeline::try_fast_path`] takes the steps
+//! for as long as none has to wait, and sends the response if it is at hand. Otherwise it returns a [`Pending`], with
+//! which [`Pipeline::respond`] goes on from the same place. That is the full path.
 
-mod admit;
+pub mod action;
 mod assets;
-mod background;
-mod cached;
-mod cron;
+pub mod cached;
 mod deliver;
-mod error_page;
-mod esi;
-mod explain;
-mod fetch;
-mod hit;
-mod home;
-mod https;
-mod jobs;
+pub mod esi;
+mod fast_path;
+pub mod fetch;
 mod large;
 mod learn;
-mod local;
+pub mod local;
+pub mod loop_state;
 mod mount;
-mod origin;
+pub mod origin;
+pub mod pass;
 mod pooling;
-mod purging;
-mod record;
-mod relay;
-mod route;
+pub mod purging;
+pub mod record;
+pub mod refresh;
+pub mod relay;
+pub mod resolve;
 mod script;
-mod stranger;
-mod trim;
-mod views;
-mod visit;
-mod warm;
+pub mod stranger;
+mod task;
 mod writes;
 
-use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
-use forecourt_cache::{CacheStatus, Reason, ServedFrom, policy::Query};
-use forecourt_config::{RouteError, Rules, Site};
-use forecourt_runtime::{Body, BodyLimits, Reader};
+use forecourt_cache::policy::{DetachedQuery, Query};
+use forecourt_cache::{Reason, ServedFrom};
+use forecourt_config::Site;
+use forecourt_runtime::{Body, BodyLimits};
 use forecourt_upstream::{Connections, Pool};
-use forecourt_wire::url::{self, Url};
-use forecourt_wire::{Method, Request, ResponseHead, Status, name};
+use forecourt_wire::{Request, ResponseHead, Status, name};
 
-pub(crate) use background::REQUEST_COST;
-pub use explain::Explanation;
-pub(crate) use hit::Hit;
-pub(crate) use jobs::Jobs;
-pub(crate) use pooling::HasLeft;
-pub use purging::Purged;
-pub(crate) use relay::successor;
-pub(crate) use visit::{Listener, Peer, Visit};
+pub use fast_path::Hit;
+pub use task::{HasLeft, Task};
 
-use esi::Markup;
-use home::Home;
-use route::Route;
+use action::Action;
+use loop_state::LoopState;
+use resolve::{Route, Unrouted};
 
+use crate::client::ClientInfo;
 use crate::files::Files;
-use crate::guards::Admission;
+use crate::guards::{Passed, Verdict};
 use crate::insight::{Counters, Wait};
-use crate::{Shared, purge};
+use crate::response::{HttpError, Response};
+use crate::shared::Shared;
+use crate::view_counts::ViewCounter;
+use crate::{error_log, jobs};
 
-/// A request that has been through us this often is going in circles.
-const MAX_LAPS: usize = 8;
-/// Further interim responses to one request are dropped.
-pub(crate) const MAX_INTERIM: usize = 16;
+/// The memory that a request on the full path holds besides its own head: its future, and the origin's head.
+pub const REQUEST_COST: usize = 8 << 10;
 
-/// One event loop's view of the server, under one plan.
+/// One event loop's view of the server, under one plan. `loop_state.rs` makes one and replaces it after a reload.
 pub struct Pipeline {
     pub(crate) shared: Arc<Shared>,
     pub(crate) counters: Arc<Counters>,
+    pub(crate) loop_state: Rc<LoopState>,
     connections: Rc<Connections>,
     files: Files,
-    home: Rc<Home>,
-    /// For warming a worker: the pool that stands in for every other.
+    /// While a new worker is warmed: the pool that stands in for every other.
     pinned: Option<Box<Pool>>,
-    /// The last second, as `Date` has it.
-    date: RefCell<(u64, String)>,
 }
 
-pub struct Response {
-    /// Without framing fields, and without our `Cache-Status`.
-    pub head: ResponseHead,
-    /// For HEAD it is not read, but has the length to announce.
-    pub body: Body,
-    pub cache_status: CacheStatus,
-    /// After a 101: the connection to the origin, and how long it may be silent.
-    pub(crate) tunnel: Option<(Box<Reader>, Duration)>,
-    /// Set until it has been assembled.
-    markup: Option<Markup>,
-    wait: Option<Wait>,
+/// A request for the full path, with what the steps so far have found out. It belongs to the pipeline that made it.
+pub struct Pending {
+    pub client: ClientInfo,
+    progress: Progress,
 }
 
-/// A request that has found its site.
-struct Task<'a> {
-    pipeline: &'a Rc<Pipeline>,
-    /// Cleaned of what the origin must not get.
-    request: &'a Request,
-    visit: Visit,
-    route: &'a Route,
-    rules: &'a Rules,
-    /// Whom `auth` has let in.
-    user: Option<&'a str>,
-    on_interim: &'a dyn Fn(ResponseHead),
-    /// `None` for work in the background.
-    has_left: Option<HasLeft<'a>>,
-    /// For a job that is being run.
-    errand: Option<&'a jobs::Errand>,
-}
-
-impl Response {
-    fn new(head: ResponseHead, body: Body, cache_status: CacheStatus) -> Self {
-        Self { head, body, cache_status, tunnel: None, markup: None, wait: None }
-    }
+enum Progress {
+    /// No route answers the request.
+    Unrouted(Unrouted),
+    /// The verdict is `None` if the guards have not been checked yet.
+    Routed(Route<'static>, Option<Verdict>),
+    /// The request has no body, has passed its guards, and is cleaned for its origin.
+    Decided(Route<'static>, Passed, Action<DetachedQuery>),
 }
 
 impl Pipeline {
-    pub fn shared(&self) -> &Arc<Shared> {
-        &self.shared
+    /// Answers a request without a body, if that needs no waiting. `send` may decline the hit by returning `None`.
+    #[inline]
+    #[allow(
+        clippy::result_large_err,
+        reason = "the caller moves it into the request's future, which is boxed"
+    )]
+    pub(crate) fn try_fast_path<T>(
+        self: &Rc<Self>,
+        request: &mut Request,
+        client: ClientInfo,
+        send: impl FnOnce(Hit) -> Option<T>,
+    ) -> Result<T, Pending> {
+        let pending = |progress| Pending { client, progress };
+        let route =
+            resolve::resolve(self, request, &client).map_err(|other| pending(Progress::Unrouted(other)))?;
+        let mut passed = match self.check_guards(&route, request, &client) {
+            Verdict::Passed(passed) => passed,
+            verdict => return Err(pending(Progress::Routed(route.into_owned(), Some(verdict)))),
+        };
+        let job = action::prepare(request, &client, &route, &mut passed);
+        let task = Task::new(self, request, &client, &route, &passed);
+        let action = action::decide(&task, job, None);
+        if let Some(sent) = fast_path::answer(&task, &action, send) {
+            return Ok(sent);
+        }
+        let action = action.map_query(Query::detach);
+        Err(pending(Progress::Decided(route.into_owned(), passed, action)))
     }
 
-    /// Asks for a URL as an anonymous visitor would.
-    pub async fn get(self: &Rc<Self>, url: &Url) -> Response {
-        let mut request = Request::new(Method::Get, &url.authority, &url.target);
-        background::add_browser_headers(&mut request.headers);
-        self.respond(&mut request, None, Visit::internal(url.scheme), &drop, None).await
+    /// Only resolves a request. It is for one that may have a body, and for an ESI fragment.
+    pub(crate) fn begin(&self, request: &Request, client: ClientInfo) -> Pending {
+        let progress = match resolve::resolve(self, request, &client) {
+            Ok(route) => Progress::Routed(route.into_owned(), None),
+            Err(other) => Progress::Unrouted(other),
+        };
+        Pending { client, progress }
     }
 
-    /// For a fragment, the response keeps its markup.
+    /// The full path: takes the steps that are left, and waits wherever one has to.
     pub(crate) async fn respond(
         self: &Rc<Self>,
         request: &mut Request,
+        pending: Pending,
         body: Option<Body>,
-        visit: Visit,
         on_interim: &dyn Fn(ResponseHead),
         has_left: Option<HasLeft<'_>>,
     ) -> Response {
-        if visit.brings_purges() {
-            return Box::pin(self.take_purges(body)).await;
-        }
-        if let Some(successor) = self.shared.successor.get().filter(|_| visit.is_direct()) {
-            return Box::pin(self.relay(successor, request, body, visit, on_interim)).await;
-        }
-        let (site, began) = (self.site(request), self.shared.clock.micros());
-        if let Some(answer) = self.acme_answer(request) {
-            return self.own_response(Status::OK, Reason::Fixed, "text/plain", answer.into());
-        }
-        if let Some(asked) = purge::recognise(request, site) {
-            return Box::pin(self.answer_purge(request, asked, visit)).await;
-        }
-        let Some(site) = site else { return self.refuse_route(request, &RouteError::NoDomain) };
-        if visit::laps(&request.headers) >= MAX_LAPS {
-            return self.refuse_loop(request);
-        }
-        if self.wants_https(site, request, &visit) {
-            return self.redirect_to_https(request);
-        }
-        let route = match self.route(site, request, &visit) {
-            Ok(route) => route,
-            Err(error) => return self.refuse_route(request, &error),
-        };
-
-        // Such a request is spared some guards, so it must lead to nothing but a result.
-        let job_secret = self.job_secret(request).filter(|_| visit.is_direct()).map(str::to_owned);
-        let mut admission = Admission::default();
-        if route.may_be_guarded() && !visit.is_internal {
-            match Box::pin(self.admit(site, &route, request, visit, job_secret.is_some())).await {
-                Ok(admitted) => admission = admitted,
-                Err(mut refusal) => {
-                    Task::unattended(self, request, visit, &route).trim(site, &mut refusal, true);
-                    return refusal;
-                }
+        let (client, began) = (&pending.client, self.shared.clock.micros());
+        let (route, passed, action) = match pending.progress {
+            Progress::Unrouted(unrouted) => {
+                return Box::pin(self.answer_unrouted(unrouted, request, client, body, on_interim)).await;
             }
-        }
-        let wish = jobs::Wish::of(request, job_secret, &route.rules, admission.user.as_deref())
-            .filter(|_| visit.is_direct());
-        let password = admission.tidy(request);
-        visit.clean(request, &route);
-
-        let user = admission.user.as_deref();
-        let task = Task { user, on_interim, has_left, ..Task::unattended(self, request, visit, &route) };
-        let views_api = site.views_api.as_ref().filter(|api| api.is_at(request.path()));
-        let mut response = match (views_api, wish) {
-            (_, Some(wish)) if views_api.is_none() || wish.is_for_result() => {
-                Box::pin(task.answer_wish(&wish, body)).await
+            Progress::Routed(route, verdict) => {
+                let verdict = verdict.unwrap_or_else(|| self.check_guards(&route, request, client));
+                let mut passed = match self.shared.resources.guards.finish(verdict, request).await {
+                    Ok(passed) => passed,
+                    Err(denial) => return self.deny(request, client, &route, denial.into()),
+                };
+                let job = action::prepare(request, client, &route, &mut passed);
+                let task = Task::new(self, request, client, &route, &passed);
+                let action = action::decide(&task, job, body.as_ref()).map_query(Query::detach);
+                (route, passed, action)
             }
-            (Some(api), _) => Box::pin(task.answer_views(site, api.open)).await,
-            (None, _) => task.answer(body).await,
+            Progress::Decided(route, passed, action) => (route, passed, action),
         };
+        let task = Task { on_interim, has_left, ..Task::new(self, request, client, &route, &passed) };
+        let action = action.map_query(|query| query.attach(&request.headers, &task.rules.cache));
+        let mut response = action::answer(&task, &action, body).await;
 
-        let mut is_exclusive = admission.is_exclusive || !route.rules.cache.per_visitor.is_empty();
-        if response.markup.is_some() && !visit.is_fragment {
-            response = Box::pin(task.assemble(password, response)).await;
+        let mut is_exclusive = false;
+        if response.markup.is_some() && !client.is_fragment {
+            response = Box::pin(esi::assemble(&task, response)).await;
             // A site's own headers cannot make a personal page public.
-            is_exclusive |= response.head.headers.lists(name::CACHE_CONTROL, "private");
+            is_exclusive = response.head.headers.lists(name::CACHE_CONTROL, "private");
         }
-        task.count_view(site, &mut response);
-        task.trim(site, &mut response, is_exclusive);
+        finish(&task, &mut response, is_exclusive);
         if matches!(response.cache_status.source, ServedFrom::Forwarded(_)) {
             response.wait = Some(Wait { micros: self.shared.clock.micros() - began, pool: route.rules.pool });
         }
         response
     }
 
-    pub(crate) fn body_limits(&self, request: &Request, visit: &Visit) -> BodyLimits {
-        let rules = self.site(request).map(|site| site.rules_for(&visit.seeking(request)));
-        BodyLimits {
-            size: rules.map_or(u64::MAX, |rules| rules.max_body),
-            patience: self.shared.plan.timeouts.body,
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    /// This loop's way to the view counts.
+    pub fn view_counts(&self) -> &ViewCounter {
+        &self.loop_state.views
+    }
+
+    /// The site of a pending request.
+    pub(crate) fn site_of(&self, request: &Request, pending: &Pending) -> Option<&Site> {
+        match pending.route() {
+            Some(route) => Some(route.site(self)),
+            None => self.shared.plan.sites.for_request(request),
         }
     }
 
-    fn rules(&self, request: &Request) -> Option<Arc<Rules>> {
-        Some(self.site(request)?.rules(url::host_of(request.authority()), &request.target))
-    }
-
-    /// Formatting the date would cost a file's response as much as all the rest of its head.
-    #[inline]
-    fn with_date<T>(&self, action: impl FnOnce(&str) -> T) -> T {
-        let (now, mut date) = (self.shared.clock.now(), self.date.borrow_mut());
-        if date.0 != now.0 / 1000 {
-            *date = (now.0 / 1000, now.to_http_date());
-        }
-        action(&date.1)
-    }
-
-    #[inline]
-    fn site(&self, request: &Request) -> Option<&Site> {
-        let (sites, host) = (&self.shared.plan.sites, url::host_of(request.authority()));
-        if host.iter().any(u8::is_ascii_uppercase) {
-            sites.find(&host.to_ascii_lowercase())
-        } else {
-            sites.find(host)
-        }
-    }
-}
-
-impl<'a> Task<'a> {
-    /// For a request that no visitor waits for.
-    fn unattended(pipeline: &'a Rc<Pipeline>, request: &'a Request, visit: Visit, route: &'a Route) -> Self {
-        Self {
-            pipeline,
-            request,
-            visit,
-            route,
-            rules: &route.rules,
-            user: None,
-            on_interim: &drop,
-            has_left: None,
-            errand: None,
-        }
-    }
-
-    fn shared(&self) -> &'a Arc<Shared> {
-        &self.pipeline.shared
-    }
-
-    async fn answer(&self, body: Option<Body>) -> Response {
-        if !self.route.asks_origin() {
-            return Box::pin(self.answer_locally()).await;
-        }
-        if self.wants_shell()
-            && body.is_none()
-            && let Some(shell) = Box::pin(self.shell()).await
-        {
-            return shell;
-        }
-        let reason = match self.query() {
-            Ok(_) if self.request.headers.has(name::UPGRADE) => Reason::Upgrade,
-            Ok(_) if has_content(body.as_ref()) => Reason::RequestBody,
-            Ok(query) => return self.through_cache(&query).await,
-            Err(reason) => reason,
+    /// How large and how slow the body of a pending request may be.
+    pub(crate) fn body_limits(&self, request: &Request, pending: &Pending) -> BodyLimits {
+        let of_site = |site: &Site| site.rules_for(&pending.client.route_input(request)).max_body;
+        let size = match pending.route() {
+            Some(route) => route.rules.max_body,
+            None => self.site_of(request, pending).map_or(u64::MAX, of_site),
         };
-        match self.pipeline.site(self.request).filter(|site| !site.writes.is_empty()) {
-            Some(site) => Box::pin(self.pass_observed(site, body, reason)).await,
-            None => self.pass(body, reason).await,
+        BodyLimits { size, patience: self.shared.plan.timeouts.body }
+    }
+
+    /// The error page for a request.
+    pub(crate) fn refuse(&self, request: &Request, error: HttpError) -> Response {
+        error.into_response(&self.shared.plan, Some(request))
+    }
+
+    /// Logs what went wrong with a request.
+    #[track_caller]
+    pub(crate) fn warn(&self, request: &Request, reason: Reason, cause: impl std::fmt::Display) {
+        error_log::warn(&self.shared.log, request, reason, cause);
+    }
+
+    #[inline]
+    fn check_guards(&self, route: &Route, request: &Request, client: &ClientInfo) -> Verdict {
+        let guards = route.guards_for(client);
+        self.shared.resources.guards.check(&guards, request, client.address, &route.site(self).hosts)
+    }
+
+    /// The response to a request that a guard has turned away. It gets the site's headers too.
+    fn deny(&self, request: &Request, client: &ClientInfo, route: &Route, error: HttpError) -> Response {
+        let mut response = self.refuse(request, error);
+        route.edits(self, request, client, true).apply(response.head.status, &mut response.head.headers);
+        response
+    }
+
+    /// Answers a request that the server takes for itself, or that leads nowhere.
+    pub(crate) async fn answer_unrouted(
+        self: &Rc<Self>,
+        unrouted: Unrouted,
+        request: &Request,
+        client: &ClientInfo,
+        body: Option<Body>,
+        on_interim: &dyn Fn(ResponseHead),
+    ) -> Response {
+        match unrouted {
+            Unrouted::RelayedPurges => relay::take_purges(self, body).await,
+            Unrouted::ForSuccessor => relay::relay(self, request, body, client, on_interim).await,
+            Unrouted::AcmeChallenge(answer) => Response::own(Status::OK, Reason::Fixed, "text/plain", answer),
+            Unrouted::Purge(asked) => purging::answer_purge(self, request, asked, client).await,
+            Unrouted::NeedsHttps => resolve::redirect_to_https(self, request),
+            Unrouted::ProxyLoop => {
+                self.warn(request, Reason::Loop, "a server of the pool leads back to Forecourt");
+                self.refuse(
+                    request,
+                    HttpError::new(508, Reason::Loop, "The site's settings lead in a circle."),
+                )
+            }
+            Unrouted::Failed(error) => resolve::refuse(self, request, &error),
         }
-    }
-
-    /// `None` if the request is not for the cache, for whatever reason.
-    fn query_with(&self, body: Option<&Body>) -> Option<Query<'a>> {
-        self.query().ok().filter(|_| !has_content(body))
-    }
-
-    fn query(&self) -> Result<Query<'a>, Reason> {
-        Query::new(self.request, self.visit.scheme, &self.rules.cache, || {
-            self.visit.may_purge(&self.shared().plan)
-        })
     }
 }
 
-fn has_content(body: Option<&Body>) -> bool {
-    body.is_some_and(|body| body.length() != Some(0))
+impl Pending {
+    fn route(&self) -> Option<&Route<'static>> {
+        match &self.progress {
+            Progress::Unrouted(_) => None,
+            Progress::Routed(route, _) | Progress::Decided(route, ..) => Some(route),
+        }
+    }
+}
+
+/// The last step of the full path: counts the view, and applies the site's header settings.
+fn finish(task: &Task, response: &mut Response, is_personal_page: bool) {
+    task.pipeline.loop_state.views.count_response(task.site, task.rules, task.request, task.client, response);
+    let mut edits = task.edits();
+    edits.is_shared |= response.cache_status.ttl.is_some();
+    edits.is_exclusive |= is_personal_page;
+    edits.apply(response.head.status, &mut response.head.headers);
+    jobs::keep_from_caches(response);
 }

@@ -7,8 +7,10 @@ use forecourt_cluster::{PurgeReceipt, WrittenUrl};
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Request, ResponseHead, Status, name};
 
-use super::{Pipeline, Response, Task, Visit};
+use super::{Pipeline, Task, relay};
+use crate::client::ClientInfo;
 use crate::purge;
+use crate::response::Response;
 
 /// What became of some purges.
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
@@ -42,108 +44,113 @@ impl fmt::Display for Purged {
     }
 }
 
-impl Pipeline {
-    /// When this succeeds, the purges are in effect and on disk, in whichever server owns the cache.
-    pub async fn purge(&self, purges: Vec<Purge>) -> Result<Purged, String> {
-        if self.shared.successor.get().is_some() {
-            return self.hand_on(purges).await;
-        }
-        let here = self.shared.cache.purge(purges.clone());
-        let elsewhere = async {
-            let Some(cluster) = &self.shared.cluster else { return Ok(None) };
-            cluster.purge(purges.clone()).await.map(Some)
-        };
-        let of_jobs = self.shared.jobs.purge(&purges);
-        let (here, of_jobs, receipt) = tokio::join!(here, Box::pin(of_jobs), Box::pin(elsewhere));
-        let outcome = here.map_err(|error| error.to_string()).and_then(|reach| {
-            let (cluster, elsewhere) = of_jobs.and(receipt)?.unzip();
-            Ok(Purged {
-                cluster,
-                widened: reach == PurgeScope::Widened || elsewhere == Some(PurgeScope::Widened),
-            })
-        });
-        // The cache may have closed meanwhile.
-        if self.shared.successor.get().is_some() { self.hand_on(purges).await } else { outcome }
+/// When this succeeds, the purges are in effect and on disk, in whichever server owns the cache.
+pub async fn apply(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purged, String> {
+    if pipeline.shared.successor.get().is_some() {
+        return relay::hand_on(pipeline, purges).await;
     }
+    let here = pipeline.shared.cache.purge(purges.clone());
+    let elsewhere = async {
+        let Some(cluster) = &pipeline.shared.cluster else { return Ok(None) };
+        cluster.purge(purges.clone()).await.map(Some)
+    };
+    let of_jobs = pipeline.shared.jobs.purge(&purges);
+    let (here, of_jobs, receipt) = tokio::join!(here, Box::pin(of_jobs), Box::pin(elsewhere));
+    let outcome = here.map_err(|error| error.to_string()).and_then(|reach| {
+        let (cluster, elsewhere) = of_jobs.and(receipt)?.unzip();
+        Ok(Purged {
+            cluster,
+            widened: reach == PurgeScope::Widened || elsewhere == Some(PurgeScope::Widened),
+        })
+    });
+    // The cache may have closed meanwhile.
+    if pipeline.shared.successor.get().is_some() { relay::hand_on(pipeline, purges).await } else { outcome }
+}
 
-    pub(super) async fn answer_purge(
-        &self,
-        request: &Request,
-        asked: purge::Asked,
-        visit: Visit,
-    ) -> Response {
-        let (status, reason, message) = if !visit.may_purge(&self.shared.plan) {
-            self.warn(
-                request,
-                Reason::PurgeForbidden,
-                format_args!("{} is not in `purge_from`", visit.client),
-            );
-            (403, Reason::PurgeForbidden, Reason::PurgeForbidden.meaning().to_owned())
-        } else {
-            match purge::read(request, asked, &self.shared.plan) {
-                Err(problem) => (400, Reason::BadRequest, problem),
-                Ok(purges) => match self.purge(purges).await {
-                    Ok(purged) => {
-                        (if purged.is_acknowledged() { 200 } else { 202 }, Reason::Purge, purged.to_string())
-                    }
-                    Err(error) => (503, Reason::PurgeNotDurable, error),
-                },
-            }
-        };
-        if matches!(reason, Reason::BadRequest | Reason::PurgeNotDurable) {
-            self.warn(request, reason, &message);
+pub async fn answer_purge(
+    pipeline: &Pipeline,
+    request: &Request,
+    asked: purge::Asked,
+    client: &ClientInfo,
+) -> Response {
+    let (status, reason, message) = if !client.may_purge(&pipeline.shared.plan) {
+        pipeline.warn(
+            request,
+            Reason::PurgeForbidden,
+            format_args!("{} is not in `purge_from`", client.address),
+        );
+        (403, Reason::PurgeForbidden, Reason::PurgeForbidden.meaning().to_owned())
+    } else {
+        match purge::read(request, asked, &pipeline.shared.plan) {
+            Err(problem) => (400, Reason::BadRequest, problem),
+            Ok(purges) => match apply(pipeline, purges).await {
+                Ok(purged) => {
+                    (if purged.is_acknowledged() { 200 } else { 202 }, Reason::Purge, purged.to_string())
+                }
+                Err(error) => (503, Reason::PurgeNotDurable, error),
+            },
         }
-        let (media_type, text) = purge::receipt(asked, status < 300, &message);
-        self.own_response(Status(status), reason, media_type, text.into())
+    };
+    if matches!(reason, Reason::BadRequest | Reason::PurgeNotDurable) {
+        pipeline.warn(request, reason, &message);
+    }
+    let (media_type, text) = purge::receipt(asked, status < 300, &message);
+    Response::own(Status(status), reason, media_type, text)
+}
+
+/// Purges what an origin's response makes out of date: the URL of a write, and whatever its headers announce.
+pub async fn after_answer(task: &Task<'_>, head: &ResponseHead, is_write: bool, announces_purges: bool) {
+    let mut purges = if is_write && head.status.0 < 400 { invalidate(task, head).await } else { Vec::new() };
+    if announces_purges {
+        purges.extend(purge::announced_in(head, is_write, task.url().host(), &task.shared().plan));
+    }
+    if !purges.is_empty() {
+        obey(task, purges).await;
     }
 }
 
-impl Task<'_> {
-    /// A write makes its URL out of date, and those on the same host that its answer points to (RFC 9111 §4.4). If this
-    /// server has retired, it gives the purges that do the same in its successor.
-    pub(super) async fn invalidate(&self, head: &ResponseHead) -> Vec<Purge> {
-        let (here, shared, mut written) = (self.url(), self.shared(), Vec::new());
-        let named = [name::LOCATION, name::CONTENT_LOCATION]
-            .into_iter()
-            .filter_map(|name| here.join(head.headers.get_str(name)?));
-        let Some(site) = self.pipeline.site(self.request) else { return Vec::new() };
-        for url in named.filter(|url| url.host() == here.host()).chain([here.clone()]) {
-            let rules = site.rules(here.host().as_bytes(), &url.target);
-            let keys_of = |target: &str| {
-                [Scheme::Http, Scheme::Https].map(|scheme| {
-                    Key::new(scheme, here.authority.as_bytes(), target, &rules.cache.ignore_query)
-                })
-            };
-            let keys = keys_of(&url.target);
-            let minified =
-                rules.assets.as_ref().map(|_| keys_of(&forecourt_config::add_minify_mark(&url.target)));
-            for keys in [keys].into_iter().chain(minified) {
-                keys.iter().for_each(|key| shared.cache.invalidate(key));
-                let own = keys
-                    .iter()
-                    .filter_map(|key| policy::per_visitor_key(key, &self.request.headers, &rules.cache));
-                own.for_each(|key| shared.cache.invalidate(&key));
-                let [key, _] = keys;
-                written.push(key);
-            }
-        }
-        if let Some(cluster) = &shared.cluster {
-            let named =
-                |key: KeyRef| WrittenUrl { authority: key.authority().into(), target: key.target().into() };
-            cluster.invalidate(written.iter().map(Key::parts).map(named).collect()).await;
-        }
-        let purge = |key: &Key| Purge {
-            host: Some(here.host().into()),
-            selection: PurgeTarget::url(key.parts().target()),
-            soft: false,
+/// A write makes its URL out of date, and those on the same host that its answer points to (RFC 9111 §4.4). If this
+/// server has retired, it gives the purges that do the same in its successor.
+async fn invalidate(task: &Task<'_>, head: &ResponseHead) -> Vec<Purge> {
+    let (here, shared, mut written) = (task.url(), task.shared(), Vec::new());
+    let named = [name::LOCATION, name::CONTENT_LOCATION]
+        .into_iter()
+        .filter_map(|name| here.join(head.headers.get_str(name)?));
+    for url in named.filter(|url| url.host() == here.host()).chain([here.clone()]) {
+        let rules = task.site.rules(here.host().as_bytes(), &url.target);
+        let keys_of = |target: &str| {
+            [Scheme::Http, Scheme::Https]
+                .map(|scheme| Key::new(scheme, here.authority.as_bytes(), target, &rules.cache.ignore_query))
         };
-        written.iter().filter(|_| shared.successor.get().is_some()).map(purge).collect()
-    }
-
-    /// The response waits for its purges, so that its visitor's next request finds them done.
-    pub(super) async fn obey(&self, purges: Vec<Purge>) {
-        if let Err(error) = self.pipeline.purge(purges).await {
-            self.pipeline.warn(self.request, Reason::PurgeNotDurable, error);
+        let keys = keys_of(&url.target);
+        let minified =
+            rules.assets.as_ref().map(|_| keys_of(&forecourt_config::add_minify_mark(&url.target)));
+        for keys in [keys].into_iter().chain(minified) {
+            keys.iter().for_each(|key| shared.cache.invalidate(key));
+            let own = keys
+                .iter()
+                .filter_map(|key| policy::per_visitor_key(key, &task.request.headers, &rules.cache));
+            own.for_each(|key| shared.cache.invalidate(&key));
+            let [key, _] = keys;
+            written.push(key);
         }
+    }
+    if let Some(cluster) = &shared.cluster {
+        let named =
+            |key: KeyRef| WrittenUrl { authority: key.authority().into(), target: key.target().into() };
+        cluster.invalidate(written.iter().map(Key::parts).map(named).collect()).await;
+    }
+    let purge = |key: &Key| Purge {
+        host: Some(here.host().into()),
+        selection: PurgeTarget::url(key.parts().target()),
+        soft: false,
+    };
+    written.iter().filter(|_| shared.successor.get().is_some()).map(purge).collect()
+}
+
+/// The response waits for its purges, so that its visitor's next request finds them done.
+pub async fn obey(task: &Task<'_>, purges: Vec<Purge>) {
+    if let Err(error) = apply(task.pipeline, purges).await {
+        task.warn(Reason::PurgeNotDurable, error);
     }
 }

@@ -2,7 +2,6 @@
 //! and the purges that its last answers bring. It goes over a socket that the keeper holds, so it waits for a server
 //! that is still starting.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_cache::{CacheStatus, Forward, Purge, Reason};
@@ -11,9 +10,12 @@ use forecourt_runtime::Body;
 use forecourt_upstream::{Answer, Error, Outgoing, Pool};
 use forecourt_wire::{Method, Name, Request, ResponseHead, Status, name};
 
+use super::Pipeline;
 use super::origin::reason_for;
-use super::{Pipeline, Purged, Response, Visit, visit};
-use crate::Shared;
+use super::purging::{self, Purged};
+use crate::client::{self, ClientInfo};
+use crate::response::{HttpError, Response};
+use crate::shared::Shared;
 
 /// The successor has timeouts of its own.
 const PATIENCE: Duration = Duration::from_secs(24 * 3600);
@@ -31,87 +33,82 @@ pub(crate) fn successor(shared: &Shared) -> Pool {
     Pool::new(plan, None, shared.clock.clone(), shared.log.clone())
 }
 
-impl Pipeline {
-    pub(super) async fn hand_on(&self, purges: Vec<Purge>) -> Result<Purged, String> {
-        let successor = self.shared.successor.get().expect("only a retired server hands purges on");
-        let (request, text) = (Request::new(Method::Post, "forecourt", "/"), serde_json::to_string(&purges));
-        let body = Some(text.expect("purges are plain data").into());
-        let sending =
-            successor.send(&self.connections, Outgoing::new(&request, body, &self.shared.log, &drop));
-        let cause = match forecourt_runtime::within(PURGE_PATIENCE, Box::pin(sending)).await {
-            Some(Ok(answer)) if answer.head.status == Status::OK => {
-                let text = answer.body.collect(MAX_RECEIPT).await.unwrap_or_default();
-                let (cluster, widened) =
-                    (serde_json::from_slice(&text).ok(), answer.head.headers.has(WIDENED));
-                return Ok(Purged { cluster, widened });
-            }
-            Some(Ok(answer)) => {
-                String::from_utf8_lossy(&answer.body.collect(4096).await.unwrap_or_default()).into()
-            }
-            Some(Err(error)) => error.to_string(),
-            None => "it did not answer in time".into(),
-        };
-        Err(format!("the purge was not taken by the server that has replaced this one: {cause}"))
-    }
-
-    /// The other end of [`Pipeline::hand_on`].
-    pub(super) async fn take_purges(&self, body: Option<Body>) -> Response {
-        let take = async {
-            let text = body
-                .unwrap_or_else(Body::empty)
-                .collect(MAX_PURGES)
-                .await
-                .map_err(|fault| fault.to_string())?;
-            self.purge(serde_json::from_slice(&text).map_err(|error| error.to_string())?).await
-        };
-        match take.await {
-            Ok(Purged { cluster, widened }) => {
-                let text = serde_json::to_string(&cluster).expect("a receipt is plain data");
-                let mut response =
-                    self.own_response(Status::OK, Reason::Relayed, "application/json", text.into());
-                if widened {
-                    response.head.headers.append(WIDENED, "1");
-                }
-                response
-            }
-            Err(cause) => self.own_response(Status(503), Reason::Relayed, "text/plain", cause.into()),
+pub async fn hand_on(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purged, String> {
+    let successor = pipeline.shared.successor.get().expect("only a retired server hands purges on");
+    let (request, text) = (Request::new(Method::Post, "forecourt", "/"), serde_json::to_string(&purges));
+    let body = Some(text.expect("purges are plain data").into());
+    let sending =
+        successor.send(&pipeline.connections, Outgoing::new(&request, body, &pipeline.shared.log, &drop));
+    let cause = match forecourt_runtime::within(PURGE_PATIENCE, Box::pin(sending)).await {
+        Some(Ok(answer)) if answer.head.status == Status::OK => {
+            let text = answer.body.collect(MAX_RECEIPT).await.unwrap_or_default();
+            let (cluster, widened) = (serde_json::from_slice(&text).ok(), answer.head.headers.has(WIDENED));
+            return Ok(Purged { cluster, widened });
         }
-    }
-
-    /// The successor does all the work, and the counting and logging too.
-    pub(super) async fn relay(
-        self: &Rc<Self>,
-        successor: &Pool,
-        request: &Request,
-        body: Option<Body>,
-        visit: Visit,
-        on_interim: &dyn Fn(ResponseHead),
-    ) -> Response {
-        let mut passed = request.clone();
-        visit::remove_hop_by_hop(&mut passed, true);
-        passed.headers.remove(name::CONTENT_LENGTH);
-        if !passed.headers.has(name::HOST) {
-            passed.headers.append(name::HOST, "localhost");
+        Some(Ok(answer)) => {
+            String::from_utf8_lossy(&answer.body.collect(4096).await.unwrap_or_default()).into()
         }
-        visit.write_for_successor(&mut passed.headers);
-        match successor
-            .send(&self.connections, Outgoing::new(&passed, body, &self.shared.log, on_interim))
-            .await
-        {
-            Ok(Answer { head, body, tunnel, .. }) => Response {
-                tunnel: tunnel.map(|reader| (reader, PATIENCE)),
-                ..Response::new(head, body, CacheStatus::local(Reason::Relayed))
-            },
-            Err(Error::Upload(fault)) => self.refuse_for(Some(request), &fault),
-            Err(error) => {
-                let reason = reason_for(&error);
-                self.warn(request, reason, "the server that has replaced this one did not answer");
-                let response =
-                    self.refuse(Some(request), Status(502), reason, "Please try again in a moment.");
-                Response {
-                    cache_status: CacheStatus::forwarded(Forward::because(Reason::Relayed), reason),
-                    ..response
-                }
+        Some(Err(error)) => error.to_string(),
+        None => "it did not answer in time".into(),
+    };
+    Err(format!("the purge was not taken by the server that has replaced this one: {cause}"))
+}
+
+/// The other end of [`hand_on`].
+pub async fn take_purges(pipeline: &Pipeline, body: Option<Body>) -> Response {
+    let take = async {
+        let text =
+            body.unwrap_or_else(Body::empty).collect(MAX_PURGES).await.map_err(|fault| fault.to_string())?;
+        purging::apply(pipeline, serde_json::from_slice(&text).map_err(|error| error.to_string())?).await
+    };
+    match take.await {
+        Ok(Purged { cluster, widened }) => {
+            let text = serde_json::to_string(&cluster).expect("a receipt is plain data");
+            let mut response = Response::own(Status::OK, Reason::Relayed, "application/json", text);
+            if widened {
+                response.head.headers.append(WIDENED, "1");
+            }
+            response
+        }
+        Err(cause) => Response::own(Status(503), Reason::Relayed, "text/plain", cause),
+    }
+}
+
+/// The successor does all the work, and the counting and logging too.
+pub async fn relay(
+    pipeline: &Pipeline,
+    request: &Request,
+    body: Option<Body>,
+    client: &ClientInfo,
+    on_interim: &dyn Fn(ResponseHead),
+) -> Response {
+    let successor = pipeline.shared.successor.get().expect("only a retired server relays requests");
+    let mut passed = request.clone();
+    client::remove_hop_by_hop(&mut passed, true);
+    passed.headers.remove(name::CONTENT_LENGTH);
+    if !passed.headers.has(name::HOST) {
+        passed.headers.append(name::HOST, "localhost");
+    }
+    client.write_for_successor(&mut passed.headers);
+    match successor
+        .send(&pipeline.connections, Outgoing::new(&passed, body, &pipeline.shared.log, on_interim))
+        .await
+    {
+        Ok(Answer { head, body, tunnel, .. }) => Response {
+            tunnel: tunnel.map(|reader| (reader, PATIENCE)),
+            ..Response::new(head, body, CacheStatus::local(Reason::Relayed))
+        },
+        Err(Error::Upload(fault)) => {
+            pipeline.refuse(request, HttpError::of_fault(&fault, &pipeline.shared.log))
+        }
+        Err(error) => {
+            let reason = reason_for(&error);
+            pipeline.warn(request, reason, "the server that has replaced this one did not answer");
+            let response =
+                pipeline.refuse(request, HttpError::new(502, reason, "Please try again in a moment."));
+            Response {
+                cache_status: CacheStatus::forwarded(Forward::because(Reason::Relayed), reason),
+                ..response
             }
         }
     }

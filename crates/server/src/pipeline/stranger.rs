@@ -10,7 +10,8 @@ use forecourt_upstream::Answer;
 use forecourt_wire::{Name, ResponseHead, Status, name};
 
 use super::assets::gather;
-use super::{Task, Visit};
+use super::{Task, origin, purging};
+use crate::client::ClientInfo;
 use crate::compress;
 use crate::strangers::{Gist, Host, Moment};
 
@@ -21,117 +22,116 @@ enum Treatment {
     TurnedAway(Status),
 }
 
-impl Task<'_> {
-    #[inline]
-    pub(super) fn may_ask_as_stranger(&self, query: &Query) -> bool {
-        query.policy.ask_as_stranger != AskAsStranger::Never && query.visitor == Visitor::Anonymous
-    }
+#[inline]
+pub fn may_ask_as_stranger(query: &Query) -> bool {
+    query.policy.ask_as_stranger != AskAsStranger::Never && query.visitor == Visitor::Anonymous
+}
 
-    pub(super) fn turns_strangers_away(&self) -> bool {
-        self.with_host(|host| host.is_suspect(self.moment()))
-    }
+pub fn turns_strangers_away(task: &Task) -> bool {
+    with_host(task, |host| host.is_suspect(moment(task)))
+}
 
-    /// Fails if this answer, which the policy admits, must not be stored after all. Its body can still be read.
-    pub(super) async fn compare_with_stranger(
-        &self,
-        query: &Query<'_>,
-        permit: &FetchPermit,
-        answer: &mut Answer,
-    ) -> Result<(), Reason> {
-        let (began, is_always) = (self.moment(), query.policy.ask_as_stranger == AskAsStranger::Always);
-        let without_check =
-            || if is_always || self.turns_strangers_away() { Err(Reason::Unchecked) } else { Ok(()) };
-        if !is_comparable(&answer.head) {
-            return without_check();
-        }
-        let is_html = answer.head.headers.media_type().eq_ignore_ascii_case(b"text/html");
-        if !self.with_host(|host| host.claim_check(is_html, began)) && !is_always {
-            return Ok(());
-        }
-        let own = match self.gist_of(answer).await {
-            Err(Reason::TooLarge) => return without_check(),
-            own => own?,
-        };
-        if self.with_host(|host| host.is_gate(&own, began)) {
+/// Fails if this answer, which the policy admits, must not be stored after all. Its body can still be read.
+pub async fn compare_with_stranger(
+    task: &Task<'_>,
+    query: &Query<'_>,
+    permit: &FetchPermit,
+    answer: &mut Answer,
+) -> Result<(), Reason> {
+    let (began, is_always) = (moment(task), query.policy.ask_as_stranger == AskAsStranger::Always);
+    let without_check =
+        || if is_always || turns_strangers_away(task) { Err(Reason::Unchecked) } else { Ok(()) };
+    if !is_comparable(&answer.head) {
+        return without_check();
+    }
+    let is_html = answer.head.headers.media_type().eq_ignore_ascii_case(b"text/html");
+    if !with_host(task, |host| host.claim_check(is_html, began)) && !is_always {
+        return Ok(());
+    }
+    let own = match gist_of(task, answer).await {
+        Err(Reason::TooLarge) => return without_check(),
+        own => own?,
+    };
+    if with_host(task, |host| host.is_gate(&own, began)) {
+        return Err(Reason::StrangerRefused);
+    }
+    let theirs = match ask_as_stranger(task, query, permit, &answer.head).await? {
+        Treatment::Page(theirs) if own.resembles(&theirs) => theirs,
+        // An editor may have changed the page between the two renders.
+        _ if moment(task).purges != began.purges => return Err(Reason::Unchecked),
+        refusal => {
+            note_refusal(task, &refusal).await;
             return Err(Reason::StrangerRefused);
         }
-        let theirs = match self.ask_as_stranger(query, permit, &answer.head).await? {
-            Treatment::Page(theirs) if own.resembles(&theirs) => theirs,
-            // An editor may have changed the page between the two renders.
-            _ if self.moment().purges != began.purges => return Err(Reason::Unchecked),
-            refusal => {
-                self.note_refusal(&refusal).await;
-                return Err(Reason::StrangerRefused);
-            }
-        };
-        // A small difference is chance if two strangers' pages differ as well. Otherwise it is for this visitor.
-        if theirs != own {
-            match self.ask_as_stranger(query, permit, &answer.head).await? {
-                Treatment::Page(next) if next != theirs => {}
-                _ => return Err(Reason::StrangerRefused),
-            }
-        }
-        self.with_host(|host| host.note_agreement(is_html, &own, began));
-        Ok(())
-    }
-
-    async fn ask_as_stranger(
-        &self,
-        query: &Query<'_>,
-        permit: &FetchPermit,
-        own: &ResponseHead,
-    ) -> Result<Treatment, Reason> {
-        let task = Task { visit: Visit::stranger(self.visit.scheme), on_interim: &drop, ..*self };
-        let request = query.strangers_request(&own.headers);
-        let mut answer = task.ask_origin(request, None, Some(permit)).await.map_err(|_| Reason::Unchecked)?;
-        match answer.head.status {
-            // These are accidents. A 503 is how a site in maintenance turns strangers away.
-            Status(500 | 502 | 504) => Err(Reason::Unchecked),
-            Status::OK if permit.check_storable(query, &answer.head, None).is_ok() => {
-                self.gist_of(&mut answer).await.map(Treatment::Page).map_err(|_| Reason::Unchecked)
-            }
-            status => Ok(Treatment::TurnedAway(status)),
+    };
+    // A small difference is chance if two strangers' pages differ as well. Otherwise it is for this visitor.
+    if theirs != own {
+        match ask_as_stranger(task, query, permit, &answer.head).await? {
+            Treatment::Page(next) if next != theirs => {}
+            _ => return Err(Reason::StrangerRefused),
         }
     }
+    with_host(task, |host| host.note_agreement(is_html, &own, began));
+    Ok(())
+}
 
-    async fn gist_of(&self, answer: &mut Answer) -> Result<Gist, Reason> {
-        let budget = &self.shared().budget;
-        let mut page = gather(&mut answer.body, budget).await;
-        if answer.head.headers.has(name::CONTENT_ENCODING)
-            && let Ok(packed) = page
-        {
-            page = gather(&mut compress::gunzip(Body::from(packed), budget), budget).await;
+async fn ask_as_stranger(
+    task: &Task<'_>,
+    query: &Query<'_>,
+    permit: &FetchPermit,
+    own: &ResponseHead,
+) -> Result<Treatment, Reason> {
+    let stranger = ClientInfo::stranger(task.client.scheme);
+    let task = &Task { client: &stranger, on_interim: &drop, ..*task };
+    let request = query.strangers_request(&own.headers);
+    let mut answer = origin::ask(task, request, None, Some(permit)).await.map_err(|_| Reason::Unchecked)?;
+    match answer.head.status {
+        // These are accidents. A 503 is how a site in maintenance turns strangers away.
+        Status(500 | 502 | 504) => Err(Reason::Unchecked),
+        Status::OK if permit.check_storable(query, &answer.head, None).is_ok() => {
+            gist_of(task, &mut answer).await.map(Treatment::Page).map_err(|_| Reason::Unchecked)
         }
-        match page {
-            Ok(page) => Ok(Gist::of(&page)),
-            Err(error) if error.kind() == ErrorKind::InvalidData => Err(Reason::TooLarge),
-            Err(_) => Err(Reason::Unchecked),
-        }
+        status => Ok(Treatment::TurnedAway(status)),
     }
+}
 
-    /// The pages that were stored without a check may be closed to strangers too, so the first refusal purges the host.
-    async fn note_refusal(&self, refusal: &Treatment) {
-        let (instead, given) = match refusal {
-            Treatment::Page(page) => (Some(page), "another page".to_owned()),
-            Treatment::TurnedAway(Status::OK) => (None, "a page that may not be stored".to_owned()),
-            Treatment::TurnedAway(status) => (None, format!("a {status}")),
-        };
-        if self.with_host(|host| host.note_refusal(instead, self.moment())) {
-            let what =
-                format!("a stranger got {given}, so the host is purged and each of its pages is now checked");
-            self.pipeline.warn(self.request, Reason::StrangerRefused, what);
-            let host = Some(self.url().host().into());
-            self.obey(vec![Purge { host, selection: PurgeTarget::Everything, soft: false }]).await;
-        }
+async fn gist_of(task: &Task<'_>, answer: &mut Answer) -> Result<Gist, Reason> {
+    let budget = &task.shared().budget;
+    let mut page = gather(&mut answer.body, budget).await;
+    if answer.head.headers.has(name::CONTENT_ENCODING)
+        && let Ok(packed) = page
+    {
+        page = gather(&mut compress::gunzip(Body::from(packed), budget), budget).await;
     }
+    match page {
+        Ok(page) => Ok(Gist::of(&page)),
+        Err(error) if error.kind() == ErrorKind::InvalidData => Err(Reason::TooLarge),
+        Err(_) => Err(Reason::Unchecked),
+    }
+}
 
-    fn with_host<T>(&self, work: impl FnOnce(&mut Host) -> T) -> T {
-        self.shared().gear.strangers.with(self.url().host(), work)
+/// The pages that were stored without a check may be closed to strangers too, so the first refusal purges the host.
+async fn note_refusal(task: &Task<'_>, refusal: &Treatment) {
+    let (instead, given) = match refusal {
+        Treatment::Page(page) => (Some(page), "another page".to_owned()),
+        Treatment::TurnedAway(Status::OK) => (None, "a page that may not be stored".to_owned()),
+        Treatment::TurnedAway(status) => (None, format!("a {status}")),
+    };
+    if with_host(task, |host| host.note_refusal(instead, moment(task))) {
+        let what =
+            format!("a stranger got {given}, so the host is purged and each of its pages is now checked");
+        task.warn(Reason::StrangerRefused, what);
+        let host = Some(task.url().host().into());
+        purging::obey(task, vec![Purge { host, selection: PurgeTarget::Everything, soft: false }]).await;
     }
+}
 
-    fn moment(&self) -> Moment {
-        Moment { ticks: self.shared().clock.ticks(), purges: self.shared().cache.purge_sequence() }
-    }
+fn with_host<T>(task: &Task, work: impl FnOnce(&mut Host) -> T) -> T {
+    task.shared().resources.strangers.with(task.url().host(), work)
+}
+
+fn moment(task: &Task) -> Moment {
+    Moment { ticks: task.shared().clock.ticks(), purges: task.shared().cache.purge_sequence() }
 }
 
 /// A download is never asked for twice, since the application may count it.

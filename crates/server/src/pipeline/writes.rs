@@ -4,36 +4,36 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use forecourt_cache::{Reason, ServedFrom};
-use forecourt_config::{ObservedExchange, Site};
+use forecourt_config::ObservedExchange;
 use forecourt_runtime::{Body, Piece, event_loop};
 
-use super::route::Answerer;
-use super::{Response, Task};
+use super::resolve::Responder;
+use super::{Task, pass, purging};
 use crate::purge;
+use crate::response::Response;
 
 /// How much of a request's body the signs are looked for in.
 const MAX_WATCHED: usize = 64 << 10;
 
 type Start = Rc<RefCell<Vec<u8>>>;
 
-impl Task<'_> {
-    pub(super) async fn pass_observed(&self, site: &Site, body: Option<Body>, reason: Reason) -> Response {
-        let start = Start::default();
-        let needs_body = site.writes.iter().any(|write| write.needs_body_of(self.request));
-        let _charge = needs_body.then(|| event_loop::charge(MAX_WATCHED));
-        let body = body.map(|body| if needs_body { watched(body, start.clone()) } else { body });
-        let response = self.pass(body, reason).await;
-        let is_answered = matches!(response.cache_status.source, ServedFrom::Forwarded(forward) if forward.status.is_some());
-        if !is_answered || matches!(self.route.answerer, Answerer::Mount(..)) {
-            return response;
-        }
-        let seen = ObservedExchange { request: self.request, body: &start.take(), response: &response.head };
-        let outdated: Vec<_> = site.writes.iter().flat_map(|write| write.outdated_by(&seen)).collect();
-        if !outdated.is_empty() {
-            self.obey(purge::after_write(outdated, site, self.url().host())).await;
-        }
-        response
+pub async fn pass_observed(task: &Task<'_>, body: Option<Body>, reason: Reason) -> Response {
+    let (site, start) = (task.site, Start::default());
+    let needs_body = site.writes.iter().any(|write| write.needs_body_of(task.request));
+    let _charge = needs_body.then(|| event_loop::charge(MAX_WATCHED));
+    let body = body.map(|body| if needs_body { watched(body, start.clone()) } else { body });
+    let response = pass::pass(task, body, reason).await;
+    let is_answered =
+        matches!(response.cache_status.source, ServedFrom::Forwarded(forward) if forward.status.is_some());
+    if !is_answered || matches!(task.route.responder, Responder::Mount(..)) {
+        return response;
     }
+    let seen = ObservedExchange { request: task.request, body: &start.take(), response: &response.head };
+    let outdated: Vec<_> = site.writes.iter().flat_map(|write| write.outdated_by(&seen)).collect();
+    if !outdated.is_empty() {
+        purging::obey(task, purge::after_write(outdated, site, task.url().host())).await;
+    }
+    response
 }
 
 /// The same body, whose first bytes are copied as they pass.

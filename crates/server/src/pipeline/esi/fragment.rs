@@ -17,9 +17,11 @@ use smallvec::SmallVec;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-use super::markup::{Read, Reading};
-use super::{MAX_SOURCE, Markup};
-use crate::pipeline::{Pipeline, REQUEST_COST, Response, Task, Visit, mount};
+use super::MAX_SOURCE;
+use super::markup::{Read, Reading, read_template};
+use crate::client::ClientInfo;
+use crate::pipeline::{Pipeline, REQUEST_COST, Task, mount};
+use crate::response::{Markup, Response};
 
 const MAX_DEPTH: usize = 5;
 /// For one page, at all depths together.
@@ -50,7 +52,7 @@ pub struct Assembly {
     pub pipeline: Rc<Pipeline>,
     /// The page's own, for the log and as the pattern for the others.
     pub request: Request,
-    visit: Visit,
+    client: ClientInfo,
     /// The page's.
     rules: Arc<Rules>,
     /// The level for a fragment that is not stored, if the page is sent compressed.
@@ -96,7 +98,7 @@ impl Outcome {
 
 impl Assembly {
     pub fn new(task: &Task, mut headers: Headers, is_gzipped: bool) -> Rc<Self> {
-        let Task { pipeline, request: page, visit, route, .. } = *task;
+        let Task { pipeline, request: page, client, route, .. } = *task;
         headers.remove_all(&NOT_INHERITED);
         let (is_personal, is_abandoned, includes, length, held) = Default::default();
         Rc::new(Self {
@@ -107,8 +109,8 @@ impl Assembly {
                 version: page.version,
                 headers,
             },
-            visit: Visit::for_fragment(visit),
-            rules: route.rules.clone(),
+            client: client.for_fragment(),
+            rules: route.rules.clone().into_owned(),
             deflate: is_gzipped.then_some(2),
             turns: Semaphore::new(MAX_AT_ONCE),
             is_personal,
@@ -214,7 +216,10 @@ impl Assembly {
     /// An application may build the reference from the path by which it was asked, as Plone's tiles do.
     fn drop_origin_prefix(&self, url: &mut Url) {
         let prefix = self.rules.prefix.as_ref().filter(|prefix| prefix.may_begin(&url.target));
-        let prefix = prefix.and_then(|prefix| prefix.expand(url.scheme, self.request.authority(), "/").ok());
+        let authority = self.request.authority();
+        let prefix = prefix
+            .filter(|prefix| prefix.check(authority, "/").is_ok())
+            .map(|prefix| prefix.expand(url.scheme, authority));
         let rest =
             prefix.and_then(|prefix| url.target.strip_prefix(&prefix)).filter(|rest| rest.starts_with('/'));
         if let Some(rest) = rest {
@@ -265,7 +270,7 @@ impl Assembly {
             is_gzipped: head.headers.has(name::CONTENT_ENCODING),
             deflate: self.deflate,
         };
-        match Box::pin(self.pipeline.read_template(&request, body, reading)).await {
+        match Box::pin(read_template(&self.pipeline, &request, body, reading)).await {
             Ok(Read::Whole(template)) => {
                 charge.set(template.footprint());
                 let mut held = self.held.take();
@@ -292,7 +297,8 @@ impl Assembly {
 
     async fn ask(&self, request: &mut Request) -> Response {
         let has_left = |_: &mut Context| self.is_abandoned.get();
-        self.pipeline.respond(request, None, self.visit, &drop, Some(&has_left)).await
+        let pending = self.pipeline.begin(request, self.client);
+        self.pipeline.respond(request, pending, None, &drop, Some(&has_left)).await
     }
 
     /// The query is left out, since it may hold a secret.

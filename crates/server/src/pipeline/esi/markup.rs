@@ -8,10 +8,10 @@ use forecourt_esi::{Deflater, EsiTemplate};
 use forecourt_runtime::{Body, Fault, event_loop};
 use forecourt_wire::{Headers, Name, Request, ResponseHead, Status, name, syntax};
 
-use super::{MAX_SOURCE, Markup};
+use super::MAX_SOURCE;
 use crate::compress;
-use crate::pipeline::deliver::counted_head;
-use crate::pipeline::{Pipeline, Response, Task};
+use crate::pipeline::{Pipeline, Task, deliver, origin};
+use crate::response::{Markup, Response};
 
 /// A longer source is read off the event loop.
 const QUICK: usize = 16 << 10;
@@ -40,168 +40,159 @@ pub fn is_html(headers: &Headers) -> bool {
         .any(|html| headers.media_type().eq_ignore_ascii_case(html.as_bytes()))
 }
 
-impl Task<'_> {
-    /// Afterwards the answer's `Surrogate-Control` alone says whether it is a template. A mounted site's never is, for it
-    /// could have our visitors' private pages put into its own.
-    #[inline]
-    pub(in crate::pipeline) fn settle_markup(&self, head: &mut ResponseHead, is_mounted: bool) {
-        let (setting, headers) = (self.rules.cache.esi, &mut head.headers);
-        if setting.is_none() && !headers.has(name::SURROGATE_CONTROL) {
-            return;
-        }
-        let is_readable =
-            !headers.has(name::CONTENT_ENCODING) || headers.lists(name::CONTENT_ENCODING, "gzip");
-        if is_mounted || setting == Some(false) || !is_readable || head.is_event_stream() {
-            return withdraw_request(&mut head.headers);
-        }
-        let headers = &mut head.headers;
-        // A download may be a visitor's upload.
-        let is_download = headers
-            .get(const { Name::new("Content-Disposition") })
-            .is_some_and(|value| !syntax::starts_with_ignore_case(value, "inline"));
-        if setting == Some(true)
-            && is_html(headers)
-            && !is_download
-            && head.status != Status::NOT_MODIFIED
-            && !forecourt_esi::is_requested(headers)
-        {
-            headers.append(name::SURROGATE_CONTROL, forecourt_esi::CONTENT_ESI);
-        }
+/// Afterwards the answer's `Surrogate-Control` alone says whether it is a template. A mounted site's never is, for it
+/// could have our visitors' private pages put into its own.
+#[inline]
+pub fn settle_markup(task: &Task, head: &mut ResponseHead, is_mounted: bool) {
+    let (setting, headers) = (task.rules.cache.esi, &mut head.headers);
+    if setting.is_none() && !headers.has(name::SURROGATE_CONTROL) {
+        return;
     }
-
-    /// For a stored template, and for any fragment. It continues with the body if the entry is sent as it is after all.
-    pub(in crate::pipeline) async fn deliver_parsed(
-        &self,
-        entry: &Arc<Entry>,
-        body: Body,
-        cache_status: CacheStatus,
-    ) -> Result<Response, Body> {
-        let mut unparsed = None;
-        let template = match entry.template() {
-            Some(template) => template.clone(),
-            None => match Box::pin(self.parse_once(entry, body, &mut unparsed)).await {
-                Ok(Some(template)) => template,
-                Ok(None) => return Err(unparsed.unwrap_or_else(Body::empty)),
-                Err(fault) => return Ok(self.broken_off(&fault, cache_status)),
-            },
-        };
-        let head = if self.visit.is_fragment { fragment_head(entry) } else { counted_head(entry) };
-        Ok(Response {
-            markup: Some(Markup::Parsed(template)),
-            ..Response::new(head, Body::empty(), cache_status)
-        })
+    let is_readable = !headers.has(name::CONTENT_ENCODING) || headers.lists(name::CONTENT_ENCODING, "gzip");
+    if is_mounted || setting == Some(false) || !is_readable || head.is_event_stream() {
+        return withdraw_request(&mut head.headers);
     }
-
-    /// `None` leaves the body in `unparsed`.
-    async fn parse_once(
-        &self,
-        entry: &Arc<Entry>,
-        mut body: Body,
-        unparsed: &mut Option<Body>,
-    ) -> Result<Option<Arc<EsiTemplate>>, Fault> {
-        let (cache, mut entry) = (&self.shared().cache, entry.clone());
-        // Each who waits for the turn holds a copy of the source.
-        let mut held = event_loop::charge(0);
-        if let Content::Filling(fill) = entry.content() {
-            body = match gather(body).await? {
-                Ok(bytes) => {
-                    held.set(bytes.len());
-                    bytes.into()
-                }
-                Err(whole) => return Ok(self.give_up(&entry, whole, unparsed)),
-            };
-            entry = fill
-                .completion()
-                .await
-                .and_then(|content| cache.stored_entry(&entry, &content))
-                .unwrap_or(entry);
-        }
-        let _turn = entry.template_lock().await;
-        if let Some(template) = entry.template() {
-            return Ok(Some(template.clone()));
-        }
-        let original = entry.content().read(None);
-        // Whoever had the turn before found no markup, or too much to read.
-        if !entry.is_template() && !self.visit.is_fragment {
-            *unparsed = Some(original.unwrap_or(body));
-            return Ok(None);
-        }
-        let reading = Reading {
-            has_markup: entry.is_template(),
-            is_gzipped: entry.head().headers.has(name::CONTENT_ENCODING),
-            deflate: self.rules.cache.compress.then_some(6),
-        };
-        match self.pipeline.read_template(self.request, body, reading).await? {
-            // A slow client would hold our copy, which nothing pays for.
-            Read::TooLarge(copy) => Ok(self.give_up(&entry, original.unwrap_or(copy), unparsed)),
-            Read::Whole(template)
-                if !template.has_markup && !self.visit.is_fragment && original.is_some() =>
-            {
-                entry.mark_not_template();
-                *unparsed = original;
-                Ok(None)
-            }
-            Read::Whole(template) => Ok(Some(cache.keep_template(&entry, template))),
-        }
-    }
-
-    fn give_up(&self, entry: &Entry, whole: Body, unparsed: &mut Option<Body>) -> Option<Arc<EsiTemplate>> {
-        if entry.is_template() {
-            self.pipeline.warn_too_large(self.request);
-        }
-        entry.mark_not_template();
-        *unparsed = Some(whole);
-        None
-    }
-
-    fn broken_off(&self, fault: &Fault, cache_status: CacheStatus) -> Response {
-        let forward = match cache_status.source {
-            ServedFrom::Forwarded(forward) => forward,
-            ServedFrom::Hit | ServedFrom::Local => forecourt_cache::Forward::because(Reason::Damaged),
-        };
-        let is_ours = matches!(fault, Fault::OutOfMemory);
-        self.origin_failure(forward, if is_ours { Reason::Overloaded } else { Reason::OriginGarbled })
+    let headers = &mut head.headers;
+    // A download may be a visitor's upload.
+    let is_download = headers
+        .get(const { Name::new("Content-Disposition") })
+        .is_some_and(|value| !syntax::starts_with_ignore_case(value, "inline"));
+    if setting == Some(true)
+        && is_html(headers)
+        && !is_download
+        && head.status != Status::NOT_MODIFIED
+        && !forecourt_esi::is_requested(headers)
+    {
+        headers.append(name::SURROGATE_CONTROL, forecourt_esi::CONTENT_ESI);
     }
 }
 
-impl Pipeline {
-    pub(super) async fn read_template(
-        &self,
-        request: &Request,
-        body: Body,
-        reading: Reading,
-    ) -> Result<Read, Fault> {
-        let budget = &self.shared.budget;
-        let mut source = match gather(body).await? {
-            Ok(source) => source,
-            Err(whole) => return Ok(Read::TooLarge(whole)),
-        };
-        if reading.is_gzipped {
-            match gather(compress::gunzip(source.clone().into(), budget)).await? {
-                Ok(plain) => source = plain,
-                Err(_) => return Ok(Read::TooLarge(source.into())),
-            }
-        }
-        let (is_quick, level) =
-            (source.len() <= QUICK, reading.deflate.filter(|_| source.len() >= WORTH_DEFLATING));
-        let deflating = level.and_then(|level| Some((level, budget.try_charge_extra(Deflater::MEMORY)?)));
-        let work = move || {
-            let mut template =
-                if reading.has_markup { EsiTemplate::parse(source) } else { EsiTemplate::literal(source) };
-            if let Some((level, _charge)) = deflating {
-                template.deflate(&mut Deflater::new(level));
-            }
-            Ok(template)
-        };
-        let template = if is_quick { work() } else { event_loop::off_loop(work).await }?;
-        template.problem.inspect(|problem| self.warn(request, Reason::Fragment, problem));
-        Ok(Read::Whole(template))
-    }
+/// For a stored template, and for any fragment. It continues with the body if the entry is sent as it is after all.
+pub async fn deliver_parsed(
+    task: &Task<'_>,
+    entry: &Arc<Entry>,
+    body: Body,
+    cache_status: CacheStatus,
+) -> Result<Response, Body> {
+    let mut unparsed = None;
+    let template = match entry.template() {
+        Some(template) => template.clone(),
+        None => match Box::pin(parse_once(task, entry, body, &mut unparsed)).await {
+            Ok(Some(template)) => template,
+            Ok(None) => return Err(unparsed.unwrap_or_else(Body::empty)),
+            Err(fault) => return Ok(broken_off(task, &fault, cache_status)),
+        },
+    };
+    let head =
+        if task.client.is_fragment { fragment_head(entry) } else { deliver::with_item(entry.head(), entry) };
+    Ok(Response {
+        markup: Some(Markup::Parsed(template)),
+        ..Response::new(head, Body::empty(), cache_status)
+    })
+}
 
-    pub(super) fn warn_too_large(&self, request: &Request) {
-        let cause = format_args!("it is larger than {} MB, so its ESI is left as it is", MAX_SOURCE >> 20);
-        self.warn(request, Reason::Fragment, cause);
+/// `None` leaves the body in `unparsed`.
+async fn parse_once(
+    task: &Task<'_>,
+    entry: &Arc<Entry>,
+    mut body: Body,
+    unparsed: &mut Option<Body>,
+) -> Result<Option<Arc<EsiTemplate>>, Fault> {
+    let (cache, mut entry) = (&task.shared().cache, entry.clone());
+    // Each who waits for the turn holds a copy of the source.
+    let mut held = event_loop::charge(0);
+    if let Content::Filling(fill) = entry.content() {
+        body = match gather(body).await? {
+            Ok(bytes) => {
+                held.set(bytes.len());
+                bytes.into()
+            }
+            Err(whole) => return Ok(give_up(task, &entry, whole, unparsed)),
+        };
+        entry =
+            fill.completion().await.and_then(|content| cache.stored_entry(&entry, &content)).unwrap_or(entry);
     }
+    let _turn = entry.template_lock().await;
+    if let Some(template) = entry.template() {
+        return Ok(Some(template.clone()));
+    }
+    let original = entry.content().read(None);
+    // Whoever had the turn before found no markup, or too much to read.
+    if !entry.is_template() && !task.client.is_fragment {
+        *unparsed = Some(original.unwrap_or(body));
+        return Ok(None);
+    }
+    let reading = Reading {
+        has_markup: entry.is_template(),
+        is_gzipped: entry.head().headers.has(name::CONTENT_ENCODING),
+        deflate: task.rules.cache.compress.then_some(6),
+    };
+    match read_template(task.pipeline, task.request, body, reading).await? {
+        // A slow client would hold our copy, which nothing pays for.
+        Read::TooLarge(copy) => Ok(give_up(task, &entry, original.unwrap_or(copy), unparsed)),
+        Read::Whole(template) if !template.has_markup && !task.client.is_fragment && original.is_some() => {
+            entry.mark_not_template();
+            *unparsed = original;
+            Ok(None)
+        }
+        Read::Whole(template) => Ok(Some(cache.keep_template(&entry, template))),
+    }
+}
+
+fn give_up(task: &Task, entry: &Entry, whole: Body, unparsed: &mut Option<Body>) -> Option<Arc<EsiTemplate>> {
+    if entry.is_template() {
+        warn_too_large(task.pipeline, task.request);
+    }
+    entry.mark_not_template();
+    *unparsed = Some(whole);
+    None
+}
+
+fn broken_off(task: &Task, fault: &Fault, cache_status: CacheStatus) -> Response {
+    let forward = match cache_status.source {
+        ServedFrom::Forwarded(forward) => forward,
+        ServedFrom::Hit | ServedFrom::Local => forecourt_cache::Forward::because(Reason::Damaged),
+    };
+    let is_ours = matches!(fault, Fault::OutOfMemory);
+    origin::failure(task, forward, if is_ours { Reason::Overloaded } else { Reason::OriginGarbled })
+}
+
+pub async fn read_template(
+    pipeline: &Pipeline,
+    request: &Request,
+    body: Body,
+    reading: Reading,
+) -> Result<Read, Fault> {
+    let budget = &pipeline.shared.budget;
+    let mut source = match gather(body).await? {
+        Ok(source) => source,
+        Err(whole) => return Ok(Read::TooLarge(whole)),
+    };
+    if reading.is_gzipped {
+        match gather(compress::gunzip(source.clone().into(), budget)).await? {
+            Ok(plain) => source = plain,
+            Err(_) => return Ok(Read::TooLarge(source.into())),
+        }
+    }
+    let (is_quick, level) =
+        (source.len() <= QUICK, reading.deflate.filter(|_| source.len() >= WORTH_DEFLATING));
+    let deflating = level.and_then(|level| Some((level, budget.try_charge_extra(Deflater::MEMORY)?)));
+    let work = move || {
+        let mut template =
+            if reading.has_markup { EsiTemplate::parse(source) } else { EsiTemplate::literal(source) };
+        if let Some((level, _charge)) = deflating {
+            template.deflate(&mut Deflater::new(level));
+        }
+        Ok(template)
+    };
+    let template = if is_quick { work() } else { event_loop::off_loop(work).await }?;
+    template.problem.inspect(|problem| pipeline.warn(request, Reason::Fragment, problem));
+    Ok(Read::Whole(template))
+}
+
+pub fn warn_too_large(pipeline: &Pipeline, request: &Request) {
+    let cause = format_args!("it is larger than {} MB, so its ESI is left as it is", MAX_SOURCE >> 20);
+    pipeline.warn(request, Reason::Fragment, cause);
 }
 
 /// A page takes no header of its fragments', so not the `Vary` that keeps a variant from other visitors either.

@@ -14,14 +14,16 @@ use forecourt_cache::{CacheStatus, Reason};
 use forecourt_esi::{EsiTemplate, GzipWriter};
 use forecourt_runtime::{Body, Charge, Fault, Piece};
 use forecourt_wire::url::Url;
-use forecourt_wire::{Accepted, Coding, Headers, Method, Name, ResponseHead, Status, name};
+use forecourt_wire::{Accepted, Coding, Headers, Method, Name, ResponseHead, name};
 use futures_util::Stream;
 
-use super::Markup;
 use super::fragment::{Assembly, Failed, Outcome, Place};
-use super::markup::{Read, Reading};
-use crate::pipeline::deliver::mark_coding;
-use crate::pipeline::{Response, Task, Visit};
+use super::markup::{Read, Reading, read_template, warn_too_large};
+use crate::client::ClientInfo;
+use crate::error_log;
+use crate::pipeline::Task;
+use crate::response::head::mark_coding;
+use crate::response::{Markup, Response};
 
 /// The head waits this long for the fragments. Most failures show by then, and can still be answered with an error page.
 const WAIT_FOR_ALL: Duration = Duration::from_millis(20);
@@ -52,76 +54,71 @@ struct Page {
     _charge: Charge,
 }
 
-impl Task<'_> {
-    /// `password` is the visitor's `Authorization` if a guard has taken that out of the request.
-    pub(in crate::pipeline) async fn assemble(
-        &self,
-        password: Option<Vec<u8>>,
-        response: Response,
-    ) -> Response {
-        let Self { pipeline, request, visit, .. } = *self;
-        let Response { mut head, body, cache_status, markup, .. } = response;
-        let may_compress =
-            self.rules.cache.compress && !head.headers.lists(name::CACHE_CONTROL, "no-transform");
-        let is_gzipped = may_compress && Accepted::of(&request.headers).allows(Coding::Gzip);
-        let mut charge = pipeline.shared.budget.charge(0);
-        let template = match markup {
-            Some(Markup::Parsed(template)) => template,
-            _ if request.method == Method::Head => Arc::default(),
-            _ => {
-                let has_coding = head.headers.has(name::CONTENT_ENCODING);
-                let reading =
-                    Reading { has_markup: true, is_gzipped: has_coding, deflate: is_gzipped.then_some(2) };
-                match Box::pin(pipeline.read_template(request, body, reading)).await {
-                    Ok(Read::Whole(template)) => {
-                        charge.set(template.footprint());
-                        Arc::new(template)
-                    }
-                    Ok(Read::TooLarge(body)) => {
-                        pipeline.warn_too_large(request);
-                        return Response::new(head, body, cache_status);
-                    }
-                    Err(fault) => {
-                        pipeline.warn_broken_off(request, &fault);
-                        return self.unfinished(cache_status);
-                    }
+/// Turns a response that is an ESI template into the page for this visitor.
+pub async fn assemble(task: &Task<'_>, response: Response) -> Response {
+    let Task { pipeline, request, client, .. } = *task;
+    let Response { mut head, body, cache_status, markup, .. } = response;
+    let may_compress = task.rules.cache.compress && !head.headers.lists(name::CACHE_CONTROL, "no-transform");
+    let is_gzipped = may_compress && Accepted::of(&request.headers).allows(Coding::Gzip);
+    let mut charge = pipeline.shared.budget.charge(0);
+    let template = match markup {
+        Some(Markup::Parsed(template)) => template,
+        _ if request.method == Method::Head => Arc::default(),
+        _ => {
+            let has_coding = head.headers.has(name::CONTENT_ENCODING);
+            let reading =
+                Reading { has_markup: true, is_gzipped: has_coding, deflate: is_gzipped.then_some(2) };
+            match Box::pin(read_template(pipeline, request, body, reading)).await {
+                Ok(Read::Whole(template)) => {
+                    charge.set(template.footprint());
+                    Arc::new(template)
+                }
+                Ok(Read::TooLarge(body)) => {
+                    warn_too_large(pipeline, request);
+                    return Response::new(head, body, cache_status);
+                }
+                Err(fault) => {
+                    error_log::warn_broken_off(&pipeline.shared.log, request, &fault);
+                    return unfinished(task, cache_status);
                 }
             }
-        };
-        let mut headers = request.headers.clone();
-        password.into_iter().for_each(|password| headers.set(name::AUTHORIZATION, password));
-        let assembly = Assembly::new(self, headers, is_gzipped);
-        let mut page = Page {
-            assembly,
-            rest: VecDeque::new(),
-            gzip: is_gzipped.then(GzipWriter::default),
-            is_over: false,
-            _charge: charge,
-        };
-        let has_includes = template.has_markup || request.method == Method::Head;
-        let is_known = request.method != Method::Head && page.begin(&template, visit).await;
-        if page.rest.iter().any(|outcome| matches!(outcome, Outcome::Known(Err(Failed)))) {
-            return self.unfinished(cache_status);
         }
-        if has_includes {
-            describe(&mut head, !is_known || page.assembly.is_personal.get());
-        } else {
-            head.headers.remove(name::CONTENT_ENCODING);
-        }
-        if may_compress {
-            compression::add_vary(&mut head.headers);
-        }
-        mark_coding(&mut head, is_gzipped.then_some(Coding::Gzip));
-        Response::new(head, page.into_body(is_known), cache_status)
+    };
+    let mut headers = request.headers.clone();
+    if let Some(password) = task.passed.hidden_password() {
+        headers.set(name::AUTHORIZATION, password);
     }
+    let assembly = Assembly::new(task, headers, is_gzipped);
+    let mut page = Page {
+        assembly,
+        rest: VecDeque::new(),
+        gzip: is_gzipped.then(GzipWriter::default),
+        is_over: false,
+        _charge: charge,
+    };
+    let has_includes = template.has_markup || request.method == Method::Head;
+    let is_known = request.method != Method::Head && page.begin(&template, client).await;
+    if page.rest.iter().any(|outcome| matches!(outcome, Outcome::Known(Err(Failed)))) {
+        return unfinished(task, cache_status);
+    }
+    if has_includes {
+        describe(&mut head, !is_known || page.assembly.is_personal.get());
+    } else {
+        head.headers.remove(name::CONTENT_ENCODING);
+    }
+    if may_compress {
+        compression::add_vary(&mut head.headers);
+    }
+    mark_coding(&mut head, is_gzipped.then_some(Coding::Gzip));
+    Response::new(head, page.into_body(is_known), cache_status)
+}
 
-    fn unfinished(&self, cache_status: CacheStatus) -> Response {
-        let text = "A part of this page cannot be had just now. Please try again in a moment.";
-        let refusal = self.pipeline.refuse(Some(self.request), Status(502), Reason::Fragment, text);
-        Response {
-            cache_status: CacheStatus { reason: Some(Reason::Fragment), ttl: None, ..cache_status },
-            ..refusal
-        }
+fn unfinished(task: &Task, cache_status: CacheStatus) -> Response {
+    let text = "A part of this page cannot be had just now. Please try again in a moment.";
+    let refusal = task.refuse(502, Reason::Fragment, text);
+    Response {
+        cache_status: CacheStatus { reason: Some(Reason::Fragment), ttl: None, ..cache_status },
+        ..refusal
     }
 }
 
@@ -141,10 +138,10 @@ fn describe(head: &mut ResponseHead, is_personal: bool) {
 
 impl Page {
     /// Says whether every part is there.
-    async fn begin(&mut self, template: &EsiTemplate, visit: Visit) -> bool {
+    async fn begin(&mut self, template: &EsiTemplate, client: &ClientInfo) -> bool {
         let request = &self.assembly.request;
         let authority = String::from_utf8_lossy(request.authority()).to_lowercase();
-        let url = Url { scheme: visit.scheme, authority, target: request.target.clone() };
+        let url = Url { scheme: client.scheme, authority, target: request.target.clone() };
         self.rest = self.assembly.begin(template, &Rc::new(Place { url, outer: None })).await.into();
         let is_all_known =
             |rest: &VecDeque<Outcome>| rest.iter().all(|outcome| matches!(outcome, Outcome::Known(_)));

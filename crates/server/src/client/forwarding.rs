@@ -1,0 +1,138 @@
+//! What an origin gets to see of a request: the fields that we take out, and those that we add.
+
+use std::io::Write;
+use std::net::IpAddr;
+
+use forecourt_cache::policy::{SURROGATE_CAPABILITY, WITHOUT_ESI};
+use forecourt_config::Rules;
+use forecourt_wire::{Headers, Name, Request, Version, name, syntax};
+
+use super::{ClientInfo, FORWARDING};
+
+/// Applications believe these, and a cache key does not hold them. Only a proxy has reason to send one.
+const PROXY_ONLY: [&str; 6] =
+    ["forwarded", "front-end-https", "surrogate-capability", "x-forwarded", "x-real-ip", "x-url-scheme"];
+/// Applications believe these too, but a proxy in front of us passes them on as its client wrote them.
+const NEVER_PASSED: [&str; 4] = ["proxy", "x-lscache", "x-original-url", "x-rewrite-url"];
+
+/// For an HTTP/1.0 request that names none, as health checks do. Many origins refuse an empty `Host`.
+const DEFAULT_HOST: &[u8] = b"localhost";
+type Text = smallvec::SmallVec<[u8; 64]>;
+const VIA_NAME: &str = "forecourt";
+
+impl ClientInfo {
+    /// Removes the headers that an origin must not get from this client. With `may_upgrade`, a WebSocket can be opened.
+    #[inline]
+    pub fn remove_unsafe_headers(&self, request: &mut Request, may_upgrade: bool) {
+        remove_hop_by_hop(request, may_upgrade);
+        let is_harmless = |name: Name| {
+            name.is_common() && !FORWARDING.contains(&name) && name != name::SURROGATE_CAPABILITY
+        };
+        request.headers.retain(|name, _| {
+            name != name::CONTENT_LENGTH && (is_harmless(name) || self.may_pass(name.as_bytes()))
+        });
+    }
+
+    pub(super) fn may_pass(&self, name: &[u8]) -> bool {
+        // No proxy spells its own fields with an underscore.
+        let is_peers_word = || self.peer.is_trusted && !name.contains(&b'_');
+        !is_among(&NEVER_PASSED, name) && (!is_among(&PROXY_ONLY, name) || is_peers_word())
+    }
+
+    /// Adds what tells the origin about the client, and about us.
+    pub fn add_forwarding_headers(&self, request: &mut Request, version: Version, rules: &Rules) {
+        let mut chain = Text::from_vec(request.headers.joined(name::X_FORWARDED_FOR).unwrap_or_default());
+        let mut host = Text::from_slice(request.authority());
+        let headers = &mut request.headers;
+        if host.is_empty() {
+            host.extend_from_slice(DEFAULT_HOST);
+            headers.set(name::HOST, &host);
+        } else if host.iter().any(u8::is_ascii_uppercase) {
+            // Origins may echo the host, and the key has it in lower case.
+            host.make_ascii_lowercase();
+            headers.set(name::HOST, &host);
+        }
+        headers.remove_all(&FORWARDING[..5]);
+        if chain.is_empty() && self.address != self.peer.address {
+            push_address(&mut chain, self.address);
+        }
+        push_address(&mut chain, self.peer.address);
+        headers.append(name::X_FORWARDED_FOR, &chain);
+        chain.clear();
+        push_address(&mut chain, self.address);
+        headers.append(name::X_REAL_IP, &chain);
+        headers.append(name::X_FORWARDED_PROTO, self.scheme.as_str());
+        headers.append(name::X_FORWARDED_HOST, &host);
+        let via = match version {
+            Version::Http10 => "1.0 forecourt",
+            Version::Http11 => "1.1 forecourt",
+            Version::Http2 => "2 forecourt",
+            Version::Http3 => "3 forecourt",
+        };
+        headers.append(name::VIA, via);
+        headers.append(
+            name::SURROGATE_CAPABILITY,
+            if rules.cache.esi == Some(false) { WITHOUT_ESI } else { SURROGATE_CAPABILITY },
+        );
+        if rules.cache.litespeed {
+            headers.set(Name::new("X-LSCACHE"), "on");
+        }
+    }
+}
+
+/// With `may_switch`, a wish to switch protocols is passed on.
+pub fn remove_hop_by_hop(request: &mut Request, may_switch: bool) {
+    let protocol = wanted_protocol(request).filter(|_| may_switch);
+    request.headers.remove_hop_by_hop();
+    if let Some(protocol) = protocol {
+        request.headers.append(name::CONNECTION, "upgrade");
+        request.headers.append(name::UPGRADE, protocol);
+    }
+}
+
+/// The protocol that a request asks to switch to. Another version of HTTP is never passed on: requests inside that
+/// tunnel would get past every rule.
+fn wanted_protocol(request: &Request) -> Option<Vec<u8>> {
+    let headers = &request.headers;
+    let is_http = |protocol: &[u8]| {
+        ["h2", "http", "tls"].iter().any(|start| syntax::starts_with_ignore_case(protocol, start))
+    };
+    let is_asked = request.version == Version::Http11 && headers.lists(name::CONNECTION, "upgrade");
+    headers.joined(name::UPGRADE).filter(|_| is_asked && !headers.list(name::UPGRADE).any(is_http))
+}
+
+/// How many times the request has been through a Forecourt.
+pub fn laps(headers: &Headers) -> usize {
+    headers.list(name::VIA).filter(|hop| hop.ends_with(VIA_NAME.as_bytes())).count()
+}
+
+/// PHP and WSGI read an underscore in a name as a hyphen.
+fn is_among(names: &[&str], name: &[u8]) -> bool {
+    let same =
+        |(theirs, ours): (&u8, u8)| theirs.to_ascii_lowercase() == ours || (*theirs, ours) == (b'_', b'-');
+    names.iter().any(|known| {
+        let fits = name.len() == known.len() || (*known == "x-forwarded" && name.len() > known.len());
+        fits && name.iter().zip(known.bytes()).all(same)
+    })
+}
+
+fn push_address(list: &mut Text, address: IpAddr) {
+    if !list.is_empty() {
+        list.extend_from_slice(b", ");
+    }
+    match address {
+        // The formatter takes several times as long, on every request that is passed on.
+        IpAddr::V4(address) => {
+            let (mut text, mut length) = ([b'.'; 16], 0);
+            for octet in address.octets() {
+                for worth in [100, 10, 1].into_iter().filter(|worth| octet >= *worth || *worth == 1) {
+                    text[length] = b'0' + octet / worth % 10;
+                    length += 1;
+                }
+                length += 1;
+            }
+            list.extend_from_slice(&text[..length - 1]);
+        }
+        IpAddr::V6(address) => write!(list, "{address}").expect("a vector takes every write"),
+    }
+}

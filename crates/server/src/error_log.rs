@@ -1,0 +1,30 @@
+//! The warnings about single requests that go to the server's log.
+
+use forecourt_cache::Reason;
+use forecourt_runtime::{Fault, Log, room};
+use forecourt_wire::Request;
+
+/// Logs what went wrong with a request. The query is left out, since it may hold a password.
+#[track_caller]
+pub fn warn(log: &Log, request: &Request, reason: Reason, cause: impl std::fmt::Display) {
+    let (method, host) = (request.method.as_str(), request.authority().escape_ascii());
+    log.warn_about(
+        reason.token(),
+        format_args!("{}: {method} {host}{:.300}: {cause}", reason.token(), request.path()),
+    );
+}
+
+/// Logs that the body of a response failed after its head had arrived.
+pub fn warn_broken_off(log: &Log, request: &Request, fault: &Fault) {
+    let reason = match fault {
+        Fault::TimedOut => Reason::OriginTimeout,
+        Fault::OutOfMemory => Reason::Overloaded,
+        _ => Reason::OriginGarbled,
+    };
+    warn(log, request, reason, format_args!("the response broke off: {fault}"));
+}
+
+/// Logs that a client was refused for lack of memory or file descriptors.
+pub fn warn_overloaded(log: &Log) {
+    log.warn(format_args!("overloaded: a client was refused, because {}", room::cause()));
+}

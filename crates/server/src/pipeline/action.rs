@@ -1,0 +1,151 @@
+//! The step after the guards: deciding what to do with a request, and on the full path doing it.
+//!
+//! The fast path serves only [`Action::Cache`] and [`Action::Local`]. A new kind of action therefore takes the full
+//! path until somebody teaches the fast path about it.
+
+use forecourt_cache::policy::Query;
+use forecourt_cache::{LookupMode, Reason};
+use forecourt_runtime::Body;
+use forecourt_wire::{Request, name};
+
+use super::resolve::{Responder, Route};
+use super::{Task, cached, esi, local, mount, pass, pooling, writes};
+use crate::client::ClientInfo;
+use crate::guards::Passed;
+use crate::jobs::{JobRequest, Submission};
+use crate::response::Response;
+
+/// What to do with a request that has passed its guards. `Q` is the cache's [`Query`], or its detached form.
+pub enum Action<Q> {
+    /// Queue the request as a background job, or give out a job's result.
+    Job(Box<JobRequest>),
+    /// Answer from the site's `views_api`.
+    ViewCounts { is_open: bool },
+    /// Send a file, a redirect or a fixed response.
+    Local,
+    /// Try to give a logged-in visitor the page that anonymous visitors get (`cache.shell`).
+    Shell,
+    /// Look the request up in the cache, and fetch it on a miss.
+    Cache(Q),
+    /// Send the request to the origin, past the cache, for this reason.
+    Pass(Reason),
+}
+
+impl<Q> Action<Q> {
+    #[inline]
+    pub fn map_query<R>(self, convert: impl FnOnce(Q) -> R) -> Action<R> {
+        match self {
+            Self::Job(job) => Action::Job(job),
+            Self::ViewCounts { is_open } => Action::ViewCounts { is_open },
+            Self::Local => Action::Local,
+            Self::Shell => Action::Shell,
+            Self::Cache(query) => Action::Cache(convert(query)),
+            Self::Pass(reason) => Action::Pass(reason),
+        }
+    }
+}
+
+/// Removes from a request what neither the cache nor the origin may see. What it asks of the job queue is read first,
+/// and returned.
+#[inline]
+pub fn prepare(
+    request: &mut Request,
+    client: &ClientInfo,
+    route: &Route,
+    passed: &mut Passed,
+) -> Option<Box<JobRequest>> {
+    let secret = route.job_secret.as_deref();
+    let job =
+        if client.is_direct() { JobRequest::of(request, secret, &route.rules, passed.user()) } else { None };
+    passed.strip_credentials(request);
+    clean(request, client, route);
+    job
+}
+
+/// Removes the headers that the origin of this route must not get from this client.
+#[inline]
+pub fn clean(request: &mut Request, client: &ClientInfo, route: &Route) {
+    client.remove_unsafe_headers(request, route.script().is_none());
+    if matches!(route.responder, Responder::Mount(..)) {
+        mount::make_anonymous(&mut request.headers);
+    }
+}
+
+/// Decides what to do with a request. `job` comes from [`prepare`].
+#[inline]
+pub fn decide<'a>(task: &Task<'a>, job: Option<Box<JobRequest>>, body: Option<&Body>) -> Action<Query<'a>> {
+    let views_api = task.site.views_api.as_ref().filter(|api| api.is_at(task.request.path()));
+    match (job, views_api) {
+        // A request for a result was spared some guards, so it must lead to nothing but that result.
+        (Some(job), _) if job.is_for_result() => Action::Job(job),
+        (_, Some(api)) => Action::ViewCounts { is_open: api.open },
+        (Some(job), None) if task.route.asks_origin() => Action::Job(job),
+        _ => for_page(task, body),
+    }
+}
+
+/// The action for an ordinary request, which is neither about jobs nor about view counts.
+#[inline]
+pub fn for_page<'a>(task: &Task<'a>, body: Option<&Body>) -> Action<Query<'a>> {
+    if !task.route.asks_origin() {
+        Action::Local
+    } else if body.is_none() && esi::wants_shell(task) {
+        Action::Shell
+    } else {
+        cache_or_pass(task, body)
+    }
+}
+
+/// The action for a request that is for an origin.
+#[inline]
+pub fn cache_or_pass<'a>(task: &Task<'a>, body: Option<&Body>) -> Action<Query<'a>> {
+    match task.query() {
+        Ok(_) if task.request.headers.has(name::UPGRADE) => Action::Pass(Reason::Upgrade),
+        Ok(_) if has_content(body) => Action::Pass(Reason::RequestBody),
+        Ok(query) => Action::Cache(query),
+        Err(reason) => Action::Pass(reason),
+    }
+}
+
+/// The query of a job's request, if the cache may answer that request.
+pub fn query_of<'a>(task: &Task<'a>, body: Option<&Body>) -> Option<Query<'a>> {
+    if has_content(body) { None } else { task.query().ok() }
+}
+
+/// Carries an action out. The rare ones are boxed, so that they do not make every request's future larger.
+pub async fn answer(task: &Task<'_>, action: &Action<Query<'_>>, body: Option<Body>) -> Response {
+    match action {
+        Action::Cache(query) => cached::answer(task, query, LookupMode::Normal).await,
+        Action::Pass(reason) if task.site.writes.is_empty() => pass::pass(task, body, *reason).await,
+        Action::Pass(reason) => Box::pin(writes::pass_observed(task, body, *reason)).await,
+        Action::Local => Box::pin(local::answer(task)).await,
+        Action::Shell => match Box::pin(esi::shell(task)).await {
+            Some(shell) => shell,
+            None => Box::pin(async { answer(task, &cache_or_pass(task, None), None).await }).await,
+        },
+        Action::Job(job) => Box::pin(answer_job(task, job, body)).await,
+        Action::ViewCounts { is_open } => {
+            let (views, plan) = (&task.pipeline.loop_state.views, &task.shared().plan);
+            let is_allowed = *is_open || task.client.may_purge(plan);
+            Box::pin(views.answer_api(plan, task.site, task.request, is_allowed)).await
+        }
+    }
+}
+
+/// A request that the cache can answer at once does not become a job.
+async fn answer_job(task: &Task<'_>, job: &JobRequest, body: Option<Body>) -> Response {
+    let Task { request, client, rules, user, on_interim, .. } = *task;
+    let shared = task.shared();
+    let query = query_of(task, body.as_ref());
+    let is_hit = |query: &Query| shared.cache.hit(query, shared.clock.now()).is_some();
+    if !job.is_for_result() && query.as_ref().is_some_and(is_hit) {
+        return Box::pin(answer(task, &for_page(task, body.as_ref()), body)).await;
+    }
+    let submission = Submission { jobs: &shared.jobs, job, request, client, rules, user, query, on_interim };
+    let body = body.map(|body| pooling::paced(task, body));
+    submission.answer(body).await.unwrap_or_else(|error| task.pipeline.refuse(request, error))
+}
+
+fn has_content(body: Option<&Body>) -> bool {
+    body.is_some_and(|body| body.length() != Some(0))
+}

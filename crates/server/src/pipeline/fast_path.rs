@@ -1,0 +1,136 @@
+//! Answering without waiting: a fresh stored response or a file, whole or as a 304.
+//!
+//! A plain hit allocates nothing and takes no exclusive lock. Wherever a function here returns `None`, the full path
+//! answers instead, so declining is always safe.
+
+use forecourt_cache::policy::Query;
+use forecourt_cache::{CacheStatus, OpenBody, Reason};
+use forecourt_wire::{Coding, Method, Status, name};
+
+use super::action::Action;
+use super::local::{self, FileWork};
+use super::resolve::Responder;
+use super::{Task, cached, deliver, large, record};
+use crate::compress::Compressor;
+use crate::files::{Found, StaticFile};
+use crate::insight::Outcome;
+use crate::response::edits::ResponseEdits;
+use crate::response::head::{Head, Lines};
+
+/// A response that a protocol can send at once. Only this module makes one, and only from a [`Task`].
+pub struct Hit<'a> {
+    /// The body to send. It is `None` for a HEAD request, a 304, and an empty body.
+    pub body: Option<OpenBody<'a>>,
+    /// The length to announce.
+    pub length: u64,
+    head: Head<'a>,
+    edits: ResponseEdits<'a>,
+    cache_status: CacheStatus,
+}
+
+impl Hit<'_> {
+    #[inline]
+    pub fn status(&self) -> Status {
+        self.head.status
+    }
+
+    /// Writes every header line but those of framing and of the connection.
+    #[inline]
+    pub fn write_fields(&self, out: &mut Vec<u8>) {
+        let mut lines = Lines::after(out);
+        self.head.write(&mut lines);
+        self.edits.apply(self.head.status, &mut lines);
+        self.cache_status.write_line(out);
+    }
+}
+
+/// Gives the response to `send` if it is at hand. If `send` takes it, the request is counted and logged.
+#[inline]
+pub fn answer<T>(task: &Task, action: &Action<Query>, send: impl FnOnce(Hit) -> Option<T>) -> Option<T> {
+    if task.request.headers.has(name::RANGE) {
+        return None;
+    }
+    match (action, &task.route.responder) {
+        (Action::Cache(query), _) => from_cache(task, query, send),
+        (Action::Local, Responder::Found(found)) => match &**found {
+            Found::File(file) if local::file_work(task, file) == FileWork::default() => {
+                from_file(task, file, send)
+            }
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+#[inline]
+fn from_cache<T>(task: &Task, query: &Query, send: impl FnOnce(Hit) -> Option<T>) -> Option<T> {
+    let shared = task.shared();
+    let now = shared.clock.now();
+    let entry = shared.cache.hit(query, now)?;
+    if entry.is_encoded() || entry.is_template() || cached::may_restore_parameters(task, entry.status()) {
+        return None;
+    }
+    let lifetime = entry.lifetime();
+    let head = Head::of_entry(&entry, Some(lifetime.age(now)));
+    let accepted = deliver::accepted_for(task, &entry);
+    let (head, body) = if head.is_not_modified(task.request) {
+        (head.not_modified(accepted.best(Coding::ALL)), None)
+    } else {
+        let plain = entry.content();
+        let (coding, content) = match Compressor::choose(accepted, plain.length()?, &shared.budget) {
+            // The full path makes a copy that is missing. Where compressing gains nothing, the plain body is sent.
+            Some(coding) => entry.compressed(coding)?.map_or((None, plain), |copy| (Some(coding), copy)),
+            None => (None, plain),
+        };
+        (head.whole(coding), Some(content.open_nonblocking().ok()?))
+    };
+    let cache_status = CacheStatus::hit(lifetime.ttl(now), None);
+    let sent = send_hit(task, head, body, cache_status, entry.counted_item(), send)?;
+    shared.cache.count_demand(&entry, |length| large::interest_in(task, length));
+    Some(sent)
+}
+
+#[inline]
+fn from_file<T>(task: &Task, file: &StaticFile, send: impl FnOnce(Hit) -> Option<T>) -> Option<T> {
+    let (shared, head) = (task.shared(), Head::of_file(file));
+    let accepted = forecourt_wire::Accepted::of(&task.request.headers);
+    let copy;
+    let (head, body) = if head.is_not_modified(task.request) {
+        (head.not_modified(file.usual_coding(accepted)), None)
+    } else if let Some((coding, sibling)) = file.sibling(accepted) {
+        (head.whole(Some(coding)), Some(sibling.opened()))
+    } else if file.is_compressible
+        && let Some(coding) = Compressor::choose(accepted, file.plain.length(), &shared.budget)
+        && {
+            copy = shared.file_copies.get(&file.plain, coding)?;
+            (copy.len() as u64) < file.plain.length()
+        }
+    {
+        (head.whole(Some(coding)), Some(OpenBody::Memory(&copy)))
+    } else {
+        (head.whole(None), Some(file.plain.opened()))
+    };
+    send_hit(task, head, body, CacheStatus::local(Reason::File), None, send)
+}
+
+/// `item` is what the origin has named the page for the view counts.
+#[inline]
+fn send_hit<T>(
+    task: &Task,
+    head: Head,
+    body: Option<OpenBody>,
+    cache_status: CacheStatus,
+    item: Option<&[u8]>,
+    send: impl FnOnce(Hit) -> Option<T>,
+) -> Option<T> {
+    let Task { pipeline, request, client, site, rules, .. } = *task;
+    let length = body.as_ref().map_or(0, OpenBody::length);
+    let body_bytes = if request.method == Method::Head { 0 } else { length };
+    let body = if body_bytes == 0 { None } else { body };
+    let edits = ResponseEdits { is_shared: true, ..task.edits() };
+    let sent = send(Hit { body, length, head, edits, cache_status })?;
+    let outcome = Outcome { status: head.status, cache: cache_status, wait: None, body_bytes };
+    record::request(pipeline, Some(site), client.address, Some(request), &outcome);
+    pipeline.loop_state.views.count(site, rules, request, head.status, item);
+    Some(sent)
+}
