@@ -48,20 +48,19 @@ impl ControlError {
     }
 }
 
-impl From<io::Error> for ControlError {
-    fn from(error: io::Error) -> Self {
-        Self::failed(error)
-    }
+macro_rules! failures_from {
+    ($($kind:ty),*) => {$(
+        impl From<$kind> for ControlError {
+            fn from(error: $kind) -> Self {
+                Self::failed(error)
+            }
+        }
+    )*};
 }
+failures_from!(io::Error, serde_json::Error, ClaimError);
 
 impl From<Box<forecourt_config::ConfigError>> for ControlError {
     fn from(error: Box<forecourt_config::ConfigError>) -> Self {
         Self::usage(error.to_string().trim_start_matches("error: "))
-    }
-}
-
-impl From<ClaimError> for ControlError {
-    fn from(error: ClaimError) -> Self {
-        Self::failed(error)
     }
 }

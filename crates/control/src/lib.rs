@@ -19,4 +19,11 @@ pub use link::{Assignment, LinkOrder, WorkerNews};
 pub use listen::{Listeners, Sockets, raise_file_limit};
 pub use orders::{Order, OrderCall, OrderReply, OrderResult, Outline, Preparation};
 pub use roster::{Lineage, Load, Roster, Workers};
-pub use state_dir::{Lock, StateDir};
+pub use state_dir::{Lock, StateDir, create_private_dir};
+
+/// Returns random bytes that are fit for a secret.
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the kernel has random numbers");
+    bytes
+}

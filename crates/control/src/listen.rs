@@ -85,16 +85,14 @@ impl Sockets {
         let sockets =
             addresses.zip(old.descriptors()?).map(|((address, kind), socket)| (address, kind, socket.into()));
         let is_ours = |port| were.all().iter().any(|own| own.port() == port && port != 0);
-        Self::reusing(wanted, &mut BoundSockets { sockets: sockets.collect(), is_foreign: false }).map_err(
-            |error| match error {
-                ClaimError::Listen(address, _) if is_ours(address.port()) => ClaimError::Listen(
-                    address,
-                    "Forecourt has this port on another address, so this change takes a stop and a start"
-                        .into(),
-                ),
-                error => error,
-            },
-        )
+        let mut spare = BoundSockets { sockets: sockets.collect(), is_foreign: false };
+        let why = "Forecourt has this port on another address, so this change takes a stop and a start";
+        Self::reusing(wanted, &mut spare).map_err(|error| match error {
+            ClaimError::Listen(address, _) if is_ours(address.port()) => {
+                ClaimError::Listen(address, why.into())
+            }
+            error => error,
+        })
     }
 
     fn reusing(wanted: &Listeners, spare: &mut BoundSockets) -> Result<Self, ClaimError> {
@@ -129,14 +127,11 @@ impl Sockets {
     /// The other way round.
     pub fn from_descriptors(wanted: &Listeners, descriptors: Vec<OwnedFd>) -> Self {
         let mut rest = descriptors.into_iter();
+        let quic_count = if wanted.http3 { wanted.tls.len() } else { 0 };
         Self {
             plain: rest.by_ref().take(wanted.plain.len()).map(Into::into).collect(),
             tls: rest.by_ref().take(wanted.tls.len()).map(Into::into).collect(),
-            quic: rest
-                .by_ref()
-                .take(if wanted.http3 { wanted.tls.len() } else { 0 })
-                .map(Into::into)
-                .collect(),
+            quic: rest.by_ref().take(quic_count).map(Into::into).collect(),
             admin: rest.next().map(Into::into),
         }
     }

@@ -25,7 +25,7 @@ pub struct Roster {
     pub admin_token: Option<String>,
 }
 
-#[derive(Clone, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 pub struct Workers {
     /// With their names.
     pub ready: Vec<(String, ServerAddress)>,
@@ -46,13 +46,8 @@ pub struct Lineage {
 
 impl Lineage {
     pub fn first() -> Self {
-        let mut secret = [0; 32];
-        aws_lc_rs::rand::fill(&mut secret).expect("the kernel has random numbers");
-        Self {
-            relay: format!("forecourt-{}-{:016x}", std::process::id(), fastrand::u64(..)),
-            secret,
-            generation: 0,
-        }
+        let relay = format!("forecourt-{}-{:016x}", std::process::id(), fastrand::u64(..));
+        Self { relay, secret: crate::random_bytes(), generation: 0 }
     }
 }
 

@@ -52,7 +52,7 @@ impl StateDir {
     fn protect_cache(&self) {
         let cache = self.cache();
         // It is not worth refusing to start for, on a disk that is merely full.
-        let _ = make_private(&cache)
+        let _ = create_private_dir(&cache)
             .and_then(|()| std::fs::set_permissions(cache, Permissions::from_mode(0o700)));
     }
 
@@ -81,7 +81,7 @@ impl Lock {
     /// It makes the folder if need be.
     pub fn take(dir: &Path, name: &str) -> Result<Self, ClaimError> {
         let unwritable = |error: io::Error| ClaimError::StateDir(dir.into(), error);
-        make_private(dir).map_err(unwritable)?;
+        create_private_dir(dir).map_err(unwritable)?;
         let (path, start) = (dir.join(name), Instant::now());
         let mut options = File::options();
         options.write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
@@ -113,6 +113,6 @@ impl Lock {
     }
 }
 
-fn make_private(dir: &Path) -> io::Result<()> {
+pub fn create_private_dir(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }

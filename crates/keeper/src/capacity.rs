@@ -5,6 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use forecourt_config::WorkerGroup;
+use procfs::process::Process;
+use procfs::{ProcessCGroup, ProcessCGroups};
 
 #[derive(Clone, Copy)]
 pub struct Capacity {
@@ -18,9 +20,12 @@ impl Capacity {
 
     /// Within the limits of a container or a systemd unit.
     pub fn of_machine() -> Self {
-        let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
-        let whole = kilobytes(&read("/proc/meminfo"), "MemTotal:");
-        let allowed = memory_limit(&read("/proc/self/cgroup"), Path::new("/sys/fs/cgroup"));
+        // `procfs::Meminfo` demands fields that some sandboxes leave out.
+        let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+        let total = meminfo.lines().find_map(|line| line.strip_prefix("MemTotal:")?.strip_suffix(" kB"));
+        let whole = total.and_then(|kilobytes| Some(kilobytes.trim().parse::<u64>().ok()? << 10));
+        let cgroups = Process::myself().and_then(|process| process.cgroups());
+        let allowed = cgroups.ok().and_then(|cgroups| memory_limit(&cgroups, Path::new("/sys/fs/cgroup")));
         Self {
             // This follows both the affinity and the quota.
             cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
@@ -42,17 +47,16 @@ impl Capacity {
 }
 
 /// The lowest limit of our control group and those above it, in either version of the hierarchy.
-fn memory_limit(membership: &str, mount: &Path) -> Option<u64> {
-    let limits = membership.lines().filter_map(|line| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (root, names) = match controllers {
-            "" => (mount.to_owned(), &["memory.max", "memory.high"][..]),
-            _ if controllers.split(',').any(|name| name == "memory") => {
+fn memory_limit(cgroups: &ProcessCGroups, mount: &Path) -> Option<u64> {
+    let limits = cgroups.0.iter().filter_map(|ProcessCGroup { controllers, pathname, .. }| {
+        let (root, names) = match &controllers[..] {
+            [] => (mount.to_owned(), &["memory.max", "memory.high"][..]),
+            _ if controllers.iter().any(|name| name == "memory") => {
                 (mount.join("memory"), &["memory.limit_in_bytes"][..])
             }
             _ => return None,
         };
-        let dirs = Path::new(group.trim_start_matches('/')).ancestors().map(|group| root.join(group));
+        let dirs = Path::new(pathname.trim_start_matches('/')).ancestors().map(|group| root.join(group));
         let files = dirs.flat_map(|dir| names.iter().map(move |name| dir.join(name)));
         files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
     });
@@ -62,27 +66,17 @@ fn memory_limit(membership: &str, mount: &Path) -> Option<u64> {
 /// What each of these process groups takes, with shared pages divided among their users. It blocks.
 pub fn memory_of_groups(groups: &[u32]) -> HashMap<u32, u64> {
     let mut taken = HashMap::new();
-    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let read = |name| fs::read_to_string(process.path().join(name)).unwrap_or_default();
-        if process.file_name().as_encoded_bytes()[0].is_ascii_digit()
-            && let Some(group) = group_in(&read("stat")).filter(|group| groups.contains(group))
+    for process in procfs::process::all_processes().into_iter().flatten().flatten() {
+        if let Ok(stat) = process.stat()
+            && groups.contains(&(stat.pgrp as u32))
         {
-            let own =
-                kilobytes(&read("smaps_rollup"), "Pss:").or_else(|| kilobytes(&read("status"), "VmRSS:"));
-            *taken.entry(group).or_default() += own.unwrap_or(0);
+            let rollup = process.smaps_rollup().ok();
+            let pss =
+                rollup.and_then(|all| all.memory_map_rollup.0.first()?.extension.map.get("Pss").copied());
+            *taken.entry(stat.pgrp as u32).or_default() += pss.unwrap_or(stat.rss * procfs::page_size());
         }
     }
     taken
-}
-
-/// The program's name comes before it, and may hold any character.
-fn group_in(stat: &str) -> Option<u32> {
-    stat.rsplit_once(')')?.1.split_whitespace().nth(2)?.parse().ok()
-}
-
-fn kilobytes(table: &str, label: &str) -> Option<u64> {
-    let number = table.lines().find_map(|line| line.strip_prefix(label))?.trim().strip_suffix(" kB")?;
-    Some(number.parse::<u64>().ok()? << 10)
 }
 
 #[cfg(test)]
@@ -122,13 +116,16 @@ mod tests {
             fs::create_dir_all(mount.path().join(file).parent().unwrap()).unwrap();
             fs::write(mount.path().join(file), limit).unwrap();
         }
-        assert_eq!(memory_limit("0::/slice/unit\n", mount.path()), Some(5000));
-        assert_eq!(memory_limit("5:cpu:/slice\n4:memory:/docker/abc\n", mount.path()), Some(7000));
-        assert_eq!(memory_limit("0::/\n", mount.path()), None);
+        let limit =
+            |text: &str| memory_limit(&procfs::FromRead::from_read(text.as_bytes()).unwrap(), mount.path());
+        assert_eq!(limit("0::/slice/unit\n"), Some(5000));
+        assert_eq!(limit("5:cpu:/slice\n4:memory:/docker/abc\n"), Some(7000));
+        assert_eq!(limit("0::/\n"), None);
     }
 
     #[test]
-    fn a_name_cannot_pass_for_a_group() {
-        assert_eq!(group_in("12 (a) S 1 2) S 1 99 99 0"), Some(99));
+    fn a_process_group_is_measured_in_bytes() {
+        let group = rustix::process::getpgrp().as_raw_pid() as u32;
+        assert!(memory_of_groups(&[group])[&group] > 500_000);
     }
 }

@@ -11,10 +11,10 @@ use crate::group::{OwnedWorker, RunningGroup, Spawner, Worker, keep_recycling};
 use crate::keeper::{Keeper, ServerSetup};
 use crate::logs::LogSink;
 use crate::server::ServerProcess;
-use crate::{UnixUser, systemd};
+use crate::{Result, UnixUser, systemd};
 
 /// Tells whoever asked for a change how it is going.
-pub type ProgressSink<'a> = &'a dyn Fn(String);
+pub type OnStep<'a> = &'a dyn Fn(String);
 
 /// A crew as a new file wants it.
 pub struct GroupChange {
@@ -38,11 +38,7 @@ impl Drop for RemovedGroups {
 
 impl Keeper {
     /// With a file, that one is read from now on.
-    pub async fn reload(
-        self: &Rc<Self>,
-        file: Option<PathBuf>,
-        progress: ProgressSink<'_>,
-    ) -> Result<(), ControlError> {
+    pub async fn reload(self: &Rc<Self>, file: Option<PathBuf>, progress: OnStep<'_>) -> Result<()> {
         let reload = async {
             let own = self.file.borrow().clone();
             let own = own.ok_or_else(|| ControlError::usage("this Forecourt runs without a file"))?;
@@ -57,23 +53,13 @@ impl Keeper {
         outcome
     }
 
-    pub async fn upgrade(
-        self: &Rc<Self>,
-        program: &Path,
-        progress: ProgressSink<'_>,
-    ) -> Result<(), ControlError> {
-        self.run_change("upgrade", async {
-            self.apply(self.setup().source.clone(), Some(program), progress).await
-        })
-        .await
+    pub async fn upgrade(self: &Rc<Self>, program: &Path, progress: OnStep<'_>) -> Result<()> {
+        let upgrade = async { self.apply(self.setup().source.clone(), Some(program), progress).await };
+        self.run_change("upgrade", upgrade).await
     }
 
     /// Without a name, every pool that takes requests.
-    pub async fn restart(
-        self: &Rc<Self>,
-        pool: Option<&str>,
-        progress: ProgressSink<'_>,
-    ) -> Result<(), ControlError> {
+    pub async fn restart(self: &Rc<Self>, pool: Option<&str>, progress: OnStep<'_>) -> Result<()> {
         let restart = async {
             let mut groups = in_start_order(self.groups(), |group| group.spec());
             groups.retain(|group| pool.map_or(!group.spawner().is_exclusive(), |pool| group.name == pool));
@@ -84,10 +70,7 @@ impl Keeper {
                 let (_lock, old) = (group.changing.lock().await, group.spawner());
                 let spawner = Spawner::new(self, group.spec(), old.server_user.clone(), old.sink.clone())?;
                 drop(old);
-                group
-                    .roll(self, &Rc::new(spawner), progress)
-                    .await
-                    .map_err(|cause| ControlError::failed(format!("the new {cause}")))?;
+                group.roll(self, &Rc::new(spawner), progress).await.map_err(start_failed)?;
             }
             self.follow_nodes(progress).await
         };
@@ -95,25 +78,15 @@ impl Keeper {
     }
 
     /// Its successor is made as it was, so one that was forked from a preloader has the same code.
-    pub async fn replace(
-        self: &Rc<Self>,
-        pool: &str,
-        worker: &str,
-        progress: ProgressSink<'_>,
-    ) -> Result<(), ControlError> {
+    pub async fn replace(self: &Rc<Self>, pool: &str, worker: &str, progress: OnStep<'_>) -> Result<()> {
         let replace = async {
             let group = self.group(pool).ok_or_else(|| self.no_group(Some(pool)))?;
             let (_lock, spawner) = (group.changing.lock().await, group.spawner());
             let names: Vec<_> = (1..=group.count()).map(|number| spawner.name_of(number)).collect();
             let number = (1..).zip(&names).find(|(_, name)| *name == worker).map(|(number, _)| number);
-            let number = number.ok_or_else(|| {
-                ControlError::usage(format!(
-                    "the pool {pool} has no worker `{worker}`\nit has {}",
-                    names.join(", ")
-                ))
-            })?;
-            let outcome = group.replace(self, &spawner, number).await;
-            outcome.map_err(|cause| ControlError::failed(format!("the new {cause}")))?;
+            let unknown = || format!("the pool {pool} has no worker `{worker}`\nit has {}", names.join(", "));
+            let number = number.ok_or_else(|| ControlError::usage(unknown()))?;
+            group.replace(self, &spawner, number).await.map_err(start_failed)?;
             progress(format!("Replaced {worker}."));
             Ok(())
         };
@@ -134,11 +107,7 @@ impl Keeper {
     }
 
     /// One change at a time.
-    async fn run_change(
-        &self,
-        what: &str,
-        work: impl Future<Output = Result<(), ControlError>>,
-    ) -> Result<(), ControlError> {
+    async fn run_change(&self, what: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
         let locked = async {
             let _lock = self.changing.lock().await;
             work.await
@@ -160,8 +129,8 @@ impl Keeper {
         self: &Rc<Self>,
         source: Source,
         program: Option<&Path>,
-        progress: ProgressSink<'_>,
-    ) -> Result<(), ControlError> {
+        progress: OnStep<'_>,
+    ) -> Result<()> {
         let (setup, successor) = self.plan_change(source, program).await?;
         // Those that go too: a worker that was being replaced would bring its crew back.
         let groups = self.groups();
@@ -201,7 +170,7 @@ impl Keeper {
         for group in self.groups() {
             let spawner = group.spawner();
             if let Err(error) =
-                self.dir.socket_dir_for(&group.name, spawner.user.as_ref(), spawner.server_user.as_ref())
+                self.dir.socket_dir(&group.name, spawner.user.as_ref(), spawner.server_user.as_ref())
             {
                 self.log.warn(format_args!("the pool {} cannot have its folder back: {error}", group.name));
             }
@@ -213,7 +182,7 @@ impl Keeper {
         &self,
         source: Source,
         program: Option<&Path>,
-    ) -> Result<(Rc<ServerSetup>, Option<Rc<ServerProcess>>), ControlError> {
+    ) -> Result<(Rc<ServerSetup>, Option<Rc<ServerProcess>>)> {
         let old = self.setup();
         let mut known: Option<Outline> = None;
         if let Some(server) = self.servers.current().filter(|_| program.is_none()) {
@@ -237,9 +206,7 @@ impl Keeper {
             return Err(ControlError::usage("`state_dir` cannot change while Forecourt runs"));
         }
         // The state and the workers' sockets cannot belong to two servers' users at once.
-        let user = |outline: &Outline| {
-            Ok::<_, ControlError>(UnixUser::other(outline.fixed.user.as_deref())?.map(|user| user.id))
-        };
+        let user = |outline| UnixUser::of_server(outline).map(|user| user.map(|user| user.id));
         if user(&outline)? != user(&old.outline)? {
             return Err(ControlError::usage(
                 "`user` cannot change while Forecourt runs\nstop it, and start it again",
@@ -251,9 +218,8 @@ impl Keeper {
     }
 
     /// In start order. It starts nothing.
-    pub fn groups_for(&self, outline: &Outline) -> Result<Vec<GroupChange>, ControlError> {
-        let (capacity, server_user) =
-            (Capacity::of_machine(), UnixUser::other(outline.fixed.user.as_deref())?);
+    pub fn groups_for(&self, outline: &Outline) -> Result<Vec<GroupChange>> {
+        let (capacity, server_user) = (Capacity::of_machine(), UnixUser::of_server(outline)?);
         let want = |spec: WorkerGroup| {
             let running = self.group(&spec.name);
             let count = capacity.workers_for(&spec, &outline.groups, outline.memory);
@@ -271,11 +237,7 @@ impl Keeper {
         in_start_order(outline.groups.clone(), WorkerGroup::clone).into_iter().map(want).collect()
     }
 
-    async fn start_canaries(
-        self: &Rc<Self>,
-        wanted: &mut [GroupChange],
-        progress: ProgressSink<'_>,
-    ) -> Result<(), ControlError> {
+    async fn start_canaries(self: &Rc<Self>, wanted: &mut [GroupChange], progress: OnStep<'_>) -> Result<()> {
         for GroupChange { group, new_spawner, canary, .. } in wanted {
             let Some(spawner) = new_spawner else { continue };
             progress(format!("Starting a new {}.", spawner.name_of(1)));
@@ -285,7 +247,7 @@ impl Keeper {
                 self.publish();
             }
             let started = OwnedWorker::start(self, spawner, 1, must_work).await;
-            *canary = Some(started.map_err(|cause| ControlError::failed(format!("the new {cause}")))?);
+            *canary = Some(started.map_err(start_failed)?);
         }
         Ok(())
     }
@@ -294,21 +256,16 @@ impl Keeper {
         self: &Rc<Self>,
         setup: Rc<ServerSetup>,
         successor: Option<Rc<ServerProcess>>,
-        progress: ProgressSink<'_>,
-    ) -> Result<(), ControlError> {
+        progress: OnStep<'_>,
+    ) -> Result<()> {
         let _lock = self.servers.changing.lock().await;
         let has_moved = setup.outline.fixed.listeners != self.setup().outline.fixed.listeners;
         if let Some(successor) = successor {
             self.hand_over(successor.clone()).await?;
-            progress(format!(
-                "The server is now process {}, version {}.",
-                successor.child.id(),
-                setup.outline.version
-            ));
+            let (pid, version) = (successor.child.id(), &setup.outline.version);
+            progress(format!("The server is now process {pid}, version {version}."));
         } else {
-            if let Some(user) = UnixUser::other(setup.outline.fixed.user.as_deref())? {
-                self.dir.grant_server(&user, setup.outline.access_log.as_deref())?;
-            }
+            self.dir.grant_server(&setup.outline)?;
             let server =
                 self.servers.current().ok_or_else(|| ControlError::failed("the server has just crashed"))?;
             server.ask::<()>(Order::Reload(setup.source.clone())).await?;
@@ -323,9 +280,8 @@ impl Keeper {
     /// Makes these the crews. The others' workers are drained and stopped, but for those that it gives: workers that
     /// have yet to be replaced need them.
     pub fn adopt(self: &Rc<Self>, wanted: Vec<GroupChange>) -> RemovedGroups {
-        let mut old = self
-            .groups
-            .replace(wanted.iter().map(|wanted| (wanted.spec.name.clone(), wanted.group.clone())).collect());
+        let by_name = wanted.iter().map(|wanted| (wanted.spec.name.clone(), wanted.group.clone()));
+        let mut old = self.groups.replace(by_name.collect());
         for GroupChange { spec, count, group, canary, .. } in wanted {
             if old.remove(&group.name).is_none() {
                 tokio::task::spawn_local(keep_recycling(self.clone(), group.clone()));
@@ -342,6 +298,11 @@ impl Keeper {
         self.publish();
         RemovedGroups(needed)
     }
+}
+
+/// `cause` begins with the worker's name.
+fn start_failed(cause: String) -> ControlError {
+    ControlError::failed(format!("the new {cause}"))
 }
 
 /// The file's check has made sure that there is one.

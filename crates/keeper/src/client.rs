@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::commands::{CommandReply, KeeperCommand};
 use crate::dir::KEEPER_SOCKET;
-use crate::process::threads::is_stopped;
+use crate::process::threads::{is_stopped, state_of};
 use crate::{DashboardAccess, KeeperReport, ReplyReader, marker};
 
 /// For a report, which may itself wait for the server, the link and the workers.
@@ -60,8 +60,7 @@ impl KeeperClient {
     }
 
     pub fn status(&self) -> Result<KeeperReport, ClientError> {
-        serde_json::from_value(self.call(&KeeperCommand::Status, &mut |_| {})?)
-            .map_err(|error| self.socket.broken(error.into()))
+        self.query(&KeeperCommand::Status)
     }
 
     /// Why a call to the server is waiting in vain, if that is known.
@@ -80,10 +79,7 @@ impl KeeperClient {
             Err(error) => return Err(error),
         }
         // Its socket closes a moment before it is gone. After that only its parent has a use for it.
-        let is_running = || {
-            let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-            !pid.is_empty() && stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'))
-        };
+        let is_running = || pid.parse().ok().and_then(state_of).is_some_and(|state| state != 'Z');
         (0..1000).take_while(|_| is_running()).for_each(|_| std::thread::sleep(Duration::from_millis(5)));
         Ok(())
     }
@@ -107,8 +103,7 @@ impl KeeperClient {
 
     /// `None` without `[admin] listen`. With `renew`, the old token has stopped working when this returns.
     pub fn access(&self, renew: bool) -> Result<Option<DashboardAccess>, ClientError> {
-        serde_json::from_value(self.call(&KeeperCommand::Access { renew }, &mut |_| {})?)
-            .map_err(|error| self.socket.broken(error.into()))
+        self.query(&KeeperCommand::Access { renew })
     }
 
     /// For the server, on its event loop: the keeper asks it things before it answers. It also gives the steps taken.
@@ -128,7 +123,12 @@ impl KeeperClient {
 
     /// For the link to the other machines.
     pub fn ask_link(&self, question: Value) -> Result<Value, ClientError> {
-        self.call(&KeeperCommand::Nodes { question }, &mut |_| {})
+        self.query(&KeeperCommand::Nodes { question })
+    }
+
+    fn query<T: serde::de::DeserializeOwned>(&self, command: &KeeperCommand) -> Result<T, ClientError> {
+        serde_json::from_value(self.call(command, &mut |_| {})?)
+            .map_err(|error| self.socket.broken(error.into()))
     }
 
     fn call(&self, command: &KeeperCommand, progress: OnProgress) -> Result<Value, ClientError> {

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::net::{UnixListener, UnixStream};
 
+use crate::Result;
+use crate::change::OnStep;
 use crate::keeper::Keeper;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -116,37 +118,24 @@ impl Keeper {
         Some(())
     }
 
-    async fn execute(
-        self: &Rc<Self>,
-        command: KeeperCommand,
-        progress: &dyn Fn(String),
-    ) -> Result<Value, ControlError> {
+    async fn execute(self: &Rc<Self>, command: KeeperCommand, progress: OnStep<'_>) -> Result<Value> {
+        use KeeperCommand::*;
         match command {
-            KeeperCommand::Status => {
-                return serde_json::to_value(self.report().await).map_err(ControlError::failed);
-            }
-            KeeperCommand::ServerTrouble => {
-                return Ok(self.servers.current().and_then(|it| it.trouble()).into());
-            }
-            KeeperCommand::Stop => {
+            Status => return Ok(serde_json::to_value(self.report().await)?),
+            ServerTrouble => return Ok(self.servers.current().and_then(|it| it.trouble()).into()),
+            Stop => {
                 self.begin_stop();
                 progress(std::process::id().to_string());
                 std::future::pending().await
             }
-            KeeperCommand::Nodes { question } => return self.ask_link(question).await,
-            KeeperCommand::Reload { file } => self.reload(file, progress).await?,
-            KeeperCommand::Restart { pool } => self.restart(pool.as_deref(), progress).await?,
-            KeeperCommand::Upgrade { program } => {
-                self.upgrade(&program.unwrap_or(self.installed.clone()), progress).await?
-            }
-            KeeperCommand::Drain { pool, server, is_drained } => {
-                self.set_drained(pool, server, is_drained).await
-            }
-            KeeperCommand::Weigh { pool, server, weight } => self.set_weight(pool, server, weight).await,
-            KeeperCommand::Replace { pool, worker } => self.replace(&pool, &worker, progress).await?,
-            KeeperCommand::Access { renew } => {
-                return serde_json::to_value(self.access(renew).await?).map_err(ControlError::failed);
-            }
+            Nodes { question } => return self.ask_link(question).await,
+            Reload { file } => self.reload(file, progress).await?,
+            Restart { pool } => self.restart(pool.as_deref(), progress).await?,
+            Upgrade { program } => self.upgrade(&program.unwrap_or(self.installed.clone()), progress).await?,
+            Drain { pool, server, is_drained } => self.set_drained(pool, server, is_drained).await,
+            Weigh { pool, server, weight } => self.set_weight(pool, server, weight).await,
+            Replace { pool, worker } => self.replace(&pool, &worker, progress).await?,
+            Access { renew } => return Ok(serde_json::to_value(self.access(renew).await?)?),
         }
         Ok(Value::Null)
     }
@@ -182,7 +171,7 @@ impl Keeper {
         self.refresh_load().await;
     }
 
-    async fn access(&self, renew: bool) -> Result<Option<DashboardAccess>, ControlError> {
+    async fn access(&self, renew: bool) -> Result<Option<DashboardAccess>> {
         let Some(address) = self.admin_address() else { return Ok(None) };
         if renew {
             self.renew_token()?;

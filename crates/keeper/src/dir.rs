@@ -13,10 +13,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use forecourt_control::{ClaimError, ControlError, Lock, StateDir};
+use forecourt_control::{ClaimError, ControlError, Lock, Outline, StateDir, create_private_dir};
 use forecourt_runtime::{Log, unix};
 
-use crate::{NODES_FOLDER, UnixUser, marker};
+use crate::{NODES_FOLDER, Result, UnixUser, marker};
 
 pub const CONTROL_SOCKET: &str = "control.sock";
 pub const KEEPER_SOCKET: &str = "keeper.sock";
@@ -58,7 +58,7 @@ impl KeeperDir {
 
     /// A user who may write to a folder on the way could move ours aside and leave a link in its place. Root would then
     /// change owners and permissions wherever that link leads.
-    pub fn check_only_root_can_redirect(&self) -> Result<(), ControlError> {
+    pub fn check_only_root_can_redirect(&self) -> Result<()> {
         const STICKY: u32 = 0o1000;
         let is_open = |about: fs::Metadata| {
             let others_may_write = about.is_dir() && about.mode() & 0o022 != 0 && about.mode() & STICKY == 0;
@@ -120,7 +120,8 @@ impl KeeperDir {
     }
 
     /// Lets a server that runs as this user have its state and its access log.
-    pub fn grant_server(&self, user: &UnixUser, access_log: Option<&Path>) -> Result<(), ControlError> {
+    pub fn grant_server(&self, outline: &Outline) -> Result<()> {
+        let Some(user) = &UnixUser::of_server(outline)? else { return Ok(()) };
         let grant = || {
             self.log_file("")?;
             create_own_dir(&self.run, 0o711)?;
@@ -132,41 +133,36 @@ impl KeeperDir {
             ControlError::failed(format!("cannot give {} to the user {}: {error}", path.display(), user.name))
         };
         grant().map_err(|error| refused(&self.path, error))?;
+        let access_log = outline.access_log.as_deref();
         access_log.map_or(Ok(()), |path| chown_log(path, user).map_err(|error| refused(path, error)))
     }
 
     /// The link to other machines runs as the server's user.
     pub fn grant_link(&self, user: Option<&UnixUser>) -> io::Result<()> {
         let path = self.path.join(NODES_FOLDER);
-        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        create_private_dir(&path)?;
         user.map_or(Ok(()), |user| chown_tree(&path, user))
     }
 
     /// A folder that only this pool's workers can write to, and that only they and the server can enter.
-    pub fn socket_dir_for(
+    pub fn socket_dir(
         &self,
         pool: &str,
         user: Option<&UnixUser>,
         server: Option<&UnixUser>,
     ) -> io::Result<PathBuf> {
-        let socket_dir = self.run.join(pool);
+        let dir = self.run.join(pool);
         create_own_dir(&self.run, 0o711)?;
-        DirBuilder::new().recursive(true).mode(0o710).create(&socket_dir)?;
+        DirBuilder::new().recursive(true).mode(0o710).create(&dir)?;
         if rustix::process::geteuid().is_root() {
-            lchown(
-                &socket_dir,
-                Some(user.map_or(0, |user| user.id)),
-                Some(server.map_or(0, |user| user.group)),
-            )?;
-            fs::set_permissions(&socket_dir, Permissions::from_mode(0o710))?;
+            lchown(&dir, Some(user.map_or(0, |user| user.id)), Some(server.map_or(0, |user| user.group)))?;
+            fs::set_permissions(&dir, Permissions::from_mode(0o710))?;
         }
         if user.is_some() {
-            fs::set_permissions(
-                &self.path,
-                Permissions::from_mode(fs::metadata(&self.path)?.mode() | 0o011),
-            )?;
+            let mode = fs::metadata(&self.path)?.mode() | 0o011;
+            fs::set_permissions(&self.path, Permissions::from_mode(mode))?;
         }
-        Ok(socket_dir)
+        Ok(dir)
     }
 
     /// For a socket that the keeper binds itself. No pool's name has a dot.

@@ -1,7 +1,7 @@
 //! The keeper's own life, and what its tasks share.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ use crate::logs::LogSink;
 use crate::nodes::LinkState;
 use crate::process::Reaper;
 use crate::server::{Executable, ServerProcess, Servers};
-use crate::{NetworkDisk, capacity, systemd};
+use crate::{NetworkDisk, Result, capacity, systemd};
 
 pub struct KeeperOptions {
     pub source: Source,
@@ -73,7 +73,7 @@ pub(crate) struct ServerSetup {
 }
 
 /// Runs until it is stopped. `on_ready` gets the plain listeners' addresses once the workers have started.
-pub fn run(options: KeeperOptions, on_ready: impl FnOnce(&[SocketAddr])) -> Result<(), ControlError> {
+pub fn run(options: KeeperOptions, on_ready: impl FnOnce(&[SocketAddr])) -> Result<()> {
     let inherited = systemd::inherited_sockets()?;
     // A program that has been given a capability starts with its descriptors closed to its children, who run it
     // through one. Only a process with the same capability gains anything by this.
@@ -89,7 +89,7 @@ pub fn run(options: KeeperOptions, on_ready: impl FnOnce(&[SocketAddr])) -> Resu
 }
 
 impl Keeper {
-    fn new(options: &KeeperOptions) -> Result<Rc<Self>, ControlError> {
+    fn new(options: &KeeperOptions) -> Result<Rc<Self>> {
         let dir = KeeperDir::claim(&options.source.state_dir()?)?;
         let sink = if options.in_background {
             LogSink::file(dir.log_file("forecourt")?, LogLimits::default())?
@@ -125,7 +125,7 @@ impl Keeper {
         options: KeeperOptions,
         inherited: Vec<OwnedFd>,
         on_ready: impl FnOnce(&[SocketAddr]),
-    ) -> Result<(), ControlError> {
+    ) -> Result<()> {
         self.follow_signals()?;
         spawn_local(systemd::keep_feeding_watchdog());
         spawn_local(keep_finding_stuck_workers(self.clone()));
@@ -136,7 +136,9 @@ impl Keeper {
             let commands = spawn_local(self.clone().take_commands(commands));
             spawn_local(self.clone().keep_state_dir(commands));
             let announce = async {
-                if let Some(failure) = self.workers_started().await.filter(|_| options.in_background) {
+                if let Some(failure) = self.workers_started().await
+                    && options.in_background
+                {
                     return Err(ControlError::failed(failure));
                 }
                 systemd::notify("READY=1");
@@ -154,7 +156,7 @@ impl Keeper {
     }
 
     /// The server comes first, so that it serves what is cached while the application starts.
-    async fn start(self: &Rc<Self>, source: Source, inherited: Vec<OwnedFd>) -> Result<(), ControlError> {
+    async fn start(self: &Rc<Self>, source: Source, inherited: Vec<OwnedFd>) -> Result<()> {
         if let Some(warning) = NetworkDisk::under(self.dir.path()) {
             self.log.warn(warning);
         }
@@ -285,19 +287,14 @@ impl Keeper {
     }
 
     fn own_roster(&self) -> Roster {
-        let groups = self.groups();
+        let (groups, workers) = (self.groups(), self.workers());
         Roster {
             workers: groups.iter().map(|group| (group.name.clone(), group.workers(self))).collect(),
             drained: self.drained.borrow().clone(),
             weights: self.weights.borrow().clone(),
             admin_token: self.token.borrow().clone(),
-            held: BTreeMap::new(),
-            down: BTreeSet::new(),
-            purgers: self
-                .workers()
-                .iter()
-                .filter_map(|worker| Some(worker.spawner.user.as_ref()?.id))
-                .collect(),
+            purgers: workers.iter().filter_map(|worker| Some(worker.spawner.user.as_ref()?.id)).collect(),
+            ..Roster::default()
         }
     }
 

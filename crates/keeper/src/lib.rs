@@ -37,3 +37,5 @@ pub use process::{Launcher, UnixUser};
 pub use reply_reader::ReplyReader;
 pub use report::{GroupReport, KeeperReport, WorkerReport};
 pub use systemd::keep_capabilities_from_children;
+
+type Result<T, E = ControlError> = std::result::Result<T, E>;

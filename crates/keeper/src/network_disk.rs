@@ -53,15 +53,12 @@ impl NetworkDisk {
         let file_system = file_system_of(&real_path(state_dir), &mounts)?;
         NETWORK_FILE_SYSTEMS
             .contains(&file_system.trim_start_matches("fuse."))
-            .then(|| Self { state_dir: state_dir.into(), file_system: file_system.into() })
+            .then(|| Self { state_dir: state_dir.into(), file_system })
     }
 
     pub fn evidence(&self) -> String {
-        format!(
-            "the state folder {} is on a network file system ({})",
-            self.state_dir.display(),
-            self.file_system
-        )
+        let Self { state_dir, file_system } = self;
+        format!("the state folder {} is on a network file system ({file_system})", state_dir.display())
     }
 }
 
@@ -72,11 +69,11 @@ impl fmt::Display for NetworkDisk {
 }
 
 /// The deepest mount above the path counts, and of several in one place the last. See `proc_pid_mountinfo(5)`.
-fn file_system_of<'a>(path: &Path, mounts: &'a str) -> Option<&'a str> {
+fn file_system_of(path: &Path, mounts: &str) -> Option<String> {
     let above = mounts.lines().filter_map(|line| {
-        let (about_mount, about_file_system) = line.split_once(" - ")?;
-        let dir = about_mount.split(' ').nth(4)?.replace("\\040", " ").replace("\\134", "\\");
-        path.starts_with(&dir).then_some((dir.len(), about_file_system.split(' ').next()?))
+        let mount = procfs::process::MountInfo::from_line(line).ok()?;
+        let dir = mount.mount_point.to_str()?.replace("\\040", " ").replace("\\134", "\\");
+        path.starts_with(&dir).then_some((dir.len(), mount.fs_type))
     });
     above.max_by_key(|(depth, _)| *depth).map(|(_, file_system)| file_system)
 }

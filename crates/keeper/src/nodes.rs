@@ -12,11 +12,11 @@ use serde_json::Value;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use crate::UnixUser;
 use crate::backoff::RestartDelay;
-use crate::change::ProgressSink;
+use crate::change::OnStep;
 use crate::keeper::Keeper;
 use crate::server::ServerProcess;
+use crate::{Result, UnixUser};
 
 /// The folder in `state_dir` with the authority, or with a further front's key.
 pub const NODES_FOLDER: &str = "nodes";
@@ -44,8 +44,7 @@ impl LinkState {
 
     pub fn add_to(&self, roster: &mut Roster) {
         for (pool, theirs) in self.workers.borrow().clone() {
-            let all =
-                roster.workers.entry(pool).or_insert(Workers { ready: Vec::new(), more_expected: false });
+            let all = roster.workers.entry(pool).or_default();
             all.ready.extend(theirs.ready);
             all.more_expected |= theirs.more_expected;
         }
@@ -58,7 +57,7 @@ impl LinkState {
 
 impl Keeper {
     /// Starts, changes or ends the link as the file says. Then it takes the nodes to the workers' release, one by one.
-    pub async fn follow_nodes(self: &Rc<Self>, tell: ProgressSink<'_>) -> Result<(), ControlError> {
+    pub async fn follow_nodes(self: &Rc<Self>, tell: OnStep<'_>) -> Result<()> {
         let Some(assignment) = self.assignment()? else {
             self.stop_link().await;
             return Ok(());
@@ -81,7 +80,7 @@ impl Keeper {
         link.child.flush_output().await;
     }
 
-    pub async fn ask_link(&self, question: Value) -> Result<Value, ControlError> {
+    pub async fn ask_link(&self, question: Value) -> Result<Value> {
         let link = self.nodes.link().ok_or_else(|| {
             ControlError::usage(
                 "this is not a cluster's first machine\nthere, the file has [nodes] with `listen`",
@@ -96,10 +95,10 @@ impl Keeper {
         timeout(Duration::from_secs(10), link.ask(Order::Link(LinkOrder::Status))).await.ok()?.ok()
     }
 
-    pub fn assignment(&self) -> Result<Option<Assignment>, ControlError> {
+    pub fn assignment(&self) -> Result<Option<Assignment>> {
         let outline = &self.setup().outline;
         let Some(plan) = outline.nodes.clone() else { return Ok(None) };
-        let user = UnixUser::other(outline.fixed.user.as_deref())?;
+        let user = UnixUser::of_server(outline)?;
         self.dir.grant_link(user.as_ref())?;
         Ok(Some(Assignment {
             secrets: self.secrets_for_nodes(&plan)?,
@@ -110,15 +109,12 @@ impl Keeper {
                 .map(|group| (group.name.clone(), group.spawner().release))
                 .collect(),
             state_dir: self.dir.path().into(),
-            socket_dir: self.dir.socket_dir_for("nodes.link", user.as_ref(), user.as_ref())?,
+            socket_dir: self.dir.socket_dir("nodes.link", user.as_ref(), user.as_ref())?,
             user: user.map(|user| user.name),
         }))
     }
 
-    fn secrets_for_nodes(
-        &self,
-        plan: &Value,
-    ) -> Result<BTreeMap<String, BTreeMap<String, String>>, ControlError> {
+    fn secrets_for_nodes(&self, plan: &Value) -> Result<BTreeMap<String, BTreeMap<String, String>>> {
         let pools = plan["pools"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
         for group in pools.filter_map(|pool| self.group(pool)) {
@@ -135,7 +131,7 @@ impl Keeper {
         Ok(all)
     }
 
-    async fn assign(self: &Rc<Self>, assignment: Assignment) -> Result<Rc<ServerProcess>, ControlError> {
+    async fn assign(self: &Rc<Self>, assignment: Assignment) -> Result<Rc<ServerProcess>> {
         let running = self.nodes.link();
         let spawn = || ServerProcess::spawn_as(self, &self.setup().program.path(), "front-link");
         let link = running.clone().map_or_else(spawn, Ok)?;
@@ -172,10 +168,14 @@ impl Keeper {
         }
     }
 
-    async fn restart_link(self: &Rc<Self>) -> Result<(), ControlError> {
-        let assignment = self.nodes.assignment.borrow().clone().filter(|_| self.nodes.link().is_none());
-        let Some(assignment) = assignment else { return Ok(()) };
-        self.assign(assignment).await.map(drop)
+    async fn restart_link(self: &Rc<Self>) -> Result<()> {
+        let assignment = self.nodes.assignment.borrow().clone();
+        if let Some(assignment) = assignment
+            && self.nodes.link().is_none()
+        {
+            self.assign(assignment).await?;
+        }
+        Ok(())
     }
 
     fn take_news(self: &Rc<Self>, link: &Rc<ServerProcess>, WorkerNews { workers, to_warm }: WorkerNews) {
@@ -193,9 +193,7 @@ impl Keeper {
 
     /// The pools stay in the roster, or a server would keep their last workers.
     fn forget_nodes(&self) {
-        for workers in self.nodes.workers.borrow_mut().values_mut() {
-            *workers = Workers { ready: Vec::new(), more_expected: false };
-        }
+        self.nodes.workers.borrow_mut().values_mut().for_each(|workers| *workers = Workers::default());
         self.publish();
     }
 }

@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use forecourt_control::{ControlError, Order};
+use forecourt_control::Order;
 use forecourt_runtime::event_loop;
 use tokio::net::UnixListener;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
 
-use crate::UnixUser;
+use crate::Result;
 use crate::dir::{CONTROL_SOCKET, KEEPER_SOCKET};
 use crate::keeper::Keeper;
 
@@ -81,7 +81,7 @@ impl Keeper {
         [KEEPER_SOCKET, CONTROL_SOCKET].map(|name| self.dir.path().join(name))
     }
 
-    fn repair(self: &Rc<Self>, damage: &Damage, commands: &mut JoinHandle<()>) -> Result<(), ControlError> {
+    fn repair(self: &Rc<Self>, damage: &Damage, commands: &mut JoinHandle<()>) -> Result<()> {
         let has_other_users = self.setup().outline.fixed.user.is_some()
             || self.groups().iter().any(|group| group.spawner().user.is_some());
         if damage.has_lost_lock && has_other_users {
@@ -93,7 +93,7 @@ impl Keeper {
             self.servers.listen_again(&self.dir)?;
             let listener = UnixListener::from_std(self.dir.listen(KEEPER_SOCKET)?)?;
             std::mem::replace(commands, spawn_local(self.clone().take_commands(listener))).abort();
-            self.write_token_again();
+            self.save_token();
             spawn_local(self.clone().have_server_reclaim_state());
         }
         // Only now, so that a repair that failed half way is tried again in full.
@@ -114,15 +114,13 @@ impl Keeper {
         Ok(())
     }
 
-    fn make_dirs(&self) -> Result<(), ControlError> {
+    fn make_dirs(&self) -> Result<()> {
         let setup = self.setup();
         self.dir.log_file("")?;
-        if let Some(user) = UnixUser::other(setup.outline.fixed.user.as_deref())? {
-            self.dir.grant_server(&user, setup.outline.access_log.as_deref())?;
-        }
+        self.dir.grant_server(&setup.outline)?;
         for group in self.groups() {
             let spawner = group.spawner();
-            self.dir.socket_dir_for(&group.name, spawner.user.as_ref(), spawner.server_user.as_ref())?;
+            self.dir.socket_dir(&group.name, spawner.user.as_ref(), spawner.server_user.as_ref())?;
         }
         // This makes the link's folders.
         self.assignment().map(drop)

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use forecourt_control::ControlError;
 
+use crate::Result;
 use crate::keeper::Keeper;
 
 const FILE: &str = "admin-token";
@@ -15,22 +16,17 @@ const DIGITS: usize = 64;
 impl Keeper {
     /// The last run's is kept, so that browsers and scripts stay signed in. A full disk is no reason not to start.
     pub fn provide_token(&self) {
-        let path = self.token_path();
-        self.token.borrow_mut().get_or_insert_with(|| {
-            read(&path).unwrap_or_else(|| {
-                let token = fresh();
-                if let Err(error) = write(&path, &token) {
-                    let path = path.display();
-                    self.log.warn(format_args!(
-                        "the token lasts only for this run: cannot write {path}: {error}"
-                    ));
-                }
-                token
-            })
-        });
+        if self.token.borrow().is_some() {
+            return;
+        }
+        let stored = read(&self.token_path());
+        self.token.replace(Some(stored.clone().unwrap_or_else(fresh)));
+        if stored.is_none() {
+            self.save_token();
+        }
     }
 
-    pub fn renew_token(&self) -> Result<(), ControlError> {
+    pub fn renew_token(&self) -> Result<()> {
         let (path, token) = (self.token_path(), fresh());
         write(&path, &token)
             .map_err(|error| ControlError::failed(format!("cannot write {}: {error}", path.display())))?;
@@ -40,13 +36,11 @@ impl Keeper {
     }
 
     /// For a state folder that has been made again.
-    pub fn write_token_again(&self) {
+    pub fn save_token(&self) {
         let path = self.token_path();
         if let Some(Err(error)) = self.token.borrow().as_ref().map(|token| write(&path, token)) {
-            self.log.warn(format_args!(
-                "the token lasts only for this run: cannot write {}: {error}",
-                path.display()
-            ));
+            let path = path.display();
+            self.log.warn(format_args!("the token lasts only for this run: cannot write {path}: {error}"));
         }
     }
 
@@ -56,9 +50,7 @@ impl Keeper {
 }
 
 fn fresh() -> String {
-    let mut bytes = [0; DIGITS / 2];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the kernel has random numbers");
-    forecourt_wire::syntax::hex(&bytes)
+    forecourt_wire::syntax::hex(&forecourt_control::random_bytes::<{ DIGITS / 2 }>())
 }
 
 /// The server's user can add files to the folder, so one that another user could have written or read is no secret.

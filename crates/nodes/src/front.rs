@@ -9,7 +9,6 @@ use std::time::Duration;
 use forecourt_config::{FrontRole, NodesPlan, ServerAddress};
 use forecourt_control::{Assignment, ControlError, LinkOrder, Load, Order, WorkerNews, Workers};
 use forecourt_keeper::{NODES_FOLDER, UnixUser};
-use forecourt_runtime::Log;
 use tokio::sync::oneshot;
 
 use crate::Packager;
@@ -53,9 +52,9 @@ struct FurtherFront {
 /// `forecourt front-link`.
 pub fn run(packager: &'static dyn Packager) -> Result<(), ControlError> {
     let mut link: Option<FrontLink> = None;
-    orders::take_orders(|process, order| match (order, &link) {
+    orders::take_orders(packager, |process, order| match (order, &link) {
         (Order::Link(LinkOrder::Follow(assignment)), _) => {
-            follow(&mut link, &assignment, &process.log, packager).map(LinkReply::now)
+            follow(&mut link, &assignment, process).map(LinkReply::now)
         }
         (order, Some(link)) => link.execute(process, order),
         (_, None) => Err(out_of_turn()),
@@ -65,11 +64,9 @@ pub fn run(packager: &'static dyn Packager) -> Result<(), ControlError> {
 fn follow(
     link: &mut Option<FrontLink>,
     assignment: &Assignment,
-    log: &Log,
-    packager: &'static dyn Packager,
+    process: &LinkProcess,
 ) -> Result<(), ControlError> {
-    let mut plan: NodesPlan =
-        serde_json::from_value(assignment.plan.clone()).map_err(ControlError::failed)?;
+    let mut plan: NodesPlan = serde_json::from_value(assignment.plan.clone())?;
     // A node does not have the pool's `env_file`, so it gets that file's variables as part of `env`.
     for group in plan.exports.iter_mut().map(|export| &mut export.group) {
         plan.private_paths.extend(group.launch.env_file.take());
@@ -86,25 +83,21 @@ fn follow(
             first.follow(&plan, &assignment.releases)?
         }
         (FrontRole::First { .. }, None) => {
-            let first = FirstMachine::open(assignment, &plan, log.clone(), packager)?;
+            let first = FirstMachine::open(assignment, &plan, process)?;
             first.follow(&plan, &assignment.releases)?;
             *link = Some(FrontLink::First(first));
         }
         (FrontRole::Front { first }, Some(FrontLink::Further(further, _)))
             if further.membership.first.address == *first => {}
         (FrontRole::Front { first }, old @ (None | Some(FrontLink::Further(..)))) => {
-            let membership = Membership::open(&dir, &dir, (first, MachineRole::Front), log.clone())?;
+            let membership = Membership::open(&dir, &dir, (first, MachineRole::Front), process.log.clone())?;
             old.iter().for_each(|old| old.front().watch_only(Vec::new()));
-            let further = Rc::new(FurtherFront {
-                front: RemoteWorkers::new(&membership.machine, assignment),
-                membership,
-            });
+            let front = RemoteWorkers::new(&membership.machine, assignment);
+            let further = Rc::new(FurtherFront { front, membership });
             further.watch_members();
             let kept = further.clone();
-            *link = Some(FrontLink::Further(
-                further,
-                OwnedTask::spawn(async move { kept.membership.keep(None, &*kept).await }),
-            ));
+            let task = OwnedTask::spawn(async move { kept.membership.keep(None, &*kept).await });
+            *link = Some(FrontLink::Further(further, task));
         }
         _ => {
             return Err(ControlError::usage(
@@ -164,15 +157,8 @@ impl FrontLink {
 impl RemoteWorkers {
     pub fn new(machine: &Rc<Machine>, assignment: &Assignment) -> Rc<Self> {
         let (pools, watches, told, to_warm, warming) = Default::default();
-        Rc::new(Self {
-            machine: machine.clone(),
-            socket_dir: assignment.socket_dir.clone(),
-            pools,
-            watches,
-            told,
-            to_warm,
-            warming,
-        })
+        let (machine, socket_dir) = (machine.clone(), assignment.socket_dir.clone());
+        Rc::new(Self { machine, socket_dir, pools, watches, told, to_warm, warming })
     }
 
     pub fn watch(&self, id: &str) -> Option<Rc<WorkerWatch>> {
@@ -218,7 +204,7 @@ impl RemoteWorkers {
     }
 
     fn workers(&self) -> BTreeMap<String, Workers> {
-        let none = |pool: &String| (pool.clone(), Workers { ready: Vec::new(), more_expected: false });
+        let none = |pool: &String| (pool.clone(), Workers::default());
         let mut pools = self.pools.borrow().iter().map(none).collect();
         self.all().iter().for_each(|watch| watch.add_to(&mut pools));
         pools
@@ -244,10 +230,8 @@ impl FurtherFront {
 
     fn status(&self) -> NodesStatus {
         let error = self.membership.trouble.borrow().as_ref().map(Error::to_string);
-        let own = MachineStatus::of_this(
-            &self.front.machine,
-            if error.is_some() { MachineState::Away } else { MachineState::Up },
-        );
+        let state = if error.is_some() { MachineState::Away } else { MachineState::Up };
+        let own = MachineStatus::of_this(&self.front.machine, state);
         let describe = |watch: &Rc<WorkerWatch>| {
             let error = watch.trouble.borrow().clone();
             let state = match watch.offered() {
@@ -256,12 +240,8 @@ impl FurtherFront {
                 _ => MachineState::Up,
             };
             let (address, workers) = (Some(watch.other.address.clone()), Some(watch.offered()));
-            MachineStatus {
-                error,
-                address,
-                workers,
-                ..MachineStatus::new(&watch.name, watch.other.peer.role, state)
-            }
+            let status = MachineStatus::new(&watch.name, watch.other.peer.role, state);
+            MachineStatus { error, address, workers, ..status }
         };
         let mut machines: Vec<_> = self.front.all().iter().map(describe).collect();
         machines.sort_by(|one, other| one.name.cmp(&other.name));

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forecourt_runtime::Log;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
@@ -55,6 +56,21 @@ impl Machine {
     ) -> Result<(T, PeerConn)> {
         let (connector, max_wait) = (self.credentials().connector.clone(), [self.timeout.get(), max_wait]);
         net::call(&connector, (&other.address, &other.peer), call, max_wait).await
+    }
+
+    /// Accepts a call that goes on as an exchange of state. Returns whether it ended because the caller fell silent.
+    pub async fn sync_with<Ours: Serialize + PartialEq, Theirs: DeserializeOwned>(
+        &self,
+        id: &str,
+        mut conn: PeerConn,
+        current: impl Fn() -> Ours,
+        on_update: impl Fn(Theirs),
+    ) -> bool {
+        let work = async {
+            conn.accept(&()).await.is_ok()
+                && conn.sync_state(&self.timeout, current, on_update).await.is_silence()
+        };
+        self.tunnels.carry(TunnelTag::from(id), work).await == Some(true)
     }
 
     /// Carries a local connection to the other machine. It fails only if no byte of it has got there.

@@ -150,11 +150,7 @@ impl Membership {
     /// Gives the reason why it has ended.
     async fn attend(&self, node_address: Option<NodeAddress>, link: &impl MemberHooks) -> Error {
         let expires = self.machine.credentials().expires;
-        let conn = match self
-            .machine
-            .call_within(&self.first, PeerCall::Attend(node_address), self.machine.timeout.get())
-            .await
-        {
+        let conn = match self.machine.call(&self.first, PeerCall::Attend(node_address)).await {
             Ok(((), conn)) => conn,
             Err(_) if expires < now() => {
                 return Error::permanent(format!("this machine's certificate expired at {}", date(expires)));
@@ -174,7 +170,7 @@ impl Membership {
             link.on_update(is_new_call);
         };
         let current = || MemberReport { version: env!("CARGO_PKG_VERSION").into(), ..link.report() };
-        Error::new(conn.sync_state(|| self.machine.timeout.get(), current, on_update).await)
+        Error::new(conn.sync_state(&self.machine.timeout, current, on_update).await)
     }
 
     async fn keep_files(&self) {

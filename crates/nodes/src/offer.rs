@@ -83,12 +83,8 @@ impl Offering {
         let is_due = |worker: &&LocalWorker| {
             worker.stage == OfferStage::Unprobed && self.is_open(&worker.offered.pool)
         };
-        self.workers
-            .borrow()
-            .iter()
-            .filter(is_due)
-            .map(|one| (one.offered.clone(), one.address.clone()))
-            .collect()
+        let workers = self.workers.borrow();
+        workers.iter().filter(is_due).map(|one| (one.offered.clone(), one.address.clone())).collect()
     }
 
     pub fn mark_healthy(&self, id: u64) {
@@ -126,11 +122,8 @@ impl Offering {
 
     /// By address, over all fronts, as a server would tell the keeper.
     pub fn load(&self) -> BTreeMap<String, Load> {
-        self.workers
-            .borrow()
-            .iter()
-            .map(|worker| (worker.address.to_string(), self.load_of(worker)))
-            .collect()
+        let workers = self.workers.borrow();
+        workers.iter().map(|worker| (worker.address.to_string(), self.load_of(worker))).collect()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -188,16 +181,10 @@ impl LocalWorker {
 }
 
 impl Machine {
-    pub async fn serve_watch(&self, front: &MachineId, mut conn: PeerConn) {
-        let offering = &self.offering;
-        let watching = offering.fronts.enter(&front.id);
-        let on_update = |usage| watching.on_update(usage);
-        let work = async {
-            conn.accept(&()).await.ok()?;
-            Some(conn.sync_state(|| self.timeout.get(), || offering.offer(), on_update).await)
-        };
-        let ending = self.tunnels.carry(TunnelTag::from(&front.id), work).await.flatten();
-        if ending.is_some_and(|ending| ending.is_silence()) && watching.is_latest() {
+    pub async fn serve_watch(&self, front: &MachineId, conn: PeerConn) {
+        let entry = self.offering.fronts.enter(&front.id);
+        let (current, on_update) = (|| self.offering.offer(), |load| entry.on_update(load));
+        if self.sync_with(&front.id, conn, current, on_update).await && entry.is_latest() {
             self.tunnels.cut(|tag| tag.peer == front.id && tag.pool.is_some());
         }
     }
@@ -208,7 +195,7 @@ impl Machine {
                 self.forward_to(TunnelTag { pool: Some(pool), ..TunnelTag::from(&front.id) }, &endpoint, conn)
                     .await
             }
-            Err(error) => conn.finish(Err::<(), _>(error)).await,
+            Err(error) => conn.refuse(error).await,
         }
     }
 
@@ -219,7 +206,7 @@ impl Machine {
             match connected.map_err(std::io::Error::from).flatten() {
                 Ok(mut local) if conn.accept(&()).await.is_ok() => conn.pipe(&mut local).await,
                 Ok(_) => {}
-                Err(error) => conn.finish(Err::<(), _>(error.into())).await,
+                Err(error) => conn.refuse(error.into()).await,
             }
         };
         self.tunnels.carry(tag, work).await;

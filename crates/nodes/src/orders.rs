@@ -13,6 +13,8 @@ use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
+use crate::Packager;
+
 pub enum LinkReply {
     Now(Value),
     /// Other orders are carried out meanwhile.
@@ -22,6 +24,7 @@ pub enum LinkReply {
 pub struct LinkProcess {
     pub channel: Channel,
     pub log: Log,
+    pub packager: &'static dyn Packager,
     /// Ends it.
     pub end: Notify,
 }
@@ -38,6 +41,7 @@ impl LinkReply {
 
 /// Carries out the keeper's orders, in the order of their coming.
 pub fn take_orders(
+    packager: &'static dyn Packager,
     mut execute: impl FnMut(&Rc<LinkProcess>, Order) -> Result<LinkReply, ControlError>,
 ) -> Result<(), ControlError> {
     // It has been run through a descriptor, and would be listed by that number.
@@ -50,7 +54,7 @@ pub fn take_orders(
         })?;
         // A service manager may signal every process. The keeper says when the workers are done with us.
         let _ignored = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
-        let process = Rc::new(LinkProcess { channel, log: log.clone(), end: Notify::new() });
+        let process = Rc::new(LinkProcess { channel, log: log.clone(), packager, end: Notify::new() });
         loop {
             let OrderCall::<Value> { id, order, .. } = tokio::select! {
                 call = process.channel.receive() => call?,

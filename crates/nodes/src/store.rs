@@ -1,8 +1,7 @@
 //! The files that a link keeps: JSON with a format number, private, and replaced whole or not at all. All of it blocks.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use serde::Serialize;
@@ -43,13 +42,9 @@ pub async fn in_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Sen
     outcome.await.map_err(Error::new)?
 }
 
-pub fn make_private(dir: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)
-}
-
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let dir = path.parent().unwrap_or(path);
-    make_private(dir)?;
+    forecourt_control::create_private_dir(dir)?;
     forecourt_runtime::atomic_file::replace_private(path, bytes)?;
     File::open(dir)?.sync_all()
 }

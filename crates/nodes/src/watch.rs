@@ -121,7 +121,7 @@ impl WorkerWatch {
         loop {
             let (cause, is_gone) = match self.machine.call::<()>(&self.other, PeerCall::Watch).await {
                 Ok(((), conn)) => {
-                    let (max_wait, current) = (|| self.machine.timeout.get(), || self.usage.borrow().clone());
+                    let (max_wait, current) = (&self.machine.timeout, || self.usage.borrow().clone());
                     let ending = conn.sync_state(max_wait, current, |offer| self.on_update(offer)).await;
                     (ending.to_string(), ending.is_silence())
                 }

@@ -1,9 +1,10 @@
 //! What is wrong with a file, in words for its owner.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {cause}", file.display())]
 pub struct TlsProblem {
     /// Nothing can be served with this. Otherwise it can, but visitors will see a warning.
     pub is_fatal: bool,
@@ -24,11 +25,3 @@ impl TlsProblem {
         &self.file
     }
 }
-
-impl Display for TlsProblem {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}: {}", self.file.display(), self.cause)
-    }
-}
-
-impl std::error::Error for TlsProblem {}

@@ -67,14 +67,8 @@ impl RunningGroup {
     /// It has no workers until [`RunningGroup::fill`].
     pub fn new(spawner: Rc<Spawner>) -> Rc<Self> {
         let name = spawner.spec().name.clone();
-        Rc::new(Self {
-            name,
-            changing: Mutex::default(),
-            spawner: spawner.into(),
-            count: 0.into(),
-            slots: RefCell::default(),
-            is_recycling_paused: false.into(),
-        })
+        let (changing, count, slots, is_recycling_paused) = Default::default();
+        Rc::new(Self { name, spawner: spawner.into(), changing, count, slots, is_recycling_paused })
     }
 
     pub fn spawner(&self) -> Rc<Spawner> {
@@ -98,7 +92,7 @@ impl RunningGroup {
         let mut slots = self.slots.borrow_mut();
         slots.truncate(self.count() as usize);
         for number in slots.len() as u32 + 1..=self.count() {
-            slots.push(self.task(keeper, Rc::default(), number));
+            slots.push(self.spawn(keeper, Rc::default(), number));
         }
     }
 
@@ -115,7 +109,7 @@ impl RunningGroup {
         if let Some(task) = self.slots.borrow_mut().get_mut(number as usize - 1) {
             slot.crashes.set(task.0.crashes.get());
             slot.assign(keeper, worker);
-            *task = self.task(keeper, slot, number);
+            *task = self.spawn(keeper, slot, number);
         }
         keeper.publish();
     }
@@ -144,18 +138,17 @@ impl RunningGroup {
         number: u32,
     ) -> Result<(), String> {
         let old = self.worker(number);
-        if spawner.is_exclusive() {
-            self.slots
-                .borrow()
-                .get(number as usize - 1)
-                .inspect(|task| task.1.abort())
-                .map(|task| task.0.worker.take());
+        if spawner.is_exclusive()
+            && let Some(SlotTask(slot, task)) = self.slots.borrow().get(number as usize - 1)
+        {
+            task.abort();
+            slot.worker.take();
         }
         let started = OwnedWorker::start(keeper, spawner, number, old.is_some()).await;
-        if let Some(task) =
-            self.slots.borrow_mut().get_mut(number as usize - 1).filter(|_| spawner.is_exclusive())
+        if spawner.is_exclusive()
+            && let Some(task) = self.slots.borrow_mut().get_mut(number as usize - 1)
         {
-            *task = self.task(keeper, Rc::default(), number);
+            *task = self.spawn(keeper, Rc::default(), number);
         }
         self.install(keeper, started?);
         if let Some(old) = old {
@@ -202,7 +195,7 @@ impl RunningGroup {
         self.spawner().spec().after.iter().filter_map(|name| keeper.group(name)).collect()
     }
 
-    fn task(self: &Rc<Self>, keeper: &Rc<Keeper>, slot: Rc<WorkerSlot>, number: u32) -> SlotTask {
+    fn spawn(self: &Rc<Self>, keeper: &Rc<Keeper>, slot: Rc<WorkerSlot>, number: u32) -> SlotTask {
         SlotTask(slot.clone(), tokio::task::spawn_local(self.clone().keep(keeper.clone(), slot, number)))
     }
 

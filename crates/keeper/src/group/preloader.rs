@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use forecourt_control::Channel;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -31,12 +31,8 @@ impl Preloader {
         max_wait: Duration,
     ) -> Result<Self, String> {
         let start = || {
-            let (ours, theirs) = rustix::net::socketpair(
-                AddressFamily::UNIX,
-                SocketType::SEQPACKET,
-                SocketFlags::CLOEXEC,
-                None,
-            )?;
+            let (ours, theirs) =
+                socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
             Ok::<_, io::Error>(Self { child: spawn(theirs)?, channel: Channel::new(ours)? })
         };
         let preloader = start().map_err(|error| format!("has a preloader that could not start: {error}"))?;

@@ -25,8 +25,7 @@ pub async fn keep_recycling(keeper: Rc<Keeper>, group: Rc<RunningGroup>) {
         || group.spec().is_probed || group.spec().max_memory.or(group.spec().max_requests).is_some();
     let mut measured = Instant::now();
     loop {
-        let has_faulty_worker =
-            || group.serving().iter().any(|worker| reason_to_replace(&group, worker, None).is_some());
+        let has_faulty_worker = || group.serving().iter().any(|worker| fault(&group, worker, None).is_some());
         keeper.until(|| !is_kept() || has_limits() || has_faulty_worker()).await;
         if !is_kept() {
             return;
@@ -37,9 +36,8 @@ pub async fn keep_recycling(keeper: Rc<Keeper>, group: Rc<RunningGroup>) {
         if group.spec().max_memory.is_some() && measured.elapsed() >= MEASURE_EVERY {
             (memory, measured) = (keeper.memory_of(&group.serving()).await, Instant::now());
         }
-        let due = |worker: Rc<Worker>| {
-            Some((reason_to_replace(&group, &worker, memory.get(&worker.child.id()))?, worker))
-        };
+        let due =
+            |worker: Rc<Worker>| Some((fault(&group, &worker, memory.get(&worker.child.id()))?, worker));
         let oldest = group.serving().into_iter().filter_map(due).min_by_key(|(_, worker)| worker.started);
         if let Some((cause, worker)) = oldest
             && let Err(failure) = recycle(&keeper, &group, &worker, &cause).await
@@ -54,7 +52,7 @@ pub async fn keep_recycling(keeper: Rc<Keeper>, group: Rc<RunningGroup>) {
     }
 }
 
-fn reason_to_replace(group: &RunningGroup, worker: &Worker, memory: Option<&u64>) -> Option<String> {
+fn fault(group: &RunningGroup, worker: &Worker, memory: Option<&u64>) -> Option<String> {
     let spec = group.spec();
     if spec.max_requests.is_some_and(|limit| worker.requests() >= limit) {
         return Some(format!("has served {} requests", worker.requests()));

@@ -59,7 +59,7 @@ impl WorkerSocket {
 
     /// A worker of another user has made its socket as it saw fit. Its folder decides who gets this far.
     pub fn open_to_server(&self, spawner: &Spawner) -> io::Result<()> {
-        let Some(path) = self.socket().filter(|path| path.starts_with(&spawner.socket_dir)) else {
+        let Some(path) = self.path().filter(|path| path.starts_with(&spawner.socket_dir)) else {
             return Ok(());
         };
         // Through a descriptor, so that the worker cannot put a link in the socket's place.
@@ -70,14 +70,14 @@ impl WorkerSocket {
         fs::set_permissions(format!("/proc/self/fd/{}", socket.as_raw_fd()), Permissions::from_mode(0o666))
     }
 
-    pub fn socket(&self) -> Option<&std::path::Path> {
+    pub fn path(&self) -> Option<&std::path::Path> {
         if let Endpoint::Unix(path) = &self.address.as_ref()?.endpoint { Some(path) } else { None }
     }
 }
 
 impl Drop for WorkerSocket {
     fn drop(&mut self) {
-        self.socket().map(fs::remove_file);
+        self.path().map(fs::remove_file);
     }
 }
 

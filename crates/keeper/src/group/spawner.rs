@@ -14,11 +14,11 @@ use tokio::sync::Mutex;
 use super::env_file::{EnvVars, read_env_file};
 use super::preloader::Preloader;
 use super::socket::WorkerSocket;
-use crate::UnixUser;
 use crate::dir::CONTROL_SOCKET;
 use crate::keeper::Keeper;
 use crate::logs::LogSink;
 use crate::process::{Child, ChildOutput, INHERITED, Launcher, StdinKind};
+use crate::{Result, UnixUser};
 
 pub struct Spawner {
     /// All but its `launch` may change.
@@ -42,7 +42,7 @@ impl Spawner {
         spec: WorkerGroup,
         server_user: Option<UnixUser>,
         sink: LogSink,
-    ) -> Result<Self, ControlError> {
+    ) -> Result<Self> {
         if spec.needs_user && spec.launch.user.is_none() && rustix::process::geteuid().is_root() {
             return Err(ControlError::usage(format!(
                 "the pool `{}` would run as root\ngive it or the file a `user`, such as \"www-data\"",
@@ -50,20 +50,11 @@ impl Spawner {
             )));
         }
         let user = UnixUser::other(spec.launch.user.as_deref())?;
-        let socket_dir = keeper.dir.socket_dir_for(&spec.name, user.as_ref(), server_user.as_ref())?;
+        let socket_dir = keeper.dir.socket_dir(&spec.name, user.as_ref(), server_user.as_ref())?;
         let secrets = secrets_of(&spec)?;
         log_withheld_variables(keeper, &spec);
-        let release = fastrand::u64(..);
-        Ok(Self {
-            spec: spec.into(),
-            user,
-            secrets,
-            server_user,
-            socket_dir,
-            sink,
-            release,
-            preloader: Mutex::default(),
-        })
+        let (release, preloader) = (fastrand::u64(..), Mutex::default());
+        Ok(Self { spec: spec.into(), user, secrets, server_user, socket_dir, sink, release, preloader })
     }
 
     /// Whether it starts workers just as a new recipe for this crew would.
@@ -182,7 +173,7 @@ impl Spawner {
     }
 }
 
-fn secrets_of(spec: &WorkerGroup) -> Result<EnvVars, ControlError> {
+fn secrets_of(spec: &WorkerGroup) -> Result<EnvVars> {
     let secrets = spec.launch.env_file.as_deref().map(read_env_file).transpose();
     secrets.map(Option::unwrap_or_default).map_err(ControlError::usage)
 }

@@ -145,7 +145,7 @@ impl Worker {
     }
 
     pub fn socket(&self) -> Option<&std::path::Path> {
-        self.socket.socket()
+        self.socket.path()
     }
 
     pub fn state(&self) -> WorkerState {
@@ -199,7 +199,7 @@ impl Worker {
             }
             return Err(format!("was not ready within its `start_timeout` of {} ({last})", Span(max_wait)));
         }
-        let Some(address) = self.address().filter(|_| !self.spawner.is_exclusive()) else { return Ok(()) };
+        let (Some(address), false) = (self.address(), self.spawner.is_exclusive()) else { return Ok(()) };
         if self.spawner.server_user.is_some() {
             self.socket
                 .open_to_server(&self.spawner)
@@ -228,20 +228,18 @@ impl Worker {
         }
         let connected = match address.endpoint.clone() {
             Endpoint::Tcp(address) => TcpStream::connect(address).await.map(drop),
-            Endpoint::Unix(path) => event_loop::off_loop(move || {
-                unix::with_short_address(&path, |path| UnixStream::connect(path))
-            })
-            .await
-            .map(drop),
+            Endpoint::Unix(path) => {
+                let connect = move || unix::with_short_address(&path, |path| UnixStream::connect(path));
+                event_loop::off_loop(connect).await.map(drop)
+            }
         };
         connected.map_err(|error| format!("cannot connect to {address}: {error}"))
     }
 
     async fn drain_and_stop(&self, keeper: &Keeper) {
         let spec = self.spawner.spec().clone();
-        if let Some(address) =
-            self.address().filter(|_| self.state() == WorkerState::Ready && !self.child.has_ended())
-        {
+        let is_serving = self.state() == WorkerState::Ready && !self.child.has_ended();
+        if is_serving && let Some(address) = self.address() {
             self.state.set(WorkerState::Draining);
             let drained = async {
                 tokio::select! {
@@ -267,10 +265,8 @@ impl Worker {
             StopSignal::Hup => Signal::HUP,
         };
         if !self.child.stop(signal, spec.stop_timeout).await {
-            keeper.log.warn(format_args!(
-                "{} was killed, as it had not ended within its `stop_timeout`",
-                self.name
-            ));
+            let name = &self.name;
+            keeper.log.warn(format_args!("{name} was killed, as it had not ended within its `stop_timeout`"));
         }
         self.child.flush_output().await;
     }

@@ -2,12 +2,9 @@
 //! machine.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
-/// The unit of the times in `/proc/PID/stat`, on every architecture that we build for.
-const CLOCK_TICK: Duration = Duration::from_millis(10);
+use procfs::process::{Process, Task};
 
 /// By thread ID. The main thread has the process's own ID.
 pub type ThreadStates = BTreeMap<u32, ThreadState>;
@@ -34,36 +31,36 @@ pub enum Activity {
 
 /// Empty if the process has ended.
 pub fn threads_of(pid: u32) -> ThreadStates {
-    let dirs = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    dirs.filter_map(|dir| Some((dir.file_name().to_str()?.parse().ok()?, read(&dir.path())?))).collect()
+    let tasks = Process::new(pid as i32).and_then(|process| process.tasks()).into_iter().flatten().flatten();
+    tasks.filter_map(|task| Some((task.tid as u32, read(&task)?))).collect()
 }
 
+/// Whether a signal such as SIGSTOP has stopped the process.
 pub fn is_stopped(pid: u32) -> bool {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    fields(&stat).first() == Some(&"T")
+    state_of(pid) == Some('T')
 }
 
-fn read(dir: &Path) -> Option<ThreadState> {
-    let file = |name| fs::read_to_string(dir.join(name)).unwrap_or_default();
-    let stat = file("stat");
-    let stat = fields(&stat);
-    let activity = match *stat.first()? {
-        "R" => Activity::Running,
-        "D" => Activity::WaitingForDisk,
-        "T" => Activity::Stopped,
-        "t" => Activity::Traced,
+/// The process's state, as the letter that `ps` shows. `None` if there is no such process.
+pub fn state_of(pid: u32) -> Option<char> {
+    Some(Process::new(pid as i32).ok()?.stat().ok()?.state)
+}
+
+fn read(task: &Task) -> Option<ThreadState> {
+    let stat = task.stat().ok()?;
+    let wchan = || std::fs::read_to_string(format!("/proc/{}/task/{}/wchan", task.pid, task.tid));
+    let activity = match stat.state {
+        'R' => Activity::Running,
+        'D' => Activity::WaitingForDisk,
+        'T' => Activity::Stopped,
+        't' => Activity::Traced,
         // A wait for a FUSE file system looks like any other sleep, except for the kernel function that it is in.
-        _ if file("wchan").starts_with("request_wait_answer") => Activity::WaitingForDisk,
+        _ if wchan().is_ok_and(|name| name.starts_with("request_wait_answer")) => Activity::WaitingForDisk,
         _ => Activity::Sleeping,
     };
-    let ticks: u32 = stat.get(11..13)?.iter().filter_map(|ticks| ticks.parse::<u32>().ok()).sum();
-    // This one counts nanoseconds, but not every kernel has it.
-    let nanoseconds = file("schedstat").split(' ').next().and_then(|time| time.parse().ok()).unwrap_or(0);
-    let cpu_time = if nanoseconds > 0 { Duration::from_nanos(nanoseconds) } else { CLOCK_TICK * ticks };
+    // `schedstat` counts nanoseconds, but not every kernel has it.
+    let cpu_time = match task.schedstat().map_or(0, |stat| stat.sum_exec_runtime) {
+        0 => Duration::from_millis((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second()),
+        nanoseconds => Duration::from_nanos(nanoseconds),
+    };
     Some(ThreadState { activity, cpu_time })
-}
-
-/// The fields from the state on. The program's name comes before them, and may hold any character.
-fn fields(stat: &str) -> Vec<&str> {
-    stat.rsplit_once(')').map_or("", |(_, rest)| rest).split_whitespace().collect()
 }

@@ -9,6 +9,8 @@ use forecourt_control::ControlError;
 use rustix::process::{Signal, geteuid};
 use uzers::os::unix::UserExt;
 
+use crate::Result;
+
 #[derive(Clone, Debug)]
 pub struct UnixUser {
     pub name: String,
@@ -19,7 +21,7 @@ pub struct UnixUser {
 
 impl UnixUser {
     /// By name or by number.
-    pub fn named(name: &str) -> Result<Self, ControlError> {
+    pub fn named(name: &str) -> Result<Self> {
         let user = uzers::get_user_by_name(name).or_else(|| uzers::get_user_by_uid(name.parse().ok()?));
         let user = user.ok_or_else(|| ControlError::usage(format!("this machine has no user `{name}`")))?;
         let name = user.name().to_string_lossy().into();
@@ -27,7 +29,7 @@ impl UnixUser {
     }
 
     /// The user to change to. `None` if there is no name, or if it is our own.
-    pub fn other(name: Option<&str>) -> Result<Option<Self>, ControlError> {
+    pub fn other(name: Option<&str>) -> Result<Option<Self>> {
         match name.map(Self::named).transpose()?.filter(|user| user.id != geteuid().as_raw()) {
             Some(user) if !geteuid().is_root() => Err(ControlError::failed(format!(
                 "only root can run something as the user `{}`\nstart Forecourt as root, or leave `user` out",
@@ -35,6 +37,11 @@ impl UnixUser {
             ))),
             user => Ok(user),
         }
+    }
+
+    /// The user that this outline's server changes to, if any.
+    pub(crate) fn of_server(outline: &forecourt_control::Outline) -> Result<Option<Self>> {
+        Self::other(outline.fixed.user.as_deref())
     }
 
     /// Whether the permission bits of this file, and of the folders above it, let the user read it. ACLs are not looked at.

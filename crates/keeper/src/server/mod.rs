@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 pub use process::{Executable, ServerProcess};
 
-use crate::UnixUser;
+use crate::Result;
 use crate::backoff::RestartDelay;
 use crate::dir::{CONTROL_SOCKET, KeeperDir};
 use crate::keeper::{Keeper, ServerSetup};
@@ -44,24 +44,17 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub fn new(dir: &KeeperDir) -> Result<Self, ControlError> {
+    pub fn new(dir: &KeeperDir) -> Result<Self> {
         let lineage = Lineage::first();
         let relay = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&lineage.relay)?)?;
         relay.set_nonblocking(true)?;
         let (current, retired, changing, crashes) = Default::default();
-        Ok(Self {
-            current,
-            retired,
-            changing,
-            crashes,
-            lineage: lineage.into(),
-            relay,
-            control: dir.listen(CONTROL_SOCKET)?.into(),
-        })
+        let control = dir.listen(CONTROL_SOCKET)?.into();
+        Ok(Self { current, retired, changing, crashes, lineage: lineage.into(), relay, control })
     }
 
     /// For a control socket whose file has been deleted.
-    pub fn listen_again(&self, dir: &KeeperDir) -> Result<(), ControlError> {
+    pub fn listen_again(&self, dir: &KeeperDir) -> Result<()> {
         self.control.replace(dir.listen(CONTROL_SOCKET)?);
         Ok(())
     }
@@ -78,15 +71,19 @@ impl Servers {
         self.retired.borrow().clone()
     }
 
+    /// The retired servers, oldest first, and then the current one.
+    fn all(&self) -> impl Iterator<Item = Rc<ServerProcess>> + use<> {
+        self.retired().into_iter().chain(self.current())
+    }
+
     pub fn has_process(&self, pid: u32) -> bool {
-        let mut all = self.retired().into_iter().chain(self.current());
-        all.any(|server| server.child.id() == pid && !server.child.has_ended())
+        self.all().any(|server| server.child.id() == pid && !server.child.has_ended())
     }
 
     /// By address, what they all have under way, and the rest as the current one sees it.
     pub async fn load(&self) -> BTreeMap<String, Load> {
         let mut all = BTreeMap::<String, Load>::new();
-        for server in self.retired().into_iter().chain(self.current()) {
+        for server in self.all() {
             for (address, load) in server.load().await {
                 let sum = all.entry(address).or_default();
                 *sum = Load { active: sum.active + load.active, streams: sum.streams + load.streams, ..load };
@@ -111,10 +108,8 @@ impl Servers {
 
 impl Keeper {
     /// Has a new server prove that it can start.
-    pub async fn prepare(&self, server: &ServerProcess, setup: &ServerSetup) -> Result<(), ControlError> {
-        if let Some(user) = UnixUser::other(setup.outline.fixed.user.as_deref())? {
-            self.dir.grant_server(&user, setup.outline.access_log.as_deref())?;
-        }
+    pub async fn prepare(&self, server: &ServerProcess, setup: &ServerSetup) -> Result<()> {
+        self.dir.grant_server(&setup.outline)?;
         if setup.outline.fixed.listeners.admin.is_some() {
             self.provide_token();
         }
@@ -122,10 +117,8 @@ impl Keeper {
         descriptors
             .extend([self.servers.relay.try_clone()?, self.servers.control_socket()?].map(OwnedFd::from));
         if descriptors.len() > MAX_DESCRIPTORS {
-            return Err(ControlError::usage(format!(
-                "there can be {} listening sockets at most",
-                MAX_DESCRIPTORS - 2
-            )));
+            let limit = MAX_DESCRIPTORS - 2;
+            return Err(ControlError::usage(format!("there can be {limit} listening sockets at most")));
         }
         self.servers.lineage.borrow_mut().generation += 1;
         let preparation =
@@ -135,7 +128,7 @@ impl Keeper {
 
     /// Puts a prepared server in the current one's place. Meanwhile new connections wait in the kernel. The caller
     /// holds the servers' turn.
-    pub async fn hand_over(self: &Rc<Self>, successor: Rc<ServerProcess>) -> Result<(), ControlError> {
+    pub async fn hand_over(self: &Rc<Self>, successor: Rc<ServerProcess>) -> Result<()> {
         let mut down = BTreeSet::new();
         if let Some(old) = self.servers.current() {
             self.servers.current.take();
@@ -190,7 +183,7 @@ impl Keeper {
         }
     }
 
-    async fn restart_server(self: &Rc<Self>) -> Result<(), ControlError> {
+    async fn restart_server(self: &Rc<Self>) -> Result<()> {
         let _lock = self.servers.changing.lock().await;
         if self.servers.current.borrow().is_some() {
             return Ok(());
@@ -218,9 +211,9 @@ impl Keeper {
     /// Ends when no server has a request at this address. Event streams never finish, so they do not count.
     pub async fn drained(&self, address: &ServerAddress) {
         let address = address.to_string();
-        let servers = self.servers.retired().into_iter().chain(self.servers.current());
+
         // The link answers for the other fronts.
-        for server in servers.chain(self.nodes.link()) {
+        for server in self.servers.all().chain(self.nodes.link()) {
             while server.load().await.get(&address).is_some_and(|load| load.active > load.streams) {
                 sleep(POLL_WHEN_BUSY).await;
             }

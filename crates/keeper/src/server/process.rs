@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::watchdog;
+use crate::Result;
 use crate::keeper::Keeper;
 use crate::process::{Child, ChildOutput};
 
@@ -62,11 +63,11 @@ impl Executable {
 }
 
 impl ServerProcess {
-    pub fn spawn(keeper: &Keeper, program: &Path) -> Result<Rc<Self>, ControlError> {
+    pub fn spawn(keeper: &Keeper, program: &Path) -> Result<Rc<Self>> {
         Self::spawn_as(keeper, program, if keeper.is_worker_node { "node-link" } else { "server" })
     }
 
-    pub fn spawn_as(keeper: &Keeper, program: &Path, role: &str) -> Result<Rc<Self>, ControlError> {
+    pub fn spawn_as(keeper: &Keeper, program: &Path, role: &str) -> Result<Rc<Self>> {
         let spawn = || {
             let (ours, theirs) = UnixStream::pair()?;
             let mut command = Command::new(program);
@@ -105,15 +106,11 @@ impl ServerProcess {
         self.channel.post(&OrderCall { id: 0, order, level: OrderCall::LEVEL }, Vec::new());
     }
 
-    pub async fn ask<T: DeserializeOwned>(&self, order: Order) -> Result<T, ControlError> {
+    pub async fn ask<T: DeserializeOwned>(&self, order: Order) -> Result<T> {
         self.ask_with(order, Vec::new()).await
     }
 
-    pub async fn ask_with<T: DeserializeOwned>(
-        &self,
-        order: Order,
-        descriptors: Vec<OwnedFd>,
-    ) -> Result<T, ControlError> {
+    pub async fn ask_with<T: DeserializeOwned>(&self, order: Order, descriptors: Vec<OwnedFd>) -> Result<T> {
         let is_long = matches!(order, Order::Warm { .. } | Order::Link(LinkOrder::Roll));
         let max_wait = if is_long { Duration::MAX } else { TIMEOUT };
         let answer = self.post(order, descriptors);

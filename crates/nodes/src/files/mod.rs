@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use aws_lc_rs::digest::{Context, SHA256};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use forecourt_control::json_lines;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -72,12 +73,7 @@ fn digest_of(path: &Path) -> io::Result<String> {
     let (mut file, mut context, mut buffer) = (File::open(path)?, Context::new(&SHA256), [0; 32 << 10]);
     loop {
         match file.read(&mut buffer)? {
-            0 => {
-                return Ok(base64::Engine::encode(
-                    &base64::engine::general_purpose::STANDARD,
-                    context.finish(),
-                ));
-            }
+            0 => return Ok(BASE64_STANDARD.encode(context.finish())),
             count => context.update(&buffer[..count]),
         }
     }

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::FirstMachine;
 use crate::net::{IncomingCall, PeerConn, TunnelTag, connect_local};
 use crate::protocol::{JoinReply, NodeAddress, PeerCall};
-use crate::trust::{LIFETIME, MachineId, MachineRole};
+use crate::trust::{LIFETIME, MachineId, MachineRole, MemberRecord, Registry};
 use crate::{Error, Result, now};
 
 /// The control socket takes one request on a connection. A node's workers may make those that any worker may.
@@ -21,49 +21,49 @@ const TIME_TO_ASK: Duration = Duration::from_secs(30);
 
 impl FirstMachine {
     pub(super) async fn answer(self: Rc<Self>, IncomingCall { peer, address, call, conn }: IncomingCall) {
-        let refuse = async |conn: PeerConn, error| conn.finish(Err::<(), _>(error)).await;
         let peer = match (peer, &call) {
             (_, PeerCall::Join { secret, host_name, key }) => {
                 return conn.finish(self.redeem(secret, host_name, key, address).await).await;
             }
             (Some(peer), _) => peer,
-            (None, _) => return refuse(conn, Error::new("this needs a certificate")).await,
+            (None, _) => return conn.refuse(Error::new("this needs a certificate")).await,
         };
         if let Err(error) = self.member(&peer.id) {
-            return refuse(conn, error).await;
+            return conn.refuse(error).await;
         }
+        use MachineRole::{Front, Worker};
         let (machine, tag) = (&self.machine, TunnelTag::from(&peer.id));
         match (call, peer.role) {
             (PeerCall::Check, _) => conn.finish(Ok(())).await,
             (PeerCall::Renew { key }, _) => conn.finish(self.renew(&peer, &key).await).await,
-            (PeerCall::Attend(None), MachineRole::Front) => self.serve_member(&peer, conn).await,
-            (PeerCall::Attend(Some(node_address)), MachineRole::Worker) => {
+            (PeerCall::Attend(None), Front) => self.serve_member(&peer, conn).await,
+            (PeerCall::Attend(Some(node_address)), Worker) => {
                 match self.locate(&peer, node_address, address).await {
                     Ok(()) => self.serve_member(&peer, conn).await,
-                    Err(error) => refuse(conn, error).await,
+                    Err(error) => conn.refuse(error).await,
                 }
             }
-            (PeerCall::Watch, MachineRole::Front) => machine.serve_watch(&peer, conn).await,
-            (PeerCall::Worker(id), MachineRole::Front) => machine.forward_to_worker(&peer, id, conn).await,
-            (PeerCall::Fetch { pool }, MachineRole::Worker) => {
+            (PeerCall::Watch, Front) => machine.serve_watch(&peer, conn).await,
+            (PeerCall::Worker(id), Front) => machine.forward_to_worker(&peer, id, conn).await,
+            (PeerCall::Fetch { pool }, Worker) => {
                 machine.tunnels.carry(tag, self.export(&pool, conn)).await.unwrap_or(())
             }
-            (PeerCall::Warm { pool, worker }, MachineRole::Worker) => {
+            (PeerCall::Warm { pool, worker }, Worker) => {
                 conn.finish(self.front.warm(&peer.id, pool, worker).await).await
             }
-            (PeerCall::Control, MachineRole::Worker) => {
+            (PeerCall::Control, Worker) => {
                 drop(machine.tunnels.carry(tag, self.forward_to_control(conn)).await)
             }
-            (PeerCall::Service { pool, name }, MachineRole::Worker) => match self.service(&pool, &name) {
+            (PeerCall::Service { pool, name }, Worker) => match self.service(&pool, &name) {
                 Ok(endpoint) => machine.forward_to(tag, &endpoint, conn).await,
-                Err(error) => refuse(conn, error).await,
+                Err(error) => conn.refuse(error).await,
             },
-            (_, role) => refuse(conn, Error::new(format!("a {role} may not ask for that"))).await,
+            (_, role) => conn.refuse(Error::new(format!("a {role} may not ask for that"))).await,
         }
     }
 
     async fn redeem(&self, secret: &[u8], host_name: &str, key: &[u8], from: IpAddr) -> Result<JoinReply> {
-        let redeem = |registry: &mut crate::trust::Registry| {
+        let redeem = |registry: &mut Registry| {
             let (peer, name) = registry.redeem(secret, host_name, now())?;
             let certificate = self.authority.issue(&peer, key, now())?;
             Ok(JoinReply { name, authority: self.authority.certificate.clone(), certificate })
@@ -82,9 +82,7 @@ impl FirstMachine {
     async fn renew(&self, peer: &MachineId, key: &[u8]) -> Result<String> {
         self.change(|registry| {
             let (now, member) = (now(), registry.member(&peer.id)?.clone());
-            registry
-                .members
-                .insert(peer.id.clone(), crate::trust::MemberRecord { expires: now + LIFETIME, ..member });
+            registry.members.insert(peer.id.clone(), MemberRecord { expires: now + LIFETIME, ..member });
             self.authority.issue(peer, key, now)
         })
         .await
@@ -102,7 +100,7 @@ impl FirstMachine {
         .await
     }
 
-    async fn serve_member(&self, peer: &MachineId, mut conn: PeerConn) {
+    async fn serve_member(&self, peer: &MachineId, conn: PeerConn) {
         let (id, machine) = (&peer.id, &self.machine);
         let connected = self.connected.enter(id);
         let on_update = |report| connected.on_update(report);
@@ -110,16 +108,12 @@ impl FirstMachine {
             self.renewed();
             self.view_for(id)
         };
-        let work = async {
-            conn.accept(&()).await.ok()?;
-            Some(conn.sync_state(|| machine.timeout.get(), current, on_update).await)
-        };
-        let ending = machine.tunnels.carry(TunnelTag::from(id), work).await.flatten();
+        let is_silent = machine.sync_with(id, conn, current, on_update).await;
         if !connected.is_latest() {
             return;
         }
         self.held_back.borrow_mut().remove(id);
-        if ending.is_some_and(|ending| ending.is_silence()) {
+        if is_silent {
             // Its workers may hold locks in the database, for which every other would wait.
             machine.tunnels.cut(|tag| tag.peer == *id && tag.is_inbound);
         }

@@ -16,7 +16,7 @@ impl FirstMachine {
     pub(super) async fn export(&self, pool: &str, mut conn: PeerConn) {
         let (application, trees) = match self.describe(pool).await {
             Ok(described) => described,
-            Err(error) => return conn.finish(Err::<(), _>(error)).await,
+            Err(error) => return conn.refuse(error).await,
         };
         if conn.accept(&application).await.is_ok() {
             let mut private = self.plan.borrow().private_paths.clone();
@@ -45,18 +45,13 @@ impl FirstMachine {
             (self.export_of(pool)?, self.releases.borrow().get(pool).cloned().unwrap_or_default());
         let packager = self.packager;
         in_thread(move || {
+            let tree = |name: &PathBuf| Tree { name: name.clone(), source: export.root.join(name) };
             let (python, trees) = match &export.files[..] {
                 _ if export.is_plone => {
                     packager.describe(&export).map(|(python, trees)| (Some(python), trees))?
                 }
                 [] => (None, vec![Tree { name: PathBuf::new(), source: export.root.clone() }]),
-                names => (
-                    None,
-                    names
-                        .iter()
-                        .map(|name| Tree { name: name.clone(), source: export.root.join(name) })
-                        .collect(),
-                ),
+                names => (None, names.iter().map(tree).collect()),
             };
             let services = services(&export, packager).into_keys().collect();
             Ok((ExportedApp { release, group: export.group, root: export.root, services, python }, trees))

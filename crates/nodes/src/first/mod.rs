@@ -14,7 +14,6 @@ use std::time::Duration;
 use forecourt_config::{FrontRole, NodesPlan};
 use forecourt_control::{Assignment, ControlError, Listeners, Sockets};
 use forecourt_keeper::{CONTROL_SOCKET, NODES_FOLDER};
-use forecourt_runtime::Log;
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -23,7 +22,7 @@ pub use operator::{NewInvitation, NodesCommand};
 use crate::front::{RemoteWorkers, worker_node};
 use crate::machine::Machine;
 use crate::net::{OwnedTask, keep_accepting};
-use crate::orders::until;
+use crate::orders::{LinkProcess, until};
 use crate::peer_table::PeerTable;
 use crate::protocol::{ClusterView, MemberReport, Members, NodeEntry, Releases};
 use crate::store::{self, in_thread};
@@ -55,16 +54,11 @@ pub struct FirstMachine {
 
 impl FirstMachine {
     /// It blocks.
-    pub fn open(
-        assignment: &Assignment,
-        plan: &NodesPlan,
-        log: Log,
-        packager: &'static dyn Packager,
-    ) -> Result<Rc<Self>> {
+    pub fn open(assignment: &Assignment, plan: &NodesPlan, process: &LinkProcess) -> Result<Rc<Self>> {
         let dir = assignment.state_dir.join(NODES_FOLDER);
         let authority = ClusterCa::open(&dir.join("authority.json"), now())?;
-        let machine =
-            Machine::new(Credentials::of(authority.identity_for(&MachineId::first(), now())?)?, log);
+        let identity = authority.identity_for(&MachineId::first(), now())?;
+        let machine = Machine::new(Credentials::of(identity)?, process.log.clone());
         let registry_file = dir.join("register.json");
         let (changing, releases, connected, held_back, address, listener) = Default::default();
         Ok(Rc::new(Self {
@@ -74,7 +68,7 @@ impl FirstMachine {
             plan: plan.clone().into(),
             machine,
             authority,
-            packager,
+            packager: process.packager,
             registry_file,
             changing,
             releases,
@@ -199,7 +193,7 @@ impl FirstMachine {
         let plan = self.plan.borrow();
         ClusterView {
             members: self.members(),
-            releases: Some(self.releases.borrow().clone()).filter(|_| !self.held_back.borrow().contains(id)),
+            releases: (!self.held_back.borrow().contains(id)).then(|| self.releases.borrow().clone()),
             complaint: self.front.watch(id).and_then(|watch| watch.trouble.borrow().clone()),
             timeout: plan.timeout,
             renew_every: plan.renew_every.max(Duration::from_secs(1)),

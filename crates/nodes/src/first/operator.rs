@@ -40,7 +40,7 @@ pub struct NewInvitation {
 
 impl FirstMachine {
     pub async fn answer_operator(self: Rc<Self>, question: Value) -> Result<Value, ControlError> {
-        match serde_json::from_value(question).map_err(ControlError::failed)? {
+        match serde_json::from_value(question)? {
             NodesCommand::Invite { role, name, lasts, address } => {
                 Ok(json!(self.invite(role, name, lasts, address).await?))
             }

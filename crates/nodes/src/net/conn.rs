@@ -1,5 +1,6 @@
 //! One connection to another machine: lines of JSON, and then perhaps a tunnel's bytes.
 
+use std::cell::Cell;
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
@@ -60,6 +61,11 @@ impl PeerConn {
             timeout(CLOSE_TIMEOUT, async { self.send(&outcome).await.and(self.0.shutdown().await) }).await;
     }
 
+    /// Answers a call with an error, and hangs up.
+    pub async fn refuse(self, error: crate::Error) {
+        self.finish(Err::<(), _>(error)).await
+    }
+
     /// Carries bytes both ways, until both ends have closed or one fails.
     pub async fn pipe(mut self, local: &mut (impl AsyncRead + AsyncWrite + Unpin)) {
         let _ = tokio::io::copy_bidirectional_with_sizes(&mut self.0, local, BUFFER, BUFFER).await;
@@ -72,7 +78,7 @@ impl PeerConn {
     /// Each side says how things stand whenever that changes. So nothing has to be caught up on after a break.
     pub async fn sync_state<Ours: Serialize + PartialEq, Theirs: DeserializeOwned>(
         self,
-        max_wait: impl Fn() -> Duration,
+        max_wait: &Cell<Duration>,
         current: impl Fn() -> Ours,
         on_update: impl Fn(Theirs),
     ) -> Disconnect {
@@ -93,10 +99,10 @@ impl PeerConn {
         };
         let listen = async {
             loop {
-                match timeout(max_wait(), receive(&mut input, MAX_MESSAGE)).await {
+                match timeout(max_wait.get(), receive(&mut input, MAX_MESSAGE)).await {
                     Ok(Ok(message)) => on_update(message),
                     Ok(Err(error)) => return Disconnect::Closed(error),
-                    Err(_) => return Disconnect::Silent(max_wait()),
+                    Err(_) => return Disconnect::Silent(max_wait.get()),
                 }
             }
         };

@@ -91,7 +91,7 @@ async fn greet(stream: TcpStream, address: IpAddr, acceptor: TlsAcceptor) -> Opt
         _ => "it does not know the call".into(),
     };
     let refusal = format!("the other machine has another Forecourt: {why}\ninstall the same release on both");
-    conn.finish(Err::<(), _>(Error::new(refusal))).await;
+    conn.refuse(Error::new(refusal)).await;
     None
 }
 

@@ -25,7 +25,7 @@ use crate::protocol::{MemberReport, NodeAddress, PeerCall, Releases};
 use crate::store::in_thread;
 use crate::trust::MachineRole;
 use crate::{Error, MachineState, MachineStatus, NodesStatus, Packager, Result};
-pub(crate) use releases::Installed;
+pub(crate) use releases::{Installed, Release};
 
 /// For what is under way to show: a call that has just been accepted, or the loss of the first machine.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -54,24 +54,17 @@ struct NodeLink {
 /// `forecourt node-link`.
 pub fn run(packager: &'static dyn Packager) -> Result<(), ControlError> {
     let (mut node, mut sockets) = (None::<Rc<NodeLink>>, None);
-    orders::take_orders(|process, order| match (order, &node) {
+    orders::take_orders(packager, |process, order| match (order, &node) {
         (Order::Outline(source), _) => {
             let settings = settings(&source)?;
-            Ok(LinkReply::now(Outline::of_worker_node(
-                &settings,
-                Installed::load(&settings).groups(&settings),
-            )))
+            let groups = Installed::load(&settings).groups(&settings);
+            Ok(LinkReply::now(Outline::of_worker_node(&settings, groups)))
         }
         (Order::Prepare(preparation), None) => {
             let [listener, _, control] =
                 process.channel.take_descriptors().try_into().map_err(|_| out_of_turn())?;
             let listener = std::net::TcpListener::from(listener);
-            node = Some(NodeLink::open(
-                settings(&preparation.source)?,
-                listener.local_addr()?,
-                process,
-                packager,
-            )?);
+            node = Some(NodeLink::open(settings(&preparation.source)?, listener.local_addr()?, process)?);
             sockets = Some((listener, control));
             Ok(LinkReply::now(()))
         }
@@ -88,19 +81,14 @@ fn settings(source: &Source) -> Result<WorkerNode, ControlError> {
 }
 
 impl NodeLink {
-    fn open(
-        settings: WorkerNode,
-        address: SocketAddr,
-        process: &LinkProcess,
-        packager: &'static dyn Packager,
-    ) -> Result<Rc<Self>> {
+    fn open(settings: WorkerNode, address: SocketAddr, process: &LinkProcess) -> Result<Rc<Self>> {
         let part = (settings.first.as_str(), MachineRole::Worker);
         let membership = Membership::open(&settings.folder, &settings.state_dir, part, process.log.clone())?;
         let (installed, failure, is_outdated, is_leaving, services, tasks) = Default::default();
         let machine = membership.machine.clone();
         Ok(Rc::new(Self {
             settings,
-            packager,
+            packager: process.packager,
             machine,
             membership,
             installed,
@@ -208,7 +196,7 @@ impl NodeLink {
             }
             _ => "a worker node only lets fronts use its workers",
         };
-        conn.finish(Err::<(), _>(Error::new(refusal))).await;
+        conn.refuse(Error::new(refusal)).await;
     }
 
     async fn forward_to_control(self: Rc<Self>, local: UnixStream) {
@@ -240,7 +228,7 @@ impl NodeLink {
 
     /// Whether the pool's workers need the first machine, which is away.
     fn is_stranded(&self, pool: &str) -> bool {
-        let needs_first = |own: &releases::Release| !own.application.services.is_empty();
+        let needs_first = |own: &Release| !own.application.services.is_empty();
         self.membership.trouble.borrow().is_some()
             && self.installed.borrow().pools.get(pool).is_some_and(needs_first)
     }
@@ -251,22 +239,16 @@ impl NodeLink {
         let is_alone = self.membership.trouble.borrow().as_ref().is_some_and(|trouble| !trouble.is_final);
         let is_fit = !self.is_outdated.get() && !self.is_leaving.get();
         let installed = self.installed.borrow();
-        let able = installed
-            .pools
-            .iter()
-            .filter(|(_, own)| is_connected || (is_alone && own.application.services.is_empty()));
-        self.machine.offering.set_open(able.filter(|_| is_fit).map(|(pool, _)| pool.clone()).collect());
+        let is_able = |own: &Release| is_connected || (is_alone && own.application.services.is_empty());
+        let able = installed.pools.iter().filter(|(_, own)| is_fit && is_able(own));
+        self.machine.offering.set_open(able.map(|(pool, _)| pool.clone()).collect());
     }
 
     async fn keep_probing(self: Rc<Self>) {
         loop {
             let mark_healthy = async |(worker, address): (crate::protocol::OfferedWorker, ServerAddress)| {
-                let probe = self
-                    .installed
-                    .borrow()
-                    .pools
-                    .get(&worker.pool)
-                    .map(|own| own.application.group.probe.clone());
+                let probe_of = |own: &Release| own.application.group.probe.clone();
+                let probe = self.installed.borrow().pools.get(&worker.pool).map(probe_of);
                 if forecourt_upstream::probe(&address, &probe.unwrap_or_default(), None).await.is_ok() {
                     self.machine.offering.mark_healthy(worker.id);
                 }
@@ -282,25 +264,21 @@ impl NodeLink {
     }
 
     fn status(&self) -> NodesStatus {
+        use MachineState::{Away, Failed, Starting, Unreachable, Up, Updating};
         let (state, error) =
             match (&*self.membership.trouble.borrow(), &*self.failure.borrow(), self.complaint()) {
-                (Some(trouble), ..) => (MachineState::Away, Some(trouble.to_string())),
-                (_, Some((_, cause)), _) => (MachineState::Failed, Some(cause.clone())),
-                (.., Some(cause)) => (
-                    MachineState::Unreachable,
-                    Some(format!("the first machine cannot call this one: {cause}")),
-                ),
-                _ if self.due().is_some() => (MachineState::Updating, None),
-                _ if self.machine.offering.is_used_by_first() => (MachineState::Up, None),
-                _ => (MachineState::Starting, None),
+                (Some(trouble), ..) => (Away, Some(trouble.to_string())),
+                (_, Some((_, cause)), _) => (Failed, Some(cause.clone())),
+                (.., Some(cause)) => {
+                    (Unreachable, Some(format!("the first machine cannot call this one: {cause}")))
+                }
+                _ if self.due().is_some() => (Updating, None),
+                _ if self.machine.offering.is_used_by_first() => (Up, None),
+                _ => (Starting, None),
             };
         let (address, workers) =
             (Some(self.address.to_string()), Some(self.machine.offering.offer().workers.len()));
-        let first = MachineStatus::new(
-            "first",
-            MachineRole::First,
-            if state == MachineState::Away { state } else { MachineState::Up },
-        );
+        let first = MachineStatus::new("first", MachineRole::First, if state == Away { state } else { Up });
         NodesStatus {
             own: MachineStatus { error, address, workers, ..MachineStatus::of_this(&self.machine, state) },
             machines: vec![MachineStatus { address: Some(self.settings.first.clone()), ..first }],

@@ -13,7 +13,7 @@ use super::releases::{Installed, Release, services_dir};
 use crate::net::{OwnedTask, TunnelTag, listen_local, listen_tcp};
 use crate::orders::until;
 use crate::protocol::{ExportedApp, PeerCall, Releases};
-use crate::store::{self, in_thread};
+use crate::store::in_thread;
 use crate::{Error, Result, files};
 
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -60,18 +60,11 @@ impl NodeLink {
     ) -> Result<()> {
         let (old, mut new) = (self.installed.borrow().clone(), Installed::default());
         for (pool, release) in wanted {
-            let at_hand = old
-                .pools
-                .get(pool)
-                .into_iter()
-                .chain(fetched.get(pool))
-                .find(|own| own.application.release == *release);
-            let own = match at_hand.cloned() {
+            let mut at_hand = old.pools.get(pool).into_iter().chain(fetched.get(pool));
+            let failed = |error: Error| error.within(format_args!("cannot fetch the pool {pool}"));
+            let own = match at_hand.find(|own| own.application.release == *release).cloned() {
                 Some(own) => own,
-                None => self
-                    .fetch(pool)
-                    .await
-                    .map_err(|error| error.within(format_args!("cannot fetch the pool {pool}")))?,
+                None => self.fetch(pool).await.map_err(failed)?,
             };
             fetched.insert(pool.clone(), own.clone());
             new.pools.insert(pool.clone(), own);
@@ -101,10 +94,8 @@ impl NodeLink {
 
     async fn fetch(&self, pool: &str) -> Result<Release> {
         let first = &self.membership.first;
-        let (application, conn) = self
-            .machine
-            .call_within::<ExportedApp>(first, PeerCall::Fetch { pool: pool.into() }, TIMEOUT)
-            .await?;
+        let call = PeerCall::Fetch { pool: pool.into() };
+        let (application, conn) = self.machine.call_within::<ExportedApp>(first, call, TIMEOUT).await?;
         let (release, node, name) = (Release::new(application), self.settings.clone(), pool.to_owned());
         let (dir, python) = (release.dir(&node), release.application.python.clone());
         let packager = self.packager;
@@ -158,7 +149,7 @@ impl NodeLink {
             return listen_tcp(address, carry);
         }
         let dir = services_dir(&self.settings, pool);
-        store::make_private(&dir)?;
+        forecourt_control::create_private_dir(&dir)?;
         listen_local(&dir.join(name), carry)
     }
 }

@@ -11,7 +11,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
-use super::{MachineId, NewKey, StoredIdentity, fingerprint, hex, random};
+use super::{MachineId, NewKey, StoredIdentity, fingerprint, hex, random_bytes};
 use crate::{Error, Result, store};
 
 const DAY: u64 = 86_400;
@@ -78,7 +78,7 @@ impl ClusterCa {
 
 impl StoredCa {
     fn new(now: u64) -> Result<Self> {
-        let name = format!("Forecourt cluster {}", hex(&random::<8>()));
+        let name = format!("Forecourt cluster {}", hex(&random_bytes::<8>()));
         let (key, mut params) = (KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?, root_params(&name));
         set_span(&mut params, now, ROOT_LIFETIME);
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem(), name })

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use super::{MachineRole, fingerprint, hex, random};
+use super::{MachineRole, fingerprint, hex, random_bytes};
 
 /// Its number is the format's.
 const PREFIX: &str = "fc1.";
@@ -25,7 +25,7 @@ pub struct Invitation {
 
 impl Invitation {
     pub(crate) fn new(role: MachineRole, first: String, cluster: [u8; 16]) -> Self {
-        Self { role, first, cluster, secret: random() }
+        Self { role, first, cluster, secret: random_bytes() }
     }
 
     /// What may be written down of a secret.

@@ -8,6 +8,7 @@ mod registry;
 use std::fmt;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use forecourt_control::random_bytes;
 pub use forecourt_wire::syntax::hex;
 use serde::{Deserialize, Serialize};
 
@@ -61,10 +62,4 @@ impl fmt::Display for MachineRole {
 
 pub fn fingerprint(bytes: &[u8]) -> [u8; 16] {
     digest(&SHA256, bytes).as_ref()[..16].try_into().expect("the digest is longer")
-}
-
-fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the kernel has random numbers");
-    bytes
 }

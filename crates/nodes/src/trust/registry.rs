@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Invitation, LIFETIME, MachineId, MachineRole, hex, random};
+use super::{Invitation, LIFETIME, MachineId, MachineRole, hex, random_bytes};
 use crate::{Error, Result, date};
 
 const MAX_MEMBERS: usize = 100;
@@ -90,7 +90,7 @@ impl Registry {
                 "the cluster has {MAX_MEMBERS} members: revoke those that are gone"
             )));
         }
-        let (peer, role) = (MachineId { id: hex(&random::<8>()), role: invited.role }, invited.role);
+        let (peer, role) = (MachineId { id: hex(&random_bytes::<8>()), role: invited.role }, invited.role);
         self.members.insert(
             peer.id.clone(),
             MemberRecord { name: name.clone(), role, address: None, expires: now + LIFETIME },

@@ -64,18 +64,8 @@ impl AcmeClient {
         log: Log,
     ) -> Self {
         let store = AcmeStore::new(dir, &settings.directory);
-        let pause = Backoff::default();
-        Self {
-            settings,
-            names: Vec::new(),
-            http: None,
-            pause,
-            store,
-            challenges,
-            began: clock.now(),
-            clock,
-            log,
-        }
+        let (names, http, pause) = Default::default();
+        Self { settings, names, http, pause, store, challenges, began: clock.now(), clock, log }
     }
 
     pub fn can_get(&self, host: &str) -> bool {
@@ -97,7 +87,9 @@ impl AcmeClient {
         let backoff = self.store.backoff(Some(&name))?;
         // Whoever restarts the server to get a certificate must learn why nothing happens.
         let obstacle = if self.pause.allows(now) { &backoff } else { &self.pause };
-        if let Some(report) = report(obstacle).filter(|_| !obstacle.allows(now)) {
+        if !obstacle.allows(now)
+            && let Some(report) = report(obstacle)
+        {
             self.log.warn(format_args!("no new certificate for {name}: {report}"));
         }
         slot.set_error(report(obstacle));

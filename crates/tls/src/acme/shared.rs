@@ -108,9 +108,13 @@ impl AcmeClient {
             Issuer::Acme { obtained } => Some((slot.identity().validity.from, obtained)),
             _ => None,
         };
-        if let Some((identity, issued)) = theirs.filter(|_| their_rank > own_rank) {
+        if their_rank > own_rank
+            && let Some((identity, issued)) = theirs
+        {
             self.install(index, identity, issued, "took over another front's").await;
-        } else if let Some(issued) = self.names[index].issued.as_ref().filter(|_| own_rank > their_rank) {
+        } else if own_rank > their_rank
+            && let Some(issued) = &self.names[index].issued
+        {
             write(peers, &record, issued).await?;
         }
         self.compare_failures(index, peers).await
