@@ -1,4 +1,7 @@
-//! JSON objects between two processes on a unix socket, and open descriptors with them.
+//! A channel between two processes on one machine: JSON messages on a unix socket, with open descriptors beside them.
+//!
+//! Each message that is sent ends with a newline. One that is received need not, because commands and preloaders send
+//! none.
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -16,12 +19,13 @@ use tokio::io::Interest;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
-/// The kernel's limit for one message.
+/// The most descriptors that the kernel passes with one message.
 pub const MAX_DESCRIPTORS: usize = 253;
 const ROOM: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
-/// Room for the largest configuration file, with every byte escaped.
+/// The size limit of a message. It leaves room for the largest configuration file, with every byte escaped.
 const MAX_MESSAGE: usize = 100 << 20;
 
+/// One end of a channel. It belongs to the event loop that made it.
 pub struct Channel {
     stream: Rc<UnixStream>,
     outbox: mpsc::UnboundedSender<(Vec<u8>, Vec<OwnedFd>)>,
@@ -30,7 +34,7 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// What was posted is still sent after the channel is dropped.
+    /// Wraps a connected socket. Messages that were posted are still sent after the channel is dropped.
     pub fn new(socket: OwnedFd) -> io::Result<Self> {
         let socket = std::os::unix::net::UnixStream::from(socket);
         socket.set_nonblocking(true)?;
@@ -45,13 +49,14 @@ impl Channel {
         Ok(Self { stream, outbox, unread: RefCell::default(), descriptors: RefCell::default() })
     }
 
-    /// Messages arrive in the order of these calls. That the other side has gone shows when receiving.
+    /// Queues a message without waiting. Messages arrive in the order of these calls. If the other process has gone,
+    /// only [`Channel::receive`] reports it.
     pub fn post(&self, message: &impl Serialize, descriptors: Vec<OwnedFd>) {
         let bytes = crate::json_lines::encode(message).expect("our messages are plain data");
         let _ = self.outbox.send((bytes, descriptors));
     }
 
-    /// It loses nothing when it is cancelled.
+    /// Waits for the next message. Cancelling the wait loses nothing.
     pub async fn receive<T: DeserializeOwned>(&self) -> io::Result<T> {
         loop {
             if let Some(message) = self.parse()? {
@@ -63,7 +68,7 @@ impl Channel {
         }
     }
 
-    /// Those that came with the messages so far.
+    /// Takes the descriptors that came with the messages received so far.
     pub fn take_descriptors(&self) -> Vec<OwnedFd> {
         self.descriptors.take()
     }

@@ -23,26 +23,28 @@ pub enum ClaimError {
     System(#[from] io::Error),
 }
 
-/// Why something was not done, in words for the operator.
+/// Why an order or a command failed, in words for the operator.
 #[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]
 #[error("{message}")]
 pub struct ControlError {
     pub message: String,
-    /// The file or the command is at fault, and not the circumstances.
+    /// The configuration file or the command is at fault, and not the circumstances.
     #[serde(default)]
     pub is_usage: bool,
 }
 
 impl ControlError {
+    /// An error that the operator must fix in the configuration file or the command.
     pub fn usage(message: impl ToString) -> Self {
         Self { message: message.to_string(), is_usage: true }
     }
 
+    /// An error that is caused by the circumstances.
     pub fn failed(message: impl ToString) -> Self {
         Self { message: message.to_string(), is_usage: false }
     }
 
-    /// Says first what could not be done.
+    /// Puts what could not be done in front of the message.
     pub fn within(self, what: impl std::fmt::Display) -> Self {
         Self { message: format!("{what}: {}", self.message), ..self }
     }

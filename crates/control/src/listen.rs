@@ -1,4 +1,6 @@
-//! Binding the listening sockets, and taking over those that are bound already.
+//! Binding the listening sockets, and reusing those that systemd or an earlier configuration has bound.
+//!
+//! The keeper owns the sockets and gives each server copies, so no connection is refused while servers change.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
@@ -11,10 +13,10 @@ use socket2::{Domain, Socket, Type};
 
 use crate::ClaimError;
 
-/// The kernel cuts this to its own limit.
+/// The length of the accept queue. The kernel cuts it to its own limit.
 const BACKLOG: i32 = 65_535;
 
-/// Where a plan wants to listen.
+/// The addresses on which a plan wants to listen.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct Listeners {
     plain: Vec<SocketAddr>,
@@ -24,24 +26,26 @@ pub struct Listeners {
     pub admin: Option<SocketAddr>,
 }
 
+/// The bound sockets for a set of [`Listeners`], in the same order.
 #[derive(Default)]
 pub struct Sockets {
     pub plain: Vec<TcpListener>,
     pub tls: Vec<TcpListener>,
-    /// One for each of `tls`, on the same port, unless HTTP/3 is off.
+    /// One UDP socket for each of `tls`, on the same port, unless HTTP/3 is off.
     pub quic: Vec<UdpSocket>,
-    /// For the dashboard and the API. The event loops never see it.
+    /// The socket of the dashboard and the API. The event loops never see it.
     pub admin: Option<TcpListener>,
 }
 
 /// Bound sockets that are used before any new one, each with the address that it stands for.
 struct BoundSockets {
     sockets: Vec<(SocketAddr, Type, Socket)>,
-    /// They were bound by a service manager, whose spelling of an address need not be ours.
+    /// The sockets were bound by a service manager, which may spell an address differently than the plan does.
     is_foreign: bool,
 }
 
 impl Listeners {
+    /// The addresses that the plan names.
     pub fn of(plan: &Plan) -> Self {
         Self {
             plain: plan.listen.clone(),
@@ -55,13 +59,15 @@ impl Listeners {
         [&self.plain, &self.tls, self.admin.as_slice()].concat()
     }
 
+    /// A single TCP address.
     pub fn only(address: SocketAddr) -> Self {
         Self { plain: vec![address], tls: Vec::new(), http3: false, admin: None }
     }
 }
 
 impl Sockets {
-    /// Also gives the addresses of the inherited sockets that it has no use for.
+    /// Binds the wanted addresses, using inherited sockets where they fit. Also returns the addresses of the
+    /// inherited sockets that were not used.
     pub fn bind(wanted: &Listeners, inherited: Vec<OwnedFd>) -> Result<(Self, Vec<SocketAddr>), ClaimError> {
         let known = |socket: OwnedFd| {
             let socket = Socket::from(socket);
@@ -75,7 +81,8 @@ impl Sockets {
         Ok((bound, spare.sockets.into_iter().map(|(address, ..)| address).collect()))
     }
 
-    /// It shares with `old` the sockets whose address stays.
+    /// Binds the addresses of a new plan. Where an address stays, the result shares the socket with `old`, which was
+    /// bound for `were`.
     pub fn rebind(wanted: &Listeners, old: &Self, were: &Listeners) -> Result<Self, ClaimError> {
         let ports = old.quic.iter().map(UdpSocket::local_addr).collect::<io::Result<Vec<_>>>()?;
         let for_quic = were.tls.iter().zip(ports).map(|(own, bound)| SocketAddr::new(own.ip(), bound.port()));
@@ -117,14 +124,14 @@ impl Sockets {
         Ok(sockets)
     }
 
-    /// Copies of them all, for another process.
+    /// Copies of all the sockets, to send to another process.
     pub fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
         let tcp = self.plain.iter().chain(&self.tls).map(AsFd::as_fd);
         let all = tcp.chain(self.quic.iter().map(AsFd::as_fd)).chain(self.admin.iter().map(AsFd::as_fd));
         all.map(|socket| socket.try_clone_to_owned()).collect()
     }
 
-    /// The other way round.
+    /// Rebuilds the sockets from what [`Sockets::descriptors`] gave in another process.
     pub fn from_descriptors(wanted: &Listeners, descriptors: Vec<OwnedFd>) -> Self {
         let mut rest = descriptors.into_iter();
         let quic_count = if wanted.http3 { wanted.tls.len() } else { 0 };
@@ -136,7 +143,7 @@ impl Sockets {
         }
     }
 
-    /// The plain ones and those for TLS, as bound, which tells the port where the plan left it open.
+    /// The plain and the TLS addresses as they are bound, which tells the port where the plan has port 0.
     pub fn addresses(&self) -> io::Result<[Vec<SocketAddr>; 2]> {
         let of = |listeners: &[TcpListener]| {
             listeners.iter().map(TcpListener::local_addr).collect::<io::Result<_>>()
@@ -197,7 +204,7 @@ fn open(address: SocketAddr, kind: Type, takes_ipv4: bool) -> io::Result<Socket>
 
 fn tune(socket: &Socket, kind: Type) -> io::Result<()> {
     socket.set_nonblocking(true)?;
-    // Accepted connections inherit the second, which saves a call for each.
+    // Accepted connections inherit `TCP_NODELAY`, which saves a call for each.
     if kind == Type::DGRAM { socket.set_recv_buffer_size(2 << 20) } else { socket.set_tcp_nodelay(true) }
 }
 
@@ -212,7 +219,8 @@ fn explain(error: &io::Error) -> String {
     }
 }
 
-/// Many systems start programs with room for a thousand files, and allow far more on request.
+/// Raises the limit on open files to its maximum. Many systems start programs with a limit of a thousand, and allow
+/// far more on request.
 pub fn raise_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Resource::Nofile).maximum;

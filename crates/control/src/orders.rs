@@ -1,7 +1,7 @@
-//! What the keeper tells a server, which answers each call.
+//! The orders that the keeper gives to a server or a link, which replies to each.
 //!
 //! After an upgrade the server is of a later release than the keeper. So no order changes its meaning, a new field
-//! needs a default, and an unknown one is ignored.
+//! needs a default, and an unknown field is ignored.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{ControlError, Lineage, LinkOrder, Listeners, Roster};
 
+/// An order as it is sent. Its reply carries the same `id`.
 #[derive(Deserialize, Serialize)]
 pub struct OrderCall<T = Order> {
     pub id: u64,
@@ -22,10 +23,12 @@ pub struct OrderCall<T = Order> {
 }
 
 impl OrderCall {
-    /// It grows whenever the keeper learns a setting that must not be ignored. Level 1 has `env_file`.
+    /// The level of this release's keeper. It grows whenever the keeper learns a setting that must not be ignored.
+    /// Level 1 has `env_file`.
     pub const LEVEL: u32 = 1;
 }
 
+/// The reply to the [`OrderCall`] with this `id`.
 #[derive(Deserialize, Serialize)]
 pub struct OrderReply {
     pub id: u64,
@@ -35,33 +38,33 @@ pub struct OrderReply {
 /// The value that an order asked for, or why the order failed.
 pub type OrderResult = Result<Value, ControlError>;
 
+/// What the keeper wants a server or a link to do.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
-    /// Check this file, change nothing, and give its [`Outline`].
+    /// Check this configuration, change nothing, and reply with its [`Outline`].
     Outline(Source),
-    /// Do all that can fail and does not disturb a running server.
+    /// Do every step of starting that can fail and does not disturb a running server.
     Prepare(Preparation),
-    /// Take the state, and accept connections.
+    /// Lock the state directory, and accept connections.
     Serve(Roster),
-    /// Follow this file from now on.
+    /// Use this configuration from now on.
     Reload(Source),
+    /// Send requests to these workers from now on.
     Roster(Roster),
     /// Ask this worker for the pool's pages, and throw the answers away.
-    Warm {
-        pool: String,
-        address: ServerAddress,
-    },
-    /// Tell what each of the pools' servers is busy with.
+    Warm { pool: String, address: ServerAddress },
+    /// Reply with the `Load` of each of the pools' servers, by address.
     Load,
-    /// Show that the process is alive, and give the `Heartbeats` of its event loops.
+    /// Show that the process is alive, and reply with the `Heartbeats` of its event loops.
     Ping,
     /// `state_dir` has been made again. Lock it again, and take calls on the control socket that comes with this.
     ReclaimState,
-    /// Stop accepting, give up the state, and only finish what is open.
+    /// Stop accepting, release the state directory, and only finish the open requests.
     Retire,
+    /// Finish the open requests, and exit.
     Stop,
-    /// Not for a server, but for the link to other machines.
+    /// An order that only the link to other machines takes.
     Link(LinkOrder),
 }
 
@@ -80,15 +83,16 @@ impl Order {
     }
 }
 
-/// It comes with descriptors: the plain listeners, those for TLS, those for QUIC, the dashboard's, the relay's, and the
-/// control socket.
+/// What a new server needs to start. The message comes with descriptors, in this order: the plain listeners, those
+/// for TLS, those for QUIC, the dashboard's, the relay's, and the control socket.
 #[derive(Deserialize, Serialize)]
 pub struct Preparation {
     pub source: Source,
     pub lineage: Lineage,
 }
 
-/// As much of the configuration as concerns the keeper.
+/// The part of the configuration that concerns the keeper. The server makes it, since the keeper may be too old to
+/// read the file.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Outline {
     pub version: String,
@@ -99,21 +103,22 @@ pub struct Outline {
     pub fixed: FixedSettings,
     #[serde(rename = "crews", deserialize_with = "groups_of_any_release")]
     pub groups: Vec<WorkerGroup>,
-    /// The keeper only passes it on to the link.
+    /// The `NodesPlan`, which the keeper only passes on to the link.
     #[serde(default)]
     pub nodes: Option<Value>,
 }
 
-/// What a running server cannot change.
+/// The settings that a running server cannot change. If they differ, a reload starts a new server.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct FixedSettings {
     pub listeners: Listeners,
     pub user: Option<String>,
-    /// The keeper only compares it.
+    /// The remaining settings as text, which the keeper only compares.
     others: String,
 }
 
 impl Outline {
+    /// The outline of a front's plan.
     pub fn of(plan: &Plan) -> Self {
         let cluster = plan.cluster.as_ref().map(|it| format!(" {}", it.fingerprint())).unwrap_or_default();
         Self {
@@ -142,6 +147,7 @@ impl Outline {
         Ok(())
     }
 
+    /// The outline of a worker node, which runs the worker groups that it has fetched.
     pub fn of_worker_node(node: &WorkerNode, groups: Vec<WorkerGroup>) -> Self {
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -160,7 +166,8 @@ impl Outline {
     }
 }
 
-/// Two parts of a crew are also tables of the file, where a key that we do not know is an error.
+/// Reads worker groups and ignores unknown fields. `probe` and `log` need help with that: they are also tables of the
+/// configuration file, where an unknown key is an error.
 fn groups_of_any_release<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<WorkerGroup>, D::Error> {
     let tables = [("probe", json!(Health::default())), ("log", json!(LogLimits::default()))];
     let read = |mut group: Value| {

@@ -1,4 +1,4 @@
-//! The folder that holds a server's state. One server at a time owns it.
+//! The layout of `state_dir`, and the lock by which one server at a time owns it.
 
 use std::fs::{DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::ClaimError;
 
-/// A process that has been killed takes a moment to let go.
+/// How long to wait for a lock. A process that has been killed takes a moment to release it.
 const WAIT_FOR_OWNER: Duration = Duration::from_secs(1);
 
 const CACHE: &str = "cache";
@@ -17,29 +17,32 @@ const JOBS: &str = "jobs";
 const VIEWS: &str = "views";
 const CLUSTER: &str = "cluster";
 
+/// The state directory, locked for this server.
 pub struct StateDir {
     path: PathBuf,
     lock: Lock,
 }
 
-/// The kernel gives it up when the process ends, however it ends.
+/// An exclusive lock on a file. The kernel releases it when the process ends, however it ends.
 pub struct Lock {
     file: File,
     path: PathBuf,
 }
 
 impl StateDir {
+    /// The name of the server's lock file.
     pub const LOCK: &str = "server.lock";
-    /// What a server keeps in it, and so must be able to write.
+    /// The names that a server keeps in the state directory, and so must be able to write.
     pub const CONTENTS: [&str; 6] = [Self::LOCK, CACHE, CERTIFICATES, JOBS, VIEWS, CLUSTER];
 
+    /// Locks the state directory, and makes it if need be. It fails if another server has the lock.
     pub fn claim(path: &Path) -> Result<Self, ClaimError> {
         let state_dir = Self { path: path.into(), lock: Lock::take(path, Self::LOCK)? };
         state_dir.protect_cache();
         Ok(state_dir)
     }
 
-    /// For a folder that has been deleted and made again.
+    /// Locks the state directory again, after it has been deleted and made again.
     pub fn reclaim(&mut self) -> Result<(), ClaimError> {
         if !self.lock.is_in_place() {
             self.lock = Lock::take(&self.path, Self::LOCK)?;
@@ -51,34 +54,39 @@ impl StateDir {
     /// Workers of other users can enter the state folder, and must not get into the cache.
     fn protect_cache(&self) {
         let cache = self.cache();
-        // It is not worth refusing to start for, on a disk that is merely full.
+        // A failure is ignored, since a full disk is no reason not to start.
         let _ = create_private_dir(&cache)
             .and_then(|()| std::fs::set_permissions(cache, Permissions::from_mode(0o700)));
     }
 
+    /// The directory for certificates. It is needed before the lock is taken.
     pub fn certificates(state_dir: &Path) -> PathBuf {
         state_dir.join(CERTIFICATES)
     }
 
+    /// The directory of the disk cache.
     pub fn cache(&self) -> PathBuf {
         self.path.join(CACHE)
     }
 
+    /// The directory of the background jobs.
     pub fn jobs(&self) -> PathBuf {
         self.path.join(JOBS)
     }
 
+    /// The directory of the view counts.
     pub fn views(&self) -> PathBuf {
         self.path.join(VIEWS)
     }
 
+    /// The directory of this front's outbox and position in the cluster.
     pub fn cluster(&self) -> PathBuf {
         self.path.join(CLUSTER)
     }
 }
 
 impl Lock {
-    /// It makes the folder if need be.
+    /// Locks the file `name` in `dir`, and writes the process ID into it. It makes the directory if need be.
     pub fn take(dir: &Path, name: &str) -> Result<Self, ClaimError> {
         let unwritable = |error: io::Error| ClaimError::StateDir(dir.into(), error);
         create_private_dir(dir).map_err(unwritable)?;
@@ -101,7 +109,8 @@ impl Lock {
         Ok(Self { file, path })
     }
 
-    /// False once the file has been deleted, moved or replaced, since it then keeps nobody out.
+    /// Whether the locked file still has its name. Once it has been deleted, moved or replaced, the lock keeps nobody
+    /// out.
     pub fn is_in_place(&self) -> bool {
         match (std::fs::metadata(&self.path), self.file.metadata()) {
             (Ok(named), Ok(held)) => (named.dev(), named.ino()) == (held.dev(), held.ino()),
@@ -113,6 +122,7 @@ impl Lock {
     }
 }
 
+/// Makes a directory and its missing parents, with access for their owner only.
 pub fn create_private_dir(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }

@@ -1,4 +1,4 @@
-//! How long to wait before starting a process again.
+//! How long to wait before restarting a process that has ended. The pause doubles with each failure in a row.
 
 use std::time::Duration;
 
@@ -7,13 +7,15 @@ const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// A process that has worked for this long has its earlier failures forgotten.
 const SETTLED: Duration = Duration::from_secs(10);
 
+/// The count of one process's recent failures.
 #[derive(Default)]
 pub struct RestartDelay {
     failures: u32,
 }
 
 impl RestartDelay {
-    /// For a process that has ended after being ready for so long, or that never was. A first crash costs no pause.
+    /// Counts a failure, and returns the pause before the next start. `was_ready_for` is `None` if the process never
+    /// became ready. The first crash of a ready process costs no pause.
     pub fn pause_after(&mut self, was_ready_for: Option<Duration>) -> Duration {
         self.failures = match was_ready_for {
             Some(time) if time >= SETTLED => 1,

@@ -1,4 +1,4 @@
-//! What the machine has, what processes use of it, and how many workers fit.
+//! The machine's cores and memory, how many workers fit into them, and how much memory running workers use.
 
 use std::collections::HashMap;
 use std::fs;
@@ -8,6 +8,7 @@ use forecourt_config::WorkerGroup;
 use procfs::process::Process;
 use procfs::{ProcessCGroup, ProcessCGroups};
 
+/// The cores and the bytes of memory that Forecourt may use.
 #[derive(Clone, Copy)]
 pub struct Capacity {
     pub cores: u32,
@@ -15,10 +16,10 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    /// For the kernel, the keeper, and whatever else runs here.
+    /// The memory that is left for the kernel, the keeper, and whatever else runs here.
     pub const SPARED: u64 = 128 << 20;
 
-    /// Within the limits of a container or a systemd unit.
+    /// The capacity of this machine, within the limits of a container or a systemd unit.
     pub fn of_machine() -> Self {
         // `procfs::Meminfo` demands fields that some sandboxes leave out.
         let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
@@ -33,8 +34,8 @@ impl Capacity {
         }
     }
 
-    /// Crews without a count of their own share the memory that the server and the others leave. Each keeps room for
-    /// one worker more, since a new one starts before an old one ends.
+    /// How many workers a group gets. Groups without a count of their own share the memory that the server and the
+    /// other groups leave. Each keeps room for one worker more, since a new worker starts before an old one ends.
     pub fn workers_for(self, group: &WorkerGroup, all: &[WorkerGroup], server_memory: u64) -> u32 {
         group.workers.unwrap_or_else(|| {
             let taken: u64 =
@@ -63,7 +64,7 @@ fn memory_limit(cgroups: &ProcessCGroups, mount: &Path) -> Option<u64> {
     limits.min()
 }
 
-/// What each of these process groups takes, with shared pages divided among their users. It blocks.
+/// The memory that each of these process groups uses, with shared pages divided among their users. It blocks.
 pub fn memory_of_groups(groups: &[u32]) -> HashMap<u32, u64> {
     let mut taken = HashMap::new();
     for process in procfs::process::all_processes().into_iter().flatten().flatten() {

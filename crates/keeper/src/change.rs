@@ -1,4 +1,8 @@
-//! Reload, upgrade and restart. Whatever is new proves that it starts before anything old is touched.
+//! Reload, upgrade and restart, one at a time.
+//!
+//! Whatever is new proves that it starts before anything old is touched. A new server is prepared first, and each
+//! changed worker group starts one canary worker. Only then does the server switch, and the other workers are
+//! replaced one by one.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -13,21 +17,21 @@ use crate::logs::LogSink;
 use crate::server::ServerProcess;
 use crate::{Result, UnixUser, systemd};
 
-/// Tells whoever asked for a change how it is going.
+/// Gets a line of text for each step of a change, to show to the operator.
 pub type OnStep<'a> = &'a dyn Fn(String);
 
-/// A crew as a new file wants it.
+/// What a new configuration wants of one worker group.
 pub struct GroupChange {
     spec: WorkerGroup,
     count: u32,
     group: Rc<RunningGroup>,
-    /// If its workers are to be started differently, or for the first time.
+    /// Set if the group's workers are to be started differently, or for the first time.
     new_spawner: Option<Rc<Spawner>>,
-    /// A worker from that recipe, which shows that it works.
+    /// The first worker from the new spawner, which shows that it works.
     canary: Option<OwnedWorker>,
 }
 
-/// Crews that a new file no longer has. Dropping it dismisses their workers.
+/// Worker groups that a new configuration no longer has. Dropping this drains and stops their workers.
 pub struct RemovedGroups(Vec<Rc<RunningGroup>>);
 
 impl Drop for RemovedGroups {
@@ -37,7 +41,7 @@ impl Drop for RemovedGroups {
 }
 
 impl Keeper {
-    /// With a file, that one is read from now on.
+    /// Reads the configuration file again and applies it. If `file` is given, that file is used from now on.
     pub async fn reload(self: &Rc<Self>, file: Option<PathBuf>, progress: OnStep<'_>) -> Result<()> {
         let reload = async {
             let own = self.file.borrow().clone();
@@ -53,12 +57,13 @@ impl Keeper {
         outcome
     }
 
+    /// Replaces the server by one that runs `program`, with the current configuration.
     pub async fn upgrade(self: &Rc<Self>, program: &Path, progress: OnStep<'_>) -> Result<()> {
         let upgrade = async { self.apply(self.setup().source.clone(), Some(program), progress).await };
         self.run_change("upgrade", upgrade).await
     }
 
-    /// Without a name, every pool that takes requests.
+    /// Replaces the workers of a pool one by one. Without a name, it does so for every pool that takes requests.
     pub async fn restart(self: &Rc<Self>, pool: Option<&str>, progress: OnStep<'_>) -> Result<()> {
         let restart = async {
             let mut groups = in_start_order(self.groups(), |group| group.spec());
@@ -77,7 +82,8 @@ impl Keeper {
         self.run_change("restart", restart).await
     }
 
-    /// Its successor is made as it was, so one that was forked from a preloader has the same code.
+    /// Replaces one worker. The new worker comes from the same spawner, so one that is forked from a preloader has
+    /// the same code.
     pub async fn replace(self: &Rc<Self>, pool: &str, worker: &str, progress: OnStep<'_>) -> Result<()> {
         let replace = async {
             let group = self.group(pool).ok_or_else(|| self.no_group(Some(pool)))?;
@@ -106,7 +112,7 @@ impl Keeper {
         })
     }
 
-    /// One change at a time.
+    /// Runs a change once no other is running, and logs its outcome.
     async fn run_change(&self, what: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
         let locked = async {
             let _lock = self.changing.lock().await;
@@ -124,7 +130,8 @@ impl Keeper {
         outcome
     }
 
-    /// With a program, or where the running server cannot follow the file, a new server takes over.
+    /// Applies a configuration. A new server takes over if `program` is given, or if the running server cannot follow
+    /// the change.
     async fn apply(
         self: &Rc<Self>,
         source: Source,
@@ -132,7 +139,7 @@ impl Keeper {
         progress: OnStep<'_>,
     ) -> Result<()> {
         let (setup, successor) = self.plan_change(source, program).await?;
-        // Those that go too: a worker that was being replaced would bring its crew back.
+        // Also lock the groups that are being removed, or a worker that is being replaced would bring its group back.
         let groups = self.groups();
         if groups.iter().any(|group| group.changing.try_lock().is_err()) {
             progress("Waiting for a worker that is being replaced.".into());
@@ -165,7 +172,7 @@ impl Keeper {
         self.follow_nodes(progress).await.map_err(|error| error.within("the new settings are in effect here"))
     }
 
-    /// Undoes what an audition has changed.
+    /// Undoes what starting the canaries has changed.
     fn restore_groups(self: &Rc<Self>) {
         for group in self.groups() {
             let spawner = group.spawner();
@@ -178,6 +185,7 @@ impl Keeper {
         }
     }
 
+    /// Checks a configuration and binds its sockets. It also returns a new server process, if the change needs one.
     async fn plan_change(
         &self,
         source: Source,
@@ -185,10 +193,12 @@ impl Keeper {
     ) -> Result<(Rc<ServerSetup>, Option<Rc<ServerProcess>>)> {
         let old = self.setup();
         let mut known: Option<Outline> = None;
-        if let Some(server) = self.servers.current().filter(|_| program.is_none()) {
+        if program.is_none()
+            && let Some(server) = self.servers.current()
+        {
             match server.ask::<Outline>(Order::Outline(source.clone())).await {
                 Ok(outline) => known = (outline.fixed == old.outline.fixed).then_some(outline),
-                // It hung or crashed, so a new server reads the file.
+                // The server hung or crashed, so a new server reads the file.
                 Err(_) if server.child.has_ended() => {}
                 Err(error) => return Err(error),
             }
@@ -217,7 +227,7 @@ impl Keeper {
         Ok((Rc::new(ServerSetup { source, outline, program, sockets: sockets.into() }), successor))
     }
 
-    /// In start order. It starts nothing.
+    /// What the outline wants of each worker group, in start order. It starts nothing.
     pub fn groups_for(&self, outline: &Outline) -> Result<Vec<GroupChange>> {
         let (capacity, server_user) = (Capacity::of_machine(), UnixUser::of_server(outline)?);
         let want = |spec: WorkerGroup| {
@@ -277,8 +287,8 @@ impl Keeper {
         Ok(())
     }
 
-    /// Makes these the crews. The others' workers are drained and stopped, but for those that it gives: workers that
-    /// have yet to be replaced need them.
+    /// Makes these the keeper's worker groups, and drains and stops the workers of all others. Removed groups that
+    /// old workers still need are returned instead, to be dropped after those workers are replaced.
     pub fn adopt(self: &Rc<Self>, wanted: Vec<GroupChange>) -> RemovedGroups {
         let by_name = wanted.iter().map(|wanted| (wanted.spec.name.clone(), wanted.group.clone()));
         let mut old = self.groups.replace(by_name.collect());
@@ -305,7 +315,7 @@ fn start_failed(cause: String) -> ControlError {
     ControlError::failed(format!("the new {cause}"))
 }
 
-/// The file's check has made sure that there is one.
+/// Sorts groups so that each comes after those in its `after`. Checking the configuration has ruled out cycles.
 fn in_start_order<T>(mut rest: Vec<T>, spec: impl Fn(&T) -> WorkerGroup) -> Vec<T> {
     let mut ordered = Vec::new();
     while !rest.is_empty() {

@@ -1,5 +1,6 @@
-//! The commands' end of the keeper's socket. Its calls take as long as the keeper's own timeouts allow, and all but
-//! one of them block.
+//! The client side of the keeper's socket, which the command line and the server's API use.
+//!
+//! All calls block, except [`KeeperClient::ask`].
 
 use std::io::{self, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -15,11 +16,12 @@ use crate::dir::KEEPER_SOCKET;
 use crate::process::threads::{is_stopped, state_of};
 use crate::{DashboardAccess, KeeperReport, ReplyReader, marker};
 
-/// For a report, which may itself wait for the server, the link and the workers.
+/// The longest wait for a report. The keeper may itself wait for the server, the link and the workers.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
-/// For a keeper to make its deleted state folder again.
+/// The longest wait for a keeper to make its deleted state directory again.
 const REPAIR_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Sends commands to the keeper that runs in a state directory.
 pub struct KeeperClient {
     socket: StateSocket,
 }
@@ -30,6 +32,7 @@ pub struct StateSocket {
     name: &'static str,
 }
 
+/// Why a command to the keeper or the server failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("Forecourt is not running: nothing answers in {}", .0.display())]
@@ -55,15 +58,17 @@ pub enum ClientError {
 type OnProgress<'a> = &'a mut dyn FnMut(&str);
 
 impl KeeperClient {
+    /// A client for this state directory. It connects anew for each command.
     pub fn new(state_dir: &Path) -> Self {
         Self { socket: StateSocket::new(state_dir, KEEPER_SOCKET) }
     }
 
+    /// Asks for the state of the keeper, the servers and the workers.
     pub fn status(&self) -> Result<KeeperReport, ClientError> {
         self.query(&KeeperCommand::Status)
     }
 
-    /// Why a call to the server is waiting in vain, if that is known.
+    /// Asks why the server does not answer. `None` if it is not known to hang.
     pub fn server_trouble(&self) -> Option<String> {
         match self.call(&KeeperCommand::ServerTrouble, &mut |_| {}) {
             Ok(Value::String(trouble)) | Err(ClientError::NoAnswer(trouble)) => Some(trouble),
@@ -71,42 +76,47 @@ impl KeeperClient {
         }
     }
 
-    /// Returns when every process has ended, and the state is free for another start.
+    /// Stops Forecourt. It returns when every process has ended, and the state directory is free for another start.
     pub fn stop(&self) -> Result<(), ClientError> {
         let mut pid = String::new();
         match self.call(&KeeperCommand::Stop, &mut |text| pid = text.into()) {
             Ok(_) | Err(ClientError::Ended) => {}
             Err(error) => return Err(error),
         }
-        // Its socket closes a moment before it is gone. After that only its parent has a use for it.
+        // The keeper's socket closes a moment before its process ends. A zombie counts as ended.
         let is_running = || pid.parse().ok().and_then(state_of).is_some_and(|state| state != 'Z');
         (0..1000).take_while(|_| is_running()).for_each(|_| std::thread::sleep(Duration::from_millis(5)));
         Ok(())
     }
 
+    /// Applies the configuration file again, or `file` from now on.
     pub fn reload(&self, file: Option<PathBuf>, progress: OnProgress) -> Result<(), ClientError> {
         self.call(&KeeperCommand::Reload { file }, progress).map(drop)
     }
 
+    /// Replaces the workers of one pool, or of every pool that takes requests.
     pub fn restart(&self, pool: Option<String>, progress: OnProgress) -> Result<(), ClientError> {
         self.call(&KeeperCommand::Restart { pool }, progress).map(drop)
     }
 
-    /// Without a program, the one that now stands where the keeper's did.
+    /// Replaces the server. Without `program`, it runs whatever is now at the path that the keeper was started by.
     pub fn upgrade(&self, program: Option<PathBuf>, progress: OnProgress) -> Result<(), ClientError> {
         self.call(&KeeperCommand::Upgrade { program }, progress).map(drop)
     }
 
+    /// Replaces one worker of a pool.
     pub fn replace(&self, pool: String, worker: String, progress: OnProgress) -> Result<(), ClientError> {
         self.call(&KeeperCommand::Replace { pool, worker }, progress).map(drop)
     }
 
-    /// `None` without `[admin] listen`. With `renew`, the old token has stopped working when this returns.
+    /// Asks for the dashboard's address and token. `None` without `[admin] listen`. With `renew`, the old token has
+    /// stopped working when this returns.
     pub fn access(&self, renew: bool) -> Result<Option<DashboardAccess>, ClientError> {
         self.query(&KeeperCommand::Access { renew })
     }
 
-    /// For the server, on its event loop: the keeper asks it things before it answers. It also gives the steps taken.
+    /// Sends a command without blocking, and returns its result and its lines of progress. The server must use this,
+    /// because the keeper gives it orders before it replies.
     pub async fn ask(&self, command: &KeeperCommand) -> Result<(Value, Vec<String>), ClientError> {
         let channel =
             Channel::new(self.socket.connect_now()?.into()).map_err(|error| self.socket.broken(error))?;
@@ -121,7 +131,7 @@ impl KeeperClient {
         }
     }
 
-    /// For the link to the other machines.
+    /// Passes a command on to the link to the other machines.
     pub fn ask_link(&self, question: Value) -> Result<Value, ClientError> {
         self.query(&KeeperCommand::Nodes { question })
     }
@@ -161,11 +171,13 @@ impl KeeperClient {
 }
 
 impl StateSocket {
+    /// The socket with this file name in `state_dir`.
     pub fn new(state_dir: &Path, name: &'static str) -> Self {
         Self { state_dir: state_dir.into(), name }
     }
 
-    /// If the socket is gone and the keeper is not, this waits a moment for the keeper to make it again.
+    /// Connects to the socket. If its file is gone but the keeper still runs, this waits a moment for the keeper to
+    /// make it again.
     pub fn connect(&self) -> Result<UnixStream, ClientError> {
         let start = Instant::now();
         loop {
@@ -190,6 +202,7 @@ impl StateSocket {
         })
     }
 
+    /// Turns an I/O error on this socket into an error for the operator.
     pub fn broken(&self, error: io::Error) -> ClientError {
         match error.kind() {
             io::ErrorKind::TimedOut => ClientError::NoAnswer(error.to_string()),

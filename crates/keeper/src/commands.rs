@@ -1,6 +1,6 @@
 //! The keeper's end of its socket. Each connection carries one command, and the replies to it.
 //!
-//! A command may come from a later release than the keeper's, so this changes only as `protocol` may.
+//! A command may come from a later release than the keeper's, so these messages may only grow.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -18,13 +18,14 @@ use crate::keeper::Keeper;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// What the command line or the API wants the keeper to do.
 #[derive(Deserialize, Serialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum KeeperCommand {
     Status,
-    /// Tells why the server does not answer, if it hangs.
+    /// Reply with the reason why the server does not answer, if it hangs.
     ServerTrouble,
-    /// The connection closes when the process has ended.
+    /// Stop everything. The connection closes when the keeper has ended.
     Stop,
     Reload {
         file: Option<PathBuf>,
@@ -40,7 +41,7 @@ pub enum KeeperCommand {
         server: String,
         is_drained: bool,
     },
-    /// `None` goes back to the file's.
+    /// Set a server's weight in its pool. `None` goes back to the configured weight.
     Weigh {
         pool: String,
         server: String,
@@ -50,7 +51,7 @@ pub enum KeeperCommand {
         pool: String,
         worker: String,
     },
-    /// Gives the [`DashboardAccess`], if there is a listener.
+    /// Reply with the [`DashboardAccess`], if there is an `[admin] listen`.
     Access {
         renew: bool,
     },
@@ -60,8 +61,8 @@ pub enum KeeperCommand {
 }
 
 impl KeeperCommand {
-    /// A server asks for these on behalf of the API. It may run as another user than we do, so none of them names a
-    /// file or a program.
+    /// Whether a server may send this command on behalf of the API. A server may run as another user than the keeper,
+    /// so none of these commands names a file or a program.
     fn is_open_to_servers(&self) -> bool {
         use KeeperCommand::{Drain, Replace, Restart, Status, Weigh};
         matches!(self, Status | Drain { .. } | Weigh { .. } | Restart { .. } | Replace { .. })
@@ -75,6 +76,7 @@ pub struct DashboardAccess {
     pub token: String,
 }
 
+/// One message in reply to a command. Any number of `Progress` lines come before the outcome.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CommandReply {
@@ -84,6 +86,7 @@ pub enum CommandReply {
 }
 
 impl Keeper {
+    /// Accepts connections on the keeper's socket for ever, and answers each in a task of its own.
     pub async fn take_commands(self: Rc<Self>, listener: UnixListener) {
         loop {
             match listener.accept().await {
@@ -93,11 +96,11 @@ impl Keeper {
         }
     }
 
-    /// A command goes on if its caller leaves.
+    /// Checks who is calling, and runs the command. The command goes on if its caller leaves.
     async fn take_command(self: Rc<Self>, stream: UnixStream) -> Option<()> {
         let peer = stream.peer_cred().ok()?;
         let is_operator = [0, rustix::process::geteuid().as_raw()].contains(&peer.uid());
-        // By process, since workers and scripts may have the server's user.
+        // A server is recognised by its process ID, since workers and scripts may have the server's user.
         let is_server = peer.pid().is_some_and(|pid| self.servers.has_process(pid.unsigned_abs()));
         let refused =
             || Err(ControlError::failed("only root, and the user who started Forecourt, may do this"));
@@ -140,7 +143,7 @@ impl Keeper {
         Ok(Value::Null)
     }
 
-    /// It returns when the server knows.
+    /// Takes a server out of its pool, or puts it back. It returns when Forecourt's server has the new roster.
     async fn set_drained(&self, pool: String, server: String, is_drained: bool) {
         {
             let mut drained = self.drained.borrow_mut();
@@ -156,7 +159,7 @@ impl Keeper {
         self.refresh_load().await;
     }
 
-    /// It returns when the server knows.
+    /// Changes a server's weight in its pool. It returns when Forecourt's server has the new roster.
     async fn set_weight(&self, pool: String, server: String, weight: Option<u32>) {
         {
             let mut weights = self.weights.borrow_mut();

@@ -1,7 +1,8 @@
-//! The keeper's part of `state_dir`, and who may use the rest.
+//! The keeper's part of `state_dir`, and the permissions by which other users may use the rest.
 //!
-//! The folder stays the keeper's own even where the server runs as another user. That user's group may add to it, and
-//! the sticky bit keeps it from replacing what is ours, so root never follows a path that the server could bend.
+//! The directory stays the keeper's own even where the server runs as another user. That user's group may add to it,
+//! and the sticky bit keeps it from replacing the keeper's files. So root never follows a path that the server could
+//! redirect.
 
 use std::cell::RefCell;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
@@ -18,22 +19,26 @@ use forecourt_runtime::{Log, unix};
 
 use crate::{NODES_FOLDER, Result, UnixUser, marker};
 
+/// The file name of the server's API socket in `state_dir`.
 pub const CONTROL_SOCKET: &str = "control.sock";
+/// The file name of the keeper's command socket in `state_dir`.
 pub const KEEPER_SOCKET: &str = "keeper.sock";
 const LOCK: &str = "lock";
-/// What a socket's address holds, less room for a pool's name and a number.
+/// The longest path for `run`: what a socket's address holds, less room for a pool's name and a number.
 const MAX_RUN_PATH: usize = 107 - 48;
 const WAIT_FOR_LAST_SERVER: Duration = Duration::from_secs(10);
 
+/// The state directory, locked for this keeper.
 pub struct KeeperDir {
     path: PathBuf,
-    /// For the workers' sockets. It is emptied at every start and stop.
+    /// The directory for the workers' sockets. It is emptied at every start and stop.
     run: PathBuf,
     lock: RefCell<Arc<Lock>>,
     _presence: Option<UnixDatagram>,
 }
 
 impl KeeperDir {
+    /// Locks the state directory, and removes the sockets that an earlier keeper left in it.
     pub fn claim(path: &Path) -> Result<Self, ClaimError> {
         let lock = Arc::new(Lock::take(path, LOCK)?).into();
         let mut run = path.join("run");
@@ -47,17 +52,19 @@ impl KeeperDir {
         Ok(dir)
     }
 
+    /// The keeper's lock, for checking from another thread that it is still in place.
     pub fn lock(&self) -> Arc<Lock> {
         self.lock.borrow().clone()
     }
 
-    /// For a folder that has been deleted or replaced. It makes the folder if need be.
+    /// Takes a new lock after the directory has been deleted or replaced. It makes the directory if need be.
     pub fn lock_again(&self) -> Result<Lock, ClaimError> {
         Lock::take(&self.path, LOCK)
     }
 
-    /// A user who may write to a folder on the way could move ours aside and leave a link in its place. Root would then
-    /// change owners and permissions wherever that link leads.
+    /// Fails if the keeper is root and another user may write to a directory on the way to `state_dir`. That user
+    /// could move the directory aside and leave a symbolic link in its place. Root would then change owners and
+    /// permissions wherever the link leads.
     pub fn check_only_root_can_redirect(&self) -> Result<()> {
         const STICKY: u32 = 0o1000;
         let is_open = |about: fs::Metadata| {
@@ -76,11 +83,13 @@ impl KeeperDir {
         }
     }
 
+    /// Replaces the lost lock by one from [`KeeperDir::lock_again`].
     pub fn keep_lock(&self, lock: Lock) {
         self.lock.replace(Arc::new(lock));
     }
 
-    /// The server of a keeper that was killed has its ports until the kernel has freed its memory.
+    /// Waits a limited time for the server of a killed keeper to end. That server holds its ports until the kernel
+    /// has freed its memory.
     pub async fn wait_for_last_server(&self, log: &Log) {
         let (path, flags) = (self.path.join(StateDir::LOCK), libc::O_NOFOLLOW | libc::O_NONBLOCK);
         let Ok(lock) = File::options().read(true).custom_flags(flags).open(path) else { return };
@@ -94,20 +103,23 @@ impl KeeperDir {
         }
     }
 
+    /// The path of `state_dir`.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// Makes the directory for logs, and returns the path of the log with this name.
     pub fn log_file(&self, name: &str) -> io::Result<PathBuf> {
         create_own_dir(&self.path.join("logs"), 0o750).map(|()| self.log_path(name))
     }
 
-    /// Unlike [`KeeperDir::log_file`], this does not touch the disk.
+    /// The path of the log with this name. Unlike [`KeeperDir::log_file`], this does not touch the disk.
     pub fn log_path(&self, name: &str) -> PathBuf {
         self.path.join("logs").join(name).with_added_extension("log")
     }
 
-    /// Whoever can reach it may connect. Its users ask the kernel who has.
+    /// Binds a unix socket in `state_dir`. Anyone who can reach it may connect, so its owner must check each peer's
+    /// credentials.
     pub fn listen(&self, name: &str) -> Result<UnixListener, ClaimError> {
         let path = self.path.join(name);
         let bind = || {
@@ -119,7 +131,7 @@ impl KeeperDir {
         bind().map_err(|error| ClaimError::StateDir(self.path.clone(), error))
     }
 
-    /// Lets a server that runs as this user have its state and its access log.
+    /// Gives the server's files and its access log to the server's user, if that is another user than the keeper's.
     pub fn grant_server(&self, outline: &Outline) -> Result<()> {
         let Some(user) = &UnixUser::of_server(outline)? else { return Ok(()) };
         let grant = || {
@@ -137,14 +149,15 @@ impl KeeperDir {
         access_log.map_or(Ok(()), |path| chown_log(path, user).map_err(|error| refused(path, error)))
     }
 
-    /// The link to other machines runs as the server's user.
+    /// Makes the link's directory and gives it to `user`. The link runs as the server's user.
     pub fn grant_link(&self, user: Option<&UnixUser>) -> io::Result<()> {
         let path = self.path.join(NODES_FOLDER);
         create_private_dir(&path)?;
         user.map_or(Ok(()), |user| chown_tree(&path, user))
     }
 
-    /// A folder that only this pool's workers can write to, and that only they and the server can enter.
+    /// Makes the directory for a pool's sockets. Only the pool's workers can write to it, and only they and the
+    /// server can enter it.
     pub fn socket_dir(
         &self,
         pool: &str,
@@ -165,13 +178,15 @@ impl KeeperDir {
         Ok(dir)
     }
 
-    /// For a socket that the keeper binds itself. No pool's name has a dot.
+    /// The path for a worker's socket that the keeper binds itself. It cannot clash with a pool's directory, since no
+    /// pool's name has a dot.
     pub fn own_socket(&self, serial: u64) -> PathBuf {
         self.run.join(format!("{serial}.sock"))
     }
 
+    /// Removes the keeper's, the server's and the workers' sockets.
     pub fn clean_up(&self) {
-        // Our folder is gone, and one in its place may be another keeper's.
+        // If our directory is gone, the one in its place may be another keeper's.
         if !self.lock().is_in_place() {
             return;
         }
@@ -194,7 +209,8 @@ fn create_own_dir(path: &Path, mode: u32) -> io::Result<()> {
     }
 }
 
-/// From the inside out, so that nothing is the user's to meddle with until its contents are done.
+/// Gives a file or a directory tree to the user. It works from the inside out, so the user cannot change a directory
+/// while root is still in it.
 fn chown_tree(path: &Path, user: &UnixUser) -> io::Result<()> {
     let Some(metadata) = fs::symlink_metadata(path).ok().filter(|metadata| metadata.uid() != user.id) else {
         return Ok(());
@@ -209,7 +225,8 @@ fn chown_tree(path: &Path, user: &UnixUser) -> io::Result<()> {
     }
 }
 
-/// A link, or a device such as `/dev/stdout`, is left as it is.
+/// Creates a log file if need be, and gives it to the user. A link, or a device such as `/dev/stdout`, is left as it
+/// is.
 fn chown_log(path: &Path, user: &UnixUser) -> io::Result<()> {
     if fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         return Ok(());

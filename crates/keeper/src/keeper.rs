@@ -1,4 +1,7 @@
-//! The keeper's own life, and what its tasks share.
+//! The keeper's start and stop, and the state that its tasks share.
+//!
+//! Tasks wait for a condition with [`Keeper::until`]. A task that changes a server, a group or a worker calls
+//! [`Keeper::publish`], which wakes them and sends the servers a new roster.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -25,25 +28,28 @@ use crate::process::Reaper;
 use crate::server::{Executable, ServerProcess, Servers};
 use crate::{NetworkDisk, Result, capacity, systemd};
 
+/// How to run the keeper.
 pub struct KeeperOptions {
     pub source: Source,
-    /// Where a reload reads it again.
+    /// The configuration file, which a reload reads again.
     pub file: Option<PathBuf>,
-    /// The log goes to a file, and a worker that fails to start is the end. In the foreground it is tried again.
+    /// In the background, the log goes to a file, and a worker that fails at start-up stops Forecourt. In the
+    /// foreground that worker is tried again.
     pub in_background: bool,
     /// The path that this program was started by, where an upgrade looks for its successor.
     pub installed: PathBuf,
 }
 
+/// The state that all of the keeper's tasks share.
 pub(crate) struct Keeper {
     pub log: Log,
-    /// Where the log goes, and the server's with it.
+    /// Where the keeper's log and the server's output go.
     pub sink: LogSink,
     pub dir: KeeperDir,
     pub reaper: Reaper,
     pub servers: Servers,
     pub nodes: LinkState,
-    /// Then its server is only a link to the fronts.
+    /// On a worker node, a link to the fronts runs in the server's place.
     pub is_worker_node: bool,
     pub started: Instant,
     pub installed: PathBuf,
@@ -53,7 +59,7 @@ pub(crate) struct Keeper {
     pub drained: RefCell<BTreeMap<String, Vec<String>>>,
     /// By pool, the weights that the operator has given to servers.
     pub weights: RefCell<BTreeMap<String, BTreeMap<String, u32>>>,
-    /// For `[admin] listen`, from when there first is one.
+    /// The dashboard's token, from the first time that the configuration has `[admin] listen`.
     pub token: RefCell<Option<String>>,
     /// Held by a reload, a restart or an upgrade.
     pub changing: Mutex<()>,
@@ -72,11 +78,11 @@ pub(crate) struct ServerSetup {
     pub sockets: RefCell<Sockets>,
 }
 
-/// Runs until it is stopped. `on_ready` gets the plain listeners' addresses once the workers have started.
+/// Runs the keeper until it is stopped. `on_ready` gets the plain listeners' addresses once the workers have started.
 pub fn run(options: KeeperOptions, on_ready: impl FnOnce(&[SocketAddr])) -> Result<()> {
     let inherited = systemd::inherited_sockets()?;
-    // A program that has been given a capability starts with its descriptors closed to its children, who run it
-    // through one. Only a process with the same capability gains anything by this.
+    // The kernel makes a program with a capability undumpable, which closes its `/proc/PID/fd` to its children. They
+    // run the program through that directory. Undoing this gives access only to processes with the same capability.
     set_dumpable_behavior(DumpableBehavior::Dumpable).map_err(std::io::Error::from)?;
     event_loop::run(Clock::system(), async {
         let keeper = Keeper::new(&options)?;
@@ -155,7 +161,7 @@ impl Keeper {
         outcome
     }
 
-    /// The server comes first, so that it serves what is cached while the application starts.
+    /// Starts the server and then the workers, so that what is cached is served while the application starts.
     async fn start(self: &Rc<Self>, source: Source, inherited: Vec<OwnedFd>) -> Result<()> {
         if let Some(warning) = NetworkDisk::under(self.dir.path()) {
             self.log.warn(warning);
@@ -179,7 +185,7 @@ impl Keeper {
         self.follow_nodes(&drop).await
     }
 
-    /// Gives the first failure, if they have not all started.
+    /// Waits until all workers are ready, or returns the first failure.
     async fn workers_started(&self) -> Option<String> {
         let failure = || self.groups().iter().find_map(|group| group.failure());
         let settled = || failure().is_some() || self.groups().iter().all(|group| group.is_ready());
@@ -219,6 +225,7 @@ impl Keeper {
         Ok(())
     }
 
+    /// Tells the keeper to stop, without waiting for that.
     pub fn begin_stop(&self) {
         if !self.is_stopping.replace(true) {
             self.log.info("stopping, once the open requests are finished");
@@ -226,7 +233,7 @@ impl Keeper {
         }
     }
 
-    /// Workers stop after the requests that they serve, and before the crews that they need.
+    /// Stops the servers, the link and then the workers. A group stops before the groups that it needs.
     async fn stop(&self) {
         self.is_stopping.set(true);
         self.changed.notify_waiters();
@@ -253,7 +260,7 @@ impl Keeper {
         self.until(|| self.workers.borrow().is_empty()).await;
     }
 
-    /// `None` if the keeper is told to stop first, which cancels the work.
+    /// Runs `work` until it ends. If the keeper is told to stop first, this cancels the work and returns `None`.
     pub async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -262,7 +269,7 @@ impl Keeper {
         }
     }
 
-    /// The condition is looked at whenever a server, a crew or a worker changes.
+    /// Waits for a condition, which is checked whenever a server, a group or a worker changes.
     pub async fn until(&self, has_happened: impl Fn() -> bool) {
         loop {
             let change = self.changed.notified();
@@ -273,13 +280,14 @@ impl Keeper {
         }
     }
 
-    /// Tells the servers, and our own tasks, how things stand now.
+    /// Sends the current roster to the servers and the link, and wakes the keeper's own tasks.
     pub fn publish(&self) {
         self.servers.publish(self.roster());
         self.nodes.link().inspect(|link| link.tell(Order::Roster(self.own_roster())));
         self.changed.notify_waiters();
     }
 
+    /// The roster for the servers, with the workers of this machine and of the others.
     pub fn roster(&self) -> Roster {
         let mut roster = self.own_roster();
         self.nodes.add_to(&mut roster);
@@ -298,42 +306,49 @@ impl Keeper {
         }
     }
 
+    /// The configuration, program and sockets that last worked.
     pub fn setup(&self) -> Rc<ServerSetup> {
         self.setup.borrow().clone().expect("nothing else runs until the first server does")
     }
 
+    /// Records the setup from which a crashed server is started again.
     pub fn set_setup(&self, setup: Rc<ServerSetup>) {
         self.setup.replace(Some(setup));
     }
 
+    /// The worker group of the pool with this name.
     pub fn group(&self, name: &str) -> Option<Rc<RunningGroup>> {
         self.groups.borrow().get(name).cloned()
     }
 
+    /// All worker groups, in the order of their names.
     pub fn groups(&self) -> Vec<Rc<RunningGroup>> {
         self.groups.borrow().values().cloned().collect()
     }
 
+    /// Every worker that has a process, whatever its state.
     pub fn workers(&self) -> Vec<Rc<Worker>> {
         self.workers.borrow().clone()
     }
 
-    /// Whether a worker that is to stop before this crew still runs.
+    /// Whether a worker still runs that needs this group, and so must stop before it.
     pub fn is_needed(&self, group: &str) -> bool {
         self.workers().iter().any(|worker| worker.spawner.spec().after.iter().any(|name| name == group))
     }
 
+    /// Lists a worker whose process has just been started.
     pub fn add_worker(&self, worker: Rc<Worker>) {
         self.workers.borrow_mut().push(worker);
         self.publish();
     }
 
+    /// Forgets a worker whose process has ended.
     pub fn remove_worker(&self, worker: &Rc<Worker>) {
         self.workers.borrow_mut().retain(|other| !Rc::ptr_eq(other, worker));
         self.changed.notify_waiters();
     }
 
-    /// The memory that each takes with its own children, by process.
+    /// The memory that each worker uses together with its children, by process ID.
     pub async fn memory_of(&self, workers: &[Rc<Worker>]) -> HashMap<u32, u64> {
         let groups: Vec<_> = workers.iter().map(|worker| worker.child.id()).collect();
         if groups.is_empty() {
@@ -342,6 +357,7 @@ impl Keeper {
         event_loop::off_loop(move || Ok(capacity::memory_of_groups(&groups))).await.unwrap_or_default()
     }
 
+    /// Logs the addresses that Forecourt listens on.
     pub fn log_addresses(&self) {
         let addresses = self.setup().sockets.borrow().addresses().unwrap_or_default();
         let schemes = if self.is_worker_node { ["tls", ""] } else { ["http", "https"] };
@@ -356,12 +372,12 @@ impl Keeper {
         }
     }
 
-    /// As bound.
+    /// The dashboard's address, as it is bound.
     pub fn admin_address(&self) -> Option<SocketAddr> {
         self.setup().sockets.borrow().admin.as_ref()?.local_addr().ok()
     }
 
-    /// For a text of several lines.
+    /// Logs a warning for each line of the text.
     pub fn warn_lines(&self, text: &str) {
         text.lines().for_each(|line| self.log.warn(line));
     }

@@ -1,5 +1,5 @@
-//! Where output goes: to standard error, or to files that rotate. Each has a thread, so a slow disk stalls only those
-//! who write to it.
+//! Where the output of the keeper and its children goes: to standard error, or to files that rotate. Each destination
+//! has a thread, so a slow disk stalls only the processes that write to it.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,6 +10,7 @@ use std::time::Duration;
 use forecourt_config::LogLimits;
 use tokio::sync::{mpsc, oneshot};
 
+/// A handle to the thread that writes one log.
 #[derive(Clone)]
 pub struct LogSink(mpsc::Sender<SinkMessage>);
 
@@ -27,10 +28,12 @@ struct RotatingFile {
 }
 
 impl LogSink {
+    /// A sink that writes to the keeper's standard error.
     pub fn standard_error() -> io::Result<Self> {
         Self::start(None)
     }
 
+    /// A sink that appends to a file, and rotates it within these limits.
     pub fn file(path: PathBuf, limits: LogLimits) -> io::Result<Self> {
         let explain = |error| io::Error::other(format!("cannot write {}: {error}", path.display()));
         let file = RotatingFile::open(&path).map_err(explain)?;
@@ -55,16 +58,18 @@ impl LogSink {
         Ok(Self(sender))
     }
 
+    /// Queues whole lines, and waits if the queue is full.
     pub async fn add(&self, lines: Vec<u8>) {
         let _ = self.0.send(SinkMessage::Text(lines)).await;
     }
 
+    /// Changes the size and number of the files, after a reload.
     pub fn set_limits(&self, limits: LogLimits) {
         let sender = self.0.clone();
         tokio::task::spawn_local(async move { sender.send(SinkMessage::Limits(limits)).await.is_ok() });
     }
 
-    /// Waits, for a second at most, until all so far is written.
+    /// Waits, for a second at most, until all lines so far are written.
     pub async fn wait_written(&self) {
         let (done, wait) = oneshot::channel();
         let written = async { (self.0.send(SinkMessage::Flush(done)).await.is_ok(), wait.await) };
@@ -89,7 +94,7 @@ impl RotatingFile {
         File::options().append(true).create(true).mode(0o640).open(path)
     }
 
-    /// A file that someone else has moved or removed is begun anew.
+    /// Appends lines, and rotates between two of them. A file that someone else has moved or removed is begun anew.
     fn write(&mut self, mut text: &[u8]) -> io::Result<()> {
         if fs::metadata(&self.path).ok().map(|named| named.ino()) != Some(self.file.metadata()?.ino()) {
             self.file = Self::open(&self.path)?;
@@ -115,7 +120,7 @@ impl RotatingFile {
             0 => self.path.clone(),
             _ => self.path.with_added_extension(number.to_string()),
         };
-        // From here up, in case `keep` has been lowered.
+        // Remove all files from number `keep` up, in case `keep` has been lowered.
         let _ = (self.limits.keep..=u8::MAX).try_for_each(|number| fs::remove_file(numbered(number)));
         for number in (1..self.limits.keep).rev() {
             let _ = fs::rename(numbered(number), numbered(number + 1));

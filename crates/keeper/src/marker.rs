@@ -1,6 +1,7 @@
-//! A sign that a keeper is running for a state folder, which outlasts the deletion of that folder.
+//! A marker which shows that a keeper is running for a state directory, even after that directory has been deleted.
 //!
-//! The sign is a socket with an abstract name, which is no file and ends with its process. Nothing is sent through it.
+//! The marker is a socket with an abstract name, which is no file and ends with its process. Nothing is sent through
+//! it.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -8,11 +9,13 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
-/// The sign stays for as long as the socket is kept. Without it, only an error message is less precise.
+/// Sets the marker, which stays for as long as the socket is kept. If this fails, only an error message is less
+/// precise.
 pub fn announce(state_dir: &Path) -> Option<UnixDatagram> {
     UnixDatagram::bind_addr(&address(state_dir).ok()?).ok()
 }
 
+/// Whether a keeper has set the marker for this state directory.
 pub fn is_announced(state_dir: &Path) -> bool {
     let connect = || UnixDatagram::unbound()?.connect_addr(&address(state_dir)?);
     connect().is_ok()

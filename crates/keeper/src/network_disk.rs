@@ -1,11 +1,12 @@
-//! Finding out whether `state_dir` is on a network file system.
+//! Finding out whether `state_dir` is on a network file system, where SQLite and file locks are not safe.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::marker::real_path;
 
-/// As the kernel names them. One that is served through FUSE may have `fuse.` before its name.
+/// The types of network file systems, as the kernel names them. One that is served through FUSE may have `fuse.`
+/// before its name.
 const NETWORK_FILE_SYSTEMS: [&str; 27] = [
     "nfs",
     "nfs4",
@@ -36,17 +37,18 @@ const NETWORK_FILE_SYSTEMS: [&str; 27] = [
     "blobfuse2",
 ];
 
-/// It displays as a warning for the operator.
+/// A state directory on a network file system. It displays as a warning for the operator.
 pub struct NetworkDisk {
     state_dir: PathBuf,
     file_system: String,
 }
 
 impl NetworkDisk {
+    /// Why this matters, and what the operator should do.
     pub const ADVICE: &str = "SQLite's write-ahead log and file locks are not safe there, so a crash can lose purges, \
                               jobs and view counts. Set `state_dir` to a folder on a local disk.";
 
-    /// `None` for a local disk. The folder need not exist yet.
+    /// Checks the file system of `state_dir`, which need not exist yet. `None` for a local disk.
     pub fn under(state_dir: &Path) -> Option<Self> {
         let mounts = std::fs::read("/proc/self/mountinfo").ok()?;
         let mounts = String::from_utf8_lossy(&mounts);
@@ -56,6 +58,7 @@ impl NetworkDisk {
             .then(|| Self { state_dir: state_dir.into(), file_system })
     }
 
+    /// A sentence that names the directory and its file system.
     pub fn evidence(&self) -> String {
         let Self { state_dir, file_system } = self;
         format!("the state folder {} is on a network file system ({file_system})", state_dir.display())
@@ -68,7 +71,8 @@ impl fmt::Display for NetworkDisk {
     }
 }
 
-/// The deepest mount above the path counts, and of several in one place the last. See `proc_pid_mountinfo(5)`.
+/// The type of the deepest mount above the path. Of several mounts in one place the last counts. See
+/// `proc_pid_mountinfo(5)`.
 fn file_system_of(path: &Path, mounts: &str) -> Option<String> {
     let above = mounts.lines().filter_map(|line| {
         let mount = procfs::process::MountInfo::from_line(line).ok()?;

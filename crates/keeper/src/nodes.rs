@@ -1,5 +1,5 @@
-//! A front's link to the other machines. It is a process of its own, so that the keeper reads nothing from the
-//! network, and so that an upgrade of the server breaks no worker's connection to its database.
+//! Running a front's link to the other machines. The link is a process of its own, so that the keeper reads nothing
+//! from the network, and so that an upgrade of the server breaks no worker's connection to its database.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -18,30 +18,33 @@ use crate::keeper::Keeper;
 use crate::server::ServerProcess;
 use crate::{Result, UnixUser};
 
-/// The folder in `state_dir` with the authority, or with a further front's key.
+/// The directory in `state_dir` that holds the cluster's authority, or a further front's key.
 pub const NODES_FOLDER: &str = "nodes";
 
+/// A front's link process, and the workers of other machines that it has reported.
 #[derive(Default)]
 pub struct LinkState {
     link: RefCell<Option<Rc<ServerProcess>>>,
-    /// The last that worked, for a link that has crashed.
+    /// The last assignment that worked, for restarting a link that has crashed.
     assignment: RefCell<Option<Assignment>>,
     workers: RefCell<BTreeMap<String, Workers>>,
-    /// It outlasts each link, so that one which keeps crashing is not started without pause.
+    /// The delay outlasts each link process, so that a link which keeps crashing is not restarted without pause.
     backoff: RefCell<RestartDelay>,
 }
 
 impl LinkState {
+    /// The link process, if one runs.
     pub fn link(&self) -> Option<Rc<ServerProcess>> {
         self.link.borrow().clone()
     }
 
-    /// Where the running link has its sockets.
+    /// The directory in which the running link has its sockets.
     pub fn socket_dir(&self) -> Option<PathBuf> {
         self.link()?;
         Some(self.assignment.borrow().as_ref()?.socket_dir.clone())
     }
 
+    /// Adds the workers of other machines to a roster.
     pub fn add_to(&self, roster: &mut Roster) {
         for (pool, theirs) in self.workers.borrow().clone() {
             let all = roster.workers.entry(pool).or_default();
@@ -56,7 +59,8 @@ impl LinkState {
 }
 
 impl Keeper {
-    /// Starts, changes or ends the link as the file says. Then it takes the nodes to the workers' release, one by one.
+    /// Starts, changes or stops the link as the configuration says. Then it brings the nodes to the current release,
+    /// one by one.
     pub async fn follow_nodes(self: &Rc<Self>, tell: OnStep<'_>) -> Result<()> {
         let Some(assignment) = self.assignment()? else {
             self.stop_link().await;
@@ -69,7 +73,7 @@ impl Keeper {
         Ok(())
     }
 
-    /// Other fronts finish their requests to our workers first.
+    /// Stops the link, after other fronts have finished their requests to this machine's workers.
     pub async fn stop_link(&self) {
         self.nodes.assignment.take();
         let Some(link) = self.nodes.link.take() else { return };
@@ -80,6 +84,7 @@ impl Keeper {
         link.child.flush_output().await;
     }
 
+    /// Passes an operator's command on to the link, and returns its reply.
     pub async fn ask_link(&self, question: Value) -> Result<Value> {
         let link = self.nodes.link().ok_or_else(|| {
             ControlError::usage(
@@ -89,12 +94,13 @@ impl Keeper {
         link.ask(Order::Link(LinkOrder::Operator(question))).await
     }
 
-    /// A worker node's link stands in the server's place.
+    /// Asks the link for the state of the cluster's machines. On a worker node, the link runs in the server's place.
     pub async fn nodes_status(&self) -> Option<Value> {
         let link = if self.is_worker_node { self.servers.current() } else { self.nodes.link() }?;
         timeout(Duration::from_secs(10), link.ask(Order::Link(LinkOrder::Status))).await.ok()?.ok()
     }
 
+    /// Makes the link's directories and returns its settings. `None` if the configuration has no `[nodes]`.
     pub fn assignment(&self) -> Result<Option<Assignment>> {
         let outline = &self.setup().outline;
         let Some(plan) = outline.nodes.clone() else { return Ok(None) };
@@ -145,6 +151,7 @@ impl Keeper {
         Ok(link)
     }
 
+    /// Exchanges load for news with the link, and restarts the link if it ends.
     async fn keep_link(self: Rc<Self>, link: Rc<ServerProcess>) {
         let since = Instant::now();
         while let Ok(news) = link.ask(Order::Link(LinkOrder::Exchange(self.servers.load().await))).await
@@ -191,7 +198,8 @@ impl Keeper {
         }
     }
 
-    /// The pools stay in the roster, or a server would keep their last workers.
+    /// Takes the workers of other machines out of the roster. Their pools stay in it, or a server would keep their
+    /// last workers.
     fn forget_nodes(&self) {
         self.nodes.workers.borrow_mut().values_mut().for_each(|workers| *workers = Workers::default());
         self.publish();

@@ -19,20 +19,21 @@ use crate::dir::{CONTROL_SOCKET, KEEPER_SOCKET};
 use crate::keeper::Keeper;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
-/// Whoever is deleting the folder should finish first.
+/// A pause before the repair, so that whoever is deleting the directory can finish first.
 const SETTLE: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// What is no longer where it should be.
 #[derive(Default)]
 struct Damage {
-    /// The lock is the first file in the folder, so without it everything else is suspect too.
+    /// The lock is the first file in the directory, so without it everything else is suspect too.
     has_lost_lock: bool,
     missing: Vec<PathBuf>,
 }
 
 impl Keeper {
-    /// Runs until the keeper stops. `commands` is the task that listens on the keeper's socket.
+    /// Watches and repairs `state_dir` until the keeper stops. `commands` is the task that listens on the keeper's
+    /// socket.
     pub async fn keep_state_dir(self: Rc<Self>, mut commands: JoinHandle<()>) {
         let watch = async {
             let mut last_failure = None;
@@ -60,7 +61,8 @@ impl Keeper {
         self.unless_stopping(watch).await;
     }
 
-    /// It looks from another thread, so that a disk that stalls does not stall the keeper.
+    /// Checks the lock, the directories and the sockets. It does so from another thread, so that a disk that stalls
+    /// does not stall the keeper.
     async fn find_damage(&self) -> Option<Damage> {
         let mut paths = self.own_sockets().to_vec();
         paths.extend(self.groups().iter().map(|group| group.spawner().socket_dir.clone()));
@@ -96,7 +98,7 @@ impl Keeper {
             self.save_token();
             spawn_local(self.clone().have_server_reclaim_state());
         }
-        // Only now, so that a repair that failed half way is tried again in full.
+        // The new lock is kept only now, so that a repair that failed half way is tried again in full.
         if let Some(lock) = lock {
             self.dir.keep_lock(lock);
         }

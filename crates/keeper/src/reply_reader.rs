@@ -8,14 +8,14 @@ use forecourt_config::Span;
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 
-/// Reads from a socket. When it gives up, the error's kind is `TimedOut` and its text is for the operator.
+/// Reads a reply from a socket. When it gives up, the error's kind is `TimedOut` and its text is for the operator.
 pub struct ReplyReader<'a> {
     pub stream: UnixStream,
     /// Who is to answer, as in "the server".
     pub peer: &'a str,
-    /// The longest silence.
+    /// The longest silence that is accepted.
     pub max_wait: Duration,
-    /// Called after each second of silence. It tells why waiting is in vain, if it is.
+    /// Called after each second of silence. It returns the reason why no answer will come, if one is known.
     pub trouble: &'a dyn Fn() -> Option<String>,
 }
 

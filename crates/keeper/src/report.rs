@@ -1,4 +1,4 @@
-//! What the keeper tells of itself and of the workers. A later release may read it, so it changes only as `protocol` may.
+//! The keeper's status report, for `forecourt status` and the API. A later release may read it, so it may only grow.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -13,25 +13,27 @@ use serde_json::Value;
 use crate::group::{RunningGroup, Worker, WorkerState};
 use crate::keeper::Keeper;
 
+/// The state of the keeper, its servers and its workers.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct KeeperReport {
     pub pid: u32,
     pub uptime_seconds: u64,
-    /// `None` while it cannot be started.
+    /// `None` while the server cannot be started.
     pub server_pid: Option<u32>,
     pub server_crashes: u32,
     /// Earlier servers that are finishing what they have open.
     pub retiring_pids: Vec<u32>,
-    /// Where the dashboard is.
+    /// The dashboard's address.
     #[serde(default)]
     pub admin: Option<SocketAddr>,
     #[serde(rename = "crews")]
     pub groups: Vec<GroupReport>,
-    /// The other machines, as the link to them tells it.
+    /// The state of the cluster's machines, as the link reports it.
     #[serde(default)]
     pub nodes: Option<Value>,
 }
 
+/// The state of one pool's worker group.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct GroupReport {
     pub pool: String,
@@ -43,6 +45,7 @@ pub struct GroupReport {
     pub workers: Vec<WorkerReport>,
 }
 
+/// The state of one worker.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct WorkerReport {
     pub name: String,
@@ -51,13 +54,14 @@ pub struct WorkerReport {
     pub address: Option<String>,
     pub uptime_seconds: u64,
     pub requests: u64,
-    /// In bytes, with its own children, and with shared pages divided among their users.
+    /// The bytes that the worker and its children use, with shared pages divided among their users.
     pub memory: Option<u64>,
-    /// In its own words.
+    /// What the worker reports about itself.
     pub details: Option<Value>,
 }
 
 impl Keeper {
+    /// Collects the report from the server, the link, the kernel and the workers.
     pub async fn report(&self) -> KeeperReport {
         // A server that hangs must not hide the rest.
         let _ = tokio::time::timeout(Duration::from_secs(1), self.refresh_load()).await;

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use forecourt_wire::Clock;
 
-/// These are about the keeper, and would mislead a child.
+/// The environment variables that systemd sets for the keeper. They would mislead a child.
 pub const VARIABLES: [&str; 6] =
     ["NOTIFY_SOCKET", "LISTEN_FDS", "LISTEN_PID", "LISTEN_FDNAMES", "WATCHDOG_USEC", "WATCHDOG_PID"];
 
-/// Does nothing unless a service manager has asked for notices.
+/// Sends a notice such as `READY=1`, if a service manager has asked for notices.
 pub fn notify(notice: &str) {
     let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
     let send = || {
@@ -42,19 +42,22 @@ pub async fn keep_feeding_watchdog() {
     }
 }
 
+/// Tells the service manager that a reload has begun.
 pub fn notify_reloading() {
     // The coarse clock may be a few milliseconds behind, and a time before the manager's signal would be ignored.
     notify(&format!("RELOADING=1\nMONOTONIC_USEC={}", (Clock::system().ticks() + 20) * 1000));
 }
 
-/// A unit's `AmbientCapabilities` would pass to every program that this process runs. Call it before any thread is
-/// started, since it holds for one thread. The keeper must not: its launchers need them to open its descriptors.
+/// Clears the unit's `AmbientCapabilities`, which would pass to every program that this process runs. Call it before
+/// any thread is started, since it holds for one thread. The keeper must not call it: its launchers need the
+/// capabilities to open its descriptors.
 pub fn keep_capabilities_from_children() {
-    // It fails only on a kernel that has no such capabilities.
+    // This fails only on a kernel that has no such capabilities.
     let _ = rustix::thread::clear_ambient_capability_set();
 }
 
-/// The sockets that were bound for us. Call it before any thread is started, since it edits the environment.
+/// Takes the sockets that the service manager has bound. Call it before any thread is started, since it edits the
+/// environment.
 pub fn inherited_sockets() -> io::Result<Vec<OwnedFd>> {
     let mut inherited = listenfd::ListenFd::from_env();
     let count = inherited.len();

@@ -1,4 +1,5 @@
-//! The token that calls over TCP must show. Its file is ours alone: a server learns it from the roster.
+//! The token that API calls over TCP must show. Only the keeper can read its file, and a server learns it from the
+//! roster.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -14,7 +15,7 @@ const FILE: &str = "admin-token";
 const DIGITS: usize = 64;
 
 impl Keeper {
-    /// The last run's is kept, so that browsers and scripts stay signed in. A full disk is no reason not to start.
+    /// Makes sure that there is a token. The last run's token is kept, so that browsers and scripts stay logged in.
     pub fn provide_token(&self) {
         if self.token.borrow().is_some() {
             return;
@@ -26,6 +27,7 @@ impl Keeper {
         }
     }
 
+    /// Replaces the token. If the new one cannot be written, the old one stays valid.
     pub fn renew_token(&self) -> Result<()> {
         let (path, token) = (self.token_path(), fresh());
         write(&path, &token)
@@ -35,7 +37,7 @@ impl Keeper {
         Ok(())
     }
 
-    /// For a state folder that has been made again.
+    /// Writes the token to its file. A failure is only logged, since a full disk is no reason not to start.
     pub fn save_token(&self) {
         let path = self.token_path();
         if let Some(Err(error)) = self.token.borrow().as_ref().map(|token| write(&path, token)) {
@@ -53,7 +55,8 @@ fn fresh() -> String {
     forecourt_wire::syntax::hex(&forecourt_control::random_bytes::<{ DIGITS / 2 }>())
 }
 
-/// The server's user can add files to the folder, so one that another user could have written or read is no secret.
+/// Reads a stored token. The server's user can add files to the directory, so a file that another user could have
+/// written or read is ignored.
 fn read(path: &Path) -> Option<String> {
     let file =
         File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;

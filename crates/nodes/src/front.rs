@@ -1,4 +1,6 @@
-//! The link of a front, be it the first machine or a further one.
+//! The link of a front, which is the first machine or a further front.
+//!
+//! It watches the machines that offer workers, and tells its keeper which of those workers the server may use.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -22,17 +24,17 @@ use crate::trust::{MachineId, MachineRole};
 use crate::watch::WorkerWatch;
 use crate::{Error, MachineState, MachineStatus, NodesStatus, Result};
 
-/// Nodes hear this often what the servers here have under way.
+/// How often the other machines hear what this front's servers have under way.
 const EXCHANGE_EVERY: Duration = Duration::from_millis(200);
 
 type WarmSender = oneshot::Sender<Result<(), String>>;
 
-/// The workers of other machines.
+/// The workers of other machines, as a front sees them.
 pub struct RemoteWorkers {
     pub machine: Rc<Machine>,
     socket_dir: PathBuf,
     pools: RefCell<Vec<String>>,
-    /// By id.
+    /// One watch for each machine that offers workers, by the machine's ID.
     watches: RefCell<BTreeMap<String, (Rc<WorkerWatch>, OwnedTask)>>,
     told: RefCell<BTreeMap<String, Workers>>,
     to_warm: RefCell<Vec<(String, ServerAddress)>>,
@@ -49,7 +51,7 @@ struct FurtherFront {
     membership: Rc<Membership>,
 }
 
-/// `forecourt front-link`.
+/// Runs `forecourt front-link`, until the keeper stops it.
 pub fn run(packager: &'static dyn Packager) -> Result<(), ControlError> {
     let mut link: Option<FrontLink> = None;
     orders::take_orders(packager, |process, order| match (order, &link) {
@@ -155,17 +157,19 @@ impl FrontLink {
 }
 
 impl RemoteWorkers {
+    /// Starts with no machine watched.
     pub fn new(machine: &Rc<Machine>, assignment: &Assignment) -> Rc<Self> {
         let (pools, watches, told, to_warm, warming) = Default::default();
         let (machine, socket_dir) = (machine.clone(), assignment.socket_dir.clone());
         Rc::new(Self { machine, socket_dir, pools, watches, told, to_warm, warming })
     }
 
+    /// The watch of the machine with this ID.
     pub fn watch(&self, id: &str) -> Option<Rc<WorkerWatch>> {
         self.watches.borrow().get(id).map(|(watch, _)| watch.clone())
     }
 
-    /// With their names.
+    /// Watches exactly these machines from now on. Each comes with its name.
     pub fn watch_only(&self, wanted: Vec<(String, Remote)>) {
         let mut watches = self.watches.borrow_mut();
         for (_, (watch, _)) in
@@ -190,6 +194,7 @@ impl RemoteWorkers {
         outcome.await.map_err(Error::new)
     }
 
+    /// Passes the servers' load on to the other machines, and waits a moment for news of their workers.
     async fn exchange(&self, load: &BTreeMap<String, Load>) -> WorkerNews {
         self.all().iter().for_each(|watch| watch.note_load(load));
         let has_news = || {
@@ -215,6 +220,7 @@ impl RemoteWorkers {
     }
 }
 
+/// A worker node's name and address, as [`RemoteWorkers::watch_only`] takes them.
 pub fn worker_node(node: &NodeEntry) -> (String, Remote) {
     let peer = MachineId { id: node.id.clone(), role: MachineRole::Worker };
     (node.name.clone(), Remote { address: node.address.clone(), peer })

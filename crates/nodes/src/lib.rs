@@ -1,12 +1,13 @@
 //! Workers on other machines.
 //!
-//! Each machine runs one *link*, a process that does all its talking to the others, in mutual TLS. A link stands for
-//! what is elsewhere by a unix socket, so pools and workers need not know of it. There are three parts to play:
+//! Each machine runs one *link*, a process that does all its talking to the others, over mutual TLS. For each worker
+//! or service that is elsewhere, the link offers a local unix socket, so pools and workers need not know of machines.
+//! A link has one of three roles.
 //!
-//! - The first machine has the authority, the application and its database. It is a front too.
-//! - A worker node fetches the application, and offers its workers to every front. Its link takes the server's place
-//!   under an ordinary keeper.
-//! - A further front watches the nodes, and the first machine's own workers, as the first machine does.
+//! The *first machine* (`first`) has the certificate authority, the application and its database. It is a front too.
+//! A *worker node* (`node`) fetches the application, and offers its workers to every front. Its link takes the
+//! server's place under an ordinary keeper. A *further front* (`front`) uses the nodes' workers and those of the
+//! first machine.
 
 mod files;
 mod first;
@@ -38,7 +39,7 @@ pub use trust::{Invitation, MachineRole};
 
 use serde::{Deserialize, Serialize};
 
-/// Why something was not done, in words for the operator.
+/// Why something failed, in words for the operator. It is also sent to other machines.
 #[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -59,7 +60,7 @@ impl Error {
         Self { message: message.to_string(), is_final: true }
     }
 
-    /// Says first what could not be done.
+    /// Puts what could not be done in front of the message.
     fn within(self, what: impl std::fmt::Display) -> Self {
         Self { message: format!("{what}: {}", self.message), ..self }
     }
@@ -82,7 +83,7 @@ impl From<Error> for forecourt_control::ControlError {
     }
 }
 
-/// In seconds since 1970.
+/// The time in seconds since 1970.
 fn now() -> u64 {
     forecourt_wire::Clock::system().now().0 / 1000
 }

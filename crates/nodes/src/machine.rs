@@ -1,4 +1,4 @@
-//! What the tasks of a link share, whichever part it plays.
+//! What the tasks of a link share, whichever role it has: its credentials, its open tunnels and its local workers.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -15,9 +15,10 @@ use crate::offer::Offering;
 use crate::protocol::PeerCall;
 use crate::trust::{Credentials, MachineId};
 
-/// Until the first machine has said its own.
+/// The timeout until the first machine has said its own.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// This machine, as its link knows it.
 pub struct Machine {
     pub log: Log,
     pub credentials: RefCell<Rc<Credentials>>,
@@ -27,7 +28,7 @@ pub struct Machine {
     pub offering: Offering,
 }
 
-/// Another machine, and where it is.
+/// Another machine and its address.
 #[derive(Clone, PartialEq)]
 pub struct Remote {
     pub address: String,
@@ -35,19 +36,23 @@ pub struct Remote {
 }
 
 impl Machine {
+    /// A machine with no tunnels and no workers yet.
     pub fn new(credentials: Credentials, log: Log) -> Rc<Self> {
         let (credentials, (tunnels, offering)) = (Rc::new(credentials).into(), Default::default());
         Rc::new(Self { log, credentials, timeout: USUAL_TIMEOUT.into(), tunnels, offering })
     }
 
+    /// The current credentials. A renewal replaces them.
     pub fn credentials(&self) -> Rc<Credentials> {
         self.credentials.borrow().clone()
     }
 
+    /// Makes a call on a new connection, and returns the answer and the connection.
     pub async fn call<T: DeserializeOwned>(&self, other: &Remote, call: PeerCall) -> Result<(T, PeerConn)> {
         self.call_within(other, call, self.timeout.get()).await
     }
 
+    /// Like [`Machine::call`], but waits up to `max_wait` for the answer.
     pub async fn call_within<T: DeserializeOwned>(
         &self,
         other: &Remote,
@@ -73,7 +78,8 @@ impl Machine {
         self.tunnels.carry(TunnelTag::from(id), work).await == Some(true)
     }
 
-    /// Carries a local connection to the other machine. It fails only if no byte of it has got there.
+    /// Carries a local connection to the other machine. It fails only if none of the connection's bytes has been
+    /// sent.
     pub async fn tunnel(&self, local: &mut UnixStream, other: &Remote, call: PeerCall) -> Result<()> {
         let work = async {
             let ((), conn) = self.call(other, call).await?;
@@ -85,6 +91,7 @@ impl Machine {
 }
 
 impl Remote {
+    /// The first machine, at this address.
     pub fn first(address: &str) -> Self {
         Self { address: address.into(), peer: MachineId::first() }
     }

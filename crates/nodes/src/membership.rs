@@ -1,4 +1,5 @@
-//! Being a member: joining, staying in touch with the first machine, and renewing the certificate.
+//! The member's side of belonging to a cluster: joining, staying connected to the first machine, and renewing the
+//! certificate. Worker nodes and further fronts both use it.
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
@@ -21,22 +22,24 @@ use crate::{Error, Result, date, now};
 const IDENTITY: &str = "identity.json";
 const MEMBERS: &str = "members.json";
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
-/// The first machine writes to its disk before it answers.
+/// The longest wait for a join or a renewal. The first machine writes to its disk before it answers.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
+/// The outcome of [`join`].
 pub struct Joined {
     pub name: String,
     /// False if this invitation has been accepted here before.
     pub is_new: bool,
 }
 
+/// A member's standing connection to the first machine, and what it has learnt from there.
 pub struct Membership {
     pub machine: Rc<Machine>,
     pub first: Remote,
-    /// While it is in touch.
+    /// What the first machine last said. `None` while there is no connection.
     pub view: RefCell<Option<ClusterView>>,
-    /// Why it is not.
+    /// Why there is no connection to the first machine.
     pub trouble: RefCell<Option<Error>>,
     pub members: RefCell<Members>,
     has_unsaved: Cell<bool>,
@@ -44,15 +47,17 @@ pub struct Membership {
     members_file: PathBuf,
 }
 
-/// What the rest of the link has to say, and wants to know.
+/// How the rest of the link takes part in the connection to the first machine.
 pub trait MemberHooks {
+    /// What to tell the first machine now.
     fn report(&self) -> MemberReport;
-    /// A directory has come. With `is_new_call`, there was none just before.
+    /// Called when a [`ClusterView`] has come. `is_new_call` says that it is the first on this connection.
     fn on_update(&self, is_new_call: bool);
+    /// Called when the connection has ended, or could not be made.
     fn on_disconnect(&self, cause: &Error);
 }
 
-/// Spends the invitation, and keeps this machine's new key in `folder`. It blocks.
+/// Redeems the invitation, and keeps this machine's new key in `dir`. It blocks.
 pub fn join(invitation: &Invitation, dir: &Path) -> Result<Joined> {
     let (path, hash) = (dir.join(IDENTITY), Invitation::hash_of(&invitation.secret));
     if let Some(Credentials { identity, cluster, .. }) =
@@ -68,7 +73,7 @@ pub fn join(invitation: &Invitation, dir: &Path) -> Result<Joined> {
             return Ok(Joined { name: identity.name, is_new: false });
         }
     }
-    // The invitation is not to be spent on a key that cannot be kept.
+    // Check first that the key can be stored, since the invitation works only once.
     let trial = dir.join(".trial");
     store::save(&trial, &Members::default()).inspect(|()| drop(std::fs::remove_file(&trial)))?;
     let (key, connector) = (NewKey::new()?, for_invitation(invitation.cluster)?);
@@ -82,7 +87,7 @@ pub fn join(invitation: &Invitation, dir: &Path) -> Result<Joined> {
     store::save(&path, &identity).map(|()| Joined { name, is_new: true })
 }
 
-/// Asks the first machine whether the one with its key in `folder` is a member. It blocks.
+/// Asks the first machine whether the machine with its key in `dir` is a member. It blocks.
 pub fn check_membership(dir: &Path, first: &str, role: MachineRole) -> Result<()> {
     let (credentials, peer) = (credentials_in(dir, role)?, MachineId::first());
     let asking = net::call::<()>(
@@ -115,7 +120,7 @@ fn credentials_in(dir: &Path, role: MachineRole) -> Result<Credentials> {
 }
 
 impl Membership {
-    /// The key lies in `folder`, and what can be fetched again in `state`. It blocks.
+    /// Loads the key from `dir`, and the last known members from `state`. It blocks.
     pub fn open(dir: &Path, state: &Path, (first, role): (&str, MachineRole), log: Log) -> Result<Rc<Self>> {
         let members_file = state.join(MEMBERS);
         Ok(Rc::new(Self {
@@ -130,10 +135,11 @@ impl Membership {
         }))
     }
 
+    /// Stays connected to the first machine, and keeps the certificate renewed. It never returns.
     pub async fn keep(&self, node_address: Option<NodeAddress>, link: &impl MemberHooks) {
-        let attend = async {
+        let reconnect = async {
             loop {
-                let cause = self.attend(node_address.clone(), link).await;
+                let cause = self.connect(node_address.clone(), link).await;
                 self.view.take();
                 let earlier = self.trouble.replace(Some(cause.clone()));
                 if earlier.is_none_or(|earlier| earlier.is_final != cause.is_final) {
@@ -144,11 +150,11 @@ impl Membership {
                 sleep(if cause.is_final { RETRY_AFTER } else { RECONNECT_AFTER }).await;
             }
         };
-        tokio::join!(attend, self.keep_files());
+        tokio::join!(reconnect, self.keep_files());
     }
 
-    /// Gives the reason why it has ended.
-    async fn attend(&self, node_address: Option<NodeAddress>, link: &impl MemberHooks) -> Error {
+    /// Runs one connection to the first machine, and returns why it ended.
+    async fn connect(&self, node_address: Option<NodeAddress>, link: &impl MemberHooks) -> Error {
         let expires = self.machine.credentials().expires;
         let conn = match self.machine.call(&self.first, PeerCall::Attend(node_address)).await {
             Ok(((), conn)) => conn,
@@ -186,7 +192,7 @@ impl Membership {
             let age = (now() + LIFETIME).saturating_sub(self.machine.credentials().expires);
             let is_due = self.view.borrow().as_ref().is_some_and(|own| age >= own.renew_every.as_secs());
             if is_due && Instant::now() >= retry_at {
-                // Also after a success, or a clock that is far ahead would renew without end.
+                // Pause also after a success, or a clock that is far ahead would renew without end.
                 retry_at = Instant::now() + Duration::from_secs(1);
                 if let Err(error) = self.renew().await {
                     self.machine.log.warn(format_args!("the certificate could not be renewed: {error}"));
@@ -196,7 +202,7 @@ impl Membership {
         }
     }
 
-    /// Open connections stay as they are.
+    /// Gets a certificate for a new key. Open connections stay as they are.
     async fn renew(&self) -> Result<()> {
         let key = NewKey::new()?;
         let (certificate, _) =

@@ -1,4 +1,7 @@
-//! This machine's workers, as the fronts on other machines get to use them.
+//! Offering this machine's workers to the fronts on other machines.
+//!
+//! Each front watches the offer and reports its load. A withdrawn worker counts as busy until every front has seen
+//! the withdrawal and has finished its requests.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,14 +16,15 @@ use crate::protocol::{FrontLoad, Offer, OfferedWorker};
 use crate::trust::MachineId;
 use crate::{Error, Result};
 
+/// This machine's workers, and what each front reports of them.
 #[derive(Default)]
 pub struct Offering {
     workers: RefCell<Vec<LocalWorker>>,
-    /// Only these pools' workers are offered.
+    /// The pools whose workers are offered.
     open: RefCell<BTreeSet<String>>,
     expected: RefCell<BTreeSet<String>>,
     serial: Cell<u64>,
-    /// Those that watch.
+    /// The fronts that watch the offer, with their last reports.
     fronts: PeerTable<FrontLoad>,
 }
 
@@ -32,16 +36,17 @@ struct LocalWorker {
 
 #[derive(Clone, Copy, PartialEq)]
 enum OfferStage {
-    /// Only whoever warms it knows its id.
+    /// The worker is being warmed, and only the front that warms it knows its ID.
     Warming,
-    /// It is ready, but its pool was closed, and it may not have found its database again.
+    /// The worker is ready, but its pool was closed, and it may not have found its database again.
     Unprobed,
     Offered,
-    /// It is remembered until no front has a request there.
+    /// The worker has left the roster. It is remembered until no front has a request there.
     Withdrawn,
 }
 
 impl Offering {
+    /// Offers the roster's new workers, and withdraws those that it no longer has.
     pub fn set_roster(&self, roster: &Roster) {
         let ready =
             || roster.workers.iter().flat_map(|(pool, all)| all.ready.iter().map(move |one| (pool, one)));
@@ -63,11 +68,12 @@ impl Offering {
         workers.retain(|worker| worker.stage != OfferStage::Withdrawn || self.load_of(worker).active > 0);
     }
 
+    /// Whether this pool's workers are offered.
     pub fn is_open(&self, pool: &str) -> bool {
         self.open.borrow().contains(pool)
     }
 
-    /// Exactly these pools are open from now on.
+    /// Offers the workers of exactly these pools from now on.
     pub fn set_open(&self, pools: BTreeSet<String>) {
         for worker in self.workers.borrow_mut().iter_mut() {
             if worker.stage == OfferStage::Offered && !pools.contains(&worker.offered.pool) {
@@ -78,7 +84,7 @@ impl Offering {
         self.open.replace(pools);
     }
 
-    /// In open pools, the workers that are offered once they have passed a probe.
+    /// The workers of open pools that are offered once they have passed a probe.
     pub fn unprobed(&self) -> Vec<(OfferedWorker, ServerAddress)> {
         let is_due = |worker: &&LocalWorker| {
             worker.stage == OfferStage::Unprobed && self.is_open(&worker.offered.pool)
@@ -87,6 +93,7 @@ impl Offering {
         workers.iter().filter(is_due).map(|one| (one.offered.clone(), one.address.clone())).collect()
     }
 
+    /// Offers a worker that has passed its probe, if its pool is still open.
     pub fn mark_healthy(&self, id: u64) {
         for worker in self.workers.borrow_mut().iter_mut().filter(|worker| worker.offered.id == id) {
             if worker.stage == OfferStage::Unprobed && self.is_open(&worker.offered.pool) {
@@ -110,6 +117,7 @@ impl Offering {
         outcome
     }
 
+    /// What the fronts are told now.
     pub fn offer(&self) -> Offer {
         let workers = self.workers.borrow();
         let offered = workers.iter().filter(|worker| worker.stage == OfferStage::Offered);
@@ -120,17 +128,18 @@ impl Offering {
         }
     }
 
-    /// By address, over all fronts, as a server would tell the keeper.
+    /// The load of each worker by address, summed over all fronts, as a server would report it to the keeper.
     pub fn load(&self) -> BTreeMap<String, Load> {
         let workers = self.workers.borrow();
         workers.iter().map(|worker| (worker.address.to_string(), self.load_of(worker))).collect()
     }
 
+    /// Whether no front has a request at any worker, apart from event streams.
     pub fn is_idle(&self) -> bool {
         self.load().values().all(|load| load.active <= load.streams)
     }
 
-    /// Whether every front follows the last withdrawal.
+    /// Whether every front has applied the last withdrawal.
     pub fn is_known_to_all(&self) -> bool {
         self.fronts.each(|usage| usage.serial).into_iter().all(|serial| serial >= self.serial.get())
     }
@@ -160,7 +169,7 @@ impl Offering {
         sum
     }
 
-    /// A worker's pool, and where it listens.
+    /// The pool and the endpoint of the worker with this ID.
     pub fn find(&self, id: u64) -> Result<(String, Endpoint)> {
         let workers = self.workers.borrow();
         let worker = workers.iter().find(|worker| worker.offered.id == id);
@@ -181,6 +190,7 @@ impl LocalWorker {
 }
 
 impl Machine {
+    /// Answers a `Watch` call: sends the offer and takes the front's load, for as long as the connection lasts.
     pub async fn serve_watch(&self, front: &MachineId, conn: PeerConn) {
         let entry = self.offering.fronts.enter(&front.id);
         let (current, on_update) = (|| self.offering.offer(), |load| entry.on_update(load));
@@ -189,6 +199,7 @@ impl Machine {
         }
     }
 
+    /// Answers a `Worker` call with a tunnel to that worker.
     pub async fn forward_to_worker(&self, front: &MachineId, id: u64, conn: PeerConn) {
         match self.offering.find(id) {
             Ok((pool, endpoint)) => {
@@ -199,7 +210,7 @@ impl Machine {
         }
     }
 
-    /// The far end of a tunnel.
+    /// Connects to a local endpoint, and carries the bytes of the caller's tunnel to and from it.
     pub async fn forward_to(&self, tag: TunnelTag, endpoint: &Endpoint, mut conn: PeerConn) {
         let work = async {
             let connected = tokio::time::timeout(self.timeout.get(), connect_local(endpoint)).await;

@@ -18,6 +18,6 @@ pub trait Packager: Sync {
     fn services(&self, export: &PoolExport) -> Vec<(String, Endpoint)>;
     /// On a node, before the copy: an installed interpreter that fits the description.
     fn find_interpreter(&self, wanted: Value) -> io::Result<PathBuf>;
-    /// On a node, after the copy: whatever else makes `folder` runnable with that interpreter.
+    /// On a node, after the copy: whatever else makes `dir` runnable with that interpreter.
     fn install(&self, dir: &Path, interpreter: &Path) -> io::Result<()>;
 }

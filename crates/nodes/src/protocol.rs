@@ -10,29 +10,32 @@ use forecourt_config::WorkerGroup;
 use forecourt_control::Load;
 use serde::{Deserialize, Serialize};
 
+/// The version of this protocol. A call with another version is refused.
 pub const VERSION: u32 = 1;
 
-/// By pool, what names the application as the first machine last started it.
+/// By pool, the name of the application's release as the first machine last started it.
 pub type Releases = BTreeMap<String, String>;
 
+/// The first line of each connection.
 #[derive(Deserialize, Serialize)]
 pub struct Hello<T> {
     pub version: u32,
     pub call: T,
 }
 
+/// What a connection to another machine is for.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PeerCall {
-    /// The only one that needs no certificate. It is answered with an [`JoinReply`].
+    /// Redeem an invitation. It is the only call that needs no certificate, and is answered with a [`JoinReply`].
     Join { secret: [u8; 16], host_name: String, key: Vec<u8> },
-    /// Whether the caller is still a member.
+    /// Ask whether the caller is still a member.
     Check,
-    /// It is answered with a certificate for this key.
+    /// Ask for a certificate for this public key.
     Renew { key: Vec<u8> },
-    /// From then on, the caller says its [`MemberReport`], and the first machine its [`ClusterView`].
+    /// From then on, the caller sends its [`MemberReport`], and the first machine its [`ClusterView`].
     Attend(Option<NodeAddress>),
-    /// It is answered with an [`ExportedApp`], and then its files follow.
+    /// Ask for a pool's application. It is answered with an [`ExportedApp`], and then the files follow.
     Fetch { pool: String },
     /// Ask one of the caller's workers for the pool's pages.
     Warm { pool: String, worker: u64 },
@@ -40,12 +43,13 @@ pub enum PeerCall {
     Service { pool: String, name: String },
     /// A tunnel to the first machine's control socket.
     Control,
-    /// From then on, the caller says its [`FrontLoad`], and is told the [`Offer`].
+    /// From then on, the caller sends its [`FrontLoad`], and is sent the [`Offer`].
     Watch,
     /// A tunnel to a worker.
     Worker(u64),
 }
 
+/// A new member's name, the authority's certificate and its own, in PEM.
 #[derive(Deserialize, Serialize)]
 pub struct JoinReply {
     pub name: String,
@@ -61,18 +65,20 @@ pub enum NodeAddress {
     Port(u16),
 }
 
+/// What a member keeps telling the first machine: its version and the releases that it runs.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 pub struct MemberReport {
     pub version: String,
     pub releases: Releases,
-    /// The releases that it could not start, and why.
+    /// The releases that the member could not start, and why.
     pub failure: Option<(Releases, String)>,
 }
 
+/// What the first machine keeps telling a member.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct ClusterView {
     pub members: Members,
-    /// `None` while it is not this node's turn to change.
+    /// The releases that the node should run. `None` while it is not this node's turn to change.
     pub releases: Option<Releases>,
     /// Why the first machine cannot use this node.
     pub complaint: Option<String>,
@@ -80,13 +86,14 @@ pub struct ClusterView {
     pub renew_every: Duration,
 }
 
-/// What a machine remembers for when the first one is away.
+/// The worker nodes, and the IDs of revoked machines. A member stores this for when the first machine is away.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 pub struct Members {
     pub nodes: Vec<NodeEntry>,
     pub revoked: BTreeSet<String>,
 }
 
+/// One worker node, and the address at which fronts reach it.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct NodeEntry {
     pub id: String,
@@ -94,29 +101,32 @@ pub struct NodeEntry {
     pub address: String,
 }
 
+/// What a worker node needs to know to run one pool's application.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct ExportedApp {
     pub release: String,
-    /// As the first machine runs it.
+    /// The worker group, as the first machine runs it.
     #[serde(rename = "crew")]
     pub group: WorkerGroup,
-    /// The first machine's folder, which the node's copy stands for.
+    /// The application's directory on the first machine, which the node's copy stands for.
     pub root: PathBuf,
-    /// Each is an address on loopback, or else a socket's name.
+    /// The services that the workers reach through tunnels. Each is an address on loopback, or else a socket's name.
     pub services: Vec<String>,
     /// The interpreter, for an application that has a [`crate::Packager`].
     pub python: Option<serde_json::Value>,
 }
 
+/// The workers that a machine lets the fronts use.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 pub struct Offer {
-    /// It grows whenever a worker is withdrawn.
+    /// A number that grows whenever a worker is withdrawn.
     pub serial: u64,
     pub workers: Vec<OfferedWorker>,
     /// The pools with another worker on its way.
     pub expected: BTreeSet<String>,
 }
 
+/// One worker of an [`Offer`]. A front names it by its random `id`.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct OfferedWorker {
     pub id: u64,
@@ -124,10 +134,11 @@ pub struct OfferedWorker {
     pub name: String,
 }
 
+/// What a front keeps telling a machine whose workers it uses.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 pub struct FrontLoad {
-    /// The last offer that the front's servers follow.
+    /// The serial of the last offer that the front's servers have applied.
     pub serial: u64,
-    /// By worker, with withdrawn ones that still have requests.
+    /// The load by worker ID, including withdrawn workers that still have requests.
     pub loads: BTreeMap<u64, Load>,
 }

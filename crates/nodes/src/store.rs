@@ -1,4 +1,5 @@
-//! The files that a link keeps: JSON with a format number, private, and replaced whole or not at all. All of it blocks.
+//! The files that a link keeps: JSON with a format number, private, and replaced whole or not at all. Loading and
+//! saving block, so the event loop calls them through [`in_thread`].
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -12,7 +13,7 @@ use crate::{Error, Result};
 
 const FORMAT: u64 = 1;
 
-/// `None` if there is no such file. One that cannot be understood is left as it is.
+/// Reads a file. `None` if there is no such file. A file that cannot be understood is an error, and is left as it is.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -27,6 +28,7 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     serde_json::from_value(content).map(Some).map_err(damaged)
 }
 
+/// Replaces a file, and syncs it and its directory.
 pub fn save(path: &Path, content: &impl Serialize) -> Result<()> {
     let mut content = serde_json::to_value(content)?;
     content["format"] = FORMAT.into();
@@ -36,7 +38,7 @@ pub fn save(path: &Path, content: &impl Serialize) -> Result<()> {
 
 /// Does blocking work on another thread.
 pub async fn in_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    // Not one of the loop's few: a fetch or a reload takes minutes.
+    // The loop's few blocking threads would not do, since a fetch or a reload takes minutes.
     let (done, outcome) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().name("aside".into()).spawn(move || drop(done.send(work())))?;
     outcome.await.map_err(Error::new)?

@@ -1,4 +1,5 @@
-//! A front's side of another machine's workers. Each gets a unix socket here, which its pool takes for the worker.
+//! A front's watch on the workers of one other machine. Each worker gets a unix socket on the front, which the pool
+//! uses as that worker's address.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -19,23 +20,25 @@ use crate::trust::MachineRole;
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
 const MAX_WORKERS: usize = 1024;
 
+/// The connection to one machine that offers workers, and the local sockets for them.
 pub struct WorkerWatch {
     pub name: String,
     pub other: Remote,
-    /// Why its workers cannot be used.
+    /// Why the machine's workers cannot be used.
     pub trouble: RefCell<Option<String>>,
     /// The first call has been neither answered nor given up.
     is_new: Cell<bool>,
     machine: Rc<Machine>,
     socket_dir: PathBuf,
     offer: RefCell<Offer>,
-    /// The offer that the keeper was last told of, and what its servers have made of it.
+    /// The offer that the keeper was last told of.
     told: RefCell<Offer>,
+    /// The load that this front reports to the machine.
     usage: RefCell<FrontLoad>,
     sockets: RefCell<BTreeMap<u64, ProxySocket>>,
 }
 
-/// Dropping it removes the socket.
+/// The local socket that stands for one remote worker. Dropping it removes the socket.
 pub struct ProxySocket {
     pub address: ServerAddress,
     path: PathBuf,
@@ -43,7 +46,7 @@ pub struct ProxySocket {
 }
 
 impl WorkerWatch {
-    /// It watches for as long as the task is kept.
+    /// Starts watching a machine. The watch lasts for as long as the returned task is kept.
     pub fn start(
         machine: &Rc<Machine>,
         name: &str,
@@ -58,11 +61,13 @@ impl WorkerWatch {
         (watch.clone(), OwnedTask::spawn(watch.keep()))
     }
 
+    /// How many workers the machine offers.
     pub fn offered(&self) -> usize {
         self.offer.borrow().workers.len()
     }
 
-    /// A node's workers are named after it, in the same way on every front. So all agree on a sticky visitor's.
+    /// Adds the offered workers to their pools. A node's workers are named after it in the same way on every front,
+    /// so all fronts send a sticky visitor to the same worker.
     pub fn add_to(&self, pools: &mut BTreeMap<String, Workers>) {
         let (offer, sockets) = (self.offer.borrow(), self.sockets.borrow());
         for (pool, workers) in pools {
@@ -77,15 +82,18 @@ impl WorkerWatch {
         }
     }
 
+    /// Whether the offer has changed since the keeper was last told.
     pub fn has_news(&self) -> bool {
         *self.told.borrow() != *self.offer.borrow()
     }
 
+    /// Records that the keeper has been told of the current offer.
     pub fn note_told(&self) {
         self.told.replace(self.offer.borrow().clone());
     }
 
-    /// The servers follow what the keeper was last told.
+    /// Takes the load of this front's servers, which have applied the offer that the keeper was last told of. It
+    /// removes the sockets of withdrawn workers that are idle.
     pub fn note_load(&self, by_address: &BTreeMap<String, Load>) {
         let (told, offer) = (self.told.borrow(), self.offer.borrow());
         let mut loads = BTreeMap::new();
@@ -99,13 +107,15 @@ impl WorkerWatch {
         self.usage.replace(FrontLoad { serial: told.serial, loads });
     }
 
+    /// Makes a new local socket that leads to the worker with this ID.
     pub fn socket_for(self: &Rc<Self>, worker: u64) -> io::Result<ProxySocket> {
         let path = self.socket_dir.join(format!("{:016x}.sock", fastrand::u64(..)));
         let address = ServerAddress { protocol: Protocol::Http, endpoint: Endpoint::Unix(path.clone()) };
         Ok(ProxySocket { listener: Some(self.listen(&path, worker)?), address, path })
     }
 
-    /// In this order: a request that is cut off tries again at once, and must not find another way to the same machine.
+    /// Forgets the machine's workers, and with `is_gone` also cuts the tunnels to them. The sockets go first: a
+    /// request that is cut off tries again at once, and must not find another way to the same machine.
     pub fn give_up(&self, is_gone: bool) {
         self.sockets.take();
         self.offer.take();
@@ -165,7 +175,8 @@ impl WorkerWatch {
             async move {
                 let Some(watch) = watch else { return };
                 if watch.machine.tunnel(&mut local, &watch.other, PeerCall::Worker(worker)).await.is_err() {
-                    // Until the next offer, all its workers refuse outright, which costs a request no retry.
+                    // Until the next offer, all of the machine's sockets refuse connections, which uses up none of a
+                    // request's retries.
                     watch.sockets.borrow_mut().values_mut().for_each(|socket| socket.listener = None);
                 }
             }

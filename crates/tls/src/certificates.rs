@@ -1,4 +1,4 @@
-//! All of a configuration's certificates: who gets which, and their upkeep.
+//! All of a configuration's certificates: which host gets which, and keeping them renewed.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,10 +17,11 @@ use crate::names::{self, HostIndex};
 use crate::slot::{CertSlot, Issuer};
 use crate::{AcmeOptions, AcmePeers, CertSource, CertificateStatus, POLL, SiteCertificate, TlsProblem};
 
+/// The certificates of all sites. It also chooses one for each handshake.
 pub struct Certificates {
     slots: Vec<Arc<CertSlot>>,
     index: HostIndex,
-    /// For a handshake that names no host, or none of ours.
+    /// The slot for a handshake that names no host, or none of ours.
     fallback: Option<usize>,
     pub(crate) challenges: Arc<Challenges>,
     pub(crate) tickets: Tickets,
@@ -33,7 +34,8 @@ pub struct Certificates {
 }
 
 impl Certificates {
-    /// Gives every host a certificate, without the network. Blocks. `folder` is made only when something must be kept.
+    /// Gives every host a certificate, without the network. It blocks. `dir` is made only when something must be
+    /// stored.
     pub fn open(
         dir: &Path,
         sites: Vec<SiteCertificate>,
@@ -76,7 +78,7 @@ impl Certificates {
         self.challenges.answer_for(token)
     }
 
-    /// Certificates from ACME are from now on ordered together with these. Call it before [`Certificates::maintain`].
+    /// Orders ACME certificates together with other fronts from now on. Call it before [`Certificates::maintain`].
     pub fn share_with(&self, peers: Arc<dyn AcmePeers>) {
         self.challenges.peers.get_or_init(|| peers);
     }
@@ -96,14 +98,16 @@ impl Certificates {
                 .await;
             }
         };
-        // Side by side, so that a slow authority does not hold up a changed file.
+        // The two run side by side, so that a slow authority does not hold up a changed file.
         tokio::join!(on_disk, async { self.orders.lock().await.run().await });
     }
 
+    /// The state of each certificate.
     pub fn status(&self) -> Vec<CertificateStatus> {
         self.slots.iter().map(|slot| slot.status()).collect()
     }
 
+    /// The slot for the server name of a handshake.
     pub(crate) fn slot_for(&self, name: Option<&str>) -> Option<&CertSlot> {
         Some(&self.slots[name.and_then(|name| self.index.find(name)).or(self.fallback)?])
     }
@@ -146,7 +150,7 @@ impl Certificates {
         self.slots.push(slot);
     }
 
-    /// The upkeep that needs no network. Blocks.
+    /// Picks up changed files and renews local certificates. It blocks.
     fn refresh(&self) {
         let now = self.clock.now();
         self.watches.lock().iter_mut().for_each(|watch| watch.refresh(now, &self.log));

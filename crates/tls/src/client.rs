@@ -1,4 +1,4 @@
-//! TLS towards other servers.
+//! The TLS settings for connections to other servers: origins, Valkey and ACME authorities.
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -17,7 +17,8 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     Arc::new(roots)
 });
 
-/// Speaks HTTP/1.1, and trusts the system's roots and those in the file `ca`. Blocks while it reads them.
+/// Client settings that offer HTTP/1.1, and trust the system's roots and those in the file `ca`. It blocks while it
+/// reads them.
 pub fn client_config(ca: Option<&Path>) -> Result<Arc<ClientConfig>, TlsProblem> {
     let mut roots = SYSTEM_ROOTS.clone();
     if let Some(ca) = ca {

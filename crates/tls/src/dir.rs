@@ -13,7 +13,7 @@ use crate::{TlsProblem, pem};
 
 const FORMAT: u32 = 1;
 
-/// All its methods block.
+/// The directory of stored keys and certificates. Its methods that touch files block.
 #[derive(Clone)]
 pub(crate) struct CertDir {
     root: PathBuf,
@@ -33,15 +33,18 @@ struct FormatOnly {
 }
 
 impl CertDir {
+    /// A handle for `root`, which is made at the first write.
     pub fn new(root: &Path, log: Log) -> Self {
         Self { root: root.into(), log }
     }
 
+    /// The path of a file in the directory.
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.join(name)
     }
 
-    /// `None` if there is no such file, or if it did not pass `check` and has been set aside.
+    /// Reads a JSON record and passes it to `check`. `None` if there is no such file, or if it is damaged and has
+    /// been set aside.
     pub fn load<T: DeserializeOwned, U>(
         &self,
         name: &str,
@@ -66,17 +69,20 @@ impl CertDir {
         }
     }
 
+    /// Replaces a JSON record, and adds the format number.
     pub fn save(&self, name: &str, content: &impl Serialize) -> Result<(), TlsProblem> {
         let json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, content });
         self.write(name, &json.expect("our records are plain structs"))
     }
 
+    /// Replaces a file, and syncs it and its directories.
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<(), TlsProblem> {
         let path = self.path(name);
         let written = self.replace(&path, bytes);
         written.map_err(|error| TlsProblem::fatal(&path, format_args!("cannot be written: {error}")))
     }
 
+    /// Renames a file that cannot be used to `NAME.aside-N`, and logs why.
     pub fn set_aside(&self, name: &str, why: &str) -> Result<(), TlsProblem> {
         let path = self.path(name);
         let mut names = (1u64..).map(|number| self.path(&format!("{name}.aside-{number}")));
@@ -99,7 +105,7 @@ impl CertDir {
         // Any of the folders on the way may be as new as the file.
         let mut ours = parent.ancestors().take_while(|dir| dir.starts_with(&self.root));
         ours.try_for_each(|dir| File::open(dir)?.sync_all())?;
-        // The one above is not ours, and need not be readable.
+        // The directory above is not ours, and need not be readable.
         let _ = File::open(self.root.join("..")).and_then(|above| above.sync_all());
         Ok(())
     }

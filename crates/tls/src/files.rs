@@ -27,43 +27,46 @@ pub fn status_of_files(cert: &Path, key: &Path, hosts: Vec<String>, now: Timesta
     CertificateStatus::new(hosts, "files", until, error)
 }
 
-/// One site's pair of files.
+/// One site's certificate file and key file, watched for changes.
 pub(crate) struct FileWatch {
     slot: Arc<CertSlot>,
     cert: PathBuf,
     key: PathBuf,
-    /// At the last look, and at the last attempt to load.
+    /// The files' versions at the last check.
     seen: FileVersions,
+    /// The files' versions at the last attempt to load them.
     tried: FileVersions,
     /// Why the files as they are now are not the ones being served.
     refusal: Option<TlsProblem>,
     warnings: Vec<TlsProblem>,
 }
 
-/// `None` for a file that cannot be reached.
+/// The versions of the certificate and the key. `None` for a file that cannot be reached.
 type FileVersions = [Option<FileVersion>; 2];
 
 #[derive(Clone, Copy, PartialEq)]
 struct FileVersion {
     file: (u64, u64),
     length: u64,
-    /// Of the inode, which no tool can set back, and which also moves when permissions are mended.
+    /// The inode's change time, which no tool can set back, and which also moves when permissions are fixed.
     changed: (i64, i64),
 }
 
 impl FileWatch {
+    /// Loads the files into a new slot. It blocks.
     pub fn open(hosts: Vec<String>, cert: PathBuf, key: PathBuf) -> Result<Self, TlsProblem> {
-        // Taken first, so that a change during the reading counts as one after it.
+        // The versions are read first, so that a change during the loading counts as one after it.
         let seen = versions(&cert, &key);
         let slot = CertSlot::new(hosts, load(&cert, &key)?, Issuer::Files);
         Ok(Self { slot, cert, key, seen, tried: seen, refusal: None, warnings: Vec::new() })
     }
 
+    /// The slot that serves these files.
     pub fn slot(&self) -> &Arc<CertSlot> {
         &self.slot
     }
 
-    /// Blocks. Logs each piece of news once.
+    /// Loads the files again if they have changed, and logs each new problem once. It blocks.
     pub fn refresh(&mut self, now: Timestamp, log: &Log) {
         let current = versions(&self.cert, &self.key);
         // The two files are written one after the other, so wait until they have been still between two looks.
@@ -99,7 +102,7 @@ impl FileWatch {
     }
 }
 
-/// Follows symbolic links, which is how certbot and Kubernetes switch files.
+/// Reads the files' versions. It follows symbolic links, which is how certbot and Kubernetes switch files.
 fn versions(cert: &Path, key: &Path) -> FileVersions {
     [cert, key].map(|path| {
         let about = fs::metadata(path).ok()?;
@@ -108,6 +111,7 @@ fn versions(cert: &Path, key: &Path) -> FileVersions {
     })
 }
 
+/// Reads a key or certificate file. The error names the file.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, TlsProblem> {
     pem::read(path).map_err(|error| TlsProblem::fatal(path, format_args!("cannot be read: {error}")))
 }

@@ -1,4 +1,4 @@
-//! What our side of a handshake offers.
+//! The server's side of a TLS handshake: the versions, the protocols, session tickets, and the choice of certificate.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,21 +19,24 @@ pub(crate) struct Tickets {
 }
 
 impl Tickets {
+    /// Makes new random keys for both transports.
     pub fn new() -> Result<Self, rustls::Error> {
         Ok(Self { tcp: Ticketer::new()?, quic: Ticketer::new()? })
     }
 }
 
 impl Certificates {
+    /// The settings for TLS over TCP, which serves HTTP/2, HTTP/1 and ACME challenges.
     pub fn tcp_config(self: &Arc<Self>) -> Arc<ServerConfig> {
         self.config(&[&TLS13, &TLS12], &[b"h2", b"http/1.1", b"http/1.0", ACME_ALPN], &self.tickets.tcp)
     }
 
+    /// The settings for QUIC, which serves HTTP/3.
     pub fn quic_config(self: &Arc<Self>) -> Arc<ServerConfig> {
         self.config(&[&TLS13], &[b"h3"], &self.tickets.quic)
     }
 
-    /// Early data stays off, since whoever records it can replay it.
+    /// Builds the settings of one transport. Early data stays off, since whoever records it can replay it.
     fn config(
         self: &Arc<Self>,
         versions: &[&'static SupportedProtocolVersion],

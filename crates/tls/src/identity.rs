@@ -10,9 +10,11 @@ use x509_parser::prelude::{ASN1Time, GeneralName, X509Certificate};
 
 use crate::{PROVIDER, names, pem};
 
-/// Real chains have two to four. More is a bundle of roots, and too much for a client to accept.
+/// The most certificates in a chain. Real chains have two to four. More is a bundle of roots, and too much for a
+/// client to accept.
 const MAX_CHAIN: usize = 16;
 
+/// A key and its chain, with the dates and the names of the server's certificate.
 pub(crate) struct Identity {
     pub key: Arc<CertifiedKey>,
     pub validity: Validity,
@@ -20,13 +22,14 @@ pub(crate) struct Identity {
     addresses: Vec<IpAddr>,
 }
 
+/// The dates between which a certificate is valid.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Validity {
     pub from: Timestamp,
     pub until: Timestamp,
 }
 
-/// Says which of the two files is to blame.
+/// Why a key and a chain cannot be served. The variant says which of the two is to blame.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Unusable {
     #[error("{0}")]
@@ -38,11 +41,13 @@ pub(crate) enum Unusable {
 }
 
 impl Identity {
+    /// Reads a chain and a key from the content of their files.
     pub fn parse(chain: &[u8], key: &[u8]) -> Result<Self, Unusable> {
         let chain = pem::certificates(chain).map_err(Unusable::Chain)?;
         Self::new(&chain, pem::private_key(key).map_err(Unusable::Key)?)
     }
 
+    /// Finds the key's certificate in the chain, and puts the chain in order.
     pub fn new(chain: &[CertificateDer<'static>], key: PrivateKeyDer<'static>) -> Result<Self, Unusable> {
         let key = PROVIDER.key_provider.load_private_key(key).map_err(|_| {
             let kinds = "RSA of 2048 to 8192 bits, ECDSA on P-256, P-384 or P-521, or Ed25519";
@@ -77,7 +82,8 @@ impl Identity {
         Self { key: Arc::new(key), validity, names, addresses }
     }
 
-    /// As a browser sees it: a certificate's wildcard stands for exactly one label (RFC 9525 §6.3).
+    /// Whether a browser would accept the certificate for this host. A wildcard stands for exactly one label (RFC
+    /// 9525 §6.3).
     pub fn covers(&self, host: &str) -> bool {
         if let Some(address) = names::address(host) {
             return self.addresses.contains(&address);
@@ -86,12 +92,13 @@ impl Identity {
         self.names.iter().any(|name| name == host || (parent.is_some() && name.strip_prefix("*.") == parent))
     }
 
+    /// The names and addresses that the certificate is for.
     pub fn subjects(&self) -> Vec<String> {
         self.names.iter().cloned().chain(self.addresses.iter().map(IpAddr::to_string)).collect()
     }
 }
 
-/// P-256 by name: rcgen's default is P-384, whose signature makes each full handshake dearer.
+/// Generates a P-256 key. rcgen's default is P-384, whose signature makes each full handshake dearer.
 pub(crate) fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
     rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
@@ -110,7 +117,8 @@ fn parse_all<'a>(chain: &'a [CertificateDer]) -> Result<Vec<X509Certificate<'a>>
     chain.iter().enumerate().map(parse).collect()
 }
 
-/// Each followed by its issuer, as TLS 1.2 demands. Other authorities come last: they may be cross-signatures.
+/// Orders the chain so that each certificate is followed by its issuer, as TLS 1.2 demands. Other authorities come
+/// last, since they may be cross-signatures.
 fn in_signing_order(all: &[X509Certificate], leaf: usize) -> Vec<usize> {
     let mut order = vec![leaf];
     loop {

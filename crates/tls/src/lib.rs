@@ -37,12 +37,14 @@ pub use slot::CertificateStatus;
 /// The protocol of a TLS-ALPN-01 check (RFC 8737). A connection that agreed on it is done after the handshake.
 pub const ACME_ALPN: &[u8] = b"acme-tls/1";
 
-/// How often files and schedules are looked at. This is real time, so that a fake clock's jump is noticed.
+/// How often files and schedules are checked. This is real time, so that a fake clock's jump is noticed.
 const POLL: Duration = Duration::from_millis(250);
 
-/// Always passed by hand: rustls's own choice panics once any crate in the build turns on a second provider.
+/// The cryptography for all TLS settings. It is always passed by hand, because rustls's own choice panics once any
+/// crate in the build turns on a second provider.
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
 
+/// One site's hosts, and where their certificate comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SiteCertificate {
     /// Names in lower case, IP addresses (IPv6 in brackets), `*.domain` for any depth, or `*`.
@@ -50,6 +52,7 @@ pub struct SiteCertificate {
     pub source: CertSource,
 }
 
+/// Where a site's certificate comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CertSource {
     Files {
@@ -61,6 +64,7 @@ pub enum CertSource {
     Local,
 }
 
+/// Which ACME authority to use, and how.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AcmeOptions {
     pub directory: String,

@@ -1,6 +1,6 @@
-//! An authority of our own, for names that no other will vouch for.
+//! A local certificate authority, for names that no public authority will sign.
 //!
-//! Only its root is kept on disk. What it issues is made anew at each start.
+//! Only its root is kept on disk. The certificates that it issues are made anew at each start.
 
 use std::time::Duration;
 
@@ -18,17 +18,18 @@ use crate::slot::{CertSlot, Issuer};
 use crate::{TlsProblem, names, pem};
 
 const RECORD: &str = "local-ca.json";
-/// The copy for users to trust.
+/// The copy of the root certificate that users add to their trust store.
 const ROOT: &str = "local-ca.pem";
 const ROOT_LIFETIME: Duration = DAY.saturating_mul(3650);
 const LIFETIME: Duration = DAY.saturating_mul(90);
 const RENEW_AFTER: Duration = DAY.saturating_mul(60);
 
+/// The local authority.
 pub(crate) struct LocalCa {
     dir: CertDir,
-    /// Loaded or made when the first certificate is needed.
+    /// The root, which is loaded or made when the first certificate is needed.
     root: Option<LocalRoot>,
-    /// Set after a failure, which would otherwise be logged at every look.
+    /// Set after a failure, which would otherwise be logged at every check.
     retry_at: Timestamp,
 }
 
@@ -46,11 +47,12 @@ struct StoredRoot {
 }
 
 impl LocalCa {
+    /// An authority that keeps its root in `dir`. It does not touch the disk yet.
     pub fn new(dir: CertDir) -> Self {
         Self { dir, root: None, retry_at: Timestamp::default() }
     }
 
-    /// Blocks.
+    /// Makes a key and a certificate for these hosts. It blocks.
     pub fn issue(&mut self, hosts: &[String], now: Timestamp) -> Result<Identity, TlsProblem> {
         let root = match self.root.take() {
             Some(root) if root.lasts(now) => root,
@@ -62,11 +64,11 @@ impl LocalCa {
         })
     }
 
-    /// Blocks.
+    /// Renews the slot's certificate if it is a local one and is due. It blocks.
     pub fn renew_if_due(&mut self, slot: &CertSlot, now: Timestamp, log: &Log) {
         let Issuer::Local { obtained, awaits_acme } = slot.issuer() else { return };
         let clock_was_set_back = obtained.since(now) > HOUR;
-        // A rest lasts an hour, so one that ends later began before the clock was set back.
+        // A pause lasts an hour, so one that ends later began before the clock was set back.
         let is_paused = now < self.retry_at && self.retry_at <= now + HOUR;
         if is_paused || (now.since(obtained) < RENEW_AFTER && !clock_was_set_back) {
             return;

@@ -7,16 +7,17 @@ use foldhash::HashMap;
 /// No public authority issues for these (RFC 2606, 6762 and 8375, and ICANN's `.internal`). A private one may.
 const RESERVED: [&str; 6] = [".test", ".local", ".internal", ".example", ".invalid", ".home.arpa"];
 
-/// From the hosts of the configuration to places in a list.
+/// Maps the hosts of the configuration to the indexes of their certificates.
 #[derive(Default)]
 pub(crate) struct HostIndex {
     by_name: HashMap<String, usize>,
-    /// With the leading dot.
+    /// The wildcard hosts, by their suffix with its leading dot.
     by_suffix: HashMap<String, usize>,
     for_any_other: Option<usize>,
 }
 
 impl HostIndex {
+    /// Adds a name, `*.domain` or `*`. If a host is added twice, the first index stays.
     pub fn add(&mut self, host: &str, index: usize) {
         match host.strip_prefix('*') {
             Some("") => self.for_any_other.get_or_insert(index),
@@ -25,17 +26,19 @@ impl HostIndex {
         };
     }
 
-    /// By name, else by the longest wildcard, else `*`: the order in which a request finds its site.
+    /// Looks for the name itself, then the longest wildcard, then `*`. A request finds its site in the same order.
     pub fn find(&self, name: &str) -> Option<usize> {
         let by_suffix = || name.match_indices('.').find_map(|(at, _)| self.by_suffix.get(&name[at..]));
         self.by_name.get(name).or_else(by_suffix).copied().or(self.for_any_other)
     }
 
+    /// The index of `*`, if a site has that host.
     pub fn for_any_other(&self) -> Option<usize> {
         self.for_any_other
     }
 }
 
+/// The host as an IP address, if it is one. IPv6 may be in brackets.
 pub(crate) fn address(host: &str) -> Option<IpAddr> {
     host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host).parse().ok()
 }
@@ -51,7 +54,7 @@ fn is_lets_encrypt(directory: &str) -> bool {
     host_of(directory).ends_with(".letsencrypt.org")
 }
 
-/// In lower case, and empty if this is no URL.
+/// The URL's host in lower case. It is empty if the text is no URL.
 pub(crate) fn host_of(url: &str) -> String {
     url.parse::<http::Uri>().ok().and_then(|url| url.host().map(str::to_ascii_lowercase)).unwrap_or_default()
 }

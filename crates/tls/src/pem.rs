@@ -8,12 +8,13 @@ use std::path::Path;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-/// A system's whole bundle of roots is a quarter of this.
+/// The size limit of a file. A system's whole bundle of roots is a quarter of this.
 const MAX_FILE: u64 = 1 << 20;
 /// The object identifier of PKCS #5, with which an encrypted key in DER begins.
 const PKCS5: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x05";
 const ENCRYPTED: &str = "the key is encrypted with a passphrase; `openssl pkey -in OLD -out NEW` removes it";
 
+/// Reads a regular file of limited size.
 pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a pipe would wait for ever.
     if !fs::metadata(path)?.is_file() {
@@ -26,7 +27,7 @@ pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// At least one, in the order of the file.
+/// Parses the certificates of a PEM or DER file, in the file's order. It fails unless there is at least one.
 pub(crate) fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
     let text = text_of(file);
     let blocks = blocks(&text)?;
@@ -38,6 +39,7 @@ pub(crate) fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, 
     if found.is_empty() { Err(lacks("certificate", file, &blocks)) } else { Ok(found) }
 }
 
+/// Parses the first private key of a PEM or DER file.
 pub(crate) fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, String> {
     let text = text_of(file);
     let blocks = blocks(&text)?;
@@ -71,7 +73,8 @@ impl PemBlock<'_> {
     }
 }
 
-/// Lines play no part: pasting indents them, and `cat` joins two when a file lacks its last line break.
+/// Finds the PEM blocks without regard to lines. Pasting indents lines, and `cat` joins two when a file lacks its
+/// last line break.
 fn blocks(text: &str) -> Result<Vec<PemBlock<'_>>, &'static str> {
     fn block(text: &str) -> Option<PemBlock<'_>> {
         let (label, rest) = text.split_once("-----")?;
@@ -81,7 +84,7 @@ fn blocks(text: &str) -> Result<Vec<PemBlock<'_>>, &'static str> {
     blocks.ok_or("it is cut short: a BEGIN line has no END line")
 }
 
-/// Goes by the byte-order mark, since Windows PowerShell's `>` writes UTF-16.
+/// Decodes the file by its byte-order mark, since Windows PowerShell's `>` writes UTF-16.
 fn text_of(file: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(file).0
 }

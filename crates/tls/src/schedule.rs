@@ -11,13 +11,14 @@ const MINUTE: Duration = Duration::from_secs(60);
 pub(crate) const HOUR: Duration = MINUTE.saturating_mul(60);
 pub(crate) const DAY: Duration = HOUR.saturating_mul(24);
 
-/// Doubling from here makes five attempts in the first hour, the failures that Let's Encrypt allows for a name.
+/// The wait after the first failure. Doubling from here makes five attempts in the first hour, which are the failures
+/// that Let's Encrypt allows for a name.
 const FIRST_WAIT: Duration = MINUTE.saturating_mul(2);
 const MAX_WAIT: Duration = HOUR.saturating_mul(6);
 /// The longest window of Let's Encrypt's limits. A longer `Retry-After` is taken for a mistake.
 const MAX_DEMANDED_WAIT: Duration = DAY.saturating_mul(7);
 
-/// After two thirds of the time that the certificate had left when we got it.
+/// Whether two thirds have passed of the time that the certificate had left when it was obtained.
 ///
 /// Its dates alone would not do: if our clock is ahead of the authority's, each new certificate would be due at once.
 pub(crate) fn is_renewal_due(validity: Validity, obtained: Timestamp, now: Timestamp) -> bool {
@@ -38,6 +39,7 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
+    /// Whether the next attempt may be made now.
     pub fn allows(&self, now: Timestamp) -> bool {
         now >= self.retry_at || self.is_from_the_future(now)
     }
@@ -47,7 +49,8 @@ impl Backoff {
         self.failed_at.since(now) > HOUR
     }
 
-    /// `demanded` is the wait that the authority asked for. `jitter` is from 0 to 1, and only ever lengthens a wait.
+    /// The state after one more failure. `demanded` is the wait that the authority asked for. `jitter` is from 0 to
+    /// 1, and only ever lengthens a wait.
     pub fn after_failure(&self, error: String, demanded: Duration, jitter: f64, now: Timestamp) -> Self {
         let ours = FIRST_WAIT.saturating_mul(2u32.saturating_pow(self.failures)).min(MAX_WAIT);
         let wait = ours.max(demanded.min(MAX_DEMANDED_WAIT)) + ours.mul_f64(jitter / 4.0);

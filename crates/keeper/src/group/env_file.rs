@@ -14,12 +14,13 @@ use std::path::Path;
 use encoding_rs::Encoding;
 use forecourt_config::decode_text;
 
-/// Linux passes no variable that is longer than this.
+/// The size limit of the file. Linux passes no variable that is longer than this.
 const MAX_SIZE: u64 = 128 << 10;
 
+/// Environment variables, by name.
 pub type EnvVars = BTreeMap<String, OsString>;
 
-/// An error keeps the kind of the one that caused it, and names the file.
+/// Reads the variables of an `env_file`. An error names the file, and keeps the kind of the I/O error that caused it.
 pub fn read_env_file(path: &Path) -> io::Result<EnvVars> {
     let read = || {
         // Opening a named pipe would otherwise block.
@@ -59,7 +60,7 @@ fn parse(bytes: &[u8]) -> Result<EnvVars, String> {
     Ok(variables)
 }
 
-/// A value in quotes may take further lines from `more`.
+/// Parses one `NAME=value`. A value in quotes may take further lines from `more`.
 fn variable<'a>(
     line: &'a [u8],
     more: &mut impl Iterator<Item = &'a [u8]>,

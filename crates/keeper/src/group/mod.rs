@@ -1,4 +1,6 @@
-//! A crew: the workers of one pool. Each has a numbered slot, and a task that keeps that slot filled.
+//! Worker groups. A worker group is the processes that the keeper runs for one pool.
+//!
+//! A group has numbered slots, and each slot has a task that starts a worker and starts another when that one ends.
 
 mod env_file;
 mod preloader;
@@ -32,9 +34,10 @@ const WORTH_WAITING: Duration = Duration::from_secs(2);
 /// A database may take long to recover from being killed, so a program that takes no requests gets more time.
 const DATABASE_HANG_LIMIT: Duration = Duration::from_secs(30);
 
+/// The running workers of one pool.
 pub struct RunningGroup {
     pub name: String,
-    /// Held while workers are replaced, so that there is only ever one extra.
+    /// Held while workers are replaced, so that there is never more than one extra worker.
     pub changing: Mutex<()>,
     spawner: RefCell<Rc<Spawner>>,
     count: Cell<u32>,
@@ -43,15 +46,15 @@ pub struct RunningGroup {
     is_recycling_paused: Cell<bool>,
 }
 
-/// A slot, and the task that fills it.
+/// A slot, and the task that keeps it filled. Dropping this ends the task, and drains and stops the slot's worker.
 struct SlotTask(Rc<WorkerSlot>, JoinHandle<()>);
 
 #[derive(Default)]
 struct WorkerSlot {
     worker: RefCell<Option<OwnedWorker>>,
-    /// No worker will be there soon.
+    /// No worker will be there soon, so requests should not wait for one.
     stays_empty: Cell<bool>,
-    /// Why the last try to fill it failed.
+    /// Why the last try to start a worker failed.
     failure: RefCell<Option<String>>,
     crashes: Cell<u32>,
 }
@@ -64,30 +67,34 @@ impl Drop for SlotTask {
 }
 
 impl RunningGroup {
-    /// It has no workers until [`RunningGroup::fill`].
+    /// A group without workers. [`RunningGroup::fill`] starts them.
     pub fn new(spawner: Rc<Spawner>) -> Rc<Self> {
         let name = spawner.spec().name.clone();
         let (changing, count, slots, is_recycling_paused) = Default::default();
         Rc::new(Self { name, spawner: spawner.into(), changing, count, slots, is_recycling_paused })
     }
 
+    /// The spawner from which new workers come.
     pub fn spawner(&self) -> Rc<Spawner> {
         self.spawner.borrow().clone()
     }
 
+    /// The group's current settings.
     pub fn spec(&self) -> WorkerGroup {
         self.spawner().spec().clone()
     }
 
+    /// How many workers the group should have.
     pub fn count(&self) -> u32 {
         self.count.get()
     }
 
+    /// Sets how many workers the group should have. It takes effect at the next [`RunningGroup::fill`].
     pub fn set_count(&self, count: u32) {
         self.count.set(count);
     }
 
-    /// Adds or removes slots, to have as many as it should.
+    /// Adds or removes slots until the group has as many as it should.
     pub fn fill(self: &Rc<Self>, keeper: &Rc<Keeper>) {
         let mut slots = self.slots.borrow_mut();
         slots.truncate(self.count() as usize);
@@ -96,12 +103,13 @@ impl RunningGroup {
         }
     }
 
-    /// Dismisses every worker, and starts none.
+    /// Drains and stops every worker, and starts none.
     pub fn stop_all(&self) {
         self.slots.take();
     }
 
-    /// Gives a new worker its slot, and makes its recipe the crew's. The one that was there is dismissed.
+    /// Puts a new worker into its slot, and makes its spawner the group's. The slot's old worker is drained and
+    /// stopped.
     pub fn install(self: &Rc<Self>, keeper: &Rc<Keeper>, worker: OwnedWorker) {
         self.spawner.replace(worker.spawner.clone());
         self.fill(keeper);
@@ -114,7 +122,7 @@ impl RunningGroup {
         keeper.publish();
     }
 
-    /// Replaces, one by one, the workers that were not made from this recipe.
+    /// Replaces, one by one, the workers that did not come from this spawner.
     pub async fn roll(
         self: &Rc<Self>,
         keeper: &Rc<Keeper>,
@@ -130,7 +138,7 @@ impl RunningGroup {
         Ok(())
     }
 
-    /// Returns when the old worker is gone.
+    /// Replaces the worker in one slot. It returns when the old worker is gone.
     pub async fn replace(
         self: &Rc<Self>,
         keeper: &Rc<Keeper>,
@@ -157,27 +165,32 @@ impl RunningGroup {
         Ok(())
     }
 
+    /// The ready worker in a slot. Slots are numbered from 1.
     pub fn worker(&self, number: u32) -> Option<Rc<Worker>> {
         self.slots.borrow().get(number as usize - 1)?.0.worker.borrow().as_deref().cloned()
     }
 
+    /// All workers that are ready.
     pub fn serving(&self) -> Vec<Rc<Worker>> {
         (1..=self.count()).filter_map(|number| self.worker(number)).collect()
     }
 
+    /// Whether every slot has a ready worker.
     pub fn is_ready(&self) -> bool {
         self.serving().len() == self.count() as usize
     }
 
+    /// Why a worker could not be started, if one could not.
     pub fn failure(&self) -> Option<String> {
         self.slots.borrow().iter().find_map(|task| task.0.failure.borrow().clone())
     }
 
+    /// How many of the group's workers have ended without being told to.
     pub fn crashes(&self) -> u32 {
         self.slots.borrow().iter().map(|task| task.0.crashes.get()).sum()
     }
 
-    /// For the server.
+    /// The group's entry in the roster.
     pub fn workers(&self, keeper: &Keeper) -> Workers {
         let entry = |worker: Rc<Worker>| Some((worker.name.clone(), worker.address()?.clone()));
         let is_filling = |task: &SlotTask| task.0.worker.borrow().is_none() && !task.0.stays_empty.get();
@@ -191,6 +204,7 @@ impl RunningGroup {
         }
     }
 
+    /// The groups that must be ready before this one starts.
     fn earlier(&self, keeper: &Keeper) -> Vec<Rc<Self>> {
         self.spawner().spec().after.iter().filter_map(|name| keeper.group(name)).collect()
     }
@@ -199,6 +213,7 @@ impl RunningGroup {
         SlotTask(slot.clone(), tokio::task::spawn_local(self.clone().keep(keeper.clone(), slot, number)))
     }
 
+    /// Keeps one slot filled for ever, with a growing pause after each failure.
     async fn keep(self: Rc<Self>, keeper: Rc<Keeper>, slot: Rc<WorkerSlot>, number: u32) {
         let mut backoff = RestartDelay::default();
         loop {
@@ -241,7 +256,7 @@ impl WorkerSlot {
         self.worker.replace(Some(worker));
     }
 
-    /// Says how the worker ended, and how long it had served.
+    /// Waits for the worker to end, and returns how it ended and how long it had served.
     async fn wait_for_exit(&self, keeper: &Keeper, worker: &Worker) -> (String, Option<Duration>) {
         let since = Instant::now();
         let limit = if worker.spawner.is_exclusive() { DATABASE_HANG_LIMIT } else { HANG_LIMIT };

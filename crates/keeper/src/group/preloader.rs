@@ -13,6 +13,7 @@ use crate::process::{Child, ChildOutput, Reaper};
 
 const FORK_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A running preloader. Dropping it kills the process.
 pub struct Preloader {
     child: Child,
     channel: Channel,
@@ -25,7 +26,7 @@ struct ForkReply {
 }
 
 impl Preloader {
-    /// `spawn` gets the child's end of the channel.
+    /// Starts a preloader and waits until it has loaded the application. `spawn` gets the child's end of the channel.
     pub async fn start(
         spawn: impl FnOnce(OwnedFd) -> io::Result<Child>,
         max_wait: Duration,
@@ -39,10 +40,12 @@ impl Preloader {
         preloader.reply(max_wait).await.map(|_| preloader)
     }
 
+    /// Whether the process still runs, and no signal has stopped it.
     pub fn can_fork(&self) -> bool {
         !self.child.has_ended() && !self.child.is_stopped()
     }
 
+    /// Has the preloader fork a worker that accepts on `listener`, and adopts that worker as the keeper's child.
     pub async fn fork(
         &self,
         name: &str,

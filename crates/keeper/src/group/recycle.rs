@@ -10,15 +10,17 @@ use super::{RunningGroup, Worker};
 use crate::keeper::Keeper;
 
 const COUNT_EVERY: Duration = Duration::from_millis(250);
-/// Adding up a process's pages takes the kernel milliseconds.
+/// How often memory is measured. Adding up a process's pages takes the kernel milliseconds.
 const MEASURE_EVERY: Duration = Duration::from_secs(2);
-/// A limit that even a new worker exceeds must not keep the machine busy with starting.
+/// A younger worker is not replaced for its memory. A limit that even a new worker exceeds would keep the machine
+/// busy with starting.
 const MIN_AGE: Duration = Duration::from_secs(5);
-/// A low `health.fall` takes a worker out quickly, but is too little ground to end it.
+/// The fewest unanswered health checks for which a worker is replaced. A low `health.fall` takes a worker out of its
+/// pool quickly, but is too little reason to end it.
 const MIN_UNANSWERED: u32 = 3;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
-/// It runs for as long as the keeper has this crew.
+/// Replaces the group's faulty workers, oldest first, for as long as the keeper has this group.
 pub async fn keep_recycling(keeper: Rc<Keeper>, group: Rc<RunningGroup>) {
     let is_kept = || keeper.group(&group.name).is_some_and(|kept| Rc::ptr_eq(&kept, &group));
     let has_limits =
@@ -52,6 +54,7 @@ pub async fn keep_recycling(keeper: Rc<Keeper>, group: Rc<RunningGroup>) {
     }
 }
 
+/// Why the worker should be replaced, if it should.
 fn fault(group: &RunningGroup, worker: &Worker, memory: Option<&u64>) -> Option<String> {
     let spec = group.spec();
     if spec.max_requests.is_some_and(|limit| worker.requests() >= limit) {

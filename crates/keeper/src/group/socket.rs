@@ -1,4 +1,5 @@
-//! Where a worker listens. Each gets a place of its own, so that it can run beside the one that it replaces.
+//! Where a worker listens. Each worker gets a socket or a port of its own, so that it can run beside the one that it
+//! replaces.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -14,17 +15,21 @@ use forecourt_config::{Endpoint, Protocol, ServerAddress, placeholder};
 use super::spawner::Spawner;
 use crate::keeper::Keeper;
 
-/// Below those that the kernel gives to outgoing connections, so none takes the port before the worker does.
+/// The ports for workers. They lie below those that the kernel gives to outgoing connections, so no connection takes
+/// a port before its worker does.
 const PORTS: Range<u16> = 20_000..32_000;
 
+/// The address of one worker. Dropping it removes the socket's file.
 pub struct WorkerSocket {
-    /// `None` for a program that listens nowhere, or where it likes.
+    /// `None` for a program that listens nowhere, or chooses its own address.
     pub address: Option<ServerAddress>,
-    /// The socket to inherit. We keep no copy, so that connecting to a dead worker fails at once.
+    /// The socket that the worker inherits. The keeper keeps no copy, so that connecting to a dead worker fails at
+    /// once.
     pub listener: Option<OwnedFd>,
 }
 
 impl WorkerSocket {
+    /// Chooses an address as the command's placeholders ask, and binds it if the worker is to inherit the socket.
     pub fn new(keeper: &Keeper, spawner: &Spawner) -> io::Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
         let (launch, serial) = (&spawner.spec().launch, SERIAL.fetch_add(1, Relaxed));
@@ -46,7 +51,7 @@ impl WorkerSocket {
         Ok(at(Endpoint::Unix(path), Some(listener.into())))
     }
 
-    /// What the placeholders stand for.
+    /// The values of the placeholders `{port}` and `{socket}`.
     pub fn values(&self) -> Vec<(&'static str, String)> {
         let value = |address: &ServerAddress| match &address.endpoint {
             Endpoint::Tcp(address) => {
@@ -57,12 +62,13 @@ impl WorkerSocket {
         self.address.iter().map(value).collect()
     }
 
-    /// A worker of another user has made its socket as it saw fit. Its folder decides who gets this far.
+    /// Lets the server's user connect to a socket that the worker has bound itself, with whatever mode it chose. The
+    /// pool's directory still keeps other users out.
     pub fn open_to_server(&self, spawner: &Spawner) -> io::Result<()> {
         let Some(path) = self.path().filter(|path| path.starts_with(&spawner.socket_dir)) else {
             return Ok(());
         };
-        // Through a descriptor, so that the worker cannot put a link in the socket's place.
+        // The mode is set through a descriptor, so that the worker cannot put a symbolic link in the socket's place.
         let socket = File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)?;
         if !socket.metadata()?.file_type().is_socket() {
             return Err(io::Error::other(format!("{} is not a socket", path.display())));
@@ -70,6 +76,7 @@ impl WorkerSocket {
         fs::set_permissions(format!("/proc/self/fd/{}", socket.as_raw_fd()), Permissions::from_mode(0o666))
     }
 
+    /// The socket's file, if it is a unix socket.
     pub fn path(&self) -> Option<&std::path::Path> {
         if let Endpoint::Unix(path) = &self.address.as_ref()?.endpoint { Some(path) } else { None }
     }

@@ -1,4 +1,5 @@
-//! How one generation of a crew's workers is started. A restart makes a new one, and with it a new preloader.
+//! Starting the processes of a worker group: their command, user, environment and socket, directly or through a
+//! preloader.
 
 use std::cell::{Ref, RefCell};
 use std::io;
@@ -20,23 +21,25 @@ use crate::logs::LogSink;
 use crate::process::{Child, ChildOutput, INHERITED, Launcher, StdinKind};
 use crate::{Result, UnixUser};
 
+/// Starts one generation of a group's workers. A restart makes a new spawner, and with it a new preloader.
 pub struct Spawner {
-    /// All but its `launch` may change.
+    /// The group's settings. A reload may change all of them but `launch`.
     spec: RefCell<WorkerGroup>,
     pub user: Option<UnixUser>,
-    /// What its `env_file` held when the recipe was made.
+    /// What the `env_file` held when this spawner was made.
     pub secrets: EnvVars,
-    /// The server's, who must be able to connect.
+    /// The server's user, who must be able to connect to the workers.
     pub server_user: Option<UnixUser>,
-    /// The folder for the workers' sockets.
+    /// The directory for the workers' sockets.
     pub socket_dir: PathBuf,
     pub sink: LogSink,
-    /// Nodes fetch the application again when it changes.
+    /// A random number that names this generation. Nodes fetch the application again when it changes.
     pub release: u64,
     preloader: Mutex<Option<Preloader>>,
 }
 
 impl Spawner {
+    /// Looks up the user, makes the directory for sockets, and reads the `env_file`. It starts no process.
     pub fn new(
         keeper: &Keeper,
         spec: WorkerGroup,
@@ -57,21 +60,23 @@ impl Spawner {
         Ok(Self { spec: spec.into(), user, secrets, server_user, socket_dir, sink, release, preloader })
     }
 
-    /// Whether it starts workers just as a new recipe for this crew would.
+    /// Whether this spawner starts workers just as a new one for `spec` would.
     pub fn is_current(&self, spec: &WorkerGroup) -> bool {
         self.spec().launch == spec.launch && secrets_of(spec).is_ok_and(|secrets| secrets == self.secrets)
     }
 
+    /// The group's current settings.
     pub fn spec(&self) -> Ref<'_, WorkerGroup> {
         self.spec.borrow()
     }
 
+    /// Takes over new settings whose `launch` is unchanged.
     pub fn amend(&self, spec: WorkerGroup) {
         self.sink.set_limits(spec.log);
         self.spec.replace(spec);
     }
 
-    /// A database cannot run beside its own replacement.
+    /// Whether the program takes no requests, like a database. Such a program cannot run beside its own replacement.
     pub fn is_exclusive(&self) -> bool {
         self.spec().launch.speaks == WorkerProtocol::Other
     }
@@ -82,6 +87,7 @@ impl Spawner {
         !self.is_exclusive() && !launch.preload && !ways.into_iter().any(|way| launch.mentions(way))
     }
 
+    /// Starts the process for a slot. The error is a phrase that goes after the worker's name.
     pub async fn start(
         &self,
         keeper: &Keeper,
@@ -105,6 +111,7 @@ impl Spawner {
         self.spawn(keeper, &name, &values, input, output).map_err(|error| format!("could not start: {error}"))
     }
 
+    /// The name of the worker in a slot, such as `app-1`.
     pub fn name_of(&self, number: u32) -> String {
         format!("{}-{number}", self.spec().name)
     }
@@ -116,7 +123,8 @@ impl Spawner {
         listener: OwnedFd,
         output: ChildOutput,
     ) -> Result<Child, String> {
-        // It is put back only when it has answered, so a call that was cancelled leaves no answer for the next.
+        // The preloader is put back only when it has answered, so a cancelled call leaves no answer for the next
+        // call.
         let mut kept = self.preloader.lock().await;
         let preloader = match kept.take().filter(Preloader::can_fork) {
             Some(preloader) => preloader,
@@ -165,7 +173,7 @@ impl Spawner {
             .env("FORECOURT_WORKER", name)
             .env("FORECOURT_RUN", &self.socket_dir)
             .env("FORECOURT_CONTROL", keeper.dir.path().join(CONTROL_SOCKET))
-            // Python would keep its last words in a buffer.
+            // Without this, Python's last output before a crash would stay in a buffer.
             .env("PYTHONUNBUFFERED", "1")
             .envs(&self.secrets)
             .envs(launch.env.iter().map(|(name, value)| (name, fill(value))));
@@ -178,7 +186,8 @@ fn secrets_of(spec: &WorkerGroup) -> Result<EnvVars> {
     secrets.map(Option::unwrap_or_default).map_err(ControlError::usage)
 }
 
-/// An application that misses a variable rarely says so clearly.
+/// Logs the names of the variables that the pool does not inherit. An application that misses one rarely says so
+/// clearly.
 fn log_withheld_variables(keeper: &Keeper, spec: &WorkerGroup) {
     let names =
         std::env::vars_os().map(|(name, _)| name).filter(|name| !spec.launch.inherits(name.as_bytes()));

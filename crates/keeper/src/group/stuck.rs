@@ -14,10 +14,11 @@ use crate::keeper::Keeper;
 use crate::process::stopwatch::{HANG_LIMIT, has_lasted};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
-/// Our PHP-FPM answers this itself. Any other application will say 404, which is answer enough.
+/// The path that is requested. Our PHP-FPM answers it itself. Any other application will say 404, which also shows a
+/// free thread.
 const PING: &str = "/.ping";
 
-/// Runs for as long as the keeper does.
+/// Marks the workers that are stuck, for as long as the keeper runs.
 pub async fn keep_finding_stuck_workers(keeper: Rc<Keeper>) {
     loop {
         keeper.until(|| !keeper.workers().is_empty()).await;
@@ -38,7 +39,7 @@ pub async fn keep_finding_stuck_workers(keeper: Rc<Keeper>) {
 async fn ping(keeper: Rc<Keeper>, worker: Rc<Worker>) {
     let Some(address) = worker.address() else { return };
     let host = worker.spawner.spec().probe.host.clone();
-    // Its own timeout must not come first, even if the machine is suspended meanwhile.
+    // The probe's own timeout must not come first, even if the machine is suspended meanwhile.
     let request = Health { path: PING.into(), host, timeout: Span::seconds(86_400), ..Health::default() };
     let is_unanswered = tokio::select! {
         _ = forecourt_upstream::probe(address, &request, None) => false,

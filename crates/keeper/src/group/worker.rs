@@ -25,6 +25,7 @@ const READY_AFTER: Duration = Duration::from_secs(1);
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const POLL_AT_LEAST_EVERY: Duration = Duration::from_millis(200);
 
+/// One worker process, from its start until it is gone.
 pub struct Worker {
     pub name: String,
     pub number: u32,
@@ -32,19 +33,21 @@ pub struct Worker {
     pub child: Child,
     pub started: Instant,
     pub unanswered_probes: Cell<u32>,
-    /// The requests that have timed out since it last answered one.
+    /// How many requests have timed out since the worker last answered one.
     pub timeouts_in_a_row: Cell<u32>,
-    /// What that count was when the keeper last looked whether it has a free thread.
+    /// What `timeouts_in_a_row` was when the keeper last checked whether the worker has a free thread.
     pub pinged_at_timeouts: Cell<u32>,
     pub is_stuck: Cell<bool>,
-    /// Its socket's file has been deleted, so nobody can connect to it.
+    /// The socket's file has been deleted, so nobody can connect to the worker.
     pub has_lost_socket: Cell<bool>,
     state: Cell<WorkerState>,
-    /// The server that counts its requests now, its count, and the sum of earlier servers' counts.
+    /// The process ID of the server that counts the worker's requests now, its count, and the sum of earlier servers'
+    /// counts.
     request_counts: Cell<(u32, u64, u64)>,
     socket: WorkerSocket,
 }
 
+/// The stage of a worker's life. Only a `Ready` worker gets new requests from visitors.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkerState {
@@ -62,15 +65,15 @@ impl std::fmt::Display for WorkerState {
     }
 }
 
-/// The sole claim to a worker. However it is dropped, the worker is drained and stopped in good order.
+/// The sole owner of a worker. However it is dropped, the worker is drained and stopped in good order.
 pub struct OwnedWorker {
     worker: Rc<Worker>,
     keeper: Rc<Keeper>,
 }
 
 impl OwnedWorker {
-    /// A worker that is ready and warm, and has had no visitor. A page that fails to warm it rules it out only if it
-    /// `must_work`, because there is another to keep instead.
+    /// Starts a worker, and waits until it is ready and warm. It gets no visitor's request yet. A failure to warm it
+    /// is an error only with `must_work`, which says that there is an old worker to keep instead.
     pub async fn start(
         keeper: &Rc<Keeper>,
         spawner: &Rc<Spawner>,
@@ -140,44 +143,54 @@ impl Drop for OwnedWorker {
 }
 
 impl Worker {
+    /// The address for requests, unless the program listens nowhere that the keeper knows of.
     pub fn address(&self) -> Option<&ServerAddress> {
         self.socket.address.as_ref()
     }
 
+    /// The file of the worker's unix socket, if it has one.
     pub fn socket(&self) -> Option<&std::path::Path> {
         self.socket.path()
     }
 
+    /// The stage that the worker has reached.
     pub fn state(&self) -> WorkerState {
         self.state.get()
     }
 
+    /// Marks the worker as serving visitors.
     pub fn set_ready(&self) {
         self.state.set(WorkerState::Ready);
     }
 
+    /// How many requests the worker has got from all servers.
     pub fn requests(&self) -> u64 {
         self.request_counts.get().1 + self.request_counts.get().2
     }
 
-    /// Each server process counts from zero.
+    /// Records what the server with this process ID knows of the worker. Each server counts requests from zero.
     pub fn note_load(&self, server: u32, load: &Load) {
         self.unanswered_probes.set(load.unanswered_probes);
-        // One that reports its own failure, such as a database that is down, would not be helped by a replacement.
+        // A worker that reports its own failure, such as a database that is down, would not be helped by a
+        // replacement.
         self.timeouts_in_a_row.set(if load.is_down { 0 } else { load.timeouts_in_a_row });
         self.request_counts.update(|(counter, last, sum)| {
             (server, load.requests, if counter == server { sum } else { sum + last })
         });
     }
 
-    /// What it says of itself, if it is one that does, and answers promptly.
+    /// The JSON that the worker serves at its group's `details_path`. `None` if there is no such path or no prompt
+    /// answer.
     pub async fn details(&self) -> Option<serde_json::Value> {
-        let path =
-            self.spawner.spec().details_path.clone().filter(|_| self.state() != WorkerState::Starting)?;
+        if self.state() == WorkerState::Starting {
+            return None;
+        }
+        let path = self.spawner.spec().details_path.clone()?;
         let request = Health { path, timeout: Span::seconds(2), ..Health::default() };
         serde_json::from_slice(&forecourt_upstream::read_page(self.address()?, &request).await?).ok()
     }
 
+    /// Waits until the worker has been stopped.
     pub async fn gone(&self, keeper: &Keeper) {
         keeper.until(|| self.state() == WorkerState::Gone).await;
     }
@@ -215,7 +228,8 @@ impl Worker {
         Ok(())
     }
 
-    /// Many programs listen before they have loaded, so a worker has to answer a request, which may take it long.
+    /// Checks once whether the worker is ready. Many programs listen before they have loaded, so a worker has to
+    /// answer a request, which may take it long.
     async fn check_ready(&self, max_wait: Duration) -> Result<(), String> {
         let (probe, ready) = (self.spawner.spec().probe.clone(), self.spawner.spec().ready.clone());
         let Some(address) = ready.as_ref().or(self.address()) else {
@@ -254,7 +268,8 @@ impl Worker {
         }
         let is_free = || keeper.group(&spec.name).is_some() || !keeper.is_needed(&spec.name);
         if !self.child.has_ended() {
-            // Its pool is gone, so no other process will stand in for it.
+            // If the pool has been removed, no other process will stand in for this one. So wait for the workers that
+            // need it.
             let _ = timeout(spec.drain_timeout, keeper.until(is_free)).await;
         }
         self.state.set(WorkerState::Stopping);

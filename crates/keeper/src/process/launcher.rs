@@ -1,5 +1,8 @@
-//! The first moments of a worker. The keeper runs its own program with these instructions, and that turns into the
-//! worker. Between a fork and an exec almost nothing is safe to do, and what fails here shows in the worker's output.
+//! The first moments of a worker. The keeper runs its own program as `forecourt launch`, which sets up the process
+//! and then executes the worker's command.
+//!
+//! This is not done between a fork and an exec, where almost nothing is safe. An error here also shows in the
+//! worker's output.
 
 use std::fs::File;
 use std::io;
@@ -14,39 +17,41 @@ use serde::{Deserialize, Serialize};
 
 use super::UnixUser;
 
-/// Where systemd's convention puts the first inherited socket.
+/// The descriptor at which systemd's convention puts the first inherited socket.
 pub const INHERITED: i32 = 3;
 
+/// The instructions for `forecourt launch`, which gets them as JSON in its one argument.
 #[derive(Deserialize, Serialize)]
 pub struct Launcher {
     pub(crate) command: Vec<String>,
     pub(crate) dir: PathBuf,
     pub(crate) user: Option<String>,
     pub(crate) input: StdinKind,
-    /// The program that the server runs.
+    /// The Forecourt program that the server runs, for a command that names Forecourt itself.
     pub(crate) ourselves: PathBuf,
 }
 
-/// What comes as the standard input, and so moves to [`INHERITED`].
+/// What the launcher gets as its standard input, and moves to [`INHERITED`].
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
 pub enum StdinKind {
     Nothing,
-    /// It is announced as systemd would.
+    /// A listening socket, which is announced in `LISTEN_FDS` as systemd would.
     Listener,
-    /// FastCGI's own convention leaves it as the standard input too.
+    /// The same, but it also stays the standard input, as is FastCGI's convention.
     FastCgiListener,
-    /// The command knows where to look, and would take it twice if it were announced too.
+    /// A socket that the command knows of. It is not announced, or the command would take it twice.
     Expected,
 }
 
 impl Launcher {
+    /// The command that runs `forecourt launch` with these instructions.
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new("/proc/self/exe");
         command.arg("launch").arg(serde_json::to_string(self).unwrap_or_default());
         command
     }
 
-    /// Returns only if it fails.
+    /// Follows the instructions, and turns this process into the worker. It returns only if that fails.
     pub fn exec(instructions: &str) -> io::Error {
         let run = || serde_json::from_str::<Self>(instructions)?.turn_into_worker();
         let Err(error) = run();
@@ -60,7 +65,7 @@ impl Launcher {
             copy_input()?;
         }
         let (name, arguments) = self.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        // Another user may not be able to reach it by its name.
+        // Open the program now, since the worker's user may not be able to reach it by its path.
         let ourselves = (name == FORECOURT).then(|| File::open(&self.ourselves)).transpose()?;
         let program = ourselves.as_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
         let mut command = Command::new(program.as_ref().unwrap_or(name));

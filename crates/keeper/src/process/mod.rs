@@ -26,7 +26,7 @@ pub use user::UnixUser;
 
 use crate::systemd;
 
-/// Dropping it kills all of its group.
+/// A child process and its process group. Dropping it kills the whole group.
 pub struct Child {
     pid: Pid,
     exit: Rc<tokio::sync::SetOnce<Exit>>,
@@ -35,6 +35,7 @@ pub struct Child {
 }
 
 impl Child {
+    /// Starts a command as the leader of a new process group, with its output going to `output`.
     pub fn spawn(mut command: Command, mut output: ChildOutput, reaper: &Reaper) -> io::Result<Self> {
         let pipe = output.take_writer();
         command.arg0("forecourt").process_group(0).stdout(pipe.try_clone()?).stderr(pipe);
@@ -44,10 +45,11 @@ impl Child {
         Self::tie(command.spawn()?.id(), output, reaper)
     }
 
-    /// For a fork that has become our child. It leaves its parent's group only once it has a tether of its own.
+    /// Takes charge of a preloader's fork, which has become the keeper's child. The fork leaves the preloader's
+    /// process group only once it has a tether of its own.
     pub fn adopt(pid: u32, output: ChildOutput, reaper: &Reaper) -> io::Result<Self> {
         let child = Self::tie(pid, output, reaper)?;
-        // After an exec that is refused, but then the process has seen to it itself.
+        // This is refused after an exec, but then the process must have made its own group.
         let _ = setpgid(Some(child.pid), Some(child.pid));
         if getpgid(Some(child.pid)).is_ok_and(|group| group != child.pid) {
             child.kill();
@@ -63,34 +65,39 @@ impl Child {
         Ok(Self { pid, exit, tether: Some(tether).into(), output })
     }
 
+    /// The process ID.
     pub fn id(&self) -> u32 {
         self.pid.as_raw_pid() as u32
     }
 
+    /// Whether the process has ended and been reaped.
     pub fn has_ended(&self) -> bool {
         self.exit.initialized()
     }
 
+    /// Waits for the process to end, and returns how it did.
     pub async fn ended(&self) -> Exit {
         *self.exit.wait().await
     }
 
-    /// Whether a signal such as SIGSTOP has stopped it.
+    /// Whether a signal such as SIGSTOP has stopped the process.
     pub fn is_stopped(&self) -> bool {
         !self.has_ended() && threads::is_stopped(self.id())
     }
 
-    /// Returns once it has been stopped for this long.
+    /// Returns once a signal has kept the process stopped for this long.
     pub async fn stopped_for(&self, limit: Duration) {
         stopwatch::has_lasted(limit, || self.is_stopped()).await;
     }
 
+    /// Kills the process and its group at once.
     pub fn kill(&self) {
         self.tether.take();
         self.signal(Signal::KILL);
     }
 
-    /// Asks the leader first, as it may want to end the others in its own way. False if anything had to be killed.
+    /// Sends `signal`, and kills whatever is left after `max_wait`. The leader gets the signal first, as it may want
+    /// to end the others in its own way. Returns false if anything had to be killed.
     pub async fn stop(&self, signal: Signal, max_wait: Duration) -> bool {
         self.signal(signal);
         let all_ended = async {
@@ -108,7 +115,7 @@ impl Child {
         is_orderly
     }
 
-    /// `message`, and below it the process's last lines.
+    /// Returns `message` with the process's last lines of output below it.
     pub async fn with_last_output(&self, message: impl std::fmt::Display) -> String {
         match &self.output.last_lines(self.has_ended()).await[..] {
             [] => format!("{message}, and wrote nothing"),
@@ -116,7 +123,7 @@ impl Child {
         }
     }
 
-    /// Waits a moment for what it wrote last to be passed on.
+    /// Waits a moment for the process's last output to reach the log.
     pub async fn flush_output(&self) {
         self.output.last_lines(true).await;
     }

@@ -13,13 +13,14 @@ use tokio::sync::SetOnce;
 
 use crate::logs::LogSink;
 
-/// A longer line is split.
+/// A line that is longer than this is split.
 const MAX_LINE: usize = 8 << 10;
 const KEPT_LINES: usize = 30;
 const KEPT_LETTERS: usize = 400;
 /// After a process has ended, something that it started may still hold the pipe open.
 const WAIT_FOR_END: Duration = Duration::from_millis(250);
 
+/// The pipe for one child's standard output and standard error.
 pub struct ChildOutput {
     writer: Option<PipeWriter>,
     tail: Rc<LastLines>,
@@ -32,7 +33,7 @@ struct LastLines {
 }
 
 impl ChildOutput {
-    /// With a label, each line gets that and the time.
+    /// Makes a pipe whose lines go to `sink`. With a label, each line begins with the time and that label.
     pub fn to(sink: &LogSink, label: Option<&str>) -> io::Result<Self> {
         let ((reader, writer), tail) = (io::pipe()?, Rc::<LastLines>::default());
         let reader = Receiver::from_owned_fd(reader.into())?;
@@ -40,11 +41,12 @@ impl ChildOutput {
         Ok(Self { writer: Some(writer), tail })
     }
 
-    /// The end for the child to write to.
+    /// Takes the end of the pipe that the child writes to.
     pub fn take_writer(&mut self) -> PipeWriter {
         self.writer.take().expect("an output serves one child")
     }
 
+    /// The last lines of output. If the child has ended, this first waits a moment for the rest.
     pub(super) async fn last_lines(&self, has_ended: bool) -> Vec<String> {
         if has_ended {
             let _ = tokio::time::timeout(WAIT_FOR_END, self.tail.end.wait()).await;
@@ -83,7 +85,7 @@ fn next_line(bytes: &[u8], is_all: bool) -> Option<usize> {
     whole.or((bytes.len() >= MAX_LINE || (is_all && !bytes.is_empty())).then_some(bytes.len().min(MAX_LINE)))
 }
 
-/// Applications log what visitors send, and that must not steer a terminal.
+/// Escapes control characters. Applications log what visitors send, and that must not steer a terminal.
 fn printable(line: &[u8]) -> String {
     let mut text = String::new();
     for letter in String::from_utf8_lossy(line).trim_end_matches(['\r', '\n']).chars() {

@@ -1,4 +1,5 @@
-//! Learning that children have ended. Orphans among our descendants become our children too, and are cleared away.
+//! Learning that children have ended. The keeper is a subreaper, so orphans among its descendants become its children
+//! too, and are reaped here.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -9,14 +10,16 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::SetOnce;
 
+/// The children whose exit somebody waits for, by process ID.
 #[derive(Clone, Default)]
 pub struct Reaper(Rc<RefCell<HashMap<Pid, Rc<SetOnce<Exit>>>>>);
 
-/// It displays as in "exited with status 1".
+/// How a process ended. It displays as a phrase such as "exited with status 1".
 #[derive(Clone, Copy)]
 pub struct Exit(WaitStatus);
 
 impl Reaper {
+    /// Makes this process a subreaper, and starts the task that reaps its children.
     pub fn start() -> io::Result<Self> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let (reaper, mut deaths) = (Self::default(), signal(SignalKind::child())?);
@@ -31,7 +34,8 @@ impl Reaper {
         Ok(reaper)
     }
 
-    /// Fails unless it is a child of ours that nobody watches yet, so no process can have us signal a stranger.
+    /// Returns a cell that is set when the process ends. It fails unless the process is our child and is not watched
+    /// yet, so a preloader cannot make the keeper signal an unrelated process.
     pub fn watch(&self, pid: Pid) -> io::Result<Rc<SetOnce<Exit>>> {
         let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let mut watched = self.0.borrow_mut();

@@ -6,30 +6,32 @@ use std::time::Duration;
 
 use procfs::process::{Process, Task};
 
-/// By thread ID. The main thread has the process's own ID.
+/// The threads of one process, by thread ID. The main thread has the process's own ID.
 pub type ThreadStates = BTreeMap<u32, ThreadState>;
 
+/// What the kernel reports of one thread.
 #[derive(Clone, Copy)]
 pub struct ThreadState {
     pub activity: Activity,
-    /// The processor time that it has had so far.
+    /// The processor time that the thread has had so far.
     pub cpu_time: Duration,
 }
 
+/// What a thread is doing at the moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activity {
-    /// It has a processor, or waits for one.
+    /// The thread has a processor, or waits for one.
     Running,
-    /// It waits for a lock, a socket or a timer.
+    /// The thread waits for a lock, a socket or a timer.
     Sleeping,
     WaitingForDisk,
-    /// By SIGSTOP or a similar signal.
+    /// SIGSTOP or a similar signal has stopped the thread.
     Stopped,
-    /// A debugger holds it.
+    /// A debugger holds the thread.
     Traced,
 }
 
-/// Empty if the process has ended.
+/// Reads the state of a process's threads. The result is empty if the process has ended.
 pub fn threads_of(pid: u32) -> ThreadStates {
     let tasks = Process::new(pid as i32).and_then(|process| process.tasks()).into_iter().flatten().flatten();
     tasks.filter_map(|task| Some((task.tid as u32, read(&task)?))).collect()

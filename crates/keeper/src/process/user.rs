@@ -1,4 +1,4 @@
-//! The users that children run as.
+//! The users that the keeper's children run as: looking them up, and changing to them.
 
 use std::ffi::CString;
 use std::io;
@@ -11,6 +11,7 @@ use uzers::os::unix::UserExt;
 
 use crate::Result;
 
+/// An account of this machine, with its primary group.
 #[derive(Clone, Debug)]
 pub struct UnixUser {
     pub name: String,
@@ -20,7 +21,7 @@ pub struct UnixUser {
 }
 
 impl UnixUser {
-    /// By name or by number.
+    /// Looks a user up by name or by number.
     pub fn named(name: &str) -> Result<Self> {
         let user = uzers::get_user_by_name(name).or_else(|| uzers::get_user_by_uid(name.parse().ok()?));
         let user = user.ok_or_else(|| ControlError::usage(format!("this machine has no user `{name}`")))?;
@@ -28,7 +29,8 @@ impl UnixUser {
         Ok(Self { name, id: user.uid(), group: user.primary_group_id(), home: user.home_dir().into() })
     }
 
-    /// The user to change to. `None` if there is no name, or if it is our own.
+    /// The user that a process must change to. `None` if there is no name, or if the process already runs as that
+    /// user.
     pub fn other(name: Option<&str>) -> Result<Option<Self>> {
         match name.map(Self::named).transpose()?.filter(|user| user.id != geteuid().as_raw()) {
             Some(user) if !geteuid().is_root() => Err(ControlError::failed(format!(
@@ -64,7 +66,7 @@ impl UnixUser {
         may(&path, READ) && path.ancestors().skip(1).all(|dir| may(dir, ENTER))
     }
 
-    /// Makes this process the user's for good, with the user's groups.
+    /// Changes this process to the user and the user's groups, irreversibly.
     #[allow(unsafe_code)]
     pub fn assume(&self) -> io::Result<()> {
         let name = CString::new(&*self.name)?;
@@ -79,7 +81,7 @@ impl UnixUser {
             let error = io::Error::last_os_error();
             return Err(io::Error::other(format!("cannot become the user `{}`: {error}", self.name)));
         }
-        // The change has cleared it.
+        // Changing the user has cleared the parent-death signal.
         Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
     }
 }

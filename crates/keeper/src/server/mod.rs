@@ -1,4 +1,6 @@
-//! The server that accepts connections, its return after a crash, and the earlier ones that finish what they have open.
+//! The succession of servers: starting one, handing over to the next, and restarting after a crash.
+//!
+//! The current server accepts connections. Retired servers only finish the requests that they have open.
 
 mod process;
 mod watchdog;
@@ -23,27 +25,30 @@ use crate::backoff::RestartDelay;
 use crate::dir::{CONTROL_SOCKET, KeeperDir};
 use crate::keeper::{Keeper, ServerSetup};
 
-/// With one more, the oldest is stopped.
+/// The most retired servers that may run. With one more, the oldest is stopped.
 const MAX_RETIRED: usize = 4;
 const POLL_WHEN_BUSY: Duration = Duration::from_millis(10);
 const POLL_WHEN_QUIET: Duration = Duration::from_millis(200);
-/// Beyond `timeouts.stop`, for writing the cache to disk.
+/// The time that a stopping server gets beyond `timeouts.stop`, for writing the cache to disk.
 const TIME_TO_FLUSH: Duration = Duration::from_secs(30);
 
+/// The current server, the retired ones, and the sockets that they inherit from each other.
 pub struct Servers {
     current: RefCell<Option<Rc<ServerProcess>>>,
-    /// Oldest first.
+    /// The retired servers, oldest first.
     retired: RefCell<Vec<Rc<ServerProcess>>>,
     /// Held while the current server, or the plan that it follows, is being changed.
     pub changing: Mutex<()>,
     pub crashes: Cell<u32>,
     lineage: RefCell<Lineage>,
-    /// Like the listeners, these outlive every server, so a call waits for the next instead of failing.
+    /// The socket on which retired servers pass requests to the current one. Like the listeners, it and `control`
+    /// outlive every server, so a call waits for the next server instead of failing.
     relay: UnixListener,
     control: RefCell<UnixListener>,
 }
 
 impl Servers {
+    /// Binds the relay and the control socket. It starts no server.
     pub fn new(dir: &KeeperDir) -> Result<Self> {
         let lineage = Lineage::first();
         let relay = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&lineage.relay)?)?;
@@ -53,20 +58,23 @@ impl Servers {
         Ok(Self { current, retired, changing, crashes, lineage: lineage.into(), relay, control })
     }
 
-    /// For a control socket whose file has been deleted.
+    /// Binds the control socket again, after its file has been deleted.
     pub fn listen_again(&self, dir: &KeeperDir) -> Result<()> {
         self.control.replace(dir.listen(CONTROL_SOCKET)?);
         Ok(())
     }
 
+    /// A copy of the control socket, to send to a server.
     pub fn control_socket(&self) -> std::io::Result<UnixListener> {
         self.control.borrow().try_clone()
     }
 
+    /// The server that accepts connections, unless it has ended.
     pub fn current(&self) -> Option<Rc<ServerProcess>> {
         self.current.borrow().clone().filter(|server| !server.child.has_ended())
     }
 
+    /// The servers that are finishing their open requests, oldest first.
     pub fn retired(&self) -> Vec<Rc<ServerProcess>> {
         self.retired.borrow().clone()
     }
@@ -76,11 +84,13 @@ impl Servers {
         self.retired().into_iter().chain(self.current())
     }
 
+    /// Whether this process is one of the running servers.
     pub fn has_process(&self, pid: u32) -> bool {
         self.all().any(|server| server.child.id() == pid && !server.child.has_ended())
     }
 
-    /// By address, what they all have under way, and the rest as the current one sees it.
+    /// The load of each origin, by address. Active requests are summed over all servers, and the rest is as the
+    /// current server sees it.
     pub async fn load(&self) -> BTreeMap<String, Load> {
         let mut all = BTreeMap::<String, Load>::new();
         for server in self.all() {
@@ -92,7 +102,7 @@ impl Servers {
         all
     }
 
-    /// Only the current server makes room for what the others hold.
+    /// Sends the roster to all servers. Only the current server is told of the slots that retired ones still hold.
     pub fn publish(&self, roster: Roster) {
         self.retired().iter().for_each(|server| server.tell(Order::Roster(roster.clone())));
         self.current().inspect(|server| server.tell(Order::Roster(self.with_held(roster))));
@@ -107,7 +117,7 @@ impl Servers {
 }
 
 impl Keeper {
-    /// Has a new server prove that it can start.
+    /// Gives a new server its configuration and sockets, and has it prove that it can start.
     pub async fn prepare(&self, server: &ServerProcess, setup: &ServerSetup) -> Result<()> {
         self.dir.grant_server(&setup.outline)?;
         if setup.outline.fixed.listeners.admin.is_some() {
@@ -127,13 +137,13 @@ impl Keeper {
     }
 
     /// Puts a prepared server in the current one's place. Meanwhile new connections wait in the kernel. The caller
-    /// holds the servers' turn.
+    /// must hold `Servers::changing`.
     pub async fn hand_over(self: &Rc<Self>, successor: Rc<ServerProcess>) -> Result<()> {
         let mut down = BTreeSet::new();
         if let Some(old) = self.servers.current() {
             self.servers.current.take();
             self.servers.retired.borrow_mut().push(old.clone());
-            // In this order, since a retired server with nothing open ends at once.
+            // Ask for the load first, since a retired server with nothing open ends at once.
             let (load, retired) = tokio::join!(biased; old.load(), old.ask::<()>(Order::Retire));
             down.extend(load.into_iter().filter(|(_, load)| load.is_down).map(|(address, _)| address));
             if let Err(error) = retired {
@@ -171,7 +181,7 @@ impl Keeper {
                 self.log.warn(format_args!("the server {exit}; starting it again"));
                 pause = backoff.pause_after(Some(since.elapsed()));
             }
-            // Every moment without a server is an outage, so it never rests as long as a worker does.
+            // Every moment without a server is an outage, so the pause is never as long as a worker's.
             sleep(pause.min(Duration::from_millis(500))).await;
             if let Err(error) = self.restart_server().await {
                 let pause = backoff.pause_after(None);
@@ -208,7 +218,7 @@ impl Keeper {
         self.publish();
     }
 
-    /// Ends when no server has a request at this address. Event streams never finish, so they do not count.
+    /// Waits until no server has a request at this address. Event streams never finish, so they do not count.
     pub async fn drained(&self, address: &ServerAddress) {
         let address = address.to_string();
 
@@ -220,7 +230,8 @@ impl Keeper {
         }
     }
 
-    /// A server that crashes meanwhile says nothing about the worker.
+    /// Has the server request the pool's `warm` pages from a worker. If the server crashes meanwhile, that does not
+    /// count against the worker.
     pub async fn warm(&self, pool: String, address: ServerAddress) -> Result<(), String> {
         let Some(server) = self.servers.current() else { return Ok(()) };
         match server.ask(Order::Warm { pool, address }).await {
@@ -229,7 +240,8 @@ impl Keeper {
         }
     }
 
-    /// Learns what the server knows of each worker.
+    /// Asks the server for its load, and records that in each worker. Since orders are handled in turn, the server
+    /// has the latest roster when this returns.
     pub async fn refresh_load(&self) {
         let Some(server) = self.servers.current() else { return };
         let load = server.load().await;
@@ -240,7 +252,7 @@ impl Keeper {
         }
     }
 
-    /// The retired ones first, since they pass requests and purges on to the current one.
+    /// Stops all servers. The retired ones go first, since they pass requests and purges on to the current one.
     pub async fn stop_servers(&self, max_wait: Duration) {
         let mut groups = [self.servers.retired(), Vec::from_iter(self.servers.current())];
         if self.is_worker_node {

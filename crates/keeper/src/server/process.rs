@@ -1,4 +1,5 @@
-//! One server process, as the keeper talks to it.
+//! One server process, as the keeper talks to it. A link to other machines takes the same orders, so it is run in the
+//! same way.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -21,10 +22,11 @@ use crate::Result;
 use crate::keeper::Keeper;
 use crate::process::{Child, ChildOutput};
 
-/// For every order but warming and rolling. Opening or flushing a large cache takes seconds at most.
+/// The longest wait for the reply to any order but warming and rolling. Opening or flushing a large cache takes
+/// seconds at most.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// By the call's ID.
+/// The orders that await a reply, by the call's ID.
 type OpenCalls = RefCell<HashMap<u64, OpenCall>>;
 
 struct OpenCall {
@@ -32,12 +34,12 @@ struct OpenCall {
     occupies_main_thread: bool,
 }
 
-/// Dropping it kills the server.
+/// A server or a link, with the channel to it. Dropping this kills the process.
 pub struct ServerProcess {
     pub child: Child,
-    /// What the log calls it, as in "the server".
+    /// What the log calls the process, as in "the server".
     pub name: &'static str,
-    /// What it kept busy when it was last asked, if it is retiring.
+    /// For a retired server, the requests that it had open at each address when it was last asked.
     pub held: RefCell<BTreeMap<String, u32>>,
     channel: Rc<Channel>,
     open_calls: Rc<OpenCalls>,
@@ -47,11 +49,12 @@ pub struct ServerProcess {
     trouble: RefCell<Option<String>>,
 }
 
-/// A program that is known to start. It is held open, so that a crash brings back this one and not whatever has been
-/// installed since.
+/// A program file that is known to start. It is held open, so that a crash brings back this program and not whatever
+/// has been installed since.
 pub struct Executable(File);
 
 impl Executable {
+    /// The program that the keeper itself runs.
     pub fn ours() -> io::Result<Self> {
         File::open("/proc/self/exe").map(Self)
     }
@@ -63,10 +66,12 @@ impl Executable {
 }
 
 impl ServerProcess {
+    /// Starts `program` as a server, or on a worker node as the link.
     pub fn spawn(keeper: &Keeper, program: &Path) -> Result<Rc<Self>> {
         Self::spawn_as(keeper, program, if keeper.is_worker_node { "node-link" } else { "server" })
     }
 
+    /// Starts `program` with the subcommand `role`, and starts its watchdog.
     pub fn spawn_as(keeper: &Keeper, program: &Path, role: &str) -> Result<Rc<Self>> {
         let spawn = || {
             let (ours, theirs) = UnixStream::pair()?;
@@ -93,12 +98,12 @@ impl ServerProcess {
         Ok(process)
     }
 
-    /// What it really runs, which differs from `named` if that was a script.
+    /// The program that the process really runs, which differs from `named` if that was a script.
     pub fn program(&self, named: &Path) -> io::Result<Executable> {
         File::open(format!("/proc/{}/exe", self.child.id())).or_else(|_| File::open(named)).map(Executable)
     }
 
-    /// For an order whose answer does not matter.
+    /// Sends an order whose reply does not matter.
     pub fn tell(&self, order: Order) {
         if matches!(order, Order::Stop) {
             self.is_told_to_stop.set(true);
@@ -106,10 +111,13 @@ impl ServerProcess {
         self.channel.post(&OrderCall { id: 0, order, level: OrderCall::LEVEL }, Vec::new());
     }
 
+    /// Sends an order and waits for its reply.
     pub async fn ask<T: DeserializeOwned>(&self, order: Order) -> Result<T> {
         self.ask_with(order, Vec::new()).await
     }
 
+    /// Sends an order with descriptors, and waits for its reply. If none comes, the error has the process's last
+    /// output.
     pub async fn ask_with<T: DeserializeOwned>(&self, order: Order, descriptors: Vec<OwnedFd>) -> Result<T> {
         let is_long = matches!(order, Order::Warm { .. } | Order::Link(LinkOrder::Roll));
         let max_wait = if is_long { Duration::MAX } else { TIMEOUT };
@@ -128,7 +136,7 @@ impl ServerProcess {
         Err(ControlError::failed(self.child.with_last_output(format_args!("the server {cause}")).await))
     }
 
-    /// By address. A server that has ended keeps nothing busy.
+    /// Asks for the load of each origin, by address. The result is empty if the process has ended.
     pub async fn load(&self) -> BTreeMap<String, Load> {
         self.ask(Order::Load).await.unwrap_or_default()
     }
@@ -144,16 +152,19 @@ impl ServerProcess {
         self.trouble.borrow().clone()
     }
 
+    /// Records the watchdog's finding, for [`ServerProcess::trouble`].
     pub(super) fn set_trouble(&self, trouble: Option<String>) {
         self.trouble.replace(trouble);
     }
 
+    /// Kills the process, and remembers that it hung.
     pub(super) fn kill_as_hung(&self) {
         self.has_hung.set(true);
         self.child.kill();
     }
 
-    /// Whether its main thread has a good reason not to answer. A server that stops writes its cache to disk there.
+    /// Whether the process's main thread has a good reason not to answer. A server that stops writes its cache to
+    /// disk on that thread.
     pub(super) fn is_occupied(&self) -> bool {
         self.is_told_to_stop.get() || self.open_calls.borrow().values().any(|call| call.occupies_main_thread)
     }

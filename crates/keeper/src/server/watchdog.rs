@@ -25,9 +25,9 @@ const REPORT_AFTER: Duration = Duration::from_secs(2);
 #[derive(Default)]
 struct Watchdog {
     heartbeats: Heartbeats,
-    /// By thread ID.
+    /// The threads that are silent, by thread ID.
     silences: BTreeMap<u32, Silence>,
-    /// As of the last tick. Empty if no thread was silent then.
+    /// The threads' states at the last tick. Empty if no thread was silent then.
     threads: ThreadStates,
 }
 
@@ -49,7 +49,7 @@ enum HangCause {
     NoProcessor,
 }
 
-/// Runs for as long as the process does, and kills it if it hangs.
+/// Watches the process for as long as it runs, and kills it if it hangs.
 pub async fn watch(process: Weak<ServerProcess>, log: Log) -> Option<()> {
     let (mut watchdog, mut has_warned) = (Watchdog::default(), false);
     let mut ping = process.upgrade()?.post(Order::Ping, Vec::new());
@@ -78,7 +78,7 @@ pub async fn watch(process: Weak<ServerProcess>, log: Log) -> Option<()> {
             return Some(());
         }
         let held_up = watchdog.silences.values().find(|silence| silence.length >= 2 * HANG_LIMIT);
-        if let Some(silence) = held_up.filter(|_| !has_warned) {
+        if !has_warned && let Some(silence) = held_up {
             log.warn(format_args!(
                 "{name} (process {pid}) is slow to answer, and is left running: {silence}"
             ));
@@ -89,7 +89,7 @@ pub async fn watch(process: Weak<ServerProcess>, log: Log) -> Option<()> {
 }
 
 impl Watchdog {
-    /// The main thread has just answered, so it is not among them.
+    /// The threads whose heartbeat has not moved. The main thread has just answered, so it is not among them.
     fn silent_loops(&mut self, heartbeats: Heartbeats, main_thread: u32) -> Vec<u32> {
         let before = std::mem::replace(&mut self.heartbeats, heartbeats);
         let unchanged = self.heartbeats.iter().filter(|(id, count)| before.get(id) == Some(count));
@@ -127,7 +127,7 @@ fn judge(id: u32, before: &ThreadStates, now: &ThreadStates, interval: Duration)
             Duration::ZERO => (HangCause::NoProcessor, Duration::ZERO),
             used => (HangCause::Spinning, used),
         },
-        // It may wait for a lock whose holder is held up by the machine.
+        // The thread may wait for a lock whose holder is held up by the machine.
         Activity::Sleeping if now.keys().any(|id| is_doing(now, id, Activity::WaitingForDisk)) => {
             (HangCause::Disk, Duration::ZERO)
         }

@@ -1,7 +1,7 @@
 //! Copying an application's files to a node, which asks only for those that it does not have.
 //!
-//! The sender lists its entries, and then `null`. The receiver answers with the places in that list of the files that it
-//! wants. Each of those then comes as a header and its bytes. Both ends block, so each gets a thread.
+//! The sender lists its entries, and then `null`. The receiver answers with the indexes in that list of the files
+//! that it wants. Each of those then comes as a header and its bytes. Both ends block, so each gets a thread.
 
 mod receive;
 mod send;
@@ -29,7 +29,7 @@ use crate::{Error, Result};
 const MAX_LINE: u64 = 8 << 20;
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A file or a folder of the sender's, and its path in the copy.
+/// A file or a directory of the sender's (`source`), and its path in the copy (`name`).
 pub struct Tree {
     pub name: PathBuf,
     pub source: PathBuf,
@@ -46,7 +46,7 @@ enum TreeEntry {
 struct FileHeader {
     size: u64,
     mode: u32,
-    /// Compiled Python is valid only with the time of its source.
+    /// The copy keeps this time, since compiled Python is valid only with the time of its source.
     modified: SystemTime,
 }
 
@@ -55,7 +55,7 @@ struct FileTransfer<'a> {
     output: BufWriter<&'a UnixStream>,
 }
 
-/// Connects one end, on its thread, to the other machine.
+/// Runs the sender or the receiver on a thread, with a socket that leads to the other machine through `conn`.
 pub async fn run_over<T: Send + 'static>(
     conn: PeerConn,
     end: impl FnOnce(UnixStream) -> Result<T> + Send + 'static,
@@ -68,7 +68,7 @@ pub async fn run_over<T: Send + 'static>(
     tokio::join!(in_thread(move || end(theirs)), carry).0
 }
 
-/// A deployment may leave a changed file its size and its time.
+/// The file's SHA-256. Size and time are not enough, since a deployment may change a file and leave both.
 fn digest_of(path: &Path) -> io::Result<String> {
     let (mut file, mut context, mut buffer) = (File::open(path)?, Context::new(&SHA256), [0; 32 << 10]);
     loop {

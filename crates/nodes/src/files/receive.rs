@@ -1,4 +1,4 @@
-//! The node's end.
+//! The worker node's end of copying an application.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, BufRead, ErrorKind, Read};
@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use super::{FileHeader, FileTransfer, TreeEntry, at, digest_of, read};
 use crate::{Error, Result};
 
+/// How many files a copy has, and how many files and bytes had to be fetched for it.
 #[derive(Default)]
 pub struct Copied {
     pub files: usize,
@@ -16,7 +17,7 @@ pub struct Copied {
     pub bytes: u64,
 }
 
-/// Makes `folder`. What is the same in the `earlier` copy is linked from there.
+/// Makes the copy in `dir`. Files that are the same in the `earlier` copy are hard-linked from there.
 pub fn receive(socket: UnixStream, dir: &Path, earlier: Option<&Path>) -> Result<Copied> {
     let (mut transfer, mut copied) = (FileTransfer::on(&socket), Copied::default());
     let (mut wanted, mut links) = (Vec::new(), Vec::new());
@@ -48,7 +49,7 @@ pub fn receive(socket: UnixStream, dir: &Path, earlier: Option<&Path>) -> Result
         receive_file(&mut transfer.input, &header, path).map_err(at(path))?;
         (copied.fetched, copied.bytes) = (copied.fetched + 1, copied.bytes + header.size);
     }
-    // They come last, so that nothing is written through one.
+    // Symbolic links are made last, so that nothing is written through one.
     for (target, path) in links {
         symlink(target, &path).map_err(at(&path))?;
     }

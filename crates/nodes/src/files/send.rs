@@ -1,4 +1,4 @@
-//! The first machine's end.
+//! The first machine's end of copying an application.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 const MAX_ENTRIES: usize = 500_000;
 
-/// Nothing that is at one of the `private` paths is sent, and no link is followed but a tree's own.
+/// Sends the trees. Nothing at one of the `private` paths is sent, and no symbolic link is followed but a tree's own.
 pub fn send(socket: UnixStream, trees: &[Tree], private: &[PathBuf]) -> Result<()> {
     let mut transfer = FileTransfer::on(&socket);
     let mut send = || {
@@ -28,7 +28,7 @@ pub fn send(socket: UnixStream, trees: &[Tree], private: &[PathBuf]) -> Result<(
     })
 }
 
-/// Gives the path of each entry that is a file.
+/// Sends the list of entries. For each entry, it returns the path if the entry is a file.
 fn list(transfer: &mut FileTransfer, trees: &[Tree], private: &[PathBuf]) -> Result<Vec<Option<PathBuf>>> {
     let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
     let private: Vec<_> =
@@ -68,7 +68,7 @@ fn list(transfer: &mut FileTransfer, trees: &[Tree], private: &[PathBuf]) -> Res
     Ok(sources)
 }
 
-/// `None` for a socket and the like. A folder's content is added to `ahead`.
+/// Describes one entry, and adds a directory's content to `pending`. `None` for a socket and the like.
 fn entry(
     name: &Path,
     source: &Path,
@@ -105,7 +105,7 @@ fn send_file(transfer: &mut FileTransfer, source: &Path) -> Result<()> {
     transfer.send(&Ok::<_, ()>(()))
 }
 
-/// Running workers make and remove files of their own.
+/// Turns a missing file into `None`. Running workers make and remove files of their own.
 fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     outcome.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }

@@ -1,4 +1,4 @@
-//! How the first machine answers the others.
+//! How the first machine answers the calls of other machines, and which role may make which call.
 
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
@@ -13,13 +13,15 @@ use crate::protocol::{JoinReply, NodeAddress, PeerCall};
 use crate::trust::{LIFETIME, MachineId, MachineRole, MemberRecord, Registry};
 use crate::{Error, Result, now};
 
-/// The control socket takes one request on a connection. A node's workers may make those that any worker may.
+/// The starts of the API requests that a node's workers may make, which are those of any worker. The control socket
+/// takes only one request on a connection.
 const WORKERS_CALLS: [&[u8; 11]; 3] = [b"POST /purge", b"GET /views?", b"GET /views "];
 const FORBIDDEN: &[u8] = b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\n\
     {\"error\": \"this is a worker node, which may only purge and read the view counts\"}";
 const TIME_TO_ASK: Duration = Duration::from_secs(30);
 
 impl FirstMachine {
+    /// Checks that the caller is a member whose role allows the call, and serves it.
     pub(super) async fn answer(self: Rc<Self>, IncomingCall { peer, address, call, conn }: IncomingCall) {
         let peer = match (peer, &call) {
             (_, PeerCall::Join { secret, host_name, key }) => {
@@ -88,6 +90,7 @@ impl FirstMachine {
         .await
     }
 
+    /// Records the address at which fronts reach a worker node.
     async fn locate(&self, node: &MachineId, node_address: NodeAddress, from: IpAddr) -> Result<()> {
         let address = match node_address {
             NodeAddress::At(address) => machine_address(&address, NODES_PORT).map_err(Error::new)?,
@@ -100,6 +103,7 @@ impl FirstMachine {
         .await
     }
 
+    /// Exchanges state with a member for as long as its connection lasts.
     async fn serve_member(&self, peer: &MachineId, conn: PeerConn) {
         let (id, machine) = (&peer.id, &self.machine);
         let connected = self.connected.enter(id);
@@ -114,7 +118,7 @@ impl FirstMachine {
         }
         self.held_back.borrow_mut().remove(id);
         if is_silent {
-            // Its workers may hold locks in the database, for which every other would wait.
+            // The silent machine's workers may hold locks in the database, for which all other workers would wait.
             machine.tunnels.cut(|tag| tag.peer == *id && tag.is_inbound);
         }
     }

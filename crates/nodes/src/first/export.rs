@@ -1,4 +1,4 @@
-//! What a node gets of a pool: its files, and the way to its services.
+//! What the first machine gives a worker node of a pool: its settings, its files, and tunnels to its services.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,6 +13,7 @@ use crate::store::in_thread;
 use crate::{Error, Packager, Result};
 
 impl FirstMachine {
+    /// Answers a `Fetch` call with the pool's description and then its files.
     pub(super) async fn export(&self, pool: &str, mut conn: PeerConn) {
         let (application, trees) = match self.describe(pool).await {
             Ok(described) => described,
@@ -21,7 +22,7 @@ impl FirstMachine {
         if conn.accept(&application).await.is_ok() {
             let mut private = self.plan.borrow().private_paths.clone();
             if application.python.is_some() {
-                // Its workers need the database's password.
+                // A Plone's workers need the database's password.
                 private.retain(|path| trees.iter().all(|tree| tree.source != *path));
             }
             if let Err(error) =
@@ -34,6 +35,7 @@ impl FirstMachine {
         }
     }
 
+    /// The local endpoint of one of the pool's services, such as its database.
     pub(super) fn service(&self, pool: &str, name: &str) -> Result<Endpoint> {
         services(&self.export_of(pool)?, self.packager)
             .remove(name)

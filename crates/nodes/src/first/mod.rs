@@ -1,4 +1,4 @@
-//! The first machine: it admits and revokes members, and has what their workers need.
+//! The link of the first machine. It lets members join and revokes them, and has what their workers need.
 
 mod calls;
 mod export;
@@ -31,6 +31,7 @@ use crate::trust::{
 };
 use crate::{Error, Packager, Result, now};
 
+/// The state of the first machine's link.
 pub struct FirstMachine {
     pub front: Rc<RemoteWorkers>,
     machine: Rc<Machine>,
@@ -38,22 +39,22 @@ pub struct FirstMachine {
     packager: &'static dyn Packager,
     registry: RefCell<Registry>,
     registry_file: PathBuf,
-    /// Held while the register is being changed.
+    /// Held while the registry is being changed.
     changing: tokio::sync::Mutex<()>,
     control: PathBuf,
     plan: RefCell<NodesPlan>,
     releases: RefCell<Releases>,
-    /// The members that are in touch.
+    /// The members that are connected, with their last reports.
     connected: PeerTable<MemberReport>,
-    /// The nodes that keep their release until their turn has come.
+    /// The IDs of the nodes that keep their old release until their turn has come.
     held_back: RefCell<BTreeSet<String>>,
-    /// As bound, which tells the port where the plan left it open.
+    /// The listener's address as it is bound, which tells the port where the plan has port 0.
     address: Cell<Option<SocketAddr>>,
     listener: RefCell<Option<OwnedTask>>,
 }
 
 impl FirstMachine {
-    /// It blocks.
+    /// Loads the authority and the registry, or makes them. It blocks.
     pub fn open(assignment: &Assignment, plan: &NodesPlan, process: &LinkProcess) -> Result<Rc<Self>> {
         let dir = assignment.state_dir.join(NODES_FOLDER);
         let authority = ClusterCa::open(&dir.join("authority.json"), now())?;
@@ -79,7 +80,7 @@ impl FirstMachine {
         }))
     }
 
-    /// `starts` has a number for each pool, which changes when its workers are started afresh.
+    /// Applies a plan. `starts` has a number for each pool, which changes when its workers are started afresh.
     pub fn follow(self: &Rc<Self>, plan: &NodesPlan, starts: &BTreeMap<String, u64>) -> Result<()> {
         if let FrontRole::First { listen } = plan.part
             && (self.address.get().is_none() || plan.part != self.plan.borrow().part)
@@ -103,7 +104,8 @@ impl FirstMachine {
         Ok(())
     }
 
-    /// Says what became of the next node, or nothing if none is left.
+    /// Lets the next node change to the current release, and waits for that. It returns a line of progress, or `None`
+    /// if no node is left.
     pub async fn roll_next(self: Rc<Self>) -> Result<Option<String>, ControlError> {
         let named = |id: &String| Some((self.member(id).ok()?.name, id.clone()));
         let Some((name, id)) = self.held_back.borrow().iter().filter_map(named).min() else {
@@ -142,7 +144,8 @@ impl FirstMachine {
         Ok(())
     }
 
-    /// Members keep calling, so this is asked for often enough.
+    /// This machine's credentials, renewed first if that is due. It needs no timer, because connected members cause
+    /// frequent calls.
     fn renewed(&self) -> Rc<Credentials> {
         let age = (now() + LIFETIME).abs_diff(self.machine.credentials().expires);
         if age >= self.plan.borrow().renew_every.as_secs() {
@@ -160,7 +163,7 @@ impl FirstMachine {
         self.registry.borrow().member(id).cloned()
     }
 
-    /// It takes effect once it is on disk.
+    /// Changes the registry. The change takes effect once it is on disk.
     async fn change<T>(&self, change: impl FnOnce(&mut Registry) -> Result<T>) -> Result<T> {
         let _lock = self.changing.lock().await;
         let mut registry = self.registry.borrow().clone();

@@ -1,4 +1,4 @@
-//! `invite`, `revoke` and `status` on the first machine.
+//! The operator's commands on the first machine: `invite`, `revoke` and `status`.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,31 +14,28 @@ use crate::{MachineState, MachineStatus, NodesStatus, now};
 
 const MAX_WAIT: Span = Span::seconds(7 * 86_400);
 
+/// A command for the first machine's link, which reaches it through the keeper.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodesCommand {
-    /// It is answered with a [`NewInvitation`].
-    Invite {
-        role: MachineRole,
-        name: Option<String>,
-        lasts: Duration,
-        address: Option<String>,
-    },
-    Revoke {
-        name: String,
-    },
+    /// Make an invitation, and reply with a [`NewInvitation`].
+    Invite { role: MachineRole, name: Option<String>, lasts: Duration, address: Option<String> },
+    /// Take the member with this name out of the cluster.
+    Revoke { name: String },
 }
 
+/// The reply to [`NodesCommand::Invite`].
 #[derive(Deserialize, Serialize)]
 pub struct NewInvitation {
     pub invitation: String,
-    /// The first machine, as the invitation names it.
+    /// The first machine's address, as the invitation names it.
     pub first: String,
-    /// In seconds since 1970.
+    /// When the invitation expires, in seconds since 1970.
     pub expires: u64,
 }
 
 impl FirstMachine {
+    /// Runs a [`NodesCommand`] that has come as JSON.
     pub async fn answer_operator(self: Rc<Self>, question: Value) -> Result<Value, ControlError> {
         match serde_json::from_value(question)? {
             NodesCommand::Invite { role, name, lasts, address } => {
@@ -52,6 +49,7 @@ impl FirstMachine {
         }
     }
 
+    /// The state of this machine and of every member.
     pub fn status(&self) -> NodesStatus {
         let registry = self.registry.borrow();
         let mut machines: Vec<_> =

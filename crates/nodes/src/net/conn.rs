@@ -1,4 +1,4 @@
-//! One connection to another machine: lines of JSON, and then perhaps a tunnel's bytes.
+//! One TLS connection to another machine: lines of JSON, and then perhaps a tunnel's bytes.
 
 use std::cell::Cell;
 use std::fmt;
@@ -19,33 +19,39 @@ use crate::Result;
 
 const MAX_MESSAGE: u64 = 1 << 20;
 const POLL_EVERY: Duration = Duration::from_millis(50);
-/// With nothing new to say, the same is said again, as a sign of life.
+/// How often an unchanged state is sent again, as a sign of life.
 const REPEAT_EVERY: Duration = Duration::from_millis(400);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const BUFFER: usize = 16 << 10;
 
+/// A connection to another machine, after its handshake.
 pub struct PeerConn(BufReader<TlsStream<TcpStream>>);
 
-/// How a conversation has ended.
+/// How an exchange of state has ended.
 pub enum Disconnect {
-    /// The machine may still be there, and its other connections with it.
+    /// This connection has failed. The machine may still be there, with its other connections.
     Closed(io::Error),
+    /// The machine has said nothing for this long, and counts as gone.
     Silent(Duration),
 }
 
 impl PeerConn {
+    /// Wraps either end of a TLS connection.
     pub fn new(stream: impl Into<TlsStream<TcpStream>>) -> Self {
         Self(BufReader::new(stream.into()))
     }
 
+    /// Sends one message.
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         send(&mut self.0, message).await
     }
 
+    /// Waits for one message of the usual size limit.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         self.receive_up_to(MAX_MESSAGE).await
     }
 
+    /// Waits for one message of at most `size` bytes.
     pub async fn receive_up_to<T: DeserializeOwned>(&mut self, size: u64) -> io::Result<T> {
         receive(&mut self.0, size).await
     }
@@ -71,11 +77,13 @@ impl PeerConn {
         let _ = tokio::io::copy_bidirectional_with_sizes(&mut self.0, local, BUFFER, BUFFER).await;
     }
 
+    /// The connection as a plain stream of bytes.
     pub fn bytes(&mut self) -> &mut (impl AsyncRead + AsyncWrite + Unpin) {
         &mut self.0
     }
 
-    /// Each side says how things stand whenever that changes. So nothing has to be caught up on after a break.
+    /// Exchanges state until the connection ends. Each side sends its whole state whenever that changes, so there is
+    /// nothing to catch up on after a break.
     pub async fn sync_state<Ours: Serialize + PartialEq, Theirs: DeserializeOwned>(
         self,
         max_wait: &Cell<Duration>,
@@ -111,6 +119,7 @@ impl PeerConn {
 }
 
 impl Disconnect {
+    /// Whether the other machine fell silent, and so counts as gone.
     pub fn is_silence(&self) -> bool {
         matches!(self, Self::Silent(_))
     }

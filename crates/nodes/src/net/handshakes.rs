@@ -1,4 +1,4 @@
-//! The connections that have not yet said who they are.
+//! A limit on the connections whose callers have not yet said who they are.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -8,15 +8,16 @@ use tokio::sync::oneshot;
 const MAX_UNKNOWN: usize = 1024;
 const MAX_UNKNOWN_FROM_ONE: usize = 128;
 
-/// The oldest first.
+/// The connections that are not identified yet, oldest first.
 #[derive(Default)]
 pub struct Handshakes(VecDeque<(IpAddr, oneshot::Sender<()>)>);
 
 impl Handshakes {
-    /// Gives a place, which is left by dropping it, and which resolves when it is taken away.
+    /// Counts a new connection, unless its address has too many. Dropping the returned ticket stops counting it, and
+    /// the ticket resolves if the connection must be closed.
     ///
-    /// A full lobby turns out its oldest. A member needs its place for one handshake, so strangers who hold all of them
-    /// open keep no member out.
+    /// A full table closes its oldest connection. A member needs its ticket only for one handshake, so strangers who
+    /// hold the table full keep no member out.
     pub fn enter(&mut self, address: IpAddr) -> Option<oneshot::Receiver<()>> {
         self.0.retain(|(_, ticket)| !ticket.is_closed());
         if self.0.iter().filter(|(other, _)| *other == address).count() >= MAX_UNKNOWN_FROM_ONE {

@@ -1,4 +1,4 @@
-//! The sockets on this machine that stand for something on another.
+//! The local listening sockets that stand for a worker or a service on another machine.
 
 use std::fs;
 use std::io;
@@ -14,10 +14,11 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use super::tunnels::stream_of;
 
-/// Dropping it ends the work.
+/// A task that is cancelled when this handle is dropped.
 pub struct OwnedTask(JoinHandle<()>);
 
 impl OwnedTask {
+    /// Starts the task on this event loop.
     pub fn spawn(work: impl Future<Output = ()> + 'static) -> Self {
         Self(spawn_local(work))
     }
@@ -29,7 +30,7 @@ impl Drop for OwnedTask {
     }
 }
 
-/// At a path that only our own user may use.
+/// Listens on a unix socket that only our own user may use, and gives each connection to `carry`.
 pub fn listen_local<F: Future<Output = ()> + 'static>(
     path: &Path,
     carry: impl Fn(UnixStream) -> F + 'static,
@@ -40,7 +41,7 @@ pub fn listen_local<F: Future<Output = ()> + 'static>(
     listen_on(listener.into(), carry)
 }
 
-/// On a unix socket that listens already.
+/// Like [`listen_local`], on a unix socket that listens already.
 pub fn listen_on<F: Future<Output = ()> + 'static>(
     socket: OwnedFd,
     carry: impl Fn(UnixStream) -> F + 'static,
@@ -51,6 +52,7 @@ pub fn listen_on<F: Future<Output = ()> + 'static>(
     Ok(OwnedTask::spawn(keep_carrying(async move || Ok(listener.accept().await?.0), carry)))
 }
 
+/// Like [`listen_local`], on a TCP address.
 pub fn listen_tcp<F: Future<Output = ()> + 'static>(
     address: SocketAddr,
     carry: impl Fn(UnixStream) -> F + 'static,
@@ -64,7 +66,7 @@ pub fn listen_tcp<F: Future<Output = ()> + 'static>(
     )))
 }
 
-/// Connections outlast it.
+/// Accepts for ever. Each connection gets a task of its own, and so outlasts the listener.
 async fn keep_carrying<F: Future<Output = ()> + 'static>(
     accept: impl AsyncFn() -> io::Result<UnixStream>,
     carry: impl Fn(UnixStream) -> F,

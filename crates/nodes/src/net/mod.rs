@@ -1,4 +1,4 @@
-//! Connections between machines.
+//! Connections between machines: opening them, the messages on them, and the tunnels that carry local connections.
 
 mod conn;
 mod handshakes;

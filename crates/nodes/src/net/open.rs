@@ -1,4 +1,5 @@
-//! Opening a connection, from either end.
+//! Opening a connection between two machines, from either end: the TLS handshake, and the call that says what it is
+//! for.
 
 use std::io;
 use std::net::IpAddr;
@@ -19,19 +20,21 @@ use crate::protocol::{Hello, PeerCall, VERSION};
 use crate::trust::MachineId;
 use crate::{Error, Result};
 
-/// Whoever has not yet said who it is can hold this much, for this long.
+/// The size and time limits of a call. They bound what an unidentified caller can hold.
 const MAX_CALL: u64 = 4 << 10;
 const TIME_TO_CALL: Duration = Duration::from_secs(10);
 
+/// A call that has been read, and is still to be answered on `conn`.
 pub struct IncomingCall {
-    /// `None` if it has shown no certificate.
+    /// `None` if the caller has shown no certificate.
     pub peer: Option<MachineId>,
     pub address: IpAddr,
     pub call: PeerCall,
     pub conn: PeerConn,
 }
 
-/// Gives the answer, and the connection for what may follow it. `patience` is for connecting, and for the answer.
+/// Makes a call, and returns the answer and the connection for what may follow it. `max_wait` has the limits for
+/// connecting and for the answer.
 pub async fn call<T: DeserializeOwned>(
     connector: &TlsConnector,
     (address, peer): (&str, &MachineId),
@@ -50,7 +53,7 @@ pub async fn call<T: DeserializeOwned>(
     Ok((answer?, conn))
 }
 
-/// Runs until it is dropped. The calls that it has taken then go on.
+/// Accepts connections and gives each call to `answer`. Calls that have been accepted go on after this is dropped.
 pub async fn keep_accepting<F: Future<Output = ()> + 'static>(
     listener: TcpListener,
     acceptor: impl Fn() -> TlsAcceptor,
@@ -129,7 +132,7 @@ fn explain(address: &str, error: &io::Error) -> String {
     }
 }
 
-/// The kernel ends an idle tunnel whose other end has vanished.
+/// Turns on keep-alive, so that the kernel ends an idle tunnel whose other end has vanished.
 fn tune(stream: &TcpStream) -> io::Result<()> {
     let probes =
         TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));

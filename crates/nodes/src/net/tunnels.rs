@@ -1,5 +1,5 @@
-//! The open connections, so that those to a machine which has gone can be ended at once. TCP would take minutes to
-//! notice, and a request would wait for that instead of going to another worker.
+//! A list of the open connections to other machines, so that those to a machine which has gone can be ended at once.
+//! TCP would take minutes to notice, and a request would wait for that instead of going to another worker.
 
 use std::cell::RefCell;
 use std::io::{self, ErrorKind};
@@ -14,32 +14,36 @@ use tokio::sync::Notify;
 
 const MAX_OPEN: usize = 4096;
 
+/// The open connections, each with the signal that cuts it.
 #[derive(Default)]
 pub struct Tunnels(RefCell<Vec<Rc<(TunnelTag, Notify)>>>);
 
+/// What a connection is for, by which [`Tunnels::cut`] selects it.
 pub struct TunnelTag {
     /// The other machine's id.
     pub peer: String,
-    /// The other machine has opened it.
+    /// The other machine has opened the connection.
     pub is_inbound: bool,
-    /// Set if it leads to one of this pool's workers here.
+    /// Set if the connection leads to one of this pool's workers on this machine.
     pub pool: Option<String>,
 }
 
 struct OpenTunnel<'a>(&'a Tunnels, Rc<(TunnelTag, Notify)>);
 
 impl TunnelTag {
+    /// The tag of a connection that this peer has opened.
     pub fn from(peer: &str) -> Self {
         Self { peer: peer.into(), is_inbound: true, pool: None }
     }
 
+    /// The tag of a connection to this peer.
     pub fn to(peer: &str) -> Self {
         Self { is_inbound: false, ..Self::from(peer) }
     }
 }
 
 impl Tunnels {
-    /// `None` if it is cut, or if too many are open.
+    /// Lists a connection for as long as `work` runs. `None` if it is cut, or if too many are open.
     pub async fn carry<T>(&self, tag: TunnelTag, work: impl Future<Output = T>) -> Option<T> {
         if self.count() >= MAX_OPEN {
             return None;
@@ -49,10 +53,12 @@ impl Tunnels {
         tokio::select! { biased; () = entry.1.1.notified() => None, outcome = work => Some(outcome) }
     }
 
+    /// Ends every connection whose tag matches.
     pub fn cut(&self, matches: impl Fn(&TunnelTag) -> bool) {
         self.0.borrow().iter().filter(|open| matches(&open.0)).for_each(|open| open.1.notify_one());
     }
 
+    /// How many connections are open.
     pub fn count(&self) -> usize {
         self.0.borrow().len()
     }
@@ -64,7 +70,7 @@ impl Drop for OpenTunnel<'_> {
     }
 }
 
-/// To a worker or a service. The caller limits the wait.
+/// Connects to a worker or a service on this machine. The caller limits the wait.
 pub async fn connect_local(endpoint: &Endpoint) -> io::Result<UnixStream> {
     let path = match endpoint {
         Endpoint::Tcp(address) => return stream_of(TcpStream::connect(address).await?.into_std()?.into()),
@@ -81,7 +87,8 @@ pub async fn connect_local(endpoint: &Endpoint) -> io::Result<UnixStream> {
     }
 }
 
-/// Reading, writing and shutting down are the same calls for TCP, so one type does for both.
+/// Wraps a TCP or a unix socket. Reading, writing and shutting down are the same calls for both, so one type does for
+/// both.
 pub(super) fn stream_of(socket: Socket) -> io::Result<UnixStream> {
     socket.set_nonblocking(true)?;
     let _ = socket.set_tcp_nodelay(true);

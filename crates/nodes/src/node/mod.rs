@@ -27,10 +27,11 @@ use crate::trust::MachineRole;
 use crate::{Error, MachineState, MachineStatus, NodesStatus, Packager, Result};
 pub(crate) use releases::{Installed, Release};
 
-/// For what is under way to show: a call that has just been accepted, or the loss of the first machine.
+/// A pause in which something under way can show: a call that has just been accepted, or the loss of the first
+/// machine.
 const SETTLE: Duration = Duration::from_millis(200);
 const MAX_SETTLE: Duration = Duration::from_secs(10);
-/// The keeper gives up sooner, by the pool's `start_timeout`.
+/// The longest wait for warming. The keeper gives up sooner, by the pool's `start_timeout`.
 const MAX_WARMING: Duration = Duration::from_secs(3600);
 
 struct NodeLink {
@@ -42,16 +43,16 @@ struct NodeLink {
     installed: RefCell<Installed>,
     /// The releases that could not be started, and why.
     failure: RefCell<Option<(Releases, String)>>,
-    /// It has missed a release, and offers nothing until it has caught up.
+    /// The node has missed a release, and offers no worker until it has caught up.
     is_outdated: Cell<bool>,
     is_leaving: Cell<bool>,
     address: SocketAddr,
-    /// By pool and name.
+    /// The local listeners for the first machine's services, by pool and name.
     services: RefCell<BTreeMap<(String, String), OwnedTask>>,
     tasks: RefCell<Vec<OwnedTask>>,
 }
 
-/// `forecourt node-link`.
+/// Runs `forecourt node-link`, until the keeper stops it.
 pub fn run(packager: &'static dyn Packager) -> Result<(), ControlError> {
     let (mut node, mut sockets) = (None::<Rc<NodeLink>>, None);
     orders::take_orders(packager, |process, order| match (order, &node) {
@@ -130,7 +131,7 @@ impl NodeLink {
             Order::Link(LinkOrder::Status) => return Ok(LinkReply::now(self.status())),
             Order::Warm { pool, address } => return Ok(LinkReply::later(node.warm(pool, address))),
             Order::Roster(roster) => self.machine.offering.set_roster(&roster),
-            // All that the file says of the link itself is fixed, and takes a new one.
+            // All of the link's own settings are fixed, so a change to them starts a new link instead.
             Order::Reload(_) => {}
             Order::Retire => return Ok(LinkReply::later(node.retire(process))),
             Order::Stop => {
@@ -147,7 +148,8 @@ impl NodeLink {
         Ok(LinkReply::now(()))
     }
 
-    /// The fronts turn to the next link, while requests and the workers' own connections go on here.
+    /// Hands over to the next link. The fronts turn to that one, while open requests and the workers' own connections
+    /// go on here.
     async fn retire(self: Rc<Self>, process: Rc<LinkProcess>) -> Result<(), ControlError> {
         self.is_leaving.set(true);
         self.update_offer();
@@ -206,14 +208,16 @@ impl NodeLink {
         }
     }
 
-    /// While the first machine is away, a worker learns so at once.
+    /// Carries a worker's connection to the first machine. While that machine is away, the connection is closed at
+    /// once.
     async fn forward_to_first(self: Rc<Self>, mut local: UnixStream, call: PeerCall) {
         if self.membership.trouble.borrow().is_none() {
             let _ = self.machine.tunnel(&mut local, &self.membership.first, call).await;
         }
     }
 
-    /// Only a page that fails speaks against the worker.
+    /// Has the first machine warm a new worker. Only a page that fails counts against the worker, and a lost
+    /// connection does not.
     async fn warm(self: Rc<Self>, pool: String, address: ServerAddress) -> Result<(), ControlError> {
         let ask = async |worker| {
             let call = PeerCall::Warm { pool: pool.clone(), worker };
@@ -233,7 +237,7 @@ impl NodeLink {
             && self.installed.borrow().pools.get(pool).is_some_and(needs_first)
     }
 
-    /// Offers the pools whose workers can do their work.
+    /// Offers the pools whose workers can do their work, and withdraws the others.
     fn update_offer(&self) {
         let is_connected = self.membership.view.borrow().is_some();
         let is_alone = self.membership.trouble.borrow().as_ref().is_some_and(|trouble| !trouble.is_final);
@@ -244,6 +248,7 @@ impl NodeLink {
         self.machine.offering.set_open(able.map(|(pool, _)| pool.clone()).collect());
     }
 
+    /// Probes the workers that are waiting to be offered again.
     async fn keep_probing(self: Rc<Self>) {
         loop {
             let mark_healthy = async |(worker, address): (crate::protocol::OfferedWorker, ServerAddress)| {
@@ -297,7 +302,8 @@ impl MemberHooks for NodeLink {
         self.update_offer();
     }
 
-    /// A request that needs the database is better off at another machine's worker, so it is cut off before it can fail.
+    /// Cuts off the requests that need the database before they can fail, so that they go to another machine's
+    /// worker.
     fn on_disconnect(&self, cause: &Error) {
         self.update_offer();
         let is_lost = |pool: &String| self.is_stranded(pool);

@@ -20,12 +20,13 @@ const RETRY_AFTER: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 impl NodeLink {
-    /// The releases that it is to change to.
+    /// The releases that the node should change to, if they differ from the installed ones.
     pub(super) fn due(&self) -> Option<Releases> {
         let wanted = self.membership.view.borrow().as_ref()?.releases.clone()?;
         (wanted != self.installed.borrow().releases()).then_some(wanted)
     }
 
+    /// Installs each new release for ever. A release that has failed is tried again after a minute.
     pub(super) async fn keep_current(self: Rc<Self>) {
         let (mut fetched, mut tried) = (BTreeMap::new(), Instant::now());
         loop {
@@ -52,7 +53,7 @@ impl NodeLink {
         }
     }
 
-    /// `fetched` keeps the copies that have not started, for another try.
+    /// Fetches and starts the wanted releases. `fetched` keeps the copies that have not started, for another try.
     async fn update(
         self: &Rc<Self>,
         wanted: &Releases,
@@ -119,6 +120,7 @@ impl NodeLink {
         Ok(release)
     }
 
+    /// Listens for each service of these releases that has no listener yet.
     pub(super) fn open_services(self: &Rc<Self>, installed: &Installed) -> Result<()> {
         let mut services = self.services.borrow_mut();
         for (pool, release) in &installed.pools {

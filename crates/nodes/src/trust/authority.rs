@@ -1,4 +1,5 @@
-//! The cluster's own authority. It vouches for nothing but the cluster's machines.
+//! The cluster's own certificate authority, which lies on the first machine. It signs nothing but the certificates of
+//! the cluster's machines.
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,10 +16,11 @@ use super::{MachineId, NewKey, StoredIdentity, fingerprint, hex, random_bytes};
 use crate::{Error, Result, store};
 
 const DAY: u64 = 86_400;
-/// Of a machine's certificate, in seconds.
+/// How long a machine's certificate is valid, in seconds.
 pub const LIFETIME: u64 = 30 * DAY;
 const ROOT_LIFETIME: u64 = 50 * 365 * DAY;
 
+/// The authority's key and certificate.
 pub struct ClusterCa {
     signer: Issuer<'static, KeyPair>,
     pub certificate: String,
@@ -32,11 +34,11 @@ struct StoredCa {
     key: String,
 }
 
-/// Another machine's. Its private half never leaves that machine.
+/// Another machine's public key. The private key never leaves that machine.
 struct PublicKey<'a>(&'a [u8]);
 
 impl ClusterCa {
-    /// Makes one if there is none. It blocks.
+    /// Loads the authority, or makes one if there is none. It blocks.
     pub fn open(path: &Path, now: u64) -> Result<Self> {
         let record = match store::load(path)? {
             Some(record) => record,
@@ -52,6 +54,7 @@ impl ClusterCa {
         })
     }
 
+    /// Signs a certificate for a machine's public key, and returns it in PEM.
     pub fn issue(&self, peer: &MachineId, public_key: &[u8], now: u64) -> Result<String> {
         let mut params = CertificateParams::new([peer.host_name()])?;
         params.distinguished_name.push(DnType::CommonName, peer.host_name());
@@ -63,7 +66,7 @@ impl ClusterCa {
         Ok(params.signed_by(&PublicKey(public_key), &self.signer)?.pem())
     }
 
-    /// With a new key.
+    /// Makes a new key and a certificate for it.
     pub fn identity_for(&self, peer: &MachineId, now: u64) -> Result<StoredIdentity> {
         let key = NewKey::new()?;
         Ok(StoredIdentity {
@@ -103,7 +106,7 @@ fn root_params(name: &str) -> CertificateParams {
     params
 }
 
-/// It begins a day early, for machines whose clocks are behind.
+/// Sets a certificate's dates. It begins a day early, for machines whose clocks are behind.
 fn set_span(params: &mut CertificateParams, now: u64, lifetime: u64) {
     let at = |seconds| rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(seconds);
     (params.not_before, params.not_after) = (at(now.saturating_sub(DAY)), at(now + lifetime));

@@ -19,37 +19,40 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use super::{MachineId, MachineRole, fingerprint};
 use crate::{Error, Result};
 
-/// As it is stored, with PEM for the key and the certificates.
+/// A machine's name, key and certificates as they are stored, in PEM.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct StoredIdentity {
     pub name: String,
     pub authority: String,
     pub certificate: String,
     pub key: String,
-    /// The fingerprint of the invitation that it was given for.
+    /// The hash of the invitation with which the machine joined.
     pub invitation: String,
 }
 
+/// A new key pair: the private key in PEM, and the public key as raw bytes.
 pub struct NewKey {
     pub private: String,
     pub public: Vec<u8>,
 }
 
+/// A machine's identity, parsed and ready for connections in both directions.
 pub struct Credentials {
     pub identity: StoredIdentity,
     pub peer: MachineId,
-    /// The fingerprint of its authority.
+    /// The fingerprint of the cluster's authority.
     pub cluster: [u8; 16],
     pub expires: u64,
     pub connector: TlsConnector,
     pub acceptor: TlsAcceptor,
 }
 
-/// Believes the one authority that has this fingerprint, and that the server sends along.
+/// Trusts the one authority that has this fingerprint. The server sends the authority's certificate along.
 #[derive(Debug)]
 struct PinnedCa([u8; 16]);
 
 impl NewKey {
+    /// Generates a P-256 key pair.
     pub fn new() -> Result<Self> {
         let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         Ok(Self { private: pair.serialize_pem(), public: pair.public_key_raw().into() })
@@ -57,7 +60,8 @@ impl NewKey {
 }
 
 impl Credentials {
-    /// No session is resumed, so every connection shows a certificate that is valid now.
+    /// Builds the TLS settings for an identity. No session is resumed, so every connection shows a certificate that
+    /// is valid now.
     pub fn of(identity: StoredIdentity) -> Result<Self> {
         let read = |text: &str| CertificateDer::from_pem_slice(text.as_bytes()).map_err(Error::new);
         let (own, root) = (read(&identity.certificate)?, read(&identity.authority)?);
@@ -74,7 +78,7 @@ impl Credentials {
         client.resumption = Resumption::disabled();
 
         let clients = WebPkiClientVerifier::builder_with_provider(roots, provider());
-        // Whoever comes with an invitation has no certificate yet.
+        // A machine that comes with an invitation has no certificate yet.
         let clients = if peer.role == MachineRole::First { clients.allow_unauthenticated() } else { clients };
         let mut server = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])?
@@ -87,7 +91,7 @@ impl Credentials {
     }
 }
 
-/// For a machine that knows the cluster only from an invitation.
+/// A connector for a machine that knows the cluster only by the fingerprint in its invitation.
 pub fn for_invitation(cluster: [u8; 16]) -> Result<TlsConnector> {
     let builder = client_builder()?.dangerous().with_custom_certificate_verifier(Arc::new(PinnedCa(cluster)));
     Ok(Arc::new(builder.with_no_client_auth()).into())

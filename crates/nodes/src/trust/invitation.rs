@@ -8,15 +8,16 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::{MachineRole, fingerprint, hex, random_bytes};
 
-/// Its number is the format's.
+/// The start of every invitation. Its number is the version of the format.
 const PREFIX: &str = "fc1.";
-/// Enough to notice that it was cut short or mistyped.
+/// The bytes of checksum, which are enough to notice that an invitation was cut short or mistyped.
 const CHECK: usize = 3;
 
+/// What a new machine needs to join. It displays as the word that the operator copies.
 #[derive(Clone, PartialEq)]
 pub struct Invitation {
     pub role: MachineRole,
-    /// As `host:port`.
+    /// The first machine's address, as `host:port`.
     pub first: String,
     /// The fingerprint of the authority.
     pub(crate) cluster: [u8; 16],
@@ -24,11 +25,12 @@ pub struct Invitation {
 }
 
 impl Invitation {
+    /// An invitation with a new random secret.
     pub(crate) fn new(role: MachineRole, first: String, cluster: [u8; 16]) -> Self {
         Self { role, first, cluster, secret: random_bytes() }
     }
 
-    /// What may be written down of a secret.
+    /// The hash of a secret, which is stored in place of the secret itself.
     pub(crate) fn hash_of(secret: &[u8]) -> String {
         hex(&fingerprint(secret))
     }
@@ -55,7 +57,7 @@ impl fmt::Display for Invitation {
 impl FromStr for Invitation {
     type Err = &'static str;
 
-    /// A terminal or a mail may have broken it into lines.
+    /// Parses an invitation and ignores white space, since a terminal or a mail may have broken it into lines.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text: String = text.trim_start_matches('\u{feff}').split_whitespace().collect();
         let Some(rest) = text.strip_prefix(PREFIX) else {

@@ -1,4 +1,7 @@
 //! Who belongs to the cluster, and how a machine proves it.
+//!
+//! A machine redeems an invitation for a certificate from the cluster's authority. The first machine's registry says
+//! whether that certificate still counts.
 
 mod authority;
 mod credentials;
@@ -17,6 +20,7 @@ pub use credentials::{Credentials, NewKey, StoredIdentity, for_invitation};
 pub use invitation::Invitation;
 pub use registry::{MemberRecord, Registry, check_name};
 
+/// The part that a machine plays in the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MachineRole {
@@ -25,7 +29,7 @@ pub enum MachineRole {
     Worker,
 }
 
-/// What a certificate says of its holder. A name can be given again, but an id never is.
+/// What a certificate says of its holder. A machine's name can be given again, but its ID never is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MachineId {
     pub id: String,
@@ -33,16 +37,17 @@ pub struct MachineId {
 }
 
 impl MachineId {
+    /// The first machine, whose ID is fixed.
     pub fn first() -> Self {
         Self { id: "first".into(), role: MachineRole::First }
     }
 
-    /// The name in its certificate.
+    /// The DNS name in the machine's certificate.
     pub fn host_name(&self) -> String {
         format!("{}.{}.forecourt", self.id, self.role)
     }
 
-    /// For a certificate that has been verified.
+    /// Reads the ID and the role from a certificate, which must have been verified already.
     pub fn of(certificate: &[u8]) -> Option<Self> {
         let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
         let names = parsed.subject_alternative_name().ok()??;
@@ -60,6 +65,7 @@ impl fmt::Display for MachineRole {
     }
 }
 
+/// The first half of the SHA-256 of the bytes.
 pub fn fingerprint(bytes: &[u8]) -> [u8; 16] {
     digest(&SHA256, bytes).as_ref()[..16].try_into().expect("the digest is longer")
 }

@@ -12,13 +12,15 @@ const MAX_INVITATIONS: usize = 1000;
 const MAX_NAME: usize = 32;
 const INVITE_AGAIN: &str = "`forecourt invite` on the first machine prints a new one";
 
+/// The invitations, the members and the revoked machines, as they are stored.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 pub struct Registry {
-    /// By the mark of their secret. Spent ones stay for a while, to be refused with the reason.
+    /// The invitations, by the hash of their secret. Used ones stay for a while, so that a refusal can give the
+    /// reason.
     invitations: BTreeMap<String, Invited>,
-    /// By id.
+    /// The members, by ID.
     pub members: BTreeMap<String, MemberRecord>,
-    /// By id, until their certificates have expired.
+    /// The revoked machines, by ID. They stay until their certificates have expired.
     pub revoked: BTreeMap<String, Revoked>,
 }
 
@@ -30,16 +32,18 @@ struct Invited {
     used: Option<(String, u64)>,
 }
 
+/// What the first machine knows of one member.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct MemberRecord {
     pub name: String,
     pub role: MachineRole,
     /// Where fronts reach a worker node.
     pub address: Option<String>,
-    /// The end of its latest certificate.
+    /// When the member's latest certificate expires.
     pub expires: u64,
 }
 
+/// The name of a revoked machine, and the time of its revocation.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct Revoked {
     name: String,
@@ -47,7 +51,7 @@ pub struct Revoked {
 }
 
 impl Registry {
-    /// Whoever accepts one with a `name` takes the place of the member that has it.
+    /// Records an invitation. If it has a `name`, the machine that redeems it replaces the member with that name.
     pub fn invite(
         &mut self,
         invitation: &Invitation,
@@ -68,7 +72,8 @@ impl Registry {
         Ok(())
     }
 
-    /// Spends an invitation. After an error the register is not to be kept.
+    /// Uses up an invitation, and returns the new member and its name. After an error the caller must discard this
+    /// registry.
     pub fn redeem(&mut self, secret: &[u8], host_name: &str, now: u64) -> Result<(MachineId, String)> {
         let (hash, refuse) =
             (Invitation::hash_of(secret), |why| Err(Error::new(format!("{why}\n{INVITE_AGAIN}"))));
@@ -99,6 +104,7 @@ impl Registry {
         Ok((peer, name))
     }
 
+    /// Takes the member with this name out of the cluster.
     pub fn revoke(&mut self, name: &str, now: u64) -> Result<()> {
         let Some((id, _)) = self.members.extract_if(.., |_, member| member.name == name).next() else {
             let names: Vec<_> = self.members.values().map(|member| member.name.as_str()).collect();
@@ -109,7 +115,7 @@ impl Registry {
         Ok(())
     }
 
-    /// A certificate alone is not enough.
+    /// The member with this ID, or why the machine is not one. A valid certificate alone does not make a member.
     pub fn member(&self, id: &str) -> Result<&MemberRecord> {
         self.members.get(id).ok_or_else(|| {
             let why = self.revoked.get(id).map_or("this machine is not a member".into(), |revoked| {
@@ -138,6 +144,7 @@ impl Registry {
     }
 }
 
+/// Fails with the reason if a machine cannot have this name.
 pub fn check_name(name: &str) -> Result<(), String> {
     let is_sound =
         (1..=MAX_NAME).contains(&name.len()) && name.chars().all(is_plain) && !name.starts_with('-');

@@ -1,4 +1,5 @@
-//! The proofs that the authority is about to ask for. Orders run one at a time, so this front has one at most.
+//! The answers to the ACME challenges that the authority is about to check. Orders run one at a time, so this front
+//! has at most one of its own.
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,13 +11,15 @@ use serde::{Deserialize, Serialize};
 use crate::AcmePeers;
 use crate::identity::{Identity, new_key};
 
+/// This front's open challenge, and the way to those of other fronts.
 #[derive(Default)]
 pub(crate) struct Challenges {
     own: RwLock<Option<AcmeProof>>,
     pub peers: OnceLock<Arc<dyn AcmePeers>>,
 }
 
-/// Fronts of other releases read it: add variants, and change none.
+/// The answer to an HTTP-01 or a TLS-ALPN-01 challenge. Fronts of other releases read it, so add variants, and change
+/// none.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AcmeProof {
@@ -29,6 +32,7 @@ pub enum AcmeProof {
 pub(super) struct OpenChallenge<'a>(&'a Challenges);
 
 impl Challenges {
+    /// The body that answers the HTTP-01 challenge with this token.
     pub fn answer_for(&self, wanted: &str) -> Option<String> {
         match self.find(&|proof| matches!(proof, AcmeProof::Http { token, .. } if token == wanted))? {
             AcmeProof::Http { answer, .. } => Some(answer),
@@ -36,6 +40,7 @@ impl Challenges {
         }
     }
 
+    /// The certificate that answers the TLS-ALPN-01 challenge for this name.
     pub fn certificate_for(&self, wanted: &str) -> Option<Arc<CertifiedKey>> {
         match self.find(&|proof| matches!(proof, AcmeProof::Tls { name, .. } if name == wanted))? {
             AcmeProof::Tls { name, digest } => certificate(name, &digest),
@@ -43,7 +48,7 @@ impl Challenges {
         }
     }
 
-    /// The authority may come to any front.
+    /// Opens a challenge here and on the other fronts, since the authority may come to any of them.
     pub(super) async fn offer(&self, proof: AcmeProof) -> OpenChallenge<'_> {
         *self.own.write() = Some(proof.clone());
         let offer = OpenChallenge(self);
@@ -65,7 +70,7 @@ impl Drop for OpenChallenge<'_> {
     }
 }
 
-/// RFC 8737 §3.
+/// Makes the certificate for a TLS-ALPN-01 challenge (RFC 8737 §3).
 fn certificate(name: String, digest: &[u8; 32]) -> Option<Arc<CertifiedKey>> {
     let mut params = CertificateParams::new([name]).ok()?;
     params.custom_extensions = vec![CustomExtension::new_acme_identifier(digest)];

@@ -8,18 +8,20 @@ use instant_acme::Error;
 use crate::TlsProblem;
 use crate::schedule::HOUR;
 
-/// The authority writes most of a cause, and it is stored and shown.
+/// The most characters of a cause. The authority writes most of it, and it is stored and shown.
 const MAX_CAUSE: usize = 700;
 
+/// Why one attempt to get a certificate failed.
 pub(super) struct OrderFailure {
     pub cause: String,
-    /// Zero unless the authority asked us to stay away.
+    /// How long the authority has asked us to wait. Zero if it has not.
     pub demanded_wait: Duration,
-    /// It happened before any name was mentioned.
+    /// The failure came before any name was mentioned, so it concerns all names.
     pub concerns_all: bool,
 }
 
 impl OrderFailure {
+    /// A failure that concerns one name and demands no wait.
     pub fn new(cause: impl Display) -> Self {
         let cause = cause.to_string().chars().take(MAX_CAUSE).collect();
         Self { cause, demanded_wait: Duration::ZERO, concerns_all: false }
@@ -49,7 +51,7 @@ impl From<Error> for OrderFailure {
     }
 }
 
-/// As in RFC 8555 §6.7, without the namespace.
+/// The problem's type as in RFC 8555 §6.7, without the namespace.
 pub(super) fn kind_of(problem: &instant_acme::Problem) -> &str {
     problem.r#type.as_deref().unwrap_or("unknown").trim_start_matches("urn:ietf:params:acme:error:")
 }

@@ -28,16 +28,16 @@ use crate::schedule::{self, Backoff};
 use crate::slot::{CertSlot, Issuer};
 use crate::{AcmeOptions, POLL, TlsProblem, client_config, names};
 
-/// For a whole order, in real time. The other names wait meanwhile.
+/// The limit for a whole order, in real time. The other names wait meanwhile.
 const ORDER_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// Decides which name is next, and remembers how it went.
+/// Obtains and renews the certificates of all ACME names, one order at a time, and remembers failures.
 pub(crate) struct AcmeClient {
     settings: AcmeOptions,
     names: Vec<AcmeName>,
-    /// Made with the first name: reading the system's roots takes a while.
+    /// The HTTP client. It is made with the first name, since reading the system's roots takes a while.
     http: Option<Http>,
-    /// Holds up all names, after the authority has asked for patience before we even got to one.
+    /// Holds up all names, after the authority has demanded a wait before any name was mentioned.
     pause: Backoff,
     store: AcmeStore,
     challenges: Arc<Challenges>,
@@ -56,6 +56,7 @@ struct AcmeName {
 }
 
 impl AcmeClient {
+    /// A client without names. It touches neither the disk nor the network.
     pub fn new(
         settings: AcmeOptions,
         dir: CertDir,
@@ -68,11 +69,13 @@ impl AcmeClient {
         Self { settings, names, http, pause, store, challenges, began: clock.now(), clock, log }
     }
 
+    /// Whether this authority is asked for the host's certificate.
     pub fn can_get(&self, host: &str) -> bool {
         names::is_for_acme(host, &self.settings.directory)
     }
 
-    /// The slot starts with the stored certificate, else with a local one. Blocks.
+    /// Adds a name, and returns its slot. The slot starts with the stored certificate, or else with a local one. It
+    /// blocks.
     pub fn add(&mut self, name: String, local: &mut LocalCa) -> Result<Arc<CertSlot>, TlsProblem> {
         if self.http.is_none() {
             self.http = Some(Http::new(client_config(self.settings.ca.as_deref())?));
@@ -85,7 +88,7 @@ impl AcmeClient {
         };
         let slot = CertSlot::new(hosts, identity, issuer);
         let backoff = self.store.backoff(Some(&name))?;
-        // Whoever restarts the server to get a certificate must learn why nothing happens.
+        // An operator who restarts the server to get a certificate must learn why nothing happens.
         let obstacle = if self.pause.allows(now) { &backoff } else { &self.pause };
         if !obstacle.allows(now)
             && let Some(report) = report(obstacle)
@@ -97,7 +100,7 @@ impl AcmeClient {
         Ok(slot)
     }
 
-    /// Never returns, unless there are no names.
+    /// Orders each certificate when it is due. It never returns, unless there are no names.
     pub async fn run(&mut self) {
         let Some(http) = self.http.clone() else { return };
         loop {
@@ -126,8 +129,8 @@ impl AcmeClient {
 
     async fn obtain(&self, index: usize, http: &Http) -> Result<(Identity, Issued), OrderFailure> {
         let AcmeName { name, backoff, .. } = &self.names[index];
-        // Written down as failed before it starts, so that a server that keeps crashing still backs off. And if this
-        // cannot be written, neither could the certificate.
+        // The attempt is stored as failed before it starts, so that a server that keeps crashing still backs off. If
+        // this cannot be written, neither could the certificate.
         let cause = "the last attempt was interrupted".into();
         let interrupted = backoff.after_failure(cause, Duration::ZERO, fastrand::f64(), self.clock.now());
         self.store.save_backoff(Some(name), interrupted).await?;
@@ -151,7 +154,7 @@ impl AcmeClient {
         Ok((identity, issued))
     }
 
-    /// `how` is for the log.
+    /// Stores and serves a new certificate. `how` begins the line in the log.
     async fn install(&mut self, index: usize, identity: Identity, issued: Issued, how: &str) {
         let AcmeName { name, slot, .. } = &self.names[index];
         let until = identity.validity.until.to_iso_date();
@@ -209,7 +212,8 @@ impl AcmeName {
     }
 }
 
-/// Best first. The two take turns, since a firewall or a CDN may let only one of them through.
+/// The challenge types to try, best first. The two take turns, since a firewall or a CDN may let only one of them
+/// through.
 fn challenge_types(has_plain_listener: bool, failures: u32) -> &'static [ChallengeType] {
     match (has_plain_listener, failures % 2) {
         (false, _) => &[ChallengeType::TlsAlpn01],

@@ -16,12 +16,13 @@ use super::store::{AcmeStore, Registration};
 use crate::AcmeOptions;
 use crate::identity::new_key;
 
-/// For the authority's verdict, and again for the certificate.
+/// How long to poll for the authority's verdict, and again for the certificate.
 const TIMEOUT: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(90));
 
+/// All that one order needs.
 pub(super) struct Attempt<'a> {
     pub name: &'a str,
-    /// Best first.
+    /// The challenge types that our listeners can answer, best first.
     pub challenge_types: &'a [ChallengeType],
     pub settings: &'a AcmeOptions,
     pub http: Http,
@@ -31,7 +32,7 @@ pub(super) struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// The chain and its new key, in PEM.
+    /// Runs the order, and returns the chain and its new key in PEM.
     pub async fn run(&self) -> Result<(String, String), OrderFailure> {
         let steps = async {
             let mut order = self.place_order().await?;
@@ -86,7 +87,7 @@ impl Attempt<'_> {
     ) -> Result<Account, OrderFailure> {
         let account =
             Account::builder_with_http(Box::new(self.http.clone())).from_credentials(credentials).await?;
-        // An old address is no reason to go without a certificate.
+        // An outdated email address is no reason to go without a certificate.
         if email != self.settings.email
             && let Err(failure) = self.change_email(&account).await
         {
@@ -142,7 +143,7 @@ impl Attempt<'_> {
     }
 }
 
-/// With its key in PEM.
+/// Makes a key, and returns a signing request for the name and the key in PEM.
 fn signing_request(name: &str) -> Result<(CertificateSigningRequest, String), rcgen::Error> {
     let mut params = CertificateParams::new([name.to_owned()])?;
     // rcgen fills in a common name, which the authority would take for a second host.
@@ -151,7 +152,7 @@ fn signing_request(name: &str) -> Result<(CertificateSigningRequest, String), rc
     Ok((params.serialize_request(&key)?, key.serialize_pem()))
 }
 
-/// The order only says that it is invalid. What went wrong is written on the challenge.
+/// Finds out why an order is invalid. The order does not say, but its challenge does.
 async fn why_refused(order: &mut Order) -> Error {
     if let Some(Ok(mut authorization)) = order.authorizations().next().await
         && let Ok(state) = authorization.refresh().await
@@ -162,7 +163,8 @@ async fn why_refused(order: &mut Order) -> Error {
     Error::Other("the authority refused the order, and gave no reason".into())
 }
 
-/// `unauthorized` alone is not enough: some authorities say that of a name, and each retry would make an account.
+/// Whether the problem says that the account no longer exists. `unauthorized` alone is not enough: some authorities
+/// say that of a name, and each retry would then make an account.
 fn means_account_is_gone(problem: &instant_acme::Problem) -> bool {
     let is_deactivated = problem.detail.as_ref().is_some_and(|detail| detail.contains("deactivated"));
     matches!((kind_of(problem), is_deactivated), ("accountDoesNotExist", _) | ("unauthorized", true))

@@ -1,6 +1,7 @@
-//! Getting a certificate together with other fronts. Whoever has the turn orders it, and the others take it over.
+//! Getting a certificate together with other fronts. The front that holds a name's lock, its *turn*, orders the
+//! certificate, and the others take it over.
 //!
-//! Each front keeps what it serves on its own disk, and shares it again whenever the shared record is worse or gone.
+//! Each front keeps what it serves on its own disk, and shares it again whenever the shared record is older or gone.
 //! Failures are shared too, since the authority limits them by name.
 
 use std::time::{Duration, Instant};
@@ -16,17 +17,19 @@ use crate::schedule::Backoff;
 use crate::slot::Issuer;
 
 const FORMAT: u32 = 1;
-/// For a name that is not due.
+/// How often a name that is not due is compared with the shared record.
 const COMPARE_EVERY: Duration = Duration::from_secs(5);
 /// A front that dies with the turn holds up the others for this long.
 const TURN: Duration = Duration::from_secs(20);
-/// Cut off for this long, a front orders by itself. A second certificate does less harm than none.
+/// A front that is cut off from the others for this long orders by itself. A second certificate does less harm than
+/// none.
 const ALONE_AFTER: Duration = Duration::from_secs(600);
 
+/// How the sharing of one name's certificate stands.
 #[derive(Default)]
 pub(super) struct SyncState {
     compared: Option<Instant>,
-    /// Since when a name that is due has been waiting for the way to the others, in ticks of the monotonic clock.
+    /// Since when a name that is due has been unable to reach the other fronts, in ticks of the monotonic clock.
     waiting_since: Option<u64>,
 }
 
@@ -37,6 +40,8 @@ struct SharedRecord<T> {
 }
 
 impl AcmeClient {
+    /// Compares one name's certificate with the shared one, and orders a new one if it is due and this front gets the
+    /// turn.
     pub(super) async fn maintain_shared(&mut self, index: usize, http: &Http, peers: &dyn AcmePeers) {
         let (is_due, now) = (self.is_due(index), self.clock.ticks());
         if !is_due && self.names[index].sync.compared.is_some_and(|last| last.elapsed() < COMPARE_EVERY) {
@@ -77,7 +82,7 @@ impl AcmeClient {
         let keep_turn = async {
             loop {
                 tokio::time::sleep(TURN / 4).await;
-                // To lose it costs a second certificate at worst.
+                // Losing the turn costs a second certificate at worst.
                 let _ = peers.take_turn(&turn, TURN).await;
             }
         };
@@ -95,7 +100,7 @@ impl AcmeClient {
         outcome.and(peers.take_turn(&turn, Duration::ZERO).await.map(drop))
     }
 
-    /// Takes over or shares, whichever is newer.
+    /// Takes over the shared certificate if it is newer than ours, and shares ours if that is newer.
     async fn compare(&mut self, index: usize, peers: &dyn AcmePeers) -> Result<(), String> {
         let name = self.names[index].name.clone();
         let record = self.store.shared_name("certificate", &name);
@@ -120,7 +125,8 @@ impl AcmeClient {
         self.compare_failures(index, peers).await
     }
 
-    /// The record is about one certificate's renewal, so failures before the last success do not count.
+    /// Takes over or shares the later retry time. The record is about one certificate's renewal, so failures before
+    /// the last success do not count.
     async fn compare_failures(&mut self, index: usize, peers: &dyn AcmePeers) -> Result<(), String> {
         let AcmeName { name, slot, backoff, issued, .. } = &mut self.names[index];
         if !super::wants_certificate(slot, self.clock.now()) {
@@ -129,12 +135,13 @@ impl AcmeClient {
         let since = issued.as_ref().map_or(0, |issued| issued.obtained.0);
         let record = self.store.shared_name(&format!("failures-{since}"), name);
         let theirs = read::<Backoff>(peers, &record).await?;
-        // One from the future would always look newer than ours, and would end every pause between two orders.
+        // A failure from the future would always look newer than ours, and would end every pause between two orders.
         let theirs = theirs.filter(|theirs| !theirs.is_from_the_future(self.clock.now())).unwrap_or_default();
         if backoff.is_from_the_future(self.clock.now()) {
             *backoff = Backoff::default();
         }
-        // Whoever has mended the cause and restarted a front wants it to try.
+        // Failures from before this front started are ignored. An operator who has fixed the cause and restarted
+        // wants it to try.
         if theirs.retry_at > backoff.retry_at && theirs.failed_at >= self.began {
             slot.set_error(report(&theirs));
             *backoff = theirs;
@@ -145,7 +152,7 @@ impl AcmeClient {
     }
 }
 
-/// What a later release has written is an error, so that it is not written over.
+/// Reads a shared record. What a later release has written is an error, so that it is not written over.
 async fn read<T: DeserializeOwned>(peers: &dyn AcmePeers, name: &str) -> Result<Option<T>, String> {
     let Some(json) = peers.read(name).await? else { return Ok(None) };
     let shared =

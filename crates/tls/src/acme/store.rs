@@ -1,5 +1,5 @@
-//! What is kept about one authority. Each has a folder of its own, so that certificates from a staging directory are
-//! not served after the switch to the real one.
+//! The stored account, certificates and failures of one ACME authority. Each authority has a directory of its own, so
+//! that certificates from a staging authority are not served after the switch to the real one.
 
 use forecourt_runtime::event_loop::off_loop;
 use forecourt_wire::Timestamp;
@@ -13,15 +13,17 @@ use crate::identity::Identity;
 use crate::schedule::Backoff;
 use crate::{TlsProblem, names};
 
-/// A host name can be nearly as long as a file name, which must also have room for endings.
+/// The most characters of a host name in a file name, which must also have room for endings.
 const MAX_STEM: usize = 200;
 
+/// The files of one authority.
 pub(super) struct AcmeStore {
     dir: CertDir,
     prefix: String,
 }
 
-/// The key and its chain share a file, so that a crash cannot leave the one without the other.
+/// A certificate as it is stored. The key and its chain share a file, so that a crash cannot leave the one without
+/// the other.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Issued {
     pub obtained: Timestamp,
@@ -29,6 +31,7 @@ pub(super) struct Issued {
     pub key: String,
 }
 
+/// The ACME account as it is stored, with the email address that the authority has.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Registration {
     pub email: Option<String>,
@@ -36,6 +39,7 @@ pub(super) struct Registration {
 }
 
 impl Issued {
+    /// Parses the chain and the key, and checks that the certificate covers the name.
     pub fn identity(&self, name: &str) -> Result<Identity, String> {
         match Identity::parse(self.chain.as_bytes(), self.key.as_bytes()) {
             Ok(identity) if identity.covers(name) => Ok(identity),
@@ -46,30 +50,34 @@ impl Issued {
 }
 
 impl AcmeStore {
+    /// The store for the authority with this directory URL.
     pub fn new(dir: CertDir, directory: &str) -> Self {
         let hash = xxh3_64(directory.as_bytes()) as u32;
         Self { dir, prefix: format!("acme/{}-{hash:08x}", stem(&names::host_of(directory))) }
     }
 
-    /// Blocks.
+    /// Loads a name's certificate, if there is a usable one. It blocks.
     pub fn certificate(&self, name: &str) -> Result<Option<(Identity, Issued)>, TlsProblem> {
         let check = |issued: Issued| Ok((issued.identity(name)?, issued));
         self.dir.load(&self.certificate_file(name), check)
     }
 
+    /// Replaces a name's stored certificate.
     pub async fn save_certificate(&self, name: &str, issued: Issued) -> Result<(), OrderFailure> {
         self.save(self.certificate_file(name), issued).await
     }
 
-    /// That of a name, or else of the whole account. Blocks.
+    /// Loads the failures of a name, or without a name those of the whole account. It blocks.
     pub fn backoff(&self, name: Option<&str>) -> Result<Backoff, TlsProblem> {
         Ok(self.dir.load(&self.backoff_file(name), Ok)?.unwrap_or_default())
     }
 
+    /// Stores the failures of a name, or without a name those of the whole account.
     pub async fn save_backoff(&self, name: Option<&str>, backoff: Backoff) -> Result<(), OrderFailure> {
         self.save(self.backoff_file(name), backoff).await
     }
 
+    /// Loads the account, if there is a usable one.
     pub async fn account(&self) -> Result<Option<Registration>, OrderFailure> {
         let check = |account: Registration| {
             Key::from_pkcs8_der(account.credentials.private_key().clone_key())
@@ -80,16 +88,18 @@ impl AcmeStore {
         self.with_dir(move |dir| dir.load(&file, check)).await
     }
 
+    /// Replaces the stored account.
     pub async fn save_account(&self, account: Registration) -> Result<(), OrderFailure> {
         self.save(self.account_file(), account).await
     }
 
+    /// Renames the file of an account that the authority has dropped, so that a new one is registered.
     pub async fn set_account_aside(&self) -> Result<(), OrderFailure> {
         let file = self.account_file();
         self.with_dir(move |dir| dir.set_aside(&file, "the authority has dropped this account")).await
     }
 
-    /// What a record about a name is called among the fronts.
+    /// The name under which the fronts share a record of this kind about a host name.
     pub fn shared_name(&self, kind: &str, name: &str) -> String {
         format!("{}/{kind}/{}", self.prefix, stem(name))
     }
@@ -120,7 +130,7 @@ impl AcmeStore {
     }
 }
 
-/// The name itself wherever that makes a plain file name.
+/// A file name for a host name. It is the name itself wherever that is plain enough.
 fn stem(name: &str) -> String {
     let is_plain = |letter: &char| letter.is_ascii_alphanumeric() || "-._".contains(*letter);
     let plain: String = name.chars().filter(is_plain).take(MAX_STEM).collect();
