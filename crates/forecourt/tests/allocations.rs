@@ -51,6 +51,9 @@ fn a_hit_on_a_kept_connection_allocates_nothing() {
     let long_list: String = (400..500).map(redirect).collect();
     assert_hits_allocate_nothing(&(long_list + "[[site.route]]\npath = '/pages/'\ncache.grace = '1m'"));
     assert_hits_allocate_nothing("count = true\ncount_query = 'a'");
+    assert_hits_allocate_nothing(
+        "deny = ['192.0.2.0/24', 'fd00::/8']\nrate = { limit = '1/s', burst = 100000 }",
+    );
     assert_hits_allocate_nothing("profile = 'plone'");
     assert_hits_allocate_nothing("profile = 'wordpress'\ncron.every = 0");
 }
@@ -73,11 +76,14 @@ fn assert_hits_allocate_nothing(site: &str) {
             "GET {path} HTTP/1.1\r\nHost: example.test\r\nAccept-Encoding: gzip, br\r\nCookie: _ga=1\r\n\
              Accept: text/html,*/*\r\nAccept-Language: de-AT,de;q=0.9,en;q=0.5\r\n\r\n"
         );
+        let revalidation = request.replace("Cookie:", "If-None-Match: \"a\"\r\nCookie:");
         let mut client = site.connect();
         let mut hits = || {
-            for _ in 0..200 {
+            for _ in 0..100 {
                 client.write(&request);
                 assert_eq!(client.reply().assert_hit().body.len(), size);
+                client.write(&revalidation);
+                client.reply().assert_status(304);
             }
         };
         // The first hits open the file and grow the loop's buffers.

@@ -24,6 +24,7 @@ mod disk;
 mod doctor_host;
 mod explain_command;
 mod failing_disks;
+mod fast_path;
 mod fastcgi;
 mod files;
 mod fixtures;

@@ -1,4 +1,4 @@
-//! The headers that a site's settings put on a response on its way out: `headers`, `expires`, HSTS, `Alt-Svc`, the
+//! The headers that a site's settings put on a response on its way out: `response_headers`, `expires`, HSTS, `Alt-Svc`, the
 //! headers of assets, and `private` behind a guard. None of them is ever stored.
 
 use std::time::Duration;
@@ -48,7 +48,7 @@ impl ResponseEdits<'_> {
             });
             fields.add_lines(configured.added().as_bytes());
         }
-        // The site's own `headers` win over the fields that Forecourt adds.
+        // The site's own `response_headers` win over the fields that Forecourt adds.
         let mut add = |name: Name, parts: &[&[u8]]| {
             if !configured.replaces(name.as_bytes()) {
                 fields.add(name, parts);
