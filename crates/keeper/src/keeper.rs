@@ -249,10 +249,8 @@ impl Keeper {
             let last: Vec<_> = all.iter().filter(|group| !is_needed(group)).collect();
             last.iter().for_each(|group| group.stop_all());
             self.groups.borrow_mut().retain(|_, group| is_needed(group));
-            self.until(|| {
-                self.workers().iter().all(|worker| self.group(&worker.spawner.spec().name).is_some())
-            })
-            .await;
+            let is_kept = |worker: &Rc<Worker>| self.group(&worker.spawner.spec().name).is_some();
+            self.until(|| self.workers().iter().all(is_kept)).await;
             for group in last {
                 group.spawner().sink.wait_written().await;
             }
@@ -362,9 +360,9 @@ impl Keeper {
         let addresses = self.setup().sockets.borrow().addresses().unwrap_or_default();
         let schemes = if self.is_worker_node { ["tls", ""] } else { ["http", "https"] };
         for (scheme, addresses) in schemes.into_iter().zip(addresses) {
-            addresses
-                .iter()
-                .for_each(|address| self.log.info(format_args!("listening on {scheme}://{address}")));
+            for address in addresses {
+                self.log.info(format_args!("listening on {scheme}://{address}"));
+            }
         }
         if let Some(address) = self.admin_address() {
             self.log

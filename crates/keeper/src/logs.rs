@@ -48,9 +48,8 @@ impl LogSink {
                 match (message, &mut file) {
                     (SinkMessage::Text(text), Some(file)) => drop(file.write(&text)),
                     (SinkMessage::Text(text), None) => drop(io::stderr().write_all(&text)),
-                    (SinkMessage::Limits(limits), file) => {
-                        file.iter_mut().for_each(|file| file.limits = limits)
-                    }
+                    (SinkMessage::Limits(limits), Some(file)) => file.limits = limits,
+                    (SinkMessage::Limits(_), None) => {}
                     (SinkMessage::Flush(done), _) => drop(done),
                 }
             }

@@ -88,10 +88,8 @@ impl FileWatch {
                 let until = identity.validity.until.to_iso_date();
                 self.slot.serve(identity, Issuer::Files);
                 self.refusal = None;
-                log.info(format_args!(
-                    "{}: loaded the certificate, valid until {until}",
-                    self.cert.display()
-                ));
+                let cert = self.cert.display();
+                log.info(format_args!("{cert}: loaded the certificate, valid until {until}"));
             }
             Err(problem) if self.refusal.as_ref() == Some(&problem) => {}
             Err(problem) => {

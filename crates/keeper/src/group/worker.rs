@@ -84,8 +84,8 @@ impl OwnedWorker {
         if spawner.is_exclusive() {
             keeper.until(|| keeper.workers().iter().all(|other| other.name != name)).await;
         }
-        let mut socket = WorkerSocket::new(keeper, spawner)
-            .map_err(|error| format!("{name} has nowhere to listen: {error}"))?;
+        let no_socket = |error| format!("{name} has nowhere to listen: {error}");
+        let mut socket = WorkerSocket::new(keeper, spawner).map_err(no_socket)?;
         let child =
             spawner.start(keeper, number, &mut socket).await.map_err(|cause| format!("{name} {cause}"))?;
         let (spawner, started, state) = (spawner.clone(), Instant::now(), WorkerState::Starting.into());
@@ -214,9 +214,8 @@ impl Worker {
         }
         let (Some(address), false) = (self.address(), self.spawner.is_exclusive()) else { return Ok(()) };
         if self.spawner.server_user.is_some() {
-            self.socket
-                .open_to_server(&self.spawner)
-                .map_err(|error| format!("cannot be reached: {error}"))?;
+            let opened = self.socket.open_to_server(&self.spawner);
+            opened.map_err(|error| format!("cannot be reached: {error}"))?;
         }
         self.state.set(WorkerState::Warming);
         let warmed = timeout(max_wait, keeper.warm(pool, address.clone())).await;

@@ -147,7 +147,7 @@ impl Keeper {
             let (load, retired) = tokio::join!(biased; old.load(), old.ask::<()>(Order::Retire));
             down.extend(load.into_iter().filter(|(_, load)| load.is_down).map(|(address, _)| address));
             if let Err(error) = retired {
-                self.warn_lines(&error.within("the old server cannot finish its requests").message);
+                self.warn_lines(&format!("the old server cannot finish its requests: {error}"));
                 old.child.kill();
                 old.child.ended().await;
             }
@@ -185,9 +185,7 @@ impl Keeper {
             sleep(pause.min(Duration::from_millis(500))).await;
             if let Err(error) = self.restart_server().await {
                 let pause = backoff.pause_after(None);
-                self.warn_lines(
-                    &error.within(format_args!("the server is tried again in {}", Span(pause))).message,
-                );
+                self.warn_lines(&format!("the server is tried again in {}: {error}", Span(pause)));
                 sleep(pause).await;
             }
         }

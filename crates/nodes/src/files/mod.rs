@@ -100,14 +100,10 @@ impl<'a> FileTransfer<'a> {
 
     fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         self.output.flush()?;
-        Ok(read(&mut self.input)?)
+        let mut line = Vec::new();
+        (&mut self.input).take(MAX_LINE).read_until(b'\n', &mut line)?;
+        Ok(json_lines::decode(&line, MAX_LINE, "the other machine")?)
     }
-}
-
-fn read<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<T> {
-    let mut bytes = Vec::new();
-    input.take(MAX_LINE).read_until(b'\n', &mut bytes)?;
-    json_lines::decode(&bytes, MAX_LINE, "the other machine")
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> Error {

@@ -1,12 +1,12 @@
 //! The worker node's end of copying an application.
 
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, BufRead, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::path::{Component, Path, PathBuf};
 
-use super::{FileHeader, FileTransfer, TreeEntry, at, digest_of, read};
+use super::{FileHeader, FileTransfer, TreeEntry, at, digest_of};
 use crate::{Error, Result};
 
 /// How many files a copy has, and how many files and bytes had to be fetched for it.
@@ -46,7 +46,7 @@ pub fn receive(socket: UnixStream, dir: &Path, earlier: Option<&Path>) -> Result
     transfer.send(&wanted.iter().map(|(index, _)| index).collect::<Vec<&usize>>())?;
     for (_, path) in &wanted {
         let Some(header) = transfer.receive::<Result<Option<FileHeader>>>()?? else { continue };
-        receive_file(&mut transfer.input, &header, path).map_err(at(path))?;
+        receive_file(&mut transfer, &header, path).map_err(at(path))?;
         (copied.fetched, copied.bytes) = (copied.fetched + 1, copied.bytes + header.size);
     }
     // Symbolic links are made last, so that nothing is written through one.
@@ -56,12 +56,12 @@ pub fn receive(socket: UnixStream, dir: &Path, earlier: Option<&Path>) -> Result
     Ok(copied)
 }
 
-fn receive_file(input: &mut impl BufRead, header: &FileHeader, path: &Path) -> io::Result<()> {
+fn receive_file(transfer: &mut FileTransfer, header: &FileHeader, path: &Path) -> io::Result<()> {
     let mut file = File::create_new(path)?;
-    if io::copy(&mut input.take(header.size), &mut file)? < header.size {
+    if io::copy(&mut (&mut transfer.input).take(header.size), &mut file)? < header.size {
         return Err(io::Error::new(ErrorKind::UnexpectedEof, "the first machine has hung up"));
     }
-    read::<Result<()>>(input)?.map_err(io::Error::other)?;
+    transfer.receive::<Result<()>>().flatten().map_err(io::Error::other)?;
     file.set_modified(header.modified)?;
     file.set_permissions(Permissions::from_mode(header.mode))
 }

@@ -60,10 +60,8 @@ pub fn listen_tcp<F: Future<Output = ()> + 'static>(
     let listener = std::net::TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
-    Ok(OwnedTask::spawn(keep_carrying(
-        async move || stream_of(listener.accept().await?.0.into_std()?.into()),
-        carry,
-    )))
+    let accept = async move || stream_of(listener.accept().await?.0.into_std()?.into());
+    Ok(OwnedTask::spawn(keep_carrying(accept, carry)))
 }
 
 /// Accepts for ever. Each connection gets a task of its own, and so outlasts the listener.

@@ -96,10 +96,8 @@ impl Registry {
             )));
         }
         let (peer, role) = (MachineId { id: hex(&random_bytes::<8>()), role: invited.role }, invited.role);
-        self.members.insert(
-            peer.id.clone(),
-            MemberRecord { name: name.clone(), role, address: None, expires: now + LIFETIME },
-        );
+        let member = MemberRecord { name: name.clone(), role, address: None, expires: now + LIFETIME };
+        self.members.insert(peer.id.clone(), member);
         self.invitations.insert(hash, Invited { used: Some((name.clone(), now)), ..invited });
         Ok((peer, name))
     }
