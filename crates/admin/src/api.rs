@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use forecourt_runtime::Body;
 use forecourt_server::views::ViewsError;
-use forecourt_server::{Order, Pipeline, Purged, Response};
+use forecourt_server::{Pipeline, PurgeRequest, Purged, Response};
 use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Request, Status, name};
 use serde::de::DeserializeOwned;
@@ -103,7 +103,8 @@ pub(crate) async fn answer(
 
 async fn purge(pipeline: &Pipeline, body: &[u8]) -> ApiResult {
     let shared = pipeline.shared();
-    let purges = parse::<Order>(body)?.to_purges(&shared.plan).map_err(|error| (400, error.to_string()))?;
+    let purges =
+        parse::<PurgeRequest>(body)?.to_purges(&shared.plan).map_err(|error| (400, error.to_string()))?;
     let outcome = forecourt_server::apply_purges(pipeline, purges).await.map_err(|error| (503, error))?;
     Ok(json(&PurgeAnswer { purged: true, outcome }))
 }

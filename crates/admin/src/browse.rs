@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use forecourt_runtime::Lane;
-use forecourt_server::{Search, Shared, Tier};
+use forecourt_server::{CacheSearch, Shared, Tier};
 use forecourt_wire::{Request, url};
 use serde_json::json;
 use tokio::sync::Mutex;
@@ -30,8 +30,8 @@ pub(crate) async fn answer(shared: &Arc<Shared>, request: &Request) -> ApiResult
     Ok(json(&json!({ "urls": found.urls, "next": next, "partial": found.is_partial })))
 }
 
-fn parse(query: &str) -> Result<Search, String> {
-    let mut search = Search {
+fn parse(query: &str) -> Result<CacheSearch, String> {
+    let mut search = CacheSearch {
         tier: Tier::Memory,
         site: None,
         text: String::new(),

@@ -7,8 +7,8 @@ use std::time::Duration;
 use forecourt_keeper::{CONTROL_SOCKET, ClientError, ReplyReader, StateSocket};
 use forecourt_runtime::http_client;
 use forecourt_server::Purged;
-use forecourt_server::insight::Recent;
-use forecourt_server::{Explanation, Order, Report, views};
+use forecourt_server::insight::LiveLogPage;
+use forecourt_server::{Explanation, PurgeRequest, StatusReport, views};
 use forecourt_wire::url::Url;
 use forecourt_wire::{Method, Request, Status};
 use futures_util::FutureExt;
@@ -43,7 +43,7 @@ impl AdminClient {
     }
 
     /// The server's status report.
-    pub fn status(&self) -> Result<Report, ClientError> {
+    pub fn status(&self) -> Result<StatusReport, ClientError> {
         self.get("/status")
     }
 
@@ -58,7 +58,7 @@ impl AdminClient {
     }
 
     /// Purges the cache. When this call succeeds, the purge is in effect and recorded on disk.
-    pub fn purge(&self, order: &Order) -> Result<Purged, ClientError> {
+    pub fn purge(&self, order: &PurgeRequest) -> Result<Purged, ClientError> {
         self.decode(&self.post("/purge", order, TIMEOUT)?)
     }
 
@@ -73,7 +73,7 @@ impl AdminClient {
     }
 
     /// The recent requests that match `filter`, a URL query string.
-    pub fn requests(&self, filter: &str) -> Result<Recent, ClientError> {
+    pub fn requests(&self, filter: &str) -> Result<LiveLogPage, ClientError> {
         self.get(&format!("/requests?{filter}"))
     }
 

@@ -4,8 +4,8 @@
 use std::fmt::{Display, Write};
 
 use forecourt_server::cluster::{ClusterState, ClusterStatus, FrontState};
-use forecourt_server::insight::Waits;
-use forecourt_server::{PoolStatus, Report, ServerStatus, Shared};
+use forecourt_server::insight::WaitHistogram;
+use forecourt_server::{PoolStatus, ServerStatus, Shared, StatusReport};
 
 /// The upper bounds of the wait histogram's buckets, in microseconds.
 const BUCKETS: [u64; 14] = [
@@ -36,7 +36,7 @@ pub fn render(shared: &Shared) -> String {
 }
 
 impl MetricsText {
-    fn process(&mut self, report: &Report) {
+    fn process(&mut self, report: &StatusReport) {
         self.family("build_info", "The server's version.", [(vec![("version", &*report.version)], 1)]);
         self.single("uptime_seconds", "The time since this server process started.", report.uptime_seconds);
         self.single("connections", "Visitors' open connections.", report.connections);
@@ -79,7 +79,7 @@ impl MetricsText {
         self.family("site_sent_bytes_total", "The bodies of a site's responses.", bytes);
     }
 
-    fn waits(&mut self, waits: &Waits) {
+    fn waits(&mut self, waits: &WaitHistogram) {
         self.head(
             "wait_seconds",
             "histogram",
@@ -97,7 +97,7 @@ impl MetricsText {
         self.sample("wait_seconds_count", &[], waits.count());
     }
 
-    fn cache(&mut self, report: &Report) {
+    fn cache(&mut self, report: &StatusReport) {
         let cache = &report.cache;
         let tiers = |memory, disk| [(vec![("tier", "memory")], memory), (vec![("tier", "disk")], disk)];
         self.family("cache_urls", "Stored URLs.", tiers(cache.entries, cache.disk_entries));
@@ -157,7 +157,7 @@ impl MetricsText {
         of_servers("server_failures_total", "Requests that a server has failed.", |server| server.failures);
     }
 
-    fn jobs(&mut self, report: &Report) {
+    fn jobs(&mut self, report: &StatusReport) {
         let jobs = report.queues.iter().flat_map(|queue| {
             let states = [
                 ("queued", queue.queued),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use forecourt_config::{MAX_WEIGHT, ServerAddress};
 use forecourt_keeper::{ClientError, ControlError, KeeperClient, KeeperCommand};
-use forecourt_server::{Report, ServerStatus, Shared};
+use forecourt_server::{ServerStatus, Shared, StatusReport};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -122,7 +122,7 @@ async fn ask(shared: &Shared, command: KeeperCommand) -> Result<(Value, Vec<Stri
 
 impl ServerSelector {
     /// The selected servers in a status report, each with the name of its pool.
-    pub fn among<'a>(&self, report: &'a Report) -> impl Iterator<Item = (&'a str, &'a ServerStatus)> {
+    pub fn among<'a>(&self, report: &'a StatusReport) -> impl Iterator<Item = (&'a str, &'a ServerStatus)> {
         let address = self.address();
         members(report).filter(move |(pool, server)| {
             self.pool.as_ref().is_none_or(|wanted| wanted == pool)
@@ -148,7 +148,7 @@ impl ServerSelector {
         if is_outside && server.address == self.address() { &server.address } else { &server.name }
     }
 
-    fn unknown(&self, report: &Report) -> String {
+    fn unknown(&self, report: &StatusReport) -> String {
         let known: Vec<_> =
             members(report).map(|(pool, server)| format!("{} (in {pool})", server.name)).collect();
         let known = if known.is_empty() { "none".into() } else { known.join(", ") };
@@ -158,6 +158,6 @@ impl ServerSelector {
     }
 }
 
-fn members(report: &Report) -> impl Iterator<Item = (&str, &ServerStatus)> {
+fn members(report: &StatusReport) -> impl Iterator<Item = (&str, &ServerStatus)> {
     report.pools.iter().flat_map(|pool| pool.servers.iter().map(|server| (pool.name.as_str(), server)))
 }

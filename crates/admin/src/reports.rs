@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use forecourt_cache::Reason;
 use forecourt_runtime::event_loop;
-use forecourt_server::insight::{Filter, Point, Traffic};
+use forecourt_server::insight::{HistoryPoint, LiveLogFilter, Traffic};
 use forecourt_server::{Pipeline, Shared};
 use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Headers, Name, Request, syntax};
@@ -23,7 +23,7 @@ const MAX_HEAD: usize = 64 << 10;
 #[derive(Serialize, Deserialize)]
 pub struct HistoryReport {
     pub step: u64,
-    pub points: Vec<Point>,
+    pub points: Vec<HistoryPoint>,
 }
 
 #[derive(Serialize)]
@@ -70,7 +70,7 @@ pub(crate) fn sites(pipeline: &Pipeline) -> ApiResult {
 /// `GET /requests`: the recent requests that match a filter.
 pub(crate) fn requests(pipeline: &Pipeline, request: &Request) -> ApiResult {
     let filter =
-        Filter::parse(query(request), &pipeline.shared().plan.sites).map_err(|error| (400, error))?;
+        LiveLogFilter::parse(query(request), &pipeline.shared().plan.sites).map_err(|error| (400, error))?;
     Ok(json(&pipeline.shared().recent(&filter)))
 }
 
@@ -83,7 +83,7 @@ pub(crate) fn reasons() -> ApiResult {
 pub(crate) async fn findings(pipeline: &Pipeline) -> ApiResult {
     let shared = pipeline.shared().clone();
     let diagnose = move || {
-        Ok(advice::diagnose(&shared.plan, &shared.sightings(), &shared.cache.usage(), shared.clock.now()))
+        Ok(advice::diagnose(&shared.plan, &shared.samples(), &shared.cache.usage(), shared.clock.now()))
     };
     Ok(json(&event_loop::off_loop(diagnose).await.map_err(|error| (503, error.to_string()))?))
 }

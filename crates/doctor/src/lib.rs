@@ -70,7 +70,7 @@ struct Installation {
     /// The path of the configuration file, which need not exist.
     file: PathBuf,
     /// This report and the next two are `None` unless Forecourt is running.
-    server: Option<forecourt_server::Report>,
+    server: Option<forecourt_server::StatusReport>,
     keeper: Option<forecourt_keeper::KeeperReport>,
     traffic: Option<Findings>,
 }

@@ -8,7 +8,7 @@ use forecourt_command::Failure;
 use forecourt_command::instance::FileArg;
 use forecourt_command::output::{self, Format, counted};
 use forecourt_config::{Size, Span};
-use forecourt_server::insight::{Recent, Served};
+use forecourt_server::insight::{LiveLogPage, LoggedRequest};
 use forecourt_wire::{Timestamp, url};
 
 const PAUSE: Duration = Duration::from_millis(200);
@@ -64,7 +64,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         recent = match client.requests(&format!("{filter}&after={}", recent.next)) {
             // The server ended during the call, or hangs. Its replacement will answer the next call.
             Err(ClientError::Broken(..) | ClientError::NoAnswer(_)) => {
-                Recent { skipped: 0, requests: Vec::new(), ..recent }
+                LiveLogPage { skipped: 0, requests: Vec::new(), ..recent }
             }
             outcome => outcome?,
         };
@@ -81,7 +81,7 @@ impl Args {
     }
 }
 
-fn print(recent: &Recent, is_json: bool) -> io::Result<()> {
+fn print(recent: &LiveLogPage, is_json: bool) -> io::Result<()> {
     if recent.skipped > 0 {
         output::note(format_args!("({} came too fast to be shown)", counted(recent.skipped, "request")));
     }
@@ -92,8 +92,8 @@ fn print(recent: &Recent, is_json: bool) -> io::Result<()> {
     })
 }
 
-fn describe(request: &Served) -> String {
-    let Served { client, method, host, target, status, .. } = request;
+fn describe(request: &LoggedRequest) -> String {
+    let LoggedRequest { client, method, host, target, status, .. } = request;
     let time = Timestamp((request.time * 1000.0) as u64).to_iso_date();
     let took = request.milliseconds.map(|millis| format!("{millis:.0} ms")).unwrap_or_default();
     let reason = request.reason.as_ref().map(|reason| format!("  ({reason})")).unwrap_or_default();

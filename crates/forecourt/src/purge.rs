@@ -4,7 +4,7 @@ use clap::ArgGroup;
 use forecourt_command::Failure;
 use forecourt_command::instance::FileArg;
 use forecourt_command::output::{self, Format};
-use forecourt_server::{Order, Purged, Target};
+use forecourt_server::{PurgeItem, PurgeRequest, Purged};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -39,19 +39,19 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let kinds = [
-        (&args.urls, Target::Url as fn(String) -> Target),
-        (&args.prefix, Target::Prefix),
-        (&args.pattern, Target::Pattern),
-        (&args.tag, Target::Tag),
+        (&args.urls, PurgeItem::Url as fn(String) -> PurgeItem),
+        (&args.prefix, PurgeItem::Prefix),
+        (&args.pattern, PurgeItem::Pattern),
+        (&args.tag, PurgeItem::Tag),
     ];
     let mut targets: Vec<_> = kinds
         .into_iter()
         .flat_map(|(texts, target)| texts.iter().map(move |text| target(text.trim().to_owned())))
         .collect();
     if targets.is_empty() {
-        targets.push(Target::All);
+        targets.push(PurgeItem::All);
     }
-    let order = Order { targets, site: args.site.clone(), soft: args.soft };
+    let order = PurgeRequest { targets, site: args.site.clone(), soft: args.soft };
     let purged = args
         .config
         .connect(args.urls.iter().chain(&args.prefix).chain(&args.site).next().map(String::as_str))?
@@ -71,11 +71,11 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let place = args.site.as_ref().map(|site| format!(" on the site of {site}")).unwrap_or_default();
     for target in &order.targets {
         let what = match target {
-            Target::Url(url) => url.clone(),
-            Target::Prefix(prefix) => format!("all that starts with {prefix}"),
-            Target::Pattern(pattern) => format!("all that matches {pattern}"),
-            Target::Tag(tag) => format!("all that is tagged {tag}"),
-            Target::All => "everything".into(),
+            PurgeItem::Url(url) => url.clone(),
+            PurgeItem::Prefix(prefix) => format!("all that starts with {prefix}"),
+            PurgeItem::Pattern(pattern) => format!("all that matches {pattern}"),
+            PurgeItem::Tag(tag) => format!("all that is tagged {tag}"),
+            PurgeItem::All => "everything".into(),
         };
         output::line(format_args!("{verb}: {what}{place}"));
     }

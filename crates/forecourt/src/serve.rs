@@ -14,7 +14,7 @@ use forecourt_control::{
 };
 use forecourt_keeper::UnixUser;
 use forecourt_runtime::{Log, event_loop, heartbeat};
-use forecourt_server::{Pipeline, Prepared, Server};
+use forecourt_server::{Pipeline, PreparedServer, Server};
 use forecourt_wire::Clock;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
@@ -27,7 +27,7 @@ struct ServerProcess {
     log: Log,
     /// The keeper's user ID.
     owner: u32,
-    prepared: Option<(Prepared, UnixListener, Option<TcpListener>)>,
+    prepared: Option<(PreparedServer, UnixListener, Option<TcpListener>)>,
     running: Option<Serving>,
 }
 
@@ -181,8 +181,13 @@ impl ServerProcess {
             .ok_or_else(|| ControlError::failed("the keeper sent no sockets"))?;
         let mut sockets = Sockets::from_descriptors(&Listeners::of(&plan), descriptors);
         let admin = sockets.admin.take();
-        let prepared =
-            Prepared::new(plan, sockets, (lineage, Some(relay.into())), Clock::system(), self.log.clone())?;
+        let prepared = PreparedServer::new(
+            plan,
+            sockets,
+            (lineage, Some(relay.into())),
+            Clock::system(),
+            self.log.clone(),
+        )?;
         self.prepared = Some((prepared, control.into(), admin));
         Ok(())
     }

@@ -21,7 +21,7 @@ use crate::slot::{CONNECTION_COST, ConnectionSlot};
 const NO_ROOM: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nRetry-After: 1\r\n\
     Cache-Status: forecourt; detail=overloaded\r\nConnection: close\r\n\r\n";
 
-pub struct Accepted {
+pub struct NewConnection {
     pub stream: TcpStream,
     pub address: SocketAddr,
     pub listener: Listener,
@@ -29,7 +29,7 @@ pub struct Accepted {
 }
 
 /// The budget bounds these channels: every connection in one has been charged for.
-pub type Inboxes = Rc<[mpsc::UnboundedSender<Accepted>]>;
+pub type Inboxes = Rc<[mpsc::UnboundedSender<NewConnection>]>;
 
 pub async fn accept(
     shared: Arc<ProcessState>,
@@ -118,7 +118,7 @@ fn hand_over(
         return;
     };
     match ConnectionSlot::take(&shared.budget, &shared.log, counters, CONNECTION_COST) {
-        Some(slot) => drop(inbox.send(Accepted { stream, address, listener, slot })),
+        Some(slot) => drop(inbox.send(NewConnection { stream, address, listener, slot })),
         None => turn_away(stream, listener),
     }
 }

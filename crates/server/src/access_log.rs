@@ -12,7 +12,7 @@ use forecourt_config::Names;
 use forecourt_runtime::Log;
 use forecourt_wire::{Request, Timestamp, name, syntax};
 
-use crate::insight::{Outcome, Served, secrets};
+use crate::insight::{LoggedRequest, RequestOutcome, secrets};
 
 /// A loop hands its lines over when it has this much, and ten times a second.
 const BATCH: usize = 16 << 10;
@@ -33,18 +33,18 @@ enum Message {
 
 /// One loop's lines that are not handed over yet.
 #[derive(Default)]
-pub struct Lines {
+pub struct LogBuffer {
     text: Vec<u8>,
     /// The last second, as it is written.
     date: (u64, String),
 }
 
 /// What is logged about one request.
-pub struct Line<'a> {
+pub struct AccessLine<'a> {
     pub client: IpAddr,
     /// `None` if it could not be read.
     pub request: Option<&'a Request>,
-    pub outcome: &'a Outcome,
+    pub outcome: &'a RequestOutcome,
     /// Parameters whose values are left out.
     pub secrets: Option<&'a Names>,
 }
@@ -59,13 +59,13 @@ impl AccessLog {
         Ok(Self { batches, log })
     }
 
-    pub fn hand_over_if_full(&self, lines: &mut Lines) {
+    pub fn hand_over_if_full(&self, lines: &mut LogBuffer) {
         if lines.text.len() >= BATCH {
             self.hand_over(lines);
         }
     }
 
-    pub fn hand_over(&self, lines: &mut Lines) {
+    pub fn hand_over(&self, lines: &mut LogBuffer) {
         if lines.text.is_empty() {
             return;
         }
@@ -84,14 +84,14 @@ impl AccessLog {
     }
 }
 
-impl Lines {
-    pub fn add_json(&mut self, served: &Served) {
+impl LogBuffer {
+    pub fn add_json(&mut self, served: &LoggedRequest) {
         serde_json::to_writer(&mut self.text, served)
             .expect("it is plain data, and a vector takes every write");
         self.text.push(b'\n');
     }
 
-    pub fn add(&mut self, line: &Line, now: Timestamp) {
+    pub fn add(&mut self, line: &AccessLine, now: Timestamp) {
         if self.date.0 != now.0 / 1000 {
             self.date = (now.0 / 1000, now.to_log_date());
         }

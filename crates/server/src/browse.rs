@@ -15,7 +15,7 @@ const MAX_URL: usize = 2048;
 const MAX_TAGS: usize = 32;
 const MAX_WORD: usize = 256;
 
-pub struct Search {
+pub struct CacheSearch {
     pub tier: Tier,
     /// Any of the site's hosts, in lower case.
     pub site: Option<String>,
@@ -26,7 +26,7 @@ pub struct Search {
     pub limit: usize,
 }
 
-pub struct Catalogue {
+pub struct CacheListing {
     pub urls: Vec<Stored>,
     pub next: Option<(u64, u64)>,
     pub is_partial: bool,
@@ -62,7 +62,7 @@ enum State {
 
 impl Shared {
     /// It blocks.
-    pub fn browse(&self, search: &Search) -> io::Result<Catalogue> {
+    pub fn browse(&self, search: &CacheSearch) -> io::Result<CacheListing> {
         let after = search.after.map_or(Cursor::START, |(first, second)| Cursor(first, second));
         let wanted = search.site.as_ref().map(|host| self.plan.sites.find(host.as_bytes()));
         let page = self.cache.browse(search.tier, (after, search.limit), |variants| {
@@ -78,7 +78,7 @@ impl Shared {
             has_text(&url, &search.text).then(|| self.describe(variants, url, exact))
         })?;
         let next = page.next.map(|Cursor(first, second)| (first, second));
-        Ok(Catalogue { urls: page.urls, next, is_partial: page.is_partial })
+        Ok(CacheListing { urls: page.urls, next, is_partial: page.is_partial })
     }
 
     fn describe(&self, variants: &[Arc<Entry>], url: String, exact: bool) -> Stored {

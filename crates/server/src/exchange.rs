@@ -15,7 +15,7 @@ use forecourt_runtime::{Body, BodyLimits, Budget, Fault, SendError, room};
 use forecourt_wire::{Method, Request, ResponseHead};
 
 use crate::error_log;
-use crate::insight::Outcome;
+use crate::insight::RequestOutcome;
 use crate::pipeline::{Pending, Pipeline, REQUEST_COST, record};
 use crate::response::{HttpError, Response};
 use crate::slot::ConnectionSlot;
@@ -101,8 +101,13 @@ pub async fn run(
 }
 
 /// What the logs say of a response of which no body has been sent yet.
-pub fn outcome_of(response: &Response) -> Outcome {
-    Outcome { status: response.head.status, cache: response.cache_status, wait: response.wait, body_bytes: 0 }
+pub fn outcome_of(response: &Response) -> RequestOutcome {
+    RequestOutcome {
+        status: response.head.status,
+        cache: response.cache_status,
+        wait: response.wait,
+        body_bytes: 0,
+    }
 }
 
 /// The 1xx responses that have yet to be sent.

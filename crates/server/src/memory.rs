@@ -14,7 +14,7 @@ const PER_THREAD: u64 = 512 << 10;
 /// The outbox, messages and view counts on their way, and two threads.
 const CLUSTER: u64 = 4 << 20;
 
-pub struct Shares {
+pub struct MemoryShares {
     /// Connections, requests in progress, buffers and compressors.
     pub work: usize,
     /// The most that WebSockets and event streams may borrow from the stored responses.
@@ -22,12 +22,12 @@ pub struct Shares {
     /// Compressed copies of files.
     pub file_copies: u64,
     /// The latest requests, and the doctor's sample of those that reached an origin.
-    pub tail: usize,
+    pub live_log: usize,
     pub sample: usize,
     pub cache: Limits,
 }
 
-impl Shares {
+impl MemoryShares {
     pub fn of(plan: &Plan) -> Self {
         let rest = divided(plan);
         let percent = |share: u64| rest / 100 * share;
@@ -39,12 +39,12 @@ impl Shares {
             disk: plan.disk,
         };
         let records = percent(1).min(4 << 20) as usize;
-        let (tail, sample) = (records / 4, records / 4 * 3);
+        let (live_log, sample) = (records / 4, records / 4 * 3);
         Self {
             work: percent(25) as usize,
             streams: percent(25) as usize,
             file_copies: percent(4),
-            tail,
+            live_log,
             sample,
             cache,
         }

@@ -17,12 +17,12 @@ use forecourt_wire::Clock;
 use tokio::sync::watch;
 
 use crate::access_log::AccessLog;
-use crate::assets::Workshop;
+use crate::assets::AssetState;
 use crate::compress::Compressor;
-use crate::files::Copies;
-use crate::insight::{Counters, History, Tail};
+use crate::files::FileCopies;
+use crate::insight::{Counters, History, LiveLog};
 use crate::jobs::Jobs;
-use crate::memory::{self, Shares};
+use crate::memory::{self, MemoryShares};
 use crate::pipeline::relay;
 use crate::shared::{Phase, PlanResources, PlanUpdates, ProcessState, Shared, StartError};
 use crate::{pending_purges, worker};
@@ -31,7 +31,7 @@ use crate::{pending_purges, worker};
 const MAX_SPOOLED: u64 = 16 << 30;
 
 /// A server that has done all that it can while another one owns the state.
-pub struct Prepared {
+pub struct PreparedServer {
     plan: Plan,
     resources: PlanResources,
     valkey: Option<Valkey>,
@@ -54,7 +54,7 @@ pub struct Server {
     state: Option<(CacheThreads, StateDir)>,
 }
 
-impl Prepared {
+impl PreparedServer {
     /// `relay` is bound to the lineage's name.
     pub fn new(
         plan: Plan,
@@ -82,7 +82,7 @@ impl Prepared {
     /// It accepts connections when this returns.
     pub fn serve(self, roster: Roster) -> Result<Server, StartError> {
         let Self { plan, resources, valkey, sockets, lineage, relay, clock, log } = self;
-        let (state_dir, shares) = (StateDir::claim(&plan.state_dir)?, Shares::of(&plan));
+        let (state_dir, shares) = (StateDir::claim(&plan.state_dir)?, MemoryShares::of(&plan));
         let [addresses, tls_addresses] = sockets.addresses()?;
         resources.pools.iter().for_each(|pool| pool.begin_down(&roster.down));
         let budget = Budget::new(shares.work);
@@ -106,18 +106,18 @@ impl Prepared {
         let process = ProcessState {
             cluster: valkey.map(|valkey| Cluster::join(valkey, surroundings())).transpose()?,
             cache,
-            workshop: Workshop::new(plan.threads, &budget),
+            asset_state: AssetState::new(plan.threads, &budget),
             budget,
             streams: crate::streams::OpenStreams::new(shares.streams),
             spooler: Arc::new(Spooler::new(plan.state_dir.clone(), MAX_SPOOLED, log.clone())),
-            file_copies: Copies::new(shares.file_copies),
+            file_copies: FileCopies::new(shares.file_copies),
             compressor: Compressor::new(plan.threads),
             jobs,
             views,
             views_lock: Arc::default(),
             counters: (0..plan.threads).map(Counters::new).collect(),
             history: History::new(clock.now().0 / 1000).into(),
-            tail: Tail::new(shares.tail, clock.now()),
+            live_log: LiveLog::new(shares.live_log, clock.now()),
             started: clock.ticks(),
             successor: Default::default(),
             roster: roster.into(),
@@ -140,7 +140,7 @@ impl Server {
     /// Binds the sockets itself, and has no keeper.
     pub fn start(plan: Plan, clock: Clock, log: Log) -> Result<Self, StartError> {
         let (sockets, _) = Sockets::bind(&Listeners::of(&plan), Vec::new())?;
-        Prepared::new(plan, sockets, (Lineage::first(), None), clock, log)?.serve(Roster::default())
+        PreparedServer::new(plan, sockets, (Lineage::first(), None), clock, log)?.serve(Roster::default())
     }
 
     pub fn shared(&self) -> &Arc<Shared> {

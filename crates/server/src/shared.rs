@@ -18,14 +18,14 @@ use forecourt_wire::Clock;
 use tokio::sync::watch;
 
 use crate::access_log::AccessLog;
-use crate::assets::Workshop;
+use crate::assets::AssetState;
 use crate::compress::Compressor;
-use crate::files::Copies;
+use crate::files::FileCopies;
 use crate::guards::Guards;
-use crate::insight::{Counters, History, Sample, SiteTallies, Tail};
+use crate::insight::{Counters, History, LiveLog, RequestSample, SiteCounters};
 use crate::jobs::Jobs;
-use crate::memory::Shares;
-use crate::strangers::Hosts;
+use crate::memory::MemoryShares;
+use crate::strangers::StrangerChecks;
 use crate::streams::OpenStreams;
 use crate::tls::{self, Tls};
 
@@ -46,10 +46,10 @@ pub(crate) struct PlanResources {
     /// The real paths of the plan's `private_paths`, and of its CGI folders.
     pub private_paths: Vec<PathBuf>,
     pub access_log: Option<AccessLog>,
-    pub site_tallies: SiteTallies,
-    pub sample: Arc<Sample>,
+    pub site_counters: SiteCounters,
+    pub sample: Arc<RequestSample>,
     /// How each host has treated strangers under this plan.
-    pub strangers: Hosts,
+    pub strangers: StrangerChecks,
 }
 
 /// What lasts as long as the process.
@@ -64,17 +64,17 @@ pub struct ProcessState {
     pub(crate) streams: OpenStreams,
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) spooler: Arc<Spooler>,
-    pub(crate) file_copies: Copies,
+    pub(crate) file_copies: FileCopies,
     pub(crate) compressor: Compressor,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) views: Arc<Views>,
     /// Held while a question about the views is answered.
     pub(crate) views_lock: Arc<tokio::sync::Mutex<()>>,
-    pub(crate) workshop: Workshop,
+    pub(crate) asset_state: AssetState,
     /// One for each loop.
     pub(crate) counters: Vec<Arc<Counters>>,
     pub(crate) history: parking_lot::Mutex<History>,
-    pub(crate) tail: Tail,
+    pub(crate) live_log: LiveLog,
     /// When the server started, in [`Clock::ticks`].
     pub(crate) started: u64,
     pub(crate) lineage: Lineage,
@@ -212,9 +212,12 @@ impl PlanResources {
             cgi: plan.cgi.iter().map(cgi).collect(),
             guards: Guards::new(plan, before.map(|old| &old.resources.guards), clock, log),
             private_paths: private_paths(plan),
-            site_tallies: SiteTallies::new(plan, before.map(|old| (&old.plan, &old.resources.site_tallies))),
-            sample: Sample::new(Shares::of(plan).sample),
-            strangers: Hosts::default(),
+            site_counters: SiteCounters::new(
+                plan,
+                before.map(|old| (&old.plan, &old.resources.site_counters)),
+            ),
+            sample: RequestSample::new(MemoryShares::of(plan).sample),
+            strangers: StrangerChecks::default(),
             tls,
             access_log,
         })

@@ -13,12 +13,12 @@ use forecourt_tls::CertificateStatus;
 use forecourt_upstream::{Pool, PoolStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::insight::{Counters, Filter, Point, Recent, Sighting, Totals, Traffic};
+use crate::insight::{Counters, HistoryPoint, LiveLogFilter, LiveLogPage, SampledRequest, Totals, Traffic};
 use crate::memory;
 use crate::shared::Shared;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Report {
+pub struct StatusReport {
     pub version: String,
     pub pid: u32,
     pub uptime_seconds: u64,
@@ -26,7 +26,7 @@ pub struct Report {
     pub listen_tls: Vec<SocketAddr>,
     pub threads: usize,
     pub connections: u64,
-    pub requests: Requests,
+    pub requests: RequestCounts,
     /// By the number of seconds that each looks back.
     #[serde(default)]
     pub hit_ratio: BTreeMap<String, Option<f64>>,
@@ -41,7 +41,7 @@ pub struct Report {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Requests {
+pub struct RequestCounts {
     pub total: u64,
     pub hits: u64,
     pub stale: u64,
@@ -75,21 +75,21 @@ impl Shared {
     }
 
     pub fn traffic_of(&self, site: &Site) -> Traffic {
-        self.resources.site_tallies.of(site)
+        self.resources.site_counters.of(site)
     }
 
     /// `None` if there is no such step.
-    pub fn history(&self, step: u64) -> Option<Vec<Point>> {
+    pub fn history(&self, step: u64) -> Option<Vec<HistoryPoint>> {
         self.history.lock().points(step)
     }
 
     /// Asking has hits recorded too, for some seconds.
-    pub fn recent(&self, filter: &Filter) -> Recent {
-        self.tail.read(filter, &self.plan.sites, self.clock.ticks())
+    pub fn recent(&self, filter: &LiveLogFilter) -> LiveLogPage {
+        self.live_log.read(filter, &self.plan.sites, self.clock.ticks())
     }
 
     /// The latest requests that have reached an origin under this plan, the oldest first.
-    pub fn sightings(&self) -> Vec<Arc<Sighting>> {
+    pub fn samples(&self) -> Vec<Arc<SampledRequest>> {
         self.resources.sample.read()
     }
 
@@ -99,12 +99,12 @@ impl Shared {
         self.history.lock().observe(self.clock.now().0 / 1000, depth, || self.totals());
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> StatusReport {
         let Totals { traffic, by_reason, .. } = self.totals();
         let Traffic { hits, stale, misses, bypassed, local, .. } = traffic;
         let seen = by_reason.into_iter().filter(|(_, count)| *count > 0);
         let reasons = seen.map(|(reason, count)| (reason.token().to_owned(), count)).collect();
-        Report {
+        StatusReport {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             uptime_seconds: (self.clock.ticks() - self.started) / 1000,
@@ -120,7 +120,7 @@ impl Shared {
             threads: self.plan.threads,
             connections: self.counters.iter().map(|counters| counters.connections.load(Relaxed)).sum(),
             hit_ratio: self.history.lock().hit_ratios(traffic),
-            requests: Requests { total: traffic.total(), hits, stale, misses, bypassed, local, reasons },
+            requests: RequestCounts { total: traffic.total(), hits, stale, misses, bypassed, local, reasons },
             cache: self.cache.usage(),
             memory: MemoryReport {
                 limit: self.plan.memory,

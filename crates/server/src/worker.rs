@@ -16,7 +16,7 @@ use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 
-use crate::accept::{Accepted, Inboxes, accept};
+use crate::accept::{Inboxes, NewConnection, accept};
 use crate::background::{self, cron, job_queue};
 use crate::client::{Listener, Peer};
 use crate::insight::Counters;
@@ -28,14 +28,14 @@ use crate::{establish, memory, multiplex};
 struct Door {
     listeners: Vec<(Listener, TcpListener)>,
     relay: Option<UnixListener>,
-    inboxes: Vec<mpsc::UnboundedSender<Accepted>>,
+    inboxes: Vec<mpsc::UnboundedSender<NewConnection>>,
 }
 
 struct Loop {
     counters: Arc<Counters>,
     plan_updates: PlanUpdates,
     phase: watch::Receiver<Phase>,
-    inbox: mpsc::UnboundedReceiver<Accepted>,
+    inbox: mpsc::UnboundedReceiver<NewConnection>,
     door: Option<Door>,
     quic: Vec<UdpSocket>,
 }
@@ -87,7 +87,7 @@ impl Loop {
         let endpoints: Vec<_> =
             self.quic.drain(..).zip(&pipeline.shared.tls_addresses).filter_map(open).collect();
         // The inbox closes when the last listener does.
-        while let Some(Accepted { stream, address, listener, slot }) =
+        while let Some(NewConnection { stream, address, listener, slot }) =
             pipeline.keeping_up(self.inbox.recv()).await
         {
             let peer = Peer::new(

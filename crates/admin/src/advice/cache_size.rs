@@ -25,9 +25,9 @@ pub fn check(misses: &[SampledMiss], plan: &Plan, usage: &CacheUsage) -> Option<
     let stored = || misses.iter().filter(|miss| miss.is_stored());
     let mut waste =
         Waste::of_repeats(stored().map(|miss| (miss, &miss.url, miss.lifetime))).without_changing();
-    waste.retain(|miss| miss.sighting.because == Reason::NotCached);
+    waste.retain(|miss| miss.sampled.because == Reason::NotCached);
     let lengths: HashMap<_, _> =
-        stored().filter_map(|miss| Some((&miss.url, miss.sighting.body?.length))).collect();
+        stored().filter_map(|miss| Some((&miss.url, miss.sampled.body?.length))).collect();
     let wanted: u64 = lengths.values().sum();
     let mut finding =
         waste.to_finding("cache-size", "The cache is too small for what visitors ask for".into())?;

@@ -29,7 +29,7 @@ enum Requester<'a> {
 /// Returns a finding for each path of a site that is being crawled and has no rate limit.
 pub fn check(misses: &[SampledMiss]) -> Vec<Finding> {
     let is_limited = |miss: &SampledMiss| {
-        miss.sighting.rules.guards.iter().any(|guard| matches!(**guard, Guard::Rate { .. }))
+        miss.sampled.rules.guards.iter().any(|guard| matches!(**guard, Guard::Rate { .. }))
     };
     let mut walks = BTreeMap::<_, Vec<&SampledMiss>>::new();
     for miss in misses.iter().filter(|miss| !miss.page_and_query().1.is_empty() && !is_limited(miss)) {
@@ -45,7 +45,7 @@ pub fn check(misses: &[SampledMiss]) -> Vec<Finding> {
     let mut by_path = BTreeMap::<_, (Waste, Vec<String>)>::new();
     for ((path, client), walk) in walks {
         let urls = walk.iter().map(|miss| &miss.url).collect::<HashSet<_>>().len();
-        let minutes = walk[walk.len() - 1].sighting.time.since(walk[0].sighting.time).as_secs_f64() / 60.0;
+        let minutes = walk[walk.len() - 1].sampled.time.since(walk[0].sampled.time).as_secs_f64() / 60.0;
         let (who, is_crawl) = match client {
             Requester::Crawler(agent) => (brief(agent), urls >= MANY_FROM_CRAWLER),
             Requester::Other(address) => (address.to_string(), urls >= MANY_FROM_OTHER),
@@ -79,6 +79,6 @@ fn client_of<'a>(miss: &'a SampledMiss) -> Option<Requester<'a>> {
     match CRAWLER_WORDS.iter().any(|word| lower.contains(word)) {
         true => Some(Requester::Crawler(agent)),
         false => (miss.visitor == Visitor::Anonymous && miss.is_html())
-            .then_some(Requester::Other(miss.sighting.client)),
+            .then_some(Requester::Other(miss.sampled.client)),
     }
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use forecourt_cache::policy::{self, FetchTimes, Query, Visitor};
 use forecourt_config::CachePolicy;
-use forecourt_server::insight::Sighting;
+use forecourt_server::insight::SampledRequest;
 use forecourt_wire::{Method, Name, Request, ResponseHead, syntax, url};
 
 /// A GET request that was looked up in the cache and had to go to the origin, with the response's head.
 pub struct SampledMiss<'a> {
-    pub sighting: &'a Sighting,
+    pub sampled: &'a SampledRequest,
     pub request: Request,
     pub head: ResponseHead,
     pub visitor: Visitor,
@@ -22,36 +22,36 @@ pub struct SampledMiss<'a> {
 }
 
 /// The application's time for all the requests that one sampled request stands for.
-pub fn seconds(sighting: &Sighting) -> f64 {
-    sighting.times.at_server as f64 * f64::from(sighting.weight) / 1e6
+pub fn seconds(sampled: &SampledRequest) -> f64 {
+    sampled.times.at_server as f64 * f64::from(sampled.weight) / 1e6
 }
 
 impl<'a> SampledMiss<'a> {
     /// The miss that a sampled request describes. `None` if it was not a GET, or bypassed the cache.
-    pub fn of(sighting: &'a Sighting) -> Option<Self> {
-        let (request, head) = (sighting.request(), sighting.response());
-        if request.method != Method::Get || sighting.has_bypassed() {
+    pub fn of(sampled: &'a SampledRequest) -> Option<Self> {
+        let (request, head) = (sampled.request(), sampled.response());
+        if request.method != Method::Get || sampled.has_bypassed() {
             return None;
         }
-        let query = Query::new(&request, sighting.scheme, &sighting.rules.cache, || false).ok()?;
+        let query = Query::new(&request, sampled.scheme, &sampled.rules.cache, || false).ok()?;
         let (key, visitor) = (query.key.parts(), query.visitor);
         let url = format!("{}://{}{}", key.scheme().as_str(), key.authority(), key.target());
         let path =
-            url::normalise_path(sighting.rewritten.as_deref().unwrap_or(key.path()).as_bytes()).into_owned();
-        let mut miss = Self { sighting, request, head, visitor, url, path, lifetime: Duration::ZERO };
+            url::normalise_path(sampled.rewritten.as_deref().unwrap_or(key.path()).as_bytes()).into_owned();
+        let mut miss = Self { sampled, request, head, visitor, url, path, lifetime: Duration::ZERO };
         miss.lifetime = miss.lifetime_for(&miss.request, miss.policy());
         Some(miss)
     }
 
     /// The cache policy that applied to the request.
     pub fn policy(&self) -> &'a CachePolicy {
-        &self.sighting.rules.cache
+        &self.sampled.rules.cache
     }
 
     /// How long the same response would have been fresh for, given another request or another policy.
     pub fn lifetime_for(&self, request: &Request, policy: &CachePolicy) -> Duration {
-        let now = self.sighting.time;
-        let query = Query::new(request, self.sighting.scheme, policy, || false);
+        let now = self.sampled.time;
+        let query = Query::new(request, self.sampled.scheme, policy, || false);
         let lifetime = query.and_then(|query| {
             Ok(policy::admit(&query, &self.head, FetchTimes { asked: now, now })?.lifetime())
         });
@@ -66,7 +66,7 @@ impl<'a> SampledMiss<'a> {
 
     /// Whether the response was stored in the cache.
     pub fn is_stored(&self) -> bool {
-        self.sighting.refused.is_none() && !self.lifetime.is_zero()
+        self.sampled.refused.is_none() && !self.lifetime.is_zero()
     }
 
     /// Whether the response is an HTML page.

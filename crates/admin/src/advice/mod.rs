@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use forecourt_cache::{CacheUsage, policy};
 use forecourt_config::Plan;
-use forecourt_server::insight::Sighting;
+use forecourt_server::insight::SampledRequest;
 use forecourt_wire::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -75,14 +75,19 @@ pub struct PoolWork {
 }
 
 /// Runs every check on a sample of requests. The sample must be in order of time, and taken under this plan.
-pub fn diagnose(plan: &Plan, sightings: &[Arc<Sighting>], usage: &CacheUsage, now: Timestamp) -> Findings {
-    let mut misses: Vec<_> = sightings.iter().filter_map(|sighting| SampledMiss::of(sighting)).collect();
-    misses.sort_by_key(|miss| miss.sighting.time);
+pub fn diagnose(
+    plan: &Plan,
+    samples: &[Arc<SampledRequest>],
+    usage: &CacheUsage,
+    now: Timestamp,
+) -> Findings {
+    let mut misses: Vec<_> = samples.iter().filter_map(|sampled| SampledMiss::of(sampled)).collect();
+    misses.sort_by_key(|miss| miss.sampled.time);
     let mut findings = Vec::from_iter(cache_size::check(&misses, plan, usage));
-    misses.sort_by_key(|miss| miss.sighting.site);
+    misses.sort_by_key(|miss| miss.sampled.site);
     let sites: Vec<_> = plan.sites.iter().collect();
-    for misses in misses.chunk_by(|a, b| a.sighting.site == b.sighting.site) {
-        let site = sites[misses[0].sighting.site];
+    for misses in misses.chunk_by(|a, b| a.sampled.site == b.sampled.site) {
+        let site = sites[misses[0].sampled.site];
         let placed = |finding, place| Finding {
             site: Some(site.name().into()),
             place: Some(format!("into the site `{}`, below its own keys and {place}", site.name())),
@@ -96,35 +101,35 @@ pub fn diagnose(plan: &Plan, sightings: &[Arc<Sighting>], usage: &CacheUsage, no
         findings.extend(others.map(|finding| placed(finding, "before any routes")));
     }
     // The sum of nothing is -0.0, which would be shown with its sign.
-    let application_seconds = sightings.iter().map(|sighting| seconds(sighting)).sum::<f64>() + 0.0;
+    let application_seconds = samples.iter().map(|sampled| seconds(sampled)).sum::<f64>() + 0.0;
     findings.retain(|finding| finding.seconds_lost >= application_seconds * MIN_SHARE);
     findings.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
     findings.extend(purges::check(usage, now));
-    findings.extend(plan.sites.iter().filter_map(|site| strangers::check(site, sightings)));
+    findings.extend(plan.sites.iter().filter_map(|site| strangers::check(site, samples)));
     let cookies = cookies::of_sites(plan);
     findings.extend(cookies.iter().filter_map(cookies::check));
     Findings {
         cookies,
-        seconds: sightings.first().map_or(0, |oldest| now.since(oldest.time).as_secs()),
-        requests: sightings.iter().map(|sighting| u64::from(sighting.weight)).sum(),
+        seconds: samples.first().map_or(0, |oldest| now.since(oldest.time).as_secs()),
+        requests: samples.iter().map(|sampled| u64::from(sampled.weight)).sum(),
         application_seconds,
         findings,
-        pools: pool_work(plan, sightings),
+        pools: pool_work(plan, samples),
     }
 }
 
-fn pool_work(plan: &Plan, sightings: &[Arc<Sighting>]) -> Vec<PoolWork> {
+fn pool_work(plan: &Plan, samples: &[Arc<SampledRequest>]) -> Vec<PoolWork> {
     let mut pools: Vec<_> =
         plan.pools.iter().map(|pool| PoolWork { name: pool.name.clone(), ..PoolWork::default() }).collect();
-    for sighting in sightings {
-        let Some(pool) = sighting.rules.pool else { continue };
-        let (work, requests) = (&mut pools[pool.0], u64::from(sighting.weight));
+    for sampled in samples {
+        let Some(pool) = sampled.rules.pool else { continue };
+        let (work, requests) = (&mut pools[pool.0], u64::from(sampled.weight));
         work.requests += requests;
-        work.seconds += seconds(sighting);
-        work.queue_seconds += sighting.times.in_queue as f64 * requests as f64 / 1e6;
-        if policy::is_personal(&sighting.request().headers, &sighting.rules.cache) {
+        work.seconds += seconds(sampled);
+        work.queue_seconds += sampled.times.in_queue as f64 * requests as f64 / 1e6;
+        if policy::is_personal(&sampled.request().headers, &sampled.rules.cache) {
             work.personal_requests += requests;
-            work.personal_seconds += seconds(sighting);
+            work.personal_seconds += seconds(sampled);
         }
     }
     pools

@@ -57,7 +57,7 @@ pub fn cookies(misses: &[SampledMiss], site: &CachePolicy) -> Option<Finding> {
     let comparable = misses.iter().filter(|miss| !miss.is_asset() && !miss.has_credentials());
     let observed = comparable.filter_map(|miss| {
         let values: Vec<_> = personal_cookies(miss).filter(|(name, _)| is_doubtful(name)).collect();
-        let body = miss.sighting.body.filter(|_| values.iter().all(|(name, _)| is_possible(name)))?;
+        let body = miss.sampled.body.filter(|_| values.iter().all(|(name, _)| is_possible(name)))?;
         Some(Observation { page: &miss.url, values, body })
     });
     let unused = unused::names(&observed.collect::<Vec<_>>(), is_possible);
@@ -75,13 +75,13 @@ pub fn cookies(misses: &[SampledMiss], site: &CachePolicy) -> Option<Finding> {
         .partition(|(.., lifetime)| !lifetime.is_zero());
     let mut waste = Waste::of_repeats(fixable.iter().copied());
     // A cached copy existed for these requests, even if the request that stored it is too old to be in the sample.
-    waste.retain(|miss| miss.sighting.because != Reason::Personal);
+    waste.retain(|miss| miss.sampled.because != Reason::Personal);
     waste.misses.extend(
-        fixable.iter().map(|(miss, ..)| *miss).filter(|miss| miss.sighting.because == Reason::Personal),
+        fixable.iter().map(|(miss, ..)| *miss).filter(|miss| miss.sampled.because == Reason::Personal),
     );
     waste.retain(|miss| {
         let is_kept_out =
-            matches!(miss.sighting.because, Reason::Personal | Reason::OtherVariant) || !miss.is_stored();
+            matches!(miss.sampled.because, Reason::Personal | Reason::OtherVariant) || !miss.is_stored();
         miss.visitor != Visitor::Anonymous && is_kept_out
     });
     let doubtful = others.iter().map(|(miss, ..)| *miss).filter(|miss| miss.visitor != Visitor::Anonymous);
@@ -116,7 +116,7 @@ pub fn parameters(misses: &[SampledMiss], site: &CachePolicy) -> Option<Finding>
     let pages = || misses.iter().filter(|miss| miss.visitor == Visitor::Anonymous && !miss.is_asset());
     let observed = pages().filter_map(|miss| {
         let values = pairs(miss).filter(|(name, _)| is_doubtful(name)).collect();
-        Some(Observation { page: miss.page_and_query().0, values, body: miss.sighting.body? })
+        Some(Observation { page: miss.page_and_query().0, values, body: miss.sampled.body? })
     });
     let unused = unused::names(&observed.collect::<Vec<_>>(), may_ignore);
     let is_ignored = |name: &str| !is_doubtful(name) || unused.contains(name);
@@ -125,7 +125,7 @@ pub fn parameters(misses: &[SampledMiss], site: &CachePolicy) -> Option<Finding>
         (miss, (miss.page_and_query().0, rest), miss.lifetime)
     }));
     waste.retain(|miss| {
-        miss.sighting.because == Reason::NotCached && pairs(miss).any(|(name, _)| is_ignored(name))
+        miss.sampled.because == Reason::NotCached && pairs(miss).any(|(name, _)| is_ignored(name))
     });
     let apart =
         set_apart(&mut waste, misses, |policy| policy.ignore_query.iter().eq(site.ignore_query.iter()));
@@ -164,7 +164,7 @@ pub fn vary(misses: &[SampledMiss], site: &CachePolicy) -> Option<Finding> {
     let split = misses.iter().filter(|miss| miss.visitor == Visitor::Anonymous && miss.is_stored());
     let split = split.filter(|miss| !splitting(miss).is_empty());
     let mut waste = Waste::of_repeats(split.map(|miss| (miss, &miss.url, miss.lifetime)));
-    waste.retain(|miss| miss.sighting.because == Reason::OtherVariant);
+    waste.retain(|miss| miss.sampled.because == Reason::OtherVariant);
     let mut spare = set_apart(&mut waste, misses, |policy| policy.ignore_vary == site.ignore_vary);
     if waste.changed.len() < waste.misses.len() / 2 {
         // Most pages are the same for all, so the few that are not differ on purpose.

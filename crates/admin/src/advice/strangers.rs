@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use forecourt_cache::Reason;
 use forecourt_config::Site;
-use forecourt_server::insight::Sighting;
+use forecourt_server::insight::SampledRequest;
 use forecourt_wire::syntax;
 
 use super::Finding;
@@ -15,9 +15,9 @@ use super::miss::seconds;
 const MAX_SHOWN: usize = 5;
 
 /// Returns a finding if the stranger was refused any page of this site.
-pub fn check(site: &Site, sightings: &[Arc<Sighting>]) -> Option<Finding> {
+pub fn check(site: &Site, samples: &[Arc<SampledRequest>]) -> Option<Finding> {
     let refused = || {
-        sightings.iter().filter(|seen| seen.site == site.id && seen.refused == Some(Reason::StrangerRefused))
+        samples.iter().filter(|seen| seen.site == site.id && seen.refused == Some(Reason::StrangerRefused))
     };
     refused().next()?;
     // Only paths are shown, because a query string may contain a secret.

@@ -148,7 +148,7 @@ impl Remedy {
         let cookies = named("cookie", &Vec::from_iter(names.collect::<BTreeSet<_>>()));
         let mut finding = waste.to_finding(self.kind, self.title.replace("{}", &cookies))?;
         finding.evidence.extend(waste.misses[0].field(name::CACHE_CONTROL));
-        if waste.misses.iter().all(|miss| miss.sighting.body.is_some()) {
+        if waste.misses.iter().all(|miss| miss.sampled.body.is_some()) {
             finding.evidence.push(waste.sameness());
         }
         let (advice, risk) = (self.advice.into(), Some(self.risk.into()));

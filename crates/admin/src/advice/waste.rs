@@ -29,7 +29,7 @@ impl<'a> Waste<'a> {
     ) -> Self {
         let (mut stored, mut waste) = (HashMap::new(), Self::default());
         for (miss, key, lifetime) in requests.into_iter().filter(|(.., lifetime)| !lifetime.is_zero()) {
-            let (time, body) = (miss.sighting.time, miss.sighting.body);
+            let (time, body) = (miss.sampled.time, miss.sampled.body);
             match stored.get(&key) {
                 Some((expires, first)) if time < *expires => {
                     waste.misses.push(miss);
@@ -70,7 +70,7 @@ impl<'a> Waste<'a> {
         let mut pages = BTreeMap::<_, (f64, u64)>::new();
         for miss in &self.misses {
             let (time, count) = pages.entry(miss.page_and_query().0).or_default();
-            (*time, *count) = (*time + seconds(miss.sighting), *count + u64::from(miss.sighting.weight));
+            (*time, *count) = (*time + seconds(miss.sampled), *count + u64::from(miss.sampled.weight));
         }
         let mut pages: Vec<_> = pages.into_iter().collect();
         pages.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0).then(b.1.cmp(&a.1)));

@@ -11,7 +11,7 @@ use forecourt_command::instance::FileArg;
 use forecourt_command::output::{self, Format, counted, roughly};
 use forecourt_config::Size;
 use forecourt_keeper::ClientError;
-use forecourt_server::{QueueStatus, Report, Requests};
+use forecourt_server::{QueueStatus, RequestCounts, StatusReport};
 use serde_json::json;
 
 /// One row of the table: a label, which may be empty, and its text.
@@ -69,14 +69,14 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 }
 
 /// The listeners as URLs, as in `http://[::]:80 and https://[::]:443`.
-pub fn urls(report: &Report) -> String {
+pub fn urls(report: &StatusReport) -> String {
     let schemes = [("http", &report.listen), ("https", &report.listen_tls)].into_iter();
     let urls = schemes
         .flat_map(|(scheme, addresses)| addresses.iter().map(move |address| format!("{scheme}://{address}")));
     urls.collect::<Vec<_>>().join(" and ")
 }
 
-fn server(keeper: &forecourt_keeper::KeeperReport, report: Option<&Report>) -> StatusRow {
+fn server(keeper: &forecourt_keeper::KeeperReport, report: Option<&StatusReport>) -> StatusRow {
     let mut text = match (report, keeper.server_pid) {
         (Some(report), _) => format!("process {}, for {}", report.pid, roughly(report.uptime_seconds)),
         (None, Some(pid)) => format!("process {pid}, which does not answer"),
@@ -91,7 +91,7 @@ fn server(keeper: &forecourt_keeper::KeeperReport, report: Option<&Report>) -> S
     ("Server", text)
 }
 
-fn rows(report: &Report) -> Vec<StatusRow> {
+fn rows(report: &StatusReport) -> Vec<StatusRow> {
     let (cache, memory) = (&report.cache, &report.memory);
     let share = |used, limit| format!("{} of {}", Size(used).rounded(), Size(limit).rounded());
     let mut rows = vec![
@@ -162,12 +162,12 @@ fn queue(queue: &QueueStatus) -> StatusRow {
     ("Jobs", format!("{name}: {running} running, {queued} queued, {done} done, {failed} failed{pause}"))
 }
 
-fn requests(requests: &Requests) -> String {
+fn requests(requests: &RequestCounts) -> String {
     if requests.total == 0 {
         return "none yet".into();
     }
     let ratio = 100.0 * (requests.hits + requests.stale) as f64 / requests.total as f64;
-    let Requests { total, hits, stale, misses, bypassed, local, .. } = requests;
+    let RequestCounts { total, hits, stale, misses, bypassed, local, .. } = requests;
     format!(
         "{total}, {ratio:.1}% from the cache (hits {hits}, stale {stale}, misses {misses}, bypassed {bypassed}, other {local})"
     )

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use forecourt_admin::{AdminClient, ClientError};
 use forecourt_keeper::{WorkerReport, WorkerState};
-use forecourt_server::insight::{Latency, Point};
+use forecourt_server::insight::{HistoryPoint, Latency};
 use forecourt_server::{CurrentRequest, MemoryReport, PoolStatus, ServerStatus};
 use serde::Serialize;
 
@@ -118,8 +118,8 @@ impl TopFigures {
 }
 
 impl TrafficRates {
-    fn over(points: &[Point]) -> Self {
-        let rate = |pick: fn(&Point) -> u64| {
+    fn over(points: &[HistoryPoint]) -> Self {
+        let rate = |pick: fn(&HistoryPoint) -> u64| {
             points.iter().map(pick).sum::<u64>() as f64 / points.len().max(1) as f64
         };
         Self {

@@ -49,8 +49,8 @@ impl<'a> Clinic<'a> {
 
     fn findings(&self) -> Findings {
         let (shared, seen) = (self.site.server().shared(), self.site.origin.requests_seen() - self.before);
-        wait_until("the doctor has seen every answer", || shared.sightings().len() == seen);
-        diagnose(&shared.plan, &shared.sightings(), &shared.cache.usage(), shared.clock.now())
+        wait_until("the doctor has seen every answer", || shared.samples().len() == seen);
+        diagnose(&shared.plan, &shared.samples(), &shared.cache.usage(), shared.clock.now())
     }
 
     /// The requests must show this one fault. With its lines, so many of them reach the application, and none is left.

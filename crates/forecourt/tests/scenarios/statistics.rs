@@ -1,12 +1,12 @@
 //! The history, the sites' counts, the latest requests, and what a server is working on.
 
-use forecourt_server::insight::{Filter, Recent};
+use forecourt_server::insight::{LiveLogFilter, LiveLogPage};
 
 use crate::harness::{Scenario, Setup, answer, get, ok, wait_until};
 
-fn recent(site: &Scenario, filter: &str) -> Recent {
+fn recent(site: &Scenario, filter: &str) -> LiveLogPage {
     let shared = site.server().shared();
-    shared.recent(&Filter::parse(filter, &shared.plan.sites).unwrap())
+    shared.recent(&LiveLogFilter::parse(filter, &shared.plan.sites).unwrap())
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn the_latest_requests_take_bounded_memory_and_a_reader_is_told_what_it_has_miss
     let start = recent(&site, "").next;
     (0..40).for_each(|number| drop(site.get(get(&format!("/{number}/{}", "x".repeat(8000))))));
     wait_until("all are recorded", || recent(&site, "").next == start + 40);
-    let Recent { skipped, requests, .. } = recent(&site, &format!("after={start}"));
+    let LiveLogPage { skipped, requests, .. } = recent(&site, &format!("after={start}"));
     assert!(skipped > 20 && skipped + requests.len() as u64 == 40, "{skipped} and {}", requests.len());
     let last = &requests.last().unwrap().target;
     assert!(last.starts_with("/39/") && last.len() == 1024);

@@ -11,7 +11,7 @@ use quick_cache::{OptionsBuilder, Weighter};
 type Key = (u32, String);
 type Value = Arc<(String, Charge)>;
 
-pub struct Hints {
+pub struct EarlyHints {
     pages: Cache<Key, Value, BySize, foldhash::quality::RandomState>,
     budget: Budget,
 }
@@ -25,7 +25,7 @@ impl Weighter<Key, Value> for BySize {
     }
 }
 
-impl Hints {
+impl EarlyHints {
     pub fn new(budget: &Budget) -> Self {
         let capacity = budget.limit() as u64 / 16;
         let options =

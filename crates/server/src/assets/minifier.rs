@@ -9,7 +9,7 @@ use forecourt_runtime::within;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::{Kind, PATIENCE, unusable};
+use super::{REWRITE_TIMEOUT, RewriteKind, unusable};
 
 /// People do not write lines that are this long on average.
 const MINIFIED_LINE: usize = 500;
@@ -31,10 +31,14 @@ pub fn memory_for(length: usize) -> usize {
     (4 << 20) + 20 * length
 }
 
-pub async fn run(kind: Kind, source: &[u8]) -> io::Result<Vec<u8>> {
+pub async fn run(kind: RewriteKind, source: &[u8]) -> io::Result<Vec<u8>> {
     // After an upgrade, the path that we were started from leads to another release.
     let mut child = Command::new(PROGRAM.get().map_or(Path::new("/proc/self/exe"), PathBuf::as_path))
-        .args(["minify", if kind == Kind::Css { "css" } else { "js" }, &memory_for(source.len()).to_string()])
+        .args([
+            "minify",
+            if kind == RewriteKind::Css { "css" } else { "js" },
+            &memory_for(source.len()).to_string(),
+        ])
         .env_clear()
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -44,7 +48,7 @@ pub async fn run(kind: Kind, source: &[u8]) -> io::Result<Vec<u8>> {
     let mut input = child.stdin.take().expect("it is piped");
     // If the child ends early, its status says why.
     let feed = async move { input.write_all(source).await };
-    let (_, output) = within(PATIENCE, async { tokio::join!(feed, child.wait_with_output()) })
+    let (_, output) = within(REWRITE_TIMEOUT, async { tokio::join!(feed, child.wait_with_output()) })
         .await
         .ok_or_else(|| unusable("the minifier took too long"))?;
     let output = output?;

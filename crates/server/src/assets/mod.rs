@@ -16,12 +16,12 @@ use forecourt_wire::url::Url;
 use forecourt_wire::{Headers, Name, name, syntax};
 use tokio::sync::Semaphore;
 
-pub use hints::Hints;
+pub use hints::EarlyHints;
 pub use minifier::minify_with;
 
 pub const MAX_LENGTH: usize = 2 << 20;
 /// Visitors are waiting, and the original will do.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const REWRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// With any of these, the bytes are not the text, not all of it, or vouched for.
 const BINDING: [Name; 7] = [
@@ -35,23 +35,23 @@ const BINDING: [Name; 7] = [
 ];
 
 /// What outlasts a reload.
-pub struct Workshop {
-    pub hints: Hints,
+pub struct AssetState {
+    pub hints: EarlyHints,
     /// Pages have turns of their own, so that they do not wait behind a long script.
     page_turns: Semaphore,
     minifier_turns: Semaphore,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum RewriteKind {
     Page,
     Css,
     JavaScript,
 }
 
 /// One body to change.
-pub struct Job {
-    pub kind: Kind,
+pub struct RewriteJob {
+    pub kind: RewriteKind,
     pub url: Url,
     /// As visitors get them.
     headers: Headers,
@@ -59,20 +59,20 @@ pub struct Job {
 }
 
 #[derive(Default)]
-pub struct Outcome {
+pub struct RewriteResult {
     /// `None` if the original is as good.
     pub body: Option<Bytes>,
     pub hints: String,
 }
 
-impl Workshop {
+impl AssetState {
     pub fn new(threads: usize, budget: &Budget) -> Self {
         let turns = || Semaphore::new(threads.div_ceil(2));
-        Self { hints: Hints::new(budget), page_turns: turns(), minifier_turns: turns() }
+        Self { hints: EarlyHints::new(budget), page_turns: turns(), minifier_turns: turns() }
     }
 }
 
-impl Kind {
+impl RewriteKind {
     /// `None` if the settings ask nothing for this type at this target.
     #[inline]
     pub fn of(headers: &Headers, target: &str, assets: &Assets) -> Option<Self> {
@@ -92,13 +92,13 @@ impl Kind {
     }
 }
 
-impl Job {
+impl RewriteJob {
     /// `None` if the body of a response with these headers is to stay as it is.
     pub fn new(url: Url, headers: &Headers, rules: &Rules) -> Option<Self> {
         let assets = rules.assets.clone()?;
         // A minifier would take ESI markup for code, or for a comment.
-        let kind = Kind::of(headers, &url.target, &assets)
-            .filter(|kind| *kind == Kind::Page || !forecourt_esi::is_requested(headers))?;
+        let kind = RewriteKind::of(headers, &url.target, &assets)
+            .filter(|kind| *kind == RewriteKind::Page || !forecourt_esi::is_requested(headers))?;
         let is_bound = |headers: &Headers| {
             headers.has_any(&BINDING)
                 || headers.lists(name::CACHE_CONTROL, "no-transform")
@@ -112,29 +112,31 @@ impl Job {
     /// An error of the kind `InvalidData` would happen again with the same body.
     pub async fn run(
         self,
-        workshop: &Workshop,
+        asset_state: &AssetState,
         plan: Arc<impl AsRef<Plan> + Send + Sync + 'static>,
         original: Bytes,
-    ) -> io::Result<Outcome> {
+    ) -> io::Result<RewriteResult> {
         let (budget, length) = (event_loop::with_budget(Budget::clone), original.len());
         let (turns, memory) = match self.kind {
-            Kind::Page => (&workshop.page_turns, (1 << 20) + 4 * length + (16 * length).min(6 << 20)),
-            _ if minifier::is_minified(&original) => return Ok(Outcome::default()),
-            _ => (&workshop.minifier_turns, minifier::memory_for(length)),
+            RewriteKind::Page => {
+                (&asset_state.page_turns, (1 << 20) + 4 * length + (16 * length).min(6 << 20))
+            }
+            _ if minifier::is_minified(&original) => return Ok(RewriteResult::default()),
+            _ => (&asset_state.minifier_turns, minifier::memory_for(length)),
         };
         if memory > budget.limit() / 2 {
             return Err(unusable("it is too long for this `memory`"));
         }
-        let _turn = within(PATIENCE, turns.acquire()).await.ok_or_else(busy)?;
+        let _turn = within(REWRITE_TIMEOUT, turns.acquire()).await.ok_or_else(busy)?;
         let mut charge = budget.try_charge_extra(memory).ok_or_else(busy)?;
-        let (body, hints) = if self.kind == Kind::Page {
+        let (body, hints) = if self.kind == RewriteKind::Page {
             event_loop::off_loop(move || self.rewrite((*plan).as_ref(), &original)).await?
         } else {
             let minified = minifier::run(self.kind, &original).await?;
             (Some(minified).filter(|minified| (1..length).contains(&minified.len())), String::new())
         };
         charge.set(body.as_ref().map_or(0, Vec::capacity));
-        Ok(Outcome { body: body.map(|body| charge.attach_to(body)), hints })
+        Ok(RewriteResult { body: body.map(|body| charge.attach_to(body)), hints })
     }
 
     fn rewrite(&self, plan: &Plan, original: &[u8]) -> io::Result<(Option<Vec<u8>>, String)> {

@@ -6,7 +6,7 @@ use forecourt_config::{Guard, Handler, RouteError};
 use forecourt_wire::{Request, syntax};
 
 use super::{Teller, shown};
-use crate::files::Found;
+use crate::files::FileMatch;
 use crate::guards::{Denial, Passed};
 use crate::pipeline::resolve::{Responder, Route};
 use crate::pipeline::{Pipeline, Task};
@@ -96,7 +96,7 @@ impl Teller<'_> {
             }
             Responder::Fixed(status, _) => (format!("It gets a fixed {status}."), &["respond"]),
             Responder::Found(found) => match &**found {
-                Found::Script(script) => {
+                FileMatch::Script(script) => {
                     let file = script.file.display().to_string();
                     let file = syntax::printable(file.as_bytes());
                     match route.rules.handler {
@@ -104,10 +104,14 @@ impl Teller<'_> {
                         _ => (format!("The pool {pool} runs {file}."), &["pool", "root"]),
                     }
                 }
-                Found::File(_) => ("A file has this path.".into(), &["alias", "root"]),
-                Found::Folder => ("A folder has this path.".into(), &["alias", "root"]),
-                Found::Nothing => ("No file that may be served has this path.".into(), &["alias", "root"]),
-                Found::Failed(error) => (format!("The file cannot be opened: {error}."), &["alias", "root"]),
+                FileMatch::File(_) => ("A file has this path.".into(), &["alias", "root"]),
+                FileMatch::Folder => ("A folder has this path.".into(), &["alias", "root"]),
+                FileMatch::Nothing => {
+                    ("No file that may be served has this path.".into(), &["alias", "root"])
+                }
+                FileMatch::Failed(error) => {
+                    (format!("The file cannot be opened: {error}."), &["alias", "root"])
+                }
             },
         };
         self.add("handler", text, keys.iter().filter_map(|key| self.setting(key)).collect::<Vec<_>>());

@@ -8,7 +8,7 @@ use forecourt_wire::Coding;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
-use super::Form;
+use super::FileBody;
 use super::static_file::Version;
 use crate::compress::Compressor;
 
@@ -16,7 +16,7 @@ use crate::compress::Compressor;
 type Key = (Version, u8);
 const CHANGED: u8 = u8::MAX;
 
-pub struct Copies(Cache<Key, Arc<[u8]>, BySize, foldhash::quality::RandomState>);
+pub struct FileCopies(Cache<Key, Arc<[u8]>, BySize, foldhash::quality::RandomState>);
 
 #[derive(Clone)]
 struct BySize;
@@ -27,7 +27,7 @@ impl Weighter<Key, Arc<[u8]>> for BySize {
     }
 }
 
-impl Copies {
+impl FileCopies {
     pub fn new(capacity: u64) -> Self {
         let options =
             OptionsBuilder::new().weight_capacity(capacity).shards(1).build().expect("the capacity is set");
@@ -35,19 +35,19 @@ impl Copies {
     }
 
     /// A longer file is compressed as it is sent: its copy would push out all the others.
-    pub fn takes(&self, file: &Form) -> bool {
+    pub fn takes(&self, file: &FileBody) -> bool {
         file.length() <= (self.0.capacity() / 2).min(4 << 20)
     }
 
     #[inline]
-    pub fn get(&self, file: &Form, coding: Coding) -> Option<Arc<[u8]>> {
+    pub fn get(&self, file: &FileBody, coding: Coding) -> Option<Arc<[u8]>> {
         self.0.get(&(file.version, coding as u8))
     }
 
     /// What `make` made of this version of the file, for this `variant`.
     pub async fn changed(
         &self,
-        file: &Form,
+        file: &FileBody,
         variant: u64,
         make: impl Future<Output = io::Result<Arc<[u8]>>>,
     ) -> io::Result<Arc<[u8]>> {
@@ -56,7 +56,7 @@ impl Copies {
 
     pub async fn get_or_make(
         &self,
-        file: &Form,
+        file: &FileBody,
         coding: Coding,
         compressor: &Compressor,
         budget: &Budget,

@@ -18,9 +18,9 @@ const SCRIPTS: [&str; 10] = ["php", "php3", "php4", "php5", "php7", "php8", "php
 const SCRIPT_ENDINGS: [&str; 4] = ["cgi", "pl", "inc", "wsgi"];
 const BACKUPS: [&str; 9] = ["", "bak", "old", "orig", "save", "swp", "gz", "br", "zst"];
 
-pub enum Found {
+pub enum FileMatch {
     File(Box<StaticFile>),
-    Script(Script),
+    Script(ScriptFile),
     /// A folder with an index, named without its final slash.
     Folder,
     Nothing,
@@ -29,7 +29,7 @@ pub enum Found {
 }
 
 #[derive(Clone)]
-pub struct Script {
+pub struct ScriptFile {
     /// The real paths of the folder, and of the script.
     pub root: PathBuf,
     pub file: PathBuf,
@@ -54,7 +54,7 @@ pub(super) struct Finder<'a> {
     private: &'a [PathBuf],
 }
 
-impl Found {
+impl FileMatch {
     /// The paths by which it is known, which may differ from the request's through an index, a link or a fallback.
     /// A precompressed file also has those of the file whose content it holds.
     #[inline]
@@ -82,7 +82,7 @@ impl Found {
     }
 }
 
-pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> Found {
+pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> FileMatch {
     let finder = Finder { root: &rules.root, follow_symlinks: rules.follow_symlinks, private };
     let (inner, ends_in_slash) = (finder.inner(path), path.ends_with(b"/"));
     let find = || {
@@ -91,7 +91,7 @@ pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> Found
         }
         // A script that is missing is not the front controller's business: `/upload.jpg/x.php` must run nothing.
         if rules.runs_php && inner.split(|byte| *byte == b'/').any(is_php) {
-            return Ok(finder.script(inner, is_php)?.filter(|_| rules.scripts).map(Found::Script));
+            return Ok(finder.script(inner, is_php)?.filter(|_| rules.scripts).map(FileMatch::Script));
         }
         let found = match finder.entry(inner)? {
             Some(entry) if entry.metadata.is_dir() => {
@@ -100,7 +100,7 @@ pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> Found
                 let names = rules.index.iter().filter(|name| rules.scripts || !is_php(name.as_bytes()));
                 let mut indexes = names.map(|name| finder.named(rules, &[&folder, name.as_bytes()].concat()));
                 let index = indexes.find_map(Result::transpose).transpose()?;
-                index.map(|index| if ends_in_slash { index } else { Found::Folder })
+                index.map(|index| if ends_in_slash { index } else { FileMatch::Folder })
             }
             Some(entry) => finder.open(rules, inner, entry)?,
             None => None,
@@ -110,16 +110,16 @@ pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> Found
             (found, _) => Ok(found),
         }
     };
-    find().map_or_else(Found::Failed, |found| found.unwrap_or(Found::Nothing))
+    find().map_or_else(FileMatch::Failed, |found| found.unwrap_or(FileMatch::Nothing))
 }
 
 /// The first file along the path. Whatever follows it is for the script.
-pub fn find_cgi_script(root: &DocumentRoot, path: &[u8]) -> Found {
+pub fn find_cgi_script(root: &DocumentRoot, path: &[u8]) -> FileMatch {
     let finder = Finder { root, follow_symlinks: false, private: &[] };
     let inner = finder.inner(path);
     finder
         .script(inner, |_| true)
-        .map_or_else(Found::Failed, |script| script.map_or(Found::Nothing, Found::Script))
+        .map_or_else(FileMatch::Failed, |script| script.map_or(FileMatch::Nothing, FileMatch::Script))
 }
 
 impl Finder<'_> {
@@ -132,27 +132,27 @@ impl Finder<'_> {
         [self.root.prefix.as_ref().map_or(&b"/"[..], |prefix| prefix.as_bytes()), inner].concat()
     }
 
-    fn named(&self, rules: &FileRules, inner: &[u8]) -> io::Result<Option<Found>> {
+    fn named(&self, rules: &FileRules, inner: &[u8]) -> io::Result<Option<FileMatch>> {
         if rules.runs_php && is_php(inner) {
-            return Ok(self.script(inner, is_php)?.map(Found::Script));
+            return Ok(self.script(inner, is_php)?.map(FileMatch::Script));
         }
         self.entry(inner)?.map_or(Ok(None), |entry| self.open(rules, inner, entry))
     }
 
-    fn open(&self, rules: &FileRules, inner: &[u8], entry: Entry) -> io::Result<Option<Found>> {
+    fn open(&self, rules: &FileRules, inner: &[u8], entry: Entry) -> io::Result<Option<FileMatch>> {
         let is_plain = is_plain_file(&entry) && !is_script(inner);
         is_plain
-            .then(|| StaticFile::open(self, rules, inner, entry).map(Box::new).map(Found::File))
+            .then(|| StaticFile::open(self, rules, inner, entry).map(Box::new).map(FileMatch::File))
             .transpose()
     }
 
-    fn script(&self, inner: &[u8], may_be_one: fn(&[u8]) -> bool) -> io::Result<Option<Script>> {
+    fn script(&self, inner: &[u8], may_be_one: fn(&[u8]) -> bool) -> io::Result<Option<ScriptFile>> {
         let ends = (1..=inner.len()).filter(|at| inner.get(*at).is_none_or(|byte| *byte == b'/'));
         for (name, path_info) in ends.map(|end| inner.split_at(end)).filter(|(name, _)| may_be_one(name)) {
             let Some(Entry { root, file, metadata, real_name }) = self.entry(name)? else { break };
             if metadata.is_file() {
                 let script =
-                    Script { root, file, name: self.outer(name), path_info: path_info.into(), real_name };
+                    ScriptFile { root, file, name: self.outer(name), path_info: path_info.into(), real_name };
                 return Ok(Some(script).filter(|_| !path_info.contains(&0)));
             }
         }

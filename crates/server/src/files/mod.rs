@@ -15,28 +15,28 @@ use forecourt_config::FileRules;
 use forecourt_runtime::{Charge, event_loop};
 use smallvec::SmallVec;
 
-pub use copies::Copies;
-pub use find::{Found, Script, find_cgi_script};
-pub use static_file::{Form, StaticFile};
+pub use copies::FileCopies;
+pub use find::{FileMatch, ScriptFile, find_cgi_script};
+pub use static_file::{FileBody, StaticFile};
 
 const REMEMBER_MILLIS: u64 = 500;
 /// Each may hold a few descriptors.
 const MAX_REMEMBERED: usize = 512;
 
 #[derive(Default)]
-pub struct Files(RefCell<Memory>);
+pub struct OpenFileCache(RefCell<Memory>);
 
 #[derive(Default)]
 struct Memory {
     since: u64,
     /// By the rules' number and the path.
-    found: HashMap<Box<[u8]>, (Rc<Found>, Charge)>,
+    found: HashMap<Box<[u8]>, (Rc<FileMatch>, Charge)>,
 }
 
-impl Files {
+impl OpenFileCache {
     /// `private` holds the real paths of what must not be served from any root.
     #[inline]
-    pub fn find(&self, rules: &FileRules, path: &[u8], private: &[PathBuf]) -> Rc<Found> {
+    pub fn find(&self, rules: &FileRules, path: &[u8], private: &[PathBuf]) -> Rc<FileMatch> {
         self.forget_old();
         let mut key = SmallVec::<[u8; 200]>::from_slice(&rules.id.to_le_bytes());
         key.extend_from_slice(path);
@@ -48,7 +48,7 @@ impl Files {
         memory.found.remove(&key[..]);
         let charge = event_loop::with_budget(|budget| budget.try_charge_extra(key.len() + found.footprint()));
         if let Some(charge) =
-            charge.filter(|_| memory.found.len() < MAX_REMEMBERED && !matches!(*found, Found::Failed(_)))
+            charge.filter(|_| memory.found.len() < MAX_REMEMBERED && !matches!(*found, FileMatch::Failed(_)))
         {
             memory.found.insert(key[..].into(), (found.clone(), charge));
         }

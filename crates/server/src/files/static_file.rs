@@ -27,15 +27,15 @@ pub struct StaticFile {
     pub head: ResponseHead,
     /// The header line.
     pub etag: String,
-    pub plain: Form,
+    pub plain: FileBody,
     pub is_compressible: bool,
-    siblings: [Option<Form>; 3],
+    siblings: [Option<FileBody>; 3],
     recheck: Recheck,
 }
 
 /// The bytes of one file.
 #[derive(Clone)]
-pub struct Form {
+pub struct FileBody {
     pub version: Version,
     content: Content,
 }
@@ -74,7 +74,7 @@ impl Version {
 
 impl StaticFile {
     pub(super) fn open(finder: &Finder, rules: &FileRules, inner: &[u8], entry: Entry) -> io::Result<Self> {
-        let (plain, metadata) = Form::open(&entry.file)?;
+        let (plain, metadata) = FileBody::open(&entry.file)?;
         let mut head = ResponseHead::new(Status::OK);
         head.headers
             .append(name::CONTENT_TYPE, rules.content_type.clone().unwrap_or_else(|| media_type::of(inner)));
@@ -86,9 +86,11 @@ impl StaticFile {
             // An older one was made from an earlier version. A build may write the two a moment apart.
             let is_current = sibling.metadata.mtime() + 1 >= metadata.mtime();
             Some(
-                Form::open(&Some(sibling).filter(|sibling| is_current && find::is_plain_file(sibling))?.file)
-                    .ok()?
-                    .0,
+                FileBody::open(
+                    &Some(sibling).filter(|sibling| is_current && find::is_plain_file(sibling))?.file,
+                )
+                .ok()?
+                .0,
             )
         };
         let siblings = if has_codings { Coding::ALL.map(sibling) } else { [None, None, None] };
@@ -118,7 +120,7 @@ impl StaticFile {
             real_name: Vec::new(),
             head: self.head.clone(),
             etag: self.etag.replace("\"\r", &format!("-{variant:x}-{:x}\"\r", version.length)),
-            plain: Form { version, content: Content::Memory(bytes) },
+            plain: FileBody { version, content: Content::Memory(bytes) },
             is_compressible: self.is_compressible,
             siblings: [None, None, None],
             recheck: Recheck::default(),
@@ -127,7 +129,7 @@ impl StaticFile {
 
     /// The precompressed form that the client likes best.
     #[inline]
-    pub fn sibling(&self, accepted: Accepted) -> Option<(Coding, &Form)> {
+    pub fn sibling(&self, accepted: Accepted) -> Option<(Coding, &FileBody)> {
         let coding = accepted.only(|coding| self.siblings[coding as usize].is_some()).best(Coding::ALL)?;
         Some((coding, self.siblings[coding as usize].as_ref()?))
     }
@@ -145,7 +147,7 @@ impl StaticFile {
     /// An open file that has been written to since would no longer fit its head.
     #[inline]
     pub(super) fn is_unchanged(&self) -> bool {
-        !self.recheck.is_due() || self.forms().all(Form::is_unchanged)
+        !self.recheck.is_due() || self.forms().all(FileBody::is_unchanged)
     }
 
     pub(super) fn footprint(&self) -> usize {
@@ -154,12 +156,12 @@ impl StaticFile {
     }
 
     #[inline]
-    fn forms(&self) -> impl Iterator<Item = &Form> {
+    fn forms(&self) -> impl Iterator<Item = &FileBody> {
         [&self.plain].into_iter().chain(self.siblings.iter().flatten())
     }
 }
 
-impl Form {
+impl FileBody {
     fn open(path: &Path) -> io::Result<(Self, Metadata)> {
         // The path was real a moment ago. If it has become a link or a pipe since, it is not followed or waited for.
         let flags = rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK;

@@ -7,8 +7,8 @@ use forecourt_cache::{Handling, Reason};
 use forecourt_config::{Plan, Site};
 use serde::{Deserialize, Serialize};
 
-use super::Outcome;
-use super::waits::{WaitCounters, Waits};
+use super::RequestOutcome;
+use super::waits::{WaitCounters, WaitHistogram};
 
 /// Aligned so that no two loops write to one cache line.
 #[repr(align(128))]
@@ -36,7 +36,7 @@ struct Tally {
 }
 
 /// For each site of a plan, a tally for each loop.
-pub struct SiteTallies(Vec<Arc<[Tally]>>);
+pub struct SiteCounters(Vec<Arc<[Tally]>>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traffic {
@@ -57,7 +57,7 @@ pub struct Totals {
     pub traffic: Traffic,
     pub by_class: [u64; 5],
     pub by_reason: Vec<(Reason, u64)>,
-    pub waits: Waits,
+    pub waits: WaitHistogram,
 }
 
 /// Only the loop that owns a counter calls this, so it needs no atomic addition.
@@ -79,7 +79,7 @@ impl Counters {
     }
 
     #[inline]
-    pub fn count(&self, outcome: &Outcome, site: Option<&Site>, sites: &SiteTallies) {
+    pub fn count(&self, outcome: &RequestOutcome, site: Option<&Site>, sites: &SiteCounters) {
         let kind = outcome.cache.kind();
         self.tally.count(kind, outcome);
         if let Some(tally) = site.and_then(|site| sites.0[site.id].get(self.number)) {
@@ -101,14 +101,14 @@ impl Counters {
             traffic: all.iter().map(|own| own.tally.read()).sum(),
             by_class: std::array::from_fn(|class| sum(&|own| &own.by_class[class])),
             by_reason: Reason::ALL.iter().map(of_reason).collect(),
-            waits: Waits::sum(all.iter().map(|own| &own.waits)),
+            waits: WaitHistogram::sum(all.iter().map(|own| &own.waits)),
         }
     }
 }
 
 impl Tally {
     #[inline]
-    fn count(&self, kind: Handling, outcome: &Outcome) {
+    fn count(&self, kind: Handling, outcome: &RequestOutcome) {
         add(&self.by_kind[kind as usize], 1);
         add(&self.errors, (outcome.status.0 >= 500).into());
         add(&self.bytes, outcome.body_bytes);
@@ -121,7 +121,7 @@ impl Tally {
     }
 }
 
-impl SiteTallies {
+impl SiteCounters {
     /// A site that keeps its name through a reload goes on counting.
     pub fn new(plan: &Plan, before: Option<(&Plan, &Self)>) -> Self {
         let old: foldhash::HashMap<_, _> =

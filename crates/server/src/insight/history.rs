@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Totals, Traffic, Waits};
+use super::{Totals, Traffic, WaitHistogram};
 
 /// In seconds.
 pub const STEPS: [u64; 3] = [1, 10, 60];
@@ -15,7 +15,7 @@ const WINDOWS: [u64; 3] = [10, 100, 1000];
 pub struct History([Series; STEPS.len()]);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Point {
+pub struct HistoryPoint {
     /// When its step began, in seconds since 1970.
     pub time: u64,
     #[serde(flatten)]
@@ -37,10 +37,10 @@ pub struct Latency {
 
 struct Series {
     step: u64,
-    points: VecDeque<Point>,
+    points: VecDeque<HistoryPoint>,
     /// The step that is under way, and the totals when it began.
-    open: Point,
-    before: (Traffic, Waits),
+    open: HistoryPoint,
+    before: (Traffic, WaitHistogram),
 }
 
 impl History {
@@ -48,7 +48,7 @@ impl History {
         Self(STEPS.map(|step| Series {
             step,
             points: VecDeque::new(),
-            open: Point { time: second - second % step, ..Point::default() },
+            open: HistoryPoint { time: second - second % step, ..HistoryPoint::default() },
             before: Default::default(),
         }))
     }
@@ -67,7 +67,7 @@ impl History {
     }
 
     /// The steps that have ended, the oldest first. `None` if this is not one of the [`STEPS`].
-    pub fn points(&self, step: u64) -> Option<Vec<Point>> {
+    pub fn points(&self, step: u64) -> Option<Vec<HistoryPoint>> {
         Some(self.0.iter().find(|series| series.step == step)?.points.iter().cloned().collect())
     }
 
@@ -88,15 +88,15 @@ impl Series {
         let quantiles = || {
             Some(Latency { p50: waits.quantile(0.5)?, p90: waits.quantile(0.9)?, p99: waits.quantile(0.99)? })
         };
-        let ended = std::mem::replace(&mut self.open, Point { time, ..Point::default() });
+        let ended = std::mem::replace(&mut self.open, HistoryPoint { time, ..HistoryPoint::default() });
         let oldest = time.saturating_sub(MAX_POINTS * self.step);
         let missed = ((ended.time + self.step).max(oldest)..time).step_by(self.step as usize);
-        self.points.push_back(Point {
+        self.points.push_back(HistoryPoint {
             traffic: totals.traffic.since(self.before.0),
             latency: quantiles(),
             ..ended
         });
-        self.points.extend(missed.map(|time| Point { time, ..Point::default() }));
+        self.points.extend(missed.map(|time| HistoryPoint { time, ..HistoryPoint::default() }));
         // The clock may have been set, either way.
         self.points.retain(|point| (oldest..time).contains(&point.time));
         self.before = (totals.traffic, totals.waits.clone());
@@ -109,7 +109,7 @@ mod tests {
 
     fn totals(hits: u64, misses: u64) -> impl FnOnce() -> Totals {
         let traffic = Traffic { hits, misses, local: 7, ..Traffic::default() };
-        move || Totals { traffic, by_class: [0; _], by_reason: Vec::new(), waits: Waits::default() }
+        move || Totals { traffic, by_class: [0; _], by_reason: Vec::new(), waits: WaitHistogram::default() }
     }
 
     #[test]

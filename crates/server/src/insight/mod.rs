@@ -10,26 +10,26 @@ mod waits;
 
 use std::cell::Cell;
 
-pub(crate) use counters::{Counters, SiteTallies};
+pub(crate) use counters::{Counters, SiteCounters};
 pub use counters::{Totals, Traffic};
 pub(crate) use history::History;
-pub use history::{Latency, Point, STEPS};
-pub(crate) use sample::Sample;
-pub use sample::{Fingerprint, Sighting};
-pub use served::Served;
-pub(crate) use served::{Outcome, Wait};
-pub use tail::{Filter, Recent};
-pub(crate) use tail::{Quota, Tail};
-pub use waits::Waits;
+pub use history::{HistoryPoint, Latency, STEPS};
+pub(crate) use sample::RequestSample;
+pub use sample::{Fingerprint, SampledRequest};
+pub use served::LoggedRequest;
+pub(crate) use served::{OriginWait, RequestOutcome};
+pub(crate) use tail::{LiveLog, LiveLogQuota};
+pub use tail::{LiveLogFilter, LiveLogPage};
+pub use waits::WaitHistogram;
 
 /// How many more records a loop may make. It keeps their cost small at any rate of requests.
-pub(crate) struct Allowance {
+pub(crate) struct RecordBudget {
     left: Cell<u32>,
     per_tick: u32,
     skipped: Cell<u32>,
 }
 
-impl Allowance {
+impl RecordBudget {
     /// A burst of this many is recorded whole.
     const MOST: u32 = 1000;
 

@@ -40,18 +40,18 @@ const DECIDING: [Name; 11] = [
 ];
 
 /// It belongs to one plan, since a reload may have mended what it shows.
-pub struct Sample {
+pub struct RequestSample {
     kept: Mutex<Kept>,
     /// Stands between a cookie's value and what is kept of it.
     disguise: std::hash::RandomState,
 }
 
 struct Kept {
-    sightings: VecDeque<Arc<Sighting>>,
+    samples: VecDeque<Arc<SampledRequest>>,
     room: isize,
 }
 
-pub struct Sighting {
+pub struct SampledRequest {
     pub time: Timestamp,
     pub site: usize,
     pub rules: Arc<Rules>,
@@ -88,22 +88,22 @@ pub(crate) struct Messages {
 
 /// A sighting whose body is still on its way. It joins the sample when it is dropped.
 struct Pending {
-    sample: Arc<Sample>,
-    sighting: Option<Sighting>,
+    sample: Arc<RequestSample>,
+    sampled: Option<SampledRequest>,
     hasher: Box<Xxh3>,
     seen: u64,
     is_whole: bool,
 }
 
-impl Sample {
+impl RequestSample {
     pub fn new(bytes: usize) -> Arc<Self> {
-        let kept = Kept { sightings: VecDeque::new(), room: bytes as isize };
+        let kept = Kept { samples: VecDeque::new(), room: bytes as isize };
         Arc::new(Self { kept: kept.into(), disguise: Default::default() })
     }
 
     /// The oldest first.
-    pub fn read(&self) -> Vec<Arc<Sighting>> {
-        self.kept.lock().sightings.iter().cloned().collect()
+    pub fn read(&self) -> Vec<Arc<SampledRequest>> {
+        self.kept.lock().samples.iter().cloned().collect()
     }
 
     pub(crate) fn messages(&self, site: &Site, request: &Request, head: &ResponseHead) -> Option<Messages> {
@@ -140,21 +140,21 @@ impl Sample {
         )
     }
 
-    pub(crate) fn add(&self, sighting: Sighting) {
+    pub(crate) fn add(&self, sampled: SampledRequest) {
         let kept = &mut *self.kept.lock();
-        kept.room -= sighting.footprint();
-        kept.sightings.push_back(Arc::new(sighting));
-        while (kept.room < 0 || kept.sightings.len() > MAX_SIGHTINGS)
-            && let Some(oldest) = kept.sightings.pop_front()
+        kept.room -= sampled.footprint();
+        kept.samples.push_back(Arc::new(sampled));
+        while (kept.room < 0 || kept.samples.len() > MAX_SIGHTINGS)
+            && let Some(oldest) = kept.samples.pop_front()
         {
             kept.room += oldest.footprint();
         }
     }
 
     /// Adds it once the answer's body has gone by.
-    pub(crate) fn add_with_body(self: &Arc<Self>, sighting: Sighting, answer: &mut Answer) {
-        let (sample, sighting, hasher) = (self.clone(), Some(sighting), Box::default());
-        let mut pending = Pending { sample, sighting, hasher, seen: 0, is_whole: false };
+    pub(crate) fn add_with_body(self: &Arc<Self>, sampled: SampledRequest, answer: &mut Answer) {
+        let (sample, sampled, hasher) = (self.clone(), Some(sampled), Box::default());
+        let mut pending = Pending { sample, sampled, hasher, seen: 0, is_whole: false };
         if let Some(bytes) = answer.body.as_bytes() {
             pending.take_in(&bytes);
             pending.is_whole = true;
@@ -196,9 +196,9 @@ impl Pending {
     }
 
     fn finish(&mut self) {
-        if let Some(sighting) = self.sighting.take() {
+        if let Some(sampled) = self.sampled.take() {
             let body = self.is_whole.then(|| Fingerprint { hash: self.hasher.digest(), length: self.seen });
-            self.sample.add(Sighting { body, ..sighting });
+            self.sample.add(SampledRequest { body, ..sampled });
         }
     }
 }
@@ -209,7 +209,7 @@ impl Drop for Pending {
     }
 }
 
-impl Sighting {
+impl SampledRequest {
     /// Whether the cache was left out, so that the same reason kept the answer from it.
     pub fn has_bypassed(&self) -> bool {
         self.refused == Some(self.because)

@@ -15,23 +15,23 @@ const MAX_TEXT: usize = 1024;
 
 /// What became of a request.
 #[derive(Clone, Copy)]
-pub struct Outcome {
+pub struct RequestOutcome {
     pub status: Status,
     pub cache: CacheStatus,
-    pub wait: Option<Wait>,
+    pub wait: Option<OriginWait>,
     pub body_bytes: u64,
 }
 
 /// For an origin, from the request's head to the response's.
 #[derive(Clone, Copy)]
-pub struct Wait {
+pub struct OriginWait {
     pub micros: u64,
     pub pool: Option<PoolId>,
 }
 
 /// Its texts are printable, and hold no secret. Those of a request that could not be read are empty.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Served<'a> {
+pub struct LoggedRequest<'a> {
     /// In seconds since 1970.
     pub time: f64,
     pub client: IpAddr,
@@ -49,11 +49,11 @@ pub struct Served<'a> {
     pub referer: Option<Cow<'a, str>>,
 }
 
-impl<'a> Served<'a> {
+impl<'a> LoggedRequest<'a> {
     pub(crate) fn new(
         (time, client): (Timestamp, IpAddr),
         request: Option<&'a Request>,
-        outcome: &Outcome,
+        outcome: &RequestOutcome,
         secrets: Option<&Names>,
         plan: &'a Plan,
     ) -> Self {
@@ -81,9 +81,9 @@ impl<'a> Served<'a> {
         }
     }
 
-    pub(super) fn into_owned(self) -> Served<'static> {
+    pub(super) fn into_owned(self) -> LoggedRequest<'static> {
         let own = |text: Cow<str>| Cow::Owned(text.into_owned());
-        Served {
+        LoggedRequest {
             time: self.time,
             client: self.client,
             method: own(self.method),

@@ -11,7 +11,7 @@ use forecourt_wire::{Timestamp, url};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Allowance, Outcome, Served};
+use super::{LoggedRequest, RecordBudget, RequestOutcome};
 
 const MAX_ANSWER: usize = 200;
 /// Hits are recorded until this many milliseconds after the last question.
@@ -19,7 +19,7 @@ const WATCHED_FOR: u64 = 10_000;
 /// For each loop and each class of requests, ten times a second.
 const PER_TICK: u32 = 100;
 
-pub struct Tail {
+pub struct LiveLog {
     is_watched: AtomicBool,
     watched_until: AtomicU64,
     ring: Mutex<Ring>,
@@ -27,7 +27,7 @@ pub struct Tail {
 
 /// Every request that should have been recorded takes a number, so a gap in the numbers is what a reader has missed.
 struct Ring {
-    requests: VecDeque<(u64, Served<'static>)>,
+    requests: VecDeque<(u64, LoggedRequest<'static>)>,
     /// Numbers go on from the time of day, so that those of an earlier server process are lower.
     first: u64,
     last: u64,
@@ -35,11 +35,11 @@ struct Ring {
 }
 
 /// One loop's allowances. A flood of hits crowds out neither misses nor errors.
-pub struct Quota([Allowance; 3]);
+pub struct LiveLogQuota([RecordBudget; 3]);
 
 /// Everything that is given must hold.
 #[derive(Default)]
-pub struct Filter {
+pub struct LiveLogFilter {
     after: Option<u64>,
     site: Option<usize>,
     status: Option<RangeInclusive<u16>>,
@@ -51,21 +51,21 @@ pub struct Filter {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Recent {
+pub struct LiveLogPage {
     /// What to give as `after` next time.
     pub next: u64,
     /// The requests since `after` that are not known, whether the filter would let them through or not.
     pub skipped: u64,
-    pub requests: Vec<Served<'static>>,
+    pub requests: Vec<LoggedRequest<'static>>,
 }
 
-impl Default for Quota {
+impl Default for LiveLogQuota {
     fn default() -> Self {
-        Self([(); _].map(|()| Allowance::new(PER_TICK)))
+        Self([(); _].map(|()| RecordBudget::new(PER_TICK)))
     }
 }
 
-impl Tail {
+impl LiveLog {
     pub fn new(bytes: usize, now: Timestamp) -> Self {
         let first = now.0 * 1000;
         let ring = Ring { requests: VecDeque::new(), first, last: first, room: bytes as isize };
@@ -74,12 +74,12 @@ impl Tail {
 
     /// While nobody watches, a hit costs only this question.
     #[inline]
-    pub fn wants(&self, outcome: &Outcome, quota: &Quota) -> bool {
+    pub fn wants(&self, outcome: &RequestOutcome, quota: &LiveLogQuota) -> bool {
         let class = if outcome.status.0 >= 400 { 2 } else { usize::from(outcome.wait.is_some()) };
         (class > 0 || self.is_watched.load(Relaxed)) && quota.0[class].take()
     }
 
-    pub fn add(&self, request: Served) {
+    pub fn add(&self, request: LoggedRequest) {
         let (request, ring) = (request.into_owned(), &mut *self.ring.lock());
         ring.room -= request.footprint() as isize;
         ring.last += 1;
@@ -92,8 +92,8 @@ impl Tail {
     }
 
     /// Each loop calls this ten times a second.
-    pub fn tick(&self, quota: &Quota, ticks: u64) {
-        quota.0.iter().for_each(Allowance::refill);
+    pub fn tick(&self, quota: &LiveLogQuota, ticks: u64) {
+        quota.0.iter().for_each(RecordBudget::refill);
         let skipped: u64 = quota.0.iter().map(|own| u64::from(own.take_skipped())).sum();
         if skipped > 0 {
             self.ring.lock().last += skipped;
@@ -104,7 +104,7 @@ impl Tail {
     }
 
     /// Without `after`, the latest. With it, the earliest of those that have come since.
-    pub fn read(&self, filter: &Filter, sites: &Sites, ticks: u64) -> Recent {
+    pub fn read(&self, filter: &LiveLogFilter, sites: &Sites, ticks: u64) -> LiveLogPage {
         self.watched_until.store(ticks + WATCHED_FOR, Relaxed);
         self.is_watched.store(true, Relaxed);
         let ring = self.ring.lock();
@@ -120,7 +120,7 @@ impl Tail {
             next = found[MAX_ANSWER - 1].0;
         }
         let known = ring.requests.partition_point(|(number, _)| *number <= next) - start;
-        Recent {
+        LiveLogPage {
             next,
             skipped: after.map_or(0, |after| next - after - known as u64),
             requests: found.into_iter().map(|(_, request)| request.clone()).collect(),
@@ -128,7 +128,7 @@ impl Tail {
     }
 }
 
-impl Filter {
+impl LiveLogFilter {
     /// From the query of a URL. An empty value is as good as none.
     pub fn parse(query: &str, sites: &Sites) -> Result<Self, String> {
         let mut filter = Self::default();
@@ -162,7 +162,7 @@ impl Filter {
         Ok(())
     }
 
-    fn admits(&self, request: &Served, sites: &Sites) -> bool {
+    fn admits(&self, request: &LoggedRequest, sites: &Sites) -> bool {
         let has_text = |text: &String| {
             let decoded = || url::percent_decode(request.target.as_bytes());
             request.target.contains(text) || String::from_utf8_lossy(&decoded()).contains(text)

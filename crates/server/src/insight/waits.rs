@@ -21,7 +21,7 @@ pub(super) struct WaitCounters {
 }
 
 #[derive(Clone)]
-pub struct Waits {
+pub struct WaitHistogram {
     buckets: [u64; BOUNDS.len() + 1],
     pub micros: u64,
 }
@@ -40,13 +40,13 @@ impl WaitCounters {
     }
 }
 
-impl Default for Waits {
+impl Default for WaitHistogram {
     fn default() -> Self {
         Self { buckets: [0; _], micros: 0 }
     }
 }
 
-impl Waits {
+impl WaitHistogram {
     pub(super) fn sum<'a>(all: impl Iterator<Item = &'a WaitCounters>) -> Self {
         all.fold(Self::default(), |sum, own| Self {
             buckets: std::array::from_fn(|at| sum.buckets[at] + own.buckets[at].load(Relaxed)),
@@ -90,15 +90,15 @@ mod tests {
     #[test]
     fn a_quantile_is_within_a_bucket_of_the_true_one_even_at_the_ends() {
         let counters = WaitCounters::default();
-        assert_eq!(Waits::sum([&counters].into_iter()).quantile(0.5), None);
+        assert_eq!(WaitHistogram::sum([&counters].into_iter()).quantile(0.5), None);
         (1..=1000).for_each(|millis| counters.count(millis * 1000));
-        let waits = Waits::sum([&counters].into_iter());
+        let waits = WaitHistogram::sum([&counters].into_iter());
         for (part, expected) in [(0.5, 500.0), (0.9, 900.0), (0.99, 990.0)] {
             assert!((waits.quantile(part).unwrap() - expected).abs() < 1.0, "{part}");
         }
         assert_eq!([1000, 250_000, u64::MAX].map(|micros| waits.count_up_to(micros)), [1, 250, 1000]);
         [0, 3_600_000_000].into_iter().for_each(|micros| counters.count(micros));
-        let ends = Waits::sum([&counters].into_iter()).since(&waits);
+        let ends = WaitHistogram::sum([&counters].into_iter()).since(&waits);
         assert_eq!([0.5, 1.0].map(|part| ends.quantile(part)), [Some(0.1), Some(100_000.0)]);
     }
 }

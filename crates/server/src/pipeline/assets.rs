@@ -11,7 +11,7 @@ use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Headers, Method, Name, ResponseHead, Status, Version, name};
 
 use super::Task;
-use crate::assets::{Job, Kind, MAX_LENGTH, PATIENCE, busy, unusable};
+use crate::assets::{MAX_LENGTH, REWRITE_TIMEOUT, RewriteJob, RewriteKind, busy, unusable};
 use crate::files::StaticFile;
 
 /// A changed body's `ETag` is this, a hash of the body, and the origin's tag if it had one.
@@ -29,11 +29,11 @@ pub async fn apply_to_answer(
     let (shared, head) = (task.shared(), shareable.head());
     let url = Url { target: query.key.parts().target().into(), ..task.url() };
     let is_whole = matches!(head.status.0, 200 | 404 | 410);
-    let Some(job) = is_whole.then(|| Job::new(url, &head.headers, task.rules)).flatten() else {
+    let Some(job) = is_whole.then(|| RewriteJob::new(url, &head.headers, task.rules)).flatten() else {
         return remember_hints(task, query, head, String::new());
     };
     let outcome = match gather(body, &shared.budget).await {
-        Ok(original) => job.run(&shared.workshop, shared.clone(), original).await,
+        Ok(original) => job.run(&shared.asset_state, shared.clone(), original).await,
         Err(error) => Err(error),
     };
     let outcome = outcome.inspect_err(|error| warn_unchanged(task, error)).unwrap_or_default();
@@ -47,20 +47,20 @@ pub async fn apply_to_answer(
 /// `None` if the file is to be sent as it is.
 pub async fn file_with_assets(task: &Task<'_>, file: &StaticFile) -> Option<StaticFile> {
     let (shared, mut url) = (task.shared(), task.url());
-    let job = Job::new(url.clone(), &file.head.headers, task.rules)?;
+    let job = RewriteJob::new(url.clone(), &file.head.headers, task.rules)?;
     if !shared.file_copies.takes(&file.plain) || file.plain.length() > MAX_LENGTH as u64 {
         return None;
     }
     url.target.truncate(url::split_target(&url.target).0.len());
     // A page's copy holds URLs that are resolved against its own, and depends on its policy.
-    let context =
-        (job.kind == Kind::Page).then(|| (url.to_string(), task.rules.response_headers.added().as_bytes()));
+    let context = (job.kind == RewriteKind::Page)
+        .then(|| (url.to_string(), task.rules.response_headers.added().as_bytes()));
     let variant =
         foldhash::quality::FixedState::default().hash_one((task.rules.cache.stamp.current, context));
     let make = async {
         let original = gather(&mut file.plain.whole(), &shared.budget).await?;
         match job
-            .run(&shared.workshop, shared.clone(), original)
+            .run(&shared.asset_state, shared.clone(), original)
             .await
             .inspect_err(|error| warn_unchanged(task, error))
         {
@@ -85,7 +85,7 @@ pub fn send_hints(task: &Task, query: &Query, role: LookupMode) {
     let gets_same_urls = query.visitor == Visitor::Anonymous || !(assets.cdn.is_some() || assets.minify);
     if is_wanted
         && gets_same_urls
-        && let Some(links) = task.shared().workshop.hints.get(query)
+        && let Some(links) = task.shared().asset_state.hints.get(query)
     {
         let mut head = ResponseHead::new(Status(103));
         head.headers.append(Name::new("Link"), links);
@@ -102,7 +102,7 @@ pub fn remember_hints(task: &Task, query: &Query, head: &ResponseHead, links: St
     let is_impersonal =
         |name: &[u8]| IMPERSONAL.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()));
     if !query.anonymous_headers().has(name::COOKIE) && head.headers.list(name::VARY).all(is_impersonal) {
-        task.shared().workshop.hints.set(query, links);
+        task.shared().asset_state.hints.set(query, links);
     }
 }
 
@@ -137,8 +137,9 @@ pub(super) async fn gather(body: &mut Body, budget: &Budget) -> io::Result<Bytes
         }
         Ok::<_, Fault>(Ok(()))
     };
-    let outcome =
-        within(PATIENCE, read).await.unwrap_or_else(|| Ok(Err(io::Error::other("it arrives too slowly"))));
+    let outcome = within(REWRITE_TIMEOUT, read)
+        .await
+        .unwrap_or_else(|| Ok(Err(io::Error::other("it arrives too slowly"))));
     let (arrived, rest) = (charge.attach_to(arrived), std::mem::replace(body, Body::empty()));
     let (rest, error) = match outcome {
         Ok(Ok(())) => {

@@ -12,8 +12,8 @@ use super::local::{self, FileWork};
 use super::resolve::Responder;
 use super::{Task, cached, deliver, large, record};
 use crate::compress::Compressor;
-use crate::files::{Found, StaticFile};
-use crate::insight::Outcome;
+use crate::files::{FileMatch, StaticFile};
+use crate::insight::RequestOutcome;
 use crate::response::edits::ResponseEdits;
 use crate::response::head::{Head, Lines};
 
@@ -53,7 +53,7 @@ pub fn answer<T>(task: &Task, action: &Action<Query>, send: impl FnOnce(Hit) -> 
     match (action, &task.route.responder) {
         (Action::Cache(query), _) => from_cache(task, query, send),
         (Action::Local, Responder::Found(found)) => match &**found {
-            Found::File(file) if local::file_work(task, file) == FileWork::default() => {
+            FileMatch::File(file) if local::file_work(task, file) == FileWork::default() => {
                 from_file(task, file, send)
             }
             _ => None,
@@ -129,7 +129,7 @@ fn send_hit<T>(
     let body = if body_bytes == 0 { None } else { body };
     let edits = ResponseEdits { is_shared: true, ..task.edits() };
     let sent = send(Hit { body, length, head, edits, cache_status })?;
-    let outcome = Outcome { status: head.status, cache: cache_status, wait: None, body_bytes };
+    let outcome = RequestOutcome { status: head.status, cache: cache_status, wait: None, body_bytes };
     record::request(pipeline, Some(site), client.address, Some(request), &outcome);
     pipeline.loop_state.views.count(site, rules, request, head.status, item);
     Some(sent)

@@ -8,9 +8,9 @@ use forecourt_wire::{Accepted, Coding, Method, Name, Status, name, preconditions
 
 use super::resolve::Responder;
 use super::{Task, assets, esi};
-use crate::assets::Kind;
+use crate::assets::RewriteKind;
 use crate::compress::{self, Compressor};
-use crate::files::{Found, StaticFile};
+use crate::files::{FileMatch, StaticFile};
 use crate::response::head::Head;
 use crate::response::{HttpError, Markup, Response, dated_head, ranges};
 
@@ -48,7 +48,7 @@ pub fn file_work(task: &Task, file: &StaticFile) -> FileWork {
             .rules
             .assets
             .as_ref()
-            .is_some_and(|assets| Kind::of(headers, &request.target, assets).is_some()),
+            .is_some_and(|assets| RewriteKind::of(headers, &request.target, assets).is_some()),
         is_template: task.rules.cache.esi == Some(true) && esi::is_html(headers),
         has_precondition: request.headers.has_any(&[name::IF_MATCH, name::IF_UNMODIFIED_SINCE]),
         flv_start: flv_start(),
@@ -72,12 +72,12 @@ pub async fn answer(task: &Task<'_>) -> Response {
             );
         }
         Responder::Found(found) => &**found,
-        Responder::Pool | Responder::Mount(..) => &Found::Nothing,
+        Responder::Pool | Responder::Mount(..) => &FileMatch::Nothing,
     };
     let not_found = || task.refuse(404, Reason::NoFile, "There is nothing here.");
     match found {
-        Found::File(file) => send_file(task, file).await,
-        Found::Folder => {
+        FileMatch::File(file) => send_file(task, file).await,
+        FileMatch::Folder => {
             let (path, query) = url::split_target(&task.request.target);
             let path = url::percent_encode(&url::normalise_path(path.as_bytes()), url::KEPT_IN_PATH);
             let query = query.map(|query| format!("?{query}")).unwrap_or_default();
@@ -87,12 +87,12 @@ pub async fn answer(task: &Task<'_>) -> Response {
                 Response::redirect(Status(301), &format!("{path}/{query}"))
             }
         }
-        Found::Failed(error) => {
+        FileMatch::Failed(error) => {
             task.warn(Reason::Unreadable, error);
             let is_forbidden = error.kind() == std::io::ErrorKind::PermissionDenied;
             task.refuse(if is_forbidden { 403 } else { 503 }, Reason::Unreadable, "This file cannot be read.")
         }
-        Found::Nothing | Found::Script(_) => not_found(),
+        FileMatch::Nothing | FileMatch::Script(_) => not_found(),
     }
 }
 

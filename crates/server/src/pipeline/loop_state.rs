@@ -9,9 +9,9 @@ use forecourt_runtime::event_loop;
 use forecourt_upstream::Pool;
 
 use super::Pipeline;
-use crate::access_log::Lines;
-use crate::files::Files;
-use crate::insight::{Allowance, Counters, Quota};
+use crate::access_log::LogBuffer;
+use crate::files::OpenFileCache;
+use crate::insight::{Counters, LiveLogQuota, RecordBudget};
 use crate::shared::PlanUpdates;
 use crate::view_counts::ViewCounter;
 
@@ -22,10 +22,10 @@ const SAMPLES_PER_TICK: u32 = 20;
 pub struct LoopState {
     pub plan_updates: PlanUpdates,
     latest: RefCell<Weak<Pipeline>>,
-    pub log_lines: RefCell<Lines>,
+    pub log_lines: RefCell<LogBuffer>,
     pub views: ViewCounter,
-    pub tail_quota: Quota,
-    pub sample_allowance: Allowance,
+    pub tail_quota: LiveLogQuota,
+    pub sample_allowance: RecordBudget,
 }
 
 impl Pipeline {
@@ -43,8 +43,8 @@ impl Pipeline {
             latest: RefCell::default(),
             log_lines: RefCell::default(),
             views: ViewCounter::new(shared.views.clone(), shared.views_lock.clone(), shared.log.clone()),
-            tail_quota: Quota::default(),
-            sample_allowance: Allowance::new(SAMPLES_PER_TICK),
+            tail_quota: LiveLogQuota::default(),
+            sample_allowance: RecordBudget::new(SAMPLES_PER_TICK),
         });
         let (connections, files, pinned) = Default::default();
         let pipeline = Rc::new(Self { shared, counters, loop_state, connections, files, pinned });
@@ -109,7 +109,7 @@ impl Pipeline {
             counters: self.counters.clone(),
             loop_state: self.loop_state.clone(),
             connections: self.connections.clone(),
-            files: Files::default(),
+            files: OpenFileCache::default(),
             pinned: None,
         }
     }
@@ -119,7 +119,7 @@ impl Pipeline {
             for _ in 0..10 {
                 tokio::time::sleep(event_loop::TICK).await;
                 self.flush();
-                self.shared.tail.tick(&self.loop_state.tail_quota, self.shared.clock.ticks());
+                self.shared.live_log.tick(&self.loop_state.tail_quota, self.shared.clock.ticks());
                 self.loop_state.sample_allowance.refill();
                 self.catch_up();
                 self.files.forget_old();

@@ -51,9 +51,9 @@ use loop_state::LoopState;
 use resolve::{Route, Unrouted};
 
 use crate::client::ClientInfo;
-use crate::files::Files;
+use crate::files::OpenFileCache;
 use crate::guards::{Passed, Verdict};
-use crate::insight::{Counters, Wait};
+use crate::insight::{Counters, OriginWait};
 use crate::response::{HttpError, Response};
 use crate::shared::Shared;
 use crate::view_counts::ViewCounter;
@@ -68,7 +68,7 @@ pub struct Pipeline {
     pub(crate) counters: Arc<Counters>,
     pub(crate) loop_state: Rc<LoopState>,
     connections: Rc<Connections>,
-    files: Files,
+    files: OpenFileCache,
     /// While a new worker is warmed: the pool that stands in for every other.
     pinned: Option<Box<Pool>>,
 }
@@ -166,7 +166,8 @@ impl Pipeline {
         }
         finish(&task, &mut response, is_exclusive);
         if matches!(response.cache_status.source, ServedFrom::Forwarded(_)) {
-            response.wait = Some(Wait { micros: self.shared.clock.micros() - began, pool: route.rules.pool });
+            response.wait =
+                Some(OriginWait { micros: self.shared.clock.micros() - began, pool: route.rules.pool });
         }
         response
     }

@@ -70,7 +70,7 @@ pub async fn apply(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purged, St
 pub async fn answer_purge(
     pipeline: &Pipeline,
     request: &Request,
-    asked: purge::Asked,
+    asked: purge::Dialect,
     client: &ClientInfo,
 ) -> Response {
     let (status, reason, message) = if !client.may_purge(&pipeline.shared.plan) {

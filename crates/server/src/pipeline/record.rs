@@ -8,8 +8,8 @@ use forecourt_upstream::Answer;
 use forecourt_wire::{Method, Request, Status};
 
 use super::{Pipeline, Task};
-use crate::access_log::Line;
-use crate::insight::{Outcome, Served, Sighting};
+use crate::access_log::AccessLine;
+use crate::insight::{LoggedRequest, RequestOutcome, SampledRequest};
 
 /// Counts and logs a request that has been answered. `request` is `None` if it could not be read.
 #[inline]
@@ -18,25 +18,26 @@ pub fn request(
     site: Option<&Site>,
     client: IpAddr,
     request: Option<&Request>,
-    outcome: &Outcome,
+    outcome: &RequestOutcome,
 ) {
     // The successor counts what a retired server relays to it.
     if outcome.cache.reason == Some(Reason::Relayed) {
         return;
     }
     let shared = &*pipeline.shared;
-    pipeline.counters.count(outcome, site, &shared.resources.site_tallies);
-    let is_for_tail = shared.tail.wants(outcome, &pipeline.loop_state.tail_quota);
+    pipeline.counters.count(outcome, site, &shared.resources.site_counters);
+    let is_for_tail = shared.live_log.wants(outcome, &pipeline.loop_state.tail_quota);
     if is_for_tail || shared.resources.access_log.is_some() {
         let secrets = site.map(|site| &site.secret_query);
-        log(pipeline, &Line { client, request, outcome, secrets }, is_for_tail);
+        log(pipeline, &AccessLine { client, request, outcome, secrets }, is_for_tail);
     }
 }
 
 #[inline(never)]
-fn log(pipeline: &Pipeline, line: &Line, is_for_tail: bool) {
+fn log(pipeline: &Pipeline, line: &AccessLine, is_for_tail: bool) {
     let (shared, now) = (&*pipeline.shared, pipeline.shared.clock.now());
-    let served = || Served::new((now, line.client), line.request, line.outcome, line.secrets, &shared.plan);
+    let served =
+        || LoggedRequest::new((now, line.client), line.request, line.outcome, line.secrets, &shared.plan);
     if let Some(log) = &shared.resources.access_log {
         let lines = &mut *pipeline.loop_state.log_lines.borrow_mut();
         match shared.plan.access_log_format {
@@ -46,7 +47,7 @@ fn log(pipeline: &Pipeline, line: &Line, is_for_tail: bool) {
         log.hand_over_if_full(lines);
     }
     if is_for_tail {
-        shared.tail.add(served());
+        shared.live_log.add(served());
     }
 }
 
@@ -63,7 +64,7 @@ pub fn sample(task: &Task, answer: &mut Answer, because: Reason, refused: Option
 fn add_to_sample(task: &Task, answer: &mut Answer, because: Reason, refused: Option<Reason>) {
     let sample = &task.shared().resources.sample;
     let Some(messages) = sample.messages(task.site, task.request, &answer.head) else { return };
-    let sighting = Sighting {
+    let sampled = SampledRequest {
         time: task.shared().clock.now(),
         site: task.site.id,
         rules: task.route.rules.clone().into_owned(),
@@ -81,9 +82,9 @@ fn add_to_sample(task: &Task, answer: &mut Answer, because: Reason, refused: Opt
     let is_page = task.request.method == Method::Get
         && answer.head.status == Status::OK
         && answer.body.length() != Some(0);
-    if is_page && !sighting.has_bypassed() && !answer.head.is_event_stream() {
-        sample.add_with_body(sighting, answer);
+    if is_page && !sampled.has_bypassed() && !answer.head.is_event_stream() {
+        sample.add_with_body(sampled, answer);
     } else {
-        sample.add(sighting);
+        sample.add(sampled);
     }
 }

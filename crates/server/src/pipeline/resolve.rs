@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use super::{Pipeline, mount};
 use crate::client::{self, ClientInfo};
-use crate::files::{self, Found, Script};
+use crate::files::{self, FileMatch, ScriptFile};
 use crate::purge;
 use crate::response::edits::ResponseEdits;
 use crate::response::{HttpError, Response};
@@ -45,7 +45,7 @@ pub enum Responder {
     /// Another site, and the path to ask it for.
     Mount(Arc<Mount>, String),
     /// What was found under a `root` or in a CGI folder, which may be nothing.
-    Found(Rc<Found>),
+    Found(Rc<FileMatch>),
     Redirect(Status, String),
     Fixed(Status, Arc<[u8]>),
 }
@@ -58,7 +58,7 @@ pub enum Unrouted {
     ForSuccessor,
     /// A certificate authority is checking a host, and expects this text.
     AcmeChallenge(String),
-    Purge(purge::Asked),
+    Purge(purge::Dialect),
     ProxyLoop,
     NeedsHttps,
     /// No site has the host, or the site's routes lead nowhere.
@@ -133,7 +133,7 @@ pub fn route<'a>(
     match &responder {
         Responder::Found(found) => {
             // A route that turns `/xmlrpc.php` away means `/xmlrpc.php/x` too, which runs the same script.
-            if let Found::Script(script) = &**found
+            if let FileMatch::Script(script) = &**found
                 && !script.path_info.is_empty()
                 && let Some((status, body)) = site.refusal_of(&script.name, &input, is_rewritten)
             {
@@ -168,9 +168,9 @@ impl Route<'_> {
 
     /// The script that answers, if it is one that does.
     #[inline]
-    pub fn script(&self) -> Option<&Script> {
+    pub fn script(&self) -> Option<&ScriptFile> {
         let Responder::Found(found) = &self.responder else { return None };
-        if let Found::Script(script) = &**found { Some(script) } else { None }
+        if let FileMatch::Script(script) = &**found { Some(script) } else { None }
     }
 
     /// Whether a pool, a mounted site or a script answers.
@@ -275,14 +275,18 @@ pub fn refuse(pipeline: &Pipeline, request: &Request, error: &RouteError) -> Res
 fn file_or_pool(pipeline: &Pipeline, routed: &Routed, method: &Method) -> Responder {
     let has_pool = routed.rules.pool.is_some();
     let Some(rules) = &routed.rules.files else {
-        return if has_pool { Responder::Pool } else { Responder::Found(Rc::new(Found::Nothing)) };
+        return if has_pool { Responder::Pool } else { Responder::Found(Rc::new(FileMatch::Nothing)) };
     };
     let has_http_pool = has_pool && !rules.runs_php;
     if has_http_pool && !matches!(method, Method::Get | Method::Head) {
         return Responder::Pool;
     }
     let found = pipeline.files.find(rules, &routed.path, &pipeline.shared.resources.private_paths);
-    if has_http_pool && matches!(*found, Found::Nothing) { Responder::Pool } else { Responder::Found(found) }
+    if has_http_pool && matches!(*found, FileMatch::Nothing) {
+        Responder::Pool
+    } else {
+        Responder::Found(found)
+    }
 }
 
 #[inline]

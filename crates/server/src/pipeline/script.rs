@@ -11,7 +11,7 @@ use forecourt_wire::url::{self, Scheme};
 use forecourt_wire::{Request, name};
 
 use super::Task;
-use crate::files::Script;
+use crate::files::ScriptFile;
 
 /// WordPress offers permalinks without `index.php` only to servers that it knows.
 const SOFTWARE: &str = concat!("Forecourt/", env!("CARGO_PKG_VERSION"), " (nginx compatible)");
@@ -19,7 +19,7 @@ const SOFTWARE: &str = concat!("Forecourt/", env!("CARGO_PKG_VERSION"), " (nginx
 /// Runs a script as CGI, or in its FastCGI pool. `public_target` is the target before any rewrite, if it differs.
 pub async fn run(
     task: &Task<'_>,
-    script: &Script,
+    script: &ScriptFile,
     mut outgoing: Outgoing<'_>,
     public_target: Option<&str>,
 ) -> Result<Answer, Error> {
@@ -44,7 +44,7 @@ pub async fn run(
 /// sees the folder in that place.
 fn variables(
     task: &Task,
-    script: &Script,
+    script: &ScriptFile,
     request: &Request,
     uri: &str,
     length: Option<u64>,

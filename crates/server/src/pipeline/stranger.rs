@@ -13,11 +13,11 @@ use super::assets::gather;
 use super::{Task, origin, purging};
 use crate::client::ClientInfo;
 use crate::compress;
-use crate::strangers::{Gist, Host, Moment};
+use crate::strangers::{FetchMoment, HostRecord, PageDigest};
 
 /// What a stranger was given.
 enum Treatment {
-    Page(Gist),
+    Page(PageDigest),
     /// Another status, or an answer that may not be stored.
     TurnedAway(Status),
 }
@@ -52,7 +52,7 @@ pub async fn compare_with_stranger(
         Err(Reason::TooLarge) => return without_check(),
         own => own?,
     };
-    if with_host(task, |host| host.is_gate(&own, began)) {
+    if with_host(task, |host| host.is_login_page(&own, began)) {
         return Err(Reason::StrangerRefused);
     }
     let theirs = match ask_as_stranger(task, query, permit, &answer.head).await? {
@@ -95,7 +95,7 @@ async fn ask_as_stranger(
     }
 }
 
-async fn gist_of(task: &Task<'_>, answer: &mut Answer) -> Result<Gist, Reason> {
+async fn gist_of(task: &Task<'_>, answer: &mut Answer) -> Result<PageDigest, Reason> {
     let budget = &task.shared().budget;
     let mut page = gather(&mut answer.body, budget).await;
     if answer.head.headers.has(name::CONTENT_ENCODING)
@@ -104,7 +104,7 @@ async fn gist_of(task: &Task<'_>, answer: &mut Answer) -> Result<Gist, Reason> {
         page = gather(&mut compress::gunzip(Body::from(packed), budget), budget).await;
     }
     match page {
-        Ok(page) => Ok(Gist::of(&page)),
+        Ok(page) => Ok(PageDigest::of(&page)),
         Err(error) if error.kind() == ErrorKind::InvalidData => Err(Reason::TooLarge),
         Err(_) => Err(Reason::Unchecked),
     }
@@ -126,12 +126,12 @@ async fn note_refusal(task: &Task<'_>, refusal: &Treatment) {
     }
 }
 
-fn with_host<T>(task: &Task, work: impl FnOnce(&mut Host) -> T) -> T {
+fn with_host<T>(task: &Task, work: impl FnOnce(&mut HostRecord) -> T) -> T {
     task.shared().resources.strangers.with(task.url().host(), work)
 }
 
-fn moment(task: &Task) -> Moment {
-    Moment { ticks: task.shared().clock.ticks(), purges: task.shared().cache.purge_sequence() }
+fn moment(task: &Task) -> FetchMoment {
+    FetchMoment { ticks: task.shared().clock.ticks(), purges: task.shared().cache.purge_sequence() }
 }
 
 /// A download is never asked for twice, since the application may count it.

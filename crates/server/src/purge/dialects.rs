@@ -8,7 +8,7 @@ use forecourt_wire::{Headers, Method, Name, Request, url};
 use super::{hosts_of_site, inner, pattern, url_selections};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Asked {
+pub enum Dialect {
     Purge,
     Ban,
     /// `PURGEKEYS` and `PURGETAGS`.
@@ -35,23 +35,23 @@ const CONDITIONS: [(&str, PurgeField); 6] = [
 ];
 
 #[inline]
-pub fn recognise(request: &Request, site: Option<&Site>) -> Option<Asked> {
+pub fn recognise(request: &Request, site: Option<&Site>) -> Option<Dialect> {
     match &request.method {
-        Method::Get | Method::Head => site?.purge_target(&request.target).map(|_| Asked::ByPath),
+        Method::Get | Method::Head => site?.purge_target(&request.target).map(|_| Dialect::ByPath),
         Method::Post => (request.headers.has(Name::new("Fastly-Key")) && fastly_action(request).is_some())
-            .then_some(Asked::FastlyApi),
+            .then_some(Dialect::FastlyApi),
         Method::Other(method) => match &**method {
-            "PURGE" => Some(Asked::Purge),
-            "BAN" => Some(Asked::Ban),
-            "PURGEKEYS" | "PURGETAGS" => Some(Asked::Tags),
-            "URIBAN" => Some(Asked::Url),
+            "PURGE" => Some(Dialect::Purge),
+            "BAN" => Some(Dialect::Ban),
+            "PURGEKEYS" | "PURGETAGS" => Some(Dialect::Tags),
+            "URIBAN" => Some(Dialect::Url),
             _ => None,
         },
     }
 }
 
 /// The error is a sentence for whoever sent the request.
-pub fn read(request: &Request, asked: Asked, plan: &Plan) -> Result<Vec<Purge>, String> {
+pub fn read(request: &Request, asked: Dialect, plan: &Plan) -> Result<Vec<Purge>, String> {
     let headers = &request.headers;
     let is_soft = headers.lists(Name::new("Fastly-Soft-Purge"), "1");
     // Tags and bans come with whatever `Host` the cache was reached by, so they apply to every site.
@@ -71,8 +71,8 @@ pub fn read(request: &Request, asked: Asked, plan: &Plan) -> Result<Vec<Purge>, 
     let site = plan.sites.find(host.as_bytes());
     let (target, mut hosts) = (request.target.as_str(), vec![host]);
     let selections = match asked {
-        Asked::Tags => return Err("The request names no tags.".into()),
-        Asked::FastlyApi => match fastly_action(request).unwrap_or_default() {
+        Dialect::Tags => return Err("The request names no tags.".into()),
+        Dialect::FastlyApi => match fastly_action(request).unwrap_or_default() {
             "purge_all" => return Ok(vec![anywhere(PurgeTarget::Everything, false)]),
             action => {
                 let tag = action.strip_prefix("purge/").ok_or("The request has no Surrogate-Key header.")?;
@@ -82,20 +82,20 @@ pub fn read(request: &Request, asked: Asked, plan: &Plan) -> Result<Vec<Purge>, 
                 )]);
             }
         },
-        Asked::Ban => vec![pattern::for_urls(target)?],
-        Asked::Purge if headers.lists(Name::new("X-Purge-Method"), "regex") => {
+        Dialect::Ban => vec![pattern::for_urls(target)?],
+        Dialect::Purge if headers.lists(Name::new("X-Purge-Method"), "regex") => {
             vec![pattern::for_urls(target)?]
         }
-        Asked::Purge if target == "/purgeall" => {
+        Dialect::Purge if target == "/purgeall" => {
             hosts = hosts_of_site(&hosts[0], plan);
             vec![PurgeTarget::Everything]
         }
-        Asked::Purge => {
+        Dialect::Purge => {
             purges = inner::behind_prefixes(&hosts[0], target, is_soft, plan);
             by_target(site, target)
         }
-        Asked::ByPath => by_target(site, site.and_then(|site| site.purge_target(target)).unwrap_or(target)),
-        Asked::Url => url_selections(site, target),
+        Dialect::ByPath => by_target(site, site.and_then(|site| site.purge_target(target)).unwrap_or(target)),
+        Dialect::Url => url_selections(site, target),
     };
     // A host that is no site's is just the address that we were reached by. Purging too much beats losing the purge.
     let on_hosts = |selection: PurgeTarget| {
@@ -110,8 +110,8 @@ pub fn read(request: &Request, asked: Asked, plan: &Plan) -> Result<Vec<Purge>, 
 }
 
 /// The media type and the body of the answer.
-pub fn receipt(asked: Asked, is_done: bool, message: &str) -> (&'static str, String) {
-    if asked == Asked::FastlyApi && is_done {
+pub fn receipt(asked: Dialect, is_done: bool, message: &str) -> (&'static str, String) {
+    if asked == Dialect::FastlyApi && is_done {
         ("application/json", "{\"status\": \"ok\"}\n".into())
     } else {
         ("text/plain; charset=utf-8", format!("{message}\n"))
@@ -130,7 +130,7 @@ fn by_target(site: Option<&Site>, target: &str) -> Vec<PurgeTarget> {
 }
 
 /// What the patterns in a request's headers select. Nothing, if it has none.
-fn by_conditions(headers: &Headers, asked: Asked) -> Result<Vec<PurgeTarget>, String> {
+fn by_conditions(headers: &Headers, asked: Dialect) -> Result<Vec<PurgeTarget>, String> {
     let text = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
     let stated: Vec<_> = CONDITIONS
         .iter()
@@ -148,7 +148,7 @@ fn by_conditions(headers: &Headers, asked: Asked) -> Result<Vec<PurgeTarget>, St
     for value in TAG_PATTERNS.iter().flat_map(|name| headers.all(Name::new(name))) {
         let pattern = text(value);
         has_tag_field = true;
-        if asked == Asked::Tags {
+        if asked == Dialect::Tags {
             selections.extend(tags::split(value).map(|tag| PurgeTarget::Tag(tag.into())));
         } else if let Some(tags) =
             pattern::tags_in(&pattern).filter(|_| conditions.is_empty() && pattern != ".")
@@ -166,7 +166,7 @@ fn by_conditions(headers: &Headers, asked: Asked) -> Result<Vec<PurgeTarget>, St
         return Err("The request names no tags.".into());
     }
     // On a PURGE, `X-Host` alone only repeats the host.
-    let is_ban = asked == Asked::Ban || stated.iter().any(|(subject, _)| *subject != PurgeField::Host);
+    let is_ban = asked == Dialect::Ban || stated.iter().any(|(subject, _)| *subject != PurgeField::Host);
     if !has_tag_field && !stated.is_empty() && is_ban {
         selections.push(all_that_match(conditions));
     }

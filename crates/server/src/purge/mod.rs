@@ -11,9 +11,9 @@ use forecourt_config::{Plan, Site};
 use forecourt_wire::url::Scheme;
 
 pub use announced::{announced_in, is_announced_in};
-pub use dialects::{Asked, read, receipt, recognise};
+pub use dialects::{Dialect, read, receipt, recognise};
 pub use inner::after_write;
-pub use order::{Order, OrderError, Target};
+pub use order::{PurgeItem, PurgeRequest, PurgeRequestError};
 
 /// A URL as it is stored, which is without the parameters that its site ignores. With `purge_queries`, a bare path
 /// also stands for itself with any query.

@@ -9,8 +9,8 @@ use super::{hosts_of_site, url_selections};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Order {
-    pub targets: Vec<Target>,
+pub struct PurgeRequest {
+    pub targets: Vec<PurgeItem>,
     /// Limits the targets that name no host to the site of this one.
     #[serde(default)]
     pub site: Option<String>,
@@ -20,7 +20,7 @@ pub struct Order {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Target {
+pub enum PurgeItem {
     /// A URL, or a path on every host.
     Url(String),
     Prefix(String),
@@ -31,15 +31,15 @@ pub enum Target {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum OrderError {
+pub enum PurgeRequestError {
     #[error("{0}")]
     Malformed(String),
     #[error("no site has the host `{0}`")]
     NoSite(String),
 }
 
-impl Order {
-    pub fn to_purges(&self, plan: &Plan) -> Result<Vec<Purge>, OrderError> {
+impl PurgeRequest {
+    pub fn to_purges(&self, plan: &Plan) -> Result<Vec<Purge>, PurgeRequestError> {
         let everywhere = match &self.site {
             Some(site) => hosts_of_site(place(site, plan)?.0.host(), plan).into_iter().map(Some).collect(),
             None => vec![None],
@@ -54,35 +54,36 @@ impl Order {
         };
         for target in &self.targets {
             match target {
-                Target::Url(path) if path.starts_with('/') => {
+                PurgeItem::Url(path) if path.starts_with('/') => {
                     let target = parse(&format!("any{path}"))?.target;
                     let mut spellings: Vec<_> =
                         plan.sites.iter().map(|site| url_selections(Some(site), &target)).collect();
                     spellings.dedup();
                     spellings.into_iter().flatten().for_each(|selection| add(&everywhere, selection));
                 }
-                Target::Prefix(path) if path.starts_with('/') => {
+                PurgeItem::Prefix(path) if path.starts_with('/') => {
                     add(&everywhere, PurgeTarget::prefix(path.trim_end_matches('*')))
                 }
-                Target::Url(text) => {
+                PurgeItem::Url(text) => {
                     let (url, site) = place_of_page(text, plan)?;
                     for selection in url_selections(Some(site), &url.target) {
                         add(&[Some(url.host().into())], selection);
                     }
                 }
-                Target::Prefix(text) => {
+                PurgeItem::Prefix(text) => {
                     let (url, _) = place_of_page(text, plan)?;
                     add(&[Some(url.host().into())], PurgeTarget::prefix(url.target.trim_end_matches('*')));
                 }
-                Target::Pattern(text) => {
-                    let pattern = PurgePattern::try_from(text.clone()).map_err(OrderError::Malformed)?;
+                PurgeItem::Pattern(text) => {
+                    let pattern =
+                        PurgePattern::try_from(text.clone()).map_err(PurgeRequestError::Malformed)?;
                     add(&everywhere, PurgeTarget::Patterns(vec![(PurgeField::Url, pattern)]));
                 }
-                Target::Tag(tag) if tag.trim().is_empty() => {
-                    return Err(OrderError::Malformed("a tag cannot be empty".into()));
+                PurgeItem::Tag(tag) if tag.trim().is_empty() => {
+                    return Err(PurgeRequestError::Malformed("a tag cannot be empty".into()));
                 }
-                Target::Tag(tag) => add(&everywhere, PurgeTarget::Tag(tag.trim().into())),
-                Target::All => add(&everywhere, PurgeTarget::Everything),
+                PurgeItem::Tag(tag) => add(&everywhere, PurgeTarget::Tag(tag.trim().into())),
+                PurgeItem::All => add(&everywhere, PurgeTarget::Everything),
             }
         }
         Ok(purges)
@@ -90,23 +91,25 @@ impl Order {
 }
 
 /// A site for `*` would take `news/today` for a page of the host `news`, and the page that was meant would stay.
-fn place_of_page<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), OrderError> {
+fn place_of_page<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), PurgeRequestError> {
     let (url, site) = place(text, plan)?;
     let is_word = !text.split('/').next().unwrap_or(text).contains(['.', ':']);
     if is_word && url.host() != "localhost" && !site.hosts.iter().any(|host| host.to_string() == url.host()) {
-        return Err(OrderError::Malformed(format!(
+        return Err(PurgeRequestError::Malformed(format!(
             "`{text}` may be a path or a URL: write /{text} or http://{text}"
         )));
     }
     Ok((url, site))
 }
 
-fn place<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), OrderError> {
+fn place<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), PurgeRequestError> {
     let url = parse(text)?;
-    let site = plan.sites.find(url.host().as_bytes()).ok_or_else(|| OrderError::NoSite(url.host().into()))?;
+    let site =
+        plan.sites.find(url.host().as_bytes()).ok_or_else(|| PurgeRequestError::NoSite(url.host().into()))?;
     Ok((url, site))
 }
 
-fn parse(text: &str) -> Result<Url, OrderError> {
-    Url::parse_typed(text).map_err(|error| OrderError::Malformed(format!("cannot purge `{text}`: {error}")))
+fn parse(text: &str) -> Result<Url, PurgeRequestError> {
+    Url::parse_typed(text)
+        .map_err(|error| PurgeRequestError::Malformed(format!("cannot purge `{text}`: {error}")))
 }

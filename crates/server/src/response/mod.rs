@@ -19,7 +19,7 @@ use forecourt_wire::{Name, ResponseHead, Status, name};
 
 pub use error::HttpError;
 
-use crate::insight::Wait;
+use crate::insight::OriginWait;
 
 thread_local! {
     /// The current second and its text. Formatting a date would cost a file's response as much as the rest of its head.
@@ -38,7 +38,7 @@ pub struct Response {
     /// Set while the response is an ESI template that has yet to be assembled.
     pub(crate) markup: Option<Markup>,
     /// How long the client waited for an origin.
-    pub(crate) wait: Option<Wait>,
+    pub(crate) wait: Option<OriginWait>,
 }
 
 /// Where the ESI template of a [`Response`] is.

@@ -13,13 +13,13 @@ const PASSWORD_FIELDS: [&str; 3] = ["type=\"password\"", "type='password'", "typ
 
 /// The words and the title are hashes.
 #[derive(PartialEq)]
-pub struct Gist {
+pub struct PageDigest {
     title: Option<u64>,
     words: HashSet<u64>,
     asks_for_password: bool,
 }
 
-impl Gist {
+impl PageDigest {
     pub fn of(page: &[u8]) -> Self {
         let from = |mark: &str| memmem::find(page, mark.as_bytes()).map(|at| &page[at..]);
         let title = from("<title").and_then(|rest| Some(&rest[..memmem::find(rest, b"</title")?]));

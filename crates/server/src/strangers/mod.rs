@@ -10,7 +10,7 @@ mod gist;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-pub use gist::Gist;
+pub use gist::PageDigest;
 
 /// So many different pages show that a host is open. A closed one often leaves a few open, such as its imprint.
 const PROOF: usize = 5;
@@ -22,11 +22,11 @@ const MAX_HOSTS: usize = 1024;
 
 /// By the hash of the host's name.
 #[derive(Default)]
-pub struct Hosts(Mutex<HashMap<u64, Host>>);
+pub struct StrangerChecks(Mutex<HashMap<u64, HostRecord>>);
 
 /// When a page is fetched.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct FetchMoment {
     /// See [`forecourt_wire::Clock::ticks`].
     pub ticks: u64,
     /// See [`forecourt_cache::Cache::purge_sequence`].
@@ -34,7 +34,7 @@ pub struct Moment {
 }
 
 #[derive(Default)]
-pub struct Host {
+pub struct HostRecord {
     /// Feeds and APIs are often left open on a closed site, so they prove nothing about its HTML.
     html: Proof,
     other: Proof,
@@ -52,8 +52,8 @@ struct Proof {
     checked_at: u64,
 }
 
-impl Hosts {
-    pub fn with<T>(&self, name: &str, work: impl FnOnce(&mut Host) -> T) -> T {
+impl StrangerChecks {
+    pub fn with<T>(&self, name: &str, work: impl FnOnce(&mut HostRecord) -> T) -> T {
         let (mut hosts, key) = (self.0.lock(), xxhash_rust::xxh3::xxh3_64(name.as_bytes()));
         // A host that is forgotten has to prove itself again, which is safe.
         if hosts.len() >= MAX_HOSTS && !hosts.contains_key(&key) {
@@ -66,13 +66,13 @@ impl Hosts {
     }
 }
 
-impl Host {
-    pub fn is_suspect(&self, now: Moment) -> bool {
+impl HostRecord {
+    pub fn is_suspect(&self, now: FetchMoment) -> bool {
         self.refused_at.is_some_and(|then| now.ticks < then + SUSPICION)
     }
 
     /// Whether this page must be checked. If so, it counts as the sample.
-    pub fn claim_check(&mut self, is_html: bool, now: Moment) -> bool {
+    pub fn claim_check(&mut self, is_html: bool, now: FetchMoment) -> bool {
         let is_suspect = self.is_suspect(now);
         let proof = self.proof(is_html);
         if now.purges > proof.purges {
@@ -86,12 +86,12 @@ impl Host {
     }
 
     /// Whether this is the form that strangers get. If it were stored, those who are let in would get it too.
-    pub fn is_gate(&self, page: &Gist, now: Moment) -> bool {
+    pub fn is_login_page(&self, page: &PageDigest, now: FetchMoment) -> bool {
         self.is_suspect(now) && (page.asks_for_password() || self.gate == Some(page.identity()))
     }
 
     /// A stranger was given the same page as the visitor whose check was claimed at `began`.
-    pub fn note_agreement(&mut self, is_html: bool, page: &Gist, began: Moment) {
+    pub fn note_agreement(&mut self, is_html: bool, page: &PageDigest, began: FetchMoment) {
         let (proof, page) = (self.proof(is_html), page.identity());
         if proof.purges == began.purges && proof.pages.len() < PROOF && !proof.pages.contains(&page) {
             proof.pages.push(page);
@@ -99,10 +99,10 @@ impl Host {
     }
 
     /// Says whether this is news.
-    pub fn note_refusal(&mut self, instead: Option<&Gist>, now: Moment) -> bool {
+    pub fn note_refusal(&mut self, instead: Option<&PageDigest>, now: FetchMoment) -> bool {
         let is_news = !self.is_suspect(now);
         self.refused_at = Some(now.ticks);
-        self.gate = instead.map(Gist::identity).or(self.gate);
+        self.gate = instead.map(PageDigest::identity).or(self.gate);
         is_news
     }
 

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use forecourt_config::{Plan, Source};
 use forecourt_runtime::Log;
-use forecourt_server::{Report, Server};
+use forecourt_server::{Server, StatusReport};
 use forecourt_wire::{Clock, Timestamp};
 use tempfile::TempDir;
 
@@ -237,7 +237,7 @@ impl Scenario {
         site.hosts[0].to_string().replace('*', "localhost")
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> StatusReport {
         self.server().shared().report()
     }
 
