@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use forecourt_command::Failure;
 use forecourt_command::output::{self, Format, counted};
-use forecourt_import::{Finding, Import, Options, Program, Weight};
+use forecourt_import::{Import, ImportFinding, Options, Program, Severity};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -45,14 +45,14 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 }
 
 fn report(import: &Import, is_verbose: bool) {
-    let is_shown = |finding: &&Finding| is_verbose || finding.weight != Weight::Needless;
+    let is_shown = |finding: &&ImportFinding| is_verbose || finding.weight != Severity::Needless;
     import.findings.iter().filter(is_shown).for_each(output::note);
     let count = |weight| import.findings.iter().filter(|finding| finding.weight == weight).count();
     output::note(format_args!(
         "{} left out, {}, and {} that Forecourt has no need of.",
-        counted(count(Weight::Lost), "thing"),
-        counted(count(Weight::Note), "note"),
-        counted(count(Weight::Needless), "directive"),
+        counted(count(Severity::Lost), "thing"),
+        counted(count(Severity::Note), "note"),
+        counted(count(Severity::Needless), "directive"),
     ));
     if let Some(refusal) = &import.refusal {
         output::note(format_args!("The result does not pass `check` on this machine yet: {refusal}"));

@@ -1,8 +1,10 @@
-//! The configuration of nginx, Apache, HAProxy and Varnish, turned into ours.
+//! Translates the configuration of nginx, Apache, HAProxy and Varnish into a `forecourt.toml`.
 //!
-//! A reader for each program fills one [`model`] with servers, whose routes already mean what ours mean. [`logic`] is how
-//! they get there from "the first location wins" or "the last section wins". [`finish`] folds the servers into sites,
-//! and prints them.
+//! A translator for each program adds servers to one [`model`], with routes that already have Forecourt's meaning. The
+//! translators use [`logic`] to get there from rules such as "the first location wins" or "the last section wins".
+//! [`finish`] then merges the servers into sites and prints them.
+//!
+//! An import fails closed: where a rule cannot be translated, the requests that it might have refused are refused.
 
 mod apache;
 mod finish;
@@ -20,39 +22,44 @@ use std::path::{Path, PathBuf};
 use forecourt_config::Source;
 
 pub use program::Program;
-pub use report::{Finding, Weight};
+pub use report::{ImportFinding, Severity};
 pub use source::Error;
 
 use model::Model;
-use report::Report;
+use report::Reporter;
 use source::Loader;
 
+/// What the operator can say about an import.
 #[derive(Default)]
 pub struct Options {
-    /// Whose files they are, if not as they look.
+    /// The program that the files belong to. With `None`, it is guessed from each file.
     pub from: Option<Program>,
-    /// Which ports' servers to import, if not the usual ones.
+    /// The ports whose servers are imported. If there are none, the public HTTP and HTTPS ports are chosen.
     pub ports: Vec<u16>,
+    /// The port on which Varnish listens, which VCL does not say.
     pub varnish_port: Option<u16>,
 }
 
+/// The result of an import.
 pub struct Import {
+    /// The text of the new configuration file.
     pub toml: String,
-    /// By file and line.
-    pub findings: Vec<Finding>,
-    /// Why `check` refuses the result on this machine, which may lack the folders and files that it names.
+    /// What was left out or changed, sorted by file and line.
+    pub findings: Vec<ImportFinding>,
+    /// Why `check` refuses the result on this machine, which may lack the directories and files that it names.
     pub refusal: Option<String>,
 }
 
 impl Import {
     /// Whether nothing that changes behaviour was left out.
     pub fn is_whole(&self) -> bool {
-        self.findings.iter().all(|finding| finding.weight != Weight::Lost)
+        self.findings.iter().all(|finding| finding.weight != Severity::Lost)
     }
 }
 
+/// Translates these files and all that they include. Files of several programs are merged into one configuration.
 pub fn import(paths: &[PathBuf], options: &Options) -> Result<Import, Error> {
-    let (report, mut model) = (Report::default(), Model::default());
+    let (report, mut model) = (Reporter::default(), Model::default());
     let mut loader = Loader::new(&report);
     let mut files = Vec::new();
     for path in paths {

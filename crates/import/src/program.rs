@@ -1,11 +1,12 @@
-//! Telling whose configuration a file is.
+//! Guesses which program a configuration file belongs to.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::logic::regex;
-use crate::source::{Error, File};
+use crate::source::{Error, SourceFile};
 
+/// A program whose configuration can be imported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
     Nginx,
@@ -17,15 +18,15 @@ pub enum Program {
 impl Program {
     const ALL: [Self; 4] = [Self::Nginx, Self::Apache, Self::Haproxy, Self::Varnish];
 
-    /// By how most of its lines look, or else by its name.
-    pub(crate) fn of(file: &File) -> Result<Self, Error> {
+    /// The program whose syntax most of the file's lines have, or else the one that the file's path names.
+    pub(crate) fn of(file: &SourceFile) -> Result<Self, Error> {
         let path = file.path.to_string_lossy().to_lowercase();
         if path.ends_with(".vcl") {
             return Ok(Self::Varnish);
         }
         let lines = || file.text.lines().map(str::trim).filter(|line| !line.starts_with('#'));
-        let count = |sign: &::regex::Regex| lines().filter(|line| sign.is_match(line)).count();
-        let signs = [
+        let count = |pattern: &::regex::Regex| lines().filter(|line| pattern.is_match(line)).count();
+        let patterns = [
             (
                 Self::Varnish,
                 1000,
@@ -52,7 +53,7 @@ impl Program {
             ),
             (Self::Nginx, 1, regex!(r"[;{}]\s*(#.*)?$")),
         ];
-        let scores = signs.map(|(program, worth, sign)| (program, worth * count(sign)));
+        let scores = patterns.map(|(program, worth, pattern)| (program, worth * count(pattern)));
         let by_look = scores.into_iter().max_by_key(|(_, score)| *score).filter(|(_, score)| *score > 0);
         let is_named = |program: &Self| {
             path.contains(&program.to_string().to_lowercase())

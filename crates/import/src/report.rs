@@ -1,4 +1,6 @@
-//! What was not carried over as it stood.
+//! The report on the directives that could not be carried over as they stood.
+//!
+//! Each finding that matters also becomes a comment in the new file, above the route, site or pool that it concerns.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -11,114 +13,123 @@ use crate::model::Settings;
 
 const MAX_QUOTED: usize = 160;
 
+/// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Weight {
-    /// Forecourt does it by itself, or has no use for it.
+pub enum Severity {
+    /// Forecourt does the same by itself, or has no use for the directive.
     Needless,
-    /// It was carried over, with a difference that is worth knowing.
+    /// The directive was carried over, with a difference that is worth knowing.
     Note,
-    /// Visitors will notice that it is missing.
+    /// The directive was left out, and visitors will notice.
     Lost,
 }
 
+/// One directive that was left out or changed, and why.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Finding {
+pub struct ImportFinding {
     pub file: String,
     pub line: usize,
-    pub weight: Weight,
+    pub weight: Severity,
     /// The directive, shortened.
     pub text: String,
     pub reason: String,
 }
 
-/// A directive, and where it stands.
+/// The text of a directive, with its file and line.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Origin {
+pub(crate) struct SourceLine {
     pub file: Rc<str>,
     pub line: usize,
     pub text: Rc<str>,
 }
 
+/// Collects the findings of one import.
 #[derive(Default)]
-pub(crate) struct Report {
-    findings: RefCell<BTreeSet<Finding>>,
-    /// For whichever route, site or pool is finished next.
+pub(crate) struct Reporter {
+    findings: RefCell<BTreeSet<ImportFinding>>,
+    /// The pending comments, which go to the next route, site or pool that is finished.
     comments: RefCell<Vec<String>>,
 }
 
-impl Report {
-    pub fn needless(&self, origin: &Origin) {
-        self.add(origin, Weight::Needless, "Forecourt has no need of it".into());
+impl Reporter {
+    /// Reports a directive that Forecourt does not need.
+    pub fn needless(&self, source: &SourceLine) {
+        self.add(source, Severity::Needless, "Forecourt has no need of it".into());
     }
 
-    pub fn note(&self, origin: &Origin, reason: impl Into<String>) {
-        self.add(origin, Weight::Note, reason.into());
+    /// Reports a directive that was carried over with a difference.
+    pub fn note(&self, source: &SourceLine, reason: impl Into<String>) {
+        self.add(source, Severity::Note, reason.into());
     }
 
-    pub fn lost(&self, origin: &Origin, reason: impl Into<String>) {
-        self.add(origin, Weight::Lost, reason.into());
+    /// Reports a directive that was left out.
+    pub fn lost(&self, source: &SourceLine, reason: impl Into<String>) {
+        self.add(source, Severity::Lost, reason.into());
     }
 
-    pub fn unknown(&self, origin: &Origin) {
-        self.lost(origin, "Forecourt has nothing like it");
+    /// Reports a directive that was left out because Forecourt has no equivalent.
+    pub fn unknown(&self, source: &SourceLine) {
+        self.lost(source, "Forecourt has nothing like it");
     }
 
-    /// For an access rule.
-    pub fn closed(&self, origin: &Origin, reason: impl fmt::Display) {
-        self.lost(origin, format!("{reason}, so those whom it would let in are refused"));
+    /// Reports an access rule that was left out, in whose place the caller refuses the requests.
+    pub fn closed(&self, source: &SourceLine, reason: impl fmt::Display) {
+        self.lost(source, format!("{reason}, so those whom it would let in are refused"));
     }
 
-    /// For a rule that would have answered. What lies behind it must not answer in its place.
-    pub fn unanswered(&self, origin: &Origin, cause: &str) -> Settings {
-        self.lost(origin, format!("{cause}, so it answers 501"));
+    /// Reports a handler that was left out, and returns a 501 to use in its place. Otherwise what lies behind the
+    /// handler would answer.
+    pub fn unanswered(&self, source: &SourceLine, cause: &str) -> Settings {
+        self.lost(source, format!("{cause}, so it answers 501"));
         Settings::status(501)
     }
 
-    /// Reports a failure as a loss.
-    pub fn keep<T>(&self, origin: &Origin, outcome: Result<T, String>) -> Option<T> {
-        outcome.map_err(|reason| self.lost(origin, reason)).ok()
+    /// Returns the value, or reports the error as a lost directive.
+    pub fn or_lost<T>(&self, source: &SourceLine, outcome: Result<T, String>) -> Option<T> {
+        outcome.map_err(|reason| self.lost(source, reason)).ok()
     }
 
+    /// Removes and returns the pending comments.
     pub fn take_comments(&self) -> Vec<String> {
         self.comments.take()
     }
 
-    /// Puts comments back, before those that are waiting.
+    /// Puts comments back, before the pending ones.
     pub fn restore(&self, comments: Vec<String>) {
         self.comments.borrow_mut().splice(..0, comments);
     }
 
-    /// The comments on what `read` reports, apart from those that are waiting.
+    /// Runs `read`, and returns the comments that it caused. The comments that were pending before stay pending.
     pub fn comments_on<T>(&self, read: impl FnOnce() -> T) -> (T, Vec<String>) {
         let waiting = self.comments.take();
         (read(), self.comments.replace(waiting))
     }
 
-    pub fn into_findings(self) -> Vec<Finding> {
+    pub fn into_findings(self) -> Vec<ImportFinding> {
         self.findings.into_inner().into_iter().collect()
     }
 
-    fn add(&self, origin: &Origin, weight: Weight, reason: String) {
-        let mut text = printable(&origin.text);
+    fn add(&self, source: &SourceLine, weight: Severity, reason: String) {
+        let mut text = printable(&source.text);
         if text.chars().count() > MAX_QUOTED {
             text = text.chars().take(MAX_QUOTED).chain(['…']).collect();
         }
-        let finding = Finding {
-            file: printable(&origin.file),
-            line: origin.line,
+        let finding = ImportFinding {
+            file: printable(&source.file),
+            line: source.line,
             weight,
             text,
             reason: printable(&reason),
         };
         let comment = finding.to_string();
-        if self.findings.borrow_mut().insert(finding) && weight != Weight::Needless {
+        if self.findings.borrow_mut().insert(finding) && weight != Severity::Needless {
             self.comments.borrow_mut().push(comment);
         }
     }
 }
 
-impl fmt::Display for Finding {
+impl fmt::Display for ImportFinding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { file, line, weight, text, reason } = self;
         let word = ["needless", "note", "left out"][*weight as usize];
@@ -127,7 +138,7 @@ impl fmt::Display for Finding {
     }
 }
 
-/// It will stand in a comment, and on a terminal.
+/// The text on one line and without control characters, so that it is safe in a comment and on a terminal.
 pub(crate) fn printable(text: &str) -> String {
     text.split(|letter: char| letter.is_control() || letter == ' ')
         .filter(|word| !word.is_empty())

@@ -1,39 +1,41 @@
-//! Who may have a page: `Require`, and the older `Order`, `Allow` and `Deny`.
+//! Translates Apache's access control: `Require`, and the older `Order`, `Allow` and `Deny`.
 
-use super::Reader;
-use crate::logic::{Condition, Pattern, Sign, Subject, escape, networks, pcre};
+use super::Translator;
+use crate::logic::{Condition, Fact, Pattern, Subject, escape, networks, pcre};
 use crate::model::{Route, Settings};
 use crate::source::Directive;
 
-/// A section that has any of one of the two kinds inherits none of that kind.
+/// The access directives in effect. A section that has any `Require` inherits none, and the same goes for the older
+/// directives.
 #[derive(Clone, Default, PartialEq)]
-pub struct Access {
+pub struct AccessRules {
     requirements: Vec<Directive>,
     older: Vec<Directive>,
-    /// The section that those came from. A `Limit` within it adds to them.
+    /// The section that `older` came from. A `Limit` within that section adds to them.
     older_from: usize,
     auth_type: Option<Directive>,
     provider: Option<Directive>,
     users: Option<Directive>,
     realm: Option<String>,
-    /// Checks that we have not got.
+    /// Access checks that Forecourt does not have.
     pub foreign: Vec<Directive>,
     pub needs_https: bool,
 }
 
-/// The requests for which a requirement says yes, and those for which it says no. It may say neither.
-struct Verdict {
+/// The requests that a requirement grants, and those that it denies. It may be neutral about a request.
+struct Authz {
     grants: Condition,
     denies: Condition,
 }
 
-impl Access {
+impl AccessRules {
+    /// Whether [`AccessRules::take_from`] deals with this directive.
     pub fn is_about(directive: &Directive) -> bool {
         let names = "require requireall requireany requirenone order allow deny satisfy authtype authname authuserfile authbasicprovider";
         crate::source::is_among(names, &directive.name)
     }
 
-    /// `whole` is [`Section::whole`](super::sections::Section::whole).
+    /// Merges in the access directives of one section. `whole` is [`Section::whole`](super::sections::Section::whole).
     pub fn take_from(&mut self, section: &[Directive], whole: usize) {
         let named = |is_meant: &dyn Fn(&str) -> bool| {
             section.iter().filter(|directive| is_meant(&directive.name)).cloned().collect::<Vec<_>>()
@@ -72,11 +74,12 @@ impl Access {
     }
 }
 
-impl Reader<'_, '_> {
-    pub fn guards(&self, access: &Access) -> Vec<Route> {
+impl Translator<'_, '_> {
+    /// The guards that enforce these access rules.
+    pub fn guards(&self, access: &AccessRules) -> Vec<Route> {
         if !access.foreign.is_empty() {
             for foreign in &access.foreign {
-                self.report.closed(&foreign.origin, "Forecourt cannot check this");
+                self.report.closed(&foreign.source, "Forecourt cannot check this");
             }
             return vec![Settings::closed().into()];
         }
@@ -93,51 +96,51 @@ impl Reader<'_, '_> {
         for granted in [&mut for_anyone, &mut for_users] {
             *granted = if is_either { granted.or(&older) } else { granted.and(&older) };
             if access.needs_https {
-                *granted = granted.and(&Sign::Https.into());
+                *granted = granted.and(&Fact::Https.into());
             }
         }
         let mut guards = Route::refusing(&for_users.not());
         if let Some(users) = access.users.as_ref().filter(|_| for_anyone != for_users) {
             let auth =
                 Settings::auth(&self.path(users.arg(0)), access.realm.as_deref().unwrap_or("Restricted"));
-            // Whoever is refused anyway may as well need a password too.
+            // It does no harm to ask for a password from clients that are refused anyway.
             let without_password = if for_anyone.is_never() { Condition::NEVER } else { for_anyone };
             guards.extend(Route::each(&without_password.not(), auth));
         }
         guards
     }
 
-    fn any(&self, requirements: &[Directive], access: &Access, has_user: bool) -> Verdict {
+    fn any(&self, requirements: &[Directive], access: &AccessRules, has_user: bool) -> Authz {
         let each: Vec<_> = requirements.iter().map(|one| self.verdict(one, access, has_user)).collect();
         let grants = each.iter().fold(Condition::NEVER, |all, one| all.either(&one.grants));
-        Verdict {
+        Authz {
             denies: each.iter().fold(Condition::NEVER, |all, one| all.or(&one.denies)).without(&grants),
             grants,
         }
     }
 
-    fn verdict(&self, directive: &Directive, access: &Access, has_user: bool) -> Verdict {
+    fn verdict(&self, directive: &Directive, access: &AccessRules, has_user: bool) -> Authz {
         let is_requirement = |child: &Directive| child.has(&|inner| inner.name.starts_with("require"));
         let (children, others): (Vec<_>, Vec<_>) =
             directive.children().iter().cloned().partition(is_requirement);
-        others.iter().for_each(|other| self.report.unknown(&other.origin));
+        others.iter().for_each(|other| self.report.unknown(&other.source));
         match (&*directive.name, &directive.words()[..]) {
             (name, _) if !name.starts_with("require") => {
                 let grants = pcre::unknown(
-                    &directive.origin,
+                    &directive.source,
                     self.report,
                     "Forecourt cannot follow this section here",
                 );
-                Verdict { denies: grants.not(), grants }
+                Authz { denies: grants.not(), grants }
             }
             ("requireany", _) => self.any(&children, access, has_user),
             ("requirenone", _) => {
-                Verdict { grants: Condition::NEVER, denies: self.any(&children, access, has_user).grants }
+                Authz { grants: Condition::NEVER, denies: self.any(&children, access, has_user).grants }
             }
             ("requireall", _) => {
                 let each: Vec<_> = children.iter().map(|one| self.verdict(one, access, has_user)).collect();
                 let denies = each.iter().fold(Condition::NEVER, |all, one| all.either(&one.denies));
-                Verdict {
+                Authz {
                     grants: each
                         .iter()
                         .fold(Condition::NEVER, |all, one| all.or(&one.grants))
@@ -145,13 +148,13 @@ impl Reader<'_, '_> {
                     denies,
                 }
             }
-            (_, [not, rest @ ..]) if not.eq_ignore_ascii_case("not") => Verdict {
+            (_, [not, rest @ ..]) if not.eq_ignore_ascii_case("not") => Authz {
                 grants: Condition::NEVER,
                 denies: self.requirement(rest, directive, access, has_user),
             },
             (_, words) => {
                 let grants = self.requirement(words, directive, access, has_user);
-                Verdict { denies: grants.not(), grants }
+                Authz { denies: grants.not(), grants }
             }
         }
     }
@@ -160,10 +163,10 @@ impl Reader<'_, '_> {
         &self,
         words: &[&str],
         directive: &Directive,
-        access: &Access,
+        access: &AccessRules,
         has_user: bool,
     ) -> Condition {
-        let doubt = |cause: &str| pcre::unknown(&directive.origin, self.report, cause);
+        let unknown = |cause: &str| pcre::unknown(&directive.source, self.report, cause);
         let (kind, values) = words
             .split_first()
             .map_or((String::new(), words), |(kind, values)| (kind.to_lowercase(), values));
@@ -180,32 +183,34 @@ impl Reader<'_, '_> {
             "local" => networks::clients(networks::loopback()),
             "ip" | "host" => any(&|value| {
                 networks::parse(value)
-                    .map_or_else(|| doubt("Forecourt knows clients only by address"), networks::clients)
+                    .map_or_else(|| unknown("Forecourt knows clients only by address"), networks::clients)
             }),
             "method" => Condition::text(Subject::Method, methods(values)),
-            "env" => any(&|name| self.variable(name, &directive.origin)),
-            "ssl" => Sign::Https.into(),
-            "expr" => self.expression(&values.join(" "), &directive.origin),
+            "env" => any(&|name| self.variable(name, &directive.source)),
+            "ssl" => Fact::Https.into(),
+            "expr" => self.expression(&values.join(" "), &directive.source),
             "valid-user" | "user"
                 if access.users.is_none()
                     || is_other(&access.auth_type, "basic")
                     || is_other(&access.provider, "file") =>
             {
-                doubt("Forecourt checks only Basic passwords in an AuthUserFile")
+                unknown("Forecourt checks only Basic passwords in an AuthUserFile")
             }
             "valid-user" => Condition::constant(has_user),
             "user" if self.are_all_users(values, access) => {
                 self.report.note(
-                    &directive.origin,
+                    &directive.source,
                     "these are all the users of the file today. Any who are added will be let in too",
                 );
                 Condition::constant(has_user)
             }
-            _ => doubt("Forecourt lets in all the users of a file, or none. Give these a file of their own"),
+            _ => {
+                unknown("Forecourt lets in all the users of a file, or none. Give these a file of their own")
+            }
         }
     }
 
-    fn are_all_users(&self, names: &[&str], access: &Access) -> bool {
+    fn are_all_users(&self, names: &[&str], access: &AccessRules) -> bool {
         let file = access.users.as_ref().and_then(|users| std::fs::read(self.path(users.arg(0))).ok());
         file.is_some_and(|bytes| {
             let text = forecourt_config::decode_text(&bytes);
@@ -216,7 +221,7 @@ impl Reader<'_, '_> {
         })
     }
 
-    /// Whom they let in.
+    /// The requests that `Order`, `Allow` and `Deny` let in.
     fn older(&self, directives: &[Directive]) -> Condition {
         let listed = |name: &str| {
             let entries = directives.iter().filter(|directive| directive.name == name);
@@ -232,11 +237,11 @@ impl Reader<'_, '_> {
                 all.either(&match (entry.strip_prefix("env="), networks::parse(entry)) {
                     _ if entry.eq_ignore_ascii_case("all") => Condition::always(),
                     (Some(name), _) => self
-                        .variable(name.trim_start_matches('!'), &directive.origin)
+                        .variable(name.trim_start_matches('!'), &directive.source)
                         .negated_if(name.starts_with('!')),
                     (_, Some(networks)) => networks::clients(networks),
                     _ => pcre::unknown(
-                        &directive.origin,
+                        &directive.source,
                         self.report,
                         "Forecourt knows clients only by address",
                     ),
@@ -254,6 +259,7 @@ impl Reader<'_, '_> {
     }
 }
 
+/// The pattern for these methods. As in Apache, GET includes HEAD.
 pub fn methods(names: &[&str]) -> Pattern {
     let mut names: Vec<_> = names.iter().map(|name| escape(&name.to_uppercase())).collect();
     if names.iter().any(|name| name == "GET") && names.iter().all(|name| name != "HEAD") {

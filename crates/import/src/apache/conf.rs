@@ -1,44 +1,46 @@
-//! What the sections that apply to a request add up to.
+//! Merges the sections that apply to a request into one per-directory configuration, as Apache does.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::access::Access;
-use super::{Reader, known, sections};
+use super::access::AccessRules;
+use super::{Translator, known, sections};
 use crate::logic::{Case, Condition, Pattern, regex};
-use crate::model::{Route, Settings, is_forwarding, is_ours, size, span};
+use crate::model::{Route, Settings, is_cache_header, is_forwarding, size, span};
 use crate::source::{Directive, is_among};
 
+/// The merged settings of the sections that apply to some requests.
 #[derive(Clone, Default, PartialEq)]
-pub struct Conf {
-    pub access: Access,
+pub struct DirConfig {
+    pub access: AccessRules,
     pub index: Option<Vec<String>>,
     pub fallback: Option<String>,
     pub forbids_links: bool,
-    pub runner: Runner,
+    pub set_handler: SetHandler,
     pub forbids_php: bool,
     settings: Settings,
-    /// Headers that depend on a variable or an expression, the last one first.
+    /// Routes for headers that depend on a variable or an expression, the last one first.
     conditional: Vec<Route>,
     has_lifetimes: bool,
-    /// By media type. The default is under the empty one.
+    /// The lifetimes of mod_expires by media type. The default is under the empty string.
     lifetimes: BTreeMap<String, Duration>,
 }
 
 /// What `SetHandler` has chosen.
 #[derive(Clone, Default, PartialEq)]
-pub enum Runner {
+pub enum SetHandler {
     #[default]
-    Unsaid,
+    Unset,
     Files,
-    /// With its server, unless it is PHP within Apache.
+    /// PHP, with its FastCGI server unless it runs within Apache.
     Php(Option<String>),
     Cgi,
-    /// The status to answer with, since we have nothing like it.
+    /// A handler that Forecourt does not have, with the status to answer instead.
     Missing(u16),
 }
 
-impl Conf {
+impl DirConfig {
+    /// The routes for the settings other than the handler and the guards.
     pub fn routes(&self) -> Vec<Route> {
         let mut own = self.settings.clone();
         own.settle_lifetime();
@@ -47,7 +49,8 @@ impl Conf {
         [self.conditional.clone(), lifetimes, vec![own.into()]].concat()
     }
 
-    /// We go by a file's name, where Apache goes by a response's type. So a path that may be a page gets what HTML gets.
+    /// The `expires` routes. Forecourt goes by a file's extension where Apache goes by the response's type, so a path
+    /// that may be a page gets the lifetime of HTML.
     fn lifetimes(&self) -> Vec<Route> {
         let route = |pattern: &str, time| {
             Route::new(Case::path(Pattern::of(pattern)), Settings::one("expires", span(time)))
@@ -77,16 +80,16 @@ impl Conf {
     }
 }
 
-impl Reader<'_, '_> {
-    /// Sections within it are left to the caller.
-    pub fn apply(&self, conf: &mut Conf, section: &[Directive], whole: usize) {
+impl Translator<'_, '_> {
+    /// Merges one section's directives into `conf`. Nested sections are left to the caller.
+    pub fn apply(&self, conf: &mut DirConfig, section: &[Directive], whole: usize) {
         conf.access.take_from(section, whole);
         let mut has_index = false;
         for directive in section
             .iter()
-            .filter(|directive| !Access::is_about(directive) && !sections::is_section(directive))
+            .filter(|directive| !AccessRules::is_about(directive) && !sections::is_section(directive))
         {
-            let (origin, first) = (&directive.origin, directive.arg(0).to_lowercase());
+            let (source, first) = (&directive.source, directive.arg(0).to_lowercase());
             match &*directive.name {
                 "directoryindex" => {
                     let names = directive.args.iter().map(|name| name.trim_start_matches('/').to_owned());
@@ -103,8 +106,8 @@ impl Reader<'_, '_> {
                     conf.fallback = Some(directive.arg(0).to_owned()).filter(|_| first != "disabled")
                 }
                 "options" => self.options(directive, conf),
-                "sethandler" => conf.runner = self.runner(directive),
-                "forcetype" if first.contains("php") => conf.runner = Runner::Php(None),
+                "sethandler" => conf.set_handler = self.set_handler(directive),
+                "forcetype" if first.contains("php") => conf.set_handler = SetHandler::Php(None),
                 "forcetype" if first.contains('/') => conf.settings.set("content_type", directive.arg(0)),
                 "php_flag" | "php_admin_flag" | "php_value" | "php_admin_value" if first == "engine" => {
                     conf.forbids_php = is_among("off 0 false", &directive.arg(1).to_lowercase());
@@ -119,21 +122,21 @@ impl Reader<'_, '_> {
                 {
                     conf.forbids_php = !first.contains("php") && !first.contains("fcgi");
                 }
-                "addhandler" if first == "type-map" => self.report.needless(origin),
-                "addtype" if !first.contains("php") => self.report.needless(origin),
+                "addhandler" if first == "type-map" => self.report.needless(source),
+                "addtype" if !first.contains("php") => self.report.needless(source),
                 "limitrequestbody" => match first.parse::<u64>() {
                     Ok(bytes) => {
                         conf.settings.set("max_body", size(if bytes == 0 { 1 << 40 } else { bytes }))
                     }
-                    Err(_) => self.report.lost(origin, "this is not a number of bytes"),
+                    Err(_) => self.report.lost(source, "this is not a number of bytes"),
                 },
                 "errordocument" => {
-                    self.report.keep(origin, self.error_page(directive, &mut conf.settings));
+                    self.report.or_lost(source, self.error_page(directive, &mut conf.settings));
                 }
-                "header" | "requestheader" => _ = self.report.keep(origin, self.header(directive, conf)),
+                "header" | "requestheader" => _ = self.report.or_lost(source, self.header(directive, conf)),
                 "expiresactive" => conf.has_lifetimes = first == "on",
                 "expiresdefault" | "expiresbytype" => {
-                    self.report.keep(origin, lifetime(directive, conf));
+                    self.report.or_lost(source, lifetime(directive, conf));
                 }
                 "cacheenable" | "cachedisable" => {
                     let (is_off, path) = (
@@ -148,55 +151,57 @@ impl Reader<'_, '_> {
                 }
                 "alias" | "scriptalias" if directive.args.len() == 1 => {
                     self.report
-                        .unanswered(origin, "Forecourt follows an alias only if it names its own path");
-                    conf.runner = Runner::Missing(501);
+                        .unanswered(source, "Forecourt follows an alias only if it names its own path");
+                    conf.set_handler = SetHandler::Missing(501);
                 }
                 "sslrequiressl" => conf.access.needs_https = true,
                 "authmerging" if first == "and" => {}
                 "sslverifyclient" if first != "require" => {
                     conf.access.foreign.retain(|guard| guard.name != directive.name)
                 }
-                _ if known::is_foreign_guard(directive) || directive.has(&Access::is_about) => {
+                _ if known::is_foreign_guard(directive) || directive.has(&AccessRules::is_about) => {
                     conf.access.foreign.push(directive.clone())
                 }
                 "wsgiscriptalias" | "passengerenabled" | "jkmount" | "virtualdocumentroot" => {
-                    self.report.lost(origin, "Forecourt cannot answer this way, so it answers 501");
-                    conf.runner = Runner::Missing(501);
+                    self.report.lost(source, "Forecourt cannot answer this way, so it answers 501");
+                    conf.set_handler = SetHandler::Missing(501);
                 }
                 _ => known::report(directive, self.report),
             }
         }
     }
 
-    fn options(&self, directive: &Directive, conf: &mut Conf) {
+    fn options(&self, directive: &Directive, conf: &mut DirConfig) {
         let words: Vec<_> = directive.args.iter().map(|word| word.to_lowercase()).collect();
         let is_on = |name: &str| words.iter().any(|word| word.trim_start_matches('+') == name);
         if words.iter().any(|word| !word.starts_with(['+', '-']) || word.ends_with("followsymlinks")) {
             conf.forbids_links = !is_on("followsymlinks") && !is_on("all");
         }
         if is_on("indexes") || is_on("all") {
-            self.report.note(&directive.origin, "Forecourt never lists a folder");
+            self.report.note(&directive.source, "Forecourt never lists a folder");
         }
         if is_on("multiviews") {
-            self.report.lost(&directive.origin, "Forecourt does not choose among files as MultiViews does");
+            self.report.lost(&directive.source, "Forecourt does not choose among files as MultiViews does");
         }
     }
 
-    fn runner(&self, directive: &Directive) -> Runner {
+    fn set_handler(&self, directive: &Directive) -> SetHandler {
         let name = directive.arg(0);
         match regex!(r"^proxy:(?:(unix:[^|]+)\|)?fcgi://([^/]*)").captures(name) {
-            Some(found) => Runner::Php(found.get(1).or(found.get(2)).map(|server| server.as_str().into())),
-            None if is_among("none default-handler !", &name.to_lowercase()) => Runner::Files,
-            None if name.ends_with("-source") => Runner::Missing(404),
-            None if name.contains("php") => Runner::Php(None),
-            None if name == "cgi-script" => Runner::Cgi,
+            Some(found) => {
+                SetHandler::Php(found.get(1).or(found.get(2)).map(|server| server.as_str().into()))
+            }
+            None if is_among("none default-handler !", &name.to_lowercase()) => SetHandler::Files,
+            None if name.ends_with("-source") => SetHandler::Missing(404),
+            None if name.contains("php") => SetHandler::Php(None),
+            None if name == "cgi-script" => SetHandler::Cgi,
             None if is_among("server-status server-info balancer-manager", name) => {
-                self.report.note(&directive.origin, "`forecourt status` takes the place of this page");
-                Runner::Missing(404)
+                self.report.note(&directive.source, "`forecourt status` takes the place of this page");
+                SetHandler::Missing(404)
             }
             None => {
-                self.report.lost(&directive.origin, "Forecourt cannot answer this way, so it answers 501");
-                Runner::Missing(501)
+                self.report.lost(&directive.source, "Forecourt cannot answer this way, so it answers 501");
+                SetHandler::Missing(501)
             }
         }
     }
@@ -216,7 +221,7 @@ impl Reader<'_, '_> {
         let file = self.file_for(path);
         if !file.is_file() && self.document_root().is_dir() {
             self.report.note(
-                &directive.origin,
+                &directive.source,
                 format!("there is no {}, so the page is Forecourt's own", file.display()),
             );
             return Ok(());
@@ -225,7 +230,7 @@ impl Reader<'_, '_> {
         Ok(())
     }
 
-    fn header(&self, directive: &Directive, conf: &mut Conf) -> Result<(), String> {
+    fn header(&self, directive: &Directive, conf: &mut DirConfig) -> Result<(), String> {
         let is_request = directive.name == "requestheader";
         let mut words = directive.words();
         words.retain(|word| !is_among("always onsuccess early", &word.to_lowercase()));
@@ -234,10 +239,14 @@ impl Reader<'_, '_> {
             .and_then(|last| last.split_once('='))
         {
             _ if words.get(1).is_some_and(|name| {
-                if is_request { is_forwarding(name) && words.get(2) != Some(&"https") } else { is_ours(name) }
+                if is_request {
+                    is_forwarding(name) && words.get(2) != Some(&"https")
+                } else {
+                    is_cache_header(name)
+                }
             }) =>
             {
-                self.report.needless(&directive.origin);
+                self.report.needless(&directive.source);
                 return Ok(());
             }
             _ if words.get(1).is_some_and(|name| name.trim_end_matches(':').eq_ignore_ascii_case("vary"))
@@ -245,14 +254,14 @@ impl Reader<'_, '_> {
                     .get(2)
                     .is_some_and(|value| is_among("accept-encoding user-agent", &value.to_lowercase())) =>
             {
-                self.report.needless(&directive.origin);
+                self.report.needless(&directive.source);
                 return Ok(());
             }
             Some((kind, text)) if kind.eq_ignore_ascii_case("expr") => {
-                self.expression(text.trim_matches('"'), &directive.origin)
+                self.expression(text.trim_matches('"'), &directive.source)
             }
             Some((_, name)) => self
-                .variable(name.trim_start_matches('!'), &directive.origin)
+                .variable(name.trim_start_matches('!'), &directive.source)
                 .negated_if(name.starts_with('!')),
             None => Condition::always(),
         };
@@ -267,7 +276,7 @@ impl Reader<'_, '_> {
             (Some("set" | "setifempty" | "add" | "append" | "merge"), [name, value])
                 if value.replace("%%", "").contains('%') =>
             {
-                // The application believes it, so a visitor must not get to write it.
+                // The application trusts this header, so a visitor must not be able to set it.
                 let _ = is_request && settings.set_header(table, name, None).is_ok();
                 Err("a header's value cannot hold variables".into())
             }
@@ -286,8 +295,8 @@ impl Reader<'_, '_> {
     }
 }
 
-/// `access plus 1 month 2 days`, or `A3600`.
-fn lifetime(directive: &Directive, conf: &mut Conf) -> Result<(), String> {
+/// Reads `ExpiresDefault` or `ExpiresByType`, with a time such as `access plus 1 month 2 days` or `A3600`.
+fn lifetime(directive: &Directive, conf: &mut DirConfig) -> Result<(), String> {
     let media_type =
         if directive.name == "expiresbytype" { directive.arg(0).to_lowercase() } else { String::new() };
     let text = directive.args[usize::from(!media_type.is_empty()).min(directive.args.len())..]

@@ -1,20 +1,21 @@
-//! The names by which Apache knows the parts of a request, and the simpler of its expressions.
+//! Translates Apache's server variables, its environment variables, and the simpler of its expressions.
 
-use super::Reader;
+use super::Translator;
 use crate::logic::pcre::{self, Operand};
-use crate::logic::{Condition, Sign, Subject, networks, regex};
-use crate::report::Origin;
+use crate::logic::{Condition, Fact, Subject, networks, regex};
+use crate::report::SourceLine;
 use crate::source::{Directive, MAX_DEPTH, is_among};
 
-/// A `SetEnvIf`, or its like, that names a variable.
+/// A `SetEnvIf` or a similar directive that sets or unsets a variable.
 struct Setter<'d> {
     directive: &'d Directive,
     unsets: bool,
-    /// It runs for every request of the directive that asks. One in another section may not.
+    /// Whether the setter runs for every request of the directive that reads the variable. One in another section may
+    /// not.
     is_in_reach: bool,
 }
 
-/// What stands between `%{` and `}`.
+/// The part of a request for the name between `%{` and `}`.
 pub fn operand(name: &str) -> Option<Operand> {
     let upper = name.to_uppercase();
     Some(Operand::Text(match upper.as_str() {
@@ -30,17 +31,17 @@ pub fn operand(name: &str) -> Option<Operand> {
     }))
 }
 
-impl Reader<'_, '_> {
-    /// When `SetEnvIf` and its like set a variable.
-    pub fn variable(&self, name: &str, origin: &Origin) -> Condition {
+impl Translator<'_, '_> {
+    /// The condition under which `SetEnvIf` and similar directives set this variable.
+    pub fn variable(&self, name: &str, source: &SourceLine) -> Condition {
         match name {
-            "HTTPS" => return Sign::Https.into(),
-            "REDIRECT_STATUS" => return Sign::Rewritten.into(),
+            "HTTPS" => return Fact::Https.into(),
+            "REDIRECT_STATUS" => return Fact::Rewritten.into(),
             _ => {}
         }
-        let setters = self.setters(name, origin);
+        let setters = self.setters(name, source);
         if setters.is_empty() {
-            return pcre::unknown(origin, self.report, format!("Forecourt cannot tell when `{name}` is set"));
+            return pcre::unknown(source, self.report, format!("Forecourt cannot tell when `{name}` is set"));
         }
         setters.into_iter().fold(Condition::NEVER, |set, Setter { directive, unsets, is_in_reach }| {
             let (subject, text) = match directive.name.starts_with("browser") {
@@ -49,14 +50,14 @@ impl Reader<'_, '_> {
             };
             let is_header = regex!(r"^[A-Za-z-]+$").is_match(subject);
             let when = match operand(subject).or(is_header.then(|| Operand::Text(Subject::header(subject)))) {
-                _ if directive.name == "setenvifexpr" => self.expression(subject, &directive.origin),
+                _ if directive.name == "setenvifexpr" => self.expression(subject, &directive.source),
                 Some(operand) => {
                     operand
-                        .matching(text, directive.name.ends_with("nocase"), &directive.origin, self.report)
+                        .matching(text, directive.name.ends_with("nocase"), &directive.source, self.report)
                         .condition
                 }
                 None => pcre::unknown(
-                    &directive.origin,
+                    &directive.source,
                     self.report,
                     format!("Forecourt has nothing like `{subject}`"),
                 ),
@@ -64,7 +65,7 @@ impl Reader<'_, '_> {
             let when = match is_in_reach {
                 true => when,
                 false => when.and(&pcre::unknown(
-                    origin,
+                    source,
                     self.report,
                     format!("another section sets `{name}` too"),
                 )),
@@ -73,7 +74,7 @@ impl Reader<'_, '_> {
         })
     }
 
-    fn setters(&self, name: &str, asker: &Origin) -> Vec<Setter<'_>> {
+    fn setters(&self, name: &str, asker: &SourceLine) -> Vec<Setter<'_>> {
         let mut setters = Vec::new();
         find_setters(&self.all, name, asker, true, &mut setters);
         let home = self.htaccess.iter().find(|(_, file)| has_line(file, asker)).map(|(folder, _)| folder);
@@ -86,21 +87,22 @@ impl Reader<'_, '_> {
         setters
     }
 
-    pub fn expression(&self, text: &str, origin: &Origin) -> Condition {
+    /// Translates an expression, as in `<If>` or `Require expr`.
+    pub fn expression(&self, text: &str, source: &SourceLine) -> Condition {
         let token = regex!(
             r#"m#[^#]*#i?|m\|[^|]*\|i?|/(?:\\.|[^/\\])*/i?|'[^']*'|"[^"]*"|%\{[^}]*\}|\w+\('[^']*'\)|&&|\|\||[=!][=~]|[()!]|[^\s()]+"#
         );
         let tokens: Vec<_> = token.find_iter(text).map(|found| found.as_str()).collect();
         let mut rest = &tokens[..];
-        let condition = self.alternatives(&mut rest, origin, 0).filter(|_| rest.is_empty());
-        condition.unwrap_or_else(|| pcre::unknown(origin, self.report, "Forecourt has no such condition"))
+        let condition = self.alternatives(&mut rest, source, 0).filter(|_| rest.is_empty());
+        condition.unwrap_or_else(|| pcre::unknown(source, self.report, "Forecourt has no such condition"))
     }
 
-    fn alternatives(&self, rest: &mut &[&str], origin: &Origin, depth: usize) -> Option<Condition> {
-        let (mut any, mut all) = (Condition::NEVER, self.term(rest, origin, depth)?);
+    fn alternatives(&self, rest: &mut &[&str], source: &SourceLine, depth: usize) -> Option<Condition> {
+        let (mut any, mut all) = (Condition::NEVER, self.term(rest, source, depth)?);
         while let [operator @ ("&&" | "||" | "and" | "or"), more @ ..] = *rest {
             *rest = more;
-            let next = self.term(rest, origin, depth)?;
+            let next = self.term(rest, source, depth)?;
             (any, all) = if matches!(*operator, "&&" | "and") {
                 (any, all.and(&next))
             } else {
@@ -110,7 +112,7 @@ impl Reader<'_, '_> {
         Some(any.either(&all))
     }
 
-    fn term(&self, rest: &mut &[&str], origin: &Origin, depth: usize) -> Option<Condition> {
+    fn term(&self, rest: &mut &[&str], source: &SourceLine, depth: usize) -> Option<Condition> {
         let bare = |text: &str| text.trim_matches(['\'', '"']).to_owned();
         let subject = |text: &str| {
             let header = regex!(r"^(?:req|http|req_novary)\('(.*)'\)$")
@@ -122,11 +124,11 @@ impl Reader<'_, '_> {
             _ if depth > MAX_DEPTH => return None,
             ["!" | "not", ..] => {
                 *rest = &rest[1..];
-                return self.term(rest, origin, depth + 1).map(|inner| inner.not());
+                return self.term(rest, source, depth + 1).map(|inner| inner.not());
             }
             ["(", ..] => {
                 *rest = &rest[1..];
-                (self.alternatives(rest, origin, depth + 1).filter(|_| rest.first() == Some(&")"))?, 1)
+                (self.alternatives(rest, source, depth + 1).filter(|_| rest.first() == Some(&")"))?, 1)
             }
             [value @ ("true" | "false"), ..] => (Condition::constant(value == "true"), 1),
             ["-R", network, ..] => (networks::clients(networks::parse(&bare(network))?), 2),
@@ -134,11 +136,11 @@ impl Reader<'_, '_> {
                 (networks::clients(networks::parse(&bare(network))?), 3)
             }
             [operator @ ("-z" | "-n"), name, ..] => {
-                (subject(name)?.equal_to("", false, origin, self.report).negated_if(operator == "-n"), 2)
+                (subject(name)?.equal_to("", false, source, self.report).negated_if(operator == "-n"), 2)
             }
             [name, operator @ ("==" | "=" | "!="), value, ..] if !value.contains("%{") => (
                 subject(name)?
-                    .equal_to(&bare(value), false, origin, self.report)
+                    .equal_to(&bare(value), false, source, self.report)
                     .negated_if(operator == "!="),
                 3,
             ),
@@ -146,7 +148,7 @@ impl Reader<'_, '_> {
                 let found = regex!(r"^m?[/#|](.*)[/#|](i?)$").captures(pattern)?;
                 (
                     subject(name)?
-                        .matching(&found[1], !found[2].is_empty(), origin, self.report)
+                        .matching(&found[1], !found[2].is_empty(), source, self.report)
                         .condition
                         .negated_if(operator == "!~"),
                     3,
@@ -162,7 +164,7 @@ impl Reader<'_, '_> {
 fn find_setters<'d>(
     block: &'d [Directive],
     name: &str,
-    asker: &Origin,
+    asker: &SourceLine,
     is_in_reach: bool,
     found: &mut Vec<Setter<'d>>,
 ) {
@@ -177,6 +179,6 @@ fn find_setters<'d>(
     }
 }
 
-fn has_line(block: &[Directive], line: &Origin) -> bool {
-    block.iter().any(|directive| directive.has(&|inner| inner.origin == *line))
+fn has_line(block: &[Directive], line: &SourceLine) -> bool {
+    block.iter().any(|directive| directive.has(&|inner| inner.source == *line))
 }

@@ -1,25 +1,31 @@
-//! The rules of mod_rewrite that stand in a section or a `.htaccess` file, and not in the host itself.
+//! Translates the mod_rewrite rules that stand in a section or a `.htaccess` file, and not in the virtual host itself.
 
 use std::path::{Path, PathBuf};
 
-use super::Reader;
-use super::places::Place;
+use super::Translator;
+use super::mappings::Mapping;
 use super::rewrite::{Context, flags, front_controller, has_option, is_on, refusal};
 use super::sections::Section;
 use crate::logic::{Condition, precedence};
 use crate::model::Route;
 use crate::source::Directive;
 
-impl Reader<'_, '_> {
-    /// The deepest folder that says anything to mod_rewrite has its rules run, and no other. A front controller becomes a section.
-    pub fn folder_rules(&mut self, place: &Place, folder: &Path, sections: &mut Vec<Section>) -> Vec<Route> {
+impl Translator<'_, '_> {
+    /// The routes for the per-directory rules. Only the rules of the deepest directory with any mod_rewrite directive
+    /// run. A front controller's rule is added to `sections` as a `FallbackResource`.
+    pub fn folder_rules(
+        &mut self,
+        mapping: &Mapping,
+        folder: &Path,
+        sections: &mut Vec<Section>,
+    ) -> Vec<Route> {
         let has_rules = |section: &&Section| {
             section.directives.iter().any(|directive| directive.name.starts_with("rewrite"))
         };
         let owners: Vec<Section> = sections.iter().skip(1).filter(has_rules).cloned().collect();
         let (mut routes, mut deeper) = (Vec::new(), Condition::NEVER);
         for (at, owner) in owners.iter().enumerate().rev() {
-            let own = owner.folder.as_ref().zip(place.prefix.as_ref());
+            let own = owner.folder.as_ref().zip(mapping.prefix.as_ref());
             let below = own.and_then(|(own, prefix)| Some((own.strip_prefix(folder).ok()?, prefix)));
             let Some((below, prefix)) = below else {
                 routes.extend(self.stray_rules(owner));
@@ -40,7 +46,7 @@ impl Reader<'_, '_> {
             let base = base.map_or(prefix.clone(), |base| format!("{}/", base.arg(0).trim_end_matches('/')));
             let root = folder
                 .to_string_lossy()
-                .strip_suffix(place.prefix.as_deref().unwrap_or_default().trim_end_matches('/'))
+                .strip_suffix(mapping.prefix.as_deref().unwrap_or_default().trim_end_matches('/'))
                 .map(PathBuf::from);
             let directives = owners[..at]
                 .iter()
@@ -58,7 +64,7 @@ impl Reader<'_, '_> {
                     name: "fallbackresource".into(),
                     args: vec![script],
                     block: None,
-                    origin: place.origin.clone(),
+                    source: mapping.source.clone(),
                 };
                 sections.push(owner.with(region.clone(), vec![fallback]));
             }
@@ -70,23 +76,24 @@ impl Reader<'_, '_> {
         routes
     }
 
-    /// For rules above the root, before a proxy, or in a section that is not a plain folder.
+    /// Reports rules that are above the root, before a proxy, or in a section that is not a plain directory. If one of
+    /// them refuses requests, the section is closed.
     pub fn stray_rules(&self, owner: &Section) -> Vec<Route> {
         let reason = "Forecourt follows rules only in a host, or in a folder under its root";
         let mut guards = Vec::new();
         for rule in owner.directives.iter().filter(|directive| directive.name == "rewriterule") {
             if refusal(&flags(rule.arg(2))).is_some() {
-                self.report.closed(&rule.origin, reason);
+                self.report.closed(&rule.source, reason);
                 guards = Route::refusing(&owner.when);
             } else {
-                self.report.lost(&rule.origin, reason);
+                self.report.lost(&rule.source, reason);
             }
         }
         guards
     }
 }
 
-/// A folder's directives, with those of the folder above where `RewriteOptions` asks for them.
+/// A directory's directives, with those of the directory above where `RewriteOptions` asks for them.
 fn with_inherited(own: &[Directive], above: &[Directive]) -> Vec<Directive> {
     let is_handed_down = |option| has_option(above, option) && !has_option(own, "ignoreinherit");
     if has_option(own, "inheritbefore") || is_handed_down("inheritdownbefore") {

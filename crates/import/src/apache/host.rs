@@ -1,91 +1,99 @@
-//! One host's routes, in the order of Apache's phases.
+//! Builds one virtual host's routes, in the order of Apache's request phases.
 
 use std::path::Path;
 
-use super::Reader;
-use super::access::Access;
-use super::conf::{Conf, Runner};
-use super::places::{Place, Target};
+use super::Translator;
+use super::access::AccessRules;
+use super::conf::{DirConfig, SetHandler};
+use super::mappings::{MappedTo, Mapping};
 use super::rewrite::{Context, is_on};
 use super::sections::Section;
 use crate::logic::precedence::{self, Block, within};
 use crate::logic::{Case, Condition, Pattern};
 use crate::model::{Route, Settings};
-use crate::report::Origin;
+use crate::report::SourceLine;
 use crate::source::Error;
 
-const MAX_PARTS: usize = 2000;
+const MAX_PARTITIONS: usize = 2000;
 
-/// Some of a place's requests, and what the sections make of them. A request belongs to the first part that it matches.
-struct Part {
+/// Some of a mapping's requests, and the merged sections for them. A request belongs to the first partition that it
+/// matches.
+struct Partition {
     when: Case,
-    conf: Conf,
+    conf: DirConfig,
     notes: Vec<String>,
 }
 
-impl Reader<'_, '_> {
-    pub fn routes(&mut self, origin: &Origin) -> Result<Vec<Route>, Error> {
+impl Translator<'_, '_> {
+    /// The routes of the virtual host that is being read.
+    pub fn routes(&mut self, source: &SourceLine) -> Result<Vec<Route>, Error> {
         self.php_server = None;
         let all = self.all.clone();
         let rules = if is_on(&all) == Some(true) { self.rules(&all, &Context::server()) } else { Vec::new() };
-        let as_place = |rule: &super::rewrite::Rule| {
-            let target = Target::Proxy(rule.url.clone()?);
-            Some(Place {
+        let as_mapping = |rule: &super::rewrite::Rule| {
+            let target = MappedTo::Proxy(rule.url.clone()?);
+            Some(Mapping {
                 when: rule.route.when.clone().into(),
                 prefix: None,
                 target,
                 handler: Route::default(),
-                origin: origin.clone(),
+                source: source.clone(),
             })
         };
-        let proxies: Vec<_> = rules.iter().filter_map(as_place).chain(self.proxy_places()).collect();
-        let mut first: Vec<_> = proxies.iter().flat_map(|place| place.handler.within(&place.when)).collect();
+        let proxies: Vec<_> = rules.iter().filter_map(as_mapping).chain(self.proxy_mappings()).collect();
+        let mut first: Vec<_> =
+            proxies.iter().flat_map(|mapping| mapping.handler.within(&mapping.when)).collect();
         let (own, inherited): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|directive| self.own.contains(&directive.origin));
+            all.into_iter().partition(|directive| self.own.contains(&directive.source));
         first.extend(self.redirects(&[own, inherited].concat()));
         let is_final = |route: &Route| route.when.is_always() && route.answers();
         let has_files = !first.iter().chain(rules.iter().map(|rule| &rule.route)).any(is_final);
-        let places = [proxies, if has_files { self.file_places(origin) } else { Vec::new() }].concat();
+        let mappings = [proxies, if has_files { self.file_mappings(source) } else { Vec::new() }].concat();
         let (mut blocks, mut redirects, mut later, mut aliased) =
             (Vec::new(), Vec::new(), Vec::new(), Condition::NEVER);
         let mut before_proxies = Vec::new();
-        for place in &places {
-            let mut sections = self.sections(place, origin)?;
-            let here = place.when.without(&aliased);
+        for mapping in &mappings {
+            let mut sections = self.sections(mapping, source)?;
+            let here = mapping.when.without(&aliased);
             for section in sections.iter().skip(1) {
                 let own = within(&here.and(&section.when), &self.redirects(&section.directives));
                 // A section's redirects come late, but still before a proxy is asked.
-                if matches!(place.target, Target::Proxy(_)) { &mut before_proxies } else { &mut redirects }
-                    .extend(own);
+                if matches!(mapping.target, MappedTo::Proxy(_)) {
+                    &mut before_proxies
+                } else {
+                    &mut redirects
+                }
+                .extend(own);
             }
-            if let Target::Folder(folder) = &place.target {
-                later.extend(within(&here, &self.folder_rules(place, folder, &mut sections)));
-                aliased = aliased.or(&place.when);
+            if let MappedTo::Folder(folder) = &mapping.target {
+                later.extend(within(&here, &self.folder_rules(mapping, folder, &mut sections)));
+                aliased = aliased.or(&mapping.when);
             } else {
                 for section in sections.iter().skip(1) {
                     later.extend(within(&here, &self.stray_rules(section)));
                 }
             }
-            let parts = self.parts(place, &sections)?;
-            blocks.extend(self.blocks(place, &parts, &later));
+            let parts = self.parts(mapping, &sections)?;
+            blocks.extend(self.blocks(mapping, &parts, &later));
         }
-        if places.is_empty() {
-            let mut conf = Conf::default();
+        if mappings.is_empty() {
+            let mut conf = DirConfig::default();
             self.apply(&mut conf, &self.all, 0);
             first.extend(conf.routes());
         }
         let rules = rules.into_iter().map(|rule| (rule.route, rule.goes_on)).collect();
-        let (rules, doubtful) = precedence::single_pass(rules, &[]);
-        if !doubtful.is_empty() {
-            self.report.lost(origin, precedence::DOUBTFUL);
+        let (rules, cyclic) = precedence::single_pass(rules, &[]);
+        if !cyclic.is_empty() {
+            self.report.lost(source, precedence::REWRITE_CYCLE);
         }
         Ok([rules, before_proxies, first, redirects, later, precedence::first_wins(&blocks)].concat())
     }
 
-    /// Each section splits the parts that it has only some of.
-    fn parts(&self, place: &Place, sections: &[Section]) -> Result<Vec<Part>, Error> {
-        let whole = |when: &Case| Part { when: when.clone(), conf: Conf::default(), notes: Vec::new() };
-        let mut parts: Vec<_> = place.when.0.iter().map(whole).collect();
+    /// Partitions a mapping's requests. Each section splits the partitions that it covers only in part.
+    fn parts(&self, mapping: &Mapping, sections: &[Section]) -> Result<Vec<Partition>, Error> {
+        let whole =
+            |when: &Case| Partition { when: when.clone(), conf: DirConfig::default(), notes: Vec::new() };
+        let mut parts: Vec<_> = mapping.when.0.iter().map(whole).collect();
         for (at, section) in sections.iter().enumerate() {
             let mut split = Vec::new();
             for mut part in parts {
@@ -111,7 +119,7 @@ impl Reader<'_, '_> {
                     };
                     part.notes.extend(notes);
                 } else {
-                    split.extend(cases.into_iter().map(|when| Part {
+                    split.extend(cases.into_iter().map(|when| Partition {
                         when,
                         conf: conf.clone(),
                         notes: std::mem::take(&mut notes),
@@ -119,18 +127,18 @@ impl Reader<'_, '_> {
                 }
                 split.push(part);
             }
-            if split.len() > MAX_PARTS {
-                return Err(place
-                    .origin
-                    .error(format!("its sections overlap in more than {MAX_PARTS} ways")));
+            if split.len() > MAX_PARTITIONS {
+                return Err(mapping
+                    .source
+                    .error(format!("its sections overlap in more than {MAX_PARTITIONS} ways")));
             }
             parts = split;
         }
         Ok(parts)
     }
 
-    /// Then its other settings do not matter.
-    fn stays_closed(&self, access: &Access, when: &Case, later: &[Section]) -> bool {
+    /// Whether these requests are refused whatever the later sections say, so that their other settings do not matter.
+    fn stays_closed(&self, access: &AccessRules, when: &Case, later: &[Section]) -> bool {
         let leaves_closed = |section: &Section| {
             let mut access = access.clone();
             access.take_from(&section.directives, section.whole);
@@ -140,47 +148,54 @@ impl Reader<'_, '_> {
         self.is_closed(access) && later.iter().filter(overlaps).all(leaves_closed)
     }
 
-    fn is_closed(&self, access: &Access) -> bool {
+    fn is_closed(&self, access: &AccessRules) -> bool {
         let (guards, notes) = self.report.comments_on(|| self.guards(access));
         self.report.restore(notes);
         guards.iter().any(|guard| guard.when.is_always() && guard.settings.is_closed())
     }
 
-    fn blocks(&mut self, place: &Place, parts: &[Part], rules: &[Route]) -> Vec<Block> {
+    fn blocks(&mut self, mapping: &Mapping, parts: &[Partition], rules: &[Route]) -> Vec<Block> {
         let mut blocks = Vec::new();
         for part in parts {
             let waiting = self.report.take_comments();
             let settings = [self.guards(&part.conf.access), part.conf.routes()].concat();
             let notes = [part.notes.clone(), self.report.take_comments()].concat();
             self.report.restore(waiting);
-            let handlers = match (&place.target, &part.conf.runner) {
-                (Target::Proxy(_), _) => Vec::new(),
-                (_, Runner::Missing(status)) => vec![Settings::status(*status).into()],
-                (Target::Scripts(_), _) => vec![place.handler.clone()],
-                (Target::Folder(folder), _) => vec![self.files(place, folder, part, parts, rules)],
+            let handlers = match (&mapping.target, &part.conf.set_handler) {
+                (MappedTo::Proxy(_), _) => Vec::new(),
+                (_, SetHandler::Missing(status)) => vec![Settings::status(*status).into()],
+                (MappedTo::Scripts(_), _) => vec![mapping.handler.clone()],
+                (MappedTo::Folder(folder), _) => vec![self.files(mapping, folder, part, parts, rules)],
             };
             blocks.push(Block { when: part.when.clone(), handlers, settings, notes, is_transparent: false });
         }
         blocks
     }
 
-    fn files(&mut self, place: &Place, folder: &Path, part: &Part, parts: &[Part], rules: &[Route]) -> Route {
-        let (conf, mut route) = (&part.conf, place.handler.clone());
-        if conf.runner == Runner::Cgi {
+    fn files(
+        &mut self,
+        mapping: &Mapping,
+        folder: &Path,
+        part: &Partition,
+        parts: &[Partition],
+        rules: &[Route],
+    ) -> Route {
+        let (conf, mut route) = (&part.conf, mapping.handler.clone());
+        if conf.set_handler == SetHandler::Cgi {
             self.report.lost(
-                &place.origin,
+                &mapping.source,
                 "Forecourt runs CGI scripts only in a folder of their own, as ScriptAlias does",
             );
             return Settings::status(501).into();
         }
-        // Our PHP pool takes the scripts of a whole folder. Apache lets a section for them decide.
+        // Forecourt's PHP pool runs the scripts of a whole directory. In Apache, a section for those scripts decides.
         let script = |case: &Case| case.and(&Case::path(Pattern::of(r"/index\.php$")));
         let sample = script(&part.when).or_else(|| script(&parts.last()?.when)).unwrap_or_default();
         let for_scripts =
             parts.iter().find(|other| sample.implies(&other.when)).map_or(conf, |other| &other.conf);
         let leads_to_php =
             |route: &Route| route.settings.destination("rewrite").is_some_and(|to| to.contains(".php"));
-        // A site's own file counts on the main one to set PHP up.
+        // A site's own file relies on the main configuration to set PHP up.
         let is_assumed = !self.preprocessor.is_whole_configuration()
             && (folder.join("index.php").is_file()
                 || rules.iter().any(leads_to_php)
@@ -197,24 +212,24 @@ impl Reader<'_, '_> {
                 directive.has(&|inner| inner.name.starts_with("add") && inner.arg(0).contains("php"))
             });
         let server = parts.iter().find_map(|other| {
-            if let Runner::Php(server) = &other.conf.runner { Some(server.clone()) } else { None }
+            if let SetHandler::Php(server) = &other.conf.set_handler { Some(server.clone()) } else { None }
         });
-        let (server, runs) = match &for_scripts.runner {
-            Runner::Php(own) => (Some(own.clone()), true),
-            Runner::Unsaid if is_assumed || adds_php => (Some(server.flatten()), true),
+        let (server, runs) = match &for_scripts.set_handler {
+            SetHandler::Php(own) => (Some(own.clone()), true),
+            SetHandler::Unset if is_assumed || adds_php => (Some(server.flatten()), true),
             _ => (server, false),
         };
-        let pool = server.and_then(|server| self.php_pool(server.as_deref(), &place.origin));
-        let usual = || {
+        let pool = server.and_then(|server| self.php_pool(server.as_deref(), &mapping.source));
+        let default = || {
             if self.preprocessor.is_whole_configuration() {
                 vec!["index.html".into()]
             } else {
                 vec!["index.html".to_owned(), "index.php".into(), "index.htm".into()]
             }
         };
-        let mut index = conf.index.clone().unwrap_or_else(usual);
+        let mut index = conf.index.clone().unwrap_or_else(default);
         index.retain(|name| pool.is_some() || !name.ends_with(".php"));
-        let prefix = place.prefix.as_deref().unwrap_or_default().trim_end_matches('/');
+        let prefix = mapping.prefix.as_deref().unwrap_or_default().trim_end_matches('/');
         let fallback = conf
             .fallback
             .as_deref()

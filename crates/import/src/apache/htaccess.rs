@@ -1,21 +1,21 @@
-//! Finding the `.htaccess` files that Apache would read.
+//! Finds and reads the `.htaccess` files that Apache would read.
 
 use std::path::{Path, PathBuf};
 
-use super::Reader;
+use super::Translator;
 use super::sections::Section;
-use crate::report::Origin;
+use crate::report::SourceLine;
 use crate::source::Error;
 
 const MAX_FOLDERS: usize = 500_000;
 
-impl Reader<'_, '_> {
-    /// The folders above, at and below a root whose `.htaccess` files count, and whether each could be read.
+impl Translator<'_, '_> {
+    /// The directories above, at and below a root whose `.htaccess` files apply, and whether each could be read.
     pub fn htaccess_folders(
         &mut self,
         root: &Path,
         sections: &[Section],
-        origin: &Origin,
+        source: &SourceLine,
     ) -> Result<Vec<(PathBuf, bool)>, Error> {
         let mut settings: Vec<(&Path, bool)> = sections
             .iter()
@@ -30,20 +30,20 @@ impl Reader<'_, '_> {
             })
             .collect();
         settings.sort_by_key(|(folder, _)| folder.components().count());
-        // A site's own file may count on the main one to allow them.
-        let usual = !self.preprocessor.is_whole_configuration();
+        // A site's own file may rely on the main configuration for `AllowOverride`.
+        let default = !self.preprocessor.is_whole_configuration();
         let counts = |folder: &Path| {
             settings
                 .iter()
                 .rfind(|(above, _)| folder.starts_with(above))
-                .map_or(usual && folder.starts_with(root), |(_, counts)| *counts)
+                .map_or(default && folder.starts_with(root), |(_, counts)| *counts)
         };
         let may_count_below = |folder: &Path| {
             counts(folder) || settings.iter().any(|(below, counts)| *counts && below.starts_with(folder))
         };
         if !root.is_dir() && settings.iter().any(|(_, counts)| *counts) && may_count_below(root) {
             self.report.lost(
-                origin,
+                source,
                 format!("there is no {} here, so its .htaccess files were not read", root.display()),
             );
         }
@@ -52,7 +52,7 @@ impl Reader<'_, '_> {
         let mut folders: Vec<(PathBuf, bool)> =
             root.ancestors().skip(1).map(|folder| (folder.into(), true)).collect();
         while let Some(folder) = waiting.pop() {
-            // A link may lead back to where it lies.
+            // A symbolic link may lead back to a directory above itself.
             let is_loop = |real: &PathBuf| {
                 folder.ancestors().skip(1).any(|above| above.canonicalize().is_ok_and(|above| above == *real))
             };
@@ -64,7 +64,7 @@ impl Reader<'_, '_> {
                 continue;
             }
             if seen.insert(folder.clone()) && seen.len() > MAX_FOLDERS {
-                return Err(origin.error(format!(
+                return Err(source.error(format!(
                     "{} has more than {MAX_FOLDERS} folders to look for .htaccess files in",
                     root.display()
                 )));
@@ -74,7 +74,7 @@ impl Reader<'_, '_> {
                 !entries.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
             if !is_readable {
                 self.report.lost(
-                    origin,
+                    source,
                     format!("{} cannot be read and may hold access rules, so it is closed", folder.display()),
                 );
             }

@@ -1,15 +1,15 @@
-//! The directives that need no translating, or have none.
+//! The Apache directives that need no translation, or have none.
 
-use crate::report::Report;
+use crate::report::Reporter;
 use crate::source::{Directive, is_among};
 
-/// They are read where their order or their place matters.
+/// Directives that other modules read, because their order or position matters.
 const STRUCTURE: &str = "listen user servername serveralias documentroot alias aliasmatch scriptalias redirect redirectmatch \
     redirectpermanent redirecttemp rewriteengine rewritebase rewritecond rewriterule rewriteoptions proxypass proxypassmatch \
     proxypreservehost proxytimeout balancermember proxyset sslengine sslcertificatefile sslcertificatekeyfile \
     remoteipinternalproxy remoteiptrustedproxy remoteipproxyprotocol allowoverride accessfilename setenvif* browsermatch*";
 
-/// Tuning, logging, and what Forecourt does by itself.
+/// Directives for tuning and logging, and for what Forecourt does by itself.
 const NEEDLESS: &str = "group pidfile defaultruntimedir mutex lockfile scoreboardfile scriptsock coredumpdirectory loadfile \
     timeout keepalive* maxkeepaliverequests requestreadtimeout startservers serverlimit threadlimit threadsperchild minspare* \
     maxspare* maxrequest* maxconnections* maxclients listenbacklog gracefulshutdowntimeout enablesendfile enablemmap \
@@ -26,52 +26,53 @@ const NEEDLESS: &str = "group pidfile defaultruntimedir mutex lockfile scoreboar
     proxyvia proxyaddheaders proxyiobuffersize proxyreceivebuffersize proxybadheader authbasicauthoritative authgroupfile \
     cacheroot cachedir* cachelock* cachequickhandler cacheheader cachedetailheader cachemaxfilesize cacheminfilesize";
 
-/// Off is how Forecourt has them.
+/// Features that Forecourt lacks, so that turning them off is needless.
 const SWITCHES: &str = "proxyrequests proxyerroroverride checkspelling secruleengine secfilterengine secfilterscanpost dav \
     modpagespeed userdir xbithack authmerging xsendfile";
 
-pub fn report(directive: &Directive, report: &Report) {
-    let (name, origin) = (&*directive.name, &directive.origin);
+/// Reports a directive that has not been translated.
+pub fn report(directive: &Directive, report: &Reporter) {
+    let (name, source) = (&*directive.name, &directive.source);
     let has = |names: &str| {
         directive.args.iter().flat_map(|arg| arg.split(';')).any(|arg| is_among(names, &arg.to_lowercase()))
     };
     match name {
         _ if is_among(STRUCTURE, name) => {}
         _ if is_among(NEEDLESS, name) || (is_among(SWITCHES, name) && has("off disabled")) => {
-            report.needless(origin)
+            report.needless(source)
         }
         "addoutputfilterbytype" | "addoutputfilter" | "setoutputfilter" | "filterprovider"
             if has("deflate brotli_compress") =>
         {
-            report.needless(origin)
+            report.needless(source)
         }
         "setenv" | "unsetenv" if has("no-gzip dont-vary proxy-* force-proxy-* nokeepalive") => {
-            report.needless(origin)
+            report.needless(source)
         }
-        "directoryslash" if has("on") => report.needless(origin),
+        "directoryslash" if has("on") => report.needless(source),
         "proxypassreverse"
             if directive.args.len() < 2
                 || directive.arg(1).ends_with(directive.arg(0))
                     && directive.arg(1).matches('/').count() == 2 + directive.arg(0).matches('/').count() =>
         {
-            report.needless(origin)
+            report.needless(source)
         }
         "proxypassreverse" => {
-            report.note(origin, "the paths in the application's redirects are passed on as they are")
+            report.note(source, "the paths in the application's redirects are passed on as they are")
         }
-        "proxyerroroverride" => report.note(origin, "an application's own error pages pass as they are"),
-        "sslcertificatechainfile" => report.note(origin, "append this chain to the certificate's file"),
+        "proxyerroroverride" => report.note(source, "an application's own error pages pass as they are"),
+        "sslcertificatechainfile" => report.note(source, "append this chain to the certificate's file"),
         "sslproxyverify" | "sslproxycheckpeercn" | "sslproxycheckpeername" | "sslproxycheckpeerexpire" => {
-            report.note(origin, "a server's certificate is always verified");
+            report.note(source, "a server's certificate is always verified");
         }
         "php_value" | "php_flag" | "php_admin_value" | "php_admin_flag" | "setenv" | "passenv" => {
-            report.lost(origin, "set it in PHP-FPM's pool, or for the application itself");
+            report.lost(source, "set it in PHP-FPM's pool, or for the application itself");
         }
-        _ => report.unknown(origin),
+        _ => report.unknown(source),
     }
 }
 
-/// Whether it lets only some requests through, in a way that we have not got.
+/// Whether the directive is an access check that Forecourt does not have.
 pub fn is_foreign_guard(directive: &Directive) -> bool {
     match &*directive.name {
         "sslverifyclient" => directive.arg(0).eq_ignore_ascii_case("require"),

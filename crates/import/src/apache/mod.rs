@@ -1,4 +1,4 @@
-//! Reading Apache's configuration, and the `.htaccess` files under its folders.
+//! Translates Apache's configuration, and the `.htaccess` files under its directories.
 
 mod access;
 mod conf;
@@ -7,8 +7,8 @@ mod folder_rules;
 mod host;
 mod htaccess;
 mod known;
+mod mappings;
 mod parse;
-mod places;
 mod proxy;
 mod rewrite;
 mod rewrite_cond;
@@ -20,32 +20,35 @@ use std::path::{Path, PathBuf};
 use crate::Program;
 use crate::logic::networks;
 use crate::model::{Listen, Model, Server, table};
-use crate::report::{Origin, Report};
-use crate::source::{Directive, Error, File, Loader, absolute, is_among};
+use crate::report::{Reporter, SourceLine};
+use crate::source::{Directive, Error, Loader, SourceFile, absolute, is_among};
 use parse::Preprocessor;
 use rewrite::has_option;
 
-struct Reader<'a, 'r> {
-    report: &'r Report,
+/// The state of one translation of Apache's files.
+struct Translator<'a, 'r> {
+    report: &'r Reporter,
     model: &'a mut Model,
     loader: &'a mut Loader<'r>,
     preprocessor: Preprocessor,
     /// The `.htaccess` files that have been named or found, by folder.
     htaccess: BTreeMap<PathBuf, Vec<Directive>>,
-    /// Folders whose `.htaccess` files say that they are WordPress's.
+    /// The directories whose `.htaccess` files were written by WordPress.
     wordpress: Vec<PathBuf>,
-    /// Of the host that is being read: the main server's directives, and then its own.
+    /// The directives for the host that is being read: the main server's, and then its own.
     all: Vec<Directive>,
-    own: Vec<Origin>,
+    /// Where that host's own directives stand.
+    own: Vec<SourceLine>,
     port: u16,
     /// The FastCGI server that `ProxyPassMatch` names.
     php_server: Option<String>,
 }
 
-pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
+/// Adds the servers in these files to the model.
+pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
     let (htaccess, wordpress, all, own) = Default::default();
     let preprocessor = Preprocessor::new(files[0]);
-    let mut reader = Reader {
+    let mut reader = Translator {
         report: loader.report,
         model,
         loader,
@@ -70,7 +73,7 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
     let (hosts, mut main): (Vec<_>, Vec<_>) =
         main.into_iter().partition(|directive| directive.name == "virtualhost");
     let top = files.iter().filter(|file| is_htaccess(file)).min_by_key(|file| file.path.components().count());
-    let origin = main.first().map_or_else(|| files[0].origin(1, ""), |first| first.origin.clone());
+    let source = main.first().map_or_else(|| files[0].line(1, ""), |first| first.source.clone());
     if let Some(top) =
         top.filter(|_| hosts.is_empty() && main.iter().all(|directive| directive.name != "documentroot"))
     {
@@ -78,7 +81,7 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
             name: "documentroot".into(),
             args: vec![top.folder().display().to_string()],
             block: None,
-            origin: origin.clone(),
+            source: source.clone(),
         });
     }
     if let Some(user) =
@@ -88,7 +91,7 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
     }
     let listens = main.iter().filter(|directive| directive.name == "listen");
     let listens: Vec<_> = listens
-        .filter_map(|directive| reader.report.keep(&directive.origin, listen(directive.arg(0))))
+        .filter_map(|directive| reader.report.or_lost(&directive.source, listen(directive.arg(0))))
         .collect();
     report_main_server(&main, &hosts, &listens, reader.report);
     reader.model.notes.extend(reader.report.take_comments());
@@ -96,21 +99,21 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
         let own = host
             .args
             .iter()
-            .filter_map(|address| reader.report.keep(&host.origin, addresses(address, &listens)));
+            .filter_map(|address| reader.report.or_lost(&host.source, addresses(address, &listens)));
         let server =
-            Server { listens: own.flatten().collect(), ..Server::new(Program::Apache, &host.origin) };
+            Server { listens: own.flatten().collect(), ..Server::new(Program::Apache, &host.source) };
         reader.server(server, &main, host.children())?;
     }
     if hosts.is_empty() {
         let listens = if listens.is_empty() { vec![Listen::everywhere(80)] } else { listens };
-        let origin = Origin { text: "".into(), ..origin };
-        reader.server(Server { listens, ..Server::new(Program::Apache, &origin) }, &[], &main)?;
+        let source = SourceLine { text: "".into(), ..source };
+        reader.server(Server { listens, ..Server::new(Program::Apache, &source) }, &[], &main)?;
     }
     Ok(())
 }
 
-/// Beside virtual hosts, the main server answers on the ports that none of them has.
-fn report_main_server(main: &[Directive], hosts: &[Directive], listens: &[Listen], report: &Report) {
+/// Reports a main server that still answers beside virtual hosts, on a port that none of them has.
+fn report_main_server(main: &[Directive], hosts: &[Directive], listens: &[Listen], report: &Reporter) {
     let texts = hosts.iter().flat_map(|host| &host.args);
     let taken: Vec<_> = texts.flat_map(|text| addresses(text, listens).unwrap_or_default()).collect();
     let mut ports = listens.iter().map(|listen| listen.address.port());
@@ -119,12 +122,12 @@ fn report_main_server(main: &[Directive], hosts: &[Directive], listens: &[Listen
         && let Some(site) = main.iter().find(|directive| is_among("documentroot proxypass", &directive.name))
     {
         let reason = format!("no `<VirtualHost>` has port {port}, where this is served: put it in one");
-        report.lost(&site.origin, reason);
+        report.lost(&site.source, reason);
     }
 }
 
-/// By its name, or by rules that only work in one.
-fn is_htaccess(file: &File) -> bool {
+/// Whether the file is a `.htaccess` file, by its name or by rules that only work in one.
+fn is_htaccess(file: &SourceFile) -> bool {
     let is_named =
         file.path.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().contains("htaccess"));
     let is_of_server = crate::logic::regex!(
@@ -136,12 +139,12 @@ fn is_htaccess(file: &File) -> bool {
             && crate::logic::regex!(r#"(?im)^\s*(RewriteBase|RewriteRule\s+"?\^[\w(])"#).is_match(&file.text))
 }
 
-/// A bare port takes IPv6 too.
+/// Parses `Listen`. A bare port takes IPv6 too.
 fn listen(text: &str) -> Result<Listen, String> {
     text.trim_start_matches("*:").parse().map(Listen::everywhere).or_else(|_| Listen::parse(text))
 }
 
-/// Where a virtual host gets requests.
+/// The addresses on which a `<VirtualHost>` with this argument gets requests.
 fn addresses(text: &str, listens: &[Listen]) -> Result<Vec<Listen>, String> {
     let has_port = crate::logic::regex!(r":\d+$").is_match(text);
     let bare = text.trim_end_matches(":*");
@@ -165,7 +168,7 @@ fn addresses(text: &str, listens: &[Listen]) -> Result<Vec<Listen>, String> {
     })
 }
 
-impl Reader<'_, '_> {
+impl Translator<'_, '_> {
     fn server(&mut self, mut server: Server, main: &[Directive], own: &[Directive]) -> Result<(), Error> {
         // A virtual host has rules of its own, unless it asks for the main server's or they are handed down.
         let inherits = ["inherit", "inheritbefore"].iter().any(|option| has_option(own, option))
@@ -174,12 +177,12 @@ impl Reader<'_, '_> {
         let inherited =
             main.iter().filter(|directive| inherits || !is_among("rewriterule rewritecond", &directive.name));
         self.all = inherited.chain(own).cloned().collect();
-        self.own = own.iter().map(|directive| directive.origin.clone()).collect();
+        self.own = own.iter().map(|directive| directive.source.clone()).collect();
         self.port = server.listens.first().map_or(80, |listen| listen.address.port());
         for directive in own.iter().filter(|directive| is_among("servername serveralias", &directive.name)) {
             for name in &directive.args {
                 let name = crate::logic::regex!(r"^\w+://|:\d+$").replace_all(name, "");
-                self.report.keep(&directive.origin, server.add_name(&name));
+                self.report.or_lost(&directive.source, server.add_name(&name));
             }
         }
         if self.last("sslengine").is_some_and(|engine| engine.arg(0).eq_ignore_ascii_case("on"))
@@ -205,17 +208,17 @@ impl Reader<'_, '_> {
                 .iter()
                 .map(|text| networks::parse(text).ok_or(format!("`{text}` is not an address")));
             server.trusts.extend(
-                networks.filter_map(|networks| self.report.keep(&directive.origin, networks)).flatten(),
+                networks.filter_map(|networks| self.report.or_lost(&directive.source, networks)).flatten(),
             );
         }
-        server.routes = self.routes(&server.origin)?;
+        server.routes = self.routes(&server.source)?;
         server.mentions_wordpress = self.wordpress.contains(&self.document_root());
         server.notes = self.report.take_comments();
         self.model.servers.push(server);
         Ok(())
     }
 
-    fn add_htaccess(&mut self, file: &File) -> Result<(), Error> {
+    fn add_htaccess(&mut self, file: &SourceFile) -> Result<(), Error> {
         if file.text.contains("BEGIN WordPress") {
             self.wordpress.push(file.folder().into());
         }

@@ -1,26 +1,31 @@
-//! Apache's syntax, and what it settles while reading: includes, variables, macros and `IfModule`.
+//! Parses Apache's syntax, and resolves what Apache does while reading: includes, variables, macros and `IfModule`.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
 use crate::logic::regex;
-use crate::source::{Directive, Error, File, Loader, MAX_DEPTH, absolute, expand, has_wildcard, is_among};
+use crate::source::{
+    Directive, Error, Loader, MAX_DEPTH, SourceFile, absolute, expand, has_wildcard, is_among,
+};
 
-/// Debian's build has these without loading them.
+/// The modules that Debian's build has without loading them.
 const BUILT_IN: &str = "core so watchdog http http_core log_config logio version unixd";
 const MAX_DIRECTIVES: usize = 1_000_000;
 
+/// The variables, macros and modules that the files have defined so far.
 pub struct Preprocessor {
     pub server_root: PathBuf,
     variables: HashMap<String, String>,
     macros: HashMap<String, Directive>,
-    /// `None` if the files load none, as a site's own do not. Then every module is taken to be there.
+    /// The loaded modules. `None` if the files load none, as with a site's own file, and every module is then assumed
+    /// to be there.
     modules: Option<Vec<String>>,
     count: usize,
 }
 
 impl Preprocessor {
-    pub fn new(first: &File) -> Self {
+    /// A preprocessor for the configuration that this file belongs to.
+    pub fn new(first: &SourceFile) -> Self {
         let server_root = first.home(&["apache2.conf", "httpd.conf"]);
         let mut own =
             Self { server_root, variables: HashMap::new(), macros: HashMap::new(), modules: None, count: 0 };
@@ -35,11 +40,18 @@ impl Preprocessor {
         own
     }
 
+    /// Whether the files include the main configuration, which shows by its `LoadModule` lines.
     pub fn is_whole_configuration(&self) -> bool {
         self.modules.is_some()
     }
 
-    pub fn load(&mut self, file: &File, loader: &mut Loader, depth: usize) -> Result<Vec<Directive>, Error> {
+    /// The directives of a file, with everything resolved.
+    pub fn load(
+        &mut self,
+        file: &SourceFile,
+        loader: &mut Loader,
+        depth: usize,
+    ) -> Result<Vec<Directive>, Error> {
         self.resolve(parse(file)?, loader, depth)
     }
 
@@ -53,7 +65,7 @@ impl Preprocessor {
         for mut directive in directives {
             self.count += 1;
             if depth > MAX_DEPTH || self.count > MAX_DIRECTIVES {
-                return Err(directive.origin.error("the sections and macros are too deep, or too many"));
+                return Err(directive.source.error("the sections and macros are too deep, or too many"));
             }
             let fill =
                 |found: &regex::Captures| self.variables.get(&found[1]).cloned().unwrap_or(found[0].into());
@@ -78,7 +90,7 @@ impl Preprocessor {
                         .get(&first.to_lowercase())
                         .map(|definition| fill_macro(definition, &directive));
                     let body =
-                        body.ok_or_else(|| directive.origin.error(format!("no macro is named `{first}`")))?;
+                        body.ok_or_else(|| directive.source.error(format!("no macro is named `{first}`")))?;
                     resolved.extend(self.resolve(body, loader, depth + 1)?);
                     continue;
                 }
@@ -93,13 +105,13 @@ impl Preprocessor {
             if holds != is_negated {
                 resolved.extend(self.resolve(directive.block.unwrap_or_default(), loader, depth + 1)?);
             } else {
-                loader.report.needless(&directive.origin);
+                loader.report.needless(&directive.source);
             }
         }
         Ok(resolved)
     }
 
-    /// Says whether that is all that the directive does.
+    /// Applies a directive that only defines something. Returns `false` for any other directive.
     fn define(&mut self, directive: &Directive) -> bool {
         let first = directive.arg(0);
         match &*directive.name {
@@ -133,14 +145,14 @@ impl Preprocessor {
         loader: &mut Loader,
         depth: usize,
     ) -> Result<Vec<Directive>, Error> {
-        let (name, origin) = (directive.arg(0), &directive.origin);
+        let (name, source) = (directive.arg(0), &directive.source);
         let mut paths = expand(&self.server_root, name);
         if paths.is_empty() && name.ends_with("options-ssl-apache.conf") {
-            loader.report.needless(origin);
+            loader.report.needless(source);
         } else if paths.is_empty() && directive.name == "include" && !has_wildcard(name) {
             let path = self.server_root.join(name);
             return Err(
-                origin.error(format!("there is no file {}, and it may hold access rules", path.display()))
+                source.error(format!("there is no file {}, and it may hold access rules", path.display()))
             );
         }
         for _ in 0..4 {
@@ -151,13 +163,13 @@ impl Preprocessor {
         }
         let mut included = Vec::new();
         for path in paths {
-            included.extend(loader.include(&path, origin, |loader, file| self.load(file, loader, depth))?);
+            included.extend(loader.include(&path, source, |loader, file| self.load(file, loader, depth))?);
         }
         Ok(included)
     }
 }
 
-/// `mod_ssl.c` and `ssl_module` are one. So are PHP's versions.
+/// A module's bare name, so that `mod_ssl.c` equals `ssl_module` and all versions of PHP are equal.
 fn module_name(name: &str) -> String {
     let name = name.to_lowercase();
     let name = name.trim_start_matches("mod_").trim_end_matches(".c").trim_end_matches("_module");
@@ -198,7 +210,7 @@ fn fill_macro(definition: &Directive, call: &Directive) -> Vec<Directive> {
             args: directive.args.iter().map(fill_one).collect(),
             block,
             name: directive.name.clone(),
-            origin: directive.origin.clone(),
+            source: directive.source.clone(),
         }
     }
     let mut values: Vec<_> =
@@ -207,8 +219,8 @@ fn fill_macro(definition: &Directive, call: &Directive) -> Vec<Directive> {
     definition.children().iter().map(|child| fill(child, &values)).collect()
 }
 
-/// Names come out in lower case.
-fn parse(file: &File) -> Result<Vec<Directive>, Error> {
+/// Parses a file into directives, whose names are in lower case.
+fn parse(file: &SourceFile) -> Result<Vec<Directive>, Error> {
     let mut open = vec![Directive { block: Some(Vec::new()), ..Directive::default() }];
     let mut lines = (1..).zip(file.text.lines());
     while let Some((number, line)) = lines.next() {
@@ -231,7 +243,7 @@ fn parse(file: &File) -> Result<Vec<Directive>, Error> {
         };
         let mut args = words(inside);
         let name = if args.is_empty() { String::new() } else { args.remove(0).to_lowercase() };
-        let mut directive = Directive { name, args, block: None, origin: file.origin(number, line) };
+        let mut directive = Directive { name, args, block: None, source: file.line(number, line) };
         if let Some(name) = directive.name.strip_prefix('/').filter(|_| line.starts_with('<')) {
             let section = open.pop().filter(|section| section.name == name && !open.is_empty());
             directive = section
@@ -249,13 +261,13 @@ fn parse(file: &File) -> Result<Vec<Directive>, Error> {
     }
     match open.pop().unwrap_or_default() {
         section if !open.is_empty() => {
-            Err(section.origin.error(format!("`{}` has no end", section.origin.text)))
+            Err(section.source.error(format!("`{}` has no end", section.source.text)))
         }
         whole => Ok(whole.block.unwrap_or_default()),
     }
 }
 
-/// Within quotes only the quote can be escaped. Outside, a space can, as mod_rewrite has it.
+/// Splits a line into words. Within quotes only the quote can be escaped. Outside them a space can, as in mod_rewrite.
 fn words(line: &str) -> Vec<String> {
     let word = |found: regex::Captures| match (found.get(1), found.get(2)) {
         (Some(quoted), _) => quoted.as_str().replace("\\\"", "\""),

@@ -1,16 +1,16 @@
-//! `ProxyPass`, balancers, and the servers that they name.
+//! Translates `ProxyPass`, balancers, and the servers that they name.
 
 use std::time::Duration;
 
-use super::Reader;
-use super::places::{Place, Target, plain_pieces};
+use super::Translator;
+use super::mappings::{MappedTo, Mapping, plain_pieces};
 use crate::logic::{Case, Condition, Pattern, Subject, pcre, regex};
-use crate::model::{Jump, Member, Pool, Route, Settings, span, table, virtual_host};
+use crate::model::{NewUrl, Pool, PoolMember, Route, Settings, span, table, virtual_host};
 use crate::source::{Directive, is_among};
 
-const USUAL_PHP: &str = "unix:/run/php/php-fpm.sock";
+const DEFAULT_PHP: &str = "unix:/run/php/php-fpm.sock";
 
-/// The scheme, the server, and the rest.
+/// Splits a proxy's URL into its scheme, its server, and the rest.
 pub fn split(url: &str) -> Option<(&'static str, &str, &str)> {
     let found = regex!(r"(?i)^(?:(unix:[^|]+)\|)?(https?|wss?|h2c?|fcgi|balancer)://([^/$%?]+)(.*)$")
         .captures(url)?;
@@ -23,12 +23,12 @@ pub fn split(url: &str) -> Option<(&'static str, &str, &str)> {
     Some((scheme, found.get(1).or(found.get(3))?.as_str(), found.get(4)?.as_str()))
 }
 
-impl Reader<'_, '_> {
-    /// In the order in which they are tried.
-    pub fn proxy_places(&mut self) -> Vec<Place> {
+impl Translator<'_, '_> {
+    /// The mappings to proxies, in the order in which Apache tries them.
+    pub fn proxy_mappings(&mut self) -> Vec<Mapping> {
         let mut passes = Vec::new();
         let is_pass = |directive: &&Directive| matches!(&*directive.name, "proxypass" | "proxypassmatch");
-        // Of those in a `Location`, the last one wins.
+        // Among the `ProxyPass` lines in `Location` sections, the last one wins.
         for section in self.all.iter().rev().filter(|directive| directive.name.starts_with("location")) {
             let (path, name) = (
                 section.args.last().cloned(),
@@ -46,13 +46,13 @@ impl Reader<'_, '_> {
             passes.extend(section.children().iter().filter(is_pass).map(spelled_out));
         }
         passes.extend(self.all.iter().filter(is_pass).cloned());
-        let (mut places, mut spared) = (Vec::new(), Condition::NEVER);
+        let (mut mappings, mut spared) = (Vec::new(), Condition::NEVER);
         for pass in passes {
-            let (path, url, origin) = (pass.arg(0), pass.arg(1), pass.origin.clone());
+            let (path, url, source) = (pass.arg(0), pass.arg(1), pass.source.clone());
             let waiting = self.report.take_comments();
             let found = match &*pass.name {
                 "proxypass" => Condition::from(Case::path(Pattern::under(path))).into(),
-                _ => pcre::matching(Subject::Path, path, false, &origin, self.report),
+                _ => pcre::matching(Subject::Path, path, false, &source, self.report),
             };
             if url == "!" {
                 spared = spared.or(&found.condition);
@@ -60,19 +60,20 @@ impl Reader<'_, '_> {
                 self.php_server = split(url).map(|(_, server, _)| server.to_owned());
             } else {
                 let handler = self.pass(&pass, &found).map_err(|cause| format!("{cause}, so it answers 502"));
-                let mut handler = self.report.keep(&origin, handler).unwrap_or(Settings::status(502).into());
+                let mut handler =
+                    self.report.or_lost(&source, handler).unwrap_or(Settings::status(502).into());
                 handler.notes = self.report.take_comments();
-                places.push(Place {
+                mappings.push(Mapping {
                     when: found.condition.without(&spared),
                     prefix: None,
-                    target: Target::Proxy(url.into()),
+                    target: MappedTo::Proxy(url.into()),
                     handler,
-                    origin,
+                    source,
                 });
             }
             self.report.restore(waiting);
         }
-        places
+        mappings
     }
 
     fn pass(&mut self, pass: &Directive, found: &pcre::Match) -> Result<Route, String> {
@@ -83,15 +84,15 @@ impl Reader<'_, '_> {
         let (path, is_pattern) = (pass.arg(0), pass.name == "proxypassmatch");
         match rest.as_str() {
             rest if is_pattern && rest.contains('$') => {
-                Jump::new(&plain_pieces(&format!("/{}", rest.trim_start_matches('/')), found), true)?
+                NewUrl::new(&plain_pieces(&format!("/{}", rest.trim_start_matches('/')), found), true)?
                     .proxy(settings)
             }
             rest if is_pattern => {
-                Jump::moving("/", &format!("{}/", rest.trim_end_matches('/')))?.proxy(settings)
+                NewUrl::moving("/", &format!("{}/", rest.trim_end_matches('/')))?.proxy(settings)
             }
             rest if rest == path || (rest.is_empty() && path == "/") => Ok(settings.into()),
-            // Either way round, `/app/x` becomes `/x`.
-            rest => Jump::moving(path, if rest.is_empty() { "/" } else { rest })?.proxy(settings),
+            // With or without a slash after the server, `/app/x` becomes `/x`.
+            rest => NewUrl::moving(path, if rest.is_empty() { "/" } else { rest })?.proxy(settings),
         }
     }
 
@@ -109,7 +110,7 @@ impl Reader<'_, '_> {
         {
             pool.allow_time("timeout", Duration::from_secs(seconds));
         }
-        let mut settings = Settings::proxy(&self.model.add_pool(pool.settled()?));
+        let mut settings = Settings::proxy(&self.model.add_pool(pool.normalised()?));
         if !self.keeps_host(directive) {
             settings.note_former_host(server, scheme != "balancer")?;
         }
@@ -117,7 +118,8 @@ impl Reader<'_, '_> {
         Ok((settings, rest.into()))
     }
 
-    /// Whether the visitor's `Host` was passed on. In doubt it was not, which reaches no more servers than before.
+    /// Whether the visitor's `Host` was passed on. If that is unclear the answer is `false`, which exposes no more
+    /// servers than before.
     fn keeps_host(&self, pass: &Directive) -> bool {
         let says = |directive: &Directive, word: &str| {
             directive.name == "proxypreservehost" && directive.arg(0).eq_ignore_ascii_case(word)
@@ -125,7 +127,7 @@ impl Reader<'_, '_> {
         let section_says =
             |section: &Directive, word| section.children().iter().any(|inner| says(inner, word));
         let covers = |section: &&Directive| {
-            matches!(section.arg(0), "/" | "*") || section.has(&|inner| inner.origin == pass.origin)
+            matches!(section.arg(0), "/" | "*") || section.has(&|inner| inner.source == pass.source)
         };
         let is_on = self.last("proxypreservehost").is_some_and(|last| says(last, "on"))
             || self.all.iter().filter(covers).any(|section| section_says(section, "on"));
@@ -149,9 +151,9 @@ impl Reader<'_, '_> {
                 let member = url
                     .filter(|(_, _, rest)| matches!(*rest, "" | "/"))
                     .ok_or("a balancer's member must be an HTTP server, without a path".to_owned());
-                let Some(mut member) = self.report.keep(
-                    &directive.origin,
-                    member.and_then(|(scheme, server, _)| Member::new(scheme, server)),
+                let Some(mut member) = self.report.or_lost(
+                    &directive.source,
+                    member.and_then(|(scheme, server, _)| PoolMember::new(scheme, server)),
                 ) else {
                     continue;
                 };
@@ -165,7 +167,7 @@ impl Reader<'_, '_> {
         Ok(pool)
     }
 
-    fn parameters(&self, directive: &Directive, pool: &mut Pool, mut member: Option<&mut Member>) {
+    fn parameters(&self, directive: &Directive, pool: &mut Pool, mut member: Option<&mut PoolMember>) {
         let pairs = directive
             .args
             .iter()
@@ -195,23 +197,23 @@ impl Reader<'_, '_> {
                         _ => "least_busy",
                     },
                 ),
-                // That cookie is one that Apache was told to set, from the member's route.
+                // `ROUTEID` is by convention a cookie that Apache itself sets, from the member's route.
                 ("stickysession", ..) if value.eq_ignore_ascii_case("routeid") => {
                     pool.settings.set("sticky", table([("cookie", value.into()), ("set", true.into())]))
                 }
                 ("stickysession", ..) => {
                     self.report.note(
-                        &directive.origin,
+                        &directive.source,
                         "visitors stay with a server by a cookie of Forecourt's own",
                     );
                     pool.settings.set("sticky", table([("cookie", "route".into()), ("set", true.into())]));
                 }
                 ("hcuri", ..) if value.starts_with('/') => pool.settings.set("health.path", value),
-                ("hcinterval", _, _, Some(time)) if directive.origin.text.contains("hcuri=/") => {
+                ("hcinterval", _, _, Some(time)) if directive.source.text.contains("hcuri=/") => {
                     pool.settings.set("health.every", span(time.max(Duration::from_millis(100))))
                 }
                 (name @ ("hcpasses" | "hcfails"), _, Some(count), _)
-                    if directive.origin.text.contains("hcuri=/") =>
+                    if directive.source.text.contains("hcuri=/") =>
                 {
                     pool.settings
                         .set(if name == "hcpasses" { "health.rise" } else { "health.fall" }, count.min(100));
@@ -221,19 +223,19 @@ impl Reader<'_, '_> {
                         "route retry keepalive ttl max smax min acquire ping disablereuse enablereuse flush* upgrade hc* nofailover maxattempts scolonpathdelim",
                         name,
                     ) => {}
-                _ => self.report.lost(&directive.origin, format!("Forecourt has nothing like `{name}`")),
+                _ => self.report.lost(&directive.source, format!("Forecourt has nothing like `{name}`")),
             }
         }
     }
 
-    /// `None` stands for PHP within Apache.
-    pub fn php_pool(&mut self, server: Option<&str>, origin: &crate::report::Origin) -> Option<String> {
+    /// Adds the pool for PHP, and returns its name. A `server` of `None` stands for PHP within Apache.
+    pub fn php_pool(&mut self, server: Option<&str>, source: &crate::report::SourceLine) -> Option<String> {
         let server = server.map(str::to_owned).or(self.php_server.clone());
         if server.is_none() {
-            self.report.note(origin, format!("PHP is taken to be a PHP-FPM at {USUAL_PHP}. With `php = {{}}` in the place of `servers`, Forecourt runs one"));
+            self.report.note(source, format!("PHP is taken to be a PHP-FPM at {DEFAULT_PHP}. With `php = {{}}` in the place of `servers`, Forecourt runs one"));
         }
         let pool =
-            self.report.keep(origin, Pool::single("fastcgi", server.as_deref().unwrap_or(USUAL_PHP)))?;
+            self.report.or_lost(source, Pool::single("fastcgi", server.as_deref().unwrap_or(DEFAULT_PHP)))?;
         Some(self.model.add_pool(pool))
     }
 }

@@ -1,40 +1,43 @@
-//! mod_rewrite.
+//! Translates the rules of mod_rewrite into redirects, rewrites, refusals and proxies.
 
 use std::path::PathBuf;
 
-use super::Reader;
-use super::places::status_named;
+use super::Translator;
+use super::mappings::status_named;
 use super::proxy::split;
-use crate::logic::{Case, Condition, Pattern, Sign, Subject, escape, pcre, regex};
-use crate::model::{Jump, Piece, Route, Settings, virtual_host};
+use crate::logic::{Case, Condition, Fact, Pattern, Subject, escape, pcre, regex};
+use crate::model::{NewUrl, Route, Settings, UrlPart, virtual_host};
 use crate::source::{Directive, is_among};
 
-/// Where rules stand.
+/// Where rules stand: in the virtual host itself, or in a directory.
 pub struct Context {
-    /// For a folder's rules: its path, with a slash at the end, which their patterns do not see.
+    /// For a directory's rules, its URL path with a trailing slash. Their patterns do not see this prefix.
     pub prefix: Option<String>,
-    /// What a relative destination starts from.
+    /// The path that a relative destination starts from.
     pub base: String,
-    /// The folder that `/` stands for, if the rules' own folder is known by it.
+    /// The directory that `/` stands for, if the rules' own directory is reached that way.
     pub root: Option<PathBuf>,
 }
 
+/// One translated `RewriteRule`.
 pub struct Rule {
     pub route: Route,
-    /// Those after it see the path that it makes.
+    /// Whether later rules see the path that this one produces.
     pub goes_on: bool,
-    /// For one that proxies.
+    /// The URL to which the rule proxies, if it does.
     pub url: Option<String>,
 }
 
+/// The pattern whose groups `$1` or `%1` refer to, and what it is matched against.
 pub type Groups = Option<(Subject, Pattern)>;
 
 impl Context {
+    /// The context of rules in the virtual host itself.
     pub fn server() -> Self {
         Self { prefix: None, base: "/".into(), root: None }
     }
 
-    /// From a pattern for what follows the folder's path to one for the whole path.
+    /// Turns a pattern for what follows the directory's path into one for the whole path.
     pub fn for_whole_path(&self, text: &str) -> String {
         let Some(prefix) = self.prefix.as_deref().map(escape) else { return text.into() };
         let tokens = pcre::tokens(text);
@@ -58,7 +61,7 @@ impl Context {
     }
 }
 
-/// In lower case, by their short names, with their values.
+/// Parses a rule's flags into their short names in lower case, with their values.
 pub fn flags(text: &str) -> Vec<(String, &str)> {
     let names = "last:l redirect:r forbidden:f gone:g proxy:p passthrough:pt qsappend:qsa qsdiscard:qsd nocase:nc noescape:ne skip:s env:e ornext:or chain:c type:t";
     let flag = |text| {
@@ -77,7 +80,7 @@ pub fn flags(text: &str) -> Vec<(String, &str)> {
         .unwrap_or_default()
 }
 
-/// The status with which a rule with these flags turns a request away.
+/// The status with which a rule with these flags refuses a request.
 pub fn refusal(flags: &[(String, &str)]) -> Option<u16> {
     flags.iter().find_map(|(name, value)| match &**name {
         "f" => Some(403),
@@ -101,10 +104,11 @@ pub fn has_option(directives: &[Directive], option: &str) -> bool {
     lines.flat_map(|line| &line.args).any(|word| word.eq_ignore_ascii_case(option))
 }
 
-impl Reader<'_, '_> {
+impl Translator<'_, '_> {
+    /// Translates the `RewriteRule`s among these directives, with their `RewriteCond`s.
     pub fn rules(&mut self, directives: &[Directive], context: &Context) -> Vec<Rule> {
         let (mut rules, mut conditions) = (Vec::new(), Vec::new());
-        // The requests that leave the run, and for how many more rules.
+        // `skipping` has the requests that skip rules, each with the number of rules still to skip.
         let (mut skipping, mut chained) = (Vec::<(Condition, usize)>::new(), Condition::always());
         for directive in directives {
             if directive.name == "rewritecond" {
@@ -129,12 +133,12 @@ impl Reader<'_, '_> {
                 let is_last = ["l", "end", "pt"].iter().any(|name| flag(name).is_some());
                 let (made, when) = match made {
                     Err(cause) if flag("r").is_some() || flag("p").is_some() => (
-                        Ok(Some((self.report.unanswered(&directive.origin, &cause).into(), None))),
+                        Ok(Some((self.report.unanswered(&directive.source, &cause).into(), None))),
                         when.certain(),
                     ),
                     made => (made, when),
                 };
-                match self.report.keep(&directive.origin, made) {
+                match self.report.or_lost(&directive.source, made) {
                     Some(Some((route, url))) => {
                         rules.extend(route.within(&when).into_iter().map(|route| Rule {
                             route,
@@ -168,13 +172,13 @@ impl Reader<'_, '_> {
                 "http_authorization* remote_user* no-gzip* no-brotli* dont-vary* base:* protossl* proto:*",
                 &value.to_lowercase(),
             ) {
-                true => self.report.needless(&rule.origin),
-                false => self.report.lost(&rule.origin, "Forecourt sets no variables"),
+                true => self.report.needless(&rule.source),
+                false => self.report.lost(&rule.source, "Forecourt sets no variables"),
             }
         }
     }
 
-    /// `None` if it leaves the request as it is.
+    /// The route for what a rule does, and its URL if it proxies. `None` if the rule leaves the request as it is.
     fn action(
         &mut self,
         rule: &Directive,
@@ -188,20 +192,20 @@ impl Reader<'_, '_> {
         if let Some(status) = refusal(flags) {
             return Ok(Some((Settings::respond(status, "")?.into(), None)));
         }
-        let usual =
+        let known =
             "l end r p pt qsa qsd qsl nc ne ns s e c b bnp bctls bne dpi unsafeallow3f unsafeprefixstat";
-        if let Some((name, _)) = flags.iter().find(|(name, _)| !is_among(usual, name)) {
+        if let Some((name, _)) = flags.iter().find(|(name, _)| !is_among(known, name)) {
             self.report
-                .lost(&rule.origin, format!("Forecourt has nothing like the flag `{}`", name.to_uppercase()));
+                .lost(&rule.source, format!("Forecourt has nothing like the flag `{}`", name.to_uppercase()));
         }
         if text == "-" {
             return Ok(None);
         }
         let keeps_query = flag("qsd").is_none() && (flag("qsa").is_some() || !text.contains('?'));
-        let jump = |reader: &Self, text: &str, context| {
-            reader.jump(text, context, own.as_ref(), other.as_ref()).map(|mut jump| {
-                jump.keeps_query = keeps_query || (jump.keeps_query && text.contains('?'));
-                jump
+        let new_url = |reader: &Self, text: &str, context| {
+            reader.new_url(text, context, own.as_ref(), other.as_ref()).map(|mut new_url| {
+                new_url.keeps_query = keeps_query || (new_url.keeps_query && text.contains('?'));
+                new_url
             })
         };
         if flag("p").is_some() && split(text).is_some() {
@@ -209,17 +213,17 @@ impl Reader<'_, '_> {
             let route = if virtual_host(text).is_some() {
                 settings.into()
             } else {
-                jump(self, &rest, &Context::server())?.proxy(settings)?
+                new_url(self, &rest, &Context::server())?.proxy(settings)?
             };
             return Ok(Some((route, Some(text.into()))));
         }
-        let jump = jump(self, text, context)?;
+        let new_url = new_url(self, text, context)?;
         let mut route = match status {
-            _ if flag("p").is_some() && jump.is_absolute() => {
+            _ if flag("p").is_some() && new_url.is_absolute() => {
                 return Err("the server is not a fixed one".into());
             }
-            Some(status) => jump.redirect(status)?,
-            None if jump.is_absolute() => jump.redirect(302)?,
+            Some(status) => new_url.redirect(status)?,
+            None if new_url.is_absolute() => new_url.redirect(302)?,
             // Outside a folder's rules, Apache looks whether the first segment exists in the file system.
             None if context.prefix.is_none()
                 && flag("pt").is_none()
@@ -227,8 +231,8 @@ impl Reader<'_, '_> {
             {
                 return Err("the destination is a file's path, and ours are URL paths: use `alias`".into());
             }
-            None if jump.changes_nothing() => return Ok(None),
-            None => jump.rewrite()?,
+            None if new_url.changes_nothing() => return Ok(None),
+            None => new_url.rewrite()?,
         };
         if flag("end").is_some() {
             route.make_last();
@@ -236,18 +240,19 @@ impl Reader<'_, '_> {
         Ok(Some((route, None)))
     }
 
-    pub fn jump(
+    /// Translates a rule's destination. `own` has the groups for `$1`, and `other` those for `%1`.
+    pub fn new_url(
         &self,
         text: &str,
         context: &Context,
         own: Option<&(Subject, Pattern)>,
         other: Option<&(Subject, Pattern)>,
-    ) -> Result<Jump, String> {
+    ) -> Result<NewUrl, String> {
         let is_relative =
             !regex!(r"^(/|\w+://|%\{(REQUEST_(URI|SCHEME|FILENAME)|ENV:BASE)\}|%\d|http%)").is_match(text);
         let starts_at_slash = regex!(r"^\$\d").is_match(text) && context.prefix.is_none();
         let mut pieces =
-            Vec::from_iter((is_relative && !starts_at_slash).then(|| Piece::Text(context.base.clone())));
+            Vec::from_iter((is_relative && !starts_at_slash).then(|| UrlPart::Text(context.base.clone())));
         let text = text
             .replace("http%{ENV:protossl}", "%{REQUEST_SCHEME}")
             .replace("%{ENV:PROTO}", "%{REQUEST_SCHEME}");
@@ -260,45 +265,45 @@ impl Reader<'_, '_> {
                 _ if part == "$0" && context.prefix.is_some() => {
                     Err("a destination cannot hold `$0`".to_owned())
                 }
-                // What the request line's pattern finds in the path, it finds in ours.
+                // What a pattern for the request line captures in the path, it also captures in the path alone.
                 Some((Subject::Target, pattern)) if !pattern.as_str().contains(r"\?") => {
-                    Ok(Piece::Group(Subject::Path, pattern.clone(), part[1..].into()))
+                    Ok(UrlPart::Group(Subject::Path, pattern.clone(), part[1..].into()))
                 }
                 Some((subject, pattern)) => {
-                    Ok(Piece::Group(subject.clone(), pattern.clone(), part[1..].into()))
+                    Ok(UrlPart::Group(subject.clone(), pattern.clone(), part[1..].into()))
                 }
-                None if part.starts_with('$') => Ok(Piece::Text(String::new())),
+                None if part.starts_with('$') => Ok(UrlPart::Text(String::new())),
                 None => Err(format!("Forecourt cannot tell what `{part}` stands for")),
             };
             pieces.push(match (part.as_bytes(), &*part.to_uppercase()) {
-                ([b'\\', _, ..], _) => Piece::Text(part[1..].into()),
+                ([b'\\', _, ..], _) => UrlPart::Text(part[1..].into()),
                 ([b'$', b'0'..=b'9'], _) => group(own)?,
                 ([b'%', b'0'..=b'9'], _) => group(other)?,
-                (_, "%{REQUEST_URI}") => Piece::Variable("path"),
-                (_, "%{REQUEST_FILENAME}") if context.root.is_some() => Piece::Variable("path"),
-                (_, "%{HTTP_HOST}" | "%{SERVER_NAME}" | "%{HTTP:HOST}") => Piece::Variable("host"),
-                (_, "%{REQUEST_SCHEME}") => Piece::Variable("scheme"),
-                (_, "%{SERVER_PORT}") => Piece::Text(self.port.to_string()),
-                (_, "%{QUERY_STRING}") => Piece::Query,
-                (_, "%{ENV:BASE}") => Piece::Text(context.base.trim_end_matches('/').into()),
+                (_, "%{REQUEST_URI}") => UrlPart::Variable("path"),
+                (_, "%{REQUEST_FILENAME}") if context.root.is_some() => UrlPart::Variable("path"),
+                (_, "%{HTTP_HOST}" | "%{SERVER_NAME}" | "%{HTTP:HOST}") => UrlPart::Variable("host"),
+                (_, "%{REQUEST_SCHEME}") => UrlPart::Variable("scheme"),
+                (_, "%{SERVER_PORT}") => UrlPart::Text(self.port.to_string()),
+                (_, "%{QUERY_STRING}") => UrlPart::Query,
+                (_, "%{ENV:BASE}") => UrlPart::Text(context.base.trim_end_matches('/').into()),
                 ([b'$' | b'%', b'{', ..], _) => return Err(format!("a destination cannot hold `{part}`")),
-                _ => Piece::Text(part.into()),
+                _ => UrlPart::Text(part.into()),
             });
         }
-        Jump::new(&pieces, !text.contains('?'))
+        NewUrl::new(&pieces, !text.contains('?'))
     }
 }
 
-/// The script or the page of a last rule that takes every path that names no file.
+/// The script or page of a last rule that takes every path which names no file.
 pub fn front_controller(rule: &Route, prefix: &str) -> Option<String> {
     let target = rule
         .settings
         .destination("rewrite")
         .filter(|to| !to.contains(['$', '?', '%']) && !to.contains("/.") && !to.ends_with('/'))?;
     let is_other = Case::path(Pattern::of(&format!("^{}.", escape(prefix))))
-        .with(crate::logic::Test::of(Sign::Text(Subject::Path, Pattern::exact(target))).negated())?;
-    let is_own = |sign: &Sign| matches!(sign, Sign::File(_, path) | Sign::Folder(_, path) if path == "$path");
-    let rest = rule.when.given(|sign| is_own(sign).then_some(false))?;
-    let asks_file = rule.when.asks(|sign| is_own(sign) && matches!(sign, Sign::File(..)));
+        .with(crate::logic::Test::of(Fact::Text(Subject::Path, Pattern::exact(target))).negated())?;
+    let is_own = |fact: &Fact| matches!(fact, Fact::File(_, path) | Fact::Folder(_, path) if path == "$path");
+    let rest = rule.when.given(|fact| is_own(fact).then_some(false))?;
+    let asks_file = rule.when.has_fact(|fact| is_own(fact) && matches!(fact, Fact::File(..)));
     (asks_file && is_other.implies(&rest)).then(|| target.into())
 }

@@ -1,14 +1,14 @@
-//! When a rule of mod_rewrite's applies.
+//! Translates the pattern of a `RewriteRule` and its `RewriteCond`s into one condition.
 
-use super::Reader;
+use super::Translator;
 use super::expression::operand;
 use super::rewrite::{Context, Groups, flags};
 use crate::logic::pcre::{self, Match, Operand};
-use crate::logic::{Condition, Sign, Subject, escape, regex};
+use crate::logic::{Condition, Fact, Subject, escape, regex};
 use crate::source::Directive;
 
-impl Reader<'_, '_> {
-    /// When a rule applies, and the groups of its pattern and of its last condition.
+impl Translator<'_, '_> {
+    /// The condition under which a rule applies, with the groups of its pattern and of its last `RewriteCond`.
     pub fn test(
         &self,
         rule: &Directive,
@@ -22,7 +22,7 @@ impl Reader<'_, '_> {
             Subject::Path,
             &context.for_whole_path(text),
             ignores_case,
-            &rule.origin,
+            &rule.source,
             self.report,
         );
         let own = found.groups.filter(|_| !is_negated);
@@ -33,7 +33,7 @@ impl Reader<'_, '_> {
             let found = self.condition(condition, context, &own);
             let own_groups = found.groups.filter(|(_, pattern)| pattern.has_group("1"));
             grouped += usize::from(own_groups.is_some());
-            // Among alternatives, we could not tell whose groups are meant.
+            // If several `[OR]` alternatives have groups, it is unknown whose are meant.
             groups = own_groups.or(groups).filter(|_| grouped < 2);
             any = any.either(&found.condition);
             if flags(condition.arg(2)).iter().all(|(name, _)| name != "or") || at + 1 == conditions.len() {
@@ -44,11 +44,11 @@ impl Reader<'_, '_> {
     }
 
     fn condition(&self, condition: &Directive, context: &Context, rule: &Groups) -> Match {
-        let (subject, origin) = (condition.arg(0), &condition.origin);
+        let (subject, source) = (condition.arg(0), &condition.source);
         let (text, is_negated) =
             condition.arg(1).strip_prefix('!').map_or((condition.arg(1), false), |text| (text, true));
         let ignores_case = flags(condition.arg(2)).iter().any(|(name, _)| name == "nc");
-        let doubt = |cause: String| Match::from(pcre::unknown(origin, self.report, cause));
+        let unknown = |cause: String| Match::from(pcre::unknown(source, self.report, cause));
         let name = regex!(r"^%\{([^}]+)\}$")
             .captures(subject)
             .map(|found| found[1].to_uppercase())
@@ -57,24 +57,24 @@ impl Reader<'_, '_> {
             .strip_prefix('=')
             .map_or(text.into(), |value| format!("^{}$", escape(value.trim_matches('"'))));
         let matching =
-            |operand: Operand, text: &str| operand.matching(text, ignores_case, origin, self.report);
+            |operand: Operand, text: &str| operand.matching(text, ignores_case, source, self.report);
         let found = match (&*name, operand(&name)) {
-            _ if subject.eq_ignore_ascii_case("expr") => self.expression(text, origin).into(),
+            _ if subject.eq_ignore_ascii_case("expr") => self.expression(text, source).into(),
             _ if matches!(text, "-l" | "-L" | "-h") => {
-                self.report.note(origin, "a link counts as the file or folder that it leads to");
+                self.report.note(source, "a link counts as the file or folder that it leads to");
                 Condition::NEVER.into()
             }
             _ if matches!(text, "-f" | "-s" | "-F" | "-d") => {
-                self.existence(subject, text == "-d", context, rule).map_or_else(doubt, Match::from)
+                self.existence(subject, text == "-d", context, rule).map_or_else(unknown, Match::from)
             }
             _ if regex!(r"^([<>]|-[a-zA-Z]$|-(eq|ne|[gl][te])\d)").is_match(text) => {
-                doubt("Forecourt has no such comparison".into())
+                unknown("Forecourt has no such comparison".into())
             }
             (_, Some(operand)) => matching(operand, &pattern),
             ("ENV:REDIRECT_STATUS", _) => {
                 let [later, first] =
                     ["200", ""].map(|value| matching(Operand::Constant(value.into()), &pattern).condition);
-                later.and(&Sign::Rewritten.into()).or(&first.without(&Sign::Rewritten.into())).into()
+                later.and(&Fact::Rewritten.into()).or(&first.without(&Fact::Rewritten.into())).into()
             }
             ("REQUEST_FILENAME" | "SCRIPT_FILENAME", _)
                 if !pattern.starts_with('^') || regex!(r"^\^\(?\.[*+]").is_match(&pattern) =>
@@ -82,7 +82,7 @@ impl Reader<'_, '_> {
                 Match { groups: None, ..matching(Operand::Text(Subject::Path), &pattern) }
             }
             ("THE_REQUEST", _) => for_target(&pattern).map_or_else(
-                || doubt("Forecourt cannot ask this of the request line".into()),
+                || unknown("Forecourt cannot ask this of the request line".into()),
                 |text| matching(Operand::Text(Subject::Target), &text),
             ),
             _ if subject == "$1"
@@ -97,9 +97,9 @@ impl Reader<'_, '_> {
             }
             _ => match name.strip_prefix("ENV:") {
                 Some(_) if matches!(&*pattern, "." | "^1$" | "1" | ".+") => {
-                    self.variable(&subject[6..subject.len() - 1], origin).into()
+                    self.variable(&subject[6..subject.len() - 1], source).into()
                 }
-                _ => doubt(format!("Forecourt has nothing like `{subject}`")),
+                _ => unknown(format!("Forecourt has nothing like `{subject}`")),
             },
         };
         if is_negated { found.condition.not().into() } else { found }
@@ -114,7 +114,7 @@ impl Reader<'_, '_> {
     ) -> Result<Condition, String> {
         let own = regex!(r"(?i)^%\{(REQUEST|SCRIPT)_FILENAME\}").find(name).map(|found| &name[found.end()..]);
         let (root, path) = match (own, name.strip_prefix("%{DOCUMENT_ROOT}")) {
-            // Before a request has been given a file, this is only its path.
+            // Before a request has been mapped to a file, this variable holds only the URL path.
             (Some(_), _) if context.prefix.is_none() => return Ok(Condition::NEVER),
             (Some(rest), _) => (
                 context.root.clone().ok_or("Forecourt cannot ask for a file under this alias")?,
@@ -133,7 +133,7 @@ impl Reader<'_, '_> {
             }
         };
         let route = self
-            .jump(
+            .new_url(
                 &path.replace("/%{REQUEST_URI}", "%{REQUEST_URI}"),
                 &Context::server(),
                 rule.as_ref(),
@@ -145,11 +145,11 @@ impl Reader<'_, '_> {
             .destination("rewrite")
             .filter(|path| route.captures.is_none() && route.named.is_empty() && !path.contains('?'));
         let path = path.ok_or_else(|| format!("Forecourt cannot ask for the file `{name}`"))?.to_owned();
-        Ok(if is_folder { Sign::Folder(root, path) } else { Sign::File(root, path) }.into())
+        Ok(if is_folder { Fact::Folder(root, path) } else { Fact::File(root, path) }.into())
     }
 }
 
-/// From a pattern for the request line, of the usual kind, to one for its target.
+/// Turns a typical pattern for the request line into one for its target.
 fn for_target(text: &str) -> Option<String> {
     let start = regex!(r"^(\^(\[A-Z\](\{[\d,]+\}|\+)|GET|\(GET\|HEAD\)|\.\*))?(\\s|\\? )[*+]?");
     let end = regex!(r"((\\s|\\? )[*+]?(HTTP.*)?|\[\\s\?\]|\[\?\\s\]|\[\? \])$");

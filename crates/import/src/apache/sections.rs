@@ -1,40 +1,43 @@
-//! Sections and `.htaccess` files, in the order in which Apache merges them, and the requests that each is for.
+//! Collects sections and `.htaccess` files in the order in which Apache merges them, with the requests that each
+//! applies to.
 
 use std::path::{Path, PathBuf};
 
-use super::Reader;
+use super::Translator;
 use super::access::methods;
-use super::places::{Place, Target};
+use super::mappings::{MappedTo, Mapping};
 use crate::logic::pcre::{self, Token};
 use crate::logic::{Case, Condition, Pattern, Subject, escape, regex};
-use crate::report::Origin;
+use crate::report::SourceLine;
 use crate::source::{Directive, Error, has_wildcard, is_among};
 
+/// A section or a `.htaccess` file, and the requests that it applies to.
 #[derive(Clone)]
 pub struct Section {
-    /// A lower one is merged earlier.
+    /// The position in the order of merging, lowest first.
     rank: (u8, usize),
     pub when: Condition,
     pub directives: Vec<Directive>,
-    /// For a plain `Directory` or a `.htaccess` file.
+    /// The directory of a plain `Directory` section or of a `.htaccess` file.
     pub folder: Option<PathBuf>,
-    /// Tells sections apart, except that a `Limit` counts as the one that it stands in.
+    /// The section's number. A `Limit` has the number of the section that it stands in.
     pub whole: usize,
 }
 
 impl Section {
-    /// Another in the same place.
+    /// Another section at the same position in the order of merging.
     pub fn with(&self, when: Condition, directives: Vec<Directive>) -> Self {
         Self { when, directives, folder: None, ..*self }
     }
 }
 
+/// Whether the directive opens a section that applies to some requests.
 pub fn is_section(directive: &Directive) -> bool {
     let names = "directory directorymatch files filesmatch location locationmatch proxy proxymatch if elseif else limit limitexcept";
     directive.block.is_some() && is_among(names, &directive.name)
 }
 
-/// The argument, and whether it is a regular expression.
+/// The section's argument, and whether it is a regular expression.
 fn spelled(section: &Directive) -> (&str, bool) {
     if section.arg(0) == "~" {
         (section.arg(1), true)
@@ -43,7 +46,7 @@ fn spelled(section: &Directive) -> (&str, bool) {
     }
 }
 
-/// Wildcards do not match a slash.
+/// Turns a shell pattern into a regular expression. Wildcards do not match a slash.
 fn from_wildcards(text: &str) -> String {
     escape(text)
         .replace(r"\*", "[^/]*")
@@ -53,7 +56,7 @@ fn from_wildcards(text: &str) -> String {
         .replace("[!", "[^")
 }
 
-/// From a pattern for a file's name to one for its path.
+/// Turns a pattern for a file's name into one for its path.
 fn for_last_segment(text: &str) -> String {
     let text = text
         .strip_prefix("^.*")
@@ -79,8 +82,9 @@ fn for_last_segment(text: &str) -> String {
     }
 }
 
-impl Reader<'_, '_> {
-    pub fn sections(&mut self, place: &Place, origin: &Origin) -> Result<Vec<Section>, Error> {
+impl Translator<'_, '_> {
+    /// The sections that apply to a mapping's requests, in the order of merging. The first is the virtual host itself.
+    pub fn sections(&mut self, mapping: &Mapping, source: &SourceLine) -> Result<Vec<Section>, Error> {
         let mut sections = Vec::new();
         self.collect(
             &self.all,
@@ -91,18 +95,18 @@ impl Reader<'_, '_> {
                 folder: None,
                 whole: 0,
             },
-            place,
+            mapping,
             &mut sections,
         );
-        if let Target::Folder(folder) | Target::Scripts(folder) = &place.target {
-            for (own, is_readable) in self.htaccess_folders(folder, &sections, origin)? {
-                let when = self.under(&own, folder, place);
+        if let MappedTo::Folder(folder) | MappedTo::Scripts(folder) = &mapping.target {
+            for (own, is_readable) in self.htaccess_folders(folder, &sections, source)? {
+                let when = self.under(&own, folder, mapping);
                 let closed = || {
                     vec![Directive {
                         name: "require".into(),
                         args: vec!["all".into(), "denied".into()],
                         block: None,
-                        origin: origin.clone(),
+                        source: source.clone(),
                     }]
                 };
                 let directives = if is_readable { self.htaccess[&own].clone() } else { closed() };
@@ -113,7 +117,7 @@ impl Reader<'_, '_> {
                     folder: Some(own),
                     whole: sections.len(),
                 };
-                self.collect(&directives, &section, place, &mut sections);
+                self.collect(&directives, &section, mapping, &mut sections);
             }
         }
         sections.retain(|section| !section.when.is_never());
@@ -121,28 +125,34 @@ impl Reader<'_, '_> {
         Ok(sections)
     }
 
-    /// Adds a section with these directives, and then those that are within it.
-    fn collect(&self, directives: &[Directive], own: &Section, place: &Place, sections: &mut Vec<Section>) {
+    /// Adds a section with these directives, and then the sections within it.
+    fn collect(
+        &self,
+        directives: &[Directive],
+        own: &Section,
+        mapping: &Mapping,
+        sections: &mut Vec<Section>,
+    ) {
         sections.push(Section { directives: directives.to_vec(), ..own.clone() });
         let mut taken = Condition::NEVER;
         for section in directives.iter().filter(|directive| is_section(directive)) {
-            let ((text, is_pattern), origin) = (spelled(section), &section.origin);
+            let ((text, is_pattern), source) = (spelled(section), &section.source);
             let matching =
-                |text: &str| pcre::matching(Subject::Path, text, false, origin, self.report).condition;
+                |text: &str| pcre::matching(Subject::Path, text, false, source, self.report).condition;
             let (inner, mut folder) = (usize::from(own.rank.0 > 0), None);
-            let (rank, when) = match (section.name.trim_end_matches("match"), &place.target) {
-                ("directory", Target::Folder(root) | Target::Scripts(root)) if is_pattern => {
-                    ((2, 0), self.matching_folder(text, root, place, origin))
+            let (rank, when) = match (section.name.trim_end_matches("match"), &mapping.target) {
+                ("directory", MappedTo::Folder(root) | MappedTo::Scripts(root)) if is_pattern => {
+                    ((2, 0), self.matching_folder(text, root, mapping, source))
                 }
-                ("directory", Target::Folder(root) | Target::Scripts(root)) => {
+                ("directory", MappedTo::Folder(root) | MappedTo::Scripts(root)) => {
                     let path = crate::source::absolute(&Path::new("/").join(text));
                     folder = Some(path.clone()).filter(|_| !has_wildcard(text));
-                    ((1, path.components().count()), self.under(&path, root, place))
+                    ((1, path.components().count()), self.under(&path, root, mapping))
                 }
-                ("files", Target::Folder(_) | Target::Scripts(_)) if is_pattern => {
+                ("files", MappedTo::Folder(_) | MappedTo::Scripts(_)) if is_pattern => {
                     ((3, inner), matching(&for_last_segment(text)))
                 }
-                ("files", Target::Folder(_) | Target::Scripts(_)) => {
+                ("files", MappedTo::Folder(_) | MappedTo::Scripts(_)) => {
                     ((3, inner), matching(&format!("/{}$", from_wildcards(text)).replacen("/[^/]*", "", 1)))
                 }
                 ("location", _) if is_pattern => ((4, 0), matching(text)),
@@ -150,7 +160,7 @@ impl Reader<'_, '_> {
                     ((4, 0), matching(&format!("^{}(/|$)", from_wildcards(text.trim_end_matches('/')))))
                 }
                 ("location", _) => ((4, 0), Case::path(Pattern::under(text)).into()),
-                ("proxy", Target::Proxy(url)) => {
+                ("proxy", MappedTo::Proxy(url)) => {
                     let start = text.trim_end_matches(['*', '/']);
                     let when = match start {
                         _ if !is_pattern && url.starts_with(start) => Condition::always(),
@@ -161,7 +171,7 @@ impl Reader<'_, '_> {
                             Condition::NEVER
                         }
                         _ => {
-                            pcre::unknown(origin, self.report, "Forecourt cannot ask about the origin's URL")
+                            pcre::unknown(source, self.report, "Forecourt cannot ask about the origin's URL")
                         }
                     };
                     ((1, 0), when)
@@ -175,7 +185,7 @@ impl Reader<'_, '_> {
                     let holds = if name == "else" {
                         Condition::always()
                     } else {
-                        self.expression(&section.args.join(" "), origin)
+                        self.expression(&section.args.join(" "), source)
                     };
                     let earlier = if name == "if" { Condition::NEVER } else { taken };
                     taken = earlier.or(&holds);
@@ -188,14 +198,14 @@ impl Reader<'_, '_> {
             self.collect(
                 section.children(),
                 &Section { rank, when: own.when.and(&when), directives: Vec::new(), folder, whole },
-                place,
+                mapping,
                 sections,
             );
         }
     }
 
-    /// The requests of a place that lead into a folder, whose name may have wildcards.
-    fn under(&self, folder: &Path, root: &Path, place: &Place) -> Condition {
+    /// The requests of a mapping that lead into a directory, whose name may have wildcards.
+    fn under(&self, folder: &Path, root: &Path, mapping: &Mapping) -> Condition {
         let names = |path: &Path| {
             path.iter().skip(1).map(|name| from_wildcards(&name.to_string_lossy())).collect::<Vec<_>>()
         };
@@ -204,7 +214,7 @@ impl Reader<'_, '_> {
         if !wanted.iter().zip(&own).all(|(wanted, own)| Pattern::of(&format!("^{wanted}$")).matches(own)) {
             return Condition::NEVER;
         }
-        match (wanted.get(own.len()..).unwrap_or_default(), &place.prefix) {
+        match (wanted.get(own.len()..).unwrap_or_default(), &mapping.prefix) {
             ([], _) => Condition::always(),
             (rest, Some(prefix)) => Case::path(Pattern::of(&format!(
                 "^{}/{}(/|$)",
@@ -213,20 +223,20 @@ impl Reader<'_, '_> {
             )))
             .into(),
             (_, None) => pcre::unknown(
-                &place.origin,
+                &mapping.source,
                 self.report,
                 format!("Forecourt cannot tell which of its paths lead to {}", folder.display()),
             ),
         }
     }
 
-    /// The pattern is for a file's whole name.
-    fn matching_folder(&self, text: &str, root: &Path, place: &Place, origin: &Origin) -> Condition {
+    /// The requests of a mapping for which a `DirectoryMatch` pattern matches the file's whole path.
+    fn matching_folder(&self, text: &str, root: &Path, mapping: &Mapping, source: &SourceLine) -> Condition {
         let (root, prefix) = (
             format!("{}/", root.display()),
-            format!("{}/", place.prefix.as_deref().unwrap_or_default().trim_end_matches('/')),
+            format!("{}/", mapping.prefix.as_deref().unwrap_or_default().trim_end_matches('/')),
         );
-        let matching = |text: &str| pcre::matching(Subject::Path, text, false, origin, self.report).condition;
+        let matching = |text: &str| pcre::matching(Subject::Path, text, false, source, self.report).condition;
         let (inside, whole) = (Case::path(Pattern::prefix(&root)), matching(text));
         let loose = regex!(r"^\^?/?\.[*+]").replace(text, "");
         let own_part = text
@@ -236,17 +246,17 @@ impl Reader<'_, '_> {
         match own_part {
             _ if whole.0.iter().any(|case| inside.implies(case)) => Condition::always(),
             _ if !whole.0.iter().any(|case| inside.overlaps(case)) => Condition::NEVER,
-            Some(rest) if !pcre::has_branches(text) && place.prefix.is_some() => {
+            Some(rest) if !pcre::has_branches(text) && mapping.prefix.is_some() => {
                 matching(&format!("^{}{rest}", escape(&prefix)))
             }
-            // It could not begin in the root's name and end after it.
+            // A match cannot begin in the root's path and end after it, so the URL path alone decides.
             _ if !loose.contains('^')
                 && !root.split('/').any(|name| !name.is_empty() && loose.contains(name)) =>
             {
                 matching(&loose)
             }
             _ => {
-                pcre::unknown(origin, self.report, "Forecourt cannot tell which paths lead to these folders")
+                pcre::unknown(source, self.report, "Forecourt cannot tell which paths lead to these folders")
             }
         }
     }

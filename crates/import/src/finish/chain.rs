@@ -1,10 +1,10 @@
-//! Folding a chain of proxies on one machine into one hop, by following their ports.
+//! Merges a chain of proxies on one machine into one hop, by following their ports.
 
 use super::sites::{default_of, for_host, named};
 use crate::Program;
-use crate::logic::{Case, Condition, Pattern, Sign, Subject, Test, precedence, regex};
+use crate::logic::{Case, Condition, Fact, Pattern, Subject, Test, precedence, regex};
 use crate::model::{FORMER_HOST, Listen, Model, Pool, Route, Server, Settings, is_handler, output_of};
-use crate::report::Report;
+use crate::report::Reporter;
 
 const MAX_HOPS: usize = 8;
 const VARNISH_PORT: u16 = 6081;
@@ -27,8 +27,9 @@ fn listening_on(port: u16, model: &Model) -> Vec<&Server> {
         .collect()
 }
 
-/// VCL does not say where Varnish listens. If the other files lead to one port that nobody has, that is it.
-pub fn place_varnish(model: &mut Model, report: &Report) {
+/// Gives Varnish a port, which VCL does not name. If the other files send requests to exactly one port on which nothing
+/// listens, that is Varnish's.
+pub fn place_varnish(model: &mut Model, report: &Reporter) {
     let Some(at) = model.servers.iter().position(|server| server.program == Program::Varnish) else { return };
     let varnish = &model.servers[at];
     let mut behind = targets(varnish, model);
@@ -53,25 +54,27 @@ pub fn place_varnish(model: &mut Model, report: &Report) {
             _ if open.contains(&80) && !open.contains(&VARNISH_PORT) => 80,
             _ => VARNISH_PORT,
         };
-        report.note(&varnish.origin, format!("Varnish is taken to listen on port {port}. If it does not, name its service file too, or say --varnish-port"));
+        report.note(&varnish.source, format!("Varnish is taken to listen on port {port}. If it does not, name its service file too, or say --varnish-port"));
         port
     });
     model.servers[at].listens = vec![Listen::everywhere(port)];
 }
 
-/// The routes of a server for one host, with those of the servers behind it in the place of their pools.
+/// Works out a server's routes for one host. A pool that is another imported server is replaced by that server's
+/// routes.
 pub struct Folding<'a> {
     model: &'a Model,
-    report: &'a Report,
-    /// Every server that it has come by.
+    report: &'a Reporter,
+    /// Every server that has been visited.
     pub passed: Vec<&'a Server>,
 }
 
 impl<'a> Folding<'a> {
-    pub fn new(model: &'a Model, report: &'a Report) -> Self {
+    pub fn new(model: &'a Model, report: &'a Reporter) -> Self {
         Self { model, report, passed: Vec::new() }
     }
 
+    /// The routes of `server` for this host. `hops` is the number of proxies before it.
     pub fn routes(&mut self, server: &'a Server, host: &str, hops: usize) -> Vec<Route> {
         let mut routes = self.fold(server, host, hops);
         routes.iter_mut().for_each(|route| drop(route.settings.remove(FORMER_HOST)));
@@ -84,17 +87,17 @@ impl<'a> Folding<'a> {
         if routes.iter().all(|route| self.next_hop(route).is_empty()) {
             return routes;
         }
-        // What the outer server sets counts for more than what the inner one does.
+        // The outer server's settings take precedence over the inner server's.
         let (handlers, mut folded): (Vec<_>, Vec<_>) =
             routes.into_iter().partition(|route| route.settings.has_handler());
         for (at, route) in handlers.iter().enumerate() {
             let candidates = self.next_hop(route);
             let taker = |host: &str| named(&candidates, host).or(default_of(&candidates, None));
             let (asked, others) = hosts_sent(route, &folded, host);
-            let origin_for = |host: &str| taker(host).map(|inner| &inner.origin);
-            if others.iter().any(|other| origin_for(other) != origin_for(&asked)) {
+            let source_for = |host: &str| taker(host).map(|inner| &inner.source);
+            if others.iter().any(|other| source_for(other) != source_for(&asked)) {
                 let cause = "a condition decides its `Host`, and so the server behind it. It answers 502";
-                self.report.lost(&server.origin, cause);
+                self.report.lost(&server.source, cause);
                 folded.push(Route::new(route.when.clone(), Settings::status(502)));
                 continue;
             }
@@ -105,7 +108,7 @@ impl<'a> Folding<'a> {
                     folded.extend(splice(route, &handlers[..at], inner_routes));
                 }
                 Some(_) => {
-                    self.report.lost(&server.origin, "the proxies lead in a circle");
+                    self.report.lost(&server.source, "the proxies lead in a circle");
                     folded.push(Route::new(route.when.clone(), Settings::status(508)));
                 }
                 None => folded.push(route.clone()),
@@ -120,7 +123,8 @@ impl<'a> Folding<'a> {
         pool.and_then(port_of).map(|port| listening_on(port, self.model)).unwrap_or_default()
     }
 
-    /// The inner server saw the outer one's address, and perhaps another path.
+    /// Adapts the inner server's routes to the visitor's request. That server saw the outer one's address, and perhaps
+    /// another path.
     fn seen_from_outside(&self, inner: &Server, mut routes: Vec<Route>, outer: &Route) -> Vec<Route> {
         if inner.trusts.is_empty() {
             for route in routes.iter_mut().filter(|route| route.when.is_always()) {
@@ -130,13 +134,13 @@ impl<'a> Folding<'a> {
                 route.settings.retain(|key| key != "allow" || !lets_proxy_in);
             }
             let asks_address = |route: &Route| {
-                route.when.asks(|sign| matches!(sign, Sign::Client(_)))
+                route.when.has_fact(|fact| matches!(fact, Fact::Client(_)))
                     || route.settings.has("deny")
                     || (route.settings.has("allow") && !route.settings.is_closed())
             };
             if routes.iter().any(asks_address) {
                 self.report
-                    .note(&inner.origin, "its rules on addresses saw the proxy's, and now see the visitor's");
+                    .note(&inner.source, "its rules on addresses saw the proxy's, and now see the visitor's");
             }
         }
         let is_virtual = outer.settings.has("site_path");
@@ -145,7 +149,7 @@ impl<'a> Folding<'a> {
             return routes;
         };
         let lost = || {
-            self.report.lost(&inner.origin, "some of its rules are about a path that the proxy before it has changed. Those that refuse requests now refuse them all; the others are left out")
+            self.report.lost(&inner.source, "some of its rules are about a path that the proxy before it has changed. Those that refuse requests now refuse them all; the others are left out")
         };
         let carry = |mut route: Route| {
             let mut tests = Vec::new();
@@ -155,11 +159,11 @@ impl<'a> Folding<'a> {
                     !is_virtual || pattern.as_str().trim_start_matches("(?i)").starts_with('^')
                 }) {
                     None => tests.push(test),
-                    Some(pattern) if !asked.meets(true, pattern, test.shows, true) => return None,
-                    Some(pattern) if !asked.meets(true, pattern, !test.shows, true) => {}
+                    Some(pattern) if !asked.intersects(true, pattern, test.holds, true) => return None,
+                    Some(pattern) if !asked.intersects(true, pattern, !test.holds, true) => {}
                     Some(pattern) => {
                         lost();
-                        tests.push(Test::of(Sign::Unknown(pattern.as_str().into())));
+                        tests.push(Test::of(Fact::Unknown(pattern.as_str().into())));
                     }
                 }
             }
@@ -176,7 +180,7 @@ impl<'a> Folding<'a> {
     }
 }
 
-/// The host that a handler's requests go on with, and those that only some of them may get instead.
+/// The `Host` that a handler's requests are sent on with, and the others that only some of them may get instead.
 fn hosts_sent(handler: &Route, settings: &[Route], visitors: &str) -> (String, Vec<String>) {
     let bare = |host: &str| regex!(r":\d+$").replace(host, "").to_lowercase();
     let setters = || {
@@ -194,7 +198,8 @@ fn hosts_sent(handler: &Route, settings: &[Route], visitors: &str) -> (String, V
     }
 }
 
-/// `earlier` are the outer server's handlers before this one, whose requests never reached the inner server.
+/// Puts the inner server's routes in the place of the outer server's handler. `earlier` are the outer handlers before
+/// this one, whose requests never reached the inner server.
 fn splice(outer: &Route, earlier: &[Route], inner: Vec<Route>) -> Vec<Route> {
     let mut spliced =
         vec![Route { notes: outer.notes.clone(), ..Route::new(outer.when.clone(), Settings::default()) }];
@@ -204,7 +209,7 @@ fn splice(outer: &Route, earlier: &[Route], inner: Vec<Route>) -> Vec<Route> {
         |route: &Route| route.settings.text("pool").is_some() && route.settings.text("root").is_none();
     let has_only_pools = inner.iter().all(|route| !route.settings.has_handler() || is_proxy(route));
     if let Some(root) = outer.settings.text("root").filter(|_| !has_only_pools) {
-        let exists = Condition::from(Sign::File(root.into(), "$path".into()));
+        let exists = Condition::from(Fact::File(root.into(), "$path".into()));
         spliced.extend(Route::each(&here.and(&exists), carried.clone().with("pool", "")));
         here = here.without(&exists);
         carried.retain(|key| !is_handler(key) && !matches!(key, "index" | "fallback" | "follow_symlinks"));

@@ -1,7 +1,7 @@
-//! From the servers that the readers have found to the text of a file.
+//! Turns the model's servers into sites, and prints the configuration file.
 
 mod chain;
-mod closing;
+mod fail_closed;
 mod front;
 mod profile;
 mod sites;
@@ -12,34 +12,36 @@ use ipnet::IpNet;
 
 use crate::logic::networks;
 use crate::model::{Model, Route, Settings};
-use crate::report::{Origin, Report};
+use crate::report::{Reporter, SourceLine};
 
+/// A site, on its way to becoming a `[[site]]` table.
 #[derive(Clone, Default)]
 struct Site {
     hosts: Vec<String>,
-    origin: Origin,
+    source: SourceLine,
     settings: Settings,
     routes: Vec<Route>,
     notes: Vec<String>,
     mentions_wordpress: bool,
 }
 
-pub fn finish(mut model: Model, files: &[&str], ports: &[u16], report: &Report) -> String {
+/// The text of the new file. `files` are the names of the imported files, and `ports` are those of [`crate::Options`].
+pub fn finish(mut model: Model, files: &[&str], ports: &[u16], report: &Reporter) -> String {
     chain::place_varnish(&mut model, report);
     let front = front::choose(&model, ports, report);
     let mut notes = [model.notes.clone(), report.take_comments()].concat();
     let mut sites = sites::gather(&model, &front, report);
     notes.extend(report.take_comments());
     for site in &mut sites {
-        closing::settle(site, report);
+        fail_closed::settle(site, report);
         profile::choose(site, &model, report);
         tidy::tidy(site, &model);
         site.notes.extend(report.take_comments());
     }
     if sites.is_empty() {
-        let origin =
-            Origin { file: files.first().copied().unwrap_or_default().into(), line: 1, text: "".into() };
-        report.note(&origin, "nothing in these files takes requests, so the one site answers 503");
+        let source =
+            SourceLine { file: files.first().copied().unwrap_or_default().into(), line: 1, text: "".into() };
+        report.note(&source, "nothing in these files takes requests, so the one site answers 503");
         let notes = report.take_comments();
         sites.push(Site {
             hosts: vec!["*".into()],

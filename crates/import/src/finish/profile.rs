@@ -1,12 +1,13 @@
-//! Recognising an application that has a profile, and deciding what is cached.
+//! Recognises an application that has a profile, and decides what is cached.
 
 use std::path::Path;
 
 use super::Site;
 use crate::model::{Model, Route, Settings, table};
-use crate::report::Report;
+use crate::report::Reporter;
 
-pub fn choose(site: &mut Site, model: &Model, report: &Report) {
+/// Gives the site a profile if it is Plone or WordPress. Without one, only what was cached before is cached.
+pub fn choose(site: &mut Site, model: &Model, report: &Reporter) {
     move_prefixes_to_pools(site, report);
     let main = site
         .routes
@@ -26,7 +27,7 @@ pub fn choose(site: &mut Site, model: &Model, report: &Report) {
             Some(_) => route.settings.get("pool") != main.get("pool"),
             None => false,
         };
-        // A profile overrules its own application about what is private, and must not do that to another.
+        // A profile overrules its own application about what is private, and must not do that to another application.
         if is_other {
             route.settings.set("cache.bypass", true);
         }
@@ -37,7 +38,7 @@ pub fn choose(site: &mut Site, model: &Model, report: &Report) {
     if profile != Some("plone") {
         spell_out_prefixes(&mut site.routes);
     }
-    // Whatever kept a request from any cache of a chain still does.
+    // A request that bypassed any cache of a chain still bypasses the cache.
     let bypasses = |route: &Route| {
         !route.settings.has_handler() && route.settings.get("cache.bypass") == Some(&true.into())
     };
@@ -52,7 +53,7 @@ pub fn choose(site: &mut Site, model: &Model, report: &Report) {
     if let Some(profile) = profile {
         site.settings.set("profile", profile);
         report.note(
-            &site.origin,
+            &site.source,
             format!(
                 "this is taken for {}, whose profile caches pages for anonymous visitors",
                 if profile == "plone" { "Plone" } else { "WordPress" }
@@ -66,8 +67,8 @@ pub fn choose(site: &mut Site, model: &Model, report: &Report) {
     }
 }
 
-/// The profile would share pages that another application makes for one visitor, so a mere mention of `wp-admin` is no
-/// proof: plenty of sites name that only to refuse it.
+/// Whether the site's main pool runs WordPress. A mention of `wp-admin` is no proof, because many sites name it only to
+/// refuse it, and the profile would share another application's personal pages.
 fn is_wordpress(site: &Site, main: &Settings, model: &Model) -> bool {
     let Some(pool) = main.text("pool").and_then(|name| model.pool(name)) else { return false };
     let has = |name: &str| main.text("root").is_some_and(|root| Path::new(root).join(name).exists());
@@ -79,8 +80,8 @@ fn is_wordpress(site: &Site, main: &Settings, model: &Model) -> bool {
     site.mentions_wordpress && is_only_pool
 }
 
-/// A rewrite may put the prefix on before a pool is chosen.
-fn move_prefixes_to_pools(site: &mut Site, report: &Report) {
+/// Moves each VirtualHostMonster prefix to the routes with pools, because a rewrite may add it before a pool is chosen.
+fn move_prefixes_to_pools(site: &mut Site, report: &Reporter) {
     let loose = site.routes.iter_mut().filter(|route| !route.settings.has_handler());
     let prefixes: Vec<_> =
         loose.filter_map(|route| Some((route.when.clone(), route.settings.remove("site_path")?))).collect();
@@ -88,7 +89,7 @@ fn move_prefixes_to_pools(site: &mut Site, report: &Report) {
         match prefixes.iter().find(|(when, _)| when.overlaps(&route.when)) {
             Some((when, path)) if route.when.implies(when) => route.settings.set("site_path", path.clone()),
             Some(_) => report.lost(
-                &site.origin,
+                &site.source,
                 "a VirtualHostMonster rewrite covers only a part of a location. Set `origin_prefix` for that",
             ),
             None => {}
@@ -96,7 +97,7 @@ fn move_prefixes_to_pools(site: &mut Site, report: &Report) {
     }
 }
 
-/// For a Zope that has only a part of a site.
+/// Writes `origin_prefix` out for a Zope that serves only a part of a site, and so gets no profile.
 fn spell_out_prefixes(routes: &mut [Route]) {
     if routes.iter().all(|route| !route.settings.has("site_path")) {
         return;

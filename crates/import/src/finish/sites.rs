@@ -1,13 +1,14 @@
-//! Following each host's name through the servers, and making one site of the names that fare alike.
+//! Follows each host name through the servers, and makes one site of the names that end up with the same routes.
 
 use super::Site;
 use super::chain::Folding;
-use super::front::{Front, is_wide};
-use crate::logic::{Case, Condition, Pattern, Sign, Subject, precedence, regex};
+use super::front::{Frontend, is_public};
+use crate::logic::{Case, Condition, Fact, Pattern, Subject, precedence, regex};
 use crate::model::{Model, Route, Server};
-use crate::report::Report;
+use crate::report::Reporter;
 
-pub fn gather(model: &Model, front: &Front, report: &Report) -> Vec<Site> {
+/// The sites for all host names that the servers know, and for `*`.
+pub fn gather(model: &Model, front: &Frontend, report: &Reporter) -> Vec<Site> {
     let with = |is_tls| -> Vec<&Server> {
         front
             .servers
@@ -24,20 +25,20 @@ pub fn gather(model: &Model, front: &Front, report: &Report) -> Vec<Site> {
         };
         let mut folding = Folding::new(model, report);
         let mut sides = pair.map(|server| server.map(|server| (server, folding.routes(server, &host, 0))));
-        // A certificate is of no use for other names than its own, so these need no second copy of its site.
+        // A certificate is valid only for its own names, so other hosts need no second copy of its site.
         if let [Some((_, plain)), Some((server, secure))] = &sides
             && host == "*"
             && !server.names.is_empty()
             && plain != secure
-            && only_redirects(&given(plain, |sign| (*sign == Sign::Https).then_some(false))).is_none()
+            && only_redirects(&given(plain, |fact| (*fact == Fact::Https).then_some(false))).is_none()
         {
             sides[1] = None;
         }
         let Some(mut site) = join(sides, &host, (front, !plain.is_empty()), report) else { continue };
         for server in folding.passed {
             site.mentions_wordpress |= server.mentions_wordpress;
-            if !reached.contains(&&server.origin) {
-                reached.push(&server.origin);
+            if !reached.contains(&&server.source) {
+                reached.push(&server.source);
                 site.notes.extend(server.notes.clone());
             }
         }
@@ -51,22 +52,22 @@ pub fn gather(model: &Model, front: &Front, report: &Report) -> Vec<Site> {
             None => sites.push(Site { hosts: vec![host], ..site }),
         }
     }
-    for server in front.servers.iter().filter(|server| !reached.contains(&&server.origin)) {
+    for server in front.servers.iter().filter(|server| !reached.contains(&&server.source)) {
         report
-            .lost(&server.origin, "it has no name of its own, and Forecourt tells sites apart by name alone");
+            .lost(&server.source, "it has no name of its own, and Forecourt tells sites apart by name alone");
     }
     sites
 }
 
-/// The servers' names, those that conditions spell out, and `*`.
-fn hosts(model: &Model, front: &Front) -> Vec<String> {
+/// The servers' names, the names that conditions list, and `*`.
+fn hosts(model: &Model, front: &Frontend) -> Vec<String> {
     let is_behind = |server: &&Server| {
         let inner: Vec<_> =
             model.servers.iter().flat_map(|outer| super::chain::targets(outer, model)).collect();
         server.listens.iter().any(|listen| inner.contains(&listen.address.port()))
     };
     let others =
-        model.servers.iter().filter(|server| front.servers.iter().all(|own| own.origin != server.origin));
+        model.servers.iter().filter(|server| front.servers.iter().all(|own| own.source != server.source));
     let servers: Vec<&Server> = front.servers.iter().chain(others.filter(is_behind)).collect();
     let tests = servers.iter().flat_map(|server| &server.routes).flat_map(|route| &route.when.0);
     let spelled_out = tests.filter_map(|test| names_in(test.pattern_for(&Subject::Host)?)).flatten();
@@ -86,7 +87,8 @@ fn names_in(pattern: &Pattern) -> Option<Vec<String>> {
         .filter(|names| names.iter().all(|name| regex!(r"^[a-z0-9_-]+(\.[a-z0-9_-]+)*$").is_match(name)))
 }
 
-/// By an exact name, or else by the longest wildcard. One that faces the public comes first.
+/// The server for a host: by its exact name, or else by the longest wildcard. A server on a public address is
+/// preferred.
 pub fn named<'a>(servers: &[&'a Server], host: &str) -> Option<&'a Server> {
     let fit = |name: &String| match name.strip_prefix('*') {
         _ if name == host => Some(usize::MAX),
@@ -95,14 +97,15 @@ pub fn named<'a>(servers: &[&'a Server], host: &str) -> Option<&'a Server> {
     };
     let fitting =
         servers.iter().rev().filter_map(|server| Some((server.names.iter().filter_map(fit).max()?, *server)));
-    fitting.max_by_key(|(fit, server)| (*fit, server.listens.iter().any(is_wide))).map(|(_, server)| server)
+    fitting.max_by_key(|(fit, server)| (*fit, server.listens.iter().any(is_public))).map(|(_, server)| server)
 }
 
+/// The server that gets requests for unknown hosts, over HTTPS, over HTTP, or with `None` over either.
 pub fn default_of<'a>(servers: &[&'a Server], is_tls: Option<bool>) -> Option<&'a Server> {
     let rank = |server: &&&Server| {
         let listens =
             || server.listens.iter().filter(|listen| is_tls.is_none_or(|is_tls| listen.is_tls == is_tls));
-        (listens().any(is_wide), listens().any(|listen| listen.is_default))
+        (listens().any(is_public), listens().any(|listen| listen.is_default))
     };
     servers.iter().rev().max_by_key(rank).copied()
 }
@@ -115,33 +118,33 @@ fn default_pair<'a>(plain: &[&'a Server], secure: &[&'a Server]) -> [Option<&'a 
     [Some(first), second.filter(|server| server.names.is_empty()).or(twin).or(second.filter(is_for_all))]
 }
 
-/// Settles the conditions on the host. Each name that one of them spells out has a site of its own.
+/// The routes with their conditions on the host decided. Each name that such a condition lists has a site of its own.
 pub fn for_host(routes: &[Route], host: &str) -> Vec<Route> {
-    let shows = |sign: &Sign| match sign {
-        Sign::Text(Subject::Host, pattern) if !host.starts_with('*') => Some(pattern.matches(host)),
-        Sign::Text(Subject::Host, pattern) => names_in(pattern).map(|_| false),
+    let holds = |fact: &Fact| match fact {
+        Fact::Text(Subject::Host, pattern) if !host.starts_with('*') => Some(pattern.matches(host)),
+        Fact::Text(Subject::Host, pattern) => names_in(pattern).map(|_| false),
         _ => None,
     };
-    given(routes, shows)
+    given(routes, holds)
 }
 
-fn given(routes: &[Route], shows: impl Fn(&Sign) -> Option<bool>) -> Vec<Route> {
+fn given(routes: &[Route], holds: impl Fn(&Fact) -> Option<bool>) -> Vec<Route> {
     routes
         .iter()
-        .filter_map(|route| Some(Route { when: route.when.given(&shows)?, ..route.clone() }))
+        .filter_map(|route| Some(Route { when: route.when.given(&holds)?, ..route.clone() }))
         .collect()
 }
 
 type Side<'a> = Option<(&'a Server, Vec<Route>)>;
 
-/// One site, of what a host gets without TLS and with it.
+/// Makes one site of the routes that a host gets over HTTP and over HTTPS.
 fn join(
     [plain, secure]: [Side; 2],
     host: &str,
-    (front, has_plain): (&Front, bool),
-    report: &Report,
+    (front, has_plain): (&Frontend, bool),
+    report: &Reporter,
 ) -> Option<Site> {
-    let over = |routes: &[Route], is_https| given(routes, |sign| (*sign == Sign::Https).then_some(is_https));
+    let over = |routes: &[Route], is_https| given(routes, |fact| (*fact == Fact::Https).then_some(is_https));
     let mut site = Site::default();
     let main = secure.as_ref().or(plain.as_ref())?.0;
     let is_own = |target: &str| {
@@ -158,7 +161,7 @@ fn join(
                     && only_redirects(&inside) != Some(target)
                 {
                     report.note(
-                        &server.origin,
+                        &server.source,
                         format!("HTTP now leads to HTTPS under the same name, not always to {target}"),
                     );
                 }
@@ -167,7 +170,7 @@ fn join(
             } else if plain == secure {
                 secure.clone()
             } else {
-                let https = Condition::from(Sign::Https);
+                let https = Condition::from(Fact::Https);
                 let is_setting = |route: &Route| !route.settings.has_handler();
                 let shared: Vec<_> = inside
                     .iter()
@@ -194,13 +197,13 @@ fn join(
         }
         (plain, _) => plain.as_ref()?.1.clone(),
     };
-    let asks_scheme = site.routes.iter().any(|route| route.when.asks(|sign| *sign == Sign::Https));
+    let asks_scheme = site.routes.iter().any(|route| route.when.has_fact(|fact| *fact == Fact::Https));
     if asks_scheme && !front.has_tls() && main.trusts.is_empty() {
-        report.note(&main.origin, "it asks whether a request came over HTTPS, and nothing here listens for that. Add `listen_tls`, or list the proxy that does in `trusted_proxies`");
+        report.note(&main.source, "it asks whether a request came over HTTPS, and nothing here listens for that. Add `listen_tls`, or list the proxy that does in `trusted_proxies`");
     }
     let is_upgrade = |route: &Route| {
-        let rest = route.when.given(|sign| (*sign == Sign::Https || is_for_acme(sign)).then_some(false));
-        route.when.asks(|sign| *sign == Sign::Https)
+        let rest = route.when.given(|fact| (*fact == Fact::Https || is_for_acme(fact)).then_some(false));
+        route.when.has_fact(|fact| *fact == Fact::Https)
             && rest == Some(Case::ALWAYS)
             && https_target(route).is_some_and(is_own)
     };
@@ -213,11 +216,11 @@ fn join(
     if redirects || (front.has_tls() && has_plain) {
         site.settings.set("redirect_https", redirects);
     }
-    Some(Site { origin: main.origin.clone(), ..site })
+    Some(Site { source: main.source.clone(), ..site })
 }
 
-fn is_for_acme(sign: &Sign) -> bool {
-    matches!(sign, Sign::Text(Subject::Path | Subject::Target, pattern) if pattern.as_str().contains("well-known"))
+fn is_for_acme(fact: &Fact) -> bool {
+    matches!(fact, Fact::Text(Subject::Path | Subject::Target, pattern) if pattern.as_str().contains("well-known"))
 }
 
 /// The host to which a route sends every path, over HTTPS.
@@ -229,10 +232,11 @@ fn https_target(route: &Route) -> Option<&str> {
         .filter(|host| !host.contains(['/', '?', ':']))
 }
 
-/// The same for a server. A certificate authority follows the redirect, so an exception for it does not count.
+/// The host to which these routes redirect every request, over HTTPS. An exception for ACME is ignored, because
+/// certificate authorities follow the redirect.
 fn only_redirects(routes: &[Route]) -> Option<&str> {
-    let is_exception = |route: &&Route| route.when.0.iter().any(|test| test.shows && is_for_acme(&test.sign));
+    let is_exception = |route: &&Route| route.when.0.iter().any(|test| test.holds && is_for_acme(&test.fact));
     let first =
         routes.iter().filter(|route| route.settings.has_handler()).find(|route| !is_exception(route))?;
-    https_target(first).filter(|_| first.when.0.iter().all(|test| is_for_acme(&test.sign)))
+    https_target(first).filter(|_| first.when.0.iter().all(|test| is_for_acme(&test.fact)))
 }

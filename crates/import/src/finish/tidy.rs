@@ -1,10 +1,12 @@
-//! Readers spell everything out. This takes away what a person would not have written, and changes no meaning.
+//! Removes the settings that a person would not have written, without changing any meaning. The translators write every
+//! setting into every route.
 
 use toml::Value;
 
 use super::Site;
 use crate::model::{Model, Route, Settings, adds_up, is_guard, is_handler};
 
+/// Removes what is unreachable, repeated, inherited or the default, and merges routes that match the same requests.
 pub fn tidy(site: &mut Site, model: &Model) {
     let routes = &mut site.routes;
     for at in 0..routes.len() {
@@ -35,7 +37,7 @@ pub fn tidy(site: &mut Site, model: &Model) {
     drop_defaults(site, model);
 }
 
-/// A rewrite need not take along what the site says, unless a route at its destination says otherwise.
+/// Removes from each rewrite the settings that the site has too, unless a route at its destination sets them.
 fn drop_carried(site: &mut Site) {
     for at in 0..site.routes.len() {
         let Some(output) = site.routes[at].output() else { continue };
@@ -43,7 +45,7 @@ fn drop_carried(site: &mut Site) {
         let is_said = |key: &str| {
             let has_key =
                 |other: &Route| other.settings.has(key) || (key == "root" && other.settings.has("alias"));
-            let mut others = site.routes.iter().enumerate().filter(|(place, _)| *place != at);
+            let mut others = site.routes.iter().enumerate().filter(|(index, _)| *index != at);
             own.get(key) == site.settings.get(key).or(default_of(key).as_ref())
                 && !others.any(|(_, other)| has_key(other) && other.when.overlaps(&output))
         };
@@ -53,7 +55,7 @@ fn drop_carried(site: &mut Site) {
     }
 }
 
-/// All that goes with a handler, and means nothing without it.
+/// Whether the key is a handler, or has no meaning without one.
 fn is_of_handler(key: &str) -> bool {
     is_handler(key) || key == "origin_path"
 }
@@ -63,7 +65,7 @@ fn drop_unreachable(route: &mut Route, earlier: &[Route]) {
         earlier.iter().filter(|other| !other.settings.has("rewrite") && route.when.implies(&other.when))
     {
         if other.answers() && route.settings.has_handler() {
-            // Its other keys were about how it answers.
+            // The route's other keys only said how it answers.
             route.settings.retain(is_guard);
         }
         if !route.settings.has("rewrite") {
@@ -84,13 +86,13 @@ fn drop_repeated_guards(route: &mut Route, others: &[Route]) {
     }
 }
 
-/// Takes out what the route would get from those after it anyway.
+/// Removes the settings that the route would get from later routes anyway.
 fn drop_inherited(route: &mut Route, later: &[Route]) {
     if route.settings.is_empty() || route.settings.has("rewrite") {
         return;
     }
     let later: Vec<&Route> = later.iter().filter(|other| other.when.overlaps(&route.when)).collect();
-    // Whether all that may have the last word agree, up to one that is sure to.
+    // Whether all later routes that might supply the setting agree, up to the first that is sure to match.
     let agree = |has_say: &dyn Fn(&Route) -> bool, is_same: &dyn Fn(&Route) -> bool, otherwise: bool| {
         let mut others = later.iter().filter(|other| has_say(other));
         others
@@ -148,7 +150,8 @@ fn is_for_site(route: &Route, site: &Settings) -> bool {
     route.captures.is_none() && route.named.is_empty() && !route.settings.keys().any(is_for_routes)
 }
 
-/// Joins an earlier route for the same requests, unless one between the two has a say in it.
+/// Appends a route, or merges it into an earlier one for the same requests if no route between the two competes with
+/// it.
 fn add(routes: &mut Vec<Route>, mut route: Route) {
     let competes = |other: &Route| {
         (route.settings.has_handler() && other.settings.has_handler())
@@ -179,10 +182,11 @@ fn drop_defaults(site: &mut Site, model: &Model) {
         settings.text("pool").and_then(|name| model.pool(name)).is_some_and(|pool| pool.is_fastcgi())
     };
     let runs_php = is_php(&site.settings) || site.routes.iter().any(|route| is_php(&route.settings));
-    let usual_fallback = if is_php(&site.settings) { Some("/index.php") } else { (!runs_php).then_some("") };
-    let has_own_fallback = site.settings.get("fallback").is_some_and(|own| own.as_str() != usual_fallback);
+    let default_fallback =
+        if is_php(&site.settings) { Some("/index.php") } else { (!runs_php).then_some("") };
+    let has_own_fallback = site.settings.get("fallback").is_some_and(|own| own.as_str() != default_fallback);
     let keeps_none = site.routes.iter().any(|route| {
-        route.settings.text("fallback").is_some() && route.settings.text("fallback") != usual_fallback
+        route.settings.text("fallback").is_some() && route.settings.text("fallback") != default_fallback
     });
     let has_prefix = site.settings.has("profile")
         || site.routes.iter().any(|route| route.settings.get("origin_prefix").is_some_and(Value::is_table));
@@ -193,7 +197,7 @@ fn drop_defaults(site: &mut Site, model: &Model) {
         "origin_prefix" => value.as_str() != Some("") || !has_prefix,
         _ => true,
     });
-    if usual_fallback == Some("") && !has_own_fallback && !keeps_none {
+    if default_fallback == Some("") && !has_own_fallback && !keeps_none {
         site.routes.iter_mut().for_each(|route| drop(route.settings.remove("fallback")));
     }
     site.routes.retain(|route| !route.settings.is_empty());

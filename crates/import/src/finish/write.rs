@@ -1,22 +1,23 @@
-//! The text of the file.
+//! Prints the new configuration file, with its comments and in the style of the manual.
 
 use std::fmt::Write;
 
 use toml::Value;
 
 use super::Site;
-use crate::logic::{Case, Pattern, Sign, Subject, Test, networks, regex};
+use crate::logic::{Case, Fact, Pattern, Subject, Test, networks, regex};
 use crate::model::{Pool, Route, Settings, table};
 use crate::report::printable;
 
 const WIDTH: usize = 110;
-/// Keys that are not listed come last.
+/// The order in which keys are printed. Keys that are not listed come last.
 const ORDER: &str = "listen listen_tls user hosts path pattern extensions when unless servers backups balance max_active \
     sticky health tls redirect_https profile site_path redirect respond rewrite cgi root alias pool origin_path \
     origin_prefix index fallback scripts follow_symlinks allow deny auth referrers rate \
     to status body last cert key htpasswd realm address weight limit burst every timeout rise fall \
     https method host query target file folder bypass ttl default_ttl grace";
 
+/// The text of the whole file. `files` are the names of the imported files.
 pub fn file(files: &[&str], notes: &[String], top: &Settings, pools: &[Pool], sites: &[Site]) -> String {
     let mut text = format!("# Imported from {}.\n", printable(&files.join(", ")));
     section(&mut text, None, notes, top);
@@ -81,9 +82,9 @@ fn route_settings(route: &Route, site: &Settings) -> Settings {
     for test in &tests {
         if !test
             .pattern_for(&Subject::Path)
-            .is_some_and(|pattern| test.shows && add_matcher(&mut settings, pattern))
+            .is_some_and(|pattern| test.holds && add_matcher(&mut settings, pattern))
         {
-            add_sign(&mut settings, test, root.as_deref());
+            add_test(&mut settings, test, root.as_deref());
         }
     }
     if tests.is_empty() && route.captures.is_none() {
@@ -92,7 +93,7 @@ fn route_settings(route: &Route, site: &Settings) -> Settings {
     settings
 }
 
-/// Says whether there was a key left for it.
+/// Writes a path pattern as `path`, `extensions` or `pattern`. Returns `false` if the keys that fit are all taken.
 fn add_matcher(settings: &mut Settings, pattern: &Pattern) -> bool {
     let extensions = regex!(r"^\(\?i\)(?:\^?\.[*+])?\\\.(\((?:\?:)?[a-z0-9|?]+\)|[a-z0-9]+)\$$")
         .captures(pattern.as_str());
@@ -108,10 +109,10 @@ fn add_matcher(settings: &mut Settings, pattern: &Pattern) -> bool {
     free.map(|(key, value)| settings.set(key, value)).is_some()
 }
 
-fn add_sign(settings: &mut Settings, test: &Test, root: Option<&str>) {
-    let side = if test.shows { "when" } else { "unless" };
-    let (key, name, value) = match &test.sign {
-        Sign::Text(subject, pattern) => match subject {
+fn add_test(settings: &mut Settings, test: &Test, root: Option<&str>) {
+    let side = if test.holds { "when" } else { "unless" };
+    let (key, name, value) = match &test.fact {
+        Fact::Text(subject, pattern) => match subject {
             Subject::Path => ("path", None, pattern.as_str()),
             Subject::Host => ("host", None, pattern.as_str()),
             Subject::Method => ("method", None, pattern.as_str()),
@@ -121,18 +122,18 @@ fn add_sign(settings: &mut Settings, test: &Test, root: Option<&str>) {
             Subject::Cookie(name) => ("cookie", Some(name), pattern.as_str()),
             Subject::Parameter(name) => ("parameter", Some(name), pattern.as_str()),
         },
-        Sign::Client(list) => {
+        Fact::Client(list) => {
             return list.iter().for_each(|one| settings.push(&format!("{side}.client"), networks::show(one)));
         }
-        Sign::Https => return settings.set("when.https", test.shows),
-        Sign::Rewritten => return settings.set("when.rewritten", test.shows),
-        Sign::File(folder, path) | Sign::Folder(folder, path) => {
+        Fact::Https => return settings.set("when.https", test.holds),
+        Fact::Rewritten => return settings.set("when.rewritten", test.holds),
+        Fact::File(folder, path) | Fact::Folder(folder, path) => {
             if folder.to_str() != root {
                 settings.set(&format!("{side}.root"), folder.display().to_string());
             }
-            (if matches!(test.sign, Sign::File(..)) { "file" } else { "folder" }, None, path.as_str())
+            (if matches!(test.fact, Fact::File(..)) { "file" } else { "folder" }, None, path.as_str())
         }
-        Sign::Unknown(_) => unreachable!("doubts are settled before"),
+        Fact::Unknown(_) => unreachable!("unknown facts are resolved before"),
     };
     let key = format!("{side}.{key}");
     let joined = |known: Option<Value>| match known {
@@ -175,7 +176,7 @@ fn section(text: &mut String, heading: Option<&str>, notes: &[String], settings:
     in_order(&nested).into_iter().for_each(|(key, value)| assign(text, &key_text(key), value));
 }
 
-/// What is too long for a line gets one for each member.
+/// Prints `key = value`. A table or a list that is too long for one line is spread over several.
 fn assign(text: &mut String, key: &str, value: &Value) {
     let line = format!("{key} = {}\n", inline(value, key));
     match value {

@@ -1,13 +1,13 @@
-//! Conditions, and the ACLs that they name.
+//! Translates HAProxy's conditions, and the ACLs that they name.
 
-use super::{Proxy, Reader};
-use crate::logic::{Condition, Pattern, Sign, Subject, escape, networks, pcre, regex};
-use crate::report::Origin;
+use super::{Proxy, Translator};
+use crate::logic::{Condition, Fact, Pattern, Subject, escape, networks, pcre, regex};
+use crate::report::SourceLine;
 use crate::source::{Loader, is_among};
 
-impl Reader<'_> {
-    /// From `if` or `unless` on. Without either, it always holds.
-    pub fn condition(&self, words: &[&str], proxy: &Proxy, origin: &Origin) -> Condition {
+impl Translator<'_> {
+    /// Translates the words from `if` or `unless` on. With no words, the condition always holds.
+    pub fn condition(&self, words: &[&str], proxy: &Proxy, source: &SourceLine) -> Condition {
         let Some((keyword, mut rest)) = words.split_first() else { return Condition::always() };
         let (mut any, mut all, mut is_negated) = (Condition::NEVER, Condition::always(), false);
         while let Some((word, more)) = rest.split_first() {
@@ -24,28 +24,28 @@ impl Reader<'_> {
                     (inside, rest) =
                         rest.split_at(rest.iter().position(|word| *word == "}").unwrap_or(rest.len()));
                     rest = rest.get(1..).unwrap_or_default();
-                    self.criterion(inside, origin)
+                    self.criterion(inside, source)
                 }
-                name => self.acl(name, proxy, origin),
+                name => self.acl(name, proxy, source),
             };
             all = all.and(&term.negated_if(std::mem::take(&mut is_negated)));
         }
         let as_sent = any.either(&all).negated_if(*keyword == "unless");
-        let condition = as_sent.doubting_headers(|name| self.is_written_before(name, proxy, origin));
+        let condition = as_sent.with_unknown_headers(|name| self.is_written_before(name, proxy, source));
         if condition != as_sent {
             self.report.lost(
-                origin,
+                source,
                 format!("it asks about a header that another rule has written. {}", pcre::UNKNOWN),
             );
         }
         condition
     }
 
-    fn is_written_before(&self, header: &str, proxy: &Proxy, asker: &Origin) -> bool {
+    fn is_written_before(&self, header: &str, proxy: &Proxy, asker: &SourceLine) -> bool {
         let is_behind = proxy.section.name == "backend";
         let frontends = self.proxies.iter().filter(|other| is_behind && other.section.name != "backend");
         let own =
-            proxy.lines().filter(|line| line.name == "http-request").take_while(|line| line.origin != *asker);
+            proxy.lines().filter(|line| line.name == "http-request").take_while(|line| line.source != *asker);
         frontends.flat_map(Proxy::lines).chain(own).any(|line| {
             line.name == "http-request"
                 && is_among("set-header add-header del-header", line.arg(0))
@@ -53,26 +53,26 @@ impl Reader<'_> {
         })
     }
 
-    fn acl(&self, name: &str, proxy: &Proxy, origin: &Origin) -> Condition {
+    fn acl(&self, name: &str, proxy: &Proxy, source: &SourceLine) -> Condition {
         let lines = proxy.lines().filter(|line| line.name == "acl" && line.arg(0) == name);
         let own = lines
-            .map(|line| self.criterion(&line.words()[1..], &line.origin))
+            .map(|line| self.criterion(&line.words()[1..], &line.source))
             .reduce(|all, one| all.either(&one));
         own.unwrap_or_else(|| match name {
             "TRUE" | "HTTP" | "REQ_CONTENT" => Condition::always(),
             "FALSE" => Condition::NEVER,
             "LOCALHOST" => networks::clients(networks::loopback()),
-            "METH_GET" => self.criterion(&["method", "GET", "HEAD"], origin),
-            _ if name.starts_with("METH_") => self.criterion(&["method", &name[5..]], origin),
-            _ => pcre::unknown(origin, self.report, format!("Forecourt has nothing like `{name}`")),
+            "METH_GET" => self.criterion(&["method", "GET", "HEAD"], source),
+            _ if name.starts_with("METH_") => self.criterion(&["method", &name[5..]], source),
+            _ => pcre::unknown(source, self.report, format!("Forecourt has nothing like `{name}`")),
         })
     }
 
-    fn criterion(&self, words: &[&str], origin: &Origin) -> Condition {
-        self.try_criterion(words, origin).unwrap_or_else(|cause| pcre::unknown(origin, self.report, cause))
+    fn criterion(&self, words: &[&str], source: &SourceLine) -> Condition {
+        self.try_criterion(words, source).unwrap_or_else(|cause| pcre::unknown(source, self.report, cause))
     }
 
-    fn try_criterion(&self, words: &[&str], origin: &Origin) -> Result<Condition, String> {
+    fn try_criterion(&self, words: &[&str], source: &SourceLine) -> Result<Condition, String> {
         let (first, mut rest) = words.split_first().ok_or("this ACL is empty")?;
         let lacking = || format!("Forecourt has nothing like `{first}`");
         let found = regex!(r"^([\w.]+?)(?:_(beg|end|sub|dir|dom|reg))?(?:\(([^,)]*)\))?((?:,lower|,field\(1,:\)|,host_only)*)$").captures(first).ok_or_else(lacking)?;
@@ -102,9 +102,9 @@ impl Reader<'_> {
         values.extend(rest.iter().filter(|value| **value != "--").map(|value| value.to_string()));
         let subject = match &found[1] {
             "always_true" | "always_false" => return Ok(Condition::constant(&found[1] == "always_true")),
-            "ssl_fc" => return Ok(Sign::Https.into()),
+            "ssl_fc" => return Ok(Fact::Https.into()),
             "dst_port" if values == ["443"] || values == ["80"] => {
-                return Ok(Condition::from(Sign::Https).negated_if(values == ["80"]));
+                return Ok(Condition::from(Fact::Https).negated_if(values == ["80"]));
             }
             "src" => {
                 let each = values
@@ -139,7 +139,7 @@ impl Reader<'_> {
             "reg" => value.clone(),
             "dir" => escape(value.trim_matches('/')),
             "dom" => escape(value.trim_matches('.')),
-            // We see a path decoded.
+            // Forecourt matches the decoded path.
             _ if subject == Subject::Path => escape(&value.replace("%20", " ")),
             _ => escape(value),
         };
@@ -158,7 +158,7 @@ impl Reader<'_> {
             subject.clone(),
             &text,
             ignores_case || subject == Subject::Method,
-            origin,
+            source,
             self.report,
         )
         .condition)

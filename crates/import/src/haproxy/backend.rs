@@ -1,18 +1,18 @@
-//! A backend's servers, and how they are chosen and checked.
+//! Translates a backend's servers, and how they are balanced and checked.
 
 use std::time::Duration;
 
-use super::{Proxy, Reader, duration};
+use super::{Proxy, Translator, duration};
 use crate::logic::regex;
-use crate::model::{Member, Pool, Settings, span, table};
+use crate::model::{Pool, PoolMember, Settings, span, table};
 use crate::source::{Directive, is_among};
 
-/// Of a server, those that take a value and that we have no use for.
+/// The options of a server that take a value and that Forecourt has no use for.
 const NEEDLESS: &str = "cookie id minconn maxqueue fastinter downinter resolvers resolve-* init-addr on-error on-marked-* observe \
     error-limit sni alpn check-alpn check-sni verifyhost pool-* max-reuse ciphers ssl-min-ver";
 
-impl Reader<'_> {
-    /// `None` if it has no servers.
+impl Translator<'_> {
+    /// The pool for a backend, or `None` if it has no servers.
     pub fn pool(&self, backend: &Proxy) -> Option<Pool> {
         let mut pool = Pool {
             name: backend.section.arg(0).into(),
@@ -52,7 +52,7 @@ impl Reader<'_> {
                 }
                 ("cookie" | "appsession", _) => {
                     self.report
-                        .note(&line.origin, "visitors stay with a server by a cookie of Forecourt's own");
+                        .note(&line.source, "visitors stay with a server by a cookie of Forecourt's own");
                     pool.settings.set("sticky", table([("cookie", "route".into()), ("set", true.into())]));
                     Ok(())
                 }
@@ -68,23 +68,23 @@ impl Reader<'_> {
                             ("tunnel", "stream_timeout", 3600),
                             ("queue", "queue.timeout", 30),
                         ];
-                        let (_, key, usual) =
+                        let (_, key, default) =
                             keys.into_iter().find(|(name, ..)| *name == kind).unwrap_or_default();
                         pool.settings.remove(key);
                         pool.allow_time(
                             key,
-                            if time == Duration::from_secs(usual) { Duration::ZERO } else { time },
+                            if time == Duration::from_secs(default) { Duration::ZERO } else { time },
                         );
                     })
                 }
                 _ => Ok(()),
             };
-            self.report.keep(&line.origin, outcome);
+            self.report.or_lost(&line.source, outcome);
         }
         if let Some(checks) = checks {
             self.health(backend, checks, &mut pool.settings);
         }
-        pool.settled().ok()
+        pool.normalised().ok()
     }
 
     fn server(
@@ -97,7 +97,7 @@ impl Reader<'_> {
         let words = [defaults, line.words().get(2..).unwrap_or_default()].concat();
         let address = regex!(r"^(unix@)?/").replace(line.arg(1), "unix:/");
         let is_tls = words.iter().rfind(|word| matches!(**word, "ssl" | "no-ssl")) == Some(&"ssl");
-        let mut member = Member::new(
+        let mut member = PoolMember::new(
             if is_tls { "https" } else { "http" },
             address.trim_start_matches("ipv4@").trim_end_matches(':'),
         )?;
@@ -128,28 +128,28 @@ impl Reader<'_> {
                     .settings
                     .set("ca", self.home.join(options.next().unwrap_or_default()).display().to_string()),
                 "verify" if options.next() == Some("none") => {
-                    self.report.note(&line.origin, "a server's certificate is always verified")
+                    self.report.note(&line.source, "a server's certificate is always verified")
                 }
                 "send-proxy" | "send-proxy-v2" => self.report.lost(
-                    &line.origin,
+                    &line.source,
                     "Forecourt names the client in X-Forwarded-For, and sends no PROXY header",
                 ),
                 "check" | "no-check" | "ssl" | "no-ssl" | "check-ssl" | "enabled" | "verify" | "tfo" => {}
                 _ if is_among(NEEDLESS, name) => _ = options.next(),
                 "port" | "addr" | "track" | "proto" | "source" | "crt" | "redir" => {
                     self.report.lost(
-                        &line.origin,
+                        &line.source,
                         format!("Forecourt has nothing like `{name} {}`", options.next().unwrap_or_default()),
                     );
                 }
-                _ => self.report.lost(&line.origin, format!("Forecourt has nothing like `{name}`")),
+                _ => self.report.lost(&line.source, format!("Forecourt has nothing like `{name}`")),
             }
         }
         if member.weight == 0 {
-            self.report.needless(&line.origin);
+            self.report.needless(&line.source);
             return Ok(());
         }
-        // A probe of another port may ask for a path that the server itself has not got.
+        // A check of another port may ask for a path that the server itself does not have.
         if words.contains(&"check") && !words.contains(&"port") {
             checks.get_or_insert(health);
         }
@@ -157,7 +157,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// A check that only connects needs no setting: a server that refuses a connection is passed over anyway.
+    /// Translates an HTTP check. A check that only connects needs no setting, because a server that refuses connections
+    /// is skipped anyway.
     fn health(&self, backend: &Proxy, checks: Settings, settings: &mut Settings) {
         let Some(option) = backend.last("option", "httpchk") else { return };
         let send = backend.last("http-check", "send").map(Directive::words).unwrap_or_default();
@@ -167,14 +168,14 @@ impl Reader<'_> {
         if let Some(host) = regex!(r"(?i)host:?\s*([\w.:-]+)").captures(&words.join(" ")) {
             settings.set("health.host", &host[1]);
         }
-        let is_usual = |line: &&Directive| {
+        let is_standard = |line: &&Directive| {
             line.arg(0) == "send"
                 || line.arg(0) == "connect"
                 || regex!(r"^expect r?status \^?[(\[]?2").is_match(&line.args.join(" "))
         };
-        for line in backend.lines().filter(|line| line.name == "http-check" && !is_usual(line)) {
+        for line in backend.lines().filter(|line| line.name == "http-check" && !is_standard(line)) {
             self.report
-                .note(&line.origin, "a probe passes by its status alone: any below `health.fails_from`");
+                .note(&line.source, "a probe passes by its status alone: any below `health.fails_from`");
         }
     }
 }

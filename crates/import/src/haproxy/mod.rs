@@ -1,4 +1,4 @@
-//! Reading HAProxy's configuration.
+//! Translates HAProxy's configuration.
 
 mod acl;
 mod backend;
@@ -13,10 +13,10 @@ use crate::Program;
 use crate::logic::precedence::{self, Block};
 use crate::logic::{Case, Condition, networks, regex};
 use crate::model::{Listen, Model, Route, Server, Settings, table};
-use crate::report::Report;
-use crate::source::{Directive, Error, File, Loader, is_among};
+use crate::report::Reporter;
+use crate::source::{Directive, Error, Loader, SourceFile, is_among};
 
-/// By a directive's first word, or its first two.
+/// The directives that Forecourt does not need, by their first word or by their first two joined with `_`.
 const NEEDLESS: &str = "log* maxconn fullconn backlog description id unique-id-* capture declare compression filter_compression \
     timeout email-alert hash-type retry-on http-reuse http-send-name-header stick-table load-server-state-from-file \
     clitimeout contimeout srvtimeout grace tcp-check tcp-request_inspect-delay enabled persist redispatch \
@@ -25,12 +25,12 @@ const NEEDLESS: &str = "log* maxconn fullconn backlog description id unique-id-*
     option_tcpka option_clitcpka option_srvtcpka option_splice-* option_contstats option_http-buffer-request option_tcp-smart-* \
     option_allbackups option_prefer-last-server option_http-use-htx option_socket-stats option_nolinger option_http-no-delay \
     option_tcp-check option_http-ignore-probes option_persist no_option";
-/// They are read where they matter.
+/// The directives that other modules read.
 const STRUCTURE: &str = "mode bind acl use_backend default_backend server default-server balance cookie appsession stick retries \
     option_httpchk http-check http-request http-response http-after-response tcp-request redirect block monitor-uri disabled \
     reqadd rspadd req* rspdel rspidel";
 
-/// Of `defaults` sections that build on each other.
+/// The longest chain of `defaults` sections that build on each other.
 const MAX_LAYERS: usize = 32;
 
 /// A section, with the `defaults` that it builds on, the outermost first.
@@ -39,15 +39,17 @@ struct Proxy<'a> {
     defaults: Vec<&'a [Directive]>,
 }
 
-struct Reader<'a> {
-    report: &'a Report,
+/// The state of one translation of HAProxy's files.
+struct Translator<'a> {
+    report: &'a Reporter,
     model: &'a mut Model,
     proxies: &'a [Proxy<'a>],
     home: PathBuf,
     certificates: PathBuf,
 }
 
-pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
+/// Adds the frontends in these files to the model.
+pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
     let (mut sections, mut variables) = (Vec::new(), HashMap::new());
     for file in files {
         sections.extend(parse::sections(file, &mut variables)?);
@@ -64,7 +66,7 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
                 defaults = base.unwrap_or_default();
                 if defaults.len() == MAX_LAYERS {
                     return Err(section
-                        .origin
+                        .source
                         .error(format!("`defaults` build on each other more than {MAX_LAYERS} deep")));
                 }
                 defaults.push(section.children());
@@ -76,20 +78,20 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
             "global" => section.children().iter().for_each(|directive| match &*directive.name {
                 "user" => model.top.set("user", directive.arg(0)),
                 "crt-base" => certificates = home.join(directive.arg(0)),
-                name if name.starts_with("lua-") => report.unknown(&directive.origin),
-                _ => report.needless(&directive.origin),
+                name if name.starts_with("lua-") => report.unknown(&directive.source),
+                _ => report.needless(&directive.source),
             }),
             "userlist" | "peers" | "resolvers" | "mailers" | "cache" | "ring" | "traces" => {
-                report.needless(&section.origin)
+                report.needless(&section.source)
             }
-            _ => report.unknown(&section.origin),
+            _ => report.unknown(&section.source),
         }
         if section.name == "defaults" {
             report_rest(section, report);
         }
     }
     model.notes.extend(report.take_comments());
-    let mut reader = Reader { report, model, proxies: &proxies, home, certificates };
+    let mut reader = Translator { report, model, proxies: &proxies, home, certificates };
     for proxy in proxies.iter().filter(|proxy| proxy.section.name != "backend") {
         reader.frontend(proxy);
     }
@@ -102,63 +104,63 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
     for proxy in
         proxies.iter().filter(|proxy| proxy.section.name == "backend" && !is_used(proxy.section.arg(0)))
     {
-        report.note(&proxy.section.origin, "nothing here leads to it, so it was not imported");
+        report.note(&proxy.section.source, "nothing here leads to it, so it was not imported");
     }
     Ok(())
 }
 
-fn report_rest(section: &Directive, report: &Report) {
+fn report_rest(section: &Directive, report: &Reporter) {
     for directive in section.children() {
-        let (origin, pair) = (&directive.origin, format!("{}_{}", directive.name, directive.arg(0)));
+        let (source, pair) = (&directive.source, format!("{}_{}", directive.name, directive.arg(0)));
         let is = |names: &str| is_among(names, &directive.name) || is_among(names, &pair);
         match &*directive.name {
-            _ if is(NEEDLESS) => report.needless(origin),
+            _ if is(NEEDLESS) => report.needless(source),
             _ if is(STRUCTURE) => {}
             "errorfile" if regex!(r"/haproxy/error(s|files)/\d+\.http$").is_match(directive.arg(1)) => {
-                report.needless(origin)
+                report.needless(source)
             }
             name if name.starts_with("errorloc") => {
-                report.lost(origin, "name a page of your own in `error_page`")
+                report.lost(source, "name a page of your own in `error_page`")
             }
-            "errorfile" => report.lost(origin, "name the page, without its HTTP head, in `error_page`"),
+            "errorfile" => report.lost(source, "name the page, without its HTTP head, in `error_page`"),
             "stats" if is_among("enable uri", directive.arg(0)) => {
-                report.note(origin, "`forecourt status` takes the place of this page")
+                report.note(source, "`forecourt status` takes the place of this page")
             }
-            "stats" => report.needless(origin),
-            _ => report.unknown(origin),
+            "stats" => report.needless(source),
+            _ => report.unknown(source),
         }
     }
 }
 
 impl<'a> Proxy<'a> {
-    /// Those of the defaults first.
+    /// The section's directives, after those of its defaults.
     fn lines(&self) -> impl DoubleEndedIterator<Item = &'a Directive> + use<'a> {
         self.defaults.clone().into_iter().flatten().chain(self.section.children())
     }
 
-    /// The last with this name and, unless that is empty, this first argument.
+    /// The last directive with this name and, unless `first` is empty, with that first argument.
     fn last(&self, name: &str, first: &str) -> Option<&'a Directive> {
         self.lines().rfind(|line| line.name == name && (first.is_empty() || line.arg(0) == first))
     }
 }
 
-impl Reader<'_> {
+impl Translator<'_> {
     fn frontend(&mut self, proxy: &Proxy) {
-        let (section, origin) = (proxy.section, &proxy.section.origin);
+        let (section, source) = (proxy.section, &proxy.section.source);
         let has = |names: &str| proxy.lines().any(|line| is_among(names, &line.name));
-        // A fragment may count on defaults that are elsewhere.
+        // A fragment may rely on defaults that are in another file.
         let is_http = proxy.last("mode", "").map_or(proxy.defaults.is_empty(), |mode| mode.arg(0) == "http");
         if has("disabled") || (has("stats") && !has("server use_backend default_backend")) {
-            self.report.note(origin, "it serves no site, so it was not imported");
+            self.report.note(source, "it serves no site, so it was not imported");
         } else if !is_http
             && proxy
                 .last("default_backend", "")
                 .and_then(|line| self.backend(line.arg(0))?.last("mode", "http"))
                 .is_none()
         {
-            self.report.lost(origin, "Forecourt speaks only HTTP, and this has `mode tcp`");
+            self.report.lost(source, "Forecourt speaks only HTTP, and this has `mode tcp`");
         } else {
-            let mut server = Server::new(Program::Haproxy, origin);
+            let mut server = Server::new(Program::Haproxy, source);
             let old_form = Directive {
                 args: section.args.iter().skip(1).filter(|arg| arg.contains(':')).cloned().collect(),
                 ..section.clone()
@@ -181,15 +183,16 @@ impl Reader<'_> {
         self.model.notes.extend(self.report.take_comments());
     }
 
-    /// Gives the guard that it amounts to.
+    /// Adds a `bind`'s addresses and certificate to the server. If it restricts access in a way that Forecourt cannot,
+    /// this returns a route that refuses everybody.
     fn bind(&self, bind: &Directive, server: &mut Server) -> Option<Route> {
-        let (words, origin) = (bind.words(), &bind.origin);
+        let (words, source) = (bind.words(), &bind.source);
         let value = |name: &str| {
             words.windows(2).filter(|pair| pair[0] == name).map(|pair| pair[1]).collect::<Vec<_>>()
         };
         for address in bind.arg(0).split(',').filter(|address| !address.starts_with("quic")) {
             let listen = Listen::parse(address.trim_start_matches("ipv4@").trim_start_matches("ipv6@"));
-            server.listens.extend(self.report.keep(origin, listen).map(|listen| Listen {
+            server.listens.extend(self.report.or_lost(source, listen).map(|listen| Listen {
                 is_tls: words.contains(&"ssl"),
                 has_proxy_header: words.contains(&"accept-proxy"),
                 ..listen
@@ -197,7 +200,7 @@ impl Reader<'_> {
         }
         match value("crt")[..] {
             [] if words.contains(&"ssl") => {
-                self.report.lost(origin, "give each site its certificate, in `tls`")
+                self.report.lost(source, "give each site its certificate, in `tls`")
             }
             [] => {}
             [file] if !file.ends_with('/') && !self.certificates.join(file).is_dir() => {
@@ -207,11 +210,11 @@ impl Reader<'_> {
                     .unwrap_or(cert.clone());
                 server.tls = Some(table([("cert", cert.into()), ("key", key.into())]));
             }
-            _ => self.report.lost(origin, "a site has one certificate: give each its own, in `tls`"),
+            _ => self.report.lost(source, "a site has one certificate: give each its own, in `tls`"),
         }
         if words.contains(&"accept-proxy") {
             self.report.note(
-                origin,
+                source,
                 "a PROXY header is believed only from `trusted_proxies`, so list your proxy there",
             );
             server.trusts.extend(networks::parse("localhost").into_iter().flatten());
@@ -223,7 +226,7 @@ impl Reader<'_> {
         } else {
             return None;
         };
-        self.report.closed(origin, lack);
+        self.report.closed(source, lack);
         Some(Settings::closed().into())
     }
 
@@ -236,7 +239,7 @@ impl Reader<'_> {
         let mut choices: Vec<(Condition, &Directive)> = Vec::new();
         for line in frontend.lines().filter(|line| line.name == "use_backend") {
             choices.push((
-                self.condition(&line.words()[line.args.len().min(1)..], frontend, &line.origin),
+                self.condition(&line.words()[line.args.len().min(1)..], frontend, &line.source),
                 line,
             ));
         }
@@ -253,7 +256,7 @@ impl Reader<'_> {
             let (handlers, settings) = match backend {
                 Some(backend) => self.backend_routes(backend, backend.section == frontend.section),
                 None => {
-                    self.report.lost(&line.origin, "no backend has this name, so it answers 503");
+                    self.report.lost(&line.source, "no backend has this name, so it answers 503");
                     (vec![Settings::status(503).into()], Vec::new())
                 }
             };
@@ -275,7 +278,8 @@ impl Reader<'_> {
         [own, precedence::first_wins(&blocks)].concat()
     }
 
-    /// What answers, and the other settings. A `listen` section's rules have been read as a frontend's.
+    /// A backend's handlers, and its other settings. The rules of a `listen` section are left out, because they have
+    /// been read as a frontend's.
     fn backend_routes(&mut self, backend: &Proxy, is_frontend: bool) -> (Vec<Route>, Vec<Route>) {
         let waiting = self.report.take_comments();
         report_rest(backend.section, self.report);
@@ -293,7 +297,7 @@ impl Reader<'_> {
     }
 }
 
-/// A bare number is milliseconds.
+/// Parses a time in HAProxy's syntax, where a bare number is milliseconds.
 fn duration(text: &str) -> Result<Duration, String> {
     let text = if text.ends_with(|letter: char| letter.is_ascii_digit()) {
         format!("{text}ms")

@@ -1,15 +1,15 @@
-//! HAProxy's syntax: a directive on each line, in sections.
+//! Parses HAProxy's syntax, which has one directive on each line, in sections.
 
 use std::collections::HashMap;
 
 use crate::logic::regex;
-use crate::source::{Directive, Error, File, is_among};
+use crate::source::{Directive, Error, SourceFile, is_among};
 
 const SECTIONS: &str = "global defaults frontend backend listen userlist peers resolvers mailers cache program http-errors ring \
     fcgi-app log-forward crt-store traces acme";
 
-/// Lines before the first section are taken for a `listen` section's.
-pub fn sections(file: &File, variables: &mut HashMap<String, String>) -> Result<Vec<Directive>, Error> {
+/// The sections of a file. Lines before the first section are taken to be in a `listen` section.
+pub fn sections(file: &SourceFile, variables: &mut HashMap<String, String>) -> Result<Vec<Directive>, Error> {
     let mut sections: Vec<Directive> = Vec::new();
     let mut lines = (1..).zip(file.text.lines());
     while let Some((number, line)) = lines.next() {
@@ -26,7 +26,7 @@ pub fn sections(file: &File, variables: &mut HashMap<String, String>) -> Result<
         }
         let name = args.remove(0);
         let shown = regex!(r"(password|stats auth)\s.*").replace(line[..length].trim(), "$1 …");
-        let directive = Directive { name, args, block: None, origin: file.origin(number, &shown) };
+        let directive = Directive { name, args, block: None, source: file.line(number, &shown) };
         if is_among("setenv presetenv", &directive.name) {
             variables.insert(directive.arg(0).into(), directive.arg(1).into());
         } else if directive.name.starts_with('.') {
@@ -38,19 +38,19 @@ pub fn sections(file: &File, variables: &mut HashMap<String, String>) -> Result<
         } else if let Some(block) = sections.last_mut().and_then(|section| section.block.as_mut()) {
             block.push(directive);
         } else {
-            let origin = directive.origin.clone();
+            let source = directive.source.clone();
             sections.push(Directive {
                 name: "listen".into(),
                 args: vec!["app".into()],
                 block: Some(vec![directive]),
-                origin,
+                source,
             });
         }
     }
     Ok(sections)
 }
 
-/// With the length of the line up to its comment. `None` if a quotation stays open.
+/// The words of a line, and its length up to any comment. `None` if a quotation does not end.
 fn words(line: &str, variables: &HashMap<String, String>) -> Option<(Vec<String>, usize)> {
     let (mut words, mut word, mut length) = (Vec::new(), None::<String>, line.len());
     let unescaped = |text: &str| regex!(r#"\\([ #\\'"$])"#).replace_all(text, "$1").into_owned();
@@ -68,7 +68,7 @@ fn words(line: &str, variables: &HashMap<String, String>) -> Option<(Vec<String>
                     variables
                         .get(&found[1])
                         .map(String::as_str)
-                        .or(found.get(2).map(|usual| usual.as_str()))
+                        .or(found.get(2).map(|default| default.as_str()))
                         .unwrap_or(&found[0])
                         .to_owned()
                 };

@@ -1,23 +1,23 @@
-//! What a frontend or a backend does to requests and responses.
+//! Translates the rules that a frontend or a backend applies to requests and responses.
 
-use super::{Proxy, Reader};
+use super::{Proxy, Translator};
 use crate::logic::precedence::single_pass;
 use crate::logic::{Case, Condition, Pattern, Subject, pcre, regex};
-use crate::model::{Jump, Piece, Route, Settings, is_forwarding, is_ours, virtual_host};
+use crate::model::{NewUrl, Route, Settings, UrlPart, is_cache_header, is_forwarding, virtual_host};
 use crate::source::{Directive, is_among};
 
-/// What a rule comes to.
+/// The translation of a rule's action.
 enum Action {
-    /// With what it asks of a request besides the rule's condition.
+    /// A route, with a condition that applies besides the rule's own.
     Routes(Condition, Route),
-    /// It stands in for a redirect that we cannot make.
+    /// A 501 in the place of a redirect that cannot be translated.
     Unanswered(Settings),
-    /// The rules of its kind that follow are passed over.
+    /// The following rules of the same kind are skipped.
     Stop,
     Nothing,
 }
 
-/// HAProxy runs them by kind, whatever their order in the file.
+/// The position of a rule's kind in the order in which HAProxy runs them, whatever their order in the file.
 fn phase(line: &Directive) -> Option<usize> {
     Some(match &*line.name {
         "tcp-request" => ["connection", "session", "content"].iter().position(|kind| *kind == line.arg(0))?,
@@ -31,8 +31,8 @@ fn phase(line: &Directive) -> Option<usize> {
     })
 }
 
-impl Reader<'_> {
-    /// `pool` is how a backend answers.
+impl Translator<'_> {
+    /// The routes for a section's rules. For a backend, `pool` has the settings that send requests to it.
     pub fn rules(&self, proxy: &Proxy, pool: Option<&Settings>) -> Vec<Route> {
         let mut lines: Vec<_> = proxy.lines().filter_map(|line| Some((phase(line)?, line))).collect();
         lines.sort_by_key(|(phase, _)| *phase);
@@ -48,10 +48,10 @@ impl Reader<'_> {
                     return vec![Settings::one("rate", rate).into()];
                 }
                 let when = || {
-                    let own = self.condition(condition, proxy, &line.origin);
+                    let own = self.condition(condition, proxy, &line.source);
                     if stopped.0 == phase { own.without(&stopped.1) } else { own }
                 };
-                match self.report.keep(&line.origin, self.action(line, action, pool)) {
+                match self.report.or_lost(&line.source, self.action(line, action, pool)) {
                     Some(Action::Routes(own, route)) => route.within(&when().and(&own)),
                     Some(Action::Unanswered(settings)) => Route::each(&when().certain(), settings),
                     Some(Action::Stop) => {
@@ -65,7 +65,7 @@ impl Reader<'_> {
             handlers.extend((!notes.is_empty()).then(|| (Route { notes, ..Route::default() }, false)));
             for route in routes {
                 match &route.settings {
-                    // It must not get in the way of a refusal that follows.
+                    // A route with a pool must not come before a refusal that follows it.
                     own if own.has("pool") => moves.push(route),
                     own if own.has_handler() => handlers.push((route, true)),
                     _ => settings.insert(0, route),
@@ -73,7 +73,7 @@ impl Reader<'_> {
             }
         }
         if !moves.is_empty() && proxy.lines().any(|line| is_among("deny auth reject", line.arg(0))) {
-            self.report.note(&proxy.section.origin, "its access rules see the path as the visitor sent it");
+            self.report.note(&proxy.section.source, "its access rules see the path as the visitor sent it");
         }
         [single_pass(handlers, &[]).0, moves, settings].concat()
     }
@@ -81,12 +81,12 @@ impl Reader<'_> {
     fn action(&self, line: &Directive, words: &[&str], pool: Option<&Settings>) -> Result<Action, String> {
         let always = |settings: Settings| Action::Routes(Condition::always(), settings.into());
         let needless = || {
-            self.report.needless(&line.origin);
+            self.report.needless(&line.source);
             Ok(Action::Nothing)
         };
         let value = |name: &str| words.windows(2).find(|pair| pair[0] == name).map(|pair| pair[1]);
         let status =
-            |name: &str, usual: u16| value(name).and_then(|status| status.parse().ok()).unwrap_or(usual);
+            |name: &str, default: u16| value(name).and_then(|status| status.parse().ok()).unwrap_or(default);
         let is_request = line.name == "http-request" || line.name == "reqadd";
         match (&*line.name, words) {
             ("monitor-uri", [path]) => Ok(Action::Routes(
@@ -96,7 +96,7 @@ impl Reader<'_> {
             ("tcp-request", [_, "accept"]) | ("http-request", ["allow"]) => Ok(Action::Stop),
             ("tcp-request", [_, "reject" | "silent-drop"])
             | ("http-request", ["reject" | "silent-drop" | "tarpit", ..]) => {
-                self.report.note(&line.origin, "Forecourt answers 403 instead of hanging up");
+                self.report.note(&line.source, "Forecourt answers 403 instead of hanging up");
                 Ok(always(Settings::status(403)))
             }
             ("block", _) | ("http-request", ["deny", ..]) => Ok(always(Settings::respond(
@@ -105,7 +105,7 @@ impl Reader<'_> {
             )?)),
             ("http-request", ["auth", ..]) => {
                 self.report.closed(
-                    &line.origin,
+                    &line.source,
                     "Forecourt takes passwords only from a file like Apache's, in `auth`",
                 );
                 Ok(always(Settings::closed()))
@@ -114,7 +114,7 @@ impl Reader<'_> {
                 if regex!("^reqi?(deny|tarpit)$").is_match(name)
                     || words.first().is_some_and(|word| is_among("deny lua.* send-spoe-group", word)) =>
             {
-                self.report.closed(&line.origin, "Forecourt cannot check this");
+                self.report.closed(&line.source, "Forecourt cannot check this");
                 Ok(always(Settings::closed()))
             }
             ("http-request", ["return", ..])
@@ -129,12 +129,12 @@ impl Reader<'_> {
                 Ok(always(settings))
             }
             ("http-request", ["return" | "use-service", ..]) => {
-                Ok(always(self.report.unanswered(&line.origin, "Forecourt cannot answer this way")))
+                Ok(always(self.report.unanswered(&line.source, "Forecourt cannot answer this way")))
             }
             ("redirect", rest) | ("http-request", ["redirect", rest @ ..]) => {
                 Ok(match redirect(rest, status("code", 302)) {
                     Ok(route) => Action::Routes(Condition::always(), route),
-                    Err(cause) => Action::Unanswered(self.report.unanswered(&line.origin, &cause)),
+                    Err(cause) => Action::Unanswered(self.report.unanswered(&line.source, &cause)),
                 })
             }
             (
@@ -143,7 +143,7 @@ impl Reader<'_> {
             ) => {
                 let (found, text): (pcre::Match, _) = match rest {
                     [pattern, text] => {
-                        (pcre::matching(Subject::Path, pattern, false, &line.origin, self.report), text)
+                        (pcre::matching(Subject::Path, pattern, false, &line.source, self.report), text)
                     }
                     [text] => (Condition::always().into(), text),
                     _ => return Err("it needs a path".into()),
@@ -151,10 +151,10 @@ impl Reader<'_> {
                 let route = match (pool, virtual_host(text)) {
                     (Some(pool), Some(path)) => pool.clone().with("site_path", path).into(),
                     (Some(pool), None) if pool.has("pool") => {
-                        Jump::new(&pieces(text, found.groups.as_ref())?, *kind != "set-uri")?
+                        NewUrl::new(&pieces(text, found.groups.as_ref())?, *kind != "set-uri")?
                             .proxy(pool.clone())?
                     }
-                    _ => Jump::new(&pieces(text, found.groups.as_ref())?, *kind != "set-uri")?.rewrite()?,
+                    _ => NewUrl::new(&pieces(text, found.groups.as_ref())?, *kind != "set-uri")?.rewrite()?,
                 };
                 Ok(Action::Routes(found.condition, route))
             }
@@ -173,7 +173,7 @@ impl Reader<'_> {
             }
             (_, [_, name, ..])
                 if is_request && is_forwarding(name) && words.get(2) != Some(&"https")
-                    || !is_request && is_ours(name) =>
+                    || !is_request && is_cache_header(name) =>
             {
                 needless()
             }
@@ -186,7 +186,7 @@ impl Reader<'_> {
                 }
             }
             (_, ["set-header" | "add-header", name, _])
-                if name.eq_ignore_ascii_case("x-forwarded-proto") && line.origin.text.contains("ssl_fc") =>
+                if name.eq_ignore_ascii_case("x-forwarded-proto") && line.source.text.contains("ssl_fc") =>
             {
                 needless()
             }
@@ -214,10 +214,10 @@ impl Reader<'_> {
         if has_variables && !is_request {
             return Err("a header's value cannot hold variables".into());
         }
-        // The application believes it, so a visitor must not get to write it.
+        // The application trusts this header, so a visitor must not be able to set it.
         if has_variables {
             self.report
-                .lost(&line.origin, "a header's value cannot hold variables, so the header is removed");
+                .lost(&line.source, "a header's value cannot hold variables, so the header is removed");
         }
         settings.set_header(
             table,
@@ -229,7 +229,7 @@ impl Reader<'_> {
     }
 }
 
-/// `deny if { sc_http_req_rate(0) gt 20 }`, with a table that counts by the client's address.
+/// The `rate` for a rule such as `deny if { sc_http_req_rate(0) gt 20 }`, whose table counts by the client's address.
 fn rate_limit(action: &[&str], condition: &[&str], proxy: &Proxy) -> Option<String> {
     let acl = |name: &str| {
         proxy
@@ -245,9 +245,9 @@ fn rate_limit(action: &[&str], condition: &[&str], proxy: &Proxy) -> Option<Stri
     let most = regex!(r"^(?:sc\d?|src)_http_req_rate(?:\(\d?\))? g[te] ([1-9]\d{0,5})$")
         .captures(&test)
         .filter(|_| action.first() == Some(&"deny"))?;
-    let tracks_all = proxy.lines().any(|line| regex!(r"track-sc\d src$").is_match(&line.origin.text));
+    let tracks_all = proxy.lines().any(|line| regex!(r"track-sc\d src$").is_match(&line.source.text));
     let period = regex!(r"http_req_rate\(([1-9]\d{0,4}[smh])\)")
-        .captures(&proxy.last("stick-table", "")?.origin.text)
+        .captures(&proxy.last("stick-table", "")?.source.text)
         .filter(|_| tracks_all)?;
     Some(format!("{}/{}", &most[1], &period[1]))
 }
@@ -258,33 +258,33 @@ fn redirect(words: &[&str], status: u16) -> Result<Route, String> {
         return Err("a redirect cannot set a cookie".into());
     }
     let mut pieces = match *kind {
-        "scheme" => vec![Piece::Text(format!("{text}://")), Piece::Variable("host")],
+        "scheme" => vec![UrlPart::Text(format!("{text}://")), UrlPart::Variable("host")],
         "prefix" if *text == "/" => Vec::new(),
         _ => pieces(text, None)?,
     };
-    pieces.extend((*kind != "location").then_some(Piece::Variable("path")));
-    pieces.extend(options.contains(&"append-slash").then(|| Piece::Text("/".into())));
-    Jump::new(&pieces, *kind != "location" && !options.contains(&"drop-query"))?.redirect(status)
+    pieces.extend((*kind != "location").then_some(UrlPart::Variable("path")));
+    pieces.extend(options.contains(&"append-slash").then(|| UrlPart::Text("/".into())));
+    NewUrl::new(&pieces, *kind != "location" && !options.contains(&"drop-query"))?.redirect(status)
 }
 
-fn pieces(text: &str, groups: Option<&(Subject, Pattern)>) -> Result<Vec<Piece>, String> {
+fn pieces(text: &str, groups: Option<&(Subject, Pattern)>) -> Result<Vec<UrlPart>, String> {
     let piece = |part: &str| {
         Ok(match (&*part.to_lowercase(), groups) {
-            ("%[path]" | "%hp" | "%hpo", _) => vec![Piece::Variable("path")],
+            ("%[path]" | "%hp" | "%hpo", _) => vec![UrlPart::Variable("path")],
             ("%[url]" | "%[pathq]" | "%[capture.req.uri]" | "%hu", _) => {
-                vec![Piece::Variable("path"), Piece::Query]
+                vec![UrlPart::Variable("path"), UrlPart::Query]
             }
-            ("%[query]" | "%hq", _) => vec![Piece::Query],
-            ("%[hdr(host)]" | "%[req.hdr(host)]", _) => vec![Piece::Variable("host")],
+            ("%[query]" | "%hq", _) => vec![UrlPart::Query],
+            ("%[hdr(host)]" | "%[req.hdr(host)]", _) => vec![UrlPart::Variable("host")],
             (lower, _) if regex!(r"^%\[(req\.)?hdr\(host\),regsub\(\^www\\?\.,,?i?\)\]$").is_match(lower) => {
-                vec![Piece::Variable("domain")]
+                vec![UrlPart::Variable("domain")]
             }
-            ("%%", _) => vec![Piece::Text("%".into())],
+            ("%%", _) => vec![UrlPart::Text("%".into())],
             (_, Some((subject, pattern))) if part.len() == 2 && part.starts_with('\\') => {
-                vec![Piece::Group(subject.clone(), pattern.clone(), part[1..].into())]
+                vec![UrlPart::Group(subject.clone(), pattern.clone(), part[1..].into())]
             }
             _ if part.starts_with('%') => return Err(format!("a destination cannot hold `{part}`")),
-            _ => vec![Piece::Text(part.into())],
+            _ => vec![UrlPart::Text(part.into())],
         })
     };
     let parts =

@@ -1,4 +1,4 @@
-//! Reasoning about which requests a rule is for.
+//! Decides which requests a rule applies to, by treating conditions, patterns and networks as sets.
 
 mod condition;
 pub mod networks;
@@ -6,10 +6,10 @@ mod pattern;
 pub mod pcre;
 pub mod precedence;
 
-pub use condition::{Case, Condition, Sign, Subject, TOO_INTRICATE, Test};
+pub use condition::{Case, Condition, Fact, Subject, TOO_INTRICATE, Test};
 pub use pattern::{Pattern, escape};
 
-/// One of our own regular expressions, compiled once.
+/// Compiles one of this crate's own regular expressions, once.
 macro_rules! literal_regex {
     ($text:expr) => {{
         static COMPILED: std::sync::LazyLock<::regex::Regex> =

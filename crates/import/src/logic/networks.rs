@@ -1,15 +1,17 @@
-//! Sets of addresses.
+//! Sets of IP addresses, as lists of networks.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Condition, Sign};
+use super::{Condition, Fact};
 
+/// The addresses of this machine.
 pub fn loopback() -> Vec<IpNet> {
     list("127.0.0.0/8 ::1")
 }
 
+/// The networks that cannot be reached from the internet.
 pub fn private() -> Vec<IpNet> {
     list(
         "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 169.254.0.0/16 ::1 fc00::/7 fe80::/10",
@@ -20,7 +22,7 @@ fn list(text: &str) -> Vec<IpNet> {
     text.split(' ').filter_map(parse).flatten().collect()
 }
 
-/// An address, a network with a length or a mask, the first bytes of one, or `localhost`.
+/// Parses an address, a network with a length or a mask, the first bytes of an address, or `localhost`.
 pub fn parse(text: &str) -> Option<Vec<IpNet>> {
     if text.eq_ignore_ascii_case("localhost") {
         return Some(list("127.0.0.1 ::1"));
@@ -38,7 +40,7 @@ pub fn parse(text: &str) -> Option<Vec<IpNet>> {
     Some(vec![length.map_or(Some(address.into()), |length| IpNet::new(address, length).ok())?.trunc()])
 }
 
-/// The networks that a regular expression for an address in text stands for, if it is a plain one.
+/// The networks that a regular expression for an address matches, if it only lists addresses and their first bytes.
 pub fn in_pattern(text: &str) -> Option<Vec<IpNet>> {
     let plain = text.trim_start_matches("(?i)").replace(r"\.", ".").replace('.', r"\.");
     let open = super::regex!(r"\\\.(\\\.[*+]|\*|\[0-9\][*+]|\\d[*+]|\[0-9\]\{1,3\}|\\d\{1,3\})\$?")
@@ -49,19 +51,23 @@ pub fn in_pattern(text: &str) -> Option<Vec<IpNet>> {
     Some(each.collect::<Option<Vec<_>>>()?.concat())
 }
 
+/// The condition that the client is in one of these networks.
 pub fn clients(networks: Vec<IpNet>) -> Condition {
-    Sign::Client(networks).into()
+    Fact::Client(networks).into()
 }
 
+/// Whether the networks cover every address.
 pub fn is_everyone(networks: &[IpNet]) -> bool {
     networks.iter().any(|network| network.prefix_len() == 0)
         && without(&list("0.0.0.0/0 ::/0"), networks).is_empty()
 }
 
+/// Whether any of the networks holds the address.
 pub fn contains(networks: &[IpNet], address: IpAddr) -> bool {
     networks.iter().any(|network| network.contains(&address))
 }
 
+/// The intersection of two sets.
 pub fn common(ours: &[IpNet], theirs: &[IpNet]) -> Vec<IpNet> {
     let inner = |one: &IpNet, two: &IpNet| {
         if one.contains(two) { Some(*two) } else { two.contains(one).then_some(*one) }
@@ -69,6 +75,7 @@ pub fn common(ours: &[IpNet], theirs: &[IpNet]) -> Vec<IpNet> {
     ours.iter().flat_map(|one| theirs.iter().filter_map(move |two| inner(one, two))).collect()
 }
 
+/// The addresses in `ours` that are not in `theirs`.
 pub fn without(ours: &[IpNet], theirs: &[IpNet]) -> Vec<IpNet> {
     let rest = |network: &IpNet| {
         if theirs.iter().any(|other| other.contains(network)) {
@@ -85,7 +92,8 @@ pub fn without(ours: &[IpNet], theirs: &[IpNet]) -> Vec<IpNet> {
     ours.iter().flat_map(rest).collect()
 }
 
-/// Who is refused by a list in which the first entry that has the client decides. `None` stands for everyone.
+/// The clients that an access list refuses, where the first matching entry decides. Each entry says whether it allows,
+/// and its `None` stands for everyone.
 pub fn refused_by_first_match(rules: &[(bool, Option<Vec<IpNet>>)]) -> Condition {
     let (mut allowed, mut denied) = (Vec::new(), Vec::new());
     for (allows, networks) in rules {
@@ -99,7 +107,7 @@ pub fn refused_by_first_match(rules: &[(bool, Option<Vec<IpNet>>)]) -> Condition
     clients(denied)
 }
 
-/// As people write it.
+/// The network as people write it, so a single address has no length.
 pub fn show(network: &IpNet) -> String {
     if network.prefix_len() == network.max_prefix_len() {
         network.addr().to_string()

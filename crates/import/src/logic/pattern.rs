@@ -1,4 +1,4 @@
-//! Regular expressions as sets of texts, of which we can ask whether they meet.
+//! Regular expressions as sets of strings, with a test of whether two such sets intersect.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -12,9 +12,10 @@ use regex_automata::{Anchored, MatchKind, nfa::thompson};
 use regex_syntax::hir::literal::Extractor;
 use regex_syntax::hir::{Hir, Look};
 
-/// Beyond this many pairs of states, two patterns are taken to meet.
+/// After this many pairs of states, two patterns are assumed to intersect.
 const MAX_STATES: usize = 4000;
 
+/// A regular expression in Forecourt's dialect. Equal texts share one compiled form.
 #[derive(Clone)]
 pub struct Pattern(Rc<Compiled>);
 
@@ -22,23 +23,23 @@ struct Compiled {
     text: String,
     regex: regex::bytes::Regex,
     hir: Option<Hir>,
-    /// What every text that it matches starts with.
+    /// The prefix of every text that the pattern matches.
     start: Vec<u8>,
-    /// If it matches no text but that.
+    /// Whether the pattern matches nothing but `start`.
     is_exact: bool,
     automaton: OnceCell<Option<DFA>>,
-    answers: RefCell<HashMap<Question, bool>>,
+    answers: RefCell<HashMap<IntersectionKey, bool>>,
 }
 
-/// The other pattern's address, whether each of the two is to match, and whether the text is a path.
-type Question = (*const Compiled, bool, bool, bool);
+/// The arguments of one call of [`Pattern::intersects`], with the other pattern as its address.
+type IntersectionKey = (*const Compiled, bool, bool, bool);
 
 thread_local! {
-    /// Each is compiled once and never freed, so its address stands for it.
+    /// All patterns by their text. None is ever freed, so its address identifies it.
     static KNOWN: RefCell<HashMap<String, Pattern>> = RefCell::default();
 }
 
-/// Only what would have a meaning, so that a path stays readable.
+/// Escapes only the characters that have a meaning in a pattern, so that a path stays readable.
 pub fn escape(text: &str) -> String {
     let escaped =
         |letter: char| if r"\.+*?()|[]{}^$".contains(letter) { format!("\\{letter}") } else { letter.into() };
@@ -46,11 +47,12 @@ pub fn escape(text: &str) -> String {
 }
 
 impl Pattern {
+    /// Compiles a pattern. The error is a message for the operator.
     pub fn new(text: &str) -> Result<Self, String> {
         if let Some(known) = KNOWN.with_borrow(|known| known.get(text).cloned()) {
             return Ok(known);
         }
-        // The file's reader trims a pattern.
+        // Forecourt trims the patterns in its file, so a space at either end is escaped.
         let kept = super::regex!(r"^ |\\? $").replace_all(text, r"\x20");
         let regex = compile_pattern(&kept)?;
         let hir = syntax::parse_with(&kept, &syntax_config()).ok();
@@ -64,25 +66,28 @@ impl Pattern {
         Ok(pattern)
     }
 
-    /// For one that we have written or escaped. Only its length can be wrong, and then it matches nothing.
+    /// Compiles a pattern that this crate has written or escaped. It can only fail by being too long, and then it
+    /// matches nothing.
     pub fn of(text: &str) -> Self {
         Self::new(text).unwrap_or_else(|_| Self::of("$.^"))
     }
 
+    /// The pattern for texts that start with this one.
     pub fn prefix(start: &str) -> Self {
         Self::of(&format!("^{}", escape(start)))
     }
 
+    /// The pattern for exactly this text.
     pub fn exact(text: &str) -> Self {
         Self::of(&format!("^{}$", escape(text)))
     }
 
-    /// A path, and all below it.
+    /// The pattern for a path and all below it.
     pub fn under(path: &str) -> Self {
         if path.ends_with('/') { Self::prefix(path) } else { Self::of(&format!("^{}(/|$)", escape(path))) }
     }
 
-    /// `None` if that would be too large, or name a group twice.
+    /// The pattern that matches what either does. `None` if it would be too large, or name a group twice.
     pub fn or(&self, other: &Self) -> Option<Self> {
         let joined = match [self, other].map(|one| one.as_str().strip_prefix("(?i)")) {
             [Some(one), Some(two)] => format!("(?i){one}|{two}"),
@@ -102,6 +107,7 @@ impl Pattern {
         self.0.regex.is_match(text.as_bytes())
     }
 
+    /// Whether the pattern has a group of this number or name.
     pub fn has_group(&self, group: &str) -> bool {
         match group.parse::<usize>() {
             Ok(number) => number < self.0.regex.captures_len(),
@@ -109,7 +115,7 @@ impl Pattern {
         }
     }
 
-    /// The `path` that says the same, but for the folder's own name.
+    /// The value of `path` that matches the same, except that `/a/` as a `path` also covers `/a`.
     pub fn as_path(&self) -> Option<String> {
         let start = String::from_utf8(self.0.start.clone()).ok()?;
         let is_plain =
@@ -126,7 +132,7 @@ impl Pattern {
         }
     }
 
-    /// Every text that it matches, if those are few.
+    /// Every text that the pattern matches, if there are few.
     pub fn texts(&self) -> Option<Vec<String>> {
         let hir = self.0.hir.as_ref()?;
         let properties = hir.properties();
@@ -135,15 +141,16 @@ impl Pattern {
         Some(self.words()?.into_iter().filter(|text| self.matches(text)).collect()).filter(|_| is_anchored)
     }
 
-    /// The texts of which it looks for one, if those are few.
+    /// The literal texts that the pattern searches for, if there are few.
     pub fn words(&self) -> Option<Vec<String>> {
         let found = Extractor::new().limit_literal_len(1000).extract(self.0.hir.as_ref()?);
         let texts = found.literals().filter(|_| found.is_exact())?.iter();
         texts.map(|literal| String::from_utf8(literal.as_bytes().into()).ok()).collect()
     }
 
-    /// Whether some text fares with each of the two as its flag says. In doubt, yes.
-    pub fn meets(&self, matches: bool, other: &Self, other_matches: bool, is_path: bool) -> bool {
+    /// Whether some text matches this pattern or not as `matches` says, and also the other as `other_matches` says.
+    /// With `is_path`, only texts that start with a slash count. If that cannot be decided, the answer is `true`.
+    pub fn intersects(&self, matches: bool, other: &Self, other_matches: bool, is_path: bool) -> bool {
         let (ours, theirs) = (&self.0.start, &other.0.start);
         if !ours.starts_with(theirs) && !theirs.starts_with(ours) {
             return !(matches && other_matches);
@@ -187,7 +194,7 @@ fn common_start(hir: &Hir) -> Vec<u8> {
     found.longest_common_prefix().filter(|_| is_anchored).unwrap_or_default().into()
 }
 
-/// Walks both automata in step. `None` if that takes too long.
+/// Walks both automata in step, looking for a text with the `wanted` outcomes. `None` if that takes too long.
 fn search(automata: [&DFA; 2], wanted: [bool; 2], is_path: bool) -> Option<bool> {
     let mut caches = automata.map(DFA::create_cache);
     let mut classes = HashSet::new();
@@ -266,7 +273,7 @@ mod tests {
                 ))
             });
             let wanted = [true, random.bool()];
-            if !one.meets(wanted[0], &two, wanted[1], true) {
+            if !one.intersects(wanted[0], &two, wanted[1], true) {
                 denials += 1;
                 let witness = paths.iter().find(|path| [one.matches(path), two.matches(path)] == wanted);
                 assert_eq!(witness, None, "{one} and {two}, {wanted:?}");

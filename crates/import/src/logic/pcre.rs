@@ -1,16 +1,18 @@
-//! The other programs' regular expressions, which can do some things that ours cannot.
+//! Translates the PCRE patterns of the other programs, which have features such as lookahead that Forecourt's patterns
+//! lack.
 
 use super::{Condition, Pattern, Subject, networks, regex};
-use crate::report::{Origin, Report};
+use crate::report::{Reporter, SourceLine};
 use crate::source::is_among;
 
+/// What the report says about the effect of a condition that could not be translated.
 pub const UNKNOWN: &str = "A rule that refuses requests now refuses them all; any other is left out";
 
-/// What a regular expression asks of a request.
+/// The translation of a match against a regular expression.
 #[derive(Clone)]
 pub struct Match {
     pub condition: Condition,
-    /// It has the same groups, and may match more.
+    /// A pattern with the same groups as the original, for destinations to use. It may match more than the original.
     pub groups: Option<(Subject, Pattern)>,
 }
 
@@ -24,26 +26,27 @@ impl From<Condition> for Match {
 #[derive(Clone, PartialEq)]
 pub enum Operand {
     Text(Subject),
+    /// The client's address.
     Address,
-    /// The one that the request came in on.
+    /// The port that the request came in on.
     Port,
-    /// Its value with HTTPS, and without.
+    /// A variable that has the first value over HTTPS, and the second otherwise.
     Scheme(&'static str, &'static str),
     Constant(String),
 }
 
-/// Reports a condition that we cannot translate.
-pub fn unknown(origin: &Origin, report: &Report, cause: impl std::fmt::Display) -> Condition {
-    report.lost(origin, format!("{cause}. {UNKNOWN}"));
-    Condition::unknown(&format!("{}:{} {cause}", origin.file, origin.line))
+/// Reports a condition that cannot be translated, and returns an unknown fact in its place.
+pub fn unknown(source: &SourceLine, report: &Reporter, cause: impl std::fmt::Display) -> Condition {
+    report.lost(source, format!("{cause}. {UNKNOWN}"));
+    Condition::unknown(&format!("{}:{} {cause}", source.file, source.line))
 }
 
 impl Operand {
-    /// One that is absent counts as empty.
-    pub fn matching(&self, text: &str, ignores_case: bool, origin: &Origin, report: &Report) -> Match {
+    /// Translates a match of this operand against a pattern. An absent header, cookie or parameter counts as empty.
+    pub fn matching(&self, text: &str, ignores_case: bool, source: &SourceLine, report: &Reporter) -> Match {
         let pattern = || Pattern::new(&translate(text, ignores_case));
         let condition = match self {
-            Self::Text(subject) => return matching_or_absent(subject, text, ignores_case, origin, report),
+            Self::Text(subject) => return matching_or_absent(subject, text, ignores_case, source, report),
             Self::Address => networks::in_pattern(text)
                 .map(networks::clients)
                 .ok_or_else(|| format!("`{text}` is not a plain list of addresses")),
@@ -58,11 +61,18 @@ impl Operand {
             }
             Self::Constant(value) => pattern().map(|pattern| Condition::constant(pattern.matches(value))),
         };
-        condition.unwrap_or_else(|cause| unknown(origin, report, cause)).into()
+        condition.unwrap_or_else(|cause| unknown(source, report, cause)).into()
     }
 
-    pub fn equal_to(&self, text: &str, ignores_case: bool, origin: &Origin, report: &Report) -> Condition {
-        self.matching(&format!("^{}$", super::escape(text)), ignores_case, origin, report).condition
+    /// Translates a comparison of this operand with a fixed text.
+    pub fn equal_to(
+        &self,
+        text: &str,
+        ignores_case: bool,
+        source: &SourceLine,
+        report: &Reporter,
+    ) -> Condition {
+        self.matching(&format!("^{}$", super::escape(text)), ignores_case, source, report).condition
     }
 }
 
@@ -70,10 +80,10 @@ fn matching_or_absent(
     subject: &Subject,
     text: &str,
     ignores_case: bool,
-    origin: &Origin,
-    report: &Report,
+    source: &SourceLine,
+    report: &Reporter,
 ) -> Match {
-    let mut found = matching(subject.clone(), text, ignores_case, origin, report);
+    let mut found = matching(subject.clone(), text, ignores_case, source, report);
     if let Some((_, pattern)) =
         found.groups.as_ref().filter(|(_, pattern)| subject.may_be_absent() && pattern.matches(""))
     {
@@ -85,13 +95,21 @@ fn matching_or_absent(
     found
 }
 
-pub fn matching(subject: Subject, text: &str, ignores_case: bool, origin: &Origin, report: &Report) -> Match {
+/// Translates a match of a part of the request against a pattern. A simple negative lookahead becomes a second, negated
+/// test.
+pub fn matching(
+    subject: Subject,
+    text: &str,
+    ignores_case: bool,
+    source: &SourceLine,
+    report: &Reporter,
+) -> Match {
     // Forecourt removes these from a visitor's request, so a test of one would never hold.
     if let Subject::Header(name) = &subject
         && is_among("X-Forwarded-For X-Real-Ip Forwarded", name)
     {
         return unknown(
-            origin,
+            source,
             report,
             format!("Forecourt can ask for the client's address, but not for `{name}`"),
         )
@@ -111,7 +129,7 @@ pub fn matching(subject: Subject, text: &str, ignores_case: bool, origin: &Origi
             format!("Forecourt cannot use this pattern: {}", cause.rsplit(": ").next().unwrap_or_default())
         }
     };
-    let Ok(wider) = compile(&widened(&text)) else { return unknown(origin, report, cause).into() };
+    let Ok(wider) = compile(&widened(&text)) else { return unknown(source, report, cause).into() };
     let exceptions = split_at_lookahead(&text).and_then(|(before, excepted)| {
         let allowed = test(compile(&format!("{before}(?:{excepted})")).ok()?).not();
         // Unless anchored, what comes before may occur again, without the exception.
@@ -122,11 +140,12 @@ pub fn matching(subject: Subject, text: &str, ignores_case: bool, origin: &Origi
             allowed.or(&test(compile(&format!("{before}.*{before}")).ok()?))
         })
     });
-    let rest = exceptions.unwrap_or_else(|| unknown(origin, report, cause));
+    let rest = exceptions.unwrap_or_else(|| unknown(source, report, cause));
     Match { condition: test(wider.clone()).and(&rest), groups: Some((subject, wider)) }
 }
 
-/// Our hosts are in lower case, and have no port. A bare dot in a name is meant as one.
+/// Adapts a pattern to Forecourt's hosts, which are in lower case and have no port. An unescaped dot within a name is
+/// taken literally.
 fn for_host(text: &str) -> String {
     let text = text.replace("(?i)", "");
     let text = regex!(r"\((\?:)?\\?:(\[0-9\]|\\d|\d)[^()]*\)\??|\\?:\d+").replace_all(&text, "");
@@ -149,23 +168,24 @@ fn for_host(text: &str) -> String {
     tokens.iter().enumerate().map(spell).collect()
 }
 
-/// A letter, an escape, or a named class.
+/// One character, escape or named class of a pattern.
 #[derive(Clone, Copy)]
 pub struct Token<'a> {
     pub text: &'a str,
     pub at: usize,
     pub is_in_class: bool,
-    /// How many groups are open before it.
+    /// The number of groups that are open before the token.
     pub depth: usize,
 }
 
 impl Token<'_> {
-    pub fn is(&self, sign: &str) -> bool {
-        !self.is_in_class && self.text == sign
+    /// Whether the token is this operator, outside a character class.
+    pub fn is(&self, symbol: &str) -> bool {
+        !self.is_in_class && self.text == symbol
     }
 }
 
-/// The brackets of a class do not count as in it.
+/// Splits a pattern into tokens. The brackets of a class do not count as being in the class.
 pub fn tokens(text: &str) -> Vec<Token<'_>> {
     let (mut tokens, mut class_start, mut depth) = (Vec::new(), None, 0usize);
     for found in regex!(r"(?s)\\.|\[:\^?[a-z]+:\]|.").find_iter(text) {
@@ -182,6 +202,7 @@ pub fn tokens(text: &str) -> Vec<Token<'_>> {
     tokens
 }
 
+/// Whether the pattern has a `|` outside all groups.
 pub fn has_branches(text: &str) -> bool {
     tokens(text).iter().any(|token| token.is("|") && token.depth == 0)
 }
@@ -213,7 +234,7 @@ fn translate(text: &str, ignores_case: bool) -> String {
     if ignores_case && has_letters && !ours.starts_with("(?i)") { format!("(?i){ours}") } else { ours }
 }
 
-/// The places of its assertions, each from its `(` to after its `)`.
+/// The pattern's lookaround assertions, each as its `(` and the offset after its `)`.
 fn assertions(text: &str) -> Vec<(Token<'_>, usize)> {
     let (tokens, mut found) = (tokens(text), Vec::<(Token, usize)>::new());
     for (at, token) in tokens.iter().enumerate() {
@@ -226,7 +247,8 @@ fn assertions(text: &str) -> Vec<(Token<'_>, usize)> {
     found
 }
 
-/// Without assertions, and with any text for a back reference.
+/// The pattern without its assertions, and with `.*` for each back reference. It matches at least what the original
+/// does.
 fn widened(text: &str) -> String {
     let mut wider = text.to_owned();
     assertions(text).into_iter().rev().for_each(|(start, end)| wider.replace_range(start.at..end, ""));
@@ -236,16 +258,17 @@ fn widened(text: &str) -> String {
         .collect()
 }
 
-/// For `A(?!B)C`, where `A` can match in one way only: `A` and `B`.
+/// Splits `A(?!B)C` into `A` and `B`, if `A` can match in only one way.
 fn split_at_lookahead(text: &str) -> Option<(&str, &str)> {
     let [(start, end)] = assertions(text)[..] else { return None };
     let (before, excepted) = (&text[..start.at], text[start.at..end - 1].strip_prefix("(?!")?);
-    let is_rigid = !tokens(before).iter().any(|token| ["*", "+", "?", "{"].iter().any(|sign| token.is(sign)));
+    let is_rigid =
+        !tokens(before).iter().any(|token| ["*", "+", "?", "{"].iter().any(|symbol| token.is(symbol)));
     let is_plain = start.depth == 0 && !has_branches(text) && !regex!(r"\\[1-9]").is_match(text);
     (is_rigid && is_plain && !before.is_empty()).then_some((before, excepted))
 }
 
-/// The same, with a name for the group of this number. `None` if it has no such group, or that has a name.
+/// The pattern with a name for the group of this number. `None` if there is no such group, or if it has a name.
 pub fn with_name(pattern: &Pattern, number: usize, name: &str) -> Option<Pattern> {
     let text = pattern.as_str();
     let opens_group = |token: &Token| token.is("(") && !regex!(r"^\(\?[^<P]").is_match(&text[token.at..]);

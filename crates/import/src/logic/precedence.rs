@@ -1,30 +1,31 @@
-//! From "one location wins" to our routes, of which all that match count.
+//! Translates the other programs' order of evaluation, such as "one location wins", into routes, of which all that
+//! match apply.
 
 use std::collections::BTreeSet;
 
-use super::{Case, Condition, Sign, Test};
+use super::{Case, Condition, Fact, Test};
 use crate::model::{Route, Settings, adds_up};
 
-/// A location with all that it inherits. Of several in a list, a request gets the first that it matches, and only that.
+/// A location with everything that it inherits. In a list of blocks, a request gets only the first that it matches.
 #[derive(Clone, Default)]
 pub struct Block {
     pub when: Case,
-    /// What answers. Their conditions hold within the block's, and together they must cover it.
+    /// The routes that answer. Their conditions apply within the block's, and together they must cover it.
     pub handlers: Vec<Route>,
     /// Guards and other settings.
     pub settings: Vec<Route>,
     pub notes: Vec<String>,
-    /// It only redirects, so the settings of later blocks do it no harm.
+    /// Whether the block only redirects, so that the settings of later blocks do it no harm.
     pub is_transparent: bool,
 }
 
 impl Block {
-    /// Nothing else that it says matters then.
+    /// Whether the block refuses everybody, so that its other settings do not matter.
     pub fn is_closed(&self) -> bool {
         self.settings.iter().any(|route| route.when.is_always() && route.settings.is_closed())
     }
 
-    /// Only the routes with this key, and only that of their keys.
+    /// The block's routes that have this key, each with only that key.
     fn share(&self, key: &str) -> Vec<Route> {
         let only = |route: &Route| {
             Some(Route::new(route.when.clone(), Settings::one(key, route.settings.get(key)?.clone())))
@@ -33,8 +34,10 @@ impl Block {
     }
 }
 
-/// A block's handlers need only come before those of later ones. But its guards would add up with theirs, and its other
-/// settings would fill their gaps, so those get the earlier blocks as exceptions.
+/// Routes under which each request gets only its first matching block.
+///
+/// A block's handlers need only come before those of later blocks. But the guards of later blocks would add to its own,
+/// and their other settings would fill its gaps, so those get the earlier blocks as exceptions.
 pub fn first_wins(blocks: &[Block]) -> Vec<Route> {
     let keys: BTreeSet<&str> =
         blocks.iter().flat_map(|block| &block.settings).flat_map(|route| route.settings.keys()).collect();
@@ -61,7 +64,7 @@ pub fn first_wins(blocks: &[Block]) -> Vec<Route> {
     routes
 }
 
-/// Where a block's share of one key may apply.
+/// The requests to which the block at index `at` may apply its routes for one key.
 fn reach(blocks: &[Block], shares: &[Vec<Route>], at: usize, key: &str) -> Condition {
     let is_unharmed = |earlier: usize| {
         blocks[earlier].is_closed()
@@ -81,18 +84,21 @@ fn reach(blocks: &[Block], shares: &[Vec<Route>], at: usize, key: &str) -> Condi
     reach
 }
 
+/// The routes narrowed to a condition.
 pub fn within(condition: &Condition, routes: &[Route]) -> Vec<Route> {
     routes.iter().flat_map(|route| route.within(condition)).collect()
 }
 
-pub const DOUBTFUL: &str =
+/// What the report says when [`single_pass`] finds rewrites that would loop.
+pub const REWRITE_CYCLE: &str =
     "some of its rewrites build on each other, and would go in a circle. They now end after one step";
 
-/// For rules that run through once, and again only if their outcome leads back to them.
+/// Routes for rewrite rules that run once, and again only if their result leads back to them. Each rule comes with
+/// whether later rules see the path that it produces.
 pub fn once_each(rules: Vec<(Route, bool)>) -> Vec<Route> {
     let settle = |(mut rule, goes_on): (Route, bool)| {
         let asks_file =
-            rule.when.asks(|sign| matches!(sign, Sign::File(..) | Sign::Folder(..) | Sign::Rewritten));
+            rule.when.has_fact(|fact| matches!(fact, Fact::File(..) | Fact::Folder(..) | Fact::Rewritten));
         let is_fixed = rule
             .settings
             .destination("rewrite")
@@ -108,8 +114,11 @@ pub fn once_each(rules: Vec<(Route, bool)>) -> Vec<Route> {
     rules.into_iter().map(settle).collect()
 }
 
-/// For rules that their server runs through once, while we match routes anew after each rewrite. Each comes with whether
-/// those after it see what it makes of a path. Also gives the places of the rules for which we cannot tell.
+/// Routes for rewrite rules that their server runs through once, whereas Forecourt matches routes again after each
+/// rewrite.
+///
+/// Each rule comes with whether later rules see the path that it produces. This also returns the indexes of the rules
+/// that might loop, which are made the last rewrite.
 pub fn single_pass(rules: Vec<(Route, bool)>, later: &[Route]) -> (Vec<Route>, Vec<usize>) {
     let outputs: Vec<_> = rules
         .iter()
@@ -117,20 +126,20 @@ pub fn single_pass(rules: Vec<(Route, bool)>, later: &[Route]) -> (Vec<Route>, V
         .filter_map(|(at, (rule, goes_on))| Some((at, rule.output()?, *goes_on)))
         .collect();
     let later: Vec<Case> = later.iter().filter_map(Route::output).collect();
-    let (mut routes, mut doubtful) = (Vec::new(), Vec::new());
+    let (mut routes, mut cyclic) = (Vec::new(), Vec::new());
     for (at, (mut rule, _)) in rules.into_iter().enumerate() {
-        let follows_path = rule.when.asks_path() || rule.captures.is_some() || rule.output().is_some();
+        let follows_path = rule.when.tests_path() || rule.captures.is_some() || rule.output().is_some();
         let reaching = || outputs.iter().filter(|(_, output, _)| output.overlaps(&rule.when));
         let is_fed = reaching().any(|(from, _, goes_on)| *from < at && *goes_on);
         let is_revisited = reaching().any(|(from, _, goes_on)| *from >= at || !goes_on)
             || later.iter().any(|output| output.overlaps(&rule.when));
         if follows_path && is_revisited && is_fed {
-            doubtful.push(at);
+            cyclic.push(at);
             rule.make_last();
         } else if follows_path && is_revisited {
-            rule.when.0.push(Test { sign: Sign::Rewritten, shows: false });
+            rule.when.0.push(Test { fact: Fact::Rewritten, holds: false });
         }
         routes.push(rule);
     }
-    (routes, doubtful)
+    (routes, cyclic)
 }

@@ -1,4 +1,4 @@
-//! Headers that a configuration sets or removes.
+//! Translates the headers that a configuration sets or removes.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::{Settings, span};
 use crate::logic::regex;
 use crate::source::is_among;
 
-/// With capitals, unless it has some.
+/// The name with each word capitalised, unless it has a capital already.
 pub fn header_name(name: &str) -> String {
     if name.contains(char::is_uppercase) {
         return name.into();
@@ -16,15 +16,15 @@ pub fn header_name(name: &str) -> String {
     regex!(r"\b[a-z]").replace_all(name, |letter: &regex::Captures| letter[0].to_uppercase()).into()
 }
 
-/// Whether Forecourt writes this header of a request by itself.
+/// Whether Forecourt writes this request header by itself.
 pub fn is_forwarding(name: &str) -> bool {
     let names = "x-forwarded-for x-forwarded-proto x-forwarded-host x-forwarded-server x-forwarded-port x-forwarded-ssl \
         x-real-ip forwarded connection upgrade proxy accept-encoding surrogate-capability content-length keep-alive te";
     is_among(names, &name.to_lowercase())
 }
 
-/// Whether a response's header only tells how the old cache fared, or is one that we have no need to hide.
-pub fn is_ours(name: &str) -> bool {
+/// Whether a response header only describes the old cache or the connection, so that a rule for it is not needed.
+pub fn is_cache_header(name: &str) -> bool {
     let names = "x-cache* x-varnish* x-proxy-cache* x-fastcgi-cache* x-nginx-cache* x-hits x-micro-cache x-url x-host \
         x-ban-* x-req-* x-purge-* x-grace grace via age alt-svc connection keep-alive upgrade content-length \
         transfer-encoding surrogate-control surrogate-key xkey purge-cache-tags";
@@ -32,14 +32,15 @@ pub fn is_ours(name: &str) -> bool {
 }
 
 impl Settings {
-    /// `table` is `request_headers` or `response_headers`. `None` removes the header.
+    /// Sets a header, or removes it for `None`. `table` is `request_headers` or `response_headers`.
     pub fn set_header(&mut self, table: &str, name: &str, value: Option<&str>) -> Result<(), String> {
         let key = self.header_key(table, name)?;
         self.set(&key, value.filter(|value| !value.is_empty()).map_or(Value::Boolean(false), Value::from));
         Ok(())
     }
 
-    /// Ours take the place of the origin's, which for some headers would do harm.
+    /// Adds a value to a header. Forecourt's values replace the origin's, so this fails for headers where that would do
+    /// harm.
     pub fn add_header(&mut self, table: &str, name: &str, value: &str) -> Result<(), String> {
         if name.eq_ignore_ascii_case("vary") && value.eq_ignore_ascii_case("accept-encoding") {
             return Ok(());
@@ -69,7 +70,8 @@ impl Settings {
         Ok(self.keys().find(|known| known.eq_ignore_ascii_case(&key)).map_or(key.clone(), str::to_owned))
     }
 
-    /// A lifetime is better said by `expires`, which spares errors. And a `Cache-Control` would replace that.
+    /// Turns a `Cache-Control` that only gives a lifetime into `expires`, which leaves error responses alone. Any other
+    /// `Cache-Control` would override `expires`, so the lifetime is moved into it.
     pub fn settle_lifetime(&mut self) {
         const KEY: &str = "response_headers.Cache-Control";
         let text = match self.get(KEY) {

@@ -1,7 +1,7 @@
-//! What the readers make of a configuration: servers with routes that mean what ours mean, and pools.
+//! The model that all translators fill: servers whose routes already have Forecourt's meaning, and their pools.
 
 mod headers;
-mod jump;
+mod new_url;
 mod pool;
 mod route;
 mod settings;
@@ -11,59 +11,63 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use forecourt_config::HostPattern;
 use ipnet::IpNet;
 
-pub use headers::{header_name, is_forwarding, is_ours};
-pub use jump::{Jump, Piece, virtual_host};
-pub use pool::{Member, Pool};
+pub use headers::{header_name, is_cache_header, is_forwarding};
+pub use new_url::{NewUrl, UrlPart, virtual_host};
+pub use pool::{Pool, PoolMember};
 pub use route::{Route, cookie_names, output_of};
 pub use settings::{FORMER_HOST, Settings, adds_up, is_guard, is_handler, size, span, table};
 
 use crate::Program;
-use crate::report::Origin;
+use crate::report::SourceLine;
 
+/// Everything that the translators have found.
 #[derive(Default)]
 pub struct Model {
     pub servers: Vec<Server>,
     pub pools: Vec<Pool>,
-    /// For the top of the file.
+    /// The top-level keys.
     pub top: Settings,
     pub purge_from: Vec<IpNet>,
     pub varnish_port: Option<u16>,
+    /// Comments for the top of the file.
     pub notes: Vec<String>,
 }
 
-/// A virtual host, a front end, or a whole Varnish.
+/// A virtual host, an HAProxy frontend, or a whole Varnish.
 #[derive(Clone)]
 pub struct Server {
     pub program: Program,
-    pub origin: Origin,
-    /// A Varnish has none, since its configuration does not say.
+    pub source: SourceLine,
+    /// The server's addresses. A Varnish has none at first, because VCL does not name them.
     pub listens: Vec<Listen>,
     pub names: Vec<String>,
     pub tls: Option<toml::Value>,
-    /// Besides our keys, `site_path` stands for a VirtualHostMonster's prefix, and `cache.bypass = false` for a cache.
+    /// The routes. Here `site_path` stands for a VirtualHostMonster prefix, and `cache.bypass = false` for having a
+    /// cache.
     pub routes: Vec<Route>,
     pub notes: Vec<String>,
-    /// The proxies from which it takes the visitor's address.
+    /// The proxies from which the server takes the visitor's address.
     pub trusts: Vec<IpNet>,
     pub mentions_wordpress: bool,
 }
 
+/// An address on which an imported server listens.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Listen {
     pub address: SocketAddr,
     pub is_tls: bool,
     pub is_default: bool,
-    /// Connections begin with a PROXY header.
+    /// Whether connections begin with a PROXY header.
     pub has_proxy_header: bool,
 }
 
 impl Server {
-    pub fn new(program: Program, origin: &Origin) -> Self {
+    pub fn new(program: Program, source: &SourceLine) -> Self {
         let (listens, names, routes, notes) = Default::default();
-        let origin = origin.clone();
+        let source = source.clone();
         Self {
             program,
-            origin,
+            source,
             listens,
             names,
             tls: None,
@@ -74,6 +78,7 @@ impl Server {
         }
     }
 
+    /// Adds a host name or a wildcard. Fails for one that Forecourt cannot match.
     pub fn add_name(&mut self, name: &str) -> Result<(), String> {
         let is_usable = |host: &HostPattern| !host.as_str().get(1..).unwrap_or_default().contains('*');
         let host = name.parse().ok().filter(is_usable).ok_or_else(|| {
@@ -85,7 +90,7 @@ impl Server {
 }
 
 impl Listen {
-    /// `80`, `*:80`, `:80`, `:::80`, `[::]:80`, or an address with or without a port.
+    /// Parses `80`, `*:80`, `:80`, `:::80`, `[::]:80`, or an address with or without a port.
     pub fn parse(text: &str) -> Result<Self, String> {
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if !text.ends_with(']') => (host, port),
@@ -103,7 +108,7 @@ impl Listen {
         Ok(Self { address: address.into(), is_tls: false, is_default: false, has_proxy_header: false })
     }
 
-    /// On every address, of both kinds.
+    /// This port on every IPv4 and IPv6 address.
     pub fn everywhere(port: u16) -> Self {
         Self {
             address: (Ipv6Addr::UNSPECIFIED, port).into(),
@@ -115,7 +120,8 @@ impl Listen {
 }
 
 impl Model {
-    /// Gives the pool's name, which is that of an equal one, or else a new one like the name that it has.
+    /// Adds a pool unless an equivalent one exists, and returns the name to use. A new pool's name is made valid and
+    /// unique.
     pub fn add_pool(&mut self, mut pool: Pool) -> String {
         if let Some(same) = self.pools.iter_mut().find(|other| other.is_like(&pool)) {
             same.absorb(pool);
@@ -129,6 +135,7 @@ impl Model {
         self.pools[self.pools.len() - 1].name.clone()
     }
 
+    /// The pool with this name.
     pub fn pool(&self, name: &str) -> Option<&Pool> {
         self.pools.iter().find(|pool| pool.name == name)
     }

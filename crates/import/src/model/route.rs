@@ -1,16 +1,18 @@
-//! Settings, and the requests that they are for.
+//! The routes of the model, each of which is some settings and the requests that they apply to.
 
 use super::{Settings, table};
-use crate::logic::{Case, Condition, Pattern, Sign, Subject, Test, escape, networks, regex};
+use crate::logic::{Case, Condition, Fact, Pattern, Subject, Test, escape, networks, regex};
 
+/// Settings for the requests that match one [`Case`].
 #[derive(Clone, Debug, Default)]
 pub struct Route {
     pub when: Case,
-    /// The pattern for the path whose groups it uses, or the prefix for its `$rest` or `alias`. `when` implies it.
+    /// The path pattern whose groups the route uses, or the prefix for its `$rest` or `alias`. `when` implies it.
     pub captures: Option<Pattern>,
-    /// Tests of the host or the query whose groups it uses. `when` implies them.
+    /// Tests of the host or the query whose groups the route uses. `when` implies them.
     pub named: Vec<Test>,
     pub settings: Settings,
+    /// Comments to print above the route.
     pub notes: Vec<String>,
 }
 
@@ -32,7 +34,7 @@ impl Route {
         Self { when, settings, ..Self::default() }
     }
 
-    /// A copy for each case.
+    /// The route narrowed to a condition, as one copy for each of the condition's cases.
     pub fn within(&self, condition: &Condition) -> Vec<Self> {
         let cases = condition.0.iter().filter_map(|case| case.and(&self.when));
         let copy = |(at, when)| Self {
@@ -43,20 +45,21 @@ impl Route {
         cases.enumerate().map(copy).collect()
     }
 
+    /// Routes that give these settings to the requests that meet a condition.
     pub fn each(condition: &Condition, settings: Settings) -> Vec<Self> {
         Self::from(settings).within(condition)
     }
 
-    /// The guards that turn these requests away.
+    /// The `allow` and `deny` routes that refuse the requests that meet a condition.
     pub fn refusing(condition: &Condition) -> Vec<Self> {
         let guard = |case: &Case| {
             let (clients, others): (Vec<_>, _) =
-                case.0.iter().cloned().partition(|test| matches!(test.sign, Sign::Client(_)));
-            let listed = |shows: bool| -> Vec<_> {
-                let lists = clients.iter().filter(|test| test.shows == shows);
+                case.0.iter().cloned().partition(|test| matches!(test.fact, Fact::Client(_)));
+            let listed = |holds: bool| -> Vec<_> {
+                let lists = clients.iter().filter(|test| test.holds == holds);
                 lists
                     .flat_map(
-                        |test| if let Sign::Client(list) = &test.sign { list.clone() } else { Vec::new() },
+                        |test| if let Fact::Client(list) = &test.fact { list.clone() } else { Vec::new() },
                     )
                     .collect()
             };
@@ -69,10 +72,11 @@ impl Route {
         condition.0.iter().map(guard).collect()
     }
 
-    /// The settings that keep these requests from the cache. Lists of names need no `Vary`, so they come first.
+    /// The routes that keep matching requests out of the cache. The `bypass_` lists are preferred to conditions,
+    /// because they need no `Vary`.
     pub fn bypassing(condition: &Condition) -> Vec<Self> {
-        let is_read = Case(vec![Test::of(Sign::Text(Subject::Method, Pattern::of("^(GET|HEAD)$")))]);
-        let method = |name| Case(vec![Test::of(Sign::Text(Subject::Method, Pattern::exact(name)))]);
+        let is_read = Case(vec![Test::of(Fact::Text(Subject::Method, Pattern::of("^(GET|HEAD)$")))]);
+        let method = |name| Case(vec![Test::of(Fact::Text(Subject::Method, Pattern::exact(name)))]);
         let (mut listed, mut routes) = (Settings::default(), Vec::new());
         for case in
             condition.0.iter().filter(|case| ["GET", "HEAD"].iter().any(|name| case.overlaps(&method(name))))
@@ -96,16 +100,17 @@ impl Route {
         routes
     }
 
-    /// Whether it decides what answers. A rewrite does not, since it may be passed over.
+    /// Whether the route decides what answers. A rewrite does not, because it may be skipped.
     pub fn answers(&self) -> bool {
         self.settings.has_handler() && !self.settings.has("rewrite")
     }
 
-    /// The paths that its rewrite can make.
+    /// The paths that the route's rewrite can produce.
     pub fn output(&self) -> Option<Case> {
         self.settings.destination("rewrite").map(|template| Case::path(output_of(template)))
     }
 
+    /// Marks the route's rewrite as the last one.
     pub fn make_last(&mut self) {
         if let Some(to) = self.settings.destination("rewrite").map(str::to_owned) {
             self.settings.set("rewrite", table([("to", to.into()), ("last", true.into())]));
@@ -113,9 +118,9 @@ impl Route {
     }
 }
 
-/// The key and the names that bypass the cache for at least the requests that pass a test.
+/// The `bypass_` key and the names that cover at least the requests that pass a test.
 fn bypass_list(test: &Test) -> Option<(&'static str, Vec<String>)> {
-    let (Sign::Text(subject, pattern), true) = (&test.sign, test.shows) else { return None };
+    let (Fact::Text(subject, pattern), true) = (&test.fact, test.holds) else { return None };
     let is_any = matches!(pattern.as_str(), "" | "." | ".+");
     match subject {
         Subject::Header(name) if name == "Cookie" && is_any => {
@@ -133,7 +138,7 @@ fn bypass_list(test: &Test) -> Option<(&'static str, Vec<String>)> {
     }
 }
 
-/// Names, with stars, that cover the cookies that a pattern for the whole header looks for.
+/// Names with `*` that cover the cookies which a pattern for the whole `Cookie` header looks for.
 pub fn cookie_names(pattern: &str) -> Option<Vec<String>> {
     let start = regex!(r"\((\?:)?(\^\|;|;\|\^)[^()]*\)(\s\*| \*)?");
     let any_text = regex!(r"(\[[^\]]+\]|\\[wd]|\.)([*+]|\{[\d,]+\})|\[[^\]]+\]");
@@ -153,6 +158,7 @@ pub fn cookie_names(pattern: &str) -> Option<Vec<String>> {
     Some(names)
 }
 
+/// A pattern for all the paths that a template can produce.
 pub fn output_of(template: &str) -> Pattern {
     let path = template.split('?').next().unwrap_or(template);
     let parts: Vec<_> = regex!(r"\$(\{\w+\}|\d|\w+)").split(path).map(escape).collect();

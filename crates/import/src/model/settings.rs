@@ -1,4 +1,4 @@
-//! The keys of a route, a site or a pool. One in a table is named like `cache.ttl`.
+//! The keys of a route, a site or a pool, as untyped TOML values.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,50 +9,61 @@ use toml::Value;
 
 use crate::logic::regex;
 
+/// Keys and their values. A key within a table has a dotted name, such as `cache.ttl`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings(pub BTreeMap<String, Value>);
 
-/// No key of ours: the `Host` that a proxy sent in the place of the visitor's. It picks the next server in a chain.
+/// A key that is never printed. It holds the `Host` that a proxy sent in the place of the visitor's, which picks the
+/// next server in a chain.
 pub const FORMER_HOST: &str = "former_host";
 
-/// The first route that has one of these decides what answers.
+/// Whether the key says what answers. The first matching route that has such a key decides.
 pub fn is_handler(key: &str) -> bool {
     matches!(key, "pool" | "root" | "alias" | "cgi" | "redirect" | "respond" | "rewrite")
 }
 
+/// Whether the key is a guard.
 pub fn is_guard(key: &str) -> bool {
     matches!(key, "allow" | "deny" | "auth" | "rate" | "referrers")
 }
 
+/// Whether the key's values in all matching routes apply, and not only the first.
 pub fn adds_up(key: &str) -> bool {
     is_guard(key) || matches!(key, "cache.bypass_cookies" | "cache.bypass_query" | "cache.bypass_headers")
 }
 
+/// A TOML table of these pairs.
 pub fn table<const N: usize>(pairs: [(&str, Value); N]) -> Value {
     Value::Table(pairs.into_iter().map(|(key, value)| (key.into(), value)).collect())
 }
 
+/// A duration as the file writes it, at most 20 years.
 pub fn span(duration: Duration) -> Value {
     Span(duration.min(Duration::from_secs(20 * 365 * 86_400))).to_string().into()
 }
 
+/// A size as the file writes it, at most 1 TB.
 pub fn size(bytes: u64) -> Value {
     Size(bytes.min(1 << 40)).to_string().into()
 }
 
 impl Settings {
+    /// Settings with a single key.
     pub fn one(key: &str, value: impl Into<Value>) -> Self {
         Self::default().with(key, value)
     }
 
+    /// The guard that refuses everybody.
     pub fn closed() -> Self {
         Self::one("allow", Vec::<String>::new())
     }
 
+    /// A fixed response with this status and no body.
     pub fn status(status: u16) -> Self {
         Self::one("respond", table([("status", i64::from(status).into())]))
     }
 
+    /// A fixed response. Fails for a status that Forecourt cannot send.
     pub fn respond(status: u16, body: &str) -> Result<Self, String> {
         Ok(match (status, body) {
             (..200 | 600.., _) => {
@@ -64,12 +75,13 @@ impl Settings {
         })
     }
 
-    /// For an HTTP pool, with no files before it.
+    /// Sends requests to an HTTP pool, without looking for files first.
     pub fn proxy(pool: &str) -> Self {
         Self::one("pool", pool).with("root", "")
     }
 
-    /// For a proxy that sent its origin's own name as `Host`. Only a public one is likely to insist on that.
+    /// Records that a proxy sent its origin's own name as `Host`. The header is set only for a public name, because
+    /// only such an origin is likely to insist on it.
     pub fn note_former_host(&mut self, server: &str, is_address: bool) -> Result<(), String> {
         self.set(FORMER_HOST, server);
         if is_address && regex!(r"^[^:]+\.[a-z]+(:\d+)?$").is_match(server) {
@@ -78,6 +90,7 @@ impl Settings {
         Ok(())
     }
 
+    /// The guard that asks for a password from this file.
     pub fn auth(file: &Path, realm: &str) -> Self {
         Self::one("auth", table([("htpasswd", file.display().to_string().into()), ("realm", realm.into())]))
     }
@@ -91,7 +104,7 @@ impl Settings {
         self.0.insert(key.into(), value.into());
     }
 
-    /// Adds to a list.
+    /// Adds a member to a list, unless the list has it.
     pub fn push(&mut self, key: &str, member: impl Into<Value>) {
         let (member, mut list) = (
             member.into(),
@@ -115,7 +128,7 @@ impl Settings {
         self.0.retain(|key, _| is_kept(key));
     }
 
-    /// The other's keys win.
+    /// Adds the keys of `other`, which replace those of the same name.
     pub fn extend(&mut self, other: &Self) {
         self.0.extend(other.0.clone());
     }
@@ -128,7 +141,7 @@ impl Settings {
         self.0.contains_key(key)
     }
 
-    /// Unless it is empty.
+    /// The key's value, if it is a string that is not empty.
     pub fn text(&self, key: &str) -> Option<&str> {
         self.get(key)?.as_str().filter(|text| !text.is_empty())
     }
@@ -141,20 +154,22 @@ impl Settings {
         self.0.is_empty()
     }
 
+    /// Whether the settings refuse everybody.
     pub fn is_closed(&self) -> bool {
         self.get("allow").and_then(Value::as_array).is_some_and(Vec::is_empty)
     }
 
+    /// Whether any key says what answers.
     pub fn has_handler(&self) -> bool {
         self.keys().any(is_handler)
     }
 
-    /// The status of its `respond`, if that is an error.
+    /// The status in `respond`, if that is an error.
     pub fn refusal(&self) -> Option<i64> {
         self.get("respond")?.get("status")?.as_integer().filter(|status| *status >= 400)
     }
 
-    /// Of a redirect or a rewrite.
+    /// The destination in `key`, which is `redirect`, `rewrite` or `origin_path`.
     pub fn destination(&self, key: &str) -> Option<&str> {
         let value = self.get(key)?;
         value.get("to").unwrap_or(value).as_str()

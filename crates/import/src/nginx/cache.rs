@@ -1,13 +1,13 @@
-//! `proxy_cache` and `fastcgi_cache`.
+//! Translates `proxy_cache` and `fastcgi_cache`.
 
-use super::Reader;
+use super::Translator;
 use super::scope::{Scope, duration};
 use crate::logic::{Condition, regex};
 use crate::model::{Route, Settings, span};
 use crate::source::is_among;
 
-impl Reader<'_> {
-    /// `module` is `proxy` or `fastcgi`.
+impl Translator<'_> {
+    /// The routes for a location's cache settings. `module` is `proxy` or `fastcgi`.
     pub fn cache(&self, module: &str, scope: &Scope) -> Vec<Route> {
         let all = |name: &str| scope.all(&format!("{module}_{name}"));
         if scope.on(&format!("{module}_cache")).is_none() {
@@ -21,7 +21,7 @@ impl Reader<'_> {
             let rest = in_our_key.replace_all(key.arg(0), "");
             if regex!(r"\$(cookie_\w+)?").find_iter(&rest).any(|variable| variable.len() == 1) {
                 self.report
-                    .lost(&key.origin, "Forecourt cannot tell copies apart by this, so nothing is cached");
+                    .lost(&key.source, "Forecourt cannot tell copies apart by this, so nothing is cached");
                 return Vec::new();
             }
             regex!(r"\$cookie_(\w+)")
@@ -38,12 +38,12 @@ impl Reader<'_> {
             let Some((time, statuses)) = valid.args.split_last() else { continue };
             if !statuses.is_empty() && !statuses.iter().any(|status| status == "200" || status == "any") {
                 self.report.note(
-                    &valid.origin,
+                    &valid.source,
                     "Forecourt has one lifetime for good responses, and keeps a 404 for at most a minute",
                 );
             } else if let Some(time) = self
                 .report
-                .keep(&valid.origin, duration(time))
+                .or_lost(&valid.source, duration(time))
                 .filter(|_| !own.has("cache.ttl") && !own.has("cache.default_ttl"))
             {
                 own.set(if ignores("cache-control") { "cache.ttl" } else { "cache.default_ttl" }, span(time));
@@ -51,7 +51,7 @@ impl Reader<'_> {
         }
         for list in all("ignore_headers").iter().filter(|_| ignores("cache-control") || ignores("set-cookie"))
         {
-            self.report.note(&list.origin, "what says `private` or `no-store`, or sets a cookie, is still not stored. See `ignore_private` and `drop_set_cookie`");
+            self.report.note(&list.source, "what says `private` or `no-store`, or sets a cookie, is still not stored. See `ignore_private` and `drop_set_cookie`");
         }
         if all("cache_use_stale").iter().any(|cases| cases.words().contains(&"updating")) {
             own.set("cache.grace", "1m");
@@ -66,7 +66,7 @@ impl Reader<'_> {
                 .iter()
                 .filter(|value| !is_among("$http_upgrade $http_pragma $http_cache_control", value))
             {
-                bypassed = bypassed.or(&self.truth(value, scope, &directive.origin));
+                bypassed = bypassed.or(&self.truth(value, scope, &directive.source));
             }
             bypassed = bypassed.or(&Condition::constant(directive.args.iter().any(|value| value == "1")));
         }

@@ -1,20 +1,20 @@
-//! What an `if` asks of a request, also by way of `set`, `map` and `geo`.
+//! Translates the condition of an `if`, including the variables that `set`, `map` and `geo` define.
 
-use super::Reader;
+use super::Translator;
 use super::scope::Scope;
-use super::variables::{Values, name_in, sole_name, variable};
+use super::variables::{Assignments, name_in, sole_name, variable};
 use crate::logic::pcre::{self, Match, Operand};
-use crate::logic::{Condition, Sign, Subject, escape, networks};
-use crate::report::Origin;
+use crate::logic::{Condition, Fact, Subject, escape, networks};
+use crate::report::SourceLine;
 use crate::source::{Directive, is_among};
 
-/// Of variables that are defined by others.
+/// The longest chain of variables that are defined by other variables.
 const MAX_DEPTH: usize = 8;
 
-impl Reader<'_> {
-    /// What stands between the brackets of an `if`.
+impl Translator<'_> {
+    /// Translates what stands between the brackets of an `if`.
     pub fn condition(&self, directive: &Directive, scope: &Scope) -> Match {
-        let (mut words, origin) = (directive.words(), &directive.origin);
+        let (mut words, source) = (directive.words(), &directive.source);
         if let Some(first) = words.first_mut() {
             *first = first.strip_prefix('(').unwrap_or(first);
         }
@@ -29,7 +29,7 @@ impl Reader<'_> {
             if operator.starts_with('!') { found.condition.not().into() } else { found }
         };
         match words[..] {
-            [value] => self.truth(value, scope, origin).into(),
+            [value] => self.truth(value, scope, source).into(),
             [operator @ ("-f" | "!-f" | "-d" | "!-d" | "-e" | "!-e"), name] => {
                 let found = self.existence(
                     name,
@@ -39,27 +39,34 @@ impl Reader<'_> {
                 );
                 negated(
                     operator,
-                    found.unwrap_or_else(|cause| pcre::unknown(origin, self.report, cause)).into(),
+                    found.unwrap_or_else(|cause| pcre::unknown(source, self.report, cause)).into(),
                 )
             }
             [value, operator @ ("=" | "!="), text] if !variable().is_match(text) => {
-                negated(operator, self.test(value, (&format!("^{}$", escape(text)), false), scope, origin, 0))
+                negated(operator, self.test(value, (&format!("^{}$", escape(text)), false), scope, source, 0))
             }
             [value, operator @ ("~" | "~*" | "!~" | "!~*"), text] => {
-                negated(operator, self.test(value, (text, operator.ends_with('*')), scope, origin, 0))
+                negated(operator, self.test(value, (text, operator.ends_with('*')), scope, source, 0))
             }
-            _ => pcre::unknown(origin, self.report, "Forecourt has no such condition").into(),
+            _ => pcre::unknown(source, self.report, "Forecourt has no such condition").into(),
         }
     }
 
-    /// Neither empty nor `0`.
-    pub fn truth(&self, value: &str, scope: &Scope, origin: &Origin) -> Condition {
+    /// The condition that a value is true for nginx, which means neither empty nor `0`.
+    pub fn truth(&self, value: &str, scope: &Scope, source: &SourceLine) -> Condition {
         let is_set = sole_name(value).is_some_and(|name| operand(&name).is_some());
-        self.test(value, (if is_set { "." } else { "^[^0]|.." }, false), scope, origin, 0).condition
+        self.test(value, (if is_set { "." } else { "^[^0]|.." }, false), scope, source, 0).condition
     }
 
-    fn test(&self, value: &str, wanted: (&str, bool), scope: &Scope, origin: &Origin, depth: usize) -> Match {
-        let matching = |operand: Operand| operand.matching(wanted.0, wanted.1, origin, self.report);
+    fn test(
+        &self,
+        value: &str,
+        wanted: (&str, bool),
+        scope: &Scope,
+        source: &SourceLine,
+        depth: usize,
+    ) -> Match {
+        let matching = |operand: Operand| operand.matching(wanted.0, wanted.1, source, self.report);
         if !variable().is_match(value) {
             return matching(Operand::Constant(value.into()));
         }
@@ -70,12 +77,12 @@ impl Reader<'_> {
             return matching(operand);
         }
         let Some(values) = self.values(&name, scope, depth + 1).filter(|_| depth < MAX_DEPTH) else {
-            return pcre::unknown(origin, self.report, format!("Forecourt has nothing like `{value}`"))
+            return pcre::unknown(source, self.report, format!("Forecourt has nothing like `{value}`"))
                 .into();
         };
         let (mut holds, mut taken) = (Condition::NEVER, Condition::NEVER);
         for (when, value) in values.iter().chain([&(Condition::always().into(), String::new())]) {
-            let fits = self.test(value, wanted, scope, origin, depth + 1).condition;
+            let fits = self.test(value, wanted, scope, source, depth + 1).condition;
             holds = holds.either(&when.condition.and(&fits).without(&taken));
             if !fits.is_always() {
                 taken = taken.either(&when.condition);
@@ -84,7 +91,8 @@ impl Reader<'_> {
         holds.into()
     }
 
-    pub fn values(&self, name: &str, scope: &Scope, depth: usize) -> Option<Values> {
+    /// The values that a variable from `set`, `map`, `geo` or `valid_referers` can have.
+    pub fn values(&self, name: &str, scope: &Scope, depth: usize) -> Option<Assignments> {
         if let Some(values) = scope.variables.get(name) {
             return Some(values.clone());
         }
@@ -110,16 +118,16 @@ impl Reader<'_> {
                 _ if table.name == "geo" => {
                     let clients = networks::parse(&row.name)
                         .filter(|_| table.args.len() == 1 || table.arg(0) == "$remote_addr");
-                    let doubt =
-                        || pcre::unknown(&row.origin, self.report, "this is not a network of clients");
-                    return clients.map_or_else(doubt, networks::clients).into();
+                    let unknown =
+                        || pcre::unknown(&row.source, self.report, "this is not a network of clients");
+                    return clients.map_or_else(unknown, networks::clients).into();
                 }
                 Some(text) => (text.trim_start_matches('*').to_owned(), text.starts_with('*')),
                 None if has_wildcards && key.starts_with(r"\.") => (format!(r"(^|\.){}$", &key[2..]), true),
                 None if has_wildcards => (format!("^{}$", key.replace(r"\*", ".+")), true),
                 None => (format!("^{key}$"), true),
             };
-            self.test(table.arg(0), (&text, ignores_case), scope, &row.origin, depth)
+            self.test(table.arg(0), (&text, ignores_case), scope, &row.source, depth)
         };
         Some(rows.into_iter().map(|row| (when(row), row.arg(0).to_owned())).collect())
     }
@@ -127,7 +135,7 @@ impl Reader<'_> {
     fn invalid_referrer(&self, directive: &Directive) -> Condition {
         let referrer = Subject::header("referer");
         let text = |text: &str| {
-            pcre::matching(referrer.clone(), text, true, &directive.origin, self.report).condition
+            pcre::matching(referrer.clone(), text, true, &directive.source, self.report).condition
         };
         let hosts = |names: &[&str]| {
             let each = names.iter().map(|name| {
@@ -167,7 +175,7 @@ impl Reader<'_> {
         invalid.without(&hosts(&names))
     }
 
-    /// Whether the file system has this name.
+    /// The condition that a file or a directory of this name exists.
     fn existence(
         &self,
         name: &str,
@@ -192,11 +200,11 @@ impl Reader<'_> {
             }
         };
         let path = self.path_template(path, scope)?;
-        let each = [(as_file, Sign::File(root.clone(), path.clone())), (as_folder, Sign::Folder(root, path))];
+        let each = [(as_file, Fact::File(root.clone(), path.clone())), (as_folder, Fact::Folder(root, path))];
         Ok(each
             .into_iter()
             .filter(|(is_meant, _)| *is_meant)
-            .fold(Condition::NEVER, |all, (_, sign)| all.or(&sign.into())))
+            .fold(Condition::NEVER, |all, (_, fact)| all.or(&fact.into())))
     }
 }
 

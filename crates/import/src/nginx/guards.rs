@@ -1,13 +1,14 @@
-//! Who may have a location, and how often.
+//! Translates nginx's access rules and rate limits into guards.
 
-use super::Reader;
+use super::Translator;
 use super::location::Location;
 use super::scope::Scope;
 use crate::logic::{Condition, Pattern, Subject, escape, networks, precedence, regex};
 use crate::model::{Route, Settings, table};
 use crate::source::{Directive, is_among};
 
-impl Reader<'_> {
+impl Translator<'_> {
+    /// The guards of a location.
     pub fn access(&self, location: &Location) -> Vec<Route> {
         let scope = &location.scope;
         let mut routes = self.guards(scope);
@@ -15,7 +16,7 @@ impl Reader<'_> {
             scope
                 .all("limit_req")
                 .iter()
-                .filter_map(|limit| self.report.keep(&limit.origin, self.rate(limit))),
+                .filter_map(|limit| self.report.or_lost(&limit.source, self.rate(limit))),
         );
         routes.extend(
             location.own("limit_except").into_iter().flat_map(|limit| self.limit_except(limit, scope)),
@@ -26,14 +27,14 @@ impl Reader<'_> {
     fn limit_except(&self, limit: &Directive, scope: &Scope) -> Vec<Route> {
         let methods: Vec<_> = limit.args.iter().map(|name| escape(&name.to_uppercase())).collect();
         let spared = Condition::text(Subject::Method, Pattern::of(&format!("^({})$", methods.join("|"))));
-        // The location's own guards hold anyway. It is inherited from only for its password file.
+        // The location's own guards apply anyway. Its scope is inherited only for its password file.
         let outer = if scope.on("auth_basic_user_file").is_some() { scope } else { &Scope::default() };
         precedence::within(&spared.not(), &self.guards(&self.enter(outer, limit.children())))
     }
 
     fn guards(&self, scope: &Scope) -> Vec<Route> {
         if let Some(foreign) = scope.foreign_guards().next() {
-            self.report.closed(&foreign.origin, "Forecourt cannot check this");
+            self.report.closed(&foreign.source, "Forecourt cannot check this");
             return vec![Settings::closed().into()];
         }
         let entry = |rule: &Directive| match (rule.name == "allow", rule.arg(0), networks::parse(rule.arg(0)))
@@ -42,7 +43,7 @@ impl Reader<'_> {
             (allows, _, Some(networks)) => (allows, Some(networks)),
             (allows, text, None) => {
                 if text != "unix:" {
-                    self.report.closed(&rule.origin, "this is not an address");
+                    self.report.closed(&rule.source, "this is not an address");
                 }
                 (allows, (allows || text == "unix:").then(Vec::new))
             }
@@ -54,15 +55,15 @@ impl Reader<'_> {
         };
         if realm.arg(0).contains('$') {
             self.report
-                .lost(&realm.origin, "a variable cannot turn the password off, so it is always asked for");
+                .lost(&realm.source, "a variable cannot turn the password off, so it is always asked for");
         }
         let Some(file) = scope.variables.constant(users.arg(0)) else {
-            self.report.closed(&users.origin, "a password file's name cannot hold variables");
+            self.report.closed(&users.source, "a password file's name cannot hold variables");
             return vec![Settings::closed().into()];
         };
         let auth = Settings::auth(&self.home.join(file), realm.arg(0));
         if scope.last("satisfy").is_some_and(|satisfy| satisfy.arg(0) == "any") {
-            // An address that no entry has is not let in by that.
+            // With `satisfy any`, an address that matches no entry still needs the password.
             return Route::each(
                 &networks::refused_by_first_match(&[&entries[..], &[(false, None)]].concat()),
                 auth,
@@ -80,7 +81,7 @@ impl Reader<'_> {
             .ok_or("its zone is not in these files")?;
         if !is_among("$binary_remote_addr $remote_addr", zone.arg(0)) {
             self.report
-                .lost(&zone.origin, "Forecourt counts requests by the client's address, and by nothing else");
+                .lost(&zone.source, "Forecourt counts requests by the client's address, and by nothing else");
         }
         let rate = option(zone, "rate=")
             .filter(|rate| regex!(r"^[1-9]\d{0,5}r/[sm]$").is_match(rate))

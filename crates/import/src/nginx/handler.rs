@@ -1,27 +1,27 @@
-//! What answers in a location: its rules, and then a pool or its files.
+//! Translates what answers in a location: its rewrite rules, and then a pool or its files.
 
 use std::path::Path;
 
-use super::Reader;
+use super::Translator;
 use super::known::is_foreign_handler;
-use super::location::{Kind, Location, Locations};
-use super::rules::Variant;
+use super::location::{Location, Locations, MatchKind};
+use super::rules::IfBlock;
 use crate::logic::precedence::{self, Block};
-use crate::logic::{Case, Condition, Pattern, Sign, regex};
-use crate::model::{Jump, Piece, Route, Settings};
+use crate::logic::{Case, Condition, Fact, Pattern, regex};
+use crate::model::{NewUrl, Route, Settings, UrlPart};
 use crate::source::Directive;
 
-/// nginx sends `/app` on to a proxied `/app/`. Our `path` would cover both.
+/// The redirect that nginx makes from `/app` to a proxied `/app/`. Forecourt's `path` would cover both.
 fn slash_redirect(location: &Location, all: &Locations) -> Option<Block> {
-    let Kind::Prefix(prefix) = &location.kind else { return None };
+    let MatchKind::Prefix(prefix) = &location.kind else { return None };
     let bare =
         prefix.strip_suffix('/').filter(|bare| !bare.is_empty() && location.own("proxy_pass").is_some())?;
     let has_own = all
         .ordered
         .iter()
-        .any(|other| matches!(&other.kind, Kind::Exact(own) | Kind::Prefix(own) if own == bare));
-    let redirect = Jump::new(&[Piece::Text(prefix.clone())], true)
-        .and_then(|jump| jump.redirect(301))
+        .any(|other| matches!(&other.kind, MatchKind::Exact(own) | MatchKind::Prefix(own) if own == bare));
+    let redirect = NewUrl::new(&[UrlPart::Text(prefix.clone())], true)
+        .and_then(|new_url| new_url.redirect(301))
         .ok()
         .filter(|_| !has_own)?;
     Some(Block {
@@ -32,8 +32,9 @@ fn slash_redirect(location: &Location, all: &Locations) -> Option<Block> {
     })
 }
 
-impl Reader<'_> {
-    /// The location itself comes last, after the parts of it that differ.
+impl Translator<'_> {
+    /// The blocks for a location. Its `if`s with settings of their own come first, and the location itself last.
+    /// `detours` counts the named locations that led here.
     pub fn blocks(&mut self, location: &Location, all: &Locations, detours: usize) -> Vec<Block> {
         let waiting = self.report.take_comments();
         let (mut scope, mut blocks) = (location.scope.clone(), Vec::new());
@@ -52,7 +53,7 @@ impl Reader<'_> {
         let has_guards =
             answer.is_none_or(|route| route.settings.refusal().is_some() || route.settings.has("pool"));
         let is_answered = answer.is_some();
-        for Variant { when, directive } in rules.variants {
+        for IfBlock { when, directive } in rules.if_blocks {
             let inner = Location {
                 block: directive.children(),
                 scope: self.enter(&scope, directive.children()),
@@ -95,34 +96,34 @@ impl Reader<'_> {
     fn internal(&self, location: &Location, content: &Route) -> Vec<Route> {
         let mut handlers = Vec::new();
         if let Some(internal) = location.scope.last("internal") {
-            if content.settings.text("pool").is_none() && !matches!(location.kind, Kind::Exact(_)) {
+            if content.settings.text("pool").is_none() && !matches!(location.kind, MatchKind::Exact(_)) {
                 self.report.note(
-                    &internal.origin,
+                    &internal.source,
                     "only rewrites lead here. Forecourt does not follow X-Accel-Redirect",
                 );
             }
-            handlers.extend(Route::each(&Condition::from(Sign::Rewritten).not(), Settings::status(404)));
+            handlers.extend(Route::each(&Condition::from(Fact::Rewritten).not(), Settings::status(404)));
         }
         handlers
     }
 
-    /// How the location answers, but for its rules and `try_files`.
+    /// The route that answers for the location, apart from its rewrite rules and `try_files`.
     fn content(&mut self, location: &Location, all: &Locations) -> Route {
         let refusal = |status| Route::from(Settings::status(status));
         if let Some(foreign) = location.block.iter().find(|directive| is_foreign_handler(&directive.name)) {
-            return self.report.unanswered(&foreign.origin, "Forecourt cannot answer this way").into();
+            return self.report.unanswered(&foreign.source, "Forecourt cannot answer this way").into();
         }
         if let Some(pass) = location.own("proxy_pass") {
             let route = self.proxy(pass, location);
             return self
                 .report
-                .keep(&pass.origin, route.map_err(|cause| format!("{cause}, so it answers 502")))
+                .or_lost(&pass.source, route.map_err(|cause| format!("{cause}, so it answers 502")))
                 .unwrap_or(refusal(502));
         }
         let mut route = match self.files(location) {
             Ok(route) => route,
             Err((directive, cause)) => {
-                self.report.lost(&directive.origin, format!("{cause}, so it answers 404"));
+                self.report.lost(&directive.source, format!("{cause}, so it answers 404"));
                 return refusal(404);
             }
         };
@@ -141,19 +142,16 @@ impl Reader<'_> {
             .collect();
         route.settings.set("index", if names.is_empty() { vec!["index.html"] } else { names });
         route.settings.set("fallback", "");
-        // Our PHP pool takes the scripts of a whole folder. nginx lets a location for them decide.
+        // Forecourt's PHP pool runs the scripts of a whole directory. In nginx, a location for those scripts decides.
         let script = |case: &Case| case.and(&Case::path(Pattern::of(r"/index\.php$")));
-        let runner =
-            all.taking(&script(&location.when).or_else(|| script(&Case::ALWAYS)).unwrap_or_default());
-        let runner = runner
-            .filter(|runner| runner.own("fastcgi_pass").is_some() && runner.scope.last("internal").is_none());
-        let any_runner = runner.or_else(|| {
+        let php = all.taking(&script(&location.when).or_else(|| script(&Case::ALWAYS)).unwrap_or_default());
+        let php = php.filter(|php| php.own("fastcgi_pass").is_some() && php.scope.last("internal").is_none());
+        let any_php = php.or_else(|| {
             all.ordered.iter().chain(&all.named).find(|other| other.own("fastcgi_pass").is_some())
         });
-        let pool = any_runner
-            .and_then(|runner| self.pool_of(runner.own("fastcgi_pass")?, &runner.scope, "fastcgi").ok());
+        let pool = any_php.and_then(|php| self.pool_of(php.own("fastcgi_pass")?, &php.scope, "fastcgi").ok());
         if pool.is_some() {
-            route.settings.set("scripts", runner.is_some());
+            route.settings.set("scripts", php.is_some());
         }
         route.settings.set("pool", pool.unwrap_or_default());
         route
@@ -175,13 +173,13 @@ impl Reader<'_> {
             };
             return Ok(route);
         }
-        // One file, or one that a pattern picks.
+        // The alias names one file, or a file that a pattern picks.
         let end = name[..name.find('$').unwrap_or(name.len())].rfind('/');
         let (folder, path) = name.split_at(
             end.filter(|_| alias.name == "alias")
                 .ok_or_else(|| fail("a folder's name cannot hold variables".into()))?,
         );
-        let mut route = self.jump(path, true, &location.scope).and_then(Jump::rewrite).map_err(fail)?;
+        let mut route = self.new_url(path, true, &location.scope).and_then(NewUrl::rewrite).map_err(fail)?;
         route.make_last();
         route.settings.set("root", shown(&self.folder(&format!("{folder}/"))));
         Ok(route)
@@ -191,13 +189,13 @@ impl Reader<'_> {
         let pool = self.pool_of(pass, &location.scope, "fastcgi");
         route.settings.set(
             "pool",
-            self.report.keep(&pass.origin, pool.map_err(|cause| format!("{cause}, so it answers 502")))?,
+            self.report.or_lost(&pass.source, pool.map_err(|cause| format!("{cause}, so it answers 502")))?,
         );
         route.settings.set("scripts", true);
-        let usual = "SCRIPT_NAME QUERY_STRING REQUEST_* CONTENT_* DOCUMENT_* SERVER_* REMOTE_* PATH_* GATEWAY_INTERFACE HTTPS \
+        let known = "SCRIPT_NAME QUERY_STRING REQUEST_* CONTENT_* DOCUMENT_* SERVER_* REMOTE_* PATH_* GATEWAY_INTERFACE HTTPS \
             REDIRECT_STATUS HTTP_PROXY HTTP_HOST HTTP_AUTHORIZATION";
         let mut has_script = location.when.implies(&Case::path(Pattern::of(r"(?i)\.ph[a-z0-9]*(/|$)")))
-            || location.kind == Kind::Pattern;
+            || location.kind == MatchKind::Pattern;
         for parameter in location.scope.all("fastcgi_param") {
             let value = parameter
                 .arg(1)
@@ -212,24 +210,25 @@ impl Reader<'_> {
                         route.settings.set("root", self.folder(&found[1]).display().to_string());
                     }
                     if found[2].starts_with('/') {
-                        let mut to_script =
-                            Jump::new(&[Piece::Text(found[2].into())], true).and_then(Jump::rewrite).ok()?;
+                        let mut to_script = NewUrl::new(&[UrlPart::Text(found[2].into())], true)
+                            .and_then(NewUrl::rewrite)
+                            .ok()?;
                         to_script.make_last();
                         route.settings.retain(|key| key != "alias");
                         route.settings.extend(&to_script.settings);
                         has_script = true;
                     }
                 }
-                (name, _) if crate::source::is_among(usual, name) => self.report.needless(&parameter.origin),
+                (name, _) if crate::source::is_among(known, name) => self.report.needless(&parameter.source),
                 _ => self.report.lost(
-                    &parameter.origin,
+                    &parameter.source,
                     "Forecourt sends PHP only the usual variables. Set it in PHP-FPM's pool",
                 ),
             }
         }
         if !has_script {
             self.report.note(
-                &pass.origin,
+                &pass.source,
                 "Forecourt runs only files whose names end in .php, and serves the others as they are",
             );
         }

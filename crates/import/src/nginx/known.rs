@@ -1,13 +1,13 @@
-//! The directives that need no translating, or have none.
+//! The nginx directives that need no translation, or have none.
 
-use crate::report::Report;
+use crate::report::Reporter;
 use crate::source::{Directive, is_among};
 
-/// They are read where their order or their place matters.
+/// Directives that other modules read, because their order or position matters.
 const STRUCTURE: &str =
     "server location upstream map geo limit_req_zone user listen server_name ssl if set rewrite return break";
 
-/// Tuning, logging, and what Forecourt does by itself.
+/// Directives for tuning and logging, and for what Forecourt does by itself.
 const NEEDLESS: &str = "worker_* events pid daemon master_process error_log access_log log_format log_not_found log_subrequest \
     rewrite_log open_log_file_cache load_module env lock_file pcre_jit thread_pool timer_resolution \
     sendfile* tcp_* aio* directio* output_buffers postpone_output read_ahead keepalive_* lingering_* reset_timedout_connection \
@@ -28,48 +28,49 @@ const NEEDLESS: &str = "worker_* events pid daemon master_process error_log acce
     proxy_cache_path proxy_cache_lock* proxy_cache_revalidate proxy_cache_background_update proxy_cache_min_uses \
     fastcgi_cache_path fastcgi_cache_lock* fastcgi_cache_revalidate fastcgi_cache_background_update fastcgi_cache_min_uses";
 
-/// Off is how Forecourt has them.
+/// Features that Forecourt lacks, so that turning them off is needless.
 const SWITCHES: &str = "autoindex ssi proxy_intercept_errors fastcgi_intercept_errors underscores_in_headers modsecurity \
     pagespeed ssl_reject_handshake proxy_store limit_req_dry_run";
 
-pub fn report(directive: &Directive, report: &Report) {
-    let (name, origin) = (&*directive.name, &directive.origin);
+/// Reports a directive that has not been translated.
+pub fn report(directive: &Directive, report: &Reporter) {
+    let (name, source) = (&*directive.name, &directive.source);
     match name {
         _ if is_among(STRUCTURE, name) => {}
         _ if is_among(NEEDLESS, name) || (is_among(SWITCHES, name) && directive.arg(0) == "off") => {
-            report.needless(origin)
+            report.needless(source)
         }
         "proxy_intercept_errors" | "fastcgi_intercept_errors" => {
-            report.note(origin, "an application's own error pages pass as they are")
+            report.note(source, "an application's own error pages pass as they are")
         }
-        "underscores_in_headers" => report.note(origin, "such headers reach an HTTP server, but not PHP"),
+        "underscores_in_headers" => report.note(source, "such headers reach an HTTP server, but not PHP"),
         "proxy_redirect" | "proxy_cookie_domain" if matches!(directive.arg(0), "off" | "default") => {
-            report.needless(origin)
+            report.needless(source)
         }
         "proxy_cache_methods" | "fastcgi_cache_methods" if !directive.words().contains(&"POST") => {
-            report.needless(origin)
+            report.needless(source)
         }
-        "proxy_ssl_verify" => report.note(origin, "a server's certificate is always verified"),
+        "proxy_ssl_verify" => report.note(source, "a server's certificate is always verified"),
         "proxy_cache_purge" | "fastcgi_cache_purge" => {
-            report.note(origin, "Forecourt takes PURGE from this machine and from `purge_from`")
+            report.note(source, "Forecourt takes PURGE from this machine and from `purge_from`")
         }
-        "autoindex" => report.lost(origin, "Forecourt never lists a folder"),
-        "stream" | "mail" => report.lost(origin, "Forecourt speaks only HTTP"),
+        "autoindex" => report.lost(source, "Forecourt never lists a folder"),
+        "stream" | "mail" => report.lost(source, "Forecourt speaks only HTTP"),
         "limit_conn" | "limit_rate" | "limit_rate_after" => {
-            report.lost(origin, "Forecourt limits only requests, by `rate`")
+            report.lost(source, "Forecourt limits only requests, by `rate`")
         }
-        _ => report.unknown(origin),
+        _ => report.unknown(source),
     }
 }
 
-/// Whether it lets only some requests through, in a way that we have not got.
+/// Whether the directive is an access check that Forecourt does not have.
 pub fn is_foreign_guard(name: &str) -> bool {
     let names = "auth_request auth_jwt auth_ldap auth_pam auth_gss auth_digest auth_oidc ssl_verify_client \
         access_by_lua access_by_lua_block access_by_lua_file rewrite_by_lua* js_access";
     is_among(names, name)
 }
 
-/// Whether it answers requests, in a way that we have not got.
+/// Whether the directive is a handler that Forecourt does not have.
 pub fn is_foreign_handler(name: &str) -> bool {
     is_among(
         "uwsgi_pass scgi_pass grpc_pass memcached_pass content_by_lua* js_content perl stub_status echo empty_gif passenger_enabled",

@@ -1,60 +1,63 @@
-//! Which location a request gets.
+//! Puts a server's locations into one order, so that the first match is the location that nginx would choose.
 
-use super::Reader;
-use super::rules::Rules;
+use super::Translator;
+use super::rules::RewriteRules;
 use super::scope::Scope;
 use crate::logic::precedence::{self, Block};
 use crate::logic::{Case, Condition, Pattern, Subject, pcre};
 use crate::model::Route;
 use crate::source::Directive;
 
+/// A `location` block, with what it inherits and the requests that it matches.
 #[derive(Clone)]
 pub struct Location<'d> {
     pub when: Case,
     pub block: &'d [Directive],
     pub scope: Scope,
-    pub kind: Kind,
+    pub kind: MatchKind,
     pub notes: Vec<String>,
 }
 
+/// How a location matches: by `=`, by a prefix, by a regular expression, or by its `@` name.
 #[derive(Clone, PartialEq)]
-pub enum Kind {
+pub enum MatchKind {
     Exact(String),
     Prefix(String),
     Pattern,
     Named(String),
 }
 
-/// A server's locations. A request gets the first that it matches, and none of the named ones.
+/// A server's locations. A request gets the first in `ordered` that it matches, and never a named one.
 pub struct Locations<'d> {
     pub ordered: Vec<Location<'d>>,
     pub named: Vec<Location<'d>>,
 }
 
 impl Location<'_> {
+    /// The last directive of this name in the location's own block.
     pub fn own(&self, name: &str) -> Option<&Directive> {
         self.block.iter().rfind(|directive| directive.name == name)
     }
 }
 
 impl<'d> Locations<'d> {
-    /// The first that is sure to take such requests.
+    /// The first location that is sure to match all such requests.
     pub fn taking(&self, case: &Case) -> Option<&Location<'d>> {
         self.ordered.iter().find(|location| case.implies(&location.when))
     }
 }
 
-impl Reader<'_> {
+impl Translator<'_> {
+    /// The routes for a `server` block.
     pub fn routes(&mut self, block: &[Directive], mut scope: Scope) -> Vec<Route> {
-        let Rules { routes: rules, variants } = self.rules(block, &mut scope, None);
-        variants.iter().for_each(|variant| self.report.unknown(&variant.directive.origin));
+        let RewriteRules { routes: rules, if_blocks } = self.rules(block, &mut scope, None);
+        if_blocks.iter().for_each(|if_block| self.report.unknown(&if_block.directive.source));
         let (mut sure, mut by_prefix) = self.order(block, &Case::ALWAYS, &scope, true);
         let is_named =
             |directive: &&Directive| directive.name == "location" && directive.arg(0).starts_with('@');
-        let named = block
-            .iter()
-            .filter(is_named)
-            .map(|directive| self.location(directive, Kind::Named(directive.arg(0).into()), &scope, None));
+        let named = block.iter().filter(is_named).map(|directive| {
+            self.location(directive, MatchKind::Named(directive.arg(0).into()), &scope, None)
+        });
         let named = named.collect();
         if !by_prefix.iter().chain(&sure).any(|location| location.when.is_always()) {
             let own: Vec<_> = block
@@ -66,7 +69,7 @@ impl Reader<'_> {
                 when: Case::ALWAYS,
                 block: &own,
                 scope,
-                kind: Kind::Prefix("/".into()),
+                kind: MatchKind::Prefix("/".into()),
                 notes: Vec::new(),
             };
             return self
@@ -83,9 +86,9 @@ impl Reader<'_> {
             blocks.extend(self.blocks(location, locations, 0));
         }
         let routes = precedence::first_wins(&blocks);
-        let (mut rules, doubtful) = precedence::single_pass(rules, &routes);
-        if !doubtful.is_empty() {
-            self.report.lost(&self.server_origin, precedence::DOUBTFUL);
+        let (mut rules, cyclic) = precedence::single_pass(rules, &routes);
+        if !cyclic.is_empty() {
+            self.report.lost(&self.server_source, precedence::REWRITE_CYCLE);
         }
         if let Some(last) = locations.ordered.last().filter(|_| ends_all) {
             rules.extend(self.response_settings(&last.scope, locations));
@@ -93,7 +96,8 @@ impl Reader<'_> {
         [rules, routes].concat()
     }
 
-    /// The locations within a block: those that end the search, and those that a pattern further out still overrules.
+    /// The locations within a block, in two lists: those that end the search, and those that a pattern further out can
+    /// still override.
     fn order<'d>(
         &self,
         block: &'d [Directive],
@@ -113,18 +117,18 @@ impl Reader<'_> {
             _ => (2, 0),
         });
         let (mut sure, mut by_prefix) = (Vec::new(), Vec::new());
-        // Only the longest prefix is looked into.
+        // nginx looks for nested locations only in the longest matching prefix.
         let (mut longer, mut shielded) = (Vec::<Case>::new(), Vec::<Case>::new());
         for ((modifier, text), directive) in own {
             let (found, notes) = self.report.comments_on(|| match modifier {
                 "=" => Condition::from(Case::path(Pattern::exact(text))).into(),
                 "" | "^~" => Condition::from(Case::path(Pattern::prefix(text))).into(),
-                _ => pcre::matching(Subject::Path, text, modifier == "~*", &directive.origin, self.report),
+                _ => pcre::matching(Subject::Path, text, modifier == "~*", &directive.source, self.report),
             });
             let kind = match modifier {
-                "=" => Kind::Exact(text.into()),
-                "" | "^~" => Kind::Prefix(text.into()),
-                _ => Kind::Pattern,
+                "=" => MatchKind::Exact(text.into()),
+                "" | "^~" => MatchKind::Prefix(text.into()),
+                _ => MatchKind::Pattern,
             };
             let mut location = self.location(directive, kind, scope, found.groups);
             location.notes.splice(..0, notes);
@@ -151,7 +155,7 @@ impl Reader<'_> {
     fn location<'d>(
         &self,
         directive: &'d Directive,
-        kind: Kind,
+        kind: MatchKind,
         outer: &Scope,
         groups: Option<(Subject, Pattern)>,
     ) -> Location<'d> {
@@ -159,9 +163,9 @@ impl Reader<'_> {
         let (mut scope, notes) = self.report.comments_on(|| self.enter(outer, block));
         scope.variables.groups.extend(groups);
         let has_alias = block.iter().any(|directive| directive.name == "alias");
-        if let (Some((prefix, alias)), Kind::Prefix(own), true) = (&mut scope.alias, &kind, has_alias) {
+        if let (Some((prefix, alias)), MatchKind::Prefix(own), true) = (&mut scope.alias, &kind, has_alias) {
             *prefix = Some(own.clone());
-            // An alias that ends as its location does is a root.
+            // An alias that ends in its location's prefix is equivalent to a `root`.
             if let Some(root) =
                 alias.arg(0).strip_suffix(own).filter(|root| !root.contains('$') && own.starts_with('/'))
             {
@@ -180,7 +184,7 @@ fn apart_from<'d>(locations: Vec<Location<'d>>, others: &[Case]) -> Vec<Location
     locations.into_iter().flat_map(apart).collect()
 }
 
-/// The modifier, and the path or pattern. They may be written as one word.
+/// A location's modifier, and its path or pattern. They may be written as one word.
 fn spelled(directive: &Directive) -> (&str, &str) {
     match directive.words()[..] {
         [modifier, text] => (modifier, text),

@@ -1,4 +1,4 @@
-//! Reading nginx's configuration.
+//! Translates nginx's configuration.
 
 mod cache;
 mod condition;
@@ -20,24 +20,26 @@ use std::path::PathBuf;
 use crate::Program;
 use crate::logic::{Pattern, Subject, pcre};
 use crate::model::{Listen, Model, Server, table};
-use crate::report::{Origin, Report};
-use crate::source::{Directive, Error, File, Loader};
+use crate::report::{Reporter, SourceLine};
+use crate::source::{Directive, Error, Loader, SourceFile};
 use scope::Scope;
 
-struct Reader<'a> {
-    report: &'a Report,
+/// The state of one translation of nginx's files.
+struct Translator<'a> {
+    report: &'a Reporter,
     model: &'a mut Model,
-    /// Where relative names of files start.
+    /// The directory at which relative file names start.
     home: PathBuf,
-    /// By kind and name: upstreams, maps and zones.
+    /// The upstreams, maps and zones, by kind and name.
     defined: HashMap<(&'a str, String), &'a Directive>,
-    /// Of the server that is being read.
-    server_origin: Origin,
+    /// Where the server that is being read begins. The next two fields are also about that server.
+    server_source: SourceLine,
     server_names: Vec<String>,
     port: u16,
 }
 
-pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
+/// Adds the servers in these files to the model.
+pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
     let home = files[0].home(&["nginx.conf"]);
     let mut all = Vec::new();
     for file in files {
@@ -49,12 +51,12 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
         }
     }
     let http = as_http_block(all);
-    let mut reader = Reader {
+    let mut reader = Translator {
         report: loader.report,
         model,
         home,
         defined: HashMap::new(),
-        server_origin: Origin::default(),
+        server_source: SourceLine::default(),
         server_names: Vec::new(),
         port: 80,
     };
@@ -69,7 +71,8 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
     Ok(())
 }
 
-/// A file may hold a whole configuration, what is within `http`, or what is within a server.
+/// The directives as the content of an `http` block. A file may hold a whole configuration, the content of `http`, or
+/// the content of a server.
 fn as_http_block(all: Vec<Directive>) -> Vec<Directive> {
     let inside = |directive: Directive| {
         if directive.name == "http" { directive.block.unwrap_or_default() } else { vec![directive] }
@@ -95,13 +98,13 @@ fn as_http_block(all: Vec<Directive>) -> Vec<Directive> {
     else {
         return all;
     };
-    let origin = first.origin.clone();
+    let source = first.source.clone();
     let (own, mut http): (Vec<_>, Vec<_>) = all.into_iter().partition(is_of_server);
-    http.push(Directive { name: "server".into(), args: Vec::new(), block: Some(own), origin });
+    http.push(Directive { name: "server".into(), args: Vec::new(), block: Some(own), source });
     http
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Translator<'a> {
     fn define(&mut self, directive: &'a Directive) {
         let zone = || directive.args.iter().find_map(|arg| arg.strip_prefix("zone=")?.split(':').next());
         let name = match &*directive.name {
@@ -119,16 +122,16 @@ impl<'a> Reader<'a> {
     }
 
     fn server(&mut self, block: &Directive, http: &Scope) {
-        let mut server = Server::new(Program::Nginx, &block.origin);
+        let mut server = Server::new(Program::Nginx, &block.source);
         let has_old_switch =
             block.children().iter().any(|directive| directive.name == "ssl" && directive.arg(0) == "on");
         let mut listens = 0;
         for directive in block.children() {
             if directive.name == "listen" {
                 listens += 1;
-                server
-                    .listens
-                    .extend(self.report.keep(&directive.origin, listen(directive, has_old_switch)).flatten());
+                server.listens.extend(
+                    self.report.or_lost(&directive.source, listen(directive, has_old_switch)).flatten(),
+                );
             } else if directive.name == "server_name" {
                 directive.args.iter().for_each(|name| self.add_name(&mut server, name, directive));
             }
@@ -136,7 +139,7 @@ impl<'a> Reader<'a> {
         if listens == 0 {
             server.listens.extend(Listen::parse("80"));
         }
-        (self.server_origin, self.server_names) = (block.origin.clone(), server.names.clone());
+        (self.server_source, self.server_names) = (block.source.clone(), server.names.clone());
         self.port = server.listens.first().map_or(80, |listen| listen.address.port());
         let scope = self.enter(http, block.children());
         if let (Some(cert), Some(key)) = (&scope.certificate, &scope.key) {
@@ -144,7 +147,7 @@ impl<'a> Reader<'a> {
         }
         server.trusts = scope.trusts.clone();
         server.mentions_wordpress =
-            block.has(&|directive| directive.origin.text.contains("wordpress_logged_in"));
+            block.has(&|directive| directive.source.text.contains("wordpress_logged_in"));
         server.notes = self.report.take_comments();
         server.routes = self.routes(block.children(), scope);
         server.notes.extend(self.report.take_comments());
@@ -156,7 +159,7 @@ impl<'a> Reader<'a> {
             _ if matches!(name, "_" | "") => Vec::new(),
             (Some(text), _) => {
                 let groups =
-                    pcre::matching(Subject::Host, text, true, &directive.origin, &Report::default()).groups;
+                    pcre::matching(Subject::Host, text, true, &directive.source, &Reporter::default()).groups;
                 groups
                     .as_ref()
                     .and_then(|(_, pattern)| Pattern::texts(pattern))
@@ -166,12 +169,12 @@ impl<'a> Reader<'a> {
             _ => vec![name.into()],
         };
         for name in names {
-            self.report.keep(&directive.origin, server.add_name(&name));
+            self.report.or_lost(&directive.source, server.add_name(&name));
         }
     }
 }
 
-/// `None` for QUIC, which comes with TLS.
+/// Parses `listen`. `None` for QUIC, which Forecourt offers on every TLS address anyway.
 fn listen(directive: &Directive, has_old_switch: bool) -> Result<Option<Listen>, String> {
     let has = |word: &str| directive.words().contains(&word);
     let (is_tls, is_default) = (has("ssl") || has_old_switch, has("default_server") || has("default"));

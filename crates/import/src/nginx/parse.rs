@@ -1,10 +1,10 @@
-//! nginx's syntax, with the included files in their places.
+//! Parses nginx's syntax, and puts included files in their places.
 
 use std::path::Path;
 
-use crate::source::{Directive, Error, File, Loader, MAX_DEPTH, expand, has_wildcard};
+use crate::source::{Directive, Error, Loader, MAX_DEPTH, SourceFile, expand, has_wildcard};
 
-/// Debian's files that only hand the usual variables on. A site's file is often brought along without them.
+/// Debian's standard include files, which hold no access rules. A site's file is often copied without them.
 const STOCK: [&str; 7] = [
     "mime.types",
     "fastcgi_params",
@@ -23,12 +23,18 @@ enum Token {
 }
 
 struct Parser<'a> {
-    file: &'a File,
+    file: &'a SourceFile,
     rest: &'a str,
     line: usize,
 }
 
-pub fn load(file: &File, home: &Path, loader: &mut Loader, depth: usize) -> Result<Vec<Directive>, Error> {
+/// The directives of a file and of its includes, whose relative names start at `home`.
+pub fn load(
+    file: &SourceFile,
+    home: &Path,
+    loader: &mut Loader,
+    depth: usize,
+) -> Result<Vec<Directive>, Error> {
     let directives = Parser { file, rest: &file.text, line: 1 }.block(None, depth)?;
     resolve(directives, home, loader, depth)
 }
@@ -47,18 +53,18 @@ fn resolve(
             resolved.push(directive);
             continue;
         }
-        let (name, origin) = (directive.arg(0), &directive.origin);
+        let (name, source) = (directive.arg(0), &directive.source);
         let paths = expand(home, name);
         if paths.is_empty() && STOCK.iter().any(|stock| name.ends_with(stock)) {
-            loader.report.needless(origin);
+            loader.report.needless(source);
         } else if paths.is_empty() && !has_wildcard(name) {
-            return Err(origin.error(format!(
+            return Err(source.error(format!(
                 "there is no file {}, and it may hold access rules",
                 home.join(name).display()
             )));
         }
         for path in paths {
-            resolved.extend(loader.include(&path, origin, |loader, file| load(file, home, loader, depth))?);
+            resolved.extend(loader.include(&path, source, |loader, file| load(file, home, loader, depth))?);
         }
     }
     Ok(resolved)
@@ -89,14 +95,14 @@ impl Parser<'_> {
                     _ => return Err(self.file.error(line, format!("`{name}` has no `;` at its end"))),
                 }
             };
-            let origin =
-                self.file.origin(line, start[..start.len() - self.rest.len()].trim_end_matches(['{', ' ']));
+            let source =
+                self.file.line(line, start[..start.len() - self.rest.len()].trim_end_matches(['{', ' ']));
             let block = match opens {
                 true if name.ends_with("_by_lua_block") => Some(self.skip_program(line)?),
                 true => Some(self.block(Some(line), depth + 1)?),
                 false => None,
             };
-            directives.push(Directive { name, args, block, origin });
+            directives.push(Directive { name, args, block, source });
         }
     }
 

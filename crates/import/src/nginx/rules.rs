@@ -1,6 +1,6 @@
-//! `rewrite`, `return`, `set` and `if`, which run in the order in which they stand.
+//! Translates `rewrite`, `return`, `set` and `if`, which run in the order in which they stand.
 
-use super::Reader;
+use super::Translator;
 use super::scope::Scope;
 use super::variables::sole_name;
 use crate::logic::pcre::{self, Match};
@@ -8,31 +8,38 @@ use crate::logic::{Condition, Subject};
 use crate::model::{Route, Settings, virtual_host};
 use crate::source::Directive;
 
+/// The translated rules of one block.
 #[derive(Default)]
-pub struct Rules<'d> {
-    /// Each with whether those after it see the path that it makes.
+pub struct RewriteRules<'d> {
+    /// Each route, with whether later rules see the path that it produces.
     pub routes: Vec<(Route, bool)>,
-    pub variants: Vec<Variant<'d>>,
+    pub if_blocks: Vec<IfBlock<'d>>,
 }
 
 /// An `if` with settings of its own.
-pub struct Variant<'d> {
+pub struct IfBlock<'d> {
     pub when: Condition,
     pub directive: &'d Directive,
 }
 
-/// The rules of one block, as they are being read.
-struct Run<'r, 'd> {
-    rules: Rules<'d>,
-    /// How the location answers, if this is one. A `break` stays with that.
+/// The rules of one block, while they are being read.
+struct RewriteRun<'r, 'd> {
+    rules: RewriteRules<'d>,
+    /// The location's handler, if the block is a location. A rewrite with `break` stays with it.
     own: Option<&'r Settings>,
-    /// The requests that a `break` has taken out of the run.
+    /// The requests for which a `break` has ended the rules.
     stopped: Condition,
 }
 
-impl Reader<'_> {
-    pub fn rules<'d>(&self, block: &'d [Directive], scope: &mut Scope, own: Option<&Settings>) -> Rules<'d> {
-        let mut run = Run { rules: Rules::default(), own, stopped: Condition::NEVER };
+impl Translator<'_> {
+    /// Translates the rules of a block. `own` is the location's handler, if the block is a location.
+    pub fn rules<'d>(
+        &self,
+        block: &'d [Directive],
+        scope: &mut Scope,
+        own: Option<&Settings>,
+    ) -> RewriteRules<'d> {
+        let mut run = RewriteRun { rules: RewriteRules::default(), own, stopped: Condition::NEVER };
         scope.variables.rewind(block);
         for directive in block {
             if directive.name == "set" {
@@ -61,14 +68,15 @@ impl Reader<'_> {
                 .iter()
                 .any(|child| !matches!(&*child.name, "set" | "rewrite" | "return" | "break"))
             {
-                run.rules.variants.push(Variant { when: found.condition, directive });
+                run.rules.if_blocks.push(IfBlock { when: found.condition, directive });
             }
         }
         run.rules
     }
 
-    /// `if ($new) { return 301 $new; }`, where a map lists the destinations. Says whether this is one.
-    fn mapped(&self, test: &Directive, rule: &Directive, scope: &Scope, run: &mut Run) -> bool {
+    /// Translates `if ($new) { return 301 $new; }`, where a map lists the destinations. Returns `false` for any other
+    /// `if`.
+    fn mapped(&self, test: &Directive, rule: &Directive, scope: &Scope, run: &mut RewriteRun) -> bool {
         let is_tested = |word: &&String| {
             sole_name(word).is_some()
                 && test.args.first().is_some_and(|first| first.trim_matches(['(', ')']) == *word)
@@ -99,19 +107,19 @@ impl Reader<'_> {
         true
     }
 
-    fn rule(&self, directive: &Directive, when: &Condition, scope: &mut Scope, run: &mut Run) {
-        let (origin, when) = (&directive.origin, when.without(&run.stopped));
+    fn rule(&self, directive: &Directive, when: &Condition, scope: &mut Scope, run: &mut RewriteRun) {
+        let (source, when) = (&directive.source, when.without(&run.stopped));
         let (made, notes) = self.report.comments_on(|| match &*directive.name {
             "return" => Some(match self.answer(directive, scope) {
                 Ok(route) => (route, when, false),
-                Err(cause) => (self.report.unanswered(origin, &cause).into(), when.certain(), false),
+                Err(cause) => (self.report.unanswered(source, &cause).into(), when.certain(), false),
             }),
             "rewrite" => {
                 let Match { condition, groups } =
-                    pcre::matching(Subject::Path, directive.arg(0), false, origin, self.report);
+                    pcre::matching(Subject::Path, directive.arg(0), false, source, self.report);
                 let mut scope = scope.clone();
                 scope.variables.groups.extend(groups);
-                let route = self.report.keep(origin, self.rewrite(directive, &scope, run.own));
+                let route = self.report.or_lost(source, self.rewrite(directive, &scope, run.own));
                 route.map(|route| (route, when.and(&condition), directive.arg(2).is_empty()))
             }
             "break" => {
@@ -134,14 +142,14 @@ impl Reader<'_> {
             .parse()
             .map_or((302, directive.arg(0)), |status: u16| (status, directive.arg(1)));
         if matches!(status, 301 | 302 | 303 | 307 | 308) {
-            return self.jump(text, false, scope)?.redirect(status);
+            return self.new_url(text, false, scope)?.redirect(status);
         }
         if status == 444 {
-            self.report.note(&directive.origin, "Forecourt answers 403 instead of hanging up");
+            self.report.note(&directive.source, "Forecourt answers 403 instead of hanging up");
             return Ok(Settings::status(403).into());
         }
         let body = scope.variables.constant(text).unwrap_or_else(|| {
-            self.report.lost(&directive.origin, "a fixed response cannot hold variables, so it has no body");
+            self.report.lost(&directive.source, "a fixed response cannot hold variables, so it has no body");
             String::new()
         });
         let mut settings = Settings::respond(status, &body)?;
@@ -160,22 +168,22 @@ impl Reader<'_> {
         let (text, flag) = (directive.arg(1), directive.arg(2));
         let proxy = own.filter(|own| own.text("pool").is_some() && own.text("root").is_none());
         if let Some(path) = virtual_host(text) {
-            // Unless it stays in its location, the prefix is put on wherever a pool is asked.
+            // Unless the rewrite stays in its location, the prefix is later added to the routes that have a pool.
             return Ok(proxy.cloned().unwrap_or_default().with("site_path", path).into());
         }
-        let jump = self.jump(text.strip_suffix('?').unwrap_or(text), !text.ends_with('?'), scope)?;
+        let new_url = self.new_url(text.strip_suffix('?').unwrap_or(text), !text.ends_with('?'), scope)?;
         match (flag, own) {
-            ("permanent", _) => jump.redirect(301),
-            _ if flag == "redirect" || jump.is_absolute() => jump.redirect(302),
-            ("break", Some(own)) if proxy.is_some() => jump.proxy(own.clone()),
+            ("permanent", _) => new_url.redirect(301),
+            _ if flag == "redirect" || new_url.is_absolute() => new_url.redirect(302),
+            ("break", Some(own)) if proxy.is_some() => new_url.proxy(own.clone()),
             ("break", Some(own)) => {
-                let mut route = jump.rewrite()?;
+                let mut route = new_url.rewrite()?;
                 route.make_last();
                 route.settings.extend(own);
                 route.settings.retain(|key| !matches!(key, "alias" | "respond"));
                 Ok(route)
             }
-            _ => jump.rewrite(),
+            _ => new_url.rewrite(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a block says, and what it inherits from those around it.
+//! Tracks the directives in effect in a block, which are its own and those that it inherits.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,23 +7,24 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::variables::Variables;
-use super::{Reader, known};
+use super::{Translator, known};
 use crate::logic::{networks, regex};
 use crate::source::{Directive, absolute, is_among};
 
-/// A block that has one of a kind inherits none of that kind.
+/// The inherited directives. A block that has one of these inherits none of the same name.
 const INHERITED: &str = "allow deny satisfy auth_basic auth_basic_user_file limit_req valid_referers index expires add_header \
     more_set_headers more_clear_headers error_page client_max_body_size default_type disable_symlinks fastcgi_param \
     proxy_set_header proxy_ssl_trusted_certificate internal";
-/// The same, after `proxy_` or `fastcgi_`.
+/// More inherited directives, each of which starts with `proxy_` or `fastcgi_`.
 const OF_UPSTREAM: &str = "cache cache_valid cache_bypass no_cache cache_key cache_use_stale ignore_headers hide_header read_timeout connect_timeout";
 
+/// The directives in effect in one block.
 #[derive(Clone, Default)]
 pub struct Scope {
-    /// By name, but `deny` is under `allow`.
+    /// The directives by name, except that `deny` is listed under `allow` to keep their order.
     lists: BTreeMap<String, Vec<Directive>>,
     pub root: Option<PathBuf>,
-    /// With the location's prefix, if that is a plain one.
+    /// The `alias` directive, with its location's prefix if that is a plain one.
     pub alias: Option<(Option<String>, Directive)>,
     pub certificate: Option<String>,
     pub key: Option<String>,
@@ -32,35 +33,39 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// All directives of this name that are in effect.
     pub fn all(&self, name: &str) -> &[Directive] {
         self.lists.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// The last directive of this name that is in effect.
     pub fn last(&self, name: &str) -> Option<&Directive> {
         self.all(name).last()
     }
 
-    /// Unless it is `off`.
+    /// Like `last`, but `None` if the directive says `off`.
     pub fn on(&self, name: &str) -> Option<&Directive> {
         self.last(name).filter(|directive| !directive.arg(0).eq_ignore_ascii_case("off"))
     }
 
+    /// The access checks in effect that Forecourt does not have.
     pub fn foreign_guards(&self) -> impl Iterator<Item = &Directive> {
         self.lists.keys().filter(|name| known::is_foreign_guard(name)).filter_map(|name| self.on(name))
     }
 
-    /// Debian's build looks there.
+    /// The `root` in effect, or else the default of Debian's build.
     pub fn root(&self) -> PathBuf {
         self.root.clone().unwrap_or_else(|| "/usr/share/nginx/html".into())
     }
 }
 
-impl Reader<'_> {
+impl Translator<'_> {
+    /// The scope of a block within `outer`. This also reports the block's directives that have no translation.
     pub fn enter(&self, outer: &Scope, block: &[Directive]) -> Scope {
         let (mut scope, mut own) = (outer.clone(), BTreeMap::<String, Vec<Directive>>::new());
         scope.variables.enter();
         for directive in block {
-            let (name, origin) = (&*directive.name, &directive.origin);
+            let (name, source) = (&*directive.name, &directive.source);
             let file = || self.home.join(directive.arg(0)).display().to_string();
             let of_upstream = name.strip_prefix("proxy_").or(name.strip_prefix("fastcgi_"));
             match name {
@@ -73,13 +78,13 @@ impl Reader<'_> {
                 }
                 "root" => (scope.root, scope.alias) = (Some(self.folder(directive.arg(0))), None),
                 "ssl_certificate" | "ssl_certificate_key" if directive.arg(0).contains('$') => {
-                    self.report.lost(origin, "a certificate's name cannot hold variables");
+                    self.report.lost(source, "a certificate's name cannot hold variables");
                 }
                 "ssl_certificate" => scope.certificate = Some(file()),
                 "ssl_certificate_key" => scope.key = Some(file()),
                 "set_real_ip_from" => match networks::parse(directive.arg(0)) {
                     Some(networks) => scope.trusts.extend(networks),
-                    None => self.report.lost(origin, "`trusted_proxies` takes only addresses"),
+                    None => self.report.lost(source, "`trusted_proxies` takes only addresses"),
                 },
                 "real_ip_header"
                     if is_among(
@@ -87,7 +92,7 @@ impl Reader<'_> {
                         &directive.arg(0).to_lowercase(),
                     ) => {}
                 "real_ip_header" => {
-                    self.report.note(origin, "the visitor's address is taken from X-Forwarded-For")
+                    self.report.note(source, "the visitor's address is taken from X-Forwarded-For")
                 }
                 "proxy_pass" | "fastcgi_pass" | "try_files" | "limit_except" => {}
                 _ if known::is_foreign_handler(name) => {}
@@ -106,13 +111,15 @@ impl Reader<'_> {
         scope
     }
 
-    /// A relative one starts at the folder that nginx was built with.
+    /// Resolves a directory's name. A relative one starts at the configuration's directory, or else at the prefix that
+    /// nginx was built with.
     pub fn folder(&self, name: &str) -> PathBuf {
-        let places = [self.home.join(name), PathBuf::from("/usr/share/nginx").join(name)];
-        absolute(places.iter().find(|place| place.exists()).unwrap_or(&places[0]))
+        let paths = [self.home.join(name), PathBuf::from("/usr/share/nginx").join(name)];
+        absolute(paths.iter().find(|path| path.exists()).unwrap_or(&paths[0]))
     }
 }
 
+/// Parses a time in nginx's syntax.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let wrong = || format!("`{text}` is not a length of time");
     if !regex!(r"^(\d{1,10}(ms|[smhdwMy])? ?)+$").is_match(text) {

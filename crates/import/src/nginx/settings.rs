@@ -1,16 +1,17 @@
-//! All that a location says besides what answers, and its headers and error pages in particular.
+//! Translates a location's settings other than its handler, such as its headers and error pages.
 
-use super::Reader;
+use super::Translator;
 use super::location::{Location, Locations};
 use super::scope::{Scope, duration};
 use super::variables::sole_name;
 use crate::logic::{Case, Pattern, regex};
-use crate::model::{Route, Settings, is_forwarding, is_ours, size, span};
+use crate::model::{Route, Settings, is_cache_header, is_forwarding, size, span};
 use crate::source::Directive;
 
 const YEAR: u64 = 365 * 86_400;
 
-impl Reader<'_> {
+impl Translator<'_> {
+    /// The routes for a location's settings, and for its guards if `has_guards` is set.
     pub fn settings(&self, location: &Location, all: &Locations, has_guards: bool) -> Vec<Route> {
         let scope = &location.scope;
         let mut routes = self.response_settings(scope, all);
@@ -20,25 +21,29 @@ impl Reader<'_> {
         let mut own = Settings::default();
         if let Some(limit) = scope.last("client_max_body_size") {
             let bytes = limit.arg(0).parse::<forecourt_config::Size>();
-            let bytes =
-                self.report.keep(&limit.origin, bytes).map(|size| if size.0 == 0 { 1 << 40 } else { size.0 });
+            let bytes = self
+                .report
+                .or_lost(&limit.source, bytes)
+                .map(|size| if size.0 == 0 { 1 << 40 } else { size.0 });
             bytes.into_iter().for_each(|bytes| own.set("max_body", size(bytes)));
         }
         for header in scope.all("proxy_set_header").iter().filter(|_| location.own("proxy_pass").is_some()) {
-            self.report.keep(&header.origin, self.request_header(header, scope, &mut own));
+            self.report.or_lost(&header.source, self.request_header(header, scope, &mut own));
         }
         // A script may be reached by way of any location.
         let php = all.ordered.iter().find(|other| other.own("fastcgi_pass").is_some());
-        let (module, source) = match location.own("proxy_pass") {
+        let (module, passing) = match location.own("proxy_pass") {
             Some(_) => ("proxy", Some(location)),
             None => ("fastcgi", Some(location).filter(|own| own.own("fastcgi_pass").is_some()).or(php)),
         };
-        if let Some(source) = source {
-            let variables = scope.variables.or(&source.scope.variables);
-            let mut scope = source.scope.clone();
+        if let Some(passing) = passing {
+            let variables = scope.variables.or(&passing.scope.variables);
+            let mut scope = passing.scope.clone();
             scope.variables = variables;
-            for hidden in
-                scope.all(&format!("{module}_hide_header")).iter().filter(|hidden| !is_ours(hidden.arg(0)))
+            for hidden in scope
+                .all(&format!("{module}_hide_header"))
+                .iter()
+                .filter(|hidden| !is_cache_header(hidden.arg(0)))
             {
                 if !routes.iter().any(|route| {
                     route
@@ -46,7 +51,8 @@ impl Reader<'_> {
                         .keys()
                         .any(|key| key.to_lowercase().ends_with(&hidden.arg(0).to_lowercase()))
                 }) {
-                    self.report.keep(&hidden.origin, own.set_header("response_headers", hidden.arg(0), None));
+                    self.report
+                        .or_lost(&hidden.source, own.set_header("response_headers", hidden.arg(0), None));
                 }
             }
             routes.extend(self.cache(module, &scope));
@@ -55,7 +61,7 @@ impl Reader<'_> {
         routes
     }
 
-    /// Those that a `return` gets too.
+    /// The routes for those settings that also apply to a `return`.
     pub fn response_settings(&self, scope: &Scope, all: &Locations) -> Vec<Route> {
         let mut own = Settings::default();
         if let Some(expires) = scope.on("expires") {
@@ -65,7 +71,7 @@ impl Reader<'_> {
                 time => duration(time.trim_start_matches('+')),
             };
             self.report
-                .keep(&expires.origin, time)
+                .or_lost(&expires.source, time)
                 .into_iter()
                 .for_each(|time| own.set("expires", span(time)));
         }
@@ -78,8 +84,8 @@ impl Reader<'_> {
             };
             for (name, value) in pairs {
                 let outcome = match scope.variables.constant(value.trim()) {
-                    _ if is_ours(name) || value.contains("$upstream_cache_status") => {
-                        self.report.needless(&directive.origin);
+                    _ if is_cache_header(name) || value.contains("$upstream_cache_status") => {
+                        self.report.needless(&directive.source);
                         Ok(())
                     }
                     _ if name.starts_with('-') => {
@@ -91,12 +97,12 @@ impl Reader<'_> {
                     Some(value) => own.set_header("response_headers", name, Some(&value)),
                     None => Err("a header's value cannot hold variables".into()),
                 };
-                self.report.keep(&directive.origin, outcome);
+                self.report.or_lost(&directive.source, outcome);
             }
         }
         own.settle_lifetime();
         for page in scope.all("error_page") {
-            self.report.keep(&page.origin, self.error_page(page, all, &mut own));
+            self.report.or_lost(&page.source, self.error_page(page, all, &mut own));
         }
         vec![own.into()]
     }
@@ -128,7 +134,7 @@ impl Reader<'_> {
         };
         if !file.is_file() && file.parent().is_some_and(std::path::Path::is_dir) {
             self.report.note(
-                &directive.origin,
+                &directive.source,
                 format!("there is no {}, so the page is Forecourt's own", file.display()),
             );
             return Ok(());
@@ -153,14 +159,14 @@ impl Reader<'_> {
         let is_stated_scheme = name.eq_ignore_ascii_case("x-forwarded-proto") && value == "https";
         match scope.variables.constant(value) {
             _ if (is_forwarding(name) && !is_stated_scheme) || is_passed_on || is_own_host => {
-                self.report.needless(&header.origin)
+                self.report.needless(&header.source)
             }
             Some(value) => settings.set_header("request_headers", name, Some(&value))?,
             None if value == "$proxy_host" => {
                 return Err("write the server's name for `Host` into `request_headers`".into());
             }
             None => {
-                // The application believes it, so a visitor must not get to write it.
+                // The application trusts this header, so a visitor must not be able to set it.
                 settings.set_header("request_headers", name, None)?;
                 return Err("a header's value cannot hold variables, so the header is removed".into());
             }

@@ -1,20 +1,20 @@
-//! `try_files`.
+//! Translates `try_files` into `fallback` where that says the same, and into conditions on files otherwise.
 
 use std::path::Path;
 
-use super::Reader;
-use super::location::{Kind, Location, Locations};
+use super::Translator;
+use super::location::{Location, Locations, MatchKind};
 use super::scope::Scope;
 use crate::logic::precedence::{self, within};
-use crate::logic::{Case, Condition, Pattern, Sign, regex};
-use crate::model::{Jump, Route, Settings};
+use crate::logic::{Case, Condition, Fact, Pattern, regex};
+use crate::model::{NewUrl, Route, Settings};
 use crate::source::Directive;
 
-/// Of named locations that lead to each other.
+/// The longest chain of named locations that lead to each other.
 const MAX_DETOURS: usize = 4;
 
-impl Reader<'_> {
-    /// The handlers, and the settings of the named location that it may end in.
+impl Translator<'_> {
+    /// The handlers for `try_files`, and the settings of the named location that it may end in.
     pub fn try_files(
         &mut self,
         tries: &Directive,
@@ -32,7 +32,7 @@ impl Reader<'_> {
         let is_own = |name: &&str| {
             matches!(name.replace("${uri}", "$uri").as_str(), "$uri" | "$uri/" | "$fastcgi_script_name")
         };
-        // Otherwise the file that a path names is not served, though it is there.
+        // Without `$uri` in the list, the file that a path names is not served even if it exists.
         let tries_own_file = names.iter().any(|name| is_own(name) && !name.ends_with('/'));
         let is_plain = tries_own_file
             && names.iter().all(is_own)
@@ -41,7 +41,7 @@ impl Reader<'_> {
         let named = all
             .named
             .iter()
-            .find(|other| other.kind == Kind::Named((*last).into()))
+            .find(|other| other.kind == MatchKind::Named((*last).into()))
             .filter(|_| detours < MAX_DETOURS);
         let detour = named.map(|named| precedence::first_wins(&self.blocks(named, all, detours + 1)));
         let (detour_handlers, mut settings): (Vec<_>, Vec<_>) =
@@ -55,13 +55,16 @@ impl Reader<'_> {
             let (path, is_folder) = name.strip_suffix('/').map_or((*name, false), |path| (path, true));
             let found = self.path_template(path, scope).and_then(|template| match &scope.alias {
                 Some(_) => Err("Forecourt cannot ask for a file under an alias".into()),
-                None if is_folder => Ok(Sign::Folder(scope.root(), template)),
-                None => Ok(Sign::File(scope.root(), template)),
+                None if is_folder => Ok(Fact::Folder(scope.root(), template)),
+                None => Ok(Fact::File(scope.root(), template)),
             });
-            let Some(found) = self.report.keep(&tries.origin, found).map(Condition::from) else { continue };
+            let Some(found) = self.report.or_lost(&tries.source, found).map(Condition::from) else {
+                continue;
+            };
             if !is_own(name)
-                && let Some(mut route) =
-                    self.report.keep(&tries.origin, self.jump(name, true, scope).and_then(Jump::rewrite))
+                && let Some(mut route) = self
+                    .report
+                    .or_lost(&tries.source, self.new_url(name, true, scope).and_then(NewUrl::rewrite))
             {
                 route.make_last();
                 route.settings.extend(&content.settings);
@@ -75,13 +78,14 @@ impl Reader<'_> {
             Some("404") if tries_own_file && content.settings.text("root").is_some() => Vec::new(),
             Some(status) => Vec::from_iter(
                 self.report
-                    .keep(&tries.origin, Settings::respond(status.parse().unwrap_or(0), ""))
+                    .or_lost(&tries.source, Settings::respond(status.parse().unwrap_or(0), ""))
                     .map(Route::from),
             ),
             None if last.starts_with('@') && named.is_none() => vec![Settings::status(500).into()],
             None if last.starts_with('@') => detour_handlers,
             None => Vec::from_iter(
-                self.report.keep(&tries.origin, self.jump(last, false, scope).and_then(Jump::rewrite)),
+                self.report
+                    .or_lost(&tries.source, self.new_url(last, false, scope).and_then(NewUrl::rewrite)),
             ),
         };
         routes.extend(within(&missing, &ends));
@@ -90,7 +94,8 @@ impl Reader<'_> {
         (routes, settings)
     }
 
-    /// Whether `fallback`, or a pool beside the root, says what happens to a path that names no file.
+    /// Expresses the last argument of `try_files` as `fallback`, or as a pool beside the root. Returns `false` if
+    /// neither fits.
     fn fold_last(&self, last: &str, detour: &[Route], content: &mut Route, all: &Locations) -> bool {
         if let [Route { when, settings, .. }] = detour
             && when.is_always()

@@ -1,21 +1,23 @@
-//! `proxy_pass`, `fastcgi_pass`, and the servers that they name.
+//! Translates `proxy_pass`, `fastcgi_pass`, and the servers that they name.
 
 use std::time::Duration;
 
-use super::Reader;
-use super::location::{Kind, Location};
+use super::Translator;
+use super::location::{Location, MatchKind};
 use super::scope::{Scope, duration};
 use crate::logic::regex;
-use crate::model::{FORMER_HOST, Jump, Member, Piece, Pool, Route, Settings, span, table, virtual_host};
+use crate::model::{
+    FORMER_HOST, NewUrl, Pool, PoolMember, Route, Settings, UrlPart, span, table, virtual_host,
+};
 use crate::source::Directive;
 
-/// The scheme, the server, and the path if there is one.
+/// Splits a proxy's URL into its scheme, its server, and its path, which may be empty.
 fn split(text: &str) -> Option<(&str, &str, &str)> {
     let found = regex!(r"^(https?)://(?:(unix:[^:]+):?|([^/$]+))(.*)$").captures(text)?;
     Some((found.get(1)?.as_str(), found.get(2).or(found.get(3))?.as_str(), found.get(4)?.as_str()))
 }
 
-impl Reader<'_> {
+impl Translator<'_> {
     /// Records the `Host` that nginx sent, unless that was the visitor's.
     fn note_host(&self, server: &str, scope: &Scope, settings: &mut Settings) -> Result<(), String> {
         let header =
@@ -31,6 +33,7 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// The route for a `proxy_pass`.
     pub fn proxy(&mut self, pass: &Directive, location: &Location) -> Result<Route, String> {
         let text = self.with_fixed_server(pass, &location.scope);
         let (scheme, server, path) = split(&text).ok_or("the server is not a fixed one")?;
@@ -39,30 +42,34 @@ impl Reader<'_> {
         if let Some(site_path) = virtual_host(path) {
             return Ok(settings.with("site_path", site_path).into());
         }
-        let jump = match &location.kind {
+        let new_url = match &location.kind {
             _ if path.is_empty() => return Ok(settings.into()),
-            _ if pass.arg(0).contains('$') => self.jump(path, false, &location.scope)?,
-            Kind::Prefix(prefix) | Kind::Exact(prefix) if prefix == path => return Ok(settings.into()),
-            Kind::Prefix(prefix) => Jump::moving(prefix, path)?,
-            Kind::Exact(_) => Jump::new(&[Piece::Text(path.into())], true)?,
+            _ if pass.arg(0).contains('$') => self.new_url(path, false, &location.scope)?,
+            MatchKind::Prefix(prefix) | MatchKind::Exact(prefix) if prefix == path => {
+                return Ok(settings.into());
+            }
+            MatchKind::Prefix(prefix) => NewUrl::moving(prefix, path)?,
+            MatchKind::Exact(_) => NewUrl::new(&[UrlPart::Text(path.into())], true)?,
             _ => return Err("a location with a pattern cannot name a path".into()),
         };
         if location.scope.last("proxy_redirect").is_none()
-            && !jump.changes_nothing()
-            && !matches!(location.kind, Kind::Exact(_))
+            && !new_url.changes_nothing()
+            && !matches!(location.kind, MatchKind::Exact(_))
         {
             self.report
-                .note(&pass.origin, "the paths in the application's redirects are passed on as they are");
+                .note(&pass.source, "the paths in the application's redirects are passed on as they are");
         }
-        jump.proxy(settings)
+        new_url.proxy(settings)
     }
 
-    /// People put the server into a variable to have its name looked up again, as we do anyway.
+    /// The directive's argument with its constant variables filled in. People use a variable to make nginx resolve the
+    /// name again, which Forecourt does anyway.
     fn with_fixed_server(&self, pass: &Directive, scope: &Scope) -> String {
         let fill = |found: &regex::Captures| scope.variables.constant(&found[0]).unwrap_or(found[0].into());
         regex!(r"\$\{?\w+\}?").replace_all(pass.arg(0), fill).into()
     }
 
+    /// Adds the pool that a directive such as `fastcgi_pass` names, and returns the pool's name.
     pub fn pool_of(&mut self, pass: &Directive, scope: &Scope, scheme: &str) -> Result<String, String> {
         let server = Some(self.with_fixed_server(pass, scope)).filter(|server| !server.contains('$'));
         self.pool(scheme, &server.ok_or("the server is not a fixed one")?, scope, scheme)
@@ -74,12 +81,12 @@ impl Reader<'_> {
             None => Pool::single(scheme, server),
         });
         let mut pool = Pool { notes, ..pool? };
-        for (theirs, ours, usual) in
+        for (theirs, ours, default) in
             [("read_timeout", "timeout", 60), ("connect_timeout", "connect_timeout", 5)]
         {
             let Some(directive) = scope.last(&format!("{module}_{theirs}")) else { continue };
-            let time = self.report.keep(&directive.origin, duration(directive.arg(0)));
-            time.filter(|time| *time != Duration::from_secs(usual))
+            let time = self.report.or_lost(&directive.source, duration(directive.arg(0)));
+            time.filter(|time| *time != Duration::from_secs(default))
                 .into_iter()
                 .for_each(|time| pool.allow_time(ours, time));
         }
@@ -96,9 +103,9 @@ impl Reader<'_> {
             ..Pool::default()
         };
         for directive in upstream.children() {
-            let origin = &directive.origin;
+            let source = &directive.source;
             match (&*directive.name, directive.arg(0)) {
-                ("server", _) => _ = self.report.keep(origin, self.member(directive, scheme, &mut pool)),
+                ("server", _) => _ = self.report.or_lost(source, self.member(directive, scheme, &mut pool)),
                 ("least_conn" | "least_time" | "fair", _) => pool.settings.set("balance", "least_busy"),
                 ("ip_hash", _) | ("hash", "$remote_addr" | "$binary_remote_addr") => {
                     pool.settings.set("balance", "client_ip")
@@ -107,7 +114,7 @@ impl Reader<'_> {
                     pool.settings.set("sticky", &key["$cookie_".len()..])
                 }
                 ("hash", _) => {
-                    self.report.lost(origin, "Forecourt hashes only on a cookie or the client's address")
+                    self.report.lost(source, "Forecourt hashes only on a cookie or the client's address")
                 }
                 ("sticky", "cookie") => pool
                     .settings
@@ -115,25 +122,25 @@ impl Reader<'_> {
                 (name, _)
                     if name.starts_with("keepalive") || matches!(name, "zone" | "random" | "resolver") =>
                 {
-                    self.report.needless(origin)
+                    self.report.needless(source)
                 }
-                _ => self.report.unknown(origin),
+                _ => self.report.unknown(source),
             }
         }
-        pool.settled()
+        pool.normalised()
     }
 
     fn member(&self, directive: &Directive, scheme: &str, pool: &mut Pool) -> Result<(), String> {
         let address = directive.arg(0);
         let has_port = address.starts_with("unix:") || regex!(r":\d+$").is_match(address);
         let mut member =
-            Member::new(scheme, &if has_port { address.into() } else { format!("{address}:80") })?;
+            PoolMember::new(scheme, &if has_port { address.into() } else { format!("{address}:80") })?;
         for option in directive.args.iter().skip(1) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             let number = || value.parse::<u32>().map_err(|_| format!("`{value}` is not a number"));
             match name {
                 "down" => {
-                    self.report.needless(&directive.origin);
+                    self.report.needless(&directive.source);
                     return Ok(());
                 }
                 "backup" => member.is_backup = true,
@@ -144,7 +151,7 @@ impl Reader<'_> {
                 "fail_timeout" => pool.settings.set("eject.for", span(duration(value)?)),
                 "slow_start" => pool.settings.set("slow_start", span(duration(value)?)),
                 "resolve" | "max_conns" => {}
-                _ => self.report.lost(&directive.origin, format!("Forecourt has nothing like `{name}`")),
+                _ => self.report.lost(&directive.source, format!("Forecourt has nothing like `{name}`")),
             }
         }
         pool.add(member);

@@ -1,35 +1,38 @@
-//! Variables, as `set` defines them and as destinations use them.
+//! Tracks the variables that `set` defines, and translates destinations that use variables.
 
 use std::collections::BTreeMap;
 
-use super::Reader;
+use super::Translator;
 use super::scope::Scope;
 use crate::logic::pcre::Match;
 use crate::logic::{Condition, Pattern, Subject, regex};
-use crate::model::{Jump, Piece};
+use crate::model::{NewUrl, UrlPart};
 use crate::source::Directive;
 
-/// The values that a variable may have. The first whose condition holds is the one.
-pub type Values = Vec<(Match, String)>;
+/// The values that a variable may have. It has the first whose condition holds.
+pub type Assignments = Vec<(Match, String)>;
 
+/// The variables that are known at some point in a block.
 #[derive(Clone, Default)]
 pub struct Variables {
-    set: BTreeMap<String, Values>,
-    /// As they were at the start of the block.
-    inherited: BTreeMap<String, Values>,
-    /// The patterns that have matched on the way here, the last one last.
+    set: BTreeMap<String, Assignments>,
+    /// The variables as they were at the start of the block.
+    inherited: BTreeMap<String, Assignments>,
+    /// The patterns that have matched on the way here, in order.
     pub groups: Vec<(Subject, Pattern)>,
 }
 
+/// The pattern for a variable in a text.
 pub fn variable() -> &'static regex::Regex {
     regex!(r"\$(?:\{(\w+)\}|(\d)|(\w+))")
 }
 
+/// The variable's name in a match of [`variable`].
 pub fn name_in<'t>(found: &regex::Captures<'t>) -> &'t str {
     found.iter().skip(1).flatten().next().map_or("", |name| name.as_str())
 }
 
-/// If the text is one variable, and nothing else.
+/// The variable's name in lower case, if the text is one variable and nothing else.
 pub fn sole_name(text: &str) -> Option<String> {
     variable()
         .captures(text)
@@ -38,11 +41,12 @@ pub fn sole_name(text: &str) -> Option<String> {
 }
 
 impl Variables {
+    /// Begins a nested block.
     pub fn enter(&mut self) {
         self.inherited = self.set.clone();
     }
 
-    /// Takes back a block's own `set`s, so that its rules can meet them in their order.
+    /// Undoes a block's own `set`s, so that its rules can meet them in their order.
     pub fn rewind(&mut self, block: &[Directive]) {
         let sets = block.iter().filter(|directive| directive.name == "set");
         for name in sets.filter_map(|directive| sole_name(directive.arg(0))) {
@@ -51,9 +55,10 @@ impl Variables {
         }
     }
 
-    /// A value that builds on the variable's own is how people spell "and".
-    pub fn set(&mut self, directive: &Directive, when: &Condition, reader: &Reader) {
-        let Some(name) = sole_name(directive.arg(0)) else { return reader.report.unknown(&directive.origin) };
+    /// Applies a `set` under a condition. People write "and" as a value that builds on the variable's old value, so
+    /// that is followed too.
+    pub fn set(&mut self, directive: &Directive, when: &Condition, reader: &Translator) {
+        let Some(name) = sole_name(directive.arg(0)) else { return reader.report.unknown(&directive.source) };
         let earlier = self.set.remove(&name).unwrap_or_default();
         let fill = |old: &str| {
             let own = |found: &regex::Captures| {
@@ -61,7 +66,7 @@ impl Variables {
             };
             variable().replace_all(directive.arg(1), own).into_owned()
         };
-        let mut values = Values::new();
+        let mut values = Assignments::new();
         if fill("") != directive.arg(1) {
             values.extend(
                 earlier.iter().take(64).map(|(old, value)| (old.condition.and(when).into(), fill(value))),
@@ -72,16 +77,16 @@ impl Variables {
         self.set.insert(name, values);
     }
 
-    pub fn get(&self, name: &str) -> Option<&Values> {
+    pub fn get(&self, name: &str) -> Option<&Assignments> {
         self.set.get(name)
     }
 
-    /// With the other's for those that it lacks.
+    /// These variables, and those of `other` that they lack.
     pub fn or(&self, other: &Self) -> Self {
         Self { set: other.set.clone().into_iter().chain(self.set.clone()).collect(), ..Self::default() }
     }
 
-    /// The text with its variables filled in, if each is always the same.
+    /// The text with its variables filled in, if each always has the same value.
     pub fn constant(&self, text: &str) -> Option<String> {
         let fill = |found: &regex::Captures| match self
             .set
@@ -98,10 +103,10 @@ impl Variables {
     }
 }
 
-impl Reader<'_> {
-    /// For a sign.
+impl Translator<'_> {
+    /// Translates a path for a `file` or `folder` condition.
     pub fn path_template(&self, text: &str, scope: &Scope) -> Result<String, String> {
-        let route = self.jump(text, true, scope)?.rewrite()?;
+        let route = self.new_url(text, true, scope)?.rewrite()?;
         let path = route
             .settings
             .destination("rewrite")
@@ -109,15 +114,16 @@ impl Reader<'_> {
         path.map(str::to_owned).ok_or_else(|| format!("Forecourt cannot ask for the file `{text}`"))
     }
 
-    pub fn jump(&self, text: &str, keeps_query: bool, scope: &Scope) -> Result<Jump, String> {
-        Jump::new(&self.pieces(text, scope, 0)?, keeps_query)
+    /// Translates a destination.
+    pub fn new_url(&self, text: &str, keeps_query: bool, scope: &Scope) -> Result<NewUrl, String> {
+        NewUrl::new(&self.pieces(text, scope, 0)?, keeps_query)
     }
 
-    fn pieces(&self, text: &str, scope: &Scope, depth: usize) -> Result<Vec<Piece>, String> {
+    fn pieces(&self, text: &str, scope: &Scope, depth: usize) -> Result<Vec<UrlPart>, String> {
         let (mut pieces, mut end) = (Vec::new(), 0);
         for found in variable().captures_iter(text) {
             let (whole, name) = (found.get_match(), name_in(&found));
-            pieces.push(Piece::Text(text[end..whole.start()].into()));
+            pieces.push(UrlPart::Text(text[end..whole.start()].into()));
             end = whole.end();
             let is_number = name.starts_with(|letter: char| letter.is_ascii_digit());
             let group = scope
@@ -132,34 +138,34 @@ impl Reader<'_> {
                 (_, Some((Subject::Target, pattern)), _) if !pattern.as_str().contains(r"\?") => {
                     let takes_rest = regex!(r"\.[*+]\)\$?$").is_match(pattern.as_str())
                         && !pattern.has_group(&(name.parse().unwrap_or(9) + 1).to_string());
-                    [Piece::Group(Subject::Path, pattern.clone(), name.into())]
+                    [UrlPart::Group(Subject::Path, pattern.clone(), name.into())]
                         .into_iter()
-                        .chain(takes_rest.then_some(Piece::Query))
+                        .chain(takes_rest.then_some(UrlPart::Query))
                         .collect()
                 }
                 (_, Some((subject, pattern)), _) => {
-                    vec![Piece::Group(subject.clone(), pattern.clone(), name.into())]
+                    vec![UrlPart::Group(subject.clone(), pattern.clone(), name.into())]
                 }
                 (_, _, Some((when, value))) if when.condition.is_always() && depth < 3 => {
                     self.pieces(value, scope, depth + 1)?
                 }
-                ("uri" | "document_uri" | "fastcgi_script_name", ..) => vec![Piece::Variable("path")],
-                ("request_uri", ..) => vec![Piece::Variable("path"), Piece::Query],
-                ("args" | "query_string" | "is_args", ..) => vec![Piece::Query],
-                ("host" | "http_host", ..) => vec![Piece::Variable("host")],
+                ("uri" | "document_uri" | "fastcgi_script_name", ..) => vec![UrlPart::Variable("path")],
+                ("request_uri", ..) => vec![UrlPart::Variable("path"), UrlPart::Query],
+                ("args" | "query_string" | "is_args", ..) => vec![UrlPart::Query],
+                ("host" | "http_host", ..) => vec![UrlPart::Variable("host")],
                 ("server_name", ..) => vec![
                     self.server_names
                         .first()
                         .filter(|name| !name.starts_with('*'))
                         .cloned()
-                        .map_or(Piece::Variable("host"), Piece::Text),
+                        .map_or(UrlPart::Variable("host"), UrlPart::Text),
                 ],
-                ("server_port", ..) => vec![Piece::Text(self.port.to_string())],
-                ("scheme", ..) => vec![Piece::Variable("scheme")],
+                ("server_port", ..) => vec![UrlPart::Text(self.port.to_string())],
+                ("scheme", ..) => vec![UrlPart::Variable("scheme")],
                 _ => return Err(format!("a destination cannot hold `${name}`")),
             });
         }
-        pieces.push(Piece::Text(text[end..].into()));
+        pieces.push(UrlPart::Text(text[end..].into()));
         Ok(pieces)
     }
 }

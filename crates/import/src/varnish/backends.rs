@@ -1,15 +1,16 @@
-//! Backends, directors and probes.
+//! Translates Varnish's backends, directors and probes into pools.
 
 use std::time::Duration;
 
 use super::parse::{Statement, Token};
-use super::{Reader, duration};
+use super::{Translator, duration};
 use crate::logic::regex;
-use crate::model::{Member, Pool, span};
+use crate::model::{Pool, PoolMember, span};
 
 const MAX_NESTING: usize = 4;
 
-impl Reader<'_> {
+impl Translator<'_> {
+    /// The name of the backend that gets requests for which VCL chooses none.
     pub fn default_backend(&self) -> Option<&str> {
         let first =
             self.top.iter().find(|statement| statement.word(0) == "backend" && statement.block.is_some());
@@ -19,13 +20,13 @@ impl Reader<'_> {
             .map(|backend| backend.word(1))
     }
 
-    /// For a backend or a director. `key` is what a hashing one is given.
+    /// Adds the pool for a backend or a director, and returns its name. `key` is the argument of a hashing director.
     pub fn pool(&mut self, name: &str, key: &str) -> Result<String, String> {
         let mut pool =
             Pool { name: if name == "default" { "app".into() } else { name.into() }, ..Pool::default() };
         let (outcome, notes) = self.report.comments_on(|| self.add(name, key, (1, false), &mut pool, 0));
         pool.notes = notes;
-        Ok(self.model.add_pool(outcome.and(pool.settled())?))
+        Ok(self.model.add_pool(outcome.and(pool.normalised())?))
     }
 
     fn add(
@@ -38,7 +39,7 @@ impl Reader<'_> {
     ) -> Result<(), String> {
         if let Some(backend) = self.declared("backend", name) {
             let member = self.member(backend, pool)?;
-            pool.add(Member { weight, is_backup, ..member });
+            pool.add(PoolMember { weight, is_backup, ..member });
             return Ok(());
         }
         let (kind, members) = self
@@ -50,14 +51,14 @@ impl Reader<'_> {
             pool.settings.set("balance", if by_client { "client_ip" } else { "round_robin" });
         }
         if matches!(kind, "hash" | "shard") && !by_client {
-            let origin = &self
+            let source = &self
                 .subs
                 .get("vcl_init")
                 .and_then(|subs| subs.first().copied())
                 .or(self.declared("director", name))
-                .map(|found| found.origin.clone());
+                .map(|found| found.source.clone());
             self.report.lost(
-                &origin.clone().unwrap_or_default(),
+                &source.clone().unwrap_or_default(),
                 format!(
                     "`{name}` takes turns, since Forecourt hashes only on a cookie or the client's address"
                 ),
@@ -75,7 +76,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Its kind, and its members with their weights.
+    /// A director's kind, and its members with their weights.
     fn director(&self, name: &str) -> Option<(&str, Vec<(&str, u64)>)> {
         let weight = |text: &str| text.parse::<f64>().map_or(1, |weight| (weight as u64).max(1));
         if let Some(director) = self.declared("director", name) {
@@ -104,7 +105,7 @@ impl Reader<'_> {
         Some((kind, members.collect()))
     }
 
-    fn member(&self, backend: &Statement, pool: &mut Pool) -> Result<Member, String> {
+    fn member(&self, backend: &Statement, pool: &mut Pool) -> Result<PoolMember, String> {
         for field in backend.children() {
             let outcome = match field.field_name() {
                 "host" | "port" | "path" => Ok(()),
@@ -121,12 +122,12 @@ impl Reader<'_> {
                     .map_err(|_| "this is not a number".into()),
                 "probe" => Ok(()),
                 "host_header" | "saintmode_threshold" => {
-                    self.report.needless(&field.origin);
+                    self.report.needless(&field.source);
                     Ok(())
                 }
                 _ => Err("Forecourt has nothing like it".into()),
             };
-            self.report.keep(&field.origin, outcome);
+            self.report.or_lost(&field.source, outcome);
         }
         let own = backend.field("probe");
         let probe = own
@@ -143,10 +144,11 @@ impl Reader<'_> {
             (_, host, Some(port)) => format!("{host}:{port}"),
             (_, host, None) => host.into(),
         };
-        Member::new("http", &address)
+        PoolMember::new("http", &address)
     }
 
-    /// Varnish wants so many good probes among the last few. Failures and successes in a row come to much the same.
+    /// Translates a probe. Varnish wants a number of good probes among the last few, which is approximated by `rise`
+    /// and `fall`.
     fn health(&self, probe: &Statement, pool: &mut Pool) {
         let lines: Vec<_> = probe
             .field("request")
@@ -159,14 +161,14 @@ impl Reader<'_> {
             .field("url")
             .map(Statement::first_value)
             .or(lines.first().and_then(|line| line.split(' ').nth(1)));
-        let number = |name, usual: u32| {
-            probe.field(name).and_then(|field| field.first_value().parse().ok()).unwrap_or(usual)
+        let number = |name, default: u32| {
+            probe.field(name).and_then(|field| field.first_value().parse().ok()).unwrap_or(default)
         };
-        let time = |name, usual| {
+        let time = |name, default| {
             probe
                 .field(name)
                 .and_then(|field| duration(field.value()).ok())
-                .unwrap_or(Duration::from_secs(usual))
+                .unwrap_or(Duration::from_secs(default))
         };
         let (window, threshold, settings) = (number("window", 8), number("threshold", 3), &mut pool.settings);
         settings.set("health.path", path.filter(|path| path.starts_with('/')).unwrap_or("/"));

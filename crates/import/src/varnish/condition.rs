@@ -1,12 +1,12 @@
-//! VCL's conditions.
+//! Translates VCL's conditions and ACLs.
 
 use ipnet::IpNet;
 
-use super::Reader;
+use super::Translator;
 use super::parse::Token;
 use crate::logic::pcre::{self, Operand};
 use crate::logic::{Condition, Subject, networks, regex};
-use crate::report::{Origin, Report};
+use crate::report::{Reporter, SourceLine};
 use crate::source::MAX_DEPTH;
 
 fn subject(name: &str) -> Option<Subject> {
@@ -17,17 +17,18 @@ fn subject(name: &str) -> Option<Subject> {
     }
 }
 
-/// Splits at each of these signs that is in no brackets.
-fn split<'t>(tokens: &'t [Token], sign: &str) -> Vec<&'t [Token]> {
+/// Splits the tokens at each occurrence of this operator outside brackets.
+fn split<'t>(tokens: &'t [Token], symbol: &str) -> Vec<&'t [Token]> {
     let mut depth = 0;
     let splits = |token: &Token| {
         depth += i32::from(token.word() == "(") - i32::from(token.word() == ")");
-        depth == 0 && token.word() == sign
+        depth == 0 && token.word() == symbol
     };
     tokens.split(splits).collect()
 }
 
-/// A pattern for the URL as one for the path, where it asks only about that. Ours see every spelling of a path.
+/// Turns a pattern for the URL into one for the path, if it is only about the path. A path pattern covers every
+/// spelling of a path.
 pub fn for_path(text: &str) -> Option<String> {
     let text =
         regex!(r"\(\\\?[^()]*\)\?\$$|\(\\\?(\.\*)?\|\$\)\$?$|\(\$\|\\\?(\.\*)?\)$").replace(text, "$$");
@@ -37,54 +38,55 @@ pub fn for_path(text: &str) -> Option<String> {
     (is_in_path && !is_about_query).then_some(text)
 }
 
-impl Reader<'_> {
-    pub fn condition(&self, tokens: &[Token], origin: &Origin) -> Condition {
-        self.alternatives(tokens, origin, 0)
+impl Translator<'_> {
+    /// Translates the tokens of a condition.
+    pub fn condition(&self, tokens: &[Token], source: &SourceLine) -> Condition {
+        self.alternatives(tokens, source, 0)
     }
 
-    fn alternatives(&self, tokens: &[Token], origin: &Origin, depth: usize) -> Condition {
+    fn alternatives(&self, tokens: &[Token], source: &SourceLine, depth: usize) -> Condition {
         let all = |part| {
             split(part, "&&")
                 .into_iter()
-                .fold(Condition::always(), |all, term| all.and(&self.term(term, origin, depth)))
+                .fold(Condition::always(), |all, term| all.and(&self.term(term, source, depth)))
         };
         split(tokens, "||").into_iter().fold(Condition::NEVER, |any, part| any.either(&all(part)))
     }
 
-    fn term(&self, tokens: &[Token], origin: &Origin, depth: usize) -> Condition {
+    fn term(&self, tokens: &[Token], source: &SourceLine, depth: usize) -> Condition {
         let unknown = || Condition::unknown(&format!("{tokens:?}"));
         match tokens {
             _ if depth > MAX_DEPTH => unknown(),
-            [first, rest @ ..] if first.word() == "!" => self.term(rest, origin, depth + 1).not(),
+            [first, rest @ ..] if first.word() == "!" => self.term(rest, source, depth + 1).not(),
             [first, inside @ .., last] if (first.word(), last.word()) == ("(", ")") => {
-                self.alternatives(inside, origin, depth + 1)
+                self.alternatives(inside, source, depth + 1)
             }
-            _ => self.comparison(tokens, origin).unwrap_or_else(unknown),
+            _ => self.comparison(tokens, source).unwrap_or_else(unknown),
         }
     }
 
-    fn comparison(&self, tokens: &[Token], origin: &Origin) -> Option<Condition> {
+    fn comparison(&self, tokens: &[Token], source: &SourceLine) -> Option<Condition> {
         let words: Vec<_> = tokens.iter().map(Token::word).collect();
-        // It is reported only if something that matters depends on it.
-        let quiet = Report::default();
+        // An untranslatable condition is reported later, and only if something that matters depends on it.
+        let quiet = Reporter::default();
         Some(match (&words[..], tokens.last()?.text()) {
             (["true" | "obj.valid" | "obj.cacheable" | "beresp.cacheable"], _)
             | (["req.restarts" | "bereq.retries", "==", "0"], _) => Condition::always(),
             (["req.restarts" | "bereq.retries", "!=", "0"], _) => Condition::NEVER,
             (["req.restarts" | "bereq.retries", "==" | ">=", count], _) if *count != "0" => Condition::NEVER,
             (["false"], _) | (["req.restarts" | "bereq.retries", ">", _], _) => Condition::NEVER,
-            ([name], _) => pcre::matching(subject(name)?, "", false, origin, &quiet).condition,
-            (["client.ip" | "remote.ip", sign @ ("~" | "!~"), name], _)
-            | (["std.ip", "(", .., ")", sign @ ("~" | "!~"), name], _) => {
-                networks::clients(self.acl(name)?).negated_if(*sign == "!~")
+            ([name], _) => pcre::matching(subject(name)?, "", false, source, &quiet).condition,
+            (["client.ip" | "remote.ip", symbol @ ("~" | "!~"), name], _)
+            | (["std.ip", "(", .., ")", symbol @ ("~" | "!~"), name], _) => {
+                networks::clients(self.acl(name)?).negated_if(*symbol == "!~")
             }
-            (["client.ip", sign @ ("==" | "!="), _], Some(address)) => {
-                networks::clients(networks::parse(address)?).negated_if(*sign == "!=")
+            (["client.ip", symbol @ ("==" | "!="), _], Some(address)) => {
+                networks::clients(networks::parse(address)?).negated_if(*symbol == "!=")
             }
-            ([name, sign, _] | ["std.tolower", "(", name, ")", sign, _], Some(text))
-                if matches!(*sign, "==" | "!=" | "~" | "!~") =>
+            ([name, symbol, _] | ["std.tolower", "(", name, ")", symbol, _], Some(text))
+                if matches!(*symbol, "==" | "!=" | "~" | "!~") =>
             {
-                let text = if sign.ends_with('=') {
+                let text = if symbol.ends_with('=') {
                     format!("^{}$", crate::logic::escape(text))
                 } else {
                     text.into()
@@ -95,23 +97,23 @@ impl Reader<'_> {
                 };
                 let found = match subject {
                     Subject::Header(_) if text != "^$" => {
-                        pcre::matching(subject, &text, words.len() > 3, origin, &quiet)
+                        pcre::matching(subject, &text, words.len() > 3, source, &quiet)
                     }
-                    _ => Operand::Text(subject).matching(&text, words.len() > 3, origin, &quiet),
+                    _ => Operand::Text(subject).matching(&text, words.len() > 3, source, &quiet),
                 };
-                found.condition.negated_if(sign.starts_with('!'))
+                found.condition.negated_if(symbol.starts_with('!'))
             }
             _ => return None,
         })
     }
 
-    /// `None` if it has a name that is not an address.
+    /// The networks of an ACL. `None` if there is no such ACL, or if an entry is a name instead of an address.
     pub fn acl(&self, name: &str) -> Option<Vec<IpNet>> {
         let (members, is_whole) = self.known_members(name)?;
         is_whole.then_some(members)
     }
 
-    /// The narrowest entry that has an address decides. Also says whether all entries are addresses.
+    /// The networks of an ACL, where the narrowest matching entry decides, and whether all its entries are addresses.
     pub fn known_members(&self, name: &str) -> Option<(Vec<IpNet>, bool)> {
         let (mut entries, mut is_whole) = (Vec::new(), true);
         for entry in self.declared("acl", name)?.children() {

@@ -1,4 +1,4 @@
-//! Reading VCL. It is a program, of which we know the common idioms and report the rest.
+//! Translates VCL. VCL is a program, so this recognises its common idioms and reports the rest.
 
 mod backends;
 mod condition;
@@ -15,22 +15,23 @@ use std::time::Duration;
 use crate::Program;
 use crate::logic::regex;
 use crate::model::{Model, Server};
-use crate::report::Report;
-use crate::source::{Error, File, Loader};
+use crate::report::Reporter;
+use crate::source::{Error, Loader, SourceFile};
 use parse::Statement;
 use walk::Step;
 
-struct Reader<'a> {
-    report: &'a Report,
+/// The state of one translation of VCL.
+struct Translator<'a> {
+    report: &'a Reporter,
     model: &'a mut Model,
     top: &'a [Statement],
-    /// Subroutines of one name run one after the other.
+    /// The subroutines by name. Several of one name run one after the other.
     subs: HashMap<&'a str, Vec<&'a Statement>>,
     /// The steps of `vcl_recv` that write a request's header.
     header_writes: Vec<Step<'a>>,
 }
 
-/// For Varnish's service file, or its older `/etc/default/varnish`.
+/// The port on which Varnish listens, if the text is its service file or the older `/etc/default/varnish`.
 pub fn port_in_service(text: &str) -> Option<u16> {
     let lines: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
     let text = lines.join("\n");
@@ -40,7 +41,8 @@ pub fn port_in_service(text: &str) -> Option<u16> {
     found.get(1).or(found.get(2))?.as_str().parse().ok()
 }
 
-pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
+/// Adds the Varnish in these files to the model.
+pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Result<(), Error> {
     let mut top = Vec::new();
     for file in files {
         if !loader.has_read(file) {
@@ -51,25 +53,30 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
     let (loose, mut top): (Vec<_>, Vec<_>) = top.into_iter().partition(|statement| {
         regex!("^(if|els.*|elif|set|unset|remove|return|call|error)$").is_match(statement.word(0))
     });
-    if let Some(origin) = loose.first().map(|first| first.origin.clone()) {
+    if let Some(source) = loose.first().map(|first| first.source.clone()) {
         let tokens = ["sub", "vcl_recv"].map(|word| parse::Token::Word(word.into())).into();
-        top.push(Statement { tokens, block: Some(loose), origin });
+        top.push(Statement { tokens, block: Some(loose), source });
     }
-    let mut reader =
-        Reader { report: loader.report, model, top: &top, subs: HashMap::new(), header_writes: Vec::new() };
+    let mut reader = Translator {
+        report: loader.report,
+        model,
+        top: &top,
+        subs: HashMap::new(),
+        header_writes: Vec::new(),
+    };
     for statement in &top {
         match statement.word(0) {
             "sub" => reader.subs.entry(statement.word(1)).or_default().push(statement),
             "backend" | "director" | "probe" | "acl" => {}
-            "vcl" | "import" => reader.report.needless(&statement.origin),
-            _ => reader.report.unknown(&statement.origin),
+            "vcl" | "import" => reader.report.needless(&statement.source),
+            _ => reader.report.unknown(&statement.source),
         }
     }
     reader.header_writes = reader.steps("vcl_recv");
     reader.header_writes.retain(|step| step.written_header().is_some());
-    let mut server = Server::new(Program::Varnish, &files[0].origin(1, ""));
+    let mut server = Server::new(Program::Varnish, &files[0].line(1, ""));
     server.mentions_wordpress =
-        top.iter().any(|statement| statement.has(&|inner| inner.origin.text.contains("wordpress_logged_in")));
+        top.iter().any(|statement| statement.has(&|inner| inner.source.text.contains("wordpress_logged_in")));
     let (settings, notes) = reader.report.comments_on(|| reader.responses());
     server.routes = [reader.receive(), settings].concat();
     server.notes = [notes, reader.report.take_comments()].concat();
@@ -77,13 +84,13 @@ pub fn read(files: &[&File], loader: &mut Loader, model: &mut Model) -> Result<(
     Ok(())
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Translator<'a> {
     fn declared(&self, kind: &str, name: &str) -> Option<&'a Statement> {
         self.top.iter().find(|statement| statement.word(0) == kind && statement.word(1) == name)
     }
 }
 
-/// `30s`, `1.5h` or `2 m`.
+/// Parses a time such as `30s`, `1.5h` or `2 m`.
 fn duration(tokens: &[parse::Token]) -> Result<Duration, String> {
     let text: String = tokens.iter().map(parse::Token::word).collect();
     let span = text

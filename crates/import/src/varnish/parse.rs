@@ -1,78 +1,89 @@
-//! The syntax of VCL, from version 1 to 7.
+//! Parses the syntax of VCL, as Varnish 1 to 7 write it.
 
 use std::path::Path;
 
 use crate::logic::regex;
-use crate::report::Origin;
-use crate::source::{Error, File, Loader, MAX_DEPTH, expand};
+use crate::report::SourceLine;
+use crate::source::{Error, Loader, MAX_DEPTH, SourceFile, expand};
 
+/// A word or a string of VCL.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token {
-    /// A name, a number, or a sign such as `==`.
+    /// A name, a number, or an operator such as `==`.
     Word(String),
     Text(String),
 }
 
-/// Everything is one of these: `set a = b;`, `.host = "a";`, `if (a) { … }`, `backend a { … }`.
+/// Any statement or declaration, such as `set a = b;`, `.host = "a";`, `if (a) { … }` or `backend a { … }`.
 #[derive(Clone, Debug)]
 pub struct Statement {
     pub tokens: Vec<Token>,
     pub block: Option<Vec<Statement>>,
-    pub origin: Origin,
+    pub source: SourceLine,
 }
 
 struct Parser<'a> {
-    file: &'a File,
-    /// The last one first, each with its line and its place in the text.
+    file: &'a SourceFile,
+    /// The remaining tokens in reverse order, each with its line and its byte range.
     tokens: Vec<(Token, usize, std::ops::Range<usize>)>,
 }
 
 impl Token {
-    /// Empty for a string.
+    /// The word, or an empty string if the token is a string.
     pub fn word(&self) -> &str {
         if let Self::Word(word) = self { word } else { "" }
     }
 
+    /// The content, if the token is a string.
     pub fn text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 }
 
 impl Statement {
-    /// Empty if there is none, or it is a string.
+    /// The word at this index. It is empty if there is none, or if that token is a string.
     pub fn word(&self, index: usize) -> &str {
         self.tokens.get(index).map_or("", Token::word)
     }
 
+    /// The statements in its block.
     pub fn children(&self) -> &[Statement] {
         self.block.as_deref().unwrap_or_default()
     }
 
-    /// As in `.host = "a";`, or the older `set backend.host = "a";`.
+    /// The last field of this name in the block, as in `.host = "a";` or the older `set backend.host = "a";`.
     pub fn field(&self, name: &str) -> Option<&Statement> {
         self.children().iter().rfind(|child| child.field_name() == name)
     }
 
+    /// The name of the field that the statement sets.
     pub fn field_name(&self) -> &str {
         self.word(usize::from(self.word(0) == "set")).rsplit('.').next().unwrap_or_default()
     }
 
-    /// What follows its `=`.
+    /// The tokens after the statement's `=`.
     pub fn value(&self) -> &[Token] {
         self.tokens.iter().position(|token| token.word() == "=").map_or(&[], |at| &self.tokens[at + 1..])
     }
 
-    /// Its value's first string or word.
+    /// The first string or word after the statement's `=`.
     pub fn first_value(&self) -> &str {
         self.value().first().map_or("", |token| token.text().unwrap_or(token.word()))
     }
 
+    /// Whether `is_wanted` accepts this statement or any statement within it.
     pub fn has(&self, is_wanted: &dyn Fn(&Statement) -> bool) -> bool {
         is_wanted(self) || self.children().iter().any(|child| child.has(is_wanted))
     }
 }
 
-pub fn load(file: &File, home: &Path, loader: &mut Loader, depth: usize) -> Result<Vec<Statement>, Error> {
+/// The statements of a file and of its includes, which are looked for beside the file and then in `home`.
+pub fn load(
+    file: &SourceFile,
+    home: &Path,
+    loader: &mut Loader,
+    depth: usize,
+) -> Result<Vec<Statement>, Error> {
     let statements = Parser { file, tokens: tokens(file)? }.block(None, depth)?;
     resolve(statements, [file.folder(), home], loader, depth)
 }
@@ -95,10 +106,10 @@ fn resolve(
         };
         let paths = folders.iter().map(|folder| expand(folder, name)).find(|paths| !paths.is_empty());
         for path in paths.ok_or_else(|| {
-            statement.origin.error(format!("there is no file {name}, and it may hold access rules"))
+            statement.source.error(format!("there is no file {name}, and it may hold access rules"))
         })? {
             resolved.extend(
-                loader.include(&path, &statement.origin, |loader, file| {
+                loader.include(&path, &statement.source, |loader, file| {
                     load(file, folders[1], loader, depth)
                 })?,
             );
@@ -107,7 +118,7 @@ fn resolve(
     Ok(resolved)
 }
 
-fn tokens(file: &File) -> Result<Vec<(Token, usize, std::ops::Range<usize>)>, Error> {
+fn tokens(file: &SourceFile) -> Result<Vec<(Token, usize, std::ops::Range<usize>)>, Error> {
     let any = regex!(
         r#"(?s)\s+|(?:#|//)[^\n]*|/\*.*?\*/|C\{.*?\}C|"""(.*?)"""|\{"(.*?)"\}|"([^"\n]*)"|/\*|\{"|[\w.][\w.-]*|[=!<>+*/-]=|!~|&&|\|\||."#
     );
@@ -139,7 +150,7 @@ impl Parser<'_> {
             let (mut tokens, mut end, mut brackets) = (Vec::new(), first.end, 0usize);
             let block = loop {
                 let missing = || self.file.error(line, "this statement has no `;` at its end");
-                let (token, _, place) = self.tokens.pop().ok_or_else(missing)?;
+                let (token, _, span) = self.tokens.pop().ok_or_else(missing)?;
                 match token.word() {
                     "}" if tokens.is_empty() && opened_on.is_some() => return Ok(statements),
                     "}" if tokens.is_empty() => return Err(self.file.error(line, "a `}` cannot stand here")),
@@ -161,7 +172,7 @@ impl Parser<'_> {
                     _ => {}
                 }
                 let is_program = token.word().starts_with("C{");
-                end = place.end;
+                end = span.end;
                 tokens.push(token);
                 if is_program {
                     break None;
@@ -171,7 +182,7 @@ impl Parser<'_> {
                 statements.push(Statement {
                     tokens,
                     block,
-                    origin: self.file.origin(line, &self.file.text[first.start..end]),
+                    source: self.file.line(line, &self.file.text[first.start..end]),
                 });
             }
         }

@@ -1,31 +1,33 @@
-//! `vcl_recv`: which backend a request goes to, whether it is refused, and whether the cache may answer it.
+//! Translates `vcl_recv`, which decides a request's backend, whether it is refused, and whether the cache may answer
+//! it.
 
-use super::Reader;
+use super::Translator;
 use super::parse::Token;
 use super::walk::Step;
-use crate::logic::{Case, Condition, Pattern, Sign, Subject};
+use crate::logic::{Case, Condition, Fact, Pattern, Subject};
 use crate::model::{Route, Settings, is_forwarding, span};
 use crate::source::is_among;
 
+/// What the steps of `vcl_recv` have done so far.
 #[derive(Default)]
-pub struct Reception {
+pub struct RecvState {
     /// Refusals, redirects and fixed responses, in their order.
     answers: Vec<Route>,
-    /// What sets something again wins, so these are in the opposite order.
+    /// The routes that choose a backend. A later assignment wins, so this list and the next two are in reverse order.
     backends: Vec<Route>,
     pub paths: Vec<Route>,
     pub settings: Vec<Route>,
-    /// The requests that have left by `pass` or `hash`, and those of them that went to the cache.
+    /// The requests that have left by `pass` or `hash`. `looked_up` has those that went to the cache.
     returned: Condition,
     looked_up: Condition,
     passed: Condition,
-    /// What has been put into a request's header, for a redirect to use.
+    /// The value that has been put into a request header for a redirect to use.
     location: Option<Vec<Token>>,
 }
 
 fn is_purge(step: &Step) -> bool {
     let is_purge = |case: &Case| {
-        case.implies(&Case(vec![crate::logic::Test::of(Sign::Text(
+        case.implies(&Case(vec![crate::logic::Test::of(Fact::Text(
             Subject::Method,
             Pattern::of("(?i)PURGE|BAN|REFRESH"),
         ))]))
@@ -33,15 +35,16 @@ fn is_purge(step: &Step) -> bool {
     !step.when.is_never() && step.when.0.iter().all(is_purge)
 }
 
-/// Forecourt deals with such requests by itself, without being told to pass them.
+/// Whether the case tests a header that Forecourt deals with by itself, without being told to pass the request.
 fn is_about_protocol(case: &Case) -> bool {
-    let is_such = |sign: &Sign| matches!(sign, Sign::Text(Subject::Header(name), _) if is_among("Upgrade Expect If-None-Match", name));
-    case.0.iter().any(|test| test.shows && is_such(&test.sign))
+    let is_such = |fact: &Fact| matches!(fact, Fact::Text(Subject::Header(name), _) if is_among("Upgrade Expect If-None-Match", name));
+    case.0.iter().any(|test| test.holds && is_such(&test.fact))
 }
 
-impl Reader<'_> {
+impl Translator<'_> {
+    /// The routes for `vcl_recv`.
     pub fn receive(&mut self) -> Vec<Route> {
-        let mut seen = Reception::default();
+        let mut seen = RecvState::default();
         for step in self.steps("vcl_recv") {
             let waiting = self.report.take_comments();
             let outcome = if is_purge(&step) {
@@ -50,7 +53,7 @@ impl Reader<'_> {
             } else {
                 self.step(&step, &mut seen)
             };
-            self.report.keep(&step.statement.origin, outcome);
+            self.report.or_lost(&step.statement.source, outcome);
             let notes = self.report.take_comments();
             seen.answers.extend((!notes.is_empty()).then(|| Route { notes, ..Route::default() }));
             self.report.restore(waiting);
@@ -60,7 +63,7 @@ impl Reader<'_> {
             .map(str::to_owned)
             .filter(|_| !seen.backends.iter().any(|route| route.when.is_always()));
         let default = default.and_then(|name| {
-            self.pool(&name, "").inspect_err(|cause| self.report.lost(&self.top[0].origin, cause)).ok()
+            self.pool(&name, "").inspect_err(|cause| self.report.lost(&self.top[0].source, cause)).ok()
         });
         seen.backends.push(default.map_or(Settings::status(503), |pool| Settings::proxy(&pool)).into());
         let mut backends = Vec::new();
@@ -75,7 +78,7 @@ impl Reader<'_> {
         [seen.answers, backends, Route::bypassing(&seen.passed), seen.settings].concat()
     }
 
-    /// Forecourt understands the usual requests for a purge by itself, and needs only to know who may send them.
+    /// Takes only the ACL from a step for purging, because Forecourt understands the usual purge requests by itself.
     fn purge(&mut self, step: &Step) {
         let names = step
             .branches
@@ -88,18 +91,18 @@ impl Reader<'_> {
             self.model.purge_from.extend(members);
             if !is_whole {
                 self.report.lost(
-                    &step.branches[step.branches.len() - 1].origin,
+                    &step.branches[step.branches.len() - 1].source,
                     "`purge_from` takes only addresses, so the names in this ACL may not purge",
                 );
             }
         }
-        self.report.needless(&step.statement.origin);
+        self.report.needless(&step.statement.source);
     }
 
-    fn step(&mut self, step: &Step, seen: &mut Reception) -> Result<(), String> {
+    fn step(&mut self, step: &Step, seen: &mut RecvState) -> Result<(), String> {
         let (statement, when) = (step.statement, step.when.without(&seen.returned));
         let needless = || {
-            self.report.needless(&statement.origin);
+            self.report.needless(&statement.source);
             Ok(())
         };
         let (verb, name) = step.assignment();
@@ -107,15 +110,15 @@ impl Reader<'_> {
             _ if when.is_never() => needless(),
             (Some("pass" | "pipe"), ..) if step.when.0.iter().all(is_about_protocol) => needless(),
             (Some(outcome @ ("pass" | "pipe")), ..) => {
-                // Among the ways out, only the one to the cache matters to another `pass`.
+                // Of the earlier returns, only those to the cache matter to another `pass`.
                 let mut passed = step.when.without(&seen.looked_up);
                 passed.0.retain(|case| !is_about_protocol(case));
-                self.report_doubts(&passed, step);
+                self.report_unknown(&passed, step);
                 seen.passed = seen.passed.or(&passed);
                 let is_about_odd_methods = outcome == "pipe"
                     && step.when.0.iter().all(|case| {
                         !case.is_always()
-                            && !case.asks(|sign| !matches!(sign, Sign::Text(Subject::Method, _)))
+                            && !case.has_fact(|fact| !matches!(fact, Fact::Text(Subject::Method, _)))
                     });
                 seen.returned = if is_about_odd_methods {
                     seen.returned.clone()
@@ -130,25 +133,25 @@ impl Reader<'_> {
                 Ok(())
             }
             (Some("synth" | "error"), ..) => {
-                self.report_doubts(&when, step);
+                self.report_unknown(&when, step);
                 let route = self
                     .answer(step, seen.location.as_deref())
-                    .unwrap_or_else(|cause| self.report.unanswered(&statement.origin, &cause).into());
+                    .unwrap_or_else(|cause| self.report.unanswered(&statement.source, &cause).into());
                 seen.answers.extend(route.within(&when));
                 Ok(())
             }
             (Some("vcl" | "fail"), ..) | (_, "call", _) => {
-                self.report.closed(&statement.origin, "Forecourt cannot follow this");
+                self.report.closed(&statement.source, "Forecourt cannot follow this");
                 seen.answers.extend(Route::refusing(&when));
                 Ok(())
             }
             (_, "set", "req.backend_hint" | "req.backend") => {
-                self.report_doubts(&when, step);
+                self.report_unknown(&when, step);
                 let key: String = statement.value().iter().map(Token::word).collect();
                 let pool = self.pool(statement.first_value().trim_end_matches(".backend"), &key);
                 let settings = self
                     .report
-                    .keep(&statement.origin, pool)
+                    .or_lost(&statement.source, pool)
                     .map_or(Settings::status(503), |pool| Settings::proxy(&pool));
                 seen.backends.splice(..0, Route::each(&when, settings));
                 Ok(())
@@ -173,7 +176,7 @@ impl Reader<'_> {
                 Ok(())
             }
             (_, "set", "req.http.host")
-                if statement.origin.text.to_lowercase().matches("req.http.host").count() > 1 =>
+                if statement.source.text.to_lowercase().matches("req.http.host").count() > 1 =>
             {
                 needless()
             }
@@ -190,12 +193,12 @@ impl Reader<'_> {
                 if is_forwarding(header) {
                     return needless();
                 }
-                self.report_doubts(&when, step);
+                self.report_unknown(&when, step);
                 let value =
                     if let [Token::Text(value)] = statement.value() { Some(value.as_str()) } else { None };
                 settings.set_header("request_headers", header, value)?;
                 seen.settings.splice(..0, Route::each(&when, settings));
-                // The application believes it, so a visitor must not get to write it.
+                // The application trusts this header, so a visitor must not be able to set it.
                 if verb == "set" && value.is_none() {
                     Err("a header's value cannot hold variables, so the header is removed".into())
                 } else {

@@ -1,15 +1,16 @@
-//! What `vcl_recv` takes out of a URL and of the cookies.
+//! Translates what `vcl_recv` removes from a URL and from the cookies.
 
-use super::Reader;
+use super::Translator;
 use super::parse::Token;
-use super::receive::Reception;
+use super::receive::RecvState;
 use super::walk::Step;
-use crate::logic::{Case, Condition, Sign, Subject, regex};
+use crate::logic::{Case, Condition, Fact, Subject, regex};
 use crate::model::{Route, Settings, cookie_names, virtual_host};
 
-impl Reader<'_> {
-    pub fn url(&self, step: &Step, when: &Condition, seen: &mut Reception) -> Result<(), String> {
-        let (origin, value) = (&step.statement.origin, step.statement.value());
+impl Translator<'_> {
+    /// Translates `set req.url`.
+    pub fn url(&self, step: &Step, when: &Condition, seen: &mut RecvState) -> Result<(), String> {
+        let (source, value) = (&step.statement.source, step.statement.value());
         let texts: Vec<_> = value.iter().filter_map(Token::text).collect();
         let joined: String = value
             .iter()
@@ -27,7 +28,7 @@ impl Reader<'_> {
                     _,
                 ],
             ) => {
-                self.report.needless(origin);
+                self.report.needless(source);
                 return Ok(());
             }
             (_, "regsub" | "regsuball", [pattern, "" | "?" | r"\1"])
@@ -39,52 +40,53 @@ impl Reader<'_> {
                 let names = names
                     .or(pattern.starts_with(r"\?.*").then(|| vec!["*".into()]))
                     .ok_or("Forecourt cannot tell which parameters this removes")?;
-                // To ask whether a parameter is there before removing it changes nothing.
+                // Testing for a parameter before removing it changes nothing, so that test is dropped.
                 add_names(
                     &mut seen.settings,
                     "cache.ignore_query",
                     &names,
-                    &widened(&step.when, |sign| matches!(sign, Sign::Text(Subject::Target, _))),
+                    &widened(&step.when, |fact| matches!(fact, Fact::Text(Subject::Target, _))),
                 );
                 return Ok(());
             }
             _ => {
-                let (jump, own) = self.jump(value, step)?;
-                self.report.note(origin, "the other rules see the path as the visitor sent it");
+                let (new_url, own) = self.new_url(value, step)?;
+                self.report.note(source, "the other rules see the path as the visitor sent it");
                 Route {
                     when: own.0.into_iter().next().unwrap_or_default(),
-                    ..jump.proxy(Settings::default())?
+                    ..new_url.proxy(Settings::default())?
                 }
             }
         };
-        self.report_doubts(when, step);
+        self.report_unknown(when, step);
         seen.paths.splice(..0, route.within(when));
         Ok(())
     }
 
-    pub fn cookies(&self, step: &Step, seen: &mut Reception) -> Result<(), String> {
-        let (origin, texts) = (
-            &step.statement.origin,
+    /// Translates `set req.http.cookie` and `unset req.http.cookie`.
+    pub fn cookies(&self, step: &Step, seen: &mut RecvState) -> Result<(), String> {
+        let (source, texts) = (
+            &step.statement.source,
             step.statement.value().iter().filter_map(Token::text).collect::<Vec<_>>(),
         );
         let cookie_patterns =
-            || step.when.0.iter().flat_map(|case| &case.0).filter(|test| asks_cookie(&test.sign));
+            || step.when.0.iter().flat_map(|case| &case.0).filter(|test| asks_cookie(&test.fact));
         let when = widened(&step.when, asks_cookie);
         match texts[..] {
             [] if step.statement.word(0) == "set" => Err("Forecourt can only ignore cookies by name".into()),
-            // What is left after the others have been taken out.
+            // This removes the empty header that is left once all cookies have been removed.
             [] if step.is_within(regex!(r#"(?i)cookie\s*(==\s*""|~\s*"\^(\\s| |\[[^\]]*\])?\*?\$")"#)) => {
-                self.report.needless(origin);
+                self.report.needless(source);
                 Ok(())
             }
             [] => {
-                self.report_doubts(&when, step);
+                self.report_unknown(&when, step);
                 let mut settings = Settings::one("cache.ignore_cookies", vec!["*"]);
                 for test in cookie_patterns() {
                     let names = test
                         .pattern_for(&Subject::header("cookie"))
                         .and_then(|pattern| cookie_names(pattern.as_str()));
-                    match (test.shows, names) {
+                    match (test.holds, names) {
                         (true, _)
                             if test
                                 .pattern_for(&Subject::header("cookie"))
@@ -98,7 +100,7 @@ impl Reader<'_> {
                 seen.settings.splice(..0, Route::each(&when, settings));
                 Ok(())
             }
-            // All go but those that are marked by a space.
+            // In this idiom, the cookies to keep are marked with a space, and all others are removed.
             [kept, r"; \1="] => {
                 let names = cookie_names(&format!("(^|;){}", kept.trim_start_matches(';')))
                     .ok_or("Forecourt cannot tell which cookies this keeps")?;
@@ -107,11 +109,11 @@ impl Reader<'_> {
                 Ok(())
             }
             [";"] => {
-                self.report.needless(origin);
+                self.report.needless(source);
                 Ok(())
             }
             [tidying, _] if !tidying.replace(r"\s", "").contains(char::is_alphabetic) => {
-                self.report.needless(origin);
+                self.report.needless(source);
                 Ok(())
             }
             [removed, "" | r"\1" | ";"] => {
@@ -131,19 +133,20 @@ impl Reader<'_> {
     }
 }
 
-fn asks_cookie(sign: &Sign) -> bool {
-    matches!(sign, Sign::Text(Subject::Header(name), _) if name == "Cookie")
+fn asks_cookie(fact: &Fact) -> bool {
+    matches!(fact, Fact::Text(Subject::Header(name), _) if name == "Cookie")
 }
 
-/// Without the tests of one kind.
-fn widened(when: &Condition, is_dropped: impl Fn(&Sign) -> bool) -> Condition {
+/// The condition without the tests of one kind.
+fn widened(when: &Condition, is_dropped: impl Fn(&Fact) -> bool) -> Condition {
     let wider = |case: &Case| {
-        Condition::from(Case(case.0.iter().filter(|test| !is_dropped(&test.sign)).cloned().collect()))
+        Condition::from(Case(case.0.iter().filter(|test| !is_dropped(&test.fact)).cloned().collect()))
     };
     when.0.iter().fold(Condition::NEVER, |all, case| all.or(&wider(case)))
 }
 
-/// Of our lists the first one wins, so each must have the names of those that it hides.
+/// Adds names to a list for the requests that meet a condition. The first route's list wins, so each list also gets the
+/// names of the lists that it hides.
 fn add_names(routes: &mut Vec<Route>, key: &str, names: &[String], when: &Condition) {
     for case in &when.0 {
         let wider = routes.iter().position(|route| route.settings.has(key) && case.implies(&route.when));

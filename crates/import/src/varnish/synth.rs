@@ -1,16 +1,17 @@
-//! Responses that VCL makes up, and the URLs in them.
+//! Translates synthetic responses, and the URLs in them.
 
-use super::Reader;
+use super::Translator;
 use super::condition::for_path;
 use super::parse::Token;
 use super::walk::Step;
 use crate::logic::{Condition, Subject, pcre, regex};
-use crate::model::{Jump, Piece, Route, Settings};
-use crate::report::Report;
+use crate::model::{NewUrl, Route, Settings, UrlPart};
+use crate::report::Reporter;
 use crate::source::is_among;
 
-impl Reader<'_> {
-    /// `return (synth(403, "No"))` or `error 403 "No"`, with what `vcl_synth` makes of it.
+impl Translator<'_> {
+    /// The route for `return (synth(403, "No"))` or `error 403 "No"`, with what `vcl_synth` makes of it. `stored` is a
+    /// location that was put into a request header.
     pub fn answer(&self, step: &Step, stored: Option<&[Token]>) -> Result<Route, String> {
         let tokens = &step.statement.tokens;
         let at = tokens
@@ -25,7 +26,7 @@ impl Reader<'_> {
         };
         let (own, mut location, mut body) = (status.to_string(), None, "");
         let mut headers = Settings::default();
-        let names_status = |branch: &&super::Statement| branch.origin.text.contains(".status");
+        let names_status = |branch: &&super::Statement| branch.source.text.contains(".status");
         for later in self.steps("vcl_synth vcl_error") {
             let is_meant = later
                 .branches
@@ -41,7 +42,7 @@ impl Reader<'_> {
                 (("set", name), statement) if name.ends_with(".http.location") => {
                     location = Some(statement.value())
                 }
-                // Without it, a browser does not ask for the password.
+                // Without this header, a browser does not ask for the password.
                 (("set", name), statement) if name.ends_with(".http.www-authenticate") => headers
                     .set_header("response_headers", "WWW-Authenticate", Some(statement.first_value()))?,
                 (("set", name), statement) if name.ends_with(".body") => body = statement.first_value(),
@@ -60,28 +61,29 @@ impl Reader<'_> {
             [Token::Word(name)] if name.starts_with("req.http.") => stored.unwrap_or(location),
             _ => location,
         };
-        let (jump, when) = self.jump(text, step)?;
-        let route = jump.redirect(status)?;
+        let (new_url, when) = self.new_url(text, step)?;
+        let route = new_url.redirect(status)?;
         Ok(Route { when: when.0.into_iter().next().unwrap_or_default(), ..route })
     }
 
-    /// Strings and variables that are joined, with at most one `regsub` of the URL, and when that changes it.
-    pub fn jump(&self, tokens: &[Token], step: &Step) -> Result<(Jump, Condition), String> {
+    /// Translates a destination of joined strings and variables, with at most one `regsub` of the URL. This also
+    /// returns the condition under which that `regsub` matches.
+    pub fn new_url(&self, tokens: &[Token], step: &Step) -> Result<(NewUrl, Condition), String> {
         let (mut pieces, mut when, mut rest) = (Vec::new(), Condition::always(), tokens);
         while let [first, more @ ..] = rest {
             rest = more;
             match (first, &*first.word().to_lowercase(), more) {
-                (Token::Text(text), ..) => pieces.push(Piece::Text(text.clone())),
+                (Token::Text(text), ..) => pieces.push(UrlPart::Text(text.clone())),
                 (_, "+", _) => {}
-                (_, "req.url", _) => pieces.extend([Piece::Variable("path"), Piece::Query]),
-                (_, "req.http.host", _) => pieces.push(Piece::Variable("host")),
+                (_, "req.url", _) => pieces.extend([UrlPart::Variable("path"), UrlPart::Query]),
+                (_, "req.http.host", _) => pieces.push(UrlPart::Variable("host")),
                 (_, "regsub", [_, name, _, Token::Text(pattern), _, Token::Text(text), _, more @ ..]) => {
                     rest = more;
                     if name.word().eq_ignore_ascii_case("req.http.host")
                         && regex!(r"^\^www\\?\.$").is_match(pattern)
                         && text.is_empty()
                     {
-                        pieces.push(Piece::Variable("domain"));
+                        pieces.push(UrlPart::Variable("domain"));
                         continue;
                     }
                     let pattern = for_path(pattern)
@@ -98,23 +100,23 @@ impl Reader<'_> {
                         Subject::Path,
                         &format!("{pattern}{}", tail.map_or("", |_| "(.*)")),
                         false,
-                        &step.statement.origin,
-                        &Report::default(),
+                        &step.statement.source,
+                        &Reporter::default(),
                     );
                     let (subject, groups) = found.groups.ok_or("Forecourt cannot use this pattern")?;
-                    let group = |number: &str| Piece::Group(subject.clone(), groups.clone(), number.into());
+                    let group = |number: &str| UrlPart::Group(subject.clone(), groups.clone(), number.into());
                     let parts = regex!(r"\\\d|[^\\]+").find_iter(text).map(|part| part.as_str());
                     pieces.extend(
-                        parts.map(|part| part.strip_prefix('\\').map_or(Piece::Text(part.into()), group)),
+                        parts.map(|part| part.strip_prefix('\\').map_or(UrlPart::Text(part.into()), group)),
                     );
                     pieces.extend(
-                        tail.map(|number| group(&number.to_string())).into_iter().chain([Piece::Query]),
+                        tail.map(|number| group(&number.to_string())).into_iter().chain([UrlPart::Query]),
                     );
                     when = found.condition;
                 }
                 _ => return Err(format!("a destination cannot hold `{}`", first.word())),
             }
         }
-        Ok((Jump::new(&pieces, false)?, when))
+        Ok((NewUrl::new(&pieces, false)?, when))
     }
 }

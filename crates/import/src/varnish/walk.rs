@@ -1,6 +1,6 @@
-//! Going through a subroutine for all requests at once.
+//! Walks through a subroutine for all requests at once, and gives each statement the condition under which it runs.
 
-use super::Reader;
+use super::Translator;
 use super::parse::Statement;
 use crate::logic::{Case, Condition, pcre};
 
@@ -11,14 +11,14 @@ const MAX_STEPS: usize = 20_000;
 #[derive(Clone)]
 pub struct Step<'a> {
     pub statement: &'a Statement,
-    /// The conditions of the branches around it, whatever has returned before.
+    /// The conditions of the branches around the statement, without regard to earlier returns.
     pub when: Condition,
     /// Those branches, the innermost last.
     pub branches: Vec<&'a Statement>,
 }
 
 impl Step<'_> {
-    /// What it returns with. Old versions leave the word `return` out.
+    /// The action that the step returns. Old versions of VCL leave the word `return` out.
     pub fn outcome(&self) -> Option<&str> {
         match self.statement.word(0) {
             "return" => Some(self.statement.word(2)),
@@ -28,13 +28,13 @@ impl Step<'_> {
         }
     }
 
-    /// `set` or `unset`, and the variable in lower case.
+    /// The step's verb, such as `set` or `unset`, and its variable in lower case.
     pub fn assignment(&self) -> (&str, String) {
         let verb = if self.statement.word(0) == "remove" { "unset" } else { self.statement.word(0) };
         (verb, self.statement.word(1).to_lowercase())
     }
 
-    /// The request's header that it sets or removes, unless tidying that one is an idiom that we know.
+    /// The request header that the step sets or removes, unless cleaning that header is a known idiom.
     pub fn written_header(&self) -> Option<String> {
         let (verb, name) = self.assignment();
         let header = name.trim_start_matches("be").strip_prefix("req.http.")?;
@@ -42,15 +42,16 @@ impl Step<'_> {
             .then(|| header.replace('_', "-"))
     }
 
-    pub fn is_within(&self, sign: &regex::Regex) -> bool {
-        self.branches.iter().any(|branch| sign.is_match(&branch.origin.text))
+    /// Whether the pattern matches the condition of any branch around the step.
+    pub fn is_within(&self, pattern: &regex::Regex) -> bool {
+        self.branches.iter().any(|branch| pattern.is_match(&branch.source.text))
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Translator<'a> {
     /// The steps of the subroutines with these names.
     pub fn steps(&self, names: &str) -> Vec<Step<'a>> {
-        // The others run after `vcl_recv`, and see the headers that it has written.
+        // The other subroutines run after `vcl_recv`, and see the headers that it has written.
         let mut steps = if names == "vcl_recv" { Vec::new() } else { self.header_writes.clone() };
         let start = steps.len();
         for sub in names.split(' ').filter_map(|name| self.subs.get(name)).flatten() {
@@ -67,7 +68,8 @@ impl<'a> Reader<'a> {
         (calls, count): (usize, &mut usize),
         steps: &mut Vec<Step<'a>>,
     ) {
-        // Of the `if` that is being read: who has taken none of its branches yet, and how many steps came before it.
+        // For the current `if`: the requests that have taken none of its branches yet, and the number of steps before
+        // it.
         let (mut left, mut before) = (Condition::NEVER, 0);
         for statement in block {
             *count += 1;
@@ -84,11 +86,11 @@ impl<'a> Reader<'a> {
                 }
                 let start = statement.tokens.iter().position(|token| token.word() == "(");
                 let holds = start.map_or(Condition::always(), |start| {
-                    self.condition(&statement.tokens[start..], &statement.origin)
+                    self.condition(&statement.tokens[start..], &statement.source)
                 });
                 let written = || steps[..before].iter().filter_map(Step::written_header);
                 let holds =
-                    holds.doubting_headers(|name| written().any(|own| own.eq_ignore_ascii_case(name)));
+                    holds.with_unknown_headers(|name| written().any(|own| own.eq_ignore_ascii_case(name)));
                 self.walk(
                     statement.children(),
                     &left.and(&holds),
@@ -103,12 +105,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// For a step whose condition matters. Until then, one that we cannot translate has been no loss.
-    pub fn report_doubts(&self, when: &Condition, step: &Step) {
-        if when.0.iter().any(Case::is_doubtful) {
-            let origin = &step.branches.last().copied().unwrap_or(step.statement).origin;
+    /// Reports an untranslatable condition of a step that matters. For other steps, such a condition is no loss.
+    pub fn report_unknown(&self, when: &Condition, step: &Step) {
+        if when.0.iter().any(Case::has_unknown) {
+            let source = &step.branches.last().copied().unwrap_or(step.statement).source;
             self.report.lost(
-                origin,
+                source,
                 format!("Forecourt has no such condition as this, or one before it. {}", pcre::UNKNOWN),
             );
         }

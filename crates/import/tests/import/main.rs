@@ -7,7 +7,7 @@ mod sites;
 
 use std::path::PathBuf;
 
-use forecourt_import::{Error, Import, Options, Weight};
+use forecourt_import::{Error, Import, Options, Severity};
 use tempfile::TempDir;
 
 /// With a folder `www` and a password file `users`. In files and in results, `{dir}` stands for it.
@@ -66,7 +66,7 @@ fn lost_lines(import: &Import) -> Vec<usize> {
     import
         .findings
         .iter()
-        .filter(|finding| finding.weight == Weight::Lost)
+        .filter(|finding| finding.weight == Severity::Lost)
         .map(|finding| finding.line)
         .collect()
 }

@@ -1,106 +1,109 @@
-//! Where a host's paths lead before any section is looked at: to a proxy, a redirect, an alias or the document root.
+//! Translates Apache's URL mapping, which comes before any section: a path leads to a proxy, a redirect, an alias or
+//! the document root.
 
 use std::path::PathBuf;
 
-use super::Reader;
+use super::Translator;
 use super::rewrite::Context;
 use crate::logic::pcre::{self, Match};
 use crate::logic::{Case, Condition, Pattern, Subject, regex};
-use crate::model::{Jump, Piece, Route, Settings};
-use crate::report::Origin;
+use crate::model::{NewUrl, Route, Settings, UrlPart};
+use crate::report::SourceLine;
 use crate::source::Directive;
 
+/// Some of a host's requests, and the directory or proxy that they are mapped to.
 #[derive(Clone)]
-pub struct Place {
+pub struct Mapping {
     pub when: Condition,
-    /// The path that stands for the folder.
+    /// The URL path that stands for the directory.
     pub prefix: Option<String>,
-    pub target: Target,
-    /// For files: its `root`, `alias` or `cgi`.
+    pub target: MappedTo,
+    /// The route that answers. For files it has `root`, `alias` or `cgi`.
     pub handler: Route,
-    pub origin: Origin,
+    pub source: SourceLine,
 }
 
+/// A directory of files, a directory of CGI scripts, or a proxy's URL.
 #[derive(Clone)]
-pub enum Target {
+pub enum MappedTo {
     Folder(PathBuf),
     Scripts(PathBuf),
     Proxy(String),
 }
 
-impl Reader<'_, '_> {
-    /// The aliases in their order, and then the document root.
-    pub fn file_places(&self, origin: &Origin) -> Vec<Place> {
+impl Translator<'_, '_> {
+    /// The mappings to files: the aliases in their order, and then the document root.
+    pub fn file_mappings(&self, source: &SourceLine) -> Vec<Mapping> {
         let aliases = self
             .all
             .iter()
             .filter(|directive| matches!(&*directive.name, "alias" | "aliasmatch" | "scriptalias"));
         let mut aliases: Vec<_> = aliases.collect();
-        // A host's own come before the main server's.
-        aliases.sort_by_key(|alias| !self.own.contains(&alias.origin));
-        let mut places: Vec<_> = aliases
+        // A host's own aliases come before the main server's.
+        aliases.sort_by_key(|alias| !self.own.contains(&alias.source));
+        let mut mappings: Vec<_> = aliases
             .into_iter()
-            .filter_map(|alias| self.report.keep(&alias.origin, self.alias(alias)))
+            .filter_map(|alias| self.report.or_lost(&alias.source, self.alias(alias)))
             .collect();
         let root = self.document_root();
         let handler = Settings::one("root", root.display().to_string()).into();
-        places.push(Place {
+        mappings.push(Mapping {
             when: Condition::always(),
             prefix: Some("/".into()),
-            target: Target::Folder(root),
+            target: MappedTo::Folder(root),
             handler,
-            origin: origin.clone(),
+            source: source.clone(),
         });
-        places
+        mappings
     }
 
-    fn alias(&self, alias: &Directive) -> Result<Place, String> {
-        let ([path, name], origin) =
-            (alias.words().try_into().map_err(|_| "it needs a path and a folder")?, alias.origin.clone());
+    fn alias(&self, alias: &Directive) -> Result<Mapping, String> {
+        let ([path, name], source) =
+            (alias.words().try_into().map_err(|_| "it needs a path and a folder")?, alias.source.clone());
         let (folder, is_pattern) = (self.path(name), alias.name == "aliasmatch");
         if !is_pattern && !folder.is_file() {
             let when = Pattern::under(path);
             let (key, target) = if alias.name == "alias" {
-                ("alias", Target::Folder(folder.clone()))
+                ("alias", MappedTo::Folder(folder.clone()))
             } else {
-                ("cgi", Target::Scripts(folder.clone()))
+                ("cgi", MappedTo::Scripts(folder.clone()))
             };
             when.as_path().ok_or("this is not a plain path")?;
             let handler = Route {
                 captures: Some(when.clone()),
                 ..Settings::one(key, folder.display().to_string()).into()
             };
-            return Ok(Place {
+            return Ok(Mapping {
                 when: Case::path(when).into(),
                 prefix: Some(path.into()),
                 target,
                 handler,
-                origin,
+                source,
             });
         }
-        // One file, or one that a pattern picks.
+        // The alias names one file, or a file that a pattern picks.
         let found = if is_pattern {
-            pcre::matching(Subject::Path, path, false, &origin, self.report)
+            pcre::matching(Subject::Path, path, false, &source, self.report)
         } else {
             Condition::from(Case::path(Pattern::exact(path))).into()
         };
         let (root, rest) =
             name.split_at(name.find('$').or(name.rfind('/')).ok_or("this is not a file's whole name")?);
         let mut handler =
-            Jump::new(&plain_pieces(&format!("/{}", rest.trim_start_matches('/')), &found), true)?
+            NewUrl::new(&plain_pieces(&format!("/{}", rest.trim_start_matches('/')), &found), true)?
                 .rewrite()?;
         handler.make_last();
         handler.settings.set("root", self.path(root).display().to_string());
-        Ok(Place {
+        Ok(Mapping {
             when: found.condition,
             prefix: None,
-            target: Target::Folder(self.path(root)),
+            target: MappedTo::Folder(self.path(root)),
             handler,
-            origin,
+            source,
         })
     }
 
-    /// The file that a path of the host names.
+    /// The file that a URL path of the host is mapped to.
     pub fn file_for(&self, path: &str) -> PathBuf {
         let aliased = self.all.iter().filter(|directive| directive.name == "alias").find_map(|alias| {
             Some(self.path(&format!("{}{}", alias.arg(1), path.strip_prefix(alias.arg(0))?)))
@@ -108,7 +111,7 @@ impl Reader<'_, '_> {
         aliased.unwrap_or_else(|| self.document_root().join(path.trim_start_matches('/')))
     }
 
-    /// Those of mod_alias.
+    /// The routes for mod_alias's redirects among these directives.
     pub fn redirects(&self, directives: &[Directive]) -> Vec<Route> {
         let each = directives
             .iter()
@@ -116,13 +119,13 @@ impl Reader<'_, '_> {
         each.flat_map(|directive| self.noted(directive, || self.redirect(directive))).collect()
     }
 
-    /// The routes, with the comments on what was reported meanwhile.
+    /// The routes that `read` gives, after an empty route with the comments on what it reported.
     pub fn noted(
         &self,
         directive: &Directive,
         read: impl FnOnce() -> Result<Vec<Route>, String>,
     ) -> Vec<Route> {
-        let (routes, notes) = self.report.comments_on(|| self.report.keep(&directive.origin, read()));
+        let (routes, notes) = self.report.comments_on(|| self.report.or_lost(&directive.source, read()));
         Some(Route { notes, ..Route::default() })
             .filter(|route| !route.notes.is_empty())
             .into_iter()
@@ -147,7 +150,7 @@ impl Reader<'_, '_> {
         };
         let found = match path {
             Some(path) if directive.name == "redirectmatch" => {
-                pcre::matching(Subject::Path, path, false, &directive.origin, self.report)
+                pcre::matching(Subject::Path, path, false, &directive.source, self.report)
             }
             path => {
                 Condition::from(path.map_or(Case::ALWAYS, |path| Case::path(Pattern::under(path)))).into()
@@ -156,20 +159,21 @@ impl Reader<'_, '_> {
         if !is_redirect {
             return Ok(Route::each(&found.condition, Settings::respond(status, "")?));
         }
-        let fixed = |text: &str| Jump::new(&[Piece::Text(text.into())], !text.contains('?'));
-        let jump = match path {
-            None => self.jump(to, &Context::server(), None, None)?,
+        let fixed = |text: &str| NewUrl::new(&[UrlPart::Text(text.into())], !text.contains('?'));
+        let new_url = match path {
+            None => self.new_url(to, &Context::server(), None, None)?,
             Some(_) if directive.name == "redirectmatch" => {
-                Jump::new(&plain_pieces(to, &found), !to.contains('?'))?
+                NewUrl::new(&plain_pieces(to, &found), !to.contains('?'))?
             }
             // Nothing follows the name of a file.
             Some(path) if to.contains(['?', '#']) || regex!(r"\.[a-z]{2,5}$").is_match(path) => fixed(to)?,
-            Some(path) => Jump::moving(path, to)?,
+            Some(path) => NewUrl::moving(path, to)?,
         };
-        Ok(jump.redirect(status)?.within(&found.condition))
+        Ok(new_url.redirect(status)?.within(&found.condition))
     }
 }
 
+/// The status for a number, or for a word such as `permanent`.
 pub fn status_named(word: &str) -> Option<u16> {
     let named = [("permanent", 301), ("temp", 302), ("seeother", 303), ("gone", 410)];
     named
@@ -179,17 +183,17 @@ pub fn status_named(word: &str) -> Option<u16> {
         .or(word.parse().ok())
 }
 
-/// Where only `$1` and its like have a meaning.
-pub fn plain_pieces(text: &str, found: &Match) -> Vec<Piece> {
+/// Splits a destination in which only `$1` and similar groups have a meaning.
+pub fn plain_pieces(text: &str, found: &Match) -> Vec<UrlPart> {
     let piece = |part: regex::Match| match (
         part.as_str().strip_prefix('$').filter(|digit| !digit.is_empty()),
         &found.groups,
     ) {
         (Some(digit), Some((subject, pattern))) if pattern.has_group(digit) => {
-            Piece::Group(subject.clone(), pattern.clone(), digit.into())
+            UrlPart::Group(subject.clone(), pattern.clone(), digit.into())
         }
-        (Some(_), _) => Piece::Text(String::new()),
-        (None, _) => Piece::Text(part.as_str().into()),
+        (Some(_), _) => UrlPart::Text(String::new()),
+        (None, _) => UrlPart::Text(part.as_str().into()),
     };
     regex!(r"\$\d?|[^$]+").find_iter(text).map(piece).collect()
 }

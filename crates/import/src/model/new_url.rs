@@ -1,14 +1,15 @@
-//! Where a redirect or a rewrite leads.
+//! Builds the destination of a redirect, a rewrite or `origin_path`.
 
 use forecourt_config::UrlTemplate;
 
 use super::{Route, Settings, table};
-use crate::logic::{Pattern, Sign, Subject, Test, pcre, regex};
+use crate::logic::{Fact, Pattern, Subject, Test, pcre, regex};
 
+/// One part of a destination.
 #[derive(Clone)]
-pub enum Piece {
+pub enum UrlPart {
     Text(String),
-    /// One of our own, such as `path`.
+    /// One of Forecourt's variables, such as `path`.
     Variable(&'static str),
     /// The number or the name of a group in the pattern for some part of the request.
     Group(Subject, Pattern, String),
@@ -16,9 +17,10 @@ pub enum Piece {
     Query,
 }
 
+/// A destination in Forecourt's syntax, with the patterns whose groups it uses.
 #[derive(Clone, Default)]
-pub struct Jump {
-    /// Without the mark that drops the query.
+pub struct NewUrl {
+    /// The template, without the trailing `?` that drops the query.
     pub text: String,
     pub keeps_query: bool,
     route: Route,
@@ -30,22 +32,22 @@ pub fn virtual_host(destination: &str) -> Option<String> {
     (!destination.contains("/_vh_")).then(|| found.get(1).map_or("/", |path| path.as_str()).into())
 }
 
-impl Jump {
-    /// `keeps_query` says what happens to the request's query if no piece stands for it.
-    pub fn new(pieces: &[Piece], keeps_query: bool) -> Result<Self, String> {
-        let mut jump = Self { keeps_query, ..Self::default() };
+impl NewUrl {
+    /// Joins the parts. `keeps_query` says whether the request's query is kept when no part stands for it.
+    pub fn new(pieces: &[UrlPart], keeps_query: bool) -> Result<Self, String> {
+        let mut new_url = Self { keeps_query, ..Self::default() };
         for piece in pieces {
             match piece {
-                Piece::Text(text) => jump.text += &text.replace('$', "$$"),
-                Piece::Variable(name) => jump.add_variable(name),
-                Piece::Group(subject, pattern, group) => jump.add_group(subject, pattern, group)?,
-                Piece::Query if jump.text.ends_with('=') => {
+                UrlPart::Text(text) => new_url.text += &text.replace('$', "$$"),
+                UrlPart::Variable(name) => new_url.add_variable(name),
+                UrlPart::Group(subject, pattern, group) => new_url.add_group(subject, pattern, group)?,
+                UrlPart::Query if new_url.text.ends_with('=') => {
                     return Err("the query cannot become a parameter's value".into());
                 }
-                Piece::Query => jump.keeps_query = true,
+                UrlPart::Query => new_url.keeps_query = true,
             }
         }
-        let text = regex!(r"\$\$|\$\{(\w+)\}(\w)?").replace_all(&jump.text, |found: &regex::Captures| {
+        let text = regex!(r"\$\$|\$\{(\w+)\}(\w)?").replace_all(&new_url.text, |found: &regex::Captures| {
             let is_bare = |name: &str| {
                 (name.len() == 1 && name.starts_with(|letter: char| letter.is_ascii_digit()))
                     || (found.get(2).is_none()
@@ -58,42 +60,44 @@ impl Jump {
                 _ => found[0].into(),
             }
         });
-        jump.text = text.replace("?&", "?").replace("&&", "&").trim_end_matches(['?', '&']).into();
-        Ok(jump)
+        new_url.text = text.replace("?&", "?").replace("&&", "&").trim_end_matches(['?', '&']).into();
+        Ok(new_url)
     }
 
-    /// `$rest`, which is what follows `prefix`, after `start`.
+    /// The destination that replaces `prefix` by `start`, and keeps the rest of the path.
     pub fn moving(prefix: &str, start: &str) -> Result<Self, String> {
         let whole = Pattern::prefix(prefix);
         let rest = match whole.as_path() {
             _ if prefix == "/" && start.ends_with('/') => {
                 return Self::new(
-                    &[Piece::Text(start[..start.len() - 1].into()), Piece::Variable("path")],
+                    &[UrlPart::Text(start[..start.len() - 1].into()), UrlPart::Variable("path")],
                     true,
                 );
             }
-            Some(_) if prefix.ends_with('/') && start.ends_with('/') => Piece::Variable("rest"),
-            _ => Piece::Group(Subject::Path, Pattern::new(&format!("{whole}(.*)"))?, "1".into()),
+            Some(_) if prefix.ends_with('/') && start.ends_with('/') => UrlPart::Variable("rest"),
+            _ => UrlPart::Group(Subject::Path, Pattern::new(&format!("{whole}(.*)"))?, "1".into()),
         };
-        let mut jump = Self::new(&[Piece::Text(start.into()), rest], true)?;
-        jump.route.captures.get_or_insert(whole);
-        Ok(jump)
+        let mut new_url = Self::new(&[UrlPart::Text(start.into()), rest], true)?;
+        new_url.route.captures.get_or_insert(whole);
+        Ok(new_url)
     }
 
+    /// Whether the destination has a scheme and a host.
     pub fn is_absolute(&self) -> bool {
         regex!(r"^(https?|\$scheme)://").is_match(&self.text)
     }
 
-    /// Whether it leads every request to the path and the query that it has.
+    /// Whether the destination is always the request's own path and query.
     pub fn changes_nothing(&self) -> bool {
         self.text == "$path" && self.keeps_query
     }
 
+    /// A route that redirects to the destination.
     pub fn redirect(mut self, status: u16) -> Result<Route, String> {
         if !matches!(status, 301 | 302 | 303 | 307 | 308) {
             return Err(format!("Forecourt does not redirect with the status {status}"));
         }
-        // For us a bare host keeps the path.
+        // In Forecourt, a destination that is only a host keeps the path.
         if let Some(found) = regex!(r"^([^/]+://(?:[^/$?#]|\$host|\$domain)+)(.*)$").captures(&self.text) {
             self.text = match &found[2] {
                 "$path" | "/$path" => found[1].into(),
@@ -110,11 +114,12 @@ impl Jump {
         Ok(Route { settings: Settings::one("redirect", value), ..self.route })
     }
 
+    /// A route that rewrites to the destination.
     pub fn rewrite(self) -> Result<Route, String> {
         Ok(Route { settings: Settings::one("rewrite", self.inner()?), ..self.route })
     }
 
-    /// Asks the pool in these settings for it.
+    /// A route that requests the destination from the pool in `settings`.
     pub fn proxy(self, settings: Settings) -> Result<Route, String> {
         if self.changes_nothing() {
             return Ok(settings.into());
@@ -122,6 +127,7 @@ impl Jump {
         Ok(Route { settings: settings.with("origin_path", self.inner()?), ..self.route })
     }
 
+    /// The template for use within the site, where it must be a path and cannot use the query's groups.
     fn inner(&self) -> Result<String, String> {
         if self.route.named.iter().any(|test| test.pattern_for(&Subject::Query).is_some()) {
             return Err("only a redirect can use a part of the query".into());
@@ -188,7 +194,7 @@ impl Jump {
                             .ok_or(format!("group {group} cannot be used"))?;
                     }
                 }
-                self.route.named.push(Test::of(Sign::Text(subject.clone(), pattern)));
+                self.route.named.push(Test::of(Fact::Text(subject.clone(), pattern)));
                 self.add_variable(&name);
             }
             _ => return Err("a destination can use groups only from the path, the host and the query".into()),

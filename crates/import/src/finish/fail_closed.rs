@@ -1,19 +1,20 @@
-//! Making sure that what was closed stays closed.
+//! Makes sure that requests which the old server refused are still refused.
 
 use super::Site;
-use crate::logic::{Case, Condition, Pattern, Sign, Subject, TOO_INTRICATE, Test, escape};
+use crate::logic::{Case, Condition, Fact, Pattern, Subject, TOO_INTRICATE, Test, escape};
 use crate::model::{Route, Settings, is_guard};
-use crate::report::Report;
+use crate::report::Reporter;
 
-pub fn settle(site: &mut Site, report: &Report) {
+/// Resolves the site's unknown conditions on the safe side, and turns its refusals into guards where possible.
+pub fn settle(site: &mut Site, report: &Reporter) {
     for route in &mut site.routes {
         let is_intricate =
-            |sign: &Sign| matches!(sign, Sign::Unknown(text) if text.starts_with(TOO_INTRICATE));
-        if route.when.asks(is_intricate) || has_two_roots(&route.when) {
+            |fact: &Fact| matches!(fact, Fact::Unknown(text) if text.starts_with(TOO_INTRICATE));
+        if route.when.has_fact(is_intricate) || has_two_roots(&route.when) {
             let reason = "some of its conditions are too intricate. A rule that refuses requests now refuses more of them; any other is left out";
-            report.lost(&site.origin, reason);
+            report.lost(&site.source, reason);
         }
-        settle_doubt(route);
+        resolve_unknown(route);
     }
     let mut routes: Vec<Route> = Vec::new();
     for route in &site.routes {
@@ -29,24 +30,25 @@ pub fn settle(site: &mut Site, report: &Report) {
     site.routes = routes;
 }
 
-fn root_of(sign: &Sign) -> Option<&std::path::Path> {
-    if let Sign::File(root, _) | Sign::Folder(root, _) = sign { Some(root) } else { None }
+fn root_of(fact: &Fact) -> Option<&std::path::Path> {
+    if let Fact::File(root, _) | Fact::Folder(root, _) = fact { Some(root) } else { None }
 }
 
 fn has_two_roots(case: &Case) -> bool {
-    let mut roots = case.0.iter().filter_map(|test| root_of(&test.sign));
+    let mut roots = case.0.iter().filter_map(|test| root_of(&test.fact));
     roots.next().is_some_and(|first| roots.any(|other| other != first))
 }
 
-/// Where we cannot tell whether a route is meant, it keeps what refuses a request or keeps it from the cache.
-fn settle_doubt(route: &mut Route) {
-    let doubts_files = has_two_roots(&route.when);
-    let is_doubtful =
-        |sign: &Sign| matches!(sign, Sign::Unknown(_)) || (doubts_files && root_of(sign).is_some());
-    if !route.when.asks(is_doubtful) {
+/// Drops the unknown tests of a route. The route then keeps only the settings that refuse a request or keep it out of
+/// the cache.
+fn resolve_unknown(route: &mut Route) {
+    let is_ambiguous = has_two_roots(&route.when);
+    let is_unknown =
+        |fact: &Fact| matches!(fact, Fact::Unknown(_)) || (is_ambiguous && root_of(fact).is_some());
+    if !route.when.has_fact(is_unknown) {
         return;
     }
-    route.when.0.retain(|test| !is_doubtful(&test.sign));
+    route.when.0.retain(|test| !is_unknown(&test.fact));
     let (refuses, bypasses) =
         (route.settings.refusal().is_some(), route.settings.get("cache.bypass") == Some(&true.into()));
     route.settings.retain(|key| match key {
@@ -57,45 +59,50 @@ fn settle_doubt(route: &mut Route) {
     (route.captures, route.named) = (None, Vec::new());
 }
 
-/// The requests of a route that no earlier one takes. Refusals may as well be refused twice.
+/// The requests of a route that no earlier route answers. Earlier refusals are ignored, because refusing twice does no
+/// harm.
 fn reach(route: &Route, earlier: &[Route]) -> Condition {
     let takers = earlier.iter().filter(|other| other.answers() && other.settings.refusal().is_none());
     takers.fold(route.when.clone().into(), |reach: Condition, other| reach.without_case(&other.when))
 }
 
-fn is_about_place(case: &Case) -> bool {
-    !case.asks(|sign| {
+/// Whether the case tests only the path, the host, the method, the client and the scheme.
+fn suits_guard(case: &Case) -> bool {
+    !case.has_fact(|fact| {
         !matches!(
-            sign,
-            Sign::Text(Subject::Path | Subject::Host | Subject::Method, _) | Sign::Client(_) | Sign::Https
+            fact,
+            Fact::Text(Subject::Path | Subject::Host | Subject::Method, _) | Fact::Client(_) | Fact::Https
         )
     })
 }
 
-/// A guard is a better 403 than `respond`: it covers every spelling of a path, and the real name of a file.
+/// Guards in the place of a route that responds with 403. A guard also covers every spelling of a path, and the real
+/// name of a file.
 fn as_guards(route: &Route, earlier: &[Route]) -> Option<Vec<Route>> {
-    let is_selective = route.when.asks(|sign| matches!(sign, Sign::Text(Subject::Path, _) | Sign::Client(_)));
-    if route.settings != Settings::status(403) || !is_selective || !is_about_place(&route.when) {
+    let is_selective =
+        route.when.has_fact(|fact| matches!(fact, Fact::Text(Subject::Path, _) | Fact::Client(_)));
+    if route.settings != Settings::status(403) || !is_selective || !suits_guard(&route.when) {
         return None;
     }
     let is_preceded_by_rewrite =
         earlier.iter().any(|other| other.settings.has("rewrite") && other.when.overlaps(&route.when));
     let reach = reach(route, earlier);
-    (!is_preceded_by_rewrite && reach.0.len() <= 4 && reach.0.iter().all(is_about_place))
+    (!is_preceded_by_rewrite && reach.0.len() <= 4 && reach.0.iter().all(suits_guard))
         .then(|| Route::refusing(&reach))
 }
 
-/// The other servers look a folder's index up like any path, and would have refused it there.
+/// Guards for directories whose index file is refused. The other servers look an index up like any path, and would have
+/// refused it there.
 fn index_guards(route: &Route, earlier: &[Route], all: &[Route]) -> Vec<Route> {
     let folders = Case::path(Pattern::of("/$"));
     let is_by_name = route
         .when
         .0
         .iter()
-        .filter(|test| test.shows)
+        .filter(|test| test.holds)
         .filter_map(|test| test.pattern_for(&Subject::Path))
         .any(|pattern| pattern.as_path().is_none());
-    if route.settings.refusal().is_none() || !is_by_name || !is_about_place(&route.when) {
+    if route.settings.refusal().is_none() || !is_by_name || !suits_guard(&route.when) {
         return Vec::new();
     }
     let serving = all.iter().filter(|other| other.when.overlaps(&folders));
@@ -120,9 +127,9 @@ fn index_guards(route: &Route, earlier: &[Route], all: &[Route]) -> Vec<Route> {
         return Vec::new();
     }
     let asks_for_folder =
-        Case(vec![Test::of(Sign::Text(Subject::Target, Pattern::of(r"^[^?]*/\.{0,2}(\?|$)")))]);
+        Case(vec![Test::of(Fact::Text(Subject::Target, Pattern::of(r"^[^?]*/\.{0,2}(\?|$)")))]);
     let reach = reach(route, earlier);
-    let reach = if reach.0.iter().all(is_about_place) { reach } else { route.when.clone().into() };
+    let reach = if reach.0.iter().all(suits_guard) { reach } else { route.when.clone().into() };
     let note = "A folder's index file is refused like the file itself.".to_owned();
     let mut guards = Route::refusing(&reach.and(&asks_for_folder.into()));
     guards.first_mut().into_iter().for_each(|guard| guard.notes.push(note.clone()));
