@@ -106,6 +106,12 @@ fn check_keys(profile: &DeTable) -> Result<(), Problem> {
             return Err(Problem::at(key.span(), format!("a profile's `[{name}]` cannot have `{key}`"))
                 .help("set it in the site that names the profile"));
         }
+        // The site's own pool would override it without a word.
+        let routes = table.get("route").and_then(|routes| routes.get_ref().as_array());
+        if let Some(pool) = routes.into_iter().flatten().find_map(|route| route.get_ref().get("pool")) {
+            return Err(Problem::at(pool.span(), "a profile's route cannot have `pool`")
+                .help("put this route into the site that names the profile"));
+        }
     }
     Ok(())
 }

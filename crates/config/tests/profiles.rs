@@ -146,7 +146,8 @@ fn a_mistake_in_an_own_profile_is_shown_in_its_file() {
         ("[with_esi]\ncron = '/a'", "own.toml", 2, "cannot have `cron`"),
         ("[pool]\nsticky = 'a b'", "own.toml", 2, "not a cookie's name"),
         ("\n[[site.route]]\ncompress = false", "own.toml", 2, "does not say what it matches"),
-        ("[[site.route]]\npath = '/a'\npool = 'ap'", "own.toml", 3, "no pool is named `ap`"),
+        ("[[site.route]]\npath = '/a'\npool = 'ap'", "own.toml", 3, "route cannot have `pool`"),
+        ("[[site.route]]\npath = '/a'\nalias = 'lost'", "own.toml", 3, "lost"),
         (&too_large, "forecourt.toml", 6, "own.toml: it is larger than 1 MB"),
     ] {
         let error = with_own_profile(text).1.plan().unwrap_err();
