@@ -1,33 +1,37 @@
-// Calls to the API.
+// Calls the control API with the operator's token.
 
-const PATIENCE_MS = 20_000;
+const TIMEOUT_MS = 20_000;
 let token = "";
 
-/** The server has answered, with an error. */
-export class Refusal extends Error {
+/** An error response of the API, as opposed to a failure to reach the server. */
+export class ApiError extends Error {
   /** @param {string} message */
   constructor(message) {
     super(message.charAt(0).toUpperCase() + message.slice(1));
   }
 }
 
-/** @param {string} own */
+/**
+ * Sets the token that later calls send.
+ * @param {string} own
+ */
 export function useToken(own) {
   token = own;
 }
 
 /**
+ * Sends a GET request, and resolves to the parsed response.
  * @param {string} path
  * @param {Record<string, string | number> | URLSearchParams} [query] Empty values are left out.
  */
 export function get(path, query = {}) {
   const pairs = query instanceof URLSearchParams ? [...query] : Object.entries(query);
   const text = pairs.filter(([, value]) => value !== "").map(([name, value]) => `${name}=${encodeURIComponent(value)}`);
-  return call(text.length ? `${path}?${text.join("&")}` : path, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  return call(text.length ? `${path}?${text.join("&")}` : path, { signal: AbortSignal.timeout(TIMEOUT_MS) });
 }
 
 /**
- * It waits as long as the server does, since a restart may take minutes.
+ * Sends a POST request. It has no timeout, because a restart may take minutes.
  * @param {string} path
  * @param {object} body
  */
@@ -42,14 +46,17 @@ export function post(path, body) {
  */
 async function call(path, options) {
   const response = await fetch(path, { ...options, headers: { Authorization: `Bearer ${token}` } });
-  // The page that signs in finds out why, and says so.
+  // After a reload, the sign-in page finds out why the token was refused and says so.
   if (response.status === 401) location.reload();
   const answer = await response.json();
-  if (!response.ok) throw new Refusal(answer.error);
+  if (!response.ok) throw new ApiError(answer.error);
   return answer;
 }
 
-/** @param {unknown} error */
+/**
+ * The sentence to show for a failed call.
+ * @param {unknown} error
+ */
 export function explainError(error) {
-  return error instanceof Refusal ? error.message : "Forecourt did not answer.";
+  return error instanceof ApiError ? error.message : "Forecourt did not answer.";
 }

@@ -1,6 +1,6 @@
-// The frame around the views: the menu, the address, and asking the server again and again.
+// The frame around the views. It draws the menu, follows the address bar, and polls the server's status.
 
-import { Refusal, explainError, get, useToken } from "./api.js";
+import { ApiError, explainError, get, useToken } from "./api.js";
 import { toasts } from "./dialog.js";
 import { h, show } from "./dom.js";
 import { span, time } from "./format.js";
@@ -13,7 +13,7 @@ import { MENU } from "./views/menu.js";
 const VIEWS = MENU.flatMap(({ views }) => views);
 const THEMES = ["auto", "light", "dark"];
 const FINDINGS_EVERY = 10;
-/** Typing in a filter asks the server once. */
+/** The delay before a changed filter is loaded, so that typing a word causes only one request. */
 const SETTLE_MS = 150;
 
 const [side, main] = [h("aside"), h("main", { id: "view", tabindex: -1 })];
@@ -25,7 +25,10 @@ const findings = new Poll(async () => void (known.findings = await get("findings
 let current;
 let isDrawPending = false;
 
-/** @param {{ token: string, storage?: Storage }} session */
+/**
+ * Starts the dashboard. The sign-in page calls this once the server has accepted the token.
+ * @param {{ token: string, storage?: Storage }} session
+ */
 export function start({ token, storage }) {
   useToken(token);
   known.storage = storage;
@@ -83,11 +86,11 @@ function draw() {
   document.title = `${status.error ? "No answer" : view.title} · Forecourt`;
   show(side, brand(), h("nav", { "aria-label": "Views" }, MENU.map(group)), footer());
   const heading = h("div", {}, h("h1", {}, view.title), h("p.note", {}, view.about));
-  const alert = h("div.trouble", { role: "alert" }, trouble());
+  const alert = h("div.trouble", { role: "alert" }, errorNotice());
   show(main, h("header.title", {}, heading, h("div.tools", {}, page.tools?.())), page.filters?.(), alert, content());
 }
 
-function trouble() {
+function errorNotice() {
   if (status.error) {
     const age = status.loadedAt ? ` What you see is from ${time(status.loadedAt / 1000)}.` : "";
     return notice("bad", `Forecourt does not answer.${age} This page keeps trying.`);
@@ -98,8 +101,8 @@ function trouble() {
 
 function content() {
   const { view, page, poll } = current;
-  // What was loaded before a refusal would be the answer to another question.
-  if (poll.error instanceof Refusal) return null;
+  // After an error response, the data loaded earlier belongs to other filters and must not be shown.
+  if (poll.error instanceof ApiError) return null;
   if (!known.status || !poll.loadedAt) return status.error || poll.error ? null : h("p.loading", {}, "Loading…");
   return h(`div.content.${view.id}`, { "data-outdated": Boolean(status.error ?? poll.error) }, page.draw(known.status, known.findings));
 }

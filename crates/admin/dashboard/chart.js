@@ -1,4 +1,4 @@
-// Charts over time. The drawing stretches to its box, and the labels are ordinary text around it.
+// Draws charts over time. The drawing stretches to fill its box, and the labels are ordinary text around it.
 
 import { h } from "./dom.js";
 
@@ -24,7 +24,7 @@ import { h } from "./dom.js";
 
 const HEIGHT = 100;
 
-/** The time that is pointed at. Charts that share one move together. */
+/** The time under the pointer. Charts that share a cursor highlight the same time. */
 export class Cursor {
   /** @type {number | undefined} */
   time;
@@ -42,7 +42,10 @@ export class Cursor {
   }
 }
 
-/** @param {Chart} settings */
+/**
+ * A card with a chart and its legend.
+ * @param {Chart} settings
+ */
 export function chart(settings) {
   const { title, note, times, series, format, formatTime, cursor } = settings;
   const at = cursor.time === undefined ? -1 : times.findLastIndex((time) => time <= Number(cursor.time));
@@ -115,7 +118,7 @@ function shapes(series, top) {
 }
 
 /**
- * The stretches between gaps.
+ * Splits the values at their gaps into unbroken runs of points.
  * @param {(number | null)[]} values
  */
 function runs(values) {
@@ -130,7 +133,7 @@ function runs(values) {
 }
 
 /**
- * To a number whose half is round too.
+ * Rounds up to a round number whose half is round too.
  * @param {number} value
  */
 function roundUp(value) {

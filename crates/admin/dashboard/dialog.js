@@ -1,4 +1,4 @@
-// Asking before a change, and telling how it went.
+// Dialogs that confirm a change, and the short messages that report its result.
 
 import { explainError } from "./api.js";
 import { h } from "./dom.js";
@@ -10,7 +10,7 @@ const TOAST_MS = 5000;
 export const toasts = h("div.toasts", { role: "status" });
 
 /**
- * A failure stays until it is dismissed.
+ * Shows a message. A success disappears by itself, and a failure stays until it is dismissed.
  * @param {"good" | "bad"} tone
  * @param {string} text
  */
@@ -23,6 +23,7 @@ export function toast(tone, text) {
 }
 
 /**
+ * Waits for a change, and shows either `done` or the error.
  * @param {Promise<unknown>} change
  * @param {string} done
  */
@@ -34,7 +35,7 @@ export function report(change, done) {
 }
 
 /**
- * Resolves when the dialog has closed, to whether it was confirmed. If `attempt` fails, it stays open and says why.
+ * Opens a dialog, and resolves to whether the user confirmed. If `attempt` fails, the dialog stays open and shows why.
  * @param {{ title: string, text: Child, verb: string, fields?: Child, attempt?: (form: FormData) => Promise<unknown> }} question
  * @returns {Promise<boolean>}
  */

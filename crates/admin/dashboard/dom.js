@@ -1,14 +1,15 @@
-// Making elements, and bringing the screen in line with new ones. Text only ever becomes text nodes.
+// Builds elements, and patches the page to match them. Strings only ever become text nodes, never markup.
 
 /** @import { Child } from "./types.js" */
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Attributes */
 
 const SVG_TAGS = new Set(["svg", "path", "rect"]);
 const HANDLERS = /** @type {const} */ (["onclick", "oninput", "onsubmit", "onkeydown", "onpointermove", "onpointerleave", "onblur"]);
-/** They would let a visitor's URL read as another. */
+/** Unicode direction marks are replaced, because they could make a visitor's URL look like another. */
 const DIRECTION_MARKS = /[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
 
 /**
+ * Builds an element.
  * @param {string} selector A tag and its classes, as in "p.note".
  * @param {Attributes} [attributes] `data-key` tells an element from its siblings from one drawing to the next.
  * @param {...Child} children
@@ -30,7 +31,7 @@ export function h(selector, attributes = {}, ...children) {
 }
 
 /**
- * Changes only what differs, so that the focus, a selection and what is being typed all stay.
+ * Makes these the parent's children. It changes only what differs, so the focus, a selection and typed text all stay.
  * @param {Element} parent
  * @param {...Child} children
  */
@@ -58,7 +59,7 @@ function patchChildren(parent, wanted) {
   const spare = new Map();
   for (const node of parent.childNodes) spare.set(identity(node), [...(spare.get(identity(node)) ?? []), node]);
   const kept = wanted.map((node) => spare.get(identity(node))?.shift());
-  // First, so that what stays need not be moved, which would cost it the focus.
+  // Remove unused nodes first, so that the others need not be moved, which would make them lose the focus.
   spare.forEach((unused) => unused.forEach((node) => node.remove()));
   let place = parent.firstChild;
   wanted.forEach((node, at) => {
@@ -80,7 +81,7 @@ function patch(old, node) {
   }
   const [target, source] = /** @type {HTMLElement[]} */ ([old, node]);
   for (const name of target.getAttributeNames()) {
-    // Whether a disclosure is open is the reader's business.
+    // Leave `open` alone, because the user decides whether a `details` element is open.
     if (!source.hasAttribute(name) && name !== "open") target.removeAttribute(name);
   }
   for (const { name, value } of source.attributes) {

@@ -7,6 +7,7 @@ import { h } from "./dom.js";
 /** @import { Child, Context, Keeper, Page, Status } from "./types.js" */
 
 /**
+ * A page that loads the keeper's report every two seconds, and draws itself from that.
  * @param {(status: Status, keeper: Keeper) => Child} draw
  * @returns {Page}
  */
@@ -23,6 +24,7 @@ export function keeperPage(draw) {
 }
 
 /**
+ * A button that drains or enables a server.
  * @param {Context} context
  * @param {{ pool?: string, server: string, drained: boolean }} order
  * @param {{ title: string, text: string } | false} warning To be confirmed before a drain.

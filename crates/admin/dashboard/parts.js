@@ -1,4 +1,4 @@
-// What the views are put together from.
+// The components from which the views are built.
 
 import { h } from "./dom.js";
 import { percent, whole } from "./format.js";
@@ -6,7 +6,7 @@ import { percent, whole } from "./format.js";
 /** @import { Child, Context, Counts } from "./types.js" */
 /** @typedef {"good" | "warn" | "bad" | "plain"} Tone */
 
-/** What becomes of a request. `id` is also the name of its colour. */
+/** The ways in which the cache can handle a request. `id` is also the name of the colour. */
 export const KINDS = /** @type {const} */ ([
   { id: "hit", field: "hits", label: "Hit" },
   { id: "stale", field: "stale", label: "Stale" },
@@ -15,19 +15,29 @@ export const KINDS = /** @type {const} */ ([
   { id: "local", field: "local", label: "Local" },
 ]);
 
-/** @param {Counts} counts */
+/**
+ * The number of requests of all kinds.
+ * @param {Counts} counts
+ */
 export const total = (counts) => KINDS.reduce((sum, { field }) => sum + counts[field], 0);
 
-/** @param {Counts} counts */
+/**
+ * The share of requests that the cache answered, leaving out those that were answered locally.
+ * @param {Counts} counts
+ */
 export function hitRatio(counts) {
   const asked = total(counts) - counts.local;
   return asked ? (counts.hits + counts.stale) / asked : null;
 }
 
-/** @param {string} path */
+/**
+ * An icon from an SVG path.
+ * @param {string} path
+ */
 export const icon = (path) => h("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": true }, h("path", { d: path }));
 
 /**
+ * A panel with a heading.
  * @param {{ title: Child, note?: Child, tools?: Child, key?: string }} head
  * @param {...Child} body
  */
@@ -37,6 +47,7 @@ export function card({ title, note, tools, key }, ...body) {
 }
 
 /**
+ * One large number with its label.
  * @param {string} label
  * @param {Child} value
  * @param {Child} [note]
@@ -46,12 +57,14 @@ export function figure(label, value, note) {
 }
 
 /**
+ * A short coloured label.
  * @param {Child} text
  * @param {Tone | string} tone Or the `id` of a kind.
  */
 export const badge = (text, tone) => h(`span.badge.${tone}`, {}, text);
 
 /**
+ * A message with an icon, and perhaps a button.
  * @param {Tone} tone
  * @param {Child} text
  * @param {Child} [action]
@@ -62,6 +75,7 @@ export function notice(tone, text, action) {
 }
 
 /**
+ * What a view shows when it has no data, perhaps with the settings that would change that.
  * @param {string} title
  * @param {string} text
  * @param {string} [toml] Lines that would change it.
@@ -71,7 +85,7 @@ export function empty(title, text, toml) {
 }
 
 /**
- * The server's sentences put code between backticks.
+ * Renders a sentence from the server, in which backticks mark code.
  * @param {string} text
  */
 export function prose(text) {
@@ -79,6 +93,7 @@ export function prose(text) {
 }
 
 /**
+ * A horizontal bar that is filled to a share from 0 to 1.
  * @param {number} share
  * @param {string} [colour]
  */
@@ -87,7 +102,10 @@ export function bar(share, colour = "hit") {
   return h("div.bar", { "aria-hidden": true }, share > 0 && h(`span.${colour}`, { style: `width: ${width}` }));
 }
 
-/** @param {Counts} counts */
+/**
+ * A bar that shows the share of each kind of request.
+ * @param {Counts} counts
+ */
 export function mix(counts) {
   const [sum, present] = [total(counts), KINDS.filter(({ field }) => counts[field] > 0)];
   const label = present.map(({ field, label }) => `${label} ${whole(counts[field])} (${percent(counts[field] / sum)})`).join(", ");
@@ -96,7 +114,7 @@ export function mix(counts) {
 }
 
 /**
- * On a narrow screen each row becomes a block, with the first `wide` column on top.
+ * A table. On a narrow screen each row becomes a block, with the first `wide` column on top.
  * @template T
  * @param {{ label: string, cell: (row: T) => Child, kind?: "wide" | "number" | "actions" }[]} columns
  * @param {T[]} rows
@@ -111,6 +129,7 @@ export function table(columns, rows, key) {
 }
 
 /**
+ * A link to a view, with parameters.
  * @param {string} view
  * @param {Record<string, string>} params
  * @param {...Child} children
@@ -121,7 +140,7 @@ export function link(view, params, ...children) {
 }
 
 /**
- * One of a few, which is kept in the address.
+ * A row of buttons of which one is chosen. The choice is kept in the address.
  * @param {Context} context
  * @param {{ name: string, label: string, chosen: string }} parameter
  * @param {[value: string, label: string][]} options
@@ -147,12 +166,16 @@ export function filter(context, { name, label, hint, options }) {
   return h("label.field", { "data-key": name }, h("span", {}, label), control);
 }
 
-/** @param {...Child} fields */
+/**
+ * The form that holds a view's filters.
+ * @param {...Child} fields
+ */
 export function filterBar(...fields) {
   return h("form.filters", { role: "search", onsubmit: (event) => event.preventDefault() }, ...fields);
 }
 
 /**
+ * A filter that chooses one site.
  * @param {Context} context
  * @param {{ name: string }[]} sites
  */
@@ -161,5 +184,8 @@ export function siteFilter(context, sites) {
   return (sites.length > 1 || context.params.has("site")) && filter(context, { name: "site", label: "Site", options: [["", "All"], ...options] });
 }
 
-/** @param {string} name */
+/**
+ * A site's name as the dashboard shows it.
+ * @param {string} name
+ */
 export const siteName = (name) => (name === "*" ? "Any host" : name);

@@ -1,11 +1,12 @@
-// Loading something again and again, one load at a time, and only while somebody can see the page.
+// Loads data at intervals, one load at a time, and only while the page is visible.
 
 const RETRY_SECONDS = 2;
 
+/** Calls a load function at intervals, and remembers how the last call went. */
 export class Poll {
-  /** @type {unknown} Of the last load. */
+  /** @type {unknown} The error of the last load, if it failed. */
   error;
-  /** When one last succeeded, or zero. */
+  /** When a load last succeeded, or zero if none has. */
   loadedAt = 0;
   #load;
   #every;
@@ -25,13 +26,17 @@ export class Poll {
     this.#onChange = onChange;
   }
 
+  /** Loads at once, or right after the load that is under way. */
   now() {
     clearTimeout(this.#timer);
     if (this.#state === "loading") this.#state = "wanted again";
     if (this.#state === "idle" && !(document.hidden && this.loadedAt)) this.#run();
   }
 
-  /** @param {number} milliseconds */
+  /**
+   * Schedules the next load.
+   * @param {number} milliseconds
+   */
   after(milliseconds) {
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => this.now(), milliseconds);

@@ -33,8 +33,8 @@
  */
 
 /**
- * @typedef {{ server_crashes: number, crews: Crew[], nodes?: { own: Machine, machines: Machine[] } | null }} Keeper
- * @typedef {{ pool: string, wanted: number, crashes: number, failure: string | null, log: string, workers: Worker[] }} Crew
+ * @typedef {{ server_crashes: number, crews: WorkerGroup[], nodes?: { own: Machine, machines: Machine[] } | null }} Keeper
+ * @typedef {{ pool: string, wanted: number, crashes: number, failure: string | null, log: string, workers: Worker[] }} WorkerGroup
  * @typedef {{ name: string, pid: number, state: string, address: string | null, uptime_seconds: number, requests: number,
  *   memory: number | null, details: { state?: string } | null }} Worker
  * @typedef {{ name: string, role: "first" | "front" | "worker", state: string, error: string | null, address: string | null,
@@ -52,7 +52,7 @@
  *   errors: number, bytes: number }} Site
  * @typedef {{ time: number, client: string, method: string, host: string, target: string, protocol: string, status: number,
  *   kind: string, reason: string | null, bytes: number, milliseconds: number | null, pool: string | null,
- *   user_agent: string | null, referer: string | null }} Visit
+ *   user_agent: string | null, referer: string | null }} LoggedRequest
  */
 
 /**
@@ -66,7 +66,7 @@
  */
 
 /**
- * @typedef {{ urls: Stored[], next: string | null, partial: boolean }} Catalogue
+ * @typedef {{ urls: Stored[], next: string | null, partial: boolean }} UrlListing
  * @typedef {{ url: string, exact: boolean, status: number, media_type: string | null, bytes: number | null, age: number,
  *   ttl: number, state: "fresh" | "grace" | "expired", variants: number, vary: string, personal: boolean, tags: string[],
  *   tag_count: number }} Stored
@@ -81,7 +81,7 @@
  * @property {string} title
  * @property {string} about
  * @property {string} icon A path to stroke, in a square of 24.
- * @property {(visit: Context) => Page} open
+ * @property {(context: Context) => Page} open
  * @property {(status: Status, findings: Findings | undefined) => number} [alarms] How many things there need a look.
  *
  * A view that is open. `draw` is called often, and only what differs reaches the screen.
@@ -94,7 +94,7 @@
  *
  * @typedef {object} Context
  * @property {URLSearchParams} params
- * @property {boolean} isOwnLink The operator came by one of our links, and not by an address that any page could send them to.
+ * @property {boolean} isOwnLink Whether the operator followed a link in the dashboard, and not one that any other site could offer.
  * @property {(changes: Record<string, string>) => void} set Changes `params` and the address, and loads.
  * @property {() => void} redraw
  * @property {() => void} reload

@@ -7,8 +7,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
-const SCRIPT: &str = include_str!("../dashboard/door/door.js");
-const STYLE: &str = include_str!("../dashboard/door/door.css");
+const SCRIPT: &str = include_str!("../dashboard/signin/signin.js");
+const STYLE: &str = include_str!("../dashboard/signin/signin.css");
 
 /// The `Content-Security-Policy`: nothing is loaded from elsewhere, no string becomes markup or script, and no other
 /// page may frame the dashboard.
@@ -25,9 +25,9 @@ pub(crate) static POLICY: LazyLock<String> = LazyLock::new(|| {
 
 /// The sign-in page, which asks for the token and then loads the rest. It is the only page that needs no token.
 pub(crate) fn sign_in_page() -> String {
-    include_str!("../dashboard/door/door.html")
-        .replace("/* door.css */", STYLE)
-        .replace("/* door.js */", SCRIPT)
+    include_str!("../dashboard/signin/signin.html")
+        .replace("/* signin.css */", STYLE)
+        .replace("/* signin.js */", SCRIPT)
 }
 
 /// The media type and the text of one of the dashboard's files.

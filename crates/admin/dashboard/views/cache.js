@@ -1,10 +1,10 @@
-import { Refusal, get, post } from "../api.js";
+import { ApiError, get, post } from "../api.js";
 import { ask, report, toast } from "../dialog.js";
 import { h } from "../dom.js";
 import { bytes, counted, span, whole } from "../format.js";
 import { badge, empty, filter, filterBar, link, prose, siteFilter, switcher, table } from "../parts.js";
 
-/** @import { Catalogue, Context, Site, Stored, Usage, View } from "../types.js" */
+/** @import { UrlListing, Context, Site, Stored, Usage, View } from "../types.js" */
 
 const TAGS_SHOWN = 4;
 /** What can be purged, with an example of each. */
@@ -24,7 +24,7 @@ export const cache = {
   icon: "M12 3l9 4.5-9 4.5-9-4.5zM3 12l9 4.5 9-4.5M3 16.5L12 21l9-4.5",
   open(context) {
     const { params } = context;
-    /** @type {{ page: Catalogue, sites?: Site[], question: string, cursors: string[] }} */
+    /** @type {{ page: UrlListing, sites?: Site[], question: string, cursors: string[] }} */
     const known = { page: { urls: [], next: null, partial: false }, question: "", cursors: [] };
     const tier = () => (params.get("in") === "disk" ? "disk" : "memory");
     const filters = () => Object.fromEntries(["text", "tag", "site"].map((name) => [name, params.get(name) ?? ""]));
@@ -34,7 +34,7 @@ export const cache = {
       window.scrollTo(0, 0);
     };
     return {
-      // Rows must not move under a pointer that is on its way to a button, and a search is work for the server.
+      // Reload rarely: rows must not move while the pointer is on its way to a button, and each search costs the server work.
       every: 3600,
       async load() {
         known.sites ??= await get("sites");
@@ -59,8 +59,8 @@ export const cache = {
           cursors.length > 0 && h("button.small", { "data-key": "newer", onclick: () => turnTo(cursors.slice(0, -1)) }, "Newer"),
           next && h("button.small", { "data-key": "older", onclick: () => turnTo([...cursors, next]) }, page.urls.length ? "Older" : "Search on"),
         ];
-        const foot = h("div.footnote", {}, h("span", {}, holding(usage, tier(), page)), h("div.tools", {}, buttons));
-        return h("section.card", {}, page.urls.length ? listing(context, page.urls) : nothing(usage, tier(), page, Object.values(filters()).some(Boolean)), foot);
+        const foot = h("div.footnote", {}, h("span", {}, usageNote(usage, tier(), page)), h("div.tools", {}, buttons));
+        return h("section.card", {}, page.urls.length ? listing(context, page.urls) : emptyNote(usage, tier(), page, Object.values(filters()).some(Boolean)), foot);
       },
     };
   },
@@ -69,9 +69,9 @@ export const cache = {
 /**
  * @param {Usage} usage
  * @param {string} tier
- * @param {Catalogue} page
+ * @param {UrlListing} page
  */
-function holding(usage, tier, { urls, partial }) {
+function usageNote(usage, tier, { urls, partial }) {
   const [count, size] = tier === "disk" ? [usage.disk_entries, usage.disk_bytes] : [usage.entries, usage.bytes];
   const rest = partial ? " Only the first million were searched." : "";
   return `${whole(urls.length)} shown. The ${tier} holds ${counted(count, "URL")} in ${bytes(size)}.${rest}`;
@@ -80,10 +80,10 @@ function holding(usage, tier, { urls, partial }) {
 /**
  * @param {Usage} usage
  * @param {string} tier
- * @param {Catalogue} page
+ * @param {UrlListing} page
  * @param {boolean} isFiltered
  */
-function nothing(usage, tier, page, isFiltered) {
+function emptyNote(usage, tier, page, isFiltered) {
   if (tier === "disk" && usage.max_disk_bytes === 0) return empty("Nothing is kept on disk", "The file says `disk = 0`.");
   if (page.next) return empty("No match so far", "The disk is searched a part at a time, so that visitors do not wait.");
   const elsewhere = tier === "memory" && usage.disk_entries > 0 ? " There may be more on disk." : "";
@@ -133,7 +133,7 @@ function state({ state, ttl }) {
 /** @param {object} order */
 async function purge(order) {
   const { cluster } = await post("purge", order);
-  if (cluster?.acknowledged === false) throw new Refusal("It is purged here, but other front servers may still have it.");
+  if (cluster?.acknowledged === false) throw new ApiError("It is purged here, but other front servers may still have it.");
 }
 
 /**
@@ -141,7 +141,7 @@ async function purge(order) {
  * @param {Stored} stored
  */
 async function purgeOne(context, { url, exact }) {
-  // Half an escape at the end would match nothing.
+  // Drop an incomplete percent escape at the end, because it would match nothing.
   const prefix = url.replace(/\?.*/s, "?").replace(/%.?$/, "");
   const text = ["A part of this URL is not shown, so this purges all that start with ", h("code", {}, prefix)];
   if (!exact && !(await ask({ title: "Purge more than this URL?", text, verb: "Purge" }))) return;

@@ -15,7 +15,7 @@ export const certificates = {
   title: "Certificates",
   about: "Those from ACME and the local authority renew themselves.",
   icon: "M5.5 10.5h13V20h-13zM8.5 10.5V7.5a3.5 3.5 0 0 1 7 0v3M12 14.3v2",
-  alarms: (status) => status.certificates.filter((own) => ["miss", "error"].includes(standing(own).tone)).length,
+  alarms: (status) => status.certificates.filter((own) => ["miss", "error"].includes(health(own).tone)).length,
   open: () => ({
     draw({ certificates: all, listen_tls }) {
       const none = listen_tls.length
@@ -30,7 +30,7 @@ export const certificates = {
 const secondsLeft = (expires) => (Date.parse(expires) - Date.now()) / 1000;
 
 /** @param {Certificate} certificate */
-function standing({ source, expires, error }) {
+function health({ source, expires, error }) {
   if (!expires) return error ? { word: "failing", tone: "error" } : { word: "ordered", tone: "local" };
   if (secondsLeft(expires) <= 0) return { word: "expired", tone: "error" };
   if (error) return { word: "not renewed", tone: "miss" };
@@ -47,7 +47,7 @@ function listing(all) {
   return table(
     [
       { label: "Hosts", kind: "wide", cell: ({ hosts, error }) => [h("b", {}, hosts.join(", ")), error && h("p.refusal", {}, prose(error))] },
-      { label: "State", cell: (own) => badge(standing(own).word, standing(own).tone) },
+      { label: "State", cell: (own) => badge(health(own).word, health(own).tone) },
       { label: "From", cell: ({ source }) => SOURCES[source] ?? source },
       { label: "Expires", kind: "number", cell: until },
     ],

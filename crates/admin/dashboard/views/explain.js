@@ -42,7 +42,7 @@ export const explain = {
       // The headers stay out of the address, since they may hold a session.
       context.set({ url });
     };
-    // It may send a request to the application, which a link on another page must not be able to cause.
+    // Explaining may send a request to the application, so a link on another site must not be able to start it.
     if (context.isOwnLink && context.params.has("url")) start(String(context.params.get("url")));
     return {
       filters: () => question(context.params.get("url") ?? "", isBusy, onsubmit),

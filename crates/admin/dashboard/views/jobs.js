@@ -14,13 +14,13 @@ export const jobs = {
     draw({ queues }) {
       const toml = '[queue.reports]\nconcurrency = 2\n\n[[site.route]]\npath = "/reports/"\njob = "reports"';
       const none = () => empty("There is no queue of jobs", "A route with `job` answers at once, and lets its visitor fetch the result later.", toml);
-      return queues.length ? queues.map(one) : h("section.card", {}, none());
+      return queues.length ? queues.map(queueCard) : h("section.card", {}, none());
     },
   }),
 };
 
 /** @param {Queue} queue */
-function one({ name, queued, running, done, failed, paused_seconds }) {
+function queueCard({ name, queued, running, done, failed, paused_seconds }) {
   const state = paused_seconds ? badge(`paused for ${span(paused_seconds)}`, "miss") : running + queued ? badge("busy", "stale") : badge("idle", "local");
   const figures = Object.entries({ Queued: queued, Running: running, Done: done, Failed: failed }).map(([label, count]) => figure(label, whole(count)));
   return card({ key: name, title: name, note: paused_seconds > 0 && "The application has asked for a pause.", tools: state }, h("dl.figures", {}, figures));

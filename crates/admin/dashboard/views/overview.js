@@ -41,7 +41,7 @@ export const overview = {
         warnings(status, findings),
         figures(status, points, range),
         h("div.charts", {}, charts(points, range, cursor)),
-        h("div.pair", {}, reasons(status, meanings ?? {}), room(status)),
+        h("div.pair", {}, reasons(status, meanings ?? {}), memoryCard(status)),
       ],
     };
   },
@@ -73,7 +73,7 @@ function warnings(status, findings) {
 const sum = (items, pick) => items.reduce((all, item) => all + pick(item), 0);
 
 /**
- * Percentiles cannot be added up, so this is the middle one of the steps' medians.
+ * The median of the steps' medians, since percentiles cannot be added up.
  * @param {Point[]} points
  */
 function usualWait(points) {
@@ -114,7 +114,7 @@ function figures({ requests, hit_ratio, pools, connections }, points, { step, la
 }
 
 /**
- * Cuts the period into so many columns. They begin at round times, so that they keep their points as time moves on.
+ * Groups the points into `count` columns. Columns begin at round times, so that they keep their points as time moves on.
  * @param {Point[]} points
  * @param {Range} range
  * @param {number} count
@@ -179,7 +179,7 @@ function reasons({ requests, uptime_seconds }, meanings) {
 }
 
 /** @param {Status} status */
-function room({ memory, cache }) {
+function memoryCard({ memory, cache }) {
   /** @type {(label: string, used: number | null, limit: number, note: string, mayFill?: boolean) => HTMLElement} */
   const row = (label, used, limit, note, mayFill) => {
     const share = (used ?? 0) / limit;

@@ -5,7 +5,7 @@ import { bytes, counted, milliseconds, percent, span, whole } from "../format.js
 import { drainButton, keeperPage } from "../keeper.js";
 import { badge, card, empty, notice, prose, table } from "../parts.js";
 
-/** @import { Context, Crew, Pool, Server, View, Worker } from "../types.js" */
+/** @import { Context, WorkerGroup, Pool, Server, View, Worker } from "../types.js" */
 /** @typedef {{ name: string, server?: Server, worker?: Worker }} Member What the server and the keeper each know of it. */
 
 const MAX_WEIGHT = 1000;
@@ -13,10 +13,16 @@ const REQUESTS_SHOWN = 3;
 /** The restarts under way, by pool and worker. They go on while other views are open. */
 const restarting = new Set();
 
-/** @param {Server} server */
+/**
+ * Whether a server takes requests, or would as a backup.
+ * @param {Server} server
+ */
 export const isUsable = ({ state }) => state === "up" || state === "backup";
 
-/** @param {Server} server */
+/**
+ * Whether a server is out of its pool because of failures.
+ * @param {Server} server
+ */
 export const isFailing = ({ state }) => ["down", "unreachable", "ejected"].includes(state);
 
 /** @type {View} */
@@ -29,7 +35,7 @@ export const pools = {
   open: (context) =>
     keeperPage((status, keeper) => {
       const names = new Set([...status.pools.map(({ name }) => name), ...keeper.crews.map(({ pool }) => pool)]);
-      const cards = [...names].map((name) => one(context, name, status.pools.find((pool) => pool.name === name), keeper.crews.find((crew) => crew.pool === name)));
+      const cards = [...names].map((name) => poolCard(context, name, status.pools.find((pool) => pool.name === name), keeper.crews.find((group) => group.pool === name)));
       const crashes = keeper.server_crashes > 0 && notice("warn", `Forecourt’s own server has crashed ${counted(keeper.server_crashes, "time")}. Its log says why.`);
       const none = empty("There is no pool", "The sites serve only files and redirects. A pool is where an application runs.", '[pool.app]\nservers = ["http://127.0.0.1:8080"]');
       return [crashes, ...(cards.length ? cards : [h("section.card", {}, none)])];
@@ -40,10 +46,10 @@ export const pools = {
  * @param {Context} context
  * @param {string} name
  * @param {Pool | undefined} pool
- * @param {Crew | undefined} crew
+ * @param {WorkerGroup | undefined} group
  */
-function one(context, name, pool, crew) {
-  const [servers, workers] = [pool?.servers ?? [], crew?.workers ?? []];
+function poolCard(context, name, pool, group) {
+  const [servers, workers] = [pool?.servers ?? [], group?.workers ?? []];
   /** @type {Member[]} */
   const members = [
     ...workers.map((worker) => ({ name: worker.name, worker, server: servers.find(({ address }) => address === worker.address) })),
@@ -51,34 +57,34 @@ function one(context, name, pool, crew) {
   ];
   const rows = table(
     [
-      { label: crew ? "Worker" : "Server", kind: "wide", cell: identity },
+      { label: group ? "Worker" : "Server", kind: "wide", cell: identity },
       { label: "State", cell: state },
       { label: "Working on", kind: "wide", cell: work },
       { label: "Requests", kind: "number", cell: counts },
-      ...(crew ? [{ label: "Memory", kind: /** @type {const} */ ("number"), cell: (/** @type {Member} */ { worker }) => bytes(worker?.memory ?? null) }] : []),
+      ...(group ? [{ label: "Memory", kind: /** @type {const} */ ("number"), cell: (/** @type {Member} */ { worker }) => bytes(worker?.memory ?? null) }] : []),
       { label: "Weight", kind: "number", cell: ({ server }) => (server ? weight(context, name, server) : "–") },
       { label: "Actions", kind: "actions", cell: ({ server, worker }) => [server && drain(context, name, server, servers), worker && restart(context, name, worker.name)] },
     ],
     members,
     ({ name, server, worker }) => `${name} ${worker?.pid ?? server?.address}`,
   );
-  const failure = crew?.failure && h("div.failure", {}, notice("bad", prose(`A worker cannot start. Its output is in \`${crew.log}\`.`)), h("pre", {}, crew.failure));
-  return card({ key: name, title: name, note: summary(pool, crew), tools: crew && restart(context, name) }, failure, members.length > 0 && rows);
+  const failure = group?.failure && h("div.failure", {}, notice("bad", prose(`A worker cannot start. Its output is in \`${group.log}\`.`)), h("pre", {}, group.failure));
+  return card({ key: name, title: name, note: summary(pool, group), tools: group && restart(context, name) }, failure, members.length > 0 && rows);
 }
 
 /**
  * @param {Pool | undefined} pool
- * @param {Crew | undefined} crew
+ * @param {WorkerGroup | undefined} group
  */
-function summary(pool, crew) {
+function summary(pool, group) {
   const refused = pool ? pool.refusals.queue_full + pool.refusals.queue_timeout + pool.refusals.no_server : 0;
-  const hasOthers = pool && (!crew || pool.servers.some(({ name }) => crew.workers.every((worker) => worker.name !== name)));
+  const hasOthers = pool && (!group || pool.servers.some(({ name }) => group.workers.every((worker) => worker.name !== name)));
   const parts = [
-    crew && `${crew.workers.filter(({ state }) => state === "ready").length} of ${counted(crew.wanted, "worker")} ready`,
+    group && `${group.workers.filter(({ state }) => state === "ready").length} of ${counted(group.wanted, "worker")} ready`,
     hasOthers && `${pool.servers.filter(isUsable).length} of ${counted(pool.servers.length, "server")} up`,
     pool && `${whole(pool.queued)} waiting`,
     refused && `${whole(refused)} refused`,
-    crew?.crashes && `${whole(crew.crashes)} crashed`,
+    group?.crashes && `${whole(group.crashes)} crashed`,
   ];
   return parts.filter(Boolean).join(" · ");
 }
@@ -99,16 +105,16 @@ function state({ server, worker }) {
 
 /** @param {Member} member */
 function work({ server, worker }) {
-  const trouble = worker?.details?.state === "database-down" ? "Its database is down" : server?.error;
+  const problem = worker?.details?.state === "database-down" ? "Its database is down" : server?.error;
   const shown = server?.current.slice(0, REQUESTS_SHOWN) ?? [];
   const rest = (server?.active ?? 0) - shown.length;
   return h(
     "div.work",
     {},
-    trouble && h("div.refusal", {}, trouble),
+    problem && h("div.refusal", {}, problem),
     shown.map(({ request, milliseconds: age }) => h("div.doing", {}, h("span.url", { title: request }, request), h("span.note", {}, milliseconds(age)))),
     rest > 0 && h("div.note", {}, shown.length ? `and ${whole(rest)} more` : counted(rest, "request")),
-    !trouble && !server?.active && h("span.note", {}, server ? "Idle" : "–"),
+    !problem && !server?.active && h("span.note", {}, server ? "Idle" : "–"),
   );
 }
 
@@ -121,7 +127,7 @@ function counts({ server, worker }) {
 }
 
 /**
- * A worker goes by its name, which outlasts its address.
+ * How the API identifies a server. A worker goes by its name, because its address changes.
  * @param {Server} server
  */
 const labelOf = ({ name, address }) => (name.includes(":") ? address : name);

@@ -3,7 +3,7 @@ import { h } from "../dom.js";
 import { bytes, milliseconds, time } from "../format.js";
 import { KINDS, badge, empty, filter, filterBar, link, prose, siteFilter } from "../parts.js";
 
-/** @import { Context, Site, Status, View, Visit } from "../types.js" */
+/** @import { Context, Site, Status, View, LoggedRequest } from "../types.js" */
 
 const MAX_ROWS = 200;
 const FILTERS = ["path", "site", "kind", "status", "reason", "client", "slower"];
@@ -15,7 +15,7 @@ export const requests = {
   about: "As they are answered, the newest first. Hits are recorded only while somebody watches.",
   icon: "M8 6h13M8 12h13M8 18h13M3.5 6h.1M3.5 12h.1M3.5 18h.1",
   open(context) {
-    /** @type {{ rows: (Visit & { id: number })[], sites?: Site[], meanings?: Record<string, string> }} */
+    /** @type {{ rows: (LoggedRequest & { id: number })[], sites?: Site[], meanings?: Record<string, string> }} */
     const known = { rows: [] };
     let tail = { question: "", next: 0, hasGaps: false };
     let [isPaused, lastId] = [false, 0];
@@ -31,7 +31,7 @@ export const requests = {
         const [filters, question] = [wanted(), JSON.stringify(wanted())];
         const isNew = question !== tail.question;
         if (isPaused && !isNew) return;
-        /** @type {{ next: number, skipped: number, requests: Visit[] }} */
+        /** @type {{ next: number, skipped: number, requests: LoggedRequest[] }} */
         let answer = await get("requests", { ...filters, after: isNew ? "" : tail.next });
         const isBehind = !isNew && answer.requests.length >= MAX_ROWS;
         if (isBehind) answer = await get("requests", filters);
@@ -76,7 +76,7 @@ function filters(context, sites, reasons) {
 }
 
 /**
- * @param {Visit & { id: number }} visit
+ * @param {LoggedRequest & { id: number }} visit
  * @param {Status} status
  * @param {Record<string, string>} meanings
  * @param {() => void} onclick
@@ -106,7 +106,7 @@ function row(visit, status, meanings, onclick) {
 }
 
 /**
- * @param {Visit} visit
+ * @param {LoggedRequest} visit
  * @param {Status} status
  */
 function urlOf({ host, target }, { listen, listen_tls }) {

@@ -19,13 +19,13 @@ export const sites = {
       async load() {
         all = await get("sites");
       },
-      draw: () => all.map(one),
+      draw: () => all.map(siteCard),
     };
   },
 };
 
 /** @param {Site} site */
-function one(site) {
+function siteCard(site) {
   const { name, hosts, pool, root, profile, errors } = site;
   const others = hosts.filter((host) => host !== name);
   const facts = [others.length && `Also ${others.join(", ")}`, pool && `Pool ${pool}`, root && `Files in ${root}`, profile && `Profile ${profile}`];

@@ -1,6 +1,6 @@
-// Signing in. This is part of the one page that needs no token, so it imports nothing until it has one.
+// Signs the operator in. This script is part of the only page that needs no token, so it imports nothing until it has one.
 
-const door = /** @type {HTMLElement} */ (document.querySelector("#door"));
+const page = /** @type {HTMLElement} */ (document.querySelector("#signin"));
 const field = /** @type {HTMLInputElement} */ (document.querySelector("#token"));
 const refusal = /** @type {HTMLElement} */ (document.querySelector("#refusal"));
 
@@ -13,7 +13,7 @@ const storage = (() => {
   }
 })();
 
-/** Takes the token out of the address bar. */
+/** Returns the token of a sign-in link, and removes it from the address bar. */
 function tokenInLink() {
   const token = /^#token=(.*)$/.exec(location.hash)?.[1];
   if (token !== undefined) history.replaceState(null, "", location.pathname);
@@ -21,11 +21,11 @@ function tokenInLink() {
 }
 
 /**
- * A token is kept only once it has been accepted, since any page can link here with one.
+ * Starts the dashboard if the server accepts the token. Only then is it stored, because any page can link here with one.
  * @param {string} token
  * @returns {Promise<boolean>}
  */
-async function enter(token) {
+async function signIn(token) {
   if (!/^\w+$/.test(token)) return false;
   const response = await fetch("session", { headers: { Authorization: `Bearer ${token}` }, signal: AbortSignal.timeout(20_000) });
   if (response.status === 401) return false;
@@ -36,7 +36,7 @@ async function enter(token) {
   document.head.append(sheet);
   const [{ start }] = await Promise.all([import(`./${files}app.js`), styled]);
   storage?.setItem("token", token);
-  door.remove();
+  page.remove();
   start({ token, storage });
   return true;
 }
@@ -48,32 +48,32 @@ async function enter(token) {
 async function tryEach(tokens, ifRefused) {
   const given = tokens.filter((token) => typeof token === "string");
   try {
-    for (const token of given) if (await enter(token)) return;
+    for (const token of given) if (await signIn(token)) return;
     refusal.textContent = given.length ? ifRefused : "";
   } catch (error) {
     refusal.textContent = `Forecourt does not answer as it should${error instanceof Error ? `: ${error.message}` : "."}`;
   }
-  door.hidden = false;
+  page.hidden = false;
   field.focus();
 }
 
-function arrive() {
+function signInAtLoad() {
   const token = tokenInLink();
   const why = token === undefined ? "You were signed out, because the token has been replaced." : "That link is not valid any more.";
   return tryEach([token, storage?.getItem("token")], why);
 }
 
 document.documentElement.dataset.theme = storage?.getItem("theme") ?? "auto";
-door.addEventListener("submit", (event) => {
+page.addEventListener("submit", (event) => {
   event.preventDefault();
   tryEach([field.value.trim().split("#token=").pop()], "That is not this server’s token.");
 });
-// Opening a link in a tab that is here already loads nothing.
+// Opening a sign-in link in a tab that already shows this page changes only the fragment, and loads nothing.
 window.addEventListener("hashchange", () => {
   if (!location.hash.startsWith("#token=")) return;
-  if (door.isConnected) arrive();
+  if (page.isConnected) signInAtLoad();
   else location.reload();
 });
-arrive();
+signInAtLoad();
 
 export {};
