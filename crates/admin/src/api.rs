@@ -141,25 +141,17 @@ async fn read(pipeline: &Rc<Pipeline>, body: &[u8]) -> ApiResult {
     let mut url = page(body)?;
     for _ in 0..=MAX_REDIRECTS {
         let Response { head, body, cache_status, .. } = forecourt_server::get_page(pipeline, &url).await;
-        match head
-            .headers
-            .get_str(name::LOCATION)
-            .filter(|_| head.status.is_redirect())
-            .and_then(|location| url.join(location))
-        {
-            Some(next) => url = next,
-            None if head.status == Status::OK => return Ok(body),
-            None => {
-                let cause = cache_status
-                    .reason
-                    .filter(|_| matches!(head.status.0, 421 | 502 | 504))
-                    .map_or("", |reason| reason.meaning());
-                return Err((
-                    502,
-                    format!("{url} answers {} {}. {cause}", head.status, head.status.phrase())
-                        .trim_end()
-                        .into(),
-                ));
+        let location = head.headers.get_str(name::LOCATION).and_then(|location| url.join(location));
+        match location {
+            Some(next) if head.status.is_redirect() => url = next,
+            _ if head.status == Status::OK => return Ok(body),
+            _ => {
+                let cause = match (head.status.0, cache_status.reason) {
+                    (421 | 502 | 504, Some(reason)) => reason.meaning(),
+                    _ => "",
+                };
+                let message = format!("{url} answers {} {}. {cause}", head.status, head.status.phrase());
+                return Err((502, message.trim_end().into()));
             }
         }
     }

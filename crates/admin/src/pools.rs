@@ -75,8 +75,11 @@ pub(crate) async fn set_weight(shared: &Shared, body: &[u8]) -> ApiResult {
             format!("a weight is from 1 to {MAX_WEIGHT}\nto give a server no requests, drain it"),
         ));
     }
-    let command =
-        |pool, server, is_set| KeeperCommand::Weigh { pool, server, weight: weight.filter(|_| is_set) };
+    let command = |pool, server, is_set| KeeperCommand::Weigh {
+        pool,
+        server,
+        weight: if is_set { weight } else { None },
+    };
     mark(shared, ServerSelector { server, pool }, weight.is_some(), command).await
 }
 

@@ -67,9 +67,9 @@ impl FileArg {
             .filter_map(|folder| Some((AdminClient::new(&folder).status().ok()?.listen, folder)))
             .collect();
         let authority = url.and_then(|url| Url::parse_typed(url).ok()).map(|url| url.authority);
-        if let Some(port) = authority
-            .and_then(|authority| authority.rsplit_once(':')?.1.parse::<u16>().ok())
-            .filter(|_| running.len() > 1)
+        if running.len() > 1
+            && let Some(port) =
+                authority.and_then(|authority| authority.rsplit_once(':')?.1.parse::<u16>().ok())
         {
             running.retain(|(addresses, _)| addresses.iter().any(|address| address.port() == port));
         }

@@ -14,6 +14,13 @@ pub struct Format {
     pub json: bool,
 }
 
+impl Format {
+    /// Prints a command's result: `value` with `--json`, and `text` otherwise.
+    pub fn print(&self, value: impl Serialize, text: impl Display) {
+        if self.json { json(&value) } else { line(text) }
+    }
+}
+
 /// Prints a line to standard output.
 pub fn line(text: impl Display) {
     let _ = writeln!(io::stdout(), "{text}");

@@ -44,7 +44,7 @@ pub fn check(install: &Installation) -> CheckResult {
     // A trial of one application, without TLS and under the operator's own user, has no keys to lose.
     let is_trial = plan.user.is_none() && plan.listen_tls.is_empty() && applications.len() < 2;
     let findings = [
-        server_user(&applications, &server).filter(|_| !is_trial),
+        if is_trial { None } else { server_user(&applications, &server) },
         shared_user(&applications),
         readable_secrets(plan, &install.file, &applications, &server),
         inherited_secrets(&applications, keeper),

@@ -130,7 +130,7 @@ impl HostNetwork {
         );
         let leads_here = all.iter().any(|record| self.addresses.contains(record));
         if records.is_empty() {
-            let address = public.into_iter().find(|own| self.listens_on(own)).filter(|_| leads_here)?;
+            let address = public.into_iter().find(|own| leads_here && self.listens_on(own))?;
             let advice = format!(
                 "Visitors who have only {family} cannot reach it. Add an {kind} record for {address}."
             );

@@ -117,7 +117,8 @@ fn judge(workers: &PoolWorkers, cores: u32, space: u64, traffic: Option<&PoolWor
     // Leave memory for one more worker, because a replacement starts before the old worker ends.
     let right = (space / memory).saturating_sub(1).clamp(1, (enough * cores).min(256).into()) as u32;
     let queueing = traffic.filter(|traffic| {
-        traffic.requests >= MIN_REQUESTS
+        *count < right
+            && traffic.requests >= MIN_REQUESTS
             && traffic.queue_seconds >= MIN_QUEUE_SECONDS.max(traffic.seconds / 4.0)
     });
     let too_many = |limit: &str, advice| {
@@ -135,7 +136,7 @@ fn judge(workers: &PoolWorkers, cores: u32, space: u64, traffic: Option<&PoolWor
                       More help only if they mostly wait for other machines.";
         Some(too_many(&counted(cores, "core"), advice))
     } else {
-        queueing.filter(|_| *count < right).map(|traffic| too_few(workers, &figures, traffic))
+        queueing.map(|traffic| too_few(workers, &figures, traffic))
     };
     let (toml, place) = match kind {
         WorkerKind::Php => (format!("children = {right}"), format!("into `php` of [pool.{pool}]")),

@@ -72,11 +72,7 @@ impl Args {
         change(self.config.keeper()?, &mut |step| {
             if self.format.json { steps.push(step.to_owned()) } else { output::line(step) }
         })?;
-        if self.format.json {
-            output::json(&json!({ "ok": true, "steps": steps }))
-        } else {
-            output::line(done)
-        }
+        self.format.print(json!({ "ok": true, "steps": steps }), done);
         Ok(())
     }
 }

@@ -24,10 +24,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     let source = args.config.read()?;
     if source.worker_node()?.is_some() && !args.print {
-        match args.format.json {
-            true => output::json(&json!({ "ok": true, "worker_node": true })),
-            false => output::line("The file is ok: it is a worker node's."),
-        }
+        args.format
+            .print(json!({ "ok": true, "worker_node": true }), "The file is ok: it is a worker node's.");
         return Ok(());
     }
     let plan = source.plan()?;
@@ -42,17 +40,14 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         output::note(format_args!("warning: {warning}"));
     }
     let (sites, pools) = (plan.sites.iter().len(), plan.pools.len());
-    match (args.print, args.format.json) {
-        (true, true) => output::json(&source.spelled_out()?),
-        (true, false) => output::line(source.spelled_out()?.to_string().trim_end()),
-        (false, true) => output::json(&json!({
-            "ok": true, "listen": plan.listen, "sites": sites, "pools": pools, "warnings": warnings,
-        })),
-        (false, false) => output::line(format_args!(
-            "The file is ok: {} and {}.",
-            counted(sites, "site"),
-            counted(pools, "pool")
-        )),
+    if args.print {
+        let file = source.spelled_out()?;
+        args.format.print(&file, file.to_string().trim_end());
+    } else {
+        args.format.print(
+json!({ "ok": true, "listen": plan.listen, "sites": sites, "pools": pools, "warnings": warnings }),
+format!("The file is ok: {} and {}.", counted(sites, "site"), counted(pools, "pool")),
+);
     }
     Ok(())
 }

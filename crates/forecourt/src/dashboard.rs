@@ -29,12 +29,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     let access = args.config.keeper()?.access(args.new_token)?;
     let access = access.ok_or_else(|| Failure::Usage(NO_LISTENER.into()))?;
-    if args.format.json {
-        output::json(&json!({ "url": link(&access), "listen": access.address, "token": access.token }));
-        return Ok(());
-    }
-    output::line(link(&access));
-    if std::io::stdout().is_terminal() {
+    let url = link(&access);
+    args.format.print(json!({ "url": url, "listen": access.address, "token": access.token }), &url);
+    if !args.format.json && std::io::stdout().is_terminal() {
         let address = reachable(access.address);
         output::note(format_args!(
             "\nWhoever has this link can purge pages and drain workers. From another machine, open it through a tunnel:\n  \

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use forecourt_admin::{ChangedServer, ServerSelector};
 use forecourt_command::Failure;
 use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format, counted};
+use forecourt_command::output::{Format, counted};
 use forecourt_config::Span;
 use serde_json::json;
 
@@ -44,10 +44,7 @@ pub fn run(args: &Args, is_drained: bool) -> Result<(), Failure> {
         }
         std::thread::sleep(Duration::from_millis(50));
     }
-    if args.format.json {
-        output::json(&json!({ "ok": true, "server": server, "pools": pools, "drained": is_drained }));
-    } else {
-        output::line(format_args!("{} {server}.", if is_drained { "Drained" } else { "Enabled" }));
-    }
+    let text = format!("{} {server}.", if is_drained { "Drained" } else { "Enabled" });
+    args.format.print(json!({ "ok": true, "server": server, "pools": pools, "drained": is_drained }), text);
     Ok(())
 }

@@ -100,11 +100,7 @@ pub fn invite(args: &InviteArgs) -> Result<(), Failure> {
 
 pub fn revoke(args: &RevokeArgs) -> Result<(), Failure> {
     args.config.keeper()?.ask_link(json!(NodesCommand::Revoke { name: args.name.clone() }))?;
-    if args.format.json {
-        output::json(&json!({ "ok": true, "revoked": args.name }));
-    } else {
-        output::line(format_args!("Revoked {}.", args.name));
-    }
+    args.format.print(json!({ "ok": true, "revoked": args.name }), format!("Revoked {}.", args.name));
     Ok(())
 }
 
@@ -253,13 +249,9 @@ pub fn await_pool(node: &WorkerNode, pid: u32, format: &Format) -> Result<(), Fa
         std::thread::sleep(Duration::from_millis(200));
     };
     let (log, workers) = (node.state_dir.join("logs/forecourt.log"), own.workers.unwrap_or(0));
-    if format.json {
-        output::json(&json!({ "ok": true, "pid": pid, "name": own.name, "workers": workers, "log": log }));
-    } else {
-        let (name, workers, log) = (own.name, counted(workers, "worker"), log.display());
-        output::line(format_args!(
-            "{name} is in the pool with {workers}, as process {pid}.\nIts log is {log}."
-        ));
-    }
+    let (name, count) = (own.name, counted(workers, "worker"));
+    let text =
+        format!("{name} is in the pool with {count}, as process {pid}.\nIts log is {}.", log.display());
+    format.print(json!({ "ok": true, "pid": pid, "name": name, "workers": workers, "log": log }), text);
     Ok(())
 }

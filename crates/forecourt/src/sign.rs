@@ -2,7 +2,7 @@
 
 use forecourt_command::Failure;
 use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format};
+use forecourt_command::output::Format;
 use forecourt_config::{Guard, Span};
 use forecourt_wire::Clock;
 use forecourt_wire::url::Url;
@@ -37,10 +37,6 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let expires = Clock::system().now() + args.lifetime.0;
     let link =
         Url { target: forecourt_server::sign(secret, &url.target, expires), ..url.clone() }.to_string();
-    if args.format.json {
-        output::json(&json!({ "url": link, "expires": expires.to_iso_date() }))
-    } else {
-        output::line(link)
-    }
+    args.format.print(json!({ "url": link, "expires": expires.to_iso_date() }), &link);
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use forecourt_command::Failure;
 use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format};
+use forecourt_command::output::Format;
 use serde_json::json;
 
 use crate::run;
@@ -53,19 +53,11 @@ pub fn in_background(config: &FileArg, format: &Format) -> Result<(), Failure> {
     }
     let report = config.connect(None)?.status()?;
     let log = config.state_dir(None)?.join("logs/forecourt.log");
-    if format.json {
-        let (listen, listen_tls) = (report.listen, report.listen_tls);
-        output::json(
-            &json!({ "ok": true, "pid": keeper.id(), "listen": listen, "listen_tls": listen_tls, "log": log }),
-        );
-    } else {
-        output::line(format_args!(
-            "Forecourt is running as process {}, on {}.\nIts log is {}.",
-            keeper.id(),
-            crate::status::urls(&report),
-            log.display()
-        ));
-    }
+    let (pid, urls) = (keeper.id(), crate::status::urls(&report));
+    format.print(
+json!({ "ok": true, "pid": pid, "listen": report.listen, "listen_tls": report.listen_tls, "log": log }),
+format!("Forecourt is running as process {pid}, on {urls}.\nIts log is {}.", log.display()),
+);
     Ok(())
 }
 

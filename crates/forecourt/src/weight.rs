@@ -3,7 +3,7 @@
 use forecourt_admin::{ChangedServer, ServerSelector};
 use forecourt_command::Failure;
 use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format};
+use forecourt_command::output::Format;
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -28,12 +28,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     let selector = ServerSelector { server: args.server.clone(), pool: args.pool.clone() };
     let ChangedServer { server, pools } = args.config.connect(None)?.set_weight(selector, args.weight)?;
-    match args.weight {
-        weight if args.format.json => {
-            output::json(&json!({ "ok": true, "server": server, "pools": pools, "weight": weight }))
-        }
-        Some(weight) => output::line(format_args!("{server} has the weight {weight}.")),
-        None => output::line(format_args!("{server} has its usual weight.")),
-    }
+    let text = args.weight.map_or("its usual weight".into(), |weight| format!("the weight {weight}"));
+    let result = json!({ "ok": true, "server": server, "pools": pools, "weight": args.weight });
+    args.format.print(result, format!("{server} has {text}."));
     Ok(())
 }

@@ -33,7 +33,7 @@ impl<'a> Waste<'a> {
             match stored.get(&key) {
                 Some((expires, first)) if time < *expires => {
                     waste.misses.push(miss);
-                    waste.changed.extend(Some(miss).filter(|_| body.is_none() || body != *first));
+                    waste.changed.extend((body.is_none() || body != *first).then_some(miss));
                 }
                 _ => drop(stored.insert(key, (time + lifetime, body))),
             }

@@ -31,7 +31,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let [first, second] =
         origin::start().map_err(|error| Failure::Failed(format!("cannot start the demo's site: {error}")))?;
     let Listen(listen) = args.listen.unwrap_or_else(|| Listen(free_port(DEFAULT_LISTEN.0.port())));
-    let admin = free_port(listen.port().checked_add(1).filter(|_| listen.port() != 0).unwrap_or(0));
+    let admin = free_port(if listen.port() == 0 { 0 } else { listen.port().wrapping_add(1) });
     let places = [("{listen}", listen), ("{admin}", admin), ("{first}", first), ("{second}", second)];
     let fill = |text: String, (place, address): (&str, SocketAddr)| text.replace(place, &address.to_string());
     let settings = places.into_iter().fold(include_str!("settings.toml").into(), fill);

@@ -52,8 +52,10 @@ fn members(servers: &[ServerStatus], workers: &[WorkerReport]) -> Vec<String> {
         |worker: &WorkerReport, server: &ServerStatus| worker.address.as_ref() == Some(&server.address);
     let own = workers.iter().flat_map(|worker| {
         let server = servers.iter().find(|server| is_at(worker, server));
-        let state =
-            server.filter(|_| worker.state == WorkerState::Ready).map_or(worker.state.to_string(), state);
+        let state = match server {
+            Some(server) if worker.state == WorkerState::Ready => state(server),
+            _ => worker.state.to_string(),
+        };
         let memory = worker.memory.map(|bytes| format!(", {}", Size(bytes).rounded())).unwrap_or_default();
         let counts =
             server.map(|server| format!(", {}", counts(server, worker.requests))).unwrap_or_default();

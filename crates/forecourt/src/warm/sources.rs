@@ -31,7 +31,7 @@ pub fn gather(client: &AdminClient, sources: &[String], base: Option<&Url>) -> R
     let mut found = FoundPages::default();
     for source in sources {
         let is_file = source == "-" || Path::new(source).exists();
-        let url = Url::parse(source).ok().filter(|_| !is_file);
+        let url = if is_file { None } else { Url::parse(source).ok() };
         let bytes = match &url {
             Some(url) => client.read(url)?,
             None => read_file(source).map_err(|error| {
