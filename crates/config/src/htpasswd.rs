@@ -1,12 +1,11 @@
 //! Reads password files in the format of Apache's `htpasswd`, with any encoding and line ends that an editor may give
 //! them.
 
-use std::io::Read;
 use std::path::Path;
 
 use foldhash::HashMap;
 
-use crate::decode_text;
+use crate::{decode_text, read_limited};
 
 const MAX_FILE: u64 = 4 << 20;
 
@@ -31,12 +30,8 @@ pub enum PasswordHash {
 impl Users {
     /// Returns the users whose lines are valid, and a message for each line that is not. No message quotes a hash.
     pub fn read(path: &Path) -> std::io::Result<(Self, Vec<String>)> {
-        let mut bytes = Vec::new();
-        if std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE {
-            return Err(std::io::Error::other(format!("it is larger than {} MB", MAX_FILE >> 20)));
-        }
         let (mut users, mut problems) = (Self::default(), Vec::new());
-        let text = decode_text(&bytes);
+        let text = decode_text(&read_limited(path, MAX_FILE)?);
         for (number, line) in (1..)
             .zip(text.lines().map(str::trim))
             .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))

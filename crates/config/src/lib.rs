@@ -74,7 +74,7 @@ pub use sites::{RouteError, Routed, Site, SiteSettings, Sites};
 pub use source::Source;
 pub use stamp::Stamp;
 pub use template::{Destination, TemplateInput, UrlTemplate};
-pub use text::decode_text;
+pub use text::{decode_text, read_limited};
 pub use tls::{AcmeSettings, Certificate, CertificateFiles};
 pub use value::{
     Endpoint, HostPattern, LanguageTag, Listen, Names, Networks, Protocol, ServerAddress, Size, Span,

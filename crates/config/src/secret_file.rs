@@ -1,6 +1,6 @@
 //! Reads files that hold a key or a password, either as text or as random bytes.
 
-use std::io::Read;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::{Secret, text};
@@ -13,14 +13,12 @@ pub(crate) struct SecretFile(Vec<u8>);
 impl SecretFile {
     /// Reads a file of at most 1 MB. The error is a message that names the file.
     pub fn read(path: &Path) -> Result<Self, String> {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
-            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        if bytes.len() as u64 > MAX_FILE {
-            return Err(format!("{} is larger than 1 MB, which is too much for a secret", path.display()));
-        }
-        Ok(Self(bytes))
+        text::read_limited(path, MAX_FILE).map(Self).map_err(|error| match error.kind() {
+            ErrorKind::FileTooLarge => {
+                format!("{} is larger than 1 MB, which is too much for a secret", path.display())
+            }
+            _ => format!("cannot read {}: {error}", path.display()),
+        })
     }
 
     /// The file's text without the white space around it, which editors and `echo` add. `None` if it is not text.

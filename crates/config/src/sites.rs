@@ -394,7 +394,7 @@ impl Site {
 
     fn layer_of(&self, index: u32) -> &Layer {
         let route = &self.routes[(index % VARY_LAYER) as usize];
-        route.vary_layer.as_deref().filter(|_| index >= VARY_LAYER).unwrap_or(&route.layer)
+        if index >= VARY_LAYER { route.vary_layer.as_ref().unwrap_or(&route.layer) } else { &route.layer }
     }
 
     /// The merged rules for these routes, from the site's store of combinations if they are there.
@@ -490,7 +490,9 @@ impl Routed<'_, '_> {
     }
 
     fn ask_for(&mut self, mut next: Destination) -> Result<(), RouteError> {
-        if let Some(earlier) = self.rewritten.take().filter(|_| next.keeps_query) {
+        if let Some(earlier) = self.rewritten.take()
+            && next.keeps_query
+        {
             next.keeps_query = earlier.keeps_query;
             next.query = [next.query, earlier.query]
                 .into_iter()

@@ -1,7 +1,7 @@
 //! The text of a configuration, and the entry points that parse and check it.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use toml_parser::lexer::TokenKind;
@@ -70,13 +70,7 @@ impl Source {
             let help = is_missing.then_some("name another file with `-c FILE`");
             ConfigError::unreadable(name.clone(), format!("cannot read {name}: {error}"), help)
         };
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-            .map_err(unreadable)?;
-        if bytes.len() as u64 > limit {
-            return Err(unreadable(std::io::Error::other(format!("it is larger than {} MB", limit >> 20))));
-        }
+        let bytes = text::read_limited(path, limit).map_err(unreadable)?;
         let path = std::path::absolute(path).map_err(unreadable)?;
         let (text, had_errors) = text::decode(&bytes);
         let source = Self { name, folder: path.parent().unwrap_or(&path).into(), text, ..Self::default() };

@@ -177,7 +177,7 @@ impl Destination {
     /// The whole URL or target. The request's `query` follows the template's own, unless the template drops it.
     pub fn with_query(&self, query: Option<&str>) -> String {
         let mut text = format!("{}{}", self.origin, self.path);
-        let queries = [Some(self.query.as_str()), query.filter(|_| self.keeps_query)];
+        let queries = [Some(self.query.as_str()), if self.keeps_query { query } else { None }];
         for (separator, query) in
             ["?", "&"].into_iter().zip(queries.into_iter().flatten().filter(|query| !query.is_empty()))
         {

@@ -1,4 +1,19 @@
-//! Decodes text files as editors really save them.
+//! Reads files of a bounded size, and decodes their text as editors really save it.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+/// Reads a whole file, or fails with `FileTooLarge` if it has more than `limit` bytes, which is a whole number of MB.
+pub fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if std::fs::File::open(path)?.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is larger than {} MB", limit >> 20),
+        ));
+    }
+    Ok(bytes)
+}
 
 /// Decodes UTF-8, or UTF-16 with a byte-order mark, as Notepad and PowerShell write it. Every kind of line end becomes
 /// a line feed, and bytes that are not valid become U+FFFD.

@@ -1,11 +1,10 @@
 //! Reads configuration files and the files that they include, within limits on size, number and depth.
 
 use std::fmt;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use forecourt_config::decode_text;
+use forecourt_config::{decode_text, read_limited};
 
 use crate::report::{Reporter, SourceLine, printable};
 
@@ -64,13 +63,7 @@ impl<'a> Loader<'a> {
             Some(source) => source.error(format!("cannot read {name}: {cause}")),
             None => Error { file: name.clone(), line: None, message: format!("cannot read it: {cause}") },
         };
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
-            .map_err(|error| fail(error.to_string()))?;
-        if bytes.len() as u64 > MAX_FILE {
-            return Err(fail(format!("it is larger than {} MB", MAX_FILE >> 20)));
-        }
+        let bytes = read_limited(path, MAX_FILE).map_err(|error| fail(error.to_string()))?;
         (self.files, self.bytes) = (self.files + 1, self.bytes + bytes.len());
         if self.files > MAX_FILES || self.bytes > MAX_TOTAL {
             return Err(fail(format!("{MAX_FILES} files or {} MB have been read already", MAX_TOTAL >> 20)));

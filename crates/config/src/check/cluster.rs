@@ -35,7 +35,9 @@ pub fn plan(
         return Err(Problem::at(table.url.span(), "this user has no password")
             .help("put it in a file, and name that in `password_file`"));
     }
-    if let Some(ca) = table.ca.as_ref().filter(|_| !url.is_tls) {
+    if let Some(ca) = &table.ca
+        && !url.is_tls
+    {
         return Err(Problem::at(ca.span(), "`ca` is for TLS, and `url` does not ask for that")
             .help("start the URL with rediss://"));
     }

@@ -127,7 +127,8 @@ fn queue(queue: &Spanned<QueueLimits>) -> Result<QueueLimits, Problem> {
 fn sticky(table: &Spanned<Short<Sticky>>) -> Result<Sticky, Problem> {
     let Short(sticky) = table.get_ref();
     let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"*&^()<>@,;:\\\"/[]?={}".contains(&byte);
-    let name = sticky.cookie.strip_suffix('*').filter(|_| !sticky.set).unwrap_or(&sticky.cookie);
+    let name =
+        if sticky.set { &sticky.cookie } else { sticky.cookie.strip_suffix('*').unwrap_or(&sticky.cookie) };
     if name.is_empty() || !name.bytes().all(is_plain) {
         return Err(Problem::at(table.span(), format!("`{}` is not a cookie's name", sticky.cookie)));
     }

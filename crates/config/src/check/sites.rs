@@ -1,7 +1,6 @@
 //! Checks sites and their routes, and turns the settings of each into a [`Layer`].
 
 use std::collections::BTreeSet;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -322,11 +321,7 @@ fn own_cookies(pools: &[PoolPlan]) -> Names {
 }
 
 fn read_error_page(path: &Path) -> std::io::Result<ErrorPage> {
-    let mut content = Vec::new();
-    std::fs::File::open(path)?.take(MAX_ERROR_PAGE.0 + 1).read_to_end(&mut content)?;
-    if content.len() as u64 > MAX_ERROR_PAGE.0 {
-        return Err(std::io::Error::other(format!("it is larger than {MAX_ERROR_PAGE}")));
-    }
+    let content = crate::read_limited(path, MAX_ERROR_PAGE.0)?;
     let media_type = match path.extension().and_then(|extension| extension.to_str()) {
         Some("json") => "application/json",
         Some("txt") => "text/plain; charset=utf-8",

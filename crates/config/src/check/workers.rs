@@ -44,7 +44,9 @@ pub fn group(
         php::adapt(&mut defaults);
     }
     plone.inspect(|plone| plone.adapt(&mut defaults, table));
-    if let Some(ready) = table.ready.as_ref().filter(|_| defaults.launch.speaks != WorkerProtocol::Other) {
+    if let Some(ready) = &table.ready
+        && defaults.launch.speaks != WorkerProtocol::Other
+    {
         return Err(Problem::at(ready.span(), "`ready` is for a program with `protocol = \"other\"`")
             .help("a worker is ready when it answers `health.path`"));
     }
@@ -87,7 +89,10 @@ fn launch(
     let dir = table.dir.as_ref().map_or(folder.into(), |dir| folder.join(dir.get_ref()));
     // The server runs this check, and may lack permission to look. So only a certain absence is an error.
     let is_missing = dir.is_file() || dir.try_exists().is_ok_and(|exists| !exists);
-    if let Some(own) = table.dir.as_ref().filter(|_| is_missing && !dir.to_string_lossy().contains(WORKER)) {
+    if let Some(own) = &table.dir
+        && is_missing
+        && !dir.to_string_lossy().contains(WORKER)
+    {
         return Err(Problem::at(own.span(), format!("there is no folder {}", dir.display())));
     }
     let wrong = |message: &str| Problem::at(command.span(), message);

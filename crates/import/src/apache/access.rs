@@ -100,7 +100,9 @@ impl Translator<'_, '_> {
             }
         }
         let mut guards = Route::refusing(&for_users.not());
-        if let Some(users) = access.users.as_ref().filter(|_| for_anyone != for_users) {
+        if let Some(users) = &access.users
+            && for_anyone != for_users
+        {
             let auth =
                 Settings::auth(&self.path(users.arg(0)), access.realm.as_deref().unwrap_or("Restricted"));
             // It does no harm to ask for a password from clients that are refused anyway.

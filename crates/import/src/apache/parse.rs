@@ -244,7 +244,9 @@ fn parse(file: &SourceFile) -> Result<Vec<Directive>, Error> {
         let mut args = words(inside);
         let name = if args.is_empty() { String::new() } else { args.remove(0).to_lowercase() };
         let mut directive = Directive { name, args, block: None, source: file.line(number, line) };
-        if let Some(name) = directive.name.strip_prefix('/').filter(|_| line.starts_with('<')) {
+        if let Some(name) = directive.name.strip_prefix('/')
+            && line.starts_with('<')
+        {
             let section = open.pop().filter(|section| section.name == name && !open.is_empty());
             directive = section
                 .ok_or_else(|| file.error(number, format!("`{line}` ends no section that is open")))?;

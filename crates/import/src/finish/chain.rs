@@ -208,7 +208,9 @@ fn splice(outer: &Route, earlier: &[Route], inner: Vec<Route>) -> Vec<Route> {
     let is_proxy =
         |route: &Route| route.settings.text("pool").is_some() && route.settings.text("root").is_none();
     let has_only_pools = inner.iter().all(|route| !route.settings.has_handler() || is_proxy(route));
-    if let Some(root) = outer.settings.text("root").filter(|_| !has_only_pools) {
+    if let Some(root) = outer.settings.text("root")
+        && !has_only_pools
+    {
         let exists = Condition::from(Fact::File(root.into(), "$path".into()));
         spliced.extend(Route::each(&here.and(&exists), carried.clone().with("pool", "")));
         here = here.without(&exists);

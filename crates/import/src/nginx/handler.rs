@@ -166,7 +166,10 @@ impl Translator<'_> {
         let name = location.scope.variables.constant(alias.arg(0)).unwrap_or(alias.arg(0).into());
         let folder_prefix =
             prefix.as_ref().map(|prefix| Pattern::under(prefix)).filter(|prefix| prefix.as_path().is_some());
-        if let Some(prefix) = folder_prefix.filter(|_| !name.contains('$') && !self.folder(&name).is_file()) {
+        if let Some(prefix) = folder_prefix
+            && !name.contains('$')
+            && !self.folder(&name).is_file()
+        {
             let route = Route {
                 captures: Some(prefix.clone()),
                 ..Settings::one("alias", shown(&self.folder(&name))).into()

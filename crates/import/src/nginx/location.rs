@@ -90,7 +90,9 @@ impl Translator<'_> {
         if !cyclic.is_empty() {
             self.report.lost(&self.server_source, precedence::REWRITE_CYCLE);
         }
-        if let Some(last) = locations.ordered.last().filter(|_| ends_all) {
+        if let Some(last) = locations.ordered.last()
+            && ends_all
+        {
             rules.extend(self.response_settings(&last.scope, locations));
         }
         [rules, routes].concat()

@@ -184,5 +184,5 @@ fn listen(directive: &Directive, has_old_switch: bool) -> Result<Option<Listen>,
         has_proxy_header: has("proxy_protocol"),
         ..Listen::parse(directive.arg(0))?
     };
-    Ok(Some(listen).filter(|_| !has("quic") && !has("http3")))
+    Ok(if has("quic") || has("http3") { None } else { Some(listen) })
 }

@@ -90,7 +90,9 @@ impl Translator<'_> {
                 .into_iter()
                 .for_each(|time| pool.allow_time(ours, time));
         }
-        if let Some(root) = scope.last("proxy_ssl_trusted_certificate").filter(|_| scheme == "https") {
+        if let Some(root) = scope.last("proxy_ssl_trusted_certificate")
+            && scheme == "https"
+        {
             pool.settings.set("ca", self.home.join(root.arg(0)).display().to_string());
         }
         Ok(self.model.add_pool(pool))
