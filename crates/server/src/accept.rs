@@ -1,4 +1,5 @@
-//! Accepting connections, and giving each to the loop that has the fewest.
+//! Accepts TCP connections, and gives each to the event loop that has the fewest. When memory or file
+//! descriptors have run out, a connection is refused with a 503 instead.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -18,9 +19,10 @@ use crate::error_log;
 use crate::shared::{Phase, ProcessState};
 use crate::slot::{CONNECTION_COST, ConnectionSlot};
 
-const NO_ROOM: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nRetry-After: 1\r\n\
+const OVERLOADED: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nRetry-After: 1\r\n\
     Cache-Status: forecourt; detail=overloaded\r\nConnection: close\r\n\r\n";
 
+/// An accepted connection on its way to the loop that will serve it.
 pub struct NewConnection {
     pub stream: TcpStream,
     pub address: SocketAddr,
@@ -28,9 +30,11 @@ pub struct NewConnection {
     pub slot: ConnectionSlot,
 }
 
-/// The budget bounds these channels: every connection in one has been charged for.
+/// The channels to the event loops. They need no bound of their own, because every connection in one has been
+/// charged to the memory budget.
 pub type Inboxes = Rc<[mpsc::UnboundedSender<NewConnection>]>;
 
+/// Accepts connections on one socket, until the server retires or stops.
 pub async fn accept(
     shared: Arc<ProcessState>,
     socket: TcpListener,
@@ -52,17 +56,17 @@ pub async fn accept(
         let outcome = tokio::select! {
             biased;
             _ = phase.changed() => break,
-            outcome = socket.async_io(Interest::READABLE, |socket| accept_anyhow(socket, &mut spare)) => outcome,
+            outcome = socket.async_io(Interest::READABLE, |socket| accept_or_use_spare(socket, &mut spare)) => outcome,
         };
         match outcome {
             Ok((stream, address)) => {
                 if spare.is_some() && Room::in_memory().max(Room::after(&stream)) == Room::Ample
                     || has_made_room().await
                 {
-                    hand_over(&shared, &inboxes, stream, address, listener);
+                    send_to_loop(&shared, &inboxes, stream, address, listener);
                 } else {
                     error_log::warn_overloaded(&shared.log);
-                    turn_away(stream, listener);
+                    refuse(stream, listener);
                 }
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -75,20 +79,26 @@ pub async fn accept(
     if *phase.borrow() == Phase::Retired {
         return;
     }
-    // These clients are connected already, as far as they know, and no other server is going to take them.
+    // Serve the backlog. These clients think that they are connected, and no other server is going to take
+    // them.
     for (stream, address) in std::iter::from_fn(|| accept_one(socket.get_ref()).ok()).take(4096) {
-        hand_over(&shared, &inboxes, stream, address, listener);
+        send_to_loop(&shared, &inboxes, stream, address, listener);
     }
 }
 
-/// Memory has its own test when the connection is seated, so this fails only for want of descriptors.
+/// Sheds load, and returns whether there are file descriptors to spare. Memory is checked later, when the
+/// connection takes its slot.
 async fn has_made_room() -> bool {
     room::make().await;
     Room::for_files() != Room::Dire
 }
 
-/// With no descriptor left it uses `spare`, since a client that is not accepted cannot even be refused.
-fn accept_anyhow(listener: &TcpListener, spare: &mut Option<OwnedFd>) -> io::Result<(TcpStream, SocketAddr)> {
+/// Accepts a connection. With no descriptor left it frees `spare`, because a client that is not accepted
+/// cannot even be refused.
+fn accept_or_use_spare(
+    listener: &TcpListener,
+    spare: &mut Option<OwnedFd>,
+) -> io::Result<(TcpStream, SocketAddr)> {
     match accept_one(listener) {
         Err(error) if room::is_out_of_files(&error) && spare.take().is_some() => {
             accept_one(listener).inspect_err(|_| *spare = room::spare_file().ok())
@@ -106,7 +116,7 @@ fn accept_one(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
     Ok((socket.into(), address))
 }
 
-fn hand_over(
+fn send_to_loop(
     shared: &ProcessState,
     inboxes: &Inboxes,
     stream: TcpStream,
@@ -119,13 +129,13 @@ fn hand_over(
     };
     match ConnectionSlot::take(&shared.budget, &shared.log, counters, CONNECTION_COST) {
         Some(slot) => drop(inbox.send(NewConnection { stream, address, listener, slot })),
-        None => turn_away(stream, listener),
+        None => refuse(stream, listener),
     }
 }
 
-fn turn_away(mut stream: TcpStream, listener: Listener) {
+fn refuse(mut stream: TcpStream, listener: Listener) {
     if !listener.is_encrypted {
         // Closing with the request unread would be a reset, which can destroy the answer.
-        drop((stream.read(&mut [0; 8 << 10]), stream.write(NO_ROOM)));
+        drop((stream.read(&mut [0; 8 << 10]), stream.write(OVERLOADED)));
     }
 }

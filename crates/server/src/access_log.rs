@@ -1,4 +1,5 @@
-//! The access log, in the combined format or in JSON. Loops gather lines, and a thread of its own writes them.
+//! The access log, in the combined format or in JSON. Each event loop buffers its lines, and a separate
+//! thread writes them, so no request waits for the disk.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,42 +15,44 @@ use forecourt_wire::{Request, Timestamp, name, syntax};
 
 use crate::insight::{LoggedRequest, RequestOutcome, secrets};
 
-/// A loop hands its lines over when it has this much, and ten times a second.
+/// A loop hands its lines to the writer when it has this many bytes, and otherwise ten times a second.
 const BATCH: usize = 16 << 10;
 const MAX_BATCHES: usize = 64;
-/// Of each quoted field.
+/// The most bytes that are logged of each quoted field.
 const MAX_FIELD: usize = 4096;
 
+/// A handle to the thread that writes one log file.
 #[derive(Clone)]
 pub struct AccessLog {
-    batches: SyncSender<Message>,
+    batches: SyncSender<WriterMessage>,
     log: Log,
 }
 
-enum Message {
+enum WriterMessage {
     Lines(Vec<u8>),
     Sync(SyncSender<()>),
 }
 
-/// One loop's lines that are not handed over yet.
+/// The lines that one event loop has not handed to the writer yet.
 #[derive(Default)]
 pub struct LogBuffer {
     text: Vec<u8>,
-    /// The last second, as it is written.
+    /// The second of the last line, and its formatted date.
     date: (u64, String),
 }
 
 /// What is logged about one request.
 pub struct AccessLine<'a> {
     pub client: IpAddr,
-    /// `None` if it could not be read.
+    /// `None` if the request could not be parsed.
     pub request: Option<&'a Request>,
     pub outcome: &'a RequestOutcome,
-    /// Parameters whose values are left out.
+    /// Query parameters whose values are left out.
     pub secrets: Option<&'a Names>,
 }
 
 impl AccessLog {
+    /// Opens the file for appending, and starts its thread.
     pub fn open(path: &Path, log: Log) -> io::Result<Self> {
         let (file, path, writer_log) = (open(path)?, path.to_owned(), log.clone());
         let (batches, queue) = mpsc::sync_channel(MAX_BATCHES);
@@ -65,11 +68,12 @@ impl AccessLog {
         }
     }
 
+    /// Passes a loop's lines to the writer. If the writer has fallen behind, they are dropped with a warning.
     pub fn hand_over(&self, lines: &mut LogBuffer) {
         if lines.text.is_empty() {
             return;
         }
-        if self.batches.try_send(Message::Lines(lines.text.clone())).is_err() {
+        if self.batches.try_send(WriterMessage::Lines(lines.text.clone())).is_err() {
             self.log.warn("lines of the access log were lost, because its disk cannot keep up");
         }
         lines.text.clear();
@@ -78,19 +82,21 @@ impl AccessLog {
     /// Waits, for a few seconds at most, until what was handed over is written.
     pub fn sync(&self) {
         let (done, wait) = mpsc::sync_channel(0);
-        if self.batches.try_send(Message::Sync(done)).is_ok() {
+        if self.batches.try_send(WriterMessage::Sync(done)).is_ok() {
             let _ = wait.recv_timeout(Duration::from_secs(5));
         }
     }
 }
 
 impl LogBuffer {
+    /// Adds a line in JSON.
     pub fn add_json(&mut self, served: &LoggedRequest) {
         serde_json::to_writer(&mut self.text, served)
             .expect("it is plain data, and a vector takes every write");
         self.text.push(b'\n');
     }
 
+    /// Adds a line in the combined format.
     pub fn add(&mut self, line: &AccessLine, now: Timestamp) {
         if self.date.0 != now.0 / 1000 {
             self.date = (now.0 / 1000, now.to_log_date());
@@ -141,16 +147,17 @@ fn open(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).open(path)
 }
 
-/// A file that has been renamed or removed is opened anew, so rotating the log needs no signal.
-fn keep_writing(mut file: File, path: &Path, queue: &Receiver<Message>, log: &Log) {
+/// The writer thread. It reopens a file that has been renamed or removed, so rotating the log needs no
+/// signal.
+fn keep_writing(mut file: File, path: &Path, queue: &Receiver<WriterMessage>, log: &Log) {
     let identity = |metadata: io::Result<std::fs::Metadata>| {
         metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()))
     };
     let mut is_failing = false;
     for message in queue {
         let lines = match message {
-            Message::Lines(lines) => lines,
-            Message::Sync(done) => {
+            WriterMessage::Lines(lines) => lines,
+            WriterMessage::Sync(done) => {
                 drop(done);
                 continue;
             }

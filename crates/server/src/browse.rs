@@ -1,4 +1,5 @@
-//! What is in the cache, as the operator is shown it. No body, no cookie and no secret parameter is.
+//! Lists and searches the cached URLs for the operator. It never shows a body, a cookie or a secret query
+//! parameter.
 
 use std::io;
 use std::sync::Arc;
@@ -15,36 +16,39 @@ const MAX_URL: usize = 2048;
 const MAX_TAGS: usize = 32;
 const MAX_WORD: usize = 256;
 
+/// Which cached URLs to list.
 pub struct CacheSearch {
     pub tier: Tier,
     /// Any of the site's hosts, in lower case.
     pub site: Option<String>,
-    /// A part of the URL, in lower case.
+    /// Text that the URL must contain, in lower case.
     pub text: String,
     pub tag: Option<String>,
+    /// The `next` of the previous page.
     pub after: Option<(u64, u64)>,
     pub limit: usize,
 }
 
+/// One page of the URLs that match a search.
 pub struct CacheListing {
-    pub urls: Vec<Stored>,
+    pub urls: Vec<CachedUrl>,
     pub next: Option<(u64, u64)>,
     pub is_partial: bool,
 }
 
-/// A URL, and its newest variant.
+/// One cached URL, described by its newest variant.
 #[derive(Serialize)]
-pub struct Stored {
+pub struct CachedUrl {
     url: String,
     /// False if a part of `url` is hidden or cut off.
     exact: bool,
     status: u16,
     media_type: Option<String>,
-    /// Of the body, as the origin sent it.
+    /// The length of the body, as the origin sent it.
     bytes: Option<u64>,
     age: u64,
     ttl: i64,
-    state: State,
+    state: Freshness,
     variants: usize,
     vary: String,
     personal: bool,
@@ -54,14 +58,14 @@ pub struct Stored {
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
-enum State {
+enum Freshness {
     Fresh,
     Grace,
     Expired,
 }
 
 impl Shared {
-    /// It blocks.
+    /// Returns one page of the cached URLs that match. This call blocks.
     pub fn browse(&self, search: &CacheSearch) -> io::Result<CacheListing> {
         let after = search.after.map_or(Cursor::START, |(first, second)| Cursor(first, second));
         let wanted = search.site.as_ref().map(|host| self.plan.sites.find(host.as_bytes()));
@@ -81,10 +85,10 @@ impl Shared {
         Ok(CacheListing { urls: page.urls, next, is_partial: page.is_partial })
     }
 
-    fn describe(&self, variants: &[Arc<Entry>], url: String, exact: bool) -> Stored {
+    fn describe(&self, variants: &[Arc<Entry>], url: String, exact: bool) -> CachedUrl {
         let (entry, now) = (&variants[0], self.clock.now());
         let lifetime = entry.lifetime();
-        Stored {
+        CachedUrl {
             exact: exact && url.len() <= MAX_URL,
             url: cut(url.as_bytes(), MAX_URL),
             status: entry.status().0,
@@ -93,9 +97,9 @@ impl Shared {
             age: lifetime.age(now),
             ttl: lifetime.ttl(now),
             state: match () {
-                () if lifetime.is_fresh(now) => State::Fresh,
-                () if lifetime.is_in_grace(now) => State::Grace,
-                () => State::Expired,
+                () if lifetime.is_fresh(now) => Freshness::Fresh,
+                () if lifetime.is_in_grace(now) => Freshness::Grace,
+                () => Freshness::Expired,
             },
             variants: variants.len(),
             vary: cut(entry.vary().0, MAX_WORD),
@@ -106,7 +110,7 @@ impl Shared {
     }
 }
 
-/// It also says whether nothing had to be hidden.
+/// The entry's URL without its secrets, and whether nothing had to be hidden.
 fn shown_url(entry: &Entry, site: Option<&Site>) -> (String, bool) {
     let key = entry.key();
     let target = secrets::address(key.target().as_bytes(), site.map(|site| &site.secret_query));
@@ -115,7 +119,8 @@ fn shown_url(entry: &Entry, site: Option<&Site>) -> (String, bool) {
     (url, is_exact)
 }
 
-/// People type `café` for what browsers send as `caf%C3%A9`.
+/// Whether the URL contains the text, as sent or decoded. People type `café` for what browsers send as
+/// `caf%C3%A9`.
 fn has_text(url: &str, text: &str) -> bool {
     text.is_empty()
         || url.to_lowercase().contains(text)

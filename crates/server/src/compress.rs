@@ -1,4 +1,5 @@
-//! gzip, Brotli and Zstandard: thoroughly and once for a stored body, quickly and as it passes for any other.
+//! Compresses with gzip, Brotli and Zstandard, and decodes gzip. A stored body is compressed once, at a high
+//! level. Any other body is compressed quickly while it passes through.
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;
@@ -9,10 +10,12 @@ use forecourt_runtime::{Body, Budget, Charge, Fault, Piece};
 use forecourt_wire::{Accepted, Coding};
 use tokio::sync::Semaphore;
 
-/// Brotli makes the smallest copy. On a body that is sent once, Zstandard's speed counts for more.
+/// Our order of preference for a stored body, where Brotli makes the smallest copy.
 pub const FOR_STORED: [Coding; 3] = [Coding::Brotli, Coding::Zstd, Coding::Gzip];
+/// Our order of preference for a body that is sent once, where Zstandard's speed matters more.
 const FOR_PASSING: [Coding; 3] = [Coding::Zstd, Coding::Brotli, Coding::Gzip];
 
+/// The settings of an encoder, and the memory that they take.
 #[derive(Clone, Copy)]
 struct Effort {
     level: u32,
@@ -44,12 +47,12 @@ impl Effort {
 
 /// Limits how many stored bodies are compressed at a time, so that the event loops keep their cores.
 pub struct Compressor {
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Compressor {
     pub fn new(threads: usize) -> Self {
-        Self { turns: Arc::new(Semaphore::new(threads.div_ceil(2))) }
+        Self { permits: Arc::new(Semaphore::new(threads.div_ceil(2))) }
     }
 
     /// The coding for a stored body. A small `memory` rules out the encoders that would not fit it.
@@ -60,18 +63,18 @@ impl Compressor {
             .best(FOR_STORED)
     }
 
-    /// Waits for a turn, and gives the work to be done off the event loop.
+    /// Waits for a permit and for memory, and returns the compression to run off the event loop.
     pub async fn prepare(
         &self,
         coding: Coding,
         length: u64,
         budget: &Budget,
     ) -> io::Result<impl FnOnce(&mut dyn Read, &mut dyn Write) -> io::Result<()> + Send + use<>> {
-        let turn = self.turns.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let permit = self.permits.clone().acquire_owned().await.map_err(io::Error::other)?;
         let effort = Effort::stored(coding, length);
         let charge = budget.try_charge_extra(effort.memory).ok_or(io::ErrorKind::OutOfMemory)?;
         Ok(move |input: &mut dyn Read, output: &mut dyn Write| {
-            let _held = (turn, charge);
+            let _held = (permit, charge);
             let (mut encoder, mut buffer) = (Encoder::new(coding, effort, Some(length))?, vec![0; 32 << 10]);
             loop {
                 match input.read(&mut buffer)? {
@@ -84,7 +87,7 @@ impl Compressor {
     }
 }
 
-/// Compresses a body as it is read, if the client takes a coding that there is memory for.
+/// Compresses a body as it is read, if the client accepts a coding for which there is memory.
 pub fn passing(accepted: Accepted, body: Body, budget: &Budget) -> (Option<Coding>, Body) {
     let fits = |coding| budget.try_charge_extra(Effort::passing(coding).memory).is_some();
     let Some(coding) = accepted.only(fits).best(FOR_PASSING) else { return (None, body) };
@@ -101,14 +104,15 @@ pub fn passing(accepted: Accepted, body: Body, budget: &Budget) -> (Option<Codin
 struct Compressing {
     coding: Coding,
     body: Body,
-    /// Made at the first read, which a response to HEAD never gets to.
+    /// Created on the first read, which never happens for a response to HEAD.
     encoder: Option<Encoder>,
     has_unflushed: bool,
     _charge: Charge,
 }
 
 impl Compressing {
-    /// The next output, and itself unless that was the last. Whenever the source waits, all that it gave is let out.
+    /// Returns the next output, and the stream again unless that was its end. Whenever the source has to
+    /// wait, everything that it has given so far is flushed.
     async fn next(mut self) -> Result<(Vec<u8>, Option<Self>), Fault> {
         let new = || Encoder::new(self.coding, Effort::passing(self.coding), self.body.length());
         let mut encoder = self.encoder.take().map_or_else(new, Ok)?;
@@ -119,7 +123,7 @@ impl Compressing {
                 encoder.writer().flush()?;
             } else if let Some(bytes) = self.body.bytes().await? {
                 encoder.writer().write_all(&bytes)?;
-                // Compressing is work that the loop's other connections wait for.
+                // Yield now and then, because the loop's other connections wait while this compresses.
                 tokio::task::coop::consume_budget().await;
             } else {
                 return Ok((encoder.finish()?, None));
@@ -133,19 +137,19 @@ impl Compressing {
     }
 }
 
-/// Undoes gzip, a few kilobytes at a time however much the input expands.
+/// Decodes a gzip body, a few kilobytes at a time however much the input expands.
 pub fn gunzip(body: Body, budget: &Budget) -> Body {
-    let start = Unpacking {
+    let start = Decompressing {
         body,
         input: Bytes::new(),
         decoder: Some(flate2::write::MultiGzDecoder::new(Vec::new())),
         since_pause: 0,
-        _charge: budget.charge(Unpacking::MEMORY),
+        _charge: budget.charge(Decompressing::MEMORY),
     };
-    Body::new(None, futures_util::stream::try_unfold(start, Unpacking::next))
+    Body::new(None, futures_util::stream::try_unfold(start, Decompressing::next))
 }
 
-struct Unpacking {
+struct Decompressing {
     body: Body,
     input: Bytes,
     decoder: Option<flate2::write::MultiGzDecoder<Vec<u8>>>,
@@ -153,10 +157,12 @@ struct Unpacking {
     _charge: Charge,
 }
 
-impl Unpacking {
-    /// The decoder, and what a slow client will hold. A crowd is let in before any of it has begun to hold that.
+impl Decompressing {
+    /// The memory of the decoder, and of the output that a slow client will hold. Both are charged up front,
+    /// because many clients can be accepted before any of them holds output.
     const MEMORY: usize = (128 + 64) << 10;
-    /// A socket takes megabytes before it makes us wait, and the loop's other connections would wait for those.
+    /// How many bytes are decoded before yielding. A socket accepts megabytes before it blocks, and the
+    /// loop's other connections would have to wait for all of those.
     const AT_ONCE: usize = 64 << 10;
 
     async fn next(mut self) -> Result<Option<(Piece, Self)>, Fault> {
@@ -207,7 +213,7 @@ impl Encoder {
             Coding::Zstd => {
                 let mut encoder = zstd::Encoder::new(Vec::new(), effort.level as i32)?;
                 encoder.window_log(effort.window)?;
-                // Knowing the length, it takes tables no larger than the body needs.
+                // Given the length, zstd allocates no larger tables than the body needs.
                 encoder.set_pledged_src_size(length)?;
                 Self::Zstd(encoder)
             }

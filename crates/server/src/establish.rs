@@ -1,4 +1,5 @@
-//! What may come before a connection's first request: a PROXY header from a trusted peer, and the TLS handshake.
+//! Takes a new connection through what comes before its first request: a PROXY header from a trusted peer,
+//! and the TLS handshake. It then starts the task for HTTP/1 or HTTP/2.
 
 use std::io;
 use std::os::unix::net::UnixListener;
@@ -16,14 +17,14 @@ use tokio_rustls::{Accept, TlsStream, server};
 
 use crate::client::Peer;
 use crate::pipeline::Pipeline;
-use crate::proxy_header::{self, Named};
+use crate::proxy_header::{self, ProxiedClient};
 use crate::shared::{Phase, Shared};
 use crate::slot::{CONNECTION_COST, ConnectionSlot, LAST_CALL};
 use crate::{error_log, http1, multiplex};
 
 /// What rustls holds for a connection, on top of what a plain one costs.
 const TLS_COST: usize = 10 << 10;
-/// That covers a client's part of a handshake up to this length.
+/// `TLS_COST` covers a client's part of a handshake up to this length. A longer one is charged extra.
 const USUAL_HANDSHAKE: usize = 4 << 10;
 
 /// Starts the task that serves a new connection.
@@ -35,7 +36,7 @@ pub fn start(pipeline: &Rc<Pipeline>, stream: TcpStream, peer: Peer, slot: Conne
     }
 }
 
-/// It hands on to a new task, so that an idle connection does not keep a handshake's memory.
+/// Runs the handshakes, and then starts a new task, so that an idle connection does not keep their memory.
 async fn establish(pipeline: Rc<Pipeline>, stream: TcpStream, peer: Peer, mut slot: ConnectionSlot) {
     if peer.is_encrypted() && !slot.widen(TLS_COST) {
         return error_log::warn_overloaded(&pipeline.shared.log);
@@ -44,11 +45,12 @@ async fn establish(pipeline: Rc<Pipeline>, stream: TcpStream, peer: Peer, mut sl
         event_loop::stopping().await;
         within(LAST_CALL, std::future::pending::<()>()).await
     };
-    // A handshake that fails is a scanner, or a browser that shows its own message.
+    // A failed handshake is not logged. It comes from a scanner, or from a browser that shows its own
+    // message.
     let (socket, peer, is_http2) = tokio::select! {
         biased;
-        greeted = within_for_client(pipeline.shared.plan.timeouts.head, greet(&pipeline, stream, peer)) => match greeted {
-            Ok(Ok(greeted)) => greeted,
+        negotiated = within_for_client(pipeline.shared.plan.timeouts.head, negotiate(&pipeline, stream, peer)) => match negotiated {
+            Ok(Ok(negotiated)) => negotiated,
             _ => return,
         },
         _ = last_call => return,
@@ -60,7 +62,8 @@ async fn establish(pipeline: Rc<Pipeline>, stream: TcpStream, peer: Peer, mut sl
     }
 }
 
-async fn greet(
+/// Reads the PROXY header and completes TLS, where they apply. The flag says whether the client chose HTTP/2.
+async fn negotiate(
     pipeline: &Pipeline,
     mut stream: TcpStream,
     mut peer: Peer,
@@ -74,7 +77,7 @@ async fn greet(
     else {
         return Ok((stream.into(), peer, false));
     };
-    let stream = shake_hands(acceptor.accept(stream), &shared.budget).await?;
+    let stream = tls_handshake(acceptor.accept(stream), &shared.budget).await?;
     let protocol = stream.get_ref().1.alpn_protocol();
     let (is_http2, is_challenge) = (protocol == Some(b"h2"), protocol == Some(forecourt_tls::ACME_ALPN));
     let socket = Socket::from(TlsStream::from(stream));
@@ -85,8 +88,9 @@ async fn greet(
     Ok((socket, peer, is_http2))
 }
 
-/// rustls gathers a message of up to 64 kB before it looks at it, so what a client has sent counts until the end.
-async fn shake_hands(
+/// Completes the handshake. rustls buffers a message of up to 64 kB before it looks at it, so what the client
+/// has sent is charged to the budget until the end.
+async fn tls_handshake(
     mut handshake: Accept<TcpStream>,
     budget: &Budget,
 ) -> io::Result<server::TlsStream<TcpStream>> {
@@ -111,7 +115,8 @@ async fn shake_hands(
     .await
 }
 
-/// Reads the PROXY header of a trusted peer, as far as `proxy_protocol` expects one, and returns whom it names.
+/// Reads a trusted peer's PROXY header, if `proxy_protocol` expects one, and returns the client that it
+/// names.
 async fn peer_behind_proxy(shared: &Shared, stream: &mut TcpStream, proxy: Peer) -> io::Result<Peer> {
     let expected = shared.plan.proxy_protocol.on_port(Some(stream.local_addr()?.port()));
     if expected == ProxyHeader::Forbidden {
@@ -119,8 +124,8 @@ async fn peer_behind_proxy(shared: &Shared, stream: &mut TcpStream, proxy: Peer)
     }
     let address = proxy.address;
     match proxy_header::read(stream).await {
-        Ok(Some(Named::Client(client))) => Ok(proxy.standing_in_for(client, &shared.plan)),
-        Ok(Some(Named::Nobody)) => Ok(proxy.standing_in_for_nobody()),
+        Ok(Some(ProxiedClient::Client(client))) => Ok(proxy.standing_in_for(client, &shared.plan)),
+        Ok(Some(ProxiedClient::Nobody)) => Ok(proxy.standing_in_for_nobody()),
         Ok(None) if expected == ProxyHeader::Optional => Ok(proxy),
         Ok(None) => {
             shared.log.warn(format_args!("{address} sent no PROXY header, which `proxy_protocol` requires"));
@@ -135,7 +140,7 @@ async fn peer_behind_proxy(shared: &Shared, stream: &mut TcpStream, proxy: Peer)
     }
 }
 
-/// Serves the servers that have retired before this one.
+/// Accepts connections from retired servers, which pass their new requests on to this one.
 pub async fn accept_relayed(
     mut pipeline: Rc<Pipeline>,
     socket: UnixListener,

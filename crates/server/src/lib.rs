@@ -2,7 +2,7 @@
 //!
 //! The modules form layers, and each imports only from those below it. A test keeps it so.
 //!
-//! 1. `server` and `worker` start the event loops. `accept` and `establish` take connections.
+//! 1. `server` and `loops` start the event loops. `accept` and `establish` take connections.
 //! 2. `http1` and `multiplex` speak the protocols, and `exchange` is what they share. `background` and `explain` use the
 //!    pipeline without a client.
 //! 3. `pipeline` is the request sequence.
@@ -25,6 +25,7 @@ mod guards;
 mod http1;
 pub mod insight;
 mod jobs;
+mod loops;
 mod memory;
 mod multiplex;
 mod pending_purges;
@@ -41,7 +42,6 @@ mod streams;
 mod tls;
 mod view_counts;
 mod warnings;
-mod worker;
 
 pub use assets::minify_with;
 pub use background::get_page;

@@ -1,4 +1,5 @@
-//! How `memory` is divided. The shares are fixed, so that no kind of load can starve another.
+//! Divides the `memory` setting into shares, and keeps the allocator from holding more than it needs. The
+//! shares are fixed, so that no kind of load can starve another.
 
 use forecourt_cache::Limits;
 use forecourt_config::Plan;
@@ -14,6 +15,7 @@ const PER_THREAD: u64 = 512 << 10;
 /// The outbox, messages and view counts on their way, and two threads.
 const CLUSTER: u64 = 4 << 20;
 
+/// How many bytes each part of the server may use.
 pub struct MemoryShares {
     /// Connections, requests in progress, buffers and compressors.
     pub work: usize,
@@ -21,13 +23,14 @@ pub struct MemoryShares {
     pub streams: usize,
     /// Compressed copies of files.
     pub file_copies: u64,
-    /// The latest requests, and the doctor's sample of those that reached an origin.
+    /// The live log, and the doctor's sample of the requests that reached an origin.
     pub live_log: usize,
     pub sample: usize,
     pub cache: Limits,
 }
 
 impl MemoryShares {
+    /// Divides the plan's `memory`.
     pub fn of(plan: &Plan) -> Self {
         let rest = divided(plan);
         let percent = |share: u64| rest / 100 * share;
@@ -63,12 +66,13 @@ fn divided(plan: &Plan) -> u64 {
     plan.memory.saturating_sub(fixed(plan)).max(plan.memory / 4)
 }
 
-/// The smallest `memory` that holds with this plan's threads and sites: the one of which a quarter is left to divide.
+/// The smallest `memory` that the server can keep to with this plan's threads and sites. At that setting, a
+/// quarter is left to divide.
 pub fn floor(plan: &Plan) -> u64 {
     (fixed(plan) * 4 / 3).next_multiple_of(1 << 20)
 }
 
-/// The memory that the process has in use, if the system tells.
+/// The process's resident memory in bytes, if `/proc` is available.
 pub fn resident() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kilobytes =
@@ -76,7 +80,8 @@ pub fn resident() -> Option<u64> {
     Some(kilobytes.parse::<u64>().ok()? << 10)
 }
 
-/// Gives memory back after each crowd. Large blocks do not fit into the holes that it leaves, and would come on top.
+/// Returns freed memory to the system after each burst of load. Large blocks do not fit the holes that a
+/// burst leaves, and would add to the total.
 pub async fn keep_tidy(budget: Budget) {
     let mut highest = 0;
     loop {
@@ -90,7 +95,7 @@ pub async fn keep_tidy(budget: Budget) {
     }
 }
 
-/// Keeps the allocator from hoarding. Left alone, it gives every helper thread a heap of its own, and lets each keep
+/// Limits glibc's allocator. By default it gives every helper thread a heap of its own, and lets each keep
 /// twice the largest block that was ever freed.
 #[allow(unsafe_code)]
 pub fn restrain_allocator(plan: &Plan) {
@@ -106,7 +111,7 @@ pub fn restrain_allocator(plan: &Plan) {
     }
 }
 
-/// Returns freed memory to the system. The allocator would keep it, for a process that needs no more.
+/// Returns freed memory to the system, which the allocator would otherwise keep.
 #[allow(unsafe_code)]
 pub fn give_back() {
     #[cfg(target_env = "gnu")]

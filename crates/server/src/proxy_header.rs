@@ -14,14 +14,15 @@ const MAX_V1: usize = 107;
 /// The signature, the command, the address family, and the length of what follows.
 const V2_FIXED_PART: usize = 16;
 
-pub enum Named {
+/// The client that a PROXY header names.
+pub enum ProxiedClient {
     Client(IpAddr),
     /// The header is LOCAL or UNKNOWN, or its client has no IP address.
     Nobody,
 }
 
-/// `None` if the connection begins with something else. Nothing after the header is read.
-pub async fn read(stream: &mut TcpStream) -> io::Result<Option<Named>> {
+/// Reads a PROXY header, and nothing after it. Returns `None` if the connection begins with something else.
+pub async fn read(stream: &mut TcpStream) -> io::Result<Option<ProxiedClient>> {
     let mut start = [0; MAX_V1];
     loop {
         let count = stream.peek(&mut start).await?;
@@ -47,20 +48,20 @@ pub async fn read(stream: &mut TcpStream) -> io::Result<Option<Named>> {
     }
 }
 
-fn parse_v1(line: &[u8]) -> io::Result<Named> {
+fn parse_v1(line: &[u8]) -> io::Result<ProxiedClient> {
     // The specification has the receiver ignore the rest of such a line.
     if line.starts_with(b"PROXY UNKNOWN") && line.ends_with(b"\r\n") {
-        return Ok(Named::Nobody);
+        return Ok(ProxiedClient::Nobody);
     }
     Ok(match ppp::v1::Header::try_from(line).map_err(invalid)?.addresses {
-        ppp::v1::Addresses::Tcp4(addresses) => Named::Client(addresses.source_address.into()),
-        ppp::v1::Addresses::Tcp6(addresses) => Named::Client(addresses.source_address.into()),
-        ppp::v1::Addresses::Unknown => Named::Nobody,
+        ppp::v1::Addresses::Tcp4(addresses) => ProxiedClient::Client(addresses.source_address.into()),
+        ppp::v1::Addresses::Tcp6(addresses) => ProxiedClient::Client(addresses.source_address.into()),
+        ppp::v1::Addresses::Unknown => ProxiedClient::Nobody,
     })
 }
 
 /// `ppp` is not used here: it needs all of a header in memory, up to 64 kB, and insists on addresses in a LOCAL one.
-async fn read_v2(stream: &mut TcpStream) -> io::Result<Named> {
+async fn read_v2(stream: &mut TcpStream) -> io::Result<ProxiedClient> {
     const LOCAL: u8 = 0x20;
     const PROXY: u8 = 0x21;
     let mut fixed = [0; V2_FIXED_PART];
@@ -70,12 +71,12 @@ async fn read_v2(stream: &mut TcpStream) -> io::Result<Named> {
     let mut rest = stream.take(length.into());
     // The source address comes first. With the destination and both ports, IPv4 takes 12 bytes and IPv6 takes 36.
     let named = match (command, family) {
-        (LOCAL, _) | (PROXY, 0x00..=0x02 | 0x31 | 0x32) => Named::Nobody,
+        (LOCAL, _) | (PROXY, 0x00..=0x02 | 0x31 | 0x32) => ProxiedClient::Nobody,
         (PROXY, 0x11 | 0x12) if length >= 12 => {
-            Named::Client(IpAddr::from(rest.read_u32().await?.to_be_bytes()))
+            ProxiedClient::Client(IpAddr::from(rest.read_u32().await?.to_be_bytes()))
         }
         (PROXY, 0x21 | 0x22) if length >= 36 => {
-            Named::Client(IpAddr::from(rest.read_u128().await?.to_be_bytes()))
+            ProxiedClient::Client(IpAddr::from(rest.read_u128().await?.to_be_bytes()))
         }
         (PROXY, _) => return Err(invalid("its addresses are cut short, or of an unknown kind")),
         _ => return Err(invalid("its version or command is unknown")),

@@ -1,4 +1,5 @@
-//! Starting the server, changing its plan, and its two ways to end: stopping, and retiring for a successor.
+//! The life of a server: starting, reloading, and its two ways to end. It either stops, or retires after an
+//! upgrade and finishes its open requests while its successor takes the new ones.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -25,12 +26,13 @@ use crate::jobs::Jobs;
 use crate::memory::{self, MemoryShares};
 use crate::pipeline::relay;
 use crate::shared::{Phase, PlanResources, PlanUpdates, ProcessState, Shared, StartError};
-use crate::{pending_purges, worker};
+use crate::{loops, pending_purges};
 
-/// The disk that bodies on their way through may take, all together.
+/// The most disk space that all spooled bodies may take together.
 const MAX_SPOOLED: u64 = 16 << 30;
 
-/// A server that has done all that it can while another one owns the state.
+/// A server that has done all the start-up work that is possible while another server still owns the state
+/// directory.
 pub struct PreparedServer {
     plan: Plan,
     resources: PlanResources,
@@ -42,20 +44,22 @@ pub struct PreparedServer {
     log: Log,
 }
 
-/// Dropping it is a graceful stop: it returns when open requests are finished and the cache is on disk.
+/// A running server. Dropping it stops it gracefully, and returns when open requests have finished and the
+/// cache is on disk.
 pub struct Server {
     shared: Arc<Shared>,
     plan_updates: watch::Sender<Arc<Shared>>,
     phase: watch::Sender<Phase>,
-    workers: Vec<JoinHandle<()>>,
+    loops: Vec<JoinHandle<()>>,
     /// Pools that a reload has removed, for as long as they have requests.
-    departed: Vec<Pool>,
-    /// `None` once it has retired.
+    removed_pools: Vec<Pool>,
+    /// `None` once the server has retired.
     state: Option<(CacheThreads, StateDir)>,
 }
 
 impl PreparedServer {
-    /// `relay` is bound to the lineage's name.
+    /// Loads certificates and opens logs. `relay` is the socket on which retired servers will pass on their
+    /// requests, bound to the lineage's name.
     pub fn new(
         plan: Plan,
         sockets: Sockets,
@@ -79,7 +83,8 @@ impl PreparedServer {
         })
     }
 
-    /// It accepts connections when this returns.
+    /// Takes over the state directory and starts the event loops. The server is accepting connections when
+    /// this returns.
     pub fn serve(self, roster: Roster) -> Result<Server, StartError> {
         let Self { plan, resources, valkey, sockets, lineage, relay, clock, log } = self;
         let (state_dir, shares) = (StateDir::claim(&plan.state_dir)?, MemoryShares::of(&plan));
@@ -91,7 +96,7 @@ impl PreparedServer {
         cache.cookies().persist_to(plan.state_dir.join("cookies.json"));
         let views = Views::new(state_dir.views(), clock.clone(), log.clone());
         let jobs = Arc::new(Jobs::new(state_dir.jobs(), clock.clone(), log.clone()));
-        let surroundings = || ClusterSetup {
+        let cluster_setup = || ClusterSetup {
             folder: state_dir.cluster(),
             cache: cache.clone(),
             on_purge: Box::new({
@@ -104,7 +109,7 @@ impl PreparedServer {
             log: log.clone(),
         };
         let process = ProcessState {
-            cluster: valkey.map(|valkey| Cluster::join(valkey, surroundings())).transpose()?,
+            cluster: valkey.map(|valkey| Cluster::join(valkey, cluster_setup())).transpose()?,
             cache,
             asset_state: AssetState::new(plan.threads, &budget),
             budget,
@@ -131,34 +136,36 @@ impl PreparedServer {
         let shared = Shared::new(plan, resources, Arc::new(process));
         let state = Some((CacheThreads::start(shared.cache.clone())?, state_dir));
         let (plan_updates, phase) = (watch::Sender::new(shared.clone()), watch::Sender::new(Phase::Serving));
-        let workers = worker::start_all(&plan_updates.subscribe(), sockets, relay, &phase.subscribe())?;
-        Ok(Server { shared, plan_updates, phase, workers, departed: Vec::new(), state })
+        let loops = loops::start_all(&plan_updates.subscribe(), sockets, relay, &phase.subscribe())?;
+        Ok(Server { shared, plan_updates, phase, loops, removed_pools: Vec::new(), state })
     }
 }
 
 impl Server {
-    /// Binds the sockets itself, and has no keeper.
+    /// Starts a server that binds its own sockets and has no keeper.
     pub fn start(plan: Plan, clock: Clock, log: Log) -> Result<Self, StartError> {
         let (sockets, _) = Sockets::bind(&Listeners::of(&plan), Vec::new())?;
         PreparedServer::new(plan, sockets, (Lineage::first(), None), clock, log)?.serve(Roster::default())
     }
 
+    /// The current plan and its state.
     pub fn shared(&self) -> &Arc<Shared> {
         &self.shared
     }
 
+    /// A receiver that follows reloads.
     pub fn plan_updates(&self) -> PlanUpdates {
         self.plan_updates.subscribe()
     }
 
-    /// Every request from now on follows this plan, except for the listeners, `threads`, `memory`, `disk` and
-    /// `[cluster]`.
+    /// Makes all new requests use this plan. The listeners, `threads`, `memory`, `disk` and `[cluster]` do
+    /// not change.
     pub fn reload(&mut self, plan: Plan) -> Result<(), StartError> {
         let old = self.shared.clone();
         let resources = PlanResources::new(&plan, Some(&old), &old.clock, &old.log)?;
         let is_gone = |pool: &&Pool| plan.pools.iter().all(|own| own.name != pool.plan().name);
-        self.departed.retain(|pool| pool.load().values().any(|load| load.active > 0));
-        self.departed.extend(
+        self.removed_pools.retain(|pool| pool.load().values().any(|load| load.active > 0));
+        self.removed_pools.extend(
             old.resources.pools.iter().filter(is_gone).map(|pool| pool.renewed(pool.plan().clone(), None)),
         );
         self.shared = Shared::new(plan, resources, old.process.clone());
@@ -167,20 +174,23 @@ impl Server {
         Ok(())
     }
 
-    /// For a `state_dir` that has been deleted and made again.
+    /// Locks `state_dir` again after it has been deleted and recreated.
     pub fn reclaim_state(&mut self) -> Result<(), ClaimError> {
         self.state.as_mut().map_or(Ok(()), |(_, state_dir)| state_dir.reclaim())
     }
 
+    /// Applies the keeper's latest list of workers, drains and weights.
     pub fn set_roster(&self, roster: Roster) {
         *self.shared.roster.lock() = roster;
         self.shared.follow_roster();
     }
 
-    /// By address, over all pools.
+    /// The load on each origin address, added up over all pools.
     pub fn load(&self) -> BTreeMap<String, Load> {
         let mut sum = BTreeMap::<String, Load>::new();
-        for (address, load) in self.shared.resources.pools.iter().chain(&self.departed).flat_map(Pool::load) {
+        for (address, load) in
+            self.shared.resources.pools.iter().chain(&self.removed_pools).flat_map(Pool::load)
+        {
             let total = sum.entry(address).or_insert(Load { is_down: true, ..Load::default() });
             total.is_down &= load.is_down;
             total.active += load.active;
@@ -192,11 +202,12 @@ impl Server {
         sum
     }
 
-    /// Stops accepting, writes the cache to disk, and gives up the state. From then on it passes new requests and
-    /// purges on to whichever server has taken over.
+    /// Stops accepting, writes the cache to disk, and releases the state directory. From then on, new
+    /// requests and purges are passed to the server that has taken over.
     pub fn retire(&mut self) {
-        let Some((upkeep, state_dir)) = self.state.take() else { return };
-        // In this order, a purge is either on disk before the cache closes or sees that there is a successor.
+        let Some((cache_threads, state_dir)) = self.state.take() else { return };
+        // Set the successor first. Then every purge is either on disk before the cache closes, or is passed
+        // on.
         self.shared.successor.get_or_init(|| relay::successor(&self.shared));
         self.phase.send_if_modified(|phase| {
             let was_serving = *phase == Phase::Serving;
@@ -204,7 +215,7 @@ impl Server {
             was_serving
         });
         self.shared.cluster.iter().for_each(|cluster| cluster.leave(false));
-        drop(upkeep);
+        drop(cache_threads);
         self.shared.cache.close();
         drop(state_dir);
         memory::give_back();
@@ -215,17 +226,18 @@ impl Server {
         self.phase.send_replace(Phase::Stopping);
     }
 
+    /// Whether all event loops have ended.
     pub fn has_stopped(&self) -> bool {
-        self.workers.iter().all(JoinHandle::is_finished)
+        self.loops.iter().all(JoinHandle::is_finished)
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         self.begin_stop();
-        for worker in self.workers.drain(..) {
-            // A thread that panicked has said so already.
-            let _ = worker.join();
+        for thread in self.loops.drain(..) {
+            // A thread that panicked has already logged that.
+            let _ = thread.join();
         }
         self.shared.views.write();
         self.shared.cluster.iter().for_each(|cluster| cluster.leave(true));

@@ -1,4 +1,5 @@
-//! What the loops share: a plan with all that is made for it, and what outlasts a reload.
+//! The state that all event loops share. [`PlanResources`] is rebuilt for each reload, and [`ProcessState`]
+//! lasts as long as the process. [`Shared`] joins both with the plan.
 
 use std::io;
 use std::net::SocketAddr;
@@ -29,7 +30,8 @@ use crate::strangers::StrangerChecks;
 use crate::streams::OpenStreams;
 use crate::tls::{self, Tls};
 
-/// A reload makes a new one. A request keeps the one that it began with.
+/// A plan with all the state that requests need. A reload makes a new one, and a request keeps the one that
+/// it began with.
 pub struct Shared {
     pub plan: Plan,
     pub(crate) resources: PlanResources,
@@ -37,7 +39,7 @@ pub struct Shared {
     is_outdated: AtomicBool,
 }
 
-/// What is made for a plan. Making it changes nothing in a running server.
+/// What is built for one plan. Building it changes nothing in a running server.
 pub(crate) struct PlanResources {
     pub tls: Option<Tls>,
     pub pools: Vec<Pool>,
@@ -48,17 +50,17 @@ pub(crate) struct PlanResources {
     pub access_log: Option<AccessLog>,
     pub site_counters: SiteCounters,
     pub sample: Arc<RequestSample>,
-    /// How each host has treated strangers under this plan.
+    /// What the checks of `ask_as_stranger` have shown about each host under this plan.
     pub strangers: StrangerChecks,
 }
 
-/// What lasts as long as the process.
+/// The state that outlasts reloads.
 pub struct ProcessState {
     pub cache: Arc<Cache>,
     pub clock: Clock,
     pub budget: Budget,
     pub log: Log,
-    /// As bound, which tells the port where the plan left it open.
+    /// The addresses as bound, which show the real port where the plan has port 0.
     pub addresses: Vec<SocketAddr>,
     pub tls_addresses: Vec<SocketAddr>,
     pub(crate) streams: OpenStreams,
@@ -68,22 +70,22 @@ pub struct ProcessState {
     pub(crate) compressor: Compressor,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) views: Arc<Views>,
-    /// Held while a question about the views is answered.
+    /// Held while a query about view counts is answered.
     pub(crate) views_lock: Arc<tokio::sync::Mutex<()>>,
     pub(crate) asset_state: AssetState,
-    /// One for each loop.
+    /// The counters of each event loop.
     pub(crate) counters: Vec<Arc<Counters>>,
     pub(crate) history: parking_lot::Mutex<History>,
     pub(crate) live_log: LiveLog,
     /// When the server started, in [`Clock::ticks`].
     pub(crate) started: u64,
     pub(crate) lineage: Lineage,
-    /// Set once this server has retired. It leads to the one that has taken over.
+    /// The pool that leads to the server that has taken over. It is set when this server retires.
     pub(crate) successor: OnceLock<Pool>,
     pub(crate) roster: parking_lot::Mutex<Roster>,
 }
 
-/// Gives the [`Shared`] of the present plan, and wakes its holder after each reload.
+/// Gives the [`Shared`] of the current plan, and wakes its holder after each reload.
 pub type PlanUpdates = watch::Receiver<Arc<Shared>>;
 
 /// Where a server is in its life. A retired one has a successor, and only finishes what it has open.
@@ -168,13 +170,14 @@ impl ProcessState {
         self.roster.lock().purgers.contains(&user)
     }
 
+    /// The token for the control API, as the keeper last sent it.
     pub fn admin_token(&self) -> Option<String> {
         self.roster.lock().admin_token.clone()
     }
 }
 
 impl PlanResources {
-    /// What `before` has is kept wherever the plan still wants it.
+    /// Builds the resources for a plan, reusing those of `before` that the plan still wants.
     pub fn new(plan: &Plan, before: Option<&Shared>, clock: &Clock, log: &Log) -> Result<Self, StartError> {
         tls::missing_secret(plan).map(StartError::Secretless).map_or(Ok(()), Err)?;
         crate::warnings::warnings(plan).iter().for_each(|warning| log.warn(warning));
@@ -204,7 +207,7 @@ impl PlanResources {
             .iter()
             .position(|old| old.plan().name == pool.name)
         {
-            Some(place) => old_pools.remove(place).renewed(pool.clone(), client),
+            Some(index) => old_pools.remove(index).renewed(pool.clone(), client),
             None => Pool::new(pool.clone(), client, clock.clone(), log.clone()),
         };
         Ok(Self {
@@ -224,7 +227,8 @@ impl PlanResources {
     }
 }
 
-/// A link may be pointed elsewhere later, as certbot does with keys, so both its ends count.
+/// The paths that must never be served. A symbolic link may be pointed elsewhere later, as certbot does with
+/// keys, so both the link and its target count.
 fn private_paths(plan: &Plan) -> Vec<PathBuf> {
     let named = plan.private_paths.iter().chain(plan.cgi.iter().map(|cgi| &cgi.root.folder));
     let both_ends = |path: &PathBuf| {

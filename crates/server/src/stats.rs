@@ -1,4 +1,4 @@
-//! What the server tells the operator about itself.
+//! Gathers the server's figures for `forecourt status`, the dashboard and the metrics.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -17,6 +17,7 @@ use crate::insight::{Counters, HistoryPoint, LiveLogFilter, LiveLogPage, Sampled
 use crate::memory;
 use crate::shared::Shared;
 
+/// The server's part of the status API.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StatusReport {
     pub version: String,
@@ -27,7 +28,7 @@ pub struct StatusReport {
     pub threads: usize,
     pub connections: u64,
     pub requests: RequestCounts,
-    /// By the number of seconds that each looks back.
+    /// The hit ratios, by the number of seconds that each covers.
     #[serde(default)]
     pub hit_ratio: BTreeMap<String, Option<f64>>,
     pub cache: CacheUsage,
@@ -40,6 +41,7 @@ pub struct StatusReport {
     pub cluster: Option<ClusterStatus>,
 }
 
+/// The requests since the server started, by how they were handled.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RequestCounts {
     pub total: u64,
@@ -52,14 +54,14 @@ pub struct RequestCounts {
     pub reasons: BTreeMap<String, u64>,
 }
 
-/// In bytes.
+/// The server's use of memory, in bytes.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MemoryReport {
     pub limit: u64,
     pub resident: Option<u64>,
     pub work: u64,
     pub max_work: u64,
-    /// The least that `memory` can hold the server to, with these threads and sites.
+    /// The smallest `memory` that the server can keep to, with these threads and sites.
     #[serde(default)]
     pub floor: u64,
     /// What open WebSockets and event streams take, and may take.
@@ -70,20 +72,22 @@ pub struct MemoryReport {
 }
 
 impl Shared {
+    /// The counters of all event loops, added up.
     pub fn totals(&self) -> Totals {
         Counters::sum(&self.counters)
     }
 
+    /// The counters of one site.
     pub fn traffic_of(&self, site: &Site) -> Traffic {
         self.resources.site_counters.of(site)
     }
 
-    /// `None` if there is no such step.
+    /// The recent traffic in steps of this many seconds. Returns `None` if no history has that step.
     pub fn history(&self, step: u64) -> Option<Vec<HistoryPoint>> {
         self.history.lock().points(step)
     }
 
-    /// Asking has hits recorded too, for some seconds.
+    /// Reads the live log. For some seconds after each call, hits are logged too.
     pub fn recent(&self, filter: &LiveLogFilter) -> LiveLogPage {
         self.live_log.read(filter, &self.plan.sites, self.clock.ticks())
     }
@@ -99,6 +103,7 @@ impl Shared {
         self.history.lock().observe(self.clock.now().0 / 1000, depth, || self.totals());
     }
 
+    /// The current status.
     pub fn report(&self) -> StatusReport {
         let Totals { traffic, by_reason, .. } = self.totals();
         let Traffic { hits, stale, misses, bypassed, local, .. } = traffic;

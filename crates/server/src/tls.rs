@@ -1,4 +1,4 @@
-//! The plan's TLS settings, in the terms of the crate that handles certificates.
+//! Translates the plan's TLS settings for `forecourt-tls`, which handles the certificates.
 
 use std::sync::Arc;
 
@@ -10,16 +10,18 @@ use forecourt_wire::{Clock, Timestamp};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ClientConfig;
 
+/// The certificates of a plan, and the acceptor that uses them.
 #[derive(Clone)]
 pub struct Tls {
-    /// What it was made from.
-    wishes: (Vec<SiteCertificate>, AcmeOptions),
+    /// The settings that these were made from.
+    settings: (Vec<SiteCertificate>, AcmeOptions),
     pub certificates: Arc<Certificates>,
     pub acceptor: TlsAcceptor,
 }
 
 impl Tls {
-    /// `None` if nothing listens for it. Where the plan asks for the same, it is `before`, with its session tickets.
+    /// Loads the plan's certificates. Returns `None` if nothing listens for TLS. If the settings are
+    /// unchanged, `before` is reused, so that its session tickets stay valid.
     pub fn open(
         plan: &Plan,
         before: Option<&Self>,
@@ -41,22 +43,22 @@ impl Tls {
         };
         let forecourt_config::AcmeSettings { email, directory, ca } = plan.acme.clone();
         let acme = AcmeOptions { directory, email, ca, http_challenge: !plan.listen.is_empty() };
-        let wishes = (plan.sites.iter().map(site).collect(), acme);
-        if let Some(same) = before.filter(|before| before.wishes == wishes) {
+        let settings = (plan.sites.iter().map(site).collect(), acme);
+        if let Some(same) = before.filter(|before| before.settings == settings) {
             return Ok(Some(same.clone()));
         }
-        let (folder, (sites, acme)) = (StateDir::certificates(&plan.state_dir), wishes.clone());
+        let (folder, (sites, acme)) = (StateDir::certificates(&plan.state_dir), settings.clone());
         let certificates = Certificates::open(&folder, sites, acme, clock.clone(), log.clone())?;
-        Ok(Some(Self { wishes, acceptor: certificates.tcp_config().into(), certificates }))
+        Ok(Some(Self { settings, acceptor: certificates.tcp_config().into(), certificates }))
     }
 }
 
-/// For a pool with HTTPS servers.
+/// The TLS configuration for connecting to a pool, if it has HTTPS servers.
 pub fn client_config(pool: &PoolPlan) -> Result<Option<Arc<ClientConfig>>, TlsProblem> {
     pool.speaks(Protocol::Https).then(|| forecourt_tls::client_config(pool.ca.as_deref())).transpose()
 }
 
-/// What is wrong with the certificates and keys that a plan names.
+/// The problems with the certificates and keys that a plan names, for `forecourt check`.
 pub fn check_certificates(plan: &Plan, now: Timestamp) -> Vec<String> {
     let of_sites = plan.sites.iter().flat_map(|site| match &site.certificate {
         Certificate::Files(files) => forecourt_tls::check_files(&files.cert, &files.key, &hosts(site), now),
@@ -71,7 +73,8 @@ pub fn check_certificates(plan: &Plan, now: Timestamp) -> Vec<String> {
         .collect()
 }
 
-/// Fronts could not share the certificates that they order, and would take each other's challenges for strangers'.
+/// The error if a cluster orders certificates without a `secret_file`. Its fronts could then neither share
+/// the certificates nor answer each other's challenges.
 pub fn missing_secret(plan: &Plan) -> Option<String> {
     plan.cluster.as_ref().filter(|cluster| cluster.secret.is_none() && !plan.listen_tls.is_empty())?;
     let automatic = plan.sites.iter().filter(|site| matches!(site.certificate, Certificate::Auto));

@@ -1,9 +1,11 @@
-//! What is allowed in a configuration but probably not meant. `check` prints these, and a start or reload logs them.
+//! Finds settings that are allowed but probably not intended. `check` prints these warnings, and a start or
+//! reload logs them.
 
 use forecourt_config::{Plan, ProxyProtocol, Size};
 
 use crate::memory;
 
+/// The warnings for this plan, as whole sentences.
 pub fn warnings(plan: &Plan) -> Vec<String> {
     let mut warnings = Vec::new();
     if plan.proxy_protocol == ProxyProtocol::Guess && !plan.trusted_proxies.is_empty() {

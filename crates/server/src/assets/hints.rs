@@ -1,4 +1,5 @@
-//! The Early Hints of pages, which outlast their stored copies: it is after a purge that they are of use.
+//! Remembers each page's 103 Early Hints. They are kept apart from the cache, because they are most useful
+//! after a purge, while the page is being fetched again.
 
 use std::sync::Arc;
 
@@ -8,19 +9,20 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
 /// The policy's stamp, and the page's URL.
-type Key = (u32, String);
+type HintsKey = (u32, String);
 type Value = Arc<(String, Charge)>;
 
+/// The hints of recent pages, within a sixteenth of the memory budget.
 pub struct EarlyHints {
-    pages: Cache<Key, Value, BySize, foldhash::quality::RandomState>,
+    pages: Cache<HintsKey, Value, BySize, foldhash::quality::RandomState>,
     budget: Budget,
 }
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<Key, Value> for BySize {
-    fn weight(&self, key: &Key, value: &Value) -> u64 {
+impl Weighter<HintsKey, Value> for BySize {
+    fn weight(&self, key: &HintsKey, value: &Value) -> u64 {
         footprint(key, &value.0) as u64
     }
 }
@@ -34,12 +36,12 @@ impl EarlyHints {
         Self { pages, budget: budget.clone() }
     }
 
-    /// The value of `Link`.
+    /// The value of `Link` for this page, if it has hints.
     pub fn get(&self, query: &Query) -> Option<String> {
         self.pages.get(&key(query)).map(|value| value.0.clone())
     }
 
-    /// With no links, it forgets the page.
+    /// Stores a page's hints. Empty `links` remove them.
     pub fn set(&self, query: &Query, links: String) {
         let key = key(query);
         match self.budget.try_charge_extra(footprint(&key, &links)).filter(|_| !links.is_empty()) {
@@ -49,11 +51,11 @@ impl EarlyHints {
     }
 }
 
-fn key(query: &Query) -> Key {
+fn key(query: &Query) -> HintsKey {
     let url = query.key.parts();
     (query.policy.stamp.current, [url.scheme().as_str(), " ", url.authority(), url.target()].concat())
 }
 
-fn footprint(key: &Key, links: &str) -> usize {
+fn footprint(key: &HintsKey, links: &str) -> usize {
     key.1.len() + links.len() + 200
 }

@@ -1,4 +1,5 @@
-//! The minifier is a child process for each body. Whatever its input does to it, only that process ends.
+//! Runs the minifier in a child process, one for each body. If the input makes it crash or run out of memory,
+//! only that process ends.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,26 +12,29 @@ use tokio::process::Command;
 
 use super::{REWRITE_TIMEOUT, RewriteKind, unusable};
 
-/// People do not write lines that are this long on average.
+/// A file whose lines are this long on average was not written by hand.
 const MINIFIED_LINE: usize = 500;
 
 static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 
-/// For a server that runs inside another program than `forecourt`.
+/// Names the program to run as the minifier, for a server that is embedded in another program than
+/// `forecourt`.
 pub fn minify_with(program: &Path) {
     PROGRAM.get_or_init(|| program.into());
 }
 
-/// Doing it again would save next to nothing, and spoil its source map.
+/// Whether the text looks minified already. Minifying it again would save almost nothing, and break its
+/// source map.
 pub fn is_minified(text: &[u8]) -> bool {
     text.len() > 4 * MINIFIED_LINE && memchr::memchr_iter(b'\n', text).count() < text.len() / MINIFIED_LINE
 }
 
-/// What the child may allocate. WordPress's scripts need less than 16 times their length.
+/// How many bytes the child may allocate. WordPress's scripts need less than 16 times their length.
 pub fn memory_for(length: usize) -> usize {
     (4 << 20) + 20 * length
 }
 
+/// Minifies one style sheet or script.
 pub async fn run(kind: RewriteKind, source: &[u8]) -> io::Result<Vec<u8>> {
     // After an upgrade, the path that we were started from leads to another release.
     let mut child = Command::new(PROGRAM.get().map_or(Path::new("/proc/self/exe"), PathBuf::as_path))

@@ -1,5 +1,5 @@
-//! Changing a page, a style sheet or a script as the `assets` settings ask, off the event loops. The pipeline decides
-//! when.
+//! Rewrites a page, or minifies a style sheet or a script, as the `assets` settings ask. The work runs off
+//! the event loops, and `pipeline/assets.rs` decides when it is done.
 
 mod hints;
 mod minifier;
@@ -19,11 +19,14 @@ use tokio::sync::Semaphore;
 pub use hints::EarlyHints;
 pub use minifier::minify_with;
 
+/// The longest body that is rewritten.
 pub const MAX_LENGTH: usize = 2 << 20;
-/// Visitors are waiting, and the original will do.
+/// How long a rewrite may wait or run. It is short, because visitors are waiting and the original can be
+/// served instead.
 pub const REWRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// With any of these, the bytes are not the text, not all of it, or vouched for.
+/// A response with any of these headers is not rewritten, because its body is encoded, partial, or covered by
+/// a digest or signature.
 const BINDING: [Name; 7] = [
     name::CONTENT_ENCODING,
     name::CONTENT_RANGE,
@@ -34,14 +37,16 @@ const BINDING: [Name; 7] = [
     Name::new("Signature"),
 ];
 
-/// What outlasts a reload.
+/// The state of asset rewriting that outlasts a reload.
 pub struct AssetState {
     pub hints: EarlyHints,
-    /// Pages have turns of their own, so that they do not wait behind a long script.
-    page_turns: Semaphore,
-    minifier_turns: Semaphore,
+    /// Limits how many pages are rewritten at once. Pages have their own limit, so that they do not wait
+    /// behind a long script.
+    page_permits: Semaphore,
+    minifier_permits: Semaphore,
 }
 
+/// What kind of body is rewritten.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RewriteKind {
     Page,
@@ -49,31 +54,32 @@ pub enum RewriteKind {
     JavaScript,
 }
 
-/// One body to change.
+/// One body to rewrite, with the settings that apply to it.
 pub struct RewriteJob {
     pub kind: RewriteKind,
     pub url: Url,
-    /// As visitors get them.
+    /// The response headers, as visitors get them.
     headers: Headers,
     assets: Arc<Assets>,
 }
 
+/// A rewritten body, and the page's Early Hints.
 #[derive(Default)]
 pub struct RewriteResult {
-    /// `None` if the original is as good.
+    /// `None` if the original is to be served.
     pub body: Option<Bytes>,
     pub hints: String,
 }
 
 impl AssetState {
     pub fn new(threads: usize, budget: &Budget) -> Self {
-        let turns = || Semaphore::new(threads.div_ceil(2));
-        Self { hints: EarlyHints::new(budget), page_turns: turns(), minifier_turns: turns() }
+        let permits = || Semaphore::new(threads.div_ceil(2));
+        Self { hints: EarlyHints::new(budget), page_permits: permits(), minifier_permits: permits() }
     }
 }
 
 impl RewriteKind {
-    /// `None` if the settings ask nothing for this type at this target.
+    /// The kind of rewrite for this response. Returns `None` if the settings ask for none.
     #[inline]
     pub fn of(headers: &Headers, target: &str, assets: &Assets) -> Option<Self> {
         let is = |wanted: &str| headers.media_type().eq_ignore_ascii_case(wanted.as_bytes());
@@ -93,23 +99,23 @@ impl RewriteKind {
 }
 
 impl RewriteJob {
-    /// `None` if the body of a response with these headers is to stay as it is.
+    /// Prepares a rewrite. Returns `None` if the body of a response with these headers must stay as it is.
     pub fn new(url: Url, headers: &Headers, rules: &Rules) -> Option<Self> {
         let assets = rules.assets.clone()?;
         // A minifier would take ESI markup for code, or for a comment.
         let kind = RewriteKind::of(headers, &url.target, &assets)
             .filter(|kind| *kind == RewriteKind::Page || !forecourt_esi::is_requested(headers))?;
-        let is_bound = |headers: &Headers| {
+        let must_stay = |headers: &Headers| {
             headers.has_any(&BINDING)
                 || headers.lists(name::CACHE_CONTROL, "no-transform")
                 || !is_utf8(headers)
         };
         let mut shown = headers.clone();
         rules.response_headers.apply(&mut shown);
-        (!is_bound(headers) && !is_bound(&shown)).then_some(Self { kind, url, headers: shown, assets })
+        (!must_stay(headers) && !must_stay(&shown)).then_some(Self { kind, url, headers: shown, assets })
     }
 
-    /// An error of the kind `InvalidData` would happen again with the same body.
+    /// Rewrites the body. An error of the kind `InvalidData` would happen again with the same body.
     pub async fn run(
         self,
         asset_state: &AssetState,
@@ -117,17 +123,17 @@ impl RewriteJob {
         original: Bytes,
     ) -> io::Result<RewriteResult> {
         let (budget, length) = (event_loop::with_budget(Budget::clone), original.len());
-        let (turns, memory) = match self.kind {
+        let (permits, memory) = match self.kind {
             RewriteKind::Page => {
-                (&asset_state.page_turns, (1 << 20) + 4 * length + (16 * length).min(6 << 20))
+                (&asset_state.page_permits, (1 << 20) + 4 * length + (16 * length).min(6 << 20))
             }
             _ if minifier::is_minified(&original) => return Ok(RewriteResult::default()),
-            _ => (&asset_state.minifier_turns, minifier::memory_for(length)),
+            _ => (&asset_state.minifier_permits, minifier::memory_for(length)),
         };
         if memory > budget.limit() / 2 {
             return Err(unusable("it is too long for this `memory`"));
         }
-        let _turn = within(REWRITE_TIMEOUT, turns.acquire()).await.ok_or_else(busy)?;
+        let _permit = within(REWRITE_TIMEOUT, permits.acquire()).await.ok_or_else(busy)?;
         let mut charge = budget.try_charge_extra(memory).ok_or_else(busy)?;
         let (body, hints) = if self.kind == RewriteKind::Page {
             event_loop::off_loop(move || self.rewrite((*plan).as_ref(), &original)).await?
@@ -148,15 +154,17 @@ impl RewriteJob {
     }
 }
 
+/// The error for a body that cannot be rewritten, however often that is tried.
 pub fn unusable(why: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why.into())
 }
 
+/// The error for a rewrite that may succeed when the server has less to do.
 pub fn busy() -> io::Error {
     io::Error::other("the server is too busy")
 }
 
-/// Without a charset, the bytes decide.
+/// Whether `Content-Type` allows UTF-8. If it names no charset, the body is checked later.
 fn is_utf8(headers: &Headers) -> bool {
     let parameters = headers.get(name::CONTENT_TYPE).unwrap_or_default().split(|byte| *byte == b';');
     parameters.map(|parameter| syntax::split_once(parameter, b'=')).all(|(name, value)| {

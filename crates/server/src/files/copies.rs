@@ -1,4 +1,5 @@
-//! Compressed and otherwise changed copies of files, each made once for as long as it stays popular.
+//! Keeps compressed and rewritten copies of static files in memory. Each is made once, and stays for as long
+//! as it is popular.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -9,20 +10,21 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
 use super::FileBody;
-use super::static_file::Version;
+use super::static_file::FileVersion;
 use crate::compress::Compressor;
 
-/// With a coding's number, or `CHANGED`.
-type Key = (Version, u8);
+/// A version of a file, and the number of a coding or `CHANGED`.
+type CopyKey = (FileVersion, u8);
 const CHANGED: u8 = u8::MAX;
 
-pub struct FileCopies(Cache<Key, Arc<[u8]>, BySize, foldhash::quality::RandomState>);
+/// The copies, shared by all event loops.
+pub struct FileCopies(Cache<CopyKey, Arc<[u8]>, BySize, foldhash::quality::RandomState>);
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<Key, Arc<[u8]>> for BySize {
-    fn weight(&self, _: &Key, copy: &Arc<[u8]>) -> u64 {
+impl Weighter<CopyKey, Arc<[u8]>> for BySize {
+    fn weight(&self, _: &CopyKey, copy: &Arc<[u8]>) -> u64 {
         copy.len() as u64 + 168
     }
 }
@@ -34,17 +36,20 @@ impl FileCopies {
         Self(Cache::with_options(options, BySize, Default::default(), DefaultLifecycle::default()))
     }
 
-    /// A longer file is compressed as it is sent: its copy would push out all the others.
+    /// Whether a copy of this file would be kept. A longer file is compressed as it is sent, because its copy
+    /// would push out all the others.
     pub fn takes(&self, file: &FileBody) -> bool {
         file.length() <= (self.0.capacity() / 2).min(4 << 20)
     }
 
+    /// The compressed copy, if it has been made.
     #[inline]
     pub fn get(&self, file: &FileBody, coding: Coding) -> Option<Arc<[u8]>> {
         self.0.get(&(file.version, coding as u8))
     }
 
-    /// What `make` made of this version of the file, for this `variant`.
+    /// The rewritten copy of this version of the file for this `variant`. If there is none yet, `make`
+    /// produces it.
     pub async fn changed(
         &self,
         file: &FileBody,
@@ -54,6 +59,7 @@ impl FileCopies {
         self.0.get_or_insert_async(&(file.version.varied(variant), CHANGED), make).await
     }
 
+    /// The compressed copy, which is made now if there is none.
     pub async fn get_or_make(
         &self,
         file: &FileBody,

@@ -1,5 +1,5 @@
-//! From a normalised path to the file or script that it names. What may be served is decided on the file's real
-//! path, after every link is followed.
+//! Maps a normalised URL path to the static file or script that it names. Whether that may be served is
+//! decided on its real path, after all symbolic links are followed.
 
 use std::ffi::OsStr;
 use std::fs::{self, Metadata};
@@ -14,37 +14,40 @@ use super::StaticFile;
 
 /// A name with one of these after any of its dots is a script, or an editor's copy of one.
 const SCRIPTS: [&str; 10] = ["php", "php3", "php4", "php5", "php7", "php8", "phps", "phtml", "phar", "fcgi"];
-/// These only at the end of a name, or before a backup's suffix: `messages.pl.json` is Polish.
+/// These mark a script only at the end of a name, or before a backup's suffix, because `messages.pl.json` is
+/// Polish.
 const SCRIPT_ENDINGS: [&str; 4] = ["cgi", "pl", "inc", "wsgi"];
 const BACKUPS: [&str; 9] = ["", "bak", "old", "orig", "save", "swp", "gz", "br", "zst"];
 
+/// What a URL path leads to under a `root`.
 pub enum FileMatch {
     File(Box<StaticFile>),
     Script(ScriptFile),
-    /// A folder with an index, named without its final slash.
+    /// A directory with an index, requested without its final slash.
     Folder,
     Nothing,
-    /// It is there, but cannot be read.
+    /// Something is there, but cannot be read.
     Failed(io::Error),
 }
 
+/// A PHP or CGI script to run.
 #[derive(Clone)]
 pub struct ScriptFile {
-    /// The real paths of the folder, and of the script.
+    /// The real paths of the root directory, and of the script.
     pub root: PathBuf,
     pub file: PathBuf,
-    /// The path by which it is known, and what follows that in the request.
+    /// The script's URL path, and what follows that in the request.
     pub name: Vec<u8>,
     pub path_info: Vec<u8>,
     real_name: Vec<u8>,
 }
 
-/// Something that exists and may be used.
-pub(super) struct Entry {
+/// A file or directory that exists and may be used.
+pub(super) struct FsEntry {
     pub root: PathBuf,
     pub file: PathBuf,
     pub metadata: Metadata,
-    /// The path that leads to it without links.
+    /// The URL path that leads to it without symbolic links.
     pub real_name: Vec<u8>,
 }
 
@@ -55,8 +58,8 @@ pub(super) struct Finder<'a> {
 }
 
 impl FileMatch {
-    /// The paths by which it is known, which may differ from the request's through an index, a link or a fallback.
-    /// A precompressed file also has those of the file whose content it holds.
+    /// The URL paths of the file, which may differ from the request's through an index, a link or a fallback.
+    /// A precompressed file also has the paths of its original.
     #[inline]
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
         let names = match self {
@@ -84,25 +87,28 @@ impl FileMatch {
 
 pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> FileMatch {
     let finder = Finder { root: &rules.root, follow_symlinks: rules.follow_symlinks, private };
-    let (inner, ends_in_slash) = (finder.inner(path), path.ends_with(b"/"));
+    let (relative, ends_in_slash) = (finder.relative(path), path.ends_with(b"/"));
     let find = || {
-        if is_hidden(inner) {
+        if is_hidden(relative) {
             return Ok(None);
         }
-        // A script that is missing is not the front controller's business: `/upload.jpg/x.php` must run nothing.
-        if rules.runs_php && inner.split(|byte| *byte == b'/').any(is_php) {
-            return Ok(finder.script(inner, is_php)?.filter(|_| rules.scripts).map(FileMatch::Script));
+        // A missing script does not go to the fallback, because `/upload.jpg/x.php` must run nothing.
+        if rules.runs_php && relative.split(|byte| *byte == b'/').any(is_php) {
+            return Ok(finder.script(relative, is_php)?.filter(|_| rules.scripts).map(FileMatch::Script));
         }
-        let found = match finder.entry(inner)? {
+        let found = match finder.entry(relative)? {
             Some(entry) if entry.metadata.is_dir() => {
-                let folder =
-                    if inner.is_empty() || ends_in_slash { inner.to_vec() } else { [inner, b"/"].concat() };
+                let folder = if relative.is_empty() || ends_in_slash {
+                    relative.to_vec()
+                } else {
+                    [relative, b"/"].concat()
+                };
                 let names = rules.index.iter().filter(|name| rules.scripts || !is_php(name.as_bytes()));
                 let mut indexes = names.map(|name| finder.named(rules, &[&folder, name.as_bytes()].concat()));
                 let index = indexes.find_map(Result::transpose).transpose()?;
                 index.map(|index| if ends_in_slash { index } else { FileMatch::Folder })
             }
-            Some(entry) => finder.open(rules, inner, entry)?,
+            Some(entry) => finder.open(rules, relative, entry)?,
             None => None,
         };
         match (found, &rules.fallback) {
@@ -113,58 +119,64 @@ pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> FileM
     find().map_or_else(FileMatch::Failed, |found| found.unwrap_or(FileMatch::Nothing))
 }
 
-/// The first file along the path. Whatever follows it is for the script.
+/// Finds the first file along the path. The rest of the path becomes the script's `PATH_INFO`.
 pub fn find_cgi_script(root: &DocumentRoot, path: &[u8]) -> FileMatch {
     let finder = Finder { root, follow_symlinks: false, private: &[] };
-    let inner = finder.inner(path);
+    let relative = finder.relative(path);
     finder
-        .script(inner, |_| true)
+        .script(relative, |_| true)
         .map_or_else(FileMatch::Failed, |script| script.map_or(FileMatch::Nothing, FileMatch::Script))
 }
 
 impl Finder<'_> {
-    /// The part of a path that is relative to the folder.
-    fn inner<'p>(&self, path: &'p [u8]) -> &'p [u8] {
+    /// The part of a URL path that is relative to the root directory.
+    fn relative<'p>(&self, path: &'p [u8]) -> &'p [u8] {
         self.root.prefix.as_ref().map_or(path.get(1..).unwrap_or_default(), |prefix| prefix.rest(path))
     }
 
-    pub(super) fn outer(&self, inner: &[u8]) -> Vec<u8> {
-        [self.root.prefix.as_ref().map_or(&b"/"[..], |prefix| prefix.as_bytes()), inner].concat()
+    pub(super) fn url_path(&self, relative: &[u8]) -> Vec<u8> {
+        [self.root.prefix.as_ref().map_or(&b"/"[..], |prefix| prefix.as_bytes()), relative].concat()
     }
 
-    fn named(&self, rules: &FileRules, inner: &[u8]) -> io::Result<Option<FileMatch>> {
-        if rules.runs_php && is_php(inner) {
-            return Ok(self.script(inner, is_php)?.map(FileMatch::Script));
+    fn named(&self, rules: &FileRules, relative: &[u8]) -> io::Result<Option<FileMatch>> {
+        if rules.runs_php && is_php(relative) {
+            return Ok(self.script(relative, is_php)?.map(FileMatch::Script));
         }
-        self.entry(inner)?.map_or(Ok(None), |entry| self.open(rules, inner, entry))
+        self.entry(relative)?.map_or(Ok(None), |entry| self.open(rules, relative, entry))
     }
 
-    fn open(&self, rules: &FileRules, inner: &[u8], entry: Entry) -> io::Result<Option<FileMatch>> {
-        let is_plain = is_plain_file(&entry) && !is_script(inner);
+    fn open(&self, rules: &FileRules, relative: &[u8], entry: FsEntry) -> io::Result<Option<FileMatch>> {
+        let is_plain = is_plain_file(&entry) && !is_script(relative);
         is_plain
-            .then(|| StaticFile::open(self, rules, inner, entry).map(Box::new).map(FileMatch::File))
+            .then(|| StaticFile::open(self, rules, relative, entry).map(Box::new).map(FileMatch::File))
             .transpose()
     }
 
-    fn script(&self, inner: &[u8], may_be_one: fn(&[u8]) -> bool) -> io::Result<Option<ScriptFile>> {
-        let ends = (1..=inner.len()).filter(|at| inner.get(*at).is_none_or(|byte| *byte == b'/'));
-        for (name, path_info) in ends.map(|end| inner.split_at(end)).filter(|(name, _)| may_be_one(name)) {
-            let Some(Entry { root, file, metadata, real_name }) = self.entry(name)? else { break };
+    fn script(&self, relative: &[u8], may_be_one: fn(&[u8]) -> bool) -> io::Result<Option<ScriptFile>> {
+        let ends = (1..=relative.len()).filter(|at| relative.get(*at).is_none_or(|byte| *byte == b'/'));
+        for (name, path_info) in ends.map(|end| relative.split_at(end)).filter(|(name, _)| may_be_one(name)) {
+            let Some(FsEntry { root, file, metadata, real_name }) = self.entry(name)? else { break };
             if metadata.is_file() {
-                let script =
-                    ScriptFile { root, file, name: self.outer(name), path_info: path_info.into(), real_name };
+                let script = ScriptFile {
+                    root,
+                    file,
+                    name: self.url_path(name),
+                    path_info: path_info.into(),
+                    real_name,
+                };
                 return Ok(Some(script).filter(|_| !path_info.contains(&0)));
             }
         }
         Ok(None)
     }
 
-    /// `inner` has no dot segments, since paths are normalised and settings are checked.
-    pub(super) fn entry(&self, inner: &[u8]) -> io::Result<Option<Entry>> {
-        if is_hidden(inner) {
+    /// Looks up a relative path. It has no dot segments, because paths are normalised and settings are
+    /// checked.
+    pub(super) fn entry(&self, relative: &[u8]) -> io::Result<Option<FsEntry>> {
+        if is_hidden(relative) {
             return Ok(None);
         }
-        let path = self.root.folder.join(OsStr::from_bytes(inner));
+        let path = self.root.folder.join(OsStr::from_bytes(relative));
         let found = fs::metadata(&path).and_then(|metadata| {
             Ok((metadata, fs::canonicalize(&self.root.folder)?, fs::canonicalize(&path)?))
         });
@@ -182,8 +194,8 @@ impl Finder<'_> {
         if is_private || real.map_or(!self.follow_symlinks, is_hidden) {
             return Ok(None);
         }
-        let real_name = self.outer(real.unwrap_or(inner));
-        Ok(Some(Entry { root, file, metadata, real_name }))
+        let real_name = self.url_path(real.unwrap_or(relative));
+        Ok(Some(FsEntry { root, file, metadata, real_name }))
     }
 }
 
@@ -196,12 +208,12 @@ pub(super) fn sibling_suffix(coding: Coding) -> &'static [u8] {
     }
 }
 
-/// Not a device or a pipe, and not a script that a link has given another name.
-pub(super) fn is_plain_file(entry: &Entry) -> bool {
+/// Whether this is a regular file, and not a script to which a link has given another name.
+pub(super) fn is_plain_file(entry: &FsEntry) -> bool {
     entry.metadata.is_file() && !is_script(entry.file.as_os_str().as_bytes())
 }
 
-/// As in `access.log.2.gz` and `forecourt.toml~`.
+/// Whether `file` is a rotated or backup copy of `original`, such as `access.log.2.gz` or `forecourt.toml~`.
 fn is_copy_of(file: &Path, original: &Path) -> bool {
     let suffix = file.as_os_str().as_bytes().strip_prefix(original.as_os_str().as_bytes());
     let is_mark = |word: &[u8]| {
@@ -222,9 +234,9 @@ fn is_absence(error: &io::Error) -> bool {
         )
 }
 
-fn is_hidden(inner: &[u8]) -> bool {
-    inner.starts_with(b"/")
-        || inner
+fn is_hidden(relative: &[u8]) -> bool {
+    relative.starts_with(b"/")
+        || relative
             .split(|byte| *byte == b'/')
             .any(|segment| segment.starts_with(b".") && segment != b".well-known")
 }

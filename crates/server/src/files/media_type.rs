@@ -1,13 +1,14 @@
-//! What kind of thing a file is, by its name.
+//! Chooses a static file's `Content-Type` by its extension.
 
-/// Text is declared as UTF-8, except HTML and XML, which can say otherwise themselves.
+/// The `Content-Type` for a file name. Text is declared as UTF-8, except HTML and XML, which can declare
+/// their own charset.
 pub fn of(name: &[u8]) -> String {
     let extension = name
         .rsplit(|byte| matches!(byte, b'.' | b'/'))
         .next()
         .filter(|last| name.len() > last.len() && name[name.len() - last.len() - 1] == b'.');
     let extension = String::from_utf8_lossy(extension.unwrap_or_default()).to_lowercase();
-    // Where the web's usage has moved on from the table's.
+    // These override `mime_guess` where its table is out of date.
     let media_type = match extension.as_str() {
         "js" | "mjs" | "cjs" => "text/javascript",
         "map" => "application/json",

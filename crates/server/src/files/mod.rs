@@ -1,5 +1,5 @@
-//! Files under a `root`. Each loop remembers what it found for half a second, so a busy file costs no lookups and a
-//! changed one still shows at once.
+//! Serves static files under a `root`. Like nginx's `open_file_cache`, each event loop remembers its lookups,
+//! here for half a second. So a busy file costs no lookups, and a changed one still shows almost at once.
 
 mod copies;
 mod find;
@@ -20,47 +20,49 @@ pub use find::{FileMatch, ScriptFile, find_cgi_script};
 pub use static_file::{FileBody, StaticFile};
 
 const REMEMBER_MILLIS: u64 = 500;
-/// Each may hold a few descriptors.
+/// The most lookups that one loop remembers. Each may hold a few file descriptors.
 const MAX_REMEMBERED: usize = 512;
 
+/// One event loop's recent lookups.
 #[derive(Default)]
-pub struct OpenFileCache(RefCell<Memory>);
+pub struct OpenFileCache(RefCell<Lookups>);
 
 #[derive(Default)]
-struct Memory {
+struct Lookups {
     since: u64,
-    /// By the rules' number and the path.
+    /// The results, by the ID of the rules followed by the path.
     found: HashMap<Box<[u8]>, (Rc<FileMatch>, Charge)>,
 }
 
 impl OpenFileCache {
-    /// `private` holds the real paths of what must not be served from any root.
+    /// Finds what a path leads to. `private` holds the real paths that must not be served from any root.
     #[inline]
     pub fn find(&self, rules: &FileRules, path: &[u8], private: &[PathBuf]) -> Rc<FileMatch> {
         self.forget_old();
         let mut key = SmallVec::<[u8; 200]>::from_slice(&rules.id.to_le_bytes());
         key.extend_from_slice(path);
-        let mut memory = self.0.borrow_mut();
-        if let Some((found, _)) = memory.found.get(&key[..]).filter(|(found, _)| found.is_unchanged()) {
+        let mut lookups = self.0.borrow_mut();
+        if let Some((found, _)) = lookups.found.get(&key[..]).filter(|(found, _)| found.is_unchanged()) {
             return found.clone();
         }
         let found = Rc::new(find::find(rules, path, private));
-        memory.found.remove(&key[..]);
+        lookups.found.remove(&key[..]);
         let charge = event_loop::with_budget(|budget| budget.try_charge_extra(key.len() + found.footprint()));
         if let Some(charge) =
-            charge.filter(|_| memory.found.len() < MAX_REMEMBERED && !matches!(*found, FileMatch::Failed(_)))
+            charge.filter(|_| lookups.found.len() < MAX_REMEMBERED && !matches!(*found, FileMatch::Failed(_)))
         {
-            memory.found.insert(key[..].into(), (found.clone(), charge));
+            lookups.found.insert(key[..].into(), (found.clone(), charge));
         }
         found
     }
 
+    /// Drops all lookups once they are half a second old, which closes their files.
     #[inline]
     pub fn forget_old(&self) {
-        let (mut memory, now) = (self.0.borrow_mut(), event_loop::ticks());
-        if now - memory.since >= REMEMBER_MILLIS {
-            memory.found.clear();
-            memory.since = now;
+        let (mut lookups, now) = (self.0.borrow_mut(), event_loop::ticks());
+        if now - lookups.since >= REMEMBER_MILLIS {
+            lookups.found.clear();
+            lookups.since = now;
         }
     }
 }

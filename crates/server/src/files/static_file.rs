@@ -14,18 +14,19 @@ use forecourt_config::FileRules;
 use forecourt_runtime::{Body, FileSlice, Piece, Recheck};
 use forecourt_wire::{Accepted, Coding, ResponseHead, Status, Timestamp, name};
 
-use super::find::{self, Entry, Finder};
+use super::find::{self, Finder, FsEntry};
 use super::media_type;
 
 /// A longer file is sent with `sendfile`.
 const MAX_IN_MEMORY: u64 = 16 << 10;
 
+/// An open static file, with its response head.
 pub struct StaticFile {
     pub name: Vec<u8>,
     pub real_name: Vec<u8>,
-    /// `Content-Type`, `Last-Modified`, and `Vary` if it has other codings.
+    /// `FileContent-Type`, `Last-Modified`, and `Vary` if it has other codings.
     pub head: ResponseHead,
-    /// The header line.
+    /// The whole `ETag` header line.
     pub etag: String,
     pub plain: FileBody,
     pub is_compressible: bool,
@@ -33,31 +34,31 @@ pub struct StaticFile {
     recheck: Recheck,
 }
 
-/// The bytes of one file.
+/// The bytes of one file, in memory or behind a descriptor.
 #[derive(Clone)]
 pub struct FileBody {
-    pub version: Version,
-    content: Content,
+    pub version: FileVersion,
+    content: FileContent,
 }
 
 #[derive(Clone)]
-enum Content {
+enum FileContent {
     Memory(Arc<[u8]>),
     Open(Arc<File>),
 }
 
-/// It differs whenever the bytes may.
+/// Identifies a file's content. It changes whenever the bytes may have.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Version {
+pub struct FileVersion {
     file: (u64, u64),
     length: u64,
-    /// Unlike the time of modification, this one cannot be set back.
+    /// The inode's change time. Unlike the modification time, it cannot be set back.
     changed: (i64, i64),
     /// Zero for the file's own bytes.
     variant: u64,
 }
 
-impl Version {
+impl FileVersion {
     fn of(metadata: &Metadata) -> Self {
         Self {
             file: (metadata.dev(), metadata.ino()),
@@ -73,17 +74,25 @@ impl Version {
 }
 
 impl StaticFile {
-    pub(super) fn open(finder: &Finder, rules: &FileRules, inner: &[u8], entry: Entry) -> io::Result<Self> {
+    pub(super) fn open(
+        finder: &Finder,
+        rules: &FileRules,
+        relative: &[u8],
+        entry: FsEntry,
+    ) -> io::Result<Self> {
         let (plain, metadata) = FileBody::open(&entry.file)?;
         let mut head = ResponseHead::new(Status::OK);
-        head.headers
-            .append(name::CONTENT_TYPE, rules.content_type.clone().unwrap_or_else(|| media_type::of(inner)));
+        head.headers.append(
+            name::CONTENT_TYPE,
+            rules.content_type.clone().unwrap_or_else(|| media_type::of(relative)),
+        );
         let modified = Timestamp(metadata.mtime().clamp(0, 200_000_000_000) as u64 * 1000);
         head.headers.append(name::LAST_MODIFIED, modified.to_http_date());
         let has_codings = rules.compress && compression::is_compressible(&head, None);
         let sibling = |coding| {
-            let sibling = finder.entry(&[inner, find::sibling_suffix(coding)].concat()).ok()??;
-            // An older one was made from an earlier version. A build may write the two a moment apart.
+            let sibling = finder.entry(&[relative, find::sibling_suffix(coding)].concat()).ok()??;
+            // An older sibling was made from an earlier version. Allow a second, because a build may write
+            // the two a moment apart.
             let is_current = sibling.metadata.mtime() + 1 >= metadata.mtime();
             Some(
                 FileBody::open(
@@ -101,7 +110,7 @@ impl StaticFile {
         let etag =
             format!("ETag: \"{:x}.{:x}-{:x}\"\r\n", metadata.mtime(), metadata.mtime_nsec(), plain.length());
         Ok(Self {
-            name: finder.outer(inner),
+            name: finder.url_path(relative),
             real_name: entry.real_name,
             head,
             etag,
@@ -112,22 +121,23 @@ impl StaticFile {
         })
     }
 
-    /// What `variant` makes of this file. The siblings hold the original, so it has none.
+    /// This file with rewritten content, which `variant` identifies. It has no siblings, because those hold
+    /// the original.
     pub fn with_content(&self, bytes: Arc<[u8]>, variant: u64) -> Self {
-        let version = Version { length: bytes.len() as u64, variant, ..self.plain.version };
+        let version = FileVersion { length: bytes.len() as u64, variant, ..self.plain.version };
         Self {
             name: Vec::new(),
             real_name: Vec::new(),
             head: self.head.clone(),
             etag: self.etag.replace("\"\r", &format!("-{variant:x}-{:x}\"\r", version.length)),
-            plain: FileBody { version, content: Content::Memory(bytes) },
+            plain: FileBody { version, content: FileContent::Memory(bytes) },
             is_compressible: self.is_compressible,
             siblings: [None, None, None],
             recheck: Recheck::default(),
         }
     }
 
-    /// The precompressed form that the client likes best.
+    /// The precompressed file, such as `app.js.br`, that the client prefers.
     #[inline]
     pub fn sibling(&self, accepted: Accepted) -> Option<(Coding, &FileBody)> {
         let coding = accepted.only(|coding| self.siblings[coding as usize].is_some()).best(Coding::ALL)?;
@@ -144,7 +154,7 @@ impl StaticFile {
         }
     }
 
-    /// An open file that has been written to since would no longer fit its head.
+    /// Whether no open file has been written to, which would make the head wrong.
     #[inline]
     pub(super) fn is_unchanged(&self) -> bool {
         !self.recheck.is_due() || self.forms().all(FileBody::is_unchanged)
@@ -167,13 +177,13 @@ impl FileBody {
         let flags = rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK;
         let file = File::options().read(true).custom_flags(flags.bits() as i32).open(path)?;
         let metadata = file.metadata()?;
-        let mut version = Version::of(&metadata);
+        let mut version = FileVersion::of(&metadata);
         if version.length > MAX_IN_MEMORY {
-            return Ok((Self { version, content: Content::Open(Arc::new(file)) }, metadata));
+            return Ok((Self { version, content: FileContent::Open(Arc::new(file)) }, metadata));
         }
         let mut bytes = Vec::with_capacity(version.length as usize);
         version.length = file.take(version.length).read_to_end(&mut bytes)? as u64;
-        Ok((Self { version, content: Content::Memory(bytes.into()) }, metadata))
+        Ok((Self { version, content: FileContent::Memory(bytes.into()) }, metadata))
     }
 
     #[inline]
@@ -184,18 +194,18 @@ impl FileBody {
     #[inline]
     pub fn opened(&self) -> OpenBody<'_> {
         match &self.content {
-            Content::Memory(bytes) => OpenBody::Memory(bytes),
-            Content::Open(file) => OpenBody::File(file.clone(), self.length()),
+            FileContent::Memory(bytes) => OpenBody::Memory(bytes),
+            FileContent::Open(file) => OpenBody::File(file.clone(), self.length()),
         }
     }
 
-    /// A range within its length.
+    /// The body for a range, which must lie within the file's length.
     pub fn read(&self, range: Range<u64>) -> Body {
         match &self.content {
-            Content::Memory(bytes) => {
+            FileContent::Memory(bytes) => {
                 Bytes::from_owner(bytes.clone()).slice(range.start as usize..range.end as usize).into()
             }
-            Content::Open(file) => Piece::File(FileSlice { file: file.clone(), range }).into(),
+            FileContent::Open(file) => Piece::File(FileSlice { file: file.clone(), range }).into(),
         }
     }
 
@@ -205,7 +215,7 @@ impl FileBody {
 
     #[inline]
     fn is_unchanged(&self) -> bool {
-        let Content::Open(file) = &self.content else { return true };
+        let FileContent::Open(file) = &self.content else { return true };
         let is_same = |stat: rustix::fs::Stat| {
             (stat.st_size as u64, (stat.st_ctime, stat.st_ctime_nsec as i64))
                 == (self.length(), self.version.changed)

@@ -1,4 +1,4 @@
-//! Counting requests. Each loop counts for itself, and a reader adds them up.
+//! Counts requests. Each event loop has counters of its own, and a reader adds them up.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,17 +10,17 @@ use serde::{Deserialize, Serialize};
 use super::RequestOutcome;
 use super::waits::{WaitCounters, WaitHistogram};
 
-/// Aligned so that no two loops write to one cache line.
+/// One event loop's counters. They are aligned so that no two loops write to the same cache line.
 #[repr(align(128))]
 pub struct Counters {
     pub connections: AtomicU64,
     /// The connections that carry a WebSocket or an event stream.
     pub endless: AtomicU64,
-    /// Those that are being started or run.
+    /// The jobs that are being started or run.
     pub jobs: AtomicU64,
-    /// Which loop they belong to.
+    /// The index of the loop.
     number: usize,
-    tally: Tally,
+    counts: TrafficCounters,
     /// By the first digit of the status, from 1 to 5.
     by_class: [AtomicU64; 5],
     by_reason: [AtomicU64; Reason::ALL.len()],
@@ -29,15 +29,16 @@ pub struct Counters {
 
 #[derive(Default)]
 #[repr(align(64))]
-struct Tally {
+struct TrafficCounters {
     by_kind: [AtomicU64; Handling::ALL.len()],
     errors: AtomicU64,
     bytes: AtomicU64,
 }
 
-/// For each site of a plan, a tally for each loop.
-pub struct SiteCounters(Vec<Arc<[Tally]>>);
+/// The counters of each site in a plan, with one set for each event loop.
+pub struct SiteCounters(Vec<Arc<[TrafficCounters]>>);
 
+/// Counts of requests by how they were handled, with their errors and bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traffic {
     pub hits: u64,
@@ -46,13 +47,13 @@ pub struct Traffic {
     pub bypassed: u64,
     /// Files, redirects, refusals and purges.
     pub local: u64,
-    /// The responses with a status from 500 up, whichever of the above they are.
+    /// The responses with a status of 500 or more. Each is also counted in one of the fields above.
     pub errors: u64,
-    /// Of the responses' bodies.
+    /// The bytes of the responses' bodies.
     pub bytes: u64,
 }
 
-/// Since the server started.
+/// All counters since the server started.
 pub struct Totals {
     pub traffic: Traffic,
     pub by_class: [u64; 5],
@@ -68,22 +69,23 @@ pub(super) fn add(counter: &AtomicU64, amount: u64) {
 
 impl Counters {
     pub fn new(number: usize) -> Arc<Self> {
-        let (connections, endless, jobs, tally, by_class, waits) = Default::default();
+        let (connections, endless, jobs, counts, by_class, waits) = Default::default();
         let by_reason = [const { AtomicU64::new(0) }; _];
-        Arc::new(Self { connections, endless, jobs, number, tally, by_class, by_reason, waits })
+        Arc::new(Self { connections, endless, jobs, number, counts, by_class, by_reason, waits })
     }
 
-    /// What a server that is ending waits for.
+    /// The connections and jobs that a stopping server waits for.
     pub fn open_work(&self) -> u64 {
         self.connections.load(Relaxed) + self.jobs.load(Relaxed)
     }
 
+    /// Counts one answered request.
     #[inline]
     pub fn count(&self, outcome: &RequestOutcome, site: Option<&Site>, sites: &SiteCounters) {
         let kind = outcome.cache.kind();
-        self.tally.count(kind, outcome);
-        if let Some(tally) = site.and_then(|site| sites.0[site.id].get(self.number)) {
-            tally.count(kind, outcome);
+        self.counts.count(kind, outcome);
+        if let Some(counts) = site.and_then(|site| sites.0[site.id].get(self.number)) {
+            counts.count(kind, outcome);
         }
         add(&self.by_class[usize::from(outcome.status.0 / 100).clamp(1, 5) - 1], 1);
         if let Some(reason) = outcome.cache.reason {
@@ -94,11 +96,12 @@ impl Counters {
         }
     }
 
+    /// Adds up the counters of all loops.
     pub fn sum(all: &[Arc<Self>]) -> Totals {
         let sum = |pick: &dyn Fn(&Self) -> &AtomicU64| all.iter().map(|own| pick(own).load(Relaxed)).sum();
         let of_reason = |reason: &Reason| (*reason, sum(&|own| &own.by_reason[*reason as usize]));
         Totals {
-            traffic: all.iter().map(|own| own.tally.read()).sum(),
+            traffic: all.iter().map(|own| own.counts.read()).sum(),
             by_class: std::array::from_fn(|class| sum(&|own| &own.by_class[class])),
             by_reason: Reason::ALL.iter().map(of_reason).collect(),
             waits: WaitHistogram::sum(all.iter().map(|own| &own.waits)),
@@ -106,7 +109,7 @@ impl Counters {
     }
 }
 
-impl Tally {
+impl TrafficCounters {
     #[inline]
     fn count(&self, kind: Handling, outcome: &RequestOutcome) {
         add(&self.by_kind[kind as usize], 1);
@@ -122,11 +125,11 @@ impl Tally {
 }
 
 impl SiteCounters {
-    /// A site that keeps its name through a reload goes on counting.
+    /// Makes the counters for a plan. A site that keeps its name through a reload keeps its counts.
     pub fn new(plan: &Plan, before: Option<(&Plan, &Self)>) -> Self {
         let old: foldhash::HashMap<_, _> =
             before.iter().flat_map(|(plan, old)| plan.sites.iter().map(Site::name).zip(&old.0)).collect();
-        let new = || (0..plan.threads).map(|_| Tally::default()).collect();
+        let new = || (0..plan.threads).map(|_| TrafficCounters::default()).collect();
         Self(
             plan.sites
                 .iter()
@@ -136,21 +139,23 @@ impl SiteCounters {
     }
 
     pub fn of(&self, site: &Site) -> Traffic {
-        self.0[site.id].iter().map(Tally::read).sum()
+        self.0[site.id].iter().map(TrafficCounters::read).sum()
     }
 }
 
 impl Traffic {
+    /// The count of each class of request.
     pub fn by_kind(&self) -> [(Handling, u64); 5] {
         let counts = [self.hits, self.stale, self.misses, self.bypassed, self.local];
         Handling::ALL.map(|kind| (kind, counts[kind as usize]))
     }
 
+    /// The number of requests.
     pub fn total(&self) -> u64 {
         self.by_kind().iter().map(|(_, count)| count).sum()
     }
 
-    /// Of the requests that were for an origin, the part that did not have to wait for it.
+    /// The fraction of the requests for an origin that did not have to wait for it.
     pub fn hit_ratio(&self) -> Option<f64> {
         let for_origin = self.total() - self.local;
         (for_origin > 0).then(|| (self.hits + self.stale) as f64 / for_origin as f64)

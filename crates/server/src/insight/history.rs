@@ -1,4 +1,4 @@
-//! The traffic of the last minutes and hours, in steps.
+//! Keeps the traffic of the last minutes and hours as time series, for the dashboard's charts.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,28 +6,30 @@ use serde::{Deserialize, Serialize};
 
 use super::{Totals, Traffic, WaitHistogram};
 
-/// In seconds.
+/// The step of each series, in seconds.
 pub const STEPS: [u64; 3] = [1, 10, 60];
 const MAX_POINTS: u64 = 300;
-/// The seconds over which there is a hit ratio.
+/// The periods for which a hit ratio is reported, in seconds.
 const WINDOWS: [u64; 3] = [10, 100, 1000];
 
+/// One series for each of the [`STEPS`].
 pub struct History([Series; STEPS.len()]);
 
+/// The traffic in one step of a series.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HistoryPoint {
-    /// When its step began, in seconds since 1970.
+    /// When the step began, in seconds since 1970.
     pub time: u64,
     #[serde(flatten)]
     pub traffic: Traffic,
     pub latency: Option<Latency>,
     /// The most requests that were seen waiting for a server at once.
     pub queued: u64,
-    /// The most that were seen at servers.
+    /// The most requests that were seen at servers at once.
     pub active: u64,
 }
 
-/// Of the requests that waited for an origin, in milliseconds.
+/// Percentiles of how long requests waited for an origin, in milliseconds.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Latency {
     pub p50: f64,
@@ -53,7 +55,8 @@ impl History {
         }))
     }
 
-    /// To be called several times a second. `totals` is asked for only when a step has ended.
+    /// Records the queue depths, and ends any step that is over. Call this several times a second. `totals`
+    /// is called only when a step ends.
     pub fn observe(&mut self, second: u64, (queued, active): (u64, u64), totals: impl FnOnce() -> Totals) {
         let totals = std::cell::LazyCell::new(totals);
         for series in &mut self.0 {
@@ -71,7 +74,7 @@ impl History {
         Some(self.0.iter().find(|series| series.step == step)?.points.iter().cloned().collect())
     }
 
-    /// By the number of seconds that each looks back.
+    /// The hit ratios, by the number of seconds that each covers.
     pub fn hit_ratios(&self, now: Traffic) -> BTreeMap<String, Option<f64>> {
         let ratio = |window: u64| {
             let series = self.0.iter().find(|series| series.step * MAX_POINTS >= window)?;
@@ -97,7 +100,7 @@ impl Series {
             ..ended
         });
         self.points.extend(missed.map(|time| HistoryPoint { time, ..HistoryPoint::default() }));
-        // The clock may have been set, either way.
+        // The clock may have been set forward or back.
         self.points.retain(|point| (oldest..time).contains(&point.time));
         self.before = (totals.traffic, totals.waits.clone());
     }

@@ -1,11 +1,12 @@
-//! What the server remembers about its traffic, for the operator. All of it has a fixed size, whatever the URLs.
+//! Statistics about traffic for the operator: counters, history, the live log, and the doctor's sample. All
+//! of it has a fixed size, however many URLs there are.
 
 mod counters;
 mod history;
+mod live_log;
+mod logged;
 mod sample;
 pub mod secrets;
-mod served;
-mod tail;
 mod waits;
 
 use std::cell::Cell;
@@ -14,15 +15,16 @@ pub(crate) use counters::{Counters, SiteCounters};
 pub use counters::{Totals, Traffic};
 pub(crate) use history::History;
 pub use history::{HistoryPoint, Latency, STEPS};
+pub(crate) use live_log::{LiveLog, LiveLogQuota};
+pub use live_log::{LiveLogFilter, LiveLogPage};
+pub use logged::LoggedRequest;
+pub(crate) use logged::{OriginWait, RequestOutcome};
 pub(crate) use sample::RequestSample;
 pub use sample::{Fingerprint, SampledRequest};
-pub use served::LoggedRequest;
-pub(crate) use served::{OriginWait, RequestOutcome};
-pub(crate) use tail::{LiveLog, LiveLogQuota};
-pub use tail::{LiveLogFilter, LiveLogPage};
 pub use waits::WaitHistogram;
 
-/// How many more records a loop may make. It keeps their cost small at any rate of requests.
+/// A token bucket that limits how many requests one loop records, so that recording stays cheap at any
+/// request rate.
 pub(crate) struct RecordBudget {
     left: Cell<u32>,
     per_tick: u32,
@@ -30,7 +32,7 @@ pub(crate) struct RecordBudget {
 }
 
 impl RecordBudget {
-    /// A burst of this many is recorded whole.
+    /// The bucket's capacity. A burst of this many requests is recorded in full.
     const MOST: u32 = 1000;
 
     pub fn new(per_tick: u32) -> Self {
@@ -45,7 +47,7 @@ impl RecordBudget {
         is_left
     }
 
-    /// Those that were refused since this was last asked.
+    /// How many requests were not recorded since the last call.
     pub fn take_skipped(&self) -> u32 {
         self.skipped.take()
     }

@@ -1,4 +1,5 @@
-//! The latest requests that reached an origin, with what the doctor needs to tell whether they had to.
+//! A sample of the latest requests that reached an origin. The doctor replays the cache's policy over them,
+//! to find out whether they could have been hits.
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
@@ -18,13 +19,13 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::secrets;
 
-const MAX_SIGHTINGS: usize = 5000;
-/// A request whose target or whose header lines, as they are kept, are longer than this is left out.
+const MAX_SAMPLES: usize = 5000;
+/// A request is left out if its target, or the header lines that are kept of it, are longer than this.
 const MAX_TEXT: usize = 4096;
 const MAX_AGENT: usize = 200;
-/// Of a longer body only the start and the length count.
+/// How much of a body is hashed. Longer bodies are compared by this start and their length.
 const MAX_HASHED: u64 = 256 << 10;
-/// What decides whether a response is stored, besides `Set-Cookie`.
+/// The response headers that decide whether it is stored, besides `Set-Cookie`.
 const DECIDING: [Name; 11] = [
     name::AGE,
     name::CACHE_CONTROL,
@@ -39,18 +40,19 @@ const DECIDING: [Name; 11] = [
     Name::new("X-LiteSpeed-Cache-Control"),
 ];
 
-/// It belongs to one plan, since a reload may have mended what it shows.
+/// The sample of one plan. A reload starts a new one, because it may have fixed what the old one shows.
 pub struct RequestSample {
-    kept: Mutex<Kept>,
-    /// Stands between a cookie's value and what is kept of it.
-    disguise: std::hash::RandomState,
+    kept: Mutex<SampleRing>,
+    /// The random key with which cookies and credentials are hashed, so that their values are not kept.
+    salt: std::hash::RandomState,
 }
 
-struct Kept {
+struct SampleRing {
     samples: VecDeque<Arc<SampledRequest>>,
-    room: isize,
+    bytes_left: isize,
 }
 
+/// One request in the sample, with its response.
 pub struct SampledRequest {
     pub time: Timestamp,
     pub site: usize,
@@ -61,23 +63,25 @@ pub struct SampledRequest {
     pub rewritten: Option<Box<str>>,
     /// Why the cache did not answer.
     pub because: Reason,
-    /// Why the answer was not stored, if it was not.
+    /// Why the response was not stored, if it was not.
     pub refused: Option<Reason>,
-    /// How many requests it stands for, itself included.
+    /// How many requests this one stands for, including itself.
     pub weight: u32,
     pub times: Times,
-    /// `None` unless it is the whole of a 200 for a GET that the cache was asked about.
+    /// The body's fingerprint. It is kept only for a complete 200 response to a GET that was looked up in the
+    /// cache.
     pub body: Option<Fingerprint>,
     pub(crate) messages: Messages,
 }
 
+/// Tells whether two bodies are the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fingerprint {
     pub hash: u64,
     pub length: u64,
 }
 
-/// As few bytes of them as will do.
+/// The parts of a request and its response that the cache's policy reads.
 pub(crate) struct Messages {
     method: Method,
     target: Box<str>,
@@ -86,8 +90,8 @@ pub(crate) struct Messages {
     response: Box<[u8]>,
 }
 
-/// A sighting whose body is still on its way. It joins the sample when it is dropped.
-struct Pending {
+/// A sampled request whose body is still arriving. It is added to the sample when it is dropped.
+struct PendingSample {
     sample: Arc<RequestSample>,
     sampled: Option<SampledRequest>,
     hasher: Box<Xxh3>,
@@ -97,17 +101,17 @@ struct Pending {
 
 impl RequestSample {
     pub fn new(bytes: usize) -> Arc<Self> {
-        let kept = Kept { samples: VecDeque::new(), room: bytes as isize };
-        Arc::new(Self { kept: kept.into(), disguise: Default::default() })
+        let kept = SampleRing { samples: VecDeque::new(), bytes_left: bytes as isize };
+        Arc::new(Self { kept: kept.into(), salt: Default::default() })
     }
 
-    /// The oldest first.
+    /// The sampled requests, oldest first.
     pub fn read(&self) -> Vec<Arc<SampledRequest>> {
         self.kept.lock().samples.iter().cloned().collect()
     }
 
     pub(crate) fn messages(&self, site: &Site, request: &Request, head: &ResponseHead) -> Option<Messages> {
-        let disguised = |value: &[u8]| format!("{:08x}", self.disguise.hash_one(value) as u32).into_bytes();
+        let hashed = |value: &[u8]| format!("{:08x}", self.salt.hash_one(value) as u32).into_bytes();
         let (mut asked, mut answered) = (Headers::default(), Headers::default());
         let is_credential = |name| policy::is_credential(name, &site.own_rules().cache);
         asked.append(name::HOST, request.authority());
@@ -115,11 +119,11 @@ impl RequestSample {
             if name == name::USER_AGENT {
                 asked.append(name, &value[..value.len().min(MAX_AGENT)]);
             } else if name == name::REFERER || name == name::AUTHORIZATION || is_credential(name) {
-                asked.append(name, disguised(value));
+                asked.append(name, hashed(value));
             }
         }
         for cookie in cookies(&request.headers) {
-            asked.append(name::COOKIE, [named(cookie.pair), b"=", &disguised(cookie.pair)].concat());
+            asked.append(name::COOKIE, [named(cookie.pair), b"=", &hashed(cookie.pair)].concat());
         }
         for (name, value) in head.headers.iter() {
             if name == name::SET_COOKIE {
@@ -142,21 +146,21 @@ impl RequestSample {
 
     pub(crate) fn add(&self, sampled: SampledRequest) {
         let kept = &mut *self.kept.lock();
-        kept.room -= sampled.footprint();
+        kept.bytes_left -= sampled.footprint();
         kept.samples.push_back(Arc::new(sampled));
-        while (kept.room < 0 || kept.samples.len() > MAX_SIGHTINGS)
+        while (kept.bytes_left < 0 || kept.samples.len() > MAX_SAMPLES)
             && let Some(oldest) = kept.samples.pop_front()
         {
-            kept.room += oldest.footprint();
+            kept.bytes_left += oldest.footprint();
         }
     }
 
-    /// Adds it once the answer's body has gone by.
+    /// Adds a request once its response's body has passed through and been hashed.
     pub(crate) fn add_with_body(self: &Arc<Self>, sampled: SampledRequest, answer: &mut Answer) {
         let (sample, sampled, hasher) = (self.clone(), Some(sampled), Box::default());
-        let mut pending = Pending { sample, sampled, hasher, seen: 0, is_whole: false };
+        let mut pending = PendingSample { sample, sampled, hasher, seen: 0, is_whole: false };
         if let Some(bytes) = answer.body.as_bytes() {
-            pending.take_in(&bytes);
+            pending.hash(&bytes);
             pending.is_whole = true;
         } else if !answer.body.is_at_hand() {
             let (length, mut body) =
@@ -164,7 +168,7 @@ impl RequestSample {
             let pieces = futures_util::stream::poll_fn(move |cx| {
                 let next = std::task::ready!(body.try_poll_next_unpin(cx));
                 match &next {
-                    Some(Ok(Piece::Bytes(bytes))) => pending.take_in(bytes),
+                    Some(Ok(Piece::Bytes(bytes))) => pending.hash(bytes),
                     Some(_) => pending.finish(),
                     None => pending.is_whole = true,
                 }
@@ -180,7 +184,7 @@ impl RequestSample {
     }
 }
 
-/// What has no `=` is all value.
+/// The name in a cookie pair. A pair without `=` is all value, and has an empty name.
 fn named(pair: &[u8]) -> &[u8] {
     match syntax::split_once(pair, b'=') {
         (name, Some(_)) => name,
@@ -188,8 +192,8 @@ fn named(pair: &[u8]) -> &[u8] {
     }
 }
 
-impl Pending {
-    fn take_in(&mut self, bytes: &[u8]) {
+impl PendingSample {
+    fn hash(&mut self, bytes: &[u8]) {
         let wanted = MAX_HASHED.saturating_sub(self.seen).min(bytes.len() as u64);
         self.hasher.update(&bytes[..wanted as usize]);
         self.seen += bytes.len() as u64;
@@ -203,26 +207,28 @@ impl Pending {
     }
 }
 
-impl Drop for Pending {
+impl Drop for PendingSample {
     fn drop(&mut self) {
         self.finish();
     }
 }
 
 impl SampledRequest {
-    /// Whether the cache was left out, so that the same reason kept the answer from it.
+    /// Whether the request bypassed the cache, so that one reason explains both the miss and the refusal to
+    /// store.
     pub fn has_bypassed(&self) -> bool {
         self.refused == Some(self.because)
     }
 
-    /// With `Host`, `User-Agent`, and in disguise the cookies, the credentials and `Referer`.
+    /// The request, with `Host` and `User-Agent`. The values of cookies, credentials and `Referer` are
+    /// replaced by hashes.
     pub fn request(&self) -> Request {
         let Messages { method, target, request, .. } = &self.messages;
         let headers = Headers::from_lines(request);
         Request { method: method.clone(), target: target.to_string(), headers, ..Request::default() }
     }
 
-    /// With the fields that decide whether it is stored. Cookies have only their names.
+    /// The response's head, with the fields that decide whether it is stored. Cookies have only their names.
     pub fn response(&self) -> ResponseHead {
         ResponseHead { status: self.messages.status, headers: Headers::from_lines(&self.messages.response) }
     }

@@ -1,4 +1,4 @@
-//! Keeping passwords and cookies' values out of whatever is logged or shown.
+//! Removes passwords, tokens and the values of cookies from whatever is logged or shown.
 
 use std::borrow::Cow;
 
@@ -6,11 +6,12 @@ use forecourt_cache::policy;
 use forecourt_config::Names;
 use forecourt_wire::{Name, name, syntax, url};
 
-/// On every site, a parameter is secret if its name holds one of these, or is one of the next.
+/// On every site, a query parameter is secret if its name contains one of these, or is in `SECRET_NAMES`.
 const SECRET_WORDS: [&str; 4] = ["password", "passwd", "secret", "token"];
 const SECRET_NAMES: [&str; 4] = ["api_key", "pass", "pwd", "signature"];
 
-/// A target or a whole URL, with `-` for each secret. `secrets` are a site's further parameters.
+/// A target or a whole URL, with `-` in place of each secret. `secrets` names the site's additional secret
+/// parameters.
 pub fn address<'a>(text: &'a [u8], secrets: Option<&Names>) -> Cow<'a, [u8]> {
     if let Some(credentials) = credentials_in(text) {
         return address(&[&text[..credentials.start], &text[credentials.end..]].concat(), secrets)
@@ -31,7 +32,7 @@ pub fn address<'a>(text: &'a [u8], secrets: Option<&Names>) -> Cow<'a, [u8]> {
     [path, &pairs().map(shown).collect::<Vec<_>>().join(&b'&')].concat().into()
 }
 
-/// A header's value, as it may be shown.
+/// A header's value with `-` in place of each secret, safe to print.
 pub fn field(name: Name, value: &[u8], secrets: Option<&Names>) -> String {
     let unvalued = |pair: &[u8]| match syntax::split_once(pair.trim_ascii(), b'=') {
         (name, Some(_)) => [name, b"=-"].concat(),
@@ -64,7 +65,8 @@ fn credentials_in(text: &[u8]) -> Option<std::ops::Range<usize>> {
     Some(start..start + memchr::memrchr(b'@', authority)? + 1)
 }
 
-/// A login form's "where to go next" holds a whole URL, escaped once or twice.
+/// Whether a query parameter is a secret, or contains one. A login form's return address holds a whole URL,
+/// escaped once or twice.
 fn holds_secret(pair: &[u8], secrets: Option<&Names>) -> bool {
     let once = url::percent_decode(pair);
     let twice = url::percent_decode(&once);

@@ -20,6 +20,7 @@ pub(super) struct WaitCounters {
     micros: AtomicU64,
 }
 
+/// The waits of all event loops, added up.
 #[derive(Clone)]
 pub struct WaitHistogram {
     buckets: [u64; BOUNDS.len() + 1],
@@ -59,16 +60,17 @@ impl WaitHistogram {
         Self { buckets, micros: self.micros - earlier.micros }
     }
 
+    /// The number of requests that have waited.
     pub fn count(&self) -> u64 {
         self.buckets.iter().sum()
     }
 
-    /// Exact for 1, 2.5 and 5 times a power of ten.
+    /// How many requests waited at most this long. This is exact for 1, 2.5 and 5 times a power of ten.
     pub fn count_up_to(&self, micros: u64) -> u64 {
         self.buckets[..BOUNDS.partition_point(|bound| *bound <= micros)].iter().sum()
     }
 
-    /// In milliseconds, the time within which this part of them were answered. It is good to a quarter.
+    /// The milliseconds within which this fraction of the requests was answered. It is accurate to 25%.
     pub(super) fn quantile(&self, part: f64) -> Option<f64> {
         let mut rank = self.count() as f64 * part;
         for (at, count) in self.buckets.iter().enumerate().filter(|(_, count)| **count > 0) {

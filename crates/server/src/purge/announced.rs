@@ -1,21 +1,24 @@
-//! Purges that an origin asks for in the headers of a response. They reach its own site only.
+//! Reads the purges that an origin asks for in the headers of a response. They apply only to that origin's
+//! site.
 
 use forecourt_cache::policy::tags;
 use forecourt_cache::{Purge, PurgeTarget};
 use forecourt_config::Plan;
 use forecourt_wire::{Name, ResponseHead, syntax};
 
-use super::{hosts_of_site, url_selections};
+use super::{hosts_of_site, on_each, url_selections};
 
 const GROUP_INVALIDATION: Name = Name::new("Cache-Group-Invalidation");
 const LITESPEED: [Name; 2] = [Name::new("X-LiteSpeed-Purge"), Name::new("X-LiteSpeed-Purge2")];
 
-/// Groups are invalidated only by the answer to a write (RFC 9875 §3). LiteSpeed's purges ride on any response.
+/// Whether the response asks for a purge. `Cache-Group-Invalidation` counts only in the response to a write
+/// (RFC 9875 §3), and LiteSpeed's headers in any response.
 #[inline]
 pub fn is_announced_in(head: &ResponseHead, is_write: bool) -> bool {
     head.headers.has_any(&LITESPEED) || (is_write && head.headers.has(GROUP_INVALIDATION))
 }
 
+/// The purges that a response from this host asks for.
 pub fn announced_in(head: &ResponseHead, is_write: bool, host: &str, plan: &Plan) -> Vec<Purge> {
     let groups = head.headers.all(GROUP_INVALIDATION).filter(|_| is_write).flat_map(tags::groups);
     let mut purges: Vec<_> = groups
@@ -26,7 +29,8 @@ pub fn announced_in(head: &ResponseHead, is_write: bool, host: &str, plan: &Plan
         })
         .collect();
     let (site, hosts) = (plan.sites.find(host.as_bytes()), hosts_of_site(host, plan));
-    // As in `public,stale,tag1,tag2;private,tag3`. We store no private pages, so that part concerns nothing.
+    // A value looks like `public,stale,tag1,tag2;private,tag3`. We store no private pages, so that part is
+    // ignored.
     for part in LITESPEED
         .iter()
         .flat_map(|name| head.headers.all(*name))
@@ -43,13 +47,7 @@ pub fn announced_in(head: &ResponseHead, is_write: bool, host: &str, plan: &Plan
                     path @ [b'/', ..] => url_selections(site, &String::from_utf8_lossy(path)),
                     tag => vec![PurgeTarget::Tag(tag.into())],
                 };
-            for selection in selections {
-                purges.extend(hosts.iter().map(|host| Purge {
-                    host: Some(host.clone()),
-                    selection: selection.clone(),
-                    soft: has(b"stale"),
-                }));
-            }
+            purges.extend(on_each(&hosts, selections, has(b"stale")));
         }
     }
     purges

@@ -1,12 +1,14 @@
-//! The purge requests that existing plug-ins send, written for Varnish, nginx, Symfony or Fastly.
+//! Understands the purge requests that existing plug-ins send, which were written for Varnish, nginx, Symfony
+//! or Fastly.
 
 use forecourt_cache::policy::tags;
 use forecourt_cache::{Purge, PurgeField, PurgePattern, PurgeTarget};
 use forecourt_config::{Plan, Site};
 use forecourt_wire::{Headers, Method, Name, Request, url};
 
-use super::{hosts_of_site, inner, pattern, url_selections};
+use super::{application, hosts_of_site, on_each, pattern, url_selections};
 
+/// The form in which a request asks for a purge.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
     Purge,
@@ -20,7 +22,7 @@ pub enum Dialect {
     FastlyApi,
 }
 
-/// Each holds a plain list of tags. The flag makes the purge soft.
+/// The headers that hold a plain list of tags, and whether each makes the purge soft.
 const TAG_LISTS: [(&str, bool); 4] =
     [("xkey-softpurge", true), ("xkey-purge", false), ("xkey", false), ("Surrogate-Key", false)];
 const TAG_PATTERNS: [&str; 5] =
@@ -34,6 +36,7 @@ const CONDITIONS: [(&str, PurgeField); 6] = [
     ("X-Content-Type", PurgeField::ContentType),
 ];
 
+/// The request's dialect, if it is a purge.
 #[inline]
 pub fn recognise(request: &Request, site: Option<&Site>) -> Option<Dialect> {
     match &request.method {
@@ -50,8 +53,8 @@ pub fn recognise(request: &Request, site: Option<&Site>) -> Option<Dialect> {
     }
 }
 
-/// The error is a sentence for whoever sent the request.
-pub fn read(request: &Request, asked: Dialect, plan: &Plan) -> Result<Vec<Purge>, String> {
+/// Translates a purge request. The error is a sentence for the client that sent it.
+pub fn read(request: &Request, dialect: Dialect, plan: &Plan) -> Result<Vec<Purge>, String> {
     let headers = &request.headers;
     let is_soft = headers.lists(Name::new("Fastly-Soft-Purge"), "1");
     // Tags and bans come with whatever `Host` the cache was reached by, so they apply to every site.
@@ -63,14 +66,14 @@ pub fn read(request: &Request, asked: Dialect, plan: &Plan) -> Result<Vec<Purge>
             .map(|tag| anywhere(PurgeTarget::Tag(tag.into()), *soft))
     });
     let mut purges: Vec<_> = listed.collect();
-    purges.extend(by_conditions(headers, asked)?.into_iter().map(|selection| anywhere(selection, false)));
+    purges.extend(by_conditions(headers, dialect)?.into_iter().map(|selection| anywhere(selection, false)));
     if !purges.is_empty() {
         return Ok(purges);
     }
     let host = String::from_utf8_lossy(url::host_of(request.authority())).to_lowercase();
     let site = plan.sites.find(host.as_bytes());
-    let (target, mut hosts) = (request.target.as_str(), vec![host]);
-    let selections = match asked {
+    let (target, mut hosts) = (request.target.as_str(), vec![Some(host.clone())]);
+    let selections = match dialect {
         Dialect::Tags => return Err("The request names no tags.".into()),
         Dialect::FastlyApi => match fastly_action(request).unwrap_or_default() {
             "purge_all" => return Ok(vec![anywhere(PurgeTarget::Everything, false)]),
@@ -87,39 +90,36 @@ pub fn read(request: &Request, asked: Dialect, plan: &Plan) -> Result<Vec<Purge>
             vec![pattern::for_urls(target)?]
         }
         Dialect::Purge if target == "/purgeall" => {
-            hosts = hosts_of_site(&hosts[0], plan);
+            hosts = hosts_of_site(&host, plan);
             vec![PurgeTarget::Everything]
         }
         Dialect::Purge => {
-            purges = inner::behind_prefixes(&hosts[0], target, is_soft, plan);
+            purges = application::behind_prefixes(&host, target, is_soft, plan);
             by_target(site, target)
         }
         Dialect::ByPath => by_target(site, site.and_then(|site| site.purge_target(target)).unwrap_or(target)),
         Dialect::Url => url_selections(site, target),
     };
-    // A host that is no site's is just the address that we were reached by. Purging too much beats losing the purge.
-    let on_hosts = |selection: PurgeTarget| {
-        hosts.iter().map(move |host| Purge {
-            host: site.map(|_| host.clone()),
-            selection: selection.clone(),
-            soft: is_soft,
-        })
-    };
-    purges.extend(selections.into_iter().flat_map(on_hosts));
+    // A host that belongs to no site is just the address by which we were reached, so purge every host.
+    // Purging too much is better than losing the purge.
+    if site.is_none() {
+        hosts.fill(None);
+    }
+    purges.extend(on_each(&hosts, selections, is_soft));
     Ok(purges)
 }
 
-/// The media type and the body of the answer.
-pub fn receipt(asked: Dialect, is_done: bool, message: &str) -> (&'static str, String) {
-    if asked == Dialect::FastlyApi && is_done {
+/// The media type and the body of the response to a purge.
+pub fn receipt(dialect: Dialect, is_done: bool, message: &str) -> (&'static str, String) {
+    if dialect == Dialect::FastlyApi && is_done {
         ("application/json", "{\"status\": \"ok\"}\n".into())
     } else {
         ("text/plain; charset=utf-8", format!("{message}\n"))
     }
 }
 
-/// W3 Total Cache sends patterns without saying so, and nginx's modules end a prefix with a star. Either could
-/// also be a real URL, so both readings are purged.
+/// W3 Total Cache sends patterns without saying so, and nginx's modules end a prefix with a star. Either
+/// could also be a real URL, so both meanings are purged.
 fn by_target(site: Option<&Site>, target: &str) -> Vec<PurgeTarget> {
     let wider = if pattern::looks_like_one(target) {
         pattern::for_urls(target).ok()
@@ -129,8 +129,8 @@ fn by_target(site: Option<&Site>, target: &str) -> Vec<PurgeTarget> {
     url_selections(site, target).into_iter().chain(wider).collect()
 }
 
-/// What the patterns in a request's headers select. Nothing, if it has none.
-fn by_conditions(headers: &Headers, asked: Dialect) -> Result<Vec<PurgeTarget>, String> {
+/// What the patterns in a request's headers select. The list is empty if it has no such headers.
+fn by_conditions(headers: &Headers, dialect: Dialect) -> Result<Vec<PurgeTarget>, String> {
     let text = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
     let stated: Vec<_> = CONDITIONS
         .iter()
@@ -148,7 +148,7 @@ fn by_conditions(headers: &Headers, asked: Dialect) -> Result<Vec<PurgeTarget>, 
     for value in TAG_PATTERNS.iter().flat_map(|name| headers.all(Name::new(name))) {
         let pattern = text(value);
         has_tag_field = true;
-        if asked == Dialect::Tags {
+        if dialect == Dialect::Tags {
             selections.extend(tags::split(value).map(|tag| PurgeTarget::Tag(tag.into())));
         } else if let Some(tags) =
             pattern::tags_in(&pattern).filter(|_| conditions.is_empty() && pattern != ".")
@@ -166,7 +166,7 @@ fn by_conditions(headers: &Headers, asked: Dialect) -> Result<Vec<PurgeTarget>, 
         return Err("The request names no tags.".into());
     }
     // On a PURGE, `X-Host` alone only repeats the host.
-    let is_ban = asked == Dialect::Ban || stated.iter().any(|(subject, _)| *subject != PurgeField::Host);
+    let is_ban = dialect == Dialect::Ban || stated.iter().any(|(subject, _)| *subject != PurgeField::Host);
     if !has_tag_field && !stated.is_empty() && is_ban {
         selections.push(all_that_match(conditions));
     }

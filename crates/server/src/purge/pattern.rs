@@ -1,22 +1,24 @@
-//! Plug-ins write regular expressions for Varnish, but nearly always mean a prefix or a list of tags. The ledger
-//! finds those by hash, while a real pattern has to be tried on every entry.
+//! Simplifies the regular expressions in purges. Plug-ins write them for Varnish, but nearly always mean a
+//! prefix or a list of tags. The ledger finds those by hash, while a real pattern has to be tried on every
+//! entry.
 
 use forecourt_cache::policy::tags;
 use forecourt_cache::{PurgeField, PurgePattern, PurgeTarget};
 
 const SPECIAL: &[char] = &['\\', '^', '$', '*', '+', '?', '(', ')', '[', ']', '{', '}', '|'];
 
+/// Whether the pattern is one of the usual ways to write "everything".
 pub fn matches_anything(pattern: &str) -> bool {
     matches!(pattern.trim_start_matches('^').trim_end_matches('$'), ".*" | ".+" | "." | "(.*)")
         || pattern.is_empty()
 }
 
-/// Whether a target that came with no word on its meaning can hardly be a plain URL.
+/// Whether a target is almost certainly a pattern, although the request does not say so.
 pub fn looks_like_one(target: &str) -> bool {
     [".*", ".+", "\\", "]*", "]+"].iter().any(|sign| target.contains(sign))
 }
 
-/// A pattern that stood in a request line, and so describes URLs from their first slash.
+/// Translates a pattern from a request line, which describes URLs from their first slash.
 pub fn for_urls(pattern: &str) -> Result<PurgeTarget, String> {
     match literal(pattern.strip_suffix(".*").unwrap_or(pattern)) {
         Some(prefix) => Ok(PurgeTarget::prefix(&prefix)),
@@ -49,7 +51,8 @@ pub fn tags_in(pattern: &str) -> Option<Vec<String>> {
     )
 }
 
-/// The text that a pattern stands for, if it is nothing but text. A bare dot counts as one, as its writer meant.
+/// The text that a pattern matches, if it is only literal text. An unescaped dot counts as a literal dot,
+/// which is what its writer meant.
 fn literal(pattern: &str) -> Option<String> {
     let (mut text, mut letters) = (String::new(), pattern.chars());
     while let Some(letter) = letters.next() {

@@ -1,4 +1,4 @@
-//! The latest requests, for `forecourt log` and the dashboard.
+//! The live log: a ring of the latest requests, for `forecourt log` and the dashboard.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -14,30 +14,33 @@ use serde::{Deserialize, Serialize};
 use super::{LoggedRequest, RecordBudget, RequestOutcome};
 
 const MAX_ANSWER: usize = 200;
-/// Hits are recorded until this many milliseconds after the last question.
+/// Hits are recorded for this many milliseconds after the log was last read.
 const WATCHED_FOR: u64 = 10_000;
-/// For each loop and each class of requests, ten times a second.
+/// How many requests of each class one loop may record in a tenth of a second.
 const PER_TICK: u32 = 100;
 
+/// The live log of the whole server.
 pub struct LiveLog {
     is_watched: AtomicBool,
     watched_until: AtomicU64,
     ring: Mutex<Ring>,
 }
 
-/// Every request that should have been recorded takes a number, so a gap in the numbers is what a reader has missed.
+/// The recorded requests. Each request that should have been recorded takes a number, so a gap shows what a
+/// reader has missed.
 struct Ring {
     requests: VecDeque<(u64, LoggedRequest<'static>)>,
-    /// Numbers go on from the time of day, so that those of an earlier server process are lower.
+    /// The first number. It is based on the time, so that an earlier server process has lower ones.
     first: u64,
     last: u64,
-    room: isize,
+    bytes_left: isize,
 }
 
-/// One loop's allowances. A flood of hits crowds out neither misses nor errors.
+/// One loop's budgets for hits, misses and errors. They are separate, so that a flood of hits crowds out
+/// neither of the others.
 pub struct LiveLogQuota([RecordBudget; 3]);
 
-/// Everything that is given must hold.
+/// Which requests to read. A request must meet every condition that is set.
 #[derive(Default)]
 pub struct LiveLogFilter {
     after: Option<u64>,
@@ -50,11 +53,13 @@ pub struct LiveLogFilter {
     slower: Option<f64>,
 }
 
+/// One read of the live log.
 #[derive(Serialize, Deserialize)]
 pub struct LiveLogPage {
-    /// What to give as `after` next time.
+    /// The value of `after` for the next read.
     pub next: u64,
-    /// The requests since `after` that are not known, whether the filter would let them through or not.
+    /// How many requests since `after` were not recorded or have been dropped, whether or not they match the
+    /// filter.
     pub skipped: u64,
     pub requests: Vec<LoggedRequest<'static>>,
 }
@@ -68,11 +73,11 @@ impl Default for LiveLogQuota {
 impl LiveLog {
     pub fn new(bytes: usize, now: Timestamp) -> Self {
         let first = now.0 * 1000;
-        let ring = Ring { requests: VecDeque::new(), first, last: first, room: bytes as isize };
+        let ring = Ring { requests: VecDeque::new(), first, last: first, bytes_left: bytes as isize };
         Self { is_watched: false.into(), watched_until: 0.into(), ring: ring.into() }
     }
 
-    /// While nobody watches, a hit costs only this question.
+    /// Whether to record this request. While nobody reads the log, this check is all that a hit costs.
     #[inline]
     pub fn wants(&self, outcome: &RequestOutcome, quota: &LiveLogQuota) -> bool {
         let class = if outcome.status.0 >= 400 { 2 } else { usize::from(outcome.wait.is_some()) };
@@ -81,17 +86,17 @@ impl LiveLog {
 
     pub fn add(&self, request: LoggedRequest) {
         let (request, ring) = (request.into_owned(), &mut *self.ring.lock());
-        ring.room -= request.footprint() as isize;
+        ring.bytes_left -= request.footprint() as isize;
         ring.last += 1;
         ring.requests.push_back((ring.last, request));
-        while ring.room < 0
+        while ring.bytes_left < 0
             && let Some((_, oldest)) = ring.requests.pop_front()
         {
-            ring.room += oldest.footprint() as isize;
+            ring.bytes_left += oldest.footprint() as isize;
         }
     }
 
-    /// Each loop calls this ten times a second.
+    /// Refills a loop's quota. Each loop calls this ten times a second.
     pub fn tick(&self, quota: &LiveLogQuota, ticks: u64) {
         quota.0.iter().for_each(RecordBudget::refill);
         let skipped: u64 = quota.0.iter().map(|own| u64::from(own.take_skipped())).sum();
@@ -103,14 +108,14 @@ impl LiveLog {
         }
     }
 
-    /// Without `after`, the latest. With it, the earliest of those that have come since.
+    /// Returns the latest matching requests, or with `after` the earliest ones since then.
     pub fn read(&self, filter: &LiveLogFilter, sites: &Sites, ticks: u64) -> LiveLogPage {
         self.watched_until.store(ticks + WATCHED_FOR, Relaxed);
         self.is_watched.store(true, Relaxed);
         let ring = self.ring.lock();
         let after = filter.after.map(|after| after.clamp(ring.first, ring.last));
         let start = ring.requests.partition_point(|(number, _)| Some(*number) <= after);
-        let matching = ring.requests.range(start..).filter(|(_, request)| filter.admits(request, sites));
+        let matching = ring.requests.range(start..).filter(|(_, request)| filter.matches(request, sites));
         let mut found: Vec<_> = matching.collect();
         let mut next = ring.last;
         if after.is_none() {
@@ -129,7 +134,7 @@ impl LiveLog {
 }
 
 impl LiveLogFilter {
-    /// From the query of a URL. An empty value is as good as none.
+    /// Parses a URL's query string. A parameter with an empty value is ignored.
     pub fn parse(query: &str, sites: &Sites) -> Result<Self, String> {
         let mut filter = Self::default();
         for (name, value) in url::from_query(query) {
@@ -162,7 +167,7 @@ impl LiveLogFilter {
         Ok(())
     }
 
-    fn admits(&self, request: &LoggedRequest, sites: &Sites) -> bool {
+    fn matches(&self, request: &LoggedRequest, sites: &Sites) -> bool {
         let has_text = |text: &String| {
             let decoded = || url::percent_decode(request.target.as_bytes());
             request.target.contains(text) || String::from_utf8_lossy(&decoded()).contains(text)

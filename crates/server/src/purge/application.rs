@@ -1,16 +1,17 @@
-//! Purges that begin inside an application, which knows neither its public paths nor all the hosts that show it.
+//! Translates purges that come from inside an application, which knows neither its public paths nor all the
+//! hosts that serve it.
 
 use std::net::IpAddr;
 
 use forecourt_cache::{Purge, PurgeTarget};
 use forecourt_config::{OutdatedPath, Plan, PublicTarget, Site, domain_of};
 
-use super::url_selections;
+use super::{on_each, url_selections};
 
 /// A site with more names than this is purged on every host.
 const MAX_HOSTS: usize = 32;
 
-/// For a write that was observed on this host.
+/// The purges for the paths that a write on this host has made out of date.
 pub fn after_write(mut outdated: Vec<OutdatedPath>, site: &Site, host: &str) -> Vec<Purge> {
     outdated.sort();
     outdated.dedup();
@@ -26,8 +27,8 @@ pub fn after_write(mut outdated: Vec<OutdatedPath>, site: &Site, host: &str) -> 
     outdated.into_iter().flat_map(purges).collect()
 }
 
-/// What a `PURGE` means for the sites with an `origin_prefix`. Their applications send it to our address, with the path
-/// by which they know the page.
+/// The purges that a `PURGE` means for sites with an `origin_prefix`. Their applications send it to our
+/// address, with their own internal path of the page.
 pub fn behind_prefixes(host: &str, target: &str, is_soft: bool, plan: &Plan) -> Vec<Purge> {
     let is_named = |site: &&Site| site.hosts.iter().any(|own| own.as_str() != "*" && own.covers(host));
     let is_address = host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
@@ -57,11 +58,4 @@ fn hosts_showing(site: &Site, host: Option<&str>) -> Vec<Option<String>> {
         }
         None => site.hosts.iter().map(|own| Some(own.as_str().into())).collect(),
     }
-}
-
-fn on_each(hosts: &[Option<String>], selections: Vec<PurgeTarget>, soft: bool) -> Vec<Purge> {
-    let purges = |selection: PurgeTarget| {
-        hosts.iter().map(move |host| Purge { host: host.clone(), selection: selection.clone(), soft })
-    };
-    selections.into_iter().flat_map(purges).collect()
 }

@@ -5,19 +5,21 @@ use forecourt_config::{Plan, Site};
 use forecourt_wire::url::Url;
 use serde::{Deserialize, Serialize};
 
-use super::{hosts_of_site, url_selections};
+use super::{hosts_of_site, on_each, url_selections};
 
+/// The JSON body of a purge in the control API.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PurgeRequest {
     pub targets: Vec<PurgeItem>,
-    /// Limits the targets that name no host to the site of this one.
+    /// A host. The targets that name no host of their own are limited to its site.
     #[serde(default)]
     pub site: Option<String>,
     #[serde(default)]
     pub soft: bool,
 }
 
+/// One thing to purge.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PurgeItem {
@@ -30,6 +32,7 @@ pub enum PurgeItem {
     All,
 }
 
+/// Why a [`PurgeRequest`] was refused.
 #[derive(Debug, thiserror::Error)]
 pub enum PurgeRequestError {
     #[error("{0}")]
@@ -39,19 +42,15 @@ pub enum PurgeRequestError {
 }
 
 impl PurgeRequest {
+    /// Translates the request for the sites in this plan.
     pub fn to_purges(&self, plan: &Plan) -> Result<Vec<Purge>, PurgeRequestError> {
         let everywhere = match &self.site {
-            Some(site) => hosts_of_site(place(site, plan)?.0.host(), plan).into_iter().map(Some).collect(),
+            Some(site) => hosts_of_site(find_site(site, plan)?.0.host(), plan),
             None => vec![None],
         };
         let mut purges = Vec::new();
-        let mut add = |hosts: &[Option<String>], selection: PurgeTarget| {
-            purges.extend(hosts.iter().map(|host| Purge {
-                host: host.clone(),
-                selection: selection.clone(),
-                soft: self.soft,
-            }));
-        };
+        let mut add =
+            |hosts: &[Option<String>], selections| purges.extend(on_each(hosts, selections, self.soft));
         for target in &self.targets {
             match target {
                 PurgeItem::Url(path) if path.starts_with('/') => {
@@ -59,40 +58,42 @@ impl PurgeRequest {
                     let mut spellings: Vec<_> =
                         plan.sites.iter().map(|site| url_selections(Some(site), &target)).collect();
                     spellings.dedup();
-                    spellings.into_iter().flatten().for_each(|selection| add(&everywhere, selection));
+                    add(&everywhere, spellings.concat());
                 }
                 PurgeItem::Prefix(path) if path.starts_with('/') => {
-                    add(&everywhere, PurgeTarget::prefix(path.trim_end_matches('*')))
+                    add(&everywhere, vec![PurgeTarget::prefix(path.trim_end_matches('*'))])
                 }
                 PurgeItem::Url(text) => {
-                    let (url, site) = place_of_page(text, plan)?;
-                    for selection in url_selections(Some(site), &url.target) {
-                        add(&[Some(url.host().into())], selection);
-                    }
+                    let (url, site) = find_site_of_page(text, plan)?;
+                    add(&[Some(url.host().into())], url_selections(Some(site), &url.target));
                 }
                 PurgeItem::Prefix(text) => {
-                    let (url, _) = place_of_page(text, plan)?;
-                    add(&[Some(url.host().into())], PurgeTarget::prefix(url.target.trim_end_matches('*')));
+                    let (url, _) = find_site_of_page(text, plan)?;
+                    add(
+                        &[Some(url.host().into())],
+                        vec![PurgeTarget::prefix(url.target.trim_end_matches('*'))],
+                    );
                 }
                 PurgeItem::Pattern(text) => {
                     let pattern =
                         PurgePattern::try_from(text.clone()).map_err(PurgeRequestError::Malformed)?;
-                    add(&everywhere, PurgeTarget::Patterns(vec![(PurgeField::Url, pattern)]));
+                    add(&everywhere, vec![PurgeTarget::Patterns(vec![(PurgeField::Url, pattern)])]);
                 }
                 PurgeItem::Tag(tag) if tag.trim().is_empty() => {
                     return Err(PurgeRequestError::Malformed("a tag cannot be empty".into()));
                 }
-                PurgeItem::Tag(tag) => add(&everywhere, PurgeTarget::Tag(tag.trim().into())),
-                PurgeItem::All => add(&everywhere, PurgeTarget::Everything),
+                PurgeItem::Tag(tag) => add(&everywhere, vec![PurgeTarget::Tag(tag.trim().into())]),
+                PurgeItem::All => add(&everywhere, vec![PurgeTarget::Everything]),
             }
         }
         Ok(purges)
     }
 }
 
-/// A site for `*` would take `news/today` for a page of the host `news`, and the page that was meant would stay.
-fn place_of_page<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), PurgeRequestError> {
-    let (url, site) = place(text, plan)?;
+/// Parses a URL and finds its site, but refuses text that may be a path. A site for `*` would take
+/// `news/today` for a page of the host `news`, and the intended page would stay cached.
+fn find_site_of_page<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), PurgeRequestError> {
+    let (url, site) = find_site(text, plan)?;
     let is_word = !text.split('/').next().unwrap_or(text).contains(['.', ':']);
     if is_word && url.host() != "localhost" && !site.hosts.iter().any(|host| host.to_string() == url.host()) {
         return Err(PurgeRequestError::Malformed(format!(
@@ -102,7 +103,7 @@ fn place_of_page<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), Purg
     Ok((url, site))
 }
 
-fn place<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), PurgeRequestError> {
+fn find_site<'a>(text: &str, plan: &'a Plan) -> Result<(Url, &'a Site), PurgeRequestError> {
     let url = parse(text)?;
     let site =
         plan.sites.find(url.host().as_bytes()).ok_or_else(|| PurgeRequestError::NoSite(url.host().into()))?;

@@ -1,4 +1,4 @@
-//! As much of a page as it takes to tell whether another render is the same page.
+//! A digest of a page, by which to tell whether another response is the same page.
 //!
 //! Two renders seldom have the same bytes, since they hold times, counters and tokens. Those have digits in them, so
 //! only the words without a digit are compared.
@@ -7,11 +7,11 @@ use foldhash::HashSet;
 use memchr::memmem;
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Of the different words of a page, only the first so many count.
+/// Only this many distinct words from the start of a page are compared.
 const MAX_WORDS: usize = 8192;
 const PASSWORD_FIELDS: [&str; 3] = ["type=\"password\"", "type='password'", "type=password"];
 
-/// The words and the title are hashes.
+/// The hashes of a page's title and words, and whether it has a password field.
 #[derive(PartialEq)]
 pub struct PageDigest {
     title: Option<u64>,
@@ -20,6 +20,7 @@ pub struct PageDigest {
 }
 
 impl PageDigest {
+    /// Digests a page's HTML or text.
     pub fn of(page: &[u8]) -> Self {
         let from = |mark: &str| memmem::find(page, mark.as_bytes()).map(|at| &page[at..]);
         let title = from("<title").and_then(|rest| Some(&rest[..memmem::find(rest, b"</title")?]));
@@ -43,7 +44,7 @@ impl PageDigest {
         self.asks_for_password
     }
 
-    /// It differs between pages, and as a rule not between renders of one page.
+    /// A hash that differs between pages, but usually not between two renders of one page.
     pub fn identity(&self) -> u64 {
         self.title.unwrap_or_else(|| self.words.iter().copied().fold(0, u64::wrapping_add))
     }

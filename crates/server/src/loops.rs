@@ -1,5 +1,5 @@
-//! The event loops. The first also accepts connections and does the background work. The last has the sockets of
-//! HTTP/3.
+//! Starts and runs the event loops, one thread each. The first loop also accepts connections and does the
+//! background work. The last one has the UDP sockets of HTTP/3.
 
 use std::io;
 use std::net::{TcpListener, UdpSocket};
@@ -24,22 +24,23 @@ use crate::pipeline::Pipeline;
 use crate::shared::{Phase, PlanUpdates, ProcessState, Shared};
 use crate::{establish, memory, multiplex};
 
-/// What only the first loop has.
-struct Door {
+/// The listening sockets, and the channels to all loops. Only the first loop has this.
+struct Acceptor {
     listeners: Vec<(Listener, TcpListener)>,
     relay: Option<UnixListener>,
     inboxes: Vec<mpsc::UnboundedSender<NewConnection>>,
 }
 
-struct Loop {
+struct EventLoop {
     counters: Arc<Counters>,
     plan_updates: PlanUpdates,
     phase: watch::Receiver<Phase>,
     inbox: mpsc::UnboundedReceiver<NewConnection>,
-    door: Option<Door>,
+    acceptor: Option<Acceptor>,
     quic: Vec<UdpSocket>,
 }
 
+/// Starts one thread for each event loop.
 pub fn start_all(
     plan_updates: &PlanUpdates,
     sockets: Sockets,
@@ -54,14 +55,14 @@ pub fn start_all(
         shared.tls_addresses.iter().map(|address| Listener::encrypted(address.port(), shared.plan.http3));
     let listeners =
         plain.into_iter().map(|socket| (Listener::PLAIN, socket)).chain(encrypted.zip(tls)).collect();
-    let mut door = Some(Door { listeners, relay, inboxes: senders });
+    let mut acceptor = Some(Acceptor { listeners, relay, inboxes: senders });
     let start = |(index, inbox)| {
-        let this = Loop {
+        let this = EventLoop {
             counters: Arc::clone(&shared.counters[index]),
             plan_updates: plan_updates.clone(),
             phase: phase.clone(),
             inbox,
-            door: door.take(),
+            acceptor: acceptor.take(),
             quic: if index + 1 == shared.counters.len() { std::mem::take(&mut quic) } else { Vec::new() },
         };
         let (clock, log) = (shared.clock.clone(), shared.log.clone());
@@ -74,12 +75,12 @@ pub fn start_all(
     inboxes.into_iter().enumerate().map(start).collect()
 }
 
-impl Loop {
+impl EventLoop {
     async fn run(mut self) {
         let mut pipeline = Pipeline::counting_in(self.plan_updates.clone(), self.counters.clone());
         spawn_local(room::keep(pipeline.shared.log.clone()));
-        if let Some(door) = self.door.take() {
-            self.open(door, &pipeline);
+        if let Some(acceptor) = self.acceptor.take() {
+            self.open(acceptor, &pipeline);
         }
         let open = |(socket, address): (_, &std::net::SocketAddr)| {
             multiplex::open_http3(&pipeline, socket, Listener::encrypted(address.port(), true))
@@ -100,16 +101,16 @@ impl Loop {
                 establish::start(&pipeline, stream, peer, slot);
             }
         }
-        self.wind_down(&pipeline).await;
+        self.drain(&pipeline).await;
         pipeline.flush();
         for endpoint in endpoints {
             multiplex::close_http3(endpoint).await;
         }
     }
 
-    fn open(&self, door: Door, pipeline: &Rc<Pipeline>) {
-        let inboxes = Inboxes::from(door.inboxes);
-        for (listener, socket) in door.listeners {
+    fn open(&self, acceptor: Acceptor, pipeline: &Rc<Pipeline>) {
+        let inboxes = Inboxes::from(acceptor.inboxes);
+        for (listener, socket) in acceptor.listeners {
             spawn_local(accept(
                 pipeline.shared.process.clone(),
                 socket,
@@ -118,18 +119,18 @@ impl Loop {
                 self.phase.clone(),
             ));
         }
-        door.relay.map(|socket| {
+        acceptor.relay.map(|socket| {
             spawn_local(establish::accept_relayed(pipeline.clone(), socket, self.phase.clone()))
         });
         spawn_local(job_queue::keep_running_jobs(pipeline.clone(), self.phase.clone()));
         spawn_local(keep_watch(self.plan_updates.clone()));
         spawn_local(memory::keep_tidy(pipeline.shared.budget.clone()));
-        spawn_local(keep_lending(pipeline.shared.process.clone()));
+        spawn_local(lend_memory_to_streams(pipeline.shared.process.clone()));
         spawn_local(keep_history(self.plan_updates.clone()));
         let (cron, refreshing) =
             (cron::keep_running_cron(pipeline.clone()), background::keep_refreshing(pipeline.clone()));
         let (plan_updates, mut phase) = (self.plan_updates.clone(), self.phase.clone());
-        // These write to the state, which a retired server no longer owns.
+        // These tasks write to the state directory, which a retired server no longer owns.
         spawn_local(async move {
             tokio::select! {
                 () = cron => {}
@@ -140,8 +141,9 @@ impl Loop {
         });
     }
 
-    /// A visitor of another loop may be reading from a fetch that runs on this one, so each waits for all.
-    async fn wind_down(&mut self, pipeline: &Pipeline) {
+    /// Waits for open requests to finish. Each loop waits for all loops, because a client on another one may
+    /// be reading from a fetch that runs here.
+    async fn drain(&mut self, pipeline: &Pipeline) {
         let shared = &pipeline.shared;
         let until_none = async |is_open: fn(&Arc<Counters>) -> bool| {
             while shared.counters.iter().any(is_open) {
@@ -166,8 +168,8 @@ impl Loop {
     }
 }
 
-/// Keeps the cache smaller than its share by what the open streams take.
-async fn keep_lending(shared: Arc<ProcessState>) {
+/// Shrinks the cache's share of memory by what the open streams take.
+async fn lend_memory_to_streams(shared: Arc<ProcessState>) {
     let share = shared.cache.usage().max_bytes;
     let mut lent = 0;
     loop {
@@ -188,7 +190,7 @@ async fn keep_history(plan_updates: PlanUpdates) {
     }
 }
 
-/// Probes and name lookups, for whichever pools the plan has.
+/// Runs the health checks and DNS lookups of the current plan's pools.
 async fn keep_watch(mut plan_updates: PlanUpdates) {
     loop {
         let shared = plan_updates.borrow_and_update().clone();
@@ -203,7 +205,8 @@ async fn keep_watch(mut plan_updates: PlanUpdates) {
     }
 }
 
-/// An order with an authority goes on through a reload that leaves the certificates as they are.
+/// Orders and renews certificates. An ACME order continues through a reload that leaves the certificates
+/// unchanged.
 async fn keep_certificates(mut plan_updates: PlanUpdates) {
     let of = |shared: &Shared| shared.resources.tls.as_ref().map(|tls| tls.certificates.clone());
     loop {

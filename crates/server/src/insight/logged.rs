@@ -1,4 +1,4 @@
-//! One request that has been answered, as the live log and the JSON access log have it.
+//! The record of one answered request, as the live log and the JSON access log show it.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::secrets;
 
-/// Of each text.
+/// The most bytes that are kept of each text.
 const MAX_TEXT: usize = 1024;
 
-/// What became of a request.
+/// How a request was answered, for the counters and the logs.
 #[derive(Clone, Copy)]
 pub struct RequestOutcome {
     pub status: Status,
@@ -22,14 +22,15 @@ pub struct RequestOutcome {
     pub body_bytes: u64,
 }
 
-/// For an origin, from the request's head to the response's.
+/// How long a request waited for an origin, from its own head to the response's head.
 #[derive(Clone, Copy)]
 pub struct OriginWait {
     pub micros: u64,
     pub pool: Option<PoolId>,
 }
 
-/// Its texts are printable, and hold no secret. Those of a request that could not be read are empty.
+/// One request in the logs. Its texts are printable and hold no secrets. They are empty if the request could
+/// not be parsed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LoggedRequest<'a> {
     /// In seconds since 1970.
