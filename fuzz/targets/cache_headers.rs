@@ -7,7 +7,7 @@ use forecourt_cache::policy::{self, FetchTimes, Query, Visitor, compression, tag
 use forecourt_config::CachePolicy;
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{
-    Accepted, Coding, Method, Request, Timestamp, http1, is_not_modified, name, preconditions_hold,
+    AcceptEncoding, Coding, Method, Request, Timestamp, http1, is_not_modified, name, preconditions_hold,
 };
 
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
@@ -40,7 +40,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     tags::in_lines(head.headers.as_bytes()).count();
     compression::is_compressible(&head, None);
-    Accepted::of(&request.headers).best(Coding::ALL);
+    AcceptEncoding::of(&request.headers).best(Coding::ALL);
     is_not_modified(&request.headers, |name| head.headers.get(name));
     preconditions_hold(&request.headers, &head.headers);
 });

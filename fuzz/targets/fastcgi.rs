@@ -1,7 +1,7 @@
 //! A script's output is the same however its records are cut into pieces, and its head cannot hold a second one.
 #![no_main]
 
-use forecourt_wire::fastcgi::{Decoder, Event};
+use forecourt_wire::fastcgi::{RecordDecoder, RecordEvent};
 use forecourt_wire::http1::{self, Framing};
 use forecourt_wire::{Method, cgi, name};
 
@@ -23,15 +23,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
 /// `None` unless it ends properly.
 fn decode(input: &[u8], piece: usize) -> Option<Vec<u8>> {
-    let (mut decoder, mut output, mut at, mut arrived) = (Decoder::default(), Vec::new(), 0, 0);
+    let (mut decoder, mut output, mut at, mut arrived) = (RecordDecoder::default(), Vec::new(), 0, 0);
     loop {
         let (event, used) = decoder.decode(&input[at..arrived]).ok()?;
         match event {
-            Event::Stdout(range) => output.extend_from_slice(&input[at..][range]),
-            Event::Stderr(_) => {}
-            Event::End => return Some(output),
-            Event::NeedMore if arrived == input.len() => return None,
-            Event::NeedMore => arrived = (arrived + piece).min(input.len()),
+            RecordEvent::Stdout(range) => output.extend_from_slice(&input[at..][range]),
+            RecordEvent::Stderr(_) => {}
+            RecordEvent::End => return Some(output),
+            RecordEvent::NeedMore if arrived == input.len() => return None,
+            RecordEvent::NeedMore => arrived = (arrived + piece).min(input.len()),
         }
         at += used;
     }

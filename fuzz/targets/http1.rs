@@ -1,7 +1,7 @@
 //! A message means the same however it is cut into pieces, and the same again after we have passed it on.
 #![no_main]
 
-use forecourt_wire::http1::{self, Decoder, Framing};
+use forecourt_wire::http1::{self, BodyDecoder, Framing};
 use forecourt_wire::{Method, Request, name};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -43,7 +43,7 @@ fn check_body(framing: Framing, input: &[u8]) {
 
 /// The content and where it ends, if it is whole.
 fn decode(framing: Framing, input: &[u8], piece: usize) -> Option<(Vec<u8>, usize)> {
-    let (mut decoder, mut content, mut at, mut arrived) = (Decoder::new(framing), Vec::new(), 0, 0);
+    let (mut decoder, mut content, mut at, mut arrived) = (BodyDecoder::new(framing), Vec::new(), 0, 0);
     while !decoder.is_done() && arrived < input.len() {
         arrived = (arrived + piece).min(input.len());
         while !decoder.is_done() && at < arrived {

@@ -1,4 +1,5 @@
-//! What a URL is stored under.
+//! The cache key, which identifies a URL. The variants of one URL share a key, and are told apart by
+//! `policy/vary.rs`.
 
 use std::fmt;
 
@@ -6,21 +7,23 @@ use forecourt_config::Names;
 use forecourt_wire::url::{self, Scheme};
 use smallvec::SmallVec;
 
-/// The scheme, the host and port in lower case, and the target as it was sent, less the ignored parameters.
+/// A cache key: the scheme, the host and port in lower case, and the target as it was sent, without the
+/// ignored parameters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key {
     hash: u64,
     bytes: SmallVec<[u8; 200]>,
 }
 
-/// Before each cookie. Neither a target nor a header can hold it.
-const OWNER: u8 = b'\n';
+/// Comes before each cookie in a per-visitor key. Neither a target nor a header can contain this byte.
+const COOKIE_SEPARATOR: u8 = b'\n';
 
-/// A key's bytes, wherever they lie.
+/// A borrowed key, which may be a request's or a stored entry's.
 #[derive(Clone, Copy)]
 pub struct KeyRef<'a>(pub(crate) &'a [u8]);
 
 impl Key {
+    /// Builds the key of a URL, leaving out the query parameters in `ignore_query`.
     #[inline]
     pub fn new(scheme: Scheme, authority: &[u8], target: &str, ignore_query: &Names) -> Self {
         let mut bytes = SmallVec::new();
@@ -40,10 +43,10 @@ impl Key {
         Self { hash: KeyRef(&bytes).hash(), bytes }
     }
 
-    /// The key of one visitor's own copy. Purges see the same URL in it.
+    /// Adds a visitor's cookies, for that visitor's own copy. Purges still see the same URL in the key.
     pub(crate) fn for_visitor<'a>(mut self, cookies: impl Iterator<Item = &'a [u8]>) -> Self {
         for cookie in cookies {
-            self.bytes.push(OWNER);
+            self.bytes.push(COOKIE_SEPARATOR);
             self.bytes.extend_from_slice(cookie);
         }
         Self { hash: KeyRef(&self.bytes).hash(), ..self }
@@ -54,6 +57,7 @@ impl Key {
         self.hash
     }
 
+    /// Borrows the key, to read its parts.
     #[inline]
     pub fn parts(&self) -> KeyRef<'_> {
         KeyRef(&self.bytes)
@@ -61,25 +65,30 @@ impl Key {
 }
 
 impl<'a> KeyRef<'a> {
-    /// Stable across restarts, since the disk is indexed by it. Whoever finds something by it compares the bytes too.
+    /// The key's hash. It is stable across restarts, because the disk is indexed by it. Callers that find an
+    /// entry by hash must compare the bytes too.
     #[inline]
     pub(crate) fn hash(self) -> u64 {
         xxhash_rust::xxh3::xxh3_64(self.0)
     }
 
+    /// The URL's scheme.
     pub fn scheme(self) -> Scheme {
         if self.0[0] == b's' { Scheme::Https } else { Scheme::Http }
     }
 
+    /// The URL's host, with its port if it has one.
     pub fn authority(self) -> &'a str {
         str::from_utf8(&self.0[1..self.target_start()]).unwrap_or_default()
     }
 
+    /// The URL's path and query.
     pub fn target(self) -> &'a str {
-        let url = &self.0[..memchr::memchr(OWNER, self.0).unwrap_or(self.0.len())];
+        let url = &self.0[..memchr::memchr(COOKIE_SEPARATOR, self.0).unwrap_or(self.0.len())];
         str::from_utf8(url.get(self.target_start()..).unwrap_or_default()).unwrap_or_default()
     }
 
+    /// The URL's path.
     pub fn path(self) -> &'a str {
         url::split_target(self.target()).0
     }
@@ -89,7 +98,7 @@ impl<'a> KeyRef<'a> {
     }
 }
 
-/// For the log: the host and the path. A query may hold a password.
+/// Shows the host and the path, for the log. The query is left out, because it may hold a password.
 impl fmt::Display for KeyRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.authority(), self.path())

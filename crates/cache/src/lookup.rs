@@ -1,4 +1,6 @@
-//! Finding what to do for a request: use a stored response, wait for a fetch, or fetch.
+//! Decides what to do for a request: use a stored response, wait for another request's fetch, or fetch.
+//!
+//! [`Cache::hit`] is the fast path, for a fresh response in memory. [`Cache::lookup`] handles every case.
 
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -16,46 +18,44 @@ use crate::{Cache, Content, Entry, FetchPermit, Reason};
 /// After a failed refresh, the next is not tried for one to two seconds.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
+/// What a request is to do.
 pub enum Lookup {
+    /// Serve this response.
     Fresh(Arc<Entry>),
-    /// Serve it now. With `refresh`, also look it up again in the background, as [`LookupMode::Refresh`].
-    Stale {
-        entry: Arc<Entry>,
-        reason: Reason,
-        refresh: bool,
-    },
-    /// Another request is fetching it.
-    Wait {
-        flight: Arc<Flight>,
-        miss: Miss,
-    },
-    Fetch {
-        permit: FetchPermit,
-        miss: Miss,
-    },
+    /// Serve this stale response now. With `refresh`, also look it up again in the background, in
+    /// [`LookupMode::Refresh`].
+    Stale { entry: Arc<Entry>, reason: Reason, refresh: bool },
+    /// Another request is fetching the response. Call [`Cache::wait`].
+    Wait { flight: Arc<Flight>, miss: Miss },
+    /// Ask the origin, and tell the permit what came.
+    Fetch { permit: FetchPermit, miss: Miss },
 }
 
+/// Why the cache could not answer at once.
 pub struct Miss {
     pub reason: Reason,
-    /// A copy to revalidate, and to fall back on.
+    /// A stored copy to revalidate, and to serve if the origin fails.
     pub stale: Option<Arc<Entry>>,
 }
 
-/// What a request is prepared to do.
+/// Which outcomes of a lookup a request accepts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LookupMode {
+    /// Any outcome.
     Normal,
-    /// It has waited in vain, and fetches for itself.
+    /// The request has already waited in vain, and will not wait for another's fetch again.
     NoWait,
-    /// It has no use for a stale copy.
+    /// The request is a background refresh, so a stale copy is of no use to it.
     Refresh,
 }
 
+/// The result of waiting for another request's fetch.
 pub enum WaitOutcome {
     Shared(Arc<Entry>),
-    /// The response was for its own visitor only.
+    /// The response could not be shared, so this request must fetch its own.
     Unshared,
     Failed(Reason),
+    /// The response does not suit this request, or never came. Look the URL up again.
     Retry,
 }
 
@@ -70,7 +70,8 @@ impl Lookup {
 }
 
 impl Cache {
-    /// A fresh, whole response from memory. It takes no exclusive lock and allocates nothing.
+    /// Returns a fresh response from memory, if there is one. This takes no exclusive lock and allocates
+    /// nothing.
     #[inline]
     pub fn hit(&self, query: &Query, now: Timestamp) -> Option<Arc<Entry>> {
         let is_usable = |entry: &Entry| !self.may_be_purged(entry, now) && self.may_use(entry, query);
@@ -83,18 +84,21 @@ impl Cache {
         Some(entry)
     }
 
+    /// Decides what a request is to do, loading the URL from disk if it is not in memory.
     pub async fn lookup(self: &Arc<Self>, query: &Query<'_>, role: LookupMode) -> Lookup {
         self.watch_clock();
-        let (mut trouble, mut may_load) = (None, true);
+        let (mut disk_error, mut may_load) = (None, true);
         loop {
-            let hit = trouble.is_none().then(|| self.hit(query, self.clock.now())).flatten();
-            let lookup = hit.map_or_else(|| self.decide(query, role, trouble), Lookup::Fresh);
+            let hit = disk_error.is_none().then(|| self.hit(query, self.clock.now())).flatten();
+            let lookup = hit.map_or_else(|| self.decide(query, role, disk_error), Lookup::Fresh);
             if let Some(entry) = lookup.entry() {
                 match entry.content().prepare().await {
-                    Err(error) if error.kind() == ErrorKind::TimedOut => trouble = Some(Reason::DiskStalled),
+                    Err(error) if error.kind() == ErrorKind::TimedOut => {
+                        disk_error = Some(Reason::DiskStalled)
+                    }
                     Err(error) if is_damage(&error) => {
                         self.discard_damaged(entry, &error);
-                        trouble = Some(Reason::Damaged);
+                        disk_error = Some(Reason::Damaged);
                     }
                     _ => return lookup,
                 }
@@ -106,7 +110,7 @@ impl Cache {
                 match permit.load_from_disk().await {
                     Ok(true) => {}
                     Ok(false) => return lookup,
-                    Err(_) => trouble = Some(Reason::DiskStalled),
+                    Err(_) => disk_error = Some(Reason::DiskStalled),
                 }
             } else {
                 return lookup;
@@ -114,7 +118,7 @@ impl Cache {
         }
     }
 
-    /// [`policy::admit`], and whether the response has room.
+    /// Runs [`policy::admit`], and also checks that the body is not too long to store.
     pub fn check_storable<'a>(
         &self,
         query: &'a Query<'a>,
@@ -133,7 +137,8 @@ impl Cache {
     /// Waits for the head of another request's fetch.
     pub async fn wait(&self, flight: &Flight, query: &Query<'_>) -> WaitOutcome {
         match flight.outcome().await {
-            // Only now are the tags known. This request may have come after a purge that the fetch began before.
+            // This request may have arrived after a purge that the fetch began before. That can be tested
+            // only now that the tags are known.
             FlightOutcome::Shared(entry)
                 if self.may_use(entry, query)
                     && entry.is_still_for(query, self.clock.now())
@@ -164,8 +169,9 @@ impl Cache {
             && self.ledger.is_unpurged(entry)
     }
 
-    /// `trouble` is what went wrong with a stored copy's file. It touches no disk.
-    fn decide(self: &Arc<Self>, query: &Query, role: LookupMode, trouble: Option<Reason>) -> Lookup {
+    /// Decides from what is in memory and in flight, without touching the disk. `disk_error` is what has just
+    /// gone wrong with a stored copy's file.
+    fn decide(self: &Arc<Self>, query: &Query, role: LookupMode, disk_error: Option<Reason>) -> Lookup {
         let now = self.clock.now();
         // With this lock held, a response is either stored or in flight, never between the two.
         let mut flights = self.flights.lock();
@@ -175,7 +181,7 @@ impl Cache {
         let known: smallvec::SmallVec<[Arc<Entry>; 2]> = arriving.chain(stored).cloned().collect();
         let found = known.iter().find_map(|entry| {
             let is_doubted = self.may_be_purged(entry, now);
-            let is_stuck = trouble == Some(Reason::DiskStalled) && entry.content().file().is_some();
+            let is_stuck = disk_error == Some(Reason::DiskStalled) && entry.content().file().is_some();
             (!is_stuck && self.may_use(entry, query) && entry.is_still_for(query, now))
                 .then_some((entry, is_doubted))
         });
@@ -183,20 +189,20 @@ impl Cache {
         let entry = found.map(|(entry, _)| entry).filter(|entry| !is_doubted || self.covers_outage(entry));
         let selector = known.first().map_or(Vary(b""), |entry| entry.vary()).selector(query);
         let underway = joinable(&flights, query, &selector);
-        if let Some(lookup) =
-            entry.and_then(|entry| use_as_it_is(entry, query, role, underway.is_some(), is_doubted, now))
+        if let Some(lookup) = entry
+            .and_then(|entry| serve_without_waiting(entry, query, role, underway.is_some(), is_doubted, now))
         {
             return lookup;
         }
-        let reason = match (trouble, is_doubted) {
-            (Some(trouble), _) => trouble,
+        let reason = match (disk_error, is_doubted) {
+            (Some(disk_error), _) => disk_error,
             (_, true) => Reason::CutOff,
             _ => self.why_not(entry, &known, query, now),
         };
         // Only a whole body can be confirmed by a 304.
         let stale = entry.filter(|entry| !matches!(entry.content(), Content::Filling(_))).cloned();
         let miss = Miss { reason, stale };
-        let hint = hint_hash(query, &selector);
+        let hint = hit_for_miss_hash(query, &selector);
         let is_hit_for_miss = self.hit_for_miss.contains(hint, now);
         let is_joinable = !is_hit_for_miss && !query.forbids_storing();
         let may_wait = is_joinable && role != LookupMode::NoWait && reason != Reason::Requested;
@@ -209,6 +215,7 @@ impl Cache {
         Lookup::Fetch { permit, miss }
     }
 
+    /// The reason for a miss. `usable` is the stored copy that the request could revalidate, if any.
     pub(crate) fn why_not(
         &self,
         usable: Option<&Arc<Entry>>,
@@ -236,19 +243,20 @@ fn joinable(flights: &Flights, query: &Query, selector: &[u8]) -> Option<Arc<Fli
     flights.of(&query.key).find(suits).cloned()
 }
 
-/// What is uncacheable for visitors with cookies may well be cacheable for those without.
-fn hint_hash(query: &Query, selector: &[u8]) -> u64 {
+/// The key in the hit-for-miss table. It includes the kind of visitor, because a page that is uncacheable
+/// with cookies may well be cacheable without.
+fn hit_for_miss_hash(query: &Query, selector: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64_with_seed(selector, query.key.hash().wrapping_add(query.visitor as u64))
 }
 
-/// Running out of descriptors says nothing about the file.
+/// Whether an error means that the file is bad. Running out of descriptors or memory does not.
 fn is_damage(error: &std::io::Error) -> bool {
     let is_ours = matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE));
     !is_ours && error.kind() != ErrorKind::OutOfMemory
 }
 
-/// The answer, if the origin need not be waited for.
-fn use_as_it_is(
+/// The outcome if this entry, fresh or stale, can be served without waiting for the origin.
+fn serve_without_waiting(
     entry: &Arc<Entry>,
     query: &Query,
     role: LookupMode,
@@ -275,8 +283,8 @@ fn use_as_it_is(
     } else if lifetime.covers_outage(now)
         && (must_pause || has_failed && is_underway || entry.is(Mark::FailedSlowly))
     {
-        // An origin that fails fast is tried by a visitor, who then sees it recover. One that hangs is tried behind
-        // the visitors' backs.
+        // An origin that fails quickly is retried by a visitor's request, so that visitor sees it recover.
+        // One that hangs is retried in the background.
         Reason::Outage
     } else {
         return None;

@@ -1,4 +1,5 @@
-//! The right to fetch something for the cache, and the ways in which that ends.
+//! The permit that a request holds while it fetches for the cache. The fetch ends with one of `publish`,
+//! `confirm`, `decline` and `fail`, each of which tells the waiting requests what happened.
 
 use std::io;
 use std::sync::Arc;
@@ -16,18 +17,20 @@ use crate::memory::Variants;
 use crate::policy::{self, Query, Shareable, Visitor};
 use crate::{Cache, Content, Entry, Reason};
 
-/// A visitor does not wait this long for a second failure.
+/// After a failure that took this long, visitors get the stale copy at once instead of waiting for another
+/// failure.
 const SLOW_FAILURE: Duration = Duration::from_secs(2);
 
-/// However it is dropped, by a panic or a cancellation too, its waiters are released.
+/// The right to store the response to one fetch. However it is dropped, even by a panic or a cancellation,
+/// the requests that wait for it are released.
 #[must_use]
 pub struct FetchPermit {
     pub(crate) cache: Arc<Cache>,
     pub(crate) flight: Arc<Flight>,
     pub(crate) stale: Option<Arc<Entry>>,
-    /// Set once its body is known to be large.
+    /// Set once the body is known to be large.
     pub(crate) space: Option<SpaceDecision>,
-    /// What this URL is known by among the uncacheable ones.
+    /// This request's key in the hit-for-miss table.
     hint: u64,
     is_hit_for_miss: bool,
     asked: Timestamp,
@@ -57,11 +60,12 @@ impl FetchPermit {
         }
     }
 
-    /// The last answer for this URL could not be shared, so nobody waits for this one.
+    /// Whether the last response for this URL could not be shared, so that no request waits for this one.
     pub fn is_hit_for_miss(&self) -> bool {
         self.is_hit_for_miss
     }
 
+    /// Whether other requests are waiting for this fetch.
     pub fn has_waiters(&self) -> bool {
         self.flight.waiters() > 0
     }
@@ -71,13 +75,13 @@ impl FetchPermit {
         self.stale.as_ref().is_some_and(|stale| self.cache.covers_outage(stale))
     }
 
-    /// For a body that turns out to have no room in the cache. Its slow readers then hold up no other, and with
-    /// `reads_ahead` not the origin either.
+    /// Sets the spool for a body that turns out to have no space in the cache. Its slow readers then hold up
+    /// no other reader, and with `reads_ahead` not the origin either.
     pub fn spool_with(&mut self, spooler: &Arc<Spooler>, reads_ahead: bool) {
         (self.spooler, self.reads_ahead) = (Some(spooler.clone()), reads_ahead);
     }
 
-    /// Whether the response may be stored, and has room.
+    /// Checks that the response may be stored, and is not too long.
     pub fn check_storable<'a>(
         &self,
         query: &'a Query<'a>,
@@ -87,10 +91,10 @@ impl FetchPermit {
         self.cache.check_storable(query, head, length, self.asked)
     }
 
-    /// Shares a response with the waiters, and stores it once its body is whole.
+    /// Shares a response with the waiting requests, and stores it once its body is complete.
     ///
-    /// The body is read by a task of its own, whoever stays or leaves. That starts when the caller next waits, so the
-    /// caller can always begin to read the entry's content.
+    /// A task of its own reads the body, whether or not the clients stay. That task starts only when the
+    /// caller next awaits, so the caller can always begin to read the entry's content.
     pub fn publish(mut self, proof: Shareable, body: Body) -> Arc<Entry> {
         let query = proof.query;
         let entry = |content| Entry::new(proof, content, self.flight.began);
@@ -110,13 +114,14 @@ impl FetchPermit {
         entry
     }
 
-    /// The origin has confirmed the stale copy. The proof is for that copy's head, brought up to date.
+    /// Stores a stale copy again after the origin has answered 304. The proof is for that copy's head,
+    /// updated from the 304.
     pub fn confirm(self, proof: Shareable, stale: &Entry) -> Arc<Entry> {
         let query = proof.query;
         let entry = Entry::new(proof, stale.content().clone(), self.flight.began);
         let entry = Arc::new(entry.with_copies_of(stale));
-        // The new entry cannot answer for the old body: the 304 may have changed its tags, and a purge may have come
-        // between finding the copy and beginning the fetch.
+        // Test the old entry against the ledger, not the new one. The 304 may have changed the tags, and a
+        // purge may have come between finding the copy and beginning the fetch.
         if self.cache.ledger.is_unpurged(stale) {
             self.store(&entry, &self.replaced_by_answer_to(query));
             self.share(&entry);
@@ -124,13 +129,14 @@ impl FetchPermit {
         entry
     }
 
-    /// The response is for its own visitor only. A definite one also retires the old copy.
+    /// Ends a fetch whose response cannot be shared. If the status describes the page itself, the stored copy
+    /// is removed too.
     pub fn decline(self, query: &Query, status: Status) {
         let now = self.cache.clock.now();
         if policy::is_definite(status) && !query.forbids_storing() {
             self.cache.hit_for_miss.insert(self.hint, now);
             self.forget_large_body();
-            // That a logged-in visitor gets a private page says nothing about the anonymous one.
+            // A private response to a logged-in visitor says nothing about the anonymous copy.
             let is_gone = matches!(status.0, 404 | 410);
             let is_about = |stale: &&Arc<Entry>| {
                 is_gone || query.visitor == Visitor::Anonymous || !stale.was_fetched_anonymously()
@@ -144,18 +150,20 @@ impl FetchPermit {
         self.flight.settle(FlightOutcome::Unshared);
     }
 
-    /// The answer to a HEAD had no body to store, but shows that the next GET is worth waiting for.
+    /// Ends a HEAD fetch whose response could have been shared. There is no body to store, but the next GET
+    /// is worth waiting for.
     pub fn clear_hit_for_miss(self) {
         self.cache.hit_for_miss.remove(self.hint);
     }
 
-    /// The origin gave no usable answer.
+    /// Ends a fetch to which the origin gave no usable response.
     pub fn fail(self, reason: Reason) {
         self.note_failure();
         self.flight.settle(FlightOutcome::Failed(reason));
     }
 
-    /// Brings this URL's variants from disk into memory. False if there are none, and an error if the disk has stalled.
+    /// Loads this URL's variants from disk into memory. Returns false if there are none, and an error if the
+    /// disk has stalled.
     pub(crate) async fn load_from_disk(&self) -> io::Result<bool> {
         let (cache, flight, hash) = (self.cache.clone(), self.flight.clone(), self.flight.key.hash());
         if !cache.disk.as_ref().is_some_and(|disk| disk.may_have(hash)) {
@@ -175,7 +183,8 @@ impl FetchPermit {
             Ok(Some(content)) => {
                 self.note_length(content.length().unwrap_or(0), entry.origin_serves_ranges());
                 self.store(&Arc::new(entry.completed(content.clone())), &replaced);
-                // Out of the table first, so that the next request finds the stored entry and not this one.
+                // Remove the flight first, so that the next request finds the stored entry and not the
+                // arriving one.
                 drop(self);
                 return writer.finish(content);
             }
@@ -215,7 +224,8 @@ impl FetchPermit {
         }
     }
 
-    /// A response that must be checked on every use is stored, but is no good to those who wait.
+    /// Offers an entry to the waiting requests. One that must be revalidated on every use is of no use to
+    /// them, so they fetch their own.
     fn share(&self, entry: &Arc<Entry>) {
         let now = self.cache.clock.now();
         if entry.lifetime().is_in_grace(now) {

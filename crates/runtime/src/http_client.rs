@@ -6,7 +6,7 @@
 use std::io::{self, ErrorKind};
 use std::time::Instant;
 
-use forecourt_wire::http1::{self, Decoder, Framing};
+use forecourt_wire::http1::{self, BodyDecoder, Framing};
 use forecourt_wire::{Method, Request, ResponseHead};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, ToSocketAddrs};
@@ -121,7 +121,7 @@ impl RoundTrip {
             }
         };
         let head_at = Instant::now();
-        let (mut decoder, mut at) = (Decoder::new(parsed.framing), parsed.size);
+        let (mut decoder, mut at) = (BodyDecoder::new(parsed.framing), parsed.size);
         while !decoder.is_done() {
             if at == self.unread.len() {
                 self.unread.clear();

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_wire::http1::{Decoder, Framing};
+use forecourt_wire::http1::{BodyDecoder, Framing};
 use futures_util::Stream;
 
 use crate::{Body, Fault, Piece, Reader, Timer};
@@ -31,7 +31,7 @@ impl Reader {
         if framing.length().is_some_and(|length| length > limits.size) {
             return Err(Fault::TooLarge);
         }
-        let decoder = Decoder::new(framing);
+        let decoder = BodyDecoder::new(framing);
         let mut inbound = Inbound { open: Some((self, on_end)), decoder, limits, timer: Timer::default() };
         let arrived = inbound.decode()?;
         if inbound.open.is_none() {
@@ -45,7 +45,7 @@ impl Reader {
 
 struct Inbound<F> {
     open: Option<(Reader, F)>,
-    decoder: Decoder,
+    decoder: BodyDecoder,
     limits: BodyLimits,
     timer: Timer,
 }

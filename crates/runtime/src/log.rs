@@ -104,7 +104,11 @@ impl Log {
         let mut line = format!("{} {level}: ", clock.now().to_iso_date());
         // Visitors write the URLs in these lines, and must not be able to write lines or steer a terminal.
         for letter in text.to_string().chars().take(MAX_LINE) {
-            if syntax::steers(letter) { line.extend(letter.escape_default()) } else { line.push(letter) }
+            if syntax::is_unsafe_to_print(letter) {
+                line.extend(letter.escape_default())
+            } else {
+                line.push(letter)
+            }
         }
         if skipped > 0 {
             let _ = write!(line, " ({skipped} lines before this one were left out)");

@@ -7,7 +7,7 @@ use std::task::Poll;
 
 use bytes::{Buf, Bytes};
 use forecourt_runtime::{Body, Budget, Charge, Fault, Piece};
-use forecourt_wire::{Accepted, Coding};
+use forecourt_wire::{AcceptEncoding, Coding};
 use tokio::sync::Semaphore;
 
 /// Our order of preference for a stored body, where Brotli makes the smallest copy.
@@ -57,7 +57,7 @@ impl Compressor {
 
     /// The coding for a stored body. A small `memory` rules out the encoders that would not fit it.
     #[inline]
-    pub fn choose(accepted: Accepted, length: u64, budget: &Budget) -> Option<Coding> {
+    pub fn choose(accepted: AcceptEncoding, length: u64, budget: &Budget) -> Option<Coding> {
         accepted
             .only(|coding| Effort::stored(coding, length).memory <= budget.limit() / 8 * 3)
             .best(FOR_STORED)
@@ -88,7 +88,7 @@ impl Compressor {
 }
 
 /// Compresses a body as it is read, if the client accepts a coding for which there is memory.
-pub fn passing(accepted: Accepted, body: Body, budget: &Budget) -> (Option<Coding>, Body) {
+pub fn passing(accepted: AcceptEncoding, body: Body, budget: &Budget) -> (Option<Coding>, Body) {
     let fits = |coding| budget.try_charge_extra(Effort::passing(coding).memory).is_some();
     let Some(coding) = accepted.only(fits).best(FOR_PASSING) else { return (None, body) };
     let charge = budget.charge(Effort::passing(coding).memory);

@@ -195,7 +195,7 @@ async fn keep_watch(mut plan_updates: PlanUpdates) {
     loop {
         let shared = plan_updates.borrow_and_update().clone();
         let watching = async {
-            join_all(shared.resources.pools.iter().map(|pool| pool.keep_watch())).await;
+            join_all(shared.resources.pools.iter().map(|pool| pool.monitor())).await;
             std::future::pending().await
         };
         tokio::select! {

@@ -7,11 +7,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use forecourt_config::PoolPlan;
 use forecourt_runtime::{Body, BodyLimits, Fault, Reader, SendError, Writer, within};
-use forecourt_wire::http1::{self, Framing, Parsed};
+use forecourt_wire::http1::{self, Framing, ParsedHead};
 use forecourt_wire::{Method, Request, ResponseHead, Status, name, syntax};
 use tokio::task::JoinHandle;
 
-use crate::dispatch::Server;
+use crate::dispatch::OriginServer;
 use crate::lease::Lease;
 use crate::{Answer, Connections, Error, Outgoing};
 
@@ -19,7 +19,7 @@ use crate::{Answer, Connections, Error, Outgoing};
 const CONTINUE_WAIT: Duration = Duration::from_millis(200);
 
 pub(crate) struct Exchange<'a> {
-    server: &'a Server,
+    server: &'a OriginServer,
     timeout: Duration,
     /// An interim response other than 100 has come, so the application is at work on the request.
     has_interim: Cell<bool>,
@@ -28,7 +28,7 @@ pub(crate) struct Exchange<'a> {
 /// A response whose head has arrived.
 pub(crate) struct Begun {
     head: ResponseHead,
-    parsed: Parsed,
+    parsed: ParsedHead,
     sending: Sending,
 }
 
@@ -69,7 +69,7 @@ impl Drop for Upload {
 }
 
 impl<'a> Exchange<'a> {
-    pub fn new(server: &'a Server, timeout: Duration) -> Self {
+    pub fn new(server: &'a OriginServer, timeout: Duration) -> Self {
         Self { server, timeout, has_interim: Cell::new(false) }
     }
 
@@ -156,7 +156,7 @@ impl<'a> Exchange<'a> {
         reader: &mut Reader,
         outgoing: &Outgoing<'_>,
         until_100: bool,
-    ) -> Result<(ResponseHead, Parsed), Error> {
+    ) -> Result<(ResponseHead, ParsedHead), Error> {
         let garbled = |fault: Fault| Error::Garbled(self.server.address.clone(), fault);
         loop {
             let parsed = match reader.unread() {

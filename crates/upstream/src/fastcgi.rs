@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use forecourt_runtime::{Body, Fault, Piece, Reader, Writer, within};
-use forecourt_wire::fastcgi::{self, Decoder, Event};
+use forecourt_wire::fastcgi::{self, RecordDecoder, RecordEvent};
 use forecourt_wire::http1::{self, Framing};
 
 use crate::exchange::Upload;
@@ -13,7 +13,7 @@ use crate::{Answer, Error, Outgoing};
 
 struct Output {
     reader: Reader,
-    decoder: Decoder,
+    decoder: RecordDecoder,
     stderr: Stderr,
     patience: Duration,
     _upload: Upload,
@@ -31,7 +31,7 @@ pub(crate) async fn run(
     fastcgi::write_request(writer.buffer(), &outgoing.variables);
     let output = Output {
         reader,
-        decoder: Decoder::default(),
+        decoder: RecordDecoder::default(),
         stderr: Stderr::new(outgoing.log, format!("{origin} for {:.300}", outgoing.request.path())),
         patience: timeout,
         _upload: Upload::start(
@@ -68,10 +68,10 @@ impl Output {
         loop {
             let (event, used) = self.decoder.decode(self.reader.unread()).map_err(std::io::Error::other)?;
             match event {
-                Event::Stdout(range) => return Ok(Some(Piece::Bytes(self.reader.take(range)))),
-                Event::Stderr(range) => self.stderr.write(&self.reader.take(range)),
-                Event::End => return Ok(None),
-                Event::NeedMore => {
+                RecordEvent::Stdout(range) => return Ok(Some(Piece::Bytes(self.reader.take(range)))),
+                RecordEvent::Stderr(range) => self.stderr.write(&self.reader.take(range)),
+                RecordEvent::End => return Ok(None),
+                RecordEvent::NeedMore => {
                     self.reader.consume(used);
                     match within(self.patience, self.reader.fill()).await.ok_or(Fault::TimedOut)? {
                         Ok(0) | Err(Fault::Io(_)) => return Err(http1::Error::Truncated.into()),

@@ -11,7 +11,7 @@ use forecourt_wire::{Clock, Request};
 use parking_lot::Mutex;
 
 use crate::Demand;
-use crate::dispatch::{Ask, Dispatcher, Refusal, Server, Ticket};
+use crate::dispatch::{Dispatcher, OriginServer, Refusal, SlotRequest, Ticket};
 
 /// A free slot wakes its waiter at once. Looking finds what nothing announces: a client that has closed its
 /// connection, and the end of a pause.
@@ -27,7 +27,7 @@ pub(crate) struct Desk {
 /// One of a server's slots, until it is dropped.
 pub(crate) struct Lease {
     desk: Arc<Desk>,
-    pub server: Arc<Server>,
+    pub server: Arc<OriginServer>,
     /// Among the server's current requests.
     listed_as: Option<u8>,
 }
@@ -68,12 +68,12 @@ impl Desk {
 
     /// Without waiting.
     #[inline]
-    pub fn take(self: &Arc<Self>, ask: &Ask) -> Option<Lease> {
+    pub fn take(self: &Arc<Self>, ask: &SlotRequest) -> Option<Lease> {
         let server = self.with(|dispatcher, now| dispatcher.take(ask, now))?;
         Some(Lease { desk: self.clone(), server, listed_as: None })
     }
 
-    pub async fn wait(self: &Arc<Self>, ask: &Ask, demand: Demand<'_>) -> Result<Lease, Refusal> {
+    pub async fn wait(self: &Arc<Self>, ask: &SlotRequest, demand: Demand<'_>) -> Result<Lease, Refusal> {
         let (mut place, mut timer) = (Place { desk: self, ticket: None }, Timer::default());
         let server = poll_fn(|cx| {
             loop {

@@ -19,19 +19,19 @@ use std::task::Context;
 use std::time::Duration;
 
 use forecourt_runtime::{Body, Fault, Log, Reader};
-use forecourt_wire::cgi::Variables;
+use forecourt_wire::cgi::CgiVariables;
 use forecourt_wire::{Request, ResponseHead};
 
 pub use cgi::CgiRunner;
 pub use connections::Connections;
 pub use current::CurrentRequest;
-pub use dispatch::{Class, PoolStatus, Refusal, Refusals, ServerStatus};
+pub use dispatch::{PoolStatus, Priority, Refusal, Refusals, ServerStatus};
 pub use pool::Pool;
 pub use probe::{probe, read_page};
 
 /// How urgent a request is by now, or `None` if nobody wants its answer any more. It is asked only while the request
 /// has to wait, and may arrange a wake-up for when its answer changes.
-pub type Demand<'a> = &'a dyn Fn(&mut Context) -> Option<Class>;
+pub type Demand<'a> = &'a dyn Fn(&mut Context) -> Option<Priority>;
 
 /// A request as it is to be sent. Its headers hold no framing fields.
 pub struct Outgoing<'a> {
@@ -40,7 +40,7 @@ pub struct Outgoing<'a> {
     pub shown: &'a Request,
     pub body: Option<Body>,
     /// For FastCGI and CGI, which send these instead of the request's head, and need the body's length.
-    pub variables: Variables,
+    pub variables: CgiVariables,
     /// Gets what a script writes to its standard error.
     pub log: &'a Log,
     /// Gets each 1xx response but 101.
@@ -61,7 +61,7 @@ impl<'a> Outgoing<'a> {
         log: &'a Log,
         on_interim: &'a dyn Fn(ResponseHead),
     ) -> Self {
-        let (variables, demand) = (Variables::default(), &|_: &mut Context| Some(Class::Anonymous));
+        let (variables, demand) = (CgiVariables::default(), &|_: &mut Context| Some(Priority::Anonymous));
         let shown = request;
         Self {
             request,

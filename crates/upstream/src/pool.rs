@@ -11,7 +11,7 @@ use forecourt_wire::Clock;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 
-use crate::dispatch::{Change, Event, PoolStatus, Refusal, Server};
+use crate::dispatch::{HealthChange, OriginServer, PoolStatus, Refusal, RequestEvent};
 use crate::lease::Desk;
 
 /// A flood is refused thousands of times a second, and must not crowd everything else out of the log.
@@ -86,18 +86,18 @@ impl Pool {
         self.desk.with(|dispatcher, _| dispatcher.depth())
     }
 
-    pub(crate) fn note(&self, server: &Server, event: Event) {
+    pub(crate) fn note(&self, server: &OriginServer, event: RequestEvent) {
         self.report(server, self.desk.with(|dispatcher, now| dispatcher.note(server.id, event, now)));
     }
 
-    pub(crate) fn report(&self, server: &Server, change: Option<Change>) {
+    pub(crate) fn report(&self, server: &OriginServer, change: Option<HealthChange>) {
         let Some(change) = change else { return };
-        let (pool, eject, Server { name, address, .. }) = (&self.plan.name, self.plan.eject, server);
+        let (pool, eject, OriginServer { name, address, .. }) = (&self.plan.name, self.plan.eject, server);
         let server = if name == address { name.clone() } else { format!("{name} ({address})") };
         match change {
-            Change::Up => self.log.info(format_args!("pool {pool}: {server} is up")),
-            Change::Down(why) => self.log.warn(format_args!("pool {pool}: {server} is down: {why}")),
-            Change::Ejected => self.log.warn(format_args!(
+            HealthChange::Up => self.log.info(format_args!("pool {pool}: {server} is up")),
+            HealthChange::Down(why) => self.log.warn(format_args!("pool {pool}: {server} is down: {why}")),
+            HealthChange::Ejected => self.log.warn(format_args!(
                 "pool {pool}: {server} is ejected for {}: it has failed {} requests in a row",
                 eject.pause, eject.after
             )),

@@ -1,22 +1,22 @@
-//! Asking a server whether it is well, on a connection of its own.
+//! Runs one active health check against a server, on a connection of its own.
 
 use std::net::SocketAddr;
 
 use forecourt_config::{Endpoint, Health, Protocol, ServerAddress, Span};
 use forecourt_runtime::{BodyLimits, Fault, Reader, Writer};
-use forecourt_wire::cgi::{self, Variables};
-use forecourt_wire::fastcgi::{self, Decoder, Event};
+use forecourt_wire::cgi::{self, CgiVariables};
+use forecourt_wire::fastcgi::{self, RecordDecoder, RecordEvent};
 use forecourt_wire::http1::{self, Framing};
 use forecourt_wire::{Method, Request, Status, name, url};
 use tokio_rustls::TlsConnector;
 
 use crate::connections;
 
-/// An application logs an error if we hang up on its answer, so this much of it is read.
+/// How much of the response is read. An application logs an error if we hang up before it has finished.
 const MAX_BODY: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub(crate) enum ProbeFailure {
     #[error("cannot connect: {0}")]
     Unreachable(Fault),
     #[error("no connection within {0}")]
@@ -29,7 +29,7 @@ pub(crate) enum Failure {
     Status(String, Status, String),
 }
 
-/// One probe, in HTTP or FastCGI. The error says what was wrong.
+/// Runs one health check, in HTTP or FastCGI. The error says what was wrong.
 pub async fn probe(
     address: &ServerAddress,
     health: &Health,
@@ -38,7 +38,7 @@ pub async fn probe(
     run(address, &[], health, tls).await.map(drop).map_err(|failure| failure.to_string())
 }
 
-/// The body of an HTTP server's answer to a probe that it passes.
+/// Runs one health check over HTTP, and returns the response's body if it passes.
 pub async fn read_page(address: &ServerAddress, health: &Health) -> Option<Vec<u8>> {
     run(address, &[], health, None).await.ok()
 }
@@ -48,12 +48,13 @@ pub(crate) async fn run(
     routes: &[SocketAddr],
     health: &Health,
     tls: Option<&TlsConnector>,
-) -> Result<Vec<u8>, Failure> {
-    let patience = health.timeout.0;
-    let connected = tokio::time::timeout(patience, connections::open(address, routes, tls)).await;
-    let reader =
-        connected.map_err(|_| Failure::NoConnection(health.timeout))?.map_err(Failure::Unreachable)?;
-    let (request, mut writer) = (request(address, health), Writer::new(reader.socket().clone(), patience));
+) -> Result<Vec<u8>, ProbeFailure> {
+    let timeout = health.timeout.0;
+    let connected = tokio::time::timeout(timeout, connections::open(address, routes, tls)).await;
+    let reader = connected
+        .map_err(|_| ProbeFailure::NoConnection(health.timeout))?
+        .map_err(ProbeFailure::Unreachable)?;
+    let (request, mut writer) = (request(address, health), Writer::new(reader.socket().clone(), timeout));
     let exchange = async {
         if address.protocol == Protocol::FastCgi {
             fastcgi::write_request(writer.buffer(), &variables(&request));
@@ -63,19 +64,20 @@ pub(crate) async fn run(
         } else {
             http1::write_request(writer.buffer(), &request, Framing::Absent);
             writer.flush().await?;
-            read_http(reader, BodyLimits { size: MAX_BODY as u64, patience }).await
+            read_http(reader, BodyLimits { size: MAX_BODY as u64, patience: timeout }).await
         }
     };
-    let (status, body) =
-        tokio::time::timeout(patience, exchange).await.map_err(|_| Failure::NoAnswer(health.timeout))??;
+    let (status, body) = tokio::time::timeout(timeout, exchange)
+        .await
+        .map_err(|_| ProbeFailure::NoAnswer(health.timeout))??;
     if status.0 < health.fails_from {
         return Ok(body);
     }
-    // A short line says why, where a page of HTML would not.
+    // Quote the body if it is one short line of text, which probably gives the reason.
     let line = str::from_utf8(body.trim_ascii()).ok().filter(|text| {
         (1..=200).contains(&text.len()) && !text.contains(|letter: char| letter == '<' || letter.is_control())
     });
-    Err(Failure::Status(
+    Err(ProbeFailure::Status(
         health.path.clone(),
         status,
         line.map(|line| format!(": {line}")).unwrap_or_default(),
@@ -96,9 +98,9 @@ fn request(address: &ServerAddress, health: &Health) -> Request {
     request
 }
 
-/// The path serves as PHP-FPM's `ping.path`, or as the whole path of a script.
-fn variables(request: &Request) -> Variables {
-    let ((path, query), mut variables) = (url::split_target(&request.target), Variables::default());
+/// The variables for a FastCGI check. The path can be PHP-FPM's `ping.path`, or the full path of a script.
+fn variables(request: &Request) -> CgiVariables {
+    let ((path, query), mut variables) = (url::split_target(&request.target), CgiVariables::default());
     for (name, value) in [
         ("GATEWAY_INTERFACE", "CGI/1.1"),
         ("SERVER_PROTOCOL", "HTTP/1.1"),
@@ -139,14 +141,14 @@ async fn read_http(mut reader: Reader, limits: BodyLimits) -> Result<(Status, Ve
 }
 
 async fn read_fastcgi(mut reader: Reader) -> Result<Status, Fault> {
-    let (mut decoder, mut output) = (Decoder::default(), Vec::new());
+    let (mut decoder, mut output) = (RecordDecoder::default(), Vec::new());
     while output.len() < MAX_BODY {
         let (event, used) = decoder.decode(reader.unread()).map_err(std::io::Error::other)?;
         match event {
-            Event::Stdout(range) => output.extend_from_slice(&reader.take(range)),
-            Event::Stderr(range) => reader.consume(range.end),
-            Event::End => break,
-            Event::NeedMore => {
+            RecordEvent::Stdout(range) => output.extend_from_slice(&reader.take(range)),
+            RecordEvent::Stderr(range) => reader.consume(range.end),
+            RecordEvent::End => break,
+            RecordEvent::NeedMore => {
                 reader.consume(used);
                 read_more(&mut reader).await?;
             }

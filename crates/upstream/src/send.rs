@@ -10,7 +10,7 @@ use forecourt_wire::{Method, http1};
 use futures_util::TryStreamExt;
 
 use crate::connections::{self, Connections};
-use crate::dispatch::{Ask, Event, Refusal, Server};
+use crate::dispatch::{OriginServer, Refusal, RequestEvent, SlotRequest};
 use crate::exchange::Exchange;
 use crate::lease::{Lease, Meter, StreamMark};
 use crate::{Answer, Error, Outgoing, Pool, Times, fastcgi};
@@ -39,7 +39,7 @@ impl Pool {
     ) -> Result<Answer, Error> {
         let since = self.desk.clock.ticks();
         let (affinity, has_fallback) = (outgoing.affinity, outgoing.has_fallback);
-        let mut ask = Ask { affinity, has_fallback, tried: Vec::new(), since, waits_from: since };
+        let mut ask = SlotRequest { affinity, has_fallback, tried: Vec::new(), since, waits_from: since };
         let can_resend =
             outgoing.request.method.is_idempotent() && outgoing.body.as_ref().is_none_or(Body::is_at_hand);
         let mut failures: Option<Box<Failures>> = None;
@@ -102,7 +102,7 @@ impl Pool {
         }
     }
 
-    async fn connect(&self, server: &Server) -> Result<Reader, Error> {
+    async fn connect(&self, server: &OriginServer) -> Result<Reader, Error> {
         let (tls, patience) = (self.tls.as_ref(), self.plan.connect_timeout);
         let connect = || connections::connect(&server.listed, &server.routes, tls, patience);
         let is_out_of_files = |outcome: &Result<_, _>| outcome.as_ref().is_err_and(Fault::is_out_of_files);
@@ -116,7 +116,7 @@ impl Pool {
             return Err(Error::NoDescriptor(server.address.clone()));
         }
         // Before the slot is given up, or the next in the queue would be sent the same way.
-        self.note(server, if connected.is_ok() { Event::Connected } else { Event::Refused });
+        self.note(server, if connected.is_ok() { RequestEvent::Connected } else { RequestEvent::Refused });
         connected.map_err(|fault| Error::Unreachable(server.address.clone(), fault))
     }
 
@@ -132,15 +132,15 @@ impl Pool {
     fn accept(
         &self,
         mut answer: Answer,
-        server: &Server,
+        server: &OriginServer,
         uploaded: Option<u64>,
         times: Times,
     ) -> Result<Answer, Error> {
         // A 500 is about one page. Whoever knows of such a page must not be able to eject servers with it.
         if matches!(answer.head.status.0, 502..=504) {
-            self.note(server, Event::Failed);
+            self.note(server, RequestEvent::Failed);
         } else if server.is_suspect.load(Relaxed) {
-            self.note(server, Event::Answered);
+            self.note(server, RequestEvent::Answered);
         }
         if !answer.body.is_at_hand() && answer.head.is_event_stream() {
             answer.body =
@@ -157,8 +157,8 @@ impl Pool {
     async fn prepare_retry(
         &self,
         error: Error,
-        server: &Server,
-        ask: &mut Ask,
+        server: &OriginServer,
+        ask: &mut SlotRequest,
         retries: u32,
         can_resend: bool,
     ) -> Result<Box<Failures>, Error> {
@@ -167,7 +167,7 @@ impl Pool {
             Error::Upload(_) | Error::NoDescriptor(_) | Error::Garbled(_, Fault::OutOfMemory)
         );
         if !is_ours && !matches!(error, Error::Unreachable(..)) {
-            self.note(server, Event::Failed);
+            self.note(server, RequestEvent::Failed);
         }
         if matches!(error, Error::TimedOut(_)) {
             server.timeouts_in_a_row.fetch_add(1, Relaxed);
@@ -210,7 +210,7 @@ impl Pool {
     }
 
     /// Whether this is an HTTP worker of ours that the keeper has taken off its list, or is just about to.
-    async fn has_died(&self, server: &Server) -> bool {
+    async fn has_died(&self, server: &OriginServer) -> bool {
         if !self.plan.has_workers() || server.listed.protocol == Protocol::FastCgi {
             return false;
         }
@@ -236,7 +236,7 @@ impl Pool {
     }
 }
 
-async fn with_body(answer: Answer, server: &Server) -> Result<Answer, Error> {
+async fn with_body(answer: Answer, server: &OriginServer) -> Result<Answer, Error> {
     let body =
         answer.body.gather(AWAIT_BODY).await.map_err(|fault| Error::while_reading(&server.address, fault))?;
     Ok(Answer { body, ..answer })

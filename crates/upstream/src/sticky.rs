@@ -1,4 +1,4 @@
-//! What keeps a visitor with one server: a cookie's value, or the client's address.
+//! Sticky sessions, which keep a visitor on one server by a cookie's value or by the client's address.
 
 use std::net::IpAddr;
 
@@ -9,25 +9,27 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Answer, Pool};
 
-/// A draw finds a given server about once in as many times as there are servers.
+/// How many random cookie values are tried. On average it takes as many tries as there are servers.
 const MAX_DRAWS: usize = 256;
 
 impl Pool {
-    /// For [`crate::Outgoing::affinity`].
+    /// The hash of the request's sticky session, if it has one.
     #[inline]
     pub fn affinity(&self, headers: &Headers, client: Option<IpAddr>) -> Option<u64> {
         let by_cookie = self.plan.sticky.as_ref().and_then(|sticky| value(sticky, headers)).map(xxh3_64);
         by_cookie.or_else(|| client.filter(|_| self.plan.balance == Balance::ClientIp).map(hash_address))
     }
 
-    /// A `Set-Cookie` that keeps a new visitor with the server that has answered, if the cookie is ours to set.
+    /// A `Set-Cookie` value that keeps a new visitor on the server that has answered, if we are the one to
+    /// set that cookie.
     ///
-    /// Its value is a random number that happens to hash there. So it names no server, and needs no table.
+    /// The cookie is a random number that happens to hash to that server. So it reveals no server's name, and
+    /// needs no table.
     pub fn new_cookie(&self, request: &Headers, answer: &Answer, is_secure: bool) -> Option<String> {
         let sticky =
             self.plan.sticky.as_ref().filter(|sticky| sticky.set && value(sticky, request).is_none())?;
         let leads_there = |token: &String| {
-            self.desk.with(|dispatcher, now| dispatcher.home(xxh3_64(token.as_bytes()), now))
+            self.desk.with(|dispatcher, now| dispatcher.sticky_server(xxh3_64(token.as_bytes()), now))
                 == Some(answer.server)
         };
         let draws = std::iter::repeat_with(|| format!("{:016x}", fastrand::u64(..)));
@@ -42,7 +44,8 @@ fn value<'a>(sticky: &Sticky, headers: &'a Headers) -> Option<&'a [u8]> {
     named.filter_map(|cookie| cookie.pair.get(cookie.name.len() + 1..)).find(|value| !value.is_empty())
 }
 
-/// An IPv6 client changes the second half of its address every day or so.
+/// Hashes a client's address. Only the first half of an IPv6 address is used, because clients change the
+/// second half every day or so.
 fn hash_address(client: IpAddr) -> u64 {
     match client {
         IpAddr::V4(address) => xxh3_64(&address.octets()),

@@ -1,4 +1,4 @@
-//! What a pool does between requests: probing its servers, and following their host names.
+//! A pool's background work: periodic health checks, and DNS lookups of its servers' host names.
 
 use std::collections::BTreeSet;
 use std::future::pending;
@@ -14,20 +14,21 @@ use futures_util::future::{join, join_all};
 use futures_util::stream::FuturesUnordered;
 
 use crate::Pool;
-use crate::dispatch::Server;
-use crate::probe::{self, Failure};
+use crate::dispatch::OriginServer;
+use crate::probe::{self, ProbeFailure};
 
-/// The system's resolver does not tell how long its answer is good for.
+/// How often a host name is looked up. The system's resolver does not report TTLs.
 const RESOLVE_EVERY: Duration = Duration::from_secs(5);
 
 impl Pool {
-    /// Runs on the calling loop until it is dropped.
-    pub async fn keep_watch(&self) {
+    /// Runs the checks and the lookups on the calling event loop, until the future is dropped.
+    pub async fn monitor(&self) {
         let names = self.desk.with(|dispatcher, _| dispatcher.host_names());
         join(self.keep_probing(), join_all(names.iter().map(|name| self.keep_resolving(name)))).await;
     }
 
-    /// A server whose probe hangs gets no second one meanwhile, and delays nobody else's.
+    /// Checks each server at the configured interval. A check that hangs is not repeated meanwhile, and
+    /// delays no other.
     async fn keep_probing(&self) {
         let Some(health) = &self.plan.health else { return pending().await };
         let (mut running, mut probed) = (FuturesUnordered::new(), BTreeSet::new());
@@ -45,20 +46,21 @@ impl Pool {
         }
     }
 
-    /// Gives the server's id.
-    async fn probe(&self, server: Arc<Server>, health: &Health) -> u64 {
+    /// Checks one server and records the result. Returns the server's ID.
+    async fn probe(&self, server: Arc<OriginServer>, health: &Health) -> u64 {
         let outcome = probe::run(&server.listed, &server.routes, health, self.tls.as_ref()).await;
-        // That says nothing against the server.
-        if matches!(&outcome, Err(Failure::Unreachable(fault)) if fault.is_out_of_files()) {
+        // Running out of file descriptors here says nothing about the server.
+        if matches!(&outcome, Err(ProbeFailure::Unreachable(fault)) if fault.is_out_of_files()) {
             return server.id;
         }
         let change = self.desk.with(|dispatcher, now| {
-            // Behind a slow page, a worker with one thread has no time for a probe. It is busy, not ill.
+            // A worker with one thread cannot answer a check while it renders a slow page. It is busy, not
+            // unhealthy.
             let is_busy = dispatcher.is_full(server.id) && !server.is_suspect.load(Relaxed);
-            if is_busy && matches!(outcome, Err(Failure::NoAnswer(_))) {
+            if is_busy && matches!(outcome, Err(ProbeFailure::NoAnswer(_))) {
                 return None;
             }
-            let is_answer = matches!(outcome, Ok(_) | Err(Failure::Status(..)));
+            let is_answer = matches!(outcome, Ok(_) | Err(ProbeFailure::Status(..)));
             server
                 .unanswered_probes
                 .store(if is_answer { 0 } else { server.unanswered_probes.load(Relaxed) + 1 }, Relaxed);
@@ -69,7 +71,7 @@ impl Pool {
         server.id
     }
 
-    /// When a lookup fails, the last addresses are the best guess.
+    /// Looks a host name up periodically. When a lookup fails, the last addresses stay in use.
     async fn keep_resolving(&self, name: &str) {
         let (pool, mut is_first, mut has_failed) = (&self.plan.name, true, false);
         loop {

@@ -5,16 +5,19 @@ use crate::{Headers, Name, ResponseHead, Status, name, syntax};
 
 const STATUS: Name = Name::new("Status");
 
+/// The names and values that describe a request to a script, such as `REQUEST_METHOD`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Variables(pub Vec<(Vec<u8>, Vec<u8>)>);
+pub struct CgiVariables(pub Vec<(Vec<u8>, Vec<u8>)>);
 
-impl Variables {
+impl CgiVariables {
+    /// Adds one variable.
     pub fn add(&mut self, name: &str, value: impl AsRef<[u8]>) {
         self.0.push((name.into(), value.as_ref().into()));
     }
 
-    /// One `HTTP_*` for each name. A name with anything but letters, digits and hyphens is left out: `X_Real_IP`
-    /// would pass for `X-Real-IP`. So is `Proxy`, which many programs would take for the proxy that they are to use.
+    /// Adds one `HTTP_*` variable for each header name. A name with anything but letters, digits and hyphens
+    /// is left out, because `X_Real_IP` would pass for `X-Real-IP`. `Proxy` is left out too, because many
+    /// programs would use `HTTP_PROXY` as their own proxy.
     pub fn add_headers(&mut self, headers: &Headers) {
         let start = self.0.len();
         let is_plain =
@@ -36,17 +39,17 @@ impl Variables {
     }
 }
 
-/// A script's head, without framing or hop-by-hop fields.
+/// The head of a script's output, without framing or hop-by-hop fields.
 #[derive(Debug)]
 pub struct ScriptHead {
     pub head: ResponseHead,
-    /// The bytes that it took.
+    /// How many bytes of the output the head took.
     pub size: usize,
-    /// What the script says about its body, which nothing makes true.
+    /// The script's `Content-Length`. Nothing guarantees that the body really has this length.
     pub length: Option<u64>,
 }
 
-/// `None` means that the head is not complete yet.
+/// Parses the head of a script's output. Returns `None` if the head is not complete yet.
 pub fn parse_head(output: &[u8]) -> Result<Option<ScriptHead>, Error> {
     let output = &output[..output.len().min(MAX_RESPONSE_HEAD)];
     let incomplete = || if output.len() < MAX_RESPONSE_HEAD { Ok(None) } else { Err(Error::HeadTooLarge) };
@@ -106,7 +109,7 @@ mod tests {
 
     #[test]
     fn no_header_can_pass_for_another_variable() {
-        let mut variables = Variables::default();
+        let mut variables = CgiVariables::default();
         let fields = [("X_Real_IP", "1"), ("Proxy", "2"), ("Cookie", "a=1"), ("X.Y", "3"), ("cookie", "b=2")];
         variables.add_headers(&fields.into_iter().collect());
         assert_eq!(variables.0, [(b"HTTP_COOKIE".to_vec(), b"a=1; b=2".to_vec())]);

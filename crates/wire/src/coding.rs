@@ -2,7 +2,7 @@
 
 use crate::{Headers, name, syntax};
 
-/// In our order of preference, for when the client has none.
+/// A compression that we can produce. The order is our preference, for a client that has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Coding {
     Brotli,
@@ -13,6 +13,7 @@ pub enum Coding {
 impl Coding {
     pub const ALL: [Self; 3] = [Self::Brotli, Self::Zstd, Self::Gzip];
 
+    /// The coding's name in `Content-Encoding`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Brotli => "br",
@@ -22,11 +23,12 @@ impl Coding {
     }
 }
 
-/// How much a client wants each coding, in thousandths.
+/// A parsed `Accept-Encoding`: the client's weight for each [`Coding`], in thousandths.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Accepted([u16; 3]);
+pub struct AcceptEncoding([u16; 3]);
 
-impl Accepted {
+impl AcceptEncoding {
+    /// Reads a request's `Accept-Encoding`. Without that field, no coding is accepted.
     #[inline]
     pub fn of(request: &Headers) -> Self {
         if request.has(name::ACCEPT_ENCODING) { Self::parse(request) } else { Self::default() }
@@ -35,7 +37,7 @@ impl Accepted {
     fn parse(request: &Headers) -> Self {
         let (mut named, mut others, mut identity) = ([None; 3], 0, 0);
         for member in request.list(name::ACCEPT_ENCODING) {
-            let (token, weight) = syntax::weighed(member);
+            let (token, weight) = syntax::split_weight(member);
             let is = |text: &str| token.eq_ignore_ascii_case(text.as_bytes());
             match Coding::ALL.into_iter().find(|coding| is(coding.as_str())) {
                 Some(coding) => named[coding as usize] = Some(weight),
@@ -48,11 +50,12 @@ impl Accepted {
         Self(named.map(|weight| Some(weight.unwrap_or(others)).filter(|w| *w >= identity).unwrap_or(0)))
     }
 
+    /// Whether the client accepts this coding, and likes it at least as much as no compression.
     pub fn allows(self, coding: Coding) -> bool {
         self.0[coding as usize] > 0
     }
 
-    /// Without the codings that we cannot offer.
+    /// Removes the codings that we cannot offer.
     #[inline]
     pub fn only(self, can_offer: impl Fn(Coding) -> bool) -> Self {
         Self(
@@ -62,7 +65,7 @@ impl Accepted {
         )
     }
 
-    /// The client's favourite. Among equals, the one that comes first in `ours`.
+    /// The coding that the client prefers. Among equals, this is the one that comes first in `ours`.
     #[inline]
     pub fn best(self, ours: [Coding; 3]) -> Option<Coding> {
         ours.into_iter()
@@ -88,7 +91,7 @@ mod tests {
             ("deflate", None),
             ("", None),
         ] {
-            let accepted = Accepted::of(&Headers::from_iter([("Accept-Encoding", field)]));
+            let accepted = AcceptEncoding::of(&Headers::from_iter([("Accept-Encoding", field)]));
             assert_eq!(accepted.best(Coding::ALL), expected, "{field}");
         }
     }

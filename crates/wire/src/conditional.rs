@@ -1,8 +1,9 @@
-//! The preconditions that a cache evaluates (RFC 9110 §13, RFC 9111 §4.3.2).
+//! Evaluates conditional requests against a response (RFC 9110 §13, RFC 9111 §4.3.2).
 
 use crate::{Headers, Name, Timestamp, name};
 
-/// Whether the client already holds the response. `response` gives the value of one of that response's fields.
+/// Whether `If-None-Match` or `If-Modified-Since` shows that the client already has the response. `response`
+/// returns the value of one of that response's fields.
 pub fn is_not_modified<'a>(request: &Headers, response: impl Fn(Name) -> Option<&'a [u8]>) -> bool {
     if request.has(name::IF_NONE_MATCH) {
         let ours = response(name::ETAG).map(opaque);
@@ -13,7 +14,7 @@ pub fn is_not_modified<'a>(request: &Headers, response: impl Fn(Name) -> Option<
     request.get_date(name::IF_MODIFIED_SINCE).is_some_and(|since| modified().is_some_and(|at| at <= since))
 }
 
-/// False if the client wants this response only as it once was. A cache leaves this to the origin.
+/// Whether `If-Match` or `If-Unmodified-Since` allows this response. A cache leaves this test to the origin.
 pub fn preconditions_hold(request: &Headers, response: &Headers) -> bool {
     if request.has(name::IF_MATCH) {
         let ours = response.get(name::ETAG).filter(|tag| !tag.starts_with(b"W/"));
@@ -25,7 +26,7 @@ pub fn preconditions_hold(request: &Headers, response: &Headers) -> bool {
         .is_none_or(|(since, at)| at <= since)
 }
 
-/// Whether a range of this response continues the copy that the client has. Only a strong validator proves it.
+/// Whether `If-Range` allows a range of this response, which only a strong validator can.
 pub fn if_range_holds(request: &Headers, response: &Headers) -> bool {
     let Some(validator) = request.get(name::IF_RANGE) else { return true };
     match Timestamp::from_http_date(validator) {

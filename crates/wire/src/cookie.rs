@@ -1,7 +1,8 @@
-//! The `Cookie` and `Set-Cookie` fields.
+//! Reads the `Cookie` and `Set-Cookie` fields, without copying them.
 
 use crate::{Headers, Timestamp, name, syntax};
 
+/// One cookie of a request.
 #[derive(Clone, Copy, Debug)]
 pub struct Cookie<'a> {
     pub name: &'a [u8],
@@ -9,6 +10,7 @@ pub struct Cookie<'a> {
     pub pair: &'a [u8],
 }
 
+/// The cookies in all of a request's `Cookie` lines.
 pub fn cookies(headers: &Headers) -> impl Iterator<Item = Cookie<'_>> {
     headers
         .all(name::COOKIE)
@@ -20,24 +22,25 @@ pub fn cookies(headers: &Headers) -> impl Iterator<Item = Cookie<'_>> {
 
 /// One `Set-Cookie` line (RFC 6265 §5.2).
 pub struct SetCookie<'a> {
-    /// Empty for a line without `=`, which is all value.
+    /// The cookie's name. It is empty if the line has no `=`, because then the whole pair is a value.
     pub name: &'a [u8],
     attributes: &'a [u8],
 }
 
 impl<'a> SetCookie<'a> {
+    /// Splits the value of a `Set-Cookie` field. Any input is accepted.
     pub fn parse(line: &'a [u8]) -> Self {
         let (pair, attributes) = syntax::split_once(line, b';');
         let (name, value) = syntax::split_once(pair, b'=');
         Self { name: if value.is_some() { name } else { b"" }, attributes: attributes.unwrap_or_default() }
     }
 
-    /// Without a leading dot.
+    /// The `Domain` attribute, without a leading dot.
     pub fn domain(&self) -> Option<&'a [u8]> {
         self.attribute("Domain").map(|domain| domain.strip_prefix(b".").unwrap_or(domain))
     }
 
-    /// Whether it tells the browser to forget the cookie. A date that cannot be read does not.
+    /// Whether this line tells the browser to delete the cookie. An unreadable `Expires` does not.
     pub fn is_deletion(&self, now: Timestamp) -> bool {
         if let Some(seconds) = self.attribute("Max-Age") {
             return seconds == b"0" || seconds.starts_with(b"-");

@@ -1,8 +1,8 @@
-//! FastCGI records, for the web server's side and one request on each connection.
+//! Writes and reads FastCGI records on the web server's side, with one request on each connection.
 
 use std::ops::Range;
 
-use crate::cgi::Variables;
+use crate::cgi::CgiVariables;
 
 const VERSION: u8 = 1;
 const REQUEST_ID: [u8; 2] = [0, 1];
@@ -18,6 +18,7 @@ const STDERR: u8 = 7;
 /// The most that fits a record and needs no padding.
 const MAX_CONTENT: usize = 0xfff8;
 
+/// Why a FastCGI response could not be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("it is not FastCGI")]
@@ -26,8 +27,8 @@ pub enum Error {
     Refused(u8),
 }
 
-/// Everything up to the request's body. The server is to close the connection when it is done.
-pub fn write_request(out: &mut Vec<u8>, variables: &Variables) {
+/// Writes everything up to the request's body, and asks the server to close the connection when it is done.
+pub fn write_request(out: &mut Vec<u8>, variables: &CgiVariables) {
     write_records(out, BEGIN_REQUEST, &[0, RESPONDER, 0, 0, 0, 0, 0, 0]);
     let mut pairs = Vec::new();
     for (name, value) in &variables.0 {
@@ -47,15 +48,17 @@ pub fn write_request(out: &mut Vec<u8>, variables: &Variables) {
     write_header(out, PARAMS, 0);
 }
 
+/// Writes a piece of the request's body.
 pub fn write_body(out: &mut Vec<u8>, content: &[u8]) {
     write_records(out, STDIN, content);
 }
 
+/// Writes the empty record that ends the request's body.
 pub fn write_body_end(out: &mut Vec<u8>) {
     write_header(out, STDIN, 0);
 }
 
-/// Nothing for no content, since an empty record ends its stream.
+/// Splits content into records. Empty content writes nothing, because an empty record would end its stream.
 fn write_records(out: &mut Vec<u8>, kind: u8, content: &[u8]) {
     for part in content.chunks(MAX_CONTENT) {
         write_header(out, kind, part.len() as u16);
@@ -69,33 +72,34 @@ fn write_header(out: &mut Vec<u8>, kind: u8, length: u16) {
 
 /// Reads a response from input in pieces of any size.
 #[derive(Debug, Default)]
-pub struct Decoder {
-    /// Of the record that is being read.
+pub struct RecordDecoder {
+    /// The type of the record that is being read.
     kind: u8,
     content_left: usize,
     padding_left: usize,
 }
 
+/// What [`RecordDecoder::decode`] has found.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Event {
-    /// Where some output lies in the input.
+pub enum RecordEvent {
+    /// This range of the input is part of the response.
     Stdout(Range<usize>),
     Stderr(Range<usize>),
-    /// The only proof that the output is whole.
+    /// The request has ended. Only this proves that the output is complete.
     End,
-    /// All that is left of the input is the start of a header.
+    /// The rest of the input is at most the start of a record's header.
     NeedMore,
 }
 
-impl Decoder {
-    /// The next event, and how much of the input is used up with it.
-    pub fn decode(&mut self, input: &[u8]) -> Result<(Event, usize), Error> {
+impl RecordDecoder {
+    /// Returns the next event, and how many bytes of the input it used.
+    pub fn decode(&mut self, input: &[u8]) -> Result<(RecordEvent, usize), Error> {
         let mut at = 0;
         loop {
             let content = at..at + self.content_left.min(input.len() - at);
             if !content.is_empty() {
                 self.content_left -= content.len();
-                let event = if self.kind == STDOUT { Event::Stdout } else { Event::Stderr };
+                let event = if self.kind == STDOUT { RecordEvent::Stdout } else { RecordEvent::Stderr };
                 return Ok((event(content.clone()), content.end));
             }
             let padding = self.padding_left.min(input.len() - at);
@@ -103,18 +107,20 @@ impl Decoder {
             let Some((&[version, kind, id @ .., high, low, padding, _], rest)) =
                 input[at..].split_first_chunk::<8>()
             else {
-                return Ok((Event::NeedMore, at));
+                return Ok((RecordEvent::NeedMore, at));
             };
             let length = usize::from(u16::from_be_bytes([high, low]));
             match (version, id, kind, rest) {
                 (VERSION, REQUEST_ID, STDOUT | STDERR, _) => {}
                 (VERSION, REQUEST_ID, END_REQUEST, [_, _, _, _, 0, _, _, _, ..]) if length == 8 => {
-                    return Ok((Event::End, at + 16));
+                    return Ok((RecordEvent::End, at + 16));
                 }
                 (VERSION, REQUEST_ID, END_REQUEST, [_, _, _, _, status, _, _, _, ..]) if length == 8 => {
                     return Err(Error::Refused(*status));
                 }
-                (VERSION, REQUEST_ID, END_REQUEST, _) if length == 8 => return Ok((Event::NeedMore, at)),
+                (VERSION, REQUEST_ID, END_REQUEST, _) if length == 8 => {
+                    return Ok((RecordEvent::NeedMore, at));
+                }
                 _ => return Err(Error::Malformed),
             }
             *self = Self { kind, content_left: length, padding_left: padding.into() };

@@ -1,16 +1,17 @@
-//! The header section of a message.
+//! The header section of a message, stored so that lookups and forwarding are cheap.
 
 use std::fmt;
 
 use crate::name::{self, Name};
 use crate::{Timestamp, syntax};
 
-/// Fields in order and as spelled. They are kept in HTTP/1 form, so writing them out is one copy.
+/// Header fields, in their order and with their original spelling. They are kept as HTTP/1 text, so writing
+/// them out is one copy.
 #[derive(Default)]
 pub struct Headers {
     text: Vec<u8>,
     fields: Vec<Field>,
-    /// One bit for each name number that occurs.
+    /// One bit for the ID of each [`Name`] that occurs.
     present: u64,
 }
 
@@ -51,14 +52,14 @@ const HOP_BY_HOP: [Name; 10] = [
 ];
 
 impl Headers {
-    /// Reads back what [`Headers::as_bytes`] gave.
+    /// Parses text that [`Headers::as_bytes`] produced.
     pub fn from_lines(lines: &[u8]) -> Self {
         let mut headers = Self::default();
         headers.append_lines(lines);
         headers
     }
 
-    /// Adds the fields in what [`Headers::as_bytes`] gave.
+    /// Adds the fields in text that [`Headers::as_bytes`] produced.
     pub fn append_lines(&mut self, lines: &[u8]) {
         if self.fields.capacity() == 0 {
             self.reserve(16, lines.len());
@@ -68,7 +69,7 @@ impl Headers {
         }
     }
 
-    /// The names and values in what [`Headers::as_bytes`] gave, without building an index.
+    /// The names and values in text that [`Headers::as_bytes`] produced, without building an index.
     pub fn split_lines(mut lines: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
         std::iter::from_fn(move || {
             let (line, rest) = lines.split_at(memchr::memchr(b'\n', lines)? + 1);
@@ -88,34 +89,40 @@ impl Headers {
         self.text.capacity() + self.fields.capacity() * size_of::<Field>()
     }
 
+    /// The name and value of each field, in order.
     pub fn iter(&self) -> impl Iterator<Item = (Name<'_>, &[u8])> {
         self.fields.iter().map(|field| (field.name(&self.text), field.value(&self.text)))
     }
 
+    /// Whether there is a field with this name.
     #[inline]
     pub fn has(&self, name: Name) -> bool {
         self.may_have(name) && (name.is_common() || self.get(name).is_some())
     }
 
+    /// Whether there is a field with any of these names.
     #[inline]
     pub fn has_any(&self, names: &[Name]) -> bool {
-        self.present & numbers(names) != 0 && names.iter().any(|name| self.has(*name))
+        self.present & id_bits(names) != 0 && names.iter().any(|name| self.has(*name))
     }
 
-    /// The first field of that name.
+    /// The value of the first field with this name.
     #[inline]
     pub fn get(&self, name: Name) -> Option<&[u8]> {
         self.all(name).next()
     }
 
+    /// The first value, if it is UTF-8.
     pub fn get_str(&self, name: Name) -> Option<&str> {
         str::from_utf8(self.get(name)?).ok()
     }
 
+    /// The first value, if it is an HTTP date.
     pub fn get_date(&self, name: Name) -> Option<Timestamp> {
         Timestamp::from_http_date(self.get(name)?)
     }
 
+    /// The values of all fields with this name.
     #[inline]
     pub fn all<'s>(&'s self, name: Name) -> impl Iterator<Item = &'s [u8]> {
         let fields = if self.may_have(name) { &self.fields[..] } else { &[] };
@@ -130,6 +137,7 @@ impl Headers {
         self.all(name).flat_map(syntax::list)
     }
 
+    /// Whether a comma-separated list field has this member, in any case.
     #[inline]
     pub fn lists(&self, name: Name, token: &str) -> bool {
         self.may_have(name) && self.list(name).any(|member| member.eq_ignore_ascii_case(token.as_bytes()))
@@ -140,7 +148,7 @@ impl Headers {
         self.has(name).then(|| self.all(name).collect::<Vec<_>>().join(&b", "[..]))
     }
 
-    /// `Content-Type` without its parameters, as spelled.
+    /// `Content-Type` without its parameters, in its original case.
     pub fn media_type(&self) -> &[u8] {
         syntax::split_once(self.get(name::CONTENT_TYPE).unwrap_or_default(), b';').0
     }
@@ -155,20 +163,23 @@ impl Headers {
         }
     }
 
+    /// Replaces all fields of this name with one.
     pub fn set(&mut self, name: Name, value: impl AsRef<[u8]>) {
         self.remove(name);
         self.append(name, value);
     }
 
+    /// Removes all fields of this name.
     pub fn remove(&mut self, name: Name) {
         if self.has(name) {
             self.retain(|other, _| other != name);
         }
     }
 
+    /// Removes all fields with any of these names.
     #[inline]
     pub fn remove_all(&mut self, names: &[Name]) {
-        let wanted = numbers(names);
+        let wanted = id_bits(names);
         if self.present & wanted != 0 {
             self.retain(|name, _| {
                 wanted & (1 << name.id()) == 0 || !(name.is_common() || names.contains(&name))
@@ -176,7 +187,7 @@ impl Headers {
         }
     }
 
-    /// Removes what must not be passed on: the fixed set, and whatever `Connection` names.
+    /// Removes the hop-by-hop fields: the fixed set, and those that `Connection` names.
     #[inline]
     pub fn remove_hop_by_hop(&mut self) {
         let is_option =
@@ -189,6 +200,7 @@ impl Headers {
         self.remove_all(&HOP_BY_HOP);
     }
 
+    /// Keeps only the fields for which `keep` is true.
     pub fn retain(&mut self, mut keep: impl FnMut(Name, &[u8]) -> bool) {
         let (text, mut end, mut present) = (&mut self.text, 0, 0);
         self.fields.retain_mut(|field| {
@@ -208,20 +220,22 @@ impl Headers {
         self.present = present;
     }
 
+    /// Removes all fields, and keeps the buffers.
     pub fn clear(&mut self) {
         self.text.clear();
         self.fields.clear();
         self.present = 0;
     }
 
-    /// With some more, for what a proxy adds.
+    /// Reserves space for this much, and for the fields that a proxy adds.
     #[inline]
     fn reserve(&mut self, fields: usize, bytes: usize) {
         self.fields.reserve(fields + 8);
         self.text.reserve(bytes + 256);
     }
 
-    /// Takes fields that lie in `block`. Nearly every sender writes them as we would, and then this is one copy.
+    /// Replaces the fields with those that `httparse` found in `block`. Nearly every sender formats them as
+    /// we do, and then this is one copy.
     #[inline]
     pub(crate) fn copy_from(&mut self, block: &[u8], fields: &[httparse::Header]) {
         self.clear();
@@ -273,13 +287,13 @@ impl Headers {
     }
 }
 
-/// For a constant list, this is worked out when compiling.
+/// The bits that these names have in `Headers::present`. For a constant list, the compiler works this out.
 #[inline(always)]
-fn numbers(names: &[Name]) -> u64 {
+fn id_bits(names: &[Name]) -> u64 {
     names.iter().fold(0, |bits, name| bits | 1 << name.id())
 }
 
-/// Headers are copied to be sent on, so the copy has room for what a proxy adds.
+/// Headers are cloned in order to be forwarded, so the clone has space for the fields that a proxy adds.
 impl Clone for Headers {
     fn clone(&self) -> Self {
         let mut copy = Self { present: self.present, ..Self::default() };

@@ -1,4 +1,8 @@
-//! HTTP messages, URLs, and the codecs for HTTP/1, CGI and FastCGI. Nothing here touches a socket.
+//! HTTP messages, URLs, and the codecs for HTTP/1, CGI and FastCGI. Nothing here touches a socket: parsers
+//! take bytes, and writers append to a buffer.
+//!
+//! [`Request`] and [`ResponseHead`] are the one form in which every other crate sees a message, whichever
+//! HTTP version carried it.
 
 pub mod cgi;
 pub mod cookie;
@@ -15,7 +19,7 @@ mod headers;
 mod message;
 mod time;
 
-pub use coding::{Accepted, Coding};
+pub use coding::{AcceptEncoding, Coding};
 pub use conditional::{if_range_holds, is_not_modified, preconditions_hold};
 pub use headers::Headers;
 pub use message::{Method, Request, ResponseHead, Status, Version};

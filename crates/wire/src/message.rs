@@ -1,9 +1,10 @@
-//! Request and response heads, the same for every protocol version.
+//! The heads of requests and responses, in one form for every HTTP version.
 
 use std::fmt;
 
 use crate::{Headers, name};
 
+/// A request method. Any token is allowed, and the common ones need no allocation.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Method {
     #[default]
@@ -14,6 +15,7 @@ pub enum Method {
 }
 
 impl Method {
+    /// The method with this name, which is case-sensitive.
     #[inline]
     pub fn new(text: &str) -> Self {
         match text {
@@ -24,6 +26,7 @@ impl Method {
         }
     }
 
+    /// The method's name.
     pub fn as_str(&self) -> &str {
         match self {
             Self::Get => "GET",
@@ -33,17 +36,18 @@ impl Method {
         }
     }
 
-    /// Known to change nothing at the origin (RFC 9110 §9.2.1).
+    /// Whether the method is known to change nothing at the origin (RFC 9110 §9.2.1).
     pub fn is_safe(&self) -> bool {
         matches!(self.as_str(), "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PROPFIND" | "REPORT" | "QUERY")
     }
 
-    /// Known to be harmless when sent twice (RFC 9110 §9.2.2).
+    /// Whether the method is known to be harmless when it is sent twice (RFC 9110 §9.2.2).
     pub fn is_idempotent(&self) -> bool {
         self.is_safe() || matches!(self.as_str(), "PUT" | "DELETE")
     }
 }
 
+/// The HTTP version in which a request arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Version {
     Http10,
@@ -54,6 +58,7 @@ pub enum Version {
 }
 
 impl Version {
+    /// The version as access logs and CGI write it.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Http10 => "HTTP/1.0",
@@ -64,6 +69,7 @@ impl Version {
     }
 }
 
+/// The head of a request. The host is always in `Host`, even if the client sent `:authority`.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub method: Method,
@@ -74,6 +80,7 @@ pub struct Request {
 }
 
 impl Request {
+    /// An HTTP/1.1 request with no header but `Host`.
     pub fn new(method: Method, host: &str, target: &str) -> Self {
         let headers = Headers::from_iter([("Host", host)]);
         Self { method, target: target.to_owned(), version: Version::Http11, headers }
@@ -85,6 +92,7 @@ impl Request {
         self.headers.get(name::HOST).unwrap_or_default()
     }
 
+    /// The path as sent, without the query.
     pub fn path(&self) -> &str {
         crate::url::split_target(&self.target).0
     }
@@ -95,6 +103,7 @@ impl Request {
     }
 }
 
+/// The head of a response.
 #[derive(Clone, Debug)]
 pub struct ResponseHead {
     pub status: Status,
@@ -102,6 +111,7 @@ pub struct ResponseHead {
 }
 
 impl ResponseHead {
+    /// A head with no headers.
     pub fn new(status: Status) -> Self {
         Self { status, headers: Headers::default() }
     }
@@ -125,28 +135,33 @@ impl Status {
     pub const PARTIAL_CONTENT: Self = Self(206);
     pub const NOT_MODIFIED: Self = Self(304);
 
+    /// Whether this is a 1xx status after which the final response is still to come.
     pub fn is_interim(self) -> bool {
         self.0 < 200 && self != Self::SWITCHING_PROTOCOLS
     }
 
+    /// Whether this is a 2xx status.
     pub fn is_success(self) -> bool {
         (200..300).contains(&self.0)
     }
 
+    /// Whether this status sends the client to its `Location`.
     pub fn is_redirect(self) -> bool {
         matches!(self.0, 301..=303 | 307 | 308)
     }
 
-    /// The answers that say the origin is in trouble, rather than something about the page (RFC 5861 §4).
+    /// Whether this status means that the origin has failed, as opposed to saying something about the page
+    /// (RFC 5861 §4).
     pub fn is_outage(self) -> bool {
         matches!(self.0, 500 | 502..=504)
     }
 
+    /// Whether a response with this status can have a body.
     pub fn allows_body(self) -> bool {
         !matches!(self.0, 100..200 | 204 | 304)
     }
 
-    /// The phrase of the IANA registry, or nothing for a code that we do not know.
+    /// The reason phrase in the IANA registry, or an empty string for a code that we do not know.
     pub fn phrase(self) -> &'static str {
         match self.0 {
             100 => "Continue",

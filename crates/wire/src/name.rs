@@ -1,4 +1,5 @@
-//! Field names. The common ones have a number, so that asking a message for one that it lacks is a bit test.
+//! Header field names. Each common name has a numeric ID, so finding out that a message lacks it takes one
+//! bit test.
 
 /// A field name, compared without regard to case.
 #[derive(Clone, Copy, Debug)]
@@ -7,19 +8,21 @@ pub struct Name<'a> {
     id: u8,
 }
 
-/// The number that all uncommon names share.
+/// The ID that all uncommon names share.
 pub(crate) const UNCOMMON: u8 = 63;
 
 impl<'a> Name<'a> {
+    /// The name with this spelling.
     #[inline]
     pub const fn new(text: &'a str) -> Self {
         Self::from_bytes(text.as_bytes())
     }
 
+    /// The name with this spelling, which is not checked for validity.
     #[inline]
     pub const fn from_bytes(text: &'a [u8]) -> Self {
         let id = if text.len() < 2 { UNCOMMON } else { TABLE[slot(text)] };
-        let common = id != UNCOMMON && is_spelled(COMMON[id as usize].as_bytes(), text);
+        let common = id != UNCOMMON && equals_common(COMMON[id as usize].as_bytes(), text);
         Self { text, id: if common { id } else { UNCOMMON } }
     }
 
@@ -31,10 +34,12 @@ impl<'a> Name<'a> {
         self.id
     }
 
+    /// The name as it was spelled.
     pub const fn as_bytes(self) -> &'a [u8] {
         self.text
     }
 
+    /// Whether the name is one of the constants in this module.
     pub fn is_common(self) -> bool {
         self.id != UNCOMMON
     }
@@ -50,7 +55,7 @@ impl PartialEq for Name<'_> {
 /// Compares with a common name, eight bytes at a time. Those names are letters and hyphens, so ignoring one bit
 /// ignores case: only CR differs from a hyphen by that bit, and no name holds one.
 #[inline]
-const fn is_spelled(mut common: &[u8], mut text: &[u8]) -> bool {
+const fn equals_common(mut common: &[u8], mut text: &[u8]) -> bool {
     const fn same(a: &[u8; 8], b: &[u8; 8]) -> bool {
         (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)) & !0x2020_2020_2020_2020 == 0
     }

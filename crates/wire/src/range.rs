@@ -1,4 +1,4 @@
-//! The `Range` field (RFC 9110 §14).
+//! Works out which bytes a `Range` field asks for (RFC 9110 §14).
 
 use std::ops::Range;
 
@@ -7,25 +7,26 @@ use crate::syntax;
 /// A request for more ranges than this gets the whole body.
 pub const MAX_RANGES: usize = 16;
 
+/// What to send for a `Range` request: a 200, a 206 or a 416.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Selection {
+pub enum RangeSelection {
     Whole,
-    /// In the order asked for, not empty, and not overlapping.
+    /// The byte ranges in the order requested. None is empty, and none overlap.
     Parts(Vec<Range<u64>>),
     Unsatisfiable,
 }
 
-/// What a `Range` value selects from a body of this length. A value that makes no sense selects everything.
-pub fn select(value: &[u8], length: u64) -> Selection {
-    let Some(parts) = parse(value, length) else { return Selection::Whole };
+/// What a `Range` value selects from a body of this length. An invalid value selects the whole body.
+pub fn select(value: &[u8], length: u64) -> RangeSelection {
+    let Some(parts) = parse(value, length) else { return RangeSelection::Whole };
     let overlap = |a: &Range<u64>, b: &Range<u64>| a.start < b.end && b.start < a.end;
     if length == 0 || parts.iter().enumerate().any(|(at, a)| parts[..at].iter().any(|b| overlap(a, b))) {
         // Overlapping ranges would let a short request cost many times the body.
-        Selection::Whole
+        RangeSelection::Whole
     } else if parts.is_empty() {
-        Selection::Unsatisfiable
+        RangeSelection::Unsatisfiable
     } else {
-        Selection::Parts(parts)
+        RangeSelection::Parts(parts)
     }
 }
 
@@ -57,7 +58,7 @@ mod tests {
     use super::*;
 
     fn parts(value: &str) -> Vec<(u64, u64)> {
-        let Selection::Parts(parts) = select(value.as_bytes(), 100) else { panic!("{value}") };
+        let RangeSelection::Parts(parts) = select(value.as_bytes(), 100) else { panic!("{value}") };
         parts.into_iter().map(|part| (part.start, part.end)).collect()
     }
 
@@ -74,10 +75,10 @@ mod tests {
     fn nonsense_selects_everything_and_a_range_past_the_end_nothing() {
         let many = format!("bytes={}", (0..17).map(|n| format!("{n}-{n},")).collect::<String>());
         for value in ["lines=1-2", "bytes=", "bytes=5-1", "bytes=a-", "bytes=7", "bytes=0-50,40-", &many] {
-            assert_eq!(select(value.as_bytes(), 100), Selection::Whole, "{value}");
+            assert_eq!(select(value.as_bytes(), 100), RangeSelection::Whole, "{value}");
         }
         for value in ["bytes=100-", "bytes=-0"] {
-            assert_eq!(select(value.as_bytes(), 100), Selection::Unsatisfiable, "{value}");
+            assert_eq!(select(value.as_bytes(), 100), RangeSelection::Unsatisfiable, "{value}");
         }
     }
 }

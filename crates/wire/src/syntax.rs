@@ -29,7 +29,7 @@ fn member_end(text: &[u8]) -> usize {
     text.len()
 }
 
-/// What stands before and after the first separator, trimmed.
+/// The text before and after the first separator, both trimmed.
 pub fn split_once(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
     match text.iter().position(|byte| *byte == separator) {
         Some(at) => (text[..at].trim_ascii(), Some(text[at + 1..].trim_ascii())),
@@ -37,11 +37,12 @@ pub fn split_once(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
     }
 }
 
+/// Removes surrounding double quotes, if there are any. Escapes are left as they are.
 pub fn unquote(text: &[u8]) -> &[u8] {
     text.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(text)
 }
 
-/// Decimal digits and nothing else. A number too large to hold becomes `u64::MAX`.
+/// Parses decimal digits, with nothing else around them. A number too large to hold becomes `u64::MAX`.
 pub fn number(text: &[u8]) -> Option<u64> {
     if text.is_empty() {
         return None;
@@ -51,9 +52,10 @@ pub fn number(text: &[u8]) -> Option<u64> {
     })
 }
 
-/// A member such as `gzip;q=0.5`, and its weight in thousandths (RFC 9110 §12.4.2). One that is no number is zero.
+/// Splits a member such as `gzip;q=0.5` into its value and its weight in thousandths (RFC 9110 §12.4.2). A
+/// weight that is not a number counts as zero.
 #[inline]
-pub fn weighed(member: &[u8]) -> (&[u8], u16) {
+pub fn split_weight(member: &[u8]) -> (&[u8], u16) {
     let (choice, parameter) = split_once(member, b';');
     let weight = |parameter| {
         let value: f32 = str::from_utf8(split_once(parameter, b'=').1?).ok()?.parse().ok()?;
@@ -62,29 +64,34 @@ pub fn weighed(member: &[u8]) -> (&[u8], u16) {
     (choice, parameter.map_or(Some(1000), weight).unwrap_or(0))
 }
 
+/// The bytes in lower-case hexadecimal.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// Whether the text is a token (RFC 9110 §5.6.2), as a field name or a method must be.
 pub fn is_token(text: &[u8]) -> bool {
     !text.is_empty() && text.iter().all(|b| b.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(b))
 }
 
+/// Whether the text starts with this prefix, ignoring ASCII case.
 pub fn starts_with_ignore_case(text: &[u8], prefix: &str) -> bool {
     text.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
 }
 
-/// A visitor's bytes as text that can neither steer a terminal nor change the direction of what follows it.
+/// Turns a client's bytes into text that is safe to print. It can neither control a terminal nor change the
+/// direction of the text after it.
 pub fn printable(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     let text = String::from_utf8_lossy(bytes);
-    if text.contains(steers) { text.replace(steers, "\u{fffd}").into() } else { text }
+    if text.contains(is_unsafe_to_print) { text.replace(is_unsafe_to_print, "\u{fffd}").into() } else { text }
 }
 
-/// Whether [`printable`] leaves it out.
-pub fn steers(letter: char) -> bool {
+/// Whether [`printable`] replaces this character.
+pub fn is_unsafe_to_print(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Appends a number in decimal.
 #[inline]
 pub fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());

@@ -17,7 +17,8 @@ impl Timestamp {
     /// The last second of the year 9999.
     pub const LAST_DATE: Self = Self(253_402_300_799_000);
 
-    /// Zero if `earlier` is in fact later, as after the system's clock was set back.
+    /// The time since `earlier`. It is zero if that is in fact later, as happens after the clock was set
+    /// back.
     #[inline]
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
@@ -29,19 +30,20 @@ impl Timestamp {
         Some(Self::default() + time.duration_since(UNIX_EPOCH).ok()?)
     }
 
-    /// A time past [`Timestamp::LAST_DATE`] is written as that.
+    /// Formats the time as in `Sun, 06 Nov 1994 08:49:37 GMT`. A time past [`Timestamp::LAST_DATE`] gives
+    /// that date.
     pub fn to_http_date(self) -> String {
         httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_millis(self.min(Self::LAST_DATE).0))
     }
 
-    /// As in `1994-11-06T08:49:37Z`.
+    /// Formats the time as in `1994-11-06T08:49:37Z`.
     pub fn to_iso_date(self) -> String {
         let utc = self.to_utc();
         let (hour, minute, second) = utc.as_hms();
         format!("{}T{hour:02}:{minute:02}:{second:02}Z", utc.date())
     }
 
-    /// As in `06/Nov/1994:08:49:37 +0000`, the form of the common log format.
+    /// Formats the time as in `06/Nov/1994:08:49:37 +0000`, for the common log format.
     pub fn to_log_date(self) -> String {
         let utc = self.to_utc();
         let ((year, month, day), (hour, minute, second)) = (utc.to_calendar_date(), utc.as_hms());
@@ -63,41 +65,47 @@ impl Add<Duration> for Timestamp {
     }
 }
 
-/// The system's clock, or one that moves only when told to.
+/// The system's clock, or a fake one for tests that moves only when told to.
 #[derive(Clone, Debug, Default)]
 pub struct Clock {
     fake: Option<Arc<AtomicU64>>,
 }
 
 impl Clock {
+    /// The system's clock.
     pub fn system() -> Self {
         Self::default()
     }
 
+    /// A fake clock. All its clones move together.
     pub fn fake(start: Timestamp) -> Self {
         Self { fake: Some(Arc::new(AtomicU64::new(start.0))) }
     }
 
+    /// Moves a fake clock forward.
+    ///
     /// # Panics
-    /// On the system's clock.
+    ///
+    /// If this is the system's clock.
     pub fn advance(&self, by: Duration) {
         let fake = self.fake.as_ref().expect("only a fake clock can be moved");
         fake.fetch_add(by.as_millis() as u64, Ordering::SeqCst);
     }
 
-    /// The time of day, for ages and dates.
+    /// The wall-clock time, for ages and dates.
     #[inline]
     pub fn now(&self) -> Timestamp {
         Timestamp(self.read(libc::CLOCK_REALTIME_COARSE))
     }
 
-    /// Milliseconds from an arbitrary start, never set back: for timeouts.
+    /// Monotonic milliseconds from an arbitrary start, for timeouts.
     #[inline]
     pub fn ticks(&self) -> u64 {
         self.read(libc::CLOCK_MONOTONIC_COARSE)
     }
 
-    /// Microseconds from an arbitrary start, for measuring. It costs more than the other two, so no hit reads it.
+    /// Precise monotonic microseconds, for measuring. This costs more than the other two readings, so no hit
+    /// uses it.
     #[inline]
     pub fn micros(&self) -> u64 {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);

@@ -1,8 +1,9 @@
-//! URLs, hosts and paths.
+//! Parses, joins, escapes and normalises URLs, hosts and paths. A *target* is a path with its query.
 
 use std::borrow::Cow;
 use std::fmt;
 
+/// The scheme of an HTTP URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
     Http,
@@ -10,12 +11,14 @@ pub enum Scheme {
 }
 
 impl Scheme {
+    /// Reads `http` or `https`, in any case.
     pub fn parse(text: &[u8]) -> Option<Self> {
         [Self::Http, Self::Https]
             .into_iter()
             .find(|scheme| text.eq_ignore_ascii_case(scheme.as_str().as_bytes()))
     }
 
+    /// The scheme in lower case.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Http => "http",
@@ -28,12 +31,13 @@ impl Scheme {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
     pub scheme: Scheme,
-    /// In lower case, with the port if one was written.
+    /// The host in lower case, with the port if one was written.
     pub authority: String,
     /// The path and query. It starts with a slash.
     pub target: String,
 }
 
+/// Why text is not an HTTP URL.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UrlError {
     #[error("a URL starts with http:// or https://")]
@@ -50,13 +54,14 @@ impl Url {
         Ok(Self { scheme, authority: authority.to_ascii_lowercase(), target: escape_target(target) })
     }
 
-    /// Like [`Url::parse`], but without a scheme it takes `http`.
+    /// Like [`Url::parse`], but assumes `http` if the scheme is missing, as it often is on a command line.
     pub fn parse_typed(text: &str) -> Result<Self, UrlError> {
         let has_scheme = text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']));
         if has_scheme { Self::parse(text) } else { Self::parse(&format!("http://{}", text.trim())) }
     }
 
-    /// Where a `Location` value leads from here (RFC 3986 §5.2), if that is an HTTP URL.
+    /// Resolves a reference, such as a `Location`, against this URL (RFC 3986 §5.2). Returns `None` if the
+    /// result is not an HTTP URL.
     pub fn join(&self, reference: &str) -> Option<Self> {
         let path = split_target(&self.target).0;
         let target = match reference.as_bytes() {
@@ -75,6 +80,7 @@ impl Url {
         Some(Self { target: tidy + &target[path.len()..], ..self.clone() })
     }
 
+    /// The host, without the port.
     pub fn host(&self) -> &str {
         &self.authority[..host_of(self.authority.as_bytes()).len()]
     }
@@ -103,7 +109,7 @@ fn escape_target(text: &str) -> String {
     format!("{start}{}", percent_encode(target.as_bytes(), b"!\"$%&'()*+,/:;<=>?@[\\]^`{|}"))
 }
 
-/// The path, and the query without its question mark.
+/// Splits a target into its path, and its query without the question mark.
 #[inline]
 pub fn split_target(target: &str) -> (&str, Option<&str>) {
     target
@@ -146,11 +152,11 @@ fn host_end(authority: &[u8]) -> usize {
     end.unwrap_or(authority.len())
 }
 
-/// The one spelling of a path that rules and purges are matched against: escapes decoded once, repeated slashes
-/// merged, and dot segments resolved.
+/// The canonical form of a path, against which routes and purges are matched. Escapes are decoded once,
+/// repeated slashes are merged, and dot segments are resolved.
 #[inline]
 pub fn normalise_path(path: &[u8]) -> Cow<'_, [u8]> {
-    // Without early exits these loops take many bytes at a time.
+    // Without early exits, the compiler can vectorise this loop.
     let is_odd =
         |(byte, next): (&u8, &u8)| (*next == b'%') | ((*byte == b'/') & ((*next == b'/') | (*next == b'.')));
     let is_plain = path.first() != Some(&b'%')
@@ -158,8 +164,8 @@ pub fn normalise_path(path: &[u8]) -> Cow<'_, [u8]> {
     if is_plain { Cow::Borrowed(path) } else { Cow::Owned(remove_dot_segments(&percent_decode(path))) }
 }
 
-/// What other servers take a path for, decoded. They differ in whether they resolve dot segments at all, whether an
-/// escaped dot or slash counts for that, and whether an empty segment does.
+/// The decoded paths that other servers might take this one to mean. Servers differ in whether they resolve
+/// dot segments at all, whether an escaped dot or slash counts for that, and whether an empty segment does.
 pub fn other_readings(path: &[u8]) -> Vec<Vec<u8>> {
     let decoded = percent_decode(path);
     let mut readings = vec![merge_slashes(&decoded)];
@@ -194,7 +200,7 @@ pub fn has_dot_segment(path: &[u8]) -> bool {
 /// What may stand unescaped in a path, besides letters, digits and `-._~`.
 pub const KEPT_IN_PATH: &[u8] = b"/!$&'()*+,:=@";
 
-/// The names in a query, each with its value as a form would have sent it.
+/// The parameters of a query string, with their values decoded as a form's are.
 pub fn from_query(query: &str) -> impl Iterator<Item = (&str, String)> {
     query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
@@ -202,7 +208,7 @@ pub fn from_query(query: &str) -> impl Iterator<Item = (&str, String)> {
     })
 }
 
-/// A query with those of the parameters that have a value.
+/// Builds a query string from the parameters that have a value.
 pub fn to_query<'a>(parameters: impl Iterator<Item = (&'a str, &'a Option<String>)>) -> String {
     let pair = |(name, value): (_, &Option<String>)| {
         Some(format!("{name}={}", percent_encode(value.as_ref()?.as_bytes(), b"")))
@@ -229,7 +235,7 @@ fn merge_slashes(path: &[u8]) -> Vec<u8> {
     merged
 }
 
-/// A percent sign that starts no escape stands for itself.
+/// Decodes percent escapes once. A percent sign that starts no escape is kept.
 pub fn percent_decode(text: &[u8]) -> Cow<'_, [u8]> {
     if !text.contains(&b'%') {
         return Cow::Borrowed(text);

@@ -1,7 +1,7 @@
 //! The FastCGI codec against a second reading of the specification, written for this test.
 
-use forecourt_wire::cgi::Variables;
-use forecourt_wire::fastcgi::{self, Decoder, Error, Event};
+use forecourt_wire::cgi::CgiVariables;
+use forecourt_wire::fastcgi::{self, Error, RecordDecoder, RecordEvent};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -38,19 +38,19 @@ fn record(kind: u8, content: &[u8], padding: u8) -> Vec<u8> {
 /// Standard output, standard error, and whether the end was seen.
 fn read<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<(Vec<u8>, Vec<u8>, bool), Error> {
     let (mut decoder, mut buffer, mut stdout, mut stderr) =
-        (Decoder::default(), Vec::new(), Vec::new(), Vec::new());
+        (RecordDecoder::default(), Vec::new(), Vec::new(), Vec::new());
     for piece in pieces {
         buffer.extend_from_slice(piece);
         loop {
             let (event, used) = decoder.decode(&buffer)?;
             match &event {
-                Event::Stdout(range) => stdout.extend_from_slice(&buffer[range.clone()]),
-                Event::Stderr(range) => stderr.extend_from_slice(&buffer[range.clone()]),
-                Event::End => return Ok((stdout, stderr, true)),
-                Event::NeedMore => {}
+                RecordEvent::Stdout(range) => stdout.extend_from_slice(&buffer[range.clone()]),
+                RecordEvent::Stderr(range) => stderr.extend_from_slice(&buffer[range.clone()]),
+                RecordEvent::End => return Ok((stdout, stderr, true)),
+                RecordEvent::NeedMore => {}
             }
             buffer.drain(..used);
-            if event == Event::NeedMore {
+            if event == RecordEvent::NeedMore {
                 break;
             }
         }
@@ -81,7 +81,7 @@ proptest! {
     #[test]
     fn a_request_reads_back_whole_with_no_pair_split(variables in prop::collection::vec((text(), text()), 0..5), body in text()) {
         let (mut bytes, body) = (Vec::new(), body.repeat(3));
-        fastcgi::write_request(&mut bytes, &Variables(variables.clone()));
+        fastcgi::write_request(&mut bytes, &CgiVariables(variables.clone()));
         fastcgi::write_body(&mut bytes, &body);
         fastcgi::write_body_end(&mut bytes);
         let records = records(&bytes);

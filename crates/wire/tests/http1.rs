@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::convert::Infallible;
 
 use bytes::Bytes;
-use forecourt_wire::http1::{self, Decoder, Error, Framing};
+use forecourt_wire::http1::{self, BodyDecoder, Error, Framing};
 use forecourt_wire::{Headers, Method, Request, ResponseHead, Status, url};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
@@ -49,7 +49,7 @@ fn read_requests<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Message
             if current.is_none() {
                 let Some(parsed) = http1::parse_request(&buffer, &mut request)? else { return Ok(()) };
                 buffer.drain(..parsed.size);
-                current = Some(Decoder::new(parsed.framing));
+                current = Some(BodyDecoder::new(parsed.framing));
             }
             if !read_body(current.as_mut().unwrap(), &mut buffer, &mut body)? {
                 return Ok(());
@@ -62,7 +62,7 @@ fn read_requests<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Message
     (messages, outcome.err())
 }
 
-fn read_body(decoder: &mut Decoder, buffer: &mut Vec<u8>, body: &mut Vec<u8>) -> Result<bool, Error> {
+fn read_body(decoder: &mut BodyDecoder, buffer: &mut Vec<u8>, body: &mut Vec<u8>) -> Result<bool, Error> {
     while !decoder.is_done() && !buffer.is_empty() {
         let decoded = decoder.decode(buffer)?;
         body.extend_from_slice(&buffer[decoded.content]);
@@ -79,7 +79,7 @@ fn read_response<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Messa
             && let Some((head, parsed)) = http1::parse_response(&buffer, &Method::Get)?
         {
             buffer.drain(..parsed.size);
-            current = Some((head, Decoder::new(parsed.framing)));
+            current = Some((head, BodyDecoder::new(parsed.framing)));
         }
         if let Some((_, decoder)) = &mut current {
             read_body(decoder, &mut buffer, &mut body)?;

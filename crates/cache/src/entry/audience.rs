@@ -1,22 +1,24 @@
-//! Which requests an entry answers.
+//! Decides which requests a stored entry may answer: by URL, by variant, and by who is asking.
 
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Headers, Method, Name, Request, Status, Timestamp, name, syntax};
 
-use super::{Entry, Part};
+use super::{Entry, TextPart};
 use crate::policy::{self, CookieKind, Directives, Query, Vary, Visitor, tags};
 
-/// How the media types of assets start.
+/// The prefixes of the media types of assets.
 const ASSETS: [&str; 7] =
     ["image/", "font/", "audio/", "video/", "text/css", "text/javascript", "application/javascript"];
 
 impl Entry {
-    /// Whether it is for this URL and these header values. [`Entry::is_for`] says whether the visitor may have it.
+    /// Whether the entry is for this URL and these header values. [`Entry::is_for`] says whether the visitor
+    /// may have it.
     #[inline]
     pub(crate) fn matches(&self, query: &Query) -> bool {
-        self.key().0 == query.key.parts().0 && self.vary().selects(query, self.part(Part::Selector))
+        self.key().0 == query.key.parts().0 && self.vary().selects(query, self.part(TextPart::Selector))
     }
 
+    /// Whether this kind of visitor may be given the entry.
     #[inline]
     pub(crate) fn is_for(&self, query: &Query) -> bool {
         let terms = self.layout.terms;
@@ -24,10 +26,11 @@ impl Entry {
             && (terms.fetched_anonymously
                 || terms.is_personal()
                 || !self.was_fetched_with_learned_cookie(query))
-            && (query.visitor != Visitor::Identified || self.suits_identified(query))
+            && (query.visitor != Visitor::Identified || self.is_for_identified(query))
     }
 
-    /// The origin may have set one of its request's cookies only after it was stored, or before we were there.
+    /// Whether the entry was fetched with a cookie that the origin is now known to set. We may have learned
+    /// that only after the entry was stored.
     fn was_fetched_with_learned_cookie(&self, query: &Query) -> bool {
         let is_learned = |name| CookieKind::of(name, query.policy) == CookieKind::Learned;
         match self.field(tags::FETCHED_WITH) {
@@ -41,9 +44,10 @@ impl Entry {
         }
     }
 
-    /// Somebody who is logged in must not get the page that was made for a stranger, unless the origin means it for
-    /// all. Style sheets, scripts and media look the same to everybody who may have them.
-    fn suits_identified(&self, query: &Query) -> bool {
+    /// Whether a logged-in visitor may be given the entry. They must not get a page made for an anonymous
+    /// visitor, unless the origin means it for everyone. Style sheets, scripts and media are the same for all
+    /// who may have them.
+    fn is_for_identified(&self, query: &Query) -> bool {
         let media_type = self.field(name::CONTENT_TYPE).unwrap_or_default();
         let is_of_type = |start: &str| syntax::starts_with_ignore_case(media_type, start);
         // Plain text is no page either, so it follows RFC 9111 wherever the user has left the origin in charge.
@@ -54,50 +58,56 @@ impl Entry {
         let headers = self.full_head().headers;
         policy::is_declared_public(&headers)
             || Directives::targeted(&headers).is_some_and(|said| said.max_age.is_some())
-            || policy::check_told_apart(query.headers, query.policy, self.vary()).is_ok()
+            || policy::check_identity_in_vary(query.headers, query.policy, self.vary()).is_ok()
     }
 
-    /// Once it is stale, it may be for fewer visitors.
+    /// Like [`Entry::is_for`], but also applies the stricter rules for an entry that is stale.
     pub(crate) fn is_still_for(&self, query: &Query, now: Timestamp) -> bool {
         self.is_for(query) && (self.lifetime().is_fresh(now) || self.layout.terms.allow_stale(query))
     }
 
-    /// The stamp of the settings that admitted it.
+    /// The hash of the settings under which the entry was stored.
     #[inline]
     pub(crate) fn stamp(&self) -> u32 {
         self.layout.policy
     }
 
-    /// Whether its request met the conditions of the same routes. If not, its policy may differ and be current too.
+    /// Whether the entry's request met the conditions of the same routes as this one. If not, it can have
+    /// other settings and still be current.
     pub(crate) fn is_on_branch_of(&self, query: &Query) -> bool {
-        *Vary::split(self.part(Part::Selector)).0 == *Vary::branch(query)
+        *Vary::split(self.part(TextPart::Selector)).0 == *Vary::branch(query)
     }
 
-    /// Of two entries for one URL: whether they answer the same requests. One may have come by way of the disk.
+    /// Whether two entries of one URL answer the same requests. This compares values, because one may have
+    /// been loaded from disk.
     pub(crate) fn is_same_variant(&self, other: &Entry) -> bool {
         self.was_fetched_anonymously() == other.was_fetched_anonymously()
-            && [Part::Vary, Part::Selector].into_iter().all(|part| self.part(part) == other.part(part))
+            && [TextPart::Vary, TextPart::Selector]
+                .into_iter()
+                .all(|part| self.part(part) == other.part(part))
     }
 
-    /// Whether it was chosen by a header or a cookie that its request had.
+    /// Whether the entry was selected by a header or a cookie of its request.
     pub fn is_variant(&self) -> bool {
-        !self.part(Part::Selector).is_empty()
+        !self.part(TextPart::Selector).is_empty()
     }
 
+    /// Whether the entry is one visitor's own copy, under `per_visitor`.
     #[inline]
     pub fn is_personal(&self) -> bool {
         self.layout.terms.is_personal()
     }
 
+    /// Whether the entry's request had no credentials, and no cookies that could stand for a login.
     pub fn was_fetched_anonymously(&self) -> bool {
         self.layout.terms.fetched_anonymously
     }
 
-    /// A request that selects this variant.
+    /// Builds a request that selects this variant, to refresh it.
     pub fn request(&self) -> (Scheme, Request) {
         let key = self.key();
         let mut request = Request::new(Method::Get, key.authority(), key.target());
-        for (name, value) in Headers::split_lines(Vary::split(self.part(Part::Selector)).1) {
+        for (name, value) in Headers::split_lines(Vary::split(self.part(TextPart::Selector)).1) {
             request.headers.append(Name::from_bytes(name), value);
         }
         (key.scheme(), request)

@@ -1,4 +1,5 @@
-//! The other forms of an entry's body: compressed, and parsed for ESI. Each is made when it is first wanted.
+//! The derived forms of an entry's body: its compressed copies, and its parsed ESI template. Each is made on
+//! first use.
 
 use std::sync::{Arc, OnceLock};
 
@@ -14,23 +15,25 @@ pub(super) struct Forms {
     /// `None` in a cell means that the coding saves nothing.
     codings: [OnceCell<Option<Content>>; 3],
     /// Only for a template or a fragment.
-    parsed: OnceLock<Box<Parsed>>,
+    parsed: OnceLock<Box<TemplateCell>>,
 }
 
 #[derive(Default)]
-struct Parsed {
+struct TemplateCell {
     template: OnceLock<Arc<EsiTemplate>>,
-    /// Held by whoever makes it.
-    turn: Mutex<()>,
+    /// Held while the template is being parsed.
+    lock: Mutex<()>,
 }
 
 impl Entry {
+    /// Whether the entry can have compressed copies.
     #[inline]
     pub fn is_compressible(&self) -> bool {
         self.layout.compressible && self.forms.is_some()
     }
 
-    /// `None` until the copy is made, and `Some(None)` if it is not worth having.
+    /// The body in this coding. Returns `None` until the copy has been made, and `Some(None)` if compressing
+    /// saves nothing.
     #[inline]
     pub fn compressed(&self, coding: Coding) -> Option<Option<&Content>> {
         self.copy_cell(coding)?.get().map(Option::as_ref)
@@ -41,25 +44,26 @@ impl Entry {
         Some(&self.forms.as_ref()?.codings[coding as usize])
     }
 
+    /// Whether the body is to be processed as ESI.
     #[inline]
     pub fn is_template(&self) -> bool {
         self.is(Mark::Template)
     }
 
-    /// It is sent as it is from now on.
+    /// Notes that the body is to be sent as it is from now on, without ESI processing.
     pub fn mark_not_template(&self) {
         self.unmark(Mark::Template);
     }
 
-    /// The body as ESI needs it, once that is made.
+    /// The parsed template, once it has been made.
     #[inline]
     pub fn template(&self) -> Option<&Arc<EsiTemplate>> {
         self.forms.as_ref()?.parsed.get()?.template.get()
     }
 
-    /// Whoever has it makes the template, and the others wait for that.
+    /// Waits for the right to parse the template, so that only one request does.
     pub async fn template_lock(&self) -> Option<MutexGuard<'_, ()>> {
-        Some(self.forms.as_ref()?.parsed.get_or_init(Box::default).turn.lock().await)
+        Some(self.forms.as_ref()?.parsed.get_or_init(Box::default).lock.lock().await)
     }
 
     pub(crate) fn set_template(&self, template: &Arc<EsiTemplate>) -> bool {
@@ -79,7 +83,7 @@ impl Entry {
 }
 
 impl Forms {
-    /// The memory that they hold now.
+    /// The bytes of memory that the forms hold now.
     pub fn footprint(&self) -> usize {
         let copies = self.codings.iter().filter_map(|cell| cell.get()?.as_ref());
         let template = self.parsed.get().and_then(|parsed| parsed.template.get());

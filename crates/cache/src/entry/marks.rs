@@ -1,4 +1,5 @@
-//! What uses, purges and failed refreshes note on an entry, without a lock.
+//! The parts of an entry that change after it is stored: marks of use, soft purges and failed refreshes. They
+//! are atomic, so a hit takes no lock.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
@@ -18,9 +19,10 @@ pub(crate) enum Mark {
     RefreshQueued = 16,
     /// The last failed refresh kept its visitor waiting.
     FailedSlowly = 32,
-    /// It has [`crate::policy::tags::COUNT`], so that no other hit need look for that.
+    /// The entry has the header [`crate::policy::tags::COUNT`]. Hits on other entries then need not search
+    /// for it.
     NamesItem = 64,
-    /// It is to be assembled, unless it turns out to have no markup.
+    /// The body is to be processed as ESI, unless it turns out to have no markup.
     Template = 128,
 }
 
@@ -39,7 +41,8 @@ impl Entry {
         self.mark(Mark::SoftPurged);
     }
 
-    /// It writes only while there is something new to say, so that cores do not fight over a hot entry.
+    /// Marks the entry as used. This writes only if a mark changes, so that cores do not contend for a
+    /// popular entry.
     #[inline]
     pub(crate) fn note_use(&self) {
         let marks = self.marks.load(Relaxed);
@@ -58,7 +61,7 @@ impl Entry {
         };
     }
 
-    /// Rounded up to a whole second.
+    /// When a refresh last failed, rounded up to a whole second.
     pub(crate) fn failed_at(&self) -> Option<Timestamp> {
         Some(Timestamp(u64::from(self.failed_at.load(Relaxed)) * 1000)).filter(|at| at.0 != 0)
     }
@@ -67,12 +70,12 @@ impl Entry {
         self.marks.load(Relaxed) & mark as u8 != 0
     }
 
-    /// Says whether it had the mark already.
+    /// Sets a mark, and returns whether it was set already.
     pub(crate) fn mark(&self, mark: Mark) -> bool {
         self.marks.fetch_or(mark as u8, Relaxed) & mark as u8 != 0
     }
 
-    /// Says whether it had the mark.
+    /// Clears a mark, and returns whether it was set.
     pub(crate) fn unmark(&self, mark: Mark) -> bool {
         self.marks.fetch_and(!(mark as u8), Relaxed) & mark as u8 != 0
     }

@@ -1,4 +1,5 @@
-//! One stored response.
+//! One stored response, which Varnish calls an object. Its head is serialised when it is stored, so that a
+//! hit only has to write bytes.
 
 mod audience;
 mod forms;
@@ -16,40 +17,42 @@ use serde::{Deserialize, Serialize};
 pub(crate) use marks::Mark;
 
 use crate::content::{Content, allocation};
-use crate::policy::{Lifetime, Shareable, Terms, Vary, compression, tags};
+use crate::policy::{Lifetime, Shareable, SharingTerms, Vary, compression, tags};
 use forms::Forms;
-use text::{Ends, Part};
+use text::{Ends, TextPart};
 
-/// All that it says is fixed, except for what purges and failed refreshes note on it.
+/// One variant of one URL. It never changes, except for the marks that uses, purges and failed refreshes
+/// leave on it.
 pub struct Entry {
     text: Box<[u8]>,
     layout: Layout,
     content: Content,
     forms: Option<Arc<Forms>>,
     born: Timestamp,
-    /// A soft purge brings it forward.
+    /// When the entry becomes stale. A soft purge moves this earlier.
     expires: AtomicU64,
     grace: u32,
     outage_grace: u32,
-    /// The last purge that is known not to remove it.
+    /// The sequence number up to which purges are known not to cover the entry.
     checked: AtomicU64,
     /// The second in which a refresh last failed, or zero.
     failed_at: AtomicU32,
     marks: AtomicU8,
 }
 
-/// What the text holds, and the other facts that never change. It is stored on disk as it is.
+/// Where the parts of an entry's text end, and its other fixed facts. This is part of the disk format.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Layout {
     ends: Ends,
-    /// The stamp of the settings that admitted it.
+    /// The hash of the settings under which the entry was stored.
     policy: u32,
     status: Status,
-    terms: Terms,
+    terms: SharingTerms,
     compressible: bool,
     /// The origin sent gzip, which a client may not understand.
     encoded: bool,
-    /// The origin said `Accept-Ranges: bytes`. Whatever it can do, we serve ranges of what we hold, and say so ourselves.
+    /// The origin said `Accept-Ranges: bytes`. Regardless of that, we serve ranges of what we store, and send
+    /// that header ourselves.
     serves_ranges: bool,
 }
 
@@ -91,7 +94,7 @@ impl Entry {
         lifetime: Lifetime,
         checked: u64,
     ) -> Self {
-        let hidden = Part::HiddenFields.of(&text, &layout.ends);
+        let hidden = TextPart::HiddenFields.of(&text, &layout.ends);
         let names_item = Headers::split_lines(hidden).any(|(name, _)| Name::from_bytes(name) == tags::COUNT);
         let is_template = !hidden.is_empty() && forecourt_esi::is_requested(&Headers::from_lines(hidden));
         let has_copies =
@@ -114,27 +117,32 @@ impl Entry {
 
     /// The same response, with the body that has now arrived.
     pub(crate) fn completed(&self, content: Content) -> Self {
-        // In this order: a soft purge moves the expiry before it moves the number.
+        // Read `checked` first, because a soft purge changes the expiry before it changes that number.
         let checked = self.checked();
         Self::assemble(self.text.clone(), self.layout, content, self.lifetime(), checked)
     }
 
+    /// The response's status.
     #[inline]
     pub fn status(&self) -> Status {
         self.layout.status
     }
 
+    /// The response's body.
     #[inline]
     pub fn content(&self) -> &Content {
         &self.content
     }
 
+    /// The entry's age and expiry, after any soft purge.
     #[inline]
     pub fn lifetime(&self) -> Lifetime {
         let expires = Timestamp(self.expires.load(Acquire));
         Lifetime { born: self.born, expires, grace: self.grace, outage_grace: self.outage_grace }
     }
 
+    /// Whether the stored body is gzip from the origin, which must be decoded for a client that does not
+    /// accept it.
     #[inline]
     pub fn is_encoded(&self) -> bool {
         self.layout.encoded
@@ -145,13 +153,13 @@ impl Entry {
         self.layout.serves_ranges
     }
 
-    /// What the origin says that this is a view of.
+    /// The item that a view of this response counts for, if the origin named one.
     #[inline]
     pub fn counted_item(&self) -> Option<&[u8]> {
         if self.is(Mark::NamesItem) { self.field(tags::COUNT) } else { None }
     }
 
-    /// Whether it can ever be used again: as it is, in an outage, or after a 304.
+    /// Whether the entry can ever be used again: as it is, in an outage, or after a 304.
     pub(crate) fn is_worth_keeping(&self, now: Timestamp) -> bool {
         self.lifetime().covers_outage(now)
             || self.field(name::ETAG).or(self.field(name::LAST_MODIFIED)).is_some()
@@ -161,7 +169,7 @@ impl Entry {
         (&self.text, self.layout)
     }
 
-    /// The memory that it holds now. It grows as copies are made.
+    /// The bytes of memory that the entry holds now. This grows as compressed copies are made.
     pub(crate) fn footprint(&self) -> usize {
         let forms = self.forms.as_deref().map_or(0, Forms::footprint);
         allocation(16 + size_of::<Self>()) + allocation(self.text.len()) + self.content.footprint() + forms

@@ -1,4 +1,5 @@
-//! Whether a response may be stored, for whom, and for how long (RFC 9111 §3, and the user's overrides).
+//! Decides whether a response may be stored, for whom, and for how long (RFC 9111 §3, and the user's
+//! overrides).
 
 use std::time::Duration;
 
@@ -11,10 +12,12 @@ use super::directives::Directives;
 use super::{Lifetime, Query, Vary, Visitor, identity, lifetime, tags};
 use crate::Reason;
 
-/// A forced lifetime is cut to this for a page that is not there: it may be uploaded a moment later.
+/// The longest lifetime that a setting can force on a 404 or 410, because the page may be created a moment
+/// later.
 const MAX_FORCED_ABSENCE: Duration = Duration::from_secs(60);
 
-/// When a response was asked for, and when its head came.
+/// When a request was sent, and when the response's head arrived (RFC 9111's `request_time` and
+/// `response_time`).
 #[derive(Clone, Copy)]
 pub struct FetchTimes {
     pub asked: Timestamp,
@@ -27,13 +30,14 @@ pub struct Shareable<'a> {
     pub(crate) query: &'a Query<'a>,
     pub(crate) head: ResponseHead,
     pub(crate) lifetime: Lifetime,
-    pub(crate) terms: Terms,
+    pub(crate) terms: SharingTerms,
     pub(crate) vary: Vec<u8>,
-    /// For a request that was not anonymous: the value of [`tags::FETCHED_WITH`].
+    /// For a request that was not anonymous, the value of [`tags::FETCHED_WITH`].
     pub(crate) fetched_with: Option<Vec<u8>>,
 }
 
 impl Shareable<'_> {
+    /// The head that was checked, and that will be stored.
     pub fn head(&self) -> &ResponseHead {
         &self.head
     }
@@ -44,11 +48,12 @@ impl Shareable<'_> {
         self.head.headers.remove_all(&[name::CONTENT_LENGTH, name::ACCEPT_RANGES]);
     }
 
+    /// How long the response may be used.
     pub fn lifetime(&self) -> Lifetime {
         self.lifetime
     }
 
-    /// Whether visitors with cookies are kept from it.
+    /// Whether the response may be given only to anonymous visitors.
     pub fn is_for_anonymous_only(&self) -> bool {
         self.terms.audience == Audience::Anonymous
     }
@@ -56,7 +61,7 @@ impl Shareable<'_> {
 
 /// Who may be given a stored response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Terms {
+pub(crate) struct SharingTerms {
     audience: Audience,
     pub fetched_anonymously: bool,
     /// The origin forbade stale use, and `ignore_must_revalidate` allowed it.
@@ -65,15 +70,17 @@ pub(crate) struct Terms {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Audience {
-    /// The lifetime is our guess or the user's override, not the origin's word.
+    /// Anonymous visitors only, because the lifetime is our guess or the user's override, and not the
+    /// origin's.
     Anonymous,
+    /// Every request without `Authorization`.
     NotAuthorized,
     Everyone,
-    /// The key names them. Such an entry never goes to disk.
+    /// The one visitor whose cookies are in the key. Such an entry is never written to disk.
     Owner,
 }
 
-impl Terms {
+impl SharingTerms {
     #[inline]
     pub fn allow(self, query: &Query) -> bool {
         match query.visitor {
@@ -97,13 +104,15 @@ impl Terms {
     }
 }
 
+/// Decides whether this response to this request may be stored and shared. The error is the reason why not.
 pub fn admit<'a>(
     query: &'a Query<'a>,
     head: &ResponseHead,
     arrival: FetchTimes,
 ) -> Result<Shareable<'a>, Reason> {
     let (headers, policy, now) = (&head.headers, query.policy, arrival.now);
-    // For one visitor's own copy we are a private cache. The user's settings apply, and fields for shared ones do not.
+    // For a per-visitor copy we act as a private cache. The user's settings apply, but directives for shared
+    // caches do not.
     let is_own = query.visitor == Visitor::PerVisitor;
     let anonymous = query.visitor == Visitor::Anonymous || is_own;
     let mut general = Directives::cache_control(headers);
@@ -131,12 +140,13 @@ pub fn admit<'a>(
         forced_expiry(policy, head.status, by_origin, now).filter(|_| anonymous).unwrap_or(by_origin);
 
     let has_life = expires > born;
-    let (grace, outage_grace) = allowances(policy, &directives, anonymous, has_life);
+    let (grace, outage_grace) = grace_periods(policy, &directives, anonymous, has_life);
     let lifetime = Lifetime { born, expires, grace, outage_grace };
     let can_be_checked =
         headers.has_any(&[name::ETAG, name::LAST_MODIFIED]) && (explicit.is_some() || may_guess);
     let is_for_outages = directives.stale_if_error.is_some() && lifetime.covers_outage(now);
-    // Applications often mark a personal page with no more than `max-age=0`, so that one must not wait for an outage.
+    // Applications often mark a personal page with no more than `max-age=0`, so such a page must not be kept
+    // for use in an outage.
     let is_useful_stale = anonymous && (can_be_checked || lifetime.is_in_grace(now) || is_for_outages);
     if !lifetime.is_fresh(now) && !is_useful_stale {
         return Err(why_no_lifetime(head.status, &directives, explicit.is_some(), query));
@@ -144,28 +154,28 @@ pub fn admit<'a>(
 
     let fetched_with = if anonymous { None } else { Some(check_identity(query, headers, Vary(&vary))?) };
 
-    let is_origins_word = explicit.is_some() && !overruled && expires <= by_origin;
+    let is_origins_lifetime = explicit.is_some() && !overruled && expires <= by_origin;
     let audience = if is_own {
         Audience::Owner
-    } else if !is_origins_word || general.private || litespeed.is_some() {
+    } else if !is_origins_lifetime || general.private || litespeed.is_some() {
         Audience::Anonymous
     } else if is_for_authorized(&directives) && !is_restricted {
         Audience::Everyone
     } else {
         Audience::NotAuthorized
     };
-    let is_stale_use_forced = (grace, outage_grace) != allowances(policy, &directives, false, has_life);
-    let terms = Terms { audience, fetched_anonymously: anonymous && !is_own, is_stale_use_forced };
+    let is_stale_use_forced = (grace, outage_grace) != grace_periods(policy, &directives, false, has_life);
+    let terms = SharingTerms { audience, fetched_anonymously: anonymous && !is_own, is_stale_use_forced };
     Ok(Shareable { query, head: head.clone(), lifetime, terms, vary, fetched_with })
 }
 
-/// Fails if the request says who is asking, and others could be given its answer. Otherwise it gives the names of the
-/// cookies that would have made it fail, had we seen the origin set them.
+/// Fails if the request identifies its visitor, and other visitors could be given the response. Otherwise
+/// returns the names of the cookies that would have made it fail, had we seen the origin set them.
 fn check_identity(query: &Query, response: &Headers, vary: Vary) -> Result<Vec<u8>, Reason> {
     if identity::is_declared_public(response) {
         return Ok(Vec::new());
     }
-    identity::check_told_apart(query.headers, query.policy, vary)?;
+    identity::check_identity_in_vary(query.headers, query.policy, vary)?;
     Ok(if vary.lists(name::COOKIE) {
         Vec::new()
     } else {
@@ -173,16 +183,17 @@ fn check_identity(query: &Query, response: &Headers, vary: Vary) -> Result<Vec<u
     })
 }
 
-/// Whether an answer tells how things stand with the page, rather than with this request or with the server.
+/// Whether a status describes the page itself, as opposed to this one request or the server's health.
 pub fn is_definite(status: Status) -> bool {
     matches!(status.0, 200..=205 | 300..=303 | 307 | 308 | 401..=404 | 410 | 451)
 }
 
-/// Fails with what forbids storing. Otherwise says whether a setting had to overrule the origin.
+/// Fails with the reason that forbids storing. Otherwise returns whether a setting had to overrule the
+/// origin.
 fn check_permission(query: &Query, head: &ResponseHead, directives: &Directives) -> Result<bool, Reason> {
     let (status, policy) = (head.status, query.policy);
     let is_understood = !status.phrase().is_empty();
-    // These answer something in the request that the key does not hold.
+    // These statuses depend on something in the request that is not in the key.
     let is_about_request =
         matches!(status.0, 100..200 | 206 | 304 | 407 | 408 | 411..=413 | 416 | 417 | 428 | 429 | 431);
     if is_about_request || (directives.must_understand && !is_understood) {
@@ -225,7 +236,7 @@ fn check_permission(query: &Query, head: &ResponseHead, directives: &Directives)
     Ok(overruled)
 }
 
-/// RFC 9111 §3.5.
+/// Whether the response may be shared although its request had `Authorization` (RFC 9111 §3.5).
 fn is_for_authorized(directives: &Directives) -> bool {
     directives.public || directives.must_revalidate || directives.s_maxage.is_some()
 }
@@ -255,7 +266,12 @@ fn longest_forced(status: Status) -> Option<Duration> {
 }
 
 /// The seconds of grace, and of outage grace.
-fn allowances(policy: &CachePolicy, directives: &Directives, anonymous: bool, has_life: bool) -> (u32, u32) {
+fn grace_periods(
+    policy: &CachePolicy,
+    directives: &Directives,
+    anonymous: bool,
+    has_life: bool,
+) -> (u32, u32) {
     let overruled = policy.ignore_must_revalidate && anonymous;
     let forbidden = directives.must_revalidate || directives.proxy_revalidate || directives.no_cache;
     if forbidden && !overruled {

@@ -1,11 +1,11 @@
-//! Which responses are worth compressing, and may be.
+//! Decides which responses may be compressed, and are worth it.
 
 use forecourt_wire::{Headers, Name, ResponseHead, Status, name, syntax};
 
-/// Below this, the saving is less than the headers that announce it.
+/// The shortest body that is compressed. Below this, the saving is less than the headers that announce it.
 pub const MIN_LENGTH: u64 = 256;
 
-/// Besides `text/*`, and whatever ends in `+json` or `+xml`.
+/// The compressible media types besides `text/*` and those that end in `+json` or `+xml`.
 const MEDIA_TYPES: [&str; 16] = [
     "application/ecmascript",
     "application/javascript",
@@ -25,7 +25,7 @@ const MEDIA_TYPES: [&str; 16] = [
     "image/x-icon",
 ];
 
-/// Each of these is a statement about the exact bytes.
+/// Headers that describe the exact bytes of the body, which compressing would make false.
 const BINDING: [Name; 5] = [
     name::CONTENT_RANGE,
     Name::new("Content-Digest"),
@@ -34,13 +34,14 @@ const BINDING: [Name; 5] = [
     Name::new("Repr-Digest"),
 ];
 
+/// Whether we may compress this response. `length` is `None` if it is not known yet.
 pub fn is_compressible(head: &ResponseHead, length: Option<u64>) -> bool {
     length.is_none_or(|length| length >= MIN_LENGTH)
         && !head.headers.has(name::CONTENT_ENCODING)
         && may_recode(head)
 }
 
-/// Some origins send gzip whatever they are asked for.
+/// Whether the body is gzip that we may decode. Some origins send gzip whatever they are asked for.
 pub fn is_gzipped_text(head: &ResponseHead) -> bool {
     let mut codings = head.headers.list(name::CONTENT_ENCODING);
     codings.next().is_some_and(|coding| coding.eq_ignore_ascii_case(b"gzip"))
@@ -69,7 +70,7 @@ fn may_recode(head: &ResponseHead) -> bool {
         && !head.headers.has_any(&BINDING)
 }
 
-/// Tells caches further on that the bytes depend on `Accept-Encoding`.
+/// Adds `Accept-Encoding` to `Vary`, for caches downstream.
 pub fn add_vary(headers: &mut Headers) {
     if headers.lists(name::VARY, "accept-encoding") || headers.lists(name::VARY, "*") {
         return;

@@ -1,15 +1,16 @@
-//! `Cache-Control` (RFC 9111 §5.2), and the two fields that replace it for a cache like ours: `Surrogate-Control`
-//! and `CDN-Cache-Control` (RFC 9213).
+//! Parses `Cache-Control` (RFC 9111 §5.2), and the fields that replace it for a cache like ours:
+//! `Surrogate-Control`, `CDN-Cache-Control` (RFC 9213) and LiteSpeed's.
 
 use std::time::Duration;
 
 use forecourt_wire::{Headers, Name, name, syntax};
 
-/// How we introduce ourselves to origins, which may then aim directives at `forecourt`.
+/// The `Surrogate-Capability` that we send to origins, which may then target directives at `forecourt`.
 pub const SURROGATE_CAPABILITY: &str = "forecourt=\"Surrogate/1.0 ESI/1.0\"";
-/// The same, where ESI is turned off.
+/// The `Surrogate-Capability` for a site or route on which ESI is turned off.
 pub const WITHOUT_ESI: &str = "forecourt=\"Surrogate/1.0\"";
 
+/// The caching directives of one request or response.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Directives {
     pub max_age: Option<Duration>,
@@ -42,12 +43,13 @@ impl Directives {
         directives
     }
 
-    /// The directives of the first field aimed at us. They stand in for `Cache-Control` and `Expires`.
+    /// The directives of the first field that is targeted at us. They replace `Cache-Control` and `Expires`.
     pub fn targeted(headers: &Headers) -> Option<Self> {
         Self::surrogate_control(headers).or_else(|| Self::cdn_cache_control(headers))
     }
 
-    /// The LiteSpeed Cache plug-in's word on a page. It relies on its server to tell visitors apart by their cookies.
+    /// The directives of the LiteSpeed Cache plug-in, which relies on its server to tell visitors apart by
+    /// their cookies.
     pub fn litespeed(headers: &Headers) -> Option<Self> {
         const FIELD: Name = Name::new("X-LiteSpeed-Cache-Control");
         let mut directives = headers.has(FIELD).then(Self::default)?;
@@ -140,7 +142,8 @@ impl Directives {
     }
 }
 
-/// What is not a number counts as zero, and what is too large as 2³¹ (RFC 9111 §1.2.2).
+/// Parses a number of seconds. An invalid one counts as zero, and one that is too large as 2³¹ (RFC 9111
+/// §1.2.2).
 pub fn seconds(text: &[u8]) -> Duration {
     Duration::from_secs(syntax::number(text).unwrap_or(0).min(1 << 31))
 }

@@ -1,4 +1,5 @@
-//! What in a request tells the origin who is asking: a cookie that the origin set itself, or a credential in a header.
+//! Finds what identifies the visitor in a request: a cookie that the origin set itself, or a credential in a
+//! header.
 //!
 //! RFC 9111 lets a cache share the answer to such a request if it merely has a `max-age`. Many applications send that
 //! with a page that they made for one person, so we ask for more: the origin must say `public` or `s-maxage`.
@@ -68,19 +69,21 @@ pub fn is_credential(name: Name, policy: &CachePolicy) -> bool {
     looks_like_credential(name) && !is_harmless(name.as_bytes(), policy)
 }
 
+/// Whether any of these headers is such a credential.
 #[inline]
 pub fn has_credential(headers: &Headers, policy: &CachePolicy) -> bool {
     headers.iter().any(|(name, _)| is_credential(name, policy))
 }
 
-/// A token against forged requests proves where a request was made, and not by whom.
+/// Whether the header is in `harmless_headers`, or is a CSRF token, which proves where a request was made but
+/// not by whom.
 #[cold]
 fn is_harmless(name: &[u8], policy: &CachePolicy) -> bool {
     let lower = name.to_ascii_lowercase();
     memchr::memmem::find(&lower, b"srf").is_some() || policy.harmless_headers.contains(&lower)
 }
 
-/// What the cache makes of a cookie, going by its name.
+/// How the cache treats a cookie, by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CookieKind {
     /// In `bypass_cookies`.
@@ -89,12 +92,13 @@ pub enum CookieKind {
     Keyed,
     /// In `ignore_cookies`, or one of our own.
     Ignored,
-    /// The origin has set it, and no list names it.
+    /// The origin has set this cookie, and no list names it.
     Learned,
     Unknown,
 }
 
 impl CookieKind {
+    /// Classifies a cookie by the site's settings.
     #[inline]
     pub fn of(name: &[u8], policy: &CachePolicy) -> Self {
         if policy.own_cookies.contains(name) {
@@ -114,7 +118,7 @@ impl CookieKind {
         }
     }
 
-    /// Whether it keeps a request from being anonymous.
+    /// Whether such a cookie stops a request from being anonymous.
     pub fn is_personal(self) -> bool {
         matches!(self, Self::Bypassed | Self::Learned | Self::Unknown)
     }
@@ -126,8 +130,13 @@ pub fn is_declared_public(response: &Headers) -> bool {
     all.into_iter().flatten().any(|said| said.public || said.s_maxage.is_some())
 }
 
-/// Fails if the request says who is asking by a header that is not in `vary`, so that others would get the same copy.
-pub(crate) fn check_told_apart(request: &Headers, policy: &CachePolicy, vary: Vary) -> Result<(), Reason> {
+/// Fails if a header that is not in `vary` identifies the visitor, because other visitors would then get the
+/// same copy.
+pub(crate) fn check_identity_in_vary(
+    request: &Headers,
+    policy: &CachePolicy,
+    vary: Vary,
+) -> Result<(), Reason> {
     let is_learned = |name| CookieKind::of(name, policy) == CookieKind::Learned;
     if request.iter().any(|(name, _)| is_credential(name, policy) && !vary.lists(name)) {
         Err(Reason::Credential)

@@ -10,32 +10,36 @@ use crate::clock_steps::is_in_future;
 
 const MAX_HEURISTIC: Duration = Duration::from_secs(24 * 3600);
 
+/// The age and expiry of a stored response. This is part of the disk format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lifetime {
     /// When the age was zero.
     pub born: Timestamp,
     pub expires: Timestamp,
-    /// Seconds after expiry in which it is served at once, while it is refreshed.
+    /// For how many seconds after expiry the response is still served at once, while it is refreshed.
     pub grace: u32,
-    /// Seconds after expiry in which it is served if the origin fails.
+    /// For how many seconds after expiry the response is served if the origin fails.
     pub outage_grace: u32,
 }
 
 impl Lifetime {
+    /// Whether the response has not expired.
     #[inline]
     pub fn is_fresh(&self, now: Timestamp) -> bool {
         now < self.expires && !is_in_future(self.born, now)
     }
 
+    /// Whether the response is fresh, or within its grace period.
     pub fn is_in_grace(&self, now: Timestamp) -> bool {
         now < self.expires + Duration::from_secs(self.grace.into()) && !is_in_future(self.born, now)
     }
 
+    /// Whether the response may still be served if the origin fails.
     pub fn covers_outage(&self, now: Timestamp) -> bool {
         now < self.expires + Duration::from_secs(self.outage_grace.max(self.grace).into())
     }
 
-    /// In whole seconds, for `Age`.
+    /// The age in whole seconds, for `Age`.
     #[inline]
     pub fn age(&self, now: Timestamp) -> u64 {
         now.0.saturating_sub(self.born.0) / 1000
@@ -58,7 +62,7 @@ pub fn birth(headers: &Headers, asked: Timestamp, now: Timestamp) -> Timestamp {
     // not lose it to that.
     let whole_seconds = headers.get_date(name::DATE).map_or(0, |date| now.since(date).as_secs());
     let apparent = Duration::from_secs(whole_seconds.saturating_sub(1));
-    // Without `Age` the response is first-hand: the wait was spent making it, not carrying it.
+    // Without `Age`, the origin made the response just now, so the time that we waited does not count as age.
     let stated =
         headers.list(name::AGE).next().map(|age| directives::seconds(syntax::split_once(age, b';').0));
     let corrected = stated.map_or(Duration::ZERO, |age| age + now.since(asked));

@@ -1,4 +1,7 @@
-//! The cache's decisions, as pure functions of messages, settings and the time.
+//! The cache's rules, as pure functions of messages, settings and the time.
+//!
+//! [`Query::new`] decides whether a request may use the cache at all, and who is asking. [`admit`] decides
+//! whether a response may be stored, for whom and for how long. Each refusal is a [`crate::Reason`].
 
 mod admission;
 mod directives;
@@ -11,12 +14,12 @@ mod vary;
 pub mod compression;
 pub mod tags;
 
-pub(crate) use admission::Terms;
+pub(crate) use admission::SharingTerms;
 pub use admission::{FetchTimes, Shareable, admit, is_definite, merge_not_modified};
 pub(crate) use directives::Directives;
 pub use directives::{SURROGATE_CAPABILITY, WITHOUT_ESI};
 pub use identity::{CookieKind, is_credential, looks_like_credential};
-pub(crate) use identity::{check_told_apart, is_declared_public};
+pub(crate) use identity::{check_identity_in_vary, is_declared_public};
 pub use lifetime::Lifetime;
 pub use query::{
     DetachedQuery, OWN_AGENT, Query, Visitor, is_personal, per_visitor_key, remove_sticky_cookies,

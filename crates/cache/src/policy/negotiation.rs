@@ -1,7 +1,8 @@
-//! `Accept` and `Accept-Language`, cut down to the few values that `key_accept` and `key_languages` tell apart.
+//! Normalises `Accept` and `Accept-Language` to the few values that `key_accept` and `key_languages`
+//! distinguish.
 //!
-//! The origin is sent only what is left, so its answer cannot depend on the rest. Cutting a value down twice changes
-//! nothing more, which lets a stored variant be asked for again.
+//! The origin is sent only the normalised value, so its response cannot depend on the rest. Normalising twice
+//! gives the same result, which lets a stored variant be requested again.
 
 use std::cmp::Reverse;
 
@@ -14,7 +15,7 @@ const ANY_PAGE: &[u8] = b"text/html,application/xhtml+xml,application/xml;q=0.9,
 const WEIGHTS: [&[u8]; 3] = [b"", b";q=0.9", b";q=0.8"];
 const MAX_READ: usize = 16;
 
-/// Empty for no field at all.
+/// A normalised value. If it is empty, the field is left out.
 type Value = SmallVec<[u8; 64]>;
 
 /// The fields that are part of the key.
@@ -25,7 +26,7 @@ pub fn names(policy: &CachePolicy) -> impl Iterator<Item = Name<'static>> + use<
     keyed.into_iter().filter_map(|(name, is_keyed)| is_keyed.then_some(name))
 }
 
-/// For one of [`names`].
+/// The normalised value of one of the fields in [`names`].
 pub fn value(name: Name, headers: &Headers, policy: &CachePolicy) -> Value {
     let mut value =
         if name == name::ACCEPT { accept(headers) } else { language(headers, &policy.key_languages) };
@@ -33,7 +34,8 @@ pub fn value(name: Name, headers: &Headers, policy: &CachePolicy) -> Value {
     value
 }
 
-/// A program asks for one type alone. Whoever lists several, or takes any, is a browser or content with its page.
+/// Keeps a single specific type, which is how a program asks. A client that lists several types or accepts
+/// any is treated as a browser.
 fn accept(headers: &Headers) -> Value {
     let mut types = headers.list(name::ACCEPT).map(|member| syntax::split_once(member, b';').0);
     match (types.next(), types.next()) {
@@ -44,9 +46,10 @@ fn accept(headers: &Headers) -> Value {
     }
 }
 
-/// The best of `offered`, or else its first. With `*` among them, the visitor's first choices without their regions.
+/// The client's best match among `offered`, or else the first of those. If `offered` has `*`, the result is
+/// the client's first choices without their regions.
 fn language(headers: &Headers, offered: &[String]) -> Value {
-    let listed = headers.list(name::ACCEPT_LANGUAGE).take(MAX_READ).map(syntax::weighed);
+    let listed = headers.list(name::ACCEPT_LANGUAGE).take(MAX_READ).map(syntax::split_weight);
     let mut wanted: SmallVec<[_; MAX_READ]> =
         listed.filter(|(tag, weight)| *weight > 0 && is_language(tag)).collect();
     wanted.sort_by_key(|(_, weight)| Reverse(*weight));

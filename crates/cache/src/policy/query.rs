@@ -1,9 +1,9 @@
-//! A request as the cache sees it: its key, who is asking, and what they will accept.
+//! A request as the cache sees it: its key, what kind of visitor sent it, and which directives it has.
 
 use forecourt_config::{CachePolicy, ObeyRequests};
 use forecourt_wire::cookie::cookies;
 use forecourt_wire::url::Scheme;
-use forecourt_wire::{Accepted, Coding, Headers, Method, Name, Request, Timestamp, name, syntax};
+use forecourt_wire::{AcceptEncoding, Coding, Headers, Method, Name, Request, Timestamp, name, syntax};
 
 use super::directives::Directives;
 use super::identity::{self, CookieKind};
@@ -11,16 +11,20 @@ use super::{Lifetime, Vary, negotiation};
 use crate::Reason;
 use crate::key::{self, Key};
 
+/// The `User-Agent` of the requests that we make ourselves, or from which we remove the client's.
 pub const OWN_AGENT: &str = concat!("Forecourt/", env!("CARGO_PKG_VERSION"));
 
+/// How far a request identifies its sender. This decides which responses it may be given, and whether its own
+/// may be shared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Visitor {
     /// No credentials, and no cookies but those that are ignored or part of the key.
     Anonymous,
-    /// It has cookies of which we know nothing.
+    /// The request has cookies that we know nothing about.
     WithCookies,
-    /// It has a cookie that the origin set, or a credential in a header other than `Authorization`.
+    /// The request has a cookie that the origin set, or a credential in a header other than `Authorization`.
     Identified,
+    /// The request has `Authorization`.
     Authorized,
     /// The key holds the cookies of `per_visitor`, so whatever is stored is for this visitor alone.
     PerVisitor,
@@ -33,8 +37,8 @@ pub struct Query<'a> {
     pub visitor: Visitor,
     pub headers: &'a Headers,
     pub policy: &'a CachePolicy,
-    /// Those of the request's directives that we obey.
-    demands: Option<Directives>,
+    /// The request's `Cache-Control` directives that we obey.
+    directives: Option<Directives>,
 }
 
 /// What a [`Query`] has worked out, without its borrows. A request that has to wait keeps this, so that its key is built
@@ -42,19 +46,20 @@ pub struct Query<'a> {
 pub struct DetachedQuery {
     key: Key,
     visitor: Visitor,
-    demands: Option<Directives>,
+    directives: Option<Directives>,
 }
 
 impl DetachedQuery {
-    /// `headers` and `policy` must be those from which the query was made.
+    /// Makes the query whole again. `headers` and `policy` must be those from which it was made.
     #[inline]
     pub fn attach<'a>(self, headers: &'a Headers, policy: &'a CachePolicy) -> Query<'a> {
-        Query { key: self.key, visitor: self.visitor, demands: self.demands, headers, policy }
+        Query { key: self.key, visitor: self.visitor, directives: self.directives, headers, policy }
     }
 }
 
 impl<'a> Query<'a> {
-    /// Fails with the reason to bypass the cache. `may_purge` is asked only if the answer matters.
+    /// Classifies a request, or fails with the reason to bypass the cache. `may_purge` is called only if its
+    /// answer matters.
     #[inline]
     pub fn new(
         request: &'a Request,
@@ -82,7 +87,7 @@ impl<'a> Query<'a> {
         let visitor = if policy.per_visitor.is_empty() {
             visitor(headers, policy)?
         } else {
-            key = key.for_visitor(own_cookies(headers, policy)?);
+            key = key.for_visitor(per_visitor_cookies(headers, policy)?);
             Visitor::PerVisitor
         };
         if policy.bypass_personal && !matches!(visitor, Visitor::Anonymous | Visitor::PerVisitor) {
@@ -91,44 +96,47 @@ impl<'a> Query<'a> {
         Ok(Self {
             visitor,
             key,
-            demands: headers
+            directives: headers
                 .has(name::CACHE_CONTROL)
-                .then(|| demands(headers, policy.obey_requests, may_purge)),
+                .then(|| directives(headers, policy.obey_requests, may_purge)),
             headers,
             policy,
         })
     }
 
+    /// Drops the query's borrows, and keeps what it has worked out.
     #[inline]
     pub fn detach(self) -> DetachedQuery {
-        DetachedQuery { key: self.key, visitor: self.visitor, demands: self.demands }
+        DetachedQuery { key: self.key, visitor: self.visitor, directives: self.directives }
     }
 
+    /// Whether the request says `no-store`.
     pub fn forbids_storing(&self) -> bool {
-        self.demands.is_some_and(|demands| demands.no_store)
+        self.directives.is_some_and(|directives| directives.no_store)
     }
 
+    /// Whether the request says `only-if-cached`.
     pub fn forbids_fetching(&self) -> bool {
-        self.demands.is_some_and(|demands| demands.only_if_cached)
+        self.directives.is_some_and(|directives| directives.only_if_cached)
     }
 
     /// Whether the request wants something newer than this, fresh or not (RFC 9111 §5.2.1).
     #[inline]
     pub(crate) fn rejects(&self, lifetime: &Lifetime, now: Timestamp) -> bool {
-        self.demands.as_ref().is_some_and(|demands| {
-            demands.no_cache
-                || demands.max_age.is_some_and(|limit| limit.is_zero() || now.since(lifetime.born) > limit)
-                || demands.min_fresh.is_some_and(|margin| !lifetime.is_fresh(now + margin))
+        self.directives.as_ref().is_some_and(|directives| {
+            directives.no_cache
+                || directives.max_age.is_some_and(|limit| limit.is_zero() || now.since(lifetime.born) > limit)
+                || directives.min_fresh.is_some_and(|margin| !lifetime.is_fresh(now + margin))
         })
     }
 
     pub(crate) fn accepts_stale(&self, lifetime: &Lifetime, now: Timestamp) -> bool {
-        let limit = self.demands.and_then(|demands| demands.max_stale);
+        let limit = self.directives.and_then(|directives| directives.max_stale);
         limit.is_some_and(|limit| now.since(lifetime.expires) <= limit && lifetime.covers_outage(now))
     }
 
-    /// The request to send to the origin, if its answer may be stored. It carries nothing that the key leaves out
-    /// on purpose, so that the answer cannot depend on it.
+    /// The request to send to the origin when its response may be stored. What the key deliberately leaves
+    /// out is removed, so that the response cannot depend on it.
     pub fn origin_request(&self, method: Method) -> Request {
         let mut headers = self.headers.clone();
         for name in self.withheld() {
@@ -155,7 +163,8 @@ impl<'a> Query<'a> {
         Request { method, target: self.key.parts().target().to_owned(), headers, ..Request::default() }
     }
 
-    /// The same with nothing left that could tell this visitor from others who would be given a copy of `response`.
+    /// Like [`Self::origin_request`], for `ask_as_stranger`. It has nothing left that could tell this visitor
+    /// from the others who would be given a copy of `response`.
     pub fn strangers_request(&self, response: &Headers) -> Request {
         // The cookies that are left are part of the key. Many applications turn a request away that has no agent.
         const KEPT: [Name; 6] = [
@@ -172,7 +181,8 @@ impl<'a> Query<'a> {
         request
     }
 
-    /// The headers of `ignore_vary`. An application may tie a login to one, so only anonymous requests go without.
+    /// The headers in `ignore_vary`, which the origin is not sent. An application may tie a login to one, so
+    /// they are removed only from anonymous requests.
     pub(crate) fn withheld(&self) -> impl Iterator<Item = Name<'a>> {
         let names = if self.visitor == Visitor::Anonymous { &self.policy.ignore_vary[..] } else { &[] };
         names.iter().map(|name| Name::new(name))
@@ -183,9 +193,10 @@ impl<'a> Query<'a> {
         without_credentials(self.headers, self.policy)
     }
 
-    /// Browsers spell `Accept-Encoding` in dozens of ways. The origin sees at most two.
+    /// The `Accept-Encoding` for the origin. Browsers spell it in dozens of ways, and the origin sees at most
+    /// two.
     pub(crate) fn origin_coding(&self) -> &'static str {
-        if !self.policy.compress && Accepted::of(self.headers).allows(Coding::Gzip) {
+        if !self.policy.compress && AcceptEncoding::of(self.headers).allows(Coding::Gzip) {
             "gzip"
         } else {
             "identity"
@@ -198,6 +209,7 @@ pub fn is_personal(headers: &Headers, policy: &CachePolicy) -> bool {
     visitor(headers, policy) != Ok(Visitor::Anonymous)
 }
 
+/// A copy of the headers without credentials, and without any cookies but those in the key.
 pub fn without_credentials(headers: &Headers, policy: &CachePolicy) -> Headers {
     let mut headers = headers.clone();
     headers.retain(|name, _| name != name::AUTHORIZATION && !identity::is_credential(name, policy));
@@ -211,9 +223,10 @@ pub fn per_visitor_key(key: &Key, headers: &Headers, policy: &CachePolicy) -> Op
     own.peek().is_some().then(|| key.clone().for_visitor(own.map(|cookie| cookie.pair)))
 }
 
-/// The cookies that say who the visitor is, unless something else may say so too.
+/// The `per_visitor` cookies that identify the visitor. Fails if there are none, or if something else in the
+/// request may identify them too.
 #[cold]
-fn own_cookies<'a>(
+fn per_visitor_cookies<'a>(
     headers: &'a Headers,
     policy: &CachePolicy,
 ) -> Result<impl Iterator<Item = &'a [u8]>, Reason> {
@@ -233,7 +246,8 @@ fn own_cookies<'a>(
     }
 }
 
-/// The origin has no use for our sticky cookies, and might let one into a page.
+/// Removes the cookies that we set for sticky sessions. The origin has no use for them, and might copy one
+/// into a page.
 #[inline]
 pub fn remove_sticky_cookies(headers: &mut Headers, policy: &CachePolicy) {
     let is_ours = |name: &[u8]| policy.own_cookies.contains(name);
@@ -266,8 +280,9 @@ fn visitor(headers: &Headers, policy: &CachePolicy) -> Result<Visitor, Reason> {
     })
 }
 
-/// Strangers get to say what costs the origin nothing. Those who may purge can also ask for a refresh.
-fn demands(headers: &Headers, obey: ObeyRequests, may_purge: impl FnOnce() -> bool) -> Directives {
+/// The request's directives that `obey_requests` lets through. By default, anyone may send those that cost
+/// the origin nothing, and clients that may purge can also force a refresh.
+fn directives(headers: &Headers, obey: ObeyRequests, may_purge: impl FnOnce() -> bool) -> Directives {
     let asked = Directives::cache_control(headers);
     let harmless = Directives {
         no_store: asked.no_store,

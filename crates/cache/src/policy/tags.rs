@@ -1,14 +1,17 @@
-//! The names by which an origin groups responses for purging, and the fields that are for us alone.
+//! Reads cache tags, by which an origin groups responses for purging. This module also lists the response
+//! headers that are meant only for this cache.
 
 use forecourt_wire::{Headers, Name, name, syntax};
 
-/// All tag fields of one response together. A list cut short would lose purges, so a longer one is not stored.
+/// The limit on all tag fields of one response together. A response with more is not stored, because dropping
+/// some tags would lose purges.
 pub const MAX_TAG_BYTES: usize = 256 << 10;
 
-/// It names the item that a response is a view of.
+/// The header by which an origin names the item that a response counts as a view of.
 pub const COUNT: Name = Name::new("Forecourt-Count");
 
-/// We add it to a copy that was fetched with cookies. It names those that might have made the copy personal.
+/// A header that we add to an entry that was fetched with cookies. It names those that might have made the
+/// response personal.
 pub(crate) const FETCHED_WITH: Name = Name::new("Forecourt-Fetched-With");
 
 const CACHE_GROUPS: Name = Name::new("Cache-Groups");
@@ -26,6 +29,7 @@ const TAG_FIELDS: [Name; 9] = [
     LITESPEED_TAG,
 ];
 
+/// Whether a response header holds cache tags, in any of the dialects.
 pub fn is_tag_field(name: Name) -> bool {
     !name.is_common() && TAG_FIELDS.contains(&name)
 }
@@ -54,7 +58,7 @@ pub fn in_lines(lines: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// Some applications put commas between tags, and some spaces.
+/// Splits a header's value into tags. Some applications separate them with commas, and some with spaces.
 pub fn split(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value.split(|byte| matches!(byte, b',' | b' ' | b'\t')).filter(|tag| !tag.is_empty())
 }

@@ -14,15 +14,17 @@ pub struct Vary<'a>(pub &'a [u8]);
 /// A request's values for those names, as header lines. Two requests with the same selector get the same variant.
 pub type Selector = SmallVec<[u8; 256]>;
 
-/// No header's name starts with it.
+/// Starts the selector line that names a request's conditional routes. No header name starts with this byte.
 const BRANCH: u8 = b'@';
-/// We write the client's address into these, so a variant would serve one client only.
+/// Names that make a response unstorable. We write the client's address into these headers, so a variant
+/// would serve one client only.
 const PER_CLIENT: [Name; 4] = [Name::new("*"), name::X_FORWARDED_FOR, name::X_REAL_IP, name::FORWARDED];
-/// The key tells these apart already.
+/// Names that are ignored in `Vary`, because the key covers them already.
 const IN_KEY: [Name; 3] = [name::HOST, name::X_FORWARDED_HOST, name::X_FORWARDED_PROTO];
 
 impl Vary<'_> {
-    /// With the policy's `key_headers`. With `compress`, the origin sees the same `Accept-Encoding` from everyone.
+    /// The names that a response varies on, including the policy's `key_headers`. With `compress`,
+    /// `Accept-Encoding` is left out, because the origin gets the same value from everyone.
     pub fn names_in(response: &Headers, query: &Query) -> Result<Vec<u8>, Reason> {
         let (mut names, compress) = (Vec::new(), query.policy.compress);
         let members =
@@ -42,11 +44,12 @@ impl Vary<'_> {
         Ok(names.join(&b','))
     }
 
+    /// Whether this header is among the names.
     pub fn lists(self, name: Name) -> bool {
         syntax::list(self.0).any(|own| own.eq_ignore_ascii_case(name.as_bytes()))
     }
 
-    /// The values are those that the origin would see.
+    /// A request's values for these names, as the origin would see them.
     pub fn selector(self, query: &Query) -> Selector {
         let (mut selector, mut all_cookies) = (Self::branch(query), false);
         let keyed = || negotiation::names(query.policy);

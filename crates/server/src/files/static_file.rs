@@ -12,7 +12,7 @@ use forecourt_cache::OpenBody;
 use forecourt_cache::policy::compression;
 use forecourt_config::FileRules;
 use forecourt_runtime::{Body, FileSlice, Piece, Recheck};
-use forecourt_wire::{Accepted, Coding, ResponseHead, Status, Timestamp, name};
+use forecourt_wire::{AcceptEncoding, Coding, ResponseHead, Status, Timestamp, name};
 
 use super::find::{self, Finder, FsEntry};
 use super::media_type;
@@ -139,14 +139,14 @@ impl StaticFile {
 
     /// The precompressed file, such as `app.js.br`, that the client prefers.
     #[inline]
-    pub fn sibling(&self, accepted: Accepted) -> Option<(Coding, &FileBody)> {
+    pub fn sibling(&self, accepted: AcceptEncoding) -> Option<(Coding, &FileBody)> {
         let coding = accepted.only(|coding| self.siblings[coding as usize].is_some()).best(Coding::ALL)?;
         Some((coding, self.siblings[coding as usize].as_ref()?))
     }
 
     /// The coding that the client would usually get this file in, which a 304 has to agree with.
     #[inline]
-    pub fn usual_coding(&self, accepted: Accepted) -> Option<Coding> {
+    pub fn usual_coding(&self, accepted: AcceptEncoding) -> Option<Coding> {
         match self.sibling(accepted) {
             Some((coding, _)) => Some(coding),
             None if self.is_compressible => accepted.best(Coding::ALL),

@@ -9,7 +9,7 @@ use std::task::Context;
 
 use forecourt_cache::Reason;
 use forecourt_runtime::{Body, BodyLimits, Fault, Reader, SendError, event_loop};
-use forecourt_wire::http1::{self, Framing, Parsed};
+use forecourt_wire::http1::{self, Framing, ParsedHead};
 use forecourt_wire::{Method, Request, ResponseHead, Version, name};
 
 use super::{Connection, Incoming, end_head, tunnel};
@@ -36,7 +36,7 @@ struct Exchange<'a> {
 /// Answers a request on the full path, and says whether the connection goes on.
 pub async fn run(connection: &mut Connection, slot: &ConnectionSlot, incoming: Box<Incoming>) -> bool {
     let pipeline = connection.pipeline.clone();
-    let Incoming { mut request, parsed: Parsed { framing, keep_alive, .. }, pending } = *incoming;
+    let Incoming { mut request, parsed: ParsedHead { framing, keep_alive, .. }, pending } = *incoming;
     let mut transport =
         Exchange { framing, goes_on: keep_alive, ..Exchange::new(connection, slot, &request) };
     exchange::run(&pipeline, &mut transport, &mut request, pending).await;

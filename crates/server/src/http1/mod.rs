@@ -17,7 +17,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use forecourt_cache::OpenBody;
 use forecourt_runtime::{Fault, FileSlice, Reader, Socket, Timer, Writer, event_loop};
-use forecourt_wire::http1::{self, Framing, Parsed};
+use forecourt_wire::http1::{self, Framing, ParsedHead};
 use forecourt_wire::{Request, Version, name};
 
 use departure::Departure;
@@ -62,7 +62,7 @@ enum Waiting {
 /// A request that the fast path has not answered.
 struct Incoming {
     request: Request,
-    parsed: Parsed,
+    parsed: ParsedHead,
     pending: Pending,
 }
 

@@ -9,7 +9,7 @@ use forecourt_cache::{CacheStatus, Reason};
 use forecourt_config::JOB_PARAMETER;
 use forecourt_records::jobs::{JobFailure, JobId, JobState, JobStore};
 use forecourt_runtime::{Budget, Fault, Timer, event_loop};
-use forecourt_wire::{Accepted, Name, Status, name, url};
+use forecourt_wire::{AcceptEncoding, Name, Status, name, url};
 use serde_json::json;
 
 use super::message::unpack_result;
@@ -75,7 +75,7 @@ impl Submission<'_> {
         let mut body = if body.is_empty() { Bytes::new() } else { charge.attach_to(body) }.into();
         if self.rules.cache.compress && compression::is_compressible(&head, Some(size as u64)) {
             let coding;
-            (coding, body) = compress::passing(Accepted::of(&self.request.headers), body, &budget);
+            (coding, body) = compress::passing(AcceptEncoding::of(&self.request.headers), body, &budget);
             mark_coding(&mut head, coding);
         }
         head.headers.set(JOB, "done");

@@ -8,8 +8,8 @@ use std::time::Duration;
 use forecourt_cache::policy::tags;
 use forecourt_cache::{CacheStatus, Content, Entry, Reason, ServedFrom};
 use forecourt_runtime::{Body, Fault};
-use forecourt_wire::range::{self, Selection};
-use forecourt_wire::{Accepted, Coding, ResponseHead};
+use forecourt_wire::range::{self, RangeSelection};
+use forecourt_wire::{AcceptEncoding, Coding, ResponseHead};
 
 use super::{Task, esi, large, pass};
 use crate::compress::{self, Compressor};
@@ -81,8 +81,8 @@ pub async fn deliver(
     if let (Some(range), Some(length)) = (range, latest.content().length()) {
         let selection = range::select(range, length);
         let can_be_cut = match (&selection, latest.content()) {
-            (Selection::Whole, _) => false,
-            (Selection::Parts(parts), Content::Filling(fill)) => {
+            (RangeSelection::Whole, _) => false,
+            (RangeSelection::Parts(parts), Content::Filling(fill)) => {
                 if parts[0].start > fill.progress() + MAX_SEEK && latest.origin_serves_ranges() {
                     drop(whole);
                     return Some(Box::pin(pass::pass(task, None, Reason::Seek)).await);
@@ -105,8 +105,12 @@ pub async fn deliver(
 
 /// The codings in which this client could be sent this entry.
 #[inline]
-pub fn accepted_for(task: &Task, entry: &Entry) -> Accepted {
-    if entry.is_compressible() { Accepted::of(&task.request.headers) } else { Accepted::default() }
+pub fn accepted_for(task: &Task, entry: &Entry) -> AcceptEncoding {
+    if entry.is_compressible() {
+        AcceptEncoding::of(&task.request.headers)
+    } else {
+        AcceptEncoding::default()
+    }
 }
 
 /// Adds the name of the entry's item to a head. The last step counts the view and removes the name again.
@@ -132,7 +136,7 @@ async fn completed(task: &Task<'_>, entry: &Arc<Entry>, patience: Duration) -> A
 async fn compress_entry(
     task: &Task<'_>,
     entry: &Arc<Entry>,
-    accepted: Accepted,
+    accepted: AcceptEncoding,
     whole: Body,
 ) -> (Option<Coding>, Body) {
     let shared = task.shared();

@@ -93,7 +93,7 @@ fn from_cache<T>(task: &Task, query: &Query, send: impl FnOnce(Hit) -> Option<T>
 #[inline]
 fn from_file<T>(task: &Task, file: &StaticFile, send: impl FnOnce(Hit) -> Option<T>) -> Option<T> {
     let (shared, head) = (task.shared(), Head::of_file(file));
-    let accepted = forecourt_wire::Accepted::of(&task.request.headers);
+    let accepted = forecourt_wire::AcceptEncoding::of(&task.request.headers);
     let copy;
     let (head, body) = if head.is_not_modified(task.request) {
         (head.not_modified(file.usual_coding(accepted)), None)

@@ -3,7 +3,7 @@
 use forecourt_cache::{DemandPoints, FetchPermit, LargeBody};
 use forecourt_runtime::Body;
 use forecourt_upstream::Answer;
-use forecourt_wire::range::{self, Selection};
+use forecourt_wire::range::{self, RangeSelection};
 use forecourt_wire::{Method, name};
 
 use super::Task;
@@ -13,9 +13,9 @@ use crate::response::ranges;
 pub fn interest_in(task: &Task, length: u64) -> DemandPoints {
     let wanted = match task.request.headers.get(name::RANGE).map(|range| range::select(range, length)) {
         _ if task.request.method == Method::Head => 0,
-        Some(Selection::Parts(parts)) => parts.iter().map(|part| part.end - part.start).sum(),
-        Some(Selection::Unsatisfiable) => 0,
-        Some(Selection::Whole) | None => length,
+        Some(RangeSelection::Parts(parts)) => parts.iter().map(|part| part.end - part.start).sum(),
+        Some(RangeSelection::Unsatisfiable) => 0,
+        Some(RangeSelection::Whole) | None => length,
     };
     DemandPoints::in_part(wanted, length)
 }
@@ -36,7 +36,7 @@ pub fn cut_range(task: &Task, answer: &mut Answer) {
         && let (Some(range), Some(length)) =
             (ranges::requested(task.request, &Head::of(head)), answer.body.length())
         && let selection = range::select(range, length)
-        && matches!(&selection, Selection::Parts(parts) if parts.len() == 1)
+        && matches!(&selection, RangeSelection::Parts(parts) if parts.len() == 1)
     {
         let mut whole = Some(std::mem::replace(&mut answer.body, Body::empty()));
         let part = ranges::cut(head, &selection, length, |part| Some(whole.take()?.part(part)));

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use forecourt_cache::{CacheStatus, Reason};
 use forecourt_runtime::Body;
-use forecourt_wire::range::{self, Selection};
-use forecourt_wire::{Accepted, Coding, Method, Name, Status, name, preconditions_hold, syntax, url};
+use forecourt_wire::range::{self, RangeSelection};
+use forecourt_wire::{AcceptEncoding, Coding, Method, Name, Status, name, preconditions_hold, syntax, url};
 
 use super::resolve::Responder;
 use super::{Task, assets, esi};
@@ -112,7 +112,7 @@ async fn send_file(task: &Task<'_>, file: &StaticFile) -> Response {
     if has_precondition && !preconditions_hold(&task.request.headers, &head.build().headers) {
         return task.refuse(412, Reason::Precondition, "The file has changed.");
     }
-    let accepted = Accepted::of(&task.request.headers);
+    let accepted = AcceptEncoding::of(&task.request.headers);
     if head.is_not_modified(task.request) {
         return respond(head.not_modified(file.usual_coding(accepted)).build(), Body::empty());
     }
@@ -125,7 +125,7 @@ async fn send_file(task: &Task<'_>, file: &StaticFile) -> Response {
         );
     }
     match ranges::requested(task.request, &head).map(|range| range::select(range, length)) {
-        None | Some(Selection::Whole) => {
+        None | Some(RangeSelection::Whole) => {
             let (coding, body) = compress_file(task, file, accepted).await;
             respond(head.whole(coding).build(), body)
         }
@@ -138,7 +138,11 @@ async fn send_file(task: &Task<'_>, file: &StaticFile) -> Response {
 }
 
 /// The file's body in the best coding that the client accepts.
-async fn compress_file(task: &Task<'_>, file: &StaticFile, accepted: Accepted) -> (Option<Coding>, Body) {
+async fn compress_file(
+    task: &Task<'_>,
+    file: &StaticFile,
+    accepted: AcceptEncoding,
+) -> (Option<Coding>, Body) {
     let (shared, plain) = (task.shared(), &file.plain);
     if let Some((coding, sibling)) = file.sibling(accepted) {
         return (Some(coding), sibling.whole());

@@ -4,7 +4,7 @@ use forecourt_cache::policy::{compression, tags};
 use forecourt_cache::{CacheStatus, Forward, Reason};
 use forecourt_runtime::Body;
 use forecourt_upstream::{Answer, Error};
-use forecourt_wire::{Accepted, Coding, Method, Name, ResponseHead, Status, name};
+use forecourt_wire::{AcceptEncoding, Coding, Method, Name, ResponseHead, Status, name};
 
 use super::{Task, learn, origin, pooling, record};
 use crate::compress;
@@ -78,7 +78,8 @@ pub fn to_client(
     if task.rules.cache.compress && !is_unbuffered && compression::is_compressible(&head, body.length()) {
         compression::add_vary(&mut head.headers);
         let coding;
-        (coding, body) = compress::passing(Accepted::of(&task.request.headers), body, &task.shared().budget);
+        (coding, body) =
+            compress::passing(AcceptEncoding::of(&task.request.headers), body, &task.shared().budget);
         mark_coding(&mut head, coding);
     } else if asked_for_whole {
         body = decode_if_needed(task, &mut head, body);
@@ -95,7 +96,7 @@ pub fn to_client(
 
 /// Unpacks text that the origin sent as gzip, if this client does not accept gzip.
 pub fn decode_if_needed(task: &Task, head: &mut ResponseHead, body: Body) -> Body {
-    if !compression::is_gzipped_text(head) || Accepted::of(&task.request.headers).allows(Coding::Gzip) {
+    if !compression::is_gzipped_text(head) || AcceptEncoding::of(&task.request.headers).allows(Coding::Gzip) {
         return body;
     }
     mark_coding(head, Some(Coding::Gzip));

@@ -6,21 +6,21 @@ use std::task::Context;
 use forecourt_cache::FetchPermit;
 use forecourt_cache::policy;
 use forecourt_runtime::{Body, Charge};
-use forecourt_upstream::{Answer, Class, Error};
+use forecourt_upstream::{Answer, Error, Priority};
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Method, Request, ResponseHead, Status, name, syntax};
 
 use super::Task;
 
 /// A fetch is as urgent as those who wait for it.
-pub fn demand(task: &Task, permit: Option<&FetchPermit>, cx: &mut Context) -> Option<Class> {
+pub fn demand(task: &Task, permit: Option<&FetchPermit>, cx: &mut Context) -> Option<Priority> {
     let is_awaited = permit.is_some_and(FetchPermit::has_waiters);
     match task.has_left {
-        None if is_awaited => Some(Class::Anonymous),
-        None => Some(Class::Background),
+        None if is_awaited => Some(Priority::Anonymous),
+        None => Some(Priority::Background),
         Some(has_left) if !is_awaited && has_left(cx) => None,
-        Some(_) if policy::is_personal(&task.request.headers, &task.rules.cache) => Some(Class::LoggedIn),
-        Some(_) => Some(Class::Anonymous),
+        Some(_) if policy::is_personal(&task.request.headers, &task.rules.cache) => Some(Priority::LoggedIn),
+        Some(_) => Some(Priority::Anonymous),
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use forecourt_config::Handler;
 use forecourt_runtime::Body;
 use forecourt_upstream::{Answer, Error, Outgoing};
-use forecourt_wire::cgi::Variables;
+use forecourt_wire::cgi::CgiVariables;
 use forecourt_wire::url::{self, Scheme};
 use forecourt_wire::{Request, name};
 
@@ -49,7 +49,7 @@ fn variables(
     uri: &str,
     length: Option<u64>,
     their_root: Option<&Path>,
-) -> Variables {
+) -> CgiVariables {
     let root = their_root.unwrap_or(&script.root);
     let file = script.file.strip_prefix(&script.root).map_or(script.file.clone(), |inner| root.join(inner));
     let (authority, scheme) = (request.authority(), task.client.scheme);
@@ -60,7 +60,7 @@ fn variables(
         .rsplit(|byte| *byte == b':')
         .next()
         .filter(|port| port.first().is_some_and(u8::is_ascii_digit));
-    let mut variables = Variables::default();
+    let mut variables = CgiVariables::default();
     for (name, value) in [
         ("GATEWAY_INTERFACE", &b"CGI/1.1"[..]),
         ("SERVER_SOFTWARE", SOFTWARE.as_bytes()),

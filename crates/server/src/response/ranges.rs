@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use forecourt_runtime::Body;
-use forecourt_wire::range::Selection;
+use forecourt_wire::range::RangeSelection;
 use forecourt_wire::{Method, Name, Request, ResponseHead, Status, if_range_holds, name, syntax};
 
 use super::head::Head;
@@ -20,14 +20,14 @@ pub fn requested<'a>(request: &'a Request, head: &Head) -> Option<&'a [u8]> {
 /// of it. The result is `None` if `read` fails.
 pub fn cut(
     head: &mut ResponseHead,
-    selection: &Selection,
+    selection: &RangeSelection,
     length: u64,
     mut read: impl FnMut(Range<u64>) -> Option<Body>,
 ) -> Option<Body> {
     let parts = match selection {
-        Selection::Parts(parts) => parts,
-        Selection::Unsatisfiable => return Some(unsatisfiable(head, length)),
-        Selection::Whole => return read(0..length),
+        RangeSelection::Parts(parts) => parts,
+        RangeSelection::Unsatisfiable => return Some(unsatisfiable(head, length)),
+        RangeSelection::Whole => return read(0..length),
     };
     let content_range = |part: &Range<u64>| format!("bytes {}-{}/{length}", part.start, part.end - 1);
     head.status = Status::PARTIAL_CONTENT;

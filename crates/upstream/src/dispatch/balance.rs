@@ -1,78 +1,86 @@
-//! Choosing a server for one request.
+//! The load balancer: chooses a member of the pool for one request, by its balancing method or by its sticky
+//! session.
 
 use forecourt_config::Balance;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::member::{Member, Standing};
-use super::{Ask, Dispatcher};
+use super::member::{Member, MemberTier};
+use super::{Dispatcher, SlotRequest};
 
-/// How long the keeper may take to notice that a worker has died, and to say whether another is coming.
+/// How many milliseconds the keeper may take to notice that a worker has died, and to say whether another is
+/// coming.
 const KEEPER_DELAY: u64 = 2000;
 
+/// What the balancer says about a request.
 pub(super) enum Choice {
-    /// By its place among the members.
+    /// Send the request to the member at this index.
     Member(usize),
     Wait,
+    /// No server can take the request, and waiting would not help.
     Nobody,
 }
 
-/// The rotation is fair queueing: the next is the member that has had the least for its weight.
+/// The state of the rotation, which is fair queueing: the next member is the one that has had the least work
+/// for its weight.
 #[derive(Default)]
-pub(super) struct Turns {
-    /// Nobody counts as having had less than this, so one that has been away is not owed a flood.
+pub(super) struct Rotation {
+    /// No member counts as having had less work than this, so one that returns after an absence is not
+    /// flooded.
     floor: f64,
-    /// The bytes of a usual exchange, which is what those in progress are taken to be worth.
+    /// The average bytes of an exchange. Exchanges in progress are assumed to be this large.
     usual_traffic: f64,
 }
 
-/// The members that a request may go to.
+/// The members that a request may go to: those of one tier, except the ones that it has already tried.
 #[derive(Clone, Copy)]
-struct Field<'a> {
-    standing: Standing,
+struct Candidates<'a> {
+    tier: MemberTier,
     except: &'a [u64],
 }
 
 impl Dispatcher {
-    pub(super) fn choose(&self, ask: &Ask, now: u64) -> Choice {
-        let field = match self.field(ask, now) {
-            Ok(field) => field,
+    pub(super) fn choose(&self, request: &SlotRequest, now: u64) -> Choice {
+        let candidates = match self.candidates(request, now) {
+            Ok(candidates) => candidates,
             Err(choice) => return choice,
         };
         let has_room = |(_, member): &(usize, &Member)| member.busy() < self.settings.max_active;
-        let free = self.among(field, now).filter(has_room);
-        let chosen = match ask.affinity {
+        let free = self.among(candidates, now).filter(has_room);
+        let chosen = match request.affinity {
             None => least(free, |member| self.rank(member, now)),
             Some(affinity) => {
-                let home = least(self.among(field, now), |member| distance(member, affinity));
-                // A server that has taken nothing new for a while is stuck on something slow.
-                let is_worth_waiting = |home: &(usize, &Member)| {
-                    let moved = if home.1.held > 0 { 0 } else { home.1.last_given };
-                    now < ask.since.min(moved) + self.settings.sticky_wait
+                let sticky = least(self.among(candidates, now), |member| distance(member, affinity));
+                // A server that has started no request for a while is stuck on a slow one, so stop waiting
+                // for it.
+                let is_worth_waiting = |sticky: &(usize, &Member)| {
+                    let moved = if sticky.1.busy_elsewhere > 0 { 0 } else { sticky.1.last_given };
+                    now < request.since.min(moved) + self.settings.sticky_wait
                 };
-                match home {
-                    Some(home) if has_room(&home) => Some(home),
-                    Some(home) if is_worth_waiting(&home) => None,
+                match sticky {
+                    Some(sticky) if has_room(&sticky) => Some(sticky),
+                    Some(sticky) if is_worth_waiting(&sticky) => None,
                     _ => least(free, |member| distance(member, affinity)),
                 }
             }
         };
         match chosen {
             Some((index, _)) => Choice::Member(index),
-            None if ask.has_fallback && !field.standing.is_usable() => Choice::Nobody,
+            None if request.has_fallback && !candidates.tier.is_usable() => Choice::Nobody,
             None => Choice::Wait,
         }
     }
 
-    /// The server that requests with this affinity go to when it is free.
-    pub fn home(&self, affinity: u64, now: u64) -> Option<u64> {
-        let ask = Ask::default();
-        let members = self.among(self.field(&ask, now).ok()?, now);
+    /// The ID of the server that requests with this affinity go to when it is free.
+    pub fn sticky_server(&self, affinity: u64, now: u64) -> Option<u64> {
+        let request = SlotRequest::default();
+        let members = self.among(self.candidates(&request, now).ok()?, now);
         least(members, |member| distance(member, affinity)).map(|(_, member)| member.server.id)
     }
 
+    /// Adds the bytes of a finished exchange to a member's work, for balancing by traffic.
     pub fn note_traffic(&mut self, server: u64, bytes: u64, now: u64) {
-        self.turns.usual_traffic += (bytes as f64 - self.turns.usual_traffic) / 16.0;
-        let (floor, slow_start) = (self.turns.floor, self.settings.slow_start);
+        self.rotation.usual_traffic += (bytes as f64 - self.rotation.usual_traffic) / 16.0;
+        let (floor, slow_start) = (self.rotation.floor, self.settings.slow_start);
         if let Some(member) = self.member(server) {
             member.work = member.work.max(floor) + bytes as f64 / member.share(slow_start, now);
         }
@@ -82,42 +90,43 @@ impl Dispatcher {
         let chosen = &self.members[index];
         let mut front = chosen.work;
         if self.settings.balance == Balance::Traffic {
-            // It may have been chosen over one that has had less but is busier, and that one keeps its claim.
-            let is_rival = |member: &&Member| {
-                member.standing(now) == chosen.standing(now) && member.busy() < self.settings.max_active
+            // This member may have been chosen over a busier one that has had less work. That one keeps its
+            // lead.
+            let is_candidate = |member: &&Member| {
+                member.tier(now) == chosen.tier(now) && member.busy() < self.settings.max_active
             };
-            front = self.members.iter().filter(is_rival).map(|member| member.work).fold(front, f64::min);
+            front = self.members.iter().filter(is_candidate).map(|member| member.work).fold(front, f64::min);
         }
-        self.turns.floor = self.turns.floor.max(front);
+        self.rotation.floor = self.rotation.floor.max(front);
         let chosen = &mut self.members[index];
-        chosen.work = chosen.work.max(self.turns.floor) + 1.0 / chosen.share(self.settings.slow_start, now);
+        chosen.work =
+            chosen.work.max(self.rotation.floor) + 1.0 / chosen.share(self.settings.slow_start, now);
     }
 
-    fn field<'a>(&self, ask: &'a Ask, now: u64) -> Result<Field<'a>, Choice> {
-        let has_crew = self.settings.has_crew;
+    fn candidates<'a>(&self, request: &'a SlotRequest, now: u64) -> Result<Candidates<'a>, Choice> {
+        let has_workers = self.settings.has_workers;
         let (mut best, mut best_untried) = (None, None);
         for member in &self.members {
-            let Some(standing) = member.standing(now) else { continue };
-            let better =
-                |so_far: Option<Standing>| Some(so_far.map_or(standing, |other| other.min(standing)));
-            let is_tried = ask.tried.contains(&member.server.id);
+            let Some(tier) = member.tier(now) else { continue };
+            let better = |so_far: Option<MemberTier>| Some(so_far.map_or(tier, |other| other.min(tier)));
+            let is_tried = request.tried.contains(&member.server.id);
             if !is_tried {
                 best_untried = better(best_untried);
             }
-            // For a request that it has refused, an outside server stays down.
-            if has_crew || !is_tried || member.refusing_since.is_none() {
+            // A server that is not a worker counts as down for a request whose connection it has refused.
+            if has_workers || !is_tried || member.refusing_since.is_none() {
                 best = better(best);
             }
         }
-        let untried = |standing| Ok(Field { standing, except: &ask.tried });
+        let untried = |tier| Ok(Candidates { tier, except: &request.tried });
         match (best.filter(|best| best.is_usable()), best_untried) {
             (Some(best), _) if best_untried == Some(best) => untried(best),
-            // It may be a new process by now.
-            (Some(standing), _) if has_crew => Ok(Field { standing, except: &[] }),
+            // A worker may be a new process by now, so try it again.
+            (Some(tier), _) if has_workers => Ok(Candidates { tier, except: &[] }),
             (Some(_), _) => Err(Choice::Nobody),
-            (None, Some(Standing::Ejected)) => untried(Standing::Ejected),
+            (None, Some(MemberTier::Ejected)) => untried(MemberTier::Ejected),
             (None, _) if self.expects_workers(now) => {
-                Err(if ask.has_fallback { Choice::Nobody } else { Choice::Wait })
+                Err(if request.has_fallback { Choice::Nobody } else { Choice::Wait })
             }
             (None, last_resort) => last_resort.map_or(Err(Choice::Nobody), untried),
         }
@@ -128,29 +137,29 @@ impl Dispatcher {
             let is_worker = member.is_listed && !member.is_backup;
             is_worker && member.refusing_since.is_some_and(|since| now < since + KEEPER_DELAY)
         };
-        self.settings.has_crew && (self.roster.more_expected || self.members.iter().any(has_just_died))
+        self.settings.has_workers && (self.membership.more_expected || self.members.iter().any(has_just_died))
     }
 
-    fn among(&self, field: Field, now: u64) -> impl Iterator<Item = (usize, &Member)> {
+    fn among(&self, candidates: Candidates, now: u64) -> impl Iterator<Item = (usize, &Member)> {
         self.members.iter().enumerate().filter(move |(_, member)| {
-            member.standing(now) == Some(field.standing) && !field.except.contains(&member.server.id)
+            member.tier(now) == Some(candidates.tier) && !candidates.except.contains(&member.server.id)
         })
     }
 
-    /// The lowest is chosen.
+    /// The key by which members are compared. The lowest is chosen.
     fn rank(&self, member: &Member, now: u64) -> (f64, f64) {
         let load = f64::from(member.busy()) / member.share(self.settings.slow_start, now);
-        let work = member.work.max(self.turns.floor);
+        let work = member.work.max(self.rotation.floor);
         match self.settings.balance {
             // `client_ip` comes here only for a request that has no client.
             Balance::LeastBusy | Balance::ClientIp => (load, work),
             Balance::RoundRobin => (work, 0.0),
-            Balance::Traffic => (work + load * self.turns.usual_traffic, 0.0),
+            Balance::Traffic => (work + load * self.rotation.usual_traffic, 0.0),
         }
     }
 }
 
-/// The first of them, if several are equal.
+/// The member with the lowest key, or the first of several equal ones.
 fn least<'a, K: PartialOrd>(
     members: impl Iterator<Item = (usize, &'a Member)>,
     key: impl Fn(&Member) -> K,
@@ -158,8 +167,9 @@ fn least<'a, K: PartialOrd>(
     members.reduce(|best, next| if key(next.1) < key(best.1) { next } else { best })
 }
 
-/// Rendezvous hashing. Each pair of visitor and server draws an exponential variable whose rate is the weight, so the
-/// nearest server wins in proportion to its weight, and no server's coming or going changes the others' order.
+/// Rendezvous hashing. Each pair of visitor and server draws an exponential variable whose rate is the
+/// server's weight, and the lowest wins. So servers win in proportion to their weights, and adding or
+/// removing one does not reorder the others.
 fn distance(member: &Member, affinity: u64) -> f64 {
     let hash = xxh3_64_with_seed(&affinity.to_le_bytes(), member.server.seed);
     let uniform = ((hash >> 11) + 1) as f64 / (1u64 << 53) as f64;

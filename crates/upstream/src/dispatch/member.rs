@@ -1,4 +1,4 @@
-//! One server of a pool: where it is, how busy, and how well.
+//! One member of a pool: its address, its load and its health.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,51 +8,53 @@ use forecourt_config::ServerAddress;
 
 use crate::current::Current;
 
-/// The part of its weight that a server begins a slow start with.
+/// The fraction of its weight with which a server begins a slow start.
 const FIRST_SHARE: f64 = 0.1;
 
-/// What a request needs to know of its server, outside the pool's lock.
-pub(crate) struct Server {
-    /// Unique in the process.
+/// The part of a member that a request uses outside the pool's lock.
+pub(crate) struct OriginServer {
+    /// An ID that is unique in this process.
     pub id: u64,
-    /// A worker's slot, or the address as the file has it.
+    /// A worker's slot, or the address as the configuration file has it.
     pub name: String,
     pub listed: ServerAddress,
-    /// As listed, but with the IP address in place of a host name.
+    /// The listed address, but with an IP address in place of a host name.
     pub address: String,
     /// What a host name has resolved to, in the order to try.
     pub routes: Vec<SocketAddr>,
-    /// What visitors are hashed against.
+    /// The seed with which sticky sessions are hashed for this server.
     pub(super) seed: u64,
-    /// Only then is a good answer news, and worth taking the lock for.
+    /// The server has failed since its last good answer. Only then does a good answer need to take the pool's
+    /// lock.
     pub is_suspect: AtomicBool,
-    /// The last probes in a row that got no answer at all.
+    /// How many health checks in a row have had no answer at all.
     pub unanswered_probes: AtomicU32,
-    /// The requests that have timed out since it last answered one.
+    /// How many requests have timed out since the server last answered one.
     pub timeouts_in_a_row: AtomicU32,
     pub current: Current,
 }
 
+/// A server, and the state that the dispatcher keeps about it under the pool's lock.
 pub(super) struct Member {
-    pub server: Arc<Server>,
+    pub server: Arc<OriginServer>,
     pub weight: u32,
-    /// The file's, which the operator may have overridden.
+    /// The weight in the configuration file. The operator may have set `weight` to another.
     pub usual_weight: u32,
     pub is_backup: bool,
-    /// One that is not stays only until its requests have ended.
+    /// Whether the member still belongs to the pool. If not, it stays only until its requests have ended.
     pub is_listed: bool,
     pub is_drained: bool,
-    /// The slots that another process has busy.
-    pub held: u32,
+    /// The slots that another server process is using.
+    pub busy_elsewhere: u32,
     pub active: u32,
     pub streams: u32,
     pub requests: u64,
     pub connections: u64,
     pub failures: u64,
-    /// Its place in the rotation: what it has been given, divided by its weight.
+    /// The member's position in the rotation: the work that it has been given, divided by its weight.
     pub work: f64,
     pub last_given: u64,
-    /// Where a slow start begins.
+    /// When the member's slow start began.
     pub up_since: Option<u64>,
     pub refusing_since: Option<u64>,
     pub probes: Probes,
@@ -61,41 +63,42 @@ pub(super) struct Member {
     failures_in_a_row: u32,
 }
 
+/// The results of a member's health checks.
 #[derive(Default)]
 pub(super) struct Probes {
     pub is_down: bool,
     pub has_passed: bool,
     pub last_error: Option<String>,
-    /// The results in a row that speak against the present state.
+    /// How many results in a row have contradicted `is_down`.
     against: u32,
 }
 
-/// A request goes to the best of these that there is.
+/// How eligible a member is. A request goes to the first of these tiers that has a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Standing {
+pub(super) enum MemberTier {
     Up,
     Backup,
     Ejected,
     Refusing,
 }
 
-/// What the operator is told.
+/// A change in a member's health, to be logged.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Change {
+pub(crate) enum HealthChange {
     Up,
     Down(String),
     Ejected,
 }
 
-impl Standing {
-    /// The others are a last resort.
+impl MemberTier {
+    /// Whether members of this tier are healthy. The others are used only as a last resort.
     pub fn is_usable(self) -> bool {
         self <= Self::Backup
     }
 }
 
 impl Member {
-    pub fn new(server: Arc<Server>, up_since: Option<u64>) -> Self {
+    pub fn new(server: Arc<OriginServer>, up_since: Option<u64>) -> Self {
         Self {
             server,
             weight: 1,
@@ -103,7 +106,7 @@ impl Member {
             is_backup: false,
             is_listed: true,
             is_drained: false,
-            held: 0,
+            busy_elsewhere: 0,
             active: 0,
             streams: 0,
             requests: 0,
@@ -120,23 +123,23 @@ impl Member {
         }
     }
 
-    /// `None` if it is to get no request at all.
-    pub fn standing(&self, now: u64) -> Option<Standing> {
+    /// The member's tier, or `None` if it must get no requests at all.
+    pub fn tier(&self, now: u64) -> Option<MemberTier> {
         if !self.is_listed || self.is_drained || self.probes.is_down {
             None
         } else if now < self.avoid_until {
-            Some(Standing::Refusing)
+            Some(MemberTier::Refusing)
         } else if now < self.ejected_until {
-            Some(Standing::Ejected)
+            Some(MemberTier::Ejected)
         } else if self.is_backup {
-            Some(Standing::Backup)
+            Some(MemberTier::Backup)
         } else {
-            Some(Standing::Up)
+            Some(MemberTier::Up)
         }
     }
 
     pub fn is_usable(&self, now: u64) -> bool {
-        self.standing(now).is_some_and(Standing::is_usable)
+        self.tier(now).is_some_and(MemberTier::is_usable)
     }
 
     pub fn is_gone(&self) -> bool {
@@ -144,51 +147,53 @@ impl Member {
     }
 
     pub fn busy(&self) -> u32 {
-        self.active.saturating_add(self.held)
+        self.active.saturating_add(self.busy_elsewhere)
     }
 
-    /// Its weight, or less during a slow start.
+    /// The member's effective weight, which is reduced during a slow start.
     pub fn share(&self, slow_start: u64, now: u64) -> f64 {
         let age = self.up_since.map_or(u64::MAX, |since| now.saturating_sub(since));
         let part = if age < slow_start { (age as f64 / slow_start as f64).max(FIRST_SHARE) } else { 1.0 };
         f64::from(self.weight) * part
     }
 
-    pub fn begin_request(&mut self, avoid: u64, now: u64) -> Arc<Server> {
+    pub fn begin_request(&mut self, avoid: u64, now: u64) -> Arc<OriginServer> {
         self.active += 1;
         self.requests += 1;
         self.last_given = now;
         if self.refusing_since.is_some() {
-            // Connecting may take long to fail, so the others wait to see how this one fares.
+            // Connecting may take long to fail, so other requests avoid the server until this one's result is
+            // known.
             self.avoid_until = now + avoid;
         }
         self.server.clone()
     }
 
-    pub fn note_connection(&mut self, now: u64) -> Option<Change> {
+    pub fn note_connection(&mut self, now: u64) -> Option<HealthChange> {
         self.connections += 1;
         self.end_refusal(now)
     }
 
-    pub fn note_refusal(&mut self, avoid: u64, now: u64) -> Option<Change> {
+    pub fn note_refusal(&mut self, avoid: u64, now: u64) -> Option<HealthChange> {
         self.requests -= 1;
         self.failures += 1;
         self.avoid_until = now + avoid;
         self.server.is_suspect.store(true, Relaxed);
-        let is_news = self.refusing_since.is_none();
+        let has_changed = self.refusing_since.is_none();
         self.refusing_since.get_or_insert(now);
-        is_news.then(|| Change::Down("it takes no connections".into()))
+        has_changed.then(|| HealthChange::Down("it takes no connections".into()))
     }
 
-    pub fn note_answer(&mut self, now: u64) -> Option<Change> {
+    pub fn note_answer(&mut self, now: u64) -> Option<HealthChange> {
         self.failures_in_a_row = 0;
         self.server.timeouts_in_a_row.store(0, Relaxed);
         self.server.is_suspect.store(false, Relaxed);
         self.end_refusal(now)
     }
 
-    /// `eject` is after how many failures, and for how long.
-    pub fn note_failure(&mut self, eject: Option<(u32, u64)>, now: u64) -> Option<Change> {
+    /// Counts a failed request. `eject` says after how many failures in a row to eject the member, and for
+    /// how many milliseconds.
+    pub fn note_failure(&mut self, eject: Option<(u32, u64)>, now: u64) -> Option<HealthChange> {
         self.failures += 1;
         self.server.is_suspect.store(true, Relaxed);
         if now < self.ejected_until {
@@ -197,7 +202,7 @@ impl Member {
         self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
         let (_, pause) = eject.filter(|(after, _)| self.failures_in_a_row >= *after)?;
         (self.failures_in_a_row, self.ejected_until, self.up_since) = (0, now + pause, Some(now + pause));
-        Some(Change::Ejected)
+        Some(HealthChange::Ejected)
     }
 
     pub fn note_probe(
@@ -206,12 +211,12 @@ impl Member {
         rise: u32,
         fall: u32,
         now: u64,
-    ) -> Option<Change> {
+    ) -> Option<HealthChange> {
         let probes = &mut self.probes;
         probes.has_passed |= outcome.is_ok();
         probes.against = if outcome.is_ok() == probes.is_down { probes.against + 1 } else { 0 };
         probes.last_error = outcome.err();
-        // A server that has never passed was up only on trust.
+        // A server that has never passed a check was only assumed to be up, so one failure is enough.
         let needed = match (probes.is_down, probes.has_passed) {
             (true, _) => rise,
             (false, true) => fall,
@@ -222,16 +227,16 @@ impl Member {
         }
         (probes.is_down, probes.against) = (!probes.is_down, 0);
         if let Some(error) = &probes.last_error {
-            return Some(Change::Down(format!("it fails its health check: {error}")));
+            return Some(HealthChange::Down(format!("it fails its health check: {error}")));
         }
         self.end_refusal(now);
         self.up_since = Some(now);
-        Some(Change::Up)
+        Some(HealthChange::Up)
     }
 
-    fn end_refusal(&mut self, now: u64) -> Option<Change> {
+    fn end_refusal(&mut self, now: u64) -> Option<HealthChange> {
         self.refusing_since.take()?;
         (self.avoid_until, self.up_since) = (0, Some(now));
-        Some(Change::Up)
+        Some(HealthChange::Up)
     }
 }

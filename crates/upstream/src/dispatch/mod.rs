@@ -1,12 +1,14 @@
-//! Which request gets which server, and when. It has no sockets and no clock: `now` is in milliseconds.
+//! Decides which request gets which server of a pool, and when. It has no sockets and no clock: callers pass
+//! `now`, in milliseconds.
 //!
-//! Choosing a server and taking its slot are one step, and a slot that becomes free passes straight to a waiter. So
-//! with one lock around this, no cap is exceeded and no newcomer overtakes the queue.
+//! A server has `max_active` slots. Choosing a server and taking its slot are one step, and a slot that
+//! becomes free passes straight to a waiting request. So with one lock around the dispatcher, no limit is
+//! exceeded and no new request overtakes the queue.
 
 mod balance;
 mod member;
+mod membership;
 mod queue;
-mod roster;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -18,38 +20,39 @@ use std::time::Duration;
 
 use forecourt_config::{Balance, PoolPlan, Sticky};
 
-pub(crate) use member::{Change, Server};
-pub use queue::Class;
+pub(crate) use member::{HealthChange, OriginServer};
+pub use queue::Priority;
 pub(crate) use queue::Ticket;
 pub use status::{PoolStatus, Refusals, ServerStatus};
 
-use balance::{Choice, Turns};
+use balance::{Choice, Rotation};
 use member::Member;
-use queue::Queue;
-use roster::Roster;
+use membership::MemberSources;
+use queue::WaitQueue;
 
-/// After a failed connection, a server is left alone for this long, and then one request tries it.
+/// After a failed connection, a server is avoided for this many milliseconds, and then one request tries it.
 const AVOID_SERVER: u64 = 2000;
-/// A worker is on this machine, where trying costs nothing.
+/// The same for a worker. It is shorter, because trying a local process costs nothing.
 const AVOID_WORKER: u64 = 250;
 
+/// The members and the queue of one pool.
 pub(crate) struct Dispatcher {
-    settings: Settings,
-    roster: Roster,
+    settings: DispatchSettings,
+    membership: MemberSources,
     members: Vec<Member>,
-    turns: Turns,
-    queue: Queue<Waiter>,
-    /// What has been decided for waiters that have yet to look.
-    settled: BTreeMap<Ticket, Outcome>,
+    rotation: Rotation,
+    queue: WaitQueue<Waiter>,
+    /// The outcomes that waiting requests have not collected yet.
+    settled: BTreeMap<Ticket, SlotOutcome>,
     served_at: u64,
     refusals: Refusals,
-    /// To be woken once the lock is released.
+    /// The tasks that the caller must wake once it has released the lock.
     pub woken: Vec<Waker>,
 }
 
-/// The plan's, in milliseconds.
+/// The pool's settings, with times in milliseconds.
 #[derive(Default)]
-struct Settings {
+struct DispatchSettings {
     balance: Balance,
     max_active: u32,
     queue_size: usize,
@@ -58,29 +61,31 @@ struct Settings {
     slow_start: u64,
     eject_after: u32,
     eject_for: u64,
-    has_crew: bool,
+    has_workers: bool,
     own_are_backups: bool,
 }
 
-/// What a request wants of a server.
+/// A request for a slot on one of the pool's servers.
 #[derive(Clone, Default)]
-pub(crate) struct Ask {
-    /// The same for all requests that belong on the same server.
+pub(crate) struct SlotRequest {
+    /// The hash of the sticky session. Requests with the same value belong on the same server.
     pub affinity: Option<u64>,
+    /// A stale copy can be served, so the request does not wait for a server to come up.
     pub has_fallback: bool,
-    /// The servers that have failed it.
+    /// The IDs of the servers that have already failed this request.
     pub tried: Vec<u64>,
-    /// When it first asked, which is its place in the queue.
+    /// When the request first asked for a slot, which sets its position in the queue.
     pub since: u64,
-    /// When its time in the queue began to run.
+    /// When the request's `queue.timeout` began to run.
     pub waits_from: u64,
 }
 
 struct Waiter {
-    ask: Ask,
+    request: SlotRequest,
     waker: Waker,
 }
 
+/// Why a pool gave a request no server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("its queue is full")]
@@ -93,19 +98,19 @@ pub enum Refusal {
     ClientLeft,
 }
 
-/// A server, with one of its slots taken.
-pub(crate) type Outcome = Result<Arc<Server>, Refusal>;
+/// A server on which a slot has been taken, or the reason for refusing.
+pub(crate) type SlotOutcome = Result<Arc<OriginServer>, Refusal>;
 
-/// What became of a request that had a slot.
+/// What happened to a request at its server, for the member's health.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Event {
+pub(crate) enum RequestEvent {
     Connected,
     Refused,
     Answered,
     Failed,
 }
 
-impl Settings {
+impl DispatchSettings {
     fn of(plan: &PoolPlan) -> Self {
         let millis = |span: Duration| span.as_millis().try_into().unwrap_or(u64::MAX).min(u64::MAX / 4);
         Self {
@@ -117,7 +122,7 @@ impl Settings {
             slow_start: millis(plan.slow_start),
             eject_after: plan.eject.after,
             eject_for: millis(plan.eject.pause.0),
-            has_crew: plan.has_workers(),
+            has_workers: plan.has_workers(),
             own_are_backups: plan.nodes.as_ref().is_some_and(|nodes| nodes.own_are_backups),
         }
     }
@@ -125,49 +130,52 @@ impl Settings {
 
 impl Dispatcher {
     pub fn new(plan: &PoolPlan, now: u64) -> Self {
-        let (settings, roster, members, turns, queue, settled, refusals, woken) = Default::default();
+        let (settings, membership, members, rotation, queue, settled, refusals, woken) = Default::default();
         let mut dispatcher =
-            Self { settings, roster, members, turns, queue, settled, served_at: now, refusals, woken };
+            Self { settings, membership, members, rotation, queue, settled, served_at: now, refusals, woken };
         dispatcher.follow(plan, now);
         dispatcher
     }
 
-    /// A slot, if there is one for this request without waiting.
-    pub fn take(&mut self, ask: &Ask, now: u64) -> Option<Arc<Server>> {
+    /// Takes a slot, if this request can have one without waiting.
+    pub fn take(&mut self, request: &SlotRequest, now: u64) -> Option<Arc<OriginServer>> {
         self.catch_up(now);
-        let Choice::Member(index) = self.choose(ask, now) else { return None };
-        Some(self.grant(index, ask, now))
+        let Choice::Member(index) = self.choose(request, now) else { return None };
+        Some(self.grant(index, request, now))
     }
 
-    /// The outcome may be settled at once.
-    pub fn enter(&mut self, mut ask: Ask, class: Class, waker: &Waker, now: u64) -> Ticket {
-        let ticket = self.queue.issue(ask.since);
+    /// Puts a request in the queue. Its outcome may be settled at once, so call [`Self::look`] next.
+    pub fn enter(&mut self, mut request: SlotRequest, priority: Priority, waker: &Waker, now: u64) -> Ticket {
+        let ticket = self.queue.issue(request.since);
         if self.queue.len() >= self.settings.queue_size {
-            // Any server is better than a refusal.
-            ask.affinity = None;
+            // The queue is full, and any server is better than a refusal.
+            request.affinity = None;
         }
-        let outcome =
-            self.decide(&ask, now).or_else(|| (!self.make_room(class)).then_some(Err(Refusal::QueueFull)));
+        let outcome = self
+            .decide(&request, now)
+            .or_else(|| (!self.make_room(priority)).then_some(Err(Refusal::QueueFull)));
         match outcome {
             Some(outcome) => self.settle(ticket, outcome, None),
-            None => self.queue.insert(ticket, class, Waiter { ask, waker: waker.clone() }),
+            None => self.queue.insert(ticket, priority, Waiter { request, waker: waker.clone() }),
         }
         ticket
     }
 
-    /// Waiters look from time to time, since time alone can change what they may have. An outcome ends the ticket.
-    pub fn look(&mut self, ticket: Ticket, class: Class, now: u64) -> Option<Outcome> {
-        self.queue.reclass(ticket, class);
+    /// Collects a ticket's outcome, if it has one, which ends the ticket. Waiting requests also call this
+    /// periodically, because the passing of time alone can change their outcome.
+    pub fn look(&mut self, ticket: Ticket, priority: Priority, now: u64) -> Option<SlotOutcome> {
+        self.queue.reprioritise(ticket, priority);
         self.catch_up(now);
-        if let Some(ask) = self.queue.get(ticket).map(|waiter| waiter.ask.clone()) {
-            let outcome = self.decide(&ask, now)?;
+        if let Some(request) = self.queue.get(ticket).map(|waiter| waiter.request.clone()) {
+            let outcome = self.decide(&request, now)?;
             self.queue.remove(ticket);
             self.settle(ticket, outcome, None);
         }
         self.settled.remove(&ticket)
     }
 
-    /// Ends a ticket that nobody wants any more. A slot that it has just been given goes to the next.
+    /// Ends the ticket of a request that has been cancelled. A slot that it was just given goes to the next
+    /// request.
     pub fn leave(&mut self, ticket: Ticket, now: u64) {
         self.queue.remove(ticket);
         match self.settled.remove(&ticket) {
@@ -183,6 +191,7 @@ impl Dispatcher {
         self.refusals.count(Refusal::ClientLeft);
     }
 
+    /// Frees a slot, and passes it to a waiting request.
     pub fn release(&mut self, server: u64, now: u64) {
         let Some(at) = self.members.iter().position(|member| member.server.id == server) else { return };
         self.members[at].active -= 1;
@@ -192,39 +201,42 @@ impl Dispatcher {
         self.serve(now);
     }
 
-    pub fn note(&mut self, server: u64, event: Event, now: u64) -> Option<Change> {
+    /// Updates a member's health after an event, and returns any change to log.
+    pub fn note(&mut self, server: u64, event: RequestEvent, now: u64) -> Option<HealthChange> {
         let is_other_usable = |member: &Member| member.server.id != server && member.is_usable(now);
         let may_eject = self.settings.eject_after > 0 && self.members.iter().any(is_other_usable);
         let eject = may_eject.then_some((self.settings.eject_after, self.settings.eject_for));
         let avoid = self.avoidance();
         let member = self.member(server)?;
-        let standing = member.standing(now);
+        let tier = member.tier(now);
         let change = match event {
-            Event::Connected => member.note_connection(now),
-            Event::Refused => member.note_refusal(avoid, now),
-            Event::Answered => member.note_answer(now),
-            Event::Failed => member.note_failure(eject, now),
+            RequestEvent::Connected => member.note_connection(now),
+            RequestEvent::Refused => member.note_refusal(avoid, now),
+            RequestEvent::Answered => member.note_answer(now),
+            RequestEvent::Failed => member.note_failure(eject, now),
         };
-        if member.standing(now) != standing {
+        if member.tier(now) != tier {
             self.review(now);
         }
         change
     }
 
+    /// Updates a member's health after a health check, and returns any change to log.
     pub fn note_probe(
         &mut self,
         server: u64,
         outcome: Result<(), String>,
         (rise, fall): (u32, u32),
         now: u64,
-    ) -> Option<Change> {
+    ) -> Option<HealthChange> {
         let change = self.member(server)?.note_probe(outcome, rise, fall, now)?;
         self.review(now);
         Some(change)
     }
 
-    /// An event stream holds its slot for as long as it lasts, so streams must leave one slot of the pool to other
-    /// requests. A pool with a single slot still gets to serve one stream.
+    /// Whether another event stream may start. A stream holds its slot for as long as it lasts, so streams
+    /// must leave one slot of the pool to other requests. A pool with a single slot may still serve one
+    /// stream.
     pub fn has_room_for_stream(&self) -> bool {
         let in_use = || {
             self.members.iter().filter(|member| member.is_listed && !member.is_backup && !member.is_drained)
@@ -245,7 +257,7 @@ impl Dispatcher {
         }
     }
 
-    /// Whether all its slots are taken, so that a probe has to wait behind real requests.
+    /// Whether all the server's slots are taken, so that a health check has to wait behind real requests.
     pub fn is_full(&self, server: u64) -> bool {
         let cap = self.settings.max_active;
         self.members.iter().any(|member| member.server.id == server && member.busy() >= cap)
@@ -256,40 +268,40 @@ impl Dispatcher {
     }
 
     fn avoidance(&self) -> u64 {
-        if self.settings.has_crew { AVOID_WORKER } else { AVOID_SERVER }
+        if self.settings.has_workers { AVOID_WORKER } else { AVOID_SERVER }
     }
 
-    /// `None` if it has to wait.
-    fn decide(&mut self, ask: &Ask, now: u64) -> Option<Outcome> {
-        let is_late = now >= ask.waits_from + self.settings.queue_timeout;
-        let anywhere = Ask { affinity: None, ..ask.clone() };
-        match self.choose(if is_late { &anywhere } else { ask }, now) {
-            Choice::Member(index) => Some(Ok(self.grant(index, ask, now))),
+    /// Takes a slot or refuses the request. Returns `None` if it has to wait.
+    fn decide(&mut self, request: &SlotRequest, now: u64) -> Option<SlotOutcome> {
+        let is_late = now >= request.waits_from + self.settings.queue_timeout;
+        let anywhere = SlotRequest { affinity: None, ..request.clone() };
+        match self.choose(if is_late { &anywhere } else { request }, now) {
+            Choice::Member(index) => Some(Ok(self.grant(index, request, now))),
             Choice::Nobody => Some(Err(Refusal::NoServer)),
             Choice::Wait => is_late.then_some(Err(Refusal::QueueTimeout)),
         }
     }
 
-    fn make_room(&mut self, class: Class) -> bool {
+    fn make_room(&mut self, priority: Priority) -> bool {
         if self.queue.len() < self.settings.queue_size {
             return true;
         }
-        let Some((ticket, waiter)) = self.queue.displace_for(class, self.settings.queue_size) else {
+        let Some((ticket, waiter)) = self.queue.displace_for(priority, self.settings.queue_size) else {
             return false;
         };
         self.settle(ticket, Err(Refusal::QueueFull), Some(waiter));
         true
     }
 
-    fn grant(&mut self, index: usize, ask: &Ask, now: u64) -> Arc<Server> {
-        if ask.affinity.is_none() {
+    fn grant(&mut self, index: usize, request: &SlotRequest, now: u64) -> Arc<OriginServer> {
+        if request.affinity.is_none() {
             self.take_turn(index, now);
         }
         let avoid = self.avoidance();
         self.members[index].begin_request(avoid, now)
     }
 
-    fn settle(&mut self, ticket: Ticket, outcome: Outcome, waiter: Option<Waiter>) {
+    fn settle(&mut self, ticket: Ticket, outcome: SlotOutcome, waiter: Option<Waiter>) {
         if let Err(refusal) = outcome {
             self.refusals.count(refusal);
         }
@@ -297,40 +309,42 @@ impl Dispatcher {
         self.woken.extend(waiter.map(|waiter| waiter.waker));
     }
 
-    /// A pause may have ended since the waiters were last served.
+    /// Serves the queue if time has passed, because a member's ejection or avoidance may have ended.
     fn catch_up(&mut self, now: u64) {
         if self.served_at != now {
             self.serve(now);
         }
     }
 
-    /// Gives free slots to waiters.
+    /// Gives free slots to waiting requests.
     fn serve(&mut self, now: u64) {
         self.served_at = now;
-        while !self.queue.is_empty() && matches!(self.choose(&Ask::default(), now), Choice::Member(_)) {
+        while !self.queue.is_empty() && matches!(self.choose(&SlotRequest::default(), now), Choice::Member(_))
+        {
             let next =
-                self.queue.in_turn().find_map(|(ticket, waiter)| match self.choose(&waiter.ask, now) {
+                self.queue.in_turn().find_map(|(ticket, waiter)| match self.choose(&waiter.request, now) {
                     Choice::Member(index) => Some((ticket, index)),
                     Choice::Wait | Choice::Nobody => None,
                 });
             let Some((ticket, index)) = next else { return };
             let waiter = self.queue.serve(ticket).expect("it was just found");
-            let server = self.grant(index, &waiter.ask, now);
+            let server = self.grant(index, &waiter.request, now);
             self.settle(ticket, Ok(server), Some(waiter));
         }
     }
 
-    /// After the members have changed: serves who can be served, and refuses who has nothing left to wait for.
+    /// After the members have changed, serves the requests that can be served, and refuses those with no
+    /// server left to wait for.
     fn review(&mut self, now: u64) {
         self.serve(now);
-        let is_hopeless = |waiter: &Waiter| matches!(self.choose(&waiter.ask, now), Choice::Nobody);
-        let hopeless: Vec<_> = self
+        let has_no_server = |waiter: &Waiter| matches!(self.choose(&waiter.request, now), Choice::Nobody);
+        let refused: Vec<_> = self
             .queue
             .in_turn()
-            .filter(|(_, waiter)| is_hopeless(waiter))
+            .filter(|(_, waiter)| has_no_server(waiter))
             .map(|(ticket, _)| ticket)
             .collect();
-        for ticket in hopeless {
+        for ticket in refused {
             let waiter = self.queue.remove(ticket);
             self.settle(ticket, Err(Refusal::NoServer), waiter);
         }

@@ -1,4 +1,4 @@
-//! What a pool tells the operator and the keeper.
+//! The state of a pool, as it is reported to the operator and to the keeper.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use forecourt_control::Load;
 use serde::{Deserialize, Serialize};
 
-use super::member::{Member, Standing};
+use super::member::{Member, MemberTier};
 use super::{Dispatcher, Refusal};
 use crate::CurrentRequest;
 
+/// One pool in the status API.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PoolStatus {
     pub name: String,
@@ -19,23 +20,24 @@ pub struct PoolStatus {
     pub refusals: Refusals,
 }
 
+/// One member of a pool in the status API.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ServerStatus {
-    /// A worker's slot, or the address as the file has it.
+    /// A worker's slot, or the address as the configuration file has it.
     pub name: String,
     pub address: String,
     /// `up`, `backup`, `down`, `unreachable`, `ejected`, `draining`, `drained` or `leaving`.
     pub state: String,
-    /// Why the last probe failed, if it did.
+    /// Why the last health check failed, if it did.
     pub error: Option<String>,
     /// False if the last attempt to connect failed.
     pub reachable: bool,
     #[serde(default)]
     pub weight: u32,
-    /// The file's, from which `weight` differs if the operator has changed it.
+    /// The configured weight. `weight` differs from it if the operator has changed that.
     #[serde(default)]
     pub usual_weight: u32,
-    /// With those that earlier server processes still have there.
+    /// The requests in progress, including those of earlier server processes.
     pub active: u64,
     pub requests: u64,
     pub connections: u64,
@@ -54,6 +56,7 @@ pub struct Refusals {
 }
 
 impl Refusals {
+    /// The refusals of all causes together.
     pub fn total(&self) -> u64 {
         self.queue_full + self.queue_timeout + self.no_server + self.client_left
     }
@@ -92,11 +95,12 @@ impl Dispatcher {
         }
     }
 
-    /// The requests that wait, and those that are at a server.
+    /// How many requests are waiting, and how many are at a server.
     pub fn depth(&self) -> (u64, u64) {
         (self.queue.len() as u64, self.members.iter().map(|member| u64::from(member.busy())).sum())
     }
 
+    /// Each address's load and health, for the keeper.
     pub fn load(&self) -> BTreeMap<String, Load> {
         let mut loads = BTreeMap::<_, Load>::new();
         for member in &self.members {
@@ -113,13 +117,13 @@ impl Dispatcher {
 }
 
 fn state(member: &Member, now: u64) -> &'static str {
-    match member.standing(now) {
+    match member.tier(now) {
         None if !member.is_listed => "leaving",
         None if member.is_drained && member.busy() > 0 => "draining",
         None if member.is_drained => "drained",
         None => "down",
         Some(_) if member.refusing_since.is_some() => "unreachable",
-        Some(Standing::Ejected) => "ejected",
+        Some(MemberTier::Ejected) => "ejected",
         Some(_) if member.is_backup => "backup",
         Some(_) => "up",
     }

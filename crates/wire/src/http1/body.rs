@@ -1,19 +1,20 @@
-//! Finding a body's content, and its end, in the bytes of a connection.
+//! Separates a body's content from its framing, and finds where the body ends.
 
 use std::ops::Range;
 
 use super::{Error, Framing, MAX_CHUNK_METADATA};
 
-/// Takes input in pieces of any size, and never needs to see a byte twice.
+/// Decodes one body. It takes input in pieces of any size, and never needs to see a byte twice.
 #[derive(Debug)]
-pub struct Decoder {
-    state: State,
+pub struct BodyDecoder {
+    state: Expect,
     /// Bytes of framing since the last content.
     metadata: usize,
 }
 
+/// What the decoder expects next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum Expect {
     Counted(u64),
     UntilClose,
     SizeStart,
@@ -31,6 +32,7 @@ enum State {
     Done,
 }
 
+/// The result of one call of [`BodyDecoder::decode`].
 #[derive(Debug, PartialEq, Eq)]
 pub struct Decoded {
     /// Where the content lies in the input. It may be empty.
@@ -39,19 +41,21 @@ pub struct Decoded {
     pub consumed: usize,
 }
 
-impl Decoder {
+impl BodyDecoder {
+    /// A decoder for a body with this framing.
     pub fn new(framing: Framing) -> Self {
         let state = match framing {
-            Framing::Absent | Framing::Length(0) => State::Done,
-            Framing::Length(length) => State::Counted(length),
-            Framing::Chunked => State::SizeStart,
-            Framing::UntilClose => State::UntilClose,
+            Framing::Absent | Framing::Length(0) => Expect::Done,
+            Framing::Length(length) => Expect::Counted(length),
+            Framing::Chunked => Expect::SizeStart,
+            Framing::UntilClose => Expect::UntilClose,
         };
         Self { state, metadata: 0 }
     }
 
+    /// Whether the whole body has been read.
     pub fn is_done(&self) -> bool {
-        self.state == State::Done
+        self.state == Expect::Done
     }
 
     /// Reads up to the end of the next run of content, of the body, or of the input.
@@ -62,18 +66,19 @@ impl Decoder {
                 return Ok(Decoded { content: at..at + length, consumed: at + length });
             }
             self.metadata += 1;
-            self.state = next(self.state, input[at])
-                .filter(|_| self.metadata <= MAX_CHUNK_METADATA)
-                .ok_or(Error::Chunk)?;
+            if self.metadata > MAX_CHUNK_METADATA {
+                return Err(Error::Chunk);
+            }
+            self.state = next(self.state, input[at]).ok_or(Error::Chunk)?;
             at += 1;
         }
         Ok(Decoded { content: at..at, consumed: at })
     }
 
-    /// The connection has closed: is the body whole?
+    /// Tells the decoder that the connection has closed. Fails if the body is incomplete.
     pub fn close(&mut self) -> Result<(), Error> {
-        if self.state == State::UntilClose {
-            self.state = State::Done;
+        if self.state == Expect::UntilClose {
+            self.state = Expect::Done;
         }
         if self.is_done() { Ok(()) } else { Err(Error::Truncated) }
     }
@@ -81,11 +86,11 @@ impl Decoder {
     fn take_content(&mut self, available: usize) -> Option<usize> {
         let available = available as u64;
         let (taken, state) = match self.state {
-            State::UntilClose => (available, State::UntilClose),
-            State::Counted(left) if left > available => (available, State::Counted(left - available)),
-            State::Counted(left) => (left, State::Done),
-            State::Chunk(left) if left > available => (available, State::Chunk(left - available)),
-            State::Chunk(left) => (left, State::ChunkCr),
+            Expect::UntilClose => (available, Expect::UntilClose),
+            Expect::Counted(left) if left > available => (available, Expect::Counted(left - available)),
+            Expect::Counted(left) => (left, Expect::Done),
+            Expect::Chunk(left) if left > available => (available, Expect::Chunk(left - available)),
+            Expect::Chunk(left) => (left, Expect::ChunkCr),
             _ => return None,
         };
         (self.state, self.metadata) = (state, 0);
@@ -94,26 +99,28 @@ impl Decoder {
 }
 
 /// The chunked grammar (RFC 9112 §7.1). Lines end in CRLF and nothing else. Extensions and trailers are dropped.
-fn next(state: State, byte: u8) -> Option<State> {
+fn next(state: Expect, byte: u8) -> Option<Expect> {
     let digit = char::from(byte).to_digit(16).map(u64::from);
     let is_text = byte == b'\t' || !byte.is_ascii_control();
     Some(match (state, byte) {
-        (State::SizeStart, _) => State::Size(digit?),
-        (State::Size(size), _) if digit.is_some() => State::Size(size.checked_mul(16)? + digit?),
-        (State::Size(size) | State::SizePadding(size), b' ' | b'\t') => State::SizePadding(size),
-        (State::Size(size) | State::SizePadding(size), b';') => State::Extension(size),
-        (State::Size(size) | State::SizePadding(size) | State::Extension(size), b'\r') => State::SizeLf(size),
-        (State::Extension(_), _) if is_text => state,
-        (State::SizeLf(0), b'\n') => State::TrailerStart,
-        (State::SizeLf(size), b'\n') => State::Chunk(size),
-        (State::ChunkCr, b'\r') => State::ChunkLf,
-        (State::ChunkLf, b'\n') => State::SizeStart,
-        (State::TrailerStart, b'\r') => State::FinalLf,
-        (State::TrailerStart, _) if crate::syntax::is_token(&[byte]) => State::Trailer,
-        (State::Trailer, b'\r') => State::TrailerLf,
-        (State::Trailer, _) if is_text => state,
-        (State::TrailerLf, b'\n') => State::TrailerStart,
-        (State::FinalLf, b'\n') => State::Done,
+        (Expect::SizeStart, _) => Expect::Size(digit?),
+        (Expect::Size(size), _) if digit.is_some() => Expect::Size(size.checked_mul(16)? + digit?),
+        (Expect::Size(size) | Expect::SizePadding(size), b' ' | b'\t') => Expect::SizePadding(size),
+        (Expect::Size(size) | Expect::SizePadding(size), b';') => Expect::Extension(size),
+        (Expect::Size(size) | Expect::SizePadding(size) | Expect::Extension(size), b'\r') => {
+            Expect::SizeLf(size)
+        }
+        (Expect::Extension(_), _) if is_text => state,
+        (Expect::SizeLf(0), b'\n') => Expect::TrailerStart,
+        (Expect::SizeLf(size), b'\n') => Expect::Chunk(size),
+        (Expect::ChunkCr, b'\r') => Expect::ChunkLf,
+        (Expect::ChunkLf, b'\n') => Expect::SizeStart,
+        (Expect::TrailerStart, b'\r') => Expect::FinalLf,
+        (Expect::TrailerStart, _) if crate::syntax::is_token(&[byte]) => Expect::Trailer,
+        (Expect::Trailer, b'\r') => Expect::TrailerLf,
+        (Expect::Trailer, _) if is_text => state,
+        (Expect::TrailerLf, b'\n') => Expect::TrailerStart,
+        (Expect::FinalLf, b'\n') => Expect::Done,
         _ => return None,
     })
 }

@@ -7,8 +7,8 @@ mod body;
 mod parse;
 mod write;
 
-pub use body::{Decoded, Decoder};
-pub use parse::{Parsed, parse_request, parse_response};
+pub use body::{BodyDecoder, Decoded};
+pub use parse::{ParsedHead, parse_request, parse_response};
 pub(crate) use parse::{stated_length, syntax_error};
 pub use write::{
     LAST_CHUNK, write_chunk_size, write_framing, write_request, write_response, write_status_line,
@@ -16,19 +16,24 @@ pub use write::{
 
 use crate::Status;
 
+/// The longest path and query of a request, in bytes.
 pub const MAX_TARGET: usize = 32 << 10;
+/// The longest head of a request, in bytes.
 pub const MAX_REQUEST_HEAD: usize = 64 << 10;
+/// The most header fields in a request.
 pub const MAX_REQUEST_FIELDS: usize = 256;
-/// Shops send a hundred kilobytes of cache tags.
+/// The longest head of a response, in bytes. It is large because shops send a hundred kilobytes of cache
+/// tags.
 pub const MAX_RESPONSE_HEAD: usize = 2 << 20;
+/// The most header fields in a response.
 pub const MAX_RESPONSE_FIELDS: usize = 1024;
-/// A chunk's size line with its extensions, or all trailers together.
+/// The most bytes in a chunk's size line with its extensions, or in all trailers together.
 pub const MAX_CHUNK_METADATA: usize = 16 << 10;
 
 /// How the end of a body is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
-    /// There is no body, and no field says so.
+    /// There is no body, and no framing field.
     Absent,
     Length(u64),
     Chunked,
@@ -36,10 +41,12 @@ pub enum Framing {
 }
 
 impl Framing {
+    /// Whether the body is known to be empty.
     pub fn is_empty(self) -> bool {
         matches!(self, Self::Absent | Self::Length(0))
     }
 
+    /// The body's length, if the head states it.
     pub fn length(self) -> Option<u64> {
         match self {
             Self::Absent => Some(0),
@@ -49,6 +56,7 @@ impl Framing {
     }
 }
 
+/// Why a message is not valid HTTP/1, or is over a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("the first line is not HTTP/1")]
@@ -80,7 +88,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The answer to a client whose request has this fault.
+    /// The status with which to refuse a request that has this error.
     pub fn status(self) -> Status {
         Status(match self {
             Self::TargetTooLong => 414,

@@ -1,4 +1,5 @@
-//! Reading heads. `httparse` checks the syntax; limits and framing are decided here.
+//! Parses request and response heads. `httparse` checks the syntax, and this module decides on limits and
+//! framing.
 
 use std::mem::MaybeUninit;
 
@@ -7,17 +8,19 @@ use super::{
 };
 use crate::{Headers, Method, Request, ResponseHead, Status, Version, name, syntax, url};
 
-/// What a head says about its connection.
+/// What a head says about its connection: where the head ends, how the body ends, and whether another message
+/// may follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Parsed {
-    /// The bytes that the head took.
+pub struct ParsedHead {
+    /// How many bytes of the input the head took.
     pub size: usize,
     pub framing: Framing,
     pub keep_alive: bool,
 }
 
-/// Fills `request`, whose buffers are reused. `None` means that the head is not complete yet.
-pub fn parse_request(input: &[u8], request: &mut Request) -> Result<Option<Parsed>, Error> {
+/// Parses a request's head into `request`, whose buffers are reused. Returns `None` if the head is not
+/// complete yet.
+pub fn parse_request(input: &[u8], request: &mut Request) -> Result<Option<ParsedHead>, Error> {
     let input = &input[..input.len().min(MAX_REQUEST_HEAD)];
     let mut slots = [const { MaybeUninit::uninit() }; MAX_REQUEST_FIELDS];
     let mut raw = httparse::Request::new(&mut []);
@@ -39,11 +42,12 @@ pub fn parse_request(input: &[u8], request: &mut Request) -> Result<Option<Parse
     check_host(request)?;
     set_target(raw.path.unwrap_or_default(), request)?;
     let framing = framing(&request.headers, request.version)?;
-    Ok(Some(Parsed { size, framing, keep_alive: keep_alive(&request.headers, request.version) }))
+    Ok(Some(ParsedHead { size, framing, keep_alive: keep_alive(&request.headers, request.version) }))
 }
 
-/// Reads the answer to a request with this method. `None` means that the head is not complete yet.
-pub fn parse_response(input: &[u8], method: &Method) -> Result<Option<(ResponseHead, Parsed)>, Error> {
+/// Parses the head of the response to a request with this method. Returns `None` if the head is not complete
+/// yet.
+pub fn parse_response(input: &[u8], method: &Method) -> Result<Option<(ResponseHead, ParsedHead)>, Error> {
     let input = &input[..input.len().min(MAX_RESPONSE_HEAD)];
     let mut slots = [const { MaybeUninit::uninit() }; MAX_RESPONSE_FIELDS];
     let mut raw = httparse::Response::new(&mut []);
@@ -67,7 +71,7 @@ pub fn parse_response(input: &[u8], method: &Method) -> Result<Option<(ResponseH
         }
     };
     let keep_alive = framing != Framing::UntilClose && keep_alive(&head.headers, version);
-    Ok(Some((head, Parsed { size, framing, keep_alive })))
+    Ok(Some((head, ParsedHead { size, framing, keep_alive })))
 }
 
 fn request_error(error: httparse::Error, input: &[u8]) -> Error {
@@ -115,7 +119,7 @@ fn set_target(target: &str, request: &mut Request) -> Result<(), Error> {
     Ok(())
 }
 
-/// RFC 9112 §6.3, with every case that it calls suspect made an error.
+/// Finds a body's framing by RFC 9112 §6.3. Every case that the RFC calls suspect is an error.
 #[inline]
 fn framing(headers: &Headers, version: Version) -> Result<Framing, Error> {
     if headers.has(name::TRANSFER_ENCODING) {

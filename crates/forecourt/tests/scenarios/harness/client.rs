@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, TcpStream};
 
-use forecourt_wire::http1::{self, Decoder, Framing};
+use forecourt_wire::http1::{self, BodyDecoder, Framing};
 use forecourt_wire::{Method, Name, Request, ResponseHead, name};
 
 use super::HOST;
@@ -68,7 +68,10 @@ impl Connection {
             body.as_ref().map_or(Framing::Absent, |body| Framing::Length(body.len() as u64)),
         );
         self.write([bytes, body.unwrap_or_default()].concat());
-        Pending { source: Source::Http1(self, request.method, Decoder::new(Framing::Absent)), started: None }
+        Pending {
+            source: Source::Http1(self, request.method, BodyDecoder::new(Framing::Absent)),
+            started: None,
+        }
     }
 
     #[track_caller]
@@ -85,11 +88,11 @@ impl Connection {
     }
 
     #[track_caller]
-    fn read_head(&mut self, method: &Method) -> (Reply, Decoder) {
+    fn read_head(&mut self, method: &Method) -> (Reply, BodyDecoder) {
         loop {
             if let Some((head, parsed)) = http1::parse_response(&self.link.unread, method).unwrap() {
                 self.link.unread.drain(..parsed.size);
-                return (Reply { head, body: Vec::new() }, Decoder::new(parsed.framing));
+                return (Reply { head, body: Vec::new() }, BodyDecoder::new(parsed.framing));
             }
             assert!(self.link.fill().unwrap(), "the server closed the connection without a response");
         }
@@ -103,7 +106,7 @@ pub struct Pending {
 }
 
 enum Source {
-    Http1(Connection, Method, Decoder),
+    Http1(Connection, Method, BodyDecoder),
     Stream(Stream),
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
-use forecourt_wire::http1::Decoder;
+use forecourt_wire::http1::BodyDecoder;
 
 use super::PATIENCE;
 
@@ -45,7 +45,12 @@ impl Link {
 
     /// Reads until the body has this many bytes, or has ended.
     #[track_caller]
-    pub fn read_body(&mut self, decoder: &mut Decoder, body: &mut Vec<u8>, wanted: usize) -> io::Result<()> {
+    pub fn read_body(
+        &mut self,
+        decoder: &mut BodyDecoder,
+        body: &mut Vec<u8>,
+        wanted: usize,
+    ) -> io::Result<()> {
         while !decoder.is_done() && body.len() < wanted {
             if self.unread.is_empty() && !self.fill()? {
                 return decoder.close().map_err(io::Error::other);

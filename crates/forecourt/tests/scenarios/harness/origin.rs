@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
-use forecourt_wire::http1::{self, Decoder, Framing};
+use forecourt_wire::http1::{self, BodyDecoder, Framing};
 use forecourt_wire::{Method, Name, Request, ResponseHead, Status};
 
 use super::PATIENCE;
@@ -30,7 +30,7 @@ pub struct Exchange {
     /// Connections are numbered from zero.
     pub connection: usize,
     pub link: Link,
-    decoder: Decoder,
+    decoder: BodyDecoder,
     body: Vec<u8>,
     state: std::sync::Weak<State>,
 }
@@ -130,7 +130,7 @@ fn await_request(mut link: Link, connection: usize, state: Arc<State>) {
         link.stream.set_read_timeout(Some(PATIENCE)).unwrap();
         link.unread.drain(..parsed.size);
         state.requests.fetch_add(1, SeqCst);
-        let (framing, decoder) = (parsed.framing, Decoder::new(parsed.framing));
+        let (framing, decoder) = (parsed.framing, BodyDecoder::new(parsed.framing));
         let exchange = Exchange {
             request,
             framing,

@@ -14,7 +14,7 @@ use forecourt_cache::{CacheStatus, Reason};
 use forecourt_esi::{EsiTemplate, GzipWriter};
 use forecourt_runtime::{Body, Charge, Fault, Piece};
 use forecourt_wire::url::Url;
-use forecourt_wire::{Accepted, Coding, Headers, Method, Name, ResponseHead, name};
+use forecourt_wire::{AcceptEncoding, Coding, Headers, Method, Name, ResponseHead, name};
 use futures_util::Stream;
 
 use super::fragment::{Assembly, Failed, Outcome, Place};
@@ -59,7 +59,7 @@ pub async fn assemble(task: &Task<'_>, response: Response) -> Response {
     let Task { pipeline, request, client, .. } = *task;
     let Response { mut head, body, cache_status, markup, .. } = response;
     let may_compress = task.rules.cache.compress && !head.headers.lists(name::CACHE_CONTROL, "no-transform");
-    let is_gzipped = may_compress && Accepted::of(&request.headers).allows(Coding::Gzip);
+    let is_gzipped = may_compress && AcceptEncoding::of(&request.headers).allows(Coding::Gzip);
     let mut charge = pipeline.shared.budget.charge(0);
     let template = match markup {
         Some(Markup::Parsed(template)) => template,

@@ -1,4 +1,4 @@
-use super::{CREW, Class, Rig, short, tally};
+use super::{CREW, Priority, Rig, short, tally};
 
 fn weighted(weights: &[u32], lines: &str) -> Rig {
     let server = |(at, weight)| format!("{{ address = 'unix:{at}', weight = {weight} }}");
@@ -113,14 +113,14 @@ fn a_replacement_worker_inherits_the_visitors_of_its_slot() {
 fn a_sticky_visitor_waits_briefly_for_its_own_server_and_holds_nobody_up() {
     let mut rig = Rig::of("ab", "max_active = 1");
     let home = rig.try_take(&rig.sticky(7)).unwrap();
-    let waiting = rig.enter_with(rig.sticky(7), Class::LoggedIn);
+    let waiting = rig.enter_with(rig.sticky(7), Priority::LoggedIn);
     assert_ne!(rig.sequence(1), short(&home));
     rig.now += 100;
     assert_eq!(rig.look(waiting), None);
     rig.release(&home);
     assert_eq!(rig.look(waiting), Some(Ok(short(&home))));
 
-    let waiting = rig.enter_with(rig.sticky(7), Class::LoggedIn);
+    let waiting = rig.enter_with(rig.sticky(7), Priority::LoggedIn);
     rig.now += 250;
     let other = rig.look(waiting).unwrap().unwrap();
     assert_ne!(other, short(&home));
@@ -136,7 +136,7 @@ fn a_sticky_visitor_takes_any_server_before_it_is_refused() {
             format!("max_active = 1\nsticky = {{ cookie = 's', wait = '1h' }}\nqueue = {{ {queue} }}");
         let mut rig = Rig::of("ab", &lines);
         rig.try_take(&rig.sticky(7)).unwrap();
-        let waiting = rig.enter_with(rig.sticky(7), Class::LoggedIn);
+        let waiting = rig.enter_with(rig.sticky(7), Priority::LoggedIn);
         rig.now += pause;
         assert!(matches!(rig.look(waiting), Some(Ok(_))), "{queue}");
     }

@@ -1,5 +1,5 @@
-use super::Class::Anonymous;
-use super::{Ask, CREW, Event, Refusal, Rig, short};
+use super::Priority::Anonymous;
+use super::{CREW, Refusal, RequestEvent, Rig, SlotRequest, short};
 
 const NOBODY: Option<Result<String, Refusal>> = Some(Err(Refusal::NoServer));
 
@@ -45,10 +45,12 @@ fn waiters_are_refused_when_the_last_server_goes_down() {
 #[test]
 fn failures_in_a_row_eject_for_a_while_but_never_the_last_server() {
     let mut rig = Rig::of("ab", "eject = { after = 2, for = '10s' }");
-    [Event::Failed, Event::Answered, Event::Failed].into_iter().for_each(|event| rig.note("a", event));
+    [RequestEvent::Failed, RequestEvent::Answered, RequestEvent::Failed]
+        .into_iter()
+        .for_each(|event| rig.note("a", event));
     assert_eq!(rig.states(), ["up", "up"]);
-    rig.note("a", Event::Failed);
-    (0..5).for_each(|_| rig.note("b", Event::Failed));
+    rig.note("a", RequestEvent::Failed);
+    (0..5).for_each(|_| rig.note("b", RequestEvent::Failed));
     assert_eq!(rig.states(), ["ejected", "up"]);
     assert_eq!(rig.sequence(3), "bbb");
     rig.now += 10_000;
@@ -58,7 +60,7 @@ fn failures_in_a_row_eject_for_a_while_but_never_the_last_server() {
 #[test]
 fn an_ejected_server_is_better_than_none() {
     let mut rig = Rig::of("ab", "eject = { after = 1 }");
-    rig.note("a", Event::Failed);
+    rig.note("a", RequestEvent::Failed);
     probe(&mut rig, "b", "-");
     assert_eq!(rig.sequence(1), "a");
 }
@@ -70,7 +72,7 @@ fn a_server_that_refused_is_tried_by_one_request_at_a_time() {
     assert_eq!(rig.sequence(3), "bbb");
     rig.now += 2000;
     assert_eq!(rig.sequence(4), "abbb");
-    rig.note("a", Event::Connected);
+    rig.note("a", RequestEvent::Connected);
     assert_eq!(rig.states(), ["up", "up"]);
     assert!(rig.sequence(2).contains('a'));
 }
@@ -89,7 +91,8 @@ fn outside_servers_that_all_refuse_are_still_tried_but_each_only_once() {
 #[test]
 fn a_backup_does_not_take_over_a_request_while_its_server_is_up() {
     let mut rig = Rig::of("a", "backups = 'unix:z'");
-    let after_hang_up = rig.enter_with(Ask { tried: vec![rig.server("a").id], ..rig.ask() }, Anonymous);
+    let after_hang_up =
+        rig.enter_with(SlotRequest { tried: vec![rig.server("a").id], ..rig.ask() }, Anonymous);
     assert_eq!(rig.look(after_hang_up), NOBODY);
     let after_refusal = rig.refuse_next();
     rig.now += 5000;
@@ -100,7 +103,7 @@ fn a_backup_does_not_take_over_a_request_while_its_server_is_up() {
 fn requests_wait_for_a_crew_only_while_workers_are_expected() {
     let mut rig = Rig::new(CREW);
     let waiting = rig.enter(Anonymous);
-    let with_stale_copy = rig.enter_with(Ask { has_fallback: true, ..rig.ask() }, Anonymous);
+    let with_stale_copy = rig.enter_with(SlotRequest { has_fallback: true, ..rig.ask() }, Anonymous);
     assert_eq!((rig.look(waiting), rig.look(with_stale_copy)), (None, NOBODY));
     rig.set_workers(&[("app-1", "a")], false);
     assert_eq!(rig.look(waiting), Some(Ok("a".into())));
@@ -121,7 +124,7 @@ fn the_keeper_has_two_seconds_to_say_that_a_worker_has_died() {
     assert_eq!(rig.look(waiting), None);
     rig.now += 2000;
     assert_eq!(rig.look(waiting), Some(Ok("a".into())));
-    rig.note("a", Event::Refused);
+    rig.note("a", RequestEvent::Refused);
     let waiting = rig.enter_with(retry, Anonymous);
     assert_eq!(rig.look(waiting), NOBODY);
 }
@@ -130,7 +133,7 @@ fn the_keeper_has_two_seconds_to_say_that_a_worker_has_died() {
 fn a_retry_prefers_another_worker_but_takes_the_same_if_it_is_the_only_one() {
     let mut rig = Rig::new(CREW);
     rig.set_workers(&[("app-1", "a"), ("app-2", "b")], false);
-    let retry = Ask { tried: vec![rig.server("a").id], ..rig.ask() };
+    let retry = SlotRequest { tried: vec![rig.server("a").id], ..rig.ask() };
     assert_eq!([(); 2].map(|()| short(&rig.try_take(&retry).unwrap())), ["b", "b"]);
     rig.set_workers(&[("app-1", "a")], false);
     assert_eq!(rig.visit(&retry), "a");

@@ -2,9 +2,9 @@
 
 mod balancing;
 mod health;
+mod membership;
 mod model;
 mod queueing;
-mod roster;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,7 +13,7 @@ use std::task::Waker;
 
 use forecourt_config::{PoolPlan, ServerAddress, Source};
 
-use super::{Ask, Class, Dispatcher, Event, Refusal, Server, Ticket};
+use super::{Dispatcher, OriginServer, Priority, Refusal, RequestEvent, SlotRequest, Ticket};
 
 const CREW: &str = "command = ['app', '{port}']";
 
@@ -32,7 +32,7 @@ fn plan(lines: &str) -> PoolPlan {
         .remove(0)
 }
 
-fn short(server: &Server) -> String {
+fn short(server: &OriginServer) -> String {
     server.address.rsplit('/').next().unwrap().into()
 }
 
@@ -52,30 +52,30 @@ impl Rig {
         Self::new(&format!("servers = {servers:?}\n{lines}"))
     }
 
-    fn ask(&self) -> Ask {
-        Ask { since: self.now, waits_from: self.now, ..Ask::default() }
+    fn ask(&self) -> SlotRequest {
+        SlotRequest { since: self.now, waits_from: self.now, ..SlotRequest::default() }
     }
 
-    fn sticky(&self, visitor: u64) -> Ask {
-        Ask { affinity: Some(visitor), ..self.ask() }
+    fn sticky(&self, visitor: u64) -> SlotRequest {
+        SlotRequest { affinity: Some(visitor), ..self.ask() }
     }
 
     #[track_caller]
-    fn take(&mut self) -> Arc<Server> {
+    fn take(&mut self) -> Arc<OriginServer> {
         self.try_take(&self.ask()).expect("no slot is free")
     }
 
-    fn try_take(&mut self, ask: &Ask) -> Option<Arc<Server>> {
+    fn try_take(&mut self, ask: &SlotRequest) -> Option<Arc<OriginServer>> {
         self.dispatcher.take(ask, self.now)
     }
 
-    fn release(&mut self, server: &Server) {
+    fn release(&mut self, server: &OriginServer) {
         self.dispatcher.release(server.id, self.now);
     }
 
     /// A request that ends before the next begins.
     #[track_caller]
-    fn visit(&mut self, ask: &Ask) -> String {
+    fn visit(&mut self, ask: &SlotRequest) -> String {
         let server = self.try_take(ask).expect("no slot is free");
         self.release(&server);
         short(&server)
@@ -85,32 +85,32 @@ impl Rig {
         (0..count).map(|_| self.visit(&self.ask())).collect()
     }
 
-    fn enter(&mut self, class: Class) -> (Ticket, Class) {
+    fn enter(&mut self, class: Priority) -> (Ticket, Priority) {
         self.enter_with(self.ask(), class)
     }
 
-    fn enter_with(&mut self, ask: Ask, class: Class) -> (Ticket, Class) {
+    fn enter_with(&mut self, ask: SlotRequest, class: Priority) -> (Ticket, Priority) {
         (self.dispatcher.enter(ask, class, Waker::noop(), self.now), class)
     }
 
-    fn look(&mut self, (ticket, class): (Ticket, Class)) -> Option<Result<String, Refusal>> {
+    fn look(&mut self, (ticket, class): (Ticket, Priority)) -> Option<Result<String, Refusal>> {
         self.dispatcher.look(ticket, class, self.now).map(|outcome| outcome.map(|server| short(&server)))
     }
 
-    fn server(&self, name: &str) -> Arc<Server> {
+    fn server(&self, name: &str) -> Arc<OriginServer> {
         self.dispatcher.members.iter().find(|member| short(&member.server) == name).unwrap().server.clone()
     }
 
-    fn note(&mut self, name: &str, event: Event) {
+    fn note(&mut self, name: &str, event: RequestEvent) {
         self.dispatcher.note(self.server(name).id, event, self.now);
     }
 
     /// The next request's connection fails. Gives its wish for another try.
-    fn refuse_next(&mut self) -> Ask {
+    fn refuse_next(&mut self) -> SlotRequest {
         let server = self.take();
-        self.dispatcher.note(server.id, Event::Refused, self.now);
+        self.dispatcher.note(server.id, RequestEvent::Refused, self.now);
         self.release(&server);
-        Ask { tried: vec![server.id], ..self.ask() }
+        SlotRequest { tried: vec![server.id], ..self.ask() }
     }
 
     fn set_workers(&mut self, slots: &[(&str, &str)], more_expected: bool) {

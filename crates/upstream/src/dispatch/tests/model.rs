@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::{Ask, CREW, Class, Event, Rig, Server, Ticket};
+use super::{CREW, OriginServer, Priority, RequestEvent, Rig, SlotRequest, Ticket};
 use crate::dispatch::Choice;
 
 const SLOTS: [(&str, &str); 4] = [("app-1", "a"), ("app-2", "b"), ("app-3", "c"), ("app-1", "d")];
@@ -15,9 +15,9 @@ struct Model {
     random: Rng,
     cap: usize,
     queue_size: usize,
-    leases: Vec<Arc<Server>>,
+    leases: Vec<Arc<OriginServer>>,
     /// With the time of its arrival.
-    waiters: Vec<(Ticket, Class, u64)>,
+    waiters: Vec<(Ticket, Priority, u64)>,
 }
 
 impl Model {
@@ -56,7 +56,7 @@ impl Model {
 
     fn arrive(&mut self) {
         let known = self.rig.dispatcher.listed();
-        let ask = Ask {
+        let ask = SlotRequest {
             affinity: self.random.bool().then(|| self.random.u64(..5)),
             has_fallback: self.random.u8(..5) == 0,
             tried: known.iter().map(|server| server.id).filter(|_| self.random.u8(..10) == 0).collect(),
@@ -65,8 +65,10 @@ impl Model {
         match self.rig.try_take(&ask) {
             Some(server) => self.leases.push(server),
             None => {
-                let class =
-                    self.random.choice([Class::LoggedIn, Class::Anonymous, Class::Background]).unwrap();
+                let class = self
+                    .random
+                    .choice([Priority::LoggedIn, Priority::Anonymous, Priority::Background])
+                    .unwrap();
                 self.waiters.push((self.rig.enter_with(ask, class).0, class, self.rig.now));
             }
         }
@@ -74,7 +76,13 @@ impl Model {
 
     fn finish(&mut self) {
         let server = self.leases.swap_remove(self.random.usize(..self.leases.len()));
-        let events = [Event::Refused, Event::Failed, Event::Connected, Event::Answered, Event::Answered];
+        let events = [
+            RequestEvent::Refused,
+            RequestEvent::Failed,
+            RequestEvent::Connected,
+            RequestEvent::Answered,
+            RequestEvent::Answered,
+        ];
         self.rig.dispatcher.note(server.id, self.random.choice(events).unwrap(), self.rig.now);
         self.rig.release(&server);
     }
@@ -102,10 +110,11 @@ impl Model {
         }
         assert!(dispatcher.queue.len() <= self.queue_size);
         assert_eq!(dispatcher.queue.len() + dispatcher.settled.len(), self.waiters.len(), "a waiter is lost");
-        let could_go =
-            |ask: &Ask| ask.tried.is_empty() && matches!(dispatcher.choose(ask, now), Choice::Member(_));
+        let could_go = |ask: &SlotRequest| {
+            ask.tried.is_empty() && matches!(dispatcher.choose(ask, now), Choice::Member(_))
+        };
         assert!(
-            !dispatcher.queue.in_turn().any(|(_, waiter)| could_go(&waiter.ask)),
+            !dispatcher.queue.in_turn().any(|(_, waiter)| could_go(&waiter.request)),
             "a free slot is not used"
         );
     }

@@ -1,7 +1,7 @@
 use std::collections::VecDeque;
 
-use super::Class::{Anonymous, Background, LoggedIn};
-use super::{Class, Refusal, Rig, Ticket};
+use super::Priority::{Anonymous, Background, LoggedIn};
+use super::{Priority, Refusal, Rig, Ticket};
 
 /// One server with one slot, which is taken.
 fn full(queue: &str) -> Rig {
@@ -11,7 +11,7 @@ fn full(queue: &str) -> Rig {
 }
 
 /// Frees the slot, and gives the place of the waiter that gets it.
-fn next(rig: &mut Rig, waiters: &[(Ticket, Class)]) -> usize {
+fn next(rig: &mut Rig, waiters: &[(Ticket, Priority)]) -> usize {
     rig.release(&rig.server("a"));
     waiters.iter().position(|waiter| rig.look(*waiter).is_some()).expect("nobody is served")
 }
@@ -55,13 +55,13 @@ fn background_work_moves_up_once_a_visitor_waits_for_it() {
 fn every_class_has_turns_while_all_are_flooded() {
     let mut rig = full("");
     let mut waiters = [LoggedIn, Anonymous, Background].map(|class| rig.enter(class));
-    let mut turns = [0; 3];
+    let mut rotation = [0; 3];
     for _ in 0..810 {
         let served = next(&mut rig, &waiters);
-        turns[served] += 1;
+        rotation[served] += 1;
         waiters[served] = rig.enter(waiters[served].1);
     }
-    assert_eq!(turns, [720, 80, 10]);
+    assert_eq!(rotation, [720, 80, 10]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use std::net::SocketAddr;
 
-use super::Class::Anonymous;
+use super::Priority::Anonymous;
 use super::{CREW, Rig, plan, short};
 use forecourt_control::Load;
 
