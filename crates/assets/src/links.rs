@@ -86,6 +86,7 @@ impl<'a> AssetLinks<'a> {
         Self(links)
     }
 
+    /// The edits that put the rewritten URLs into the page.
     pub fn edits(&self) -> Vec<Edit> {
         let mut edits = Vec::new();
         for link in self.0.iter().filter(|link| link.is_changed) {

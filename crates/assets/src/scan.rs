@@ -175,15 +175,18 @@ impl HtmlTag {
         self.attribute(name).map_or("", |attribute| attribute.value.trim_ascii())
     }
 
+    /// Whether an attribute has this value, in any case.
     pub fn equals(&self, name: &str, value: &str) -> bool {
         self.get(name).eq_ignore_ascii_case(value)
     }
 
+    /// Whether this is a `<link>` whose `rel` includes this relation.
     pub fn is_link(&self, relation: &str) -> bool {
         self.name == "link"
             && self.get("rel").split_ascii_whitespace().any(|word| word.eq_ignore_ascii_case(relation))
     }
 
+    /// Whether this is a `<meta>` that states a Content Security Policy.
     pub fn is_policy(&self) -> bool {
         self.name == "meta" && self.equals("http-equiv", "content-security-policy")
     }

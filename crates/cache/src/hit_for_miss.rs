@@ -19,6 +19,7 @@ impl HitForMiss {
         Self((0..SLOTS).map(|_| AtomicU64::new(0)).collect())
     }
 
+    /// Whether the last response for this hash could not be shared.
     pub fn contains(&self, hash: u64, now: Timestamp) -> bool {
         let slot = self.slot(hash).load(Relaxed);
         // If more time is left than a slot is ever given, the clock has been set back.

@@ -40,6 +40,7 @@ impl Variants {
         }
     }
 
+    /// The newest variant for which `wanted` is true.
     #[inline]
     pub fn into_first(self, wanted: impl Fn(&Entry) -> bool) -> Option<Arc<Entry>> {
         match self {

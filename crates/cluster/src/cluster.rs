@@ -94,7 +94,7 @@ pub(crate) struct ClusterCore {
 /// The state of the cluster after the last round.
 #[derive(Clone)]
 pub(crate) struct SyncProgress {
-    pub state: SyncState,
+    pub state: StreamState,
     /// The last ticket that is in the stream.
     pub sent: u64,
     pub own_id: String,
@@ -105,7 +105,7 @@ pub(crate) struct SyncProgress {
 
 /// Whether this front has applied the whole stream, or why it cannot reach Valkey.
 #[derive(Clone, PartialEq)]
-pub(crate) enum SyncState {
+pub(crate) enum StreamState {
     CatchingUp,
     InStep,
     Down(String),
@@ -144,7 +144,7 @@ impl Cluster {
         cache.suspend_trust(valkey.plan.lease);
         let (journal, checkpoint, outbox) = Journal::open(folder, &log);
         let progress = SyncProgress {
-            state: SyncState::CatchingUp,
+            state: StreamState::CatchingUp,
             sent: 0,
             own_id: checkpoint.id.clone(),
             list: Arc::new(FrontList { fronts: checkpoint.others.clone(), ..FrontList::default() }),
@@ -177,7 +177,7 @@ impl Cluster {
             if let Err(error) =
                 event_loop::run(Clock::system(), run_thread(&other, checkpoint, views, started, left))
             {
-                other.progress.send_modify(|progress| progress.state = SyncState::Down(error.to_string()));
+                other.progress.send_modify(|progress| progress.state = StreamState::Down(error.to_string()));
             }
         })?;
         let _ = start.recv_timeout(START_TIMEOUT);
@@ -226,7 +226,7 @@ impl Cluster {
         drop(save);
         let _ = journal.join();
         self.core.saved.send_modify(|saved| saved.failure = Some((u64::MAX, cause.clone())));
-        self.core.progress.send_modify(|progress| progress.state = SyncState::Down(cause));
+        self.core.progress.send_modify(|progress| progress.state = StreamState::Down(cause));
     }
 
     /// Puts changes in the outbox and starts a round. Anything that had to be widened is logged.
@@ -262,7 +262,7 @@ impl Cluster {
 
 impl ClusterCore {
     pub fn is_connected(&self) -> bool {
-        !matches!(self.progress.borrow().state, SyncState::Down(_))
+        !matches!(self.progress.borrow().state, StreamState::Down(_))
     }
 }
 
@@ -285,7 +285,7 @@ async fn run_thread(
     let mut exchange = ViewsExchange::new(core.clone(), views);
     core.runtime.get_or_init(Handle::current);
     tokio::task::spawn_local(async move {
-        let _ = progress.wait_for(|progress| progress.state != SyncState::CatchingUp).await;
+        let _ = progress.wait_for(|progress| progress.state != StreamState::CatchingUp).await;
         drop(started);
     });
     let has_stopped = tokio::select! {

@@ -14,7 +14,7 @@ use forecourt_cache::LeaseStart;
 use forecourt_config::WhenCutOff;
 
 use crate::change::{self, Change};
-use crate::cluster::{ClusterCore, SyncState};
+use crate::cluster::{ClusterCore, StreamState};
 use crate::fronts::{FrontList, FrontRecord};
 use crate::journal::Checkpoint;
 use crate::round::{self, RoundReply, RoundRequest, StreamMessage};
@@ -275,10 +275,10 @@ impl Follower {
         let mut reached = self.core.reached.lock();
         *reached = (self.checkpoint(), covered.unwrap_or(reached.1));
         drop(reached);
-        if matches!(self.core.progress.borrow().state, SyncState::Down(_)) {
+        if matches!(self.core.progress.borrow().state, StreamState::Down(_)) {
             self.core.log.info(format_args!("{} answers again", self.core.valkey.plan.url));
         }
-        let state = if is_in_step { SyncState::InStep } else { SyncState::CatchingUp };
+        let state = if is_in_step { StreamState::InStep } else { StreamState::CatchingUp };
         self.core.progress.send_modify(|progress| progress.state = state);
     }
 
@@ -298,12 +298,12 @@ impl Follower {
     }
 
     fn note_failure(&self, cause: String) {
-        if !matches!(&self.core.progress.borrow().state, SyncState::Down(known) if *known == cause) {
+        if !matches!(&self.core.progress.borrow().state, StreamState::Down(known) if *known == cause) {
             self.core.log.warn(format_args!(
                 "cannot use {}: {cause}; purges apply here, and are sent when it is back",
                 self.core.valkey.plan.url
             ));
         }
-        self.core.progress.send_modify(|progress| progress.state = SyncState::Down(cause));
+        self.core.progress.send_modify(|progress| progress.state = StreamState::Down(cause));
     }
 }

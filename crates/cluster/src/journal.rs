@@ -149,6 +149,7 @@ impl Journal {
 }
 
 impl Saved {
+    /// Whether saving this ticket has either succeeded or failed.
     pub fn has_tried(&self, ticket: u64) -> bool {
         self.through >= ticket || self.failure.as_ref().is_some_and(|(through, _)| *through >= ticket)
     }

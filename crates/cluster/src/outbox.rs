@@ -36,6 +36,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
+    /// An outbox with the messages that an earlier run saved.
     pub fn with(entries: Vec<Outgoing>) -> Self {
         let last = entries.last().map_or(0, |(ticket, _)| *ticket);
         Self { weight: entries.iter().map(weight).sum(), entries: entries.into(), last, ..Self::default() }
@@ -87,6 +88,7 @@ impl Outbox {
         }
     }
 
+    /// The messages after this ticket.
     pub fn after(&self, ticket: u64) -> impl ExactSizeIterator<Item = &Outgoing> {
         self.entries.range(self.entries.partition_point(|(other, _)| *other <= ticket)..)
     }
@@ -96,6 +98,7 @@ impl Outbox {
         self.entries.front().map_or(self.last, |(ticket, _)| ticket - 1)
     }
 
+    /// The newest ticket.
     pub fn last(&self) -> u64 {
         self.last
     }

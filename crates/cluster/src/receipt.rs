@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use crate::cluster::{SyncProgress, SyncState};
+use crate::cluster::{StreamState, SyncProgress};
 use crate::fronts::{FrontList, FrontRecord, FrontState};
 
 /// Which fronts have applied a purge. This is part of the API's response.
@@ -45,7 +45,7 @@ impl PurgeReceipt {
             }
             let receipt = Self::of(&now, at_sending.as_deref(), name);
             if receipt.acknowledged
-                || matches!(now.state, SyncState::Down(_))
+                || matches!(now.state, StreamState::Down(_))
                 || !matches!(timeout_at(deadline, progress.changed()).await, Ok(Ok(())))
             {
                 return receipt;
@@ -66,7 +66,7 @@ impl PurgeReceipt {
         applied.push(name.into());
         applied.sort();
         let unsent = at_sending.is_none().then(|| match &progress.state {
-            SyncState::Down(cause) => cause.clone(),
+            StreamState::Down(cause) => cause.clone(),
             _ => "it has not answered yet".into(),
         });
         let acknowledged = unsent.is_none() && missing.iter().all(|front| front.state != FrontState::Live);

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::SyncState;
+use crate::cluster::StreamState;
 use crate::fronts::FrontRecord;
 use crate::{Cluster, FrontState};
 
@@ -75,9 +75,9 @@ impl Cluster {
             has_same_secret: front.seal == core.cipher.as_ref().map_or("", |seal| &seal.id),
         };
         let (state, error) = match &progress.state {
-            SyncState::InStep => (ClusterState::InStep, None),
-            SyncState::CatchingUp => (ClusterState::CatchingUp, None),
-            SyncState::Down(cause) => (ClusterState::CutOff, Some(cause.clone())),
+            StreamState::InStep => (ClusterState::InStep, None),
+            StreamState::CatchingUp => (ClusterState::CatchingUp, None),
+            StreamState::Down(cause) => (ClusterState::CutOff, Some(cause.clone())),
         };
         let outbox = core.outbox.lock();
         ClusterStatus {

@@ -49,6 +49,7 @@ impl BloomFilter {
         self.add_to_next(queued);
     }
 
+    /// Adds URLs from the index to the filter that is being rebuilt.
     pub fn add_to_next(&mut self, hashes: impl IntoIterator<Item = u64>) {
         if let Some(next) = &mut self.next {
             hashes.into_iter().for_each(|hash| next.add(hash));

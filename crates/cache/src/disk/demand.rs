@@ -110,6 +110,7 @@ impl Demand {
         self.urls.get(&hash).map_or(0, |url| url.points)
     }
 
+    /// What the last response for this URL showed, if its body was large.
     pub fn body(&self, hash: u64) -> Option<LargeBody> {
         self.urls.get(&hash)?.body
     }

@@ -258,6 +258,7 @@ impl BodyWriter {
         }
     }
 
+    /// The open file, once something has been written.
     pub fn file(&self) -> Option<Arc<File>> {
         self.file.clone()
     }
@@ -267,6 +268,7 @@ impl BodyWriter {
         self.body.files.report(outcome)
     }
 
+    /// Completes the file, and returns it as a stored body.
     pub fn finish(mut self) -> io::Result<Content> {
         let file = self.file.as_ref().ok_or(ErrorKind::NotFound)?;
         if self.body.length() > MAX_VERIFIED {

@@ -291,6 +291,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// Sets the mark by which eviction knows that a row has been read.
     pub fn set_used(&self, hash: u64, was_used: bool) -> Result<(), IndexError> {
         self.inner
             .prepare_cached("UPDATE urls SET used = ? WHERE hash = ?")?
@@ -347,6 +348,7 @@ impl Transaction<'_> {
         Ok(self.inner.query_row("SELECT coalesce(max(id), 0) FROM urls", [], |row| row.get(0))?)
     }
 
+    /// Saves purges, and notes that every purge up to `sequence` is now saved.
     pub fn add_purges(&mut self, records: &[PurgeRecord], sequence: u64) -> Result<(), IndexError> {
         let mut insert = self.inner.prepare_cached("INSERT INTO purges VALUES (?, ?)")?;
         for record in records {
@@ -357,6 +359,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// Deletes the purges up to this number, which have been applied to every row.
     pub fn retire_purges(&mut self, through: u64) -> Result<(), IndexError> {
         self.summary.purges -=
             self.inner.execute("DELETE FROM purges WHERE sequence <= ?", [through as i64])? as u64;

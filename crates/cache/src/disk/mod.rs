@@ -83,6 +83,8 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
+    /// Opens the disk tier, and returns it with a ledger of the purges that were still pending. A failure is
+    /// logged.
     pub fn open(folder: &Path, limits: Limits, log: Log) -> (Self, Ledger) {
         let disk = Self {
             folder: folder.into(),
@@ -170,6 +172,7 @@ impl Disk {
         (self.urls.load(Relaxed), self.files.space.used(), self.files.space.limit)
     }
 
+    /// Why the disk cannot be written to, if it cannot.
     pub fn fault(&self) -> Option<String> {
         if self.files.space.is_full() { Some(FULL.into()) } else { self.fault.lock().clone() }
     }

@@ -85,6 +85,7 @@ impl WriteQueue {
         self.bloom.begin_rebuild(self.changes.keys().copied());
     }
 
+    /// Whether the writer thread should be woken before its next turn.
     pub fn is_filling_up(&self) -> bool {
         self.weight > self.capacity / 8
     }

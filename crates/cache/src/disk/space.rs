@@ -103,6 +103,7 @@ impl Space {
         self.loose.fetch_add(bytes, Relaxed);
     }
 
+    /// Gives back space that was reserved or held.
     pub fn release(&self, bytes: u64) {
         self.loose.fetch_sub(bytes, Relaxed);
     }

@@ -11,7 +11,7 @@ use super::{Entry, Mark};
 use crate::content::{Content, allocation};
 
 #[derive(Default)]
-pub(super) struct Forms {
+pub(super) struct DerivedForms {
     /// `None` in a cell means that the coding saves nothing.
     codings: [OnceCell<Option<Content>>; 3],
     /// Only for a template or a fragment.
@@ -82,7 +82,7 @@ impl Entry {
     }
 }
 
-impl Forms {
+impl DerivedForms {
     /// The bytes of memory that the forms hold now.
     pub fn footprint(&self) -> usize {
         let copies = self.codings.iter().filter_map(|cell| cell.get()?.as_ref());

@@ -18,7 +18,7 @@ pub(crate) use marks::Mark;
 
 use crate::content::{Content, allocation};
 use crate::policy::{Lifetime, Shareable, SharingTerms, Vary, compression, tags};
-use forms::Forms;
+use forms::DerivedForms;
 use text::{Ends, TextPart};
 
 /// One variant of one URL. It never changes, except for the marks that uses, purges and failed refreshes
@@ -27,7 +27,7 @@ pub struct Entry {
     text: Box<[u8]>,
     layout: Layout,
     content: Content,
-    forms: Option<Arc<Forms>>,
+    forms: Option<Arc<DerivedForms>>,
     born: Timestamp,
     /// When the entry becomes stale. A soft purge moves this earlier.
     expires: AtomicU64,
@@ -171,7 +171,7 @@ impl Entry {
 
     /// The bytes of memory that the entry holds now. This grows as compressed copies are made.
     pub(crate) fn footprint(&self) -> usize {
-        let forms = self.forms.as_deref().map_or(0, Forms::footprint);
+        let forms = self.forms.as_deref().map_or(0, DerivedForms::footprint);
         allocation(16 + size_of::<Self>()) + allocation(self.text.len()) + self.content.footprint() + forms
     }
 }

@@ -86,11 +86,13 @@ impl Ledger {
         Self { sequence: sequence.into(), table: RwLock::new(table), capacity }
     }
 
+    /// The number of the newest purge.
     #[inline]
     pub fn sequence(&self) -> u64 {
         self.sequence.load(Acquire)
     }
 
+    /// The number of the newest retired purge.
     pub fn floor(&self) -> u64 {
         self.table.read().floor
     }

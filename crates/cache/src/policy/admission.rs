@@ -81,6 +81,7 @@ enum Audience {
 }
 
 impl SharingTerms {
+    /// Whether this kind of visitor may be given the response.
     #[inline]
     pub fn allow(self, query: &Query) -> bool {
         match query.visitor {
@@ -99,6 +100,7 @@ impl SharingTerms {
         self.audience == Audience::Owner
     }
 
+    /// Whether this kind of visitor may be given the response once it is stale.
     pub fn allow_stale(self, query: &Query) -> bool {
         matches!(query.visitor, Visitor::Anonymous | Visitor::PerVisitor) || !self.is_stale_use_forced
     }

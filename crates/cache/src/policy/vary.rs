@@ -83,6 +83,7 @@ impl Vary<'_> {
         selector
     }
 
+    /// Whether this request has the same values as the one that `selector` was made from.
     #[inline]
     pub fn selects(self, query: &Query, selector: &[u8]) -> bool {
         let is_keyed = !query.policy.key_cookies.is_empty()

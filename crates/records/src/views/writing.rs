@@ -10,6 +10,7 @@ use crate::database::{DatabaseFault, bytes_used};
 /// This many halvings reduce two years, the longest that a bucket waits to be merged, to nothing.
 const MAX_HALVINGS: u32 = 26;
 
+/// A buffer's counts, each as a bucket of one minute.
 pub fn counts_in(buffer: &ViewBuffer) -> impl Iterator<Item = ItemCounts> {
     buffer.iter().map(|(key, views)| {
         let [item, site] = [key.item, key.site].map(|text| String::from_utf8_lossy(text).into_owned());
@@ -17,6 +18,7 @@ pub fn counts_in(buffer: &ViewBuffer) -> impl Iterator<Item = ItemCounts> {
     })
 }
 
+/// Adds counts to one front's tables, and keeps those within `max_items`.
 pub fn add(
     file: &Connection,
     tables: Tables,

@@ -14,14 +14,14 @@ type Value = Arc<(String, Charge)>;
 
 /// The hints of recent pages, within a sixteenth of the memory budget.
 pub struct EarlyHints {
-    pages: Cache<HintsKey, Value, BySize, foldhash::quality::RandomState>,
+    pages: Cache<HintsKey, Value, HintsWeight, foldhash::quality::RandomState>,
     budget: Budget,
 }
 
 #[derive(Clone)]
-struct BySize;
+struct HintsWeight;
 
-impl Weighter<HintsKey, Value> for BySize {
+impl Weighter<HintsKey, Value> for HintsWeight {
     fn weight(&self, key: &HintsKey, value: &Value) -> u64 {
         footprint(key, &value.0) as u64
     }
@@ -32,7 +32,8 @@ impl EarlyHints {
         let capacity = budget.limit() as u64 / 16;
         let options =
             OptionsBuilder::new().weight_capacity(capacity).shards(1).build().expect("the capacity is set");
-        let pages = Cache::with_options(options, BySize, Default::default(), DefaultLifecycle::default());
+        let pages =
+            Cache::with_options(options, HintsWeight, Default::default(), DefaultLifecycle::default());
         Self { pages, budget: budget.clone() }
     }
 

@@ -10,20 +10,20 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
 use super::FileBody;
-use super::static_file::FileVersion;
+use super::static_file::ContentVersion;
 use crate::compress::Compressor;
 
 /// A version of a file, and the number of a coding or `CHANGED`.
-type CopyKey = (FileVersion, u8);
+type CopyKey = (ContentVersion, u8);
 const CHANGED: u8 = u8::MAX;
 
 /// The copies, shared by all event loops.
-pub struct FileCopies(Cache<CopyKey, Arc<[u8]>, BySize, foldhash::quality::RandomState>);
+pub struct FileCopies(Cache<CopyKey, Arc<[u8]>, CopyWeight, foldhash::quality::RandomState>);
 
 #[derive(Clone)]
-struct BySize;
+struct CopyWeight;
 
-impl Weighter<CopyKey, Arc<[u8]>> for BySize {
+impl Weighter<CopyKey, Arc<[u8]>> for CopyWeight {
     fn weight(&self, _: &CopyKey, copy: &Arc<[u8]>) -> u64 {
         copy.len() as u64 + 168
     }
@@ -33,7 +33,7 @@ impl FileCopies {
     pub fn new(capacity: u64) -> Self {
         let options =
             OptionsBuilder::new().weight_capacity(capacity).shards(1).build().expect("the capacity is set");
-        Self(Cache::with_options(options, BySize, Default::default(), DefaultLifecycle::default()))
+        Self(Cache::with_options(options, CopyWeight, Default::default(), DefaultLifecycle::default()))
     }
 
     /// Whether a copy of this file would be kept. A longer file is compressed as it is sent, because its copy

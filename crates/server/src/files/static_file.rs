@@ -37,7 +37,7 @@ pub struct StaticFile {
 /// The bytes of one file, in memory or behind a descriptor.
 #[derive(Clone)]
 pub struct FileBody {
-    pub version: FileVersion,
+    pub version: ContentVersion,
     content: FileContent,
 }
 
@@ -49,7 +49,7 @@ enum FileContent {
 
 /// Identifies a file's content. It changes whenever the bytes may have.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct FileVersion {
+pub struct ContentVersion {
     file: (u64, u64),
     length: u64,
     /// The inode's change time. Unlike the modification time, it cannot be set back.
@@ -58,7 +58,7 @@ pub struct FileVersion {
     variant: u64,
 }
 
-impl FileVersion {
+impl ContentVersion {
     fn of(metadata: &Metadata) -> Self {
         Self {
             file: (metadata.dev(), metadata.ino()),
@@ -124,7 +124,7 @@ impl StaticFile {
     /// This file with rewritten content, which `variant` identifies. It has no siblings, because those hold
     /// the original.
     pub fn with_content(&self, bytes: Arc<[u8]>, variant: u64) -> Self {
-        let version = FileVersion { length: bytes.len() as u64, variant, ..self.plain.version };
+        let version = ContentVersion { length: bytes.len() as u64, variant, ..self.plain.version };
         Self {
             name: Vec::new(),
             real_name: Vec::new(),
@@ -177,7 +177,7 @@ impl FileBody {
         let flags = rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK;
         let file = File::options().read(true).custom_flags(flags.bits() as i32).open(path)?;
         let metadata = file.metadata()?;
-        let mut version = FileVersion::of(&metadata);
+        let mut version = ContentVersion::of(&metadata);
         if version.length > MAX_IN_MEMORY {
             return Ok((Self { version, content: FileContent::Open(Arc::new(file)) }, metadata));
         }

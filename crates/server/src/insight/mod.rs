@@ -39,6 +39,7 @@ impl RecordBudget {
         Self { left: Self::MOST.into(), per_tick, skipped: 0.into() }
     }
 
+    /// Uses one token. Returns false, and counts a skipped request, if none is left.
     #[inline]
     pub fn take(&self) -> bool {
         let is_left = self.left.get() > 0;
@@ -52,6 +53,7 @@ impl RecordBudget {
         self.skipped.take()
     }
 
+    /// Adds the tokens of one tick.
     pub fn refill(&self) {
         self.left.set((self.left.get() + self.per_tick).min(Self::MOST));
     }

@@ -142,10 +142,12 @@ impl Member {
         self.tier(now).is_some_and(MemberTier::is_usable)
     }
 
+    /// Whether the member has left the pool and has no requests left.
     pub fn is_gone(&self) -> bool {
         !self.is_listed && self.active == 0
     }
 
+    /// The slots in use, by this and by other server processes.
     pub fn busy(&self) -> u32 {
         self.active.saturating_add(self.busy_elsewhere)
     }
@@ -157,6 +159,7 @@ impl Member {
         f64::from(self.weight) * part
     }
 
+    /// Takes one of the member's slots.
     pub fn begin_request(&mut self, avoid: u64, now: u64) -> Arc<OriginServer> {
         self.active += 1;
         self.requests += 1;
@@ -174,6 +177,7 @@ impl Member {
         self.end_refusal(now)
     }
 
+    /// Counts a failed connection, and avoids the member for `avoid` milliseconds.
     pub fn note_refusal(&mut self, avoid: u64, now: u64) -> Option<HealthChange> {
         self.requests -= 1;
         self.failures += 1;
@@ -205,6 +209,7 @@ impl Member {
         Some(HealthChange::Ejected)
     }
 
+    /// Counts a health check. `rise` passes in a row bring the member up, and `fall` failures take it down.
     pub fn note_probe(
         &mut self,
         outcome: Result<(), String>,

@@ -61,6 +61,7 @@ impl Dispatcher {
         self.reconcile(now);
     }
 
+    /// Sets the keeper's ready workers, and whether more are starting.
     pub fn set_workers(&mut self, workers: &[(String, ServerAddress)], more_expected: bool, now: u64) {
         if self.settings.has_workers {
             (self.membership.workers, self.membership.more_expected) = (workers.to_vec(), more_expected);
@@ -68,6 +69,7 @@ impl Dispatcher {
         }
     }
 
+    /// Sets the members, by name or address, that get no new requests.
     pub fn set_drained(&mut self, names: &[String], now: u64) {
         self.membership.drained = names.to_vec();
         self.reconcile(now);
@@ -80,11 +82,13 @@ impl Dispatcher {
         }
     }
 
+    /// Sets how many slots other server processes are using at each address.
     pub fn set_held(&mut self, busy_elsewhere: &BTreeMap<String, u32>, now: u64) {
         self.membership.busy_elsewhere.clone_from(busy_elsewhere);
         self.reconcile(now);
     }
 
+    /// Starts these addresses as down, because the previous server found them so.
     pub fn begin_down(&mut self, addresses: &BTreeSet<String>, now: u64) {
         self.membership.were_down.clone_from(addresses);
         self.reconcile(now);

@@ -41,7 +41,7 @@ pub(crate) struct Dispatcher {
     membership: MemberSources,
     members: Vec<Member>,
     rotation: Rotation,
-    queue: WaitQueue<Waiter>,
+    queue: WaitQueue<QueuedRequest>,
     /// The outcomes that waiting requests have not collected yet.
     settled: BTreeMap<Ticket, SlotOutcome>,
     served_at: u64,
@@ -80,7 +80,7 @@ pub(crate) struct SlotRequest {
     pub waits_from: u64,
 }
 
-struct Waiter {
+struct QueuedRequest {
     request: SlotRequest,
     waker: Waker,
 }
@@ -156,7 +156,7 @@ impl Dispatcher {
             .or_else(|| (!self.make_room(priority)).then_some(Err(Refusal::QueueFull)));
         match outcome {
             Some(outcome) => self.settle(ticket, outcome, None),
-            None => self.queue.insert(ticket, priority, Waiter { request, waker: waker.clone() }),
+            None => self.queue.insert(ticket, priority, QueuedRequest { request, waker: waker.clone() }),
         }
         ticket
     }
@@ -301,7 +301,7 @@ impl Dispatcher {
         self.members[index].begin_request(avoid, now)
     }
 
-    fn settle(&mut self, ticket: Ticket, outcome: SlotOutcome, waiter: Option<Waiter>) {
+    fn settle(&mut self, ticket: Ticket, outcome: SlotOutcome, waiter: Option<QueuedRequest>) {
         if let Err(refusal) = outcome {
             self.refusals.count(refusal);
         }
@@ -337,7 +337,8 @@ impl Dispatcher {
     /// server left to wait for.
     fn review(&mut self, now: u64) {
         self.serve(now);
-        let has_no_server = |waiter: &Waiter| matches!(self.choose(&waiter.request, now), Choice::Nobody);
+        let has_no_server =
+            |waiter: &QueuedRequest| matches!(self.choose(&waiter.request, now), Choice::Nobody);
         let refused: Vec<_> = self
             .queue
             .in_turn()

@@ -47,6 +47,7 @@ impl<T> WaitQueue<T> {
         self.len() == 0
     }
 
+    /// Makes the ticket for a request that first asked at `since`.
     pub fn issue(&mut self, since: u64) -> Ticket {
         self.issued += 1;
         Ticket { since, number: self.issued }
@@ -64,6 +65,7 @@ impl<T> WaitQueue<T> {
         self.queues.iter_mut().find_map(|queue| queue.remove(&ticket))
     }
 
+    /// Moves a waiting request to another priority. It keeps its time of arrival.
     pub fn reprioritise(&mut self, ticket: Ticket, priority: Priority) {
         if !self.queues[priority as usize].contains_key(&ticket)
             && let Some(waiter) = self.remove(ticket)
