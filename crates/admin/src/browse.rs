@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use forecourt_runtime::Lane;
+use forecourt_runtime::ThreadPool;
 use forecourt_server::{CacheSearch, Shared, Tier};
 use forecourt_wire::{Request, url};
 use serde_json::json;
@@ -24,7 +24,7 @@ pub(crate) async fn answer(shared: &Arc<Shared>, request: &Request) -> ApiResult
         return Err((400, format!("no site has the host `{host}`")));
     }
     let (_turn, shared) = (SEARCH_LOCK.lock().await, shared.clone());
-    let found = Lane::Bulk.run(move || shared.browse(&search)).await;
+    let found = ThreadPool::Bulk.run(move || shared.browse(&search)).await;
     let found = found.map_err(|error| (503, format!("the cache cannot be read: {error}")))?;
     let next = found.next.map(|(first, second)| format!("{first:x}-{second:x}"));
     Ok(json(&json!({ "urls": found.urls, "next": next, "partial": found.is_partial })))

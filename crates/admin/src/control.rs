@@ -75,7 +75,7 @@ pub(crate) async fn read_head(reader: &mut Reader) -> Result<(Request, Framing),
 
 /// Reads a request's body of up to `limit` bytes.
 pub(crate) async fn read_body(reader: Reader, framing: Framing, limit: usize) -> Result<Vec<u8>, Fault> {
-    let body = reader.into_body(framing, BodyLimits { size: limit as u64, patience: TIMEOUT }, drop)?;
+    let body = reader.into_body(framing, BodyLimits { size: limit as u64, timeout: TIMEOUT }, drop)?;
     body.collect(limit).await
 }
 

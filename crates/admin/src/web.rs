@@ -36,14 +36,14 @@ const SECURITY_HEADERS: [(&str, &str); 6] = [
 ];
 
 /// An accepted connection, and the task that serves it.
-struct OpenCall {
+struct OpenConnection {
     task: JoinHandle<()>,
     has_token: Rc<Cell<bool>>,
 }
 
 /// Accepts connections on the current event loop until `end` completes, and then finishes the open requests.
 pub async fn serve_web(listener: TcpListener, mut pipeline: Rc<Pipeline>, end: impl Future<Output = ()>) {
-    let mut calls = VecDeque::<OpenCall>::new();
+    let mut calls = VecDeque::<OpenConnection>::new();
     let accept = async {
         loop {
             let Ok((stream, _)) = pipeline.keeping_up(listener.accept()).await else {
@@ -53,7 +53,7 @@ pub async fn serve_web(listener: TcpListener, mut pipeline: Rc<Pipeline>, end: i
             if evict_if_full(&mut calls) {
                 let has_token = Rc::<Cell<bool>>::default();
                 let task = spawn_local(take_call(pipeline.clone(), stream.into(), has_token.clone()));
-                calls.push_back(OpenCall { task, has_token });
+                calls.push_back(OpenConnection { task, has_token });
             }
             // Let the new connection show its token before a burst of others can evict it.
             tokio::task::yield_now().await;
@@ -68,7 +68,7 @@ pub async fn serve_web(listener: TcpListener, mut pipeline: Rc<Pipeline>, end: i
 
 /// Returns whether another connection can be accepted. At the limit, the oldest connection without a token is closed,
 /// so that idle connections cannot lock the operator out.
-fn evict_if_full(calls: &mut VecDeque<OpenCall>) -> bool {
+fn evict_if_full(calls: &mut VecDeque<OpenConnection>) -> bool {
     calls.retain(|call| !call.task.is_finished());
     if calls.len() == MAX_CONNECTIONS
         && let Some(oldest) = calls.iter().position(|call| !call.has_token.get())
@@ -78,7 +78,7 @@ fn evict_if_full(calls: &mut VecDeque<OpenCall>) -> bool {
     calls.len() < MAX_CONNECTIONS
 }
 
-async fn finish(calls: &mut VecDeque<OpenCall>, timeout: Duration) {
+async fn finish(calls: &mut VecDeque<OpenConnection>, timeout: Duration) {
     let all = async {
         while let Some(call) = calls.front_mut() {
             let _ = (&mut call.task).await;

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use forecourt_esi::EsiTemplate;
-use forecourt_runtime::Lane;
+use forecourt_runtime::ThreadPool;
 use forecourt_wire::Coding;
 
 use crate::content::MAX_IN_MEMORY;
@@ -42,10 +42,10 @@ impl Cache {
             let (input, length) = (original.open()?.into_reader(), original.length());
             // The copy of a body in memory stays in memory, so it needs no disk.
             if original.file().is_none() {
-                return Lane::General.run(move || cache.make_copy(input, length, None, compress)).await;
+                return ThreadPool::General.run(move || cache.make_copy(input, length, None, compress)).await;
             }
-            let files = if Lane::Writing.is_stalled() { None } else { self.files() };
-            Lane::Bulk.run(move || cache.make_copy(input, length, files, compress)).await
+            let files = if ThreadPool::Writing.is_stalled() { None } else { self.files() };
+            ThreadPool::Bulk.run(move || cache.make_copy(input, length, files, compress)).await
         };
         let copy = cell.get_or_try_init(make).await?.clone();
         if is_new {

@@ -14,7 +14,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_runtime::{Body, Charge, Fault, FileSlice, Lane, Piece, SpoolFile, Spooler, event_loop};
+use forecourt_runtime::{Body, Charge, Fault, FileSlice, Piece, SpoolFile, Spooler, ThreadPool, event_loop};
 use forecourt_wire::http1;
 use futures_util::Stream;
 use parking_lot::Mutex;
@@ -356,7 +356,7 @@ impl FillWriter {
             output.append(&batch)?;
             Ok((output.file(), then(output)?))
         };
-        let written = Lane::Writing.run_unless_stalled(timeout, write).await;
+        let written = ThreadPool::Writing.run_unless_stalled(timeout, write).await;
         let (file, outcome) = files.report(written).ok()?;
         let mut state = self.fill.state.lock();
         (state.file, state.filed) = (file, state.received());

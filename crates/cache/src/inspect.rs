@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use forecourt_runtime::Lane;
+use forecourt_runtime::ThreadPool;
 
 use crate::disk::READ_TIMEOUT;
 use crate::policy::Query;
@@ -28,7 +28,7 @@ impl Cache {
         let variants = match in_memory {
             None => {
                 let load = move || Ok(cache.load(&key));
-                Lane::Reading.run_unless_stalled(READ_TIMEOUT, load).await.unwrap_or_default()
+                ThreadPool::Reading.run_unless_stalled(READ_TIMEOUT, load).await.unwrap_or_default()
             }
             found => found,
         };

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forecourt_runtime::{Body, Fault, Lane, Spooler};
+use forecourt_runtime::{Body, Fault, Spooler, ThreadPool};
 use forecourt_wire::{ResponseHead, Status, Timestamp};
 
 use crate::content::MAX_IN_MEMORY;
@@ -170,7 +170,7 @@ impl FetchPermit {
             return Ok(false);
         }
         let load = move || Ok(cache.load(&flight.key));
-        let variants = Box::pin(Lane::Reading.run_unless_stalled(READ_TIMEOUT, load)).await?;
+        let variants = Box::pin(ThreadPool::Reading.run_unless_stalled(READ_TIMEOUT, load)).await?;
         let (_flights, found) = (self.cache.flights.lock(), variants.is_some());
         if found && !self.flight.is_invalidated() && self.cache.memory.peek(hash).is_none() {
             self.cache.memory.set(hash, variants);

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use forecourt_runtime::{Lane, Log};
+use forecourt_runtime::{Log, ThreadPool};
 use forecourt_wire::{Clock, Status, Timestamp, name};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -161,7 +161,7 @@ impl Cache {
             let record = move || {
                 cache.disk.as_ref().map_or(Ok(()), |disk| disk.record_purges(&cache.ledger, sequence))
             };
-            match tokio::time::timeout(PURGE_TIMEOUT, Lane::Writing.run(record)).await {
+            match tokio::time::timeout(PURGE_TIMEOUT, ThreadPool::Writing.run(record)).await {
                 Ok(outcome) => outcome.map(|()| reach).map_err(|error| NotDurable(error.to_string())),
                 Err(_) => Err(NotDurable("the disk does not answer".into())),
             }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::change;
 use crate::cluster::ClusterCore;
 use crate::fronts::FrontRecord;
-use crate::outbox::{Outbox, Outgoing};
+use crate::outbox::{Outbox, QueuedMessage};
 
 /// How often the position and visitors' writes are saved. A purge is saved at once.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
@@ -68,7 +68,7 @@ impl Journal {
             let mut rows = file.prepare("SELECT ticket, message FROM outbox ORDER BY ticket")?;
             let entries = rows
                 .query_map([], |row| Ok((row.get::<_, i64>(0)? as u64, row.get::<_, Vec<u8>>(1)?.into())))?;
-            let entries: Vec<Outgoing> = entries.collect::<Result<_, _>>()?;
+            let entries: Vec<QueuedMessage> = entries.collect::<Result<_, _>>()?;
             Ok((serde_json::from_str::<Checkpoint>(&json).ok().filter(|_| !is_new), entries))
         });
         let (checkpoint, entries) =
@@ -115,7 +115,7 @@ impl Journal {
     fn save(&mut self, core: &ClusterCore, checkpoint: Option<Checkpoint>) {
         let outbox = core.outbox.lock();
         let rows = (outbox.retired(), outbox.last());
-        let entries: Vec<Outgoing> = outbox.after(self.rows.1).cloned().collect();
+        let entries: Vec<QueuedMessage> = outbox.after(self.rows.1).cloned().collect();
         drop(outbox);
         if rows == self.rows && checkpoint.is_none() {
             return;

@@ -18,13 +18,13 @@ const MAX_BATCH: usize = 256;
 const MAX_BATCH_BYTES: usize = 256 << 10;
 
 /// A message and its ticket.
-pub type Outgoing = (u64, Arc<[u8]>);
+pub type QueuedMessage = (u64, Arc<[u8]>);
 
 /// The queue of outgoing messages, bounded in bytes.
 #[derive(Default)]
 pub struct Outbox {
     /// Oldest first.
-    entries: VecDeque<Outgoing>,
+    entries: VecDeque<QueuedMessage>,
     weight: usize,
     /// The tickets of messages that no round has begun to send. A duplicate of one of these shares its
     /// ticket.
@@ -37,7 +37,7 @@ pub struct Outbox {
 
 impl Outbox {
     /// An outbox with the messages that an earlier run saved.
-    pub fn with(entries: Vec<Outgoing>) -> Self {
+    pub fn with(entries: Vec<QueuedMessage>) -> Self {
         let last = entries.last().map_or(0, |(ticket, _)| *ticket);
         Self { weight: entries.iter().map(weight).sum(), entries: entries.into(), last, ..Self::default() }
     }
@@ -89,7 +89,7 @@ impl Outbox {
     }
 
     /// The messages after this ticket.
-    pub fn after(&self, ticket: u64) -> impl ExactSizeIterator<Item = &Outgoing> {
+    pub fn after(&self, ticket: u64) -> impl ExactSizeIterator<Item = &QueuedMessage> {
         self.entries.range(self.entries.partition_point(|(other, _)| *other <= ticket)..)
     }
 
@@ -113,14 +113,14 @@ impl Outbox {
 
     fn push(&mut self, message: Vec<u8>) {
         self.last += 1;
-        let entry: Outgoing = (self.last, message.into());
+        let entry: QueuedMessage = (self.last, message.into());
         self.weight += weight(&entry);
         self.untouched.insert(entry.1.clone(), self.last);
         self.entries.push_back(entry);
     }
 }
 
-fn weight((_, message): &Outgoing) -> usize {
+fn weight((_, message): &QueuedMessage) -> usize {
     OVERHEAD + message.len()
 }
 

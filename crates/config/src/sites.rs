@@ -58,7 +58,7 @@ pub struct Site {
     own: SiteSettings,
     layer: Layer,
     rules: Arc<Rules>,
-    routes: Vec<Route>,
+    routes: Vec<CompiledRoute>,
     prefilter: Prefilter,
     combinations: RwLock<HashMap<Box<[u32]>, Arc<Rules>>>,
     /// How many more combinations all sites together may keep.
@@ -114,7 +114,7 @@ pub enum RouteError {
 type Indexes = SmallVec<[u32; 8]>;
 
 #[derive(Debug)]
-struct Route {
+struct CompiledRoute {
     matcher: Matcher,
     layer: Box<Layer>,
     /// The `Vary` and `private` that a response gets because the route's conditions were tested, whether or not they
@@ -233,7 +233,7 @@ impl Site {
         layer.asset_routes = describe_assets(&layer, &routes);
         layer.site_digest = crate::stamp::site_digest(routes.iter().map(|(_, own)| &**own).chain([&layer]));
         let prefilter = Prefilter::of(routes.iter().map(|(matcher, _)| matcher));
-        let route = |(matcher, own): (Matcher, Box<Layer>)| Route {
+        let route = |(matcher, own): (Matcher, Box<Layer>)| CompiledRoute {
             vary_layer: matcher.conditions.as_deref().and_then(|conditions| vary_layer(conditions, &own)),
             matcher,
             rules: OnceLock::new(),
@@ -403,7 +403,7 @@ impl Site {
         match (&applying[..], guarding) {
             ([], []) => return Cow::Borrowed(&self.rules),
             ([only], []) => {
-                let Route { rules, layer, .. } = &self.routes[*only as usize];
+                let CompiledRoute { rules, layer, .. } = &self.routes[*only as usize];
                 return Cow::Borrowed(
                     rules.get_or_init(|| Arc::new(Layer::merge(&[layer, &self.layer], &[]))),
                 );
@@ -430,7 +430,7 @@ impl Site {
     }
 }
 
-impl Route {
+impl CompiledRoute {
     #[inline]
     fn is_met(&self, stage: MatchInput) -> Option<bool> {
         self.matcher

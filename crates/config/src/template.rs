@@ -17,16 +17,16 @@ use crate::value::written_as_text;
 pub struct UrlTemplate {
     text: String,
     /// The scheme and the host, if the template has them.
-    origin: Vec<Part>,
-    path: Vec<Part>,
-    query: Vec<Part>,
-    fragment: Vec<Part>,
+    origin: Vec<TemplatePart>,
+    path: Vec<TemplatePart>,
+    query: Vec<TemplatePart>,
+    fragment: Vec<TemplatePart>,
     /// Whether the template ends in a question mark, which drops the request's query.
     drops_query: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Part {
+enum TemplatePart {
     Text(String),
     Scheme,
     Host,
@@ -90,7 +90,7 @@ impl FromStr for UrlTemplate {
             fragment: fragment?,
             drops_query,
         };
-        if template.origin.iter().any(|part| matches!(part, Part::Rest | Part::Group(_))) {
+        if template.origin.iter().any(|part| matches!(part, TemplatePart::Rest | TemplatePart::Group(_))) {
             return Err(wrong("captured text cannot be part of the host: put a slash before it"));
         }
         let sample = TemplateInput { scheme: Scheme::Http, host: b"a", path: b"/", query: "" };
@@ -98,7 +98,7 @@ impl FromStr for UrlTemplate {
             return Err(wrong("a URL starts with http:// or https:// and a host name"));
         }
         match template.path.first() {
-            Some(Part::Text(start)) if !start.starts_with('/') || start.starts_with("//") => {
+            Some(TemplatePart::Text(start)) if !start.starts_with('/') || start.starts_with("//") => {
                 Err(wrong("write a path that starts with one slash, or a URL that starts with https://"))
             }
             None => Err(wrong("write a path or a URL")),
@@ -121,7 +121,7 @@ impl UrlTemplate {
     }
 
     pub(crate) fn only_changes_host(&self) -> bool {
-        self.is_absolute() && self.path == [Part::Path]
+        self.is_absolute() && self.path == [TemplatePart::Path]
     }
 
     /// Fails if the template uses a variable that this route does not define. Only a redirect may use groups from the
@@ -132,7 +132,7 @@ impl UrlTemplate {
             Err(_) => regex.capture_names().flatten().any(|name| name == group),
         };
         [&self.path, &self.query, &self.fragment].into_iter().flatten().try_for_each(|part| match part {
-            Part::Group(group)
+            TemplatePart::Group(group)
                 if !matcher.pattern.as_ref().is_some_and(|pattern| has_group(pattern.regex(), group)) =>
             {
                 match matcher.conditions.as_ref().and_then(|conditions| conditions.with_group(group)) {
@@ -143,7 +143,7 @@ impl UrlTemplate {
                     None => Err(format!("`${group}` is not a group of this route's `pattern`")),
                 }
             }
-            Part::Rest if matcher.path.is_none() => {
+            TemplatePart::Rest if matcher.path.is_none() => {
                 Err("`$rest` is what follows the route's `path`, and it has none".into())
             }
             _ => Ok(()),
@@ -153,7 +153,7 @@ impl UrlTemplate {
     /// Fills the template in. `None` if captured text would make a dot segment, and so lead somewhere other than the
     /// template says.
     pub(crate) fn expand(&self, matcher: &Matcher, input: TemplateInput) -> Option<Destination> {
-        let filled = |parts: &[Part], kept| fill(parts, input, Some(matcher), kept);
+        let filled = |parts: &[TemplatePart], kept| fill(parts, input, Some(matcher), kept);
         // Two slashes at the start would name a host.
         let path = format!("/{}", filled(&self.path, url::KEPT_IN_PATH).trim_start_matches('/'));
         let is_straight = !url::has_dot_segment(&url::percent_decode(path.as_bytes()));
@@ -190,12 +190,12 @@ impl Destination {
     }
 }
 
-fn parse(mut text: &str) -> Result<Vec<Part>, String> {
+fn parse(mut text: &str) -> Result<Vec<TemplatePart>, String> {
     let mut parts = Vec::new();
     while !text.is_empty() {
         let Some(variable) = text.strip_prefix('$') else {
             let (plain, rest) = text.split_at(text.find('$').unwrap_or(text.len()));
-            parts.push(Part::Text(url::percent_encode(plain.as_bytes(), b"!#%&'()*+,/:;=?@[]")));
+            parts.push(TemplatePart::Text(url::percent_encode(plain.as_bytes(), b"!#%&'()*+,/:;=?@[]")));
             text = rest;
             continue;
         };
@@ -211,14 +211,14 @@ fn parse(mut text: &str) -> Result<Vec<Part>, String> {
         };
         parts.push(match name {
             "" => return Err("write `$$` for a dollar sign".into()),
-            "$" => Part::Text("$".into()),
-            "scheme" => Part::Scheme,
-            "host" => Part::Host,
-            "domain" => Part::Domain,
-            "path" => Part::Path,
-            "rest" => Part::Rest,
+            "$" => TemplatePart::Text("$".into()),
+            "scheme" => TemplatePart::Scheme,
+            "host" => TemplatePart::Host,
+            "domain" => TemplatePart::Domain,
+            "path" => TemplatePart::Path,
+            "rest" => TemplatePart::Rest,
             "request_uri" | "uri" => return Err("did you mean `$path`? The query is kept by itself".into()),
-            group => Part::Group(group.into()),
+            group => TemplatePart::Group(group.into()),
         });
     }
     Ok(parts)
@@ -226,7 +226,7 @@ fn parse(mut text: &str) -> Result<Vec<Part>, String> {
 
 /// Joins the parts into text. In text from the request, only letters, digits, `-._~` and the bytes in `kept` stay
 /// unescaped.
-fn fill(parts: &[Part], input: TemplateInput, matcher: Option<&Matcher>, kept: &[u8]) -> String {
+fn fill(parts: &[TemplatePart], input: TemplateInput, matcher: Option<&Matcher>, kept: &[u8]) -> String {
     let group = |name: &str| {
         let groups = matcher?.pattern.as_ref()?.regex().captures(input.path)?;
         Some(name.parse().map_or_else(|_| groups.name(name), |number| groups.get(number))?.as_bytes())
@@ -242,17 +242,17 @@ fn fill(parts: &[Part], input: TemplateInput, matcher: Option<&Matcher>, kept: &
         as_sent.or_else(|| within(&url::percent_decode(query)))
     };
     let host = || url::percent_encode(&input.host.to_ascii_lowercase(), b"[]:");
-    let text = |part: &Part| match part {
-        Part::Text(text) => text.clone(),
-        Part::Scheme => input.scheme.as_str().into(),
-        Part::Host => host(),
-        Part::Domain => host().strip_prefix("www.").map_or_else(host, str::to_owned),
-        Part::Path => url::percent_encode(input.path, kept),
-        Part::Rest => url::percent_encode(
+    let text = |part: &TemplatePart| match part {
+        TemplatePart::Text(text) => text.clone(),
+        TemplatePart::Scheme => input.scheme.as_str().into(),
+        TemplatePart::Host => host(),
+        TemplatePart::Domain => host().strip_prefix("www.").map_or_else(host, str::to_owned),
+        TemplatePart::Path => url::percent_encode(input.path, kept),
+        TemplatePart::Rest => url::percent_encode(
             matcher.and_then(|matcher| matcher.path.as_ref()).map_or(b"", |prefix| prefix.rest(input.path)),
             kept,
         ),
-        Part::Group(name) => {
+        TemplatePart::Group(name) => {
             let text = group(name).map(<[u8]>::to_vec).or_else(|| other_group(name));
             url::percent_encode(&text.unwrap_or_default(), kept)
         }

@@ -22,7 +22,7 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_local};
 
 /// The server process's state, from the keeper's first order to the stop.
-struct ServerProcess {
+struct RunningServer {
     channel: Rc<Channel>,
     log: Log,
     /// The keeper's user ID.
@@ -63,7 +63,7 @@ async fn follow_keeper(log: Log) -> Result<(), Failure> {
     // returns an error.
     let _ignored = [signal(SignalKind::hangup())?, signal(SignalKind::from_raw(libc::SIGXFSZ))?];
     let owner = rustix::process::geteuid().as_raw();
-    let mut process = ServerProcess { channel: Rc::new(channel), log, owner, prepared: None, running: None };
+    let mut process = RunningServer { channel: Rc::new(channel), log, owner, prepared: None, running: None };
     while !process.running.as_ref().is_some_and(|running| running.server.has_stopped()) {
         let is_ending = process.running.as_ref().is_some_and(|running| running.is_ending);
         tokio::select! {
@@ -103,7 +103,7 @@ fn take_calls(
     (spawn_local(calls), sender)
 }
 
-impl ServerProcess {
+impl RunningServer {
     fn answer(&mut self, OrderCall { id, order, level }: OrderCall<Value>) {
         let channel = self.channel.clone();
         let reply = move |outcome| channel.post(&OrderReply { id, outcome }, Vec::new());

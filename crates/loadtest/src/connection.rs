@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use forecourt_command::Failure;
-use forecourt_runtime::http_client::{self, ClientStream, HttpError, Received, RoundTrip};
+use forecourt_runtime::http_client::{self, ClientStream, FetchError, Received, RoundTrip};
 use forecourt_wire::{Method, syntax};
 
 use super::target::LoadTarget;
@@ -20,20 +20,20 @@ pub struct LoadClient {
 }
 
 /// An error as text that is safe to print. A TLS error may quote the server's certificate.
-pub fn cause(error: &HttpError) -> String {
+pub fn cause(error: &FetchError) -> String {
     syntax::printable(error.to_string().as_bytes()).into()
 }
 
 /// Moves an address that accepts connections to the front of the target's list. This runs before the load starts, so
 /// that a mistyped URL gives one error and not a thousand failures.
 pub async fn choose_address(target: &mut LoadTarget, timeout: Duration) -> Result<(), Failure> {
-    let mut error = HttpError::Connect(ErrorKind::AddrNotAvailable.into());
+    let mut error = FetchError::Connect(ErrorKind::AddrNotAvailable.into());
     for _ in 0..target.addresses.len() {
         let connecting = http_client::connect(target.addresses[0], target.tls.clone());
-        match tokio::time::timeout(timeout, connecting).await.unwrap_or(Err(HttpError::Timeout)) {
+        match tokio::time::timeout(timeout, connecting).await.unwrap_or(Err(FetchError::Timeout)) {
             Ok(_) => return Ok(()),
             // A failed handshake says more than a refused connection at another address.
-            Err(_) if matches!(error, HttpError::Handshake(_)) => {}
+            Err(_) if matches!(error, FetchError::Handshake(_)) => {}
             Err(latest) => error = latest,
         }
         target.addresses.rotate_left(1);
@@ -46,7 +46,7 @@ pub async fn choose_address(target: &mut LoadTarget, timeout: Duration) -> Resul
 
 impl LoadClient {
     /// Sends the target's request, and reads the response to its end.
-    pub async fn send(&mut self, target: &LoadTarget) -> Result<Received, HttpError> {
+    pub async fn send(&mut self, target: &LoadTarget) -> Result<Received, FetchError> {
         (self.connections, self.trip.bytes) = (0, 0);
         if let Some(stream) = self.idle.take() {
             match self.exchange(stream, target).await {
@@ -64,7 +64,7 @@ impl LoadClient {
         &mut self,
         mut stream: Box<dyn ClientStream>,
         target: &LoadTarget,
-    ) -> Result<Received, HttpError> {
+    ) -> Result<Received, FetchError> {
         let response = self.trip.run(&mut stream, &target.request, &Method::Get, |_| Ok(())).await?;
         self.idle = (target.keep_alive && response.keep_alive).then_some(stream);
         Ok(response)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use forecourt_runtime::http_client::HttpError;
+use forecourt_runtime::http_client::FetchError;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
@@ -108,8 +108,8 @@ impl RunState {
         while let Some(due) = self.next_turn().await {
             let sent = Instant::now();
             let asking = tokio::time::timeout(self.load.timeout, client.send(&self.target));
-            let outcome = asking.await.unwrap_or(Err(HttpError::Timeout));
-            let is_refused = matches!(outcome, Err(HttpError::Connect(_)));
+            let outcome = asking.await.unwrap_or(Err(FetchError::Timeout));
+            let is_refused = matches!(outcome, Err(FetchError::Connect(_)));
             let (connections, bytes) = (client.connections, client.trip.bytes);
             let sample = TimedRequest { due, sent, ended: Instant::now(), outcome, connections, bytes };
             self.recorder.lock().add(self.start, &sample);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use forecourt_runtime::http_client::{HttpError, Received};
+use forecourt_runtime::http_client::{FetchError, Received};
 use forecourt_wire::{Name, ResponseHead};
 use hdrhistogram::Histogram;
 use serde::Serialize;
@@ -24,7 +24,7 @@ pub struct TimedRequest {
     pub due: Instant,
     pub sent: Instant,
     pub ended: Instant,
-    pub outcome: Result<Received, HttpError>,
+    pub outcome: Result<Received, FetchError>,
     pub connections: u64,
     pub bytes: u64,
 }
@@ -127,7 +127,7 @@ impl Recorder {
         }
         // Timeouts count towards the latency, and other failures do not. Leaving out the slowest requests would flatter
         // the server, and so would counting refusals as quick answers.
-        if matches!(outcome, Ok(_) | Err(HttpError::Timeout)) {
+        if matches!(outcome, Ok(_) | Err(FetchError::Timeout)) {
             self.latency.add(*ended - *due);
             self.step_at(*ended - start).add(*ended - *due);
         }
@@ -227,7 +227,7 @@ mod tests {
     use super::*;
 
     /// Each request is due, sent and ended at these milliseconds, with this status or a fault.
-    fn recorder(requests: impl IntoIterator<Item = ([u64; 3], Result<u16, HttpError>)>) -> Recorder {
+    fn recorder(requests: impl IntoIterator<Item = ([u64; 3], Result<u16, FetchError>)>) -> Recorder {
         let (start, mut recorder) = (Instant::now(), Recorder::new());
         for (times, outcome) in requests {
             let [due, sent, ended] = times.map(|time| start + Duration::from_millis(time));
@@ -267,9 +267,9 @@ mod tests {
     #[test]
     fn a_timeout_is_slow_and_a_hang_up_is_not_fast() {
         let requests = [
-            ([0, 0, 1], Err(HttpError::Closed)),
+            ([0, 0, 1], Err(FetchError::Closed)),
             ([0, 0, 500], Ok(503)),
-            ([0, 0, 30_000], Err(HttpError::Timeout)),
+            ([0, 0, 30_000], Err(FetchError::Timeout)),
         ];
         let figures = recorder(requests).figures(Duration::from_secs(1));
         assert_near(figures.latency.unwrap().min, 500.0);

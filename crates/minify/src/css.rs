@@ -20,7 +20,7 @@ enum Gap {
     Space,
 }
 
-type Failure<'a> = ParseError<'a, &'static str>;
+type CssError<'a> = ParseError<'a, &'static str>;
 
 /// Minifies a style sheet. The error says why it could not be parsed.
 pub fn css(source: &str) -> Result<String, String> {
@@ -37,7 +37,7 @@ fn read<'a>(
     parser: &mut Parser<'a, '_>,
     depth: usize,
     licences: &mut Vec<&'a str>,
-) -> Result<Vec<CssItem<'a>>, Failure<'a>> {
+) -> Result<Vec<CssItem<'a>>, CssError<'a>> {
     if depth > MAX_DEPTH {
         return Err(parser.new_custom_error("it is nested too deeply"));
     }

@@ -58,7 +58,7 @@ pub struct Args {
 /// What the launcher's `init` reports.
 #[derive(Deserialize)]
 struct InitReport {
-    sites: Vec<SiteReport>,
+    sites: Vec<CreatedSite>,
     password: Option<String>,
     password_file: Option<PathBuf>,
     needs_migration: Vec<String>,
@@ -67,7 +67,7 @@ struct InitReport {
 }
 
 #[derive(Deserialize)]
-struct SiteReport {
+struct CreatedSite {
     id: String,
     path: String,
     new: bool,
@@ -166,7 +166,7 @@ fn to_toml(done: &InitReport, listen: &[Listen], user: Option<&UnixUser>) -> Str
     text
 }
 
-fn site_table(done: &InitReport, site: &SiteReport, hosts: Vec<String>) -> String {
+fn site_table(done: &InitReport, site: &CreatedSite, hosts: Vec<String>) -> String {
     let path =
         if site.path == "/Plone" { String::new() } else { format!("site_path = {}\n", quoted(&site.path)) };
     let is_usable = |codes: &&Vec<String>| {
@@ -186,7 +186,7 @@ fn site_table(done: &InitReport, site: &SiteReport, hosts: Vec<String>) -> Strin
 
 /// The hosts for a site's ID. An ID without a dot gets a name under `localhost`, which browsers resolve to this
 /// machine.
-fn hosts_of(site: &SiteReport) -> Vec<String> {
+fn hosts_of(site: &CreatedSite) -> Vec<String> {
     let name =
         site.id.to_lowercase().replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-");
     if name.contains('.') {

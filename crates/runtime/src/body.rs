@@ -1,5 +1,6 @@
-//! A message body on its way from wherever it lies to wherever it goes. Nothing is read until it is asked for, and
-//! that is all the back-pressure there is.
+//! Streamed message bodies, from memory, a file or a connection.
+//!
+//! Nothing is read until the consumer asks for it, which is the only back-pressure that the server needs.
 
 use std::fs::File;
 use std::io::IoSliceMut;
@@ -14,12 +15,12 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use rustix::io::{Errno, ReadWriteFlags};
 
-use crate::{Fault, Lane, event_loop, within};
+use crate::{Fault, ThreadPool, event_loop, within};
 
 /// How much of a file is brought into memory at a time.
 const READ_SIZE: u64 = 64 << 10;
 
-/// Some of a body. It is never empty.
+/// One part of a body. A piece is never empty.
 #[derive(Clone)]
 pub enum Piece {
     Bytes(Bytes),
@@ -42,7 +43,7 @@ impl FileSlice {
         self.range.is_empty()
     }
 
-    /// The bytes, if the kernel has them all in memory, so that reading them does not block.
+    /// Reads the bytes if they are all in the kernel's page cache, so that the read does not block.
     pub fn read_if_cached(&self) -> Option<Bytes> {
         let mut bytes = vec![0; self.len() as usize];
         let count = rustix::io::preadv2(
@@ -54,7 +55,7 @@ impl FileSlice {
         (count == Ok(bytes.len())).then(|| bytes.into())
     }
 
-    /// Whether sending it would wait for the disk, as far as its first and last byte tell.
+    /// Whether sending the slice would wait for the disk. Only its first and last byte are tested.
     pub fn needs_disk(&self) -> bool {
         let is_absent = |at| {
             let flags = ReadWriteFlags::NOWAIT;
@@ -63,7 +64,7 @@ impl FileSlice {
         !self.is_empty() && (is_absent(self.range.start) || is_absent(self.range.end - 1))
     }
 
-    /// Takes up to so many bytes off its front.
+    /// Splits up to `length` bytes off the front of the slice.
     pub(crate) fn take_front(&mut self, length: u64) -> Self {
         let range = self.range.start..self.range.end.min(self.range.start + length);
         self.range.start = range.end;
@@ -86,9 +87,10 @@ impl Piece {
 
 type Pieces = Pin<Box<dyn Stream<Item = Result<Piece, Fault>>>>;
 
+/// The body of a request or a response, as a stream of pieces.
 pub struct Body {
     length: Option<u64>,
-    /// A piece that is at hand, ahead of `rest`.
+    /// A piece that has already been read, and comes before `rest`.
     first: Option<Piece>,
     rest: Option<Pieces>,
 }
@@ -98,12 +100,12 @@ impl Body {
         Self { length: Some(0), first: None, rest: None }
     }
 
-    /// If a length is given, the pieces add up to it or end in an error.
+    /// Makes a body from a stream. If a length is given, the pieces must add up to it or end in an error.
     pub fn new(length: Option<u64>, pieces: impl Stream<Item = Result<Piece, Fault>> + 'static) -> Self {
         Self { length, first: None, rest: Some(Box::pin(pieces)) }
     }
 
-    /// These bodies, one after another.
+    /// Joins several bodies into one.
     pub fn concat(parts: Vec<Body>) -> Self {
         let length = parts.iter().map(Body::length).sum();
         Self::new(length, futures_util::stream::iter(parts).flatten())
@@ -123,19 +125,19 @@ impl Body {
         }
     }
 
-    /// Whether all of it is in memory or in a file, with nothing left to wait for.
+    /// Whether the whole body is in memory or in a file, with nothing left to wait for.
     #[inline]
-    pub fn is_at_hand(&self) -> bool {
+    pub fn is_buffered(&self) -> bool {
         self.rest.is_none()
     }
 
-    /// Another of a body that is at hand.
+    /// Returns a second handle to the same content, if the body is buffered.
     pub fn duplicate(&self) -> Option<Self> {
-        self.is_at_hand().then(|| Self { length: self.length, first: self.first.clone(), rest: None })
+        self.is_buffered().then(|| Self { length: self.length, first: self.first.clone(), rest: None })
     }
 
-    /// Takes a body that is known to be small into memory, as far as it arrives within `patience`.
-    pub async fn gather(mut self, patience: Duration) -> Result<Self, Fault> {
+    /// Reads a body that is known to be small into memory. Whatever has not arrived within `timeout` stays streamed.
+    pub async fn buffer_all(mut self, timeout: Duration) -> Result<Self, Fault> {
         let length = self.length.unwrap_or(0) as usize;
         let Some(charge) = event_loop::with_budget(|budget| budget.try_charge_extra(length)) else {
             return Ok(self);
@@ -147,14 +149,14 @@ impl Body {
             }
             Ok::<_, Fault>(())
         };
-        within(patience, all).await.transpose()?;
+        within(timeout, all).await.transpose()?;
         self.put_back(Piece::Bytes(charge.attach_to(arrived)));
         Ok(self)
     }
 
-    /// Takes in what has arrived, up to about `limit`. If that turns out to be all, the body is then in memory, and
-    /// has a length. An error means that this part is already faulty.
-    pub async fn settle(mut self, limit: usize) -> Result<Self, Fault> {
+    /// Buffers what has already arrived, up to about `limit` bytes. If that is the whole body, it then has a length. An
+    /// error means that the part which has arrived is faulty.
+    pub async fn buffer_arrived(mut self, limit: usize) -> Result<Self, Fault> {
         let mut arrived = Vec::new();
         while arrived.len() < limit && self.rest.is_some() {
             match std::future::poll_fn(|cx| Poll::Ready(self.poll_piece(cx))).await? {
@@ -207,6 +209,7 @@ impl Body {
         Poll::Ready(())
     }
 
+    /// Reads the next piece, or `None` at the end of the body.
     pub async fn piece(&mut self) -> Result<Option<Piece>, Fault> {
         std::future::poll_fn(|cx| self.poll_piece(cx)).await
     }
@@ -227,10 +230,11 @@ impl Body {
             let mut bytes = vec![0; slice.len() as usize];
             slice.file.read_exact_at(&mut bytes, slice.range.start).map(|()| bytes)
         };
-        Ok(Some(Lane::Reading.run(read).await?.into()))
+        Ok(Some(ThreadPool::Reading.run(read).await?.into()))
     }
 
-    /// A part that lies within it. What comes before is read and dropped, and what comes after is never read.
+    /// Returns one range of the body, which must lie within it. The bytes before the range are read and dropped, and
+    /// those after it are never read.
     pub fn part(self, range: Range<u64>) -> Self {
         let Range { start, end } = range;
         let next = move |(mut body, mut position): (Self, u64)| async move {
@@ -253,6 +257,7 @@ impl Body {
         self.first = Some(piece).filter(|piece| !piece.is_empty());
     }
 
+    /// Reads the whole body into memory. It fails with [`Fault::TooLarge`] beyond `limit` bytes.
     pub async fn collect(mut self, limit: usize) -> Result<Vec<u8>, Fault> {
         let mut all = Vec::new();
         while let Some(bytes) = self.bytes().await? {

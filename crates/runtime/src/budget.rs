@@ -1,10 +1,11 @@
-//! The share of `memory` for work in progress: connections, requests, buffers and compressors.
+//! Accounting for the share of `memory` that work in progress may use: connections, requests, buffers and compressors.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 
+/// A limit in bytes, and how much of it is in use. Clones share one account, also across threads.
 #[derive(Clone, Debug)]
 pub struct Budget(Arc<Account>);
 
@@ -35,32 +36,36 @@ impl Budget {
         self.0.used.load(Relaxed)
     }
 
-    /// Past half, buffers are kept small and extras are skipped, so that the rest goes to requests.
+    /// Whether more than half is used. Buffers are then kept small and optional work is skipped, so that the rest goes
+    /// to requests.
     pub fn is_tight(&self) -> bool {
         self.used() > self.0.limit / 2
     }
 
+    /// Whether the limit has been reached.
     pub fn is_spent(&self) -> bool {
         self.used() >= self.0.limit
     }
 
-    /// For memory that is already in use, and cannot be refused.
+    /// Counts memory that is already in use, even if that exceeds the limit.
     pub fn charge(&self, bytes: usize) -> Charge {
         self.0.used.fetch_add(bytes, Relaxed);
         Charge { budget: self.clone(), bytes }
     }
 
+    /// Counts memory if it fits within the limit.
     pub fn try_charge(&self, bytes: usize) -> Option<Charge> {
         Some(self.charge(bytes)).filter(|_| self.used() <= self.0.limit)
     }
 
-    /// For work that can be done without, such as compressing. It never makes the budget tight.
+    /// Counts memory for optional work, such as compression, unless that would make the budget tight.
     pub fn try_charge_extra(&self, bytes: usize) -> Option<Charge> {
         Some(self.charge(bytes)).filter(|_| !self.is_tight())
     }
 }
 
 impl Charge {
+    /// Changes the number of bytes that are counted, without checking the limit.
     pub fn set(&mut self, bytes: usize) {
         self.budget.0.used.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
         self.bytes = bytes;
@@ -71,7 +76,7 @@ impl Charge {
         *self = budget.charge(self.bytes);
     }
 
-    /// The charge lasts as long as any part of these bytes does.
+    /// Ties the charge to `bytes`, so that it lasts as long as any slice of them does.
     pub fn attach_to(self, bytes: impl AsRef<[u8]> + Send + 'static) -> Bytes {
         Bytes::from_owner(Charged { bytes, _charge: self })
     }

@@ -1,4 +1,4 @@
-//! One single-threaded runtime, with the clock and the budget that its tasks use.
+//! The event loop: a single-threaded Tokio runtime, with the clock and the memory budget that its tasks use.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use forecourt_wire::{Clock, Timestamp};
 
-use crate::{Budget, Charge, Lane, heartbeat, lane, timer};
+use crate::{Budget, Charge, ThreadPool, heartbeat, thread_pool, timer};
 
-/// How often timers are looked at, and so how late one may fire.
+/// How often timers are checked, and so how late one may fire.
 pub const TICK: Duration = Duration::from_millis(100);
 
 thread_local! {
@@ -26,7 +26,7 @@ pub fn run<T>(clock: Clock, main: impl Future<Output = T>) -> io::Result<T> {
     WINDING_DOWN.set(false);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(lane::THREADS)
+        .max_blocking_threads(thread_pool::THREADS)
         .thread_name("blocking")
         .build_local(Default::default())?;
     runtime.spawn_local(async {
@@ -55,16 +55,17 @@ pub fn ticks() -> u64 {
     CLOCK.with_borrow(Clock::ticks)
 }
 
-/// From now on, this loop's buffers count against this budget. Until then they count against none.
+/// Sets the budget that this loop's buffers count against. Before this call there is no limit.
 pub fn set_budget(budget: Budget) {
     BUDGET.set(budget);
 }
 
+/// Calls `action` with this loop's budget.
 pub fn with_budget<T>(action: impl FnOnce(&Budget) -> T) -> T {
     BUDGET.with_borrow(action)
 }
 
-/// [`Budget::charge`], to this loop's budget.
+/// Calls [`Budget::charge`] on this loop's budget.
 pub fn charge(bytes: usize) -> Charge {
     with_budget(|budget| budget.charge(bytes))
 }
@@ -75,18 +76,20 @@ pub fn begin_stop() {
     begin_retire();
 }
 
-/// Less than a stop: clients are asked to take their next request elsewhere, and nothing is ended for them.
+/// Begins to wind down without stopping: clients are asked to send their next request elsewhere, but no connection is
+/// cut.
 pub fn begin_retire() {
     WINDING_DOWN.set(true);
     timer::wake_due(u64::MAX);
 }
 
-/// Whether it is retiring or stopping.
+/// Whether this loop is retiring or stopping.
 #[inline]
 pub fn is_winding_down() -> bool {
     WINDING_DOWN.get()
 }
 
+/// Whether [`begin_stop`] has been called on this loop.
 #[inline]
 pub fn is_stopping() -> bool {
     STOPPING.get()
@@ -99,9 +102,9 @@ pub async fn stopping() {
         .await;
 }
 
-/// Runs work that may block on a thread of its own, in [`Lane::General`].
+/// Runs work that may block on a thread of [`ThreadPool::General`].
 pub async fn off_loop<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    Lane::General.run(work).await
+    ThreadPool::General.run(work).await
 }

@@ -9,6 +9,7 @@ pub type Heartbeats = BTreeMap<u32, u64>;
 
 static HEARTBEATS: Mutex<Heartbeats> = Mutex::new(Heartbeats::new());
 
+/// Returns the current count of each event loop.
 pub fn all() -> Heartbeats {
     HEARTBEATS.lock().clone()
 }
@@ -17,7 +18,7 @@ pub(crate) fn beat() {
     *HEARTBEATS.lock().entry(this_thread()).or_default() += 1;
 }
 
-/// For a loop that ends in good order. One that panics stays listed, and so is found to hang.
+/// Unlists a loop that ends normally. A loop that panics stays listed, so the keeper sees it as hanging.
 pub(crate) fn end() {
     HEARTBEATS.lock().remove(&this_thread());
 }

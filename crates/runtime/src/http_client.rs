@@ -26,7 +26,7 @@ pub type ClientTls = (TlsConnector, ServerName<'static>);
 
 /// Why a request got no complete response.
 #[derive(Debug, thiserror::Error)]
-pub enum HttpError {
+pub enum FetchError {
     #[error("cannot connect: {0}")]
     Connect(io::Error),
     #[error("the TLS handshake failed: {0}")]
@@ -47,11 +47,11 @@ pub enum HttpError {
 pub async fn connect(
     address: impl ToSocketAddrs,
     tls: Option<ClientTls>,
-) -> Result<Box<dyn ClientStream>, HttpError> {
-    let stream = TcpStream::connect(address).await.map_err(HttpError::Connect)?;
+) -> Result<Box<dyn ClientStream>, FetchError> {
+    let stream = TcpStream::connect(address).await.map_err(FetchError::Connect)?;
     stream.set_nodelay(true)?;
     Ok(match tls {
-        Some((tls, name)) => Box::new(tls.connect(name, stream).await.map_err(HttpError::Handshake)?),
+        Some((tls, name)) => Box::new(tls.connect(name, stream).await.map_err(FetchError::Handshake)?),
         None => Box::new(stream),
     })
 }
@@ -70,11 +70,11 @@ pub async fn fetch(
     request: &Request,
     body: &[u8],
     limit: usize,
-) -> Result<(ResponseHead, Vec<u8>), HttpError> {
+) -> Result<(ResponseHead, Vec<u8>), FetchError> {
     let mut content = Vec::new();
     let collect = |piece: &[u8]| {
         content.extend_from_slice(piece);
-        if content.len() > limit { Err(HttpError::TooLarge(limit)) } else { Ok(()) }
+        if content.len() > limit { Err(FetchError::TooLarge(limit)) } else { Ok(()) }
     };
     let received =
         RoundTrip::default().run(&mut stream, &encode(request, body), &request.method, collect).await?;
@@ -105,8 +105,8 @@ impl RoundTrip {
         stream: &mut impl ClientStream,
         request: &[u8],
         method: &Method,
-        mut on_body: impl FnMut(&[u8]) -> Result<(), HttpError>,
-    ) -> Result<Received, HttpError> {
+        mut on_body: impl FnMut(&[u8]) -> Result<(), FetchError>,
+    ) -> Result<Received, FetchError> {
         self.unread.clear();
         stream.write_all(request).await?;
         stream.flush().await?;
@@ -116,7 +116,7 @@ impl RoundTrip {
                 Some(complete) => break complete,
                 None if self.unread.len() >= MAX_HEAD => return Err(http1::Error::HeadTooLarge.into()),
                 None if self.fill(stream).await? => {}
-                None if self.bytes == 0 => return Err(HttpError::Closed),
+                None if self.bytes == 0 => return Err(FetchError::Closed),
                 None => return Err(http1::Error::Truncated.into()),
             }
         };
@@ -166,6 +166,6 @@ mod tests {
         let get =
             |limit| fetch(tokio::io::join(&response[..], Vec::new()), &request, b"", limit).now_or_never();
         assert_eq!(get(3).unwrap().unwrap().1, b"abc");
-        assert!(matches!(get(2), Some(Err(HttpError::TooLarge(2)))));
+        assert!(matches!(get(2), Some(Err(FetchError::TooLarge(2)))));
     }
 }

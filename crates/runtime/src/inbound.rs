@@ -10,11 +10,12 @@ use futures_util::Stream;
 
 use crate::{Body, Fault, Piece, Reader, Timer};
 
+/// The largest size in bytes, and the longest silence, that an incoming body may have.
 #[derive(Clone, Copy)]
 pub struct BodyLimits {
     pub size: u64,
-    /// The longest wait for more.
-    pub patience: Duration,
+    /// The longest wait for the next bytes.
+    pub timeout: Duration,
 }
 
 impl Reader {
@@ -51,7 +52,7 @@ struct Inbound<F> {
 }
 
 impl<F: FnOnce(Reader)> Inbound<F> {
-    /// All the content among the unread bytes.
+    /// Decodes all the body's content among the reader's unread bytes.
     fn decode(&mut self) -> Result<Bytes, Fault> {
         let Some((reader, _)) = &mut self.open else { return Ok(Bytes::new()) };
         let mut content = reader.take(self.decoder.decode(reader.unread())?.content);
@@ -80,7 +81,7 @@ impl<F: FnOnce(Reader) + Unpin> Stream for Inbound<F> {
         let this = self.get_mut();
         while let Some((reader, _)) = &mut this.open {
             let filled = reader.poll_fill(cx);
-            if ready!(this.timer.watch(cx, this.limits.patience, filled))? == 0 {
+            if ready!(this.timer.watch(cx, this.limits.timeout, filled))? == 0 {
                 this.decoder.close()?;
             }
             let content = this.decode()?;

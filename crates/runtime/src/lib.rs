@@ -1,4 +1,4 @@
-//! What every part that does I/O stands on: the event loop, its timers and buffers, sockets, and streamed bodies.
+//! The I/O layer under the other crates: the event loop, its timers and buffers, sockets, and streamed bodies.
 //!
 //! Most types here belong to the loop that made them, and cannot be sent to another thread.
 
@@ -6,37 +6,37 @@ pub mod atomic_file;
 pub mod event_loop;
 pub mod heartbeat;
 pub mod http_client;
-pub mod room;
+pub mod load_shedding;
 pub mod unix;
 
-mod ahead;
 mod body;
 mod budget;
+mod buffers;
 mod inbound;
-mod lane;
+mod kill_guard;
 mod log;
-mod pace;
+mod min_rate;
+mod read_ahead;
 mod reader;
-mod recheck;
 mod socket;
-mod spare;
 mod spool;
 mod spool_file;
-mod tether;
+mod stat_throttle;
+mod thread_pool;
 mod timer;
 mod writer;
 
 pub use body::{Body, FileSlice, Piece};
 pub use budget::{Budget, Charge};
 pub use inbound::BodyLimits;
-pub use lane::Lane;
+pub use kill_guard::KillGuard;
 pub use log::Log;
 pub use reader::Reader;
-pub use recheck::Recheck;
-pub use socket::{Presence, Socket, server_name};
+pub use socket::{PeerState, Socket, server_name};
 pub use spool::Spooler;
 pub use spool_file::SpoolFile;
-pub use tether::Tether;
+pub use stat_throttle::StatThrottle;
+pub use thread_pool::ThreadPool;
 pub use timer::{Timer, within, within_for_client};
 pub use writer::{SendError, Writer};
 
@@ -51,13 +51,14 @@ pub enum Fault {
     TimedOut,
     #[error("the body is larger than its limit")]
     TooLarge,
-    /// Also for a client that is cut off to [make room](room).
+    /// The memory budget is spent, or the client was cut off to [shed load](load_shedding).
     #[error("the memory for buffers is used up")]
     OutOfMemory,
 }
 
 impl Fault {
+    /// Whether the process or the system has run out of file descriptors.
     pub fn is_out_of_files(&self) -> bool {
-        matches!(self, Self::Io(error) if room::is_out_of_files(error))
+        matches!(self, Self::Io(error) if load_shedding::is_out_of_files(error))
     }
 }

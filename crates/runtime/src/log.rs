@@ -16,39 +16,40 @@ use parking_lot::Mutex;
 
 const MAX_LINE: usize = 1000;
 /// A line is written if its own kind is within the first limit, or all kinds together are within the second.
-const FOR_EACH_KIND: Count = Count { this_second: 10, unwritten: 10 };
-const FOR_ALL_KINDS: Count = Count { this_second: 100, unwritten: 256 };
+const FOR_EACH_KIND: LineCount = LineCount { this_second: 10, unwritten: 10 };
+const FOR_ALL_KINDS: LineCount = LineCount { this_second: 100, unwritten: 256 };
 
+/// A handle to the error log. Writing a line never blocks.
 #[derive(Clone)]
 pub struct Log {
     /// The limits on unwritten lines bound this channel.
-    lines: Sender<Message>,
-    pace: Arc<Mutex<Pace>>,
+    lines: Sender<LogCommand>,
+    limiter: Arc<Mutex<Limiter>>,
 }
 
-type Kind = (&'static Location<'static>, &'static str);
+type LineKind = (&'static Location<'static>, &'static str);
 
-enum Message {
-    Line(Kind, String),
+enum LogCommand {
+    Line(LineKind, String),
     Flush(SyncSender<()>),
 }
 
 #[derive(Default)]
-struct Pace {
+struct Limiter {
     second: u64,
-    all: Count,
-    kinds: HashMap<Kind, KindPace>,
+    all: LineCount,
+    kinds: HashMap<LineKind, KindCount>,
 }
 
 #[derive(Default)]
-struct KindPace {
-    count: Count,
+struct KindCount {
+    count: LineCount,
     /// Lines that were left out since the last one that was written.
     skipped: u64,
 }
 
 #[derive(Default)]
-struct Count {
+struct LineCount {
     this_second: u32,
     /// Lines that wait for the log's thread.
     unwritten: u32,
@@ -57,17 +58,17 @@ struct Count {
 impl Log {
     pub fn new(mut sink: impl Write + Send + 'static) -> io::Result<Self> {
         let (lines, queue) = mpsc::channel();
-        let log = Self { lines, pace: Arc::default() };
-        let pace = log.pace.clone();
+        let log = Self { lines, limiter: Arc::default() };
+        let limiter = log.limiter.clone();
         std::thread::Builder::new().name("log".into()).spawn(move || {
             for message in queue {
                 match message {
-                    Message::Line(kind, line) => {
+                    LogCommand::Line(kind, line) => {
                         // There is nowhere left to report a log that cannot be written.
                         let _ = sink.write_all(line.as_bytes());
-                        pace.lock().note_written(kind);
+                        limiter.lock().note_written(kind);
                     }
-                    Message::Flush(done) => drop(done),
+                    LogCommand::Flush(done) => drop(done),
                 }
             }
         })?;
@@ -84,7 +85,7 @@ impl Log {
         self.warn_about("", text);
     }
 
-    /// For a caller that reports several kinds of trouble. Each topic has an allowance of its own.
+    /// Logs a warning for a caller that reports several kinds of trouble. Each topic has its own rate limit.
     #[track_caller]
     pub fn warn_about(&self, topic: &'static str, text: impl Display) {
         self.write((Location::caller(), topic), "warning", &text);
@@ -93,14 +94,14 @@ impl Log {
     /// Waits, for a second at most, until all lines so far are written.
     pub fn flush(&self) {
         let (done, wait) = mpsc::sync_channel(0);
-        if self.lines.send(Message::Flush(done)).is_ok() {
+        if self.lines.send(LogCommand::Flush(done)).is_ok() {
             let _ = wait.recv_timeout(Duration::from_secs(1));
         }
     }
 
-    fn write(&self, kind: Kind, level: &str, text: &dyn Display) {
+    fn write(&self, kind: LineKind, level: &str, text: &dyn Display) {
         let clock = Clock::system();
-        let Some(skipped) = self.pace.lock().admit(kind, clock.ticks() / 1000) else { return };
+        let Some(skipped) = self.limiter.lock().allow(kind, clock.ticks() / 1000) else { return };
         let mut line = format!("{} {level}: ", clock.now().to_iso_date());
         // Visitors write the URLs in these lines, and must not be able to write lines or steer a terminal.
         for letter in text.to_string().chars().take(MAX_LINE) {
@@ -114,13 +115,14 @@ impl Log {
             let _ = write!(line, " ({skipped} lines before this one were left out)");
         }
         line.push('\n');
-        let _ = self.lines.send(Message::Line(kind, line));
+        let _ = self.lines.send(LogCommand::Line(kind, line));
     }
 }
 
-impl Pace {
-    /// `None` if the line is to be left out. Otherwise, how many of its kind were left out before it.
-    fn admit(&mut self, kind: Kind, second: u64) -> Option<u64> {
+impl Limiter {
+    /// Returns `None` if the line must be dropped. Otherwise it returns how many lines of its kind were dropped before
+    /// it.
+    fn allow(&mut self, kind: LineKind, second: u64) -> Option<u64> {
         if second > self.second {
             self.second = second;
             self.all.this_second = 0;
@@ -138,13 +140,13 @@ impl Pace {
         Some(std::mem::take(&mut own.skipped))
     }
 
-    fn note_written(&mut self, kind: Kind) {
+    fn note_written(&mut self, kind: LineKind) {
         self.all.unwritten -= 1;
         self.kinds.entry(kind).or_default().count.unwritten -= 1;
     }
 }
 
-impl Count {
+impl LineCount {
     fn is_below(&self, limit: &Self) -> bool {
         self.this_second < limit.this_second && self.unwritten < limit.unwritten
     }
@@ -156,11 +158,11 @@ mod tests {
 
     #[test]
     fn a_flood_that_waits_for_a_stuck_sink_is_bounded_and_leaves_room_for_other_lines() {
-        let mut pace = Pace::default();
+        let mut limiter = Limiter::default();
         let [flood, disk] = ["flood", "disk"].map(|topic| (Location::caller(), topic));
-        let admitted = (0..10_000).filter(|line| pace.admit(flood, line / 1000).is_some()).count();
+        let admitted = (0..10_000).filter(|line| limiter.allow(flood, line / 1000).is_some()).count();
         assert_eq!(admitted, 256);
-        assert_eq!(pace.admit(disk, 9), Some(0));
+        assert_eq!(limiter.allow(disk, 9), Some(0));
     }
 
     #[test]

@@ -8,15 +8,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::io::ReadBuf;
 
-use crate::room::Room;
-use crate::spare::{self, Use};
+use crate::buffers::{self, Direction};
+use crate::load_shedding::Headroom;
 use crate::{Charge, Fault, Socket, event_loop, within_for_client};
 
 thread_local! {
     /// Every read lands here first, because its size is not known beforehand.
-    static LANDING: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 << 10].into());
+    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 << 10].into());
 }
 
+/// A socket, and the bytes that have been read from it but not yet consumed.
 pub struct Reader {
     socket: Socket,
     buffer: Vec<u8>,
@@ -42,14 +43,14 @@ impl Reader {
     pub fn consume(&mut self, count: usize) {
         self.start += count;
         if self.start == self.buffer.len() {
-            spare::give_back(Use::Reading, &mut self.buffer);
+            buffers::give_back(Direction::Reading, &mut self.buffer);
             (self.start, self.charge) = (0, None);
         }
     }
 
-    /// Consumes up to the end of `range`, and gives that part of the unread bytes.
+    /// Consumes the unread bytes up to the end of `range`, and returns those within it.
     pub fn take(&mut self, range: Range<usize>) -> Bytes {
-        if range.end == self.unread().len() && self.buffer.capacity() > spare::SIZE {
+        if range.end == self.unread().len() && self.buffer.capacity() > buffers::SIZE {
             let skipped = self.start + range.start;
             (self.start, self.charge) = (0, None);
             let mut bytes = Bytes::from(std::mem::take(&mut self.buffer));
@@ -61,21 +62,21 @@ impl Reader {
         bytes
     }
 
-    /// Adds to the unread bytes, and says how many. Zero means that the peer has stopped sending.
+    /// Reads more bytes from the socket, and returns how many. Zero means that the peer has stopped sending.
     #[inline]
     pub fn poll_fill(&mut self, cx: &mut Context) -> Poll<Result<usize, Fault>> {
         let (tight, spent) = event_loop::with_budget(|budget| (budget.is_tight(), budget.is_spent()));
-        if spent && self.unread().len() >= spare::SIZE {
+        if spent && self.unread().len() >= buffers::SIZE {
             return Poll::Ready(Err(Fault::OutOfMemory));
         }
-        LANDING.with_borrow_mut(|landing| {
-            let mut landing = ReadBuf::new(if tight { &mut landing[..spare::SIZE] } else { landing });
-            if self.socket.poll_read(cx, &mut landing)?.is_pending() {
+        SCRATCH.with_borrow_mut(|scratch| {
+            let mut scratch = ReadBuf::new(if tight { &mut scratch[..buffers::SIZE] } else { scratch });
+            if self.socket.poll_read(cx, &mut scratch)?.is_pending() {
                 self.shrink();
                 return Poll::Pending;
             }
-            self.append(landing.filled());
-            Poll::Ready(Ok(landing.filled().len()))
+            self.append(scratch.filled());
+            Poll::Ready(Ok(scratch.filled().len()))
         })
     }
 
@@ -83,17 +84,17 @@ impl Reader {
         std::future::poll_fn(|cx| self.poll_fill(cx)).await
     }
 
-    /// Ends when the peer stops sending. If it sends something instead, that is kept, and this never ends.
+    /// Waits until the peer stops sending. If the peer sends data instead, the data is kept and this never returns.
     pub async fn closed(&mut self) {
         if !self.unread().is_empty() || self.fill().await.is_ok_and(|count| count > 0) {
             std::future::pending().await
         }
     }
 
-    /// Before a close: a client that is still sending would get a reset, and never read our last words. So this drops
-    /// what comes until the client stops or is silent, unless the descriptor is needed.
+    /// A lingering close: discards input until the client stops sending or falls silent. Otherwise a client that is
+    /// still sending would get a reset, and never read our response. It is skipped when file descriptors are short.
     pub async fn linger(mut self, at_most: Duration, silence: Duration) {
-        if Room::for_files() == Room::Ample {
+        if Headroom::for_files() == Headroom::Ample {
             let discard = async {
                 while let Ok(Ok(1..)) = tokio::time::timeout(silence, self.fill()).await {
                     self.consume(self.unread().len());
@@ -105,17 +106,17 @@ impl Reader {
 
     #[inline]
     fn append(&mut self, bytes: &[u8]) {
-        if self.buffer.capacity() == 0 && (1..=spare::SIZE).contains(&bytes.len()) {
-            self.buffer = spare::take(Use::Reading);
+        if self.buffer.capacity() == 0 && (1..=buffers::SIZE).contains(&bytes.len()) {
+            self.buffer = buffers::take(Direction::Reading);
         }
         self.buffer.drain(..std::mem::take(&mut self.start));
         self.buffer.extend_from_slice(bytes);
-        if self.buffer.capacity() > spare::SIZE {
+        if self.buffer.capacity() > buffers::SIZE {
             self.account();
         }
     }
 
-    /// A peer that stalls in mid-message costs what it sent, not a whole buffer.
+    /// Shrinks the buffer, so that a peer that stalls in mid-message costs only what it has sent.
     #[inline]
     fn shrink(&mut self) {
         if !self.buffer.is_empty() && self.charge.is_none() {

@@ -16,20 +16,21 @@ use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::FileSlice;
 
+/// A TCP, Unix or TLS connection. Clones refer to the same connection.
 #[derive(Clone)]
-pub struct Socket(Rc<RefCell<Stream>>);
+pub struct Socket(Rc<RefCell<AnyStream>>);
 
-enum Stream {
+enum AnyStream {
     Tcp(TcpStream),
     Unix(UnixStream),
     Tls(Box<TlsStream<TcpStream>>),
 }
 
-/// What the kernel knows of the peer.
+/// The state of the peer's end of a connection, as the kernel sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Presence {
+pub enum PeerState {
     Open,
-    /// It has closed its half of the connection, or both.
+    /// The peer has closed its sending half of the connection, or both halves.
     DoneSending,
     Gone,
 }
@@ -38,9 +39,9 @@ pub enum Presence {
 macro_rules! either {
     ($stream:expr, $inner:ident => $action:expr) => {
         match $stream {
-            Stream::Tcp($inner) => $action,
-            Stream::Unix($inner) => $action,
-            Stream::Tls(tls) => {
+            AnyStream::Tcp($inner) => $action,
+            AnyStream::Unix($inner) => $action,
+            AnyStream::Tls(tls) => {
                 let $inner = tls.get_ref().0;
                 $action
             }
@@ -50,39 +51,39 @@ macro_rules! either {
 
 impl From<TcpStream> for Socket {
     fn from(stream: TcpStream) -> Self {
-        Self(Rc::new(RefCell::new(Stream::Tcp(stream))))
+        Self(Rc::new(RefCell::new(AnyStream::Tcp(stream))))
     }
 }
 
 impl From<UnixStream> for Socket {
     fn from(stream: UnixStream) -> Self {
-        Self(Rc::new(RefCell::new(Stream::Unix(stream))))
+        Self(Rc::new(RefCell::new(AnyStream::Unix(stream))))
     }
 }
 
 impl From<TlsStream<TcpStream>> for Socket {
     fn from(stream: TlsStream<TcpStream>) -> Self {
-        Self(Rc::new(RefCell::new(Stream::Tls(Box::new(stream)))))
+        Self(Rc::new(RefCell::new(AnyStream::Tls(Box::new(stream)))))
     }
 }
 
 impl Socket {
-    /// Then files cannot be sent by the kernel, and what is written has to be flushed.
+    /// Whether the connection uses TLS. If so, `sendfile` cannot be used, and writes have to be flushed.
     #[inline]
     pub fn is_encrypted(&self) -> bool {
-        matches!(*self.0.borrow(), Stream::Tls(_))
+        matches!(*self.0.borrow(), AnyStream::Tls(_))
     }
 
     /// Tells the peer that nothing more will be written.
     pub fn shut_down(&self) {
         // These fail only if the peer has gone already, or has stopped reading.
-        if let Stream::Tls(tls) = &mut *self.0.borrow_mut() {
+        if let AnyStream::Tls(tls) = &mut *self.0.borrow_mut() {
             let _ = Pin::new(tls).poll_shutdown(&mut Context::from_waker(Waker::noop()));
         }
         let _ = self.with_fd(|fd| rustix::net::shutdown(fd, Shutdown::Write));
     }
 
-    /// Whether a close is to be a reset, which no peer can take for the end of a whole message.
+    /// Sets whether closing the socket sends a reset, which no peer can mistake for the end of a complete message.
     pub fn reset_on_close(&self, resets: bool) {
         let linger = resets.then_some(std::time::Duration::ZERO);
         let _ = self.with_fd(|fd| rustix::net::sockopt::set_socket_linger(fd, linger));
@@ -92,39 +93,41 @@ impl Socket {
         self.with_fd(|fd| rustix::net::sockopt::socket_linger(fd)).is_ok_and(|linger| linger.is_some())
     }
 
-    /// Asks the kernel, not the loop's last notice, whether the connection is open with nothing to read.
+    /// Whether the connection is open with nothing to read. It asks the kernel, since the loop's last event may be out
+    /// of date.
     pub fn is_quiet(&self) -> bool {
         let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
         self.with_fd(|fd| rustix::net::recv(fd, &mut [0; 1], flags)).err() == Some(rustix::io::Errno::AGAIN)
     }
 
-    /// Unlike a read, this sees past unread bytes.
-    pub fn presence(&self) -> Presence {
+    /// Asks the kernel whether the peer has closed. Unlike a read, this works even if there are unread bytes.
+    pub fn peer_state(&self) -> PeerState {
         let events = self.with_fd(|fd| {
             let mut watched = [PollFd::new(&fd, PollFlags::RDHUP)];
             rustix::event::poll(&mut watched, Some(&Timespec::default())).map(|_| watched[0].revents())
         });
         match events {
-            Ok(events) if events.intersects(PollFlags::HUP | PollFlags::ERR) => Presence::Gone,
-            Ok(events) if events.contains(PollFlags::RDHUP) => Presence::DoneSending,
-            _ => Presence::Open,
+            Ok(events) if events.intersects(PollFlags::HUP | PollFlags::ERR) => PeerState::Gone,
+            Ok(events) if events.contains(PollFlags::RDHUP) => PeerState::DoneSending,
+            _ => PeerState::Open,
         }
     }
 
-    /// After a short read this waits for the next notice, instead of making a call that would only say "nothing".
+    /// Reads from the socket. After a short read, the next call waits for an event, which saves a system call that
+    /// would find nothing.
     #[inline]
     pub fn poll_read(&self, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         match &mut *self.0.borrow_mut() {
-            Stream::Tcp(stream) => Pin::new(stream).poll_read(cx, buffer),
-            Stream::Unix(stream) => Pin::new(stream).poll_read(cx, buffer),
-            Stream::Tls(stream) => Pin::new(stream).poll_read(cx, buffer),
+            AnyStream::Tcp(stream) => Pin::new(stream).poll_read(cx, buffer),
+            AnyStream::Unix(stream) => Pin::new(stream).poll_read(cx, buffer),
+            AnyStream::Tls(stream) => Pin::new(stream).poll_read(cx, buffer),
         }
     }
 
     #[inline]
     pub(crate) fn poll_flush(&self, cx: &mut Context) -> Poll<io::Result<()>> {
         match &mut *self.0.borrow_mut() {
-            Stream::Tls(stream) => Pin::new(stream).poll_flush(cx),
+            AnyStream::Tls(stream) => Pin::new(stream).poll_flush(cx),
             _ => Poll::Ready(Ok(())),
         }
     }
@@ -137,7 +140,7 @@ impl Socket {
         parts: [&[u8]; 2],
         more: bool,
     ) -> Poll<io::Result<usize>> {
-        if let Stream::Tls(stream) = &mut *self.0.borrow_mut() {
+        if let AnyStream::Tls(stream) = &mut *self.0.borrow_mut() {
             return Pin::new(stream).poll_write_vectored(cx, &parts.map(IoSlice::new));
         }
         let flags = if more { SendFlags::NOSIGNAL | SendFlags::MORE } else { SendFlags::NOSIGNAL };

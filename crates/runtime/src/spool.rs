@@ -1,4 +1,5 @@
-//! Reading a body to its end before passing it on: in memory if it is small, and otherwise in a file without a name.
+//! Request buffering: reading a body to its end before passing it on. A small body stays in memory, and a larger one
+//! goes to an unlinked file.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,15 +8,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::{Body, Budget, Charge, Fault, FileSlice, Lane, Log, Piece, event_loop};
+use crate::{Body, Budget, Charge, Fault, FileSlice, Log, Piece, ThreadPool, event_loop};
 
 const MAX_IN_MEMORY: usize = 64 << 10;
-/// The file system keeps this much free, for the application and its database.
-const SPARED: u64 = 64 << 20;
+/// The space that is left free on the file system, for the application and its database.
+const KEPT_FREE: u64 = 64 << 20;
 
+/// The folder and the disk budget for temporary files that hold uploads and responses.
 pub struct Spooler {
     folder: PathBuf,
-    /// For all files together.
+    /// The disk budget for all spool files together.
     pub(crate) space: Budget,
     count: AtomicU64,
     log: Log,
@@ -26,8 +28,8 @@ impl Spooler {
         Self { folder, space: Budget::new(limit.try_into().unwrap_or(usize::MAX)), count: 0.into(), log }
     }
 
-    /// Gives the same body at hand, and the space that it takes. [`Fault::OutOfMemory`] also stands for a disk that has
-    /// no room.
+    /// Reads a body to its end, and returns it buffered, with the charge for its disk space. A full disk is reported as
+    /// [`Fault::OutOfMemory`].
     pub async fn spool(self: &Arc<Self>, mut body: Body) -> Result<(Body, Charge), Fault> {
         let (mut buffer, mut file, mut length) = (Vec::new(), None, 0);
         let (mut memory, mut space) = (event_loop::charge(0), self.space.charge(0));
@@ -42,7 +44,7 @@ impl Spooler {
                 length += buffer.len();
                 space.set(length);
                 let (spooler, batch, open) = (self.clone(), std::mem::take(&mut buffer), file.take());
-                let appended = Lane::Writing.run(move || spooler.append(open, &batch)).await;
+                let appended = ThreadPool::Writing.run(move || spooler.append(open, &batch)).await;
                 let appended = appended.inspect_err(|error| self.report("an upload", error));
                 file = Some(appended.map_err(|_| Fault::OutOfMemory)?);
                 memory.set(0);
@@ -60,13 +62,14 @@ impl Spooler {
     pub(crate) fn append(&self, file: Option<Arc<File>>, bytes: &[u8]) -> io::Result<Arc<File>> {
         let file = file.map_or_else(|| self.create().map(Arc::new), Ok)?;
         let system = rustix::fs::fstatvfs(&file)?;
-        if self.space.used() > self.space.limit() || system.f_bavail * system.f_frsize < SPARED {
+        if self.space.used() > self.space.limit() || system.f_bavail * system.f_frsize < KEPT_FREE {
             return Err(io::ErrorKind::StorageFull.into());
         }
         (&*file).write_all(bytes).map(|()| file)
     }
 
-    /// It is unlinked at once, so that a crash leaves nothing behind. During an upgrade, two processes share the folder.
+    /// Creates a file and unlinks it at once, so that a crash leaves nothing behind. The name has the process ID
+    /// because two processes share the folder during an upgrade.
     fn create(&self) -> io::Result<File> {
         let path =
             self.folder.join(format!("spool-{}-{}", std::process::id(), self.count.fetch_add(1, Relaxed)));

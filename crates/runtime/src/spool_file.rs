@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Charge, FileSlice, Lane, Spooler};
+use crate::{Charge, FileSlice, Spooler, ThreadPool};
 
 const MAX_LENGTH: u64 = 1 << 30;
-/// After a write that takes longer, the rest goes at the client's pace.
-const DISK_PATIENCE: Duration = Duration::from_secs(2);
+/// If a write takes longer than this, the rest of the response goes at the client's pace.
+const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// It is only ever appended to, since its parts are given to `sendfile`.
+/// A temporary file for one response. It is append-only, because its parts are given to `sendfile`.
 pub struct SpoolFile {
     spooler: Arc<Spooler>,
-    /// Made by the first write.
+    /// The file, which is created by the first write.
     file: Option<Arc<File>>,
     length: u64,
     space: Charge,
@@ -24,20 +24,15 @@ pub struct SpoolFile {
 
 impl Spooler {
     pub fn file(self: &Arc<Self>) -> SpoolFile {
-        SpoolFile {
-            spooler: self.clone(),
-            file: None,
-            length: 0,
-            space: self.space.charge(0),
-            has_failed: false,
-        }
+        let space = self.space.charge(0);
+        SpoolFile { spooler: self.clone(), file: None, length: 0, space, has_failed: false }
     }
 }
 
 impl SpoolFile {
-    /// Says where the bytes now lie, or `None` if there is no room for them.
+    /// Appends the bytes and returns their place in the file, or `None` if there is no space for them.
     ///
-    /// Responses can do without the disk and uploads cannot, so responses stop at half of the space.
+    /// Responses can do without the disk and uploads cannot, so responses stop at half of the disk budget.
     pub async fn append(&mut self, bytes: Bytes) -> Option<FileSlice> {
         let range = self.length..self.length + bytes.len() as u64;
         if self.has_failed || range.end > MAX_LENGTH || self.spooler.space.is_tight() {
@@ -45,7 +40,8 @@ impl SpoolFile {
         }
         self.space.set(range.end as usize);
         let (spooler, file) = (self.spooler.clone(), self.file.clone());
-        match Lane::Writing.run_unless_stalled(DISK_PATIENCE, move || spooler.append(file, &bytes)).await {
+        match ThreadPool::Writing.run_unless_stalled(DISK_TIMEOUT, move || spooler.append(file, &bytes)).await
+        {
             Ok(file) => {
                 (self.file, self.length) = (Some(file.clone()), range.end);
                 Some(FileSlice { file, range })
@@ -58,7 +54,7 @@ impl SpoolFile {
         }
     }
 
-    /// Leaves an empty one in its place.
+    /// Takes this file, and leaves an empty one in its place.
     pub(crate) fn take(&mut self) -> Self {
         std::mem::replace(self, self.spooler.file())
     }

@@ -12,25 +12,25 @@ use slab::Slab;
 use crate::{Fault, event_loop};
 
 thread_local! {
-    static WAITS: RefCell<Slab<Wait>> = const { RefCell::new(Slab::new()) };
+    static WAITS: RefCell<Slab<TimerEntry>> = const { RefCell::new(Slab::new()) };
 }
 
-struct Wait {
+struct TimerEntry {
     due: u64,
     waker: Waker,
-    /// From when a client has kept us waiting. `UNSET` if it is anything else that does.
+    /// The tick since which a client has kept us waiting, or `UNSET` if the wait is not for a client.
     since: u64,
     is_cut: bool,
 }
 
 const UNSET: u64 = u64::MAX;
-/// The time at which a wait is due once it has been cut short.
+/// The value of `due` for a wait that load shedding has cut short.
 const CUT: u64 = 0;
-/// One in so many of the clients' waits is cut at a time, so that finding them costs little for each.
+/// Load shedding cuts this fraction of the stalled clients at a time, which spreads the cost of finding them.
 const CUT_ONE_IN: usize = 32;
 const CUT_AT_LEAST: usize = 8;
 
-/// Measures a wait, from when it is first polled.
+/// A reusable timeout. Each wait is measured from its first poll.
 pub struct Timer {
     due: u64,
     slot: Option<u32>,
@@ -50,40 +50,41 @@ impl Timer {
         self.due = UNSET;
     }
 
+    /// Ready once the current wait has lasted for `timeout`.
     #[inline]
-    pub fn poll(&mut self, cx: &mut Context, patience: Duration) -> Poll<()> {
-        self.poll_wait(cx, patience, None)
+    pub fn poll(&mut self, cx: &mut Context, timeout: Duration) -> Poll<()> {
+        self.poll_wait(cx, timeout, None)
     }
 
-    /// For a wait that is a client's doing. It may be cut short to [make room](crate::room).
+    /// Like [`Timer::poll`], for a wait that a client causes. It may be cut short to [shed load](crate::load_shedding).
     #[inline]
-    pub fn poll_client(&mut self, cx: &mut Context, patience: Duration) -> Poll<Fault> {
-        self.poll_lagging_client(cx, patience, Duration::ZERO)
+    pub fn poll_client(&mut self, cx: &mut Context, timeout: Duration) -> Poll<Fault> {
+        self.poll_lagging_client(cx, timeout, Duration::ZERO)
     }
 
-    /// The same for a client that has kept us waiting for `lag` already.
+    /// Like [`Timer::poll_client`], for a client that has already kept us waiting for `lag`.
     #[inline]
     pub(crate) fn poll_lagging_client(
         &mut self,
         cx: &mut Context,
-        patience: Duration,
+        timeout: Duration,
         lag: Duration,
     ) -> Poll<Fault> {
-        self.poll_wait(cx, patience, Some(lag))
+        self.poll_wait(cx, timeout, Some(lag))
             .map(|()| if self.due == CUT { Fault::OutOfMemory } else { Fault::TimedOut })
     }
 
     #[inline]
-    fn poll_wait(&mut self, cx: &mut Context, patience: Duration, lag: Option<Duration>) -> Poll<()> {
+    fn poll_wait(&mut self, cx: &mut Context, timeout: Duration, lag: Option<Duration>) -> Poll<()> {
         let (now, is_new) = (event_loop::ticks(), self.due == UNSET);
         if is_new {
-            self.due = now.saturating_add(patience.as_millis().try_into().unwrap_or(UNSET));
+            self.due = now.saturating_add(timeout.as_millis().try_into().unwrap_or(UNSET));
         }
         if now >= self.due {
             return Poll::Ready(());
         }
         WAITS.with_borrow_mut(|waits| {
-            let new = || Wait { due: UNSET, waker: cx.waker().clone(), since: UNSET, is_cut: false };
+            let new = || TimerEntry { due: UNSET, waker: cx.waker().clone(), since: UNSET, is_cut: false };
             let slot = *self.slot.get_or_insert_with(|| waits.insert(new()) as u32);
             let wait = &mut waits[slot as usize];
             if is_new {
@@ -99,16 +100,16 @@ impl Timer {
         })
     }
 
-    /// Passes on `progress`, unless it has been pending for longer than `patience`.
+    /// Passes on `progress`, unless it has been pending for longer than `timeout`.
     #[inline]
     pub fn watch<T>(
         &mut self,
         cx: &mut Context,
-        patience: Duration,
+        timeout: Duration,
         progress: Poll<Result<T, Fault>>,
     ) -> Poll<Result<T, Fault>> {
         if progress.is_pending() {
-            return self.poll(cx, patience).map(|()| Err(Fault::TimedOut));
+            return self.poll(cx, timeout).map(|()| Err(Fault::TimedOut));
         }
         self.reset();
         progress
@@ -124,28 +125,28 @@ impl Drop for Timer {
     }
 }
 
-/// `None` if the work took longer than `patience`.
-pub async fn within<T>(patience: Duration, work: impl Future<Output = T>) -> Option<T> {
+/// Runs `work`, and returns `None` if it takes longer than `timeout`.
+pub async fn within<T>(timeout: Duration, work: impl Future<Output = T>) -> Option<T> {
     let (mut work, mut timer) = (pin!(work), Timer::default());
     std::future::poll_fn(|cx| match work.as_mut().poll(cx) {
         Poll::Ready(outcome) => Poll::Ready(Some(outcome)),
-        Poll::Pending => timer.poll(cx, patience).map(|()| None),
+        Poll::Pending => timer.poll(cx, timeout).map(|()| None),
     })
     .await
 }
 
 /// As [`within`], for work that only a client can hold up.
-pub async fn within_for_client<T>(patience: Duration, work: impl Future<Output = T>) -> Result<T, Fault> {
+pub async fn within_for_client<T>(timeout: Duration, work: impl Future<Output = T>) -> Result<T, Fault> {
     let (mut work, mut timer) = (pin!(work), Timer::default());
     std::future::poll_fn(|cx| match work.as_mut().poll(cx) {
         Poll::Ready(outcome) => Poll::Ready(Ok(outcome)),
-        Poll::Pending => timer.poll_client(cx, patience).map(Err),
+        Poll::Pending => timer.poll_client(cx, timeout).map(Err),
     })
     .await
 }
 
-/// Ends the longest of the waits for clients that have lasted this long, and says how many. Some may be over already,
-/// since a timer that is reset does not tell the table.
+/// Cuts short the longest waits for clients among those that have lasted at least `least`, and returns how many. Some
+/// may be over already, because resetting a timer does not update the table.
 pub(crate) fn cut_longest(least: Duration) -> usize {
     let Some(latest) = event_loop::ticks().checked_sub(least.as_millis() as u64) else { return 0 };
     WAITS.with_borrow_mut(|waits| {

@@ -6,7 +6,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-/// A socket's address holds about a hundred bytes. One with a longer path is reached through its folder's descriptor.
+/// Calls `action` with a path that fits into a socket address, which holds about a hundred bytes. A longer path is
+/// reached through its folder's descriptor.
 pub fn with_short_address<T>(path: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let Some((folder, name)) = path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() >= 100)
     else {

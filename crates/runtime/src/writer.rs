@@ -7,25 +7,26 @@ use std::time::Duration;
 
 use forecourt_wire::http1::{self, Framing};
 
-use crate::spare::{self, Use};
+use crate::buffers::{self, Direction};
 use crate::{Body, Charge, Fault, FileSlice, Piece, Socket, Timer, event_loop};
 
-/// Up to here, copying into one buffer is cheaper than handing the kernel two.
+/// Up to this size, copying into one buffer is cheaper than handing the kernel two.
 const GATHER: usize = 8 << 10;
-/// What rustls has taken, and the piece of a file that it came from.
+/// The memory that a stalled TLS write holds: what rustls has taken, and the piece of a file that it came from.
 const HELD_UNDER_TLS: usize = 128 << 10;
-/// How much of a file is sent after one look at whether the kernel has it in memory.
+/// How much of a file is sent after each check that the kernel has it in memory.
 const FILE_STEP: u64 = 1 << 20;
 
+/// A socket with an output buffer and a send timeout.
 pub struct Writer {
     socket: Socket,
     buffer: Vec<u8>,
     written: usize,
     /// The longest wait for the peer to take more.
-    patience: Duration,
+    timeout: Duration,
     timer: Timer,
     is_to_client: bool,
-    /// For what a slow peer makes us hold.
+    /// The charge for the memory that a slow peer makes us hold.
     charge: Option<Charge>,
 }
 
@@ -39,32 +40,25 @@ pub enum SendError {
 }
 
 impl Writer {
-    pub fn new(socket: Socket, patience: Duration) -> Self {
-        Self {
-            socket,
-            buffer: Vec::new(),
-            written: 0,
-            patience,
-            timer: Timer::default(),
-            is_to_client: false,
-            charge: None,
-        }
+    pub fn new(socket: Socket, timeout: Duration) -> Self {
+        let timer = Timer::default();
+        Self { socket, buffer: Vec::new(), written: 0, timeout, timer, is_to_client: false, charge: None }
     }
 
-    /// A client that stops reading may be cut off to [make room](crate::room).
-    pub fn to_client(socket: Socket, patience: Duration) -> Self {
-        Self { is_to_client: true, ..Self::new(socket, patience) }
+    /// Makes a writer to a client, which may be cut off to [shed load](crate::load_shedding) if it stops reading.
+    pub fn to_client(socket: Socket, timeout: Duration) -> Self {
+        Self { is_to_client: true, ..Self::new(socket, timeout) }
     }
 
     pub fn socket(&self) -> &Socket {
         &self.socket
     }
 
-    /// What is added here is sent before anything else.
+    /// The output buffer. Bytes that are added to it are sent before those of any later write.
     #[inline]
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         if self.buffer.capacity() == 0 {
-            self.buffer = spare::take(Use::Writing);
+            self.buffer = buffers::take(Direction::Writing);
         }
         &mut self.buffer
     }
@@ -94,7 +88,7 @@ impl Writer {
         self.buffer.len() > 2 * GATHER
     }
 
-    /// Takes the bytes if they are few enough to be gathered.
+    /// Adds the bytes to the buffer if they are few enough, and returns whether it did.
     #[inline]
     pub fn gather(&mut self, bytes: &[u8]) -> bool {
         let fits = bytes.len() <= GATHER && !self.is_full();
@@ -112,7 +106,8 @@ impl Writer {
         }
     }
 
-    /// Not for an encrypted socket. Sends what is gathered and then the slice, which is left as the part that was not sent.
+    /// Sends the buffer and then the slice with `sendfile`, so the socket must not be encrypted. Afterwards `slice` is
+    /// the part that was not sent.
     pub fn send_file(&mut self, slice: &mut FileSlice) -> impl Future<Output = Result<(), SendError>> {
         poll_fn(|cx| {
             ready!(self.poll_drain(cx, &mut &[][..], !slice.is_empty()))?;
@@ -131,8 +126,8 @@ impl Writer {
         })
     }
 
-    /// Sends a body to its end, and adds its content to `sent` as it goes. Whenever the body has to wait, all that
-    /// came before is on its way.
+    /// Sends a body to its end, and adds the bytes of content to `sent` as it goes. The buffer is flushed whenever the
+    /// body has to wait.
     pub async fn send_body(
         &mut self,
         mut body: Body,
@@ -175,9 +170,9 @@ impl Writer {
     #[inline]
     fn watch<T>(&mut self, cx: &mut Context, progress: Poll<Result<T, Fault>>) -> Poll<Result<T, Fault>> {
         if progress.is_ready() || !self.is_to_client {
-            return self.timer.watch(cx, self.patience, progress);
+            return self.timer.watch(cx, self.timeout, progress);
         }
-        let fault = ready!(self.timer.poll_client(cx, self.patience));
+        let fault = ready!(self.timer.poll_client(cx, self.timeout));
         // Otherwise the kernel would go on holding what is unsent, and the client would never hear of the close.
         self.socket.reset_on_close(true);
         Poll::Ready(Err(fault))
@@ -201,7 +196,7 @@ impl Writer {
             let gathered = &self.buffer[self.written..];
             let sent = self.socket.poll_write(cx, [gathered, extra], more).map_err(Fault::from);
             if sent.is_pending() && self.charge.is_none() {
-                // A longer `extra` is a stored body, which is paid for already.
+                // A longer `extra` is a stored body, whose memory is counted already.
                 let rest =
                     if self.socket.is_encrypted() { HELD_UNDER_TLS } else { extra.len().min(64 << 10) };
                 let held = self.buffer.capacity() + rest;
@@ -219,7 +214,7 @@ impl Writer {
             }
             ready!(self.watch(cx, flushed))?;
         }
-        spare::give_back(Use::Writing, &mut self.buffer);
+        buffers::give_back(Direction::Writing, &mut self.buffer);
         (self.written, self.charge) = (0, None);
         Poll::Ready(Ok(()))
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use forecourt_runtime::room::{self, Room};
+use forecourt_runtime::load_shedding::{self, Headroom};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{mpsc, watch};
@@ -52,7 +52,7 @@ pub async fn accept(
     };
     let mut spare = None;
     loop {
-        spare = spare.or_else(|| room::spare_file().ok());
+        spare = spare.or_else(|| load_shedding::spare_file().ok());
         let outcome = tokio::select! {
             biased;
             _ = phase.changed() => break,
@@ -60,7 +60,7 @@ pub async fn accept(
         };
         match outcome {
             Ok((stream, address)) => {
-                if spare.is_some() && Room::in_memory().max(Room::after(&stream)) == Room::Ample
+                if spare.is_some() && Headroom::in_memory().max(Headroom::after(&stream)) == Headroom::Ample
                     || has_made_room().await
                 {
                     send_to_loop(&shared, &inboxes, stream, address, listener);
@@ -89,8 +89,8 @@ pub async fn accept(
 /// Sheds load, and returns whether there are file descriptors to spare. Memory is checked later, when the
 /// connection takes its slot.
 async fn has_made_room() -> bool {
-    room::make().await;
-    Room::for_files() != Room::Dire
+    load_shedding::relieve().await;
+    Headroom::for_files() != Headroom::Critical
 }
 
 /// Accepts a connection. With no descriptor left it frees `spare`, because a client that is not accepted
@@ -100,8 +100,8 @@ fn accept_or_use_spare(
     spare: &mut Option<OwnedFd>,
 ) -> io::Result<(TcpStream, SocketAddr)> {
     match accept_one(listener) {
-        Err(error) if room::is_out_of_files(&error) && spare.take().is_some() => {
-            accept_one(listener).inspect_err(|_| *spare = room::spare_file().ok())
+        Err(error) if load_shedding::is_out_of_files(&error) && spare.take().is_some() => {
+            accept_one(listener).inspect_err(|_| *spare = load_shedding::spare_file().ok())
         }
         outcome => outcome,
     }

@@ -1,7 +1,7 @@
 //! The warnings about single requests that go to the server's log.
 
 use forecourt_cache::Reason;
-use forecourt_runtime::{Fault, Log, room};
+use forecourt_runtime::{Fault, Log, load_shedding};
 use forecourt_wire::Request;
 
 /// Logs what went wrong with a request. The query is left out, since it may hold a password.
@@ -26,5 +26,5 @@ pub fn warn_broken_off(log: &Log, request: &Request, fault: &Fault) {
 
 /// Logs that a client was refused for lack of memory or file descriptors.
 pub fn warn_overloaded(log: &Log) {
-    log.warn(format_args!("overloaded: a client was refused, because {}", room::cause()));
+    log.warn(format_args!("overloaded: a client was refused, because {}", load_shedding::cause()));
 }

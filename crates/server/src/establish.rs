@@ -124,8 +124,8 @@ async fn peer_behind_proxy(shared: &Shared, stream: &mut TcpStream, proxy: Peer)
     }
     let address = proxy.address;
     match proxy_header::read(stream).await {
-        Ok(Some(ProxiedClient::Client(client))) => Ok(proxy.standing_in_for(client, &shared.plan)),
-        Ok(Some(ProxiedClient::Nobody)) => Ok(proxy.standing_in_for_nobody()),
+        Ok(Some(ProxiedClient::Client(client))) => Ok(proxy.with_proxied_client(client, &shared.plan)),
+        Ok(Some(ProxiedClient::Nobody)) => Ok(proxy.with_unknown_client()),
         Ok(None) if expected == ProxyHeader::Optional => Ok(proxy),
         Ok(None) => {
             shared.log.warn(format_args!("{address} sent no PROXY header, which `proxy_protocol` requires"));

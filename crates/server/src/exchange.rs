@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use forecourt_cache::Reason;
-use forecourt_runtime::{Body, BodyLimits, Budget, Fault, SendError, room};
+use forecourt_runtime::{Body, BodyLimits, Budget, Fault, SendError, load_shedding};
 use forecourt_wire::{Method, Request, ResponseHead};
 
 use crate::error_log;
@@ -58,7 +58,8 @@ pub async fn run(
     let shared = &*pipeline.shared;
     let (site, client) = (pipeline.site_of(request, &pending), pending.client.address);
     let mut charge =
-        room::charge(REQUEST_COST + 2 * request.footprint() + transport.upload_window(request)).await;
+        load_shedding::charge(REQUEST_COST + 2 * request.footprint() + transport.upload_window(request))
+            .await;
     let body = match charge {
         Some(_) => transport.open_body(request, pipeline.body_limits(request, &pending)).await,
         None => Err(HttpError::of_fault(&Fault::OutOfMemory, &shared.log)),
@@ -157,7 +158,7 @@ async fn await_response(
 #[inline]
 fn is_stream(request: &Request, response: &Response) -> bool {
     response.tunnel.is_some()
-        || (!response.body.is_at_hand() && request.method != Method::Head && response.head.is_event_stream())
+        || (!response.body.is_buffered() && request.method != Method::Head && response.head.is_event_stream())
 }
 
 /// The error with which a transport gives up on a client that has gone.

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use forecourt_control::Sockets;
-use forecourt_runtime::{event_loop, room, within};
+use forecourt_runtime::{event_loop, load_shedding, within};
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
@@ -78,7 +78,7 @@ pub fn start_all(
 impl EventLoop {
     async fn run(mut self) {
         let mut pipeline = Pipeline::counting_in(self.plan_updates.clone(), self.counters.clone());
-        spawn_local(room::keep(pipeline.shared.log.clone()));
+        spawn_local(load_shedding::run(pipeline.shared.log.clone()));
         if let Some(acceptor) = self.acceptor.take() {
             self.open(acceptor, &pipeline);
         }
@@ -122,13 +122,12 @@ impl EventLoop {
         acceptor.relay.map(|socket| {
             spawn_local(establish::accept_relayed(pipeline.clone(), socket, self.phase.clone()))
         });
-        spawn_local(job_queue::keep_running_jobs(pipeline.clone(), self.phase.clone()));
+        spawn_local(job_queue::run(pipeline.clone(), self.phase.clone()));
         spawn_local(keep_watch(self.plan_updates.clone()));
         spawn_local(memory::keep_tidy(pipeline.shared.budget.clone()));
         spawn_local(lend_memory_to_streams(pipeline.shared.process.clone()));
         spawn_local(keep_history(self.plan_updates.clone()));
-        let (cron, refreshing) =
-            (cron::keep_running_cron(pipeline.clone()), background::keep_refreshing(pipeline.clone()));
+        let (cron, refreshing) = (cron::run(pipeline.clone()), background::keep_refreshing(pipeline.clone()));
         let (plan_updates, mut phase) = (self.plan_updates.clone(), self.phase.clone());
         // These tasks write to the state directory, which a retired server no longer owns.
         spawn_local(async move {

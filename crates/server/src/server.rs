@@ -208,7 +208,7 @@ impl Server {
         let Some((cache_threads, state_dir)) = self.state.take() else { return };
         // Set the successor first. Then every purge is either on disk before the cache closes, or is passed
         // on.
-        self.shared.successor.get_or_init(|| relay::successor(&self.shared));
+        self.shared.successor.get_or_init(|| relay::successor_pool(&self.shared));
         self.phase.send_if_modified(|phase| {
             let was_serving = *phase == Phase::Serving;
             *phase = if was_serving { Phase::Retired } else { *phase };

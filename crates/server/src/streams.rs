@@ -7,7 +7,7 @@
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use forecourt_runtime::{Budget, Charge, room};
+use forecourt_runtime::{Budget, Charge, load_shedding};
 
 use crate::slot::ConnectionSlot;
 
@@ -44,7 +44,7 @@ impl OpenStreams {
             return Err("streams have used up their share of `memory`");
         }
         // A stream takes up to two descriptors, so this leaves a quarter of them for everything else.
-        if self.count() >= room::file_limit() / 8 * 3 {
+        if self.count() >= load_shedding::file_limit() / 8 * 3 {
             return Err("streams have used up their share of the limit on open files");
         }
         if let Some(charge) = request_charge {

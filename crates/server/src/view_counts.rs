@@ -9,7 +9,7 @@ use forecourt_cache::policy::tags;
 use forecourt_cache::{Reason, parameters_named};
 use forecourt_config::{Plan, Rules, Site};
 use forecourt_records::views::{ViewBuffer, ViewKey, Views, ViewsError, ViewsQuery, ViewsReport};
-use forecourt_runtime::{Lane, Log, event_loop};
+use forecourt_runtime::{Log, ThreadPool, event_loop};
 use forecourt_wire::{Method, Name, Request, Status, name, syntax, url};
 use serde_json::json;
 use smallvec::SmallVec;
@@ -99,7 +99,7 @@ impl ViewCounter {
             let _lock = lock;
             Ok(views.answer(&query))
         };
-        Lane::Bulk.run(answer).await.expect("answering does not panic")
+        ThreadPool::Bulk.run(answer).await.expect("answering does not panic")
     }
 
     /// Answers a request to a site's `views_api`. `is_allowed` says whether this client may read the counts.

@@ -42,10 +42,10 @@ pub(crate) struct FileWatch {
 }
 
 /// The versions of the certificate and the key. `None` for a file that cannot be reached.
-type FileVersions = [Option<FileVersion>; 2];
+type FileVersions = [Option<PemVersion>; 2];
 
 #[derive(Clone, Copy, PartialEq)]
-struct FileVersion {
+struct PemVersion {
     file: (u64, u64),
     length: u64,
     /// The inode's change time, which no tool can set back, and which also moves when permissions are fixed.
@@ -105,7 +105,7 @@ fn versions(cert: &Path, key: &Path) -> FileVersions {
     [cert, key].map(|path| {
         let about = fs::metadata(path).ok()?;
         let changed = (about.ctime(), about.ctime_nsec());
-        Some(FileVersion { file: (about.dev(), about.ino()), length: about.len(), changed })
+        Some(PemVersion { file: (about.dev(), about.ino()), length: about.len(), changed })
     })
 }
 

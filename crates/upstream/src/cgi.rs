@@ -9,18 +9,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use forecourt_runtime::{Body, Fault, Piece, Tether, event_loop, within};
+use forecourt_runtime::{Body, Fault, KillGuard, Piece, event_loop, within};
 use rustix::process::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, Command};
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::gateway::{self, Stderr};
-use crate::{Answer, Error, Outgoing};
+use crate::{Error, OriginRequest, OriginResponse};
 
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-/// The scripts of one folder.
+/// Runs the CGI scripts of one folder, a limited number at a time.
 #[derive(Clone)]
 pub struct CgiRunner {
     turns: Arc<Semaphore>,
@@ -32,8 +32,8 @@ impl CgiRunner {
         Self { turns: Arc::new(Semaphore::new(max_active)), timeout }
     }
 
-    /// The script gets no arguments, and nothing of our own environment.
-    pub async fn run(&self, script: &Path, outgoing: Outgoing<'_>) -> Result<Answer, Error> {
+    /// Runs a script and returns its response. The script gets no arguments, and nothing of our own environment.
+    pub async fn run(&self, script: &Path, outgoing: OriginRequest<'_>) -> Result<OriginResponse, Error> {
         let name = script.display().to_string();
         let timeout = outgoing.timeout.unwrap_or(self.timeout);
         let turn = within(timeout, self.turns.clone().acquire_owned())
@@ -57,8 +57,9 @@ impl CgiRunner {
             .map_err(|error| Error::Unreachable(name.clone(), explain(error, script).into()))?;
         // The script and whatever it starts are killed when this is dropped, and when the server crashes.
         let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound.into());
-        let group =
-            leader.and_then(Tether::to).map_err(|error| Error::Unreachable(name.clone(), error.into()))?;
+        let group = leader
+            .and_then(KillGuard::new)
+            .map_err(|error| Error::Unreachable(name.clone(), error.into()))?;
         let stdout = child.stdout.take().expect("it was piped");
         let (verdict_sender, verdict) = oneshot::channel();
         let body = outgoing.body.unwrap_or_else(Body::empty);
@@ -75,22 +76,23 @@ impl CgiRunner {
                     Duration::from_millis(due.saturating_sub(event_loop::ticks())),
                 );
                 match within(left, stdout.read_buf(&mut bytes)).await.ok_or(Fault::TimedOut)?? {
-                    0 => verdict.await.unwrap_or(Err(Fault::TimedOut)).map(Tether::cut).map(|()| None),
+                    0 => verdict.await.unwrap_or(Err(Fault::TimedOut)).map(KillGuard::disarm).map(|()| None),
                     _ => Ok(Some((Piece::Bytes(bytes.freeze()), (stdout, verdict)))),
                 }
             });
-        gateway::answer(&name, Body::new(None, pieces), &outgoing.request.method, timeout).await
+        gateway::read_response(&name, Body::new(None, pieces), &outgoing.request.method, timeout).await
     }
 }
 
-/// Says whether the script ended by itself. Old scripts exit with any status, so only a signal counts against them.
+/// Waits for the script, and sends on `verdict` whether it ended by itself. Old scripts exit with any status, so only a
+/// signal counts as a failure.
 async fn supervise(
     mut child: Child,
-    group: Tether,
+    group: KillGuard,
     body: Body,
     log: Stderr,
     timeout: Duration,
-    mut verdict: oneshot::Sender<Result<Tether, Fault>>,
+    mut verdict: oneshot::Sender<Result<KillGuard, Fault>>,
 ) {
     let (stdin, stderr) = (child.stdin.take(), child.stderr.take());
     tokio::task::spawn_local(within(
@@ -104,15 +106,15 @@ async fn supervise(
             Some(Err(error)) => Err(error.into()),
             None => Err(Fault::TimedOut),
         },
-        // Nobody wants its output any more.
+        // The response has been dropped, so nobody wants the script's output any more.
         () = verdict.closed() => Err(Fault::TimedOut),
     };
-    // What the script has started may still hold its output open, so it is spared only once that has ended.
+    // The script's children may still hold its output open, so the guard is disarmed only when the output has ended.
     let _ = verdict.send(outcome.map(|()| group));
     let _ = child.wait().await;
 }
 
-/// A script need not read its input.
+/// Writes the request's body to the script. A failure is ignored, since a script need not read its input.
 async fn feed(stdin: Option<ChildStdin>, mut body: Body) -> Option<()> {
     let mut stdin = stdin?;
     loop {
@@ -128,7 +130,7 @@ async fn drain(stderr: Option<ChildStderr>, mut log: Stderr) -> Option<()> {
     }
 }
 
-/// The kernel says "not found" about the script when it means the interpreter.
+/// Rewords an error from starting a script. The kernel says "not found" about the script when it means the interpreter.
 fn explain(error: io::Error, script: &Path) -> io::Error {
     match error.kind() {
         io::ErrorKind::NotFound if script.exists() => {

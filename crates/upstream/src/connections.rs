@@ -7,19 +7,20 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use forecourt_config::{Endpoint, Protocol, ServerAddress};
-use forecourt_runtime::{Fault, Reader, Socket, event_loop, server_name, within};
+use forecourt_runtime::{Fault, Reader, Socket, event_loop, server_name};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::{TlsConnector, TlsStream};
 
 const MAX_IDLE_PER_SERVER: usize = 256;
 const MAX_IDLE_MILLIS: u64 = 30_000;
-/// Origins close idle connections after as little as two seconds. A request that cannot be sent again stays well
-/// clear of that moment.
+/// A request that cannot be retried uses only a connection that has been idle for less than this. Origins close idle
+/// connections after as little as two seconds.
 const SURELY_OPEN_MILLIS: u64 = 1000;
 
+/// One event loop's idle keep-alive connections to origins.
 #[derive(Default)]
 pub struct Connections {
-    /// By server, oldest first.
+    /// The idle connections by server ID, oldest first.
     idle: RefCell<BTreeMap<u64, Vec<Idle>>>,
 }
 
@@ -36,7 +37,7 @@ impl Idle {
 }
 
 impl Connections {
-    /// Closes those that have been idle for long, or that the origin has closed.
+    /// Closes the connections that have been idle for too long, or that the origin has closed.
     pub fn prune(&self) {
         let now = event_loop::ticks();
         self.idle.borrow_mut().retain(|_, idle| {
@@ -63,16 +64,7 @@ impl Connections {
     }
 }
 
-pub(crate) async fn connect(
-    address: &ServerAddress,
-    routes: &[SocketAddr],
-    tls: Option<&TlsConnector>,
-    patience: Duration,
-) -> Result<Reader, Fault> {
-    within(patience, open(address, routes, tls)).await.ok_or(Fault::TimedOut)?
-}
-
-/// Without `routes`, a host name is looked up now.
+/// Connects to a server. If `routes` is empty, its host name is looked up now.
 pub(crate) async fn open(
     address: &ServerAddress,
     routes: &[SocketAddr],
@@ -93,7 +85,7 @@ pub(crate) async fn open(
         }
         Endpoint::Unix(path) => loop {
             match UnixStream::connect(path).await {
-                // A full backlog, which TCP would wait out by itself.
+                // The backlog is full. TCP would wait by itself, but a Unix socket has to be tried again.
                 Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
                     tokio::time::sleep(Duration::from_millis(5)).await;
                 }

@@ -13,12 +13,12 @@ use tokio::task::JoinHandle;
 
 use crate::dispatch::OriginServer;
 use crate::lease::Lease;
-use crate::{Answer, Connections, Error, Outgoing};
+use crate::{Connections, Error, OriginRequest, OriginResponse};
 
 /// How long an origin has to refuse a body before the client is told to send it. Many never answer `Expect` at all.
 const CONTINUE_WAIT: Duration = Duration::from_millis(200);
 
-pub(crate) struct Exchange<'a> {
+pub(crate) struct OriginExchange<'a> {
     server: &'a OriginServer,
     timeout: Duration,
     /// An interim response other than 100 has come, so the application is at work on the request.
@@ -26,14 +26,14 @@ pub(crate) struct Exchange<'a> {
 }
 
 /// A response whose head has arrived.
-pub(crate) struct Begun {
+pub(crate) struct Started {
     head: ResponseHead,
     parsed: ParsedHead,
-    sending: Sending,
+    sending: UploadState,
 }
 
 /// How far the request had got when the response began.
-enum Sending {
+enum UploadState {
     Complete,
     Abandoned,
     Underway(Upload),
@@ -68,12 +68,12 @@ impl Drop for Upload {
     }
 }
 
-impl<'a> Exchange<'a> {
+impl<'a> OriginExchange<'a> {
     pub fn new(server: &'a OriginServer, timeout: Duration) -> Self {
         Self { server, timeout, has_interim: Cell::new(false) }
     }
 
-    pub async fn run(&self, reader: &mut Reader, outgoing: &mut Outgoing<'_>) -> Result<Begun, Error> {
+    pub async fn run(&self, reader: &mut Reader, outgoing: &mut OriginRequest<'_>) -> Result<Started, Error> {
         let framing = outgoing
             .body
             .as_ref()
@@ -98,8 +98,8 @@ impl<'a> Exchange<'a> {
         mut writer: Writer,
         body: Body,
         framing: Framing,
-        outgoing: &Outgoing<'_>,
-    ) -> Result<Begun, Error> {
+        outgoing: &OriginRequest<'_>,
+    ) -> Result<Started, Error> {
         if outgoing.request.headers.lists(name::EXPECT, "100-continue") {
             if let Err(fault) = writer.flush().await {
                 return self.await_head(reader, Err(fault), outgoing).await;
@@ -109,7 +109,7 @@ impl<'a> Exchange<'a> {
             {
                 let (head, parsed) = head?;
                 if head.status != Status::CONTINUE {
-                    return Ok(Begun { head, parsed, sending: Sending::Abandoned });
+                    return Ok(Started { head, parsed, sending: UploadState::Abandoned });
                 }
             }
             (outgoing.on_interim)(ResponseHead::new(Status::CONTINUE));
@@ -121,8 +121,8 @@ impl<'a> Exchange<'a> {
             head = self.read_head(reader, outgoing, false) => {
                 let (head, parsed) = head?;
                 let wants_more = head.status.is_success();
-                let sending = if wants_more { Sending::Underway(upload) } else { Sending::Abandoned };
-                return Ok(Begun { head, parsed, sending });
+                let sending = if wants_more { UploadState::Underway(upload) } else { UploadState::Abandoned };
+                return Ok(Started { head, parsed, sending });
             }
         };
         match sent {
@@ -132,29 +132,30 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// An origin that stopped reading may still have said why, so a failed write is not the end.
+    /// Waits for the response's head, even after a failed write: an origin that stopped reading may still have said
+    /// why.
     async fn await_head(
         &self,
         reader: &mut Reader,
         sent: Result<(), Fault>,
-        outgoing: &Outgoing<'_>,
-    ) -> Result<Begun, Error> {
+        outgoing: &OriginRequest<'_>,
+    ) -> Result<Started, Error> {
         let timed_out = || Error::TimedOut(self.server.address.clone());
         let sending = match sent {
-            Ok(()) => Sending::Complete,
+            Ok(()) => UploadState::Complete,
             Err(Fault::TimedOut) => return Err(timed_out()),
-            Err(_) => Sending::Abandoned,
+            Err(_) => UploadState::Abandoned,
         };
         let head = within(self.timeout, self.read_head(reader, outgoing, false)).await;
         let (head, parsed) = head.ok_or_else(timed_out)??;
-        Ok(Begun { head, parsed, sending })
+        Ok(Started { head, parsed, sending })
     }
 
-    /// Reads up to the final head or, if asked, a 100. It loses nothing when it is cancelled.
+    /// Reads up to the final head, or up to a 100 if `until_100` is set. It is safe to cancel.
     async fn read_head(
         &self,
         reader: &mut Reader,
-        outgoing: &Outgoing<'_>,
+        outgoing: &OriginRequest<'_>,
         until_100: bool,
     ) -> Result<(ResponseHead, ParsedHead), Error> {
         let garbled = |fault: Fault| Error::Garbled(self.server.address.clone(), fault);
@@ -188,20 +189,20 @@ impl<'a> Exchange<'a> {
     }
 }
 
-impl Begun {
+impl Started {
     pub fn status(&self) -> Status {
         self.head.status
     }
 
-    /// The slot is given up when the body has ended.
-    pub fn into_answer(
+    /// Makes the response, whose body releases the server's slot when it ends.
+    pub fn into_response(
         self,
         pool: &PoolPlan,
         lease: Lease,
         reader: Reader,
         connections: &Rc<Connections>,
-        outgoing: &Outgoing,
-    ) -> Result<Answer, Error> {
+        outgoing: &OriginRequest,
+    ) -> Result<OriginResponse, Error> {
         let (Self { mut head, parsed, sending }, server) = (self, lease.server.clone());
         let garbled = |fault| Error::Garbled(server.address.clone(), fault);
         let stated_length = head.headers.get(name::CONTENT_LENGTH).and_then(syntax::number);
@@ -213,9 +214,12 @@ impl Begun {
             let unasked =
                 || garbled(std::io::Error::other("it switched protocols without being asked to").into());
             head.headers.append(name::UPGRADE, protocol.ok_or_else(unasked)?);
-            return Ok(Answer { tunnel: Some(reader.into()), ..Answer::new(head, Body::empty()) });
+            return Ok(OriginResponse {
+                tunnel: Some(reader.into()),
+                ..OriginResponse::new(head, Body::empty())
+            });
         }
-        let patience = if head.is_event_stream() {
+        let timeout = if head.is_event_stream() {
             pool.stream_timeout
         } else {
             outgoing.timeout.unwrap_or(pool.timeout)
@@ -224,9 +228,9 @@ impl Begun {
         let is_reusable = parsed.keep_alive && !signs_connection_in(outgoing.request);
         let release = move |reader| {
             let request_is_complete = match sending {
-                Sending::Complete => true,
-                Sending::Abandoned => false,
-                Sending::Underway(upload) => upload.complete.get(),
+                UploadState::Complete => true,
+                UploadState::Abandoned => false,
+                UploadState::Underway(upload) => upload.complete.get(),
             };
             if is_reusable && request_is_complete {
                 connections.put(lease.server.id, reader);
@@ -234,16 +238,17 @@ impl Begun {
             drop(lease);
         };
         let mut body = reader
-            .into_body(parsed.framing, BodyLimits { size: u64::MAX, patience }, release)
+            .into_body(parsed.framing, BodyLimits { size: u64::MAX, timeout }, release)
             .map_err(garbled)?;
         if outgoing.request.method == Method::Head {
             body = Body::new(stated_length, futures_util::stream::empty());
         }
-        Ok(Answer::new(head, body))
+        Ok(OriginResponse::new(head, body))
     }
 }
 
-/// NTLM and Negotiate sign in the connection, not the request, so its next user would be taken for this visitor.
+/// Whether the request uses NTLM or Negotiate. These authenticate the connection, so its next user would be taken for
+/// this visitor.
 fn signs_connection_in(request: &Request) -> bool {
     request.headers.all(name::AUTHORIZATION).any(|credentials| {
         ["ntlm", "negotiate"].iter().any(|scheme| syntax::starts_with_ignore_case(credentials, scheme))

@@ -9,13 +9,13 @@ use forecourt_wire::http1::{self, Framing};
 use crate::exchange::Upload;
 use crate::gateway::{self, Stderr};
 use crate::lease::Lease;
-use crate::{Answer, Error, Outgoing};
+use crate::{Error, OriginRequest, OriginResponse};
 
-struct Output {
+struct FastCgiOutput {
     reader: Reader,
     decoder: RecordDecoder,
     stderr: Stderr,
-    patience: Duration,
+    timeout: Duration,
     _upload: Upload,
     _lease: Lease,
 }
@@ -24,16 +24,16 @@ pub(crate) async fn run(
     timeout: Duration,
     lease: Lease,
     reader: Reader,
-    outgoing: &mut Outgoing<'_>,
-) -> Result<Answer, Error> {
+    outgoing: &mut OriginRequest<'_>,
+) -> Result<OriginResponse, Error> {
     let origin = lease.server.address.clone();
     let mut writer = Writer::new(reader.socket().clone(), timeout);
     fastcgi::write_request(writer.buffer(), &outgoing.variables);
-    let output = Output {
+    let output = FastCgiOutput {
         reader,
         decoder: RecordDecoder::default(),
         stderr: Stderr::new(outgoing.log, format!("{origin} for {:.300}", outgoing.request.path())),
-        patience: timeout,
+        timeout,
         _upload: Upload::start(
             writer,
             in_records(outgoing.body_to_send().unwrap_or_else(Body::empty)),
@@ -44,7 +44,7 @@ pub(crate) async fn run(
     let pieces = futures_util::stream::try_unfold(output, async |mut output| {
         Ok(output.next().await?.map(|piece| (piece, output)))
     });
-    gateway::answer(&origin, Body::new(None, pieces), &outgoing.request.method, timeout).await
+    gateway::read_response(&origin, Body::new(None, pieces), &outgoing.request.method, timeout).await
 }
 
 fn in_records(body: Body) -> Body {
@@ -63,7 +63,7 @@ fn in_records(body: Body) -> Body {
     Body::new(None, pieces)
 }
 
-impl Output {
+impl FastCgiOutput {
     async fn next(&mut self) -> Result<Option<Piece>, Fault> {
         loop {
             let (event, used) = self.decoder.decode(self.reader.unread()).map_err(std::io::Error::other)?;
@@ -73,7 +73,7 @@ impl Output {
                 RecordEvent::End => return Ok(None),
                 RecordEvent::NeedMore => {
                     self.reader.consume(used);
-                    match within(self.patience, self.reader.fill()).await.ok_or(Fault::TimedOut)? {
+                    match within(self.timeout, self.reader.fill()).await.ok_or(Fault::TimedOut)? {
                         Ok(0) | Err(Fault::Io(_)) => return Err(http1::Error::Truncated.into()),
                         outcome => outcome?,
                     };

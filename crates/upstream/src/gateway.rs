@@ -7,29 +7,30 @@ use forecourt_runtime::{Body, Fault, Log, Piece, event_loop, within};
 use forecourt_wire::cgi::{self, ScriptHead};
 use forecourt_wire::{Method, http1};
 
-use crate::{Answer, Error};
+use crate::{Error, OriginResponse};
 
-/// Output that has arrived whole by the time that its head is read goes on with a length, up to this size.
-const MAX_SETTLED: usize = 128 << 10;
-/// Of one request. A script in a loop of warnings must not drown the log.
+/// Up to this size, output that is complete when its head is read is passed on with a length.
+const MAX_BUFFERED: usize = 128 << 10;
+/// The most lines that are logged for one request, so that a script in a loop of warnings cannot flood the log.
 const MAX_STDERR_LINES: usize = 20;
 
-/// `output` ends in an error unless the script is known to have finished it.
-pub(crate) async fn answer(
+/// Parses a script's output as a response. `output` must end in an error unless the script is known to have finished
+/// it.
+pub(crate) async fn read_response(
     origin: &str,
     mut output: Body,
     method: &Method,
-    patience: Duration,
-) -> Result<Answer, Error> {
+    timeout: Duration,
+) -> Result<OriginResponse, Error> {
     let failure = |fault| Error::while_reading(origin, fault);
-    let ScriptHead { head, length, .. } = match within(patience, read_head(origin, &mut output)).await {
+    let ScriptHead { head, length, .. } = match within(timeout, read_head(origin, &mut output)).await {
         None => return Err(failure(Fault::TimedOut)),
         Some(head) => head?,
     };
     let body = if *method == Method::Head || !head.status.allows_body() {
         // The script may still have work to do, and dropping its output would end it.
         tokio::task::spawn_local(within(
-            patience,
+            timeout,
             async move { while let Ok(Some(_)) = output.piece().await {} },
         ));
         if *method == Method::Head { Body::new(length, futures_util::stream::empty()) } else { Body::empty() }
@@ -38,13 +39,13 @@ pub(crate) async fn answer(
         while output.piece().await.map_err(failure)?.is_some() {}
         Body::empty()
     } else {
-        let output = output.settle(MAX_SETTLED).await.map_err(failure)?;
+        let output = output.buffer_arrived(MAX_BUFFERED).await.map_err(failure)?;
         match length.filter(|length| output.length() != Some(*length)) {
-            Some(length) => of_length(output, length).settle(MAX_SETTLED).await.map_err(failure)?,
+            Some(length) => of_length(output, length).buffer_arrived(MAX_BUFFERED).await.map_err(failure)?,
             None => output,
         }
     };
-    Ok(Answer::new(head, body))
+    Ok(OriginResponse::new(head, body))
 }
 
 async fn read_head(origin: &str, output: &mut Body) -> Result<ScriptHead, Error> {

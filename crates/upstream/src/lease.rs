@@ -1,4 +1,4 @@
-//! The dispatcher behind its lock, which all loops share, and what a request holds of it: a place, then a slot.
+//! A pool's shared state, and what a request holds of it: first a place in the queue, then a slot at a server.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -10,50 +10,51 @@ use forecourt_runtime::Timer;
 use forecourt_wire::{Clock, Request};
 use parking_lot::Mutex;
 
-use crate::Demand;
-use crate::dispatch::{Dispatcher, OriginServer, Refusal, SlotRequest, Ticket};
+use crate::Urgency;
+use crate::dispatch::{Dispatcher, OriginServer, PoolRefusal, SlotRequest, Ticket};
 
-/// A free slot wakes its waiter at once. Looking finds what nothing announces: a client that has closed its
-/// connection, and the end of a pause.
-const LOOK_AT_FIRST: Duration = Duration::from_millis(50);
-const LOOK_LATER: Duration = Duration::from_millis(450);
+/// How often a queued request polls. A free slot wakes it at once, but nothing announces that its client has closed the
+/// connection, or that a server's pause has ended.
+const POLL_AT_FIRST: Duration = Duration::from_millis(50);
+const POLL_LATER: Duration = Duration::from_millis(450);
 const FIRST_MILLIS: u64 = 1000;
 
-pub(crate) struct Desk {
+/// The dispatcher behind its lock, which all loops share.
+pub(crate) struct PoolState {
     dispatcher: Mutex<Dispatcher>,
     pub clock: Clock,
 }
 
 /// One of a server's slots, until it is dropped.
 pub(crate) struct Lease {
-    desk: Arc<Desk>,
+    state: Arc<PoolState>,
     pub server: Arc<OriginServer>,
-    /// Among the server's current requests.
+    /// The request's row in the server's list of active requests.
     listed_as: Option<u8>,
 }
 
-/// Leaves the queue when it is dropped.
-struct Place<'a> {
-    desk: &'a Desk,
+/// Removes a request from the queue when it is dropped.
+struct QueueGuard<'a> {
+    state: &'a PoolState,
     ticket: Option<Ticket>,
 }
 
-/// Counts as an event stream until it is dropped.
-pub(crate) struct StreamMark(Arc<Desk>, u64);
+/// Counts one event stream against a server until it is dropped.
+pub(crate) struct StreamGuard(Arc<PoolState>, u64);
 
-/// Counts a response's bytes, and tells when it is dropped.
-pub(crate) struct Meter {
-    pub desk: Arc<Desk>,
+/// Counts a response's bytes, and reports them to the dispatcher when it is dropped.
+pub(crate) struct TrafficMeter {
+    pub state: Arc<PoolState>,
     pub server: u64,
     pub bytes: u64,
 }
 
-impl Desk {
+impl PoolState {
     pub fn new(plan: &PoolPlan, clock: Clock) -> Arc<Self> {
         Arc::new(Self { dispatcher: Mutex::new(Dispatcher::new(plan, clock.ticks())), clock })
     }
 
-    /// `action` also gets the time.
+    /// Calls `action` with the locked dispatcher and the current tick, then wakes the requests that it has decided on.
     #[inline]
     pub fn with<T>(&self, action: impl FnOnce(&mut Dispatcher, u64) -> T) -> T {
         let mut dispatcher = self.dispatcher.lock();
@@ -66,89 +67,94 @@ impl Desk {
         outcome
     }
 
-    /// Without waiting.
+    /// Takes a slot if one is free, without waiting.
     #[inline]
-    pub fn take(self: &Arc<Self>, ask: &SlotRequest) -> Option<Lease> {
-        let server = self.with(|dispatcher, now| dispatcher.take(ask, now))?;
-        Some(Lease { desk: self.clone(), server, listed_as: None })
+    pub fn take(self: &Arc<Self>, wanted: &SlotRequest) -> Option<Lease> {
+        let server = self.with(|dispatcher, now| dispatcher.take(wanted, now))?;
+        Some(Lease { state: self.clone(), server, listed_as: None })
     }
 
-    pub async fn wait(self: &Arc<Self>, ask: &SlotRequest, demand: Demand<'_>) -> Result<Lease, Refusal> {
-        let (mut place, mut timer) = (Place { desk: self, ticket: None }, Timer::default());
+    /// Waits in the queue for a slot.
+    pub async fn wait(
+        self: &Arc<Self>,
+        wanted: &SlotRequest,
+        urgency: Urgency<'_>,
+    ) -> Result<Lease, PoolRefusal> {
+        let (mut guard, mut timer) = (QueueGuard { state: self, ticket: None }, Timer::default());
         let server = poll_fn(|cx| {
             loop {
-                let Some(class) = demand(cx) else { return Poll::Ready(Err(Refusal::ClientLeft)) };
+                let Some(class) = urgency(cx) else { return Poll::Ready(Err(PoolRefusal::ClientLeft)) };
                 let (outcome, waited) = self.with(|dispatcher, now| {
-                    let enter = || dispatcher.enter(ask.clone(), class, cx.waker(), now);
-                    let ticket = *place.ticket.get_or_insert_with(enter);
-                    (dispatcher.look(ticket, class, now), now.saturating_sub(ask.waits_from))
+                    let enter = || dispatcher.enter(wanted.clone(), class, cx.waker(), now);
+                    let ticket = *guard.ticket.get_or_insert_with(enter);
+                    (dispatcher.look(ticket, class, now), now.saturating_sub(wanted.waits_from))
                 });
                 if let Some(outcome) = outcome {
-                    place.ticket = None;
+                    guard.ticket = None;
                     return Poll::Ready(outcome);
                 }
                 std::task::ready!(
-                    timer.poll(cx, if waited < FIRST_MILLIS { LOOK_AT_FIRST } else { LOOK_LATER })
+                    timer.poll(cx, if waited < FIRST_MILLIS { POLL_AT_FIRST } else { POLL_LATER })
                 );
                 timer.reset();
             }
         });
-        server.await.map(|server| Lease { desk: self.clone(), server, listed_as: None })
+        server.await.map(|server| Lease { state: self.clone(), server, listed_as: None })
     }
 }
 
 impl Lease {
     #[inline]
-    pub fn show(&mut self, request: &Request, since_micros: u64) {
+    pub fn list_request(&mut self, request: &Request, since_micros: u64) {
         self.listed_as = self.server.current.add(request, since_micros);
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(place) = self.listed_as {
-            self.server.current.remove(place);
+        if let Some(guard) = self.listed_as {
+            self.server.current.remove(guard);
         }
-        self.desk.with(|dispatcher, now| dispatcher.release(self.server.id, now));
+        self.state.with(|dispatcher, now| dispatcher.release(self.server.id, now));
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueueGuard<'_> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.desk.with(|dispatcher, now| dispatcher.leave(ticket, now));
+            self.state.with(|dispatcher, now| dispatcher.leave(ticket, now));
         }
     }
 }
 
-impl StreamMark {
-    /// `None` if the pool has no room for a further stream.
-    pub fn new(desk: &Arc<Desk>, server: u64) -> Option<Self> {
-        let is_admitted = desk.with(|dispatcher, _| {
+impl StreamGuard {
+    /// Counts a new stream, or returns `None` if the pool cannot take another.
+    pub fn new(state: &Arc<PoolState>, server: u64) -> Option<Self> {
+        let is_admitted = state.with(|dispatcher, _| {
             let has_room = dispatcher.has_room_for_stream();
             if has_room {
                 dispatcher.note_stream(server, 1);
             }
             has_room
         });
-        is_admitted.then(|| Self(desk.clone(), server))
+        is_admitted.then(|| Self(state.clone(), server))
     }
 }
 
-impl Drop for StreamMark {
+impl Drop for StreamGuard {
     fn drop(&mut self) {
         self.0.with(|dispatcher, _| dispatcher.note_stream(self.1, -1));
     }
 }
 
-impl Meter {
+impl TrafficMeter {
     pub fn add(&mut self, bytes: u64) {
         self.bytes += bytes;
     }
 }
 
-impl Drop for Meter {
+impl Drop for TrafficMeter {
     fn drop(&mut self) {
-        self.desk.with(|dispatcher, now| dispatcher.note_traffic(self.server, self.bytes, now));
+        self.state.with(|dispatcher, now| dispatcher.note_traffic(self.server, self.bytes, now));
     }
 }

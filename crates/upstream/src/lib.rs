@@ -25,90 +25,79 @@ use forecourt_wire::{Request, ResponseHead};
 pub use cgi::CgiRunner;
 pub use connections::Connections;
 pub use current::CurrentRequest;
-pub use dispatch::{PoolStatus, Priority, Refusal, Refusals, ServerStatus};
+pub use dispatch::{PoolRefusal, PoolStatus, Priority, RefusalCounts, ServerStatus};
 pub use pool::Pool;
 pub use probe::{probe, read_page};
 
-/// How urgent a request is by now, or `None` if nobody wants its answer any more. It is asked only while the request
-/// has to wait, and may arrange a wake-up for when its answer changes.
-pub type Demand<'a> = &'a dyn Fn(&mut Context) -> Option<Priority>;
+/// A callback that returns a request's current priority in the queue, or `None` if nobody wants the response any more. It
+/// is called only while the request waits, and may arrange a wake-up for when its result changes.
+pub type Urgency<'a> = &'a dyn Fn(&mut Context) -> Option<Priority>;
 
 /// A request as it is to be sent. Its headers hold no framing fields.
-pub struct Outgoing<'a> {
+pub struct OriginRequest<'a> {
     pub request: &'a Request,
-    /// What the operator is shown: the request before any rewrite or prefix.
+    /// The request before any rewrite or prefix, which is what the operator is shown.
     pub shown: &'a Request,
     pub body: Option<Body>,
-    /// For FastCGI and CGI, which send these instead of the request's head, and need the body's length.
+    /// The variables that FastCGI and CGI send instead of the request's head. Both protocols need the body's length.
     pub variables: CgiVariables,
-    /// Gets what a script writes to its standard error.
+    /// The log for what a script writes to its standard error.
     pub log: &'a Log,
-    /// Gets each 1xx response but 101.
+    /// Called with each 1xx response except 101.
     pub on_interim: &'a dyn Fn(ResponseHead),
     /// Requests with the same value go to the same server.
     pub affinity: Option<u64>,
-    /// There is a stale copy, so it is not worth waiting for a server to come up.
+    /// Set if the cache has a stale copy, so that it is not worth waiting for a server to come up.
     pub has_fallback: bool,
-    pub demand: Demand<'a>,
-    /// Replaces the `timeout` of the pool or script. A job has that of its queue.
+    pub urgency: Urgency<'a>,
+    /// Replaces the `timeout` of the pool or script. A job uses its queue's.
     pub timeout: Option<Duration>,
 }
 
-impl<'a> Outgoing<'a> {
+impl<'a> OriginRequest<'a> {
     pub fn new(
         request: &'a Request,
         body: Option<Body>,
         log: &'a Log,
         on_interim: &'a dyn Fn(ResponseHead),
     ) -> Self {
-        let (variables, demand) = (CgiVariables::default(), &|_: &mut Context| Some(Priority::Anonymous));
-        let shown = request;
-        Self {
-            request,
-            shown,
-            body,
-            variables,
-            log,
-            on_interim,
-            affinity: None,
-            has_fallback: false,
-            demand,
-            timeout: None,
-        }
+        let (variables, urgency) = (CgiVariables::default(), &|_: &mut Context| Some(Priority::Anonymous));
+        let (shown, affinity, has_fallback, timeout) = (request, None, false, None);
+        Self { request, shown, body, variables, log, on_interim, affinity, has_fallback, urgency, timeout }
     }
 
-    /// A body that is at hand also stays here, so that the request can be sent again.
+    /// Takes the body for sending. A buffered body is also left in place, so that the request can be sent again.
     fn body_to_send(&mut self) -> Option<Body> {
         self.body.as_ref().and_then(Body::duplicate).or_else(|| self.body.take())
     }
 }
 
 /// An origin's final response, without framing or hop-by-hop fields.
-pub struct Answer {
+pub struct OriginResponse {
     pub head: ResponseHead,
-    /// For HEAD it is empty, but has the length that the origin stated.
+    /// The body. For HEAD it is empty, but has the length that the origin stated.
     pub body: Body,
-    /// After a 101, the connection.
+    /// The connection to the origin, after a 101.
     pub tunnel: Option<Box<Reader>>,
-    /// Which server of a pool gave it. Zero for a CGI script.
+    /// The ID of the server that answered, or zero for a CGI script.
     pub server: u64,
-    pub times: Times,
+    pub times: OriginTimes,
 }
 
-/// What a request has cost until its answer began, in microseconds.
+/// How long a request took until its response began, in microseconds.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Times {
+pub struct OriginTimes {
     pub in_queue: u64,
     pub at_server: u64,
 }
 
-impl Answer {
+impl OriginResponse {
     fn new(head: ResponseHead, body: Body) -> Self {
-        Self { head, body, tunnel: None, server: 0, times: Times::default() }
+        Self { head, body, tunnel: None, server: 0, times: OriginTimes::default() }
     }
 }
 
-/// Most name the server or the script.
+/// Why an origin gave no response. Most variants name the server or the script.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot connect to {0}: {1}")]
@@ -129,10 +118,10 @@ pub enum Error {
     Garbled(String, Fault),
     #[error("{0} has had no free turn for too long")]
     Busy(String),
-    /// The pool has told the log.
+    /// The pool had no slot for the request, and has already logged that.
     #[error(transparent)]
-    Refused(Refusal),
-    /// The client's fault, not the origin's.
+    Refused(PoolRefusal),
+    /// The client's upload failed, which is not the origin's fault.
     #[error("cannot read the request's body: {0}")]
     Upload(Fault),
 }

@@ -1,4 +1,4 @@
-//! A pool, as the server and the keeper's messages see it.
+//! A pool's public interface: creating it, applying the keeper's orders, and reporting its status.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,83 +11,86 @@ use forecourt_wire::Clock;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 
-use crate::dispatch::{HealthChange, OriginServer, PoolStatus, Refusal, RequestEvent};
-use crate::lease::Desk;
+use crate::dispatch::{HealthChange, OriginServer, PoolRefusal, PoolStatus, RequestEvent};
+use crate::lease::PoolState;
 
 /// A flood is refused thousands of times a second, and must not crowd everything else out of the log.
-const COMPLAIN_EVERY_MILLIS: u64 = 5000;
+const WARN_EVERY_MILLIS: u64 = 5000;
 
+/// A group of origin servers with one queue, like an nginx `upstream`. All event loops share it.
 pub struct Pool {
     pub(crate) plan: PoolPlan,
-    pub(crate) desk: Arc<Desk>,
+    pub(crate) state: Arc<PoolState>,
     pub(crate) tls: Option<TlsConnector>,
     pub(crate) log: Log,
-    /// For each kind of refusal.
+    /// For each kind of refusal, the tick until which it is not logged again.
     quiet_until: [AtomicU64; 4],
 }
 
 impl Pool {
-    /// `tls` is needed if any of the servers speaks HTTPS.
+    /// Creates a pool. `tls` is needed if any of its servers speaks HTTPS.
     pub fn new(plan: PoolPlan, tls: Option<Arc<ClientConfig>>, clock: Clock, log: Log) -> Self {
-        let desk = Desk::new(&plan, clock);
-        Self { plan, desk, tls: tls.map(TlsConnector::from), log, quiet_until: Default::default() }
+        let state = PoolState::new(&plan, clock);
+        Self { plan, state, tls: tls.map(TlsConnector::from), log, quiet_until: Default::default() }
     }
 
-    /// For a reload. Both share the queue and the members, and those follow the new plan from this call on.
+    /// Creates the pool for a reloaded plan. The old and the new pool share the queue and the members, which follow the
+    /// new plan from this call on.
     pub fn renewed(&self, plan: PoolPlan, tls: Option<Arc<ClientConfig>>) -> Self {
-        self.desk.with(|dispatcher, now| dispatcher.follow(&plan, now));
-        let (desk, log) = (self.desk.clone(), self.log.clone());
-        Self { plan, desk, tls: tls.map(TlsConnector::from), log, quiet_until: Default::default() }
+        self.state.with(|dispatcher, now| dispatcher.follow(&plan, now));
+        let (state, log) = (self.state.clone(), self.log.clone());
+        Self { plan, state, tls: tls.map(TlsConnector::from), log, quiet_until: Default::default() }
     }
 
     pub fn plan(&self) -> &PoolPlan {
         &self.plan
     }
 
-    /// The keeper's ready workers, each with the name of its slot. While there is none, requests wait only if more are
-    /// expected.
+    /// Sets the keeper's ready workers, each with the name of its slot. While there is none, requests wait only if more
+    /// are expected.
     pub fn set_workers(&self, workers: &[(String, ServerAddress)], more_expected: bool) {
-        self.desk.with(|dispatcher, now| dispatcher.set_workers(workers, more_expected, now));
+        self.state.with(|dispatcher, now| dispatcher.set_workers(workers, more_expected, now));
     }
 
-    /// Exactly these members, by name or address, take no new requests.
+    /// Sets the members, by name or address, that take no new requests. All others take requests again.
     pub fn set_drained(&self, names: &[String]) {
-        self.desk.with(|dispatcher, now| dispatcher.set_drained(names, now));
+        self.state.with(|dispatcher, now| dispatcher.set_drained(names, now));
     }
 
-    /// Exactly these members, by name or address, have another weight than the file gives them.
+    /// Sets the members, by name or address, whose weight overrides the configured one. All others return to theirs.
     pub fn set_weights(&self, weights: BTreeMap<String, u32>) {
-        self.desk.with(|dispatcher, now| dispatcher.set_weights(weights, now));
+        self.state.with(|dispatcher, now| dispatcher.set_weights(weights, now));
     }
 
-    /// By address, the slots that a retiring server process still has busy.
+    /// Sets how many slots a retiring server process still has busy, by address.
     pub fn set_held(&self, held: &BTreeMap<String, u32>) {
-        self.desk.with(|dispatcher, now| dispatcher.set_held(held, now));
+        self.state.with(|dispatcher, now| dispatcher.set_held(held, now));
     }
 
-    /// The process before this one has found these addresses down, so they get no request until they pass their probes.
+    /// Marks the addresses that the previous process found down. They get no request until they pass their health
+    /// checks.
     pub fn begin_down(&self, addresses: &BTreeSet<String>) {
         if self.plan.health.is_some() {
-            self.desk.with(|dispatcher, now| dispatcher.begin_down(addresses, now));
+            self.state.with(|dispatcher, now| dispatcher.begin_down(addresses, now));
         }
     }
 
-    /// By address, with former members that are still busy.
+    /// Returns the load of each member by address, including former members that are still busy.
     pub fn load(&self) -> BTreeMap<String, Load> {
-        self.desk.with(|dispatcher, _| dispatcher.load())
+        self.state.with(|dispatcher, _| dispatcher.load())
     }
 
     pub fn status(&self) -> PoolStatus {
-        self.desk.with(|dispatcher, now| dispatcher.status(&self.plan.name, now, self.desk.clock.micros()))
+        self.state.with(|dispatcher, now| dispatcher.status(&self.plan.name, now, self.state.clock.micros()))
     }
 
-    /// The requests that wait, and those that are at a server.
+    /// Returns the number of queued requests, and the number that are at a server.
     pub fn depth(&self) -> (u64, u64) {
-        self.desk.with(|dispatcher, _| dispatcher.depth())
+        self.state.with(|dispatcher, _| dispatcher.depth())
     }
 
     pub(crate) fn note(&self, server: &OriginServer, event: RequestEvent) {
-        self.report(server, self.desk.with(|dispatcher, now| dispatcher.note(server.id, event, now)));
+        self.report(server, self.state.with(|dispatcher, now| dispatcher.note(server.id, event, now)));
     }
 
     pub(crate) fn report(&self, server: &OriginServer, change: Option<HealthChange>) {
@@ -104,10 +107,10 @@ impl Pool {
         }
     }
 
-    pub(crate) fn complain(&self, refusal: Refusal) {
-        let (now, quiet_until) = (self.desk.clock.ticks(), &self.quiet_until[refusal as usize]);
-        if refusal != Refusal::ClientLeft && now >= quiet_until.load(Relaxed) {
-            quiet_until.store(now + COMPLAIN_EVERY_MILLIS, Relaxed);
+    pub(crate) fn warn_refused(&self, refusal: PoolRefusal) {
+        let (now, quiet_until) = (self.state.clock.ticks(), &self.quiet_until[refusal as usize]);
+        if refusal != PoolRefusal::ClientLeft && now >= quiet_until.load(Relaxed) {
+            quiet_until.store(now + WARN_EVERY_MILLIS, Relaxed);
             self.log.warn(format_args!("pool {}: requests are refused, because {refusal}", self.plan.name));
         }
     }

@@ -64,7 +64,7 @@ pub(crate) async fn run(
         } else {
             http1::write_request(writer.buffer(), &request, Framing::Absent);
             writer.flush().await?;
-            read_http(reader, BodyLimits { size: MAX_BODY as u64, patience: timeout }).await
+            read_http(reader, BodyLimits { size: MAX_BODY as u64, timeout }).await
         }
     };
     let (status, body) = tokio::time::timeout(timeout, exchange)

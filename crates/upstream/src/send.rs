@@ -5,57 +5,61 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use forecourt_config::{Balance, Protocol, WorkerGroup};
-use forecourt_runtime::{Body, Fault, Piece, Reader, room};
+use forecourt_runtime::{Body, Fault, Piece, Reader, load_shedding, within};
 use forecourt_wire::{Method, http1};
 use futures_util::TryStreamExt;
 
 use crate::connections::{self, Connections};
-use crate::dispatch::{OriginServer, Refusal, RequestEvent, SlotRequest};
-use crate::exchange::Exchange;
-use crate::lease::{Lease, Meter, StreamMark};
-use crate::{Answer, Error, Outgoing, Pool, Times, fastcgi};
+use crate::dispatch::{OriginServer, PoolRefusal, RequestEvent, SlotRequest};
+use crate::exchange::OriginExchange;
+use crate::lease::{Lease, StreamGuard, TrafficMeter};
+use crate::{Error, OriginRequest, OriginResponse, OriginTimes, Pool, fastcgi};
 
-/// A killed process closes its connections a moment before its listening socket, which would swallow another try.
-const DYING: Duration = Duration::from_millis(20);
+/// The pause before a retry at a worker. A killed process closes its connections a moment before its listening socket,
+/// which would swallow the retry.
+const DEATH_PAUSE: Duration = Duration::from_millis(20);
 /// How long the keeper may take to tell us that a worker has died.
-const NEWS_OF_DEATH: Duration = Duration::from_secs(1);
+const DEATH_NOTICE_WAIT: Duration = Duration::from_secs(1);
 /// A worker writes a head and its body separately, and may be killed in between. So the head of a body up to this size
 /// is kept back for up to this long, while the request can still be sent again.
 const MAX_AWAITED: u64 = 256 << 10;
 const AWAIT_BODY: Duration = Duration::from_secs(1);
 
-/// What has gone wrong so far.
+/// The last error of a request, and how many retries it has used.
 struct Failures {
     last: Error,
     retries: u32,
 }
 
 impl Pool {
-    /// A request that is not idempotent goes to another server only if no connection to the first was made.
+    /// Sends a request to one of the pool's servers, and retries where that is safe. A request that is not idempotent
+    /// goes to another server only if no connection to the first was made.
     pub async fn send(
         &self,
         connections: &Rc<Connections>,
-        mut outgoing: Outgoing<'_>,
-    ) -> Result<Answer, Error> {
-        let since = self.desk.clock.ticks();
+        mut outgoing: OriginRequest<'_>,
+    ) -> Result<OriginResponse, Error> {
+        let since = self.state.clock.ticks();
         let (affinity, has_fallback) = (outgoing.affinity, outgoing.has_fallback);
-        let mut ask = SlotRequest { affinity, has_fallback, tried: Vec::new(), since, waits_from: since };
+        let mut wanted = SlotRequest { affinity, has_fallback, tried: Vec::new(), since, waits_from: since };
         let can_resend =
-            outgoing.request.method.is_idempotent() && outgoing.body.as_ref().is_none_or(Body::is_at_hand);
+            outgoing.request.method.is_idempotent() && outgoing.body.as_ref().is_none_or(Body::is_buffered);
         let mut failures: Option<Box<Failures>> = None;
-        let first_asked = self.desk.clock.micros();
+        let first_asked = self.state.clock.micros();
         loop {
-            let (mut lease, leased) = match self.desk.take(&ask) {
+            let (mut lease, leased) = match self.state.take(&wanted) {
                 Some(lease) if failures.is_none() => (lease, first_asked),
-                Some(lease) => (lease, self.desk.clock.micros()),
-                None => match Box::pin(self.desk.wait(&ask, outgoing.demand)).await {
-                    Ok(lease) => (lease, self.desk.clock.micros()),
+                Some(lease) => (lease, self.state.clock.micros()),
+                None => match Box::pin(self.state.wait(&wanted, outgoing.urgency)).await {
+                    Ok(lease) => (lease, self.state.clock.micros()),
                     Err(refusal) => return Err(self.refuse(refusal, failures)),
                 },
             };
-            lease.show(outgoing.shown, leased);
-            let times =
-                || Times { in_queue: leased - first_asked, at_server: self.desk.clock.micros() - leased };
+            lease.list_request(outgoing.shown, leased);
+            let times = || OriginTimes {
+                in_queue: leased - first_asked,
+                at_server: self.state.clock.micros() - leased,
+            };
             let (server, uploaded) = (lease.server.clone(), outgoing.body.as_ref().and_then(Body::length));
             let error = match self.send_on(lease, connections, &mut outgoing, can_resend).await {
                 Ok(answer) if can_resend && self.awaits_body(&answer, &outgoing) => {
@@ -70,7 +74,7 @@ impl Pool {
             };
             let retries = failures.map_or(0, |failures| failures.retries);
             failures =
-                Some(Box::pin(self.prepare_retry(error, &server, &mut ask, retries, can_resend)).await?);
+                Some(Box::pin(self.prepare_retry(error, &server, &mut wanted, retries, can_resend)).await?);
         }
     }
 
@@ -78,13 +82,14 @@ impl Pool {
         &self,
         lease: Lease,
         connections: &Rc<Connections>,
-        outgoing: &mut Outgoing<'_>,
+        outgoing: &mut OriginRequest<'_>,
         can_resend: bool,
-    ) -> Result<Answer, Error> {
+    ) -> Result<OriginResponse, Error> {
         let timeout = outgoing.timeout.unwrap_or(self.plan.timeout);
         let mut kept = connections.take(lease.server.id, can_resend);
         loop {
-            // The origin may close an idle connection as our request is on its way, which says nothing against it.
+            // The origin may close an idle connection while our request is on its way. That does not count as its
+            // failure.
             let may_race = kept.is_some() && can_resend;
             let mut reader = match kept.take() {
                 Some(reader) => reader,
@@ -93,72 +98,74 @@ impl Pool {
             if lease.server.listed.protocol == Protocol::FastCgi {
                 return Box::pin(fastcgi::run(timeout, lease, reader, outgoing)).await;
             }
-            let exchange = Exchange::new(&lease.server, timeout);
+            let exchange = OriginExchange::new(&lease.server, timeout);
             match exchange.run(&mut reader, outgoing).await {
                 Err(Error::HungUp(_)) if may_race => {}
-                Ok(begun) if may_race && begun.status().0 == 408 => {}
-                begun => return begun?.into_answer(&self.plan, lease, reader, connections, outgoing),
+                Ok(started) if may_race && started.status().0 == 408 => {}
+                started => return started?.into_response(&self.plan, lease, reader, connections, outgoing),
             }
         }
     }
 
     async fn connect(&self, server: &OriginServer) -> Result<Reader, Error> {
-        let (tls, patience) = (self.tls.as_ref(), self.plan.connect_timeout);
-        let connect = || connections::connect(&server.listed, &server.routes, tls, patience);
+        let (tls, timeout) = (self.tls.as_ref(), self.plan.connect_timeout);
+        let open = || within(timeout, connections::open(&server.listed, &server.routes, tls));
+        let connect = async || open().await.unwrap_or(Err(Fault::TimedOut));
         let is_out_of_files = |outcome: &Result<_, _>| outcome.as_ref().is_err_and(Fault::is_out_of_files);
         let mut connected = connect().await;
         if is_out_of_files(&connected) {
-            room::make().await;
+            load_shedding::relieve().await;
             connected = connect().await;
         }
-        // That says nothing against the server, and no other would fare better.
+        // Running out of descriptors is not the server's failure, and no other server would fare better.
         if is_out_of_files(&connected) {
             return Err(Error::NoDescriptor(server.address.clone()));
         }
-        // Before the slot is given up, or the next in the queue would be sent the same way.
+        // Record this before the slot is released, or the next request in the queue would go to the same server.
         self.note(server, if connected.is_ok() { RequestEvent::Connected } else { RequestEvent::Refused });
         connected.map_err(|fault| Error::Unreachable(server.address.clone(), fault))
     }
 
     #[inline]
-    fn awaits_body(&self, answer: &Answer, outgoing: &Outgoing) -> bool {
+    fn awaits_body(&self, answer: &OriginResponse, outgoing: &OriginRequest) -> bool {
         self.plan.has_workers()
             && outgoing.request.method != Method::Head
-            && !answer.body.is_at_hand()
+            && !answer.body.is_buffered()
             && answer.body.length().is_some_and(|length| length <= MAX_AWAITED)
     }
 
     #[inline]
     fn accept(
         &self,
-        mut answer: Answer,
+        mut answer: OriginResponse,
         server: &OriginServer,
         uploaded: Option<u64>,
-        times: Times,
-    ) -> Result<Answer, Error> {
-        // A 500 is about one page. Whoever knows of such a page must not be able to eject servers with it.
+        times: OriginTimes,
+    ) -> Result<OriginResponse, Error> {
+        // A 500 concerns one page. A visitor who knows of such a page must not be able to eject servers with it.
         if matches!(answer.head.status.0, 502..=504) {
             self.note(server, RequestEvent::Failed);
         } else if server.is_suspect.load(Relaxed) {
             self.note(server, RequestEvent::Answered);
         }
-        if !answer.body.is_at_hand() && answer.head.is_event_stream() {
+        if !answer.body.is_buffered() && answer.head.is_event_stream() {
             answer.body =
-                answer.body.holding(StreamMark::new(&self.desk, server.id).ok_or(Error::TooManyStreams)?);
+                answer.body.holding(StreamGuard::new(&self.state, server.id).ok_or(Error::TooManyStreams)?);
         }
         if self.plan.balance == Balance::Traffic {
             let bytes = uploaded.unwrap_or(0) + answer.head.headers.as_bytes().len() as u64;
-            answer.body = metered(answer.body, Meter { desk: self.desk.clone(), server: server.id, bytes });
+            answer.body =
+                metered(answer.body, TrafficMeter { state: self.state.clone(), server: server.id, bytes });
         }
-        Ok(Answer { server: server.id, times, ..answer })
+        Ok(OriginResponse { server: server.id, times, ..answer })
     }
 
-    /// Fails with `error` if the request is not to be tried again.
+    /// Records a failure and prepares the next try. It returns `error` if the request must not be tried again.
     async fn prepare_retry(
         &self,
         error: Error,
         server: &OriginServer,
-        ask: &mut SlotRequest,
+        wanted: &mut SlotRequest,
         retries: u32,
         can_resend: bool,
     ) -> Result<Box<Failures>, Error> {
@@ -175,7 +182,7 @@ impl Pool {
         // How many of the pool's `retries` another try uses up.
         let cost = match &error {
             Error::Unreachable(_, Fault::TimedOut) => 1,
-            // It has cost no time, and no server any work.
+            // A refused connection has cost no time, and no server any work.
             Error::Unreachable(..) => 0,
             Error::HungUp(_) if can_resend => 1,
             // The answer had begun, so the request has run. Only a worker's death is reason to run it once more.
@@ -186,25 +193,26 @@ impl Pool {
             }
             _ => return Err(error),
         };
-        let now = self.desk.clock.ticks();
+        let now = self.state.clock.ticks();
         if cost > 0 {
-            ask.waits_from = now;
+            wanted.waits_from = now;
         }
-        let is_late = Duration::from_millis(now - ask.waits_from) > self.plan.queue.timeout.0;
-        if retries + cost > self.plan.retries || (is_late && ask.tried.contains(&server.id)) {
+        let is_late = Duration::from_millis(now - wanted.waits_from) > self.plan.queue.timeout.0;
+        if retries + cost > self.plan.retries || (is_late && wanted.tried.contains(&server.id)) {
             return Err(error);
         }
         if cost > 0 && self.plan.has_workers() {
-            tokio::time::sleep(DYING).await;
+            tokio::time::sleep(DEATH_PAUSE).await;
         }
-        if !ask.tried.contains(&server.id) {
-            ask.tried.push(server.id);
+        if !wanted.tried.contains(&server.id) {
+            wanted.tried.push(server.id);
         }
         Ok(Box::new(Failures { last: error, retries: retries + cost }))
     }
 
-    /// PHP-FPM enforces `php.max_time` by killing the script, which looks to us like any other hang-up.
-    fn has_outrun_php(&self, times: Times) -> bool {
+    /// Whether the request has reached `php.max_time`. PHP-FPM then kills the script, which looks to us like any other
+    /// hang-up.
+    fn has_outrun_php(&self, times: OriginTimes) -> bool {
         let limit = self.plan.group.as_ref().and_then(WorkerGroup::php_max_time);
         limit.is_some_and(|limit| Duration::from_micros(times.at_server) >= limit)
     }
@@ -215,35 +223,34 @@ impl Pool {
             return false;
         }
         let since = Instant::now();
-        while self.desk.with(|dispatcher, _| dispatcher.is_listed(server.id)) {
-            if since.elapsed() > NEWS_OF_DEATH {
+        while self.state.with(|dispatcher, _| dispatcher.is_listed(server.id)) {
+            if since.elapsed() > DEATH_NOTICE_WAIT {
                 return false;
             }
-            tokio::time::sleep(DYING).await;
+            tokio::time::sleep(DEATH_PAUSE).await;
         }
         true
     }
 
-    fn refuse(&self, refusal: Refusal, failures: Option<Box<Failures>>) -> Error {
+    fn refuse(&self, refusal: PoolRefusal, failures: Option<Box<Failures>>) -> Error {
         match failures {
-            // What the last server did says more than that there is no other.
-            Some(failures) if refusal == Refusal::NoServer && !self.plan.has_workers() => failures.last,
+            // The last server's error tells the operator more than "no server is up".
+            Some(failures) if refusal == PoolRefusal::NoServer && !self.plan.has_workers() => failures.last,
             _ => {
-                self.complain(refusal);
+                self.warn_refused(refusal);
                 Error::Refused(refusal)
             }
         }
     }
 }
 
-async fn with_body(answer: Answer, server: &OriginServer) -> Result<Answer, Error> {
-    let body =
-        answer.body.gather(AWAIT_BODY).await.map_err(|fault| Error::while_reading(&server.address, fault))?;
-    Ok(Answer { body, ..answer })
+async fn with_body(answer: OriginResponse, server: &OriginServer) -> Result<OriginResponse, Error> {
+    let body = answer.body.buffer_all(AWAIT_BODY).await;
+    Ok(OriginResponse { body: body.map_err(|fault| Error::while_reading(&server.address, fault))?, ..answer })
 }
 
-fn metered(body: Body, mut meter: Meter) -> Body {
-    if body.is_at_hand() {
+fn metered(body: Body, mut meter: TrafficMeter) -> Body {
+    if body.is_buffered() {
         meter.add(body.length().unwrap_or(0));
         return body;
     }

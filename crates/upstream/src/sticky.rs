@@ -7,7 +7,7 @@ use forecourt_wire::Headers;
 use forecourt_wire::cookie::cookies;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Answer, Pool};
+use crate::{OriginResponse, Pool};
 
 /// How many random cookie values are tried. On average it takes as many tries as there are servers.
 const MAX_DRAWS: usize = 256;
@@ -25,11 +25,11 @@ impl Pool {
     ///
     /// The cookie is a random number that happens to hash to that server. So it reveals no server's name, and
     /// needs no table.
-    pub fn new_cookie(&self, request: &Headers, answer: &Answer, is_secure: bool) -> Option<String> {
+    pub fn new_cookie(&self, request: &Headers, answer: &OriginResponse, is_secure: bool) -> Option<String> {
         let sticky =
             self.plan.sticky.as_ref().filter(|sticky| sticky.set && value(sticky, request).is_none())?;
         let leads_there = |token: &String| {
-            self.desk.with(|dispatcher, now| dispatcher.sticky_server(xxh3_64(token.as_bytes()), now))
+            self.state.with(|dispatcher, now| dispatcher.sticky_server(xxh3_64(token.as_bytes()), now))
                 == Some(answer.server)
         };
         let draws = std::iter::repeat_with(|| format!("{:016x}", fastrand::u64(..)));

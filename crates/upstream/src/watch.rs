@@ -23,7 +23,7 @@ const RESOLVE_EVERY: Duration = Duration::from_secs(5);
 impl Pool {
     /// Runs the checks and the lookups on the calling event loop, until the future is dropped.
     pub async fn monitor(&self) {
-        let names = self.desk.with(|dispatcher, _| dispatcher.host_names());
+        let names = self.state.with(|dispatcher, _| dispatcher.host_names());
         join(self.keep_probing(), join_all(names.iter().map(|name| self.keep_resolving(name)))).await;
     }
 
@@ -33,7 +33,7 @@ impl Pool {
         let Some(health) = &self.plan.health else { return pending().await };
         let (mut running, mut probed) = (FuturesUnordered::new(), BTreeSet::new());
         loop {
-            let servers = self.desk.with(|dispatcher, _| dispatcher.listed());
+            let servers = self.state.with(|dispatcher, _| dispatcher.listed());
             let due = servers.into_iter().filter(|server| probed.insert(server.id));
             running.extend(due.map(|server| self.probe(server, health)));
             within(health.every.0, async {
@@ -53,7 +53,7 @@ impl Pool {
         if matches!(&outcome, Err(ProbeFailure::Unreachable(fault)) if fault.is_out_of_files()) {
             return server.id;
         }
-        let change = self.desk.with(|dispatcher, now| {
+        let change = self.state.with(|dispatcher, now| {
             // A worker with one thread cannot answer a check while it renders a slow page. It is busy, not
             // unhealthy.
             let is_busy = dispatcher.is_full(server.id) && !server.is_suspect.load(Relaxed);
@@ -79,7 +79,7 @@ impl Pool {
             match &found {
                 Ok(addresses) => {
                     let is_news =
-                        self.desk.with(|dispatcher, now| dispatcher.set_resolved(name, addresses, now));
+                        self.state.with(|dispatcher, now| dispatcher.set_resolved(name, addresses, now));
                     if is_news && !is_first {
                         self.log.info(format_args!("pool {pool}: {name} is now at {}", listing(addresses)));
                     }

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use forecourt_runtime::{FileSlice, Lane, Recheck};
+use forecourt_runtime::{FileSlice, StatThrottle, ThreadPool};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
@@ -28,7 +28,7 @@ struct OpenFile {
     file: Arc<File>,
     /// Whether the file was used since the last call of [`close_idle_files`].
     was_used: bool,
-    recheck: Recheck,
+    recheck: StatThrottle,
 }
 
 /// Closes this loop's files that were not used since the last call. An open file keeps its space after it is unlinked.
@@ -40,7 +40,7 @@ pub fn close_idle_files() {
         open.extract_if(is_idle).map(|(_, open)| open.file).filter(is_unlinked).collect()
     });
     if !unlinked.is_empty() {
-        tokio::task::spawn_local(Lane::Writing.run(move || {
+        tokio::task::spawn_local(ThreadPool::Writing.run(move || {
             drop(unlinked);
             Ok(())
         }));
@@ -76,7 +76,7 @@ impl BodyFile {
             (0..length).step_by(buffer.len()).try_for_each(|at| file.read_at(&mut buffer, at).map(drop))?;
             Ok(Arc::new(file))
         };
-        let file = Lane::Reading.run_unless_stalled(READ_TIMEOUT, read).await?;
+        let file = ThreadPool::Reading.run_unless_stalled(READ_TIMEOUT, read).await?;
         self.open_with(|| Ok(file)).map(drop)
     }
 
@@ -95,7 +95,7 @@ impl BodyFile {
             if open.len() < MAX_OPEN {
                 open.insert(
                     self.facts.id,
-                    OpenFile { file: file.clone(), was_used: true, recheck: Recheck::default() },
+                    OpenFile { file: file.clone(), was_used: true, recheck: StatThrottle::default() },
                 );
             }
             Ok(file)

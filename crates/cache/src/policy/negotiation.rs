@@ -16,7 +16,7 @@ const WEIGHTS: [&[u8]; 3] = [b"", b";q=0.9", b";q=0.8"];
 const MAX_READ: usize = 16;
 
 /// A normalised value. If it is empty, the field is left out.
-type Value = SmallVec<[u8; 64]>;
+type FieldValue = SmallVec<[u8; 64]>;
 
 /// The fields that are part of the key.
 #[inline]
@@ -27,7 +27,7 @@ pub fn names(policy: &CachePolicy) -> impl Iterator<Item = Name<'static>> + use<
 }
 
 /// The normalised value of one of the fields in [`names`].
-pub fn value(name: Name, headers: &Headers, policy: &CachePolicy) -> Value {
+pub fn value(name: Name, headers: &Headers, policy: &CachePolicy) -> FieldValue {
     let mut value =
         if name == name::ACCEPT { accept(headers) } else { language(headers, &policy.key_languages) };
     value.make_ascii_lowercase();
@@ -36,7 +36,7 @@ pub fn value(name: Name, headers: &Headers, policy: &CachePolicy) -> Value {
 
 /// Keeps a single specific type, which is how a program asks. A client that lists several types or accepts
 /// any is treated as a browser.
-fn accept(headers: &Headers) -> Value {
+fn accept(headers: &Headers) -> FieldValue {
     let mut types = headers.list(name::ACCEPT).map(|member| syntax::split_once(member, b';').0);
     match (types.next(), types.next()) {
         (Some(only), None) if !only.contains(&b'*') && !only.eq_ignore_ascii_case(b"text/html") => {
@@ -48,7 +48,7 @@ fn accept(headers: &Headers) -> Value {
 
 /// The client's best match among `offered`, or else the first of those. If `offered` has `*`, the result is
 /// the client's first choices without their regions.
-fn language(headers: &Headers, offered: &[String]) -> Value {
+fn language(headers: &Headers, offered: &[String]) -> FieldValue {
     let listed = headers.list(name::ACCEPT_LANGUAGE).take(MAX_READ).map(syntax::split_weight);
     let mut wanted: SmallVec<[_; MAX_READ]> =
         listed.filter(|(tag, weight)| *weight > 0 && is_language(tag)).collect();
@@ -62,7 +62,7 @@ fn language(headers: &Headers, offered: &[String]) -> Value {
         });
         return best.or(offered().next()).unwrap_or_default().into();
     }
-    let (mut kept, mut value) = (SmallVec::<[&[u8]; WEIGHTS.len()]>::new(), Value::new());
+    let (mut kept, mut value) = (SmallVec::<[&[u8]; WEIGHTS.len()]>::new(), FieldValue::new());
     for tag in wanted.map(|tag| offered().find(|own| own.eq_ignore_ascii_case(tag)).unwrap_or(primary(tag))) {
         if kept.len() < WEIGHTS.len() && !kept.iter().any(|known| known.eq_ignore_ascii_case(tag)) {
             let comma = if kept.is_empty() { &b""[..] } else { b"," };

@@ -9,7 +9,7 @@ use std::ops::Deref;
 use serde::{Serialize, de};
 
 /// The serde visitor for a type that [`written_as!`] describes.
-pub(crate) struct Forms<T>(pub PhantomData<T>);
+pub(crate) struct FormsVisitor<T>(pub PhantomData<T>);
 
 /// Implements `Deserialize` and `JsonSchema` for a type, from what an error says was expected and a list of forms.
 ///
@@ -20,12 +20,12 @@ macro_rules! written_as {
     ) => {
         impl<'de $(, $param: serde::Deserialize<'de> $(+ $bound)?)?> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                input.deserialize_any($crate::value::Forms::<Self>(std::marker::PhantomData))
+                input.deserialize_any($crate::value::FormsVisitor::<Self>(std::marker::PhantomData))
             }
         }
 
         impl<'de $(, $param: serde::Deserialize<'de> $(+ $bound)?)?> serde::de::Visitor<'de>
-            for $crate::value::Forms<$type>
+            for $crate::value::FormsVisitor<$type>
         {
             type Value = $type;
 

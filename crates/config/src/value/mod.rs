@@ -12,7 +12,7 @@ mod spanned;
 
 pub use address::{Endpoint, Listen, Network, Networks, Protocol, ServerAddress};
 pub use expression::{Pattern, compile_pattern};
-pub(crate) use forms::{Forms, displayed_as_first_field, main_keys, written_as, written_as_text};
+pub(crate) use forms::{FormsVisitor, displayed_as_first_field, main_keys, written_as, written_as_text};
 pub use forms::{HasMainKey, List, Short};
 pub use pattern::{Extension, Glob, HostPattern, LanguageTag, Names, PathPrefix, Statuses};
 pub use quantity::{Size, Span};

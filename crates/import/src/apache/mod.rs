@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Program;
 use crate::logic::networks;
-use crate::model::{Listen, Model, Server, table};
+use crate::model::{Listen, Model, Vhost, table};
 use crate::report::{Reporter, SourceLine};
 use crate::source::{Directive, Error, Loader, SourceFile, absolute, is_among};
 use parse::Preprocessor;
@@ -100,14 +100,13 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
             .args
             .iter()
             .filter_map(|address| reader.report.or_lost(&host.source, addresses(address, &listens)));
-        let server =
-            Server { listens: own.flatten().collect(), ..Server::new(Program::Apache, &host.source) };
+        let server = Vhost { listens: own.flatten().collect(), ..Vhost::new(Program::Apache, &host.source) };
         reader.server(server, &main, host.children())?;
     }
     if hosts.is_empty() {
         let listens = if listens.is_empty() { vec![Listen::everywhere(80)] } else { listens };
         let source = SourceLine { text: "".into(), ..source };
-        reader.server(Server { listens, ..Server::new(Program::Apache, &source) }, &[], &main)?;
+        reader.server(Vhost { listens, ..Vhost::new(Program::Apache, &source) }, &[], &main)?;
     }
     Ok(())
 }
@@ -169,7 +168,7 @@ fn addresses(text: &str, listens: &[Listen]) -> Result<Vec<Listen>, String> {
 }
 
 impl Translator<'_, '_> {
-    fn server(&mut self, mut server: Server, main: &[Directive], own: &[Directive]) -> Result<(), Error> {
+    fn server(&mut self, mut server: Vhost, main: &[Directive], own: &[Directive]) -> Result<(), Error> {
         // A virtual host has rules of its own, unless it asks for the main server's or they are handed down.
         let inherits = ["inherit", "inheritbefore"].iter().any(|option| has_option(own, option))
             || (["inheritdown", "inheritdownbefore"].iter().any(|option| has_option(main, option))

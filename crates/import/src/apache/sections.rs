@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Translator;
 use super::access::methods;
 use super::mappings::{MappedTo, Mapping};
-use crate::logic::pcre::{self, Token};
+use crate::logic::pcre::{self, PcreToken};
 use crate::logic::{Case, Condition, Pattern, Subject, escape, regex};
 use crate::report::SourceLine;
 use crate::source::{Directive, Error, has_wildcard, is_among};
@@ -63,7 +63,7 @@ fn for_last_segment(text: &str) -> String {
         .or(text.strip_prefix(".*"))
         .filter(|rest| !rest.starts_with(['?', '+']))
         .unwrap_or(text);
-    let spell = |token: &Token| {
+    let spell = |token: &PcreToken| {
         if token.is("^") {
             "/"
         } else if token.is(".") {

@@ -3,14 +3,14 @@
 use super::sites::{default_of, for_host, named};
 use crate::Program;
 use crate::logic::{Case, Condition, Fact, Pattern, Subject, Test, precedence, regex};
-use crate::model::{FORMER_HOST, Listen, Model, Pool, Route, Server, Settings, is_handler, output_of};
+use crate::model::{FORMER_HOST, Listen, Model, Pool, Route, Settings, Vhost, is_handler, output_of};
 use crate::report::Reporter;
 
 const MAX_HOPS: usize = 8;
 const VARNISH_PORT: u16 = 6081;
 
 /// The ports of this machine that a server passes requests to.
-pub fn targets(server: &Server, model: &Model) -> Vec<u16> {
+pub fn targets(server: &Vhost, model: &Model) -> Vec<u16> {
     server.routes.iter().filter_map(|route| port_of(model.pool(route.settings.text("pool")?)?)).collect()
 }
 
@@ -19,7 +19,7 @@ fn port_of(pool: &Pool) -> Option<u16> {
     only.host_and_port().filter(|_| only.is_local() && !pool.is_fastcgi()).map(|(_, port)| port)
 }
 
-fn listening_on(port: u16, model: &Model) -> Vec<&Server> {
+fn listening_on(port: u16, model: &Model) -> Vec<&Vhost> {
     model
         .servers
         .iter()
@@ -66,7 +66,7 @@ pub struct Folding<'a> {
     model: &'a Model,
     report: &'a Reporter,
     /// Every server that has been visited.
-    pub passed: Vec<&'a Server>,
+    pub passed: Vec<&'a Vhost>,
 }
 
 impl<'a> Folding<'a> {
@@ -75,13 +75,13 @@ impl<'a> Folding<'a> {
     }
 
     /// The routes of `server` for this host. `hops` is the number of proxies before it.
-    pub fn routes(&mut self, server: &'a Server, host: &str, hops: usize) -> Vec<Route> {
+    pub fn routes(&mut self, server: &'a Vhost, host: &str, hops: usize) -> Vec<Route> {
         let mut routes = self.fold(server, host, hops);
         routes.iter_mut().for_each(|route| drop(route.settings.remove(FORMER_HOST)));
         routes
     }
 
-    fn fold(&mut self, server: &'a Server, host: &str, hops: usize) -> Vec<Route> {
+    fn fold(&mut self, server: &'a Vhost, host: &str, hops: usize) -> Vec<Route> {
         self.passed.push(server);
         let routes = for_host(&server.routes, host);
         if routes.iter().all(|route| self.next_hop(route).is_empty()) {
@@ -117,7 +117,7 @@ impl<'a> Folding<'a> {
         folded
     }
 
-    fn next_hop(&self, route: &Route) -> Vec<&'a Server> {
+    fn next_hop(&self, route: &Route) -> Vec<&'a Vhost> {
         let pool =
             route.settings.text("pool").filter(|_| route.answers()).and_then(|name| self.model.pool(name));
         pool.and_then(port_of).map(|port| listening_on(port, self.model)).unwrap_or_default()
@@ -125,7 +125,7 @@ impl<'a> Folding<'a> {
 
     /// Adapts the inner server's routes to the visitor's request. That server saw the outer one's address, and perhaps
     /// another path.
-    fn seen_from_outside(&self, inner: &Server, mut routes: Vec<Route>, outer: &Route) -> Vec<Route> {
+    fn seen_from_outside(&self, inner: &Vhost, mut routes: Vec<Route>, outer: &Route) -> Vec<Route> {
         if inner.trusts.is_empty() {
             for route in routes.iter_mut().filter(|route| route.when.is_always()) {
                 let list = route.settings.get("allow").and_then(toml::Value::as_array).into_iter().flatten();

@@ -8,14 +8,14 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::chain;
 use crate::logic::networks;
-use crate::model::{Listen, Model, Route, Server};
+use crate::model::{Listen, Model, Route, Vhost};
 use crate::report::Reporter;
 
 /// The servers that face the visitors, and their addresses.
 pub struct Frontend {
     listens: Vec<Listen>,
     /// The servers, each with only those of its addresses that face the visitors.
-    pub servers: Vec<Server>,
+    pub servers: Vec<Vhost>,
 }
 
 impl Frontend {
@@ -88,11 +88,11 @@ pub fn choose(model: &Model, wanted: &[u16], report: &Reporter) -> Frontend {
 
 /// Trusts this machine if a server expects a PROXY header and names no proxy. The other programs accept the header from
 /// anybody, but Forecourt needs `trusted_proxies`.
-fn trust_some_proxy(servers: &mut [Server], report: &Reporter) {
+fn trust_some_proxy(servers: &mut [Vhost], report: &Reporter) {
     if servers.iter().any(|server| !server.trusts.is_empty()) {
         return;
     }
-    let expects_header = |server: &&mut Server| server.listens.iter().any(|listen| listen.has_proxy_header);
+    let expects_header = |server: &&mut Vhost| server.listens.iter().any(|listen| listen.has_proxy_header);
     if let Some(server) = servers.iter_mut().find(expects_header) {
         report.note(
             &server.source,
@@ -130,7 +130,7 @@ fn joined(all: Vec<Listen>) -> Vec<Listen> {
 
 /// Adds an `allow` list to a server that listened only on private addresses, so that sharing the others' addresses does
 /// not make it public.
-fn keep_inside(server: &mut Server, listens: &[Listen], report: &Reporter) {
+fn keep_inside(server: &mut Vhost, listens: &[Listen], report: &Reporter) {
     let own: Vec<IpAddr> = server.listens.iter().map(|listen| listen.address.ip()).collect();
     if own.iter().any(IpAddr::is_unspecified)
         || listens.iter().all(|listen| own.contains(&listen.address.ip()))

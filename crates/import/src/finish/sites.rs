@@ -4,12 +4,12 @@ use super::Site;
 use super::chain::Folding;
 use super::front::{Frontend, is_public};
 use crate::logic::{Case, Condition, Fact, Pattern, Subject, precedence, regex};
-use crate::model::{Model, Route, Server};
+use crate::model::{Model, Route, Vhost};
 use crate::report::Reporter;
 
 /// The sites for all host names that the servers know, and for `*`.
 pub fn gather(model: &Model, front: &Frontend, report: &Reporter) -> Vec<Site> {
-    let with = |is_tls| -> Vec<&Server> {
+    let with = |is_tls| -> Vec<&Vhost> {
         front
             .servers
             .iter()
@@ -61,14 +61,14 @@ pub fn gather(model: &Model, front: &Frontend, report: &Reporter) -> Vec<Site> {
 
 /// The servers' names, the names that conditions list, and `*`.
 fn hosts(model: &Model, front: &Frontend) -> Vec<String> {
-    let is_behind = |server: &&Server| {
+    let is_behind = |server: &&Vhost| {
         let inner: Vec<_> =
             model.servers.iter().flat_map(|outer| super::chain::targets(outer, model)).collect();
         server.listens.iter().any(|listen| inner.contains(&listen.address.port()))
     };
     let others =
         model.servers.iter().filter(|server| front.servers.iter().all(|own| own.source != server.source));
-    let servers: Vec<&Server> = front.servers.iter().chain(others.filter(is_behind)).collect();
+    let servers: Vec<&Vhost> = front.servers.iter().chain(others.filter(is_behind)).collect();
     let tests = servers.iter().flat_map(|server| &server.routes).flat_map(|route| &route.when.0);
     let spelled_out = tests.filter_map(|test| names_in(test.pattern_for(&Subject::Host)?)).flatten();
     let mut hosts: Vec<String> = Vec::new();
@@ -89,7 +89,7 @@ fn names_in(pattern: &Pattern) -> Option<Vec<String>> {
 
 /// The server for a host: by its exact name, or else by the longest wildcard. A server on a public address is
 /// preferred.
-pub fn named<'a>(servers: &[&'a Server], host: &str) -> Option<&'a Server> {
+pub fn named<'a>(servers: &[&'a Vhost], host: &str) -> Option<&'a Vhost> {
     let fit = |name: &String| match name.strip_prefix('*') {
         _ if name == host => Some(usize::MAX),
         Some(domain) => host.ends_with(domain).then_some(domain.len()),
@@ -101,8 +101,8 @@ pub fn named<'a>(servers: &[&'a Server], host: &str) -> Option<&'a Server> {
 }
 
 /// The server that gets requests for unknown hosts, over HTTPS, over HTTP, or with `None` over either.
-pub fn default_of<'a>(servers: &[&'a Server], is_tls: Option<bool>) -> Option<&'a Server> {
-    let rank = |server: &&&Server| {
+pub fn default_of<'a>(servers: &[&'a Vhost], is_tls: Option<bool>) -> Option<&'a Vhost> {
+    let rank = |server: &&&Vhost| {
         let listens =
             || server.listens.iter().filter(|listen| is_tls.is_none_or(|is_tls| listen.is_tls == is_tls));
         (listens().any(is_public), listens().any(|listen| listen.is_default))
@@ -110,11 +110,11 @@ pub fn default_of<'a>(servers: &[&'a Server], is_tls: Option<bool>) -> Option<&'
     servers.iter().rev().max_by_key(rank).copied()
 }
 
-fn default_pair<'a>(plain: &[&'a Server], secure: &[&'a Server]) -> [Option<&'a Server>; 2] {
+fn default_pair<'a>(plain: &[&'a Vhost], secure: &[&'a Vhost]) -> [Option<&'a Vhost>; 2] {
     let [first, second] = [default_of(plain, Some(false)), default_of(secure, Some(true))];
     let Some(first) = first else { return [None, second] };
     let twin = first.names.first().and_then(|name| named(secure, name));
-    let is_for_all = |server: &&Server| server.names.is_empty() || only_redirects(&first.routes).is_some();
+    let is_for_all = |server: &&Vhost| server.names.is_empty() || only_redirects(&first.routes).is_some();
     [Some(first), second.filter(|server| server.names.is_empty()).or(twin).or(second.filter(is_for_all))]
 }
 
@@ -135,7 +135,7 @@ fn given(routes: &[Route], holds: impl Fn(&Fact) -> Option<bool>) -> Vec<Route> 
         .collect()
 }
 
-type Side<'a> = Option<(&'a Server, Vec<Route>)>;
+type Side<'a> = Option<(&'a Vhost, Vec<Route>)>;
 
 /// Makes one site of the routes that a host gets over HTTP and over HTTPS.
 fn join(

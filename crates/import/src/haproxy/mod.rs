@@ -12,7 +12,7 @@ use std::time::Duration;
 use crate::Program;
 use crate::logic::precedence::{self, Block};
 use crate::logic::{Case, Condition, networks, regex};
-use crate::model::{Listen, Model, Route, Server, Settings, table};
+use crate::model::{Listen, Model, Route, Settings, Vhost, table};
 use crate::report::Reporter;
 use crate::source::{Directive, Error, Loader, SourceFile, is_among};
 
@@ -160,7 +160,7 @@ impl Translator<'_> {
         {
             self.report.lost(source, "Forecourt speaks only HTTP, and this has `mode tcp`");
         } else {
-            let mut server = Server::new(Program::Haproxy, source);
+            let mut server = Vhost::new(Program::Haproxy, source);
             let old_form = Directive {
                 args: section.args.iter().skip(1).filter(|arg| arg.contains(':')).cloned().collect(),
                 ..section.clone()
@@ -185,7 +185,7 @@ impl Translator<'_> {
 
     /// Adds a `bind`'s addresses and certificate to the server. If it restricts access in a way that Forecourt cannot,
     /// this returns a route that refuses everybody.
-    fn bind(&self, bind: &Directive, server: &mut Server) -> Option<Route> {
+    fn bind(&self, bind: &Directive, server: &mut Vhost) -> Option<Route> {
         let (words, source) = (bind.words(), &bind.source);
         let value = |name: &str| {
             words.windows(2).filter(|pair| pair[0] == name).map(|pair| pair[1]).collect::<Vec<_>>()

@@ -7,7 +7,7 @@ use crate::model::{NewUrl, Route, Settings, UrlPart, is_cache_header, is_forward
 use crate::source::{Directive, is_among};
 
 /// The translation of a rule's action.
-enum Action {
+enum RuleAction {
     /// A route, with a condition that applies besides the rule's own.
     Routes(Condition, Route),
     /// A 501 in the place of a redirect that cannot be translated.
@@ -52,14 +52,14 @@ impl Translator<'_> {
                     if stopped.0 == phase { own.without(&stopped.1) } else { own }
                 };
                 match self.report.or_lost(&line.source, self.action(line, action, pool)) {
-                    Some(Action::Routes(own, route)) => route.within(&when().and(&own)),
-                    Some(Action::Unanswered(settings)) => Route::each(&when().certain(), settings),
-                    Some(Action::Stop) => {
+                    Some(RuleAction::Routes(own, route)) => route.within(&when().and(&own)),
+                    Some(RuleAction::Unanswered(settings)) => Route::each(&when().certain(), settings),
+                    Some(RuleAction::Stop) => {
                         let when = when();
                         stopped = (phase, if stopped.0 == phase { stopped.1.or(&when) } else { when });
                         Vec::new()
                     }
-                    Some(Action::Nothing) | None => Vec::new(),
+                    Some(RuleAction::Nothing) | None => Vec::new(),
                 }
             });
             handlers.extend((!notes.is_empty()).then(|| (Route { notes, ..Route::default() }, false)));
@@ -78,22 +78,27 @@ impl Translator<'_> {
         [single_pass(handlers, &[]).0, moves, settings].concat()
     }
 
-    fn action(&self, line: &Directive, words: &[&str], pool: Option<&Settings>) -> Result<Action, String> {
-        let always = |settings: Settings| Action::Routes(Condition::always(), settings.into());
+    fn action(
+        &self,
+        line: &Directive,
+        words: &[&str],
+        pool: Option<&Settings>,
+    ) -> Result<RuleAction, String> {
+        let always = |settings: Settings| RuleAction::Routes(Condition::always(), settings.into());
         let needless = || {
             self.report.needless(&line.source);
-            Ok(Action::Nothing)
+            Ok(RuleAction::Nothing)
         };
         let value = |name: &str| words.windows(2).find(|pair| pair[0] == name).map(|pair| pair[1]);
         let status =
             |name: &str, default: u16| value(name).and_then(|status| status.parse().ok()).unwrap_or(default);
         let is_request = line.name == "http-request" || line.name == "reqadd";
         match (&*line.name, words) {
-            ("monitor-uri", [path]) => Ok(Action::Routes(
+            ("monitor-uri", [path]) => Ok(RuleAction::Routes(
                 Case::path(Pattern::exact(path)).into(),
                 Settings::respond(200, "ok")?.into(),
             )),
-            ("tcp-request", [_, "accept"]) | ("http-request", ["allow"]) => Ok(Action::Stop),
+            ("tcp-request", [_, "accept"]) | ("http-request", ["allow"]) => Ok(RuleAction::Stop),
             ("tcp-request", [_, "reject" | "silent-drop"])
             | ("http-request", ["reject" | "silent-drop" | "tarpit", ..]) => {
                 self.report.note(&line.source, "Forecourt answers 403 instead of hanging up");
@@ -133,8 +138,8 @@ impl Translator<'_> {
             }
             ("redirect", rest) | ("http-request", ["redirect", rest @ ..]) => {
                 Ok(match redirect(rest, status("code", 302)) {
-                    Ok(route) => Action::Routes(Condition::always(), route),
-                    Err(cause) => Action::Unanswered(self.report.unanswered(&line.source, &cause)),
+                    Ok(route) => RuleAction::Routes(Condition::always(), route),
+                    Err(cause) => RuleAction::Unanswered(self.report.unanswered(&line.source, &cause)),
                 })
             }
             (
@@ -156,7 +161,7 @@ impl Translator<'_> {
                     }
                     _ => NewUrl::new(&pieces(text, found.groups.as_ref())?, *kind != "set-uri")?.rewrite()?,
                 };
-                Ok(Action::Routes(found.condition, route))
+                Ok(RuleAction::Routes(found.condition, route))
             }
             ("http-request", ["cache-use", _]) => Ok(always(Settings::one("cache.bypass", false))),
             (_, [word, ..]) | ("tcp-request", [_, word, ..])

@@ -153,7 +153,7 @@ fn for_host(text: &str) -> String {
     let is_letter = |at: Option<usize>| {
         at.and_then(|at| tokens.get(at)).is_some_and(|token| token.text.chars().all(char::is_alphanumeric))
     };
-    let spell = |(at, token): (usize, &Token)| match token.text {
+    let spell = |(at, token): (usize, &PcreToken)| match token.text {
         "." if !token.is_in_class
             && is_letter(at.checked_sub(1))
             && (is_letter(Some(at + 1)) || tokens.get(at + 1).is_some_and(|next| next.text == ")")) =>
@@ -170,7 +170,7 @@ fn for_host(text: &str) -> String {
 
 /// One character, escape or named class of a pattern.
 #[derive(Clone, Copy)]
-pub struct Token<'a> {
+pub struct PcreToken<'a> {
     pub text: &'a str,
     pub at: usize,
     pub is_in_class: bool,
@@ -178,7 +178,7 @@ pub struct Token<'a> {
     pub depth: usize,
 }
 
-impl Token<'_> {
+impl PcreToken<'_> {
     /// Whether the token is this operator, outside a character class.
     pub fn is(&self, symbol: &str) -> bool {
         !self.is_in_class && self.text == symbol
@@ -186,7 +186,7 @@ impl Token<'_> {
 }
 
 /// Splits a pattern into tokens. The brackets of a class do not count as being in the class.
-pub fn tokens(text: &str) -> Vec<Token<'_>> {
+pub fn tokens(text: &str) -> Vec<PcreToken<'_>> {
     let (mut tokens, mut class_start, mut depth) = (Vec::new(), None, 0usize);
     for found in regex!(r"(?s)\\.|\[:\^?[a-z]+:\]|.").find_iter(text) {
         let is_first = |start: usize| matches!(&text[start..found.start()], "[" | "[^");
@@ -194,7 +194,7 @@ pub fn tokens(text: &str) -> Vec<Token<'_>> {
             class_start = None;
         }
         let token =
-            Token { text: found.as_str(), at: found.start(), is_in_class: class_start.is_some(), depth };
+            PcreToken { text: found.as_str(), at: found.start(), is_in_class: class_start.is_some(), depth };
         class_start = class_start.or(token.is("[").then_some(token.at));
         depth = (depth + usize::from(token.is("("))).saturating_sub(usize::from(token.is(")")));
         tokens.push(token);
@@ -235,8 +235,8 @@ fn translate(text: &str, ignores_case: bool) -> String {
 }
 
 /// The pattern's lookaround assertions, each as its `(` and the offset after its `)`.
-fn assertions(text: &str) -> Vec<(Token<'_>, usize)> {
-    let (tokens, mut found) = (tokens(text), Vec::<(Token, usize)>::new());
+fn assertions(text: &str) -> Vec<(PcreToken<'_>, usize)> {
+    let (tokens, mut found) = (tokens(text), Vec::<(PcreToken, usize)>::new());
     for (at, token) in tokens.iter().enumerate() {
         let is_new = found.last().is_none_or(|(_, end)| token.at >= *end);
         if is_new && token.is("(") && regex!(r"^\(\?<?[!=]").is_match(&text[token.at..]) {
@@ -271,7 +271,7 @@ fn split_at_lookahead(text: &str) -> Option<(&str, &str)> {
 /// The pattern with a name for the group of this number. `None` if there is no such group, or if it has a name.
 pub fn with_name(pattern: &Pattern, number: usize, name: &str) -> Option<Pattern> {
     let text = pattern.as_str();
-    let opens_group = |token: &Token| token.is("(") && !regex!(r"^\(\?[^<P]").is_match(&text[token.at..]);
+    let opens_group = |token: &PcreToken| token.is("(") && !regex!(r"^\(\?[^<P]").is_match(&text[token.at..]);
     let (before, after) =
         text.split_at(tokens(text).into_iter().filter(opens_group).nth(number.checked_sub(1)?)?.at + 1);
     Pattern::new(&format!("{before}?<{name}>{after}")).ok()

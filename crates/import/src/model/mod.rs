@@ -23,7 +23,7 @@ use crate::report::SourceLine;
 /// Everything that the translators have found.
 #[derive(Default)]
 pub struct Model {
-    pub servers: Vec<Server>,
+    pub servers: Vec<Vhost>,
     pub pools: Vec<Pool>,
     /// The top-level keys.
     pub top: Settings,
@@ -35,7 +35,7 @@ pub struct Model {
 
 /// A virtual host, an HAProxy frontend, or a whole Varnish.
 #[derive(Clone)]
-pub struct Server {
+pub struct Vhost {
     pub program: Program,
     pub source: SourceLine,
     /// The server's addresses. A Varnish has none at first, because VCL does not name them.
@@ -61,7 +61,7 @@ pub struct Listen {
     pub has_proxy_header: bool,
 }
 
-impl Server {
+impl Vhost {
     pub fn new(program: Program, source: &SourceLine) -> Self {
         let (listens, names, routes, notes) = Default::default();
         let source = source.clone();

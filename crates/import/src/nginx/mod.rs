@@ -19,7 +19,7 @@ use std::path::PathBuf;
 
 use crate::Program;
 use crate::logic::{Pattern, Subject, pcre};
-use crate::model::{Listen, Model, Server, table};
+use crate::model::{Listen, Model, Vhost, table};
 use crate::report::{Reporter, SourceLine};
 use crate::source::{Directive, Error, Loader, SourceFile};
 use scope::Scope;
@@ -122,7 +122,7 @@ impl<'a> Translator<'a> {
     }
 
     fn server(&mut self, block: &Directive, http: &Scope) {
-        let mut server = Server::new(Program::Nginx, &block.source);
+        let mut server = Vhost::new(Program::Nginx, &block.source);
         let has_old_switch =
             block.children().iter().any(|directive| directive.name == "ssl" && directive.arg(0) == "on");
         let mut listens = 0;
@@ -154,7 +154,7 @@ impl<'a> Translator<'a> {
         self.model.servers.push(server);
     }
 
-    fn add_name(&self, server: &mut Server, name: &str, directive: &Directive) {
+    fn add_name(&self, server: &mut Vhost, name: &str, directive: &Directive) {
         let names = match (name.strip_prefix('~'), name.strip_prefix('.')) {
             _ if matches!(name, "_" | "") => Vec::new(),
             (Some(text), _) => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::variables::Variables;
+use super::variables::NginxVars;
 use super::{Translator, known};
 use crate::logic::{networks, regex};
 use crate::source::{Directive, absolute, is_among};
@@ -29,7 +29,7 @@ pub struct Scope {
     pub certificate: Option<String>,
     pub key: Option<String>,
     pub trusts: Vec<IpNet>,
-    pub variables: Variables,
+    pub variables: NginxVars,
 }
 
 impl Scope {

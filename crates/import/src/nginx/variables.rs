@@ -14,7 +14,7 @@ pub type Assignments = Vec<(Match, String)>;
 
 /// The variables that are known at some point in a block.
 #[derive(Clone, Default)]
-pub struct Variables {
+pub struct NginxVars {
     set: BTreeMap<String, Assignments>,
     /// The variables as they were at the start of the block.
     inherited: BTreeMap<String, Assignments>,
@@ -40,7 +40,7 @@ pub fn sole_name(text: &str) -> Option<String> {
         .map(|found| name_in(&found).to_lowercase())
 }
 
-impl Variables {
+impl NginxVars {
     /// Begins a nested block.
     pub fn enter(&mut self) {
         self.inherited = self.set.clone();

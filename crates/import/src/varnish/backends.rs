@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::parse::{Statement, Token};
+use super::parse::{Statement, VclToken};
 use super::{Translator, duration};
 use crate::logic::regex;
 use crate::model::{Pool, PoolMember, span};
@@ -155,7 +155,7 @@ impl Translator<'_> {
             .map(Statement::value)
             .unwrap_or_default()
             .iter()
-            .filter_map(Token::text)
+            .filter_map(VclToken::text)
             .collect();
         let path = probe
             .field("url")

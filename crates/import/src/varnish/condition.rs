@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 
 use super::Translator;
-use super::parse::Token;
+use super::parse::VclToken;
 use crate::logic::pcre::{self, Operand};
 use crate::logic::{Condition, Subject, networks, regex};
 use crate::report::{Reporter, SourceLine};
@@ -18,9 +18,9 @@ fn subject(name: &str) -> Option<Subject> {
 }
 
 /// Splits the tokens at each occurrence of this operator outside brackets.
-fn split<'t>(tokens: &'t [Token], symbol: &str) -> Vec<&'t [Token]> {
+fn split<'t>(tokens: &'t [VclToken], symbol: &str) -> Vec<&'t [VclToken]> {
     let mut depth = 0;
-    let splits = |token: &Token| {
+    let splits = |token: &VclToken| {
         depth += i32::from(token.word() == "(") - i32::from(token.word() == ")");
         depth == 0 && token.word() == symbol
     };
@@ -40,11 +40,11 @@ pub fn for_path(text: &str) -> Option<String> {
 
 impl Translator<'_> {
     /// Translates the tokens of a condition.
-    pub fn condition(&self, tokens: &[Token], source: &SourceLine) -> Condition {
+    pub fn condition(&self, tokens: &[VclToken], source: &SourceLine) -> Condition {
         self.alternatives(tokens, source, 0)
     }
 
-    fn alternatives(&self, tokens: &[Token], source: &SourceLine, depth: usize) -> Condition {
+    fn alternatives(&self, tokens: &[VclToken], source: &SourceLine, depth: usize) -> Condition {
         let all = |part| {
             split(part, "&&")
                 .into_iter()
@@ -53,7 +53,7 @@ impl Translator<'_> {
         split(tokens, "||").into_iter().fold(Condition::NEVER, |any, part| any.either(&all(part)))
     }
 
-    fn term(&self, tokens: &[Token], source: &SourceLine, depth: usize) -> Condition {
+    fn term(&self, tokens: &[VclToken], source: &SourceLine, depth: usize) -> Condition {
         let unknown = || Condition::unknown(&format!("{tokens:?}"));
         match tokens {
             _ if depth > MAX_DEPTH => unknown(),
@@ -65,8 +65,8 @@ impl Translator<'_> {
         }
     }
 
-    fn comparison(&self, tokens: &[Token], source: &SourceLine) -> Option<Condition> {
-        let words: Vec<_> = tokens.iter().map(Token::word).collect();
+    fn comparison(&self, tokens: &[VclToken], source: &SourceLine) -> Option<Condition> {
+        let words: Vec<_> = tokens.iter().map(VclToken::word).collect();
         // An untranslatable condition is reported later, and only if something that matters depends on it.
         let quiet = Reporter::default();
         Some(match (&words[..], tokens.last()?.text()) {

@@ -1,6 +1,6 @@
 //! Translates the subroutines after `vcl_recv`, which set lifetimes, the cache key, and the headers of responses.
 
-use super::parse::Token;
+use super::parse::VclToken;
 use super::walk::Step;
 use super::{Translator, duration};
 use crate::logic::{Case, Condition, Fact, Subject, regex};
@@ -166,7 +166,7 @@ impl Translator<'_> {
                 let table = if is_request { "request_headers" } else { "response_headers" };
                 match (verb, statement.value()) {
                     _ if is_request && is_forwarding(header) || !is_request && is_cache_header(header) => {}
-                    ("set", [Token::Text(value)]) => settings.set_header(table, header, Some(value))?,
+                    ("set", [VclToken::Text(value)]) => settings.set_header(table, header, Some(value))?,
                     ("set", _) => return Err("a header's value cannot hold variables".into()),
                     _ => settings.set_header(table, header, None)?,
                 }

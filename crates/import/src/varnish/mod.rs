@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use crate::Program;
 use crate::logic::regex;
-use crate::model::{Model, Server};
+use crate::model::{Model, Vhost};
 use crate::report::Reporter;
 use crate::source::{Error, Loader, SourceFile};
 use parse::Statement;
@@ -54,7 +54,7 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
         regex!("^(if|els.*|elif|set|unset|remove|return|call|error)$").is_match(statement.word(0))
     });
     if let Some(source) = loose.first().map(|first| first.source.clone()) {
-        let tokens = ["sub", "vcl_recv"].map(|word| parse::Token::Word(word.into())).into();
+        let tokens = ["sub", "vcl_recv"].map(|word| parse::VclToken::Word(word.into())).into();
         top.push(Statement { tokens, block: Some(loose), source });
     }
     let mut reader = Translator {
@@ -74,7 +74,7 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
     }
     reader.header_writes = reader.steps("vcl_recv");
     reader.header_writes.retain(|step| step.written_header().is_some());
-    let mut server = Server::new(Program::Varnish, &files[0].line(1, ""));
+    let mut server = Vhost::new(Program::Varnish, &files[0].line(1, ""));
     server.mentions_wordpress =
         top.iter().any(|statement| statement.has(&|inner| inner.source.text.contains("wordpress_logged_in")));
     let (settings, notes) = reader.report.comments_on(|| reader.responses());
@@ -91,8 +91,8 @@ impl<'a> Translator<'a> {
 }
 
 /// Parses a time such as `30s`, `1.5h` or `2 m`.
-fn duration(tokens: &[parse::Token]) -> Result<Duration, String> {
-    let text: String = tokens.iter().map(parse::Token::word).collect();
+fn duration(tokens: &[parse::VclToken]) -> Result<Duration, String> {
+    let text: String = tokens.iter().map(parse::VclToken::word).collect();
     let span = text
         .parse::<forecourt_config::Span>()
         .ok()

@@ -8,7 +8,7 @@ use crate::source::{Error, Loader, MAX_DEPTH, SourceFile, expand};
 
 /// A word or a string of VCL.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Token {
+pub enum VclToken {
     /// A name, a number, or an operator such as `==`.
     Word(String),
     Text(String),
@@ -17,18 +17,18 @@ pub enum Token {
 /// Any statement or declaration, such as `set a = b;`, `.host = "a";`, `if (a) { … }` or `backend a { … }`.
 #[derive(Clone, Debug)]
 pub struct Statement {
-    pub tokens: Vec<Token>,
+    pub tokens: Vec<VclToken>,
     pub block: Option<Vec<Statement>>,
     pub source: SourceLine,
 }
 
-struct Parser<'a> {
+struct VclParser<'a> {
     file: &'a SourceFile,
     /// The remaining tokens in reverse order, each with its line and its byte range.
-    tokens: Vec<(Token, usize, std::ops::Range<usize>)>,
+    tokens: Vec<(VclToken, usize, std::ops::Range<usize>)>,
 }
 
-impl Token {
+impl VclToken {
     /// The word, or an empty string if the token is a string.
     pub fn word(&self) -> &str {
         if let Self::Word(word) = self { word } else { "" }
@@ -43,7 +43,7 @@ impl Token {
 impl Statement {
     /// The word at this index. It is empty if there is none, or if that token is a string.
     pub fn word(&self, index: usize) -> &str {
-        self.tokens.get(index).map_or("", Token::word)
+        self.tokens.get(index).map_or("", VclToken::word)
     }
 
     /// The statements in its block.
@@ -62,7 +62,7 @@ impl Statement {
     }
 
     /// The tokens after the statement's `=`.
-    pub fn value(&self) -> &[Token] {
+    pub fn value(&self) -> &[VclToken] {
         self.tokens.iter().position(|token| token.word() == "=").map_or(&[], |at| &self.tokens[at + 1..])
     }
 
@@ -84,7 +84,7 @@ pub fn load(
     loader: &mut Loader,
     depth: usize,
 ) -> Result<Vec<Statement>, Error> {
-    let statements = Parser { file, tokens: tokens(file)? }.block(None, depth)?;
+    let statements = VclParser { file, tokens: tokens(file)? }.block(None, depth)?;
     resolve(statements, [file.folder(), home], loader, depth)
 }
 
@@ -97,7 +97,7 @@ fn resolve(
     let mut resolved = Vec::new();
     for mut statement in statements {
         let Some(name) =
-            statement.tokens.last().and_then(Token::text).filter(|_| statement.word(0) == "include")
+            statement.tokens.last().and_then(VclToken::text).filter(|_| statement.word(0) == "include")
         else {
             statement.block =
                 statement.block.map(|block| resolve(block, folders, loader, depth + 1)).transpose()?;
@@ -118,7 +118,7 @@ fn resolve(
     Ok(resolved)
 }
 
-fn tokens(file: &SourceFile) -> Result<Vec<(Token, usize, std::ops::Range<usize>)>, Error> {
+fn tokens(file: &SourceFile) -> Result<Vec<(VclToken, usize, std::ops::Range<usize>)>, Error> {
     let any = regex!(
         r#"(?s)\s+|(?:#|//)[^\n]*|/\*.*?\*/|C\{.*?\}C|"""(.*?)"""|\{"(.*?)"\}|"([^"\n]*)"|/\*|\{"|[\w.][\w.-]*|[=!<>+*/-]=|!~|&&|\|\||."#
     );
@@ -126,11 +126,11 @@ fn tokens(file: &SourceFile) -> Result<Vec<(Token, usize, std::ops::Range<usize>
     for found in any.captures_iter(&file.text) {
         let (whole, text) = (found.get_match(), found.iter().skip(1).flatten().next());
         let token = match (whole.as_str(), text) {
-            (_, Some(text)) => Some(Token::Text(text.as_str().into())),
+            (_, Some(text)) => Some(VclToken::Text(text.as_str().into())),
             ("\"" | "{\"", _) => return Err(file.error(line, "this string does not end")),
             ("/*", _) => return Err(file.error(line, "this comment does not end")),
             (other, _) if other.trim().is_empty() || regex!(r"^(#|//|/\*)").is_match(other) => None,
-            (other, _) => Some(Token::Word(other.into())),
+            (other, _) => Some(VclToken::Word(other.into())),
         };
         tokens.extend(token.map(|token| (token, line, whole.range())));
         line += whole.as_str().matches('\n').count();
@@ -139,7 +139,7 @@ fn tokens(file: &SourceFile) -> Result<Vec<(Token, usize, std::ops::Range<usize>
     Ok(tokens)
 }
 
-impl Parser<'_> {
+impl VclParser<'_> {
     fn block(&mut self, opened_on: Option<usize>, depth: usize) -> Result<Vec<Statement>, Error> {
         let mut statements = Vec::new();
         loop {

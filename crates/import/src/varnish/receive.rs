@@ -2,7 +2,7 @@
 //! it.
 
 use super::Translator;
-use super::parse::Token;
+use super::parse::VclToken;
 use super::walk::Step;
 use crate::logic::{Case, Condition, Fact, Pattern, Subject};
 use crate::model::{Route, Settings, is_forwarding, span};
@@ -22,7 +22,7 @@ pub struct RecvState {
     looked_up: Condition,
     passed: Condition,
     /// The value that has been put into a request header for a redirect to use.
-    location: Option<Vec<Token>>,
+    location: Option<Vec<VclToken>>,
 }
 
 fn is_purge(step: &Step) -> bool {
@@ -147,7 +147,7 @@ impl Translator<'_> {
             }
             (_, "set", "req.backend_hint" | "req.backend") => {
                 self.report_unknown(&when, step);
-                let key: String = statement.value().iter().map(Token::word).collect();
+                let key: String = statement.value().iter().map(VclToken::word).collect();
                 let pool = self.pool(statement.first_value().trim_end_matches(".backend"), &key);
                 let settings = self
                     .report
@@ -195,7 +195,7 @@ impl Translator<'_> {
                 }
                 self.report_unknown(&when, step);
                 let value =
-                    if let [Token::Text(value)] = statement.value() { Some(value.as_str()) } else { None };
+                    if let [VclToken::Text(value)] = statement.value() { Some(value.as_str()) } else { None };
                 settings.set_header("request_headers", header, value)?;
                 seen.settings.splice(..0, Route::each(&when, settings));
                 // The application trusts this header, so a visitor must not be able to set it.

@@ -1,7 +1,7 @@
 //! Translates what `vcl_recv` removes from a URL and from the cookies.
 
 use super::Translator;
-use super::parse::Token;
+use super::parse::VclToken;
 use super::receive::RecvState;
 use super::walk::Step;
 use crate::logic::{Case, Condition, Fact, Subject, regex};
@@ -11,12 +11,12 @@ impl Translator<'_> {
     /// Translates `set req.url`.
     pub fn url(&self, step: &Step, when: &Condition, seen: &mut RecvState) -> Result<(), String> {
         let (source, value) = (&step.statement.source, step.statement.value());
-        let texts: Vec<_> = value.iter().filter_map(Token::text).collect();
+        let texts: Vec<_> = value.iter().filter_map(VclToken::text).collect();
         let joined: String = value
             .iter()
             .map(|token| token.text().unwrap_or(if token.word() == "+" { "" } else { "$" }))
             .collect();
-        let route = match (virtual_host(&joined), value.first().map_or("", Token::word), &texts[..]) {
+        let route = match (virtual_host(&joined), value.first().map_or("", VclToken::word), &texts[..]) {
             (Some(path), ..) => Settings::one("site_path", path).into(),
             (_, "std.querysort", _)
             | (
@@ -67,7 +67,7 @@ impl Translator<'_> {
     pub fn cookies(&self, step: &Step, seen: &mut RecvState) -> Result<(), String> {
         let (source, texts) = (
             &step.statement.source,
-            step.statement.value().iter().filter_map(Token::text).collect::<Vec<_>>(),
+            step.statement.value().iter().filter_map(VclToken::text).collect::<Vec<_>>(),
         );
         let cookie_patterns =
             || step.when.0.iter().flat_map(|case| &case.0).filter(|test| asks_cookie(&test.fact));

@@ -2,7 +2,7 @@
 
 use super::Translator;
 use super::condition::for_path;
-use super::parse::Token;
+use super::parse::VclToken;
 use super::walk::Step;
 use crate::logic::{Condition, Subject, pcre, regex};
 use crate::model::{NewUrl, Route, Settings, UrlPart};
@@ -12,7 +12,7 @@ use crate::source::is_among;
 impl Translator<'_> {
     /// The route for `return (synth(403, "No"))` or `error 403 "No"`, with what `vcl_synth` makes of it. `stored` is a
     /// location that was put into a request header.
-    pub fn answer(&self, step: &Step, stored: Option<&[Token]>) -> Result<Route, String> {
+    pub fn answer(&self, step: &Step, stored: Option<&[VclToken]>) -> Result<Route, String> {
         let tokens = &step.statement.tokens;
         let at = tokens
             .iter()
@@ -47,7 +47,7 @@ impl Translator<'_> {
                     .set_header("response_headers", "WWW-Authenticate", Some(statement.first_value()))?,
                 (("set", name), statement) if name.ends_with(".body") => body = statement.first_value(),
                 (("synthetic", _), statement) => {
-                    body = statement.tokens.iter().find_map(Token::text).unwrap_or_default()
+                    body = statement.tokens.iter().find_map(VclToken::text).unwrap_or_default()
                 }
                 _ => {}
             }
@@ -57,8 +57,8 @@ impl Translator<'_> {
             return Ok(headers.into());
         };
         let text = match location {
-            [Token::Word(name)] if is_among("resp.reason obj.response", name) => reason,
-            [Token::Word(name)] if name.starts_with("req.http.") => stored.unwrap_or(location),
+            [VclToken::Word(name)] if is_among("resp.reason obj.response", name) => reason,
+            [VclToken::Word(name)] if name.starts_with("req.http.") => stored.unwrap_or(location),
             _ => location,
         };
         let (new_url, when) = self.new_url(text, step)?;
@@ -68,16 +68,20 @@ impl Translator<'_> {
 
     /// Translates a destination of joined strings and variables, with at most one `regsub` of the URL. This also
     /// returns the condition under which that `regsub` matches.
-    pub fn new_url(&self, tokens: &[Token], step: &Step) -> Result<(NewUrl, Condition), String> {
+    pub fn new_url(&self, tokens: &[VclToken], step: &Step) -> Result<(NewUrl, Condition), String> {
         let (mut pieces, mut when, mut rest) = (Vec::new(), Condition::always(), tokens);
         while let [first, more @ ..] = rest {
             rest = more;
             match (first, &*first.word().to_lowercase(), more) {
-                (Token::Text(text), ..) => pieces.push(UrlPart::Text(text.clone())),
+                (VclToken::Text(text), ..) => pieces.push(UrlPart::Text(text.clone())),
                 (_, "+", _) => {}
                 (_, "req.url", _) => pieces.extend([UrlPart::Variable("path"), UrlPart::Query]),
                 (_, "req.http.host", _) => pieces.push(UrlPart::Variable("host")),
-                (_, "regsub", [_, name, _, Token::Text(pattern), _, Token::Text(text), _, more @ ..]) => {
+                (
+                    _,
+                    "regsub",
+                    [_, name, _, VclToken::Text(pattern), _, VclToken::Text(text), _, more @ ..],
+                ) => {
                     rest = more;
                     if name.word().eq_ignore_ascii_case("req.http.host")
                         && regex!(r"^\^www\\?\.$").is_match(pattern)

@@ -14,7 +14,7 @@ use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
 
-use forecourt_runtime::Tether;
+use forecourt_runtime::KillGuard;
 use rustix::process::{
     Pid, Signal, getpgid, kill_process, kill_process_group, setpgid, test_kill_process_group,
 };
@@ -30,7 +30,7 @@ use crate::systemd;
 pub struct Child {
     pid: Pid,
     exit: Rc<tokio::sync::SetOnce<Exit>>,
-    tether: std::cell::Cell<Option<Tether>>,
+    kill_guard: std::cell::Cell<Option<KillGuard>>,
     output: ChildOutput,
 }
 
@@ -46,7 +46,7 @@ impl Child {
     }
 
     /// Takes charge of a preloader's fork, which has become the keeper's child. The fork leaves the preloader's
-    /// process group only once it has a tether of its own.
+    /// process group only once it has a kill guard of its own.
     pub fn adopt(pid: u32, output: ChildOutput, reaper: &Reaper) -> io::Result<Self> {
         let child = Self::tie(pid, output, reaper)?;
         // This is refused after an exec, but then the process must have made its own group.
@@ -61,8 +61,8 @@ impl Child {
     fn tie(pid: u32, output: ChildOutput, reaper: &Reaper) -> io::Result<Self> {
         let pid = pid.try_into().ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidInput)?;
         let exit = reaper.watch(pid)?;
-        let tether = Tether::to(pid).inspect_err(|_| _ = kill_process(pid, Signal::KILL))?;
-        Ok(Self { pid, exit, tether: Some(tether).into(), output })
+        let kill_guard = KillGuard::new(pid).inspect_err(|_| _ = kill_process(pid, Signal::KILL))?;
+        Ok(Self { pid, exit, kill_guard: Some(kill_guard).into(), output })
     }
 
     /// The process ID.
@@ -92,7 +92,7 @@ impl Child {
 
     /// Kills the process and its group at once.
     pub fn kill(&self) {
-        self.tether.take();
+        self.kill_guard.take();
         self.signal(Signal::KILL);
     }
 

@@ -48,7 +48,7 @@ pub struct Args {
 }
 
 /// What has been found out about a WordPress on disk.
-struct Installation {
+struct WordPressFolder {
     folder: PathBuf,
     /// The document root, relative to `folder`.
     root: String,
@@ -61,7 +61,7 @@ struct Installation {
 
 /// Writes the configuration file, and tells the user what to check and how to serve the site.
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let site = Installation::find(args)?;
+    let site = WordPressFolder::find(args)?;
     if program::find("php-fpm").is_none() {
         return Err(Failure::Failed(
             "PHP-FPM is not installed\ninstall the packages php-fpm and php-mysql".into(),
@@ -92,7 +92,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
-impl Installation {
+impl WordPressFolder {
     fn find(args: &Args) -> Result<Self, Failure> {
         let folder = fs::canonicalize(&args.dir).map_err(|error| {
             Failure::Usage(format!("cannot use the folder {}: {error}", args.dir.display()))

@@ -13,13 +13,13 @@ use crate::launcher::LauncherCall;
 pub struct Args {
     /// Where the sites are to be
     #[arg(long)]
-    to: Backend,
+    to: StorageKind,
     #[command(flatten)]
     pub(super) shared: SharedArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Backend {
+enum StorageKind {
     #[value(alias = "postgresql")]
     Postgres,
     Zeo,
@@ -28,16 +28,16 @@ enum Backend {
 /// Checks that the conversion is safe, and returns the launcher call that performs it.
 pub fn call(args: &Args) -> Result<LauncherCall, Failure> {
     let instance = args.shared.target.find()?;
-    if args.to == Backend::Zeo && !instance.plone.zeo {
+    if args.to == StorageKind::Zeo && !instance.plone.zeo {
         return Err(Failure::Usage("the pool has `zeo = false`: take that out, and reload".into()));
     }
     prepare(&instance, &args.shared)?;
     let zeo = format!("{}-zeo", instance.pool);
     let lacks_zeo = |report: KeeperReport| report.groups.iter().all(|crew| crew.pool != zeo);
-    if args.to == Backend::Zeo && running(&instance)?.is_some_and(lacks_zeo) {
+    if args.to == StorageKind::Zeo && running(&instance)?.is_some_and(lacks_zeo) {
         return Err(Failure::Failed("ZEO is not running yet: run `forecourt reload` first".into()));
     }
-    let to = if args.to == Backend::Zeo { "zeo" } else { "postgres" };
+    let to = if args.to == StorageKind::Zeo { "zeo" } else { "postgres" };
     Ok(args
         .shared
         .with_wait(instance.call("convert"))

@@ -18,11 +18,11 @@ use crate::launcher::LauncherCall;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    action: Action,
+    action: PloneCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum PloneCommand {
     /// Drop old revisions from the database
     Pack {
         /// The history to keep [default: plone.keep_history]
@@ -129,14 +129,14 @@ impl Args {
     /// Whether the command was given `--json`.
     pub fn wants_json(&self) -> bool {
         match &self.action {
-            Action::Pack { shared, .. }
-            | Action::Backup { shared, .. }
-            | Action::Restore { shared, .. }
-            | Action::Migrate { shared, .. }
-            | Action::Convert(convert::Args { shared, .. })
-            | Action::Add(add::Args { shared, .. }) => shared.format.json,
-            Action::Install { format, .. } => format.json,
-            Action::Run { .. } => false,
+            PloneCommand::Pack { shared, .. }
+            | PloneCommand::Backup { shared, .. }
+            | PloneCommand::Restore { shared, .. }
+            | PloneCommand::Migrate { shared, .. }
+            | PloneCommand::Convert(convert::Args { shared, .. })
+            | PloneCommand::Add(add::Args { shared, .. }) => shared.format.json,
+            PloneCommand::Install { format, .. } => format.json,
+            PloneCommand::Run { .. } => false,
         }
     }
 }
@@ -145,11 +145,11 @@ impl Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     // The configuration file's settings come first, since the last value of an option wins.
     let call = match &args.action {
-        Action::Pack { days, shared } => {
+        PloneCommand::Pack { days, shared } => {
             let (call, plone) = shared.call("pack")?;
             call.args([plone.pack_option()]).option("days", days)
         }
-        Action::Backup { to, keep, list, verify, shared } => {
+        PloneCommand::Backup { to, keep, list, verify, shared } => {
             let (call, plone) = shared.call("backup")?;
             call.args(plone.backup_options())
                 .option("to", to)
@@ -157,7 +157,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
                 .flag("list", *list)
                 .flag("verify", *verify)
         }
-        Action::Restore { backup, from, database, undo, shared } => {
+        PloneCommand::Restore { backup, from, database, undo, shared } => {
             shared.target.one_site_at_most()?;
             if database.is_some() {
                 convert::prepare(&shared.target.find()?, shared)?;
@@ -168,11 +168,11 @@ pub fn run(args: &Args) -> Result<(), Failure> {
                 .option("database", database)
                 .flag("undo", *undo)
         }
-        Action::Migrate { dry_run, shared } => shared.call("migrate")?.0.flag("dry-run", *dry_run),
-        Action::Convert(args) => convert::call(args)?,
-        Action::Add(args) => return add::run(args),
-        Action::Install { profile, target, .. } => target.call_on_one_site("install")?.args([profile]),
-        Action::Run { target, script } => target.call_on_one_site("run")?.args(script),
+        PloneCommand::Migrate { dry_run, shared } => shared.call("migrate")?.0.flag("dry-run", *dry_run),
+        PloneCommand::Convert(args) => convert::call(args)?,
+        PloneCommand::Add(args) => return add::run(args),
+        PloneCommand::Install { profile, target, .. } => target.call_on_one_site("install")?.args([profile]),
+        PloneCommand::Run { target, script } => target.call_on_one_site("run")?.args(script),
     };
     if args.wants_json() { call.report().map(print_report) } else { call.run() }
 }

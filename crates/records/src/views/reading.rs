@@ -16,7 +16,7 @@ const LOOKUP_COST: usize = 16;
 
 /// The views of each matching item of one front, by item ID. They are added up here because SQLite would sort
 /// all the buckets first, which takes many times as long.
-type Shares = HashMap<i64, f64>;
+type ByItem = HashMap<i64, f64>;
 
 /// The views of all matching items, by each bucket's start and end in seconds.
 type Buckets = BTreeMap<(i64, i64), f64>;
@@ -66,7 +66,7 @@ fn add_up_period(
     tables: Tables,
     query: &ViewsQuery,
     now: i64,
-    shares: &mut Shares,
+    shares: &mut ByItem,
     buckets: &mut Buckets,
 ) -> Result<()> {
     let (from, to) = (query.from.unwrap_or(0), query.to.unwrap_or(now));
@@ -104,7 +104,7 @@ fn add_up_period(
 
 /// The most viewed items. Rows are read in order of name, which brings together the fronts' rows for one
 /// item, and breaks ties.
-fn most_viewed(file: &Connection, query: &ViewsQuery, fronts: &[(Tables, Shares)]) -> Result<Vec<ItemViews>> {
+fn most_viewed(file: &Connection, query: &ViewsQuery, fronts: &[(Tables, ByItem)]) -> Result<Vec<ItemViews>> {
     let ((wanted, values), limit) = (wanted(query), query.limit as usize);
     let selects = (0..)
         .zip(fronts)

@@ -1,4 +1,5 @@
-//! Asking for each site's `cron` page when it is due. One is asked for at a time, so that many sites make no rush.
+//! Requesting each site's `cron` page when it is due. The pages are requested one at a time, so that many sites cause
+//! no burst of load.
 
 use std::rc::Rc;
 
@@ -13,20 +14,21 @@ use super::add_browser_headers;
 use crate::client::ClientInfo;
 use crate::pipeline::{Pipeline, Task, pass, resolve};
 
-/// By the first host of a site, the tick at which each was last asked for, or first known.
-type Times = HashMap<String, u64>;
+/// For each site, by its first host: the tick at which its page was last requested, or the site first seen.
+type LastRuns = HashMap<String, u64>;
 
-pub async fn keep_running_cron(mut pipeline: Rc<Pipeline>) {
-    let mut times = Times::default();
+/// Requests the pages that are due, for ever.
+pub async fn run(mut pipeline: Rc<Pipeline>) {
+    let mut last_runs = LastRuns::default();
     loop {
         pipeline.catch_up();
-        run_due_cron(&pipeline, &mut times).await;
+        run_due_cron(&pipeline, &mut last_runs).await;
         tokio::time::sleep(event_loop::TICK * 2).await;
     }
 }
 
-async fn run_due_cron(pipeline: &Rc<Pipeline>, times: &mut Times) {
-    let mut earlier = std::mem::take(times);
+async fn run_due_cron(pipeline: &Rc<Pipeline>, last_runs: &mut LastRuns) {
+    let mut earlier = std::mem::take(last_runs);
     for (site, cron) in pipeline.shared.plan.sites.iter().filter_map(|site| Some((site, site.cron.as_ref()?)))
     {
         let (name, now) = (site.hosts[0].to_string(), pipeline.shared.clock.ticks());
@@ -35,14 +37,14 @@ async fn run_due_cron(pipeline: &Rc<Pipeline>, times: &mut Times) {
             last = now;
             run_cron(pipeline, site, &cron.url).await;
         }
-        times.insert(name, last);
+        last_runs.insert(name, last);
     }
 }
 
 async fn run_cron(pipeline: &Rc<Pipeline>, site: &Site, url: &Url) {
     let mut request = Request::new(Method::Get, &url.authority, &url.target);
     add_browser_headers(&mut request.headers);
-    // The path may hold a key.
+    // Log the host only, because the path may hold a key.
     let complain =
         |what: &str| pipeline.shared.log.warn(format_args!("the cron page of {} {what}", site.hosts[0]));
     let client = ClientInfo::internal(url.scheme);
@@ -56,6 +58,6 @@ async fn run_cron(pipeline: &Rc<Pipeline>, site: &Site, url: &Url) {
     if response.head.status.0 >= 300 {
         complain(&format!("answered {}", response.head.status));
     }
-    // Hanging up could end the job.
+    // Read the body to its end, because hanging up could end the script.
     while let Ok(Some(_)) = response.body.piece().await {}
 }

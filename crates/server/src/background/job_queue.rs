@@ -13,15 +13,17 @@ use crate::insight::Counters;
 use crate::pipeline::Pipeline;
 use crate::shared::Phase;
 
-/// Nothing tells us when a retry is due, a result expires, or an earlier server ends a job.
-const LOOK_WHEN_BUSY: Duration = Duration::from_millis(200);
-const LOOK_WHEN_QUIET: Duration = Duration::from_secs(1);
+/// How often the queues are polled. Nothing announces that a retry is due, a result has expired, or an earlier server
+/// has ended a job.
+const POLL_WHEN_BUSY: Duration = Duration::from_millis(200);
+const POLL_WHEN_QUIET: Duration = Duration::from_secs(1);
 
-/// Work that a stop waits for.
-struct Busy(Arc<Counters>);
+/// Counts as a running job until it is dropped, so that a stop waits for it.
+struct JobGuard(Arc<Counters>);
 
-/// It ends by itself, and only between rounds: a job that is marked as running must be run.
-pub async fn keep_running_jobs(mut pipeline: Rc<Pipeline>, mut phase: watch::Receiver<Phase>) {
+/// Runs the scheduler until the server stops serving. It must not be cancelled in mid-pass, because a job that is
+/// marked as running must be run.
+pub async fn run(mut pipeline: Rc<Pipeline>, mut phase: watch::Receiver<Phase>) {
     let (process, mut plan_updates, mut is_failing) =
         (pipeline.shared.process.clone(), pipeline.loop_state.plan_updates.clone(), false);
     while *phase.borrow_and_update() == Phase::Serving {
@@ -35,7 +37,7 @@ pub async fn keep_running_jobs(mut pipeline: Rc<Pipeline>, mut phase: watch::Rec
             process.log.warn(error);
         }
         is_failing = outcome.is_err();
-        let pause = outcome.unwrap_or(Some(LOOK_WHEN_QUIET));
+        let pause = outcome.unwrap_or(Some(POLL_WHEN_QUIET));
         tokio::select! {
             () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
             () = process.jobs.change.notified() => {}
@@ -46,9 +48,9 @@ pub async fn keep_running_jobs(mut pipeline: Rc<Pipeline>, mut phase: watch::Rec
     process.jobs.is_owner.store(false, Relaxed);
 }
 
-/// Gives the time after which to look again, unless nothing can happen unannounced.
+/// Starts the jobs that are due, and returns when to poll again. `None` means that any change will be announced.
 async fn start_due_jobs(pipeline: &Rc<Pipeline>) -> Result<Option<Duration>, String> {
-    let (shared, _busy) = (&pipeline.shared, Busy::new(&pipeline.counters));
+    let (shared, _busy) = (&pipeline.shared, JobGuard::new(&pipeline.counters));
     let (queues, clock) = (shared.plan.queues.clone(), shared.clock.clone());
     let SchedulerPass { started, has_news, next_turn, has_jobs, queues } =
         shared.jobs.with_store(move |store| store.round(&queues, clock.now())).await?;
@@ -57,24 +59,24 @@ async fn start_due_jobs(pipeline: &Rc<Pipeline>) -> Result<Option<Duration>, Str
         let _ = shared.jobs.endings.send(None);
     }
     for job in started {
-        let (pipeline, busy) = (pipeline.clone(), Busy::new(&pipeline.counters));
-        tokio::task::spawn_local(async move { drop((job_run::run_job(&pipeline, job).await, busy)) });
+        let (pipeline, busy) = (pipeline.clone(), JobGuard::new(&pipeline.counters));
+        tokio::task::spawn_local(async move { drop((job_run::run(&pipeline, job).await, busy)) });
     }
     let is_busy = queues.iter().any(|queue| queue.queued + queue.running > 0);
     *shared.jobs.queues.lock() = queues;
-    let usual = if is_busy { LOOK_WHEN_BUSY } else { LOOK_WHEN_QUIET };
+    let usual = if is_busy { POLL_WHEN_BUSY } else { POLL_WHEN_QUIET };
     let pause = next_turn.map_or(usual, |turn| turn.since(shared.clock.now()).min(usual));
     Ok((has_jobs || !shared.plan.queues.is_empty()).then_some(pause))
 }
 
-impl Busy {
+impl JobGuard {
     fn new(counters: &Arc<Counters>) -> Self {
         counters.jobs.fetch_add(1, Relaxed);
         Self(counters.clone())
     }
 }
 
-impl Drop for Busy {
+impl Drop for JobGuard {
     fn drop(&mut self) {
         self.0.jobs.fetch_sub(1, Relaxed);
     }

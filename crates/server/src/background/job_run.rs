@@ -19,46 +19,50 @@ use crate::jobs::{RunningJob, collect};
 use crate::pipeline::{Pipeline, REQUEST_COST, Task, action, cached, esi, resolve};
 use crate::response::Response;
 
-struct Outcome {
-    /// Never a retry.
+/// The result of one try of a job.
+struct JobTry {
+    /// How the job ends if it is not tried again. [`try_job`] never sets a retry here.
     ending: JobOutcome,
-    setback: Option<Setback>,
+    retry: Option<RetryCause>,
     /// The cache has the response, or had it already.
     is_cached: bool,
     pause: Option<Duration>,
     _charge: Option<Charge>,
 }
 
-/// A failure after which the job may be tried again. A timeout or a broken answer is none: the request has run.
+/// A failure after which the job may be tried again. A timeout or a broken response does not qualify, because the
+/// request has run.
 #[derive(Clone, Copy, PartialEq)]
-enum Setback {
+enum RetryCause {
     /// No origin has seen the request.
     Unsent,
     Sent,
 }
 
+/// Where a job's response may come from.
 #[derive(Clone, Copy, PartialEq)]
-enum Reach {
+enum JobSource {
     Origin,
     CacheOnly,
 }
 
-pub async fn run_job(pipeline: &Rc<Pipeline>, job: StartedJob) {
-    let mut outcome = try_job(pipeline, job.id, &job.queue, Reach::Origin).await;
-    let is_safe = |setback| job.is_idempotent || setback == Setback::Unsent;
-    if outcome.setback.is_some_and(is_safe) && job.tries <= job.queue.retries {
+/// Tries a job once, and records its result or schedules its retry.
+pub async fn run(pipeline: &Rc<Pipeline>, job: StartedJob) {
+    let mut outcome = try_job(pipeline, job.id, &job.queue, JobSource::Origin).await;
+    let is_safe = |retry| job.is_idempotent || retry == RetryCause::Unsent;
+    if outcome.retry.is_some_and(is_safe) && job.tries <= job.queue.retries {
         outcome.ending = JobOutcome::Retry(MAX_BACKOFF.min(Duration::from_secs(1 << (job.tries - 1))));
-    } else if outcome.setback.is_none()
-        && let Err(error) = share(pipeline, &job, outcome.is_cached).await
+    } else if outcome.retry.is_none()
+        && let Err(error) = serve_followers(pipeline, &job, outcome.is_cached).await
     {
         pipeline.shared.log.warn(error);
     }
     end_job(pipeline, job.id, outcome).await;
 }
 
-/// The jobs that have waited for this one get what the cache will give them, without a turn of their own. Those that
-/// it has nothing for stay in the queue.
-async fn share(pipeline: &Rc<Pipeline>, job: &StartedJob, is_cached: bool) -> Result<(), String> {
+/// Answers the jobs that have waited for this one from the cache, without a turn of their own. Those for which the
+/// cache has nothing stay in the queue.
+async fn serve_followers(pipeline: &Rc<Pipeline>, job: &StartedJob, is_cached: bool) -> Result<(), String> {
     let (jobs, id) = (&pipeline.shared.jobs, job.id);
     if pipeline.shared.successor.get().is_some() {
         return Ok(());
@@ -66,7 +70,7 @@ async fn share(pipeline: &Rc<Pipeline>, job: &StartedJob, is_cached: bool) -> Re
         return jobs.with_store(move |store| store.release_followers(id)).await;
     }
     for follower in jobs.with_store(move |store| store.followers(id)).await? {
-        let outcome = try_job(pipeline, follower, &job.queue, Reach::CacheOnly).await;
+        let outcome = try_job(pipeline, follower, &job.queue, JobSource::CacheOnly).await;
         if outcome.is_cached {
             end_job(pipeline, follower, outcome).await;
         }
@@ -74,8 +78,9 @@ async fn share(pipeline: &Rc<Pipeline>, job: &StartedJob, is_cached: bool) -> Re
     Ok(())
 }
 
-/// The job counts as running until the file says otherwise, so this does not give up.
-async fn end_job(pipeline: &Pipeline, id: JobId, Outcome { ending, pause, _charge, .. }: Outcome) {
+/// Stores how a job has ended. It retries for ever, because the job counts as running until the database says
+/// otherwise.
+async fn end_job(pipeline: &Pipeline, id: JobId, JobTry { ending, pause, _charge, .. }: JobTry) {
     let (jobs, mut ending) = (&pipeline.shared.jobs, Arc::new(ending));
     for failures in 0.. {
         let (now, own) = (pipeline.shared.clock.now(), ending.clone());
@@ -84,7 +89,7 @@ async fn end_job(pipeline: &Pipeline, id: JobId, Outcome { ending, pause, _charg
         };
         match failures {
             0 => pipeline.shared.log.warn(error),
-            // The disk may have room for that much.
+            // The disk may still have space for a failure, which is smaller than the result.
             10 if matches!(*ending, JobOutcome::Done(..)) => {
                 ending = Arc::new(JobOutcome::Failed(JobFailure::NotStored))
             }
@@ -96,22 +101,22 @@ async fn end_job(pipeline: &Pipeline, id: JobId, Outcome { ending, pause, _charg
     jobs.change.notify_one();
 }
 
-async fn try_job(pipeline: &Rc<Pipeline>, id: JobId, queue: &JobQueue, reach: Reach) -> Outcome {
+async fn try_job(pipeline: &Rc<Pipeline>, id: JobId, queue: &JobQueue, source: JobSource) -> JobTry {
     let message = pipeline.shared.jobs.with_store(move |store| store.message(id, false)).await;
     let message = message.inspect_err(|error| pipeline.shared.log.warn(error)).ok().flatten();
     let Some(QueuedRequest { mut request, client, user, body }) = message.and_then(QueuedRequest::unpack)
     else {
-        return Outcome::failed(JobFailure::NotStored, Some(Setback::Unsent));
+        return JobTry::failed(JobFailure::NotStored, Some(RetryCause::Unsent));
     };
     let _charge =
         pipeline.shared.budget.charge(REQUEST_COST + request.footprint() + body.as_ref().map_or(0, Vec::len));
     let route = resolve::origin_route(pipeline, &request, &client);
     let Some(route) = route.filter(|route| route.rules.job.is_some()) else {
-        return Outcome::failed(JobFailure::Gone, None);
+        return JobTry::failed(JobFailure::Gone, None);
     };
     // The route may have become a mount meanwhile.
     action::clean(&mut request, &client, &route);
-    if reach == Reach::CacheOnly {
+    if source == JobSource::CacheOnly {
         request.headers.set(name::CACHE_CONTROL, "only-if-cached");
     }
     let is_fastcgi = |pool: PoolId| pipeline.shared.plan.pools[pool.0].is_fastcgi();
@@ -126,42 +131,43 @@ async fn try_job(pipeline: &Rc<Pipeline>, id: JobId, queue: &JobQueue, reach: Re
         job: Some(&running),
         ..Task::background(pipeline, &request, &client, &route)
     };
-    let work = do_job(&task, body.map(|body| Bytes::from(body).into()), queue, reach);
+    let work = do_job(&task, body.map(|body| Bytes::from(body).into()), queue, source);
     let outcome = within(queue.timeout, Box::pin(work)).await.unwrap_or_else(|| {
         pipeline.warn(
             &request,
             Reason::JobFailed,
             format_args!("the `timeout` of the queue {} passed", queue.name),
         );
-        Outcome::failed(JobFailure::TimedOut, None)
+        JobTry::failed(JobFailure::TimedOut, None)
     });
-    let setback = if running.has_run.get() { None } else { outcome.setback };
-    Outcome { pause: running.pause.get(), setback, ..outcome }
+    let retry = if running.has_run.get() { None } else { outcome.retry };
+    JobTry { pause: running.pause.get(), retry, ..outcome }
 }
 
-async fn do_job(task: &Task<'_>, body: Option<Body>, queue: &JobQueue, reach: Reach) -> Outcome {
+async fn do_job(task: &Task<'_>, body: Option<Body>, queue: &JobQueue, source: JobSource) -> JobTry {
     let query = action::query_of(task, body.as_ref());
     let mut response = match &query {
-        // Nobody is waiting, and refreshing a stale copy behind the job would get past the queue's concurrency.
+        // No visitor is waiting, and refreshing a stale copy in the background would bypass the queue's concurrency
+        // limit.
         Some(query) => cached::answer(task, query, LookupMode::Refresh).await,
-        None if reach == Reach::CacheOnly => return Outcome::failed(JobFailure::NoAnswer, None),
+        None if source == JobSource::CacheOnly => return JobTry::failed(JobFailure::NoAnswer, None),
         None => action::answer(task, &action::for_page(task, body.as_ref()), body).await,
     };
-    // Its fragments may be for this job's visitor alone.
+    // An assembled page may have fragments that are for this job's visitor alone.
     let is_assembled = response.markup.is_some();
     let tags = if is_assembled { None } else { tags_of(task, &response.cache_status, query.as_ref()) };
     if is_assembled {
         response = Box::pin(esi::assemble(task, response)).await;
     }
     let Response { mut head, body, cache_status, .. } = response;
-    if let Some((failure, setback)) = failure_in(&cache_status) {
-        return Outcome::failed(failure, Some(setback));
+    if let Some((failure, retry)) = failure_in(&cache_status) {
+        return JobTry::failed(failure, Some(retry));
     }
     head.headers.remove(tags::COUNT);
     match collect(body, queue.max_result).await {
-        Ok((body, charge)) => Outcome {
+        Ok((body, charge)) => JobTry {
             ending: JobOutcome::Done(pack_result(&head, body), tags),
-            setback: matches!(head.status.0, 429 | 502..=504).then_some(Setback::Sent),
+            retry: matches!(head.status.0, 429 | 502..=504).then_some(RetryCause::Sent),
             is_cached: cache_status.ttl.is_some() && !is_assembled,
             pause: None,
             _charge: Some(charge),
@@ -170,12 +176,12 @@ async fn do_job(task: &Task<'_>, body: Option<Body>, queue: &JobQueue, reach: Re
             let cause =
                 format_args!("the result is larger than the `max_result` of the queue {}", queue.name);
             task.warn(Reason::JobFailed, cause);
-            Outcome::failed(JobFailure::TooLarge, None)
+            JobTry::failed(JobFailure::TooLarge, None)
         }
         Err(fault) => {
             error_log::warn_broken_off(&task.shared().log, task.request, &fault);
             let is_late = matches!(fault, Fault::TimedOut);
-            Outcome::failed(if is_late { JobFailure::TimedOut } else { JobFailure::NoAnswer }, None)
+            JobTry::failed(if is_late { JobFailure::TimedOut } else { JobFailure::NoAnswer }, None)
         }
     }
 }
@@ -191,14 +197,14 @@ fn tags_of(task: &Task, status: &CacheStatus, query: Option<&Query>) -> Option<V
     })
 }
 
-impl Outcome {
-    fn failed(failure: JobFailure, setback: Option<Setback>) -> Self {
-        Self { ending: JobOutcome::Failed(failure), setback, is_cached: false, pause: None, _charge: None }
+impl JobTry {
+    fn failed(failure: JobFailure, retry: Option<RetryCause>) -> Self {
+        Self { ending: JobOutcome::Failed(failure), retry, is_cached: false, pause: None, _charge: None }
     }
 }
 
-/// For a response that is an error page of ours, and so neither the origin's nor a stored one.
-fn failure_in(status: &CacheStatus) -> Option<(JobFailure, Setback)> {
+/// Classifies one of our own error pages. It returns `None` for a response from the origin or the cache.
+fn failure_in(status: &CacheStatus) -> Option<(JobFailure, RetryCause)> {
     if status.ttl.is_some()
         || matches!(status.source, ServedFrom::Forwarded(forward) if forward.status.is_some())
     {
@@ -206,9 +212,9 @@ fn failure_in(status: &CacheStatus) -> Option<(JobFailure, Setback)> {
     }
     Some(match status.reason? {
         Reason::OriginUnreachable | Reason::NoServer | Reason::QueueFull | Reason::QueueTimeout => {
-            (JobFailure::NoAnswer, Setback::Unsent)
+            (JobFailure::NoAnswer, RetryCause::Unsent)
         }
-        Reason::OriginTimeout => (JobFailure::TimedOut, Setback::Sent),
-        _ => (JobFailure::NoAnswer, Setback::Sent),
+        Reason::OriginTimeout => (JobFailure::TimedOut, RetryCause::Sent),
+        _ => (JobFailure::NoAnswer, RetryCause::Sent),
     })
 }

@@ -13,13 +13,14 @@ use crate::client::ClientInfo;
 use crate::pipeline::resolve::{self, Route};
 use crate::pipeline::{Pipeline, Task, pass};
 
-/// Where the pool lists none.
+/// How many popular pages, or else home pages, are requested if the pool has no `warm` list.
 const MAX_PAGES: usize = 6;
 const MAX_HOME_PAGES: usize = 3;
-/// Of the cache's entries, in search of the pool's popular pages.
+/// How many of the cache's entries are searched for the pool's popular pages.
 const MAX_LOOKED_AT: usize = 2000;
 
-/// The answers are thrown away. It fails if a page that the pool lists in `warm` does.
+/// Sends a new worker its first requests, and discards the responses. It fails only if a page in the pool's `warm` list
+/// fails.
 pub async fn warm_worker(pipeline: &Rc<Pipeline>, pool: &str, address: ServerAddress) -> Result<(), String> {
     let Some(id) = pipeline.shared.plan.pools.iter().position(|own| own.name == pool).map(PoolId) else {
         return Ok(());
@@ -28,15 +29,11 @@ pub async fn warm_worker(pipeline: &Rc<Pipeline>, pool: &str, address: ServerAdd
     let servers = vec![PoolServer { address, weight: 1 }];
     let alone =
         PoolPlan { servers, backups: Vec::new(), group: None, nodes: None, sticky: None, ..plan.clone() };
-    let pinned = &pipeline.pinned_to(Pool::new(
-        alone,
-        None,
-        pipeline.shared.clock.clone(),
-        pipeline.shared.log.clone(),
-    ));
+    let (clock, log) = (pipeline.shared.clock.clone(), pipeline.shared.log.clone());
+    let pinned = &pipeline.pinned_to(Pool::new(alone, None, clock, log));
     let Some(listed) = &plan.warm else {
         for (scheme, request) in likely_pages(pipeline, id) {
-            // The log has the cause. A page that we chose is no ground to turn the worker down.
+            // A failure is logged. It is no reason to reject the worker, since the operator did not choose this page.
             let _ = warm_with(pinned, id, scheme, request).await;
         }
         return Ok(());
@@ -49,7 +46,7 @@ pub async fn warm_worker(pipeline: &Rc<Pipeline>, pool: &str, address: ServerAdd
     Ok(())
 }
 
-/// Pages that were cached for everyone are safe to ask for again.
+/// Chooses pages to warm with. Pages that were cached for everyone are safe to request again.
 fn likely_pages(pipeline: &Pipeline, pool: PoolId) -> Vec<(Scheme, Request)> {
     let popular = pipeline.shared.cache.popular_pages(MAX_LOOKED_AT).into_iter().map(|entry| entry.request());
     let pages: Vec<_> = popular
@@ -59,7 +56,7 @@ fn likely_pages(pipeline: &Pipeline, pool: PoolId) -> Vec<(Scheme, Request)> {
     if pages.is_empty() { home_pages(pipeline, pool, "/").take(MAX_HOME_PAGES).collect() } else { pages }
 }
 
-/// This path on each site where it leads to the pool.
+/// The requests for `path` on each site where it leads to the pool.
 fn home_pages(pipeline: &Pipeline, pool: PoolId, path: &str) -> impl Iterator<Item = (Scheme, Request)> {
     let scheme = if pipeline.shared.plan.listen_tls.is_empty() { Scheme::Http } else { Scheme::Https };
     let page = move |site: &Site| {

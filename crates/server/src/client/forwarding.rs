@@ -9,15 +9,17 @@ use forecourt_wire::{Headers, Name, Request, Version, name, syntax};
 
 use super::{ClientInfo, FORWARDING};
 
-/// Applications believe these, and a cache key does not hold them. Only a proxy has reason to send one.
+/// Headers that are passed on only from a trusted proxy, because applications trust them and the cache key does not
+/// include them.
 const PROXY_ONLY: [&str; 6] =
     ["forwarded", "front-end-https", "surrogate-capability", "x-forwarded", "x-real-ip", "x-url-scheme"];
-/// Applications believe these too, but a proxy in front of us passes them on as its client wrote them.
+/// Headers that are never passed on. Applications trust these too, but a proxy in front of us forwards them as its
+/// client wrote them.
 const NEVER_PASSED: [&str; 4] = ["proxy", "x-lscache", "x-original-url", "x-rewrite-url"];
 
-/// For an HTTP/1.0 request that names none, as health checks do. Many origins refuse an empty `Host`.
+/// The `Host` for an HTTP/1.0 request that has none, as is usual for health checks. Many origins refuse an empty one.
 const DEFAULT_HOST: &[u8] = b"localhost";
-type Text = smallvec::SmallVec<[u8; 64]>;
+type HeaderText = smallvec::SmallVec<[u8; 64]>;
 const VIA_NAME: &str = "forecourt";
 
 impl ClientInfo {
@@ -39,10 +41,11 @@ impl ClientInfo {
         !is_among(&NEVER_PASSED, name) && (!is_among(&PROXY_ONLY, name) || is_peers_word())
     }
 
-    /// Adds what tells the origin about the client, and about us.
+    /// Adds `X-Forwarded-*`, `X-Real-IP`, `Via` and the headers that announce our capabilities.
     pub fn add_forwarding_headers(&self, request: &mut Request, version: Version, rules: &Rules) {
-        let mut chain = Text::from_vec(request.headers.joined(name::X_FORWARDED_FOR).unwrap_or_default());
-        let mut host = Text::from_slice(request.authority());
+        let mut chain =
+            HeaderText::from_vec(request.headers.joined(name::X_FORWARDED_FOR).unwrap_or_default());
+        let mut host = HeaderText::from_slice(request.authority());
         let headers = &mut request.headers;
         if host.is_empty() {
             host.extend_from_slice(DEFAULT_HOST);
@@ -80,7 +83,7 @@ impl ClientInfo {
     }
 }
 
-/// With `may_switch`, a wish to switch protocols is passed on.
+/// Removes the hop-by-hop headers. With `may_switch`, a request to switch protocols is kept.
 pub fn remove_hop_by_hop(request: &mut Request, may_switch: bool) {
     let protocol = wanted_protocol(request).filter(|_| may_switch);
     request.headers.remove_hop_by_hop();
@@ -102,11 +105,11 @@ fn wanted_protocol(request: &Request) -> Option<Vec<u8>> {
 }
 
 /// How many times the request has been through a Forecourt.
-pub fn laps(headers: &Headers) -> usize {
+pub fn forecourt_hops(headers: &Headers) -> usize {
     headers.list(name::VIA).filter(|hop| hop.ends_with(VIA_NAME.as_bytes())).count()
 }
 
-/// PHP and WSGI read an underscore in a name as a hyphen.
+/// Whether `name` is one of `names`. An underscore counts as a hyphen, because PHP and WSGI read it as one.
 fn is_among(names: &[&str], name: &[u8]) -> bool {
     let same =
         |(theirs, ours): (&u8, u8)| theirs.to_ascii_lowercase() == ours || (*theirs, ours) == (b'_', b'-');
@@ -116,7 +119,7 @@ fn is_among(names: &[&str], name: &[u8]) -> bool {
     })
 }
 
-fn push_address(list: &mut Text, address: IpAddr) {
+fn push_address(list: &mut HeaderText, address: IpAddr) {
     if !list.is_empty() {
         list.extend_from_slice(b", ");
     }

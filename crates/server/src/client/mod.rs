@@ -9,7 +9,7 @@ use forecourt_config::{Plan, RouteClient, RouteInput};
 use forecourt_wire::url::{self, Scheme};
 use forecourt_wire::{Headers, Name, Request, name, syntax};
 
-pub use forwarding::{laps, remove_hop_by_hop};
+pub use forwarding::{forecourt_hops, remove_hop_by_hop};
 pub use peer::{Listener, Peer};
 
 /// The client of one request, who may be behind the peer.
@@ -18,14 +18,14 @@ pub struct ClientInfo {
     pub address: IpAddr,
     pub scheme: Scheme,
     peer: Peer,
-    /// The request says that it has come through a proxy, whether we believe it or not.
+    /// The request has forwarding headers, whether or not its peer is trusted.
     is_forwarded: bool,
     /// The server is asking for itself, so guards do not apply.
     pub is_internal: bool,
-    /// It is an include of the page that the client has asked for.
+    /// The request is an ESI include of the page that the client has asked for.
     pub is_fragment: bool,
-    /// The operator only wants to know what would happen, so its answer purges nothing.
-    pub is_trial: bool,
+    /// The request comes from `explain`, so its response purges nothing.
+    pub is_dry_run: bool,
 }
 
 const FORWARDING: [Name; 6] = [
@@ -49,7 +49,7 @@ impl ClientInfo {
         if peer.is_relay {
             client.read_from_predecessor(&mut request.headers);
         } else if peer.is_trusted && is_forwarded {
-            client.believe(&mut request.headers, plan);
+            client.read_forwarding(&mut request.headers, plan);
         }
         if plan.sites.has_cdn() {
             receive_from_cdn(&mut request.headers, plan);
@@ -57,12 +57,12 @@ impl ClientInfo {
         client
     }
 
-    /// For a request that the server makes for itself.
+    /// The client of a request that the server makes for itself.
     pub fn internal(scheme: Scheme) -> Self {
         Self { is_internal: true, ..Self::of_client(Peer::NOBODY.address, scheme, Peer::NOBODY, false) }
     }
 
-    /// The same, in the name of a visitor whom no application can know.
+    /// Like [`ClientInfo::internal`], with an address that no application can know.
     pub fn stranger(scheme: Scheme) -> Self {
         // Applications trust loopback and private addresses. This one is reserved for documentation (RFC 5737).
         let address = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
@@ -70,19 +70,19 @@ impl ClientInfo {
     }
 
     #[inline]
-    fn of_client(client: IpAddr, scheme: Scheme, peer: Peer, is_forwarded: bool) -> Self {
+    fn of_client(address: IpAddr, scheme: Scheme, peer: Peer, is_forwarded: bool) -> Self {
         Self {
-            address: client,
+            address,
             scheme,
             peer,
             is_forwarded,
             is_internal: false,
             is_fragment: false,
-            is_trial: false,
+            is_dry_run: false,
         }
     }
 
-    /// The client has asked for this very URL.
+    /// Whether a client has asked for this very URL, so that the request is neither internal nor an include.
     #[inline]
     pub fn is_direct(&self) -> bool {
         !self.is_internal && !self.is_fragment
@@ -92,12 +92,13 @@ impl ClientInfo {
         Self { is_fragment: true, ..self }
     }
 
-    /// A retired server sends nothing else in its own name.
-    pub fn brings_purges(&self) -> bool {
+    /// Whether a retired server sends this request in its own name, which it does only to pass purges on.
+    pub fn is_retired_server(&self) -> bool {
         self.peer.is_relay
     }
 
-    /// The successor is of a later release, so the order stays, and new words go at the end.
+    /// Describes this client in a header, for the server that takes the request over. That server may be a later
+    /// release, so keep the order of the words and add new ones at the end.
     pub fn write_for_successor(&self, headers: &mut Headers) {
         let Peer { address, is_this_machine, is_trusted, listener, .. } = self.peer;
         let flags = [is_this_machine, is_trusted, self.is_forwarded, listener.is_encrypted]
@@ -107,8 +108,8 @@ impl ClientInfo {
         headers.set(RELAYED_FOR, format!("{} {address} {scheme} {port} {flags}", self.address));
     }
 
-    /// The other end of [`ClientInfo::write_for_successor`], for a request that has been stored.
-    pub fn written_in(headers: &mut Headers) -> Self {
+    /// Reads and removes the header that [`ClientInfo::write_for_successor`] added to a stored request.
+    pub fn from_stored_headers(headers: &mut Headers) -> Self {
         let mut client = Self { is_internal: false, ..Self::internal(Scheme::Http) };
         client.read_from_predecessor(headers);
         client
@@ -131,13 +132,13 @@ impl ClientInfo {
         headers.remove(RELAYED_FOR);
     }
 
-    /// Where to announce HTTP/3. A proxy in front of us has ports of its own.
+    /// The port to announce for HTTP/3. There is none behind a proxy, which has ports of its own.
     #[inline]
     pub fn http3_port(&self) -> Option<u16> {
         self.peer.listener.http3_port.filter(|_| !(self.peer.is_trusted && self.is_forwarded))
     }
 
-    /// A page is no way to purge, whoever looks at it.
+    /// Whether this client may purge. An include never may, whoever has asked for its page.
     pub fn may_purge(&self, plan: &Plan) -> bool {
         !self.is_fragment
             && ((self.peer.is_this_machine && !self.is_forwarded) || plan.purge_from.contains(self.address))
@@ -148,8 +149,9 @@ impl ClientInfo {
         RouteInput::of_request(self, self.scheme, request)
     }
 
-    /// Each proxy appends, so only the end of a list is the trusted peer's own word.
-    fn believe(&mut self, headers: &mut Headers, plan: &Plan) {
+    /// Takes the client's address, scheme and host from a trusted peer's headers. Each proxy appends to a list, so only
+    /// its end comes from that peer.
+    fn read_forwarding(&mut self, headers: &mut Headers, plan: &Plan) {
         let is_standard = !headers.has(name::X_FORWARDED_FOR) && headers.has(name::FORWARDED);
         let hop_count =
             headers.list(if is_standard { name::FORWARDED } else { name::X_FORWARDED_FOR }).count();
@@ -193,8 +195,8 @@ impl RouteClient for ClientInfo {
     }
 }
 
-/// A CDN that pulls under its own name gets what an anonymous visitor of the site gets. So the application need not know
-/// that name, and a purge of the site covers both.
+/// Turns a request from a CDN that pulls under its own name into an anonymous request to the site. So the application
+/// need not know that name, and a purge of the site covers both.
 fn receive_from_cdn(headers: &mut Headers, plan: &Plan) {
     let authority = headers.get(name::HOST).unwrap_or_default();
     let Some(site) = plan.sites.behind_cdn(authority) else { return };

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use forecourt_config::Plan;
 
-/// Where a connection came in.
+/// The properties of the listener that accepted a connection.
 #[derive(Clone, Copy)]
 pub struct Listener {
     pub is_encrypted: bool,
@@ -17,9 +17,10 @@ pub struct Peer {
     pub address: IpAddr,
     pub(super) is_this_machine: bool,
     pub(super) is_trusted: bool,
-    /// `address` is that of a proxy which has not said who its client is. The requests are that client's own words.
+    /// `address` belongs to a proxy that has not named its client. The headers come from that client, so they are not
+    /// trusted.
     pub(super) hides_client: bool,
-    /// It is a server that has retired, and says with each request whose it is.
+    /// The peer is a retired server, which names the client of each request in a header.
     pub(super) is_relay: bool,
     pub(super) listener: Listener,
 }
@@ -47,7 +48,7 @@ impl Peer {
         listener: Listener::PLAIN,
     };
 
-    /// A connection from a machine to itself has the same address at both ends.
+    /// Classifies the peer at `address`. A connection from a machine to itself has the same address at both ends.
     pub fn new(
         address: IpAddr,
         our_end: impl FnOnce() -> Option<IpAddr>,
@@ -65,21 +66,21 @@ impl Peer {
         }
     }
 
-    /// The client that a PROXY header names. It has come through a proxy, so it is not this machine, and HTTP/3 would
-    /// not reach us the same way.
-    pub fn standing_in_for(self, client: IpAddr, plan: &Plan) -> Self {
+    /// Replaces the peer with the client that a PROXY header names. That client has come through a proxy, so it is not
+    /// this machine, and its HTTP/3 would not reach us the same way.
+    pub fn with_proxied_client(self, client: IpAddr, plan: &Plan) -> Self {
         let listener = Listener { http3_port: None, ..self.listener };
         Self { is_this_machine: false, ..Self::new(client, || None, listener, plan) }
     }
 
-    /// For a PROXY header that names no client. The proxy's address stands in for that client's, without its trust.
-    pub fn standing_in_for_nobody(self) -> Self {
+    /// The peer for a PROXY header that names no client. It has the proxy's address, but is not trusted.
+    pub fn with_unknown_client(self) -> Self {
         let listener = Listener { http3_port: None, ..self.listener };
         Self { is_this_machine: false, is_trusted: false, hides_client: true, listener, ..self }
     }
 
-    /// After a reload.
-    pub fn reassess(&mut self, plan: &Plan) {
+    /// Decides again whether the peer is trusted, after a reload.
+    pub fn update_trust(&mut self, plan: &Plan) {
         self.is_trusted = !self.hides_client && plan.trusted_proxies.contains(self.address);
     }
 

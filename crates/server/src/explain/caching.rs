@@ -8,12 +8,12 @@ use forecourt_config::{CachePolicy, Span};
 use forecourt_wire::cookie::cookies;
 use forecourt_wire::{Method, Name, Request, ResponseHead, Timestamp, name, syntax};
 
-use super::{Lifetime, Teller, shown};
+use super::{CopyLifetime, Explainer, redacted};
 use crate::pipeline::origin::{self, reason_for};
 use crate::pipeline::{Task, stranger};
 
 const MAX_TAGS: usize = 200;
-/// What an origin gives or forbids a lifetime with.
+/// The headers with which an origin gives or forbids a lifetime.
 const ABOUT_LIFETIME: [Name; 6] = [
     Name::new("X-LiteSpeed-Cache-Control"),
     name::SURROGATE_CONTROL,
@@ -23,7 +23,7 @@ const ABOUT_LIFETIME: [Name; 6] = [
     name::AGE,
 ];
 
-/// Each setting that can change what becomes of a response, and how to go without it.
+/// Turns one setting off. [`OVERRIDES`] has one for each setting that can change a response's lifetime.
 type Undo = fn(&mut CachePolicy);
 const OVERRIDES: [(&str, Undo); 9] = [
     ("cache.ttl", |policy| policy.ttl = None),
@@ -37,26 +37,26 @@ const OVERRIDES: [(&str, Undo); 9] = [
     ("cache.ignore_must_revalidate", |policy| policy.ignore_must_revalidate = false),
 ];
 
-impl Teller<'_> {
-    pub(super) async fn tell_caching(&mut self, task: &Task<'_>, query: &Query<'_>) {
-        self.tell_visitor(query);
-        self.tell_key(query, task.request);
+impl Explainer<'_> {
+    pub(super) async fn add_caching(&mut self, task: &Task<'_>, query: &Query<'_>) {
+        self.add_visitor(query);
+        self.add_key(query, task.request);
         let found = task.shared().cache.inspect(query).await;
-        self.tell_found(query, &found);
+        self.add_lookup(query, &found);
         let (outcome, verdict) = match found.reason {
             None => ("hit", "A hit: the cache has a fresh copy."),
             Some(Reason::Grace | Reason::StaleAccepted) => ("stale", "The cache answers."),
-            Some(reason) => return self.tell_fetch(task, query, reason).await,
+            Some(reason) => return self.add_fetch(task, query, reason).await,
         };
         if let Some(entry) = found.entry {
             let (head, lifetime) = (entry.full_head(), entry.lifetime());
-            self.told.show(&head, Some(self.site));
-            self.tell_copy(task, query, &head, lifetime, lifetime.born);
+            self.report.show(&head, Some(self.site));
+            self.add_copy(task, query, &head, lifetime, lifetime.born);
         }
-        self.told.conclude(outcome, verdict, found.reason);
+        self.report.conclude(outcome, verdict, found.reason);
     }
 
-    pub(super) fn tell_bypass(&mut self, task: &Task, reason: Reason) {
+    pub(super) fn add_bypass(&mut self, task: &Task, reason: Reason) {
         let listed: Vec<_> = task.rules.cache.bypass_headers.iter().map(|name| Name::new(name)).collect();
         let (key, names): (&str, &[Name]) = match reason {
             Reason::Bypass => ("cache.bypass", &[]),
@@ -72,12 +72,12 @@ impl Teller<'_> {
         let adds_up = key.starts_with("cache.bypass_");
         causes.extend(self.file.lines(&self.routes, key).take(if adds_up { usize::MAX } else { 1 }));
         self.add("request", reason.meaning(), causes);
-        self.told.conclude("bypass", "Never cached: it goes straight to the origin.", Some(reason));
+        self.report.conclude("bypass", "Never cached: it goes straight to the origin.", Some(reason));
     }
 
-    fn tell_visitor(&mut self, query: &Query) {
+    fn add_visitor(&mut self, query: &Query) {
         let of_kind = |kind: CookieKind| {
-            // What has no `=` is all value, and is not shown.
+            // A cookie without `=` is all value, and is not shown.
             let named = cookies(query.headers).filter(|cookie| cookie.pair != cookie.name);
             let names =
                 named.map(|cookie| cookie.name).filter(|name| CookieKind::of(name, query.policy) == kind);
@@ -125,16 +125,16 @@ impl Teller<'_> {
         }
     }
 
-    fn tell_key(&mut self, query: &Query, request: &Request) {
+    fn add_key(&mut self, query: &Query, request: &Request) {
         let parts = query.key.parts();
         let key = format!("{}://{}{}", parts.scheme().as_str(), parts.authority(), parts.target());
-        let key = shown(key.as_bytes(), Some(self.site));
+        let key = redacted(key.as_bytes(), Some(self.site));
         let cause = self.setting("cache.ignore_query").filter(|_| parts.target() != request.target);
         self.add("key", &key, cause);
-        self.told.key = Some(key);
+        self.report.key = Some(key);
     }
 
-    fn tell_found(&mut self, query: &Query, found: &Inspection) {
+    fn add_lookup(&mut self, query: &Query, found: &Inspection) {
         let place = if found.is_only_on_disk { "on disk" } else { "in memory" };
         let (text, causes) = match found.reason {
             None => (format!("A fresh copy is {place}."), Vec::new()),
@@ -156,22 +156,22 @@ impl Teller<'_> {
         self.add("cache", text, causes);
     }
 
-    /// The body is not read, and nothing is stored.
-    async fn tell_fetch(&mut self, task: &Task<'_>, query: &Query<'_>, miss: Reason) {
+    /// Asks the origin, and explains its response. The body is not read, and nothing is stored.
+    async fn add_fetch(&mut self, task: &Task<'_>, query: &Query<'_>, miss: Reason) {
         let (mut request, shared) = (query.origin_request(Method::Get), task.shared());
         request.headers.remove_all(&name::PARTIAL);
         let (asked, began) = (shared.clock.now(), Instant::now());
-        self.told.fetched = true;
+        self.report.fetched = true;
         let answer = match origin::ask(task, request, None, None).await {
             Ok(answer) => answer,
             Err(error) => {
                 self.add("response", format!("The origin gave no answer: {error}."), []);
-                return self.told.conclude("failed", "The origin fails.", Some(reason_for(&error)));
+                return self.report.conclude("failed", "The origin fails.", Some(reason_for(&error)));
             }
         };
         let (head, status) = (&answer.head, answer.head.status);
         let took = format!("The origin answered {status} in {} ms.", began.elapsed().as_millis());
-        self.told.show(head, Some(self.site));
+        self.report.show(head, Some(self.site));
         match shared.cache.check_storable(query, head, answer.body.length(), asked) {
             Ok(_)
                 if answer
@@ -180,34 +180,28 @@ impl Teller<'_> {
                     .is_some_and(|length| shared.cache.lacks_disk_space(&query.key, length)) =>
             {
                 self.add("response", format!("{took} {}", Reason::NoRoom.meaning()), []);
-                self.told.conclude(
-                    "miss",
-                    "A miss, and the answer is not stored until it has earned room.",
-                    Some(Reason::NoRoom),
-                );
+                let verdict = "A miss, and the answer is not stored until it has earned room.";
+                self.report.conclude("miss", verdict, Some(Reason::NoRoom));
             }
             Ok(proof) => {
                 let whom = if proof.is_for_anonymous_only() { " for anonymous visitors" } else { "" };
                 self.add("response", format!("{took} That may be stored{whom}."), []);
-                if stranger::may_ask_as_stranger(query) && stranger::turns_strangers_away(task) {
+                if stranger::applies_to(query) && stranger::is_host_suspect(task) {
                     let text = "This host has turned a stranger away, so a page is stored only if a stranger gets the same.";
                     self.add("response", text, self.setting("cache.ask_as_stranger"));
                 }
-                self.tell_copy(task, query, head, proof.lifetime(), asked);
-                self.told.conclude("miss", "A miss, and the answer would be stored.", Some(miss));
+                self.add_copy(task, query, head, proof.lifetime(), asked);
+                self.report.conclude("miss", "A miss, and the answer would be stored.", Some(miss));
             }
             Err(_) if status.is_outage() => {
                 self.add("response", took, []);
-                self.told.conclude("failed", "The origin fails.", Some(Reason::OriginError));
+                self.report.conclude("failed", "The origin fails.", Some(Reason::OriginError));
             }
             Err(reason) => {
                 let causes = self.causes_of_refusal(reason, query, head, answer.body.length());
                 self.add("response", format!("{took} {}", reason.meaning()), causes);
-                self.told.conclude(
-                    "uncacheable",
-                    "A miss every time: the answer is not stored.",
-                    Some(reason),
-                );
+                let verdict = "A miss every time: the answer is not stored.";
+                self.report.conclude("uncacheable", verdict, Some(reason));
             }
         }
     }
@@ -235,8 +229,8 @@ impl Teller<'_> {
         [self.fields(query.headers, of_request), self.fields(&head.headers, of_response)].concat()
     }
 
-    /// For a response that is stored, or would be.
-    fn tell_copy(
+    /// Explains the variant, lifetime and tags of a response that is stored, or would be.
+    fn add_copy(
         &mut self,
         task: &Task,
         query: &Query,
@@ -275,20 +269,20 @@ impl Teller<'_> {
         }
         causes.extend(decisive_settings(task, head, asked).filter_map(|key| self.setting(key)));
         self.add("lifetime", text, causes);
-        self.told.lifetime =
-            Some(Lifetime { fresh, age, grace: life.grace, outage_grace: life.outage_grace });
-        self.tell_tags(head);
+        self.report.lifetime =
+            Some(CopyLifetime { fresh, age, grace: life.grace, outage_grace: life.outage_grace });
+        self.add_tags(head);
     }
 
-    fn tell_tags(&mut self, head: &ResponseHead) {
+    fn add_tags(&mut self, head: &ResponseHead) {
         let all = || tags::in_lines(head.headers.as_bytes());
-        self.told.tags = all().take(MAX_TAGS).map(|tag| syntax::printable(tag).into_owned()).collect();
+        self.report.tags = all().take(MAX_TAGS).map(|tag| syntax::printable(tag).into_owned()).collect();
         let text = match all().count() {
             0 => "It has no tags.".into(),
             count if count > MAX_TAGS => {
-                format!("{} and {} more", self.told.tags.join(" "), count - MAX_TAGS)
+                format!("{} and {} more", self.report.tags.join(" "), count - MAX_TAGS)
             }
-            _ => self.told.tags.join(" "),
+            _ => self.report.tags.join(" "),
         };
         self.add("tags", text, []);
     }

@@ -20,10 +20,11 @@ use crate::pipeline::resolve::{self, Unrouted};
 use crate::pipeline::{Pipeline, Task, local};
 use crate::response::{HttpError, Response};
 
+/// The report of `forecourt explain` for one URL.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Explanation {
     pub url: String,
-    /// All of it in a sentence or two.
+    /// A summary in a sentence or two.
     pub verdict: String,
     /// `hit`, `stale`, `miss`, `uncacheable`, `bypass`, `local`, `refused` or `failed`.
     pub outcome: String,
@@ -33,37 +34,38 @@ pub struct Explanation {
     pub status: Option<u16>,
     /// Whether the origin was asked.
     pub fetched: bool,
-    pub lifetime: Option<Lifetime>,
+    pub lifetime: Option<CopyLifetime>,
     pub tags: Vec<String>,
-    pub steps: Vec<Step>,
-    /// The response's, without secrets.
+    pub steps: Vec<ExplainStep>,
+    /// The response's headers, without secrets.
     pub headers: Vec<(String, String)>,
 }
 
-/// In seconds.
+/// The lifetime of a stored response, in seconds.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Lifetime {
-    /// From its birth to its expiry.
+pub struct CopyLifetime {
+    /// The time from the response's creation to its expiry.
     pub fresh: u64,
     pub age: u64,
     pub grace: u32,
     pub outage_grace: u32,
 }
 
+/// One decision on the request's way, with its causes.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Step {
+pub struct ExplainStep {
     pub topic: String,
     pub text: String,
     /// Header lines, and lines of the file or of a profile.
     pub causes: Vec<String>,
 }
 
-/// An explanation in the making, for a request that has a site.
-struct Teller<'a> {
-    told: &'a mut Explanation,
+/// Builds the explanation for a request that has a site.
+struct Explainer<'a> {
+    report: &'a mut Explanation,
     site: &'a Site,
     file: Provenance<'a>,
-    /// The places of the routes whose settings apply.
+    /// The indexes of the routes whose settings apply.
     routes: Vec<usize>,
 }
 
@@ -75,40 +77,42 @@ pub async fn explain(pipeline: &Rc<Pipeline>, url: &Url, headers: &Headers) -> E
     headers.iter().for_each(|(name, value)| request.headers.append(name, value));
     add_browser_headers(&mut request.headers);
     let site = plan.sites.for_request(&request);
-    let mut told = Explanation { url: shown(url.to_string().as_bytes(), site), ..Explanation::default() };
+    let mut report =
+        Explanation { url: redacted(url.to_string().as_bytes(), site), ..Explanation::default() };
     let Some(site) = site else {
         let hosts = plan.sites.iter().take(20).map(|site| site.name()).collect::<Vec<_>>();
-        told.add("site", format!("No site has this host. The sites are {}.", hosts.join(", ")), []);
-        told.conclude_with(&HttpError::new(421, Reason::NoSite, "").into_response(plan, None), None);
-        return told;
+        report.add("site", format!("No site has this host. The sites are {}.", hosts.join(", ")), []);
+        report.conclude_with(&HttpError::new(421, Reason::NoSite, "").into_response(plan, None), None);
+        return report;
     };
     let mut client = ClientInfo::internal(url.scheme);
-    client.is_trial = true;
-    let mut teller = Teller { told: &mut told, site, file: plan.source.provenance(site), routes: Vec::new() };
-    teller.follow(pipeline, request, &client).await;
-    told
+    client.is_dry_run = true;
+    let mut explainer =
+        Explainer { report: &mut report, site, file: plan.source.provenance(site), routes: Vec::new() };
+    explainer.follow(pipeline, request, &client).await;
+    report
 }
 
-impl Teller<'_> {
+impl Explainer<'_> {
     /// Takes the pipeline's own steps, and describes the value that each returns.
     async fn follow(&mut self, pipeline: &Rc<Pipeline>, mut request: Request, client: &ClientInfo) {
-        self.tell_site();
+        self.add_site();
         let route = match resolve::resolve(pipeline, &request, client) {
             Ok(route) => route,
-            Err(unrouted) => return self.tell_unrouted(pipeline, unrouted, &request, client).await,
+            Err(unrouted) => return self.add_unrouted(pipeline, unrouted, &request, client).await,
         };
-        self.tell_routes(&route, &request);
-        let mut passed = self.tell_guards(pipeline, &route, &request).await;
+        self.add_routes(&route, &request);
+        let mut passed = self.add_guards(pipeline, &route, &request).await;
         let job = action::prepare(&mut request, client, &route, &mut passed);
         let task = Task::new(pipeline, &request, client, &route, &passed);
         let action = action::decide(&task, job, None);
         if !matches!(action, Action::ViewCounts { .. }) {
-            self.tell_handler(&task);
+            self.add_handler(&task);
         }
-        self.tell_action(&task, action).await;
+        self.add_action(&task, action).await;
     }
 
-    async fn tell_unrouted(
+    async fn add_unrouted(
         &mut self,
         pipeline: &Rc<Pipeline>,
         unrouted: Unrouted,
@@ -117,17 +121,14 @@ impl Teller<'_> {
     ) {
         match &unrouted {
             Unrouted::Purge(_) => {
-                self.add(
-                    "handler",
-                    "A GET of this URL is a purge, so it was not made.",
-                    self.setting("purge_path"),
-                );
-                return self.told.conclude("local", "Not a page.", Some(Reason::Purge));
+                let text = "A GET of this URL is a purge, so it was not made.";
+                self.add("handler", text, self.setting("purge_path"));
+                return self.report.conclude("local", "Not a page.", Some(Reason::Purge));
             }
             Unrouted::NeedsHttps => {
                 self.add("handler", "The site sends plain HTTP on to HTTPS.", self.setting("redirect_https"));
             }
-            Unrouted::Failed(error) => self.tell_dead_end(error),
+            Unrouted::Failed(error) => self.add_route_error(error),
             Unrouted::AcmeChallenge(_) => self.add("handler", "A certificate authority checks this URL.", []),
             Unrouted::ProxyLoop => {
                 self.add("handler", "`Via` says that the request is going in a circle.", [])
@@ -137,39 +138,39 @@ impl Teller<'_> {
             }
         }
         let response = pipeline.answer_unrouted(unrouted, request, client, None, &drop).await;
-        self.told.conclude_with(&response, Some(self.site));
+        self.report.conclude_with(&response, Some(self.site));
     }
 
-    async fn tell_action(&mut self, task: &Task<'_>, action: Action<Query<'_>>) {
+    async fn add_action(&mut self, task: &Task<'_>, action: Action<Query<'_>>) {
         match action {
-            Action::Cache(query) => self.tell_caching(task, &query).await,
-            Action::Pass(reason) => self.tell_bypass(task, reason),
-            Action::Local => self.told.conclude_with(&local::answer(task).await, Some(self.site)),
+            Action::Cache(query) => self.add_caching(task, &query).await,
+            Action::Pass(reason) => self.add_bypass(task, reason),
+            Action::Local => self.report.conclude_with(&local::answer(task).await, Some(self.site)),
             Action::Shell => {
                 let text = "This visitor gets the page that strangers get, if that is a 200.";
                 self.add("request", text, self.setting("cache.shell"));
                 let headers = policy::without_credentials(&task.request.headers, &task.rules.cache);
                 let stranger = Task { request: &Request { headers, ..task.request.clone() }, ..*task };
-                Box::pin(self.tell_action(&stranger, action::cache_or_pass(&stranger, None))).await;
+                Box::pin(self.add_action(&stranger, action::cache_or_pass(&stranger, None))).await;
             }
             Action::ViewCounts { .. } => {
                 self.add("handler", "The site's view counts are given here.", self.setting("views_api"));
-                self.told.conclude("local", "Not a page.", Some(Reason::Views));
+                self.report.conclude("local", "Not a page.", Some(Reason::Views));
             }
             Action::Job(_) => unreachable!("only a client's own request becomes a job"),
         }
     }
 
     fn add(&mut self, topic: &str, text: impl Into<String>, causes: impl IntoIterator<Item = String>) {
-        self.told.add(topic, text, causes);
+        self.report.add(topic, text, causes);
     }
 
-    /// The line that decides it, unless it has its default.
+    /// The configuration line that sets `key`, or `None` if the key has its default.
     fn setting(&self, key: &str) -> Option<String> {
         self.file.lines(&self.routes, key).next()
     }
 
-    /// Those of these fields that are there.
+    /// Formats the headers that have one of these names, without secrets.
     fn fields(&self, headers: &Headers, names: &[Name]) -> Vec<String> {
         let line = |(name, value): (Name, &[u8])| {
             let value = secrets::field(name, value, Some(&self.site.secret_query));
@@ -181,11 +182,8 @@ impl Teller<'_> {
 
 impl Explanation {
     fn add(&mut self, topic: &str, text: impl Into<String>, causes: impl IntoIterator<Item = String>) {
-        self.steps.push(Step {
-            topic: topic.into(),
-            text: text.into(),
-            causes: causes.into_iter().collect(),
-        });
+        let causes = causes.into_iter().collect();
+        self.steps.push(ExplainStep { topic: topic.into(), text: text.into(), causes });
     }
 
     fn conclude(&mut self, outcome: &str, verdict: &str, reason: Option<Reason>) {
@@ -194,7 +192,7 @@ impl Explanation {
         (self.outcome, self.reason) = (outcome.into(), reason.map(|reason| reason.token().into()));
     }
 
-    /// With a response of our own.
+    /// Sets the verdict for a response that Forecourt makes itself.
     fn conclude_with(&mut self, response: &Response, site: Option<&Site>) {
         let status = response.head.status;
         let outcome = if status.0 < 400 { Handling::Local.token() } else { "refused" };
@@ -212,7 +210,7 @@ impl Explanation {
     }
 }
 
-/// An address, without its secrets.
-fn shown(address: &[u8], site: Option<&Site>) -> String {
+/// Formats a URL without its secrets.
+fn redacted(address: &[u8], site: Option<&Site>) -> String {
     syntax::printable(&secrets::address(address, site.map(|site| &site.secret_query))).into_owned()
 }

@@ -5,21 +5,21 @@ use std::net::Ipv4Addr;
 use forecourt_config::{Guard, Handler, RouteError};
 use forecourt_wire::{Request, syntax};
 
-use super::{Teller, shown};
+use super::{Explainer, redacted};
 use crate::files::FileMatch;
 use crate::guards::{Denial, Passed};
 use crate::pipeline::resolve::{Responder, Route};
 use crate::pipeline::{Pipeline, Task};
 
-impl Teller<'_> {
-    pub(super) fn tell_site(&mut self) {
+impl Explainer<'_> {
+    pub(super) fn add_site(&mut self) {
         let (name, profile) = (self.site.name(), self.site.profile.as_deref());
         let profile = profile.map(|name| format!(", with the profile {name}")).unwrap_or_default();
-        self.told.site = Some(name.into());
+        self.report.site = Some(name.into());
         self.add("site", format!("The host belongs to the site `{name}`{profile}."), self.setting("hosts"));
     }
 
-    pub(super) fn tell_dead_end(&mut self, error: &RouteError) {
+    pub(super) fn add_route_error(&mut self, error: &RouteError) {
         let text = match error {
             RouteError::Loop(route) => format!("The rewrites go in a circle, at {route}."),
             RouteError::Escape => {
@@ -31,7 +31,7 @@ impl Teller<'_> {
         self.add("route", text, []);
     }
 
-    pub(super) fn tell_routes(&mut self, route: &Route, request: &Request) {
+    pub(super) fn add_routes(&mut self, route: &Route, request: &Request) {
         self.routes.clone_from(&route.rules.routes);
         let causes: Vec<_> = self.routes.iter().flat_map(|place| self.file.route(*place)).collect();
         let text = match self.routes.len() {
@@ -43,13 +43,13 @@ impl Teller<'_> {
         if let Some(rewritten) = &route.rewritten {
             let target = rewritten.with_query(forecourt_wire::url::split_target(&request.target).1);
             let causes: Vec<_> = self.file.lines(&self.routes, "rewrite").collect();
-            let target = shown(target.as_bytes(), Some(self.site));
+            let target = redacted(target.as_bytes(), Some(self.site));
             self.add("route", format!("The request is rewritten to {target}."), causes);
         }
     }
 
     /// Describes each guard, and goes on as if the request had passed them all. It uses up no `rate`.
-    pub(super) async fn tell_guards(
+    pub(super) async fn add_guards(
         &mut self,
         pipeline: &Pipeline,
         route: &Route<'_>,
@@ -57,7 +57,7 @@ impl Teller<'_> {
     ) -> Passed {
         let (guards, checker) = (route.guards(), &pipeline.shared.resources.guards);
         let places = [&self.routes[..], &route.rules.guarding_routes].concat();
-        let mut told_keys = Vec::new();
+        let mut seen_keys = Vec::new();
         for &guard in &guards {
             if matches!(guard, Guard::Deny(networks) if networks.is_empty()) {
                 self.add(
@@ -73,25 +73,25 @@ impl Teller<'_> {
                 text += judge(&checker.finish(verdict, request).await);
             }
             // Each line is given once, since guards of one kind add up.
-            let is_new = !told_keys.contains(&key);
-            told_keys.push(key);
+            let is_new = !seen_keys.contains(&key);
+            seen_keys.push(key);
             let causes: Vec<_> = self.file.lines(&places, key).filter(|_| is_new).collect();
             self.add("guard", text, causes);
         }
-        if told_keys.is_empty() {
+        if seen_keys.is_empty() {
             self.add("guard", "No guard applies.", []);
         }
         Passed::assumed_by_explain(&guards)
     }
 
-    pub(super) fn tell_handler(&mut self, task: &Task) {
+    pub(super) fn add_handler(&mut self, task: &Task) {
         let Task { pipeline, route, request, client, .. } = *task;
         let pool = route.rules.pool.map_or("", |pool| &pipeline.shared.plan.pools[pool.0].name);
         let (text, keys): (String, &[&str]) = match &route.responder {
             Responder::Pool => (format!("The pool {pool} answers."), &["pool"]),
             Responder::Mount(..) => ("Another site is mounted here.".into(), &["mount"]),
             Responder::Redirect(status, location) => {
-                let location = shown(location.as_bytes(), Some(self.site));
+                let location = redacted(location.as_bytes(), Some(self.site));
                 (format!("It is redirected with {status} to {location}."), &["redirect"])
             }
             Responder::Fixed(status, _) => (format!("It gets a fixed {status}."), &["respond"]),
@@ -119,7 +119,7 @@ impl Teller<'_> {
             && let Some(inner) = route.origin_target(client.scheme, request.authority(), &request.target)
         {
             let cause = self.setting("origin_prefix").filter(|_| route.rules.prefix.is_some());
-            let inner = shown(inner.as_bytes(), Some(self.site));
+            let inner = redacted(inner.as_bytes(), Some(self.site));
             self.add("handler", format!("The origin is asked for {inner}."), cause);
         }
         if route.rules.job.is_some() && route.asks_origin() {
@@ -134,7 +134,7 @@ impl Teller<'_> {
     }
 }
 
-/// Its key in the file, and what it asks.
+/// Returns a guard's configuration key, and a sentence on what it requires.
 fn describe(guard: &Guard) -> (&'static str, String) {
     let (key, text) = match guard {
         Guard::Deny(_) => ("deny", "Some addresses get 403. What follows is for the others."),

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use forecourt_cache::OpenBody;
 use forecourt_cache::policy::compression;
 use forecourt_config::FileRules;
-use forecourt_runtime::{Body, FileSlice, Piece, Recheck};
+use forecourt_runtime::{Body, FileSlice, Piece, StatThrottle};
 use forecourt_wire::{AcceptEncoding, Coding, ResponseHead, Status, Timestamp, name};
 
 use super::find::{self, Finder, FsEntry};
@@ -31,7 +31,7 @@ pub struct StaticFile {
     pub plain: FileBody,
     pub is_compressible: bool,
     siblings: [Option<FileBody>; 3],
-    recheck: Recheck,
+    recheck: StatThrottle,
 }
 
 /// The bytes of one file, in memory or behind a descriptor.
@@ -117,7 +117,7 @@ impl StaticFile {
             plain,
             is_compressible,
             siblings,
-            recheck: Recheck::default(),
+            recheck: StatThrottle::default(),
         })
     }
 
@@ -133,7 +133,7 @@ impl StaticFile {
             plain: FileBody { version, content: FileContent::Memory(bytes) },
             is_compressible: self.is_compressible,
             siblings: [None, None, None],
-            recheck: Recheck::default(),
+            recheck: StatThrottle::default(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Comparing a password with its hash. It blocks, on purpose, for up to a second.
+//! Comparing a password with its hash. The hashes are slow by design, so a call may block for up to a second.
 
 use aws_lc_rs::{constant_time, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -20,7 +20,7 @@ pub fn matches(hash: &PasswordHash, password: &[u8]) -> bool {
     }
 }
 
-/// The method of `crypt(3)`'s `$1$`, which Apache uses under another name. Every oddity here is part of it.
+/// The algorithm of `crypt(3)`'s `$1$`, which Apache calls `$apr1$`. Every oddity here is part of that algorithm.
 fn md5_crypt(password: &[u8], magic: &str, salt: &[u8]) -> String {
     let hash = |parts: &[&[u8]]| -> [u8; 16] { Md5::digest(parts.concat()).into() };
     let stretched: Vec<_> =

@@ -15,22 +15,23 @@ use tokio::sync::Semaphore;
 
 use super::password;
 
-const LOOK_EVERY_MILLIS: u64 = 500;
-/// Of a name and a password together.
+const CHECK_EVERY_MILLIS: u64 = 500;
+/// The longest name and password together, in bytes.
 const MAX_CREDENTIALS: usize = 1024;
 const MAX_REMEMBERED: usize = 1024;
 
+/// An htpasswd file, which is read again when it changes.
 pub struct PasswordFile {
     path: PathBuf,
-    /// With the time of the last look at the file.
-    current: Mutex<Option<(u64, Arc<Edition>)>>,
-    /// Guessers get one core at most, however many they are.
+    /// The file's content, and the tick at which it was last checked for changes.
+    current: Mutex<Option<(u64, Arc<Snapshot>)>>,
+    /// Allows one hash at a time, so that password guessers get one core at most.
     turn: Semaphore,
     log: Log,
 }
 
 /// The file as it was at one time.
-struct Edition {
+struct Snapshot {
     version: Option<(u64, u64, i64, i64)>,
     users: Users,
     /// Digests of credentials that were right, because browsers send them with every request.
@@ -42,10 +43,10 @@ impl PasswordFile {
         Self { path: path.into(), current: Mutex::new(None), turn: Semaphore::new(1), log }
     }
 
-    /// The user whose right password the request carries.
+    /// Returns the request's user, if the request has that user's correct password.
     pub async fn user_of(&self, headers: &Headers, now: u64) -> Option<String> {
         let (scheme, encoded) = syntax::split_once(headers.get(name::AUTHORIZATION)?, b' ');
-        // The origin might read another of several than we did.
+        // Refuse several `Authorization` fields, because the origin might read a different one than we did.
         let is_usable =
             scheme.eq_ignore_ascii_case(b"basic") && headers.all(name::AUTHORIZATION).count() == 1;
         let credentials = BASE64_STANDARD
@@ -53,46 +54,42 @@ impl PasswordFile {
             .ok()
             .filter(|text| text.len() <= MAX_CREDENTIALS)?;
         let colon = credentials.iter().position(|byte| *byte == b':')?;
-        let (user, edition) = (String::from_utf8(credentials[..colon].into()).ok()?, self.edition(now));
+        let (user, snapshot) = (String::from_utf8(credentials[..colon].into()).ok()?, self.snapshot(now));
         let fingerprint: [u8; 32] = digest::digest(&digest::SHA256, &credentials).as_ref().try_into().ok()?;
-        let is_remembered = || edition.verified.get(&fingerprint).is_some();
+        let is_remembered = || snapshot.verified.get(&fingerprint).is_some();
         if is_remembered() {
             return Some(user);
         }
         let _turn = self.turn.acquire().await.ok()?;
-        let own = edition.users.hash_of(&user);
-        let hash = own.or(edition.users.any_hash())?.clone();
+        let own = snapshot.users.hash_of(&user);
+        let hash = own.or(snapshot.users.any_hash())?.clone();
         let is_right = is_remembered()
             || event_loop::off_loop(move || Ok(password::matches(&hash, &credentials[colon + 1..])))
                 .await
                 .ok()?;
-        (is_right && own.is_some()).then(|| edition.verified.insert(fingerprint, ())).map(|()| user)
+        (is_right && own.is_some()).then(|| snapshot.verified.insert(fingerprint, ())).map(|()| user)
     }
 
-    fn edition(&self, now: u64) -> Arc<Edition> {
+    fn snapshot(&self, now: u64) -> Arc<Snapshot> {
         let mut current = self.current.lock();
-        let edition = match current.take() {
-            Some((looked, edition)) if now.saturating_sub(looked) < LOOK_EVERY_MILLIS => {
-                return current.insert((looked, edition)).1.clone();
+        let snapshot = match current.take() {
+            Some((looked, snapshot)) if now.saturating_sub(looked) < CHECK_EVERY_MILLIS => {
+                return current.insert((looked, snapshot)).1.clone();
             }
-            known => known.map(|(_, edition)| edition),
+            known => known.map(|(_, snapshot)| snapshot),
         };
         let metadata = std::fs::metadata(&self.path).ok();
         let version = metadata
             .map(|metadata| (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()));
-        let edition =
-            edition.filter(|edition| edition.version == version).unwrap_or_else(|| self.read(version));
-        current.insert((now, edition)).1.clone()
+        let snapshot =
+            snapshot.filter(|snapshot| snapshot.version == version).unwrap_or_else(|| self.read(version));
+        current.insert((now, snapshot)).1.clone()
     }
 
-    /// What cannot be read lets nobody in.
-    fn read(&self, version: Option<(u64, u64, i64, i64)>) -> Arc<Edition> {
-        let unreadable = |error| {
-            (
-                Users::default(),
-                vec![format!("cannot read the password file {}: {error}", self.path.display())],
-            )
-        };
+    /// Reads the file. A file or a line that cannot be read lets nobody in.
+    fn read(&self, version: Option<(u64, u64, i64, i64)>) -> Arc<Snapshot> {
+        let problem = |error| format!("cannot read the password file {}: {error}", self.path.display());
+        let unreadable = |error| (Users::default(), vec![problem(error)]);
         let (users, problems) = Users::read(&self.path).unwrap_or_else(unreadable);
         problems.iter().take(10).for_each(|problem| self.log.warn(problem));
         if problems.is_empty() && users.any_hash().is_none() {
@@ -101,6 +98,6 @@ impl PasswordFile {
                 self.path.display()
             ));
         }
-        Arc::new(Edition { version, users, verified: Cache::new(MAX_REMEMBERED) })
+        Arc::new(Snapshot { version, users, verified: Cache::new(MAX_REMEMBERED) })
     }
 }

@@ -1,5 +1,5 @@
-//! Rate limits for each client, by the generic cell rate algorithm: one number for each, the time at which its
-//! allowance is whole again.
+//! Per-client rate limits, by the generic cell rate algorithm. The state of a client is one number: the time at which
+//! its full burst is available again.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use quick_cache::sync::Cache;
 
-/// Beyond this, the clients that ask least are forgotten, and so start afresh.
+/// Beyond this many clients, the least active are forgotten, and so start afresh.
 const MAX_CLIENTS: usize = 8192;
 
-/// By limit and client, in microseconds.
+/// For each limit and client, the time in microseconds at which its full burst is available again.
 pub struct Rates(Cache<(u32, u128), Arc<AtomicU64>>);
 
 impl Rates {
@@ -19,7 +19,7 @@ impl Rates {
         Self(Cache::new(MAX_CLIENTS))
     }
 
-    /// Fails with the time until a request would pass. One that is refused does not count.
+    /// Counts a request, or returns the time until one would be allowed. A refused request does not count.
     pub fn take(
         &self,
         limit: u32,
@@ -39,7 +39,7 @@ impl Rates {
     }
 }
 
-/// One IPv6 subscriber has a whole /64 to choose addresses from.
+/// The key for a client's address. One IPv6 subscriber has a whole /64 to choose addresses from.
 fn network_of(client: IpAddr) -> u128 {
     match client {
         IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),

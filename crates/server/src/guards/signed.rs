@@ -7,41 +7,40 @@ use forecourt_wire::{Timestamp, syntax};
 
 const SIGNATURE: &str = "&signature=";
 
+/// Appends an expiry time and a signature to a request target.
 pub fn sign(secret: &Secret, target: &str, expires: Timestamp) -> String {
     let signed =
         format!("{target}{}expires={}", if target.contains('?') { '&' } else { '?' }, expires.0 / 1000);
     format!("{signed}{SIGNATURE}{}", signature(secret, &signed))
 }
 
-/// When the link expires, if its signature is right.
+/// Returns the link's expiry time, if its signature is right.
 pub(super) fn verify(secret: &Secret, target: &str) -> Option<Timestamp> {
-    let link = Link::parse(target)?;
-    constant_time::verify_slices_are_equal(
-        signature(secret, link.signed).as_bytes(),
-        link.signature.as_bytes(),
-    )
-    .ok()?;
+    let link = SignedLink::parse(target)?;
+    let expected = signature(secret, link.signed);
+    constant_time::verify_slices_are_equal(expected.as_bytes(), link.signature.as_bytes()).ok()?;
     Some(Timestamp(link.expires.saturating_mul(1000)))
 }
 
+/// Removes `expires` and `signature` from a target.
 pub(super) fn without_signature(target: &str) -> String {
-    let Some(Link { page, start, .. }) = Link::parse(target) else { return target.into() };
+    let Some(SignedLink { page, start, .. }) = SignedLink::parse(target) else { return target.into() };
     start.map_or_else(
         || page.into(),
         |start| format!("{page}{}start={start}", if page.contains('?') { '&' } else { '?' }),
     )
 }
 
-struct Link<'a> {
+struct SignedLink<'a> {
     page: &'a str,
     signed: &'a str,
     expires: u64,
     signature: &'a str,
-    /// Video players add it to the link that they were given. Nothing else may follow the signature.
+    /// The `start` parameter, which video players append to a link. Nothing else may follow the signature.
     start: Option<u64>,
 }
 
-impl<'a> Link<'a> {
+impl<'a> SignedLink<'a> {
     fn parse(target: &'a str) -> Option<Self> {
         let (signed, rest) = target.rsplit_once(SIGNATURE)?;
         let (signature, start) = match rest.split_once("&start=") {
@@ -49,13 +48,8 @@ impl<'a> Link<'a> {
             None => (rest, None),
         };
         let (page, expires) = signed.rsplit_once("expires=").filter(|_| signed.contains('?'))?;
-        Some(Self {
-            page: page.strip_suffix(['?', '&'])?,
-            signed,
-            expires: syntax::number(expires.as_bytes())?,
-            signature,
-            start,
-        })
+        let expires = syntax::number(expires.as_bytes())?;
+        Some(Self { page: page.strip_suffix(['?', '&'])?, signed, expires, signature, start })
     }
 }
 

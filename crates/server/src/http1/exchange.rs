@@ -12,7 +12,7 @@ use forecourt_runtime::{Body, BodyLimits, Fault, Reader, SendError, event_loop};
 use forecourt_wire::http1::{self, Framing, ParsedHead};
 use forecourt_wire::{Method, Request, ResponseHead, Version, name};
 
-use super::{Connection, Incoming, end_head, tunnel};
+use super::{Http1Connection, Incoming, end_head, tunnel};
 use crate::exchange::{self, Transport};
 use crate::insight::Counters;
 use crate::pipeline::record;
@@ -20,47 +20,49 @@ use crate::response::{HttpError, Response};
 use crate::slot::ConnectionSlot;
 
 /// One request on a connection.
-struct Exchange<'a> {
-    connection: &'a mut Connection,
+struct Http1Transport<'a> {
+    connection: &'a mut Http1Connection,
     slot: &'a ConnectionSlot,
     version: Version,
     framing: Framing,
     /// Whether the connection can take another request, as far as is known yet.
-    goes_on: bool,
-    /// Whether the request's body could be opened. If not, nobody knows where the next request begins.
+    keep_alive: bool,
+    /// Whether the request's body could be opened. If not, the start of the next request is unknown.
     is_framed: bool,
     /// The request's body borrows the connection's reader, and puts it here when it has been read to its end.
     returned_reader: Option<Rc<Cell<Option<Reader>>>>,
 }
 
-/// Answers a request on the full path, and says whether the connection goes on.
-pub async fn run(connection: &mut Connection, slot: &ConnectionSlot, incoming: Box<Incoming>) -> bool {
+/// Answers a request on the full path, and returns whether the connection can take another.
+pub async fn run(connection: &mut Http1Connection, slot: &ConnectionSlot, incoming: Box<Incoming>) -> bool {
     let pipeline = connection.pipeline.clone();
     let Incoming { mut request, parsed: ParsedHead { framing, keep_alive, .. }, pending } = *incoming;
     let mut transport =
-        Exchange { framing, goes_on: keep_alive, ..Exchange::new(connection, slot, &request) };
+        Http1Transport { framing, keep_alive, ..Http1Transport::new(connection, slot, &request) };
     exchange::run(&pipeline, &mut transport, &mut request, pending).await;
-    transport.goes_on
+    transport.keep_alive
 }
 
 /// Answers a head that cannot be read. The connection has to be closed afterwards.
-pub async fn refuse(connection: &mut Connection, slot: &ConnectionSlot, fault: Fault) {
+pub async fn refuse(connection: &mut Http1Connection, slot: &ConnectionSlot, fault: Fault) {
     let (pipeline, request) = (connection.pipeline.clone(), Request::default());
     let response =
         HttpError::of_fault(&fault, &pipeline.shared.log).into_response(&pipeline.shared.plan, None);
     let mut outcome = exchange::outcome_of(&response);
-    let _ = Exchange::new(connection, slot, &request).send(&request, response, &mut outcome.body_bytes).await;
+    let _ = Http1Transport::new(connection, slot, &request)
+        .send(&request, response, &mut outcome.body_bytes)
+        .await;
     record::request(&pipeline, None, connection.peer.address, None, &outcome);
 }
 
-impl<'a> Exchange<'a> {
-    fn new(connection: &'a mut Connection, slot: &'a ConnectionSlot, request: &Request) -> Self {
-        let (version, framing) = (request.version, Framing::Absent);
-        Self { connection, slot, version, framing, goes_on: false, is_framed: false, returned_reader: None }
+impl<'a> Http1Transport<'a> {
+    fn new(connection: &'a mut Http1Connection, slot: &'a ConnectionSlot, request: &Request) -> Self {
+        let (version, framing, returned_reader) = (request.version, Framing::Absent, None);
+        Self { connection, slot, version, framing, keep_alive: false, is_framed: false, returned_reader }
     }
 }
 
-impl<'a> Transport for Exchange<'a> {
+impl<'a> Transport for Http1Transport<'a> {
     fn slot(&self) -> Option<impl Deref<Target = ConnectionSlot> + use<'a>> {
         Some(self.slot)
     }
@@ -73,7 +75,7 @@ impl<'a> Transport for Exchange<'a> {
         let mut body = None;
         if let Some(reader) = self.connection.reader.take_if(|_| self.framing != Framing::Absent) {
             if self.connection.peer.is_relay() {
-                // The retired server that took the request holds it to the limit.
+                // The retired server that accepted the request enforces the limit.
                 limits.size = u64::MAX;
             }
             let returned = self.returned_reader.insert(Rc::default()).clone();
@@ -87,7 +89,7 @@ impl<'a> Transport for Exchange<'a> {
             return Err(HttpError::new(417, Reason::BadRequest, "Only 100-continue can be expected."));
         }
         // `Expect` is passed on only if the client is really holding its body back.
-        if request.version == Version::Http10 || body.as_ref().is_none_or(Body::is_at_hand) {
+        if request.version == Version::Http10 || body.as_ref().is_none_or(Body::is_buffered) {
             request.headers.remove(name::EXPECT);
         }
         self.is_framed = true;
@@ -97,7 +99,7 @@ impl<'a> Transport for Exchange<'a> {
     async fn send_interim(&mut self, head: ResponseHead) {
         if self.version == Version::Http11 {
             let write = |out: &mut Vec<u8>| http1::write_response(out, &head, Framing::Absent);
-            self.connection.departure.begin_head(self.connection.writer.buffer(), write);
+            self.connection.close_probe.begin_head(self.connection.writer.buffer(), write);
         }
     }
 
@@ -109,11 +111,11 @@ impl<'a> Transport for Exchange<'a> {
     }
 
     fn has_left(&mut self, cx: &mut Context) -> bool {
-        self.connection.departure.has_happened(&mut self.connection.writer, cx)
+        self.connection.close_probe.has_client_left(&mut self.connection.writer, cx)
     }
 
     async fn send(&mut self, request: &Request, response: Response, sent: &mut u64) -> Result<(), SendError> {
-        let Connection { pipeline, reader, writer, departure, .. } = &mut *self.connection;
+        let Http1Connection { pipeline, reader, writer, close_probe, .. } = &mut *self.connection;
         if !self.is_framed {
             *reader = None;
         } else if let Some(returned) = self.returned_reader.take() {
@@ -129,24 +131,24 @@ impl<'a> Transport for Exchange<'a> {
             None => Framing::UntilClose,
         };
         // Until the response is out, any early return ends the connection.
-        let goes_on = std::mem::take(&mut self.goes_on)
+        let keep_alive = std::mem::take(&mut self.keep_alive)
             && reader.is_some()
             && framing != Framing::UntilClose
             && !event_loop::is_winding_down();
         let out = writer.buffer();
-        departure.begin_head(out, |out| http1::write_status_line(out, head.status));
+        close_probe.begin_head(out, |out| http1::write_status_line(out, head.status));
         out.extend_from_slice(head.headers.as_bytes());
         cache_status.write_line(out);
-        if let Some((origin, patience)) = tunnel {
+        if let Some((origin, timeout)) = tunnel {
             out.extend_from_slice(b"Connection: upgrade\r\n\r\n");
-            let _endless = Endless::new(&pipeline.counters);
+            let _endless = EndlessGuard::new(&pipeline.counters);
             if let Some(client) = reader {
-                *sent = Box::pin(tunnel::run(client, writer, *origin, patience)).await;
+                *sent = Box::pin(tunnel::run(client, writer, *origin, timeout)).await;
             }
             return Ok(());
         }
         http1::write_framing(out, framing);
-        end_head(out, request.version, goes_on);
+        end_head(out, request.version, keep_alive);
         if is_head || framing == Framing::Absent {
             writer.flush().await?;
         } else if framing == Framing::UntilClose || head.is_event_stream() {
@@ -154,20 +156,20 @@ impl<'a> Transport for Exchange<'a> {
         } else {
             writer.send_body(body, framing, sent).await?;
         }
-        self.goes_on = goes_on;
+        self.keep_alive = keep_alive;
         Ok(())
     }
 }
 
 /// Sends a body that is an event stream, or whose end is the end of the connection.
 async fn send_open_ended(
-    connection: &mut Connection,
+    connection: &mut Http1Connection,
     body: Body,
     framing: Framing,
     is_event_stream: bool,
     sent: &mut u64,
 ) -> Result<(), SendError> {
-    let Connection { pipeline, reader, writer, .. } = connection;
+    let Http1Connection { pipeline, reader, writer, .. } = connection;
     if framing == Framing::UntilClose {
         // Whatever cuts this body off, be it a timeout, a stop or a crash, must not look like its end.
         writer.socket().reset_on_close(true);
@@ -176,7 +178,7 @@ async fn send_open_ended(
     let outcome = match reader {
         // A quiet stream would never find out by writing that its client has left.
         Some(reader) if is_event_stream => {
-            let _endless = Endless::new(&pipeline.counters);
+            let _endless = EndlessGuard::new(&pipeline.counters);
             tokio::select! {
                 biased;
                 outcome = sending => outcome,
@@ -195,16 +197,16 @@ async fn send_open_ended(
 }
 
 /// Marks a connection that a stop need not wait for.
-struct Endless<'a>(&'a Counters);
+struct EndlessGuard<'a>(&'a Counters);
 
-impl<'a> Endless<'a> {
+impl<'a> EndlessGuard<'a> {
     fn new(counters: &'a Counters) -> Self {
         counters.endless.fetch_add(1, Relaxed);
         Self(counters)
     }
 }
 
-impl Drop for Endless<'_> {
+impl Drop for EndlessGuard<'_> {
     fn drop(&mut self) {
         self.0.endless.fetch_sub(1, Relaxed);
     }

@@ -3,7 +3,7 @@
 //! We run this loop ourselves because no library's can use `sendfile`. What it holds while it waits is what an idle
 //! connection costs, so everything but a hit runs in a future of its own.
 
-mod departure;
+mod close_probe;
 mod exchange;
 mod tunnel;
 
@@ -20,7 +20,7 @@ use forecourt_runtime::{Fault, FileSlice, Reader, Socket, Timer, Writer, event_l
 use forecourt_wire::http1::{self, Framing, ParsedHead};
 use forecourt_wire::{Request, Version, name};
 
-use departure::Departure;
+use close_probe::CloseProbe;
 
 use crate::client::{ClientInfo, Peer};
 use crate::pipeline::{Hit, Pending, Pipeline};
@@ -40,7 +40,7 @@ thread_local! {
     static SCRATCH: RefCell<Request> = RefCell::default();
 }
 
-struct Connection {
+struct Http1Connection {
     pipeline: Rc<Pipeline>,
     peer: Peer,
     /// Lent to a request's body while that is being read.
@@ -48,9 +48,10 @@ struct Connection {
     writer: Writer,
     timer: Timer,
     waiting: Waiting,
-    departure: Departure,
+    close_probe: CloseProbe,
 }
 
+/// What the connection is waiting for, which selects its timeout.
 #[derive(Clone, Copy, PartialEq)]
 enum Waiting {
     First,
@@ -67,7 +68,7 @@ struct Incoming {
 }
 
 /// What interrupts a run of small hits.
-enum Event {
+enum IoEvent {
     SendFile(FileSlice, bool),
     SendBytes(Arc<[u8]>, bool),
     /// A request for the full path.
@@ -78,7 +79,7 @@ enum Event {
     Close,
 }
 
-/// `seat` is kept for as long as the connection is open.
+/// Serves a client's connection until it closes. `slot` is held for that long.
 pub fn serve(
     pipeline: Rc<Pipeline>,
     socket: Socket,
@@ -87,73 +88,77 @@ pub fn serve(
 ) -> impl Future<Output = ()> {
     let writer = Writer::to_client(socket.clone(), pipeline.shared.plan.timeouts.send);
     let reader = Some(Reader::new(socket));
-    let mut connection = Connection {
+    let mut connection = Http1Connection {
         pipeline,
         peer,
         reader,
         writer,
         timer: Timer::default(),
         waiting: Waiting::First,
-        departure: Departure::default(),
+        close_probe: CloseProbe::default(),
     };
     async move {
         loop {
-            let goes_on = match poll_fn(|cx| connection.poll_event(cx)).await {
-                Event::SendFile(mut slice, goes_on) => {
-                    connection.writer.send_file(&mut slice).await.is_ok() && goes_on
+            let keep_alive = match poll_fn(|cx| connection.poll_event(cx)).await {
+                IoEvent::SendFile(mut slice, keep_alive) => {
+                    connection.writer.send_file(&mut slice).await.is_ok() && keep_alive
                 }
-                Event::SendBytes(bytes, goes_on) => connection.writer.write(&bytes).await.is_ok() && goes_on,
-                Event::Request(incoming) => {
-                    // With its memory there first, the future is built in place. Copying it would touch 5 kB.
+                IoEvent::SendBytes(bytes, keep_alive) => {
+                    connection.writer.write(&bytes).await.is_ok() && keep_alive
+                }
+                IoEvent::Request(incoming) => {
+                    // Allocate first, so that the future is built in place. Copying it would touch 5 kB.
                     let exchange =
                         Box::write(Box::new_uninit(), exchange::run(&mut connection, &slot, incoming));
                     Box::into_pin(exchange).await
                 }
-                Event::Refuse(fault) => {
+                IoEvent::Refuse(fault) => {
                     Box::pin(exchange::refuse(&mut connection, &slot, fault)).await;
                     false
                 }
-                Event::Flush => connection.writer.flush().await.is_ok(),
-                Event::Close => false,
+                IoEvent::Flush => connection.writer.flush().await.is_ok(),
+                IoEvent::Close => false,
             };
-            if !goes_on {
+            if !keep_alive {
                 return Box::pin(connection.close()).await;
             }
         }
     }
 }
 
-impl Connection {
-    fn poll_event(&mut self, cx: &mut Context) -> Poll<Event> {
+impl Http1Connection {
+    fn poll_event(&mut self, cx: &mut Context) -> Poll<IoEvent> {
         loop {
             while self.reader.as_ref().is_some_and(|reader| !reader.unread().is_empty()) {
                 match SCRATCH.with_borrow_mut(|request| self.take_request(request)) {
-                    Taken::Answered => {}
-                    Taken::Incomplete => break,
-                    Taken::Event(event) => return Poll::Ready(event),
+                    Parse::Answered => {}
+                    Parse::Incomplete => break,
+                    Parse::Event(event) => return Poll::Ready(event),
                 }
             }
             // The answers to pipelined requests leave together, when there is nothing more to read.
-            let Some(reader) = &mut self.reader else { return Poll::Ready(Event::Close) };
+            let Some(reader) = &mut self.reader else { return Poll::Ready(IoEvent::Close) };
             if ready!(self.writer.poll_flush(cx)).is_err() {
-                return Poll::Ready(Event::Close);
+                return Poll::Ready(IoEvent::Close);
             }
             match reader.poll_fill(cx) {
                 Poll::Ready(Ok(1..)) => {}
-                Poll::Ready(Err(fault @ Fault::OutOfMemory)) => return Poll::Ready(Event::Refuse(fault)),
-                Poll::Ready(Ok(0) | Err(_)) => return Poll::Ready(Event::Close),
-                Poll::Pending => return self.poll_patience(cx),
+                Poll::Ready(Err(fault @ Fault::OutOfMemory)) => {
+                    return Poll::Ready(IoEvent::Refuse(fault));
+                }
+                Poll::Ready(Ok(0) | Err(_)) => return Poll::Ready(IoEvent::Close),
+                Poll::Pending => return self.poll_timeout(cx),
             }
         }
     }
 
     #[inline]
-    fn poll_patience(&mut self, cx: &mut Context) -> Poll<Event> {
+    fn poll_timeout(&mut self, cx: &mut Context) -> Poll<IoEvent> {
         let timeouts = &self.pipeline.shared.plan.timeouts;
-        let patience = match self.waiting {
+        let timeout = match self.waiting {
             // A request that has arrived, but that the loop has yet to notice, is still answered.
             Waiting::Next if event_loop::is_stopping() && self.writer.socket().is_quiet() => {
-                return Poll::Ready(Event::Close);
+                return Poll::Ready(IoEvent::Close);
             }
             Waiting::First if event_loop::is_stopping() => {
                 self.wait_for(Waiting::LastCall);
@@ -163,14 +168,14 @@ impl Connection {
             Waiting::First | Waiting::RestOfHead => timeouts.head,
             Waiting::LastCall => LAST_CALL,
         };
-        match ready!(self.timer.poll_client(cx, patience)) {
-            fault if self.waiting == Waiting::RestOfHead => Poll::Ready(Event::Refuse(fault)),
-            // It is to give way, but its request has just arrived.
+        match ready!(self.timer.poll_client(cx, timeout)) {
+            fault if self.waiting == Waiting::RestOfHead => Poll::Ready(IoEvent::Refuse(fault)),
+            // Load shedding has chosen this connection, but its request has just arrived.
             Fault::OutOfMemory if !self.writer.socket().is_quiet() => {
                 self.timer.reset();
-                self.timer.poll_client(cx, patience).map(|_| Event::Close)
+                self.timer.poll_client(cx, timeout).map(|_| IoEvent::Close)
             }
-            _ => Poll::Ready(Event::Close),
+            _ => Poll::Ready(IoEvent::Close),
         }
     }
 
@@ -181,12 +186,12 @@ impl Connection {
     }
 
     #[inline]
-    fn take_request(&mut self, request: &mut Request) -> Taken {
-        let Some(reader) = &mut self.reader else { return Taken::Event(Event::Close) };
+    fn take_request(&mut self, request: &mut Request) -> Parse {
+        let Some(reader) = &mut self.reader else { return Parse::Event(IoEvent::Close) };
         // Some clients end a body with a line break too many (RFC 9112 §2.2).
         if matches!(reader.unread(), [b'\r', b'\n', ..]) {
             reader.consume(2);
-            return Taken::Answered;
+            return Parse::Answered;
         }
         let parsed = match http1::parse_request(reader.unread(), request) {
             Ok(Some(parsed)) => parsed,
@@ -195,21 +200,22 @@ impl Connection {
                 if self.waiting != Waiting::RestOfHead {
                     self.wait_for(Waiting::RestOfHead);
                 }
-                return Taken::Incomplete;
+                return Parse::Incomplete;
             }
-            Err(error) => return Taken::Event(Event::Refuse(error.into())),
+            Err(error) => return Parse::Event(IoEvent::Refuse(error.into())),
         };
         reader.consume(parsed.size);
         self.wait_for(Waiting::Next);
         if self.pipeline.catch_up() {
-            self.peer.reassess(&self.pipeline.shared.plan);
+            self.peer.update_trust(&self.pipeline.shared.plan);
         }
         let client = ClientInfo::of(request, self.peer, &self.pipeline.shared.plan);
         let pending = if parsed.framing.is_empty() && !request.headers.has(name::EXPECT) {
-            let (version, goes_on) = (request.version, parsed.keep_alive && !event_loop::is_winding_down());
+            let (version, keep_alive) =
+                (request.version, parsed.keep_alive && !event_loop::is_winding_down());
             match self
                 .pipeline
-                .try_fast_path(request, client, |hit| send_hit(&mut self.writer, hit, version, goes_on))
+                .try_fast_path(request, client, |hit| send_hit(&mut self.writer, hit, version, keep_alive))
             {
                 Ok(taken) => return taken,
                 Err(pending) => pending,
@@ -217,14 +223,14 @@ impl Connection {
         } else {
             self.pipeline.begin(request, client)
         };
-        Taken::Event(Event::Request(Box::new(Incoming { request: request.clone(), parsed, pending })))
+        Parse::Event(IoEvent::Request(Box::new(Incoming { request: request.clone(), parsed, pending })))
     }
 
     /// Closes the connection without destroying a response that the client has yet to read.
     async fn close(&mut self) {
         let may_be_sending = self.reader.take().is_none_or(|reader| !reader.unread().is_empty());
         let socket = self.writer.socket().clone();
-        // Under TLS, only its own goodbye tells the end of a body from a broken connection.
+        // Under TLS, only close_notify distinguishes the end of a body from a broken connection.
         let says_goodbye = may_be_sending || socket.is_encrypted() || self.writer.has_gathered();
         let is_flushed = match says_goodbye && !socket.resets_on_close() {
             true => self.writer.finish().await.is_ok(),
@@ -238,7 +244,7 @@ impl Connection {
 
 /// Writes a hit's head, and its body if that is short. It gives `None` if the hit has to take the full path after all.
 #[inline]
-fn send_hit(writer: &mut Writer, hit: Hit, version: Version, goes_on: bool) -> Option<Taken> {
+fn send_hit(writer: &mut Writer, hit: Hit, version: Version, keep_alive: bool) -> Option<Parse> {
     let length = Some(hit.length).filter(|length| *length <= MAX_FAST_BODY)?;
     let read: Bytes;
     let in_memory: Option<&[u8]> = match &hit.body {
@@ -258,34 +264,35 @@ fn send_hit(writer: &mut Writer, hit: Hit, version: Version, goes_on: bool) -> O
         out,
         if hit.status().allows_body() { Framing::Length(length) } else { Framing::Absent },
     );
-    end_head(out, version, goes_on);
+    end_head(out, version, keep_alive);
     match (in_memory, hit.body) {
         (_, None) => {}
         (Some(bytes), _) if writer.gather(bytes) => {}
         (_, Some(OpenBody::Memory(bytes))) => {
-            return Some(Taken::Event(Event::SendBytes(bytes.clone(), goes_on)));
+            return Some(Parse::Event(IoEvent::SendBytes(bytes.clone(), keep_alive)));
         }
         (Some(bytes), Some(OpenBody::File(..))) => writer.buffer().extend_from_slice(bytes),
         (None, Some(OpenBody::File(file, _))) => {
-            return Some(Taken::Event(Event::SendFile(FileSlice { file, range: 0..length }, goes_on)));
+            return Some(Parse::Event(IoEvent::SendFile(FileSlice { file, range: 0..length }, keep_alive)));
         }
     }
-    Some(match (goes_on, writer.is_full()) {
-        (true, false) => Taken::Answered,
-        (true, true) => Taken::Event(Event::Flush),
-        (false, _) => Taken::Event(Event::Close),
+    Some(match (keep_alive, writer.is_full()) {
+        (true, false) => Parse::Answered,
+        (true, true) => Parse::Event(IoEvent::Flush),
+        (false, _) => Parse::Event(IoEvent::Close),
     })
 }
 
-enum Taken {
+/// The result of trying to read one request from the buffer.
+enum Parse {
     Answered,
     Incomplete,
-    Event(Event),
+    Event(IoEvent),
 }
 
 #[inline]
-fn end_head(out: &mut Vec<u8>, version: Version, goes_on: bool) {
-    out.extend_from_slice(match (goes_on, version) {
+fn end_head(out: &mut Vec<u8>, version: Version, keep_alive: bool) {
+    out.extend_from_slice(match (keep_alive, version) {
         (true, Version::Http10) => b"Connection: keep-alive\r\n\r\n",
         (true, _) => b"\r\n",
         (false, _) => b"Connection: close\r\n\r\n",

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use forecourt_cache::{Reason, policy};
 use forecourt_config::{Rules, Site};
 use forecourt_runtime::{Body, Piece};
-use forecourt_upstream::{Answer, Times};
+use forecourt_upstream::{OriginResponse, OriginTimes};
 use forecourt_wire::cookie::cookies;
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Headers, Method, Name, Request, ResponseHead, Status, Timestamp, name, syntax};
@@ -67,7 +67,7 @@ pub struct SampledRequest {
     pub refused: Option<Reason>,
     /// How many requests this one stands for, including itself.
     pub weight: u32,
-    pub times: Times,
+    pub times: OriginTimes,
     /// The body's fingerprint. It is kept only for a complete 200 response to a GET that was looked up in the
     /// cache.
     pub body: Option<Fingerprint>,
@@ -156,13 +156,13 @@ impl RequestSample {
     }
 
     /// Adds a request once its response's body has passed through and been hashed.
-    pub(crate) fn add_with_body(self: &Arc<Self>, sampled: SampledRequest, answer: &mut Answer) {
+    pub(crate) fn add_with_body(self: &Arc<Self>, sampled: SampledRequest, answer: &mut OriginResponse) {
         let (sample, sampled, hasher) = (self.clone(), Some(sampled), Box::default());
         let mut pending = PendingSample { sample, sampled, hasher, seen: 0, is_whole: false };
         if let Some(bytes) = answer.body.as_bytes() {
             pending.hash(&bytes);
             pending.is_whole = true;
-        } else if !answer.body.is_at_hand() {
+        } else if !answer.body.is_buffered() {
             let (length, mut body) =
                 (answer.body.length(), std::mem::replace(&mut answer.body, Body::empty()));
             let pieces = futures_util::stream::poll_fn(move |cx| {

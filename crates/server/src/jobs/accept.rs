@@ -14,11 +14,11 @@ use forecourt_wire::{Method, Name, Request, ResponseHead, Status, name};
 
 use super::message::QueuedRequest;
 use super::purge::address_of;
-use super::{JobRequest, Jobs, Kind, PREFER, collect, digest_of, name_and_value, ticket};
+use super::{JobRequest, JobRequestKind, Jobs, PREFER, collect, digest_of, name_and_value, ticket};
 use crate::client::ClientInfo;
 use crate::response::{HttpError, Response};
 
-/// A result is fetched by another request, so it must be whole, and in no coding.
+/// Headers that are removed from every job. Another request fetches the result, so it must be whole and uncompressed.
 const NOT_FOR_ANY: [Name; 5] = [PREFER, name::ACCEPT_ENCODING, name::EXPECT, name::UPGRADE, name::CONNECTION];
 
 /// A request that has passed its guards, and asks for a job or for a job's result.
@@ -40,8 +40,8 @@ impl Submission<'_> {
     /// Queues the job or looks its result up, and waits for as long as the client has asked to.
     pub async fn answer(&self, body: Option<Body>) -> Result<Response, HttpError> {
         let (rule, is_asked_for) = match &self.job.kind {
-            Kind::Result(secret) => return self.report(secret).await,
-            Kind::Job { rule, is_asked_for } => (rule, *is_asked_for),
+            JobRequestKind::Result(secret) => return self.report(secret).await,
+            JobRequestKind::Job { rule, is_asked_for } => (rule, *is_asked_for),
         };
         let secret = self.queue(rule, body).await?;
         // The job is stored, so its client gets its URL whatever else fails.
@@ -104,7 +104,8 @@ impl Submission<'_> {
         request
     }
 
-    /// Jobs that are alike only wait for each other. Whether one's response is for the others too, the cache decides.
+    /// The key under which equal jobs wait for each other. The cache decides later whether the first one's response
+    /// also serves the others.
     fn merge_key(&self, query: &Query, queue: &str) -> Option<Digest> {
         let (key, is_anonymous) =
             (query.key.parts(), query.visitor == Visitor::Anonymous && self.user.is_none());

@@ -1,4 +1,4 @@
-//! Requests and results as the file holds them. Changing this changes the file's format.
+//! Requests and results as the jobs' database stores them. Any change here changes the stored format.
 
 use forecourt_records::jobs::JobMessage;
 use forecourt_wire::{Headers, Method, Request, ResponseHead, Status};
@@ -39,7 +39,7 @@ impl QueuedRequest {
         let RequestHead { method, target, fields, user, has_body } =
             postcard::from_bytes(&message.head).ok()?;
         let mut headers = Headers::from_lines(&fields);
-        let client = ClientInfo::written_in(&mut headers);
+        let client = ClientInfo::from_stored_headers(&mut headers);
         let request = Request { method: Method::new(&method), target, headers, ..Request::default() };
         Some(Self { request, client, user, body: has_body.then_some(message.body) })
     }

@@ -31,15 +31,15 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 /// The wall clock has stepped if it has moved this many milliseconds more or less than the monotonic one.
 const MIN_STEP: i64 = 1000;
 
-/// What the loops share about jobs. It has no thread, and no file until the first job.
+/// The state of background jobs that all loops share. It has no thread, and no file until the first job.
 pub(crate) struct Jobs {
-    /// Callers wait for their turn on their loops, so only one takes a thread that may block.
+    /// The database. Callers wait for the lock on their loops, so only one at a time takes a blocking thread.
     store: Arc<Mutex<JobStore>>,
-    /// Some URL may be that of a result, even if no route has `job` any more.
+    /// Set once there is a database, since a URL may be that of a result even if no route has `job` any more.
     pub is_in_use: AtomicBool,
-    /// A job may be able to start.
+    /// Wakes the scheduler when a job may be able to start.
     pub change: Notify,
-    /// A job that has ended. `None` for any.
+    /// Announces each job that has ended. `None` means that any job may have.
     pub endings: broadcast::Sender<Option<JobId>>,
     pub queues: parking_lot::Mutex<Vec<QueueStatus>>,
     /// Purges that have yet to be applied to the file.
@@ -54,20 +54,20 @@ pub(crate) struct Jobs {
     log: Log,
 }
 
-/// What a request has to do with jobs. It is read before the request is cleaned for its origin.
+/// The job or the result that a request asks for. It is read before the request is cleaned for its origin.
 pub struct JobRequest {
-    kind: Kind,
-    /// Whom `auth` has let in, and so who alone may fetch the result.
+    kind: JobRequestKind,
+    /// The user whom `auth` has let in. Only that user may fetch the result.
     user: Option<String>,
     wait: Duration,
 }
 
-enum Kind {
+enum JobRequestKind {
     Job {
         rule: JobRule,
         is_asked_for: bool,
     },
-    /// With the secret.
+    /// A request for the result that has this secret.
     Result(String),
 }
 
@@ -92,7 +92,7 @@ impl Jobs {
         }
     }
 
-    /// The secret in a request that is for a job's result.
+    /// Returns the secret in the query, if the request is for a job's result.
     #[inline]
     pub fn secret_in<'a>(&self, request: &'a Request, plan: &Plan) -> Option<&'a str> {
         if !self.is_in_use.load(Relaxed) && plan.queues.is_empty() {
@@ -111,6 +111,7 @@ impl Jobs {
         plan.queues.iter().map(|queue| status(&queue.name)).collect()
     }
 
+    /// Runs `work` on the database off the loop, after applying any step of the clock and the noted purges.
     pub async fn with_store<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&mut JobStore) -> Result<T, forecourt_records::Error> + Send + 'static,
@@ -142,7 +143,7 @@ impl Jobs {
 fn offset_of(clock: &Clock) -> i64 {
     loop {
         let (before, now) = (clock.ticks(), clock.now());
-        // Otherwise the thread was held up between the two readings.
+        // If the ticks differ, the thread was held up between the two readings.
         if clock.ticks() == before {
             return now.0 as i64 - before as i64;
         }
@@ -151,7 +152,7 @@ fn offset_of(clock: &Clock) -> i64 {
 
 impl JobRequest {
     pub fn is_for_result(&self) -> bool {
-        matches!(self.kind, Kind::Result(_))
+        matches!(self.kind, JobRequestKind::Result(_))
     }
 
     #[inline]
@@ -162,21 +163,18 @@ impl JobRequest {
         user: Option<&str>,
     ) -> Option<Box<Self>> {
         let kind = match secret {
-            Some(secret) => Kind::Result(secret.into()),
+            Some(secret) => JobRequestKind::Result(secret.into()),
             None => {
                 let rule = rules.job.as_ref()?;
                 let is_asked_for = preference(&request.headers, "respond-async").is_some();
                 // A browser asks with OPTIONS whether it may send the real request, and cannot wait for a result.
                 let is_wanted = (is_asked_for || rule.always) && request.method.as_str() != "OPTIONS";
-                is_wanted.then(|| Kind::Job { rule: rule.clone(), is_asked_for })?
+                is_wanted.then(|| JobRequestKind::Job { rule: rule.clone(), is_asked_for })?
             }
         };
         let wait = preference(&request.headers, "wait").and_then(syntax::number).map(Duration::from_secs);
-        Some(Box::new(Self {
-            kind,
-            user: user.map(Into::into),
-            wait: wait.unwrap_or_default().min(MAX_WAIT),
-        }))
+        let wait = wait.unwrap_or_default().min(MAX_WAIT);
+        Some(Box::new(Self { kind, user: user.map(Into::into), wait }))
     }
 }
 
@@ -193,7 +191,8 @@ fn name_and_value(preference: &[u8]) -> (&[u8], Option<&[u8]>) {
     syntax::split_once(syntax::split_once(preference, b';').0, b'=')
 }
 
-/// What a job is found by. So the file holds no secret, and one is of no use at another path or to another user.
+/// The digest under which a job is stored. The file so holds no secret, and a secret is useless at another path or to
+/// another user.
 fn ticket(secret: &str, request: &Request, user: Option<&str>) -> Digest {
     let host = url::host_of(request.headers.get(name::HOST).unwrap_or_default()).to_ascii_lowercase();
     let path = url::normalise_path(request.path().as_bytes());
@@ -209,7 +208,7 @@ fn digest_of(parts: &[&[u8]]) -> Digest {
     context.finish().as_ref().try_into().expect("that is the length of SHA-256")
 }
 
-/// A whole body, and the charge for it and for the copy that SQLite makes.
+/// Reads a whole body, and returns it with the charge for it and for the copy that SQLite makes.
 pub async fn collect(mut body: Body, limit: usize) -> Result<(Vec<u8>, Charge), Fault> {
     if body.length().is_some_and(|length| length > limit as u64) {
         return Err(Fault::TooLarge);

@@ -16,10 +16,10 @@ use super::{Jobs, digest_of};
 /// Beyond this many noted purges, they are replaced by one of everything.
 const MAX_NOTED: usize = 4096;
 
-type Test = Box<dyn Fn(&JobUrl) -> bool>;
+type JobFilter = Box<dyn Fn(&JobUrl) -> bool>;
 
 impl Jobs {
-    /// The purges are in effect when this returns, and reach the disk soon.
+    /// Notes purges in memory. They are in effect when this returns, and reach the disk soon.
     pub fn note_purges(&self, purges: &[Purge]) {
         if self.is_concerned_by(purges) {
             self.add_to_noted(purges.iter().filter(|purge| !purge.soft).cloned());
@@ -27,12 +27,12 @@ impl Jobs {
         }
     }
 
-    /// A soft purge allows the old content for a while, so it removes no result.
+    /// Whether these purges may remove a result. A soft purge allows the old content for a while, so it removes none.
     fn is_concerned_by(&self, purges: &[Purge]) -> bool {
         self.is_in_use.load(Relaxed) && purges.iter().any(|purge| !purge.soft)
     }
 
-    /// When this succeeds, a restart cannot bring back a result that these purges cover.
+    /// Applies purges durably. When this succeeds, a restart cannot bring back a result that they cover.
     pub async fn purge(self: &Arc<Self>, purges: &[Purge]) -> Result<(), String> {
         if !self.is_concerned_by(purges) {
             return Ok(());
@@ -43,7 +43,7 @@ impl Jobs {
         if self.was_readable.load(Relaxed) { outcome } else { Ok(()) }
     }
 
-    /// It blocks. If it fails, the purges stay noted.
+    /// Applies the noted purges to the database, which blocks. After a failure they stay noted.
     pub(super) fn apply_purges(&self, store: &mut JobStore) -> Result<(), Error> {
         let purges = std::mem::take(&mut *self.purges.lock());
         if purges.is_empty() {
@@ -84,7 +84,8 @@ impl Jobs {
     }
 }
 
-/// `target` is the request's without the parameters that the cache ignores.
+/// What is stored of a job's URL, for matching purges. `target` is the request's without the parameters that the cache
+/// ignores.
 pub(super) fn address_of(request: &Request, target: &str) -> JobUrl {
     let normalised = match PurgeTarget::url(target) {
         PurgeTarget::Url(normalised) => normalised,
@@ -109,8 +110,9 @@ fn covers_host(purge: &Purge, host: &str) -> bool {
     })
 }
 
-/// The result of a write is a receipt and not a copy of its URL, so only a purge of its whole site removes it.
-fn test_for(selection: &PurgeTarget) -> Test {
+/// Makes the filter for the jobs that a purge covers. The result of a write is a receipt and not a copy of its URL, so
+/// only a purge of its whole site removes it.
+fn test_for(selection: &PurgeTarget) -> JobFilter {
     match selection {
         PurgeTarget::Everything => Box::new(|_| true),
         PurgeTarget::Url(url) => {
@@ -132,12 +134,12 @@ fn test_for(selection: &PurgeTarget) -> Test {
                 patterns.iter().map(|(subject, pattern)| test_for_pattern(*subject, pattern)).collect();
             Box::new(move |job| job.is_get && tests.iter().all(|test| test(job)))
         }
-        // The file knows a result's tags.
+        // The database matches tags itself.
         PurgeTarget::Tag(_) => Box::new(|_| false),
     }
 }
 
-fn test_for_pattern(subject: PurgeField, pattern: &PurgePattern) -> Test {
+fn test_for_pattern(subject: PurgeField, pattern: &PurgePattern) -> JobFilter {
     match (subject, forecourt_config::compile_pattern(&String::from(pattern.clone()))) {
         (PurgeField::Host, Ok(regex)) => Box::new(move |job| regex.is_match(job.host.as_bytes())),
         (PurgeField::Url, Ok(regex)) => Box::new(move |job| regex.is_match(&job.path)),

@@ -1,4 +1,4 @@
-//! Telling the holder of a job's URL how it stands, now or as soon as it has ended.
+//! Answering a request for a job's URL with the job's result or state, at once or as soon as the job has ended.
 
 use std::future::poll_fn;
 use std::task::Poll;
@@ -19,7 +19,7 @@ use crate::response::head::mark_coding;
 use crate::response::{HttpError, Response};
 use crate::{compress, error_log};
 
-/// It tells our own 202, 404 or 502 from one that is the result.
+/// The header that distinguishes our own 202, 404 or 502 from a result with that status.
 const JOB: Name = Name::new("Forecourt-Job");
 
 impl Submission<'_> {
@@ -45,7 +45,8 @@ impl Submission<'_> {
         })
     }
 
-    /// A server that is stopping or retiring holds nobody.
+    /// Waits until the job has ended or the client's `wait` is over. A server that is stopping or retiring does not
+    /// wait.
     async fn await_end(&self, secret: &str) -> Result<Option<(JobId, JobState)>, HttpError> {
         let (jobs, ticket) = (self.jobs, ticket(secret, self.request, self.job.user.as_deref()));
         let (mut endings, mut timer) = (jobs.endings.subscribe(), Timer::default());
@@ -82,7 +83,8 @@ impl Submission<'_> {
         Ok(Response::new(head, body, CacheStatus::local(Reason::JobResult)))
     }
 
-    /// The result's URL has the request's path, so that the same guards and headers apply to it.
+    /// The 202 for a job that has not ended. The result's URL has the request's path, so that the same guards and
+    /// headers apply to it.
     pub(super) fn pending(&self, secret: &str, state: &str) -> Response {
         let path =
             url::percent_encode(&url::normalise_path(self.request.path().as_bytes()), url::KEPT_IN_PATH);
@@ -112,12 +114,8 @@ impl Submission<'_> {
                 (500, "The job's request could not be read, or its result could not be stored.")
             }
         };
-        self.notice(
-            status,
-            Reason::JobFailed,
-            "failed",
-            json!({ "error": failure.name(), "message": message }),
-        )
+        let details = json!({ "error": failure.name(), "message": message });
+        self.notice(status, Reason::JobFailed, "failed", details)
     }
 
     fn no_job(&self) -> Response {
@@ -132,7 +130,7 @@ impl Submission<'_> {
     }
 }
 
-/// Whatever the origin or the site's settings say.
+/// Makes a response about a job private and uncacheable, whatever the origin or the site's settings say.
 #[inline]
 pub fn keep_from_caches(response: &mut Response) {
     use Reason::{JobFailed, JobPending, JobResult, NoJob};

@@ -13,15 +13,15 @@ use super::purge::hash_of_tag;
 /// What a job adds to its request's way through the pipeline.
 #[derive(Default)]
 pub struct RunningJob {
-    /// In the place of the route's.
+    /// The pool to use instead of the route's.
     pub pool: Option<PoolId>,
-    /// The queue's, which replaces that of the pool, mount or script.
+    /// The queue's timeout, which replaces that of the pool, mount or script.
     pub timeout: Duration,
     /// The exchange failed, but the origin has run the request.
     pub has_run: Cell<bool>,
-    /// How long the origin has asked to be left alone.
+    /// The pause that the origin has asked for with `Retry-After`.
     pub pause: Cell<Option<Duration>>,
-    /// Those of the origin's last answer, unless that was a 304, which may leave them out.
+    /// The tags of the origin's last response, unless that was a 304, which may leave them out.
     pub tags: Cell<Option<Vec<TagHash>>>,
 }
 
@@ -30,7 +30,8 @@ impl RunningJob {
         self.has_run.set(error.has_run());
     }
 
-    /// It is told every answer, since a stale copy may take that one's place.
+    /// Records a response's tags and `Retry-After`. It is called for every response of the origin, because a stale copy
+    /// may replace that response afterwards.
     pub fn note(&self, head: &ResponseHead, now: Timestamp) {
         let tags = tags::in_lines(head.headers.as_bytes()).map(hash_of_tag);
         self.tags.set((head.status != Status::NOT_MODIFIED).then(|| tags.collect()));

@@ -1,5 +1,6 @@
-//! A connection for the `h2` crate that sends when its task has nothing more to do, not whenever the crate flushes.
-//! It does that after every frame of data, and each flush would be a TLS record and a system call.
+//! A connection for the `h2` crate that sends only when its task has nothing more to do.
+//!
+//! The crate flushes after every DATA frame, and each flush would otherwise cost a TLS record and a system call.
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
@@ -11,24 +12,24 @@ use std::time::Duration;
 use forecourt_runtime::{Socket, Writer};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::unfinished::Unfinished;
+use super::unfinished::PartialFrames;
 
 /// With one more frame, this is about what rustls takes at a time.
 const BATCH: usize = 47 << 10;
 
 #[derive(Clone)]
-pub struct Batched(Rc<RefCell<Link>>);
+pub struct Batched(Rc<RefCell<BatchState>>);
 
-struct Link {
+struct BatchState {
     writer: Writer,
-    unfinished: Unfinished,
+    unfinished: PartialFrames,
 }
 
 impl Batched {
-    pub fn new(socket: Socket, patience: Duration) -> Self {
-        Self(Rc::new(RefCell::new(Link {
-            writer: Writer::to_client(socket, patience),
-            unfinished: Unfinished::default(),
+    pub fn new(socket: Socket, timeout: Duration) -> Self {
+        Self(Rc::new(RefCell::new(BatchState {
+            writer: Writer::to_client(socket, timeout),
+            unfinished: PartialFrames::default(),
         })))
     }
 
@@ -36,7 +37,8 @@ impl Batched {
         self.0.borrow_mut().writer.poll_flush(cx).map_err(io::Error::other)
     }
 
-    /// `None` if the connection fails meanwhile.
+    /// Runs `work`, and sends the batch whenever `work` has to wait. It returns `None` if the connection fails
+    /// meanwhile.
     pub async fn sending_during<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = std::pin::pin!(work);
         std::future::poll_fn(|cx| match work.as_mut().poll(cx) {
@@ -50,7 +52,7 @@ impl Batched {
 
 impl AsyncRead for Batched {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let (Link { writer, unfinished }, start) = (&mut *self.0.borrow_mut(), buffer.filled().len());
+        let (BatchState { writer, unfinished }, start) = (&mut *self.0.borrow_mut(), buffer.filled().len());
         let outcome = writer.socket().poll_read(cx, buffer);
         unfinished.follow(&buffer.filled()[start..]);
         if outcome.is_pending() && !unfinished.account() {
@@ -86,7 +88,7 @@ impl AsyncWrite for Batched {
         Poll::Ready(Ok(()))
     }
 
-    /// The connection's task closes it, when it has read what the client was still sending.
+    /// Only sends the batch. The connection's task closes the socket, after reading what the client was still sending.
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         self.poll_send(cx)
     }

@@ -1,4 +1,4 @@
-//! Between our messages and those of the `http` crate.
+//! Converting between our messages and those of the `http` crate.
 
 use bytes::Bytes;
 use forecourt_wire::http1::{self, Error};
@@ -55,7 +55,7 @@ pub fn read_request(
         .transpose()
 }
 
-/// The values share the memory of `lines`, which are in HTTP/1's form.
+/// Makes a response head from header lines in HTTP/1's form. The values share the memory of `lines`.
 pub fn response(status: Status, lines: &Bytes, length: Option<u64>) -> http::Response<()> {
     let mut headers = HeaderMap::with_capacity(12);
     for (name, value) in Headers::split_lines(lines) {

@@ -14,7 +14,7 @@ use forecourt_runtime::{
 };
 use forecourt_wire::{Method, Request, ResponseHead, http1, name};
 
-use super::{Active, STREAM_WINDOW, convert, heads};
+use super::{ActiveStream, STREAM_WINDOW, convert, heads};
 use crate::exchange::{self, Transport};
 use crate::pipeline::{Hit, Pending, Pipeline};
 use crate::response::{HttpError, Response};
@@ -27,7 +27,7 @@ const MAX_FAST_BODY: u64 = 64 << 10;
 pub trait StreamSender {
     async fn send_interim(&mut self, head: http::Response<()>);
     async fn send_head(&mut self, head: http::Response<()>, is_last: bool) -> Result<(), Fault>;
-    /// Sends some of the bytes, or all, as soon as the client has room, and leaves the others.
+    /// Waits for space in the client's window, sends as much as fits, and leaves the rest in `bytes`.
     async fn send_some(&mut self, bytes: &mut Bytes, is_last: bool) -> Result<(), Fault>;
     /// Ready once the client is known to have gone.
     fn poll_closed(&mut self, cx: &mut Context) -> Poll<()>;
@@ -36,14 +36,14 @@ pub trait StreamSender {
 }
 
 /// One request on a stream of its own.
-pub struct Exchange<S> {
+pub struct StreamTransport<S> {
     pub pipeline: Rc<Pipeline>,
     /// The length that the request states for its body, or what is wrong with its head.
     pub length: Result<Option<u64>, http1::Error>,
     /// The request's body. It is `None` if the stream ended with the head.
     pub body: Option<Body>,
     pub sender: S,
-    pub active: Active,
+    pub active: ActiveStream,
 }
 
 /// A hit's head and body in the form that both protocols take. It is `None` if the hit has to take the full path.
@@ -64,7 +64,7 @@ pub fn hit_message(hit: &Hit, budget: &Budget) -> Option<(http::Response<()>, Op
     Some((heads::of(hit), body))
 }
 
-impl<S: StreamSender> Exchange<S> {
+impl<S: StreamSender> StreamTransport<S> {
     /// Answers the request on the full path.
     pub async fn run(mut self, mut request: Request, pending: Pending) {
         exchange::run(&self.pipeline.clone(), &mut self, &mut request, pending).await;
@@ -127,7 +127,7 @@ impl<S: StreamSender> Exchange<S> {
     }
 }
 
-impl<S: StreamSender> Transport for Exchange<S> {
+impl<S: StreamSender> Transport for StreamTransport<S> {
     fn slot(&self) -> Option<impl Deref<Target = ConnectionSlot> + use<S>> {
         self.active.0.slot.upgrade()
     }
@@ -187,7 +187,7 @@ async fn open_body(
     let pieces = futures_util::stream::try_unfold(
         (body.unwrap_or_else(Body::empty), 0),
         move |(mut body, received)| async move {
-            let piece = within_for_client(limits.patience, body.piece()).await??;
+            let piece = within_for_client(limits.timeout, body.piece()).await??;
             let received = received + piece.as_ref().map_or(0, Piece::len);
             match length {
                 Some(length) if received > length || (piece.is_none() && received < length) => {
@@ -206,5 +206,5 @@ async fn open_body(
         let Some(piece) = body.piece().await? else { return Ok((!is_unlikely).then(Body::empty)) };
         body.put_back(piece);
     }
-    body.settle(64 << 10).await.map(Some)
+    body.buffer_arrived(64 << 10).await.map(Some)
 }

@@ -1,6 +1,7 @@
-//! The heads of popular hits, kept in the form that the `h2` crate takes. Copying one costs far less than making it.
+//! A cache of the heads of popular hits, in the form that the `h2` crate takes. Copying a head costs far less than
+//! building it.
 //!
-//! They are found by their whole text, so a head is only ever given for a response that has just that one.
+//! The key is a head's whole text, so a response can never get another response's head.
 
 use std::cell::RefCell;
 use std::hash::BuildHasher;
@@ -22,20 +23,22 @@ thread_local! {
 #[derive(Default)]
 struct Heads {
     lines: Vec<u8>,
-    slots: Vec<Slot>,
+    slots: Vec<HeadSlot>,
     hasher: foldhash::fast::RandomState,
 }
 
 #[derive(Default)]
-struct Slot {
-    /// Of the latest head that belongs here. One is kept only when it comes twice in a row, so rare pages pay nothing.
+struct HeadSlot {
+    /// The hash of the latest head for this slot. A head is kept only when it comes twice in a row, so rare pages pay
+    /// nothing.
     hash: u64,
-    kept: Option<(Text, http::Response<()>)>,
+    kept: Option<(HeadText, http::Response<()>)>,
 }
 
 /// The status, the length and the lines.
-type Text = (u16, u64, Bytes);
+type HeadText = (u16, u64, Bytes);
 
+/// Returns the response head for a hit.
 pub fn of(hit: &Hit) -> http::Response<()> {
     HEADS.with_borrow_mut(|heads| heads.get(hit.status(), hit.length, |lines| hit.write_fields(lines)))
 }
@@ -49,7 +52,7 @@ impl Heads {
         }
         let text = (status.0, length, &self.lines[..]);
         let hash = self.hasher.hash_one(text);
-        self.slots.resize_with(SLOTS, Slot::default);
+        self.slots.resize_with(SLOTS, HeadSlot::default);
         let slot = &mut self.slots[hash as usize % SLOTS];
         if let Some(((status, length, lines), head)) = &slot.kept
             && text == (*status, *length, &lines[..])

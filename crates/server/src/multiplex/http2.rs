@@ -8,21 +8,21 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_runtime::room::Room;
+use forecourt_runtime::load_shedding::Headroom;
 use forecourt_runtime::{Body, Fault, Piece, Reader, Socket, Timer, within_for_client};
 use forecourt_wire::{Request, Version, http1};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 
 use super::batched::Batched;
-use super::exchange::{self, Exchange, StreamSender};
-use super::{CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
+use super::exchange::{self, StreamSender, StreamTransport};
+use super::{CHECK_EVERY, CONNECTION_WINDOW, MAX_STREAMS, STREAM_WINDOW, Streams, convert};
 use crate::client::{ClientInfo, Peer};
 use crate::error_log;
 use crate::pipeline::{Hit, Pipeline};
 use crate::slot::ConnectionSlot;
 
-/// The crate's buffers and tables.
+/// The memory of the `h2` crate's buffers and tables for one connection.
 const COST: usize = 24 << 10;
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -30,7 +30,7 @@ thread_local! {
     static SCRATCH: RefCell<Request> = RefCell::default();
 }
 
-struct Connection {
+struct Http2Connection {
     inner: h2::server::Connection<Batched, Bytes>,
     pipeline: Rc<Pipeline>,
     peer: Peer,
@@ -39,6 +39,7 @@ struct Connection {
     is_closing: bool,
 }
 
+/// Serves a client's connection until it closes.
 pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut slot: ConnectionSlot) {
     if !slot.widen(COST) {
         return error_log::warn_overloaded(&pipeline.shared.log);
@@ -55,7 +56,7 @@ pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut slot:
         .max_send_buffer_size(64 << 10)
         .handshake(link.clone());
     if let Some(Ok(Ok(inner))) = link.sending_during(within_for_client(timeouts.head, handshake)).await {
-        let mut connection = Connection {
+        let mut connection = Http2Connection {
             inner,
             pipeline,
             peer,
@@ -67,14 +68,14 @@ pub async fn serve(pipeline: Rc<Pipeline>, socket: Socket, peer: Peer, mut slot:
     }
     if poll_fn(|cx| link.poll_send(cx)).await.is_ok() {
         socket.shut_down();
-        // It keeps its wide seat meanwhile.
-        if Room::in_memory() == Room::Ample {
+        // A lingering connection keeps its large memory charge, so linger only if memory is ample.
+        if Headroom::in_memory() == Headroom::Ample {
             Reader::new(socket).linger(LINGER, LINGER).await;
         }
     }
 }
 
-impl Connection {
+impl Http2Connection {
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
         loop {
             while let Poll::Ready(accepted) = self.inner.poll_accept(cx) {
@@ -88,25 +89,25 @@ impl Connection {
                     return self.end(cx, h2::Reason::ENHANCE_YOUR_CALM);
                 }
             }
-            if self.streams.poll_crowded_out(cx).is_ready() {
+            if self.streams.poll_shed(cx).is_ready() {
                 return self.end(cx, h2::Reason::NO_ERROR);
             }
             let shared = &self.pipeline.shared;
             if self.is_closing && self.streams.is_overdue(shared, self.inner.has_streams()) {
                 return Poll::Ready(());
             }
-            if !self.is_closing && self.streams.has_outstayed(shared) {
+            if !self.is_closing && self.streams.should_go_away(shared) {
                 self.is_closing = true;
                 self.streams.note_activity();
                 self.inner.graceful_shutdown();
                 continue;
             }
-            std::task::ready!(self.timer.poll(cx, LOOK_EVERY));
+            std::task::ready!(self.timer.poll(cx, CHECK_EVERY));
             self.timer.reset();
         }
     }
 
-    /// Says why, and does not wait for the client.
+    /// Sends GOAWAY with the reason, and does not wait for the client.
     fn end(&mut self, cx: &mut Context, reason: h2::Reason) -> Poll<()> {
         self.inner.abrupt_shutdown(reason);
         let _ = self.inner.poll_closed(cx);
@@ -119,7 +120,7 @@ impl Connection {
             return self.streams.note_reset();
         }
         if self.pipeline.catch_up() {
-            self.peer.reassess(&self.pipeline.shared.plan);
+            self.peer.update_trust(&self.pipeline.shared.plan);
         }
         let (parts, body) = request.into_parts();
         let body = Some(body).filter(|body| !body.is_end_stream());
@@ -135,8 +136,8 @@ impl Connection {
                 self.pipeline.begin(request, client)
             };
             let (pipeline, active) = (self.pipeline.clone(), self.streams.begin());
-            let sender = Stream { respond, body: None, is_ended: false };
-            let exchange = Exchange { pipeline, length, body: body.map(receive), sender, active };
+            let sender = Http2Sender { respond, body: None, is_ended: false };
+            let exchange = StreamTransport { pipeline, length, body: body.map(receive), sender, active };
             tokio::task::spawn_local(exchange.run(request.clone(), pending));
         });
     }
@@ -152,7 +153,7 @@ impl Connection {
     }
 }
 
-/// The client gets room for more as each piece is taken.
+/// Makes a body from a request's stream. The client's window grows as each piece is read.
 fn receive(stream: RecvStream) -> Body {
     let pieces = futures_util::stream::try_unfold(stream, async |mut stream| {
         while let Some(bytes) = stream.data().await.transpose().map_err(fault)? {
@@ -166,13 +167,13 @@ fn receive(stream: RecvStream) -> Body {
     Body::new(None, pieces)
 }
 
-struct Stream {
+struct Http2Sender {
     respond: SendResponse<Bytes>,
     body: Option<SendStream<Bytes>>,
     is_ended: bool,
 }
 
-impl StreamSender for Stream {
+impl StreamSender for Http2Sender {
     async fn send_interim(&mut self, head: http::Response<()>) {
         // A failure shows again when the response is sent.
         let _ = self.respond.send_informational(head);
@@ -204,7 +205,7 @@ impl StreamSender for Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for Http2Sender {
     fn drop(&mut self) {
         if !self.is_ended {
             self.respond.send_reset(h2::Reason::INTERNAL_ERROR);

@@ -17,26 +17,28 @@ use h3::server::{RequestResolver, RequestStream};
 use quinn::crypto::rustls::QuicServerConfig;
 use tokio::task::spawn_local;
 
-use super::exchange::{self, Exchange, StreamSender};
+use super::exchange::{self, StreamSender, StreamTransport};
 use super::metered::{MAX_EMPTY_FRAMES, Metered};
-use super::quic::{Cancellation, Connection, Sending};
-use super::{Active, CONNECTION_WINDOW, LOOK_EVERY, MAX_STREAMS, STREAM_WINDOW, Streams, convert, steering};
+use super::quic::{Cancellation, QuicConnection, QuicSender};
+use super::{
+    ActiveStream, CHECK_EVERY, CONNECTION_WINDOW, MAX_STREAMS, STREAM_WINDOW, Streams, convert, steering,
+};
 use crate::client::{ClientInfo, Listener, Peer};
 use crate::pipeline::Pipeline;
 use crate::slot::{ConnectionSlot, LAST_CALL};
 use crate::tls::Tls;
 
-/// A connection's keys, tables and timers.
+/// The memory of one connection's keys, tables and timers.
 const COST: usize = 48 << 10;
 /// What may be sent and not yet acknowledged. It bounds one client's speed to this much for each round trip.
 const SEND_WINDOW: u64 = 1 << 20;
-/// Without any packet. Our own timeouts end a connection that is merely unused.
+/// How long a connection may go without any packet. Our own timeouts end one that is merely unused.
 const SILENCE: Duration = Duration::from_secs(120);
 
 /// How soon a connection that is closing sees that its last request has ended.
-const LOOK_WHEN_CLOSING: Duration = Duration::from_millis(20);
+const CHECK_WHEN_CLOSING: Duration = Duration::from_millis(20);
 
-type Quic = Metered<Connection>;
+type Quic = Metered<QuicConnection>;
 
 fn server_config(tls: &Tls) -> io::Result<quinn::ServerConfig> {
     let crypto = QuicServerConfig::try_from(tls.certificates.quic_config()).map_err(io::Error::other)?;
@@ -70,7 +72,8 @@ pub fn open(pipeline: &Rc<Pipeline>, socket: UdpSocket, listener: Listener) -> O
     Some(endpoint)
 }
 
-/// No kernel tells a QUIC client that the server has gone: it would wait for its own timeout.
+/// Tells all clients that their connections are closed. The kernel does not do that for QUIC, so they would wait for
+/// their own timeouts.
 pub async fn close(endpoint: quinn::Endpoint) {
     endpoint.close(Code::H3_NO_ERROR.value().try_into().unwrap_or_default(), b"");
     // Long enough for the packets that say so to leave.
@@ -87,7 +90,8 @@ async fn accept(mut pipeline: Rc<Pipeline>, endpoint: quinn::Endpoint, listener:
                 pipeline.shared.resources.tls.as_ref().and_then(|tls| server_config(tls).ok()).map(Arc::new);
         }
         let shared = &pipeline.shared;
-        // The sender of a first packet may be made up. When memory is short, it must prove itself before it gets any.
+        // The source address of a first packet may be forged. When memory is short, validate it before allocating
+        // anything.
         if shared.budget.is_tight() && incoming.may_retry() && !incoming.remote_address_validated() {
             let _ = incoming.retry();
             continue;
@@ -119,7 +123,7 @@ async fn serve(
         let quic = connecting.ok()?.await.ok()?;
         let mut builder = h3::server::builder();
         builder.max_field_section_size(http1::MAX_REQUEST_HEAD as u64).send_grease(false);
-        let streams = Connection::new(&quic);
+        let streams = QuicConnection::new(&quic);
         let latest = streams.latest.clone();
         Some((builder.build::<Quic, Bytes>(Metered::new(streams)).await.ok()?, quic, latest))
     };
@@ -130,16 +134,16 @@ async fn serve(
     // QUIC has no PROXY header, so a balancer that is meant to send one only passes packets on, whatever they claim.
     if peer.is_trusted() && shared.plan.proxy_protocol.on_port(listener.http3_port()) == ProxyHeader::Required
     {
-        peer = peer.standing_in_for_nobody();
+        peer = peer.with_unknown_client();
     }
     let (streams, mut is_closing) = (Streams::new(&slot), false);
     let code = loop {
         let accepted = tokio::select! {
             biased;
-            accepted = within(LOOK_EVERY, connection.accept()) => accepted,
+            accepted = within(CHECK_EVERY, connection.accept()) => accepted,
             () = event_loop::stopping(), if !is_closing => None,
-            () = tokio::time::sleep(LOOK_WHEN_CLOSING), if is_closing => None,
-            () = std::future::poll_fn(|cx| streams.poll_crowded_out(cx)), if !is_closing => {
+            () = tokio::time::sleep(CHECK_WHEN_CLOSING), if is_closing => None,
+            () = std::future::poll_fn(|cx| streams.poll_shed(cx)), if !is_closing => {
                 quic.close(Code::H3_NO_ERROR.value().try_into().ok()?, b"");
                 return None;
             }
@@ -152,7 +156,7 @@ async fn serve(
             Some(Ok(None)) => break Code::H3_NO_ERROR,
             Some(Err(_)) => return None,
             None if is_closing && streams.has_been_idle_for(Duration::ZERO) => break Code::H3_NO_ERROR,
-            None if !is_closing && streams.has_outstayed(shared) => {
+            None if !is_closing && streams.should_go_away(shared) => {
                 is_closing = true;
                 // GOAWAY names the first request that is not served. With 0, the crate would name the last that is.
                 within(shared.plan.timeouts.send, connection.shutdown(1)).await?.ok()?;
@@ -174,7 +178,8 @@ async fn serve(
     Some(())
 }
 
-/// Closing discards what is not acknowledged yet. Nothing tells when that is all, but the sending stops.
+/// Waits until the responses have been delivered, because closing discards unacknowledged data. Quinn has no event for
+/// that, so this waits until no more stream frames are sent.
 async fn until_delivered(quic: &quinn::Connection) {
     loop {
         let (before, pause) = (quic.stats().frame_tx.stream, (4 * quic.rtt()).max(LAST_CALL));
@@ -185,7 +190,8 @@ async fn until_delivered(quic: &quinn::Connection) {
     }
 }
 
-/// The crate lets through the request that GOAWAY has named, and the client is going to send that one again.
+/// Rejects a request that arrives after GOAWAY. The crate lets through the one that GOAWAY named, which the client will
+/// send again.
 async fn reject(resolver: RequestResolver<Quic, Bytes>) {
     if let Some(Ok((_, mut stream))) = within(LAST_CALL, resolver.resolve_request()).await {
         stream.stop_stream(Code::H3_REQUEST_REJECTED);
@@ -197,7 +203,7 @@ async fn answer(
     resolver: RequestResolver<Quic, Bytes>,
     cancellation: Cancellation,
     mut peer: Peer,
-    active: Active,
+    active: ActiveStream,
 ) {
     let Some(Ok((head, stream))) =
         within(pipeline.shared.plan.timeouts.head, resolver.resolve_request()).await
@@ -207,7 +213,7 @@ async fn answer(
     let ((sending, receiving), mut request) = (stream.split(), Request::default());
     let length = convert::read_request(&head.into_parts().0, Version::Http3, &mut request);
     if pipeline.catch_up() {
-        peer.reassess(&pipeline.shared.plan);
+        peer.update_trust(&pipeline.shared.plan);
     }
     let client = ClientInfo::of(&mut request, peer, &pipeline.shared.plan);
     let pieces = futures_util::stream::try_unfold(receiving, async |mut stream| {
@@ -226,13 +232,13 @@ async fn answer(
     }
     let charge = pipeline.shared.budget.charge(0);
     let sender =
-        Stream { inner: sending, cancellation: Some(cancellation), is_ended: false, sent: 0, charge };
+        Http3Sender { inner: sending, cancellation: Some(cancellation), is_ended: false, sent: 0, charge };
     let outcome = match body {
         None => pipeline
             .try_fast_path(&mut request, client, |hit| exchange::hit_message(&hit, &pipeline.shared.budget)),
         Some(_) => Err(pipeline.begin(&request, client)),
     };
-    let exchange = Exchange { pipeline, length, body, sender, active };
+    let exchange = StreamTransport { pipeline, length, body, sender, active };
     match outcome {
         Ok((head, body)) => exchange.send_hit(head, body).await,
         Err(pending) => Box::pin(exchange.run(request, pending)).await,
@@ -250,17 +256,17 @@ fn unless_ended(mut body: Body) -> Option<Body> {
     Some(body)
 }
 
-struct Stream {
-    inner: RequestStream<Sending, Bytes>,
-    /// `None` once it has happened.
+struct Http3Sender {
+    inner: RequestStream<QuicSender, Bytes>,
+    /// Ends when the client cancels the request. It is `None` after that.
     cancellation: Option<Cancellation>,
     is_ended: bool,
     sent: usize,
-    /// For the copy that is kept until the client acknowledges it.
+    /// The charge for the copy that is kept until the client acknowledges it.
     charge: forecourt_runtime::Charge,
 }
 
-impl Stream {
+impl Http3Sender {
     async fn finish_if(&mut self, is_last: bool) -> Result<(), Fault> {
         if is_last {
             self.inner.finish().await.map_err(fault)?;
@@ -270,7 +276,7 @@ impl Stream {
     }
 }
 
-impl StreamSender for Stream {
+impl StreamSender for Http3Sender {
     fn charge_buffers_to(&mut self, budget: &forecourt_runtime::Budget) {
         self.charge.move_to(budget);
     }
@@ -304,8 +310,8 @@ impl StreamSender for Stream {
     }
 }
 
-/// QUIC would otherwise end the stream in good order, and a part would pass for the whole.
-impl Drop for Stream {
+/// Resets an unfinished stream. QUIC would otherwise end it normally, and a partial body would look complete.
+impl Drop for Http3Sender {
     fn drop(&mut self) {
         if !self.is_ended {
             self.inner.stop_stream(Code::H3_INTERNAL_ERROR);

@@ -9,22 +9,22 @@ use forecourt_wire::http1;
 use h3::error::Code;
 use h3::quic::{self, ConnectionErrorIncoming, StreamErrorIncoming, StreamId, WriteBuf};
 
-use super::quic::{Both, Connection, Receiving, Sending};
+use super::quic::{QuicConnection, QuicReceiver, QuicSender, QuicStream};
 
 const DATA: u64 = 0;
 const CONTROL_STREAM: u64 = 0;
-/// DATA frames with nothing in them, one after the other.
+/// The most empty DATA frames that are allowed in a row.
 pub const MAX_EMPTY_FRAMES: u8 = 8;
 
-/// A connection, or one of its streams.
+/// Wraps a connection or one of its streams, and checks the size of each incoming frame.
 pub struct Metered<T> {
     inner: T,
-    meter: Meter,
+    meter: FrameMeter,
 }
 
 /// Follows the frames of one stream (RFC 9114 §7.1).
-struct Meter {
-    state: State,
+struct FrameMeter {
+    state: Awaiting,
     /// The integer that is being read, and how many bytes of it are to come.
     number: (u64, u8),
     empty_frames: u8,
@@ -32,7 +32,7 @@ struct Meter {
 }
 
 #[derive(Clone, Copy)]
-enum State {
+enum Awaiting {
     StreamType,
     FrameType,
     Length { is_data: bool },
@@ -41,21 +41,21 @@ enum State {
 
 impl<T> Metered<T> {
     pub fn new(inner: T) -> Self {
-        Self::starting_at(State::FrameType, inner)
+        Self::starting_at(Awaiting::FrameType, inner)
     }
 
-    fn starting_at(state: State, inner: T) -> Self {
-        Self { inner, meter: Meter { state, number: (0, 0), empty_frames: 0, charge: None } }
+    fn starting_at(state: Awaiting, inner: T) -> Self {
+        Self { inner, meter: FrameMeter { state, number: (0, 0), empty_frames: 0, charge: None } }
     }
 }
 
-impl Meter {
-    /// False if these bytes announce a frame that there is no room for.
+impl FrameMeter {
+    /// Follows these bytes, and returns false if they announce a frame that must be refused.
     fn allows(&mut self, mut bytes: &[u8]) -> bool {
         while let Some((&byte, rest)) = bytes.split_first() {
-            if let State::Payload(left @ 1..) = self.state {
+            if let Awaiting::Payload(left @ 1..) = self.state {
                 let count = left.min(bytes.len() as u64);
-                (self.state, bytes) = (State::Payload(left - count), &bytes[count as usize..]);
+                (self.state, bytes) = (Awaiting::Payload(left - count), &bytes[count as usize..]);
                 continue;
             }
             bytes = rest;
@@ -66,13 +66,13 @@ impl Meter {
             let (number, 0) = self.number else { continue };
             let state = self.state;
             self.state = match state {
-                State::StreamType if number == CONTROL_STREAM => State::FrameType,
+                Awaiting::StreamType if number == CONTROL_STREAM => Awaiting::FrameType,
                 // The crate reads no further in the other kinds.
-                State::StreamType => State::Payload(u64::MAX),
-                State::FrameType | State::Payload(_) => State::Length { is_data: number == DATA },
-                State::Length { is_data: true } if self.counts_data(number) => State::Payload(number),
-                State::Length { is_data: false } if self.makes_room(number) => State::Payload(number),
-                State::Length { .. } => return false,
+                Awaiting::StreamType => Awaiting::Payload(u64::MAX),
+                Awaiting::FrameType | Awaiting::Payload(_) => Awaiting::Length { is_data: number == DATA },
+                Awaiting::Length { is_data: true } if self.counts_data(number) => Awaiting::Payload(number),
+                Awaiting::Length { is_data: false } if self.makes_room(number) => Awaiting::Payload(number),
+                Awaiting::Length { .. } => return false,
             };
         }
         true
@@ -84,7 +84,7 @@ impl Meter {
     }
 
     fn makes_room(&mut self, length: u64) -> bool {
-        // Ordinary heads are paid for as requests, and get their refusal as a response.
+        // An ordinary head is charged as part of its request, and is refused with a response.
         let is_small = length <= 4096;
         let fits = !is_small && length <= 2 * http1::MAX_REQUEST_HEAD as u64;
         self.charge =
@@ -137,18 +137,18 @@ impl<B: Buf, T: quic::SendStream<B>> quic::SendStream<B> for Metered<T> {
     }
 }
 
-impl quic::BidiStream<Bytes> for Metered<Both> {
-    type SendStream = Sending;
-    type RecvStream = Metered<Receiving>;
+impl quic::BidiStream<Bytes> for Metered<QuicStream> {
+    type SendStream = QuicSender;
+    type RecvStream = Metered<QuicReceiver>;
 
     fn split(self) -> (Self::SendStream, Self::RecvStream) {
-        let Both(sending, inner) = self.inner;
+        let QuicStream(sending, inner) = self.inner;
         (sending, Metered { inner, meter: self.meter })
     }
 }
 
 impl<T: quic::OpenStreams<Bytes>> quic::OpenStreams<Bytes> for Metered<T> {
-    type BidiStream = Metered<Both>;
+    type BidiStream = Metered<QuicStream>;
     type SendStream = T::SendStream;
 
     fn poll_open_bidi(&mut self, _: &mut Context) -> Poll<Result<Self::BidiStream, StreamErrorIncoming>> {
@@ -164,7 +164,7 @@ impl<T: quic::OpenStreams<Bytes>> quic::OpenStreams<Bytes> for Metered<T> {
     }
 }
 
-impl quic::Connection<Bytes> for Metered<Connection> {
+impl quic::Connection<Bytes> for Metered<QuicConnection> {
     type RecvStream = Metered<h3_quinn::RecvStream>;
     type OpenStreams = Metered<h3_quinn::OpenStreams>;
 
@@ -173,7 +173,7 @@ impl quic::Connection<Bytes> for Metered<Connection> {
         cx: &mut Context,
     ) -> Poll<Result<Self::RecvStream, ConnectionErrorIncoming>> {
         quic::Connection::<Bytes>::poll_accept_recv(&mut self.inner.others, cx)
-            .map_ok(|stream| Metered::starting_at(State::StreamType, stream))
+            .map_ok(|stream| Metered::starting_at(Awaiting::StreamType, stream))
     }
 
     fn poll_accept_bidi(

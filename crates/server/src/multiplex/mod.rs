@@ -25,17 +25,18 @@ use crate::shared::Shared;
 use crate::slot::{ConnectionSlot, LAST_CALL};
 
 const MAX_STREAMS: u32 = 128;
-/// A request goes on after its client has cancelled it, since others may wait for its fetch. So cancelling must not be
-/// a way to have ever more under way, or to ask at no cost.
+/// Limits against rapid resets. A cancelled request runs on, since others may wait for its fetch, so cancelling must
+/// not let a client run ever more requests, or ask at no cost.
 const MAX_ACTIVE: u32 = 2 * MAX_STREAMS;
 const MAX_RESETS: u32 = 1000;
 const RESET_PERIOD_MILLIS: u64 = 10_000;
 /// How much of an upload a client may send ahead, on one stream and on all together.
 const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 512 << 10;
-/// How often a quiet connection looks whether it is still wanted.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// These connections cost twenty times what an idle HTTP/1 one does, so they are the first to go.
+/// How often a quiet connection checks whether it should close.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// The idle timeout when memory is tight. These connections cost twenty times what an idle HTTP/1 one does, so they are
+/// closed first.
 const IDLE_WHEN_TIGHT: Duration = Duration::from_secs(3);
 const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 
@@ -43,16 +44,16 @@ const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 struct Streams {
     active: Cell<u32>,
     last_active: Cell<u64>,
-    /// When the present period began, and the count in it.
+    /// The tick at which the current period began, and the resets in it.
     resets: Cell<(u64, u32)>,
-    /// It runs while there is no request.
+    /// A timer that runs while there is no request, so that load shedding can find the connection.
     idle: RefCell<Timer>,
-    /// The connection's seat. A request can outlast it.
+    /// The connection's slot. The reference is weak because a request can outlast its connection.
     slot: Weak<ConnectionSlot>,
 }
 
-/// One request that is under way.
-struct Active(Rc<Streams>);
+/// Counts one request as active until it is dropped.
+struct ActiveStream(Rc<Streams>);
 
 impl Streams {
     fn new(slot: &Rc<ConnectionSlot>) -> Rc<Self> {
@@ -65,9 +66,9 @@ impl Streams {
         })
     }
 
-    fn begin(self: &Rc<Self>) -> Active {
+    fn begin(self: &Rc<Self>) -> ActiveStream {
         self.active.update(|count| count + 1);
-        Active(self.clone())
+        ActiveStream(self.clone())
     }
 
     fn note_activity(&self) {
@@ -75,8 +76,8 @@ impl Streams {
         self.idle.borrow_mut().reset();
     }
 
-    /// Ready if the connection is idle, and is to give way because room is short.
-    fn poll_crowded_out(&self, cx: &mut Context) -> Poll<()> {
+    /// Ready if the connection is idle and load shedding has chosen to close it.
+    fn poll_shed(&self, cx: &mut Context) -> Poll<()> {
         let mut idle = self.idle.borrow_mut();
         if self.active.get() > 0 {
             idle.reset();
@@ -96,25 +97,26 @@ impl Streams {
         self.active.get() > MAX_ACTIVE || self.resets.get().1 > MAX_RESETS
     }
 
-    fn has_been_idle_for(&self, patience: Duration) -> bool {
+    fn has_been_idle_for(&self, timeout: Duration) -> bool {
         self.active.get() == 0
-            && Duration::from_millis(event_loop::ticks() - self.last_active.get()) >= patience
+            && Duration::from_millis(event_loop::ticks() - self.last_active.get()) >= timeout
     }
 
     /// Whether to tell the client to go away.
-    fn has_outstayed(&self, shared: &Shared) -> bool {
+    fn should_go_away(&self, shared: &Shared) -> bool {
         let idle = shared.plan.timeouts.idle;
         event_loop::is_winding_down()
             || self.has_been_idle_for(if shared.budget.is_tight() { idle.min(IDLE_WHEN_TIGHT) } else { idle })
     }
 
-    /// After that, whether to stop waiting for it to do so. `is_sending` means that responses are still buffered.
+    /// Whether to stop waiting for the client to close after GOAWAY. `is_sending` means that responses are still
+    /// buffered.
     fn is_overdue(&self, shared: &Shared, is_sending: bool) -> bool {
         self.has_been_idle_for(if is_sending { shared.plan.timeouts.send } else { LAST_CALL })
     }
 }
 
-impl Drop for Active {
+impl Drop for ActiveStream {
     fn drop(&mut self) {
         self.0.active.update(|count| count - 1);
         self.0.note_activity();

@@ -16,40 +16,41 @@ use quinn::{ConnectionError, ReadError, VarInt, WriteError};
 /// Ends when the client wants no more of a response, or has gone.
 pub type Cancellation = LocalBoxFuture<'static, ()>;
 
-pub struct Connection {
-    /// For every stream that is not a request.
+pub struct QuicConnection {
+    /// The connection that handles every stream that is not a request.
     pub others: h3_quinn::Connection,
     requests: LocalBoxStream<'static, Result<(quinn::SendStream, quinn::RecvStream), ConnectionError>>,
-    /// That of the request accepted last: the crate gives no stream back once it has it.
+    /// The cancellation of the request that was accepted last. It is passed this way because the `h3` crate never gives
+    /// a stream back.
     pub latest: Rc<Cell<Option<Cancellation>>>,
 }
 
-pub struct Both(pub Sending, pub Receiving);
+pub struct QuicStream(pub QuicSender, pub QuicReceiver);
 
-pub struct Sending {
+pub struct QuicSender {
     stream: quinn::SendStream,
     unsent: Option<WriteBuf<Bytes>>,
 }
 
-pub struct Receiving(quinn::RecvStream);
+pub struct QuicReceiver(quinn::RecvStream);
 
-impl Connection {
+impl QuicConnection {
     pub fn new(quic: &quinn::Connection) -> Self {
         let requests = unfold(quic.clone(), async |quic| Some((quic.accept_bi().await, quic))).boxed_local();
         Self { others: h3_quinn::Connection::new(quic.clone()), requests, latest: Rc::default() }
     }
 
-    pub fn poll_request(&mut self, cx: &mut Context) -> Poll<Result<Both, ConnectionErrorIncoming>> {
+    pub fn poll_request(&mut self, cx: &mut Context) -> Poll<Result<QuicStream, ConnectionErrorIncoming>> {
         let accepted =
             ready!(self.requests.poll_next_unpin(cx)).unwrap_or(Err(ConnectionError::LocallyClosed));
         let (stream, receiving) = accepted.map_err(lost)?;
         let stopped = stream.stopped();
         self.latest.set(Some(Box::pin(async { drop(stopped.await) })));
-        Poll::Ready(Ok(Both(Sending { stream, unsent: None }, Receiving(receiving))))
+        Poll::Ready(Ok(QuicStream(QuicSender { stream, unsent: None }, QuicReceiver(receiving))))
     }
 }
 
-impl quic::OpenStreams<Bytes> for Connection {
+impl quic::OpenStreams<Bytes> for QuicConnection {
     type BidiStream = h3_quinn::BidiStream<Bytes>;
     type SendStream = h3_quinn::SendStream<Bytes>;
 
@@ -66,7 +67,7 @@ impl quic::OpenStreams<Bytes> for Connection {
     }
 }
 
-impl quic::SendStream<Bytes> for Sending {
+impl quic::SendStream<Bytes> for QuicSender {
     fn poll_ready(&mut self, cx: &mut Context) -> Poll<Result<(), StreamErrorIncoming>> {
         while let Some(unsent) = self.unsent.as_mut().filter(|unsent| unsent.has_remaining()) {
             let written = ready!(Pin::new(&mut self.stream).poll_write(cx, unsent.chunk()));
@@ -104,7 +105,7 @@ impl quic::SendStream<Bytes> for Sending {
     }
 }
 
-impl quic::RecvStream for Receiving {
+impl quic::RecvStream for QuicReceiver {
     type Buf = Bytes;
 
     fn poll_data(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, StreamErrorIncoming>> {
@@ -127,7 +128,7 @@ impl quic::RecvStream for Receiving {
     }
 }
 
-impl quic::SendStream<Bytes> for Both {
+impl quic::SendStream<Bytes> for QuicStream {
     fn poll_ready(&mut self, cx: &mut Context) -> Poll<Result<(), StreamErrorIncoming>> {
         self.0.poll_ready(cx)
     }
@@ -149,7 +150,7 @@ impl quic::SendStream<Bytes> for Both {
     }
 }
 
-impl quic::RecvStream for Both {
+impl quic::RecvStream for QuicStream {
     type Buf = Bytes;
 
     fn poll_data(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, StreamErrorIncoming>> {

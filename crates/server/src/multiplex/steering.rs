@@ -1,5 +1,7 @@
-//! One UDP socket for successive servers. Only the current one reads it, and it passes each packet that is for a
-//! retired one on to that one's inbox. A connection ID tells whose it is. All of them send on the socket itself.
+//! Sharing one UDP socket between the current server and retired ones.
+//!
+//! Only the current server reads the socket. A packet's connection ID names the server that it belongs to, and a
+//! retired server's packets are forwarded to its inbox. All servers send on the socket itself.
 
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
@@ -17,37 +19,39 @@ use tokio::io::ReadBuf;
 
 use crate::shared::ProcessState;
 
-/// A mark that all our servers use, the low byte of the generation, and random bytes.
+/// A connection ID is a mark that all our servers share, the low byte of the generation, and random bytes.
 const ID_LENGTH: usize = 12;
 const MARK_LENGTH: usize = 3;
-/// Before a packet in an inbox: a password, the sender's address, scope and port, and the address that it was sent to.
+/// The size of the header before a forwarded packet: a password, the sender's address, scope and port, and the
+/// destination address.
 const ENVELOPE: usize = 16 + 16 + 4 + 2 + 16;
 
-struct Steered {
+struct SteeredSocket {
     socket: Arc<dyn AsyncUdpSocket>,
     inbox: tokio::net::UnixDatagram,
     outbox: UnixDatagram,
-    ids: Ids,
+    ids: IdGenerator,
     key: hmac::Key,
-    /// Any process on this machine can write to an abstract name.
+    /// Authenticates forwarded packets, because any process on this machine can write to an abstract socket.
     password: [u8; 16],
     local: SocketAddr,
     server: Arc<ProcessState>,
 }
 
 #[derive(Clone, Copy)]
-struct Ids {
+struct IdGenerator {
     mark: [u8; MARK_LENGTH],
     generation: u8,
 }
 
+/// Makes a QUIC endpoint on the shared socket.
 pub fn endpoint(
     server: &Arc<ProcessState>,
     socket: UdpSocket,
     config: quinn::ServerConfig,
 ) -> io::Result<quinn::Endpoint> {
     let (key, local) = (hmac::Key::new(hmac::HMAC_SHA256, &server.lineage.secret), socket.local_addr()?);
-    let ids = Ids { mark: derive(&key, "mark"), generation: server.lineage.generation as u8 };
+    let ids = IdGenerator { mark: derive(&key, "mark"), generation: server.lineage.generation as u8 };
     // With the same key as a server that has crashed, we can tell its clients at once that their connections are gone.
     let mut settings =
         EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &derive::<32>(&key, "reset"))));
@@ -55,7 +59,7 @@ pub fn endpoint(
     let (inbox, outbox) =
         (UnixDatagram::bind_addr(&inbox(&key, local, ids.generation)?)?, UnixDatagram::unbound()?);
     inbox.set_nonblocking(true).and_then(|()| outbox.set_nonblocking(true))?;
-    let steered = Steered {
+    let steered = SteeredSocket {
         socket: quinn::TokioRuntime.wrap_udp_socket(socket)?,
         inbox: tokio::net::UnixDatagram::from_std(inbox)?,
         password: derive(&key, "password"),
@@ -77,14 +81,16 @@ fn derive<const N: usize>(key: &hmac::Key, purpose: &str) -> [u8; N] {
     *hmac::sign(key, purpose.as_bytes()).as_ref().first_chunk().expect("a digest has 32 bytes")
 }
 
-/// Nobody else can guess it, and take it first.
+/// The address of one generation's inbox. It is derived from the secret, so that no other process can guess it and bind
+/// it first.
 fn inbox(key: &hmac::Key, local: SocketAddr, generation: u8) -> io::Result<UnixAddress> {
     let name = u128::from_le_bytes(derive(key, &format!("inbox {local} {generation}")));
     UnixAddress::from_abstract_name(format!("forecourt-{name:032x}"))
 }
 
-impl Ids {
-    /// The generation that has given out a packet's ID (RFC 8999 §5). A client makes its first one up.
+impl IdGenerator {
+    /// The generation that issued a packet's connection ID (RFC 8999 §5). A client makes up its first ID, which so has
+    /// no owner.
     fn owner_of(self, packet: &[u8]) -> Option<u8> {
         let id = match packet {
             [first, id @ ..] if first & 0x80 == 0 => id,
@@ -95,7 +101,7 @@ impl Ids {
     }
 }
 
-impl ConnectionIdGenerator for Ids {
+impl ConnectionIdGenerator for IdGenerator {
     fn generate_cid(&mut self) -> ConnectionId {
         let mut id = [self.generation; ID_LENGTH];
         id[..MARK_LENGTH].copy_from_slice(&self.mark);
@@ -112,8 +118,8 @@ impl ConnectionIdGenerator for Ids {
     }
 }
 
-impl Steered {
-    /// Leaves in the buffer, which may hold a run of packets, only those for this server.
+impl SteeredSocket {
+    /// Forwards the packets of other servers, and leaves only ours in the buffer, which may hold several.
     fn sort(&self, buffer: &mut [u8], meta: &mut RecvMeta) {
         let mut kept = 0;
         for start in (0..meta.len).step_by(meta.stride.max(1)) {
@@ -130,7 +136,8 @@ impl Steered {
         meta.len = kept;
     }
 
-    /// False if that server has ended. A packet that finds its inbox full is lost, as it might be anywhere.
+    /// Forwards a packet, and returns false if its server has ended. If the inbox is full the packet is lost, as it
+    /// might be on any network.
     #[cold]
     fn pass_on(&self, owner: u8, packet: &[u8], meta: &RecvMeta) -> bool {
         let wide = |address: IpAddr| match address {
@@ -139,7 +146,7 @@ impl Steered {
         };
         let scope = if let SocketAddr::V6(sender) = meta.addr { sender.scope_id() } else { 0 };
         let (sender, receiver) = (wide(meta.addr.ip()), meta.dst_ip.map_or([0; 16], wide));
-        let letter = [
+        let message = [
             &self.password[..],
             &sender,
             &scope.to_le_bytes(),
@@ -149,13 +156,13 @@ impl Steered {
         ]
         .concat();
         let sent =
-            inbox(&self.key, self.local, owner).and_then(|inbox| self.outbox.send_to_addr(&letter, &inbox));
+            inbox(&self.key, self.local, owner).and_then(|inbox| self.outbox.send_to_addr(&message, &inbox));
         !sent.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
     }
 
-    /// Moves the packet to the start.
-    fn open(&self, letter: &mut [u8]) -> Option<RecvMeta> {
-        let (sender, rest) = letter.strip_prefix(&self.password)?.split_first_chunk::<16>()?;
+    /// Parses a forwarded message, and moves its packet to the start of the buffer.
+    fn open(&self, message: &mut [u8]) -> Option<RecvMeta> {
+        let (sender, rest) = message.strip_prefix(&self.password)?.split_first_chunk::<16>()?;
         let (scope, rest) = rest.split_first_chunk()?;
         let (port, rest) = rest.split_first_chunk()?;
         let (receiver, packet) = rest.split_first_chunk::<16>()?;
@@ -174,23 +181,23 @@ impl Steered {
             stride: packet.len(),
             ecn: None,
         };
-        letter.copy_within(ENVELOPE.., 0);
+        message.copy_within(ENVELOPE.., 0);
         Some(meta)
     }
 }
 
-impl AsyncUdpSocket for Steered {
+impl AsyncUdpSocket for SteeredSocket {
     fn poll_recv(
         &self,
         cx: &mut Context,
         buffers: &mut [IoSliceMut],
         metas: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
-        // Even before it retires, so that it is woken for the first packet afterwards.
-        let mut letter = ReadBuf::new(&mut buffers[0]);
-        if self.inbox.poll_recv(cx, &mut letter)?.is_ready() {
+        // Poll the inbox even before retiring, so that the first forwarded packet wakes this task.
+        let mut message = ReadBuf::new(&mut buffers[0]);
+        if self.inbox.poll_recv(cx, &mut message)?.is_ready() {
             return Poll::Ready(Ok(self
-                .open(letter.filled_mut())
+                .open(message.filled_mut())
                 .map(|meta| metas[0] = meta)
                 .map_or(0, |()| 1)));
         }
@@ -227,7 +234,7 @@ impl AsyncUdpSocket for Steered {
     }
 }
 
-impl std::fmt::Debug for Steered {
+impl std::fmt::Debug for SteeredSocket {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.socket.fmt(f)
     }

@@ -1,5 +1,6 @@
-//! What a client makes the `h2` crate hold by stopping in the middle of a frame or a head. The crate does not tell, so
-//! this follows the frames' own heads as they arrive (RFC 9113 §4.1).
+//! Accounting for the memory that a client makes the `h2` crate hold by stopping in the middle of a frame or a head.
+//!
+//! The crate does not report it, so this follows the frame headers as they arrive (RFC 9113 §4.1).
 
 use forecourt_runtime::{Charge, event_loop};
 
@@ -8,12 +9,12 @@ const FRAME_HEAD: usize = 9;
 const HEADERS: u8 = 1;
 const CONTINUATION: u8 = 9;
 const END_HEADERS: u8 = 4;
-/// The frame so far, and the TLS record that may lie behind it.
+/// The cost of a partial frame, with the TLS record that may lie behind it.
 const FRAME_COST: usize = 32 << 10;
-/// The fields so far, unpacked. A few bytes can stand for the largest head that is allowed.
+/// The cost of a partial head after decompression. A few bytes can stand for the largest head that is allowed.
 const HEAD_COST: usize = 192 << 10;
 
-pub struct Unfinished {
+pub struct PartialFrames {
     head: [u8; FRAME_HEAD],
     /// How much of the next frame's head has arrived.
     filled: usize,
@@ -21,25 +22,19 @@ pub struct Unfinished {
     left: usize,
     /// The last frame was a part of a request's head, but not its end.
     is_in_fields: bool,
-    /// The present one ends a head that began in another.
+    /// The current frame ends a head that began in an earlier frame.
     is_continued: bool,
     charge: Option<Charge>,
 }
 
-impl Default for Unfinished {
+impl Default for PartialFrames {
     fn default() -> Self {
-        Self {
-            head: [0; _],
-            filled: 0,
-            left: PREFACE,
-            is_in_fields: false,
-            is_continued: false,
-            charge: None,
-        }
+        let (is_in_fields, is_continued) = (false, false);
+        Self { head: [0; _], filled: 0, left: PREFACE, is_in_fields, is_continued, charge: None }
     }
 }
 
-impl Unfinished {
+impl PartialFrames {
     #[inline]
     pub fn follow(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
@@ -57,7 +52,8 @@ impl Unfinished {
         }
     }
 
-    /// For when the client has stopped sending. False if there is no room for a head that it has left unfinished.
+    /// Updates the charge when the client has paused. It returns false if there is no memory for a head that the client
+    /// has left unfinished.
     #[inline]
     pub fn account(&mut self) -> bool {
         match self.cost() {
@@ -99,7 +95,7 @@ mod tests {
             (&last[100..], 0),
         ];
         for size in [1, 2, 7, 9, 1000] {
-            let mut unfinished = Unfinished::default();
+            let mut unfinished = PartialFrames::default();
             for (bytes, cost) in steps {
                 bytes.chunks(size).for_each(|chunk| unfinished.follow(chunk));
                 assert_eq!(unfinished.cost(), cost, "in pieces of {size}");

@@ -142,7 +142,7 @@ async fn answer_job(task: &Task<'_>, job: &JobRequest, body: Option<Body>) -> Re
         return Box::pin(answer(task, &for_page(task, body.as_ref()), body)).await;
     }
     let submission = Submission { jobs: &shared.jobs, job, request, client, rules, user, query, on_interim };
-    let body = body.map(|body| pooling::paced(task, body));
+    let body = body.map(|body| pooling::with_min_rate(task, body));
     submission.answer(body).await.unwrap_or_else(|error| task.pipeline.refuse(request, error))
 }
 

@@ -1,4 +1,5 @@
-//! Where the `assets` settings meet a request: an answer on its way into the cache, a file, and the wait for a miss.
+//! Applying the `assets` settings in the pipeline: to a response on its way into the cache, to a static file, and as
+//! early hints during a miss.
 
 use std::hash::BuildHasher;
 use std::io;
@@ -20,7 +21,7 @@ const OWN_TAG: &str = "\"fc.";
 const IMPERSONAL: [&str; 5] = ["accept", "accept-encoding", "accept-language", "cookie", "user-agent"];
 
 /// Applies the `assets` settings to a response that is about to be stored.
-pub async fn apply_to_answer(
+pub async fn apply_to_response(
     task: &Task<'_>,
     query: &Query<'_>,
     shareable: &mut Shareable<'_>,
@@ -32,7 +33,7 @@ pub async fn apply_to_answer(
     let Some(job) = is_whole.then(|| RewriteJob::new(url, &head.headers, task.rules)).flatten() else {
         return remember_hints(task, query, head, String::new());
     };
-    let outcome = match gather(body, &shared.budget).await {
+    let outcome = match read_all(body, &shared.budget).await {
         Ok(original) => job.run(&shared.asset_state, shared.clone(), original).await,
         Err(error) => Err(error),
     };
@@ -44,8 +45,8 @@ pub async fn apply_to_answer(
     }
 }
 
-/// `None` if the file is to be sent as it is.
-pub async fn file_with_assets(task: &Task<'_>, file: &StaticFile) -> Option<StaticFile> {
+/// Applies the `assets` settings to a static file. It returns `None` if the file is to be sent as it is.
+pub async fn apply_to_file(task: &Task<'_>, file: &StaticFile) -> Option<StaticFile> {
     let (shared, mut url) = (task.shared(), task.url());
     let job = RewriteJob::new(url.clone(), &file.head.headers, task.rules)?;
     if !shared.file_copies.takes(&file.plain) || file.plain.length() > MAX_LENGTH as u64 {
@@ -58,7 +59,7 @@ pub async fn file_with_assets(task: &Task<'_>, file: &StaticFile) -> Option<Stat
     let variant =
         foldhash::quality::FixedState::default().hash_one((task.rules.cache.stamp.current, context));
     let make = async {
-        let original = gather(&mut file.plain.whole(), &shared.budget).await?;
+        let original = read_all(&mut file.plain.whole(), &shared.budget).await?;
         match job
             .run(&shared.asset_state, shared.clone(), original)
             .await
@@ -73,7 +74,8 @@ pub async fn file_with_assets(task: &Task<'_>, file: &StaticFile) -> Option<Stat
     (!bytes.is_empty()).then(|| file.with_content(bytes, variant))
 }
 
-/// Browsers ignore hints over HTTP/1.1, where some other clients take them for the answer.
+/// Sends a 103 with the page's remembered links, over HTTP/2 and 3 only. Browsers ignore hints over HTTP/1.1, and some
+/// other clients mistake them for the response.
 pub fn send_hints(task: &Task, query: &Query, role: LookupMode) {
     let Some(assets) = task.rules.assets.as_ref().filter(|assets| assets.early_hints) else { return };
     let request = task.request;
@@ -81,7 +83,7 @@ pub fn send_hints(task: &Task, query: &Query, role: LookupMode) {
         && matches!(request.version, Version::Http2 | Version::Http3)
         && request.method == Method::Get
         && request.headers.get(Name::new("Sec-Fetch-Mode")).is_none_or(|mode| mode == b"navigate");
-    // Anybody else is likely to get a page of their own, which names its assets as the origin does.
+    // Any other visitor is likely to get a personal page, which names its assets as the origin does.
     let gets_same_urls = query.visitor == Visitor::Anonymous || !(assets.cdn.is_some() || assets.minify);
     if is_wanted
         && gets_same_urls
@@ -93,7 +95,8 @@ pub fn send_hints(task: &Task, query: &Query, role: LookupMode) {
     }
 }
 
-/// With no links, the page is forgotten. Only an answer to nobody in particular has a say.
+/// Stores a page's links for early hints, or forgets the page if there are none. Only a response to an anonymous
+/// visitor counts.
 pub fn remember_hints(task: &Task, query: &Query, head: &ResponseHead, links: String) {
     let is_on = task.rules.assets.as_ref().is_some_and(|assets| assets.early_hints);
     if !is_on || query.visitor != Visitor::Anonymous || task.user.is_some() || head.status.is_outage() {
@@ -115,8 +118,8 @@ fn warn_unchanged(task: &Task, error: &io::Error) {
     ));
 }
 
-/// All of a body. Whatever happens, `body` can then still be read from its start.
-pub(super) async fn gather(body: &mut Body, budget: &Budget) -> io::Result<Bytes> {
+/// Reads a whole body into memory. Whatever the result, `body` can then still be read from its start.
+pub(super) async fn read_all(body: &mut Body, budget: &Budget) -> io::Result<Bytes> {
     let too_long = || unusable(format!("it is longer than {} MB", MAX_LENGTH >> 20));
     let length = body.length();
     let expected = usize::try_from(length.unwrap_or(0))
@@ -155,7 +158,8 @@ pub(super) async fn gather(body: &mut Body, budget: &Budget) -> io::Result<Bytes
     Err(error)
 }
 
-/// Whoever holds an earlier rewrite of the same original must not be told that it is current.
+/// Makes the `ETag` of a rewritten body. It includes a hash of the body, so that an earlier rewrite of the same
+/// original does not validate.
 fn own_tag(body: &[u8], origins: Option<&str>) -> String {
     let origins = origins.map(|tag| url::percent_encode(tag.as_bytes(), b"/")).unwrap_or_default();
     format!("{OWN_TAG}{:016x}.{origins}\"", xxhash_rust::xxh3::xxh3_64(body))

@@ -48,7 +48,7 @@ pub async fn deliver(
     // A body that is arriving is kept only for those who are reading it, so it is opened before any waiting.
     let mut whole = entry.content().read(None)?;
     if source == ServedFrom::Hit {
-        shared.cache.count_demand(&entry, |length| large::interest_in(task, length));
+        shared.cache.count_demand(&entry, |length| large::demand_points(task, length));
     }
     let (lifetime, now) = (entry.lifetime(), shared.clock.now());
     let cache_status = CacheStatus { source, ttl: Some(lifetime.ttl(now)), reason };
@@ -122,9 +122,9 @@ pub fn with_item(mut head: ResponseHead, entry: &Entry) -> ResponseHead {
 }
 
 /// The stored entry, if the body of this one arrives in time. Otherwise this entry itself.
-async fn completed(task: &Task<'_>, entry: &Arc<Entry>, patience: Duration) -> Arc<Entry> {
+async fn completed(task: &Task<'_>, entry: &Arc<Entry>, timeout: Duration) -> Arc<Entry> {
     if let Content::Filling(fill) = entry.content()
-        && let Ok(Some(content)) = tokio::time::timeout(patience, fill.completion()).await
+        && let Ok(Some(content)) = tokio::time::timeout(timeout, fill.completion()).await
         && let Some(stored) = task.shared().cache.stored_entry(entry, &content)
     {
         return stored;

@@ -86,7 +86,7 @@ fn from_cache<T>(task: &Task, query: &Query, send: impl FnOnce(Hit) -> Option<T>
     };
     let cache_status = CacheStatus::hit(lifetime.ttl(now), None);
     let sent = send_hit(task, head, body, cache_status, entry.counted_item(), send)?;
-    shared.cache.count_demand(&entry, |length| large::interest_in(task, length));
+    shared.cache.count_demand(&entry, |length| large::demand_points(task, length));
     Some(sent)
 }
 

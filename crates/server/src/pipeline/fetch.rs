@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use forecourt_cache::policy::{self, Query};
 use forecourt_cache::{Entry, FetchPermit, Miss, Reason};
-use forecourt_upstream::{Answer, Error, Refusal};
+use forecourt_upstream::{Error, OriginResponse, PoolRefusal};
 use forecourt_wire::{Headers, Method, Status, name};
 
 use super::{Task, assets, large, origin, pooling, record, stranger};
@@ -18,7 +18,7 @@ pub enum Fetched {
     /// The response is for this client alone. With `asked_for_whole`, the origin has not seen the client's range and
     /// conditions.
     Unshared {
-        answer: Answer,
+        answer: OriginResponse,
         status: Status,
         reason: Reason,
         asked_for_whole: bool,
@@ -55,7 +55,7 @@ pub async fn fetch(task: &Task<'_>, query: &Query<'_>, mut permit: FetchPermit, 
     let mut answer = match origin::ask(task, request, None, Some(&permit)).await {
         Ok(answer) => answer,
         // This says nothing about the origin. Dropping the permit makes any new waiter look again.
-        Err(Error::Refused(Refusal::ClientLeft)) => return Fetched::Failed(Reason::ClientLeft),
+        Err(Error::Refused(PoolRefusal::ClientLeft)) => return Fetched::Failed(Reason::ClientLeft),
         Err(error) => {
             permit.fail(origin::reason_for(&error));
             return Fetched::Failed(origin::reason_for(&error));
@@ -88,9 +88,8 @@ pub async fn fetch(task: &Task<'_>, query: &Query<'_>, mut permit: FetchPermit, 
     if has_no_space {
         shareable = Err(Reason::NoRoom);
     }
-    if shareable.is_ok() && has_new_body && stranger::may_ask_as_stranger(query) {
-        shareable =
-            Box::pin(stranger::compare_with_stranger(task, query, &permit, &mut answer)).await.and(shareable);
+    if shareable.is_ok() && has_new_body && stranger::applies_to(query) {
+        shareable = Box::pin(stranger::compare(task, query, &permit, &mut answer)).await.and(shareable);
     }
     record::sample(task, &mut answer, miss.reason, shareable.as_ref().err().copied());
 
@@ -102,7 +101,7 @@ pub async fn fetch(task: &Task<'_>, query: &Query<'_>, mut permit: FetchPermit, 
         (Ok(mut shareable), None) => {
             let mut body = answer.body;
             if task.rules.assets.is_some() {
-                Box::pin(assets::apply_to_answer(task, query, &mut shareable, &mut body)).await;
+                Box::pin(assets::apply_to_response(task, query, &mut shareable, &mut body)).await;
             }
             permit.spool_with(&task.shared().spooler, pooling::spools(task));
             Fetched::Stored { entry: permit.publish(shareable, body), status }
@@ -118,7 +117,7 @@ pub async fn fetch(task: &Task<'_>, query: &Query<'_>, mut permit: FetchPermit, 
             permit.decline(query, answer.head.status);
             match confirmed_body {
                 Some(None) => Fetched::LostCopy,
-                Some(Some(body)) => unshared(Answer { body, ..answer }, reason),
+                Some(Some(body)) => unshared(OriginResponse { body, ..answer }, reason),
                 None => unshared(answer, if status.is_outage() { Reason::OriginError } else { reason }),
             }
         }

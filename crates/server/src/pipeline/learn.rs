@@ -7,9 +7,9 @@ use forecourt_wire::{Headers, name};
 
 use super::{Task, purging};
 
-/// For an answer that goes to a visitor. The names are known before the visitor can send the cookies back.
+/// Learns the cookies that a response to a visitor sets, before that visitor can send them back.
 #[inline]
-pub fn learn_cookies(task: &Task, response: &Headers) {
+pub fn cookies(task: &Task, response: &Headers) {
     for cookie in response.all(name::SET_COOKIE).map(SetCookie::parse) {
         let is_known = task.rules.cache.learned_cookies.contains(cookie.name) && cookie.domain().is_none();
         // Consent tools delete cookies that only scripts set, which does not make those the application's.

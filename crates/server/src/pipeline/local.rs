@@ -102,7 +102,7 @@ async fn send_file(task: &Task<'_>, file: &StaticFile) -> Response {
         let error = HttpError::new(405, Reason::Method, "A file can only be read.");
         return task.pipeline.refuse(task.request, error.with_header(Name::new("Allow"), "GET, HEAD"));
     }
-    let changed = if is_asset { Box::pin(assets::file_with_assets(task, file)).await } else { None };
+    let changed = if is_asset { Box::pin(assets::apply_to_file(task, file)).await } else { None };
     let file = changed.as_ref().unwrap_or(file);
     let (head, length) = (Head::of_file(file), file.plain.length());
     let respond = |head, body| Response::new(head, body, CacheStatus::local(Reason::File));

@@ -196,7 +196,7 @@ impl Pipeline {
             Some(route) => route.rules.max_body,
             None => self.site_of(request, pending).map_or(u64::MAX, of_site),
         };
-        BodyLimits { size, patience: self.shared.plan.timeouts.body }
+        BodyLimits { size, timeout: self.shared.plan.timeouts.body }
     }
 
     /// The error page for a request.
@@ -233,10 +233,10 @@ impl Pipeline {
         on_interim: &dyn Fn(ResponseHead),
     ) -> Response {
         match unrouted {
-            Unrouted::RelayedPurges => relay::take_purges(self, body).await,
-            Unrouted::ForSuccessor => relay::relay(self, request, body, client, on_interim).await,
+            Unrouted::RelayedPurges => relay::receive_purges(self, body).await,
+            Unrouted::ForSuccessor => relay::request(self, request, body, client, on_interim).await,
             Unrouted::AcmeChallenge(answer) => Response::own(Status::OK, Reason::Fixed, "text/plain", answer),
-            Unrouted::Purge(asked) => purging::answer_purge(self, request, asked, client).await,
+            Unrouted::Purge(asked) => purging::answer(self, request, asked, client).await,
             Unrouted::NeedsHttps => resolve::redirect_to_https(self, request),
             Unrouted::ProxyLoop => {
                 self.warn(request, Reason::Loop, "a server of the pool leads back to Forecourt");

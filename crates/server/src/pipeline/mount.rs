@@ -1,10 +1,12 @@
-//! Another site under a path of ours. It learns nothing about our visitors, and has no say over our domain.
+//! Mounting another site under one of our paths. That site learns nothing about our visitors, and cannot set anything
+//! for our domain.
 
 use forecourt_config::Mount;
 use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Headers, Name, Request, ResponseHead, name};
 
-/// Only these reach the other site. Anything else might be a credential under a name that we do not know.
+/// The only request headers that reach the other site. Any other might be a credential under a name that we do not
+/// know.
 const PASSED: [Name; 22] = [
     name::HOST,
     name::ACCEPT,
@@ -30,7 +32,8 @@ const PASSED: [Name; 22] = [
     Name::new("Sec-WebSocket-Version"),
 ];
 
-/// Browsers would take these to be about our whole site, and we the first to be about our counts.
+/// Response headers that are removed. We would apply the first to our view counts, and browsers would apply the others
+/// to our whole site.
 const WITHHELD: [Name; 8] = [
     forecourt_cache::policy::tags::COUNT,
     name::SET_COOKIE,
@@ -42,8 +45,8 @@ const WITHHELD: [Name; 8] = [
     Name::new("WWW-Authenticate"),
 ];
 
-/// It is made from the normalised path, so no spelling of `..` gets above the mounted URL. `None` for `..\`, which only
-/// the other server might resolve.
+/// The path to request from the other site. It is made from the normalised path, so no spelling of `..` gets above the
+/// mounted URL. It is `None` for `..\`, which only the other server might resolve.
 pub fn inner_path(mount: &Mount, path: &[u8]) -> Option<String> {
     match mount.prefix.rest(path) {
         b"" => Some(mount.url.target.clone()),
@@ -56,18 +59,21 @@ pub fn inner_path(mount: &Mount, path: &[u8]) -> Option<String> {
     }
 }
 
-/// Before the cache looks, so that every visitor is anonymous to it.
+/// Removes every header that could identify the visitor. It runs before the cache lookup, so that all visitors share
+/// one copy.
 pub fn make_anonymous(headers: &mut Headers) {
     headers.retain(|name, _| PASSED.contains(&name));
 }
 
-pub fn address(mount: &Mount, request: &mut Request) {
+/// Addresses a request to the other site.
+pub fn rewrite_request(mount: &Mount, request: &mut Request) {
     request.headers.set(name::HOST, &mount.url.authority);
     request.headers.append(name::VIA, "1.1 forecourt");
 }
 
-/// A redirect within the mounted URL stays within our path. Any other leads to the other site itself.
-pub fn adopt(mount: &Mount, asked: &str, head: &mut ResponseHead) {
+/// Removes the withheld headers, and rewrites `Location`. A redirect within the mounted URL stays within our path, and
+/// any other leads to the other site itself.
+pub fn rewrite_response(mount: &Mount, asked: &str, head: &mut ResponseHead) {
     head.headers.remove_all(&WITHHELD);
     let asked = Url { target: asked.into(), ..mount.url.clone() };
     let Some(location) = head.headers.get_str(name::LOCATION) else { return };

@@ -9,7 +9,7 @@ use forecourt_cache::policy::{self, tags};
 use forecourt_cache::{CacheStatus, FetchPermit, Forward, Reason};
 use forecourt_config::strip_minify_mark;
 use forecourt_runtime::{Body, Fault};
-use forecourt_upstream::{Answer, Error, Outgoing, Refusal};
+use forecourt_upstream::{Error, OriginRequest, OriginResponse, PoolRefusal};
 use forecourt_wire::{Request, ResponseHead, Status, name};
 
 use super::resolve::Responder;
@@ -23,11 +23,11 @@ pub async fn ask(
     mut request: Request,
     mut body: Option<Body>,
     permit: Option<&FetchPermit>,
-) -> Result<Answer, Error> {
+) -> Result<OriginResponse, Error> {
     let Task { client, rules, route, .. } = *task;
     let mount = if let Responder::Mount(mount, _) = &route.responder { Some(mount) } else { None };
     match mount {
-        Some(mount) => mount::address(mount, &mut request),
+        Some(mount) => mount::rewrite_request(mount, &mut request),
         None => client.add_forwarding_headers(&mut request, task.request.version, rules),
     }
     if rules.assets.is_some()
@@ -37,8 +37,8 @@ pub async fn ask(
     }
     policy::remove_sticky_cookies(&mut request.headers, &rules.cache);
     let mut _spool_space = None;
-    if let Some(arriving) = body.take_if(|body| !body.is_at_hand()) {
-        let (upload, space) = Box::pin(pooling::take_upload(task, &mut request, arriving)).await?;
+    if let Some(arriving) = body.take_if(|body| !body.is_buffered()) {
+        let (upload, space) = Box::pin(pooling::prepare_upload(task, &mut request, arriving)).await?;
         (body, _spool_space) = (Some(upload), space);
     }
     rules.request_headers.apply(&mut request.headers);
@@ -50,13 +50,13 @@ pub async fn ask(
         (task.on_interim)(head);
     };
     let address = if client.is_internal { None } else { Some(client.address) };
-    let outgoing = Outgoing {
+    let outgoing = OriginRequest {
         shown: task.request,
         affinity: task.pool().and_then(|pool| pool.affinity(&task.request.headers, address)),
         has_fallback: permit.is_some_and(FetchPermit::has_fallback),
-        demand: &|cx: &mut Context| pooling::demand(task, permit, cx),
+        urgency: &|cx: &mut Context| pooling::urgency(task, permit, cx),
         timeout: task.job.map(|job| job.timeout),
-        ..Outgoing::new(&request, body, &task.shared().log, on_interim)
+        ..OriginRequest::new(&request, body, &task.shared().log, on_interim)
     };
     let outcome = match (route.script(), task.pool()) {
         (None, Some(pool)) => pool.send(&task.pipeline.connections, outgoing).await,
@@ -70,14 +70,14 @@ pub async fn ask(
         job.note(head, task.shared().clock.now());
     }
     if let Some(mount) = mount {
-        mount::adopt(mount, &request.target, head);
+        mount::rewrite_response(mount, &request.target, head);
     }
     adjust_head(task, head);
-    esi::settle_markup(task, head, mount.is_some());
+    esi::mark_template(task, head, mount.is_some());
     let is_write = !request.method.is_safe();
     let announces_purges = mount.is_none() && purge::is_announced_in(head, is_write);
-    if (is_write || announces_purges) && !client.is_trial {
-        Box::pin(purging::after_answer(task, head, is_write, announces_purges)).await;
+    if (is_write || announces_purges) && !client.is_dry_run {
+        Box::pin(purging::after_response(task, head, is_write, announces_purges)).await;
     }
     Ok(answer)
 }
@@ -139,9 +139,9 @@ pub fn reason_for(error: &Error) -> Reason {
         | Error::TooManyStreams => Reason::Overloaded,
         Error::Garbled(..) => Reason::OriginGarbled,
         Error::Upload(_) => Reason::BadRequest,
-        Error::Refused(Refusal::QueueFull) => Reason::QueueFull,
-        Error::Refused(Refusal::QueueTimeout) => Reason::QueueTimeout,
-        Error::Refused(Refusal::NoServer) => Reason::NoServer,
-        Error::Refused(Refusal::ClientLeft) => Reason::ClientLeft,
+        Error::Refused(PoolRefusal::QueueFull) => Reason::QueueFull,
+        Error::Refused(PoolRefusal::QueueTimeout) => Reason::QueueTimeout,
+        Error::Refused(PoolRefusal::NoServer) => Reason::NoServer,
+        Error::Refused(PoolRefusal::ClientLeft) => Reason::ClientLeft,
     }
 }

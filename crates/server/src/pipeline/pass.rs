@@ -3,7 +3,7 @@
 use forecourt_cache::policy::{compression, tags};
 use forecourt_cache::{CacheStatus, Forward, Reason};
 use forecourt_runtime::Body;
-use forecourt_upstream::{Answer, Error};
+use forecourt_upstream::{Error, OriginResponse};
 use forecourt_wire::{AcceptEncoding, Coding, Method, Name, ResponseHead, Status, name};
 
 use super::{Task, learn, origin, pooling, record};
@@ -29,7 +29,7 @@ pub async fn pass(task: &Task<'_>, body: Option<Body>, reason: Reason) -> Respon
 /// Whether the origin has sent a range of an ESI template. That is not the same range of the page, and it may show what
 /// the markup hides.
 #[inline]
-pub fn is_part_of_template(task: &Task, answer: &Answer) -> bool {
+pub fn is_part_of_template(task: &Task, answer: &OriginResponse) -> bool {
     answer.head.status == Status::PARTIAL_CONTENT
         && asks_for_range(task)
         && forecourt_esi::is_requested(&answer.head.headers)
@@ -43,7 +43,7 @@ pub async fn pass_without_range(task: &Task<'_>, reason: Reason) -> Response {
 }
 
 /// Whether the client wants a part of this whole response, and the origin could give just that part.
-pub fn wants_range_of(task: &Task, answer: &Answer) -> bool {
+pub fn wants_range_of(task: &Task, answer: &OriginResponse) -> bool {
     asks_for_range(task)
         && answer.head.status == Status::OK
         && !forecourt_esi::is_requested(&answer.head.headers)
@@ -54,13 +54,13 @@ pub fn wants_range_of(task: &Task, answer: &Answer) -> bool {
 /// conditions and codings, so they are applied here.
 pub fn to_client(
     task: &Task,
-    mut answer: Answer,
+    mut answer: OriginResponse,
     cache_status: CacheStatus,
     asked_for_whole: bool,
 ) -> Response {
-    learn::learn_cookies(task, &answer.head.headers);
+    learn::cookies(task, &answer.head.headers);
     pooling::set_sticky_cookie(task, &mut answer);
-    let Answer { mut head, mut body, tunnel, .. } = answer;
+    let OriginResponse { mut head, mut body, tunnel, .. } = answer;
     // The origin asks us to pass each piece on as it comes, which a compressor would at least make dearer.
     let is_unbuffered = head.headers.lists(const { Name::new("X-Accel-Buffering") }, "no");
     let has_markup = forecourt_esi::is_requested(&head.headers) && head.status.allows_body();

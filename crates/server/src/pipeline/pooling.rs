@@ -1,19 +1,19 @@
-//! What a request has to do with its pool besides the exchange: its place in the queue, and keeping a slow client
-//! away from the workers.
+//! A request's dealings with its pool besides the exchange itself: its priority in the queue, buffering for slow clients,
+//! and the sticky cookie.
 
 use std::task::Context;
 
 use forecourt_cache::FetchPermit;
 use forecourt_cache::policy;
 use forecourt_runtime::{Body, Charge};
-use forecourt_upstream::{Answer, Error, Priority};
+use forecourt_upstream::{Error, OriginResponse, Priority};
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Method, Request, ResponseHead, Status, name, syntax};
 
 use super::Task;
 
-/// A fetch is as urgent as those who wait for it.
-pub fn demand(task: &Task, permit: Option<&FetchPermit>, cx: &mut Context) -> Option<Priority> {
+/// The request's priority in the pool's queue, or `None` if its client has left and no other request waits for the fetch.
+pub fn urgency(task: &Task, permit: Option<&FetchPermit>, cx: &mut Context) -> Option<Priority> {
     let is_awaited = permit.is_some_and(FetchPermit::has_waiters);
     match task.has_left {
         None if is_awaited => Some(Priority::Anonymous),
@@ -24,26 +24,28 @@ pub fn demand(task: &Task, permit: Option<&FetchPermit>, cx: &mut Context) -> Op
     }
 }
 
+/// Whether the request's pool buffers uploads and responses.
 pub fn spools(task: &Task) -> bool {
     task.pool().is_some_and(|pool| pool.plan().spool)
 }
 
 /// Holds an upload to `min_upload_rate`.
-pub fn paced(task: &Task, body: Body) -> Body {
+pub fn with_min_rate(task: &Task, body: Body) -> Body {
     let plan = &task.shared().plan;
-    if plan.min_upload_rate == 0 || body.is_at_hand() {
+    if plan.min_upload_rate == 0 || body.is_buffered() {
         return body;
     }
-    body.at_least(plan.min_upload_rate, plan.timeouts.body)
+    body.with_min_rate(plan.min_upload_rate, plan.timeouts.body)
 }
 
-/// Readies a body that is still arriving. A script must be told its length, so that always waits for all of it.
-pub async fn take_upload(
+/// Prepares an upload that is still arriving, and buffers it if the pool spools. An upload to a script is always
+/// buffered, because the script must be told its length.
+pub async fn prepare_upload(
     task: &Task<'_>,
     request: &mut Request,
     body: Body,
 ) -> Result<(Body, Option<Charge>), Error> {
-    let body = paced(task, body);
+    let body = with_min_rate(task, body);
     if !spools(task) && task.route.script().is_none() {
         return Ok((body, None));
     }
@@ -55,17 +57,19 @@ pub async fn take_upload(
     Ok((body, Some(space)))
 }
 
+/// Buffers a response for its client, if the pool spools and the response is not an event stream.
 #[inline]
 pub fn read_ahead(task: &Task, head: &ResponseHead, body: Body) -> Body {
-    if body.is_at_hand() || !spools(task) || head.is_event_stream() || task.request.method == Method::Head {
+    if body.is_buffered() || !spools(task) || head.is_event_stream() || task.request.method == Method::Head {
         return body;
     }
     task.shared().spooler.read_ahead(body)
 }
 
-/// Only for an answer that we do not store. Nor must a cache further on, or all its visitors would share a server.
+/// Adds the pool's sticky cookie to a response that we do not store. A public response gets none, because all visitors
+/// of a downstream cache would then share a server.
 #[inline]
-pub fn set_sticky_cookie(task: &Task, answer: &mut Answer) {
+pub fn set_sticky_cookie(task: &Task, answer: &mut OriginResponse) {
     let Some(pool) = task.pool().filter(|pool| pool.plan().sticky.is_some()) else { return };
     let is_public = answer.head.headers.list(name::CACHE_CONTROL).any(|directive| {
         ["public", "s-maxage"].iter().any(|word| syntax::starts_with_ignore_case(directive, word))

@@ -12,13 +12,13 @@ use crate::client::ClientInfo;
 use crate::purge;
 use crate::response::Response;
 
-/// What became of some purges.
+/// The result of applying purges.
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct Purged {
-    /// In a cluster, it tells of the other fronts.
+    /// Which other fronts have applied them, in a cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<PurgeReceipt>,
-    /// More was purged than they named.
+    /// More was purged than was asked for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub widened: bool,
 }
@@ -32,7 +32,7 @@ impl Purged {
     }
 }
 
-/// Whole sentences, for whoever asked for the purge.
+/// Describes the result in whole sentences, for the client that asked for the purge.
 impl fmt::Display for Purged {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sentences = [
@@ -44,10 +44,11 @@ impl fmt::Display for Purged {
     }
 }
 
-/// When this succeeds, the purges are in effect and on disk, in whichever server owns the cache.
+/// Applies purges to the cache, the jobs and the cluster. When this succeeds, they are in effect and on disk, in
+/// whichever server owns the cache.
 pub async fn apply(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purged, String> {
     if pipeline.shared.successor.get().is_some() {
-        return relay::hand_on(pipeline, purges).await;
+        return relay::send_purges(pipeline, purges).await;
     }
     let here = pipeline.shared.cache.purge(purges.clone());
     let elsewhere = async {
@@ -64,10 +65,12 @@ pub async fn apply(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purged, St
         })
     });
     // The cache may have closed meanwhile.
-    if pipeline.shared.successor.get().is_some() { relay::hand_on(pipeline, purges).await } else { outcome }
+    let has_retired = pipeline.shared.successor.get().is_some();
+    if has_retired { relay::send_purges(pipeline, purges).await } else { outcome }
 }
 
-pub async fn answer_purge(
+/// Answers a purge request, if its client may purge.
+pub async fn answer(
     pipeline: &Pipeline,
     request: &Request,
     asked: purge::Dialect,
@@ -99,13 +102,13 @@ pub async fn answer_purge(
 }
 
 /// Purges what an origin's response makes out of date: the URL of a write, and whatever its headers announce.
-pub async fn after_answer(task: &Task<'_>, head: &ResponseHead, is_write: bool, announces_purges: bool) {
+pub async fn after_response(task: &Task<'_>, head: &ResponseHead, is_write: bool, announces_purges: bool) {
     let mut purges = if is_write && head.status.0 < 400 { invalidate(task, head).await } else { Vec::new() };
     if announces_purges {
         purges.extend(purge::announced_in(head, is_write, task.url().host(), &task.shared().plan));
     }
     if !purges.is_empty() {
-        obey(task, purges).await;
+        apply_or_warn(task, purges).await;
     }
 }
 
@@ -148,8 +151,8 @@ async fn invalidate(task: &Task<'_>, head: &ResponseHead) -> Vec<Purge> {
     written.iter().filter(|_| shared.successor.get().is_some()).map(purge).collect()
 }
 
-/// The response waits for its purges, so that its visitor's next request finds them done.
-pub async fn obey(task: &Task<'_>, purges: Vec<Purge>) {
+/// Applies purges, and logs a failure. The response waits for this, so that its visitor's next request finds them done.
+pub async fn apply_or_warn(task: &Task<'_>, purges: Vec<Purge>) {
     if let Err(error) = apply(task.pipeline, purges).await {
         task.warn(Reason::PurgeNotDurable, error);
     }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use forecourt_cache::Reason;
 use forecourt_config::{LogFormat, Site};
-use forecourt_upstream::Answer;
+use forecourt_upstream::OriginResponse;
 use forecourt_wire::{Method, Request, Status};
 
 use super::{Pipeline, Task};
@@ -54,14 +54,14 @@ fn log(pipeline: &Pipeline, line: &AccessLine, is_for_tail: bool) {
 /// Offers an origin's response to the doctor's sample. `because` is why the origin was asked, and `refused` is why the
 /// response is not stored.
 #[inline]
-pub fn sample(task: &Task, answer: &mut Answer, because: Reason, refused: Option<Reason>) {
+pub fn sample(task: &Task, answer: &mut OriginResponse, because: Reason, refused: Option<Reason>) {
     if task.pipeline.pinned.is_none() && task.pipeline.loop_state.sample_allowance.take() {
         add_to_sample(task, answer, because, refused);
     }
 }
 
 #[inline(never)]
-fn add_to_sample(task: &Task, answer: &mut Answer, because: Reason, refused: Option<Reason>) {
+fn add_to_sample(task: &Task, answer: &mut OriginResponse, because: Reason, refused: Option<Reason>) {
     let sample = &task.shared().resources.sample;
     let Some(messages) = sample.messages(task.site, task.request, &answer.head) else { return };
     let sampled = SampledRequest {

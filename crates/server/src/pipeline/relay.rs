@@ -1,13 +1,14 @@
-//! What a retired server passes on to the one that has taken over: each new request on a connection that it still has,
-//! and the purges that its last answers bring. It goes over a socket that the keeper holds, so it waits for a server
-//! that is still starting.
+//! Relaying from a retired server to its successor: each new request on a connection that is still open, and the purges
+//! that its last responses cause.
+//!
+//! The keeper holds the relay's socket, so a request waits for a successor that is still starting.
 
 use std::time::Duration;
 
 use forecourt_cache::{CacheStatus, Forward, Purge, Reason};
 use forecourt_config::{Endpoint, PoolPlan, Protocol, ServerAddress};
 use forecourt_runtime::Body;
-use forecourt_upstream::{Answer, Error, Outgoing, Pool};
+use forecourt_upstream::{Error, OriginRequest, OriginResponse, Pool};
 use forecourt_wire::{Method, Name, Request, ResponseHead, Status, name};
 
 use super::Pipeline;
@@ -17,29 +18,32 @@ use crate::client::{self, ClientInfo};
 use crate::response::{HttpError, Response};
 use crate::shared::Shared;
 
-/// The successor has timeouts of its own.
-const PATIENCE: Duration = Duration::from_secs(24 * 3600);
-const PURGE_PATIENCE: Duration = Duration::from_secs(60);
+/// The timeout for a relayed request. It is very long because the successor has timeouts of its own.
+const TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const PURGE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_PURGES: usize = 64 << 20;
 const MAX_RECEIPT: usize = 1 << 20;
-/// Says that the purge was widened. It is no part of the body, which a retiring server of version 0.1 must still read.
+/// The header that says that a purge was widened. It is not in the body, which a retiring server of version 0.1 must
+/// still read.
 const WIDENED: Name = Name::new("Forecourt-Widened");
 
-pub(crate) fn successor(shared: &Shared) -> Pool {
+/// Makes the pool whose only server is the successor.
+pub(crate) fn successor_pool(shared: &Shared) -> Pool {
     let endpoint = Endpoint::Unix(format!("\0{}", shared.lineage.relay).into());
     let usual = PoolPlan::of("successor".into(), ServerAddress { protocol: Protocol::Http, endpoint });
     let plan =
-        PoolPlan { connect_timeout: PURGE_PATIENCE, timeout: PATIENCE, stream_timeout: PATIENCE, ..usual };
+        PoolPlan { connect_timeout: PURGE_TIMEOUT, timeout: TIMEOUT, stream_timeout: TIMEOUT, ..usual };
     Pool::new(plan, None, shared.clock.clone(), shared.log.clone())
 }
 
-pub async fn hand_on(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purged, String> {
+/// Has the successor apply purges, and returns its result.
+pub async fn send_purges(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purged, String> {
     let successor = pipeline.shared.successor.get().expect("only a retired server hands purges on");
     let (request, text) = (Request::new(Method::Post, "forecourt", "/"), serde_json::to_string(&purges));
     let body = Some(text.expect("purges are plain data").into());
-    let sending =
-        successor.send(&pipeline.connections, Outgoing::new(&request, body, &pipeline.shared.log, &drop));
-    let cause = match forecourt_runtime::within(PURGE_PATIENCE, Box::pin(sending)).await {
+    let sending = successor
+        .send(&pipeline.connections, OriginRequest::new(&request, body, &pipeline.shared.log, &drop));
+    let cause = match forecourt_runtime::within(PURGE_TIMEOUT, Box::pin(sending)).await {
         Some(Ok(answer)) if answer.head.status == Status::OK => {
             let text = answer.body.collect(MAX_RECEIPT).await.unwrap_or_default();
             let (cluster, widened) = (serde_json::from_slice(&text).ok(), answer.head.headers.has(WIDENED));
@@ -54,8 +58,8 @@ pub async fn hand_on(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purged, 
     Err(format!("the purge was not taken by the server that has replaced this one: {cause}"))
 }
 
-/// The other end of [`hand_on`].
-pub async fn take_purges(pipeline: &Pipeline, body: Option<Body>) -> Response {
+/// Applies the purges that a retired server has sent with [`send_purges`].
+pub async fn receive_purges(pipeline: &Pipeline, body: Option<Body>) -> Response {
     let take = async {
         let text =
             body.unwrap_or_else(Body::empty).collect(MAX_PURGES).await.map_err(|fault| fault.to_string())?;
@@ -74,8 +78,8 @@ pub async fn take_purges(pipeline: &Pipeline, body: Option<Body>) -> Response {
     }
 }
 
-/// The successor does all the work, and the counting and logging too.
-pub async fn relay(
+/// Relays a request to the successor, which also counts and logs it.
+pub async fn request(
     pipeline: &Pipeline,
     request: &Request,
     body: Option<Body>,
@@ -91,11 +95,11 @@ pub async fn relay(
     }
     client.write_for_successor(&mut passed.headers);
     match successor
-        .send(&pipeline.connections, Outgoing::new(&passed, body, &pipeline.shared.log, on_interim))
+        .send(&pipeline.connections, OriginRequest::new(&passed, body, &pipeline.shared.log, on_interim))
         .await
     {
-        Ok(Answer { head, body, tunnel, .. }) => Response {
-            tunnel: tunnel.map(|reader| (reader, PATIENCE)),
+        Ok(OriginResponse { head, body, tunnel, .. }) => Response {
+            tunnel: tunnel.map(|reader| (reader, TIMEOUT)),
             ..Response::new(head, body, CacheStatus::local(Reason::Relayed))
         },
         Err(Error::Upload(fault)) => {
@@ -106,10 +110,8 @@ pub async fn relay(
             pipeline.warn(request, reason, "the server that has replaced this one did not answer");
             let response =
                 pipeline.refuse(request, HttpError::new(502, reason, "Please try again in a moment."));
-            Response {
-                cache_status: CacheStatus::forwarded(Forward::because(Reason::Relayed), reason),
-                ..response
-            }
+            let cache_status = CacheStatus::forwarded(Forward::because(Reason::Relayed), reason);
+            Response { cache_status, ..response }
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::response::{HttpError, Response};
 
 const ACME_PATH: &str = "/.well-known/acme-challenge/";
 /// A request that has been through Forecourt this often is going in circles.
-const MAX_LAPS: usize = 8;
+const MAX_HOPS: usize = 8;
 
 /// Where a request leads. On the fast path it borrows its rules from the plan, and so touches no reference count.
 #[derive(Clone)]
@@ -72,7 +72,7 @@ pub fn resolve<'a>(
     client: &ClientInfo,
 ) -> Result<Route<'a>, Unrouted> {
     let shared = &*pipeline.shared;
-    if client.brings_purges() {
+    if client.is_retired_server() {
         return Err(Unrouted::RelayedPurges);
     }
     if client.is_direct() && shared.successor.get().is_some() {
@@ -86,7 +86,7 @@ pub fn resolve<'a>(
         return Err(Unrouted::Purge(asked));
     }
     let site = site.ok_or(Unrouted::Failed(RouteError::NoDomain))?;
-    if client::laps(&request.headers) >= MAX_LAPS {
+    if client::forecourt_hops(&request.headers) >= MAX_HOPS {
         return Err(Unrouted::ProxyLoop);
     }
     if needs_https(pipeline, site, request, client) {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use forecourt_config::Handler;
 use forecourt_runtime::Body;
-use forecourt_upstream::{Answer, Error, Outgoing};
+use forecourt_upstream::{Error, OriginRequest, OriginResponse};
 use forecourt_wire::cgi::CgiVariables;
 use forecourt_wire::url::{self, Scheme};
 use forecourt_wire::{Request, name};
@@ -20,9 +20,9 @@ const SOFTWARE: &str = concat!("Forecourt/", env!("CARGO_PKG_VERSION"), " (nginx
 pub async fn run(
     task: &Task<'_>,
     script: &ScriptFile,
-    mut outgoing: Outgoing<'_>,
+    mut outgoing: OriginRequest<'_>,
     public_target: Option<&str>,
-) -> Result<Answer, Error> {
+) -> Result<OriginResponse, Error> {
     let (shared, request) = (task.shared(), outgoing.request);
     let length = outgoing.body.as_ref().and_then(Body::length);
     let their_root = task.pool().and_then(|pool| pool.plan().script_root.as_deref());
@@ -40,8 +40,8 @@ pub async fn run(
     }
 }
 
-/// `request` has the target after any rewrite, and `uri` is the one before. With `their_root`, the script's server
-/// sees the folder in that place.
+/// Makes the CGI variables. `request` has the target after any rewrite, and `uri` is the one before. `their_root` is
+/// the root folder as the script's server sees it, if that differs.
 fn variables(
     task: &Task,
     script: &ScriptFile,
@@ -76,7 +76,7 @@ fn variables(
         ("SCRIPT_FILENAME", file.as_os_str().as_bytes()),
         ("SCRIPT_NAME", &script.name),
         ("REMOTE_ADDR", task.client.address.to_string().as_bytes()),
-        // `php-cgi` refuses to run without it.
+        // `php-cgi` refuses to run without this variable.
         ("REDIRECT_STATUS", b"200"),
     ] {
         variables.add(name, value);

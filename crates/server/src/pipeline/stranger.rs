@@ -6,41 +6,43 @@ use forecourt_cache::policy::{Query, Visitor, compression};
 use forecourt_cache::{FetchPermit, Purge, PurgeTarget, Reason};
 use forecourt_config::AskAsStranger;
 use forecourt_runtime::Body;
-use forecourt_upstream::Answer;
+use forecourt_upstream::OriginResponse;
 use forecourt_wire::{Name, ResponseHead, Status, name};
 
-use super::assets::gather;
+use super::assets::read_all;
 use super::{Task, origin, purging};
 use crate::client::ClientInfo;
 use crate::compress;
 use crate::strangers::{FetchMoment, HostRecord, PageDigest};
 
-/// What a stranger was given.
-enum Treatment {
+/// The response that a stranger got.
+enum StrangerResult {
     Page(PageDigest),
     /// Another status, or an answer that may not be stored.
     TurnedAway(Status),
 }
 
+/// Whether the response to this request may need a comparison.
 #[inline]
-pub fn may_ask_as_stranger(query: &Query) -> bool {
+pub fn applies_to(query: &Query) -> bool {
     query.policy.ask_as_stranger != AskAsStranger::Never && query.visitor == Visitor::Anonymous
 }
 
-pub fn turns_strangers_away(task: &Task) -> bool {
+/// Whether the request's host has turned a stranger away, so that each of its pages is checked.
+pub fn is_host_suspect(task: &Task) -> bool {
     with_host(task, |host| host.is_suspect(moment(task)))
 }
 
-/// Fails if this answer, which the policy admits, must not be stored after all. Its body can still be read.
-pub async fn compare_with_stranger(
+/// Compares a storable response with a stranger's, and fails if it must not be stored after all. Its body can still be
+/// read afterwards.
+pub async fn compare(
     task: &Task<'_>,
     query: &Query<'_>,
     permit: &FetchPermit,
-    answer: &mut Answer,
+    answer: &mut OriginResponse,
 ) -> Result<(), Reason> {
     let (began, is_always) = (moment(task), query.policy.ask_as_stranger == AskAsStranger::Always);
-    let without_check =
-        || if is_always || turns_strangers_away(task) { Err(Reason::Unchecked) } else { Ok(()) };
+    let without_check = || if is_always || is_host_suspect(task) { Err(Reason::Unchecked) } else { Ok(()) };
     if !is_comparable(&answer.head) {
         return without_check();
     }
@@ -56,7 +58,7 @@ pub async fn compare_with_stranger(
         return Err(Reason::StrangerRefused);
     }
     let theirs = match ask_as_stranger(task, query, permit, &answer.head).await? {
-        Treatment::Page(theirs) if own.resembles(&theirs) => theirs,
+        StrangerResult::Page(theirs) if own.resembles(&theirs) => theirs,
         // An editor may have changed the page between the two renders.
         _ if moment(task).purges != began.purges => return Err(Reason::Unchecked),
         refusal => {
@@ -67,7 +69,7 @@ pub async fn compare_with_stranger(
     // A small difference is chance if two strangers' pages differ as well. Otherwise it is for this visitor.
     if theirs != own {
         match ask_as_stranger(task, query, permit, &answer.head).await? {
-            Treatment::Page(next) if next != theirs => {}
+            StrangerResult::Page(next) if next != theirs => {}
             _ => return Err(Reason::StrangerRefused),
         }
     }
@@ -80,28 +82,29 @@ async fn ask_as_stranger(
     query: &Query<'_>,
     permit: &FetchPermit,
     own: &ResponseHead,
-) -> Result<Treatment, Reason> {
+) -> Result<StrangerResult, Reason> {
     let stranger = ClientInfo::stranger(task.client.scheme);
     let task = &Task { client: &stranger, on_interim: &drop, ..*task };
     let request = query.strangers_request(&own.headers);
     let mut answer = origin::ask(task, request, None, Some(permit)).await.map_err(|_| Reason::Unchecked)?;
     match answer.head.status {
-        // These are accidents. A 503 is how a site in maintenance turns strangers away.
+        // These statuses are accidental failures. A 503 is not, since a site in maintenance turns strangers away with
+        // it.
         Status(500 | 502 | 504) => Err(Reason::Unchecked),
         Status::OK if permit.check_storable(query, &answer.head, None).is_ok() => {
-            gist_of(task, &mut answer).await.map(Treatment::Page).map_err(|_| Reason::Unchecked)
+            gist_of(task, &mut answer).await.map(StrangerResult::Page).map_err(|_| Reason::Unchecked)
         }
-        status => Ok(Treatment::TurnedAway(status)),
+        status => Ok(StrangerResult::TurnedAway(status)),
     }
 }
 
-async fn gist_of(task: &Task<'_>, answer: &mut Answer) -> Result<PageDigest, Reason> {
+async fn gist_of(task: &Task<'_>, answer: &mut OriginResponse) -> Result<PageDigest, Reason> {
     let budget = &task.shared().budget;
-    let mut page = gather(&mut answer.body, budget).await;
+    let mut page = read_all(&mut answer.body, budget).await;
     if answer.head.headers.has(name::CONTENT_ENCODING)
         && let Ok(packed) = page
     {
-        page = gather(&mut compress::gunzip(Body::from(packed), budget), budget).await;
+        page = read_all(&mut compress::gunzip(Body::from(packed), budget), budget).await;
     }
     match page {
         Ok(page) => Ok(PageDigest::of(&page)),
@@ -110,19 +113,21 @@ async fn gist_of(task: &Task<'_>, answer: &mut Answer) -> Result<PageDigest, Rea
     }
 }
 
-/// The pages that were stored without a check may be closed to strangers too, so the first refusal purges the host.
-async fn note_refusal(task: &Task<'_>, refusal: &Treatment) {
+/// Records that a stranger was refused. The first refusal purges the host, because pages that were stored unchecked may
+/// be closed to strangers too.
+async fn note_refusal(task: &Task<'_>, refusal: &StrangerResult) {
     let (instead, given) = match refusal {
-        Treatment::Page(page) => (Some(page), "another page".to_owned()),
-        Treatment::TurnedAway(Status::OK) => (None, "a page that may not be stored".to_owned()),
-        Treatment::TurnedAway(status) => (None, format!("a {status}")),
+        StrangerResult::Page(page) => (Some(page), "another page".to_owned()),
+        StrangerResult::TurnedAway(Status::OK) => (None, "a page that may not be stored".to_owned()),
+        StrangerResult::TurnedAway(status) => (None, format!("a {status}")),
     };
     if with_host(task, |host| host.note_refusal(instead, moment(task))) {
         let what =
             format!("a stranger got {given}, so the host is purged and each of its pages is now checked");
         task.warn(Reason::StrangerRefused, what);
         let host = Some(task.url().host().into());
-        purging::obey(task, vec![Purge { host, selection: PurgeTarget::Everything, soft: false }]).await;
+        purging::apply_or_warn(task, vec![Purge { host, selection: PurgeTarget::Everything, soft: false }])
+            .await;
     }
 }
 
@@ -134,7 +139,8 @@ fn moment(task: &Task) -> FetchMoment {
     FetchMoment { ticks: task.shared().clock.ticks(), purges: task.shared().cache.purge_sequence() }
 }
 
-/// A download is never asked for twice, since the application may count it.
+/// Whether a response is a text page that can be compared. A download is never requested twice, since the application
+/// may count it.
 fn is_comparable(head: &ResponseHead) -> bool {
     head.status == Status::OK
         && compression::is_text(&head.headers)

@@ -1,4 +1,4 @@
-//! Watching what passes the cache for signs that the application has changed something.
+//! Watching requests that bypass the cache for signs that the application has changed something.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -12,13 +12,14 @@ use super::{Task, pass, purging};
 use crate::purge;
 use crate::response::Response;
 
-/// How much of a request's body the signs are looked for in.
+/// How much of a request's body is searched for those signs.
 const MAX_WATCHED: usize = 64 << 10;
 
-type Start = Rc<RefCell<Vec<u8>>>;
+type BodyStart = Rc<RefCell<Vec<u8>>>;
 
+/// Passes a request to the origin, then purges what the site's write rules say that it has changed.
 pub async fn pass_observed(task: &Task<'_>, body: Option<Body>, reason: Reason) -> Response {
-    let (site, start) = (task.site, Start::default());
+    let (site, start) = (task.site, BodyStart::default());
     let needs_body = site.writes.iter().any(|write| write.needs_body_of(task.request));
     let _charge = needs_body.then(|| event_loop::charge(MAX_WATCHED));
     let body = body.map(|body| if needs_body { watched(body, start.clone()) } else { body });
@@ -31,13 +32,13 @@ pub async fn pass_observed(task: &Task<'_>, body: Option<Body>, reason: Reason) 
     let seen = ObservedExchange { request: task.request, body: &start.take(), response: &response.head };
     let outdated: Vec<_> = site.writes.iter().flat_map(|write| write.outdated_by(&seen)).collect();
     if !outdated.is_empty() {
-        purging::obey(task, purge::after_write(outdated, site, task.url().host())).await;
+        purging::apply_or_warn(task, purge::after_write(outdated, site, task.url().host())).await;
     }
     response
 }
 
-/// The same body, whose first bytes are copied as they pass.
-fn watched(body: Body, start: Start) -> Body {
+/// Returns the same body, and copies its first bytes to `start` as they pass.
+fn watched(body: Body, start: BodyStart) -> Body {
     let copy = move |bytes: &[u8]| {
         let room = MAX_WATCHED - start.borrow().len();
         start.borrow_mut().extend_from_slice(&bytes[..bytes.len().min(room)]);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forecourt_runtime::http_client::{self, HttpError};
+use forecourt_runtime::http_client::{self, FetchError};
 use forecourt_wire::{Clock, Method, Name, Request, ResponseHead, Timestamp, name};
 use http::StatusCode;
 use http_body_util::BodyExt;
@@ -58,7 +58,7 @@ impl Http {
         let tls = (self.tls.clone().into(), ServerName::try_from(host.to_owned())?);
         let stream = match http_client::connect((host, authority.port_u16().unwrap_or(443)), Some(tls)).await
         {
-            Err(HttpError::Connect(error) | HttpError::Handshake(error)) => return Err(error.into()),
+            Err(FetchError::Connect(error) | FetchError::Handshake(error)) => return Err(error.into()),
             stream => stream?,
         };
         let body = body.collect().await?.to_bytes();

@@ -52,7 +52,7 @@ struct AcmeName {
     backoff: Backoff,
     /// What the slot serves, once that is from ACME.
     issued: Option<Issued>,
-    sync: shared::SyncState,
+    sync: shared::SharingState,
 }
 
 impl AcmeClient {

@@ -27,7 +27,7 @@ const ALONE_AFTER: Duration = Duration::from_secs(600);
 
 /// How the sharing of one name's certificate stands.
 #[derive(Default)]
-pub(super) struct SyncState {
+pub(super) struct SharingState {
     compared: Option<Instant>,
     /// Since when a name that is due has been unable to reach the other fronts, in ticks of the monotonic clock.
     waiting_since: Option<u64>,

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use forecourt_config::ServerAddress;
 
-use crate::current::Current;
+use crate::current::ActiveRequests;
 
 /// The fraction of its weight with which a server begins a slow start.
 const FIRST_SHARE: f64 = 0.1;
@@ -31,7 +31,7 @@ pub(crate) struct OriginServer {
     pub unanswered_probes: AtomicU32,
     /// How many requests have timed out since the server last answered one.
     pub timeouts_in_a_row: AtomicU32,
-    pub current: Current,
+    pub current: ActiveRequests,
 }
 
 /// A server, and the state that the dispatcher keeps about it under the pool's lock.

@@ -23,7 +23,7 @@ use forecourt_config::{Balance, PoolPlan, Sticky};
 pub(crate) use member::{HealthChange, OriginServer};
 pub use queue::Priority;
 pub(crate) use queue::Ticket;
-pub use status::{PoolStatus, Refusals, ServerStatus};
+pub use status::{PoolStatus, RefusalCounts, ServerStatus};
 
 use balance::{Choice, Rotation};
 use member::Member;
@@ -41,11 +41,11 @@ pub(crate) struct Dispatcher {
     membership: MemberSources,
     members: Vec<Member>,
     rotation: Rotation,
-    queue: WaitQueue<QueuedRequest>,
+    queue: WaitQueue<Waiter>,
     /// The outcomes that waiting requests have not collected yet.
     settled: BTreeMap<Ticket, SlotOutcome>,
     served_at: u64,
-    refusals: Refusals,
+    refusals: RefusalCounts,
     /// The tasks that the caller must wake once it has released the lock.
     pub woken: Vec<Waker>,
 }
@@ -80,14 +80,14 @@ pub(crate) struct SlotRequest {
     pub waits_from: u64,
 }
 
-struct QueuedRequest {
+struct Waiter {
     request: SlotRequest,
     waker: Waker,
 }
 
 /// Why a pool gave a request no server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum PoolRefusal {
     #[error("its queue is full")]
     QueueFull,
     #[error("no server became free within `queue.timeout`")]
@@ -99,7 +99,7 @@ pub enum Refusal {
 }
 
 /// A server on which a slot has been taken, or the reason for refusing.
-pub(crate) type SlotOutcome = Result<Arc<OriginServer>, Refusal>;
+pub(crate) type SlotOutcome = Result<Arc<OriginServer>, PoolRefusal>;
 
 /// What happened to a request at its server, for the member's health.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -153,10 +153,10 @@ impl Dispatcher {
         }
         let outcome = self
             .decide(&request, now)
-            .or_else(|| (!self.make_room(priority)).then_some(Err(Refusal::QueueFull)));
+            .or_else(|| (!self.make_room(priority)).then_some(Err(PoolRefusal::QueueFull)));
         match outcome {
             Some(outcome) => self.settle(ticket, outcome, None),
-            None => self.queue.insert(ticket, priority, QueuedRequest { request, waker: waker.clone() }),
+            None => self.queue.insert(ticket, priority, Waiter { request, waker: waker.clone() }),
         }
         ticket
     }
@@ -188,7 +188,7 @@ impl Dispatcher {
             }
             None => {}
         }
-        self.refusals.count(Refusal::ClientLeft);
+        self.refusals.count(PoolRefusal::ClientLeft);
     }
 
     /// Frees a slot, and passes it to a waiting request.
@@ -277,8 +277,8 @@ impl Dispatcher {
         let anywhere = SlotRequest { affinity: None, ..request.clone() };
         match self.choose(if is_late { &anywhere } else { request }, now) {
             Choice::Member(index) => Some(Ok(self.grant(index, request, now))),
-            Choice::Nobody => Some(Err(Refusal::NoServer)),
-            Choice::Wait => is_late.then_some(Err(Refusal::QueueTimeout)),
+            Choice::Nobody => Some(Err(PoolRefusal::NoServer)),
+            Choice::Wait => is_late.then_some(Err(PoolRefusal::QueueTimeout)),
         }
     }
 
@@ -289,7 +289,7 @@ impl Dispatcher {
         let Some((ticket, waiter)) = self.queue.displace_for(priority, self.settings.queue_size) else {
             return false;
         };
-        self.settle(ticket, Err(Refusal::QueueFull), Some(waiter));
+        self.settle(ticket, Err(PoolRefusal::QueueFull), Some(waiter));
         true
     }
 
@@ -301,7 +301,7 @@ impl Dispatcher {
         self.members[index].begin_request(avoid, now)
     }
 
-    fn settle(&mut self, ticket: Ticket, outcome: SlotOutcome, waiter: Option<QueuedRequest>) {
+    fn settle(&mut self, ticket: Ticket, outcome: SlotOutcome, waiter: Option<Waiter>) {
         if let Err(refusal) = outcome {
             self.refusals.count(refusal);
         }
@@ -337,8 +337,7 @@ impl Dispatcher {
     /// server left to wait for.
     fn review(&mut self, now: u64) {
         self.serve(now);
-        let has_no_server =
-            |waiter: &QueuedRequest| matches!(self.choose(&waiter.request, now), Choice::Nobody);
+        let has_no_server = |waiter: &Waiter| matches!(self.choose(&waiter.request, now), Choice::Nobody);
         let refused: Vec<_> = self
             .queue
             .in_turn()
@@ -347,7 +346,7 @@ impl Dispatcher {
             .collect();
         for ticket in refused {
             let waiter = self.queue.remove(ticket);
-            self.settle(ticket, Err(Refusal::NoServer), waiter);
+            self.settle(ticket, Err(PoolRefusal::NoServer), waiter);
         }
     }
 }

@@ -7,7 +7,7 @@ use forecourt_control::Load;
 use serde::{Deserialize, Serialize};
 
 use super::member::{Member, MemberTier};
-use super::{Dispatcher, Refusal};
+use super::{Dispatcher, PoolRefusal};
 use crate::CurrentRequest;
 
 /// One pool in the status API.
@@ -17,7 +17,7 @@ pub struct PoolStatus {
     pub servers: Vec<ServerStatus>,
     /// The requests that wait for a server now.
     pub queued: u64,
-    pub refusals: Refusals,
+    pub refusals: RefusalCounts,
 }
 
 /// One member of a pool in the status API.
@@ -48,25 +48,25 @@ pub struct ServerStatus {
 
 /// The requests that got no server, by cause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Refusals {
+pub struct RefusalCounts {
     pub queue_full: u64,
     pub queue_timeout: u64,
     pub no_server: u64,
     pub client_left: u64,
 }
 
-impl Refusals {
+impl RefusalCounts {
     /// The refusals of all causes together.
     pub fn total(&self) -> u64 {
         self.queue_full + self.queue_timeout + self.no_server + self.client_left
     }
 
-    pub(super) fn count(&mut self, refusal: Refusal) {
+    pub(super) fn count(&mut self, refusal: PoolRefusal) {
         *match refusal {
-            Refusal::QueueFull => &mut self.queue_full,
-            Refusal::QueueTimeout => &mut self.queue_timeout,
-            Refusal::NoServer => &mut self.no_server,
-            Refusal::ClientLeft => &mut self.client_left,
+            PoolRefusal::QueueFull => &mut self.queue_full,
+            PoolRefusal::QueueTimeout => &mut self.queue_timeout,
+            PoolRefusal::NoServer => &mut self.no_server,
+            PoolRefusal::ClientLeft => &mut self.client_left,
         } += 1;
     }
 }

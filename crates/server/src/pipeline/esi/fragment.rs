@@ -1,4 +1,4 @@
-//! Getting what an include stands for, with all that it includes in turn.
+//! Fetching the fragments that a template includes, and those that they include in turn.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -18,18 +18,18 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use super::MAX_SOURCE;
-use super::markup::{Read, Reading, read_template};
+use super::markup::{ReadOptions, TemplateRead, read_template};
 use crate::client::ClientInfo;
 use crate::pipeline::{Pipeline, REQUEST_COST, Task, mount};
 use crate::response::{Markup, Response};
 
 const MAX_DEPTH: usize = 5;
-/// For one page, at all depths together.
+/// The most includes in one page, at all depths together.
 const MAX_INCLUDES: u32 = 256;
 const MAX_PAGE: usize = 32 << 20;
 const MAX_AT_ONCE: usize = 32;
 
-/// These are about the page's own request, and not about its visitor.
+/// Headers that includes do not inherit, because they describe the page's request and not its visitor.
 const NOT_INHERITED: [Name; 12] = [
     name::ACCEPT_ENCODING,
     name::CONTENT_ENCODING,
@@ -47,52 +47,53 @@ const NOT_INHERITED: [Name; 12] = [
 
 pub type Texts = SmallVec<[Text; 1]>;
 
-/// What is known of one page as it is put together for one visitor.
+/// The state of one page while it is assembled for one visitor.
 pub struct Assembly {
     pub pipeline: Rc<Pipeline>,
-    /// The page's own, for the log and as the pattern for the others.
+    /// The page's request, for the log and as the pattern for the includes' requests.
     pub request: Request,
     client: ClientInfo,
-    /// The page's.
+    /// The page's rules.
     rules: Arc<Rules>,
-    /// The level for a fragment that is not stored, if the page is sent compressed.
+    /// The compression level for a fragment that is not stored, if the page is sent compressed.
     deflate: Option<u32>,
     pub is_personal: Cell<bool>,
-    /// Nobody is going to read the rest.
+    /// The response has been dropped, so nobody will read the rest.
     pub is_abandoned: Cell<bool>,
     includes: Cell<u32>,
     length: Cell<usize>,
-    /// For the fragments that the cache does not hold.
+    /// The memory charges for the fragments that the cache does not hold.
     held: Cell<Vec<Charge>>,
     turns: Semaphore,
 }
 
-/// A template's URL, and those of the templates that it lies in.
-pub struct Place {
+/// A template's URL, and the chain of templates that include it.
+pub struct IncludeChain {
     pub url: Url,
-    pub outer: Option<Rc<Place>>,
+    pub outer: Option<Rc<IncludeChain>>,
 }
 
-/// The log has been told why.
-pub struct Failed;
+/// A fragment could not be included. The cause has been logged.
+pub struct Missing;
 
-pub enum Outcome {
-    Known(Result<Texts, Failed>),
-    /// It goes on if the page is abandoned, since others may be waiting for the same fetch.
-    Awaited(JoinHandle<Result<Texts, Failed>>),
+/// One part of a template: its text, or the task that is fetching it.
+pub enum PagePart {
+    Ready(Result<Texts, Missing>),
+    /// The task runs on if the page is abandoned, since others may be waiting for the same fetch.
+    Fetching(JoinHandle<Result<Texts, Missing>>),
 }
 
-impl Outcome {
+impl PagePart {
     pub fn poll(&mut self, cx: &mut Context) -> Poll<()> {
-        if let Self::Awaited(task) = self {
-            *self = Self::Known(std::task::ready!(std::pin::Pin::new(task).poll(cx)).unwrap_or(Err(Failed)));
+        if let Self::Fetching(task) = self {
+            *self = Self::Ready(std::task::ready!(std::pin::Pin::new(task).poll(cx)).unwrap_or(Err(Missing)));
         }
         Poll::Ready(())
     }
 
-    pub async fn texts(mut self) -> Result<Texts, Failed> {
+    pub async fn texts(mut self) -> Result<Texts, Missing> {
         poll_fn(|cx| self.poll(cx)).await;
-        if let Self::Known(texts) = self { texts } else { Err(Failed) }
+        if let Self::Ready(texts) = self { texts } else { Err(Missing) }
     }
 }
 
@@ -101,14 +102,11 @@ impl Assembly {
         let Task { pipeline, request: page, client, route, .. } = *task;
         headers.remove_all(&NOT_INHERITED);
         let (is_personal, is_abandoned, includes, length, held) = Default::default();
+        let target = page.target.clone();
+        let request = Request { method: Method::Get, target, version: page.version, headers };
         Rc::new(Self {
             pipeline: pipeline.clone(),
-            request: Request {
-                method: Method::Get,
-                target: page.target.clone(),
-                version: page.version,
-                headers,
-            },
+            request,
             client: client.for_fragment(),
             rules: route.rules.clone().into_owned(),
             deflate: is_gzipped.then_some(2),
@@ -121,32 +119,32 @@ impl Assembly {
         })
     }
 
-    /// Begins all of a template's includes, side by side. One that the cache can answer needs no task.
-    pub async fn begin(self: &Rc<Self>, template: &EsiTemplate, place: &Rc<Place>) -> Vec<Outcome> {
+    /// Starts all of a template's includes concurrently. An include that the cache can answer needs no task.
+    pub async fn begin(self: &Rc<Self>, template: &EsiTemplate, chain: &Rc<IncludeChain>) -> Vec<PagePart> {
         let mut outcomes = Vec::with_capacity(template.parts.len());
         for part in &template.parts {
             outcomes.push(match part {
-                EsiPart::Text(text) => Outcome::Known(self.count_in(text, place)),
+                EsiPart::Text(text) => PagePart::Ready(self.count_in(text, chain)),
                 EsiPart::Include(include) => {
-                    let mut work = self.clone().include(include.clone(), place.clone());
+                    let mut work = self.clone().include(include.clone(), chain.clone());
                     match poll_fn(|cx| Poll::Ready(work.as_mut().poll(cx))).await {
-                        Poll::Ready(texts) => Outcome::Known(texts),
-                        Poll::Pending => Outcome::Awaited(tokio::task::spawn_local(work)),
+                        Poll::Ready(texts) => PagePart::Ready(texts),
+                        Poll::Pending => PagePart::Fetching(tokio::task::spawn_local(work)),
                     }
                 }
             });
-            if matches!(outcomes.last(), Some(Outcome::Known(Err(Failed)))) {
+            if matches!(outcomes.last(), Some(PagePart::Ready(Err(Missing)))) {
                 break;
             }
         }
         outcomes
     }
 
-    fn count_in(&self, text: &Text, place: &Place) -> Result<Texts, Failed> {
+    fn count_in(&self, text: &Text, chain: &IncludeChain) -> Result<Texts, Missing> {
         self.length.update(|length| length + text.plain.len());
         if self.length.get() > MAX_PAGE {
             return Err(self.fail(
-                &place.url.target,
+                &chain.url.target,
                 format_args!("the page would be larger than {} MB", MAX_PAGE >> 20),
             ));
         }
@@ -156,43 +154,48 @@ impl Assembly {
     fn include(
         self: Rc<Self>,
         include: Include,
-        place: Rc<Place>,
-    ) -> LocalBoxFuture<'static, Result<Texts, Failed>> {
+        chain: Rc<IncludeChain>,
+    ) -> LocalBoxFuture<'static, Result<Texts, Missing>> {
         Box::pin(async move {
             if include.src.is_none() {
                 self.fail("an include", "it has no `src`");
             }
             for reference in [include.src, include.alt].into_iter().flatten() {
-                match self.expand(&reference, &place).await {
+                match self.expand(&reference, &chain).await {
                     Ok(texts) => return Ok(texts),
                     Err(cause) => cause.map(|cause| self.fail(&reference, cause)),
                 };
-                // That it failed may have to do with who is asking, and so may what stands in for it.
+                // The failure may depend on the visitor, so its replacement may too.
                 self.is_personal.set(true);
             }
-            if include.is_optional { Ok(Texts::new()) } else { Err(Failed) }
+            if include.is_optional { Ok(Texts::new()) } else { Err(Missing) }
         })
     }
 
-    /// An error has no cause if that lies deeper, and has been logged there.
-    async fn expand(self: &Rc<Self>, reference: &str, outer: &Rc<Place>) -> Result<Texts, Option<String>> {
+    /// Fetches a fragment and expands its own includes. The error is `None` if a nested include failed, which has been
+    /// logged already.
+    async fn expand(
+        self: &Rc<Self>,
+        reference: &str,
+        outer: &Rc<IncludeChain>,
+    ) -> Result<Texts, Option<String>> {
         let url = self.locate(reference, outer)?;
         let template = self.get(&url).await?;
-        let place = Rc::new(Place { url, outer: Some(outer.clone()) });
+        let chain = Rc::new(IncludeChain { url, outer: Some(outer.clone()) });
         if let [EsiPart::Text(text)] = &template.parts[..] {
-            return self.count_in(text, &place).map_err(|Failed| None);
+            return self.count_in(text, &chain).map_err(|Missing| None);
         }
         let mut texts = Texts::new();
-        for outcome in self.begin(&template, &place).await {
-            texts.extend(outcome.texts().await.map_err(|Failed| None)?);
+        for outcome in self.begin(&template, &chain).await {
+            texts.extend(outcome.texts().await.map_err(|Missing| None)?);
         }
         Ok(texts)
     }
 
-    fn locate(&self, reference: &str, place: &Rc<Place>) -> Result<Url, String> {
-        let mut url = place.url.join(reference).ok_or("it is not an http or https URL")?;
-        let mut outer = std::iter::successors(Some(place), |place| place.outer.as_ref());
-        let page = &outer.clone().last().unwrap_or(place).url;
+    fn locate(&self, reference: &str, chain: &Rc<IncludeChain>) -> Result<Url, String> {
+        let mut url = chain.url.join(reference).ok_or("it is not an http or https URL")?;
+        let mut outer = std::iter::successors(Some(chain), |chain| chain.outer.as_ref());
+        let page = &outer.clone().last().unwrap_or(chain).url;
         // An application behind us may not know the scheme and the port that its visitors use.
         url.scheme = page.scheme;
         if url.host() == page.host() {
@@ -204,7 +207,7 @@ impl Assembly {
         self.includes.update(|count| count + 1);
         if outer.clone().count() > MAX_DEPTH {
             Err(format!("includes nest {MAX_DEPTH} deep at most"))
-        } else if outer.any(|place| place.url.target == url.target && place.url.authority == url.authority) {
+        } else if outer.any(|chain| chain.url.target == url.target && chain.url.authority == url.authority) {
             Err("it includes itself, in a loop".into())
         } else if self.includes.get() > MAX_INCLUDES {
             Err(format!("a page has {MAX_INCLUDES} includes at most"))
@@ -213,7 +216,8 @@ impl Assembly {
         }
     }
 
-    /// An application may build the reference from the path by which it was asked, as Plone's tiles do.
+    /// Removes `origin_prefix` from a URL. An application may build a reference from the path that it was asked for, as
+    /// Plone's tiles do.
     fn drop_origin_prefix(&self, url: &mut Url) {
         let prefix = self.rules.prefix.as_ref().filter(|prefix| prefix.may_begin(&url.target));
         let authority = self.request.authority();
@@ -227,7 +231,7 @@ impl Assembly {
         }
     }
 
-    /// A site that takes every other host does not stand for them all.
+    /// Whether a site lists this host. A catch-all `*` does not count.
     fn is_named(&self, host: &str) -> bool {
         let names =
             self.pipeline.shared.plan.sites.find(host.as_bytes()).into_iter().flat_map(|site| &site.hosts);
@@ -265,25 +269,25 @@ impl Assembly {
             _ if head.is_event_stream() => return Err("it is a stream of events".into()),
             unread => unread.is_some(),
         };
-        let reading = Reading {
+        let options = ReadOptions {
             has_markup,
             is_gzipped: head.headers.has(name::CONTENT_ENCODING),
             deflate: self.deflate,
         };
-        match Box::pin(read_template(&self.pipeline, &request, body, reading)).await {
-            Ok(Read::Whole(template)) => {
+        match Box::pin(read_template(&self.pipeline, &request, body, options)).await {
+            Ok(TemplateRead::Whole(template)) => {
                 charge.set(template.footprint());
                 let mut held = self.held.take();
                 held.push(charge);
                 self.held.set(held);
                 Ok(Arc::new(template))
             }
-            Ok(Read::TooLarge(_)) => Err(format!("it is larger than {} MB", MAX_SOURCE >> 20)),
+            Ok(TemplateRead::TooLarge(_)) => Err(format!("it is larger than {} MB", MAX_SOURCE >> 20)),
             Err(fault) => Err(format!("it broke off: {fault}")),
         }
     }
 
-    /// Another host learns no more about the visitor than a mounted site does.
+    /// Makes the request for a fragment. Another host learns no more about the visitor than a mounted site does.
     fn request_for(&self, url: &Url) -> Request {
         let mut headers = self.request.headers.clone();
         if !self.request.authority().eq_ignore_ascii_case(url.authority.as_bytes()) {
@@ -301,8 +305,8 @@ impl Assembly {
         self.pipeline.respond(request, pending, None, &drop, Some(&has_left)).await
     }
 
-    /// The query is left out, since it may hold a secret.
-    fn fail(&self, reference: &str, cause: impl std::fmt::Display) -> Failed {
+    /// Logs a failed include. The query is left out, since it may hold a secret.
+    fn fail(&self, reference: &str, cause: impl std::fmt::Display) -> Missing {
         if !self.is_abandoned.get() {
             let path = forecourt_wire::url::split_target(reference).0;
             self.pipeline.warn(
@@ -311,6 +315,6 @@ impl Assembly {
                 format_args!("cannot include {path:.300}: {cause}"),
             );
         }
-        Failed
+        Missing
     }
 }

@@ -1,4 +1,4 @@
-//! Which responses are templates, and reading one.
+//! Deciding which responses are ESI templates, and parsing them.
 
 use std::sync::Arc;
 
@@ -13,24 +13,24 @@ use crate::compress;
 use crate::pipeline::{Pipeline, Task, deliver, origin};
 use crate::response::{Markup, Response};
 
-/// A longer source is read off the event loop.
+/// A source that is longer than this is parsed off the event loop.
 const QUICK: usize = 16 << 10;
-/// A shorter one is not worth setting a compressor up for.
+/// A source that is shorter than this is not worth setting up a compressor for.
 const WORTH_DEFLATING: usize = 256;
 
-/// What became of reading a body.
-pub(super) enum Read {
+/// The result of reading a body as a template.
+pub(super) enum TemplateRead {
     Whole(EsiTemplate),
-    /// With the body as it came.
+    /// The body is too large, and is returned as it came.
     TooLarge(Body),
 }
 
 /// How a body is to be read.
 #[derive(Clone, Copy)]
-pub(super) struct Reading {
+pub(super) struct ReadOptions {
     pub has_markup: bool,
     pub is_gzipped: bool,
-    /// The level, if it is to be compressed.
+    /// The compression level, if the template's text is to be compressed.
     pub deflate: Option<u32>,
 }
 
@@ -40,10 +40,10 @@ pub fn is_html(headers: &Headers) -> bool {
         .any(|html| headers.media_type().eq_ignore_ascii_case(html.as_bytes()))
 }
 
-/// Afterwards the answer's `Surrogate-Control` alone says whether it is a template. A mounted site's never is, for it
-/// could have our visitors' private pages put into its own.
+/// Edits a response's `Surrogate-Control` so that it alone says whether the response is a template. A mounted site's
+/// response never is one, because it could include our visitors' private pages.
 #[inline]
-pub fn settle_markup(task: &Task, head: &mut ResponseHead, is_mounted: bool) {
+pub fn mark_template(task: &Task, head: &mut ResponseHead, is_mounted: bool) {
     let (setting, headers) = (task.rules.cache.esi, &mut head.headers);
     if setting.is_none() && !headers.has(name::SURROGATE_CONTROL) {
         return;
@@ -67,7 +67,8 @@ pub fn settle_markup(task: &Task, head: &mut ResponseHead, is_mounted: bool) {
     }
 }
 
-/// For a stored template, and for any fragment. It continues with the body if the entry is sent as it is after all.
+/// Answers with the parsed template of a stored page or of any fragment. It returns the body as `Err` if the entry is
+/// to be sent as it is after all.
 pub async fn deliver_parsed(
     task: &Task<'_>,
     entry: &Arc<Entry>,
@@ -91,7 +92,8 @@ pub async fn deliver_parsed(
     })
 }
 
-/// `None` leaves the body in `unparsed`.
+/// Parses an entry's template, unless another request has done so. If it returns `None`, the body is left in
+/// `unparsed`.
 async fn parse_once(
     task: &Task<'_>,
     entry: &Arc<Entry>,
@@ -99,10 +101,10 @@ async fn parse_once(
     unparsed: &mut Option<Body>,
 ) -> Result<Option<Arc<EsiTemplate>>, Fault> {
     let (cache, mut entry) = (&task.shared().cache, entry.clone());
-    // Each who waits for the turn holds a copy of the source.
+    // Each request that waits for the lock holds a copy of the source.
     let mut held = event_loop::charge(0);
     if let Content::Filling(fill) = entry.content() {
-        body = match gather(body).await? {
+        body = match read_all(body).await? {
             Ok(bytes) => {
                 held.set(bytes.len());
                 bytes.into()
@@ -117,25 +119,27 @@ async fn parse_once(
         return Ok(Some(template.clone()));
     }
     let original = entry.content().read(None);
-    // Whoever had the turn before found no markup, or too much to read.
+    // The request that held the lock before found no markup, or too much to read.
     if !entry.is_template() && !task.client.is_fragment {
         *unparsed = Some(original.unwrap_or(body));
         return Ok(None);
     }
-    let reading = Reading {
+    let options = ReadOptions {
         has_markup: entry.is_template(),
         is_gzipped: entry.head().headers.has(name::CONTENT_ENCODING),
         deflate: task.rules.cache.compress.then_some(6),
     };
-    match read_template(task.pipeline, task.request, body, reading).await? {
-        // A slow client would hold our copy, which nothing pays for.
-        Read::TooLarge(copy) => Ok(give_up(task, &entry, original.unwrap_or(copy), unparsed)),
-        Read::Whole(template) if !template.has_markup && !task.client.is_fragment && original.is_some() => {
+    match read_template(task.pipeline, task.request, body, options).await? {
+        // Prefer the stored body, because a slow client would hold our copy, which no budget counts.
+        TemplateRead::TooLarge(copy) => Ok(give_up(task, &entry, original.unwrap_or(copy), unparsed)),
+        TemplateRead::Whole(template)
+            if !template.has_markup && !task.client.is_fragment && original.is_some() =>
+        {
             entry.mark_not_template();
             *unparsed = original;
             Ok(None)
         }
-        Read::Whole(template) => Ok(Some(cache.keep_template(&entry, template))),
+        TemplateRead::Whole(template) => Ok(Some(cache.keep_template(&entry, template))),
     }
 }
 
@@ -161,25 +165,25 @@ pub async fn read_template(
     pipeline: &Pipeline,
     request: &Request,
     body: Body,
-    reading: Reading,
-) -> Result<Read, Fault> {
+    options: ReadOptions,
+) -> Result<TemplateRead, Fault> {
     let budget = &pipeline.shared.budget;
-    let mut source = match gather(body).await? {
+    let mut source = match read_all(body).await? {
         Ok(source) => source,
-        Err(whole) => return Ok(Read::TooLarge(whole)),
+        Err(whole) => return Ok(TemplateRead::TooLarge(whole)),
     };
-    if reading.is_gzipped {
-        match gather(compress::gunzip(source.clone().into(), budget)).await? {
+    if options.is_gzipped {
+        match read_all(compress::gunzip(source.clone().into(), budget)).await? {
             Ok(plain) => source = plain,
-            Err(_) => return Ok(Read::TooLarge(source.into())),
+            Err(_) => return Ok(TemplateRead::TooLarge(source.into())),
         }
     }
     let (is_quick, level) =
-        (source.len() <= QUICK, reading.deflate.filter(|_| source.len() >= WORTH_DEFLATING));
+        (source.len() <= QUICK, options.deflate.filter(|_| source.len() >= WORTH_DEFLATING));
     let deflating = level.and_then(|level| Some((level, budget.try_charge_extra(Deflater::MEMORY)?)));
     let work = move || {
         let mut template =
-            if reading.has_markup { EsiTemplate::parse(source) } else { EsiTemplate::literal(source) };
+            if options.has_markup { EsiTemplate::parse(source) } else { EsiTemplate::literal(source) };
         if let Some((level, _charge)) = deflating {
             template.deflate(&mut Deflater::new(level));
         }
@@ -187,7 +191,7 @@ pub async fn read_template(
     };
     let template = if is_quick { work() } else { event_loop::off_loop(work).await }?;
     template.problem.inspect(|problem| pipeline.warn(request, Reason::Fragment, problem));
-    Ok(Read::Whole(template))
+    Ok(TemplateRead::Whole(template))
 }
 
 pub fn warn_too_large(pipeline: &Pipeline, request: &Request) {
@@ -195,7 +199,8 @@ pub fn warn_too_large(pipeline: &Pipeline, request: &Request) {
     pipeline.warn(request, Reason::Fragment, cause);
 }
 
-/// A page takes no header of its fragments', so not the `Vary` that keeps a variant from other visitors either.
+/// Makes a fragment's head. A page takes no headers from its fragments, not even `Vary`, so a variant is marked as
+/// private to keep it from other visitors.
 fn fragment_head(entry: &Entry) -> ResponseHead {
     let mut head = ResponseHead::new(entry.status());
     if entry.is_variant() {
@@ -204,8 +209,8 @@ fn fragment_head(entry: &Entry) -> ResponseHead {
     head
 }
 
-/// All of a body, or the body again if it is too large.
-async fn gather(mut body: Body) -> Result<Result<Bytes, Body>, Fault> {
+/// Reads a whole body into memory, or returns the body intact if it is too large.
+async fn read_all(mut body: Body) -> Result<Result<Bytes, Body>, Fault> {
     if body.length().is_some_and(|length| length > MAX_SOURCE as u64) {
         return Ok(Err(body));
     }

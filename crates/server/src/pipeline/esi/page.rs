@@ -1,4 +1,4 @@
-//! The response that a template becomes: its parts in order, each as soon as it is there.
+//! Turning a template into a response, which sends its parts in order as they become ready.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -17,8 +17,8 @@ use forecourt_wire::url::Url;
 use forecourt_wire::{AcceptEncoding, Coding, Headers, Method, Name, ResponseHead, name};
 use futures_util::Stream;
 
-use super::fragment::{Assembly, Failed, Outcome, Place};
-use super::markup::{Read, Reading, read_template, warn_too_large};
+use super::fragment::{Assembly, IncludeChain, Missing, PagePart};
+use super::markup::{ReadOptions, TemplateRead, read_template, warn_too_large};
 use crate::client::ClientInfo;
 use crate::error_log;
 use crate::pipeline::Task;
@@ -30,7 +30,7 @@ const WAIT_FOR_ALL: Duration = Duration::from_millis(20);
 /// About how much is sent in one piece.
 const BATCH: usize = 128 << 10;
 
-/// These describe the template, and the page changes whenever a fragment does.
+/// Headers that are removed because they describe the template, whereas the page changes whenever a fragment does.
 const OF_TEMPLATE: [Name; 12] = [
     name::ACCEPT_RANGES,
     name::AGE,
@@ -46,9 +46,9 @@ const OF_TEMPLATE: [Name; 12] = [
     Name::new("Repr-Digest"),
 ];
 
-struct Page {
+struct PageStream {
     assembly: Rc<Assembly>,
-    rest: VecDeque<Outcome>,
+    rest: VecDeque<PagePart>,
     gzip: Option<GzipWriter>,
     is_over: bool,
     _charge: Charge,
@@ -66,20 +66,20 @@ pub async fn assemble(task: &Task<'_>, response: Response) -> Response {
         _ if request.method == Method::Head => Arc::default(),
         _ => {
             let has_coding = head.headers.has(name::CONTENT_ENCODING);
-            let reading =
-                Reading { has_markup: true, is_gzipped: has_coding, deflate: is_gzipped.then_some(2) };
-            match Box::pin(read_template(pipeline, request, body, reading)).await {
-                Ok(Read::Whole(template)) => {
+            let options =
+                ReadOptions { has_markup: true, is_gzipped: has_coding, deflate: is_gzipped.then_some(2) };
+            match Box::pin(read_template(pipeline, request, body, options)).await {
+                Ok(TemplateRead::Whole(template)) => {
                     charge.set(template.footprint());
                     Arc::new(template)
                 }
-                Ok(Read::TooLarge(body)) => {
+                Ok(TemplateRead::TooLarge(body)) => {
                     warn_too_large(pipeline, request);
                     return Response::new(head, body, cache_status);
                 }
                 Err(fault) => {
                     error_log::warn_broken_off(&pipeline.shared.log, request, &fault);
-                    return unfinished(task, cache_status);
+                    return error_page(task, cache_status);
                 }
             }
         }
@@ -89,7 +89,7 @@ pub async fn assemble(task: &Task<'_>, response: Response) -> Response {
         headers.set(name::AUTHORIZATION, password);
     }
     let assembly = Assembly::new(task, headers, is_gzipped);
-    let mut page = Page {
+    let mut page = PageStream {
         assembly,
         rest: VecDeque::new(),
         gzip: is_gzipped.then(GzipWriter::default),
@@ -98,11 +98,11 @@ pub async fn assemble(task: &Task<'_>, response: Response) -> Response {
     };
     let has_includes = template.has_markup || request.method == Method::Head;
     let is_known = request.method != Method::Head && page.begin(&template, client).await;
-    if page.rest.iter().any(|outcome| matches!(outcome, Outcome::Known(Err(Failed)))) {
-        return unfinished(task, cache_status);
+    if page.rest.iter().any(|outcome| matches!(outcome, PagePart::Ready(Err(Missing)))) {
+        return error_page(task, cache_status);
     }
     if has_includes {
-        describe(&mut head, !is_known || page.assembly.is_personal.get());
+        set_cache_control(&mut head, !is_known || page.assembly.is_personal.get());
     } else {
         head.headers.remove(name::CONTENT_ENCODING);
     }
@@ -113,7 +113,7 @@ pub async fn assemble(task: &Task<'_>, response: Response) -> Response {
     Response::new(head, page.into_body(is_known), cache_status)
 }
 
-fn unfinished(task: &Task, cache_status: CacheStatus) -> Response {
+fn error_page(task: &Task, cache_status: CacheStatus) -> Response {
     let text = "A part of this page cannot be had just now. Please try again in a moment.";
     let refusal = task.refuse(502, Reason::Fragment, text);
     Response {
@@ -122,8 +122,8 @@ fn unfinished(task: &Task, cache_status: CacheStatus) -> Response {
     }
 }
 
-/// No cache further on knows when a fragment changes, or who it was made for.
-fn describe(head: &mut ResponseHead, is_personal: bool) {
+/// Replaces the template's caching headers. No downstream cache knows when a fragment changes, or whom it was made for.
+fn set_cache_control(head: &mut ResponseHead, is_personal: bool) {
     let says = |headers: &Headers, directive| headers.lists(name::CACHE_CONTROL, directive);
     let (is_private, is_secret) =
         (is_personal || says(&head.headers, "private"), says(&head.headers, "no-store"));
@@ -136,15 +136,15 @@ fn describe(head: &mut ResponseHead, is_personal: bool) {
     head.headers.append(name::CACHE_CONTROL, value);
 }
 
-impl Page {
-    /// Says whether every part is there.
+impl PageStream {
+    /// Starts the includes and waits briefly for them. It returns whether every part is ready.
     async fn begin(&mut self, template: &EsiTemplate, client: &ClientInfo) -> bool {
         let request = &self.assembly.request;
         let authority = String::from_utf8_lossy(request.authority()).to_lowercase();
         let url = Url { scheme: client.scheme, authority, target: request.target.clone() };
-        self.rest = self.assembly.begin(template, &Rc::new(Place { url, outer: None })).await.into();
+        self.rest = self.assembly.begin(template, &Rc::new(IncludeChain { url, outer: None })).await.into();
         let is_all_known =
-            |rest: &VecDeque<Outcome>| rest.iter().all(|outcome| matches!(outcome, Outcome::Known(_)));
+            |rest: &VecDeque<PagePart>| rest.iter().all(|outcome| matches!(outcome, PagePart::Ready(_)));
         if !is_all_known(&self.rest) {
             let all = poll_fn(|cx| {
                 self.rest.iter_mut().for_each(|outcome| _ = outcome.poll(cx));
@@ -155,7 +155,7 @@ impl Page {
         is_all_known(&self.rest)
     }
 
-    /// A page that is whole and not large has a length.
+    /// Makes the page's body, which has a length if the page is complete and not large.
     fn into_body(mut self, is_known: bool) -> Body {
         if !is_known || self.known_length() > BATCH {
             return Body::new(None, self);
@@ -174,13 +174,13 @@ impl Page {
         let texts = self
             .rest
             .iter()
-            .filter_map(|outcome| if let Outcome::Known(Ok(texts)) = outcome { Some(texts) } else { None });
+            .filter_map(|outcome| if let PagePart::Ready(Ok(texts)) = outcome { Some(texts) } else { None });
         texts.flatten().map(|text| text.plain.len()).sum()
     }
 
-    /// Takes about a batch off the front.
+    /// Moves about one batch of the parts that are ready to `output`.
     fn write_known(&mut self, output: &mut Vec<u8>) {
-        while let Some(Outcome::Known(Ok(texts))) = self.rest.front_mut() {
+        while let Some(PagePart::Ready(Ok(texts))) = self.rest.front_mut() {
             if texts.is_empty() {
                 self.rest.pop_front();
             } else if output.len() > 2 * BATCH {
@@ -199,7 +199,7 @@ impl Page {
     }
 }
 
-impl Stream for Page {
+impl Stream for PageStream {
     type Item = Result<Piece, Fault>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
@@ -207,7 +207,7 @@ impl Stream for Page {
         while output.is_empty() && !self.is_over {
             match self.rest.front_mut() {
                 None => self.finish(&mut output),
-                Some(Outcome::Known(Err(Failed))) => {
+                Some(PagePart::Ready(Err(Missing))) => {
                     self.is_over = true;
                     return Poll::Ready(Some(Err(std::io::Error::other("a fragment is missing").into())));
                 }
@@ -222,7 +222,7 @@ impl Stream for Page {
     }
 }
 
-impl Drop for Page {
+impl Drop for PageStream {
     fn drop(&mut self) {
         self.assembly.is_abandoned.set(true);
     }

@@ -6,6 +6,7 @@ use forecourt_wire::{Method, Request, Status, name};
 use crate::pipeline::{Task, cached};
 use crate::response::Response;
 
+/// Whether this is a personal request for which `cache.shell` or `cache.shared_fragment` is on.
 #[inline]
 pub fn wants_shell(task: &Task) -> bool {
     let cache = &task.rules.cache;
@@ -15,14 +16,15 @@ pub fn wants_shell(task: &Task) -> bool {
         && policy::is_personal(&task.request.headers, cache)
 }
 
-/// `None` if a stranger would not get a 200, so that the visitor's own request has to go through.
+/// Returns the anonymous visitor's response. It is `None` unless that is a 200, and the visitor's own request then has
+/// to go through.
 pub async fn shell(task: &Task<'_>) -> Option<Response> {
     let mut headers = policy::without_credentials(&task.request.headers, &task.rules.cache);
     headers.remove_all(&name::PARTIAL);
     let request = Request { headers, ..task.request.clone() };
     let stranger = Task { request: &request, user: None, ..*task };
     let mut response = cached::answer(&stranger, &stranger.query().ok()?, LookupMode::Normal).await;
-    // It is meant for a stranger, and would take the place of this visitor's session.
+    // A cookie that is meant for an anonymous visitor would replace this visitor's session.
     response.head.headers.remove(name::SET_COOKIE);
     (response.head.status == Status::OK).then_some(response)
 }

@@ -1,7 +1,7 @@
 use super::Priority::Anonymous;
-use super::{CREW, Refusal, RequestEvent, Rig, SlotRequest, short};
+use super::{CREW, PoolRefusal, RequestEvent, Rig, SlotRequest, short};
 
-const NOBODY: Option<Result<String, Refusal>> = Some(Err(Refusal::NoServer));
+const NOBODY: Option<Result<String, PoolRefusal>> = Some(Err(PoolRefusal::NoServer));
 
 /// `+` passes and `-` fails. Gives the state after each.
 fn probe(rig: &mut Rig, name: &str, results: &str) -> String {

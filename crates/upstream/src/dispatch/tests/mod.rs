@@ -13,7 +13,7 @@ use std::task::Waker;
 
 use forecourt_config::{PoolPlan, ServerAddress, Source};
 
-use super::{Dispatcher, OriginServer, Priority, Refusal, RequestEvent, SlotRequest, Ticket};
+use super::{Dispatcher, OriginServer, PoolRefusal, Priority, RequestEvent, SlotRequest, Ticket};
 
 const CREW: &str = "command = ['app', '{port}']";
 
@@ -93,7 +93,7 @@ impl Rig {
         (self.dispatcher.enter(ask, class, Waker::noop(), self.now), class)
     }
 
-    fn look(&mut self, (ticket, class): (Ticket, Priority)) -> Option<Result<String, Refusal>> {
+    fn look(&mut self, (ticket, class): (Ticket, Priority)) -> Option<Result<String, PoolRefusal>> {
         self.dispatcher.look(ticket, class, self.now).map(|outcome| outcome.map(|server| short(&server)))
     }
 

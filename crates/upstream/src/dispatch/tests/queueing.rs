@@ -1,7 +1,7 @@
 use std::collections::VecDeque;
 
 use super::Priority::{Anonymous, Background, LoggedIn};
-use super::{Priority, Refusal, Rig, Ticket};
+use super::{PoolRefusal, Priority, Rig, Ticket};
 
 /// One server with one slot, which is taken.
 fn full(queue: &str) -> Rig {
@@ -82,10 +82,10 @@ fn in_a_full_queue_the_newest_of_the_lowest_class_gives_way() {
     let [old, new, background] = [Anonymous, Anonymous, Background].map(|class| rig.enter(class));
     for displaced in [background, new] {
         let editor = rig.enter(LoggedIn);
-        assert_eq!((rig.look(editor), rig.look(displaced)), (None, Some(Err(Refusal::QueueFull))));
+        assert_eq!((rig.look(editor), rig.look(displaced)), (None, Some(Err(PoolRefusal::QueueFull))));
     }
     let late = rig.enter(Anonymous);
-    assert_eq!((rig.look(old), rig.look(late)), (None, Some(Err(Refusal::QueueFull))));
+    assert_eq!((rig.look(old), rig.look(late)), (None, Some(Err(PoolRefusal::QueueFull))));
     assert_eq!(rig.dispatcher.refusals.queue_full, 3);
 }
 
@@ -95,7 +95,7 @@ fn no_class_can_take_the_whole_queue_from_the_others() {
     (0..40).for_each(|_| _ = rig.enter(LoggedIn));
     let others = [Anonymous, Anonymous, Anonymous, Background].map(|class| rig.enter(class));
     (0..40).for_each(|_| _ = rig.enter(LoggedIn));
-    assert_eq!(others.map(|waiter| rig.look(waiter)), [None, None, Some(Err(Refusal::QueueFull)), None]);
+    assert_eq!(others.map(|waiter| rig.look(waiter)), [None, None, Some(Err(PoolRefusal::QueueFull)), None]);
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_wait_ends_at_the_timeout() {
     rig.now += 1999;
     assert_eq!(rig.look(waiting), None);
     rig.now += 1;
-    assert_eq!(rig.look(waiting), Some(Err(Refusal::QueueTimeout)));
+    assert_eq!(rig.look(waiting), Some(Err(PoolRefusal::QueueTimeout)));
 }
 
 #[test]

@@ -1,6 +1,6 @@
-//! Making room. When memory or descriptors run short, the clients that have kept us waiting longest give way.
+//! Load shedding: when memory or file descriptors run short, the clients that have kept us waiting longest are cut off.
 //!
-//! Otherwise a few thousand connections that do nothing would have everybody else refused until they time out.
+//! Otherwise a few thousand idle connections would get everybody else refused until they time out.
 
 use std::cell::Cell;
 use std::io;
@@ -15,36 +15,40 @@ use tokio::time::{sleep, timeout};
 use crate::event_loop::{self, TICK};
 use crate::{Charge, Log, timer};
 
-/// How long a client must have kept us waiting, when the last eighth is reached and when half of that is gone too.
+/// How long a client must have stalled to be cut off, at [`Headroom::Short`] and at [`Headroom::Critical`].
 const STALLED: Duration = Duration::from_secs(1);
-const STALLED_WHEN_DIRE: Duration = Duration::from_millis(20);
-/// The most descriptors that are kept for origins and files.
+const STALLED_WHEN_CRITICAL: Duration = Duration::from_millis(20);
+/// The most descriptors that are reserved for origins and files.
 const MAX_RESERVE: u64 = 1024;
-/// Long enough for those who were cut off to let go of what they hold.
+/// A pause that is long enough for the clients that were cut off to release their resources.
 const PAUSE: Duration = Duration::from_millis(2);
-/// A newcomer waits for this many pauses, and only so many newcomers do: their memory is not counted yet.
+/// A new request waits for at most this many pauses. The number of waiting requests is limited too, because their
+/// memory is not counted yet.
 const MAX_PAUSES: u32 = 50;
 const MAX_WAITING: u32 = 128;
-const COMPLAIN_EVERY_MILLIS: u64 = 5000;
+const WARN_EVERY_MILLIS: u64 = 5000;
 
-/// It has every loop look at once.
+/// Wakes every loop's [`run`] task at once.
 static ALARM: Notify = Notify::const_new();
 
 thread_local! {
     static FILE_LIMIT: Cell<u64> = Cell::new(file_limit());
     static WAITING: Cell<u32> = const { Cell::new(0) };
-    /// Waiting has not helped, so others are spared it.
+    /// Set when waiting has not helped, so that later requests do not wait in vain.
     static IS_HOPELESS: Cell<bool> = const { Cell::new(false) };
 }
 
+/// How much of a resource is left. `Short` means that the reserve, normally the last eighth, is in use. `Critical`
+/// means that half of the reserve is gone too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Room {
+pub enum Headroom {
     Ample,
     Short,
-    Dire,
+    Critical,
 }
 
-impl Room {
+impl Headroom {
+    /// The headroom in memory or in file descriptors, whichever is worse.
     pub fn now() -> Self {
         Self::in_memory().max(Self::for_files())
     }
@@ -57,12 +61,13 @@ impl Room {
 
     pub fn for_files() -> Self {
         spare_file().map_or_else(
-            |error| if is_out_of_files(&error) { Self::Dire } else { Self::Ample },
+            |error| if is_out_of_files(&error) { Self::Critical } else { Self::Ample },
             |file| Self::after(&file),
         )
     }
 
-    /// What a descriptor that has just been opened tells. The kernel gives out the lowest number that is free.
+    /// The headroom in descriptors, judged by one that has just been opened. The kernel gives out the lowest free
+    /// number.
     #[inline]
     pub fn after(newest: &impl AsRawFd) -> Self {
         let limit = FILE_LIMIT.get();
@@ -73,51 +78,51 @@ impl Room {
         match left {
             _ if left >= reserve => Self::Ample,
             _ if left >= reserve / 2 => Self::Short,
-            _ => Self::Dire,
+            _ => Self::Critical,
         }
     }
 }
 
-/// Runs on each loop that has clients.
-pub async fn keep(log: Log) {
+/// Cuts off stalled clients whenever headroom is short. It runs for ever on each loop that has clients.
+pub async fn run(log: Log) {
     let mut quiet_until = 0;
     loop {
-        // It hears from here on, so an alarm during the pause is not lost.
+        // Subscribe before the pause, so that an alarm during it is not lost.
         let alarm = ALARM.notified();
         FILE_LIMIT.set(file_limit());
-        let room = Room::now();
-        let cut = match room {
-            Room::Ample => 0,
-            Room::Short => timer::cut_longest(STALLED),
-            Room::Dire => timer::cut_longest(STALLED_WHEN_DIRE),
+        let headroom = Headroom::now();
+        let cut = match headroom {
+            Headroom::Ample => 0,
+            Headroom::Short => timer::cut_longest(STALLED),
+            Headroom::Critical => timer::cut_longest(STALLED_WHEN_CRITICAL),
         };
         if cut > 0 && event_loop::ticks() >= quiet_until {
-            quiet_until = event_loop::ticks() + COMPLAIN_EVERY_MILLIS;
+            quiet_until = event_loop::ticks() + WARN_EVERY_MILLIS;
             log.warn(format_args!(
                 "overloaded: idle and slow clients are being cut off, because {}",
                 cause()
             ));
         }
-        IS_HOPELESS.set(IS_HOPELESS.get() && room == Room::Dire);
-        if room != Room::Ample {
+        IS_HOPELESS.set(IS_HOPELESS.get() && headroom == Headroom::Critical);
+        if headroom != Headroom::Ample {
             sleep(PAUSE).await;
         }
-        if cut == 0 && room != Room::Dire {
+        if cut == 0 && headroom != Headroom::Critical {
             let _ = timeout(TICK, alarm).await;
         }
     }
 }
 
-/// Has the loops make room, and waits a moment for that. It may not be enough.
-pub async fn make() {
+/// Asks every loop to shed load, and waits briefly for that. Resources may still be short afterwards.
+pub async fn relieve() {
     ALARM.notify_waiters();
     if IS_HOPELESS.get() || WAITING.get() >= MAX_WAITING {
         return;
     }
-    let _waiter = Waiter::new();
+    let _waiter = WaitGuard::new();
     tokio::task::yield_now().await;
     for _ in 0..MAX_PAUSES {
-        if Room::now() != Room::Dire {
+        if Headroom::now() != Headroom::Critical {
             return;
         }
         sleep(PAUSE).await;
@@ -125,27 +130,27 @@ pub async fn make() {
     IS_HOPELESS.set(true);
 }
 
-/// Charges the loop's budget, after making room if it has to.
+/// Charges the loop's budget, after shedding load if the charge does not fit at first.
 #[inline]
 pub async fn charge(bytes: usize) -> Option<Charge> {
     let attempt = || event_loop::with_budget(|budget| budget.try_charge(bytes));
     if let Some(charge) = attempt() {
         return Some(charge);
     }
-    Box::pin(make()).await;
+    Box::pin(relieve()).await;
     attempt()
 }
 
-/// What is running short, for the log.
+/// Describes which resource is running short, for the log.
 pub fn cause() -> String {
-    if Room::for_files() > Room::in_memory() {
+    if Headroom::for_files() > Headroom::in_memory() {
         format!("the limit of {} open files is nearly reached", FILE_LIMIT.get())
     } else {
         "the share of `memory` for requests is nearly used up".into()
     }
 }
 
-/// A descriptor that is good for nothing but holding a place.
+/// Opens a placeholder descriptor, which can be closed later to free one.
 pub fn spare_file() -> io::Result<OwnedFd> {
     io::stderr().as_fd().try_clone_to_owned()
 }
@@ -159,16 +164,16 @@ pub fn file_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
-struct Waiter;
+struct WaitGuard;
 
-impl Waiter {
+impl WaitGuard {
     fn new() -> Self {
         WAITING.set(WAITING.get() + 1);
         Self
     }
 }
 
-impl Drop for Waiter {
+impl Drop for WaitGuard {
     fn drop(&mut self) {
         WAITING.set(WAITING.get() - 1);
     }

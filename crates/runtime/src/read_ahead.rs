@@ -1,4 +1,5 @@
-//! Reading a response as fast as its origin writes it, whatever the pace of its client.
+//! Response buffering: reading a response as fast as its origin writes it, so that a slow client does not hold a
+//! worker.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -15,7 +16,7 @@ use tokio::task::JoinHandle;
 use crate::{Body, Charge, Fault, Piece, SpoolFile, Spooler, event_loop};
 
 const MAX_IN_MEMORY: usize = 256 << 10;
-/// What a piece takes besides its bytes.
+/// The memory that a queued piece takes besides its bytes.
 const PIECE_COST: usize = 64;
 
 /// What the origin has written and the client has yet to read.
@@ -23,7 +24,7 @@ struct Backlog {
     pieces: VecDeque<Piece>,
     in_memory: usize,
     memory: Charge,
-    /// Its space is paid for until the client has read it.
+    /// Keeps the file's disk space charged until the client has read it.
     _file: Option<SpoolFile>,
     end: Option<Result<(), Fault>>,
     reader: Option<Waker>,
@@ -35,14 +36,14 @@ struct Pump {
     file: SpoolFile,
 }
 
-struct Reader {
+struct BacklogReader {
     backlog: Rc<RefCell<Backlog>>,
     pump: JoinHandle<()>,
 }
 
 impl Spooler {
-    /// Gives the same body, which a task of its own now reads: into memory, and then into a file. Where there is no
-    /// more room, the rest goes at the client's pace.
+    /// Returns the same body, which a task of its own now reads ahead: first into memory, then into a file. When both
+    /// are full, the rest is read at the client's pace.
     pub fn read_ahead(self: &Arc<Self>, body: Body) -> Body {
         let backlog = Rc::new(RefCell::new(Backlog {
             pieces: VecDeque::new(),
@@ -54,7 +55,7 @@ impl Spooler {
             writer: None,
         }));
         let pump = Pump { backlog: backlog.clone(), file: self.file() };
-        Body::new(body.length(), Reader { backlog, pump: tokio::task::spawn_local(pump.run(body)) })
+        Body::new(body.length(), BacklogReader { backlog, pump: tokio::task::spawn_local(pump.run(body)) })
     }
 }
 
@@ -123,7 +124,7 @@ impl Pump {
     }
 }
 
-/// However it ends, the client must not wait for ever, nor take a part for the whole.
+/// However the task ends, the client must neither wait for ever nor mistake a partial body for a whole one.
 impl Drop for Pump {
     fn drop(&mut self) {
         let mut backlog = self.backlog.borrow_mut();
@@ -132,7 +133,7 @@ impl Drop for Pump {
     }
 }
 
-impl Stream for Reader {
+impl Stream for BacklogReader {
     type Item = Result<Piece, Fault>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
@@ -148,7 +149,7 @@ impl Stream for Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for BacklogReader {
     fn drop(&mut self) {
         self.pump.abort();
     }

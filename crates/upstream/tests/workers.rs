@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use forecourt_config::{ServerAddress, Source};
 use forecourt_runtime::{Body, Log, event_loop};
-use forecourt_upstream::{Connections, Error, Outgoing, Pool, Refusal};
+use forecourt_upstream::{Connections, Error, OriginRequest, Pool, PoolRefusal};
 use forecourt_wire::{Clock, Method, Request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -28,7 +28,7 @@ fn send(pool: &Rc<Pool>, method: &str) -> JoinHandle<Result<Vec<u8>, Error>> {
     let (pool, request) = (pool.clone(), Request::new(Method::new(method), "example.test", "/"));
     spawn_local(async move {
         let log = Log::new(std::io::sink()).unwrap();
-        let outgoing = Outgoing::new(&request, Some(Body::empty()), &log, &drop);
+        let outgoing = OriginRequest::new(&request, Some(Body::empty()), &log, &drop);
         let answer = pool.send(&Rc::new(Connections::default()), outgoing).await?;
         Ok(answer.body.collect(100).await.unwrap())
     })
@@ -91,7 +91,7 @@ fn they_are_refused_as_soon_as_no_replacement_is_coming() {
         let (_dead, request) = (dead_worker(&pool), send(&pool, "GET"));
         until_queued(&pool, 1).await;
         pool.set_workers(&[], false);
-        assert!(matches!(request.await.unwrap(), Err(Error::Refused(Refusal::NoServer))));
+        assert!(matches!(request.await.unwrap(), Err(Error::Refused(PoolRefusal::NoServer))));
     });
 }
 

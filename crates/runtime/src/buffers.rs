@@ -1,4 +1,5 @@
-//! Buffers that a loop lends to whichever connection is busy, so that idle ones hold none and a hit allocates nothing.
+//! A pool of buffers that a loop lends to its busy connections, so that idle connections hold none and a hit allocates
+//! nothing.
 
 use std::cell::RefCell;
 
@@ -6,9 +7,9 @@ pub const SIZE: usize = 4 << 10;
 const MAX_SIZE: usize = 128 << 10;
 const MAX_KEPT: usize = 4;
 
-/// Each direction has its own spares, because only buffers for writing grow.
+/// Each direction has its own buffers, because only those for writing grow.
 #[derive(Clone, Copy)]
-pub enum Use {
+pub enum Direction {
     Reading,
     Writing,
 }
@@ -18,21 +19,21 @@ thread_local! {
 }
 
 #[inline]
-pub fn take(purpose: Use) -> Vec<u8> {
+pub fn take(direction: Direction) -> Vec<u8> {
     SPARES
-        .with_borrow_mut(|spares| spares[purpose as usize].pop())
+        .with_borrow_mut(|spares| spares[direction as usize].pop())
         .unwrap_or_else(|| Vec::with_capacity(SIZE))
 }
 
-/// Leaves `buffer` empty and without memory.
+/// Returns the memory of `buffer` to the pool, and leaves `buffer` empty.
 #[inline]
-pub fn give_back(purpose: Use, buffer: &mut Vec<u8>) {
+pub fn give_back(direction: Direction, buffer: &mut Vec<u8>) {
     let mut buffer = std::mem::take(buffer);
-    let largest = if matches!(purpose, Use::Reading) { SIZE } else { MAX_SIZE };
+    let largest = if matches!(direction, Direction::Reading) { SIZE } else { MAX_SIZE };
     if (SIZE..=largest).contains(&buffer.capacity()) {
         buffer.clear();
         SPARES.with_borrow_mut(|spares| {
-            let spares = &mut spares[purpose as usize];
+            let spares = &mut spares[direction as usize];
             if spares.len() < MAX_KEPT {
                 spares.push(buffer);
             }

@@ -1,8 +1,8 @@
-//! Tying a process group's life to ours.
+//! Killing a child's process group when this process ends.
 //!
 //! A pipe can be told to signal a process group when its other end closes. We hold both ends, and the signal is
-//! SIGKILL. So the kernel ends the group when we let go, even if we are killed ourselves, and no number that has
-//! passed to another process meanwhile can be hit by mistake.
+//! SIGKILL. So the kernel kills the group when the pipe closes, even if we are killed ourselves, and a process ID that
+//! has been reused meanwhile cannot be hit by mistake.
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -12,24 +12,24 @@ use rustix::process::Pid;
 /// From `<fcntl.h>`, where only GNU programs see it.
 const F_SETSIG: libc::c_int = 10;
 
-/// Dropping it kills the group.
-pub struct Tether {
+/// Kills a process group when it is dropped, or when this process dies.
+pub struct KillGuard {
     ends: (PipeReader, PipeWriter),
 }
 
-impl Tether {
-    pub fn to(group: Pid) -> io::Result<Self> {
+impl KillGuard {
+    pub fn new(group: Pid) -> io::Result<Self> {
         let ends = io::pipe()?;
-        // Either may be the first to close.
+        // Either end may be the first to close.
         arm(ends.0.as_fd(), group)?;
         arm(ends.1.as_fd(), group)?;
         Ok(Self { ends })
     }
 
-    /// Lets the group live on.
-    pub fn cut(self) {
+    /// Drops the guard without killing the group.
+    pub fn disarm(self) {
         for end in [self.ends.0.as_fd(), self.ends.1.as_fd()] {
-            // It cannot fail on an open pipe.
+            // This call cannot fail on an open pipe.
             let _ = rustix::fs::fcntl_setfl(end, rustix::fs::OFlags::empty());
         }
     }
