@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use forecourt_keeper::{CONTROL_SOCKET, ClientError, ReplyReader, StateSocket};
+use forecourt_keeper::{CONTROL_SOCKET, ClientError, ControlError, KeeperClient, ReplyReader, StateSocket};
 use forecourt_runtime::http_client;
 use forecourt_server::Purged;
 use forecourt_server::insight::LiveLogPage;
@@ -30,16 +30,13 @@ const ORIGIN_TIMEOUT: Duration = Duration::from_secs(3600);
 pub struct AdminClient {
     socket: StateSocket,
     /// The keeper is asked whether the server hangs when a response is slow to come.
-    keeper: forecourt_keeper::KeeperClient,
+    keeper: KeeperClient,
 }
 
 impl AdminClient {
     /// Makes a client without connecting yet.
     pub fn new(state_dir: &Path) -> Self {
-        Self {
-            socket: StateSocket::new(state_dir, CONTROL_SOCKET),
-            keeper: forecourt_keeper::KeeperClient::new(state_dir),
-        }
+        Self { socket: StateSocket::new(state_dir, CONTROL_SOCKET), keeper: KeeperClient::new(state_dir) }
     }
 
     /// The server's status report.
@@ -88,11 +85,8 @@ impl AdminClient {
     }
 
     /// Drains or enables the selected servers. It does not wait for their open requests to finish.
-    pub fn set_drained(
-        &self,
-        ServerSelector { server, pool }: ServerSelector,
-        drained: bool,
-    ) -> Result<ChangedServer, ClientError> {
+    pub fn set_drained(&self, which: ServerSelector, drained: bool) -> Result<ChangedServer, ClientError> {
+        let ServerSelector { server, pool } = which;
         self.decode(&self.post("/drain", &DrainBody { server, pool, drained }, TIMEOUT)?)
     }
 
@@ -131,22 +125,15 @@ impl AdminClient {
         timeout: Duration,
     ) -> Result<Vec<u8>, ClientError> {
         let stream = self.socket.connect()?;
-        let server = ReplyReader {
-            stream,
-            peer: "the server",
-            max_wait: timeout,
-            trouble: &|| self.keeper.server_trouble(),
-        };
+        let trouble = || self.keeper.server_trouble();
+        let server = ReplyReader { stream, peer: "the server", max_wait: timeout, trouble: &trouble };
         let request = Request::new(method, "forecourt", path);
         let (status, answer) = exchange(server, &request, body).map_err(|error| self.socket.broken(error))?;
         if status == Status::OK {
             return Ok(answer);
         }
         let ErrorBody { error } = self.decode(&answer)?;
-        Err(ClientError::Refused(forecourt_keeper::ControlError {
-            message: error,
-            is_usage: status.0 == 400,
-        }))
+        Err(ClientError::Refused(ControlError { message: error, is_usage: status.0 == 400 }))
     }
 
     fn decode<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<T, ClientError> {

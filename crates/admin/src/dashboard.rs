@@ -33,8 +33,7 @@ pub(crate) fn sign_in_page() -> String {
 /// The media type and the text of one of the dashboard's files.
 pub(crate) fn file(name: &str) -> Option<(&'static str, &'static str)> {
     let (_, text) = FILES.iter().find(|(own, _)| *own == name)?;
-    Some((
-        if name.ends_with(".css") { "text/css; charset=utf-8" } else { "text/javascript; charset=utf-8" },
-        text,
-    ))
+    let media_type =
+        if name.ends_with(".css") { "text/css; charset=utf-8" } else { "text/javascript; charset=utf-8" };
+    Some((media_type, text))
 }

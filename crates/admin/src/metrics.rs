@@ -41,11 +41,8 @@ impl MetricsText {
         self.single("uptime_seconds", "The time since this server process started.", report.uptime_seconds);
         self.single("connections", "Visitors' open connections.", report.connections);
         let memory = &report.memory;
-        self.family(
-            "memory_bytes",
-            "The server's resident memory.",
-            memory.resident.map(|bytes| (Vec::new(), bytes)),
-        );
+        let resident = memory.resident.map(|bytes| (Vec::new(), bytes));
+        self.family("memory_bytes", "The server's resident memory.", resident);
         self.single("memory_limit_bytes", "The setting `memory`.", memory.limit);
         self.single("work_memory_bytes", "The memory of connections and requests in progress.", memory.work);
         self.single("work_memory_limit_bytes", "Their share of `memory`.", memory.max_work);
@@ -56,11 +53,8 @@ impl MetricsText {
         let by_kind = totals.traffic.by_kind().map(|(kind, count)| (vec![("kind", kind.token())], count));
         self.family("requests_total", "Requests, by what the cache did.", by_kind);
         let classes = ["1xx", "2xx", "3xx", "4xx", "5xx"].map(|class| vec![("class", class)]);
-        self.family(
-            "responses_total",
-            "Responses, by their status.",
-            classes.into_iter().zip(totals.by_class),
-        );
+        let by_class = classes.into_iter().zip(totals.by_class);
+        self.family("responses_total", "Responses, by their status.", by_class);
         let reasons =
             totals.by_reason.iter().map(|(reason, count)| (vec![("reason", reason.token())], count));
         self.family("reasons_total", "Why responses were not plain hits.", reasons);
@@ -80,17 +74,11 @@ impl MetricsText {
     }
 
     fn waits(&mut self, waits: &WaitHistogram) {
-        self.head(
-            "wait_seconds",
-            "histogram",
-            "The time until the response began, of requests that waited for an origin.",
-        );
+        let help = "The time until the response began, of requests that waited for an origin.";
+        self.head("wait_seconds", "histogram", help);
         for micros in BUCKETS {
-            self.sample(
-                "wait_seconds_bucket",
-                &[("le", &(micros as f64 / 1e6).to_string())],
-                waits.count_up_to(micros),
-            );
+            let seconds = (micros as f64 / 1e6).to_string();
+            self.sample("wait_seconds_bucket", &[("le", &seconds)], waits.count_up_to(micros));
         }
         self.sample("wait_seconds_bucket", &[("le", "+Inf")], waits.count());
         self.sample("wait_seconds_sum", &[], waits.micros as f64 / 1e6);
@@ -103,21 +91,12 @@ impl MetricsText {
         self.family("cache_urls", "Stored URLs.", tiers(cache.entries, cache.disk_entries));
         self.family("cache_bytes", "What they take.", tiers(cache.bytes, cache.disk_bytes));
         self.family("cache_limit_bytes", "What they may take.", tiers(cache.max_bytes, cache.max_disk_bytes));
-        self.single(
-            "cache_disk_failing",
-            "1 while the disk cannot be written.",
-            u8::from(cache.disk_fault.is_some()),
-        );
-        self.single(
-            "cache_pending_purges",
-            "Purges that are in effect and not yet retired.",
-            cache.purges_pending,
-        );
-        self.single(
-            "cache_widened_purges_total",
-            "Purges that took a whole site with them, for lack of room.",
-            cache.purges_widened,
-        );
+        let is_failing = cache.disk_fault.is_some();
+        self.single("cache_disk_failing", "1 while the disk cannot be written.", u8::from(is_failing));
+        let help = "Purges that are in effect and not yet retired.";
+        self.single("cache_pending_purges", help, cache.purges_pending);
+        let help = "Purges that took a whole site with them, for lack of room.";
+        self.single("cache_widened_purges_total", help, cache.purges_widened);
         self.single("cache_fetches", "Fetches under way that may be stored.", cache.fetching);
         self.single("cache_waiters", "Requests that wait for another's fetch.", cache.waiting);
     }
@@ -128,29 +107,24 @@ impl MetricsText {
         let refusals = pools.iter().flat_map(|PoolStatus { name, refusals: own, .. }| {
             let causes = ["queue-full", "queue-timeout", "no-server", "client-left"];
             let counts = [own.queue_full, own.queue_timeout, own.no_server, own.client_left];
-            causes
-                .into_iter()
-                .zip(counts)
-                .map(|(cause, count)| (vec![("pool", &**name), ("reason", cause)], count))
+            let by_cause = causes.into_iter().zip(counts);
+            by_cause.map(|(cause, count)| (vec![("pool", &**name), ("reason", cause)], count))
         });
         self.family("pool_refusals_total", "Requests that got no server.", refusals);
         let mut of_servers = |name, help, value: fn(&ServerStatus) -> u64| {
             // Samples are summed by name: a host name may have several addresses, and a worker has two processes while
             // it is being replaced.
             let mut sums = std::collections::BTreeMap::<_, u64>::new();
-            for (pool, server) in
-                pools.iter().flat_map(|pool| pool.servers.iter().map(move |server| (pool, server)))
-            {
-                *sums.entry(vec![("pool", &*pool.name), ("server", &server.name)]).or_default() +=
-                    value(server);
+            for pool in pools {
+                for server in &pool.servers {
+                    let labels = vec![("pool", &*pool.name), ("server", &server.name)];
+                    *sums.entry(labels).or_default() += value(server);
+                }
             }
             self.family(name, help, sums);
         };
-        of_servers(
-            "server_up",
-            "How many of a server's addresses take requests, or would as backups.",
-            |server| matches!(&*server.state, "up" | "backup").into(),
-        );
+        let help = "How many of a server's addresses take requests, or would as backups.";
+        of_servers("server_up", help, |server| matches!(&*server.state, "up" | "backup").into());
         of_servers("server_active_requests", "Requests in progress at a server.", |server| server.active);
         of_servers("server_requests_total", "Requests sent to a server.", |server| server.requests);
         of_servers("server_connections_total", "Connections made to a server.", |server| server.connections);
@@ -173,20 +147,14 @@ impl MetricsText {
     fn cluster(&mut self, cluster: &ClusterStatus) {
         let is_connected = cluster.state != ClusterState::CutOff;
         self.single("cluster_connected", "1 while Valkey answers.", u8::from(is_connected));
-        self.single(
-            "cluster_cache_trusted",
-            "0 while only newly fetched copies are used.",
-            u8::from(cluster.uses_cache),
-        );
+        let help = "0 while only newly fetched copies are used.";
+        self.single("cluster_cache_trusted", help, u8::from(cluster.uses_cache));
         self.single("cluster_outbox_messages", "Messages that wait to be sent.", cluster.outbox);
         let messages = [("sent", cluster.sent), ("received", cluster.received)];
         let messages = messages.map(|(direction, count)| (vec![("direction", direction)], count));
         self.family("cluster_messages_total", "Purges and writes, to and from other fronts.", messages);
-        self.single(
-            "cluster_cache_drops_total",
-            "How often purges may have been missed.",
-            cluster.distrusted,
-        );
+        let help = "How often purges may have been missed.";
+        self.single("cluster_cache_drops_total", help, cluster.distrusted);
         let states =
             [("live", FrontState::Live), ("away", FrontState::Away), ("stopped", FrontState::Stopped)];
         let count = |state| cluster.fronts.iter().filter(|front| front.state == state).count();

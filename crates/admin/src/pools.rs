@@ -70,10 +70,8 @@ pub(crate) async fn drain(shared: &Shared, body: &[u8]) -> ApiResult {
 pub(crate) async fn set_weight(shared: &Shared, body: &[u8]) -> ApiResult {
     let WeightBody { server, pool, weight } = parse(body)?;
     if weight.is_some_and(|weight| !(1..=MAX_WEIGHT).contains(&weight)) {
-        return Err((
-            400,
-            format!("a weight is from 1 to {MAX_WEIGHT}\nto give a server no requests, drain it"),
-        ));
+        let why = format!("a weight is from 1 to {MAX_WEIGHT}\nto give a server no requests, drain it");
+        return Err((400, why));
     }
     let command = |pool, server, is_set| KeeperCommand::Weigh {
         pool,
@@ -128,11 +126,8 @@ impl ServerSelector {
     pub fn among<'a>(&self, report: &'a StatusReport) -> impl Iterator<Item = (&'a str, &'a ServerStatus)> {
         let address = self.address();
         members(report).filter(move |(pool, server)| {
-            self.pool.as_ref().is_none_or(|wanted| wanted == pool)
-                && (server.name == self.server
-                    || server.name == address
-                    || server.address == address
-                    || self.is_node_of(server))
+            let is_named = server.name == self.server || server.name == address || server.address == address;
+            self.pool.as_ref().is_none_or(|wanted| wanted == pool) && (is_named || self.is_node_of(server))
         })
     }
 

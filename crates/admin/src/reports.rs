@@ -102,10 +102,8 @@ pub(crate) async fn explain(pipeline: &Rc<Pipeline>, body: &[u8]) -> ApiResult {
         fields.append(Name::new(name), value.trim());
     }
     if headers.len() > MAX_HEADERS || url.target.len() + fields.as_bytes().len() > MAX_HEAD {
-        return Err((
-            400,
-            format!("a request can have {MAX_HEADERS} headers, and {} kB in all", MAX_HEAD >> 10),
-        ));
+        let why = format!("a request can have {MAX_HEADERS} headers, and {} kB in all", MAX_HEAD >> 10);
+        return Err((400, why));
     }
     if fields.all(Name::new("Host")).any(|host| !url::is_authority(host)) {
         return Err((400, "`Host` is not a host".into()));

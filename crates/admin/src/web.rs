@@ -127,10 +127,8 @@ async fn answer(
     let body = match auth::authorize(request, shared.admin_token().as_deref(), &shared.plan.admin.hosts) {
         Authorized::Refused(status, why) => return refusal(status, why),
         Authorized::SignIn { has_token } => {
-            return (
-                head(if has_token { 200 } else { 401 }, "text/html; charset=utf-8"),
-                dashboard::sign_in_page().into(),
-            );
+            let status = if has_token { 200 } else { 401 };
+            return (head(status, "text/html; charset=utf-8"), dashboard::sign_in_page().into());
         }
         Authorized::Session { folder } => {
             return (head_for(request, Status::OK), json(&json!({ "files": folder })));

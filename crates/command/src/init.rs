@@ -30,10 +30,8 @@ pub fn write_file(folder: &Path, text: &str) -> Result<PathBuf, Failure> {
 
 /// The failure for a configuration file that exists already.
 pub fn already_there(path: &Path) -> Failure {
-    Failure::Failed(format!(
-        "{} exists already, and is left as it is\nmove it away to get a new one",
-        path.display()
-    ))
+    let path = path.display();
+    Failure::Failed(format!("{path} exists already, and is left as it is\nmove it away to get a new one"))
 }
 
 /// A string as a TOML value, which displays with its quotes and escapes.

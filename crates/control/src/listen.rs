@@ -47,12 +47,8 @@ struct BoundSockets {
 impl Listeners {
     /// The addresses that the plan names.
     pub fn of(plan: &Plan) -> Self {
-        Self {
-            plain: plan.listen.clone(),
-            tls: plan.listen_tls.clone(),
-            http3: plan.http3,
-            admin: plan.admin.listen,
-        }
+        let (plain, tls) = (plan.listen.clone(), plan.listen_tls.clone());
+        Self { plain, tls, http3: plan.http3, admin: plan.admin.listen }
     }
 
     fn all(&self) -> Vec<SocketAddr> {
@@ -157,10 +153,8 @@ impl BoundSockets {
         let is_near = |address: &SocketAddr| {
             let has_ip =
                 address.ip() == wanted.ip() || address.ip().is_unspecified() || wanted.ip().is_unspecified();
-            self.is_foreign
-                && has_ip
-                && [0, address.port()].contains(&wanted.port())
-                && !all.contains(address)
+            let has_port = [0, address.port()].contains(&wanted.port());
+            self.is_foreign && has_ip && has_port && !all.contains(address)
         };
         let find = |fits: &dyn Fn(&SocketAddr) -> bool| {
             self.sockets.iter().position(|(address, own_kind, _)| *own_kind == kind && fits(address))

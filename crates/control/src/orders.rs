@@ -140,9 +140,8 @@ impl Outline {
     /// Fails if a keeper of this level would ignore a setting.
     pub fn check_level(&self, level: u32) -> Result<(), ControlError> {
         if level < 1 && self.groups.iter().any(|group| group.launch.env_file.is_some()) {
-            return Err(ControlError::failed(
-                "the running keeper is too old for `env_file`\nstop Forecourt, and start it again",
-            ));
+            let why = "the running keeper is too old for `env_file`\nstop Forecourt, and start it again";
+            return Err(ControlError::failed(why));
         }
         Ok(())
     }

@@ -91,12 +91,8 @@ fn judge(backend: &Backend, trip: io::Result<ConnectTime>) -> CheckResult {
             let (figures, title) = (format!("{place}: {error}"), format!("A {role} cannot be reached"));
             let advice =
                 "Start it, or mend its address, its socket's owner and mode, or the firewall between.";
-            return CheckResult::reading(&figures).with([result::finding(
-                &format!("{role}-unreachable"),
-                title,
-                figures,
-                advice,
-            )]);
+            let finding = result::finding(&format!("{role}-unreachable"), title, &figures, advice);
+            return CheckResult::reading(figures).with([finding]);
         }
     };
     let figures = format!("{place}: a round trip takes {}", milliseconds(trip.milliseconds));

@@ -67,22 +67,16 @@ pub fn check(install: &Installation) -> CheckResult {
     of_space.findings.retain(|_| fault.is_none());
     let results = [speed.map_or_else(unchecked, |speed| judge_speed(&speed)), of_space];
     let network = NetworkDisk::under(&install.state_dir).map(|disk| {
-        result::finding(
-            "network-disk",
-            "The state is on a network file system",
-            disk.evidence(),
-            NetworkDisk::ADVICE,
-        )
+        let title = "The state is on a network file system";
+        result::finding("network-disk", title, disk.evidence(), NetworkDisk::ADVICE)
     });
     CheckResult::from_iter(results).with(fault).with(network)
 }
 
 fn judge_speed(speed: &Speed) -> CheckResult {
     let [writing, reading] = [speed.writing, speed.reading].map(|rate| Size(rate).rounded());
-    let figures = format!(
-        "a seek takes {}; it reads {reading}/s and writes {writing}/s",
-        milliseconds(speed.usual_seek)
-    );
+    let seek = milliseconds(speed.usual_seek);
+    let figures = format!("a seek takes {seek}; it reads {reading}/s and writes {writing}/s");
     let is_slow = speed.quick_seek >= SLOW_SEEK_MILLISECONDS
         || speed.writing.min(speed.reading) < SLOW_BYTES_PER_SECOND;
     let advice = "Hits that are not in memory wait for it, and so does every purge. \
@@ -126,9 +120,8 @@ fn measure(folder: &Path) -> io::Result<Speed> {
 
 /// Drops the file from the kernel's page cache, and turns off read-ahead.
 fn drop_page_cache(file: &File) -> io::Result<()> {
-    Ok([Advice::DontNeed, Advice::Random]
-        .into_iter()
-        .try_for_each(|advice| fadvise(file, 0, None, advice))?)
+    fadvise(file, 0, None, Advice::DontNeed)?;
+    Ok(fadvise(file, 0, None, Advice::Random)?)
 }
 
 /// Runs `action` up to `most` times within the time limit, and at least once. Returns the seconds of each run, sorted.

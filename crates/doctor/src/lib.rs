@@ -76,7 +76,7 @@ struct Installation {
 }
 
 /// The command's output, which is also its JSON.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct DoctorReport {
     running: bool,
     traffic: Option<TrafficSummary>,
@@ -118,16 +118,15 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let of_traffic = install.traffic.iter_mut().flat_map(|traffic| traffic.findings.drain(..));
     let findings = of_traffic.map(|finding| ListedFinding { check: None, finding }).collect();
     let install = Arc::new(install);
+    let summary = |&Findings { seconds, requests, application_seconds, .. }: &Findings| TrafficSummary {
+        seconds,
+        requests,
+        application_seconds,
+    };
     let mut report = DoctorReport {
         running: install.server.is_some(),
         findings,
-        traffic: install.traffic.as_ref().map(
-            |&Findings { seconds, requests, application_seconds, .. }| TrafficSummary {
-                seconds,
-                requests,
-                application_seconds,
-            },
-        ),
+        traffic: install.traffic.as_ref().map(summary),
         traffic_error,
         cookies: install.traffic.iter().flat_map(|traffic| traffic.cookies.clone()).collect(),
         host: Vec::new(),
@@ -140,9 +139,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         let CheckResult { readings, findings } =
             result.unwrap_or_else(|| CheckResult::reading("not checked: it took too long"));
         report.host.extend(readings.into_iter().map(|text| Measurement { check, text }));
-        report
-            .findings
-            .extend(findings.into_iter().map(|finding| ListedFinding { check: Some(check), finding }));
+        let listed = |finding| ListedFinding { check: Some(check), finding };
+        report.findings.extend(findings.into_iter().map(listed));
     }
     if args.format.json {
         output::json(&report);
@@ -166,18 +164,8 @@ impl Installation {
         let error = traffic.as_ref().err().map(ToString::to_string);
         let keeper = forecourt_keeper::KeeperClient::new(&state_dir).status().ok();
         let file = config.absolute_path()?;
-        Ok((
-            Self {
-                state_dir,
-                machine: Capacity::of_machine(),
-                plan,
-                file,
-                server,
-                keeper,
-                traffic: traffic.ok(),
-            },
-            error,
-        ))
+        let machine = Capacity::of_machine();
+        Ok((Self { state_dir, machine, plan, file, server, keeper, traffic: traffic.ok() }, error))
     }
 
     fn traffic_of(&self, pool: &str) -> Option<&PoolWork> {
@@ -218,10 +206,8 @@ fn in_parallel<T: Send + 'static, U: Send + 'static>(
         receiver
     };
     let outcomes: Vec<_> = items.into_iter().map(start).collect();
-    outcomes
-        .iter()
-        .map(|outcome| outcome.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok())
-        .collect()
+    let time_left = || deadline.saturating_duration_since(Instant::now());
+    outcomes.iter().map(|outcome| outcome.recv_timeout(time_left()).ok()).collect()
 }
 
 #[cfg(test)]

@@ -124,10 +124,8 @@ impl HostNetwork {
         let (kind, family) = if is_ipv6 { ("AAAA", "IPv6") } else { ("A", "IPv4") };
         let records: Vec<_> = all.iter().filter(|record| record.is_ipv6() == is_ipv6).collect();
         let own = || self.addresses.iter().filter(|own| own.is_ipv6() == is_ipv6 && !own.is_loopback());
-        let (ours, public): (Vec<_>, Vec<_>) = (
-            own().filter(|own| records.contains(own)).collect(),
-            own().filter(|own| is_public(own)).collect(),
-        );
+        let ours: Vec<_> = own().filter(|own| records.contains(own)).collect();
+        let public: Vec<_> = own().filter(|own| is_public(own)).collect();
         let leads_here = all.iter().any(|record| self.addresses.contains(record));
         if records.is_empty() {
             let address = public.into_iter().find(|own| leads_here && self.listens_on(own))?;
@@ -141,27 +139,18 @@ impl HostNetwork {
             let fix = public.first().map_or("Remove it".into(), |own| format!("Point it to {own}"));
             let advice =
                 format!("{fix}. If it is that of a proxy or a CDN in front, list that in `trusted_proxies`.");
-            return Some(result::finding(
-                "name-elsewhere",
-                format!("An {kind} record leads to another machine"),
-                "",
-                advice,
-            ));
+            let title = format!("An {kind} record leads to another machine");
+            return Some(result::finding("name-elsewhere", title, "", advice));
         }
         let is_served = match ours[..] {
             [] => !is_ipv6 && own().any(|own| self.listens_on(own)) || is_ipv6 && !leads_here,
             _ => ours.iter().all(|own| self.listens_on(own)),
         };
         (!is_served).then(|| {
-            let (title, advice) = (
-                format!("Nothing listens where an {kind} record leads"),
-                format!("Visitors who come by {family} are refused."),
-            );
-            result::with_lines(
-                result::finding("name-unheard", title, "", advice),
-                self.listening_everywhere(),
-                result::AT_THE_TOP,
-            )
+            let title = format!("Nothing listens where an {kind} record leads");
+            let advice = format!("Visitors who come by {family} are refused.");
+            let finding = result::finding("name-unheard", title, "", advice);
+            result::with_lines(finding, self.listening_everywhere(), result::AT_THE_TOP)
         })
     }
 

@@ -107,15 +107,7 @@ mod tests {
         let finding = json!({ "kind": "", "title": text, "site": text, "evidence": [text], "advice": text, "place": text,
                               "risk": "it may be private", "toml": "one = 1\ntwo = '\x07'", "seconds_lost": 2.5 });
         let findings = vec![ListedFinding { check: None, finding: serde_json::from_value(finding).unwrap() }];
-        let report = DoctorReport {
-            running: true,
-            traffic: None,
-            traffic_error: None,
-            findings,
-            cookies: Vec::new(),
-            host: Vec::new(),
-            estimate: None,
-        };
+        let report = DoctorReport { running: true, findings, ..DoctorReport::default() };
         let lines = lines(&report);
         assert!(lines.concat().chars().all(|letter| matches!(letter, ' '..='~' | '\u{fffd}')), "{lines:?}");
         let place = |end: &str| lines.iter().position(|line| line.ends_with(end)).unwrap();

@@ -124,14 +124,8 @@ mod tests {
     fn swap_that_holds_only_what_nobody_needs_is_no_finding() {
         let kinds = |megabytes: u64| {
             let ours_swapped = megabytes << 20;
-            judge_swap(&Swap {
-                total: 2 << 30,
-                used: 2 << 30,
-                ours_swapped,
-                ours_resident: 600 << 20,
-                ..Swap::default()
-            })
-            .kinds()
+            let full = Swap { total: 2 << 30, used: 2 << 30, ..Swap::default() };
+            judge_swap(&Swap { ours_swapped, ours_resident: 600 << 20, ..full }).kinds()
         };
         assert_eq!([0, 100, 400].map(kinds), ["", "", "swapping"]);
     }

@@ -38,11 +38,7 @@ pub enum WorkerKind {
 /// Judges the number of workers of each pool, and reports workers that fail to start.
 pub fn check(install: &Installation) -> CheckResult {
     let (Capacity { cores, memory }, all) = (install.machine, of_pools(install));
-    let machine = CheckResult::reading(format!(
-        "the machine has {} and {}",
-        counted(cores, "core"),
-        Size(memory).rounded()
-    ));
+    let machine = format!("the machine has {} and {}", counted(cores, "core"), Size(memory).rounded());
     let server = install.plan.as_ref().map_or(0, |plan| plan.memory);
     let results = all.iter().filter(|workers| workers.kind != WorkerKind::Other).map(|workers| {
         let others = all.iter().filter(|other| other.pool != workers.pool);
@@ -51,7 +47,7 @@ pub fn check(install: &Installation) -> CheckResult {
         judge(workers, cores, space, install.traffic_of(&workers.pool))
     });
     let failures = install.keeper.iter().flat_map(|keeper| &keeper.groups).filter_map(failure);
-    [machine].into_iter().chain(results).collect::<CheckResult>().with(failures)
+    [CheckResult::reading(machine)].into_iter().chain(results).collect::<CheckResult>().with(failures)
 }
 
 /// The workers of each pool that has any, with their measured or expected memory.
@@ -122,12 +118,8 @@ fn judge(workers: &PoolWorkers, cores: u32, space: u64, traffic: Option<&PoolWor
             && traffic.queue_seconds >= MIN_QUEUE_SECONDS.max(traffic.seconds / 4.0)
     });
     let too_many = |limit: &str, advice| {
-        result::finding(
-            "too-many-workers",
-            format!("The pool {pool} has too many {noun}s for the {limit}"),
-            &figures,
-            advice,
-        )
+        let title = format!("The pool {pool} has too many {noun}s for the {limit}");
+        result::finding("too-many-workers", title, &figures, advice)
     };
     let finding = if *count > right && u64::from(*count) * memory > space {
         Some(too_many("memory", "When all are in use the machine swaps, or the kernel kills one."))
@@ -148,17 +140,12 @@ fn judge(workers: &PoolWorkers, cores: u32, space: u64, traffic: Option<&PoolWor
 fn too_few(workers: &PoolWorkers, figures: &str, traffic: &PoolWork) -> Finding {
     let title = format!("The pool {} has too few {}s", workers.pool, workers.kind.noun());
     let advice = "Requests wait in its queue while there are cores and memory for more.";
-    let mut finding = Finding {
-        seconds_lost: traffic.queue_seconds,
-        ..result::finding("too-few-workers", title, figures, advice)
-    };
+    let mut finding = result::finding("too-few-workers", title, figures, advice);
     let [queued, served] =
         [traffic.queue_seconds, traffic.seconds].map(|seconds| milliseconds(seconds * 1000.0));
-    finding.evidence.push(format!(
-        "{} waited {queued} in all, and took {served} to answer",
-        counted(traffic.requests, "request")
-    ));
-    finding
+    let requests = counted(traffic.requests, "request");
+    finding.evidence.push(format!("{requests} waited {queued} in all, and took {served} to answer"));
+    Finding { seconds_lost: traffic.queue_seconds, ..finding }
 }
 
 impl WorkerKind {

@@ -44,10 +44,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         let file = source.spelled_out()?;
         args.format.print(&file, file.to_string().trim_end());
     } else {
-        args.format.print(
-json!({ "ok": true, "listen": plan.listen, "sites": sites, "pools": pools, "warnings": warnings }),
-format!("The file is ok: {} and {}.", counted(sites, "site"), counted(pools, "pool")),
-);
+        let result = json!({ "ok": true, "listen": plan.listen, "sites": sites, "pools": pools, "warnings": warnings });
+        let text = format!("The file is ok: {} and {}.", counted(sites, "site"), counted(pools, "pool"));
+        args.format.print(result, text);
     }
     Ok(())
 }

@@ -37,10 +37,8 @@ pub fn run(args: &Args, is_drained: bool) -> Result<(), Failure> {
             break;
         } else if start.elapsed() >= args.wait.0 {
             let open = counted(active, "open request");
-            return Err(Failure::Failed(format!(
-                "{} gets no new requests, but still has {open}",
-                args.server
-            )));
+            let message = format!("{} gets no new requests, but still has {open}", args.server);
+            return Err(Failure::Failed(message));
         }
         std::thread::sleep(Duration::from_millis(50));
     }

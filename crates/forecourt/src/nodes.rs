@@ -76,12 +76,8 @@ pub struct RevokeArgs {
 pub fn invite(args: &InviteArgs) -> Result<(), Failure> {
     let role = if args.front { MachineRole::Front } else { MachineRole::Worker };
     let (name, address) = (args.name.clone(), args.address.clone());
-    let answer = args.config.keeper()?.ask_link(json!(NodesCommand::Invite {
-        role,
-        name,
-        lasts: args.lasts.0,
-        address
-    }))?;
+    let command = NodesCommand::Invite { role, name, lasts: args.lasts.0, address };
+    let answer = args.config.keeper()?.ask_link(json!(command))?;
     let NewInvitation { invitation, first, expires } =
         serde_json::from_value(answer).map_err(std::io::Error::from)?;
     if args.format.json {
@@ -110,11 +106,8 @@ pub fn join(args: &JoinArgs) -> Result<(), Failure> {
         text.clear();
         std::io::stdin().take(4096).read_to_string(&mut text)?;
     }
-    let invitation: Invitation = text
-        .trim()
-        .trim_start_matches("forecourt join")
-        .parse()
-        .map_err(|why: &str| Failure::Usage(why.into()))?;
+    let word = text.trim().trim_start_matches("forecourt join");
+    let invitation: Invitation = word.parse().map_err(|why: &str| Failure::Usage(why.into()))?;
     let path = args.config.absolute_path()?;
     let (source, new_file) = match invitation.role {
         MachineRole::Worker => {
@@ -130,11 +123,8 @@ pub fn join(args: &JoinArgs) -> Result<(), Failure> {
     let joined = forecourt_nodes::join(&invitation, &folder)
         .map_err(|error| Failure::Failed(format!("cannot join: {error}")))?;
     new_file.map(|text| fs::write(&path, text)).transpose()?;
-    output::note(format_args!(
-        "This machine {} the cluster as {}.",
-        if joined.is_new { "has joined" } else { "is in" },
-        joined.name
-    ));
+    let verb = if joined.is_new { "has joined" } else { "is in" };
+    output::note(format_args!("This machine {verb} the cluster as {}.", joined.name));
     if invitation.role == MachineRole::Worker && rustix::process::geteuid().is_root() {
         output::note("warning: its workers run as root, like this command");
     }
@@ -151,52 +141,35 @@ impl JoinArgs {
     fn node_file(&self, path: &Path, invitation: &Invitation) -> Result<(Source, String), Failure> {
         let mut file = toml::toml! { worker_node = {} };
         if path.exists() {
-            self.config.read()?.worker_node()?.ok_or_else(|| {
-                Failure::Usage(format!(
-                    "{} is not a worker node's file\nname a new one with `-c FILE`",
-                    path.display()
-                ))
-            })?;
+            let why =
+                format!("{} is not a worker node's file\nname a new one with `-c FILE`", path.display());
+            self.config.read()?.worker_node()?.ok_or(Failure::Usage(why))?;
             file = forecourt_config::decode_text(&fs::read(path)?).parse().map_err(std::io::Error::other)?;
         }
         if let Some(folder) = &self.state_dir {
-            file.insert(
-                "state_dir".into(),
-                std::path::absolute(folder)?.to_string_lossy().into_owned().into(),
-            );
+            let folder = std::path::absolute(folder)?.to_string_lossy().into_owned();
+            file.insert("state_dir".into(), folder.into());
         }
         let port = self.listen.map_or(NODES_PORT, |listen| listen.0.port());
-        let address = self
-            .address
-            .as_ref()
-            .map(|host| machine_address(host, port))
-            .transpose()
-            .map_err(Failure::Usage)?;
-        let settings = [
+        let address = self.address.as_ref().map(|host| machine_address(host, port));
+        let address = address.transpose().map_err(Failure::Usage)?;
+        let settings: [(&str, Option<toml::Value>); 4] = [
             ("first", Some(invitation.first.clone().into())),
             ("listen", self.listen.map(|listen| listen.to_string().into())),
             ("address", address.map(Into::into)),
             ("workers", self.workers.map(Into::into)),
         ];
         let table = file["worker_node"].as_table_mut().expect("the file has been checked");
-        table.extend(
-            settings
-                .into_iter()
-                .filter_map(|(key, value): (_, Option<toml::Value>)| Some((key.to_owned(), value?))),
-        );
+        table.extend(settings.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
         let text = format!("# This machine runs workers for the fronts of a cluster.\n{file}");
         Ok((Source::new(&path.to_string_lossy(), path.parent().unwrap_or(path), &text), text))
     }
 
     fn front_file(&self, invitation: &Invitation) -> Result<Source, Failure> {
-        if self.listen.is_some()
-            || self.address.is_some()
-            || self.workers.is_some()
-            || self.state_dir.is_some()
-        {
-            return Err(Failure::Usage(
-                "this invitation is for a front, which takes its settings from its file".into(),
-            ));
+        let has_address = self.listen.is_some() || self.address.is_some();
+        if has_address || self.workers.is_some() || self.state_dir.is_some() {
+            let why = "this invitation is for a front, which takes its settings from its file";
+            return Err(Failure::Usage(why.into()));
         }
         let unfit = || {
             Failure::Usage(format!(
@@ -240,9 +213,8 @@ pub fn await_pool(node: &WorkerNode, pid: u32, format: &Format) -> Result<(), Fa
                 keeper.stop()?;
                 let cause =
                     own.and_then(|own| own.error).unwrap_or("no worker passes its health check".into());
-                return Err(Failure::Failed(format!(
-                    "{cause}\nwhen that is mended, `forecourt start` tries again"
-                )));
+                let message = format!("{cause}\nwhen that is mended, `forecourt start` tries again");
+                return Err(Failure::Failed(message));
             }
             _ => {}
         }

@@ -52,10 +52,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         targets.push(PurgeItem::All);
     }
     let order = PurgeRequest { targets, site: args.site.clone(), soft: args.soft };
-    let purged = args
-        .config
-        .connect(args.urls.iter().chain(&args.prefix).chain(&args.site).next().map(String::as_str))?
-        .purge(&order)?;
+    let first_url = args.urls.iter().chain(&args.prefix).chain(&args.site).next();
+    let purged = args.config.connect(first_url.map(String::as_str))?.purge(&order)?;
     let is_acknowledged = purged.is_acknowledged();
     let outcome = if is_acknowledged { Ok(()) } else { Err(Failure::Reported) };
     if args.format.json {

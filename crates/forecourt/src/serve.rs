@@ -112,12 +112,8 @@ impl RunningServer {
                 pipeline.catch_up();
                 let pipeline = pipeline.clone();
                 spawn_local(async move {
-                    reply(
-                        forecourt_server::warm_worker(&pipeline, &pool, address)
-                            .await
-                            .map(|()| Value::Null)
-                            .map_err(ControlError::failed),
-                    );
+                    let warmed = forecourt_server::warm_worker(&pipeline, &pool, address).await;
+                    reply(warmed.map(|()| Value::Null).map_err(ControlError::failed));
                 });
             }
             (Ok(order), _) => {
@@ -175,19 +171,12 @@ impl RunningServer {
             plan = source.plan()?;
         }
         let mut descriptors = self.channel.take_descriptors();
-        let (control, relay) = descriptors
-            .pop()
-            .zip(descriptors.pop())
-            .ok_or_else(|| ControlError::failed("the keeper sent no sockets"))?;
+        let last_two = descriptors.pop().zip(descriptors.pop());
+        let (control, relay) = last_two.ok_or_else(|| ControlError::failed("the keeper sent no sockets"))?;
         let mut sockets = Sockets::from_descriptors(&Listeners::of(&plan), descriptors);
         let admin = sockets.admin.take();
-        let prepared = PreparedServer::new(
-            plan,
-            sockets,
-            (lineage, Some(relay.into())),
-            Clock::system(),
-            self.log.clone(),
-        )?;
+        let succession = (lineage, Some(relay.into()));
+        let prepared = PreparedServer::new(plan, sockets, succession, Clock::system(), self.log.clone())?;
         self.prepared = Some((prepared, control.into(), admin));
         Ok(())
     }

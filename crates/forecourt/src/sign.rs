@@ -24,10 +24,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let (plan, url) = (args.config.read()?.plan()?, &args.url);
-    let site = plan
-        .sites
-        .find(url.host().as_bytes())
-        .ok_or_else(|| Failure::Usage(format!("no site has the host `{}`", url.host())))?;
+    let site = plan.sites.find(url.host().as_bytes());
+    let site = site.ok_or_else(|| Failure::Usage(format!("no site has the host `{}`", url.host())))?;
     let rules = site.rules(url.host().as_bytes(), &url.target);
     let secret = rules
         .guards

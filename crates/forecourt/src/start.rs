@@ -54,10 +54,9 @@ pub fn in_background(config: &FileArg, format: &Format) -> Result<(), Failure> {
     let report = config.connect(None)?.status()?;
     let log = config.state_dir(None)?.join("logs/forecourt.log");
     let (pid, urls) = (keeper.id(), crate::status::urls(&report));
-    format.print(
-json!({ "ok": true, "pid": pid, "listen": report.listen, "listen_tls": report.listen_tls, "log": log }),
-format!("Forecourt is running as process {pid}, on {urls}.\nIts log is {}.", log.display()),
-);
+    let result = json!({ "ok": true, "pid": pid, "listen": report.listen, "listen_tls": report.listen_tls, "log": log });
+    let text = format!("Forecourt is running as process {pid}, on {urls}.\nIts log is {}.", log.display());
+    format.print(result, text);
     Ok(())
 }
 

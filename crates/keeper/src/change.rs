@@ -118,10 +118,8 @@ impl Keeper {
             let _lock = self.changing.lock().await;
             work.await
         };
-        let outcome = self
-            .unless_stopping(locked)
-            .await
-            .unwrap_or_else(|| Err(ControlError::failed("Forecourt is stopping")));
+        let outcome = self.unless_stopping(locked).await;
+        let outcome = outcome.unwrap_or_else(|| Err(ControlError::failed("Forecourt is stopping")));
         let outcome = outcome.map_err(|error| error.within(format_args!("the {what} failed")));
         match &outcome {
             Ok(()) => self.log.info(format_args!("the {what} is done")),
@@ -218,9 +216,8 @@ impl Keeper {
         // The state and the workers' sockets cannot belong to two servers' users at once.
         let user = |outline| UnixUser::of_server(outline).map(|user| user.map(|user| user.id));
         if user(&outline)? != user(&old.outline)? {
-            return Err(ControlError::usage(
-                "`user` cannot change while Forecourt runs\nstop it, and start it again",
-            ));
+            let why = "`user` cannot change while Forecourt runs\nstop it, and start it again";
+            return Err(ControlError::usage(why));
         }
         let sockets =
             Sockets::rebind(&outline.fixed.listeners, &old.sockets.borrow(), &old.outline.fixed.listeners)?;

@@ -86,11 +86,8 @@ impl Keeper {
 
     /// Passes an operator's command on to the link, and returns its reply.
     pub async fn ask_link(&self, question: Value) -> Result<Value> {
-        let link = self.nodes.link().ok_or_else(|| {
-            ControlError::usage(
-                "this is not a cluster's first machine\nthere, the file has [nodes] with `listen`",
-            )
-        })?;
+        let why = "this is not a cluster's first machine\nthere, the file has [nodes] with `listen`";
+        let link = self.nodes.link().ok_or_else(|| ControlError::usage(why))?;
         link.ask(Order::Link(LinkOrder::Operator(question))).await
     }
 
@@ -106,14 +103,11 @@ impl Keeper {
         let Some(plan) = outline.nodes.clone() else { return Ok(None) };
         let user = UnixUser::of_server(outline)?;
         self.dir.grant_link(user.as_ref())?;
+        let groups = self.groups();
         Ok(Some(Assignment {
             secrets: self.secrets_for_nodes(&plan)?,
             plan,
-            releases: self
-                .groups()
-                .iter()
-                .map(|group| (group.name.clone(), group.spawner().release))
-                .collect(),
+            releases: groups.iter().map(|group| (group.name.clone(), group.spawner().release)).collect(),
             state_dir: self.dir.path().into(),
             socket_dir: self.dir.socket_dir("nodes.link", user.as_ref(), user.as_ref())?,
             user: user.map(|user| user.name),
@@ -125,12 +119,8 @@ impl Keeper {
         let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
         for group in pools.filter_map(|pool| self.group(pool)) {
             for (name, value) in group.spawner().secrets.clone() {
-                let value = value.into_string().map_err(|_| {
-                    ControlError::usage(format!(
-                        "{name} in the `env_file` of {} must be UTF-8 to go to nodes",
-                        group.name
-                    ))
-                })?;
+                let why = format!("{name} in the `env_file` of {} must be UTF-8 to go to nodes", group.name);
+                let value = value.into_string().map_err(|_| ControlError::usage(why))?;
                 all.entry(group.name.clone()).or_default().insert(name, value);
             }
         }

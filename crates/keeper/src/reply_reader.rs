@@ -31,11 +31,9 @@ impl Read for ReplyReader<'_> {
                 return Err(io::Error::new(ErrorKind::TimedOut, trouble));
             }
         }
-        let message = format!(
-            "{} does not answer: nothing came within {}\nForecourt's log may say why",
-            self.peer,
-            Span(self.max_wait)
-        );
+        let (peer, wait) = (self.peer, Span(self.max_wait));
+        let message =
+            format!("{peer} does not answer: nothing came within {wait}\nForecourt's log may say why");
         Err(io::Error::new(ErrorKind::TimedOut, message))
     }
 }

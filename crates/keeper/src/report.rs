@@ -71,24 +71,23 @@ impl Keeper {
         workers.sort_by_key(|worker| (worker.number, worker.started));
         let ask = async |worker: &Rc<Worker>| Some((worker.child.id(), worker.details().await?));
         let details: HashMap<_, _> = join_all(workers.iter().map(ask)).await.into_iter().flatten().collect();
+        let describe = |worker: &Rc<Worker>| WorkerReport {
+            name: worker.name.clone(),
+            pid: worker.child.id(),
+            state: worker.state(),
+            address: worker.address().map(ToString::to_string),
+            uptime_seconds: worker.started.elapsed().as_secs(),
+            requests: worker.requests(),
+            memory: memory.get(&worker.child.id()).copied(),
+            details: details.get(&worker.child.id()).cloned(),
+        };
         let group = |group: &Rc<RunningGroup>| GroupReport {
             pool: group.name.clone(),
             wanted: group.count(),
             crashes: group.crashes(),
             failure: group.failure(),
             log: self.dir.log_path(&format!("pool-{}", group.name)),
-            workers: (workers.iter().filter(|worker| worker.spawner.spec().name == group.name))
-                .map(|worker| WorkerReport {
-                    name: worker.name.clone(),
-                    pid: worker.child.id(),
-                    state: worker.state(),
-                    address: worker.address().map(ToString::to_string),
-                    uptime_seconds: worker.started.elapsed().as_secs(),
-                    requests: worker.requests(),
-                    memory: memory.get(&worker.child.id()).copied(),
-                    details: details.get(&worker.child.id()).cloned(),
-                })
-                .collect(),
+            workers: workers.iter().filter(|it| it.spawner.spec().name == group.name).map(describe).collect(),
         };
         KeeperReport {
             pid: std::process::id(),

@@ -43,11 +43,8 @@ impl Chart {
                 "<figure><figcaption>{title}</figcaption><p>No request was answered.</p></figure>"
             );
         }
-        let x = Axis {
-            ticks: self.x_ticks.iter().map(|tick| tick.0).collect(),
-            is_logarithmic: false,
-            ends: ACROSS,
-        };
+        let ticks = self.x_ticks.iter().map(|tick| tick.0).collect();
+        let x = Axis { ticks, is_logarithmic: false, ends: ACROSS };
         let y = Axis::around(&values);
         let scale = if y.is_logarithmic { " <small>logarithmic</small>" } else { "" };
         let lines: String = self.lines.iter().map(|line| self.line(line, &x, &y)).collect();
@@ -89,13 +86,9 @@ impl Chart {
         let dots = points().filter(|_| path.len() <= MAX_DOTS).map(|(x, y, value)| {
             format!("<circle cx='{x:.1}' cy='{y:.1}' r='3'><title>{}</title></circle>", (self.y_label)(value))
         });
-        format!(
-            "<g class='url{}{}'><polyline points='{}'/>{}</g>",
-            line.index,
-            if line.is_dashed { " dashed" } else { "" },
-            path.join(" "),
-            dots.collect::<String>()
-        )
+        let dots: String = dots.collect();
+        let dashed = if line.is_dashed { " dashed" } else { "" };
+        format!("<g class='url{}{dashed}'><polyline points='{}'/>{dots}</g>", line.index, path.join(" "))
     }
 }
 

@@ -195,16 +195,8 @@ impl Timings {
     fn spread(&self) -> Option<Percentiles> {
         let [min, p50, p90, p95, p99, p999, max] =
             [0.0, 0.5, 0.9, 0.95, 0.99, 0.999, 1.0].map(|share| self.at(share));
-        (!self.0.is_empty()).then(|| Percentiles {
-            min,
-            mean: self.0.mean() / 1000.0,
-            p50,
-            p90,
-            p95,
-            p99,
-            p999,
-            max,
-        })
+        let mean = self.0.mean() / 1000.0;
+        (!self.0.is_empty()).then_some(Percentiles { min, mean, p50, p90, p95, p99, p999, max })
     }
 
     /// The points of the latency curve. It goes as far into the tail as the number of requests can support.

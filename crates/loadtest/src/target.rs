@@ -61,23 +61,18 @@ impl Args {
         let parse = |(index, text): (usize, &String)| {
             let (rest, login) = without_login(text);
             let url = Url::parse_typed(&rest).map_err(|error| faulty(index, error))?;
-            Ok((
-                port_of(&url).ok_or_else(|| faulty(index, "a port is a number from 1 to 65535"))?,
-                url,
-                login,
-            ))
+            let port = port_of(&url).ok_or_else(|| faulty(index, "a port is a number from 1 to 65535"))?;
+            Ok((port, url, login))
         };
         let parsed = urls.iter().enumerate().map(parse).collect::<Result<Vec<_>, Failure>>()?;
         let target = |(port, url, login): (u16, Url, Option<Vec<u8>>)| {
             let mut added = added.clone();
             login.inspect(|login| added.set(name::AUTHORIZATION, basic(login)));
+            let names = added.iter().map(|(name, _)| name.as_bytes().escape_ascii().to_string()).collect();
             Ok(LoadTarget {
                 shown: shown(&url),
                 request: request(&url, &added, keep_alive),
-                added_headers: added
-                    .iter()
-                    .map(|(name, _)| name.as_bytes().escape_ascii().to_string())
-                    .collect(),
+                added_headers: names,
                 keep_alive,
                 tls: (url.scheme == Scheme::Https).then(|| self.tls(&url)).transpose()?,
                 addresses: self.addresses(&url, port)?,

@@ -102,9 +102,8 @@ fn follow(
             *link = Some(FrontLink::Further(further, task));
         }
         _ => {
-            return Err(ControlError::usage(
-                "changing between `listen` and `first` in [nodes] takes a stop and a start",
-            ));
+            let why = "changing between `listen` and `first` in [nodes] takes a stop and a start";
+            return Err(ControlError::usage(why));
         }
     }
     link.iter().for_each(|link| drop(link.front().pools.replace(plan.pools.clone())));
@@ -179,9 +178,8 @@ impl RemoteWorkers {
         }
         for (name, other) in wanted {
             let id = other.peer.id.clone();
-            watches
-                .entry(id)
-                .or_insert_with(|| WorkerWatch::start(&self.machine, &name, other, &self.socket_dir));
+            let start = || WorkerWatch::start(&self.machine, &name, other, &self.socket_dir);
+            watches.entry(id).or_insert_with(start);
         }
     }
 
@@ -229,9 +227,8 @@ pub fn worker_node(node: &NodeEntry) -> (String, Remote) {
 impl FurtherFront {
     fn watch_members(&self) {
         let first = (MachineId::first().id, self.membership.first.clone());
-        self.front.watch_only(
-            self.membership.members.borrow().nodes.iter().map(worker_node).chain([first]).collect(),
-        );
+        let wanted = self.membership.members.borrow().nodes.iter().map(worker_node).chain([first]).collect();
+        self.front.watch_only(wanted);
     }
 
     fn status(&self) -> NodesStatus {

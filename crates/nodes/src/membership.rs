@@ -90,12 +90,8 @@ pub fn join(invitation: &Invitation, dir: &Path) -> Result<Joined> {
 /// Asks the first machine whether the machine with its key in `dir` is a member. It blocks.
 pub fn check_membership(dir: &Path, first: &str, role: MachineRole) -> Result<()> {
     let (credentials, peer) = (credentials_in(dir, role)?, MachineId::first());
-    let asking = net::call::<()>(
-        &credentials.connector,
-        (first, &peer),
-        PeerCall::Check,
-        [Duration::from_secs(10); 2],
-    );
+    let max_wait = [Duration::from_secs(10); 2];
+    let asking = net::call::<()>(&credentials.connector, (first, &peer), PeerCall::Check, max_wait);
     event_loop::run(Clock::system(), asking)?.map(drop)
 }
 

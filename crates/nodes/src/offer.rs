@@ -234,10 +234,8 @@ mod tests {
     fn roster(sockets: &[&str]) -> Roster {
         let ready =
             sockets.iter().map(|name| ("app-1".into(), format!("unix:{name}").parse().unwrap())).collect();
-        Roster {
-            workers: [("app".into(), Workers { ready, more_expected: false })].into(),
-            ..Roster::default()
-        }
+        let workers = [("app".into(), Workers { ready, more_expected: false })].into();
+        Roster { workers, ..Roster::default() }
     }
 
     #[test]

@@ -105,10 +105,8 @@ pub(crate) fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
 
 fn parse_all<'a>(chain: &'a [CertificateDer]) -> Result<Vec<X509Certificate<'a>>, Unusable> {
     if chain.len() > MAX_CHAIN {
-        let count = chain.len();
-        return Err(Unusable::Chain(format!(
-            "it holds {count} certificates; a chain has {MAX_CHAIN} at most"
-        )));
+        let why = format!("it holds {} certificates; a chain has {MAX_CHAIN} at most", chain.len());
+        return Err(Unusable::Chain(why));
     }
     let parse = |(at, der): (usize, &'a CertificateDer)| match x509_parser::parse_x509_certificate(der) {
         Ok((_, certificate)) => Ok(certificate),

@@ -34,10 +34,8 @@ pub fn check(misses: &[SampledMiss], plan: &Plan, usage: &CacheUsage) -> Option<
     let (tier, limit) =
         (if plan.disk == 0 { "memory, and none on disk" } else { "disk" }, Size(limit).rounded());
     finding.evidence.push("Each had been stored, and was still fresh when it was pushed out.".into());
-    finding.evidence.push(format!(
-        "These requests alone were for {}. The cache has {limit} of {tier}.",
-        Size(wanted).rounded()
-    ));
+    let size = Size(wanted).rounded();
+    finding.evidence.push(format!("These requests alone were for {size}. The cache has {limit} of {tier}."));
     let disk = Size((2 * (plan.disk + wanted)).next_power_of_two().max(MIN_DISK));
     Some(Finding {
         advice: "Give it more of the disk, if that has room. This takes `forecourt stop` and `start`.".into(),

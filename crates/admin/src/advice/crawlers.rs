@@ -36,10 +36,8 @@ pub fn check(misses: &[SampledMiss]) -> Vec<Finding> {
         if let Some(client) = client_of(miss) {
             // Group by the path before any rewrite. Guards see that path too, and a rewrite may give all pages the same
             // one.
-            walks
-                .entry((url::normalise_path(miss.request.path().as_bytes()), client))
-                .or_default()
-                .push(miss);
+            let path = url::normalise_path(miss.request.path().as_bytes());
+            walks.entry((path, client)).or_default().push(miss);
         }
     }
     let mut by_path = BTreeMap::<_, (Waste, Vec<String>)>::new();

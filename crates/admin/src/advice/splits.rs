@@ -178,12 +178,10 @@ pub fn vary(misses: &[SampledMiss], site: &CachePolicy) -> Option<Finding> {
         .to_finding("vary", format!("`Vary: {}` gives every browser a copy of its own", fields.join(", ")))?;
     finding.evidence.push(waste.sameness());
     let risk = "If the application really has other pages for phones or for crawlers, everybody will get the same one.";
+    let setting = extended("ignore_vary", site.ignore_vary.iter().map(String::as_str), &fields);
     Some(Finding {
         advice: "Have the application leave that out of `Vary`, or keep the header from it.".into(),
-        toml: snippet::route(
-            &matcher,
-            &extended("ignore_vary", site.ignore_vary.iter().map(String::as_str), &fields),
-        ),
+        toml: snippet::route(&matcher, &setting),
         risk: (!waste.changed.is_empty()).then(|| risk.into()),
         ..finding
     })

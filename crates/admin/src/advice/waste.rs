@@ -81,13 +81,8 @@ impl<'a> Waste<'a> {
             format!("{count} for {}, in {time:.1} s", brief(page.as_bytes()))
         };
         evidence.extend(pages.iter().take(EXAMPLES).map(example));
-        (self.misses.len() >= MIN_MISSES).then(|| Finding {
-            kind: kind.into(),
-            title,
-            seconds_lost,
-            evidence,
-            ..Finding::default()
-        })
+        let finding = Finding { kind: kind.into(), title, seconds_lost, evidence, ..Finding::default() };
+        (self.misses.len() >= MIN_MISSES).then_some(finding)
     }
 }
 

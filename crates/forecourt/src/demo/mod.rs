@@ -51,10 +51,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 /// The first free loopback port among the twenty from `first`, or else port 0, for the kernel to choose.
 fn free_port(first: u16) -> SocketAddr {
     let at = |port| SocketAddr::new(DEFAULT_LISTEN.0.ip(), port);
-    (first..first.saturating_add(20))
-        .map(at)
-        .find(|address| TcpListener::bind(address).is_ok())
-        .unwrap_or(at(0))
+    let mut addresses = (first..first.saturating_add(20)).map(at);
+    addresses.find(|address| TcpListener::bind(address).is_ok()).unwrap_or(at(0))
 }
 
 fn suggest(address: SocketAddr, dashboard: &str) {

@@ -47,10 +47,8 @@ pub fn respond(request: &Request) -> (ResponseHead, String) {
         (_, Some(name)) => {
             take(120);
             let tags = format!("\"shelf\", \"{name}\"");
-            (
-                head(200, &[HTML, lasting, ("Cache-Groups", &tags)]),
-                page(name, "There is plenty on the shelf."),
-            )
+            let body = page(name, "There is plenty on the shelf.");
+            (head(200, &[HTML, lasting, ("Cache-Groups", &tags)]), body)
         }
         ("/", _) => {
             take(200);

@@ -63,13 +63,10 @@ impl Kitchen {
                     [("Content-Type", "text/javascript; charset=utf-8"), ("Cache-Control", "max-age=60")];
                 (head(200, &fields), include_str!("front.js").into())
             }
-            _ if now < self.dark_until.load(Relaxed) => (
-                html(503, "no-store"),
-                self.page(
-                    "The kitchen is dark",
-                    "<p>Forecourt has no copy of this page to show instead.</p>",
-                ),
-            ),
+            _ if now < self.dark_until.load(Relaxed) => {
+                let text = "<p>Forecourt has no copy of this page to show instead.</p>";
+                (html(503, "no-store"), self.page("The kitchen is dark", text))
+            }
             _ if pantry::serves(request) => pantry::respond(request),
             (_, "/greeting") => (html(200, "private, no-store"), guest::greeting(request)),
             (_, "/sit") => {
@@ -94,15 +91,9 @@ impl Kitchen {
             ("/", _) => {
                 let special =
                     card(&["/today", "Today’s special", "Made for you alone, so never cached.", ""]);
-                (
-                    html(200, CACHEABLE),
-                    "Good things take time",
-                    format!(
-                        "<ul>{}{special}</ul>{}",
-                        RECIPES.iter().map(card).collect::<String>(),
-                        include_str!("front.html")
-                    ),
-                )
+                let cards: String = RECIPES.iter().map(card).collect();
+                let content = format!("<ul>{cards}{special}</ul>{}", include_str!("front.html"));
+                (html(200, CACHEABLE), "Good things take time", content)
             }
             ("/today", _) => {
                 let text = "<p>The kitchen marks this page private, so every visit waits for it. Compare the recipes.</p>";
@@ -130,16 +121,13 @@ impl Kitchen {
 /// time, so that the user sees Forecourt's cache at work and not the browser's.
 fn html(status: u16, for_forecourt: &str) -> ResponseHead {
     let for_browsers = if for_forecourt.contains("max-age") { "no-cache" } else { for_forecourt };
-    let content_type = ("Content-Type", "text/html; charset=utf-8");
-    head(
-        status,
-        &[
-            content_type,
-            ("Cache-Control", for_browsers),
-            ("CDN-Cache-Control", for_forecourt),
-            ("Cache-Groups", "\"recipes\""),
-        ],
-    )
+    let fields = [
+        ("Content-Type", "text/html; charset=utf-8"),
+        ("Cache-Control", for_browsers),
+        ("CDN-Cache-Control", for_forecourt),
+        ("Cache-Groups", "\"recipes\""),
+    ];
+    head(status, &fields)
 }
 
 /// A response head with this status and these headers.

@@ -44,11 +44,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         output::json(&all);
     } else {
         let version = report.as_ref().map_or(env!("CARGO_PKG_VERSION"), |report| &report.version);
-        let uptime = roughly(keeper.uptime_seconds);
-        output::line(format_args!(
-            "Forecourt {version} is running as process {}, for {uptime}.\n",
-            keeper.pid
-        ));
+        let (pid, uptime) = (keeper.pid, roughly(keeper.uptime_seconds));
+        output::line(format_args!("Forecourt {version} is running as process {pid}, for {uptime}.\n"));
         let pools = pools::rows(report.as_ref().map_or(&[], |report| &report.pools), &keeper.groups);
         let dashboard =
             keeper.admin.map(|address| ("Dashboard", format!("on {address}: see `forecourt dashboard`")));
@@ -101,43 +98,25 @@ fn rows(report: &StatusReport) -> Vec<StatusRow> {
     let mut reasons: Vec<_> = report.requests.reasons.iter().collect();
     reasons.sort_by_key(|(_, count)| Reverse(**count));
     if !reasons.is_empty() {
-        rows.push((
-            "Not hits",
-            reasons
-                .iter()
-                .take(6)
-                .map(|(reason, count)| format!("{count} {reason}"))
-                .collect::<Vec<_>>()
-                .join(", "),
-        ));
+        let top: Vec<_> = reasons.iter().take(6).map(|(reason, count)| format!("{count} {reason}")).collect();
+        rows.push(("Not hits", top.join(", ")));
     }
     rows.extend(memory.resident.map(|resident| ("Memory", share(resident, memory.limit))));
     if memory.floor > memory.limit {
         let floor = Size(memory.floor);
-        rows.push((
-            "",
-            format!("`memory` is too small: with these threads and sites the server may use up to {floor}"),
-        ));
+        let text =
+            format!("`memory` is too small: with these threads and sites the server may use up to {floor}");
+        rows.push(("", text));
     }
     if memory.streams > 0 {
-        rows.push((
-            "",
-            format!("{} for WebSockets and event streams", share(memory.streams, memory.max_streams)),
-        ));
+        let used = share(memory.streams, memory.max_streams);
+        rows.push(("", format!("{used} for WebSockets and event streams")));
     }
-    rows.push((
-        "Cache",
-        format!("{} in memory, {}", counted(cache.entries, "URL"), share(cache.bytes, cache.max_bytes)),
-    ));
+    let used = share(cache.bytes, cache.max_bytes);
+    rows.push(("Cache", format!("{} in memory, {used}", counted(cache.entries, "URL"))));
     if cache.max_disk_bytes > 0 {
-        rows.push((
-            "",
-            format!(
-                "{} on disk, {}",
-                counted(cache.disk_entries, "URL"),
-                share(cache.disk_bytes, cache.max_disk_bytes)
-            ),
-        ));
+        let used = share(cache.disk_bytes, cache.max_disk_bytes);
+        rows.push(("", format!("{} on disk, {used}", counted(cache.disk_entries, "URL"))));
     }
     rows.extend(cache.disk_fault.iter().map(|fault| ("", format!("The disk cannot be written: {fault}"))));
     rows.extend(report.cluster.iter().flat_map(cluster::rows));
@@ -145,10 +124,8 @@ fn rows(report: &StatusReport) -> Vec<StatusRow> {
     for certificate in &report.certificates {
         let expiry = certificate.expires.as_ref().map_or("none yet".into(), |date| format!("until {date}"));
         let error = certificate.error.as_ref().map(|error| format!("; {error}")).unwrap_or_default();
-        rows.push((
-            "TLS",
-            format!("{}: {}, {expiry}{error}", certificate.hosts.join(", "), certificate.source),
-        ));
+        let hosts = certificate.hosts.join(", ");
+        rows.push(("TLS", format!("{hosts}: {}, {expiry}{error}", certificate.source)));
     }
     rows
 }

@@ -22,23 +22,17 @@ fn lines(machine: &MachineStatus, remark: &str) -> Vec<String> {
         MachineRole::Worker => "a worker node",
     };
     let until = |seconds: u64| Timestamp(seconds * 1000).to_utc().date();
+    let other_version = machine.version.as_ref().filter(|own| *own != env!("CARGO_PKG_VERSION"));
     let parts = [
         Some(format!("{}{remark}: {}", machine.name, machine.state)),
         Some(machine.address.as_ref().map_or(role.into(), |address| format!("{role} at {address}"))),
         machine.workers.map(|count| counted(count, "worker")),
-        machine
-            .version
-            .as_ref()
-            .filter(|own| *own != env!("CARGO_PKG_VERSION"))
-            .map(|own| format!("version {own}")),
+        other_version.map(|own| format!("version {own}")),
         machine.expires.map(|seconds| format!("certificate until {}", until(seconds))),
     ];
     // Another machine wrote this text, so control characters must not reach the terminal.
     let plain = |line: &str| line.chars().filter(|letter| !letter.is_control()).collect();
     let errors = machine.error.iter().flat_map(|error| error.lines()).map(|line| format!("  {line}"));
-    [parts.into_iter().flatten().collect::<Vec<_>>().join(", ")]
-        .into_iter()
-        .chain(errors)
-        .map(|line| plain(&line))
-        .collect()
+    let summary = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    [summary].into_iter().chain(errors).map(|line| plain(&line)).collect()
 }

@@ -19,11 +19,8 @@ pub fn rows(pools: &[PoolStatus], groups: &[GroupReport]) -> Vec<StatusRow> {
             (pools.iter().find(|pool| pool.name == *name), groups.iter().find(|group| group.pool == *name));
         let members =
             members(pool.map_or(&[], |pool| &pool.servers), group.map_or(&[], |group| &group.workers));
-        let failure = group
-            .iter()
-            .flat_map(|group| &group.failure)
-            .flat_map(|failure| failure.lines())
-            .map(str::to_owned);
+        let failure = group.and_then(|group| group.failure.as_deref()).unwrap_or_default();
+        let failure = failure.lines().map(str::to_owned);
         let conflicts = group.iter().flat_map(|group| forecourt_plone::status::conflicts(&group.workers));
         let lines = members.into_iter().chain(conflicts).chain(failure).map(|line| ("", format!("  {line}")));
         [("Pool", heading(name, pool, group))].into_iter().chain(lines).collect::<Vec<_>>()
@@ -59,22 +56,15 @@ fn members(servers: &[ServerStatus], workers: &[WorkerReport]) -> Vec<String> {
         let memory = worker.memory.map(|bytes| format!(", {}", Size(bytes).rounded())).unwrap_or_default();
         let counts =
             server.map(|server| format!(", {}", counts(server, worker.requests))).unwrap_or_default();
-        let line = format!(
-            "{}: {state}, process {} for {}{memory}{counts}",
-            worker.name,
-            worker.pid,
-            roughly(worker.uptime_seconds)
-        );
-        [line]
-            .into_iter()
-            .chain(forecourt_plone::status::lines(worker).into_iter().map(|line| format!("  {line}")))
+        let uptime = roughly(worker.uptime_seconds);
+        let line = format!("{}: {state}, process {} for {uptime}{memory}{counts}", worker.name, worker.pid);
+        let details = forecourt_plone::status::lines(worker).into_iter().map(|line| format!("  {line}"));
+        [line].into_iter().chain(details)
     });
     let outside = servers.iter().filter(|server| !workers.iter().any(|worker| is_at(worker, server)));
-    own.chain(
-        outside
-            .map(|server| format!("{}: {}, {}", server.name, state(server), counts(server, server.requests))),
-    )
-    .collect()
+    let outside = outside
+        .map(|server| format!("{}: {}, {}", server.name, state(server), counts(server, server.requests)));
+    own.chain(outside).collect()
 }
 
 fn state(server: &ServerStatus) -> String {
@@ -84,11 +74,11 @@ fn state(server: &ServerStatus) -> String {
 fn counts(server: &ServerStatus, requests: u64) -> String {
     let weight = (server.weight != server.usual_weight)
         .then(|| format!(", weight {} in the place of {}", server.weight, server.usual_weight));
+    let failures = counted(server.failures, "failure");
     format!(
-        "{} active, {}, {}{}",
+        "{} active, {}, {failures}{}",
         server.active,
         counted(requests, "request"),
-        counted(server.failures, "failure"),
         weight.unwrap_or_default()
     )
 }

@@ -161,13 +161,11 @@ fn member(member: &ServerRow, width: usize) -> ScreenLine {
     let memory = member.memory.map_or("-".into(), |bytes| Size(bytes).rounded().to_string());
     let oldest =
         member.current.first().map(|own| format!("{} {}", milliseconds(own.milliseconds), own.request));
+    let counts = format!(" {weight:>6} {active:>6} {requests:>8} {made:>6} {reused:>7} {failures:>6}");
     ScreenLine::default()
         .with(Plain, format_args!("{name:width$}  "))
         .with(style, format_args!("{state:11}"))
-        .with(
-            Plain,
-            format_args!(" {weight:>6} {active:>6} {requests:>8} {made:>6} {reused:>7} {failures:>6}"),
-        )
+        .with(Plain, counts)
         .with(Plain, format_args!(" {memory:>8}  {}", oldest.unwrap_or_default()))
 }
 

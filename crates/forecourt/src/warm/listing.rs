@@ -122,11 +122,8 @@ fn sitemap(text: &str) -> Result<Vec<ListedUrl>, String> {
             }
             Event::End(_) => {
                 depth -= 1;
-                items.extend(location.take().zip(kind).map(|(text, kind)| ListedUrl {
-                    kind,
-                    text: text.trim().into(),
-                    line,
-                }));
+                let listed = |(text, kind): (String, _)| ListedUrl { kind, text: text.trim().into(), line };
+                items.extend(location.take().zip(kind).map(listed));
             }
             Event::Text(part) => location.iter_mut().for_each(|location| location.push_str(&part)),
             Event::CData(part) => location.iter_mut().for_each(|location| location.push_str(&part)),

@@ -141,10 +141,8 @@ impl Silence {
     fn for_commands(&self, name: &str, pid: u32) -> Option<String> {
         let trouble = format!("{name} (process {pid}) does not answer: {self}");
         if self.hung_for >= REPORT_AFTER {
-            Some(format!(
-                "{trouble}\nit is replaced once it has hung for {}: try again then",
-                Span(HANG_LIMIT)
-            ))
+            let limit = Span(HANG_LIMIT);
+            Some(format!("{trouble}\nit is replaced once it has hung for {limit}: try again then"))
         } else {
             (self.length >= HANG_LIMIT).then_some(trouble)
         }

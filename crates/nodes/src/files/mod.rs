@@ -88,10 +88,8 @@ impl FileHeader {
 
 impl<'a> FileTransfer<'a> {
     fn on(socket: &'a UnixStream) -> Self {
-        Self {
-            input: BufReader::with_capacity(64 << 10, socket),
-            output: BufWriter::with_capacity(64 << 10, socket),
-        }
+        let input = BufReader::with_capacity(64 << 10, socket);
+        Self { input, output: BufWriter::with_capacity(64 << 10, socket) }
     }
 
     fn send(&mut self, message: &impl Serialize) -> Result<()> {
@@ -143,10 +141,8 @@ mod tests {
     fn a_copy_has_modes_times_and_links_but_nothing_private() {
         let root = application();
         assert_eq!(copy(root.path(), &[""], "one", None).unwrap().files, 2);
-        let (old, new) = (
-            root.path().join("app/run").metadata().unwrap(),
-            root.path().join("one/run").metadata().unwrap(),
-        );
+        let old = root.path().join("app/run").metadata().unwrap();
+        let new = root.path().join("one/run").metadata().unwrap();
         assert_eq!((new.mode() & 0o7777, new.modified().unwrap()), (0o755, old.modified().unwrap()));
         assert_eq!(fs::read_link(root.path().join("one/link")).unwrap(), Path::new("var/key"));
         assert!(["one/var", "one/.git", "one/link"].iter().all(|name| !root.path().join(name).exists()));

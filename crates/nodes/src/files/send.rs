@@ -55,14 +55,12 @@ fn list(transfer: &mut FileTransfer, trees: &[Tree], private: &[PathBuf]) -> Res
         let entry = unless_gone(entry(&name, &source, &metadata, &mut pending)).map_err(at(&source))?;
         let Some(entry) = entry.flatten() else { continue };
         if sources.len() >= MAX_ENTRIES {
-            return Err(Error::new(format!(
-                "the application has more than {MAX_ENTRIES} files: name some in `nodes.files`"
-            )));
+            let why =
+                format!("the application has more than {MAX_ENTRIES} files: name some in `nodes.files`");
+            return Err(Error::new(why));
         }
-        let line = serde_json::to_value(Ok::<_, ()>((&name, &entry)))
-            .map_err(io::Error::from)
-            .map_err(at(&source))?;
-        transfer.send(&line)?;
+        let line = serde_json::to_value(Ok::<_, ()>((&name, &entry))).map_err(io::Error::from);
+        transfer.send(&line.map_err(at(&source))?)?;
         sources.push(matches!(entry, TreeEntry::File(..)).then_some(source));
     }
     Ok(sources)

@@ -25,21 +25,18 @@ impl FirstMachine {
                 // A Plone's workers need the database's password.
                 private.retain(|path| trees.iter().all(|tree| tree.source != *path));
             }
-            if let Err(error) =
-                files::run_over(conn, move |socket| files::send(socket, &trees, &private)).await
-            {
-                self.machine
-                    .log
-                    .warn(format_args!("a node has not got the files of the pool {pool}: {error}"));
+            let sent = files::run_over(conn, move |socket| files::send(socket, &trees, &private)).await;
+            if let Err(error) = sent {
+                let log = &self.machine.log;
+                log.warn(format_args!("a node has not got the files of the pool {pool}: {error}"));
             }
         }
     }
 
     /// The local endpoint of one of the pool's services, such as its database.
     pub(super) fn service(&self, pool: &str, name: &str) -> Result<Endpoint> {
-        services(&self.export_of(pool)?, self.packager)
-            .remove(name)
-            .ok_or_else(|| Error::new(format!("{pool} has no service {name}")))
+        let endpoint = services(&self.export_of(pool)?, self.packager).remove(name);
+        endpoint.ok_or_else(|| Error::new(format!("{pool} has no service {name}")))
     }
 
     async fn describe(&self, pool: &str) -> Result<(ExportedApp, Vec<Tree>)> {

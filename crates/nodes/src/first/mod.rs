@@ -135,11 +135,8 @@ impl FirstMachine {
         self.machine.log.info(format_args!("listening for the cluster's machines on {address}"));
         self.address.set(Some(address));
         let (first, also) = (self.clone(), self.clone());
-        let accepting = keep_accepting(
-            listener,
-            move || first.renewed().acceptor.clone(),
-            move |caller| also.clone().answer(caller),
-        );
+        let acceptor = move || first.renewed().acceptor.clone();
+        let accepting = keep_accepting(listener, acceptor, move |caller| also.clone().answer(caller));
         self.listener.replace(Some(OwnedTask::spawn(accepting)));
         Ok(())
     }

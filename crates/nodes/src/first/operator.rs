@@ -56,10 +56,8 @@ impl FirstMachine {
             registry.members.iter().map(|(id, member)| self.status_of(id, member)).collect();
         machines.sort_by(|one, other| one.name.cmp(&other.name));
         let address = self.address.get().map(|address| address.to_string());
-        NodesStatus {
-            own: MachineStatus { address, ..MachineStatus::of_this(&self.machine, MachineState::Up) },
-            machines,
-        }
+        let own = MachineStatus { address, ..MachineStatus::of_this(&self.machine, MachineState::Up) };
+        NodesStatus { own, machines }
     }
 
     async fn invite(

@@ -203,10 +203,8 @@ mod tests {
     #[test]
     fn an_expired_certificate_is_worth_nothing_at_either_end() {
         let ours = cluster();
-        let (first, old) = (
-            machine(&ours, MachineRole::First, now()),
-            machine(&ours, MachineRole::Worker, now() - LIFETIME - 9),
-        );
+        let first = machine(&ours, MachineRole::First, now());
+        let old = machine(&ours, MachineRole::Worker, now() - LIFETIME - 9);
         assert!(meet(&old.connector, &first.peer, &first).is_err());
         assert!(meet(&first.connector, &old.peer, &old).unwrap_err().contains("expired"));
     }

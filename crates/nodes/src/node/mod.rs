@@ -307,9 +307,8 @@ impl MemberHooks for NodeLink {
     fn on_disconnect(&self, cause: &Error) {
         self.update_offer();
         let is_lost = |pool: &String| self.is_stranded(pool);
-        self.machine
-            .tunnels
-            .cut(|tag| cause.is_final || !tag.is_inbound || tag.pool.as_ref().is_some_and(is_lost));
+        let tunnels = &self.machine.tunnels;
+        tunnels.cut(|tag| cause.is_final || !tag.is_inbound || tag.pool.as_ref().is_some_and(is_lost));
         if cause.is_final {
             let keeper = KeeperClient::new(&self.settings.state_dir);
             tokio::task::spawn_local(in_thread(move || keeper.stop().map_err(Error::new)));

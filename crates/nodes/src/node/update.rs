@@ -113,10 +113,10 @@ impl NodeLink {
             self.machine.tunnels.carry(TunnelTag::to(&first.peer.id), files::run_over(conn, receive)).await;
         let files::Copied { files, fetched, bytes } =
             copied.ok_or_else(|| Error::new("the first machine has gone"))??;
-        self.machine.log.info(format_args!(
-            "fetched {fetched} of the {files} files of the pool {pool}, {}",
-            Size(bytes).rounded()
-        ));
+        let size = Size(bytes).rounded();
+        self.machine
+            .log
+            .info(format_args!("fetched {fetched} of the {files} files of the pool {pool}, {size}"));
         Ok(release)
     }
 
@@ -130,10 +130,9 @@ impl NodeLink {
                     own == name && (other == pool || name.parse::<SocketAddr>().is_ok())
                 };
                 if !services.keys().any(is_open) {
-                    let task = self.open_service(pool, name);
-                    let task = task.map_err(|error| {
-                        Error::new(format!("cannot listen on {name} for the pool {pool}: {error}"))
-                    })?;
+                    let failed =
+                        |error| Error::new(format!("cannot listen on {name} for the pool {pool}: {error}"));
+                    let task = self.open_service(pool, name).map_err(failed)?;
                     services.insert((pool.clone(), name.clone()), task);
                 }
             }

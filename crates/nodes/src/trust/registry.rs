@@ -91,9 +91,8 @@ impl Registry {
         let name = invited.name.clone().unwrap_or_else(|| self.free_name(host_name));
         let _ = self.revoke(&name, now);
         if self.members.len() >= MAX_MEMBERS {
-            return Err(Error::new(format!(
-                "the cluster has {MAX_MEMBERS} members: revoke those that are gone"
-            )));
+            let why = format!("the cluster has {MAX_MEMBERS} members: revoke those that are gone");
+            return Err(Error::new(why));
         }
         let (peer, role) = (MachineId { id: hex(&random_bytes::<8>()), role: invited.role }, invited.role);
         let member = MemberRecord { name: name.clone(), role, address: None, expires: now + LIFETIME };
@@ -130,9 +129,8 @@ impl Registry {
         let stem = if check_name(&stem).is_ok() { stem } else { "node".into() };
         let mut names =
             (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
-        names
-            .find(|name| self.members.values().all(|member| member.name != *name))
-            .expect("the numbers do not end")
+        let is_free = |name: &String| self.members.values().all(|member| member.name != *name);
+        names.find(is_free).expect("the numbers do not end")
     }
 
     fn forget_old(&mut self, now: u64) {

@@ -49,10 +49,9 @@ impl Http {
         let authority = authority.ok_or("it is not an https:// URL")?;
         let target = url.path_and_query().map_or("/", |target| target.as_str());
         let mut request = Request::new(Method::new(parts.method.as_str()), authority.as_str(), target);
-        parts
-            .headers
-            .iter()
-            .for_each(|(name, value)| request.headers.append(Name::new(name.as_str()), value));
+        for (name, value) in &parts.headers {
+            request.headers.append(Name::new(name.as_str()), value);
+        }
 
         let host = authority.host().trim_matches(['[', ']']);
         let tls = (self.tls.clone().into(), ServerName::try_from(host.to_owned())?);
