@@ -12,8 +12,18 @@ use forecourt_wire::url::Url;
 
 use crate::Failure;
 use crate::init::FILE_NAME;
+use crate::output::Format;
 
 const PACKAGED_FILE: &str = "/etc/forecourt/forecourt.toml";
+
+/// The options `-c FILE` and `--json`, which most commands have.
+#[derive(clap::Args)]
+pub struct CommonArgs {
+    #[command(flatten)]
+    pub config: FileArg,
+    #[command(flatten)]
+    pub format: Format,
+}
 
 /// The `-c FILE` option.
 #[derive(clap::Args)]

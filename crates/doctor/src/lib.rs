@@ -23,9 +23,8 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 use estimate::Estimate;
 use forecourt_admin::{AdminClient, ClientError, Finding, Findings, PoolWork, SiteCookies};
-use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format};
+use forecourt_command::instance::{CommonArgs, FileArg};
+use forecourt_command::{Failure, output};
 use forecourt_config::Plan;
 use forecourt_keeper::Capacity;
 use result::CheckResult;
@@ -42,9 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "CHECK,...", value_delimiter = ',')]
     skip: Vec<Check>,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
@@ -114,7 +111,7 @@ struct Measurement {
 
 /// Runs the checks and prints the report. Findings do not make the command fail.
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let (mut install, traffic_error) = Installation::find(&args.config)?;
+    let (mut install, traffic_error) = Installation::find(&args.common.config)?;
     let of_traffic = install.traffic.iter_mut().flat_map(|traffic| traffic.findings.drain(..));
     let findings = of_traffic.map(|finding| ListedFinding { check: None, finding }).collect();
     let install = Arc::new(install);
@@ -142,7 +139,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         let listed = |finding| ListedFinding { check: Some(check), finding };
         report.findings.extend(findings.into_iter().map(listed));
     }
-    if args.format.json {
+    if args.common.format.json {
         output::json(&report);
     } else {
         print::lines(&report).iter().for_each(output::line);

@@ -3,19 +3,10 @@
 
 use std::path::PathBuf;
 
-use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format};
-use forecourt_keeper::{ClientError, KeeperClient};
+use forecourt_command::instance::CommonArgs;
+use forecourt_command::{Failure, output};
+use forecourt_keeper::KeeperCommand;
 use serde_json::json;
-
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
-}
 
 #[derive(clap::Args)]
 pub struct RestartArgs {
@@ -25,7 +16,7 @@ pub struct RestartArgs {
     #[arg(long, value_name = "NAME", requires = "pool")]
     worker: Option<String>,
     #[command(flatten)]
-    pub common: Args,
+    pub common: CommonArgs,
 }
 
 #[derive(clap::Args)]
@@ -34,45 +25,42 @@ pub struct UpgradeArgs {
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
     #[command(flatten)]
-    pub common: Args,
+    pub common: CommonArgs,
 }
 
-pub fn stop(args: &Args) -> Result<(), Failure> {
-    args.carry_out("Stopped.", |keeper, _| keeper.stop())
+pub fn stop(args: &CommonArgs) -> Result<(), Failure> {
+    args.config.keeper()?.stop()?;
+    args.format.print(json!({ "ok": true, "steps": [] }), "Stopped.");
+    Ok(())
 }
 
-pub fn reload(args: &Args) -> Result<(), Failure> {
+pub fn reload(args: &CommonArgs) -> Result<(), Failure> {
     let mut file = None;
     if !args.config.is_absent() {
         args.config.read()?.check()?;
         file = Some(args.config.absolute_path()?);
     }
-    args.carry_out("Reloaded.", |keeper, progress| keeper.reload(file, progress))
+    carry_out(args, &KeeperCommand::Reload { file }, "Reloaded.")
 }
 
 pub fn restart(args: &RestartArgs) -> Result<(), Failure> {
-    args.common.carry_out("Restarted.", |keeper, progress| match (args.pool.clone(), args.worker.clone()) {
-        (Some(pool), Some(worker)) => keeper.replace(pool, worker, progress),
-        (pool, _) => keeper.restart(pool, progress),
-    })
+    let command = match (args.pool.clone(), args.worker.clone()) {
+        (Some(pool), Some(worker)) => KeeperCommand::Replace { pool, worker },
+        (pool, _) => KeeperCommand::Restart { pool },
+    };
+    carry_out(&args.common, &command, "Restarted.")
 }
 
 pub fn upgrade(args: &UpgradeArgs) -> Result<(), Failure> {
     let program = args.binary.as_ref().map(std::path::absolute).transpose()?;
-    args.common.carry_out("Upgraded.", |keeper, progress| keeper.upgrade(program, progress))
+    carry_out(&args.common, &KeeperCommand::Upgrade { program }, "Upgraded.")
 }
 
-impl Args {
-    fn carry_out(
-        &self,
-        done: &str,
-        change: impl FnOnce(KeeperClient, &mut dyn FnMut(&str)) -> Result<(), ClientError>,
-    ) -> Result<(), Failure> {
-        let mut steps = Vec::new();
-        change(self.config.keeper()?, &mut |step| {
-            if self.format.json { steps.push(step.to_owned()) } else { output::line(step) }
-        })?;
-        self.format.print(json!({ "ok": true, "steps": steps }), done);
-        Ok(())
-    }
+fn carry_out(args: &CommonArgs, command: &KeeperCommand, done: &str) -> Result<(), Failure> {
+    let mut steps = Vec::new();
+    args.config.keeper()?.call(command, &mut |step| {
+        if args.format.json { steps.push(step.to_owned()) } else { output::line(step) }
+    })?;
+    args.format.print(json!({ "ok": true, "steps": steps }), done);
+    Ok(())
 }

@@ -3,9 +3,8 @@
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format};
+use forecourt_command::instance::CommonArgs;
+use forecourt_command::{Failure, output};
 use forecourt_keeper::DashboardAccess;
 use serde_json::json;
 
@@ -21,17 +20,15 @@ pub struct Args {
     #[arg(long)]
     new_token: bool,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let access = args.config.keeper()?.access(args.new_token)?;
+    let access = args.common.config.keeper()?.access(args.new_token)?;
     let access = access.ok_or_else(|| Failure::Usage(NO_LISTENER.into()))?;
     let url = link(&access);
-    args.format.print(json!({ "url": url, "listen": access.address, "token": access.token }), &url);
-    if !args.format.json && std::io::stdout().is_terminal() {
+    args.common.format.print(json!({ "url": url, "listen": access.address, "token": access.token }), &url);
+    if !args.common.format.json && std::io::stdout().is_terminal() {
         let address = reachable(access.address);
         output::note(format_args!(
             "\nWhoever has this link can purge pages and drain workers. From another machine, open it through a tunnel:\n  \

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use forecourt_admin::{ChangedServer, ServerSelector};
 use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::{Format, counted};
+use forecourt_command::instance::CommonArgs;
+use forecourt_command::output::counted;
 use forecourt_config::Span;
 use serde_json::json;
 
@@ -21,14 +21,12 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "60s")]
     wait: Span,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 pub fn run(args: &Args, is_drained: bool) -> Result<(), Failure> {
-    let (client, selector) =
-        (args.config.connect(None)?, ServerSelector { server: args.server.clone(), pool: args.pool.clone() });
+    let client = args.common.config.connect(None)?;
+    let selector = ServerSelector { server: args.server.clone(), pool: args.pool.clone() };
     let ChangedServer { server, pools } = client.set_drained(selector.clone(), is_drained)?;
     let start = Instant::now();
     while is_drained && !args.wait.0.is_zero() {
@@ -43,6 +41,7 @@ pub fn run(args: &Args, is_drained: bool) -> Result<(), Failure> {
         std::thread::sleep(Duration::from_millis(50));
     }
     let text = format!("{} {server}.", if is_drained { "Drained" } else { "Enabled" });
-    args.format.print(json!({ "ok": true, "server": server, "pools": pools, "drained": is_drained }), text);
+    let result = json!({ "ok": true, "server": server, "pools": pools, "drained": is_drained });
+    args.common.format.print(result, text);
     Ok(())
 }

@@ -1,8 +1,7 @@
 //! `forecourt explain`, which asks the running server what it would do with a request, and prints each step.
 
-use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format};
+use forecourt_command::instance::CommonArgs;
+use forecourt_command::{Failure, output};
 use forecourt_server::Explanation;
 
 #[derive(clap::Args)]
@@ -13,9 +12,7 @@ pub struct Args {
     #[arg(short = 'H', long = "header", value_name = "HEADER")]
     headers: Vec<String>,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
@@ -23,8 +20,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let headers = args.headers.iter().map(header).collect::<Option<_>>();
     let headers =
         headers.ok_or_else(|| Failure::Usage("a header has no colon\nwrite -H 'Name: value'".into()))?;
-    let explanation = args.config.connect(Some(&args.url))?.explain(&args.url, headers)?;
-    if args.format.json {
+    let explanation = args.common.config.connect(Some(&args.url))?.explain(&args.url, headers)?;
+    if args.common.format.json {
         output::json(&explanation);
     } else {
         print(&explanation);

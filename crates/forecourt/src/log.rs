@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use forecourt_admin::ClientError;
 use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format, counted};
+use forecourt_command::instance::CommonArgs;
+use forecourt_command::output::{self, counted};
 use forecourt_config::{Size, Span};
 use forecourt_server::insight::{LiveLogPage, LoggedRequest};
 use forecourt_wire::{Timestamp, url};
@@ -43,13 +43,11 @@ pub struct Args {
     #[arg(long)]
     no_follow: bool,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let state_dir = args.config.state_dir(args.site.as_deref())?;
+    let state_dir = args.common.config.state_dir(args.site.as_deref())?;
     let (client, filter) = (forecourt_admin::AdminClient::new(&state_dir), args.filter());
     let mut recent = client.requests(&filter)?;
     recent.requests.drain(..recent.requests.len().saturating_sub(args.lines));
@@ -57,7 +55,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         output::note("Showing requests as they are answered. Ctrl-C ends this.");
     }
     // The loop ends quietly when the output is closed, as it is by `head`.
-    while print(&recent, args.format.json).is_ok() && !args.no_follow {
+    while print(&recent, args.common.format.json).is_ok() && !args.no_follow {
         if recent.requests.is_empty() {
             std::thread::sleep(PAUSE);
         }

@@ -30,6 +30,7 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 use forecourt_command::Failure;
+use forecourt_command::instance::CommonArgs;
 use forecourt_keeper::Launcher;
 use forecourt_plone::nodes::PlonePackager;
 
@@ -60,9 +61,9 @@ enum Command {
     /// Run in the background, and return once the workers are ready
     Start(start::Args),
     /// Finish the open requests, and stop
-    Stop(change::Args),
+    Stop(CommonArgs),
     /// Apply the changed file; a bad file changes nothing
-    Reload(change::Args),
+    Reload(CommonArgs),
     /// Replace the workers one by one
     Restart(change::RestartArgs),
     /// Replace the server with the program that is now installed
@@ -82,7 +83,7 @@ enum Command {
     /// Check the configuration file
     Check(check::Args),
     /// Report on the running server
-    Status(status::Args),
+    Status(CommonArgs),
     /// Tell what costs this site most, and how to mend it
     Doctor(forecourt_doctor::Args),
     /// Tell what becomes of a request for a URL, and why
@@ -145,20 +146,20 @@ fn main() -> ExitCode {
         Command::Minify(args) => (false, minify::run(&args)),
         Command::PhpFpm(args) => (false, forecourt_php::fpm::run(&args)),
         Command::Run(args) => (false, run::run(&args)),
-        Command::Start(args) => (args.format.json, start::run(&args)),
+        Command::Start(args) => (args.common.format.json, start::run(&args)),
         Command::Stop(args) => (args.format.json, change::stop(&args)),
         Command::Reload(args) => (args.format.json, change::reload(&args)),
         Command::Restart(args) => (args.common.format.json, change::restart(&args)),
         Command::Upgrade(args) => (args.common.format.json, change::upgrade(&args)),
-        Command::Drain(args) => (args.format.json, drain::run(&args, true)),
-        Command::Doctor(args) => (args.format.json, forecourt_doctor::run(&args)),
-        Command::Enable(args) => (args.format.json, drain::run(&args, false)),
-        Command::Weight(args) => (args.format.json, weight::run(&args)),
-        Command::Top(args) => (args.format.json, top::run(&args)),
-        Command::Dashboard(args) => (args.format.json, dashboard::run(&args)),
-        Command::Invite(args) => (args.format.json, nodes::invite(&args)),
-        Command::Join(args) => (args.format.json, nodes::join(&args)),
-        Command::Revoke(args) => (args.format.json, nodes::revoke(&args)),
+        Command::Drain(args) => (args.common.format.json, drain::run(&args, true)),
+        Command::Doctor(args) => (args.common.format.json, forecourt_doctor::run(&args)),
+        Command::Enable(args) => (args.common.format.json, drain::run(&args, false)),
+        Command::Weight(args) => (args.common.format.json, weight::run(&args)),
+        Command::Top(args) => (args.common.format.json, top::run(&args)),
+        Command::Dashboard(args) => (args.common.format.json, dashboard::run(&args)),
+        Command::Invite(args) => (args.common.format.json, nodes::invite(&args)),
+        Command::Join(args) => (args.common.format.json, nodes::join(&args)),
+        Command::Revoke(args) => (args.common.format.json, nodes::revoke(&args)),
         Command::FrontLink => (false, forecourt_nodes::run_front(&PlonePackager).map_err(Into::into)),
         Command::NodeLink => (false, forecourt_nodes::run_node(&PlonePackager).map_err(Into::into)),
         Command::Schema => (false, describe::schema()),
@@ -171,12 +172,12 @@ fn main() -> ExitCode {
         Command::Bench(args) => (args.format.json, forecourt_loadtest::run(&args)),
         Command::Check(args) => (args.format.json, check::run(&args)),
         Command::Status(args) => (args.format.json, status::run(&args)),
-        Command::Explain(args) => (args.format.json, explain::run(&args)),
-        Command::Log(args) => (args.format.json, log::run(&args)),
-        Command::Purge(args) => (args.format.json, purge::run(&args)),
-        Command::Sign(args) => (args.format.json, sign::run(&args)),
-        Command::Views(args) => (args.format.json, views::run(&args)),
-        Command::Warm(args) => (args.format.json, warm::run(&args)),
+        Command::Explain(args) => (args.common.format.json, explain::run(&args)),
+        Command::Log(args) => (args.common.format.json, log::run(&args)),
+        Command::Purge(args) => (args.common.format.json, purge::run(&args)),
+        Command::Sign(args) => (args.common.format.json, sign::run(&args)),
+        Command::Views(args) => (args.common.format.json, views::run(&args)),
+        Command::Warm(args) => (args.common.format.json, warm::run(&args)),
     };
     outcome.map_or_else(|failure: Failure| failure.report(wants_json), |()| ExitCode::SUCCESS)
 }

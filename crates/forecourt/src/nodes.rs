@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
+use forecourt_command::instance::CommonArgs;
 use forecourt_command::output::{self, Format, counted};
 use forecourt_config::{FrontRole, Listen, NODES_PORT, Source, Span, WorkerNode, machine_address};
 use forecourt_keeper::{KeeperClient, NODES_FOLDER};
@@ -33,9 +33,7 @@ pub struct InviteArgs {
     #[arg(long, value_name = "HOST")]
     address: Option<String>,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 #[derive(clap::Args)]
@@ -58,9 +56,7 @@ pub struct JoinArgs {
     #[arg(long, conflicts_with = "json")]
     foreground: bool,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 #[derive(clap::Args)]
@@ -68,19 +64,17 @@ pub struct RevokeArgs {
     /// The machine, as `status` shows it
     name: String,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 pub fn invite(args: &InviteArgs) -> Result<(), Failure> {
     let role = if args.front { MachineRole::Front } else { MachineRole::Worker };
     let (name, address) = (args.name.clone(), args.address.clone());
     let command = NodesCommand::Invite { role, name, lasts: args.lasts.0, address };
-    let answer = args.config.keeper()?.ask_link(json!(command))?;
+    let answer = args.common.config.keeper()?.ask_link(json!(command))?;
     let NewInvitation { invitation, first, expires } =
         serde_json::from_value(answer).map_err(std::io::Error::from)?;
-    if args.format.json {
+    if args.common.format.json {
         output::json(&json!({ "ok": true, "invitation": invitation, "first": first, "expires": expires }));
         return Ok(());
     }
@@ -95,8 +89,8 @@ pub fn invite(args: &InviteArgs) -> Result<(), Failure> {
 }
 
 pub fn revoke(args: &RevokeArgs) -> Result<(), Failure> {
-    args.config.keeper()?.ask_link(json!(NodesCommand::Revoke { name: args.name.clone() }))?;
-    args.format.print(json!({ "ok": true, "revoked": args.name }), format!("Revoked {}.", args.name));
+    args.common.config.keeper()?.ask_link(json!(NodesCommand::Revoke { name: args.name.clone() }))?;
+    args.common.format.print(json!({ "ok": true, "revoked": args.name }), format!("Revoked {}.", args.name));
     Ok(())
 }
 
@@ -108,7 +102,7 @@ pub fn join(args: &JoinArgs) -> Result<(), Failure> {
     }
     let word = text.trim().trim_start_matches("forecourt join");
     let invitation: Invitation = word.parse().map_err(|why: &str| Failure::Usage(why.into()))?;
-    let path = args.config.absolute_path()?;
+    let path = args.common.config.absolute_path()?;
     let (source, new_file) = match invitation.role {
         MachineRole::Worker => {
             args.node_file(&path, &invitation).map(|(source, text)| (source, Some(text)))?
@@ -129,9 +123,9 @@ pub fn join(args: &JoinArgs) -> Result<(), Failure> {
         output::note("warning: its workers run as root, like this command");
     }
     if args.foreground {
-        run::with_file(&args.config, false, |_| {})
+        run::with_file(&args.common.config, false, |_| {})
     } else {
-        start::in_background(&args.config, &args.format)
+        start::in_background(&args.common)
     }
 }
 
@@ -143,7 +137,7 @@ impl JoinArgs {
         if path.exists() {
             let why =
                 format!("{} is not a worker node's file\nname a new one with `-c FILE`", path.display());
-            self.config.read()?.worker_node()?.ok_or(Failure::Usage(why))?;
+            self.common.config.read()?.worker_node()?.ok_or(Failure::Usage(why))?;
             file = forecourt_config::decode_text(&fs::read(path)?).parse().map_err(std::io::Error::other)?;
         }
         if let Some(folder) = &self.state_dir {
@@ -178,7 +172,8 @@ impl JoinArgs {
                 invitation.first
             ))
         };
-        let source = if self.config.is_absent() { return Err(unfit()) } else { self.config.read()? };
+        let source =
+            if self.common.config.is_absent() { return Err(unfit()) } else { self.common.config.read()? };
         let is_front = source.worker_node()?.is_none()
             && source.plan()?.nodes.is_some_and(|nodes| matches!(nodes.part, FrontRole::Front { .. }));
         if is_front { Ok(source) } else { Err(unfit()) }

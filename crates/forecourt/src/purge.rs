@@ -1,9 +1,8 @@
 //! `forecourt purge`, which sends one purge to the running server and reports whether every front has applied it.
 
 use clap::ArgGroup;
-use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format};
+use forecourt_command::instance::CommonArgs;
+use forecourt_command::{Failure, output};
 use forecourt_server::{PurgeItem, PurgeRequest, Purged};
 use serde_json::json;
 
@@ -32,9 +31,7 @@ pub struct Args {
     #[arg(long)]
     soft: bool,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
@@ -53,10 +50,10 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     }
     let order = PurgeRequest { targets, site: args.site.clone(), soft: args.soft };
     let first_url = args.urls.iter().chain(&args.prefix).chain(&args.site).next();
-    let purged = args.config.connect(first_url.map(String::as_str))?.purge(&order)?;
+    let purged = args.common.config.connect(first_url.map(String::as_str))?.purge(&order)?;
     let is_acknowledged = purged.is_acknowledged();
     let outcome = if is_acknowledged { Ok(()) } else { Err(Failure::Reported) };
-    if args.format.json {
+    if args.common.format.json {
         let mut answer = json!({ "ok": is_acknowledged, "purged": order });
         purged.cluster.inspect(|receipt| answer["cluster"] = json!(receipt));
         if purged.widened {

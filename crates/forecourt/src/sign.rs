@@ -1,8 +1,7 @@
 //! `forecourt sign`, which makes an expiring link with the secret of a `signed` route. It needs no running server.
 
 use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::Format;
+use forecourt_command::instance::CommonArgs;
 use forecourt_config::{Guard, Span};
 use forecourt_wire::Clock;
 use forecourt_wire::url::Url;
@@ -17,13 +16,11 @@ pub struct Args {
     #[arg(long = "for", value_name = "DURATION", default_value = "1h")]
     lifetime: Span,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let (plan, url) = (args.config.read()?.plan()?, &args.url);
+    let (plan, url) = (args.common.config.read()?.plan()?, &args.url);
     let site = plan.sites.find(url.host().as_bytes());
     let site = site.ok_or_else(|| Failure::Usage(format!("no site has the host `{}`", url.host())))?;
     let rules = site.rules(url.host().as_bytes(), &url.target);
@@ -35,6 +32,6 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let expires = Clock::system().now() + args.lifetime.0;
     let link =
         Url { target: forecourt_server::sign(secret, &url.target, expires), ..url.clone() }.to_string();
-    args.format.print(json!({ "url": link, "expires": expires.to_iso_date() }), &link);
+    args.common.format.print(json!({ "url": link, "expires": expires.to_iso_date() }), &link);
     Ok(())
 }

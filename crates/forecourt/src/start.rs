@@ -6,8 +6,7 @@ use std::io::{self, Read};
 use std::process::Command;
 
 use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::Format;
+use forecourt_command::instance::CommonArgs;
 use serde_json::json;
 
 use crate::run;
@@ -15,9 +14,7 @@ use crate::run;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
     /// This is the second process. Its standard input is a pipe to write to when it is ready.
     #[arg(long, hide = true)]
     detached: bool,
@@ -26,13 +23,13 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     if args.detached {
         rustix::process::setsid().map_err(io::Error::from)?;
-        return run::with_file(&args.config, true, |_| drop(detach()));
+        return run::with_file(&args.common.config, true, |_| drop(detach()));
     }
-    in_background(&args.config, &args.format)
+    in_background(&args.common)
 }
 
 /// Starts the keeper as a detached process, and prints its address once it is ready.
-pub fn in_background(config: &FileArg, format: &Format) -> Result<(), Failure> {
+pub fn in_background(CommonArgs { config, format }: &CommonArgs) -> Result<(), Failure> {
     let source = config.read()?;
     source.check()?;
     let (mut ready, theirs) = io::pipe()?;

@@ -1,8 +1,8 @@
 //! `forecourt views`, which prints the view counts of a period as a ranking or as a series over time.
 
 use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format, counted};
+use forecourt_command::instance::CommonArgs;
+use forecourt_command::output::{self, counted};
 use forecourt_server::views::{ItemViews, SeriesPoint, ViewsReport};
 use forecourt_wire::{syntax, url};
 
@@ -31,13 +31,11 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     limit: Option<String>,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let Args { item, prefix, site, from, to, series, limit, config, format } = args;
+    let Args { item, prefix, site, from, to, series, limit, common: CommonArgs { config, format } } = args;
     let names = ["item", "prefix", "site", "from", "to", "series", "limit"];
     let query = url::to_query(names.into_iter().zip([item, prefix, site, from, to, series, limit]));
     let answer = config.connect(site.as_deref())?.views(&query)?;

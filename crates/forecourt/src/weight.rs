@@ -2,8 +2,7 @@
 
 use forecourt_admin::{ChangedServer, ServerSelector};
 use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::Format;
+use forecourt_command::instance::CommonArgs;
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -20,16 +19,15 @@ pub struct Args {
     #[arg(long)]
     pool: Option<String>,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let selector = ServerSelector { server: args.server.clone(), pool: args.pool.clone() };
-    let ChangedServer { server, pools } = args.config.connect(None)?.set_weight(selector, args.weight)?;
+    let ChangedServer { server, pools } =
+        args.common.config.connect(None)?.set_weight(selector, args.weight)?;
     let text = args.weight.map_or("its usual weight".into(), |weight| format!("the weight {weight}"));
     let result = json!({ "ok": true, "server": server, "pools": pools, "weight": args.weight });
-    args.format.print(result, format!("{server} has {text}."));
+    args.common.format.print(result, format!("{server} has {text}."));
     Ok(())
 }

@@ -89,24 +89,9 @@ impl KeeperClient {
         Ok(())
     }
 
-    /// Applies the configuration file again, or `file` from now on.
-    pub fn reload(&self, file: Option<PathBuf>, progress: OnProgress) -> Result<(), ClientError> {
-        self.call(&KeeperCommand::Reload { file }, progress).map(drop)
-    }
-
     /// Replaces the workers of one pool, or of every pool that takes requests.
     pub fn restart(&self, pool: Option<String>, progress: OnProgress) -> Result<(), ClientError> {
         self.call(&KeeperCommand::Restart { pool }, progress).map(drop)
-    }
-
-    /// Replaces the server. Without `program`, it runs whatever is now at the path that the keeper was started by.
-    pub fn upgrade(&self, program: Option<PathBuf>, progress: OnProgress) -> Result<(), ClientError> {
-        self.call(&KeeperCommand::Upgrade { program }, progress).map(drop)
-    }
-
-    /// Replaces one worker of a pool.
-    pub fn replace(&self, pool: String, worker: String, progress: OnProgress) -> Result<(), ClientError> {
-        self.call(&KeeperCommand::Replace { pool, worker }, progress).map(drop)
     }
 
     /// Asks for the dashboard's address and token. `None` without `[admin] listen`. With `renew`, the old token has
@@ -141,7 +126,8 @@ impl KeeperClient {
             .map_err(|error| self.socket.broken(error.into()))
     }
 
-    fn call(&self, command: &KeeperCommand, progress: OnProgress) -> Result<Value, ClientError> {
+    /// Sends a command and waits for its result. `progress` gets each step as it is done.
+    pub fn call(&self, command: &KeeperCommand, progress: OnProgress) -> Result<Value, ClientError> {
         let mut stream = self.socket.connect()?;
         let is_report = matches!(command, KeeperCommand::Status | KeeperCommand::ServerTrouble);
         let max_wait = if is_report { REPORT_TIMEOUT } else { Duration::MAX };

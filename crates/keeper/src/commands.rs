@@ -27,12 +27,14 @@ pub enum KeeperCommand {
     ServerTrouble,
     /// Stop everything. The connection closes when the keeper has ended.
     Stop,
+    /// Apply the configuration file again, or `file` from now on.
     Reload {
         file: Option<PathBuf>,
     },
     Restart {
         pool: Option<String>,
     },
+    /// Replace the server. Without `program`, run whatever is now at the path that the keeper was started by.
     Upgrade {
         program: Option<PathBuf>,
     },
@@ -47,6 +49,7 @@ pub enum KeeperCommand {
         server: String,
         weight: Option<u32>,
     },
+    /// Replace one worker of a pool.
     Replace {
         pool: String,
         worker: String,

@@ -23,9 +23,4 @@ impl TlsProblem {
     pub(crate) fn warning(file: &Path, cause: impl Display) -> Self {
         Self { is_fatal: false, ..Self::fatal(file, cause) }
     }
-
-    /// The file that has the problem.
-    pub fn file(&self) -> &Path {
-        &self.file
-    }
 }

@@ -54,12 +54,8 @@ impl Backoff {
     pub fn after_failure(&self, error: String, demanded: Duration, jitter: f64, now: Timestamp) -> Self {
         let ours = FIRST_WAIT.saturating_mul(2u32.saturating_pow(self.failures)).min(MAX_WAIT);
         let wait = ours.max(demanded.min(MAX_DEMANDED_WAIT)) + ours.mul_f64(jitter / 4.0);
-        Self {
-            failures: self.failures.saturating_add(1),
-            error: Some(error),
-            failed_at: now,
-            retry_at: now + wait,
-        }
+        let failures = self.failures.saturating_add(1);
+        Self { failures, error: Some(error), failed_at: now, retry_at: now + wait }
     }
 }
 

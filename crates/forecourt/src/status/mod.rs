@@ -7,8 +7,8 @@ mod pools;
 use std::cmp::Reverse;
 
 use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format, counted, roughly};
+use forecourt_command::instance::CommonArgs;
+use forecourt_command::output::{self, counted, roughly};
 use forecourt_config::Size;
 use forecourt_keeper::ClientError;
 use forecourt_server::{QueueStatus, RequestCounts, StatusReport};
@@ -17,15 +17,7 @@ use serde_json::json;
 /// One row of the table: a label, which may be empty, and its text.
 type StatusRow = (&'static str, String);
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-pub fn run(args: &Args) -> Result<(), Failure> {
+pub fn run(args: &CommonArgs) -> Result<(), Failure> {
     let keeper = args.config.keeper()?.status()?;
     let is_worker_node = keeper.nodes.as_ref().is_some_and(|nodes| nodes["own"]["role"] == "worker");
     let has_server = keeper.server_pid.is_some() && !is_worker_node;

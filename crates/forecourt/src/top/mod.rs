@@ -9,8 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::Format;
+use forecourt_command::instance::CommonArgs;
 use forecourt_config::Span;
 use forecourt_runtime::event_loop;
 use forecourt_wire::Clock;
@@ -31,24 +30,22 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     if args.every.0 < MIN_PAUSE {
         return Err(Failure::Usage(format!("`--every` must be at least {}", Span(MIN_PAUSE))));
     }
-    let state_dir = args.config.state_dir(None)?;
+    let state_dir = args.common.config.state_dir(None)?;
     let first = TopFigures::read(&state_dir)?;
     let has_screen = io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-    if has_screen && args.count.is_none() && !args.format.json {
+    if has_screen && args.count.is_none() && !args.common.format.json {
         return Ok(event_loop::run(Clock::system(), watch(&state_dir, first, args.every.0))??);
     }
     let mut figures = first;
     for left in (0..args.count.unwrap_or(1)).rev() {
-        let text = if args.format.json {
+        let text = if args.common.format.json {
             serde_json::to_string(&figures).expect("our reports are plain data")
         } else {
             screen::lines(&figures, 80).iter().map(|line| line.plain() + "\n").collect()

@@ -9,8 +9,8 @@ use std::sync::mpsc;
 
 use forecourt_admin::{AdminClient, ClientError, WarmOutcome, Warmed};
 use forecourt_command::Failure;
-use forecourt_command::instance::FileArg;
-use forecourt_command::output::{self, Format, counted};
+use forecourt_command::instance::CommonArgs;
+use forecourt_command::output::{self, counted};
 use forecourt_wire::url::Url;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -30,9 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..=64))]
     concurrency: u8,
     #[command(flatten)]
-    config: FileArg,
-    #[command(flatten)]
-    pub format: Format,
+    pub common: CommonArgs,
 }
 
 #[derive(Default, Serialize)]
@@ -48,14 +46,14 @@ struct WarmSummary {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let client = args.config.connect(args.sources.first().map(String::as_str))?;
+    let client = args.common.config.connect(args.sources.first().map(String::as_str))?;
     let found = sources::gather(&client, &args.sources, args.base.as_ref())?;
     let mut summary =
         WarmSummary { urls: found.pages.len(), problems: found.problems, ..WarmSummary::default() };
     warm_all(&client, &found.pages, args.concurrency, &mut summary)?;
     summary.ok = summary.problems.is_empty();
     summary.problems.truncate(MAX_LISTED);
-    if args.format.json {
+    if args.common.format.json {
         output::json(&summary)
     } else {
         summary.print()

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forecourt_config::Size;
-use forecourt_keeper::KeeperClient;
+use forecourt_keeper::{KeeperClient, KeeperCommand};
 
 use super::NodeLink;
 use super::releases::{Installed, Release, services_dir};
@@ -74,8 +74,8 @@ impl NodeLink {
         let (node, next) = (self.settings.clone(), new.clone());
         in_thread(move || {
             next.save(&node)?;
-            let outcome = KeeperClient::new(&node.state_dir).reload(None, &mut |_| {});
-            outcome
+            KeeperClient::new(&node.state_dir)
+                .call(&KeeperCommand::Reload { file: None }, &mut |_| {})
                 .map_err(|error| Error::new(error.to_string().trim_start_matches("the reload failed: ")))
                 .inspect_err(|_| drop(old.save(&node)))?;
             next.prune(&node);
