@@ -119,6 +119,16 @@ pub(crate) fn has_wildcard(name: &str) -> bool {
     name.contains(['*', '?', '['])
 }
 
+/// Finds the last directive of this name, which is the one that counts.
+pub(crate) fn last_named<'d>(block: &'d [Directive], name: &str) -> Option<&'d Directive> {
+    block.iter().rfind(|directive| directive.name == name)
+}
+
+/// Lists the directives whose names are among `names`, as `is_among` reads them.
+pub(crate) fn all_named<'d>(block: &'d [Directive], names: &str) -> impl Iterator<Item = &'d Directive> {
+    block.iter().filter(move |directive| is_among(names, &directive.name))
+}
+
 /// The absolute path, without a trailing slash.
 pub(crate) fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.into()).components().collect()
@@ -160,6 +170,11 @@ impl SourceLine {
 }
 
 impl Directive {
+    /// Makes up a directive without a block, as if it had been written at `source`.
+    pub fn new(name: &str, args: Vec<String>, source: &SourceLine) -> Self {
+        Self { name: name.into(), args, block: None, source: source.clone() }
+    }
+
     /// The argument at this index, or an empty string.
     pub fn arg(&self, index: usize) -> &str {
         self.args.get(index).map_or("", String::as_str)

@@ -3,7 +3,9 @@
 use super::Translator;
 use crate::logic::{Condition, Fact, Pattern, Subject, escape, networks, pcre};
 use crate::model::{Route, Settings};
-use crate::source::Directive;
+use crate::source::{Directive, all_named, last_named};
+
+const ONLY_ADDRESSES: &str = "Forecourt knows clients only by address";
 
 /// The access directives in effect. A section that has any `Require` inherits none, and the same goes for the older
 /// directives.
@@ -37,23 +39,15 @@ impl AccessRules {
 
     /// Merges in the access directives of one section. `whole` is [`Section::whole`](super::sections::Section::whole).
     pub fn take_from(&mut self, section: &[Directive], whole: usize) {
-        let named = |is_meant: &dyn Fn(&str) -> bool| {
-            section.iter().filter(|directive| is_meant(&directive.name)).cloned().collect::<Vec<_>>()
-        };
-        let (requirements, older) = (
-            named(&|name| name.starts_with("require")),
-            named(&|name| matches!(name, "order" | "allow" | "deny" | "satisfy")),
-        );
-        let adds = section
-            .iter()
-            .any(|directive| directive.name == "authmerging" && directive.arg(0).eq_ignore_ascii_case("and"));
+        let requirements: Vec<_> = all_named(section, "require*").cloned().collect();
+        let older: Vec<_> = all_named(section, "order allow deny satisfy").cloned().collect();
+        let adds = all_named(section, "authmerging").any(|line| line.arg(0).eq_ignore_ascii_case("and"));
         if adds && let Some(first) = self.requirements.first().cloned() {
             let group =
                 |name: &str, block| Directive { name: name.into(), block: Some(block), ..first.clone() };
-            self.requirements = vec![group(
-                "requireall",
-                vec![group("requireany", self.requirements.clone()), group("requireany", requirements)],
-            )];
+            let both =
+                vec![group("requireany", self.requirements.clone()), group("requireany", requirements)];
+            self.requirements = vec![group("requireall", both)];
         } else if !requirements.is_empty() {
             self.requirements = requirements;
         }
@@ -89,10 +83,8 @@ impl Translator<'_, '_> {
         };
         let (mut for_anyone, mut for_users, older) =
             (granted(false), granted(true), self.older(&access.older));
-        let is_either = access
-            .older
-            .iter()
-            .any(|directive| directive.name == "satisfy" && directive.arg(0).eq_ignore_ascii_case("any"));
+        let is_either =
+            all_named(&access.older, "satisfy").any(|line| line.arg(0).eq_ignore_ascii_case("any"));
         for granted in [&mut for_anyone, &mut for_users] {
             *granted = if is_either { granted.or(&older) } else { granted.and(&older) };
             if access.needs_https {
@@ -106,8 +98,7 @@ impl Translator<'_, '_> {
             let auth =
                 Settings::auth(&self.path(users.arg(0)), access.realm.as_deref().unwrap_or("Restricted"));
             // It does no harm to ask for a password from clients that are refused anyway.
-            let without_password = if for_anyone.is_never() { Condition::NEVER } else { for_anyone };
-            guards.extend(Route::each(&without_password.not(), auth));
+            guards.extend(Route::each(&for_anyone.not(), auth));
         }
         guards
     }
@@ -115,10 +106,8 @@ impl Translator<'_, '_> {
     fn any(&self, requirements: &[Directive], access: &AccessRules, has_user: bool) -> Authz {
         let each: Vec<_> = requirements.iter().map(|one| self.verdict(one, access, has_user)).collect();
         let grants = each.iter().fold(Condition::NEVER, |all, one| all.either(&one.grants));
-        Authz {
-            denies: each.iter().fold(Condition::NEVER, |all, one| all.or(&one.denies)).without(&grants),
-            grants,
-        }
+        let denies = each.iter().fold(Condition::NEVER, |all, one| all.or(&one.denies));
+        Authz { denies: denies.without(&grants), grants }
     }
 
     fn verdict(&self, directive: &Directive, access: &AccessRules, has_user: bool) -> Authz {
@@ -128,11 +117,8 @@ impl Translator<'_, '_> {
         others.iter().for_each(|other| self.report.unknown(&other.source));
         match (&*directive.name, &directive.words()[..]) {
             (name, _) if !name.starts_with("require") => {
-                let grants = pcre::unknown(
-                    &directive.source,
-                    self.report,
-                    "Forecourt cannot follow this section here",
-                );
+                let cause = "Forecourt cannot follow this section here";
+                let grants = pcre::unknown(&directive.source, self.report, cause);
                 Authz { denies: grants.not(), grants }
             }
             ("requireany", _) => self.any(&children, access, has_user),
@@ -142,13 +128,8 @@ impl Translator<'_, '_> {
             ("requireall", _) => {
                 let each: Vec<_> = children.iter().map(|one| self.verdict(one, access, has_user)).collect();
                 let denies = each.iter().fold(Condition::NEVER, |all, one| all.either(&one.denies));
-                Authz {
-                    grants: each
-                        .iter()
-                        .fold(Condition::NEVER, |all, one| all.or(&one.grants))
-                        .without(&denies),
-                    denies,
-                }
+                let grants = each.iter().fold(Condition::NEVER, |all, one| all.or(&one.grants));
+                Authz { grants: grants.without(&denies), denies }
             }
             (_, [not, rest @ ..]) if not.eq_ignore_ascii_case("not") => Authz {
                 grants: Condition::NEVER,
@@ -184,8 +165,7 @@ impl Translator<'_, '_> {
             }
             "local" => networks::clients(networks::loopback()),
             "ip" | "host" => any(&|value| {
-                networks::parse(value)
-                    .map_or_else(|| unknown("Forecourt knows clients only by address"), networks::clients)
+                networks::parse(value).map_or_else(|| unknown(ONLY_ADDRESSES), networks::clients)
             }),
             "method" => Condition::text(Subject::Method, methods(values)),
             "env" => any(&|name| self.variable(name, &directive.source)),
@@ -226,14 +206,9 @@ impl Translator<'_, '_> {
     /// The requests that `Order`, `Allow` and `Deny` let in.
     fn older(&self, directives: &[Directive]) -> Condition {
         let listed = |name: &str| {
-            let entries = directives.iter().filter(|directive| directive.name == name);
-            let entries = entries.flat_map(|directive| {
-                directive
-                    .args
-                    .iter()
-                    .skip(1)
-                    .take_while(|entry| !entry.starts_with('#'))
-                    .map(move |entry| (directive, entry))
+            let entries = all_named(directives, name).flat_map(|directive| {
+                let entries = directive.args.iter().skip(1);
+                entries.take_while(|entry| !entry.starts_with('#')).map(move |entry| (directive, entry))
             });
             entries.fold(Condition::NEVER, |all, (directive, entry)| {
                 all.either(&match (entry.strip_prefix("env="), networks::parse(entry)) {
@@ -242,18 +217,11 @@ impl Translator<'_, '_> {
                         .variable(name.trim_start_matches('!'), &directive.source)
                         .negated_if(name.starts_with('!')),
                     (_, Some(networks)) => networks::clients(networks),
-                    _ => pcre::unknown(
-                        &directive.source,
-                        self.report,
-                        "Forecourt knows clients only by address",
-                    ),
+                    _ => pcre::unknown(&directive.source, self.report, ONLY_ADDRESSES),
                 })
             })
         };
-        let order = directives
-            .iter()
-            .rfind(|directive| directive.name == "order")
-            .map(|order| order.args.concat().to_lowercase());
+        let order = last_named(directives, "order").map(|order| order.args.concat().to_lowercase());
         match order.as_deref() {
             None | Some("deny,allow") => listed("allow").or(&listed("deny").not()),
             Some(_) => listed("allow").without(&listed("deny")),

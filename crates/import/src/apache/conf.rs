@@ -64,13 +64,11 @@ impl DirConfig {
                 by_time.entry(*time).or_default().push(extension);
             }
         }
-        let mut routes: Vec<_> = by_time
-            .iter_mut()
-            .map(|(time, names)| {
-                names.sort_unstable();
-                route(&format!(r"(?i)\.({})$", names.join("|")), *time)
-            })
-            .collect();
+        let mut routes = Vec::new();
+        for (time, mut names) in by_time {
+            names.sort_unstable();
+            routes.push(route(&format!(r"(?i)\.({})$", names.join("|")), time));
+        }
         let (for_pages, default) = (self.lifetimes.get("text/html"), self.lifetimes.get(""));
         if let (Some(pages), Some(default)) = (for_pages, default) {
             routes.extend([route(r"(?i)\.(html?|php)$", *pages), route(r"\.\w+$", *default)]);
@@ -85,10 +83,8 @@ impl Translator<'_, '_> {
     pub fn apply(&self, conf: &mut DirConfig, section: &[Directive], whole: usize) {
         conf.access.take_from(section, whole);
         let mut has_index = false;
-        for directive in section
-            .iter()
-            .filter(|directive| !AccessRules::is_about(directive) && !sections::is_section(directive))
-        {
+        let is_setting = |line: &&Directive| !AccessRules::is_about(line) && !sections::is_section(line);
+        for directive in section.iter().filter(is_setting) {
             let (source, first) = (&directive.source, directive.arg(0).to_lowercase());
             match &*directive.name {
                 "directoryindex" => {
@@ -97,9 +93,8 @@ impl Translator<'_, '_> {
                         regex!(r"^[^./ ][^/ ]*$").is_match(name)
                             && !regex!(r"^disabled$|\.(cgi|pl|var)$").is_match(name)
                     });
-                    conf.index = Some(
-                        conf.index.take().filter(|_| has_index).into_iter().flatten().chain(names).collect(),
-                    );
+                    let earlier = conf.index.take().filter(|_| has_index);
+                    conf.index = Some(earlier.into_iter().flatten().chain(names).collect());
                     has_index = true;
                 }
                 "fallbackresource" => {
@@ -139,10 +134,8 @@ impl Translator<'_, '_> {
                     self.report.or_lost(source, lifetime(directive, conf));
                 }
                 "cacheenable" | "cachedisable" => {
-                    let (is_off, path) = (
-                        directive.name == "cachedisable",
-                        directive.args.last().filter(|path| path.starts_with('/')),
-                    );
+                    let is_off = directive.name == "cachedisable";
+                    let path = directive.args.last().filter(|path| path.starts_with('/'));
                     let when = path.map_or(Case::ALWAYS, |path| Case::path(Pattern::prefix(path)));
                     conf.conditional.insert(0, Route::new(when, Settings::one("cache.bypass", is_off)));
                 }
@@ -220,10 +213,8 @@ impl Translator<'_, '_> {
         }
         let file = self.file_for(path);
         if !file.is_file() && self.document_root().is_dir() {
-            self.report.note(
-                &directive.source,
-                format!("there is no {}, so the page is Forecourt's own", file.display()),
-            );
+            let reason = format!("there is no {}, so the page is Forecourt's own", file.display());
+            self.report.note(&directive.source, reason);
             return Ok(());
         }
         settings.set(&key, file.display().to_string());
@@ -234,29 +225,20 @@ impl Translator<'_, '_> {
         let is_request = directive.name == "requestheader";
         let mut words = directive.words();
         words.retain(|word| !is_among("always onsuccess early", &word.to_lowercase()));
-        let when = match words
-            .pop_if(|last| regex!(r"(?i)^(env|expr)=").is_match(last) && directive.args.len() > 2)
-            .and_then(|last| last.split_once('='))
-        {
-            _ if words.get(1).is_some_and(|name| {
-                if is_request {
-                    is_forwarding(name) && words.get(2) != Some(&"https")
-                } else {
-                    is_cache_header(name)
-                }
-            }) =>
-            {
-                self.report.needless(&directive.source);
-                return Ok(());
-            }
-            _ if words.get(1).is_some_and(|name| name.trim_end_matches(':').eq_ignore_ascii_case("vary"))
-                && words
-                    .get(2)
-                    .is_some_and(|value| is_among("accept-encoding user-agent", &value.to_lowercase())) =>
-            {
-                self.report.needless(&directive.source);
-                return Ok(());
-            }
+        let condition =
+            words.pop_if(|last| regex!(r"(?i)^(env|expr)=").is_match(last) && directive.args.len() > 2);
+        let is_needless = words.get(1).is_some_and(|name| match is_request {
+            true => is_forwarding(name) && words.get(2) != Some(&"https"),
+            false => is_cache_header(name),
+        });
+        let is_usual_vary = matches!(words[..], [_, name, value, ..]
+            if name.trim_end_matches(':').eq_ignore_ascii_case("vary")
+                && is_among("accept-encoding user-agent", &value.to_lowercase()));
+        if is_needless || is_usual_vary {
+            self.report.needless(&directive.source);
+            return Ok(());
+        }
+        let when = match condition.and_then(|last| last.split_once('=')) {
             Some((kind, text)) if kind.eq_ignore_ascii_case("expr") => {
                 self.expression(text.trim_matches('"'), &directive.source)
             }
@@ -268,10 +250,8 @@ impl Translator<'_, '_> {
         let (table, mut own) =
             (if is_request { "request_headers" } else { "response_headers" }, Settings::default());
         let settings = if when.is_always() { &mut conf.settings } else { &mut own };
-        let outcome = match (
-            words.first().map(|action| action.to_lowercase()).as_deref(),
-            &words[words.len().min(1)..],
-        ) {
+        let action = words.first().map(|action| action.to_lowercase());
+        let outcome = match (action.as_deref(), &words[words.len().min(1)..]) {
             (Some("unset"), [name]) => settings.set_header(table, name, None),
             (Some("set" | "setifempty" | "add" | "append" | "merge"), [name, value])
                 if value.replace("%%", "").contains('%') =>
@@ -299,9 +279,8 @@ impl Translator<'_, '_> {
 fn lifetime(directive: &Directive, conf: &mut DirConfig) -> Result<(), String> {
     let media_type =
         if directive.name == "expiresbytype" { directive.arg(0).to_lowercase() } else { String::new() };
-    let text = directive.args[usize::from(!media_type.is_empty()).min(directive.args.len())..]
-        .join(" ")
-        .to_lowercase();
+    let start = usize::from(!media_type.is_empty()).min(directive.args.len());
+    let text = directive.args[start..].join(" ").to_lowercase();
     if !regex!(r"^(a\d+|(access|now)( plus)?( +\d+ +[a-z]+)+) *$").is_match(&text) {
         return Err("Forecourt counts a lifetime only from the request".into());
     }

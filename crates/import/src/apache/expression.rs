@@ -49,27 +49,22 @@ impl Translator<'_, '_> {
                 false => (directive.arg(0), directive.arg(1)),
             };
             let is_header = regex!(r"^[A-Za-z-]+$").is_match(subject);
-            let when = match operand(subject).or(is_header.then(|| Operand::Text(Subject::header(subject)))) {
-                _ if directive.name == "setenvifexpr" => self.expression(subject, &directive.source),
-                Some(operand) => {
-                    operand
-                        .matching(text, directive.name.ends_with("nocase"), &directive.source, self.report)
-                        .condition
-                }
-                None => pcre::unknown(
-                    &directive.source,
-                    self.report,
-                    format!("Forecourt has nothing like `{subject}`"),
-                ),
-            };
-            let when = match is_in_reach {
-                true => when,
-                false => when.and(&pcre::unknown(
-                    source,
-                    self.report,
-                    format!("another section sets `{name}` too"),
-                )),
-            };
+            let ignores_case = directive.name.ends_with("nocase");
+            let mut when =
+                match operand(subject).or(is_header.then(|| Operand::Text(Subject::header(subject)))) {
+                    _ if directive.name == "setenvifexpr" => self.expression(subject, &directive.source),
+                    Some(operand) => {
+                        operand.matching(text, ignores_case, &directive.source, self.report).condition
+                    }
+                    None => {
+                        let cause = format!("Forecourt has nothing like `{subject}`");
+                        pcre::unknown(&directive.source, self.report, cause)
+                    }
+                };
+            if !is_in_reach {
+                let cause = format!("another section sets `{name}` too");
+                when = when.and(&pcre::unknown(source, self.report, cause));
+            }
             if unsets { set.without(&when) } else { set.either(&when) }
         })
     }
@@ -103,11 +98,10 @@ impl Translator<'_, '_> {
         while let [operator @ ("&&" | "||" | "and" | "or"), more @ ..] = *rest {
             *rest = more;
             let next = self.term(rest, source, depth)?;
-            (any, all) = if matches!(*operator, "&&" | "and") {
-                (any, all.and(&next))
-            } else {
-                (any.either(&all), next)
-            };
+            match *operator {
+                "&&" | "and" => all = all.and(&next),
+                _ => (any, all) = (any.either(&all), next),
+            }
         }
         Some(any.either(&all))
     }
@@ -138,21 +132,14 @@ impl Translator<'_, '_> {
             [operator @ ("-z" | "-n"), name, ..] => {
                 (subject(name)?.equal_to("", false, source, self.report).negated_if(operator == "-n"), 2)
             }
-            [name, operator @ ("==" | "=" | "!="), value, ..] if !value.contains("%{") => (
-                subject(name)?
-                    .equal_to(&bare(value), false, source, self.report)
-                    .negated_if(operator == "!="),
-                3,
-            ),
+            [name, operator @ ("==" | "=" | "!="), value, ..] if !value.contains("%{") => {
+                let is_equal = subject(name)?.equal_to(&bare(value), false, source, self.report);
+                (is_equal.negated_if(operator == "!="), 3)
+            }
             [name, operator @ ("=~" | "!~"), pattern, ..] => {
                 let found = regex!(r"^m?[/#|](.*)[/#|](i?)$").captures(pattern)?;
-                (
-                    subject(name)?
-                        .matching(&found[1], !found[2].is_empty(), source, self.report)
-                        .condition
-                        .negated_if(operator == "!~"),
-                    3,
-                )
+                let matched = subject(name)?.matching(&found[1], !found[2].is_empty(), source, self.report);
+                (matched.condition.negated_if(operator == "!~"), 3)
             }
             _ => return None,
         };

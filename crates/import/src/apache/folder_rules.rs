@@ -8,7 +8,7 @@ use super::rewrite::{Context, flags, front_controller, has_option, is_on, refusa
 use super::sections::Section;
 use crate::logic::{Condition, precedence};
 use crate::model::Route;
-use crate::source::Directive;
+use crate::source::{Directive, all_named};
 
 impl Translator<'_, '_> {
     /// The routes for the per-directory rules. Only the rules of the deepest directory with any mod_rewrite directive
@@ -19,9 +19,7 @@ impl Translator<'_, '_> {
         folder: &Path,
         sections: &mut Vec<Section>,
     ) -> Vec<Route> {
-        let has_rules = |section: &&Section| {
-            section.directives.iter().any(|directive| directive.name.starts_with("rewrite"))
-        };
+        let has_rules = |section: &&Section| all_named(&section.directives, "rewrite*").next().is_some();
         let owners: Vec<Section> = sections.iter().skip(1).filter(has_rules).cloned().collect();
         let (mut routes, mut deeper) = (Vec::new(), Condition::NEVER);
         for (at, owner) in owners.iter().enumerate().rev() {
@@ -36,23 +34,13 @@ impl Translator<'_, '_> {
             let is_above = |other: &&Section| {
                 other.folder.as_ref().is_some_and(|above| folder.join(below).starts_with(above))
             };
-            let is_running = owners[..=at]
-                .iter()
-                .rev()
-                .filter(is_above)
-                .find_map(|other| is_on(&other.directives))
-                .or(is_on(&self.all));
+            let mut above = owners[..=at].iter().rev().filter(is_above);
+            let is_running = above.find_map(|other| is_on(&other.directives)).or(is_on(&self.all));
             let base = owner.directives.iter().rfind(|directive| directive.name == "rewritebase");
             let base = base.map_or(prefix.clone(), |base| format!("{}/", base.arg(0).trim_end_matches('/')));
-            let root = folder
-                .to_string_lossy()
-                .strip_suffix(mapping.prefix.as_deref().unwrap_or_default().trim_end_matches('/'))
-                .map(PathBuf::from);
-            let directives = owners[..at]
-                .iter()
-                .filter(is_above)
-                .chain([owner])
-                .fold(Vec::new(), |above, own| with_inherited(&own.directives, &above));
+            let root = folder.to_string_lossy().strip_suffix(mapping.bare_prefix()).map(PathBuf::from);
+            let lineage = owners[..at].iter().filter(is_above).chain([owner]);
+            let directives = lineage.fold(Vec::new(), |above, own| with_inherited(&own.directives, &above));
             let context = Context { prefix: Some(prefix.clone()), base, root };
             let mut rules =
                 if is_running == Some(true) { self.rules(&directives, &context) } else { Vec::new() };
@@ -60,12 +48,7 @@ impl Translator<'_, '_> {
             deeper = deeper.or(&owner.when);
             if let Some(script) = rules.last().and_then(|rule| front_controller(&rule.route, &prefix)) {
                 rules.pop();
-                let fallback = Directive {
-                    name: "fallbackresource".into(),
-                    args: vec![script],
-                    block: None,
-                    source: mapping.source.clone(),
-                };
+                let fallback = Directive::new("fallbackresource", vec![script], &mapping.source);
                 sections.push(owner.with(region.clone(), vec![fallback]));
             }
             let rules = rules.into_iter().flat_map(|rule| {

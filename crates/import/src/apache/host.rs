@@ -58,12 +58,10 @@ impl Translator<'_, '_> {
             for section in sections.iter().skip(1) {
                 let own = within(&here.and(&section.when), &self.redirects(&section.directives));
                 // A section's redirects come late, but still before a proxy is asked.
-                if matches!(mapping.target, MappedTo::Proxy(_)) {
-                    &mut before_proxies
-                } else {
-                    &mut redirects
+                match mapping.target {
+                    MappedTo::Proxy(_) => before_proxies.extend(own),
+                    _ => redirects.extend(own),
                 }
-                .extend(own);
             }
             if let MappedTo::Folder(folder) = &mapping.target {
                 later.extend(within(&here, &self.folder_rules(mapping, folder, &mut sections)));
@@ -112,11 +110,9 @@ impl Translator<'_, '_> {
                         && conf.forbids_php == part.conf.forbids_php
                         && self.stays_closed(&conf.access, &part.when, &sections[at + 1..]));
                 if is_moot || section.when.0.iter().any(|case| part.when.implies(case)) {
-                    part.conf = if is_moot && !cases.iter().any(|case| part.when.implies(case)) {
-                        part.conf
-                    } else {
-                        conf
-                    };
+                    if !is_moot || cases.iter().any(|case| part.when.implies(case)) {
+                        part.conf = conf;
+                    }
                     part.notes.extend(notes);
                 } else {
                     split.extend(cases.into_iter().map(|when| Partition {
@@ -128,9 +124,8 @@ impl Translator<'_, '_> {
                 split.push(part);
             }
             if split.len() > MAX_PARTITIONS {
-                return Err(mapping
-                    .source
-                    .error(format!("its sections overlap in more than {MAX_PARTITIONS} ways")));
+                let message = format!("its sections overlap in more than {MAX_PARTITIONS} ways");
+                return Err(mapping.source.error(message));
             }
             parts = split;
         }
@@ -182,10 +177,8 @@ impl Translator<'_, '_> {
     ) -> Route {
         let (conf, mut route) = (&part.conf, mapping.handler.clone());
         if conf.set_handler == SetHandler::Cgi {
-            self.report.lost(
-                &mapping.source,
-                "Forecourt runs CGI scripts only in a folder of their own, as ScriptAlias does",
-            );
+            let reason = "Forecourt runs CGI scripts only in a folder of their own, as ScriptAlias does";
+            self.report.lost(&mapping.source, reason);
             return Settings::status(501).into();
         }
         // Forecourt's PHP pool runs the scripts of a whole directory. In Apache, a section for those scripts decides.
@@ -200,12 +193,8 @@ impl Translator<'_, '_> {
             && (folder.join("index.php").is_file()
                 || rules.iter().any(leads_to_php)
                 || parts.iter().any(|other| {
-                    other
-                        .conf
-                        .fallback
-                        .iter()
-                        .chain(other.conf.index.iter().flatten().take(1))
-                        .any(|name| name.ends_with(".php"))
+                    let first_index = other.conf.index.iter().flatten().take(1);
+                    other.conf.fallback.iter().chain(first_index).any(|name| name.ends_with(".php"))
                 }));
         let adds_php = self.php_server.is_some()
             || self.all.iter().any(|directive| {
@@ -220,21 +209,15 @@ impl Translator<'_, '_> {
             _ => (server, false),
         };
         let pool = server.and_then(|server| self.php_pool(server.as_deref(), &mapping.source));
-        let default = || {
-            if self.preprocessor.is_whole_configuration() {
-                vec!["index.html".into()]
-            } else {
-                vec!["index.html".to_owned(), "index.php".into(), "index.htm".into()]
-            }
-        };
-        let mut index = conf.index.clone().unwrap_or_else(default);
+        let mut index =
+            conf.index.clone().unwrap_or_else(|| match self.preprocessor.is_whole_configuration() {
+                true => vec!["index.html".into()],
+                false => vec!["index.html".into(), "index.php".into(), "index.htm".into()],
+            });
         index.retain(|name| pool.is_some() || !name.ends_with(".php"));
-        let prefix = mapping.prefix.as_deref().unwrap_or_default().trim_end_matches('/');
-        let fallback = conf
-            .fallback
-            .as_deref()
-            .map(|path| path.strip_prefix(prefix).unwrap_or(path))
-            .filter(|path| !path.contains(['?', '$']) && !path.contains("/."));
+        let prefix = mapping.bare_prefix();
+        let fallback = conf.fallback.as_deref().map(|path| path.strip_prefix(prefix).unwrap_or(path));
+        let fallback = fallback.filter(|path| !path.contains(['?', '$']) && !path.contains("/."));
         if pool.is_some() {
             route.settings.set("scripts", runs && !for_scripts.forbids_php);
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Translator;
 use super::sections::Section;
 use crate::report::SourceLine;
-use crate::source::Error;
+use crate::source::{Error, last_named};
 
 const MAX_FOLDERS: usize = 500_000;
 
@@ -17,35 +17,25 @@ impl Translator<'_, '_> {
         sections: &[Section],
         source: &SourceLine,
     ) -> Result<Vec<(PathBuf, bool)>, Error> {
-        let mut settings: Vec<(&Path, bool)> = sections
-            .iter()
-            .filter_map(|section| {
-                let setting =
-                    section.directives.iter().rfind(|directive| directive.name == "allowoverride")?;
-                Some((
-                    section.folder.as_deref().unwrap_or(root),
-                    !setting.arg(0).eq_ignore_ascii_case("none"),
-                ))
-                .filter(|_| !section.when.is_never())
-            })
-            .collect();
+        let mut settings: Vec<(&Path, bool)> = Vec::new();
+        for section in sections.iter().filter(|section| !section.when.is_never()) {
+            let Some(setting) = last_named(&section.directives, "allowoverride") else { continue };
+            let folder = section.folder.as_deref().unwrap_or(root);
+            settings.push((folder, !setting.arg(0).eq_ignore_ascii_case("none")));
+        }
         settings.sort_by_key(|(folder, _)| folder.components().count());
         // A site's own file may rely on the main configuration for `AllowOverride`.
         let default = !self.preprocessor.is_whole_configuration();
         let counts = |folder: &Path| {
-            settings
-                .iter()
-                .rfind(|(above, _)| folder.starts_with(above))
-                .map_or(default && folder.starts_with(root), |(_, counts)| *counts)
+            let nearest = settings.iter().rfind(|(above, _)| folder.starts_with(above));
+            nearest.map_or(default && folder.starts_with(root), |(_, counts)| *counts)
         };
         let may_count_below = |folder: &Path| {
             counts(folder) || settings.iter().any(|(below, counts)| *counts && below.starts_with(folder))
         };
         if !root.is_dir() && settings.iter().any(|(_, counts)| *counts) && may_count_below(root) {
-            self.report.lost(
-                source,
-                format!("there is no {} here, so its .htaccess files were not read", root.display()),
-            );
+            let reason = format!("there is no {} here, so its .htaccess files were not read", root.display());
+            self.report.lost(source, reason);
         }
         let name = self.last("accessfilename").map_or(".htaccess", |name| name.arg(0)).to_owned();
         let (mut waiting, mut seen) = (vec![root.to_owned()], std::collections::HashSet::new());
@@ -56,10 +46,9 @@ impl Translator<'_, '_> {
             let is_loop = |real: &PathBuf| {
                 folder.ancestors().skip(1).any(|above| above.canonicalize().is_ok_and(|above| above == *real))
             };
+            let is_link = folder.is_symlink() && folder != root;
             if !may_count_below(&folder)
-                || (folder.is_symlink()
-                    && folder != root
-                    && folder.canonicalize().is_ok_and(|real| is_loop(&real)))
+                || (is_link && folder.canonicalize().is_ok_and(|real| is_loop(&real)))
             {
                 continue;
             }
@@ -81,15 +70,12 @@ impl Translator<'_, '_> {
             let inner = entries.into_iter().flatten().flatten().filter(|entry| {
                 !entry.file_name().to_string_lossy().starts_with('.') || entry.file_name() == ".well-known"
             });
-            waiting.extend(
-                inner
-                    .filter(|entry| {
-                        entry
-                            .file_type()
-                            .is_ok_and(|kind| kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()))
-                    })
-                    .map(|entry| entry.path()),
-            );
+            for entry in inner {
+                let Ok(kind) = entry.file_type() else { continue };
+                if kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()) {
+                    waiting.push(entry.path());
+                }
+            }
             folders.push((folder, is_readable));
         }
         folders.retain(|(folder, is_readable)| {

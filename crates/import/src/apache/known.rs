@@ -85,12 +85,8 @@ pub fn is_foreign_guard(directive: &Directive) -> bool {
 
 /// The extensions that stand for a media type.
 pub fn extensions_of(media_type: &str) -> Option<&'static str> {
-    let name = media_type
-        .split_once('/')?
-        .1
-        .trim_start_matches("x-")
-        .trim_start_matches("font-")
-        .trim_start_matches("vnd.");
+    let (_, subtype) = media_type.split_once('/')?;
+    let name = subtype.trim_start_matches("x-").trim_start_matches("font-").trim_start_matches("vnd.");
     Some(match name {
         "*" if media_type.starts_with("image/") => "avif|bmp|gif|ico|jpeg|jpg|png|svg|webp",
         "*" if media_type.starts_with("font/") => "otf|ttf|woff|woff2",

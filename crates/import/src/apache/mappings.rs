@@ -9,7 +9,7 @@ use crate::logic::pcre::{self, Match};
 use crate::logic::{Case, Condition, Pattern, Subject, regex};
 use crate::model::{NewUrl, Route, Settings, UrlPart};
 use crate::report::SourceLine;
-use crate::source::Directive;
+use crate::source::{Directive, all_named};
 
 /// Some of a host's requests, and the directory or proxy that they are mapped to.
 #[derive(Clone)]
@@ -31,20 +31,21 @@ pub enum MappedTo {
     Proxy(String),
 }
 
+impl Mapping {
+    /// The URL prefix without a slash at its end, or "" if there is none.
+    pub fn bare_prefix(&self) -> &str {
+        self.prefix.as_deref().unwrap_or_default().trim_end_matches('/')
+    }
+}
+
 impl Translator<'_, '_> {
     /// The mappings to files: the aliases in their order, and then the document root.
     pub fn file_mappings(&self, source: &SourceLine) -> Vec<Mapping> {
-        let aliases = self
-            .all
-            .iter()
-            .filter(|directive| matches!(&*directive.name, "alias" | "aliasmatch" | "scriptalias"));
-        let mut aliases: Vec<_> = aliases.collect();
+        let mut aliases: Vec<_> = all_named(&self.all, "alias aliasmatch scriptalias").collect();
         // A host's own aliases come before the main server's.
         aliases.sort_by_key(|alias| !self.own.contains(&alias.source));
-        let mut mappings: Vec<_> = aliases
-            .into_iter()
-            .filter_map(|alias| self.report.or_lost(&alias.source, self.alias(alias)))
-            .collect();
+        let mapping = |alias: &Directive| self.report.or_lost(&alias.source, self.alias(alias));
+        let mut mappings: Vec<_> = aliases.into_iter().filter_map(mapping).collect();
         let root = self.document_root();
         let handler = Settings::one("root", root.display().to_string()).into();
         mappings.push(Mapping {
@@ -63,23 +64,15 @@ impl Translator<'_, '_> {
         let (folder, is_pattern) = (self.path(name), alias.name == "aliasmatch");
         if !is_pattern && !folder.is_file() {
             let when = Pattern::under(path);
-            let (key, target) = if alias.name == "alias" {
-                ("alias", MappedTo::Folder(folder.clone()))
-            } else {
-                ("cgi", MappedTo::Scripts(folder.clone()))
+            let (key, target) = match &*alias.name {
+                "alias" => ("alias", MappedTo::Folder(folder.clone())),
+                _ => ("cgi", MappedTo::Scripts(folder.clone())),
             };
             when.as_path().ok_or("this is not a plain path")?;
-            let handler = Route {
-                captures: Some(when.clone()),
-                ..Settings::one(key, folder.display().to_string()).into()
-            };
-            return Ok(Mapping {
-                when: Case::path(when).into(),
-                prefix: Some(path.into()),
-                target,
-                handler,
-                source,
-            });
+            let settings = Settings::one(key, folder.display().to_string());
+            let handler = Route { captures: Some(when.clone()), ..settings.into() };
+            let when = Case::path(when).into();
+            return Ok(Mapping { when, prefix: Some(path.into()), target, handler, source });
         }
         // The alias names one file, or a file that a pattern picks.
         let found = if is_pattern {
@@ -94,13 +87,8 @@ impl Translator<'_, '_> {
                 .rewrite()?;
         handler.make_last();
         handler.settings.set("root", self.path(root).display().to_string());
-        Ok(Mapping {
-            when: found.condition,
-            prefix: None,
-            target: MappedTo::Folder(self.path(root)),
-            handler,
-            source,
-        })
+        let target = MappedTo::Folder(self.path(root));
+        Ok(Mapping { when: found.condition, prefix: None, target, handler, source })
     }
 
     /// The file that a URL path of the host is mapped to.
@@ -113,9 +101,7 @@ impl Translator<'_, '_> {
 
     /// The routes for mod_alias's redirects among these directives.
     pub fn redirects(&self, directives: &[Directive]) -> Vec<Route> {
-        let each = directives
-            .iter()
-            .filter(|directive| regex!(r"^redirect(match|permanent|temp)?$").is_match(&directive.name));
+        let each = all_named(directives, "redirect redirectmatch redirectpermanent redirecttemp");
         each.flat_map(|directive| self.noted(directive, || self.redirect(directive))).collect()
     }
 
@@ -126,11 +112,7 @@ impl Translator<'_, '_> {
         read: impl FnOnce() -> Result<Vec<Route>, String>,
     ) -> Vec<Route> {
         let (routes, notes) = self.report.comments_on(|| self.report.or_lost(&directive.source, read()));
-        Some(Route { notes, ..Route::default() })
-            .filter(|route| !route.notes.is_empty())
-            .into_iter()
-            .chain(routes.into_iter().flatten())
-            .collect()
+        Route::for_notes(notes).into_iter().chain(routes.into_iter().flatten()).collect()
     }
 
     fn redirect(&self, directive: &Directive) -> Result<Vec<Route>, String> {
@@ -176,11 +158,8 @@ impl Translator<'_, '_> {
 /// The status for a number, or for a word such as `permanent`.
 pub fn status_named(word: &str) -> Option<u16> {
     let named = [("permanent", 301), ("temp", 302), ("seeother", 303), ("gone", 410)];
-    named
-        .iter()
-        .find(|(name, _)| word.eq_ignore_ascii_case(name))
-        .map(|(_, status)| *status)
-        .or(word.parse().ok())
+    let found = named.iter().find(|(name, _)| word.eq_ignore_ascii_case(name));
+    found.map(|(_, status)| *status).or(word.parse().ok())
 }
 
 /// Splits a destination in which only `$1` and similar groups have a meaning.

@@ -21,7 +21,7 @@ use crate::Program;
 use crate::logic::networks;
 use crate::model::{Listen, Model, Vhost, table};
 use crate::report::{Reporter, SourceLine};
-use crate::source::{Directive, Error, Loader, SourceFile, absolute, is_among};
+use crate::source::{Directive, Error, Loader, SourceFile, absolute, all_named, is_among, last_named};
 use parse::Preprocessor;
 use rewrite::has_option;
 
@@ -77,12 +77,7 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
     if let Some(top) =
         top.filter(|_| hosts.is_empty() && main.iter().all(|directive| directive.name != "documentroot"))
     {
-        main.push(Directive {
-            name: "documentroot".into(),
-            args: vec![top.folder().display().to_string()],
-            block: None,
-            source: source.clone(),
-        });
+        main.push(Directive::new("documentroot", vec![top.folder().display().to_string()], &source));
     }
     if let Some(user) =
         main.iter().rfind(|directive| directive.name == "user" && !directive.arg(0).starts_with(['$', '#']))
@@ -96,10 +91,8 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
     report_main_server(&main, &hosts, &listens, reader.report);
     reader.model.notes.extend(reader.report.take_comments());
     for host in &hosts {
-        let own = host
-            .args
-            .iter()
-            .filter_map(|address| reader.report.or_lost(&host.source, addresses(address, &listens)));
+        let read = |address: &String| reader.report.or_lost(&host.source, addresses(address, &listens));
+        let own = host.args.iter().filter_map(read);
         let server = Vhost { listens: own.flatten().collect(), ..Vhost::new(Program::Apache, &host.source) };
         reader.server(server, &main, host.children())?;
     }
@@ -152,19 +145,13 @@ fn addresses(text: &str, listens: &[Listen]) -> Result<Vec<Listen>, String> {
         .or_else(|_| Listen::parse(&format!("*:{}", bare.rsplit_once(':').map_or("80", |(_, port)| port))))?;
     let is_any = own.address.ip().is_unspecified();
     let fitting = listens.iter().filter(|listen| !has_port || listen.address.port() == own.address.port());
-    let narrowed = |listen: &Listen| {
-        if is_any {
-            *listen
-        } else {
-            Listen { address: (own.address.ip(), listen.address.port()).into(), ..*listen }
-        }
+    let narrowed = |listen: &Listen| match is_any {
+        true => *listen,
+        false => Listen { address: (own.address.ip(), listen.address.port()).into(), ..*listen },
     };
     let found: Vec<_> = fitting.map(narrowed).collect();
-    Ok(if found.is_empty() {
-        vec![if is_any { Listen::everywhere(own.address.port()) } else { own }]
-    } else {
-        found
-    })
+    let fallback = if is_any { Listen::everywhere(own.address.port()) } else { own };
+    Ok(if found.is_empty() { vec![fallback] } else { found })
 }
 
 impl Translator<'_, '_> {
@@ -178,7 +165,7 @@ impl Translator<'_, '_> {
         self.all = inherited.chain(own).cloned().collect();
         self.own = own.iter().map(|directive| directive.source.clone()).collect();
         self.port = server.listens.first().map_or(80, |listen| listen.address.port());
-        for directive in own.iter().filter(|directive| is_among("servername serveralias", &directive.name)) {
+        for directive in all_named(own, "servername serveralias") {
             for name in &directive.args {
                 let name = crate::logic::regex!(r"^\w+://|:\d+$").replace_all(name, "");
                 self.report.or_lost(&directive.source, server.add_name(&name));
@@ -197,18 +184,11 @@ impl Translator<'_, '_> {
         if self.last("remoteipproxyprotocol").is_some_and(|switch| switch.arg(0).eq_ignore_ascii_case("on")) {
             server.listens.iter_mut().for_each(|listen| listen.has_proxy_header = true);
         }
-        for directive in self
-            .all
-            .iter()
-            .filter(|directive| is_among("remoteipinternalproxy remoteiptrustedproxy", &directive.name))
-        {
-            let networks = directive
-                .args
-                .iter()
-                .map(|text| networks::parse(text).ok_or(format!("`{text}` is not an address")));
-            server.trusts.extend(
-                networks.filter_map(|networks| self.report.or_lost(&directive.source, networks)).flatten(),
-            );
+        for directive in all_named(&self.all, "remoteipinternalproxy remoteiptrustedproxy") {
+            for text in &directive.args {
+                let networks = networks::parse(text).ok_or(format!("`{text}` is not an address"));
+                server.trusts.extend(self.report.or_lost(&directive.source, networks).unwrap_or_default());
+            }
         }
         server.routes = self.routes(&server.source)?;
         server.mentions_wordpress = self.wordpress.contains(&self.document_root());
@@ -227,7 +207,7 @@ impl Translator<'_, '_> {
     }
 
     fn last(&self, name: &str) -> Option<&Directive> {
-        self.all.iter().rfind(|directive| directive.name == name)
+        last_named(&self.all, name)
     }
 
     fn path(&self, name: &str) -> PathBuf {

@@ -30,9 +30,8 @@ impl Preprocessor {
         let mut own =
             Self { server_root, variables: HashMap::new(), macros: HashMap::new(), modules: None, count: 0 };
         // Debian's service reads this file first.
-        let exports = forecourt_config::decode_text(
-            &std::fs::read(own.server_root.join("envvars")).unwrap_or_default(),
-        );
+        let envvars = std::fs::read(own.server_root.join("envvars")).unwrap_or_default();
+        let exports = forecourt_config::decode_text(&envvars);
         for found in regex!(r"(?m)^\s*export (\w+)=(\S*)").captures_iter(&exports) {
             own.variables
                 .insert(found[1].into(), found[2].replace("$SUFFIX", "").trim_matches(['"', '\'']).into());
@@ -85,12 +84,9 @@ impl Preprocessor {
                     continue;
                 }
                 "use" => {
-                    let body = self
-                        .macros
-                        .get(&first.to_lowercase())
-                        .map(|definition| fill_macro(definition, &directive));
-                    let body =
-                        body.ok_or_else(|| directive.source.error(format!("no macro is named `{first}`")))?;
+                    let unknown = || directive.source.error(format!("no macro is named `{first}`"));
+                    let definition = self.macros.get(&first.to_lowercase()).ok_or_else(unknown)?;
+                    let body = fill_macro(definition, &directive);
                     resolved.extend(self.resolve(body, loader, depth + 1)?);
                     continue;
                 }
@@ -120,11 +116,8 @@ impl Preprocessor {
             "macro" => drop(self.macros.insert(first.to_lowercase(), directive.clone())),
             "undefmacro" => drop(self.macros.remove(&first.to_lowercase())),
             "loadmodule" => self.modules.get_or_insert_default().push(module_name(first)),
-            "serverroot" => {
-                self.server_root = Some(absolute(first.as_ref()))
-                    .filter(|root| root.is_dir())
-                    .unwrap_or(self.server_root.clone())
-            }
+            "serverroot" if absolute(first.as_ref()).is_dir() => self.server_root = absolute(first.as_ref()),
+            "serverroot" => {}
             _ => return false,
         }
         true
@@ -132,11 +125,11 @@ impl Preprocessor {
 
     fn has_module(&self, name: &str) -> bool {
         let name = module_name(name);
-        is_among(BUILT_IN, &name)
-            || self
-                .modules
-                .as_ref()
-                .map_or(!is_among("litespeed lsapi", &name), |loaded| loaded.contains(&name))
+        match &self.modules {
+            _ if is_among(BUILT_IN, &name) => true,
+            Some(loaded) => loaded.contains(&name),
+            None => !is_among("litespeed lsapi", &name),
+        }
     }
 
     fn include(
@@ -156,10 +149,8 @@ impl Preprocessor {
             );
         }
         for _ in 0..4 {
-            paths = paths
-                .into_iter()
-                .flat_map(|path| if path.is_dir() { expand(&path, "*") } else { vec![path] })
-                .collect();
+            let files_in = |path: PathBuf| if path.is_dir() { expand(&path, "*") } else { vec![path] };
+            paths = paths.into_iter().flat_map(files_in).collect();
         }
         let mut included = Vec::new();
         for path in paths {
@@ -177,11 +168,8 @@ fn module_name(name: &str) -> String {
 }
 
 fn is_our_version(words: &[&str]) -> bool {
-    let (operator, version) = if let [operator, version] = words {
-        (*operator, *version)
-    } else {
-        ("=", words.last().copied().unwrap_or(""))
-    };
+    let version = words.last().copied().unwrap_or("");
+    let operator = if words.len() == 2 { words[0] } else { "=" };
     let theirs: Vec<u32> =
         version.split('.').map(|number| number.parse().unwrap_or(0)).chain([0, 0]).take(3).collect();
     let order = [2, 4, 62][..].cmp(&theirs);
@@ -206,12 +194,8 @@ fn fill_macro(definition: &Directive, call: &Directive) -> Vec<Directive> {
         };
         let block =
             directive.block.as_ref().map(|block| block.iter().map(|child| fill(child, values)).collect());
-        Directive {
-            args: directive.args.iter().map(fill_one).collect(),
-            block,
-            name: directive.name.clone(),
-            source: directive.source.clone(),
-        }
+        let args = directive.args.iter().map(fill_one).collect();
+        Directive { block, ..Directive::new(&directive.name, args, &directive.source) }
     }
     let mut values: Vec<_> =
         definition.args.iter().zip(&call.args).skip(1).filter(|(name, _)| !name.is_empty()).collect();
@@ -233,12 +217,9 @@ fn parse(file: &SourceFile) -> Result<Vec<Directive>, Error> {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
+        let unclosed = || file.error(number, "this section's start has no `>`");
         let inside = match line.strip_prefix('<') {
-            Some(rest) => {
-                &rest[..rest
-                    .rfind('>')
-                    .ok_or_else(|| file.error(number, "this section's start has no `>`"))?]
-            }
+            Some(rest) => rest.rsplit_once('>').ok_or_else(unclosed)?.0,
             None => line,
         };
         let mut args = words(inside);
@@ -256,10 +237,9 @@ fn parse(file: &SourceFile) -> Result<Vec<Directive>, Error> {
             open.push(Directive { block: Some(Vec::new()), ..directive });
             continue;
         }
-        open.last_mut()
-            .and_then(|section| section.block.as_mut())
-            .into_iter()
-            .for_each(|block| block.push(directive.clone()));
+        if let Some(block) = open.last_mut().and_then(|section| section.block.as_mut()) {
+            block.push(directive);
+        }
     }
     match open.pop().unwrap_or_default() {
         section if !open.is_empty() => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Translator;
 use super::mappings::{MappedTo, Mapping, plain_pieces};
 use crate::logic::{Case, Condition, Pattern, Subject, pcre, regex};
-use crate::model::{NewUrl, Pool, PoolMember, Route, Settings, span, table, virtual_host};
+use crate::model::{NewUrl, Pool, PoolMember, Route, Settings, span, virtual_host};
 use crate::source::{Directive, is_among};
 
 const DEFAULT_PHP: &str = "unix:/run/php/php-fpm.sock";
@@ -30,14 +30,9 @@ impl Translator<'_, '_> {
         let is_pass = |directive: &&Directive| matches!(&*directive.name, "proxypass" | "proxypassmatch");
         // Among the `ProxyPass` lines in `Location` sections, the last one wins.
         for section in self.all.iter().rev().filter(|directive| directive.name.starts_with("location")) {
-            let (path, name) = (
-                section.args.last().cloned(),
-                if section.name == "location" && section.args.len() == 1 {
-                    "proxypass"
-                } else {
-                    "proxypassmatch"
-                },
-            );
+            let path = section.args.last().cloned();
+            let is_prefix = section.name == "location" && section.args.len() == 1;
+            let name = if is_prefix { "proxypass" } else { "proxypassmatch" };
             let spelled_out = |pass: &Directive| Directive {
                 name: name.into(),
                 args: path.iter().chain(&pass.args).cloned().collect(),
@@ -103,10 +98,8 @@ impl Translator<'_, '_> {
         let mut pool =
             if scheme == "balancer" { self.balancer(server)? } else { Pool::single(scheme, server)? };
         self.parameters(directive, &mut pool, None);
-        if let Some(seconds) = self
-            .last("proxytimeout")
-            .and_then(|timeout| timeout.arg(0).parse().ok())
-            .filter(|_| !pool.settings.has("timeout"))
+        if let Some(seconds) = self.last("proxytimeout").and_then(|timeout| timeout.arg(0).parse().ok())
+            && !pool.settings.has("timeout")
         {
             pool.allow_time("timeout", Duration::from_secs(seconds));
         }
@@ -135,8 +128,7 @@ impl Translator<'_, '_> {
     }
 
     fn balancer(&self, name: &str) -> Result<Pool, String> {
-        let mut pool =
-            Pool { name: name.into(), settings: Settings::one("balance", "round_robin"), ..Pool::default() };
+        let mut pool = Pool::round_robin(name);
         let is_named =
             |text: &str| text.trim_end_matches('/').eq_ignore_ascii_case(&format!("balancer://{name}"));
         let sections = self.all.iter().filter(|section| section.name == "proxy" && is_named(section.arg(0)));
@@ -151,33 +143,25 @@ impl Translator<'_, '_> {
                 let member = url
                     .filter(|(_, _, rest)| matches!(*rest, "" | "/"))
                     .ok_or("a balancer's member must be an HTTP server, without a path".to_owned());
-                let Some(mut member) = self.report.or_lost(
-                    &directive.source,
-                    member.and_then(|(scheme, server, _)| PoolMember::new(scheme, server)),
-                ) else {
+                let member = member.and_then(|(scheme, server, _)| PoolMember::new(scheme, server));
+                let Some(mut member) = self.report.or_lost(&directive.source, member) else {
                     continue;
                 };
                 self.parameters(directive, &mut pool, Some(&mut member));
-                Some(member)
-                    .filter(|member| member.weight > 0)
-                    .into_iter()
-                    .for_each(|member| pool.add(member));
+                if member.weight > 0 {
+                    pool.add(member);
+                }
             }
         }
         Ok(pool)
     }
 
     fn parameters(&self, directive: &Directive, pool: &mut Pool, mut member: Option<&mut PoolMember>) {
-        let pairs = directive
-            .args
-            .iter()
-            .filter(|_| directive.name != "rewriterule")
-            .filter(|arg| !arg.contains("://") && !arg.starts_with(['/', '^']));
+        let args = directive.args.iter().filter(|_| directive.name != "rewriterule");
+        let pairs = args.filter(|arg| !arg.contains("://") && !arg.starts_with(['/', '^']));
         for (name, value) in pairs.filter_map(|arg| arg.split_once('=')) {
-            let (number, time) = (
-                value.parse::<u32>().ok().filter(|number| *number > 0),
-                value.parse::<forecourt_config::Span>().ok().map(|span| span.0),
-            );
+            let number = value.parse::<u32>().ok().filter(|number| *number > 0);
+            let time = value.parse::<forecourt_config::Span>().ok().map(|span| span.0);
             match (&*name.to_lowercase(), member.as_deref_mut(), number, time) {
                 ("loadfactor", Some(member), Some(weight), _) => member.weight = weight.into(),
                 ("status", Some(member), ..)
@@ -189,24 +173,15 @@ impl Translator<'_, '_> {
                 ("lbset", Some(member), set, _) => member.is_backup |= set.is_some(),
                 ("timeout", .., Some(time)) => pool.allow_time("timeout", time),
                 ("connectiontimeout", .., Some(time)) => pool.allow_time("connect_timeout", time),
-                ("lbmethod", ..) => pool.settings.set(
-                    "balance",
-                    match value {
-                        "bytraffic" => "traffic",
-                        "byrequests" => "round_robin",
-                        _ => "least_busy",
-                    },
-                ),
+                ("lbmethod", ..) if value == "bytraffic" => pool.settings.set("balance", "traffic"),
+                ("lbmethod", ..) if value == "byrequests" => pool.settings.set("balance", "round_robin"),
+                ("lbmethod", ..) => pool.settings.set("balance", "least_busy"),
                 // `ROUTEID` is by convention a cookie that Apache itself sets, from the member's route.
-                ("stickysession", ..) if value.eq_ignore_ascii_case("routeid") => {
-                    pool.settings.set("sticky", table([("cookie", value.into()), ("set", true.into())]))
-                }
+                ("stickysession", ..) if value.eq_ignore_ascii_case("routeid") => pool.stick_by(value),
                 ("stickysession", ..) => {
-                    self.report.note(
-                        &directive.source,
-                        "visitors stay with a server by a cookie of Forecourt's own",
-                    );
-                    pool.settings.set("sticky", table([("cookie", "route".into()), ("set", true.into())]));
+                    let reason = "visitors stay with a server by a cookie of Forecourt's own";
+                    self.report.note(&directive.source, reason);
+                    pool.stick_by("route");
                 }
                 ("hcuri", ..) if value.starts_with('/') => pool.settings.set("health.path", value),
                 ("hcinterval", _, _, Some(time)) if directive.source.text.contains("hcuri=/") => {

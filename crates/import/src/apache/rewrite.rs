@@ -7,7 +7,7 @@ use super::mappings::status_named;
 use super::proxy::split;
 use crate::logic::{Case, Condition, Fact, Pattern, Subject, escape, pcre, regex};
 use crate::model::{NewUrl, Route, Settings, UrlPart, virtual_host};
-use crate::source::{Directive, is_among};
+use crate::source::{Directive, is_among, last_named};
 
 /// Where rules stand: in the virtual host itself, or in a directory.
 pub struct Context {
@@ -67,13 +67,8 @@ pub fn flags(text: &str) -> Vec<(String, &str)> {
     let flag = |text| {
         let (name, value) = str::split_once(text, '=').unwrap_or((text, ""));
         let name = name.trim().to_lowercase();
-        (
-            names
-                .split(' ')
-                .find_map(|pair| pair.strip_prefix(&format!("{name}:")))
-                .map_or(name.clone(), str::to_owned),
-            value,
-        )
+        let short = names.split(' ').find_map(|pair| pair.strip_prefix(&format!("{name}:")));
+        (short.map_or(name, str::to_owned), value)
     };
     text.strip_prefix('[')
         .map(|text| text.trim_end_matches(']').split(',').map(flag).collect())
@@ -92,10 +87,7 @@ pub fn refusal(flags: &[(String, &str)]) -> Option<u16> {
 
 /// What `RewriteEngine` says, if it is there.
 pub fn is_on(directives: &[Directive]) -> Option<bool> {
-    directives
-        .iter()
-        .rfind(|directive| directive.name == "rewriteengine")
-        .map(|engine| engine.arg(0).eq_ignore_ascii_case("on"))
+    last_named(directives, "rewriteengine").map(|engine| engine.arg(0).eq_ignore_ascii_case("on"))
 }
 
 /// Whether `RewriteOptions` names this.
@@ -140,27 +132,21 @@ impl Translator<'_, '_> {
                 };
                 match self.report.or_lost(&directive.source, made) {
                     Some(Some((route, url))) => {
-                        rules.extend(route.within(&when).into_iter().map(|route| Rule {
-                            route,
-                            goes_on: !is_last,
-                            url: url.clone(),
-                        }));
+                        let rule = |route| Rule { route, goes_on: !is_last, url: url.clone() };
+                        rules.extend(route.within(&when).into_iter().map(rule));
                     }
                     Some(None) if is_last => skipping.push((when, usize::MAX)),
-                    Some(None) => skipping.extend(
-                        flag("s")
-                            .and_then(|count| count.parse::<usize>().ok())
-                            .map(|count| (when, count.saturating_add(1))),
-                    ),
+                    Some(None) => {
+                        let count = flag("s").and_then(|count| count.parse::<usize>().ok());
+                        skipping.extend(count.map(|count| (when, count.saturating_add(1))));
+                    }
                     None => {}
                 }
             }
             skipping.iter_mut().for_each(|(_, count)| *count -= 1);
             skipping.retain(|(_, count)| *count > 0);
-            let notes = self.report.take_comments();
-            if !notes.is_empty() {
-                rules.push(Rule { route: Route { notes, ..Route::default() }, goes_on: false, url: None });
-            }
+            let notes = Route::for_notes(self.report.take_comments());
+            rules.extend(notes.map(|route| Rule { route, goes_on: false, url: None }));
             self.report.restore(waiting);
         }
         rules
@@ -168,10 +154,9 @@ impl Translator<'_, '_> {
 
     fn report_variables(&self, rule: &Directive, flags: &[(String, &str)]) {
         for (_, value) in flags.iter().filter(|(name, _)| name == "e") {
-            match is_among(
-                "http_authorization* remote_user* no-gzip* no-brotli* dont-vary* base:* protossl* proto:*",
-                &value.to_lowercase(),
-            ) {
+            let usual =
+                "http_authorization* remote_user* no-gzip* no-brotli* dont-vary* base:* protossl* proto:*";
+            match is_among(usual, &value.to_lowercase()) {
                 true => self.report.needless(&rule.source),
                 false => self.report.lost(&rule.source, "Forecourt sets no variables"),
             }
@@ -210,10 +195,9 @@ impl Translator<'_, '_> {
         };
         if flag("p").is_some() && split(text).is_some() {
             let (settings, rest) = self.upstream(text, rule)?;
-            let route = if virtual_host(text).is_some() {
-                settings.into()
-            } else {
-                new_url(self, &rest, &Context::server())?.proxy(settings)?
+            let route = match virtual_host(text) {
+                Some(_) => settings.into(),
+                None => new_url(self, &rest, &Context::server())?.proxy(settings)?,
             };
             return Ok(Some((route, Some(text.into()))));
         }
@@ -296,10 +280,9 @@ impl Translator<'_, '_> {
 
 /// The script or page of a last rule that takes every path which names no file.
 pub fn front_controller(rule: &Route, prefix: &str) -> Option<String> {
-    let target = rule
-        .settings
-        .destination("rewrite")
-        .filter(|to| !to.contains(['$', '?', '%']) && !to.contains("/.") && !to.ends_with('/'))?;
+    let target = rule.settings.destination("rewrite");
+    let target =
+        target.filter(|to| !to.contains(['$', '?', '%']) && !to.contains("/.") && !to.ends_with('/'))?;
     let is_other = Case::path(Pattern::of(&format!("^{}.", escape(prefix))))
         .with(crate::logic::Test::of(Fact::Text(Subject::Path, Pattern::exact(target))).negated())?;
     let is_own = |fact: &Fact| matches!(fact, Fact::File(_, path) | Fact::Folder(_, path) if path == "$path");

@@ -18,13 +18,8 @@ impl Translator<'_, '_> {
     ) -> (Condition, [Groups; 2]) {
         let (text, is_negated) =
             rule.arg(0).strip_prefix('!').map_or((rule.arg(0), false), |text| (text, true));
-        let found = pcre::matching(
-            Subject::Path,
-            &context.for_whole_path(text),
-            ignores_case,
-            &rule.source,
-            self.report,
-        );
+        let text = context.for_whole_path(text);
+        let found = pcre::matching(Subject::Path, &text, ignores_case, &rule.source, self.report);
         let own = found.groups.filter(|_| !is_negated);
         let (mut when, mut any, mut groups) =
             (found.condition.negated_if(is_negated), Condition::NEVER, None);
@@ -49,10 +44,8 @@ impl Translator<'_, '_> {
             condition.arg(1).strip_prefix('!').map_or((condition.arg(1), false), |text| (text, true));
         let ignores_case = flags(condition.arg(2)).iter().any(|(name, _)| name == "nc");
         let unknown = |cause: String| Match::from(pcre::unknown(source, self.report, cause));
-        let name = regex!(r"^%\{([^}]+)\}$")
-            .captures(subject)
-            .map(|found| found[1].to_uppercase())
-            .unwrap_or_default();
+        let variable = regex!(r"^%\{([^}]+)\}$").captures(subject);
+        let name = variable.map(|found| found[1].to_uppercase()).unwrap_or_default();
         let pattern = text
             .strip_prefix('=')
             .map_or(text.into(), |value| format!("^{}$", escape(value.trim_matches('"'))));
@@ -90,10 +83,7 @@ impl Translator<'_, '_> {
                     regex!(r"^(\(\?i\))?\^[^(]*\(\.[*+]\)\$?$").is_match(pattern.as_str())
                 }) =>
             {
-                Match {
-                    groups: None,
-                    ..matching(Operand::Text(Subject::Path), &context.for_whole_path(&pattern))
-                }
+                matching(Operand::Text(Subject::Path), &context.for_whole_path(&pattern)).condition.into()
             }
             _ => match name.strip_prefix("ENV:") {
                 Some(_) if matches!(&*pattern, "." | "^1$" | "1" | ".+") => {
@@ -132,19 +122,9 @@ impl Translator<'_, '_> {
                 (self.path(&format!("{folder}/")), path.into())
             }
         };
-        let route = self
-            .new_url(
-                &path.replace("/%{REQUEST_URI}", "%{REQUEST_URI}"),
-                &Context::server(),
-                rule.as_ref(),
-                None,
-            )?
-            .rewrite()?;
-        let path = route
-            .settings
-            .destination("rewrite")
-            .filter(|path| route.captures.is_none() && route.named.is_empty() && !path.contains('?'));
-        let path = path.ok_or_else(|| format!("Forecourt cannot ask for the file `{name}`"))?.to_owned();
+        let path = path.replace("/%{REQUEST_URI}", "%{REQUEST_URI}");
+        let route = self.new_url(&path, &Context::server(), rule.as_ref(), None)?.rewrite()?;
+        let path = route.file_template().ok_or(format!("Forecourt cannot ask for the file `{name}`"))?.into();
         Ok(if is_folder { Fact::Folder(root, path) } else { Fact::File(root, path) }.into())
     }
 }

@@ -58,20 +58,12 @@ fn from_wildcards(text: &str) -> String {
 
 /// Turns a pattern for a file's name into one for its path.
 fn for_last_segment(text: &str) -> String {
-    let text = text
-        .strip_prefix("^.*")
-        .or(text.strip_prefix(".*"))
-        .filter(|rest| !rest.starts_with(['?', '+']))
-        .unwrap_or(text);
-    let spell = |token: &PcreToken| {
-        if token.is("^") {
-            "/"
-        } else if token.is(".") {
-            "[^/]"
-        } else {
-            token.text
-        }
-        .to_owned()
+    let rest = text.strip_prefix("^.*").or(text.strip_prefix(".*"));
+    let text = rest.filter(|rest| !rest.starts_with(['?', '+'])).unwrap_or(text);
+    let spell = |token: &PcreToken| match token.text {
+        _ if token.is("^") => "/".to_owned(),
+        _ if token.is(".") => "[^/]".to_owned(),
+        text => text.to_owned(),
     };
     let tokens = pcre::tokens(text);
     let spelled: String = tokens.iter().map(spell).collect();
@@ -86,37 +78,17 @@ impl Translator<'_, '_> {
     /// The sections that apply to a mapping's requests, in the order of merging. The first is the virtual host itself.
     pub fn sections(&mut self, mapping: &Mapping, source: &SourceLine) -> Result<Vec<Section>, Error> {
         let mut sections = Vec::new();
-        self.collect(
-            &self.all,
-            &Section {
-                rank: (0, 0),
-                when: Condition::always(),
-                directives: Vec::new(),
-                folder: None,
-                whole: 0,
-            },
-            mapping,
-            &mut sections,
-        );
+        let when = Condition::always();
+        let top = Section { rank: (0, 0), when, directives: Vec::new(), folder: None, whole: 0 };
+        self.collect(&self.all, &top, mapping, &mut sections);
         if let MappedTo::Folder(folder) | MappedTo::Scripts(folder) = &mapping.target {
             for (own, is_readable) in self.htaccess_folders(folder, &sections, source)? {
                 let when = self.under(&own, folder, mapping);
-                let closed = || {
-                    vec![Directive {
-                        name: "require".into(),
-                        args: vec!["all".into(), "denied".into()],
-                        block: None,
-                        source: source.clone(),
-                    }]
-                };
+                let closed = || vec![Directive::new("require", vec!["all".into(), "denied".into()], source)];
                 let directives = if is_readable { self.htaccess[&own].clone() } else { closed() };
-                let section = Section {
-                    rank: (1, own.components().count()),
-                    when,
-                    directives: Vec::new(),
-                    folder: Some(own),
-                    whole: sections.len(),
-                };
+                let rank = (1, own.components().count());
+                let whole = sections.len();
+                let section = Section { rank, when, directives: Vec::new(), folder: Some(own), whole };
                 self.collect(&directives, &section, mapping, &mut sections);
             }
         }
@@ -182,10 +154,9 @@ impl Translator<'_, '_> {
                         .negated_if(section.name != "limit"),
                 ),
                 (name @ ("if" | "elseif" | "else"), _) => {
-                    let holds = if name == "else" {
-                        Condition::always()
-                    } else {
-                        self.expression(&section.args.join(" "), source)
+                    let holds = match name {
+                        "else" => Condition::always(),
+                        _ => self.expression(&section.args.join(" "), source),
                     };
                     let earlier = if name == "if" { Condition::NEVER } else { taken };
                     taken = earlier.or(&holds);
@@ -195,12 +166,8 @@ impl Translator<'_, '_> {
             };
             let rank = rank.max((own.rank.0, 0));
             let whole = if section.name.starts_with("limit") { own.whole } else { sections.len() };
-            self.collect(
-                section.children(),
-                &Section { rank, when: own.when.and(&when), directives: Vec::new(), folder, whole },
-                mapping,
-                sections,
-            );
+            let nested = Section { rank, when: own.when.and(&when), directives: Vec::new(), folder, whole };
+            self.collect(section.children(), &nested, mapping, sections);
         }
     }
 
@@ -216,33 +183,26 @@ impl Translator<'_, '_> {
         }
         match (wanted.get(own.len()..).unwrap_or_default(), &mapping.prefix) {
             ([], _) => Condition::always(),
-            (rest, Some(prefix)) => Case::path(Pattern::of(&format!(
-                "^{}/{}(/|$)",
-                escape(prefix.trim_end_matches('/')),
-                rest.join("/")
-            )))
-            .into(),
-            (_, None) => pcre::unknown(
-                &mapping.source,
-                self.report,
-                format!("Forecourt cannot tell which of its paths lead to {}", folder.display()),
-            ),
+            (rest, Some(_)) => {
+                let pattern = format!("^{}/{}(/|$)", escape(mapping.bare_prefix()), rest.join("/"));
+                Case::path(Pattern::of(&pattern)).into()
+            }
+            (_, None) => {
+                let cause = format!("Forecourt cannot tell which of its paths lead to {}", folder.display());
+                pcre::unknown(&mapping.source, self.report, cause)
+            }
         }
     }
 
     /// The requests of a mapping for which a `DirectoryMatch` pattern matches the file's whole path.
     fn matching_folder(&self, text: &str, root: &Path, mapping: &Mapping, source: &SourceLine) -> Condition {
-        let (root, prefix) = (
-            format!("{}/", root.display()),
-            format!("{}/", mapping.prefix.as_deref().unwrap_or_default().trim_end_matches('/')),
-        );
+        let root = format!("{}/", root.display());
+        let prefix = format!("{}/", mapping.bare_prefix());
         let matching = |text: &str| pcre::matching(Subject::Path, text, false, source, self.report).condition;
         let (inside, whole) = (Case::path(Pattern::prefix(&root)), matching(text));
         let loose = regex!(r"^\^?/?\.[*+]").replace(text, "");
-        let own_part = text
-            .trim_start_matches('^')
-            .strip_prefix(&root)
-            .or(text.trim_start_matches('^').strip_prefix(&escape(&root)));
+        let bare = text.trim_start_matches('^');
+        let own_part = bare.strip_prefix(&root).or(bare.strip_prefix(&escape(&root)));
         match own_part {
             _ if whole.0.iter().any(|case| inside.implies(case)) => Condition::always(),
             _ if !whole.0.iter().any(|case| inside.overlaps(case)) => Condition::NEVER,

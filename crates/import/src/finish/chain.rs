@@ -20,11 +20,8 @@ fn port_of(pool: &Pool) -> Option<u16> {
 }
 
 fn listening_on(port: u16, model: &Model) -> Vec<&Vhost> {
-    model
-        .servers
-        .iter()
-        .filter(|server| server.listens.iter().any(|listen| listen.address.port() == port))
-        .collect()
+    let listens = |server: &&Vhost| server.listens.iter().any(|listen| listen.address.port() == port);
+    model.servers.iter().filter(listens).collect()
 }
 
 /// Gives Varnish a port, which VCL does not name. If the other files send requests to exactly one port on which nothing
@@ -34,11 +31,8 @@ pub fn place_varnish(model: &mut Model, report: &Reporter) {
     let varnish = &model.servers[at];
     let mut behind = targets(varnish, model);
     for _ in 0..MAX_HOPS {
-        let further: Vec<_> = behind
-            .iter()
-            .flat_map(|port| listening_on(*port, model))
-            .flat_map(|server| targets(server, model))
-            .collect();
+        let servers = behind.iter().flat_map(|port| listening_on(*port, model));
+        let further: Vec<_> = servers.flat_map(|server| targets(server, model)).collect();
         behind.extend(further);
         behind.sort_unstable();
         behind.dedup();
@@ -202,12 +196,10 @@ fn hosts_sent(handler: &Route, settings: &[Route], visitors: &str) -> (String, V
 /// this one, whose requests never reached the inner server.
 fn splice(outer: &Route, earlier: &[Route], inner: Vec<Route>) -> Vec<Route> {
     let mut spliced =
-        vec![Route { notes: outer.notes.clone(), ..Route::new(outer.when.clone(), Settings::default()) }];
+        vec![Route { when: outer.when.clone(), notes: outer.notes.clone(), ..Route::default() }];
     let (mut here, mut carried) = (Condition::from(outer.when.clone()), outer.settings.clone());
     carried.remove("pool");
-    let is_proxy =
-        |route: &Route| route.settings.text("pool").is_some() && route.settings.text("root").is_none();
-    let has_only_pools = inner.iter().all(|route| !route.settings.has_handler() || is_proxy(route));
+    let has_only_pools = inner.iter().all(|route| !route.settings.has_handler() || route.settings.is_proxy());
     if let Some(root) = outer.settings.text("root")
         && !has_only_pools
     {
@@ -217,17 +209,15 @@ fn splice(outer: &Route, earlier: &[Route], inner: Vec<Route>) -> Vec<Route> {
         carried.retain(|key| !is_handler(key) && !matches!(key, "index" | "fallback" | "follow_symlinks"));
     }
     let reach = |is_other: &dyn Fn(&Route) -> bool| {
-        earlier
-            .iter()
-            .filter(|route| is_other(route))
-            .fold(here.clone(), |reach, route| reach.without_case(&route.when))
+        let others = earlier.iter().filter(|route| is_other(route));
+        others.fold(here.clone(), |reach, route| reach.without_case(&route.when))
     };
     let serves =
         |route: &Route| route.answers() && !route.settings.has("redirect") && !route.settings.has("respond");
     let (for_all, for_cache) =
         (reach(&serves), reach(&|route| route.answers() && route.settings.text("pool").is_some()));
     for mut route in inner {
-        if is_proxy(&route) {
+        if route.settings.is_proxy() {
             route.settings.extend(&carried);
             route.captures = route.captures.or(outer.captures.clone());
             route.named.extend(outer.named.clone());

@@ -1,7 +1,7 @@
 //! Makes sure that requests which the old server refused are still refused.
 
 use super::Site;
-use crate::logic::{Case, Condition, Fact, Pattern, Subject, TOO_INTRICATE, Test, escape};
+use crate::logic::{Case, Condition, Fact, Pattern, Subject, TOO_INTRICATE, escape};
 use crate::model::{Route, Settings, is_guard};
 use crate::report::Reporter;
 
@@ -68,11 +68,9 @@ fn reach(route: &Route, earlier: &[Route]) -> Condition {
 
 /// Whether the case tests only the path, the host, the method, the client and the scheme.
 fn suits_guard(case: &Case) -> bool {
-    !case.has_fact(|fact| {
-        !matches!(
-            fact,
-            Fact::Text(Subject::Path | Subject::Host | Subject::Method, _) | Fact::Client(_) | Fact::Https
-        )
+    case.0.iter().all(|test| match &test.fact {
+        Fact::Text(subject, _) => matches!(subject, Subject::Path | Subject::Host | Subject::Method),
+        fact => matches!(fact, Fact::Client(_) | Fact::Https),
     })
 }
 
@@ -95,13 +93,9 @@ fn as_guards(route: &Route, earlier: &[Route]) -> Option<Vec<Route>> {
 /// refused it there.
 fn index_guards(route: &Route, earlier: &[Route], all: &[Route]) -> Vec<Route> {
     let folders = Case::path(Pattern::of("/$"));
-    let is_by_name = route
-        .when
-        .0
-        .iter()
-        .filter(|test| test.holds)
-        .filter_map(|test| test.pattern_for(&Subject::Path))
-        .any(|pattern| pattern.as_path().is_none());
+    let wanted = route.when.0.iter().filter(|test| test.holds);
+    let is_by_name =
+        wanted.filter_map(|test| test.pattern_for(&Subject::Path)).any(|pattern| pattern.as_path().is_none());
     if route.settings.refusal().is_none() || !is_by_name || !suits_guard(&route.when) {
         return Vec::new();
     }
@@ -126,8 +120,7 @@ fn index_guards(route: &Route, earlier: &[Route], all: &[Route]) -> Vec<Route> {
     if !names.into_iter().any(is_refused) {
         return Vec::new();
     }
-    let asks_for_folder =
-        Case(vec![Test::of(Fact::Text(Subject::Target, Pattern::of(r"^[^?]*/\.{0,2}(\?|$)")))]);
+    let asks_for_folder = Case::of(Fact::Text(Subject::Target, Pattern::of(r"^[^?]*/\.{0,2}(\?|$)")));
     let reach = reach(route, earlier);
     let reach = if reach.0.iter().all(suits_guard) { reach } else { route.when.clone().into() };
     let note = "A folder's index file is refused like the file itself.".to_owned();

@@ -24,11 +24,8 @@ impl Frontend {
         if self.listens.is_empty() && !is_tls {
             return vec![Listen::everywhere(80).address.to_string()];
         }
-        self.listens
-            .iter()
-            .filter(|listen| listen.is_tls == is_tls)
-            .map(|listen| listen.address.to_string())
-            .collect()
+        let listens = self.listens.iter().filter(|listen| listen.is_tls == is_tls);
+        listens.map(|listen| listen.address.to_string()).collect()
     }
 
     /// The value of `proxy_protocol`. As in nginx, a port has the header if any server on it says so.
@@ -94,10 +91,8 @@ fn trust_some_proxy(servers: &mut [Vhost], report: &Reporter) {
     }
     let expects_header = |server: &&mut Vhost| server.listens.iter().any(|listen| listen.has_proxy_header);
     if let Some(server) = servers.iter_mut().find(expects_header) {
-        report.note(
-            &server.source,
-            "a PROXY header is believed only from `trusted_proxies`, so list your proxy there",
-        );
+        let reason = "a PROXY header is believed only from `trusted_proxies`, so list your proxy there";
+        report.note(&server.source, reason);
         server.trusts = networks::loopback();
     }
 }

@@ -43,12 +43,8 @@ pub fn finish(mut model: Model, files: &[&str], ports: &[u16], report: &Reporter
             SourceLine { file: files.first().copied().unwrap_or_default().into(), line: 1, text: "".into() };
         report.note(&source, "nothing in these files takes requests, so the one site answers 503");
         let notes = report.take_comments();
-        sites.push(Site {
-            hosts: vec!["*".into()],
-            settings: Settings::status(503),
-            notes,
-            ..Site::default()
-        });
+        let settings = Settings::status(503);
+        sites.push(Site { hosts: vec!["*".into()], settings, notes, ..Site::default() });
     }
     let mut top = model.top.clone();
     let trusted: Vec<_> = front.servers.iter().flat_map(|server| server.trusts.clone()).collect();

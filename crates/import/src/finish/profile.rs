@@ -9,11 +9,8 @@ use crate::report::Reporter;
 /// Gives the site a profile if it is Plone or WordPress. Without one, only what was cached before is cached.
 pub fn choose(site: &mut Site, model: &Model, report: &Reporter) {
     move_prefixes_to_pools(site, report);
-    let main = site
-        .routes
-        .iter()
-        .find(|route| route.answers() && route.when.is_always())
-        .map(|route| route.settings.clone());
+    let main = site.routes.iter().find(|route| route.answers() && route.when.is_always());
+    let main = main.map(|route| route.settings.clone());
     let main =
         main.filter(|main| main.text("pool").is_some() && !main.has("origin_path")).unwrap_or_default();
     let profile = if main.has("site_path") {
@@ -42,23 +39,15 @@ pub fn choose(site: &mut Site, model: &Model, report: &Reporter) {
     let bypasses = |route: &Route| {
         !route.settings.has_handler() && route.settings.get("cache.bypass") == Some(&true.into())
     };
-    let first: Vec<_> = site
-        .routes
-        .iter()
-        .filter(|route| bypasses(route))
-        .map(|route| Route::new(route.when.clone(), Settings::one("cache.bypass", true)))
-        .collect();
+    let bypass = |route: &Route| Route::new(route.when.clone(), Settings::one("cache.bypass", true));
+    let first: Vec<_> = site.routes.iter().filter(|route| bypasses(route)).map(bypass).collect();
     let had_cache = site.routes.iter().any(|route| route.settings.get("cache.bypass") == Some(&false.into()));
     site.routes.splice(..0, first.into_iter().filter(|_| had_cache));
     if let Some(profile) = profile {
         site.settings.set("profile", profile);
-        report.note(
-            &site.source,
-            format!(
-                "this is taken for {}, whose profile caches pages for anonymous visitors",
-                if profile == "plone" { "Plone" } else { "WordPress" }
-            ),
-        );
+        let name = if profile == "plone" { "Plone" } else { "WordPress" };
+        let reason = format!("this is taken for {name}, whose profile caches pages for anonymous visitors");
+        report.note(&site.source, reason);
     } else if site.routes.iter().any(|route| route.settings.text("pool").is_some()) {
         let note =
             "Nothing was cached here before. Without `bypass`, Forecourt caches what the application allows.";

@@ -10,11 +10,8 @@ use crate::report::Reporter;
 /// The sites for all host names that the servers know, and for `*`.
 pub fn gather(model: &Model, front: &Frontend, report: &Reporter) -> Vec<Site> {
     let with = |is_tls| -> Vec<&Vhost> {
-        front
-            .servers
-            .iter()
-            .filter(|server| server.listens.iter().any(|listen| listen.is_tls == is_tls))
-            .collect()
+        let listens = |server: &&Vhost| server.listens.iter().any(|listen| listen.is_tls == is_tls);
+        front.servers.iter().filter(listens).collect()
     };
     let (plain, secure) = (with(false), with(true));
     let (mut sites, mut reached) = (Vec::<Site>::new(), Vec::new());
@@ -82,9 +79,8 @@ fn hosts(model: &Model, front: &Frontend) -> Vec<String> {
 }
 
 fn names_in(pattern: &Pattern) -> Option<Vec<String>> {
-    pattern
-        .texts()
-        .filter(|names| names.iter().all(|name| regex!(r"^[a-z0-9_-]+(\.[a-z0-9_-]+)*$").is_match(name)))
+    let is_plain = |name: &String| regex!(r"^[a-z0-9_-]+(\.[a-z0-9_-]+)*$").is_match(name);
+    pattern.texts().filter(|names| names.iter().all(is_plain))
 }
 
 /// The server for a host: by its exact name, or else by the longest wildcard. A server on a public address is
@@ -129,10 +125,8 @@ pub fn for_host(routes: &[Route], host: &str) -> Vec<Route> {
 }
 
 fn given(routes: &[Route], holds: impl Fn(&Fact) -> Option<bool>) -> Vec<Route> {
-    routes
-        .iter()
-        .filter_map(|route| Some(Route { when: route.when.given(&holds)?, ..route.clone() }))
-        .collect()
+    let narrowed = |route: &Route| Some(Route { when: route.when.given(&holds)?, ..route.clone() });
+    routes.iter().filter_map(narrowed).collect()
 }
 
 type Side<'a> = Option<(&'a Vhost, Vec<Route>)>;
@@ -172,23 +166,15 @@ fn join(
             } else {
                 let https = Condition::from(Fact::Https);
                 let is_setting = |route: &Route| !route.settings.has_handler();
-                let shared: Vec<_> = inside
-                    .iter()
-                    .filter(|route| is_setting(route) && outside.contains(route))
-                    .cloned()
-                    .collect();
+                let mut shared = inside.clone();
+                shared.retain(|route| is_setting(route) && outside.contains(route));
                 let own = |routes: &[Route]| {
                     routes.iter().filter(|route| !shared.contains(route)).cloned().collect::<Vec<_>>()
                 };
                 let (handlers, settings): (Vec<_>, Vec<_>) =
                     own(&inside).into_iter().partition(|route| !is_setting(route));
-                [
-                    precedence::within(&https.not(), &own(&outside)),
-                    handlers,
-                    precedence::within(&https, &settings),
-                    shared,
-                ]
-                .concat()
+                let for_http = precedence::within(&https.not(), &own(&outside));
+                [for_http, handlers, precedence::within(&https, &settings), shared].concat()
             }
         }
         (None, Some((_, secure))) => {
@@ -225,11 +211,8 @@ fn is_for_acme(fact: &Fact) -> bool {
 
 /// The host to which a route sends every path, over HTTPS.
 fn https_target(route: &Route) -> Option<&str> {
-    route
-        .settings
-        .destination("redirect")?
-        .strip_prefix("https://")
-        .filter(|host| !host.contains(['/', '?', ':']))
+    let host = route.settings.destination("redirect")?.strip_prefix("https://")?;
+    (!host.contains(['/', '?', ':'])).then_some(host)
 }
 
 /// The host to which these routes redirect every request, over HTTPS. An exception for ACME is ignored, because

@@ -43,11 +43,9 @@ fn drop_carried(site: &mut Site) {
         let Some(output) = site.routes[at].output() else { continue };
         let own = site.routes[at].settings.clone();
         let is_said = |key: &str| {
-            let has_key =
-                |other: &Route| other.settings.has(key) || (key == "root" && other.settings.has("alias"));
             let mut others = site.routes.iter().enumerate().filter(|(index, _)| *index != at);
             own.get(key) == site.settings.get(key).or(default_of(key).as_ref())
-                && !others.any(|(_, other)| has_key(other) && other.when.overlaps(&output))
+                && !others.any(|(_, other)| decides(other, key) && other.when.overlaps(&output))
         };
         let mut kept = own.clone();
         kept.retain(|key| !is_said(key));
@@ -58,6 +56,11 @@ fn drop_carried(site: &mut Site) {
 /// Whether the key is a handler, or has no meaning without one.
 fn is_of_handler(key: &str) -> bool {
     is_handler(key) || key == "origin_path"
+}
+
+/// Whether a route has a say in a key. An `alias` takes the place of `root`.
+fn decides(route: &Route, key: &str) -> bool {
+    route.settings.has(key) || (key == "root" && route.settings.has("alias"))
 }
 
 fn drop_unreachable(route: &mut Route, earlier: &[Route]) {
@@ -108,16 +111,13 @@ fn drop_inherited(route: &mut Route, later: &[Route]) {
         agree(&|other| other.settings.has_handler(), &|other| handler(other) == handler(route), false);
     let is_inherited = |key: &str| {
         let own = route.settings.get(key);
-        let has_key =
-            |other: &Route| other.settings.has(key) || (key == "root" && other.settings.has("alias"));
-        let has_say = |other: &Route| has_key(other) && !other.settings.has("rewrite");
+        let has_say = |other: &Route| decides(other, key) && !other.settings.has("rewrite");
         agree(&has_say, &|other| other.settings.get(key) == own, own == default_of(key).as_ref())
     };
     // One key must stay, to say that this route answers.
-    let is_proxy = route.settings.text("pool").is_some() && route.settings.text("root").is_none();
     let main_key = if route.settings.has("alias") {
         "alias"
-    } else if is_proxy || route.settings.has("origin_path") {
+    } else if route.settings.is_proxy() || route.settings.has("origin_path") {
         "pool"
     } else {
         "root"
@@ -160,20 +160,15 @@ fn add(routes: &mut Vec<Route>, mut route: Route) {
     let is_twin = |other: &Route| {
         other.when.implies(&route.when) && route.when.implies(&other.when) && !other.settings.has("rewrite")
     };
-    let nearest = routes
-        .iter()
-        .rposition(|other| other.when.overlaps(&route.when) && (competes(other) || is_twin(other)));
-    match nearest
-        .filter(|at| !competes(&routes[*at]) && !route.settings.has("rewrite"))
-        .map(|at| &mut routes[at])
-    {
-        Some(twin) => {
+    let is_related = |other: &Route| other.when.overlaps(&route.when) && (competes(other) || is_twin(other));
+    match routes.iter_mut().rfind(|other| is_related(other)) {
+        Some(twin) if !competes(twin) && !route.settings.has("rewrite") => {
             twin.settings.extend(&route.settings);
             twin.captures = twin.captures.take().or(route.captures);
             twin.named.append(&mut route.named);
             twin.notes.append(&mut route.notes);
         }
-        None => routes.push(route),
+        _ => routes.push(route),
     }
 }
 

@@ -32,12 +32,8 @@ pub fn file(files: &[&str], notes: &[String], top: &Settings, pools: &[Pool], si
         }
     }
     for site in sites {
-        section(
-            &mut text,
-            Some("[[site]]"),
-            &site.notes,
-            &site.settings.clone().with("hosts", site.hosts.clone()),
-        );
+        let settings = site.settings.clone().with("hosts", site.hosts.clone());
+        section(&mut text, Some("[[site]]"), &site.notes, &settings);
         for route in &site.routes {
             section(&mut text, Some("[[site.route]]"), &route.notes, &route_settings(route, &site.settings));
         }
@@ -49,10 +45,9 @@ fn pool_settings(pool: &Pool) -> Settings {
     let mut settings = pool.settings.clone();
     for member in &pool.members {
         let address = Value::from(member.address.to_string());
-        let value = if member.weight == 1 {
-            address
-        } else {
-            table([("address", address), ("weight", (member.weight as i64).into())])
+        let value = match member.weight {
+            1 => address,
+            weight => table([("address", address), ("weight", (weight as i64).into())]),
         };
         settings.push(if member.is_backup { "backups" } else { "servers" }, value);
     }
@@ -80,10 +75,8 @@ fn route_settings(route: &Route, site: &Settings) -> Settings {
     let root =
         settings.text("root").or(site.text("root").filter(|_| !settings.has("alias"))).map(str::to_owned);
     for test in &tests {
-        if !test
-            .pattern_for(&Subject::Path)
-            .is_some_and(|pattern| test.holds && add_matcher(&mut settings, pattern))
-        {
+        let of_path = test.pattern_for(&Subject::Path);
+        if !of_path.is_some_and(|pattern| test.holds && add_matcher(&mut settings, pattern)) {
             add_test(&mut settings, test, root.as_deref());
         }
     }
@@ -181,9 +174,9 @@ fn assign(text: &mut String, key: &str, value: &Value) {
     let line = format!("{key} = {}\n", inline(value, key));
     match value {
         Value::Table(table) if line.len() > WIDTH => {
-            in_order(table)
-                .into_iter()
-                .for_each(|(inner, value)| assign(text, &format!("{key}.{}", key_text(inner)), value));
+            for (inner, value) in in_order(table) {
+                assign(text, &format!("{key}.{}", key_text(inner)), value);
+            }
         }
         Value::Array(list) if line.len() > WIDTH => {
             let mut lines = vec![String::new()];

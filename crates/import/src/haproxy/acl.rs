@@ -33,10 +33,8 @@ impl Translator<'_> {
         let as_sent = any.either(&all).negated_if(*keyword == "unless");
         let condition = as_sent.with_unknown_headers(|name| self.is_written_before(name, proxy, source));
         if condition != as_sent {
-            self.report.lost(
-                source,
-                format!("it asks about a header that another rule has written. {}", pcre::UNKNOWN),
-            );
+            let reason = format!("it asks about a header that another rule has written. {}", pcre::UNKNOWN);
+            self.report.lost(source, reason);
         }
         condition
     }
@@ -76,10 +74,8 @@ impl Translator<'_> {
         let (first, mut rest) = words.split_first().ok_or("this ACL is empty")?;
         let lacking = || format!("Forecourt has nothing like `{first}`");
         let found = regex!(r"^([\w.]+?)(?:_(beg|end|sub|dir|dom|reg))?(?:\(([^,)]*)\))?((?:,lower|,field\(1,:\)|,host_only)*)$").captures(first).ok_or_else(lacking)?;
-        let (mut method, name) = (
-            found.get(2).map_or("str", |method| method.as_str()),
-            found.get(3).map_or("", |name| name.as_str()),
-        );
+        let mut method = found.get(2).map_or("str", |method| method.as_str());
+        let name = found.get(3).map_or("", |name| name.as_str());
         let (mut ignores_case, mut values) = (found[4].contains("lower"), Vec::new());
         while let [flag, more @ ..] = rest {
             rest = match (*flag, more) {
@@ -154,25 +150,14 @@ impl Translator<'_> {
             "dom" => format!(r"(^|[./]){choice}([.:/]|$)"),
             _ => return Err(format!("Forecourt has nothing like `-m {method}`")),
         };
-        Ok(pcre::matching(
-            subject.clone(),
-            &text,
-            ignores_case || subject == Subject::Method,
-            source,
-            self.report,
-        )
-        .condition)
+        ignores_case |= subject == Subject::Method;
+        Ok(pcre::matching(subject, &text, ignores_case, source, self.report).condition)
     }
 
     fn listed_in(&self, name: &str) -> Result<Vec<String>, String> {
         let path = self.home.join(name);
         let file = Loader::new(self.report).read(&path, None).map_err(|error| error.to_string())?;
-        Ok(file
-            .text
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty() && !line.starts_with('#'))
-            .map(str::to_owned)
-            .collect())
+        let lines = file.text.lines().map(str::trim);
+        Ok(lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect())
     }
 }

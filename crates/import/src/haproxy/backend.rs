@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Proxy, Translator, duration};
 use crate::logic::regex;
-use crate::model::{Pool, PoolMember, Settings, span, table};
+use crate::model::{Pool, PoolMember, Settings, span};
 use crate::source::{Directive, is_among};
 
 /// The options of a server that take a value and that Forecourt has no use for.
@@ -14,77 +14,62 @@ const NEEDLESS: &str = "cookie id minconn maxqueue fastinter downinter resolvers
 impl Translator<'_> {
     /// The pool for a backend, or `None` if it has no servers.
     pub fn pool(&self, backend: &Proxy) -> Option<Pool> {
-        let mut pool = Pool {
-            name: backend.section.arg(0).into(),
-            settings: Settings::one("balance", "round_robin"),
-            ..Pool::default()
-        };
+        let mut pool = Pool::round_robin(backend.section.arg(0));
         let (mut defaults, mut checks) = (Vec::new(), None);
         for line in backend.lines() {
-            let outcome = match (&*line.name, line.arg(0)) {
-                ("default-server", _) => {
-                    defaults.extend(line.words());
-                    Ok(())
-                }
-                ("server", _) => self.server(line, &defaults, &mut pool, &mut checks),
-                ("balance", "roundrobin" | "static-rr" | "random") => {
-                    pool.settings.set("balance", "round_robin");
-                    Ok(())
-                }
-                ("balance", "leastconn") => {
-                    pool.settings.set("balance", "least_busy");
-                    Ok(())
-                }
-                ("balance", "source") => {
-                    pool.settings.set("balance", "client_ip");
-                    Ok(())
-                }
-                ("stick", "on" | "match" | "store-request") if line.arg(1) == "src" => {
-                    pool.settings.set("balance", "client_ip");
-                    Ok(())
-                }
-                ("balance" | "stick", _) => {
-                    Err("Forecourt hashes only on a cookie or the client's address".into())
-                }
-                ("cookie" | "appsession", name) if line.words().contains(&"insert") => {
-                    pool.settings.set("sticky", table([("cookie", name.into()), ("set", true.into())]));
-                    Ok(())
-                }
-                ("cookie" | "appsession", _) => {
-                    self.report
-                        .note(&line.source, "visitors stay with a server by a cookie of Forecourt's own");
-                    pool.settings.set("sticky", table([("cookie", "route".into()), ("set", true.into())]));
-                    Ok(())
-                }
-                ("retries", count) => count
-                    .parse()
-                    .map(|count: u32| pool.settings.set("retries", count.min(10)))
-                    .map_err(|_| "this is not a number".into()),
-                ("timeout", kind @ ("connect" | "server" | "tunnel" | "queue")) => {
-                    duration(line.arg(1)).map(|time| {
-                        let keys = [
-                            ("connect", "connect_timeout", 5),
-                            ("server", "timeout", 60),
-                            ("tunnel", "stream_timeout", 3600),
-                            ("queue", "queue.timeout", 30),
-                        ];
-                        let (_, key, default) =
-                            keys.into_iter().find(|(name, ..)| *name == kind).unwrap_or_default();
-                        pool.settings.remove(key);
-                        pool.allow_time(
-                            key,
-                            if time == Duration::from_secs(default) { Duration::ZERO } else { time },
-                        );
-                    })
-                }
-                _ => Ok(()),
+            let outcome = match &*line.name {
+                "server" => self.server(line, &defaults, &mut pool, &mut checks),
+                _ => self.pool_setting(line, &mut pool),
             };
             self.report.or_lost(&line.source, outcome);
+            if line.name == "default-server" {
+                defaults.extend(line.words());
+            }
         }
         if let Some(checks) = checks {
             self.health(backend, checks, &mut pool.settings);
         }
         pool.normalised().ok()
+    }
+
+    /// Applies a line of a backend that is about all of its servers.
+    fn pool_setting(&self, line: &Directive, pool: &mut Pool) -> Result<(), String> {
+        match (&*line.name, line.arg(0)) {
+            ("balance", "roundrobin" | "static-rr" | "random") => pool.settings.set("balance", "round_robin"),
+            ("balance", "leastconn") => pool.settings.set("balance", "least_busy"),
+            ("balance", "source") => pool.settings.set("balance", "client_ip"),
+            ("stick", "on" | "match" | "store-request") if line.arg(1) == "src" => {
+                pool.settings.set("balance", "client_ip")
+            }
+            ("balance" | "stick", _) => {
+                return Err("Forecourt hashes only on a cookie or the client's address".into());
+            }
+            ("cookie" | "appsession", name) if line.words().contains(&"insert") => pool.stick_by(name),
+            ("cookie" | "appsession", _) => {
+                self.report.note(&line.source, "visitors stay with a server by a cookie of Forecourt's own");
+                pool.stick_by("route");
+            }
+            ("retries", count) => {
+                let count: u32 = count.parse().map_err(|_| "this is not a number")?;
+                pool.settings.set("retries", count.min(10));
+            }
+            ("timeout", kind) => {
+                let (key, default) = match kind {
+                    "connect" => ("connect_timeout", 5),
+                    "server" => ("timeout", 60),
+                    "tunnel" => ("stream_timeout", 3600),
+                    "queue" => ("queue.timeout", 30),
+                    _ => return Ok(()),
+                };
+                let time = duration(line.arg(1))?;
+                pool.settings.remove(key);
+                if time != Duration::from_secs(default) {
+                    pool.allow_time(key, time);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     fn server(
@@ -97,17 +82,13 @@ impl Translator<'_> {
         let words = [defaults, line.words().get(2..).unwrap_or_default()].concat();
         let address = regex!(r"^(unix@)?/").replace(line.arg(1), "unix:/");
         let is_tls = words.iter().rfind(|word| matches!(**word, "ssl" | "no-ssl")) == Some(&"ssl");
-        let mut member = PoolMember::new(
-            if is_tls { "https" } else { "http" },
-            address.trim_start_matches("ipv4@").trim_end_matches(':'),
-        )?;
+        let scheme = if is_tls { "https" } else { "http" };
+        let mut member = PoolMember::new(scheme, address.trim_start_matches("ipv4@").trim_end_matches(':'))?;
         let (mut options, mut health) = (words.iter().copied(), Settings::default());
         while let Some(name) = options.next() {
             let mut number = || {
-                options
-                    .next()
-                    .and_then(|value| value.parse::<u32>().ok())
-                    .ok_or(format!("`{name}` needs a number"))
+                let number = options.next().and_then(|value| value.parse::<u32>().ok());
+                number.ok_or(format!("`{name}` needs a number"))
             };
             match name {
                 "backup" => member.is_backup = true,

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::Program;
 use crate::logic::precedence::{self, Block};
-use crate::logic::{Case, Condition, networks, regex};
+use crate::logic::{Condition, networks, regex};
 use crate::model::{Listen, Model, Route, Settings, Vhost, table};
 use crate::report::Reporter;
 use crate::source::{Directive, Error, Loader, SourceFile, is_among};
@@ -96,10 +96,8 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
         reader.frontend(proxy);
     }
     let is_used = |name: &str| {
-        sections
-            .iter()
-            .flat_map(Directive::children)
-            .any(|line| line.name.ends_with("_backend") && line.arg(0) == name)
+        let mut lines = sections.iter().flat_map(Directive::children);
+        lines.any(|line| line.name.ends_with("_backend") && line.arg(0) == name)
     };
     for proxy in
         proxies.iter().filter(|proxy| proxy.section.name == "backend" && !is_used(proxy.section.arg(0)))
@@ -150,14 +148,10 @@ impl Translator<'_> {
         let has = |names: &str| proxy.lines().any(|line| is_among(names, &line.name));
         // A fragment may rely on defaults that are in another file.
         let is_http = proxy.last("mode", "").map_or(proxy.defaults.is_empty(), |mode| mode.arg(0) == "http");
+        let default = proxy.last("default_backend", "").and_then(|line| self.backend(line.arg(0)));
         if has("disabled") || (has("stats") && !has("server use_backend default_backend")) {
             self.report.note(source, "it serves no site, so it was not imported");
-        } else if !is_http
-            && proxy
-                .last("default_backend", "")
-                .and_then(|line| self.backend(line.arg(0))?.last("mode", "http"))
-                .is_none()
-        {
+        } else if !is_http && default.and_then(|backend| backend.last("mode", "http")).is_none() {
             self.report.lost(source, "Forecourt speaks only HTTP, and this has `mode tcp`");
         } else {
             let mut server = Vhost::new(Program::Haproxy, source);
@@ -165,11 +159,8 @@ impl Translator<'_> {
                 args: section.args.iter().skip(1).filter(|arg| arg.contains(':')).cloned().collect(),
                 ..section.clone()
             };
-            let binds = section
-                .children()
-                .iter()
-                .filter(|line| line.name == "bind")
-                .chain(Some(&old_form).filter(|bind| !bind.args.is_empty()));
+            let binds = section.children().iter().filter(|line| line.name == "bind");
+            let binds = binds.chain(Some(&old_form).filter(|bind| !bind.args.is_empty()));
             let guards: Vec<_> = binds.flat_map(|bind| self.bind(bind, &mut server)).collect();
             if server.listens.is_empty() && !has("bind") {
                 server.listens.push(Listen::everywhere(80));
@@ -213,10 +204,8 @@ impl Translator<'_> {
             _ => self.report.lost(source, "a site has one certificate: give each its own, in `tls`"),
         }
         if words.contains(&"accept-proxy") {
-            self.report.note(
-                source,
-                "a PROXY header is believed only from `trusted_proxies`, so list your proxy there",
-            );
+            let reason = "a PROXY header is believed only from `trusted_proxies`, so list your proxy there";
+            self.report.note(source, reason);
             server.trusts.extend(networks::parse("localhost").into_iter().flatten());
         }
         let lack = if value("verify").contains(&"required") {
@@ -238,10 +227,8 @@ impl Translator<'_> {
         let own = self.rules(frontend, None);
         let mut choices: Vec<(Condition, &Directive)> = Vec::new();
         for line in frontend.lines().filter(|line| line.name == "use_backend") {
-            choices.push((
-                self.condition(&line.words()[line.args.len().min(1)..], frontend, &line.source),
-                line,
-            ));
+            let when = self.condition(&line.words()[line.args.len().min(1)..], frontend, &line.source);
+            choices.push((when, line));
         }
         let is_own_backend = frontend.section.name == "listen" && frontend.last("server", "").is_some();
         let default = frontend.last("default_backend", "").filter(|_| !is_own_backend);
@@ -270,11 +257,7 @@ impl Translator<'_> {
             };
             blocks.extend(when.0.into_iter().map(block));
         }
-        blocks.push(Block {
-            when: Case::ALWAYS,
-            handlers: vec![Settings::status(503).into()],
-            ..Block::default()
-        });
+        blocks.push(Block { handlers: vec![Settings::status(503).into()], ..Block::default() });
         [own, precedence::first_wins(&blocks)].concat()
     }
 
@@ -299,11 +282,8 @@ impl Translator<'_> {
 
 /// Parses a time in HAProxy's syntax, where a bare number is milliseconds.
 fn duration(text: &str) -> Result<Duration, String> {
-    let text = if text.ends_with(|letter: char| letter.is_ascii_digit()) {
-        format!("{text}ms")
-    } else {
-        text.into()
-    };
+    let unit = if text.ends_with(|letter: char| letter.is_ascii_digit()) { "ms" } else { "" };
+    let text = format!("{text}{unit}");
     text.parse::<forecourt_config::Span>()
         .map(|span| span.0)
         .map_err(|_| format!("`{text}` is not a length of time"))

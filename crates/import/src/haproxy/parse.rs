@@ -38,13 +38,8 @@ pub fn sections(file: &SourceFile, variables: &mut HashMap<String, String>) -> R
         } else if let Some(block) = sections.last_mut().and_then(|section| section.block.as_mut()) {
             block.push(directive);
         } else {
-            let source = directive.source.clone();
-            sections.push(Directive {
-                name: "listen".into(),
-                args: vec!["app".into()],
-                block: Some(vec![directive]),
-                source,
-            });
+            let listen = Directive::new("listen", vec!["app".into()], &directive.source);
+            sections.push(Directive { block: Some(vec![directive]), ..listen });
         }
     }
     Ok(sections)
@@ -65,12 +60,8 @@ fn words(line: &str, variables: &HashMap<String, String>) -> Option<(Vec<String>
             [b'\'', ..] => piece[1..piece.len() - 1].into(),
             [b'"', ..] => {
                 let fill = |found: &regex::Captures| {
-                    variables
-                        .get(&found[1])
-                        .map(String::as_str)
-                        .or(found.get(2).map(|default| default.as_str()))
-                        .unwrap_or(&found[0])
-                        .to_owned()
+                    let default = found.get(2).map_or(&found[0], |default| default.as_str());
+                    variables.get(&found[1]).map_or(default, String::as_str).to_owned()
                 };
                 unescaped(
                     &regex!(r"\$\{?(\w+)(?:-([^}]*))?\}?").replace_all(&piece[1..piece.len() - 1], fill),

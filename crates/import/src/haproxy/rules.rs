@@ -62,7 +62,7 @@ impl Translator<'_> {
                     Some(RuleAction::Nothing) | None => Vec::new(),
                 }
             });
-            handlers.extend((!notes.is_empty()).then(|| (Route { notes, ..Route::default() }, false)));
+            handlers.extend(Route::for_notes(notes).map(|route| (route, false)));
             for route in routes {
                 match &route.settings {
                     // A route with a pool must not come before a refusal that follows it.
@@ -104,15 +104,13 @@ impl Translator<'_> {
                 self.report.note(&line.source, "Forecourt answers 403 instead of hanging up");
                 Ok(always(Settings::status(403)))
             }
-            ("block", _) | ("http-request", ["deny", ..]) => Ok(always(Settings::respond(
-                status("deny_status", status("status", 403)).max(400),
-                value("string").unwrap_or_default(),
-            )?)),
+            ("block", _) | ("http-request", ["deny", ..]) => {
+                let status = status("deny_status", status("status", 403)).max(400);
+                Ok(always(Settings::respond(status, value("string").unwrap_or_default())?))
+            }
             ("http-request", ["auth", ..]) => {
-                self.report.closed(
-                    &line.source,
-                    "Forecourt takes passwords only from a file like Apache's, in `auth`",
-                );
+                let reason = "Forecourt takes passwords only from a file like Apache's, in `auth`";
+                self.report.closed(&line.source, reason);
                 Ok(always(Settings::closed()))
             }
             (name, _)
@@ -127,10 +125,9 @@ impl Translator<'_> {
             {
                 let mut settings =
                     Settings::respond(status("status", 200), value("string").unwrap_or_default())?;
-                value("content-type")
-                    .filter(|name| *name != "text/plain")
-                    .into_iter()
-                    .for_each(|name| settings.set("content_type", name));
+                if let Some(name) = value("content-type").filter(|name| *name != "text/plain") {
+                    settings.set("content_type", name);
+                }
                 Ok(always(settings))
             }
             ("http-request", ["return" | "use-service", ..]) => {
@@ -224,11 +221,8 @@ impl Translator<'_> {
             self.report
                 .lost(&line.source, "a header's value cannot hold variables, so the header is removed");
         }
-        settings.set_header(
-            table,
-            name,
-            value.filter(|_| !has_variables).map(|value| value.replace("%%", "%")).as_deref(),
-        )?;
+        let value = value.filter(|_| !has_variables).map(|value| value.replace("%%", "%"));
+        settings.set_header(table, name, value.as_deref())?;
         settings.settle_lifetime();
         Ok(settings)
     }
@@ -237,10 +231,8 @@ impl Translator<'_> {
 /// The `rate` for a rule such as `deny if { sc_http_req_rate(0) gt 20 }`, whose table counts by the client's address.
 fn rate_limit(action: &[&str], condition: &[&str], proxy: &Proxy) -> Option<String> {
     let acl = |name: &str| {
-        proxy
-            .lines()
-            .find(|line| line.name == "acl" && line.arg(0) == name)
-            .map(|line| line.args[1..].join(" "))
+        let line = proxy.lines().find(|line| line.name == "acl" && line.arg(0) == name)?;
+        Some(line.args[1..].join(" "))
     };
     let test = match condition {
         ["if", name] => acl(name)?,

@@ -89,11 +89,8 @@ impl Test {
 
     /// The test's pattern, if it is about this subject.
     pub fn pattern_for(&self, wanted: &Subject) -> Option<&Pattern> {
-        if let Fact::Text(subject, pattern) = &self.fact {
-            (subject == wanted).then_some(pattern)
-        } else {
-            None
-        }
+        let Fact::Text(subject, pattern) = &self.fact else { return None };
+        (subject == wanted).then_some(pattern)
     }
 
     /// Whether no request can give the test's fact this truth value.
@@ -135,6 +132,11 @@ impl Test {
 
 impl Case {
     pub const ALWAYS: Self = Self(Vec::new());
+
+    /// The case in which one fact holds.
+    pub fn of(fact: Fact) -> Self {
+        Self(vec![Test::of(fact)])
+    }
 
     /// The case that the path matches a pattern.
     pub fn path(pattern: Pattern) -> Self {
@@ -293,7 +295,7 @@ impl Condition {
         let mut cases = self.0.clone();
         for case in &other.0 {
             match cases.iter().enumerate().find_map(|(at, own)| Some((at, joined(own, case)?))) {
-                Some((at, fact)) => cases[at] = Case(vec![Test::of(fact)]),
+                Some((at, fact)) => cases[at] = Case::of(fact),
                 None => cases.push(case.clone()),
             }
         }

@@ -81,10 +81,8 @@ pub fn without(ours: &[IpNet], theirs: &[IpNet]) -> Vec<IpNet> {
         if theirs.iter().any(|other| other.contains(network)) {
             Vec::new()
         } else if theirs.iter().any(|other| network.contains(other)) {
-            without(
-                &network.subnets(network.prefix_len() + 1).into_iter().flatten().collect::<Vec<_>>(),
-                theirs,
-            )
+            let halves: Vec<_> = network.subnets(network.prefix_len() + 1).into_iter().flatten().collect();
+            without(&halves, theirs)
         } else {
             vec![*network]
         }

@@ -120,12 +120,8 @@ impl Pattern {
         let start = String::from_utf8(self.0.start.clone()).ok()?;
         let is_plain =
             start.starts_with('/') && !start.contains(['*', '?', '%', ' ']) && !start.contains("//");
-        match self
-            .as_str()
-            .strip_prefix('^')?
-            .strip_prefix(&escape(&start))
-            .filter(|_| is_plain && !start.ends_with('.'))?
-        {
+        match self.as_str().strip_prefix('^')?.strip_prefix(&escape(&start))? {
+            _ if !is_plain || start.ends_with('.') => None,
             "" => Some(start),
             "(/|$)" => Some(start + "/"),
             _ => None,
@@ -164,10 +160,8 @@ impl Pattern {
         }
         let question = (Rc::as_ptr(&other.0), matches, other_matches, is_path);
         *self.0.answers.borrow_mut().entry(question).or_insert_with(|| {
-            let automata = self.automaton().zip(other.automaton());
-            automata
-                .and_then(|(one, two)| search([one, two], [matches, other_matches], is_path))
-                .unwrap_or(true)
+            let (Some(one), Some(two)) = (self.automaton(), other.automaton()) else { return true };
+            search([one, two], [matches, other_matches], is_path).unwrap_or(true)
         })
     }
 
@@ -201,9 +195,8 @@ fn search(automata: [&DFA; 2], wanted: [bool; 2], is_path: bool) -> Option<bool>
     let bytes: Vec<u8> =
         (0..=255).filter(|byte| classes.insert(automata.map(|one| one.byte_classes().get(*byte)))).collect();
     let mut begin = |side: usize| {
-        let state = automata[side]
-            .start_state(&mut caches[side], &start::Config::new().anchored(Anchored::Yes))
-            .ok()?;
+        let anchored = start::Config::new().anchored(Anchored::Yes);
+        let state = automata[side].start_state(&mut caches[side], &anchored).ok()?;
         if is_path { automata[side].next_state(&mut caches[side], state, b'/').ok() } else { Some(state) }
     };
     let first = [begin(0)?, begin(1)?];

@@ -108,12 +108,8 @@ pub fn matching(
     if let Subject::Header(name) = &subject
         && is_among("X-Forwarded-For X-Real-Ip Forwarded", name)
     {
-        return unknown(
-            source,
-            report,
-            format!("Forecourt can ask for the client's address, but not for `{name}`"),
-        )
-        .into();
+        let cause = format!("Forecourt can ask for the client's address, but not for `{name}`");
+        return unknown(source, report, cause).into();
     }
     let text = match subject {
         Subject::Host => for_host(text),
@@ -133,12 +129,10 @@ pub fn matching(
     let exceptions = split_at_lookahead(&text).and_then(|(before, excepted)| {
         let allowed = test(compile(&format!("{before}(?:{excepted})")).ok()?).not();
         // Unless anchored, what comes before may occur again, without the exception.
-        let is_anchored = before.starts_with('^');
-        Some(if is_anchored {
-            allowed
-        } else {
-            allowed.or(&test(compile(&format!("{before}.*{before}")).ok()?))
-        })
+        if before.starts_with('^') {
+            return Some(allowed);
+        }
+        Some(allowed.or(&test(compile(&format!("{before}.*{before}")).ok()?)))
     });
     let rest = exceptions.unwrap_or_else(|| unknown(source, report, cause));
     Match { condition: test(wider.clone()).and(&rest), groups: Some((subject, wider)) }

@@ -46,19 +46,15 @@ pub fn first_wins(blocks: &[Block]) -> Vec<Route> {
     let mut routes = Vec::new();
     for (at, block) in blocks.iter().enumerate() {
         if !block.notes.is_empty() {
-            routes.push(Route {
-                notes: block.notes.clone(),
-                ..Route::new(block.when.clone(), Settings::default())
-            });
+            routes.push(Route { when: block.when.clone(), notes: block.notes.clone(), ..Route::default() });
         }
         if !block.is_closed() {
             routes.extend(within(&block.when.clone().into(), &block.handlers));
         }
-        for (key, shares) in shares
-            .iter()
-            .filter(|(key, shares)| !shares[at].is_empty() && (!block.is_closed() || *key == "allow"))
-        {
-            routes.extend(within(&reach(blocks, shares, at, key), &shares[at]));
+        for (key, shares) in &shares {
+            if !shares[at].is_empty() && (!block.is_closed() || *key == "allow") {
+                routes.extend(within(&reach(blocks, shares, at, key), &shares[at]));
+            }
         }
     }
     routes
@@ -99,10 +95,8 @@ pub fn once_each(rules: Vec<(Route, bool)>) -> Vec<Route> {
     let settle = |(mut rule, goes_on): (Route, bool)| {
         let asks_file =
             rule.when.has_fact(|fact| matches!(fact, Fact::File(..) | Fact::Folder(..) | Fact::Rewritten));
-        let is_fixed = rule
-            .settings
-            .destination("rewrite")
-            .is_some_and(|to| !to.split('?').next().unwrap_or(to).contains('$'));
+        let target = rule.settings.destination("rewrite");
+        let is_fixed = target.is_some_and(|to| !to.split('?').next().unwrap_or(to).contains('$'));
         if (goes_on || is_fixed)
             && !asks_file
             && rule.output().is_some_and(|output| output.implies(&rule.when))
@@ -120,11 +114,9 @@ pub fn once_each(rules: Vec<(Route, bool)>) -> Vec<Route> {
 /// Each rule comes with whether later rules see the path that it produces. This also returns the indexes of the rules
 /// that might loop, which are made the last rewrite.
 pub fn single_pass(rules: Vec<(Route, bool)>, later: &[Route]) -> (Vec<Route>, Vec<usize>) {
-    let outputs: Vec<_> = rules
-        .iter()
-        .enumerate()
-        .filter_map(|(at, (rule, goes_on))| Some((at, rule.output()?, *goes_on)))
-        .collect();
+    let numbered = rules.iter().enumerate();
+    let outputs: Vec<_> =
+        numbered.filter_map(|(at, (rule, goes_on))| Some((at, rule.output()?, *goes_on))).collect();
     let later: Vec<Case> = later.iter().filter_map(Route::output).collect();
     let (mut routes, mut cyclic) = (Vec::new(), Vec::new());
     for (at, (mut rule, _)) in rules.into_iter().enumerate() {

@@ -105,17 +105,13 @@ impl Listen {
         let address = address
             .zip(port.parse().ok())
             .ok_or_else(|| format!("`{text}` is not an IP address and a port"))?;
-        Ok(Self { address: address.into(), is_tls: false, is_default: false, has_proxy_header: false })
+        Ok(Self { address: address.into(), ..Self::everywhere(0) })
     }
 
     /// This port on every IPv4 and IPv6 address.
     pub fn everywhere(port: u16) -> Self {
-        Self {
-            address: (Ipv6Addr::UNSPECIFIED, port).into(),
-            is_tls: false,
-            is_default: false,
-            has_proxy_header: false,
-        }
+        let address = (Ipv6Addr::UNSPECIFIED, port).into();
+        Self { address, is_tls: false, is_default: false, has_proxy_header: false }
     }
 }
 

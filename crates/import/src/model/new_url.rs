@@ -69,10 +69,8 @@ impl NewUrl {
         let whole = Pattern::prefix(prefix);
         let rest = match whole.as_path() {
             _ if prefix == "/" && start.ends_with('/') => {
-                return Self::new(
-                    &[UrlPart::Text(start[..start.len() - 1].into()), UrlPart::Variable("path")],
-                    true,
-                );
+                let start = UrlPart::Text(start[..start.len() - 1].into());
+                return Self::new(&[start, UrlPart::Variable("path")], true);
             }
             Some(_) if prefix.ends_with('/') && start.ends_with('/') => UrlPart::Variable("rest"),
             _ => UrlPart::Group(Subject::Path, Pattern::new(&format!("{whole}(.*)"))?, "1".into()),
@@ -106,10 +104,9 @@ impl NewUrl {
             };
         }
         let to = self.checked()?;
-        let value = if status == 301 {
-            to.into()
-        } else {
-            table([("to", to.into()), ("status", i64::from(status).into())])
+        let value = match status {
+            301 => to.into(),
+            _ => table([("to", to.into()), ("status", i64::from(status).into())]),
         };
         Ok(Route { settings: Settings::one("redirect", value), ..self.route })
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use forecourt_config::{Endpoint, ServerAddress, Span};
 
-use super::{Settings, span};
+use super::{Settings, span, table};
 
 const MAX_WEIGHT: u64 = 1000;
 
@@ -53,6 +53,16 @@ impl PoolMember {
 }
 
 impl Pool {
+    /// Starts a pool whose servers take turns, as they do in the other programs by default.
+    pub fn round_robin(name: &str) -> Self {
+        Self { name: name.into(), settings: Settings::one("balance", "round_robin"), ..Self::default() }
+    }
+
+    /// Keeps each visitor with one server, by a cookie of this name that Forecourt sets.
+    pub fn stick_by(&mut self, cookie: &str) {
+        self.settings.set("sticky", table([("cookie", cookie.into()), ("set", true.into())]));
+    }
+
     /// A pool of one server, which is named after that server.
     pub fn single(scheme: &str, address: &str) -> Result<Self, String> {
         let member = PoolMember::new(scheme, address)?;

@@ -30,6 +30,17 @@ impl From<Settings> for Route {
 }
 
 impl Route {
+    /// Makes a route that only carries these comments, if there are any.
+    pub fn for_notes(notes: Vec<String>) -> Option<Self> {
+        (!notes.is_empty()).then(|| Self { notes, ..Self::default() })
+    }
+
+    /// The path that this route rewrites to, if a condition can ask for a file there: it has no groups and no query.
+    pub fn file_template(&self) -> Option<&str> {
+        let path = self.settings.destination("rewrite")?;
+        (self.captures.is_none() && self.named.is_empty() && !path.contains('?')).then_some(path)
+    }
+
     pub fn new(when: Case, settings: Settings) -> Self {
         Self { when, settings, ..Self::default() }
     }
@@ -56,12 +67,11 @@ impl Route {
             let (clients, others): (Vec<_>, _) =
                 case.0.iter().cloned().partition(|test| matches!(test.fact, Fact::Client(_)));
             let listed = |holds: bool| -> Vec<_> {
-                let lists = clients.iter().filter(|test| test.holds == holds);
-                lists
-                    .flat_map(
-                        |test| if let Fact::Client(list) = &test.fact { list.clone() } else { Vec::new() },
-                    )
-                    .collect()
+                let lists = clients.iter().filter_map(|test| match &test.fact {
+                    Fact::Client(list) if test.holds == holds => Some(list),
+                    _ => None,
+                });
+                lists.flatten().copied().collect()
             };
             let (key, list) = match (listed(true), listed(false)) {
                 (refused, spared) if refused.is_empty() => ("allow", spared),
@@ -75,12 +85,11 @@ impl Route {
     /// The routes that keep matching requests out of the cache. The `bypass_` lists are preferred to conditions,
     /// because they need no `Vary`.
     pub fn bypassing(condition: &Condition) -> Vec<Self> {
-        let is_read = Case(vec![Test::of(Fact::Text(Subject::Method, Pattern::of("^(GET|HEAD)$")))]);
-        let method = |name| Case(vec![Test::of(Fact::Text(Subject::Method, Pattern::exact(name)))]);
+        let is_read = Case::of(Fact::Text(Subject::Method, Pattern::of("^(GET|HEAD)$")));
+        let method = |name| Case::of(Fact::Text(Subject::Method, Pattern::exact(name)));
         let (mut listed, mut routes) = (Settings::default(), Vec::new());
-        for case in
-            condition.0.iter().filter(|case| ["GET", "HEAD"].iter().any(|name| case.overlaps(&method(name))))
-        {
+        let may_read = |case: &&Case| ["GET", "HEAD"].iter().any(|name| case.overlaps(&method(name)));
+        for case in condition.0.iter().filter(may_read) {
             let mut case = case.clone();
             case.0.retain(|test| !is_read.implies(&Case(vec![test.clone()])));
             let names = case.0.iter().enumerate().find_map(|(at, test)| Some((at, bypass_list(test)?)));
@@ -90,9 +99,8 @@ impl Route {
             };
             case.0.remove(at);
             let mut own = Settings::default();
-            names
-                .into_iter()
-                .for_each(|name| if case.is_always() { &mut listed } else { &mut own }.push(key, name));
+            let settings = if case.is_always() { &mut listed } else { &mut own };
+            names.into_iter().for_each(|name| settings.push(key, name));
             routes.push(Self::new(case, own));
         }
         routes.push(listed.into());

@@ -106,14 +106,12 @@ impl Settings {
 
     /// Adds a member to a list, unless the list has it.
     pub fn push(&mut self, key: &str, member: impl Into<Value>) {
-        let (member, mut list) = (
-            member.into(),
-            match self.remove(key) {
-                Some(Value::Array(list)) => list,
-                Some(Value::Boolean(_)) | None => Vec::new(),
-                Some(one) => vec![one],
-            },
-        );
+        let member = member.into();
+        let mut list = match self.remove(key) {
+            Some(Value::Array(list)) => list,
+            Some(Value::Boolean(_)) | None => Vec::new(),
+            Some(one) => vec![one],
+        };
         if !list.contains(&member) {
             list.push(member);
         }
@@ -152,6 +150,11 @@ impl Settings {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether a pool answers alone, with no folder of files before it.
+    pub fn is_proxy(&self) -> bool {
+        self.text("pool").is_some() && self.text("root").is_none()
     }
 
     /// Whether the settings refuse everybody.

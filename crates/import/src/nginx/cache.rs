@@ -29,10 +29,8 @@ impl Translator<'_> {
                 .for_each(|found| own.push("cache.bypass_cookies", &found[1]));
         }
         let ignores = |name: &str| {
-            all("ignore_headers")
-                .iter()
-                .flat_map(|list| &list.args)
-                .any(|header| header.eq_ignore_ascii_case(name))
+            let mut headers = all("ignore_headers").iter().flat_map(|list| &list.args);
+            headers.any(|header| header.eq_ignore_ascii_case(name))
         };
         for valid in all("cache_valid") {
             let Some((time, statuses)) = valid.args.split_last() else { continue };
@@ -41,10 +39,9 @@ impl Translator<'_> {
                     &valid.source,
                     "Forecourt has one lifetime for good responses, and keeps a 404 for at most a minute",
                 );
-            } else if let Some(time) = self
-                .report
-                .or_lost(&valid.source, duration(time))
-                .filter(|_| !own.has("cache.ttl") && !own.has("cache.default_ttl"))
+            } else if let Some(time) = self.report.or_lost(&valid.source, duration(time))
+                && !own.has("cache.ttl")
+                && !own.has("cache.default_ttl")
             {
                 own.set(if ignores("cache-control") { "cache.ttl" } else { "cache.default_ttl" }, span(time));
             }
@@ -58,13 +55,10 @@ impl Translator<'_> {
         }
         let mut bypassed = Condition::NEVER;
         for directive in all("cache_bypass").iter().chain(all("no_cache")) {
-            let values = regex!(r"\$\{?\w+\}?")
-                .find_iter(&directive.args.join(" "))
-                .map(|found| found.as_str().to_owned())
-                .collect::<Vec<_>>();
-            for value in values
-                .iter()
-                .filter(|value| !is_among("$http_upgrade $http_pragma $http_cache_control", value))
+            let text = directive.args.join(" ");
+            let values = regex!(r"\$\{?\w+\}?").find_iter(&text).map(|found| found.as_str());
+            for value in
+                values.filter(|value| !is_among("$http_upgrade $http_pragma $http_cache_control", value))
             {
                 bypassed = bypassed.or(&self.truth(value, scope, &directive.source));
             }

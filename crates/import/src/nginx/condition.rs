@@ -31,16 +31,10 @@ impl Translator<'_> {
         match words[..] {
             [value] => self.truth(value, scope, source).into(),
             [operator @ ("-f" | "!-f" | "-d" | "!-d" | "-e" | "!-e"), name] => {
-                let found = self.existence(
-                    name,
-                    operator.ends_with(['f', 'e']),
-                    operator.ends_with(['d', 'e']),
-                    scope,
-                );
-                negated(
-                    operator,
-                    found.unwrap_or_else(|cause| pcre::unknown(source, self.report, cause)).into(),
-                )
+                let as_file = operator.ends_with(['f', 'e']);
+                let found = self.existence(name, as_file, operator.ends_with(['d', 'e']), scope);
+                let found = found.unwrap_or_else(|cause| pcre::unknown(source, self.report, cause));
+                negated(operator, found.into())
             }
             [value, operator @ ("=" | "!="), text] if !variable().is_match(text) => {
                 negated(operator, self.test(value, (&format!("^{}$", escape(text)), false), scope, source, 0))
@@ -104,11 +98,8 @@ impl Translator<'_> {
         let length =
             |row: &Directive| networks::parse(&row.name).and_then(|list| Some(list.first()?.prefix_len()));
         rows.sort_by_key(|row| {
-            (
-                row.name == "default",
-                row.name.starts_with('~'),
-                std::cmp::Reverse(length(row).filter(|_| table.name == "geo")),
-            )
+            let longest_first = std::cmp::Reverse(length(row).filter(|_| table.name == "geo"));
+            (row.name == "default", row.name.starts_with('~'), longest_first)
         });
         let has_wildcards = table.children().iter().any(|row| row.name == "hostnames");
         let when = |row: &Directive| {
@@ -143,16 +134,14 @@ impl Translator<'_> {
                 let host = host.strip_prefix('.').map_or(escape(host).replace(r"\*", "[^/]+"), |domain| {
                     format!(r"([^/]+\.)?{}", escape(domain))
                 });
-                if path.is_empty() {
-                    format!("{host}([:/]|$)")
-                } else {
-                    format!(r"{host}(:\d+)?{}", escape(path))
+                match path {
+                    "" => format!("{host}([:/]|$)"),
+                    _ => format!(r"{host}(:\d+)?{}", escape(path)),
                 }
             });
-            if names.is_empty() {
-                Condition::NEVER
-            } else {
-                text(&format!("^https?://({})", each.collect::<Vec<_>>().join("|")))
+            match names {
+                [] => Condition::NEVER,
+                _ => text(&format!("^https?://({})", each.collect::<Vec<_>>().join("|"))),
             }
         };
         let (words, is_name) = (directive.words(), |word: &&str| {
@@ -200,11 +189,9 @@ impl Translator<'_> {
             }
         };
         let path = self.path_template(path, scope)?;
-        let each = [(as_file, Fact::File(root.clone(), path.clone())), (as_folder, Fact::Folder(root, path))];
-        Ok(each
-            .into_iter()
-            .filter(|(is_meant, _)| *is_meant)
-            .fold(Condition::NEVER, |all, (_, fact)| all.or(&fact.into())))
+        let only_if = |is_meant, fact: Fact| if is_meant { fact.into() } else { Condition::NEVER };
+        let file = only_if(as_file, Fact::File(root.clone(), path.clone()));
+        Ok(file.or(&only_if(as_folder, Fact::Folder(root, path))))
     }
 }
 

@@ -12,15 +12,12 @@ impl Translator<'_> {
     pub fn access(&self, location: &Location) -> Vec<Route> {
         let scope = &location.scope;
         let mut routes = self.guards(scope);
-        routes.extend(
-            scope
-                .all("limit_req")
-                .iter()
-                .filter_map(|limit| self.report.or_lost(&limit.source, self.rate(limit))),
-        );
-        routes.extend(
-            location.own("limit_except").into_iter().flat_map(|limit| self.limit_except(limit, scope)),
-        );
+        for limit in scope.all("limit_req") {
+            routes.extend(self.report.or_lost(&limit.source, self.rate(limit)));
+        }
+        if let Some(limit) = location.own("limit_except") {
+            routes.extend(self.limit_except(limit, scope));
+        }
         routes
     }
 
@@ -64,10 +61,8 @@ impl Translator<'_> {
         let auth = Settings::auth(&self.home.join(file), realm.arg(0));
         if scope.last("satisfy").is_some_and(|satisfy| satisfy.arg(0) == "any") {
             // With `satisfy any`, an address that matches no entry still needs the password.
-            return Route::each(
-                &networks::refused_by_first_match(&[&entries[..], &[(false, None)]].concat()),
-                auth,
-            );
+            let outsiders = networks::refused_by_first_match(&[&entries[..], &[(false, None)]].concat());
+            return Route::each(&outsiders, auth);
         }
         [Route::refusing(&refused), vec![auth.into()]].concat()
     }
@@ -89,13 +84,7 @@ impl Translator<'_> {
         let burst = option(limit, "burst=")
             .and_then(|burst| burst.parse::<u16>().ok())
             .map_or(1, |burst| i64::from(burst) + 1);
-        Ok(Settings::one(
-            "rate",
-            table([
-                ("limit", rate.replace("r/s", "/s").replace("r/m", "/min").into()),
-                ("burst", burst.into()),
-            ]),
-        )
-        .into())
+        let limit = rate.replace("r/s", "/s").replace("r/m", "/min");
+        Ok(Settings::one("rate", table([("limit", limit.into()), ("burst", burst.into())])).into())
     }
 }

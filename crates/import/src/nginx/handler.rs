@@ -16,20 +16,14 @@ fn slash_redirect(location: &Location, all: &Locations) -> Option<Block> {
     let MatchKind::Prefix(prefix) = &location.kind else { return None };
     let bare =
         prefix.strip_suffix('/').filter(|bare| !bare.is_empty() && location.own("proxy_pass").is_some())?;
-    let has_own = all
-        .ordered
-        .iter()
-        .any(|other| matches!(&other.kind, MatchKind::Exact(own) | MatchKind::Prefix(own) if own == bare));
-    let redirect = NewUrl::new(&[UrlPart::Text(prefix.clone())], true)
-        .and_then(|new_url| new_url.redirect(301))
-        .ok()
-        .filter(|_| !has_own)?;
-    Some(Block {
-        when: Case::path(Pattern::exact(bare)),
-        handlers: vec![redirect],
-        is_transparent: true,
-        ..Block::default()
-    })
+    let is_own = |other: &Location| match &other.kind {
+        MatchKind::Exact(own) | MatchKind::Prefix(own) => own == bare,
+        _ => false,
+    };
+    let redirect = NewUrl::new(&[UrlPart::Text(prefix.clone())], true).ok()?.redirect(301).ok()?;
+    let when = Case::path(Pattern::exact(bare));
+    let block = Block { when, handlers: vec![redirect], is_transparent: true, ..Block::default() };
+    (!all.ordered.iter().any(is_own)).then_some(block)
 }
 
 impl Translator<'_> {
@@ -62,19 +56,12 @@ impl Translator<'_> {
             let is_own = ["proxy_pass", "root"].iter().any(|name| inner.own(name).is_some());
             let route = if is_own { self.content(&inner, all) } else { content.clone() };
             let has_guards = has_guards && inner.own("return").is_none();
-            let settings = self.settings(
-                &Location { block: if is_own { inner.block } else { location.block }, ..inner },
-                all,
-                has_guards,
-            );
+            let block = if is_own { inner.block } else { location.block };
+            let settings = self.settings(&Location { block, ..inner }, all, has_guards);
             let own = [&handlers[..], &[route]].concat();
             for when in when.and(&location.when.clone().into()).0 {
-                blocks.push(Block {
-                    when,
-                    handlers: own.clone(),
-                    settings: settings.clone(),
-                    ..Block::default()
-                });
+                let handlers = own.clone();
+                blocks.push(Block { when, handlers, settings: settings.clone(), ..Block::default() });
             }
         }
         let location = &Location { scope, ..location.clone() };
@@ -97,10 +84,8 @@ impl Translator<'_> {
         let mut handlers = Vec::new();
         if let Some(internal) = location.scope.last("internal") {
             if content.settings.text("pool").is_none() && !matches!(location.kind, MatchKind::Exact(_)) {
-                self.report.note(
-                    &internal.source,
-                    "only rewrites lead here. Forecourt does not follow X-Accel-Redirect",
-                );
+                let reason = "only rewrites lead here. Forecourt does not follow X-Accel-Redirect";
+                self.report.note(&internal.source, reason);
             }
             handlers.extend(Route::each(&Condition::from(Fact::Rewritten).not(), Settings::status(404)));
         }
@@ -114,11 +99,8 @@ impl Translator<'_> {
             return self.report.unanswered(&foreign.source, "Forecourt cannot answer this way").into();
         }
         if let Some(pass) = location.own("proxy_pass") {
-            let route = self.proxy(pass, location);
-            return self
-                .report
-                .or_lost(&pass.source, route.map_err(|cause| format!("{cause}, so it answers 502")))
-                .unwrap_or(refusal(502));
+            let route = self.proxy(pass, location).map_err(|cause| format!("{cause}, so it answers 502"));
+            return self.report.or_lost(&pass.source, route).unwrap_or(refusal(502));
         }
         let mut route = match self.files(location) {
             Ok(route) => route,
@@ -131,13 +113,9 @@ impl Translator<'_> {
         if let Some(pass) = location.own("fastcgi_pass") {
             return self.scripts(pass, location, route).unwrap_or(refusal(502));
         }
-        let names = location
-            .scope
-            .all("index")
-            .iter()
-            .flat_map(|index| index.words())
-            .map(|name| name.trim_start_matches('/'));
+        let names = location.scope.all("index").iter().flat_map(|index| index.words());
         let names: Vec<_> = names
+            .map(|name| name.trim_start_matches('/'))
             .filter(|name| !name.is_empty() && !name.contains(['/', '$', ' ']) && !name.starts_with('.'))
             .collect();
         route.settings.set("index", if names.is_empty() { vec!["index.html"] } else { names });
@@ -170,11 +148,8 @@ impl Translator<'_> {
             && !name.contains('$')
             && !self.folder(&name).is_file()
         {
-            let route = Route {
-                captures: Some(prefix.clone()),
-                ..Settings::one("alias", shown(&self.folder(&name))).into()
-            };
-            return Ok(route);
+            let settings = Settings::one("alias", shown(&self.folder(&name)));
+            return Ok(Route { captures: Some(prefix), ..settings.into() });
         }
         // The alias names one file, or a file that a pattern picks.
         let end = name[..name.find('$').unwrap_or(name.len())].rfind('/');
@@ -190,10 +165,8 @@ impl Translator<'_> {
 
     fn scripts(&mut self, pass: &Directive, location: &Location, mut route: Route) -> Option<Route> {
         let pool = self.pool_of(pass, &location.scope, "fastcgi");
-        route.settings.set(
-            "pool",
-            self.report.or_lost(&pass.source, pool.map_err(|cause| format!("{cause}, so it answers 502")))?,
-        );
+        let pool = pool.map_err(|cause| format!("{cause}, so it answers 502"));
+        route.settings.set("pool", self.report.or_lost(&pass.source, pool)?);
         route.settings.set("scripts", true);
         let known = "SCRIPT_NAME QUERY_STRING REQUEST_* CONTENT_* DOCUMENT_* SERVER_* REMOTE_* PATH_* GATEWAY_INTERFACE HTTPS \
             REDIRECT_STATUS HTTP_PROXY HTTP_HOST HTTP_AUTHORIZATION";

@@ -6,7 +6,7 @@ use super::scope::Scope;
 use crate::logic::precedence::{self, Block};
 use crate::logic::{Case, Condition, Pattern, Subject, pcre};
 use crate::model::Route;
-use crate::source::Directive;
+use crate::source::{Directive, all_named, last_named};
 
 /// A `location` block, with what it inherits and the requests that it matches.
 #[derive(Clone)]
@@ -36,7 +36,7 @@ pub struct Locations<'d> {
 impl Location<'_> {
     /// The last directive of this name in the location's own block.
     pub fn own(&self, name: &str) -> Option<&Directive> {
-        self.block.iter().rfind(|directive| directive.name == name)
+        last_named(self.block, name)
     }
 }
 
@@ -59,23 +59,12 @@ impl Translator<'_> {
             self.location(directive, MatchKind::Named(directive.arg(0).into()), &scope, None)
         });
         let named = named.collect();
-        if !by_prefix.iter().chain(&sure).any(|location| location.when.is_always()) {
-            let own: Vec<_> = block
-                .iter()
-                .filter(|directive| matches!(&*directive.name, "try_files" | "proxy_pass" | "fastcgi_pass"))
-                .cloned()
-                .collect();
-            let rest = Location {
-                when: Case::ALWAYS,
-                block: &own,
-                scope,
-                kind: MatchKind::Prefix("/".into()),
-                notes: Vec::new(),
-            };
-            return self
-                .assemble(rules, &Locations { ordered: [sure, by_prefix, vec![rest]].concat(), named });
-        }
+        let own: Vec<_> = all_named(block, "try_files proxy_pass fastcgi_pass").cloned().collect();
         sure.append(&mut by_prefix);
+        if !sure.iter().any(|location| location.when.is_always()) {
+            let kind = MatchKind::Prefix("/".into());
+            sure.push(Location { when: Case::ALWAYS, block: &own, scope, kind, notes: Vec::new() });
+        }
         self.assemble(rules, &Locations { ordered: sure, named })
     }
 
@@ -107,11 +96,7 @@ impl Translator<'_> {
         scope: &Scope,
         is_top: bool,
     ) -> (Vec<Location<'d>>, Vec<Location<'d>>) {
-        let mut own: Vec<_> = block
-            .iter()
-            .filter(|directive| directive.name == "location")
-            .map(|directive| (spelled(directive), directive))
-            .collect();
+        let mut own: Vec<_> = all_named(block, "location").map(|line| (spelled(line), line)).collect();
         own.retain(|((_, text), _)| !text.starts_with('@'));
         own.sort_by_key(|((modifier, text), _)| match *modifier {
             "=" => (0, 0),
@@ -188,14 +173,10 @@ fn apart_from<'d>(locations: Vec<Location<'d>>, others: &[Case]) -> Vec<Location
 
 /// A location's modifier, and its path or pattern. They may be written as one word.
 fn spelled(directive: &Directive) -> (&str, &str) {
-    match directive.words()[..] {
-        [modifier, text] => (modifier, text),
-        _ => {
-            let text = directive.arg(0);
-            ["=", "~*", "~", "^~"]
-                .into_iter()
-                .find_map(|modifier| Some((modifier, text.strip_prefix(modifier)?)))
-                .unwrap_or(("", text))
-        }
+    if let [modifier, text] = directive.words()[..] {
+        return (modifier, text);
     }
+    let text = directive.arg(0);
+    let split = |modifier| Some((modifier, text.strip_prefix(modifier)?));
+    ["=", "~*", "~", "^~"].into_iter().find_map(split).unwrap_or(("", text))
 }

@@ -18,10 +18,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use crate::Program;
-use crate::logic::{Pattern, Subject, pcre};
+use crate::logic::{Subject, pcre};
 use crate::model::{Listen, Model, Vhost, table};
 use crate::report::{Reporter, SourceLine};
-use crate::source::{Directive, Error, Loader, SourceFile};
+use crate::source::{Directive, Error, Loader, SourceFile, is_among};
 use scope::Scope;
 
 /// The state of one translation of nginx's files.
@@ -44,10 +44,8 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
     let mut all = Vec::new();
     for file in files {
         if !loader.has_read(file) {
-            all.extend(
-                loader
-                    .within(file, |loader, file| parse::load(file, &file.home(&["nginx.conf"]), loader, 0))?,
-            );
+            let home = file.home(&["nginx.conf"]);
+            all.extend(loader.within(file, |loader, file| parse::load(file, &home, loader, 0))?);
         }
     }
     let http = as_http_block(all);
@@ -78,20 +76,8 @@ fn as_http_block(all: Vec<Directive>) -> Vec<Directive> {
         if directive.name == "http" { directive.block.unwrap_or_default() } else { vec![directive] }
     };
     let all: Vec<_> = all.into_iter().flat_map(inside).collect();
-    let is_of_server = |directive: &Directive| {
-        matches!(
-            &*directive.name,
-            "location"
-                | "listen"
-                | "server_name"
-                | "rewrite"
-                | "return"
-                | "if"
-                | "try_files"
-                | "proxy_pass"
-                | "fastcgi_pass"
-        )
-    };
+    let of_server = "location listen server_name rewrite return if try_files proxy_pass fastcgi_pass";
+    let is_of_server = |directive: &Directive| is_among(of_server, &directive.name);
     let has_server = all.iter().any(|directive| directive.name == "server");
     let Some(first) =
         all.iter().find(|directive| is_of_server(directive) || (!has_server && directive.name == "root"))
@@ -160,10 +146,7 @@ impl<'a> Translator<'a> {
             (Some(text), _) => {
                 let groups =
                     pcre::matching(Subject::Host, text, true, &directive.source, &Reporter::default()).groups;
-                groups
-                    .as_ref()
-                    .and_then(|(_, pattern)| Pattern::texts(pattern))
-                    .unwrap_or_else(|| vec![name.into()])
+                groups.and_then(|(_, pattern)| pattern.texts()).unwrap_or_else(|| vec![name.into()])
             }
             (_, Some(domain)) => vec![domain.into(), format!("*.{domain}")],
             _ => vec![name.into()],
@@ -178,11 +161,7 @@ impl<'a> Translator<'a> {
 fn listen(directive: &Directive, has_old_switch: bool) -> Result<Option<Listen>, String> {
     let has = |word: &str| directive.words().contains(&word);
     let (is_tls, is_default) = (has("ssl") || has_old_switch, has("default_server") || has("default"));
-    let listen = Listen {
-        is_tls,
-        is_default,
-        has_proxy_header: has("proxy_protocol"),
-        ..Listen::parse(directive.arg(0))?
-    };
+    let has_proxy_header = has("proxy_protocol");
+    let listen = Listen { is_tls, is_default, has_proxy_header, ..Listen::parse(directive.arg(0))? };
     Ok(if has("quic") || has("http3") { None } else { Some(listen) })
 }

@@ -150,11 +150,8 @@ impl Parser<'_> {
 
     fn skip_blanks(&mut self) {
         let mut is_comment = false;
-        while let Some(letter) = self
-            .rest
-            .chars()
-            .next()
-            .filter(|letter| is_comment || letter.is_ascii_whitespace() || *letter == '#')
+        while let Some(letter) = self.rest.chars().next()
+            && (is_comment || letter.is_ascii_whitespace() || letter == '#')
         {
             is_comment = (is_comment || letter == '#') && letter != '\n';
             self.next();

@@ -6,7 +6,7 @@ use super::variables::sole_name;
 use crate::logic::pcre::{self, Match};
 use crate::logic::{Condition, Subject};
 use crate::model::{Route, Settings, virtual_host};
-use crate::source::Directive;
+use crate::source::{Directive, is_among};
 
 /// The translated rules of one block.
 #[derive(Default)]
@@ -63,11 +63,7 @@ impl Translator<'_> {
                     self.rule(child, &found.condition, &mut inner, &mut run);
                 }
             }
-            if directive
-                .children()
-                .iter()
-                .any(|child| !matches!(&*child.name, "set" | "rewrite" | "return" | "break"))
-            {
+            if directive.children().iter().any(|child| !is_among("set rewrite return break", &child.name)) {
                 run.rules.if_blocks.push(IfBlock { when: found.condition, directive });
             }
         }
@@ -81,12 +77,8 @@ impl Translator<'_> {
             sole_name(word).is_some()
                 && test.args.first().is_some_and(|first| first.trim_matches(['(', ')']) == *word)
         };
-        let Some(word) = rule
-            .args
-            .iter()
-            .find(is_tested)
-            .filter(|_| test.args.len() == 1 || test.arg(1) == "!=" && test.arg(2).is_empty())
-        else {
+        let asks_if_set = test.args.len() == 1 || test.arg(1) == "!=" && test.arg(2).is_empty();
+        let Some(word) = rule.args.iter().find(is_tested).filter(|_| asks_if_set) else {
             return false;
         };
         let Some(values) = sole_name(word).and_then(|name| self.values(&name, scope, 0)) else {
@@ -128,9 +120,7 @@ impl Translator<'_> {
             }
             _ => None,
         });
-        if !notes.is_empty() {
-            run.rules.routes.push((Route { notes, ..Route::default() }, false));
-        }
+        run.rules.routes.extend(Route::for_notes(notes).map(|route| (route, false)));
         if let Some((route, when, goes_on)) = made {
             run.rules.routes.extend(route.within(&when).into_iter().map(|route| (route, goes_on)));
         }
@@ -166,7 +156,7 @@ impl Translator<'_> {
 
     fn rewrite(&self, directive: &Directive, scope: &Scope, own: Option<&Settings>) -> Result<Route, String> {
         let (text, flag) = (directive.arg(1), directive.arg(2));
-        let proxy = own.filter(|own| own.text("pool").is_some() && own.text("root").is_none());
+        let proxy = own.filter(|own| own.is_proxy());
         if let Some(path) = virtual_host(text) {
             // Unless the rewrite stays in its location, the prefix is later added to the routes that have a pool.
             return Ok(proxy.cloned().unwrap_or_default().with("site_path", path).into());

@@ -129,10 +129,9 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         let seconds =
             [("m", 60), ("h", 3600), ("d", 86_400), ("w", 604_800), ("M", 2_592_000), ("y", 31_536_000)];
         let unit = found.get(2).map_or("s", |unit| unit.as_str());
-        let millis = if unit == "ms" {
-            1
-        } else {
-            1000 * seconds.iter().find(|(name, _)| *name == unit).map_or(1, |(_, worth)| *worth)
+        let millis = match unit {
+            "ms" => 1,
+            _ => 1000 * seconds.iter().find(|(name, _)| *name == unit).map_or(1, |(_, worth)| *worth),
         };
         found[1].parse::<u64>().unwrap_or(u64::MAX).saturating_mul(millis)
     };

@@ -21,11 +21,9 @@ impl Translator<'_> {
         let mut own = Settings::default();
         if let Some(limit) = scope.last("client_max_body_size") {
             let bytes = limit.arg(0).parse::<forecourt_config::Size>();
-            let bytes = self
-                .report
-                .or_lost(&limit.source, bytes)
-                .map(|size| if size.0 == 0 { 1 << 40 } else { size.0 });
-            bytes.into_iter().for_each(|bytes| own.set("max_body", size(bytes)));
+            if let Some(bytes) = self.report.or_lost(&limit.source, bytes) {
+                own.set("max_body", size(if bytes.0 == 0 { 1 << 40 } else { bytes.0 }));
+            }
         }
         for header in scope.all("proxy_set_header").iter().filter(|_| location.own("proxy_pass").is_some()) {
             self.report.or_lost(&header.source, self.request_header(header, scope, &mut own));
@@ -40,17 +38,10 @@ impl Translator<'_> {
             let variables = scope.variables.or(&passing.scope.variables);
             let mut scope = passing.scope.clone();
             scope.variables = variables;
-            for hidden in scope
-                .all(&format!("{module}_hide_header"))
-                .iter()
-                .filter(|hidden| !is_cache_header(hidden.arg(0)))
-            {
-                if !routes.iter().any(|route| {
-                    route
-                        .settings
-                        .keys()
-                        .any(|key| key.to_lowercase().ends_with(&hidden.arg(0).to_lowercase()))
-                }) {
+            for hidden in scope.all(&format!("{module}_hide_header")) {
+                let name = hidden.arg(0).to_lowercase();
+                let mut keys = routes.iter().flat_map(|route| route.settings.keys());
+                if !is_cache_header(hidden.arg(0)) && !keys.any(|key| key.to_lowercase().ends_with(&name)) {
                     self.report
                         .or_lost(&hidden.source, own.set_header("response_headers", hidden.arg(0), None));
                 }
@@ -70,10 +61,9 @@ impl Translator<'_> {
                 time if time == "epoch" || time.starts_with('-') => Ok(std::time::Duration::ZERO),
                 time => duration(time.trim_start_matches('+')),
             };
-            self.report
-                .or_lost(&expires.source, time)
-                .into_iter()
-                .for_each(|time| own.set("expires", span(time)));
+            if let Some(time) = self.report.or_lost(&expires.source, time) {
+                own.set("expires", span(time));
+            }
         }
         for directive in
             ["add_header", "more_set_headers", "more_clear_headers"].iter().flat_map(|name| scope.all(name))
@@ -120,23 +110,18 @@ impl Translator<'_> {
         });
         let is_plain = regex!(r"^/[^$?]+$").is_match(path)
             && statuses.iter().all(|status| regex!(r"^[45]\d\d$").is_match(status));
-        let scope = &taker
-            .filter(|_| is_plain)
-            .ok_or("an error page can only be a file, under the same status")?
-            .scope;
+        let taker = taker.filter(|_| is_plain);
+        let scope = &taker.ok_or("an error page can only be a file, under the same status")?.scope;
         let file = match &scope.alias {
-            Some((prefix, alias)) => self.folder(&format!(
-                "{}{}",
-                alias.arg(0),
-                prefix.as_ref().and_then(|prefix| path.strip_prefix(prefix)).unwrap_or_default()
-            )),
+            Some((prefix, alias)) => {
+                let rest = prefix.as_ref().and_then(|prefix| path.strip_prefix(prefix));
+                self.folder(&format!("{}{}", alias.arg(0), rest.unwrap_or_default()))
+            }
             None => scope.root().join(&path[1..]),
         };
         if !file.is_file() && file.parent().is_some_and(std::path::Path::is_dir) {
-            self.report.note(
-                &directive.source,
-                format!("there is no {}, so the page is Forecourt's own", file.display()),
-            );
+            let reason = format!("there is no {}, so the page is Forecourt's own", file.display());
+            self.report.note(&directive.source, reason);
             return Ok(());
         }
         statuses

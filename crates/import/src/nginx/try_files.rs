@@ -38,11 +38,8 @@ impl Translator<'_> {
             && names.iter().all(is_own)
             && !content.settings.has("origin_path")
             && content.settings.get("root") != Some(&"".into());
-        let named = all
-            .named
-            .iter()
-            .find(|other| other.kind == MatchKind::Named((*last).into()))
-            .filter(|_| detours < MAX_DETOURS);
+        let named = all.named.iter().find(|other| other.kind == MatchKind::Named((*last).into()));
+        let named = named.filter(|_| detours < MAX_DETOURS);
         let detour = named.map(|named| precedence::first_wins(&self.blocks(named, all, detours + 1)));
         let (detour_handlers, mut settings): (Vec<_>, Vec<_>) =
             detour.into_iter().flatten().partition(|route| route.settings.has_handler());
@@ -61,10 +58,9 @@ impl Translator<'_> {
             let Some(found) = self.report.or_lost(&tries.source, found).map(Condition::from) else {
                 continue;
             };
+            let rewrite = || self.new_url(name, true, scope)?.rewrite();
             if !is_own(name)
-                && let Some(mut route) = self
-                    .report
-                    .or_lost(&tries.source, self.new_url(name, true, scope).and_then(NewUrl::rewrite))
+                && let Some(mut route) = self.report.or_lost(&tries.source, rewrite())
             {
                 route.make_last();
                 route.settings.extend(&content.settings);
@@ -76,11 +72,10 @@ impl Translator<'_> {
         let ends = match last.strip_prefix('=') {
             _ if scope.alias.is_some() => Vec::new(),
             Some("404") if tries_own_file && content.settings.text("root").is_some() => Vec::new(),
-            Some(status) => Vec::from_iter(
-                self.report
-                    .or_lost(&tries.source, Settings::respond(status.parse().unwrap_or(0), ""))
-                    .map(Route::from),
-            ),
+            Some(status) => {
+                let response = Settings::respond(status.parse().unwrap_or(0), "");
+                Vec::from_iter(self.report.or_lost(&tries.source, response).map(Route::from))
+            }
             None if last.starts_with('@') && named.is_none() => vec![Settings::status(500).into()],
             None if last.starts_with('@') => detour_handlers,
             None => Vec::from_iter(
@@ -103,9 +98,7 @@ impl Translator<'_> {
             && !settings.has("origin_path")
             && content.settings.text("pool").is_none()
         {
-            content
-                .settings
-                .extend(&Settings(settings.0.clone().into_iter().filter(|(key, _)| key != "root").collect()));
+            content.settings.0.extend(settings.0.clone().into_iter().filter(|(key, _)| key != "root"));
             return true;
         }
         let Some(found) = regex!(

@@ -6,9 +6,7 @@ use super::Translator;
 use super::location::{Location, MatchKind};
 use super::scope::{Scope, duration};
 use crate::logic::regex;
-use crate::model::{
-    FORMER_HOST, NewUrl, Pool, PoolMember, Route, Settings, UrlPart, span, table, virtual_host,
-};
+use crate::model::{FORMER_HOST, NewUrl, Pool, PoolMember, Route, Settings, UrlPart, span, virtual_host};
 use crate::source::Directive;
 
 /// Splits a proxy's URL into its scheme, its server, and its path, which may be empty.
@@ -99,11 +97,7 @@ impl Translator<'_> {
     }
 
     fn upstream(&self, upstream: &Directive, scheme: &str) -> Result<Pool, String> {
-        let mut pool = Pool {
-            name: upstream.arg(0).into(),
-            settings: Settings::one("balance", "round_robin"),
-            ..Pool::default()
-        };
+        let mut pool = Pool::round_robin(upstream.arg(0));
         for directive in upstream.children() {
             let source = &directive.source;
             match (&*directive.name, directive.arg(0)) {
@@ -118,9 +112,7 @@ impl Translator<'_> {
                 ("hash", _) => {
                     self.report.lost(source, "Forecourt hashes only on a cookie or the client's address")
                 }
-                ("sticky", "cookie") => pool
-                    .settings
-                    .set("sticky", table([("cookie", directive.arg(1).into()), ("set", true.into())])),
+                ("sticky", "cookie") => pool.stick_by(directive.arg(1)),
                 (name, _)
                     if name.starts_with("keepalive") || matches!(name, "zone" | "random" | "resolver") =>
                 {

@@ -88,11 +88,8 @@ impl NginxVars {
 
     /// The text with its variables filled in, if each always has the same value.
     pub fn constant(&self, text: &str) -> Option<String> {
-        let fill = |found: &regex::Captures| match self
-            .set
-            .get(&name_in(found).to_lowercase())
-            .and_then(|values| values.first())
-        {
+        let latest = |name: &str| self.set.get(&name.to_lowercase())?.first();
+        let fill = |found: &regex::Captures| match latest(name_in(found)) {
             Some((when, value)) if when.condition.is_always() => value.clone(),
             _ => found[0].to_owned(),
         };
@@ -107,11 +104,10 @@ impl Translator<'_> {
     /// Translates a path for a `file` or `folder` condition.
     pub fn path_template(&self, text: &str, scope: &Scope) -> Result<String, String> {
         let route = self.new_url(text, true, scope)?.rewrite()?;
-        let path = route
-            .settings
-            .destination("rewrite")
-            .filter(|path| route.captures.is_none() && route.named.is_empty() && !path.contains('?'));
-        path.map(str::to_owned).ok_or_else(|| format!("Forecourt cannot ask for the file `{text}`"))
+        route
+            .file_template()
+            .map(str::to_owned)
+            .ok_or_else(|| format!("Forecourt cannot ask for the file `{text}`"))
     }
 
     /// Translates a destination.
@@ -126,22 +122,17 @@ impl Translator<'_> {
             pieces.push(UrlPart::Text(text[end..whole.start()].into()));
             end = whole.end();
             let is_number = name.starts_with(|letter: char| letter.is_ascii_digit());
-            let group = scope
-                .variables
-                .groups
-                .iter()
-                .rev()
-                .find(|(_, pattern)| pattern.has_group(if is_number { "1" } else { name }));
+            let groups = &scope.variables.groups;
+            let group =
+                groups.iter().rfind(|(_, pattern)| pattern.has_group(if is_number { "1" } else { name }));
             let own = scope.variables.set.get(&name.to_lowercase()).and_then(|values| values.first());
             pieces.extend(match (name, group, own) {
                 // A pattern for the whole target takes the query along with the end of the path.
                 (_, Some((Subject::Target, pattern)), _) if !pattern.as_str().contains(r"\?") => {
                     let takes_rest = regex!(r"\.[*+]\)\$?$").is_match(pattern.as_str())
                         && !pattern.has_group(&(name.parse().unwrap_or(9) + 1).to_string());
-                    [UrlPart::Group(Subject::Path, pattern.clone(), name.into())]
-                        .into_iter()
-                        .chain(takes_rest.then_some(UrlPart::Query))
-                        .collect()
+                    let group = UrlPart::Group(Subject::Path, pattern.clone(), name.into());
+                    if takes_rest { vec![group, UrlPart::Query] } else { vec![group] }
                 }
                 (_, Some((subject, pattern)), _) => {
                     vec![UrlPart::Group(subject.clone(), pattern.clone(), name.into())]
@@ -153,13 +144,10 @@ impl Translator<'_> {
                 ("request_uri", ..) => vec![UrlPart::Variable("path"), UrlPart::Query],
                 ("args" | "query_string" | "is_args", ..) => vec![UrlPart::Query],
                 ("host" | "http_host", ..) => vec![UrlPart::Variable("host")],
-                ("server_name", ..) => vec![
-                    self.server_names
-                        .first()
-                        .filter(|name| !name.starts_with('*'))
-                        .cloned()
-                        .map_or(UrlPart::Variable("host"), UrlPart::Text),
-                ],
+                ("server_name", ..) => match self.server_names.first() {
+                    Some(name) if !name.starts_with('*') => vec![UrlPart::Text(name.clone())],
+                    _ => vec![UrlPart::Variable("host")],
+                },
                 ("server_port", ..) => vec![UrlPart::Text(self.port.to_string())],
                 ("scheme", ..) => vec![UrlPart::Variable("scheme")],
                 _ => return Err(format!("a destination cannot hold `${name}`")),

@@ -51,27 +51,16 @@ impl Translator<'_> {
             pool.settings.set("balance", if by_client { "client_ip" } else { "round_robin" });
         }
         if matches!(kind, "hash" | "shard") && !by_client {
-            let source = &self
-                .subs
-                .get("vcl_init")
-                .and_then(|subs| subs.first().copied())
-                .or(self.declared("director", name))
-                .map(|found| found.source.clone());
-            self.report.lost(
-                &source.clone().unwrap_or_default(),
-                format!(
-                    "`{name}` takes turns, since Forecourt hashes only on a cookie or the client's address"
-                ),
+            let init = self.subs.get("vcl_init").and_then(|subs| subs.first().copied());
+            let source = init.or(self.declared("director", name)).map(|found| found.source.clone());
+            let reason = format!(
+                "`{name}` takes turns, since Forecourt hashes only on a cookie or the client's address"
             );
+            self.report.lost(&source.unwrap_or_default(), reason);
         }
         for (at, (member, own_weight)) in members.into_iter().enumerate() {
-            self.add(
-                member,
-                "",
-                (weight.saturating_mul(own_weight), is_backup || (kind == "fallback" && at > 0)),
-                pool,
-                depth + 1,
-            )?;
+            let is_backup = is_backup || (kind == "fallback" && at > 0);
+            self.add(member, "", (weight.saturating_mul(own_weight), is_backup), pool, depth + 1)?;
         }
         Ok(())
     }
@@ -81,10 +70,8 @@ impl Translator<'_> {
         let weight = |text: &str| text.parse::<f64>().map_or(1, |weight| (weight as u64).max(1));
         if let Some(director) = self.declared("director", name) {
             let members = director.children().iter().filter_map(|entry| {
-                Some((
-                    entry.field("backend")?.first_value(),
-                    entry.field("weight").map_or(1, |own| weight(own.first_value())),
-                ))
+                let own_weight = entry.field("weight").map_or(1, |own| weight(own.first_value()));
+                Some((entry.field("backend")?.first_value(), own_weight))
             });
             return Some((director.word(2), members.collect()));
         }
@@ -97,10 +84,8 @@ impl Translator<'_> {
             statements().filter(|statement| statement.word(0).strip_suffix(".add_backend") == Some(name));
         let members = additions.map(|addition| {
             let after_comma = addition.tokens.iter().skip_while(|token| token.word() != ",").nth(1);
-            (
-                addition.word(2).trim_end_matches(".backend"),
-                after_comma.map_or(1, |token| weight(token.word())),
-            )
+            let own_weight = after_comma.map_or(1, |token| weight(token.word()));
+            (addition.word(2).trim_end_matches(".backend"), own_weight)
         });
         Some((kind, members.collect()))
     }
@@ -150,25 +135,16 @@ impl Translator<'_> {
     /// Translates a probe. Varnish wants a number of good probes among the last few, which is approximated by `rise`
     /// and `fall`.
     fn health(&self, probe: &Statement, pool: &mut Pool) {
-        let lines: Vec<_> = probe
-            .field("request")
-            .map(Statement::value)
-            .unwrap_or_default()
-            .iter()
-            .filter_map(VclToken::text)
-            .collect();
-        let path = probe
-            .field("url")
-            .map(Statement::first_value)
-            .or(lines.first().and_then(|line| line.split(' ').nth(1)));
+        let request = probe.field("request").map(Statement::value).unwrap_or_default();
+        let lines: Vec<_> = request.iter().filter_map(VclToken::text).collect();
+        let url = probe.field("url").map(Statement::first_value);
+        let path = url.or(lines.first().and_then(|line| line.split(' ').nth(1)));
         let number = |name, default: u32| {
             probe.field(name).and_then(|field| field.first_value().parse().ok()).unwrap_or(default)
         };
         let time = |name, default| {
-            probe
-                .field(name)
-                .and_then(|field| duration(field.value()).ok())
-                .unwrap_or(Duration::from_secs(default))
+            let own = probe.field(name).and_then(|field| duration(field.value()).ok());
+            own.unwrap_or(Duration::from_secs(default))
         };
         let (window, threshold, settings) = (number("window", 8), number("threshold", 3), &mut pool.settings);
         settings.set("health.path", path.filter(|path| path.starts_with('/')).unwrap_or("/"));

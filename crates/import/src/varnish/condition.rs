@@ -86,10 +86,9 @@ impl Translator<'_> {
             ([name, symbol, _] | ["std.tolower", "(", name, ")", symbol, _], Some(text))
                 if matches!(*symbol, "==" | "!=" | "~" | "!~") =>
             {
-                let text = if symbol.ends_with('=') {
-                    format!("^{}$", crate::logic::escape(text))
-                } else {
-                    text.into()
+                let text = match *symbol {
+                    "==" | "!=" => format!("^{}$", crate::logic::escape(text)),
+                    _ => text.into(),
                 };
                 let (subject, text) = match (subject(name)?, for_path(&text)) {
                     (Subject::Target, Some(path)) => (Subject::Path, path),

@@ -9,6 +9,8 @@ use crate::source::is_among;
 
 const SUBS: &str = "vcl_hash vcl_backend_fetch vcl_backend_response vcl_fetch vcl_deliver vcl_hit vcl_miss vcl_pass vcl_pipe \
     vcl_purge vcl_synth vcl_error vcl_backend_error vcl_init vcl_fini vcl_timeout vcl_discard";
+/// The variables of a response that Forecourt has no need of.
+const NEEDLESS: &str = "beresp.keep beresp.do_* beresp.saintmode beresp.cacheable beresp.storage*";
 
 /// Bypass routes for a needless step whose branch also has a condition on the request. A standard check of the response
 /// may share its `if` with such a condition.
@@ -96,12 +98,8 @@ impl Translator<'_> {
                 Ok(none)
             }
             ("vcl_hash", "hash_data" | "set", _) => {
-                let is_ours = |word: &str| {
-                    is_among(
-                        "hash_data set req.hash += + ( ) req.url req.http.host server.ip req.http.x-forwarded-proto req.http.accept-encoding req.http.cookie req.http.authorization",
-                        &word.to_lowercase(),
-                    )
-                };
+                let ours = "hash_data set req.hash += + ( ) req.url req.http.host server.ip req.http.x-forwarded-proto req.http.accept-encoding req.http.cookie req.http.authorization";
+                let is_ours = |word: &str| is_among(ours, &word.to_lowercase());
                 // A fixed text tells copies apart by the condition under which it is added.
                 let is_marker = statement.tokens.iter().any(|token| token.text().is_some())
                     && step.when.0.iter().any(|case| case.has_fact(|fact| !is_in_our_key(fact)));
@@ -148,14 +146,7 @@ impl Translator<'_> {
             {
                 Ok(Settings::one("cache.esi", statement.first_value() != "false"))
             }
-            (_, "set", _)
-                if is_among(
-                    "beresp.keep beresp.do_* beresp.saintmode beresp.cacheable beresp.storage*",
-                    &name,
-                ) =>
-            {
-                Ok(none)
-            }
+            (_, "set", _) if is_among(NEEDLESS, &name) => Ok(none),
             (_, "unset", "beresp.http.set-cookie") if is_fetch => {
                 Ok(Settings::one("cache.drop_set_cookie", true))
             }

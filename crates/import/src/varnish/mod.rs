@@ -93,9 +93,7 @@ impl<'a> Translator<'a> {
 /// Parses a time such as `30s`, `1.5h` or `2 m`.
 fn duration(tokens: &[parse::VclToken]) -> Result<Duration, String> {
     let text: String = tokens.iter().map(parse::VclToken::word).collect();
-    let span = text
-        .parse::<forecourt_config::Span>()
-        .ok()
-        .filter(|_| tokens.iter().all(|token| token.text().is_none()));
+    let is_bare = tokens.iter().all(|token| token.text().is_none());
+    let span = text.parse::<forecourt_config::Span>().ok().filter(|_| is_bare);
     span.map(|span| span.0).ok_or_else(|| "Forecourt takes only a fixed length of time".into())
 }

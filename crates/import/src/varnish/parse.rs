@@ -105,14 +105,11 @@ fn resolve(
             continue;
         };
         let paths = folders.iter().map(|folder| expand(folder, name)).find(|paths| !paths.is_empty());
-        for path in paths.ok_or_else(|| {
-            statement.source.error(format!("there is no file {name}, and it may hold access rules"))
-        })? {
-            resolved.extend(
-                loader.include(&path, &statement.source, |loader, file| {
-                    load(file, folders[1], loader, depth)
-                })?,
-            );
+        let source = &statement.source;
+        let missing = || source.error(format!("there is no file {name}, and it may hold access rules"));
+        for path in paths.ok_or_else(missing)? {
+            resolved
+                .extend(loader.include(&path, source, |loader, file| load(file, folders[1], loader, depth))?);
         }
     }
     Ok(resolved)
@@ -164,11 +161,8 @@ impl VclParser<'_> {
                     "{" => break Some(self.block(Some(line), depth + 1)?),
                     ";" => break None,
                     "(" => brackets += 1,
-                    ")" => {
-                        brackets = brackets
-                            .checked_sub(1)
-                            .ok_or_else(|| self.file.error(line, "a `)` has no `(`"))?
-                    }
+                    ")" if brackets == 0 => return Err(self.file.error(line, "a `)` has no `(`")),
+                    ")" => brackets -= 1,
                     _ => {}
                 }
                 let is_program = token.word().starts_with("C{");
@@ -179,11 +173,8 @@ impl VclParser<'_> {
                 }
             };
             if !tokens.is_empty() || block.is_some() {
-                statements.push(Statement {
-                    tokens,
-                    block,
-                    source: self.file.line(line, &self.file.text[first.start..end]),
-                });
+                let source = self.file.line(line, &self.file.text[first.start..end]);
+                statements.push(Statement { tokens, block, source });
             }
         }
     }

@@ -8,6 +8,13 @@ use crate::logic::{Case, Condition, Fact, Pattern, Subject};
 use crate::model::{Route, Settings, is_forwarding, span};
 use crate::source::is_among;
 
+/// The headers in which VCL commonly hands a redirect's destination to `vcl_synth`.
+const LOCATION_HEADERS: &str =
+    "req.http.location req.http.x-redir req.http.x-redir-url req.http.x-redirect req.http.x-location";
+/// The variables of a request that Forecourt has no need of.
+const NEEDLESS: &str =
+    "req.grace req.http.grace req.http.x-varnish* req.http.cache-control req.http.pragma req.esi req.hash_*";
+
 /// What the steps of `vcl_recv` have done so far.
 #[derive(Default)]
 pub struct RecvState {
@@ -26,13 +33,8 @@ pub struct RecvState {
 }
 
 fn is_purge(step: &Step) -> bool {
-    let is_purge = |case: &Case| {
-        case.implies(&Case(vec![crate::logic::Test::of(Fact::Text(
-            Subject::Method,
-            Pattern::of("(?i)PURGE|BAN|REFRESH"),
-        ))]))
-    };
-    !step.when.is_never() && step.when.0.iter().all(is_purge)
+    let purging = Case::of(Fact::Text(Subject::Method, Pattern::of("(?i)PURGE|BAN|REFRESH")));
+    !step.when.is_never() && step.when.0.iter().all(|case| case.implies(&purging))
 }
 
 /// Whether the case tests a header that Forecourt deals with by itself, without being told to pass the request.
@@ -47,21 +49,16 @@ impl Translator<'_> {
         let mut seen = RecvState::default();
         for step in self.steps("vcl_recv") {
             let waiting = self.report.take_comments();
-            let outcome = if is_purge(&step) {
+            if is_purge(&step) {
                 self.purge(&step);
-                Ok(())
             } else {
-                self.step(&step, &mut seen)
-            };
-            self.report.or_lost(&step.statement.source, outcome);
-            let notes = self.report.take_comments();
-            seen.answers.extend((!notes.is_empty()).then(|| Route { notes, ..Route::default() }));
+                self.report.or_lost(&step.statement.source, self.step(&step, &mut seen));
+            }
+            seen.answers.extend(Route::for_notes(self.report.take_comments()));
             self.report.restore(waiting);
         }
-        let default = self
-            .default_backend()
-            .map(str::to_owned)
-            .filter(|_| !seen.backends.iter().any(|route| route.when.is_always()));
+        let is_needed = !seen.backends.iter().any(|route| route.when.is_always());
+        let default = self.default_backend().filter(|_| is_needed).map(str::to_owned);
         let default = default.and_then(|name| {
             self.pool(&name, "").inspect_err(|cause| self.report.lost(&self.top[0].source, cause)).ok()
         });
@@ -80,20 +77,15 @@ impl Translator<'_> {
 
     /// Takes only the ACL from a step for purging, because Forecourt understands the usual purge requests by itself.
     fn purge(&mut self, step: &Step) {
-        let names = step
-            .branches
-            .iter()
-            .flat_map(|branch| branch.tokens.windows(2))
-            .filter(|pair| pair[0].word().ends_with('~'));
+        let pairs = step.branches.iter().flat_map(|branch| branch.tokens.windows(2));
+        let names = pairs.filter(|pair| pair[0].word().ends_with('~'));
         for (members, is_whole) in
             names.filter_map(|pair| self.known_members(pair[1].word())).collect::<Vec<_>>()
         {
             self.model.purge_from.extend(members);
             if !is_whole {
-                self.report.lost(
-                    &step.branches[step.branches.len() - 1].source,
-                    "`purge_from` takes only addresses, so the names in this ACL may not purge",
-                );
+                let reason = "`purge_from` takes only addresses, so the names in this ACL may not purge";
+                self.report.lost(&step.branches[step.branches.len() - 1].source, reason);
             }
         }
         self.report.needless(&step.statement.source);
@@ -101,10 +93,7 @@ impl Translator<'_> {
 
     fn step(&mut self, step: &Step, seen: &mut RecvState) -> Result<(), String> {
         let (statement, when) = (step.statement, step.when.without(&seen.returned));
-        let needless = || {
-            self.report.needless(&statement.source);
-            Ok(())
-        };
+        let needless = || self.report.needless(&statement.source);
         let (verb, name) = step.assignment();
         match (step.outcome(), verb, &*name) {
             _ if when.is_never() => needless(),
@@ -120,17 +109,13 @@ impl Translator<'_> {
                         !case.is_always()
                             && !case.has_fact(|fact| !matches!(fact, Fact::Text(Subject::Method, _)))
                     });
-                seen.returned = if is_about_odd_methods {
-                    seen.returned.clone()
-                } else {
-                    seen.returned.either(&step.when)
-                };
-                Ok(())
+                if !is_about_odd_methods {
+                    seen.returned = seen.returned.either(&step.when);
+                }
             }
             (Some("hash" | "lookup"), ..) => {
                 (seen.looked_up, seen.returned) =
                     (seen.looked_up.either(&step.when), seen.returned.either(&step.when));
-                Ok(())
             }
             (Some("synth" | "error"), ..) => {
                 self.report_unknown(&when, step);
@@ -138,60 +123,39 @@ impl Translator<'_> {
                     .answer(step, seen.location.as_deref())
                     .unwrap_or_else(|cause| self.report.unanswered(&statement.source, &cause).into());
                 seen.answers.extend(route.within(&when));
-                Ok(())
             }
             (Some("vcl" | "fail"), ..) | (_, "call", _) => {
                 self.report.closed(&statement.source, "Forecourt cannot follow this");
                 seen.answers.extend(Route::refusing(&when));
-                Ok(())
             }
             (_, "set", "req.backend_hint" | "req.backend") => {
                 self.report_unknown(&when, step);
                 let key: String = statement.value().iter().map(VclToken::word).collect();
                 let pool = self.pool(statement.first_value().trim_end_matches(".backend"), &key);
-                let settings = self
-                    .report
-                    .or_lost(&statement.source, pool)
-                    .map_or(Settings::status(503), |pool| Settings::proxy(&pool));
+                let pool = self.report.or_lost(&statement.source, pool);
+                let settings = pool.map_or(Settings::status(503), |pool| Settings::proxy(&pool));
                 seen.backends.splice(..0, Route::each(&when, settings));
-                Ok(())
             }
-            (_, "set", "req.url") => self.url(step, &when, seen),
-            (_, "set" | "unset", "req.http.cookie") => self.cookies(step, seen),
+            (_, "set", "req.url") => self.url(step, &when, seen)?,
+            (_, "set" | "unset", "req.http.cookie") => self.cookies(step, seen)?,
             (_, "set", "req.grace") if step.when.is_always() => {
                 let grace = span(super::duration(statement.value())?);
                 seen.settings.insert(0, Settings::one("cache.grace", grace).into());
-                Ok(())
             }
-            (
-                _,
-                "set",
-                "req.http.location"
-                | "req.http.x-redir"
-                | "req.http.x-redir-url"
-                | "req.http.x-redirect"
-                | "req.http.x-location",
-            ) => {
+            (_, "set", _) if is_among(LOCATION_HEADERS, &name) => {
                 seen.location = Some(statement.value().to_vec());
-                Ok(())
             }
             (_, "set", "req.http.host")
                 if statement.source.text.to_lowercase().matches("req.http.host").count() > 1 =>
             {
                 needless()
             }
-            (_, "set" | "unset", _)
-                if is_among(
-                    "req.grace req.http.grace req.http.x-varnish* req.http.cache-control req.http.pragma req.esi req.hash_*",
-                    &name,
-                ) =>
-            {
-                needless()
-            }
+            (_, "set" | "unset", _) if is_among(NEEDLESS, &name) => needless(),
             (_, "set" | "unset", _) if name.starts_with("req.http.") => {
                 let (header, mut settings) = (&statement.word(1)["req.http.".len()..], Settings::default());
                 if is_forwarding(header) {
-                    return needless();
+                    needless();
+                    return Ok(());
                 }
                 self.report_unknown(&when, step);
                 let value =
@@ -200,13 +164,12 @@ impl Translator<'_> {
                 seen.settings.splice(..0, Route::each(&when, settings));
                 // The application trusts this header, so a visitor must not be able to set it.
                 if verb == "set" && value.is_none() {
-                    Err("a header's value cannot hold variables, so the header is removed".into())
-                } else {
-                    Ok(())
+                    return Err("a header's value cannot hold variables, so the header is removed".into());
                 }
             }
             _ if is_among("std.log std.syslog std.collect", statement.word(0)) => needless(),
-            _ => Err("Forecourt has nothing like it".into()),
+            _ => return Err("Forecourt has nothing like it".into()),
         }
+        Ok(())
     }
 }

@@ -7,6 +7,8 @@ use super::walk::Step;
 use crate::logic::{Case, Condition, Fact, Subject, regex};
 use crate::model::{Route, Settings, cookie_names, virtual_host};
 
+const ONLY_BY_NAME: &str = "Forecourt can only ignore cookies by name";
+
 impl Translator<'_> {
     /// Translates `set req.url`.
     pub fn url(&self, step: &Step, when: &Condition, seen: &mut RecvState) -> Result<(), String> {
@@ -41,12 +43,8 @@ impl Translator<'_> {
                     .or(pattern.starts_with(r"\?.*").then(|| vec!["*".into()]))
                     .ok_or("Forecourt cannot tell which parameters this removes")?;
                 // Testing for a parameter before removing it changes nothing, so that test is dropped.
-                add_names(
-                    &mut seen.settings,
-                    "cache.ignore_query",
-                    &names,
-                    &widened(&step.when, |fact| matches!(fact, Fact::Text(Subject::Target, _))),
-                );
+                let when = widened(&step.when, |fact| matches!(fact, Fact::Text(Subject::Target, _)));
+                add_names(&mut seen.settings, "cache.ignore_query", &names, &when);
                 return Ok(());
             }
             _ => {
@@ -65,40 +63,32 @@ impl Translator<'_> {
 
     /// Translates `set req.http.cookie` and `unset req.http.cookie`.
     pub fn cookies(&self, step: &Step, seen: &mut RecvState) -> Result<(), String> {
-        let (source, texts) = (
-            &step.statement.source,
-            step.statement.value().iter().filter_map(VclToken::text).collect::<Vec<_>>(),
-        );
+        let source = &step.statement.source;
+        let texts: Vec<_> = step.statement.value().iter().filter_map(VclToken::text).collect();
         let cookie_patterns =
             || step.when.0.iter().flat_map(|case| &case.0).filter(|test| asks_cookie(&test.fact));
         let when = widened(&step.when, asks_cookie);
         match texts[..] {
-            [] if step.statement.word(0) == "set" => Err("Forecourt can only ignore cookies by name".into()),
+            [] if step.statement.word(0) == "set" => return Err(ONLY_BY_NAME.into()),
             // This removes the empty header that is left once all cookies have been removed.
             [] if step.is_within(regex!(r#"(?i)cookie\s*(==\s*""|~\s*"\^(\\s| |\[[^\]]*\])?\*?\$")"#)) => {
-                self.report.needless(source);
-                Ok(())
+                self.report.needless(source)
             }
             [] => {
                 self.report_unknown(&when, step);
                 let mut settings = Settings::one("cache.ignore_cookies", vec!["*"]);
                 for test in cookie_patterns() {
-                    let names = test
-                        .pattern_for(&Subject::header("cookie"))
-                        .and_then(|pattern| cookie_names(pattern.as_str()));
-                    match (test.holds, names) {
-                        (true, _)
-                            if test
-                                .pattern_for(&Subject::header("cookie"))
-                                .is_some_and(|pattern| pattern.as_str().is_empty()) => {}
+                    let pattern =
+                        test.pattern_for(&Subject::header("cookie")).map(|pattern| pattern.as_str());
+                    match (test.holds, pattern.and_then(cookie_names)) {
+                        (true, _) if pattern == Some("") => {}
                         (false, Some(names)) => {
                             names.into_iter().for_each(|name| settings.push("cache.bypass_cookies", name))
                         }
-                        _ => return Err("Forecourt can only ignore cookies by name".into()),
+                        _ => return Err(ONLY_BY_NAME.into()),
                     }
                 }
                 seen.settings.splice(..0, Route::each(&when, settings));
-                Ok(())
             }
             // In this idiom, the cookies to keep are marked with a space, and all others are removed.
             [kept, r"; \1="] => {
@@ -106,30 +96,21 @@ impl Translator<'_> {
                     .ok_or("Forecourt cannot tell which cookies this keeps")?;
                 add_names(&mut seen.settings, "cache.ignore_cookies", &["*".into()], &when);
                 add_names(&mut seen.settings, "cache.bypass_cookies", &names, &when);
-                Ok(())
             }
-            [";"] => {
-                self.report.needless(source);
-                Ok(())
-            }
+            [";"] => self.report.needless(source),
             [tidying, _] if !tidying.replace(r"\s", "").contains(char::is_alphabetic) => {
-                self.report.needless(source);
-                Ok(())
+                self.report.needless(source)
             }
             [removed, "" | r"\1" | ";"] => {
                 let name = regex!(r"^(?:\((?:\?:)?(?:\^\|;|;\|\^)[^()]*\)(?:\\s\*| \*)?)?(.+?)=")
                     .captures(&removed.replace("[^=]", r"\w"))
                     .and_then(|found| cookie_names(&format!("(^|;){}=", &found[1])));
-                add_names(
-                    &mut seen.settings,
-                    "cache.ignore_cookies",
-                    &name.ok_or("Forecourt cannot tell which cookies this removes")?,
-                    &when,
-                );
-                Ok(())
+                let names = name.ok_or("Forecourt cannot tell which cookies this removes")?;
+                add_names(&mut seen.settings, "cache.ignore_cookies", &names, &when);
             }
-            _ => Err("Forecourt can only ignore cookies by name".into()),
+            _ => return Err(ONLY_BY_NAME.into()),
         }
+        Ok(())
     }
 }
 

@@ -4,7 +4,8 @@ use super::Translator;
 use super::condition::for_path;
 use super::parse::VclToken;
 use super::walk::Step;
-use crate::logic::{Condition, Subject, pcre, regex};
+use crate::logic::pcre::{self, PcreToken};
+use crate::logic::{Condition, Subject, regex};
 use crate::model::{NewUrl, Route, Settings, UrlPart};
 use crate::report::Reporter;
 use crate::source::is_among;
@@ -14,10 +15,8 @@ impl Translator<'_> {
     /// location that was put into a request header.
     pub fn answer(&self, step: &Step, stored: Option<&[VclToken]>) -> Result<Route, String> {
         let tokens = &step.statement.tokens;
-        let at = tokens
-            .iter()
-            .position(|token| token.word().parse::<u16>().is_ok())
-            .ok_or("its status is not a fixed one")?;
+        let at = tokens.iter().position(|token| token.word().parse::<u16>().is_ok());
+        let at = at.ok_or("its status is not a fixed one")?;
         let mut status: u16 = tokens[at].word().parse().unwrap_or_default();
         let reason = match &tokens[at + 1..] {
             [comma, reason @ .., _, _] if comma.word() == "," => reason,
@@ -28,12 +27,8 @@ impl Translator<'_> {
         let mut headers = Settings::default();
         let names_status = |branch: &&super::Statement| branch.source.text.contains(".status");
         for later in self.steps("vcl_synth vcl_error") {
-            let is_meant = later
-                .branches
-                .iter()
-                .copied()
-                .filter(names_status)
-                .all(|branch| branch.tokens.iter().any(|token| token.word() == own));
+            let mut on_status = later.branches.iter().copied().filter(names_status);
+            let is_meant = on_status.all(|branch| branch.tokens.iter().any(|token| token.word() == own));
             match (later.assignment(), later.statement) {
                 _ if !is_meant || !later.branches.iter().any(names_status) => {}
                 (("set", name), statement) if name.ends_with(".status") => {
@@ -93,29 +88,21 @@ impl Translator<'_> {
                     let pattern = for_path(pattern)
                         .filter(|path| name.word() == "req.url" && path.starts_with('^'))
                         .ok_or("Forecourt can replace only the start of a path")?;
-                    let tail = (!pattern.ends_with('$')).then(|| {
-                        pcre::tokens(&pattern)
-                            .iter()
-                            .filter(|token| token.is("(") && !pattern[token.at..].starts_with("(?"))
-                            .count()
-                            + 1
-                    });
-                    let found = pcre::matching(
-                        Subject::Path,
-                        &format!("{pattern}{}", tail.map_or("", |_| "(.*)")),
-                        false,
-                        &step.statement.source,
-                        &Reporter::default(),
-                    );
+                    let opens_group =
+                        |token: &PcreToken| token.is("(") && !pattern[token.at..].starts_with("(?");
+                    let count = pcre::tokens(&pattern).into_iter().filter(opens_group).count();
+                    let tail = (!pattern.ends_with('$')).then_some(count + 1);
+                    let whole = format!("{pattern}{}", tail.map_or("", |_| "(.*)"));
+                    let source = &step.statement.source;
+                    let found = pcre::matching(Subject::Path, &whole, false, source, &Reporter::default());
                     let (subject, groups) = found.groups.ok_or("Forecourt cannot use this pattern")?;
                     let group = |number: &str| UrlPart::Group(subject.clone(), groups.clone(), number.into());
                     let parts = regex!(r"\\\d|[^\\]+").find_iter(text).map(|part| part.as_str());
                     pieces.extend(
                         parts.map(|part| part.strip_prefix('\\').map_or(UrlPart::Text(part.into()), group)),
                     );
-                    pieces.extend(
-                        tail.map(|number| group(&number.to_string())).into_iter().chain([UrlPart::Query]),
-                    );
+                    pieces.extend(tail.map(|number| group(&number.to_string())));
+                    pieces.push(UrlPart::Query);
                     when = found.condition;
                 }
                 _ => return Err(format!("a destination cannot hold `{}`", first.word())),

@@ -73,11 +73,8 @@ impl<'a> Translator<'a> {
         let (mut left, mut before) = (Condition::NEVER, 0);
         for statement in block {
             *count += 1;
-            let called = self
-                .subs
-                .get(statement.word(1))
-                .filter(|_| statement.word(0) == "call" && calls < MAX_CALLS && *count < MAX_STEPS);
-            if let Some(subs) = called {
+            let is_call = statement.word(0) == "call" && calls < MAX_CALLS && *count < MAX_STEPS;
+            if is_call && let Some(subs) = self.subs.get(statement.word(1)) {
                 subs.iter()
                     .for_each(|sub| self.walk(sub.children(), outer, branches, (calls + 1, count), steps));
             } else if statement.block.is_some() {
@@ -91,13 +88,8 @@ impl<'a> Translator<'a> {
                 let written = || steps[..before].iter().filter_map(Step::written_header);
                 let holds =
                     holds.with_unknown_headers(|name| written().any(|own| own.eq_ignore_ascii_case(name)));
-                self.walk(
-                    statement.children(),
-                    &left.and(&holds),
-                    &[branches, &[statement]].concat(),
-                    (calls, count),
-                    steps,
-                );
+                let branches = [branches, &[statement]].concat();
+                self.walk(statement.children(), &left.and(&holds), &branches, (calls, count), steps);
                 left = left.without(&holds);
             } else {
                 steps.push(Step { statement, when: outer.clone(), branches: branches.to_vec() });
