@@ -279,14 +279,12 @@ impl Conditions {
 
     /// The pattern in `when.host` or `when.query` that has a group of this name, and `true` if it is the query's.
     pub fn with_group(&self, group: &str) -> Option<(&Pattern, bool)> {
-        let patterns = self.conditions.iter().filter_map(|condition| match condition {
+        let mut patterns = self.conditions.iter().filter_map(|condition| match condition {
             (Condition::Host(pattern), true) => Some((pattern, false)),
             (Condition::Query(pattern), true) => Some((pattern, true)),
             _ => None,
         });
-        patterns
-            .into_iter()
-            .find(|(pattern, _)| pattern.regex().capture_names().flatten().any(|name| name == group))
+        patterns.find(|(pattern, _)| pattern.regex().capture_names().flatten().any(|name| name == group))
     }
 
     fn is_true(&self, condition: &Condition, matcher: &Matcher, stage: MatchInput) -> Option<bool> {

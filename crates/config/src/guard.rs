@@ -107,10 +107,8 @@ impl FromStr for Rate {
     fn from_str(text: &str) -> Result<Self, String> {
         let parse = || {
             let (count, period) = text.split_once('/').or_else(|| text.split_once(" per "))?;
-            let count = count
-                .trim_end_matches(|letter: char| letter.is_alphabetic() || letter == ' ')
-                .parse()
-                .ok()?;
+            let count = count.trim_end_matches(|letter: char| letter.is_alphabetic() || letter == ' ');
+            let count = count.parse().ok()?;
             let period: Span = period.parse().or_else(|_| format!("1{period}").parse()).ok()?;
             ((1..=1_000_000).contains(&count) && !period.0.is_zero()).then_some(Self { count, period })
         };

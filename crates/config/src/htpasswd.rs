@@ -32,10 +32,8 @@ impl Users {
     pub fn read(path: &Path) -> std::io::Result<(Self, Vec<String>)> {
         let (mut users, mut problems) = (Self::default(), Vec::new());
         let text = decode_text(&read_limited(path, MAX_FILE)?);
-        for (number, line) in (1..)
-            .zip(text.lines().map(str::trim))
-            .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
-        {
+        let lines = (1..).zip(text.lines().map(str::trim));
+        for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             match parse_line(line) {
                 // As in Apache, the first line for a name counts.
                 Ok((name, hash)) => drop(users.0.entry(name.into()).or_insert(hash)),
@@ -66,10 +64,8 @@ fn parse_line(line: &str) -> Result<(&str, PasswordHash), String> {
         Some(PasswordHash::Md5 { magic, salt: salt.into(), digest: digest.into() })
     });
     let is_bcrypt = hash.len() == 60 && ["$2a$", "$2b$", "$2y$"].iter().any(|start| hash.starts_with(start));
-    let sha1 = hash
-        .strip_prefix("{SHA}")
-        .filter(|digest| digest.len() == 28)
-        .map(|digest| PasswordHash::Sha1(digest.into()));
+    let sha1 = hash.strip_prefix("{SHA}").filter(|digest| digest.len() == 28);
+    let sha1 = sha1.map(|digest| PasswordHash::Sha1(digest.into()));
     let hash = md5.or(sha1).or_else(|| is_bcrypt.then(|| PasswordHash::Bcrypt(hash.into())));
     let unusable = || {
         format!(

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::{AcmeSettings, Admin, Cgi, ClusterPlan, JobQueue, Networks, NodesPlan, PoolPlan, Sites, Source};
 
 /// Everything that the server is to do. A plan is checked, complete and never changed, and its paths are resolved.
@@ -48,9 +51,7 @@ pub struct Plan {
 }
 
 /// The format of the access log.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize, schemars::JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum LogFormat {
     #[default]

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use serde::Deserialize;
 
 use crate::Sticky;
-use crate::file::{File, RouteTable, SiteTable};
+use crate::file::{File, SiteTable};
 use crate::pool::PoolTable;
 use crate::problem::{Problem, closest};
 use crate::table::Setting;
@@ -82,11 +82,13 @@ impl Profile {
         if site.cache.has_esi() {
             site.fill_from(&self.with_esi.settings());
         }
-        let routes = defaults
-            .route
-            .iter()
-            .map(|route| Spanned::new(place(route.span()), yielding_to_site(route.get_ref(), site)));
-        site.route.extend(routes.collect::<Vec<_>>());
+        // A profile's route loses the keys that the site sets. A site's own route overrides the site, but a
+        // profile's route does not. Its guards stay, since they add to the site's.
+        for route in &defaults.route {
+            let mut own = route.get_ref().clone();
+            own.yield_to(&site.settings());
+            site.route.push(Spanned::new(place(route.span()), own));
+        }
         site.fill_from(&defaults.settings());
         site.purge_path.fill_from(&defaults.purge_path);
         site.purge_queries.fill_from(&defaults.purge_queries);
@@ -135,14 +137,6 @@ pub(crate) fn spell_out(file: &mut File, own: &BTreeMap<&str, Profile>) -> Resul
         site.applied_profile = Some(name.into_inner());
     }
     Ok(())
-}
-
-/// A profile's route without the keys that the site sets. A site's own route overrides the site, but a profile's route
-/// does not. Its guards stay, since they add to the site's.
-fn yielding_to_site(route: &RouteTable, site: &SiteTable) -> RouteTable {
-    let mut route = route.clone();
-    route.yield_to(&site.settings());
-    route
 }
 
 fn unknown(name: &Spanned<String>) -> Problem {

@@ -433,10 +433,8 @@ impl Site {
 impl CompiledRoute {
     #[inline]
     fn is_met(&self, stage: MatchInput) -> Option<bool> {
-        self.matcher
-            .conditions
-            .as_ref()
-            .map_or(Some(true), |conditions| conditions.hold(&self.matcher, stage))
+        let Some(conditions) = &self.matcher.conditions else { return Some(true) };
+        conditions.hold(&self.matcher, stage)
     }
 
     #[inline]
@@ -494,11 +492,8 @@ impl Routed<'_, '_> {
             && next.keeps_query
         {
             next.keeps_query = earlier.keeps_query;
-            next.query = [next.query, earlier.query]
-                .into_iter()
-                .filter(|query| !query.is_empty())
-                .collect::<Vec<_>>()
-                .join("&");
+            let separator = if next.query.is_empty() || earlier.query.is_empty() { "" } else { "&" };
+            next.query.extend([separator, &earlier.query]);
         }
         if next.path.len() + next.query.len() > MAX_REWRITTEN {
             return Err(RouteError::TooLong);
@@ -510,11 +505,8 @@ impl Routed<'_, '_> {
 
 impl fmt::Display for Matcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = self
-            .pattern
-            .as_ref()
-            .map(ToString::to_string)
-            .or_else(|| self.path.as_ref().map(ToString::to_string));
+        let pattern = self.pattern.as_ref().map(ToString::to_string);
+        let what = pattern.or_else(|| self.path.as_ref().map(ToString::to_string));
         let extensions = || self.extensions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let place = self.line.map_or("in the site's profile".into(), |line| format!("on line {line}"));
         match what.unwrap_or_else(extensions).as_str() {

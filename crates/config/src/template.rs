@@ -203,11 +203,10 @@ fn parse(mut text: &str) -> Result<Vec<TemplatePart>, String> {
         (name, text) = match variable.as_bytes() {
             [b'{', ..] => variable[1..].split_once('}').ok_or("a `${` has no `}`")?,
             [b'$' | b'0'..=b'9', ..] => variable.split_at(1),
-            _ => variable.split_at(
-                variable
-                    .find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
-                    .unwrap_or(variable.len()),
-            ),
+            _ => {
+                let end = variable.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+                variable.split_at(end.unwrap_or(variable.len()))
+            }
         };
         parts.push(match name {
             "" => return Err("write `$$` for a dollar sign".into()),

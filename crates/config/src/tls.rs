@@ -66,12 +66,8 @@ impl HstsTable {
     /// The value of `Strict-Transport-Security`.
     pub fn to_header(&self) -> String {
         let flag = |is_set, text| if is_set { text } else { "" };
-        format!(
-            "max-age={}{}{}",
-            self.max_age.0.as_secs(),
-            flag(self.subdomains, "; includeSubDomains"),
-            flag(self.preload, "; preload")
-        )
+        let flags = [flag(self.subdomains, "; includeSubDomains"), flag(self.preload, "; preload")];
+        format!("max-age={}{}", self.max_age.0.as_secs(), flags.concat())
     }
 }
 

@@ -122,9 +122,8 @@ impl WriteRule {
 
 impl WriteConditions {
     fn is_empty(&self) -> bool {
-        [&self.method, &self.path, &self.query, &self.body, &self.status]
-            .iter()
-            .all(|condition| condition.is_none())
+        let patterns = [&self.method, &self.path, &self.query, &self.body, &self.status];
+        patterns.iter().all(|condition| condition.is_none())
             && self.request.is_empty()
             && self.response.is_empty()
     }

@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use crate::check::pools::within;
 use crate::file::File;
 use crate::placeholder::{FORECOURT, SOCKET};
 use crate::pool::PoolTable;
 use crate::problem::Problem;
+use crate::table::table;
 use crate::value::{List, Spanned};
 use crate::{Span, StopSignal, WorkerGroup, WorkerProtocol};
 
@@ -18,40 +16,29 @@ const MAX_CHILDREN: u32 = 1024;
 /// The path of PHP-FPM's health check. No script can have it, since hidden files are never served.
 const PING: &str = "/.ping";
 
-/// The settings of a PHP-FPM that Forecourt runs.
-#[derive(Clone, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields, default, expecting = "a table such as { children = 4 }")]
-pub struct PhpTable {
-    /// The number of PHP processes, up to 1,024. It is the pool's `max_active`. The default is two for each core, from
-    /// 4 to 32.
-    #[schemars(extend("default" = null))]
-    pub children: u32,
-    /// The PHP-FPM program. The default is `php-fpm`, or else the newest `php-fpmVERSION`.
-    program: Option<String>,
-    /// The number of requests after which a child is replaced. `0` is never.
-    max_requests: u32,
-    /// A script that takes longer than this is killed, even after it has answered. `0` is never.
-    max_time: Span,
-    /// Whether WordPress is made to report its changes.
-    pub report_changes: Option<bool>,
-    /// Settings as in `php.ini`.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
-    ini: BTreeMap<String, toml::Value>,
-}
-
-impl Default for PhpTable {
-    fn default() -> Self {
-        // A script spends about as long waiting for its database as computing.
-        let children = std::thread::available_parallelism().map_or(4, |cores| (2 * cores.get()).clamp(4, 32));
-        Self {
-            children: children as u32,
-            program: None,
-            max_requests: 1000,
-            max_time: Span::seconds(600),
-            report_changes: None,
-            ini: BTreeMap::new(),
-        }
+table! {
+    /// The settings of a PHP-FPM that Forecourt runs.
+    #[derive(Clone)]
+    #[serde(expecting = "a table such as { children = 4 }")]
+    pub struct PhpTable {
+        /// The number of PHP processes, up to 1,024. It is the pool's `max_active`. The default is two for each core, from
+        /// 4 to 32.
+        #[schemars(extend("default" = null))]
+        pub children: u32 =
+            // A script spends about as long waiting for its database as computing.
+            std::thread::available_parallelism().map_or(4, |cores| (2 * cores.get()).clamp(4, 32)) as u32,
+        /// The PHP-FPM program. The default is `php-fpm`, or else the newest `php-fpmVERSION`.
+        program: Option<String>,
+        /// The number of requests after which a child is replaced. `0` is never.
+        max_requests: u32 = 1000,
+        /// A script that takes longer than this is killed, even after it has answered. `0` is never.
+        max_time: Span = Span::seconds(600),
+        /// Whether WordPress is made to report its changes.
+        pub report_changes: Option<bool>,
+        /// Settings as in `php.ini`.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
+        ini: BTreeMap<String, toml::Value>,
     }
 }
 

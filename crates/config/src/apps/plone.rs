@@ -4,14 +4,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::postgres::{self, Postgres};
 use crate::check::pools::within;
 use crate::placeholder::FORECOURT;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
+use crate::table::table;
 use crate::value::{List, Short, Spanned, main_keys};
 use crate::{
     Eject, Endpoint, Health, Launch, PoolPlan, Protocol, ServerAddress, Span, WorkerGroup, WorkerProtocol,
@@ -19,54 +17,37 @@ use crate::{
 
 const MAX_THREADS: u32 = 64;
 
-/// The settings of a Plone that Forecourt runs. Once they are checked, their paths are absolute.
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct Plone {
-    /// The instance's directory, which `forecourt init plone` has made.
-    pub dir: PathBuf,
-    /// The number of Zope threads in each worker.
-    pub threads: u32,
-    /// How long a request runs before `status` shows its stack.
-    stuck_after: Span,
-    /// The time between scheduled backups.
-    backup_every: Option<Span>,
-    /// Where backups are kept.
-    pub backup_dir: Option<PathBuf>,
-    /// How many backups of each site are kept.
-    pub keep_backups: u32,
-    /// The time between scheduled packs.
-    pack_every: Option<Span>,
-    /// The history that a pack keeps.
-    pub keep_history: Span,
-    /// How to reach PostgreSQL. `forecourt plone convert` decides which sites are stored there.
-    postgres: Option<Short<Postgres>>,
-    /// The memcached servers in front of PostgreSQL.
-    #[serde(skip_serializing_if = "List::is_empty")]
-    pub memcached: List<String>,
-    /// Whether ZEO runs. It is not needed once every site is in PostgreSQL.
-    pub zeo: bool,
+table! {
+    /// The settings of a Plone that Forecourt runs. Once they are checked, their paths are absolute.
+    #[derive(Clone, Debug)]
+    pub struct Plone {
+        /// The instance's directory, which `forecourt init plone` has made.
+        pub dir: PathBuf = "plone".into(),
+        /// The number of Zope threads in each worker.
+        pub threads: u32 = 2,
+        /// How long a request runs before `status` shows its stack.
+        stuck_after: Span = Span::seconds(10),
+        /// The time between scheduled backups.
+        backup_every: Option<Span>,
+        /// Where backups are kept.
+        pub backup_dir: Option<PathBuf>,
+        /// How many backups of each site are kept.
+        pub keep_backups: u32 = 7,
+        /// The time between scheduled packs.
+        pack_every: Option<Span>,
+        /// The history that a pack keeps.
+        pub keep_history: Span = Span::seconds(7 * 86_400),
+        /// How to reach PostgreSQL. `forecourt plone convert` decides which sites are stored there.
+        postgres: Option<Short<Postgres>>,
+        /// The memcached servers in front of PostgreSQL.
+        #[serde(skip_serializing_if = "List::is_empty")]
+        pub memcached: List<String>,
+        /// Whether ZEO runs. It is not needed once every site is in PostgreSQL.
+        pub zeo: bool = true,
+    }
 }
 
 main_keys!(Plone => "dir");
-
-impl Default for Plone {
-    fn default() -> Self {
-        Self {
-            dir: "plone".into(),
-            threads: 2,
-            stuck_after: Span::seconds(10),
-            backup_every: None,
-            backup_dir: None,
-            keep_backups: 7,
-            pack_every: None,
-            keep_history: Span::seconds(7 * 86_400),
-            postgres: None,
-            memcached: List::default(),
-            zeo: true,
-        }
-    }
-}
 
 /// Checks a pool's `plone` key. Returns `None` for a pool without one.
 pub fn settings(table: &PoolTable, folder: &Path) -> Result<Option<Plone>, Problem> {
@@ -115,17 +96,11 @@ impl Plone {
 
     /// The command of the Zope workers. They fork from a preloader unless the pool has `preload = false`.
     pub(crate) fn command(&self, table: &PoolTable) -> Spanned<List<String>> {
-        let role = if table.preload.as_ref().is_none_or(|preload| *preload.get_ref()) {
-            "preload"
-        } else {
-            "worker"
-        };
+        let role = if preloads(table) { "preload" } else { "worker" };
         let options =
             [format!("--threads={}", self.threads), format!("--stuck-after={}", seconds(self.stuck_after))];
-        Spanned::new(
-            table.plone.as_ref().map_or(0..0, Spanned::span),
-            List(self.launcher_command(role, options)),
-        )
+        let span = table.plone.as_ref().map_or(0..0, Spanned::span);
+        Spanned::new(span, List(self.launcher_command(role, options)))
     }
 
     /// The default health check. A worker answers it without a free Zope thread, and it fails while the database is
@@ -142,7 +117,7 @@ impl Plone {
 
     /// Gives the Zope workers' group the defaults that Plone needs.
     pub(crate) fn adapt(&self, crew: &mut WorkerGroup, table: &PoolTable) {
-        crew.launch.preload = table.preload.as_ref().is_none_or(|preload| *preload.get_ref());
+        crew.launch.preload = preloads(table);
         crew.launch.env.extend(self.variables());
         crew.after.extend(self.zeo.then(|| format!("{}-zeo", crew.name)));
         crew.details_path = Some("/_forecourt/status".into());
@@ -170,10 +145,8 @@ impl Plone {
             .then(|| WorkerGroup { ready: socket("var/nodes.sock"), ..crew("nodes", "nodes", Vec::new()) });
         let mut database = WorkerGroup { ready: socket("var/zeo.sock"), ..crew("zeo", "zeo", Vec::new()) };
         // ZEO gets none of these, so that a reload which changes them does not restart it.
-        database
-            .launch
-            .env
-            .retain(|name, _| ![Self::POSTGRES_VARIABLE, Self::MEMCACHED_VARIABLE].contains(&name.as_str()));
+        database.launch.env.remove(Self::POSTGRES_VARIABLE);
+        database.launch.env.remove(Self::MEMCACHED_VARIABLE);
         database.launch.env_file = None;
         let database = self.zeo.then_some(database);
         let intervals = [("backup", self.backup_every), ("pack", self.pack_every)];
@@ -213,4 +186,9 @@ impl Plone {
 
 fn seconds(span: Span) -> f64 {
     span.0.as_secs_f64()
+}
+
+/// Whether the workers are forked from one loaded Zope, as they are unless the pool says otherwise.
+fn preloads(table: &PoolTable) -> bool {
+    table.preload.as_ref().is_none_or(|preload| *preload.get_ref())
 }

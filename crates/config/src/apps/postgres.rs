@@ -11,34 +11,36 @@ use serde_json::json;
 
 use crate::Size;
 use crate::problem::Problem;
+use crate::table::table;
 use crate::value::main_keys;
 
 const MIN_BLOB_CACHE: Size = Size(1 << 20);
 
-/// The connection settings for PostgreSQL. Once they are checked, their paths are absolute.
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct Postgres {
-    /// The server's name or address, or the directory of its socket.
-    host: String,
-    /// The server's port.
-    port: u16,
-    /// The role to log in as.
-    user: String,
-    /// A file with the password. It is read for each new connection.
-    pub password_file: Option<PathBuf>,
-    /// This key is parsed only so that it can be refused without showing its value.
-    #[serde(skip_serializing)]
-    #[schemars(skip)]
-    password: Option<IgnoredAny>,
-    /// The database to connect to in order to create the database of each storage.
-    database: String,
-    /// How TLS is used. The default is `"prefer"`, or `"verify-full"` with `ca`.
-    sslmode: Option<SslMode>,
-    /// A file with the authority of the server's certificate.
-    ca: Option<PathBuf>,
-    /// The size of each storage's blob cache.
-    blob_cache: Size,
+table! {
+    /// The connection settings for PostgreSQL. Once they are checked, their paths are absolute.
+    #[derive(Clone, Debug)]
+    pub struct Postgres {
+        /// The server's name or address, or the directory of its socket.
+        host: String = "127.0.0.1".into(),
+        /// The server's port.
+        port: u16 = 5432,
+        /// The role to log in as.
+        user: String = "plone".into(),
+        /// A file with the password. It is read for each new connection.
+        pub password_file: Option<PathBuf>,
+        /// This key is parsed only so that it can be refused without showing its value.
+        #[serde(skip_serializing)]
+        #[schemars(skip)]
+        password: Option<IgnoredAny>,
+        /// The database to connect to in order to create the database of each storage.
+        database: String = "postgres".into(),
+        /// How TLS is used. The default is `"prefer"`, or `"verify-full"` with `ca`.
+        sslmode: Option<SslMode>,
+        /// A file with the authority of the server's certificate.
+        ca: Option<PathBuf>,
+        /// The size of each storage's blob cache.
+        blob_cache: Size = Size(1 << 30),
+    }
 }
 
 main_keys!(Postgres => "host");
@@ -51,22 +53,6 @@ enum SslMode {
     Require,
     VerifyCa,
     VerifyFull,
-}
-
-impl Default for Postgres {
-    fn default() -> Self {
-        Self {
-            host: "127.0.0.1".into(),
-            port: 5432,
-            user: "plone".into(),
-            password_file: None,
-            password: None,
-            database: "postgres".into(),
-            sslmode: None,
-            ca: None,
-            blob_cache: Size(1 << 30),
-        }
-    }
 }
 
 impl Postgres {

@@ -65,10 +65,8 @@ impl SiteChecker<'_> {
         only_one(&[&answers[..], &folder].concat())?;
         only_one(&[key("rewrite", &route.rewrite), key("alias", &route.alias)])?;
         let prefix = |what: &str, span| {
-            matcher
-                .path
-                .clone()
-                .ok_or_else(|| Problem::at(span, format!("`{what}` needs the route to have a `path`")))
+            let missing = || Problem::at(span, format!("`{what}` needs the route to have a `path`"));
+            matcher.path.clone().ok_or_else(missing)
         };
         if let Some(path) = &route.origin_path {
             only_one(&[key("rewrite", &route.rewrite), key("origin_path", &route.origin_path)])?;
@@ -96,10 +94,8 @@ impl SiteChecker<'_> {
                     "only browsers know fragments: use `redirect`, or write `%23` for the sign itself",
                 ));
             }
-            layer.handler = Some(Handler::Rewrite(
-                route_template(&table.to, matcher, false, rewrite.span())?,
-                table.last,
-            ));
+            let to = route_template(&table.to, matcher, false, rewrite.span())?;
+            layer.handler = Some(Handler::Rewrite(to, table.last));
         } else if let Some(mount) = &route.mount {
             let (handler, pool) =
                 self.mount(mount.get_ref(), prefix("mount", mount.span())?, mount.span())?;
@@ -156,12 +152,10 @@ impl SiteChecker<'_> {
         prefix: PathPrefix,
         span: Range<usize>,
     ) -> Result<Handler, Problem> {
+        let folder = self.existing_folder((&table.dir, span.clone()))?;
         let cgi = Arc::new(Cgi {
             id: self.cgi.len(),
-            root: DocumentRoot {
-                folder: self.existing_folder((&table.dir, span.clone()))?,
-                prefix: Some(prefix),
-            },
+            root: DocumentRoot { folder, prefix: Some(prefix) },
             max_active: table.max_active.map_or(CGI_MAX_ACTIVE, |count| count.get().into()),
             timeout: timeout(table.timeout, CGI_TIMEOUT, span)?,
         });

@@ -47,15 +47,13 @@ pub struct SiteChecker<'a> {
 impl<'a> SiteChecker<'a> {
     pub fn new(file: &File, pools: Vec<PoolPlan>, folder: &'a Path, text: &str, has_tls: bool) -> Self {
         let (cgi, password_files, private_paths) = Default::default();
+        let applications =
+            file.pool.iter().map(|(name, pool)| (name.clone(), stamp::of_pool(pool.get_ref())));
         let line_ends = text.match_indices('\n').map(|(at, _)| at).chain([text.len()]).collect();
         Self {
             named_pools: pools.len(),
             own_cookies: own_cookies(&pools),
-            applications: file
-                .pool
-                .iter()
-                .map(|(name, pool)| (name.clone(), stamp::of_pool(pool.get_ref())))
-                .collect(),
+            applications: applications.collect(),
             trusted_proxies: file.trusted_proxies.iter().map(ToString::to_string).collect(),
             error_pages: HashMap::default(),
             pools,
@@ -77,13 +75,11 @@ impl<'a> SiteChecker<'a> {
         }
         let mut sites = Sites::default();
         for table in tables {
-            let hosts =
-                table.get_ref().hosts.as_ref().filter(|hosts| !hosts.get_ref().is_empty()).ok_or_else(
-                    || {
-                        Problem::at(table.span(), "this site has no hosts")
-                            .help("add `hosts = [\"example.org\"]`, or `hosts = [\"*\"]` for any name")
-                    },
-                )?;
+            let Some(hosts) = table.get_ref().hosts.as_ref().filter(|hosts| !hosts.get_ref().is_empty())
+            else {
+                return Err(Problem::at(table.span(), "this site has no hosts")
+                    .help("add `hosts = [\"example.org\"]`, or `hosts = [\"*\"]` for any name"));
+            };
             let own = self.own_settings(table.get_ref(), hosts.get_ref())?;
             sites.add(self.site(table, own)?).map_err(|host| {
                 Problem::at(hosts.span(), format!("`{host}` belongs to an earlier site already"))
@@ -256,10 +252,8 @@ impl<'a> SiteChecker<'a> {
         if folder.get_ref().as_os_str().is_empty() {
             return Ok(Some(None));
         }
-        Ok(Some(Some(DocumentRoot {
-            folder: self.existing_folder((folder.get_ref(), folder.span()))?,
-            prefix: None,
-        })))
+        let folder = self.existing_folder((folder.get_ref(), folder.span()))?;
+        Ok(Some(Some(DocumentRoot { folder, prefix: None })))
     }
 
     pub(super) fn existing_folder(&self, (path, span): (&PathBuf, Range<usize>)) -> Result<PathBuf, Problem> {

@@ -56,13 +56,9 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let millis = sum_of_terms(text, TIME_UNITS, 1000).filter(|millis| *millis <= 50 * 365 * DAY);
-        millis.map(|millis| Self(Duration::from_millis(millis))).ok_or_else(|| {
-            complaint(
-                text,
-                "a duration of at most 50 years",
-                "\"500ms\", \"20s\", \"5m\", \"1h30m\" or \"7d\"",
-            )
-        })
+        let examples = "\"500ms\", \"20s\", \"5m\", \"1h30m\" or \"7d\"";
+        let millis = millis.ok_or_else(|| complaint(text, "a duration of at most 50 years", examples))?;
+        Ok(Self(Duration::from_millis(millis)))
     }
 }
 
