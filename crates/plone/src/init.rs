@@ -127,9 +127,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 fn prepare_folder(args: &Args) -> Result<(PathBuf, Option<UnixUser>), Failure> {
     let wanted = UnixUser::other(args.user.as_deref())?;
     let unusable = |error| Failure::Failed(format!("cannot use the folder {}: {error}", args.dir.display()));
-    let (folder, instance) = std::path::absolute(&args.dir)
-        .map(|folder| (folder.clone(), folder.join(INSTANCE)))
-        .map_err(unusable)?;
+    let folder = std::path::absolute(&args.dir).map_err(unusable)?;
+    let instance = folder.join(INSTANCE);
     fs::create_dir_all(&instance).map_err(unusable)?;
     if let Some(user) = wanted.as_ref().filter(|_| is_empty(&instance)) {
         lchown(&instance, Some(user.id), Some(user.group)).map_err(unusable)?;

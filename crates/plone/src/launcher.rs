@@ -115,11 +115,8 @@ impl LauncherCall {
 
     /// Adds `--name=value` for each value. In this form, no value can be mistaken for an option.
     pub fn option(self, name: &str, values: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) -> Self {
-        self.args(
-            values
-                .into_iter()
-                .map(|value| OsString::from_iter([format!("--{name}=").as_ref(), value.as_ref()])),
-        )
+        let start = format!("--{name}=");
+        self.args(values.into_iter().map(|value| OsString::from_iter([start.as_ref(), value.as_ref()])))
     }
 
     /// Adds `--name` if `is_set`.

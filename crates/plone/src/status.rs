@@ -63,22 +63,15 @@ pub fn conflicts(workers: &[WorkerReport]) -> Vec<String> {
     let mut sums = BTreeMap::<String, Conflicts>::new();
     for (path, own) in workers.iter().flat_map(|worker| details_of(worker).conflicts) {
         let sum = sums.entry(path).or_default();
-        *sum = Conflicts {
-            conflicts: sum.conflicts + own.conflicts,
-            retries: sum.retries + own.retries,
-            failed: sum.failed + own.failed,
-        };
+        sum.conflicts += own.conflicts;
+        sum.retries += own.retries;
+        sum.failed += own.failed;
     }
     let mut worst: Vec<_> = sums.into_iter().collect();
     worst.sort_by_key(|(_, sum)| std::cmp::Reverse(sum.conflicts));
     let line = |(path, sum): &(String, Conflicts)| {
-        format!(
-            "{} at {}: {} retried, {} failed",
-            counted(sum.conflicts, "conflict"),
-            printable(path.as_bytes()),
-            sum.retries,
-            sum.failed
-        )
+        let count = counted(sum.conflicts, "conflict");
+        format!("{count} at {}: {} retried, {} failed", printable(path.as_bytes()), sum.retries, sum.failed)
     };
     worst.iter().take(MAX_CONFLICTS).map(line).collect()
 }

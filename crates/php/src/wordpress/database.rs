@@ -23,11 +23,8 @@ pub fn find(site: &Site) -> Option<(String, Result<Endpoint, &'static str>)> {
     let mut text = read(&root.join("wp-config.php"))
         .or_else(|| read(&root.join("../wp-config.php")).filter(|_| may_look_up))?;
     if text.contains(DEBIAN_CONFIG) {
-        let names = site.hosts.iter().map(|host| host.as_str()).chain(["default"]);
-        text = names
-            .filter_map(|name| read(format!("{DEBIAN_CONFIG}{name}.php").as_ref()))
-            .next()
-            .unwrap_or_default();
+        let mut names = site.hosts.iter().map(|host| host.as_str()).chain(["default"]);
+        text = names.find_map(|name| read(format!("{DEBIAN_CONFIG}{name}.php").as_ref())).unwrap_or_default();
     }
     let endpoint =
         db_host(&text).ok_or("wp-config.php has no plain DB_HOST").and_then(|host| mysql_endpoint(&host));
@@ -63,9 +60,7 @@ fn mysql_endpoint(text: &str) -> Result<Endpoint, &'static str> {
     match text.rsplit_once(':').filter(has_port).unwrap_or((text, "3306")) {
         ("" | "localhost", _) => {
             let socket = MYSQL_SOCKETS.into_iter().find(|socket| Path::new(socket).exists());
-            socket
-                .map(|socket| Endpoint::Unix(socket.into()))
-                .ok_or("its socket is in none of the usual places")
+            Ok(Endpoint::Unix(socket.ok_or("its socket is in none of the usual places")?.into()))
         }
         (host, port) if host.contains(':') => {
             Ok(Endpoint::Tcp(format!("[{}]:{port}", host.trim_matches(['[', ']']))))

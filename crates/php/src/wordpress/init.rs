@@ -231,25 +231,16 @@ impl WordPressFolder {
 /// The document root: `.`, or the name of the one subdirectory that holds WordPress.
 fn root_in(folder: &Path) -> Result<String, Failure> {
     let has_wordpress = |name: &String| folder.join(name).join("wp-load.php").is_file();
-    let inner = folder
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| entry.file_name().into_string().ok());
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let inner = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let unusable = |cause: &str| Err(Failure::Usage(format!("{} holds {cause}", folder.display())));
     match (Some(".".into()).filter(has_wordpress), &inner.filter(has_wordpress).collect::<Vec<_>>()[..]) {
         (Some(here), _) => Ok(here),
         // WordPress in a folder of its own, with a front controller above it.
         (None, [_]) if folder.join("index.php").is_file() => Ok(".".into()),
         (None, [only]) => Ok(only.clone()),
-        (None, []) => Err(Failure::Usage(format!(
-            "{} holds no WordPress\nname the folder that has wp-load.php",
-            folder.display()
-        ))),
-        (None, _) => Err(Failure::Usage(format!(
-            "{} holds several WordPress folders\nname one of them",
-            folder.display()
-        ))),
+        (None, []) => unusable("no WordPress\nname the folder that has wp-load.php"),
+        (None, _) => unusable("several WordPress folders\nname one of them"),
     }
 }
 

@@ -38,11 +38,8 @@ pub fn call(args: &Args) -> Result<LauncherCall, Failure> {
         return Err(Failure::Failed("ZEO is not running yet: run `forecourt reload` first".into()));
     }
     let to = if args.to == StorageKind::Zeo { "zeo" } else { "postgres" };
-    Ok(args
-        .shared
-        .with_wait(instance.call("convert"))
-        .option("site", &args.shared.target.site)
-        .option("to", [to]))
+    let call = args.shared.with_wait(instance.call("convert"));
+    Ok(call.option("site", &args.shared.target.site).option("to", [to]))
 }
 
 /// Installs the drivers if they are missing, and checks that the workers have them and the current settings.

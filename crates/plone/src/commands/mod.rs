@@ -193,10 +193,10 @@ impl InstanceArgs {
             pools.iter().map(|(name, _)| format!("`{name}`")).collect::<Vec<_>>().join(", ")
         };
         match chosen.len() {
-            1 => Ok(chosen
-                .pop()
-                .map(|(pool, plone)| Instance { pool, plone, state_dir: plan.state_dir })
-                .expect("there is one")),
+            1 => {
+                let (pool, plone) = chosen.remove(0);
+                Ok(Instance { pool, plone, state_dir: plan.state_dir })
+            }
             0 if others.is_empty() => Err(Failure::Usage(
                 "no pool in the file has `plone`\n`forecourt init plone DIR` sets one up".into(),
             )),
