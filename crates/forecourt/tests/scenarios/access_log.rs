@@ -6,7 +6,7 @@ use crate::harness::{Scenario, Setup, answer, ask, get, ok, wait_until};
 
 fn start() -> Scenario {
     let top = "threads = 1\naccess_log = 'logs/access.log'\ntrusted_proxies = '127.0.0.1'";
-    Scenario::with(Setup { top, ..Setup::default() })
+    Scenario::with(Setup::top(top))
 }
 
 fn lines(site: &Scenario, name: &str) -> Vec<String> {
@@ -20,10 +20,9 @@ fn lines(site: &Scenario, name: &str) -> Vec<String> {
 #[test]
 fn in_json_each_line_is_an_object_with_what_the_cache_did_and_no_secret() {
     let top = "threads = 1\naccess_log = 'logs/access.log'\naccess_log_format = 'json'";
-    let mut site = Scenario::with(Setup { top, ..Setup::default() });
+    let mut site = Scenario::with(Setup::top(top));
     let agent = "a\" b\\\t\u{9b}31m";
-    let pending =
-        site.send(get("/in?password=hunter2").header("User-Agent", agent).header("Cookie", "id=hunter2"));
+    let pending = site.send(get("/in?password=hunter2").header("User-Agent", agent).cookie("id=hunter2"));
     let exchange = site.origin.next();
     site.advance(2);
     exchange.reply(answer(404, "12345"));
@@ -49,8 +48,7 @@ fn misses_hits_and_refusals_are_logged_in_the_combined_format_by_the_time_of_a_s
     site.advance(1);
     site.get(get("/a?b=1").header("X-Forwarded-For", "2001:db8::1"));
     site.get(ask("HEAD", "/a?b=1"));
-    let mut client = site.connect();
-    client.write("nonsense\r\n\r\n");
+    let mut client = site.send_raw("nonsense\r\n\r\n");
     let refusal = client.reply().body.len();
     drop(client);
     site.stop();

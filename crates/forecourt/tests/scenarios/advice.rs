@@ -19,7 +19,7 @@ struct Clinic<'a> {
 
 impl<'a> Clinic<'a> {
     fn new(site: &'a str, application: &'a (dyn Fn(&Exchange) -> Answer + Sync)) -> Self {
-        Self::with(Setup { site, ..Setup::default() }, application)
+        Self::with(Setup::site(site), application)
     }
 
     fn with(setup: Setup<'a>, application: &'a (dyn Fn(&Exchange) -> Answer + Sync)) -> Self {
@@ -58,11 +58,8 @@ impl<'a> Clinic<'a> {
     fn cure(&mut self, requests: &[Ask], kind: &str, remaining: usize) -> Finding {
         let sick = self.visit(requests);
         let mut findings = self.findings().findings;
-        assert_eq!(
-            findings.iter().map(|finding| &*finding.kind).collect::<Vec<_>>(),
-            [kind],
-            "{findings:#?}"
-        );
+        let kinds: Vec<_> = findings.iter().map(|finding| &*finding.kind).collect();
+        assert_eq!(kinds, [kind], "{findings:#?}");
         let finding = findings.remove(0);
         let (lines, mut setup) = (finding.toml.clone().unwrap(), self.setup);
         let site = match setup
@@ -103,7 +100,7 @@ fn path(exchange: &Exchange) -> &str {
 #[test]
 fn an_analytics_cookie_is_named_and_the_list_that_was_there_is_kept() {
     let mut clinic = Clinic::new("cache = { min_ttl = '5m', ignore_cookies = 'consent' }", &|_| html("news"));
-    let requests = each(8, |n| get("/news").header("Cookie", &format!("consent=1; _ga_X1=hunter{n}")));
+    let requests = each(8, |n| get("/news").cookie(&format!("consent=1; _ga_X1=hunter{n}")));
     let finding = clinic.cure(&requests, "cookie", 1);
     assert!(finding.title.contains("`_ga_*`") && finding.risk.is_none(), "{finding:#?}");
     assert!(finding.toml.as_ref().unwrap().contains(r#"["consent", "_ga_*"]"#));
@@ -119,8 +116,8 @@ fn an_unknown_cookie_is_named_only_if_it_changes_no_page_and_the_advice_warns() 
         page(format!("{} for {member:?}", path(exchange))).header("Vary", "Cookie")
     };
     let mut clinic = Clinic::new("", &application);
-    let mut requests = each(8, |n| get("/news").header("Cookie", &format!("banner={n}")));
-    requests.extend(each(6, |n| get("/news").header("Cookie", &format!("who={n}"))));
+    let mut requests = each(8, |n| get("/news").cookie(&format!("banner={n}")));
+    requests.extend(each(6, |n| get("/news").cookie(&format!("who={n}"))));
     let finding = clinic.cure(&requests, "cookie", 7);
     assert!(finding.title.contains("cookie `banner` "), "{finding:#?}");
     assert!(finding.risk.unwrap().contains("private"));
@@ -215,7 +212,7 @@ fn a_crawler_on_search_is_slowed_down() {
 
 #[test]
 fn a_cache_that_is_too_small_for_its_pages_gets_a_disk() {
-    let setup = Setup { top: "memory = '16MB'\ndisk = 0", ..Setup::default() };
+    let setup = Setup::top("memory = '16MB'\ndisk = 0");
     let mut clinic = Clinic::with(setup, &|_| answer(200, noise(1, 150_000)).cache_control("max-age=600"));
     clinic.cure(&each(60, |n| get(&format!("/{}", n % 30))), "cache-size", 30);
 }
@@ -241,8 +238,7 @@ fn findings_are_ranked_by_the_time_that_they_cost_and_pools_are_summed_up() {
     };
     let clinic = Clinic::new("", &application);
     clinic.visit(
-        &[each(9, |_| get("/a.js")), each(7, |_| get("/")), vec![ask("POST", "/").header("Cookie", "id=1")]]
-            .concat(),
+        &[each(9, |_| get("/a.js")), each(7, |_| get("/")), vec![ask("POST", "/").cookie("id=1")]].concat(),
     );
     let Findings { findings, pools, requests, .. } = clinic.findings();
     let ranked: Vec<_> = findings.iter().map(|one| (&*one.kind, (one.seconds_lost * 10.0).round())).collect();
@@ -270,8 +266,8 @@ fn a_healthy_site_gets_no_finding() {
     let round = |n: usize| {
         let browser = |target: &str| get(target).header("User-Agent", &"x".repeat(n + 1));
         [
-            browser(&format!("/?utm_source={n}")).header("Cookie", &format!("_ga={n}")),
-            browser("/").header("Cookie", &format!("session={}; _ga={n}", n % 2)),
+            browser(&format!("/?utm_source={n}")).cookie(&format!("_ga={n}")),
+            browser("/").cookie(&format!("session={}; _ga={n}", n % 2)),
             browser(&format!("/search?q={n}")),
             browser(&format!("/a.css?v={n}")),
             browser("/sign-in"),

@@ -19,7 +19,7 @@ fn assert_refused(client: &mut Connection, status: u16) {
 fn with_only_timeout(short: &str) -> Scenario {
     let line = |name| format!("timeouts.{name} = '{}'\n", if name == short { "5s" } else { "1000h" });
     let top = &["head", "body", "send", "idle"].map(line).concat();
-    Scenario::with(Setup { top, pool: "timeout = '1000h'", ..Setup::default() })
+    Scenario::with(Setup::top(top).with_pool("timeout = '1000h'"))
 }
 
 #[test]
@@ -38,8 +38,7 @@ fn ambiguous_framing_gets_400_and_nothing_after_it_is_read() {
         "X: bare\rContent-Length: 1\r\n\r\n",
         "Host: b\r\n\r\n",
     ] {
-        let mut client = site.connect();
-        client.write(format!("{POST}{rest}GET /hidden HTTP/1.1\r\nHost: a\r\n\r\n"));
+        let mut client = site.send_raw(format!("{POST}{rest}GET /hidden HTTP/1.1\r\nHost: a\r\n\r\n"));
         assert_refused(&mut client, 400);
     }
     assert_eq!(site.origin.requests_seen(), 0);
@@ -59,8 +58,7 @@ fn a_head_that_cannot_be_served_gets_the_status_that_says_why() {
         ("CONNECT a:443 HTTP/1.1\r\nHost: a\r\n\r\n".into(), 400),
         ("\x16\x03\x01\x02\x00".into(), 400),
     ] {
-        let mut client = site.connect();
-        client.write(request);
+        let mut client = site.send_raw(request);
         assert_refused(&mut client, status);
     }
 }
@@ -68,7 +66,7 @@ fn a_head_that_cannot_be_served_gets_the_status_that_says_why() {
 #[test]
 fn long_urls_and_large_cookies_of_real_sites_pass() {
     let site = Scenario::start("");
-    let request = get(&format!("/?{}", "q".repeat(16 << 10))).header("Cookie", &"c".repeat(32 << 10));
+    let request = get(&format!("/?{}", "q".repeat(16 << 10))).cookie(&"c".repeat(32 << 10));
     let request = (0..150).fold(request, |request, number| request.header(&format!("X-{number}"), "1"));
     site.fetch(request, ok("page")).assert_body("page");
 }
@@ -86,8 +84,7 @@ fn a_body_over_the_limit_of_its_route_gets_413() {
 fn an_upload_that_goes_wrong_midway_never_looks_whole_to_the_origin() {
     let site = Scenario::start("max_body = 10");
     for (rest, status) in [("6\r\n123456\r\n0\r\n\r\n", 413), ("zz\r\n", 400), ("", 400)] {
-        let mut client = site.connect();
-        client.write(format!("{POST}Transfer-Encoding: chunked\r\n\r\n5\r\n12345\r\n"));
+        let mut client = site.send_raw(format!("{POST}Transfer-Encoding: chunked\r\n\r\n5\r\n12345\r\n"));
         let mut exchange = site.origin.next();
         client.write(rest);
         client.link.stream.shutdown(Shutdown::Write).unwrap();
@@ -102,8 +99,7 @@ fn a_head_that_trickles_in_gets_408_however_steadily_it_comes() {
     let pending = site.connect().send("/");
     site.origin.next().reply(ok("page"));
     pending.reply();
-    let mut client = site.connect();
-    client.write("GET / HTTP/1.1\r\nHost: example.test\r\n\r\nGET / HTTP/1.1\r\nX: ");
+    let mut client = site.send_raw("GET / HTTP/1.1\r\nHost: example.test\r\n\r\nGET / HTTP/1.1\r\nX: ");
     client.reply().assert_hit();
     wait_until("the request is refused", || {
         client.write("x");
@@ -123,8 +119,7 @@ fn a_connection_that_never_speaks_is_closed_without_a_word() {
 #[test]
 fn an_idle_connection_is_closed_without_a_word() {
     let site = with_only_timeout("idle");
-    let mut client = site.connect();
-    client.write(format!("{POST}\r\n"));
+    let mut client = site.send_raw(format!("{POST}\r\n"));
     site.origin.next().reply(answer(204, ""));
     client.reply().assert_status(204);
     site.while_time_passes(|| client.link.assert_closed());
@@ -133,8 +128,7 @@ fn an_idle_connection_is_closed_without_a_word() {
 #[test]
 fn a_stalled_upload_gets_408_and_frees_the_origin() {
     let site = with_only_timeout("body");
-    let mut client = site.connect();
-    client.write(format!("{POST}Content-Length: 10\r\n\r\n12345"));
+    let mut client = site.send_raw(format!("{POST}Content-Length: 10\r\n\r\n12345"));
     let mut exchange = site.origin.next();
     site.while_time_passes(|| assert_refused(&mut client, 408));
     assert!(exchange.read_body(usize::MAX).is_err());
@@ -143,8 +137,7 @@ fn a_stalled_upload_gets_408_and_frees_the_origin() {
 #[test]
 fn a_client_that_stops_reading_is_dropped_and_can_tell() {
     let site = with_only_timeout("send");
-    let mut client = site.connect();
-    client.write("GET / HTTP/1.0\r\nHost: a\r\n\r\n");
+    let mut client = site.send_raw("GET / HTTP/1.0\r\nHost: a\r\n\r\n");
     let mut exchange = site.origin.next();
     exchange.begin(answer(200, ""), Framing::UntilClose);
     wait_until("the client is dropped", || {
@@ -180,7 +173,7 @@ fn when_memory_is_spent_new_work_gets_503_and_hits_go_on() {
 
 #[test]
 fn unfinished_heads_cannot_take_more_than_their_share_of_memory() {
-    let site = Scenario::with(Setup { top: "memory = '16MB'", ..Setup::default() });
+    let site = Scenario::with(Setup::top("memory = '16MB'"));
     let head = format!("{POST}Cookie: {}", "c".repeat(60 << 10));
     let mut clients: Vec<_> = (0..100).map(|_| site.connect()).collect();
     clients.iter_mut().for_each(|client| client.write(&head));

@@ -30,7 +30,7 @@ impl Pair {
     }
 
     pub fn start(pool: &str) -> Self {
-        Self::with(Setup { pool, ..Setup::default() })
+        Self::with(Setup::pool(pool))
     }
 
     /// The next request that reaches either, and which.
@@ -94,7 +94,7 @@ fn traffic_passes_over_a_server_that_has_sent_much() {
 #[test]
 fn client_ip_keeps_an_address_with_one_server() {
     let top = "trusted_proxies = '127.0.0.1'";
-    let pair = Pair::with(Setup { top, pool: "balance = 'client_ip'", ..Setup::default() });
+    let pair = Pair::with(Setup::top(top).with_pool("balance = 'client_ip'"));
     assert_each_stays_and_both_are_used(&pair, |number| {
         get("/").header("X-Forwarded-For", &format!("192.0.2.{number}"))
     });
@@ -103,17 +103,14 @@ fn client_ip_keeps_an_address_with_one_server() {
 #[test]
 fn the_applications_cookie_keeps_a_visitor_with_one_server() {
     let pair = Pair::start("sticky = 'login_*'");
-    assert_each_stays_and_both_are_used(&pair, |number| {
-        get("/").header("Cookie", &format!("a=1; login_x={number}"))
-    });
+    assert_each_stays_and_both_are_used(&pair, |number| get("/").cookie(&format!("a=1; login_x={number}")));
     let (_, reply) = pair.fetch("/", private());
     reply.assert_no_header("Set-Cookie");
 }
 
 #[test]
 fn a_sticky_visitor_does_not_wait_long_behind_a_slow_request() {
-    let (pair, visitor) =
-        (Pair::start("sticky = 'id'\nmax_active = 1"), || ask("POST", "/").header("Cookie", "id=1"));
+    let (pair, visitor) = (Pair::start("sticky = 'id'\nmax_active = 1"), || ask("POST", "/").cookie("id=1"));
     let (_slow, (home, _held)) = (pair.site.send(visitor()), pair.next());
     let _pending = pair.site.send(visitor());
     pair.site.wait_for_queue(1);
@@ -130,7 +127,7 @@ fn our_own_cookie_leads_back_to_the_server_that_answered_first() {
         assert!(first == expected && u64::from_str_radix(&cookie["route=".len()..], 16).is_ok());
         assert_eq!(attributes.contains("Secure"), pair.site.scheme() == "https");
         for _ in 0..3 {
-            let pending = pair.site.send(get("/cart").header("Cookie", &format!("{cookie}; id=1")));
+            let pending = pair.site.send(get("/cart").cookie(&format!("{cookie}; id=1")));
             let (at, exchange) = pair.next();
             assert_eq!((at, exchange.header("Cookie")), (first, Some("id=1")));
             exchange.reply(private());
@@ -142,16 +139,16 @@ fn our_own_cookie_leads_back_to_the_server_that_answered_first() {
 #[test]
 fn our_own_cookie_is_never_stored_and_makes_nobody_personal() {
     let site = "cache = { min_ttl = '1m', bypass_cookies = 'r*' }";
-    let pair = Pair::with(Setup { pool: OWN_COOKIE, site, ..Setup::default() });
+    let pair = Pair::with(Setup::pool(OWN_COOKIE).with_site(site));
     pair.fetch("/", answer(200, "forced")).1.assert_no_header("Set-Cookie");
-    pair.site.get(get("/").header("Cookie", "route=1")).assert_hit().assert_no_header("Set-Cookie");
+    pair.site.get(get("/").cookie("route=1")).assert_hit().assert_no_header("Set-Cookie");
 
-    let visitor = |route| get("/varied").header("Cookie", &format!("theme=dark; route={route}"));
+    let visitor = |route| get("/varied").cookie(&format!("theme=dark; route={route}"));
     pair.fetch(visitor(1), ok("dark").header("Vary", "Cookie"));
     pair.site.get(visitor(2)).assert_hit().assert_body("dark");
 
     let public = answer(200, "").cache_control("public, max-age=60");
-    pair.fetch(get("/bypassed").header("Cookie", "raw=1"), public).1.assert_no_header("Set-Cookie");
+    pair.fetch(get("/bypassed").cookie("raw=1"), public).1.assert_no_header("Set-Cookie");
 }
 
 #[test]
@@ -210,7 +207,7 @@ fn a_large_put_is_sent_again_only_if_it_was_spooled() {
 fn a_host_name_is_looked_up_and_its_address_used() {
     let origin = Origin::start();
     let named = origin.url().replace("127.0.0.1", "localhost");
-    let site = Scenario::with(Setup { pool: &format!("servers = '{named}'"), ..Setup::default() });
+    let site = Scenario::with(Setup::pool(&format!("servers = '{named}'")));
     wait_until("the name is resolved", || site.report().pools[0].servers[0].address == origin.url());
     assert_eq!(site.report().pools[0].servers[0].name, named);
     let pending = site.send("/");

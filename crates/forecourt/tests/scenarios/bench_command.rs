@@ -230,7 +230,7 @@ fn an_interrupted_run_reports_what_it_has() {
 
 #[test]
 fn https_needs_a_trusted_certificate_and_hits_are_counted() {
-    let setup = Setup { site: "hosts = 'example.test'", ..Setup::default() };
+    let setup = Setup::site("hosts = 'example.test'");
     let (site, folder) = (Scenario::over(Protocol::Http1OverTls, setup), Folder::empty());
     let command =
         format!("bench -n 4 -c 1 --no-report --json --connect {} https://example.test/", site.tls_address());

@@ -6,12 +6,8 @@ use forecourt_wire::http1::Framing;
 
 use crate::harness::{Scenario, Setup, get, noise, ok, wait_until};
 
-fn start(top: &str) -> Scenario {
-    Scenario::with(Setup { top, ..Setup::default() })
-}
-
 fn is_cached(site: &Scenario, target: &str) -> bool {
-    site.get(get(target).header("Cache-Control", "only-if-cached")).head.status.is_success()
+    site.get(get(target).only_if_cached()).head.status.is_success()
 }
 
 /// A file that vanishes meanwhile counts as nothing.
@@ -24,7 +20,7 @@ fn size_of_tree(path: &Path) -> u64 {
 
 #[test]
 fn crawl_stays_within_memory_and_does_not_evict_popular_pages() {
-    let (site, body) = (start("memory = '16MB'\ndisk = 0"), noise(1, 15_000));
+    let (site, body) = (Scenario::with(Setup::top("memory = '16MB'\ndisk = 0")), noise(1, 15_000));
     let popular: Vec<_> = (0..20).map(|number| format!("/popular/{number}")).collect();
     let crawl = |pages: std::ops::Range<u32>| {
         for number in pages {
@@ -46,7 +42,7 @@ fn crawl_stays_within_memory_and_does_not_evict_popular_pages() {
 
 #[test]
 fn page_evicted_from_memory_comes_back_from_disk() {
-    let site = start("memory = '16MB'");
+    let site = Scenario::with(Setup::top("memory = '16MB'"));
     for number in 0..300 {
         site.fetch(&*format!("/{number}"), ok(noise(number, 15_000)));
         if number % 10 == 9 {
@@ -61,7 +57,7 @@ fn page_evicted_from_memory_comes_back_from_disk() {
 
 #[test]
 fn disk_is_bounded_and_keeps_what_is_in_use() {
-    let site = start("disk = '4MB'");
+    let site = Scenario::with(Setup::top("disk = '4MB'"));
     site.fetch("/popular", ok(noise(0, 200_000)));
     for number in 1..=60 {
         site.get("/popular").assert_hit().assert_body(noise(0, 200_000));
@@ -75,7 +71,7 @@ fn disk_is_bounded_and_keeps_what_is_in_use() {
 
 #[test]
 fn object_larger_than_memory_is_stored_on_disk() {
-    let (site, body) = (start("memory = '16MB'"), noise(1, 20 << 20));
+    let (site, body) = (Scenario::with(Setup::top("memory = '16MB'")), noise(1, 20 << 20));
     site.fetch("/", ok(&body)).assert_body(&body);
     site.get("/").assert_hit().assert_body(&body);
     assert!(site.report().cache.bytes < 10_000);
@@ -84,7 +80,7 @@ fn object_larger_than_memory_is_stored_on_disk() {
 #[test]
 fn object_larger_than_the_cache_passes_through_and_evicts_nothing() {
     for top in ["memory = '16MB'\ndisk = '4MB'", "memory = '16MB'\ndisk = 0"] {
-        let (site, body) = (start(top), noise(1, 5 << 20));
+        let (site, body) = (Scenario::with(Setup::top(top)), noise(1, 5 << 20));
         site.fetch("/small", ok(noise(2, 50_000)));
         site.fetch("/", ok(&body)).assert_reason("too-large").assert_body(&body);
         site.get("/small").assert_hit();
@@ -94,7 +90,7 @@ fn object_larger_than_the_cache_passes_through_and_evicts_nothing() {
 #[test]
 fn object_that_outgrows_the_cache_midway_still_reaches_all_who_began() {
     for top in ["memory = '16MB'\ndisk = '4MB'", "memory = '16MB'\ndisk = 0"] {
-        let (site, body) = (start(top), noise(1, 6 << 20));
+        let (site, body) = (Scenario::with(Setup::top(top)), noise(1, 6 << 20));
         let first = site.send("/");
         let mut exchange = site.origin.next();
         let mut visitors = [first, site.send("/")];
@@ -118,7 +114,7 @@ fn object_that_outgrows_the_cache_midway_still_reaches_all_who_began() {
 fn slow_reader_of_a_huge_object_holds_little_memory() {
     let body = noise(1, 24 << 20);
     for directives in ["max-age=60", "no-store"] {
-        let site = start("memory = '16MB'");
+        let site = Scenario::with(Setup::top("memory = '16MB'"));
         let mut visitor = site.send("/");
         let exchange = site.origin.next();
         std::thread::scope(|scope| {

@@ -2,7 +2,7 @@
 
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 
-use crate::harness::{Folder, Origin, Protocol, Scenario, Setup, TlsClient, wait_until};
+use crate::harness::{Folder, Protocol, Scenario, Setup, TlsClient, wait_until};
 
 const OWN: &str = "hosts = 'a.test'\ntls = { cert = 'cert.pem', key = 'key.pem' }";
 
@@ -46,8 +46,8 @@ fn a_trusted_certificate_brings_the_redirect_and_its_successor_needs_no_restart(
 
 #[test]
 fn check_names_a_certificate_that_is_mismatched_expired_or_for_other_hosts() {
-    let setup = Setup { top: "listen_tls = '127.0.0.1:0'", site: OWN, ..Setup::default() };
-    let folder = Folder::with(setup, &Origin::start());
+    let setup = Setup::top("listen_tls = '127.0.0.1:0'").with_site(OWN);
+    let folder = Folder::without_origin(setup);
     let check = |(cert, key): (String, String)| {
         folder.write("cert.pem", cert);
         folder.write("key.pem", key);

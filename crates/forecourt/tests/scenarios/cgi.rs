@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::harness::{Scenario, ask, get, noise, wait_until};
+use crate::harness::{Scenario, ask, get, is_running, noise, wait_until};
 
 const HEAD: &str = r"printf 'Content-Type: text/plain\n\n'";
 
@@ -24,10 +24,6 @@ fn wait_for_note(site: &Scenario, name: &str) -> String {
     let read = || fs::read_to_string(site.folder().join("bin").join(name)).unwrap_or_default();
     wait_until("the script leaves its note", || read().ends_with('\n'));
     read().trim().into()
-}
-
-fn is_running(process: &str) -> bool {
-    fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 #[test]
@@ -88,11 +84,9 @@ fn a_guard_on_a_script_covers_what_follows_its_name_and_tells_it_the_user() {
 
 #[test]
 fn a_route_that_refuses_a_script_refuses_it_with_more_after_its_name() {
-    let site = Scenario::without_pool(
-        "[[site.route]]\npattern = '/run$'\nrespond = { status = 403 }\n\
-         [[site.route]]\npath = '/cgi-bin/'\ncgi = 'bin'",
-        &[("bin/run", "")],
-    );
+    let settings = "[[site.route]]\npattern = '/run$'\nrespond = { status = 403 }\n\
+         [[site.route]]\npath = '/cgi-bin/'\ncgi = 'bin'";
+    let site = Scenario::without_pool(settings, &[("bin/run", "")]);
     site.get("/cgi-bin/run").assert_status(403);
     site.get("/cgi-bin/run/more").assert_status(403);
 }

@@ -2,9 +2,7 @@
 
 use std::process::Command;
 
-use rustix::process::Signal;
-
-use crate::harness::{Folder, Origin, PROGRAM, Process, Setup, answer, ask, get, ok};
+use crate::harness::{Folder, PROGRAM, Process, Setup, answer, ask, get, ok};
 
 fn serve(folder: &Folder) -> Process {
     folder.spawn_with_wall_clock(Command::new(PROGRAM).arg("run"))
@@ -12,13 +10,12 @@ fn serve(folder: &Folder) -> Process {
 
 #[track_caller]
 fn assert_stale(server: &Process, target: &str) {
-    server.get(get(target).header("Cache-Control", "only-if-cached")).assert_status(504);
+    server.get(get(target).only_if_cached()).assert_status(504);
 }
 
 #[test]
 fn step_back_makes_no_copy_fresher_and_undoes_no_soft_purge() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { site: "cache.grace = '0s'", ..Setup::default() }, &origin);
+    let (origin, folder) = Folder::with_origin(Setup::site("cache.grace = '0s'"));
     let server = serve(&folder);
     server.fetch("/expired", &origin, ok("old").cache_control("max-age=5400"));
     server.fetch("/soft", &origin, ok("old").cache_control("max-age=86400"));
@@ -36,14 +33,12 @@ fn step_back_makes_no_copy_fresher_and_undoes_no_soft_purge() {
 
 #[test]
 fn copy_from_the_future_is_stale_after_a_restart_and_still_covers_an_outage() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { site: "cache.grace = '0s'", ..Setup::default() }, &origin);
+    let (origin, folder) = Folder::with_origin(Setup::site("cache.grace = '0s'"));
     let server = serve(&folder);
     server.fetch("/expired", &origin, ok("old").cache_control("max-age=600"));
     folder.set_wall_clock(365 * 24);
     server.fetch("/future", &origin, ok("old"));
-    server.signal(Signal::TERM);
-    server.wait().assert_exit(0);
+    server.terminate().assert_exit(0);
 
     let server = folder.serve("run");
     assert_stale(&server, "/future");

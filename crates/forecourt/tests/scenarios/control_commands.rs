@@ -1,13 +1,10 @@
 //! `status` and `purge`, with the real binary.
 
-use crate::harness::{Ask, Folder, Origin, Setup, get, ok};
+use crate::harness::{Ask, Folder, Setup, get, ok, serve_site};
 
 const PAGES: [&str; 4] = ["a.test/news/1", "a.test/news/2", "a.test/about", "b.test/news/1"];
 
-fn two_sites(origin: &Origin) -> Folder {
-    let site = "hosts = 'a.test'\ncache.grace = '1h'\n[[site]]\nhosts = 'b.test'\npool = 'app'";
-    Folder::with(Setup { site, ..Setup::default() }, origin)
-}
+const TWO_SITES: &str = "hosts = 'a.test'\ncache.grace = '1h'\n[[site]]\nhosts = 'b.test'\npool = 'app'";
 
 fn page(url: &str) -> Ask {
     let (host, path) = url.split_at(url.find('/').unwrap());
@@ -16,13 +13,12 @@ fn page(url: &str) -> Ask {
 
 #[test]
 fn status_reports_the_requests_and_the_pool_even_while_the_file_is_being_edited() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { top: "threads = 1", ..Setup::default() }, &origin);
+    let (origin, folder) = Folder::with_origin(Setup::top("threads = 1"));
     assert_eq!(folder.run("status --json").assert_exit(1).json()["ok"], false);
     let server = folder.serve("run");
     server.fetch("/", &origin, ok("page"));
     server.get("/").assert_hit();
-    folder.write("forecourt.toml", "unfinished = true");
+    folder.configure("unfinished = true");
 
     let text = folder.run("status");
     text.assert_exit(0).assert_prints("2, 50.0% from the cache").assert_prints("1 not-cached");
@@ -34,9 +30,7 @@ fn status_reports_the_requests_and_the_pool_even_while_the_file_is_being_edited(
 
 #[test]
 fn each_form_of_purge_removes_what_it_names_and_no_more() {
-    let origin = Origin::start();
-    let folder = two_sites(&origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(Setup::site(TWO_SITES));
     let mut missing = PAGES.to_vec();
     for (arguments, gone) in [
         ("http://a.test/news/1", &[0][..]),
@@ -55,8 +49,7 @@ fn each_form_of_purge_removes_what_it_names_and_no_more() {
             server.fetch(page(url), &origin, ok("").header("Surrogate-Key", &page(url).request.target));
         }
         folder.run(&format!("purge {arguments}")).assert_exit(0).assert_prints("Purged: ");
-        let is_gone =
-            |url: &&str| server.get(page(url).header("Cache-Control", "only-if-cached")).head.status.0 == 504;
+        let is_gone = |url: &&str| server.get(page(url).only_if_cached()).head.status.0 == 504;
         missing = PAGES.into_iter().filter(is_gone).collect();
         assert_eq!(missing, gone.iter().map(|at| PAGES[*at]).collect::<Vec<_>>(), "{arguments}");
     }
@@ -64,9 +57,7 @@ fn each_form_of_purge_removes_what_it_names_and_no_more() {
 
 #[test]
 fn a_soft_purge_leaves_the_page_to_be_served_while_it_is_refreshed() {
-    let origin = Origin::start();
-    let folder = two_sites(&origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(Setup::site(TWO_SITES));
     server.fetch(page("a.test/"), &origin, ok("old"));
     assert_eq!(
         folder.run("purge --soft --json http://a.test/").assert_exit(0).json()["purged"]["soft"],
@@ -78,7 +69,7 @@ fn a_soft_purge_leaves_the_page_to_be_served_while_it_is_refreshed() {
 
 #[test]
 fn a_purge_that_cannot_be_done_never_exits_0() {
-    let folder = two_sites(&Origin::start());
+    let folder = Folder::without_origin(Setup::site(TWO_SITES));
     folder.run("purge --all").assert_exit(1).assert_complains("not running");
     let _server = folder.serve("run");
     folder.run("purge http://c.test/").assert_exit(2).assert_complains("no site has the host `c.test`");
@@ -89,8 +80,7 @@ fn a_purge_that_cannot_be_done_never_exits_0() {
 
 #[test]
 fn a_path_without_its_slash_is_not_taken_for_a_host() {
-    let folder =
-        Folder::with(Setup { site: "hosts = ['intranet', '*']", ..Setup::default() }, &Origin::start());
+    let folder = Folder::without_origin(Setup::site("hosts = ['intranet', '*']"));
     let _server = folder.serve("run");
     for arguments in ["news", "news/1", "--prefix news/"] {
         folder.run(&format!("purge {arguments}")).assert_exit(2).assert_complains("write /news");

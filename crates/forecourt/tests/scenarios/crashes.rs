@@ -5,7 +5,9 @@ use std::time::Duration;
 use forecourt_wire::http1::Framing;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 
-use crate::harness::{Answer, Ask, Folder, Origin, Process, Setup, ask, get, noise, ok, wait_until};
+use crate::harness::{
+    Answer, Ask, Folder, Origin, Process, Setup, ask, get, noise, ok, serve_site, wait_until,
+};
 
 const PAGES: u64 = 24;
 
@@ -38,14 +40,12 @@ fn any_purge(random: &mut fastrand::Rng) -> (Ask, Vec<u64>) {
 }
 
 fn if_cached(page: u64) -> Ask {
-    get(&target(page)).header("Cache-Control", "only-if-cached")
+    get(&target(page)).only_if_cached()
 }
 
 #[test]
 fn what_was_stored_two_seconds_before_a_kill_is_still_there() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(Setup::default());
     for page in 0..PAGES {
         server.fetch(&*target(page), &origin, version(page, 0));
     }
@@ -79,8 +79,7 @@ fn acknowledged_purges_outlive_a_kill() {
         }
         // Only a graceful stop makes sure that there is something on disk to purge.
         if round % 2 == 0 {
-            server.signal(Signal::TERM);
-            server.wait().assert_exit(0);
+            server.terminate().assert_exit(0);
             server = folder.serve("run");
         }
         for _ in 0..2 {
@@ -95,8 +94,7 @@ fn acknowledged_purges_outlive_a_kill() {
 
 #[test]
 fn download_cut_short_by_a_kill_leaves_nothing_behind() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
+    let (origin, folder) = Folder::with_origin(Setup::default());
     let files = || {
         let list = |path| std::fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
         list(folder.path("var/cache/bodies")).flat_map(list).count()
@@ -117,9 +115,7 @@ fn download_cut_short_by_a_kill_leaves_nothing_behind() {
 
 #[test]
 fn full_disk_costs_no_request_and_purges_say_that_they_are_not_durable() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(Setup::default());
     let limit_files_to = |bytes| {
         let limit = Rlimit { current: bytes, ..getrlimit(Resource::Fsize) };
         prlimit(
@@ -137,7 +133,7 @@ fn full_disk_costs_no_request_and_purges_say_that_they_are_not_durable() {
     server.get("/large").assert_hit().assert_body(noise(1, 40_000));
     server.wait_for_log("cannot store large responses");
     server.get(ask("PURGE", "/a")).assert_status(503).assert_reason("purge-not-durable");
-    server.get(get("/a").header("Cache-Control", "only-if-cached")).assert_status(504);
+    server.get(get("/a").only_if_cached()).assert_status(504);
 
     limit_files_to(getrlimit(Resource::Fsize).current);
     server.wait_for_log("can be written again");

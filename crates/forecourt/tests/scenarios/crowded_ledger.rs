@@ -1,6 +1,6 @@
 //! More purges at once than the ledger has room for.
 
-use crate::harness::{Folder, Origin, Scenario, Setup, ask, get, ok};
+use crate::harness::{Scenario, Setup, ask, get, ok, serve_site};
 
 #[test]
 fn many_patterns_beside_a_slow_request_purge_only_what_they_match() {
@@ -25,10 +25,10 @@ fn many_patterns_beside_a_slow_request_purge_only_what_they_match() {
     slow.into_iter().for_each(|pending| _ = pending.reply());
     for _ in 0..2 {
         for target in ["/kept", "/item/300"] {
-            site.get(get(target).header("Cache-Control", "only-if-cached")).assert_hit();
+            site.get(get(target).only_if_cached()).assert_hit();
         }
         for target in ["/item/7", "/item/8", "/item/299"] {
-            site.get(get(target).header("Cache-Control", "only-if-cached")).assert_status(504);
+            site.get(get(target).only_if_cached()).assert_status(504);
         }
         site.restart(Setup::default());
     }
@@ -36,9 +36,7 @@ fn many_patterns_beside_a_slow_request_purge_only_what_they_match() {
 
 #[test]
 fn purge_that_has_to_be_widened_says_so_in_its_answer_the_log_and_doctor() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { top: "memory = '16MB'", ..Setup::default() }, &origin);
-    let server = folder.serve("run");
+    let (_origin, folder, server) = serve_site(Setup::top("memory = '16MB'"));
     assert!(!server.get(ask("PURGE", "/a")).text().contains("widened"));
     let tags: String = (0..5000).map(|number| format!("t{number} ")).collect();
     let reply = server.get(ask("PURGEKEYS", "/").header("xkey-purge", &tags));

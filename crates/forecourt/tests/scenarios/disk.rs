@@ -83,7 +83,7 @@ fn mending_a_rule_retires_what_it_stored_and_nothing_else() {
 fn without_a_disk_large_pages_live_in_memory_and_nothing_older_returns() {
     let (mut site, large) = (Scenario::start(""), noise(1, 300_000));
     site.fetch("/", ok("old"));
-    site.restart(Setup { top: "disk = 0", ..Setup::default() });
+    site.restart(Setup::top("disk = 0"));
     site.fetch("/large", ok(&large));
     site.get("/large").assert_hit().assert_body(&large);
     site.get(ask("PURGE", "/")).assert_status(200);

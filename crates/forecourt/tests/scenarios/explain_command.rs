@@ -13,7 +13,7 @@ struct Site {
 impl Site {
     fn start(site: &str) -> Self {
         let (origin, files) = (Origin::start(), &[("users", ""), ("public/a.txt", "file")][..]);
-        let folder = Folder::with(Setup { site, files, ..Setup::default() }, &origin);
+        let folder = Folder::with(Setup::site(site).with_files(files), &origin);
         Self { server: folder.serve("run"), folder, origin }
     }
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::harness::{
-    Answer, Ask, Folder, Origin, PROGRAM, Process, Setup, answer, ask, get, noise, ok, page, prose,
+    Answer, Folder, Origin, PROGRAM, Process, Setup, answer, ask, get, noise, ok, page, prose, serve_site,
     wait_until,
 };
 
@@ -19,10 +19,6 @@ fn body(number: u64) -> Vec<u8> {
 
 fn lasting(body: impl AsRef<[u8]>) -> Answer {
     ok(body).cache_control("max-age=3600")
-}
-
-fn if_cached(target: &str) -> Ask {
-    get(target).header("Cache-Control", "only-if-cached")
 }
 
 fn wait_for_disk(folder: &Folder, urls: u64) {
@@ -38,17 +34,10 @@ struct SmallDisk {
 
 impl SmallDisk {
     fn start() -> Self {
-        let origin = Origin::start();
-        let folder = Folder::with(Setup::default(), &origin);
+        let (origin, folder) = Folder::with_origin(Setup::default());
         let script = r#"mkdir -p -m 700 var var/cache && mount -t tmpfs -o size=16m,mode=700 tmpfs var/cache && exec "$0" run"#;
-        let server = folder.spawn_command(Command::new("unshare").args([
-            "--map-root-user",
-            "--mount",
-            "sh",
-            "-c",
-            script,
-            PROGRAM,
-        ]));
+        let arguments = ["--map-root-user", "--mount", "sh", "-c", script, PROGRAM];
+        let server = folder.spawn_command(Command::new("unshare").args(arguments));
         for number in 0..10 {
             server.fetch(&*format!("/old/{number}"), &origin, lasting(body(number)));
         }
@@ -75,7 +64,10 @@ impl SmallDisk {
     #[track_caller]
     fn assert_old_pages_are_hits(&self) {
         for number in 0..10 {
-            self.server.get(if_cached(&format!("/old/{number}"))).assert_hit().assert_body(body(number));
+            self.server
+                .get(get(&format!("/old/{number}")).only_if_cached())
+                .assert_hit()
+                .assert_body(body(number));
         }
     }
 }
@@ -87,7 +79,7 @@ fn disk_that_another_program_fills_costs_no_page_even_across_an_upgrade() {
     for number in 0..10 {
         let target = format!("/new/{number}");
         site.server.fetch(&*target, &site.origin, lasting(body(number))).assert_body(body(number));
-        site.server.get(if_cached(&target)).assert_hit();
+        site.server.get(get(&target).only_if_cached()).assert_hit();
     }
     site.assert_old_pages_are_hits();
     site.server.wait_for_log("the file system is full");
@@ -128,12 +120,9 @@ fn what_is_withdrawn_on_a_full_disk_does_not_return_after_a_kill() {
 
 #[test]
 fn stalled_disk_holds_up_no_request_that_can_do_without_it() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { top: "threads = 1", ..Setup::default() }, &origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(Setup::top("threads = 1"));
     server.fetch("/on-disk", &origin, lasting(body(0)));
-    server.signal(Signal::TERM);
-    server.wait().assert_exit(0);
+    server.terminate().assert_exit(0);
     let server = folder.spawn_preloaded(include_str!("stalled_disk.c"), Command::new(PROGRAM).arg("run"));
     server.fetch("/in-memory", &origin, lasting("old"));
     wait_for_disk(&folder, 2);
@@ -146,7 +135,7 @@ fn stalled_disk_holds_up_no_request_that_can_do_without_it() {
         {
             let target = format!("/{kind}/{number}");
             server.fetch(&*target, &origin, lasting(&body)).assert_body(&body);
-            server.get(if_cached(&target)).assert_hit().assert_body(&body);
+            server.get(get(&target).only_if_cached()).assert_hit().assert_body(&body);
         }
     }
     server.get("/in-memory").assert_hit();
@@ -155,11 +144,10 @@ fn stalled_disk_holds_up_no_request_that_can_do_without_it() {
     server.fetch("/on-disk", &origin, lasting("new")).assert_reason("disk-stalled").assert_body("new");
     server.wait_for_log("the disk does not answer");
 
-    fs::remove_file(folder.path("stalled")).unwrap();
+    folder.remove("stalled");
     server.get(ask("PURGE", "/in-memory")).assert_status(200);
-    server.signal(Signal::TERM);
-    server.wait().assert_exit(0);
-    folder.serve("run").get(if_cached("/on-disk")).assert_body("new");
+    server.terminate().assert_exit(0);
+    folder.serve("run").get(get("/on-disk").only_if_cached()).assert_body("new");
 }
 
 #[test]
@@ -167,12 +155,9 @@ fn purged_page_does_not_return_when_the_journal_and_its_witness_are_both_lost() 
     let damages: [fn(PathBuf) -> std::io::Result<()>; 3] =
         [|path| fs::write(path, ""), |path| fs::write(path, [0; 16]), fs::remove_file];
     for damage in damages {
-        let origin = Origin::start();
-        let folder = Folder::with(Setup::default(), &origin);
-        let server = folder.serve("run");
+        let (origin, folder, server) = serve_site(Setup::default());
         server.fetch("/", &origin, lasting("old"));
-        server.signal(Signal::TERM);
-        server.wait().assert_exit(0);
+        server.terminate().assert_exit(0);
         let server = folder.serve("run");
         server.get(ask("PURGE", "/")).assert_status(200);
         let server_id = folder.status()["server_pid"].as_i64().unwrap();
@@ -184,20 +169,17 @@ fn purged_page_does_not_return_when_the_journal_and_its_witness_are_both_lost() 
         damage(folder.path("var/cache/last-purge")).unwrap();
 
         let server = folder.serve("run");
-        server.get(if_cached("/")).assert_status(504);
+        server.get(get("/").only_if_cached()).assert_status(504);
         server.wait_for_log("`last-purge` cannot be read");
     }
 }
 
 #[test]
 fn cache_folder_that_is_deleted_is_made_anew() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(Setup::default());
     fs::rename(folder.path("var/cache"), folder.path("deleted")).unwrap();
     server.wait_for_log("starts empty");
     server.fetch("/", &origin, lasting(body(1)));
-    server.signal(Signal::TERM);
-    server.wait().assert_exit(0);
-    folder.serve("run").get(if_cached("/")).assert_hit().assert_body(body(1));
+    server.terminate().assert_exit(0);
+    folder.serve("run").get(get("/").only_if_cached()).assert_hit().assert_body(body(1));
 }

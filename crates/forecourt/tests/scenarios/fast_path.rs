@@ -50,6 +50,6 @@ fn a_guard_comes_before_a_304() {
     site.fetch("/", ok("page").header("ETag", "\"a\""));
     let revalidation = || get("/").header("If-None-Match", "\"a\"");
     site.get(revalidation()).assert_status(304);
-    site.reload(Setup { site: "deny = '127.0.0.1'", ..Setup::default() });
+    site.reload(Setup::site("deny = '127.0.0.1'"));
     site.get(revalidation()).assert_status(403).assert_no_header("ETag");
 }

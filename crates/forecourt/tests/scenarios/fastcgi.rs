@@ -33,12 +33,9 @@ impl Gateway {
         let files = &[("public/index.php", "source")];
         Self {
             listener,
-            site: Scenario::with(Setup {
-                pool,
-                site: "root = 'public'\njob = true",
-                files,
-                ..Setup::default()
-            }),
+            site: Scenario::with(
+                Setup::pool(pool).with_site("root = 'public'\njob = true").with_files(files),
+            ),
         }
     }
 
@@ -147,8 +144,7 @@ fn an_upload_takes_no_worker_until_it_has_all_arrived() {
 fn an_upload_that_cannot_be_kept_is_refused_and_the_log_says_why() {
     let Gateway { site, listener: _listener } = Gateway::start();
     std::fs::create_dir(site.folder().join(format!("var/spool-{}-0", std::process::id()))).unwrap();
-    let mut connection = site.connect();
-    connection.write("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000\r\n\r\n");
+    let mut connection = site.send_raw("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000\r\n\r\n");
     connection.write([0; 66_000]);
     connection.reply().assert_status(503);
     site.wait_for_log("cannot keep an upload in");

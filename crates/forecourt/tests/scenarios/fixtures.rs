@@ -39,12 +39,12 @@ fn every_stored_page_is_a_hit_with_its_variants_and_tags() {
     site.get("/small").assert_hit().assert_body("/small").assert_header("Content-Type", "text/plain");
     site.get(get("/small").host("other.test").header("If-None-Match", "\"1\"")).assert_status(304);
     site.get("/template").assert_hit().assert_body("<p>/small</p>");
-    site.get(get("/forced").header("Cookie", "_ga=1")).assert_hit();
+    site.get(get("/forced").cookie("_ga=1")).assert_hit();
     site.get(get("/branch").header("Beta", "on")).assert_hit();
     for value in ["a", "b"] {
         let cookie = format!("language={value}");
         site.get(get("/variants").header("Service", value)).assert_hit().assert_body(value);
-        site.get(get("/language").header("Cookie", &cookie)).assert_hit().assert_body(&cookie);
+        site.get(get("/language").cookie(&cookie)).assert_hit().assert_body(&cookie);
     }
     site.get("/tagged").assert_hit();
     site.get(ask("PURGE", "/").header("Surrogate-Key", "kept")).assert_status(200);

@@ -5,7 +5,7 @@ use crate::harness::{Ask, Scenario, Setup, ask, get, ok};
 const TOLD: [&str; 5] = ["Host", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Forwarded-For", "X-Real-IP"];
 
 fn behind_proxies() -> Scenario {
-    Scenario::with(Setup { top: "trusted_proxies = ['127.0.0.1', '10.0.0.0/8']", ..Setup::default() })
+    Scenario::with(Setup::top("trusted_proxies = ['127.0.0.1', '10.0.0.0/8']"))
 }
 
 fn with_headers(headers: &[(&str, &str)]) -> Ask {

@@ -274,7 +274,7 @@ fn a_mounted_site_can_be_included_and_can_include_nothing() {
 
 #[test]
 fn a_template_is_still_one_after_a_restart_and_after_a_304() {
-    let setup = Setup { site: ESI, ..Setup::default() };
+    let setup = Setup::site(ESI);
     let mut site = Scenario::with(setup);
     let pending = site.send("/");
     let lasting = page("a part").cache_control("max-age=600");
@@ -314,7 +314,7 @@ fn a_reference_may_begin_with_what_the_origin_found_before_its_own_path() {
 fn a_page_counts_as_one_view_and_is_whole_as_a_jobs_result() {
     let settings =
         format!("{ESI}\ncount = true\njob = 'slow'\nviews_api = {{ path = '/views', open = true }}");
-    let setup = Setup { top: "[queue.slow]", site: &settings, ..Setup::default() };
+    let setup = Setup::top("[queue.slow]").with_site(&settings);
     let mut site = Scenario::with(setup);
     let job = site.get(get("/report").later()).job();
     serve(&site, [("/report", page(format!("[{}]", include("/part")))), ("/part", page("a part"))]);

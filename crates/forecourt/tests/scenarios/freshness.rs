@@ -21,19 +21,13 @@ fn assert_not_stored(site: &Scenario, target: &str, answer: Answer, reason: &str
 #[test]
 fn cache_status_and_age_follow_a_page_through_its_life() {
     let site = Scenario::start("");
-    site.fetch("/", ok("one"))
-        .assert_header(
-            "Cache-Status",
-            "forecourt; fwd=uri-miss; fwd-status=200; stored; ttl=60; detail=not-cached",
-        )
-        .assert_no_header("Age");
+    let miss = "forecourt; fwd=uri-miss; fwd-status=200; stored; ttl=60; detail=not-cached";
+    site.fetch("/", ok("one")).assert_header("Cache-Status", miss).assert_no_header("Age");
     site.advance(20);
     site.get("/").assert_header("Cache-Status", "forecourt; hit; ttl=40").assert_header("Age", "20");
     site.advance(40);
-    site.fetch("/", ok("two")).assert_header(
-        "Cache-Status",
-        "forecourt; fwd=stale; fwd-status=200; stored; ttl=60; detail=expired",
-    );
+    let expired = "forecourt; fwd=stale; fwd-status=200; stored; ttl=60; detail=expired";
+    site.fetch("/", ok("two")).assert_header("Cache-Status", expired);
 }
 
 #[test]
@@ -115,12 +109,8 @@ fn must_understand_lifts_no_store_for_known_statuses_only() {
 #[test]
 fn cdn_cache_control_stands_in_for_cache_control_unless_it_is_malformed() {
     let site = Scenario::start("");
-    assert_lives(
-        &site,
-        "/a",
-        ok("").cache_control("no-store").header("CDN-Cache-Control", "max-age=600"),
-        600,
-    );
+    let for_cdn = ok("").cache_control("no-store").header("CDN-Cache-Control", "max-age=600");
+    assert_lives(&site, "/a", for_cdn, 600);
     assert_lives(&site, "/b", ok("").header("CDN-Cache-Control", "max-age=600, &&&"), 60);
     assert_not_stored(&site, "/c", ok("").header("CDN-Cache-Control", "private"), "private");
 }
@@ -143,7 +133,7 @@ fn surrogate_control_outranks_both_and_is_hidden() {
 #[test]
 fn only_if_cached_never_reaches_the_origin() {
     let site = Scenario::start("");
-    let request = || get("/").header("Cache-Control", "only-if-cached");
+    let request = || get("/").only_if_cached();
     site.get(request()).assert_status(504).assert_reason("only-if-cached");
     site.fetch("/", ok("page"));
     site.get(request()).assert_hit().assert_body("page");

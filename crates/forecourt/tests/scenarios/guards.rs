@@ -11,7 +11,7 @@ const SIGNED: &str = "[[site.route]]\npath = '/downloads/'\nsigned = { secret_fi
 const LINK: &str = "/downloads/a.zip?expires=1800000060&signature=1c1379eff837842cdc240b619543b5944b837986f216b7ca0d89d489f44480f6";
 
 fn behind_proxy(site: &str) -> Scenario {
-    Scenario::with(Setup { top: "trusted_proxies = '127.0.0.1'", site, ..Setup::default() })
+    Scenario::with(Setup::top("trusted_proxies = '127.0.0.1'").with_site(site))
 }
 
 fn from(address: &str, target: &str) -> Ask {
@@ -114,10 +114,7 @@ fn no_part_of_a_signed_link_can_be_changed() {
 #[test]
 fn the_sign_command_prints_a_link_that_works() {
     let folder = Folder::empty();
-    folder.write(
-        "forecourt.toml",
-        format!("listen = '127.0.0.1:0'\n[[site]]\nhosts = '*'\nroot = '.'\n{SIGNED}"),
-    );
+    folder.configure(format!("listen = '127.0.0.1:0'\n[[site]]\nhosts = '*'\nroot = '.'\n{SIGNED}"));
     folder.write("links.key", SECRET);
     folder.write("downloads/caf\u{e9}.zip", "zip");
     let signed = folder.run("sign https://example.test/downloads/caf\u{e9}.zip?v=2 --for 2h");

@@ -34,7 +34,7 @@ fn answer_probes(site: &Scenario, first: Exchange, statuses: &[u16]) -> Exchange
 fn probes_take_a_server_out_after_fall_failures_and_back_after_rise_passes() {
     let pool =
         "health = { path = '/ok', host = 'site.test', every = '100ms', timeout = '1m', rise = 2, fall = 2 }";
-    let site = Scenario::with(Setup { pool, ..Setup::default() });
+    let site = Scenario::with(Setup::pool(pool));
     let probe = next_probe(&site);
     assert_eq!(probe.header("Host"), Some("site.test"));
     let probe = answer_probes(&site, probe, &[302, 500]);
@@ -57,8 +57,7 @@ fn probes_take_a_server_out_after_fall_failures_and_back_after_rise_passes() {
 
 #[test]
 fn a_probe_without_an_answer_fails() {
-    let site =
-        Scenario::with(Setup { pool: "health = { path = '/ok', timeout = '50ms' }", ..Setup::default() });
+    let site = Scenario::with(Setup::pool("health = { path = '/ok', timeout = '50ms' }"));
     wait_for_state(&site, "down");
     assert!(site.report().pools[0].servers[0].error.as_ref().unwrap().ends_with(" within 50ms"));
 }
@@ -103,7 +102,7 @@ fn a_page_that_answers_500_ejects_nobody() {
 #[test]
 fn a_server_that_is_too_busy_for_probes_stays_up() {
     let pool = "max_active = 1\nhealth = { path = '/ok', every = '100ms', timeout = '500ms', fall = 1 }";
-    let site = Scenario::with(Setup { pool: &format!("{pool}\ntimeout = '1h'"), ..Setup::default() });
+    let site = Scenario::with(Setup::pool(&format!("{pool}\ntimeout = '1h'")));
     site.origin.expect("GET /ok").reply(ok(""));
     let (_slow, _held) = (site.send("/slow"), site.origin.expect("GET /slow"));
     let _unanswered = [next_probe(&site), next_probe(&site)];

@@ -27,10 +27,8 @@ fn no_spelling_leads_out_of_the_root() {
 
 #[test]
 fn a_link_leads_out_of_the_root_only_where_that_is_allowed() {
-    let site = Scenario::without_pool(
-        "root = 'public'\n[[site.route]]\npath = '/free'\nfollow_symlinks = true",
-        FILES,
-    );
+    let settings = "root = 'public'\n[[site.route]]\npath = '/free'\nfollow_symlinks = true";
+    let site = Scenario::without_pool(settings, FILES);
     site.link("public/inside.txt", "a.txt");
     site.link("public/free.txt", "../secret.txt");
     site.link("public/out.txt", "../secret.txt");
@@ -58,10 +56,8 @@ fn dotfiles_are_withheld_except_well_known() {
 
 #[test]
 fn the_source_of_a_script_is_withheld_even_where_nothing_runs_it() {
-    let site = Scenario::without_pool(
-        "root = 'public'\nindex = 'a.php'\n[[site.route]]\npath = '/run/'\ncgi = 'public/bin'",
-        &[("public/bin/tool", "source")],
-    );
+    let settings = "root = 'public'\nindex = 'a.php'\n[[site.route]]\npath = '/run/'\ncgi = 'public/bin'";
+    let site = Scenario::without_pool(settings, &[("public/bin/tool", "source")]);
     for name in
         ["a.php", "B.PHP", "a.php~", "a.php.bak", "#a.php#", "a.phtml", "a.pl", "a.cgi.orig", "db.inc"]
     {
@@ -69,10 +65,8 @@ fn the_source_of_a_script_is_withheld_even_where_nothing_runs_it() {
         assert_withheld(&site, &[&format!("/{}", name.replace('#', "%23"))]);
     }
     site.link("public/source.txt", "a.php");
-    assert_withheld(
-        &site,
-        &["/", "/a.ph%70", "/a.php/", "/a.php/.", "/a.php%00", "/source.txt", "/bin/tool"],
-    );
+    let targets = ["/", "/a.ph%70", "/a.php/", "/a.php/.", "/a.php%00", "/source.txt", "/bin/tool"];
+    assert_withheld(&site, &targets);
 }
 
 #[test]
@@ -86,8 +80,7 @@ fn a_pipe_is_not_waited_for() {
 #[test]
 fn the_servers_own_files_are_withheld_from_a_root_that_holds_them() {
     let folder = Folder::empty();
-    folder.write(
-        "forecourt.toml",
+    folder.configure(
         "listen = '127.0.0.1:0'\naccess_log = 'access.log'\n[[site]]\nhosts = '*'\nroot = '.'\n\
          [[site.route]]\npath = '/x/'\nauth = 'users'\nsigned = { secret_file = 'links.key' }",
     );
@@ -116,7 +109,7 @@ fn the_state_folder_is_withheld_even_as_a_root() {
     let files = &[("var/note.txt", "state"), ("var/www/a.txt", "open")];
     let site = "hosts = 'unused.test'\n[[site]]\nhosts = '*'\nroot = 'var'\n\
                 [[site.route]]\npath = '/open/'\nalias = 'var/www'";
-    let site = Scenario::with(Setup { site, files, ..Setup::default() });
+    let site = Scenario::with(Setup::site(site).with_files(files));
     site.get("/open/a.txt").assert_body("open");
     assert_withheld(&site, &["/note.txt"]);
 }

@@ -7,7 +7,7 @@ use rustls::version::{TLS12, TLS13};
 use crate::harness::{Protocol, Scenario, Setup, TlsClient, answer, ask, get, noise, ok};
 
 fn start(site: &str) -> Scenario {
-    Scenario::over(Protocol::Http1OverTls, Setup { site, ..Setup::default() })
+    Scenario::over(Protocol::Http1OverTls, Setup::site(site))
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn hsts_replaces_the_origins_and_is_sent_only_over_tls() {
     const HSTS: &str = "Strict-Transport-Security";
     for protocol in Protocol::ENCRYPTED {
         let lines = "hsts = { max_age = '1d', subdomains = true }";
-        let site = Scenario::over(protocol, Setup { site: lines, ..Setup::default() });
+        let site = Scenario::over(protocol, Setup::site(lines));
         for reply in [site.fetch("/", ok("").header(HSTS, "max-age=1")), site.get("/")] {
             reply.assert_header(HSTS, "max-age=86400; includeSubDomains");
         }
@@ -143,7 +143,7 @@ fn http3_is_announced_over_tls_unless_it_is_off() {
         let pending = site.connect().send("/");
         site.origin.next().reply(ok(""));
         pending.reply().assert_no_header("Alt-Svc");
-        site.restart(Setup { top: "http3 = false", ..Setup::default() });
+        site.restart(Setup::top("http3 = false"));
         site.get("/").assert_hit().assert_no_header("Alt-Svc");
     }
 }

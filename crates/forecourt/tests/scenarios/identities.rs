@@ -1,13 +1,11 @@
 //! Requests that say who is asking, by a cookie that the origin set or by a credential in a header.
 
-use crate::harness::{Answer, Ask, Folder, Origin, Scenario, Setup, answer, ask, get, ok, page, wait_until};
+use crate::harness::{
+    Answer, Ask, Scenario, Setup, answer, ask, get, is_running, ok, page, serve_site, wait_until,
+};
 
 const README: &str = "cache = { min_ttl = '1m', grace = '20s', ignore_cookies = ['_ga*'] }";
 const LIKE_A_PROFILE: &str = "cache = { default_ttl = '1h', ignore_cookies = ['*', 'harmless'] }";
-
-fn with(cookie: &str, target: &str) -> Ask {
-    get(target).header("Cookie", cookie)
-}
 
 fn sets(cookie: &str) -> Answer {
     answer(204, "").header("Set-Cookie", cookie)
@@ -33,16 +31,16 @@ fn the_page_of_one_session_is_shared_only_if_it_says_public() {
         let site = Scenario::start(settings);
         log_in(&site, "session=ann; Path=/");
         for said in ["max-age=60", "max-age=60, must-revalidate"] {
-            site.fetch(with("session=ann", "/me"), page("ann").cache_control(said))
+            site.fetch(get("/me").cookie("session=ann"), page("ann").cache_control(said))
                 .assert_reason("origin-cookie");
-            site.fetch(with("session=bob", "/me"), page("bob").cache_control(said)).assert_body("bob");
+            site.fetch(get("/me").cookie("session=bob"), page("bob").cache_control(said)).assert_body("bob");
         }
         site.fetch("/me", page("nobody")).assert_body("nobody");
-        site.fetch(with("session=ann", "/me"), page("ann")).assert_body("ann");
+        site.fetch(get("/me").cookie("session=ann"), page("ann")).assert_body("ann");
 
         for (target, said) in [("/a", "public, max-age=60"), ("/b", "s-maxage=60")] {
-            site.fetch(with("session=ann", target), page("all").cache_control(said));
-            site.get(with("session=bob", target)).assert_hit();
+            site.fetch(get(target).cookie("session=ann"), page("all").cache_control(said));
+            site.get(get(target).cookie("session=bob")).assert_hit();
         }
     }
 }
@@ -52,19 +50,19 @@ fn a_session_still_gets_assets_and_what_varies_on_its_cookie() {
     let site = Scenario::start("");
     log_in(&site, "session=ann");
     site.fetch("/a.css", ok("a{}").header("Content-Type", "text/css"));
-    site.get(with("session=ann", "/a.css")).assert_hit();
+    site.get(get("/a.css").cookie("session=ann")).assert_hit();
     site.fetch("/robots.txt", ok("").header("Content-Type", "text/plain"));
-    site.get(with("session=ann", "/robots.txt")).assert_hit();
-    site.fetch(with("session=ann", "/me"), page("ann").header("Vary", "Cookie"));
-    site.get(with("session=ann", "/me")).assert_hit();
-    site.fetch(with("session=bob", "/me"), page("bob")).assert_body("bob");
+    site.get(get("/robots.txt").cookie("session=ann")).assert_hit();
+    site.fetch(get("/me").cookie("session=ann"), page("ann").header("Vary", "Cookie"));
+    site.get(get("/me").cookie("session=ann")).assert_hit();
+    site.fetch(get("/me").cookie("session=bob"), page("bob")).assert_body("bob");
 }
 
 #[test]
 fn a_copy_is_retired_when_its_cookie_turns_out_to_be_the_origins() {
     let site = Scenario::start("");
-    site.fetch(with("session=ann", "/me"), page("ann"));
-    site.fetch(with("theme=dark", "/news"), page("news"));
+    site.fetch(get("/me").cookie("session=ann"), page("ann"));
+    site.fetch(get("/news").cookie("theme=dark"), page("news"));
     log_in(&site, "session=bob");
     site.fetch("/me", page("nobody")).assert_body("nobody");
     site.get("/news").assert_hit();
@@ -79,8 +77,10 @@ fn a_cookie_that_the_origin_set_reaches_it_and_others_stay_ignored() {
     {
         log_in(&site, cookie);
     }
-    assert_eq!(passed_on(&site, with("gate_pass=1", "/")).unwrap(), "gate_pass=1");
-    site.get(with("harmless=1; _ga=1; _fbp=1; sbjs_session=1", "/")).assert_hit().assert_body("the form");
+    assert_eq!(passed_on(&site, get("/").cookie("gate_pass=1")).unwrap(), "gate_pass=1");
+    site.get(get("/").cookie("harmless=1; _ga=1; _fbp=1; sbjs_session=1"))
+        .assert_hit()
+        .assert_body("the form");
 }
 
 #[test]
@@ -88,10 +88,10 @@ fn learned_names_outlast_reloads_restarts_a_new_name_and_a_dropped_cache() {
     let mut site = Scenario::start(LIKE_A_PROFILE);
     log_in(&site, "gate_pass=1");
     let renamed = format!("hosts = ['www.example.test', 'example.test']\n{LIKE_A_PROFILE}");
-    site.reload(Setup { site: &renamed, ..Setup::default() });
-    assert!(passed_on(&site, with("gate_pass=1", "/a")).is_some());
-    site.restart(Setup { top: "disk = 0", site: &renamed, ..Setup::default() });
-    assert!(passed_on(&site, with("gate_pass=1", "/b")).is_some());
+    site.reload(Setup::site(&renamed));
+    assert!(passed_on(&site, get("/a").cookie("gate_pass=1")).is_some());
+    site.restart(Setup::top("disk = 0").with_site(&renamed));
+    assert!(passed_on(&site, get("/b").cookie("gate_pass=1")).is_some());
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn a_damaged_file_of_names_is_replaced_and_a_newer_one_is_left() {
         let mut site = Scenario::with_files(LIKE_A_PROFILE, &[("var/cookies.json", text)]);
         site.wait_for_log(said);
         log_in(&site, "gate_pass=1");
-        assert!(passed_on(&site, with("gate_pass=1", "/")).is_some());
+        assert!(passed_on(&site, get("/").cookie("gate_pass=1")).is_some());
         site.stop();
         let now = std::fs::read_to_string(site.folder().join("var/cookies.json")).unwrap();
         assert!(if text.contains("99") { now == text } else { now.contains("gate_pass") }, "{now}");
@@ -114,9 +114,9 @@ fn a_site_learns_from_another_only_a_cookie_for_their_whole_domain() {
         Scenario::start(&format!("hosts = 'example.test'\n{}{}", other("a.example.test"), other("b.test")));
     log_in(&site, "own=1");
     log_in(&site, "sso=1; Domain=.Example.test");
-    assert_eq!(passed_on(&site, with("own=1", "/").host("a.example.test")), None);
-    assert!(passed_on(&site, with("sso=1", "/").host("a.example.test")).is_some());
-    assert_eq!(passed_on(&site, with("sso=1", "/").host("b.test")), None);
+    assert_eq!(passed_on(&site, get("/").cookie("own=1").host("a.example.test")), None);
+    assert!(passed_on(&site, get("/").cookie("sso=1").host("a.example.test")).is_some());
+    assert_eq!(passed_on(&site, get("/").cookie("sso=1").host("b.test")), None);
 }
 
 #[test]
@@ -126,8 +126,8 @@ fn settings_can_say_that_the_origins_cookies_do_not_matter() {
     {
         let site = Scenario::start(&format!("cache = {{ {settings} }}"));
         log_in(&site, "s=ann");
-        site.fetch(with("s=ann", "/"), page("all"));
-        site.get(with("s=bob", "/")).assert_hit();
+        site.fetch(get("/").cookie("s=ann"), page("all"));
+        site.get(get("/").cookie("s=bob")).assert_hit();
     }
 }
 
@@ -136,25 +136,21 @@ fn a_shared_cookie_is_stored_with_its_page_and_no_other_is() {
     let site = Scenario::start("cache.shared_cookies = 'language'");
     site.fetch("/de/", page("Hallo").header("Set-Cookie", "language=de"));
     site.get("/de/").assert_hit().assert_header("Set-Cookie", "language=de");
-    site.fetch(with("language=de", "/de/"), page("Hallo"));
-    site.get(with("language=de", "/de/")).assert_hit().assert_no_header("Set-Cookie");
+    site.fetch(get("/de/").cookie("language=de"), page("Hallo"));
+    site.get(get("/de/").cookie("language=de")).assert_hit().assert_no_header("Set-Cookie");
     let both = page("Hi").header("Set-Cookie", "language=en").header("Set-Cookie", "s=1");
     site.fetch("/en/", both).assert_reason("set-cookie");
 }
 
 #[test]
 fn explain_and_doctor_show_the_learned_names_after_a_crash() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { site: LIKE_A_PROFILE, ..Setup::default() }, &origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(Setup::site(LIKE_A_PROFILE));
     server.fetch("/", &origin, sets("gate_pass=secret").header("Set-Cookie", "harmless=1"));
     let saved = || std::fs::read_to_string(folder.path("var/cookies.json")).unwrap_or_default();
     wait_until("the names are saved", || saved().contains("harmless"));
     let server_id = folder.status()["pid"].to_string();
     drop(server);
-    wait_until("the server has ended", || {
-        !std::fs::read_to_string(format!("/proc/{server_id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-    });
+    wait_until("the server has ended", || !is_running(&server_id));
     let server = folder.serve("run");
     let explain = folder.spawn("explain example.test/ -H Cookie:gate_pass=secret");
     origin.next().reply(page("in"));

@@ -1,6 +1,6 @@
 //! A purge removes the results of jobs as it removes stored pages.
 
-use crate::harness::{Ask, Folder, Origin, Scenario, Setup, answer, ask, get, ok, wait_until};
+use crate::harness::{Ask, Scenario, Setup, answer, ask, get, ok, serve_site, wait_until};
 
 const JOBS: Setup = Setup { top: "", pool: "", site: "job = true", files: &[] };
 
@@ -19,9 +19,7 @@ fn assert_purged(site: &Scenario, job: &Ask) {
 
 #[test]
 fn purge_all_removes_every_result_for_good() {
-    let origin = Origin::start();
-    let folder = Folder::with(JOBS, &origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(JOBS);
     let jobs = [get("/report"), ask("POST", "/order")].map(|request| {
         let job = server.get(request.later()).job();
         origin.next().reply(ok("old"));

@@ -93,7 +93,7 @@ fn only_what_is_safe_is_tried_again_and_the_last_answer_is_the_result() {
 
 #[test]
 fn a_post_that_reached_no_server_is_tried_again() {
-    let absent = Setup { pool: "servers = 'unix:absent.sock'", site: "job = true", ..Setup::default() };
+    let absent = Setup::pool("servers = 'unix:absent.sock'").with_site("job = true");
     let mut site = Scenario::with(absent);
     let job = submit(&site, ask("POST", "/pay").body("once"));
     site.wait_for_log("origin-unreachable");
@@ -133,7 +133,7 @@ fn a_personal_response_is_not_shared_and_requests_with_credentials_wait_for_nobo
     let site = with_queue("");
     let [first, second, third] = [(); 3].map(|()| submit(&site, "/same"));
     let leader = site.origin.next();
-    submit(&site, get("/same").header("Cookie", "session=ann"));
+    submit(&site, get("/same").cookie("session=ann"));
     wait_for(&site, 2, 2);
     leader.reply(ok("first").header("Set-Cookie", "session=first"));
     site.get(first).assert_header("Set-Cookie", "session=first");
@@ -157,7 +157,7 @@ fn a_queue_can_run_on_another_pool() {
 
 #[test]
 fn in_a_pool_a_visitor_goes_before_a_job() {
-    let site = Scenario::with(Setup { pool: "max_active = 1", site: "job = true", ..Setup::default() });
+    let site = Scenario::with(Setup::pool("max_active = 1").with_site("job = true"));
     let (_busy, held) = (site.send("/busy"), site.origin.next());
     submit(&site, "/job");
     site.wait_for_queue(1);
@@ -170,7 +170,7 @@ fn in_a_pool_a_visitor_goes_before_a_job() {
 
 #[test]
 fn times_that_were_stored_while_the_clock_was_ahead_hold_up_no_job_and_keep_no_result() {
-    let setup = Setup { site: "job = true", ..Setup::default() };
+    let setup = Setup::site("job = true");
     let mut site = Scenario::with(setup);
     let right_time = site.clock.now();
     site.advance(365 * 86_400);
@@ -193,8 +193,7 @@ fn times_that_were_stored_while_the_clock_was_ahead_hold_up_no_job_and_keep_no_r
 
 #[test]
 fn a_step_of_the_clock_neither_expires_a_result_nor_delays_a_retry() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { site: "job = true", ..Setup::default() }, &origin);
+    let (origin, folder) = Folder::with_origin(Setup::site("job = true"));
     let server = folder.spawn_with_wall_clock(Command::new(PROGRAM).arg("run"));
     let done = server.get(get("/done").later()).job();
     origin.next().reply(ok("result"));

@@ -75,7 +75,7 @@ fn with_always_no_request_gets_past_the_queue() {
 fn wait_gives_a_quick_result_directly_and_a_slow_one_its_url() {
     // The clock races ahead, and must end nothing but the wait.
     let lines = &format!("{ROUTE}\n[queue.default]\ntimeout = '24h'");
-    let site = Scenario::with(Setup { pool: "timeout = '24h'", site: lines, ..Setup::default() });
+    let site = Scenario::with(Setup::pool("timeout = '24h'").with_site(lines));
     let patient = |target| get(target).header("Prefer", "respond-async, wait=5");
     site.fetch(patient("/api/quick"), answer(200, "quick")).assert_body("quick");
     let (slow, _held) = (site.send(patient("/api/slow")), site.origin.next());
@@ -99,7 +99,7 @@ fn a_result_fills_the_cache_and_a_fresh_hit_needs_no_job() {
 
 #[test]
 fn a_result_is_found_only_at_its_own_url_and_only_until_it_expires() {
-    let site = Scenario::with(Setup { top: "access_log = 'access.log'", site: ROUTE, ..Setup::default() });
+    let site = Scenario::with(Setup::top("access_log = 'access.log'").with_site(ROUTE));
     let job = site.get(get("/api/a").later()).job();
     site.origin.next().reply(answer(200, "a rare result"));
     site.get(job.clone()).assert_body("a rare result");
@@ -122,7 +122,7 @@ fn a_result_is_found_only_at_its_own_url_and_only_until_it_expires() {
 fn credentials_are_gone_from_the_disk_when_their_job_ends() {
     let site = with_queue("concurrency = 1");
     let with_secrets = |n: usize| {
-        let request = ask("POST", "/api/a").later().header("Cookie", &format!("session=hush-{n}"));
+        let request = ask("POST", "/api/a").later().cookie(&format!("session=hush-{n}"));
         site.get(request.body("hush-".repeat(n * 50))).job()
     };
     let jobs: Vec<_> = (0..30).map(with_secrets).collect();
@@ -144,10 +144,8 @@ fn behind_a_password_a_result_is_for_the_user_who_asked() {
         &[("users", users)],
     );
     let by = |user: &str, request: Ask| {
-        request.header(
-            "Authorization",
-            &format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:open sesame"))),
-        )
+        let credentials = BASE64_STANDARD.encode(format!("{user}:open sesame"));
+        request.header("Authorization", &format!("Basic {credentials}"))
     };
     site.get(get("/api/a").later()).assert_status(401);
     let job = site.get(by("ann", get("/api/a").later())).job();
@@ -178,7 +176,7 @@ fn a_results_url_needs_no_signature_and_no_allowance_and_opens_nothing_else() {
 fn a_job_on_a_mount_never_stores_or_sends_the_visitors_cookies() {
     let site =
         Scenario::without_pool("[[site.route]]\npath = '/weather/'\nmount = '{origin}/v2/'\njob = true", &[]);
-    let job = site.get(get("/weather/oslo").later().header("Cookie", "session=hush")).job();
+    let job = site.get(get("/weather/oslo").later().cookie("session=hush")).job();
     let exchange = site.origin.expect("GET /v2/oslo");
     assert!(exchange.header("Cookie").is_none() && !is_on_disk(&site, "hush"));
     exchange.reply(answer(200, "rain").header("Set-Cookie", "theirs=1"));

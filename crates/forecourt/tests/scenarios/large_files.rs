@@ -10,7 +10,7 @@ use crate::harness::{Answer, Ask, Reply, Scenario, Setup, answer, ask, get, nois
 const LENGTH: usize = 4 << 20;
 
 fn is_cached(site: &Scenario, target: &str) -> bool {
-    site.get(ask("HEAD", target).header("Cache-Control", "only-if-cached")).head.status.is_success()
+    site.get(ask("HEAD", target).only_if_cached()).head.status.is_success()
 }
 
 fn flush(site: &Scenario) {
@@ -31,7 +31,7 @@ fn cached_pages(site: &Scenario, pages: Range<u64>) -> usize {
 
 /// With 30 pages.
 fn start() -> Scenario {
-    let site = Scenario::with(Setup { top: "disk = '10MB'", ..Setup::default() });
+    let site = Scenario::with(Setup::top("disk = '10MB'"));
     warm(&site, 0..30);
     site
 }

@@ -1,13 +1,12 @@
 //! `log` and `/metrics`, with the real binary.
 
-use crate::harness::{Folder, Origin, Setup, answer, get, ok, wait_until};
+use crate::harness::{Folder, Setup, answer, get, ok, serve_site, wait_until};
 
 const TWO_SITES: &str = "hosts = 'example.test'\n[[site]]\nhosts = 'b.test'\npool = 'app'";
 
 #[test]
 fn the_log_follows_the_requests_that_its_filters_let_through() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { top: "threads = 1", site: TWO_SITES, ..Setup::default() }, &origin);
+    let (origin, folder) = Folder::with_origin(Setup::top("threads = 1").with_site(TWO_SITES));
     folder.run("log").assert_exit(1).assert_complains("not running");
     let server = folder.serve("run");
     server.fetch("/before", &origin, ok("page"));
@@ -18,17 +17,14 @@ fn the_log_follows_the_requests_that_its_filters_let_through() {
     let logs = ["log --json -n 0", "log --kind hit", "log --status 4xx --site B.test --path café"]
         .map(|words| folder.spawn(words));
     logs.iter().for_each(|log| log.wait_for_log("Showing requests"));
-    server.get(get("/before").header("Cookie", "id=hunter2")).assert_hit();
+    server.get(get("/before").cookie("id=hunter2")).assert_hit();
     server.fetch("/caf%C3%A9", &origin, answer(404, ""));
     server.fetch(get("/tea").host("b.test"), &origin, answer(404, ""));
     server.fetch(get("/caf%C3%A9?pwd=hunter2").host("b.test"), &origin, answer(410, ""));
     for (log, count) in logs.iter().zip([4, 1, 1]) {
         wait_until("the lines are printed", || log.stdout().matches('\n').count() >= count);
-        assert!(
-            log.stdout().lines().count() == count && !log.stdout().contains("hunter2"),
-            "{}",
-            log.stdout()
-        );
+        let printed = log.stdout();
+        assert!(printed.lines().count() == count && !printed.contains("hunter2"), "{printed}");
     }
     let first: serde_json::Value = logs[0].stdout().lines().next().unwrap().parse().unwrap();
     assert_eq!([&first["kind"], &first["target"], &first["client"]], ["hit", "/before", "127.0.0.1"]);
@@ -48,11 +44,9 @@ fn the_log_follows_the_requests_that_its_filters_let_through() {
 #[cfg(feature = "outside")]
 #[test]
 fn the_metrics_pass_promtool_and_have_the_counts() {
-    let origin = Origin::start();
     let top = "listen_tls = '127.0.0.1:0'\n[queue.slow]\n[pool.'odd \"name\\']\nservers = ['{origin}']";
     let site = format!("tls = 'local'\n{TWO_SITES}\ntls = 'local'");
-    let folder = Folder::with(Setup { top, site: &site, ..Setup::default() }, &origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(Setup::top(top).with_site(&site));
     server.fetch("/", &origin, ok("page"));
     server.get("/").assert_hit();
     server.fetch(get("/").host("b.test"), &origin, answer(503, ""));

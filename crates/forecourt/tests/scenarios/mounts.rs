@@ -35,7 +35,7 @@ fn a_forced_lifetime_and_a_corrected_type_hold_for_every_visitor() {
         .header("Content-Type", "text/html")
         .header("Set-Cookie", "theirs=1")
         .header("Clear-Site-Data", "\"*\"");
-    let first = site.fetch(get("/weather/a").header("Cookie", "session=1"), theirs);
+    let first = site.fetch(get("/weather/a").cookie("session=1"), theirs);
     site.advance(599);
     let second = site.get(get("/weather/a").header("Authorization", "Bearer 2"));
     for reply in [&first, second.assert_hit()] {

@@ -16,8 +16,7 @@ pub fn over_both(setup: Setup, scenario: impl Fn(Scenario)) {
 #[test]
 fn split_cookies_reach_the_origin_as_one_field_and_all_count_for_variants() {
     over_both(Setup::default(), |site| {
-        let visitor =
-            |login| get("/").header("Cookie", "a=1").header("Accept", "*/*").header("Cookie", login);
+        let visitor = |login| get("/").cookie("a=1").header("Accept", "*/*").cookie(login);
         let (pending, exchange) = (site.send(visitor("__ac=x")), site.origin.next());
         assert_eq!(exchange.request.headers.all(name::COOKIE).collect::<Vec<_>>(), [b"a=1; __ac=x"]);
         exchange.reply(ok("for x").header("Vary", "Cookie"));
@@ -82,7 +81,7 @@ fn an_upload_larger_than_the_windows_arrives_whole() {
 
 #[test]
 fn a_body_without_a_length_is_held_to_max_body() {
-    over_both(Setup { site: "max_body = 5", ..Setup::default() }, |site| {
+    over_both(Setup::site("max_body = 5"), |site| {
         let mut pending = site.session().begin(ask("POST", "/"));
         pending.write("one");
         let mut exchange = site.origin.next();

@@ -7,7 +7,7 @@ use crate::multiplexed_bodies::over_both;
 
 /// It is answered at once, and without the origin.
 fn probe() -> Ask {
-    get("/probe").header("Cache-Control", "only-if-cached")
+    get("/probe").only_if_cached()
 }
 
 fn wait_for_goaway(session: &Session) {
@@ -83,7 +83,7 @@ fn cancelling_is_no_way_to_have_ever_more_requests_under_way() {
 
 #[test]
 fn a_thousand_cancellations_in_ten_seconds_close_the_connection() {
-    over_both(Setup { pool: "timeout = '1h'", ..Setup::default() }, |site| {
+    over_both(Setup::pool("timeout = '1h'"), |site| {
         let (mut other, mut exchange) = (site.send("/"), site.origin.next());
         exchange.begin(ok(""), Framing::Length(4));
         other.read(0);
@@ -114,7 +114,7 @@ fn cancelling_a_quiet_event_stream_lets_its_origin_go_while_the_connection_stays
 
 #[test]
 fn an_idle_connection_is_closed_in_good_order_but_one_with_a_request_is_not() {
-    over_both(Setup { pool: "timeout = '1000h'", ..Setup::default() }, |site| {
+    over_both(Setup::pool("timeout = '1000h'"), |site| {
         let (idle, busy) = (site.session(), site.session());
         idle.send(probe()).reply();
         let (pending, exchange) = (busy.send("/"), site.origin.next());

@@ -11,7 +11,7 @@ use crate::harness::{Origin, PATIENCE, Scenario, Setup, answer, ask, get, ok, wa
 
 /// Each loop has its own connections, so there is only one.
 fn with_pool(pool: &str) -> Scenario {
-    Scenario::with(Setup { top: "threads = 1", pool, ..Setup::default() })
+    Scenario::with(Setup::top("threads = 1").with_pool(pool))
 }
 
 /// An address that refuses connections for as long as the socket is kept.

@@ -37,7 +37,7 @@ fn crowd(site: &Scenario) -> Charge {
 }
 
 fn serve_with_few_files(origin: &Origin) -> (Process, Folder) {
-    let folder = Folder::with(Setup { top: "threads = 1", ..Setup::default() }, origin);
+    let folder = Folder::with(Setup::top("threads = 1"), origin);
     let process =
         folder.spawn_command(Command::new("sh").args(["-c", "ulimit -n 128; exec \"$0\" run", PROGRAM]));
     (process, folder)
@@ -200,7 +200,7 @@ fn with_no_descriptor_left_and_nobody_to_give_way_a_newcomer_is_refused_and_not_
 fn a_probe_for_which_we_have_no_descriptor_is_not_held_against_the_server() {
     let (origin, pool) =
         (Origin::start(), "health = { path = '/ok', every = '100ms', timeout = '1m', fall = 1 }");
-    let folder = Folder::with(Setup { pool, ..Setup::default() }, &origin);
+    let folder = Folder::with(Setup::pool(pool), &origin);
     let server = folder.serve("run");
     let (probe, status) = (origin.next(), folder.run("status --json").json());
     let pid = Pid::from_raw(status["server_pid"].as_i64().unwrap() as i32);

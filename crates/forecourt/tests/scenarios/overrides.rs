@@ -1,10 +1,6 @@
 //! The keys of the `cache` table, and whom they apply to.
 
-use crate::harness::{Ask, Scenario, answer, get, ok};
-
-fn with_cookie(cookie: &str) -> Ask {
-    get("/").header("Cookie", cookie)
-}
+use crate::harness::{Scenario, answer, get, ok};
 
 #[test]
 fn ttl_replaces_the_origins_lifetime() {
@@ -39,7 +35,7 @@ fn forced_lifetime_is_short_for_missing_pages_and_none_for_errors() {
 fn forced_lifetime_is_for_anonymous_visitors_only() {
     for setting in ["cache.ttl = '1h'", "cache.min_ttl = '1h'"] {
         let site = Scenario::start(setting);
-        let personal = [with_cookie("u=ann"), get("/").header("Authorization", "Bearer ann")];
+        let personal = [get("/").cookie("u=ann"), get("/").header("Authorization", "Bearer ann")];
         for request in personal.clone() {
             site.fetch(request, answer(200, "ann"));
         }
@@ -61,43 +57,43 @@ fn each_refusal_of_the_origin_takes_its_own_setting_and_yields_to_anonymous_visi
     for (setting, _, overruled) in &cases {
         let site = Scenario::start(&format!("cache = {{ ttl = '1m', {setting} = true }}"));
         for (other, reason, answer) in &cases {
-            site.fetch(with_cookie("u=ann"), answer.clone()).assert_reason(reason);
+            site.fetch(get("/").cookie("u=ann"), answer.clone()).assert_reason(reason);
             if other != setting {
                 site.fetch("/", answer.clone()).assert_reason(reason);
             }
         }
         site.fetch("/", overruled.clone()).assert_no_header("Set-Cookie");
         site.get("/").assert_hit().assert_no_header("Set-Cookie");
-        site.fetch(with_cookie("u=ann"), answer(200, "ann")).assert_body("ann");
+        site.fetch(get("/").cookie("u=ann"), answer(200, "ann")).assert_body("ann");
     }
 }
 
 #[test]
 fn ignored_cookies_leave_a_visitor_anonymous_and_do_not_reach_the_origin() {
     let site = Scenario::start("cache = { ttl = '1h', ignore_cookies = ['_ga*'] }");
-    let visitor = site.send(with_cookie("_ga=1; _gat=2"));
+    let visitor = site.send(get("/").cookie("_ga=1; _gat=2"));
     let exchange = site.origin.next();
     assert_eq!(exchange.header("Cookie"), None);
     exchange.reply(answer(200, "page").header("Vary", "Cookie"));
     visitor.reply();
     site.get("/").assert_hit();
-    site.get(with_cookie("_ga=3")).assert_hit();
+    site.get(get("/").cookie("_ga=3")).assert_hit();
 
-    let _visitor = site.send(with_cookie("_ga=3; u=ann"));
+    let _visitor = site.send(get("/").cookie("_ga=3; u=ann"));
     assert_eq!(site.origin.next().header("Cookie"), Some("_ga=3; u=ann"));
 }
 
 #[test]
 fn key_cookies_reach_the_origin_and_choose_the_variant() {
     let site = Scenario::start("cache = { ttl = '1h', key_cookies = ['lang'], ignore_cookies = ['*'] }");
-    let visitor = site.send(with_cookie("_ga=1; lang=de"));
+    let visitor = site.send(get("/").cookie("_ga=1; lang=de"));
     let exchange = site.origin.next();
     assert_eq!(exchange.header("Cookie"), Some("lang=de"));
     exchange.reply(answer(200, "Hallo"));
     visitor.reply();
-    site.fetch(with_cookie("lang=fr"), answer(200, "Salut")).assert_reason("other-variant");
+    site.fetch(get("/").cookie("lang=fr"), answer(200, "Salut")).assert_reason("other-variant");
     site.fetch("/", answer(200, "Hello"));
-    site.get(with_cookie("lang=de; _ga=2")).assert_hit().assert_body("Hallo");
+    site.get(get("/").cookie("lang=de; _ga=2")).assert_hit().assert_body("Hallo");
 }
 
 #[test]
@@ -107,7 +103,7 @@ fn bypass_cookies_and_parameters_neither_use_nor_fill_the_cache() {
     );
     site.fetch("/", ok("public"));
     for _ in 0..2 {
-        site.fetch(with_cookie("a=1; login_7=ann"), ok("ann")).assert_reason("bypass-cookie");
+        site.fetch(get("/").cookie("a=1; login_7=ann"), ok("ann")).assert_reason("bypass-cookie");
         site.fetch("/?a=1&pr%65view", ok("draft")).assert_reason("bypass-query");
     }
     site.get("/").assert_hit().assert_body("public");
@@ -140,7 +136,7 @@ fn routes_merge_with_the_site_key_by_key_and_reasons_to_bypass_add_up() {
         site.get(target).assert_header("Cache-Status", &format!("forecourt; hit; ttl={ttl}"));
     }
     for cookie in ["a=1", "b=1"] {
-        site.fetch(get("/logo.png").header("Cookie", cookie), ok("")).assert_reason("bypass-cookie");
+        site.fetch(get("/logo.png").cookie(cookie), ok("")).assert_reason("bypass-cookie");
     }
     site.fetch("/admin/logo.png", ok("")).assert_reason("bypass");
 }
@@ -187,7 +183,7 @@ fn litespeed_plug_in_is_switched_on_and_its_pages_go_to_anonymous_visitors_only(
     assert_eq!(exchange.header("X-LSCACHE"), Some("on"));
     exchange.reply(saying("public,max-age=600", "page"));
     visitor.reply().assert_no_header("X-LiteSpeed-Cache-Control");
-    site.fetch(with_cookie("_lscache_vary=x"), saying("public,max-age=600", "ann")).assert_body("ann");
+    site.fetch(get("/").cookie("_lscache_vary=x"), saying("public,max-age=600", "ann")).assert_body("ann");
     site.get("/").assert_hit().assert_body("page");
     let for_phones = saying("public,max-age=600", "").header("X-LiteSpeed-Vary", "value=ismobile");
     site.fetch("/mobile", for_phones).assert_reason("no-store");

@@ -1,11 +1,10 @@
 //! A profile in a file of the user's, with the real program.
 
-use crate::harness::{Folder, Origin, Setup, answer};
+use crate::harness::{Folder, Setup, answer};
 
 #[test]
 fn a_reload_applies_an_own_profile_and_retires_what_its_old_settings_stored() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { site: "profile = './own.toml'", ..Setup::default() }, &origin);
+    let (origin, folder) = Folder::with_origin(Setup::site("profile = './own.toml'"));
     folder.write("own.toml", "site.cache.ttl = '1h'");
     let server = folder.serve("run");
     server.fetch("/", &origin, answer(200, "old"));

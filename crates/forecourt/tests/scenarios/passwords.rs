@@ -109,7 +109,7 @@ fn a_guard_covers_copies_that_were_cached_before_it_and_behind_it() {
     let mut site = Scenario::start("");
     site.fetch("/staff/a", ok("list").cache_control("public, max-age=60, s-maxage=60"));
     site.wait_for_fetches();
-    site.restart(Setup { site: STAFF, files: &[("users", USERS)], ..Setup::default() });
+    site.restart(Setup::site(STAFF).with_files(&[("users", USERS)]));
     site.get("/staff/a").assert_status(401);
     site.get(as_ann("/staff/a")).assert_hit().assert_header("Cache-Control", "private, max-age=60");
     site.get("/staff/a").assert_status(401);
@@ -138,10 +138,8 @@ fn a_password_that_is_kept_back_lets_all_users_share_the_cache() {
 
 #[test]
 fn passwords_are_guessed_no_faster_than_the_rate_under_any_name() {
-    let site = Scenario::without_pool(
-        "root = 'public'\nauth = 'users'\n[[site.route]]\npath = '/index.html'\nrate = '2/h'",
-        &[("users", USERS), ("public/index.html", "home")],
-    );
+    let settings = "root = 'public'\nauth = 'users'\n[[site.route]]\npath = '/index.html'\nrate = '2/h'";
+    let site = Scenario::without_pool(settings, &[("users", USERS), ("public/index.html", "home")]);
     let guesses = [(); 3].map(|()| site.get(signed_in("/", "ann:guess")).head.status.0);
     assert_eq!(guesses, [401, 401, 429]);
 }

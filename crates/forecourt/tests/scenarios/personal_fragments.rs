@@ -9,7 +9,7 @@ const SHELL: &str = "cache.esi = true\n[[site.route]]\npath = '/news/'\ncache.sh
 const PER_VISITOR: &str = "[[site.route]]\npath = '/me'\ncache = { per_visitor = 'session', ttl = '1m' }";
 
 fn by(name: &str, target: &str) -> Ask {
-    get(target).header("Cookie", &format!("session={name}"))
+    get(target).cookie(&format!("session={name}"))
 }
 
 fn private(body: impl AsRef<[u8]>) -> Answer {
@@ -79,7 +79,7 @@ fn the_visitors_own_request_goes_through_if_a_stranger_gets_no_200() {
         own.reply(private("a draft"));
         pending.reply().assert_status(200).assert_body("a draft").assert_no_header("Set-Cookie");
     }
-    let pending = site.send(ask("POST", "/news/").header("Cookie", "session=ann").body("a=1"));
+    let pending = site.send(ask("POST", "/news/").cookie("session=ann").body("a=1"));
     let write = site.origin.expect("POST /news/");
     assert_eq!(write.header("Cookie"), Some("session=ann"));
     write.reply(private("saved"));
@@ -109,7 +109,7 @@ fn a_shared_fragment_is_rendered_once_for_all_who_are_logged_in() {
 #[test]
 fn a_fragment_is_kept_for_each_visitor_and_never_for_one_without_the_cookie() {
     let site = Scenario::start(&format!("{SHELL}\n{PER_VISITOR}"));
-    let pending = site.send(get("/news/").header("Cookie", "other=1; session=ann"));
+    let pending = site.send(get("/news/").cookie("other=1; session=ann"));
     site.origin.next().reply(page(include("/me")));
     let own = site.origin.expect("GET /me");
     assert_eq!(own.header("Cookie"), Some("session=ann"), "what is not in the key must not shape the copy");
@@ -121,13 +121,13 @@ fn a_fragment_is_kept_for_each_visitor_and_never_for_one_without_the_cookie() {
         assert!(site.get(by(name, "/me")).assert_hit().header("Cache-Control").unwrap().contains("private"));
     }
 
-    for unknown in [get("/me"), by("", "/me"), by("\"\"", "/me"), get("/me").header("Cookie", "other=ann")] {
+    for unknown in [get("/me"), by("", "/me"), by("\"\"", "/me"), get("/me").cookie("other=ann")] {
         for text in ["one", "two"] {
             site.fetch(unknown.clone(), page(text)).assert_reason("unknown-visitor").assert_body(text);
         }
     }
     site.fetch(by("ann", "/me").header("Authorization", "Bearer cy"), page("Cy")).assert_body("Cy");
-    site.fetch(get("/me").header("Cookie", "session=ann; session=cy"), page("Cy")).assert_body("Cy");
+    site.fetch(get("/me").cookie("session=ann; session=cy"), page("Cy")).assert_body("Cy");
 
     site.get(ask("PURGE", "/me")).assert_status(200);
     for name in ["ann", "bob"] {
@@ -137,7 +137,7 @@ fn a_fragment_is_kept_for_each_visitor_and_never_for_one_without_the_cookie() {
 
 #[test]
 fn a_visitors_own_copy_is_not_written_to_disk() {
-    let setup = Setup { site: PER_VISITOR, ..Setup::default() };
+    let setup = Setup::site(PER_VISITOR);
     let mut site = Scenario::with(setup);
     site.fetch(by("ann", "/me"), private("Ann"));
     site.fetch("/public", page("for all"));
@@ -190,7 +190,7 @@ fn a_write_removes_the_writers_own_copy_and_nobody_elses() {
     for (target, response) in [("/me", answer(204, "")), ("/settings", see_other())] {
         site.get(ask("PURGE", "/me")).assert_status(200);
         ["ann", "bob"].into_iter().for_each(|name| _ = site.fetch(by(name, "/me"), private("old")));
-        site.fetch(ask("POST", target).header("Cookie", "other=1; session=ann").body("a=1"), response);
+        site.fetch(ask("POST", target).cookie("other=1; session=ann").body("a=1"), response);
         site.get(by("bob", "/me")).assert_hit();
         site.fetch(by("ann", "/me"), private("new")).assert_body("new");
     }

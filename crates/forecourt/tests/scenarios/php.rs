@@ -126,7 +126,7 @@ fn php_gets_the_variables_that_wordpress_needs() {
     let request = get("/p/7?s=x").host("example.test:8443").header("Authorization", "Basic YTpi");
     assert_variables(
         &site,
-        request.header("Cookie", "a=1").header("Cookie", "b=2").header("Proxy", "forged"),
+        request.cookie("a=1").cookie("b=2").header("Proxy", "forged"),
         &[
             ("SCRIPT_FILENAME", script.to_str().unwrap()),
             ("REQUEST_METHOD", "GET"),
@@ -143,11 +143,8 @@ fn php_gets_the_variables_that_wordpress_needs() {
     );
     for (scheme, https, port) in [("https", "on", "443"), ("http", "", "80")] {
         let request = get("/").header("X-Forwarded-Proto", scheme).header("X-Forwarded-For", "192.0.2.1");
-        assert_variables(
-            &site,
-            request,
-            &[("HTTPS", https), ("SERVER_PORT", port), ("REMOTE_ADDR", "192.0.2.1")],
-        );
+        let expected = [("HTTPS", https), ("SERVER_PORT", port), ("REMOTE_ADDR", "192.0.2.1")];
+        assert_variables(&site, request, &expected);
     }
 }
 
@@ -183,8 +180,8 @@ fn a_chunked_body_arrives_with_its_true_length_unless_it_is_too_long() {
     let fpm = Fpm::on_socket();
     let site = fpm.site("[[site.route]]\npath = '/echo.php/small'\nmax_body = 4");
     let post = |target: &str, body: &[u8]| {
-        let mut connection = site.connect();
-        connection.write(format!("POST {target} HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"));
+        let mut connection =
+            site.send_raw(format!("POST {target} HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"));
         let chunks = body
             .chunks(30_000)
             .map(|chunk| [format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
@@ -275,15 +272,13 @@ fn a_script_that_sends_less_than_it_announced_is_run_once() {
     let fpms = [Fpm::on_socket(), Fpm::on_socket()];
     let script =
         "<?php file_put_contents(__DIR__ . '/runs', 'x', FILE_APPEND); header('Content-Length: 50000000');";
-    let site = Scenario::with(Setup {
-        pool: &format!("servers = ['{}', '{}']", fpms[0].server, fpms[1].server),
-        site: "root = 'public'",
-        files: &[("public/download.php", script)],
-        ..Setup::default()
-    });
+    let site = Scenario::with(
+        Setup::pool(&format!("servers = ['{}', '{}']", fpms[0].server, fpms[1].server))
+            .with_site("root = 'public'")
+            .with_files(&[("public/download.php", script)]),
+    );
     // The answer is a 502, or a 200 that breaks off if the head came before the script's end.
-    let mut visitor = site.connect();
-    visitor.write("GET /download.php HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
+    let mut visitor = site.send_raw("GET /download.php HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
     while visitor.link.fill().unwrap_or(false) {}
     assert_eq!(std::fs::read_to_string(site.folder().join("public/runs")).unwrap(), "x");
 }

@@ -1,18 +1,13 @@
 //! The profiles for PHP applications, in front of an origin that answers as each is known to.
 
-use crate::harness::{Answer, Ask, Scenario, Setup, answer, ask, get};
+use crate::harness::{Answer, Ask, Scenario, Setup, answer, ask, get, redirect};
 
 const NO_CACHE: &str = "no-cache, must-revalidate, max-age=0";
-
-fn redirect(to: &str) -> Answer {
-    answer(302, "").header("Location", to)
-}
 
 /// Whether the home page had to be fetched anew after this exchange.
 #[track_caller]
 fn flushes(site: &Scenario, request: Ask, reply: Answer) -> bool {
-    let is_stored =
-        |site: &Scenario| site.get(get("/").header("Cache-Control", "only-if-cached")).head.status.0 == 200;
+    let is_stored = |site: &Scenario| site.get(get("/").only_if_cached()).head.status.0 == 200;
     if !is_stored(site) {
         site.fetch("/", answer(200, "home").cache_control("public, max-age=600"));
     }
@@ -25,7 +20,7 @@ fn wordpress_gets_a_lifetime_only_for_pages_about_which_it_says_nothing() {
     let site = Scenario::start("profile = 'wordpress'");
     site.fetch("/", answer(200, "home"));
     let browsing = "wordpress_test_cookie=WP; wp-settings-1=x; _ga=1";
-    site.get(get("/?utm_source=x&fbclid=y").header("Cookie", browsing)).assert_hit();
+    site.get(get("/?utm_source=x&fbclid=y").cookie(browsing)).assert_hit();
     for _ in 0..2 {
         site.fetch("/basket/", answer(200, "yours").cache_control(NO_CACHE)).assert_reason("no-cache");
     }
@@ -46,8 +41,7 @@ fn a_shoppers_cookies_and_queries_bypass_the_cache() {
         "woocommerce_recently_viewed",
         "store_notice1",
     ] {
-        site.fetch(get("/").header("Cookie", &format!("{name}=1")), answer(200, ""))
-            .assert_reason("bypass-cookie");
+        site.fetch(get("/").cookie(&format!("{name}=1")), answer(200, "")).assert_reason("bypass-cookie");
     }
     for target in ["/?add-to-cart=7", "/?remove_item=a", "/?wc-ajax=get_refreshed_fragments"] {
         site.fetch(target, answer(200, "")).assert_reason("bypass-query");
@@ -58,7 +52,7 @@ fn a_shoppers_cookies_and_queries_bypass_the_cache() {
 #[test]
 fn wordpress_edits_are_told_from_heartbeats_autosaves_and_strangers() {
     let site = Scenario::start("profile = 'wordpress'");
-    let editor = |method, target| ask(method, target).header("Cookie", "wordpress_logged_in_ab=1");
+    let editor = |method, target| ask(method, target).cookie("wordpress_logged_in_ab=1");
     let (rest, plain) = (|| answer(200, "{}").header("X-WP-Nonce", "n"), || answer(200, ""));
     let ajax = |body: &str| editor("POST", "/wp-admin/admin-ajax.php").body(body);
     for (request, reply, is_edit) in [
@@ -114,7 +108,7 @@ fn a_users_own_settings_win_but_reasons_to_bypass_and_guards_add_up() {
     );
     assert!(site.fetch("/", answer(200, "")).cache_status().contains("ttl=5;"));
     for cookie in ["mine=1", "wp-postpass_ab=1"] {
-        site.fetch(get("/").header("Cookie", cookie), answer(200, "")).assert_reason("bypass-cookie");
+        site.fetch(get("/").cookie(cookie), answer(200, "")).assert_reason("bypass-cookie");
     }
     site.fetch("/wp-admin/", answer(200, "")).assert_reason("bypass");
     site.get("/wp-content/debug.log").assert_body("open");
@@ -149,15 +143,14 @@ fn wordpress_serves_no_dump_or_backup_but_uploads_and_sitemaps() {
 #[test]
 fn drupal_caches_what_it_marks_for_guests_and_shows_a_saved_form() {
     let files = &[("public/core/core.services.yml", "secret"), ("public/core/a.css", "css")];
-    let site =
-        Scenario::with(Setup { site: "profile = 'drupal'\nroot = 'public'", files, ..Setup::default() });
+    let site = Scenario::with(Setup::site("profile = 'drupal'\nroot = 'public'").with_files(files));
     site.get("/core/core.services.yml").assert_status(404);
     site.get("/core/a.css").assert_body("css");
     site.fetch("/a", answer(200, "a").cache_control("max-age=600, public").header("Vary", "Cookie"));
-    site.get(get("/a").header("Cookie", "_ga=1")).assert_hit();
+    site.get(get("/a").cookie("_ga=1")).assert_hit();
     let session = format!("SSESS{}=1", "0a".repeat(16));
-    site.fetch(get("/a").header("Cookie", &session), answer(200, "")).assert_reason("bypass-cookie");
-    let save = || ask("POST", "/node/1/edit").header("Cookie", &session);
+    site.fetch(get("/a").cookie(&session), answer(200, "")).assert_reason("bypass-cookie");
+    let save = || ask("POST", "/node/1/edit").cookie(&session);
     assert!(!flushes(&site, save(), answer(200, "the form, with errors")));
     assert!(flushes(&site, save(), answer(303, "").header("Location", "/node/1")));
 }
@@ -165,12 +158,12 @@ fn drupal_caches_what_it_marks_for_guests_and_shows_a_saved_form() {
 #[test]
 fn joomla_keeps_a_guests_session_and_shows_a_saved_article() {
     let site = Scenario::start("profile = 'joomla'");
-    let pending = site.send(get("/a").header("Cookie", "0123abcd=session"));
+    let pending = site.send(get("/a").cookie("0123abcd=session"));
     let exchange = site.origin.next();
     assert_eq!(exchange.header("Cookie"), Some("0123abcd=session"));
     exchange.reply(answer(200, "a form's token"));
     pending.reply().assert_reason("cookie");
-    site.fetch(get("/a").header("Cookie", "joomla_user_state=logged_in"), answer(200, ""))
+    site.fetch(get("/a").cookie("joomla_user_state=logged_in"), answer(200, ""))
         .assert_reason("bypass-cookie");
     let save = || ask("POST", "/administrator/index.php");
     assert!(!flushes(&site, save(), answer(303, "").header("Location", "/administrator/index.php")));

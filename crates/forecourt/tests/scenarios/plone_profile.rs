@@ -1,6 +1,6 @@
 //! The `plone` profile, in front of an origin that answers as Plone does.
 
-use crate::harness::{Answer, Ask, Folder, Origin, Scenario, Setup, answer, ask, get, wait_until};
+use crate::harness::{Answer, Ask, Folder, Origin, Scenario, Setup, answer, ask, get, redirect, wait_until};
 
 const PRIVATE: &str = "max-age=0, must-revalidate, private";
 const SHARED: &str = "max-age=0, s-maxage=86400, must-revalidate";
@@ -21,12 +21,8 @@ fn json(status: u16) -> Answer {
     answer(status, "{}").header("Content-Type", "application/json")
 }
 
-fn redirect(to: &str) -> Answer {
-    answer(302, "").header("Location", to)
-}
-
 fn as_editor(method: &str, target: &str) -> Ask {
-    ask(method, target).header("Cookie", "__ac=ticket")
+    ask(method, target).cookie("__ac=ticket")
 }
 
 /// The target that the origin is asked for.
@@ -110,8 +106,7 @@ fn a_route_can_lead_to_zopes_root_or_past_the_prefix() {
 #[test]
 fn anonymous_pages_are_cached_although_private_and_cover_an_outage() {
     let site = plone("");
-    let pending =
-        site.send(get("/docs?utm_source=x").header("Cookie", "_ga=1").header("X-ESI-Enabled", "true"));
+    let pending = site.send(get("/docs?utm_source=x").cookie("_ga=1").header("X-ESI-Enabled", "true"));
     let exchange = site.origin.next();
     assert!(exchange.request.target.ends_with("/docs"));
     assert_eq!((exchange.header("Cookie"), exchange.header("X-ESI-Enabled")), (None, None));
@@ -137,7 +132,7 @@ fn every_kind_of_login_and_a_status_message_neither_gets_nor_leaves_a_copy() {
     let with = |name, value| get("/docs").header(name, value);
     for (request, reason) in [
         (with("Cookie", "_ga=1; __ac=ticket"), "bypass-cookie"),
-        (with("Cookie", "_ga=1").header("Cookie", "auth_token=jwt"), "bypass-cookie"),
+        (with("Cookie", "_ga=1").cookie("auth_token=jwt"), "bypass-cookie"),
         (with("Cookie", "statusmessages=saved"), "bypass-cookie"),
         (with("Authorization", "Basic YTpi"), "bypass-header"),
         (with("Authorization", "Bearer jwt"), "bypass-header"),
@@ -158,11 +153,7 @@ fn every_kind_of_login_and_a_status_message_neither_gets_nor_leaves_a_copy() {
 
 #[test]
 fn passwords_in_a_query_reach_neither_log() {
-    let site = Scenario::with(Setup {
-        top: "access_log = 'access.log'",
-        site: "profile = 'plone'",
-        ..Setup::default()
-    });
+    let site = Scenario::with(Setup::top("access_log = 'access.log'").with_site("profile = 'plone'"));
     let pending = site.send("/docs?a=1&__ac_name=ann&__ac_password=hunter2");
     drop(site.origin.next());
     pending.reply().assert_status(502);
@@ -207,7 +198,7 @@ fn each_language_has_its_own_copy() {
     let site = plone("");
     site.fetch(speaking("de-AT,de;q=0.9"), page("de"));
     site.fetch(speaking("en-US"), page("en")).assert_body("en");
-    site.fetch(speaking("en").header("Cookie", "I18N_LANGUAGE=fr"), page("fr")).assert_body("fr");
+    site.fetch(speaking("en").cookie("I18N_LANGUAGE=fr"), page("fr")).assert_body("fr");
     site.get(speaking("de-DE")).assert_hit().assert_body("de");
     site.get(speaking("en-GB,en;q=0.5")).assert_hit().assert_body("en");
 

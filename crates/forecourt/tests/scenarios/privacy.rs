@@ -2,10 +2,6 @@
 
 use crate::harness::{Ask, Scenario, answer, get, ok};
 
-fn with_cookie(target: &str, cookie: &str) -> Ask {
-    get(target).header("Cookie", cookie)
-}
-
 fn authorized(target: &str) -> Ask {
     get(target).header("Authorization", "Basic YW5uOng=")
 }
@@ -35,9 +31,9 @@ fn cookie_set_by_a_304_goes_to_its_own_visitor_only() {
 fn waiter_does_not_get_a_private_answer() {
     let site = Scenario::start("");
     let private = |name| ok(name).cache_control("private, no-store").header("Set-Cookie", name);
-    let ann = site.send(with_cookie("/me", "u=ann"));
+    let ann = site.send(get("/me").cookie("u=ann"));
     let for_ann = site.origin.next();
-    let bob = site.send(with_cookie("/me", "u=bob"));
+    let bob = site.send(get("/me").cookie("u=bob"));
     site.wait_for_waiters(1);
     for_ann.reply(private("s=ann"));
     let for_bob = site.origin.next();
@@ -50,16 +46,16 @@ fn waiter_does_not_get_a_private_answer() {
 #[test]
 fn waiter_does_not_get_another_variant() {
     let site = Scenario::start("");
-    let ann = site.send(with_cookie("/me", "u=ann"));
+    let ann = site.send(get("/me").cookie("u=ann"));
     let for_ann = site.origin.next();
-    let bob = site.send(with_cookie("/me", "u=bob"));
+    let bob = site.send(get("/me").cookie("u=bob"));
     site.wait_for_waiters(1);
     for_ann.reply(ok("ann").header("Vary", "Cookie"));
     site.origin.next().reply(ok("bob").header("Vary", "Cookie"));
     ann.reply().assert_body("ann");
     bob.reply().assert_body("bob");
     site.fetch("/me", ok("nobody").header("Vary", "Cookie")).assert_body("nobody");
-    site.get(with_cookie("/me", "u=ann")).assert_hit().assert_body("ann");
+    site.get(get("/me").cookie("u=ann")).assert_hit().assert_body("ann");
 }
 
 #[test]
@@ -79,17 +75,17 @@ fn authorized_requests_share_only_what_is_public() {
 fn guessed_lifetime_is_for_anonymous_visitors_only() {
     let site = Scenario::start("");
     let old = |body| answer(200, body).header("Last-Modified", &site.date(-100_000));
-    site.fetch(with_cookie("/", "u=ann"), old("ann")).assert_reason("cookie");
+    site.fetch(get("/").cookie("u=ann"), old("ann")).assert_reason("cookie");
     site.fetch("/", old("nobody")).assert_body("nobody");
-    site.fetch(with_cookie("/", "u=ann"), old("ann")).assert_body("ann");
+    site.fetch(get("/").cookie("u=ann"), old("ann")).assert_body("ann");
     site.get("/").assert_hit().assert_body("nobody");
 }
 
 #[test]
 fn personal_page_marked_only_max_age_0_is_not_kept_for_an_outage() {
     let site = Scenario::start("");
-    site.fetch(with_cookie("/", "u=ann"), ok("ann").cache_control("max-age=0").header("ETag", "\"a\""));
-    site.fetch(with_cookie("/", "u=bob"), answer(503, "down")).assert_body("down");
+    site.fetch(get("/").cookie("u=ann"), ok("ann").cache_control("max-age=0").header("ETag", "\"a\""));
+    site.fetch(get("/").cookie("u=bob"), answer(503, "down")).assert_body("down");
     site.fetch("/", answer(503, "down")).assert_body("down");
 }
 
@@ -98,7 +94,7 @@ fn targeted_lifetime_does_not_publish_a_logged_in_visitors_private_page() {
     let site = Scenario::start("");
     for field in ["Surrogate-Control", "CDN-Cache-Control", "X-LiteSpeed-Cache-Control"] {
         let private = ok("ann").cache_control("private").header(field, "max-age=60");
-        site.fetch(with_cookie("/", "u=ann"), private).assert_reason("private");
+        site.fetch(get("/").cookie("u=ann"), private).assert_reason("private");
     }
 }
 
@@ -107,6 +103,6 @@ fn anonymous_page_is_refreshed_without_the_cookies_of_whoever_asked() {
     let site = Scenario::start("cache.grace = '1h'");
     site.fetch("/", ok("old"));
     site.advance(61);
-    site.get(with_cookie("/", "u=ann")).assert_reason("grace");
+    site.get(get("/").cookie("u=ann")).assert_reason("grace");
     assert_eq!(site.origin.next().header("Cookie"), None);
 }

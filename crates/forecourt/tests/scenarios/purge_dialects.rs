@@ -37,7 +37,7 @@ impl Tagged {
         let Self(site, field, separator) = self;
         let mut missing = Vec::new();
         for (target, tags, media_type) in PAGES {
-            let mut reply = site.get(get(target).header("Cache-Control", "only-if-cached"));
+            let mut reply = site.get(get(target).only_if_cached());
             if reply.head.status.0 == 504 {
                 missing.push(target);
                 let answer = ok("").header(field, &tags.join(separator)).header("Content-Type", media_type);

@@ -179,12 +179,9 @@ fn strangers_cannot_purge_in_any_dialect() {
 #[test]
 fn purge_from_is_matched_against_the_client_that_a_trusted_proxy_names() {
     let from = |chain| ask("PURGE", "/").header("X-Forwarded-For", chain);
-    let mut site = Scenario::with(Setup { top: "purge_from = ['192.0.2.0/24']", ..Setup::default() });
+    let mut site = Scenario::with(Setup::top("purge_from = ['192.0.2.0/24']"));
     site.get(from("192.0.2.7")).assert_status(403);
-    site.restart(Setup {
-        top: "purge_from = ['192.0.2.0/24']\ntrusted_proxies = ['127.0.0.1']",
-        ..Setup::default()
-    });
+    site.restart(Setup::top("purge_from = ['192.0.2.0/24']\ntrusted_proxies = ['127.0.0.1']"));
     site.get(from("192.0.2.7")).assert_status(200);
     site.get(from("198.51.100.7")).assert_status(403);
     site.get(from("192.0.2.7, 198.51.100.7")).assert_status(403);
@@ -192,7 +189,7 @@ fn purge_from_is_matched_against_the_client_that_a_trusted_proxy_names() {
 
 #[test]
 fn full_ledger_purges_too_much_rather_than_too_little() {
-    let site = Scenario::with(Setup { top: "memory = '16MB'", ..Setup::default() });
+    let site = Scenario::with(Setup::top("memory = '16MB'"));
     for tag in ["first", "last", "unnamed"] {
         site.fetch(&*format!("/{tag}"), ok("old").header("xkey", tag));
     }

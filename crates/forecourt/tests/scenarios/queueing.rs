@@ -7,7 +7,7 @@ use crate::harness::{Exchange, Origin, Pending, Scenario, Setup, answer, ask, ge
 
 /// One server with one slot.
 fn capped(pool: &str, site: &str) -> Scenario {
-    Scenario::with(Setup { pool: &format!("max_active = 1\n{pool}"), site, ..Setup::default() })
+    Scenario::with(Setup::pool(&format!("max_active = 1\n{pool}")).with_site(site))
 }
 
 fn occupy(site: &Scenario) -> (Pending, Exchange) {
@@ -46,7 +46,7 @@ fn three_requests_for_two_slots_leave_one_waiting_for_whichever_is_free_first() 
 
 #[test]
 fn the_cap_holds_across_loops_under_load() {
-    let site = Scenario::with(Setup { pool: "max_active = 2", ..Setup::default() });
+    let site = Scenario::with(Setup::pool("max_active = 2"));
     let pending: Vec<_> = (0..30).map(|number| site.send(&*format!("/{number}"))).collect();
     let mut held = site.origin.next();
     for served in 1..30 {
@@ -68,10 +68,10 @@ fn logged_in_visitors_go_first_and_refreshes_last() {
     site.get("/old").assert_reason("grace");
     site.wait_for_queue(1);
     let _pending = [
-        get("/anonymous").header("Cookie", "_ga=1"),
-        get("/session").header("Cookie", "id=1"),
+        get("/anonymous").cookie("_ga=1"),
+        get("/session").cookie("id=1"),
         get("/password").header("Authorization", "Basic eDp4"),
-        ask("POST", "/save").header("Cookie", "admin=1"),
+        ask("POST", "/save").cookie("admin=1"),
     ]
     .map(|request| queue(&site, request));
     held.reply(ok(""));
@@ -91,7 +91,7 @@ fn a_full_queue_gives_a_stale_page_or_503_but_has_room_for_an_editor() {
     site.get("/old").assert_body("old").assert_reason("queue-full");
     site.wait_for_log("pool app: requests are refused, because its queue is full");
 
-    let editor = site.send(get("/edit").header("Cookie", "id=1"));
+    let editor = site.send(get("/edit").cookie("id=1"));
     crawler.reply().assert_status(503).assert_reason("queue-full");
     held.reply(ok(""));
     site.origin.expect("GET /edit").reply(answer(200, "form"));
@@ -144,8 +144,7 @@ fn a_client_that_has_only_finished_sending_gets_its_answer() {
     for (version, interim) in [("1.0", ""), ("1.1", "HTTP/1.1 103 Early Hints\r\n\r\n")] {
         let site = capped("", "");
         let (_slow, held) = occupy(&site);
-        let mut client = site.connect();
-        client.write(format!("GET / HTTP/{version}\r\nHost: a\r\n\r\n"));
+        let mut client = site.send_raw(format!("GET / HTTP/{version}\r\nHost: a\r\n\r\n"));
         client.link.stream.shutdown(Shutdown::Write).unwrap();
         site.wait_for_queue(1);
         site.advance(1);

@@ -51,7 +51,7 @@ fn browse_and_edit(site: &Scenario, pages: &[Versions], seed: u64) -> usize {
 
 #[test]
 fn no_visitor_gets_a_version_older_than_the_last_acknowledged_purge() {
-    let site = &Scenario::with(Setup { top: "disk = '1MB'", ..Setup::default() });
+    let site = &Scenario::with(Setup::top("disk = '1MB'"));
     let pages: &[Versions; PAGES] = &Default::default();
     let hits: usize = std::thread::scope(|scope| {
         scope.spawn(|| serve(site, pages));

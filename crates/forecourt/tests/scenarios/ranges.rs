@@ -46,11 +46,8 @@ fn several_ranges_make_a_multipart_body() {
             );
             format!("\r\n--{boundary}\r\n{head}\r\n\r\n{}", str::from_utf8(&body[first..=last]).unwrap())
         };
-        reply.assert_status(206).assert_body(format!(
-            "{}{}\r\n--{boundary}--\r\n",
-            part(500, 509),
-            part(0, 2)
-        ));
+        let expected = format!("{}{}\r\n--{boundary}--\r\n", part(500, 509), part(0, 2));
+        reply.assert_status(206).assert_body(expected);
     }
 }
 

@@ -7,7 +7,7 @@ fn a_get_whose_answer_has_begun_goes_to_no_second_server() {
     for beginning in ["HTTP/1.1 200 OK\r\nContent-Le", "HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n"] {
         let other = Origin::start();
         let pool = &format!("servers = ['{{origin}}', '{}']", other.url());
-        let site = Scenario::with(Setup { pool, ..Setup::default() });
+        let site = Scenario::with(Setup::pool(pool));
         let (pending, mut first) = (site.send("/download"), None);
         wait_until("a server is asked", || {
             first = site.origin.try_next().or_else(|| other.try_next());
@@ -21,11 +21,9 @@ fn a_get_whose_answer_has_begun_goes_to_no_second_server() {
 
 #[test]
 fn a_job_has_the_timeout_of_its_queue_and_not_that_of_the_pool() {
-    let site = Scenario::with(Setup {
-        pool: "timeout = '5s'",
-        site: "job = true\n[queue.default]\ntimeout = '1h'",
-        ..Setup::default()
-    });
+    let site = Scenario::with(
+        Setup::pool("timeout = '5s'").with_site("job = true\n[queue.default]\ntimeout = '1h'"),
+    );
     let job = site.get(get("/report").later()).job();
     let report = site.origin.next();
     // A visitor's request shows when the pool's timeout has passed.

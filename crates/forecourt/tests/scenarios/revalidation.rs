@@ -15,12 +15,8 @@ fn expired_page_is_confirmed_by_a_304_which_updates_its_headers() {
         let exchange = site.origin.next();
         assert_eq!(exchange.header("If-None-Match"), Some("\"a\""));
         assert_eq!(exchange.header("If-Modified-Since"), Some(&*modified));
-        exchange.reply(
-            answer(304, "")
-                .cache_control("max-age=600")
-                .header("Changed", "2")
-                .header("Content-Encoding", "br"),
-        );
+        let unchanged = answer(304, "").cache_control("max-age=600");
+        exchange.reply(unchanged.header("Changed", "2").header("Content-Encoding", "br"));
         assert!(
             visitor.reply().assert_status(200).assert_body(&body).cache_status().contains("fwd-status=304")
         );
@@ -96,12 +92,8 @@ fn write_invalidates_the_locations_it_names_on_its_own_host() {
         site.fetch(request, ok("old"));
     }
     let post = || ask("POST", "/dir/form").body("x");
-    site.fetch(
-        post(),
-        answer(303, "")
-            .header("Location", &format!("{}://example.test/a", site.scheme()))
-            .header("Content-Location", "b"),
-    );
+    let location = format!("{}://example.test/a", site.scheme());
+    site.fetch(post(), answer(303, "").header("Location", &location).header("Content-Location", "b"));
     site.fetch(post(), answer(303, "").header("Location", &format!("{}://other.test/c", site.scheme())));
     site.fetch("/a", ok("new"));
     site.fetch("/dir/b", ok("new"));

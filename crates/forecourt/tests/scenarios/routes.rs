@@ -2,14 +2,9 @@
 
 use crate::harness::{Scenario, answer, ask, get, ok};
 
-/// Each is the inside of one route's table.
-fn routed(routes: &[&str]) -> Scenario {
-    Scenario::start(&format!("route = [{{ {} }}]", routes.join(" }, { ")))
-}
-
 #[test]
 fn a_redirect_fills_in_captures_and_keeps_the_query() {
-    let site = routed(&[
+    let site = Scenario::with_routes(&[
         "path = '/old/', redirect = '/new/$rest'",
         r"pattern = '^/(?<year>\d+)/(\w+)$', redirect = { to = '/p/$2?y=${year}#top', status = 302 }",
         "path = '/bare', redirect = 'https://$host/clean?'",
@@ -29,7 +24,7 @@ fn a_host_redirect_keeps_the_path_as_it_was_sent() {
 
 #[test]
 fn captured_text_adds_no_header_and_names_no_host() {
-    let site = routed(&["pattern = '^/go(.*)$', redirect = '/$1'"]);
+    let site = Scenario::with_routes(&["pattern = '^/go(.*)$', redirect = '/$1'"]);
     for (target, location) in [
         ("/goa%0D%0ASet-Cookie:%20a=1", "/a%0D%0ASet-Cookie:%20a=1"),
         ("/go/other.test", "/other.test"),
@@ -44,7 +39,7 @@ fn captured_text_adds_no_header_and_names_no_host() {
 
 #[test]
 fn a_rewrite_changes_what_the_origin_is_asked_and_the_cache_goes_by_the_clients_url() {
-    let site = routed(&["pattern = '^/item/(.+)$', rewrite = '/catalogue?id=$1'"]);
+    let site = Scenario::with_routes(&["pattern = '^/item/(.+)$', rewrite = '/catalogue?id=$1'"]);
     let pending = site.send("/item/7&admin=1%20?page=2");
     site.origin.expect("GET /catalogue?id=7%26admin%3D1%20&page=2").reply(ok("odd"));
     pending.reply().assert_body("odd");
@@ -56,10 +51,8 @@ fn a_rewrite_changes_what_the_origin_is_asked_and_the_cache_goes_by_the_clients_
 
 #[test]
 fn captured_text_stays_in_the_rewrites_folder() {
-    let site = Scenario::without_pool(
-        "root = 'public'\n[[site.route]]\npattern = '^/get-(.*)$'\nrewrite = '/open/$1'",
-        &[("public/open/a.txt", "open"), ("public/b.txt", "other")],
-    );
+    let settings = "root = 'public'\n[[site.route]]\npattern = '^/get-(.*)$'\nrewrite = '/open/$1'";
+    let site = Scenario::without_pool(settings, &[("public/open/a.txt", "open"), ("public/b.txt", "other")]);
     site.get("/get-a.txt").assert_body("open");
     for target in ["/get-../b.txt", "/get-%2e%2e%2fb.txt", "/get-..%5Cb.txt"] {
         site.get(target).assert_status(400);
@@ -69,7 +62,7 @@ fn captured_text_stays_in_the_rewrites_folder() {
 
 #[test]
 fn routes_are_matched_again_after_a_rewrite_unless_it_is_the_last() {
-    let site = routed(&[
+    let site = Scenario::with_routes(&[
         "path = '/a', rewrite = '/b?from=a'",
         "path = '/b', redirect = '/c'",
         "path = '/web/', rewrite = { to = '/web/v2/$rest', last = true }",
@@ -82,7 +75,7 @@ fn routes_are_matched_again_after_a_rewrite_unless_it_is_the_last() {
 
 #[test]
 fn a_rewrite_loop_ends_in_an_error_that_names_the_route() {
-    let site = routed(&["path = '/app/', rewrite = '/app/v2/$rest'"]);
+    let site = Scenario::with_routes(&["path = '/app/', rewrite = '/app/v2/$rest'"]);
     site.get("/app/x").assert_status(500).assert_reason("rewrite-loop");
     site.wait_for_log("the route for `/app/` on line");
 }
@@ -101,11 +94,9 @@ fn request_headers_are_set_and_removed() {
 
 #[test]
 fn response_headers_are_the_same_on_misses_hits_files_and_errors() {
-    let site = Scenario::with_files(
-        "root = 'public'\nresponse_headers = { X-Frame-Options = 'DENY', X-Powered-By = false, Link = ['a', 'b'] }\n\
-         [[site.route]]\npath = '/gone'\nrespond = { status = 410 }",
-        &[("public/a.txt", "file")],
-    );
+    let settings = "root = 'public'\nresponse_headers = { X-Frame-Options = 'DENY', X-Powered-By = false, Link = ['a', 'b'] }\n\
+         [[site.route]]\npath = '/gone'\nrespond = { status = 410 }";
+    let site = Scenario::with_files(settings, &[("public/a.txt", "file")]);
     let page = ok("page").header("X-Powered-By", "PHP").header("x-frame-options", "ALLOW");
     let replies = [
         site.fetch("/", page.clone()),
@@ -134,7 +125,7 @@ fn expires_never_makes_a_personal_response_public() {
 
 #[test]
 fn a_fixed_response_needs_no_origin() {
-    let site = routed(&[
+    let site = Scenario::with_routes(&[
         "path = '/robots.txt', respond = 'Disallow: /'",
         "path = '/ping', respond = { status = 202, body = '{}' }, content_type = 'application/json'",
         "path = '/beacon', respond = { status = 204 }",

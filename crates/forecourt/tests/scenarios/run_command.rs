@@ -5,17 +5,11 @@ use std::net::TcpListener;
 
 use rustix::process::Signal;
 
-use crate::harness::{Folder, Origin, Setup, get, ok, wait_until};
-
-fn with_top(top: &str, origin: &Origin) -> Folder {
-    Folder::with(Setup { top, ..Setup::default() }, origin)
-}
+use crate::harness::{Folder, Origin, Setup, get, ok, serve_site, wait_until};
 
 #[test]
 fn sigterm_finishes_the_request_in_flight_and_the_next_run_has_its_page() {
-    let origin = Origin::start();
-    let folder = with_top("", &origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(Setup::default());
     let (pending, exchange) = (server.send("/"), origin.next());
     server.signal(Signal::TERM);
     server.wait_for_log("stopping");
@@ -27,9 +21,7 @@ fn sigterm_finishes_the_request_in_flight_and_the_next_run_has_its_page() {
 
 #[test]
 fn a_second_signal_stops_at_once() {
-    let origin = Origin::start();
-    let folder = with_top("", &origin);
-    let server = folder.serve("run");
+    let (origin, _folder, server) = serve_site(Setup::default());
     let _open = (server.send("/"), origin.next());
     server.signal(Signal::INT);
     server.wait_for_log("stopping");
@@ -45,8 +37,7 @@ fn without_a_file_it_serves_is_found_by_the_other_commands_and_leaves_nothing() 
     server.get("/").assert_hit();
     folder.run("purge /").assert_exit(0);
     server.fetch("/", &origin, ok("new")).assert_body("new");
-    server.signal(Signal::TERM);
-    server.wait().assert_exit(0);
+    server.terminate().assert_exit(0);
     let states = fs::read_dir(folder.path("tmp")).unwrap().next().unwrap().unwrap().path();
     assert_eq!(fs::read_dir(states).unwrap().count(), 0);
 }
@@ -64,14 +55,14 @@ fn wrong_usage_exits_2_and_says_what_to_do() {
 fn a_port_in_use_is_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
-    let outcome = with_top(&format!("listen = '{address}'"), &Origin::start()).run("run");
+    let outcome = Folder::without_origin(Setup::top(&format!("listen = '{address}'"))).run("run");
     outcome.assert_exit(1).assert_complains(&format!("{address}: the port is already in use"));
 }
 
 #[test]
 fn an_unwritable_folder_is_named() {
     for (key, what) in [("state_dir", "the state folder"), ("access_log", "the access log")] {
-        let folder = with_top(&format!("{key} = 'plain/below'"), &Origin::start());
+        let folder = Folder::without_origin(Setup::top(&format!("{key} = 'plain/below'")));
         folder.write("plain", "");
         folder.run("run").assert_exit(1).assert_complains(what).assert_complains("plain/below");
     }
@@ -79,11 +70,9 @@ fn an_unwritable_folder_is_named() {
 
 #[test]
 fn a_second_server_on_one_state_is_refused_until_the_first_is_gone_however_it_went() {
-    let origin = Origin::start();
-    let folder = with_top("", &origin);
-    let first = folder.serve("run");
+    let (origin, folder, first) = serve_site(Setup::default());
     let top = &format!("listen = '{}'", first.address());
-    folder.write("same-port.toml", Setup { top, ..Setup::default() }.to_toml(&origin));
+    folder.write("same-port.toml", Setup::top(top).to_toml(&origin));
     let running = format!("already running as process {}", first.id());
     folder.run("run -c same-port.toml").assert_exit(1).assert_complains(&running);
     folder.run("status").assert_exit(0);
@@ -114,7 +103,7 @@ fn the_demo_says_what_to_try_and_serves_its_site_through_the_cache() {
     wait_until("both views are counted", || demo.get("/views?from=1d").json()["items"][0]["views"] == 2);
     let seat = demo.get("/sit?as=Olive");
     let cookie = seat.header("Set-Cookie").unwrap().split(';').next().unwrap();
-    let greeted = demo.get(get("/bread").header("Cookie", cookie));
+    let greeted = demo.get(get("/bread").cookie(cookie));
     assert!(greeted.assert_hit().text().contains("Welcome back, <b>Olive</b>"));
     assert!(demo.get("/bread").assert_hit().text().contains("Take a seat"));
     let job = demo.get(get("/cellar?for=soup").later()).job();
@@ -127,7 +116,7 @@ fn the_demo_says_what_to_try_and_serves_its_site_through_the_cache() {
 #[test]
 fn a_wrong_file_exits_2_with_its_place_and_a_suggestion() {
     let folder = Folder::empty();
-    folder.write("forecourt.toml", "listen = '127.0.0.1:0'\n\n[pool.app]\nserver = ['http://127.0.0.1:1']\n");
+    folder.configure("listen = '127.0.0.1:0'\n\n[pool.app]\nserver = ['http://127.0.0.1:1']\n");
     for command in ["check", "run"] {
         let outcome = folder.run(command);
         outcome.assert_exit(2).assert_complains("forecourt.toml:4").assert_complains("server = [");
@@ -149,7 +138,7 @@ fn a_mistake_on_the_command_line_is_told_in_its_terms() {
 #[test]
 fn check_starts_nothing_and_prints_a_file_that_means_the_same() {
     let site = "cache.grace = '20 min'\n[[site.route]]\nextensions = ['png']\ncache.ttl = '1h'";
-    let folder = Folder::with(Setup { top: "memory = '1.5 GB'", site, ..Setup::default() }, &Origin::start());
+    let folder = Folder::without_origin(Setup::top("memory = '1.5 GB'").with_site(site));
     folder.run("check").assert_exit(0).assert_prints("1 site and 1 pool");
     assert_eq!(folder.run("check --json").json()["ok"], true);
     assert_eq!(folder.run("check --print --json").json()["state_dir"], "var");

@@ -3,7 +3,7 @@
 use forecourt_config::Secret;
 use forecourt_wire::Timestamp;
 
-use crate::harness::{Folder, Origin, Scenario, Setup};
+use crate::harness::{Folder, Scenario, Setup};
 
 const SIGNED: Setup = Setup {
     top: "",
@@ -46,9 +46,9 @@ fn a_text_secret_signs_the_same_however_it_was_saved() {
 
 #[test]
 fn a_secret_is_measured_in_bytes() {
-    let cluster = Setup { top: "[cluster]\nurl = 'unix:none'\nsecret_file = 'key'", ..Setup::default() };
+    let cluster = Setup::top("[cluster]\nurl = 'unix:none'\nsecret_file = 'key'");
     for (setup, length, complaint) in [(SIGNED, 6, "at least 16 bytes"), (cluster, 11, "at least 32 bytes")] {
-        let folder = Folder::with(setup, &Origin::start());
+        let folder = Folder::without_origin(setup);
         folder.write("key", vec![0x80; length]);
         folder.run("check").assert_exit(2).assert_complains(complaint);
     }
@@ -57,17 +57,17 @@ fn a_secret_is_measured_in_bytes() {
 #[test]
 fn a_password_for_valkey_that_is_not_text_is_refused() {
     let top = "[cluster]\nurl = 'unix:none'\npassword_file = 'password'";
-    let folder = Folder::with(Setup { top, ..Setup::default() }, &Origin::start());
+    let folder = Folder::without_origin(Setup::top(top));
     folder.write("password", b"caf\xe9\n");
     folder.run("check").assert_exit(2).assert_complains("UTF-8");
 }
 
 #[test]
 fn old_bytes_in_a_comment_do_not_hide_a_corrupt_value() {
-    let folder = Folder::with(Setup::default(), &Origin::start());
+    let folder = Folder::without_origin(Setup::default());
     let (comment, rest) = ([b"# ", &[0xe9; 70][..], b"\n"].concat(), folder.read("forecourt.toml"));
-    folder.write("forecourt.toml", [&comment, rest.as_bytes()].concat());
+    folder.configure([&comment, rest.as_bytes()].concat());
     folder.run("check").assert_exit(0);
-    folder.write("forecourt.toml", [&comment, &b"state_dir = '# caf\xe9'\n"[..], rest.as_bytes()].concat());
+    folder.configure([&comment, &b"state_dir = '# caf\xe9'\n"[..], rest.as_bytes()].concat());
     folder.run("check").assert_exit(2).assert_complains("not UTF-8").assert_complains("forecourt.toml:2");
 }

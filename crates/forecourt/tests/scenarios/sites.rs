@@ -7,7 +7,7 @@ use crate::harness::{Connection, Origin, Scenario, Setup, answer, ask, get, ok};
 #[test]
 fn all_listeners_serve_one_cache_and_only_their_own_address() {
     let top = "listen = ['127.0.0.1:0', '127.0.0.2:0']\nlisten_tls = ['127.0.0.1:0', '127.0.0.2:0']";
-    let site = Scenario::with(Setup { top, site: "tls = 'local'", ..Setup::default() });
+    let site = Scenario::with(Setup::top(top).with_site("tls = 'local'"));
     site.fetch("/", ok("page"));
     let shared = site.server().shared();
     let second = if site.scheme() == "http" { shared.addresses[1] } else { shared.tls_addresses[1] };
@@ -17,7 +17,7 @@ fn all_listeners_serve_one_cache_and_only_their_own_address() {
 
 #[test]
 fn the_ipv6_wildcard_takes_ipv4_too_and_names_each_client_plainly() {
-    let site = Scenario::with(Setup { top: "listen = '[::]:0'", ..Setup::default() });
+    let site = Scenario::with(Setup::top("listen = '[::]:0'"));
     // Containers often have no IPv6, and then the wildcard must still serve IPv4.
     let ipv6 = TcpListener::bind("[::1]:0").ok().map(|_| Ipv6Addr::LOCALHOST.into());
     for address in ipv6.into_iter().chain([IpAddr::from([127, 0, 0, 1])]) {
@@ -30,12 +30,11 @@ fn the_ipv6_wildcard_takes_ipv4_too_and_names_each_client_plainly() {
 fn a_host_finds_its_site_by_name_then_by_the_longest_wildcard_then_by_the_star() {
     let site_of = |host, name| format!("[[site]]\nhosts = '{host}'\npool = 'down'\nerror_page = '{name}'\n");
     let sites = [("*.a.test", "wide"), ("*.shop.a.test", "narrow"), ("www.shop.a.test", "exact")];
-    let site = Scenario::with(Setup {
-        pool: "[pool.down]\nservers = 'unix:nothing'",
-        site: &sites.map(|(host, name)| site_of(host, name)).concat(),
-        files: &sites.map(|(_, name)| (name, name)),
-        ..Setup::default()
-    });
+    let site = Scenario::with(
+        Setup::pool("[pool.down]\nservers = 'unix:nothing'")
+            .with_site(&sites.map(|(host, name)| site_of(host, name)).concat())
+            .with_files(&sites.map(|(_, name)| (name, name))),
+    );
     for (host, name) in [
         ("WWW.Shop.A.test:8080", "exact"),
         ("www.shop.a.test.", "exact"),
@@ -60,11 +59,7 @@ fn a_host_that_no_site_has_gets_421() {
 fn a_route_can_have_its_own_pool() {
     let api = Origin::start();
     let pool = &format!("[pool.api]\nservers = '{}'", api.url());
-    let site = Scenario::with(Setup {
-        pool,
-        site: "[[site.route]]\npath = '/api/'\npool = 'api'",
-        ..Setup::default()
-    });
+    let site = Scenario::with(Setup::pool(pool).with_site("[[site.route]]\npath = '/api/'\npool = 'api'"));
     let pending = site.send("/%61pi/users");
     api.expect("GET /%61pi/users").reply(ok("api"));
     pending.reply().assert_body("api");
@@ -73,7 +68,7 @@ fn a_route_can_have_its_own_pool() {
 
 #[test]
 fn the_plain_error_page_is_not_kept_and_tells_a_visitor_no_secret() {
-    let site = Scenario::with(Setup { pool: "servers = 'unix:secret.sock'", ..Setup::default() });
+    let site = Scenario::with(Setup::pool("servers = 'unix:secret.sock'"));
     // The other protocols' clients cannot send this target.
     let reply = site.connect().send("/<script>").reply();
     site.get("/%3Cscript%3E").assert_body(&reply.body).assert_header("Cache-Control", "no-store");
@@ -89,12 +84,9 @@ fn the_plain_error_page_is_not_kept_and_tells_a_visitor_no_secret() {
 
 #[test]
 fn a_site_and_a_route_can_replace_our_error_pages_but_not_the_origins() {
-    let site = Scenario::with(Setup {
-        site: "max_body = 1\nerror_page = { 5xx = 'down.html' }\n\
-               [[site.route]]\npath = '/api/'\nerror_page = 'error.json'",
-        files: &[("down.html", "Back soon"), ("error.json", "{}")],
-        ..Setup::default()
-    });
+    let settings = "max_body = 1\nerror_page = { 5xx = 'down.html' }\n\
+               [[site.route]]\npath = '/api/'\nerror_page = 'error.json'";
+    let site = Scenario::with_files(settings, &[("down.html", "Back soon"), ("error.json", "{}")]);
     let failing = |path| {
         let pending = site.send(path);
         drop(site.origin.next());

@@ -11,7 +11,7 @@ use crate::streams::write_until_stuck;
 const LARGE: usize = 24 << 20;
 
 fn capped(top: &str) -> Scenario {
-    Scenario::with(Setup { top, pool: "max_active = 1", ..Setup::default() })
+    Scenario::with(Setup::top(top).with_pool("max_active = 1"))
 }
 
 /// The origin writes all of its answer while the client reads nothing.
@@ -32,8 +32,7 @@ fn spool_files(site: &Scenario) -> usize {
 #[test]
 fn an_upload_takes_no_slot_until_it_has_all_arrived() {
     let site = capped("");
-    let mut slow = site.connect();
-    slow.write(
+    let mut slow = site.send_raw(
         "POST /form HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\nExpect: 100-continue\r\n\r\n",
     );
     slow.reply().assert_status(100);
@@ -50,8 +49,7 @@ fn an_upload_takes_no_slot_until_it_has_all_arrived() {
 #[test]
 fn a_refusal_that_does_not_wait_for_a_spooled_body_is_not_lost() {
     let site = capped("");
-    let mut client = site.connect();
-    client.write(format!("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: {LARGE}\r\n\r\n"));
+    let mut client = site.send_raw(format!("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: {LARGE}\r\n\r\n"));
     client.write(vec![0; LARGE]);
     let mut exchange = site.origin.next();
     exchange.begin(answer(401, ""), Framing::Length(0));
@@ -62,8 +60,7 @@ fn a_refusal_that_does_not_wait_for_a_spooled_body_is_not_lost() {
 #[test]
 fn an_upload_that_breaks_off_never_reaches_the_origin() {
     let site = capped("");
-    let mut client = site.connect();
-    client.write("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 10\r\n\r\nhalf");
+    let mut client = site.send_raw("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 10\r\n\r\nhalf");
     client.link.stream.shutdown(std::net::Shutdown::Write).unwrap();
     client.reply().assert_status(400);
     assert_eq!(site.origin.requests_seen(), 0);
@@ -72,9 +69,9 @@ fn an_upload_that_breaks_off_never_reaches_the_origin() {
 #[test]
 fn an_upload_must_keep_up_the_minimum_rate() {
     for (top, piece, status) in [("", 10, 408), ("", 20_000, 200), ("min_upload_rate = 0", 10, 200)] {
-        let site = Scenario::with(Setup { top, ..Setup::default() });
-        let mut client = site.connect();
-        client.write(format!("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", 20 * piece));
+        let site = Scenario::with(Setup::top(top));
+        let mut client =
+            site.send_raw(format!("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", 20 * piece));
         let mut exchange = site.origin.next();
         let mut send = |count| {
             site.clock.advance(Duration::from_secs(20));

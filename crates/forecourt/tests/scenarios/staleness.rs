@@ -160,7 +160,7 @@ fn origin_can_forbid_all_stale_use() {
 #[test]
 fn must_revalidate_is_overruled_for_anonymous_visitors_only() {
     let site = Scenario::start("cache = { grace = '1h', ignore_must_revalidate = true }");
-    let logged_in = || get("/").header("Cookie", "u=ann");
+    let logged_in = || get("/").cookie("u=ann");
     site.fetch("/", ok("old").cache_control("max-age=60, must-revalidate"));
     site.get(logged_in()).assert_hit();
     site.advance(60);

@@ -11,7 +11,7 @@ fn removing_a_request_header_retires_the_pages_that_it_shaped() {
     let mut site = Scenario::start("cache.min_ttl = '1h'\nrequest_headers = { X-Site = 'a' }");
     site.fetch(get("/").header("X-User", "ann"), answer(200, "Hello, ann"));
     let mended = "cache.min_ttl = '1h'\nrequest_headers = { X-Site = 'a', X-User = false }";
-    site.reload(Setup { site: mended, ..Setup::default() });
+    site.reload(Setup::site(mended));
     site.fetch("/", answer(200, "Hello")).assert_reason("rule-changed").assert_body("Hello");
 }
 
@@ -22,7 +22,7 @@ fn changing_a_rewrites_pattern_or_the_trusted_proxies_retires_pages() {
     let mut site = Scenario::start(&before);
     site.fetch("/a/b", ok("a"));
     for top in ["", "trusted_proxies = '10.0.0.1'"] {
-        site.reload(Setup { top, site: &after, ..Setup::default() });
+        site.reload(Setup::top(top).with_site(&after));
         site.fetch("/a/b", ok("b")).assert_reason("rule-changed");
     }
 }

@@ -90,7 +90,7 @@ fn quiet_streams_borrow_their_memory_from_the_cache_and_give_it_back() {
 #[test]
 fn quiet_streams_leave_descriptors_for_requests() {
     let setup = Setup { top: "threads = 1", pool: &start_quiet_origin(), ..Setup::default() };
-    let folder = Folder::with(setup, &Origin::start());
+    let folder = Folder::without_origin(setup);
     let server =
         folder.spawn_command(Command::new("sh").args(["-c", "ulimit -n 256; exec \"$0\" run", PROGRAM]));
     let _open = open_until_refused(|| server.send(websocket()));
@@ -99,7 +99,7 @@ fn quiet_streams_leave_descriptors_for_requests() {
 
 #[test]
 fn event_streams_leave_a_pool_its_last_slot() {
-    let site = Scenario::with(Setup { pool: "max_active = 3", ..Setup::default() });
+    let site = Scenario::with(Setup::pool("max_active = 3"));
     let _open = [200, 200, 503].map(|status| {
         let (mut stream, mut exchange) = (site.send("/events"), site.origin.next());
         exchange.begin(ok("").header("Content-Type", "text/event-stream"), Framing::UntilClose);
@@ -114,7 +114,7 @@ fn a_memory_setting_below_what_the_program_needs_is_named_with_the_true_floor() 
     let origin = Origin::start();
     for (memory, is_too_small) in [("16MB", true), ("256MB", false)] {
         let top = &format!("memory = '{memory}'");
-        let folder = Folder::with(Setup { top, ..Setup::default() }, &origin);
+        let folder = Folder::with(Setup::top(top), &origin);
         assert_eq!(folder.run("check").assert_exit(0).stderr.contains("may use up to"), is_too_small);
         let _server = folder.serve("run");
         let report = &folder.status()["memory"];

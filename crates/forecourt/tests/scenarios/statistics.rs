@@ -11,7 +11,7 @@ fn recent(site: &Scenario, filter: &str) -> LiveLogPage {
 
 #[test]
 fn a_step_of_the_history_has_its_requests_their_waits_and_the_deepest_queue() {
-    let site = Scenario::with(Setup { pool: "max_active = 1", ..Setup::default() });
+    let site = Scenario::with(Setup::pool("max_active = 1"));
     let first = site.send("/slow?password=x");
     let exchange = site.origin.next();
     let second = site.send("/broken");
@@ -48,7 +48,7 @@ fn a_step_of_the_history_has_its_requests_their_waits_and_the_deepest_queue() {
 
 #[test]
 fn hits_are_recorded_only_while_somebody_watches() {
-    let site = Scenario::with(Setup { top: "threads = 1", ..Setup::default() });
+    let site = Scenario::with(Setup::top("threads = 1"));
     site.fetch("/", ok("page"));
     site.wait_for_fetches();
     site.get("/").assert_hit();
@@ -63,11 +63,8 @@ fn hits_are_recorded_only_while_somebody_watches() {
 
 #[test]
 fn the_latest_requests_take_bounded_memory_and_a_reader_is_told_what_it_has_missed() {
-    let setup = Setup {
-        top: "threads = 1\nmemory = '16MB'",
-        site: "[[site.route]]\npath = '/'\nrespond = { status = 404 }",
-        ..Setup::default()
-    };
+    let setup = Setup::top("threads = 1\nmemory = '16MB'")
+        .with_site("[[site.route]]\npath = '/'\nrespond = { status = 404 }");
     let site = Scenario::with(setup);
     let start = recent(&site, "").next;
     (0..40).for_each(|number| drop(site.get(get(&format!("/{number}/{}", "x".repeat(8000))))));

@@ -7,8 +7,7 @@ use crate::streams::open_websocket;
 
 /// A connection that has been used once. Its close shows that its loop has begun to stop.
 fn idle_connection(site: &Scenario) -> Connection {
-    let mut client = site.connect();
-    client.write("POST / HTTP/1.1\r\nHost: a\r\n\r\n");
+    let mut client = site.send_raw("POST / HTTP/1.1\r\nHost: a\r\n\r\n");
     site.origin.next().reply(answer(204, ""));
     client.reply();
     client
@@ -29,7 +28,7 @@ fn a_stop_closes_idle_connections_and_finishes_open_requests() {
 
 #[test]
 fn a_client_that_has_just_connected_is_still_served() {
-    let site = Scenario::with(Setup { top: "threads = 1", ..Setup::default() });
+    let site = Scenario::with(Setup::top("threads = 1"));
     let (mut idle, new) = (idle_connection(&site), site.connect());
     site.server().begin_stop();
     idle.link.assert_closed();
@@ -70,7 +69,7 @@ fn websockets_and_event_streams_are_not_waited_for() {
 #[test]
 fn a_request_that_outlasts_the_stop_timeout_is_cut_off_and_the_log_says_so() {
     let (top, pool) = ("timeouts.stop = '5s'", "timeout = '1000h'");
-    let site = Scenario::with(Setup { top, pool, ..Setup::default() });
+    let site = Scenario::with(Setup::top(top).with_pool(pool));
     let (mut pending, mut exchange) = (site.send("/"), site.origin.next());
     exchange.begin(answer(200, ""), Framing::Chunked);
     pending.read(0);

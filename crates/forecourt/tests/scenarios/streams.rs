@@ -15,8 +15,7 @@ fn events() -> Answer {
 }
 
 pub fn open_websocket(site: &Scenario) -> (Connection, Exchange) {
-    let mut client = site.connect();
-    client.write(
+    let mut client = site.send_raw(
         "GET /ws HTTP/1.1\r\nHost: a\r\nConnection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n\r\n",
     );
     let mut exchange = site.origin.expect("GET /ws");
@@ -65,7 +64,7 @@ fn events_are_passed_on_at_once_and_never_shared() {
 
 #[test]
 fn a_quiet_event_stream_outlasts_the_pools_timeout_and_ends_when_its_client_leaves() {
-    let site = Scenario::with(Setup { pool: "timeout = '5s'", ..Setup::default() });
+    let site = Scenario::with(Setup::pool("timeout = '5s'"));
     let mut pending = site.send("/events");
     let mut exchange = site.origin.next();
     exchange.begin(events(), Framing::UntilClose);
@@ -99,7 +98,7 @@ fn a_websocket_carries_bytes_both_ways_and_each_side_closes_for_itself() {
 
 #[test]
 fn a_silent_websocket_is_closed_after_the_stream_timeout() {
-    let site = Scenario::with(Setup { pool: "stream_timeout = '10s'", ..Setup::default() });
+    let site = Scenario::with(Setup::pool("stream_timeout = '10s'"));
     let (mut client, mut origin) = open_websocket(&site);
     site.while_time_passes(|| client.link.assert_closed());
     origin.link.assert_closed();
@@ -131,8 +130,7 @@ fn a_slow_client_holds_the_origin_back_and_loses_nothing() {
 #[test]
 fn a_slow_origin_holds_an_upload_back() {
     let site = Scenario::start("");
-    let mut client = site.connect();
-    client.write(format!("PUT /big HTTP/1.1\r\nHost: a\r\nContent-Length: {HUGE}\r\n\r\n"));
+    let client = site.send_raw(format!("PUT /big HTTP/1.1\r\nHost: a\r\nContent-Length: {HUGE}\r\n\r\n"));
     let mut exchange = site.origin.next();
     let written = write_until_stuck(&client.link.stream);
     assert!(written < HUGE / 8, "{written}");
@@ -143,8 +141,7 @@ fn a_slow_origin_holds_an_upload_back() {
 #[test]
 fn an_origin_can_answer_while_the_upload_goes_on() {
     let site = Scenario::start("");
-    let mut client = site.connect();
-    client.write("POST /echo HTTP/1.1\r\nHost: a\r\nContent-Length: 6\r\n\r\none");
+    let mut client = site.send_raw("POST /echo HTTP/1.1\r\nHost: a\r\nContent-Length: 6\r\n\r\none");
     let mut exchange = site.origin.next();
     assert_eq!(exchange.read_body(3).unwrap(), b"one");
     exchange.begin(answer(200, ""), Framing::Length(6));

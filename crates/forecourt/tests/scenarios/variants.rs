@@ -67,11 +67,10 @@ fn answer_to_a_real_head_is_not_stored() {
 
 #[test]
 fn redirect_is_stored_for_its_own_host_and_scheme_only() {
-    let site = Scenario::with(Setup {
-        top: "trusted_proxies = ['127.0.0.1']",
-        site: "hosts = ['example.test', 'www.example.test']",
-        ..Setup::default()
-    });
+    let site = Scenario::with(
+        Setup::top("trusted_proxies = ['127.0.0.1']")
+            .with_site("hosts = ['example.test', 'www.example.test']"),
+    );
     let moved = |to| answer(301, "").cache_control("max-age=60").header("Location", to);
     let plain = || get("/").header("X-Forwarded-Proto", "http");
     let secure = || get("/").header("X-Forwarded-Proto", "https");
@@ -126,7 +125,7 @@ fn a_header_of_ignore_vary_makes_no_variants_because_anonymous_fetches_go_withou
     site.wait_for_fetches();
     site.get(from("Desktop")).assert_hit().assert_body("for all");
 
-    let member = |agent| get("/own").header("User-Agent", agent).header("Cookie", "id=1");
+    let member = |agent| get("/own").header("User-Agent", agent).cookie("id=1");
     let pending = site.send(member("Phone"));
     let exchange = site.origin.next();
     assert_eq!(exchange.header("User-Agent"), Some("Phone"));

@@ -8,7 +8,7 @@ const API: &str = "views_api = '/views'";
 
 /// A stop writes out what each loop holds, so that a view too many would show.
 fn after_restart(site: &mut Scenario, query: &str) -> Value {
-    site.restart(Setup { site: API, ..Setup::default() });
+    site.restart(Setup::site(API));
     site.get(&*format!("/views?{query}")).assert_status(200).json()
 }
 
@@ -108,8 +108,7 @@ fn any_period_can_be_asked_for_and_part_of_a_minute_counts_pro_rata() {
 fn the_api_is_for_purgers_unless_it_is_open_and_tells_only_of_its_own_site() {
     let open = "[[site]]\nhosts = 'b.test'\npool = 'app'\nviews_api = { path = '/views', open = true }\ndeny = '192.0.2.9'";
     let site = &format!("{API}\ncount = true\n{open}");
-    let site =
-        Scenario::with(Setup { top: "threads = 1\ntrusted_proxies = '127.0.0.1'", site, ..Setup::default() });
+    let site = Scenario::with(Setup::top("threads = 1\ntrusted_proxies = '127.0.0.1'").with_site(site));
     let from = |client| get("/views?site=example.test").header("X-Forwarded-For", client);
     site.fetch("/page", ok(""));
     assert_eq!(site.get("/views").assert_header("Cache-Control", "no-store").json()["views"], 1);

@@ -4,12 +4,10 @@ use std::io::Write;
 
 use flate2::write::GzEncoder;
 
-use crate::harness::{Folder, Origin, Process, Setup, answer, ok};
+use crate::harness::{Folder, Origin, Process, Setup, answer, ok, serve_site};
 
 fn start() -> (Origin, Folder, Process) {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { site: "hosts = 'example.test'", ..Setup::default() }, &origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(Setup::site("hosts = 'example.test'"));
     (origin, folder, server)
 }
 

@@ -101,7 +101,7 @@ fn esi_markup_comes_through_intact() {
 #[test]
 fn the_cdn_is_served_under_its_own_name_as_an_anonymous_visitor_and_purges_reach_its_copy() {
     let site = Scenario::start(&format!("hosts = 'example.test'\n{CDN}"));
-    let pull = || get("/a.woff2").host("cdn.test").header("Cookie", "session=1");
+    let pull = || get("/a.woff2").host("cdn.test").cookie("session=1");
     let (cdn, exchange) = (site.send(pull()), site.origin.next());
     assert_eq!((exchange.header("Host"), exchange.header("Cookie")), (Some(HOST), None));
     exchange.reply(ok("old"));

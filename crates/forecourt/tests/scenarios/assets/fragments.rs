@@ -6,7 +6,7 @@ use crate::fragments::{ESI, include, serve};
 #[test]
 fn a_template_is_changed_once_and_its_holes_are_still_filled_for_each_visitor() {
     let settings = format!("{ESI}\ncache.shell = true\n{CDN}\nassets.scripts = 'move'");
-    let setup = Setup { site: &settings, ..Setup::default() };
+    let setup = Setup::site(&settings);
     let mut site = Scenario::with(setup);
     let spare = "<esi:remove><script src='/spare.js'></script></esi:remove>";
     let template = document("<script src='/a.js'></script>", &format!("{IMAGE}{}{spare}", include("/me")));
@@ -16,7 +16,7 @@ fn a_template_is_changed_once_and_its_holes_are_still_filled_for_each_visitor() 
         let script = "<script src='https://cdn.test/a.js'></script>";
         document("", &format!("{MOVED}{script}<script>greet('{name}')</script>{IMAGE}"))
     };
-    let by = |name| get("/").header("Cookie", &format!("session={name}"));
+    let by = |name| get("/").cookie(&format!("session={name}"));
 
     let pending = site.send(by("ann"));
     serve(&site, [("/", page(template).header("ETag", "\"t\"")), ("/me", own("ann"))]);

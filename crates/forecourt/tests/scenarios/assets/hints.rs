@@ -9,7 +9,7 @@ fn styled() -> Answer {
 
 fn start(site: &str) -> Scenario {
     let protocol = Some(Protocol::from_environment()).filter(|protocol| *protocol == Protocol::Http3);
-    Scenario::over(protocol.unwrap_or(Protocol::Http2), Setup { site, ..Setup::default() })
+    Scenario::over(protocol.unwrap_or(Protocol::Http2), Setup::site(site))
 }
 
 /// The hint that comes before this answer.
@@ -53,8 +53,8 @@ fn all_who_wait_for_a_miss_get_hints_before_the_origin_answers_and_a_hit_gets_no
 fn hints_never_come_from_somebodys_own_page() {
     let site = start(&format!("{ON}\ncache.key_cookies = 'name'"));
     for (request, answer) in [
-        (get("/").header("Cookie", "session=1"), styled().header("Vary", "Cookie")),
-        (get("/").header("Cookie", "name=ann"), styled()),
+        (get("/").cookie("session=1"), styled().header("Vary", "Cookie")),
+        (get("/").cookie("name=ann"), styled()),
         (get("/").header("Authorization", "Bearer 1"), styled().cache_control("public, max-age=60")),
         (get("/").header("X-User", "ann"), styled().header("Vary", "X-User")),
         (get("/"), styled().cache_control("private")),
@@ -82,7 +82,7 @@ fn hints_are_few_and_go_only_to_those_who_can_use_them() {
     assert_eq!(hint(&site, "/", styled()).unwrap().split(", ").count(), 16);
     assert_eq!(hint(&site, get("/").header("Sec-Fetch-Mode", "cors"), styled()), None);
 
-    let site = Scenario::over(Protocol::Http1, Setup { site: ON, ..Setup::default() });
+    let site = Scenario::over(Protocol::Http1, Setup::site(ON));
     hint(&site, "/", styled());
     assert_eq!(hint(&site, "/", styled()), None);
 }

@@ -37,7 +37,7 @@ fn the_plain_url_always_has_the_original_bytes_and_the_origin_never_sees_the_mar
     site.fetch("/a.js?v=1", script(JS)).assert_body(JS);
     site.fetch("/a.css?fc-min", ok(CSS).header("Content-Type", "text/css")).assert_body(SMALL_CSS);
 
-    site.restart(Setup { site: "assets.minify = true", ..Setup::default() });
+    site.restart(Setup::site("assets.minify = true"));
     site.get("/a.js?v=1").assert_hit().assert_body(JS);
     site.get("/a.js?v=1&fc-min").assert_hit().assert_body(SMALL_JS);
 }

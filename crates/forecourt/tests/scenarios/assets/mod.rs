@@ -63,11 +63,11 @@ fn changing_a_setting_retires_pages_even_if_it_is_on_an_assets_route() {
     let mut site = Scenario::start(CDN);
     let original = || page(document("", IMAGE)).header("ETag", "\"a\"");
     site.fetch("/", original());
-    site.restart(Setup { site: CDN, ..Setup::default() });
+    site.restart(Setup::site(CDN));
     site.get("/").assert_hit().assert_body(document("", MOVED));
 
     let without = format!("{CDN}\n[[site.route]]\nextensions = 'png'\nassets.cdn = false");
-    site.restart(Setup { site: &without, ..Setup::default() });
+    site.restart(Setup::site(&without));
     let (visitor, exchange) = (site.send("/"), site.origin.next());
     assert_eq!(exchange.header("If-None-Match"), None);
     exchange.reply(original());
@@ -98,7 +98,7 @@ fn what_must_not_or_cannot_be_changed_stays_as_it_is() {
 
 #[test]
 fn a_page_that_is_slow_or_turns_out_long_arrives_whole_and_one_that_breaks_off_is_not_stored() {
-    let site = Scenario::with(Setup { site: CDN, pool: "timeout = '24h'", ..Setup::default() });
+    let site = Scenario::with(Setup::pool("timeout = '24h'").with_site(CDN));
     let html = document("", IMAGE);
     let (mut visitor, mut exchange) = (site.send("/slow"), site.origin.next());
     exchange.begin(page(""), Framing::Length(html.len() as u64));

@@ -147,10 +147,8 @@ fn a_copied_state_folder_becomes_a_front_of_its_own() {
     let (valkey, app, [mut a]) = start([""]);
     a.stop();
     let mut b = Front::prepare("b", &valkey, &app, "", "");
-    b.folder.write(
-        "var/cluster/cluster.sqlite",
-        std::fs::read(a.folder.path("var/cluster/cluster.sqlite")).unwrap(),
-    );
+    let journal = "var/cluster/cluster.sqlite";
+    b.folder.write(journal, std::fs::read(a.folder.path(journal)).unwrap());
     a.resume();
     b.resume();
     a.wait_for("there are two", |cluster| {

@@ -98,7 +98,7 @@ fn a_mistake_in_the_file_is_named_without_the_password() {
     ] {
         let file =
             format!("listen = '127.0.0.1:0'\n[[site]]\nhosts = '*'\nrespond = 'ok'\n[cluster]\n{lines}\n");
-        folder.write("forecourt.toml", file);
+        folder.configure(file);
         let outcome = folder.run("check --json");
         outcome.assert_exit(2).assert_complains(complaint);
         assert!(!format!("{outcome:?}").contains("hunter2"), "{outcome:#?}");

@@ -11,7 +11,6 @@ use forecourt_config::Source;
 use forecourt_runtime::Log;
 use forecourt_server::Server;
 use forecourt_wire::Clock;
-use rustix::process::Signal;
 
 use super::Valkey;
 use crate::harness::{Folder, PROGRAM, Process, TlsClient, wait_until};
@@ -51,7 +50,7 @@ impl Scene {
             [[site]]\nhosts = '{host}'\nrespond = 'ok'",
             self.valkey.socket().display()
         );
-        folder.write("forecourt.toml", file);
+        folder.configure(file);
         folder.write("secret", SECRET);
         folder.write("root.pem", self.pebble.root());
         folder
@@ -120,14 +119,8 @@ fn redis_never_sees_a_key_and_may_lose_what_it_has() {
         String::from_utf8_lossy(&std::fs::read(scene.valkey.folder.path("dump.rdb")).unwrap()).into_owned();
     let record: serde_json::Value = serde_json::from_str(&issued(&first)).unwrap();
     assert!(dump.contains("forecourt:sealed:"));
-    assert!(
-        record["key"]
-            .as_str()
-            .unwrap()
-            .lines()
-            .chain([SECRET])
-            .all(|line| line.len() < 8 || !dump.contains(line))
-    );
+    let key = record["key"].as_str().unwrap();
+    assert!(key.lines().chain([SECRET]).all(|line| line.len() < 8 || !dump.contains(line)));
 
     scene.valkey.ask("FLUSHALL");
     wait_until("the certificate is shared again", is_shared);
@@ -158,8 +151,7 @@ fn a_renewal_is_ordered_once_and_so_is_one_that_fails() {
     assert_eq!(scene.orders(), 2);
 
     let (doorman, _folder) = scene.doorman.take().unwrap();
-    doorman.signal(Signal::TERM);
-    doorman.wait();
+    doorman.terminate();
     clock.advance(2 * PAST_DUE);
     wait_until("both know of the failure", || {
         servers.iter().all(|server| error_of(server).contains("next attempt at"))
@@ -173,10 +165,8 @@ fn a_front_that_is_cut_off_for_long_orders_by_itself() {
     let mut scene =
         Scene { valkey: Valkey::start(""), pebble: Pebble::start(http_port, tls_port), doorman: None };
     scene.valkey.kill();
-    let (folder, clock) = (
-        scene.folder(&format!("listen_tls = '127.0.0.1:{tls_port}'"), NAME),
-        Clock::fake(Clock::system().now()),
-    );
+    let folder = scene.folder(&format!("listen_tls = '127.0.0.1:{tls_port}'"), NAME);
+    let clock = Clock::fake(Clock::system().now());
     let server = serve_here(&folder, &clock);
     wait_until("it waits", || error_of(&server).contains("waiting for the other fronts"));
     assert_eq!(scene.orders(), 0);
@@ -200,7 +190,7 @@ fn a_missing_or_different_secret_is_reported() {
     wait_until("status says so", || folder.run("status").stdout.contains("its `secret_file` differs"));
 
     let folder = scene.front(true);
-    folder.write("forecourt.toml", folder.read("forecourt.toml").replace("secret_file = 'secret'", ""));
+    folder.configure(folder.read("forecourt.toml").replace("secret_file = 'secret'", ""));
     for command in ["check", "run"] {
         folder.run(command).assert_exit(2).assert_complains("[cluster] needs a `secret_file`");
     }

@@ -34,11 +34,7 @@ impl Front {
         let usual: String = missing.map(|(key, value)| format!("{key} = '{value}'\n")).collect();
         let top =
             format!("threads = 1\n[cluster]\n{usual}{lines}").replace("{cable}", &cable.address.to_string());
-        Self {
-            keeper: None,
-            folder: Folder::with(Setup { top: &top, site, ..Setup::default() }, app.origin()),
-            cable,
-        }
+        Self { keeper: None, folder: Folder::with(Setup::top(&top).with_site(site), app.origin()), cable }
     }
 
     #[track_caller]

@@ -52,7 +52,7 @@ fn a_write_that_the_site_observes_purges_everywhere() {
     let (_valkey, app, [a, b]) = start_with("profile = 'plone'\nobserve_writes = true", ["", ""]);
     b.store(&["/news"]);
     app.edit();
-    a.get(ask("PATCH", "/news/@sharing").header("Cookie", "__ac=editor"));
+    a.get(ask("PATCH", "/news/@sharing").cookie("__ac=editor"));
     assert!(b.get("/news").cache_status().contains("detail="));
 }
 
@@ -75,7 +75,7 @@ fn a_fetch_that_is_under_way_on_another_front_stores_nothing() {
     let (valkey, _app, [a]) = start([""]);
     let (origin, top) =
         (Origin::start(), format!("[cluster]\nurl = 'unix:{}'\nlease = '60s'", valkey.socket().display()));
-    let folder = Folder::with(Setup { top: &top, ..Setup::default() }, &origin);
+    let folder = Folder::with(Setup::top(&top), &origin);
     let other = folder.serve("run");
     wait_until("it is in step", || folder.status()["cluster"]["state"] == "in_step");
 
@@ -131,8 +131,8 @@ fn a_reload_joins_a_cluster_and_leaves_it() {
     let (valkey, app, [a]) = start([""]);
     let mut b = Front::prepare("b", &valkey, &app, "lease = '1s'", "");
     let together = b.folder.read("forecourt.toml");
-    let alone = Setup { top: "threads = 1", ..Setup::default() }.to_toml(app.origin());
-    b.folder.write("forecourt.toml", &alone);
+    let alone = Setup::top("threads = 1").to_toml(app.origin());
+    b.folder.configure(&alone);
     b.resume();
     b.store(&["/"]);
     b.purge("/other").assert_body("Purged.\n");
@@ -140,12 +140,12 @@ fn a_reload_joins_a_cluster_and_leaves_it() {
     app.edit();
     a.purge("/");
 
-    b.folder.write("forecourt.toml", together);
+    b.folder.configure(together);
     b.folder.run("reload").assert_exit(0);
     b.get("/").assert_body("2");
     b.wait_until_in_step();
 
-    b.folder.write("forecourt.toml", alone);
+    b.folder.configure(alone);
     b.folder.run("reload").assert_exit(0);
     assert!(b.cluster().is_null());
     a.wait_for("b is away", |cluster| cluster["fronts"][1]["state"] == "away");

@@ -14,11 +14,9 @@ fn start(sticky: &str) -> (Valkey, [App; 3], [Front; 2]) {
         let mut front = Front::prepare(name, &valkey, &apps[0], "", "cache.bypass = true");
         let alone = format!("servers = '{}'", apps[0].origin().url());
         urls.reverse();
-        let file = front
-            .folder
-            .read("forecourt.toml")
-            .replace(&alone, &format!("servers = {urls:?}\nsticky = {sticky}"));
-        front.folder.write("forecourt.toml", file);
+        let together = format!("servers = {urls:?}\nsticky = {sticky}");
+        let file = front.folder.read("forecourt.toml").replace(&alone, &together);
+        front.folder.configure(file);
         front.resume();
         front
     });
@@ -29,7 +27,7 @@ fn start(sticky: &str) -> (Valkey, [App; 3], [Front; 2]) {
 fn by_the_applications_cookie() {
     let (_valkey, _apps, fronts) = start("'__ac'");
     let server_of = |visitor| {
-        let ask = |front: &Front| front.get(get("/").header("Cookie", &format!("__ac={visitor}"))).text();
+        let ask = |front: &Front| front.get(get("/").cookie(&format!("__ac={visitor}"))).text();
         assert_eq!(ask(&fronts[0]), ask(&fronts[1]));
         ask(&fronts[0])
     };
@@ -43,10 +41,7 @@ fn by_our_own_cookie_whichever_front_has_set_it() {
     for (first, second) in [(&a, &b), (&b, &a)].repeat(6) {
         let welcome = first.get("/");
         let cookie = welcome.header("Set-Cookie").unwrap().split(';').next().unwrap();
-        second
-            .get(get("/").header("Cookie", cookie))
-            .assert_body(welcome.text())
-            .assert_no_header("Set-Cookie");
+        second.get(get("/").cookie(cookie)).assert_body(welcome.text()).assert_no_header("Set-Cookie");
         servers.insert(welcome.text());
     }
     assert!(servers.len() > 1);
@@ -56,7 +51,7 @@ fn by_our_own_cookie_whichever_front_has_set_it() {
 fn a_cookie_that_one_front_saw_being_set_is_personal_on_the_other() {
     let (_valkey, _app, [a, b]) = super::start(["", ""]);
     b.store(&["/"]);
-    let logged_in = || b.get(crate::harness::get("/").header("Cookie", "session=ann"));
+    let logged_in = || b.get(crate::harness::get("/").cookie("session=ann"));
     logged_in().assert_hit();
     a.get(crate::harness::get("/login").header("Announce", "Set-Cookie: session=ann"));
     crate::harness::wait_until("b has learned it", || logged_in().cache_status().contains("origin-cookie"));

@@ -13,10 +13,7 @@ fn write(folder: &Folder, top: &str, [shop, blog]: [&str; 2]) {
             "[pool.{name}]\ncommand = ['sleep', '600']\n{lines}\n[[site]]\nhosts = '{name}.test'\npool = '{name}'\n"
         )
     };
-    folder.write(
-        "forecourt.toml",
-        format!("listen = '127.0.0.1:0'\n{top}\n{}{}", pool("shop", shop), pool("blog", blog)),
-    );
+    folder.configure(format!("listen = '127.0.0.1:0'\n{top}\n{}{}", pool("shop", shop), pool("blog", blog)));
 }
 
 #[test]

@@ -5,20 +5,16 @@ use std::time::{Duration, SystemTime};
 
 use rcgen::{CertificateParams, KeyPair};
 
-use super::{doctor, remove};
-use crate::harness::{Folder, Origin, PROGRAM, Setup, ok, wait_until};
-
-fn folder(top: &str) -> Folder {
-    Folder::with(Setup { top, ..Setup::default() }, &Origin::start())
-}
+use super::doctor;
+use crate::harness::{Folder, PROGRAM, Setup, ok, wait_until};
 
 #[test]
 fn a_slow_disk_is_named_and_the_test_leaves_nothing_on_it() {
-    let folder = folder("disk = 0");
+    let folder = Folder::without_origin(Setup::top("disk = 0"));
     std::fs::create_dir(folder.path("var")).unwrap();
     folder.write("slow-disk", "");
     doctor(&folder, "disk").assert_finds("slow-disk");
-    remove(&folder, "slow-disk");
+    folder.remove("slow-disk");
     wait_until("the disk is found quick", || {
         doctor(&folder, "disk").assert_says("a seek takes").findings().count() == 0
     });
@@ -27,7 +23,7 @@ fn a_slow_disk_is_named_and_the_test_leaves_nothing_on_it() {
 
 #[test]
 fn a_cache_that_is_allowed_more_than_there_is_gets_a_size_that_fits() {
-    let folder = folder("disk = '900TB'");
+    let folder = Folder::without_origin(Setup::top("disk = '900TB'"));
     let space = || {
         let mut diagnosis = doctor(&folder, "disk");
         diagnosis.0["findings"].as_array_mut().unwrap().retain(|finding| finding["kind"] != "slow-disk");
@@ -39,8 +35,7 @@ fn a_cache_that_is_allowed_more_than_there_is_gets_a_size_that_fits() {
 
 #[test]
 fn a_disk_that_the_server_cannot_write_is_named() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
+    let (origin, folder) = Folder::with_origin(Setup::default());
     folder.write("var/cache", "a file in the folder's place");
     let server = folder.serve("run");
     server.fetch("/", &origin, ok(""));
@@ -50,7 +45,7 @@ fn a_disk_that_the_server_cannot_write_is_named() {
 
 #[test]
 fn a_state_folder_on_a_network_file_system_is_named_by_check_the_log_and_the_doctor() {
-    let folder = folder("");
+    let folder = Folder::without_origin(Setup::top(""));
     let spawn =
         |verb| folder.spawn_command(Command::new(PROGRAM).arg(verb).env("LD_PRELOAD", &*super::FAULTS));
     assert_eq!(spawn("check").wait().assert_exit(0).stderr, "");
@@ -68,7 +63,7 @@ fn a_state_folder_on_a_network_file_system_is_named_by_check_the_log_and_the_doc
 
 #[test]
 fn the_file_limit_is_that_of_the_running_server() {
-    let folder = folder("");
+    let folder = Folder::without_origin(Setup::top(""));
     let limited = |verb: &[&str]| {
         folder.spawn_command(
             Command::new("sh").args(["-c", "ulimit -n 1024 && exec \"$@\"", "sh", PROGRAM]).args(verb),
@@ -89,7 +84,7 @@ fn the_file_limit_is_that_of_the_running_server() {
 
 #[test]
 fn swap_is_a_finding_while_it_is_being_read() {
-    let folder = folder("");
+    let folder = Folder::without_origin(Setup::top(""));
     folder.write("proc/meminfo", "MemTotal: 4194304 kB\nSwapTotal: 2097152 kB\nSwapFree: 1048576 kB\n");
     folder.write("proc/vmstat", "pswpin 1000\n");
     folder.write("proc/vmstat.next", "pswpin 91000\n");
@@ -100,8 +95,7 @@ fn swap_is_a_finding_while_it_is_being_read() {
 #[test]
 fn a_certificate_is_named_when_it_is_about_to_expire_or_is_for_another_name() {
     let site = "hosts = 'a.test'\ntls = { cert = 'cert.pem', key = 'key.pem' }";
-    let folder =
-        Folder::with(Setup { top: "listen_tls = '127.0.0.1:0'", site, ..Setup::default() }, &Origin::start());
+    let folder = Folder::without_origin(Setup::top("listen_tls = '127.0.0.1:0'").with_site(site));
     let install = |name: &str, days: u64| {
         let (mut params, key) =
             (CertificateParams::new([name.into()]).unwrap(), KeyPair::generate().unwrap());

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::harness::{Folder, Origin, PROGRAM, Setup, ok, wait_until};
+use crate::harness::{Folder, Origin, PROGRAM, Setup, ok, serve_site, wait_until};
 
 const CHECKS: [&str; 9] =
     ["disk", "files", "swap", "servers", "databases", "certificates", "names", "workers", "isolation"];
@@ -71,23 +71,16 @@ impl Diagnosis {
         let (text, new) =
             (folder.read("forecourt.toml"), self.findings().next().unwrap()["toml"].as_str().unwrap());
         assert!(text.contains(old), "{old:?} is not in {text}");
-        folder.write("forecourt.toml", text.replacen(old, new, 1));
+        folder.configure(text.replacen(old, new, 1));
         folder.run("check").assert_exit(0);
     }
-}
-
-fn remove(folder: &Folder, name: &str) {
-    std::fs::remove_file(folder.path(name)).unwrap();
 }
 
 #[test]
 fn a_healthy_site_gets_no_finding_running_or_not() {
     let origin = Origin::start();
-    let setup = Setup {
-        top: "listen_tls = '127.0.0.1:0'",
-        site: "hosts = 'example.test'\nredirect_https = false",
-        ..Setup::default()
-    };
+    let setup =
+        Setup::top("listen_tls = '127.0.0.1:0'").with_site("hosts = 'example.test'\nredirect_https = false");
     let folder = Folder::with(setup, &origin);
     // The disk and the swap of the machine that runs the tests may be truly at fault.
     let checks = "files servers databases certificates names workers";
@@ -116,9 +109,7 @@ fn a_server_without_a_file_is_examined_too() {
 
 #[test]
 fn a_finding_from_traffic_is_printed_first_with_lines_that_can_be_pasted() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
-    let server = folder.serve("run");
+    let (origin, folder, server) = serve_site(Setup::default());
     for number in 0..12 {
         server.fetch(&*format!("/caf%1b?utm_source={number}"), &origin, ok("the same"));
     }
@@ -131,7 +122,7 @@ fn a_finding_from_traffic_is_printed_first_with_lines_that_can_be_pasted() {
     let (_, rest) = printed.stdout.split_once(&format!("1. {}", finding["title"].as_str().unwrap())).unwrap();
     let lines = rest.split("\n\n").nth(1).unwrap();
     assert!(lines.contains("ignore_query") && !printed.stdout.contains('\x1b'), "{printed:#?}");
-    folder.write("forecourt.toml", folder.read("forecourt.toml") + lines);
+    folder.configure(folder.read("forecourt.toml") + lines);
     folder.run("reload").assert_exit(0);
     server.fetch("/?utm_source=a", &origin, ok(""));
     server.get("/?utm_source=b").assert_hit();

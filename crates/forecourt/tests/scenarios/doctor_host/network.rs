@@ -4,7 +4,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 
-use super::{doctor, remove};
+use super::doctor;
 use crate::harness::{Folder, Origin, Setup, wait_until};
 
 /// It does not count as this machine, since connections to it come from 127.0.0.1.
@@ -28,7 +28,7 @@ fn a_server_or_a_database_that_is_far_away_is_named() {
     wordpress(&folder, &database.local_addr().unwrap().to_string());
     let diagnosis = doctor(&folder, "servers databases");
     assert!(!diagnosis.assert_finds("server-far database-far").0.to_string().contains("hush"));
-    remove(&folder, "slow-network");
+    folder.remove("slow-network");
     wait_until("both are found near", || {
         // Their queues of connections must not fill up.
         [&server, &database].into_iter().for_each(|listener| (0..3).for_each(|_| drop(listener.accept())));
@@ -42,8 +42,7 @@ fn a_server_or_a_database_that_cannot_be_reached_is_named() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let outgoing = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let pool = format!("servers = 'unix:app.sock'\nbackups = '{}'", outgoing.local_addr().unwrap());
-    let folder =
-        Folder::with(Setup { pool: &pool, site: "root = 'blog'", ..Setup::default() }, &Origin::start());
+    let folder = Folder::without_origin(Setup::pool(&pool).with_site("root = 'blog'"));
     wordpress(&folder, &format!("localhost:{}", folder.path("db.sock").display()));
     let diagnosis = doctor(&folder, "servers databases");
     diagnosis.assert_finds("server-unreachable server-unreachable database-unreachable");
@@ -55,8 +54,7 @@ fn a_server_or_a_database_that_cannot_be_reached_is_named() {
 fn a_socket_that_keeps_the_server_out_is_not_called_reachable() {
     let is_root = rustix::process::geteuid().is_root();
     let top = if is_root { "user = 'nobody'" } else { "" };
-    let folder =
-        Folder::with(Setup { top, pool: "servers = 'unix:app.sock'", ..Setup::default() }, &Origin::start());
+    let folder = Folder::without_origin(Setup::top(top).with_pool("servers = 'unix:app.sock'"));
     let _socket = UnixListener::bind(folder.path("app.sock")).unwrap();
     let set_mode =
         |name, mode| std::fs::set_permissions(folder.path(name), PermissionsExt::from_mode(mode)).unwrap();
@@ -73,7 +71,7 @@ fn a_socket_that_keeps_the_server_out_is_not_called_reachable() {
 #[test]
 fn a_database_that_forecourt_runs_is_asked_only_while_it_does() {
     let store = "[pool.store]\ncommand = ['sleep', '600']\nprotocol = 'other'\nready = 'unix:store.sock'";
-    let folder = Folder::with(Setup { pool: store, ..Setup::default() }, &Origin::start());
+    let folder = Folder::without_origin(Setup::pool(store));
     doctor(&folder, "databases").assert_finds("").assert_says("store: not checked");
     let _server = folder.serve("run");
     doctor(&folder, "databases").assert_finds("database-unreachable");
@@ -90,7 +88,7 @@ fn a_plones_postgres_and_memcached_are_asked() {
         sockets.path("").display(),
         memcached.local_addr().unwrap()
     );
-    let folder = Folder::with(Setup { pool: &plone, ..Setup::default() }, &origin);
+    let folder = Folder::with(Setup::pool(&plone), &origin);
     let diagnosis = doctor(&folder, "databases");
     diagnosis
         .assert_finds("database-unreachable")
@@ -103,10 +101,7 @@ fn a_plones_postgres_and_memcached_are_asked() {
 /// The file of a machine that has 192.0.2.1 and 2001:db8::1. It is never run, and nothing is sent to those.
 fn public_machine(top: &str, hosts: &str) -> Folder {
     let files = &[("interfaces", "192.0.2.1 2001:db8::1")];
-    Folder::with(
-        Setup { top, site: &format!("hosts = {hosts}"), files, ..Setup::default() },
-        &Origin::start(),
-    )
+    Folder::without_origin(Setup::top(top).with_site(&format!("hosts = {hosts}")).with_files(files))
 }
 
 #[test]

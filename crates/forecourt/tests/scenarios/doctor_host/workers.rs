@@ -5,12 +5,9 @@ use crate::harness::{Folder, wait_until};
 
 fn folder(pool: &str) -> Folder {
     let folder = Folder::empty();
-    folder.write(
-        "forecourt.toml",
-        format!(
-            "listen = '127.0.0.1:0'\n[[site]]\nhosts = '*'\npool = 'app'\nroot = '.'\n[pool.app]\n{pool}\n"
-        ),
-    );
+    folder.configure(format!(
+        "listen = '127.0.0.1:0'\n[[site]]\nhosts = '*'\npool = 'app'\nroot = '.'\n[pool.app]\n{pool}\n"
+    ));
     folder
 }
 

@@ -35,6 +35,15 @@ impl Ask {
         self
     }
 
+    pub fn cookie(self, cookies: &str) -> Self {
+        self.header("Cookie", cookies)
+    }
+
+    /// A miss is answered with a 504, and does not reach the origin.
+    pub fn only_if_cached(self) -> Self {
+        self.header("Cache-Control", "only-if-cached")
+    }
+
     /// As a background job.
     pub fn later(self) -> Self {
         self.header("Prefer", "respond-async")
@@ -62,11 +71,8 @@ impl Connection {
 
     pub fn send(mut self, request: impl Into<Ask>) -> Pending {
         let (Ask { request, body }, mut bytes) = (request.into(), Vec::new());
-        http1::write_request(
-            &mut bytes,
-            &request,
-            body.as_ref().map_or(Framing::Absent, |body| Framing::Length(body.len() as u64)),
-        );
+        let framing = body.as_ref().map_or(Framing::Absent, |body| Framing::Length(body.len() as u64));
+        http1::write_request(&mut bytes, &request, framing);
         self.write([bytes, body.unwrap_or_default()].concat());
         Pending {
             source: Source::Http1(self, request.method, BodyDecoder::new(Framing::Absent)),

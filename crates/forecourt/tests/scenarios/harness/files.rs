@@ -8,7 +8,7 @@ use super::{Scenario, Setup};
 
 impl Scenario {
     pub fn with_files(site: &str, files: &[(&str, &str)]) -> Self {
-        Self::with(Setup { site, files, ..Setup::default() })
+        Self::with(Setup::site(site).with_files(files))
     }
 
     /// The usual site, which has one, is left a host that nobody asks for.

@@ -27,8 +27,8 @@ use tempfile::TempDir;
 pub use client::{Ask, Connection, Pending, Reply, ask, get};
 pub use content::{gzip, noise, page, prose};
 pub use files::copy_fixture;
-pub use origin::{Answer, Exchange, Origin, answer, ok};
-pub use process::{Folder, PROGRAM, Process};
+pub use origin::{Answer, Exchange, Origin, answer, ok, redirect};
+pub use process::{Folder, PROGRAM, Process, is_running, serve_site};
 pub use secure::{Protocol, TlsClient};
 pub use session::Session;
 
@@ -57,7 +57,31 @@ pub struct Setup<'a> {
     pub files: &'a [(&'a str, &'a str)],
 }
 
-impl Setup<'_> {
+impl<'a> Setup<'a> {
+    pub fn top(top: &'a str) -> Self {
+        Self { top, ..Self::default() }
+    }
+
+    pub fn pool(pool: &'a str) -> Self {
+        Self { pool, ..Self::default() }
+    }
+
+    pub fn site(site: &'a str) -> Self {
+        Self { site, ..Self::default() }
+    }
+
+    pub fn with_pool(self, pool: &'a str) -> Self {
+        Self { pool, ..self }
+    }
+
+    pub fn with_site(self, site: &'a str) -> Self {
+        Self { site, ..self }
+    }
+
+    pub fn with_files(self, files: &'a [(&'a str, &'a str)]) -> Self {
+        Self { files, ..self }
+    }
+
     /// Whatever the test's own lines leave out gets the usual value.
     pub fn to_toml(self, origin: &Origin) -> String {
         let table = |lines: &str, defaults: &[(&str, &str)]| {
@@ -73,9 +97,18 @@ impl Setup<'_> {
     }
 }
 
+/// The `route` key of a site, from the contents of each route's table.
+pub fn routes(routes: &[&str]) -> String {
+    format!("route = [{{ {} }}]", routes.join(" }, { "))
+}
+
 impl Scenario {
     pub fn start(site: &str) -> Self {
-        Self::with(Setup { site, ..Setup::default() })
+        Self::with(Setup::site(site))
+    }
+
+    pub fn with_routes(tables: &[&str]) -> Self {
+        Self::start(&routes(tables))
     }
 
     pub fn with(setup: Setup) -> Self {
@@ -160,10 +193,8 @@ impl Scenario {
 
     /// Sends a request on a new connection.
     pub fn send(&self, request: impl Into<Ask>) -> Pending {
-        self.send_to(
-            if self.protocol == Protocol::Http1 { self.address() } else { self.tls_address() },
-            request,
-        )
+        let listener = if self.protocol == Protocol::Http1 { self.address() } else { self.tls_address() };
+        self.send_to(listener, request)
     }
 
     /// The listener must be one for the scenario's protocol.
@@ -196,6 +227,14 @@ impl Scenario {
     /// Plain HTTP/1, whatever the protocol.
     pub fn connect(&self) -> Connection {
         Connection::open(self.address())
+    }
+
+    /// Writes these bytes to a new connection of plain HTTP/1.
+    #[track_caller]
+    pub fn send_raw(&self, bytes: impl AsRef<[u8]>) -> Connection {
+        let mut connection = self.connect();
+        connection.write(bytes);
+        connection
     }
 
     pub fn connect_tls(&self) -> Connection {

@@ -51,6 +51,10 @@ pub fn ok(body: impl AsRef<[u8]>) -> Answer {
     answer(200, body).cache_control("max-age=60")
 }
 
+pub fn redirect(to: &str) -> Answer {
+    answer(302, "").header("Location", to)
+}
+
 impl Answer {
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.head.headers.append(Name::new(name), value);
@@ -67,11 +71,8 @@ impl Origin {
     pub fn start() -> Self {
         let (listener, (sender, receiver)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
         let state = Arc::new(State { exchanges: sender, requests: 0.into(), is_over: false.into() });
-        let origin = Self {
-            address: listener.local_addr().unwrap(),
-            exchanges: Mutex::new(receiver),
-            state: state.clone(),
-        };
+        let address = listener.local_addr().unwrap();
+        let origin = Self { address, exchanges: Mutex::new(receiver), state: state.clone() };
         std::thread::spawn(move || {
             let streams = listener.incoming().flatten().take_while(|_| !state.is_over.load(SeqCst));
             streams

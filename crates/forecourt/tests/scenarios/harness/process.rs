@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{Answer, Ask, Connection, Origin, Pending, Reply, Setup, wait_until};
+use super::{Answer, Ask, Connection, Origin, Pending, Reply, Setup, TlsClient, wait_until};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_forecourt");
 
@@ -29,6 +29,20 @@ pub struct Outcome {
     pub stderr: String,
 }
 
+/// Runs the program in front of a new origin, and returns once it listens.
+#[track_caller]
+pub fn serve_site(setup: Setup) -> (Origin, Folder, Process) {
+    let (origin, folder) = Folder::with_origin(setup);
+    let process = folder.serve("run");
+    (origin, folder, process)
+}
+
+/// A process that only waits for its parent to notice counts as gone.
+pub fn is_running(pid: impl std::fmt::Display) -> bool {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'))
+}
+
 impl Folder {
     pub fn empty() -> Self {
         Self(TempDir::new().unwrap())
@@ -37,9 +51,36 @@ impl Folder {
     /// With a `forecourt.toml`.
     pub fn with(setup: Setup, origin: &Origin) -> Self {
         let folder = Self::empty();
-        folder.write("forecourt.toml", setup.to_toml(origin));
+        folder.configure(setup.to_toml(origin));
         setup.files.iter().for_each(|(name, content)| folder.write(name, content));
         folder
+    }
+
+    /// With a `forecourt.toml` for a new origin.
+    pub fn with_origin(setup: Setup) -> (Origin, Self) {
+        let origin = Origin::start();
+        let folder = Self::with(setup, &origin);
+        (origin, folder)
+    }
+
+    /// With a `forecourt.toml` whose origin has stopped.
+    pub fn without_origin(setup: Setup) -> Self {
+        Self::with(setup, &Origin::start())
+    }
+
+    /// Replaces `forecourt.toml`.
+    pub fn configure(&self, text: impl AsRef<[u8]>) {
+        self.write("forecourt.toml", text);
+    }
+
+    #[track_caller]
+    pub fn remove(&self, name: &str) {
+        fs::remove_file(self.path(name)).unwrap();
+    }
+
+    /// A client that believes the local authority of this folder's server.
+    pub fn tls_client(&self, alpn: &str) -> TlsClient {
+        TlsClient::new(&self.path("var/certificates/local-ca.pem"), alpn)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -153,6 +194,13 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Sends SIGTERM and waits for the end.
+    #[track_caller]
+    pub fn terminate(self) -> Outcome {
+        self.signal(Signal::TERM);
+        self.wait()
     }
 
     #[track_caller]

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{edit, kill, pid, server_of};
 use crate::harness::{
-    Ask, Connection, Folder, Origin, PATIENCE, Reply, Setup, answer, ask, get, ok, wait_until,
+    Ask, Connection, Folder, Origin, PATIENCE, Reply, Setup, answer, ask, get, ok, serve_site, wait_until,
 };
 
 pub const LISTEN: &str = "admin.listen = '127.0.0.1:0'";
@@ -44,15 +44,9 @@ impl Operator {
     }
 }
 
-fn with_listener(origin: &Origin) -> Folder {
-    Folder::with(Setup { top: LISTEN, ..Setup::default() }, origin)
-}
-
 #[test]
 fn over_tcp_all_but_health_and_metrics_needs_the_token() {
-    let origin = Origin::start();
-    let folder = with_listener(&origin);
-    let keeper = folder.serve("run");
+    let (origin, folder, keeper) = serve_site(Setup::top(LISTEN));
     keeper.fetch("/", &origin, ok("kept"));
     let operator = Operator::of(&folder);
     assert_eq!(folder.read("var/admin-token").trim(), operator.token);
@@ -96,7 +90,7 @@ fn over_tcp_all_but_health_and_metrics_needs_the_token() {
 
 #[test]
 fn a_page_on_another_origin_is_refused_even_with_the_token() {
-    let folder = with_listener(&Origin::start());
+    let folder = Folder::without_origin(Setup::top(LISTEN));
     let keeper = folder.serve("run");
     let operator = Operator::of(&folder);
     let other_port = format!("http://{}", keeper.address());
@@ -130,7 +124,7 @@ fn a_page_on_another_origin_is_refused_even_with_the_token() {
 
 #[test]
 fn idle_connections_and_large_bodies_do_not_keep_the_operator_out() {
-    let folder = with_listener(&Origin::start());
+    let folder = Folder::without_origin(Setup::top(LISTEN));
     let _keeper = folder.serve("run");
     let operator = Operator::of(&folder);
     let mut idle: Vec<_> = (0..100).map(|_| TcpStream::connect(operator.address).unwrap()).collect();
@@ -151,7 +145,7 @@ fn idle_connections_and_large_bodies_do_not_keep_the_operator_out() {
 
 #[test]
 fn the_listener_and_the_token_outlast_servers_and_a_new_token_ends_the_old() {
-    let folder = with_listener(&Origin::start());
+    let folder = Folder::without_origin(Setup::top(LISTEN));
     let keeper = folder.serve("run");
     let operator = Operator::of(&folder);
     let answering = || pid(&operator.send("/status").assert_status(200).json()["pid"]);
@@ -181,19 +175,19 @@ fn the_listener_and_the_token_outlast_servers_and_a_new_token_ends_the_old() {
 
 #[test]
 fn without_a_listener_the_command_gives_lines_that_a_reload_takes() {
-    let folder = Folder::with(Setup::default(), &Origin::start());
+    let folder = Folder::without_origin(Setup::default());
     let keeper = folder.serve("run");
     let outcome = folder.run("dashboard");
     let (_, lines) = outcome.assert_exit(2).stderr.split_once("\n\n").unwrap();
     let plain = folder.read("forecourt.toml");
-    folder.write("forecourt.toml", plain.clone() + &lines.replace("8001", "0"));
+    folder.configure(plain.clone() + &lines.replace("8001", "0"));
     folder.run("reload").assert_exit(0);
     let operator = Operator::of(&folder);
     assert_eq!(operator.send("/status").json()["listen"][0], keeper.address().to_string());
 
-    folder.write("forecourt.toml", plain.replacen("127.0.0.1:0", "[::]:8001", 1) + lines);
+    folder.configure(plain.replacen("127.0.0.1:0", "[::]:8001", 1) + lines);
     folder.run("check").assert_exit(2).assert_complains("the sites are served on `[::]:8001`");
-    folder.write("forecourt.toml", plain);
+    folder.configure(plain);
     folder.run("reload").assert_exit(0);
     folder.run("dashboard").assert_exit(2);
 }
@@ -202,7 +196,7 @@ fn without_a_listener_the_command_gives_lines_that_a_reload_takes() {
 fn a_weight_holds_through_a_reload_and_an_upgrade_until_it_is_reset() {
     let origins = [Origin::start(), Origin::start()];
     let pool = format!("servers = ['{{origin}}', '{}']\nbalance = 'round_robin'", origins[1].url());
-    let folder = Folder::with(Setup { pool: &pool, ..Setup::default() }, &origins[0]);
+    let folder = Folder::with(Setup::pool(&pool), &origins[0]);
     let keeper = folder.serve("run");
     let heavy = origins[1].url();
     let its_share_of_40 = || {
@@ -236,7 +230,7 @@ fn workers_are_drained_weighed_and_restarted_through_a_server_of_another_user() 
     // The workers are further Forecourts, since any user can run that.
     let rest = "[[site]]\nhosts = '*'\npool = 'files'\n[pool.files]\nworkers = 2\n\
                 command = ['{forecourt}', 'run', '--root', 'public', '--listen', '127.0.0.1:{port}']";
-    folder.write("forecourt.toml", format!("listen = '127.0.0.1:0'\n{user}\n{LISTEN}\n{rest}"));
+    folder.configure(format!("listen = '127.0.0.1:0'\n{user}\n{LISTEN}\n{rest}"));
     folder.write("public/index.html", "a file");
     fs::create_dir_all(folder.path("tmp")).unwrap();
     fs::set_permissions(folder.path("tmp"), Permissions::from_mode(0o1777)).unwrap();

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::admin::{LISTEN, Operator};
-use crate::harness::{Folder, Origin, Setup, get, ok, wait_until};
+use crate::harness::{Setup, get, ok, serve_site, wait_until};
 
 /// Over all pages, without the scheme.
 #[track_caller]
@@ -21,10 +21,8 @@ fn listed(operator: &Operator, query: &str) -> Vec<String> {
 
 #[test]
 fn memory_and_disk_are_listed_in_pages_and_by_site_text_and_tag() {
-    let origin = Origin::start();
     let site = "[[site]]\nhosts = ['shop.test', 'www.shop.test']\npool = 'app'";
-    let folder = Folder::with(Setup { top: LISTEN, site, ..Setup::default() }, &origin);
-    let keeper = folder.serve("run");
+    let (origin, folder, keeper) = serve_site(Setup::top(LISTEN).with_site(site));
     let mut all = vec!["www.shop.test/Caf%C3%A9".to_owned()];
     keeper.fetch(get("/Caf%C3%A9").host("www.shop.test"), &origin, ok("menu").header("Surrogate-Key", "a b"));
     for number in 0..40 {
@@ -59,11 +57,9 @@ fn memory_and_disk_are_listed_in_pages_and_by_site_text_and_tag() {
 
 #[test]
 fn the_list_holds_no_cookie_and_no_secret_parameter() {
-    let origin = Origin::start();
     let site = "secret_query = 'code'\ncache.key_cookies = 'theme'";
-    let folder = Folder::with(Setup { top: LISTEN, site, ..Setup::default() }, &origin);
-    let keeper = folder.serve("run");
-    keeper.fetch(get("/in?code=hunter2").header("Cookie", "theme=hunter3"), &origin, ok("page"));
+    let (origin, folder, keeper) = serve_site(Setup::top(LISTEN).with_site(site));
+    keeper.fetch(get("/in?code=hunter2").cookie("theme=hunter3"), &origin, ok("page"));
     let operator = Operator::of(&folder);
     wait_until("it is stored", || listed(&operator, "") == ["example.test/in?code=-"]);
     let reply = operator.send("/cache");

@@ -133,7 +133,7 @@ fn with_all_workers_dead_cached_pages_are_served_and_they_refresh_when_the_worke
         .assert_prints("the application is broken");
 
     site.folder.write("release", "two");
-    site.remove("broken");
+    site.folder.remove("broken");
     wait_until("the page is refreshed", || site.get("/brief").assert_status(200).text().starts_with("two "));
 }
 
@@ -190,7 +190,7 @@ fn a_release_that_does_not_come_up_leaves_the_old_workers() {
             .assert_exit(1)
             .assert_complains("the new app-1 exited")
             .assert_complains("the application is broken");
-        site.remove("broken");
+        site.folder.remove("broken");
 
         site.folder.write("release", "bad");
         site.folder.run("restart").assert_exit(1).assert_complains("/fragile answered 500");
@@ -255,10 +255,10 @@ fn forked_workers_share_a_preloader_and_a_restart_brings_a_new_one() {
 
     site.folder.write("broken", "");
     site.folder.run("restart").assert_exit(1).assert_complains("the preloader is broken");
-    site.remove("broken");
+    site.folder.remove("broken");
     site.folder.write("lie", server_of(&site.folder).to_string());
     site.folder.run("restart").assert_exit(1).assert_complains("is not ours");
-    site.remove("lie");
+    site.folder.remove("lie");
 
     site.folder.run("restart").assert_exit(0);
     assert_ne!(preloader(&site), first);

@@ -7,9 +7,9 @@ use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal};
 
-use super::{edit, is_running, server_of, wait_for_end};
+use super::{edit, is_running, server_of, signal, wait_for_end};
 use crate::harness::{Connection, Folder, Origin, PATIENCE, PROGRAM, Process, Setup, ok, wait_until};
 
 /// Longer than the keeper lets a process hang.
@@ -24,15 +24,13 @@ struct Running {
 
 impl Running {
     fn start() -> Self {
-        let origin = Origin::start();
-        let folder = Folder::with(Setup::default(), &origin);
+        let (origin, folder) = Folder::with_origin(Setup::default());
         Self { keeper: folder.serve("run"), server: server_of(&folder), origin, folder }
     }
 
     /// With `hangs.c` preloaded.
     fn start_with_faults() -> Self {
-        let origin = Origin::start();
-        let folder = Folder::with(Setup::default(), &origin);
+        let (origin, folder) = Folder::with_origin(Setup::default());
         let keeper = folder.spawn_preloaded(include_str!("hangs.c"), Command::new(PROGRAM).arg("run"));
         keeper.address();
         Self { keeper, server: server_of(&folder), origin, folder }
@@ -64,10 +62,6 @@ impl Running {
         self.assert_serves();
         assert_eq!(server_of(&self.folder), self.server, "{}", self.keeper.log());
     }
-}
-
-fn signal(pid: u32, signal: Signal) {
-    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
 /// On a busy machine, some threads run on for a moment after the signal.
@@ -180,14 +174,14 @@ fn a_stalled_disk_is_no_hang() {
         site.folder.run("status").stderr.contains("waiting for a disk")
     });
     std::thread::sleep(Duration::from_secs(2));
-    fs::remove_file(site.folder.path(&stall)).unwrap();
+    site.folder.remove(&stall);
     wait_until("the server answers", || site.folder.run("status").status == Some(0));
     site.assert_is_kept();
 }
 
 #[test]
 fn the_keeper_feeds_the_watchdog_of_systemd() {
-    let folder = Folder::with(Setup::default(), &Origin::start());
+    let folder = Folder::without_origin(Setup::default());
     let manager = UnixDatagram::bind(folder.path("notify")).unwrap();
     manager.set_read_timeout(Some(PATIENCE)).unwrap();
     let mut command = Command::new(PROGRAM);

@@ -29,20 +29,18 @@ mod workers;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::harness::{Folder, wait_until};
+use crate::harness::{Folder, is_running, wait_until};
 
 fn pid(value: &Value) -> u32 {
     value.as_u64().expect("a process") as u32
 }
 
-fn kill(pid: u32) {
-    kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL).unwrap();
+fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
-/// A process that only waits for its parent to notice counts as gone.
-fn is_running(pid: u32) -> bool {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'))
+fn kill(pid: u32) {
+    signal(pid, Signal::KILL);
 }
 
 #[track_caller]
@@ -58,5 +56,5 @@ fn server_of(folder: &Folder) -> u32 {
 fn edit(folder: &Folder, old: &str, new: &str) {
     let text = folder.read("forecourt.toml");
     assert!(text.contains(old), "{old:?} is not in {text}");
-    folder.write("forecourt.toml", text.replacen(old, new, 1));
+    folder.configure(text.replacen(old, new, 1));
 }

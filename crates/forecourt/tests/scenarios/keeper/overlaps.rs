@@ -19,7 +19,7 @@ fn a_pool_that_is_removed_while_its_worker_is_recycled_leaves_nothing_behind() {
     edit(&site.folder, &workers, &format!("servers = '{}'", origin.url()));
     let reload = site.folder.spawn("reload");
     wait_until("the reload is done or waits", || !reload.stdout().is_empty());
-    site.remove("slow");
+    site.folder.remove("slow");
     reload.wait().assert_exit(0);
     site.keeper.fetch("/outside", &origin, ok("outside")).assert_body("outside");
     both.into_iter().for_each(wait_for_end);
@@ -74,7 +74,7 @@ fn a_reload_that_failed_half_way_is_finished_by_the_next() {
     edit(&site.folder, "workers = 2", "workers = 2\nenv.MODE = 'new'");
     site.folder.run("reload").assert_exit(1).assert_complains("in effect, but the new app-2 exited");
 
-    site.remove("bad-2");
+    site.folder.remove("bad-2");
     site.folder.run("reload").assert_exit(0).assert_prints("Replaced app-2.");
     (0..2).for_each(|_| _ = site.get("/env?MODE").assert_body("new"));
 }

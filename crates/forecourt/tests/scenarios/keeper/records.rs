@@ -6,14 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use rusqlite::{Connection as Database, OpenFlags};
 
 use super::{edit, kill, server_of, wait_for_end};
-use crate::harness::{Connection, Folder, Origin, Process, Setup, answer, ask, get, ok, wait_until};
-
-fn start(site: &str) -> (Origin, Folder, Process) {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { site, ..Setup::default() }, &origin);
-    let keeper = folder.serve("run");
-    (origin, folder, keeper)
-}
+use crate::harness::{Connection, Folder, Setup, answer, ask, get, ok, serve_site, wait_until};
 
 fn crash(folder: &Folder) {
     let server = server_of(folder);
@@ -23,7 +16,7 @@ fn crash(folder: &Folder) {
 
 #[test]
 fn after_a_kill_every_job_is_run_or_reported_and_no_post_is_sent_twice() {
-    let (origin, folder, keeper) = start("job = true\n[queue.default]\nconcurrency = 2");
+    let (origin, folder, keeper) = serve_site(Setup::site("job = true\n[queue.default]\nconcurrency = 2"));
     let submit = |method, target| keeper.get(ask(method, target).later()).job();
     let done = submit("GET", "/done");
     origin.next().reply(answer(200, "kept"));
@@ -50,7 +43,7 @@ fn after_a_kill_every_job_is_run_or_reported_and_no_post_is_sent_twice() {
 
 #[test]
 fn a_running_job_ends_in_the_old_server_and_keeps_its_place_in_the_new_one() {
-    let (origin, folder, keeper) = start("job = true\n[queue.default]\nconcurrency = 1");
+    let (origin, folder, keeper) = serve_site(Setup::site("job = true\n[queue.default]\nconcurrency = 1"));
     let old = server_of(&folder);
     let [first, second] = ["/first", "/second"].map(|target| keeper.get(ask("POST", target).later()).job());
     let held = origin.expect("POST /first");
@@ -78,7 +71,7 @@ fn a_running_job_ends_in_the_old_server_and_keeps_its_place_in_the_new_one() {
 
 #[test]
 fn a_stop_waits_for_a_running_job_but_not_for_those_who_poll() {
-    let (origin, folder, keeper) = start("job = true");
+    let (origin, folder, keeper) = serve_site(Setup::site("job = true"));
     let (accepted, held) =
         (keeper.send(ask("POST", "/pay").header("Prefer", "respond-async, wait=60")), origin.next());
     let stopping = folder.spawn("stop");
@@ -92,7 +85,8 @@ fn a_stop_waits_for_a_running_job_but_not_for_those_who_poll() {
 #[test]
 fn a_reload_keeps_the_jobs_and_ends_those_whose_route_or_queue_has_gone() {
     let routes = "[[site.route]]\npath = '/a/'\njob = 'one'\n[[site.route]]\npath = '/b/'\njob = 'one'";
-    let (origin, folder, keeper) = start(&format!("{routes}\n[queue.one]\nconcurrency = 1"));
+    let (origin, folder, keeper) =
+        serve_site(Setup::site(&format!("{routes}\n[queue.one]\nconcurrency = 1")));
     let [running, unrouted, kept, unqueued] =
         ["/a/1", "/b/2", "/a/3", "/a/4"].map(|target| keeper.get(get(target).later()).job());
     let held = origin.expect("GET /a/1");
@@ -113,7 +107,7 @@ fn a_reload_keeps_the_jobs_and_ends_those_whose_route_or_queue_has_gone() {
 
 #[test]
 fn no_view_is_lost_or_doubled_by_a_reload_or_an_upgrade() {
-    let (origin, folder, keeper) = start("count = true");
+    let (origin, folder, keeper) = serve_site(Setup::site("count = true"));
     let old = server_of(&folder);
     keeper.fetch("/page", &origin, ok("page"));
     folder.run("reload").assert_exit(0);
@@ -146,7 +140,7 @@ fn no_view_is_lost_or_doubled_by_a_reload_or_an_upgrade() {
 
 #[test]
 fn views_reach_the_disk_unasked_and_survive_a_kill_and_warming_is_none() {
-    let (origin, folder, keeper) = start("count = true");
+    let (origin, folder, keeper) = serve_site(Setup::site("count = true"));
     keeper.fetch("/page", &origin, ok("page"));
     folder.write("pages.txt", "http://example.test/page");
     folder.run("warm pages.txt").assert_exit(0);
@@ -164,7 +158,8 @@ fn views_reach_the_disk_unasked_and_survive_a_kill_and_warming_is_none() {
 
 #[test]
 fn jobs_and_views_that_root_began_go_on_under_another_user() {
-    let (origin, folder, keeper) = start("job = true\ncount = true\n[queue.default]\nconcurrency = 1");
+    let (origin, folder, keeper) =
+        serve_site(Setup::site("job = true\ncount = true\n[queue.default]\nconcurrency = 1"));
     keeper.fetch("/page", &origin, ok("page"));
     let [running, waiting] = ["/1", "/2"].map(|target| keeper.get(ask("POST", target).later()).job());
     let _held = origin.expect("POST /1");
@@ -175,7 +170,7 @@ fn jobs_and_views_that_root_began_go_on_under_another_user() {
     wait_for_end(server);
 
     std::fs::set_permissions(folder.path(""), Permissions::from_mode(0o755)).unwrap();
-    folder.write("forecourt.toml", format!("user = 'nobody'\n{}", folder.read("forecourt.toml")));
+    folder.configure(format!("user = 'nobody'\n{}", folder.read("forecourt.toml")));
     if !rustix::process::geteuid().is_root() {
         folder.run("run").assert_exit(1).assert_complains("only root can run something as the user");
         return;

@@ -3,13 +3,11 @@
 use rustix::process::Signal;
 
 use super::{edit, kill, server_of, wait_for_end};
-use crate::harness::{Connection, Folder, Origin, Session, Setup, TlsClient, answer, get, ok, wait_until};
+use crate::harness::{Connection, Folder, Origin, Session, Setup, answer, get, ok, serve_site, wait_until};
 
 #[test]
 fn a_reload_keeps_the_cache_the_pools_and_what_is_open() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { top: "disk = 0", pool: "max_active = 1", ..Setup::default() }, &origin);
-    let keeper = folder.serve("run");
+    let (origin, folder, keeper) = serve_site(Setup::top("disk = 0").with_pool("max_active = 1"));
     let server = server_of(&folder);
     keeper.fetch("/cached", &origin, ok("kept"));
     let mut socket = Connection::open(keeper.address());
@@ -42,16 +40,10 @@ fn a_reload_keeps_the_cache_the_pools_and_what_is_open() {
 #[test]
 fn a_new_guard_applies_on_connections_that_were_open_and_a_new_host_gets_its_certificate() {
     let origin = Origin::start();
-    let setup = Setup {
-        top: "listen_tls = '127.0.0.1:0'",
-        site: "hosts = 'example.test'\ntls = 'local'",
-        ..Setup::default()
-    };
+    let setup = Setup::top("listen_tls = '127.0.0.1:0'").with_site("hosts = 'example.test'\ntls = 'local'");
     let folder = Folder::with(setup, &origin);
     let keeper = folder.serve("run");
-    let (address, client) = (keeper.address_for("https"), |alpn| {
-        TlsClient::new(&folder.path("var/certificates/local-ca.pem"), alpn)
-    });
+    let (address, client) = (keeper.address_for("https"), |alpn| folder.tls_client(alpn));
     let sessions =
         |name| [Session::http2(&client("h2"), address, name), Session::http3(&client("h3"), address, name)];
     let open = sessions("example.test");
@@ -74,10 +66,8 @@ fn a_bad_file_changes_nothing_not_even_after_a_crash() {
     let folder = Folder::with(Setup::default(), &origin);
     let (keeper, good) = (folder.serve("run"), folder.read("forecourt.toml"));
     let server = server_of(&folder);
-    let with = |top: &str| {
-        folder
-            .write("forecourt.toml", format!("{top}\n{}\nrespond = 'new'", good.replace("pool = 'app'", "")))
-    };
+    let with =
+        |top: &str| folder.configure(format!("{top}\n{}\nrespond = 'new'", good.replace("pool = 'app'", "")));
 
     with("access_log = '/proc/none/log'");
     folder.run("reload").assert_exit(1).assert_complains("cannot write the access log");
@@ -105,9 +95,7 @@ fn a_bad_file_changes_nothing_not_even_after_a_crash() {
 
 #[test]
 fn what_a_server_cannot_change_is_done_by_a_new_one() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
-    let keeper = folder.serve("run");
+    let (origin, folder, keeper) = serve_site(Setup::default());
     keeper.fetch("/", &origin, ok("kept"));
     let old = server_of(&folder);
 
@@ -130,7 +118,7 @@ fn what_a_server_cannot_change_is_done_by_a_new_one() {
 fn a_drained_server_stays_out_until_it_is_enabled() {
     let (origin, other) = (Origin::start(), Origin::start());
     let pool = format!("servers = '{{origin}}'\nbackups = '{}'", other.url());
-    let folder = Folder::with(Setup { pool: &pool, ..Setup::default() }, &origin);
+    let folder = Folder::with(Setup::pool(&pool), &origin);
     let keeper = folder.serve("run");
     let (slow, held) = (keeper.send("/slow"), origin.next());
     folder.run("drain 127.0.0.1:1").assert_exit(2).assert_complains(&origin.url());
@@ -153,9 +141,7 @@ fn a_drained_server_stays_out_until_it_is_enabled() {
 
 #[test]
 fn a_drain_waits_for_the_requests_of_an_earlier_server_too() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
-    let keeper = folder.serve("run");
+    let (origin, folder, keeper) = serve_site(Setup::default());
     let (slow, held) = (keeper.send("/slow"), origin.next());
     folder.run("upgrade").assert_exit(0);
     folder
@@ -171,7 +157,7 @@ fn a_drain_waits_for_the_requests_of_an_earlier_server_too() {
 fn one_address_of_a_host_name_is_drained_by_itself() {
     let origin = Origin::start();
     let (address, name) = (origin.url(), origin.url().replace("127.0.0.1", "localhost"));
-    let folder = Folder::with(Setup { pool: &format!("servers = '{name}'"), ..Setup::default() }, &origin);
+    let folder = Folder::with(Setup::pool(&format!("servers = '{name}'")), &origin);
     let keeper = folder.serve("run");
     let server = || folder.status()["pools"][0]["servers"][0].clone();
     wait_until("the name is looked up", || server()["address"] == *address);

@@ -22,8 +22,7 @@ fn ids(pid: u32, kind: &str) -> Vec<u32> {
 
 #[test]
 fn the_server_and_the_workers_run_as_their_users_if_root_has_started_them() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
+    let (origin, folder) = Folder::with_origin(Setup::default());
     fs::set_permissions(folder.path(""), Permissions::from_mode(0o755)).unwrap();
     let first = folder.serve("run");
     first.fetch("/", &origin, ok("kept"));
@@ -33,7 +32,7 @@ fn the_server_and_the_workers_run_as_their_users_if_root_has_started_them() {
     let files = "[[site]]\nhosts = 'files.test'\npool = 'files'\n[pool.files]\nworkers = 1\nuser = 'daemon'\n\
                  command = ['{forecourt}', 'run', '--root', 'public', '--listen', '127.0.0.1:{port}']";
     let top = "user = 'nobody'\naccess_log = 'var/access.log'";
-    folder.write("forecourt.toml", format!("{top}\n{}\n{files}", folder.read("forecourt.toml")));
+    folder.configure(format!("{top}\n{}\n{files}", folder.read("forecourt.toml")));
     folder.write("public/index.html", "a file");
     fs::create_dir_all(folder.path("tmp")).unwrap();
     fs::set_permissions(folder.path("tmp"), Permissions::from_mode(0o1777)).unwrap();
@@ -53,11 +52,8 @@ fn the_server_and_the_workers_run_as_their_users_if_root_has_started_them() {
 
     let (server, worker) = (server_of(&folder), pid(&folder.status()["crews"][0]["workers"][0]["pid"]));
     assert_eq!([ids(server, "Uid:"), ids(worker, "Uid:")], [[65534; 4], [1; 4]]);
-    assert!(
-        ![server, worker]
-            .into_iter()
-            .any(|pid| ids(pid, "Gid:").contains(&0) || ids(pid, "Groups:").contains(&0))
-    );
+    let is_in_root_group = |pid| ids(pid, "Gid:").contains(&0) || ids(pid, "Groups:").contains(&0);
+    assert!(![server, worker].into_iter().any(is_in_root_group));
     wait_until("the access log is written", || folder.read("var/access.log").contains("GET / "));
     let state = fs::metadata(folder.path("var")).unwrap();
     assert_eq!((state.uid(), state.mode() & 0o7777), (0, 0o1771));
@@ -69,10 +65,7 @@ fn the_server_and_the_workers_run_as_their_users_if_root_has_started_them() {
 fn systemd_is_told_of_each_step_and_its_socket_is_used() {
     let (origin, listener) = (Origin::start(), TcpListener::bind("127.0.0.1:0").unwrap());
     let address = listener.local_addr().unwrap();
-    let folder = Folder::with(
-        Setup { top: &format!("listen = '[::]:{}'", address.port()), ..Setup::default() },
-        &origin,
-    );
+    let folder = Folder::with(Setup::top(&format!("listen = '[::]:{}'", address.port())), &origin);
     let manager = UnixDatagram::bind(folder.path("notify")).unwrap();
     manager.set_read_timeout(Some(PATIENCE)).unwrap();
     let notice = || {
@@ -111,7 +104,7 @@ fn systemd_is_told_of_each_step_and_its_socket_is_used() {
 fn a_start_waits_for_the_server_of_a_keeper_that_was_killed() {
     let (origin, listener) = (Origin::start(), TcpListener::bind("127.0.0.3:0").unwrap());
     let top = format!("listen = '{}'", listener.local_addr().unwrap());
-    let folder = Folder::with(Setup { top: &top, ..Setup::default() }, &origin);
+    let folder = Folder::with(Setup::top(&top), &origin);
     // It has these two until the kernel has freed its memory.
     folder.write("var/server.lock", "");
     let lock = File::open(folder.path("var/server.lock")).unwrap();
@@ -124,8 +117,7 @@ fn a_start_waits_for_the_server_of_a_keeper_that_was_killed() {
 
 #[test]
 fn a_program_that_was_given_the_capability_for_low_ports_runs_as_any_user() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
+    let (origin, folder) = Folder::with_origin(Setup::default());
     fs::set_permissions(folder.path(""), Permissions::from_mode(0o777)).unwrap();
     // A file that this process had open for writing could not be run while another test forks.
     let copy = folder.path("forecourt");

@@ -16,10 +16,7 @@ pub struct Site {
 pub fn folder(pool: &str) -> Folder {
     let folder = Folder::empty();
     let site = "[[site]]\nhosts = '*'\npool = 'app'";
-    folder.write(
-        "forecourt.toml",
-        format!("listen = '127.0.0.1:0'\nthreads = 2\n{site}\n[pool.app]\n{pool}\n"),
-    );
+    folder.configure(format!("listen = '127.0.0.1:0'\nthreads = 2\n{site}\n[pool.app]\n{pool}\n"));
     folder.write("app.py", include_str!("app.py"));
     folder.write("preloader.py", include_str!("preloader.py"));
     // It would put a socket of its own in the home folder.
@@ -89,9 +86,5 @@ impl Site {
         };
         wait_until(&format!("a worker gets {request}"), || find().is_some());
         find().unwrap()
-    }
-
-    pub fn remove(&self, name: &str) {
-        std::fs::remove_file(self.folder.path(name)).unwrap();
     }
 }

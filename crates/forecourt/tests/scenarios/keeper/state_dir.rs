@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::server_of;
-use crate::harness::{Folder, Origin, Setup, ok, wait_until};
+use crate::harness::{Folder, Setup, ok, serve_site, wait_until};
 
 /// In one step, since the server may be writing to it.
 fn delete_state(folder: &Folder) {
@@ -13,9 +13,7 @@ fn delete_state(folder: &Folder) {
 
 #[test]
 fn a_deleted_state_folder_is_made_again_and_the_log_says_so() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { top: "admin.listen = '127.0.0.1:0'", ..Setup::default() }, &origin);
-    let keeper = folder.serve("run");
+    let (origin, folder, keeper) = serve_site(Setup::top("admin.listen = '127.0.0.1:0'"));
     keeper.fetch("/", &origin, ok("old"));
     let (server, token) = (server_of(&folder), folder.read("var/admin-token"));
     for _ in 0..2 {
@@ -37,9 +35,7 @@ fn a_deleted_state_folder_is_made_again_and_the_log_says_so() {
 
 #[test]
 fn commands_and_the_log_say_what_happened_if_the_state_folder_cannot_be_made_again() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { top: "state_dir = 'disk/var'", ..Setup::default() }, &origin);
-    let keeper = folder.serve("run");
+    let (_origin, folder, keeper) = serve_site(Setup::top("state_dir = 'disk/var'"));
     folder.status();
     // A link that leads nowhere stands in the folder's way.
     std::os::unix::fs::symlink("nowhere", folder.path("link")).unwrap();

@@ -9,12 +9,11 @@ use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{LocalModes, tcgetattr};
 use serde_json::{Value, json};
 
-use crate::harness::{Folder, Origin, PROGRAM, Setup, ok, wait_until};
+use crate::harness::{Folder, PROGRAM, Setup, ok, serve_site, wait_until};
 
 #[test]
 fn without_a_terminal_it_reports_once_or_as_often_as_asked() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup { top: "threads = 1", ..Setup::default() }, &origin);
+    let (origin, folder) = Folder::with_origin(Setup::top("threads = 1"));
     folder.run("top").assert_exit(1).assert_complains("not running");
     let keeper = folder.serve("run");
     keeper.fetch("/", &origin, ok("page"));
@@ -38,9 +37,7 @@ fn without_a_terminal_it_reports_once_or_as_often_as_asked() {
 
 #[test]
 fn on_a_terminal_it_follows_the_server_until_q_and_leaves_all_as_it_was() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
-    let keeper = folder.serve("run");
+    let (origin, folder, keeper) = serve_site(Setup::default());
     let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
     unlockpt(&master).unwrap();
     rustix::fs::fcntl_setfl(&master, OFlags::NONBLOCK).unwrap();

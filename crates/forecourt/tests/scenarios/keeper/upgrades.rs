@@ -6,16 +6,8 @@ use std::process::Command;
 
 use super::{is_running, kill, server_of, wait_for_end};
 use crate::harness::{
-    Connection, Folder, Origin, PROGRAM, Process, Session, Setup, TlsClient, answer, ask, noise, ok,
-    wait_until,
+    Connection, Folder, PROGRAM, Process, Session, Setup, answer, ask, noise, ok, serve_site, wait_until,
 };
-
-fn start(setup: Setup) -> (Origin, Folder, Process) {
-    let origin = Origin::start();
-    let folder = Folder::with(setup, &origin);
-    let keeper = folder.serve("run");
-    (origin, folder, keeper)
-}
 
 /// It has had an answer, so it belongs to the present server.
 fn kept_alive(keeper: &Process) -> Connection {
@@ -27,7 +19,7 @@ fn kept_alive(keeper: &Process) -> Connection {
 
 #[test]
 fn the_cache_passes_to_the_new_server_and_the_old_one_ends_with_its_last_request() {
-    let (origin, folder, keeper) = start(Setup::default());
+    let (origin, folder, keeper) = serve_site(Setup::default());
     let (old, large) = (server_of(&folder), noise(1, 100_000));
     keeper.fetch("/small", &origin, ok("kept"));
     keeper.fetch("/large", &origin, ok(&large));
@@ -45,7 +37,7 @@ fn the_cache_passes_to_the_new_server_and_the_old_one_ends_with_its_last_request
 
 #[test]
 fn an_idle_connection_gets_its_next_answer_from_the_new_server() {
-    let (origin, folder, keeper) = start(Setup { top: "access_log = 'access.log'", ..Setup::default() });
+    let (origin, folder, keeper) = serve_site(Setup::top("access_log = 'access.log'"));
     keeper.fetch("/page", &origin, ok("old"));
     let [reader, purger, stranger, writer] = [(); 4].map(|()| kept_alive(&keeper));
     folder.run("upgrade").assert_exit(0);
@@ -85,7 +77,7 @@ fn an_idle_connection_gets_its_next_answer_from_the_new_server() {
 
 #[test]
 fn a_write_that_ends_in_the_old_server_purges_in_the_new_one() {
-    let (origin, folder, keeper) = start(Setup::default());
+    let (origin, folder, keeper) = serve_site(Setup::default());
     keeper.fetch("/doc", &origin, ok("old"));
     keeper.fetch("/list", &origin, ok("old").header("Cache-Groups", "\"news\""));
     let (post, held) = (keeper.send(ask("POST", "/doc").body("edit")), origin.next());
@@ -101,7 +93,7 @@ fn a_write_that_ends_in_the_old_server_purges_in_the_new_one() {
 
 #[test]
 fn the_old_servers_busy_slots_stay_counted() {
-    let (origin, folder, keeper) = start(Setup { pool: "max_active = 1", ..Setup::default() });
+    let (origin, folder, keeper) = serve_site(Setup::pool("max_active = 1"));
     let (first, held) = (keeper.send("/first"), origin.next());
     folder.run("upgrade").assert_exit(0);
     let second = keeper.send("/second");
@@ -116,7 +108,7 @@ fn the_old_servers_busy_slots_stay_counted() {
 #[test]
 fn a_server_that_was_down_gets_no_request_until_it_passes_a_probe() {
     let pool = "health = { path = '/ok', every = '1h', timeout = '1m', rise = 1 }";
-    let (origin, folder, keeper) = start(Setup { pool, ..Setup::default() });
+    let (origin, folder, keeper) = serve_site(Setup::pool(pool));
     let state = || folder.status()["pools"][0]["servers"][0]["state"].clone();
     origin.expect("GET /ok").reply(answer(500, "ill"));
     wait_until("it is down", || state() == "down");
@@ -133,8 +125,7 @@ fn a_server_that_was_down_gets_no_request_until_it_passes_a_probe() {
 #[test]
 fn a_websocket_stays_with_the_old_server_until_its_time_is_up() {
     for (limit, is_cut) in [("1h", false), ("100ms", true)] {
-        let (origin, folder, keeper) =
-            start(Setup { top: &format!("timeouts.retire = '{limit}'"), ..Setup::default() });
+        let (origin, folder, keeper) = serve_site(Setup::top(&format!("timeouts.retire = '{limit}'")));
         let (old, mut socket) = (server_of(&folder), Connection::open(keeper.address()));
         socket.write(
             "GET /ws HTTP/1.1\r\nHost: example.test\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n",
@@ -156,10 +147,8 @@ fn a_websocket_stays_with_the_old_server_until_its_time_is_up() {
 #[test]
 fn requests_over_http2_and_http3_finish_and_their_clients_are_told_to_reconnect() {
     let (origin, folder, keeper) =
-        start(Setup { top: "listen_tls = '127.0.0.1:0'", site: "tls = 'local'", ..Setup::default() });
-    let (address, client) = (keeper.address_for("https"), |alpn| {
-        TlsClient::new(&folder.path("var/certificates/local-ca.pem"), alpn)
-    });
+        serve_site(Setup::top("listen_tls = '127.0.0.1:0'").with_site("tls = 'local'"));
+    let (address, client) = (keeper.address_for("https"), |alpn| folder.tls_client(alpn));
     let (upload, download) = (noise(1, 200_000), noise(1, 2_000_000));
     for (connect, alpn) in [(Session::http2 as fn(&_, _, &str) -> _, "h2"), (Session::http3, "h3")] {
         let (old, session) = (server_of(&folder), connect(&client(alpn), address, "localhost"));
@@ -185,8 +174,8 @@ fn requests_over_http2_and_http3_finish_and_their_clients_are_told_to_reconnect(
 #[test]
 fn after_a_crash_an_http3_client_learns_at_once_that_its_connection_is_gone() {
     let (_origin, folder, keeper) =
-        start(Setup { top: "listen_tls = '127.0.0.1:0'", site: "tls = 'local'", ..Setup::default() });
-    let client = TlsClient::new(&folder.path("var/certificates/local-ca.pem"), "h3");
+        serve_site(Setup::top("listen_tls = '127.0.0.1:0'").with_site("tls = 'local'"));
+    let client = folder.tls_client("h3");
     let session = Session::http3(&client, keeper.address_for("https"), "localhost");
     session.send(ask("PURGE", "/")).reply().assert_status(200);
     kill(server_of(&folder));
@@ -197,8 +186,7 @@ fn after_a_crash_an_http3_client_learns_at_once_that_its_connection_is_gone() {
 
 #[test]
 fn a_program_that_does_not_start_changes_nothing_not_even_after_a_crash() {
-    let origin = Origin::start();
-    let folder = Folder::with(Setup::default(), &origin);
+    let (origin, folder) = Folder::with_origin(Setup::default());
     let installed = folder.path("forecourt");
     let install = |script: &str| {
         folder.write("next", format!("#!/bin/sh\n{script}\n"));

@@ -41,10 +41,7 @@ fn each_worker_has_its_own_folder_and_environment_even_where_the_state_lies_deep
     let lines = "command = ['gunicorn', '--bind', 'unix:{socket}', '--pythonpath', '..', '-c', '../gunicorn.conf.py', 'app:app']\n\
                  workers = 2\ndir = 'home {worker}'\nenv = { NAME = 'no. {worker} $HOME', DEBUG = true }\nbalance = 'round_robin'";
     let folder = folder(lines);
-    folder.write(
-        "forecourt.toml",
-        format!("state_dir = '{}'\n{}", "deep/".repeat(30), folder.read("forecourt.toml")),
-    );
+    folder.configure(format!("state_dir = '{}'\n{}", "deep/".repeat(30), folder.read("forecourt.toml")));
     folder.write("home 1/release", "first");
     folder.write("home 2/release", "second");
     let site = Site::run(folder).ready();
@@ -69,7 +66,7 @@ fn a_slow_start_gets_no_traffic_and_is_not_held_to_the_health_check() {
         site.crew("app")["workers"][0]["uptime_seconds"].as_u64() >= Some(2)
     });
     assert_eq!(site.crew("app")["workers"][0]["state"], "starting");
-    site.remove("slow");
+    site.folder.remove("slow");
     early.reply().assert_body("early");
     assert_eq!(site.folder.read("starts"), "app-1\n");
 }
@@ -190,7 +187,7 @@ fn start_returns_when_the_workers_are_ready_or_fails_with_their_output() {
     folder.run("start").assert_exit(1).assert_complains("the application is broken");
     folder.run("status").assert_exit(1).assert_complains("not running");
 
-    std::fs::remove_file(folder.path("broken")).unwrap();
+    folder.remove("broken");
     folder.run("start").assert_exit(0).assert_prints("Forecourt is running as process");
     let (status, again, stopped) = (folder.status(), folder.run("start"), folder.run("stop"));
     let workers = status["crews"][0]["workers"].as_array().unwrap();

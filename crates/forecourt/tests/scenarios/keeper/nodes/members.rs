@@ -30,12 +30,8 @@ fn one_command_puts_a_machine_in_the_pool_and_its_state_can_be_lost() {
     let line = format!("{} --state-dir {}", join("-"), ram.path("state").display());
     spawn_as("a", &node.0, &line).wait().assert_exit(0).assert_prints("a is in the pool with 1 worker");
     assert_eq!(cluster.first.answers(), ["one a"]);
-    cluster
-        .first
-        .folder
-        .run("status")
-        .assert_prints("a: up, a worker node at 127.0.0.1:")
-        .assert_prints("a/app-1: up");
+    let status = cluster.first.folder.run("status");
+    status.assert_prints("a: up, a worker node at 127.0.0.1:").assert_prints("a/app-1: up");
     node.0
         .run("status")
         .assert_exit(0)

@@ -47,7 +47,7 @@ impl Cluster {
              [pool.app]\ncommand = ['python3', 'app.py']\nworkers = 1\nenv.SHARED = {:?}\n{pool}\n",
             shared.path("")
         );
-        folder.write("forecourt.toml", text);
+        folder.configure(text);
         folder.write("app.py", include_str!("app.py"));
         folder.write("release", "one");
         let cluster = Self { first: Machine { keeper: folder.serve("run"), folder }, shared };
@@ -74,7 +74,7 @@ impl Cluster {
     #[track_caller]
     fn front(&self) -> Machine {
         let (folder, text) = (Folder::empty(), self.first.folder.read("forecourt.toml"));
-        folder.write("forecourt.toml", text.replace("[nodes]\nlisten", "[nodes]\nfirst"));
+        folder.configure(text.replace("[nodes]\nlisten", "[nodes]\nfirst"));
         let invitation = self.invite("--front --name second");
         Machine { keeper: folder.serve(&format!("join {invitation} --foreground")), folder }
     }

@@ -146,8 +146,7 @@ fn two_fronts_choose_the_same_worker_and_one_does_without_the_other() {
     let (_a, _b, front) = (cluster.node("a", 2), cluster.node("b", 1), cluster.front());
     front.wait_for_servers(&["a/app-1", "a/app-2", "app-1", "b/app-1"]);
     let choices = |front: &Machine| {
-        let visit =
-            |visitor| front.keeper.get(Ask::from("/").header("Cookie", &format!("who={visitor}"))).text();
+        let visit = |visitor| front.keeper.get(Ask::from("/").cookie(&format!("who={visitor}"))).text();
         (0..60).map(visit).collect::<Vec<_>>()
     };
     assert_eq!(choices(&front), choices(&cluster.first));
