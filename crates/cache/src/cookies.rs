@@ -103,11 +103,8 @@ impl OriginCookies {
 
     /// Encodes a cookie name as a purge. Any server that applies the purge learns the name.
     pub fn as_purge(site: &str, name: &[u8]) -> Purge {
-        Purge {
-            host: Some(site.into()),
-            selection: PurgeTarget::Tag([COOKIE_TAG, name].concat()),
-            soft: true,
-        }
+        let selection = PurgeTarget::Tag([COOKIE_TAG, name].concat());
+        Purge { host: Some(site.into()), selection, soft: true }
     }
 
     /// Learns the cookie name in a purge, if [`Self::as_purge`] made it.

@@ -71,11 +71,8 @@ impl Cache {
         files: Option<Arc<BodyFiles>>,
         compress: impl FnOnce(&mut dyn Read, &mut dyn Write) -> io::Result<()>,
     ) -> io::Result<Option<Content>> {
-        let mut output = CopyWriter {
-            buffer: Vec::new(),
-            file_writer: files.map(|files| BodyWriter::new(files, None, None)),
-            max_in_memory: self.max_in_memory(),
-        };
+        let file_writer = files.map(|files| BodyWriter::new(files, None, None));
+        let mut output = CopyWriter { buffer: Vec::new(), file_writer, max_in_memory: self.max_in_memory() };
         compress(&mut input, &mut output)?;
         Ok(Some(output.finish()?).filter(|copy| copy.length() < length))
     }

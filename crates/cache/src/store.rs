@@ -173,10 +173,8 @@ impl Cache {
     pub(crate) fn add_purges(&self, purges: Vec<Purge>) -> (u64, PurgeScope) {
         let Added { sequence, widened } = self.ledger.add(purges, self.clock.now());
         for purge in &widened {
-            self.note_widened(
-                purge.host.as_deref().unwrap_or("every site"),
-                "too many purges were waiting to be swept",
-            );
+            let host = purge.host.as_deref().unwrap_or("every site");
+            self.note_widened(host, "too many purges were waiting to be swept");
         }
         (sequence, if widened.is_empty() { PurgeScope::AsAsked } else { PurgeScope::Widened })
     }
@@ -278,21 +276,15 @@ impl Cache {
     pub(crate) fn rewrite(&self, hash: u64, newest: Option<&Arc<Entry>>, stays: impl Fn(&Entry) -> bool) {
         let old = self.memory.peek(hash);
         let same_url = |entry: &Entry| newest.is_none_or(|newest| newest.key().0 == entry.key().0);
-        let kept = old
-            .iter()
-            .flat_map(Variants::entries)
-            .filter(|entry| same_url(entry) && stays(entry) && self.ledger.is_unpurged(entry));
+        let stored = old.iter().flat_map(Variants::entries);
+        let kept = stored.filter(|entry| same_url(entry) && stays(entry) && self.ledger.is_unpurged(entry));
         let mut weight = 0;
         let fits = |entry: &&Arc<Entry>| {
             weight += entry.footprint();
             weight <= self.memory.max_weight()
         };
-        self.set(
-            hash,
-            Variants::new(
-                newest.into_iter().chain(kept).take(MAX_VARIANTS).take_while(fits).cloned().collect(),
-            ),
-        );
+        let entries = newest.into_iter().chain(kept).take(MAX_VARIANTS).take_while(fits);
+        self.set(hash, Variants::new(entries.cloned().collect()));
     }
 
     /// Reads a URL's variants from disk, without those that are damaged or purged. This call blocks.

@@ -39,11 +39,8 @@ impl CacheThreads {
 
     fn spawn(&mut self, name: &str, work: fn(&Cache, &dyn Fn() -> bool)) -> io::Result<()> {
         let (cache, is_stopping) = (self.cache.clone(), self.is_stopping.clone());
-        self.threads.push(
-            thread::Builder::new()
-                .name(name.into())
-                .spawn(move || work(&cache, &|| is_stopping.load(Relaxed)))?,
-        );
+        let builder = thread::Builder::new().name(name.into());
+        self.threads.push(builder.spawn(move || work(&cache, &|| is_stopping.load(Relaxed)))?);
         Ok(())
     }
 }

@@ -181,11 +181,8 @@ impl Cluster {
             }
         })?;
         let _ = start.recv_timeout(START_TIMEOUT);
-        Ok(Arc::new(Self {
-            connection: LazyConnection::new(core.valkey.clone()),
-            core,
-            running: Mutex::new(Some(ClusterThreads { leave, follower, save, journal })),
-        }))
+        let running = Mutex::new(Some(ClusterThreads { leave, follower, save, journal }));
+        Ok(Arc::new(Self { connection: LazyConnection::new(core.valkey.clone()), core, running }))
     }
 
     /// Sends purges that this front has applied to the others, and waits for them. Fails only if the purges
@@ -252,11 +249,8 @@ impl Cluster {
             cache.note_widened(&sites, "it was too long to be sent");
         }
         let scope = if overflowed || too_long.is_some() { PurgeScope::Widened } else { PurgeScope::AsAsked };
-        Posted {
-            ticket,
-            scope,
-            receipt: PurgeReceipt::wait(progress, ticket, &self.core.valkey.plan.name, timeout),
-        }
+        let receipt = PurgeReceipt::wait(progress, ticket, &self.core.valkey.plan.name, timeout);
+        Posted { ticket, scope, receipt }
     }
 }
 

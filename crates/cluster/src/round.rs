@@ -74,9 +74,6 @@ pub async fn run(
         fronts.map_err(|error| Unreachable(format!("its list of fronts cannot be read: {error}")))?;
     fronts.sort_by(|one, other| (&one.name, &one.id).cmp(&(&other.name, &other.id)));
     let message = |(id, after, from, process, body)| StreamMessage { id, after, from, process, body };
-    Ok(Some(RoundReply {
-        list: FrontList { now, epoch, last, fronts },
-        is_settled,
-        messages: messages.into_iter().map(message).collect(),
-    }))
+    let messages = messages.into_iter().map(message).collect();
+    Ok(Some(RoundReply { list: FrontList { now, epoch, last, fronts }, is_settled, messages }))
 }

@@ -112,12 +112,8 @@ impl Valkey {
         };
         let config = AsyncConnectionConfig::new().set_response_timeout(None).set_push_sender(notify);
         let (inner, driver) = MultiplexedConnection::new_with_config(&login, stream, config).await?;
-        Ok(ValkeyConnection {
-            valkey: self.clone(),
-            inner,
-            driver: tokio::spawn(driver).abort_handle(),
-            wakeup,
-        })
+        let driver = tokio::spawn(driver).abort_handle();
+        Ok(ValkeyConnection { valkey: self.clone(), inner, driver, wakeup })
     }
 
     async fn with_timeout<T>(&self, work: impl Future<Output = RedisResult<T>>) -> Result<T, Unreachable> {

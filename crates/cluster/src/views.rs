@@ -74,13 +74,8 @@ pub enum ExchangeError {
 
 impl ViewsExchange {
     pub fn new(core: Arc<ClusterCore>, views: Arc<Views>) -> Self {
-        Self {
-            connection: LazyConnection::new(core.valkey.clone()),
-            core,
-            views,
-            own_source: None,
-            heads_read: HashMap::default(),
-        }
+        let connection = LazyConnection::new(core.valkey.clone());
+        Self { connection, core, views, own_source: None, heads_read: HashMap::default() }
     }
 
     /// Exchanges counts twice a second. The future never ends, and may be dropped at any point.

@@ -104,16 +104,11 @@ impl LogBuffer {
         let out = &mut self.text;
         write!(out, "{} - - [{}] ", line.client, self.date.1).expect("a vector takes every write");
         match line.request {
-            Some(request) => push_quoted(
-                out,
-                &[
-                    request.method.as_str().as_bytes(),
-                    b" ",
-                    &secrets::address(request.target.as_bytes(), line.secrets),
-                    b" ",
-                    request.version.as_str().as_bytes(),
-                ],
-            ),
+            Some(request) => {
+                let method = request.method.as_str().as_bytes();
+                let target = secrets::address(request.target.as_bytes(), line.secrets);
+                push_quoted(out, &[method, b" ", &target, b" ", request.version.as_str().as_bytes()]);
+            }
             None => push_quoted(out, &[b"-"]),
         }
         for number in [line.outcome.status.0.into(), line.outcome.body_bytes] {
@@ -150,9 +145,7 @@ fn open(path: &Path) -> io::Result<File> {
 /// The writer thread. It reopens a file that has been renamed or removed, so rotating the log needs no
 /// signal.
 fn keep_writing(mut file: File, path: &Path, queue: &Receiver<WriterMessage>, log: &Log) {
-    let identity = |metadata: io::Result<std::fs::Metadata>| {
-        metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()))
-    };
+    let identity = |found: io::Result<std::fs::Metadata>| found.ok().map(|found| (found.dev(), found.ino()));
     let mut is_failing = false;
     for message in queue {
         let lines = match message {

@@ -8,10 +8,8 @@ use forecourt_wire::Request;
 #[track_caller]
 pub fn warn(log: &Log, request: &Request, reason: Reason, cause: impl std::fmt::Display) {
     let (method, host) = (request.method.as_str(), request.authority().escape_ascii());
-    log.warn_about(
-        reason.token(),
-        format_args!("{}: {method} {host}{:.300}: {cause}", reason.token(), request.path()),
-    );
+    let token = reason.token();
+    log.warn_about(token, format_args!("{token}: {method} {host}{:.300}: {cause}", request.path()));
 }
 
 /// Logs that the body of a response failed after its head had arrived.

@@ -158,17 +158,11 @@ pub async fn accept_relayed(
             continue;
         };
         // Any process on this machine can connect to an abstract name. The earlier server may still have been root.
-        let is_ours = stream
-            .peer_cred()
-            .is_ok_and(|peer| [0, rustix::process::geteuid().as_raw()].contains(&peer.uid()));
-        if let Some(slot) = ConnectionSlot::take(
-            &pipeline.shared.budget,
-            &pipeline.shared.log,
-            &pipeline.counters,
-            CONNECTION_COST,
-        )
-        .filter(|_| is_ours)
-        {
+        let our_users = [0, rustix::process::geteuid().as_raw()];
+        let is_ours = stream.peer_cred().is_ok_and(|peer| our_users.contains(&peer.uid()));
+        let shared = &pipeline.shared;
+        let slot = ConnectionSlot::take(&shared.budget, &shared.log, &pipeline.counters, CONNECTION_COST);
+        if is_ours && let Some(slot) = slot {
             spawn_local(http1::serve(pipeline.clone(), stream.into(), Peer::RETIRED_SERVER, slot));
         }
     }

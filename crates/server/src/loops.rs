@@ -91,12 +91,8 @@ impl EventLoop {
         while let Some(NewConnection { stream, address, listener, slot }) =
             pipeline.keeping_up(self.inbox.recv()).await
         {
-            let peer = Peer::new(
-                address.ip(),
-                || Some(stream.local_addr().ok()?.ip()),
-                listener,
-                &pipeline.shared.plan,
-            );
+            let local_ip = || Some(stream.local_addr().ok()?.ip());
+            let peer = Peer::new(address.ip(), local_ip, listener, &pipeline.shared.plan);
             if let Ok(stream) = tokio::net::TcpStream::from_std(stream) {
                 establish::start(&pipeline, stream, peer, slot);
             }
@@ -111,13 +107,8 @@ impl EventLoop {
     fn open(&self, acceptor: Acceptor, pipeline: &Rc<Pipeline>) {
         let inboxes = Inboxes::from(acceptor.inboxes);
         for (listener, socket) in acceptor.listeners {
-            spawn_local(accept(
-                pipeline.shared.process.clone(),
-                socket,
-                listener,
-                inboxes.clone(),
-                self.phase.clone(),
-            ));
+            let process = pipeline.shared.process.clone();
+            spawn_local(accept(process, socket, listener, inboxes.clone(), self.phase.clone()));
         }
         acceptor.relay.map(|socket| {
             spawn_local(establish::accept_relayed(pipeline.clone(), socket, self.phase.clone()))
@@ -160,9 +151,8 @@ impl EventLoop {
         // WebSockets and event streams never finish, so they are not waited for.
         let is_busy = |counters: &Arc<Counters>| counters.open_work() > counters.endless.load(Relaxed);
         if within(shared.plan.timeouts.stop, until_none(is_busy)).await.is_none() && is_busy(&self.counters) {
-            shared
-                .log
-                .warn("some requests were cut off, because they had not finished within `timeouts.stop`");
+            let warning = "some requests were cut off, because they had not finished within `timeouts.stop`";
+            shared.log.warn(warning);
         }
     }
 }

@@ -43,14 +43,8 @@ impl MemoryShares {
         };
         let records = percent(1).min(4 << 20) as usize;
         let (live_log, sample) = (records / 4, records / 4 * 3);
-        Self {
-            work: percent(25) as usize,
-            streams: percent(25) as usize,
-            file_copies: percent(4),
-            live_log,
-            sample,
-            cache,
-        }
+        let quarter = percent(25) as usize;
+        Self { work: quarter, streams: quarter, file_copies: percent(4), live_log, sample, cache }
     }
 }
 

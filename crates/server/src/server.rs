@@ -71,16 +71,8 @@ impl PreparedServer {
         memory::restrain_allocator(&plan);
         let valkey =
             plan.cluster.as_ref().map(Valkey::from_plan).transpose().map_err(StartError::Certificate)?;
-        Ok(Self {
-            resources: PlanResources::new(&plan, None, &clock, &log)?,
-            valkey,
-            plan,
-            sockets,
-            lineage,
-            relay,
-            clock,
-            log,
-        })
+        let resources = PlanResources::new(&plan, None, &clock, &log)?;
+        Ok(Self { resources, valkey, plan, sockets, lineage, relay, clock, log })
     }
 
     /// Takes over the state directory and starts the event loops. The server is accepting connections when
@@ -165,9 +157,8 @@ impl Server {
         let resources = PlanResources::new(&plan, Some(&old), &old.clock, &old.log)?;
         let is_gone = |pool: &&Pool| plan.pools.iter().all(|own| own.name != pool.plan().name);
         self.removed_pools.retain(|pool| pool.load().values().any(|load| load.active > 0));
-        self.removed_pools.extend(
-            old.resources.pools.iter().filter(is_gone).map(|pool| pool.renewed(pool.plan().clone(), None)),
-        );
+        let removed = old.resources.pools.iter().filter(is_gone);
+        self.removed_pools.extend(removed.map(|pool| pool.renewed(pool.plan().clone(), None)));
         self.shared = Shared::new(plan, resources, old.process.clone());
         self.plan_updates.send_replace(self.shared.clone());
         old.set_outdated();
@@ -188,9 +179,8 @@ impl Server {
     /// The load on each origin address, added up over all pools.
     pub fn load(&self) -> BTreeMap<String, Load> {
         let mut sum = BTreeMap::<String, Load>::new();
-        for (address, load) in
-            self.shared.resources.pools.iter().chain(&self.removed_pools).flat_map(Pool::load)
-        {
+        let pools = self.shared.resources.pools.iter().chain(&self.removed_pools);
+        for (address, load) in pools.flat_map(Pool::load) {
             let total = sum.entry(address).or_insert(Load { is_down: true, ..Load::default() });
             total.is_down &= load.is_down;
             total.active += load.active;

@@ -4,7 +4,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -190,10 +190,8 @@ impl PlanResources {
         let cgi = |cgi: &Arc<Cgi>| {
             let settings = |cgi: &Cgi| (cgi.root.folder.clone(), cgi.max_active, cgi.timeout);
             let same = before.and_then(|old| {
-                Some(
-                    &old.resources.cgi
-                        [old.plan.cgi.iter().find(|other| settings(other) == settings(cgi))?.id],
-                )
+                let same = old.plan.cgi.iter().find(|other| settings(other) == settings(cgi))?;
+                Some(&old.resources.cgi[same.id])
             });
             same.cloned().unwrap_or_else(|| CgiRunner::new(cgi.max_active, cgi.timeout))
         };
@@ -210,15 +208,13 @@ impl PlanResources {
             Some(index) => old_pools.remove(index).renewed(pool.clone(), client),
             None => Pool::new(pool.clone(), client, clock.clone(), log.clone()),
         };
+        let old_counters = before.map(|old| (&old.plan, &old.resources.site_counters));
         Ok(Self {
             pools: plan.pools.iter().zip(clients.map_err(StartError::Certificate)?).map(pool).collect(),
             cgi: plan.cgi.iter().map(cgi).collect(),
             guards: Guards::new(plan, before.map(|old| &old.resources.guards), clock, log),
             private_paths: private_paths(plan),
-            site_counters: SiteCounters::new(
-                plan,
-                before.map(|old| (&old.plan, &old.resources.site_counters)),
-            ),
+            site_counters: SiteCounters::new(plan, old_counters),
             sample: RequestSample::new(MemoryShares::of(plan).sample),
             strangers: StrangerChecks::default(),
             tls,
@@ -232,10 +228,8 @@ impl PlanResources {
 fn private_paths(plan: &Plan) -> Vec<PathBuf> {
     let named = plan.private_paths.iter().chain(plan.cgi.iter().map(|cgi| &cgi.root.folder));
     let both_ends = |path: &PathBuf| {
-        [
-            path.canonicalize().ok(),
-            path.parent().and_then(|parent| Some(parent.canonicalize().ok()?.join(path.file_name()?))),
-        ]
+        let unfollowed = |parent: &Path| Some(parent.canonicalize().ok()?.join(path.file_name()?));
+        [path.canonicalize().ok(), path.parent().and_then(unfollowed)]
     };
     named.flat_map(both_ends).flatten().collect()
 }

@@ -109,18 +109,14 @@ impl Shared {
         let Traffic { hits, stale, misses, bypassed, local, .. } = traffic;
         let seen = by_reason.into_iter().filter(|(_, count)| *count > 0);
         let reasons = seen.map(|(reason, count)| (reason.token().to_owned(), count)).collect();
+        let tls = self.resources.tls.as_ref();
         StatusReport {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             uptime_seconds: (self.clock.ticks() - self.started) / 1000,
             listen: self.addresses.clone(),
             listen_tls: self.tls_addresses.clone(),
-            certificates: self
-                .resources
-                .tls
-                .as_ref()
-                .map(|tls| tls.certificates.status())
-                .unwrap_or_default(),
+            certificates: tls.map(|tls| tls.certificates.status()).unwrap_or_default(),
             cluster: self.cluster.as_ref().map(|cluster| cluster.status()),
             threads: self.plan.threads,
             connections: self.counters.iter().map(|counters| counters.connections.load(Relaxed)).sum(),

@@ -66,11 +66,8 @@ pub fn check_certificates(plan: &Plan, now: Timestamp) -> Vec<String> {
     });
     let roots = plan.pools.iter().filter_map(|pool| pool.ca.as_deref()).chain(plan.acme.ca.as_deref());
     let roots = roots.chain(plan.cluster.as_ref().and_then(|cluster| cluster.ca.as_deref()));
-    of_sites
-        .chain(roots.filter_map(|ca| forecourt_tls::client_config(Some(ca)).err()))
-        .map(|problem| problem.to_string())
-        .chain(missing_secret(plan))
-        .collect()
+    let of_roots = roots.filter_map(|ca| forecourt_tls::client_config(Some(ca)).err());
+    of_sites.chain(of_roots).map(|problem| problem.to_string()).chain(missing_secret(plan)).collect()
 }
 
 /// The error if a cluster orders certificates without a `secret_file`. Its fronts could then neither share

@@ -96,9 +96,7 @@ mod tests {
         assert!(bloom.may_have(stored));
         bloom.add_to_next([stored]);
         bloom.end_rebuild();
-        assert_eq!(
-            [gone, stored, queued, meanwhile].map(|hash| bloom.may_have(hash)),
-            [false, true, true, true]
-        );
+        let found = [gone, stored, queued, meanwhile].map(|hash| bloom.may_have(hash));
+        assert_eq!(found, [false, true, true, true]);
     }
 }

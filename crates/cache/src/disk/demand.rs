@@ -154,11 +154,8 @@ impl BodyFiles {
         if (points < WORTH_FETCHING && body.origin_serves_ranges) || demand.granted.contains_key(&hash) {
             return None;
         }
-        let held = demand
-            .held
-            .remove(&hash)
-            .map(|(bytes, _)| Reservation::of(self, bytes))
-            .filter(|held| held.bytes >= length);
+        let held = demand.held.remove(&hash).map(|(bytes, _)| Reservation::of(self, bytes));
+        let held = held.filter(|held| held.bytes >= length);
         if held.is_none() && length + demand.granted_bytes() > self.space.free() {
             if points >= EARNED && demand.request.is_none_or(|other| other.points < points) {
                 demand.request = Some(SpaceRequest { hash, length, points });

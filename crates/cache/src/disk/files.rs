@@ -248,14 +248,8 @@ impl BodyWriter {
         let facts =
             FileFacts { id: files.next_id.fetch_add(1, Relaxed), length: 0, modified: (0, 0), checksum: 0 };
         // Until the file exists, there is nothing to unlink.
-        Self {
-            body: BodyFile::indexed(&files, facts),
-            file: None,
-            checksum: Box::default(),
-            expected,
-            reserved,
-            unfinished,
-        }
+        let body = BodyFile::indexed(&files, facts);
+        Self { body, file: None, checksum: Box::default(), expected, reserved, unfinished }
     }
 
     /// The open file, once something has been written.

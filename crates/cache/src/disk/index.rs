@@ -183,11 +183,8 @@ impl DiskIndex {
         work: impl FnOnce(&mut Transaction) -> Result<(), IndexError>,
     ) -> Result<FileChanges, IndexError> {
         self.connection.pragma_update(None, "synchronous", if sync { "FULL" } else { "NORMAL" })?;
-        let mut transaction = Transaction {
-            inner: self.connection.transaction()?,
-            summary: self.summary,
-            changes: FileChanges::default(),
-        };
+        let inner = self.connection.transaction()?;
+        let mut transaction = Transaction { inner, summary: self.summary, changes: FileChanges::default() };
         work(&mut transaction)?;
         let Transaction { inner, summary, changes } = transaction;
         if summary != self.summary {
@@ -204,10 +201,8 @@ impl DiskIndex {
     /// The space that the database and its files take, and how much of that is free pages.
     pub fn size(&self) -> Result<(u64, u64), IndexError> {
         let pages = |name| self.connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
-        Ok((
-            pages("page_count")? as u64 * PAGE_SIZE + self.summary.file_bytes,
-            pages("freelist_count")? as u64 * PAGE_SIZE,
-        ))
+        let total = pages("page_count")? as u64 * PAGE_SIZE + self.summary.file_bytes;
+        Ok((total, pages("freelist_count")? as u64 * PAGE_SIZE))
     }
 
     /// Gives free pages back to the file system.
@@ -309,12 +304,8 @@ impl Transaction<'_> {
             && size < bytes
             && let Some(row) = found.next()?
         {
-            let row = IndexRow {
-                id: row.get(0)?,
-                hash: row.get::<_, i64>(1)? as u64,
-                was_used: row.get(2)?,
-                record: row.get(3)?,
-            };
+            let hash = row.get::<_, i64>(1)? as u64;
+            let row = IndexRow { id: row.get(0)?, hash, was_used: row.get(2)?, record: row.get(3)? };
             size += row.record.len() as u64;
             rows.push(row);
         }

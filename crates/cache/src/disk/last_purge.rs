@@ -22,12 +22,8 @@ pub struct LastPurgeFile {
 
 impl LastPurgeFile {
     pub fn open(folder: &Path) -> io::Result<Self> {
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(folder.join(FILE_NAME))?;
+        let path = folder.join(FILE_NAME);
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         Ok(Self { file, rejects_index: false })
     }
 

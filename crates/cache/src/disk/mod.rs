@@ -308,10 +308,8 @@ impl Disk {
             Ok(_) => {
                 self.needs_reset.store(false, Relaxed);
                 *self.fault.lock() = None;
-                self.log.warn(format_args!(
-                    "the cache in {} was dropped, and starts empty",
-                    self.folder.display()
-                ));
+                let folder = self.folder.display();
+                self.log.warn(format_args!("the cache in {folder} was dropped, and starts empty"));
             }
             Err(error) => self.note_failure(&error),
         }

@@ -93,10 +93,8 @@ impl BodyFile {
             let file = open_anew()?;
             self.check(&file)?;
             if open.len() < MAX_OPEN {
-                open.insert(
-                    self.facts.id,
-                    OpenFile { file: file.clone(), was_used: true, recheck: StatThrottle::default() },
-                );
+                let kept = OpenFile { file: file.clone(), was_used: true, recheck: StatThrottle::default() };
+                open.insert(self.facts.id, kept);
             }
             Ok(file)
         })

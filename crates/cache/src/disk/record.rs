@@ -55,14 +55,8 @@ pub fn encode(entries: &[Arc<Entry>]) -> Vec<u8> {
     let variants = entries.iter().map(|entry| {
         let ((text, layout), checked) = (entry.raw(), entry.checked());
         let body = if let Content::Memory(bytes) = entry.content() { &bytes[..] } else { &[] };
-        StoredVariant {
-            text,
-            layout,
-            lifetime: entry.lifetime(),
-            checked,
-            body,
-            file: entry.content().file().map(|file| file.facts),
-        }
+        let file = entry.content().file().map(|file| file.facts);
+        StoredVariant { text, layout, lifetime: entry.lifetime(), checked, body, file }
     });
     pack(&variants.collect::<Vec<_>>())
 }
@@ -75,13 +69,8 @@ pub fn decode(bytes: &[u8], swept: u64, files: &Arc<BodyFiles>) -> Result<Vec<Ar
             Some(facts) => Content::File(Arc::new(BodyFile::indexed(files, facts))),
             None => Content::Memory(variant.body.into()),
         };
-        Arc::new(Entry::assemble(
-            variant.text.into(),
-            variant.layout,
-            content,
-            variant.lifetime,
-            variant.checked.max(swept),
-        ))
+        let checked = variant.checked.max(swept);
+        Arc::new(Entry::assemble(variant.text.into(), variant.layout, content, variant.lifetime, checked))
     };
     Ok(unpack::<Vec<StoredVariant>>(bytes)?.into_iter().map(entry).collect())
 }

@@ -133,10 +133,8 @@ impl Disk {
         self.write_locked(&mut index, false, |transaction| {
             batch.iter().try_for_each(|change| {
                 let entries = change.variants.iter().flat_map(|variants| variants.entries());
-                transaction.put(
-                    change.hash,
-                    entries.filter(|entry| cache.ledger.is_unpurged(entry)).cloned().collect(),
-                )
+                let unpurged = entries.filter(|entry| cache.ledger.is_unpurged(entry));
+                transaction.put(change.hash, unpurged.cloned().collect())
             })
         })?;
         self.queue.lock().written(&batch);

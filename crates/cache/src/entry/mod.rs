@@ -75,15 +75,10 @@ impl Entry {
         }
         let vary = Vary(&proof.vary);
         let (text, ends) = text::compose(query.key.parts(), &head.headers, vary, &vary.selector(query));
-        let layout = Layout {
-            ends,
-            policy: query.policy.stamp.current,
-            status: head.status,
-            terms: proof.terms,
-            compressible,
-            encoded,
-            serves_ranges,
-        };
+        let policy = query.policy.stamp.current;
+        let status = head.status;
+        let layout =
+            Layout { ends, policy, status, terms: proof.terms, compressible, encoded, serves_ranges };
         Self::assemble(text, layout, content, proof.lifetime, checked)
     }
 

@@ -91,11 +91,8 @@ mod tests {
                 (PurgeField::Host, pattern(host)),
                 (PurgeField::Url, pattern(url)),
             ]);
-            PurgeRecord {
-                sequence,
-                at: Default::default(),
-                purge: Purge { host: None, selection, soft: false },
-            }
+            let purge = Purge { host: None, selection, soft: false };
+            PurgeRecord { sequence, at: Default::default(), purge }
         };
         let records = merge((1..).zip(purges).map(record).collect(), usize::MAX);
         records.iter().map(|record| (record.sequence, patterns(record)[1].1.as_str().to_owned())).collect()

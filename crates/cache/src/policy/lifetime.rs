@@ -74,10 +74,8 @@ pub fn explicit(directives: &Directives, headers: Option<&Headers>, now: Timesta
     directives.s_maxage.or(directives.max_age).or_else(|| {
         let headers = headers?;
         // An invalid date, such as 0, means the past.
-        let expires = headers
-            .all(name::EXPIRES)
-            .map(|text| Timestamp::from_http_date(text).unwrap_or_default())
-            .min()?;
+        let dates = headers.all(name::EXPIRES).map(Timestamp::from_http_date);
+        let expires = dates.map(Option::unwrap_or_default).min()?;
         Some(expires.since(headers.get_date(name::DATE).unwrap_or(now)))
     })
 }

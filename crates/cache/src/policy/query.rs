@@ -93,15 +93,9 @@ impl<'a> Query<'a> {
         if policy.bypass_personal && !matches!(visitor, Visitor::Anonymous | Visitor::PerVisitor) {
             return Err(Reason::Personal);
         }
-        Ok(Self {
-            visitor,
-            key,
-            directives: headers
-                .has(name::CACHE_CONTROL)
-                .then(|| directives(headers, policy.obey_requests, may_purge)),
-            headers,
-            policy,
-        })
+        let has_directives = headers.has(name::CACHE_CONTROL);
+        let directives = has_directives.then(|| directives(headers, policy.obey_requests, may_purge));
+        Ok(Self { visitor, key, directives, headers, policy })
     }
 
     /// Drops the query's borrows, and keeps what it has worked out.
@@ -284,11 +278,8 @@ fn visitor(headers: &Headers, policy: &CachePolicy) -> Result<Visitor, Reason> {
 /// the origin nothing, and clients that may purge can also force a refresh.
 fn directives(headers: &Headers, obey: ObeyRequests, may_purge: impl FnOnce() -> bool) -> Directives {
     let asked = Directives::cache_control(headers);
-    let harmless = Directives {
-        no_store: asked.no_store,
-        only_if_cached: asked.only_if_cached,
-        ..Directives::default()
-    };
+    let Directives { no_store, only_if_cached, .. } = asked;
+    let harmless = Directives { no_store, only_if_cached, ..Directives::default() };
     match obey {
         ObeyRequests::Nobody => harmless,
         ObeyRequests::Purgers => Directives { no_cache: asked.no_cache && may_purge(), ..harmless },

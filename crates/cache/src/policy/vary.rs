@@ -55,12 +55,8 @@ impl Vary<'_> {
         let keyed = || negotiation::names(query.policy);
         for name in keyed() {
             let value = negotiation::value(name, query.headers, query.policy);
-            push_line(
-                &mut selector,
-                name,
-                b"",
-                Some(&value[..]).filter(|value| !value.is_empty()).into_iter(),
-            );
+            let unless_empty = (!value.is_empty()).then_some(&value[..]);
+            push_line(&mut selector, name, b"", unless_empty.into_iter());
         }
         for name in syntax::list(self.0).map(Name::from_bytes).filter(|name| keyed().all(|own| own != *name))
         {

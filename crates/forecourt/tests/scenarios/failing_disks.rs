@@ -64,10 +64,8 @@ impl SmallDisk {
     #[track_caller]
     fn assert_old_pages_are_hits(&self) {
         for number in 0..10 {
-            self.server
-                .get(get(&format!("/old/{number}")).only_if_cached())
-                .assert_hit()
-                .assert_body(body(number));
+            let request = get(&format!("/old/{number}")).only_if_cached();
+            self.server.get(request).assert_hit().assert_body(body(number));
         }
     }
 }

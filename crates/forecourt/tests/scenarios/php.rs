@@ -272,11 +272,9 @@ fn a_script_that_sends_less_than_it_announced_is_run_once() {
     let fpms = [Fpm::on_socket(), Fpm::on_socket()];
     let script =
         "<?php file_put_contents(__DIR__ . '/runs', 'x', FILE_APPEND); header('Content-Length: 50000000');";
-    let site = Scenario::with(
-        Setup::pool(&format!("servers = ['{}', '{}']", fpms[0].server, fpms[1].server))
-            .with_site("root = 'public'")
-            .with_files(&[("public/download.php", script)]),
-    );
+    let pool = format!("servers = ['{}', '{}']", fpms[0].server, fpms[1].server);
+    let files = [("public/download.php", script)];
+    let site = Scenario::with(Setup::pool(&pool).with_site("root = 'public'").with_files(&files));
     // The answer is a 502, or a 200 that breaks off if the head came before the script's end.
     let mut visitor = site.send_raw("GET /download.php HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
     while visitor.link.fill().unwrap_or(false) {}

@@ -56,7 +56,7 @@ fn the_named_client_is_not_trusted_as_its_proxy_is_and_is_not_sent_to_our_http3_
 fn a_header_from_an_untrusted_peer_is_refused() {
     let site = start("");
     for header in [V1, V2] {
-        site.send_raw(&[header, b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"].concat()).reply().assert_status(400);
+        site.send_raw([header, b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"].concat()).reply().assert_status(400);
         assert!(encrypted(&site, header).is_err());
     }
     assert_eq!(site.origin.requests_seen(), 0);
@@ -103,7 +103,7 @@ fn client_seen(site: &Scenario, header: &[u8]) -> String {
 fn a_forbidden_header_is_refused_even_from_a_trusted_peer() {
     let site = start("trusted_proxies = '127.0.0.1'\nproxy_protocol = false");
     for header in [V1, V2] {
-        site.send_raw(&[header, REQUEST].concat()).reply().assert_status(400);
+        site.send_raw([header, REQUEST].concat()).reply().assert_status(400);
         assert!(encrypted(&site, header).is_err());
     }
     assert_eq!(client_seen(&site, b""), "192.0.2.9");
@@ -115,7 +115,7 @@ fn a_required_header_must_come_from_a_trusted_peer_and_only_the_first_counts() {
     site.send_raw(REQUEST).link.assert_closed();
     assert!(encrypted(&site, b"").is_err());
     site.wait_for_log("127.0.0.1 sent no PROXY header");
-    site.send_raw(&[V2, V1, REQUEST].concat()).reply().assert_status(400);
+    site.send_raw([V2, V1, REQUEST].concat()).reply().assert_status(400);
     assert_eq!(client_seen(&site, V1), "203.0.113.7");
     assert_eq!(client_seen(&start("trusted_proxies = '192.0.2.1'\nproxy_protocol = true"), b""), "127.0.0.1");
 }
@@ -125,7 +125,7 @@ fn a_header_can_be_required_on_some_ports_and_is_then_forbidden_on_the_others() 
     let mut site = behind_proxy();
     let top = format!("trusted_proxies = '127.0.0.1'\nproxy_protocol = [{}]", site.tls_address().port());
     site.reload(Setup::top(&top));
-    site.send_raw(&[V1, REQUEST].concat()).reply().assert_status(400);
+    site.send_raw([V1, REQUEST].concat()).reply().assert_status(400);
     assert!(encrypted(&site, b"").is_err());
     assert!(encrypted(&site, V1).is_ok());
 }

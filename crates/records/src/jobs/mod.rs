@@ -129,12 +129,9 @@ pub enum JobOutcome {
 impl JobStore {
     /// Prepares to use the file in this directory, without touching the disk.
     pub fn new(folder: PathBuf, log: Log) -> Self {
-        Self {
-            runner: RunnerLock::new(folder.clone()),
-            database: Database::new(&FORMAT, folder, log),
-            data_version: 0,
-            has_checked_times: false,
-        }
+        let runner = RunnerLock::new(folder.clone());
+        let database = Database::new(&FORMAT, folder, log);
+        Self { runner, database, data_version: 0, has_checked_times: false }
     }
 
     /// Whether any job has ever been stored.
@@ -197,10 +194,8 @@ impl JobStore {
     pub fn followers(&mut self, id: JobId) -> Result<Vec<JobId>, Error> {
         let sql = "SELECT number FROM jobs WHERE likeness = (SELECT likeness FROM jobs WHERE number = ?1) AND number != ?1";
         self.database.change(|file| {
-            Ok(file
-                .prepare(sql)?
-                .query_map([id.0], |row| row.get(0).map(JobId))?
-                .collect::<Result<_, _>>()?)
+            let mut select = file.prepare(sql)?;
+            Ok(select.query_map([id.0], |row| row.get(0).map(JobId))?.collect::<Result<_, _>>()?)
         })
     }
 

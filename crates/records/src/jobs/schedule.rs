@@ -152,10 +152,8 @@ fn end_orphans(file: &Connection, runner: &RunnerLock, now: Timestamp) -> Result
 fn fail_overdue(file: &Connection, queues: &[Arc<JobQueue>], now: Timestamp) -> Result<usize> {
     let mut ended = fail(file, "deadline <= ? AND tries = 0", [millis(now)], JobFailure::NeverStarted, now)?
         + fail(file, "deadline <= ?", [millis(now)], JobFailure::TimedOut, now)?;
-    let names: Vec<String> = file
-        .prepare_cached("SELECT DISTINCT queue FROM jobs WHERE state = 'queued'")?
-        .query_map([], |row| row.get(0))?
-        .collect::<Result<_>>()?;
+    let mut select = file.prepare_cached("SELECT DISTINCT queue FROM jobs WHERE state = 'queued'")?;
+    let names: Vec<String> = select.query_map([], |row| row.get(0))?.collect::<Result<_>>()?;
     for name in names.iter().filter(|name| queues.iter().all(|queue| queue.name != **name)) {
         ended += fail(file, "queue = ?", [name], JobFailure::Gone, now)?;
     }

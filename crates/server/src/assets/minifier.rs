@@ -36,13 +36,10 @@ pub fn memory_for(length: usize) -> usize {
 
 /// Minifies one style sheet or script.
 pub async fn run(kind: RewriteKind, source: &[u8]) -> io::Result<Vec<u8>> {
+    let language = if kind == RewriteKind::Css { "css" } else { "js" };
     // After an upgrade, the path that we were started from leads to another release.
     let mut child = Command::new(PROGRAM.get().map_or(Path::new("/proc/self/exe"), PathBuf::as_path))
-        .args([
-            "minify",
-            if kind == RewriteKind::Css { "css" } else { "js" },
-            &memory_for(source.len()).to_string(),
-        ])
+        .args(["minify", language, &memory_for(source.len()).to_string()])
         .env_clear()
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -90,10 +90,8 @@ impl RewriteKind {
         } else if is("text/css") {
             Some(Self::Css)
         } else {
-            ["text/javascript", "application/javascript", "application/x-javascript"]
-                .into_iter()
-                .any(is)
-                .then_some(Self::JavaScript)
+            let scripts = ["text/javascript", "application/javascript", "application/x-javascript"];
+            scripts.into_iter().any(is).then_some(Self::JavaScript)
         }
     }
 }

@@ -133,11 +133,8 @@ async fn try_job(pipeline: &Rc<Pipeline>, id: JobId, queue: &JobQueue, source: J
     };
     let work = do_job(&task, body.map(|body| Bytes::from(body).into()), queue, source);
     let outcome = within(queue.timeout, Box::pin(work)).await.unwrap_or_else(|| {
-        pipeline.warn(
-            &request,
-            Reason::JobFailed,
-            format_args!("the `timeout` of the queue {} passed", queue.name),
-        );
+        let cause = format!("the `timeout` of the queue {} passed", queue.name);
+        pipeline.warn(&request, Reason::JobFailed, cause);
         JobTry::failed(JobFailure::TimedOut, None)
     });
     let retry = if running.has_run.get() { None } else { outcome.retry };

@@ -84,11 +84,8 @@ impl Explainer<'_> {
             names.map(syntax::printable).collect::<Vec<_>>().join(", ")
         };
         let (personal, learned) = (of_kind(CookieKind::Unknown), of_kind(CookieKind::Learned));
-        let names = query
-            .headers
-            .iter()
-            .map(|(name, _)| name)
-            .filter(|name| policy::is_credential(*name, query.policy));
+        let names = query.headers.iter().map(|(name, _)| name);
+        let names = names.filter(|name| policy::is_credential(*name, query.policy));
         let credentials = names.map(|name| syntax::printable(name.as_bytes())).collect::<Vec<_>>().join(", ");
         let (text, keys): (String, &[&str]) = match query.visitor {
             Visitor::Anonymous if !query.headers.has(name::COOKIE) => ("It is anonymous.".into(), &[]),
@@ -139,15 +136,12 @@ impl Explainer<'_> {
         let (text, causes) = match found.reason {
             None => (format!("A fresh copy is {place}."), Vec::new()),
             Some(Reason::Grace) => (format!("A stale copy is {place}, within its grace."), Vec::new()),
-            Some(Reason::OtherVariant) => (
-                format!("None of the copies of this URL ({}) is for these headers.", found.copies.len()),
-                found
-                    .copies
-                    .iter()
-                    .take(1)
-                    .flat_map(|copy| self.fields(&copy.head().headers, &[name::VARY]))
-                    .collect(),
-            ),
+            Some(Reason::OtherVariant) => {
+                let text =
+                    format!("None of the copies of this URL ({}) is for these headers.", found.copies.len());
+                let first = found.copies.iter().take(1);
+                (text, first.flat_map(|copy| self.fields(&copy.head().headers, &[name::VARY])).collect())
+            }
             Some(reason @ (Reason::Requested | Reason::StaleAccepted)) => {
                 (reason.meaning().into(), self.fields(query.headers, &[name::CACHE_CONTROL]))
             }

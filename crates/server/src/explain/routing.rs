@@ -60,11 +60,8 @@ impl Explainer<'_> {
         let mut seen_keys = Vec::new();
         for &guard in &guards {
             if matches!(guard, Guard::Deny(networks) if networks.is_empty()) {
-                self.add(
-                    "guard",
-                    "A route's conditions tell visitors apart, so the response is private.",
-                    [],
-                );
+                let text = "A route's conditions tell visitors apart, so the response is private.";
+                self.add("guard", text, []);
                 continue;
             }
             let (key, mut text) = describe(guard);
@@ -125,11 +122,8 @@ impl Explainer<'_> {
         if route.rules.job.is_some() && route.asks_origin() {
             let mut causes = self.fields(&request.headers, &[forecourt_wire::Name::new("Prefer")]);
             causes.extend(self.setting("job"));
-            self.add(
-                "handler",
-                "A request that the cache cannot answer may become a background job.",
-                causes,
-            );
+            let text = "A request that the cache cannot answer may become a background job.";
+            self.add("handler", text, causes);
         }
     }
 }

@@ -157,13 +157,8 @@ impl Finder<'_> {
         for (name, path_info) in ends.map(|end| relative.split_at(end)).filter(|(name, _)| may_be_one(name)) {
             let Some(FsEntry { root, file, metadata, real_name }) = self.entry(name)? else { break };
             if metadata.is_file() {
-                let script = ScriptFile {
-                    root,
-                    file,
-                    name: self.url_path(name),
-                    path_info: path_info.into(),
-                    real_name,
-                };
+                let name = self.url_path(name);
+                let script = ScriptFile { root, file, name, path_info: path_info.into(), real_name };
                 return Ok(Some(script).filter(|_| !path_info.contains(&0)));
             }
         }

@@ -82,10 +82,8 @@ impl StaticFile {
     ) -> io::Result<Self> {
         let (plain, metadata) = FileBody::open(&entry.file)?;
         let mut head = ResponseHead::new(Status::OK);
-        head.headers.append(
-            name::CONTENT_TYPE,
-            rules.content_type.clone().unwrap_or_else(|| media_type::of(relative)),
-        );
+        let content_type = rules.content_type.clone().unwrap_or_else(|| media_type::of(relative));
+        head.headers.append(name::CONTENT_TYPE, content_type);
         let modified = Timestamp(metadata.mtime().clamp(0, 200_000_000_000) as u64 * 1000);
         head.headers.append(name::LAST_MODIFIED, modified.to_http_date());
         let has_codings = rules.compress && compression::is_compressible(&head, None);
@@ -94,13 +92,10 @@ impl StaticFile {
             // An older sibling was made from an earlier version. Allow a second, because a build may write
             // the two a moment apart.
             let is_current = sibling.metadata.mtime() + 1 >= metadata.mtime();
-            Some(
-                FileBody::open(
-                    &Some(sibling).filter(|sibling| is_current && find::is_plain_file(sibling))?.file,
-                )
-                .ok()?
-                .0,
-            )
+            if !is_current || !find::is_plain_file(&sibling) {
+                return None;
+            }
+            Some(FileBody::open(&sibling.file).ok()?.0)
         };
         let siblings = if has_codings { Coding::ALL.map(sibling) } else { [None, None, None] };
         let is_compressible = has_codings && compression::is_compressible(&head, Some(plain.length()));

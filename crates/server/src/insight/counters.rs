@@ -130,12 +130,8 @@ impl SiteCounters {
         let old: foldhash::HashMap<_, _> =
             before.iter().flat_map(|(plan, old)| plan.sites.iter().map(Site::name).zip(&old.0)).collect();
         let new = || (0..plan.threads).map(|_| TrafficCounters::default()).collect();
-        Self(
-            plan.sites
-                .iter()
-                .map(|site| old.get(site.name()).map_or_else(new, |old| Arc::clone(old)))
-                .collect(),
-        )
+        let of_site = |site: &Site| old.get(site.name()).map_or_else(new, |old| Arc::clone(old));
+        Self(plan.sites.iter().map(of_site).collect())
     }
 
     pub fn of(&self, site: &Site) -> Traffic {

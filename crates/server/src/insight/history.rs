@@ -94,11 +94,8 @@ impl Series {
         let ended = std::mem::replace(&mut self.open, HistoryPoint { time, ..HistoryPoint::default() });
         let oldest = time.saturating_sub(MAX_POINTS * self.step);
         let missed = ((ended.time + self.step).max(oldest)..time).step_by(self.step as usize);
-        self.points.push_back(HistoryPoint {
-            traffic: totals.traffic.since(self.before.0),
-            latency: quantiles(),
-            ..ended
-        });
+        let traffic = totals.traffic.since(self.before.0);
+        self.points.push_back(HistoryPoint { traffic, latency: quantiles(), ..ended });
         self.points.extend(missed.map(|time| HistoryPoint { time, ..HistoryPoint::default() }));
         // The clock may have been set forward or back.
         self.points.retain(|point| (oldest..time).contains(&point.time));

@@ -125,11 +125,8 @@ impl LiveLog {
             next = found[MAX_ANSWER - 1].0;
         }
         let known = ring.requests.partition_point(|(number, _)| *number <= next) - start;
-        LiveLogPage {
-            next,
-            skipped: after.map_or(0, |after| next - after - known as u64),
-            requests: found.into_iter().map(|(_, request)| request.clone()).collect(),
-        }
+        let requests = found.into_iter().map(|(_, request)| request.clone()).collect();
+        LiveLogPage { next, skipped: after.map_or(0, |after| next - after - known as u64), requests }
     }
 }
 

@@ -92,9 +92,8 @@ impl Submission<'_> {
         request.headers.remove_all(&NOT_FOR_ANY);
         let is_ours =
             |name: &[u8]| name.eq_ignore_ascii_case(b"respond-async") || name.eq_ignore_ascii_case(b"wait");
-        for preference in
-            self.request.headers.list(PREFER).filter(|member| !is_ours(name_and_value(member).0))
-        {
+        let preferences = self.request.headers.list(PREFER);
+        for preference in preferences.filter(|member| !is_ours(name_and_value(member).0)) {
             request.headers.append(PREFER, preference);
         }
         if matches!(request.method, Method::Get | Method::Head) {

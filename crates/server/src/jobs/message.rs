@@ -29,10 +29,8 @@ impl QueuedRequest {
         self.client.write_for_successor(&mut headers);
         let (method, fields) = (method.as_str().into(), headers.as_bytes().into());
         let head = RequestHead { method, target, fields, user: self.user, has_body: self.body.is_some() };
-        JobMessage {
-            head: postcard::to_stdvec(&head).expect("a head is plain data"),
-            body: self.body.unwrap_or_default(),
-        }
+        let head = postcard::to_stdvec(&head).expect("a head is plain data");
+        JobMessage { head, body: self.body.unwrap_or_default() }
     }
 
     pub fn unpack(message: JobMessage) -> Option<Self> {

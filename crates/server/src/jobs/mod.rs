@@ -74,20 +74,17 @@ enum JobRequestKind {
 impl Jobs {
     pub fn new(folder: PathBuf, clock: Clock, log: Log) -> Self {
         let store = JobStore::new(folder, log.clone());
-        let (change, queues, purges, was_readable) = Default::default();
-        let (is_in_use, endings) = (store.exists().into(), broadcast::Sender::new(16));
-        let (is_owner, clock_offset) = (true.into(), offset_of(&clock).into());
         Self {
+            is_in_use: store.exists().into(),
             store: Arc::new(store.into()),
-            is_in_use,
-            change,
-            endings,
-            queues,
-            purges,
-            was_readable,
-            is_owner,
+            change: Notify::new(),
+            endings: broadcast::Sender::new(16),
+            queues: Default::default(),
+            purges: Default::default(),
+            was_readable: false.into(),
+            is_owner: true.into(),
+            clock_offset: offset_of(&clock).into(),
             clock,
-            clock_offset,
             log,
         }
     }
@@ -180,10 +177,8 @@ impl JobRequest {
 
 /// The value of a preference (RFC 7240), which may be empty.
 fn preference<'a>(headers: &'a Headers, wanted: &str) -> Option<&'a [u8]> {
-    let (_, value) = headers
-        .list(PREFER)
-        .map(name_and_value)
-        .find(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()))?;
+    let mut preferences = headers.list(PREFER).map(name_and_value);
+    let (_, value) = preferences.find(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()))?;
     Some(syntax::unquote(value.unwrap_or_default()))
 }
 

@@ -65,9 +65,8 @@ impl Jobs {
                 return PurgeCoverage::Whole;
             }
             let applies = |purge| address.is_some_and(|job| job.is_get && covers_host(purge, &job.host));
-            PurgeCoverage::Tags(
-                tags.iter().filter(|(purge, _)| applies(purge)).map(|(_, tag)| *tag).collect(),
-            )
+            let applying = tags.iter().filter(|(purge, _)| applies(purge));
+            PurgeCoverage::Tags(applying.map(|(_, tag)| *tag).collect())
         });
         if outcome.is_err() {
             self.add_to_noted(purges.iter().cloned());

@@ -21,32 +21,23 @@ pub fn is_announced_in(head: &ResponseHead, is_write: bool) -> bool {
 /// The purges that a response from this host asks for.
 pub fn announced_in(head: &ResponseHead, is_write: bool, host: &str, plan: &Plan) -> Vec<Purge> {
     let groups = head.headers.all(GROUP_INVALIDATION).filter(|_| is_write).flat_map(tags::groups);
-    let mut purges: Vec<_> = groups
-        .map(|group| Purge {
-            host: Some(host.into()),
-            selection: PurgeTarget::Tag(group.into()),
-            soft: false,
-        })
-        .collect();
+    let purge = |selection| Purge { host: Some(host.into()), selection, soft: false };
+    let mut purges: Vec<_> = groups.map(|group| purge(PurgeTarget::Tag(group.into()))).collect();
     let (site, hosts) = (plan.sites.find(host.as_bytes()), hosts_of_site(host, plan));
     // A value looks like `public,stale,tag1,tag2;private,tag3`. We store no private pages, so that part is
     // ignored.
-    for part in LITESPEED
-        .iter()
-        .flat_map(|name| head.headers.all(*name))
-        .flat_map(|value| value.split(|byte| *byte == b';'))
-    {
+    let values = LITESPEED.iter().flat_map(|name| head.headers.all(*name));
+    for part in values.flat_map(|value| value.split(|byte| *byte == b';')) {
         let has = |word: &[u8]| syntax::list(part).any(|member| member == word);
         for member in
             syntax::list(part).filter(|member| !has(b"private") && !matches!(*member, b"public" | b"stale"))
         {
-            let selections =
-                match member.strip_prefix(b"tag=").or_else(|| member.strip_prefix(b"url=")).unwrap_or(member)
-                {
-                    b"*" => vec![PurgeTarget::Everything],
-                    path @ [b'/', ..] => url_selections(site, &String::from_utf8_lossy(path)),
-                    tag => vec![PurgeTarget::Tag(tag.into())],
-                };
+            let value = member.strip_prefix(b"tag=").or_else(|| member.strip_prefix(b"url="));
+            let selections = match value.unwrap_or(member) {
+                b"*" => vec![PurgeTarget::Everything],
+                path @ [b'/', ..] => url_selections(site, &String::from_utf8_lossy(path)),
+                tag => vec![PurgeTarget::Tag(tag.into())],
+            };
             purges.extend(on_each(&hosts, selections, has(b"stale")));
         }
     }

@@ -69,10 +69,8 @@ impl PurgeRequest {
                 }
                 PurgeItem::Prefix(text) => {
                     let (url, _) = find_site_of_page(text, plan)?;
-                    add(
-                        &[Some(url.host().into())],
-                        vec![PurgeTarget::prefix(url.target.trim_end_matches('*'))],
-                    );
+                    let prefix = PurgeTarget::prefix(url.target.trim_end_matches('*'));
+                    add(&[Some(url.host().into())], vec![prefix]);
                 }
                 PurgeItem::Pattern(text) => {
                     let pattern =

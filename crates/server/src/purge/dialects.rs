@@ -60,10 +60,8 @@ pub fn read(request: &Request, dialect: Dialect, plan: &Plan) -> Result<Vec<Purg
     // Tags and bans come with whatever `Host` the cache was reached by, so they apply to every site.
     let anywhere = |selection, soft| Purge { host: None, selection, soft: soft || is_soft };
     let listed = TAG_LISTS.iter().flat_map(|(name, soft)| {
-        headers
-            .all(Name::new(name))
-            .flat_map(tags::split)
-            .map(|tag| anywhere(PurgeTarget::Tag(tag.into()), *soft))
+        let tags = headers.all(Name::new(name)).flat_map(tags::split);
+        tags.map(|tag| anywhere(PurgeTarget::Tag(tag.into()), *soft))
     });
     let mut purges: Vec<_> = listed.collect();
     purges.extend(by_conditions(headers, dialect)?.into_iter().map(|selection| anywhere(selection, false)));
@@ -79,10 +77,8 @@ pub fn read(request: &Request, dialect: Dialect, plan: &Plan) -> Result<Vec<Purg
             "purge_all" => return Ok(vec![anywhere(PurgeTarget::Everything, false)]),
             action => {
                 let tag = action.strip_prefix("purge/").ok_or("The request has no Surrogate-Key header.")?;
-                return Ok(vec![anywhere(
-                    PurgeTarget::Tag(url::percent_decode(tag.as_bytes()).into()),
-                    false,
-                )]);
+                let tag = url::percent_decode(tag.as_bytes());
+                return Ok(vec![anywhere(PurgeTarget::Tag(tag.into()), false)]);
             }
         },
         Dialect::Ban => vec![pattern::for_urls(target)?],
@@ -157,9 +153,8 @@ fn by_conditions(headers: &Headers, dialect: Dialect) -> Result<Vec<PurgeTarget>
         } else if pattern::matches_anything(&pattern) {
             selections.push(all_that_match(conditions.clone()));
         } else {
-            selections.push(all_that_match(
-                [conditions.clone(), vec![(PurgeField::Tag, PurgePattern::try_from(pattern)?)]].concat(),
-            ));
+            let on_tag = (PurgeField::Tag, PurgePattern::try_from(pattern)?);
+            selections.push(all_that_match([conditions.clone(), vec![on_tag]].concat()));
         }
     }
     if has_tag_field && selections.is_empty() {

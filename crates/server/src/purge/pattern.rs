@@ -20,13 +20,11 @@ pub fn looks_like_one(target: &str) -> bool {
 
 /// Translates a pattern from a request line, which describes URLs from their first slash.
 pub fn for_urls(pattern: &str) -> Result<PurgeTarget, String> {
-    match literal(pattern.strip_suffix(".*").unwrap_or(pattern)) {
-        Some(prefix) => Ok(PurgeTarget::prefix(&prefix)),
-        None => Ok(PurgeTarget::Patterns(vec![(
-            PurgeField::Url,
-            PurgePattern::try_from(format!("^(?:{pattern})"))?,
-        )])),
+    if let Some(prefix) = literal(pattern.strip_suffix(".*").unwrap_or(pattern)) {
+        return Ok(PurgeTarget::prefix(&prefix));
     }
+    let anchored = PurgePattern::try_from(format!("^(?:{pattern})"))?;
+    Ok(PurgeTarget::Patterns(vec![(PurgeField::Url, anchored)]))
 }
 
 /// The tags in `a|b`, `a b`, `(^|,)(a|b)(,|$)` or `((^|,)a(,|$))|((^|,)b(,|$))`. `None` for any other pattern.
@@ -34,21 +32,14 @@ pub fn tags_in(pattern: &str) -> Option<Vec<String>> {
     let boundaries = ["(^|,)", "(,|$)", "(^|\\s)", "(\\s|$)", "(,.+)?$", "\\b"];
     let bare = boundaries.iter().fold(pattern.to_owned(), |rest, boundary| rest.replace(boundary, ""));
     let ungrouped = |text: &'_ str| {
-        text.strip_prefix('(')?
-            .strip_suffix(')')
-            .filter(|inner| !inner.contains(['(', ')']))
-            .map(str::to_owned)
+        let inner = text.strip_prefix('(')?.strip_suffix(')')?;
+        (!inner.contains(['(', ')'])).then(|| inner.to_owned())
     };
     let bare = ungrouped(&bare).unwrap_or(bare);
     let names = bare.split('|').map(|name| literal(&ungrouped(name).unwrap_or_else(|| name.to_owned())));
     let names = names.collect::<Option<Vec<_>>>()?;
-    Some(
-        names
-            .iter()
-            .flat_map(|name| tags::split(name.as_bytes()))
-            .map(|tag| String::from_utf8_lossy(tag).into())
-            .collect(),
-    )
+    let tags = names.iter().flat_map(|name| tags::split(name.as_bytes()));
+    Some(tags.map(|tag| String::from_utf8_lossy(tag).into()).collect())
 }
 
 /// The text that a pattern matches, if it is only literal text. An unescaped dot counts as a literal dot,
