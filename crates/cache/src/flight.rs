@@ -39,7 +39,7 @@ pub(crate) enum FlightOutcome {
 
 impl Flight {
     pub(crate) fn new(query: &Query, selector: &[u8], began: u64, is_joinable: bool) -> Self {
-        let (key, visitor) = (query.key.clone(), query.visitor);
+        let (key, visitor) = (Key::clone(&query.key), query.visitor);
         Self {
             key,
             visitor,
@@ -54,7 +54,9 @@ impl Flight {
 
     /// Wakes the waiters with this outcome. Only the first call has an effect.
     pub(crate) fn settle(&self, outcome: FlightOutcome) {
-        let _ = self.outcome.set(outcome);
+        if !self.is_settled() {
+            let _ = self.outcome.set(outcome);
+        }
     }
 
     pub(crate) async fn outcome(&self) -> &FlightOutcome {

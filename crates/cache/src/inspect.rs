@@ -23,7 +23,8 @@ impl Cache {
     /// Looks a request up. Unlike [`Cache::lookup`], this does not count as a use, starts no fetch, and loads
     /// nothing into memory.
     pub async fn inspect(self: &Arc<Self>, query: &Query<'_>) -> Inspection {
-        let (cache, key, in_memory) = (self.clone(), query.key.clone(), self.memory.peek(query.key.hash()));
+        let (cache, key, in_memory) =
+            (self.clone(), query.key.clone().into_owned(), self.memory.peek(query.key.hash()));
         let is_only_on_disk = in_memory.is_none();
         let variants = match in_memory {
             None => {

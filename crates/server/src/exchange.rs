@@ -53,15 +53,15 @@ pub async fn run(
     pipeline: &Rc<Pipeline>,
     transport: &mut impl Transport,
     request: &mut Request,
-    pending: Pending,
+    pending: &mut Pending,
 ) {
     let shared = &*pipeline.shared;
-    let (site, client) = (pipeline.site_of(request, &pending), pending.client.address);
+    let (site, client) = (pipeline.site_of(request, pending), pending.client.address);
     let mut charge =
         load_shedding::charge(REQUEST_COST + 2 * request.footprint() + transport.upload_window(request))
             .await;
     let body = match charge {
-        Some(_) => transport.open_body(request, pipeline.body_limits(request, &pending)).await,
+        Some(_) => transport.open_body(request, pipeline.body_limits(request, pending)).await,
         None => Err(HttpError::of_fault(&Fault::OutOfMemory, &shared.log)),
     };
     let mut response = match body {

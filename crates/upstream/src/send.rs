@@ -37,7 +37,7 @@ impl Pool {
     pub async fn send(
         &self,
         connections: &Rc<Connections>,
-        mut outgoing: OriginRequest<'_>,
+        outgoing: &mut OriginRequest<'_>,
     ) -> Result<OriginResponse, Error> {
         let since = self.state.clock.ticks();
         let (affinity, has_fallback) = (outgoing.affinity, outgoing.has_fallback);
@@ -61,8 +61,8 @@ impl Pool {
                 at_server: self.state.clock.micros() - leased,
             };
             let (server, uploaded) = (lease.server.clone(), outgoing.body.as_ref().and_then(Body::length));
-            let error = match self.send_on(lease, connections, &mut outgoing, can_resend).await {
-                Ok(answer) if can_resend && self.awaits_body(&answer, &outgoing) => {
+            let error = match self.send_on(lease, connections, outgoing, can_resend).await {
+                Ok(answer) if can_resend && self.awaits_body(&answer, outgoing) => {
                     match Box::pin(with_body(answer, &server)).await {
                         Ok(answer) => return self.accept(answer, &server, uploaded, times()),
                         Err(error) => error,

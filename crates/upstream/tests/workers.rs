@@ -28,8 +28,8 @@ fn send(pool: &Rc<Pool>, method: &str) -> JoinHandle<Result<Vec<u8>, Error>> {
     let (pool, request) = (pool.clone(), Request::new(Method::new(method), "example.test", "/"));
     spawn_local(async move {
         let log = Log::new(std::io::sink()).unwrap();
-        let outgoing = OriginRequest::new(&request, Some(Body::empty()), &log, &drop);
-        let answer = pool.send(&Rc::new(Connections::default()), outgoing).await?;
+        let mut outgoing = OriginRequest::new(&request, Some(Body::empty()), &log, &drop);
+        let answer = pool.send(&Rc::new(Connections::default()), &mut outgoing).await?;
         Ok(answer.body.collect(100).await.unwrap())
     })
 }

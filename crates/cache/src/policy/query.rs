@@ -1,5 +1,7 @@
 //! A request as the cache sees it: its key, what kind of visitor sent it, and which directives it has.
 
+use std::borrow::Cow;
+
 use forecourt_config::{CachePolicy, ObeyRequests};
 use forecourt_wire::cookie::cookies;
 use forecourt_wire::url::Scheme;
@@ -33,7 +35,7 @@ pub enum Visitor {
 /// A request that the cache may answer. Only [`Query::new`] makes one.
 #[non_exhaustive]
 pub struct Query<'a> {
-    pub key: Key,
+    pub key: Cow<'a, Key>,
     pub visitor: Visitor,
     pub headers: &'a Headers,
     pub policy: &'a CachePolicy,
@@ -52,8 +54,14 @@ pub struct DetachedQuery {
 impl DetachedQuery {
     /// Makes the query whole again. `headers` and `policy` must be those from which it was made.
     #[inline]
-    pub fn attach<'a>(self, headers: &'a Headers, policy: &'a CachePolicy) -> Query<'a> {
-        Query { key: self.key, visitor: self.visitor, directives: self.directives, headers, policy }
+    pub fn attach<'a>(&'a self, headers: &'a Headers, policy: &'a CachePolicy) -> Query<'a> {
+        Query {
+            key: Cow::Borrowed(&self.key),
+            visitor: self.visitor,
+            directives: self.directives,
+            headers,
+            policy,
+        }
     }
 }
 
@@ -95,13 +103,13 @@ impl<'a> Query<'a> {
         }
         let has_directives = headers.has(name::CACHE_CONTROL);
         let directives = has_directives.then(|| directives(headers, policy.obey_requests, may_purge));
-        Ok(Self { visitor, key, directives, headers, policy })
+        Ok(Self { visitor, key: Cow::Owned(key), directives, headers, policy })
     }
 
     /// Drops the query's borrows, and keeps what it has worked out.
     #[inline]
     pub fn detach(self) -> DetachedQuery {
-        DetachedQuery { key: self.key, visitor: self.visitor, directives: self.directives }
+        DetachedQuery { key: self.key.into_owned(), visitor: self.visitor, directives: self.directives }
     }
 
     /// Whether the request says `no-store`.

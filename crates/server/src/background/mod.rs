@@ -27,8 +27,8 @@ const MIN_PAUSE: Duration = Duration::from_millis(50);
 pub async fn get_page(pipeline: &Rc<Pipeline>, url: &Url) -> Response {
     let mut request = Request::new(Method::Get, &url.authority, &url.target);
     add_browser_headers(&mut request.headers);
-    let pending = pipeline.begin(&request, ClientInfo::internal(url.scheme));
-    pipeline.respond(&mut request, pending, None, &drop, None).await
+    let mut pending = pipeline.begin(&request, ClientInfo::internal(url.scheme));
+    pipeline.respond(&mut request, &mut pending, None, &drop, None).await
 }
 
 /// Fetches the popular pages anew after a soft purge. It asks for one at a time, and then rests for as long as that

@@ -156,7 +156,7 @@ impl Explainer<'_> {
         request.headers.remove_all(&name::PARTIAL);
         let (asked, began) = (shared.clock.now(), Instant::now());
         self.report.fetched = true;
-        let answer = match origin::ask(task, request, None, None).await {
+        let answer = match origin::ask(task, &mut request, None, None).await {
             Ok(answer) => answer,
             Err(error) => {
                 self.add("response", format!("The origin gave no answer: {error}."), []);

@@ -5,7 +5,7 @@ mod routing;
 
 use std::rc::Rc;
 
-use forecourt_cache::policy::{self, Query};
+use forecourt_cache::policy;
 use forecourt_cache::{Handling, Reason};
 use forecourt_config::{Provenance, Site};
 use forecourt_wire::url::Url;
@@ -137,13 +137,13 @@ impl Explainer<'_> {
                 unreachable!("these come only from connections")
             }
         }
-        let response = pipeline.answer_unrouted(unrouted, request, client, None, &drop).await;
+        let response = pipeline.answer_unrouted(&unrouted, request, client, None, &drop).await;
         self.report.conclude_with(&response, Some(self.site));
     }
 
-    async fn add_action(&mut self, task: &Task<'_>, action: Action<Query<'_>>) {
+    async fn add_action(&mut self, task: &Task<'_>, action: Action) {
         match action {
-            Action::Cache(query) => self.add_caching(task, &query).await,
+            Action::Cache(query) => self.add_caching(task, &task.attach(&query)).await,
             Action::Pass(reason) => self.add_bypass(task, reason),
             Action::Local => self.report.conclude_with(&local::answer(task).await, Some(self.site)),
             Action::Shell => {

@@ -34,12 +34,17 @@ struct Http1Transport<'a> {
 }
 
 /// Answers a request on the full path, and returns whether the connection can take another.
-pub async fn run(connection: &mut Http1Connection, slot: &ConnectionSlot, incoming: Box<Incoming>) -> bool {
+pub async fn run(
+    connection: &mut Http1Connection,
+    slot: &ConnectionSlot,
+    mut incoming: Box<Incoming>,
+) -> bool {
     let pipeline = connection.pipeline.clone();
-    let Incoming { mut request, parsed: ParsedHead { framing, keep_alive, .. }, pending } = *incoming;
+    let Incoming { ref mut request, parsed: ParsedHead { framing, keep_alive, .. }, ref mut pending } =
+        *incoming;
     let mut transport =
-        Http1Transport { framing, keep_alive, ..Http1Transport::new(connection, slot, &request) };
-    exchange::run(&pipeline, &mut transport, &mut request, pending).await;
+        Http1Transport { framing, keep_alive, ..Http1Transport::new(connection, slot, request) };
+    exchange::run(&pipeline, &mut transport, request, pending).await;
     transport.keep_alive
 }
 

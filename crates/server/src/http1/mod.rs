@@ -64,7 +64,7 @@ enum Waiting {
 struct Incoming {
     request: Request,
     parsed: ParsedHead,
-    pending: Pending,
+    pending: Box<Pending>,
 }
 
 /// What interrupts a run of small hits.
@@ -107,7 +107,7 @@ pub fn serve(
                     connection.writer.write(&bytes).await.is_ok() && keep_alive
                 }
                 IoEvent::Request(incoming) => {
-                    // Allocate first, so that the future is built in place. Copying it would touch 5 kB.
+                    // Allocate first, so that the future is built in place. Copying it would touch all of its 6 kB.
                     let exchange =
                         Box::write(Box::new_uninit(), exchange::run(&mut connection, &slot, incoming));
                     Box::into_pin(exchange).await

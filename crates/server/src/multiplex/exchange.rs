@@ -66,8 +66,8 @@ pub fn hit_message(hit: &Hit, budget: &Budget) -> Option<(http::Response<()>, Op
 
 impl<S: StreamSender> StreamTransport<S> {
     /// Answers the request on the full path.
-    pub async fn run(mut self, mut request: Request, pending: Pending) {
-        exchange::run(&self.pipeline.clone(), &mut self, &mut request, pending).await;
+    pub async fn run(mut self, mut request: Request, mut pending: Box<Pending>) {
+        exchange::run(&self.pipeline.clone(), &mut self, &mut request, &mut pending).await;
     }
 
     /// Sends what [`hit_message`] has made.

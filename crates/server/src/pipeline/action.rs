@@ -3,7 +3,7 @@
 //! The fast path serves only [`Action::Cache`] and [`Action::Local`]. A new kind of action therefore takes the full
 //! path until somebody teaches the fast path about it.
 
-use forecourt_cache::policy::Query;
+use forecourt_cache::policy::{DetachedQuery, Query};
 use forecourt_cache::{LookupMode, Reason};
 use forecourt_runtime::Body;
 use forecourt_wire::{Request, name};
@@ -15,8 +15,9 @@ use crate::guards::Passed;
 use crate::jobs::{JobRequest, Submission};
 use crate::response::Response;
 
-/// What to do with a request that has passed its guards. `Q` is the cache's [`Query`], or its detached form.
-pub enum Action<Q> {
+/// What to do with a request that has passed its guards.
+#[allow(clippy::large_enum_variant, reason = "a box for the query would make every hit allocate")]
+pub enum Action {
     /// Queue the request as a background job, or give out a job's result.
     Job(Box<JobRequest>),
     /// Answer from the site's `views_api`.
@@ -26,23 +27,9 @@ pub enum Action<Q> {
     /// Try to give a logged-in visitor the page that anonymous visitors get (`cache.shell`).
     Shell,
     /// Look the request up in the cache, and fetch it on a miss.
-    Cache(Q),
+    Cache(DetachedQuery),
     /// Send the request to the origin, past the cache, for this reason.
     Pass(Reason),
-}
-
-impl<Q> Action<Q> {
-    #[inline]
-    pub fn map_query<R>(self, convert: impl FnOnce(Q) -> R) -> Action<R> {
-        match self {
-            Self::Job(job) => Action::Job(job),
-            Self::ViewCounts { is_open } => Action::ViewCounts { is_open },
-            Self::Local => Action::Local,
-            Self::Shell => Action::Shell,
-            Self::Cache(query) => Action::Cache(convert(query)),
-            Self::Pass(reason) => Action::Pass(reason),
-        }
-    }
 }
 
 /// Removes from a request what neither the cache nor the origin may see. What it asks of the job queue is read first,
@@ -73,7 +60,7 @@ pub fn clean(request: &mut Request, client: &ClientInfo, route: &Route) {
 
 /// Decides what to do with a request. `job` comes from [`prepare`].
 #[inline]
-pub fn decide<'a>(task: &Task<'a>, job: Option<Box<JobRequest>>, body: Option<&Body>) -> Action<Query<'a>> {
+pub fn decide(task: &Task, job: Option<Box<JobRequest>>, body: Option<&Body>) -> Action {
     let views_api = task.site.views_api.as_ref().filter(|api| api.is_at(task.request.path()));
     match (job, views_api) {
         // A request for a result was spared some guards, so it must lead to nothing but that result.
@@ -86,7 +73,7 @@ pub fn decide<'a>(task: &Task<'a>, job: Option<Box<JobRequest>>, body: Option<&B
 
 /// The action for an ordinary request, which is neither about jobs nor about view counts.
 #[inline]
-pub fn for_page<'a>(task: &Task<'a>, body: Option<&Body>) -> Action<Query<'a>> {
+pub fn for_page(task: &Task, body: Option<&Body>) -> Action {
     if !task.route.asks_origin() {
         Action::Local
     } else if body.is_none() && esi::wants_shell(task) {
@@ -98,11 +85,11 @@ pub fn for_page<'a>(task: &Task<'a>, body: Option<&Body>) -> Action<Query<'a>> {
 
 /// The action for a request that is for an origin.
 #[inline]
-pub fn cache_or_pass<'a>(task: &Task<'a>, body: Option<&Body>) -> Action<Query<'a>> {
+pub fn cache_or_pass(task: &Task, body: Option<&Body>) -> Action {
     match task.query() {
         Ok(_) if task.request.headers.has(name::UPGRADE) => Action::Pass(Reason::Upgrade),
         Ok(_) if has_content(body) => Action::Pass(Reason::RequestBody),
-        Ok(query) => Action::Cache(query),
+        Ok(query) => Action::Cache(query.detach()),
         Err(reason) => Action::Pass(reason),
     }
 }
@@ -113,9 +100,9 @@ pub fn query_of<'a>(task: &Task<'a>, body: Option<&Body>) -> Option<Query<'a>> {
 }
 
 /// Carries an action out. The rare ones are boxed, so that they do not make every request's future larger.
-pub async fn answer(task: &Task<'_>, action: &Action<Query<'_>>, body: Option<Body>) -> Response {
+pub async fn answer(task: &Task<'_>, action: &Action, body: Option<Body>) -> Response {
     match action {
-        Action::Cache(query) => cached::answer(task, query, LookupMode::Normal).await,
+        Action::Cache(query) => cached::answer(task, &task.attach(query), LookupMode::Normal).await,
         Action::Pass(reason) if task.site.writes.is_empty() => pass::pass(task, body, *reason).await,
         Action::Pass(reason) => Box::pin(writes::pass_observed(task, body, *reason)).await,
         Action::Local => Box::pin(local::answer(task)).await,

@@ -46,12 +46,12 @@ impl Hit<'_> {
 
 /// Gives the response to `send` if it is at hand. If `send` takes it, the request is counted and logged.
 #[inline]
-pub fn answer<T>(task: &Task, action: &Action<Query>, send: impl FnOnce(Hit) -> Option<T>) -> Option<T> {
+pub fn answer<T>(task: &Task, action: &Action, send: impl FnOnce(Hit) -> Option<T>) -> Option<T> {
     if task.request.headers.has(name::RANGE) {
         return None;
     }
     match (action, &task.route.responder) {
-        (Action::Cache(query), _) => from_cache(task, query, send),
+        (Action::Cache(query), _) => from_cache(task, &task.attach(query), send),
         (Action::Local, Responder::Found(found)) => match &**found {
             FileMatch::File(file) if local::file_work(task, file) == FileWork::default() => {
                 from_file(task, file, send)

@@ -52,7 +52,7 @@ pub async fn fetch(task: &Task<'_>, query: &Query<'_>, mut permit: FetchPermit, 
         assets::restore_tag(&mut request.headers);
     }
     let is_head = request.method == Method::Head;
-    let mut answer = match origin::ask(task, request, None, Some(&permit)).await {
+    let mut answer = match origin::ask(task, &mut request, None, Some(&permit)).await {
         Ok(answer) => answer,
         // This says nothing about the origin. Dropping the permit makes any new waiter look again.
         Err(Error::Refused(PoolRefusal::ClientLeft)) => return Fetched::Failed(Reason::ClientLeft),

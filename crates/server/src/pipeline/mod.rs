@@ -36,7 +36,6 @@ mod writes;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use forecourt_cache::policy::{DetachedQuery, Query};
 use forecourt_cache::{Reason, ServedFrom};
 use forecourt_config::Site;
 use forecourt_runtime::{Body, BodyLimits};
@@ -76,95 +75,87 @@ pub struct Pipeline {
 /// A request for the full path, with what the steps so far have found out. It belongs to the pipeline that made it.
 pub struct Pending {
     pub client: ClientInfo,
-    progress: Progress,
-}
-
-enum Progress {
-    /// No route answers the request.
-    Unrouted(Unrouted),
-    /// The verdict is `None` if the guards have not been checked yet.
-    Routed(Route<'static>, Option<Verdict>),
-    /// The request has no body, has passed its guards, and is cleaned for its origin.
-    Decided(Route<'static>, Passed, Action<DetachedQuery>),
+    route: Result<Route<'static>, Unrouted>,
+    /// The guards' verdict, if they have been checked and the request has not simply passed.
+    verdict: Option<Verdict>,
+    /// Set once the request has passed its guards and is cleaned for its origin.
+    decision: Option<(Passed, Action)>,
 }
 
 impl Pipeline {
     /// Answers a request without a body, if that needs no waiting. `send` may decline the hit by returning `None`.
     #[inline]
-    #[allow(
-        clippy::result_large_err,
-        reason = "the caller moves it into the request's future, which is boxed"
-    )]
     pub(crate) fn try_fast_path<T>(
         self: &Rc<Self>,
         request: &mut Request,
         client: ClientInfo,
         send: impl FnOnce(Hit) -> Option<T>,
-    ) -> Result<T, Pending> {
-        let pending = |progress| Pending { client, progress };
-        let route =
-            resolve::resolve(self, request, &client).map_err(|other| pending(Progress::Unrouted(other)))?;
+    ) -> Result<T, Box<Pending>> {
+        let pending = |route, verdict, decision| Box::new(Pending { client, route, verdict, decision });
+        let route = match resolve::resolve(self, request, &client) {
+            Ok(route) => route,
+            Err(unrouted) => return Err(pending(Err(unrouted), None, None)),
+        };
         let mut passed = match self.check_guards(&route, request, &client) {
             Verdict::Passed(passed) => passed,
-            verdict => return Err(pending(Progress::Routed(route.into_owned(), Some(verdict)))),
+            verdict => return Err(pending(Ok(route.into_owned()), Some(verdict), None)),
         };
         let job = action::prepare(request, &client, &route, &mut passed);
         let task = Task::new(self, request, &client, &route, &passed);
         let action = action::decide(&task, job, None);
-        if let Some(sent) = fast_path::answer(&task, &action, send) {
-            return Ok(sent);
+        match fast_path::answer(&task, &action, send) {
+            Some(sent) => Ok(sent),
+            None => Err(pending(Ok(route.into_owned()), None, Some((passed, action)))),
         }
-        let action = action.map_query(Query::detach);
-        Err(pending(Progress::Decided(route.into_owned(), passed, action)))
     }
 
-    /// Only resolves a request. It is for one that may have a body, and for an ESI fragment.
-    pub(crate) fn begin(&self, request: &Request, client: ClientInfo) -> Pending {
-        let progress = match resolve::resolve(self, request, &client) {
-            Ok(route) => Progress::Routed(route.into_owned(), None),
-            Err(other) => Progress::Unrouted(other),
-        };
-        Pending { client, progress }
+    /// Only resolves a request. This is for one that may have a body, and for an ESI fragment.
+    pub(crate) fn begin(&self, request: &Request, client: ClientInfo) -> Box<Pending> {
+        let route = resolve::resolve(self, request, &client).map(Route::into_owned);
+        Box::new(Pending { client, route, verdict: None, decision: None })
     }
 
     /// The full path: takes the steps that are left, and waits wherever one has to.
     pub(crate) async fn respond(
         self: &Rc<Self>,
         request: &mut Request,
-        pending: Pending,
+        pending: &mut Pending,
         body: Option<Body>,
         on_interim: &dyn Fn(ResponseHead),
         has_left: Option<HasLeft<'_>>,
     ) -> Response {
         let (client, began) = (&pending.client, self.shared.clock.micros());
-        let (route, passed, action) = match pending.progress {
-            Progress::Unrouted(unrouted) => {
+        let route = match &pending.route {
+            Ok(route) => route,
+            Err(unrouted) => {
                 return Box::pin(self.answer_unrouted(unrouted, request, client, body, on_interim)).await;
             }
-            Progress::Routed(route, verdict) => {
-                let verdict = verdict.unwrap_or_else(|| self.check_guards(&route, request, client));
+        };
+        let (passed, action) = match &pending.decision {
+            Some(decision) => decision,
+            None => {
+                let verdict =
+                    pending.verdict.take().unwrap_or_else(|| self.check_guards(route, request, client));
                 let mut passed = match self.shared.resources.guards.finish(verdict, request).await {
                     Ok(passed) => passed,
-                    Err(denial) => return self.deny(request, client, &route, denial.into()),
+                    Err(denial) => return self.deny(request, client, route, denial.into()),
                 };
-                let job = action::prepare(request, client, &route, &mut passed);
-                let task = Task::new(self, request, client, &route, &passed);
-                let action = action::decide(&task, job, body.as_ref()).map_query(Query::detach);
-                (route, passed, action)
+                let job = action::prepare(request, client, route, &mut passed);
+                let action =
+                    action::decide(&Task::new(self, request, client, route, &passed), job, body.as_ref());
+                &*pending.decision.insert((passed, action))
             }
-            Progress::Decided(route, passed, action) => (route, passed, action),
         };
-        let task = Task { on_interim, has_left, ..Task::new(self, request, client, &route, &passed) };
-        let action = action.map_query(|query| query.attach(&request.headers, &task.rules.cache));
-        let mut response = action::answer(&task, &action, body).await;
+        let task = Task { on_interim, has_left, ..Task::new(self, request, client, route, passed) };
+        let mut response = action::answer(&task, action, body).await;
 
-        let mut is_exclusive = false;
+        let mut is_personal_page = false;
         if response.markup.is_some() && !client.is_fragment {
             response = Box::pin(esi::assemble(&task, response)).await;
             // A site's own headers cannot make a personal page public.
-            is_exclusive = response.head.headers.lists(name::CACHE_CONTROL, "private");
+            is_personal_page = response.head.headers.lists(name::CACHE_CONTROL, "private");
         }
-        finish(&task, &mut response, is_exclusive);
+        finish(&task, &mut response, is_personal_page);
         if matches!(response.cache_status.source, ServedFrom::Forwarded(_)) {
             response.wait =
                 Some(OriginWait { micros: self.shared.clock.micros() - began, pool: route.rules.pool });
@@ -183,18 +174,18 @@ impl Pipeline {
 
     /// The site of a pending request.
     pub(crate) fn site_of(&self, request: &Request, pending: &Pending) -> Option<&Site> {
-        match pending.route() {
-            Some(route) => Some(route.site(self)),
-            None => self.shared.plan.sites.for_request(request),
+        match &pending.route {
+            Ok(route) => Some(route.site(self)),
+            Err(_) => self.shared.plan.sites.for_request(request),
         }
     }
 
     /// How large and how slow the body of a pending request may be.
     pub(crate) fn body_limits(&self, request: &Request, pending: &Pending) -> BodyLimits {
         let of_site = |site: &Site| site.rules_for(&pending.client.route_input(request)).max_body;
-        let size = match pending.route() {
-            Some(route) => route.rules.max_body,
-            None => self.site_of(request, pending).map_or(u64::MAX, of_site),
+        let size = match &pending.route {
+            Ok(route) => route.rules.max_body,
+            Err(_) => self.site_of(request, pending).map_or(u64::MAX, of_site),
         };
         BodyLimits { size, timeout: self.shared.plan.timeouts.body }
     }
@@ -226,7 +217,7 @@ impl Pipeline {
     /// Answers a request that the server takes for itself, or that leads nowhere.
     pub(crate) async fn answer_unrouted(
         self: &Rc<Self>,
-        unrouted: Unrouted,
+        unrouted: &Unrouted,
         request: &Request,
         client: &ClientInfo,
         body: Option<Body>,
@@ -235,8 +226,10 @@ impl Pipeline {
         match unrouted {
             Unrouted::RelayedPurges => relay::receive_purges(self, body).await,
             Unrouted::ForSuccessor => relay::request(self, request, body, client, on_interim).await,
-            Unrouted::AcmeChallenge(answer) => Response::own(Status::OK, Reason::Fixed, "text/plain", answer),
-            Unrouted::Purge(asked) => purging::answer(self, request, asked, client).await,
+            Unrouted::AcmeChallenge(answer) => {
+                Response::own(Status::OK, Reason::Fixed, "text/plain", answer.clone())
+            }
+            Unrouted::Purge(asked) => purging::answer(self, request, *asked, client).await,
             Unrouted::NeedsHttps => resolve::redirect_to_https(self, request),
             Unrouted::ProxyLoop => {
                 self.warn(request, Reason::Loop, "a server of the pool leads back to Forecourt");
@@ -245,16 +238,7 @@ impl Pipeline {
                     HttpError::new(508, Reason::Loop, "The site's settings lead in a circle."),
                 )
             }
-            Unrouted::Failed(error) => resolve::refuse(self, request, &error),
-        }
-    }
-}
-
-impl Pending {
-    fn route(&self) -> Option<&Route<'static>> {
-        match &self.progress {
-            Progress::Unrouted(_) => None,
-            Progress::Routed(route, _) | Progress::Decided(route, ..) => Some(route),
+            Unrouted::Failed(error) => resolve::refuse(self, request, error),
         }
     }
 }

@@ -20,15 +20,15 @@ use crate::response::{Response, with_date};
 /// Sends `request` to the task's origin. `permit` is given if other requests may be waiting for the response.
 pub async fn ask(
     task: &Task<'_>,
-    mut request: Request,
+    request: &mut Request,
     mut body: Option<Body>,
     permit: Option<&FetchPermit>,
 ) -> Result<OriginResponse, Error> {
     let Task { client, rules, route, .. } = *task;
     let mount = if let Responder::Mount(mount, _) = &route.responder { Some(mount) } else { None };
     match mount {
-        Some(mount) => mount::rewrite_request(mount, &mut request),
-        None => client.add_forwarding_headers(&mut request, task.request.version, rules),
+        Some(mount) => mount::rewrite_request(mount, request),
+        None => client.add_forwarding_headers(request, task.request.version, rules),
     }
     if rules.assets.is_some()
         && let Some(original) = strip_minify_mark(&request.target)
@@ -38,7 +38,7 @@ pub async fn ask(
     policy::remove_sticky_cookies(&mut request.headers, &rules.cache);
     let mut _spool_space = None;
     if let Some(arriving) = body.take_if(|body| !body.is_buffered()) {
-        let (upload, space) = Box::pin(pooling::prepare_upload(task, &mut request, arriving)).await?;
+        let (upload, space) = Box::pin(pooling::prepare_upload(task, request, arriving)).await?;
         (body, _spool_space) = (Some(upload), space);
     }
     rules.request_headers.apply(&mut request.headers);
@@ -50,16 +50,16 @@ pub async fn ask(
         (task.on_interim)(head);
     };
     let address = if client.is_internal { None } else { Some(client.address) };
-    let outgoing = OriginRequest {
+    let mut outgoing = OriginRequest {
         shown: task.request,
         affinity: task.pool().and_then(|pool| pool.affinity(&task.request.headers, address)),
         has_fallback: permit.is_some_and(FetchPermit::has_fallback),
         urgency: &|cx: &mut Context| pooling::urgency(task, permit, cx),
         timeout: task.job.map(|job| job.timeout),
-        ..OriginRequest::new(&request, body, &task.shared().log, on_interim)
+        ..OriginRequest::new(request, body, &task.shared().log, on_interim)
     };
     let outcome = match (route.script(), task.pool()) {
-        (None, Some(pool)) => pool.send(&task.pipeline.connections, outgoing).await,
+        (None, Some(pool)) => pool.send(&task.pipeline.connections, &mut outgoing).await,
         (Some(script), _) => Box::pin(script::run(task, script, outgoing, public_target.as_deref())).await,
         (None, None) => unreachable!("a route without a script asks an origin only if it has a pool"),
     };

@@ -14,7 +14,7 @@ use crate::response::{Markup, Response};
 /// Sends the client's request to the origin as it is, and gives the response. `reason` is why the cache is left out.
 pub async fn pass(task: &Task<'_>, body: Option<Body>, reason: Reason) -> Response {
     let forward = Forward::because(reason);
-    match origin::ask(task, task.request.clone(), body, None).await {
+    match origin::ask(task, &mut task.request.clone(), body, None).await {
         Ok(answer) if is_part_of_template(task, &answer) => Box::pin(pass_without_range(task, reason)).await,
         Ok(mut answer) => {
             record::sample(task, &mut answer, reason, Some(reason));

@@ -41,8 +41,8 @@ pub async fn send_purges(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purg
     let successor = pipeline.shared.successor.get().expect("only a retired server hands purges on");
     let (request, text) = (Request::new(Method::Post, "forecourt", "/"), serde_json::to_string(&purges));
     let body = Some(text.expect("purges are plain data").into());
-    let sending = successor
-        .send(&pipeline.connections, OriginRequest::new(&request, body, &pipeline.shared.log, &drop));
+    let mut outgoing = OriginRequest::new(&request, body, &pipeline.shared.log, &drop);
+    let sending = successor.send(&pipeline.connections, &mut outgoing);
     let cause = match forecourt_runtime::within(PURGE_TIMEOUT, Box::pin(sending)).await {
         Some(Ok(answer)) if answer.head.status == Status::OK => {
             let text = answer.body.collect(MAX_RECEIPT).await.unwrap_or_default();
@@ -94,10 +94,8 @@ pub async fn request(
         passed.headers.append(name::HOST, "localhost");
     }
     client.write_for_successor(&mut passed.headers);
-    match successor
-        .send(&pipeline.connections, OriginRequest::new(&passed, body, &pipeline.shared.log, on_interim))
-        .await
-    {
+    let mut outgoing = OriginRequest::new(&passed, body, &pipeline.shared.log, on_interim);
+    match successor.send(&pipeline.connections, &mut outgoing).await {
         Ok(OriginResponse { head, body, tunnel, .. }) => Response {
             tunnel: tunnel.map(|reader| (reader, TIMEOUT)),
             ..Response::new(head, body, CacheStatus::local(Reason::Relayed))

@@ -35,7 +35,7 @@ pub async fn run(
             answer.times.at_server = shared.clock.micros() - began;
             Ok(answer)
         }
-        (_, Some(pool)) => pool.send(&task.pipeline.connections, outgoing).await,
+        (_, Some(pool)) => pool.send(&task.pipeline.connections, &mut outgoing).await,
         (_, None) => unreachable!("PHP is found only where there is a pool to run it"),
     }
 }

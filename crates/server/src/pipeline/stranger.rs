@@ -85,8 +85,9 @@ async fn ask_as_stranger(
 ) -> Result<StrangerResult, Reason> {
     let stranger = ClientInfo::stranger(task.client.scheme);
     let task = &Task { client: &stranger, on_interim: &drop, ..*task };
-    let request = query.strangers_request(&own.headers);
-    let mut answer = origin::ask(task, request, None, Some(permit)).await.map_err(|_| Reason::Unchecked)?;
+    let mut request = query.strangers_request(&own.headers);
+    let mut answer =
+        origin::ask(task, &mut request, None, Some(permit)).await.map_err(|_| Reason::Unchecked)?;
     match answer.head.status {
         // These statuses are accidental failures. A 503 is not, since a site in maintenance turns strangers away with
         // it.

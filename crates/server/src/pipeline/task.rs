@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Context;
 
 use forecourt_cache::Reason;
-use forecourt_cache::policy::Query;
+use forecourt_cache::policy::{DetachedQuery, Query};
 use forecourt_config::{Handler, Rules, Site};
 use forecourt_runtime::Fault;
 use forecourt_upstream::Pool;
@@ -90,6 +90,12 @@ impl<'a> Task<'a> {
     pub fn query(&self) -> Result<Query<'a>, Reason> {
         let may_purge = || self.client.may_purge(&self.shared().plan);
         Query::new(self.request, self.client.scheme, &self.rules.cache, may_purge)
+    }
+
+    /// The query that an `Action` holds for this task, ready for the cache.
+    #[inline]
+    pub fn attach(&self, query: &'a DetachedQuery) -> Query<'a> {
+        query.attach(&self.request.headers, &self.rules.cache)
     }
 
     /// The URL that the client asked for.

@@ -301,8 +301,8 @@ impl Assembly {
 
     async fn ask(&self, request: &mut Request) -> Response {
         let has_left = |_: &mut Context| self.is_abandoned.get();
-        let pending = self.pipeline.begin(request, self.client);
-        self.pipeline.respond(request, pending, None, &drop, Some(&has_left)).await
+        let mut pending = self.pipeline.begin(request, self.client);
+        self.pipeline.respond(request, &mut pending, None, &drop, Some(&has_left)).await
     }
 
     /// Logs a failed include. The query is left out, since it may hold a secret.
