@@ -235,7 +235,7 @@ fn cdn_for<'a>(page: &HtmlPage, link: &'a AssetLink) -> Option<&'a Url> {
 /// The CDN for this URL, unless loading it needs credentials, which a CDN does not have.
 fn public_cdn<'a>(link: &'a AssetLink) -> Option<&'a Url> {
     let rules = link.rules.as_ref()?;
-    let is_public = !rules.guards.iter().any(|guard| guard.is_exclusive())
+    let is_public = !rules.guards.iter().any(|guard| guard.is_restricted())
         && !link.tag.equals("crossorigin", "use-credentials");
     rules.assets.as_ref()?.cdn.as_ref().filter(|_| is_public)
 }

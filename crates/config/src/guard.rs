@@ -67,8 +67,11 @@ pub enum Guard {
 
 impl Guard {
     /// Whether the guard admits only certain visitors, so that no downstream cache may store the response.
-    pub fn is_exclusive(&self) -> bool {
-        !matches!(self, Self::Referrers(_) | Self::Rate { .. })
+    pub fn is_restricted(&self) -> bool {
+        match self {
+            Self::Deny(_) | Self::Allow(_) | Self::Signed(_) | Self::Auth { .. } => true,
+            Self::Referrers(_) | Self::Rate { .. } => false,
+        }
     }
 
     /// The guard's position in the order of checking, lowest first.

@@ -16,7 +16,7 @@ use crate::problem::{Problem, closest};
 use crate::table::Setting;
 use crate::value::{List, Short, Spanned};
 
-const TEXTS: [(&str, &str); 4] = [
+const TEXTS: &[(&str, &str)] = &[
     ("drupal", include_str!("../profiles/drupal.toml")),
     ("joomla", include_str!("../profiles/joomla.toml")),
     ("plone", include_str!("../profiles/plone.toml")),
@@ -62,7 +62,7 @@ impl Profile {
 
     /// The name and the TOML of a built-in profile.
     pub(crate) fn built_in(name: &str) -> Option<(&'static str, &'static str)> {
-        TEXTS.into_iter().find(|(known, _)| *known == name)
+        TEXTS.iter().copied().find(|(known, _)| *known == name)
     }
 
     /// A built-in profile. Each is parsed once, so that all its sites share its compiled patterns.

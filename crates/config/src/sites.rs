@@ -448,8 +448,8 @@ impl CompiledRoute {
 /// differently. Such a cache can vary on headers but not on addresses, and cannot be trusted with a guard.
 fn vary_layer(conditions: &Conditions, own: &Layer) -> Option<Box<Layer>> {
     let vary: Vec<_> = conditions.headers().map(str::to_owned).collect();
-    let is_private =
-        conditions.ask_address() || (!vary.is_empty() && own.guards.iter().any(|guard| guard.is_exclusive()));
+    let is_private = conditions.ask_address()
+        || (!vary.is_empty() && own.guards.iter().any(|guard| guard.is_restricted()));
     // This guard refuses nobody, but it marks the response `private`.
     let guards = Vec::from_iter(is_private.then(|| Arc::new(Guard::Deny(Networks::default()))));
     (is_private || !vary.is_empty()).then(|| Box::new(Layer { guards, vary, ..Layer::default() }))
@@ -458,7 +458,7 @@ fn vary_layer(conditions: &Conditions, own: &Layer) -> Option<Box<Layer>> {
 /// The text for [`Layer::asset_routes`].
 fn describe_assets(site: &Layer, routes: &[(Matcher, Box<Layer>)]) -> String {
     let describe = |layer: &Layer| {
-        let is_closed = layer.guards.iter().any(|guard| guard.is_exclusive());
+        let is_closed = layer.guards.iter().any(|guard| guard.is_restricted());
         layer.plain.assets.describe() + if is_closed { "guarded\n" } else { "" }
     };
     let mut text = describe(site);

@@ -36,7 +36,7 @@ impl Effort {
         }
     }
 
-    fn passing(coding: Coding) -> Self {
+    fn streaming(coding: Coding) -> Self {
         match coding {
             Coding::Brotli => Self { level: 2, window: 17, memory: 1280 << 10 },
             Coding::Zstd => Self { level: 1, window: 17, memory: 1 << 20 },
@@ -88,10 +88,10 @@ impl Compressor {
 }
 
 /// Compresses a body as it is read, if the client accepts a coding for which there is memory.
-pub fn passing(accepted: AcceptEncoding, body: Body, budget: &Budget) -> (Option<Coding>, Body) {
-    let fits = |coding| budget.try_charge_extra(Effort::passing(coding).memory).is_some();
+pub fn streaming(accepted: AcceptEncoding, body: Body, budget: &Budget) -> (Option<Coding>, Body) {
+    let fits = |coding| budget.try_charge_extra(Effort::streaming(coding).memory).is_some();
     let Some(coding) = accepted.only(fits).best(FOR_PASSING) else { return (None, body) };
-    let charge = budget.charge(Effort::passing(coding).memory);
+    let charge = budget.charge(Effort::streaming(coding).memory);
     let stream = Compressing { coding, body, encoder: None, has_unflushed: false, _charge: charge };
     let pieces = futures_util::stream::try_unfold(Some(stream), async |stream| {
         let Some(stream) = stream else { return Ok(None) };
@@ -114,7 +114,7 @@ impl Compressing {
     /// Returns the next output, and the stream again unless that was its end. Whenever the source has to
     /// wait, everything that it has given so far is flushed.
     async fn next(mut self) -> Result<(Vec<u8>, Option<Self>), Fault> {
-        let new = || Encoder::new(self.coding, Effort::passing(self.coding), self.body.length());
+        let new = || Encoder::new(self.coding, Effort::streaming(self.coding), self.body.length());
         let mut encoder = self.encoder.take().map_or_else(new, Ok)?;
         loop {
             let is_waiting = self.has_unflushed

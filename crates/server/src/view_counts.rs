@@ -5,7 +5,6 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use forecourt_cache::policy::tags;
 use forecourt_cache::{Reason, parameters_named};
 use forecourt_config::{Plan, Rules, Site};
 use forecourt_records::views::{ViewBuffer, ViewKey, Views, ViewsError, ViewsQuery, ViewsReport};
@@ -15,9 +14,9 @@ use serde_json::json;
 use smallvec::SmallVec;
 use tokio::sync::Mutex;
 
-use crate::client::ClientInfo;
 use crate::error_log;
 use crate::response::Response;
+use crate::response::head::values;
 
 /// Different items that a loop holds before it hands them over.
 const BUFFER_ROWS: usize = 512;
@@ -25,7 +24,7 @@ const BUFFER_ROWS: usize = 512;
 const MAX_NAME: usize = 512;
 const SEC_PURPOSE: Name = Name::new("Sec-Purpose");
 
-/// One event loop's way to the view counts.
+/// One event loop's buffer of view counts, and its access to the stored ones.
 pub struct ViewCounter {
     views: Arc<Views>,
     /// All loops hold this while they query, so that slow queries do not take every thread that may block.
@@ -37,44 +36,6 @@ pub struct ViewCounter {
 impl ViewCounter {
     pub(crate) fn new(views: Arc<Views>, query_lock: Arc<Mutex<()>>, log: Log) -> Self {
         Self { views, query_lock, buffer: ViewBuffer::new(BUFFER_ROWS).into(), log }
-    }
-
-    /// Counts a response if it is a view. `named` is the item that the origin has named. This allocates nothing and
-    /// takes no lock.
-    #[inline]
-    pub(crate) fn count(
-        &self,
-        site: &Site,
-        rules: &Rules,
-        request: &Request,
-        status: Status,
-        named: Option<&[u8]>,
-    ) {
-        if rules.count.unwrap_or(named.is_some()) && is_view(request, status) {
-            self.count_item(site, rules, request, named);
-        }
-    }
-
-    /// Counts a response of the full path, and takes the item's name out of its head.
-    #[inline]
-    pub(crate) fn count_response(
-        &self,
-        site: &Site,
-        rules: &Rules,
-        request: &Request,
-        client: &ClientInfo,
-        response: &mut Response,
-    ) {
-        let (head, reason) = (&mut response.head, response.cache_status.reason);
-        let named = head.headers.get(tags::COUNT);
-        if named.is_none() && rules.count != Some(true) {
-            return;
-        }
-        let is_seek = head.headers.media_type() == b"video/x-flv" && seeks_by_query(request);
-        if client.is_direct() && !is_seek && !matches!(reason, Some(Reason::JobResult | Reason::Views)) {
-            self.count(site, rules, request, head.status, named);
-        }
-        head.headers.remove(tags::COUNT);
     }
 
     /// Hands this loop's counts to the store.
@@ -132,7 +93,23 @@ impl ViewCounter {
         }
     }
 
-    fn count_item(&self, site: &Site, rules: &Rules, request: &Request, named: Option<&[u8]>) {
+    /// Counts a response with these header lines, unless it is no view. `named` is the item that the origin has named.
+    /// This allocates nothing and takes no lock.
+    pub(crate) fn count(
+        &self,
+        site: &Site,
+        rules: &Rules,
+        request: &Request,
+        status: Status,
+        lines: &[u8],
+        named: Option<&[u8]>,
+    ) {
+        let is_flv = |media_type: &[u8]| syntax::split_once(media_type, b';').0 == b"video/x-flv";
+        if !is_view(request, status)
+            || (seeks_by_query(request) && values(lines, name::CONTENT_TYPE).any(is_flv))
+        {
+            return;
+        }
         let mut own = SmallVec::<[u8; MAX_NAME]>::new();
         if named.is_none() {
             own.extend_from_slice(&url::normalise_path(request.path().as_bytes()));

@@ -97,14 +97,14 @@ impl WorkerGroup {
 }
 
 /// Gives a group the defaults that PHP-FPM needs. One PHP-FPM counts as one worker, however many children it has.
-pub fn adapt(crew: &mut WorkerGroup) {
-    crew.launch.speaks = WorkerProtocol::FastCgi;
-    crew.workers = Some(1);
-    crew.needs_user = true;
-    crew.probe.path = PING.into();
+pub fn adapt(group: &mut WorkerGroup) {
+    group.launch.speaks = WorkerProtocol::FastCgi;
+    group.workers = Some(1);
+    group.needs_user = true;
+    group.probe.path = PING.into();
     // Any other signal would cut off a script that works on after its response, as WordPress's cron does.
-    crew.stop_signal = StopSignal::Quit;
-    crew.stop_timeout = crew.drain_timeout;
+    group.stop_signal = StopSignal::Quit;
+    group.stop_timeout = group.drain_timeout;
 }
 
 /// Turns `php.ini` into `name=value` strings, and undoes the nesting that TOML makes of a name such as

@@ -116,17 +116,17 @@ impl Plone {
     }
 
     /// Gives the Zope workers' group the defaults that Plone needs.
-    pub(crate) fn adapt(&self, crew: &mut WorkerGroup, table: &PoolTable) {
-        crew.launch.preload = preloads(table);
-        crew.launch.env.extend(self.variables());
-        crew.after.extend(self.zeo.then(|| format!("{}-zeo", crew.name)));
-        crew.details_path = Some("/_forecourt/status".into());
-        crew.start_timeout = Span::seconds(600).0;
+    pub(crate) fn adapt(&self, group: &mut WorkerGroup, table: &PoolTable) {
+        group.launch.preload = preloads(table);
+        group.launch.env.extend(self.variables());
+        group.after.extend(self.zeo.then(|| format!("{}-zeo", group.name)));
+        group.details_path = Some("/_forecourt/status".into());
+        group.start_timeout = Span::seconds(600).0;
     }
 
     /// The pools that run beside the Zope workers: ZEO, the coordinator for nodes, and the schedule.
     pub(crate) fn companions(&self, workers: &WorkerGroup, has_nodes: bool) -> Vec<PoolPlan> {
-        let crew = |name: &str, role, options: Vec<String>| {
+        let group = |name: &str, role, options: Vec<String>| {
             let launch = Launch {
                 command: self.launcher_command(role, options),
                 speaks: WorkerProtocol::Other,
@@ -142,8 +142,8 @@ impl Plone {
             Some(ServerAddress { protocol: Protocol::Http, endpoint: Endpoint::Unix(self.dir.join(name)) })
         };
         let coordinator = has_nodes
-            .then(|| WorkerGroup { ready: socket("var/nodes.sock"), ..crew("nodes", "nodes", Vec::new()) });
-        let mut database = WorkerGroup { ready: socket("var/zeo.sock"), ..crew("zeo", "zeo", Vec::new()) };
+            .then(|| WorkerGroup { ready: socket("var/nodes.sock"), ..group("nodes", "nodes", Vec::new()) });
+        let mut database = WorkerGroup { ready: socket("var/zeo.sock"), ..group("zeo", "zeo", Vec::new()) };
         // ZEO gets none of these, so that a reload which changes them does not restart it.
         database.launch.env.remove(Self::POSTGRES_VARIABLE);
         database.launch.env.remove(Self::MEMCACHED_VARIABLE);
@@ -157,7 +157,7 @@ impl Plone {
         let schedule = (!intervals.is_empty()).then(|| {
             let options = [intervals, self.backup_options(), vec![self.pack_option()]].concat();
             let after = database.iter().map(|zeo| zeo.name.clone()).collect();
-            WorkerGroup { after, ..crew("schedule", "schedule", options) }
+            WorkerGroup { after, ..group("schedule", "schedule", options) }
         });
         database.into_iter().chain(coordinator).chain(schedule).map(PoolPlan::around).collect()
     }

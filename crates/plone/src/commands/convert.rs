@@ -33,7 +33,7 @@ pub fn call(args: &Args) -> Result<LauncherCall, Failure> {
     }
     prepare(&instance, &args.shared)?;
     let zeo = format!("{}-zeo", instance.pool);
-    let lacks_zeo = |report: KeeperReport| report.groups.iter().all(|crew| crew.pool != zeo);
+    let lacks_zeo = |report: KeeperReport| report.groups.iter().all(|group| group.pool != zeo);
     if args.to == StorageKind::Zeo && running(&instance)?.is_some_and(lacks_zeo) {
         return Err(Failure::Failed("ZEO is not running yet: run `forecourt reload` first".into()));
     }
@@ -55,8 +55,8 @@ pub(super) fn prepare(instance: &Instance, shared: &SharedArgs) -> Result<(), Fa
     if report["installed"].as_array().is_some_and(|packages| !packages.is_empty()) {
         add::restart_and_commit(instance, shared)?;
     }
-    let crews = running(instance)?.into_iter().flat_map(|report| report.groups);
-    let workers = crews.filter(|crew| crew.pool == instance.pool).flat_map(|crew| crew.workers);
+    let groups = running(instance)?.into_iter().flat_map(|report| report.groups);
+    let workers = groups.filter(|group| group.pool == instance.pool).flat_map(|group| group.workers);
     if workers.filter_map(|worker| worker.details).any(|details| details["postgres"] != postgres.settings()) {
         return Err(Failure::Failed(
             "the workers do not have the file's `postgres` settings, or the drivers\n\

@@ -27,7 +27,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(50);
 pub async fn get_page(pipeline: &Rc<Pipeline>, url: &Url) -> Response {
     let mut request = Request::new(Method::Get, &url.authority, &url.target);
     add_browser_headers(&mut request.headers);
-    let mut pending = pipeline.begin(&request, ClientInfo::internal(url.scheme));
+    let mut pending = pipeline.resolve_only(&request, ClientInfo::internal(url.scheme));
     pipeline.respond(&mut request, &mut pending, None, &drop, None).await
 }
 

@@ -65,7 +65,7 @@ fn an_encoder_takes_no_more_than_its_effort_says() {
     let mut excesses = Vec::new();
     for length in [300, 45_000, 130_000, 260_000, 1_100_000] {
         for coding in Coding::ALL {
-            for effort in [Effort::stored(coding, length as u64), Effort::passing(coding)] {
+            for effort in [Effort::stored(coding, length as u64), Effort::streaming(coding)] {
                 let taken = peak(coding, effort, &text.as_bytes()[..length]);
                 let Effort { level, memory, .. } = effort;
                 assert!(taken > 10 << 10);

@@ -102,9 +102,9 @@ impl Explainer<'_> {
             Err(unrouted) => return self.add_unrouted(pipeline, unrouted, &request, client).await,
         };
         self.add_routes(&route, &request);
-        let mut passed = self.add_guards(pipeline, &route, &request).await;
-        let job = action::prepare(&mut request, client, &route, &mut passed);
-        let task = Task::new(pipeline, &request, client, &route, &passed);
+        let mut proof = self.add_guards(pipeline, &route, &request).await;
+        let job = action::prepare(&mut request, client, &route, &mut proof);
+        let task = Task::new(pipeline, &request, client, &route, &proof);
         let action = action::decide(&task, job, None);
         if !matches!(action, Action::ViewCounts { .. }) {
             self.add_handler(&task);

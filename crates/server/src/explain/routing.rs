@@ -7,7 +7,7 @@ use forecourt_wire::{Request, syntax};
 
 use super::{Explainer, redacted};
 use crate::files::FileMatch;
-use crate::guards::{Denial, Passed};
+use crate::guards::{Denial, GuardProof};
 use crate::pipeline::resolve::{Responder, Route};
 use crate::pipeline::{Pipeline, Task};
 
@@ -54,7 +54,7 @@ impl Explainer<'_> {
         pipeline: &Pipeline,
         route: &Route<'_>,
         request: &Request,
-    ) -> Passed {
+    ) -> GuardProof {
         let (guards, checker) = (route.guards(), &pipeline.shared.resources.guards);
         let places = [&self.routes[..], &route.rules.guarding_routes].concat();
         let mut seen_keys = Vec::new();
@@ -65,9 +65,10 @@ impl Explainer<'_> {
                 continue;
             }
             let (key, mut text) = describe(guard);
-            if matches!(guard, Guard::Referrers(_) | Guard::Signed(_) | Guard::Auth { .. }) {
+            // The other guards go by the visitor's address, which `explain` does not know.
+            if !matches!(guard, Guard::Deny(_) | Guard::Allow(_) | Guard::Rate { .. }) {
                 let verdict = checker.check(&[guard], request, Ipv4Addr::LOCALHOST.into(), &self.site.hosts);
-                text += judge(&checker.finish(verdict, request).await);
+                text += judge(&checker.check_passwords(verdict, request).await);
             }
             // Each line is given once, since guards of one kind add up.
             let is_new = !seen_keys.contains(&key);
@@ -78,7 +79,7 @@ impl Explainer<'_> {
         if seen_keys.is_empty() {
             self.add("guard", "No guard applies.", []);
         }
-        Passed::assumed_by_explain(&guards)
+        GuardProof::assumed_by_explain(&guards)
     }
 
     pub(super) fn add_handler(&mut self, task: &Task) {
@@ -141,7 +142,7 @@ fn describe(guard: &Guard) -> (&'static str, String) {
     (key, text.into())
 }
 
-fn judge(checked: &Result<Passed, Denial>) -> &'static str {
+fn judge(checked: &Result<GuardProof, Denial>) -> &'static str {
     match checked {
         Ok(_) => " This request gets past.",
         Err(Denial::Expired) => {

@@ -1,6 +1,6 @@
 //! Guards: the conditions that a route puts on requests, such as `deny`, `rate` and `auth`.
 //!
-//! [`Guards::check`] never waits, so the fast path runs it too. Its [`Passed`] is the proof that the rest of the
+//! [`Guards::check`] never waits, so the fast path runs it too. Its [`GuardProof`] is what the rest of the
 //! pipeline asks for. Only this module can make one, and each `match` on [`Guard`] here names every kind, so a new
 //! guard does not compile until it is checked.
 
@@ -33,23 +33,23 @@ pub struct Guards {
 
 /// How far a request got without waiting.
 pub enum Verdict {
-    Passed(Passed),
+    Passed(GuardProof),
     Denied(Denial),
-    /// Every other guard has passed. Hashing a password takes long, so [`Guards::finish`] does that off the loop.
+    /// Every other guard has passed. Hashing a password takes long, so [`Guards::check_passwords`] does that off the loop.
     NeedsPassword(PasswordCheck),
 }
 
 /// The `auth` guards that a request has yet to pass.
 pub struct PasswordCheck {
-    passed: Passed,
+    proof: GuardProof,
     /// The place of each guard's password file, and its realm.
     logins: Vec<(usize, String)>,
 }
 
 /// Proof that a request has passed its guards. No task exists without one, and only a task reads the cache.
-pub struct Passed {
+pub struct GuardProof {
     user: Option<String>,
-    is_exclusive: bool,
+    is_restricted: bool,
     is_signed: bool,
     hides_password: bool,
     hidden_password: Option<Vec<u8>>,
@@ -111,34 +111,34 @@ impl Guards {
                 return Verdict::Denied(denial);
             }
         }
-        let passed = Passed::after(guards);
+        let proof = GuardProof::after(guards);
         if logins.is_empty() {
-            Verdict::Passed(passed)
+            Verdict::Passed(proof)
         } else {
-            Verdict::NeedsPassword(PasswordCheck { passed, logins })
+            Verdict::NeedsPassword(PasswordCheck { proof, logins })
         }
     }
 
-    /// Does whatever [`Guards::check`] had to leave open.
-    pub async fn finish(&self, verdict: Verdict, request: &Request) -> Result<Passed, Denial> {
-        let PasswordCheck { mut passed, logins } = match verdict {
-            Verdict::Passed(passed) => return Ok(passed),
+    /// Checks the passwords that [`Guards::check`] has left open, if any, and gives the final result.
+    pub async fn check_passwords(&self, verdict: Verdict, request: &Request) -> Result<GuardProof, Denial> {
+        let PasswordCheck { mut proof, logins } = match verdict {
+            Verdict::Passed(proof) => return Ok(proof),
             Verdict::Denied(denial) => return Err(denial),
             Verdict::NeedsPassword(check) => check,
         };
         for (file, realm) in logins {
             let user =
                 Box::pin(self.password_files[file].user_of(&request.headers, self.clock.ticks())).await;
-            passed.user = Some(user.ok_or(Denial::Password(realm))?);
+            proof.user = Some(user.ok_or(Denial::Password(realm))?);
         }
-        Ok(passed)
+        Ok(proof)
     }
 }
 
-impl Passed {
+impl GuardProof {
     const NO_GUARDS: Self = Self {
         user: None,
-        is_exclusive: false,
+        is_restricted: false,
         is_signed: false,
         hides_password: false,
         hidden_password: None,
@@ -147,8 +147,8 @@ impl Passed {
     /// The proof for work that no client waits for. That is either the server's own request, to which no guard
     /// applies, or a refresh or a job whose request passed its guards when it came in.
     pub fn for_background_work() -> &'static Self {
-        static PASSED: Passed = Passed::NO_GUARDS;
-        &PASSED
+        static PROOF: GuardProof = GuardProof::NO_GUARDS;
+        &PROOF
     }
 
     /// The proof for `explain`, which only the operator can call and which shows what follows the guards.
@@ -158,16 +158,16 @@ impl Passed {
 
     #[inline]
     fn after(guards: &[&Guard]) -> Self {
-        let mut passed = Self::NO_GUARDS;
+        let mut proof = Self::NO_GUARDS;
         for guard in guards {
-            passed.is_exclusive |= guard.is_exclusive();
+            proof.is_restricted |= guard.is_restricted();
             match guard {
-                Guard::Signed(_) => passed.is_signed = true,
-                Guard::Auth { forward, .. } => passed.hides_password |= !forward,
+                Guard::Signed(_) => proof.is_signed = true,
+                Guard::Auth { forward, .. } => proof.hides_password |= !forward,
                 Guard::Deny(_) | Guard::Allow(_) | Guard::Referrers(_) | Guard::Rate { .. } => {}
             }
         }
-        passed
+        proof
     }
 
     /// The name that `auth` has let in, unless it is kept from the origin.
@@ -176,11 +176,11 @@ impl Passed {
     }
 
     /// Whether only some visitors get past these guards.
-    pub fn is_exclusive(&self) -> bool {
-        self.is_exclusive
+    pub fn is_restricted(&self) -> bool {
+        self.is_restricted
     }
 
-    /// The `Authorization` that [`Passed::strip_credentials`] took out. The page's fragments need it for their guards.
+    /// The `Authorization` that [`GuardProof::strip_credentials`] took out. The page's fragments need it for their guards.
     pub fn hidden_password(&self) -> Option<&[u8]> {
         self.hidden_password.as_deref()
     }

@@ -210,7 +210,7 @@ impl Http1Connection {
             self.peer.update_trust(&self.pipeline.shared.plan);
         }
         let client = ClientInfo::of(request, self.peer, &self.pipeline.shared.plan);
-        let pending = if parsed.framing.is_empty() && !request.headers.has(name::EXPECT) {
+        let pending = if parsed.framing == Framing::Absent && !request.headers.has(name::EXPECT) {
             let (version, keep_alive) =
                 (request.version, parsed.keep_alive && !event_loop::is_winding_down());
             match self
@@ -221,7 +221,7 @@ impl Http1Connection {
                 Err(pending) => pending,
             }
         } else {
-            self.pipeline.begin(request, client)
+            self.pipeline.resolve_only(request, client)
         };
         Parse::Event(IoEvent::Request(Box::new(Incoming { request: request.clone(), parsed, pending })))
     }
@@ -231,8 +231,8 @@ impl Http1Connection {
         let may_be_sending = self.reader.take().is_none_or(|reader| !reader.unread().is_empty());
         let socket = self.writer.socket().clone();
         // Under TLS, only close_notify distinguishes the end of a body from a broken connection.
-        let says_goodbye = may_be_sending || socket.is_encrypted() || self.writer.has_gathered();
-        let is_flushed = match says_goodbye && !socket.resets_on_close() {
+        let needs_shutdown = may_be_sending || socket.is_encrypted() || self.writer.has_gathered();
+        let is_flushed = match needs_shutdown && !socket.resets_on_close() {
             true => self.writer.finish().await.is_ok(),
             false => self.writer.flush().await.is_ok(),
         };

@@ -15,7 +15,7 @@ use serde_json::json;
 use super::message::unpack_result;
 use super::{Submission, ticket};
 use crate::response::edits::mark_private;
-use crate::response::head::mark_coding;
+use crate::response::head::{FieldList, mark_coding};
 use crate::response::{HttpError, Response};
 use crate::{compress, error_log};
 
@@ -76,7 +76,7 @@ impl Submission<'_> {
         let mut body = if body.is_empty() { Bytes::new() } else { charge.attach_to(body) }.into();
         if self.rules.cache.compress && compression::is_compressible(&head, Some(size as u64)) {
             let coding;
-            (coding, body) = compress::passing(AcceptEncoding::of(&self.request.headers), body, &budget);
+            (coding, body) = compress::streaming(AcceptEncoding::of(&self.request.headers), body, &budget);
             mark_coding(&mut head, coding);
         }
         head.headers.set(JOB, "done");
@@ -132,14 +132,15 @@ impl Submission<'_> {
 
 /// Makes a response about a job private and uncacheable, whatever the origin or the site's settings say.
 #[inline]
-pub fn keep_from_caches(response: &mut Response) {
-    use Reason::{JobFailed, JobPending, JobResult, NoJob};
-    if matches!(response.cache_status.reason, Some(JobPending | JobResult | JobFailed | NoJob)) {
-        let headers = &mut response.head.headers;
-        headers.remove_all(&[name::AGE, name::EXPIRES, name::ACCEPT_RANGES]);
-        mark_private(headers);
-        headers.set(name::CACHE_CONTROL, "private, no-store");
+pub fn keep_from_caches(reason: Option<Reason>, fields: &mut impl FieldList) {
+    const REFERRER_POLICY: Name = Name::new("Referrer-Policy");
+    const REPLACED: [Name; 5] =
+        [name::AGE, name::EXPIRES, name::ACCEPT_RANGES, name::CACHE_CONTROL, REFERRER_POLICY];
+    if matches!(reason, Some(Reason::JobPending | Reason::JobResult | Reason::JobFailed | Reason::NoJob)) {
+        mark_private(fields);
+        fields.remove_if(|name| REPLACED.contains(&name));
+        fields.add(name::CACHE_CONTROL, &[b"private, no-store"]);
         // A page that is a result must not pass its URL on to those that it links to.
-        headers.set(Name::new("Referrer-Policy"), "strict-origin");
+        fields.add(REFERRER_POLICY, &[b"strict-origin"]);
     }
 }

@@ -133,7 +133,7 @@ impl Http2Connection {
                     Err(pending) => pending,
                 }
             } else {
-                self.pipeline.begin(request, client)
+                self.pipeline.resolve_only(request, client)
             };
             let (pipeline, active) = (self.pipeline.clone(), self.streams.begin());
             let sender = Http2Sender { respond, body: None, is_ended: false };

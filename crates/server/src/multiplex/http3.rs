@@ -236,7 +236,7 @@ async fn answer(
     let outcome = match body {
         None => pipeline
             .try_fast_path(&mut request, client, |hit| exchange::hit_message(&hit, &pipeline.shared.budget)),
-        Some(_) => Err(pipeline.begin(&request, client)),
+        Some(_) => Err(pipeline.resolve_only(&request, client)),
     };
     let exchange = StreamTransport { pipeline, length, body, sender, active };
     match outcome {

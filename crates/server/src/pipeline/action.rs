@@ -11,7 +11,7 @@ use forecourt_wire::{Request, name};
 use super::resolve::{Responder, Route};
 use super::{Task, cached, esi, local, mount, pass, pooling, writes};
 use crate::client::ClientInfo;
-use crate::guards::Passed;
+use crate::guards::GuardProof;
 use crate::jobs::{JobRequest, Submission};
 use crate::response::Response;
 
@@ -39,12 +39,12 @@ pub fn prepare(
     request: &mut Request,
     client: &ClientInfo,
     route: &Route,
-    passed: &mut Passed,
+    proof: &mut GuardProof,
 ) -> Option<Box<JobRequest>> {
     let secret = route.job_secret.as_deref();
     let job =
-        if client.is_direct() { JobRequest::of(request, secret, &route.rules, passed.user()) } else { None };
-    passed.strip_credentials(request);
+        if client.is_direct() { JobRequest::of(request, secret, &route.rules, proof.user()) } else { None };
+    proof.strip_credentials(request);
     clean(request, client, route);
     job
 }
@@ -63,7 +63,7 @@ pub fn clean(request: &mut Request, client: &ClientInfo, route: &Route) {
 pub fn decide(task: &Task, job: Option<Box<JobRequest>>, body: Option<&Body>) -> Action {
     let views_api = task.site.views_api.as_ref().filter(|api| api.is_at(task.request.path()));
     match (job, views_api) {
-        // A request for a result was spared some guards, so it must lead to nothing but that result.
+        // A request for a result skips `signed` and usually `rate`, so it may return only that result.
         (Some(job), _) if job.is_for_result() => Action::Job(job),
         (_, Some(api)) => Action::ViewCounts { is_open: api.open },
         (Some(job), None) if task.route.asks_origin() => Action::Job(job),

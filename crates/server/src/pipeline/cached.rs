@@ -63,7 +63,7 @@ async fn look_up(task: &Task<'_>, query: &Query<'_>, mode: LookupMode) -> Round 
                     None if matches!(reason, Reason::OriginTimeout | Reason::QueueTimeout) => {
                         Break(origin::failure(task, forward, reason))
                     }
-                    // The failure may have had to do with the other request, and trying costs little.
+                    // The failure may be specific to the request that fetched, so this one fetches for itself.
                     None => Continue(LookupMode::NoWait),
                 },
             }

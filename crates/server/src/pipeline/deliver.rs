@@ -87,8 +87,8 @@ pub async fn deliver(
                     drop(whole);
                     return Some(Box::pin(pass::pass(task, None, Reason::Seek)).await);
                 }
-                // A body that finds no room in the cache passes by only once. If the parts were out of order, one
-                // would wait for ever for a later one to be read.
+                // A body that is too large to store can be read only once and in order, so unsorted ranges
+                // would wait for each other for ever.
                 parts.is_sorted_by_key(|part| part.start)
             }
             _ => true,
@@ -144,7 +144,7 @@ async fn compress_entry(
         _ if !entry.is_compressible() => return (None, whole),
         Some(length) if length > MAX_COMPRESSED => return (None, whole),
         Some(length) if !matches!(entry.content(), Content::Filling(_)) => length,
-        _ => return compress::passing(accepted, whole, &shared.budget),
+        _ => return compress::streaming(accepted, whole, &shared.budget),
     };
     let Some(coding) = Compressor::choose(accepted, length, &shared.budget) else { return (None, whole) };
     let copy = {
@@ -158,7 +158,7 @@ async fn compress_entry(
         if let Some(charge) = shared.budget.try_charge_extra(size_of_val(&copy)) {
             tokio::task::spawn_local(async move { drop((copy.await, charge)) });
         }
-        return compress::passing(accepted, whole, &shared.budget);
+        return compress::streaming(accepted, whole, &shared.budget);
     }
     let Ok(Some(copy)) = copy.await else { return (None, whole) };
     if copy.prepare().await.is_err_and(|error| error.kind() == ErrorKind::TimedOut) {

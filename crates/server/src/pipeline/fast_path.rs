@@ -10,11 +10,10 @@ use forecourt_wire::{Coding, Method, Status, name};
 use super::action::Action;
 use super::local::{self, FileWork};
 use super::resolve::Responder;
-use super::{Task, cached, deliver, large, record};
+use super::{Task, cached, deliver, finish, large, record};
 use crate::compress::Compressor;
 use crate::files::{FileMatch, StaticFile};
 use crate::insight::RequestOutcome;
-use crate::response::edits::ResponseEdits;
 use crate::response::head::{Head, Lines};
 
 /// A response that a protocol can send at once. Only this module makes one, and only from a [`Task`].
@@ -24,7 +23,7 @@ pub struct Hit<'a> {
     /// The length to announce.
     pub length: u64,
     head: Head<'a>,
-    edits: ResponseEdits<'a>,
+    task: &'a Task<'a>,
     cache_status: CacheStatus,
 }
 
@@ -39,7 +38,7 @@ impl Hit<'_> {
     pub fn write_fields(&self, out: &mut Vec<u8>) {
         let mut lines = Lines::after(out);
         self.head.write(&mut lines);
-        self.edits.apply(self.head.status, &mut lines);
+        finish::edit_head(self.task, self.head.status, &self.cache_status, false, &mut lines);
         self.cache_status.write_line(out);
     }
 }
@@ -85,7 +84,7 @@ fn from_cache<T>(task: &Task, query: &Query, send: impl FnOnce(Hit) -> Option<T>
         (head.whole(coding), Some(content.open_nonblocking().ok()?))
     };
     let cache_status = CacheStatus::hit(lifetime.ttl(now), None);
-    let sent = send_hit(task, head, body, cache_status, entry.counted_item(), send)?;
+    let sent = send_and_record(task, head, body, cache_status, entry.counted_item(), send)?;
     shared.cache.count_demand(&entry, |length| large::demand_points(task, length));
     Some(sent)
 }
@@ -110,12 +109,12 @@ fn from_file<T>(task: &Task, file: &StaticFile, send: impl FnOnce(Hit) -> Option
     } else {
         (head.whole(None), Some(file.plain.opened()))
     };
-    send_hit(task, head, body, CacheStatus::local(Reason::File), None, send)
+    send_and_record(task, head, body, CacheStatus::local(Reason::File), None, send)
 }
 
 /// `item` is what the origin has named the page for the view counts.
 #[inline]
-fn send_hit<T>(
+fn send_and_record<T>(
     task: &Task,
     head: Head,
     body: Option<OpenBody>,
@@ -123,14 +122,13 @@ fn send_hit<T>(
     item: Option<&[u8]>,
     send: impl FnOnce(Hit) -> Option<T>,
 ) -> Option<T> {
-    let Task { pipeline, request, client, site, rules, .. } = *task;
+    let Task { pipeline, request, client, site, .. } = *task;
     let length = body.as_ref().map_or(0, OpenBody::length);
     let body_bytes = if request.method == Method::Head { 0 } else { length };
     let body = if body_bytes == 0 { None } else { body };
-    let edits = ResponseEdits { is_shared: true, ..task.edits() };
-    let sent = send(Hit { body, length, head, edits, cache_status })?;
+    let sent = send(Hit { body, length, head, task, cache_status })?;
     let outcome = RequestOutcome { status: head.status, cache: cache_status, wait: None, body_bytes };
     record::request(pipeline, Some(site), client.address, Some(request), &outcome);
-    pipeline.loop_state.views.count(site, rules, request, head.status, item);
+    finish::count_view(task, head.status, &cache_status, head.lines, item);
     Some(sent)
 }

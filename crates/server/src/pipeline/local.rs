@@ -151,7 +151,7 @@ async fn compress_file(
         return (None, plain.whole());
     }
     if !shared.file_copies.takes(plain) {
-        return compress::passing(accepted, plain.whole(), &shared.budget);
+        return compress::streaming(accepted, plain.whole(), &shared.budget);
     }
     let Some(coding) = Compressor::choose(accepted, plain.length(), &shared.budget) else {
         return (None, plain.whole());

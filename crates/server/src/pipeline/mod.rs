@@ -15,6 +15,7 @@ mod deliver;
 pub mod esi;
 mod fast_path;
 pub mod fetch;
+mod finish;
 mod large;
 mod learn;
 pub mod local;
@@ -36,6 +37,7 @@ mod writes;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use forecourt_cache::policy::tags;
 use forecourt_cache::{Reason, ServedFrom};
 use forecourt_config::Site;
 use forecourt_runtime::{Body, BodyLimits};
@@ -50,13 +52,13 @@ use loop_state::LoopState;
 use resolve::{Route, Unrouted};
 
 use crate::client::ClientInfo;
+use crate::error_log;
 use crate::files::OpenFileCache;
-use crate::guards::{Passed, Verdict};
+use crate::guards::{GuardProof, Verdict};
 use crate::insight::{Counters, OriginWait};
 use crate::response::{HttpError, Response};
 use crate::shared::Shared;
 use crate::view_counts::ViewCounter;
-use crate::{error_log, jobs};
 
 /// The memory that a request on the full path holds besides its own head: its future, and the origin's head.
 pub const REQUEST_COST: usize = 8 << 10;
@@ -79,7 +81,7 @@ pub struct Pending {
     /// The guards' verdict, if they have been checked and the request has not simply passed.
     verdict: Option<Verdict>,
     /// Set once the request has passed its guards and is cleaned for its origin.
-    decision: Option<(Passed, Action)>,
+    decision: Option<(GuardProof, Action)>,
 }
 
 impl Pipeline {
@@ -96,21 +98,21 @@ impl Pipeline {
             Ok(route) => route,
             Err(unrouted) => return Err(pending(Err(unrouted), None, None)),
         };
-        let mut passed = match self.check_guards(&route, request, &client) {
-            Verdict::Passed(passed) => passed,
+        let mut proof = match self.check_guards(&route, request, &client) {
+            Verdict::Passed(proof) => proof,
             verdict => return Err(pending(Ok(route.into_owned()), Some(verdict), None)),
         };
-        let job = action::prepare(request, &client, &route, &mut passed);
-        let task = Task::new(self, request, &client, &route, &passed);
+        let job = action::prepare(request, &client, &route, &mut proof);
+        let task = Task::new(self, request, &client, &route, &proof);
         let action = action::decide(&task, job, None);
         match fast_path::answer(&task, &action, send) {
             Some(sent) => Ok(sent),
-            None => Err(pending(Ok(route.into_owned()), None, Some((passed, action)))),
+            None => Err(pending(Ok(route.into_owned()), None, Some((proof, action)))),
         }
     }
 
     /// Only resolves a request. This is for one that may have a body, and for an ESI fragment.
-    pub(crate) fn begin(&self, request: &Request, client: ClientInfo) -> Box<Pending> {
+    pub(crate) fn resolve_only(&self, request: &Request, client: ClientInfo) -> Box<Pending> {
         let route = resolve::resolve(self, request, &client).map(Route::into_owned);
         Box::new(Pending { client, route, verdict: None, decision: None })
     }
@@ -126,27 +128,34 @@ impl Pipeline {
     ) -> Response {
         let (client, began) = (&pending.client, self.shared.clock.micros());
         let route = match &pending.route {
+            // The server may have retired while the request's body was awaited.
+            Ok(_) if pending.decision.is_none() && resolve::is_for_successor(self, client) => {
+                Err(&Unrouted::ForSuccessor)
+            }
+            route => route.as_ref(),
+        };
+        let route = match route {
             Ok(route) => route,
             Err(unrouted) => {
                 return Box::pin(self.answer_unrouted(unrouted, request, client, body, on_interim)).await;
             }
         };
-        let (passed, action) = match &pending.decision {
+        let (proof, action) = match &pending.decision {
             Some(decision) => decision,
             None => {
                 let verdict =
                     pending.verdict.take().unwrap_or_else(|| self.check_guards(route, request, client));
-                let mut passed = match self.shared.resources.guards.finish(verdict, request).await {
-                    Ok(passed) => passed,
+                let mut proof = match self.shared.resources.guards.check_passwords(verdict, request).await {
+                    Ok(proof) => proof,
                     Err(denial) => return self.deny(request, client, route, denial.into()),
                 };
-                let job = action::prepare(request, client, route, &mut passed);
+                let job = action::prepare(request, client, route, &mut proof);
                 let action =
-                    action::decide(&Task::new(self, request, client, route, &passed), job, body.as_ref());
-                &*pending.decision.insert((passed, action))
+                    action::decide(&Task::new(self, request, client, route, &proof), job, body.as_ref());
+                &*pending.decision.insert((proof, action))
             }
         };
-        let task = Task { on_interim, has_left, ..Task::new(self, request, client, route, passed) };
+        let task = Task { on_interim, has_left, ..Task::new(self, request, client, route, proof) };
         let mut response = action::answer(&task, action, body).await;
 
         let mut is_personal_page = false;
@@ -155,7 +164,16 @@ impl Pipeline {
             // A site's own headers cannot make a personal page public.
             is_personal_page = response.head.headers.lists(name::CACHE_CONTROL, "private");
         }
-        finish(&task, &mut response, is_personal_page);
+        let Response { head, cache_status, .. } = &mut response;
+        finish::count_view(
+            &task,
+            head.status,
+            cache_status,
+            head.headers.as_bytes(),
+            head.headers.get(tags::COUNT),
+        );
+        head.headers.remove(tags::COUNT);
+        finish::edit_head(&task, head.status, cache_status, is_personal_page, &mut head.headers);
         if matches!(response.cache_status.source, ServedFrom::Forwarded(_)) {
             response.wait =
                 Some(OriginWait { micros: self.shared.clock.micros() - began, pool: route.rules.pool });
@@ -167,7 +185,7 @@ impl Pipeline {
         &self.shared
     }
 
-    /// This loop's way to the view counts.
+    /// This loop's view counter.
     pub fn view_counts(&self) -> &ViewCounter {
         &self.loop_state.views
     }
@@ -241,14 +259,4 @@ impl Pipeline {
             Unrouted::Failed(error) => resolve::refuse(self, request, error),
         }
     }
-}
-
-/// The last step of the full path: counts the view, and applies the site's header settings.
-fn finish(task: &Task, response: &mut Response, is_personal_page: bool) {
-    task.pipeline.loop_state.views.count_response(task.site, task.rules, task.request, task.client, response);
-    let mut edits = task.edits();
-    edits.is_shared |= response.cache_status.ttl.is_some();
-    edits.is_exclusive |= is_personal_page;
-    edits.apply(response.head.status, &mut response.head.headers);
-    jobs::keep_from_caches(response);
 }

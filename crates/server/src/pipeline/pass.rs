@@ -79,7 +79,7 @@ pub fn to_client(
         compression::add_vary(&mut head.headers);
         let coding;
         (coding, body) =
-            compress::passing(AcceptEncoding::of(&task.request.headers), body, &task.shared().budget);
+            compress::streaming(AcceptEncoding::of(&task.request.headers), body, &task.shared().budget);
         mark_coding(&mut head, coding);
     } else if asked_for_whole {
         body = decode_if_needed(task, &mut head, body);

@@ -75,7 +75,7 @@ pub fn resolve<'a>(
     if client.is_retired_server() {
         return Err(Unrouted::RelayedPurges);
     }
-    if client.is_direct() && shared.successor.get().is_some() {
+    if is_for_successor(pipeline, client) {
         return Err(Unrouted::ForSuccessor);
     }
     if let Some(answer) = acme_answer(pipeline, request) {
@@ -97,6 +97,12 @@ pub fn resolve<'a>(
         route.job_secret = shared.jobs.secret_in(request, &shared.plan).map(Box::from);
     }
     Ok(route)
+}
+
+/// Whether this server has retired, and so passes this client's request on.
+#[inline]
+pub fn is_for_successor(pipeline: &Pipeline, client: &ClientInfo) -> bool {
+    client.is_direct() && pipeline.shared.successor.get().is_some()
 }
 
 /// The route of a request that the server makes in the background, if that leads to an origin.
@@ -213,17 +219,17 @@ impl Route<'_> {
         guards
     }
 
-    /// The header edits for a response on this route. With `is_exclusive`, only some visitors may see that response.
+    /// The header edits for a response on this route. With `is_restricted`, only some visitors may see that response.
     #[inline]
     pub fn edits<'e>(
         &'e self,
         pipeline: &'e Pipeline,
         request: &'e Request,
         client: &'e ClientInfo,
-        is_exclusive: bool,
+        is_restricted: bool,
     ) -> ResponseEdits<'e> {
         let (site, is_shared) = (self.site(pipeline), !self.asks_origin());
-        ResponseEdits { site, rules: &self.rules, client, target: &request.target, is_shared, is_exclusive }
+        ResponseEdits { site, rules: &self.rules, client, target: &request.target, is_shared, is_restricted }
     }
 
     /// The target to ask the origin for, if a rewrite, a mount or `origin_prefix` makes it differ from `target`.

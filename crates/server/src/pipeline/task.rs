@@ -15,9 +15,8 @@ use forecourt_wire::{Request, ResponseHead};
 use super::Pipeline;
 use super::resolve::Route;
 use crate::client::ClientInfo;
-use crate::guards::Passed;
+use crate::guards::GuardProof;
 use crate::jobs::RunningJob;
-use crate::response::edits::ResponseEdits;
 use crate::response::{HttpError, Response};
 use crate::shared::Shared;
 
@@ -34,7 +33,7 @@ pub struct Task<'a> {
     pub site: &'a Site,
     pub route: &'a Route<'a>,
     pub rules: &'a Rules,
-    pub passed: &'a Passed,
+    pub proof: &'a GuardProof,
     /// The name that `auth` has let in, as the origin is told it.
     pub user: Option<&'a str>,
     /// Sends a 1xx response to the client.
@@ -52,9 +51,9 @@ impl<'a> Task<'a> {
         request: &'a Request,
         client: &'a ClientInfo,
         route: &'a Route,
-        passed: &'a Passed,
+        proof: &'a GuardProof,
     ) -> Self {
-        let (site, rules, user) = (route.site(pipeline), &**route.rules, passed.user());
+        let (site, rules, user) = (route.site(pipeline), &**route.rules, proof.user());
         Self {
             pipeline,
             request,
@@ -62,7 +61,7 @@ impl<'a> Task<'a> {
             site,
             route,
             rules,
-            passed,
+            proof,
             user,
             on_interim: &drop,
             has_left: None,
@@ -77,7 +76,7 @@ impl<'a> Task<'a> {
         client: &'a ClientInfo,
         route: &'a Route,
     ) -> Self {
-        Self::new(pipeline, request, client, route, Passed::for_background_work())
+        Self::new(pipeline, request, client, route, GuardProof::for_background_work())
     }
 
     #[inline]
@@ -111,13 +110,6 @@ impl<'a> Task<'a> {
         }
         let id = self.job.and_then(|job| job.pool).or(self.rules.pool)?;
         Some(self.pipeline.pinned.as_deref().unwrap_or(&self.shared().resources.pools[id.0]))
-    }
-
-    /// The header edits for the response. The caller marks them as shared if the response comes from the cache.
-    #[inline]
-    pub fn edits(&self) -> ResponseEdits<'a> {
-        let is_exclusive = self.passed.is_exclusive() || !self.rules.cache.per_visitor.is_empty();
-        self.route.edits(self.pipeline, self.request, self.client, is_exclusive)
     }
 
     /// An error page for this request.

@@ -29,7 +29,7 @@ pub struct ResponseEdits<'a> {
     /// The response is the same for everybody: it is stored, a file, or fixed.
     pub is_shared: bool,
     /// Only some visitors may see the response, so no cache further on may keep it.
-    pub is_exclusive: bool,
+    pub is_restricted: bool,
 }
 
 impl ResponseEdits<'_> {
@@ -74,7 +74,7 @@ impl ResponseEdits<'_> {
         if let Some(port) = self.client.http3_port() {
             add(name::ALT_SVC, &[b"h3=\":", itoa::Buffer::new().format(port).as_bytes(), b"\"; ma=86400"]);
         }
-        if self.is_exclusive || (expires.is_some() && !self.is_shared) {
+        if self.is_restricted || (expires.is_some() && !self.is_shared) {
             mark_private(fields);
         }
     }
@@ -92,7 +92,7 @@ impl ResponseEdits<'_> {
     #[inline]
     fn for_asset(&self, status: Status, lines: &[u8]) -> (bool, bool) {
         match self.rules.assets.as_deref() {
-            Some(assets) if !self.is_exclusive && is_asset(self.target) => (
+            Some(assets) if !self.is_restricted && is_asset(self.target) => (
                 // Fonts, modules and whatever has `integrity` need this on a CDN's host. It opens nothing that takes
                 // credentials.
                 assets.cdn.is_some() && values(lines, ALLOW_ORIGIN).next().is_none(),

@@ -36,7 +36,8 @@ pub struct Lines<'a> {
 #[derive(Clone, Copy)]
 pub struct Head<'a> {
     pub status: Status,
-    lines: &'a [u8],
+    /// The stored header lines, apart from `ETag`.
+    pub lines: &'a [u8],
     /// The `ETag` line is kept apart from the others, because a compressed copy has a weakened one.
     etag_line: &'a [u8],
     /// The `Age` of a stored response.

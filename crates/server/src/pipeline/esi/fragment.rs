@@ -301,7 +301,7 @@ impl Assembly {
 
     async fn ask(&self, request: &mut Request) -> Response {
         let has_left = |_: &mut Context| self.is_abandoned.get();
-        let mut pending = self.pipeline.begin(request, self.client);
+        let mut pending = self.pipeline.resolve_only(request, self.client);
         self.pipeline.respond(request, &mut pending, None, &drop, Some(&has_left)).await
     }
 

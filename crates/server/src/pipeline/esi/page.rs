@@ -85,7 +85,7 @@ pub async fn assemble(task: &Task<'_>, response: Response) -> Response {
         }
     };
     let mut headers = request.headers.clone();
-    if let Some(password) = task.passed.hidden_password() {
+    if let Some(password) = task.proof.hidden_password() {
         headers.set(name::AUTHORIZATION, password);
     }
     let assembly = Assembly::new(task, headers, is_gzipped);

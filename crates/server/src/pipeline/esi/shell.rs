@@ -22,8 +22,8 @@ pub async fn shell(task: &Task<'_>) -> Option<Response> {
     let mut headers = policy::without_credentials(&task.request.headers, &task.rules.cache);
     headers.remove_all(&name::PARTIAL);
     let request = Request { headers, ..task.request.clone() };
-    let stranger = Task { request: &request, user: None, ..*task };
-    let mut response = cached::answer(&stranger, &stranger.query().ok()?, LookupMode::Normal).await;
+    let anonymous = Task { request: &request, user: None, ..*task };
+    let mut response = cached::answer(&anonymous, &anonymous.query().ok()?, LookupMode::Normal).await;
     // A cookie that is meant for an anonymous visitor would replace this visitor's session.
     response.head.headers.remove(name::SET_COOKIE);
     (response.head.status == Status::OK).then_some(response)
