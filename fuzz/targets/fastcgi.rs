@@ -3,7 +3,7 @@
 
 use forecourt_wire::fastcgi::{RecordDecoder, RecordEvent};
 use forecourt_wire::http1::{self, Framing};
-use forecourt_wire::{Method, cgi, name};
+use forecourt_wire::{Method, cgi};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let output = decode(input, input.len());
@@ -12,7 +12,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         if let Ok(Some(mut script)) = cgi::parse_head(output) {
             assert!(script.size <= output.len());
             script.head.headers.remove_hop_by_hop();
-            script.head.headers.remove(name::CONTENT_LENGTH);
             let mut written = Vec::new();
             http1::write_response(&mut written, &script.head, Framing::Absent);
             let (head, parsed) = http1::parse_response(&written, &Method::Get).unwrap().unwrap();

@@ -23,7 +23,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
 fn check_passed_on(mut request: Request, framing: Framing) {
     request.headers.remove_hop_by_hop();
-    request.headers.remove(name::CONTENT_LENGTH);
     if request.authority().is_empty() {
         request.headers.set(name::HOST, "localhost");
     }

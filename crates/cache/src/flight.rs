@@ -94,7 +94,8 @@ impl Flights {
             .into_iter()
             .flatten()
             .rev()
-            .filter(move |flight| flight.is_joinable && flight.key == *key)
+            .take_while(|flight| flight.is_joinable)
+            .filter(move |flight| flight.key == *key)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Flight>> {
@@ -102,13 +103,15 @@ impl Flights {
     }
 
     pub fn add(&mut self, flight: Arc<Flight>) {
-        self.0.entry(flight.key.hash()).or_default().push(flight);
+        // A busy URL that is not cacheable has many fetches that nobody may join. They go first, where no search reaches.
+        let flights = self.0.entry(flight.key.hash()).or_default();
+        flights.insert(if flight.is_joinable { flights.len() } else { 0 }, flight);
     }
 
     pub fn remove(&mut self, flight: &Arc<Flight>) {
         let hash = flight.key.hash();
         let Some(flights) = self.0.get_mut(&hash) else { return };
-        if let Some(at) = flights.iter().position(|other| Arc::ptr_eq(other, flight)) {
+        if let Some(at) = flights.iter().rposition(|other| Arc::ptr_eq(other, flight)) {
             flights.remove(at);
         }
         if flights.is_empty() {

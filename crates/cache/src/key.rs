@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 /// A cache key: the scheme, the host and port in lower case, and the target as it was sent, without the
 /// ignored parameters.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Key {
     hash: u64,
     bytes: SmallVec<[u8; 200]>,
@@ -21,6 +21,13 @@ const COOKIE_SEPARATOR: u8 = b'\n';
 /// A borrowed key, which may be a request's or a stored entry's.
 #[derive(Clone, Copy)]
 pub struct KeyRef<'a>(pub(crate) &'a [u8]);
+
+/// The derived version would copy byte by byte, on every miss.
+impl Clone for Key {
+    fn clone(&self) -> Self {
+        Self { hash: self.hash, bytes: SmallVec::from_slice(&self.bytes) }
+    }
+}
 
 impl Key {
     /// Builds the key of a URL, leaving out the query parameters in `ignore_query`.

@@ -97,7 +97,7 @@ impl Text {
 /// Whether a response's `Surrogate-Control` asks for ESI, of every surrogate or of us.
 #[inline]
 pub fn is_requested(headers: &Headers) -> bool {
-    headers.list(name::SURROGATE_CONTROL).any(is_esi_directive)
+    headers.has(name::SURROGATE_CONTROL) && headers.list(name::SURROGATE_CONTROL).any(is_esi_directive)
 }
 
 /// Whether one member of `Surrogate-Control` asks us for ESI.

@@ -182,7 +182,6 @@ impl<'a> OriginExchange<'a> {
             if head.status != Status::CONTINUE {
                 self.has_interim.set(true);
                 head.headers.remove_hop_by_hop();
-                head.headers.remove(name::CONTENT_LENGTH);
                 (outgoing.on_interim)(head);
             }
         }
@@ -208,7 +207,6 @@ impl Started {
         let stated_length = head.headers.get(name::CONTENT_LENGTH).and_then(syntax::number);
         let protocol = head.headers.joined(name::UPGRADE);
         head.headers.remove_hop_by_hop();
-        head.headers.remove(name::CONTENT_LENGTH);
         if head.status == Status::SWITCHING_PROTOCOLS {
             let protocol = protocol.filter(|_| outgoing.request.headers.has(name::UPGRADE));
             let unasked =

@@ -81,7 +81,7 @@ pub fn parse_head(output: &[u8]) -> Result<Option<ScriptHead>, Error> {
         .transpose()?
         .and_then(http1::Framing::length);
     headers.remove_hop_by_hop();
-    headers.remove_all(&[STATUS, name::CONTENT_LENGTH]);
+    headers.remove(STATUS);
     Ok(Some(ScriptHead { head: ResponseHead { status, headers }, size: start + size, length }))
 }
 

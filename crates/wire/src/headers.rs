@@ -12,7 +12,7 @@ pub struct Headers {
     text: Vec<u8>,
     fields: Vec<Field>,
     /// One bit for the ID of each [`Name`] that occurs.
-    present: u64,
+    present: u128,
 }
 
 #[derive(Clone, Copy)]
@@ -28,6 +28,11 @@ impl Field {
         Name::with_id(&text[self.start as usize..][..self.name_len as usize], self.id)
     }
 
+    #[inline]
+    fn is(self, name: Name, text: &[u8]) -> bool {
+        self.id == name.id() && (name.is_common() || self.name(text) == name)
+    }
+
     fn value(self, text: &[u8]) -> &[u8] {
         &text[(self.start + self.name_len) as usize + 2..][..self.value_len as usize]
     }
@@ -38,7 +43,9 @@ impl Field {
 }
 
 /// Fields that describe one connection or one hop's authentication (RFC 9110 §7.6.1, §11.7).
-const HOP_BY_HOP: [Name; 10] = [
+/// `Content-Length` goes with them, because each hop writes its own framing.
+const HOP_BY_HOP: [Name; 11] = [
+    name::CONTENT_LENGTH,
     name::CONNECTION,
     name::KEEP_ALIVE,
     name::PROXY_CONNECTION,
@@ -126,10 +133,7 @@ impl Headers {
     #[inline]
     pub fn all<'s>(&'s self, name: Name) -> impl Iterator<Item = &'s [u8]> {
         let fields = if self.may_have(name) { &self.fields[..] } else { &[] };
-        fields
-            .iter()
-            .filter(move |field| field.id == name.id() && field.name(&self.text) == name)
-            .map(|field| field.value(&self.text))
+        fields.iter().filter(move |field| field.is(name, &self.text)).map(|field| field.value(&self.text))
     }
 
     /// The members of a comma-separated list, over all its lines.
@@ -140,7 +144,8 @@ impl Headers {
     /// Whether a comma-separated list field has this member, in any case.
     #[inline]
     pub fn lists(&self, name: Name, token: &str) -> bool {
-        self.may_have(name) && self.list(name).any(|member| member.eq_ignore_ascii_case(token.as_bytes()))
+        let has_token = |line| syntax::list(line).any(|member| member.eq_ignore_ascii_case(token.as_bytes()));
+        self.may_have(name) && self.all(name).any(has_token)
     }
 
     /// All lines of a list field as one value.
@@ -163,6 +168,13 @@ impl Headers {
         }
     }
 
+    /// Adds a field whose value is our own text, and so needs no check for control characters.
+    #[inline]
+    pub fn append_constant(&mut self, name: Name, value: &'static str) {
+        debug_assert!(!value.contains(char::is_control));
+        self.push(name, value.as_bytes());
+    }
+
     /// Replaces all fields of this name with one.
     pub fn set(&mut self, name: Name, value: impl AsRef<[u8]>) {
         self.remove(name);
@@ -170,9 +182,10 @@ impl Headers {
     }
 
     /// Removes all fields of this name.
+    #[inline]
     pub fn remove(&mut self, name: Name) {
-        if self.has(name) {
-            self.retain(|other, _| other != name);
+        if self.may_have(name) {
+            self.retain_fields(|field, text| !field.is(name, text));
         }
     }
 
@@ -181,8 +194,8 @@ impl Headers {
     pub fn remove_all(&mut self, names: &[Name]) {
         let wanted = id_bits(names);
         if self.present & wanted != 0 {
-            self.retain(|name, _| {
-                wanted & (1 << name.id()) == 0 || !(name.is_common() || names.contains(&name))
+            self.retain_fields(|field, text| {
+                wanted & (1 << field.id) == 0 || !names.iter().any(|name| field.is(*name, text))
             });
         }
     }
@@ -202,22 +215,25 @@ impl Headers {
 
     /// Keeps only the fields for which `keep` is true.
     pub fn retain(&mut self, mut keep: impl FnMut(Name, &[u8]) -> bool) {
-        let (text, mut end, mut present) = (&mut self.text, 0, 0);
-        self.fields.retain_mut(|field| {
-            if !keep(field.name(text), field.value(text)) {
-                return false;
+        self.retain_fields(|field, text| keep(field.name(text), field.value(text)));
+    }
+
+    /// Nothing is written unless a field goes, and most calls remove none.
+    #[inline]
+    fn retain_fields(&mut self, mut keep: impl FnMut(Field, &[u8]) -> bool) {
+        let Some(first) = self.fields.iter().position(|field| !keep(*field, &self.text)) else { return };
+        let (mut count, mut end) = (first, self.fields[first].start as usize);
+        for at in first + 1..self.fields.len() {
+            let field = self.fields[at];
+            if keep(field, &self.text) {
+                self.text.copy_within(field.start as usize..field.start as usize + field.line_len(), end);
+                self.fields[count] = Field { start: end as u32, ..field };
+                (count, end) = (count + 1, end + field.line_len());
             }
-            let start = field.start as usize;
-            if start != end {
-                text.copy_within(start..start + field.line_len(), end);
-                field.start = end as u32;
-            }
-            end += field.line_len();
-            present |= 1 << field.id;
-            true
-        });
-        text.truncate(end);
-        self.present = present;
+        }
+        self.fields.truncate(count);
+        self.text.truncate(end);
+        self.present = self.fields.iter().fold(0, |bits, field| bits | 1 << field.id);
     }
 
     /// Removes all fields, and keeps the buffers.
@@ -230,6 +246,10 @@ impl Headers {
     /// Reserves space for this much, and for the fields that a proxy adds.
     #[inline]
     fn reserve(&mut self, fields: usize, bytes: usize) {
+        if self.fields.capacity() == 0 {
+            // This is quicker than growing from nothing.
+            (self.fields, self.text) = (Vec::with_capacity(fields + 8), Vec::with_capacity(bytes + 256));
+        }
         self.fields.reserve(fields + 8);
         self.text.reserve(bytes + 256);
     }
@@ -289,7 +309,7 @@ impl Headers {
 
 /// The bits that these names have in `Headers::present`. For a constant list, the compiler works this out.
 #[inline(always)]
-fn id_bits(names: &[Name]) -> u64 {
+fn id_bits(names: &[Name]) -> u128 {
     names.iter().fold(0, |bits, name| bits | 1 << name.id())
 }
 

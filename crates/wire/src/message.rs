@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Headers, name};
+use crate::{Headers, name, syntax};
 
 /// A request method. Any token is allowed, and the common ones need no allocation.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -118,9 +118,10 @@ impl ResponseHead {
 
     /// Whether the body is a feed of events, which must be passed on at once and may never end.
     pub fn is_event_stream(&self) -> bool {
-        let media_type = self.headers.media_type();
-        media_type.eq_ignore_ascii_case(b"text/event-stream")
-            || media_type.eq_ignore_ascii_case(b"multipart/x-mixed-replace")
+        let value = self.headers.get(name::CONTENT_TYPE).unwrap_or_default().trim_ascii_start();
+        ["text/event-stream", "multipart/x-mixed-replace"].iter().any(|known| {
+            syntax::starts_with_ignore_case(value, known) && self.headers.media_type().len() == known.len()
+        })
     }
 }
 

@@ -1,5 +1,5 @@
-//! Header field names. Each common name has a numeric ID, so finding out that a message lacks it takes one
-//! bit test.
+//! Header field names. Each name has a numeric ID below 128, so finding out that a message lacks it nearly always
+//! takes one bit test. A common name has an ID of its own, and the others share theirs by a hash.
 
 /// A field name, compared without regard to case.
 #[derive(Clone, Copy, Debug)]
@@ -8,8 +8,8 @@ pub struct Name<'a> {
     id: u8,
 }
 
-/// The ID that all uncommon names share.
-pub(crate) const UNCOMMON: u8 = 63;
+/// The IDs of uncommon names begin here.
+const UNCOMMON: u8 = 64;
 
 impl<'a> Name<'a> {
     /// The name with this spelling.
@@ -21,9 +21,10 @@ impl<'a> Name<'a> {
     /// The name with this spelling, which is not checked for validity.
     #[inline]
     pub const fn from_bytes(text: &'a [u8]) -> Self {
-        let id = if text.len() < 2 { UNCOMMON } else { TABLE[slot(text)] };
-        let common = id != UNCOMMON && equals_common(COMMON[id as usize].as_bytes(), text);
-        Self { text, id: if common { id } else { UNCOMMON } }
+        let slot = if text.is_empty() { 0 } else { slot(text) };
+        let id = TABLE[slot];
+        let is_common = id < UNCOMMON && equals_common(COMMON[id as usize].as_bytes(), text);
+        Self { text, id: if is_common { id } else { UNCOMMON + slot as u8 % UNCOMMON } }
     }
 
     pub(crate) const fn with_id(text: &'a [u8], id: u8) -> Self {
@@ -40,15 +41,16 @@ impl<'a> Name<'a> {
     }
 
     /// Whether the name is one of the constants in this module.
+    #[inline]
     pub fn is_common(self) -> bool {
-        self.id != UNCOMMON
+        self.id < UNCOMMON
     }
 }
 
 impl PartialEq for Name<'_> {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.id == other.id && (self.id != UNCOMMON || self.text.eq_ignore_ascii_case(other.text))
+        self.id == other.id && (self.is_common() || self.text.eq_ignore_ascii_case(other.text))
     }
 }
 
@@ -60,7 +62,7 @@ const fn equals_common(mut common: &[u8], mut text: &[u8]) -> bool {
         (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)) & !0x2020_2020_2020_2020 == 0
     }
     let (Some(our_end), Some(their_end)) = (common.last_chunk(), text.last_chunk()) else {
-        return common.eq_ignore_ascii_case(text);
+        return equals_short(common, text);
     };
     while let (Some((ours, our_rest)), Some((theirs, their_rest))) =
         (common.split_first_chunk(), text.split_first_chunk())
@@ -71,6 +73,16 @@ const fn equals_common(mut common: &[u8], mut text: &[u8]) -> bool {
         (common, text) = (our_rest, their_rest);
     }
     common.len() == text.len() && same(our_end, their_end)
+}
+
+/// The same comparison for a name of fewer than eight bytes.
+#[inline]
+const fn equals_short(common: &[u8], text: &[u8]) -> bool {
+    let mut at = 0;
+    while at < common.len() && at < text.len() && (common[at] ^ text[at]) & !0x20 == 0 {
+        at += 1;
+    }
+    at == common.len() && at == text.len()
 }
 
 /// A hash that is perfect for the common names. If a new name collides, the build fails: change the factors.

@@ -16,6 +16,11 @@ pub fn list(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 fn member_end(text: &[u8]) -> usize {
+    // Most members have no quotes, and then need no state.
+    match text.iter().position(|byte| matches!(byte, b',' | b'"')) {
+        Some(at) if text[at] == b'"' => {}
+        at => return at.unwrap_or(text.len()),
+    }
     let (mut quoted, mut escaped) = (false, false);
     for (at, byte) in text.iter().enumerate() {
         match byte {

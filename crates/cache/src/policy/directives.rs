@@ -45,6 +45,9 @@ impl Directives {
 
     /// The directives of the first field that is targeted at us. They replace `Cache-Control` and `Expires`.
     pub fn targeted(headers: &Headers) -> Option<Self> {
+        if !headers.has_any(&[name::SURROGATE_CONTROL, name::CDN_CACHE_CONTROL]) {
+            return None;
+        }
         Self::surrogate_control(headers).or_else(|| Self::cdn_cache_control(headers))
     }
 

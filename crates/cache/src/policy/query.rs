@@ -161,7 +161,8 @@ impl<'a> Query<'a> {
                 value => headers.set(name, value),
             }
         }
-        headers.set(name::ACCEPT_ENCODING, self.origin_coding());
+        headers.remove(name::ACCEPT_ENCODING);
+        headers.append_constant(name::ACCEPT_ENCODING, self.origin_coding());
         Request { method, target: self.key.parts().target().to_owned(), headers, ..Request::default() }
     }
 
@@ -300,6 +301,9 @@ fn keep_key_cookies(headers: &mut Headers, policy: &CachePolicy) {
 }
 
 fn keep_cookies(headers: &mut Headers, is_kept: impl Fn(&[u8]) -> bool) {
+    if !headers.has(name::COOKIE) {
+        return;
+    }
     let kept = cookies(headers).filter(|cookie| is_kept(cookie.name));
     let kept = kept.map(|cookie| cookie.pair).collect::<Vec<_>>().join(&b"; "[..]);
     headers.remove(name::COOKIE);

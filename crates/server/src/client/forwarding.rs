@@ -1,6 +1,5 @@
 //! What an origin gets to see of a request: the fields that we take out, and those that we add.
 
-use std::io::Write;
 use std::net::IpAddr;
 
 use forecourt_cache::policy::{SURROGATE_CAPABILITY, WITHOUT_ESI};
@@ -30,9 +29,7 @@ impl ClientInfo {
         let is_harmless = |name: Name| {
             name.is_common() && !FORWARDING.contains(&name) && name != name::SURROGATE_CAPABILITY
         };
-        request.headers.retain(|name, _| {
-            name != name::CONTENT_LENGTH && (is_harmless(name) || self.may_pass(name.as_bytes()))
-        });
+        request.headers.retain(|name, _| is_harmless(name) || self.may_pass(name.as_bytes()));
     }
 
     pub(super) fn may_pass(&self, name: &[u8]) -> bool {
@@ -43,8 +40,7 @@ impl ClientInfo {
 
     /// Adds `X-Forwarded-*`, `X-Real-IP`, `Via` and the headers that announce our capabilities.
     pub fn add_forwarding_headers(&self, request: &mut Request, version: Version, rules: &Rules) {
-        let mut chain =
-            HeaderText::from_vec(request.headers.joined(name::X_FORWARDED_FOR).unwrap_or_default());
+        let chain = request.headers.joined(name::X_FORWARDED_FOR).unwrap_or_default();
         let mut host = HeaderText::from_slice(request.authority());
         let headers = &mut request.headers;
         if host.is_empty() {
@@ -56,15 +52,15 @@ impl ClientInfo {
             headers.set(name::HOST, &host);
         }
         headers.remove_all(&FORWARDING[..5]);
-        if chain.is_empty() && self.address != self.peer.address {
-            push_address(&mut chain, self.address);
+        let address = text_of(self.address);
+        if chain.is_empty() && self.address == self.peer.address {
+            headers.append(name::X_FORWARDED_FOR, &address);
+        } else {
+            let earlier = if chain.is_empty() { &address[..] } else { &chain };
+            headers.append(name::X_FORWARDED_FOR, [earlier, b", ", &text_of(self.peer.address)].concat());
         }
-        push_address(&mut chain, self.peer.address);
-        headers.append(name::X_FORWARDED_FOR, &chain);
-        chain.clear();
-        push_address(&mut chain, self.address);
-        headers.append(name::X_REAL_IP, &chain);
-        headers.append(name::X_FORWARDED_PROTO, self.scheme.as_str());
+        headers.append(name::X_REAL_IP, &address);
+        headers.append_constant(name::X_FORWARDED_PROTO, self.scheme.as_str());
         headers.append(name::X_FORWARDED_HOST, &host);
         let via = match version {
             Version::Http10 => "1.0 forecourt",
@@ -72,8 +68,8 @@ impl ClientInfo {
             Version::Http2 => "2 forecourt",
             Version::Http3 => "3 forecourt",
         };
-        headers.append(name::VIA, via);
-        headers.append(
+        headers.append_constant(name::VIA, via);
+        headers.append_constant(
             name::SURROGATE_CAPABILITY,
             if rules.cache.esi == Some(false) { WITHOUT_ESI } else { SURROGATE_CAPABILITY },
         );
@@ -119,23 +115,17 @@ fn is_among(names: &[&str], name: &[u8]) -> bool {
     })
 }
 
-fn push_address(list: &mut HeaderText, address: IpAddr) {
-    if !list.is_empty() {
-        list.extend_from_slice(b", ");
-    }
-    match address {
-        // The formatter takes several times as long, on every request that is passed on.
-        IpAddr::V4(address) => {
-            let (mut text, mut length) = ([b'.'; 16], 0);
-            for octet in address.octets() {
-                for worth in [100, 10, 1].into_iter().filter(|worth| octet >= *worth || *worth == 1) {
-                    text[length] = b'0' + octet / worth % 10;
-                    length += 1;
-                }
-                length += 1;
-            }
-            list.extend_from_slice(&text[..length - 1]);
+fn text_of(address: IpAddr) -> HeaderText {
+    let IpAddr::V4(address) = address else { return HeaderText::from_slice(address.to_string().as_bytes()) };
+    // The formatter takes several times as long, on every request that is passed on.
+    let (mut text, mut length) = ([b'.'; 16], 0);
+    for octet in address.octets() {
+        let digits = [octet / 100, octet / 10 % 10, octet % 10];
+        for digit in &digits[usize::from(octet < 100) + usize::from(octet < 10)..] {
+            text[length] = b'0' + digit;
+            length += 1;
         }
-        IpAddr::V6(address) => write!(list, "{address}").expect("a vector takes every write"),
+        length += 1;
     }
+    HeaderText::from_slice(&text[..length - 1])
 }

@@ -89,7 +89,6 @@ pub async fn request(
     let successor = pipeline.shared.successor.get().expect("only a retired server relays requests");
     let mut passed = request.clone();
     client::remove_hop_by_hop(&mut passed, true);
-    passed.headers.remove(name::CONTENT_LENGTH);
     if !passed.headers.has(name::HOST) {
         passed.headers.append(name::HOST, "localhost");
     }
