@@ -141,6 +141,7 @@ pub(crate) fn spell_out(file: &mut File, own: &BTreeMap<&str, Profile>) -> Resul
 
 fn unknown(name: &Spanned<String>) -> Problem {
     let help = match closest(name.get_ref(), Profile::names()) {
+        _ if name.get_ref().contains('/') => "the name of a profile's file must end in `.toml`".into(),
         Some(meant) => format!("did you mean `{meant}`?"),
         None => format!(
             "the profiles are `{}`, or a file such as \"./mine.toml\"",

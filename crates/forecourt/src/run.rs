@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::error::{ContextKind, ContextValue};
 use forecourt_command::Failure;
 use forecourt_command::init::DEFAULT_LISTEN;
 use forecourt_command::instance::{FileArg, TemporaryState};
@@ -47,7 +48,13 @@ impl TypedValueParser for ProfileName {
     ) -> Result<String, clap::Error> {
         match value.to_str() {
             Some(path) if Profile::is_file(path) => Ok(path.into()),
-            _ => PossibleValuesParser::new(Profile::names()).parse_ref(command, arg, value),
+            _ => PossibleValuesParser::new(Profile::names()).parse_ref(command, arg, value).map_err(
+                |mut error| {
+                    let tip = "for a profile of your own, name a file that ends in .toml";
+                    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+                    error
+                },
+            ),
         }
     }
 

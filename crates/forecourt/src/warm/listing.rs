@@ -54,11 +54,17 @@ fn list(text: &str) -> Result<Vec<ListedUrl>, String> {
     };
     let items: Vec<_> = match top.zip(1..).find_map(|((_, text), next)| Some((url_column(text)?, next))) {
         Some(((separator, column), next)) => csv_rows(&lines[next..], separator)
-            .filter_map(|(line, row)| item(line, row.get(column)?.trim_matches('"')))
+            .filter_map(|(line, row)| item(line, url_cell(&row, column, separator)?.trim_matches('"')))
             .collect(),
         None => lines.iter().filter_map(|(line, text)| item(*line, plain_url(text.trim()))).collect(),
     };
     if items.is_empty() { Err("it lists no URL".into()) } else { Ok(items) }
+}
+
+/// The cell with a row's URL. If an unclosed quote has joined that cell to earlier ones, this gives the joined text,
+/// which is then reported as no URL instead of being left out in silence.
+fn url_cell(row: &StringRecord, column: usize, separator: char) -> Option<&str> {
+    row.get(column).or_else(|| row.iter().find(|cell| cell.contains(separator) && cell.contains('/')))
 }
 
 /// The URL on a line of a plain list. It is either in quotes, or ends at the first tab.
@@ -168,6 +174,11 @@ mod tests {
     fn a_list_is_read_as_editors_and_spreadsheets_save_it() {
         let list = "\u{feff}# pages\r\n\r\n http://a/1 \r\"http://a/2,3\",200\nhttp://a/4\tTitle";
         assert_eq!(texts(list.as_bytes()), ["http://a/1", "http://a/2,3", "http://a/4"]);
+    }
+
+    #[test]
+    fn a_url_behind_an_unclosed_quote_is_not_left_out_in_silence() {
+        assert_eq!(texts(b"title,url\r\"open,http://a/1\rb,http://a/2\r"), ["open,http://a/1", "http://a/2"]);
     }
 
     #[test]
