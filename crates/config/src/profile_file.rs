@@ -103,8 +103,13 @@ fn check_keys(profile: &DeTable) -> Result<(), Problem> {
         };
         let refused: Vec<_> = SITE_ONLY_KEYS.split(' ').chain(also_refused.split_whitespace()).collect();
         if let Some(key) = table.keys().find(|key| refused.contains(&key.get_ref().as_ref())) {
-            return Err(Problem::at(key.span(), format!("a profile's `[{name}]` cannot have `{key}`"))
-                .help("set it in the site that names the profile"));
+            let help = match key.get_ref().as_ref() {
+                "profile" => "a site has one profile, so copy the other's settings into this file",
+                _ => "set it in the site that names the profile",
+            };
+            return Err(
+                Problem::at(key.span(), format!("a profile's `[{name}]` cannot have `{key}`")).help(help)
+            );
         }
         // The site's own pool would override it without a word.
         let routes = table.get("route").and_then(|routes| routes.get_ref().as_array());
