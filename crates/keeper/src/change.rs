@@ -67,7 +67,7 @@ impl Keeper {
     pub async fn restart(self: &Rc<Self>, pool: Option<&str>, progress: OnStep<'_>) -> Result<()> {
         let restart = async {
             let mut groups = in_start_order(self.groups(), |group| group.spec());
-            groups.retain(|group| pool.map_or(!group.spawner().is_restricted(), |pool| group.name == pool));
+            groups.retain(|group| pool.map_or(!group.spawner().is_exclusive(), |pool| group.name == pool));
             if groups.is_empty() {
                 return Err(self.no_group(pool));
             }
@@ -249,7 +249,7 @@ impl Keeper {
             let Some(spawner) = new_spawner else { continue };
             progress(format!("Starting a new {}.", spawner.name_of(1)));
             let must_work = !group.serving().is_empty();
-            if spawner.is_restricted() {
+            if spawner.is_exclusive() {
                 group.stop_all();
                 self.publish();
             }

@@ -146,14 +146,14 @@ impl RunningGroup {
         number: u32,
     ) -> Result<(), String> {
         let old = self.worker(number);
-        if spawner.is_restricted()
+        if spawner.is_exclusive()
             && let Some(SlotTask(slot, task)) = self.slots.borrow().get(number as usize - 1)
         {
             task.abort();
             slot.worker.take();
         }
         let started = OwnedWorker::start(keeper, spawner, number, old.is_some()).await;
-        if spawner.is_restricted()
+        if spawner.is_exclusive()
             && let Some(task) = self.slots.borrow_mut().get_mut(number as usize - 1)
         {
             *task = self.spawn(keeper, Rc::default(), number);
@@ -259,7 +259,7 @@ impl WorkerSlot {
     /// Waits for the worker to end, and returns how it ended and how long it had served.
     async fn wait_for_exit(&self, keeper: &Keeper, worker: &Worker) -> (String, Option<Duration>) {
         let since = Instant::now();
-        let limit = if worker.spawner.is_restricted() { DATABASE_HANG_LIMIT } else { HANG_LIMIT };
+        let limit = if worker.spawner.is_exclusive() { DATABASE_HANG_LIMIT } else { HANG_LIMIT };
         let exit = tokio::select! {
             exit = worker.child.ended() => exit.to_string(),
             () = worker.child.stopped_for(limit) => {

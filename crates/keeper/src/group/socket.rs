@@ -41,7 +41,7 @@ impl WorkerSocket {
         if launch.mentions(placeholder::SOCKET) {
             return Ok(at(Endpoint::Unix(spawner.socket_dir.join(format!("{serial}.sock"))), None));
         }
-        if spawner.is_restricted() && !launch.mentions(placeholder::FD) {
+        if spawner.is_exclusive() && !launch.mentions(placeholder::FD) {
             return Ok(Self { address: None, listener: None });
         }
         let path = keeper.dir.own_socket(serial);

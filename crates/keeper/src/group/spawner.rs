@@ -77,14 +77,14 @@ impl Spawner {
     }
 
     /// Whether the program takes no requests, like a database. Such a program cannot run beside its own replacement.
-    pub fn is_restricted(&self) -> bool {
+    pub fn is_exclusive(&self) -> bool {
         self.spec().launch.speaks == WorkerProtocol::Other
     }
 
     /// Whether the command says nothing of where it listens, and so must know systemd's convention.
     pub fn announces_socket(&self) -> bool {
         let (launch, ways) = (&self.spec().launch, [placeholder::PORT, placeholder::SOCKET, placeholder::FD]);
-        !self.is_restricted() && !launch.preload && !ways.into_iter().any(|way| launch.mentions(way))
+        !self.is_exclusive() && !launch.preload && !ways.into_iter().any(|way| launch.mentions(way))
     }
 
     /// Starts the process for a slot. The error is a phrase that goes after the worker's name.

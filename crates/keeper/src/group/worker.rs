@@ -81,7 +81,7 @@ impl OwnedWorker {
         must_work: bool,
     ) -> Result<Self, String> {
         let name = spawner.name_of(number);
-        if spawner.is_restricted() {
+        if spawner.is_exclusive() {
             keeper.until(|| keeper.workers().iter().all(|other| other.name != name)).await;
         }
         let no_socket = |error| format!("{name} has nowhere to listen: {error}");
@@ -212,7 +212,7 @@ impl Worker {
             }
             return Err(format!("was not ready within its `start_timeout` of {} ({last})", Span(max_wait)));
         }
-        let (Some(address), false) = (self.address(), self.spawner.is_restricted()) else { return Ok(()) };
+        let (Some(address), false) = (self.address(), self.spawner.is_exclusive()) else { return Ok(()) };
         if self.spawner.server_user.is_some() {
             let opened = self.socket.open_to_server(&self.spawner);
             opened.map_err(|error| format!("cannot be reached: {error}"))?;
@@ -235,7 +235,7 @@ impl Worker {
             sleep(READY_AFTER).await;
             return Ok(());
         };
-        if !self.spawner.is_restricted() {
+        if !self.spawner.is_exclusive() {
             return forecourt_upstream::probe(address, &Health { timeout: Span(max_wait), ..probe }, None)
                 .await;
         }

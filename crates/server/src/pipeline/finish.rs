@@ -1,5 +1,5 @@
-//! The last step, which every response on a route takes, on the fast path and on the full path: the site's header
-//! settings are applied, and the view is counted.
+//! The last step, which every request takes that has passed its guards, on the fast path and on the full path: the
+//! site's header settings are applied, and the view is counted.
 
 use forecourt_cache::{CacheStatus, Reason};
 use forecourt_wire::Status;
