@@ -8,15 +8,11 @@ import { EventEmitter, once } from "node:events";
 import { mkdtempSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { json } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "node:tls";
 
 import { reportProblems, withHarness } from "./harness.mjs";
 
 const WAIT_MS = 60_000;
-/** How long the origin holds the page back for an Early Hint to work, and how many visits may try it. */
-const HINT_WAIT_MS = 15_000;
-const HINT_TRIES = 4;
 /** Padding of several frames and many packets. The content follows it, so that a truncated body is noticed. */
 const FILLER = Array.from({ length: 3000 }, (_, line) => createHash("sha1").update(`${line}`).digest("hex")).join("\n");
 const EFFECTS = { colour: "rgb(1, 2, 3)", script: "ran", imageWidth: 17 };
@@ -42,7 +38,6 @@ const RESOURCES = {
 
 const reports = new EventEmitter();
 let fetches = 0;
-/** Resolves to whether Chromium has asked for the style sheet while the page was held back. */
 let styleAsked = null;
 
 async function answer(request, response) {
@@ -57,7 +52,6 @@ async function answer(request, response) {
   let caching = { "Cache-Control": "public, max-age=3600" };
   if (request.url === "/hinted/page.html") {
     caching = { "Cache-Control": "no-cache", ETag: '"1"' };
-    reports.emit("page");
     await styleAsked;
   } else if (request.url === "/hinted/style.css") {
     caching = { "Cache-Control": "private, max-age=60" };
@@ -130,16 +124,9 @@ async function check(harness) {
   const hinted = new URL("/hinted/page.html", site);
   await visit(harness, hinted, [trust]);
   for (const [protocol, flag] of Object.entries(protocols)) {
-    let tries = 0;
-    // A hint is only advice, and on a very busy machine one sometimes has no effect.
-    do {
-      const heldTooLong = once(reports, "page").then(() => sleep(HINT_WAIT_MS, false, { ref: false }));
-      styleAsked = Promise.race([once(reports, "style").then(() => true), heldTooLong]);
-      await visit(harness, hinted, [trust, flag]);
-    } while (!(await styleAsked) && ++tries < HINT_TRIES);
-    const worked = await styleAsked;
-    console.log(`Chromium, ${protocol}, with an Early Hint: ${worked ? `ok at try ${tries + 1}` : "failed"}`);
-    if (!worked) problems.push(`${protocol}: no Early Hint made Chromium ask for the style sheet`);
+    styleAsked = once(reports, "style");
+    await visit(harness, hinted, [trust, flag]);
+    console.log(`Chromium, ${protocol}, with an Early Hint: ok`);
   }
   return problems;
 }
