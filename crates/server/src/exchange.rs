@@ -31,11 +31,11 @@ pub trait Transport {
     fn upload_window(&self, _: &Request) -> usize {
         0
     }
-    /// The request's body, if it has one.
+    /// The request's body, if it has one. `limits` is called only then, because it may have to route the request.
     async fn open_body(
         &mut self,
         request: &mut Request,
-        limits: BodyLimits,
+        limits: impl FnOnce(&Request) -> BodyLimits,
     ) -> Result<Option<Body>, HttpError>;
     async fn send_interim(&mut self, head: ResponseHead);
     /// Sends on whatever is buffered, while the response is awaited.
@@ -61,7 +61,7 @@ pub async fn run(
         load_shedding::charge(REQUEST_COST + 2 * request.footprint() + transport.upload_window(request))
             .await;
     let body = match charge {
-        Some(_) => transport.open_body(request, pipeline.body_limits(request, pending)).await,
+        Some(_) => transport.open_body(request, |request| pipeline.body_limits(request, pending)).await,
         None => Err(HttpError::of_fault(&Fault::OutOfMemory, &shared.log)),
     };
     let mut response = match body {

@@ -1,5 +1,6 @@
 //! What an origin gets to see of a request: the fields that we take out, and those that we add.
 
+use std::io::Write;
 use std::net::IpAddr;
 
 use forecourt_cache::policy::{SURROGATE_CAPABILITY, WITHOUT_ESI};
@@ -116,7 +117,11 @@ fn is_among(names: &[&str], name: &[u8]) -> bool {
 }
 
 fn text_of(address: IpAddr) -> HeaderText {
-    let IpAddr::V4(address) = address else { return HeaderText::from_slice(address.to_string().as_bytes()) };
+    let IpAddr::V4(address) = address else {
+        let mut text = HeaderText::new();
+        write!(text, "{address}").expect("a vector takes every write");
+        return text;
+    };
     // The formatter takes several times as long, on every request that is passed on.
     let (mut text, mut length) = ([b'.'; 16], 0);
     for octet in address.octets() {

@@ -75,10 +75,11 @@ impl<'a> Transport for Http1Transport<'a> {
     async fn open_body(
         &mut self,
         request: &mut Request,
-        mut limits: BodyLimits,
+        limits: impl FnOnce(&Request) -> BodyLimits,
     ) -> Result<Option<Body>, HttpError> {
         let mut body = None;
         if let Some(reader) = self.connection.reader.take_if(|_| self.framing != Framing::Absent) {
+            let mut limits = limits(request);
             if self.connection.peer.is_relay() {
                 // The retired server that accepted the request enforces the limit.
                 limits.size = u64::MAX;

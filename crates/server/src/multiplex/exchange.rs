@@ -142,11 +142,11 @@ impl<S: StreamSender> Transport for StreamTransport<S> {
     async fn open_body(
         &mut self,
         request: &mut Request,
-        limits: BodyLimits,
+        limits: impl FnOnce(&Request) -> BodyLimits,
     ) -> Result<Option<Body>, HttpError> {
         let opened = match (self.length, self.body.take()) {
             (Ok(None), None) => Ok(None),
-            (Ok(length), body) => Box::pin(open_body(request, length, body, limits)).await,
+            (Ok(length), body) => Box::pin(open_body(request, length, body, limits(request))).await,
             (Err(error), _) => Err(error.into()),
         };
         opened.map_err(|fault| HttpError::of_fault(&fault, &self.pipeline.shared.log))

@@ -41,11 +41,6 @@ pub enum Framing {
 }
 
 impl Framing {
-    /// Whether the body is known to be empty.
-    pub fn is_empty(self) -> bool {
-        matches!(self, Self::Absent | Self::Length(0))
-    }
-
     /// The body's length, if the head states it.
     pub fn length(self) -> Option<u64> {
         match self {
