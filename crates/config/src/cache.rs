@@ -166,6 +166,11 @@ cache_keys! {
         shared_fragment: bool => bool = false,
         /// Cookies that identify a visitor, each of whom has a copy of their own.
         per_visitor: List<Glob> => Names = List::<Glob>::default(),
+        /// Whether the pages that were popular are fetched again after a purge, while the pool has time to spare.
+        refill: bool => bool = false,
+        /// Whether a few stored pages are rendered again while the pool is idle, to find those that have changed
+        /// without a purge. It is on by default where the pool's own workers report their changes.
+        audit: bool => Option<bool>,
     }
 }
 
@@ -230,6 +235,21 @@ impl CacheTable {
     /// Whether `esi` is set to `true`.
     pub(crate) fn has_esi(&self) -> bool {
         self.esi == Some(true)
+    }
+
+    /// Whether `audit` is set to `true`.
+    pub(crate) fn has_audit(&self) -> bool {
+        self.audit == Some(true)
+    }
+
+    /// The value of `audit`, for a profile to give it a default.
+    pub(crate) fn audit_mut(&mut self) -> &mut Option<bool> {
+        &mut self.audit
+    }
+
+    /// This table without the keys that only say when Forecourt asks for a page by itself.
+    pub(crate) fn without_background_work(&self) -> Self {
+        Self { refill: None, audit: None, ..self.clone() }
     }
 
     /// The policy that this table gives, once it has been merged.

@@ -101,11 +101,31 @@ impl Profile {
         if is_reported && let Some(php) = &mut pool.php {
             is_reported = *php.get_mut().report_changes.get_or_insert(true);
         }
+        if is_reported {
+            audit_by_default(site);
+        }
         if site.observe_writes.take().unwrap_or(!is_reported) {
             site.write.extend(defaults.write.iter().cloned());
         }
         let sticky = self.pool.sticky.clone();
         pool.sticky.fill_from(&sticky.map(|sticky| Spanned::new(place(sticky.span()), sticky.into_inner())));
+    }
+}
+
+/// Turns `cache.audit` on for the pages of the site's own pool, unless the site has set it.
+fn audit_by_default(site: &mut SiteTable) {
+    if site.cache.audit_mut().is_some() {
+        return;
+    }
+    *site.cache.audit_mut() = Some(true);
+    for route in site.route.iter_mut().map(Spanned::get_mut) {
+        let has_other_pool = route
+            .pool
+            .as_ref()
+            .is_some_and(|pool| Some(pool.get_ref()) != site.pool.as_ref().map(Spanned::get_ref));
+        if has_other_pool || route.mount.is_some() || route.cgi.is_some() {
+            route.cache.audit_mut().get_or_insert(false);
+        }
     }
 }
 

@@ -83,6 +83,8 @@ pub struct SiteSettings {
     /// Parameters whose values stay out of the access log.
     pub secret_query: Names,
     pub cron: Option<Cron>,
+    /// Whether the site or any of its routes has `cache.audit`.
+    pub has_audit: bool,
     pub views_api: Option<ViewsApi>,
     pub writes: Vec<WriteRule>,
 }

@@ -157,3 +157,26 @@ fn a_mistake_in_an_own_profile_is_shown_in_its_file() {
     let error = source("", "profile = './lost.toml'").plan().unwrap_err();
     assert!(error.line == Some(8) && error.message.contains("cannot read /srv/lost.toml"), "{error}");
 }
+
+#[test]
+fn audit_is_on_where_the_pools_own_workers_report_their_changes() {
+    let audits = |pool: &str, site: &str, path: &str| {
+        let pools = format!("[pool.app]\n{pool}\n[pool.other]\nservers = 'http://a:1'");
+        let site =
+            format!("[[site]]\nhosts = 'a.test'\npool = 'app'\nroot = '/'\nprofile = 'wordpress'\n{site}");
+        let plan = plan(&Source::new(
+            "forecourt.toml",
+            Path::new("/srv"),
+            &format!("listen = 8000\n{pools}\n{site}"),
+        ));
+        let policy = plan.sites.find(b"a.test").unwrap().rules(b"a.test", path).cache.clone();
+        assert!(policy.refill);
+        policy.audit == Some(true)
+    };
+    let route = "route = [{ path = '/api/', pool = 'other' }]";
+    assert!(audits("php = {}", route, "/"));
+    assert!(!audits("php = {}", route, "/api/a"));
+    assert!(!audits("php = {}", "cache.audit = false", "/"));
+    assert!(!audits("php.report_changes = false", "", "/"));
+    assert!(!audits("servers = 'http://b:1'", "", "/"));
+}

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use marks::Mark;
 
 use crate::content::{Content, allocation};
-use crate::policy::{Lifetime, Shareable, SharingTerms, Vary, compression, tags};
+use crate::policy::{Lifetime, Shareable, SharingTerms, Vary, compression, reports, tags};
 use forms::DerivedForms;
 use text::{Ends, TextPart};
 
@@ -67,6 +67,7 @@ impl Entry {
         }
         let serves_ranges = head.headers.lists(name::ACCEPT_RANGES, "bytes");
         head.headers.remove_all(&[name::ACCEPT_RANGES, name::AGE, tags::FETCHED_WITH]);
+        reports::trim_for_storing(&mut head.headers);
         // Any other cookie is here only because `drop_set_cookie` let the response in.
         let is_shared = |line: &[u8]| query.policy.shared_cookies.contains(SetCookie::parse(line).name);
         head.headers.retain(|name, value| name != name::SET_COOKIE || is_shared(value));

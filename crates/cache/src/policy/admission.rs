@@ -9,7 +9,7 @@ use forecourt_wire::{Headers, Name, ResponseHead, Status, Timestamp, name};
 use serde::{Deserialize, Serialize};
 
 use super::directives::Directives;
-use super::{Lifetime, Query, Vary, Visitor, identity, lifetime, tags};
+use super::{Lifetime, Query, Vary, Visitor, identity, lifetime, reports, tags};
 use crate::Reason;
 
 /// The longest lifetime that a setting can force on a 404 or 410, because the page may be created a moment
@@ -143,7 +143,12 @@ pub fn admit<'a>(
 
     let has_life = expires > born;
     let (grace, outage_grace) = grace_periods(policy, &directives, anonymous, has_life);
-    let lifetime = Lifetime { born, expires, grace, outage_grace };
+    let mut lifetime = Lifetime { born, expires, grace, outage_grace };
+    let time_limit = reports::max_age(headers);
+    if let Some(limit) = time_limit {
+        // The application has counted from some moment during its render, which is not before we asked.
+        lifetime = lifetime.ending_by(born.min(arrival.asked) + limit);
+    }
     let can_be_checked =
         headers.has_any(&[name::ETAG, name::LAST_MODIFIED]) && (explicit.is_some() || may_guess);
     let is_for_outages = directives.stale_if_error.is_some() && lifetime.covers_outage(now);
@@ -151,7 +156,8 @@ pub fn admit<'a>(
     // for use in an outage.
     let is_useful_stale = anonymous && (can_be_checked || lifetime.is_in_grace(now) || is_for_outages);
     if !lifetime.is_fresh(now) && !is_useful_stale {
-        return Err(why_no_lifetime(head.status, &directives, explicit.is_some(), query));
+        let is_explicit = explicit.is_some() || (time_limit.is_some() && has_life);
+        return Err(why_no_lifetime(head.status, &directives, is_explicit, query));
     }
 
     let fetched_with = if anonymous { None } else { Some(check_identity(query, headers, Vary(&vary))?) };

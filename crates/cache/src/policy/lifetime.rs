@@ -39,6 +39,15 @@ impl Lifetime {
         now < self.expires + Duration::from_secs(self.outage_grace.max(self.grace).into())
     }
 
+    /// This lifetime, cut so that the response is neither fresh nor in grace after `end`. It still covers an outage.
+    pub(super) fn ending_by(self, end: Timestamp) -> Self {
+        let expires = self.expires.min(end);
+        let grace = u64::from(self.grace).min(end.since(expires).as_secs()) as u32;
+        let outage_grace =
+            if grace < self.grace { self.outage_grace.max(self.grace) } else { self.outage_grace };
+        Self { born: self.born, expires, grace, outage_grace }
+    }
+
     /// The age in whole seconds, for `Age`.
     #[inline]
     pub fn age(&self, now: Timestamp) -> u64 {

@@ -12,6 +12,7 @@ mod query;
 mod vary;
 
 pub mod compression;
+pub mod reports;
 pub mod tags;
 
 pub(crate) use admission::SharingTerms;

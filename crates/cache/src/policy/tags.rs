@@ -3,6 +3,8 @@
 
 use forecourt_wire::{Headers, Name, name, syntax};
 
+use super::reports;
+
 /// The limit on all tag fields of one response together. A response with more is not stored, because dropping
 /// some tags would lose purges.
 pub const MAX_TAG_BYTES: usize = 256 << 10;
@@ -43,6 +45,7 @@ pub fn is_for_cache(name: Name) -> bool {
     is_tag_field(name)
         || name == COUNT
         || name == FETCHED_WITH
+        || reports::FIELDS.contains(&name)
         || syntax::starts_with_ignore_case(name.as_bytes(), "X-LiteSpeed-")
 }
 

@@ -126,6 +126,8 @@ impl<'a> SiteChecker<'a> {
                 secret_query.iter().cloned().chain(super::jobs::result_parameter(table)).collect(),
             ),
             cron,
+            has_audit: table.cache.has_audit()
+                || table.route.iter().any(|route| route.get_ref().cache.has_audit()),
             views_api: views_api.as_ref().map(|api| api.0.clone()),
             writes: write.iter().map(|rule| rule.get_ref().clone()).collect(),
         })

@@ -66,6 +66,7 @@ mod purging;
 mod queueing;
 mod races;
 mod ranges;
+mod reports;
 mod retries;
 mod revalidation;
 mod routes;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use forecourt_cache::policy::{self, Query};
+use forecourt_cache::policy::{self, Query, reports};
 use forecourt_cache::{Entry, FetchPermit, Miss, Reason};
 use forecourt_upstream::{Error, OriginResponse, PoolRefusal};
 use forecourt_wire::{Headers, Method, Status, name};
@@ -42,10 +42,12 @@ pub async fn fetch(task: &Task<'_>, query: &Query<'_>, mut permit: FetchPermit, 
     }
     // Origins ignore conditions where they would answer anything but 2xx, so a 304 for another status could only be
     // about another page. And while this front is cut off, a 304 could keep renewing a copy that was purged elsewhere.
+    // Nor does a validator tell whether time has changed a page.
     let mut stored_head = stale.map(|stale| stale.full_head());
     stored_head.take_if(|head| {
         !head.status.is_success()
             || !cache.is_trusted()
+            || head.headers.has(reports::MAX_AGE)
             || !add_validators(&mut request.headers, &head.headers)
     });
     if stored_head.is_some() && task.rules.assets.is_some() {

@@ -1,6 +1,7 @@
 //! Mounting another site under one of our paths. That site learns nothing about our visitors, and cannot set anything
 //! for our domain.
 
+use forecourt_cache::policy::{reports, tags};
 use forecourt_config::Mount;
 use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Headers, Name, Request, ResponseHead, name};
@@ -32,10 +33,11 @@ const PASSED: [Name; 22] = [
     Name::new("Sec-WebSocket-Version"),
 ];
 
-/// Response headers that are removed. We would apply the first to our view counts, and browsers would apply the others
-/// to our whole site.
-const WITHHELD: [Name; 8] = [
-    forecourt_cache::policy::tags::COUNT,
+/// Response headers that are removed. We would apply the first two to our view counts and to the doctor's findings,
+/// and browsers would apply the others to our whole site.
+const WITHHELD: [Name; 9] = [
+    tags::COUNT,
+    reports::FALLBACK,
     name::SET_COOKIE,
     Name::new("Clear-Site-Data"),
     Name::new("NEL"),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use forecourt_cache::policy::reports;
 use forecourt_cache::{Key, KeyRef, Purge, PurgeScope, PurgeTarget, Reason, policy};
 use forecourt_cluster::{PurgeReceipt, WrittenUrl};
 use forecourt_wire::url::Scheme;
@@ -114,8 +115,11 @@ pub async fn after_response(task: &Task<'_>, head: &ResponseHead, is_write: bool
 
 /// A write makes its URL out of date, and those on the same host that its answer points to (RFC 9111 §4.4). If this
 /// server has retired, it gives the purges that do the same in its successor.
+///
+/// An application that reports its changes purges the shared pages itself, so only the writer's own copies go.
 async fn invalidate(task: &Task<'_>, head: &ResponseHead) -> Vec<Purge> {
     let (here, shared, mut written) = (task.url(), task.shared(), Vec::new());
+    let is_reported = reports::reports_changes(&head.headers);
     let named = [name::LOCATION, name::CONTENT_LOCATION]
         .into_iter()
         .filter_map(|name| here.join(head.headers.get_str(name)?));
@@ -129,16 +133,20 @@ async fn invalidate(task: &Task<'_>, head: &ResponseHead) -> Vec<Purge> {
         let minified =
             rules.assets.as_ref().map(|_| keys_of(&forecourt_config::add_minify_mark(&url.target)));
         for keys in [keys].into_iter().chain(minified) {
-            keys.iter().for_each(|key| shared.cache.invalidate(key));
             let own = keys
                 .iter()
                 .filter_map(|key| policy::per_visitor_key(key, &task.request.headers, &rules.cache));
             own.for_each(|key| shared.cache.invalidate(&key));
-            let [key, _] = keys;
-            written.push(key);
+            if !is_reported {
+                keys.iter().for_each(|key| shared.cache.invalidate(key));
+                let [key, _] = keys;
+                written.push(key);
+            }
         }
     }
-    if let Some(cluster) = &shared.cluster {
+    if !written.is_empty()
+        && let Some(cluster) = &shared.cluster
+    {
         let named =
             |key: KeyRef| WrittenUrl { authority: key.authority().into(), target: key.target().into() };
         cluster.invalidate(written.iter().map(Key::parts).map(named).collect()).await;
