@@ -17,6 +17,8 @@ from subprocess import SubprocessError
 
 from bench import machine
 from bench.checks import BenchError
+from bench.day.contenders import TITLES
+from bench.day.schedule import MAX_VISITS, VISITS_PER_CHANGE
 from bench.options import Options
 from bench.report import Table
 from bench.rig import Rig
@@ -24,6 +26,7 @@ from bench.sections import (
     agreement,
     cluster,
     cpu,
+    day,
     flood,
     fragments,
     handshake,
@@ -63,12 +66,13 @@ SECTIONS = {
     "flood": flood.run,
     "recovery": recovery.run,
     "plone": plone.run,
+    "day": day.run,
     "fragments": fragments.run,
     "agreement": agreement.run,
 }
 CASES = [
     name
-    for each in (cpu, traffic, static, http2, http3, handshake, fragments)
+    for each in (cpu, traffic, static, http2, http3, handshake, fragments, day)
     for name in each.CASES
 ]
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -77,7 +81,14 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def main() -> int:
     arguments = _arguments()
     options = Options(
-        arguments.rounds, arguments.seconds, arguments.only, arguments.case, arguments.baseline
+        arguments.rounds,
+        arguments.seconds,
+        arguments.only,
+        arguments.case,
+        arguments.baseline,
+        arguments.contender,
+        arguments.visits,
+        arguments.seed,
     )
     rig = _rig(arguments.binary.resolve())
     description = machine.describe()
@@ -133,12 +144,25 @@ def _arguments() -> argparse.Namespace:
     add("sections", nargs="*", type=_one_of(SECTIONS), metavar="SECTION", help=_listed(SECTIONS))
     add("--rounds", type=_positive, default=7, metavar="N", help="rounds to a median (default: 7)")
     add("--seconds", type=_positive, default=1, metavar="S", help="of a timed round (default: 1)")
-    for flag, names in ("--only", NAMES), ("--case", CASES):
+    for flag, names in ("--only", NAMES), ("--case", CASES), ("--contender", TITLES):
         add(flag, type=_some_of(names), default=[*names], metavar="NAME,...", help=_listed(names))
     add("--json", type=Path, metavar="FILE", help="also write the figures to this file")
     built = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/forecourt"
     add("--binary", type=Path, default=built, metavar="PATH", help="measure this; build nothing")
-    add("--baseline", type=_program, metavar="PATH", help="another build, as a peer in `cpu`")
+    add(
+        "--baseline",
+        type=_program,
+        metavar="PATH",
+        help="another build, as a peer in `cpu` and `day`",
+    )
+    add(
+        "--visits",
+        type=_visits,
+        default=day.DEFAULT_VISITS,
+        metavar="N",
+        help="in `day` (default: %(default)s)",
+    )
+    add("--seed", type=_positive, default=1, metavar="N", help="of `day` (default: 1)")
 
     arguments = parser.parse_intermixed_args()
     if OURS in arguments.only and not os.access(arguments.binary, os.X_OK):
@@ -169,6 +193,15 @@ def _program(text: str) -> Path:
     if not os.access(text, os.X_OK):
         raise argparse.ArgumentTypeError(f"{text} is not an executable")
     return Path(text).resolve()
+
+
+def _visits(text: str) -> int:
+    visits = _positive(text)
+    if visits % VISITS_PER_CHANGE or visits > MAX_VISITS:
+        raise argparse.ArgumentTypeError(
+            f"`{text}` is not a multiple of {VISITS_PER_CHANGE} up to {MAX_VISITS}"
+        )
+    return visits
 
 
 def _positive(text: str) -> int:

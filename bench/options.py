@@ -14,8 +14,12 @@ class Options:
     seconds: int
     only: list[str]
     cases: list[str]
-    # Another build of Forecourt, which the `cpu` section measures as if it were a peer.
+    # Another build of Forecourt, which `cpu` and `day` measure as if it were a peer.
     baseline: Path | None
+    # These three shape the `day` section.
+    contenders: list[str]
+    visits: int
+    seed: int
 
     def chosen(self, *names: str) -> list[str]:
         return [name for name in names if name in self.only]

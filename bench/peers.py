@@ -19,7 +19,7 @@ ESI_RULE = """
 
 
 def nginx_cache(rig: Rig, upstream: Server, tls: Certificate | None = None) -> Server:
-    return _nginx_proxy(
+    return nginx_proxy(
         rig,
         upstream,
         http="proxy_cache_path cache keys_zone=pages:8m inactive=1d use_temp_path=off;",
@@ -56,7 +56,7 @@ def h2o_files(rig: Rig, root: Path, tls: Certificate | None = None) -> Server:
 
 
 def haproxy_cache(rig: Rig, upstream: Server, tls: Certificate | None = None) -> Server:
-    return _haproxy(
+    return haproxy(
         rig,
         upstream,
         """
@@ -76,13 +76,14 @@ def haproxy_capped(rig: Rig, upstream: Server, cap: int, favoured_cookie: str = 
     if favoured_cookie:
         favoured = f"{{ req.cook({favoured_cookie}) -m found }}"
         rules.append(f"http-request set-priority-class int(-1) if {favoured}")
-    return _haproxy(rig, upstream, "\n".join(rules), cap=cap)
+    return haproxy(rig, upstream, "\n".join(rules), cap=cap)
 
 
-def varnish(rig: Rig, upstream: Server, *, has_esi: bool = False) -> Server:
+def varnish(rig: Rig, upstream: Server, *, has_esi: bool = False, rules: str = "") -> Server:
+    """`rules` are extra VCL."""
     folder, port = rig.folder("varnish"), rig.free_port()
     backend = f'backend app {{ .host = "{HOST}"; .port = "{upstream.port}"; }}'
-    (folder / "site.vcl").write_text(f"vcl 4.1;\n{backend}\n{ESI_RULE if has_esi else ''}")
+    (folder / "site.vcl").write_text(f"vcl 4.1;\n{backend}\n{ESI_RULE if has_esi else ''}{rules}")
     command = [
         *("varnishd", "-F", "-n", str(folder / "state"), "-T", "none"),
         # The user of Varnish's jail could not enter the scratch directory.
@@ -96,13 +97,13 @@ def varnish(rig: Rig, upstream: Server, *, has_esi: bool = False) -> Server:
 
 def chain(rig: Rig, upstream: Server) -> Server:
     """nginx in front, Varnish as the only cache, and HAProxy as the balancer."""
-    back = _haproxy(rig, upstream)
+    back = haproxy(rig, upstream)
     middle = varnish(rig, back)
-    front = _nginx_proxy(rig, middle)
+    front = nginx_proxy(rig, middle)
     return Server("chain", front.port, front.roots + middle.roots + back.roots)
 
 
-def _nginx_proxy(
+def nginx_proxy(
     rig: Rig, upstream: Server, http: str = "", location: str = "", tls: Certificate | None = None
 ) -> Server:
     return nginx.start(
@@ -131,9 +132,11 @@ def _nginx_proxy(
     )
 
 
-def _haproxy(
-    rig: Rig, upstream: Server, rules: str = "", tls: Certificate | None = None, cap: int = 0
+def haproxy(
+    rig: Rig, upstream: Server | None, rules: str = "", tls: Certificate | None = None, cap: int = 0
 ) -> Server:
+    """Without `upstream`, the `rules` must name the servers."""
+    server = f"server app {HOST}:{upstream.port} maxconn {cap}" if upstream else ""
     folder, port = rig.folder("haproxy"), rig.free_port()
     # HAProxy finds the key by adding `.key` to the certificate's file name.
     secure = f'ssl crt "{tls.chain}" alpn h2,http/1.1' if tls else ""
@@ -150,7 +153,7 @@ def _haproxy(
             http-reuse always
         listen site
             bind {HOST}:{port} {secure}
-            server app {HOST}:{upstream.port} maxconn {cap}
+            {server}
         {rules}
     """
     (folder / "haproxy.cfg").write_text(config.rstrip() + "\n")

@@ -96,6 +96,18 @@ class Rig:
         self._ports.add(port)
         return port
 
+    def spawn(
+        self,
+        name: str,
+        command: list[str],
+        folder: Path,
+        cores: Iterable[int] = (),
+        stdin: int = subprocess.DEVNULL,
+    ) -> subprocess.Popen[bytes]:
+        """Runs a program until the current scope ends, on the server core by default."""
+        pinned = ["taskset", "-c", ",".join(map(str, cores or self.cores[: self.threads]))]
+        return self._cleanups[-1].enter_context(_running(name, [*pinned, *command], folder, stdin))
+
     def start(
         self,
         name: str,
@@ -106,13 +118,7 @@ class Rig:
         stdin: int = subprocess.DEVNULL,
     ) -> Server:
         """Runs a server, on the server core by default, and waits until it listens."""
-        pinned = [
-            "taskset",
-            "-c",
-            ",".join(map(str, cores or self.cores[: self.threads])),
-            *command,
-        ]
-        process = self._cleanups[-1].enter_context(_running(name, pinned, folder, stdin))
+        process = self.spawn(name, command, folder, cores, stdin)
 
         def listening() -> bool:
             require(process.poll() is None, f"{name} exited with status {process.returncode}")

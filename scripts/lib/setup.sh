@@ -20,6 +20,15 @@ need_programs() {
     fi
 }
 
+# WordPress with PHP-FPM and MariaDB.
+need_wordpress() {
+    # The program's name ends in PHP's version.
+    compgen -c php-fpm >/dev/null || install_packages php-fpm
+    if [[ ! -d /usr/share/wordpress/wp-content/themes/twentytwentythree ]] || ! command -v mariadbd >/dev/null; then
+        install_packages wordpress wordpress-theme-twentytwentythree mariadb-server-core php-cli php-mysql php-xml
+    fi
+} >&2
+
 # Puts the packages of python-tools.txt in target/python.
 need_python_tools() (
     cd "$root" || exit

@@ -1,0 +1,1 @@
+"""The parts of the `day` section: two real sites, a seeded day of visits, and its replay."""
