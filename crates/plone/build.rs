@@ -6,7 +6,10 @@ use std::{env, fs, io};
 fn main() -> io::Result<()> {
     let crate_folder = env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default();
     let package = Path::new(&crate_folder).join("../../plone/forecourt_plone");
-    let mut files = fs::read_dir(&package)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    let mut files = Vec::new();
+    for folder in [package.clone(), package.join("dependencies")] {
+        files.extend(fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?);
+    }
     files.retain(|path| path.extension().is_some_and(|extension| extension == "py" || extension == "txt"));
     files.sort();
     let mut list = String::new();
@@ -14,7 +17,7 @@ fn main() -> io::Result<()> {
         // Watch the files and not their directory, which changes whenever Python compiles something. A new module
         // always comes with a change to one that imports it.
         println!("cargo::rerun-if-changed={}", path.display());
-        list += &format!("({:?}, include_str!({path:?})),\n", path.file_name().unwrap_or_default());
+        list += &format!("({:?}, include_str!({path:?})),\n", path.strip_prefix(&package).unwrap_or(&path));
     }
     fs::write(
         Path::new(&env::var_os("OUT_DIR").unwrap_or_default()).join("launcher.rs"),

@@ -26,8 +26,9 @@ class ActiveRequest:
     began: float = field(default_factory=time.monotonic)
     # The traversed objects, innermost first. They are valid while the request has its connection.
     parents: list[Any] = field(default_factory=list)
+    # The OIDs of the traversed objects, and of all that hold them.
     oids: set[bytes] = field(default_factory=set)
-    is_listing: bool = False
+    has_written: bool = False
     refusal: str | None = None
 
     @classmethod
@@ -57,15 +58,6 @@ class ActiveRequest:
         return self.method in ("GET", "HEAD", "OPTIONS")
 
     @property
-    def manages_portlets(self) -> bool:
-        """Whether the request may hide, reorder or block portlets.
-
-        Those changes send no event, and some of them are made by GET.
-        """
-        views = (segment for segment in self.segments if segment.startswith(("@@", "++")))
-        return any("portlet" in view and "manage-" not in view for view in views)
-
-    @property
     def is_lock_or_login(self) -> bool:
         names = {segment.removeprefix("@@") for segment in self.segments}
         return self.method in ("LOCK", "UNLOCK") or bool(names & LOCKS_AND_LOGINS)
@@ -89,6 +81,15 @@ def serving(active: ActiveRequest) -> Iterator[None]:
 def current() -> ActiveRequest | None:
     """The request that the calling thread is serving, if any."""
     return _serving.get(threading.get_ident())
+
+
+def cause() -> str:
+    """What the calling thread is doing, for the list of recent purges."""
+    active = current()
+    if active is None:
+        return "a script"
+    # The rest of such a path is a secret.
+    return f"{active.method} {''.join(active.path.partition('passwordreset')[:2])}"
 
 
 def in_thread(thread: int) -> ActiveRequest | None:

@@ -1,7 +1,7 @@
-"""Works out which cache tags a commit must purge.
+"""Works out what a commit must purge.
 
-Events say what was added, moved or edited. Scripts and some views send no events, so every object
-that is about to be written is also traced to the item, setting or tool that it belongs to.
+Scripts and some views send no events, so every object that is about to be written is compared with
+its stored revision, and traced to the item, setting or tool that it belongs to.
 """
 
 from dataclasses import dataclass, field
@@ -10,19 +10,24 @@ from itertools import islice
 from typing import Any
 
 import transaction
+from Acquisition import aq_base
 from DateTime import DateTime
 from ZODB.blob import Blob
 from zope.component import provideHandler
 from zope.container.interfaces import IContainerModifiedEvent
 from zope.globalrequest import getRequest
-from zope.lifecycleevent.interfaces import IObjectModifiedEvent, IObjectMovedEvent
+from zope.lifecycleevent.interfaces import IObjectModifiedEvent
 
-from . import active_requests, kinds, owners, revisions, withdrawals
+from . import active_requests, kinds, owners, revisions
 from .active_requests import ActiveRequest
+from .dependencies import entries, facts, folders, relations
+from .dependencies.facts import Fact
+from .kinds import BOOKKEEPING_ANNOTATIONS, ORDER, SCALES, Kind
+from .reports import Purge
 from .tags import Tags
 
-MAX_NOTED = 1000
 MAX_COMPARED = 20_000
+TOO_LARGE = "a commit was too large to look into"
 
 # Attributes that change with an item's children, locks and keys, while the item does not.
 BOOKKEEPING = frozenset(
@@ -32,21 +37,8 @@ BOOKKEEPING = frozenset(
         "_EtagSupport__etag",
         "_key_manager",
         "_mt_index",
-        "_objects",
         "_tree",
         "cmf_uid",
-        "modification_date",
-    }
-)
-SCALES = "plone.scale"
-# Annotations that likewise change while the item does not.
-BOOKKEEPING_ANNOTATIONS = frozenset(
-    {
-        "plone.contentrules.localassignments",
-        "plone.folder.ordered.order",
-        "plone.folder.ordered.pos",
-        "plone.locking",
-        SCALES,
     }
 )
 # The types in which add-ons keep statistics of visits.
@@ -60,16 +52,15 @@ ACCESS_RULES = ("_Permission", "__ac_local_roles__", "effective_date", "expirati
 class Changes:
     """What one transaction changes, as far as visitors can see."""
 
-    everything: bool = False
-    listings: bool = False
-    routine: bool = False
-    # Something was written that is neither content, a setting, an index nor a known record.
-    unknown: bool = False
-    # The items are keyed by `id`, because a new item has no OID yet.
-    items: dict[int, Any] = field(default_factory=dict)
-    paths: set[tuple[str, ...]] = field(default_factory=set)
-    # The OIDs of the folders for which an event has said which children came or went.
-    folders: set[bytes] = field(default_factory=set)
+    facts: set[Fact] = field(default_factory=set)
+    # The class of a setting that changed, which shapes every page.
+    setting: str | None = None
+    # Why the whole site is purged, although no setting changed.
+    fallback: str | None = None
+    # The class of a written part whose owner was not found.
+    unknown: str | None = None
+    # The transaction is a login, a logout, or the opening or closing of an edit form.
+    is_routine: bool = False
 
     @classmethod
     def of(cls, txn: Any) -> "Changes":
@@ -80,12 +71,12 @@ class Changes:
             txn.set_data(cls, changes := cls())
         return changes
 
-    def note(self, obj: Any) -> None:
-        """Notes a change to an item, to a part of one such as a comment, or to a setting."""
-        if self.everything or len(self.items) >= MAX_NOTED or kinds.is_setting(obj):
-            self.everything = True
-        elif (item := kinds.item_of(obj)) is not None:
-            self.items[id(item)] = item
+    def note(self, owner: Any) -> None:
+        """Notes a change to an object that is no part of another."""
+        if kinds.of(owner) is Kind.SETTING:
+            self.setting = self.setting or type(owner).__name__
+        elif oid := getattr(owner, "_p_oid", None):
+            self.facts.add(facts.stored(oid))
 
 
 def subscribe() -> None:
@@ -96,7 +87,6 @@ def subscribe() -> None:
     from Products.CMFCore.interfaces import IActionSucceededEvent
     from Products.PluggableAuthService.interfaces import events as users
 
-    provideHandler(_moved, [IObjectMovedEvent])
     provideHandler(_modified, [IObjectModifiedEvent])
     provideHandler(_modified, [IActionSucceededEvent])
     for event in (IRecordEvent, IPloneResourceCreatedEvent, IPloneResourceModifiedEvent):
@@ -104,80 +94,72 @@ def subscribe() -> None:
     logins = (users.IUserLoggedInEvent, users.IUserLoggedOutEvent)
     for event in (*logins, IEditBegunEvent, IEditCancelledEvent):
         provideHandler(_routine, [event])
-    withdrawals.watch_catalogs()
 
 
-def note_everything() -> None:
+def note_setting(name: str) -> None:
     """Makes the current transaction purge the whole site."""
-    Changes.of(transaction.get()).everything = True
+    Changes.of(transaction.get()).setting = name
 
 
-def _setting_changed(_: Any) -> None:
-    note_everything()
+def _setting_changed(event: Any) -> None:
+    note_setting(getattr(getattr(event, "record", None), "__name__", None) or "a file of the theme")
 
 
 def _routine(_: Any) -> None:
-    Changes.of(transaction.get()).routine = True
+    Changes.of(transaction.get()).is_routine = True
 
 
 def _modified(event: Any) -> None:
-    changes = Changes.of(transaction.get())
-    if IContainerModifiedEvent.providedBy(event):
-        changes.listings |= kinds.is_item(event.object)
-    else:
-        changes.note(event.object)
+    if not IContainerModifiedEvent.providedBy(event):
+        Changes.of(transaction.get()).note(aq_base(event.object))
 
 
-def _moved(event: Any) -> None:
-    changes = Changes.of(transaction.get())
-    changes.note(event.object)
-    parent = event.newParent
-    if kinds.is_item(event.object):
-        changes.folders.update(getattr(one, "_p_oid", b"") for one in (event.oldParent, parent))
-        if not changes.everything and kinds.is_item(parent):
-            changes.paths.add((*parent.getPhysicalPath()[1:], event.newName))
+def to_purge(connection: Any, txn: Any, tags: Tags) -> Purge | None:
+    """What a commit must purge, or `None` if no page can have changed."""
+    changes, touched = Changes.of(txn), entries.Touched.of(txn)
+    active, cause = active_requests.current(), active_requests.cause()
+    changes.is_routine |= bool(active and active.is_lock_or_login)
+    if touched.is_too_many:
+        changes.fallback = TOO_LARGE
+    if not (changes.setting or changes.fallback):
+        changes.facts |= touched.facts() | folders.Children.of(txn).facts
+        changes.facts |= relations.Changed.of(txn)
+        _Inspection(connection, txn, active).run()
+    is_by_stranger = bool(active and not active.is_personal)
+    is_read = bool(active and active.only_reads)
+    if changes.setting:
+        is_odd = is_by_stranger or is_read
+        fallback = f"a visit changed a setting ({changes.setting})" if is_odd else None
+        return Purge.of_all([tags.site], f"{cause} changed {changes.setting}", fallback)
+    if changes.fallback:
+        return Purge.of_all([tags.site], cause, changes.fallback)
+    unknown = changes.unknown and f"an object of unknown use was written ({changes.unknown})"
+    if not changes.facts and (changes.is_routine or (is_by_stranger and is_read)):
+        return None
+    # An unknown write that comes with an edit is taken for an add-on's record of that edit. An
+    # unknown write by an anonymous visitor is no reason to empty the cache. In both cases it is
+    # enough that the site goes stale.
+    if unknown and not changes.facts and not is_by_stranger:
+        return Purge.of_all([tags.site], cause, unknown)
+    if not changes.facts and not unknown:
+        return None
+    return Purge([tags.site], tags_of(changes.facts, connection, tags), not unknown, cause, unknown)
 
 
-def tags_to_purge(connection: Any, txn: Any, tags: Tags) -> set[str]:
-    """The tags that a commit must remove. If there are none, no page even becomes stale."""
-    changes = Changes.of(txn)
-    active = active_requests.current()
-    withdraws = withdrawals.any_in(txn)
-    changes.listings |= withdraws
-    if not changes.everything:
-        _Inspection(connection, changes, active).run()
-    if active is None:
-        changes.everything |= changes.unknown
-    elif not (changes.everything or changes.items or changes.listings):
-        # An unknown write that comes with an edit is taken for an add-on's record of that edit. An
-        # unknown write by an anonymous visitor is no reason to empty the cache. In both cases it is
-        # enough that the site goes stale.
-        if changes.routine or active.is_lock_or_login:
-            return set()
-        if active.is_personal and (changes.unknown or active.manages_portlets):
-            changes.everything = True
-        elif active.only_reads:
-            return set()
-        elif active.is_personal and (item := _first_item(active.parents)) is not None:
-            changes.note(item)
-    if changes.everything:
-        return {tags.site}
-    hard = {tags.item(item._p_oid) for item in changes.items.values() if item._p_oid}
-    if withdraws:
-        hard.add(tags.listing)
-    return {tags.absent, *hard, *map(tags.path, changes.paths)}
-
-
-def _first_item(parents: list[Any]) -> Any:
-    return next((one for one in parents if kinds.is_item(one) and not kinds.is_root(one)), None)
+def tags_of(changed: set[Fact], connection: Any, tags: Tags) -> set[str]:
+    """The tags that a change to these facts removes."""
+    older = tags.older_pages(connection.root()["Application"]._p_oid)
+    return {older, tags.of(facts.ANYTHING), *map(tags.of, changed)}
 
 
 class _Inspection:
-    """Adds to `changes` what the objects that are about to be written reveal."""
+    """Adds to a transaction's changes what the objects that are about to be written reveal."""
 
-    def __init__(self, connection: Any, changes: Changes, active: ActiveRequest | None) -> None:
+    def __init__(self, connection: Any, txn: Any, active: ActiveRequest | None) -> None:
         self.connection = connection
-        self.changes = changes
+        self.changes = Changes.of(txn)
+        self.catalogs = entries.Touched.of(txn).catalogs
+        self.known_folders = folders.Children.of(txn).folders
         self.is_read = bool(active and active.only_reads)
         # A counter that every view raises must not purge the page that was just rendered.
         self.is_anonymous_read = bool(active and active.only_reads and not active.is_personal)
@@ -186,63 +168,56 @@ class _Inspection:
     def run(self) -> None:
         written = list(islice(revisions.rewritten(self.connection), MAX_COMPARED + 1))
         if len(written) > MAX_COMPARED:
-            self.changes.everything = True
+            self.changes.fallback = TOO_LARGE
             return
         if self.is_anonymous_read:
             written = [one for one in written if isinstance(one, Blob) or kinds.is_owner(one)]
         for part, chains in owners.trace(self.connection, written, kinds.is_owner):
             if not chains:
-                self.changes.unknown = True
+                self.changes.unknown = type(part).__name__
+            if not chains and isinstance(part, Blob):
                 # Plone would answer 304 for a stale copy of its file, so that must be removed.
-                self.changes.everything |= isinstance(part, Blob)
+                self.changes.fallback = "a file's bytes were changed, and its item was not found"
             for chain in chains:
                 self._note(chain)
-            if self.changes.everything:
+            if self.changes.setting or self.changes.fallback:
                 return
 
     def _note(self, chain: owners.OwnerChain) -> None:
         obj, owner = chain[0], chain[-1]
-        if kinds.is_index(owner):
-            self.changes.listings |= not self.is_anonymous_read
-        elif kinds.is_record(owner):
-            # Plone's history of versions shares blobs with the items.
-            self.changes.everything |= isinstance(obj, Blob)
-        elif not self._is_change(chain):
+        kind = kinds.of(owner)
+        is_record = kind in (Kind.RECORD, Kind.DIRECTORY)
+        if kind is Kind.UNSEEN or (is_record and self.changes.is_routine):
             return
-        elif obj is not owner and kinds.is_root(owner):
-            self.changes.unknown = True
-        elif kinds.is_setting(owner) or kinds.item_of(owner) is not None:
-            self.changes.note(owner)
+        if kind is Kind.INDEX:
+            self._note_index(obj, owner)
+        elif is_record and isinstance(obj, Blob):
+            self.changes.fallback = "a file's bytes were changed, which its history shares"
+        elif obj is owner:
+            self._note_attributes(owner)
         elif obj._p_oid not in self.declared_harmless:
-            self.changes.unknown = True
+            self._note_part(chain)
 
-    def _is_change(self, chain: owners.OwnerChain) -> bool:
-        obj, owner = chain[0], chain[-1]
-        if obj is owner:
-            differences = revisions.changed_attributes(self.connection, obj)
-            return any(self._matters(obj, name, new) for name, (_, new) in differences.items())
-        if obj._p_oid in self.declared_harmless:
-            return False
-        owner._p_activate()
-        attributes = getattr(owner, "__dict__", {})
-        annotations = attributes.get("__annotations__", {})
+    def _note_index(self, obj: Any, owner: Any) -> None:
+        from Products.ZCatalog.Catalog import Catalog
 
-        def is_within(container: Any) -> bool:
-            return any(step is container for step in chain)
+        is_rebuilt = obj is owner and isinstance(owner, Catalog)
+        if (is_rebuilt or not self.catalogs) and not self.is_anonymous_read:
+            if revisions.changed_attributes(self.connection, obj):
+                self.changes.fallback = "a catalog was changed other than by indexing an item"
+        elif self.catalogs:
+            self.changes.note(owner)
 
-        if is_within(attributes.get("_tree")):
-            return owner._p_oid not in self.changes.folders
-        if obj is annotations:
-            return self._annotations_differ(annotations)
-        if obj is annotations.get(SCALES):
-            return self._loses_scales(obj)
-        if isinstance(obj, Blob):
-            return not (self.is_read and is_within(annotations.get(SCALES)))
-        bookkeeping = [*map(attributes.get, BOOKKEEPING)]
-        bookkeeping += map(annotations.get, BOOKKEEPING_ANNOTATIONS - {SCALES})
-        if any(map(is_within, bookkeeping)):
-            return False
-        return bool(revisions.changed_attributes(self.connection, obj))
+    def _note_attributes(self, owner: Any) -> None:
+        if owner._p_oid in self.declared_harmless and not kinds.is_item(owner):
+            return
+        for name, (_, new) in revisions.changed_attributes(self.connection, owner).items():
+            if not self._matters(owner, name, new):
+                continue
+            if name == "modification_date" and folders.has_watched_date(owner):
+                self.changes.facts.add(facts.modified(owner._p_oid))
+            else:
+                self.changes.note(owner)
 
     def _matters(self, owner: Any, name: str, new: Any) -> bool:
         if name == "__annotations__" and new is not revisions.MISSING:
@@ -250,26 +225,63 @@ class _Inspection:
             return not is_harmless and not BOOKKEEPING_ANNOTATIONS.issuperset(new)
         if name.endswith(ACCESS_RULES):
             return True
-        is_statistic = isinstance(new, STATISTICS) and not isinstance(new, bool)
+        # An add-on's own list or mapping has its whole state in one attribute with no name.
+        is_statistic = not name or (isinstance(new, STATISTICS) and not isinstance(new, bool))
         return name not in BOOKKEEPING and not (self.is_anonymous_read and is_statistic)
 
+    def _note_part(self, chain: owners.OwnerChain) -> None:
+        obj, owner = chain[0], chain[-1]
+        owner._p_activate()
+        attributes = getattr(owner, "__dict__", {})
+        annotations = attributes.get("__annotations__", {})
+        steps = set(map(id, chain))
+        name = next((name for name, value in attributes.items() if id(value) in steps), None)
+        key, value = next(((k, v) for k, v in annotations.items() if id(v) in steps), (None, None))
+        if name == "_tree":
+            is_changed = owner._p_oid not in self.known_folders
+        elif obj is annotations:
+            is_changed = self._annotations_differ(annotations)
+        elif key == ORDER:
+            self._note_order(owner, value)
+            return
+        elif key == SCALES:
+            is_changed = not self.is_read and (obj is not value or self._loses_scales(obj))
+        elif name in BOOKKEEPING or key in BOOKKEEPING_ANNOTATIONS:
+            return
+        else:
+            is_changed = isinstance(obj, Blob) or self._differs(obj)
+            if is_changed and value is not None and kinds.of(owner) in (Kind.DATA, Kind.RECORD):
+                self.changes.facts |= {facts.stored(value._p_oid), facts.annotations(owner._p_oid)}
+                return
+        if is_changed:
+            self.changes.note(owner)
+
+    def _differs(self, obj: Any) -> bool:
+        return bool(revisions.changed_attributes(self.connection, obj))
+
+    def _note_order(self, folder: Any, order: Any) -> None:
+        before = revisions.stored_copy(self.connection, order)
+        if (changed := folders.of_order(folder, before, order)) is None:
+            self.changes.fallback = "a folder that is not in the catalog was put in another order"
+        else:
+            self.changes.facts |= changed
+
     def _annotations_differ(self, annotations: Any) -> bool:
-        entries = revisions.changed_entries(self.connection, annotations)
-        if entries is None:
+        changed = revisions.changed_entries(self.connection, annotations)
+        if changed is None:
             return True
         return any(
-            key not in BOOKKEEPING_ANNOTATIONS or (key == SCALES and old is not revisions.MISSING)
-            for key, (old, _) in entries.items()
+            key not in BOOKKEEPING_ANNOTATIONS
+            or (key in (SCALES, ORDER) and old is not revisions.MISSING)
+            for key, (old, _) in changed.items()
         )
 
     def _loses_scales(self, scales: Any) -> bool:
-        """Whether a finished scale is dropped or replaced. A view drops only outdated ones."""
-        if self.is_read:
-            return False
-        entries = revisions.changed_entries(self.connection, scales)
-        return entries is None or any(
+        """Whether a finished scale is dropped or replaced."""
+        changed = revisions.changed_entries(self.connection, scales)
+        return changed is None or any(
             old is not revisions.MISSING and old.get("data") is not None
-            for old, _ in entries.values()
+            for old, _ in changed.values()
         )
 
 

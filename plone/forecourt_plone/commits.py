@@ -7,10 +7,11 @@ from typing import Any
 import transaction
 from transaction.interfaces import TransientError
 from ZODB import DB
-from ZODB.Connection import Connection
 
-from . import changes
-from .reports import Outbox, Report
+from . import active_requests, changes
+from .dependencies import ring
+from .dependencies.connection import RecordingConnection
+from .reports import Outbox, Purge, Report
 from .tags import Tags
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ class UnwritableError(TransientError):  # type: ignore[misc]
     """The database is being replaced, so what is written to it would be lost."""
 
 
-class ReportingConnection(Connection):  # type: ignore[misc]
+class ReportingConnection(RecordingConnection):
     """A connection that writes a purge report before each commit, and sends it afterwards."""
 
     _report: Report | None = None
@@ -32,15 +33,19 @@ class ReportingConnection(Connection):  # type: ignore[misc]
         self._held = ExitStack()
         self._may_be_committed = False
         database.hold_writable(self._held)
+        if active := active_requests.current():
+            active.has_written = True
         try:
-            hard = changes.tags_to_purge(self, txn, database.tags)
+            with self.unrecorded():
+                purge = changes.to_purge(self, txn, database.tags)
         except TransientError:
             raise
         except Exception:
             log.exception("Purging the whole site, as it is unclear what a commit changes")
-            hard = {database.tags.site}
-        if hard:
-            self._report = database.outbox.write([database.tags.site], hard)
+            fallback = "looking into a commit failed, as the worker's log shows"
+            purge = Purge.of_all([database.tags.site], active_requests.cause(), fallback)
+        if purge:
+            self._report = database.outbox.write(purge)
         super().commit(txn)
 
     def tpc_finish(self, txn: Any) -> None:
@@ -89,6 +94,11 @@ class Database(DB):  # type: ignore[misc]
         if refusal := self.outbox.instance.hold_writable(held, self.tags.storage, self.folder):
             raise UnwritableError(refusal)
 
+    def cacheMinimize(self) -> None:  # noqa: N802
+        """Zope's control panel calls this, and it empties the caches of other threads too."""
+        with ring.lock:
+            super().cacheMinimize()
+
     def undoMultiple(self, ids: Any, txn: Any = None) -> None:  # noqa: N802
         txn = txn or transaction.get()
         super().undoMultiple(ids, txn)
@@ -105,7 +115,7 @@ class _Undo:
         self.held = ExitStack()
 
     def commit(self, _: Any) -> None:
-        self.held.enter_context(self.database.outbox.purging(self.database.tags.site))
+        self.held.enter_context(self.database.outbox.purging([self.database.tags.site], "an undo"))
         self.database.hold_writable(self.held)
 
     def tpc_finish(self, _: Any) -> None:

@@ -17,7 +17,7 @@ from typing import Any
 from . import files
 from .console import CommandError
 from .instance import Instance
-from .reports import REPORT_TIMEOUT, Outbox, Report
+from .reports import REPORT_TIMEOUT, Outbox, Purge, Report
 
 VERSION = 1
 SOCKET = "nodes.sock"
@@ -61,7 +61,7 @@ class _Handler(socketserver.StreamRequestHandler):
                 storage, folder = message["storage"], message["folder"]
                 return outbox.instance.hold_writable(self.held, storage, folder)
             case "write", None:
-                self.report = outbox.write(message["site"], message["hard"])
+                self.report = outbox.write(Purge.from_json(message))
             case "send", Report() as report:
                 self.report = None
                 outbox.send(report)

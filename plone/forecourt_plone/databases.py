@@ -14,7 +14,7 @@ from App.ZApplication import ZApplicationWrapper
 from OFS.Application import Application
 from ZEO.Exceptions import ClientDisconnected
 
-from . import application, changes, drivers, probe
+from . import application, changes, dependencies, drivers, probe
 from .commits import Database
 from .console import CommandError
 from .instance import Instance, Manifest
@@ -46,6 +46,7 @@ class Databases:
     def install(self) -> None:
         """Makes Zope's single database stand for the one that the calling thread is using."""
         changes.subscribe()
+        dependencies.watch()
         Zope2.DB = _CurrentDatabase(self)
         Zope2.bobo_application = _RootFactory(self)
         getConfiguration().dbtab.getDatabase = lambda *_, **__: self.current()

@@ -9,16 +9,22 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import islice
 from typing import Any
 
 import transaction
 
-from . import files
-from .changes import MAX_NOTED
+from . import changes, files
 from .commits import Database
 from .console import CommandError
 from .databases import Databases
+from .dependencies import entries, facts
+from .dependencies.entries import Entry
+from .dependencies.facts import Fact
 from .monitor import Monitor
+from .reports import Purge
+
+CAUSE = "a date of publication or expiry"
 
 log = logging.getLogger(__name__)
 
@@ -51,17 +57,27 @@ def last_passed(site: Any) -> int:
     return max(minutes)
 
 
-def _passed(app: Any, site: str, after: int, until: int) -> Iterator[Any]:
-    portal = _at(app, site)
+def _passed(app: Any, portal: Any, after: int, until: int) -> Iterator[tuple[str, Any]]:
+    """The paths whose dates lie between two minutes, each with its item if that can be found."""
     for index, delay in _date_indexes(portal):
-        for minute, entries in index.items(after + 1 - delay, until - delay):
-            for entry in [entries] if isinstance(entries, int) else entries:
-                item = _at(app, portal.portal_catalog._catalog.paths.get(entry, "/-"))
+        for minute, rids in index.items(after + 1 - delay, until - delay):
+            for rid in [rids] if isinstance(rids, int) else rids:
+                path = portal.portal_catalog._catalog.paths.get(rid, "/-")
+                item = _at(app, path)
                 # Publishing sets a date too, but its commit came later and was reported. A commit
                 # that is dated in the future says nothing about when it was made.
                 due = (minute + delay) * 60
                 if item is not None and not due <= (item._p_mtime or 0) <= time.time():
-                    yield item
+                    yield path, item
+
+
+def _changed(portal: Any, passed: list[tuple[str, Any]]) -> set[Fact]:
+    """For queries, an item whose date passes is like one that is added or removed."""
+    if not passed:
+        return set()
+    catalog = portal.portal_catalog._catalog
+    changed = entries.of_changes(catalog, [(None, Entry.at(catalog, path)) for path, _ in passed])
+    return changed | {facts.stored(item._p_oid) for _, item in passed}
 
 
 def _at(obj: Any, path: str) -> Any:
@@ -112,8 +128,8 @@ class DateWatcher:
         try:
             with self.databases.using(name, is_request=False) as database:
                 database.storage.await_connection(self.databases.timeout)
-                if hard := self._tags(database, after, until):
-                    database.outbox.send(database.outbox.write([database.tags.site], hard))
+                if purge := self._to_purge(database, after, until):
+                    database.outbox.send(database.outbox.write(purge))
             return True
         except Exception as error:
             log.error("The dates of %s cannot be read: %r", name, error)
@@ -121,18 +137,20 @@ class DateWatcher:
         finally:
             self.databases.disconnect_idle()
 
-    def _tags(self, database: Database, after: int, until: int) -> set[str]:
-        tags, hard = database.tags, set[str]()
+    def _to_purge(self, database: Database, after: int, until: int) -> Purge | None:
+        tags, changed = database.tags, set[Fact]()
         manager = transaction.TransactionManager()
         with closing(database.open(manager)) as connection:
             try:
                 manager.begin()
                 app = connection.root()["Application"]
                 for site in self.databases.manifest().sites_in(tags.storage):
-                    for item in _passed(app, site, after, until):
-                        hard |= {tags.absent, tags.listing, tags.item(item._p_oid)}
-                        if len(hard) > MAX_NOTED:
-                            return {tags.site}
-                return hard
+                    portal = _at(app, site)
+                    passed = list(islice(_passed(app, portal, after, until), entries.MAX_ENTRIES))
+                    if len(passed) == entries.MAX_ENTRIES:
+                        return Purge.of_all([tags.site], CAUSE)
+                    changed |= _changed(portal, passed)
+                hard = changes.tags_of(changed, connection, tags)
+                return Purge([tags.site], hard, True, CAUSE) if changed else None
             finally:
                 manager.abort()

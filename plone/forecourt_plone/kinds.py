@@ -1,119 +1,143 @@
-"""Classifies stored objects for purging, as content, settings, indexes or internal records."""
+"""Classifies stored objects by what a change to one of them means for cached pages."""
 
-from functools import cache
+from enum import Enum, auto
 from typing import Any
 
-from Acquisition import aq_base, aq_inner, aq_parent
 from OFS.interfaces import IApplication
 
-MAX_DEPTH = 64
 
-# Each tuple holds the beginnings of the full names of classes. Subclasses count too.
-# Settings shape every page.
-SETTINGS = (
-    "five.customerize.",
-    "OFS.Image.",
-    "plone.app.portlets.",
-    "plone.app.viewletmanager.",
-    "plone.dexterity.fti.",
-    "plone.portlets.",
-    "plone.registry.",
-    "Products.CMFCore.ActionInformation.",
-    "Products.PageTemplates.",
-    "Products.PythonScripts.",
+class Kind(Enum):
+    # Content, and whatever else has no other kind. The pages that used it are purged.
+    DATA = auto()
+    # A list, a tree or a blob. It counts as part of the object that holds it.
+    PART = auto()
+    # It shapes every page, so pages need no tag for it, and a change purges the whole site.
+    SETTING = auto()
+    # A catalog, or one of its indexes. Queries are recorded instead.
+    INDEX = auto()
+    # Plone notes this down beside logins and locks, where a change to it purges nothing.
+    RECORD = auto()
+    # A record of users or groups, which matters only to the pages that looked somebody up.
+    DIRECTORY = auto()
+    # No page depends on it directly, or it is no stored object at all.
+    UNSEEN = auto()
+
+
+# Each tuple holds the beginnings of the full names of classes. Only these classes are parts, and
+# their subclasses are not.
+PARTS = (
+    "BTrees.",
+    "Persistence.mapping.",
+    "persistent.dict.",
+    "persistent.list.",
+    "persistent.mapping.",
+    "plone.app.textfield.",
+    "plone.namedfile.",
+    "plone.scale.",
+    "ZODB.blob.",
 )
-# Indexes shape listings.
-INDEXES = (
-    "plone.folder.nogopip.",
-    "Products.ExtendedPathIndex.",
-    "Products.PluginIndexes.",
-    "Products.ZCatalog.",
-    "Products.ZCTextIndex.",
-    "zc.relation.",
+# Here subclasses count too, and the first kind that fits is taken.
+KINDS = {
+    Kind.UNSEEN: ("five.intid.", "forecourt_plone.", "zc.relation.", "zope.intid."),
+    Kind.SETTING: (
+        "five.customerize.",
+        "OFS.Image.",
+        "plone.app.viewletmanager.",
+        "plone.dexterity.fti.",
+        "plone.portlets.manager.",
+        "plone.registry.",
+        "Products.CMFCore.ActionInformation.",
+        "Products.CMFCore.ActionsTool.",
+        "Products.CMFCore.DirectoryView.",
+        "Products.CMFCore.Expression.",
+        "Products.CMFCore.SkinsTool.",
+        "Products.CMFCore.TypesTool.",
+        "Products.CMFCore.URLTool.",
+        "Products.CMFPlone.PloneTool.",
+        "Products.MimetypesRegistry.",
+        "Products.PageTemplates.",
+        "Products.PluggableAuthService.PluggableAuthService.",
+        "Products.PluginRegistry.",
+        "Products.PortalTransforms.",
+        "Products.PythonScripts.",
+        "Products.Sessions.",
+        "Products.SiteAccess.",
+        "zope.component.persistentregistry.",
+        "zope.ramcache.",
+    ),
+    Kind.INDEX: (
+        "plone.folder.nogopip.",
+        "Products.ExtendedPathIndex.",
+        "Products.PluginIndexes.",
+        "Products.ZCatalog.",
+        "Products.ZCTextIndex.",
+    ),
+    Kind.DIRECTORY: ("Products.PluggableAuthService.plugins.BasePlugin.",),
+    Kind.RECORD: (
+        "OFS.LockItem.",
+        "plone.keyring.",
+        # This mapping says who has portlets. Each new user is added to it for the dashboard.
+        "plone.portlets.storage.PortletCategoryMapping",
+        "Products.CMFCore.MemberDataTool.",
+        "Products.CMFEditions.",
+        "Products.CMFPlone.PasswordResetTool.",
+        "Products.CMFUid.",
+        "Products.PlonePAS.",
+        "Products.PluggableAuthService.",
+        "Products.SiteErrorLog.",
+        "Products.Transience.",
+        "Products.ZopeVersionControl.",
+    ),
+}
+
+ORDER = "plone.folder.ordered.order"
+SCALES = "plone.scale"
+# Annotations that change with an item's children, locks and scales, while the item does not.
+BOOKKEEPING_ANNOTATIONS = frozenset(
+    {
+        "plone.contentrules.localassignments",
+        "plone.folder.ordered.pos",
+        "plone.locking",
+        ORDER,
+        SCALES,
+    }
 )
-# Records are what Plone notes down beside edits, logins and errors.
-RECORDS = (
-    "five.intid.",
-    "plone.app.redirector.",
-    "plone.keyring.",
-    # This mapping says who has portlets. Each new user is added to it for the dashboard.
-    "plone.portlets.storage.PortletCategoryMapping",
-    "Products.CMFCore.MemberDataTool.",
-    "Products.CMFEditions.",
-    "Products.CMFPlone.PasswordResetTool.",
-    "Products.CMFUid.",
-    "Products.PlonePAS.",
-    "Products.PluggableAuthService.",
-    "Products.SiteErrorLog.",
-    "Products.Transience.",
-    "Products.ZopeVersionControl.",
-    "zope.intid.",
-)
+
+
+class _ByClass(dict[type, Kind]):
+    def __missing__(self, kind: type) -> Kind:
+        from Products.CMFCore.interfaces import IContentish
+
+        names = [f"{base.__module__}.{base.__name__}" for base in kind.__mro__]
+        if not hasattr(kind, "_p_oid"):
+            found = Kind.UNSEEN
+        elif names[0].startswith(PARTS):
+            found = Kind.PART
+        elif IContentish.implementedBy(kind) or IApplication.implementedBy(kind):
+            found = Kind.DATA
+        else:
+            fitting = (one for one in KINDS if any(name.startswith(KINDS[one]) for name in names))
+            found = next(fitting, Kind.DATA)
+        self[kind] = found
+        return found
+
+
+# The kind of each class. It is a dictionary because a render asks for thousands of objects.
+BY_CLASS = _ByClass()
+
+
+def of(obj: Any) -> Kind:
+    """The kind of an object that is not wrapped for acquisition."""
+    return BY_CLASS[type(obj)]
+
+
+def is_owner(obj: Any) -> bool:
+    """Whether an object has a meaning of its own, unlike a part."""
+    return of(obj) is not Kind.PART
 
 
 def is_item(obj: Any) -> bool:
     """Whether an object is content, a site or Zope's root."""
-    from Products.CMFCore.interfaces import IContentish
+    from Products.CMFCore.interfaces import IContentish, ISiteRoot
 
-    return bool(IContentish.providedBy(obj)) or is_root(obj)
-
-
-def is_root(obj: Any) -> bool:
-    """Whether an object is a site or Zope's root."""
-    from Products.CMFCore.interfaces import ISiteRoot
-
-    return bool(ISiteRoot.providedBy(obj) or IApplication.providedBy(obj))
-
-
-def lists_items(item: Any) -> bool:
-    """Whether an item is a folder or a collection."""
-    from plone.app.contenttypes.behaviors.collection import ISyndicatableCollection
-    from Products.CMFCore.interfaces import IFolderish
-
-    return bool(IFolderish.providedBy(item) or ISyndicatableCollection.providedBy(item))
-
-
-def is_setting(obj: Any) -> bool:
-    return _is_among(obj, SETTINGS) and not is_record(obj)
-
-
-def is_index(obj: Any) -> bool:
-    return _is_among(obj, INDEXES)
-
-
-def is_record(obj: Any) -> bool:
-    return _is_among(obj, RECORDS) or (_is_among(obj, SETTINGS) and _is_dashboard(obj))
-
-
-def is_owner(obj: Any) -> bool:
-    """Whether an object has a meaning of its own, unlike a blob or a BTree, which are parts."""
-    kind: type = type(obj)
-    return hasattr(kind, "getPhysicalPath") or _inherits(kind, SETTINGS + INDEXES + RECORDS)
-
-
-def item_of(obj: Any) -> Any:
-    """The item that an object is, or lies within. A site's tools do not count as its parts."""
-    for depth in range(MAX_DEPTH):
-        if obj is None or (depth and is_root(obj)):
-            break
-        if is_item(obj):
-            return aq_base(obj)
-        obj = aq_parent(aq_inner(obj))
-    return None
-
-
-def _is_dashboard(obj: Any) -> bool:
-    """Whether these are a user's own portlets, which every user has and no visitor sees."""
-    from plone.app.portlets.interfaces import IUserPortletAssignmentMapping
-
-    return any(map(IUserPortletAssignmentMapping.providedBy, (obj, aq_parent(obj))))
-
-
-def _is_among(obj: Any, names: tuple[str, ...]) -> bool:
-    kind: type = type(aq_base(obj))
-    return _inherits(kind, names) and not is_item(obj)
-
-
-@cache
-def _inherits(kind: type, names: tuple[str, ...]) -> bool:
-    return any(f"{base.__module__}.{base.__name__}".startswith(names) for base in kind.__mro__)
+    return any(kind.providedBy(obj) for kind in (IContentish, ISiteRoot, IApplication))

@@ -7,7 +7,6 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Collection
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from ZEO.Exceptions import ClientDisconnected
 
 from . import coordinator, drivers, files, probe
 from .instance import Instance, Manifest
-from .reports import MAX_TAGS, RETRY_EVERY, Outbox, Report
+from .reports import RETRY_EVERY, Outbox, Purge, Report
 
 # How long to wait for a coordinator that is restarting.
 RESTART_TIMEOUT = 3
@@ -155,8 +154,8 @@ class NodeInstance(Instance):
 class _RemoteReport(Report):
     """A purge report that the coordinator keeps for as long as the channel is open."""
 
-    def __init__(self, channel: _Channel, site: Collection[str], hard: Collection[str]) -> None:
-        self.channel, self.site, self.hard = channel, site, hard
+    def __init__(self, channel: _Channel, purge: Purge) -> None:
+        self.channel, self.purge = channel, purge
 
     def discard(self) -> None:
         with suppress(ClientDisconnected):
@@ -176,11 +175,10 @@ class NodeOutbox(Outbox):
         self._lock = threading.Lock()
         self._unconfirmed: set[str] = set()
 
-    def write(self, site: Collection[str], hard: Collection[str]) -> _RemoteReport:
-        hard = site if len(hard) > MAX_TAGS else hard
+    def write(self, purge: Purge) -> _RemoteReport:
         channel = _Channel(self.instance.services, COMMIT_TIMEOUT)
-        channel.ask_with_retries(RESTART_TIMEOUT, "write", site=list(site), hard=list(hard))
-        return _RemoteReport(channel, site, hard)
+        channel.ask_with_retries(RESTART_TIMEOUT, "write", **purge.to_json())
+        return _RemoteReport(channel, purge)
 
     def send(self, report: Report) -> None:
         """Sends the report, and writes it again if the channel was lost.
@@ -191,7 +189,7 @@ class NodeOutbox(Outbox):
         with closing(report), suppress(ClientDisconnected):
             report.channel.ask("send")
             return
-        self._send_again(report.site, report.hard)
+        self._send_again(report.purge)
 
     def keep_delivering(self) -> None:
         def retry() -> None:
@@ -199,15 +197,15 @@ class NodeOutbox(Outbox):
                 with self._lock:
                     sites, self._unconfirmed = self._unconfirmed, set()
                 if sites:
-                    self._send_again(sites, sites)
+                    self._send_again(Purge.of_all(sites, "changes on a node that was cut off"))
                 time.sleep(RETRY_EVERY)
 
         threading.Thread(target=retry, name="reports", daemon=True).start()
 
-    def _send_again(self, site: Collection[str], hard: Collection[str]) -> None:
+    def _send_again(self, purge: Purge) -> None:
         try:
-            with closing(self.write(site, hard)) as report:
+            with closing(self.write(purge)) as report:
                 report.channel.ask("send")
         except ClientDisconnected:
             with self._lock:
-                self._unconfirmed.update(site)
+                self._unconfirmed.update(purge.site)

@@ -13,6 +13,7 @@ from typing import Any
 from ZODB.serialize import referencesf
 
 from . import revisions
+from .dependencies.ring import MARKER_OID
 
 FIRST_BATCH = 250
 MAX_SEARCHED = 20_000
@@ -48,7 +49,7 @@ def trace(
 def _candidates(connection: Any, parts: list[Any]) -> Iterator[Any]:
     """The stored objects that may hold a part. Parts may hold each other, so they come first."""
     recent = [obj for _, obj in connection._cache.lru_items()[-MAX_SEARCHED:]]
-    seen = set()
+    seen = {MARKER_OID}
     for obj in (*parts, *reversed(recent)):
         if obj._p_oid not in seen and not revisions.is_new(connection, obj._p_oid):
             seen.add(obj._p_oid)

@@ -20,19 +20,19 @@ from ZPublisher.HTTPRequest import WSGIRequest
 from ZPublisher.interfaces import IPubAfterTraversal, IPubBeforeAbort
 from ZPublisher.WSGIPublisher import publish_module
 
-from . import active_requests, kinds, tags, validators
+from . import active_requests, tags, validators
 from .active_requests import ActiveRequest
 from .commits import Database, UnwritableError
 from .console import without_passwords
 from .databases import Databases
+from .dependencies import headers, recording
+from .dependencies.recording import Dependencies
 from .health import Conflicts
 from .monitor import Monitor
 
 RECONNECT_TIMEOUT = 3
-MAX_PATH_TAGS = 32
 UNREACHABLE = "The database is down: it cannot be reached, or cannot open this site."
 SHAREABLE = ("public", "s-maxage", "proxy-revalidate", "stale-", "private")
-ASSETS = ("++plone++", "++resource++", "++theme++", "++webresource++")
 
 Environ = dict[str, Any]
 Headers = list[tuple[str, str]]
@@ -103,7 +103,7 @@ class Publisher:
         validators.install()
 
     def respond(self, environ: Environ) -> Response:
-        """Answers a request, and adds its `Surrogate-Key`."""
+        """Answers a request, and says what the response depends on."""
         active = ActiveRequest.of(environ)
         try:
             # Otherwise a node could render a page from a storage that has been replaced and purged.
@@ -116,15 +116,26 @@ class Publisher:
             name = next(iter(manifest.storages), None)
         if name is None:
             response = Response.plain("404 Not Found", "There is no such site.")
-            keys = [tags.unknown_site(manifest.id)]
+            _add_tags(response, [tags.unknown_site(manifest.id), tags.whole_instance(manifest.id)])
+        elif active.only_reads:
+            response = self._render(tags.Tags(manifest.id, name), active, environ)
         else:
             with active_requests.serving(active):
                 response = self._serve_site(name, active, environ)
-            keys = _surrogate_keys(tags.Tags(manifest.id, name), active, response.code)
         if active.is_personal:
             _make_private(response)
-        keys += [tags.whole_instance(manifest.id), *response.take("surrogate-key")]
-        response.headers.append(("Surrogate-Key", " ".join(keys)))
+        if active.has_written or not active.only_reads:
+            changes = "wrote" if active.has_written else "reported"
+            response.headers.append(("Forecourt-Changes", changes))
+        return response
+
+    def _render(self, site: tags.Tags, active: ActiveRequest, environ: Environ) -> Response:
+        reads = recording.Recording()
+        if etag := environ.get("HTTP_IF_NONE_MATCH"):
+            environ["HTTP_IF_NONE_MATCH"] = headers.without_deadline(etag, reads.page)
+        with active_requests.serving(active), recording.recorded(reads):
+            response = self._serve_site(site.storage, active, environ)
+        _describe(response, reads.finish(), site)
         return response
 
     def _serve_site(self, name: str, active: ActiveRequest, environ: Environ) -> Response:
@@ -189,31 +200,30 @@ def _note_traversal(event: Any) -> None:
     active.is_personal |= getSecurityManager().getUser().getUserName() != "Anonymous User"
     active.parents = list(event.request.get("PARENTS") or ())
     published = event.request.get("PUBLISHED")
-    active.is_listing = _is_listing(published, active)
     for parent in [published, *active.parents]:
         for obj in aq_chain(aq_inner(parent)):
             if isinstance(oid := getattr(aq_base(obj), "_p_oid", None), bytes):
                 active.oids.add(oid)
 
 
-def _is_listing(published: Any, active: ActiveRequest) -> bool:
-    """Whether the page lists other items, as a folder's views, searches and feeds do.
+def _describe(response: Response, read: Dependencies, site: tags.Tags) -> None:
+    """Adds the tags and the lifetime that follow from what a render has read."""
+    if read.deadlines:
+        response.take("last-modified")
+        etags = [headers.with_deadline(etag, read) for etag in response.take("etag")]
+        response.headers += [*(("ETag", etag) for etag in etags), headers.lifetime(read)]
+    if response.code == 304:
+        # Nothing was rendered, so the stored page must keep the tags that it has.
+        response.take("surrogate-key")
+        return
+    response.headers += headers.explanations(read)
+    whole = [site.site, site.older_commits, tags.whole_instance(site.instance)]
+    _add_tags(response, [*whole, *sorted(map(site.of, read.facts))])
 
-    A folder's own text and its assets do not count.
-    """
-    is_asset = any(segment.startswith(ASSETS) for segment in active.segments)
-    if is_asset or getattr(published, "__name__", None) == "document_view":
-        return False
-    return kinds.lists_items(next(filter(kinds.is_item, [published, *active.parents]), None))
 
-
-def _surrogate_keys(site: tags.Tags, active: ActiveRequest, code: int) -> list[str]:
-    depths = range(2, min(len(active.segments), MAX_PATH_TAGS) + 1)
-    keys = [site.site, *(site.path(active.segments[:depth]) for depth in depths)]
-    keys += map(site.item, sorted(active.oids))
-    if active.is_listing:
-        keys.append(site.listing)
-    return [*keys, site.absent] if code >= 300 and code != 304 else keys
+def _add_tags(response: Response, keys: list[str]) -> None:
+    value = " ".join([*keys, *response.take("surrogate-key")])
+    response.headers.append(("Surrogate-Key", value))
 
 
 def _make_private(response: Response) -> None:

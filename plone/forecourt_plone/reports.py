@@ -18,6 +18,8 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 from . import drivers, files, probe, tags
 from .console import CommandError
@@ -29,7 +31,8 @@ REPORT_TIMEOUT = 5
 RETRY_EVERY = 0.25
 DRAFT_LIFETIME = 3600
 MAX_KEPT = 256
-MAX_TAGS = 1000
+MAX_TAGS = 4000
+MAX_PHRASE = 200
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +44,53 @@ class UndeliveredError(Exception):
 
 
 @dataclass
+class Purge:
+    """What one change purges."""
+
+    # The tags of its whole sites. They are marked stale, unless the purge is exact.
+    site: Collection[str]
+    # The tags to remove.
+    hard: Collection[str]
+    is_exact: bool = False
+    cause: str | None = None
+    # Why the whole site is purged, if that is because a write was not understood.
+    fallback: str | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.hard) > MAX_TAGS:
+            self.hard, self.fallback = self.site, "a commit changed too many items to list"
+
+    @classmethod
+    def of_all(cls, site: Collection[str], cause: str, fallback: str | None = None) -> "Purge":
+        return cls(site, site, True, cause, fallback)
+
+    @classmethod
+    def joined(cls, purges: list["Purge"]) -> "Purge":
+        site = {tag for purge in purges for tag in purge.site}
+        hard = {tag for purge in purges for tag in purge.hard}
+        cause = purges[0].cause if len(purges) == 1 else f"{len(purges)} earlier changes"
+        fallback = next(filter(None, (purge.fallback for purge in purges)), None)
+        return cls(site, hard, all(purge.is_exact for purge in purges), cause, fallback)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Purge":
+        """Version 0.1 writes and reads only `site` and `hard`, which purges more but no less."""
+        cause, fallback = (str(fields.get(name) or "") for name in ("cause", "fallback"))
+        is_exact = fields.get("exact") is True
+        return cls(list(fields["site"]), list(fields["hard"]), is_exact, cause, fallback)
+
+    def to_json(self) -> dict[str, Any]:
+        tags = {"site": sorted(self.site), "hard": sorted(self.hard)}
+        return {**tags, "exact": self.is_exact, "cause": self.cause, "fallback": self.fallback}
+
+
+@dataclass
 class Report:
-    """A locked file with the tags to mark stale (`site`) and the tags to remove (`hard`)."""
+    """A locked file with a purge."""
 
     path: Path
     descriptor: int
-    site: Collection[str]
-    hard: Collection[str]
+    purge: Purge
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)
@@ -68,15 +111,14 @@ class Outbox:
         control = os.environ.get("FORECOURT_CONTROL")
         self.control = Path(control).absolute() if control else None
 
-    def write(self, site: Collection[str], hard: Collection[str]) -> Report:
-        """Records on disk that `hard` must be removed and `site` marked stale."""
-        hard = site if len(hard) > MAX_TAGS else hard
+    def write(self, purge: Purge) -> Report:
+        """Records a purge on disk."""
         draft = self.folder / f"{uuid.uuid4().hex}.draft"
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             with os.fdopen(descriptor, "w", closefd=False) as file:
-                json.dump({"site": sorted(site), "hard": sorted(hard)}, file)
+                json.dump(purge.to_json(), file)
             os.fsync(descriptor)
             path = draft.rename(draft.with_suffix(".json"))
             files.sync(self.folder)
@@ -84,13 +126,13 @@ class Outbox:
             os.close(descriptor)
             draft.unlink(missing_ok=True)
             raise
-        return Report(path, descriptor, site, hard)
+        return Report(path, descriptor, purge)
 
     def send(self, report: Report) -> None:
         """Delivers the report, or leaves it for later. The change is made, so this cannot fail."""
         try:
             with closing(report):
-                self._deliver(report.site, report.hard, self.timeout)
+                self._deliver(report.purge, self.timeout)
                 report.discard()
         except (UndeliveredError, OSError) as error:
             if self.control:
@@ -99,9 +141,9 @@ class Outbox:
                 self._condense()
 
     @contextmanager
-    def purging(self, *tags: str) -> Iterator[None]:
+    def purging(self, tags: Collection[str], cause: str) -> Iterator[None]:
         """Removes everything with these tags after the change that the block makes."""
-        report = self.write(tags, tags)
+        report = self.write(Purge.of_all(tags, cause))
         try:
             yield
         finally:
@@ -113,9 +155,7 @@ class Outbox:
             if not reports:
                 return 0
             self._await_commits()
-            site = {tag for report in reports for tag in report.site}
-            hard = {tag for report in reports for tag in report.hard}
-            self._deliver(site, site if len(hard) > MAX_TAGS else hard, 0)
+            self._deliver(Purge.joined([report.purge for report in reports]), 0)
             for report in reports:
                 report.discard()
             return len(reports)
@@ -160,8 +200,8 @@ class Outbox:
         """Replaces too many reports with one for the whole of their sites."""
         if len(list(self.folder.iterdir())) > MAX_KEPT:
             with self._abandoned() as reports:
-                if sites := {tag for report in reports for tag in report.site}:
-                    self.write(sites, sites).close()
+                if sites := {tag for report in reports for tag in report.purge.site}:
+                    self.write(Purge.of_all(sites, "many earlier changes")).close()
                 for report in reports:
                     report.discard()
 
@@ -179,20 +219,22 @@ class Outbox:
 
     def _read(self, path: Path, descriptor: int) -> Report:
         try:
-            fields = json.loads(path.read_bytes())
-            return Report(path, descriptor, list(fields["site"]), list(fields["hard"]))
-        except (ValueError, KeyError, TypeError):
-            everything = [tags.whole_instance(self.instance.read().id)]
-            return Report(path, descriptor, everything, everything)
+            purge = Purge.from_json(json.loads(path.read_bytes()))
+        except (ValueError, KeyError, TypeError, AttributeError):
+            purge = Purge.of_all([tags.whole_instance(self.instance.read().id)], "a damaged report")
+        return Report(path, descriptor, purge)
 
-    def _deliver(self, site: Collection[str], hard: Collection[str], timeout: float) -> None:
+    def _deliver(self, purge: Purge, timeout: float) -> None:
         if self.control is None:
             raise UndeliveredError("FORECOURT_CONTROL is not set")
         deadline = time.monotonic() + timeout
+        stale = [] if purge.is_exact else [tag for tag in purge.site if tag not in purge.hard]
+        cause = {"Forecourt-Cause": purge.cause}
+        fallback = {"Forecourt-Fallback": purge.fallback}
         while True:
             try:
-                _purge(self.control, hard, soft=False)
-                _purge(self.control, [tag for tag in site if tag not in hard], soft=True)
+                _purge(self.control, purge.hard, cause | fallback, soft=False)
+                _purge(self.control, stale, cause, soft=True)
                 return
             except (OSError, http.client.HTTPException) as error:
                 if time.monotonic() >= deadline:
@@ -200,7 +242,16 @@ class Outbox:
             time.sleep(0.1)
 
 
-def _purge(control: Path, tags: Collection[str], *, soft: bool) -> None:
+def phrase(text: str) -> str:
+    """Any text as a header's value that is short and has no comma."""
+    while len(encoded := quote(text, safe=" /@+:()'", errors="backslashreplace")) > MAX_PHRASE:
+        text = text[: min(len(text) - 1, MAX_PHRASE)]
+    return encoded
+
+
+def _purge(
+    control: Path, tags: Collection[str], notes: dict[str, str | None], *, soft: bool
+) -> None:
     if not tags:
         return
     order = json.dumps({"targets": [{"tag": tag} for tag in sorted(tags)], "soft": soft})
@@ -212,6 +263,7 @@ def _purge(control: Path, tags: Collection[str], *, soft: bool) -> None:
         connection.sock.settimeout(ANSWER_TIMEOUT)
         connection.sock.connect(address)
         headers = {"Content-Type": "application/json", "Connection": "close"}
+        headers |= {name: phrase(text) for name, text in notes.items() if text}
         connection.request("POST", "/purge", order.encode(), headers)
         answer = stack.enter_context(connection.getresponse())
         text = answer.read(1000).decode(errors="replace")

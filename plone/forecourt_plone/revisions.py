@@ -51,8 +51,8 @@ def changed_attributes(connection: Any, obj: Any) -> Differences:
     obj._p_activate()
     old, new = _stored_state(connection, obj), obj.__getstate__()
     if isinstance(old, dict) and isinstance(new, dict):
-        return _differences(old, new)
-    return _differences({"": old}, {"": new})
+        return differences(old, new)
+    return differences({"": old}, {"": new})
 
 
 def changed_entries(connection: Any, mapping: Any) -> Differences | None:
@@ -60,12 +60,18 @@ def changed_entries(connection: Any, mapping: Any) -> Differences | None:
     state = _stored_state(connection, mapping)
     if isinstance(state, tuple) and len(state) > 1:
         return None
-    old = type(mapping)()
-    old.__setstate__(state)
-    return _differences(dict(old), dict(mapping))
+    return differences(dict(stored_copy(connection, mapping)), dict(mapping))
 
 
-def _differences(old: dict[Any, Any], new: dict[Any, Any]) -> Differences:
+def stored_copy(connection: Any, container: Any) -> Any:
+    """A copy of a list or a mapping, as it was before this transaction."""
+    old = type(container)()
+    old.__setstate__(_stored_state(connection, container))
+    return old
+
+
+def differences(old: dict[Any, Any], new: dict[Any, Any]) -> Differences:
+    """The values that differ between two dictionaries."""
     pairs = {name: (old.get(name, MISSING), new.get(name, MISSING)) for name in {*old, *new}}
     return {name: pair for name, pair in pairs.items() if not _same(*pair)}
 

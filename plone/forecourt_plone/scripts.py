@@ -74,7 +74,7 @@ def install(instance: Instance, site_id: str | None, profile: str) -> Outcome:
         for _ in range(ATTEMPTS):
             try:
                 site.portal_setup.runAllImportStepsFromProfile(f"profile-{profile}")
-                changes.note_everything()
+                changes.note_setting(f"the profile {profile}")
                 transaction.commit()
                 text = f"Installed {profile} in {site_id}."
                 return Outcome({"site": site_id, "profile": profile}, [text])

@@ -135,7 +135,8 @@ def switch(
     unused = [manifest.databases.pop(one) for one in list(manifest.databases) if one not in known]
     kept = {site: home for site, home in manifest.sites.items() if home != name or site in sites}
     manifest.sites = kept | dict.fromkeys(sites, name)
-    with Outbox(instance).purging(Tags(manifest.id, name).site, unknown_site(manifest.id)):
+    tags = [Tags(manifest.id, name).site, unknown_site(manifest.id)]
+    with Outbox(instance).purging(tags, f"a new database for {name}"):
         instance.write(manifest)
     for database in unused:
         say(f"The database {database} is no longer used. It stays until you drop it.")

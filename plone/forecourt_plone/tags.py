@@ -1,7 +1,15 @@
 """The surrogate keys with which responses are tagged and purged."""
 
+from base64 import urlsafe_b64encode
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import blake2b
+
+# The version of what facts mean. Pages that were tagged under another one must be purged by every
+# commit, as `Tags.older_pages` does for those of version 0.1.
+VOCABULARY = 1
+# Two facts that share a tag cost a needless purge, and never a lost one. So 36 bits are enough.
+TAG_LENGTH = 6
 
 
 def whole_instance(instance: str) -> str:
@@ -24,26 +32,31 @@ class Tags:
     @property
     def site(self) -> str:
         """The tag on every response from this storage."""
-        return self._tag("site", "")
+        return self._named("s", "")
 
     @property
-    def absent(self) -> str:
-        """The tag on redirects and errors, which a change anywhere can turn into a page."""
-        return self._tag("absent", "")
+    def older_commits(self) -> str:
+        """A tag that each commit in a worker of version 0.1 purges. Every page carries it, since
+        such workers go on running for a while during an upgrade."""
+        return self._named("a", "")
 
-    @property
-    def listing(self) -> str:
-        """The tag on pages in which a folder or a collection shows other items."""
-        return self._tag("listing", "")
+    def older_pages(self, root: bytes) -> str:
+        """A tag that every page from a worker of version 0.1 carries. Every commit purges it.
 
-    def item(self, oid: bytes) -> str:
-        """The tag on an item and all that lies under it, by whatever alias it was reached."""
-        return self._tag("item", oid.hex())
+        `root` is the OID of Zope's root object.
+        """
+        return self._named("i", root.hex())
 
-    def path(self, segments: tuple[str, ...]) -> str:
-        """The tag on requests at or under a path, which acquisition may have answered."""
-        return self._tag("path", "/".join(segments))
+    def of(self, fact: tuple[object, ...]) -> str:
+        """The tag for one of the `dependencies.facts`."""
+        return _digest(self.instance, self.storage, fact)
 
-    def _tag(self, kind: str, name: str) -> str:
+    def _named(self, kind: str, name: str) -> str:
         text = f"{self.storage}\0{name}".encode(errors="backslashreplace")
-        return f"p{self.instance}-{kind[0]}{blake2b(text, digest_size=7).hexdigest()}"
+        return f"p{self.instance}-{kind}{blake2b(text, digest_size=7).hexdigest()}"
+
+
+@lru_cache(maxsize=2048)
+def _digest(*names: object) -> str:
+    digest = blake2b(ascii((VOCABULARY, names)).encode(), digest_size=6).digest()
+    return urlsafe_b64encode(digest).decode()[:TAG_LENGTH]

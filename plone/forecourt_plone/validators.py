@@ -13,6 +13,7 @@ from zope.component.hooks import getSite
 from zope.globalrequest import getRequest
 
 from . import dates, kinds
+from .dependencies import recording
 
 
 def install() -> None:
@@ -26,10 +27,8 @@ def install() -> None:
     def etag(published: Any, request: Any, *args: Any, **options: Any) -> str | None:
         tag = plones_etag(published, request, *args, **options)
         connection = request["PARENTS"][-1]._p_jar
-        return (
-            tag
-            and f"{tag}|{connection._normal_storage._start.hex()}|{dates.last_passed(getSite())}"
-        )
+        passed = tag and recording.unrecorded(dates.last_passed, getSite())
+        return tag and f"{tag}|{connection._normal_storage._start.hex()}|{passed}"
 
     def last_modified(*args: Any, **options: Any) -> datetime | None:
         edited: datetime | None = plones_last_modified(*args, **options)

@@ -54,10 +54,7 @@ def home(installation, tmp_path):
 def running(installation, tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("cluster") / AWKWARD).copy_of(installation)
     with closing(Cluster(home)) as cluster:
-        cluster.start_zeo()
-        cluster.start_preloader()
-        cluster.fork()
-        cluster.fork()
+        cluster.start()
         yield cluster
 
 
@@ -86,6 +83,23 @@ def worker(cluster):
 @pytest.fixture
 def other(cluster):
     return cluster.workers[1]
+
+
+@pytest.fixture(scope="session")
+def section(running):
+    """A folder whose children lie too deep for the navigation that every page has."""
+    add = running.workers[0].add
+    return add(add(add("", "Folder"), "Folder"), "Folder")
+
+
+@pytest.fixture
+def folder(worker, section):
+    return worker.add(section, "Folder")
+
+
+@pytest.fixture
+def page(worker, folder):
+    return worker.add(folder, "Document")
 
 
 @pytest.fixture

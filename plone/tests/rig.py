@@ -9,11 +9,13 @@ import shutil
 import signal
 import socket
 import socketserver
+import struct
 import subprocess
 import sys
 import threading
 import time
 import uuid
+import zlib
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
@@ -44,6 +46,7 @@ class Control:
     def __init__(self, path):
         self.path = path
         self.hard, self.soft = set(), set()
+        self.causes, self.fallbacks = [], []
         self.status = 200
         self.asked = threading.Event()
         self.may_answer = threading.Event()
@@ -62,6 +65,8 @@ class Control:
                 if status == 200:
                     purged = control.soft if order["soft"] else control.hard
                     purged.update(target["tag"] for target in order["targets"])
+                    control.causes += self.headers.get_all("Forecourt-Cause", [])
+                    control.fallbacks += self.headers.get_all("Forecourt-Fallback", [])
                 with suppress(OSError):
                     self.wfile.write(b"HTTP/1.1 %d X\r\nContent-Length: 0\r\n\r\n" % status)
 
@@ -78,6 +83,8 @@ class Control:
     def forget(self):
         self.hard.clear()
         self.soft.clear()
+        self.causes.clear()
+        self.fallbacks.clear()
         self.asked.clear()
 
     def fate(self, response):
@@ -231,6 +238,11 @@ class Cluster:
         self.workers = []
         self.zeo = self.preloader = None
 
+    def start(self, workers=2):
+        self.start_zeo()
+        self.start_preloader()
+        return [self.fork() for _ in range(workers)]
+
     def start_zeo(self):
         self.zeo = self.home.start("zeo")
         until(lambda: self.home.zeo_state() is probe.State.UP, "ZEO to start")
@@ -291,3 +303,19 @@ class Gate:
 def upload(data, name="data.bin", kind="application/octet-stream"):
     encoded = base64.b64encode(data).decode()
     return {"data": encoded, "encoding": "base64", "filename": name, "content-type": kind}
+
+
+def picture(side=600):
+    def chunk(kind, data):
+        body = kind + data
+        return struct.pack(">I", len(data)) + body + struct.pack(">I", zlib.crc32(body))
+
+    head = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0))
+    pixels = chunk(b"IDAT", zlib.compress(bytes(side + 1) * side))
+    return upload(b"\x89PNG\r\n\x1a\n" + head + pixels + chunk(b"IEND", b""), "a.png", "image/png")
+
+
+def cache(worker, control, *paths):
+    responses = [worker.visit(path) for path in paths]
+    control.forget()
+    return responses

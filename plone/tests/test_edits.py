@@ -1,35 +1,17 @@
-"""Which cached responses a commit removes, which it makes stale, and which it leaves alone."""
+"""Which cached responses a commit removes, and which it leaves alone."""
 
 import json
 import re
-import struct
 import time
-import zlib
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
 import pytest
-from rig import TIMEOUT, until, upload
+from rig import TIMEOUT, cache, picture, until, upload
 
 from forecourt_plone.instance import Instance
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
-
-
-def picture(side=600):
-    def chunk(kind, data):
-        body = kind + data
-        return struct.pack(">I", len(data)) + body + struct.pack(">I", zlib.crc32(body))
-
-    head = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0))
-    pixels = chunk(b"IDAT", zlib.compress(bytes(side + 1) * side))
-    return upload(b"\x89PNG\r\n\x1a\n" + head + pixels + chunk(b"IEND", b""), "a.png", "image/png")
-
-
-def cache(worker, control, *paths):
-    responses = [worker.visit(path) for path in paths]
-    control.forget()
-    return responses
 
 
 def token(worker):
@@ -46,16 +28,6 @@ def submit(worker, path, **fields):
 
 
 @pytest.fixture
-def folder(worker):
-    return worker.add("", "Folder")
-
-
-@pytest.fixture
-def page(worker, folder):
-    return worker.add(folder, "Document")
-
-
-@pytest.fixture
 def dates(cluster):
     """The record of the last look at dates. One left in the future would cause a purge later."""
     path = cluster.home.root / "var/dates.json"
@@ -65,7 +37,7 @@ def dates(cluster):
         path.unlink()
 
 
-def test_an_edit_removes_the_item_by_every_name_and_makes_the_rest_stale(
+def test_an_edit_removes_the_item_by_every_name_and_the_pages_that_show_its_title(
     worker, other, control, folder, page
 ):
     sibling = worker.add(folder, "Document")
@@ -73,8 +45,27 @@ def test_an_edit_removes_the_item_by_every_name_and_makes_the_rest_stale(
     copies = cache(other, control, *names, sibling, folder, "/")
     assert {copy.status for copy in copies} == {200}
     worker.api("PATCH", page, {"title": "Second thoughts"})
-    assert [control.fate(copy) for copy in copies] == ["removed"] * 5 + ["stale"] * 3
+    assert [control.fate(copy) for copy in copies] == ["removed"] * 7 + ["fresh"]
+    assert control.causes == [f"PATCH /Plone{page}"]
     assert "Second thoughts" in other.visit(page).text
+
+
+@pytest.mark.parametrize("where", ["deep", "in the navigation"])
+def test_an_edit_of_the_text_leaves_the_pages_that_show_only_the_title(
+    worker, control, folder, where
+):
+    parent = folder if where == "deep" else ""
+    page, sibling = worker.add(parent, "Document"), worker.add(parent, "Document")
+    copies = cache(worker, control, page, sibling, "/", "/sitemap", "/++resource++plone-logo.svg")
+    worker.api("PATCH", page, {"text": "<p>Second thoughts</p>"})
+    assert [control.fate(copy) for copy in copies] == ["removed"] + ["fresh"] * 4
+
+
+def test_a_title_in_the_navigation_removes_every_page_but_no_file(worker, control, page):
+    top = worker.add("", "Document")
+    copies = cache(worker, control, page, "/sitemap", "/++resource++plone-logo.svg")
+    worker.api("PATCH", top, {"title": "Another"})
+    assert [control.fate(copy) for copy in copies] == ["removed", "removed", "fresh"]
 
 
 @pytest.mark.parametrize("how", ["editing", "retracting"])
@@ -90,7 +81,7 @@ def test_changing_a_folder_removes_the_files_and_scales_in_it(worker, control, f
         worker.api("PATCH", folder, {"title": "Another"})
     else:
         worker.api("POST", f"{folder}/@workflow/retract")
-    assert [control.fate(copy) for copy in copies] == ["removed"] * 4 + ["stale"]
+    assert [control.fate(copy) for copy in copies] == ["removed"] * 4 + ["fresh"]
 
 
 @pytest.mark.parametrize("how", ["retracting", "deleting", "moving"])
@@ -102,7 +93,7 @@ def test_what_is_withdrawn_from_the_public_is_left_in_no_listing(worker, control
     query = [{"i": "Title", "o": "plone.app.querystring.operation.string.contains", "v": name}]
     collection = worker.add("", "Collection", query=query)
     searches = (f"/@@search?SearchableText={name}", f"/++api++/@search?id={name}")
-    others = cache(worker, control, worker.add(folder, "Document"), "/++resource++plone-logo.svg")
+    others = cache(worker, control, "/", "/++resource++plone-logo.svg")
     listings = cache(worker, control, folder, collection, *searches)
     assert all(item in listing.text for listing in listings)
     if how == "retracting":
@@ -112,14 +103,16 @@ def test_what_is_withdrawn_from_the_public_is_left_in_no_listing(worker, control
     else:
         worker.api("POST", f"{private}/@move", {"source": item})
     assert [control.fate(listing) for listing in listings] == ["removed"] * 4
-    # These still cover an outage.
-    assert [(copy.status, control.fate(copy)) for copy in others] == [(200, "stale")] * 2
+    assert [(copy.status, control.fate(copy)) for copy in others] == [(200, "fresh")] * 2
 
 
-def test_a_draft_that_comes_and_goes_removes_no_listing(worker, control, folder):
-    [listing] = cache(worker, control, folder)
-    worker.api("DELETE", worker.add(folder, "Document", publish=False))
-    assert control.fate(listing) == "stale"
+@pytest.mark.parametrize("at_root", [False, True])
+def test_a_draft_that_comes_and_goes_removes_no_page(worker, control, folder, page, at_root):
+    copies = cache(worker, control, folder, page, "/", "/sitemap", "/@@search?SearchableText=draft")
+    draft = worker.add("" if at_root else folder, "Document", publish=False, title="A draft")
+    worker.api("PATCH", draft, {"title": "Another draft"})
+    worker.api("DELETE", draft)
+    assert [control.fate(copy) for copy in copies] == ["fresh"] * 5
 
 
 def test_a_default_page_is_removed_under_its_folders_name(worker, control, folder, page):
@@ -130,23 +123,22 @@ def test_a_default_page_is_removed_under_its_folders_name(worker, control, folde
 
 
 @pytest.mark.parametrize("at_root", [False, True])
-def test_a_new_item_removes_its_404_but_not_its_neighbours(worker, control, folder, page, at_root):
+def test_a_new_item_removes_its_404_and_then_the_listings(worker, control, folder, at_root):
     parent = "" if at_root else folder
-    missing, *rest = cache(worker, control, f"{parent}/newcomer", page, folder, "/")
+    missing, listing = cache(worker, control, f"{parent}/newcomer", parent or "/")
     assert missing.status == 404
-    worker.add(parent, "Document", "newcomer")
-    assert control.fate(missing) == "removed"
-    assert [control.fate(copy) for copy in rest] == ["stale"] * 3
-    worker.api("DELETE", f"{parent}/newcomer")
-    # Only the folder had listed it.
-    assert [control.fate(copy) for copy in rest] == ["stale", "removed", "stale"]
+    newcomer = worker.add(parent, "Document", "newcomer", publish=False)
+    assert (control.fate(missing), control.fate(listing)) == ("removed", "fresh")
+    worker.api("POST", f"{newcomer}/@workflow/publish")
+    assert control.fate(listing) == "removed"
+    worker.api("DELETE", newcomer)
 
 
-def test_pasting_a_copy_removes_no_other_page(worker, control, folder, page):
+def test_pasting_a_copy_removes_only_the_listing(worker, control, folder, page):
     file = worker.add(folder, "File", file=upload(b"original"))
     copies = cache(worker, control, page, file, folder)
     worker.api("POST", f"{folder}/@copy", {"source": [page, file]})
-    assert [control.fate(copy) for copy in copies] == ["stale"] * 3
+    assert [control.fate(copy) for copy in copies] == ["fresh", "fresh", "removed"]
 
 
 def test_a_new_item_removes_what_acquisition_had_served_in_its_place(worker, control, folder):
@@ -154,7 +146,7 @@ def test_a_new_item_removes_what_acquisition_had_served_in_its_place(worker, con
     alias, original = cache(worker, control, folder + outer, outer)
     assert alias.status == 200
     worker.add(folder, "Document", outer[1:], publish=False)
-    assert (control.fate(alias), control.fate(original)) == ("removed", "stale")
+    assert (control.fate(alias), control.fate(original)) == ("removed", "fresh")
 
 
 def test_publishing_removes_the_redirect_to_the_login(worker, control, folder):
@@ -169,19 +161,20 @@ def test_renaming_and_deleting_remove_both_names_and_what_lies_under(worker, con
     renamed = f"{folder}-renamed"
     moved = page.replace(folder, renamed)
     copies = cache(worker, control, folder, page, moved, "/")
-    worker.api("PATCH", folder, {"id": renamed[1:]})
-    assert [control.fate(copy) for copy in copies] == ["removed"] * 3 + ["stale"]
+    worker.api("PATCH", folder, {"id": renamed.rpartition("/")[2]})
+    assert [control.fate(copy) for copy in copies] == ["removed"] * 3 + ["fresh"]
     copies = cache(worker, control, page, moved, "/")
     assert [copy.status // 100 for copy in copies] == [3, 2, 2]
     worker.api("DELETE", renamed)
-    assert [control.fate(copy) for copy in copies] == ["removed"] * 2 + ["stale"]
+    assert [control.fate(copy) for copy in copies] == ["removed"] * 2 + ["fresh"]
 
 
 def test_a_setting_shows_everywhere_whatever_plone_has_cached(worker, other, control, page):
     [copy] = cache(other, control, page)
     unchanged = other.visit(page, headers={"If-None-Match": copy.headers["ETag"]})
     assert unchanged.status == 304
-    assert unchanged.headers["Surrogate-Key"] == copy.headers["Surrogate-Key"]
+    # A 304 has read next to nothing, so its tags must not replace those of the stored page.
+    assert "Surrogate-Key" not in unchanged.headers
     assert "X-RAMCache" not in other.visit(page).headers
     worker.api("PATCH", "/@registry", {"plone.site_title": "A new name"})
     assert control.fate(copy) == "removed"
@@ -206,9 +199,9 @@ def test_portlets_show_when_added_and_when_hidden(worker, control, page):
 
 def test_a_comment_removes_its_page(worker, control, folder, page):
     submit(worker, f"{page}/@@trial", do="allow_comments")
-    copies = cache(worker, control, page, folder)
+    copies = cache(worker, control, page, worker.add(folder, "Document"))
     worker.api("POST", f"{page}/@comments", {"text": "Well said"})
-    assert [control.fate(copy) for copy in copies] == ["removed", "stale"]
+    assert [control.fate(copy) for copy in copies] == ["removed", "fresh"]
     assert "Well said" in worker.visit(page).text
 
 
@@ -269,18 +262,18 @@ def test_an_undo_removes_the_site(worker, control, page):
 
 
 def test_a_date_that_passes_removes_its_item_and_changes_the_listings_etag(
-    cluster, control, folder, page, dates
+    cluster, control, folder, dates
 ):
     worker = cluster.fork()
     soon = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
     ending = worker.add(folder, "Document", expires=soon)
     embargoed = worker.add(folder, "Document", effective=soon)
-    *copies, listing = cache(worker, control, ending, embargoed, page, folder)
+    *copies, listing = cache(worker, control, ending, embargoed, "/", folder)
     assert [item in listing.text for item in (ending, embargoed)] == [True, False]
 
     worker.visit("/@@trial?do=skip_ahead&seconds=4000")
-    until(lambda: "fresh" not in map(control.fate, copies), "the purge")
-    assert [control.fate(copy) for copy in (listing, *copies)] == ["removed"] * 3 + ["stale"]
+    until(lambda: control.fate(listing) == "removed", "the purge")
+    assert [control.fate(copy) for copy in (listing, *copies)] == ["removed"] * 3 + ["fresh"]
     renewed = worker.visit(folder, headers={"If-None-Match": listing.headers["ETag"]})
     assert renewed.status == 200
     assert [item in renewed.text for item in (ending, embargoed)] == [False, True]
@@ -299,14 +292,14 @@ def test_a_script_is_reported_although_it_sends_no_event(cluster, worker, contro
         "print(site.getId())\n"
     )
     assert cluster.home.run("run", script, page, "--scripted") == "Plone\n"
-    assert [control.fate(copy) for copy in copies] == ["removed", "stale"]
+    assert [control.fate(copy) for copy in copies] == ["removed", "fresh"]
     assert "--scripted" in worker.visit(page).text
 
 
 def test_a_script_that_replaces_only_a_files_bytes_removes_it(cluster, worker, control, folder):
     file = worker.add(folder, "File", file=upload(b"old"))
     download = f"{file}/@@download/file"
-    copies = cache(worker, control, download, folder)
+    copies = cache(worker, control, download, "/")
     script = cluster.home.script(
         "import sys, transaction\n"
         "site.unrestrictedTraverse(sys.argv[1][1:]).file.data = b'new'\n"
@@ -315,7 +308,7 @@ def test_a_script_that_replaces_only_a_files_bytes_removes_it(cluster, worker, c
     # `Last-Modified` counts whole seconds.
     time.sleep(1)
     cluster.home.run("run", script, file)
-    assert [control.fate(copy) for copy in copies] == ["removed", "stale"]
+    assert [control.fate(copy) for copy in copies] == ["removed", "fresh"]
     # A browser that has the old bytes asks in this way.
     since = {"If-Modified-Since": copies[0].headers["Last-Modified"]}
     renewed = worker.visit(download, headers=since)
@@ -327,7 +320,7 @@ def test_a_script_that_replaces_only_a_files_bytes_removes_it(cluster, worker, c
 def test_a_script_that_adds_and_edits_in_plones_way_spares_other_pages(
     cluster, worker, control, folder, page
 ):
-    copies = cache(worker, control, page, worker.add(folder, "Document"))
+    copies = cache(worker, control, page, "/")
     script = cluster.home.script(
         "import sys, transaction\n"
         "from plone import api\n"
@@ -341,15 +334,15 @@ def test_a_script_that_adds_and_edits_in_plones_way_spares_other_pages(
         "transaction.commit()\n"
     )
     cluster.home.run("run", script, page)
-    assert [control.fate(copy) for copy in copies] == ["removed", "stale"]
+    assert [control.fate(copy) for copy in copies] == ["removed", "fresh"]
 
 
 def test_a_blob_is_not_overlooked_beside_an_edit_of_another_item(worker, control, folder, page):
     file = worker.add(folder, "File", file=upload(b"old"))
-    copies = cache(worker, control, page, file, folder)
+    copies = cache(worker, control, page, file, "/")
     names = {"edited": page.rpartition("/")[2], "replaced": file.rpartition("/")[2]}
     submit(worker, f"{folder}/@@trial", do="edit_one_and_replace_bytes_of_another", **names)
-    assert [control.fate(copy) for copy in copies] == ["removed", "removed", "stale"]
+    assert [control.fate(copy) for copy in copies] == ["removed", "removed", "fresh"]
 
 
 def test_hiding_a_viewlet_by_its_link_removes_the_site(worker, control, page):
@@ -362,34 +355,32 @@ def test_hiding_a_viewlet_by_its_link_removes_the_site(worker, control, page):
 
 
 @pytest.mark.parametrize(
-    ("action", "is_logged_in", "folders_fate"),
+    ("action", "is_logged_in", "others_fate"),
     [
-        ("annotate", True, "stale"),
-        ("replace_bytes", True, "stale"),
+        ("replace_bytes", True, "fresh"),
         ("replace_bytes_of_forgotten_item", True, "removed"),
-        ("change_tool", True, "removed"),
-        ("set_title", False, "stale"),
-        ("share", False, "stale"),
-        ("replace_bytes", False, "stale"),
+        ("set_title", False, "fresh"),
+        ("share", False, "fresh"),
+        ("replace_bytes", False, "fresh"),
     ],
 )
-def test_a_get_that_writes_is_reported(worker, control, folder, action, is_logged_in, folders_fate):
+def test_a_get_that_writes_is_reported(worker, control, folder, action, is_logged_in, others_fate):
     file = worker.add(folder, "File", file=upload(b"old"))
     headers = worker.login() if is_logged_in else {}
     # The first write may add an object, and the second changes nothing but that object.
     for text in ("first", "second"):
-        copies = cache(worker, control, file, folder)
+        copies = cache(worker, control, file, "/")
         assert (
             worker.visit(f"{file}/@@trial?do={action}&text={text}", headers=headers).status == 200
         )
-        assert [control.fate(copy) for copy in copies] == ["removed", folders_fate]
+        assert [control.fate(copy) for copy in copies] == ["removed", others_fate]
 
 
 def test_scales_that_are_thrown_away_are_removed(worker, control, folder):
     image = worker.add(folder, "Image", image=picture())
     copies = cache(worker, control, f"{image}/@@images/image/mini", folder)
     assert worker.visit(f"{image}/@@trial?do=clear_scales", "POST").status == 200
-    assert [control.fate(copy) for copy in copies] == ["removed", "stale"]
+    assert [control.fate(copy) for copy in copies] == ["removed", "fresh"]
 
 
 def test_an_item_that_is_deleted_without_events_is_removed(worker, control, folder, page):
@@ -402,10 +393,35 @@ def test_an_item_that_is_deleted_without_events_is_removed(worker, control, fold
     assert fate == "removed"
 
 
-def test_a_strangers_form_that_writes_to_a_tool_does_not_empty_the_cache(worker, control, page):
-    [copy] = cache(worker, control, page)
-    assert worker.visit("/@@trial?do=change_tool&text=from+a+stranger", "POST").status == 200
-    assert control.fate(copy) == "stale"
+@pytest.mark.parametrize("is_logged_in", [False, True])
+def test_a_write_to_a_tool_removes_the_pages_that_use_it(worker, control, page, is_logged_in):
+    copies = cache(worker, control, f"/++api++{page}", "/++resource++plone-logo.svg")
+    target, headers = f"/@@trial?do=change_tool&text={page}", worker.login() if is_logged_in else {}
+    assert worker.visit(target, "POST", headers=headers).status == 200
+    assert [control.fate(copy) for copy in copies] == ["removed", "fresh"]
+
+
+@pytest.mark.parametrize(("is_logged_in", "fate"), [(False, "stale"), (True, "removed")])
+def test_a_write_that_is_not_understood_reaches_the_site_and_says_why(
+    worker, control, page, is_logged_in, fate
+):
+    submit(worker, f"{page}/@@trial", do="annotate", text="first")
+    [copy] = cache(worker, control, "/")
+    headers = worker.login() if is_logged_in else {}
+    assert (
+        worker.visit(f"{page}/@@trial?do=annotate_forgotten", "POST", None, headers).status == 200
+    )
+    assert control.fate(copy) == fate
+    assert control.fallbacks == ["an object of unknown use was written (PersistentMapping)"]
+
+
+def test_a_write_says_that_it_was_reported_and_a_visit_that_it_wrote(worker, page):
+    def said(*request):
+        return worker.visit(*request).headers["Forecourt-Changes"]
+
+    assert said(page) is None
+    assert said(f"{page}/@@trial?do=show_notes", "POST") == "reported"
+    assert said(f"{page}/@@trial?do=count_view") == "wrote"
 
 
 def test_an_embargo_holds_again_when_the_clock_steps_back(cluster, worker, control, folder, dates):
@@ -425,7 +441,7 @@ def test_an_embargo_holds_again_when_the_clock_steps_back(cluster, worker, contr
 def test_tags_are_safe_in_a_header_whatever_was_asked_for(worker):
     response = worker.visit("/caf%C3%A9%20a,b%22" + "/x" * 500)
     assert response.status == 404
-    assert re.fullmatch(r"[a-z0-9 -]{1,2000}", response.headers["Surrogate-Key"])
+    assert re.fullmatch(r"[\w -]{1,2000}", response.headers["Surrogate-Key"])
 
 
 def test_nothing_for_someone_logged_in_may_be_shared(worker, folder):

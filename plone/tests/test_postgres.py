@@ -121,12 +121,12 @@ def test_an_edit_is_reported_and_reaches_the_other_worker_through_memcached(
     worker, other, control, memcached
 ):
     page = worker.add("", "Document")
-    copy, home_page = other.visit(page), other.visit("/")
+    copy, logo = other.visit(page), other.visit("/++resource++plone-logo.svg")
     assert worker.visit(page).headers["ETag"] == copy.headers["ETag"]
     hits = memcached.statistics()["get_hits"]
     control.forget()
     worker.api("PATCH", page, {"title": "In a table"})
-    assert (control.fate(copy), control.fate(home_page)) == ("removed", "stale")
+    assert (control.fate(copy), control.fate(logo)) == ("removed", "fresh")
     assert "In a table" in other.visit(page, headers={"If-None-Match": copy.headers["ETag"]}).text
     assert memcached.statistics()["get_hits"] > hits
 

@@ -62,8 +62,8 @@ def listening(home):
 
 
 def test_reports_wait_for_a_server_that_takes_them(home, outbox, listening):
-    outbox.send(outbox.write(["site"], ["item"]))
-    unfinished = outbox.write(["site"], ["still being committed"])
+    outbox.send(outbox.write(reports.Purge(["site"], ["item"])))
+    unfinished = outbox.write(reports.Purge(["site"], ["still being committed"]))
     listening.status = 503
     assert "503" in home.run("report", status=1)
     listening.status = 200
@@ -74,7 +74,7 @@ def test_reports_wait_for_a_server_that_takes_them(home, outbox, listening):
 
 def test_too_many_reports_become_one_for_the_site(home, outbox, listening):
     for number in range(reports.MAX_KEPT + 1):
-        outbox.send(outbox.write(["site"], [f"item{number}"]))
+        outbox.send(outbox.write(reports.Purge(["site"], [f"item{number}"])))
     assert home.ask("report") == {"delivered": 1}
     assert listening.hard == {"site"}
 
@@ -127,7 +127,7 @@ def test_delivery_goes_on_after_the_manifest_could_not_be_read(tmp_path, monkeyp
     instance.var.mkdir()
     instance.file.write_text("{")
     outbox = reports.Outbox(instance)
-    outbox.write(["site"], ["item"]).close()
+    outbox.write(reports.Purge(["site"], ["item"])).close()
     try:
         outbox.keep_delivering()
         assert has_failed.wait(60)
@@ -161,7 +161,9 @@ def test_a_server_that_starts_heeds_kept_reports_before_it_serves(tmp_path, monk
             for path in paths:
                 front.visitor("a.test").cached(path)
             front.stop()
-            reports.Outbox(Instance(tmp_path / "plone")).write(["site"], ["item"]).close()
+            reports.Outbox(Instance(tmp_path / "plone")).write(
+                reports.Purge(["site"], ["item"])
+            ).close()
             front.launch()
             hits = [is_hit(front.visitor("a.test").get(path)) for path in paths]
             assert hits == [False, False, True]

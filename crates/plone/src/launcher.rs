@@ -78,10 +78,11 @@ fn unpack(instance: &Path) -> io::Result<PathBuf> {
         })
     };
     if !is_whole() {
-        fs::create_dir_all(folder.join(PACKAGE))?;
         // Another process may be unpacking or importing the same files, so each is replaced atomically.
         for (name, text) in FILES {
-            forecourt_runtime::atomic_file::replace(&folder.join(PACKAGE).join(name), text.as_bytes())?;
+            let path = folder.join(PACKAGE).join(name);
+            fs::create_dir_all(path.parent().unwrap_or(&folder))?;
+            forecourt_runtime::atomic_file::replace(&path, text.as_bytes())?;
         }
     }
     Ok(folder)

@@ -24,6 +24,9 @@ struct PendingPurge {
     soft: Vec<String>,
     /// The tags whose responses are removed.
     hard: Vec<String>,
+    /// `hard` covers all that changed, so nothing else needs to become stale.
+    #[serde(default)]
+    exact: bool,
 }
 
 /// Applies the pending purges of every pool to the cache. Files that cannot be read are left to the application.
@@ -32,7 +35,8 @@ pub fn apply(plan: &Plan, cache: &Arc<Cache>) {
     let files =
         folders.flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_FILES));
     let files = files.filter(|file| file.file_type().is_ok_and(|kind| kind.is_file()));
-    for PendingPurge { soft, hard } in files.filter_map(|file| read(&file.path())) {
+    for PendingPurge { soft, hard, exact } in files.filter_map(|file| read(&file.path())) {
+        let soft = if exact { Vec::new() } else { soft };
         let tags = hard.into_iter().map(|tag| (tag, false)).chain(soft.into_iter().map(|tag| (tag, true)));
         let purges =
             tags.map(|(tag, soft)| Purge { host: None, selection: PurgeTarget::Tag(tag.into()), soft });

@@ -8,6 +8,9 @@ import time
 
 import transaction
 from persistent.mapping import PersistentMapping
+from plone.app.event.portlets import portlet_events
+from plone.app.portlets.portlets import news
+from plone.memoize import ram
 from plone.protect.interfaces import IDisableCSRFProtection
 from plone.resource.interfaces import IResourceDirectory
 from Products.Five import BrowserView
@@ -17,6 +20,14 @@ from zope.component import getUtility
 from zope.interface import alsoProvides
 
 from forecourt_plone import databases
+from plone import api
+
+
+@ram.cache(lambda *_: "always the same")
+def _notice(context):
+    """Reads the page that it is made for as well, as most pieces do."""
+    notice = api.portal.get().get("notice")
+    return f"{context.portal_type[:0]}{notice.title if notice else 'none'}."
 
 
 class Trial(BrowserView):
@@ -74,6 +85,57 @@ class Trial(BrowserView):
     def annotate(self):
         notes = IAnnotations(self.context).setdefault("trial.notes", PersistentMapping())
         notes["text"] = self.request.form["text"]
+
+    def reorder(self):
+        delta = {"top": -1000, "bottom": 1000}.get(delta := self.request.form["delta"], delta)
+        self.context.moveObjectsByDelta([self.request.form["name"]], int(delta))
+
+    def annotate_forgotten(self):
+        """Leaves nothing in memory that says whose annotation it is."""
+        notes = IAnnotations(self.context)["trial.notes"]
+        self.context._p_jar.cacheMinimize()
+        notes["text"] = "forgotten"
+
+    def show_notes(self):
+        return repr(dict(IAnnotations(self.context).get("trial.notes", {})))
+
+    def show_children(self):
+        return repr(list(self.context.objectIds()))
+
+    def show_keywords(self):
+        return repr(self.context.portal_catalog.uniqueValuesFor("Subject"))
+
+    def show_raw_index(self):
+        return repr(list(self.context.portal_catalog.Indexes["sortable_title"]._index))
+
+    def show_referrers(self):
+        found = api.relation.get(target=self.context, relationship="relatedItems")
+        return repr(sorted(relation.from_object.title for relation in found))
+
+    def show_notice(self):
+        return _notice(self.context)
+
+    def show_after_unloading(self):
+        item = self.context.unrestrictedTraverse(self.request.form["path"])
+        title = item.title
+        item._p_jar.cacheMinimize()
+        return title
+
+    def show_after_overflowing(self):
+        title = self.context.title
+        self.context._p_jar._cache.minimize()
+        return title
+
+    def show_counter(self):
+        return f"{self.context.portal_catalog.getCounter()}"
+
+    def toggle_portlet(self):
+        kind = {"news": news, "events": portlet_events}[self.request.form["kind"]]
+        column = self.context.restrictedTraverse("++contextportlets++plone.rightcolumn")
+        if self.request.form["kind"] in column:
+            del column[self.request.form["kind"]]
+        else:
+            column[self.request.form["kind"]] = kind.Assignment(count=2)
 
     def set_title(self):
         self.context.title = self.request.form["text"]
@@ -133,6 +195,9 @@ class Trial(BrowserView):
         record = "plone.app.discussion.interfaces.IDiscussionSettings.globally_enabled"
         self.context.portal_registry[record] = True
         self.context.allow_discussion = True
+
+    def install(self):
+        self.context.portal_setup.runAllImportStepsFromProfile(self.request.form["profile"])
 
     def write_theme_file(self):
         resources = getUtility(IResourceDirectory, name="persistent")

@@ -1,0 +1,57 @@
+"""The facts that a page can depend on, and that a commit can change. Each becomes one cache tag.
+
+Workers share nothing but these names, and cached pages outlive a release. So a change to what a
+fact means must also change `tags.VOCABULARY`.
+"""
+
+from collections.abc import Hashable
+
+Fact = tuple[Hashable, ...]
+
+# Every commit changes this. A page depends on it when its reads are not fully known.
+ANYTHING: Fact = ("anything",)
+
+
+def stored(oid: bytes) -> Fact:
+    """The state of a stored object, with the lists, trees and blobs that belong to it."""
+    return ("stored", oid)
+
+
+def annotations(oid: bytes) -> Fact:
+    """The data in all annotations of an object, for a page that cannot tell which it has read."""
+    return ("annotations", oid)
+
+
+def modified(oid: bytes) -> Fact:
+    """An item's modification date. That of a folder advances whenever a child comes or goes."""
+    return ("modified", oid)
+
+
+def children(oid: bytes) -> Fact:
+    """The list of all children of a folder, in their order."""
+    return ("children", oid)
+
+
+def absent(name: str) -> Fact:
+    """That a folder has no child of this name."""
+    return ("absent", name)
+
+
+def keys(index: bytes) -> Fact:
+    """The set of values in a catalog's index, such as all keywords that are in use."""
+    return ("keys", index)
+
+
+def entry(catalog: bytes, rid: int, aspect: str | None) -> Fact:
+    """One aspect of one entry in a catalog, or with `None` all of the entry."""
+    return ("entry", catalog, rid, aspect)
+
+
+def within(catalog: bytes, is_public: bool, scope: Fact, aspect: str) -> Fact:
+    """One aspect of all the public, or all the other, entries in a scope. See `scopes`."""
+    return ("within", catalog, is_public, scope, aspect)
+
+
+def relations(item: int | None, attribute: str | None) -> Fact:
+    """The relations from and to an item, which is named by its integer ID. `None` means any."""
+    return ("relations", item, attribute)

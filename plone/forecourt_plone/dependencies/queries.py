@@ -1,0 +1,258 @@
+"""Records what a render reads from catalogs.
+
+An index changes with every edit, so the objects that a query reads are left out. The page depends
+on the query's scopes instead, and on the columns that it then reads from the results. Code that
+reaches into an index by itself depends on that whole index, which `objects` notices.
+"""
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from . import deadlines, facts, recording, restrictions, scopes
+from .facts import Fact
+from .patching import Function, around
+from .recording import Dependencies, Recording
+
+# A page that reads more results than this depends on their scopes, and not on each of them.
+MAX_ENTRIES = 50
+_KNOWN_INDEXES = (
+    *("Boolean", "Date", "DateRange", "DateRecurring", "ExtendedPath", "Field", "Gopip", "Keyword"),
+    *("Path", "UUID", "ZCText"),
+)
+# These use a catalog's counter for an ETag, or for a cache that `memos` watches.
+_KNOWN_COUNTERS = ("plone.app.caching.", "plone.app.textfield.", "Products.PluginIndexes.")
+
+log = logging.getLogger(__name__)
+
+
+class _Columns(dict[str, int]):
+    """The positions of the columns that have been read. It takes the place of a brain's schema.
+
+    So only the first use of a column costs anything.
+    """
+
+    def __init__(self) -> None:
+        self.schema: dict[str, int] = {}
+
+    def __missing__(self, name: str) -> int:
+        position = self[name] = self.schema[name]
+        return position
+
+    def __len__(self) -> int:
+        return len(self.schema)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.schema
+
+
+class _Results:
+    """The entries and columns that have been read from the results of one query."""
+
+    def __init__(self, catalog: Any, found: restrictions.Restrictions, count: int) -> None:
+        self.catalog: bytes = catalog._p_oid
+        self.found = found
+        self.count = count
+        self.rids: set[int] = set()
+        self.columns = _Columns()
+
+    def within(self, where: Iterable[Fact], aspects: Iterable[str]) -> set[Fact]:
+        audiences = (True,) if self.found.is_public else (True, False)
+        return {
+            facts.within(self.catalog, is_public, scope, aspect)
+            for aspect in aspects
+            for scope in where
+            for is_public in audiences
+        }
+
+    def progress(self) -> int:
+        return len(self.rids) + len(self.columns.keys())
+
+    def dependencies(self, *, reads_on: bool) -> Dependencies:
+        aspects = set(map(scopes.aspect_of, self.columns)) - {scopes.PLACE}
+        if reads_on:
+            aspects |= scopes.COLUMN_ASPECTS
+        by_scope = self.within(self.found.neighbours, aspects)
+        if len(self.rids) > MAX_ENTRIES or (reads_on and not self.rids):
+            return Dependencies(by_scope)
+        named: Iterable[str | None] = [None] if scopes.REVISION in aspects else aspects
+        by_entry = {facts.entry(self.catalog, rid, one) for rid in self.rids for one in named}
+        # The scopes of a shallow query hold little besides its results, so they are as exact.
+        is_as_exact = self.found.is_shallow and len(self.rids) >= self.count
+        return Dependencies(by_scope if is_as_exact and len(by_scope) < len(by_entry) else by_entry)
+
+
+def watch() -> None:
+    from plone.app.uuid import utils as uuids
+    from Products.CMFPlone.CatalogTool import CatalogTool
+    from Products.PluginIndexes.unindex import UnIndex
+    from Products.ZCatalog.Catalog import Catalog
+    from Products.ZCatalog.ZCatalog import ZCatalog
+
+    around(Catalog, "search")(_search)
+    around(Catalog, "instantiate")(_make_brain)
+    around(Catalog, "getIndexDataForRID", "getMetadataForRID")(_read_entry)
+    around(ZCatalog, "getrid")(_find_path)
+    around(UnIndex, "uniqueValues")(_list_values)
+    around(CatalogTool, "searchResults")(_search_tool)
+    around(CatalogTool, "getCounter")(_count_changes)
+    plones = uuids.uuidToPhysicalPath
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("uuidToPhysicalPath") is plones:
+            around(module, "uuidToPhysicalPath")(_find_uuid)
+
+
+def _search(search: Function, catalog: Any, query: Any, *args: Any, **options: Any) -> Any:
+    if (current := recording.current()) is None:
+        return search(catalog, query, *args, **options)
+    sorting = args[0] if args else options.get("sort_index")
+    with current.paused():
+        brains = search(catalog, query, *args, **options)
+        try:
+            count = getattr(brains, "actual_result_count", 0)
+            results = _Results(catalog, restrictions.of(catalog, query), count)
+            current.add_all(_of_query(catalog, results, sorting))
+        except (AttributeError, OverflowError, TypeError, ValueError, SyntaxError) as error:
+            log.debug("A query is not understood: %r", error)
+            results = _of_whole(catalog)
+            current.fall_back("a catalog query was not understood")
+    current.results.append(results)
+    _follow(brains, current, results)
+    return brains
+
+
+def _of_query(catalog: Any, results: _Results, sorting: Any) -> Dependencies:
+    """What decides which entries a query matches, and their order."""
+    found, now = results.found, time.time()
+    read = Dependencies(results.within(found.members, [scopes.PLACE]), phrases=[found.phrase])
+    sorted_by = [] if sorting is None else sorting if isinstance(sorting, list) else [sorting]
+    for name in {*found.parts, *(index.getId() for index in sorted_by)}:
+        index, part = catalog.indexes[name], found.parts.get(name)
+        kind, aspect = _kind_of(index), scopes.aspect_of(name)
+        if kind is None:
+            read.facts.add(facts.ANYTHING)
+            read.fallbacks.append(f"a query used an index of the kind {type(index).__name__}")
+        elif kind == "GopipIndex":
+            read.facts |= _of_order(index, results)
+        elif aspect != scopes.PLACE and not (
+            name == scopes.TEXT_INDEX and found.members is not found.neighbours
+        ):
+            read.facts |= results.within(found.neighbours, [aspect])
+        if part and kind in ("DateIndex", "DateRecurringIndex"):
+            read.deadlines += deadlines.of(index, part, now)
+        elif part and kind == "DateRangeIndex" and name != "effectiveRange":
+            read.deadlines.append(now + deadlines.UNKNOWN_RANGE)
+    return read
+
+
+def _kind_of(index: Any) -> str | None:
+    """The kind of an index whose entries say all about what it matches, or else `None`."""
+    name = type(index).__name__
+    return name if name.removesuffix("Index") in _KNOWN_INDEXES else None
+
+
+def _of_order(index: Any, results: _Results) -> set[Fact]:
+    if not results.found.is_shallow:
+        # Items of different folders are then compared by the numbers of their positions.
+        return {facts.stored(index._p_oid)}
+    where = [scopes.under(path, depth) for path, depth in results.found.branches if depth]
+    return results.within(where, [scopes.ORDER])
+
+
+def _of_whole(catalog: Any) -> _Results:
+    return _Results(catalog, restrictions.of(catalog, {}), sys.maxsize)
+
+
+def _follow(brains: Any, current: Recording, results: _Results) -> None:
+    """Makes a lazy sequence say which query it belongs to, whenever it makes a brain."""
+    attributes = getattr(brains, "__dict__", {})
+    if make := attributes.get("_func"):
+
+        def followed(row: Any) -> Any:
+            current.reading = results
+            try:
+                return make(row)
+            finally:
+                current.reading = None
+
+        brains._func = followed
+    elif type(brains).__name__ == "LazyCat":
+        for part in attributes.get("_seq", ()):
+            _follow(part, current, results)
+
+
+def _make_brain(make: Function, catalog: Any, record: Any, *args: Any, **options: Any) -> Any:
+    brain = make(catalog, record, *args, **options)
+    if (current := recording.current()) is None:
+        return brain
+    if (results := current.reading) is None:
+        # No query led to this brain, so any entry might have been read in its place.
+        current.add(facts.stored(catalog._p_oid))
+        return brain
+    results.rids.add(record[0])
+    results.columns.schema = brain.__record_schema__
+    brain.__schema__ = results.columns
+    return brain
+
+
+def _read_entry(read: Function, catalog: Any, rid: int) -> Any:
+    if current := recording.current():
+        current.add(facts.entry(catalog._p_oid, int(rid), None))
+    return recording.unrecorded(read, catalog, rid)
+
+
+def _depend_on_place(current: Recording, tool: Any, scope: Fact) -> None:
+    for is_public in (True, False):
+        current.add(facts.within(tool._catalog._p_oid, is_public, scope, scopes.PLACE))
+
+
+def _find_path(find: Function, tool: Any, path: Any, default: Any = None) -> Any:
+    if (current := recording.current()) and isinstance(path, str):
+        _depend_on_place(current, tool, scopes.at(scopes.split(path)))
+    return recording.unrecorded(find, tool, path, default)
+
+
+def _find_uuid(find: Function, uuid: Any) -> Any:
+    from plone.app.uuid.utils import _catalog
+
+    current, scope = recording.current(), scopes.having("UID", uuid)
+    if current and scope and (tool := _catalog()) is not None:
+        _depend_on_place(current, tool, scope)
+    return recording.unrecorded(find, uuid)
+
+
+def _list_values(
+    values: Function,
+    index: Any,
+    name: str | None = None,
+    withLengths: int = 0,  # noqa: N803
+) -> Iterator[Any]:
+    if (current := recording.current()) is None or withLengths:
+        return iter(list(values(index, name, withLengths)))
+    current.add(facts.keys(index._p_oid))
+    with current.paused():
+        return iter(list(values(index, name)))
+
+
+def _search_tool(search: Function, *args: Any, **options: Any) -> Any:
+    current = recording.current()
+    before = len(current.results) if current else 0
+    brains = search(*args, **options)
+    if current and len(current.results) == before:
+        current.fall_back("a search was answered outside the catalog")
+    return brains
+
+
+def _count_changes(count: Function, tool: Any) -> Any:
+    """Code that asks for the counter keeps something until the catalog changes."""
+    if current := recording.current():
+        caller = sys._getframe(2)
+        module = caller.f_globals.get("__name__", "")
+        is_key = (
+            caller.f_back and caller.f_back.f_globals.get("__name__") == "plone.memoize.volatile"
+        )
+        if not is_key and not module.startswith(_KNOWN_COUNTERS):
+            current.fall_back(f"{module} keeps data until the catalog changes")
+    return count(tool)
