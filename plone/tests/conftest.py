@@ -20,17 +20,28 @@ def installation():
     return root
 
 
-@pytest.fixture(scope="session")
-def drivers(installation):
-    """An environment with Plone and all that PostgreSQL needs."""
-    home = Home(installation / "with-drivers")
-    pins = (HERE.parent / "forecourt_plone/requirements-postgres.txt").read_text()
+def extended(installation, name, pins, *packages):
+    """An environment with more than Plone in it. It is kept for as long as its pins are."""
+    home = Home(installation / name)
     installed = home.root / "installed.txt"
     if not installed.exists() or installed.read_text() != pins:
         shutil.rmtree(home.root, ignore_errors=True)
-        home.copy_of(installation).run("add", "--drivers")
+        home.copy_of(installation).run("add", *packages)
         installed.write_text(pins)
     return home.root / "env/1"
+
+
+@pytest.fixture(scope="session")
+def drivers(installation):
+    """An environment with Plone and all that PostgreSQL needs."""
+    pins = (HERE.parent / "forecourt_plone/requirements-postgres.txt").read_text()
+    return extended(installation, "with-drivers", pins, "--drivers")
+
+
+@pytest.fixture(scope="session")
+def easyform(installation):
+    pin = "collective.easyform==5.0.2"
+    return extended(installation, "with-easyform", pin, pin)
 
 
 @pytest.fixture(scope="session")

@@ -119,7 +119,8 @@ def test_a_list_of_upcoming_events_lasts_until_one_ends(worker, folder):
     assert 0 < int(copy.headers["Forecourt-Max-Age"]) <= 30 * 60
 
     page = worker.visit(folder)
-    assert "|until-" in (etag := page.headers["ETag"])
+    etag = page.headers["ETag"]
+    assert "|until-" in etag
     unchanged = worker.visit(folder, headers={"If-None-Match": etag})
     assert (unchanged.status, unchanged.headers["ETag"]) == (304, etag)
     assert "Forecourt-Max-Age" in unchanged.headers

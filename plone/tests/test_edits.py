@@ -378,7 +378,7 @@ def test_a_get_that_writes_is_reported(worker, control, folder, action, is_logge
 
 def test_scales_that_are_thrown_away_are_removed(worker, control, folder):
     image = worker.add(folder, "Image", image=picture())
-    copies = cache(worker, control, f"{image}/@@images/image/mini", folder)
+    copies = cache(worker, control, f"{image}/@@images/image/mini", "/")
     assert worker.visit(f"{image}/@@trial?do=clear_scales", "POST").status == 200
     assert [control.fate(copy) for copy in copies] == ["removed", "fresh"]
 

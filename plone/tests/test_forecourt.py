@@ -137,15 +137,49 @@ def test_a_client_cannot_steer_the_virtual_host_or_reach_the_workers_own_pages(v
     assert visitor.get("/_forecourt/status").status == 404
 
 
-def test_an_edit_shows_on_the_next_request_and_listings_follow(visitor):
+def test_an_edit_shows_on_the_next_request_in_listings_too(visitor):
     folder = visitor.add("", "Folder")
     page = visitor.add(folder, "Document")
     aliases = [page, f"{folder}{page}", f"/++api++{page}", f"{page}?a=b"]
     for path in [*aliases, folder]:
         visitor.cached(path)
     visitor.api("PATCH", page, {"title": "Edited just now"})
-    assert all("Edited just now" in visitor.get(path).text for path in aliases)
-    until(lambda: "Edited just now" in visitor.get(folder).text, "the listing")
+    assert all("Edited just now" in visitor.get(path).text for path in [*aliases, folder])
+
+
+def deep_folder(visitor):
+    """A folder whose children are not in the navigation that every page has."""
+    return visitor.add(visitor.add(visitor.add("", "Folder"), "Folder"), "Folder")
+
+
+def test_an_edit_a_draft_and_a_login_leave_the_other_pages_cached(front, visitor):
+    folder = deep_folder(visitor)
+    page, *others = (visitor.add(folder, "Document") for _ in range(3))
+    others += ["/", "/sitemap", "/@@search?SearchableText=item", "/++resource++plone-logo.svg"]
+    for path in [page, *others]:
+        visitor.cached(path)
+    visitor.add(folder, "Document", publish=False)
+    fields = {"__ac_name": "admin", "__ac_password": PASSWORD, "buttons.login": "Log in"}
+    login = front.visitor().post("/login", {**fields, "came_from": page})
+    assert login.headers["Location"].endswith(page)
+    assert [path for path in [page, *others] if not is_hit(visitor.get(path))] == []
+    visitor.api("PATCH", page, {"text": "<p>Edited just now</p>"})
+    others.remove("/@@search?SearchableText=item")
+    assert [path for path in others if not is_hit(visitor.get(path))] == []
+    assert "Edited just now" in visitor.get(page).text
+    assert not {"Surrogate-Key", "Forecourt-Depends"} & set(visitor.get(page).headers)
+    assert "items 3 levels under /Plone" in front.run("explain", f"http://{front.address}{page}")
+
+
+def test_a_publication_and_a_retraction_show_everywhere_on_the_next_request(visitor):
+    item = visitor.add("/news", "News Item", publish=False, title="Quetzals sighted")
+    lists = ["/news", "/news/aggregator/RSS", "/@@search?SearchableText=quetzals", "/sitemap"]
+    lists += ["/", "/++api++/@navigation?expand.navigation.depth=2"]
+    for transition, is_shown in (("publish", True), ("retract", False)):
+        for path in lists:
+            visitor.cached(path)
+        visitor.api("POST", f"{item}/@workflow/{transition}")
+        assert [path for path in lists if ("Quetzals" in visitor.get(path).text) != is_shown] == []
 
 
 def test_retracting_a_folder_hides_all_under_it_at_once(visitor):
@@ -219,9 +253,8 @@ def test_without_zeo_visitors_get_cached_pages_and_editors_a_503(front, visitor)
 
 
 def test_a_folders_page_does_not_quote_a_retracted_item_during_an_outage(front, visitor):
-    folder = visitor.add("", "Folder")
+    other, folder = visitor.add("", "Document"), deep_folder(visitor)
     retracted = visitor.add(folder, "Document", description="Said too soon")
-    other = visitor.add(folder, "Document")
     visitor.cached(other)
     assert "Said too soon" in visitor.cached(folder).text
     visitor.api("POST", f"{retracted}/@workflow/retract")

@@ -24,7 +24,8 @@ def explanations(read: Dependencies) -> Iterator[tuple[str, str]]:
     if read.fallbacks:
         yield "Forecourt-Fallback", phrase(read.fallbacks[0])
     objects = sum(fact[0] == "stored" for fact in read.facts)
-    shown, rest = [f"the site's settings, {objects} stored objects"], [*dict.fromkeys(read.phrases)]
+    shown = [f"the site's settings, {objects} stored objects"]
+    rest = sorted(dict.fromkeys(read.phrases), key=len)
     while rest and len(", ".join([*shown, phrase(rest[0])])) <= MAX_DESCRIPTION:
         shown.append(phrase(rest.pop(0)))
     yield "Forecourt-Depends", ", ".join([*shown, f"{len(rest)} more queries"] if rest else shown)
