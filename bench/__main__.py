@@ -39,6 +39,7 @@ from bench.sections import (
     plone,
     purge,
     ratio,
+    recording,
     recovery,
     scale,
     static,
@@ -67,6 +68,7 @@ SECTIONS = {
     "recovery": recovery.run,
     "plone": plone.run,
     "day": day.run,
+    "recording": recording.run,
     "fragments": fragments.run,
     "agreement": agreement.run,
 }

@@ -7,6 +7,7 @@ on the whole list only if it asked for that.
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import transaction
@@ -19,11 +20,11 @@ from .entries import Entry
 from .facts import Fact
 from .patching import Function, around
 
-# Nearly every page looks in vain for these names, so they get no tag. In the rare case that a
-# child is given such a name, its whole folder counts as edited.
-_ALWAYS_MISSED = re.compile(
+# Nearly every page looks for these names, so they get no tag. In the rare case that a child with
+# such a name comes or goes, its whole folder counts as edited.
+_ALWAYS_SOUGHT = re.compile(
     r"|[_+@].*|(aq|plone|portal|suppress|thumb_scale)_.*|(get|is)[A-Z].*|GET_.*|sort-\w+"
-    r"|index[_.]html?|FrontPage|default_page|layout|plone|static|theme|virtual_hosting"
+    r"|acl_users|index[_.]html?|FrontPage|default_page|layout|plone|static|theme|virtual_hosting"
 )
 _LISTS = (
     *("__iter__", "getOrdering", "items", "keys", "objectCount", "objectIds", "objectItems"),
@@ -136,12 +137,15 @@ def watch() -> None:
     around(NewsPortlet, "all_news_link")(_find_news)
 
 
+@lru_cache(maxsize=1024)
+def _is_tagged(name: str) -> bool:
+    return not _ALWAYS_SOUGHT.fullmatch(name)
+
+
 def _note_lookup(name: str, child: Any) -> None:
-    if (current := recording.current()) is None:
+    if (current := recording.current()) is None or id(child) in current.used.seen:
         return
-    if child is None and not _ALWAYS_MISSED.fullmatch(name):
-        current.add(facts.absent(str(name)))
-    elif fact := _of_child(child):
+    if fact := facts.absent(str(name)) if child is None else _of_child(child):
         current.add(fact)
 
 
@@ -154,7 +158,7 @@ def _of_child(child: Any) -> Fact | None:
 def _child_as_attribute(folder: Any, name: str) -> Any:
     """Replaces the original, and does not call it, since a render comes here hundreds of times."""
     child = folder._tree.get(name)
-    if name[:1] != "_":
+    if _is_tagged(name):
         _note_lookup(name, child)
     if child is None:
         raise AttributeError(name)
@@ -163,7 +167,7 @@ def _child_as_attribute(folder: Any, name: str) -> Any:
 
 def _look_up(look_up: Function, folder: Any, *args: Any, **options: Any) -> Any:
     name = args[0] if args else options.get("id")
-    if isinstance(name, str) and folder._tree is not None and recording.current():
+    if isinstance(name, str) and _is_tagged(name) and folder._tree is not None:
         _note_lookup(name, folder._tree.get(name))
     return look_up(folder, *args, **options)
 
@@ -175,15 +179,17 @@ def _list(list_children: Function, folder: Any, *args: Any, **options: Any) -> A
 
 
 def _put(put: Function, folder: Any, id: str, object: Any) -> None:
-    is_tagged = not _ALWAYS_MISSED.fullmatch(id)
-    fact = facts.absent(str(id)) if is_tagged else facts.stored(folder._p_oid)
+    fact = facts.absent(str(id)) if _is_tagged(id) else facts.stored(folder._p_oid)
     Children.of(transaction.get()).note(folder, fact)
     put(folder, id, object)
 
 
 def _take_out(take_out: Function, folder: Any, id: str) -> None:
-    fact = _of_child(folder._tree.get(id)) or facts.stored(folder._p_oid)
-    Children.of(transaction.get()).note(folder, fact)
+    children, fact = Children.of(transaction.get()), _of_child(folder._tree.get(id))
+    if fact:
+        children.note(folder, fact)
+    if not fact or not _is_tagged(id):
+        children.note(folder, facts.stored(folder._p_oid))
     take_out(folder, id)
 
 

@@ -11,19 +11,26 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from Acquisition import aq_base
+
 from . import deadlines, facts, recording, restrictions, scopes
 from .facts import Fact
 from .patching import Function, around
 from .recording import Dependencies, Recording
+from .restrictions import Restrictions
 
 # A page that reads more results than this depends on their scopes, and not on each of them.
 MAX_ENTRIES = 50
+MAX_ANALYSES = 100
+MAX_KEPT_QUERY = 2000
 _KNOWN_INDEXES = (
     *("Boolean", "Date", "DateRange", "DateRecurring", "ExtendedPath", "Field", "Gopip", "Keyword"),
     *("Path", "UUID", "ZCText"),
 )
 # These use a catalog's counter for an ETag, or for a cache that `memos` watches.
 _KNOWN_COUNTERS = ("plone.app.caching.", "plone.app.textfield.", "Products.PluginIndexes.")
+
+_analyses: dict[object, tuple[Restrictions, Dependencies]] = {}
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +58,7 @@ class _Columns(dict[str, int]):
 class _Results:
     """The entries and columns that have been read from the results of one query."""
 
-    def __init__(self, catalog: Any, found: restrictions.Restrictions, count: int) -> None:
+    def __init__(self, catalog: Any, found: Restrictions, count: int) -> None:
         self.catalog: bytes = catalog._p_oid
         self.found = found
         self.count = count
@@ -111,9 +118,9 @@ def _search(search: Function, catalog: Any, query: Any, *args: Any, **options: A
     with current.paused():
         brains = search(catalog, query, *args, **options)
         try:
-            count = getattr(brains, "actual_result_count", 0)
-            results = _Results(catalog, restrictions.of(catalog, query), count)
-            current.add_all(_of_query(catalog, results, sorting))
+            found, read = _analyse(catalog, query, sorting)
+            results = _Results(catalog, found, getattr(brains, "actual_result_count", 0))
+            current.add_all(read)
         except (AttributeError, OverflowError, TypeError, ValueError, SyntaxError) as error:
             log.debug("A query is not understood: %r", error)
             results = _of_whole(catalog)
@@ -123,12 +130,30 @@ def _search(search: Function, catalog: Any, query: Any, *args: Any, **options: A
     return brains
 
 
-def _of_query(catalog: Any, results: _Results, sorting: Any) -> Dependencies:
+def _analyse(catalog: Any, query: Any, sorting: Any) -> tuple[Restrictions, Dependencies]:
+    """Most queries come with every page, so the results for those without dates are kept."""
+    timeless = {name: part for name, part in query.items() if name != "effectiveRange"}
+    key = (id(aq_base(catalog)), catalog._p_oid, catalog._p_serial, repr(timeless), _names(sorting))
+    if (analysis := _analyses.get(key)) is None:
+        found = restrictions.of(catalog, query)
+        analysis = found, _of_query(catalog, _Results(catalog, found, 0), _names(sorting))
+        if len(_analyses) >= MAX_ANALYSES:
+            _analyses.clear()
+        if len(key[3]) <= MAX_KEPT_QUERY and not (found.has_range or analysis[1].deadlines):
+            _analyses[key] = analysis
+    return analysis
+
+
+def _names(sorting: Any) -> tuple[str, ...]:
+    indexes = [] if sorting is None else sorting if isinstance(sorting, list) else [sorting]
+    return tuple(index.getId() for index in indexes)
+
+
+def _of_query(catalog: Any, results: _Results, sorted_by: Iterable[str]) -> Dependencies:
     """What decides which entries a query matches, and their order."""
     found, now = results.found, time.time()
     read = Dependencies(results.within(found.members, [scopes.PLACE]), phrases=[found.phrase])
-    sorted_by = [] if sorting is None else sorting if isinstance(sorting, list) else [sorting]
-    for name in {*found.parts, *(index.getId() for index in sorted_by)}:
+    for name in {*found.parts, *sorted_by}:
         index, part = catalog.indexes[name], found.parts.get(name)
         kind, aspect = _kind_of(index), scopes.aspect_of(name)
         if kind is None:

@@ -58,12 +58,12 @@ class Recording:
         # The pieces of the page that are being made for a cache, innermost last.
         self.pieces: list[Piece] = []
         self.page = Dependencies()
-        self._used = UsedObjects()
+        self.used = UsedObjects()
 
-    def add(self, fact: Fact) -> None:
-        self.page.facts.add(fact)
+    def add(self, *more: Fact) -> None:
+        self.page.facts.update(more)
         for piece in self.pieces:
-            piece.read.facts.add(fact)
+            piece.read.facts.update(more)
 
     def add_all(self, more: Dependencies) -> None:
         for read in (self.page, *(piece.read for piece in self.pieces)):
@@ -78,10 +78,10 @@ class Recording:
         if self.is_paused:
             return
         for ring in self.rings:
-            if (used := ring.take()) is None:
+            if (used := ring.take(self.used.seen)) is None:
                 self.fall_back("a page read more objects than Zope's cache holds")
             elif used:
-                self.add_all(Dependencies(set(self._used.facts_of(used))))
+                self.add(*self.used.facts_of(used))
                 ring.skip()
 
     @contextmanager
@@ -114,6 +114,8 @@ class Piece:
 
     def __init__(self, recording: Recording, key: object) -> None:
         recording.collect()
+        # An object that the page has used before must count for the piece too.
+        recording.used = UsedObjects()
         self.key = key
         self.read = Dependencies()
         self._progress = [results.progress() for results in recording.results]

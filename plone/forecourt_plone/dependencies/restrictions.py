@@ -34,6 +34,10 @@ class Restrictions:
         return _values(self.parts.get("allowedRolesAndUsers")) == ["Anonymous"]
 
     @property
+    def has_range(self) -> bool:
+        return any(part.get("range") or part.get("usage") for part in self.parts.values())
+
+    @property
     def is_shallow(self) -> bool:
         return all(depth is not None and depth <= scopes.MAX_DEPTH for _, depth in self.branches)
 

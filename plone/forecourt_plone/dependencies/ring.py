@@ -8,6 +8,7 @@ pointers ourselves.
 
 import ctypes
 import threading
+from collections.abc import Container
 from typing import Any
 
 from persistent import Persistent
@@ -37,6 +38,13 @@ class _Object(ctypes.Structure):
 # False with the pure Python build of `persistent`, and with a release that has another layout.
 _IS_LAYOUT_KNOWN = Persistent.__basicsize__ == ctypes.sizeof(_Object)
 _WORD = ctypes.sizeof(ctypes.c_size_t)
+_LINKS = _Object.links.offset
+# `_NEXT[address // _WORD]` reads `next` from the links at that address.
+_NEXT = ctypes.cast(_Links.next.offset, ctypes.POINTER(ctypes.c_size_t))
+# Two views of one buffer, through which many addresses become objects at once.
+_BATCH = 256
+_ADDRESSES = (ctypes.c_size_t * _BATCH)()
+_OBJECTS = (ctypes.py_object * _BATCH).from_buffer(_ADDRESSES)
 
 
 class _Marker(Persistent):  # type: ignore[misc]
@@ -61,29 +69,32 @@ class Ring:
         self.loaded.clear()
         _ = self.marker.touch
 
-    def take(self) -> list[Any] | None:
-        """The objects used since the last call, or `None` if the cache has dropped some."""
+    def take(self, known: Container[int]) -> list[Any] | None:
+        """The objects used since the last call, or `None` if the cache has dropped some.
+
+        Those whose `id` is known may be left out.
+        """
         with lock:
             is_dropped = self.marker._p_changed is None
-            used = None if is_dropped else self._after_marker() + self.loaded
+            used = None if is_dropped else self._after_marker(known) + self.loaded
         self.skip()
         return used
 
-    def _after_marker(self) -> list[Any]:
+    def _after_marker(self, known: Container[int]) -> list[Any]:
         if not _IS_LAYOUT_KNOWN:
             every = [obj for _, obj in self.cache.lru_items()]
             return every[[obj._p_oid for obj in every].index(MARKER_OID) + 1 :]
         # This is sound because the ring holds a reference to each object in it. Only this thread
         # takes objects out of the ring, or another one that holds the lock.
-        offset = _Object.links.offset
         home = id(self.cache) + object.__basicsize__
-        start = id(self.marker) + offset
-        words = ctypes.cast(start, ctypes.POINTER(ctypes.c_size_t))
-        addresses, links = [], words[1]
+        addresses, links = [], _NEXT[(id(self.marker) + _LINKS) // _WORD]
         while links != home:
-            addresses.append(links - offset)
-            links = words[(links - start) // _WORD + 1]
-        array = (ctypes.c_size_t * len(addresses))()
-        array[:] = addresses
-        objects: list[Any] = (ctypes.py_object * len(addresses)).from_buffer(array)[:]
+            if links - _LINKS not in known:
+                addresses.append(links - _LINKS)
+            links = _NEXT[links // _WORD]
+        objects = []
+        for start in range(0, len(addresses), _BATCH):
+            batch = addresses[start : start + _BATCH]
+            _ADDRESSES[: len(batch)] = batch
+            objects += _OBJECTS[: len(batch)]
         return objects
