@@ -24,8 +24,9 @@ need_programs() {
 need_wordpress() {
     # The program's name ends in PHP's version.
     compgen -c php-fpm >/dev/null || install_packages php-fpm
-    if [[ ! -d /usr/share/wordpress/wp-content/themes/twentytwentythree ]] || ! command -v mariadbd >/dev/null; then
-        install_packages wordpress wordpress-theme-twentytwentythree mariadb-server-core php-cli php-mysql php-xml
+    if [[ ! -d /usr/share/wordpress/wp-content/themes/twentytwentyone ]] || ! command -v mariadbd >/dev/null; then
+        install_packages wordpress wordpress-theme-twentytwentyone wordpress-theme-twentytwentythree \
+            mariadb-server-core php-cli php-mysql php-xml
     fi
 } >&2
 

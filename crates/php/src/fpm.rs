@@ -11,13 +11,8 @@ use forecourt_command::Failure;
 use rustix::process::Signal;
 
 use crate::program;
+use crate::wordpress::scripts;
 
-/// The PHP that runs before each script, so that WordPress marks private pages and reports its changes.
-const REPORTER: &str = concat!(
-    include_str!("wordpress/mark_private_pages.php"),
-    "?>",
-    include_str!("wordpress/report_changes.php")
-);
 /// How long PHP-FPM lets running scripts finish when it stops. By default it would cut them off. The keeper's
 /// `stop_timeout` is the real limit.
 const GRACEFUL_STOP: &str = "1h";
@@ -59,12 +54,9 @@ fn exec_fpm(args: &Args) -> Result<Infallible, String> {
         "PHP-FPM is not installed: install the package php-fpm, or name the program in `php.program`",
     )?;
     let run_dir = args.socket.parent().ok_or("the socket has no folder")?;
-    // The checksum in the name keeps this file apart from that of another release, whose PHP-FPM may still run.
-    let reporter = run_dir.join(format!("report-changes-{:08x}.php", checksum(REPORTER)));
-    let reporter =
-        args.report_changes.then(|| write(&reporter, REPORTER).map(|()| &*reporter)).transpose()?;
+    let reporter = args.report_changes.then(|| write_reporter(run_dir)).transpose()?;
     let file = run_dir.join(std::env::var("FORECOURT_WORKER").unwrap_or_default() + ".conf");
-    write(&file, &configuration(args, reporter))?;
+    write(&file, &configuration(args, reporter.as_deref()))?;
     let command = || {
         let mut command = Command::new(&program);
         command.args(["--nodaemonize", "--force-stderr", "--fpm-config"]).arg(&file);
@@ -85,6 +77,18 @@ fn exec_fpm(args: &Args) -> Result<Infallible, String> {
     rustix::process::set_parent_process_death_signal(Some(Signal::TERM))
         .map_err(|error| error.to_string())?;
     Err(unusable(command().exec()))
+}
+
+/// Writes the PHP that runs before each script, so that WordPress tags its pages and reports its changes.
+fn write_reporter(run_dir: &Path) -> Result<PathBuf, String> {
+    let script = scripts::for_fpm();
+    // The checksum in the name keeps this file apart from that of another release, whose PHP-FPM may still run.
+    let path = run_dir.join(format!("wordpress-{:08x}.php", checksum(&script)));
+    // The script tells the time of an upgrade by its own age, so a reload leaves it alone.
+    if !std::fs::read(&path).is_ok_and(|present| present == script.as_bytes()) {
+        write(&path, &script)?;
+    }
+    Ok(path)
 }
 
 fn configuration(args: &Args, reporter: Option<&Path>) -> String {

@@ -7,6 +7,8 @@ mod program;
 pub mod wordpress {
     //! Setting WordPress up, and finding its database. The PHP files in this directory run inside WordPress.
 
+    mod cli_plugin;
     pub mod database;
     pub mod init;
+    pub(crate) mod scripts;
 }

@@ -7,9 +7,13 @@
 mod harness;
 
 mod adoption;
+mod costs;
 mod edits;
+mod model;
+mod network;
 mod own_fpm;
 mod plugins;
 mod privacy;
+mod reports;
 mod site;
 mod visitor;

@@ -52,7 +52,9 @@ impl Installation {
         let folder = open_folder();
         let installation = Self { database: start_database(&folder), folder };
         let folder = &installation.folder;
-        output_of(Command::new("cp").args(["-rL", PACKAGED]).arg(folder.path("public")));
+        // The variable names another release to try.
+        let source = std::env::var("WORDPRESS_DIR").unwrap_or(PACKAGED.into());
+        output_of(Command::new("cp").args(["-rL", &source]).arg(folder.path("public")));
         folder.write("public/wp-config.php", include_str!("wp-config.php"));
         wait_until("MariaDB listens", || UnixStream::connect(folder.path("db.sock")).is_ok());
         installation.php(include_str!("install.php").trim_start_matches("<?php"));
@@ -62,10 +64,15 @@ impl Installation {
         installation
     }
 
-    /// Runs code beside the server, which does not learn of it.
+    /// Runs code beside the server, which learns of it only from the plug-in for the command line.
     #[track_caller]
     pub fn wordpress(&self, code: &str) -> String {
         self.php(&format!("define('DISABLE_WP_CRON', true); require 'wp-load.php'; {code}"))
+    }
+
+    /// Installs a must-use plug-in.
+    pub fn add_plugin(&self, name: &str, code: &str) {
+        self.folder.write(&format!("public/wp-content/mu-plugins/{name}.php"), code);
     }
 
     pub fn stop_database(&mut self) {
@@ -74,7 +81,7 @@ impl Installation {
     }
 
     #[track_caller]
-    fn php(&self, code: &str) -> String {
+    pub fn php(&self, code: &str) -> String {
         output_of(Command::new("php").args(["-r", code]).current_dir(self.folder.path("public")))
     }
 }
@@ -105,6 +112,13 @@ fn start_database(folder: &Folder) -> Child {
 impl Site {
     pub fn start() -> Self {
         Self::serve(Installation::new(), |file| file)
+    }
+
+    /// A site whose pages are rendered only when a test asks for them.
+    pub fn serve_on_demand(installation: Installation) -> Self {
+        Self::serve(installation, |file| {
+            file + "cron.every = '1h'\ncache = { refill = false, audit = false }\n"
+        })
     }
 
     /// With the file that `init` writes, as `edit` changes it.

@@ -1,6 +1,6 @@
 //! `forecourt init wordpress`, which writes a configuration file for an existing WordPress.
 //!
-//! It looks at the site's files, users and database, and changes none of them.
+//! It looks at the site's files, users and database, and changes none of them unless `--cli-plugin` asks for that.
 
 use std::fs;
 use std::io::Read;
@@ -18,6 +18,7 @@ use forecourt_wire::url::{Scheme, Url};
 use serde_json::json;
 use tokio::process::Command;
 
+use super::cli_plugin;
 use crate::program;
 
 const PRINT_HOME: &str = include_str!("print_home.php");
@@ -43,6 +44,10 @@ pub struct Args {
     /// Whom root runs PHP as [default: the owner of wp-content]
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
+    /// Also place a must-use plug-in that reports changes from WP-CLI and system cron. If the folder has its
+    /// forecourt.toml already, do only that
+    #[arg(long)]
+    cli_plugin: bool,
     #[command(flatten)]
     pub format: Format,
 }
@@ -61,6 +66,9 @@ struct WordPressFolder {
 
 /// Writes the configuration file, and tells the user what to check and how to serve the site.
 pub fn run(args: &Args) -> Result<(), Failure> {
+    if args.cli_plugin && args.dir.join(FILE_NAME).is_file() {
+        return place_only_plugin(args);
+    }
     let site = WordPressFolder::find(args)?;
     if program::find("php-fpm").is_none() {
         return Err(Failure::Failed(
@@ -73,13 +81,21 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         chosen => chosen.to_vec(),
     };
     let file = write_file(&site.folder, &site.to_toml(&listen))?;
-    let notes = site.notes(&home, &listen);
+    let plugin =
+        args.cli_plugin.then(|| cli_plugin::place(&site.folder.join(&site.root), &file)).transpose()?;
+    let mut notes = site.notes(&home, &listen);
+    notes.push(match &plugin {
+        Some(plugin) => format!("{} reports changes from WP-CLI and system cron", plugin.display()),
+        None => "to have changes from WP-CLI and system cron purged too, run this command again with \
+                 `--cli-plugin`, which adds one file to wp-content/mu-plugins"
+            .into(),
+    });
     if args.format.json {
         let (home, user) = (home.ok().map(|home| home.to_string()), site.user.map(|user| user.name));
         let server_user = site.server_user.map(|user| user.name).or(user.clone());
         output::json(&json!({
             "ok": true, "file": file, "listen": listen, "home": home, "user": user, "server_user": server_user,
-            "notes": notes,
+            "notes": notes, "cli_plugin": plugin,
         }));
     } else {
         notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
@@ -88,6 +104,17 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             file.display(),
             listen[0]
         ));
+    }
+    Ok(())
+}
+
+fn place_only_plugin(args: &Args) -> Result<(), Failure> {
+    let file = args.dir.join(FILE_NAME);
+    let plugin = cli_plugin::place(&args.dir.join(root_in(&args.dir)?), &file)?;
+    if args.format.json {
+        output::json(&json!({ "ok": true, "file": file, "cli_plugin": plugin }));
+    } else {
+        output::line(format_args!("Wrote {}.", plugin.display()));
     }
     Ok(())
 }

@@ -3,6 +3,9 @@
 
 define('SHORTINIT', true);
 $_SERVER += ['HTTP_HOST' => 'localhost', 'REQUEST_URI' => '/'];
+// A network would otherwise look for a site at that address, and end the script when it finds none.
+$current_site = (object) ['id' => 1, 'blog_id' => 1, 'domain' => 'localhost', 'path' => '/', 'site_name' => 'Network'];
+$current_blog = (object) ['blog_id' => 1, 'site_id' => 1, 'domain' => 'localhost', 'path' => '/'];
 require 'wp-load.php';
 
 $wpdb->suppress_errors();
