@@ -21,6 +21,7 @@ fn of_200_warm_pages_a_change_costs_only_those_that_show_it() {
     let mut editor = site.visitor().logged_in();
     let mut id_of = |route: &str| editor.get(&format!("/wp-json/wp/v2/{route}")).json()[0]["id"].to_string();
     let (story, about) = (id_of("posts?slug=story-120"), id_of("pages?slug=about"));
+    let edited = id_of("posts?slug=story-112");
     assert_eq!(rendered(&site, &pages).len(), 200);
     let assert_costs = |change: &str, most: usize, page: &str, text: &str| {
         let rendered = rendered(&site, &pages);
@@ -42,7 +43,7 @@ fn of_200_warm_pages_a_change_costs_only_those_that_show_it() {
     site.visitor().post("/wp-comments-post.php", &comment).assert_status(302);
     assert_costs("a comment", 4, "/story-120/", "Well said");
 
-    editor.rest("PUT", &format!("posts/{story}"), json!({ "title": "Retold", "content": "Another text." }));
+    editor.rest("PUT", &format!("posts/{edited}"), json!({ "title": "Retold", "content": "Another text." }));
     assert_costs("an edit", 8, "/category/section-1/", "Retold");
 
     // Every page links to this one.

@@ -1,6 +1,7 @@
 //! Changes show to the next visitor, with no plug-in.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -24,13 +25,14 @@ fn edits_show_when_our_own_php_fpm_reports_them() {
     site.visitor().get("/").assert_hit();
 
     // A report that finds no one to take it is made again.
-    let [socket, away] = ["var/control.sock", "var/away"].map(|name| site.installation.folder.path(name));
-    fs::rename(&socket, &away).unwrap();
+    let socket = site.installation.folder.path("var/control.sock");
+    let open = fs::metadata(&socket).unwrap().permissions();
+    fs::set_permissions(&socket, fs::Permissions::from_mode(0o000)).unwrap();
     editor.rest("POST", "posts", json!({ "title": "Overdue", "status": "publish" }));
     site.server.wait_for_log("will be asked again");
-    fs::rename(&away, &socket).unwrap();
+    fs::set_permissions(&socket, open).unwrap();
     editor.get("/wp-login.php");
-    // Cron's request may be the one that has found the reminder.
+    // Cron's request may be the one that finds it in the database.
     wait_until("the post shows", || site.visitor().get("/").text().contains("Overdue"));
 }
 

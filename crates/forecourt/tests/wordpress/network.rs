@@ -42,7 +42,7 @@ fn a_change_purges_its_own_site_and_a_user_is_shared() {
     let site = Site::serve_on_demand(installation);
 
     let feed = |host: &str| -> Reply {
-        Connection::open(site.server.address()).send(get("/?feed=rss2").host(host)).reply()
+        Connection::open(site.server.address()).send(get("/feed/").host(host)).reply()
     };
     let rendered = || HOSTS.map(|host| !feed(host).assert_status(200).cache_status().contains("hit"));
     assert_eq!(rendered(), [true; 3]);

@@ -1,6 +1,5 @@
 //! A purge follows its write and is never lost, and whatever is not understood falls back to the whole site.
 
-use std::fs;
 use std::process::Command;
 use std::thread;
 
@@ -23,6 +22,11 @@ fn retitle(site: &Site, how: &str, title: &str) {
 #[track_caller]
 fn assert_shows(site: &Site, page: &str, text: &str) {
     assert!(site.visitor().get(page).text().contains(text), "{page} lacks {text}");
+}
+
+#[track_caller]
+fn assert_purged(site: &Site, page: &str) {
+    assert!(!site.visitor().get(page).cache_status().contains("hit"), "{page} is still cached");
 }
 
 /// Runs `held` until its script calls `hold()`, and `meanwhile` before it goes on.
@@ -77,12 +81,12 @@ fn what_is_not_understood_falls_back_and_counting_purges_nothing() {
 
     retitle(&site, "plainly", "Understood");
     site.visitor().get(OTHER_PAGE).assert_hit();
-    site.visitor().get(flushed).assert_reason("miss");
+    assert_purged(&site, flushed);
 
     site.visitor().cached(POST);
     retitle(&site, "with-a-join", "Not understood");
     assert_shows(&site, POST, "Not understood");
-    site.visitor().get(OTHER_PAGE).assert_reason("miss");
+    assert_purged(&site, OTHER_PAGE);
 
     let upcoming = site.visitor().send(get("/?read=upcoming"));
     let lifetime: u32 =
@@ -93,7 +97,7 @@ fn what_is_not_understood_falls_back_and_counting_purges_nothing() {
     site.installation.folder.write("public/plain.php", "<?php echo 'plain';");
     site.visitor().cached("/plain.php");
     retitle(&site, "plainly", "Again");
-    site.visitor().get("/plain.php").assert_reason("miss");
+    assert_purged(&site, "/plain.php");
 }
 
 #[test]
@@ -126,14 +130,12 @@ fn changes_on_the_command_line_are_reported_by_the_plugin_that_init_places() {
     assert_shows(&site, "/", "On time");
 
     installation.wordpress("do_action('forecourt_purge');");
-    site.visitor().get(OTHER_PAGE).assert_reason("miss");
+    assert_purged(&site, OTHER_PAGE);
 
     // A script that cannot reach the server leaves its purge for the next request.
     site.visitor().cached(POST);
-    let [socket, away] = ["var/control.sock", "var/away"].map(|name| folder.path(name));
-    fs::rename(&socket, &away).unwrap();
+    folder.write(plugin, folder.read(plugin).replace("control.sock", "nobody.sock"));
     installation.wordpress("wp_update_post(['ID' => 1, 'post_title' => 'Left behind']);");
-    fs::rename(&away, &socket).unwrap();
     site.visitor().get("/wp-login.php");
     assert_shows(&site, POST, "Left behind");
     site.visitor().get(OTHER_PAGE).assert_hit();

@@ -20,7 +20,7 @@ final class Control
      *
      * @param array<array<string, string>> $targets
      */
-    public function purge(array $targets, string $cause, ?string $fallback = null): ?string
+    public function purge(array $targets, string $cause, ?string $fallback = null, bool $isOnlyContent = false): ?string
     {
         // A socket's address holds about a hundred bytes, so a longer one is reached from its folder.
         $home = strlen($this->socket) > 100 ? getcwd() : false;
@@ -34,6 +34,7 @@ final class Control
         $body = json_encode(['targets' => $targets], JSON_INVALID_UTF8_SUBSTITUTE);
         $head = "POST /purge HTTP/1.1\r\nHost: forecourt\r\nContent-Length: " . strlen($body) . "\r\n"
             . 'Forecourt-Cause: ' . self::phrase($cause) . "\r\n"
+            . ($isOnlyContent ? "Forecourt-Changes: content\r\n" : '')
             . ($fallback === null ? '' : 'Forecourt-Fallback: ' . self::phrase($fallback) . "\r\n");
         @fwrite($stream, "$head\r\n$body");
         $answer = trim((string) @fgets($stream));

@@ -28,6 +28,7 @@ final class Callers
         'render_block_core_latest_comments' => Dependencies::LINK, 'WP_Widget_Recent_Posts::widget' => Dependencies::LINK,
         'WP_Widget_Recent_Comments::widget' => Dependencies::LINK,
         'WP_Navigation_Block_Renderer::has_submenus' => Dependencies::LINK,
+        'WP_Sitemaps_Posts::get_url_list' => Dependencies::LINK,
         // The search ends at these, so that a function further out cannot vouch for them.
         'get_the_excerpt' => Dependencies::BODY, 'get_the_content' => Dependencies::BODY,
         'WP_Hook::apply_filters' => Dependencies::BODY, 'WP_Block::render' => Dependencies::BODY,

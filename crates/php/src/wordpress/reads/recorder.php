@@ -143,9 +143,12 @@ final class Recorder
             $this->objects->forget('timeinfo');
         });
         self::observe('get_calendar', 1, fn () => $this->queries->endAtMidnight());
-        // With these settings, two of the functions that `Callers` knows for showing links show more.
+        // With these settings, some of the functions that `Callers` knows for showing links show more.
         self::observe('render_block_core/latest-posts', 2, function ($html, $block): void {
             $this->page->linksShowBodies = $this->page->linksShowBodies || !empty($block['attrs']['displayPostContent']);
+        });
+        self::observe('wp_sitemaps_posts_entry', 1, function ($entry): void {
+            $this->page->linksShowBodies = $this->page->linksShowBodies || count((array) $entry) > 1;
         });
         self::observe('wp_list_pages', 2, function ($html, $settings): void {
             if (!empty($settings['walker']) || !empty($settings['show_date'])) {

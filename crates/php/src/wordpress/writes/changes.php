@@ -14,6 +14,8 @@ final class Changes
     public array $subjects = [];
     /** Whether any visitor may see one of the changes, so that pages with unknown reads must go. */
     public bool $areVisible = false;
+    /** Whether a setting has changed, which may have closed the site to strangers. */
+    public bool $includeSettings = false;
     public ?string $fallback = null;
 
     public function add(string ...$names): void
@@ -31,6 +33,9 @@ final class Changes
         if (count($this->subjects) < 10) {
             $this->subjects[$subject] = true;
         }
+        if (preg_match('/^(option (?!_transient_)|network option |site )/', $subject) || ($table->kind === '' && $isVisible)) {
+            $this->includeSettings = true;
+        }
         if ($isVisible) {
             $this->areVisible = true;
             $this->names[$table->isShared() ? Tags::anySharedChange() : Tags::anyChange($table->prefix)] = true;
@@ -40,14 +45,14 @@ final class Changes
     /** Purges a whole site. `$fallback` says why, if that is for want of knowing better. */
     public function addSite(string $prefix, ?string $fallback = null): void
     {
-        $this->names[Tags::site($prefix)] = $this->areVisible = true;
+        $this->names[Tags::site($prefix)] = $this->areVisible = $this->includeSettings = true;
         $this->fallback ??= $fallback;
     }
 
     /** Purges every site in the database. */
     public function addNetwork(?string $fallback = null): void
     {
-        $this->names[Tags::network()] = $this->areVisible = true;
+        $this->names[Tags::network()] = $this->areVisible = $this->includeSettings = true;
         $this->fallback ??= $fallback;
     }
 
@@ -59,6 +64,8 @@ final class Changes
 
     public function clear(): void
     {
-        [$this->names, $this->subjects, $this->areVisible, $this->fallback] = [[], [], false, null];
+        $this->names = $this->subjects = [];
+        $this->areVisible = $this->includeSettings = false;
+        $this->fallback = null;
     }
 }

@@ -60,9 +60,11 @@ final class Purger
             $fresh[] = $this->siteTag;
         }
         $tags = array_merge($fresh, $this->repeated);
+        $isOnlyContent = !$this->changes->includeSettings && !$this->repeated;
         $this->repeated = $isMidway && wp_using_ext_object_cache() ? $fresh : [];
         $subjects = implode(', ', array_keys($this->changes->subjects));
-        $isSafe = !$tags || $this->send($tags, $subjects ? "$this->cause: $subjects" : $this->cause, $this->changes->fallback);
+        $cause = $subjects ? "$this->cause: $subjects" : $this->cause;
+        $isSafe = !$tags || $this->send($tags, $cause, $this->changes->fallback, $isOnlyContent);
         $this->changes->clear();
         $this->waitingSince = null;
         if ($isSafe && !$this->repeated) {
@@ -88,7 +90,7 @@ final class Purger
         }
         $tags = array_merge($this->siteTag === null ? [] : [$this->siteTag], ...array_values($rows));
         $fallback = in_array(Tags::of(Tags::network()), $tags, true) ? 'a script ended before it could report' : null;
-        if ($this->send($tags, 'an earlier change', $fallback)) {
+        if ($this->send($tags, 'an earlier change', $fallback, false)) {
             $this->outbox->remove(array_keys($rows));
         }
     }
@@ -107,10 +109,10 @@ final class Purger
      *
      * @param string[] $tags
      */
-    private function send(array $tags, string $cause, ?string $fallback): bool
+    private function send(array $tags, string $cause, ?string $fallback, bool $isOnlyContent): bool
     {
         $tags = array_values(array_unique($tags));
-        $failure = $this->control->purge(array_map(fn (string $tag): array => ['tag' => $tag], $tags), $cause, $fallback);
+        $failure = $this->control->purge(array_map(fn (string $tag): array => ['tag' => $tag], $tags), $cause, $fallback, $isOnlyContent);
         if ($failure === null) {
             return true;
         }
