@@ -4,6 +4,7 @@ Scripts and some views send no events, so every object that is about to be writt
 its stored revision, and traced to the item, setting or tool that it belongs to.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from itertools import islice
@@ -125,21 +126,21 @@ def to_purge(connection: Any, txn: Any, tags: Tags) -> Purge | None:
         changes.facts |= touched.facts() | folders.Children.of(txn).facts
         changes.facts |= relations.Changed.of(txn)
         _Inspection(connection, txn, active).run()
-    is_by_stranger = bool(active and not active.is_personal)
+    is_anonymous = bool(active and not active.is_personal)
     is_read = bool(active and active.only_reads)
     if changes.setting:
-        is_odd = is_by_stranger or is_read
+        is_odd = is_anonymous or is_read
         fallback = f"a visit changed a setting ({changes.setting})" if is_odd else None
         return Purge.of_all([tags.site], f"{cause} changed {changes.setting}", fallback)
     if changes.fallback:
         return Purge.of_all([tags.site], cause, changes.fallback)
     unknown = changes.unknown and f"an object of unknown use was written ({changes.unknown})"
-    if not changes.facts and (changes.is_routine or (is_by_stranger and is_read)):
+    if not changes.facts and (changes.is_routine or (is_anonymous and is_read)):
         return None
     # An unknown write that comes with an edit is taken for an add-on's record of that edit. An
     # unknown write by an anonymous visitor is no reason to empty the cache. In both cases it is
     # enough that the site goes stale.
-    if unknown and not changes.facts and not is_by_stranger:
+    if unknown and not changes.facts and not is_anonymous:
         return Purge.of_all([tags.site], cause, unknown)
     if not changes.facts and not unknown:
         return None
@@ -186,12 +187,12 @@ class _Inspection:
     def _note(self, chain: owners.OwnerChain) -> None:
         obj, owner = chain[0], chain[-1]
         kind = kinds.of(owner)
-        is_record = kind in (Kind.RECORD, Kind.DIRECTORY)
-        if kind is Kind.UNSEEN or (is_record and self.changes.is_routine):
+        is_housekeeping = kind in (Kind.HOUSEKEEPING, Kind.DIRECTORY)
+        if kind is Kind.UNSEEN or (is_housekeeping and self.changes.is_routine):
             return
         if kind is Kind.INDEX:
             self._note_index(obj, owner)
-        elif is_record and isinstance(obj, Blob):
+        elif is_housekeeping and isinstance(obj, Blob):
             self.changes.fallback = "a file's bytes were changed, which its history shares"
         elif obj is owner:
             self._note_attributes(owner)
@@ -211,11 +212,20 @@ class _Inspection:
     def _note_attributes(self, owner: Any) -> None:
         if owner._p_oid in self.declared_harmless and not kinds.is_item(owner):
             return
-        for name, (_, new) in revisions.changed_attributes(self.connection, owner).items():
+        for name, (old, new) in revisions.changed_attributes(self.connection, owner).items():
             if not self._matters(owner, name, new):
                 continue
             if name == "modification_date" and folders.has_watched_date(owner):
                 self.changes.facts.add(facts.modified(owner._p_oid))
+            elif name == "_objectordering":
+                # A folder with the "partial" ordering keeps its order here.
+                self._note_order(
+                    owner,
+                    old if isinstance(old, list) else [],
+                    new if isinstance(new, list) else [],
+                )
+            elif name == "_ordering":
+                self.changes.setting = "the way in which a folder is ordered"
             else:
                 self.changes.note(owner)
 
@@ -241,8 +251,8 @@ class _Inspection:
             is_changed = owner._p_oid not in self.known_folders
         elif obj is annotations:
             is_changed = self._annotations_differ(annotations)
-        elif key == ORDER:
-            self._note_order(owner, value)
+        elif key == ORDER and value is not None:
+            self._note_order(owner, revisions.stored_copy(self.connection, value), value)
             return
         elif key == SCALES:
             is_changed = not self.is_read and (obj is not value or self._loses_scales(obj))
@@ -250,7 +260,11 @@ class _Inspection:
             return
         else:
             is_changed = isinstance(obj, Blob) or self._differs(obj)
-            if is_changed and value is not None and kinds.of(owner) in (Kind.DATA, Kind.RECORD):
+            if (
+                is_changed
+                and value is not None
+                and kinds.of(owner) in (Kind.DATA, Kind.HOUSEKEEPING)
+            ):
                 self.changes.facts |= {facts.stored(value._p_oid), facts.annotations(owner._p_oid)}
                 return
         if is_changed:
@@ -259,9 +273,8 @@ class _Inspection:
     def _differs(self, obj: Any) -> bool:
         return bool(revisions.changed_attributes(self.connection, obj))
 
-    def _note_order(self, folder: Any, order: Any) -> None:
-        before = revisions.stored_copy(self.connection, order)
-        if (changed := folders.of_order(folder, before, order)) is None:
+    def _note_order(self, folder: Any, before: Sequence[str], after: Sequence[str]) -> None:
+        if (changed := folders.of_order(folder, before, after)) is None:
             self.changes.fallback = "a folder that is not in the catalog was put in another order"
         else:
             self.changes.facts |= changed

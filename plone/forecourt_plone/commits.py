@@ -99,6 +99,10 @@ class Database(DB):  # type: ignore[misc]
         with ring.lock:
             super().cacheMinimize()
 
+    def cacheFullSweep(self) -> None:  # noqa: N802
+        with ring.lock:
+            super().cacheFullSweep()
+
     def undoMultiple(self, ids: Any, txn: Any = None) -> None:  # noqa: N802
         txn = txn or transaction.get()
         super().undoMultiple(ids, txn)

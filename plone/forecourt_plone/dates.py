@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any
 
 import transaction
+from Acquisition import aq_base
 
 from . import changes, files
 from .commits import Database
@@ -64,11 +65,21 @@ def _passed(app: Any, portal: Any, after: int, until: int) -> Iterator[tuple[str
             for rid in [rids] if isinstance(rids, int) else rids:
                 path = portal.portal_catalog._catalog.paths.get(rid, "/-")
                 item = _at(app, path)
-                # Publishing sets a date too, but its commit came later and was reported. A commit
-                # that is dated in the future says nothing about when it was made.
-                due = (minute + delay) * 60
-                if item is not None and not due <= (item._p_mtime or 0) <= time.time():
+                if item is not None and not _was_published_since(item, (minute + delay) * 60):
                     yield path, item
+
+
+def _was_published_since(item: Any, due: float) -> bool:
+    """Publishing sets a date too, but its commit came later and has purged the listings.
+
+    A step that is dated in the future says nothing about when it was taken.
+    """
+    histories = getattr(aq_base(item), "workflow_history", {}).values()
+    steps = (history[-1] for history in histories if history)
+    return any(
+        step.get("action") == "publish" and due <= float(step.get("time") or 0) <= time.time()
+        for step in steps
+    )
 
 
 def _changed(portal: Any, passed: list[tuple[str, Any]]) -> set[Fact]:

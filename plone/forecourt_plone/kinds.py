@@ -15,9 +15,9 @@ class Kind(Enum):
     SETTING = auto()
     # A catalog, or one of its indexes. Queries are recorded instead.
     INDEX = auto()
-    # Plone notes this down beside logins and locks, where a change to it purges nothing.
-    RECORD = auto()
-    # A record of users or groups, which matters only to the pages that looked somebody up.
+    # Histories, keys and member data. Changes to them during a login or a lock are ignored.
+    HOUSEKEEPING = auto()
+    # A list of users or groups, which matters only to the pages that looked somebody up.
     DIRECTORY = auto()
     # No page depends on it directly, or it is no stored object at all.
     UNSEEN = auto()
@@ -73,7 +73,7 @@ KINDS = {
         "Products.ZCTextIndex.",
     ),
     Kind.DIRECTORY: ("Products.PluggableAuthService.plugins.BasePlugin.",),
-    Kind.RECORD: (
+    Kind.HOUSEKEEPING: (
         "OFS.LockItem.",
         "plone.keyring.",
         # This mapping says who has portlets. Each new user is added to it for the dashboard.

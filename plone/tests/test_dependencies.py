@@ -36,6 +36,27 @@ def test_data_in_an_annotation_removes_only_the_pages_that_show_it(worker, contr
     assert fates(control, copies) == ["removed", "fresh"]
 
 
+def test_an_annotation_counts_although_a_cached_piece_is_made_before_it_is_read(
+    worker, control, page
+):
+    act(worker, page, "annotate", text="first")
+    [copy] = cache(worker, control, f"{page}/@@trial?do=show_notes_after_a_cached_piece")
+    act(worker, page, "annotate", text="second")
+    assert (copy.text, control.fate(copy)) == ("first", "removed")
+
+
+def test_a_listing_follows_each_way_of_ordering_its_folder(worker, control, folder, page):
+    last = worker.add(folder, "Document").rpartition("/")[2]
+    search = f"/++api++/@search?path.query={folder}&path.depth=1&sort_on=getObjPositionInParent"
+    for action, fields in (
+        ("reorder", {"name": last, "delta": "top"}),
+        ("set_ordering", {"name": "unordered"}),
+    ):
+        [copy] = cache(worker, control, search)
+        act(worker, folder, action, **fields)
+        assert control.fate(copy) == "removed", action
+
+
 def test_a_collection_follows_the_items_that_it_could_match(worker, control, folder, page):
     query = [{"i": "Subject", "o": f"{OPERATION}.selection.any", "v": ["rare birds"]}]
     collection = worker.add(worker.add(folder, "Folder"), "Collection", query=query)

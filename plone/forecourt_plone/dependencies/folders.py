@@ -132,6 +132,7 @@ def watch() -> None:
     around(Folder, "_delOb")(_take_out)
     DexterityContent.modification_date = _ModificationDate()
     # These two list a whole folder on nearly every page, and use little or none of the list.
+    # If that were recorded, every new draft would purge those pages.
     around(NextPreviousBase, "__init__")(recording.unrecorded)
     around(NextPreviousBase, "getNextItem", "getPreviousItem")(_find_neighbour)
     around(NewsPortlet, "all_news_link")(_find_news)
@@ -205,7 +206,12 @@ def _find_neighbour(find: Function, provider: Any, obj: Any) -> Any:
         for fact in _of_siblings(provider.context, (True,) if is_anonymous else (True, False)):
             current.add(fact)
     if found:
-        current.add(facts.stored(found["obj"]._p_oid))
+        # An add-on's own provider may leave the item out, and give only its name.
+        neighbour = found.get("obj") or provider.context.get(found.get("id"))
+        if neighbour is None:
+            current.fall_back("an add-on chose the next or the previous item")
+        else:
+            current.add(facts.stored(neighbour._p_oid))
     return found
 
 

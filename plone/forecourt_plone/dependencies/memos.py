@@ -27,8 +27,9 @@ class Memo:
     read: Dependencies
     # The last commit that the render which made the piece could see.
     snapshot: bytes
-    # Making a piece touches the page that it is made for, and the folders above. These are those
-    # among them that the piece may not need. Making it for another page shows whether it does.
+    # A footer that is made for /a/b touches /a and /a/b, whether it shows them or not, so both are
+    # doubtful. For /c it is made once more. If that leaves /a untouched, the footer does not depend
+    # on /a. Either way no doubt is left, and all later pages use the kept footer.
     doubtful: set[Fact]
 
     @classmethod

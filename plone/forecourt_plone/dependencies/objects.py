@@ -20,7 +20,7 @@ MAX_ANNOTATIONS = 64
 _COVERED_BY_QUERIES = ("data", "paths", "_counter")
 _UNTAGGED = (Kind.PART, Kind.SETTING, Kind.UNSEEN)
 # Zope looks at indexes and lists of users all the time. They count only if a part of one is used.
-_SELDOM_OPENED = (Kind.INDEX, Kind.DIRECTORY)
+_COUNTED_BY_PARTS = (Kind.INDEX, Kind.DIRECTORY)
 
 
 class UsedObjects:
@@ -39,7 +39,7 @@ class UsedObjects:
         self.seen.update(zip(map(id, used), used, strict=True))
         for obj in [obj for obj in used if by_class[type(obj)] not in _UNTAGGED]:
             fact = facts.stored(obj._p_oid)
-            if by_class[type(obj)] in _SELDOM_OPENED:
+            if by_class[type(obj)] in _COUNTED_BY_PARTS:
                 for name, value in _attributes(obj).items():
                     if by_class[type(value)] is Kind.PART and name not in _COVERED_BY_QUERIES:
                         self._parts[id(value)] = (value, fact)

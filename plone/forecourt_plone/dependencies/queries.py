@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from Acquisition import aq_base
+from transaction.interfaces import TransientError
 
 from . import deadlines, facts, recording, restrictions, scopes
 from .facts import Fact
@@ -77,12 +78,12 @@ class _Results:
     def progress(self) -> int:
         return len(self.rids) + len(self.columns.keys())
 
-    def dependencies(self, *, reads_on: bool) -> Dependencies:
+    def dependencies(self, *, may_read_more: bool) -> Dependencies:
         aspects = set(map(scopes.aspect_of, self.columns)) - {scopes.PLACE}
-        if reads_on:
+        if may_read_more:
             aspects |= scopes.COLUMN_ASPECTS
-        by_scope = self.within(self.found.neighbours, aspects)
-        if len(self.rids) > MAX_ENTRIES or (reads_on and not self.rids):
+        by_scope = self.within(self.found.wide_scopes, aspects)
+        if len(self.rids) > MAX_ENTRIES or (may_read_more and not self.rids):
             return Dependencies(by_scope)
         named: Iterable[str | None] = [None] if scopes.REVISION in aspects else aspects
         by_entry = {facts.entry(self.catalog, rid, one) for rid in self.rids for one in named}
@@ -121,7 +122,10 @@ def _search(search: Function, catalog: Any, query: Any, *args: Any, **options: A
             found, read = _analyse(catalog, query, sorting)
             results = _Results(catalog, found, getattr(brains, "actual_result_count", 0))
             current.add_all(read)
-        except (AttributeError, OverflowError, TypeError, ValueError, SyntaxError) as error:
+        except TransientError:
+            raise
+        except Exception as error:
+            # The catalog stops at the first part that matches nothing, so later ones can be faulty.
             log.debug("A query is not understood: %r", error)
             results = _of_whole(catalog)
             current.fall_back("a catalog query was not understood")
@@ -152,7 +156,7 @@ def _names(sorting: Any) -> tuple[str, ...]:
 def _of_query(catalog: Any, results: _Results, sorted_by: Iterable[str]) -> Dependencies:
     """What decides which entries a query matches, and their order."""
     found, now = results.found, time.time()
-    read = Dependencies(results.within(found.members, [scopes.PLACE]), phrases=[found.phrase])
+    read = Dependencies(results.within(found.narrow_scopes, [scopes.PLACE]), phrases=[found.phrase])
     for name in {*found.parts, *sorted_by}:
         index, part = catalog.indexes[name], found.parts.get(name)
         kind, aspect = _kind_of(index), scopes.aspect_of(name)
@@ -162,9 +166,9 @@ def _of_query(catalog: Any, results: _Results, sorted_by: Iterable[str]) -> Depe
         elif kind == "GopipIndex":
             read.facts |= _of_order(index, results)
         elif aspect != scopes.PLACE and not (
-            name == scopes.TEXT_INDEX and found.members is not found.neighbours
+            name == scopes.TEXT_INDEX and found.narrow_scopes is not found.wide_scopes
         ):
-            read.facts |= results.within(found.neighbours, [aspect])
+            read.facts |= results.within(found.wide_scopes, [aspect])
         if part and kind in ("DateIndex", "DateRecurringIndex"):
             read.deadlines += deadlines.of(index, part, now)
         elif part and kind == "DateRangeIndex" and name != "effectiveRange":
@@ -273,6 +277,7 @@ def _search_tool(search: Function, *args: Any, **options: Any) -> Any:
 def _count_changes(count: Function, tool: Any) -> Any:
     """Code that asks for the counter keeps something until the catalog changes."""
     if current := recording.current():
+        # The frame in between is that of the wrapper which `around` makes.
         caller = sys._getframe(2)
         module = caller.f_globals.get("__name__", "")
         is_key = (

@@ -42,8 +42,8 @@ class Results(Protocol):
     def progress(self) -> int:
         """A number that grows whenever more of the results is read."""
 
-    def dependencies(self, *, reads_on: bool) -> Dependencies:
-        """What has been read. With `reads_on`, also what may still be read from the same rows."""
+    def dependencies(self, *, may_read_more: bool) -> Dependencies:
+        """What has been read, or with `may_read_more` all columns of the same rows."""
 
 
 class Recording:
@@ -102,7 +102,7 @@ class Recording:
     def finish(self) -> Dependencies:
         """What the whole page depends on."""
         for results in self.results:
-            self.page.add(results.dependencies(reads_on=False))
+            self.page.add(results.dependencies(may_read_more=False))
         if len(self.page.facts) > MAX_FACTS:
             self.page.facts.clear()
             self.fall_back(f"a page read more than {MAX_FACTS} items")
@@ -115,7 +115,7 @@ class Piece:
     def __init__(self, recording: Recording, key: object) -> None:
         recording.collect()
         # An object that the page has used before must count for the piece too.
-        recording.used = UsedObjects()
+        recording.used.seen = {}
         self.key = key
         self.read = Dependencies()
         self._progress = [results.progress() for results in recording.results]
@@ -132,7 +132,7 @@ class Piece:
         del recording.pieces[recording.pieces.index(piece) :]
         for number, results in enumerate(recording.results):
             if piece._progress[number : number + 1] != [results.progress()]:
-                piece.read.add(results.dependencies(reads_on=True))
+                piece.read.add(results.dependencies(may_read_more=True))
         return piece.read
 
 

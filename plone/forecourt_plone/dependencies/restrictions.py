@@ -23,9 +23,11 @@ class Restrictions:
     # The parsed parts of the query, by the name of their index.
     parts: dict[str, Any]
     branches: list[Branch]
-    # Each of these lists holds every match, and the first is the smaller.
-    members: list[Fact] = field(default_factory=list)
-    neighbours: list[Fact] = field(default_factory=list)
+    # Scopes that together hold every match, so that no entry can come or go unnoticed.
+    narrow_scopes: list[Fact] = field(default_factory=list)
+    # The same without the scopes of words, which are purged only when entries come, go or change
+    # their text. These notice a change to a column or a sort key.
+    wide_scopes: list[Fact] = field(default_factory=list)
     phrase: str = ""
 
     @property
@@ -54,7 +56,7 @@ def of(catalog: Any, query: dict[str, Any]) -> Restrictions:
     found = Restrictions(parts, _branches(parts.get("path")) or [((), None)])
     types = _values(parts.get("portal_type"))
     by_path = list(_path_scopes(found.branches, _sorts(parts, types, len(found.branches))))
-    found.neighbours, found.phrase = by_path, _describe(found.branches, types)
+    found.wide_scopes, found.phrase = by_path, _describe(found.branches, types)
     wanted: tuple[str, ...] = scopes.IDENTIFIERS
     if not found.is_shallow:
         wanted += tuple(
@@ -65,11 +67,11 @@ def of(catalog: Any, query: dict[str, Any]) -> Restrictions:
         by_value = [scope for value in values if (scope := scopes.having(name, value))]
         if values and len(by_value) == len(values):
             shown = values[0].rpartition(".")[2] if name == "object_provides" else values[0]
-            found.neighbours, found.phrase = by_value, f"items with {name} {shown}"
+            found.wide_scopes, found.phrase = by_value, f"items with {name} {shown}"
             break
-    found.members = found.neighbours
+    found.narrow_scopes = found.wide_scopes
     if scopes.TEXT_INDEX in parts and (words := _words(catalog, parts[scopes.TEXT_INDEX])):
-        found.members = [scopes.MANY_WORDS, *map(scopes.with_word, words)]
+        found.narrow_scopes = [scopes.MANY_WORDS, *map(scopes.with_word, words)]
         found.phrase = f"items with the word {words[0]}"
     return found
 

@@ -99,6 +99,14 @@ class Trial(BrowserView):
     def show_notes(self):
         return repr(dict(IAnnotations(self.context).get("trial.notes", {})))
 
+    def show_notes_after_a_cached_piece(self):
+        notes = IAnnotations(self.context)["trial.notes"]
+        _notice(self.context)
+        return notes["text"]
+
+    def set_ordering(self):
+        self.context.setOrdering(self.request.form["name"])
+
     def show_children(self):
         return repr(list(self.context.objectIds()))
 
@@ -194,6 +202,7 @@ class Trial(BrowserView):
         self.context.portal_setup.runAllImportStepsFromProfile("plone.app.discussion:default")
         record = "plone.app.discussion.interfaces.IDiscussionSettings.globally_enabled"
         self.context.portal_registry[record] = True
+        self.context.portal_registry[record.replace("globally", "edit_comment")] = True
         self.context.allow_discussion = True
 
     def install(self):
