@@ -11,7 +11,7 @@ import { withHarness } from "./harness.mjs";
 
 /** Without spaces, so that it can be sent as a URL. */
 const MARKUP = `<img/src=x/onerror=window.injected=1><script>window.injected=1</script>"'`;
-const VIEWS = ["overview", "requests", "sites", "viewed", "doctor", "explain", "cache", "pools", "nodes", "jobs", "certificates"];
+const VIEWS = ["overview", "requests", "purges", "sites", "viewed", "doctor", "explain", "cache", "pools", "nodes", "jobs", "certificates"];
 
 const WORKER = `
   import { createServer } from "node:http";
@@ -132,6 +132,18 @@ const STORIES = {
     await session.pressEnter();
     await session.tab.until(`!${find("dialog")}`);
     assert.equal((await session.visit("/other")).isHit, false);
+  },
+
+  async "a purge is listed with its cause and its pages, all as text"(session) {
+    const { tab, site } = session;
+    await session.visit(`/tagged${MARKUP}`, { "X-Tag": MARKUP });
+    const headers = { "Surrogate-Key": `${MARKUP} unused`, "Forecourt-Cause": `POST /caf%C3%A9${MARKUP}`, "Forecourt-Fallback": `raw SQL ${MARKUP}` };
+    const [response] = await once(request({ host: site.hostname, port: site.port, method: "PURGE", headers, agent: false }).end(), "response");
+    assert.equal(response.resume().statusCode, 200);
+    await session.go("purges");
+    for (const text of [`POST /café${MARKUP}`, `raw SQL ${MARKUP}`, "tag unused", "1 page removed", `/tagged${MARKUP}`]) await tab.until(find("tbody") + "&&" + shows(text, "tbody tr"));
+    for (const text of ["the dashboard", "1 page removed", `${site.origin}/other`]) await tab.until(shows(text, "tbody tr:nth-child(2)"));
+    assert.equal(await tab.evaluate(`window.injected ?? ${find("#view :is(img, script)")}`), null);
   },
 
   async "a worker is drained by keyboard, enabled, weighed and restarted"(session) {

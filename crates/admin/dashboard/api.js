@@ -34,9 +34,10 @@ export function get(path, query = {}) {
  * Sends a POST request. It has no timeout, because a restart may take minutes.
  * @param {string} path
  * @param {object} body
+ * @param {Record<string, string>} [headers]
  */
-export function post(path, body) {
-  return call(path, { method: "POST", body: JSON.stringify(body) });
+export function post(path, body, headers) {
+  return call(path, { method: "POST", headers, body: JSON.stringify(body) });
 }
 
 /**
@@ -45,7 +46,7 @@ export function post(path, body) {
  * @returns {Promise<any>}
  */
 async function call(path, options) {
-  const response = await fetch(path, { ...options, headers: { Authorization: `Bearer ${token}` } });
+  const response = await fetch(path, { ...options, headers: { ...options.headers, Authorization: `Bearer ${token}` } });
   // After a reload, the sign-in page finds out why the token was refused and says so.
   if (response.status === 401) location.reload();
   const answer = await response.json();

@@ -13,6 +13,8 @@
  * @property {Counts & { total: number, reasons: Record<string, number> }} requests
  * @property {Record<"10" | "100" | "1000", number | null>} hit_ratio
  * @property {Usage} cache
+ * @property {{ waiting: number, stored: number }} refills
+ * @property {{ same: number, changed: number, random: number, inconclusive: number }} audits
  * @property {{ limit: number, resident: number | null, work: number, max_work: number }} memory
  * @property {Pool[]} pools
  * @property {Queue[]} queues
@@ -70,6 +72,9 @@
  * @typedef {{ url: string, exact: boolean, status: number, media_type: string | null, bytes: number | null, age: number,
  *   ttl: number, state: "fresh" | "grace" | "expired", variants: number, vary: string, personal: boolean, tags: string[],
  *   tag_count: number }} Stored
+ * @typedef {{ id: number, time: number, cause: string, fallback: string | null, hosts: string[], named: string[],
+ *   named_count: number, widened: boolean, removed: number, made_stale: number, urls: string[], counted: boolean,
+ *   partial: boolean }} Purge
  * @typedef {{ views: number, items: { site: string, item: string, views: number }[],
  *   series: { from: string, views: number }[] }} Views
  */

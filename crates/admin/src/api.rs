@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use forecourt_runtime::Body;
 use forecourt_server::views::ViewsError;
-use forecourt_server::{Pipeline, PurgeRequest, Purged, Response};
+use forecourt_server::{Pipeline, PurgeCause, PurgeRequest, Purged, Response};
 use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Request, Status, name};
 use serde::de::DeserializeOwned;
@@ -72,7 +72,7 @@ pub(crate) async fn answer(
     caller: ApiCaller,
 ) -> (Status, Body) {
     let outcome = match (request.method.as_str(), request.path()) {
-        ("POST", "/purge") => purge(pipeline, body).await,
+        ("POST", "/purge") => purge(pipeline, request, body).await,
         ("GET", "/views") => views(pipeline, request).await,
         _ if caller == ApiCaller::Worker => {
             Err((403, "only root, and the user who started Forecourt, may do this".into()))
@@ -82,6 +82,7 @@ pub(crate) async fn answer(
         ("GET", "/history") => reports::history(pipeline, request),
         ("GET", "/sites") => reports::sites(pipeline),
         ("GET", "/requests") => reports::requests(pipeline, request),
+        ("GET", "/purges") => reports::purges(pipeline, request),
         ("GET", "/reasons") => reports::reasons(),
         ("GET", "/findings") => reports::findings(pipeline).await,
         ("POST", "/explain") => reports::explain(pipeline, body).await,
@@ -101,11 +102,13 @@ pub(crate) async fn answer(
     )
 }
 
-async fn purge(pipeline: &Pipeline, body: &[u8]) -> ApiResult {
+async fn purge(pipeline: &Pipeline, request: &Request, body: &[u8]) -> ApiResult {
     let shared = pipeline.shared();
     let purges =
         parse::<PurgeRequest>(body)?.to_purges(&shared.plan).map_err(|error| (400, error.to_string()))?;
-    let outcome = forecourt_server::apply_purges(pipeline, purges).await.map_err(|error| (503, error))?;
+    let cause = PurgeCause::stated_in(&request.headers, || "the control API".into());
+    let outcome =
+        forecourt_server::apply_purges(pipeline, purges, cause).await.map_err(|error| (503, error))?;
     Ok(json(&PurgeAnswer { purged: true, outcome }))
 }
 

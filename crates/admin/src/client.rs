@@ -7,8 +7,8 @@ use std::time::Duration;
 use forecourt_keeper::{CONTROL_SOCKET, ClientError, ControlError, KeeperClient, ReplyReader, StateSocket};
 use forecourt_runtime::http_client;
 use forecourt_server::Purged;
-use forecourt_server::insight::LiveLogPage;
-use forecourt_server::{Explanation, PurgeRequest, StatusReport, views};
+use forecourt_server::insight::{LiveLogPage, PurgeList};
+use forecourt_server::{Explanation, PurgeCause, PurgeRequest, StatusReport, views};
 use forecourt_wire::url::Url;
 use forecourt_wire::{Method, Request, Status};
 use futures_util::FutureExt;
@@ -20,6 +20,7 @@ use crate::pools::{DrainBody, WeightBody};
 use crate::reports::ExplainBody;
 use crate::{ChangedServer, Findings, HistoryReport, ServerSelector, Warmed};
 
+const HOST: &str = "forecourt";
 /// The largest response. `/read` returns sitemaps, which may have 50 MB.
 const MAX_ANSWER: u64 = 64 << 20;
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -56,7 +57,18 @@ impl AdminClient {
 
     /// Purges the cache. When this call succeeds, the purge is in effect and recorded on disk.
     pub fn purge(&self, order: &PurgeRequest) -> Result<Purged, ClientError> {
-        self.decode(&self.post("/purge", order, TIMEOUT)?)
+        let mut request = Request::new(Method::Post, HOST, "/purge");
+        PurgeCause::new("forecourt purge").write_to(&mut request.headers);
+        self.decode(&self.send(
+            &request,
+            &serde_json::to_vec(order).expect("our calls are plain data"),
+            TIMEOUT,
+        )?)
+    }
+
+    /// The recent purges that match `filter`, a URL query string.
+    pub fn purges(&self, filter: &str) -> Result<PurgeList, ClientError> {
+        self.get(&format!("/purges?{filter}"))
     }
 
     /// The problems that the server sees in its recent traffic.
@@ -124,11 +136,14 @@ impl AdminClient {
         body: &[u8],
         timeout: Duration,
     ) -> Result<Vec<u8>, ClientError> {
+        self.send(&Request::new(method, HOST, path), body, timeout)
+    }
+
+    fn send(&self, request: &Request, body: &[u8], timeout: Duration) -> Result<Vec<u8>, ClientError> {
         let stream = self.socket.connect()?;
         let trouble = || self.keeper.server_trouble();
         let server = ReplyReader { stream, peer: "the server", max_wait: timeout, trouble: &trouble };
-        let request = Request::new(method, "forecourt", path);
-        let (status, answer) = exchange(server, &request, body).map_err(|error| self.socket.broken(error))?;
+        let (status, answer) = exchange(server, request, body).map_err(|error| self.socket.broken(error))?;
         if status == Status::OK {
             return Ok(answer);
         }

@@ -1,10 +1,10 @@
-//! `/metrics`, in Prometheus's text format. Label values come from the configuration and never from a visitor, so the
-//! number of series is bounded.
+//! `/metrics`, in Prometheus's text format. Label values come from the configuration or from a list of limited length,
+//! and never from a visitor, so the number of series is bounded.
 
 use std::fmt::{Display, Write};
 
 use forecourt_server::cluster::{ClusterState, ClusterStatus, FrontState};
-use forecourt_server::insight::WaitHistogram;
+use forecourt_server::insight::{AuditCounts, FallbackCount, RefillCounts, WaitHistogram};
 use forecourt_server::{PoolStatus, ServerStatus, Shared, StatusReport};
 
 /// The upper bounds of the wait histogram's buckets, in microseconds.
@@ -25,6 +25,8 @@ pub fn render(shared: &Shared) -> String {
     page.process(&report);
     page.requests(shared);
     page.cache(&report);
+    page.upkeep(&report);
+    page.fallbacks(&shared.fallbacks.read());
     page.pools(&report.pools);
     page.jobs(&report);
     report.cluster.iter().for_each(|cluster| page.cluster(cluster));
@@ -99,6 +101,35 @@ impl MetricsText {
         self.single("cache_widened_purges_total", help, cache.purges_widened);
         self.single("cache_fetches", "Fetches under way that may be stored.", cache.fetching);
         self.single("cache_waiters", "Requests that wait for another's fetch.", cache.waiting);
+    }
+
+    fn upkeep(&mut self, report: &StatusReport) {
+        let by_result = |(result, count)| (vec![("result", result)], count);
+        let RefillCounts { waiting, stored, unneeded, failed, dropped } = report.refills;
+        let refills = [("stored", stored), ("unneeded", unneeded), ("failed", failed), ("dropped", dropped)];
+        let help = "Popular pages that were purged, by what became of their refill.";
+        self.family("cache_refills_total", help, refills.map(by_result));
+        self.single("cache_waiting_refills", "Purged pages that wait to be fetched again.", waiting);
+        let AuditCounts { same, changed, random, inconclusive, .. } = report.audits;
+        let audits =
+            [("same", same), ("changed", changed), ("random", random), ("inconclusive", inconclusive)];
+        let help = "Stored pages that were rendered again, by what the comparison showed.";
+        self.family("cache_audits_total", help, audits.map(by_result));
+    }
+
+    fn fallbacks(&mut self, counts: &[FallbackCount]) {
+        let samples = counts.iter().map(|FallbackCount { site, kind, reason, count, .. }| {
+            (
+                vec![
+                    ("site", site.as_deref().unwrap_or_default()),
+                    ("kind", kind.token()),
+                    ("reason", &**reason),
+                ],
+                count,
+            )
+        });
+        let help = "Pages and purges for which the application fell back to its whole site.";
+        self.family("cache_fallbacks_total", help, samples);
     }
 
     fn pools(&mut self, pools: &[PoolStatus]) {

@@ -74,6 +74,11 @@ pub(crate) fn requests(pipeline: &Pipeline, request: &Request) -> ApiResult {
     Ok(json(&pipeline.shared().recent(&filter)))
 }
 
+/// `GET /purges`: the recent purges, with what caused each and what it has covered.
+pub(crate) fn purges(pipeline: &Pipeline, request: &Request) -> ApiResult {
+    Ok(json(&pipeline.shared().recent_purges(query(request)).map_err(|error| (400, error))?))
+}
+
 /// `GET /reasons`: the meaning of each reason in `Cache-Status`.
 pub(crate) fn reasons() -> ApiResult {
     Ok(json(&Reason::ALL.iter().map(|reason| (reason.token(), reason.meaning())).collect::<BTreeMap<_, _>>()))
@@ -82,9 +87,7 @@ pub(crate) fn reasons() -> ApiResult {
 /// `GET /findings`. The analysis runs off the event loop.
 pub(crate) async fn findings(pipeline: &Pipeline) -> ApiResult {
     let shared = pipeline.shared().clone();
-    let diagnose = move || {
-        Ok(advice::diagnose(&shared.plan, &shared.samples(), &shared.cache.usage(), shared.clock.now()))
-    };
+    let diagnose = move || Ok(advice::diagnose(&shared));
     Ok(json(&event_loop::off_loop(diagnose).await.map_err(|error| (503, error.to_string()))?))
 }
 

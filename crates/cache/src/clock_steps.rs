@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use forecourt_wire::Timestamp;
 use parking_lot::Mutex;
 
-use crate::{Cache, Purge, PurgeTarget};
+use crate::{Cache, Purge, PurgeCause, PurgeTarget};
 
 /// A step back of up to this many milliseconds is ignored. That covers a leap second, and the gap between two
 /// threads' readings of the clock.
@@ -51,7 +51,8 @@ impl Cache {
         let _guard = self.latest.lock.lock();
         let (latest, now) = (self.latest.get(), self.clock.now());
         if is_in_future(latest, now) {
-            self.add_purges(vec![Purge { host: None, selection: PurgeTarget::Everything, soft: true }]);
+            let everything = Purge { host: None, selection: PurgeTarget::Everything, soft: true };
+            self.add_purges(vec![everything], PurgeCause::new("the clock has gone back"));
             let seconds = latest.since(now).as_secs();
             self.log
                 .warn(format_args!("the clock has gone back by {seconds} s, so every cached copy is stale"));

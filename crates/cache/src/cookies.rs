@@ -107,6 +107,11 @@ impl OriginCookies {
         Purge { host: Some(site.into()), selection, soft: true }
     }
 
+    /// Whether [`Self::as_purge`] has made this purge.
+    pub(crate) fn is_notice(purge: &Purge) -> bool {
+        matches!(&purge.selection, PurgeTarget::Tag(tag) if tag.starts_with(COOKIE_TAG))
+    }
+
     /// Learns the cookie name in a purge, if [`Self::as_purge`] made it.
     pub(crate) fn learn_from(&self, purge: &Purge) {
         if let (Some(site), PurgeTarget::Tag(tag)) = (&purge.host, &purge.selection)

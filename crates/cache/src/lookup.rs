@@ -15,7 +15,7 @@ use crate::flight::{Flight, FlightOutcome, Flights};
 use crate::policy::{self, FetchTimes, Query, Shareable, Vary};
 use crate::{Cache, Content, Entry, FetchPermit, Reason};
 
-/// After a failed refresh, the next is not tried for one to two seconds.
+/// After a refresh has failed or has been postponed, the next is not tried for one to two seconds.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// What a request is to do.
@@ -272,7 +272,6 @@ fn serve_without_waiting(
         entry.note_use();
         return Some(Lookup::Fresh(entry.clone()));
     }
-    let has_failed = entry.failed_at().is_some();
     let must_pause = entry.failed_at().is_some_and(|at| now < at + RETRY_PAUSE && !is_in_future(at, now));
     let reason = if role == LookupMode::Refresh {
         return None;
@@ -281,7 +280,8 @@ fn serve_without_waiting(
     } else if query.accepts_stale(&lifetime, now) && !is_doubted {
         Reason::StaleAccepted
     } else if lifetime.covers_outage(now)
-        && (must_pause || has_failed && is_underway || entry.is(Mark::FailedSlowly))
+        && entry.has_failed()
+        && (must_pause || is_underway || entry.is(Mark::FailedSlowly))
     {
         // An origin that fails quickly is retried by a visitor's request, so that visitor sees it recover.
         // One that hangs is retried in the background.

@@ -10,6 +10,7 @@ use forecourt_wire::{ResponseHead, Status, Timestamp};
 
 use crate::content::MAX_IN_MEMORY;
 use crate::disk::READ_TIMEOUT;
+use crate::entry::Mark;
 use crate::fill::{Fill, FillWriter};
 use crate::flight::{Flight, FlightOutcome};
 use crate::large::SpaceDecision;
@@ -34,6 +35,10 @@ pub struct FetchPermit {
     hint: u64,
     is_hit_for_miss: bool,
     asked: Timestamp,
+    /// How long the request has waited in its pool's queue, as far as that is known.
+    queued: Duration,
+    /// The uses of the purged copy that this fetch refills.
+    earlier_uses: u16,
     spooler: Option<Arc<Spooler>>,
     reads_ahead: bool,
 }
@@ -55,6 +60,8 @@ impl FetchPermit {
             hint,
             is_hit_for_miss,
             asked,
+            queued: Duration::ZERO,
+            earlier_uses: 0,
             spooler: None,
             reads_ahead: false,
         }
@@ -79,6 +86,16 @@ impl FetchPermit {
     /// no other reader, and with `reads_ahead` not the origin either.
     pub fn spool_with(&mut self, spooler: &Arc<Spooler>, reads_ahead: bool) {
         (self.spooler, self.reads_ahead) = (Some(spooler.clone()), reads_ahead);
+    }
+
+    /// Notes how long the request has waited in the queue, which does not make the origin slow.
+    pub fn note_queued(&mut self, time: Duration) {
+        self.queued = time;
+    }
+
+    /// Has the new entry inherit the uses of a copy that is no longer stored.
+    pub fn inherit_uses(&mut self, uses: u16) {
+        self.earlier_uses = uses;
     }
 
     /// Checks that the response may be stored, and is not too long.
@@ -120,6 +137,10 @@ impl FetchPermit {
         let query = proof.query;
         let entry = Entry::new(proof, stale.content().clone(), self.flight.began);
         let entry = Arc::new(entry.with_copies_of(stale));
+        // A 304 shows nothing of what rendering the page does.
+        if !stale.is(Mark::Auditable) {
+            entry.unmark(Mark::Auditable);
+        }
         // Test the old entry against the ledger, not the new one. The 304 may have changed the tags, and a
         // purge may have come between finding the copy and beginning the fetch.
         if self.cache.ledger.is_unpurged(stale) {
@@ -145,7 +166,7 @@ impl FetchPermit {
                 self.cache.discard(stale);
             }
         } else if let Some(stale) = self.stale.as_ref().filter(|stale| stale.lifetime().is_in_grace(now)) {
-            stale.note_failure(now, false);
+            stale.postpone_refresh(now);
         }
         self.flight.settle(FlightOutcome::Unshared);
     }
@@ -158,8 +179,17 @@ impl FetchPermit {
 
     /// Ends a fetch to which the origin gave no usable response.
     pub fn fail(self, reason: Reason) {
-        self.note_failure();
+        if reason.is_outage() {
+            self.note_failure();
+        } else {
+            self.postpone_refresh();
+        }
         self.flight.settle(FlightOutcome::Failed(reason));
+    }
+
+    /// Ends a fetch that has not had its turn at the origin. The requests that wait for it look the URL up again.
+    pub fn postpone(self) {
+        self.postpone_refresh();
     }
 
     /// Loads this URL's variants from disk into memory. Returns false if there are none, and an error if the
@@ -203,7 +233,11 @@ impl FetchPermit {
             }
             Err(fault) => {
                 self.cache.flights.lock().remove(&self.flight);
-                self.note_failure();
+                if matches!(fault, Fault::OutOfMemory) {
+                    self.postpone_refresh();
+                } else {
+                    self.note_failure();
+                }
                 Err(fault)
             }
         };
@@ -220,8 +254,12 @@ impl FetchPermit {
     fn note_failure(&self) {
         let now = self.cache.clock.now();
         if let Some(stale) = &self.stale {
-            stale.note_failure(now, now.since(self.asked) >= SLOW_FAILURE);
+            stale.note_failure(now, now.since(self.asked + self.queued) >= SLOW_FAILURE);
         }
+    }
+
+    fn postpone_refresh(&self) {
+        self.stale.iter().for_each(|stale| stale.postpone_refresh(self.cache.clock.now()));
     }
 
     /// Offers an entry to the waiting requests. One that must be revalidated on every use is of no use to
@@ -251,6 +289,8 @@ impl FetchPermit {
     }
 
     fn store(&self, entry: &Arc<Entry>, replaced: &[Arc<Entry>]) {
+        // This comes first, so that a page that was purged again during its refill is still known to be popular.
+        entry.inherit_uses(replaced.iter().map(|old| old.uses()).fold(self.earlier_uses, u16::max));
         let _flights = self.cache.flights.lock();
         if !self.flight.is_invalidated() && self.cache.ledger.is_unpurged(entry) {
             let stays = |old: &Entry| {

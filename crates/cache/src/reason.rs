@@ -116,6 +116,25 @@ reasons! {
     PurgeNotDurable = "purge-not-durable", "The purge is in effect, but could not be written to disk.";
 }
 
+impl Reason {
+    /// Whether the origin has failed. A pool that is too busy has not, and neither has one that we lack the memory for.
+    pub fn is_outage(self) -> bool {
+        use Reason::{
+            NoServer, OriginError, OriginGarbled, OriginHungUp, OriginTimeout, OriginUnreachable, Outage,
+        };
+        matches!(
+            self,
+            Outage
+                | OriginUnreachable
+                | OriginTimeout
+                | OriginHungUp
+                | OriginGarbled
+                | OriginError
+                | NoServer
+        )
+    }
+}
+
 /// What the cache did with one request.
 #[derive(Clone, Copy, Debug)]
 pub struct CacheStatus {
@@ -233,21 +252,7 @@ impl CacheStatus {
 
     /// Whether the origin failed, regardless of what was served instead.
     pub fn is_outage(&self) -> bool {
-        use Reason::{
-            NoServer, OriginError, OriginGarbled, OriginHungUp, OriginTimeout, OriginUnreachable, Outage,
-        };
-        matches!(
-            self.reason,
-            Some(
-                Outage
-                    | OriginUnreachable
-                    | OriginTimeout
-                    | OriginHungUp
-                    | OriginGarbled
-                    | OriginError
-                    | NoServer
-            )
-        )
+        self.reason.is_some_and(Reason::is_outage)
     }
 
     /// Appends the `Cache-Status` header line, with its CRLF.

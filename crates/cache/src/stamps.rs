@@ -35,7 +35,7 @@ impl Cache {
 
     /// Whether the entry was stored under the settings that apply to this request.
     #[inline]
-    pub(crate) fn follows_policy(&self, entry: &Entry, query: &Query) -> bool {
+    pub fn follows_policy(&self, entry: &Entry, query: &Query) -> bool {
         let stamp = &query.policy.stamp;
         entry.stamp() == stamp.current
             || (Some(entry.stamp()) == stamp.legacy

@@ -1,10 +1,9 @@
 //! The [`Cache`] type, and the operations that keep its memory and disk tiers consistent. Lookups are in
 //! `lookup.rs`, and the storing of responses is in `permit.rs`.
 
-use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use forecourt_runtime::{Log, ThreadPool};
@@ -20,7 +19,7 @@ use crate::hit_for_miss::HitForMiss;
 use crate::ledger::{Added, Ledger};
 use crate::memory::{MAX_VARIANTS, MemoryStore, Variants};
 use crate::trust::Trust;
-use crate::{Entry, Key, OriginCookies, Purge};
+use crate::{Entry, Key, OriginCookies, Purge, PurgeCause};
 
 /// After waiting this long for the disk, a purge is answered as not durable.
 const PURGE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,8 +37,6 @@ pub struct Cache {
     /// queued for the disk.
     pub(crate) flights: Mutex<Flights>,
     pub(crate) hit_for_miss: HitForMiss,
-    /// Popular entries that a soft purge has made stale.
-    pub(crate) to_refresh: Mutex<VecDeque<Weak<Entry>>>,
     pub(crate) cookies: OriginCookies,
     /// The digests of the sites for which the stamps of version 0.1 are still valid.
     pub(crate) legacy_sites: OnceLock<foldhash::HashSet<u64>>,
@@ -114,7 +111,7 @@ impl Cache {
             (Some(disk), ledger, None)
         };
         let (memory, hit_for_miss) = (MemoryStore::new(limits.entries), HitForMiss::new());
-        let (trust, flights, to_refresh, legacy_sites, widened) = Default::default();
+        let (trust, flights, legacy_sites, widened) = Default::default();
         let latest = LatestTime::new(disk.as_ref().map(Disk::last_time).unwrap_or_default());
         let cookies = OriginCookies::new(log.clone());
         let cache = Self {
@@ -127,7 +124,6 @@ impl Cache {
             trust,
             flights,
             hit_for_miss,
-            to_refresh,
             cookies,
             legacy_sites,
             widened,
@@ -151,9 +147,10 @@ impl Cache {
     pub fn purge(
         self: &Arc<Self>,
         purges: Vec<Purge>,
+        cause: PurgeCause,
     ) -> impl Future<Output = Result<PurgeScope, NotDurable>> + use<> {
         purges.iter().for_each(|purge| self.cookies.learn_from(purge));
-        let (cache, (sequence, reach)) = (self.clone(), self.add_purges(purges));
+        let (cache, (sequence, reach)) = (self.clone(), self.add_purges(purges, cause));
         async move {
             if cache.disk.is_none() {
                 return cache.leftover.as_ref().map_or(Ok(reach), |error| Err(NotDurable(error.to_string())));
@@ -170,8 +167,8 @@ impl Cache {
 
     /// Puts purges into effect, and returns the sequence number of the last. The writer thread saves them
     /// later.
-    pub(crate) fn add_purges(&self, purges: Vec<Purge>) -> (u64, PurgeScope) {
-        let Added { sequence, widened } = self.ledger.add(purges, self.clock.now());
+    pub(crate) fn add_purges(&self, purges: Vec<Purge>, cause: PurgeCause) -> (u64, PurgeScope) {
+        let Added { sequence, widened } = self.ledger.add(purges, self.clock.now(), cause);
         for purge in &widened {
             let host = purge.host.as_deref().unwrap_or("every site");
             self.note_widened(host, "too many purges were waiting to be swept");
@@ -187,10 +184,21 @@ impl Cache {
     }
 
     /// Forgets a URL that has been written to (RFC 9111 §4.4). Unlike a purge, it does not wait for the disk.
-    pub fn invalidate(&self, key: &Key) {
+    /// `cause` is called only if a shared page was in memory, since most writes go to URLs that are never stored.
+    pub fn invalidate(&self, key: &Key, cause: impl FnOnce() -> PurgeCause) {
         let mut flights = self.flights.lock();
         flights.invalidate(key);
+        let variants = self.memory.peek(key.hash());
         self.set(key.hash(), None);
+        drop(flights);
+        let entries = variants.as_ref().map_or(&[][..], Variants::entries);
+        if let Some(entry) =
+            entries.iter().find(|entry| !entry.is_personal() && self.ledger.is_unpurged(entry))
+        {
+            let now = self.clock.now();
+            self.ledger.history.add_write(entry, now, cause());
+            entries.iter().for_each(|entry| self.ledger.refills.offer_removed(entry, now));
+        }
     }
 
     /// Releases the disk, which another server is about to open, and empties memory. The
@@ -219,12 +227,6 @@ impl Cache {
             .take(among)
             .filter_map(|(_, variants)| variants.entries().iter().find(|entry| is_page(entry)).cloned())
             .collect()
-    }
-
-    /// The next popular entry that a soft purge has made stale.
-    pub fn next_to_refresh(&self) -> Option<Arc<Entry>> {
-        let mut queue = self.to_refresh.lock();
-        std::iter::from_fn(|| queue.pop_front()).find_map(|entry| entry.upgrade())
     }
 
     /// The cache's current figures.

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::entry::Mark;
 use crate::memory::Variants;
 use crate::{Cache, Entry};
 
@@ -19,7 +18,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 /// The sweeper rests this many times as long as it worked, unless the ledger is filling up.
 const REST: u32 = 20;
-const MAX_TO_REFRESH: usize = 1000;
 
 /// The handle of the writer and the sweeper. Dropping it saves what is queued, and ends both threads.
 pub struct CacheThreads {
@@ -77,6 +75,8 @@ fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
     let (mut last_sweep, mut rest, mut next_eviction) = (Instant::now(), Duration::ZERO, Instant::now());
     // The newest purge when the last sweep began, unless that sweep failed.
     let mut swept = Some(0);
+    // The same for memory alone, and when that may be swept again.
+    let (mut swept_in_memory, mut next_in_memory) = (cache.ledger.sequence(), Instant::now());
     loop {
         thread::park_timeout(LOOK_EVERY);
         if should_stop() {
@@ -95,10 +95,14 @@ fn keep_sweeping(cache: &Cache, should_stop: &dyn Fn() -> bool) {
         // Hurrying is of no use without new purges, or while the disk cannot be swept.
         let must_hurry =
             cache.ledger.is_crowded() && swept.is_some_and(|swept| swept < cache.ledger.sequence());
+        let (start, sequence) = (Instant::now(), cache.ledger.sequence());
         if is_due || must_hurry {
-            let (start, sequence) = (Instant::now(), cache.ledger.sequence());
             swept = cache.sweep(should_stop).then_some(sequence);
-            (last_sweep, rest) = (Instant::now(), start.elapsed() * REST);
+            (last_sweep, rest, swept_in_memory) = (Instant::now(), start.elapsed() * REST, sequence);
+        } else if sequence > swept_in_memory && start >= next_in_memory {
+            // Refills come from sweeping memory, and should not wait for the long rest after a large disk.
+            cache.sweep_memory(should_stop);
+            (swept_in_memory, next_in_memory) = (sequence, Instant::now() + start.elapsed() * REST);
         }
     }
 }
@@ -113,7 +117,8 @@ impl Cache {
 
     /// Applies the purges so far to everything stored, and retires them. Returns false if that failed.
     pub fn sweep(&self, should_stop: &dyn Fn() -> bool) -> bool {
-        let (overdue, mut through) = (self.ledger.overdue(), self.ledger.sequence());
+        let (overdue, newest) = (self.ledger.overdue(), self.ledger.sequence());
+        let mut through = newest;
         // A fetch under way must still be tested against the purges since it began, so those are kept. If
         // they crowd the ledger they are retired anyway, and the fetched response is not stored.
         for flight in self.flights.lock().all() {
@@ -127,6 +132,7 @@ impl Cache {
             disk.sweep(self, should_stop).and_then(|()| disk.retire_purges(self, through)).is_ok()
         };
         let is_done = !should_stop() && self.disk.as_ref().is_none_or(is_swept);
+        self.ledger.history.note_swept(newest);
         if is_done {
             self.ledger.retire(through);
         }
@@ -136,13 +142,9 @@ impl Cache {
     fn sweep_memory(&self, should_stop: &dyn Fn() -> bool) {
         let now = self.clock.now();
         let stays = |entry: &Entry| self.ledger.is_unpurged(entry) && entry.is_worth_keeping(now);
-        let goes = |entry: &Arc<Entry>| {
-            !(self.ledger.is_unpurged(entry)
-                && (self.offer_for_refresh(entry) || entry.is_worth_keeping(now)))
-        };
         for (hash, variants) in self.memory.iter().take_while(|_| !should_stop()) {
-            // `count` does not stop early as `any` would, so every variant is offered for a refresh.
-            if variants.entries().iter().filter(|entry| goes(entry)).count() > 0 {
+            // `count` does not stop early as `any` would, so every variant is tested against the ledger.
+            if variants.entries().iter().filter(|entry| !stays(entry)).count() > 0 {
                 // The disk has a sweep of its own.
                 let _flights = self.flights.lock();
                 let current = self.memory.peek(hash);
@@ -150,19 +152,5 @@ impl Cache {
                 self.memory.set(hash, Variants::new(kept.cloned().collect()));
             }
         }
-    }
-
-    /// Queues a popular, soft-purged entry for a background refresh. Returns whether it was queued now.
-    fn offer_for_refresh(&self, entry: &Arc<Entry>) -> bool {
-        let is_due = entry.is(Mark::SoftPurged) && entry.is(Mark::Popular) && entry.was_fetched_anonymously();
-        if !is_due {
-            return false;
-        }
-        let mut queue = self.to_refresh.lock();
-        let joins = queue.len() < MAX_TO_REFRESH && !entry.mark(Mark::RefreshQueued);
-        if joins {
-            queue.push_back(Arc::downgrade(entry));
-        }
-        joins
     }
 }

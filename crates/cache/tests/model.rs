@@ -8,8 +8,8 @@ use bytes::Bytes;
 use fastrand::Rng;
 use forecourt_cache::policy::{self, Query};
 use forecourt_cache::{
-    Cache, Content, Entry, FetchPermit, Limits, Lookup, LookupMode, Purge, PurgeField, PurgePattern,
-    PurgeTarget, WaitOutcome,
+    Cache, Content, Entry, FetchPermit, Limits, Lookup, LookupMode, Purge, PurgeCause, PurgeField,
+    PurgePattern, PurgeTarget, WaitOutcome,
 };
 use forecourt_config::CachePolicy;
 use forecourt_runtime::{Body, Fault, Log, Piece, event_loop};
@@ -254,8 +254,10 @@ impl<'a> World<'a> {
         let is_on_host =
             move |page: Page| host.is_none_or(|host| page.host.ends_with(host.trim_matches('*')));
         let (is_soft, is_durable) = (self.random.u32(..4) == 0, self.random.u32(..4) > 0);
-        let recorded =
-            self.cache().purge(vec![Purge { host: host.map(Into::into), selection, soft: is_soft }]);
+        let recorded = self.cache().purge(
+            vec![Purge { host: host.map(Into::into), selection, soft: is_soft }],
+            PurgeCause::new("the model"),
+        );
         if is_durable {
             recorded.await.unwrap();
         }
@@ -265,7 +267,7 @@ impl<'a> World<'a> {
 
     fn invalidate(&mut self) {
         let written = self.any_page();
-        self.cache().invalidate(&self.query(&written.request()).key);
+        self.cache().invalidate(&self.query(&written.request()).key, || PurgeCause::new("the model"));
         let covers =
             Box::new(move |page: Page, _: &str| (page.host, page.path) == (written.host, written.path));
         self.removals.push(Removal { step: self.step, covers, is_soft: false, is_durable: false });
@@ -294,7 +296,7 @@ impl<'a> World<'a> {
     /// The entry is about to be used for a request that came in step `asked`.
     async fn check(&mut self, entry: &Entry, page: Page, asked: usize, as_fresh: bool) {
         let (head, seed, body) = (entry.head(), self.seed, number(entry, "Body"));
-        let (tag, request) = (head.headers.get_str(Name::new("Tag")).unwrap(), entry.request().1);
+        let (tag, request) = (head.headers.get_str(Name::new("Tag")).unwrap(), entry.variant().request().1);
         assert_eq!(format!("{request:?}").to_lowercase(), format!("{:?}", page.request()).to_lowercase());
         for removal in self.removals.iter().filter(|removal| removal.step < asked) {
             // A 304 lifts a soft purge, but nothing lifts a hard one.

@@ -1,6 +1,6 @@
 //! The changes that one front tells the others about, and their encoding in the stream and in the outbox.
 
-use forecourt_cache::{Cache, Key, Purge, PurgeTarget};
+use forecourt_cache::{Cache, Key, Purge, PurgeCause, PurgeTarget};
 use forecourt_config::Names;
 use forecourt_wire::url::Scheme;
 use serde::{Deserialize, Serialize};
@@ -31,12 +31,13 @@ pub struct WrittenUrl {
 impl WrittenUrl {
     /// Invalidates the URL. It is also invalidated on this front's own `ports`, because the writer may have
     /// used a port of another front.
-    pub(crate) fn apply(&self, cache: &Cache, ports: &[u16]) {
+    pub(crate) fn apply(&self, cache: &Cache, ports: &[u16], cause: &PurgeCause) {
         let host = self.authority.rsplit_once(':').filter(|_| !self.authority.ends_with(']'));
         let own = host.iter().flat_map(|(host, _)| ports.iter().map(move |port| format!("{host}:{port}")));
         for authority in own.chain([self.authority.clone()]) {
             for scheme in [Scheme::Http, Scheme::Https] {
-                cache.invalidate(&Key::new(scheme, authority.as_bytes(), &self.target, &Names::default()));
+                let key = Key::new(scheme, authority.as_bytes(), &self.target, &Names::default());
+                cache.invalidate(&key, || cause.clone());
             }
         }
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use forecourt_cache::LeaseStart;
+use forecourt_cache::{LeaseStart, Purge, PurgeCause};
 use forecourt_config::WhenCutOff;
 
 use crate::change::{self, Change};
@@ -146,7 +146,7 @@ impl Follower {
             return Ok(true);
         }
         let before = self.front.position.clone();
-        self.apply(messages, &list.last);
+        self.apply(messages, &list);
         let is_at_end = self.front.position == list.last;
         let is_in_step = is_settled && is_at_end;
         if is_in_step {
@@ -195,7 +195,11 @@ impl Follower {
     fn adopt_epoch(&mut self, list: &FrontList) {
         if self.front.epoch.is_empty() {
             self.core.log.info("this front is new to the cluster, so it begins with an empty cache");
-            drop(self.core.cache.purge(vec![change::everything()]));
+            drop(
+                self.core
+                    .cache
+                    .purge(vec![change::everything()], PurgeCause::new("this front has joined the cluster")),
+            );
         } else {
             self.drop_cache("Valkey has lost the stream of purges, or may have lost a part of it");
         }
@@ -203,7 +207,8 @@ impl Follower {
         self.must_introduce = true;
     }
 
-    fn apply(&mut self, messages: Vec<StreamMessage>, last: &str) {
+    fn apply(&mut self, messages: Vec<StreamMessage>, list: &FrontList) {
+        let last = list.last.as_str();
         let mut has_gap = messages.is_empty() && self.front.position != last;
         for message in messages {
             has_gap |= message.after != self.front.position;
@@ -211,7 +216,7 @@ impl Follower {
                 break;
             }
             if message.process != self.front.process {
-                self.apply_message(&message.body);
+                self.apply_message(&message.body, self.cause_from(&message.from, list));
                 self.to_wake.insert(message.from);
             }
             self.front.position = message.id;
@@ -222,9 +227,16 @@ impl Follower {
         }
     }
 
+    /// Names the front with this ID as the cause of purges. Only some rounds list the fronts, so the last list counts too.
+    fn cause_from(&self, id: &str, list: &FrontList) -> PurgeCause {
+        let progress = self.core.progress.borrow();
+        let sender = list.fronts.iter().chain(&progress.list.fronts).find(|front| front.id == id);
+        PurgeCause::new(sender.map_or("another front".into(), |front| format!("the front {}", front.name)))
+    }
+
     /// Applies another front's message. The cache's writer thread saves the result later; after a crash
     /// before then, the message is simply read again.
-    fn apply_message(&self, message: &[u8]) {
+    fn apply_message(&self, message: &[u8], cause: PurgeCause) {
         self.core.counts.received.fetch_add(1, Relaxed);
         let Some(changes) = change::decode(message) else {
             return self.drop_cache("another front has sent a purge that this release cannot read");
@@ -234,19 +246,19 @@ impl Follower {
             match change {
                 Change::Purge(purge) => purges.push(purge),
                 Change::Proof(sealed) => self.core.take_proof(&sealed),
-                Change::Write(written) => written.apply(&self.core.cache, &self.core.ports),
+                Change::Write(written) => written.apply(&self.core.cache, &self.core.ports, &cause),
             }
         }
-        self.purge(purges);
+        self.purge(purges, cause);
     }
 
-    fn purge(&self, purges: Vec<forecourt_cache::Purge>) {
-        drop(self.core.cache.purge(purges.clone()));
+    fn purge(&self, purges: Vec<Purge>, cause: PurgeCause) {
+        drop(self.core.cache.purge(purges.clone(), cause));
         (self.core.on_purge)(&purges);
     }
 
     fn drop_cache(&self, why: &str) {
-        self.purge(vec![change::everything()]);
+        self.purge(vec![change::everything()], PurgeCause::new(why));
         self.core.counts.distrusted.fetch_add(1, Relaxed);
         self.core.log.warn(format_args!("the cache was dropped, because {why}"));
     }

@@ -60,13 +60,17 @@ fn a_hit_on_a_kept_connection_allocates_nothing() {
 
 fn assert_hits_allocate_nothing(site: &str) {
     let site = Scenario::with(Setup { top: "threads = 1", site, ..Setup::default() });
+    let tags: String = (0..60).map(|number| format!("o{number:07x} ")).collect();
     // Gathered with its head, written from memory, and sent from a file.
     for size in [468, 12_000, 45_000] {
         let path = format!("/pages/{size}?a=1");
         let miss = || {
             _ = site.fetch(
                 get(&path).header("Accept-Language", "de,en"),
-                ok("x".repeat(size)).header("ETag", "\"a\""),
+                ok("x".repeat(size))
+                    .header("ETag", "\"a\"")
+                    .header("Surrogate-Key", tags.trim())
+                    .header("Forecourt-Depends", "the page"),
             )
         };
         assert!(allocations_of_the_loop(miss) > 0);

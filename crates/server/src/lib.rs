@@ -48,7 +48,7 @@ pub use background::get_page;
 pub use background::warm::warm_worker;
 pub use browse::{CacheListing, CacheSearch};
 pub use explain::{Explanation, explain};
-pub use forecourt_cache::Tier;
+pub use forecourt_cache::{PurgeCause, PurgeEvent, Tier};
 pub use forecourt_cluster as cluster;
 pub use forecourt_records::jobs::QueueStatus;
 pub use forecourt_records::views;

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 
 use crate::accept::{Inboxes, NewConnection, accept};
-use crate::background::{self, cron, job_queue};
+use crate::background::{audit, cron, job_queue, refill};
 use crate::client::{Listener, Peer};
 use crate::insight::Counters;
 use crate::pipeline::Pipeline;
@@ -118,13 +118,15 @@ impl EventLoop {
         spawn_local(memory::keep_tidy(pipeline.shared.budget.clone()));
         spawn_local(lend_memory_to_streams(pipeline.shared.process.clone()));
         spawn_local(keep_history(self.plan_updates.clone()));
-        let (cron, refreshing) = (cron::run(pipeline.clone()), background::keep_refreshing(pipeline.clone()));
+        let (cron, refills) = (cron::run(pipeline.clone()), refill::run(pipeline.clone()));
+        let audits = audit::run(pipeline.clone());
         let (plan_updates, mut phase) = (self.plan_updates.clone(), self.phase.clone());
         // These tasks write to the state directory, which a retired server no longer owns.
         spawn_local(async move {
             tokio::select! {
                 () = cron => {}
-                () = refreshing => {}
+                () = refills => {}
+                () = audits => {}
                 () = keep_certificates(plan_updates) => {}
                 _ = phase.changed() => {}
             }

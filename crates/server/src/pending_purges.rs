@@ -8,7 +8,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use forecourt_cache::{Cache, Purge, PurgeTarget};
+use forecourt_cache::{Cache, Purge, PurgeCause, PurgeTarget};
 use forecourt_config::Plan;
 use serde::Deserialize;
 
@@ -42,7 +42,7 @@ pub fn apply(plan: &Plan, cache: &Arc<Cache>) {
             tags.map(|(tag, soft)| Purge { host: None, selection: PurgeTarget::Tag(tag.into()), soft });
         // The purges take effect at once. The application keeps each file until its purge has been acknowledged, so
         // there is no need to wait for the disk.
-        drop(cache.purge(purges.collect()));
+        drop(cache.purge(purges.collect(), PurgeCause::new("a change while the server was stopped")));
     }
 }
 

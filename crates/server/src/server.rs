@@ -115,6 +115,8 @@ impl PreparedServer {
             counters: (0..plan.threads).map(Counters::new).collect(),
             history: History::new(clock.now().0 / 1000).into(),
             live_log: LiveLog::new(shares.live_log, clock.now()),
+            fallbacks: Default::default(),
+            upkeep: Default::default(),
             started: clock.ticks(),
             successor: Default::default(),
             roster: roster.into(),

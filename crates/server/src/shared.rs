@@ -23,7 +23,7 @@ use crate::assets::AssetState;
 use crate::compress::Compressor;
 use crate::files::FileCopies;
 use crate::guards::Guards;
-use crate::insight::{Counters, History, LiveLog, RequestSample, SiteCounters};
+use crate::insight::{Counters, Fallbacks, History, LiveLog, RequestSample, SiteCounters, Upkeep};
 use crate::jobs::Jobs;
 use crate::memory::MemoryShares;
 use crate::strangers::StrangerChecks;
@@ -77,6 +77,8 @@ pub struct ProcessState {
     pub(crate) counters: Vec<Arc<Counters>>,
     pub(crate) history: parking_lot::Mutex<History>,
     pub(crate) live_log: LiveLog,
+    pub fallbacks: Fallbacks,
+    pub(crate) upkeep: parking_lot::Mutex<Upkeep>,
     /// When the server started, in [`Clock::ticks`].
     pub(crate) started: u64,
     pub(crate) lineage: Lineage,

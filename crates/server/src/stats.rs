@@ -13,7 +13,10 @@ use forecourt_tls::CertificateStatus;
 use forecourt_upstream::{Pool, PoolStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::insight::{Counters, HistoryPoint, LiveLogFilter, LiveLogPage, SampledRequest, Totals, Traffic};
+use crate::insight::{
+    AuditCounts, Counters, HistoryPoint, LiveLogFilter, LiveLogPage, PurgeList, RefillCounts, SampledRequest,
+    Totals, Traffic, Upkeep,
+};
 use crate::memory;
 use crate::shared::Shared;
 
@@ -32,6 +35,10 @@ pub struct StatusReport {
     #[serde(default)]
     pub hit_ratio: BTreeMap<String, Option<f64>>,
     pub cache: CacheUsage,
+    #[serde(default)]
+    pub refills: RefillCounts,
+    #[serde(default)]
+    pub audits: AuditCounts,
     pub memory: MemoryReport,
     pub pools: Vec<PoolStatus>,
     #[serde(default)]
@@ -92,6 +99,16 @@ impl Shared {
         self.live_log.read(filter, &self.plan.sites, self.clock.ticks())
     }
 
+    /// The recent purges that a URL's query string asks for. The error says what is wrong with that.
+    pub fn recent_purges(&self, query: &str) -> Result<PurgeList, String> {
+        PurgeList::read(&self.cache, query, &self.plan.sites)
+    }
+
+    /// What the refills and the audit have done.
+    pub fn upkeep(&self) -> Upkeep {
+        self.upkeep.lock().clone()
+    }
+
     /// The latest requests that have reached an origin under this plan, the oldest first.
     pub fn samples(&self) -> Vec<Arc<SampledRequest>> {
         self.resources.sample.read()
@@ -109,6 +126,7 @@ impl Shared {
         let Traffic { hits, stale, misses, bypassed, local, .. } = traffic;
         let seen = by_reason.into_iter().filter(|(_, count)| *count > 0);
         let reasons = seen.map(|(reason, count)| (reason.token().to_owned(), count)).collect();
+        let Upkeep { refills, audits, .. } = *self.upkeep.lock();
         let tls = self.resources.tls.as_ref();
         StatusReport {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -123,6 +141,8 @@ impl Shared {
             hit_ratio: self.history.lock().hit_ratios(traffic),
             requests: RequestCounts { total: traffic.total(), hits, stale, misses, bypassed, local, reasons },
             cache: self.cache.usage(),
+            refills,
+            audits,
             memory: MemoryReport {
                 limit: self.plan.memory,
                 resident: memory::resident(),

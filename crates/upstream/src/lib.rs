@@ -25,7 +25,7 @@ use forecourt_wire::{Request, ResponseHead};
 pub use cgi::CgiRunner;
 pub use connections::Connections;
 pub use current::CurrentRequest;
-pub use dispatch::{PoolRefusal, PoolStatus, Priority, RefusalCounts, ServerStatus};
+pub use dispatch::{Occupancy, PoolRefusal, PoolStatus, Priority, RefusalCounts, ServerStatus};
 pub use pool::Pool;
 pub use probe::{probe, read_page};
 

@@ -11,7 +11,7 @@ use forecourt_wire::Clock;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 
-use crate::dispatch::{HealthChange, OriginServer, PoolRefusal, PoolStatus, RequestEvent};
+use crate::dispatch::{HealthChange, Occupancy, OriginServer, PoolRefusal, PoolStatus, RequestEvent};
 use crate::lease::PoolState;
 
 /// A flood is refused thousands of times a second, and must not crowd everything else out of the log.
@@ -87,6 +87,11 @@ impl Pool {
     /// Returns the number of queued requests, and the number that are at a server.
     pub fn depth(&self) -> (u64, u64) {
         self.state.with(|dispatcher, _| dispatcher.depth())
+    }
+
+    /// Whether the pool has time for work that no visitor is waiting for.
+    pub fn occupancy(&self) -> Occupancy {
+        self.state.with(|dispatcher, now| dispatcher.occupancy(now))
     }
 
     pub(crate) fn note(&self, server: &OriginServer, event: RequestEvent) {

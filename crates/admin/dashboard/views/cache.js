@@ -132,7 +132,7 @@ function state({ state, ttl }) {
 
 /** @param {object} order */
 async function purge(order) {
-  const { cluster } = await post("purge", order);
+  const { cluster } = await post("purge", order, { "Forecourt-Cause": "the dashboard" });
   if (cluster?.acknowledged === false) throw new ApiError("It is purged here, but other front servers may still have it.");
 }
 

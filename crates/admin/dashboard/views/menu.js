@@ -8,12 +8,13 @@ import { jobs } from "./jobs.js";
 import { nodes } from "./nodes.js";
 import { overview } from "./overview.js";
 import { pools } from "./pools.js";
+import { purges } from "./purges.js";
 import { requests } from "./requests.js";
 import { sites } from "./sites.js";
 import { viewed } from "./viewed.js";
 
 export const MENU = [
-  { name: "Watch", views: [overview, requests, sites, viewed] },
+  { name: "Watch", views: [overview, requests, purges, sites, viewed] },
   { name: "Understand", views: [doctor, explain] },
   { name: "Run", views: [cache, pools, nodes, jobs, certificates] },
 ];

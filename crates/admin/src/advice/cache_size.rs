@@ -23,8 +23,9 @@ pub fn check(misses: &[SampledMiss], plan: &Plan, usage: &CacheUsage) -> Option<
         return None;
     }
     let stored = || misses.iter().filter(|miss| miss.is_stored());
-    let mut waste =
-        Waste::of_repeats(stored().map(|miss| (miss, &miss.url, miss.lifetime))).without_changing();
+    // For the same reason, two misses count as a repeat only if no purge came between them.
+    let replay = stored().map(|miss| (miss, (&miss.url, miss.sampled.purges), miss.lifetime));
+    let mut waste = Waste::of_repeats(replay).without_changing();
     waste.retain(|miss| miss.sampled.because == Reason::NotCached);
     let lengths: HashMap<_, _> =
         stored().filter_map(|miss| Some((&miss.url, miss.sampled.body?.length))).collect();

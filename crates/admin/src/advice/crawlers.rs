@@ -33,7 +33,9 @@ pub fn check(misses: &[SampledMiss]) -> Vec<Finding> {
     };
     let mut walks = BTreeMap::<_, Vec<&SampledMiss>>::new();
     for miss in misses.iter().filter(|miss| !miss.page_and_query().1.is_empty() && !is_limited(miss)) {
-        if let Some(client) = client_of(miss) {
+        if !miss.sampled.is_internal
+            && let Some(client) = client_of(miss)
+        {
             // Group by the path before any rewrite. Guards see that path too, and a rewrite may give all pages the same
             // one.
             let path = url::normalise_path(miss.request.path().as_bytes());

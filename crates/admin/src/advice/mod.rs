@@ -17,10 +17,10 @@ mod waste;
 
 use std::sync::Arc;
 
-use forecourt_cache::{CacheUsage, policy};
+use forecourt_cache::policy;
 use forecourt_config::Plan;
+use forecourt_server::Shared;
 use forecourt_server::insight::SampledRequest;
-use forecourt_wire::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use cookies::SiteCookies;
@@ -74,13 +74,10 @@ pub struct PoolWork {
     pub personal_seconds: f64,
 }
 
-/// Runs every check on a sample of requests. The sample must be in order of time, and taken under this plan.
-pub fn diagnose(
-    plan: &Plan,
-    samples: &[Arc<SampledRequest>],
-    usage: &CacheUsage,
-    now: Timestamp,
-) -> Findings {
+/// Runs every check on the server's sample of requests, and on what it has counted. This takes a while.
+pub fn diagnose(shared: &Shared) -> Findings {
+    let (plan, samples, usage, now) =
+        (&shared.plan, &shared.samples(), &shared.cache.usage(), shared.clock.now());
     let mut misses: Vec<_> = samples.iter().filter_map(|sampled| SampledMiss::of(sampled)).collect();
     misses.sort_by_key(|miss| miss.sampled.time);
     let mut findings = Vec::from_iter(cache_size::check(&misses, plan, usage));
@@ -104,7 +101,9 @@ pub fn diagnose(
     let application_seconds = samples.iter().map(|sampled| seconds(sampled)).sum::<f64>() + 0.0;
     findings.retain(|finding| finding.seconds_lost >= application_seconds * MIN_SHARE);
     findings.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
-    findings.extend(purges::check(usage, now));
+    findings.extend(purges::changed_pages(&shared.upkeep(), now));
+    findings.extend(purges::fallbacks(shared.fallbacks.read(), now));
+    findings.extend(purges::widened(usage, now));
     findings.extend(plan.sites.iter().filter_map(|site| strangers::check(site, samples)));
     let cookies = cookies::of_sites(plan);
     findings.extend(cookies.iter().filter_map(cookies::check));

@@ -1,7 +1,6 @@
 //! Decides which requests a stored entry may answer: by URL, by variant, and by who is asking.
 
-use forecourt_wire::url::Scheme;
-use forecourt_wire::{Headers, Method, Name, Request, Status, Timestamp, name, syntax};
+use forecourt_wire::{Status, Timestamp, name, syntax};
 
 use super::{Entry, TextPart};
 use crate::policy::{self, CookieKind, Directives, Query, Vary, Visitor, tags};
@@ -101,15 +100,5 @@ impl Entry {
     /// Whether the entry's request had no credentials, and no cookies that could stand for a login.
     pub fn was_fetched_anonymously(&self) -> bool {
         self.layout.terms.fetched_anonymously
-    }
-
-    /// Builds a request that selects this variant, to refresh it.
-    pub fn request(&self) -> (Scheme, Request) {
-        let key = self.key();
-        let mut request = Request::new(Method::Get, key.authority(), key.target());
-        for (name, value) in Headers::split_lines(Vary::split(self.part(TextPart::Selector)).1) {
-            request.headers.append(Name::from_bytes(name), value);
-        }
-        (key.scheme(), request)
     }
 }

@@ -16,7 +16,8 @@ pub(crate) enum Mark {
     /// Used since the disk last looked for something to evict.
     Recent = 4,
     SoftPurged = 8,
-    RefreshQueued = 16,
+    /// A purge has offered the entry for a refill.
+    OfferedForRefill = 16,
     /// The last failed refresh kept its visitor waiting.
     FailedSlowly = 32,
     /// The entry has the header [`crate::policy::tags::COUNT`]. Hits on other entries then need not search
@@ -24,6 +25,13 @@ pub(crate) enum Mark {
     NamesItem = 64,
     /// The body is to be processed as ESI, unless it turns out to have no markup.
     Template = 128,
+    /// The last refresh was put off, for a reason that says nothing about the origin's health.
+    Postponed = 256,
+    /// The response showed no side effect, and has not turned out to be random. An entry from disk lacks this mark,
+    /// because a cookie that was dropped from it has left no trace.
+    Auditable = 512,
+    /// The entry has been audited lately.
+    Audited = 1024,
 }
 
 impl Entry {
@@ -41,19 +49,36 @@ impl Entry {
         self.mark(Mark::SoftPurged);
     }
 
-    /// Marks the entry as used. This writes only if a mark changes, so that cores do not contend for a
-    /// popular entry.
+    /// Counts a use of the entry. For a very popular one this writes nothing, so that cores do not contend for it.
     #[inline]
     pub(crate) fn note_use(&self) {
         let marks = self.marks.load(Relaxed);
-        let news = Mark::Used as u8 | Mark::Recent as u8 | ((marks & Mark::Used as u8) * Mark::Popular as u8);
+        let news =
+            Mark::Used as u16 | Mark::Recent as u16 | ((marks & Mark::Used as u16) * Mark::Popular as u16);
         if marks & news != news {
             self.marks.fetch_or(news, Relaxed);
         }
+        // Two cores may count as one. A ranking can afford that, and a plain store costs less than an atomic addition.
+        if let Some(uses) = self.uses().checked_add(1) {
+            self.uses.store(uses, Relaxed);
+        }
+    }
+
+    /// How often the entry has been served from the cache, including what it has inherited. The count stops at 65,535.
+    #[inline]
+    pub fn uses(&self) -> u16 {
+        self.uses.load(Relaxed)
+    }
+
+    /// Takes over the popularity of the copy that this one replaces. Only half counts, so that a page which nobody
+    /// reads any more stops being refilled after a few purges.
+    pub fn inherit_uses(&self, uses: u16) {
+        self.uses.fetch_max(uses / 2, Relaxed);
     }
 
     pub(crate) fn note_failure(&self, now: Timestamp, slowly: bool) {
         self.failed_at.store(now.0.div_ceil(1000) as u32, Relaxed);
+        self.unmark(Mark::Postponed);
         if slowly {
             self.mark(Mark::FailedSlowly)
         } else {
@@ -61,22 +86,35 @@ impl Entry {
         };
     }
 
-    /// When a refresh last failed, rounded up to a whole second.
+    /// Has the next refresh pause as after a failure, but without counting one.
+    pub(crate) fn postpone_refresh(&self, now: Timestamp) {
+        if !self.has_failed() {
+            self.mark(Mark::Postponed);
+            self.failed_at.store(now.0.div_ceil(1000) as u32, Relaxed);
+        }
+    }
+
+    /// Whether the origin has failed to refresh the entry.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed_at().is_some() && !self.is(Mark::Postponed)
+    }
+
+    /// When a refresh last failed or was postponed, rounded up to a whole second.
     pub(crate) fn failed_at(&self) -> Option<Timestamp> {
         Some(Timestamp(u64::from(self.failed_at.load(Relaxed)) * 1000)).filter(|at| at.0 != 0)
     }
 
     pub(crate) fn is(&self, mark: Mark) -> bool {
-        self.marks.load(Relaxed) & mark as u8 != 0
+        self.marks.load(Relaxed) & mark as u16 != 0
     }
 
     /// Sets a mark, and returns whether it was set already.
     pub(crate) fn mark(&self, mark: Mark) -> bool {
-        self.marks.fetch_or(mark as u8, Relaxed) & mark as u8 != 0
+        self.marks.fetch_or(mark as u16, Relaxed) & mark as u16 != 0
     }
 
     /// Clears a mark, and returns whether it was set.
     pub(crate) fn unmark(&self, mark: Mark) -> bool {
-        self.marks.fetch_and(!(mark as u8), Relaxed) & mark as u8 != 0
+        self.marks.fetch_and(!(mark as u16), Relaxed) & mark as u16 != 0
     }
 }

@@ -5,16 +5,18 @@ mod audience;
 mod forms;
 mod marks;
 mod text;
+mod variant;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use forecourt_wire::cookie::SetCookie;
 use forecourt_wire::{Headers, Name, Status, Timestamp, name};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use marks::Mark;
+pub use variant::Variant;
 
 use crate::content::{Content, allocation};
 use crate::policy::{Lifetime, Shareable, SharingTerms, Vary, compression, reports, tags};
@@ -35,9 +37,10 @@ pub struct Entry {
     outage_grace: u32,
     /// The sequence number up to which purges are known not to cover the entry.
     checked: AtomicU64,
-    /// The second in which a refresh last failed, or zero.
+    /// The second in which a refresh last failed or was postponed, or zero.
     failed_at: AtomicU32,
-    marks: AtomicU8,
+    marks: AtomicU16,
+    uses: AtomicU16,
 }
 
 /// Where the parts of an entry's text end, and its other fixed facts. This is part of the disk format.
@@ -60,6 +63,7 @@ impl Entry {
     /// `checked` is the number of the last purge before the fetch began.
     pub(crate) fn new(proof: Shareable, content: Content, checked: u64) -> Self {
         let (query, mut head) = (proof.query, proof.head);
+        let is_auditable = reports::is_repeatable(&head.headers);
         let compressible = query.policy.compress && compression::is_compressible(&head, content.length());
         let encoded = compression::is_gzipped_text(&head);
         if compressible || encoded {
@@ -80,7 +84,11 @@ impl Entry {
         let status = head.status;
         let layout =
             Layout { ends, policy, status, terms: proof.terms, compressible, encoded, serves_ranges };
-        Self::assemble(text, layout, content, proof.lifetime, checked)
+        let entry = Self::assemble(text, layout, content, proof.lifetime, checked);
+        if is_auditable {
+            entry.mark(Mark::Auditable);
+        }
+        entry
     }
 
     pub(crate) fn assemble(
@@ -95,7 +103,7 @@ impl Entry {
         let is_template = !hidden.is_empty() && forecourt_esi::is_requested(&Headers::from_lines(hidden));
         let has_copies =
             layout.compressible && content.length().is_none_or(|length| length >= compression::MIN_LENGTH);
-        let bit = |applies, mark: Mark| if applies { mark as u8 } else { 0 };
+        let bit = |applies, mark: Mark| if applies { mark as u16 } else { 0 };
         Self {
             text,
             layout,
@@ -108,6 +116,7 @@ impl Entry {
             checked: checked.into(),
             failed_at: 0.into(),
             marks: (bit(names_item, Mark::NamesItem) | bit(is_template, Mark::Template)).into(),
+            uses: 0.into(),
         }
     }
 
@@ -115,7 +124,11 @@ impl Entry {
     pub(crate) fn completed(&self, content: Content) -> Self {
         // Read `checked` first, because a soft purge changes the expiry before it changes that number.
         let checked = self.checked();
-        Self::assemble(self.text.clone(), self.layout, content, self.lifetime(), checked)
+        let entry = Self::assemble(self.text.clone(), self.layout, content, self.lifetime(), checked);
+        if self.is(Mark::Auditable) {
+            entry.mark(Mark::Auditable);
+        }
+        entry
     }
 
     /// The response's status.
@@ -153,6 +166,11 @@ impl Entry {
     #[inline]
     pub fn counted_item(&self) -> Option<&[u8]> {
         if self.is(Mark::NamesItem) { self.field(tags::COUNT) } else { None }
+    }
+
+    /// Whether the response says that its request has changed something in the application.
+    pub(crate) fn has_written(&self) -> bool {
+        reports::shows_change(&Headers::from_lines(self.part(TextPart::HiddenFields)))
     }
 
     /// Whether the entry can ever be used again: as it is, in an outage, or after a 304.

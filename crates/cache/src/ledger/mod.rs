@@ -18,7 +18,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Entry;
+use crate::history::{PurgeCause, PurgeHistory};
 use crate::purge::{self, Purge, PurgeTarget};
+use crate::refill::RefillQueue;
 
 /// Patterns are tested one by one, so their number bounds what one hit can cost.
 const MAX_PATTERNS: usize = 256;
@@ -28,6 +30,9 @@ pub(crate) struct Ledger {
     sequence: AtomicU64,
     table: RwLock<PurgeTable>,
     capacity: usize,
+    /// These two are told of each entry that a purge turns out to cover.
+    pub history: PurgeHistory,
+    pub refills: RefillQueue,
 }
 
 /// A purge with its sequence number and time. This is part of the disk format.
@@ -66,7 +71,7 @@ struct PurgeTable {
 /// The newest hard purge and the newest soft purge that cover something.
 #[derive(Clone, Copy, Default)]
 struct Newest {
-    hard: u64,
+    hard: (u64, Timestamp),
     soft: (u64, Timestamp),
 }
 
@@ -83,7 +88,8 @@ impl Ledger {
     pub fn new(capacity: usize, floor: u64, sequence: u64, records: Vec<PurgeRecord>) -> Self {
         let mut table = PurgeTable { floor, ..PurgeTable::default() };
         records.into_iter().for_each(|record| drop(table.add(record, capacity)));
-        Self { sequence: sequence.into(), table: RwLock::new(table), capacity }
+        let (history, refills) = (PurgeHistory::new(capacity), RefillQueue::default());
+        Self { sequence: sequence.into(), table: RwLock::new(table), capacity, history, refills }
     }
 
     /// The number of the newest purge.
@@ -102,12 +108,17 @@ impl Ledger {
     }
 
     /// Records purges, which are in effect when this returns.
-    pub fn add(&self, purges: Vec<Purge>, at: Timestamp) -> Added {
+    pub fn add(&self, purges: Vec<Purge>, at: Timestamp, cause: PurgeCause) -> Added {
+        let event = PurgeHistory::describe(&purges, at, cause);
         let mut table = self.table.write();
+        let first = self.sequence() + 1;
         let (mut sequence, mut widened) = (self.sequence(), Vec::new());
         for purge in purges {
             sequence += 1;
             widened.extend(table.add(PurgeRecord { sequence, at, purge }, self.capacity));
+        }
+        if let Some(event) = event {
+            self.history.add(event, first..=sequence, !widened.is_empty());
         }
         self.sequence.store(sequence, Release);
         widened.dedup();
@@ -153,6 +164,7 @@ impl Ledger {
         let mut table = self.table.write();
         table.floor = table.floor.max(through);
         table.keep(|record| record.sequence > through);
+        self.history.retire(through);
     }
 
     #[cold]
@@ -163,11 +175,21 @@ impl Ledger {
             return false;
         }
         let newest = table.covering(entry, checked);
-        if newest.hard > checked {
+        if let (sequence, at) = newest.hard
+            && sequence > checked
+        {
+            self.history.count(sequence, entry, false);
+            self.refills.offer_removed(entry, at);
             return false;
         }
-        if newest.soft.0 > checked {
-            entry.soft_purge(newest.soft.1);
+        if let (sequence, at) = newest.soft
+            && sequence > checked
+        {
+            if entry.lifetime().is_fresh(at) {
+                self.history.count(sequence, entry, true);
+            }
+            entry.soft_purge(at);
+            self.refills.offer_stale(entry);
         }
         entry.note_checked(self.sequence());
         true
@@ -285,9 +307,9 @@ impl PurgeTable {
 impl Newest {
     fn of(record: &PurgeRecord) -> Self {
         if record.purge.soft {
-            Self { hard: 0, soft: (record.sequence, record.at) }
+            Self { soft: (record.sequence, record.at), ..Self::default() }
         } else {
-            Self { hard: record.sequence, ..Self::default() }
+            Self { hard: (record.sequence, record.at), ..Self::default() }
         }
     }
 

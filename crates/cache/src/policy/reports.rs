@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use forecourt_wire::{Headers, Name, syntax, url};
+use forecourt_wire::{Headers, Name, name, syntax, url};
 
 use super::directives;
 
@@ -17,6 +17,9 @@ pub const CAUSE: Name = Name::new("Forecourt-Cause");
 pub const MAX_AGE: Name = Name::new("Forecourt-Max-Age");
 /// `reported` if the application reports its own changes, or `wrote` if this request has also made one.
 pub const CHANGES: Name = Name::new("Forecourt-Changes");
+
+/// The headers in which any response can ask for a purge.
+pub const PURGE_FIELDS: [Name; 2] = [Name::new("X-LiteSpeed-Purge"), Name::new("X-LiteSpeed-Purge2")];
 
 pub(super) const FIELDS: [Name; 5] = [DEPENDS, FALLBACK, CAUSE, MAX_AGE, CHANGES];
 
@@ -33,6 +36,16 @@ pub fn reports_changes(response: &Headers) -> bool {
 /// Whether the request has changed something in the application, whatever its method.
 pub fn has_written(response: &Headers) -> bool {
     response.lists(CHANGES, "wrote")
+}
+
+/// Whether a response says that its request has changed something, or asks for a purge.
+pub(crate) fn shows_change(response: &Headers) -> bool {
+    has_written(response) || response.has_any(&PURGE_FIELDS)
+}
+
+/// Whether a GET shows no side effect, so that the audit may repeat it. A cookie may stand for a new session.
+pub fn is_repeatable(response: &Headers) -> bool {
+    !shows_change(response) && !response.has(name::SET_COOKIE)
 }
 
 /// The time after which the page is out of date, even if nothing is edited. A value that is no number counts as zero.

@@ -50,7 +50,7 @@ impl<'a> Clinic<'a> {
     fn findings(&self) -> Findings {
         let (shared, seen) = (self.site.server().shared(), self.site.origin.requests_seen() - self.before);
         wait_until("the doctor has seen every answer", || shared.samples().len() == seen);
-        diagnose(&shared.plan, &shared.samples(), &shared.cache.usage(), shared.clock.now())
+        diagnose(shared)
     }
 
     /// The requests must show this one fault. With its lines, so many of them reach the application, and none is left.
@@ -277,4 +277,15 @@ fn a_healthy_site_gets_no_finding() {
     };
     assert!(clinic.visit(&(0..8).flat_map(round).collect::<Vec<_>>()) > 40);
     assert!(clinic.findings().findings.is_empty(), "{:#?}", clinic.findings());
+}
+
+#[test]
+fn pages_that_are_fetched_again_after_a_purge_do_not_make_the_cache_too_small() {
+    let setup = Setup::top("memory = '16MB'\ndisk = 0");
+    let clinic = Clinic::with(setup, &|_| answer(200, noise(1, 150_000)).cache_control("max-age=600"));
+    for _ in 0..2 {
+        clinic.site.get(ask("PURGE", "/.*"));
+        assert_eq!(clinic.visit(&each(30, |n| get(&format!("/{n}")))), 30);
+    }
+    assert!(clinic.findings().findings.is_empty());
 }

@@ -1,5 +1,7 @@
 //! More purges at once than the ledger has room for.
 
+use forecourt_server::PurgeCause;
+
 use crate::harness::{Scenario, Setup, ask, get, ok, serve_site};
 
 #[test]
@@ -17,7 +19,7 @@ fn many_patterns_beside_a_slow_request_purge_only_what_they_match() {
             forecourt_cache::PurgeTarget::Patterns(vec![(forecourt_cache::PurgeField::Url, pattern)]);
         forecourt_cache::Purge { host: None, selection, soft: false }
     };
-    drop(site.server().shared().cache.purge((0..300).map(ban).collect()));
+    drop(site.server().shared().cache.purge((0..300).map(ban).collect(), PurgeCause::new("the test")));
     for number in 0..300 {
         site.get(ask("BAN", "/").header("X-Url", &format!("nothing-{number}$"))).assert_status(200);
     }

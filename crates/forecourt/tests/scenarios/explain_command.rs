@@ -167,3 +167,28 @@ fn bad_input_is_refused_with_its_cause() {
     site.folder.run("explain / -H (a):b").assert_exit(2).assert_complains("header's name");
     assert_eq!(site.origin.requests_seen(), 0);
 }
+
+#[test]
+fn it_says_what_a_page_depends_on() {
+    let site = Site::start("cache.refill = true");
+    let page = ok("page")
+        .header("Surrogate-Key", "o1 q2")
+        .header("Forecourt-Depends", "the page /caf%C3%A9, events%2C upcoming")
+        .header("Forecourt-Fallback", "raw SQL")
+        .header("Forecourt-Max-Age", "30");
+    let miss = site.explain("/a", Some(page.clone()));
+    site.server.fetch(get("/a").host(&site.server.address().to_string()), &site.origin, page);
+    for told in [miss, site.explain("/a", None)] {
+        assert_eq!(told["depends"], json!(["the page /café", "events, upcoming"]));
+        assert_eq!(
+            [&told["fallback"], &told["time_limit"], &told["tags"]],
+            [&json!("raw SQL"), &json!(30), &json!(["o1", "q2"])]
+        );
+        assert_eq!(
+            causes(&told, "depends"),
+            ["the page /café", "events, upcoming", "raw SQL", "Forecourt-Max-Age: 30"]
+        );
+        assert!(causes(&told, "purges")[0].starts_with(&site.line("refill")));
+    }
+    site.folder.run("explain /a").assert_prints("Time itself changes the page 30s after");
+}

@@ -166,3 +166,35 @@ fn a_websocket_gives_up_its_slot() {
     let _open = crate::streams::open_websocket(&site);
     site.fetch("/", ok("page")).assert_body("page");
 }
+
+#[test]
+fn refresh_that_gets_no_turn_is_not_an_outage() {
+    let site = capped("queue.timeout = '5s'\ntimeout = '1h'", "cache.grace = '3s'");
+    site.fetch("/a", ok("old"));
+    site.advance(61);
+    let (writer, busy) = occupy(&site);
+    site.get("/a").assert_reason("grace");
+    site.wait_for_queue(1);
+    site.advance(6);
+    site.wait_for_fetches();
+    busy.reply(ok(""));
+    writer.reply();
+    site.fetch("/a", ok("new")).assert_reason("expired").assert_body("new");
+}
+
+#[test]
+fn time_in_the_queue_does_not_make_a_quick_failure_a_slow_one() {
+    let site = capped("", "cache.grace = '3s'");
+    site.fetch("/a", ok("old"));
+    site.advance(61);
+    let (writer, busy) = occupy(&site);
+    site.get("/a").assert_reason("grace");
+    site.wait_for_queue(1);
+    site.advance(3);
+    busy.reply(ok(""));
+    writer.reply();
+    site.origin.expect("GET /a").reply(answer(503, ""));
+    site.wait_for_fetches();
+    site.advance(3);
+    site.fetch("/a", ok("new")).assert_reason("expired").assert_body("new");
+}

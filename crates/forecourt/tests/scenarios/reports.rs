@@ -108,3 +108,16 @@ fn refill_and_audit_leave_the_stored_pages_in_use() {
     site.reload(Setup::site("cache = { refill = true, audit = true }"));
     site.get("/a").assert_hit();
 }
+
+#[test]
+fn tags_cost_their_bytes_in_memory_and_no_more() {
+    let site = Scenario::start("");
+    let tags: Vec<_> = (0..60).map(|number| format!("o{number:07x}")).collect();
+    let tags = tags.join(" ");
+    site.fetch("/plain", ok("page"));
+    let plain = site.report().cache.bytes;
+    site.fetch("/other", ok("page").header("Surrogate-Key", &tags).header("Forecourt-Changes", "reported"));
+    // The allocator rounds to 16 bytes.
+    let extra = site.report().cache.bytes - 2 * plain;
+    assert!(extra.abs_diff(format!("Surrogate-Key: {tags}\r\n").len() as u64) < 16, "{extra}");
+}

@@ -1,27 +1,24 @@
-//! Work for which no visitor waits: refreshing soft-purged pages, `cron`, warming, and running jobs.
+//! Work for which no visitor waits: refills after a purge, the audit, `cron`, warming, and running jobs.
 //!
 //! These are users of the pipeline. Each makes a request of its own, and has the pipeline route and answer it.
 
+pub mod audit;
 pub mod cron;
 pub mod job_queue;
 mod job_run;
+pub mod refill;
 pub mod warm;
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
 
-use forecourt_cache::Content;
+use forecourt_cache::Variant;
 use forecourt_cache::policy::OWN_AGENT;
-use forecourt_runtime::event_loop;
-use forecourt_wire::url::Url;
+use forecourt_wire::url::{Scheme, Url};
 use forecourt_wire::{Headers, Method, Request, name};
 
 use crate::client::ClientInfo;
-use crate::pipeline::{Pipeline, Task, refresh, resolve};
+use crate::pipeline::Pipeline;
 use crate::response::Response;
-
-/// The least time between two refreshes after a soft purge.
-const MIN_PAUSE: Duration = Duration::from_millis(50);
 
 /// Asks for a URL through the cache, as an anonymous visitor's browser would.
 pub async fn get_page(pipeline: &Rc<Pipeline>, url: &Url) -> Response {
@@ -31,27 +28,13 @@ pub async fn get_page(pipeline: &Rc<Pipeline>, url: &Url) -> Response {
     pipeline.respond(&mut request, &mut pending, None, &drop, None).await
 }
 
-/// Fetches the popular pages anew after a soft purge. It asks for one at a time, and then rests for as long as that
-/// took, so it never takes more than half of one worker.
-pub async fn keep_refreshing(mut pipeline: Rc<Pipeline>) {
-    loop {
-        pipeline.catch_up();
-        let start = Instant::now();
-        let Some(entry) = pipeline.shared.cache.next_to_refresh() else {
-            tokio::time::sleep(event_loop::TICK).await;
-            continue;
-        };
-        let (scheme, mut request) = entry.request();
-        add_browser_headers(&mut request.headers);
-        let client = ClientInfo::internal(scheme);
-        if let Some(route) = resolve::origin_route(&pipeline, &request, &client)
-            && let Some(entry) = refresh::run(&Task::background(&pipeline, &request, &client, &route)).await
-            && let Content::Filling(fill) = entry.content()
-        {
-            fill.completion().await;
-        }
-        tokio::time::sleep(start.elapsed().max(MIN_PAUSE)).await;
-    }
+/// A browser's request for this variant of a page. A header that the page varies on stays as it was, or stays absent.
+fn request_for(variant: &Variant) -> (Scheme, Request) {
+    let (scheme, mut request) = variant.request();
+    let selecting = request.headers.clone();
+    add_browser_headers(&mut request.headers);
+    request.headers.retain(|name, _| selecting.has(name) || !variant.varies_on(name));
+    (scheme, request)
 }
 
 /// Adds the headers that a browser would send. Applications choose between a page and JSON by `Accept`, often without

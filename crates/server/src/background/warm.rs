@@ -48,7 +48,8 @@ pub async fn warm_worker(pipeline: &Rc<Pipeline>, pool: &str, address: ServerAdd
 
 /// Chooses pages to warm with. Pages that were cached for everyone are safe to request again.
 fn likely_pages(pipeline: &Pipeline, pool: PoolId) -> Vec<(Scheme, Request)> {
-    let popular = pipeline.shared.cache.popular_pages(MAX_LOOKED_AT).into_iter().map(|entry| entry.request());
+    let popular =
+        pipeline.shared.cache.popular_pages(MAX_LOOKED_AT).into_iter().map(|entry| entry.variant().request());
     let pages: Vec<_> = popular
         .filter(|(scheme, request)| route_to(pipeline, pool, *scheme, request).is_some())
         .take(MAX_PAGES)

@@ -37,6 +37,9 @@ const FORWARDING: [Name; 6] = [
     name::VIA,
 ];
 
+/// Applications trust loopback and private addresses. This one is reserved for documentation (RFC 5737).
+const STRANGER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+
 const RELAYED_FOR: Name = Name::new("Forecourt-Relayed-For");
 
 impl ClientInfo {
@@ -64,9 +67,12 @@ impl ClientInfo {
 
     /// Like [`ClientInfo::internal`], with an address that no application can know.
     pub fn stranger(scheme: Scheme) -> Self {
-        // Applications trust loopback and private addresses. This one is reserved for documentation (RFC 5737).
-        let address = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
-        Self { address, peer: Peer { address, ..Peer::NOBODY }, ..Self::internal(scheme) }
+        Self { address: STRANGER, peer: Peer { address: STRANGER, ..Peer::NOBODY }, ..Self::internal(scheme) }
+    }
+
+    /// Whether [`ClientInfo::stranger`] has made this client.
+    pub fn is_stranger(&self) -> bool {
+        self.is_internal && self.address == STRANGER
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use forecourt_cache::policy::{self, CookieKind, FetchTimes, Query, Visitor, tags};
+use forecourt_cache::policy::{self, CookieKind, FetchTimes, Query, Visitor, reports, tags};
 use forecourt_cache::{Inspection, Reason};
 use forecourt_config::{CachePolicy, Span};
 use forecourt_wire::cookie::cookies;
@@ -14,7 +14,8 @@ use crate::pipeline::{Task, stranger};
 
 const MAX_TAGS: usize = 200;
 /// The headers with which an origin gives or forbids a lifetime.
-const ABOUT_LIFETIME: [Name; 6] = [
+const ABOUT_LIFETIME: [Name; 7] = [
+    reports::MAX_AGE,
     Name::new("X-LiteSpeed-Cache-Control"),
     name::SURROGATE_CONTROL,
     name::CDN_CACHE_CONTROL,
@@ -265,7 +266,9 @@ impl Explainer<'_> {
         self.add("lifetime", text, causes);
         self.report.lifetime =
             Some(CopyLifetime { fresh, age, grace: life.grace, outage_grace: life.outage_grace });
+        self.add_dependencies(head);
         self.add_tags(head);
+        self.add_upkeep(task);
     }
 
     fn add_tags(&mut self, head: &ResponseHead) {

@@ -1,6 +1,7 @@
 //! Telling what the pipeline would do with a request, and why, without changing the cache.
 
 mod caching;
+mod dependencies;
 mod routing;
 
 use std::rc::Rc;
@@ -36,6 +37,15 @@ pub struct Explanation {
     pub fetched: bool,
     pub lifetime: Option<CopyLifetime>,
     pub tags: Vec<String>,
+    /// What the application says that the page depends on.
+    #[serde(default)]
+    pub depends: Vec<String>,
+    /// Why the page depends on the whole site, if the application says so.
+    #[serde(default)]
+    pub fallback: Option<String>,
+    /// The seconds from the page's render after which time itself changes it.
+    #[serde(default)]
+    pub time_limit: Option<u64>,
     pub steps: Vec<ExplainStep>,
     /// The response's headers, without secrets.
     pub headers: Vec<(String, String)>,

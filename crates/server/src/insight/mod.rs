@@ -2,25 +2,31 @@
 //! of it has a fixed size, however many URLs there are.
 
 mod counters;
+mod fallbacks;
 mod history;
 mod live_log;
 mod logged;
+mod purges;
 mod sample;
 pub mod secrets;
+mod upkeep;
 mod waits;
 
 use std::cell::Cell;
 
 pub(crate) use counters::{Counters, SiteCounters};
 pub use counters::{Totals, Traffic};
+pub use fallbacks::{FallbackCount, FallbackKind, Fallbacks};
 pub(crate) use history::History;
 pub use history::{HistoryPoint, Latency, STEPS};
 pub(crate) use live_log::{LiveLog, LiveLogQuota};
 pub use live_log::{LiveLogFilter, LiveLogPage};
 pub use logged::LoggedRequest;
 pub(crate) use logged::{OriginWait, RequestOutcome};
+pub use purges::PurgeList;
 pub(crate) use sample::RequestSample;
 pub use sample::{Fingerprint, SampledRequest};
+pub use upkeep::{AuditCounts, ChangedPage, RefillCounts, Upkeep};
 pub use waits::WaitHistogram;
 
 /// A token bucket that limits how many requests one loop records, so that recording stays cheap at any

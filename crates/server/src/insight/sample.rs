@@ -26,7 +26,7 @@ const MAX_AGENT: usize = 200;
 /// How much of a body is hashed. Longer bodies are compared by this start and their length.
 const MAX_HASHED: u64 = 256 << 10;
 /// The response headers that decide whether it is stored, besides `Set-Cookie`.
-const DECIDING: [Name; 11] = [
+const DECIDING: [Name; 12] = [
     name::AGE,
     name::CACHE_CONTROL,
     name::CDN_CACHE_CONTROL,
@@ -38,6 +38,7 @@ const DECIDING: [Name; 11] = [
     name::SURROGATE_CONTROL,
     name::VARY,
     Name::new("X-LiteSpeed-Cache-Control"),
+    policy::reports::MAX_AGE,
 ];
 
 /// The sample of one plan. A reload starts a new one, because it may have fixed what the old one shows.
@@ -58,6 +59,10 @@ pub struct SampledRequest {
     pub site: usize,
     pub rules: Arc<Rules>,
     pub client: IpAddr,
+    /// Whether the server has asked for itself, as in a refill.
+    pub is_internal: bool,
+    /// The number of the latest purge. Two requests with the same number had no purge between them.
+    pub purges: u64,
     pub scheme: Scheme,
     /// The path that a rewrite has led to.
     pub rewritten: Option<Box<str>>,

@@ -119,7 +119,7 @@ fn warn_unchanged(task: &Task, error: &io::Error) {
 }
 
 /// Reads a whole body into memory. Whatever the result, `body` can then still be read from its start.
-pub(super) async fn read_all(body: &mut Body, budget: &Budget) -> io::Result<Bytes> {
+pub async fn read_all(body: &mut Body, budget: &Budget) -> io::Result<Bytes> {
     let too_long = || unusable(format!("it is longer than {} MB", MAX_LENGTH >> 20));
     let length = body.length();
     let expected = usize::try_from(length.unwrap_or(0))
@@ -163,6 +163,11 @@ pub(super) async fn read_all(body: &mut Body, budget: &Budget) -> io::Result<Byt
 fn own_tag(body: &[u8], origins: Option<&str>) -> String {
     let origins = origins.map(|tag| url::percent_encode(tag.as_bytes(), b"/")).unwrap_or_default();
     format!("{OWN_TAG}{:016x}.{origins}\"", xxhash_rust::xxh3::xxh3_64(body))
+}
+
+/// Whether the `assets` settings have changed the body that goes with these headers.
+pub fn is_rewritten(headers: &Headers) -> bool {
+    headers.get_str(name::ETAG).is_some_and(|tag| tag.starts_with(OWN_TAG))
 }
 
 /// In a request that revalidates a stored copy, puts the origin's tag back in the place of ours.

@@ -1,6 +1,7 @@
 //! Fetching a response that may be stored, and telling the cache how it went.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use forecourt_cache::policy::{self, Query, reports};
 use forecourt_cache::{Entry, FetchPermit, Miss, Reason};
@@ -59,10 +60,17 @@ pub async fn fetch(task: &Task<'_>, query: &Query<'_>, mut permit: FetchPermit, 
         // This says nothing about the origin. Dropping the permit makes any new waiter look again.
         Err(Error::Refused(PoolRefusal::ClientLeft)) => return Fetched::Failed(Reason::ClientLeft),
         Err(error) => {
-            permit.fail(origin::reason_for(&error));
-            return Fetched::Failed(origin::reason_for(&error));
+            let reason = origin::reason_for(&error);
+            // A refresh has the last place in the queue. A visitor who has joined it may still get a turn of their own.
+            if task.has_left.is_none() && matches!(error, Error::Refused(_)) && !reason.is_outage() {
+                permit.postpone();
+            } else {
+                permit.fail(reason);
+            }
+            return Fetched::Failed(reason);
         }
     };
+    permit.note_queued(Duration::from_micros(answer.times.in_queue));
 
     let status = answer.head.status;
     let unshared = |answer, reason| Fetched::Unshared { answer, status, reason, asked_for_whole };
@@ -101,6 +109,7 @@ pub async fn fetch(task: &Task<'_>, query: &Query<'_>, mut permit: FetchPermit, 
             unshared(answer, Reason::NotCached)
         }
         (Ok(mut shareable), None) => {
+            record::fallback(task, &answer.head);
             let mut body = answer.body;
             if task.rules.assets.is_some() {
                 Box::pin(assets::apply_to_response(task, query, &mut shareable, &mut body)).await;

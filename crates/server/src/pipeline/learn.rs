@@ -1,6 +1,6 @@
 //! Learning the names of the cookies that an origin sets.
 
-use forecourt_cache::OriginCookies;
+use forecourt_cache::{OriginCookies, PurgeCause};
 use forecourt_config::Site;
 use forecourt_wire::cookie::SetCookie;
 use forecourt_wire::{Headers, name};
@@ -42,7 +42,7 @@ fn learn(task: &Task, cookie: &SetCookie) {
         }
     }
     if !notices.is_empty() && (shared.cluster.is_some() || shared.successor.get().is_some()) {
-        let pipeline = task.pipeline.clone();
-        tokio::task::spawn_local(async move { drop(purging::apply(&pipeline, notices).await) });
+        let (pipeline, cause) = (task.pipeline.clone(), PurgeCause::new("a new cookie"));
+        tokio::task::spawn_local(async move { drop(purging::apply(&pipeline, notices, cause).await) });
     }
 }

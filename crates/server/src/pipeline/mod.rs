@@ -9,7 +9,7 @@
 //! which [`Pipeline::respond`] goes on from the same place. That is the full path.
 
 pub mod action;
-mod assets;
+pub mod assets;
 pub mod cached;
 mod deliver;
 pub mod esi;
@@ -242,7 +242,7 @@ impl Pipeline {
         on_interim: &dyn Fn(ResponseHead),
     ) -> Response {
         match unrouted {
-            Unrouted::RelayedPurges => relay::receive_purges(self, body).await,
+            Unrouted::RelayedPurges => relay::receive_purges(self, request, body).await,
             Unrouted::ForSuccessor => relay::request(self, request, body, client, on_interim).await,
             Unrouted::AcmeChallenge(answer) => {
                 Response::own(Status::OK, Reason::Fixed, "text/plain", answer.clone())

@@ -3,13 +3,14 @@
 use std::fmt;
 
 use forecourt_cache::policy::reports;
-use forecourt_cache::{Key, KeyRef, Purge, PurgeScope, PurgeTarget, Reason, policy};
+use forecourt_cache::{Key, KeyRef, Purge, PurgeCause, PurgeScope, PurgeTarget, Reason, policy};
 use forecourt_cluster::{PurgeReceipt, WrittenUrl};
 use forecourt_wire::url::Scheme;
-use forecourt_wire::{Request, ResponseHead, Status, name};
+use forecourt_wire::{Headers, Request, ResponseHead, Status, name};
 
 use super::{Pipeline, Task, relay};
 use crate::client::ClientInfo;
+use crate::insight::FallbackKind;
 use crate::purge;
 use crate::response::Response;
 
@@ -47,11 +48,12 @@ impl fmt::Display for Purged {
 
 /// Applies purges to the cache, the jobs and the cluster. When this succeeds, they are in effect and on disk, in
 /// whichever server owns the cache.
-pub async fn apply(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purged, String> {
+pub async fn apply(pipeline: &Pipeline, purges: Vec<Purge>, cause: PurgeCause) -> Result<Purged, String> {
     if pipeline.shared.successor.get().is_some() {
-        return relay::send_purges(pipeline, purges).await;
+        return relay::send_purges(pipeline, purges, &cause).await;
     }
-    let here = pipeline.shared.cache.purge(purges.clone());
+    count_fallback(pipeline, &purges, &cause);
+    let here = pipeline.shared.cache.purge(purges.clone(), cause.clone());
     let elsewhere = async {
         let Some(cluster) = &pipeline.shared.cluster else { return Ok(None) };
         cluster.purge(purges.clone()).await.map(Some)
@@ -67,7 +69,19 @@ pub async fn apply(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purged, St
     });
     // The cache may have closed meanwhile.
     let has_retired = pipeline.shared.successor.get().is_some();
-    if has_retired { relay::send_purges(pipeline, purges).await } else { outcome }
+    if has_retired { relay::send_purges(pipeline, purges, &cause).await } else { outcome }
+}
+
+fn count_fallback(pipeline: &Pipeline, purges: &[Purge], cause: &PurgeCause) {
+    let (shared, Some(reason)) = (&pipeline.shared, &cause.fallback) else { return };
+    let host = purges.first().and_then(|purge| purge.host.as_ref());
+    let site = host.and_then(|host| shared.plan.sites.find(host.as_bytes()));
+    shared.fallbacks.count(FallbackKind::Purge, site, reason.clone(), &cause.text, shared.clock.now());
+}
+
+/// The cause of the purges that a response leads to: the one that it states, or else its request.
+pub fn cause_of(request: &Request, response: &Headers) -> PurgeCause {
+    PurgeCause::stated_in(response, || format!("{} {}", request.method.as_str(), request.path()))
 }
 
 /// Answers a purge request, if its client may purge.
@@ -85,14 +99,17 @@ pub async fn answer(
         );
         (403, Reason::PurgeForbidden, Reason::PurgeForbidden.meaning().to_owned())
     } else {
+        let sender = || format!("{} {} from {}", request.method.as_str(), request.path(), client.address);
         match purge::read(request, asked, &pipeline.shared.plan) {
             Err(problem) => (400, Reason::BadRequest, problem),
-            Ok(purges) => match apply(pipeline, purges).await {
-                Ok(purged) => {
-                    (if purged.is_acknowledged() { 200 } else { 202 }, Reason::Purge, purged.to_string())
+            Ok(purges) => {
+                match apply(pipeline, purges, PurgeCause::stated_in(&request.headers, sender)).await {
+                    Ok(purged) => {
+                        (if purged.is_acknowledged() { 200 } else { 202 }, Reason::Purge, purged.to_string())
+                    }
+                    Err(error) => (503, Reason::PurgeNotDurable, error),
                 }
-                Err(error) => (503, Reason::PurgeNotDurable, error),
-            },
+            }
         }
     };
     if matches!(reason, Reason::BadRequest | Reason::PurgeNotDurable) {
@@ -109,7 +126,7 @@ pub async fn after_response(task: &Task<'_>, head: &ResponseHead, is_write: bool
         purges.extend(purge::announced_in(head, is_write, task.url().host(), &task.shared().plan));
     }
     if !purges.is_empty() {
-        apply_or_warn(task, purges).await;
+        apply_or_warn(task, purges, cause_of(task.request, &head.headers)).await;
     }
 }
 
@@ -119,6 +136,7 @@ pub async fn after_response(task: &Task<'_>, head: &ResponseHead, is_write: bool
 /// An application that reports its changes purges the shared pages itself, so only the writer's own copies go.
 async fn invalidate(task: &Task<'_>, head: &ResponseHead) -> Vec<Purge> {
     let (here, shared, mut written) = (task.url(), task.shared(), Vec::new());
+    let cause = || cause_of(task.request, &head.headers);
     let is_reported = reports::reports_changes(&head.headers);
     let named = [name::LOCATION, name::CONTENT_LOCATION]
         .into_iter()
@@ -136,9 +154,9 @@ async fn invalidate(task: &Task<'_>, head: &ResponseHead) -> Vec<Purge> {
             let own = keys
                 .iter()
                 .filter_map(|key| policy::per_visitor_key(key, &task.request.headers, &rules.cache));
-            own.for_each(|key| shared.cache.invalidate(&key));
+            own.for_each(|key| shared.cache.invalidate(&key, cause));
             if !is_reported {
-                keys.iter().for_each(|key| shared.cache.invalidate(key));
+                keys.iter().for_each(|key| shared.cache.invalidate(key, cause));
                 let [key, _] = keys;
                 written.push(key);
             }
@@ -160,8 +178,8 @@ async fn invalidate(task: &Task<'_>, head: &ResponseHead) -> Vec<Purge> {
 }
 
 /// Applies purges, and logs a failure. The response waits for this, so that its visitor's next request finds them done.
-pub async fn apply_or_warn(task: &Task<'_>, purges: Vec<Purge>) {
-    if let Err(error) = apply(task.pipeline, purges).await {
+pub async fn apply_or_warn(task: &Task<'_>, purges: Vec<Purge>, cause: PurgeCause) {
+    if let Err(error) = apply(task.pipeline, purges, cause).await {
         task.warn(Reason::PurgeNotDurable, error);
     }
 }

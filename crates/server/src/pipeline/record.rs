@@ -3,13 +3,15 @@
 use std::net::IpAddr;
 
 use forecourt_cache::Reason;
+use forecourt_cache::policy::reports;
 use forecourt_config::{LogFormat, Site};
 use forecourt_upstream::OriginResponse;
-use forecourt_wire::{Method, Request, Status};
+use forecourt_wire::{Method, Request, ResponseHead, Status};
 
 use super::{Pipeline, Task};
 use crate::access_log::AccessLine;
-use crate::insight::{LoggedRequest, RequestOutcome, SampledRequest};
+use crate::insight::{FallbackKind, LoggedRequest, RequestOutcome, SampledRequest};
+use crate::purge;
 
 /// Counts and logs a request that has been answered. `request` is `None` if it could not be read.
 #[inline]
@@ -51,6 +53,17 @@ fn log(pipeline: &Pipeline, line: &AccessLine, is_for_tail: bool) {
     }
 }
 
+/// Counts a page on its way into the cache, if the application says that it depends on the whole site. Beside a purge,
+/// the same header is about that purge.
+pub fn fallback(task: &Task, head: &ResponseHead) {
+    if let Some(reason) = reports::phrase(&head.headers, reports::FALLBACK)
+        && !purge::is_announced_in(head, false)
+    {
+        let (shared, path) = (task.shared(), task.request.path());
+        shared.fallbacks.count(FallbackKind::Page, Some(task.site), reason, path, shared.clock.now());
+    }
+}
+
 /// Offers an origin's response to the doctor's sample. `because` is why the origin was asked, and `refused` is why the
 /// response is not stored.
 #[inline]
@@ -69,6 +82,8 @@ fn add_to_sample(task: &Task, answer: &mut OriginResponse, because: Reason, refu
         site: task.site.id,
         rules: task.route.rules.clone().into_owned(),
         client: task.client.address,
+        is_internal: task.client.is_internal,
+        purges: task.shared().cache.purge_sequence(),
         scheme: task.client.scheme,
         rewritten: task.route.rewritten.as_ref().map(|to| to.path.as_str().into()),
         weight: task.pipeline.loop_state.sample_allowance.take_skipped().saturating_add(1),

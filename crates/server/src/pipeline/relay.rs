@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use forecourt_cache::{CacheStatus, Forward, Purge, Reason};
+use forecourt_cache::{CacheStatus, Forward, Purge, PurgeCause, Reason};
 use forecourt_config::{Endpoint, PoolPlan, Protocol, ServerAddress};
 use forecourt_runtime::Body;
 use forecourt_upstream::{Error, OriginRequest, OriginResponse, Pool};
@@ -37,9 +37,14 @@ pub(crate) fn successor_pool(shared: &Shared) -> Pool {
 }
 
 /// Has the successor apply purges, and returns its result.
-pub async fn send_purges(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purged, String> {
+pub async fn send_purges(
+    pipeline: &Pipeline,
+    purges: Vec<Purge>,
+    cause: &PurgeCause,
+) -> Result<Purged, String> {
     let successor = pipeline.shared.successor.get().expect("only a retired server hands purges on");
-    let (request, text) = (Request::new(Method::Post, "forecourt", "/"), serde_json::to_string(&purges));
+    let (mut request, text) = (Request::new(Method::Post, "forecourt", "/"), serde_json::to_string(&purges));
+    cause.write_to(&mut request.headers);
     let body = Some(text.expect("purges are plain data").into());
     let mut outgoing = OriginRequest::new(&request, body, &pipeline.shared.log, &drop);
     let sending = successor.send(&pipeline.connections, &mut outgoing);
@@ -59,11 +64,13 @@ pub async fn send_purges(pipeline: &Pipeline, purges: Vec<Purge>) -> Result<Purg
 }
 
 /// Applies the purges that a retired server has sent with [`send_purges`].
-pub async fn receive_purges(pipeline: &Pipeline, body: Option<Body>) -> Response {
+pub async fn receive_purges(pipeline: &Pipeline, request: &Request, body: Option<Body>) -> Response {
     let take = async {
         let text =
             body.unwrap_or_else(Body::empty).collect(MAX_PURGES).await.map_err(|fault| fault.to_string())?;
-        purging::apply(pipeline, serde_json::from_slice(&text).map_err(|error| error.to_string())?).await
+        let cause = PurgeCause::stated_in(&request.headers, || "the server before the upgrade".into());
+        purging::apply(pipeline, serde_json::from_slice(&text).map_err(|error| error.to_string())?, cause)
+            .await
     };
     match take.await {
         Ok(Purged { cluster, widened }) => {

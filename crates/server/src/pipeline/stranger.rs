@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use forecourt_cache::policy::{Query, Visitor, compression};
-use forecourt_cache::{FetchPermit, Purge, PurgeTarget, Reason};
+use forecourt_cache::{FetchPermit, Purge, PurgeCause, PurgeTarget, Reason};
 use forecourt_config::AskAsStranger;
 use forecourt_runtime::Body;
 use forecourt_upstream::OriginResponse;
@@ -56,6 +56,11 @@ pub async fn compare(
     };
     if with_host(task, |host| host.is_login_page(&own, began)) {
         return Err(Reason::StrangerRefused);
+    }
+    // A refill has asked as a stranger in the first place.
+    if task.client.is_stranger() {
+        with_host(task, |host| host.note_agreement(is_html, &own, began));
+        return Ok(());
     }
     let theirs = match ask_as_stranger(task, query, permit, &answer.head).await? {
         StrangerResult::Page(theirs) if own.resembles(&theirs) => theirs,
@@ -127,8 +132,9 @@ async fn note_refusal(task: &Task<'_>, refusal: &StrangerResult) {
             format!("a stranger got {given}, so the host is purged and each of its pages is now checked");
         task.warn(Reason::StrangerRefused, what);
         let host = Some(task.url().host().into());
-        purging::apply_or_warn(task, vec![Purge { host, selection: PurgeTarget::Everything, soft: false }])
-            .await;
+        let purge = Purge { host, selection: PurgeTarget::Everything, soft: false };
+        let cause = PurgeCause::new(format!("a stranger was turned away from {}", task.request.path()));
+        purging::apply_or_warn(task, vec![purge], cause).await;
     }
 }
 
@@ -142,7 +148,7 @@ fn moment(task: &Task) -> FetchMoment {
 
 /// Whether a response is a text page that can be compared. A download is never requested twice, since the application
 /// may count it.
-fn is_comparable(head: &ResponseHead) -> bool {
+pub fn is_comparable(head: &ResponseHead) -> bool {
     head.status == Status::OK
         && compression::is_text(&head.headers)
         && !head.headers.has(Name::new("Content-Disposition"))

@@ -32,7 +32,8 @@ pub async fn pass_observed(task: &Task<'_>, body: Option<Body>, reason: Reason) 
     let seen = ObservedExchange { request: task.request, body: &start.take(), response: &response.head };
     let outdated: Vec<_> = site.writes.iter().flat_map(|write| write.outdated_by(&seen)).collect();
     if !outdated.is_empty() {
-        purging::apply_or_warn(task, purge::after_write(outdated, site, task.url().host())).await;
+        let cause = purging::cause_of(task.request, &response.head.headers);
+        purging::apply_or_warn(task, purge::after_write(outdated, site, task.url().host()), cause).await;
     }
     response
 }

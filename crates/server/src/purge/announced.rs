@@ -1,7 +1,7 @@
 //! Reads the purges that an origin asks for in the headers of a response. They apply only to that origin's
 //! site.
 
-use forecourt_cache::policy::tags;
+use forecourt_cache::policy::{reports, tags};
 use forecourt_cache::{Purge, PurgeTarget};
 use forecourt_config::Plan;
 use forecourt_wire::{Name, ResponseHead, syntax};
@@ -9,7 +9,7 @@ use forecourt_wire::{Name, ResponseHead, syntax};
 use super::{hosts_of_site, on_each, url_selections};
 
 const GROUP_INVALIDATION: Name = Name::new("Cache-Group-Invalidation");
-const LITESPEED: [Name; 2] = [Name::new("X-LiteSpeed-Purge"), Name::new("X-LiteSpeed-Purge2")];
+const LITESPEED: [Name; 2] = reports::PURGE_FIELDS;
 
 /// Whether the response asks for a purge. `Cache-Group-Invalidation` counts only in the response to a write
 /// (RFC 9875 §3), and LiteSpeed's headers in any response.

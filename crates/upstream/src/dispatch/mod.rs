@@ -8,6 +8,7 @@
 mod balance;
 mod member;
 mod membership;
+mod occupancy;
 mod queue;
 mod status;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use std::time::Duration;
 use forecourt_config::{Balance, PoolPlan, Sticky};
 
 pub(crate) use member::{HealthChange, OriginServer};
+pub use occupancy::Occupancy;
 pub use queue::Priority;
 pub(crate) use queue::Ticket;
 pub use status::{PoolStatus, RefusalCounts, ServerStatus};

@@ -160,3 +160,17 @@ fn a_purge_removes_the_result_of_a_job_on_another_front() {
     a.purge("/report").assert_status(200);
     b.get(job).assert_status(410);
 }
+
+#[test]
+fn another_fronts_purge_is_listed_under_its_name_and_followed_by_a_refill() {
+    let (_valkey, app, [a, b]) = start_with("cache.refill = true", ["", ""]);
+    b.wait_for("b knows of a", |cluster| {
+        cluster["fronts"].as_array().is_some_and(|fronts| fronts.len() == 2)
+    });
+    b.store(&["/page"; 3]);
+    let edition = app.edit().to_string();
+    a.purge("/page").assert_status(200);
+    wait_until("the page is refilled", || b.folder.status()["refills"]["stored"] == 1);
+    b.get("/page").assert_hit().assert_body(edition);
+    b.folder.run("log --purges --no-follow").assert_prints("purge: 1 page removed (the front a)");
+}
