@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cache
 from random import Random
 
 MARK = re.compile(rb"mark-(title|text|comment)-(\d+)-(\d+)")
@@ -193,8 +194,10 @@ def slug(number: int) -> str:
     return f"item-{number}"
 
 
+@cache
 def keyword(number: int) -> str:
-    return f"keyword{number:03}"
+    """A word of four syllables. It begins as a word of two does that a tenth of the items have."""
+    return "".join(Random(number).choices(SYLLABLES, k=4))
 
 
 def in_group(group: str) -> Callable[[Item], bool]:

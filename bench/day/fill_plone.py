@@ -23,9 +23,6 @@ def main(zope_conf: str, content_file: str) -> None:
     content = json.loads(Path(content_file).read_text())
     site = _open_site(zope_conf)
     _configure(site)
-    # A first version of each item would double the time that this takes.
-    versioned = site.portal_repository.getVersionableContentTypes()
-    site.portal_repository.setVersionableContentTypes([])
     for path in content["folders"]:
         parent, _, name = path.rpartition("/")
         _publish(site, _add(site, parent, "Folder", name, title=name.replace("-", " ").title()), 0)
@@ -33,7 +30,6 @@ def main(zope_conf: str, content_file: str) -> None:
         _add_item(site, item, number)
         if number % 200 == 0:
             transaction.commit()
-    site.portal_repository.setVersionableContentTypes(versioned)
     transaction.commit()
     Zope2.DB.pack()
     Zope2.DB.close()

@@ -42,6 +42,11 @@ def test_an_old_answer_is_outdated_only_if_the_change_shows_in_it(
 
 
 @pytest.mark.parametrize("layout", [Plone.layout, WordPress.layout])
+def test_the_results_of_every_search_fit_on_one_page(layout):
+    assert max(Counter(item.keyword for item in layout.items).values()) <= 10
+
+
+@pytest.mark.parametrize("layout", [Plone.layout, WordPress.layout])
 def test_a_seed_gives_one_day_with_the_stated_mix(layout):
     day = schedule.plan(layout, 2000, seed=1)
     assert day == schedule.plan(layout, 2000, seed=1)
