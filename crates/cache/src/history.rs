@@ -31,6 +31,8 @@ pub struct PurgeCause {
     pub text: String,
     /// Why the application purges its whole site, if it says so.
     pub fallback: Option<String>,
+    /// The application says that no setting has changed, so the site is as open to strangers as it was.
+    pub is_only_content: bool,
 }
 
 /// One request, response or message that has purged something, however many targets it had.
@@ -83,7 +85,7 @@ struct TrackedEvent {
 
 impl PurgeCause {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), fallback: None }
+        Self { text: text.into(), fallback: None, is_only_content: false }
     }
 
     /// The cause that the headers of a purge state, or else the one that `otherwise` describes.
@@ -91,6 +93,7 @@ impl PurgeCause {
         Self {
             text: reports::phrase(headers, reports::CAUSE).unwrap_or_else(otherwise),
             fallback: reports::phrase(headers, reports::FALLBACK),
+            is_only_content: headers.lists(reports::CHANGES, "content"),
         }
     }
 

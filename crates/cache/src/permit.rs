@@ -67,6 +67,11 @@ impl FetchPermit {
         }
     }
 
+    /// What [`Cache::purge_sequence`] was when the fetch began.
+    pub fn purge_sequence(&self) -> u64 {
+        self.flight.began
+    }
+
     /// Whether the last response for this URL could not be shared, so that no request waits for this one.
     pub fn is_hit_for_miss(&self) -> bool {
         self.is_hit_for_miss

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -38,6 +39,7 @@ pub struct Cache {
     pub(crate) flights: Mutex<Flights>,
     pub(crate) hit_for_miss: HitForMiss,
     pub(crate) cookies: OriginCookies,
+    settings_purges: AtomicU64,
     /// The digests of the sites for which the stamps of version 0.1 are still valid.
     pub(crate) legacy_sites: OnceLock<foldhash::HashSet<u64>>,
     /// How many purges were widened, and when the last was.
@@ -125,6 +127,7 @@ impl Cache {
             flights,
             hit_for_miss,
             cookies,
+            settings_purges: AtomicU64::new(0),
             legacy_sites,
             widened,
             leftover,
@@ -136,6 +139,11 @@ impl Cache {
     /// A number that grows with every purge.
     pub fn purge_sequence(&self) -> u64 {
         self.ledger.sequence()
+    }
+
+    /// A number that grows with every purge but those that are [only for content](PurgeCause::is_only_content).
+    pub fn settings_purges(&self) -> u64 {
+        self.settings_purges.load(Ordering::SeqCst)
     }
 
     /// The names of the cookies that origins have set.
@@ -168,6 +176,7 @@ impl Cache {
     /// Puts purges into effect, and returns the sequence number of the last. The writer thread saves them
     /// later.
     pub(crate) fn add_purges(&self, purges: Vec<Purge>, cause: PurgeCause) -> (u64, PurgeScope) {
+        self.settings_purges.fetch_add((!cause.is_only_content).into(), Ordering::SeqCst);
         let Added { sequence, widened } = self.ledger.add(purges, self.clock.now(), cause);
         for purge in &widened {
             let host = purge.host.as_deref().unwrap_or("every site");

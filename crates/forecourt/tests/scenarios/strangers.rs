@@ -50,6 +50,29 @@ fn an_open_site_is_only_sampled_until_the_next_purge() {
 }
 
 #[test]
+fn a_purge_that_is_only_for_content_starts_no_new_checks() {
+    let site = Scenario::start(SOMETIMES);
+    prove_open(&site);
+    site.fetch("/a", html("a", ""));
+    site.get(ask("PURGE", "/a").header("Forecourt-Changes", "content")).assert_status(200);
+    site.fetch("/a", html("edited", ""));
+    site.get("/a").assert_hit();
+}
+
+#[test]
+fn an_edit_during_the_first_render_is_no_refusal() {
+    let site = Scenario::start(SOMETIMES);
+    let pending = site.send("/a");
+    let first = site.origin.next();
+    site.get(ask("PURGE", "/a")).assert_status(200);
+    first.reply(html("before", ""));
+    site.origin.next().reply(html("after", ""));
+    pending.reply().assert_status(200);
+    prove_open(&site);
+    site.fetch("/b", html("b", ""));
+}
+
+#[test]
 fn neither_one_page_at_many_urls_nor_an_api_shows_that_a_site_is_open() {
     let site = Scenario::start(SOMETIMES);
     for name in NAMES {

@@ -64,8 +64,10 @@ pub async fn compare(
     }
     let theirs = match ask_as_stranger(task, query, permit, &answer.head).await? {
         StrangerResult::Page(theirs) if own.resembles(&theirs) => theirs,
-        // An editor may have changed the page between the two renders.
-        _ if moment(task).purges != began.purges => return Err(Reason::Unchecked),
+        // An editor may have changed the page during the first render or between the two.
+        _ if task.shared().cache.purge_sequence() != permit.purge_sequence() => {
+            return Err(Reason::Unchecked);
+        }
         refusal => {
             note_refusal(task, &refusal).await;
             return Err(Reason::StrangerRefused);
@@ -143,7 +145,7 @@ fn with_host<T>(task: &Task, work: impl FnOnce(&mut HostRecord) -> T) -> T {
 }
 
 fn moment(task: &Task) -> FetchMoment {
-    FetchMoment { ticks: task.shared().clock.ticks(), purges: task.shared().cache.purge_sequence() }
+    FetchMoment { ticks: task.shared().clock.ticks(), purges: task.shared().cache.settings_purges() }
 }
 
 /// Whether a response is a text page that can be compared. A download is never requested twice, since the application

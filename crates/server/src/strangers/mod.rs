@@ -31,7 +31,7 @@ pub struct StrangerChecks(Mutex<HashMap<u64, HostRecord>>);
 pub struct FetchMoment {
     /// See [`forecourt_wire::Clock::ticks`].
     pub ticks: u64,
-    /// See [`forecourt_cache::Cache::purge_sequence`].
+    /// See [`forecourt_cache::Cache::settings_purges`].
     pub purges: u64,
 }
 
@@ -48,7 +48,7 @@ pub struct HostRecord {
 }
 
 /// The different pages that strangers have been given since the last purge. A purge resets this, because it
-/// may have been made to close the site.
+/// may have been made to close the site, unless the application says that it is only for content.
 #[derive(Default)]
 struct Evidence {
     pages: Vec<u64>,
