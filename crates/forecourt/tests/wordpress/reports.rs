@@ -79,6 +79,9 @@ fn what_is_not_understood_falls_back_and_counting_purges_nothing() {
         .assert_no_header("Surrogate-Key")
         .assert_no_header("Forecourt-Depends");
 
+    let explain = format!("explain http://{}{POST}", site.server.address());
+    site.installation.folder.run(&explain).assert_prints("comments on 1");
+
     retitle(&site, "plainly", "Understood");
     site.visitor().get(OTHER_PAGE).assert_hit();
     assert_purged(&site, flushed);

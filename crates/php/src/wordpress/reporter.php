@@ -71,10 +71,15 @@ final class Reporter
         $this->isWordPress = true;
         remove_filter('pre_option_siteurl', [$this, 'begin'], 0);
         $this->purger->writes->watchHooks();
-        $this->purger->purgeLeftovers();
         $this->addProvisional(Dependencies::tagHeader(Dependencies::wholeSite(Table::currentPrefix())));
         // WordPress does not render the whole page for a HEAD.
-        if ($_SERVER['REQUEST_METHOD'] === 'GET' && defined('WP_USE_THEMES') && !preg_grep('/^wordpress_logged_in_/', array_keys($_COOKIE))) {
+        $isPage = $_SERVER['REQUEST_METHOD'] === 'GET' && defined('WP_USE_THEMES')
+            && !preg_grep('/^wordpress_logged_in_/', array_keys($_COOKIE));
+        // Looking for leftovers takes a query, which a page is spared if cron's request will do it.
+        if (!$isPage || !isset($_SERVER['FORECOURT_CRON'])) {
+            $this->purger->purgeLeftovers();
+        }
+        if ($isPage) {
             $this->recorder = new Recorder();
         }
         return $value;

@@ -22,6 +22,8 @@ final class Statement
     public array $strings = [];
     /** @var ?array<string, string[]> */
     private ?array $restrictions = null;
+    /** @var array<string, string[]> By the table's name. */
+    private array $qualifiers = [];
 
     public function __construct(string $sql)
     {
@@ -60,7 +62,7 @@ final class Statement
         preg_match_all('/(?=\( *SELECT\b)' . self::GROUP . '/i', $this->text, $subqueries);
         foreach ($subqueries[0] as $subquery) {
             $part = clone $this;
-            [$part->text, $part->restrictions] = [trim(substr($subquery, 1, -1)), null];
+            [$part->text, $part->restrictions, $part->qualifiers] = [trim(substr($subquery, 1, -1)), null, []];
             if ($part->uses($table) === $this->uses($table)) {
                 return $part;
             }
@@ -76,12 +78,7 @@ final class Statement
     public function valuesOf(Table $table, string $column): ?array
     {
         $this->restrictions ??= $this->restrictionsIn($this->condition(), 0);
-        $alias = '/\b' . preg_quote($table->name, '/') . '\b(?!\.)(?: +(?:AS +)?(\w+))?|' . self::GROUP . '(*SKIP)(*FAIL)/i';
-        // The outer condition says nothing about a second use of the table, or about one in a subquery.
-        if (!$this->restrictions || $this->uses($table) !== 1 || !preg_match($alias, $this->text, $match)) {
-            return null;
-        }
-        foreach (["$table->name.", ($match[1] ?? '') . '.', ''] as $qualifier) {
+        foreach ($this->restrictions ? $this->qualifiers[$table->name] ??= $this->qualifiersOf($table) : [] as $qualifier) {
             if ($values = $this->restrictions[strtolower($qualifier . $column)] ?? null) {
                 return $values;
             }
@@ -117,6 +114,17 @@ final class Statement
         return preg_split('/' . self::GROUP . "(*SKIP)(*FAIL)|$pattern/i", $text) ?: [$text];
     }
 
+    /** @return string[] What may stand before the name of one of the table's columns in the outer condition. */
+    private function qualifiersOf(Table $table): array
+    {
+        $alias = '/\b' . preg_quote($table->name, '/') . '\b(?!\.)(?: +(?:AS +)?(\w+))?|' . self::GROUP . '(*SKIP)(*FAIL)/i';
+        // That condition says nothing about a second use of the table, or about one in a subquery.
+        if ($this->uses($table) !== 1 || !preg_match($alias, $this->text, $match)) {
+            return [];
+        }
+        return ["$table->name.", ($match[1] ?? '') . '.', ''];
+    }
+
     /** The outer `WHERE` clause, if it is made of `AND`, `OR` and parentheses. */
     private function condition(): string
     {
@@ -137,7 +145,11 @@ final class Statement
             foreach (self::split($alternative, '\bAND\b') as $part) {
                 $own += $this->restrictionsOfPart(trim($part), $depth);
             }
-            $common = array_intersect_key($common ?? $own, $own);
+            if ($common === null) {
+                $common = $own;
+                continue;
+            }
+            $common = array_intersect_key($common, $own);
             foreach ($common as $column => $values) {
                 $common[$column] = array_unique(array_merge($values, $own[$column]));
             }
@@ -151,8 +163,8 @@ final class Statement
         $value = self::VALUE;
         if (preg_match("/^([\w.]+|(?:YEAR|MONTH)\( *[\w.]+ *\)) *(= *$value|\bIN *\( *$value(?: *, *$value)*+ *\))$/i", $part, $match)) {
             // `YEAR( p.post_date )` becomes `p.post_date:year`.
-            $column = preg_replace('/^(\w+)\( *(\S+?) *\)/', '$2:$1', $match[1]);
-            return [strtolower($column) => $this->values($match[2])];
+            $column = $match[1][-1] === ')' ? preg_replace('/^(\w+)\( *(\S+?) *\)/', '$2:$1', $match[1]) : $match[1];
+            return [strtolower($column) => array_unique($this->values($match[2]))];
         }
         $isGroup = $depth < self::MAX_DEPTH && preg_match('/^(?!\( *SELECT\b)' . self::GROUP . '$/i', $part);
         return $isGroup ? $this->restrictionsIn(substr($part, 1, -1), $depth + 1) : [];

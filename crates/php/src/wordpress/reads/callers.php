@@ -56,8 +56,12 @@ final class Callers
         $this->coreFolder = dirname((new \ReflectionFunction('add_filter'))->getFileName()) . '/';
     }
 
-    /** The level at which the code that called `$entry` uses what it gets. `$entry` is a function or a method. */
-    public function level(string $entry): int
+    /**
+     * The level at which the code that called `$entry` uses what it gets. `$entry` is a function or a method.
+     *
+     * `$known` is the level that has been reached already. The answer may be anything up to that, if it is no higher.
+     */
+    public function level(string $entry, int $known = Dependencies::UNUSED): int
     {
         $isInside = true;
         $isHandedOn = true;
@@ -71,6 +75,9 @@ final class Callers
             }
             $isHandedOn = $isHandedOn && ($isInside || isset(self::GETTERS[$name]));
             $isInside = false;
+            if (!$isHandedOn && $known >= Dependencies::BODY) {
+                break;
+            }
             if (isset($frame['file']) && strpos($frame['file'], $this->coreFolder) !== 0) {
                 break;
             }

@@ -151,7 +151,7 @@ final class Dependencies
             $this->names += $isWidened ? [$wider => true] : $members;
         }
         $names = array_keys($this->names);
-        foreach (array_unique(array_map(fn (string $name): string => explode(' ', $name, 2)[0], $names)) as $prefix) {
+        foreach (array_unique(preg_replace('/ .*/s', '', $names)) as $prefix) {
             // Names of what a network shares start with the main site's prefix, and do not tie a page to that site.
             if ($prefix !== Table::basePrefix() || isset($this->options[$prefix]) || isset($this->posts[$prefix])) {
                 array_push($names, Tags::site($prefix), "$prefix settings");

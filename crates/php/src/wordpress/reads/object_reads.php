@@ -47,7 +47,7 @@ final class ObjectReads
         if (isset(self::REPORTED_ELSEWHERE[$group]) || !is_scalar($key)) {
             return true;
         }
-        $prefix = Table::currentPrefix();
+        $prefix = (string) $GLOBALS['wpdb']->prefix;
         if (is_numeric($key) && $this->noteObject($prefix, $group, (int) $key, $value)) {
             return true;
         }
@@ -106,13 +106,15 @@ final class ObjectReads
     {
         switch ($group) {
             case 'posts':
-                if (!$this->ignoresPosts && ($this->page->posts[$prefix][$id] ?? 0) < Dependencies::ALL) {
-                    $this->page->addPost($prefix, $id, $this->callers->level('wp_cache_get'));
+                $known = $this->page->posts[$prefix][$id] ?? Dependencies::UNUSED;
+                if (!$this->ignoresPosts && $known < Dependencies::ALL) {
+                    $this->page->addPost($prefix, $id, $this->callers->level('wp_cache_get', $known));
                 }
                 return true;
             case 'terms':
-                if (($this->page->terms[$prefix][$id] ?? 0) < Dependencies::ALL) {
-                    $this->page->addTerm($prefix, $id, $this->callers->level('wp_cache_get'));
+                $known = $this->page->terms[$prefix][$id] ?? Dependencies::UNUSED;
+                if ($known < Dependencies::ALL) {
+                    $this->page->addTerm($prefix, $id, $this->callers->level('wp_cache_get', $known));
                 }
                 return true;
             case 'users':

@@ -5,8 +5,10 @@ namespace Forecourt;
 /** Records what a render reads, through WordPress's hooks, its object cache and its queries. */
 final class Recorder
 {
-    /** The filter `pre_option` came with this version. */
+    /** The counts in `$wp_filters` came with this version. */
     private const OLDEST_WORDPRESS = '6.1';
+    /** A theme gets a term when its templates are first edited. Until then these find nothing, whatever posts exist. */
+    private const FOR_UNEDITED_THEME = '/ AND \(\s+0 = 1\s+\) AND [(\w]+\.post_type = \'wp_(template|template_part|global_styles)\'/';
     /** These run their queries for the object cache, or for a hook that tells us more than the query does. */
     private const LOADERS = [
         'WP_Post::get_instance' => 1, '_prime_post_caches' => 1, '_prime_post_parent_id_caches' => 1,
@@ -22,6 +24,7 @@ final class Recorder
     private ObjectReads $objects;
     private QueryReads $queries;
     private ?WatchedCache $cache = null;
+    private ?object $originalCache = null;
     /** @var array<array{\WP_Query, string, int}> Each query for posts, with its table prefix and its level. */
     private array $postQueries = [];
 
@@ -64,6 +67,7 @@ final class Recorder
         if (($GLOBALS['wp_object_cache'] ?? null) !== $this->cache) {
             $this->page->fallBack('the object cache cannot be watched');
         }
+        $this->noteOptions();
         foreach ($this->postQueries as [$query, $prefix, $level]) {
             foreach (is_array($query->posts) ? $query->posts : [] as $post) {
                 if ($post instanceof \WP_Post) {
@@ -80,7 +84,12 @@ final class Recorder
         if (is_multisite()) {
             $this->page->add((new Table($GLOBALS['wpdb']->blogs))->wholeName());
         }
-        return $this->page->headers();
+        $lines = $this->page->headers();
+        // A plug-in that looks at the object cache when the script ends expects to find its own.
+        if (($GLOBALS['wp_object_cache'] ?? null) === $this->cache) {
+            $GLOBALS['wp_object_cache'] = $this->originalCache;
+        }
+        return $lines;
     }
 
     public function fallBack(string $reason): void
@@ -88,11 +97,25 @@ final class Recorder
         $this->page->fallBack($reason);
     }
 
+    /** WordPress counts each filter that it applies, and has one for each option. That costs less than a hook would. */
+    private function noteOptions(): void
+    {
+        $filters = implode("\n", array_keys($GLOBALS['wp_filters'] ?? []));
+        preg_match_all('/^pre_option_\K.+/m', $filters, $names);
+        $options = array_fill_keys($names[0], true);
+        // The counts do not say which site of a network was asked.
+        foreach ($this->page->options as &$ofSite) {
+            $ofSite += $options;
+            unset($ofSite['_transient_is_multi_author']);
+        }
+    }
+
     private function watchCache(): void
     {
         $original = $GLOBALS['wp_object_cache'] ?? null;
         // A drop-in with a class of another name may well check for that class.
         if (is_object($original) && get_class($original) === 'WP_Object_Cache') {
+            $this->originalCache = $original;
             $GLOBALS['wp_object_cache'] = $this->cache = new WatchedCache($original, $this->objects);
             wp_cache_get('forecourt', 'themes');
         }
@@ -104,27 +127,26 @@ final class Recorder
     private function watchOptionsAndFields(): void
     {
         $page = $this->page;
-        add_filter('pre_option', function ($value, $name) use ($page) {
-            $page->options[$GLOBALS['wpdb']->prefix][$name] = true;
-            return $value;
-        }, 10, 2);
-        add_filter('get_post_metadata', function ($value, $id) use ($page) {
-            $page->postMeta[$GLOBALS['wpdb']->prefix][$id] = true;
+        $page->options[Table::currentPrefix()] = [];
+        $this->observe('switch_blog', 1, fn () => $page->options[Table::currentPrefix()] ??= []);
+        add_filter('get_post_metadata', function ($value, $id = 0) use ($page) {
+            $page->postMeta[$GLOBALS['wpdb']->prefix][(int) $id] = true;
             return $value;
         }, 10, 2);
         foreach (['term', 'user'] as $kind) {
-            add_filter("get_{$kind}_metadata", function ($value, $id, $key) use ($page, $kind) {
+            add_filter("get_{$kind}_metadata", function ($value, $id = 0, $key = '') use ($page, $kind) {
                 $prefix = $kind === 'user' ? Table::basePrefix() : Table::currentPrefix();
                 $key = is_scalar($key) ? $key : '';
                 $page->addOneOf("$prefix $kind field $key", "$prefix $kind $id field $key", 12);
                 return $value;
             }, 10, 3);
         }
-        self::observe('get_comments_number', 2, fn ($count, $post) => $page->addCommentsOn(Table::currentPrefix(), (int) $post));
+        $this->observe('get_comments_number', 2, function ($count, $post = null) use ($page): void {
+            $page->addCommentsOn(Table::currentPrefix(), (int) (is_numeric($post) ? $post : get_post($post)->ID ?? 0));
+        });
         // WordPress drops this transient whenever a post is saved, so it is taken for the query behind it.
-        self::observe('is_multi_author', 1, function () use ($page): void {
+        $this->observe('is_multi_author', 1, function () use ($page): void {
             $prefix = Table::currentPrefix();
-            unset($page->options[$prefix]['_transient_is_multi_author']);
             $page->add(PostLists::name($prefix, true, 'type post'));
             $page->add(PostLists::name($prefix, true, 'type post', 'post_author'));
         });
@@ -132,32 +154,32 @@ final class Recorder
 
     private function watchLists(): void
     {
-        add_filter('posts_pre_query', [$this, 'notePostQuery'], PHP_INT_MAX, 2);
-        add_filter('terms_pre_query', [$this, 'noteTermQuery'], PHP_INT_MAX, 2);
+        $this->observe('posts_pre_query', 2, fn ($results, $query) => $this->notePostQuery($results, $query));
+        $this->observe('terms_pre_query', 2, fn ($results, $query) => $this->noteTermQuery($results, $query));
         foreach (['comments_pre_query', 'users_pre_query'] as $filter) {
-            self::observe($filter, 1, fn ($results) => $this->noteAnswerFromPlugin($results));
+            $this->observe($filter, 1, fn ($results) => $this->noteAnswerFromPlugin($results));
         }
-        self::observe('the_posts', 1, fn () => $this->objects->ignoresPosts = false);
-        self::observe('send_headers', 1, function (): void {
+        $this->observe('the_posts', 1, fn () => $this->objects->ignoresPosts = false);
+        $this->observe('send_headers', 1, function (): void {
             $this->objects->ignoresPosts = false;
             $this->objects->forget('timeinfo');
         });
-        self::observe('get_calendar', 1, fn () => $this->queries->endAtMidnight());
+        $this->observe('get_calendar', 1, fn () => $this->queries->endAtMidnight());
         // With these settings, some of the functions that `Callers` knows for showing links show more.
-        self::observe('render_block_core/latest-posts', 2, function ($html, $block): void {
+        $this->observe('render_block_core/latest-posts', 2, function ($html, $block = []): void {
             $this->page->linksShowBodies = $this->page->linksShowBodies || !empty($block['attrs']['displayPostContent']);
         });
-        self::observe('wp_sitemaps_posts_entry', 1, function ($entry): void {
+        $this->observe('wp_sitemaps_posts_entry', 1, function ($entry): void {
             $this->page->linksShowBodies = $this->page->linksShowBodies || count((array) $entry) > 1;
         });
-        self::observe('wp_list_pages', 2, function ($html, $settings): void {
+        $this->observe('wp_list_pages', 2, function ($html, $settings = []): void {
             if (!empty($settings['walker']) || !empty($settings['show_date'])) {
                 $this->page->linksShowBodies = true;
                 $this->page->add(PostLists::name(Table::currentPrefix(), true, 'type *', 'anything'));
             }
         });
         // A classic theme's templates get the posts of the main query themselves.
-        self::observe('template_include', 1, function ($template): void {
+        $this->observe('template_include', 1, function ($template): void {
             if (basename((string) $template) !== 'template-canvas.php') {
                 $this->postQueries[] = [$GLOBALS['wp_the_query'], Table::currentPrefix(), Dependencies::ALL];
             }
@@ -165,22 +187,24 @@ final class Recorder
     }
 
     /** The filter `posts_pre_query`. It runs even if the result is cached, or if filters are suppressed. */
-    public function notePostQuery($results, $query)
+    private function notePostQuery($results, \WP_Query $query): void
     {
         // WordPress asks for the latest posts even for these, and does not show them.
         $isUnused = $query->get('sitemap') || $query->get('sitemap-stylesheet') || $query->is_robots() || $query->is_favicon();
         if ($isUnused && $query->is_main_query()) {
             $this->objects->ignoresPosts = true;
-            return $results;
+            return;
         }
         $this->noteAnswerFromPlugin($results);
+        if (preg_match(self::FOR_UNEDITED_THEME, (string) $query->request)) {
+            return;
+        }
         $this->queries->note(new Statement((string) $query->request), Dependencies::UNUSED);
         $this->postQueries[] = [$query, Table::currentPrefix(), $this->callers->level('get_posts')];
-        return $results;
     }
 
     /** The filter `terms_pre_query`. The terms that a query finds are then read from the object cache. */
-    public function noteTermQuery($results, $query)
+    private function noteTermQuery($results, \WP_Term_Query $query): void
     {
         $this->noteAnswerFromPlugin($results);
         [$prefix, $asked] = [Table::currentPrefix(), $query->query_vars];
@@ -196,13 +220,13 @@ final class Recorder
             }
             $isFiltered = array_filter(array_intersect_key($asked, array_flip(['slug', 'name', 'search', 'name__like', 'parent', 'number'])));
             if (!$isFiltered && ($asked['orderby'] ?? '') !== 'count') {
-                return $results;
+                return;
             }
         } elseif (!$isCounted && ($names = self::namesOfTerms($prefix, $asked))) {
             foreach ($names as $name) {
                 $this->page->addOneOf("$prefix taxonomy *", $name);
             }
-            return $results;
+            return;
         }
         foreach ((array) ($asked['taxonomy'] ?: '*') as $taxonomy) {
             $this->page->add("$prefix taxonomy $taxonomy");
@@ -212,7 +236,6 @@ final class Recorder
                 $this->page->add("$prefix counts $taxonomy");
             }
         }
-        return $results;
     }
 
     /** @return string[] The names of the terms that a query asks for one by one, if it does. */
@@ -249,11 +272,15 @@ final class Recorder
         }
     }
 
-    /** Adds a filter that changes nothing. */
-    private static function observe(string $hook, int $argumentCount, callable $observer): void
+    /** Adds a filter that changes nothing. A plug-in may apply it with any arguments, and that must not break its page. */
+    private function observe(string $hook, int $argumentCount, callable $observer): void
     {
         add_filter($hook, function ($value = null, ...$more) use ($observer) {
-            $observer($value, ...$more);
+            try {
+                $observer($value, ...$more);
+            } catch (\Error $error) {
+                $this->page->fallBack('a plug-in used a hook in an unknown way');
+            }
             return $value;
         }, PHP_INT_MAX, $argumentCount);
     }

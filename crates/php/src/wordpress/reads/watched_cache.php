@@ -5,12 +5,15 @@ namespace Forecourt;
 /**
  * Takes the place of WordPress's object cache during a render, and tells `ObjectReads` what is read from it.
  *
- * WordPress looks there for every post, term, comment and user, whether or not the cache is persistent.
+ * WordPress looks there for every post, term, comment and user, whether or not the cache is persistent. Our own
+ * properties have long names, so that they hide none of the real cache's.
  */
 final class WatchedCache
 {
     private object $forecourtCache;
     private ObjectReads $forecourtReads;
+    /** WordPress asks for these two thousands of times. Keeping them until the next write pays for much of the recording. */
+    private array $forecourtOptionLists = [];
 
     public function __construct(object $cache, ObjectReads $reads)
     {
@@ -20,9 +23,16 @@ final class WatchedCache
 
     public function get($key, $group = 'default', $force = false, &$found = null, ...$more)
     {
-        // Most calls are for options, which a filter reports.
         if ($group === 'options') {
-            return $this->forecourtCache->get($key, $group, $force, $found);
+            if (!$force && is_string($key) && isset($this->forecourtOptionLists[$key])) {
+                $found = true;
+                return $this->forecourtOptionLists[$key];
+            }
+            $value = $this->forecourtCache->get($key, $group, $force, $found);
+            if ($key === 'alloptions' || $key === 'notoptions') {
+                $this->forecourtOptionLists[$key] = is_array($value) ? $value : null;
+            }
+            return $value;
         }
         $value = $this->forecourtCache->get($key, $group, $force, $found, ...$more);
         if ($this->forecourtReads->mayUse($key, (string) $group, $value)) {
@@ -38,6 +48,7 @@ final class WatchedCache
 
     public function __call(string $method, array $arguments)
     {
+        $this->forecourtOptionLists = [];
         if ($method === 'set' || $method === 'add') {
             $this->forecourtReads->noteStored($arguments[0] ?? '', (string) ($arguments[2] ?? ''));
         }
@@ -51,6 +62,7 @@ final class WatchedCache
 
     public function __set(string $name, $value): void
     {
+        $this->forecourtOptionLists = [];
         $this->forecourtCache->$name = $value;
     }
 

@@ -94,7 +94,7 @@ final class Write
             }
             try {
                 $this->compareRows($table, new RowChanges($changes));
-            } catch (\RuntimeException $failure) {
+            } catch (\RuntimeException | \Error $failure) {
                 $changes->note($table, "table $table->name", true);
                 $table->isShared() ? $changes->addNetwork($this->doubt) : $changes->addSite($table->prefix, $this->doubt);
             }

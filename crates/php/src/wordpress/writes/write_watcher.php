@@ -49,6 +49,9 @@ final class WriteWatcher
     /** Call it before each statement, and after `settle`. Returns whether the statement writes. */
     public function noteStatement(string $sql): bool
     {
+        if (strncmp(ltrim($sql), 'SELECT', 6) === 0) {
+            return false;
+        }
         if (preg_match(self::AUTOCOMMIT, $sql, $match)) {
             $this->isInTransaction = $this->isAutocommitOff = !empty($match[1]);
         } elseif (preg_match(self::TRANSACTION, $sql, $match)) {
