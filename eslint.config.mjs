@@ -8,4 +8,5 @@ export default [
   js.configs.recommended,
   { ignores: [dashboard], languageOptions: { globals: globals.node } },
   { files: [`${dashboard}/*.js`], languageOptions: { globals: globals.browser } },
+  { files: ["crates/server/**/*.js"], languageOptions: { globals: globals.browser } },
 ];

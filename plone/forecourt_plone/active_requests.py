@@ -28,6 +28,8 @@ class ActiveRequest:
     parents: list[Any] = field(default_factory=list)
     # The OIDs of the traversed objects, and of all that hold them.
     oids: set[bytes] = field(default_factory=set)
+    # Zope has authenticated a user. `is_personal` is also set by a credential that is wrong.
+    is_logged_in: bool = False
     has_written: bool = False
     refusal: str | None = None
 

@@ -33,6 +33,8 @@ from .monitor import Monitor
 RECONNECT_TIMEOUT = 3
 UNREACHABLE = "The database is down: it cannot be reached, or cannot open this site."
 SHAREABLE = ("public", "s-maxage", "proxy-revalidate", "stale-", "private")
+# Those of these that a logged-in request has go first in Forecourt's queue.
+CREDENTIALS = "__ac, auth_token, Authorization"
 
 Environ = dict[str, Any]
 Headers = list[tuple[str, str]]
@@ -124,6 +126,8 @@ class Publisher:
                 response = self._serve_site(name, active, environ)
         if active.is_personal:
             _make_private(response)
+        if active.is_logged_in:
+            response.headers.append(("Forecourt-Login", CREDENTIALS))
         if active.has_written or not active.only_reads:
             changes = "wrote" if active.has_written else "reported"
             response.headers.append(("Forecourt-Changes", changes))
@@ -197,7 +201,8 @@ class Publisher:
 def _note_traversal(event: Any) -> None:
     if (active := active_requests.current()) is None:
         return
-    active.is_personal |= getSecurityManager().getUser().getUserName() != "Anonymous User"
+    active.is_logged_in |= getSecurityManager().getUser().getUserName() != "Anonymous User"
+    active.is_personal |= active.is_logged_in
     active.parents = list(event.request.get("PARENTS") or ())
     published = event.request.get("PUBLISHED")
     for parent in [published, *active.parents]:

@@ -444,6 +444,12 @@ def test_tags_are_safe_in_a_header_whatever_was_asked_for(worker):
     assert re.fullmatch(r"[\w -]{1,2000}", response.headers["Surrogate-Key"])
 
 
+def test_only_a_real_login_is_confirmed(worker):
+    assert "__ac" in worker.visit("/search", headers=worker.login()).headers["Forecourt-Login"]
+    for forged in ({}, {"Cookie": "__ac=forged"}, {"Authorization": "Basic eDp4"}):
+        assert "Forecourt-Login" not in worker.visit("/search", headers=forged).headers
+
+
 def test_nothing_for_someone_logged_in_may_be_shared(worker, folder):
     file = worker.add(folder, "File", file=upload(b"public"))
     assert "s-maxage" in worker.visit(file).headers["Cache-Control"]

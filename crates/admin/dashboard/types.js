@@ -25,8 +25,13 @@
 /**
  * @typedef {{ entries: number, bytes: number, max_bytes: number, disk_entries: number, disk_bytes: number,
  *   max_disk_bytes: number, disk_fault: string | null }} Usage
- * @typedef {{ name: string, servers: Server[], queued: number,
- *   refusals: { queue_full: number, queue_timeout: number, no_server: number } }} Pool
+ * @typedef {{ name: string, servers: Server[], queued: number, demand: Demand,
+ *   refusals: { queue_full: number, queue_timeout: number, queue_too_long: number, no_server: number } }} Pool
+ * @typedef {{ kind: string, requests: number, seconds: number }} UrlTime
+ * @typedef {{ overloaded: boolean, overloads: number, overloaded_seconds: number, seconds_since_overload: number | null,
+ *   classes: { name: string, queued: number, requests: number, seconds: number, refused: number }[],
+ *   urls: UrlTime[], url_shapes: UrlTime[],
+ *   challenges: { cookie_sent: number, cookie_passed: number, work_sent: number, work_passed: number } }} Demand
  * @typedef {{ name: string, address: string, state: string, error: string | null, weight: number, usual_weight: number,
  *   active: number, requests: number, connections: number, failures: number,
  *   current: { request: string, milliseconds: number }[] }} Server

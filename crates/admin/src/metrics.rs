@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 
 use forecourt_server::cluster::{ClusterState, ClusterStatus, FrontState};
 use forecourt_server::insight::{AuditCounts, FallbackCount, RefillCounts, WaitHistogram};
-use forecourt_server::{PoolStatus, ServerStatus, Shared, StatusReport};
+use forecourt_server::{ClassStatus, DemandStatus, PoolStatus, ServerStatus, Shared, StatusReport};
 
 /// The upper bounds of the wait histogram's buckets, in microseconds.
 const BUCKETS: [u64; 14] = [
@@ -28,6 +28,7 @@ pub fn render(shared: &Shared) -> String {
     page.upkeep(&report);
     page.fallbacks(&shared.fallbacks.read());
     page.pools(&report.pools);
+    page.demand(&report.pools);
     page.jobs(&report);
     report.cluster.iter().for_each(|cluster| page.cluster(cluster));
     let expiries = report.certificates.iter().filter_map(|certificate| {
@@ -136,8 +137,9 @@ impl MetricsText {
         let queued = pools.iter().map(|pool| (vec![("pool", &*pool.name)], pool.queued));
         self.family("pool_queued_requests", "Requests that wait for a server.", queued);
         let refusals = pools.iter().flat_map(|PoolStatus { name, refusals: own, .. }| {
-            let causes = ["queue-full", "queue-timeout", "no-server", "client-left"];
-            let counts = [own.queue_full, own.queue_timeout, own.no_server, own.client_left];
+            let causes = ["queue-full", "queue-timeout", "no-server", "client-left", "queue-too-long"];
+            let counts =
+                [own.queue_full, own.queue_timeout, own.no_server, own.client_left, own.queue_too_long];
             let by_cause = causes.into_iter().zip(counts);
             by_cause.map(|(cause, count)| (vec![("pool", &**name), ("reason", cause)], count))
         });
@@ -160,6 +162,53 @@ impl MetricsText {
         of_servers("server_requests_total", "Requests sent to a server.", |server| server.requests);
         of_servers("server_connections_total", "Connections made to a server.", |server| server.connections);
         of_servers("server_failures_total", "Requests that a server has failed.", |server| server.failures);
+    }
+
+    fn demand(&mut self, pools: &[PoolStatus]) {
+        let each = || pools.iter().map(|pool| (("pool", &*pool.name), &pool.demand));
+        let mut of_pools = |name, help, value: fn(&DemandStatus) -> f64| {
+            self.family(name, help, each().map(|(pool, demand)| (vec![pool], value(demand))));
+        };
+        of_pools("pool_overloaded", "1 while the pool is overloaded.", |own| u8::from(own.overloaded).into());
+        of_pools("pool_overloads_total", "How often an overload has begun.", |own| own.overloads as f64);
+        of_pools("pool_overloaded_seconds_total", "How long overloads have lasted.", |own| {
+            own.overloaded_seconds
+        });
+
+        let mut of_classes = |name, help, value: fn(&ClassStatus) -> f64| {
+            let samples = each().flat_map(|(pool, demand)| {
+                demand.classes.iter().map(move |class| (vec![pool, ("class", &*class.name)], value(class)))
+            });
+            self.family(name, help, samples);
+        };
+        of_classes("pool_class_queued_requests", "A class's requests in the queue.", |own| own.queued as f64);
+        of_classes("pool_class_requests_total", "A class's requests that had a server.", |own| {
+            own.requests as f64
+        });
+        of_classes("pool_class_seconds_total", "The servers' time that a class has had.", |own| own.seconds);
+        let help = "A class's requests for which the queue had no place or no time.";
+        of_classes("pool_class_refusals_total", help, |own| own.refused as f64);
+
+        let shapes = each().flat_map(|(pool, demand)| {
+            demand.url_shapes.iter().map(move |url| (vec![pool, ("shape", &*url.kind)], url.seconds))
+        });
+        self.family(
+            "pool_busy_seconds_total",
+            "The servers' time while they were busy, by the shape of URL.",
+            shapes,
+        );
+        let steps = |is_passed: bool| {
+            each().flat_map(move |(pool, DemandStatus { challenges: own, .. })| {
+                let counts = if is_passed {
+                    [own.cookie_passed, own.work_passed]
+                } else {
+                    [own.cookie_sent, own.work_sent]
+                };
+                [(vec![pool, ("step", "cookie")], counts[0]), (vec![pool, ("step", "work")], counts[1])]
+            })
+        };
+        self.family("pool_challenges_total", "Challenges that were sent.", steps(false));
+        self.family("pool_challenges_passed_total", "Challenges that were passed.", steps(true));
     }
 
     fn jobs(&mut self, report: &StatusReport) {

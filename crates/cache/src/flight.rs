@@ -2,7 +2,7 @@
 //! that fetch instead of asking the origin again.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -24,6 +24,8 @@ pub struct Flight {
     /// The URL has been written to since the fetch began, so the response may be out of date.
     is_invalidated: AtomicBool,
     waiters: AtomicU32,
+    /// The best rank in the pool's queue that a waiter has, where lower is better.
+    waiter_rank: AtomicU8,
     outcome: SetOnce<FlightOutcome>,
 }
 
@@ -48,6 +50,7 @@ impl Flight {
             is_joinable,
             is_invalidated: false.into(),
             waiters: 0.into(),
+            waiter_rank: u8::MAX.into(),
             outcome: SetOnce::new(),
         }
     }
@@ -67,6 +70,15 @@ impl Flight {
     /// How many requests are waiting for the response's head.
     pub(crate) fn waiters(&self) -> u32 {
         if self.is_settled() { 0 } else { self.waiters.load(Relaxed) }
+    }
+
+    /// Says that a request of this rank is about to wait. The fetch may then use that rank in its pool's queue.
+    pub fn lend_rank(&self, rank: u8) {
+        self.waiter_rank.fetch_min(rank, Relaxed);
+    }
+
+    pub(crate) fn waiter_rank(&self) -> u8 {
+        self.waiter_rank.load(Relaxed)
     }
 
     pub(crate) fn is_settled(&self) -> bool {

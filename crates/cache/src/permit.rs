@@ -82,6 +82,11 @@ impl FetchPermit {
         self.flight.waiters() > 0
     }
 
+    /// The best rank that was given to [`Flight::lend_rank`], or the highest number if none was.
+    pub fn waiter_rank(&self) -> u8 {
+        self.flight.waiter_rank()
+    }
+
     /// Whether there is a stale copy to serve if the fetch fails.
     pub fn has_fallback(&self) -> bool {
         self.stale.as_ref().is_some_and(|stale| self.cache.covers_outage(stale))

@@ -44,6 +44,7 @@ reasons! {
     Requested = "requested", "The request's `Cache-Control` asked for a newer copy.";
     Grace = "grace", "A stale copy was served at once, while it is refreshed.";
     Outage = "outage", "A stale copy was served at once, because the origin has just failed.";
+    Busy = "busy", "A stale copy was served at once, because the pool's queue is slow.";
     StaleAccepted = "stale-accepted", "A stale copy was served, because the request's `max-stale` allows it.";
 
     Method = "method", "Only GET and HEAD are cached.";
@@ -84,6 +85,8 @@ reasons! {
     NoServer = "no-server", "Every server of the pool was down or drained.";
     QueueFull = "queue-full", "Every server was at its `max_active`, and the pool's queue had no place.";
     QueueTimeout = "queue-timeout", "No server became free within the pool's `queue.timeout`.";
+    QueueTooLong = "queue-too-long", "The request was refused at once, because it would have waited for longer than the pool's `queue.timeout`.";
+    Challenged = "challenged", "The pool was overloaded, and the browser was sent a step of the `challenge`.";
     ClientLeft = "client-left", "The client left while its request was in the pool's queue.";
 
     Fragment = "fragment", "A fragment of the page could not be included. The log names it.";

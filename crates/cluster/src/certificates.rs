@@ -118,7 +118,10 @@ impl Cluster {
     }
 
     /// Runs a Valkey call on the cluster's thread.
-    async fn on_own_thread<T: Send + 'static, F: Future<Output = Result<T, Unreachable>> + Send + 'static>(
+    pub(crate) async fn on_own_thread<
+        T: Send + 'static,
+        F: Future<Output = Result<T, Unreachable>> + Send + 'static,
+    >(
         &self,
         work: impl FnOnce(LazyConnection) -> F,
     ) -> Result<T, String> {

@@ -15,6 +15,7 @@ mod follower;
 mod fronts;
 mod journal;
 mod outbox;
+mod pass_key;
 mod receipt;
 mod round;
 mod seal;

@@ -249,6 +249,9 @@ site_and_route! {
         compress: Option<bool>,
         /// The largest request body. A larger upload gets 413. The default is `"10GB"`.
         max_body: Option<Size>,
+        /// Whether browsers must earn a pass while the pool is overloaded, so that people get ahead of a crawl. The
+        /// default is `false`.
+        challenge: Option<bool>,
         #[serde(skip_serializing_if = "CacheTable::is_empty")]
         cache: CacheTable,
         #[serde(skip_serializing_if = "AssetTable::is_empty")]

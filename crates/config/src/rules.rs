@@ -51,6 +51,7 @@ pub struct Rules {
     /// The `assets` settings, or `None` if all of them are off.
     pub assets: Option<Arc<Assets>>,
     pub max_body: u64,
+    pub challenge: bool,
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
     /// How long browsers may keep a good response.
@@ -162,6 +163,7 @@ impl Layer {
             response_headers: _,
             compress,
             max_body,
+            challenge,
             cache,
             assets,
         } = plain;
@@ -229,6 +231,7 @@ impl Layer {
             guarding_routes: indexes(guarding),
             cache: CachePolicy { own_cookies, learned_cookies, branch, ..policy },
             max_body: max_body.unwrap_or(MAX_BODY).0,
+            challenge: challenge.unwrap_or(false),
             job: layers.iter().find_map(|layer| layer.job.clone()).flatten(),
             count,
             count_query: count_query.unwrap_or_default().into(),

@@ -327,6 +327,11 @@ impl Site {
         &self.rules
     }
 
+    /// Whether the site or any of its routes has `challenge = true`.
+    pub fn has_challenge(&self) -> bool {
+        self.rules.challenge || self.routes.iter().any(|route| route.layer.plain.challenge == Some(true))
+    }
+
     /// The site's own `origin_prefix`, whatever its routes say.
     pub fn prefix(&self) -> Option<&OriginPrefix> {
         self.rules.prefix.as_ref()

@@ -132,8 +132,9 @@ fn describe_layer(layer: &Layer, runs_php: bool) -> String {
                 content_type: _,
                 cache: _,
                 assets: _,
-                // This changes only whether a request runs.
+                // These change only whether a request runs.
                 max_body: _,
+                challenge: _,
                 // These act on a response after it has left the cache.
                 count: _,
                 count_query: _,

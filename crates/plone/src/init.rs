@@ -180,7 +180,9 @@ fn site_table(done: &InitReport, site: &CreatedSite, hosts: Vec<String>) -> Stri
             .into(),
     };
     let hosts = toml::Value::from(hosts);
-    format!("\n[[site]]\nhosts = {hosts}\npool = \"cms\"\nprofile = \"plone\"\n{path}{languages}\n")
+    format!(
+        "\n[[site]]\nhosts = {hosts}\npool = \"cms\"\nprofile = \"plone\"\nchallenge = true\n{path}{languages}\n"
+    )
 }
 
 /// The hosts for a site's ID. An ID without a dot gets a name under `localhost`, which browsers resolve to this

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 
 use crate::accept::{Inboxes, NewConnection, accept};
-use crate::background::{audit, cron, job_queue, refill};
+use crate::background::{audit, cron, evidence, job_queue, refill};
 use crate::client::{Listener, Peer};
 use crate::insight::Counters;
 use crate::pipeline::Pipeline;
@@ -127,6 +127,7 @@ impl EventLoop {
                 () = cron => {}
                 () = refills => {}
                 () = audits => {}
+                () = evidence::keep(plan_updates.clone()) => {}
                 () = keep_certificates(plan_updates) => {}
                 _ = phase.changed() => {}
             }

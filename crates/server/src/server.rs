@@ -20,6 +20,7 @@ use tokio::sync::watch;
 use crate::access_log::AccessLog;
 use crate::assets::AssetState;
 use crate::compress::Compressor;
+use crate::evidence::Evidence;
 use crate::files::FileCopies;
 use crate::insight::{Counters, History, LiveLog};
 use crate::jobs::Jobs;
@@ -106,6 +107,7 @@ impl PreparedServer {
             asset_state: AssetState::new(plan.threads, &budget),
             budget,
             streams: crate::streams::OpenStreams::new(shares.streams),
+            evidence: Evidence::open(plan.state_dir.join("evidence.json"), plan.memory, log.clone()),
             spooler: Arc::new(Spooler::new(plan.state_dir.clone(), MAX_SPOOLED, log.clone())),
             file_copies: FileCopies::new(shares.file_copies),
             compressor: Compressor::new(plan.threads),
@@ -209,6 +211,7 @@ impl Server {
         self.shared.cluster.iter().for_each(|cluster| cluster.leave(false));
         drop(cache_threads);
         self.shared.cache.close();
+        self.shared.evidence.close();
         drop(state_dir);
         memory::give_back();
     }
@@ -232,6 +235,7 @@ impl Drop for Server {
             let _ = thread.join();
         }
         self.shared.views.write();
+        self.shared.evidence.close();
         self.shared.cluster.iter().for_each(|cluster| cluster.leave(true));
         self.shared.resources.access_log.iter().for_each(AccessLog::sync);
     }

@@ -21,6 +21,7 @@ use tokio::sync::watch;
 use crate::access_log::AccessLog;
 use crate::assets::AssetState;
 use crate::compress::Compressor;
+use crate::evidence::Evidence;
 use crate::files::FileCopies;
 use crate::guards::Guards;
 use crate::insight::{Counters, Fallbacks, History, LiveLog, RequestSample, SiteCounters, Upkeep};
@@ -64,6 +65,7 @@ pub struct ProcessState {
     pub addresses: Vec<SocketAddr>,
     pub tls_addresses: Vec<SocketAddr>,
     pub(crate) streams: OpenStreams,
+    pub(crate) evidence: Evidence,
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) spooler: Arc<Spooler>,
     pub(crate) file_copies: FileCopies,

@@ -16,6 +16,18 @@ pub fn warnings(plan: &Plan) -> Vec<String> {
                 .into(),
         );
     }
+    for site in plan.sites.iter().filter(|site| site.has_challenge()) {
+        if let Some(pool) = site.own_rules().pool.map(|id| &plan.pools[id.0])
+            && pool.max_active.is_none()
+        {
+            warnings.push(format!(
+                "The site `{}` has `challenge`, but its pool `{}` has no `max_active`, so no overload can be noticed. \
+                 Set that to the number of requests that one server works on at once.",
+                site.name(),
+                pool.name
+            ));
+        }
+    }
     let floor = memory::floor(plan);
     if plan.memory < floor {
         warnings.push(format!(

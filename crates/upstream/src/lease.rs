@@ -11,7 +11,8 @@ use forecourt_wire::{Clock, Request};
 use parking_lot::Mutex;
 
 use crate::Urgency;
-use crate::dispatch::{Dispatcher, OriginServer, PoolRefusal, SlotRequest, Ticket};
+use crate::dispatch::{Dispatcher, OriginServer, PoolRefusal, SlotRequest, SlotUse, Ticket};
+use crate::url_kinds::UrlKind;
 
 /// How often a queued request polls. A free slot wakes it at once, but nothing announces that its client has closed the
 /// connection, or that a server's pause has ended.
@@ -31,6 +32,9 @@ pub(crate) struct Lease {
     pub server: Arc<OriginServer>,
     /// The request's row in the server's list of active requests.
     listed_as: Option<u8>,
+    used: SlotUse,
+    /// The request has waited, or the pool is overloaded.
+    is_busy: bool,
 }
 
 /// Removes a request from the queue when it is dropped.
@@ -70,8 +74,11 @@ impl PoolState {
     /// Takes a slot if one is free, without waiting.
     #[inline]
     pub fn take(self: &Arc<Self>, wanted: &SlotRequest) -> Option<Lease> {
-        let server = self.with(|dispatcher, now| dispatcher.take(wanted, now))?;
-        Some(Lease { state: self.clone(), server, listed_as: None })
+        let (server, since, is_busy) = self.with(|dispatcher, now| {
+            Some((dispatcher.take(wanted, now)?, now, dispatcher.is_overloaded(now)))
+        })?;
+        let used = SlotUse { requester: wanted.requester, since, assumed_cost: None, url: None };
+        Some(Lease { state: self.clone(), server, listed_as: None, used, is_busy })
     }
 
     /// Waits in the queue for a slot.
@@ -81,13 +88,20 @@ impl PoolState {
         urgency: Urgency<'_>,
     ) -> Result<Lease, PoolRefusal> {
         let (mut guard, mut timer) = (QueueGuard { state: self, ticket: None }, Timer::default());
+        let mut used = SlotUse { requester: wanted.requester, since: 0, assumed_cost: None, url: None };
         let server = poll_fn(|cx| {
             loop {
-                let Some(class) = urgency(cx) else { return Poll::Ready(Err(PoolRefusal::ClientLeft)) };
+                let Some(requester) = urgency(cx) else { return Poll::Ready(Err(PoolRefusal::ClientLeft)) };
                 let (outcome, waited) = self.with(|dispatcher, now| {
-                    let enter = || dispatcher.enter(wanted.clone(), class, cx.waker(), now);
+                    let enter = || dispatcher.enter(wanted.clone(), requester, cx.waker(), now);
                     let ticket = *guard.ticket.get_or_insert_with(enter);
-                    (dispatcher.look(ticket, class, now), now.saturating_sub(wanted.waits_from))
+                    used = SlotUse {
+                        requester,
+                        since: now,
+                        assumed_cost: Some(dispatcher.usual_cost()),
+                        url: None,
+                    };
+                    (dispatcher.look(ticket, requester, now), now.saturating_sub(wanted.waits_from))
                 });
                 if let Some(outcome) = outcome {
                     guard.ticket = None;
@@ -99,7 +113,8 @@ impl PoolState {
                 timer.reset();
             }
         });
-        server.await.map(|server| Lease { state: self.clone(), server, listed_as: None })
+        let server = server.await?;
+        Ok(Lease { state: self.clone(), server, listed_as: None, used, is_busy: true })
     }
 }
 
@@ -107,6 +122,9 @@ impl Lease {
     #[inline]
     pub fn list_request(&mut self, request: &Request, since_micros: u64) {
         self.listed_as = self.server.current.add(request, since_micros);
+        if self.is_busy {
+            self.used.url = Some(Box::new(UrlKind::of(request)));
+        }
     }
 }
 
@@ -115,7 +133,10 @@ impl Drop for Lease {
         if let Some(guard) = self.listed_as {
             self.server.current.remove(guard);
         }
-        self.state.with(|dispatcher, now| dispatcher.release(self.server.id, now));
+        self.state.with(|dispatcher, now| {
+            dispatcher.account(&self.used, now);
+            dispatcher.release(self.server.id, now);
+        });
     }
 }
 

@@ -13,6 +13,7 @@ mod pool;
 mod probe;
 mod send;
 mod sticky;
+mod url_kinds;
 mod watch;
 
 use std::task::Context;
@@ -25,13 +26,17 @@ use forecourt_wire::{Request, ResponseHead};
 pub use cgi::CgiRunner;
 pub use connections::Connections;
 pub use current::CurrentRequest;
-pub use dispatch::{Occupancy, PoolRefusal, PoolStatus, Priority, RefusalCounts, ServerStatus};
+pub use dispatch::{
+    ChallengeCounts, ChallengeEvent, ChallengeStep, ClassStatus, DemandStatus, Occupancy, PoolRefusal,
+    PoolStatus, Priority, RefusalCounts, Requester, ServerStatus,
+};
 pub use pool::Pool;
 pub use probe::{probe, read_page};
+pub use url_kinds::{UrlKind, UrlTime};
 
-/// A callback that returns a request's current priority in the queue, or `None` if nobody wants the response any more. It
+/// A callback that returns whom a request now counts for in the queue, or `None` if nobody wants the response any more. It
 /// is called only while the request waits, and may arrange a wake-up for when its result changes.
-pub type Urgency<'a> = &'a dyn Fn(&mut Context) -> Option<Priority>;
+pub type Urgency<'a> = &'a dyn Fn(&mut Context) -> Option<Requester>;
 
 /// A request as it is to be sent. Its headers hold no framing fields.
 pub struct OriginRequest<'a> {
@@ -47,8 +52,12 @@ pub struct OriginRequest<'a> {
     pub on_interim: &'a dyn Fn(ResponseHead),
     /// Requests with the same value go to the same server.
     pub affinity: Option<u64>,
-    /// Set if the cache has a stale copy, so that it is not worth waiting for a server to come up.
+    /// Set if the cache has a stale copy, so that it is not worth waiting for a server to come up or in a slow queue.
     pub has_fallback: bool,
+    /// Whom the request counts for, unless it waits and `urgency` says otherwise.
+    pub requester: Requester,
+    /// Set if an overloaded pool may refuse the request with [`PoolRefusal::Challenge`].
+    pub can_be_challenged: bool,
     pub urgency: Urgency<'a>,
     /// Replaces the `timeout` of the pool or script. A job uses its queue's.
     pub timeout: Option<Duration>,
@@ -61,9 +70,23 @@ impl<'a> OriginRequest<'a> {
         log: &'a Log,
         on_interim: &'a dyn Fn(ResponseHead),
     ) -> Self {
-        let (variables, urgency) = (CgiVariables::default(), &|_: &mut Context| Some(Priority::Anonymous));
+        let (variables, urgency) = (CgiVariables::default(), &|_: &mut Context| Some(Requester::default()));
         let (shown, affinity, has_fallback, timeout) = (request, None, false, None);
-        Self { request, shown, body, variables, log, on_interim, affinity, has_fallback, urgency, timeout }
+        let (requester, can_be_challenged) = (Requester::default(), false);
+        Self {
+            request,
+            shown,
+            body,
+            variables,
+            log,
+            on_interim,
+            affinity,
+            has_fallback,
+            requester,
+            can_be_challenged,
+            urgency,
+            timeout,
+        }
     }
 
     /// Takes the body for sending. A buffered body is also left in place, so that the request can be sent again.

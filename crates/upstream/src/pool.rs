@@ -11,11 +11,16 @@ use forecourt_wire::Clock;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 
-use crate::dispatch::{HealthChange, Occupancy, OriginServer, PoolRefusal, PoolStatus, RequestEvent};
+use crate::dispatch::{
+    ChallengeEvent, ChallengeStep, HealthChange, Occupancy, OriginServer, PoolRefusal, PoolStatus, Priority,
+    RequestEvent,
+};
 use crate::lease::PoolState;
 
 /// A flood is refused thousands of times a second, and must not crowd everything else out of the log.
 const WARN_EVERY_MILLIS: u64 = 5000;
+/// A crawl may go on for days, during which the challenge keeps the site working.
+const CHALLENGE_WARN_EVERY_MILLIS: u64 = 600_000;
 
 /// A group of origin servers with one queue, like an nginx `upstream`. All event loops share it.
 pub struct Pool {
@@ -24,7 +29,7 @@ pub struct Pool {
     pub(crate) tls: Option<TlsConnector>,
     pub(crate) log: Log,
     /// For each kind of refusal, the tick until which it is not logged again.
-    quiet_until: [AtomicU64; 4],
+    quiet_until: [AtomicU64; PoolRefusal::Challenge as usize + 1],
 }
 
 impl Pool {
@@ -81,7 +86,25 @@ impl Pool {
     }
 
     pub fn status(&self) -> PoolStatus {
-        self.state.with(|dispatcher, now| dispatcher.status(&self.plan.name, now, self.state.clock.micros()))
+        self.state.with(|dispatcher, now| {
+            dispatcher.catch_up(now);
+            dispatcher.status(&self.plan.name, now, self.state.clock.micros())
+        })
+    }
+
+    /// Whether the pool is overloaded, or a visitor has been in its queue for long.
+    pub fn is_slow(&self) -> bool {
+        self.state.with(|dispatcher, now| dispatcher.is_slow(now))
+    }
+
+    /// Whether requests of this class are challenged now, where their site allows it.
+    pub fn wants_challenge(&self, priority: Priority) -> bool {
+        self.state.with(|dispatcher, now| dispatcher.wants_challenge(priority, now))
+    }
+
+    /// Counts a challenge to a request of this class. Those that are not answered keep the overload going.
+    pub fn note_challenge(&self, priority: Priority, step: ChallengeStep, event: ChallengeEvent) {
+        self.state.with(|dispatcher, _| dispatcher.note_challenge(priority, step, event));
     }
 
     /// Returns the number of queued requests, and the number that are at a server.
@@ -114,9 +137,18 @@ impl Pool {
 
     pub(crate) fn warn_refused(&self, refusal: PoolRefusal) {
         let (now, quiet_until) = (self.state.clock.ticks(), &self.quiet_until[refusal as usize]);
-        if refusal != PoolRefusal::ClientLeft && now >= quiet_until.load(Relaxed) {
+        if matches!(refusal, PoolRefusal::ClientLeft | PoolRefusal::UseStale)
+            || now < quiet_until.load(Relaxed)
+        {
+            return;
+        }
+        let pool = &self.plan.name;
+        if refusal == PoolRefusal::Challenge {
+            quiet_until.store(now + CHALLENGE_WARN_EVERY_MILLIS, Relaxed);
+            self.log.warn(format_args!("pool {pool}: it is overloaded, so browsers must earn a pass"));
+        } else {
             quiet_until.store(now + WARN_EVERY_MILLIS, Relaxed);
-            self.log.warn(format_args!("pool {}: requests are refused, because {refusal}", self.plan.name));
+            self.log.warn(format_args!("pool {pool}: requests are refused, because {refusal}"));
         }
     }
 }

@@ -40,8 +40,16 @@ impl Pool {
         outgoing: &mut OriginRequest<'_>,
     ) -> Result<OriginResponse, Error> {
         let since = self.state.clock.ticks();
-        let (affinity, has_fallback) = (outgoing.affinity, outgoing.has_fallback);
-        let mut wanted = SlotRequest { affinity, has_fallback, tried: Vec::new(), since, waits_from: since };
+        let OriginRequest { affinity, has_fallback, requester, can_be_challenged, .. } = *outgoing;
+        let mut wanted = SlotRequest {
+            affinity,
+            has_fallback,
+            requester,
+            can_be_challenged,
+            tried: Vec::new(),
+            since,
+            waits_from: since,
+        };
         let can_resend =
             outgoing.request.method.is_idempotent() && outgoing.body.as_ref().is_none_or(Body::is_buffered);
         let mut failures: Option<Box<Failures>> = None;
@@ -204,6 +212,7 @@ impl Pool {
         if cost > 0 && self.plan.has_workers() {
             tokio::time::sleep(DEATH_PAUSE).await;
         }
+        wanted.can_be_challenged = false;
         if !wanted.tried.contains(&server.id) {
             wanted.tried.push(server.id);
         }

@@ -10,6 +10,13 @@ pub struct Cookie<'a> {
     pub pair: &'a [u8],
 }
 
+impl<'a> Cookie<'a> {
+    /// What follows the `=`.
+    pub fn value(&self) -> &'a [u8] {
+        syntax::split_once(self.pair, b'=').1.unwrap_or_default()
+    }
+}
+
 /// The cookies in all of a request's `Cookie` lines.
 pub fn cookies(headers: &Headers) -> impl Iterator<Item = Cookie<'_>> {
     headers
@@ -24,6 +31,8 @@ pub fn cookies(headers: &Headers) -> impl Iterator<Item = Cookie<'_>> {
 pub struct SetCookie<'a> {
     /// The cookie's name. It is empty if the line has no `=`, because then the whole pair is a value.
     pub name: &'a [u8],
+    /// The value, which the browser sends back as it is.
+    pub value: &'a [u8],
     attributes: &'a [u8],
 }
 
@@ -32,7 +41,11 @@ impl<'a> SetCookie<'a> {
     pub fn parse(line: &'a [u8]) -> Self {
         let (pair, attributes) = syntax::split_once(line, b';');
         let (name, value) = syntax::split_once(pair, b'=');
-        Self { name: if value.is_some() { name } else { b"" }, attributes: attributes.unwrap_or_default() }
+        Self {
+            name: if value.is_some() { name } else { b"" },
+            value: value.unwrap_or(name),
+            attributes: attributes.unwrap_or_default(),
+        }
     }
 
     /// The `Domain` attribute, without a leading dot.

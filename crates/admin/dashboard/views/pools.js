@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { bytes, counted, milliseconds, percent, span, whole } from "../format.js";
 import { drainButton, keeperPage } from "../keeper.js";
 import { badge, card, empty, notice, prose, table } from "../parts.js";
+import { overload } from "./demand.js";
 
 /** @import { Context, WorkerGroup, Pool, Server, View, Worker } from "../types.js" */
 /** @typedef {{ name: string, server?: Server, worker?: Worker }} Member What the server and the keeper each know of it. */
@@ -31,11 +32,14 @@ export const pools = {
   title: "Pools",
   about: "The application’s servers and workers. A drain or a weight lasts until Forecourt stops.",
   icon: "M4 4h16v6.5H4zM4 13.5h16V20H4zM7.5 7.2h.1M7.5 16.7h.1",
-  alarms: (status) => status.pools.reduce((count, { servers }) => count + (servers.filter(isFailing).length || Number(!servers.some(isUsable))), 0),
+  alarms: (status) => status.pools.reduce((count, { servers, demand }) => count + Number(demand.overloaded) + (servers.filter(isFailing).length || Number(!servers.some(isUsable))), 0),
   open: (context) =>
     keeperPage((status, keeper) => {
       const names = new Set([...status.pools.map(({ name }) => name), ...keeper.crews.map(({ pool }) => pool)]);
-      const cards = [...names].map((name) => poolCard(context, name, status.pools.find((pool) => pool.name === name), keeper.crews.find((group) => group.pool === name)));
+      const cards = [...names].flatMap((name) => {
+        const pool = status.pools.find((own) => own.name === name);
+        return [poolCard(context, name, pool, keeper.crews.find((group) => group.pool === name)), overload(name, pool?.demand)];
+      });
       const crashes = keeper.server_crashes > 0 && notice("warn", `Forecourt’s own server has crashed ${counted(keeper.server_crashes, "time")}. Its log says why.`);
       const none = empty("There is no pool", "The sites serve only files and redirects. A pool is where an application runs.", '[pool.app]\nservers = ["http://127.0.0.1:8080"]');
       return [crashes, ...(cards.length ? cards : [h("section.card", {}, none)])];
@@ -77,7 +81,7 @@ function poolCard(context, name, pool, group) {
  * @param {WorkerGroup | undefined} group
  */
 function summary(pool, group) {
-  const refused = pool ? pool.refusals.queue_full + pool.refusals.queue_timeout + pool.refusals.no_server : 0;
+  const refused = pool ? pool.refusals.queue_full + pool.refusals.queue_timeout + pool.refusals.queue_too_long + pool.refusals.no_server : 0;
   const hasOthers = pool && (!group || pool.servers.some(({ name }) => group.workers.every((worker) => worker.name !== name)));
   const parts = [
     group && `${group.workers.filter(({ state }) => state === "ready").length} of ${counted(group.wanted, "worker")} ready`,

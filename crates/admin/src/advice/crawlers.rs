@@ -1,84 +1,56 @@
-//! Finds crawlers that walk through the endless URLs of a search or a calendar. No cache can help with those, so the
-//! advice is a rate limit.
+//! Finds crawls that have made a pool's queue slow. A crawl comes from many addresses with browsers' headers, so neither a
+//! cache nor a limit for each client helps, and the advice is `challenge`. One that keeps nobody waiting is no finding.
 
 use std::collections::{BTreeMap, HashSet};
-use std::net::IpAddr;
+use std::sync::Arc;
 
-use forecourt_cache::policy::Visitor;
-use forecourt_config::Guard;
-use forecourt_wire::{name, url};
+use forecourt_config::Site;
+use forecourt_server::UrlKind;
+use forecourt_server::insight::SampledRequest;
+use forecourt_wire::Method;
 
-use super::miss::SampledMiss;
-use super::waste::{Waste, brief};
+use super::miss::seconds;
 use super::{Finding, snippet};
 
-const PER_MINUTE: usize = 20;
-const BURST: usize = 10;
-/// How many different URLs of one path make a crawl, if the client calls itself a crawler and if it does not.
-const MANY_FROM_CRAWLER: usize = 20;
-const MANY_FROM_OTHER: usize = 100;
-const CRAWLER_WORDS: [&str; 7] = ["bot", "crawl", "spider", "slurp", "scrapy", "+http", "externalagent"];
+/// Fewer different URLs may be a burst of people.
+const MIN_URLS: usize = 30;
+const EXAMPLES: usize = 3;
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Requester<'a> {
-    /// A client that calls itself a crawler. It is identified by its `User-Agent`, whatever its address.
-    Crawler(&'a [u8]),
-    Other(IpAddr),
-}
-
-/// Returns a finding for each path of a site that is being crawled and has no rate limit.
-pub fn check(misses: &[SampledMiss]) -> Vec<Finding> {
-    let is_limited = |miss: &SampledMiss| {
-        miss.sampled.rules.guards.iter().any(|guard| matches!(**guard, Guard::Rate { .. }))
-    };
-    let mut walks = BTreeMap::<_, Vec<&SampledMiss>>::new();
-    for miss in misses.iter().filter(|miss| !miss.page_and_query().1.is_empty() && !is_limited(miss)) {
-        if !miss.sampled.is_internal
-            && let Some(client) = client_of(miss)
-        {
-            // Group by the path before any rewrite. Guards see that path too, and a rewrite may give all pages the same
-            // one.
-            let path = url::normalise_path(miss.request.path().as_bytes());
-            walks.entry((path, client)).or_default().push(miss);
+/// Returns a finding if anonymous requests for many different URLs have crowded the site's pool, without `challenge`.
+pub fn check(site: &Site, samples: &[Arc<SampledRequest>]) -> Option<Finding> {
+    let crowding =
+        samples.iter().filter(|seen| seen.site == site.id && seen.is_crowding && !seen.rules.challenge);
+    let (mut urls, mut addresses, mut kinds) = (HashSet::new(), HashSet::new(), BTreeMap::<_, f64>::new());
+    for (seen, request) in crowding.map(|seen| (seen, seen.request())) {
+        if request.method == Method::Get {
+            *kinds.entry(UrlKind::of(&request).text).or_default() += seconds(seen);
+            addresses.insert(seen.client);
+            urls.insert(request.target);
         }
     }
-    let mut by_path = BTreeMap::<_, (Waste, Vec<String>)>::new();
-    for ((path, client), walk) in walks {
-        let urls = walk.iter().map(|miss| &miss.url).collect::<HashSet<_>>().len();
-        let minutes = walk[walk.len() - 1].sampled.time.since(walk[0].sampled.time).as_secs_f64() / 60.0;
-        let (who, is_crawl) = match client {
-            Requester::Crawler(agent) => (brief(agent), urls >= MANY_FROM_CRAWLER),
-            Requester::Other(address) => (address.to_string(), urls >= MANY_FROM_OTHER),
-        };
-        // The suggested limit would not affect a slower client.
-        if is_crawl && walk.len() as f64 > BURST as f64 + PER_MINUTE as f64 * minutes {
-            let (waste, clients) = by_path.entry(path).or_default();
-            clients.push(format!("{urls} different URLs were asked for by {who}"));
-            waste.misses.extend(walk);
-        }
+    if urls.len() < MIN_URLS {
+        return None;
     }
-    by_path.into_iter().filter_map(|(path, (waste, clients))| finding(&path, &waste, clients)).collect()
-}
-
-fn finding(path: &[u8], waste: &Waste, clients: Vec<String>) -> Option<Finding> {
-    let matcher = snippet::exactly(path)?;
-    let mut finding = waste.to_finding("crawler", format!("A crawler is walking through {}", brief(path)))?;
-    finding.evidence.extend(clients.into_iter().take(3));
+    let mut kinds: Vec<_> = kinds.into_iter().collect();
+    kinds.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let source =
+        if addresses.len() == 1 { "one address".into() } else { format!("{} addresses", addresses.len()) };
+    let mut evidence = vec![format!(
+        "While the queue was slow, {} different URLs were rendered for {source} without a login.",
+        urls.len()
+    )];
+    evidence.extend(kinds.iter().take(EXAMPLES).map(|(kind, time)| format!("{time:.1} s went to {kind}")));
     Some(Finding {
-        advice: "Disallow it in robots.txt, and limit how often one client may ask for it. People seldom meet this limit.".into(),
-        toml: snippet::route(&matcher, &format!("when.query = '.'\nrate = {{ limit = \"{PER_MINUTE}/min\", burst = {BURST} }}")),
-        ..finding
+        kind: "crawler".into(),
+        title: "A crawl keeps visitors waiting".into(),
+        site: Some(site.name().into()),
+        seconds_lost: kinds.iter().map(|(_, time)| time).sum(),
+        evidence,
+        advice: "Turn the challenge on. It acts only while the pool is overloaded, and lets people go ahead of the crawl. \
+                 Also disallow endless URLs, such as searches and histories, in robots.txt."
+            .into(),
+        toml: snippet::route(snippet::WHOLE_SITE, "challenge = true"),
+        place: Some(format!("into the site `{}`, below its own keys and after any routes", site.name())),
+        risk: None,
     })
-}
-
-/// Who has made a request. `None` for logged-in visitors and for responses other than HTML, unless the client calls
-/// itself a crawler: an API may well be called this often.
-fn client_of<'a>(miss: &'a SampledMiss) -> Option<Requester<'a>> {
-    let agent = miss.request.headers.get(name::USER_AGENT).unwrap_or_default();
-    let lower = String::from_utf8_lossy(agent).to_ascii_lowercase();
-    match CRAWLER_WORDS.iter().any(|word| lower.contains(word)) {
-        true => Some(Requester::Crawler(agent)),
-        false => (miss.visitor == Visitor::Anonymous && miss.is_html())
-            .then_some(Requester::Other(miss.sampled.client)),
-    }
 }

@@ -11,6 +11,7 @@ mod purges;
 mod snippet;
 mod splits;
 mod strangers;
+mod uncapped;
 mod unstored;
 mod unused;
 mod waste;
@@ -94,9 +95,13 @@ pub fn diagnose(shared: &Shared) -> Findings {
         let lists = [splits::cookies, splits::parameters, splits::vary]
             .map(|check| check(misses, &site.own_rules().cache));
         findings.extend(lists.into_iter().flatten().map(|finding| placed(finding, "after any routes")));
-        let others = unstored::check(misses).into_iter().chain(crawlers::check(misses));
+        let others = unstored::check(misses).into_iter();
         findings.extend(others.map(|finding| placed(finding, "before any routes")));
     }
+    findings.extend(plan.sites.iter().filter_map(|site| crawlers::check(site, samples)));
+    findings.extend(
+        plan.pools.iter().enumerate().filter_map(|(index, pool)| uncapped::check(index, pool, samples)),
+    );
     // The sum of nothing is -0.0, which would be shown with its sign.
     let application_seconds = samples.iter().map(|sampled| seconds(sampled)).sum::<f64>() + 0.0;
     findings.retain(|finding| finding.seconds_lost >= application_seconds * MIN_SHARE);

@@ -39,11 +39,6 @@ pub fn matcher(waste: &mut Waste, spare: &[&SampledMiss]) -> String {
     if paths.len() == 1 { format!("pattern = '^{choices}$'") } else { format!("pattern = '^({choices})$'") }
 }
 
-/// A route condition that matches exactly one path. `None` if the path is too long to show.
-pub fn exactly(path: &[u8]) -> Option<String> {
-    (path.len() <= MAX_PATH).then(|| format!("pattern = '^{}$'", escaped(path)))
-}
-
 /// A TOML array of names, without duplicates.
 pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut seen = BTreeSet::new();

@@ -83,6 +83,15 @@ fn is_harmless(name: &[u8], policy: &CachePolicy) -> bool {
     memchr::memmem::find(&lower, b"srf").is_some() || policy.harmless_headers.contains(&lower)
 }
 
+/// The cookie that holds the pass from a challenge. The name of the one with its proof of work begins like this too.
+pub const PASS_COOKIE: &str = "forecourt_pass";
+
+/// Whether Forecourt sets this cookie for itself. A pass counts on every site, since it outlasts `challenge = true`.
+#[inline]
+pub(crate) fn is_own_cookie(name: &[u8], policy: &CachePolicy) -> bool {
+    name.starts_with(PASS_COOKIE.as_bytes()) || policy.own_cookies.contains(name)
+}
+
 /// How the cache treats a cookie, by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CookieKind {
@@ -101,7 +110,7 @@ impl CookieKind {
     /// Classifies a cookie by the site's settings.
     #[inline]
     pub fn of(name: &[u8], policy: &CachePolicy) -> Self {
-        if policy.own_cookies.contains(name) {
+        if is_own_cookie(name, policy) {
             Self::Ignored
         } else if policy.bypass_cookies.contains(name) {
             Self::Bypassed

@@ -19,11 +19,11 @@ pub(crate) use admission::SharingTerms;
 pub use admission::{FetchTimes, Shareable, admit, is_definite, merge_not_modified};
 pub(crate) use directives::Directives;
 pub use directives::{SURROGATE_CAPABILITY, WITHOUT_ESI};
-pub use identity::{CookieKind, is_credential, looks_like_credential};
+pub use identity::{CookieKind, PASS_COOKIE, is_credential, looks_like_credential};
 pub(crate) use identity::{check_identity_in_vary, is_declared_public};
 pub use lifetime::Lifetime;
 pub use query::{
-    DetachedQuery, OWN_AGENT, Query, Visitor, is_personal, per_visitor_key, remove_sticky_cookies,
+    DetachedQuery, OWN_AGENT, Query, Visitor, is_personal, per_visitor_key, remove_own_cookies,
     without_credentials,
 };
 pub(crate) use vary::Vary;

@@ -249,12 +249,12 @@ fn per_visitor_cookies<'a>(
     }
 }
 
-/// Removes the cookies that we set for sticky sessions. The origin has no use for them, and might copy one
-/// into a page.
+/// Removes the cookies that we set for sticky sessions and challenges. The origin has no use for them, and
+/// might copy one into a page.
 #[inline]
-pub fn remove_sticky_cookies(headers: &mut Headers, policy: &CachePolicy) {
-    let is_ours = |name: &[u8]| policy.own_cookies.contains(name);
-    if !policy.own_cookies.is_empty() && cookies(headers).any(|cookie| is_ours(cookie.name)) {
+pub fn remove_own_cookies(headers: &mut Headers, policy: &CachePolicy) {
+    let is_ours = |name: &[u8]| identity::is_own_cookie(name, policy);
+    if headers.has(name::COOKIE) && cookies(headers).any(|cookie| is_ours(cookie.name)) {
         keep_cookies(headers, |name| !is_ours(name));
     }
 }

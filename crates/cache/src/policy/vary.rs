@@ -73,7 +73,7 @@ impl Vary<'_> {
             }
         }
         let selecting = cookies(query.headers)
-            .filter(|cookie| !query.policy.own_cookies.contains(cookie.name))
+            .filter(|cookie| !super::identity::is_own_cookie(cookie.name, query.policy))
             .filter(|cookie| all_cookies || query.policy.key_cookies.contains(cookie.name));
         push_line(&mut selector, name::COOKIE, b"; ", selecting.map(|cookie| cookie.pair));
         selector

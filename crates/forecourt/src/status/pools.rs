@@ -37,6 +37,7 @@ fn heading(name: &str, pool: Option<&PoolStatus>, group: Option<&GroupReport>) -
     }
     if let Some(pool) = pool {
         parts.extend(group.is_none().then(|| counted(pool.servers.len(), "server")));
+        parts.extend(pool.demand.overloaded.then(|| "overloaded".into()));
         parts.extend((pool.queued > 0).then(|| format!("{} waiting", pool.queued)));
         parts.extend((pool.refusals.total() > 0).then(|| format!("{} refused", pool.refusals.total())));
     }

@@ -200,14 +200,38 @@ fn pages_that_are_stale_or_private_for_no_reason_are_overruled_but_not_those_tha
 }
 
 #[test]
-fn a_crawler_on_search_is_slowed_down() {
-    let routes = "[[site.route]]\npattern = '^/(search|about)$'\nrewrite = '/index'";
-    let mut clinic = Clinic::new(routes, &|exchange| page(&exchange.request.target));
-    let requests = each(30, |n| get(&format!("/search?q={n}")).header("User-Agent", "ExampleBot/1.0"));
-    let finding = clinic.cure(&requests, "crawler", 10);
-    assert!(finding.evidence.last().unwrap().contains("30 different URLs were asked for by ExampleBot/1.0"));
-    clinic.site.fetch("/search", ok("the form")).assert_status(200);
-    clinic.site.fetch("/about?us", ok("")).assert_status(200);
+fn a_crawler_that_keeps_nobody_waiting_is_no_finding() {
+    let clinic = Clinic::with(Setup::pool("max_active = 1"), &|exchange| page(&exchange.request.target));
+    clinic.visit(&each(40, |n| get(&format!("/search?q={n}")).header("User-Agent", "ExampleBot/1.0")));
+    assert!(clinic.findings().findings.is_empty());
+}
+
+#[test]
+fn a_crawl_that_fills_a_pool_gets_first_a_cap_and_then_the_challenge() {
+    let findings = |pool: &str, site: &str| {
+        let clinic = Clinic::with(Setup::pool(pool).with_site(site), &|_| ok(""));
+        let site = &clinic.site;
+        let pending =
+            each(50, |n| get(&format!("/search?q={n}"))).into_iter().map(|request| site.send(request));
+        let pending: Vec<_> = pending.collect();
+        wait_until("all have arrived", || {
+            site.report().pools[0].queued + site.origin.requests_seen() as u64 == 50
+        });
+        for number in 0..50 {
+            let exchange = site.origin.next();
+            site.clock.advance(COST);
+            exchange.reply(ok(number.to_string()));
+            wait_until("the doctor has seen it", || site.server().shared().samples().len() > number);
+        }
+        drop(pending);
+        clinic.findings().findings
+    };
+    let [cap] = &findings("", "")[..] else { panic!("one finding is wanted") };
+    let pool = cap.toml.as_ref().unwrap();
+    assert_eq!((&*cap.kind, &**pool), ("max-active", "max_active = 2\n"));
+    let [crawl] = &findings(pool, "")[..] else { panic!("one finding is wanted") };
+    assert!(crawl.kind == "crawler" && crawl.evidence[1].ends_with("went to /search?q"), "{crawl:#?}");
+    assert!(findings(pool, crawl.toml.as_ref().unwrap()).is_empty());
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod bench_command;
 mod capacity;
 mod certificates;
 mod cgi;
+mod challenge;
 mod clock_steps;
 #[cfg(feature = "outside")]
 mod cluster;
@@ -23,6 +24,7 @@ mod crashes;
 mod crowded_ledger;
 mod disk;
 mod doctor_host;
+mod evidence;
 mod explain_command;
 mod failing_disks;
 mod fast_path;
@@ -74,6 +76,8 @@ mod retries;
 mod revalidation;
 mod routes;
 mod run_command;
+#[cfg(feature = "outside")]
+mod search_engines;
 mod secrets;
 mod sites;
 mod spooling;

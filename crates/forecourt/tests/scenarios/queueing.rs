@@ -6,16 +6,22 @@ use std::time::Duration;
 use crate::harness::{Exchange, Origin, Pending, Scenario, Setup, answer, ask, get, ok, wait_until};
 
 /// One server with one slot.
-fn capped(pool: &str, site: &str) -> Scenario {
+pub fn capped(pool: &str, site: &str) -> Scenario {
     Scenario::with(Setup::pool(&format!("max_active = 1\n{pool}")).with_site(site))
 }
 
-fn occupy(site: &Scenario) -> (Pending, Exchange) {
+/// The application confirms that this cookie is a login.
+pub fn log_in(site: &Scenario, cookie: &str) {
+    let confirmation = answer(200, "").header("Forecourt-Login", cookie.split('=').next().unwrap());
+    site.fetch(get("/me").cookie(cookie), confirmation).assert_no_header("Forecourt-Login");
+}
+
+pub fn occupy(site: &Scenario) -> (Pending, Exchange) {
     (site.send(ask("POST", "/slow")), site.origin.expect("POST /slow"))
 }
 
 #[track_caller]
-fn queue(site: &Scenario, request: impl Into<crate::harness::Ask>) -> Pending {
+pub fn queue(site: &Scenario, request: impl Into<crate::harness::Ask>) -> Pending {
     let (before, pending) = (site.report().pools[0].queued, site.send(request));
     site.wait_for_queue(before + 1);
     pending
@@ -23,7 +29,7 @@ fn queue(site: &Scenario, request: impl Into<crate::harness::Ask>) -> Pending {
 
 /// Waiters look at their connections from time to time.
 #[track_caller]
-fn while_waiters_look(site: &Scenario, what: &str, mut has_happened: impl FnMut() -> bool) {
+pub fn while_waiters_look(site: &Scenario, what: &str, mut has_happened: impl FnMut() -> bool) {
     wait_until(what, || {
         site.clock.advance(Duration::from_millis(10));
         has_happened()
@@ -63,6 +69,10 @@ fn the_cap_holds_across_loops_under_load() {
 fn logged_in_visitors_go_first_and_refreshes_last() {
     let site = capped("", "cache = { grace = '1h', ignore_cookies = '_ga', bypass_cookies = 'admin' }");
     site.fetch("/old", ok("old"));
+    log_in(&site, "id=1");
+    log_in(&site, "admin=1");
+    let password = |path| get(path).header("Authorization", "Basic eDp4");
+    site.fetch(password("/me"), answer(200, "").header("Forecourt-Login", "authorization"));
     site.advance(61);
     let (_slow, held) = occupy(&site);
     site.get("/old").assert_reason("grace");
@@ -70,7 +80,7 @@ fn logged_in_visitors_go_first_and_refreshes_last() {
     let _pending = [
         get("/anonymous").cookie("_ga=1"),
         get("/session").cookie("id=1"),
-        get("/password").header("Authorization", "Basic eDp4"),
+        password("/password"),
         ask("POST", "/save").cookie("admin=1"),
     ]
     .map(|request| queue(&site, request));
@@ -83,6 +93,7 @@ fn logged_in_visitors_go_first_and_refreshes_last() {
 #[test]
 fn a_full_queue_gives_a_stale_page_or_503_but_has_room_for_an_editor() {
     let site = capped("queue.size = 1", "");
+    log_in(&site, "id=1");
     site.fetch("/old", ok("old"));
     site.advance(61);
     let (_slow, held) = occupy(&site);

@@ -11,6 +11,7 @@ fn what_was_made_for_one_visitor_reaches_no_other() {
     let site = Site::start();
     the_editors_pages(&site);
     the_unlocked_post(&site);
+    only_real_logins_are_confirmed(&site);
     the_commenters_address_and_unapproved_comment(&site);
 }
 
@@ -36,6 +37,23 @@ fn the_editors_pages(site: &Site) {
     let reply = site.visitor().send(get(drafts).header("Authorization", &format!("Basic {credentials}")));
     assert!(reply.text().contains("Unfinished"));
     assert!(!site.visitor().get(drafts).text().contains("Unfinished"));
+}
+
+fn only_real_logins_are_confirmed(site: &Site) {
+    let count = || site.installation.folder.status()["pools"][0]["demand"]["classes"][0]["requests"].as_u64();
+    let mut editor = site.visitor();
+    let login = editor.post("/wp-login.php", &[("log", "ann"), ("pwd", "secret")]);
+    let mut cookies = login.head.headers.all(forecourt_wire::name::SET_COOKIE).map(String::from_utf8_lossy);
+    let cookie = cookies.find(|cookie| cookie.starts_with("wordpress_logged_in_")).unwrap();
+    let forged = format!("{}=forged", cookie.split('=').next().unwrap());
+    // The first request of a session gets the confirmation, and the second has the benefit.
+    let before = count().unwrap();
+    for _ in 0..2 {
+        site.visitor().send(get("/").cookie(&forged));
+        editor.get("/").assert_no_header("Forecourt-Login");
+    }
+    crate::harness::wait_until("the editor's request is counted", || count() > Some(before));
+    assert_eq!(count(), Some(before + 1));
 }
 
 fn the_unlocked_post(site: &Site) {

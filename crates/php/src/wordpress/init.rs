@@ -191,7 +191,8 @@ impl WordPressFolder {
              hosts = [\"*\"]\n\
              root = {}\n{}\
              pool = \"php\"\n\
-             profile = \"wordpress\"\n",
+             profile = \"wordpress\"\n\
+             challenge = true\n",
             toml::Value::Array(listen.iter().map(quoted).collect()),
             top_user,
             line(self.folder.join("var").exists(), "state_dir = \".forecourt\""),

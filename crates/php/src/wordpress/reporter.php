@@ -111,6 +111,12 @@ final class Reporter
             return;
         }
         header('Forecourt-Changes: ' . ($this->purger->writes->hasWritten ? 'wrote' : 'reported'));
+        // Forecourt lets a credential that WordPress has accepted go first in its queue.
+        if (did_action('auth_cookie_valid')) {
+            header('Forecourt-Login: ' . LOGGED_IN_COOKIE);
+        } elseif (did_action('application_password_did_authenticate')) {
+            header('Forecourt-Login: Authorization');
+        }
         // Tags on a 304 would replace those of the stored page.
         if (http_response_code() === 304) {
             array_map([self::class, 'removeHeader'], $this->provisional);

@@ -208,9 +208,11 @@ fn failure_in(status: &CacheStatus) -> Option<(JobFailure, RetryCause)> {
         return None;
     }
     Some(match status.reason? {
-        Reason::OriginUnreachable | Reason::NoServer | Reason::QueueFull | Reason::QueueTimeout => {
-            (JobFailure::NoAnswer, RetryCause::Unsent)
-        }
+        Reason::OriginUnreachable
+        | Reason::NoServer
+        | Reason::QueueFull
+        | Reason::QueueTimeout
+        | Reason::QueueTooLong => (JobFailure::NoAnswer, RetryCause::Unsent),
         Reason::OriginTimeout => (JobFailure::TimedOut, RetryCause::Sent),
         _ => (JobFailure::NoAnswer, RetryCause::Sent),
     })

@@ -4,6 +4,7 @@
 
 pub mod audit;
 pub mod cron;
+pub mod evidence;
 pub mod job_queue;
 mod job_run;
 pub mod refill;

@@ -201,6 +201,14 @@ impl RouteClient for ClientInfo {
     }
 }
 
+/// The key for a client's address. One IPv6 subscriber has a whole /64 to choose addresses from.
+pub fn network_of(client: IpAddr) -> u128 {
+    match client {
+        IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
+        IpAddr::V6(address) => address.to_bits() >> 64 << 64,
+    }
+}
+
 /// Turns a request from a CDN that pulls under its own name into an anonymous request to the site. So the application
 /// need not know that name, and a purge of the site covers both.
 fn receive_from_cdn(headers: &mut Headers, plan: &Plan) {

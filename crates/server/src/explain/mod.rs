@@ -2,6 +2,7 @@
 
 mod caching;
 mod dependencies;
+mod queue;
 mod routing;
 
 use std::rc::Rc;
@@ -120,6 +121,9 @@ impl Explainer<'_> {
             self.add_handler(&task);
         }
         self.add_action(&task, action).await;
+        if route.asks_origin() {
+            self.add_queue(&task);
+        }
     }
 
     async fn add_unrouted(

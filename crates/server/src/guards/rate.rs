@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use quick_cache::sync::Cache;
 
+use crate::client::network_of;
+
 /// Beyond this many clients, the least active are forgotten, and so start afresh.
 const MAX_CLIENTS: usize = 8192;
 
@@ -36,14 +38,6 @@ impl Rates {
         let taken = whole_at
             .try_update(Relaxed, Relaxed, |at| (at <= latest).then(|| at.max(now).saturating_add(interval)));
         taken.map(drop).map_err(|at| Duration::from_micros(at - latest))
-    }
-}
-
-/// The key for a client's address. One IPv6 subscriber has a whole /64 to choose addresses from.
-fn network_of(client: IpAddr) -> u128 {
-    match client {
-        IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
-        IpAddr::V6(address) => address.to_bits() >> 64 << 64,
     }
 }
 

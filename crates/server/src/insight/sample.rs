@@ -59,8 +59,6 @@ pub struct SampledRequest {
     pub site: usize,
     pub rules: Arc<Rules>,
     pub client: IpAddr,
-    /// Whether the server has asked for itself, as in a refill.
-    pub is_internal: bool,
     /// The number of the latest purge. Two requests with the same number had no purge between them.
     pub purges: u64,
     pub scheme: Scheme,
@@ -73,6 +71,8 @@ pub struct SampledRequest {
     /// How many requests this one stands for, including itself.
     pub weight: u32,
     pub times: OriginTimes,
+    /// The pool's queue was slow, and the request had no evidence of who sent it.
+    pub is_crowding: bool,
     /// The body's fingerprint. It is kept only for a complete 200 response to a GET that was looked up in the
     /// cache.
     pub body: Option<Fingerprint>,

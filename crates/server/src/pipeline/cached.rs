@@ -8,10 +8,12 @@ use forecourt_cache::policy::Query;
 use forecourt_cache::{
     CacheStatus, Entry, Forward, Lookup, LookupMode, Miss, Reason, ServedFrom, WaitOutcome,
 };
+use forecourt_upstream::Pool;
 use forecourt_wire::url::Url;
 use forecourt_wire::{ResponseHead, Status, name};
 
 use super::fetch::{self, Fetched};
+use super::standing::Standing;
 use super::{Task, assets, deliver, large, origin, pass, refresh};
 use crate::response::Response;
 
@@ -49,7 +51,15 @@ async fn look_up(task: &Task<'_>, query: &Query<'_>, mode: LookupMode) -> Round 
         Lookup::Wait { .. } | Lookup::Fetch { .. } if query.forbids_fetching() => {
             Break(task.refuse(504, Reason::OnlyIfCached, "There is no stored copy."))
         }
+        Lookup::Wait { miss: Miss { stale: Some(stale), .. }, .. }
+            if task.has_left.is_some()
+                && cache.covers_outage(&stale)
+                && task.pool().is_some_and(Pool::is_slow) =>
+        {
+            serve(task, stale, ServedFrom::Hit, Some(Reason::Busy)).await
+        }
         Lookup::Wait { flight, miss } => {
+            flight.lend_rank(Standing::of(task).requester.priority as u8);
             assets::send_hints(task, query, mode);
             let forward = Forward { collapsed: true, ..Forward::because(miss.reason) };
             match cache.wait(&flight, query).await {
@@ -71,13 +81,13 @@ async fn look_up(task: &Task<'_>, query: &Query<'_>, mode: LookupMode) -> Round 
         Lookup::Fetch { permit, miss } => {
             assets::send_hints(task, query, mode);
             let fetched = fetch::fetch(task, query, permit, &miss).await;
-            answer_with(task, fetched, miss).await
+            answer_with(task, query, fetched, miss).await
         }
     }
 }
 
 /// Answers the client whose own request has fetched.
-async fn answer_with(task: &Task<'_>, fetched: Fetched, miss: Miss) -> Round {
+async fn answer_with(task: &Task<'_>, query: &Query<'_>, fetched: Fetched, miss: Miss) -> Round {
     let forward = Forward::because(miss.reason);
     match fetched {
         Fetched::Stored { entry, status } => {
@@ -105,6 +115,12 @@ async fn answer_with(task: &Task<'_>, fetched: Fetched, miss: Miss) -> Round {
             Break(pass::to_client(task, answer, CacheStatus::forwarded(forward, reason), asked_for_whole))
         }
         Fetched::Failed(reason) => match outage_copy(task, miss) {
+            Some(stale) if matches!(reason, Reason::Busy | Reason::Challenged) => {
+                refresh::start(task, query, &stale);
+                serve(task, stale, ServedFrom::Hit, Some(Reason::Busy)).await
+            }
+            // The copy has been purged while the request was in the queue.
+            None if reason == Reason::Busy => Continue(LookupMode::Normal),
             Some(stale) if reason != Reason::ClientLeft => {
                 serve(task, stale, ServedFrom::Forwarded(forward), Some(reason)).await
             }

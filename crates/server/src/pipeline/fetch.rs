@@ -57,8 +57,13 @@ pub async fn fetch(task: &Task<'_>, query: &Query<'_>, mut permit: FetchPermit, 
     let is_head = request.method == Method::Head;
     let mut answer = match origin::ask(task, &mut request, None, Some(&permit)).await {
         Ok(answer) => answer,
-        // This says nothing about the origin. Dropping the permit makes any new waiter look again.
-        Err(Error::Refused(PoolRefusal::ClientLeft)) => return Fetched::Failed(Reason::ClientLeft),
+        // These say nothing about the origin. Dropping the permit makes any new waiter look again.
+        Err(
+            error @ Error::Refused(PoolRefusal::ClientLeft | PoolRefusal::UseStale | PoolRefusal::Challenge),
+        ) => return Fetched::Failed(origin::reason_for(&error)),
+        Err(Error::Refused(PoolRefusal::QueueTooLong)) if task.has_left.is_some() => {
+            return Fetched::Failed(Reason::QueueTooLong);
+        }
         Err(error) => {
             let reason = origin::reason_for(&error);
             // A refresh has the last place in the queue. A visitor who has joined it may still get a turn of their own.

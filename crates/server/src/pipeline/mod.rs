@@ -11,6 +11,7 @@
 pub mod action;
 pub mod assets;
 pub mod cached;
+pub mod challenge;
 mod deliver;
 pub mod esi;
 mod fast_path;
@@ -30,6 +31,7 @@ pub mod refresh;
 pub mod relay;
 pub mod resolve;
 mod script;
+pub mod standing;
 pub mod stranger;
 mod task;
 mod writes;
@@ -157,6 +159,10 @@ impl Pipeline {
         };
         let task = Task { on_interim, has_left, ..Task::new(self, request, client, route, proof) };
         let mut response = action::answer(&task, action, body).await;
+        // The site's own headers could make a challenge cacheable, or forbid its script.
+        if challenge::is_challenge(&response) {
+            return response;
+        }
 
         let mut is_personal_page = false;
         if response.markup.is_some() && !client.is_fragment {

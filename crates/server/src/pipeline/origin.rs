@@ -13,7 +13,9 @@ use forecourt_upstream::{Error, OriginRequest, OriginResponse, PoolRefusal};
 use forecourt_wire::{Request, ResponseHead, Status, name};
 
 use super::resolve::Responder;
-use super::{Task, esi, mount, pooling, purging, script};
+use super::standing::{self, Standing};
+use super::{Task, challenge, esi, mount, pooling, purging, script};
+use crate::evidence::LOGIN;
 use crate::purge;
 use crate::response::{Response, with_date};
 
@@ -35,7 +37,8 @@ pub async fn ask(
     {
         request.target.truncate(original.len());
     }
-    policy::remove_sticky_cookies(&mut request.headers, &rules.cache);
+    policy::remove_own_cookies(&mut request.headers, &rules.cache);
+    request.headers.remove(LOGIN);
     let mut _spool_space = None;
     if let Some(arriving) = body.take_if(|body| !body.is_buffered()) {
         let (upload, space) = Box::pin(pooling::prepare_upload(task, request, arriving)).await?;
@@ -46,15 +49,18 @@ pub async fn ask(
     let public_target = origin_target.map(|target| std::mem::replace(&mut request.target, target));
 
     let on_interim = &|mut head: ResponseHead| {
-        head.headers.retain(|name, _| mount.is_none() && !tags::is_for_cache(name));
+        head.headers.retain(|name, _| mount.is_none() && !tags::is_for_cache(name) && name != LOGIN);
         (task.on_interim)(head);
     };
     let address = if client.is_internal { None } else { Some(client.address) };
+    let standing = Standing::of(task);
     let mut outgoing = OriginRequest {
+        requester: standing.requester,
+        can_be_challenged: mount.is_none() && challenge::is_possible(task, &standing),
         shown: task.request,
         affinity: task.pool().and_then(|pool| pool.affinity(&task.request.headers, address)),
         has_fallback: permit.is_some_and(FetchPermit::has_fallback),
-        urgency: &|cx: &mut Context| pooling::urgency(task, permit, cx),
+        urgency: &|cx: &mut Context| pooling::urgency(task, &standing, permit, cx),
         timeout: task.job.map(|job| job.timeout),
         ..OriginRequest::new(request, body, &task.shared().log, on_interim)
     };
@@ -63,9 +69,14 @@ pub async fn ask(
         (Some(script), _) => Box::pin(script::run(task, script, outgoing, public_target.as_deref())).await,
         (None, None) => unreachable!("a route without a script asks an origin only if it has a pool"),
     };
+    standing.charge(task, &outcome);
     let mut answer = outcome.inspect_err(|error| report(task, error))?;
 
     let head = &mut answer.head;
+    if head.headers.has(LOGIN) {
+        standing::learn_logins(task, &request.headers, head);
+        head.headers.remove(LOGIN);
+    }
     if let Some(job) = task.job {
         job.note(head, task.shared().clock.now());
     }
@@ -107,15 +118,18 @@ fn report(task: &Task, error: &Error) {
     }
 }
 
-/// The error page for a request to which the origin gave no response.
+/// The error page or the challenge for a request to which the origin gave no response.
 pub fn failure(task: &Task, forward: Forward, reason: Reason) -> Response {
     let (status, text) = match reason {
         Reason::OriginTimeout => {
             (504, "The site is taking too long to answer. Please try again in a moment.")
         }
-        Reason::Overloaded | Reason::QueueFull | Reason::QueueTimeout => {
-            (503, "The site is too busy just now. Please try again in a moment.")
-        }
+        Reason::Challenged => return challenge::respond(task),
+        Reason::Overloaded
+        | Reason::QueueFull
+        | Reason::QueueTimeout
+        | Reason::QueueTooLong
+        | Reason::Busy => (503, "The site is too busy just now. Please try again in a moment."),
         Reason::NoServer => (
             503,
             "The site or its database is down just now, so nothing was changed. Please try again in a moment.",
@@ -141,6 +155,9 @@ pub fn reason_for(error: &Error) -> Reason {
         Error::Upload(_) => Reason::BadRequest,
         Error::Refused(PoolRefusal::QueueFull) => Reason::QueueFull,
         Error::Refused(PoolRefusal::QueueTimeout) => Reason::QueueTimeout,
+        Error::Refused(PoolRefusal::QueueTooLong) => Reason::QueueTooLong,
+        Error::Refused(PoolRefusal::UseStale) => Reason::Busy,
+        Error::Refused(PoolRefusal::Challenge) => Reason::Challenged,
         Error::Refused(PoolRefusal::NoServer) => Reason::NoServer,
         Error::Refused(PoolRefusal::ClientLeft) => Reason::ClientLeft,
     }

@@ -6,7 +6,7 @@ use forecourt_runtime::Body;
 use forecourt_upstream::{Error, OriginResponse};
 use forecourt_wire::{AcceptEncoding, Coding, Method, Name, ResponseHead, Status, name};
 
-use super::{Task, learn, origin, pooling, record};
+use super::{Task, learn, origin, pooling, record, standing};
 use crate::compress;
 use crate::response::head::{Head, add_weak_etag, mark_coding, mark_not_modified};
 use crate::response::{Markup, Response};
@@ -59,6 +59,9 @@ pub fn to_client(
     asked_for_whole: bool,
 ) -> Response {
     learn::cookies(task, &answer.head.headers);
+    if answer.head.headers.has(name::SET_COOKIE) {
+        standing::learn_sessions(task, &answer.head);
+    }
     pooling::set_sticky_cookie(task, &mut answer);
     let OriginResponse { mut head, mut body, tunnel, .. } = answer;
     // The origin asks us to pass each piece on as it comes, which a compressor would at least make dearer.

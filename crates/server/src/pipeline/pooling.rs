@@ -4,24 +4,29 @@
 use std::task::Context;
 
 use forecourt_cache::FetchPermit;
-use forecourt_cache::policy;
 use forecourt_runtime::{Body, Charge};
-use forecourt_upstream::{Error, OriginResponse, Priority};
+use forecourt_upstream::{Error, OriginResponse, Priority, Requester};
 use forecourt_wire::url::Scheme;
 use forecourt_wire::{Method, Request, ResponseHead, Status, name, syntax};
 
 use super::Task;
+use super::standing::Standing;
 
-/// The request's priority in the pool's queue, or `None` if its client has left and no other request waits for the fetch.
-pub fn urgency(task: &Task, permit: Option<&FetchPermit>, cx: &mut Context) -> Option<Priority> {
-    let is_awaited = permit.is_some_and(FetchPermit::has_waiters);
-    match task.has_left {
-        None if is_awaited => Some(Priority::Anonymous),
-        None => Some(Priority::Background),
-        Some(has_left) if !is_awaited && has_left(cx) => None,
-        Some(_) if policy::is_personal(&task.request.headers, &task.rules.cache) => Some(Priority::LoggedIn),
-        Some(_) => Some(Priority::Anonymous),
+/// Whom the request counts for in the pool's queue, or `None` if its client has left and no other request waits for the
+/// fetch. A fetch has the class of the best request that waits for it.
+pub fn urgency(
+    task: &Task,
+    standing: &Standing,
+    permit: Option<&FetchPermit>,
+    cx: &mut Context,
+) -> Option<Requester> {
+    let awaited = permit.filter(|permit| permit.has_waiters());
+    if awaited.is_none() && task.has_left.is_some_and(|has_left| has_left(cx)) {
+        return None;
     }
+    let own = standing.while_waiting(task);
+    let lent = awaited.and_then(|permit| Priority::ALL.get(usize::from(permit.waiter_rank())));
+    Some(lent.filter(|lent| **lent < own.priority).map_or(own, |lent| Requester::from(*lent)))
 }
 
 /// Whether the request's pool buffers uploads and responses.

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use forecourt_cache::Reason;
 use forecourt_cache::policy::reports;
 use forecourt_config::{LogFormat, Site};
-use forecourt_upstream::OriginResponse;
+use forecourt_upstream::{OriginResponse, Pool, Priority};
 use forecourt_wire::{Method, Request, ResponseHead, Status};
 
+use super::standing::Standing;
 use super::{Pipeline, Task};
 use crate::access_log::AccessLine;
 use crate::insight::{FallbackKind, LoggedRequest, RequestOutcome, SampledRequest};
@@ -82,12 +83,13 @@ fn add_to_sample(task: &Task, answer: &mut OriginResponse, because: Reason, refu
         site: task.site.id,
         rules: task.route.rules.clone().into_owned(),
         client: task.client.address,
-        is_internal: task.client.is_internal,
         purges: task.shared().cache.purge_sequence(),
         scheme: task.client.scheme,
         rewritten: task.route.rewritten.as_ref().map(|to| to.path.as_str().into()),
         weight: task.pipeline.loop_state.sample_allowance.take_skipped().saturating_add(1),
         times: answer.times,
+        is_crowding: task.pool().is_some_and(Pool::is_slow)
+            && Standing::of(task).requester.priority == Priority::Anonymous,
         body: None,
         because,
         refused,

@@ -10,7 +10,7 @@ use forecourt_config::{Handler, Rules, Site};
 use forecourt_runtime::Fault;
 use forecourt_upstream::Pool;
 use forecourt_wire::url::Url;
-use forecourt_wire::{Request, ResponseHead};
+use forecourt_wire::{Headers, Request, ResponseHead};
 
 use super::Pipeline;
 use super::resolve::Route;
@@ -29,6 +29,8 @@ pub struct Task<'a> {
     pub pipeline: &'a Rc<Pipeline>,
     /// The request, cleaned of what the origin must not get.
     pub request: &'a Request,
+    /// The headers of the visitor's own request, which stay when a step asks with another.
+    pub visitor_headers: &'a Headers,
     pub client: &'a ClientInfo,
     pub site: &'a Site,
     pub route: &'a Route<'a>,
@@ -57,6 +59,7 @@ impl<'a> Task<'a> {
         Self {
             pipeline,
             request,
+            visitor_headers: &request.headers,
             client,
             site,
             route,

@@ -6,9 +6,13 @@
 //! exceeded and no new request overtakes the queue.
 
 mod balance;
+mod class;
+mod clients;
+mod demand;
 mod member;
 mod membership;
 mod occupancy;
+mod overload;
 mod queue;
 mod status;
 #[cfg(test)]
@@ -21,13 +25,16 @@ use std::time::Duration;
 
 use forecourt_config::{Balance, PoolPlan, Sticky};
 
+pub use class::{Priority, Requester};
+pub(crate) use demand::SlotUse;
+pub use demand::{ChallengeCounts, ChallengeEvent, ChallengeStep, ClassStatus, DemandStatus};
 pub(crate) use member::{HealthChange, OriginServer};
 pub use occupancy::Occupancy;
-pub use queue::Priority;
 pub(crate) use queue::Ticket;
 pub use status::{PoolStatus, RefusalCounts, ServerStatus};
 
 use balance::{Choice, Rotation};
+use demand::Demand;
 use member::Member;
 use membership::MemberSources;
 use queue::WaitQueue;
@@ -48,6 +55,7 @@ pub(crate) struct Dispatcher {
     settled: BTreeMap<Ticket, SlotOutcome>,
     served_at: u64,
     refusals: RefusalCounts,
+    demand: Demand,
     /// The tasks that the caller must wake once it has released the lock.
     pub woken: Vec<Waker>,
 }
@@ -72,8 +80,11 @@ struct DispatchSettings {
 pub(crate) struct SlotRequest {
     /// The hash of the sticky session. Requests with the same value belong on the same server.
     pub affinity: Option<u64>,
-    /// A stale copy can be served, so the request does not wait for a server to come up.
+    /// A stale copy can be served, so the request waits neither for a server to come up nor in a slow queue.
     pub has_fallback: bool,
+    pub requester: Requester,
+    /// While its class is being challenged, the request gets a challenge instead of a slot.
+    pub can_be_challenged: bool,
     /// The IDs of the servers that have already failed this request.
     pub tried: Vec<u64>,
     /// When the request first asked for a slot, which sets its position in the queue.
@@ -98,6 +109,12 @@ pub enum PoolRefusal {
     NoServer,
     #[error("the client left while its request was in the queue")]
     ClientLeft,
+    #[error("they would wait in its queue for longer than `queue.timeout`")]
+    QueueTooLong,
+    #[error("the queue is slow, and there is a stale copy")]
+    UseStale,
+    #[error("the pool is overloaded, and the client is to be challenged")]
+    Challenge,
 }
 
 /// A server on which a slot has been taken, or the reason for refusing.
@@ -133,8 +150,19 @@ impl DispatchSettings {
 impl Dispatcher {
     pub fn new(plan: &PoolPlan, now: u64) -> Self {
         let (settings, membership, members, rotation, queue, settled, refusals, woken) = Default::default();
-        let mut dispatcher =
-            Self { settings, membership, members, rotation, queue, settled, served_at: now, refusals, woken };
+        let (demand, served_at) = (Demand::default(), now);
+        let mut dispatcher = Self {
+            settings,
+            membership,
+            members,
+            rotation,
+            queue,
+            settled,
+            served_at,
+            refusals,
+            demand,
+            woken,
+        };
         dispatcher.follow(plan, now);
         dispatcher
     }
@@ -142,34 +170,45 @@ impl Dispatcher {
     /// Takes a slot, if this request can have one without waiting.
     pub fn take(&mut self, request: &SlotRequest, now: u64) -> Option<Arc<OriginServer>> {
         self.catch_up(now);
+        if self.must_challenge(request, now) {
+            return None;
+        }
         let Choice::Member(index) = self.choose(request, now) else { return None };
         Some(self.grant(index, request, now))
     }
 
     /// Puts a request in the queue. Its outcome may be settled at once, so call [`Self::look`] next.
-    pub fn enter(&mut self, mut request: SlotRequest, priority: Priority, waker: &Waker, now: u64) -> Ticket {
+    pub fn enter(
+        &mut self,
+        mut request: SlotRequest,
+        requester: Requester,
+        waker: &Waker,
+        now: u64,
+    ) -> Ticket {
         let ticket = self.queue.issue(request.since);
         if self.queue.len() >= self.settings.queue_size {
             // The queue is full, and any server is better than a refusal.
             request.affinity = None;
         }
-        let outcome = self
-            .decide(&request, now)
-            .or_else(|| (!self.make_room(priority)).then_some(Err(PoolRefusal::QueueFull)));
+        let outcome =
+            self.decide(&request, requester, now).or_else(|| self.make_room(requester, now).err().map(Err));
+        let usual_cost = self.usual_cost();
         match outcome {
             Some(outcome) => self.settle(ticket, outcome, None),
-            None => self.queue.insert(ticket, priority, Waiter { request, waker: waker.clone() }),
+            None => {
+                self.queue.insert(ticket, requester, Waiter { request, waker: waker.clone() }, usual_cost)
+            }
         }
         ticket
     }
 
     /// Collects a ticket's outcome, if it has one, which ends the ticket. Waiting requests also call this
     /// periodically, because the passing of time alone can change their outcome.
-    pub fn look(&mut self, ticket: Ticket, priority: Priority, now: u64) -> Option<SlotOutcome> {
-        self.queue.reprioritise(ticket, priority);
+    pub fn look(&mut self, ticket: Ticket, requester: Requester, now: u64) -> Option<SlotOutcome> {
+        self.queue.reprioritise(ticket, requester, self.usual_cost());
         self.catch_up(now);
         if let Some(request) = self.queue.get(ticket).map(|waiter| waiter.request.clone()) {
-            let outcome = self.decide(&request, now)?;
+            let outcome = self.decide(&request, requester, now)?;
             self.queue.remove(ticket);
             self.settle(ticket, outcome, None);
         }
@@ -273,26 +312,39 @@ impl Dispatcher {
         if self.settings.has_workers { AVOID_WORKER } else { AVOID_SERVER }
     }
 
-    /// Takes a slot or refuses the request. Returns `None` if it has to wait.
-    fn decide(&mut self, request: &SlotRequest, now: u64) -> Option<SlotOutcome> {
+    /// Takes a slot or refuses the request. Returns `None` if it has to wait. `requester` is whom the request counts for
+    /// by now, which may be a better class that waits for the same page.
+    fn decide(&mut self, request: &SlotRequest, requester: Requester, now: u64) -> Option<SlotOutcome> {
+        if requester == request.requester && self.must_challenge(request, now) {
+            return Some(Err(PoolRefusal::Challenge));
+        }
         let is_late = now >= request.waits_from + self.settings.queue_timeout;
+        let takes_stale = request.has_fallback && requester.priority != Priority::Background;
         let anywhere = SlotRequest { affinity: None, ..request.clone() };
         match self.choose(if is_late { &anywhere } else { request }, now) {
             Choice::Member(index) => Some(Ok(self.grant(index, request, now))),
             Choice::Nobody => Some(Err(PoolRefusal::NoServer)),
-            Choice::Wait => is_late.then_some(Err(PoolRefusal::QueueTimeout)),
+            Choice::Wait if is_late => {
+                self.note_turned_away(requester.priority, now);
+                Some(Err(PoolRefusal::QueueTimeout))
+            }
+            Choice::Wait => (takes_stale && self.is_slow(now)).then_some(Err(PoolRefusal::UseStale)),
         }
     }
 
-    fn make_room(&mut self, priority: Priority) -> bool {
-        if self.queue.len() < self.settings.queue_size {
-            return true;
+    /// Finds a place in the queue for a request, unless it could not be served in time.
+    fn make_room(&mut self, requester: Requester, now: u64) -> Result<(), PoolRefusal> {
+        if self.queue.would_wait_longer(requester, self.settings.queue_timeout) {
+            self.note_turned_away(requester.priority, now);
+            return Err(PoolRefusal::QueueTooLong);
         }
-        let Some((ticket, waiter)) = self.queue.displace_for(priority, self.settings.queue_size) else {
-            return false;
-        };
-        self.settle(ticket, Err(PoolRefusal::QueueFull), Some(waiter));
-        true
+        if self.queue.len() >= self.settings.queue_size {
+            let displaced = self.queue.displace_for(requester, self.settings.queue_size);
+            self.note_turned_away(displaced.as_ref().map_or(requester.priority, |(_, class, _)| *class), now);
+            let (ticket, _, waiter) = displaced.ok_or(PoolRefusal::QueueFull)?;
+            self.settle(ticket, Err(PoolRefusal::QueueFull), Some(waiter));
+        }
+        Ok(())
     }
 
     fn grant(&mut self, index: usize, request: &SlotRequest, now: u64) -> Arc<OriginServer> {
@@ -312,7 +364,7 @@ impl Dispatcher {
     }
 
     /// Serves the queue if time has passed, because a member's ejection or avoidance may have ended.
-    fn catch_up(&mut self, now: u64) {
+    pub fn catch_up(&mut self, now: u64) {
         if self.served_at != now {
             self.serve(now);
         }
@@ -321,6 +373,7 @@ impl Dispatcher {
     /// Gives free slots to waiting requests.
     fn serve(&mut self, now: u64) {
         self.served_at = now;
+        self.watch_demand(now);
         while !self.queue.is_empty() && matches!(self.choose(&SlotRequest::default(), now), Choice::Member(_))
         {
             let next =
@@ -329,7 +382,7 @@ impl Dispatcher {
                     Choice::Wait | Choice::Nobody => None,
                 });
             let Some((ticket, index)) = next else { return };
-            let waiter = self.queue.serve(ticket).expect("it was just found");
+            let waiter = self.queue.serve(ticket, self.usual_cost(), now).expect("it was just found");
             let server = self.grant(index, &waiter.request, now);
             self.settle(ticket, Ok(server), Some(waiter));
         }

@@ -7,7 +7,7 @@ use forecourt_control::Load;
 use serde::{Deserialize, Serialize};
 
 use super::member::{Member, MemberTier};
-use super::{Dispatcher, PoolRefusal};
+use super::{DemandStatus, Dispatcher, PoolRefusal};
 use crate::CurrentRequest;
 
 /// One pool in the status API.
@@ -18,6 +18,8 @@ pub struct PoolStatus {
     /// The requests that wait for a server now.
     pub queued: u64,
     pub refusals: RefusalCounts,
+    #[serde(default)]
+    pub demand: DemandStatus,
 }
 
 /// One member of a pool in the status API.
@@ -53,12 +55,14 @@ pub struct RefusalCounts {
     pub queue_timeout: u64,
     pub no_server: u64,
     pub client_left: u64,
+    #[serde(default)]
+    pub queue_too_long: u64,
 }
 
 impl RefusalCounts {
     /// The refusals of all causes together.
     pub fn total(&self) -> u64 {
-        self.queue_full + self.queue_timeout + self.no_server + self.client_left
+        self.queue_full + self.queue_timeout + self.no_server + self.client_left + self.queue_too_long
     }
 
     pub(super) fn count(&mut self, refusal: PoolRefusal) {
@@ -67,6 +71,9 @@ impl RefusalCounts {
             PoolRefusal::QueueTimeout => &mut self.queue_timeout,
             PoolRefusal::NoServer => &mut self.no_server,
             PoolRefusal::ClientLeft => &mut self.client_left,
+            PoolRefusal::QueueTooLong => &mut self.queue_too_long,
+            // These requests get a stale copy or a challenge, and no error.
+            PoolRefusal::UseStale | PoolRefusal::Challenge => return,
         } += 1;
     }
 }
@@ -92,6 +99,7 @@ impl Dispatcher {
             servers: self.members.iter().map(status).collect(),
             queued: self.queue.len() as u64,
             refusals: self.refusals,
+            demand: self.demand_status(now),
         }
     }
 

@@ -8,6 +8,7 @@ mod clock;
 mod fixture;
 mod front;
 mod losses;
+mod passes;
 mod purges;
 mod sticky;
 mod valkey;

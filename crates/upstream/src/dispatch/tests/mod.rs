@@ -5,6 +5,7 @@ mod health;
 mod membership;
 mod model;
 mod queueing;
+mod sharing;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -90,11 +91,13 @@ impl Rig {
     }
 
     fn enter_with(&mut self, ask: SlotRequest, class: Priority) -> (Ticket, Priority) {
-        (self.dispatcher.enter(ask, class, Waker::noop(), self.now), class)
+        (self.dispatcher.enter(ask, class.into(), Waker::noop(), self.now), class)
     }
 
     fn look(&mut self, (ticket, class): (Ticket, Priority)) -> Option<Result<String, PoolRefusal>> {
-        self.dispatcher.look(ticket, class, self.now).map(|outcome| outcome.map(|server| short(&server)))
+        self.dispatcher
+            .look(ticket, class.into(), self.now)
+            .map(|outcome| outcome.map(|server| short(&server)))
     }
 
     fn server(&self, name: &str) -> Arc<OriginServer> {

@@ -65,10 +65,7 @@ impl Model {
         match self.rig.try_take(&ask) {
             Some(server) => self.leases.push(server),
             None => {
-                let class = self
-                    .random
-                    .choice([Priority::LoggedIn, Priority::Anonymous, Priority::Background])
-                    .unwrap();
+                let class = self.random.choice(Priority::ALL).unwrap();
                 self.waiters.push((self.rig.enter_with(ask, class).0, class, self.rig.now));
             }
         }
@@ -91,7 +88,7 @@ impl Model {
         self.rig.now += self.random.u64(..400);
         let now = self.rig.now;
         self.waiters.retain(|(ticket, class, since)| {
-            let outcome = self.rig.dispatcher.look(*ticket, *class, now);
+            let outcome = self.rig.dispatcher.look(*ticket, (*class).into(), now);
             assert!(outcome.is_some() || now < since + TIMEOUT, "a request waits past the timeout");
             self.leases.extend(outcome.clone().and_then(Result::ok));
             outcome.is_none()
