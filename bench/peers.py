@@ -28,6 +28,24 @@ def nginx_cache(rig: Rig, upstream: Server, tls: Certificate | None = None) -> S
     )
 
 
+def nginx_limited(rig: Rig, upstream: Server, rate: str) -> Server:
+    """A cache that serves a stale copy while it refreshes it, with a limit for each client."""
+    return nginx_proxy(
+        rig,
+        upstream,
+        http=f"""
+            proxy_cache_path cache keys_zone=pages:8m inactive=1d use_temp_path=off;
+            limit_req_zone $binary_remote_addr zone=clients:8m rate={rate};
+        """,
+        location="""
+            limit_req zone=clients burst=10 nodelay;
+            proxy_cache pages;
+            proxy_cache_use_stale error timeout updating;
+            proxy_cache_background_update on;
+        """,
+    )
+
+
 def nginx_files(rig: Rig, root: Path) -> Server:
     return nginx.start(rig, "nginx", server=f'root "{root}";')
 

@@ -28,7 +28,6 @@ LEAD_SECONDS = 3
 MAX_SECONDS = 15
 TIMEOUT_SECONDS = 60
 TARGET_RATIO = 3
-COOKIE = "session"
 
 Start = Callable[[Rig, Server], Server]
 CANDIDATES: list[tuple[str, str, Start]] = [
@@ -37,7 +36,7 @@ CANDIDATES: list[tuple[str, str, Start]] = [
     (
         "haproxy",
         "haproxy, with a priority rule",
-        lambda rig, origin: peers.haproxy_capped(rig, origin, WORKERS, COOKIE),
+        lambda rig, origin: peers.haproxy_capped(rig, origin, WORKERS, slow_origin.COOKIE),
     ),
 ]
 
@@ -69,9 +68,12 @@ def run(rig: Rig, options: Options) -> Iterator[Table]:
 def _measure(rig: Rig, start: Start, seconds: int, *, is_ours: bool) -> dict[str, Figure]:
     origin = start_slow_origin(rig, WORKERS, PAGE_SECONDS)
     server = start(rig, origin)
-    quiet = asyncio.run(_visit(server, seconds))
+    with Client(server) as client:
+        session = str(client.send("POST", "/login").getheader("Set-Cookie")).split(";")[0]
+    cookie = f"Cookie: {session}\r\n"
+    quiet = asyncio.run(_visit(server, cookie, seconds))
     require(all(visit.got_page for visit in quiet), f"{server.name} fails without a flood")
-    flooded, peak = asyncio.run(_visit_in_flood(server, origin, seconds))
+    flooded, peak = asyncio.run(_visit_in_flood(server, origin, cookie, seconds))
     require(peak == WORKERS, f"{server.name} sent {peak} requests at once, not {WORKERS}")
     before, during = _median(quiet), _median(flooded)
     served = sum(visit.got_page for visit in flooded) / len(flooded)
@@ -89,7 +91,9 @@ def _median(visits: list[Visit]) -> Figure:
     return Figure(median(times), "ms", 0, samples=times)
 
 
-async def _visit_in_flood(server: Server, origin: Server, seconds: int) -> tuple[list[Visit], int]:
+async def _visit_in_flood(
+    server: Server, origin: Server, cookie: str, seconds: int
+) -> tuple[list[Visit], int]:
     """Returns the visits, and the origin's peak concurrency before the flood's clients leave."""
     start, total = time.monotonic(), LEAD_SECONDS + seconds
     flood = [
@@ -97,7 +101,7 @@ async def _visit_in_flood(server: Server, origin: Server, seconds: int) -> tuple
         for number in range(int(total * FLOOD_RATE))
     ]
     await asyncio.sleep(LEAD_SECONDS)
-    visits = await _visit(server, seconds)
+    visits = await _visit(server, cookie, seconds)
     with Client(origin) as client:
         peak = int(client.send("GET", "/peak").read())
     errors = [task.exception() for task in flood if task.done() and task.exception()]
@@ -105,14 +109,13 @@ async def _visit_in_flood(server: Server, origin: Server, seconds: int) -> tuple
     return visits, peak
 
 
-async def _visit(server: Server, seconds: int) -> list[Visit]:
+async def _visit(server: Server, cookie: str, seconds: int) -> list[Visit]:
     """Visits at random moments, which depend neither on the answers nor on the workers' rhythm."""
     start, jitter = time.monotonic(), random.Random(1)
     moments = (
         start + (number + jitter.random()) / VISITS_PER_SECOND
         for number in range(seconds * VISITS_PER_SECOND)
     )
-    cookie = f"Cookie: {COOKIE}=editor\r\n"
     return await asyncio.gather(*(_ask(server, "/edit", cookie, moment) for moment in moments))
 
 
