@@ -19,6 +19,8 @@ from bench import procfs
 from bench.checks import require, wait_until
 
 HOST = "127.0.0.1"
+# Zope takes long to start on a busy machine.
+START_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ class Rig:
                 probe.settimeout(1)
                 return probe.connect_ex((HOST, port)) == 0
 
-        wait_until(listening, f"{name} does not listen")
+        wait_until(listening, f"{name} does not listen", START_SECONDS)
         return Server(name, port, (process.pid,))
 
 
