@@ -198,7 +198,15 @@ class SiteModel:
         return f"{folder}/{name} by {delta}"
 
     def delete(self):
-        self.api("DELETE", path := self.pick())
+        path = self.pick()
+        # Plone catalogs a deleted folder's items again when it deletes their comments.
+        search = f"{path}/@search?portal_type=Discussion+Item&b_size=100"
+        for comment in (
+            self.api("GET", search).json["items"] if self.items[path] == "Folder" else ()
+        ):
+            item, _, name = comment["@id"].partition("/++conversation++default/")
+            self.api("DELETE", f"{item.removeprefix('http://example.test')}/@comments/{name}")
+        self.api("DELETE", path)
         self.follow(path, None)
         return path
 
