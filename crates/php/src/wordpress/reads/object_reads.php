@@ -24,10 +24,12 @@ final class ObjectReads
     /** While this is set, posts that are loaded are known not to be shown. */
     public bool $ignoresPosts = false;
     public bool $hasSeenARead = false;
+    public bool $isPersistent;
+    /** @var array<int, true> The current site's posts of which no further read can tell anything new. */
+    public array $wholePosts = [];
 
     private Dependencies $page;
     private Callers $callers;
-    private bool $isPersistent;
     /** @var array<string, array<string, true>> The keys whose values this render has worked out itself, by group. */
     private array $own = [];
     /** @var array<string, true> */
@@ -69,14 +71,14 @@ final class ObjectReads
     }
 
     /**
-     * The values of `get_multiple` that may be used. WordPress asks for many objects at once only to load them ahead.
+     * The values of a persistent cache's `get_multiple` that may be used. WordPress asks for many objects at once only to load them ahead.
      *
      * @param mixed $values
      * @return mixed
      */
     public function usable($values, string $group)
     {
-        if (!$this->isPersistent || !is_array($values) || isset(self::REPORTED_ELSEWHERE[$group])) {
+        if (!is_array($values) || isset(self::REPORTED_ELSEWHERE[$group])) {
             return $values;
         }
         $holdsObjects = isset(self::RESULTS[$group]) || $group === 'comment_meta' || self::isOfRelationships($group);
@@ -107,7 +109,9 @@ final class ObjectReads
         switch ($group) {
             case 'posts':
                 $known = $this->page->posts[$prefix][$id] ?? Dependencies::UNUSED;
-                if (!$this->ignoresPosts && $known < Dependencies::ALL) {
+                if ($known === Dependencies::ALL) {
+                    $this->wholePosts[$id] = true;
+                } elseif (!$this->ignoresPosts) {
                     $this->page->addPost($prefix, $id, $this->callers->level('wp_cache_get', $known));
                 }
                 return true;

@@ -69,11 +69,7 @@ final class Recorder
         }
         $this->noteOptions();
         foreach ($this->postQueries as [$query, $prefix, $level]) {
-            foreach (is_array($query->posts) ? $query->posts : [] as $post) {
-                if ($post instanceof \WP_Post) {
-                    $this->page->addPost($prefix, (int) $post->ID, $level);
-                }
-            }
+            $this->notePostsOf($query, $prefix, $level);
         }
         $subject = $GLOBALS['wp_the_query']->queried_object ?? null;
         if ($subject instanceof \WP_Post) {
@@ -95,6 +91,15 @@ final class Recorder
     public function fallBack(string $reason): void
     {
         $this->page->fallBack($reason);
+    }
+
+    private function notePostsOf(\WP_Query $query, string $prefix, int $level): void
+    {
+        foreach (is_array($query->posts) ? $query->posts : [] as $post) {
+            if ($post instanceof \WP_Post) {
+                $this->page->addPost($prefix, (int) $post->ID, $level);
+            }
+        }
     }
 
     /** WordPress counts each filter that it applies, and has one for each option. That costs less than a hook would. */
@@ -128,7 +133,10 @@ final class Recorder
     {
         $page = $this->page;
         $page->options[Table::currentPrefix()] = [];
-        $this->observe('switch_blog', 1, fn () => $page->options[Table::currentPrefix()] ??= []);
+        $this->observe('switch_blog', 1, function () use ($page): void {
+            $page->options[Table::currentPrefix()] ??= [];
+            $this->objects->wholePosts = [];
+        });
         add_filter('get_post_metadata', function ($value, $id = 0) use ($page) {
             $page->postMeta[$GLOBALS['wpdb']->prefix][(int) $id] = true;
             return $value;
@@ -181,7 +189,13 @@ final class Recorder
         // A classic theme's templates get the posts of the main query themselves.
         $this->observe('template_include', 1, function ($template): void {
             if (basename((string) $template) !== 'template-canvas.php') {
-                $this->postQueries[] = [$GLOBALS['wp_the_query'], Table::currentPrefix(), Dependencies::ALL];
+                $this->notePostsOf($GLOBALS['wp_the_query'], Table::currentPrefix(), Dependencies::ALL);
+            }
+        });
+        // These show all of their posts. Knowing that early saves a look at the stack for each use of one.
+        $this->observe('template_redirect', 1, function (): void {
+            if (is_singular() || (is_feed() && !is_comment_feed())) {
+                $this->notePostsOf($GLOBALS['wp_the_query'], Table::currentPrefix(), Dependencies::ALL);
             }
         });
     }

@@ -10,6 +10,11 @@ namespace Forecourt;
  */
 final class WatchedCache
 {
+    /** The commonest groups whose keys are the IDs of posts. */
+    private const OF_A_POST = [
+        'posts' => 1, 'post_meta' => 1, 'category_relationships' => 1, 'post_tag_relationships' => 1, 'post_format_relationships' => 1,
+    ];
+
     private object $forecourtCache;
     private ObjectReads $forecourtReads;
     /** WordPress asks for these two thousands of times. Keeping them until the next write pays for much of the recording. */
@@ -35,6 +40,9 @@ final class WatchedCache
             return $value;
         }
         $value = $this->forecourtCache->get($key, $group, $force, $found, ...$more);
+        if (is_int($key) && isset($this->forecourtReads->wholePosts[$key], self::OF_A_POST[$group])) {
+            return $value;
+        }
         if ($this->forecourtReads->mayUse($key, (string) $group, $value)) {
             return $value;
         }
@@ -43,7 +51,8 @@ final class WatchedCache
 
     public function get_multiple($keys, $group = 'default', ...$more)
     {
-        return $this->forecourtReads->usable($this->forecourtCache->get_multiple($keys, $group, ...$more), (string) $group);
+        $values = $this->forecourtCache->get_multiple($keys, $group, ...$more);
+        return $this->forecourtReads->isPersistent ? $this->forecourtReads->usable($values, (string) $group) : $values;
     }
 
     public function __call(string $method, array $arguments)
