@@ -59,6 +59,12 @@ def open_database(storage: Any, kind: type = DB) -> Any:
     )
 
 
+class _Manager(UnrestrictedUser):  # type: ignore[misc]
+    def getId(self) -> str:  # noqa: N802
+        """Zope's own class has no ID, so content that it made would have no creator or owner."""
+        return str(self.getUserName())
+
+
 @contextmanager
 def as_manager(database: Any) -> Iterator[Any]:
     """Yields Zope's root object with a request and a Manager. Uncommitted work is lost."""
@@ -70,7 +76,7 @@ def as_manager(database: Any) -> Iterator[Any]:
         app = makerequest(connection.root()["Application"])
         app.REQUEST["PARENTS"] = [app]
         setRequest(app.REQUEST)
-        manager = UnrestrictedUser("admin", "", ["Manager"], [])
+        manager = _Manager("admin", "", ["Manager"], [])
         newSecurityManager(None, manager.__of__(app.acl_users))
         yield app
     finally:

@@ -144,6 +144,7 @@ def to_purge(connection: Any, txn: Any, tags: Tags) -> Purge | None:
         return Purge.of_all([tags.site], cause, unknown)
     if not changes.facts and not unknown:
         return None
+    cause = f"{cause}: {touched.summary}" if touched.summary else cause
     return Purge([tags.site], tags_of(changes.facts, connection, tags), not unknown, cause, unknown)
 
 
@@ -215,7 +216,7 @@ class _Inspection:
         for name, (old, new) in revisions.changed_attributes(self.connection, owner).items():
             if not self._matters(owner, name, new):
                 continue
-            if name == "modification_date" and folders.has_watched_date(owner):
+            if folders.is_stamp(owner, name):
                 self.changes.facts.add(facts.modified(owner._p_oid))
             elif name == "_objectordering":
                 # A folder with the "partial" ordering keeps its order here.

@@ -23,8 +23,8 @@ def fates(control, copies):
 def test_a_page_has_less_than_a_kilobyte_of_tags_and_says_what_they_stand_for(worker, folder, page):
     for path in (page, folder, "/"):
         headers = worker.visit(path).headers
-        assert len(headers["Surrogate-Key"]) + len(headers["Forecourt-Depends"]) < 950
-        assert "items 3 levels under /Plone" in headers["Forecourt-Depends"]
+        assert len(headers["Surrogate-Key"]) + len(headers["Forecourt-Depends"]) < 1000
+        assert "items up to 3 levels under /Plone" in headers["Forecourt-Depends"]
 
 
 @pytest.mark.parametrize("on_site", [False, True])

@@ -46,7 +46,7 @@ def test_an_edit_removes_the_item_by_every_name_and_the_pages_that_show_its_titl
     assert {copy.status for copy in copies} == {200}
     worker.api("PATCH", page, {"title": "Second thoughts"})
     assert [control.fate(copy) for copy in copies] == ["removed"] * 7 + ["fresh"]
-    assert control.causes == [f"PATCH /Plone{page}"]
+    assert control.causes == [f"PATCH /Plone{page}: new Title of /Plone{page}"]
     assert "Second thoughts" in other.visit(page).text
 
 
@@ -335,6 +335,44 @@ def test_a_script_that_adds_and_edits_in_plones_way_spares_other_pages(
     )
     cluster.home.run("run", script, page)
     assert [control.fate(copy) for copy in copies] == ["removed", "fresh"]
+
+
+def test_first_changes_to_what_a_script_has_made_spare_the_other_pages(
+    cluster, worker, control, section
+):
+    script = cluster.home.script(
+        "import sys, transaction\n"
+        "from plone import api\n"
+        "parent = site.unrestrictedTraverse(sys.argv[1][1:])\n"
+        "folder = api.content.create(parent, 'Folder', 'made')\n"
+        "pages = [api.content.create(folder, 'Document', name, name) for name in ('one', 'two')]\n"
+        "for item in (folder, *pages):\n"
+        "    api.content.transition(item, 'publish')\n"
+        "print(folder.Creator())\n"
+        "transaction.commit()\n"
+    )
+    assert cluster.home.run("run", script, section) == "admin\n"
+    one, two = f"{section}/made/one", f"{section}/made/two"
+    copies = cache(worker, control, one, two, "/")
+    worker.add(f"{section}/made", "Document", publish=False)
+    assert worker.visit(f"{one}/edit", headers=worker.login()).status == 200
+    assert [control.fate(copy) for copy in copies[1:]] == ["fresh"] * 2
+    fields = {"IDublinCore.title": "one", "IRichTextBehavior.text": "<p>Saved</p>"}
+    fields |= {"IExcludeFromNavigation.exclude_from_nav-empty-marker": "1"}
+    fields |= {"IRichTextBehavior.text.mimeType": "text/html", "IDublinCore.language:list": "en"}
+    fields = {f"form.widgets.{name}": value for name, value in fields.items()}
+    assert submit(worker, f"{one}/edit", **fields, **{"form.buttons.save": "1"}).status == 302
+    assert [control.fate(copy) for copy in copies] == ["removed", "fresh", "fresh"], control.causes
+
+
+def test_a_draft_in_a_folder_that_has_no_creator_spares_the_pages_elsewhere(worker, control, page):
+    folder = worker.add("", "Folder")
+    child = worker.add(folder, "Document")
+    worker.api("PATCH", folder, {"creators": []})
+    copies = cache(worker, control, page, f"/++api++{child}")
+    worker.add(folder, "Document", publish=False)
+    assert worker.api("GET", folder).json["creators"] == ["admin"]
+    assert [control.fate(copy) for copy in copies] == ["fresh"] * 2
 
 
 def test_a_blob_is_not_overlooked_beside_an_edit_of_another_item(worker, control, folder, page):

@@ -168,7 +168,9 @@ def test_an_edit_a_draft_and_a_login_leave_the_other_pages_cached(front, visitor
     assert [path for path in others if not is_hit(visitor.get(path))] == []
     assert "Edited just now" in visitor.get(page).text
     assert not {"Surrogate-Key", "Forecourt-Depends"} & set(visitor.get(page).headers)
-    assert "items 3 levels under /Plone" in front.run("explain", f"http://{front.address}{page}")
+    assert "items up to 3 levels under /Plone" in front.run(
+        "explain", f"http://{front.address}{page}"
+    )
 
 
 def test_a_publication_and_a_retraction_show_everywhere_on_the_next_request(visitor):

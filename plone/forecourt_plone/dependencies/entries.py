@@ -6,7 +6,7 @@ commits. Reindexing that changes nothing therefore purges nothing.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any
 
 import transaction
@@ -86,6 +86,8 @@ class Touched:
         self.catalogs: dict[int, Any] = {}
         self.before: dict[tuple[int, str], Entry | None] = {}
         self.is_too_many = False
+        # What has changed about a public item besides its text, once `facts` has been called.
+        self.summary = ""
 
     @classmethod
     def of(cls, txn: Any) -> "Touched":
@@ -114,7 +116,18 @@ class Touched:
                 if own == key
             ]
             changed |= of_changes(catalog, pairs)
+            self.summary = self.summary or next(filter(None, starmap(_summary, pairs)), "")
         return changed
+
+
+def _summary(before: Entry | None, after: Entry | None) -> str:
+    public = [entry for entry in (before, after) if entry and entry.is_public]
+    if len(public) < 2:
+        how = "is public now" if after and after.is_public else "is withdrawn"
+        return f"/{'/'.join(public[0].path)} {how}" if public else ""
+    names = set(revisions.differences(public[0].columns, public[1].columns))
+    shown = sorted(name for name in names if scopes.aspect_of(name) != scopes.REVISION)
+    return f"new {' and '.join(shown[:3])} of /{'/'.join(public[0].path)}" if shown else ""
 
 
 def of_changes(catalog: Any, pairs: list[tuple[Entry | None, Entry | None]]) -> set[Fact]:

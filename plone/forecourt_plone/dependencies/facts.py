@@ -23,7 +23,7 @@ def annotations(oid: bytes) -> Fact:
 
 
 def modified(oid: bytes) -> Fact:
-    """An item's modification date. That of a folder advances whenever a child comes or goes."""
+    """An item's modification date and creators, which change with a folder's children too."""
     return ("modified", oid)
 
 

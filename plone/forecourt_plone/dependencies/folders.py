@@ -14,7 +14,7 @@ import transaction
 from Acquisition import aq_base
 from zope.component import queryUtility
 
-from .. import kinds
+from .. import kinds, revisions
 from . import facts, recording, scopes
 from .entries import Entry
 from .facts import Fact
@@ -26,6 +26,8 @@ _ALWAYS_SOUGHT = re.compile(
     r"|[_+@].*|(aq|plone|portal|suppress|thumb_scale)_.*|(get|is)[A-Z].*|GET_.*|sort-\w+"
     r"|acl_users|index[_.]html?|FrontPage|default_page|layout|plone|static|theme|virtual_hosting"
 )
+# Plone sets these on a folder whenever a child comes or goes; `creators` only if it is empty.
+STAMPS = ("modification_date", "creators")
 _LISTS = (
     *("__iter__", "getOrdering", "items", "keys", "objectCount", "objectIds", "objectItems"),
     *("objectMap", "objectMetaTypes", "objectValues", "values"),
@@ -92,28 +94,31 @@ def _without(names: list[str], unwanted: set[str]) -> list[str]:
     return [name for name in names if name not in unwanted]
 
 
-class _ModificationDate:
-    """Stands for an item's attribute `modification_date`, to notice who reads it."""
+class _Stamp:
+    """Stands for one of an item's `STAMPS`, to notice who reads it."""
+
+    def __init__(self, name: str, default: Any) -> None:
+        self.name, self.default = name, default
 
     def __get__(self, item: Any, _: type | None = None) -> Any:
-        if item is None or "modification_date" not in vars(item):
-            raise AttributeError("modification_date")
-        if item._p_oid and (current := recording.current()):
+        value = self.default if item is None else vars(item).get(self.name, self.default)
+        if value is revisions.MISSING:
+            raise AttributeError(self.name)
+        if item is not None and item._p_oid and (current := recording.current()):
             current.add(facts.modified(item._p_oid))
-        return vars(item)["modification_date"]
+        return value
 
     def __set__(self, item: Any, value: Any) -> None:
-        vars(item)["modification_date"] = value
+        vars(item)[self.name] = value
 
     def __delete__(self, item: Any) -> None:
-        del vars(item)["modification_date"]
+        del vars(item)[self.name]
 
 
-def has_watched_date(obj: Any) -> bool:
-    """Whether pages that read this object's modification date say so."""
-    from plone.dexterity.content import DexterityContent
-
-    return isinstance(obj, DexterityContent)
+def is_stamp(obj: Any, name: str) -> bool:
+    """Whether the pages that read this attribute of an object are tagged for that."""
+    found = (vars(kind)[name] for kind in type(obj).__mro__ if name in vars(kind))
+    return isinstance(next(found, None), _Stamp)
 
 
 def watch() -> None:
@@ -130,7 +135,9 @@ def watch() -> None:
         around(kind, *(name for name in _LISTS if name in vars(kind)))(_list)
     around(Folder, "_setOb")(_put)
     around(Folder, "_delOb")(_take_out)
-    DexterityContent.modification_date = _ModificationDate()
+    for name in STAMPS:
+        default = getattr(DexterityContent, name, revisions.MISSING)
+        setattr(DexterityContent, name, _Stamp(name, default))
     # These two list a whole folder on nearly every page, and use little or none of the list.
     # If that were recorded, every new draft would purge those pages.
     around(NextPreviousBase, "__init__")(recording.unrecorded)

@@ -9,7 +9,7 @@ from ..reports import phrase
 from .recording import Dependencies
 
 # The description is stored with every page, so it is kept short.
-MAX_DESCRIPTION = 200
+MAX_DESCRIPTION = 240
 # Plone's ETag does not change with time, so that of a page with a deadline ends with the deadline.
 _DEADLINE = re.compile(r'\|until-(\d{1,12})(?="\Z)')
 
@@ -24,7 +24,7 @@ def explanations(read: Dependencies) -> Iterator[tuple[str, str]]:
     if read.fallbacks:
         yield "Forecourt-Fallback", phrase(read.fallbacks[0])
     objects = sum(fact[0] == "stored" for fact in read.facts)
-    shown = [f"the site's settings, {objects} stored objects"]
+    shown = [f"the site's settings, {objects} objects such as its item and folders"]
     rest = sorted(dict.fromkeys(read.phrases), key=len)
     while rest and len(", ".join([*shown, phrase(rest[0])])) <= MAX_DESCRIPTION:
         shown.append(phrase(rest.pop(0)))

@@ -66,8 +66,9 @@ def of(catalog: Any, query: dict[str, Any]) -> Restrictions:
         values = _values(parts.get(name))
         by_value = [scope for value in values if (scope := scopes.having(name, value))]
         if values and len(by_value) == len(values):
-            shown = values[0].rpartition(".")[2] if name == "object_provides" else values[0]
-            found.wide_scopes, found.phrase = by_value, f"items with {name} {shown}"
+            found.wide_scopes, found.phrase = by_value, f"items with the {name} {values[0]}"
+            if name == "object_provides":
+                found.phrase = f"items of the kind {values[0].rpartition('.')[2]}"
             break
     found.narrow_scopes = found.wide_scopes
     if scopes.TEXT_INDEX in parts and (words := _words(catalog, parts[scopes.TEXT_INDEX])):
@@ -158,7 +159,7 @@ def _describe(branches: list[Branch], types: list[str]) -> str:
     path, depth = branches[-1]
     what, where = " or ".join(types) if 0 < len(types) <= 2 else "items", "/" + "/".join(path)
     if len(branches) > 2:
-        return f"{what} along {where}"
+        return f"the siblings of {where} and of its folders"
     if depth is None:
         return f"{what} under {where}" if path else f"{what} anywhere"
-    return f"{what} {('at', 'in')[depth] if depth <= 1 else f'{depth} levels under'} {where}"
+    return f"{what} {('at', 'in')[depth] if depth <= 1 else f'up to {depth} levels under'} {where}"

@@ -21,17 +21,24 @@ REVISION = "revision"
 DATES = "dates"
 # The order of items in their folders.
 ORDER = "order"
+# These three often change when an item that a script has made is first saved from a form.
+AUTHOR = "author"
+LANGUAGE = "language"
+INTERFACES = "interfaces"
 OTHER = "other"
-COLUMN_ASPECTS = frozenset({LABEL, SUMMARY, REVISION, DATES, OTHER})
+COLUMN_ASPECTS = frozenset({LABEL, SUMMARY, REVISION, DATES, AUTHOR, LANGUAGE, OTHER})
 
 _NAMES = {
     PLACE: (
         "allowedRolesAndUsers data_record_id_ data_record_normalized_score_ data_record_score_ "
-        "effectiveRange exclude_from_nav getId id is_default_page is_folderish Language meta_type "
-        "object_provides path portal_type review_state TranslationGroup Type UID"
+        "effectiveRange exclude_from_nav getId id is_default_page is_folderish meta_type "
+        "path portal_type review_state TranslationGroup Type UID"
     ),
-    LABEL: "created CreationDate Creator getIcon getRemoteUrl mime_type sortable_title Title",
+    LABEL: "created CreationDate getIcon getRemoteUrl mime_type sortable_title Title",
     SUMMARY: "Description",
+    AUTHOR: "Creator listCreators",
+    LANGUAGE: "Language",
+    INTERFACES: "object_provides",
     REVISION: (
         "cmf_uid commentators getObjSize image_scales last_comment_date ModificationDate modified "
         "SearchableText total_comments"
